@@ -1,0 +1,38 @@
+import { mkdir, readdir, readFile, rename, rm, writeFile } from "node:fs/promises";
+import { resolve } from "node:path";
+import { build } from "esbuild";
+
+/** @type {import("esbuild").BuildOptions & { write: false }} */
+const COMMON = {
+  bundle: true,
+  platform: "node",
+  target: "node20",
+  format: "esm",
+  outdir: "dist",
+  write: false,
+  // CommonJS dependencies call require() for Node's own modules.
+  banner: { js: 'const require = process.getBuiltinModule("node:module").createRequire(import.meta.url);' },
+};
+
+/** Writes dist/. A cluster may be running from it, so a file is replaced only if it has changed, and then whole. */
+export async function bundle() {
+  const results = await Promise.all([
+    // Split, so that a component loads only its own code.
+    build({ ...COMMON, entryPoints: { clad: "src/cli/main.ts" }, splitting: true }),
+    build({
+      ...COMMON,
+      entryPoints: { fetcher: "src/fetcher/main.ts", "node-runtime": "runtimes/node/server.ts" },
+    }),
+  ]);
+  const files = results.flatMap(({ outputFiles }) => outputFiles);
+
+  await mkdir("dist", { recursive: true });
+  for (const { path, contents } of files) {
+    if ((await readFile(path).catch(() => undefined))?.equals(contents)) continue;
+    await writeFile(`${path}.new`, contents, { mode: path.endsWith("clad.js") ? 0o755 : 0o644 });
+    await rename(`${path}.new`, path);
+  }
+  for (const name of (await readdir("dist")).filter((each) => each.endsWith(".js"))) {
+    if (!files.some(({ path }) => path === resolve("dist", name))) await rm(resolve("dist", name));
+  }
+}

@@ -1,0 +1,26 @@
+// Installs the dependencies if they are missing or out of date, then builds dist/. It must run on a bare clone.
+import { spawnSync } from "node:child_process";
+import { createHash } from "node:crypto";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { fileURLToPath } from "node:url";
+
+process.chdir(fileURLToPath(new URL("..", import.meta.url)));
+
+const [major = 0, minor = 0] = process.versions.node.split(".").map(Number);
+if (major < 20 || (major === 20 && minor < 19)) {
+  console.error(`Cladding needs Node.js 20.19 or later, and this is ${process.version}.`);
+  process.exit(1);
+}
+
+const STAMP = "node_modules/.installed-lock";
+const lock = createHash("sha256").update(readFileSync("package-lock.json")).digest("hex");
+if (!existsSync(STAMP) || readFileSync(STAMP, "utf8") !== lock) {
+  console.error("Installing dependencies");
+  const flags = ["--include=dev", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"];
+  // To stderr, so that stdout holds only what the command itself prints.
+  const { status } = spawnSync("npm", ["ci", ...flags], { stdio: ["ignore", 2, 2] });
+  if (status !== 0) process.exit(1);
+  writeFileSync(STAMP, lock);
+}
+
+await (await import("./bundle.js")).bundle();

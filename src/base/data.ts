@@ -1,0 +1,53 @@
+import { createHash } from "node:crypto";
+
+export function isRecord(value: unknown): value is Record<string, unknown> {
+  return typeof value === "object" && value !== null && !Array.isArray(value);
+}
+
+export function sha256(data: string | Buffer): string {
+  return createHash("sha256").update(data).digest("hex");
+}
+
+/** A short digest of a JSON value that does not depend on the order of its keys. */
+export function fingerprint(value: unknown): string {
+  const sorted = (_: string, item: unknown) =>
+    isRecord(item) ? Object.fromEntries(Object.entries(item).sort(([a], [b]) => compareText(a, b))) : item;
+  return sha256(JSON.stringify(value, sorted)).slice(0, 16);
+}
+
+/** Orders by code unit: unlike `localeCompare`, the same on every machine. */
+export function compareText(a: string, b: string): number {
+  return a < b ? -1 : Number(a > b);
+}
+
+/** Whether `actual` has everything in `wanted`. Further keys, such as a server's defaults, do not matter. */
+export function contains(actual: unknown, wanted: unknown): boolean {
+  if (wanted === undefined) return true;
+  if (Array.isArray(wanted)) {
+    const items: unknown = actual ?? [];
+    return (
+      Array.isArray(items) &&
+      items.length === wanted.length &&
+      wanted.every((item, i) => contains(items[i], item))
+    );
+  }
+  if (isRecord(wanted)) {
+    const fields = actual ?? {};
+    return isRecord(fields) && Object.entries(wanted).every(([key, item]) => contains(fields[key], item));
+  }
+  return actual === wanted;
+}
+
+export function getOrCreate<K, V>(map: Map<K, V>, key: K, create: () => V): V {
+  let value = map.get(key);
+  if (value === undefined) map.set(key, (value = create()));
+  return value;
+}
+
+export function parseJson(text: string | Buffer): unknown {
+  try {
+    return JSON.parse(text.toString());
+  } catch {
+    return undefined;
+  }
+}

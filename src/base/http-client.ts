@@ -1,0 +1,89 @@
+import { once } from "node:events";
+import { Agent, request, type IncomingHttpHeaders } from "node:http";
+import { connect } from "node:net";
+import { pipeline, type Readable } from "node:stream";
+import { codeOf } from "./errors.ts";
+import { MIB, readAll } from "./streams.ts";
+import { backoff, SECOND, sleep } from "./time.ts";
+
+export interface Call {
+  method?: string;
+  /** Path and query. Sent exactly as given, since signatures cover it. */
+  target: string;
+  headers?: Record<string, string>;
+  body?: string | Buffer | Readable;
+  signal?: AbortSignal;
+}
+
+export interface Answer {
+  status: number;
+  headers: IncomingHttpHeaders;
+  body: Readable;
+}
+
+/** Something that takes HTTP calls: a server, or a way to reach one. */
+export type Endpoint = (call: Call) => Promise<Answer>;
+
+// Shorter than the 5 s after which common servers close an idle connection.
+const agent = new Agent({ keepAlive: true, timeout: 4 * SECOND });
+
+/** A plain HTTP server at `origin`, such as `http://127.0.0.1:8000`. */
+export function endpoint(origin: string): Endpoint {
+  return ({ method = "GET", target, headers, body, signal }) =>
+    new Promise((resolve, reject) => {
+      const outgoing = request(origin, { method, path: target, headers, signal, agent }, (incoming) =>
+        resolve({ status: incoming.statusCode ?? 0, headers: incoming.headers, body: incoming }),
+      );
+      outgoing.on("error", reject);
+      if (isStream(body)) pipeline(body, outgoing, () => undefined);
+      else outgoing.end(body);
+    });
+}
+
+export function isStream(body: Call["body"]): body is Readable {
+  return typeof body === "object" && !Buffer.isBuffer(body);
+}
+
+export async function textOf(answer: Answer, limit = MIB): Promise<string> {
+  return (await readAll(answer.body, limit)).toString().trim();
+}
+
+export function isSuccess({ status }: { status: number }): boolean {
+  return status >= 200 && status < 300;
+}
+
+const UNREACHABLE = new Set(["ECONNREFUSED", "EHOSTUNREACH", "ENETUNREACH", "EAI_AGAIN"]);
+
+/** Whether the call failed before anything was delivered, which makes it safe to repeat. */
+export function isUnreachable(error: unknown): boolean {
+  return UNREACHABLE.has(codeOf(error) ?? "");
+}
+
+/** Repeats `attempt` for up to `patienceMs` while it fails in a way that `isPassing` accepts. */
+export async function retrying<T>(
+  attempt: () => Promise<T>,
+  options: { patienceMs: number; isPassing: (error: unknown) => boolean; signal?: AbortSignal },
+): Promise<T> {
+  const end = performance.now() + options.patienceMs;
+  for (let failures = 1; ; failures++) {
+    try {
+      return await attempt();
+    } catch (error) {
+      if (options.signal?.aborted || !options.isPassing(error) || performance.now() > end) throw error;
+      await sleep(backoff(failures, 20, SECOND), options.signal);
+    }
+  }
+}
+
+export async function isListening(origin: string): Promise<boolean> {
+  const { hostname, port } = new URL(origin);
+  const socket = connect(Number(port), hostname);
+  try {
+    await once(socket, "connect");
+    return true;
+  } catch {
+    return false;
+  } finally {
+    socket.destroy();
+  }
+}

@@ -1,0 +1,125 @@
+import { once } from "node:events";
+import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
+import type { AddressInfo } from "node:net";
+import { codeOf, UserError } from "./errors.ts";
+import type { Logger } from "./log.ts";
+import { TooLargeError } from "./streams.ts";
+import { childController, MINUTE, SECOND } from "./time.ts";
+
+export interface Address {
+  /** Absent means every interface. */
+  host?: string;
+  port: number;
+}
+
+/** Thrown by a handler to answer with this status and message. */
+export class HttpError extends Error {
+  readonly status: number;
+
+  constructor(status: number, message: string, options?: ErrorOptions) {
+    super(message, options);
+    this.status = status;
+  }
+}
+
+export type Handler = (request: IncomingMessage, response: ServerResponse) => void | Promise<void>;
+
+export interface Listener {
+  port: number;
+  /** Stops accepting, lets requests in flight finish within `graceMs`, then cuts what is left. */
+  close(graceMs?: number): Promise<void>;
+}
+
+export async function listen(address: Address, handler: Handler, log: Logger): Promise<Listener> {
+  let closing = false;
+  // Idle connections outlive those of our clients and of common load balancers, so the client always closes first.
+  const server = createServer(
+    { keepAliveTimeout: 11 * MINUTE, requestTimeout: 30 * MINUTE },
+    (request, response) => {
+      if (closing) response.shouldKeepAlive = false;
+      try {
+        handler(request, response)?.catch((error: unknown) => sendError(response, error, log));
+      } catch (error) {
+        sendError(response, error, log);
+      }
+    },
+  );
+
+  await once(server.listen(address), "listening").catch((error: unknown) => {
+    if (codeOf(error) !== "EADDRINUSE") throw error;
+    throw new UserError(
+      `Port ${address.port} is in use. Stop the program that holds it, or choose another port.`,
+    );
+  });
+
+  return {
+    port: (server.address() as AddressInfo).port,
+    async close(graceMs = 30 * SECOND) {
+      closing = true;
+      const sweep = setInterval(() => server.closeIdleConnections(), 100);
+      const cut = setTimeout(() => server.closeAllConnections(), graceMs);
+      await new Promise((resolve) => server.close(resolve));
+      clearInterval(sweep);
+      clearTimeout(cut);
+    },
+  };
+}
+
+/** The one place where errors become responses. What we did not expect is logged, and not shown. */
+function sendError(response: ServerResponse, error: unknown, log: Logger): void {
+  if (response.destroyed) return;
+  const known = error instanceof TooLargeError ? new HttpError(413, `The body is ${error.message}.`) : error;
+  if (!(known instanceof HttpError)) log.error("request failed", { error });
+  if (response.headersSent) response.destroy();
+  else if (known instanceof HttpError) sendText(response, known.status, known.message);
+  else sendText(response, 500, "Internal error. The server's log has the cause.");
+}
+
+export function sendText(response: ServerResponse, status: number, text: string): void {
+  send(response, status, "text/plain; charset=utf-8", text && `${text}\n`);
+}
+
+export function sendJson(response: ServerResponse, status: number, value: unknown): void {
+  send(response, status, "application/json", `${JSON.stringify(value)}\n`);
+}
+
+function send(response: ServerResponse, status: number, type: string, body: string): void {
+  response.writeHead(status, {
+    "content-type": type,
+    "content-length": Buffer.byteLength(body),
+    "x-content-type-options": "nosniff",
+  });
+  response.end(body);
+}
+
+/** Splits a request target at its `?`, decoding nothing. The query keeps its `?`. */
+export function splitTarget(target = "/"): { path: string; query: string } {
+  const mark = target.indexOf("?");
+  return mark < 0 ? { path: target, query: "" } : { path: target.slice(0, mark), query: target.slice(mark) };
+}
+
+/** Dispatches on keys such as `"POST /specialize"`. */
+export function routes(table: Record<string, Handler>): Handler {
+  return (request, response) => {
+    const { path } = splitTarget(request.url);
+    const handler = table[`${request.method} ${path}`];
+    if (handler) return handler(request, response);
+    const known = Object.keys(table).some((key) => key.endsWith(` ${path}`));
+    throw known ? new HttpError(405, "Method not allowed.") : new HttpError(404, "No such endpoint.");
+  };
+}
+
+export const answerOk: Handler = (_, response) => sendText(response, 200, "");
+
+/** Aborts when the response has ended or the caller has gone. */
+export function callerSignal(response: ServerResponse): AbortSignal {
+  const controller = childController();
+  if (response.destroyed) controller.abort();
+  else response.once("close", () => controller.abort());
+  return controller.signal;
+}
+
+/** The request's body, read so that giving up on it leaves the connection open for our answer. */
+export function bodyOf(request: IncomingMessage): AsyncIterable<Buffer> {
+  return request.iterator({ destroyOnReturn: false });
+}

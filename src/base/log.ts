@@ -1,0 +1,30 @@
+import { messageOf } from "./errors.ts";
+
+export type Fields = Record<string, unknown>;
+
+export interface Logger {
+  info(message: string, fields?: Fields): void;
+  warn(message: string, fields?: Fields): void;
+  error(message: string, fields?: Fields): void;
+  with(fields: Fields): Logger;
+}
+
+/** One JSON object a line. Not a logging library, because every function pod carries a copy in its fetcher. */
+export function jsonLogger(write: (line: string) => void, context: Fields = {}): Logger {
+  const at = (level: string) => (message: string, fields?: Fields) => {
+    const entry = { time: new Date().toISOString(), level, message, ...context, ...fields };
+    write(
+      JSON.stringify(entry, (_, value: unknown) => (value instanceof Error ? messageOf(value) : value)) +
+        "\n",
+    );
+  };
+  return {
+    info: at("info"),
+    warn: at("warn"),
+    error: at("error"),
+    with: (fields) => jsonLogger(write, { ...context, ...fields }),
+  };
+}
+
+export const stdoutLogger = jsonLogger((line) => process.stdout.write(line));
+export const silentLogger = jsonLogger(() => undefined);
