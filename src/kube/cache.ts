@@ -1,0 +1,109 @@
+import { getOrCreate } from "../base/data.ts";
+import {
+  isNewerVersion,
+  keyOf,
+  namespaceOf,
+  refOf,
+  type KubeObject,
+  type Ref,
+  type Stored,
+} from "./objects.ts";
+
+export interface Change<T> {
+  /** The object as it is now, or as it was last seen if it has been deleted. */
+  object: T;
+  previous: T | undefined;
+  deleted: boolean;
+}
+
+export interface Index<T> {
+  (key: string): T[];
+  has(key: string): boolean;
+}
+
+/** Objects of one kind by namespace and name. Readers share them and must not change them. */
+export class Cache<T extends KubeObject> {
+  readonly #objects = new Map<string, Stored<T>>();
+  readonly #indexers: ((change: Change<Stored<T>>) => void)[] = [];
+  readonly #listeners: ((change: Change<Stored<T>>) => void)[] = [];
+  readonly inNamespace = this.index((object) => [namespaceOf(object)]);
+
+  get(ref: Ref): Stored<T> | undefined {
+    return this.#objects.get(keyOf(ref));
+  }
+
+  all(): Stored<T>[] {
+    return [...this.#objects.values()];
+  }
+
+  /** Listeners run at once, after every index has been updated. They are first told what is here already. */
+  onChange(listener: (change: Change<Stored<T>>) => void): void {
+    this.#listeners.push(listener);
+    for (const object of this.all()) listener({ object, previous: undefined, deleted: false });
+  }
+
+  /** Files each object under the keys that `keysOf` gives, and returns the look-up. */
+  index(keysOf: (object: Stored<T>) => string[]): Index<Stored<T>> {
+    const buckets = new Map<string, Set<Stored<T>>>();
+    const file = ({ object, previous, deleted }: Change<Stored<T>>) => {
+      for (const key of previous ? keysOf(previous) : []) {
+        const bucket = buckets.get(key);
+        if (previous && bucket?.delete(previous) && bucket.size === 0) buckets.delete(key);
+      }
+      for (const key of deleted ? [] : keysOf(object)) getOrCreate(buckets, key, () => new Set()).add(object);
+    };
+    this.#indexers.push(file);
+    for (const object of this.all()) file({ object, previous: undefined, deleted: false });
+    return Object.assign((key: string) => [...(buckets.get(key) ?? [])], {
+      has: (key: string) => buckets.has(key),
+    });
+  }
+
+  /** Takes a watch event. One that `refresh` has overtaken is dropped. */
+  observe(object: Stored<T>, deleted: boolean): void {
+    const known = this.get(refOf(object));
+    if (deleted) this.#remove(known);
+    else if (known?.metadata.uid !== object.metadata.uid || isNewer(object, known)) this.#put(object);
+  }
+
+  /** Takes a version seen before the watch brought it, as from our own write. It never revives a deleted object. */
+  refresh(object: Stored<T>): void {
+    const known = this.get(refOf(object));
+    if (known?.metadata.uid === object.metadata.uid && isNewer(object, known)) this.#put(object);
+  }
+
+  /** Makes `items` the whole content of a namespace. */
+  replace(namespace: string, items: Stored<T>[]): void {
+    const names = new Set(items.map((item) => item.metadata.name));
+    for (const known of this.inNamespace(namespace)) if (!names.has(known.metadata.name)) this.#remove(known);
+    for (const item of items) {
+      const known = this.get(refOf(item))?.metadata;
+      if (known?.uid !== item.metadata.uid || known.resourceVersion !== item.metadata.resourceVersion)
+        this.#put(item);
+    }
+  }
+
+  #put(object: Stored<T>): void {
+    const key = keyOf(refOf(object));
+    // To listeners, a successor of the same name is a deletion and then a creation.
+    if (this.#objects.get(key)?.metadata.uid !== object.metadata.uid) this.#remove(this.#objects.get(key));
+    const previous = this.#objects.get(key);
+    this.#objects.set(key, object);
+    this.#announce({ object, previous, deleted: false });
+  }
+
+  #remove(object: Stored<T> | undefined): void {
+    if (!object) return;
+    this.#objects.delete(keyOf(refOf(object)));
+    this.#announce({ object, previous: object, deleted: true });
+  }
+
+  #announce(change: Change<Stored<T>>): void {
+    for (const file of this.#indexers) file(change);
+    for (const listener of this.#listeners) listener(change);
+  }
+}
+
+function isNewer(a: Stored, b: Stored): boolean {
+  return isNewerVersion(a.metadata.resourceVersion, b.metadata.resourceVersion);
+}

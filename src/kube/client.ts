@@ -1,0 +1,284 @@
+import type { Status } from "kubernetes-types/meta/v1.js";
+import { isRecord, parseJson } from "../base/data.ts";
+import { isSuccess, textOf, type Answer, type Call } from "../base/http-client.ts";
+import { lines, readAll } from "../base/streams.ts";
+import { SECOND, sleep, withDeadline } from "../base/time.ts";
+import { VERSION } from "../base/version.ts";
+import type { Cluster } from "./cluster.ts";
+import { kindOf, type Manifest } from "./kinds.ts";
+import { namespaceOf, refOf, type Kind, type KubeObject, type Ref, type Stored } from "./objects.ts";
+import { Http2Transport, type Lane, type Transport } from "./transport.ts";
+
+/** The API server's refusal, with its own explanation. */
+export class ApiError extends Error {
+  readonly status: number;
+  readonly details: Status["details"];
+
+  constructor(status: number, body: unknown) {
+    const { message, details }: Status = isRecord(body) ? body : {};
+    super(message ?? `the API server answered ${status}`);
+    this.status = status;
+    this.details = details;
+  }
+}
+
+export function hasStatus(error: unknown, ...statuses: number[]): error is ApiError {
+  return error instanceof ApiError && statuses.includes(error.status);
+}
+
+/** For `.catch()`: these statuses become `undefined`, and any other error stays one. */
+export function ignoreStatus(...statuses: number[]): (error: unknown) => undefined {
+  return (error) => {
+    if (hasStatus(error, ...statuses)) return undefined;
+    throw error;
+  };
+}
+
+export interface Scope {
+  /** Absent means every namespace. */
+  namespace?: string;
+  labelSelector?: string;
+  fieldSelector?: string;
+  /** Leaves out everything but `metadata`. It saves traffic and memory, but needs the same rights. */
+  metadataOnly?: boolean;
+}
+
+export interface Snapshot<T> {
+  items: T[];
+  resourceVersion: string;
+}
+
+export interface WatchEvent<T> {
+  type: "ADDED" | "MODIFIED" | "DELETED" | "BOOKMARK";
+  object: T;
+}
+
+interface Cancellable {
+  signal?: AbortSignal;
+}
+
+const FIELD_MANAGER = "cladding";
+const REQUEST_DEADLINE_MS = 30 * SECOND;
+const THROTTLED_ATTEMPTS = 5;
+
+export class KubeClient {
+  readonly #transport: Transport;
+
+  constructor(transport: Transport) {
+    this.#transport = transport;
+  }
+
+  static connect(cluster: Cluster): KubeClient {
+    return new KubeClient(new Http2Transport(cluster));
+  }
+
+  close(): void {
+    this.#transport.close();
+  }
+
+  /** Gives `undefined` for an object that does not exist. */
+  get<T extends KubeObject>(
+    kind: Kind<T>,
+    ref: Ref,
+    { signal }: Cancellable = {},
+  ): Promise<Stored<T> | undefined> {
+    return this.json<Stored<T>>({ target: pathOf(kind, ref), signal }).catch(ignoreStatus(404));
+  }
+
+  /** Reads every page. `trim` runs page by page, so that a large list is never held whole. */
+  async list<T extends KubeObject>(
+    kind: Kind<T>,
+    scope: Scope = {},
+    options: Cancellable & { pageSize?: number; trim?: (item: Stored<T>) => Stored<T> } = {},
+  ): Promise<Snapshot<Stored<T>>> {
+    const { signal, pageSize = 500, trim = (item) => item } = options;
+    const items: Stored<T>[] = [];
+    for (let token: string | undefined; ;) {
+      const page = await this.json<{
+        items: Stored<T>[] | null;
+        metadata: { resourceVersion: string; continue?: string };
+      }>({
+        target: collectionTarget(kind, scope, { limit: pageSize, continue: token }),
+        headers: accepting(scope, "PartialObjectMetadataList"),
+        signal,
+      });
+      items.push(...(page.items ?? []).map(trim));
+      token = page.metadata.continue;
+      if (!token) return { items, resourceVersion: page.metadata.resourceVersion };
+    }
+  }
+
+  /** One watch request: it ends when the server closes it, and throws what the server reports. */
+  async *watch<T extends KubeObject>(
+    kind: Kind<T>,
+    scope: Scope,
+    options: Cancellable & { resourceVersion: string; timeoutSeconds: number; onOpen?: () => void },
+  ): AsyncGenerator<WatchEvent<Stored<T>>> {
+    const { signal, onOpen, ...from } = options;
+    const target = collectionTarget(kind, scope, { watch: true, allowWatchBookmarks: true, ...from });
+    const { body } = await this.stream({
+      target,
+      headers: accepting(scope, "PartialObjectMetadata"),
+      signal,
+    });
+    onOpen?.();
+    for await (const line of lines(body)) {
+      const event = decode(line) as WatchEvent<Stored<T>> | { type: "ERROR"; object: Status };
+      if (event.type === "ERROR") throw new ApiError(event.object.code ?? 500, event.object);
+      yield event;
+    }
+  }
+
+  /** With `dryRun`, the object is checked as if it were created, and is not. */
+  create<T extends KubeObject>(
+    kind: Kind<T>,
+    object: NoInfer<T>,
+    options: Cancellable & { dryRun?: "All" } = {},
+  ): Promise<Stored<T>> {
+    const target = pathOf(kind, { namespace: namespaceOf(object) });
+    return this.#write("POST", target, { body: typed(kind, object), ...options });
+  }
+
+  /** Fails with 409 if the object has changed since it was read. */
+  update<T extends KubeObject>(
+    kind: Kind<T>,
+    object: Stored<T>,
+    { signal }: Cancellable = {},
+  ): Promise<Stored<T>> {
+    return this.#write("PUT", pathOf(kind, refOf(object)), { body: typed(kind, object), signal });
+  }
+
+  /** A JSON merge patch. A `metadata.resourceVersion` in it makes the write conditional. */
+  patch<T extends KubeObject>(
+    kind: Kind<T>,
+    ref: Ref,
+    patch: object,
+    { signal, subresource }: Cancellable & { subresource?: "status" } = {},
+  ): Promise<Stored<T>> {
+    const type = "application/merge-patch+json";
+    return this.#write("PATCH", pathOf(kind, ref, subresource), { body: patch, type, signal });
+  }
+
+  /** Server-side apply: we own the fields given, drop those we gave before, and leave everyone else's. */
+  apply<T extends KubeObject>(object: Manifest<T>, { signal }: Cancellable = {}): Promise<Stored<T>> {
+    const type = "application/apply-patch+yaml";
+    return this.#write("PATCH", pathOf(kindOf(object), refOf(object)), {
+      body: object,
+      type,
+      force: true,
+      signal,
+    });
+  }
+
+  /** Says whether there was anything to delete. With `uid`, a successor of the same name is left alone. */
+  async delete(
+    kind: Kind,
+    ref: Ref,
+    { signal, uid, gracePeriodSeconds }: Cancellable & { uid?: string; gracePeriodSeconds?: number } = {},
+  ): Promise<boolean> {
+    const body = JSON.stringify({
+      gracePeriodSeconds,
+      preconditions: { uid },
+      propagationPolicy: "Background",
+    });
+    const headers = { "content-type": "application/json" };
+    const call = { method: "DELETE", target: pathOf(kind, ref), headers, body, signal };
+    return (await this.json(call).catch(ignoreStatus(404, 409))) !== undefined;
+  }
+
+  /** Any call that answers with JSON, under a deadline. It waits when the server asks us to slow down. */
+  json<T>(call: Call): Promise<T> {
+    return withDeadline(REQUEST_DEADLINE_MS, call.signal, async (signal) => {
+      for (let attempt = 1; ; attempt++) {
+        const answer = await this.send({ ...call, signal });
+        const body = await readAll(answer.body);
+        signal.throwIfAborted();
+        if (isSuccess(answer)) return decode(body) as T;
+        if (answer.status !== 429 || attempt === THROTTLED_ATTEMPTS)
+          throw new ApiError(answer.status, parseJson(body));
+        await sleep((Number(answer.headers["retry-after"]) || 1) * SECOND, signal);
+      }
+    });
+  }
+
+  /** A successful answer that may go on for long, such as a log. */
+  async stream(call: Call): Promise<Answer> {
+    const answer = await this.send(call, "watches");
+    if (isSuccess(answer)) return answer;
+    throw new ApiError(answer.status, parseJson(await textOf(answer)));
+  }
+
+  /** The answer as it comes, whatever its status. */
+  send(call: Call, lane: Lane = "requests"): Promise<Answer> {
+    return this.#transport.send(
+      { ...call, headers: { "user-agent": `cladding/${VERSION}`, ...call.headers } },
+      lane,
+    );
+  }
+
+  #write<T>(
+    method: string,
+    path: string,
+    write: Cancellable & { body: object; type?: string; force?: true; dryRun?: "All" },
+  ) {
+    const { body, type = "application/json", signal, ...query } = write;
+    const target = withQuery(path, { fieldManager: FIELD_MANAGER, ...query });
+    return this.json<T>({
+      method,
+      target,
+      headers: { "content-type": type },
+      body: JSON.stringify(body),
+      signal,
+    });
+  }
+}
+
+export function pathOf(kind: Kind, { namespace, name }: Partial<Ref>, subresource?: string): string {
+  const root = kind.apiVersion.includes("/") ? "/apis" : "/api";
+  const parts = [
+    ...(namespace ? ["namespaces", namespace] : []),
+    kind.plural,
+    ...(name === undefined ? [] : [name]),
+  ];
+  // An empty name would address the whole collection, and a DELETE of that removes everything in it.
+  if (name === "" || parts.some((part) => part === "." || part === "..")) {
+    throw new ApiError(400, {
+      message: `"${name ?? namespace ?? ""}" is not a valid name for a ${kind.kind}`,
+    });
+  }
+  return [
+    root,
+    kind.apiVersion,
+    ...parts.map(encodeURIComponent),
+    ...(subresource ? [subresource] : []),
+  ].join("/");
+}
+
+export function withQuery(
+  path: string,
+  query: Record<string, string | number | boolean | undefined>,
+): string {
+  const given = Object.entries(query).filter(([, value]) => value !== undefined);
+  return `${path}?${new URLSearchParams(given.map(([key, value]): [string, string] => [key, String(value)])).toString()}`;
+}
+
+function collectionTarget(kind: Kind, scope: Scope, query: Parameters<typeof withQuery>[1]): string {
+  const { namespace, labelSelector, fieldSelector } = scope;
+  return withQuery(pathOf(kind, { namespace }), { labelSelector, fieldSelector, ...query });
+}
+
+function accepting({ metadataOnly }: Scope, as: string): Record<string, string> {
+  return { accept: metadataOnly ? `application/json;as=${as};g=meta.k8s.io;v=v1` : "application/json" };
+}
+
+/** Items of a list come without their kind, and a write needs it. */
+function typed({ apiVersion, kind }: Kind, object: KubeObject): KubeObject {
+  return { ...object, apiVersion, kind };
+}
+
+/** `JSON.parse` quotes its input when it fails, and this input can be a Secret. */
+function decode(text: string | Buffer): unknown {
+  const value = parseJson(text);
+  if (value === undefined) throw new Error("the API server's answer was cut off or is not JSON");
+  return value;
+}

@@ -1,0 +1,45 @@
+import { readFileSync } from "node:fs";
+import { readFile } from "node:fs/promises";
+import { isIPv6 } from "node:net";
+import { mountedPath } from "../base/pod-root.ts";
+import { MINUTE } from "../base/time.ts";
+
+/** Where an API server is and how to prove who we are. */
+export interface Cluster {
+  server: string;
+  tls: { ca?: string; servername?: string; rejectUnauthorized?: boolean };
+  /** The namespace meant when none is named. */
+  namespace: string;
+  /** Asked again after the last answer has expired or was refused. */
+  credentials(): Promise<Credentials>;
+}
+
+export interface Credentials {
+  headers?: Record<string, string | string[]>;
+  cert?: string;
+  key?: string;
+  expiresAt?: number;
+}
+
+export const SERVICE_ACCOUNT_DIR = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+export function bearer(token: string | undefined): Record<string, string> {
+  return token ? { authorization: `Bearer ${token.trim()}` } : {};
+}
+
+/** The kubelet replaces a token file well before its token ends, so reading it once a minute is enough. */
+export async function tokenFromFile(path: string): Promise<Credentials> {
+  return { headers: bearer(await readFile(path, "utf8")), expiresAt: Date.now() + MINUTE };
+}
+
+/** The cluster that this pod runs in, or `undefined` outside a pod. */
+export function inCluster(env = process.env, dir = mountedPath(SERVICE_ACCOUNT_DIR)): Cluster | undefined {
+  const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port } = env;
+  if (!host || !port) return undefined;
+  return {
+    server: `https://${isIPv6(host) ? `[${host}]` : host}:${port}`,
+    tls: { ca: readFileSync(`${dir}/ca.crt`, "utf8") },
+    namespace: readFileSync(`${dir}/namespace`, "utf8").trim(),
+    credentials: () => tokenFromFile(`${dir}/token`),
+  };
+}

@@ -1,0 +1,90 @@
+import { contains } from "../base/data.ts";
+import { ignoreStatus, type KubeClient } from "./client.ts";
+import { refOf, type Kind, type KubeObject, type Stored } from "./objects.ts";
+
+/** `False` is something a person must mend, and its message says how. `Unknown` passes by itself. */
+export interface Verdict {
+  status: "True" | "False" | "Unknown";
+  reason: string;
+  message: string;
+}
+
+export interface Condition extends Verdict {
+  type: string;
+  lastTransitionTime: string;
+  observedGeneration?: number;
+}
+
+export interface HasConditions extends KubeObject {
+  status?: { conditions?: Condition[] };
+}
+
+const MESSAGE_LIMIT = 8192;
+
+export const ready = (reason: string, message: string): Verdict => ({ status: "True", reason, message });
+export const stalled = (reason: string, message: string): Verdict => ({ status: "False", reason, message });
+export const progressing = (reason: string, message: string): Verdict => ({
+  status: "Unknown",
+  reason,
+  message,
+});
+
+export function findCondition(object: HasConditions | undefined, type: string): Condition | undefined {
+  return object?.status?.conditions?.find((condition) => condition.type === type);
+}
+
+/** The condition, unless it speaks of an earlier spec. */
+export function currentCondition(object: HasConditions | undefined, type: string): Condition | undefined {
+  const condition = findCondition(object, type);
+  return condition?.observedGeneration === object?.metadata?.generation ? condition : undefined;
+}
+
+/** Sets the given types, removes those given as `undefined`, and keeps the rest. Times move only when a status flips. */
+export function mergeConditions(
+  object: HasConditions,
+  verdicts: Record<string, Verdict | undefined>,
+  now: Date,
+): Condition[] {
+  const merged = new Map(object.status?.conditions?.map((condition) => [condition.type, condition]));
+  for (const [type, verdict] of Object.entries(verdicts)) {
+    const before = merged.get(type);
+    if (!verdict) {
+      merged.delete(type);
+      continue;
+    }
+    // A condition without a generation is a schema's default, and its time means nothing.
+    const unchanged = before?.observedGeneration !== undefined && before.status === verdict.status;
+    merged.set(type, {
+      type,
+      status: verdict.status,
+      reason: verdict.reason,
+      message: verdict.message.slice(0, MESSAGE_LIMIT).toWellFormed(),
+      observedGeneration: object.metadata?.generation,
+      lastTransitionTime: unchanged ? before.lastTransitionTime : timestamp(now),
+    });
+  }
+  return [...merged.values()];
+}
+
+export function timestamp(date: Date): string {
+  return date.toISOString().replace(/\.\d+Z$/, "Z");
+}
+
+/** Writes status unless it is already so. Throws a 409 if the object has changed since it was read. */
+export async function writeStatus<T extends HasConditions>(
+  { kube, kind, signal }: { kube: KubeClient; kind: Kind<T>; signal: AbortSignal },
+  object: Stored<T>,
+  verdicts: Record<string, Verdict | undefined>,
+  fields: Partial<NonNullable<T["status"]>> = {},
+): Promise<void> {
+  const { generation, resourceVersion } = object.metadata;
+  const status = {
+    ...fields,
+    observedGeneration: generation,
+    conditions: mergeConditions(object, verdicts, new Date()),
+  };
+  if (contains(object.status, status)) return;
+  await kube
+    .patch(kind, refOf(object), { metadata: { resourceVersion }, status }, { subresource: "status", signal })
+    .catch(ignoreStatus(404));
+}

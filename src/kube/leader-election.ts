@@ -1,0 +1,136 @@
+import type { Lease } from "kubernetes-types/coordination/v1.js";
+import type { Logger } from "../base/log.ts";
+import { childController, jitter, SECOND, sleep, withDeadline } from "../base/time.ts";
+import { hasStatus, type KubeClient } from "./client.ts";
+import { Informer } from "./informer.ts";
+import { Leases } from "./kinds.ts";
+import type { Ref, Stored } from "./objects.ts";
+
+export interface ElectionOptions {
+  kube: KubeClient;
+  log: Logger;
+  lease: Ref;
+  /** Unique among the candidates. A restart under the same identity resumes at once. */
+  identity: string;
+  leaseSeconds?: number;
+}
+
+/**
+ * Competes for a Lease. Expiry is measured on our own clock from the last change that we saw,
+ * so clocks need not agree. Losing the Lease ends the term, not the process.
+ */
+export class Election {
+  readonly #options: Required<ElectionOptions>;
+  #term?: AbortController;
+  #expiry?: NodeJS.Timeout;
+  #seen?: { lease: Stored<Lease>; at: number };
+
+  constructor(options: ElectionOptions) {
+    this.#options = { leaseSeconds: 15, ...options };
+  }
+
+  /** The identity that held the Lease when we last looked. */
+  get holder(): string | undefined {
+    return this.#seen?.lease.spec?.holderIdentity || undefined;
+  }
+
+  get isLeading(): boolean {
+    return this.#term !== undefined;
+  }
+
+  /** Calls `lead` at the start of each term with a signal for its end. Resolves after giving the Lease back. */
+  async run(signal: AbortSignal, lead: (term: AbortSignal) => void): Promise<void> {
+    const { kube, log, lease, leaseSeconds } = this.#options;
+    const periodMs = (leaseSeconds * SECOND) / 5;
+    let pause = childController(signal);
+
+    // The watch only makes a standby quick: it need not sleep on after the leader has given the Lease back.
+    const scope = { fieldSelector: `metadata.name=${lease.name}` };
+    new Informer({ kube, log, signal, kind: Leases, scope })
+      .open(lease.namespace)
+      .onChange(({ object, deleted }) => {
+        if (this.isLeading) return;
+        this.#see(object);
+        if (deleted || !this.holder) pause.abort();
+      });
+
+    while (!signal.aborted) {
+      pause = childController(signal);
+      const startedAt = performance.now();
+      try {
+        const held = await withDeadline(2 * periodMs, undefined, (attempt) => this.#tryToHold(attempt));
+        // We step down a third of the Lease's duration before anyone else may take it.
+        if (held) this.#extendTerm(startedAt + (leaseSeconds * SECOND * 2) / 3, signal, lead);
+        else this.#endTerm();
+      } catch (error) {
+        if (!hasStatus(error, 409)) log.warn("cannot reach the lease", { error });
+      }
+      await sleep(Math.min(jitter(periodMs), this.#untilExpiry() || Infinity), pause.signal);
+      pause.abort();
+    }
+    await this.#resign();
+  }
+
+  async #tryToHold(signal: AbortSignal): Promise<boolean> {
+    const { kube, lease: ref, identity, leaseSeconds } = this.#options;
+    const now = new Date().toISOString().replace("Z", "000Z");
+    const claim = { holderIdentity: identity, leaseDurationSeconds: leaseSeconds, renewTime: now };
+
+    const lease = await kube.get(Leases, ref, { signal });
+    if (!lease) {
+      this.#see(
+        await kube.create(Leases, { metadata: ref, spec: { ...claim, acquireTime: now } }, { signal }),
+      );
+      return true;
+    }
+    this.#see(lease);
+    const ours = this.holder === identity;
+    if (!ours && this.holder && this.#untilExpiry() > 0) return false;
+
+    const takeover = ours
+      ? {}
+      : { acquireTime: now, leaseTransitions: (lease.spec?.leaseTransitions ?? 0) + 1 };
+    this.#see(
+      await kube.update(Leases, { ...lease, spec: { ...lease.spec, ...claim, ...takeover } }, { signal }),
+    );
+    return true;
+  }
+
+  #see(lease: Stored<Lease>): void {
+    if (lease.metadata.resourceVersion === this.#seen?.lease.metadata.resourceVersion) return;
+    this.#seen = { lease, at: performance.now() };
+  }
+
+  #untilExpiry(): number {
+    if (!this.#seen) return 0;
+    const seconds = this.#seen.lease.spec?.leaseDurationSeconds ?? this.#options.leaseSeconds;
+    return Math.max(0, this.#seen.at + seconds * SECOND - performance.now());
+  }
+
+  #extendTerm(until: number, signal: AbortSignal, lead: (term: AbortSignal) => void): void {
+    clearTimeout(this.#expiry);
+    this.#expiry = setTimeout(() => this.#endTerm(), until - performance.now());
+    if (this.#term) return;
+    this.#term = childController(signal);
+    this.#options.log.info("leading", { lease: this.#options.lease.name });
+    lead(this.#term.signal);
+  }
+
+  #endTerm(): void {
+    clearTimeout(this.#expiry);
+    if (this.#term) this.#options.log.info("no longer leading", { lease: this.#options.lease.name });
+    this.#term?.abort();
+    this.#term = undefined;
+  }
+
+  async #resign(): Promise<void> {
+    const { kube, log, identity } = this.#options;
+    this.#endTerm();
+    if (!this.#seen || this.holder !== identity) return;
+    const { lease } = this.#seen;
+    const released = { ...lease, spec: { ...lease.spec, holderIdentity: "" } };
+    await withDeadline(2 * SECOND, undefined, (signal) => kube.update(Leases, released, { signal })).catch(
+      (error: unknown) => log.warn("could not give the lease back; it will expire", { error }),
+    );
+  }
+}

@@ -1,0 +1,84 @@
+import { backoff, jitter, MINUTE, SECOND, sleep, withDeadline } from "../base/time.ts";
+import { hasStatus, type KubeClient, type Scope, type Snapshot } from "./client.ts";
+import type { Kind, KubeObject, Stored } from "./objects.ts";
+
+export interface Source<T extends KubeObject> {
+  kube: KubeClient;
+  kind: Kind<T>;
+  scope?: Scope;
+  /** Drops what the reader does not need, before an object is kept. */
+  trim?: (object: Stored<T>) => Stored<T>;
+}
+
+export interface Sink<T> {
+  /** Everything there is. What the sink holds beyond this has been deleted. */
+  replace(snapshot: Snapshot<T>): void;
+  change(object: T, deleted: boolean): void;
+  /** The error while the source cannot be followed, then `undefined` once it can again. */
+  health(error: unknown): void;
+}
+
+const WATCH_DURATION_MS = 7 * MINUTE;
+
+/** It can hold a whole Secret, even in a metadata-only answer. */
+const LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration";
+
+export function retryPause(failures: number): number {
+  return backoff(failures, 100, 8 * SECOND);
+}
+
+export function trimmed<T extends KubeObject>(source: Source<T>, object: Stored<T>): Stored<T> {
+  delete object.metadata.managedFields;
+  delete object.metadata.annotations?.[LAST_APPLIED];
+  return source.trim?.(object) ?? object;
+}
+
+export function listOnce<T extends KubeObject>(
+  source: Source<T>,
+  signal: AbortSignal,
+): Promise<Snapshot<Stored<T>>> {
+  return source.kube.list(source.kind, source.scope, { signal, trim: (item) => trimmed(source, item) });
+}
+
+/** Keeps `sink` in step with the API server until `signal` aborts. It never rejects. */
+export async function listAndWatch<T extends KubeObject>(
+  source: Source<T>,
+  sink: Sink<Stored<T>>,
+  signal: AbortSignal,
+): Promise<void> {
+  let resourceVersion: string | undefined;
+  let failures = 0;
+
+  const watchOnce = async (from: string) => {
+    const timeoutSeconds = Math.round(jitter(WATCH_DURATION_MS) / SECOND);
+    await withDeadline(timeoutSeconds * SECOND + MINUTE, signal, async (signal) => {
+      const options = { resourceVersion: from, timeoutSeconds, signal, onOpen: () => sink.health(undefined) };
+      for await (const { type, object } of source.kube.watch(source.kind, source.scope ?? {}, options)) {
+        if (signal.aborted) return;
+        failures = 0;
+        resourceVersion = object.metadata.resourceVersion;
+        if (type !== "BOOKMARK") sink.change(trimmed(source, object), type === "DELETED");
+      }
+    });
+  };
+
+  while (!signal.aborted) {
+    const startedAt = performance.now();
+    try {
+      if (resourceVersion === undefined) {
+        const snapshot = await listOnce(source, signal);
+        signal.throwIfAborted();
+        resourceVersion = snapshot.resourceVersion;
+        sink.replace(snapshot);
+      }
+      await watchOnce(resourceVersion);
+    } catch (error) {
+      // 410: our version was compacted away. 504: it lies in the future, as after a restore of etcd.
+      if (hasStatus(error, 410, 504)) resourceVersion = undefined;
+      else if (!signal.aborted) sink.health(error);
+    }
+    // A watch that ends at once counts as a failure too, or a server that keeps closing would be hammered.
+    if (performance.now() - startedAt > MINUTE) failures = 0;
+    await sleep(retryPause(++failures), signal);
+  }
+}

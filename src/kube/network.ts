@@ -1,0 +1,65 @@
+import { isIPv6 } from "node:net";
+import type { Pod } from "kubernetes-types/core/v1.js";
+import type { Address } from "../base/http-server.ts";
+import type { Ref } from "./objects.ts";
+
+/** How ports become addresses: the one thing that differs between a real cluster and the embedded one. */
+export interface Network {
+  /** Where to listen on one of this pod's ports. */
+  bind(port: number): Address;
+  /** The origin of a port of another container in this pod. */
+  sibling(port: number): string;
+  /** The origin of a port of a pod, once it has one. It comes from status alone, which a tenant cannot write. */
+  pod(pod: Pod, port: number): string | undefined;
+  service(service: Ref, port: number): string;
+}
+
+export const clusterNetwork: Network = {
+  bind: (port) => ({ port }),
+  sibling: (port) => `http://127.0.0.1:${port}`,
+  pod({ spec, status }, port) {
+    const ip = status?.podIP;
+    // A host-network pod reports its node's address, where anything at all may be listening.
+    if (!ip || spec?.hostNetwork) return undefined;
+    return `http://${isIPv6(ip) ? `[${ip}]` : ip}:${port}`;
+  },
+  service: ({ namespace, name }, port) => `http://${name}.${namespace}:${port}`,
+};
+
+/** Real ports by the declared port (`8888`) or Service (`storagesvc.cladding:80`) that they stand for. */
+export type PortMap = Record<string, number>;
+
+/** Holds a `PortMap` in JSON, on nodes whose pods all share one loopback interface. */
+export const PORT_MAP_VARIABLE = "CLADDING_PORT_MAP";
+
+/** The pod condition in which such a node publishes each pod's `PortMap`. */
+export const PORT_MAP_CONDITION = "cladding.dev/PortsMapped";
+
+export const LOOPBACK = "127.0.0.1";
+
+export function serviceKey({ namespace, name }: Ref, port: number): string {
+  return `${name}.${namespace}:${port}`;
+}
+
+export function loopbackNetwork(ports: PortMap): Network {
+  const mapped = (key: string | number) => {
+    const port = ports[key];
+    if (port === undefined) throw new Error(`${PORT_MAP_VARIABLE} has no entry for ${key}`);
+    return port;
+  };
+  return {
+    bind: (port) => ({ host: LOOPBACK, port: mapped(port) }),
+    sibling: (port) => `http://${LOOPBACK}:${mapped(port)}`,
+    pod({ status }, port) {
+      const published = status?.conditions?.find(({ type }) => type === PORT_MAP_CONDITION)?.message;
+      const real = published && (JSON.parse(published) as PortMap)[port];
+      return real ? `http://${LOOPBACK}:${real}` : undefined;
+    },
+    service: (service, port) => `http://${LOOPBACK}:${mapped(serviceKey(service, port))}`,
+  };
+}
+
+export function networkFromEnvironment(): Network {
+  const ports = process.env[PORT_MAP_VARIABLE];
+  return ports ? loopbackNetwork(JSON.parse(ports) as PortMap) : clusterNetwork;
+}

@@ -1,0 +1,121 @@
+import { getOrCreate } from "../base/data.ts";
+import type { Logger } from "../base/log.ts";
+import { backoff, MINUTE, onAbort, withDeadline } from "../base/time.ts";
+import { hasStatus } from "./client.ts";
+import { keyOf, type Ref } from "./objects.ts";
+
+/**
+ * Brings one object in line with what should be, working from current state and not from an event.
+ * Return `againInMs` to be called again unprompted. Throw to be retried with backoff.
+ */
+export type Reconciler = (ref: Ref, signal: AbortSignal) => Promise<{ againInMs: number } | undefined>;
+
+export interface WorkQueueOptions {
+  reconcile: Reconciler;
+  log: Logger;
+  workers?: number;
+}
+
+const RECONCILE_DEADLINE_MS = 2 * MINUTE;
+
+/**
+ * Holds each key at most once, which bounds it by the number of objects, and never runs one key twice at a time.
+ * Namespaces take turns, and one of them gets at most half of the workers.
+ */
+export class WorkQueue {
+  readonly #reconcile: Reconciler;
+  readonly #log: Logger;
+  readonly #workers: number;
+  /** Names by namespace. Both keep insertion order, which is the order of turns. */
+  readonly #waiting = new Map<string, Set<string>>();
+  readonly #running = new Map<string, { ref: Ref; dirty: boolean }>();
+  readonly #timers = new Map<string, NodeJS.Timeout>();
+  readonly #failures = new Map<string, number>();
+  #term?: AbortSignal;
+  #scheduled = false;
+
+  constructor({ reconcile, log, workers = 8 }: WorkQueueOptions) {
+    this.#reconcile = reconcile;
+    this.#log = log;
+    this.#workers = workers;
+  }
+
+  /** Does nothing while the queue is not running: `run` starts from a full list. */
+  add(ref: Ref): void {
+    if (!this.#term || this.#term.aborted) return;
+    const running = this.#running.get(keyOf(ref));
+    if (running) running.dirty = true;
+    else getOrCreate(this.#waiting, ref.namespace, () => new Set()).add(ref.name);
+    this.#schedule();
+  }
+
+  /** Works until `signal` aborts, beginning with `initial`. It can be called again for a later term. */
+  run(signal: AbortSignal, initial: Ref[]): void {
+    this.#term = signal;
+    onAbort(signal, () => {
+      for (const timer of this.#timers.values()) clearTimeout(timer);
+      for (const state of [this.#timers, this.#waiting, this.#failures]) state.clear();
+    });
+    for (const ref of initial) this.add(ref);
+  }
+
+  /** Deferred, so that a burst of changes is complete, and de-duplicated, before any is worked on. */
+  #schedule(): void {
+    if (this.#scheduled) return;
+    this.#scheduled = true;
+    setImmediate(() => {
+      this.#scheduled = false;
+      while (this.#term && this.#running.size < this.#workers) {
+        const ref = this.#takeTurn();
+        if (!ref) return;
+        void this.#process(ref, this.#term);
+      }
+    });
+  }
+
+  #takeTurn(): Ref | undefined {
+    for (const [namespace, names] of this.#waiting) {
+      const busy = [...this.#running.values()].filter(({ ref }) => ref.namespace === namespace).length;
+      // Cluster-scoped objects share the empty namespace, but each is a tenant's own.
+      if (namespace && busy >= Math.ceil(this.#workers / 2)) continue;
+      const [name = ""] = names;
+      names.delete(name);
+      this.#waiting.delete(namespace);
+      if (names.size > 0) this.#waiting.set(namespace, names);
+      return { namespace, name };
+    }
+    return undefined;
+  }
+
+  async #process(ref: Ref, term: AbortSignal): Promise<void> {
+    const key = keyOf(ref);
+    const state = { ref, dirty: false };
+    this.#running.set(key, state);
+    clearTimeout(this.#timers.get(key));
+    this.#timers.delete(key);
+
+    let againInMs: number | undefined;
+    try {
+      const result = await withDeadline(RECONCILE_DEADLINE_MS, term, (signal) =>
+        this.#reconcile(ref, signal),
+      );
+      againInMs = result?.againInMs;
+      this.#failures.delete(key);
+    } catch (error) {
+      const failures = (this.#failures.get(key) ?? 0) + 1;
+      this.#failures.set(key, failures);
+      againInMs = backoff(failures, 50, MINUTE);
+      // A conflict only means that our cache was a moment behind.
+      if (!term.aborted && !hasStatus(error, 409)) this.#log.warn("will retry", { ...ref, failures, error });
+    }
+
+    this.#running.delete(key);
+    if (state.dirty) this.add(ref);
+    else if (againInMs !== undefined && !term.aborted)
+      this.#timers.set(
+        key,
+        setTimeout(() => this.add(ref), againInMs),
+      );
+    this.#schedule();
+  }
+}
