@@ -1,0 +1,88 @@
+/** Who may do what. The chart, the embedded cluster and the tenant controller all take their rules from here. */
+import type { PolicyRule, RoleBinding, Subject } from "kubernetes-types/rbac/v1.js";
+import { manifest, RoleBindings, type Manifest } from "../kube/kinds.ts";
+import { accountName, AUTH_SECRET, GROUP, Label, WORKLOADS, type Component, type Workload } from "./names.ts";
+
+export const READ = ["get", "list", "watch"];
+
+export function rule(
+  apiGroup: string,
+  resources: string[],
+  verbs: string[],
+  resourceNames?: string[],
+): PolicyRule {
+  return { apiGroups: [apiGroup], resources, verbs, ...(resourceNames && { resourceNames }) };
+}
+
+/** Server-side apply checks `create` against the object's name, so `resourceNames` confines all four. */
+export const MANAGE = ["get", "create", "patch", "delete"];
+
+/** What each account may do inside one tenant's namespace, through a RoleBinding there. */
+export const TENANT_RULES = {
+  tenantcontroller: [
+    rule("", ["secrets"], MANAGE, [AUTH_SECRET]),
+    rule("", ["serviceaccounts"], MANAGE, WORKLOADS.map(accountName)),
+    // To know when a leaving tenant's pods are gone.
+    rule("", ["pods"], ["list"]),
+    rule("apps", ["deployments"], ["list"]),
+  ],
+  router: [
+    rule(GROUP, ["functions", "httptriggers"], READ),
+    rule(GROUP, ["httptriggers/status"], ["patch"]),
+    rule("", ["pods"], ["list", "watch"]),
+  ],
+  executor: [
+    rule(GROUP, ["environments", "functions", "packages"], READ),
+    rule(GROUP, ["environments/status", "functions/status"], ["patch"]),
+    rule("", ["pods"], ["list", "watch", "patch", "delete"]),
+    rule("apps", ["deployments"], ["list", "watch", "create", "patch", "delete"]),
+    // It asks for metadata only, but RBAC cannot say so.
+    rule("", ["secrets", "configmaps"], ["list", "watch"]),
+  ],
+  buildermgr: [rule(GROUP, ["packages"], READ), rule(GROUP, ["packages/status"], ["patch"])],
+  propagator: [rule("", ["secrets"], [...READ, "update"]), rule("", ["events"], ["create"])],
+  fetcher: [rule(GROUP, ["packages"], ["get"]), rule("", ["secrets", "configmaps"], ["get"])],
+  builder: [rule(GROUP, ["packages"], ["get"])],
+} satisfies Partial<Record<Component | Workload, PolicyRule[]>>;
+
+export type Grantee = keyof typeof TENANT_RULES;
+export const GRANTEES = Object.keys(TENANT_RULES) as Grantee[];
+
+export const PROVISIONED_LABELS = { [Label.managedBy]: "cladding-tenant-controller" };
+
+/** The name of a grantee's ClusterRole, and of each RoleBinding to it. */
+export function tenantRoleName(grantee: Grantee): string {
+  return `cladding-tenant-${grantee}`;
+}
+
+export function isWorkload(grantee: Grantee): grantee is Workload {
+  return (WORKLOADS as readonly string[]).includes(grantee);
+}
+
+export function subject(holder: Component | Workload, namespace: string): Subject {
+  return { kind: "ServiceAccount", name: accountName(holder), namespace };
+}
+
+export function roleRef(kind: "Role" | "ClusterRole", name: string): RoleBinding["roleRef"] {
+  return { apiGroup: "rbac.authorization.k8s.io", kind, name };
+}
+
+export function tenantBinding(
+  grantee: Grantee,
+  namespace: string,
+  controlPlane: string,
+): Manifest<RoleBinding> {
+  return manifest(RoleBindings, {
+    metadata: { name: tenantRoleName(grantee), namespace, labels: PROVISIONED_LABELS },
+    roleRef: roleRef("ClusterRole", tenantRoleName(grantee)),
+    subjects: [subject(grantee, isWorkload(grantee) ? namespace : controlPlane)],
+  });
+}
+
+/** Lets the propagator into a namespace that need not be a tenant. Its own name keeps it through an offboarding. */
+export function enrolment(namespace: string, controlPlane: string): Manifest<RoleBinding> {
+  return {
+    ...tenantBinding("propagator", namespace, controlPlane),
+    metadata: { name: "cladding-propagation", namespace },
+  };
+}

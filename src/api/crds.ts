@@ -1,0 +1,194 @@
+import type { CustomResourceDefinition, JSONSchemaProps } from "kubernetes-types/apiextensions/v1.js";
+import { z } from "zod";
+import { isRecord } from "../base/data.ts";
+import { CustomResourceDefinitions, manifest, type Manifest } from "../kube/kinds.ts";
+import type { Kind } from "../kube/objects.ts";
+import * as kinds from "./kinds.ts";
+import { GROUP } from "./names.ts";
+import { canarySpec, canaryStatus } from "./schemas/canary.ts";
+import { environmentSpec } from "./schemas/environment.ts";
+import { queueTriggerSpec, timeTriggerSpec, watchTriggerSpec } from "./schemas/event-triggers.ts";
+import { plainStatus } from "./schemas/fields.ts";
+import { functionSpec, functionStatus } from "./schemas/function.ts";
+import { httpTriggerSpec } from "./schemas/http-trigger.ts";
+import { packageSpec, packageStatus } from "./schemas/package.ts";
+import { tenantSpec } from "./schemas/tenant.ts";
+
+interface Definition {
+  kind: Kind;
+  description: string;
+  spec: z.ZodType;
+  status?: z.ZodType;
+  /** The status of an object that no controller has written to. */
+  unseenStatus?: object;
+  shortNames?: string[];
+  clusterScoped?: true;
+  /** JSON paths by heading. */
+  columns: Record<string, string>;
+}
+
+/**
+ * We have no right to write outside tenants' namespaces, yet an object there must say why nothing happens.
+ * So the API server says it, as the default of `status`.
+ */
+const NOT_SERVED = {
+  conditions: [
+    {
+      type: "Ready",
+      status: "Unknown",
+      reason: "NotServed",
+      message:
+        'Nothing serves this object yet. If its namespace is not a tenant, run "clad tenant enable -n NAMESPACE".',
+      lastTransitionTime: "1970-01-01T00:00:00Z",
+    },
+  ],
+};
+
+const CALLS = { Function: ".spec.functionref.name" };
+
+const DEFINITIONS: Definition[] = [
+  {
+    kind: kinds.Functions,
+    description: "Code from a Package, run by an Environment.",
+    spec: functionSpec,
+    status: functionStatus,
+    unseenStatus: NOT_SERVED,
+    shortNames: ["fn"],
+    columns: {
+      Environment: ".spec.environment.name",
+      Executor: ".spec.InvokeStrategy.ExecutionStrategy.ExecutorType",
+    },
+  },
+  {
+    kind: kinds.Environments,
+    description: "A language runtime, with a pool of warm pods.",
+    spec: environmentSpec,
+    unseenStatus: NOT_SERVED,
+    columns: { Image: ".spec.runtime.image" },
+  },
+  {
+    kind: kinds.Packages,
+    description: "The code of one or more functions.",
+    spec: packageSpec,
+    status: packageStatus,
+    // An explicit "" keeps the field's own default, `pending`, from asking for a build.
+    unseenStatus: { ...NOT_SERVED, buildstatus: "" },
+    shortNames: ["pkg"],
+    columns: { Environment: ".spec.environment.name", Build: ".status.buildstatus" },
+  },
+  {
+    kind: kinds.HttpTriggers,
+    description: "Sends HTTP requests for a path to a function.",
+    spec: httpTriggerSpec,
+    unseenStatus: NOT_SERVED,
+    columns: { URL: ".spec.relativeurl", Prefix: ".spec.prefix", ...CALLS },
+  },
+  {
+    kind: kinds.TimeTriggers,
+    description: "Calls a function on a schedule.",
+    spec: timeTriggerSpec,
+    columns: { Cron: ".spec.cron", ...CALLS },
+  },
+  {
+    kind: kinds.WatchTriggers,
+    description: "Calls a function when Kubernetes objects change.",
+    spec: watchTriggerSpec,
+    columns: { Type: ".spec.type", ...CALLS },
+  },
+  {
+    kind: kinds.QueueTriggers,
+    description: "Calls a function for each message of a topic.",
+    spec: queueTriggerSpec,
+    columns: { Queue: ".spec.messageQueueType", Topic: ".spec.topic", ...CALLS },
+  },
+  {
+    kind: kinds.CanaryConfigs,
+    description: "Moves a route's traffic from one function to another in steps.",
+    spec: canarySpec,
+    status: canaryStatus,
+    columns: { Trigger: ".spec.trigger", Status: ".status.status" },
+  },
+  {
+    kind: kinds.FissionTenants,
+    description: "Makes a namespace a tenant, with keys and rights of its own.",
+    spec: tenantSpec,
+    shortNames: ["ftenant"],
+    clusterScoped: true,
+    columns: { Namespace: ".spec.namespace" },
+  },
+];
+
+export function customResourceDefinitions(): Manifest<CustomResourceDefinition>[] {
+  return DEFINITIONS.map((definition) => {
+    const { kind, plural } = definition.kind;
+    return manifest(CustomResourceDefinitions, {
+      metadata: { name: `${plural}.${GROUP}` },
+      spec: {
+        group: GROUP,
+        scope: definition.clusterScoped ? "Cluster" : "Namespaced",
+        names: {
+          kind,
+          plural,
+          singular: kind.toLowerCase(),
+          listKind: `${kind}List`,
+          shortNames: definition.shortNames,
+        },
+        versions: [
+          {
+            name: "v1",
+            served: true,
+            storage: true,
+            subresources: { status: {} },
+            additionalPrinterColumns: printerColumns(definition),
+            schema: { openAPIV3Schema: objectSchema(definition) },
+          },
+        ],
+      },
+    });
+  });
+}
+
+function printerColumns({ columns }: Definition) {
+  const ready = '.status.conditions[?(@.type=="Ready")]';
+  const texts = Object.entries({ ...columns, Ready: `${ready}.status`, Reason: `${ready}.reason` });
+  return [
+    ...texts.map(([name, jsonPath]) => ({ name, type: "string", jsonPath })),
+    { name: "Message", type: "string", jsonPath: `${ready}.message`, priority: 1 },
+    { name: "Age", type: "date", jsonPath: ".metadata.creationTimestamp" },
+  ];
+}
+
+function objectSchema({
+  description,
+  spec,
+  status = plainStatus,
+  unseenStatus,
+}: Definition): JSONSchemaProps {
+  return {
+    type: "object",
+    description,
+    required: ["spec"],
+    properties: {
+      apiVersion: { type: "string" },
+      kind: { type: "string" },
+      metadata: { type: "object" },
+      spec: { description: "What is wanted.", ...structural(spec) },
+      status: { description: "What is so.", ...structural(status), default: unseenStatus },
+    },
+  };
+}
+
+/** A schema in the dialect of OpenAPI that the API server takes. */
+function structural(schema: z.ZodType): JSONSchemaProps {
+  const json = JSON.stringify(z.toJSONSchema(schema, { target: "openapi-3.0", io: "input" }));
+  return JSON.parse(json, (_, node: unknown) => {
+    if (!isRecord(node)) return node;
+    if (node.minimum === Number.MIN_SAFE_INTEGER) delete node.minimum;
+    if (node.maximum === Number.MAX_SAFE_INTEGER) delete node.maximum;
+    if (isRecord(node.additionalProperties) && Object.keys(node.additionalProperties).length === 0) {
+      delete node.additionalProperties;
+      node["x-kubernetes-preserve-unknown-fields"] = true;
+    }
+    return node;
+  }) as JSONSchemaProps;
+}

@@ -1,0 +1,40 @@
+/** The `fission.io` kinds. Only types come from the schemas, so importing this loads no schema library. */
+import type { z } from "zod";
+import { defineKind } from "../kube/kinds.ts";
+import type { KubeObject } from "../kube/objects.ts";
+import { API_VERSION } from "./names.ts";
+import type { canarySpec, canaryStatus } from "./schemas/canary.ts";
+import type { environmentSpec } from "./schemas/environment.ts";
+import type { queueTriggerSpec, timeTriggerSpec, watchTriggerSpec } from "./schemas/event-triggers.ts";
+import type { plainStatus } from "./schemas/fields.ts";
+import type { functionSpec, functionStatus } from "./schemas/function.ts";
+import type { httpTriggerSpec } from "./schemas/http-trigger.ts";
+import type { packageSpec, packageStatus } from "./schemas/package.ts";
+import type { tenantSpec } from "./schemas/tenant.ts";
+
+interface Resource<Spec, Status = typeof plainStatus> extends KubeObject {
+  spec: z.input<Spec>;
+  status?: z.input<Status>;
+}
+
+export type Fn = Resource<typeof functionSpec, typeof functionStatus>;
+export type Environment = Resource<typeof environmentSpec>;
+export type Package = Resource<typeof packageSpec, typeof packageStatus>;
+export type HttpTrigger = Resource<typeof httpTriggerSpec>;
+export type TimeTrigger = Resource<typeof timeTriggerSpec>;
+export type WatchTrigger = Resource<typeof watchTriggerSpec>;
+export type QueueTrigger = Resource<typeof queueTriggerSpec>;
+export type CanaryConfig = Resource<typeof canarySpec, typeof canaryStatus>;
+export type FissionTenant = Resource<typeof tenantSpec>;
+
+export type Archive = NonNullable<Package["spec"]["deployment"]>;
+
+export const Functions = defineKind<Fn>(API_VERSION, "Function");
+export const Environments = defineKind<Environment>(API_VERSION, "Environment");
+export const Packages = defineKind<Package>(API_VERSION, "Package");
+export const HttpTriggers = defineKind<HttpTrigger>(API_VERSION, "HTTPTrigger");
+export const TimeTriggers = defineKind<TimeTrigger>(API_VERSION, "TimeTrigger");
+export const WatchTriggers = defineKind<WatchTrigger>(API_VERSION, "KubernetesWatchTrigger");
+export const QueueTriggers = defineKind<QueueTrigger>(API_VERSION, "MessageQueueTrigger");
+export const CanaryConfigs = defineKind<CanaryConfig>(API_VERSION, "CanaryConfig");
+export const FissionTenants = defineKind<FissionTenant>(API_VERSION, "FissionTenant");

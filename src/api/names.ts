@@ -1,0 +1,117 @@
+/** Names that live in the cluster. Those that Fission also uses are spelled as it spells them. */
+
+export const GROUP = "fission.io";
+export const API_VERSION = `${GROUP}/v1`;
+
+export const Label = {
+  component: "svc",
+  application: "application",
+  managedBy: "app.kubernetes.io/managed-by",
+  /** On a Namespace: an administrator allows it to be a tenant. */
+  enabled: "fission.io/enabled",
+  executorType: "executorType",
+  environmentName: "environmentName",
+  environmentNamespace: "environmentNamespace",
+  environmentUid: "environmentUid",
+  functionName: "functionName",
+  functionNamespace: "functionNamespace",
+  functionUid: "functionUid",
+  functionGeneration: "fission.io/function-generation",
+  /** `true` while a pod waits in its pool, `false` once a function has claimed it. */
+  managed: "managed",
+  /** `true` while routers may send requests to a pod. */
+  served: "fission.io/served",
+} as const;
+
+export const Annotation = {
+  keyScheme: "fission.io/auth-key-scheme",
+  /** A digest of what the user asked of an Environment's pods. */
+  environmentRevision: "cladding.dev/environment-revision",
+  /** A digest of everything that was loaded into a pod. */
+  functionRevision: "cladding.dev/function-revision",
+  /** The pod UID and container that the function was loaded into. */
+  specializedFor: "cladding.dev/specialized-for",
+  /** When the longest request that a retired pod could have taken will have timed out. */
+  drainUntil: "cladding.dev/drain-until",
+  /** The `functionTimeout` at the time a pod was specialized, for when its Function is gone. */
+  requestTimeout: "cladding.dev/request-timeout",
+  /** On a Service: where it can be reached from outside the cluster without the API server's proxy. */
+  directUrl: "cladding.dev/direct-url",
+} as const;
+
+export const Application = { router: "fission-router", storage: "fission-storage" } as const;
+
+export const Port = {
+  runtime: 8888,
+  fetcher: 8000,
+  routerPublic: 8888,
+  routerInternal: 8889,
+  executor: 8888,
+  storage: 8000,
+  health: 8080,
+  service: 80,
+} as const;
+
+export const Path = {
+  code: "/userfunc",
+  secrets: "/secrets",
+  configMaps: "/configs",
+  keys: "/etc/cladding/keys",
+  archives: "/fission",
+} as const;
+
+/** Holds the master key in the control plane's namespace, and a tenant's own keys in its namespace. */
+export const AUTH_SECRET = "fission-internal-auth";
+
+/** No function or pod spec may name these. */
+export const RESERVED_SECRETS = [AUTH_SECRET, `${AUTH_SECRET}-keys`];
+
+export const SYSTEM_NAMESPACES = ["kube-system", "kube-public", "kube-node-lease"];
+
+export const TENANT_FINALIZER = "fission.io/tenant-cleanup";
+export const FETCHER_CONTAINER = "fetcher";
+
+export const COMPONENTS = [
+  "tenantcontroller",
+  "router",
+  "executor",
+  "buildermgr",
+  "storagesvc",
+  "propagator",
+] as const;
+export type Component = (typeof COMPONENTS)[number];
+
+/** Only these are given the master key. */
+export const KEYED_COMPONENTS: Component[] = ["tenantcontroller", "router", "executor", "storagesvc"];
+
+/** The accounts that our pods use inside a tenant's namespace. */
+export const WORKLOADS = ["fetcher", "builder"] as const;
+export type Workload = (typeof WORKLOADS)[number];
+
+export function accountName(holder: Component | Workload): string {
+  return holder === "tenantcontroller" ? "fission-tenant-controller" : `fission-${holder}`;
+}
+
+export const DNS_LABEL = /^[a-z0-9]([-a-z0-9]*[a-z0-9])?$/;
+
+export function isDnsLabel(text: string): boolean {
+  return text.length <= 63 && DNS_LABEL.test(text);
+}
+
+export const HTTP_METHODS = [
+  "GET",
+  "HEAD",
+  "POST",
+  "PUT",
+  "PATCH",
+  "DELETE",
+  "CONNECT",
+  "OPTIONS",
+  "TRACE",
+] as const;
+
+/** Archives of this size and above go to storage instead of into their Package. */
+export const LITERAL_LIMIT = 262144;
+
+/** Volumes of a function pod that only its fetcher may mount. */
+export const PrivateVolume = { token: "fission-fetcher-sa-token", keys: "cladding-keys" } as const;

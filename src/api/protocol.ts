@@ -1,0 +1,89 @@
+/** What our processes say to each other. Paths under `/cladding/` are ours; the others are Fission's. */
+import type { ObjectMeta } from "kubernetes-types/meta/v1.js";
+import type { Ref } from "../kube/objects.ts";
+import type { FunctionPod } from "./function-pods.ts";
+
+export const REQUEST_ID_HEADER = "x-fission-request-id";
+
+/** Router to executor: "answer once this function has `pods` serving pods". Asking twice starts nothing twice. */
+export const CAPACITY_PATH = "/cladding/v1/capacity";
+
+export interface CapacityRequest extends Ref {
+  pods: number;
+}
+
+export interface CapacityResponse {
+  /** The newest serving pods, so that the router need not wait for its watch to bring them. */
+  pods: FunctionPod[];
+}
+
+/** Executor to router: "stop using these pods, and tell me which pods you use". */
+export const USAGE_PATH = "/cladding/v1/usage";
+
+export interface UsageRequest {
+  retire: string[];
+  /** How far back `used` should reach. */
+  windowMs: number;
+}
+
+/** Pods by UID. */
+export interface UsageResponse {
+  inFlight: string[];
+  used: string[];
+}
+
+/** Executor to fetcher. */
+export const SPECIALIZE_PATH = "/specialize";
+
+export interface SpecializeRequest {
+  FetchReq: {
+    fetchType: typeof FETCH_DEPLOYMENT;
+    package: Ref;
+    filename: string;
+    keeparchive: boolean;
+    secretList: Ref[] | null;
+    configMapList: Ref[] | null;
+  };
+  /** Passed on to the runtime. */
+  LoadReq: {
+    filepath: string;
+    functionName: string;
+    FunctionMetadata: ObjectMeta;
+    envVersion: number;
+  };
+}
+
+export const FETCH_DEPLOYMENT = 1;
+
+/** On a fetcher's refusal: which step failed, as a condition's reason. */
+export const FAILURE_REASON_HEADER = "x-cladding-reason";
+
+export const ARCHIVE_PATH = "/v1/archive";
+export const STORAGE_SERVICE = "storagesvc";
+
+export function archiveTarget(id: string): string {
+  return `${ARCHIVE_PATH}?id=${encodeURIComponent(id)}`;
+}
+
+/** The URL that a Package stores for an archive in our storage. */
+export function archiveUrl(controlPlane: string, id: string): string {
+  return `http://${STORAGE_SERVICE}.${controlPlane}${archiveTarget(id)}`;
+}
+
+/** The internal listener's path for a function. Those in `default` go without their namespace. */
+export function internalFunctionPath({ namespace, name }: Ref): string {
+  return `/fission-function/${namespace === "default" ? "" : `${namespace}/`}${name}`;
+}
+
+/** The body of an error that the router makes itself. */
+export interface RouterError {
+  component: "router" | "executor" | "function" | "timeout";
+  reason: string;
+  requestId: string;
+  /** What to do next. It is the same for every error of a reason, so it tells a stranger nothing. */
+  hint: string;
+  /** The cause. Only for callers who may see it. */
+  message?: string;
+}
+
+export const COMPONENT_HEADER = "x-fission-component";

@@ -1,0 +1,46 @@
+import { z } from "zod";
+import { podSpec } from "./embedded.ts";
+import { dnsLabel, functionReference, integer, rules, text, textMap } from "./fields.ts";
+
+export const timeTriggerSpec = z.object({
+  cron: z
+    .string()
+    .describe("Five cron fields, six with seconds first, or a form such as `@hourly` or `@every 5m`."),
+  functionref: functionReference,
+  method: z.string().default("POST").describe("The method to call the function with."),
+  subpath: z.string().default("/").describe("The path to call the function with."),
+});
+
+export const watchTriggerSpec = z.object({
+  namespace: dnsLabel("The namespace to watch, which must be this object's own."),
+  type: z
+    .string()
+    .max(32)
+    .describe("The kind to watch, in any case.")
+    .meta(
+      rules([
+        "self.lowerAscii() in ['pod', 'service', 'replicationcontroller', 'job']",
+        "type must be pod, service, replicationcontroller or job",
+      ]),
+    ),
+  labelselector: textMap("Labels that the watched objects must have."),
+  functionref: functionReference,
+});
+
+export const queueTriggerSpec = z.object({
+  functionref: functionReference.optional(),
+  mqtkind: text("`keda` for a KEDA connector. Anything else means the built-in consumer."),
+  messageQueueType: text("The kind of broker, such as `kafka` or `nats-jetstream`."),
+  topic: z.string().describe("The topic to consume."),
+  respTopic: text("Where the function's answers go."),
+  errorTopic: text("Where failures go."),
+  contentType: text("The Content-Type to call the function with."),
+  maxRetries: integer("Attempts after the first."),
+  pollingInterval: integer("KEDA: seconds between checks of the queue."),
+  cooldownPeriod: integer("KEDA: seconds of quiet before scaling down."),
+  minReplicaCount: integer("KEDA: the fewest connectors."),
+  maxReplicaCount: integer("KEDA: the most connectors."),
+  metadata: textMap("KEDA: the scaler's settings."),
+  secret: text("The Secret in this namespace that holds the broker's credentials."),
+  podspec: podSpec.describe("KEDA: scheduling and resources of the connector's pod.").optional(),
+});

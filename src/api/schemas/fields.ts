@@ -1,0 +1,86 @@
+/**
+ * Building blocks of the schemas. Go clients write "", 0 and null for what they leave unset,
+ * so optional fields accept those, and readers treat them as absent.
+ */
+import { z } from "zod";
+import { DNS_LABEL } from "../names.ts";
+
+const SUBDOMAIN = "[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*";
+
+export const text = (description: string) => z.string().describe(description).optional();
+export const flag = (description: string) => z.boolean().describe(description).optional();
+export const integer = (description: string) => z.int().describe(description).optional();
+export const count = (description: string) => z.int().min(0).describe(description).optional();
+export const textList = (description: string) => z.array(z.string()).describe(description).optional();
+export const textMap = (description: string) =>
+  z.record(z.string(), z.string()).describe(description).optional();
+
+export const dnsLabel = (description: string) => z.string().max(63).regex(DNS_LABEL).describe(description);
+export const subdomain = (description: string) =>
+  z
+    .string()
+    .max(253)
+    .regex(new RegExp(`^${SUBDOMAIN}$`))
+    .describe(description);
+
+const emptyOr = (pattern: string, maxLength: number) => (description: string) =>
+  z
+    .string()
+    .max(maxLength)
+    .regex(new RegExp(`^(${pattern})?$`))
+    .describe(description)
+    .optional();
+
+export const optionalLabel = emptyOr(DNS_LABEL.source.slice(1, -1), 63);
+export const optionalSubdomain = emptyOr(SUBDOMAIN, 253);
+export const optionalHostPattern = emptyOr(`\\*|(\\*\\.)?${SUBDOMAIN}`, 253);
+export const optionalPath = emptyOr("/.*", 2048);
+
+/** CEL rules, as `[rule, message]` pairs, in the form that `.meta()` takes. */
+export function rules(...pairs: [rule: string, message: string][]) {
+  return { "x-kubernetes-validations": pairs.map(([rule, message]) => ({ rule, message })) };
+}
+
+export const ownNamespace = text("Empty, or this object's own namespace. No other is allowed.");
+
+export const environmentReference = z
+  .object({ namespace: ownNamespace, name: optionalLabel("The Environment's name.") })
+  .describe("An Environment in this namespace.");
+
+export const functionReference = z
+  .object({
+    type: z.enum(["name", "function-weights"]).describe("Whether `name` or `functionweights` applies."),
+    name: optionalLabel("The Function's name."),
+    functionweights: z
+      .record(z.string(), z.int())
+      .nullable()
+      .describe("Relative shares of the traffic, by Function name. Only an HTTPTrigger acts on them.")
+      .optional(),
+  })
+  .describe("The Function to call, in this namespace.")
+  .meta(
+    rules([
+      "self.type != 'name' || (has(self.name) && self.name != '')",
+      "name is required when type is name",
+    ]),
+  );
+
+const condition = z.object({
+  type: z.string().max(316).describe("What the condition is about."),
+  status: z.enum(["True", "False", "Unknown"]).describe("False needs a person; Unknown passes by itself."),
+  reason: z.string().max(1024).describe("The cause, as a stable word for programs."),
+  message: z.string().max(32768).describe("The cause and its fix, for people."),
+  observedGeneration: count("The generation of the spec that this condition speaks of."),
+  lastTransitionTime: z.string().meta({ format: "date-time" }).describe("When the status last changed."),
+});
+
+export const statusFields = {
+  observedGeneration: integer("The generation of the spec that this status speaks of."),
+  conditions: z
+    .array(condition)
+    .describe("Whether the object works and, if not, why.")
+    .meta({ "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"] })
+    .optional(),
+};
+
+export const plainStatus = z.object(statusFields);

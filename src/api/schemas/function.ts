@@ -1,0 +1,121 @@
+import { z } from "zod";
+import { RESERVED_SECRETS } from "../names.ts";
+import { anyObject, podSpec, resources } from "./embedded.ts";
+import { count, environmentReference, flag, integer, optionalLabel, ownNamespace } from "./fields.ts";
+import { rules, statusFields, subdomain, text } from "./fields.ts";
+
+const references = (kind: string) =>
+  z
+    .array(z.object({ namespace: ownNamespace, name: subdomain(`The ${kind}'s name.`) }))
+    .max(256)
+    .nullable();
+
+const FIXED_SCALE = "!(self.?ExecutorType.orValue('') in ['newdeploy', 'container'])";
+
+const executionStrategy = z
+  .object({
+    ExecutorType: z
+      .enum(["", "poolmgr", "newdeploy", "container"])
+      .describe("poolmgr (the default) loads code into a warm pod; the others run a Deployment per function.")
+      .optional(),
+    MinScale: integer("newdeploy and container: the fewest replicas."),
+    MaxScale: integer("newdeploy and container: the most replicas."),
+    TargetCPUPercent: integer("Deprecated: use hpaMetrics. The CPU use to scale at, from 1 to 99."),
+    SpecializationTimeout: integer(
+      "Seconds that loading the function may take. Less than 120 counts as 120.",
+    ),
+    hpaMetrics: z.array(anyObject).describe("autoscaling/v2 MetricSpecs to scale on.").optional(),
+    hpaBehavior: anyObject.describe("An autoscaling/v2 HorizontalPodAutoscalerBehavior.").optional(),
+  })
+  .describe("How the function's pods are made and scaled.")
+  .meta(
+    rules(
+      [`${FIXED_SCALE} || self.?MinScale.orValue(0) >= 0`, "MinScale must not be negative"],
+      [
+        `${FIXED_SCALE} || (self.?MaxScale.orValue(0) > 0 && self.MaxScale >= self.?MinScale.orValue(0))`,
+        "MaxScale must be above 0 and at least MinScale",
+      ],
+      [
+        `${FIXED_SCALE} || (self.?TargetCPUPercent.orValue(0) >= 0 && self.?TargetCPUPercent.orValue(0) <= 100)`,
+        "TargetCPUPercent must be between 0 and 100",
+      ],
+    ),
+  );
+
+const packageReference = z.object({
+  packageref: z
+    .object({
+      namespace: ownNamespace,
+      name: optionalLabel("The Package's name."),
+      resourceversion: text(
+        "Change it to reload an archive that has no checksum. The live Package is what loads.",
+      ),
+    })
+    .describe("A Package in this namespace.")
+    .optional(),
+  functionName: text("The entry point: `file.export` for Node.js, `module.function` for Python."),
+});
+
+const streaming = z.object({
+  protocol: z.enum(["auto", "sse", "chunked", "websocket"]).default("auto").describe("The kind of stream."),
+  idleTimeoutSeconds: count("Seconds without data after which a stream is cut. 60 when 0."),
+  maxDurationSeconds: count("Seconds that a stream may last. 0 means no limit."),
+});
+
+const tool = z.object({
+  description: text("What the tool does, for the model that chooses it."),
+  inputSchema: anyObject.describe("The JSON Schema of the tool's arguments.").optional(),
+  toolName: z
+    .string()
+    .regex(/^[a-zA-Z0-9_-]{0,64}$/)
+    .describe("Defaults to `<namespace>-<name>`.")
+    .optional(),
+});
+
+export const functionSpec = z
+  .object({
+    environment: environmentReference,
+    package: packageReference.describe("The code to run."),
+    secrets: references("Secret")
+      .describe("Secrets that appear as files under /secrets/<namespace>/<name>/.")
+      .meta(
+        rules([
+          `self.all(s, !(s.name in ${JSON.stringify(RESERVED_SECRETS)}))`,
+          "the Secrets that hold Cladding's own keys cannot be given to a function",
+        ]),
+      )
+      .optional(),
+    configmaps: references("ConfigMap")
+      .describe("ConfigMaps that appear as files under /configs/<namespace>/<name>/.")
+      .optional(),
+    resources: resources
+      .describe("newdeploy and container: overrides the Environment's resources.")
+      .optional(),
+    InvokeStrategy: z
+      .object({
+        StrategyType: z.enum(["", "execution"]).describe("Always `execution`.").optional(),
+        ExecutionStrategy: executionStrategy.optional(),
+      })
+      .describe("How the function is run.")
+      .optional(),
+    functionTimeout: integer("Seconds that one request may take. 60 when 0."),
+    idletimeout: integer("Seconds without a request after which a pod is given up. 120 when absent."),
+    concurrency: integer("poolmgr: the most pods that may serve the function. 500 when 0."),
+    requestsPerPod: integer("poolmgr: requests that each router sends to one pod at a time. 1 when 0."),
+    onceOnly: flag("poolmgr: each pod serves a single request."),
+    retainPods: integer("poolmgr: how many pods are kept even when idle."),
+    podspec: podSpec.describe("container: the pod to run.").optional(),
+    streaming: streaming.describe("Present for functions that stream their answers.").optional(),
+    tool: tool.describe("Present for functions that are offered as MCP tools.").optional(),
+  })
+  .meta(
+    rules([
+      "self.?InvokeStrategy.?ExecutionStrategy.?ExecutorType.orValue('') != 'container' || has(self.podspec)",
+      "podspec is required for the container executor",
+    ]),
+  );
+
+export const functionStatus = z.object({
+  ...statusFields,
+  revision: text("A digest of the code, runtime and configuration that the conditions speak of."),
+});

@@ -1,0 +1,74 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { ignoreMissing, UserError } from "../base/errors.ts";
+import { SECOND } from "../base/time.ts";
+import { decodeKey, deriveKey, MASTER_ENTRY, OLD_MASTER_ENTRY, TENANT_KEY_ENTRIES } from "./keys.ts";
+import type { Service, TenantService } from "./keys.ts";
+
+/** Sign with the first; accept any. */
+export type Keys = [current: Buffer, ...previous: Buffer[]];
+
+/** Gives the keys for a service, or for one tenant's use of it. */
+export type MasterKeyring = (service: Service, namespace?: string) => Keys;
+
+export type TenantKeyring = (service: TenantService) => Keys;
+
+const REREAD_MS = SECOND;
+
+export const AUTH_VARIABLE = "CLADDING_INTERNAL_AUTH";
+
+/** Only an explicit `false` turns it off. */
+export function authEnabled(): boolean {
+  return process.env[AUTH_VARIABLE] !== "false";
+}
+
+/** Reads the master from a mounted Secret. Throws if it is not there, so that no process starts without it. */
+export function masterKeyring(dir: string): MasterKeyring {
+  const masters = mountedKeys(dir, MASTER_ENTRY, OLD_MASTER_ENTRY);
+  return (service, namespace) => masters().map((master) => deriveKey(master, service, namespace)) as Keys;
+}
+
+/** Reads one tenant's keys from a mounted Secret. Throws if one is not there. */
+export function tenantKeyring(dir: string): TenantKeyring {
+  const read = (entry: string) => mountedKeys(dir, entry, `${entry}Old`);
+  const stored = {
+    fetcher: read(TENANT_KEY_ENTRIES.fetcher),
+    builder: read(TENANT_KEY_ENTRIES.builder),
+    storagesvc: read(TENANT_KEY_ENTRIES.storagesvc),
+  };
+  return (service) => stored[service]().map(decodeKey) as Keys;
+}
+
+/** Follows the files as the kubelet replaces them. If the key vanishes we keep the last one: we never fall open. */
+function mountedKeys(dir: string, entry: string, previousEntry: string): () => Keys {
+  const read = (): Keys | undefined => {
+    const [current, previous] = [entry, previousEntry].map((name) => readNonEmpty(join(dir, name)));
+    return current && (previous ? [current, previous] : [current]);
+  };
+
+  const first = read();
+  if (!first) {
+    throw new UserError(
+      `Internal authentication is on, but ${join(dir, entry)} is missing or empty. ` +
+        `Give Secret fission-internal-auth the entry "${entry}".`,
+    );
+  }
+  let keys = first;
+  let readAt = performance.now();
+  return () => {
+    if (performance.now() - readAt > REREAD_MS) {
+      keys = read() ?? keys;
+      readAt = performance.now();
+    }
+    return keys;
+  };
+}
+
+function readNonEmpty(path: string): Buffer | undefined {
+  try {
+    const content = readFileSync(path);
+    return content.length > 0 ? content : undefined;
+  } catch (error) {
+    return ignoreMissing(error);
+  }
+}

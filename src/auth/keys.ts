@@ -1,0 +1,32 @@
+import { hkdfSync } from "node:crypto";
+
+export type Service = "router-internal" | "executor" | "storagesvc" | "fetcher" | "builder";
+
+/** The entry of a tenant's Secret that holds its key for each service. */
+export const TENANT_KEY_ENTRIES = {
+  fetcher: "fetcherKey",
+  builder: "builderKey",
+  storagesvc: "storageKey",
+} as const;
+
+export type TenantService = keyof typeof TENANT_KEY_ENTRIES;
+
+/** The entries of the control plane's Secret. */
+export const MASTER_ENTRY = "secret";
+export const OLD_MASTER_ENTRY = "oldSecret";
+
+/** A service's key, or with `namespace` one tenant's key for it. `master` is used as it is: no decoding, no trimming. */
+export function deriveKey(master: Buffer, service: Service, namespace?: string): Buffer {
+  const info = `fission-internal-v1:${service}${namespace === undefined ? "" : `:${namespace}`}`;
+  return Buffer.from(hkdfSync("sha256", master, Buffer.alloc(0), info, 32));
+}
+
+/** A key is stored as hexadecimal text. Anything else is taken as the key's own bytes. */
+export function decodeKey(stored: Buffer): Buffer {
+  const text = stored.toString("latin1");
+  return /^([0-9a-f]{2})+$/i.test(text) ? Buffer.from(text, "hex") : stored;
+}
+
+export function encodeKey(key: Buffer): Buffer {
+  return Buffer.from(key.toString("hex"));
+}

@@ -1,0 +1,77 @@
+import { createHash, timingSafeEqual } from "node:crypto";
+import type { IncomingMessage } from "node:http";
+import { isRecord, parseJson } from "../base/data.ts";
+import { bodyOf, HttpError } from "../base/http-server.ts";
+import { MIB, readAll } from "../base/streams.ts";
+import { signature, SIGNATURE_HEADER, TIMESTAMP_HEADER } from "./sign.ts";
+
+/** One way in which a request may have been signed. With `namespace`, the string has five fields. */
+export interface Candidate {
+  key: Buffer;
+  namespace?: string;
+}
+
+const MAX_SKEW_SECONDS = 60;
+
+/** Checks one request's signature. Feed it the body with `update`, and act on nothing before `match` has returned. */
+export class Verification {
+  readonly #hash = createHash("sha256");
+  readonly #request: { method: string; target: string; timestamp: number };
+  readonly #given: Buffer;
+
+  /** Throws a 401 at once if the headers are missing or stale, so that no body is read for such a request. */
+  constructor(
+    { method = "", url = "/", headers }: Pick<IncomingMessage, "method" | "url" | "headers">,
+    now = Date.now(),
+  ) {
+    const [timestamp, given] = [headers[TIMESTAMP_HEADER], headers[SIGNATURE_HEADER]];
+    if (typeof timestamp !== "string" || typeof given !== "string" || !/^\d+$/.test(timestamp)) {
+      throw new HttpError(401, "The request is not signed.");
+    }
+    if (Math.abs(Math.floor(now / 1000) - Number(timestamp)) > MAX_SKEW_SECONDS) {
+      throw new HttpError(
+        401,
+        `The signature's time is more than ${MAX_SKEW_SECONDS} s off. Check both clocks.`,
+      );
+    }
+    this.#request = { method, target: url, timestamp: Number(timestamp) };
+    this.#given = Buffer.from(given);
+  }
+
+  update(chunk: Buffer): this {
+    this.#hash.update(chunk);
+    return this;
+  }
+
+  /** The candidate that signed the request, or a 401. Every one is tried, each in constant time. */
+  match<C extends Candidate>(candidates: C[]): C {
+    const message = { ...this.#request, bodySha256: this.#hash.digest("hex") };
+    const [match] = candidates.filter(({ key, namespace }) => {
+      const expected = Buffer.from(signature(key, { ...message, namespace }));
+      return expected.length === this.#given.length && timingSafeEqual(expected, this.#given);
+    });
+    if (!match) throw new HttpError(401, "The signature matches no key that this service accepts.");
+    return match;
+  }
+}
+
+/** The body of a request signed with one of `keys`. They are `undefined` only with internal authentication off. */
+export async function verifiedBody(
+  request: IncomingMessage,
+  keys: Buffer[] | undefined,
+  limit = MIB,
+): Promise<Buffer> {
+  const verification = keys && new Verification(request);
+  const body = await readAll(bodyOf(request), limit);
+  if (keys) verification?.update(body).match(keys.map((key) => ({ key })));
+  return body;
+}
+
+export async function verifiedJson(
+  request: IncomingMessage,
+  keys: Buffer[] | undefined,
+): Promise<Record<string, unknown>> {
+  const value = parseJson(await verifiedBody(request, keys));
+  if (!isRecord(value)) throw new HttpError(400, "The body must be a JSON object.");
+  return value;
+}
