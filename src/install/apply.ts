@@ -1,0 +1,44 @@
+import { randomBytes } from "node:crypto";
+import { customResourceDefinitions } from "../api/crds.ts";
+import { AUTH_SECRET } from "../api/names.ts";
+import { MASTER_ENTRY } from "../auth/keys.ts";
+import { MINUTE, poll, SECOND } from "../base/time.ts";
+import { ignoreStatus, type KubeClient } from "../kube/client.ts";
+import { CustomResourceDefinitions, Secrets } from "../kube/kinds.ts";
+import { refOf } from "../kube/objects.ts";
+
+/** Applies the CRDs and waits until the API server serves them. */
+export async function installCrds(kube: KubeClient, signal: AbortSignal): Promise<void> {
+  await Promise.all(
+    customResourceDefinitions().map(async (crd) => {
+      await kube.apply(crd, { signal });
+      const isEstablished = async () => {
+        const conditions = (await kube.get(CustomResourceDefinitions, refOf(crd), { signal }))?.status
+          ?.conditions;
+        return conditions?.some(({ type, status }) => type === "Established" && status === "True");
+      };
+      if (await poll(isEstablished, { timeoutMs: 3 * SECOND, signal })) return;
+
+      // An API server that was stopped halfway through establishing a CRD goes on only when the CRD changes.
+      const nudge = { metadata: { annotations: { "cladding.dev/nudged-at": new Date().toISOString() } } };
+      await kube.patch(CustomResourceDefinitions, refOf(crd), nudge, { signal });
+      if (!(await poll(isEstablished, { timeoutMs: MINUTE, signal }))) {
+        throw new Error(
+          `The CRD ${refOf(crd).name} was not established within a minute. See its conditions.`,
+        );
+      }
+    }),
+  );
+}
+
+/** Makes the master key if there is none. An existing one is never touched. */
+export async function ensureMasterKey(
+  kube: KubeClient,
+  namespace: string,
+  signal: AbortSignal,
+): Promise<void> {
+  const stringData = { [MASTER_ENTRY]: randomBytes(32).toString("hex") };
+  await kube
+    .create(Secrets, { metadata: { name: AUTH_SECRET, namespace }, stringData }, { signal })
+    .catch(ignoreStatus(409));
+}

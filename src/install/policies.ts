@@ -1,0 +1,79 @@
+import type { ValidatingAdmissionPolicySpec } from "kubernetes-types/admissionregistration/v1.js";
+import { GRANTEES, isWorkload, tenantRoleName } from "../api/access.ts";
+import { accountName, Label, SYSTEM_NAMESPACES } from "../api/names.ts";
+import { AdmissionPolicies, AdmissionPolicyBindings, manifest, type Manifest } from "../kube/kinds.ts";
+
+/** JSON's strings, lists and maps are CEL's too. */
+const cel = (value: unknown) => JSON.stringify(value);
+
+/** RBAC lets the tenant controller bind our roles. This says to whom, and where. */
+export function provisionerPolicy(controlPlane: string): Manifest[] {
+  const accounts = Object.fromEntries(
+    GRANTEES.map((grantee) => [tenantRoleName(grantee), accountName(grantee)]),
+  );
+  const workloadRoles = GRANTEES.filter(isWorkload).map(tenantRoleName);
+  return enforced("cladding-provisioner", {
+    ...bindingsByProvisioner(controlPlane),
+    variables: [
+      { name: "accounts", expression: cel(accounts) },
+      {
+        name: "home",
+        expression: `object.roleRef.name in ${cel(workloadRoles)} ? request.namespace : ${cel(controlPlane)}`,
+      },
+    ],
+    validations: [
+      {
+        expression: `!(request.namespace in ${cel([...SYSTEM_NAMESPACES, controlPlane])})`,
+        message: "the tenant controller may not bind roles in a system namespace",
+        reason: "Forbidden",
+      },
+      {
+        expression:
+          "object.roleRef.kind == 'ClusterRole' && object.roleRef.name in variables.accounts && " +
+          "object.?subjects.orValue([]).all(s, s.kind == 'ServiceAccount' && " +
+          "s.name == variables.accounts[object.roleRef.name] && s.namespace == variables.home)",
+        message:
+          "the tenant controller may bind each of Cladding's roles only to the account that it is meant for",
+        reason: "Forbidden",
+      },
+    ],
+  });
+}
+
+/** With `tenancy.requireNamespaceLabel`: the controller gets into no namespace that an administrator has not opened. */
+export function namespaceLabelPolicy(controlPlane: string): Manifest[] {
+  return enforced("cladding-namespace-label", {
+    ...bindingsByProvisioner(controlPlane),
+    validations: [
+      {
+        expression: `namespaceObject.metadata.?labels[?${cel(Label.enabled)}].orValue('') == 'true'`,
+        message: `the tenant controller may bind roles only in namespaces labelled ${Label.enabled}=true`,
+        reason: "Forbidden",
+      },
+    ],
+  });
+}
+
+function bindingsByProvisioner(controlPlane: string): ValidatingAdmissionPolicySpec {
+  const user = `system:serviceaccount:${controlPlane}:${accountName("tenantcontroller")}`;
+  return {
+    matchConstraints: writesTo("rbac.authorization.k8s.io", ["rolebindings"]),
+    matchConditions: [{ name: "tenant-controller", expression: `request.userInfo.username == ${cel(user)}` }],
+  };
+}
+
+function writesTo(group: string, resources: string[]) {
+  return {
+    resourceRules: [{ apiGroups: [group], apiVersions: ["v1"], operations: ["CREATE", "UPDATE"], resources }],
+  };
+}
+
+function enforced(name: string, spec: ValidatingAdmissionPolicySpec): Manifest[] {
+  return [
+    manifest(AdmissionPolicies, { metadata: { name }, spec: { failurePolicy: "Fail", ...spec } }),
+    manifest(AdmissionPolicyBindings, {
+      metadata: { name },
+      spec: { policyName: name, validationActions: ["Deny"] },
+    }),
+  ];
+}

@@ -1,0 +1,36 @@
+import type { MasterKeyring } from "../auth/keyring.ts";
+import type { Logger } from "../base/log.ts";
+import type { KubeClient } from "../kube/client.ts";
+import type { Election } from "../kube/leader-election.ts";
+import type { Network } from "../kube/network.ts";
+import type { TenantSet } from "./tenant-set.ts";
+
+/** What every component is given. */
+export interface Context {
+  kube: KubeClient;
+  log: Logger;
+  /** Aborts when the component has stopped, which ends its watches. */
+  signal: AbortSignal;
+  network: Network;
+  tenants: TenantSet;
+  /** The namespace that the components run in. */
+  controlPlane: string;
+}
+
+/** What a component that signs or verifies is given as well. */
+export interface KeyedContext extends Context {
+  /** Absent only when internal authentication has been turned off. */
+  keys: MasterKeyring | undefined;
+}
+
+export interface ElectedContext extends KeyedContext {
+  election: Pick<Election, "holder" | "isLeading">;
+}
+
+/** A component whose caches are synced and whose ports are open. */
+export interface Running {
+  /** Starts the work that only one replica may do. `term` aborts when this replica must stop it. */
+  lead?(term: AbortSignal): void;
+  /** Finishes the requests in flight. */
+  stop?(): Promise<void>;
+}

@@ -1,0 +1,149 @@
+import { POOL_SELECTOR } from "../api/function-pods.ts";
+import { FissionTenants, type FissionTenant } from "../api/kinds.ts";
+import { TENANT_FINALIZER } from "../api/names.ts";
+import { contains } from "../base/data.ts";
+import { messageOf } from "../base/errors.ts";
+import { retrying } from "../base/http-client.ts";
+import { jitter, MINUTE, SECOND } from "../base/time.ts";
+import { hasStatus, ignoreStatus, type KubeClient } from "../kube/client.ts";
+import { progressing, ready, stalled, writeStatus, type Verdict } from "../kube/conditions.ts";
+import { CLUSTER_SCOPE, Informer } from "../kube/informer.ts";
+import { Deployments, kindOf, Namespaces, Pods, type Manifest } from "../kube/kinds.ts";
+import { clusterRef, isDeleting, refOf, type Stored } from "../kube/objects.ts";
+import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
+import type { KeyedContext, Running } from "./component.ts";
+import { obstacle, provisioningSteps, type Step, type TenantPolicy } from "./desired.ts";
+import { governing, isReservedNamespace } from "./tenant-set.ts";
+
+/** What we provision is not watched, which would cost every idle tenant three watches. It is read this often. */
+const RECHECK_MS = 10 * MINUTE;
+
+/** A leaving tenant's pods get this long to drain. After that, its rights go anyway. */
+const DRAIN_LIMIT_MS = 10 * MINUTE;
+
+interface Pass {
+  kube: KubeClient;
+  kind: typeof FissionTenants;
+  signal: AbortSignal;
+}
+
+/** Gives each FissionTenant its RoleBindings, ServiceAccounts and keys, and takes them back when it goes. */
+export async function startTenantController(
+  { kube, log, signal, keys, controlPlane }: Omit<KeyedContext, "tenants">,
+  { requireNamespaceLabel }: Pick<TenantPolicy, "requireNamespaceLabel">,
+): Promise<Running> {
+  const policy = { controlPlane, keys, requireNamespaceLabel };
+  const tenants = new Informer({ kube, log, signal, kind: FissionTenants }).open(CLUSTER_SCOPE);
+  const namespaces = new Informer({ kube, log, signal, kind: Namespaces, scope: { metadataOnly: true } });
+  namespaces.open(CLUSTER_SCOPE);
+  const claiming = tenants.index((tenant) => [tenant.spec.namespace]);
+
+  const reconcile: Reconciler = async (ref, signal) => {
+    const tenant = tenants.get(ref);
+    if (!tenant) return undefined;
+    const pass = { kube, kind: FissionTenants, signal };
+    const name = tenant.spec.namespace;
+    const namespace = namespaces.get(clusterRef(name));
+    const governor = governing(claiming(name))?.metadata.name ?? "";
+    const steps = provisioningSteps(name, policy);
+
+    if (isDeleting(tenant)) {
+      const inCharge = governor === ref.name && namespace && !isReservedNamespace(name, controlPlane);
+      return offboard(pass, tenant, inCharge ? steps : []);
+    }
+    const blocked = obstacle(tenant, { namespace, governor }, policy);
+    if (!blocked) return onboard(pass, tenant, steps);
+
+    // What was provisioned stays until its namespace goes.
+    const lost = namespace ? [] : steps.map(({ condition }): [string, undefined] => [condition, undefined]);
+    await writeStatus(pass, tenant, { ...Object.fromEntries(lost), Ready: blocked });
+    return undefined;
+  };
+
+  const queue = new WorkQueue({ reconcile, log });
+  const requeue = (namespace: string) => claiming(namespace).forEach((tenant) => queue.add(refOf(tenant)));
+  namespaces.onChange(({ object }) => requeue(object.metadata.name));
+  tenants.onChange(({ object, previous, deleted }) => {
+    // A change to status or metadata is usually our own, and needs no second pass.
+    if (deleted || object.metadata.generation !== previous?.metadata.generation)
+      requeue(object.spec.namespace);
+  });
+
+  await Promise.all([tenants.whenSynced(), namespaces.whenSynced()]);
+  return { lead: (term) => queue.run(term, tenants.all().map(refOf)) };
+}
+
+async function onboard(pass: Pass, observed: Stored<FissionTenant>, steps: Step[]) {
+  const tenant = await setFinalizer(pass, observed, true);
+  const verdicts: Record<string, Verdict | undefined> = { AuthKeyProvisioned: undefined };
+
+  for (const { condition, done, objects } of steps) {
+    try {
+      await Promise.all(objects.map((object) => ensure(pass, object)));
+      verdicts[condition] = done;
+    } catch (error) {
+      // Only a refusal says something about the tenant. A busy or absent API server must not take it out of service.
+      if (!hasStatus(error, 400, 403, 422)) throw error;
+      const failed = stalled("ProvisioningFailed", `${messageOf(error)}. It is retried once that is mended.`);
+      await writeStatus(pass, tenant, {
+        Ready: failed,
+        ...(!wasDone(tenant, condition) && { [condition]: failed }),
+      });
+      throw error;
+    }
+  }
+  await writeStatus(pass, tenant, { ...verdicts, Ready: ready("Onboarded", "The namespace is served.") });
+  return { againInMs: jitter(RECHECK_MS) };
+}
+
+/** A failed repair leaves a working tenant's condition alone: other components stop using a tenant without it. */
+function wasDone(tenant: FissionTenant, condition: string): boolean {
+  return (
+    tenant.status?.conditions?.some(({ type, status }) => type === condition && status === "True") ?? false
+  );
+}
+
+async function ensure({ kube, signal }: Pass, object: Manifest): Promise<void> {
+  const attempt = async () => {
+    if (!contains(await kube.get(kindOf(object), refOf(object), { signal }), object))
+      await kube.apply(object, { signal });
+  };
+  // A new RoleBinding or namespace label takes a moment to reach the API server's own caches.
+  await retrying(attempt, { patienceMs: 3 * SECOND, isPassing: (error) => hasStatus(error, 403), signal });
+}
+
+async function offboard(pass: Pass, tenant: Stored<FissionTenant>, steps: Step[]) {
+  const { kube, signal } = pass;
+  if (!tenant.metadata.finalizers?.includes(TENANT_FINALIZER)) return undefined;
+
+  const waitedMs = Date.now() - Date.parse(tenant.metadata.deletionTimestamp ?? "");
+  if (steps.length > 0 && waitedMs < DRAIN_LIMIT_MS && (await hasWorkloads(pass, tenant.spec.namespace))) {
+    await writeStatus(pass, tenant, {
+      Ready: progressing("Offboarding", "Waiting for function pods to drain."),
+    });
+    return { againInMs: SECOND / 2 };
+  }
+
+  // In reverse, so that our own binding goes last. A 403 means that an earlier pass got that far.
+  for (const object of steps.flatMap(({ objects }) => objects).reverse()) {
+    await kube.delete(kindOf(object), refOf(object), { signal }).catch(ignoreStatus(403));
+  }
+  await setFinalizer(pass, tenant, false);
+  return undefined;
+}
+
+async function hasWorkloads({ kube, signal }: Pass, namespace: string): Promise<boolean> {
+  const scope = { namespace, labelSelector: POOL_SELECTOR, metadataOnly: true };
+  const lists = [kube.list(Deployments, scope, { signal }), kube.list(Pods, scope, { signal })];
+  const found = await Promise.all(lists).catch(ignoreStatus(403));
+  return found?.some(({ items }) => items.length > 0) ?? false;
+}
+
+async function setFinalizer({ kube, kind, signal }: Pass, tenant: Stored<FissionTenant>, wanted: boolean) {
+  const { finalizers = [], resourceVersion } = tenant.metadata;
+  if (finalizers.includes(TENANT_FINALIZER) === wanted) return tenant;
+  const changed = wanted
+    ? [...finalizers, TENANT_FINALIZER]
+    : finalizers.filter((name) => name !== TENANT_FINALIZER);
+  return kube.patch(kind, refOf(tenant), { metadata: { finalizers: changed, resourceVersion } }, { signal });
+}

@@ -1,0 +1,97 @@
+import type { Namespace } from "kubernetes-types/core/v1.js";
+import { GRANTEES, PROVISIONED_LABELS, tenantBinding } from "../api/access.ts";
+import type { FissionTenant } from "../api/kinds.ts";
+import { accountName, AUTH_SECRET, Label, WORKLOADS } from "../api/names.ts";
+import type { MasterKeyring } from "../auth/keyring.ts";
+import { encodeKey, TENANT_KEY_ENTRIES, type TenantService } from "../auth/keys.ts";
+import { ready, stalled, type Verdict } from "../kube/conditions.ts";
+import { manifest, Secrets, ServiceAccounts, type Manifest } from "../kube/kinds.ts";
+import { isDeleting, type Stored } from "../kube/objects.ts";
+import { isReservedNamespace } from "./tenant-set.ts";
+
+export interface TenantPolicy {
+  controlPlane: string;
+  requireNamespaceLabel: boolean;
+  keys: MasterKeyring | undefined;
+}
+
+/** Objects that one condition of the tenant stands for. */
+export interface Step {
+  condition: string;
+  done: Verdict;
+  objects: Manifest[];
+}
+
+/** Why the tenant cannot be provisioned, if something stands in the way. */
+export function obstacle(
+  tenant: Stored<FissionTenant>,
+  { namespace, governor }: { namespace: Namespace | undefined; governor: string },
+  policy: TenantPolicy,
+): Verdict | undefined {
+  const name = tenant.spec.namespace;
+  if (isReservedNamespace(name, policy.controlPlane)) {
+    return stalled(
+      "ReservedNamespace",
+      `${name} belongs to Kubernetes or to Cladding. Use another namespace.`,
+    );
+  }
+  if (governor !== tenant.metadata.name) {
+    return stalled(
+      "DuplicateTenant",
+      `FissionTenant ${governor} already stands for ${name}. Delete this one.`,
+    );
+  }
+  if (!namespace) {
+    return stalled(
+      "NamespaceNotFound",
+      `Namespace ${name} does not exist. Run "clad tenant enable -n ${name}".`,
+    );
+  }
+  if (isDeleting(namespace)) {
+    return stalled(
+      "NamespaceTerminating",
+      `Namespace ${name} is being deleted. Create it again once it is gone.`,
+    );
+  }
+  if (policy.requireNamespaceLabel && namespace.metadata?.labels?.[Label.enabled] !== "true") {
+    const fix = `kubectl label namespace ${name} ${Label.enabled}=true`;
+    return stalled(
+      "NamespaceNotLabelled",
+      `An administrator must allow ${name} to be a tenant: run "${fix}".`,
+    );
+  }
+  return undefined;
+}
+
+/** In order: the first step gives the controller the rights for the others. */
+export function provisioningSteps(namespace: string, { controlPlane, keys }: TenantPolicy): Step[] {
+  const metadata = (name: string) => ({ name, namespace, labels: PROVISIONED_LABELS });
+  const steps: Step[] = [
+    {
+      condition: "RBACProvisioned",
+      done: ready("RolesApplied", "The components have their rights in this namespace."),
+      objects: GRANTEES.map((grantee) => tenantBinding(grantee, namespace, controlPlane)),
+    },
+    {
+      condition: "ServiceAccountsReady",
+      done: ready("ServiceAccountsReady", "The accounts for function and builder pods exist."),
+      objects: WORKLOADS.map((workload) =>
+        manifest(ServiceAccounts, { metadata: metadata(accountName(workload)) }),
+      ),
+    },
+  ];
+  if (!keys) return steps;
+
+  const entries = (Object.keys(TENANT_KEY_ENTRIES) as TenantService[]).map((service): [string, string] => {
+    const [key] = keys(service, namespace);
+    return [TENANT_KEY_ENTRIES[service], encodeKey(key).toString("base64")];
+  });
+  return [
+    ...steps,
+    {
+      condition: "AuthKeyProvisioned",
+      done: ready("KeysDerived", `Secret ${AUTH_SECRET} holds this tenant's own keys.`),
+      objects: [manifest(Secrets, { metadata: metadata(AUTH_SECRET), data: Object.fromEntries(entries) })],
+    },
+  ];
+}
