@@ -1,0 +1,165 @@
+import { executorTypeOf, packageNameOf, poolSizeOf } from "../api/defaults.ts";
+import type { Environment, Fn, Package } from "../api/kinds.ts";
+import { isDnsLabel, RESERVED_SECRETS } from "../api/names.ts";
+import { fingerprint } from "../base/data.ts";
+import { currentCondition, progressing, stalled, type Verdict } from "../kube/conditions.ts";
+import type { Informer } from "../kube/informer.ts";
+import { namespaceOf, type KubeObject, type Stored } from "../kube/objects.ts";
+import { environmentRevision } from "./pool/desired.ts";
+
+/** Everything needed to start a pod for a Function. */
+export interface Plan {
+  fn: Stored<Fn>;
+  env: Stored<Environment>;
+  /** Changes exactly when running pods should be replaced. */
+  revision: string;
+}
+
+type Lookup<T extends KubeObject> = Pick<Informer<T>, "get" | "isSynced">;
+
+export interface Dependencies {
+  environments: Lookup<Environment>;
+  packages: Lookup<Package>;
+  secrets: Lookup<KubeObject>;
+  configMaps: Lookup<KubeObject>;
+}
+
+export const SYNCING = progressing("Syncing", "Waiting for the namespace's objects to be listed.");
+
+/** Resolves a Function's references, or says which one is broken and how to mend it. */
+export function planFor(fn: Stored<Fn>, known: Dependencies): Plan | Verdict {
+  const namespace = namespaceOf(fn);
+  const flaw = flawInSpec(fn);
+  if (flaw) return flaw;
+
+  const env = findEnvironment(namespace, fn.spec.environment.name ?? "", known);
+  if ("reason" in env) return env;
+  const pkg = findPackage(fn, known);
+  if ("reason" in pkg) return pkg;
+  const secrets = versionsOf("Secret", namespace, fn.spec.secrets, known.secrets);
+  if ("reason" in secrets) return secrets;
+  const configMaps = versionsOf("ConfigMap", namespace, fn.spec.configmaps, known.configMaps);
+  if ("reason" in configMaps) return configMaps;
+
+  const revision = fingerprint({
+    environment: [env.metadata.name, environmentRevision(env)],
+    code: contentOf(fn, pkg),
+    entryPoint: fn.spec.package.functionName ?? "",
+    secrets,
+    configMaps,
+  });
+  return { fn, env, revision };
+}
+
+function flawInSpec(fn: Stored<Fn>): Verdict | undefined {
+  const { spec } = fn;
+  const references = [
+    spec.environment,
+    spec.package.packageref,
+    ...(spec.secrets ?? []),
+    ...(spec.configmaps ?? []),
+  ];
+  const foreign = references.find(
+    (reference) => reference?.namespace && reference.namespace !== namespaceOf(fn),
+  );
+  const reserved = spec.secrets?.find(({ name }) => RESERVED_SECRETS.includes(name));
+
+  if (executorTypeOf(fn) !== "poolmgr") {
+    return stalled(
+      "NotSupported",
+      `This release has no ${executorTypeOf(fn)} executor. Use --executortype poolmgr.`,
+    );
+  }
+  if (spec.onceOnly) return stalled("NotSupported", "This release does not support onceOnly. Turn it off.");
+  if (!isDnsLabel(fn.metadata.name)) {
+    return stalled(
+      "InvalidName",
+      "Create it again with a name of at most 63 lower-case letters, digits and dashes.",
+    );
+  }
+  if (foreign) {
+    const named = `${foreign.namespace ?? ""}/${foreign.name ?? ""}`;
+    return stalled(
+      "CrossNamespaceReference",
+      `${named} is in another namespace. Use one in ${namespaceOf(fn)}.`,
+    );
+  }
+  return (
+    reserved &&
+    stalled("ReservedSecret", `Secret ${reserved.name} holds Cladding's keys. Remove it from the list.`)
+  );
+}
+
+function findEnvironment(
+  namespace: string,
+  name: string,
+  known: Dependencies,
+): Stored<Environment> | Verdict {
+  const env = known.environments.get({ namespace, name });
+  if (!env) {
+    const fix = `clad env create -n ${namespace} --name ${name || "NAME"} --image IMAGE`;
+    return stalled(
+      "EnvironmentNotFound",
+      `Environment "${name}" does not exist in ${namespace}. Run "${fix}".`,
+    );
+  }
+  if (poolSizeOf(env) > 0) return env;
+  const fix = `clad env update -n ${namespace} --name ${name} --poolsize 3`;
+  return stalled("EnvironmentHasNoPool", `Environment "${name}" has a poolsize of 0. Run "${fix}".`);
+}
+
+function findPackage(fn: Stored<Fn>, known: Dependencies): Stored<Package> | Verdict {
+  const [namespace, name] = [namespaceOf(fn), packageNameOf(fn)];
+  const pkg = known.packages.get({ namespace, name });
+  if (!pkg) {
+    const fix = `clad fn update -n ${namespace} --name ${fn.metadata.name} --code FILE`;
+    return stalled(
+      "PackageNotFound",
+      `Package "${name}" does not exist in ${namespace}. Create it, or run "${fix}".`,
+    );
+  }
+  if (pkg.spec.deployment?.oci) {
+    return stalled(
+      "NotSupported",
+      `This release does not load OCI packages. Give Package "${name}" a file or a URL.`,
+    );
+  }
+  const built = currentCondition(pkg, "Ready");
+  if (built?.status === "True") return pkg;
+  if (built?.status === "False")
+    return stalled("PackageNotReady", `Package "${name}" is not ready. ${built.message}`);
+  return progressing(
+    "PackagePending",
+    `Waiting for Package "${name}" to get its status from the buildermgr.`,
+  );
+}
+
+/** A change to any of these objects shows as a new version, and so replaces the pods that hold the old content. */
+function versionsOf(
+  kind: "Secret" | "ConfigMap",
+  namespace: string,
+  references: { name: string }[] | null | undefined,
+  known: Lookup<KubeObject>,
+): string[] | Verdict {
+  const versions = [];
+  for (const { name } of references ?? []) {
+    if (!known.isSynced(namespace)) return SYNCING;
+    const object = known.get({ namespace, name });
+    if (!object) {
+      const fix = `kubectl create ${kind === "Secret" ? "secret generic" : "configmap"} ${name} -n ${namespace} --from-literal KEY=VALUE`;
+      return stalled(`${kind}NotFound`, `${kind} "${name}" does not exist in ${namespace}. Run "${fix}".`);
+    }
+    versions.push(`${name}@${object.metadata.resourceVersion}`);
+  }
+  return versions;
+}
+
+/** Behind a URL without a checksum, only the Function's `resourceversion` can tell us that the content has changed. */
+function contentOf(fn: Fn, { spec: { deployment } }: Package): unknown {
+  return (
+    deployment?.literal || [
+      deployment?.url,
+      deployment?.checksum?.sum || fn.spec.package.packageref?.resourceversion,
+    ]
+  );
+}

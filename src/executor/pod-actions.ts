@@ -1,0 +1,135 @@
+import { limitsOf, packageNameOf } from "../api/defaults.ts";
+import { functionOf, incarnationOf, trimPod, type FunctionPod } from "../api/function-pods.ts";
+import { Functions } from "../api/kinds.ts";
+import { Annotation, Label, Path, Port } from "../api/names.ts";
+import {
+  FAILURE_REASON_HEADER,
+  FETCH_DEPLOYMENT,
+  SPECIALIZE_PATH,
+  type SpecializeRequest,
+} from "../api/protocol.ts";
+import { signedPost } from "../auth/sign.ts";
+import { endpoint, isSuccess, textOf } from "../base/http-client.ts";
+import { SECOND } from "../base/time.ts";
+import { ignoreStatus } from "../kube/client.ts";
+import { stalled, type Verdict } from "../kube/conditions.ts";
+import { Pods } from "../kube/kinds.ts";
+import { controlledBy, namespaceOf, refOf } from "../kube/objects.ts";
+import type { KeyedContext } from "../tenancy/component.ts";
+import type { Inventory } from "./inventory.ts";
+import type { Plan } from "./plan.ts";
+import { runtimeContainerName } from "./pool/pod-spec.ts";
+
+/** For pods that have no request left: enough for a runtime to flush its logs. */
+export const SHORT_GRACE_SECONDS = 2;
+
+/** Covers the time that a router's watch may be behind. */
+const DRAIN_MARGIN_MS = 10 * SECOND;
+
+/** The steps of a function pod's life. Each is recorded on the pod, so a successor can carry on from any of them. */
+export class PodActions {
+  readonly #context: KeyedContext;
+  readonly #inventory: Inventory;
+
+  constructor(context: KeyedContext, inventory: Inventory) {
+    this.#context = context;
+    this.#inventory = inventory;
+  }
+
+  /** Takes the pod out of its pool, which starts a replacement. Says whether we got it before anything changed. */
+  async claim(pod: FunctionPod, { fn }: Plan, signal: AbortSignal): Promise<boolean> {
+    const metadata = {
+      resourceVersion: pod.metadata.resourceVersion,
+      ownerReferences: controlledBy(Functions, fn),
+      labels: {
+        [Label.managed]: "false",
+        [Label.functionName]: fn.metadata.name,
+        [Label.functionNamespace]: namespaceOf(fn),
+        [Label.functionUid]: fn.metadata.uid,
+        [Label.functionGeneration]: String(fn.metadata.generation),
+      },
+    };
+    return this.#patch(pod, metadata, signal);
+  }
+
+  /** Has the pod's fetcher load the function. Gives its refusal, if it is one that another pod would repeat. */
+  async load(pod: FunctionPod, plan: Plan, signal: AbortSignal): Promise<Verdict | undefined> {
+    const { network, keys } = this.#context;
+    const origin = network.pod(pod, Port.fetcher);
+    if (!origin) throw new Error(`pod ${pod.metadata.name} has no address`);
+
+    const key = keys?.("fetcher", namespaceOf(pod))[0];
+    const answer = await endpoint(origin)(signedPost(key, SPECIALIZE_PATH, specializeRequest(plan), signal));
+    const text = await textOf(answer);
+    if (isSuccess(answer)) return undefined;
+    const reason = answer.headers[FAILURE_REASON_HEADER];
+    if (typeof reason === "string" && /^[A-Za-z]{1,64}$/.test(reason)) return stalled(reason, text);
+    throw new Error(`the fetcher answered ${answer.status}: ${text}`);
+  }
+
+  /** `pod` is the pod as it was before loading: if its runtime has restarted since, the mark will not hold. */
+  async markServing(pod: FunctionPod, { fn, env, revision }: Plan, signal: AbortSignal): Promise<void> {
+    const runtime = pod.status?.containerStatuses?.find(({ name }) => name === runtimeContainerName(env));
+    if (!runtime) throw new Error(`pod ${pod.metadata.name} has no container ${runtimeContainerName(env)}`);
+    const annotations = {
+      [Annotation.functionRevision]: revision,
+      [Annotation.specializedFor]: incarnationOf(pod, runtime),
+      [Annotation.requestTimeout]: String(limitsOf(fn).requestTimeoutMs / SECOND),
+    };
+    await this.#patch(pod, { labels: { [Label.served]: "true" }, annotations }, signal);
+  }
+
+  /** Routers stop choosing the pod. It is deleted once its requests have ended. */
+  async retire(pod: FunctionPod, signal: AbortSignal): Promise<void> {
+    const annotations = {
+      [Annotation.drainUntil]: new Date(Date.now() + this.drainTimeOf(pod)).toISOString(),
+    };
+    await this.#patch(pod, { labels: { [Label.served]: null }, annotations }, signal);
+  }
+
+  async delete(pod: FunctionPod, signal: AbortSignal): Promise<void> {
+    const options = { uid: pod.metadata.uid, gracePeriodSeconds: SHORT_GRACE_SECONDS, signal };
+    await this.#context.kube.delete(Pods, refOf(pod), options);
+  }
+
+  /** No request outlasts its function's timeout, so after this long a pod is idle even if no router says so. */
+  drainTimeOf(pod: FunctionPod): number {
+    const ref = functionOf(pod);
+    const fn = ref && this.#inventory.functions.get(ref);
+    const recorded =
+      Math.min(Number(pod.metadata.annotations?.[Annotation.requestTimeout]) || 0, 1e7) * SECOND;
+    return Math.max(recorded, fn ? limitsOf(fn).requestTimeoutMs : 0) + DRAIN_MARGIN_MS;
+  }
+
+  async #patch(pod: FunctionPod, metadata: object, signal: AbortSignal): Promise<boolean> {
+    const patch = { metadata: { uid: pod.metadata.uid, ...metadata } };
+    const patched = await this.#context.kube
+      .patch(Pods, refOf(pod), patch, { signal })
+      .catch(ignoreStatus(404, 409));
+    if (patched) this.#inventory.pods.refresh(trimPod(patched));
+    return patched !== undefined;
+  }
+}
+
+function specializeRequest({ fn, env }: Plan): SpecializeRequest {
+  const namespace = namespaceOf(fn);
+  const filename = env.spec.version < 2 ? "user" : "deployarchive";
+  const inOwnNamespace = (references?: { name: string }[] | null) =>
+    references?.map(({ name }) => ({ namespace, name })) ?? null;
+  return {
+    FetchReq: {
+      fetchType: FETCH_DEPLOYMENT,
+      package: { namespace, name: packageNameOf(fn) },
+      filename,
+      keeparchive: env.spec.keeparchive ?? false,
+      secretList: inOwnNamespace(fn.spec.secrets),
+      configMapList: inOwnNamespace(fn.spec.configmaps),
+    },
+    LoadReq: {
+      filepath: `${Path.code}/${filename}`,
+      functionName: fn.spec.package.functionName ?? "",
+      FunctionMetadata: fn.metadata,
+      envVersion: env.spec.version,
+    },
+  };
+}

@@ -1,0 +1,98 @@
+import type { Deployment } from "kubernetes-types/apps/v1.js";
+import { poolSizeOf } from "../../api/defaults.ts";
+import { Environments, type Environment } from "../../api/kinds.ts";
+import { Annotation, Label } from "../../api/names.ts";
+import { fingerprint } from "../../base/data.ts";
+import { Deployments, manifest, type Manifest } from "../../kube/kinds.ts";
+import { controlledBy, refOf, type Ref, type Stored } from "../../kube/objects.ts";
+import { poolPodSpec, type PoolSettings } from "./pod-spec.ts";
+
+const SPEC_DIGEST = "cladding.dev/spec-digest";
+const RESTRICTED = "cladding.dev/restricted";
+
+/** By name, so that a restored Environment finds its pool again. */
+export function poolRef({ namespace, name }: Ref): Ref {
+  return { namespace, name: `poolmgr-${name}` };
+}
+
+/** Covers what the user asked of the pods and nothing of ours, so that our upgrades replace no serving pod. */
+export function environmentRevision({ spec }: Environment): string {
+  const { version, runtime, resources, keeparchive } = spec;
+  return fingerprint({ version, runtime, resources: resources ?? {}, keeparchive: keeparchive ?? false });
+}
+
+export function desiredPool(
+  env: Stored<Environment>,
+  current: Deployment | undefined,
+  settings: PoolSettings,
+): Manifest<Deployment> {
+  const { namespace, name } = refOf(env);
+  const restricted = needsRestriction(current);
+  // No UID here: a selector cannot be changed, and a restore changes every UID.
+  const matchLabels = {
+    [Label.executorType]: "poolmgr",
+    [Label.environmentName]: name,
+    [Label.environmentNamespace]: namespace,
+    [Label.managed]: "true",
+  };
+  const spec: Deployment["spec"] = {
+    replicas: poolSizeOf(env),
+    revisionHistoryLimit: 0,
+    strategy: { rollingUpdate: { maxSurge: "100%", maxUnavailable: 0 } },
+    selector: { matchLabels },
+    template: {
+      metadata: {
+        labels: {
+          ...withoutOurs(env.metadata.labels),
+          ...matchLabels,
+          [Label.environmentUid]: env.metadata.uid,
+        },
+        annotations: {
+          ...withoutOurs(env.metadata.annotations),
+          ...(settings.authEnabled && { [Annotation.keyScheme]: "namespace" }),
+          [Annotation.environmentRevision]: environmentRevision(env),
+        },
+      },
+      spec: poolPodSpec(env, settings, restricted),
+    },
+  };
+  return manifest(Deployments, {
+    metadata: {
+      ...poolRef({ namespace, name }),
+      labels: matchLabels,
+      annotations: { [SPEC_DIGEST]: fingerprint(spec), ...(restricted && { [RESTRICTED]: "true" }) },
+      ownerReferences: controlledBy(Environments, env),
+    },
+    spec,
+  });
+}
+
+/** By digest, because the API server rewrites quantities and drops zero values. */
+export function isUpToDate(current: Deployment | undefined, desired: Deployment): boolean {
+  const summary = (pool: Deployment | undefined) =>
+    [
+      pool?.metadata?.annotations?.[SPEC_DIGEST],
+      pool?.spec?.replicas,
+      pool?.metadata?.ownerReferences?.[0]?.uid,
+    ].join();
+  return summary(current) === summary(desired);
+}
+
+export function refusalOf(pool: Deployment | undefined): string | undefined {
+  return pool?.status?.conditions?.find(({ type, status }) => type === "ReplicaFailure" && status === "True")
+    ?.message;
+}
+
+/**
+ * Stock images run as root, so we ask for `restricted` only where pods have been refused without it.
+ * That also covers a cluster-wide default, which no label on the namespace shows.
+ */
+function needsRestriction(pool: Deployment | undefined): boolean {
+  const refused = refusalOf(pool)?.includes('violates PodSecurity "restricted') ?? false;
+  return refused || pool?.metadata?.annotations?.[RESTRICTED] === "true";
+}
+
+function withoutOurs(entries: Record<string, string> = {}): Record<string, string> {
+  const ours: string[] = [...Object.values(Annotation), Label.functionName, Label.served];
+  return Object.fromEntries(Object.entries(entries).filter(([key]) => !ours.includes(key)));
+}

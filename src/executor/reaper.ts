@@ -1,0 +1,110 @@
+import { limitsOf, type FunctionLimits } from "../api/defaults.ts";
+import { functionOf, stateOf, type FunctionPod } from "../api/function-pods.ts";
+import { Annotation } from "../api/names.ts";
+import { getOrCreate } from "../base/data.ts";
+import type { Logger } from "../base/log.ts";
+import { SECOND, sleep } from "../base/time.ts";
+import { keyOf, namespaceOf } from "../kube/objects.ts";
+import type { Inventory } from "./inventory.ts";
+import { SHORT_GRACE_SECONDS, type PodActions } from "./pod-actions.ts";
+import type { Scaler } from "./scaler.ts";
+import type { Usage } from "./usage.ts";
+
+export interface Reaper {
+  inventory: Inventory;
+  actions: PodActions;
+  usage: Usage;
+  scaler: Scaler;
+  log: Logger;
+}
+
+const SWEEP_EVERY_MS = SECOND;
+
+/** Retires pods that are no longer needed, and deletes each only when its last request has ended. */
+export async function reap(reaper: Reaper, term: AbortSignal): Promise<void> {
+  // A step that hangs on one tenant's pod holds up neither the next sweep nor anyone else's pods.
+  const underWay = new Set<string>();
+  const act = (step: "retire" | "delete", pod: FunctionPod) => {
+    const { uid, name, namespace } = pod.metadata;
+    if (underWay.has(uid)) return;
+    underWay.add(uid);
+    void reaper.actions[step](pod, term)
+      .catch(
+        (error: unknown) =>
+          term.aborted || reaper.log.warn(`cannot ${step} a pod`, { namespace, name, error }),
+      )
+      .finally(() => underWay.delete(uid));
+  };
+
+  while (!term.aborted) {
+    await sweep(reaper, act, term);
+    await sleep(SWEEP_EVERY_MS, term);
+  }
+}
+
+async function sweep(
+  reaper: Reaper,
+  act: (step: "retire" | "delete", pod: FunctionPod) => void,
+  term: AbortSignal,
+) {
+  const { inventory, usage, scaler } = reaper;
+  const inState = (...states: string[]) =>
+    inventory.pods.all().filter((pod) => states.includes(stateOf(pod)) && inventory.knows(namespaceOf(pod)));
+
+  // Never served, so no request can be on its way. An executor that died, or a failed load, leaves these.
+  for (const pod of inState("claimed")) if (!scaler.isStarting(pod)) act("delete", pod);
+  for (const pod of inState("void")) act("retire", pod);
+
+  const draining = inState("draining").filter(
+    ({ metadata }) => (metadata.deletionGracePeriodSeconds ?? Infinity) > SHORT_GRACE_SECONDS,
+  );
+  if (draining.length === 0 && inState("serving").length === 0) return;
+  const { inFlight, complete } = await usage.census(
+    draining.map((pod) => pod.metadata.uid),
+    term,
+  );
+
+  for (const pod of draining) {
+    if (!inFlight.has(pod.metadata.uid) && (complete || Date.now() > drainDeadline(pod, reaper)))
+      act("delete", pod);
+  }
+  for (const pods of byFunction(inState("serving"))) {
+    for (const pod of unwanted(pods, reaper)) act("retire", pod);
+  }
+}
+
+function unwanted(pods: FunctionPod[], { inventory, usage }: Reaper): FunctionPod[] {
+  const ref = pods[0] && functionOf(pods[0]);
+  const fn = ref && inventory.tenants.serves(ref.namespace) ? inventory.functions.get(ref) : undefined;
+  return fn
+    ? surplus(
+        pods.map((pod) => ({ pod, idleMs: usage.idleMs(pod) })),
+        limitsOf(fn),
+      )
+    : pods;
+}
+
+/** Pods idle for too long, sparing the `retainPods` last used, and those beyond `concurrency` plus an update's extra one. */
+export function surplus<P>(pods: { pod: P; idleMs: number }[], limits: FunctionLimits): P[] {
+  // Use is sampled once a sweep, so a shorter timeout would retire pods that are busy.
+  const timeoutMs = Math.max(limits.idleTimeoutMs, SWEEP_EVERY_MS);
+  return pods
+    .toSorted((a, b) => a.idleMs - b.idleMs)
+    .filter(({ idleMs }, rank) => (rank >= limits.retainPods && idleMs > timeoutMs) || rank > limits.maxPods)
+    .map(({ pod }) => pod);
+}
+
+function drainDeadline(pod: FunctionPod, { actions }: Reaper): number {
+  const { annotations, deletionTimestamp = "", deletionGracePeriodSeconds = 0 } = pod.metadata;
+  const deletedAt = Date.parse(deletionTimestamp) - deletionGracePeriodSeconds * SECOND;
+  return Date.parse(annotations?.[Annotation.drainUntil] ?? "") || deletedAt + actions.drainTimeOf(pod);
+}
+
+function byFunction(pods: FunctionPod[]): Iterable<FunctionPod[]> {
+  const groups = new Map<string, FunctionPod[]>();
+  for (const pod of pods) {
+    const ref = functionOf(pod);
+    if (ref) getOrCreate(groups, keyOf(ref), () => []).push(pod);
+  }
+  return groups.values();
+}

@@ -1,0 +1,102 @@
+import { isReady, isRoutable, type FunctionPod } from "../api/function-pods.ts";
+import type { Fn } from "../api/kinds.ts";
+import { Annotation } from "../api/names.ts";
+import { messageOf } from "../base/errors.ts";
+import {
+  currentCondition,
+  findCondition,
+  progressing,
+  ready,
+  stalled,
+  type Verdict,
+} from "../kube/conditions.ts";
+import { keyOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
+import type { Inventory } from "./inventory.ts";
+import { planFor, SYNCING, type Plan } from "./plan.ts";
+import { warmPods } from "./pool/health.ts";
+
+/** Where a Function stands, read from the caches alone. */
+export interface Situation {
+  serving: FunctionPod[];
+  /** Those of `serving` that hold an earlier revision. */
+  outdated: FunctionPod[];
+  /** Absent when no pod can be started, and `obstacle` then says why. */
+  plan?: Plan;
+  /** Ready pods in the Environment's pool. */
+  warm: FunctionPod[];
+  obstacle?: Verdict;
+}
+
+export function situationOf(ref: Ref, inventory: Inventory): Situation {
+  const serving = inventory.podsOfFunction(ref).filter(isRoutable);
+  const plan = planOrObstacle(ref, inventory);
+  // Pods that serve go on serving: a missing dependency may be one that a restore has yet to bring.
+  if ("reason" in plan) return { serving, outdated: [], warm: [], obstacle: plan };
+
+  const outdated = serving.filter(
+    (pod) => pod.metadata.annotations?.[Annotation.functionRevision] !== plan.revision,
+  );
+  const warm = warmPods(plan.env, inventory.podsOfEnvironment(refOf(plan.env))).filter(isReady);
+  const pool = currentCondition(plan.env, "Ready");
+  if (warm.length > 0 || pool?.status === "True") return { serving, outdated, plan, warm };
+
+  const message = `Environment "${plan.env.metadata.name}" is not ready. ${pool?.message ?? ""}`.trim();
+  const obstacle = (pool?.status === "False" ? stalled : progressing)("EnvironmentNotReady", message);
+  return { serving, outdated, plan, warm, obstacle };
+}
+
+function planOrObstacle(ref: Ref, inventory: Inventory): Plan | Verdict {
+  const { namespace } = ref;
+  if (!inventory.tenants.serves(namespace)) {
+    return stalled(
+      "NotServed",
+      `Namespace ${namespace} is not a tenant. Run "clad tenant enable -n ${namespace}".`,
+    );
+  }
+  if (!inventory.tenants.hasRights(namespace)) {
+    return progressing(
+      "TenantNotReady",
+      `Waiting for the tenant's keys. See "clad tenant status -n ${namespace}".`,
+    );
+  }
+  const fn = inventory.functions.get(ref);
+  if (!fn) return stalled("FunctionNotFound", `Function ${keyOf(ref)} does not exist.`);
+
+  const plan = inventory.knows(namespace) ? planFor(fn, inventory) : SYNCING;
+  const error = plan === SYNCING && inventory.errorIn(namespace);
+  return error ? progressing(SYNCING.reason, `${SYNCING.message} ${messageOf(error)}`) : plan;
+}
+
+/** The Function's `Ready` condition. `failure` is why the last start of its present revision failed, if it did. */
+export function functionVerdict(fn: Stored<Fn>, situation: Situation, failure: Verdict | undefined): Verdict {
+  const { plan, serving, outdated, obstacle } = situation;
+  const available = ready("Available", "The function can be called.");
+  if (!plan) return obstacle ?? SYNCING;
+  if (serving.length > 0 && outdated.length === 0) return available;
+
+  const trouble = failure ?? rememberedFailure(fn, plan) ?? obstacle;
+  if (outdated.length === 0) return trouble ?? available;
+  if (trouble?.status !== "False")
+    return progressing("Updating", "Pods of the previous version are being replaced.");
+  return trouble.message.endsWith(STILL_SERVING)
+    ? trouble
+    : { ...trouble, message: trouble.message + STILL_SERVING };
+}
+
+const STILL_SERVING = "\nMeanwhile the previous version goes on serving.";
+
+/** Failures that only a start can show. They stay on the Function when the executor restarts. */
+const START_FAILURES = [
+  "LoadFailed",
+  "ArchiveUnavailable",
+  "ArchiveInvalid",
+  "ChecksumMismatch",
+  "StartTimedOut",
+];
+
+function rememberedFailure(fn: Stored<Fn>, { revision }: Plan): Verdict | undefined {
+  const condition = findCondition(fn, "Ready");
+  if (fn.status?.revision !== revision || !condition || !START_FAILURES.includes(condition.reason))
+    return undefined;
+  return stalled(condition.reason, condition.message.replace(STILL_SERVING, ""));
+}

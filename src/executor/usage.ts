@@ -1,0 +1,73 @@
+import type { Pod } from "kubernetes-types/core/v1.js";
+import type { FunctionPod } from "../api/function-pods.ts";
+import { Label, Port } from "../api/names.ts";
+import { USAGE_PATH, type UsageRequest, type UsageResponse } from "../api/protocol.ts";
+import { signedPost } from "../auth/sign.ts";
+import { getOrCreate } from "../base/data.ts";
+import { endpoint, isSuccess, textOf } from "../base/http-client.ts";
+import { MIB } from "../base/streams.ts";
+import { SECOND, withDeadline } from "../base/time.ts";
+import type { Cache } from "../kube/cache.ts";
+import type { KeyedContext } from "../tenancy/component.ts";
+
+export interface Census {
+  inFlight: Set<string>;
+  /** Whether every router answered. Only then is a pod that is not in flight certain to be idle. */
+  complete: boolean;
+}
+
+const ANSWER_DEADLINE_MS = 2 * SECOND;
+
+/** When each pod was last used. We ask the routers instead of waiting to be told, so we know when one is silent. */
+export class Usage {
+  readonly #context: KeyedContext;
+  readonly #controlPlanePods: Cache<Pod>;
+  readonly #lastUsed = new Map<string, number>();
+  #askedAt = performance.now();
+
+  constructor(context: KeyedContext, controlPlanePods: Cache<Pod>) {
+    this.#context = context;
+    this.#controlPlanePods = controlPlanePods;
+  }
+
+  /** A pod that we meet for the first time, as after a restart, counts as just used. */
+  idleMs(pod: FunctionPod): number {
+    return performance.now() - getOrCreate(this.#lastUsed, pod.metadata.uid, () => performance.now());
+  }
+
+  forget(pod: FunctionPod): void {
+    this.#lastUsed.delete(pod.metadata.uid);
+  }
+
+  /** Each router that answers has also promised to send no further request to the pods in `retire`. */
+  async census(retire: string[], signal: AbortSignal): Promise<Census> {
+    const request = { retire, windowMs: performance.now() - this.#askedAt + SECOND / 10 };
+    this.#askedAt = performance.now();
+    const routers = this.#controlPlanePods.all().filter(isRunningRouter);
+    const answers = await Promise.all(routers.map((router) => this.#ask(router, request, signal)));
+
+    const inFlight = new Set(answers.flatMap((answer) => answer?.inFlight ?? []));
+    for (const uid of [...inFlight, ...answers.flatMap((answer) => answer?.used ?? [])]) {
+      if (this.#lastUsed.has(uid)) this.#lastUsed.set(uid, performance.now());
+    }
+    return { inFlight, complete: routers.length > 0 && answers.every(Boolean) };
+  }
+
+  #ask(router: Pod, request: UsageRequest, signal: AbortSignal): Promise<UsageResponse | undefined> {
+    const { network, keys } = this.#context;
+    return withDeadline(ANSWER_DEADLINE_MS, signal, async (signal) => {
+      const origin = network.pod(router, Port.routerInternal);
+      if (!origin) return undefined;
+      const answer = await endpoint(origin)(
+        signedPost(keys?.("router-internal")[0], USAGE_PATH, request, signal),
+      );
+      const text = await textOf(answer, 16 * MIB);
+      return isSuccess(answer) ? (JSON.parse(text) as UsageResponse) : undefined;
+    }).catch(() => undefined);
+  }
+}
+
+function isRunningRouter({ metadata, status }: Pod): boolean {
+  const running = status?.containerStatuses?.some(({ state }) => state?.running) ?? false;
+  return running && metadata?.labels?.[Label.component] === "router";
+}

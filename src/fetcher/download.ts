@@ -1,0 +1,79 @@
+import { createHash } from "node:crypto";
+import { createWriteStream } from "node:fs";
+import { pipeline } from "node:stream/promises";
+import { Port } from "../api/names.ts";
+import { ARCHIVE_PATH, STORAGE_SERVICE } from "../api/protocol.ts";
+import type { TenantKeyring } from "../auth/keyring.ts";
+import { signed } from "../auth/sign.ts";
+import { codeOf, messageOf } from "../base/errors.ts";
+import { endpoint, isSuccess, isUnreachable, retrying } from "../base/http-client.ts";
+import { GIB, limited, tapped } from "../base/streams.ts";
+import { MINUTE } from "../base/time.ts";
+import type { Network } from "../kube/network.ts";
+
+export interface Downloader {
+  network: Network;
+  keys: TenantKeyring | undefined;
+  namespace: string;
+  controlPlane: string;
+}
+
+const ARCHIVE_LIMIT = 2 * GIB;
+
+/** Saves `url` to `path`, and gives the content's SHA-256. */
+export async function download(
+  from: Downloader,
+  url: URL,
+  path: string,
+  signal: AbortSignal,
+): Promise<string> {
+  const ours = isOurStorage(url, from.controlPlane);
+  const attempt = async () => {
+    const content = await (ours ? fromStorage(from, url, signal) : fromElsewhere(url, signal));
+    const hash = createHash("sha256");
+    const hashed = tapped(limited(content, ARCHIVE_LIMIT), (chunk) => hash.update(chunk));
+    await pipeline(hashed, createWriteStream(path), { signal });
+    return hash.digest("hex");
+  };
+  // Storage on a volume has one replica, so a download has to outlast its restart.
+  const isPassing = (error: unknown) => ours && (isUnreachable(error) || codeOf(error) === "ECONNRESET");
+  return retrying(attempt, { patienceMs: MINUTE, isPassing, signal });
+}
+
+/** Only these URLs are signed, and they are sent to our own Service, so a signature never goes where a tenant says. */
+export function isOurStorage({ protocol, hostname, port, pathname }: URL, controlPlane: string): boolean {
+  const service = `${STORAGE_SERVICE}.${controlPlane}`;
+  const named = [service, `${service}.svc`].includes(hostname) || hostname.startsWith(`${service}.svc.`);
+  return protocol === "http:" && named && port === "" && pathname === ARCHIVE_PATH;
+}
+
+async function fromStorage(
+  { network, keys, namespace, controlPlane }: Downloader,
+  url: URL,
+  signal: AbortSignal,
+) {
+  const storage = endpoint(network.service({ namespace: controlPlane, name: STORAGE_SERVICE }, Port.service));
+  const signer = { key: keys?.("storagesvc")[0], namespace };
+  const answer = await storage(signed(signer, { target: url.pathname + url.search, signal }));
+  if (isSuccess(answer)) return answer.body;
+  answer.body.resume();
+  throw new Error(
+    answer.status === 404
+      ? "storage has no such archive for this tenant"
+      : `storage answered ${answer.status}`,
+  );
+}
+
+async function fromElsewhere(url: URL, signal: AbortSignal): Promise<AsyncIterable<Buffer>> {
+  // `fetch` refuses credentials inside a URL, and would quote them in its error.
+  const bare = Object.assign(new URL(url), { username: "", password: "" });
+  const login = Buffer.from(decodeURIComponent(`${url.username}:${url.password}`)).toString("base64");
+  const headers = url.username ? { authorization: `Basic ${login}` } : undefined;
+
+  const response = await fetch(bare, { headers, signal }).catch((error: unknown) => {
+    throw new Error(messageOf(error instanceof Error && error.cause ? error.cause : error), { cause: error });
+  });
+  if (response.ok && response.body) return response.body;
+  await response.body?.cancel();
+  throw new Error(`the server answered ${response.status}`);
+}

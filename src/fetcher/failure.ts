@@ -1,0 +1,11 @@
+import { HttpError } from "../base/http-server.ts";
+
+/** A failed step of a specialization. Its reason and message end up in the Function's `Ready` condition. */
+export class Failure extends HttpError {
+  readonly reason: string;
+
+  constructor(status: number, reason: string, message: string) {
+    super(status, message);
+    this.reason = reason;
+  }
+}

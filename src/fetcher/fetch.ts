@@ -1,0 +1,125 @@
+import { mkdir, rename, rm, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { Packages, type Archive } from "../api/kinds.ts";
+import { RESERVED_SECRETS } from "../api/names.ts";
+import type { SpecializeRequest } from "../api/protocol.ts";
+import { messageOf } from "../base/errors.ts";
+import { retrying } from "../base/http-client.ts";
+import { SECOND } from "../base/time.ts";
+import { isZip } from "../base/zip-magic.ts";
+import { hasStatus, type KubeClient } from "../kube/client.ts";
+import { ConfigMaps, Secrets } from "../kube/kinds.ts";
+import type { Kind, KubeObject, Stored } from "../kube/objects.ts";
+import { ConnectionError } from "../kube/transport.ts";
+import { download, type Downloader } from "./download.ts";
+import { Failure } from "./failure.ts";
+import { unzip } from "./unzip.ts";
+
+export interface Fetcher extends Downloader {
+  kube: KubeClient;
+  dirs: { code: string; secrets: string; configMaps: string };
+}
+
+type FetchRequest = SpecializeRequest["FetchReq"];
+
+/** Puts a function's code, Secrets and ConfigMaps into the pod's volumes. All come from the pod's own namespace. */
+export async function fetchAll(fetcher: Fetcher, request: FetchRequest, signal: AbortSignal): Promise<void> {
+  await Promise.all([
+    fetchCode(fetcher, request, signal),
+    ...(request.secretList ?? []).map(({ name }) => fetchSecret(fetcher, name, signal)),
+    ...(request.configMapList ?? []).map(({ name }) => fetchConfigMap(fetcher, name, signal)),
+  ]);
+}
+
+async function fetchCode(fetcher: Fetcher, request: FetchRequest, signal: AbortSignal): Promise<void> {
+  const { name } = request.package;
+  const { spec, status } = await read(fetcher, Packages, name, signal);
+  if (!spec.deployment || !["succeeded", "none"].includes(status?.buildstatus ?? "")) {
+    throw new Failure(500, "PackageNotReady", `Package ${name} has not been built. See its conditions.`);
+  }
+
+  const target = join(fetcher.dirs.code, request.filename);
+  const [received, unpacked] = [`${target}.received`, `${target}.unpacked`];
+  await Promise.all([target, unpacked].map((path) => rm(path, { recursive: true, force: true })));
+  await receive(fetcher, { name, archive: spec.deployment, path: received }, signal);
+  if (request.keeparchive || !(await isZip(received))) return rename(received, target);
+
+  await unzip(received, unpacked).catch((error: unknown) => {
+    const message = `The zip of Package ${name} cannot be unpacked: ${messageOf(error)}. Make it again and update the function.`;
+    throw new Failure(400, "ArchiveInvalid", message);
+  });
+  await Promise.all([rename(unpacked, target), rm(received)]);
+}
+
+async function receive(
+  fetcher: Fetcher,
+  { name, archive, path }: { name: string; archive: Archive; path: string },
+  signal: AbortSignal,
+): Promise<void> {
+  if (archive.literal) return writeFile(path, Buffer.from(archive.literal, "base64"));
+
+  const url = URL.parse(archive.url ?? "");
+  if (url?.protocol !== "http:" && url?.protocol !== "https:") {
+    throw new Failure(
+      400,
+      "ArchiveUnavailable",
+      `Package ${name} needs an http or https URL in spec.deployment.url.`,
+    );
+  }
+  const sum = await download(fetcher, url, path, signal).catch((error: unknown) => {
+    // The query is left out, since a signed URL keeps its credentials there.
+    const cause = `The archive of Package ${name} cannot be downloaded from ${url.host}: ${messageOf(error)}.`;
+    throw new Failure(400, "ArchiveUnavailable", `${cause} Mend its URL, or upload the code again.`);
+  });
+  const expected = archive.checksum?.sum?.trim().toLowerCase();
+  if (expected && sum !== expected) {
+    const cause = `The archive of Package ${name} has the SHA-256 ${sum}, not ${expected}.`;
+    throw new Failure(400, "ChecksumMismatch", `${cause} If it was meant to change, update the checksum.`);
+  }
+}
+
+async function fetchSecret(fetcher: Fetcher, name: string, signal: AbortSignal): Promise<void> {
+  if (RESERVED_SECRETS.includes(name))
+    throw new Failure(403, "ReservedSecret", `Secret ${name} is not for functions.`);
+  const { data } = await read(fetcher, Secrets, name, signal);
+  await writeEntries(join(fetcher.dirs.secrets, fetcher.namespace, name), data, "base64");
+}
+
+async function fetchConfigMap(fetcher: Fetcher, name: string, signal: AbortSignal): Promise<void> {
+  const { data, binaryData } = await read(fetcher, ConfigMaps, name, signal);
+  const dir = join(fetcher.dirs.configMaps, fetcher.namespace, name);
+  await Promise.all([writeEntries(dir, data, "utf8"), writeEntries(dir, binaryData, "base64")]);
+}
+
+/** The API server has checked that the object's name and its keys are plain file names. */
+async function writeEntries(
+  dir: string,
+  entries: Record<string, string> | undefined,
+  encoding: BufferEncoding,
+) {
+  await mkdir(dir, { recursive: true });
+  await Promise.all(
+    Object.entries(entries ?? {}).map(([key, value]) => writeFile(join(dir, key), value, encoding)),
+  );
+}
+
+async function read<T extends KubeObject>(
+  { kube, namespace }: Fetcher,
+  kind: Kind<T>,
+  name: string,
+  signal: AbortSignal,
+): Promise<Stored<T>> {
+  const isPassing = (error: unknown) => error instanceof ConnectionError || hasStatus(error, 500, 503, 504);
+  const get = () => kube.get(kind, { namespace, name }, { signal });
+  const object = await retrying(get, { patienceMs: 10 * SECOND, isPassing, signal }).catch(
+    (error: unknown) => {
+      throw new Failure(500, "FetchFailed", `The pod cannot read ${kind.kind} ${name}: ${messageOf(error)}`);
+    },
+  );
+  if (object) return object;
+  throw new Failure(
+    404,
+    `${kind.kind}NotFound`,
+    `${kind.kind} ${name} does not exist in ${namespace}. Create it.`,
+  );
+}

@@ -1,0 +1,41 @@
+/** The sidecar of every function pod. It is a bundle of its own, because a cluster runs many copies. */
+import { Path, Port } from "../api/names.ts";
+import { authEnabled, tenantKeyring } from "../auth/keyring.ts";
+import { listen } from "../base/http-server.ts";
+import { stdoutLogger } from "../base/log.ts";
+import { mountedPath } from "../base/pod-root.ts";
+import { terminationSignal, whenAborted } from "../base/time.ts";
+import { KubeClient } from "../kube/client.ts";
+import { inCluster } from "../kube/cluster.ts";
+import { networkFromEnvironment } from "../kube/network.ts";
+import { fetcherRoutes } from "./server.ts";
+
+const log = stdoutLogger.with({ component: "fetcher" });
+
+try {
+  const stopped = whenAborted(terminationSignal());
+  const cluster = inCluster();
+  const controlPlane = process.env.FISSION_NAMESPACE;
+  if (!cluster || !controlPlane) throw new Error("the fetcher runs in a pod, with FISSION_NAMESPACE set");
+
+  const network = networkFromEnvironment();
+  const fetcher = {
+    kube: KubeClient.connect(cluster),
+    keys: authEnabled() ? tenantKeyring(mountedPath(Path.keys)) : undefined,
+    dirs: {
+      code: mountedPath(Path.code),
+      secrets: mountedPath(Path.secrets),
+      configMaps: mountedPath(Path.configMaps),
+    },
+    namespace: cluster.namespace,
+    controlPlane,
+    network,
+  };
+  const listener = await listen(network.bind(Port.fetcher), fetcherRoutes(fetcher, log), log);
+  await stopped;
+  await listener.close();
+  process.exit(0);
+} catch (error) {
+  log.error("cannot run", { error });
+  process.exit(1);
+}

@@ -1,0 +1,57 @@
+import { Port } from "../api/names.ts";
+import {
+  FAILURE_REASON_HEADER,
+  FETCH_DEPLOYMENT,
+  SPECIALIZE_PATH,
+  type SpecializeRequest,
+} from "../api/protocol.ts";
+import { verifiedJson } from "../auth/verify.ts";
+import { isRecord } from "../base/data.ts";
+import { isListening } from "../base/http-client.ts";
+import { answerOk, callerSignal, HttpError, routes, sendText, type Handler } from "../base/http-server.ts";
+import type { Logger } from "../base/log.ts";
+import { Failure } from "./failure.ts";
+import { fetchAll, type Fetcher } from "./fetch.ts";
+import { load } from "./runtime.ts";
+
+export function fetcherRoutes(fetcher: Fetcher, log: Logger): Handler {
+  const runtime = fetcher.network.sibling(Port.runtime);
+  return routes({
+    "GET /healthz": answerOk,
+    // Runtimes share no health route, but all of them open their port when they are ready.
+    "GET /readiness-healthz": async (_, response) => {
+      if (await isListening(runtime)) sendText(response, 200, "");
+      else sendText(response, 503, "The runtime is not listening yet.");
+    },
+    [`POST ${SPECIALIZE_PATH}`]: async (request, response) => {
+      const { FetchReq, LoadReq } = parseRequest(await verifiedJson(request, fetcher.keys?.("fetcher")));
+      const signal = callerSignal(response);
+      try {
+        await fetchAll(fetcher, FetchReq, signal);
+        await load(runtime, LoadReq, signal);
+      } catch (error) {
+        if (error instanceof Failure) response.setHeader(FAILURE_REASON_HEADER, error.reason);
+        throw error;
+      }
+      log.info("specialized", { package: FetchReq.package.name });
+      sendText(response, 200, "");
+    },
+  });
+}
+
+function parseRequest(body: Record<string, unknown>): SpecializeRequest {
+  const { FetchReq: fetch, LoadReq: load } = body;
+  const isNamed = (ref: unknown) => isRecord(ref) && typeof ref.name === "string";
+  const isList = (refs: unknown) => !refs || (Array.isArray(refs) && refs.every(isNamed));
+
+  if (!isRecord(fetch) || !isRecord(load) || fetch.fetchType !== FETCH_DEPLOYMENT) {
+    throw new HttpError(400, `Send FetchReq, with fetchType ${FETCH_DEPLOYMENT}, and LoadReq.`);
+  }
+  if (!isNamed(fetch.package) || !isList(fetch.secretList) || !isList(fetch.configMapList)) {
+    throw new HttpError(400, "The package, and each Secret and ConfigMap, needs a name.");
+  }
+  if (typeof fetch.filename !== "string" || !/^\w[\w.-]*$/.test(fetch.filename)) {
+    throw new HttpError(400, "filename must be a plain file name.");
+  }
+  return body as unknown as SpecializeRequest;
+}

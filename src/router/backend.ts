@@ -1,0 +1,26 @@
+import { Pool } from "undici";
+import { SECOND } from "../base/time.ts";
+
+/** One function pod, as this router sees it. */
+export class Backend {
+  readonly uid: string;
+  readonly connections: Pool;
+  inFlight = 0;
+  lastUsed = -Infinity;
+  /** Set after a failed connection, so that other pods get the requests until then. */
+  shunnedUntil = 0;
+  /** The pod takes no new requests. Its address may already be another pod's. */
+  withdrawn = false;
+
+  constructor(uid: string, origin: string) {
+    this.uid = uid;
+    // The function's own timeout bounds each exchange, so undici's are off.
+    this.connections = new Pool(origin, { connectTimeout: 2 * SECOND, headersTimeout: 0, bodyTimeout: 0 });
+  }
+
+  /** Lets the requests in flight finish, then closes the connections. */
+  withdraw(): void {
+    this.withdrawn = true;
+    this.connections.close().catch(() => undefined);
+  }
+}

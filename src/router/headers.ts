@@ -1,0 +1,87 @@
+import { randomUUID } from "node:crypto";
+import type { IncomingHttpHeaders, IncomingMessage, OutgoingHttpHeaders } from "node:http";
+import type { Fn } from "../api/kinds.ts";
+import { REQUEST_ID_HEADER } from "../api/protocol.ts";
+import { namespaceOf, type Stored } from "../kube/objects.ts";
+import type { Params } from "./template.ts";
+
+const HOP_BY_HOP = new Set([
+  "connection",
+  "keep-alive",
+  "proxy-authenticate",
+  "proxy-authorization",
+  "proxy-connection",
+  "te",
+  "trailer",
+  "transfer-encoding",
+  "upgrade",
+]);
+
+/** We write these ourselves, so a function can trust them. Some servers read `_` in a name as `-`. */
+const WRITTEN_BY_US =
+  /^(host|expect|x.forwarded.for|x.fission.(request.id|full.url|(function|params|auth).+))$/;
+
+export function requestIdOf({ headers }: IncomingMessage): string {
+  const given = headers[REQUEST_ID_HEADER];
+  return typeof given === "string" && /^[!-~]{1,192}$/.test(given) ? given : randomUUID();
+}
+
+export function functionHeaders(fn: Stored<Fn>): string[] {
+  const { uid, name, resourceVersion } = fn.metadata;
+  return Object.entries({
+    Uid: uid,
+    Name: name,
+    Namespace: namespaceOf(fn),
+    Resourceversion: resourceVersion,
+  }).flatMap(([field, value]) => [`X-Fission-Function-${field}`, value]);
+}
+
+/** The headers that a function is called with, as a flat list of names and values. */
+export function forwardedHeaders(request: IncomingMessage, requestId: string, params: Params): string[] {
+  const { rawHeaders, headers, socket } = request;
+  const dropped = namedInConnection(headers);
+  const forwarded: string[] = [];
+  for (let i = 0; i < rawHeaders.length; i += 2) {
+    const name = rawHeaders[i] ?? "";
+    const lower = name.toLowerCase();
+    if (HOP_BY_HOP.has(lower) || dropped?.includes(lower) || WRITTEN_BY_US.test(lower)) continue;
+    forwarded.push(name, rawHeaders[i + 1] ?? "");
+  }
+
+  const client = socket.remoteAddress?.replace("::ffff:", "") ?? "";
+  const earlier = headers["x-forwarded-for"];
+  forwarded.push("X-Forwarded-For", earlier ? `${String(earlier)}, ${client}` : client);
+  forwarded.push("X-Fission-Request-Id", requestId, "X-Fission-Full-Url", request.url ?? "/");
+  if (headers.host && !headers.forwarded && !headers["x-forwarded-host"]) {
+    const host = /^[\w.:-]*$/.test(headers.host) ? headers.host : JSON.stringify(headers.host);
+    forwarded.push("Forwarded", `host=${host};`, "X-Forwarded-Host", headers.host);
+  }
+  for (const [name, value] of params)
+    forwarded.push(`X-Fission-Params-${canonicalCase(name)}`, asHeaderValue(value));
+  return forwarded;
+}
+
+export function returnedHeaders(headers: IncomingHttpHeaders, requestId: string): OutgoingHttpHeaders {
+  const dropped = namedInConnection(headers);
+  const returned: OutgoingHttpHeaders = { "x-content-type-options": "nosniff" };
+  for (const name in headers)
+    if (!HOP_BY_HOP.has(name) && !dropped?.includes(name)) returned[name] = headers[name];
+  returned[REQUEST_ID_HEADER] = requestId;
+  return returned;
+}
+
+function namedInConnection({ connection }: IncomingHttpHeaders): string[] | undefined {
+  if (!connection || connection === "keep-alive") return undefined;
+  return String(connection)
+    .toLowerCase()
+    .split(/\s*,\s*/);
+}
+
+function canonicalCase(name: string): string {
+  return name.toLowerCase().replace(/(^|-)[a-z]/g, (start) => start.toUpperCase());
+}
+
+/** UTF-8 bytes. Control characters would end the header, so they stay escaped. */
+function asHeaderValue(text: string): string {
+  return Buffer.from(text.replace(/\p{Cc}/gu, encodeURIComponent)).toString("latin1");
+}

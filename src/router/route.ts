@@ -1,0 +1,81 @@
+import { methodsOf, targetsOf } from "../api/defaults.ts";
+import type { HttpTrigger } from "../api/kinds.ts";
+import { compareText } from "../base/data.ts";
+import { currentCondition, stalled, type Verdict } from "../kube/conditions.ts";
+import { keyOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
+import { compileTemplate, isTemplate, TemplateError, type Template } from "./template.ts";
+
+export interface Route {
+  trigger: Ref;
+  kind: "exact" | "prefix";
+  /** Empty matches any. */
+  host: string;
+  path: string;
+  template?: Template;
+  methods: string[];
+  keepPrefix: boolean;
+  targets: { fn: Ref; weight: number }[];
+  /** Of two routes that match a request, the one whose rank sorts first takes it. */
+  rank: string;
+}
+
+/** The route that a trigger asks for, or why it cannot have one. */
+export function routeOf(trigger: Stored<HttpTrigger>, functionExists: (fn: Ref) => boolean): Route | Verdict {
+  const { prefix, relativeurl = "", host = "", keepPrefix = false } = trigger.spec;
+  const ref = refOf(trigger);
+  const methods = methodsOf(trigger);
+  const targets = targetsOf(trigger).map(({ name, weight }) => ({
+    fn: { namespace: ref.namespace, name },
+    weight,
+  }));
+  const path = prefix || relativeurl;
+
+  const missing = targets.find(({ fn }) => !functionExists(fn))?.fn;
+  if (missing) {
+    const fix = `clad fn create -n ${missing.namespace} --name ${missing.name}`;
+    return stalled(
+      "FunctionNotFound",
+      `Function "${missing.name}" does not exist in ${missing.namespace}. Create it with "${fix} ...".`,
+    );
+  }
+  if (!targets.some(({ weight }) => weight > 0))
+    return stalled("NoWeight", "Give at least one function a weight above 0.");
+  if (methods.length === 0)
+    return stalled("NoMethods", "It matches no request. List at least one in spec.methods.");
+  if (prefix && isTemplate(prefix))
+    return stalled("InvalidRouteTemplate", "A prefix cannot hold variables. Use relativeurl.");
+
+  try {
+    const template = isTemplate(path) ? compileTemplate(path) : undefined;
+    return {
+      trigger: ref,
+      kind: prefix ? "prefix" : "exact",
+      host,
+      path,
+      template,
+      methods,
+      keepPrefix,
+      targets,
+      rank: rankOf(trigger),
+    };
+  } catch (error) {
+    if (!(error instanceof TemplateError)) throw error;
+    return stalled("InvalidRouteTemplate", `Mend the path ${path}: ${error.message}.`);
+  }
+}
+
+/** A route that is being served keeps its place, so that an older trigger cannot be edited to take it. */
+function rankOf(trigger: Stored<HttpTrigger>): string {
+  const admitted = currentCondition(trigger, "RouteAdmitted")?.status === "True";
+  return [admitted ? 0 : 1, trigger.metadata.creationTimestamp, keyOf(refOf(trigger))].join(" ");
+}
+
+export function byRank(a: Route, b: Route): number {
+  return compareText(a.rank, b.rank);
+}
+
+/** `random` is in [0, 1). */
+export function pickTarget({ targets }: Route, random: number): Ref | undefined {
+  let point = random * targets.reduce((sum, { weight }) => sum + weight, 0);
+  return targets.find(({ weight }) => (point -= weight) < 0)?.fn;
+}

@@ -1,0 +1,39 @@
+import { Port } from "../api/names.ts";
+import { listen } from "../base/http-server.ts";
+import type { KeyedContext, Running } from "../tenancy/component.ts";
+import { whenSynced } from "../tenancy/tenant-set.ts";
+import { Fleet } from "./fleet.ts";
+import { internalListener, publicListener, type ShowCauses } from "./listeners.ts";
+import { followTriggers } from "./triggers.ts";
+
+export interface RouterSettings {
+  showCauses: ShowCauses;
+  /** How long requests in flight may take once the router has been told to stop. */
+  drainMs: number;
+}
+
+/** Proxies requests straight to function pods. Any number of routers can run side by side. */
+export async function startRouter(
+  context: KeyedContext,
+  { showCauses, drainMs }: RouterSettings,
+): Promise<Running> {
+  const { network, keys, log } = context;
+  const fleet = new Fleet(context);
+  const routing = followTriggers(context, fleet.functions);
+  await whenSynced(fleet.functions, routing.triggers, fleet.pods);
+
+  // The executor learns of our requests through the internal listener, so it opens first and closes last.
+  const internal = await listen(network.bind(Port.routerInternal), internalListener(fleet, keys), log);
+  const external = await listen(
+    network.bind(Port.routerPublic),
+    publicListener(routing.table, fleet, showCauses),
+    log,
+  );
+  return {
+    lead: (term) => routing.reportStatus(term),
+    async stop() {
+      await external.close(drainMs);
+      await internal.close(drainMs);
+    },
+  };
+}

@@ -1,0 +1,86 @@
+import { RE2JS } from "re2js";
+import { messageOf } from "../base/errors.ts";
+
+export type Params = [name: string, value: string][];
+
+export interface Template {
+  /** The same for two templates that differ only in the names of their variables. */
+  shape: string;
+  match(path: string): Params | undefined;
+}
+
+export class TemplateError extends Error {}
+
+interface Variable {
+  name: string;
+  pattern: string;
+}
+
+/** A variable's name becomes part of a header's name. */
+const VARIABLE_NAME = /^[\w.-]+$/;
+
+export function isTemplate(path: string): boolean {
+  return /[{}]/.test(path);
+}
+
+/**
+ * Compiles a path with `{name}` and `{name:regex}` in it.
+ * RE2 takes time in proportion to the path, so no tenant's expression can stall the router.
+ */
+export function compileTemplate(path: string): Template {
+  const parts = split(path);
+  const variables = parts.filter((part) => typeof part !== "string");
+  const names = variables.map(({ name }) => name.toLowerCase());
+  if (new Set(names).size < names.length) throw new TemplateError("two variables have the same name");
+
+  const shape = parts
+    .map((part) =>
+      typeof part === "string" ? RE2JS.quote(part) : `(?P<v${variables.indexOf(part)}>${part.pattern})`,
+    )
+    .join("");
+  try {
+    // One by one first, so that an unbalanced bracket cannot reach outside its own variable.
+    for (const { pattern } of variables) RE2JS.compile(pattern);
+    const expression = RE2JS.compile(shape);
+    return {
+      shape,
+      match(candidate) {
+        const matcher = expression.matcher(candidate);
+        return matcher.matches()
+          ? variables.map(({ name }, i) => [name, matcher.group(`v${i}`) ?? ""])
+          : undefined;
+      },
+    };
+  } catch (cause) {
+    throw new TemplateError(messageOf(cause), { cause });
+  }
+}
+
+function split(path: string): (string | Variable)[] {
+  const parts: (string | Variable)[] = [];
+  let depth = 0;
+  let start = 0;
+  for (let i = 0; i < path.length && depth >= 0; i++) {
+    const opens = path[i] === "{" && depth++ === 0;
+    const closes = path[i] === "}" && --depth === 0;
+    if (!opens && !closes) continue;
+    parts.push(opens ? path.slice(start, i) : parseVariable(path.slice(start, i)));
+    start = i + 1;
+  }
+  if (depth !== 0) throw new TemplateError("its braces do not balance");
+  return [...parts, path.slice(start)];
+}
+
+function parseVariable(text: string): Variable {
+  const [name = "", ...rest] = text.split(":");
+  if (!VARIABLE_NAME.test(name))
+    throw new TemplateError(`"${name}" is not a name of letters, digits, "_", "." and "-"`);
+  return {
+    name,
+    pattern:
+      rest
+        .join(":")
+        .replace(/^\^/, "")
+        .replace(/(?<!\\)\$$/, "") || "[^/]+",
+  };
+}

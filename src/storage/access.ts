@@ -1,0 +1,67 @@
+import type { IncomingMessage } from "node:http";
+import { isDnsLabel } from "../api/names.ts";
+import type { MasterKeyring } from "../auth/keyring.ts";
+import { NAMESPACE_HEADER } from "../auth/sign.ts";
+import { Verification, type Candidate } from "../auth/verify.ts";
+import { HttpError } from "../base/http-server.ts";
+import type { ArchiveKey } from "./store.ts";
+
+export interface AccessPolicy {
+  keys: MasterKeyring | undefined;
+  /** Whether four-field signatures, which the stock CLI makes, are accepted beside ours. */
+  acceptStockCli: boolean;
+  isTenant: (namespace: string) => boolean;
+}
+
+/** Whom a request speaks for. Without `tenant` it holds the service's own key, which reaches everything. */
+export interface Caller {
+  tenant?: string;
+}
+
+export interface Authentication {
+  update: (chunk: Buffer) => unknown;
+  /** Call it once the whole body has been through `update`. Throws a 401 or 403. */
+  caller(): Caller;
+}
+
+export function authenticate(request: IncomingMessage, policy: AccessPolicy): Authentication {
+  const header = request.headers[NAMESPACE_HEADER];
+  const claimed = typeof header === "string" && isDnsLabel(header) ? header : undefined;
+  const { keys } = policy;
+  if (!keys) return { update: () => undefined, caller: () => ({ tenant: claimed }) };
+
+  const verification = new Verification(request);
+  return {
+    update: (chunk) => verification.update(chunk),
+    caller() {
+      const { tenant } = verification.match(candidates(keys, claimed, policy.acceptStockCli));
+      // A derived key stays the same after its tenant has left, so it must be refused here.
+      if (tenant && !policy.isTenant(tenant)) {
+        throw new HttpError(
+          403,
+          `Namespace ${tenant} is not a tenant. Run "clad tenant enable -n ${tenant}".`,
+        );
+      }
+      return { tenant };
+    },
+  };
+}
+
+function candidates(
+  keys: MasterKeyring,
+  tenant: string | undefined,
+  acceptStockCli: boolean,
+): (Candidate & Caller)[] {
+  const tenantKeys = tenant ? keys("storagesvc", tenant) : [];
+  const ours = tenantKeys.map((key) => ({ key, tenant, namespace: tenant }));
+  if (!acceptStockCli) return ours;
+  return [
+    ...ours,
+    ...tenantKeys.map((key) => ({ key, tenant })),
+    ...keys("storagesvc").map((key) => ({ key })),
+  ];
+}
+
+export function mayReach({ tenant }: Caller, { owner }: ArchiveKey): boolean {
+  return tenant === undefined || tenant === owner;
+}
