@@ -1,0 +1,82 @@
+import { readdir, readFile, stat } from "node:fs/promises";
+import { basename, join } from "node:path";
+import { pathToFileURL } from "node:url";
+import type { Request, Response } from "express";
+
+export interface Context {
+  request: Request;
+  response: Response;
+}
+
+export type Callback = (status?: number, body?: unknown, headers?: Record<string, string | string[]>) => void;
+
+export type UserFunction = (context: Context, callback?: Callback) => unknown;
+
+type Exports = Record<string, unknown>;
+
+const EXTENSIONS = [".js", ".mjs", ".cjs"];
+
+/** `code` is one file or a folder. `entryPoint` is `file.export`, `file`, or empty. Node tells CommonJS from ESM. */
+export async function loadFunction(code: string, entryPoint: string): Promise<UserFunction> {
+  const { file, name } = (await isFile(code))
+    ? inSingleFile(code, entryPoint)
+    : await inFolder(code, entryPoint);
+  const module = (await import(pathToFileURL(file).href)) as Exports;
+  // CommonJS puts its exports under `default`.
+  const exports: Exports = { ...(module.default as Exports | undefined), ...module };
+  const candidates = name
+    ? [exports[name]]
+    : [module.default, (module.default as Exports | undefined)?.default];
+  const found = candidates.find((candidate) => typeof candidate === "function");
+  if (found) return found as UserFunction;
+
+  const names = Object.keys(exports).filter((key) => typeof exports[key] === "function");
+  const stem = file === code ? "index" : entryPoint.split(".")[0] || basename(file).replace(/\.\w+$/, "");
+  const offer =
+    names.length > 0 ? ` Its entry points are ${names.map((key) => `${stem}.${key}`).join(", ")}.` : "";
+  throw new Error(`it exports no ${name ? `function named "${name}"` : "default function"}.${offer}`);
+}
+
+/** A single file has lost its name on the way here, so only the part after the dot counts. */
+function inSingleFile(file: string, entryPoint: string): { file: string; name?: string } {
+  const name = /\.([^.]+)$/.exec(entryPoint)?.[1];
+  return { file, name: EXTENSIONS.includes(`.${name ?? ""}`) ? undefined : name };
+}
+
+async function inFolder(dir: string, entryPoint: string): Promise<{ file: string; name?: string }> {
+  if (!entryPoint) return { file: await mainFile(dir) };
+  const whole = await findModule(join(dir, entryPoint));
+  if (whole) return { file: whole };
+
+  const [, stem = entryPoint, name] = /^(.+)\.([^./]+)$/.exec(entryPoint) ?? [];
+  const file = await findModule(join(dir, stem));
+  if (file) return { file, name };
+  throw new Error(
+    `the archive has no ${stem}.js. At its top are: ${(await readdir(dir)).slice(0, 20).join(", ")}.`,
+  );
+}
+
+async function mainFile(dir: string): Promise<string> {
+  const entries = (await readdir(dir)).sort();
+  const scripts = entries.filter(
+    (name) => !name.startsWith(".") && EXTENSIONS.some((end) => name.endsWith(end)),
+  );
+  const manifest = await readFile(join(dir, "package.json"), "utf8").catch(() => "{}");
+  const { main } = JSON.parse(manifest.trim()) as { main?: string };
+
+  for (const name of [...(main ? [main] : []), "index", "main", ...scripts]) {
+    const file = await findModule(join(dir, name));
+    if (file) return file;
+  }
+  throw new Error(`the archive has no JavaScript file at its top, only: ${entries.slice(0, 20).join(", ")}.`);
+}
+
+async function findModule(stem: string): Promise<string | undefined> {
+  for (const extension of ["", ...EXTENSIONS, "/index.js"])
+    if (await isFile(stem + extension)) return stem + extension;
+  return undefined;
+}
+
+async function isFile(path: string): Promise<boolean> {
+  return (await stat(path).catch(() => undefined))?.isFile() ?? false;
+}

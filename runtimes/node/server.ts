@@ -1,0 +1,107 @@
+/** Runs one Node.js function, written as for Fission's node-env: it is given Express's request and response. */
+import { join, posix } from "node:path";
+import { pipeline, Readable } from "node:stream";
+import express, { type ErrorRequestHandler, type Request, type Response } from "express";
+import { loadFunction, type Callback, type UserFunction } from "./load.ts";
+
+const {
+  RUNTIME_HOST,
+  RUNTIME_PORT = "8888",
+  USERFUNC_DIR = "/userfunc",
+  BODY_PARSER_LIMIT: limit = "1mb",
+} = process.env;
+
+let userFunction: UserFunction | undefined;
+
+async function specialize(response: Response, filepath: unknown, entryPoint: unknown): Promise<void> {
+  const inside = posix.relative("/userfunc", String(filepath));
+  if (userFunction) return plain(response, 400, "This pod already holds a function.");
+  // Nobody signs this call, so it may only pick from what the fetcher has put in place.
+  if (inside.startsWith("..")) return plain(response, 400, "filepath must lie in /userfunc.");
+  try {
+    userFunction = await loadFunction(
+      join(USERFUNC_DIR, inside),
+      typeof entryPoint === "string" ? entryPoint.trim() : "",
+    );
+    response.status(202).end();
+  } catch (error) {
+    console.error(error);
+    plain(response, 500, describe(error));
+  }
+}
+
+/** One line for a condition: what went wrong, and on which line of the user's code. */
+function describe(error: unknown): string {
+  if (!(error instanceof Error)) return String(error);
+  const [summary = ""] = error.message.split("\n");
+  const place = /deployarchive(?:\/(\S+?))?:(\d+)/.exec(error.stack ?? "");
+  const where = place ? ` (${place[1] ? `${place[1]}, ` : ""}line ${place[2] ?? ""})` : "";
+  return `${error.name === "Error" ? "" : `${error.name}: `}${summary}${where}`;
+}
+
+async function invoke(request: Request, response: Response): Promise<void> {
+  if (!userFunction) return plain(response, 500, "This pod holds no function yet.");
+  const answer: Callback = (status, body, headers) => {
+    if (!status) return;
+    response.status(status).set(headers ?? {});
+    if (body instanceof Readable) pipeline(body, response, (error) => error && console.error(error));
+    else response.send(body);
+  };
+
+  if (userFunction.length > 1) return void (await userFunction({ request, response }, answer));
+  const result = await userFunction({ request, response });
+  const { status, body, headers } = (result ?? {}) as {
+    status?: number;
+    body?: unknown;
+    headers?: Record<string, string>;
+  };
+  // An object without a status says that the function answers through `response` itself, perhaps later.
+  if (response.headersSent || (typeof result === "object" && result && !status && body === undefined)) return;
+  if (!status)
+    throw new Error("The function must return { status, body }, or answer through context.response.");
+  answer(status, body, headers);
+}
+
+const onError: ErrorRequestHandler = (error: unknown, _request, response, _next) => {
+  // A body parser marks the errors that are the caller's own.
+  const {
+    expose,
+    status = 400,
+    message = "",
+  } = (error ?? {}) as { expose?: boolean; status?: number; message?: string };
+  if (!expose) console.error(error);
+  if (response.headersSent) response.destroy();
+  else plain(response, expose ? status : 500, expose ? message : "Internal server error");
+};
+
+function plain(response: Response, status: number, text: string): void {
+  response.status(status).type("text/plain").send(text);
+}
+
+const server = express()
+  .disable("x-powered-by")
+  .use(
+    express.urlencoded({ extended: false, limit }),
+    express.json({ limit }),
+    express.raw({ limit }),
+    express.text({ type: "text/*", limit }),
+  )
+  .post("/specialize", (_, response) => specialize(response, "/userfunc/user", ""))
+  .post("/v2/specialize", (request, response) => {
+    const { filepath, functionName } = (request.body ?? {}) as Record<string, unknown>;
+    return specialize(response, filepath, functionName);
+  })
+  .use(invoke)
+  .use(onError)
+  .listen({ host: RUNTIME_HOST, port: Number(RUNTIME_PORT) });
+
+// The router closes idle connections. If we did, a request could be written to one as it closes.
+server.keepAliveTimeout = 0;
+
+// An error in one request's callback must not end the others.
+server.once("listening", () => process.on("uncaughtException", (error) => console.error(error)));
+
+process.on("SIGTERM", () => {
+  server.close(() => process.exit(0));
+  setInterval(() => server.closeIdleConnections(), 50);
+});

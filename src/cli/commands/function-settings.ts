@@ -1,0 +1,128 @@
+import { readFileSync } from "node:fs";
+import type { Fn } from "../../api/kinds.ts";
+import { isRecord, parseJson } from "../../base/data.ts";
+import { UserError } from "../../base/errors.ts";
+import { namespaceOf } from "../../kube/objects.ts";
+import { CODE } from "../support/code.ts";
+import { integer, list, oneOf, text, toggle, type Values } from "../support/flags.ts";
+import {
+  applyMetadata,
+  assignGiven,
+  METADATA,
+  NAME,
+  NO_WAIT,
+  RESOURCES,
+  withResources,
+} from "../support/objects.ts";
+import { note } from "../support/output.ts";
+
+/** The flags of `fn create` and `fn update`. */
+export const SETTINGS = {
+  ...NAME,
+  env: text("the environment to run in"),
+  pkgname: text("an existing package to run", "pkg"),
+  entrypoint: text("file.export for Node.js, module.function for Python", "entry"),
+  ...CODE,
+  secret: list(text("a Secret to give the function")),
+  configmap: list(text("a ConfigMap to give the function")),
+  fntimeout: integer("seconds that a request may take (default 60)", "ft"),
+  idletimeout: integer("idle seconds after which a pod is given up (default 120)"),
+  specializationtimeout: integer("seconds that a cold start may take (default and least 120)", "st"),
+  concurrency: integer("the most pods (default 500)", "con"),
+  requestsperpod: integer("requests that a pod takes at a time (default 1)", "rpp"),
+  retainpods: integer("pods to keep even when idle (default 0)"),
+  onceonly: toggle("use each pod for one request", "yolo"),
+  executortype: oneOf(["poolmgr", "newdeploy"], "how pods are made (default poolmgr)"),
+  minscale: integer("newdeploy: the fewest replicas (default 1)"),
+  maxscale: integer("newdeploy: the most replicas (default --minscale)"),
+  targetcpu: integer("newdeploy: the CPU percentage to scale at"),
+  streaming: toggle("mark the function as one that streams"),
+  streamingprotocol: oneOf(["auto", "sse", "chunked", "websocket"], "the kind of stream"),
+  streamingidletimeout: integer("seconds that a stream may be silent"),
+  streamingmaxduration: integer("seconds that a stream may last"),
+  "expose-as-mcp": toggle("mark the function as an MCP tool"),
+  "tool-description": text("what the tool does"),
+  "tool-input-schema": text("a file with the tool's JSON Schema"),
+  "tool-name": text("the tool's name"),
+  ...RESOURCES,
+  ...METADATA,
+  ...NO_WAIT,
+};
+
+export type Settings = Values<typeof SETTINGS>;
+
+export function applySettings(fn: Fn, flags: Settings): void {
+  const { spec } = fn;
+  const namespace = namespaceOf(fn);
+  const references = (names?: string[]) => names && [...new Set(names)].map((name) => ({ namespace, name }));
+  applyMetadata(fn, flags);
+  assignGiven(spec.package, { functionName: flags.entrypoint });
+  assignGiven(spec, {
+    environment: flags.env ? { namespace, name: flags.env } : undefined,
+    secrets: references(flags.secret),
+    configmaps: references(flags.configmap),
+    functionTimeout: flags.fntimeout,
+    idletimeout: flags.idletimeout,
+    concurrency: flags.concurrency,
+    requestsPerPod: flags.requestsperpod,
+    retainPods: flags.retainpods,
+    onceOnly: flags.onceonly,
+    resources: withResources(spec.resources, flags),
+  });
+  applyStrategy(spec, flags);
+  applyStreaming(spec, flags);
+  applyTool(spec, flags);
+}
+
+function applyStrategy(spec: Fn["spec"], flags: Settings): void {
+  const { minscale, maxscale, targetcpu, specializationtimeout } = flags;
+  if ((specializationtimeout ?? 120) < 120)
+    throw new UserError("--specializationtimeout must be 120 or more.");
+  const strategy = assignGiven(
+    (spec.InvokeStrategy ??= { StrategyType: "execution" }).ExecutionStrategy ?? {},
+    {
+      ExecutorType: flags.executortype,
+      SpecializationTimeout: specializationtimeout,
+    },
+  );
+  spec.InvokeStrategy.ExecutionStrategy = strategy;
+
+  if (strategy.ExecutorType !== "newdeploy") {
+    if ((minscale ?? maxscale ?? targetcpu) === undefined) return;
+    throw new UserError(
+      "--minscale, --maxscale and --targetcpu are for --executortype newdeploy. For poolmgr, use --concurrency.",
+    );
+  }
+  strategy.MinScale = minscale ?? strategy.MinScale ?? 1;
+  strategy.MaxScale = maxscale ?? (strategy.MaxScale || Math.max(strategy.MinScale, 1));
+  const target = { type: "Utilization", averageUtilization: targetcpu };
+  if (targetcpu) strategy.hpaMetrics = [{ type: "Resource", resource: { name: "cpu", target } }];
+}
+
+function applyStreaming(spec: Fn["spec"], flags: Settings): void {
+  if (flags.streaming !== undefined) spec.streaming = flags.streaming ? { ...spec.streaming } : undefined;
+  if (flags.streaming)
+    note("Answers are streamed as they come, but this release still bounds them by --fntimeout.");
+  if (!spec.streaming) return;
+  assignGiven(spec.streaming, {
+    protocol: flags.streamingprotocol,
+    idleTimeoutSeconds: flags.streamingidletimeout,
+    maxDurationSeconds: flags.streamingmaxduration,
+  });
+}
+
+function applyTool(spec: Fn["spec"], flags: Settings): void {
+  const { "expose-as-mcp": expose, "tool-input-schema": file } = flags;
+  if (expose !== undefined) spec.tool = expose ? { ...spec.tool } : undefined;
+  if (expose) note("The tool settings are stored, but this release has no MCP server.");
+  if (!spec.tool) return;
+
+  const inputSchema = file ? parseJson(readFileSync(file, "utf8").trim()) : spec.tool.inputSchema;
+  if (file && !(isRecord(inputSchema) && "type" in inputSchema))
+    throw new UserError(`${file} must hold a JSON object with a "type".`);
+  assignGiven(spec.tool, {
+    description: flags["tool-description"],
+    toolName: flags["tool-name"],
+    inputSchema: isRecord(inputSchema) ? inputSchema : undefined,
+  });
+}

@@ -1,0 +1,226 @@
+import { randomBytes } from "node:crypto";
+import { methodsOf, targetsOf } from "../../api/defaults.ts";
+import { HttpTriggers, type HttpTrigger } from "../../api/kinds.ts";
+import { HTTP_METHODS } from "../../api/names.ts";
+import { UserError } from "../../base/errors.ts";
+import { refOf, type Stored } from "../../kube/objects.ts";
+import {
+  action,
+  integer,
+  list,
+  oneOf,
+  pair,
+  repeated,
+  required,
+  text,
+  toggle,
+  type Group,
+  type Values,
+} from "../support/flags.ts";
+import {
+  assignGiven,
+  awaitVerdict,
+  createObject,
+  deleteObject,
+  DELETION,
+  listObjects,
+  mustGet,
+} from "../support/objects.ts";
+import { NAME, NO_WAIT, notReady, requireReady, requireTenant, updateObject } from "../support/objects.ts";
+import { LISTING, note, OUTPUT, printObject, printObjects, type Listing } from "../support/output.ts";
+import type { Connection } from "../support/session.ts";
+
+export const PATH = {
+  url: text("the exact path to serve; it may hold {name} and {name:regex}"),
+  prefix: text("a path to serve together with everything below it"),
+  method: list(oneOf(HTTP_METHODS, "a method to serve (default GET)")),
+};
+
+const EXPOSURE = {
+  "route-provider": oneOf(["ingress", "gateway"], "what exposes the route outside the cluster"),
+  "route-host": list(text("a host for the Ingress or HTTPRoute")),
+  "route-path": text("the path for the Ingress or HTTPRoute"),
+  "route-annotation": repeated(pair("=", "an annotation for the Ingress or HTTPRoute")),
+  "route-tls": text("the Secret with the Ingress's certificate"),
+  gateway: list(text("a Gateway to attach to, as [namespace/]name")),
+  createingress: toggle("deprecated: use --route-provider ingress"),
+  ingressrule: pair("=", "deprecated: the Ingress's host=path"),
+  ingressannotation: repeated(pair("=", "deprecated: use --route-annotation")),
+  ingresstls: text("deprecated: use --route-tls"),
+};
+
+const SETTINGS = {
+  function: list(text("the function to call; give several with a --weight each")),
+  weight: list(integer("the share of the traffic for each --function, in order")),
+  ...PATH,
+  keepprefix: toggle("forward the path with its prefix"),
+  host: text("serve only this Host"),
+  ...EXPOSURE,
+  ...NO_WAIT,
+};
+
+const ROUTES: Listing<HttpTrigger> = {
+  kind: HttpTriggers,
+  columns: {
+    METHODS: (trigger) => methodsOf(trigger).join(","),
+    PATH: ({ spec }) => (spec.prefix ? `${spec.prefix}*` : spec.relativeurl),
+    FUNCTION: (trigger) =>
+      targetsOf(trigger)
+        .map(({ name, weight }) => (trigger.spec.functionref.type === "name" ? name : `${name}:${weight}`))
+        .join(","),
+  },
+  wide: { HOST: ({ spec }) => spec.host },
+};
+
+export function newRoute(
+  namespace: string,
+  flags: Partial<Values<typeof SETTINGS>> & { name?: string; function: string[] },
+) {
+  const name = flags.name ?? `${flags.function[0]?.slice(0, 56) ?? ""}-${randomBytes(3).toString("hex")}`;
+  const trigger: HttpTrigger = {
+    metadata: { name, namespace },
+    spec: { functionref: { type: "name" }, methods: ["GET"] },
+  };
+  if (!flags.url && !flags.prefix) throw new UserError("Give the path to serve with --url or --prefix.");
+  applySettings(trigger, flags);
+  return trigger;
+}
+
+/** A route that clashes is taken back, or it would take the traffic over on the day the other one goes. */
+export async function requireAdmitted(connection: Connection, trigger: Stored<HttpTrigger>): Promise<void> {
+  const verdict = await awaitVerdict(connection, HttpTriggers, trigger);
+  if (verdict?.status === "True") return;
+  if (verdict?.reason !== "RouteConflict") throw notReady(HttpTriggers, trigger, verdict);
+  await connection.kube.delete(HttpTriggers, refOf(trigger));
+  throw new UserError(`HTTPTrigger "${trigger.metadata.name}" has been removed again. ${verdict.message}`);
+}
+
+function applySettings({ spec }: HttpTrigger, flags: Partial<Values<typeof SETTINGS>>): void {
+  const rooted = (path = "") => (path && !path.startsWith("/") ? `/${path}` : path);
+  if (flags.url && flags.prefix) throw new UserError("Give --url or --prefix, not both.");
+  if (flags.url ?? flags.prefix)
+    Object.assign(spec, { relativeurl: rooted(flags.url), prefix: rooted(flags.prefix) });
+  if (flags.method) Object.assign(spec, { methods: flags.method, method: undefined });
+  if (flags.function) spec.functionref = referenceTo(flags.function, flags.weight ?? []);
+  else if (flags.weight) throw new UserError("Give a --function for each --weight.");
+  assignGiven(spec, { keepPrefix: flags.keepprefix, host: flags.host });
+  applyExposure(spec, flags);
+}
+
+function referenceTo(names: string[], weights: number[]): HttpTrigger["spec"]["functionref"] {
+  if (names.length === 1 && weights.length <= 1) return { type: "name", name: names[0] };
+  if (names.length !== weights.length) throw new UserError("Give one --weight for each --function.");
+  return {
+    type: "function-weights",
+    name: "",
+    functionweights: Object.fromEntries(names.map((name, i) => [name, weights[i] ?? 0])),
+  };
+}
+
+function applyExposure(spec: HttpTrigger["spec"], flags: Partial<Values<typeof EXPOSURE>>): void {
+  if (!Object.keys(EXPOSURE).some((flag) => flag in flags)) return;
+  note("The Ingress and Gateway settings are stored, but this release creates neither.");
+  const annotations = (pairs?: [string, string][]) => pairs && Object.fromEntries(pairs);
+
+  const [host, path] = flags.ingressrule ?? [];
+  const ingress = { host, path, annotations: annotations(flags.ingressannotation), tls: flags.ingresstls };
+  assignGiven(spec, { createingress: flags.createingress });
+  if (Object.values(ingress).some(Boolean))
+    spec.ingressconfig = assignGiven({ ...spec.ingressconfig }, ingress);
+
+  const parentRefs = flags.gateway?.map((each) => ({
+    name: each.replace(/.*\//, ""),
+    namespace: /(.*)\//.exec(each)?.[1],
+  }));
+  const route = {
+    provider: flags["route-provider"],
+    hostnames: flags["route-host"],
+    path: flags["route-path"],
+    annotations: annotations(flags["route-annotation"]),
+    tls: flags["route-tls"],
+    gateway: parentRefs && { parentRefs },
+  };
+  if (Object.values(route).some(Boolean)) {
+    const provider = parentRefs ? "gateway" : "ingress";
+    spec.routeConfig = assignGiven<NonNullable<typeof spec.routeConfig>>(
+      { provider, ...spec.routeConfig },
+      route,
+    );
+  }
+}
+
+function calls(fn: string | undefined): (trigger: HttpTrigger) => boolean {
+  return (trigger) => fn === undefined || targetsOf(trigger).some(({ name }) => name === fn);
+}
+
+const create = action({
+  names: ["create"],
+  summary: "serve a function at a path",
+  flags: {
+    name: text("its name (generated by default)"),
+    ...SETTINGS,
+    function: required(SETTINGS.function),
+  },
+  async run(flags, session) {
+    const connection = await session.connect();
+    const trigger = newRoute(connection.namespace, flags);
+    await requireTenant(connection);
+    const created = await createObject(connection, HttpTriggers, trigger);
+    if (!flags.nowait) await requireAdmitted(connection, created);
+  },
+});
+
+const update = action({
+  names: ["update"],
+  summary: "change a route",
+  flags: { ...NAME, ...SETTINGS },
+  async run(flags, session) {
+    const connection = await session.connect();
+    const updated = await updateObject(connection, HttpTriggers, flags.name, (trigger) =>
+      applySettings(trigger, flags),
+    );
+    if (!flags.nowait) await requireReady(connection, HttpTriggers, updated);
+  },
+});
+
+const remove = action({
+  names: ["delete"],
+  summary: "delete a route, or all of a function's",
+  flags: { ...DELETION, name: text("its name"), function: text("delete every route to this function") },
+  async run({ name, function: fn, ignorenotfound }, session) {
+    if (!name === !fn) throw new UserError("Give either --name or --function.");
+    const connection = await session.connect();
+    const names = name
+      ? [name]
+      : (await listObjects(connection, HttpTriggers)).filter(calls(fn)).map(({ metadata }) => metadata.name);
+    if (names.length === 0 && !ignorenotfound)
+      throw new UserError(`No route in ${connection.namespace} calls "${fn ?? ""}".`);
+    for (const each of names) await deleteObject(connection, HttpTriggers, { name: each, ignorenotfound });
+  },
+});
+
+const get = action({
+  names: ["get"],
+  summary: "show one route",
+  flags: { ...NAME, ...OUTPUT },
+  async run(flags, session) {
+    await printObject(ROUTES, await mustGet(await session.connect(), HttpTriggers, flags.name), flags);
+  },
+});
+
+const listRoutes = action({
+  names: ["list"],
+  summary: "list routes",
+  flags: { function: text("only routes to this function"), ...LISTING },
+  async run(flags, session) {
+    const triggers = await listObjects(await session.connect(), HttpTriggers, flags);
+    await printObjects(ROUTES, triggers.filter(calls(flags.function)), flags);
+  },
+});
+
+export const routeCommands: Group = {
+  names: ["route", "httptrigger", "ht"],
+  summary: "map paths to functions",
+  namespaceAliases: ["triggerNamespace", "triggerns", "fnNamespace", "fns"],
+  actions: [create, update, remove, get, listRoutes],
+};

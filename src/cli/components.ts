@@ -1,0 +1,59 @@
+/** Gives each component its settings. Each is loaded on demand, so a process holds only the one that it runs. */
+import { Path, type Component } from "../api/names.ts";
+import { mountedPath } from "../base/pod-root.ts";
+import { SECOND } from "../base/time.ts";
+import type { ElectedContext, Running } from "../tenancy/component.ts";
+import { choiceSetting, flagSetting, namespacesSetting, secondsSetting, textSetting } from "./settings.ts";
+
+const pullPolicy = (name: string) => textSetting(name, "IfNotPresent");
+
+function quantities(cpu: string, memory: string): Record<string, string> {
+  return { ...(cpu && { cpu }), ...(memory && { memory }) };
+}
+
+export const START: Record<Component, (context: ElectedContext) => Promise<Running>> = {
+  async tenantcontroller(context) {
+    const { startTenantController } = await import("../tenancy/controller.ts");
+    return startTenantController(context, {
+      requireNamespaceLabel: flagSetting("CLADDING_REQUIRE_NAMESPACE_LABEL", false),
+    });
+  },
+
+  async router(context) {
+    const { startRouter } = await import("../router/router.ts");
+    return startRouter(context, {
+      showCauses: choiceSetting("CLADDING_ROUTER_SHOW_CAUSES", ["never", "on-request", "always"]),
+      drainMs: secondsSetting("GRACEFUL_SHUTDOWN_TIMEOUT", 30) * SECOND,
+    });
+  },
+
+  async executor(context) {
+    const { startExecutor } = await import("../executor/executor.ts");
+    return startExecutor(context, {
+      controlPlane: context.controlPlane,
+      authEnabled: context.keys !== undefined,
+      fetcherImage: textSetting("FETCHER_IMAGE"),
+      fetcherPullPolicy: pullPolicy("FETCHER_IMAGE_PULL_POLICY"),
+      runtimePullPolicy: pullPolicy("RUNTIME_IMAGE_PULL_POLICY"),
+      fetcherResources: {
+        requests: quantities(textSetting("FETCHER_MINCPU", "10m"), textSetting("FETCHER_MINMEM", "48Mi")),
+        limits: quantities(textSetting("FETCHER_MAXCPU", ""), textSetting("FETCHER_MAXMEM", "")),
+      },
+    });
+  },
+
+  async buildermgr(context) {
+    return (await import("../builds/manager.ts")).startBuildManager(context);
+  },
+
+  async storagesvc(context) {
+    const { startStorage } = await import("../storage/server.ts");
+    const acceptStockCli = flagSetting("CLADDING_ACCEPT_STOCK_CLI", true);
+    return startStorage(context, { volume: mountedPath(Path.archives), acceptStockCli });
+  },
+
+  async propagator(context) {
+    const { startPropagator } = await import("../propagation/propagator.ts");
+    return startPropagator(context, { namespaces: namespacesSetting("CLADDING_PROPAGATION_NAMESPACES") });
+  },
+};

@@ -1,0 +1,34 @@
+import { Argument, Command, Option } from "commander";
+import { COMPONENTS, type Component } from "../api/names.ts";
+import { VERSION } from "../base/version.ts";
+import { environmentCommands } from "./commands/environment.ts";
+import { functionCommands } from "./commands/function.ts";
+import { localCommands } from "./commands/local.ts";
+import { routeCommands } from "./commands/route.ts";
+import { tenantCommands } from "./commands/tenant.ts";
+import { addGroup } from "./support/flags.ts";
+import { print } from "./support/output.ts";
+
+export function createProgram(): Command {
+  const program = new Command("clad")
+    .description("Serverless functions for many teams on one Kubernetes cluster, behind Fission's API.")
+    .option("-n, --namespace <namespace>", "the tenant to work in (default: the kubeconfig's)")
+    .option("--kube-context <context>", "the kubeconfig context to use")
+    .addOption(new Option("-v, --verbosity <level>", "2 shows where an error came from"))
+    .configureHelp({ showGlobalOptions: true })
+    .configureOutput({ outputError: (text, write) => write(text.replace(/^error/, "Error")) });
+
+  for (const group of [localCommands, tenantCommands, environmentCommands, functionCommands, routeCommands]) {
+    addGroup(program, group);
+  }
+  program
+    .command("serve")
+    .description("run one component; this is what Cladding's own pods do")
+    .addArgument(new Argument("<component>").choices(COMPONENTS))
+    .action(async (component: Component) => (await import("./serve.ts")).serve(component));
+  program
+    .command("version")
+    .description("print this program's version")
+    .action(() => print(`clad v${VERSION}`));
+  return program;
+}

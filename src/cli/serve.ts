@@ -1,0 +1,56 @@
+import { hostname } from "node:os";
+import { accountName, KEYED_COMPONENTS, Path, Port, type Component } from "../api/names.ts";
+import { authEnabled, masterKeyring } from "../auth/keyring.ts";
+import { UserError } from "../base/errors.ts";
+import { answerOk, listen, routes, sendText } from "../base/http-server.ts";
+import { stdoutLogger } from "../base/log.ts";
+import { mountedPath } from "../base/pod-root.ts";
+import { childController, terminationSignal, whenAborted } from "../base/time.ts";
+import { KubeClient } from "../kube/client.ts";
+import { inCluster } from "../kube/cluster.ts";
+import { Election } from "../kube/leader-election.ts";
+import { networkFromEnvironment } from "../kube/network.ts";
+import { TenantSet } from "../tenancy/tenant-set.ts";
+import { START } from "./components.ts";
+import { tenancySource, textSetting } from "./settings.ts";
+
+/** Runs a component until SIGTERM. It is ready once its caches have synced, whether or not it leads. */
+export async function serve(component: Component): Promise<void> {
+  const cluster = inCluster();
+  if (!cluster)
+    throw new UserError('"clad serve" runs in a pod. To run Cladding on this machine, use "clad local up".');
+
+  const stopping = terminationSignal();
+  const lifetime = childController();
+  const log = stdoutLogger.with({ component });
+  const kube = KubeClient.connect(cluster);
+  const network = networkFromEnvironment();
+  const base = { kube, log, network, signal: lifetime.signal, controlPlane: cluster.namespace };
+  const keys =
+    authEnabled() && KEYED_COMPONENTS.includes(component) ? masterKeyring(mountedPath(Path.keys)) : undefined;
+  if (!authEnabled()) log.warn("internal authentication is off: unsigned requests are accepted");
+
+  let ready = false;
+  const probes = routes({
+    "GET /healthz": answerOk,
+    "GET /readyz": (_, response) => sendText(response, ready && !stopping.aborted ? 200 : 503, ""),
+  });
+  await listen(network.bind(Port.health), probes, log);
+
+  const lease = { namespace: cluster.namespace, name: accountName(component) };
+  const election = new Election({ kube, log, lease, identity: textSetting("POD_NAME", hostname()) });
+  const start = async () => {
+    const tenants = await TenantSet.start({ ...base, source: tenancySource(), authEnabled: authEnabled() });
+    return START[component]({ ...base, tenants, keys, election });
+  };
+  const running = await Promise.race([start(), whenAborted(stopping)]);
+  if (!running) return;
+
+  ready = true;
+  log.info("ready");
+  // The Lease is given back first, so that a standby takes over while we finish our requests.
+  await (running.lead ? election.run(stopping, (term) => running.lead?.(term)) : whenAborted(stopping));
+  await running.stop?.();
+  lifetime.abort();
+  log.info("stopped");
+}

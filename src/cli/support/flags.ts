@@ -1,0 +1,165 @@
+/** Declares flags once, for both the parser and the compiler. Like Fission's, they can have several long names. */
+import { InvalidArgumentError, Option, type Command } from "commander";
+import { UserError } from "../../base/errors.ts";
+import { Session, type GlobalOptions } from "./session.ts";
+
+export interface Flag<T> {
+  help: string;
+  placeholder: string;
+  /** Further names. One letter makes a short flag. */
+  aliases: string[];
+  parse(text: string, previous: T | undefined): T;
+}
+
+type Mandatory<T> = Flag<T> & { required: true };
+
+export type Flags = Record<string, Flag<unknown>>;
+
+export type Values<F extends Flags> = {
+  [Name in keyof F]: F[Name] extends Mandatory<infer T>
+    ? T
+    : F[Name] extends Flag<infer T>
+      ? T | undefined
+      : never;
+};
+
+const define =
+  <T>(placeholder: string, parse: Flag<T>["parse"]) =>
+  (help: string, ...aliases: string[]): Flag<T> => ({ help, placeholder, aliases, parse });
+
+export const text = define<string>("<text>", (value) => value);
+
+export const integer = define<number>("<number>", (value) => {
+  if (!/^\d{1,15}$/.test(value)) throw new InvalidArgumentError("Give a whole number, 0 or more.");
+  return Number(value);
+});
+
+/** On when bare. `--flag=false` turns it off again in an update. */
+export const toggle = define<boolean>("[bool]", (value) => {
+  if (!/^(true|false)$/i.test(value)) throw new InvalidArgumentError("Give true or false, or no value.");
+  return value.toLowerCase() === "true";
+});
+
+/** In milliseconds. */
+export const duration = define<number>("<duration>", (value) => {
+  const units: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000 };
+  if (!/^(\d+(\.\d+)?(ms|s|m|h))+$/.test(value))
+    throw new InvalidArgumentError("Give a duration such as 90s or 2m.");
+  return [...value.matchAll(/([\d.]+)([a-z]+)/g)].reduce(
+    (sum, [, n, unit]) => sum + Number(n) * (units[unit ?? ""] ?? 0),
+    0,
+  );
+});
+
+export function oneOf<const T extends string>(
+  choices: readonly T[],
+  help: string,
+  ...aliases: string[]
+): Flag<T> {
+  return define<T>(`<${choices.length > 4 ? "name" : choices.join("|")}>`, (value) => {
+    const choice = choices.find((each) => each.toLowerCase() === value.toLowerCase());
+    if (!choice) throw new InvalidArgumentError(`Choose from ${choices.join(", ")}.`);
+    return choice;
+  })(help, ...aliases);
+}
+
+/** `key=value`, or with another separator. The value may hold the separator too. */
+export function pair(
+  separator: string,
+  help: string,
+  ...aliases: string[]
+): Flag<[key: string, value: string]> {
+  return define<[string, string]>(`<key${separator}value>`, (value) => {
+    const at = value.indexOf(separator);
+    if (at < 1) throw new InvalidArgumentError(`Write it as key${separator}value.`);
+    return [value.slice(0, at).trim(), value.slice(at + 1)];
+  })(help, ...aliases);
+}
+
+export function repeated<T>(flag: Flag<T>): Flag<T[]> {
+  return {
+    ...flag,
+    help: `${flag.help} (repeatable)`,
+    parse: (value, before = []) => [...before, flag.parse(value, undefined)],
+  };
+}
+
+/** Repeatable, and each value may hold several with commas between. */
+export function list<T>(flag: Flag<T>): Flag<T[]> {
+  const split = (value: string) =>
+    value.split(",").flatMap((item) => (item.trim() ? [flag.parse(item.trim(), undefined)] : []));
+  return { ...repeated(flag), parse: (value, before = []) => [...before, ...split(value)] };
+}
+
+export function required<T>(flag: Flag<T>): Mandatory<T> {
+  return { ...flag, help: `${flag.help} (required)`, required: true };
+}
+
+export interface Action<F extends Flags> {
+  /** The name, and then its aliases. */
+  names: [string, ...string[]];
+  summary: string;
+  flags: F;
+  run(values: Values<F>, session: Session): Promise<void>;
+}
+
+export function action<F extends Flags>(definition: Action<F>): Action<Flags> {
+  return definition;
+}
+
+export interface Group {
+  names: [string, ...string[]];
+  summary: string;
+  /** Older names of `--namespace` that this group's commands take. */
+  namespaceAliases?: string[];
+  actions: Action<Flags>[];
+}
+
+export function addGroup(
+  program: Command,
+  { names: [name, ...aliases], summary, namespaceAliases = [], actions }: Group,
+): void {
+  const group = program.command(name).aliases(aliases).description(summary);
+  for (const each of actions) addAction(group, each, namespaceAliases);
+}
+
+export function addAction(parent: Command, definition: Action<Flags>, namespaceAliases: string[] = []): void {
+  const [name, ...aliases] = definition.names;
+  const command = parent.command(name).aliases(aliases).description(definition.summary);
+  const values: Record<string, unknown> = {};
+  let namespace: string | undefined;
+
+  for (const [key, flag] of Object.entries(definition.flags)) {
+    for (const option of optionsOf(key, flag)) {
+      command.addOption(option.argParser((value) => (values[key] = flag.parse(value, values[key]))));
+      // Commander skips the parser for a flag that has no value.
+      command.on(`option:${option.name()}`, (value: string | null) => value ?? (values[key] = true));
+    }
+  }
+  for (const alias of namespaceAliases) {
+    command.addOption(
+      new Option(`--${alias} <namespace>`).hideHelp().argParser((value) => (namespace = value)),
+    );
+  }
+
+  command.action(async () => {
+    const missing = Object.keys(definition.flags).filter(
+      (key) => "required" in (definition.flags[key] ?? {}) && !values[key],
+    );
+    if (missing.length > 0)
+      throw new UserError(`Give ${missing.map((key) => `--${key}`).join(" and ")}. See --help.`);
+    const session = new Session({ namespace, ...command.optsWithGlobals<GlobalOptions>() });
+    await definition.run(values, session).finally(() => session.close());
+  });
+}
+
+function optionsOf(name: string, { help, placeholder, aliases }: Flag<unknown>): Option[] {
+  const short = aliases.find((alias) => alias.length === 1);
+  const long = aliases.filter((alias) => alias !== short);
+  const also = long.length > 0 ? `; also ${long.map((alias) => `--${alias}`).join(", ")}` : "";
+  const options = [
+    new Option(`${short ? `-${short}, ` : ""}--${name} ${placeholder}`, help + also),
+    ...long.map((alias) => new Option(`--${alias} ${placeholder}`).hideHelp()),
+  ];
+  return options;
+}

@@ -1,0 +1,75 @@
+/** Finds the install and reaches its Services, with nothing but the user's kubeconfig. */
+import { Annotation, Application, AUTH_SECRET, Label, Port } from "../../api/names.ts";
+import { STORAGE_SERVICE } from "../../api/protocol.ts";
+import { messageOf, UserError } from "../../base/errors.ts";
+import { endpoint, type Endpoint } from "../../base/http-client.ts";
+import { ignoreStatus, pathOf, type KubeClient } from "../../kube/client.ts";
+import { Secrets, Services } from "../../kube/kinds.ts";
+import { namespaceOf, secretValue, selector, type Ref } from "../../kube/objects.ts";
+
+export async function findControlPlane(kube: KubeClient): Promise<string> {
+  if (process.env.FISSION_NAMESPACE) return process.env.FISSION_NAMESPACE;
+  const labelSelector = selector({ [Label.application]: Application.storage });
+  const found = await kube.list(Services, { labelSelector }).catch(ignoreStatus(403));
+  const [namespace, ...others] = found?.items.map(namespaceOf) ?? [];
+  if (namespace && others.length === 0) return namespace;
+
+  const cause = !found
+    ? "You may not list Services"
+    : namespace
+      ? "Several namespaces have a storage Service"
+      : "No namespace has a storage Service";
+  throw new UserError(`${cause}, so Cladding's own namespace is unknown. Name it in FISSION_NAMESPACE.`);
+}
+
+export function reachStorage(kube: KubeClient, namespace: string): Promise<Endpoint> {
+  return reach(kube, { namespace, name: STORAGE_SERVICE }, Port.service, process.env.FISSION_STORAGESVC_URL);
+}
+
+export function reachInternalRouter(kube: KubeClient, namespace: string): Promise<Endpoint> {
+  return reach(
+    kube,
+    { namespace, name: "router-internal" },
+    Port.routerInternal,
+    process.env.FISSION_ROUTER_INTERNAL_URL,
+  );
+}
+
+/** At a URL that the user or the Service gives, and otherwise through the API server's proxy. */
+async function reach(
+  kube: KubeClient,
+  service: Ref,
+  port: number,
+  given: string | undefined,
+): Promise<Endpoint> {
+  const url =
+    given ||
+    (await kube.get(Services, service).catch(ignoreStatus(403)))?.metadata.annotations?.[
+      Annotation.directUrl
+    ];
+  if (url) {
+    return (call) =>
+      endpoint(url)(call).catch((error: unknown) => {
+        throw call.signal?.aborted
+          ? error
+          : new UserError(`Cannot reach ${service.name} at ${url}: ${messageOf(error)}`);
+      });
+  }
+  const proxy = pathOf(Services, { ...service, name: `${service.name}:${port}` }, "proxy");
+  return (call) => kube.send({ ...call, target: proxy + call.target });
+}
+
+/** An entry of a namespace's key Secret. There is none when internal authentication is off. */
+export async function readKey(
+  kube: KubeClient,
+  namespace: string,
+  entry: string,
+): Promise<Buffer | undefined> {
+  const secret = await kube.get(Secrets, { namespace, name: AUTH_SECRET }).catch((error: unknown) => {
+    ignoreStatus(403)(error);
+    throw new UserError(
+      `This command signs its request, which takes the right to read Secret ${AUTH_SECRET} in ${namespace}.`,
+    );
+  });
+  return secretValue(secret, entry);
+}

@@ -1,0 +1,191 @@
+/** What the commands for every kind have in common. */
+import type { ResourceRequirements } from "kubernetes-types/core/v1.js";
+import { accountName } from "../../api/names.ts";
+import { UserError } from "../../base/errors.ts";
+import { retrying } from "../../base/http-client.ts";
+import { MINUTE, poll, SECOND } from "../../base/time.ts";
+import { hasStatus, ignoreStatus } from "../../kube/client.ts";
+import {
+  currentCondition,
+  findCondition,
+  type Condition,
+  type HasConditions,
+} from "../../kube/conditions.ts";
+import { ServiceAccounts } from "../../kube/kinds.ts";
+import { refOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
+import { integer, list, pair, repeated, required, text, toggle, type Values } from "./flags.ts";
+import { note, print, type LISTING } from "./output.ts";
+import type { Connection } from "./session.ts";
+
+export const NAME = { name: required(text("its name")) };
+export const DELETION = { ...NAME, ignorenotfound: toggle("succeed even if it does not exist") };
+export const NO_WAIT = { nowait: toggle("return at once, without waiting to hear whether it works") };
+
+export const METADATA = {
+  labels: list(pair("=", "labels to set")),
+  annotation: repeated(pair("=", "an annotation to set")),
+};
+
+export const RESOURCES = {
+  mincpu: integer("CPU to request, in millicores"),
+  maxcpu: integer("CPU limit, in millicores"),
+  minmemory: integer("memory to request, in MiB"),
+  maxmemory: integer("memory limit, in MiB"),
+};
+
+const READY_PATIENCE_MS = 2 * MINUTE;
+
+/** A controller can hear of an object a moment before it hears of what that refers to. */
+const SETTLING_MS = SECOND;
+
+/** Sets the fields whose flags were given, and leaves the others. */
+export function assignGiven<T extends object>(target: T, values: Partial<T>): T {
+  return Object.assign(
+    target,
+    Object.fromEntries(Object.entries(values).filter(([, value]) => value !== undefined)),
+  );
+}
+
+export function applyMetadata(object: KubeObject, { labels, annotation }: Values<typeof METADATA>): void {
+  const metadata = (object.metadata ??= {});
+  if (labels) metadata.labels = { ...metadata.labels, ...Object.fromEntries(labels) };
+  if (annotation) metadata.annotations = { ...metadata.annotations, ...Object.fromEntries(annotation) };
+}
+
+/** A request without a limit is its own limit, as in Fission. */
+export function withResources(before: ResourceRequirements | undefined, flags: Values<typeof RESOURCES>) {
+  const resources = structuredClone(before);
+  const kinds = [
+    { name: "cpu", unit: "m", min: flags.mincpu, max: flags.maxcpu },
+    { name: "memory", unit: "Mi", min: flags.minmemory, max: flags.maxmemory },
+  ].filter(({ min, max }) => min ?? max);
+
+  return kinds.reduce<ResourceRequirements | undefined>((result = {}, { name, unit, min, max }) => {
+    if (min && max && min > max) throw new UserError(`--min${name} must not be above --max${name}.`);
+    const limit = max ? `${max}${unit}` : (result.limits?.[name] ?? `${min ?? 0}${unit}`);
+    const requests = min ? { ...result.requests, [name]: `${min}${unit}` } : result.requests;
+    return { ...result, requests, limits: { ...result.limits, [name]: limit } };
+  }, resources);
+}
+
+/** No controller would answer for an object in any other namespace, so we say it before creating one. */
+export async function requireTenant({ kube, namespace }: Connection): Promise<void> {
+  // Every tenant has this account, and its own members may read it, which they may not do with FissionTenants.
+  const isServed = () =>
+    kube
+      .get(ServiceAccounts, { namespace, name: accountName("fetcher") })
+      .catch((error: unknown) => ignoreStatus(403)(error) ?? true);
+  if (await poll(isServed, { timeoutMs: SETTLING_MS, everyMs: 200 })) return;
+  throw new UserError(
+    `Namespace ${namespace} is not a tenant. Run "clad tenant enable -n ${namespace}", or choose a tenant with -n.`,
+  );
+}
+
+export async function mustGet<T extends KubeObject>(
+  { kube, namespace }: Connection,
+  kind: Kind<T>,
+  name: string,
+) {
+  const object = await kube.get(kind, { namespace, name });
+  if (object) return object;
+  throw new UserError(
+    `${kind.kind} "${name}" does not exist in ${namespace}. See "kubectl get ${kind.plural} -A".`,
+  );
+}
+
+export async function listObjects<T extends KubeObject>(
+  { kube, namespace }: Connection,
+  kind: Kind<T>,
+  flags: Partial<Values<typeof LISTING>> = {},
+): Promise<Stored<T>[]> {
+  return (await kube.list(kind, flags["all-namespaces"] ? {} : { namespace })).items;
+}
+
+export async function createObject<T extends KubeObject>({ kube }: Connection, kind: Kind<T>, object: T) {
+  const created = await kube.create(kind, object).catch(ignoreStatus(409));
+  if (!created) throw alreadyExists(kind, object);
+  print(`${kind.kind} "${created.metadata.name}" created`);
+  return created;
+}
+
+export function alreadyExists(kind: Kind, object: KubeObject): UserError {
+  const { namespace, name } = refOf(object);
+  return new UserError(
+    `${kind.kind} "${name}" already exists in ${namespace}. Use "update" to change it, or choose another name.`,
+  );
+}
+
+/** Reads, edits and writes, again if someone else wrote in between. */
+export async function updateObject<T extends KubeObject>(
+  connection: Connection,
+  kind: Kind<T>,
+  name: string,
+  edit: (object: Stored<T>) => void,
+): Promise<Stored<T>> {
+  const attempt = async () => {
+    const object = await mustGet(connection, kind, name);
+    edit(object);
+    return connection.kube.update(kind, object);
+  };
+  const updated = await retrying(attempt, {
+    patienceMs: 10 * SECOND,
+    isPassing: (error) => hasStatus(error, 409),
+  });
+  print(`${kind.kind} "${name}" updated`);
+  return updated;
+}
+
+export async function deleteObject(
+  connection: Connection,
+  kind: Kind,
+  flags: Values<typeof DELETION>,
+): Promise<void> {
+  const { kube, namespace } = connection;
+  if (await kube.delete(kind, { namespace, name: flags.name })) print(`${kind.kind} "${flags.name}" deleted`);
+  else if (!flags.ignorenotfound) await mustGet(connection, kind, flags.name);
+}
+
+/** Waits for the controller's word on this spec: `True`, a `False` that lasts, or whatever stands when time is up. */
+export async function awaitVerdict<T extends HasConditions>(
+  { kube }: Connection,
+  kind: Kind<T>,
+  object: Stored<T>,
+): Promise<Condition | undefined> {
+  const startedAt = performance.now();
+  let latest: Stored<T> | undefined;
+  let falseSince = Infinity;
+  let told = false;
+
+  const isDecided = async () => {
+    latest = await kube.get(kind, refOf(object));
+    const status = currentCondition(latest, "Ready")?.status;
+    falseSince = status === "False" ? Math.min(falseSince, performance.now()) : Infinity;
+    if (!told && performance.now() - startedAt > 5 * SECOND) {
+      told = true;
+      note(
+        `Waiting for ${kind.kind} "${object.metadata.name}". ${findCondition(latest, "Ready")?.message ?? ""}`,
+      );
+    }
+    return !latest || status === "True" || performance.now() - falseSince > SETTLING_MS;
+  };
+  await poll(isDecided, { timeoutMs: READY_PATIENCE_MS });
+  return currentCondition(latest, "Ready");
+}
+
+/** Fails the command if the object does not work. The object stays, and starts to work once the cause is mended. */
+export async function requireReady<T extends HasConditions>(
+  connection: Connection,
+  kind: Kind<T>,
+  object: Stored<T>,
+) {
+  const verdict = await awaitVerdict(connection, kind, object);
+  if (verdict?.status !== "True") throw notReady(kind, object, verdict);
+}
+
+export function notReady({ kind }: Kind, { metadata }: Stored, verdict: Condition | undefined): UserError {
+  const silence =
+    'No controller has answered. See "clad tenant list", and whether Cladding\'s pods are running.';
+  return new UserError(
+    `${kind} "${metadata.name}" is saved, but does not work yet. ${verdict?.message ?? silence}`,
+  );
+}

@@ -1,0 +1,101 @@
+import { findCondition, type HasConditions } from "../../kube/conditions.ts";
+import { namespaceOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
+import { oneOf, toggle, type Values } from "./flags.ts";
+
+export const OUTPUT = { output: oneOf(["wide", "json", "yaml"], "how to print; a table by default", "o") };
+export const LISTING = { ...OUTPUT, "all-namespaces": toggle("look in every namespace", "A") };
+
+export type Columns<T> = Record<string, (object: Stored<T & KubeObject>) => string | number | undefined>;
+
+export interface Listing<T extends KubeObject> {
+  kind: Kind<T>;
+  columns: Columns<T>;
+  /** Further columns for `-o wide`. */
+  wide?: Columns<T>;
+}
+
+/** Text from a cluster is someone else's, and must not be able to steer the terminal. */
+export function printable(text: string): string {
+  return text.replace(/[^\P{Cc}\n\t]/gu, "\uFFFD");
+}
+
+export function print(text: string): void {
+  process.stdout.write(`${printable(text)}\n`);
+}
+
+const noted = new Set<string>();
+
+/** A remark beside the result. An edit that is retried makes its remarks only once. */
+export function note(text: string): void {
+  if (!noted.has(text)) process.stderr.write(`${printable(text)}\n`);
+  noted.add(text);
+}
+
+export function table(rows: string[][]): string {
+  const cells = rows.map((row) => row.map((cell) => cell.replace(/\s+/g, " ")));
+  const widths = (cells[0] ?? []).map((_, i) => Math.max(...cells.map((row) => row[i]?.length ?? 0)));
+  return cells
+    .map((row) =>
+      row
+        .map((cell, i) => cell.padEnd(widths[i] ?? 0))
+        .join("   ")
+        .trimEnd(),
+    )
+    .join("\n");
+}
+
+/** Prints `value` if the format is one for programs, and says whether it was. */
+export async function printData(value: unknown, format: string | undefined): Promise<boolean> {
+  if (format === "json") process.stdout.write(`${JSON.stringify(value, null, 2)}\n`);
+  // kubectl reads YAML 1.1, in which a bare `yes` is not a string.
+  if (format === "yaml") process.stdout.write((await import("yaml")).stringify(value, { version: "1.1" }));
+  return format === "json" || format === "yaml";
+}
+
+export function asManifest<T extends KubeObject>({ apiVersion, kind }: Kind<T>, object: Stored<T>): T {
+  return { apiVersion, kind, ...object, metadata: { ...object.metadata, managedFields: undefined } };
+}
+
+/** A table, and under it why each object that is not ready is not. */
+export async function printObjects<T extends HasConditions>(
+  { kind, columns, wide }: Listing<T>,
+  objects: Stored<T>[],
+  flags: Partial<Values<typeof LISTING>>,
+): Promise<void> {
+  if (
+    await printData(
+      objects.map((object) => asManifest(kind, object)),
+      flags.output,
+    )
+  )
+    return;
+  if (objects.length === 0) return note(`No ${kind.plural} found.`);
+
+  const shown: Columns<T> = {
+    ...(flags["all-namespaces"] && { NAMESPACE: namespaceOf }),
+    NAME: (object) => object.metadata.name,
+    ...columns,
+    ...(flags.output === "wide" && wide),
+    READY: (object) => findCondition(object, "Ready")?.status ?? "Unknown",
+  };
+  const rows = objects.map((object) => Object.values(shown).map((cell) => String(cell(object) ?? "") || "-"));
+  print(table([Object.keys(shown), ...rows]));
+
+  for (const object of objects) {
+    const ready = findCondition(object, "Ready");
+    const name = [flags["all-namespaces"] && namespaceOf(object), object.metadata.name]
+      .filter(Boolean)
+      .join("/");
+    if (ready && ready.status !== "True") note(`\n${name}: ${ready.message}`);
+  }
+}
+
+/** One object: bare in JSON and YAML, and otherwise as a table of one row. */
+export async function printObject<T extends HasConditions>(
+  listing: Listing<T>,
+  object: Stored<T>,
+  flags: Values<typeof OUTPUT>,
+) {
+  if (!(await printData(asManifest(listing.kind, object), flags.output)))
+    await printObjects(listing, [object], flags);
+}

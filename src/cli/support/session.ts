@@ -1,0 +1,66 @@
+import { existsSync } from "node:fs";
+import { homedir } from "node:os";
+import { delimiter, join } from "node:path";
+import { isDnsLabel } from "../../api/names.ts";
+import { UserError } from "../../base/errors.ts";
+import { KubeClient } from "../../kube/client.ts";
+import { inCluster, type Cluster } from "../../kube/cluster.ts";
+import { defaultClusterDir } from "../../local/places.ts";
+
+export interface GlobalOptions {
+  namespace?: string;
+  kubeContext?: string;
+}
+
+export interface Connection {
+  kube: KubeClient;
+  /** The namespace that the command's objects are in. */
+  namespace: string;
+}
+
+/** One run of a command. It connects only if the command needs a cluster. */
+export class Session {
+  readonly options: GlobalOptions;
+  #connection?: Connection;
+
+  constructor(options: GlobalOptions) {
+    this.options = options;
+  }
+
+  async connect(): Promise<Connection> {
+    if (this.#connection) return this.#connection;
+    const cluster = await findCluster(this.options.kubeContext);
+    const namespace = this.options.namespace || process.env.FISSION_DEFAULT_NAMESPACE || cluster.namespace;
+    return (this.#connection = {
+      kube: KubeClient.connect(cluster),
+      namespace: checkedName(namespace, "namespace"),
+    });
+  }
+
+  close(): void {
+    this.#connection?.kube.close();
+  }
+}
+
+export function checkedName(name: string, what: string): string {
+  if (isDnsLabel(name)) return name;
+  throw new UserError(
+    `${JSON.stringify(name)} is not a valid ${what}. Use at most 63 lower-case letters, digits and inner dashes.`,
+  );
+}
+
+/** As kubectl does. Only someone with no other cluster at all gets the embedded one without asking for it. */
+async function findCluster(context: string | undefined): Promise<Cluster> {
+  const named = (process.env.KUBECONFIG ?? "").split(delimiter).filter(Boolean);
+  const own = join(homedir(), ".kube", "config");
+  const embedded = join(defaultClusterDir(), "kubeconfig");
+  const unconfigured = named.length === 0 && !existsSync(own);
+
+  const surrounding = unconfigured ? inCluster() : undefined;
+  if (surrounding) return surrounding;
+  const { loadKubeconfig } = await import("../../kube/kubeconfig.ts");
+  return loadKubeconfig(
+    named.length > 0 ? named : [unconfigured && existsSync(embedded) ? embedded : own],
+    context,
+  );
+}

@@ -1,0 +1,51 @@
+import { createWriteStream } from "node:fs";
+import { readdir, realpath, stat } from "node:fs/promises";
+import { basename, join, posix } from "node:path";
+import { pipeline } from "node:stream/promises";
+import { glob, isDynamicPattern } from "tinyglobby";
+import { ZipFile } from "yazl";
+import { ignoreMissing, UserError } from "../../base/errors.ts";
+
+/** The same files give the same bytes, so that deploying them again replaces no pod. */
+const FIXED_TIME = { mtime: new Date(2000, 0, 1), forceDosTimestamp: true };
+
+/** The paths that the inputs name. Each is a path or a glob, and must match something. */
+export async function expand(inputs: string[]): Promise<string[]> {
+  const paths = [];
+  for (const input of inputs) {
+    const isPattern = isDynamicPattern(input) && !(await stat(input).catch(ignoreMissing));
+    const matches = isPattern ? await glob(input, { onlyFiles: false, expandDirectories: false }) : [input];
+    if (matches.length === 0)
+      throw new UserError(`Nothing matches ${input}. Paths count from ${process.cwd()}.`);
+    paths.push(...matches.sort());
+  }
+  return paths;
+}
+
+/** Each path goes to the top of the zip under its own name. For `.`, that is its content. Links are followed. */
+export async function zipFiles(paths: string[], destination: string): Promise<void> {
+  const files = new Map<string, { path: string; mode: number }>();
+
+  const collect = async (path: string, name: string, ancestors: string[]): Promise<void> => {
+    const [found, real] = await Promise.all([stat(path), realpath(path)]);
+    if (found.isDirectory()) {
+      if (ancestors.includes(real))
+        throw new UserError(`${path} links to a folder that holds it. Remove the link.`);
+      for (const entry of (await readdir(path)).sort())
+        await collect(join(path, entry), posix.join(name, entry), [...ancestors, real]);
+    } else if (found.isFile()) {
+      const other = files.get(name)?.path;
+      if (other && other !== real)
+        throw new UserError(`${other} and ${path} would both be ${name} in the archive. Rename one.`);
+      files.set(name, { path: real, mode: found.mode & 0o111 ? 0o100755 : 0o100644 });
+    }
+  };
+  for (const path of paths) await collect(path, basename(path) === ".." ? "." : basename(path), []);
+  if (files.size === 0) throw new UserError(`There is no file in ${paths.join(", ")}.`);
+
+  const zip = new ZipFile();
+  const failed = new Promise<never>((_, reject) => zip.on("error", reject));
+  for (const [name, { path, mode }] of files) zip.addFile(path, name, { ...FIXED_TIME, mode });
+  zip.end();
+  await Promise.race([pipeline(zip.outputStream, createWriteStream(destination)), failed]);
+}

@@ -1,0 +1,43 @@
+import { basename, join } from "node:path";
+import { lastLines, run } from "../child.ts";
+import { onPath } from "../places.ts";
+
+export async function findCondaTool(env: NodeJS.ProcessEnv): Promise<string | undefined> {
+  const found = await Promise.all(["micromamba", "mamba", "conda", "pixi"].map((name) => onPath(name, env)));
+  return found.flat()[0];
+}
+
+/** Installs packages from conda-forge, and no other channel, under `dir`. Gives the folder of their programs. */
+export async function condaInstall(
+  tool: string,
+  packages: string[],
+  dir: string,
+  signal: AbortSignal,
+): Promise<string> {
+  const isPixi = basename(tool) === "pixi";
+  const commands = isPixi
+    ? [
+        [tool, "init", dir, "--channel", "conda-forge"],
+        [tool, "add", "--manifest-path", join(dir, "pixi.toml"), ...packages],
+      ]
+    : [
+        [
+          tool,
+          "create",
+          "--yes",
+          "--quiet",
+          "--prefix",
+          dir,
+          "--override-channels",
+          "--channel",
+          "conda-forge",
+          ...packages,
+        ],
+      ];
+
+  for (const command of commands) {
+    const { ok, output } = await run(command, signal);
+    if (!ok) throw new Error(lastLines(output, 3));
+  }
+  return join(dir, isPixi ? ".pixi/envs/default/bin" : "bin");
+}

@@ -1,0 +1,140 @@
+import { copyFile, mkdir, mkdtemp, readdir, rename, rm, stat } from "node:fs/promises";
+import { basename, join } from "node:path";
+import { ignoreMissing, messageOf, UserError } from "../../base/errors.ts";
+import { MINUTE } from "../../base/time.ts";
+import { run } from "../child.ts";
+import { cacheDir, isExecutable, onPath } from "../places.ts";
+import type { Progress } from "../progress.ts";
+import { catalog, OLDEST_KUBERNETES_MINOR, type Program, type Suite } from "./catalog.ts";
+import { condaInstall, findCondaTool } from "./conda.ts";
+import { download } from "./download.ts";
+
+export type Binaries = Record<Program, string>;
+
+interface Search {
+  env: NodeJS.ProcessEnv;
+  progress: Progress;
+  signal: AbortSignal;
+}
+
+const BIN_DIR_VARIABLE = "CLADDING_BIN_DIR";
+
+/** Looks in the setting or on PATH, then in the cache. What is still missing is installed into the cache. */
+export async function locateBinaries(search: Search): Promise<Binaries> {
+  const cache = join(cacheDir(search.env), "bin");
+  const found: [Program, string][] = [];
+  const missing: Suite[] = [];
+
+  for (const suite of catalog(search.env)) {
+    const cached = suite.programs.map((program) => join(cache, suite.name, program));
+    const paths = (await provided(suite, search)) ?? cached;
+    if (!(await Promise.all(paths.map(isExecutable))).every(Boolean)) missing.push(suite);
+    found.push(...suite.programs.map((program, i): [Program, string] => [program, paths[i] ?? ""]));
+  }
+  if (missing.length > 0) await install(missing, cache, search);
+  return Object.fromEntries(found) as Binaries;
+}
+
+async function provided(
+  { programs }: Suite,
+  { env, signal, progress }: Search,
+): Promise<string[] | undefined> {
+  const dir = env[BIN_DIR_VARIABLE];
+  const paths = [];
+  for (const program of programs) {
+    const [path] = await onPath(program, dir ? { PATH: dir } : env);
+    if (!path && dir)
+      throw new UserError(
+        `${dir} has no ${program}. Put it there, or unset ${BIN_DIR_VARIABLE} to have it fetched.`,
+      );
+    if (!path) return undefined;
+    paths.push(path);
+  }
+  if (dir || programs[0] !== "kube-apiserver") return paths;
+
+  const minor = /v1\.(\d+)/.exec((await run([paths[0] ?? "", "--version"], signal)).output)?.[1];
+  if (Number(minor) >= OLDEST_KUBERNETES_MINOR) return paths;
+  progress.step(
+    `Passing over ${paths[0] ?? ""}, which is older than Kubernetes 1.${OLDEST_KUBERNETES_MINOR}`,
+  );
+  return undefined;
+}
+
+/** A suite is put together in a scratch folder and moved into place whole, so an interruption leaves nothing broken. */
+async function install(suites: Suite[], cache: string, search: Search): Promise<void> {
+  await mkdir(cache, { recursive: true });
+  await removeAbandoned(cache);
+  const scratch = await mkdtemp(join(cache, ".scratch-"));
+  try {
+    const fromConda = await tryConda(suites, join(scratch, "conda"), search);
+    for (const suite of suites) {
+      const [staged, final] = [join(scratch, suite.name), join(cache, suite.name)];
+      await mkdir(staged);
+      for (const program of suite.programs) {
+        if (fromConda) await copyFile(join(fromConda, program), join(staged, program));
+        else await fetchRelease(suite, program, staged, search);
+      }
+      // Another start may have got there first, or have left a folder from which a program was then deleted.
+      await rename(staged, final).catch(() =>
+        Promise.all(suite.programs.map((name) => rename(join(staged, name), join(final, name)))),
+      );
+    }
+  } finally {
+    await rm(scratch, { recursive: true, force: true });
+  }
+}
+
+async function tryConda(
+  suites: Suite[],
+  dir: string,
+  { env, progress, signal }: Search,
+): Promise<string | undefined> {
+  const tool = await findCondaTool(env);
+  if (!tool) return undefined;
+  const packages = suites.map(({ condaPackage }) => condaPackage);
+  progress.step(
+    `Installing ${packages.join(", ")} from conda-forge with ${basename(tool)} (first start only)`,
+  );
+  return condaInstall(tool, packages, dir, signal).catch((error: unknown) => {
+    signal.throwIfAborted();
+    progress.step(`${basename(tool)} could not install them: ${messageOf(error)}`);
+    return undefined;
+  });
+}
+
+async function fetchRelease(
+  suite: Suite,
+  program: Program,
+  dir: string,
+  { progress, signal }: Search,
+): Promise<void> {
+  const { member, ...release } = suite.release(program);
+  const path = join(dir, member ? "release.tar.gz" : program);
+  try {
+    if (process.platform !== "linux") throw new Error("its makers publish it for Linux only");
+    progress.step(`Downloading ${release.url} (first start only)`);
+    await download(release, path, progress, signal);
+    if (!member) return;
+    const { ok, output } = await run(
+      ["tar", "-xzf", path, "-C", dir, "--strip-components=1", member],
+      signal,
+    );
+    if (!ok) throw new Error(output);
+    await rm(path);
+  } catch (error) {
+    signal.throwIfAborted();
+    throw new UserError(
+      `${program} is not installed and could not be downloaded: ${messageOf(error)}\n` +
+        `Try again, install micromamba so that it comes from conda-forge, or put it on PATH.`,
+    );
+  }
+}
+
+/** Scratch folders of starts that were killed. */
+async function removeAbandoned(cache: string): Promise<void> {
+  for (const name of (await readdir(cache)).filter((each) => each.startsWith(".scratch-"))) {
+    const changed = (await stat(join(cache, name)).catch(ignoreMissing))?.mtimeMs ?? Date.now();
+    if (Date.now() - changed > 24 * 60 * MINUTE)
+      await rm(join(cache, name), { recursive: true, force: true });
+  }
+}

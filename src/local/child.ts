@@ -1,0 +1,90 @@
+import { spawn, type ChildProcess } from "node:child_process";
+import { constants } from "node:os";
+import type { Readable } from "node:stream";
+import { onAbort, SECOND } from "../base/time.ts";
+
+export interface Launch {
+  command: string[];
+  env?: NodeJS.ProcessEnv;
+  cwd?: string;
+  /** Both output streams, as they come. */
+  onOutput: (chunk: Buffer) => void;
+}
+
+/**
+ * The child leads a process group of its own, in which a shell waits on a pipe from us. When the pipe closes, the
+ * shell kills the group. So nothing outlives the child, and nothing outlives us, even if we get SIGKILL.
+ */
+const TETHER = '(read _ <&3; kill -s KILL 0) >/dev/null 2>&1 4>&- & exec "$@" 3<&-';
+
+/** A process that cannot be left behind. */
+export class Child {
+  /** The exit code, or 128 plus the signal's number. It resolves after the last output, and never rejects. */
+  readonly exited: Promise<number>;
+  /** The child's file descriptor 4, on which it can report to us. */
+  readonly reports: Readable;
+  readonly #process: ChildProcess;
+
+  constructor({ command, env, cwd, onOutput }: Launch) {
+    const child = spawn("/bin/sh", ["-c", TETHER, "sh", ...command], {
+      env,
+      cwd,
+      detached: true,
+      stdio: ["ignore", "pipe", "pipe", "pipe", "pipe"],
+    });
+    const [, stdout, stderr, tether, reports] = child.stdio;
+    for (const stream of [stdout, stderr]) stream?.on("data", onOutput);
+    for (const stream of [tether, reports]) stream?.on("error", () => undefined);
+
+    this.#process = child;
+    this.reports = reports as Readable;
+    this.exited = new Promise((resolve) => {
+      child.once("error", (error) => {
+        onOutput(Buffer.from(`${error.message}\n`));
+        resolve(127);
+      });
+      child.once("exit", (code, signal) => {
+        const done = () => resolve(code ?? 128 + (signal ? constants.signals[signal] : 0));
+        tether?.destroy();
+        this.reports.resume();
+        // A process that has left the group may hold the pipes open.
+        setTimeout(done, SECOND).unref();
+        child.once("close", done);
+      });
+    });
+  }
+
+  signal(name: NodeJS.Signals): void {
+    this.#process.kill(name);
+  }
+
+  async stop(graceMs: number): Promise<void> {
+    this.signal("SIGTERM");
+    const force = setTimeout(() => this.signal("SIGKILL"), graceMs);
+    await this.exited;
+    clearTimeout(force);
+  }
+}
+
+/** Runs a command to its end. Throws on abort. */
+export async function run(
+  command: string[],
+  signal: AbortSignal,
+  env?: NodeJS.ProcessEnv,
+): Promise<{ ok: boolean; output: string }> {
+  let output = "";
+  const child = new Child({
+    command,
+    env,
+    onOutput: (chunk) => (output = (output + chunk.toString()).slice(-16_384)),
+  });
+  const detach = onAbort(signal, () => child.signal("SIGKILL"));
+  const code = await child.exited;
+  detach();
+  signal.throwIfAborted();
+  return { ok: code === 0, output: output.trim() };
+}
+
+export function lastLines(text: string, count: number): string {
+  return text.trim().split("\n").slice(-count).join("\n");
+}

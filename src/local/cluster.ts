@@ -1,0 +1,228 @@
+import { appendFileSync } from "node:fs";
+import { chmod, mkdir, rm } from "node:fs/promises";
+import { join } from "node:path";
+import { isReady } from "../api/function-pods.ts";
+import { COMPONENTS, Label } from "../api/names.ts";
+import { messageOf, UserError } from "../base/errors.ts";
+import { jsonLogger } from "../base/log.ts";
+import { childController, MINUTE, poll, whenAborted } from "../base/time.ts";
+import { ensureMasterKey, installCrds } from "../install/apply.ts";
+import type { KubeClient } from "../kube/client.ts";
+import { Leases, Pods } from "../kube/kinds.ts";
+import { LOOPBACK } from "../kube/network.ts";
+import { refOf } from "../kube/objects.ts";
+import { locateBinaries } from "./binaries/locate.ts";
+import {
+  CONTROL_PLANE,
+  localInstall,
+  localNamespaces,
+  servicePorts,
+  type LocalInstall,
+} from "./components.ts";
+import { applyExample, awaitAnswer, EXAMPLE_PLATFORM, exampleFiles, examplePaths } from "./examples.ts";
+import { Kubernetes } from "./kubernetes.ts";
+import { NODE_NAME, startNode } from "./node/node.ts";
+import { Python } from "./node/python.ts";
+import { findBubblewrap } from "./node/sandbox.ts";
+import { ensurePki } from "./pki.ts";
+import { cacheDir } from "./places.ts";
+import { isFree, PortBlock } from "./ports.ts";
+import type { Progress } from "./progress.ts";
+import { writeShellEnv } from "./shell-env.ts";
+import { canonicalDir, openState, writeState, type State, type Summary } from "./state.ts";
+
+export interface ClusterOptions {
+  dir: string;
+  withExamples: boolean;
+  routerPort?: number;
+  propagationNamespaces: string[];
+  progress: Progress;
+  onReady: (summary: Summary) => void;
+}
+
+/** One run of a cluster. `defer` registers a step of its shutdown, and those are taken last first. */
+interface Run extends ClusterOptions {
+  state: State;
+  signal: AbortSignal;
+  fail: (error: Error) => void;
+  defer: (step: () => unknown) => void;
+}
+
+const NO_BUBBLEWRAP =
+  "bubblewrap is missing or may not run here, so functions do not see /secrets, /configs and /userfunc. " +
+  "They find those folders in $SECRETS_DIR, $CONFIGS_DIR and $USERFUNC_DIR.";
+
+/** Runs an embedded cluster until `stop` aborts, and has ended all of its processes when it returns or throws. */
+export async function runCluster(options: ClusterOptions, stop: AbortSignal): Promise<void> {
+  const state = await openState(options.dir);
+  const dir = await canonicalDir(options.dir);
+  const controller = childController(stop);
+  const shutdown: (() => unknown)[] = [];
+  const { signal } = controller;
+  const run: Run = {
+    ...options,
+    dir,
+    state,
+    signal,
+    fail: (error) => controller.abort(error),
+    defer: (step) => shutdown.push(step),
+  };
+
+  try {
+    let summary: Summary | undefined = undefined;
+    const block = await PortBlock.claim(dir, state.portBlock, () => ({ dir, pid: process.pid, summary }));
+    run.defer(() => block.close());
+    summary = await start(run, block);
+    options.onReady(summary);
+    await whenAborted(signal);
+    signal.throwIfAborted();
+  } catch (error) {
+    if (!stop.aborted) throw signal.aborted ? signal.reason : error;
+  } finally {
+    controller.abort();
+    for (const step of shutdown.reverse()) await step();
+  }
+}
+
+async function start(run: Run, block: PortBlock): Promise<Summary> {
+  const { dir, signal, progress } = run;
+  const install = await prepare(run, block);
+  const { ports } = install;
+  const binaries = await locateBinaries({ env: process.env, progress, signal });
+
+  const python = new Python(cacheDir(), progress, signal);
+  const pythonProblem = (run.withExamples ? python.interpreter() : python.system()).then(
+    () => undefined,
+    messageOf,
+  );
+  const bubblewrap = await findBubblewrap(signal);
+
+  progress.step("Starting etcd and the Kubernetes API server");
+  const pki = await ensurePki(join(dir, "pki"));
+  const kubernetes = new Kubernetes({ dir, binaries, pki, ports, onCrash: run.fail });
+  run.defer(() => kubernetes.stop());
+  const kube = await kubernetes.startApiServer(signal);
+  run.defer(() => kube.close());
+
+  progress.step("Starting Cladding");
+  await Promise.all([installCrds(kube, signal), forgetLastRun(kube, signal)]);
+  kubernetes.startControllers();
+  const log = jsonLogger((line) => appendFileSync(join(dir, "logs", "node.log"), line));
+  const host = {
+    kube,
+    log,
+    dir,
+    pki,
+    ports,
+    block,
+    python,
+    bubblewrap,
+    services: servicePorts(ports),
+    logged: CONTROL_PLANE,
+  };
+  const node = await startNode(host, signal);
+  run.defer(() => node.stop());
+  await Promise.all(localNamespaces(install).map((object) => kube.apply(object, { signal })));
+  await ensureMasterKey(kube, CONTROL_PLANE, signal);
+  await Promise.all(localInstall(install).map((object) => kube.apply(object, { signal })));
+
+  const router = `http://${LOOPBACK}:${ports.router}`;
+  const noPython = await pythonProblem;
+  const summary = {
+    dir,
+    kubeconfig: kubernetes.kubeconfig,
+    kubectl: binaries.kubectl,
+    router,
+    storage: `http://${LOOPBACK}:${ports.storage}`,
+    env: join(dir, "env"),
+    examples: (await deploy(run, { kube, router, hasPython: !noPython })).map((path) => router + path),
+    notes: [
+      ...(bubblewrap ? [] : [NO_BUBBLEWRAP]),
+      ...(noPython ? [`Python functions and the Python example are left out. ${noPython}`] : []),
+    ],
+  };
+  await writeShellEnv(summary);
+  return summary;
+}
+
+async function prepare(run: Run, block: PortBlock): Promise<LocalInstall> {
+  const { dir, state, routerPort } = run;
+  if (routerPort !== undefined && !(await isFree(routerPort))) {
+    throw new UserError(
+      `Port ${routerPort} is in use, or not open to this user. Choose another with --port, or leave it out.`,
+    );
+  }
+  const enrolled = [
+    ...state.propagationNamespaces,
+    ...run.propagationNamespaces,
+    ...(run.withExamples ? [EXAMPLE_PLATFORM] : []),
+  ];
+  Object.assign(state, {
+    portBlock: block.base,
+    pid: process.pid,
+    propagationNamespaces: [...new Set(enrolled)],
+  });
+  await writeState(dir, state);
+
+  // It holds keys and Secrets, and may have been made by someone else with wider rights.
+  await chmod(dir, 0o700);
+  for (const name of ["logs", "pods"]) {
+    await rm(join(dir, name), { recursive: true, force: true });
+    await mkdir(join(dir, name));
+  }
+  const ports = { ...block.fixed, router: routerPort ?? block.fixed.router };
+  return { dir, ports, propagationNamespaces: state.propagationNamespaces };
+}
+
+/** No process of the last run is left, so its pods and Leases would only point at ports that are now someone else's. */
+async function forgetLastRun(kube: KubeClient, signal: AbortSignal): Promise<void> {
+  const pods = await kube.list(
+    Pods,
+    { fieldSelector: `spec.nodeName=${NODE_NAME}`, metadataOnly: true },
+    { signal },
+  );
+  const leases = await kube.list(Leases, { namespace: CONTROL_PLANE }, { signal });
+  await Promise.all([
+    ...pods.items.map((pod) => kube.delete(Pods, refOf(pod), { gracePeriodSeconds: 0, signal })),
+    ...leases.items.map((lease) => kube.delete(Leases, refOf(lease), { signal })),
+  ]);
+}
+
+/** Applies the examples that are new to this cluster, waits until everything serves, and gives the examples' paths. */
+async function deploy(
+  run: Run,
+  { kube, router, hasPython }: { kube: KubeClient; router: string; hasPython: boolean },
+) {
+  const { dir, state, signal, progress } = run;
+  const wanted = run.withExamples ? await exampleFiles() : [];
+  const files = wanted.filter(
+    (file) => !state.examples.includes(file) && (hasPython || !file.includes("python")),
+  );
+  const known = await examplePaths(kube, signal);
+  for (const file of files) await applyExample(kube, file, signal);
+  await writeState(dir, { ...state, examples: [...state.examples, ...files] });
+
+  await awaitComponents(kube, run);
+  if (files.length > 0) progress.step("Deploying the examples");
+  const paths = await examplePaths(kube, signal);
+  await Promise.all(
+    paths.filter((path) => !known.includes(path)).map((path) => awaitAnswer(router, path, signal)),
+  );
+  return paths;
+}
+
+async function awaitComponents(kube: KubeClient, { dir, signal }: Run): Promise<void> {
+  let waitingFor: readonly string[] = COMPONENTS;
+  const allReady = async () => {
+    const { items } = await kube.list(Pods, { namespace: CONTROL_PLANE }, { signal });
+    const ready = items.filter((pod) => isReady(pod) && !pod.metadata.deletionTimestamp);
+    waitingFor = COMPONENTS.filter(
+      (name) => !ready.some((pod) => pod.metadata.labels?.[Label.component] === name),
+    );
+    return waitingFor.length === 0;
+  };
+  if (await poll(allReady, { timeoutMs: 2 * MINUTE, everyMs: 150, signal })) return;
+  throw new UserError(
+    `${waitingFor.join(", ")} did not become ready within two minutes. The logs are in ${join(dir, "logs")}.`,
+  );
+}

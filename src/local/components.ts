@@ -1,0 +1,166 @@
+/** Our components as Deployments for the embedded node: the production programs, each under its own account. */
+import { join } from "node:path";
+import type { Container, Volume } from "kubernetes-types/core/v1.js";
+import { enrolment } from "../api/access.ts";
+import {
+  accountName,
+  Annotation,
+  Application,
+  AUTH_SECRET,
+  COMPONENTS,
+  KEYED_COMPONENTS,
+  Label,
+  Path,
+  Port,
+} from "../api/names.ts";
+import type { Component } from "../api/names.ts";
+import { namespaceLabelPolicy, provisionerPolicy } from "../install/policies.ts";
+import { baseAccess, dynamicAccess } from "../install/rbac.ts";
+import { Deployments, manifest, Namespaces, Services, type Manifest } from "../kube/kinds.ts";
+import { LOOPBACK, serviceKey, type PortMap } from "../kube/network.ts";
+import { CLADDING_IMAGE } from "./node/images.ts";
+import type { FixedPorts } from "./ports.ts";
+
+export const CONTROL_PLANE = "cladding";
+
+export interface LocalInstall {
+  dir: string;
+  ports: FixedPorts;
+  propagationNamespaces: string[];
+}
+
+interface Exposure {
+  component: Component;
+  application?: string;
+  port: number;
+  targetPort: number;
+  hostPort: keyof FixedPorts;
+}
+
+/** There is no kube-proxy, so each Service stands for a fixed port of its component's one pod. */
+const SERVICES: Record<string, Exposure> = {
+  router: {
+    component: "router",
+    application: Application.router,
+    port: Port.service,
+    targetPort: Port.routerPublic,
+    hostPort: "router",
+  },
+  "router-internal": {
+    component: "router",
+    application: Application.router,
+    port: Port.routerInternal,
+    targetPort: Port.routerInternal,
+    hostPort: "routerInternal",
+  },
+  executor: { component: "executor", port: Port.service, targetPort: Port.executor, hostPort: "executor" },
+  storagesvc: {
+    component: "storagesvc",
+    application: Application.storage,
+    port: Port.service,
+    targetPort: Port.storage,
+    hostPort: "storage",
+  },
+};
+
+export function servicePorts(ports: FixedPorts): PortMap {
+  return Object.fromEntries(
+    Object.entries(SERVICES).map(([name, { port, hostPort }]) => [
+      serviceKey({ namespace: CONTROL_PLANE, name }, port),
+      ports[hostPort],
+    ]),
+  );
+}
+
+export function localNamespaces({ propagationNamespaces }: LocalInstall): Manifest[] {
+  return [CONTROL_PLANE, ...propagationNamespaces].map((name) =>
+    manifest(Namespaces, { metadata: { name } }),
+  );
+}
+
+/** What the chart installs with its recommended values. */
+export function localInstall(install: LocalInstall): Manifest[] {
+  return [
+    ...baseAccess(CONTROL_PLANE),
+    ...dynamicAccess(CONTROL_PLANE),
+    ...provisionerPolicy(CONTROL_PLANE),
+    ...namespaceLabelPolicy(CONTROL_PLANE),
+    ...install.propagationNamespaces.map((namespace) => enrolment(namespace, CONTROL_PLANE)),
+    ...Object.entries(SERVICES).map(([name, exposure]) => service(name, exposure, install)),
+    ...COMPONENTS.map((component) => deployment(component, install)),
+  ];
+}
+
+function service(
+  name: string,
+  { component, application, port, targetPort, hostPort }: Exposure,
+  { ports }: LocalInstall,
+) {
+  const selector = { [Label.component]: component };
+  return manifest(Services, {
+    metadata: {
+      name,
+      namespace: CONTROL_PLANE,
+      labels: { ...selector, ...(application && { [Label.application]: application }) },
+      annotations: { [Annotation.directUrl]: `http://${LOOPBACK}:${ports[hostPort]}` },
+    },
+    spec: { selector, ports: [{ port, targetPort }] },
+  });
+}
+
+function deployment(component: Component, install: LocalInstall): Manifest {
+  const labels = { [Label.component]: component };
+  const needsKeys = KEYED_COMPONENTS.includes(component);
+  const volumes: (Volume & { at: string })[] = [
+    ...(needsKeys ? [{ name: "keys", at: Path.keys, secret: { secretName: AUTH_SECRET } }] : []),
+    ...(component === "storagesvc"
+      ? [{ name: "archives", at: Path.archives, hostPath: { path: join(install.dir, "archives") } }]
+      : []),
+  ];
+  const volumeMounts = volumes.map(({ name, at }) => ({ name, mountPath: at }));
+  return manifest(Deployments, {
+    metadata: { name: component, namespace: CONTROL_PLANE, labels },
+    spec: {
+      replicas: 1,
+      strategy: { type: "Recreate" },
+      selector: { matchLabels: labels },
+      template: {
+        metadata: { labels },
+        spec: {
+          serviceAccountName: accountName(component),
+          containers: [{ ...container(component, install), volumeMounts }],
+          volumes: volumes.map(({ at: _, ...volume }) => volume),
+        },
+      },
+    },
+  });
+}
+
+function container(component: Component, { ports, propagationNamespaces }: LocalInstall): Container {
+  const settings = {
+    FISSION_TENANCY_MODE: "dynamic",
+    FETCHER_IMAGE: CLADDING_IMAGE,
+    CLADDING_REQUIRE_NAMESPACE_LABEL: "true",
+    CLADDING_PROPAGATION_NAMESPACES: propagationNamespaces.join(","),
+    // Whoever calls this router is the author of its functions.
+    CLADDING_ROUTER_SHOW_CAUSES: "always",
+  };
+  const exposed = Object.values(SERVICES).filter((exposure) => exposure.component === component);
+  return {
+    name: component,
+    image: CLADDING_IMAGE,
+    command: ["clad", "serve", component],
+    env: [
+      { name: "POD_NAME", valueFrom: { fieldRef: { fieldPath: "metadata.name" } } },
+      ...Object.entries(settings).map(([name, value]) => ({ name, value })),
+    ],
+    ports: [
+      { name: "health", containerPort: Port.health },
+      ...exposed.map(({ targetPort, hostPort }) => ({
+        containerPort: targetPort,
+        hostPort: ports[hostPort],
+      })),
+    ],
+    readinessProbe: { httpGet: { path: "/readyz", port: "health" } },
+  };
+}

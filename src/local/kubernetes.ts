@@ -1,0 +1,184 @@
+import { appendFileSync, writeFileSync } from "node:fs";
+import { readFile, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { stringify } from "yaml";
+import { UserError } from "../base/errors.ts";
+import { isSuccess } from "../base/http-client.ts";
+import { MINUTE, poll, SECOND, withDeadline } from "../base/time.ts";
+import { KubeClient } from "../kube/client.ts";
+import { loadKubeconfig } from "../kube/kubeconfig.ts";
+import { LOOPBACK } from "../kube/network.ts";
+import type { Binaries } from "./binaries/locate.ts";
+import { Child, lastLines } from "./child.ts";
+import type { Pki } from "./pki.ts";
+import type { FixedPorts } from "./ports.ts";
+
+export interface KubernetesOptions {
+  dir: string;
+  binaries: Binaries;
+  pki: Pki;
+  ports: FixedPorts;
+  /** Called if a process ends without having been told to. */
+  onCrash: (error: UserError) => void;
+}
+
+type Flags = Record<string, string | number | boolean>;
+
+/** Pods' addresses are all loopback, which the first three reject, and our node sends no heartbeats for the last. */
+const UNUSED_CONTROLLERS = ["endpoints", "endpointslice", "endpointslice-mirroring", "node-lifecycle"];
+
+/** Real etcd, API server, controller manager and scheduler, on loopback. Other users share it, so all need TLS clients. */
+export class Kubernetes {
+  readonly kubeconfig: string;
+  readonly #options: KubernetesOptions;
+  readonly #children: Child[] = [];
+  #stopping = false;
+
+  constructor(options: KubernetesOptions) {
+    this.#options = options;
+    this.kubeconfig = join(options.dir, "kubeconfig");
+  }
+
+  /** Gives an administrator's client once the API server is ready. */
+  async startApiServer(signal: AbortSignal): Promise<KubeClient> {
+    await writeFile(this.kubeconfig, await adminKubeconfig(this.#options), { mode: 0o600 });
+    // Without these notices the API server's caches keep timing out on etcd 3.4. Later versions ignore the variable.
+    this.#start("etcd", etcdFlags(this.#options), { ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL: "2s" });
+    this.#start("kube-apiserver", apiServerFlags(this.#options));
+
+    const kube = KubeClient.connect(await loadKubeconfig([this.kubeconfig]));
+    const isReady = () =>
+      withDeadline(5 * SECOND, signal, async (signal) => {
+        const answer = await kube.send({ target: "/readyz", signal });
+        answer.body.resume();
+        return isSuccess(answer);
+      }).catch(() => false);
+    if (await poll(isReady, { timeoutMs: 2 * MINUTE, everyMs: 100, signal })) return kube;
+    throw new UserError(
+      `The API server was not ready after two minutes. See ${this.#logOf("kube-apiserver")}.`,
+    );
+  }
+
+  /** Call it once the CRDs are in: the garbage collector looks for new kinds only every 30 s. */
+  startControllers(): void {
+    const { pki } = this.#options;
+    const common = {
+      kubeconfig: this.kubeconfig,
+      "leader-elect": false,
+      "secure-port": 0,
+      "kube-api-qps": 200,
+      "kube-api-burst": 400,
+    };
+    this.#start("kube-scheduler", common);
+    this.#start("kube-controller-manager", {
+      ...common,
+      controllers: ["*", ...UNUSED_CONTROLLERS.map((name) => `-${name}-controller`)].join(","),
+      "root-ca-file": pki.cert("cluster-ca"),
+      "service-account-private-key-file": pki.key("service-accounts"),
+      "flex-volume-plugin-dir": join(this.#options.dir, "pods", "flex-volumes"),
+    });
+  }
+
+  async stop(): Promise<void> {
+    this.#stopping = true;
+    for (const child of this.#children.toReversed()) await child.stop(3 * SECOND);
+  }
+
+  #logOf(program: string): string {
+    return join(this.#options.dir, "logs", `${program}.log`);
+  }
+
+  #start(program: keyof Binaries, flags: Flags, env: NodeJS.ProcessEnv = {}): void {
+    const log = this.#logOf(program);
+    writeFileSync(log, "");
+    const child = new Child({
+      command: [
+        this.#options.binaries[program],
+        ...Object.entries(flags).map(([name, value]) => `--${name}=${value}`),
+      ],
+      // None of ours: etcd takes ETCD_* variables for flags, and Go clients would obey a proxy setting.
+      env: { PATH: process.env.PATH, ...env },
+      onOutput: (chunk) => appendFileSync(log, chunk),
+    });
+    this.#children.push(child);
+    void child.exited.then(async (code) => {
+      if (this.#stopping) return;
+      const tail = lastLines(await readFile(log, "utf8").catch(() => ""), 3);
+      this.#options.onCrash(
+        new UserError(`${program} ended with status ${code}. The end of ${log}:\n${tail}`),
+      );
+    });
+  }
+}
+
+const url = (port: number) => `https://${LOOPBACK}:${port}`;
+
+function etcdFlags({ dir, pki, ports }: KubernetesOptions): Flags {
+  const tls = (prefix: string) => ({
+    [`${prefix}cert-file`]: pki.cert("etcd"),
+    [`${prefix}key-file`]: pki.key("etcd"),
+    [`${prefix}trusted-ca-file`]: pki.cert("etcd-ca"),
+    [`${prefix}client-cert-auth`]: true,
+  });
+  return {
+    "data-dir": join(dir, "etcd"),
+    "listen-client-urls": url(ports.etcd),
+    "advertise-client-urls": url(ports.etcd),
+    "listen-peer-urls": url(ports.etcdPeer),
+    "initial-advertise-peer-urls": url(ports.etcdPeer),
+    "initial-cluster": `default=${url(ports.etcdPeer)}`,
+    // A lone member need not wait a second to elect itself.
+    "heartbeat-interval": 20,
+    "election-timeout": 100,
+    ...tls(""),
+    ...tls("peer-"),
+  };
+}
+
+function apiServerFlags({ pki, ports }: KubernetesOptions): Flags {
+  return {
+    "bind-address": LOOPBACK,
+    "advertise-address": LOOPBACK,
+    "secure-port": ports.apiServer,
+    "endpoint-reconciler-type": "none",
+    "service-cluster-ip-range": "10.96.0.0/16",
+    "anonymous-auth": false,
+    "authorization-mode": "RBAC",
+    "client-ca-file": pki.cert("cluster-ca"),
+    "tls-cert-file": pki.cert("apiserver"),
+    "tls-private-key-file": pki.key("apiserver"),
+    "etcd-servers": url(ports.etcd),
+    "etcd-cafile": pki.cert("etcd-ca"),
+    "etcd-certfile": pki.cert("etcd-client"),
+    "etcd-keyfile": pki.key("etcd-client"),
+    "kubelet-certificate-authority": pki.cert("cluster-ca"),
+    "kubelet-client-certificate": pki.cert("apiserver"),
+    "kubelet-client-key": pki.key("apiserver"),
+    "kubelet-preferred-address-types": "InternalIP",
+    "service-account-issuer": "https://kubernetes.default.svc",
+    "service-account-key-file": pki.key("service-accounts"),
+    "service-account-signing-key-file": pki.key("service-accounts"),
+    profiling: false,
+  };
+}
+
+async function adminKubeconfig({ pki, ports }: KubernetesOptions): Promise<string> {
+  const name = "cladding-local";
+  const data = (path: string) => readFile(path, "base64");
+  const cluster = {
+    server: url(ports.apiServer),
+    "certificate-authority-data": await data(pki.cert("cluster-ca")),
+  };
+  const user = {
+    "client-certificate-data": await data(pki.cert("admin")),
+    "client-key-data": await data(pki.key("admin")),
+  };
+  return stringify({
+    apiVersion: "v1",
+    kind: "Config",
+    "current-context": name,
+    clusters: [{ name, cluster }],
+    users: [{ name, user }],
+    contexts: [{ name, context: { cluster: name, user: name } }],
+  });
+}

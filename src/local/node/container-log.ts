@@ -1,0 +1,59 @@
+import { StringDecoder } from "node:string_decoder";
+import { KIB, MIB } from "../../base/streams.ts";
+
+export interface LogLine {
+  time: Date;
+  text: string;
+}
+
+const KEPT = 2 * MIB;
+const LONGEST_LINE = 64 * KIB;
+
+/** The most recent output of one run of a container. */
+export class ContainerLog {
+  #lines: LogLine[] = [];
+  #size = 0;
+  #unfinished = "";
+  #ended = false;
+  readonly #decoder = new StringDecoder();
+  readonly #followers = new Set<(line: LogLine | undefined) => void>();
+
+  get lines(): readonly LogLine[] {
+    return this.#lines;
+  }
+
+  write(chunk: Buffer): void {
+    const parts = (this.#unfinished + this.#decoder.write(chunk)).split("\n");
+    this.#unfinished = (parts.at(-1) ?? "").length > LONGEST_LINE ? "" : (parts.pop() ?? "");
+    for (const text of parts) this.#add(text);
+  }
+
+  end(): void {
+    if (this.#unfinished) this.#add(this.#unfinished);
+    this.#ended = true;
+    for (const follower of this.#followers) follower(undefined);
+  }
+
+  /** Gives each new line, and then `undefined` when the container has ended. Returns the way to stop. */
+  follow(follower: (line: LogLine | undefined) => void): () => void {
+    if (this.#ended) follower(undefined);
+    else this.#followers.add(follower);
+    return () => this.#followers.delete(follower);
+  }
+
+  #add(text: string): void {
+    const line = { time: new Date(), text };
+    this.#lines.push(line);
+    this.#size += weightOf(line);
+    if (this.#size > KEPT) {
+      this.#lines = this.#lines.slice(Math.floor(this.#lines.length / 2));
+      this.#size = this.#lines.reduce((sum, each) => sum + weightOf(each), 0);
+    }
+    for (const follower of this.#followers) follower(line);
+  }
+}
+
+/** Roughly what a line costs in memory, so that empty lines count too. */
+function weightOf({ text }: LogLine): number {
+  return text.length + 100;
+}

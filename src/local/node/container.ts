@@ -1,0 +1,178 @@
+import { randomBytes } from "node:crypto";
+import { appendFileSync } from "node:fs";
+import { join } from "node:path";
+import type { Container, ContainerState, ContainerStatus } from "kubernetes-types/core/v1.js";
+import { messageOf } from "../../base/errors.ts";
+import { POD_ROOT_VARIABLE } from "../../base/pod-root.ts";
+import { backoff, childController, MINUTE, poll, SECOND, sleep } from "../../base/time.ts";
+import { timestamp } from "../../kube/conditions.ts";
+import { LOOPBACK, PORT_MAP_VARIABLE, type PortMap } from "../../kube/network.ts";
+import { namespaceOf } from "../../kube/objects.ts";
+import { Child } from "../child.ts";
+import { ContainerLog } from "./container-log.ts";
+import { Waiting, type Host } from "./host.ts";
+import { programFor, runtimeEnv } from "./images.ts";
+import { runProbes } from "./probes.ts";
+import { environmentOf, type PodScope } from "./references.ts";
+import { sandboxed, sandboxedPid } from "./sandbox.ts";
+import type { Volumes } from "./volumes.ts";
+
+/** What a container shares with the others of its pod. `signal` aborts when the pod starts to terminate. */
+export interface PodRuntime extends PodScope {
+  host: Host;
+  volumes: Volumes;
+  ports: PortMap;
+  onChange: () => void;
+}
+
+/** Of our own environment, a container gets only what it needs to find programs and to trust the network. */
+const INHERITED = ["PATH", "LANG", "TZ", "TMPDIR", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "SSL_CERT_DIR"];
+
+/** Like the kubelet, we leave a process this long between SIGTERM and SIGKILL, whatever its grace period. */
+const LEAST_GRACE_MS = 2 * SECOND;
+
+/** One container of a pod, run as a process and restarted as its pod asks. */
+export class ContainerProcess {
+  readonly status: ContainerStatus;
+  log = new ContainerLog();
+  previousLog?: ContainerLog;
+  readonly #spec: Container;
+  readonly #runtime: PodRuntime;
+  #process?: { child: Child; terminate: () => void };
+
+  constructor(spec: Container, runtime: PodRuntime) {
+    this.#spec = spec;
+    this.#runtime = runtime;
+    const state = { waiting: { reason: "ContainerCreating" } };
+    this.status = {
+      name: spec.name,
+      image: spec.image ?? "",
+      imageID: "",
+      ready: false,
+      restartCount: 0,
+      state,
+    };
+  }
+
+  wait(error: unknown): void {
+    const reason = error instanceof Waiting ? error.reason : "ContainerCreating";
+    this.#set({ state: { waiting: { reason, message: messageOf(error) } } });
+  }
+
+  /** Resolves when the container will not run again. */
+  async run(): Promise<void> {
+    const { pod, signal } = this.#runtime;
+    const policy = pod.spec?.restartPolicy ?? "Always";
+    for (let failures = 1; !signal.aborted; failures++) {
+      const startedAt = performance.now();
+      try {
+        const code = await this.#runOnce();
+        if (signal.aborted || policy === "Never" || (policy === "OnFailure" && code === 0)) return;
+        if (performance.now() - startedAt > MINUTE) failures = 1;
+        if (failures > 1)
+          this.#set({
+            state: { waiting: { reason: "CrashLoopBackOff", message: `exited with status ${code}` } },
+          });
+      } catch (error) {
+        this.wait(error);
+      }
+      await sleep(backoff(failures, 250, 30 * SECOND), signal);
+    }
+  }
+
+  /** `deadline` is asked again and again, because a second deletion can bring it forward. */
+  async stop(deadline: () => number): Promise<void> {
+    const until = (time: () => number) =>
+      poll(() => !this.#process || Date.now() >= time(), { timeoutMs: Infinity });
+    const hookEnds = Date.now() + (this.#spec.lifecycle?.preStop?.sleep?.seconds ?? 0) * SECOND;
+    await until(() => Math.min(hookEnds, deadline() - LEAST_GRACE_MS));
+
+    this.#process?.terminate();
+    const earliest = Date.now() + LEAST_GRACE_MS;
+    await until(() => Math.max(earliest, deadline()));
+    this.#process?.child.signal("SIGKILL");
+  }
+
+  async #runOnce(): Promise<number> {
+    const child = await this.#launch();
+    const alive = childController();
+    const startedAt = timestamp(new Date());
+    const containerID = `process://${randomBytes(16).toString("hex")}`;
+    const restartCount = this.status.restartCount + Number(this.status.containerID !== undefined);
+    this.#set({ containerID, restartCount, started: true, state: { running: { startedAt } } });
+    void runProbes({
+      container: this.#spec,
+      ports: this.#runtime.ports,
+      signal: alive.signal,
+      setReady: (ready) => ready === this.status.ready || this.#set({ ready }),
+      kill: () => child.signal("SIGKILL"),
+    });
+
+    const exitCode = await child.exited;
+    alive.abort();
+    this.#process = undefined;
+    this.log.end();
+    const reason = exitCode === 0 ? "Completed" : "Error";
+    const state: ContainerState = {
+      terminated: { exitCode, reason, containerID, startedAt, finishedAt: timestamp(new Date()) },
+    };
+    this.#set({ ready: false, started: false, state, lastState: state });
+    return exitCode;
+  }
+
+  async #launch(): Promise<Child> {
+    const { host, pod, volumes, ports, signal } = this.#runtime;
+    const program = await programFor(this.#spec, host);
+    const root = await volumes.rootFor(this.#spec);
+    const bubblewrap = program.isRuntime ? host.bubblewrap : undefined;
+    const env = {
+      ...Object.fromEntries(INHERITED.map((name) => [name, process.env[name]])),
+      HOME: root,
+      HOSTNAME: pod.metadata?.name,
+      ...(await environmentOf(this.#runtime, this.#spec)),
+      ...(program.isRuntime ? runtimeEnv(ports, bubblewrap ? "/" : root) : this.#componentEnv(root)),
+    };
+    signal.throwIfAborted();
+
+    const log = this.#newLog();
+    const file = namespaceOf(pod) === host.logged && join(host.dir, "logs", `${this.#spec.name}.log`);
+    const child = new Child({
+      command: bubblewrap
+        ? sandboxed(bubblewrap, volumes.mountsOf(this.#spec), program.command)
+        : program.command,
+      env,
+      cwd: root,
+      onOutput: (chunk) => {
+        log.write(chunk);
+        if (file) appendFileSync(file, chunk);
+      },
+    });
+    const inner = bubblewrap ? sandboxedPid(child) : Promise.resolve(undefined);
+    const terminate = () =>
+      void inner
+        .then((pid) => (pid ? process.kill(pid, "SIGTERM") : child.signal("SIGTERM")))
+        .catch(() => undefined);
+    this.#process = { child, terminate };
+    return child;
+  }
+
+  #componentEnv(root: string): Record<string, string> {
+    const { host, ports } = this.#runtime;
+    return {
+      KUBERNETES_SERVICE_HOST: LOOPBACK,
+      KUBERNETES_SERVICE_PORT: String(host.ports.apiServer),
+      [POD_ROOT_VARIABLE]: root,
+      [PORT_MAP_VARIABLE]: JSON.stringify({ ...host.services, ...ports }),
+    };
+  }
+
+  #newLog(): ContainerLog {
+    if (this.status.containerID) [this.previousLog, this.log] = [this.log, new ContainerLog()];
+    return this.log;
+  }
+
+  #set(change: Partial<ContainerStatus>): void {
+    Object.assign(this.status, change);
+    this.#runtime.onChange();
+  }
+}

@@ -1,0 +1,64 @@
+import { join } from "node:path";
+import type { Container } from "kubernetes-types/core/v1.js";
+import { Path, Port } from "../../api/names.ts";
+import { messageOf } from "../../base/errors.ts";
+import { LOOPBACK, type PortMap } from "../../kube/network.ts";
+import { packaged } from "../places.ts";
+import { Waiting, type Host } from "./host.ts";
+
+export const CLADDING_IMAGE = "cladding";
+
+export interface Program {
+  command: string[];
+  /** A runtime runs users' code, which expects its volumes at their real paths. */
+  isRuntime: boolean;
+}
+
+const OUR_COMMANDS = new Map([
+  ["clad", "dist/clad.js"],
+  ["clad-fetcher", "dist/fetcher.js"],
+]);
+
+/** Which of our runtimes stands in for an image: Fission's names, old and new, from any registry and with any tag. */
+export function runtimeFor(image: string): "node" | "python" | undefined {
+  const name = image.replace(/@.*/, "").split("/").pop()?.replace(/:.*/, "") ?? "";
+  if (/^node(js)?-env(-.+)?$/.test(name)) return "node";
+  return /^python3?-env(-.+)?$/.test(name) ? "python" : undefined;
+}
+
+export async function programFor(
+  { image = "", command = [], args = [] }: Container,
+  host: Host,
+): Promise<Program> {
+  const [name = "", ...rest] = [...command, ...args];
+  const script = image === CLADDING_IMAGE && OUR_COMMANDS.get(name);
+  if (script) return { command: [process.execPath, packaged(script), ...rest], isRuntime: false };
+
+  switch (runtimeFor(image)) {
+    case "node":
+      return { command: [process.execPath, packaged("dist/node-runtime.js")], isRuntime: true };
+    case "python": {
+      const python = await host.python.interpreter().catch((error: unknown) => {
+        throw new Waiting("ErrImagePull", messageOf(error));
+      });
+      return { command: [python, "-u", packaged("runtimes/python/server.py")], isRuntime: true };
+    }
+    case undefined:
+      throw new Waiting(
+        "ErrImagePull",
+        "The embedded cluster has no container runtime. Use ghcr.io/fission/node-env or ghcr.io/fission/python-env, " +
+          "which it runs as processes, or install Cladding on a real cluster.",
+      );
+  }
+}
+
+/** `root` is the folder that stands for `/`. */
+export function runtimeEnv(ports: PortMap, root: string): Record<string, string> {
+  return {
+    RUNTIME_HOST: LOOPBACK,
+    RUNTIME_PORT: String(ports[Port.runtime] ?? 0),
+    USERFUNC_DIR: join(root, Path.code),
+    SECRETS_DIR: join(root, Path.secrets),
+    CONFIGS_DIR: join(root, Path.configMaps),
+  };
+}

@@ -1,0 +1,69 @@
+import { once } from "node:events";
+import { readFile } from "node:fs/promises";
+import type { ServerResponse } from "node:http";
+import { createServer, type Server } from "node:https";
+import { sendText, splitTarget } from "../../base/http-server.ts";
+import { MIB } from "../../base/streams.ts";
+import { SECOND } from "../../base/time.ts";
+import { LOOPBACK } from "../../kube/network.ts";
+import type { Ref } from "../../kube/objects.ts";
+import type { ContainerLog, LogLine } from "./container-log.ts";
+import type { ContainerProcess } from "./container.ts";
+import type { Host } from "./host.ts";
+
+/** The part of a kubelet's API through which the API server reads logs. It takes client certificates only. */
+export async function serveLogs(
+  { pki, ports }: Host,
+  find: (pod: Ref, container: string) => ContainerProcess | undefined,
+): Promise<Server> {
+  const [cert, key, ca] = await Promise.all(
+    [pki.cert("node"), pki.key("node"), pki.cert("cluster-ca")].map((path) => readFile(path)),
+  );
+  const server = createServer(
+    { cert, key, ca, requestCert: true, rejectUnauthorized: true },
+    (request, response) => {
+      const { path, query } = splitTarget(request.url);
+      const [, api, namespace = "", name = "", containerName = ""] = path.split("/");
+      if (api !== "containerLogs")
+        return sendText(
+          response,
+          501,
+          "The embedded cluster serves logs, but not exec, attach or port-forward.",
+        );
+
+      const options = new URLSearchParams(query);
+      const container = find({ namespace, name }, containerName);
+      const log = options.get("previous") === "true" ? container?.previousLog : container?.log;
+      if (log && container?.status.containerID) sendLog(response, log, options);
+      else
+        sendText(
+          response,
+          400,
+          `Container "${containerName}" has not run. ${container?.status.state?.waiting?.message ?? ""}`,
+        );
+    },
+  );
+  await once(server.listen(ports.node, LOOPBACK), "listening");
+  return server;
+}
+
+function sendLog(response: ServerResponse, log: ContainerLog, options: URLSearchParams): void {
+  const format = ({ time, text }: LogLine) =>
+    `${options.get("timestamps") === "true" ? `${time.toISOString()} ` : ""}${text}\n`;
+  const since =
+    Date.parse(options.get("sinceTime") ?? "") ||
+    Date.now() - Number(options.get("sinceSeconds") ?? Infinity) * SECOND;
+  const recent = log.lines.filter(({ time }) => time.getTime() >= since);
+  const tail = recent.slice(Math.max(0, recent.length - Number(options.get("tailLines") ?? Infinity)));
+
+  response.writeHead(200, { "content-type": "text/plain" }).flushHeaders();
+  response.write(tail.map(format).join(""));
+  if (options.get("follow") !== "true") return void response.end();
+  const unfollow = log.follow((line) => {
+    if (!line) response.end();
+    // A reader that has stopped reading must not fill our memory.
+    else if (response.writableLength > 8 * MIB) response.destroy();
+    else response.write(format(line));
+  });
+  response.once("close", unfollow);
+}

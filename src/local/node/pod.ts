@@ -1,0 +1,205 @@
+import { rm } from "node:fs/promises";
+import { join } from "node:path";
+import type { Pod, PodCondition, PodStatus } from "kubernetes-types/core/v1.js";
+import { retrying } from "../../base/http-client.ts";
+import { backoff, childController, jitter, MINUTE, SECOND, sleep, whenAborted } from "../../base/time.ts";
+import { hasStatus, ignoreStatus, pathOf } from "../../kube/client.ts";
+import { timestamp } from "../../kube/conditions.ts";
+import { Pods } from "../../kube/kinds.ts";
+import { LOOPBACK, PORT_MAP_CONDITION, type PortMap } from "../../kube/network.ts";
+import { refOf, type Stored } from "../../kube/objects.ts";
+import { ContainerProcess } from "./container.ts";
+import { Waiting, type Host } from "./host.ts";
+import { Volumes } from "./volumes.ts";
+
+const VOLUME_REFRESH_MS = 10 * SECOND;
+
+/** One pod on the node, from its arrival to its deletion. */
+export class PodProcesses {
+  readonly pod: Stored<Pod>;
+  readonly containers: ContainerProcess[];
+  /** Resolves when its processes have ended and its folder is gone. */
+  readonly finished: Promise<void>;
+  readonly #host: Host;
+  readonly #dir: string;
+  readonly #volumes: Volumes;
+  readonly #ports: PortMap = {};
+  readonly #allocated: number[] = [];
+  readonly #terminating = childController();
+  readonly #startTime = timestamp(new Date());
+  #conditions: PodCondition[] = [];
+  #deadline = Infinity;
+  #publishing = Promise.resolve();
+  #publishQueued = false;
+  #abandoned = false;
+
+  constructor(pod: Stored<Pod>, host: Host) {
+    const scope = { kube: host.kube, pod, signal: this.#terminating.signal };
+    this.pod = pod;
+    this.#host = host;
+    this.#dir = join(host.dir, "pods", pod.metadata.uid);
+    this.#volumes = new Volumes(scope, this.#dir);
+    const runtime = {
+      ...scope,
+      host,
+      volumes: this.#volumes,
+      ports: this.#ports,
+      onChange: () => this.#publish(),
+    };
+    this.containers = (pod.spec?.containers ?? []).map(
+      (container) => new ContainerProcess(container, runtime),
+    );
+    this.finished = this.#live().catch((error: unknown) =>
+      host.log.error("pod failed", { ...refOf(pod), error }),
+    );
+  }
+
+  /** Starts a graceful stop. A later call can shorten it. */
+  terminate(graceMs: number): void {
+    this.#deadline = Math.min(this.#deadline, Date.now() + graceMs);
+    this.#terminating.abort();
+  }
+
+  /** Stops at once and tells the API server nothing: the pod is gone from it, or the cluster is going down. */
+  abandon(): Promise<void> {
+    this.#abandoned = true;
+    this.terminate(0);
+    return this.finished;
+  }
+
+  async #live(): Promise<void> {
+    const { signal } = this.#terminating;
+    await this.#prepare();
+    const running = this.containers.map((container) => container.run());
+    const refreshing = this.#refreshVolumes();
+
+    await whenAborted(signal);
+    await Promise.all([
+      ...this.containers.map((container) => container.stop(() => this.#deadline)),
+      ...running,
+      refreshing,
+    ]);
+    for (const port of this.#allocated) this.#host.block.release(port);
+    await rm(this.#dir, { recursive: true, force: true });
+
+    // A pod stays in the API until its node confirms that it has ended.
+    const options = { uid: this.pod.metadata.uid, gracePeriodSeconds: 0 };
+    await this.#persistently(() => this.#host.kube.delete(Pods, refOf(this.pod), options));
+  }
+
+  async #prepare(): Promise<void> {
+    const { signal } = this.#terminating;
+    for (let failures = 1; !signal.aborted; failures++) {
+      try {
+        if (this.pod.spec?.initContainers?.length) {
+          throw new Waiting(
+            "ErrImagePull",
+            "The embedded cluster runs no init containers. Remove them, or use a real cluster.",
+          );
+        }
+        for (const { containerPort, hostPort } of this.pod.spec?.containers.flatMap(
+          ({ ports = [] }) => ports,
+        ) ?? []) {
+          this.#ports[containerPort] ??= hostPort ?? (await this.#allocatePort());
+        }
+        return await this.#volumes.sync();
+      } catch (error) {
+        // A new namespace gets its kube-root-ca.crt a moment late, and that is no news.
+        if (failures > 4) for (const container of this.containers) container.wait(error);
+        await sleep(backoff(failures, 100, 5 * SECOND), signal);
+      }
+    }
+  }
+
+  async #allocatePort(): Promise<number> {
+    const port = await this.#host.block.allocate();
+    this.#allocated.push(port);
+    return port;
+  }
+
+  async #refreshVolumes(): Promise<void> {
+    const { signal } = this.#terminating;
+    for (;;) {
+      await sleep(jitter(VOLUME_REFRESH_MS), signal);
+      if (signal.aborted) return;
+      // As on a real node, files stay as they were when their source has gone.
+      await this.#volumes.sync().catch(() => undefined);
+    }
+  }
+
+  /** One write at a time, always of the latest status. */
+  #publish(): void {
+    if (this.#publishQueued) return;
+    this.#publishQueued = true;
+    this.#publishing = this.#publishing.then(async () => {
+      await sleep(5);
+      this.#publishQueued = false;
+      await this.#persistently(() => this.#writeStatus()).catch((error: unknown) => {
+        this.#host.log.warn("cannot write a pod's status", { ...refOf(this.pod), error });
+      });
+    });
+  }
+
+  #writeStatus(): Promise<unknown> {
+    const operations = [
+      { op: "test", path: "/metadata/uid", value: this.pod.metadata.uid },
+      ...Object.entries(this.#status()).map(([field, value]: [string, unknown]) => ({
+        op: "add",
+        path: `/status/${field}`,
+        value,
+      })),
+    ];
+    const headers = { "content-type": "application/json-patch+json" };
+    const call = {
+      method: "PATCH",
+      target: pathOf(Pods, refOf(this.pod), "status"),
+      headers,
+      body: JSON.stringify(operations),
+    };
+    return this.#host.kube.json(call).catch(ignoreStatus(404));
+  }
+
+  async #persistently(call: () => Promise<unknown>): Promise<void> {
+    const attempt = async () => this.#abandoned || call();
+    await retrying(attempt, {
+      patienceMs: 5 * MINUTE,
+      isPassing: (error) => !hasStatus(error, 400, 403, 422),
+    });
+  }
+
+  #status(): PodStatus {
+    const containerStatuses = this.containers.map(({ status }) => status);
+    const ready = containerStatuses.every((container) => container.ready);
+    const condition = (type: string, holds: boolean, message?: string): PodCondition => {
+      const status = holds ? "True" : "False";
+      const before = this.#conditions.find((each) => each.type === type && each.status === status);
+      return {
+        type,
+        status,
+        message,
+        lastTransitionTime: before?.lastTransitionTime ?? timestamp(new Date()),
+      };
+    };
+    this.#conditions = [
+      condition("PodScheduled", true),
+      condition("Initialized", true),
+      condition("ContainersReady", ready),
+      condition("Ready", ready),
+      condition(PORT_MAP_CONDITION, true, JSON.stringify(this.#ports)),
+    ];
+    const addresses = {
+      hostIP: LOOPBACK,
+      hostIPs: [{ ip: LOOPBACK }],
+      podIP: LOOPBACK,
+      podIPs: [{ ip: LOOPBACK }],
+    };
+    const phase = containerStatuses.every(({ containerID }) => containerID) ? "Running" : "Pending";
+    return {
+      phase,
+      startTime: this.#startTime,
+      conditions: this.#conditions,
+      containerStatuses,
+      ...addresses,
+    };
+  }
+}

@@ -1,0 +1,75 @@
+import { mkdir, mkdtemp, readFile, rename, rm } from "node:fs/promises";
+import { join } from "node:path";
+import { fingerprint } from "../../base/data.ts";
+import { MINUTE, withDeadline } from "../../base/time.ts";
+import { lastLines, run } from "../child.ts";
+import { isExecutable, onPath, packaged } from "../places.ts";
+import type { Progress } from "../progress.ts";
+
+const DESCRIBE = "import sys; assert sys.version_info >= (3, 9); print(sys.executable); print(sys.version)";
+
+/** Python with Flask, in a virtual environment of our own that is made on first use. */
+export class Python {
+  readonly #cache: string;
+  readonly #progress: Progress;
+  readonly #signal: AbortSignal;
+  #interpreter?: Promise<string>;
+
+  constructor(cache: string, progress: Progress, signal: AbortSignal) {
+    this.#cache = cache;
+    this.#progress = progress;
+    this.#signal = signal;
+  }
+
+  /** The virtual environment's `python`. After a failure, the next call tries again. */
+  interpreter(): Promise<string> {
+    return (this.#interpreter ??= this.#prepare().catch((error: unknown) => {
+      this.#interpreter = undefined;
+      throw error;
+    }));
+  }
+
+  /** The machine's own Python, or an error that says how to get one. */
+  async system(): Promise<{ path: string; version: string }> {
+    for (const candidate of await onPath("python3")) {
+      const { ok, output } = await run([candidate, "-c", DESCRIBE], this.#signal);
+      const [path = candidate, version = ""] = output.split("\n");
+      if (ok) return { path, version };
+    }
+    throw new Error(
+      "There is no python3 of version 3.9 or later on PATH. Install one, and start the cluster again.",
+    );
+  }
+
+  async #prepare(): Promise<string> {
+    const system = await this.system();
+    const requirements = packaged("runtimes/python/requirements.txt");
+    const venv = join(this.#cache, `python-${fingerprint([system, await readFile(requirements, "utf8")])}`);
+    const python = (dir: string) => join(dir, "bin", "python");
+    if (await isExecutable(python(venv))) return python(venv);
+
+    this.#progress.step("Installing Flask into a private virtual environment (first use only)");
+    await mkdir(this.#cache, { recursive: true });
+    const staged = await mkdtemp(`${venv}-`);
+    try {
+      await this.#must(
+        [system.path, "-m", "venv", staged],
+        "Python's venv module does not work (on Debian, install python3-venv)",
+      );
+      await this.#must(
+        [python(staged), "-m", "pip", "install", "--quiet", "-r", requirements],
+        "pip could not install Flask",
+      );
+      // Another cluster may have finished first, and its copy is as good.
+      await rename(staged, venv).catch(() => undefined);
+      return python(venv);
+    } finally {
+      await rm(staged, { recursive: true, force: true });
+    }
+  }
+
+  async #must(command: string[], failure: string): Promise<void> {
+    const { ok, output } = await withDeadline(5 * MINUTE, this.#signal, (signal) => run(command, signal));
+    if (!ok) throw new Error(`${failure}: ${lastLines(output, 1)}`);
+  }
+}

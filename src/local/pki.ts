@@ -1,0 +1,88 @@
+import "reflect-metadata";
+import { generateKeyPairSync, KeyObject, webcrypto } from "node:crypto";
+import { existsSync } from "node:fs";
+import { mkdtemp, rename, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import * as x509 from "@peculiar/x509";
+import { LOOPBACK } from "../kube/network.ts";
+
+/** etcd has an authority of its own, so that no certificate for the API server can get around RBAC through it. */
+const IDENTITIES = {
+  "cluster-ca": { admin: "CN=admin, O=system:masters", apiserver: "CN=kube-apiserver", node: "CN=node" },
+  "etcd-ca": { etcd: "CN=etcd", "etcd-client": "CN=kube-apiserver" },
+} as const;
+
+type Authority = keyof typeof IDENTITIES;
+export type Identity = { [A in Authority]: keyof (typeof IDENTITIES)[A] }[Authority];
+
+export interface Pki {
+  cert(name: Identity | Authority): string;
+  key(name: Identity | "service-accounts"): string;
+}
+
+const ALGORITHM = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };
+const DAY_MS = 24 * 60 * 60 * 1000;
+
+/** Gives the paths of the cluster's certificates and keys, which are made on the first start. */
+export async function ensurePki(dir: string): Promise<Pki> {
+  if (!existsSync(dir)) {
+    const staged = await mkdtemp(`${dir}-`);
+    for (const [name, content] of await generate())
+      await writeFile(join(staged, name), content, { mode: 0o600 });
+    await rename(staged, dir);
+  }
+  return { cert: (name) => join(dir, `${name}.crt`), key: (name) => join(dir, `${name}.key`) };
+}
+
+/** The authorities' own keys are not kept: nothing is ever signed again. */
+async function generate(): Promise<Map<string, string | Buffer>> {
+  const files = new Map<string, string | Buffer>();
+  const pem = (key: KeyObject) => key.export({ type: "pkcs8", format: "pem" });
+  const newKeys = () => webcrypto.subtle.generateKey(ALGORITHM, true, ["sign", "verify"]);
+  const common = {
+    signingAlgorithm: ALGORITHM,
+    notBefore: new Date(Date.now() - DAY_MS),
+    notAfter: new Date(Date.now() + 3650 * DAY_MS),
+  };
+
+  for (const [authority, identities] of Object.entries(IDENTITIES)) {
+    const keys = await newKeys();
+    const extensions = [
+      new x509.BasicConstraintsExtension(true, 0, true),
+      new x509.KeyUsagesExtension(x509.KeyUsageFlags.keyCertSign, true),
+    ];
+    const ca = await x509.X509CertificateGenerator.createSelfSigned({
+      ...common,
+      name: `CN=${authority}`,
+      keys,
+      extensions,
+    });
+    files.set(`${authority}.crt`, ca.toString());
+
+    for (const [name, subject] of Object.entries(identities)) {
+      const { publicKey, privateKey } = await newKeys();
+      const signer = { issuer: ca.subject, signingKey: keys.privateKey };
+      const leaf = await x509.X509CertificateGenerator.create({
+        ...common,
+        ...signer,
+        subject,
+        publicKey,
+        extensions: leafExtensions(),
+      });
+      files.set(`${name}.crt`, leaf.toString()).set(`${name}.key`, pem(KeyObject.from(privateKey)));
+    }
+  }
+  const { privateKey } = generateKeyPairSync("ec", { namedCurve: "P-256" });
+  return files.set("service-accounts.key", privateKey.export({ type: "sec1", format: "pem" }));
+}
+
+function leafExtensions(): x509.Extension[] {
+  return [
+    new x509.KeyUsagesExtension(x509.KeyUsageFlags.digitalSignature, true),
+    new x509.ExtendedKeyUsageExtension([x509.ExtendedKeyUsage.serverAuth, x509.ExtendedKeyUsage.clientAuth]),
+    new x509.SubjectAlternativeNameExtension([
+      { type: "ip", value: LOOPBACK },
+      { type: "dns", value: "localhost" },
+    ]),
+  ];
+}

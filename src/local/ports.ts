@@ -1,0 +1,108 @@
+import { once } from "node:events";
+import { connect, createServer, type Server } from "node:net";
+import { isRecord, parseJson, sha256 } from "../base/data.ts";
+import { UserError } from "../base/errors.ts";
+import { MIB, readAll } from "../base/streams.ts";
+import { SECOND } from "../base/time.ts";
+import { LOOPBACK } from "../kube/network.ts";
+
+/**
+ * Each cluster takes a block of ports by listening on the first, so two clusters never race for a port.
+ * The blocks lie below the range from which the kernel numbers outgoing connections.
+ */
+const FIRST_BLOCK = 12_000;
+const BLOCK_SIZE = 1000;
+const BLOCKS = 20;
+
+const FIXED = [
+  "router",
+  "apiServer",
+  "etcd",
+  "etcdPeer",
+  "node",
+  "routerInternal",
+  "executor",
+  "storage",
+] as const;
+
+export type FixedPorts = Record<(typeof FIXED)[number], number>;
+
+export const PODS_PER_NODE = 400;
+
+export class PortBlock {
+  readonly base: number;
+  readonly fixed: FixedPorts;
+  readonly #claim: Server;
+  readonly #taken = new Set<number>();
+  #cursor = 0;
+
+  private constructor(base: number, claim: Server) {
+    this.base = base;
+    this.#claim = claim;
+    this.fixed = Object.fromEntries(FIXED.map((name, i) => [name, base + 1 + i])) as FixedPorts;
+    for (const port of [base, ...Object.values(this.fixed)]) this.#taken.add(port);
+  }
+
+  /** Prefers the block of the last start, so that URLs stay the same. Whoever connects to it is told `describe()`. */
+  static async claim(dir: string, preferred: number | undefined, describe: () => object): Promise<PortBlock> {
+    const first = parseInt(sha256(dir).slice(0, 6), 16);
+    const bases = Array.from({ length: BLOCKS }, (_, i) => FIRST_BLOCK + ((first + i) % BLOCKS) * BLOCK_SIZE);
+
+    for (const base of preferred ? [preferred, ...bases] : bases) {
+      const claim = await tryListen(base);
+      if (!claim) {
+        if ((await askBlock(base))?.dir === dir)
+          throw new UserError(`The cluster in ${dir} is already starting.`);
+        continue;
+      }
+      claim.on("connection", (socket) => socket.on("error", () => undefined).end(JSON.stringify(describe())));
+      const block = new PortBlock(base, claim);
+      if ((await Promise.all(Object.values(block.fixed).map(isFree))).every(Boolean)) return block;
+      block.close();
+    }
+    throw new UserError(
+      `No block of ports from ${FIRST_BLOCK} up is free. Stop another cluster with "clad local down --dir DIR".`,
+    );
+  }
+
+  /** In rotation, so that a port is not given out again while a router may still take it for the last pod's. */
+  async allocate(): Promise<number> {
+    for (let tried = 0; tried < BLOCK_SIZE; tried++) {
+      const port = this.base + (this.#cursor++ % BLOCK_SIZE);
+      if (this.#taken.has(port)) continue;
+      this.#taken.add(port);
+      if (await isFree(port)) return port;
+      this.#taken.delete(port);
+    }
+    throw new Error("the node has no free port left");
+  }
+
+  release(port: number): void {
+    this.#taken.delete(port);
+  }
+
+  close(): void {
+    this.#claim.close();
+  }
+}
+
+/** What the cluster that holds a block says of itself. */
+export async function askBlock(base: number): Promise<Record<string, unknown> | undefined> {
+  const socket = connect(base, LOOPBACK).setTimeout(2 * SECOND, () => socket.destroy());
+  const answer = await readAll(socket, MIB).then(parseJson, () => undefined);
+  return isRecord(answer) ? answer : undefined;
+}
+
+export async function isFree(port: number): Promise<boolean> {
+  const server = await tryListen(port);
+  if (server) await new Promise((resolve) => server.close(resolve));
+  return server !== undefined;
+}
+
+async function tryListen(port: number): Promise<Server | undefined> {
+  const server = createServer().listen(port, LOOPBACK);
+  return once(server, "listening").then(
+    () => server,
+    () => undefined,
+  );
+}
