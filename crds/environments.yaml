@@ -170,7 +170,7 @@ spec:
                               message: privileged containers are not allowed
                             - rule: "!self.?allowPrivilegeEscalation.orValue(false)"
                               message: allowPrivilegeEscalation is not allowed
-                            - rule: self.?capabilities.?add.orValue([]).all(c, c == 'NET_BIND_SERVICE')
+                            - rule: "!has(self.capabilities) || !has(self.capabilities.add) || self.capabilities.add.all(c, c == 'NET_BIND_SERVICE')"
                               message: NET_BIND_SERVICE is the only capability that may be added
                           x-kubernetes-preserve-unknown-fields: true
                       description: Merged over the runtime container.
@@ -286,7 +286,7 @@ spec:
                                     message: privileged containers are not allowed
                                   - rule: "!self.?allowPrivilegeEscalation.orValue(false)"
                                     message: allowPrivilegeEscalation is not allowed
-                                  - rule: self.?capabilities.?add.orValue([]).all(c, c == 'NET_BIND_SERVICE')
+                                  - rule: "!has(self.capabilities) || !has(self.capabilities.add) || self.capabilities.add.all(c, c == 'NET_BIND_SERVICE')"
                                     message: NET_BIND_SERVICE is the only capability that may be added
                                 x-kubernetes-preserve-unknown-fields: true
                             x-kubernetes-preserve-unknown-fields: true
@@ -398,7 +398,7 @@ spec:
                                     message: privileged containers are not allowed
                                   - rule: "!self.?allowPrivilegeEscalation.orValue(false)"
                                     message: allowPrivilegeEscalation is not allowed
-                                  - rule: self.?capabilities.?add.orValue([]).all(c, c == 'NET_BIND_SERVICE')
+                                  - rule: "!has(self.capabilities) || !has(self.capabilities.add) || self.capabilities.add.all(c, c == 'NET_BIND_SERVICE')"
                                     message: NET_BIND_SERVICE is the only capability that may be added
                                 x-kubernetes-preserve-unknown-fields: true
                             x-kubernetes-preserve-unknown-fields: true
@@ -488,7 +488,7 @@ spec:
                           message: hostIPC is not allowed
                         - rule: self.?serviceAccountName.orValue('') == '' && self.?serviceAccount.orValue('') == ''
                           message: the service account cannot be chosen
-                        - rule: self.?volumes.orValue([]).all(v, !has(v.hostPath))
+                        - rule: "!has(self.volumes) || self.volumes.all(v, !has(v.hostPath))"
                           message: hostPath volumes are not allowed
                       description: Merged over the runtime pod.
                       x-kubernetes-preserve-unknown-fields: true
@@ -609,7 +609,7 @@ spec:
                               message: privileged containers are not allowed
                             - rule: "!self.?allowPrivilegeEscalation.orValue(false)"
                               message: allowPrivilegeEscalation is not allowed
-                            - rule: self.?capabilities.?add.orValue([]).all(c, c == 'NET_BIND_SERVICE')
+                            - rule: "!has(self.capabilities) || !has(self.capabilities.add) || self.capabilities.add.all(c, c == 'NET_BIND_SERVICE')"
                               message: NET_BIND_SERVICE is the only capability that may be added
                           x-kubernetes-preserve-unknown-fields: true
                       description: Merged over the builder container.
@@ -725,7 +725,7 @@ spec:
                                     message: privileged containers are not allowed
                                   - rule: "!self.?allowPrivilegeEscalation.orValue(false)"
                                     message: allowPrivilegeEscalation is not allowed
-                                  - rule: self.?capabilities.?add.orValue([]).all(c, c == 'NET_BIND_SERVICE')
+                                  - rule: "!has(self.capabilities) || !has(self.capabilities.add) || self.capabilities.add.all(c, c == 'NET_BIND_SERVICE')"
                                     message: NET_BIND_SERVICE is the only capability that may be added
                                 x-kubernetes-preserve-unknown-fields: true
                             x-kubernetes-preserve-unknown-fields: true
@@ -837,7 +837,7 @@ spec:
                                     message: privileged containers are not allowed
                                   - rule: "!self.?allowPrivilegeEscalation.orValue(false)"
                                     message: allowPrivilegeEscalation is not allowed
-                                  - rule: self.?capabilities.?add.orValue([]).all(c, c == 'NET_BIND_SERVICE')
+                                  - rule: "!has(self.capabilities) || !has(self.capabilities.add) || self.capabilities.add.all(c, c == 'NET_BIND_SERVICE')"
                                     message: NET_BIND_SERVICE is the only capability that may be added
                                 x-kubernetes-preserve-unknown-fields: true
                             x-kubernetes-preserve-unknown-fields: true
@@ -927,7 +927,7 @@ spec:
                           message: hostIPC is not allowed
                         - rule: self.?serviceAccountName.orValue('') == '' && self.?serviceAccount.orValue('') == ''
                           message: the service account cannot be chosen
-                        - rule: self.?volumes.orValue([]).all(v, !has(v.hostPath))
+                        - rule: "!has(self.volumes) || self.volumes.all(v, !has(v.hostPath))"
                           message: hostPath volumes are not allowed
                       description: Merged over the builder pod.
                       x-kubernetes-preserve-unknown-fields: true

@@ -262,7 +262,7 @@ spec:
                       type: string
                       description: How long a preflight's answer may be cached, such as `10m`.
                   x-kubernetes-validations:
-                    - rule: "!self.?allowCredentials.orValue(false) || !('*' in self.?allowOrigins.orValue([]))"
+                    - rule: "!self.?allowCredentials.orValue(false) || !has(self.allowOrigins) || !('*' in self.allowOrigins)"
                       message: allowCredentials cannot be combined with the origin *
                   description: Answers browsers' cross-origin checks.
               required:
@@ -319,6 +319,14 @@ spec:
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys:
                     - type
+                admittedPath:
+                  type: string
+                  description: The host and path being served, with `*` after a prefix. They are this trigger's while it asks for them.
+                admittedMethods:
+                  type: array
+                  items:
+                    type: string
+                  description: The methods being served.
               default:
                 conditions:
                   - type: Ready

@@ -235,7 +235,7 @@ spec:
                                 message: privileged containers are not allowed
                               - rule: "!self.?allowPrivilegeEscalation.orValue(false)"
                                 message: allowPrivilegeEscalation is not allowed
-                              - rule: self.?capabilities.?add.orValue([]).all(c, c == 'NET_BIND_SERVICE')
+                              - rule: "!has(self.capabilities) || !has(self.capabilities.add) || self.capabilities.add.all(c, c == 'NET_BIND_SERVICE')"
                                 message: NET_BIND_SERVICE is the only capability that may be added
                             x-kubernetes-preserve-unknown-fields: true
                         x-kubernetes-preserve-unknown-fields: true
@@ -347,7 +347,7 @@ spec:
                                 message: privileged containers are not allowed
                               - rule: "!self.?allowPrivilegeEscalation.orValue(false)"
                                 message: allowPrivilegeEscalation is not allowed
-                              - rule: self.?capabilities.?add.orValue([]).all(c, c == 'NET_BIND_SERVICE')
+                              - rule: "!has(self.capabilities) || !has(self.capabilities.add) || self.capabilities.add.all(c, c == 'NET_BIND_SERVICE')"
                                 message: NET_BIND_SERVICE is the only capability that may be added
                             x-kubernetes-preserve-unknown-fields: true
                         x-kubernetes-preserve-unknown-fields: true
@@ -437,7 +437,7 @@ spec:
                       message: hostIPC is not allowed
                     - rule: self.?serviceAccountName.orValue('') == '' && self.?serviceAccount.orValue('') == ''
                       message: the service account cannot be chosen
-                    - rule: self.?volumes.orValue([]).all(v, !has(v.hostPath))
+                    - rule: "!has(self.volumes) || self.volumes.all(v, !has(v.hostPath))"
                       message: hostPath volumes are not allowed
                   description: "KEDA: scheduling and resources of the connector's pod."
                   x-kubernetes-preserve-unknown-fields: true

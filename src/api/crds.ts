@@ -10,7 +10,7 @@ import { environmentSpec } from "./schemas/environment.ts";
 import { queueTriggerSpec, timeTriggerSpec, watchTriggerSpec } from "./schemas/event-triggers.ts";
 import { plainStatus } from "./schemas/fields.ts";
 import { functionSpec, functionStatus } from "./schemas/function.ts";
-import { httpTriggerSpec } from "./schemas/http-trigger.ts";
+import { httpTriggerSpec, httpTriggerStatus } from "./schemas/http-trigger.ts";
 import { packageSpec, packageStatus } from "./schemas/package.ts";
 import { tenantSpec } from "./schemas/tenant.ts";
 
@@ -80,6 +80,7 @@ const DEFINITIONS: Definition[] = [
     kind: kinds.HttpTriggers,
     description: "Sends HTTP requests for a path to a function.",
     spec: httpTriggerSpec,
+    status: httpTriggerStatus,
     unseenStatus: NOT_SERVED,
     columns: { URL: ".spec.relativeurl", Prefix: ".spec.prefix", ...CALLS },
   },

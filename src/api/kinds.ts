@@ -8,7 +8,7 @@ import type { environmentSpec } from "./schemas/environment.ts";
 import type { queueTriggerSpec, timeTriggerSpec, watchTriggerSpec } from "./schemas/event-triggers.ts";
 import type { plainStatus } from "./schemas/fields.ts";
 import type { functionSpec, functionStatus } from "./schemas/function.ts";
-import type { httpTriggerSpec } from "./schemas/http-trigger.ts";
+import type { httpTriggerSpec, httpTriggerStatus } from "./schemas/http-trigger.ts";
 import type { packageSpec, packageStatus } from "./schemas/package.ts";
 import type { tenantSpec } from "./schemas/tenant.ts";
 
@@ -20,7 +20,7 @@ interface Resource<Spec, Status = typeof plainStatus> extends KubeObject {
 export type Fn = Resource<typeof functionSpec, typeof functionStatus>;
 export type Environment = Resource<typeof environmentSpec>;
 export type Package = Resource<typeof packageSpec, typeof packageStatus>;
-export type HttpTrigger = Resource<typeof httpTriggerSpec>;
+export type HttpTrigger = Resource<typeof httpTriggerSpec, typeof httpTriggerStatus>;
 export type TimeTrigger = Resource<typeof timeTriggerSpec>;
 export type WatchTrigger = Resource<typeof watchTriggerSpec>;
 export type QueueTrigger = Resource<typeof queueTriggerSpec>;

@@ -30,6 +30,8 @@ export interface UsageRequest {
 export interface UsageResponse {
   inFlight: string[];
   used: string[];
+  /** Pods that have stopped answering. */
+  stuck: string[];
 }
 
 /** Executor to fetcher. */

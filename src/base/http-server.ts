@@ -37,6 +37,7 @@ export async function listen(address: Address, handler: Handler, log: Logger): P
     { keepAliveTimeout: 11 * MINUTE, requestTimeout: 30 * MINUTE },
     (request, response) => {
       if (closing) response.shouldKeepAlive = false;
+      if (hasBody(request)) response.once("finish", () => discardRest(request));
       try {
         handler(request, response)?.catch((error: unknown) => sendError(response, error, log));
       } catch (error) {
@@ -63,6 +64,15 @@ export async function listen(address: Address, handler: Handler, log: Logger): P
       clearTimeout(cut);
     },
   };
+}
+
+export function hasBody({ headers }: IncomingMessage): boolean {
+  return headers["transfer-encoding"] !== undefined || Number(headers["content-length"]) > 0;
+}
+
+/** Node leaves a half-read body in the connection, where it would block the next request for ever. */
+function discardRest(request: IncomingMessage): void {
+  if (!request.readableEnded) request.removeAllListeners("readable").resume();
 }
 
 /** The one place where errors become responses. What we did not expect is logged, and not shown. */

@@ -88,7 +88,9 @@ export class PodActions {
   }
 
   async delete(pod: FunctionPod, signal: AbortSignal): Promise<void> {
-    const options = { uid: pod.metadata.uid, gracePeriodSeconds: SHORT_GRACE_SECONDS, signal };
+    // Only as we last saw it: a pod that looks abandoned to us may have been marked as serving since.
+    const { uid, resourceVersion } = pod.metadata;
+    const options = { uid, resourceVersion, gracePeriodSeconds: SHORT_GRACE_SECONDS, signal };
     await this.#context.kube.delete(Pods, refOf(pod), options);
   }
 

@@ -59,7 +59,7 @@ async function sweep(
     ({ metadata }) => (metadata.deletionGracePeriodSeconds ?? Infinity) > SHORT_GRACE_SECONDS,
   );
   if (draining.length === 0 && inState("serving").length === 0) return;
-  const { inFlight, complete } = await usage.census(
+  const { inFlight, stuck, complete } = await usage.census(
     draining.map((pod) => pod.metadata.uid),
     term,
   );
@@ -68,6 +68,7 @@ async function sweep(
     if (!inFlight.has(pod.metadata.uid) && (complete || Date.now() > drainDeadline(pod, reaper)))
       act("delete", pod);
   }
+  for (const pod of inState("serving")) if (stuck.has(pod.metadata.uid)) act("retire", pod);
   for (const pods of byFunction(inState("serving"))) {
     for (const pod of unwanted(pods, reaper)) act("retire", pod);
   }

@@ -27,8 +27,18 @@ export interface Situation {
   obstacle?: Verdict;
 }
 
+/** It never throws: it runs on tenants' objects, outside any work queue, in a process that they all share. */
 export function situationOf(ref: Ref, inventory: Inventory): Situation {
   const serving = inventory.podsOfFunction(ref).filter(isRoutable);
+  try {
+    return assess(ref, serving, inventory);
+  } catch (error) {
+    const message = `The Function or its Environment cannot be read (${messageOf(error)}). Simplify their specs.`;
+    return { serving, outdated: [], warm: [], obstacle: stalled("Unreadable", message) };
+  }
+}
+
+function assess(ref: Ref, serving: FunctionPod[], inventory: Inventory): Situation {
   const plan = planOrObstacle(ref, inventory);
   // Pods that serve go on serving: a missing dependency may be one that a restore has yet to bring.
   if ("reason" in plan) return { serving, outdated: [], warm: [], obstacle: plan };

@@ -12,6 +12,7 @@ import type { KeyedContext } from "../tenancy/component.ts";
 
 export interface Census {
   inFlight: Set<string>;
+  stuck: Set<string>;
   /** Whether every router answered. Only then is a pod that is not in flight certain to be idle. */
   complete: boolean;
 }
@@ -50,7 +51,8 @@ export class Usage {
     for (const uid of [...inFlight, ...answers.flatMap((answer) => answer?.used ?? [])]) {
       if (this.#lastUsed.has(uid)) this.#lastUsed.set(uid, performance.now());
     }
-    return { inFlight, complete: routers.length > 0 && answers.every(Boolean) };
+    const stuck = new Set(answers.flatMap((answer) => answer?.stuck ?? []));
+    return { inFlight, stuck, complete: routers.length > 0 && answers.every(Boolean) };
   }
 
   #ask(router: Pod, request: UsageRequest, signal: AbortSignal): Promise<UsageResponse | undefined> {

@@ -1,7 +1,7 @@
 import type { Status } from "kubernetes-types/meta/v1.js";
 import { isRecord, parseJson } from "../base/data.ts";
 import { isSuccess, textOf, type Answer, type Call } from "../base/http-client.ts";
-import { lines, readAll } from "../base/streams.ts";
+import { lines, MIB, readAll, TooLargeError } from "../base/streams.ts";
 import { SECOND, sleep, withDeadline } from "../base/time.ts";
 import { VERSION } from "../base/version.ts";
 import type { Cluster } from "./cluster.ts";
@@ -53,6 +53,11 @@ export interface WatchEvent<T> {
   object: T;
 }
 
+interface Page<T> {
+  items: T[] | null;
+  metadata: { resourceVersion: string; continue?: string };
+}
+
 interface Cancellable {
   signal?: AbortSignal;
 }
@@ -60,6 +65,7 @@ interface Cancellable {
 const FIELD_MANAGER = "cladding";
 const REQUEST_DEADLINE_MS = 30 * SECOND;
 const THROTTLED_ATTEMPTS = 5;
+const LARGEST_ANSWER = 32 * MIB;
 
 export class KubeClient {
   readonly #transport: Transport;
@@ -91,17 +97,17 @@ export class KubeClient {
     scope: Scope = {},
     options: Cancellable & { pageSize?: number; trim?: (item: Stored<T>) => Stored<T> } = {},
   ): Promise<Snapshot<Stored<T>>> {
-    const { signal, pageSize = 500, trim = (item) => item } = options;
+    const { signal, trim = (item) => item } = options;
+    const headers = accepting(scope, "PartialObjectMetadataList");
     const items: Stored<T>[] = [];
-    for (let token: string | undefined; ;) {
-      const page = await this.json<{
-        items: Stored<T>[] | null;
-        metadata: { resourceVersion: string; continue?: string };
-      }>({
-        target: collectionTarget(kind, scope, { limit: pageSize, continue: token }),
-        headers: accepting(scope, "PartialObjectMetadataList"),
-        signal,
+    for (let token: string | undefined, limit = options.pageSize ?? 500; ;) {
+      const target = collectionTarget(kind, scope, { limit, continue: token });
+      const page = await this.json<Page<Stored<T>>>({ target, headers, signal }).catch((error: unknown) => {
+        // A page is counted in objects, and one namespace's large ones must not stop the list for everyone.
+        if (limit === 1 || !(error instanceof TooLargeError)) throw error;
+        limit = Math.ceil(limit / 8);
       });
+      if (!page) continue;
       items.push(...(page.items ?? []).map(trim));
       token = page.metadata.continue;
       if (!token) return { items, resourceVersion: page.metadata.resourceVersion };
@@ -170,15 +176,19 @@ export class KubeClient {
     });
   }
 
-  /** Says whether there was anything to delete. With `uid`, a successor of the same name is left alone. */
+  /** Says whether there was anything to delete. With `uid` or `resourceVersion`, any other version is left alone. */
   async delete(
     kind: Kind,
     ref: Ref,
-    { signal, uid, gracePeriodSeconds }: Cancellable & { uid?: string; gracePeriodSeconds?: number } = {},
+    {
+      signal,
+      gracePeriodSeconds,
+      ...preconditions
+    }: Cancellable & { uid?: string; resourceVersion?: string; gracePeriodSeconds?: number } = {},
   ): Promise<boolean> {
     const body = JSON.stringify({
       gracePeriodSeconds,
-      preconditions: { uid },
+      preconditions,
       propagationPolicy: "Background",
     });
     const headers = { "content-type": "application/json" };
@@ -191,7 +201,7 @@ export class KubeClient {
     return withDeadline(REQUEST_DEADLINE_MS, call.signal, async (signal) => {
       for (let attempt = 1; ; attempt++) {
         const answer = await this.send({ ...call, signal });
-        const body = await readAll(answer.body);
+        const body = await readAll(answer.body, LARGEST_ANSWER);
         signal.throwIfAborted();
         if (isSuccess(answer)) return decode(body) as T;
         if (answer.status !== 429 || attempt === THROTTLED_ATTEMPTS)

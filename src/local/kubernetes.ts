@@ -1,10 +1,11 @@
 import { appendFileSync, writeFileSync } from "node:fs";
 import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { stringify } from "yaml";
+
 import { UserError } from "../base/errors.ts";
 import { isSuccess } from "../base/http-client.ts";
 import { MINUTE, poll, SECOND, withDeadline } from "../base/time.ts";
+import { toYaml } from "../base/yaml.ts";
 import { KubeClient } from "../kube/client.ts";
 import { loadKubeconfig } from "../kube/kubeconfig.ts";
 import { LOOPBACK } from "../kube/network.ts";
@@ -173,7 +174,7 @@ async function adminKubeconfig({ pki, ports }: KubernetesOptions): Promise<strin
     "client-certificate-data": await data(pki.cert("admin")),
     "client-key-data": await data(pki.key("admin")),
   };
-  return stringify({
+  return toYaml({
     apiVersion: "v1",
     kind: "Config",
     "current-context": name,

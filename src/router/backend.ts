@@ -7,6 +7,8 @@ export class Backend {
   readonly connections: Pool;
   inFlight = 0;
   lastUsed = -Infinity;
+  /** Requests that have timed out with no answer at all since the last one that got any. */
+  silentInARow = 0;
   /** Set after a failed connection, so that other pods get the requests until then. */
   shunnedUntil = 0;
   /** The pod takes no new requests. Its address may already be another pod's. */

@@ -89,6 +89,12 @@ export class Dispatcher {
     setTimeout(() => this.#serveWaiting(), SHUN_MS + 10).unref();
   }
 
+  /** A pod that is stuck in a loop still accepts connections, so one that has let a request time out is asked last. */
+  demote(backend: Backend): void {
+    backend.silentInARow++;
+    this.#backends.sort((a, b) => Number(a === backend) - Number(b === backend));
+  }
+
   refuseWaiting(failure: Failure): void {
     for (const claimant of this.#waiting.keys()) if (this.#leaveLine(claimant)) claimant.refuse(failure);
     this.#adjustAsks();
@@ -138,14 +144,17 @@ export class Dispatcher {
   }
 
   async #keepAsking(pods: number, signal: AbortSignal): Promise<void> {
-    let answeredAt = performance.now();
+    let silentSince: number | undefined;
     for (let attempt = 1; !signal.aborted; attempt++) {
       const failure = await this.#askForPods({ ...refOf(this.#fn), pods }, signal);
       if (signal.aborted) return;
-      if (failure?.reason !== "executor_unavailable") answeredAt = performance.now();
+      // From the first failure, and not from the call's start: a slow cold start keeps a call open for long.
+      silentSince =
+        failure?.reason === "executor_unavailable" ? (silentSince ?? performance.now()) : undefined;
 
       const final =
-        failure?.reason === "specialization_failed" || performance.now() - answeredAt > EXECUTOR_PATIENCE_MS;
+        failure?.reason === "specialization_failed" ||
+        performance.now() - (silentSince ?? Infinity) > EXECUTOR_PATIENCE_MS;
       // With a working pod, the line moves on without the executor.
       if (failure && final && !this.#backends.some(isUsable)) this.refuseWaiting(failure);
       await sleep(backoff(attempt, 25, SECOND), signal);

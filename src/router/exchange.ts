@@ -2,7 +2,7 @@ import type { IncomingHttpHeaders, IncomingMessage } from "node:http";
 import type { Readable } from "node:stream";
 import type { Dispatcher as Undici } from "undici";
 import { messageOf } from "../base/errors.ts";
-import { bodyOf } from "../base/http-server.ts";
+import { bodyOf, hasBody } from "../base/http-server.ts";
 import { SECOND } from "../base/time.ts";
 import type { Backend } from "./backend.ts";
 import type { Claimant, Dispatcher } from "./dispatcher.ts";
@@ -43,8 +43,7 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
 
   grant(backend: Backend): void {
     const { request, dispatcher, target, requestId, params, body } = this.#call;
-    const hasBody =
-      request.headers["transfer-encoding"] !== undefined || Number(request.headers["content-length"]) > 0;
+
     this.#backend = backend;
     this.#attempts++;
     backend.connections.dispatch(
@@ -53,7 +52,7 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
         path: target,
         headers: forwardedHeaders(request, requestId, params).concat(dispatcher.headers),
         // undici takes any async iterable. Given the stream itself, it would destroy it on a failed connection.
-        body: body ?? (hasBody ? (bodyOf(request) as Readable) : null),
+        body: body ?? (hasBody(request) ? (bodyOf(request) as Readable) : null),
         idempotent: false,
       },
       this,
@@ -72,6 +71,7 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
     this.#upstream = upstream;
     const { requestTimeoutMs } = this.#call.dispatcher.limits;
     this.#timeout = setTimeout(() => {
+      if (this.#backend && !this.#call.response.headersSent) this.#call.dispatcher.demote(this.#backend);
       this.refuse({
         reason: "function_timeout",
         message: `No complete answer within ${requestTimeoutMs / SECOND} s.`,
@@ -80,7 +80,12 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
   }
 
   onResponseStart(_: Undici.DispatchController, status: number, headers: IncomingHttpHeaders): void {
-    if (status >= 200) this.#call.response.writeHead(status, returnedHeaders(headers, this.#call.requestId));
+    if (status < 200) return;
+    const { response, requestId } = this.#call;
+    if (this.#backend) this.#backend.silentInARow = 0;
+    response.writeHead(status, returnedHeaders(headers, requestId));
+    // These have no body even if they state a length, which undici would go on to report as an error.
+    if (status === 204 || status === 304) this.onResponseEnd();
   }
 
   onResponseData(upstream: Undici.DispatchController, chunk: Buffer): void {

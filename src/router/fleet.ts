@@ -26,6 +26,8 @@ import type { KeyedContext } from "../tenancy/component.ts";
 import { Backend } from "./backend.ts";
 import { Dispatcher, type AskForPods } from "./dispatcher.ts";
 
+const STUCK_AFTER = 3;
+
 /** Every tenant's Functions and their pods. It watches the pods itself, so warm requests need nobody else. */
 export class Fleet {
   readonly functions: Informer<Fn>;
@@ -80,6 +82,7 @@ export class Fleet {
     return {
       inFlight: backends.filter(({ inFlight }) => inFlight > 0).map(({ uid }) => uid),
       used: backends.filter(({ lastUsed }) => lastUsed >= since).map(({ uid }) => uid),
+      stuck: backends.filter(({ silentInARow }) => silentInARow >= STUCK_AFTER).map(({ uid }) => uid),
     };
   }
 

@@ -67,6 +67,11 @@ export function returnedHeaders(headers: IncomingHttpHeaders, requestId: string)
   for (const name in headers)
     if (!HOP_BY_HOP.has(name) && !dropped?.includes(name)) returned[name] = headers[name];
   returned[REQUEST_ID_HEADER] = requestId;
+  // Node re-encodes a Content-Disposition that comes after the length, which spoils file names outside ASCII.
+  if (returned["content-disposition"] && returned["content-length"]) {
+    const { "content-length": length, ...others } = returned;
+    return { ...others, "content-length": length };
+  }
   return returned;
 }
 

@@ -53,7 +53,7 @@ export class RouteTable {
     };
 
     for (const scope of host ? [host, ""] : [""]) {
-      const exact = choose(this.#exactMatches(scope, path));
+      const exact = choose(this.#exactMatches(method, scope, path));
       if (exact) return exact;
       for (const length of this.#longestFirst) {
         const onBoundary = length === path.length || path[length] === "/" || path[length - 1] === "/";
@@ -70,13 +70,14 @@ export class RouteTable {
     );
   }
 
-  #exactMatches(host: string, path: string): Match[] {
+  #exactMatches(method: string, host: string, path: string): Match[] {
     const matches = this.#literalMatches("exact", host, path);
     if (this.#templates.size === 0) return matches;
+    const literal = matches.find(({ route }) => route.methods.includes(method))?.route;
     for (const segment of [firstSegment(path), ANY_SEGMENT]) {
       for (const { winners } of this.#templates.get(`${host} ${segment}`) ?? []) {
         for (const route of winners) {
-          const params = route.template?.match(path);
+          const params = literal && byRank(literal, route) < 0 ? undefined : route.template?.match(path);
           if (params) matches.push({ route, params });
         }
       }

@@ -1,7 +1,7 @@
 import { methodsOf, targetsOf } from "../api/defaults.ts";
 import type { HttpTrigger } from "../api/kinds.ts";
 import { compareText } from "../base/data.ts";
-import { currentCondition, stalled, type Verdict } from "../kube/conditions.ts";
+import { stalled, type Verdict } from "../kube/conditions.ts";
 import { keyOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import { compileTemplate, isTemplate, TemplateError, type Template } from "./template.ts";
 
@@ -64,10 +64,17 @@ export function routeOf(trigger: Stored<HttpTrigger>, functionExists: (fn: Ref) 
   }
 }
 
-/** A route that is being served keeps its place, so that an older trigger cannot be edited to take it. */
+/** What a trigger asks for, apart from its methods. Its status records this while it is served. */
+export function claimOf({ spec }: HttpTrigger): string {
+  return `${spec.host ?? ""}${spec.prefix ? `${spec.prefix}*` : (spec.relativeurl ?? "")}`;
+}
+
+/** Whoever is being served keeps the path through any other edit, and no older trigger can be edited to take it. */
 function rankOf(trigger: Stored<HttpTrigger>): string {
-  const admitted = currentCondition(trigger, "RouteAdmitted")?.status === "True";
-  return [admitted ? 0 : 1, trigger.metadata.creationTimestamp, keyOf(refOf(trigger))].join(" ");
+  const { admittedPath, admittedMethods = [] } = trigger.status ?? {};
+  const asksForMore = methodsOf(trigger).some((method) => !admittedMethods.includes(method));
+  const standing = admittedPath === claimOf(trigger) ? Number(asksForMore) : 2;
+  return [standing, trigger.metadata.creationTimestamp, keyOf(refOf(trigger))].join(" ");
 }
 
 export function byRank(a: Route, b: Route): number {

@@ -19,6 +19,11 @@ interface Variable {
 /** A variable's name becomes part of a header's name. */
 const VARIABLE_NAME = /^[\w.-]+$/;
 
+/** Matching takes the program's size times the path's length, on a thread that every tenant shares. */
+const LARGEST_PROGRAM = 1000;
+const LONGEST_PATH = 4096;
+const TOO_LARGE = "its expressions are too large; use + or * in place of long counted repeats";
+
 export function isTemplate(path: string): boolean {
   return /[{}]/.test(path);
 }
@@ -38,13 +43,18 @@ export function compileTemplate(path: string): Template {
       typeof part === "string" ? RE2JS.quote(part) : `(?P<v${variables.indexOf(part)}>${part.pattern})`,
     )
     .join("");
+  // Checked before compiling too, because that is what expands the repeats.
+  const counts = [...shape.matchAll(/(\d+),?\}/g)].reduce((sum, [, count]) => sum + Number(count), 0);
+  if (counts > LARGEST_PROGRAM) throw new TemplateError(TOO_LARGE);
   try {
     // One by one first, so that an unbalanced bracket cannot reach outside its own variable.
     for (const { pattern } of variables) RE2JS.compile(pattern);
     const expression = RE2JS.compile(shape);
+    if (expression.programSize() > LARGEST_PROGRAM) throw new Error(TOO_LARGE);
     return {
       shape,
       match(candidate) {
+        if (candidate.length > LONGEST_PATH) return undefined;
         const matcher = expression.matcher(candidate);
         return matcher.matches()
           ? variables.map(({ name }, i) => [name, matcher.group(`v${i}`) ?? ""])

@@ -1,4 +1,4 @@
-import { targetsOf } from "../api/defaults.ts";
+import { methodsOf, targetsOf } from "../api/defaults.ts";
 import { HttpTriggers, type Fn, type HttpTrigger } from "../api/kinds.ts";
 import { ready, stalled, writeStatus, type Verdict } from "../kube/conditions.ts";
 import type { Informer } from "../kube/informer.ts";
@@ -6,7 +6,7 @@ import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/object
 import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
 import type { Context } from "../tenancy/component.ts";
 import { RouteTable } from "./route-table.ts";
-import { routeOf } from "./route.ts";
+import { claimOf, routeOf } from "./route.ts";
 
 export interface Routing {
   table: RouteTable;
@@ -49,10 +49,20 @@ export function followTriggers({ kube, log, tenants }: Context, functions: Infor
     const trigger = triggers.get(ref);
     if (!trigger || !tenants.hasRights(ref.namespace) || !functions.isSynced(ref.namespace)) return undefined;
     const verdict = verdictOf(trigger);
-    await writeStatus({ kube, kind: HttpTriggers, signal }, trigger, {
-      Ready: verdict,
-      RouteAdmitted: verdict,
-    });
+    const admitted = verdict.status === "True";
+    const fields = {
+      admittedPath: admitted ? claimOf(trigger) : "",
+      admittedMethods: admitted ? methodsOf(trigger) : [],
+    };
+    await writeStatus(
+      { kube, kind: HttpTriggers, signal },
+      trigger,
+      {
+        Ready: verdict,
+        RouteAdmitted: verdict,
+      },
+      fields,
+    );
     return undefined;
   };
   const queue = new WorkQueue({ reconcile, log });

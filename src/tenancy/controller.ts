@@ -75,7 +75,7 @@ export async function startTenantController(
 
 async function onboard(pass: Pass, observed: Stored<FissionTenant>, steps: Step[]) {
   const tenant = await setFinalizer(pass, observed, true);
-  const verdicts: Record<string, Verdict | undefined> = { AuthKeyProvisioned: undefined };
+  const verdicts: Record<string, Verdict> = {};
 
   for (const { condition, done, objects } of steps) {
     try {
@@ -84,15 +84,21 @@ async function onboard(pass: Pass, observed: Stored<FissionTenant>, steps: Step[
     } catch (error) {
       // Only a refusal says something about the tenant. A busy or absent API server must not take it out of service.
       if (!hasStatus(error, 400, 403, 422)) throw error;
-      const failed = stalled("ProvisioningFailed", `${messageOf(error)}. It is retried once that is mended.`);
+      const failed = stalled("ProvisioningFailed", `${messageOf(error)}. Mend that, and it is tried again.`);
       await writeStatus(pass, tenant, {
+        ...verdicts,
         Ready: failed,
         ...(!wasDone(tenant, condition) && { [condition]: failed }),
       });
       throw error;
     }
   }
-  await writeStatus(pass, tenant, { ...verdicts, Ready: ready("Onboarded", "The namespace is served.") });
+  // With internal authentication off there are no keys, and no condition for them.
+  await writeStatus(pass, tenant, {
+    AuthKeyProvisioned: undefined,
+    ...verdicts,
+    Ready: ready("Onboarded", "The namespace is served."),
+  });
   return { againInMs: jitter(RECHECK_MS) };
 }
 

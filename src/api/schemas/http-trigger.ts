@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { HTTP_METHODS } from "../names.ts";
 import { flag, functionReference, optionalHostPattern, optionalPath, optionalSubdomain } from "./fields.ts";
-import { rules, text, textList } from "./fields.ts";
+import { rules, statusFields, text, textList } from "./fields.ts";
 
 const routePath = (description: string) =>
   z
@@ -110,3 +110,11 @@ export const httpTriggerSpec = z
       "give relativeurl or prefix",
     ]),
   );
+
+export const httpTriggerStatus = z.object({
+  ...statusFields,
+  admittedPath: text(
+    "The host and path being served, with `*` after a prefix. They are this trigger's while it asks for them.",
+  ),
+  admittedMethods: textList("The methods being served."),
+});

@@ -47,8 +47,8 @@ export function table(rows: string[][]): string {
 /** Prints `value` if the format is one for programs, and says whether it was. */
 export async function printData(value: unknown, format: string | undefined): Promise<boolean> {
   if (format === "json") process.stdout.write(`${JSON.stringify(value, null, 2)}\n`);
-  // kubectl reads YAML 1.1, in which a bare `yes` is not a string.
-  if (format === "yaml") process.stdout.write((await import("yaml")).stringify(value, { version: "1.1" }));
+
+  if (format === "yaml") process.stdout.write((await import("../../base/yaml.ts")).toYaml(value));
   return format === "json" || format === "yaml";
 }
 

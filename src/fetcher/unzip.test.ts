@@ -1,0 +1,69 @@
+import { randomUUID } from "node:crypto";
+import { existsSync, readFileSync, statSync } from "node:fs";
+import { join } from "node:path";
+import { afterAll, expect, test } from "vitest";
+import { ZipFile } from "yazl";
+import { scratch } from "../../test/support/commands.ts";
+import { readAll } from "../base/streams.ts";
+import { isOurStorage } from "./download.ts";
+import { unzip, type UnzipLimits } from "./unzip.ts";
+
+const files = scratch();
+afterAll(() => files.remove());
+
+/** `disguise` swaps bytes afterwards, for names that a well-behaved writer would refuse. */
+async function unpack(
+  entries: [name: string, mode?: number][],
+  { disguise = ["", ""], limits }: { disguise?: string[]; limits?: UnzipLimits } = {},
+) {
+  const zip = new ZipFile();
+  for (const [name, mode] of entries) zip.addBuffer(Buffer.from("content"), name, { mode });
+  zip.end();
+  const bytes = (await readAll(zip.outputStream as AsyncIterable<Buffer>))
+    .toString("latin1")
+    .replaceAll(disguise[0]!, disguise[1]!);
+  const into = join(files.dir, randomUUID());
+  await unzip(files.file(`${randomUUID()}.zip`, Buffer.from(bytes, "latin1")), into, limits);
+  return into;
+}
+
+test("folders, Windows separators and the executable bit survive, and every file is readable", async () => {
+  const dir = await unpack(
+    [
+      ["bin/run", 0o100700],
+      ["lib_a.js", 0o100600],
+    ],
+    { disguise: ["lib_", "lib\\"] },
+  );
+  expect(readFileSync(join(dir, "lib/a.js"), "utf8")).toBe("content");
+  expect(["bin/run", "lib/a.js"].map((name) => statSync(join(dir, name)).mode & 0o104)).toEqual([
+    0o104, 0o004,
+  ]);
+});
+
+test("no entry leaves the folder", async () => {
+  await expect(unpack([["up/escaped"]], { disguise: ["up/", "../"] })).rejects.toThrow("outside");
+  await expect(unpack([["_tmp/escaped"]], { disguise: ["_tmp", "/tmp"] })).rejects.toThrow("outside");
+  await expect(unpack([["link", 0o120777]])).rejects.toThrow("symbolic link");
+  expect(existsSync(join(files.dir, "escaped"))).toBe(false);
+});
+
+test("too much, and a file that is cut off, are refused", async () => {
+  await expect(unpack([["a"], ["b"]], { limits: { bytes: 10, entries: 9 } })).rejects.toThrow(
+    "unpacks to more",
+  );
+  await expect(unpack([["a"], ["b"]], { limits: { bytes: 99, entries: 1 } })).rejects.toThrow(
+    "more than 1 entries",
+  );
+  await expect(unzip(files.file("cut.zip", "PK\x03\x04"), join(files.dir, "cut"))).rejects.toThrow(
+    /central directory/i,
+  );
+});
+
+test.each([
+  ["http://storagesvc.cladding/v1/archive?id=x", true],
+  ["http://storagesvc.cladding.svc.cluster.local:80/v1/archive?id=x", true],
+  ["http://storagesvc.team-a/v1/archive?id=x", false],
+  ["http://storagesvc.cladding.example/v1/archive?id=x", false],
+  ["http://storagesvc.cladding@example/v1/archive?id=x", false],
+])("is %s signed? %s", (url, signed) => expect(isOurStorage(new URL(url), "cladding")).toBe(signed));

@@ -1,0 +1,39 @@
+import { expect, test } from "vitest";
+import { Cache } from "./cache.ts";
+
+const ref = { namespace: "ns", name: "a" };
+const version = (resourceVersion: string, colour = "red", uid = "first") => ({
+  metadata: { ...ref, uid, resourceVersion, labels: { colour } },
+});
+
+test("an index follows changes and deletions", () => {
+  const cache = new Cache();
+  cache.observe(version("1"), false);
+  const byColour = cache.index(({ metadata }) => [metadata.labels!.colour!]);
+  expect(byColour("red")).toHaveLength(1);
+  cache.observe(version("2", "blue"), false);
+  expect([byColour.has("red"), byColour.has("blue")]).toEqual([false, true]);
+  cache.observe(version("3", "blue"), true);
+  expect(byColour.has("blue")).toBe(false);
+});
+
+test("our own write is not undone by a late event, and does not revive a deleted object", () => {
+  const cache = new Cache();
+  cache.observe(version("8"), false);
+  cache.refresh(version("10"));
+  cache.observe(version("9"), false);
+  expect(cache.get(ref)).toEqual(version("10"));
+  cache.observe(version("11"), true);
+  cache.refresh(version("12"));
+  expect(cache.get(ref)).toBeUndefined();
+});
+
+test("a restored namesake is a deletion and a creation, even with a lower version", () => {
+  const cache = new Cache();
+  const changes: string[] = [];
+  cache.onChange(({ object, deleted }) => changes.push(`${deleted ? "-" : "+"}${object.metadata.uid}`));
+  cache.replace("ns", [version("900")]);
+  cache.replace("ns", [version("900")]);
+  cache.replace("ns", [version("3", "red", "second")]);
+  expect(changes).toEqual(["+first", "-first", "+second"]);
+});

@@ -1,0 +1,88 @@
+/** Faults that a real API server cannot be made to show on demand. */
+import { PassThrough, Readable } from "node:stream";
+import { expect, onTestFinished, test } from "vitest";
+import { eventually } from "../../test/support/eventually.ts";
+import { silentLogger as log } from "../base/log.ts";
+import { sleep } from "../base/time.ts";
+import { KubeClient } from "./client.ts";
+import { Informer } from "./informer.ts";
+import { ConfigMaps } from "./kinds.ts";
+
+const object = (name: string, version: number) => ({
+  metadata: { namespace: "ns", name, uid: name, resourceVersion: String(version) },
+});
+const list = (version: number, ...items: object[]) => [
+  { metadata: { resourceVersion: String(version) }, items },
+];
+
+/** Gives the answers in order, each as JSON lines or a status, and then keeps a watch open. */
+function scripted(answers: (object[] | number)[]) {
+  const calls: URLSearchParams[] = [];
+  const kube = new KubeClient({
+    close: () => undefined,
+    send({ target }) {
+      const answer = answers[calls.push(new URLSearchParams(target.split("?")[1])) - 1];
+      const lines = Array.isArray(answer)
+        ? answer.map((each) => Buffer.from(`${JSON.stringify(each)}\n`))
+        : [];
+      const body = answer === undefined ? new PassThrough() : Readable.from(lines, { objectMode: false });
+      return Promise.resolve({ status: typeof answer === "number" ? answer : 200, headers: {}, body });
+    },
+  });
+  return { kube, calls };
+}
+
+function following(answers: (object[] | number)[]) {
+  const { kube, calls } = scripted(answers);
+  const stop = new AbortController();
+  onTestFinished(() => stop.abort());
+  const informer = new Informer({ kube, log, signal: stop.signal, kind: ConfigMaps }).open("ns");
+  const steps = () =>
+    calls.map((query) => (query.has("watch") ? `watch ${query.get("resourceVersion")}` : "list"));
+  return { informer, steps, names: () => informer.all().map(({ metadata }) => metadata.name) };
+}
+
+test("a watch resumes from a bookmark, and after an error, without listing again", async () => {
+  const { steps, names } = following([
+    list(5, object("a", 4)),
+    [{ type: "BOOKMARK", object: { metadata: { resourceVersion: "9" } } }],
+    500,
+  ]);
+  await eventually(() => expect(steps()).toEqual(["list", "watch 5", "watch 9", "watch 9"]));
+  expect(names()).toEqual(["a"]);
+});
+
+test.each([[410], [[{ type: "ERROR", object: { code: 410 } }]]])(
+  "410 leads to a new list, which shows what was deleted",
+  async (gone) => {
+    const { steps, names } = following([list(5, object("a", 4)), gone, list(20, object("b", 19))]);
+    await eventually(() => expect(steps()).toEqual(["list", "watch 5", "list", "watch 20"]));
+    expect(names()).toEqual(["b"]);
+  },
+);
+
+test("a refused list leaves the namespace unsynced, and is tried again", async () => {
+  const { informer } = following([403, list(5)]);
+  const states: unknown[] = [];
+  informer.onSyncChange((namespace) =>
+    states.push([informer.isSynced(namespace), Boolean(informer.errorIn(namespace))]),
+  );
+  await eventually(() =>
+    expect(states).toEqual([
+      [false, true],
+      [true, false],
+    ]),
+  );
+});
+
+test("a server that closes every watch is not hammered", async () => {
+  const { steps } = following([list(5), ...Array.from({ length: 1000 }, () => [])]);
+  await sleep(1000);
+  expect(steps().length).toBeLessThan(8);
+});
+
+test("a page that is too large to read is asked for in smaller ones", async () => {
+  const { kube, calls } = scripted([[{ filler: "x".repeat(33 * 2 ** 20) }], list(5, object("a", 4))]);
+  expect((await kube.list(ConfigMaps)).items).toHaveLength(1);
+  expect(calls.map((query) => query.get("limit"))).toEqual(["500", "63"]);
+});

@@ -1,0 +1,64 @@
+import { afterEach, beforeEach, expect, test, vi } from "vitest";
+import { silentLogger as log } from "../base/log.ts";
+import { keyOf } from "./objects.ts";
+import { WorkQueue, type Reconciler } from "./work-queue.ts";
+
+beforeEach(() => void vi.useFakeTimers());
+afterEach(() => void vi.useRealTimers());
+
+const ref = (key: string) => ({ namespace: key.split("/")[0]!, name: key.split("/")[1]! });
+const taking = (ms: number) => () =>
+  new Promise<undefined>((resolve) => setTimeout(() => resolve(undefined), ms));
+
+function running(keys: string[], work: Reconciler, workers = 1) {
+  const started: string[] = [];
+  const term = new AbortController();
+  const queue = new WorkQueue({
+    log,
+    workers,
+    reconcile: (each, signal) => (started.push(keyOf(each)), work(each, signal)),
+  });
+  queue.run(term.signal, keys.map(ref));
+  return { queue, started, term };
+}
+
+test("a key waits once, and runs again if it was added while it ran", async () => {
+  const { queue, started } = running(["a/1", "a/1"], taking(100), 4);
+  await vi.advanceTimersByTimeAsync(50);
+  for (const key of ["a/1", "a/1"]) queue.add(ref(key));
+  await vi.advanceTimersByTimeAsync(10);
+  expect(started).toEqual(["a/1"]);
+  await vi.advanceTimersByTimeAsync(1000);
+  expect(started).toEqual(["a/1", "a/1"]);
+});
+
+test("namespaces take turns", async () => {
+  const { started } = running(["a/1", "a/2", "a/3", "b/1", "c/1", "b/2"], taking(1));
+  await vi.advanceTimersByTimeAsync(100);
+  expect(started).toEqual(["a/1", "b/1", "c/1", "a/2", "b/2", "a/3"]);
+});
+
+test("a namespace whose work hangs leaves workers for the others", async () => {
+  const { queue, started } = running(["a/1", "a/2", "a/3", "a/4"], taking(60_000), 4);
+  await vi.advanceTimersByTimeAsync(10);
+  queue.add(ref("b/1"));
+  await vi.advanceTimersByTimeAsync(10);
+  expect(started).toEqual(["a/1", "a/2", "b/1"]);
+});
+
+test("failures are retried ever more slowly, until the term ends", async () => {
+  const { started, term } = running(["a/1"], () => Promise.reject(new Error("no")));
+  await vi.advanceTimersByTimeAsync(10_000);
+  const attempts = started.length;
+  expect(attempts).toBeGreaterThan(5);
+  expect(attempts).toBeLessThan(11);
+  term.abort();
+  await vi.advanceTimersByTimeAsync(600_000);
+  expect(started).toHaveLength(attempts);
+});
+
+test("a reconciler can ask to be called again", async () => {
+  const { started } = running(["a/1"], () => Promise.resolve({ againInMs: 1000 }));
+  await vi.advanceTimersByTimeAsync(2500);
+  expect(started).toHaveLength(3);
+});

@@ -1,0 +1,11 @@
+import { expect, test } from "vitest";
+import { runtimeFor } from "./images.ts";
+
+test.each([
+  ["ghcr.io/fission/node-env", "node"],
+  ["fission/node-env-22:1.32.5", "node"],
+  ["localhost:5000/fission/python-env-3.13@sha256:00", "python"],
+  ["fission/python3-env:latest", "python"],
+  ["ghcr.io/fission/go-env", undefined],
+  ["node-env/other", undefined],
+])("%s runs on %s", (image, runtime) => expect(runtimeFor(image)).toBe(runtime));
