@@ -1,0 +1,186 @@
+import { beforeAll, expect, test } from "vitest";
+import { stateOf } from "../../src/api/function-pods.ts";
+import { Environments, Functions, Packages } from "../../src/api/kinds.ts";
+import { sleep } from "../../src/base/time.ts";
+import { ConfigMaps, Deployments, Pods } from "../../src/kube/kinds.ts";
+import { refOf } from "../../src/kube/objects.ts";
+import { answering, NODE_IMAGE, reading, SLEEPER } from "../support/cluster.ts";
+import { eventually } from "../support/eventually.ts";
+import { cluster, summary } from "../support/fixtures.ts";
+import { underLoad } from "../support/load.ts";
+
+const { kube } = cluster;
+const namespace = "pools";
+const ref = (name: string) => ({ namespace, name });
+const podsOf = (fn: string) => cluster.pods(namespace, `functionName=${fn}`);
+const setCode = (name: string, code: string) =>
+  kube.patch(Packages, ref(name), { spec: { deployment: { literal: btoa(code) } } });
+
+/** The pods that answered a burst of requests, all of which must succeed. */
+async function burst(path: string, requests: number): Promise<Set<string>> {
+  const answers = await Promise.all(Array.from({ length: requests }, () => cluster.call(path)));
+  expect(answers.filter(({ status }) => status !== 200)).toEqual([]);
+  return new Set(answers.map(({ text }) => text));
+}
+
+/** Fails any request that finds more than `limit` others in its pod. */
+const crowdLimited = (limit: number) => `let active = 0;
+module.exports = async ({ request }) => {
+  const crowded = ++active > ${limit};
+  await new Promise((resolve) => setTimeout(resolve, Number(request.query.ms)));
+  active--;
+  return { status: crowded ? 409 : 200, body: process.env.HOSTNAME };
+};`;
+
+beforeAll(async () => {
+  await cluster.tenant(namespace);
+  await cluster.environment(namespace, "node", { poolsize: 3 });
+});
+
+test("requestsPerPod shares pods: ten requests at five a pod take two", async () => {
+  const path = await cluster.deploy(namespace, "shared", crowdLimited(5), { spec: { requestsPerPod: 5 } });
+  await cluster.warmPods(namespace, "node", 3);
+  expect((await burst(`${path}?ms=4000`, 10)).size).toBe(2);
+  expect(await podsOf("shared")).toHaveLength(2);
+});
+
+test("concurrency caps the pods, and further requests wait their turn", async () => {
+  const path = await cluster.deploy(namespace, "capped", crowdLimited(1), { spec: { concurrency: 2 } });
+  await cluster.warmPods(namespace, "node", 3);
+  expect((await burst(`${path}?ms=500`, 12)).size).toBe(2);
+  expect(await podsOf("capped")).toHaveLength(2);
+});
+
+test("a request outlives the idle timeout, and its pod is reaped afterwards", async () => {
+  const path = await cluster.deploy(namespace, "patient", SLEEPER, { spec: { idletimeout: 1 } });
+  const answer = cluster.call(`${path}?ms=8000`);
+  await eventually(async () =>
+    expect(await cluster.clad(`fn log -n ${namespace} --name patient`)).toContain("started"),
+  );
+  await sleep(4000);
+  // Our runtime would finish the request even if told to stop, so the answer alone would not show a deletion.
+  expect((await podsOf("patient")).map((pod) => pod.metadata.deletionTimestamp)).toEqual([undefined]);
+
+  expect((await answer).status).toBe(200);
+  await eventually(async () => expect(await podsOf("patient")).toEqual([]));
+  expect((await cluster.call(path)).status).toBe(200);
+});
+
+test("retainPods keeps that many through the idle timeout", async () => {
+  const path = await cluster.deploy(namespace, "kept", SLEEPER, { spec: { idletimeout: 1, retainPods: 1 } });
+  expect((await burst(`${path}?ms=4000`, 2)).size).toBe(2);
+  await eventually(async () => expect(await podsOf("kept")).toHaveLength(1));
+  await sleep(3000);
+  expect((await podsOf("kept")).map(stateOf)).toEqual(["serving"]);
+});
+
+test("new code takes over with no failed request, and code that does not load never does", async () => {
+  const path = await cluster.deploy(namespace, "rolling", answering("one"));
+  const load = await underLoad(summary.router, path, async () => {
+    await setCode("rolling", "module.exports = (");
+    expect(await cluster.reason(Functions, ref("rolling"), "LoadFailed")).toContain(
+      "previous version goes on serving",
+    );
+    await setCode("rolling", answering("two"));
+    await cluster.reason(Functions, ref("rolling"), "Available");
+  });
+  expect(load).toMatchObject({ failures: [], bodies: ["one", "two"] });
+  await eventually(async () => expect(await burst(path, 4)).toEqual(new Set(["two"])));
+});
+
+test("a changed Environment or ConfigMap replaces the pods that depend on it, and no others", async () => {
+  const runtime = (value: string) => ({
+    image: NODE_IMAGE,
+    container: { name: "tuned", env: [{ name: "TONE", value }] },
+  });
+  await cluster.environment(namespace, "tuned", { runtime: runtime("low") });
+  await kube.create(ConfigMaps, { metadata: ref("settings"), data: { mode: "calm" } });
+  const toned = await cluster.deploy(
+    namespace,
+    "toned",
+    "module.exports = async () => ({ status: 200, body: process.env.TONE })",
+    { env: "tuned" },
+  );
+  const moded = await cluster.deploy(namespace, "moded", reading(`${namespace}/settings/mode`, "configs"), {
+    spec: { configmaps: [{ name: "settings" }] },
+  });
+  expect([(await cluster.call(toned)).text, (await cluster.call(moded)).text]).toEqual(["low", "calm"]);
+
+  const bystander = await cluster.incarnations(namespace, "functionName=moded");
+  await kube.patch(Environments, ref("tuned"), { spec: { runtime: runtime("high") } });
+  await eventually(async () => expect((await cluster.call(toned)).text).toBe("high"));
+  expect(await cluster.incarnations(namespace, "functionName=moded")).toEqual(bystander);
+
+  await kube.patch(ConfigMaps, ref("settings"), { data: { mode: "wild" } });
+  await eventually(async () => expect((await cluster.call(moded)).text).toBe("wild"));
+});
+
+test("a pod whose runtime has restarted is replaced, and never asked", async () => {
+  const code = `module.exports = async ({ request }) => (request.query.die ? process.exit(1) : { status: 200, body: process.env.HOSTNAME });`;
+  const path = await cluster.deploy(namespace, "fragile", code);
+  const first = await cluster.call(path);
+
+  expect(JSON.parse((await cluster.call(`${path}?die=1`)).text)).toMatchObject({ reason: "function_error" });
+  const second = await cluster.call(path);
+  expect(second.status).toBe(200);
+  expect(second.text).not.toBe(first.text);
+  await eventually(async () => expect(await kube.get(Pods, ref(first.text))).toBeUndefined());
+});
+
+test("warm requests need no executor, and its successor adopts the pods", async () => {
+  const path = await cluster.deploy(namespace, "steady", SLEEPER, { spec: { requestsPerPod: 10 } });
+  const cold = await cluster.deploy(namespace, "unstarted", answering("started"));
+  const scale = (replicas: number) =>
+    kube.patch(Deployments, { namespace: "cladding", name: "executor" }, { spec: { replicas } });
+
+  const load = await underLoad(summary.router, path, async () => {
+    await scale(0);
+    await eventually(async () => expect(await cluster.pods("cladding", "svc=executor")).toEqual([]));
+    const waiting = cluster.call(cold);
+    await scale(1);
+    expect((await waiting).text).toBe("started");
+  });
+  expect(load.failures).toEqual([]);
+  expect(load.bodies).toHaveLength(1);
+});
+
+test("a deleted pool comes back, and deleted Environments and Functions take their pods with them", async () => {
+  await cluster.environment(namespace, "brief", { terminationGracePeriod: 3600 });
+  await cluster.call(await cluster.deploy(namespace, "brief", answering("hi"), { env: "brief" }));
+  const [pool] = (await kube.list(Deployments, { namespace, labelSelector: "environmentName=brief" })).items;
+  await kube.delete(Deployments, refOf(pool!));
+  await eventually(async () =>
+    expect((await kube.get(Deployments, refOf(pool!)))!.metadata.uid).not.toBe(pool!.metadata.uid),
+  );
+
+  await kube.delete(Functions, ref("brief"));
+  await kube.delete(Environments, ref("brief"));
+  await eventually(async () => expect(await cluster.pods(namespace, "environmentName=brief")).toEqual([]));
+});
+
+test("pools adapt to a namespace that enforces the restricted Pod Security level", async () => {
+  await cluster.tenant("strict", { "pod-security.kubernetes.io/enforce": "restricted" });
+  await cluster.environment("strict");
+  expect((await cluster.call(await cluster.deploy("strict", "hello", answering("hi")))).text).toBe("hi");
+});
+
+test("a settled cluster writes nothing to our kinds, pools, bindings or Secrets", async () => {
+  const writes = async () => {
+    const metrics = await cluster.kubectl("get --raw /metrics");
+    const ours = /group="fission.io"|resource="(deployments|rolebindings|secrets)"/;
+    return metrics
+      .split("\n")
+      .filter(
+        (line) =>
+          line.startsWith("apiserver_request_total") &&
+          ours.test(line) &&
+          !/verb="(GET|LIST|WATCH)"/.test(line),
+      );
+  };
+  await eventually(async () => {
+    const before = await writes();
+    await sleep(6000);
+    expect(before).not.toEqual([]);
+    expect(await writes()).toEqual(before);
+  });
+});

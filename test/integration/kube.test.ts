@@ -1,0 +1,233 @@
+import { readFileSync } from "node:fs";
+import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { silentLogger as log } from "../../src/base/log.ts";
+import { childController } from "../../src/base/time.ts";
+import { KubeClient } from "../../src/kube/client.ts";
+import { inCluster, type Cluster } from "../../src/kube/cluster.ts";
+import { Informer } from "../../src/kube/informer.ts";
+import { ConfigMaps, manifest, Namespaces, Secrets, ServiceAccounts } from "../../src/kube/kinds.ts";
+import { loadKubeconfig } from "../../src/kube/kubeconfig.ts";
+import { Election } from "../../src/kube/leader-election.ts";
+import { SharedInformer } from "../../src/kube/shared-informer.ts";
+import { Http2Transport, type Liveness } from "../../src/kube/transport.ts";
+import { eventually } from "../support/eventually.ts";
+import { cluster, files, summary } from "../support/fixtures.ts";
+import { relayTo } from "../support/relay.ts";
+
+const { kube } = cluster;
+const namespace = "plumbing";
+const admin = await loadKubeconfig([summary.kubeconfig]);
+const put = (name: string, value: string, where = namespace) =>
+  kube.apply(
+    manifest(ConfigMaps, {
+      metadata: { namespace: where, name, labels: { test: "plumbing" } },
+      data: { value },
+    }),
+  );
+
+function clientOf(target: Cluster, liveness?: Liveness) {
+  const client = new KubeClient(new Http2Transport(target, liveness));
+  const stop = childController();
+  onTestFinished(() => {
+    stop.abort();
+    client.close();
+  });
+  return { kube: client, log, signal: stop.signal };
+}
+
+async function throughRelay(liveness?: Liveness) {
+  const relay = await relayTo(Number(new URL(admin.server).port));
+  onTestFinished(() => relay.close());
+  return { relay, ...clientOf({ ...admin, server: `https://127.0.0.1:${relay.port}` }, liveness) };
+}
+
+beforeAll(async () => {
+  for (const name of [namespace, "plumbing-late"]) await kube.create(Namespaces, { metadata: { name } });
+});
+
+test("a list reads every page", async () => {
+  await Promise.all([1, 2, 3, 4, 5].map((n) => put(`page-${n}`, "x")));
+  const { items } = await kube.list(ConfigMaps, { namespace, labelSelector: "test" }, { pageSize: 2 });
+  expect(items.map(({ metadata }) => metadata.name)).toEqual([1, 2, 3, 4, 5].map((n) => `page-${n}`));
+});
+
+test("apply drops our own old fields and leaves other people's", async () => {
+  const metadata = { namespace, name: "shared" };
+  await kube.apply(manifest(ConfigMaps, { metadata, data: { old: "1" } }));
+  await cluster.kubectl(`patch configmap shared -n ${namespace} -p {"data":{"theirs":"2"}}`);
+  expect((await kube.apply(manifest(ConfigMaps, { metadata, data: { new: "3" } }))).data).toEqual({
+    theirs: "2",
+    new: "3",
+  });
+});
+
+test("a delete without a name does not become a delete of everything", async () => {
+  await expect(kube.delete(ConfigMaps, { namespace, name: "" })).rejects.toThrow("not a valid name");
+});
+
+describe("informers", () => {
+  test("more watches than one connection may carry all get their events, on a few connections", async () => {
+    const { relay, ...client } = await throughRelay();
+    const informers = Array.from({ length: 230 }, () =>
+      new Informer({ ...client, kind: ConfigMaps, scope: { fieldSelector: "metadata.name=fanned" } }).open(
+        namespace,
+      ),
+    );
+    for (const informer of informers) await informer.whenSynced();
+    await put("fanned", "x");
+    await eventually(() =>
+      expect(informers.filter((informer) => informer.all().length === 0)).toHaveLength(0),
+    );
+    expect(relay.opened()).toBeLessThan(10);
+  });
+
+  test("a connection that goes silent is noticed and replaced", async () => {
+    const { relay, ...client } = await throughRelay({ pingEveryMs: 200, deadlineMs: 2000 });
+    const informer = new Informer({ ...client, kind: ConfigMaps }).open(namespace);
+    const arrives = (value: string) =>
+      eventually(() => expect(informer.get({ namespace, name: "silent" })?.data).toEqual({ value }));
+    await informer.whenSynced();
+    await put("silent", "before").then(() => arrives("before"));
+    relay.silence();
+    await put("silent", "after").then(() => arrives("after"));
+  });
+
+  test("a deletion during an outage arrives afterwards", async () => {
+    const { relay, ...client } = await throughRelay();
+    await put("gone", "x");
+    const informer = new Informer({ ...client, kind: ConfigMaps }).open(namespace);
+    await informer.whenSynced();
+    relay.partition();
+    await eventually(() => expect(informer.errorIn(namespace)).toBeDefined());
+    await kube.delete(ConfigMaps, { namespace, name: "gone" });
+    expect(informer.get({ namespace, name: "gone" })).toBeDefined();
+
+    relay.restore();
+    await eventually(() =>
+      expect([informer.get({ namespace, name: "gone" }), informer.errorIn(namespace)]).toEqual([
+        undefined,
+        undefined,
+      ]),
+    );
+  });
+
+  test("a shared informer holds only open namespaces, and misses nothing of one opened mid-change", async () => {
+    const informer = new SharedInformer({
+      ...clientOf(admin),
+      kind: ConfigMaps,
+      scope: { labelSelector: "test=plumbing" },
+    }).open(namespace);
+    await informer.whenSynced();
+    await put("early", "x", "plumbing-late");
+    await put("marker", "x");
+    await eventually(() => expect(informer.get({ namespace, name: "marker" })).toBeDefined());
+    expect(informer.inNamespace("plumbing-late")).toEqual([]);
+
+    const writes = Array.from({ length: 20 }, (_, i) => put(`racing-${i}`, "x", "plumbing-late"));
+    informer.open("plumbing-late");
+    await Promise.all(writes);
+    await eventually(() => expect(informer.inNamespace("plumbing-late")).toHaveLength(21));
+  });
+
+  test("a metadata-only cache holds no value, not even in kubectl's annotation", async () => {
+    const secret = {
+      apiVersion: "v1",
+      kind: "Secret",
+      metadata: { namespace, name: "leaky" },
+      stringData: { key: "sesame" },
+    };
+    await cluster.kubectl("apply -f", files.file("leaky.json", JSON.stringify(secret)));
+    const informer = new Informer({ ...clientOf(admin), kind: Secrets, scope: { metadataOnly: true } }).open(
+      namespace,
+    );
+    await informer.whenSynced();
+    expect(informer.all()).toHaveLength(1);
+    expect(JSON.stringify(informer.all())).not.toMatch(/sesame|c2VzYW1l/);
+  });
+});
+
+describe("credentials", () => {
+  const tokenFor = async (name: string) => {
+    await kube.apply(manifest(ServiceAccounts, { metadata: { namespace, name } }));
+    return cluster.kubectl(`create token ${name} -n ${namespace}`);
+  };
+  const whoAmI = async (client: KubeClient) => {
+    const call = {
+      method: "POST",
+      target: "/apis/authentication.k8s.io/v1/selfsubjectreviews",
+      headers: { "content-type": "application/json" },
+      body: "{}",
+    };
+    return (await client.json<{ status: { userInfo: { username: string } } }>(call)).status.userInfo.username;
+  };
+
+  test("an exec plugin is run once for many requests", async () => {
+    const credential = JSON.stringify({
+      kind: "ExecCredential",
+      status: { token: await tokenFor("plugged") },
+    });
+    files.file(
+      "plugin.sh",
+      `#!/bin/sh\necho "$KUBERNETES_EXEC_INFO" >> "$RUNS"\necho '${credential}'`,
+      0o755,
+    );
+    const exec = {
+      apiVersion: "client.authentication.k8s.io/v1",
+      command: "./plugin.sh",
+      env: [{ name: "RUNS", value: files.file("runs", "") }],
+    };
+    const override = files.file(
+      "override",
+      JSON.stringify({ users: [{ name: "cladding-local", user: { exec } }] }),
+    );
+    const { kube: client } = clientOf(await loadKubeconfig([override, summary.kubeconfig]));
+
+    expect(new Set(await Promise.all([client, client, client].map(whoAmI)))).toEqual(
+      new Set([`system:serviceaccount:${namespace}:plugged`]),
+    );
+    expect(readFileSync(`${files.dir}/runs`, "utf8").match(/ExecCredential/g)).toHaveLength(1);
+  });
+
+  test("in a pod, a token that has been replaced is read again", async () => {
+    const { hostname, port } = new URL(admin.server);
+    files.file("pod/ca.crt", admin.tls.ca!);
+    files.file("pod/namespace", namespace);
+    files.file("pod/token", "expired");
+    const { kube: client } = clientOf(
+      inCluster({ KUBERNETES_SERVICE_HOST: hostname, KUBERNETES_SERVICE_PORT: port }, `${files.dir}/pod`)!,
+    );
+    await expect(whoAmI(client)).rejects.toMatchObject({ status: 401 });
+    files.file("pod/token", await tokenFor("renewed"));
+    expect(await whoAmI(client)).toBe(`system:serviceaccount:${namespace}:renewed`);
+  });
+});
+
+describe("leader election", () => {
+  async function candidate(name: string, identity: string, leaseSeconds: number, history: string[]) {
+    const { relay, signal, ...client } = await throughRelay();
+    const stop = childController(signal);
+    const election = new Election({ ...client, lease: { namespace, name }, identity, leaseSeconds });
+    void election.run(stop.signal, (term) => {
+      history.push(`${identity} leads`);
+      term.addEventListener("abort", () => history.push(`${identity} stops`));
+    });
+    await eventually(() => expect(election.holder).toBe("first"));
+    return { relay, stop };
+  }
+
+  test("a clean stop hands over without waiting for the Lease to expire", async () => {
+    const history: string[] = [];
+    const first = await candidate("handover", "first", 3600, history);
+    await candidate("handover", "second", 3600, history);
+    first.stop.abort();
+    await eventually(() => expect(history).toEqual(["first leads", "first stops", "second leads"]));
+  });
+
+  test("a leader that is cut off stops before its successor starts", async () => {
+    const history: string[] = [];
+    const first = await candidate("partition", "first", 6, history);
+    await candidate("partition", "second", 6, history);
+    first.relay.partition();
+    await eventually(() => expect(history).toEqual(["first leads", "first stops", "second leads"]));
+  });
+});

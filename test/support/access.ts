@@ -1,0 +1,47 @@
+import type { KubeClient } from "../../src/kube/client.ts";
+
+export const accountOf = (name: string, namespace: string) => `system:serviceaccount:${namespace}:${name}`;
+
+/** Asks the API server's own authorizer. Without a namespace, the question is about the whole cluster. */
+export async function may(
+  kube: KubeClient,
+  user: string,
+  resourceAttributes: { verb: string; resource: string; group?: string; namespace?: string; name?: string },
+): Promise<boolean> {
+  const groups = ["system:authenticated", "system:serviceaccounts"];
+  const review = await kube.json<{ status: { allowed: boolean } }>({
+    method: "POST",
+    target: "/apis/authorization.k8s.io/v1/subjectaccessreviews",
+    headers: { "content-type": "application/json" },
+    body: JSON.stringify({ spec: { user, groups, resourceAttributes } }),
+  });
+  return review.status.allowed;
+}
+
+/** Creates a RoleBinding as `user`, without keeping it, and gives the API server's answer. */
+export function tryBinding(
+  kube: KubeClient,
+  user: string,
+  binding: { namespace: string; role: string; subject: object },
+) {
+  const { namespace, role, subject } = binding;
+  const roleRef = { apiGroup: "rbac.authorization.k8s.io", kind: "ClusterRole", name: role };
+  const name = role.startsWith("cladding-") ? role : "cladding-tenant-router";
+  return kube
+    .json({
+      method: "PATCH",
+      target: `/apis/rbac.authorization.k8s.io/v1/namespaces/${namespace}/rolebindings/${name}?dryRun=All&fieldManager=test`,
+      headers: { "content-type": "application/apply-patch+yaml", "impersonate-user": user },
+      body: JSON.stringify({
+        apiVersion: "rbac.authorization.k8s.io/v1",
+        kind: "RoleBinding",
+        metadata: { name },
+        roleRef,
+        subjects: [subject],
+      }),
+    })
+    .then(
+      () => "allowed",
+      (error: Error) => error.message,
+    );
+}

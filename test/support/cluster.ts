@@ -1,0 +1,165 @@
+import { isReady, stateOf } from "../../src/api/function-pods.ts";
+import { Environments, FissionTenants, Functions, HttpTriggers, Packages } from "../../src/api/kinds.ts";
+import type { Environment, Fn, HttpTrigger } from "../../src/api/kinds.ts";
+import { KubeClient } from "../../src/kube/client.ts";
+import { currentCondition, type HasConditions } from "../../src/kube/conditions.ts";
+import { Namespaces, Pods } from "../../src/kube/kinds.ts";
+import { loadKubeconfig } from "../../src/kube/kubeconfig.ts";
+import type { Kind, Ref } from "../../src/kube/objects.ts";
+import type { Summary } from "../../src/local/state.ts";
+import { attempt, CLAD, succeed, words, type RunOptions } from "./commands.ts";
+import { eventually } from "./eventually.ts";
+import { request } from "./load.ts";
+
+export async function startLocal(dir: string, flags = "", options?: RunOptions): Promise<Summary> {
+  return JSON.parse(
+    await succeed([...CLAD, ...words(`local up --detach -o json ${flags} --dir`, [dir])], options),
+  ) as Summary;
+}
+
+export function stopLocal(dir: string, flags = ""): Promise<string> {
+  return succeed([...CLAD, ...words(`local down ${flags} --dir`, [dir])]);
+}
+
+type Access = Pick<Summary, "kubeconfig" | "kubectl" | "router">;
+
+export const NODE_IMAGE = "ghcr.io/fission/node-env";
+export const PYTHON_IMAGE = "ghcr.io/fission/python-env";
+
+export interface Deployment {
+  env?: string;
+  spec?: Partial<Fn["spec"]>;
+  route?: Partial<HttpTrigger["spec"]>;
+  entryPoint?: string;
+}
+
+/** An install, used as its administrator would use it. */
+export class TestCluster {
+  readonly access: Access;
+  readonly kube: KubeClient;
+
+  private constructor(access: Access, kube: KubeClient) {
+    this.access = access;
+    this.kube = kube;
+  }
+
+  static async connect(access: Access): Promise<TestCluster> {
+    return new TestCluster(access, KubeClient.connect(await loadKubeconfig([access.kubeconfig])));
+  }
+
+  get env(): NodeJS.ProcessEnv {
+    return { KUBECONFIG: this.access.kubeconfig };
+  }
+
+  clad(line: string, ...more: string[]): Promise<string> {
+    return succeed([...CLAD, ...words(line, more)], { env: this.env });
+  }
+
+  tryClad(line: string, ...more: string[]) {
+    return attempt([...CLAD, ...words(line, more)], { env: this.env });
+  }
+
+  kubectl(line: string, ...more: string[]): Promise<string> {
+    return succeed([this.access.kubectl, ...words(line, more)], { env: this.env });
+  }
+
+  call(path: string, options?: Parameters<typeof request>[2]) {
+    return request(this.access.router, path, options);
+  }
+
+  /** Waits until the object's `Ready` condition has this reason, and gives its message. */
+  reason<T extends HasConditions>(kind: Kind<T>, ref: Ref, reason: string): Promise<string> {
+    return eventually(async () => {
+      const condition = currentCondition(await this.kube.get(kind, ref), "Ready");
+      if (condition?.reason === reason) return condition.message;
+      throw new Error(`${kind.kind} ${ref.name} should be ${reason}, but is ${JSON.stringify(condition)}`);
+    });
+  }
+
+  async tenant(name: string, labels: Record<string, string> = {}): Promise<void> {
+    await this.kube.create(Namespaces, {
+      metadata: { name, labels: { "fission.io/enabled": "true", ...labels } },
+    });
+    await this.kube.create(FissionTenants, { metadata: { name }, spec: { namespace: name } });
+    await this.reason(FissionTenants, { namespace: "", name }, "Onboarded");
+  }
+
+  async environment(
+    namespace: string,
+    name = "node",
+    spec: Partial<Environment["spec"]> = {},
+  ): Promise<void> {
+    const defaults = { version: 3, poolsize: 1, runtime: { image: NODE_IMAGE } };
+    await this.kube.create(Environments, { metadata: { namespace, name }, spec: { ...defaults, ...spec } });
+  }
+
+  /** A Package, a Function and a route of one name. Gives the route's path once it is served. */
+  async deploy(
+    namespace: string,
+    name: string,
+    code: string,
+    { env = "node", spec, route, entryPoint }: Deployment = {},
+  ) {
+    const [metadata, environment, path] = [{ namespace, name }, { name: env }, `/${namespace}/${name}`];
+    const deployment = { literal: Buffer.from(code).toString("base64") };
+    await this.kube.create(Packages, { metadata, spec: { environment, deployment } });
+    const pkg = { packageref: { name }, functionName: entryPoint };
+    await this.kube.create(Functions, { metadata, spec: { environment, package: pkg, ...spec } });
+    await this.route(metadata, { relativeurl: path, ...route });
+    await this.reason(HttpTriggers, metadata, "RouteAdmitted");
+    return path;
+  }
+
+  route(metadata: Ref, spec: Partial<HttpTrigger["spec"]>) {
+    const functionref = { type: "name", name: metadata.name } as const;
+    return this.kube.create(HttpTriggers, {
+      metadata,
+      spec: { functionref, methods: ["GET", "POST"], ...spec },
+    });
+  }
+
+  async pods(namespace: string, labelSelector?: string) {
+    return (await this.kube.list(Pods, { namespace, labelSelector })).items;
+  }
+
+  async servingPods(namespace: string, fn: string) {
+    return (await this.pods(namespace, `functionName=${fn}`)).filter((pod) => stateOf(pod) === "serving");
+  }
+
+  /** Waits until an Environment has this many warm pods ready, and gives them. */
+  warmPods(namespace: string, env: string, count: number) {
+    return eventually(async () => {
+      const pods = (await this.pods(namespace, `environmentName=${env}`)).filter(
+        (pod) => stateOf(pod) === "warm",
+      );
+      if (pods.length === count && pods.every(isReady)) return pods;
+      throw new Error(`${namespace}/${env} has ${pods.filter(isReady).length} of ${count} warm pods ready`);
+    });
+  }
+
+  /** Changes with any new pod and any restarted container. */
+  async incarnations(namespace: string, labelSelector?: string): Promise<string[]> {
+    return (await this.pods(namespace, labelSelector)).flatMap(({ metadata, status }) =>
+      (status?.containerStatuses ?? []).map(
+        (each) => `${metadata.name} ${metadata.uid} ${each.containerID} ${each.restartCount}`,
+      ),
+    );
+  }
+}
+
+export const answering = (body: string) =>
+  `module.exports = async () => ({ status: 200, body: ${JSON.stringify(body)} });`;
+
+/** Answers with its pod's name, after `?ms=`. */
+export const SLEEPER = `module.exports = async ({ request }) => {
+  console.log("started");
+  await new Promise((resolve) => setTimeout(resolve, Number(request.query.ms ?? 0)));
+  return { status: 200, body: process.env.HOSTNAME };
+};`;
+
+/** Answers with a file of a Secret or ConfigMap, such as `ns/name/key`. */
+export const reading = (path: string, root: "secrets" | "configs" = "secrets") =>
+  `module.exports = async () => ({
+    status: 200,
+    body: require("fs").readFileSync((process.env.${root.toUpperCase()}_DIR ?? "/${root}") + "/${path}", "utf8"),
+  });`;

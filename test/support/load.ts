@@ -1,0 +1,53 @@
+import { messageOf } from "../../src/base/errors.ts";
+import { endpoint, textOf, type Call } from "../../src/base/http-client.ts";
+import { MIB } from "../../src/base/streams.ts";
+import { MINUTE, sleep, withDeadline } from "../../src/base/time.ts";
+
+export function request(origin: string, target: string, call: Partial<Call> = {}) {
+  return withDeadline(2 * MINUTE, undefined, async (signal) => {
+    const answer = await endpoint(origin)({ ...call, target, signal });
+    return { status: answer.status, headers: answer.headers, text: await textOf(answer, 64 * MIB) };
+  });
+}
+
+export interface LoadReport {
+  /** The distinct bodies of the successful answers, in the order first seen. */
+  bodies: string[];
+  succeeded: number;
+  failures: string[];
+}
+
+/** Keeps a few requests going for as long as `during` runs, and ten minutes at most. */
+export async function underLoad(
+  origin: string,
+  path: string,
+  during: () => Promise<unknown>,
+  clients = 2,
+): Promise<LoadReport> {
+  const report: LoadReport = { bodies: [], succeeded: 0, failures: [] };
+  let until = performance.now() + 10 * MINUTE;
+
+  const once = async () => {
+    const { status, text } = await request(origin, path).catch((error: unknown) => ({
+      status: 0,
+      text: messageOf(error),
+    }));
+    if (status !== 200) return void report.failures.push(`${status} ${text}`);
+    report.succeeded++;
+    if (!report.bodies.includes(text)) report.bodies.push(text);
+  };
+  const client = async () => {
+    while (performance.now() < until) await once().then(() => sleep(5));
+  };
+
+  await once();
+  const running = Array.from({ length: clients }, client);
+  try {
+    await during();
+  } finally {
+    until = 0;
+    await Promise.all(running);
+  }
+  await once();
+  return report;
+}
