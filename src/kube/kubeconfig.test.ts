@@ -21,6 +21,7 @@ files.file("ca.crt", "authority");
 
 test.each([
   ["a clean file", (text: string) => text],
+  ["a file with bare carriage returns", (text: string) => text.replaceAll("\n", "\r")],
   ["a file from Windows", (text: string) => `\uFEFF${text.replaceAll("\n", "\r\n")}`],
 ])("%s gives server, namespace and token, with paths counted from the file", async (_, saved) => {
   files.file("token", "sesame\n");

@@ -86,7 +86,7 @@ async function readKubeconfig(path: string): Promise<File | undefined> {
   const text = await readFile(path, "utf8").catch(ignoreMissing);
   if (text === undefined) return undefined;
   try {
-    const content: unknown = parse(text, { logLevel: "error" });
+    const content: unknown = parse(text.replace(/\r\n?/g, "\n"), { logLevel: "error" });
     return { dir: dirname(path), content: isRecord(content) ? content : {} };
   } catch (error) {
     // The parser's own message quotes the line, which may hold a token.
