@@ -56,7 +56,7 @@ export const warm: Benchmark = {
       const [pod = {}] = await cluster.servingPods(TENANT, "hello");
       const urls = {
         pod: `${loopbackNetwork({}).pod(pod, Port.runtime)}/`,
-        router: cluster.access.router + path,
+        router: `${cluster.access.router}${path}`,
       };
 
       await cluster.warmPods(TENANT, "node", 3);

@@ -962,7 +962,7 @@ spec:
                 terminationGracePeriod:
                   type: integer
                   minimum: 0
-                  description: Seconds that an evicted pod goes on answering requests that it has taken.
+                  description: Seconds that an evicted pod may go on answering requests that it has taken. 30 when 0.
                 keeparchive:
                   type: boolean
                   description: Hands a zip to the runtime as it is, without unpacking it.

@@ -84,6 +84,9 @@ spec:
                       maxLength: 349528
                       pattern: ^[A-Za-z0-9+/\r\n]*={0,2}[\r\n]*$
                       description: The content itself in base64, up to 256 KiB.
+                      x-kubernetes-validations:
+                        - rule: size(self) < 349528 || self.endsWith('==')
+                          message: a literal may hold 256 KiB at most
                     url:
                       type: string
                       description: Where to download the content.
@@ -146,6 +149,9 @@ spec:
                       maxLength: 349528
                       pattern: ^[A-Za-z0-9+/\r\n]*={0,2}[\r\n]*$
                       description: The content itself in base64, up to 256 KiB.
+                      x-kubernetes-validations:
+                        - rule: size(self) < 349528 || self.endsWith('==')
+                          message: a literal may hold 256 KiB at most
                     url:
                       type: string
                       description: Where to download the content.

@@ -17,11 +17,14 @@ export function rule(
 /** Server-side apply checks `create` against the object's name, so `resourceNames` confines all four. */
 export const MANAGE = ["get", "create", "patch", "delete"];
 
+export const FUNCTION_POLICY = "cladding-functions";
+
 /** What each account may do inside one tenant's namespace, through a RoleBinding there. */
 export const TENANT_RULES = {
   tenantcontroller: [
     rule("", ["secrets"], MANAGE, [AUTH_SECRET]),
     rule("", ["serviceaccounts"], MANAGE, WORKLOADS.map(accountName)),
+    rule("networking.k8s.io", ["networkpolicies"], MANAGE, [FUNCTION_POLICY]),
     // To know when a leaving tenant's pods are gone.
     rule("", ["pods"], ["list"]),
     rule("apps", ["deployments"], ["list"]),

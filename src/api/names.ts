@@ -24,6 +24,12 @@ export const Label = {
 } as const;
 
 export const Annotation = {
+  /** On a FissionTenant: `helm` if it was seeded, `label` if it was made for a Namespace in `cluster` mode. */
+  madeBy: "fission.io/managed-by",
+  /** On a Namespace: it has been made a tenant once, so an upgrade does not do it again. */
+  seeded: "cladding.dev/seeded",
+  /** On the storage Service: the Secret that holds the master key. */
+  masterSecret: "cladding.dev/master-secret",
   keyScheme: "fission.io/auth-key-scheme",
   /** A digest of what the user asked of an Environment's pods. */
   environmentRevision: "cladding.dev/environment-revision",
@@ -115,3 +121,6 @@ export const LITERAL_LIMIT = 262144;
 
 /** Volumes of a function pod that only its fetcher may mount. */
 export const PrivateVolume = { token: "fission-fetcher-sa-token", keys: "cladding-keys" } as const;
+
+/** The user and group of our image. Fission has the same, so its volume stays readable. */
+export const IMAGE_USER = 10001;

@@ -55,6 +55,9 @@ export interface SpecializeRequest {
   };
 }
 
+/** Kubelet to fetcher, as the runtime's `preStop` hook: it answers when the runtime has no request left. */
+export const DRAIN_PATH = "/cladding/v1/drain";
+
 export const FETCH_DEPLOYMENT = 1;
 
 /** On a fetcher's refusal: which step failed, as a condition's reason. */

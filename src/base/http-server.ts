@@ -26,6 +26,8 @@ export type Handler = (request: IncomingMessage, response: ServerResponse) => vo
 
 export interface Listener {
   port: number;
+  /** Goes on serving, but ends each connection after its next answer, so that clients move elsewhere by themselves. */
+  shedConnections(): void;
   /** Stops accepting, lets requests in flight finish within `graceMs`, then cuts what is left. */
   close(graceMs?: number): Promise<void>;
 }
@@ -55,6 +57,7 @@ export async function listen(address: Address, handler: Handler, log: Logger): P
 
   return {
     port: (server.address() as AddressInfo).port,
+    shedConnections: () => void (closing = true),
     async close(graceMs = 30 * SECOND) {
       closing = true;
       const sweep = setInterval(() => server.closeIdleConnections(), 100);

@@ -3,7 +3,14 @@ import { Path, type Component } from "../api/names.ts";
 import { mountedPath } from "../base/pod-root.ts";
 import { SECOND } from "../base/time.ts";
 import type { ElectedContext, Running } from "../tenancy/component.ts";
-import { choiceSetting, flagSetting, namespacesSetting, secondsSetting, textSetting } from "./settings.ts";
+import {
+  choiceSetting,
+  flagSetting,
+  namespacesSetting,
+  secondsSetting,
+  tenancyMode,
+  textSetting,
+} from "./settings.ts";
 
 const pullPolicy = (name: string) => textSetting(name, "IfNotPresent");
 
@@ -16,6 +23,8 @@ export const START: Record<Component, (context: ElectedContext) => Promise<Runni
     const { startTenantController } = await import("../tenancy/controller.ts");
     return startTenantController(context, {
       requireNamespaceLabel: flagSetting("CLADDING_REQUIRE_NAMESPACE_LABEL", false),
+      networkPolicy: flagSetting("CLADDING_NETWORK_POLICY", false),
+      enrolAll: tenancyMode() === "cluster",
     });
   },
 
@@ -23,6 +32,7 @@ export const START: Record<Component, (context: ElectedContext) => Promise<Runni
     const { startRouter } = await import("../router/router.ts");
     return startRouter(context, {
       showCauses: choiceSetting("CLADDING_ROUTER_SHOW_CAUSES", ["never", "on-request", "always"]),
+      lingerMs: secondsSetting("CLADDING_ROUTER_LINGER", 0) * SECOND,
       drainMs: secondsSetting("GRACEFUL_SHUTDOWN_TIMEOUT", 30) * SECOND,
     });
   },

@@ -27,6 +27,10 @@ export function createProgram(): Command {
     .addArgument(new Argument("<component>").choices(COMPONENTS))
     .action(async (component: Component) => (await import("./serve.ts")).serve(component));
   program
+    .command("prepare-cluster", { hidden: true })
+    .description("what the chart's hook does before an install or upgrade")
+    .action(async () => (await import("./prepare-cluster.ts")).prepareCluster());
+  program
     .command("version")
     .description("print this program's version")
     .action(() => print(`clad v${VERSION}`));

@@ -36,9 +36,19 @@ export function namespacesSetting(...names: string[]): string[] {
   return [...new Set(namespaces)];
 }
 
-export function tenancySource(): TenancySource {
-  const mode = choiceSetting("FISSION_TENANCY_MODE", ["static", "dynamic"]);
-  if (mode === "dynamic") return { mode };
+export function tenancyMode() {
+  return choiceSetting("FISSION_TENANCY_MODE", ["static", "dynamic", "cluster"]);
+}
+
+/** The namespaces that the install's own settings name. */
+export function configuredNamespaces(): string[] {
   const namespaces = namespacesSetting("FISSION_DEFAULT_NAMESPACE", "FISSION_RESOURCE_NAMESPACES");
-  return { mode, namespaces: namespaces.length > 0 ? namespaces : ["default"] };
+  return namespaces.length > 0 ? namespaces : ["default"];
+}
+
+/** In `cluster` mode every namespace is given a FissionTenant, so the components follow those as in `dynamic`. */
+export function tenancySource(): TenancySource {
+  return tenancyMode() === "static"
+    ? { mode: "static", namespaces: configuredNamespaces() }
+    : { mode: "dynamic" };
 }

@@ -21,7 +21,7 @@ import type { Plan } from "./plan.ts";
 import { runtimeContainerName } from "./pool/pod-spec.ts";
 
 /** For pods that have no request left: enough for a runtime to flush its logs. */
-export const SHORT_GRACE_SECONDS = 2;
+const SHORT_GRACE_SECONDS = 3;
 
 /** Covers the time that a router's watch may be behind. */
 const DRAIN_MARGIN_MS = 10 * SECOND;
@@ -82,7 +82,7 @@ export class PodActions {
   /** Routers stop choosing the pod. It is deleted once its requests have ended. */
   async retire(pod: FunctionPod, signal: AbortSignal): Promise<void> {
     const annotations = {
-      [Annotation.drainUntil]: new Date(Date.now() + this.drainTimeOf(pod)).toISOString(),
+      [Annotation.drainUntil]: new Date(Date.now() + this.#drainTimeOf(pod)).toISOString(),
     };
     await this.#patch(pod, { labels: { [Label.served]: null }, annotations }, signal);
   }
@@ -95,7 +95,7 @@ export class PodActions {
   }
 
   /** No request outlasts its function's timeout, so after this long a pod is idle even if no router says so. */
-  drainTimeOf(pod: FunctionPod): number {
+  #drainTimeOf(pod: FunctionPod): number {
     const ref = functionOf(pod);
     const fn = ref && this.#inventory.functions.get(ref);
     const recorded =

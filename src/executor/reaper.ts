@@ -4,9 +4,9 @@ import { Annotation } from "../api/names.ts";
 import { getOrCreate } from "../base/data.ts";
 import type { Logger } from "../base/log.ts";
 import { SECOND, sleep } from "../base/time.ts";
-import { keyOf, namespaceOf } from "../kube/objects.ts";
+import { isDeleting, keyOf, namespaceOf } from "../kube/objects.ts";
 import type { Inventory } from "./inventory.ts";
-import { SHORT_GRACE_SECONDS, type PodActions } from "./pod-actions.ts";
+import type { PodActions } from "./pod-actions.ts";
 import type { Scaler } from "./scaler.ts";
 import type { Usage } from "./usage.ts";
 
@@ -55,9 +55,7 @@ async function sweep(
   for (const pod of inState("claimed")) if (!scaler.isStarting(pod)) act("delete", pod);
   for (const pod of inState("void")) act("retire", pod);
 
-  const draining = inState("draining").filter(
-    ({ metadata }) => (metadata.deletionGracePeriodSeconds ?? Infinity) > SHORT_GRACE_SECONDS,
-  );
+  const draining = inState("draining").filter((pod) => !isDeleting(pod));
   if (draining.length === 0 && inState("serving").length === 0) return;
   const { inFlight, stuck, complete } = await usage.census(
     draining.map((pod) => pod.metadata.uid),
@@ -65,8 +63,7 @@ async function sweep(
   );
 
   for (const pod of draining) {
-    if (!inFlight.has(pod.metadata.uid) && (complete || Date.now() > drainDeadline(pod, reaper)))
-      act("delete", pod);
+    if (!inFlight.has(pod.metadata.uid) && (complete || isOverdue(pod))) act("delete", pod);
   }
   for (const pod of inState("serving")) if (stuck.has(pod.metadata.uid)) act("retire", pod);
   for (const pods of byFunction(inState("serving"))) {
@@ -95,10 +92,8 @@ export function surplus<P>(pods: { pod: P; idleMs: number }[], limits: FunctionL
     .map(({ pod }) => pod);
 }
 
-function drainDeadline(pod: FunctionPod, { actions }: Reaper): number {
-  const { annotations, deletionTimestamp = "", deletionGracePeriodSeconds = 0 } = pod.metadata;
-  const deletedAt = Date.parse(deletionTimestamp) - deletionGracePeriodSeconds * SECOND;
-  return Date.parse(annotations?.[Annotation.drainUntil] ?? "") || deletedAt + actions.drainTimeOf(pod);
+function isOverdue({ metadata }: FunctionPod): boolean {
+  return Date.now() > Date.parse(metadata.annotations?.[Annotation.drainUntil] ?? "");
 }
 
 function byFunction(pods: FunctionPod[]): Iterable<FunctionPod[]> {

@@ -23,6 +23,8 @@ interface Waiter {
 interface Progress {
   waiters: Set<Waiter>;
   starting: number;
+  /** Since when something has stood in the way that only a person can mend. */
+  blockedSince?: number;
   failure?: { revision: string; count: number; retryAt: number; verdict?: Verdict };
   timer?: NodeJS.Timeout;
 }
@@ -36,8 +38,8 @@ export interface ScalerOptions {
   onOutcome: (fn: Ref) => void;
 }
 
-/** A router can hear of a new object a moment before we do, so an absence is not believed at once. */
-const CACHE_LAG_MS = 500;
+/** A router can hear of a new object a moment before we do, and conditions trail their causes, so no obstacle is believed at once. */
+const CACHE_LAG_MS = SECOND;
 
 /** A single pod can be broken for reasons of its own. This many in a row count against the function. */
 const POD_FAULTS_TOLERATED = 2;
@@ -96,6 +98,8 @@ export class Scaler {
     if (plan ? progress.failure?.revision !== plan.revision : !inventory.functions.get(fn))
       progress.failure = undefined;
 
+    progress.blockedSince =
+      situation.obstacle?.status === "False" ? (progress.blockedSince ?? performance.now()) : undefined;
     this.#answerWaiters(progress, situation);
     if (plan && performance.now() >= (progress.failure?.retryAt ?? 0))
       this.#startPods(progress, situation, plan);
@@ -103,7 +107,7 @@ export class Scaler {
     // Changes in the cluster call us again. The timer is for deadlines and pauses, which are no change.
     clearTimeout(progress.timer);
     const pending = progress.waiters.size > 0 || outdated.length > 0;
-    if (pending) progress.timer = setTimeout(() => this.advance(fn), CACHE_LAG_MS / 2);
+    if (pending) progress.timer = setTimeout(() => this.advance(fn), CACHE_LAG_MS / 4);
     else if (progress.starting === 0 && !progress.failure) this.#progress.delete(keyOf(fn));
   }
 
@@ -197,7 +201,7 @@ export class Scaler {
 
 function refusal(
   { pods, since }: Waiter,
-  { failure, starting }: Progress,
+  { failure, starting, blockedSince = Infinity }: Progress,
   situation: Situation,
 ): HttpError | undefined {
   const { plan, obstacle } = situation;
@@ -207,8 +211,7 @@ function refusal(
   if (pods > maxPods) return new HttpError(429, `The function is at its concurrency of ${maxPods} pods.`);
   if (failure?.verdict && plan && now < failure.retryAt) return new HttpError(424, failure.verdict.message);
   if (starting > 0) return undefined;
-  if (obstacle?.status === "False" && now - since >= CACHE_LAG_MS)
-    return new HttpError(424, obstacle.message);
+  if (obstacle && now - blockedSince >= CACHE_LAG_MS) return new HttpError(424, obstacle.message);
   if (now - since < startTimeoutMs) return undefined;
   return new HttpError(
     424,

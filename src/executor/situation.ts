@@ -70,11 +70,13 @@ function planOrObstacle(ref: Ref, inventory: Inventory): Plan | Verdict {
     );
   }
   const fn = inventory.functions.get(ref);
-  if (!fn) return stalled("FunctionNotFound", `Function ${keyOf(ref)} does not exist.`);
+  const plan = fn && (inventory.knows(namespace) ? planFor(fn, inventory) : SYNCING);
+  if (plan && !("reason" in plan)) return plan;
 
-  const plan = inventory.knows(namespace) ? planFor(fn, inventory) : SYNCING;
-  const error = plan === SYNCING && inventory.errorIn(namespace);
-  return error ? progressing(SYNCING.reason, `${SYNCING.message} ${messageOf(error)}`) : plan;
+  // While a watch is failing, what seems to be missing may only have been missed.
+  const error = inventory.errorIn(namespace);
+  if (error) return progressing(SYNCING.reason, `${SYNCING.message} ${messageOf(error)}`);
+  return plan ?? stalled("FunctionNotFound", `Function ${keyOf(ref)} does not exist.`);
 }
 
 /** The Function's `Ready` condition. `failure` is why the last start of its present revision failed, if it did. */

@@ -8,6 +8,7 @@ import { terminationSignal, whenAborted } from "../base/time.ts";
 import { KubeClient } from "../kube/client.ts";
 import { inCluster } from "../kube/cluster.ts";
 import { networkFromEnvironment } from "../kube/network.ts";
+import { drainOf } from "./drain.ts";
 import { fetcherRoutes } from "./server.ts";
 
 const log = stdoutLogger.with({ component: "fetcher" });
@@ -31,8 +32,11 @@ try {
     controlPlane,
     network,
   };
-  const listener = await listen(network.bind(Port.fetcher), fetcherRoutes(fetcher, log), log);
+  const drained = drainOf(network.bind(Port.runtime).port);
+  const listener = await listen(network.bind(Port.fetcher), fetcherRoutes(fetcher, drained, log), log);
   await stopped;
+  // Our SIGTERM comes as the runtime's hook starts, and we must still be here to answer it.
+  await drained();
   await listener.close();
   process.exit(0);
 } catch (error) {

@@ -1,5 +1,6 @@
 import { Port } from "../api/names.ts";
 import {
+  DRAIN_PATH,
   FAILURE_REASON_HEADER,
   FETCH_DEPLOYMENT,
   SPECIALIZE_PATH,
@@ -14,10 +15,11 @@ import { Failure } from "./failure.ts";
 import { fetchAll, type Fetcher } from "./fetch.ts";
 import { load } from "./runtime.ts";
 
-export function fetcherRoutes(fetcher: Fetcher, log: Logger): Handler {
+export function fetcherRoutes(fetcher: Fetcher, drained: () => Promise<void>, log: Logger): Handler {
   const runtime = fetcher.network.sibling(Port.runtime);
   return routes({
     "GET /healthz": answerOk,
+    [`GET ${DRAIN_PATH}`]: (request, response) => drained().then(() => answerOk(request, response)),
     // Runtimes share no health route, but all of them open their port when they are ready.
     "GET /readiness-healthz": async (_, response) => {
       if (await isListening(runtime)) sendText(response, 200, "");

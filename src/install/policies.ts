@@ -1,10 +1,8 @@
 import type { ValidatingAdmissionPolicySpec } from "kubernetes-types/admissionregistration/v1.js";
 import { GRANTEES, isWorkload, tenantRoleName } from "../api/access.ts";
 import { accountName, Label, SYSTEM_NAMESPACES } from "../api/names.ts";
-import { AdmissionPolicies, AdmissionPolicyBindings, manifest, type Manifest } from "../kube/kinds.ts";
-
-/** JSON's strings, lists and maps are CEL's too. */
-const cel = (value: unknown) => JSON.stringify(value);
+import type { Manifest } from "../kube/kinds.ts";
+import { cel, enforced, writesTo } from "./admission.ts";
 
 /** RBAC lets the tenant controller bind our roles. This says to whom, and where. */
 export function provisionerPolicy(controlPlane: string): Manifest[] {
@@ -60,20 +58,4 @@ function bindingsByProvisioner(controlPlane: string): ValidatingAdmissionPolicyS
     matchConstraints: writesTo("rbac.authorization.k8s.io", ["rolebindings"]),
     matchConditions: [{ name: "tenant-controller", expression: `request.userInfo.username == ${cel(user)}` }],
   };
-}
-
-function writesTo(group: string, resources: string[]) {
-  return {
-    resourceRules: [{ apiGroups: [group], apiVersions: ["v1"], operations: ["CREATE", "UPDATE"], resources }],
-  };
-}
-
-function enforced(name: string, spec: ValidatingAdmissionPolicySpec): Manifest[] {
-  return [
-    manifest(AdmissionPolicies, { metadata: { name }, spec: { failurePolicy: "Fail", ...spec } }),
-    manifest(AdmissionPolicyBindings, {
-      metadata: { name },
-      spec: { policyName: name, validationActions: ["Deny"] },
-    }),
-  ];
 }

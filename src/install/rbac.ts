@@ -51,7 +51,7 @@ export function baseAccess(controlPlane: string): Manifest[] {
       [subject("tenantcontroller", controlPlane)],
       [
         rule("", ["namespaces"], READ),
-        rule(GROUP, ["fissiontenants"], [...READ, "patch"]),
+        rule(GROUP, ["fissiontenants"], [...READ, "create", "patch", "delete"]),
         rule(GROUP, ["fissiontenants/status"], ["patch"]),
         rule(RBAC, ["rolebindings"], MANAGE, TENANT_ROLES),
         rule(RBAC, ["clusterroles"], ["bind"], TENANT_ROLES),
@@ -68,6 +68,28 @@ export function dynamicAccess(controlPlane: string): Manifest[] {
     readers.map((component) => subject(component, controlPlane)),
     [rule(GROUP, ["environments", "fissiontenants", "functions", "httptriggers", "packages"], READ)],
   );
+}
+
+export const INSTALLER = "cladding-installer";
+
+/** The rights of the Job that runs before an install or upgrade, in parts, so that it has only those that it uses. */
+export function installerAccess(controlPlane: string, crdNames: string[]) {
+  const metadata = { name: INSTALLER, namespace: controlPlane };
+  const subjects = [{ kind: "ServiceAccount", ...metadata }];
+  return {
+    base: [
+      manifest(ServiceAccounts, { metadata }),
+      manifest(Roles, { metadata, rules: [rule("", ["secrets"], ["create"])] }),
+      manifest(RoleBindings, { metadata, roleRef: roleRef("Role", INSTALLER), subjects }),
+      ...clusterWide(INSTALLER, subjects, [
+        rule("", ["namespaces"], ["get", "create", "patch"]),
+        rule(GROUP, ["fissiontenants"], ["list", "create"]),
+      ]),
+    ],
+    crds: clusterWide(`${INSTALLER}-crds`, subjects, [
+      rule("apiextensions.k8s.io", ["customresourcedefinitions"], ["get", "create", "patch"], crdNames),
+    ]),
+  };
 }
 
 function homeAccess(component: Component, namespace: string): Manifest[] {

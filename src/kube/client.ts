@@ -166,13 +166,16 @@ export class KubeClient {
   }
 
   /** Server-side apply: we own the fields given, drop those we gave before, and leave everyone else's. */
-  apply<T extends KubeObject>(object: Manifest<T>, { signal }: Cancellable = {}): Promise<Stored<T>> {
+  apply<T extends KubeObject>(
+    object: Manifest<T>,
+    options: Cancellable & { dryRun?: "All" } = {},
+  ): Promise<Stored<T>> {
     const type = "application/apply-patch+yaml";
     return this.#write("PATCH", pathOf(kindOf(object), refOf(object)), {
       body: object,
       type,
       force: true,
-      signal,
+      ...options,
     });
   }
 

@@ -3,6 +3,7 @@ import type * as apiextensions from "kubernetes-types/apiextensions/v1.js";
 import type * as apps from "kubernetes-types/apps/v1.js";
 import type * as coordination from "kubernetes-types/coordination/v1.js";
 import type * as core from "kubernetes-types/core/v1.js";
+import type * as networking from "kubernetes-types/networking/v1.js";
 import type * as rbac from "kubernetes-types/rbac/v1.js";
 import type { Kind, KubeObject } from "./objects.ts";
 
@@ -23,6 +24,7 @@ export const ServiceAccounts = defineKind<core.ServiceAccount>("v1", "ServiceAcc
 export const Services = defineKind<core.Service>("v1", "Service");
 export const Deployments = defineKind<apps.Deployment>("apps/v1", "Deployment");
 export const Leases = defineKind<coordination.Lease>("coordination.k8s.io/v1", "Lease");
+export const NetworkPolicies = defineKind<networking.NetworkPolicy>("networking.k8s.io/v1", "NetworkPolicy");
 export const RoleBindings = defineKind<rbac.RoleBinding>(RBAC, "RoleBinding");
 export const Roles = defineKind<rbac.Role>(RBAC, "Role");
 export const ClusterRoles = defineKind<rbac.ClusterRole>(RBAC, "ClusterRole");

@@ -61,6 +61,18 @@ test.each([[410], [[{ type: "ERROR", object: { code: 410 } }]]])(
   },
 );
 
+test("from a 410 until the new list, the informer does not pass for healthy", async () => {
+  const { informer } = following([
+    list(5, object("a", 4)),
+    [{ type: "ERROR", object: { code: 410 } }],
+    list(20),
+  ]);
+  const states: unknown[] = [];
+  informer.onChange(({ deleted }) => deleted && states.push(informer.errorIn("ns")));
+  await eventually(() => expect(states).toMatchObject([{ status: 410 }]));
+  await eventually(() => expect(informer.errorIn("ns")).toBeUndefined());
+});
+
 test("a refused list leaves the namespace unsynced, and is tried again", async () => {
   const { informer } = following([403, list(5)]);
   const states: unknown[] = [];

@@ -48,6 +48,7 @@ export async function listAndWatch<T extends KubeObject>(
 ): Promise<void> {
   let resourceVersion: string | undefined;
   let failures = 0;
+  let wasExpired = false;
 
   const watchOnce = async (from: string) => {
     const timeoutSeconds = Math.round(jitter(WATCH_DURATION_MS) / SECOND);
@@ -74,8 +75,12 @@ export async function listAndWatch<T extends KubeObject>(
       await watchOnce(resourceVersion);
     } catch (error) {
       // 410: our version was compacted away. 504: it lies in the future, as after a restore of etcd.
-      if (hasStatus(error, 410, 504)) resourceVersion = undefined;
-      else if (!signal.aborted) sink.health(error);
+      const expired = hasStatus(error, 410, 504);
+      if (expired) resourceVersion = undefined;
+      // The server is back, and we know that we are behind. Only if it keeps saying so do we slow down.
+      if (expired && !wasExpired) failures = 0;
+      wasExpired = expired;
+      if (!signal.aborted) sink.health(error);
     }
     // A watch that ends at once counts as a failure too, or a server that keeps closing would be hammered.
     if (performance.now() - startedAt > MINUTE) failures = 0;

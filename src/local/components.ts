@@ -16,6 +16,7 @@ import {
 import type { Component } from "../api/names.ts";
 import { namespaceLabelPolicy, provisionerPolicy } from "../install/policies.ts";
 import { baseAccess, dynamicAccess } from "../install/rbac.ts";
+import { specPolicies } from "../install/spec-policies.ts";
 import { Deployments, manifest, Namespaces, Services, type Manifest } from "../kube/kinds.ts";
 import { LOOPBACK, serviceKey, type PortMap } from "../kube/network.ts";
 import { CLADDING_IMAGE } from "./node/images.ts";
@@ -83,6 +84,7 @@ export function localInstall(install: LocalInstall): Manifest[] {
   return [
     ...baseAccess(CONTROL_PLANE),
     ...dynamicAccess(CONTROL_PLANE),
+    ...specPolicies(),
     ...provisionerPolicy(CONTROL_PLANE),
     ...namespaceLabelPolicy(CONTROL_PLANE),
     ...install.propagationNamespaces.map((namespace) => enrolment(namespace, CONTROL_PLANE)),
@@ -141,6 +143,7 @@ function container(component: Component, { ports, propagationNamespaces }: Local
     FISSION_TENANCY_MODE: "dynamic",
     FETCHER_IMAGE: CLADDING_IMAGE,
     CLADDING_REQUIRE_NAMESPACE_LABEL: "true",
+    CLADDING_NETWORK_POLICY: "true",
     CLADDING_PROPAGATION_NAMESPACES: propagationNamespaces.join(","),
     // Whoever calls this router is the author of its functions.
     CLADDING_ROUTER_SHOW_CAUSES: "always",

@@ -5,25 +5,27 @@ import { join } from "node:path";
 import { UserError } from "../base/errors.ts";
 import { isSuccess } from "../base/http-client.ts";
 import { MINUTE, poll, SECOND, withDeadline } from "../base/time.ts";
-import { toYaml } from "../base/yaml.ts";
+
 import { KubeClient } from "../kube/client.ts";
 import { loadKubeconfig } from "../kube/kubeconfig.ts";
-import { LOOPBACK } from "../kube/network.ts";
+
 import type { Binaries } from "./binaries/locate.ts";
 import { Child, lastLines } from "./child.ts";
-import type { Pki } from "./pki.ts";
-import type { FixedPorts } from "./ports.ts";
+import {
+  adminKubeconfig,
+  apiServerFlags,
+  asArguments,
+  ETCD_ENV,
+  etcdFlags,
+  type Flags,
+  type Layout,
+} from "./kubernetes-config.ts";
 
-export interface KubernetesOptions {
-  dir: string;
+export interface KubernetesOptions extends Layout {
   binaries: Binaries;
-  pki: Pki;
-  ports: FixedPorts;
   /** Called if a process ends without having been told to. */
   onCrash: (error: UserError) => void;
 }
-
-type Flags = Record<string, string | number | boolean>;
 
 /** Pods' addresses are all loopback, which the first three reject, and our node sends no heartbeats for the last. */
 const UNUSED_CONTROLLERS = ["endpoints", "endpointslice", "endpointslice-mirroring", "node-lifecycle"];
@@ -43,8 +45,8 @@ export class Kubernetes {
   /** Gives an administrator's client once the API server is ready. */
   async startApiServer(signal: AbortSignal): Promise<KubeClient> {
     await writeFile(this.kubeconfig, await adminKubeconfig(this.#options), { mode: 0o600 });
-    // Without these notices the API server's caches keep timing out on etcd 3.4. Later versions ignore the variable.
-    this.#start("etcd", etcdFlags(this.#options), { ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL: "2s" });
+
+    this.#start("etcd", etcdFlags(this.#options), ETCD_ENV);
     this.#start("kube-apiserver", apiServerFlags(this.#options));
 
     const kube = KubeClient.connect(await loadKubeconfig([this.kubeconfig]));
@@ -93,10 +95,7 @@ export class Kubernetes {
     const log = this.#logOf(program);
     writeFileSync(log, "");
     const child = new Child({
-      command: [
-        this.#options.binaries[program],
-        ...Object.entries(flags).map(([name, value]) => `--${name}=${value}`),
-      ],
+      command: [this.#options.binaries[program], ...asArguments(flags)],
       // None of ours: etcd takes ETCD_* variables for flags, and Go clients would obey a proxy setting.
       env: { PATH: process.env.PATH, ...env },
       onOutput: (chunk) => appendFileSync(log, chunk),
@@ -110,76 +109,4 @@ export class Kubernetes {
       );
     });
   }
-}
-
-const url = (port: number) => `https://${LOOPBACK}:${port}`;
-
-function etcdFlags({ dir, pki, ports }: KubernetesOptions): Flags {
-  const tls = (prefix: string) => ({
-    [`${prefix}cert-file`]: pki.cert("etcd"),
-    [`${prefix}key-file`]: pki.key("etcd"),
-    [`${prefix}trusted-ca-file`]: pki.cert("etcd-ca"),
-    [`${prefix}client-cert-auth`]: true,
-  });
-  return {
-    "data-dir": join(dir, "etcd"),
-    "listen-client-urls": url(ports.etcd),
-    "advertise-client-urls": url(ports.etcd),
-    "listen-peer-urls": url(ports.etcdPeer),
-    "initial-advertise-peer-urls": url(ports.etcdPeer),
-    "initial-cluster": `default=${url(ports.etcdPeer)}`,
-    // A lone member need not wait a second to elect itself.
-    "heartbeat-interval": 20,
-    "election-timeout": 100,
-    ...tls(""),
-    ...tls("peer-"),
-  };
-}
-
-function apiServerFlags({ pki, ports }: KubernetesOptions): Flags {
-  return {
-    "bind-address": LOOPBACK,
-    "advertise-address": LOOPBACK,
-    "secure-port": ports.apiServer,
-    "endpoint-reconciler-type": "none",
-    "service-cluster-ip-range": "10.96.0.0/16",
-    "anonymous-auth": false,
-    "authorization-mode": "RBAC",
-    "client-ca-file": pki.cert("cluster-ca"),
-    "tls-cert-file": pki.cert("apiserver"),
-    "tls-private-key-file": pki.key("apiserver"),
-    "etcd-servers": url(ports.etcd),
-    "etcd-cafile": pki.cert("etcd-ca"),
-    "etcd-certfile": pki.cert("etcd-client"),
-    "etcd-keyfile": pki.key("etcd-client"),
-    "kubelet-certificate-authority": pki.cert("cluster-ca"),
-    "kubelet-client-certificate": pki.cert("apiserver"),
-    "kubelet-client-key": pki.key("apiserver"),
-    "kubelet-preferred-address-types": "InternalIP",
-    "service-account-issuer": "https://kubernetes.default.svc",
-    "service-account-key-file": pki.key("service-accounts"),
-    "service-account-signing-key-file": pki.key("service-accounts"),
-    profiling: false,
-  };
-}
-
-async function adminKubeconfig({ pki, ports }: KubernetesOptions): Promise<string> {
-  const name = "cladding-local";
-  const data = (path: string) => readFile(path, "base64");
-  const cluster = {
-    server: url(ports.apiServer),
-    "certificate-authority-data": await data(pki.cert("cluster-ca")),
-  };
-  const user = {
-    "client-certificate-data": await data(pki.cert("admin")),
-    "client-key-data": await data(pki.key("admin")),
-  };
-  return toYaml({
-    apiVersion: "v1",
-    kind: "Config",
-    "current-context": name,
-    clusters: [{ name, cluster }],
-    users: [{ name, user }],
-    contexts: [{ name, context: { cluster: name, user: name } }],
-  });
 }

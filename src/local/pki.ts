@@ -23,11 +23,11 @@ export interface Pki {
 const ALGORITHM = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };
 const DAY_MS = 24 * 60 * 60 * 1000;
 
-/** Gives the paths of the cluster's certificates and keys, which are made on the first start. */
-export async function ensurePki(dir: string): Promise<Pki> {
+/** Gives the paths of the cluster's certificates and keys, which are made on the first start. They hold for `addresses`. */
+export async function ensurePki(dir: string, addresses = [LOOPBACK]): Promise<Pki> {
   if (!existsSync(dir)) {
     const staged = await mkdtemp(`${dir}-`);
-    for (const [name, content] of await generate())
+    for (const [name, content] of await generate(addresses))
       await writeFile(join(staged, name), content, { mode: 0o600 });
     await rename(staged, dir);
   }
@@ -35,7 +35,7 @@ export async function ensurePki(dir: string): Promise<Pki> {
 }
 
 /** The authorities' own keys are not kept: nothing is ever signed again. */
-async function generate(): Promise<Map<string, string | Buffer>> {
+async function generate(addresses: string[]): Promise<Map<string, string | Buffer>> {
   const files = new Map<string, string | Buffer>();
   const pem = (key: KeyObject) => key.export({ type: "pkcs8", format: "pem" });
   const newKeys = () => webcrypto.subtle.generateKey(ALGORITHM, true, ["sign", "verify"]);
@@ -67,7 +67,7 @@ async function generate(): Promise<Map<string, string | Buffer>> {
         ...signer,
         subject,
         publicKey,
-        extensions: leafExtensions(),
+        extensions: leafExtensions(addresses),
       });
       files.set(`${name}.crt`, leaf.toString()).set(`${name}.key`, pem(KeyObject.from(privateKey)));
     }
@@ -76,12 +76,12 @@ async function generate(): Promise<Map<string, string | Buffer>> {
   return files.set("service-accounts.key", privateKey.export({ type: "sec1", format: "pem" }));
 }
 
-function leafExtensions(): x509.Extension[] {
+function leafExtensions(addresses: string[]): x509.Extension[] {
   return [
     new x509.KeyUsagesExtension(x509.KeyUsageFlags.digitalSignature, true),
     new x509.ExtendedKeyUsageExtension([x509.ExtendedKeyUsage.serverAuth, x509.ExtendedKeyUsage.clientAuth]),
     new x509.SubjectAlternativeNameExtension([
-      { type: "ip", value: LOOPBACK },
+      ...addresses.map((value) => ({ type: "ip" as const, value })),
       { type: "dns", value: "localhost" },
     ]),
   ];

@@ -1,5 +1,6 @@
 import { Port } from "../api/names.ts";
 import { listen } from "../base/http-server.ts";
+import { sleep } from "../base/time.ts";
 import type { KeyedContext, Running } from "../tenancy/component.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
 import { Fleet } from "./fleet.ts";
@@ -8,6 +9,8 @@ import { followTriggers } from "./triggers.ts";
 
 export interface RouterSettings {
   showCauses: ShowCauses;
+  /** How long we go on accepting once told to stop, because Services and load balancers hear of it later than we do. */
+  lingerMs: number;
   /** How long requests in flight may take once the router has been told to stop. */
   drainMs: number;
 }
@@ -15,7 +18,7 @@ export interface RouterSettings {
 /** Proxies requests straight to function pods. Any number of routers can run side by side. */
 export async function startRouter(
   context: KeyedContext,
-  { showCauses, drainMs }: RouterSettings,
+  { showCauses, lingerMs, drainMs }: RouterSettings,
 ): Promise<Running> {
   const { network, keys, log } = context;
   const fleet = new Fleet(context);
@@ -32,6 +35,8 @@ export async function startRouter(
   return {
     lead: (term) => routing.reportStatus(term),
     async stop() {
+      for (const listener of [external, internal]) listener.shedConnections();
+      await sleep(lingerMs);
       await external.close(drainMs);
       await internal.close(drainMs);
     },

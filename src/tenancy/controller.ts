@@ -12,7 +12,9 @@ import { Deployments, kindOf, Namespaces, Pods, type Manifest } from "../kube/ki
 import { clusterRef, isDeleting, refOf, type Stored } from "../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
 import type { KeyedContext, Running } from "./component.ts";
+import { awaitConfinement } from "./confinement.ts";
 import { obstacle, provisioningSteps, type Step, type TenantPolicy } from "./desired.ts";
+import { enrolEveryNamespace } from "./enrol-all.ts";
 import { governing, isReservedNamespace } from "./tenant-set.ts";
 
 /** What we provision is not watched, which would cost every idle tenant three watches. It is read this often. */
@@ -30,9 +32,10 @@ interface Pass {
 /** Gives each FissionTenant its RoleBindings, ServiceAccounts and keys, and takes them back when it goes. */
 export async function startTenantController(
   { kube, log, signal, keys, controlPlane }: Omit<KeyedContext, "tenants">,
-  { requireNamespaceLabel }: Pick<TenantPolicy, "requireNamespaceLabel">,
+  { enrolAll, ...settings }: Omit<TenantPolicy, "controlPlane" | "keys"> & { enrolAll: boolean },
 ): Promise<Running> {
-  const policy = { controlPlane, keys, requireNamespaceLabel };
+  await awaitConfinement({ kube, log, signal, controlPlane });
+  const policy = { controlPlane, keys, ...settings };
   const tenants = new Informer({ kube, log, signal, kind: FissionTenants }).open(CLUSTER_SCOPE);
   const namespaces = new Informer({ kube, log, signal, kind: Namespaces, scope: { metadataOnly: true } });
   namespaces.open(CLUSTER_SCOPE);
@@ -70,16 +73,25 @@ export async function startTenantController(
   });
 
   await Promise.all([tenants.whenSynced(), namespaces.whenSynced()]);
-  return { lead: (term) => queue.run(term, tenants.all().map(refOf)) };
+  const enrol = enrolAll ? enrolEveryNamespace({ kube, log, controlPlane }, namespaces, tenants) : undefined;
+  return {
+    lead(term) {
+      queue.run(term, tenants.all().map(refOf));
+      enrol?.(term);
+    },
+  };
 }
 
 async function onboard(pass: Pass, observed: Stored<FissionTenant>, steps: Step[]) {
   const tenant = await setFinalizer(pass, observed, true);
   const verdicts: Record<string, Verdict> = {};
 
-  for (const { condition, done, objects } of steps) {
+  for (const { condition, done, objects, unwanted = [] } of steps) {
     try {
-      await Promise.all(objects.map((object) => ensure(pass, object)));
+      await Promise.all([
+        ...objects.map((object) => ensure(pass, object, true)),
+        ...unwanted.map((object) => ensure(pass, object, false)),
+      ]);
       verdicts[condition] = done;
     } catch (error) {
       // Only a refusal says something about the tenant. A busy or absent API server must not take it out of service.
@@ -109,10 +121,11 @@ function wasDone(tenant: FissionTenant, condition: string): boolean {
   );
 }
 
-async function ensure({ kube, signal }: Pass, object: Manifest): Promise<void> {
+async function ensure({ kube, signal }: Pass, object: Manifest, wanted: boolean): Promise<void> {
   const attempt = async () => {
-    if (!contains(await kube.get(kindOf(object), refOf(object), { signal }), object))
-      await kube.apply(object, { signal });
+    const actual = await kube.get(kindOf(object), refOf(object), { signal });
+    if (wanted && !contains(actual, object)) await kube.apply(object, { signal });
+    if (!wanted && actual) await kube.delete(kindOf(object), refOf(object), { signal });
   };
   // A new RoleBinding or namespace label takes a moment to reach the API server's own caches.
   await retrying(attempt, { patienceMs: 3 * SECOND, isPassing: (error) => hasStatus(error, 403), signal });

@@ -1,17 +1,19 @@
 import type { Namespace } from "kubernetes-types/core/v1.js";
-import { GRANTEES, PROVISIONED_LABELS, tenantBinding } from "../api/access.ts";
+import type { NetworkPolicySpec } from "kubernetes-types/networking/v1.js";
+import { FUNCTION_POLICY, GRANTEES, PROVISIONED_LABELS, tenantBinding } from "../api/access.ts";
 import type { FissionTenant } from "../api/kinds.ts";
-import { accountName, AUTH_SECRET, Label, WORKLOADS } from "../api/names.ts";
+import { accountName, AUTH_SECRET, Label, Port, WORKLOADS, type Component } from "../api/names.ts";
 import type { MasterKeyring } from "../auth/keyring.ts";
 import { encodeKey, TENANT_KEY_ENTRIES, type TenantService } from "../auth/keys.ts";
 import { ready, stalled, type Verdict } from "../kube/conditions.ts";
-import { manifest, Secrets, ServiceAccounts, type Manifest } from "../kube/kinds.ts";
+import { manifest, NetworkPolicies, Secrets, ServiceAccounts, type Manifest } from "../kube/kinds.ts";
 import { isDeleting, type Stored } from "../kube/objects.ts";
 import { isReservedNamespace } from "./tenant-set.ts";
 
 export interface TenantPolicy {
   controlPlane: string;
   requireNamespaceLabel: boolean;
+  networkPolicy: boolean;
   keys: MasterKeyring | undefined;
 }
 
@@ -20,6 +22,8 @@ export interface Step {
   condition: string;
   done: Verdict;
   objects: Manifest[];
+  /** What an earlier setting may have left. */
+  unwanted?: Manifest[];
 }
 
 /** Why the tenant cannot be provisioned, if something stands in the way. */
@@ -64,8 +68,15 @@ export function obstacle(
 }
 
 /** In order: the first step gives the controller the rights for the others. */
-export function provisioningSteps(namespace: string, { controlPlane, keys }: TenantPolicy): Step[] {
+export function provisioningSteps(
+  namespace: string,
+  { controlPlane, keys, networkPolicy }: TenantPolicy,
+): Step[] {
   const metadata = (name: string) => ({ name, namespace, labels: PROVISIONED_LABELS });
+  const policy = manifest(NetworkPolicies, {
+    metadata: metadata(FUNCTION_POLICY),
+    spec: functionIngress(controlPlane),
+  });
   const steps: Step[] = [
     {
       condition: "RBACProvisioned",
@@ -78,6 +89,14 @@ export function provisioningSteps(namespace: string, { controlPlane, keys }: Ten
       objects: WORKLOADS.map((workload) =>
         manifest(ServiceAccounts, { metadata: metadata(accountName(workload)) }),
       ),
+    },
+    {
+      condition: "NetworkPolicyApplied",
+      done: networkPolicy
+        ? ready("PolicyApplied", "Only Cladding's components may connect to function pods.")
+        : ready("PolicyDisabled", "networkPolicy.enabled is off, so any pod may connect to function pods."),
+      objects: networkPolicy ? [policy] : [],
+      unwanted: networkPolicy ? [] : [policy],
     },
   ];
   if (!keys) return steps;
@@ -94,4 +113,22 @@ export function provisioningSteps(namespace: string, { controlPlane, keys }: Ten
       objects: [manifest(Secrets, { metadata: metadata(AUTH_SECRET), data: Object.fromEntries(entries) })],
     },
   ];
+}
+
+function functionIngress(controlPlane: string): NetworkPolicySpec {
+  // Both selectors in one peer: a pod's labels alone are anyone's to copy.
+  const allow = (component: Component, port: number) => ({
+    from: [
+      {
+        namespaceSelector: { matchLabels: { "kubernetes.io/metadata.name": controlPlane } },
+        podSelector: { matchLabels: { [Label.component]: component } },
+      },
+    ],
+    ports: [{ port }],
+  });
+  return {
+    podSelector: { matchLabels: { [Label.executorType]: "poolmgr" } },
+    policyTypes: ["Ingress"],
+    ingress: [allow("router", Port.runtime), allow("executor", Port.fetcher)],
+  };
 }

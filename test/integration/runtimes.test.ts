@@ -2,7 +2,7 @@ import { beforeAll, describe, expect, test } from "vitest";
 import { Functions } from "../../src/api/kinds.ts";
 import { Pods, Secrets } from "../../src/kube/kinds.ts";
 import { refOf } from "../../src/kube/objects.ts";
-import { NODE_IMAGE, PYTHON_IMAGE, SLEEPER } from "../support/cluster.ts";
+import { ABRUPT_SLEEPER, NODE_IMAGE, PYTHON_IMAGE } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary, withoutPython } from "../support/fixtures.ts";
 
@@ -92,8 +92,8 @@ describe("Node.js", () => {
     );
   });
 
-  test("finishes its request when its pod is deleted", async () => {
-    await evictDuring("evicted", `${await cluster.deploy(namespace, "evicted", SLEEPER)}?ms=4000`);
+  test("finishes its request when its pod is deleted, even if it would not wait by itself", async () => {
+    await evictDuring("evicted", `${await cluster.deploy(namespace, "evicted", ABRUPT_SLEEPER)}?ms=4000`);
   });
 
   test.skipIf(summary.notes.some((note) => note.includes("bubblewrap")))(

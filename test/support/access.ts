@@ -30,7 +30,7 @@ export function tryBinding(
   return kube
     .json({
       method: "PATCH",
-      target: `/apis/rbac.authorization.k8s.io/v1/namespaces/${namespace}/rolebindings/${name}?dryRun=All&fieldManager=test`,
+      target: `/apis/rbac.authorization.k8s.io/v1/namespaces/${namespace}/rolebindings/${name}?dryRun=All&fieldManager=test&force=true`,
       headers: { "content-type": "application/apply-patch+yaml", "impersonate-user": user },
       body: JSON.stringify({
         apiVersion: "rbac.authorization.k8s.io/v1",

@@ -21,7 +21,11 @@ export function stopLocal(dir: string, flags = ""): Promise<string> {
   return succeed([...CLAD, ...words(`local down ${flags} --dir`, [dir])]);
 }
 
-type Access = Pick<Summary, "kubeconfig" | "kubectl" | "router">;
+interface Access extends Pick<Summary, "kubeconfig" | "kubectl"> {
+  /** Without it, the router is reached through the API server's proxy. */
+  router?: string;
+  nodeImage?: string;
+}
 
 export const NODE_IMAGE = "ghcr.io/fission/node-env";
 export const PYTHON_IMAGE = "ghcr.io/fission/python-env";
@@ -64,7 +68,12 @@ export class TestCluster {
   }
 
   call(path: string, options?: Parameters<typeof request>[2]) {
-    return request(this.access.router, path, options);
+    const proxy = "/api/v1/namespaces/cladding/services/router:80/proxy";
+    return request(
+      this.access.router ?? ((call) => this.kube.send({ ...call, target: proxy + path })),
+      path,
+      options,
+    );
   }
 
   /** Waits until the object's `Ready` condition has this reason, and gives its message. */
@@ -89,7 +98,7 @@ export class TestCluster {
     name = "node",
     spec: Partial<Environment["spec"]> = {},
   ): Promise<void> {
-    const defaults = { version: 3, poolsize: 1, runtime: { image: NODE_IMAGE } };
+    const defaults = { version: 3, poolsize: 1, runtime: { image: this.access.nodeImage ?? NODE_IMAGE } };
     await this.kube.create(Environments, { metadata: { namespace, name }, spec: { ...defaults, ...spec } });
   }
 
@@ -156,6 +165,9 @@ export const SLEEPER = `module.exports = async ({ request }) => {
   await new Promise((resolve) => setTimeout(resolve, Number(request.query.ms ?? 0)));
   return { status: 200, body: process.env.HOSTNAME };
 };`;
+
+/** Like a stock runtime, it drops its requests on SIGTERM. */
+export const ABRUPT_SLEEPER = `process.removeAllListeners("SIGTERM").on("SIGTERM", () => process.exit());\n${SLEEPER}`;
 
 /** Answers with a file of a Secret or ConfigMap, such as `ns/name/key`. */
 export const reading = (path: string, root: "secrets" | "configs" = "secrets") =>

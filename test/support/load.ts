@@ -1,11 +1,15 @@
 import { messageOf } from "../../src/base/errors.ts";
-import { endpoint, textOf, type Call } from "../../src/base/http-client.ts";
+import { endpoint, textOf, type Call, type Endpoint } from "../../src/base/http-client.ts";
 import { MIB } from "../../src/base/streams.ts";
 import { MINUTE, sleep, withDeadline } from "../../src/base/time.ts";
 
-export function request(origin: string, target: string, call: Partial<Call> = {}) {
+export function request(server: string | Endpoint, target: string, call: Partial<Call> = {}) {
   return withDeadline(2 * MINUTE, undefined, async (signal) => {
-    const answer = await endpoint(origin)({ ...call, target, signal });
+    const answer = await (typeof server === "string" ? endpoint(server) : server)({
+      ...call,
+      target,
+      signal,
+    });
     return { status: answer.status, headers: answer.headers, text: await textOf(answer, 64 * MIB) };
   });
 }

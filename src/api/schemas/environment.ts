@@ -37,7 +37,9 @@ export const environmentSpec = z.object({
   allowAccessToExternalNetwork: flag("With Istio: leaves the sidecar out of the pods."),
   resources: resources.describe("Resources of the runtime container.").optional(),
   poolsize: count("Warm pods kept waiting for a function. Versions 1 and 2 always have 3."),
-  terminationGracePeriod: count("Seconds that an evicted pod goes on answering requests that it has taken."),
+  terminationGracePeriod: count(
+    "Seconds that an evicted pod may go on answering requests that it has taken. 30 when 0.",
+  ),
   keeparchive: flag("Hands a zip to the runtime as it is, without unpacking it."),
   imagepullsecret: text("The Secret to pull the runtime and builder images with."),
 });

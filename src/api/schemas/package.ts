@@ -2,6 +2,9 @@ import { z } from "zod";
 import { LITERAL_LIMIT } from "../names.ts";
 import { environmentReference, rules, statusFields, text } from "./fields.ts";
 
+/** In base64, whose last group then holds a single byte. */
+const LONGEST_LITERAL = Math.ceil(LITERAL_LIMIT / 3) * 4;
+
 const checksum = z
   .object({ type: text("`sha256`."), sum: text("The digest in lower-case hexadecimal.") })
   .describe("Checked after a download from `url`.")
@@ -34,9 +37,15 @@ const archive = z
       .optional(),
     literal: z
       .string()
-      .max(Math.ceil(LITERAL_LIMIT / 3) * 4)
+      .max(LONGEST_LITERAL)
       .regex(/^[A-Za-z0-9+/\r\n]*={0,2}[\r\n]*$/)
       .describe("The content itself in base64, up to 256 KiB.")
+      .meta(
+        rules([
+          `size(self) < ${LONGEST_LITERAL} || self.endsWith('==')`,
+          "a literal may hold 256 KiB at most",
+        ]),
+      )
       .optional(),
     url: text("Where to download the content."),
     checksum: checksum.optional(),

@@ -3,7 +3,7 @@ import { limitsOf } from "../../api/defaults.ts";
 import { Functions } from "../../api/kinds.ts";
 import { HTTP_METHODS } from "../../api/names.ts";
 import { COMPONENT_HEADER, internalFunctionPath, type RouterError } from "../../api/protocol.ts";
-import { deriveKey, MASTER_ENTRY } from "../../auth/keys.ts";
+import { deriveKey } from "../../auth/keys.ts";
 import { signed } from "../../auth/sign.ts";
 import { parseJson } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
@@ -11,7 +11,7 @@ import { textOf } from "../../base/http-client.ts";
 import { DeadlineError, SECOND, withDeadline } from "../../base/time.ts";
 import { refOf } from "../../kube/objects.ts";
 import { action, duration, oneOf, pair, repeated, text } from "../support/flags.ts";
-import { findControlPlane, reachInternalRouter, readKey } from "../support/install.ts";
+import { findControlPlane, reachInternalRouter, readMasterKey } from "../support/install.ts";
 import { mustGet, NAME, requireTenant } from "../support/objects.ts";
 
 export const test = action({
@@ -34,7 +34,7 @@ export const test = action({
     const controlPlane = await findControlPlane(kube);
     const [router, master] = await Promise.all([
       reachInternalRouter(kube, controlPlane),
-      readKey(kube, controlPlane, MASTER_ENTRY),
+      readMasterKey(kube, controlPlane),
     ]);
 
     // Parsed as a URL so that it is escaped once, in the way that every hop leaves alone: the signature covers it.

@@ -80,10 +80,14 @@ const enable = action({
       builderNamespace: flags["builder-namespace"],
     };
     const spec = assignGiven<FissionTenant["spec"]>({ namespace }, placement);
-    const existing = governing(await claimsOn(connection));
-    const tenant = await (existing
-      ? kube.patch(FissionTenants, refOf(existing), { spec })
-      : kube.create(FissionTenants, { metadata: { name: namespace }, spec }));
+    const save = async () => {
+      const existing = governing(await claimsOn(connection));
+      return existing
+        ? kube.patch(FissionTenants, refOf(existing), { spec })
+        : kube.create(FissionTenants, { metadata: { name: namespace }, spec });
+    };
+    // In cluster mode the controller may get there first.
+    const tenant = (await save().catch(ignoreStatus(409))) ?? (await save());
     if (flags.nowait) return print(`Tenant "${namespace}" enabled`);
     await requireReady(connection, FissionTenants, tenant);
     print(`Tenant "${namespace}" is ready`);
@@ -106,9 +110,10 @@ const disable = action({
       );
     }
 
-    const unlabel = { metadata: { labels: { [Label.enabled]: null } } };
-    await Promise.all(claims.map((tenant) => kube.delete(FissionTenants, refOf(tenant))));
+    // Not just removed: in cluster mode, a namespace without the label is enrolled again.
+    const unlabel = { metadata: { labels: { [Label.enabled]: "false" } } };
     await kube.patch(Namespaces, clusterRef(namespace), unlabel).catch(ignoreStatus(404));
+    await Promise.all(claims.map((tenant) => kube.delete(FissionTenants, refOf(tenant))));
     if (functions > 0 && !flags.nowait) note("Waiting for its requests to end and its pods to go.");
     if (!flags.nowait) await awaitDeparture(connection);
     print(`Tenant "${namespace}" disabled`);

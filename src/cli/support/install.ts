@@ -1,11 +1,12 @@
 /** Finds the install and reaches its Services, with nothing but the user's kubeconfig. */
 import { Annotation, Application, AUTH_SECRET, Label, Port } from "../../api/names.ts";
 import { STORAGE_SERVICE } from "../../api/protocol.ts";
+import { decodeKey, MASTER_ENTRY, TENANT_KEY_ENTRIES } from "../../auth/keys.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
 import { endpoint, type Endpoint } from "../../base/http-client.ts";
 import { ignoreStatus, pathOf, type KubeClient } from "../../kube/client.ts";
 import { Secrets, Services } from "../../kube/kinds.ts";
-import { namespaceOf, secretValue, selector, type Ref } from "../../kube/objects.ts";
+import { keyOf, namespaceOf, secretValue, selector, type Ref } from "../../kube/objects.ts";
 
 export async function findControlPlane(kube: KubeClient): Promise<string> {
   if (process.env.FISSION_NAMESPACE) return process.env.FISSION_NAMESPACE;
@@ -42,11 +43,8 @@ async function reach(
   port: number,
   given: string | undefined,
 ): Promise<Endpoint> {
-  const url =
-    given ||
-    (await kube.get(Services, service).catch(ignoreStatus(403)))?.metadata.annotations?.[
-      Annotation.directUrl
-    ];
+  const found = given ? undefined : await kube.get(Services, service).catch(ignoreStatus(403));
+  const url = given || found?.metadata.annotations?.[Annotation.directUrl];
   if (url) {
     return (call) =>
       endpoint(url)(call).catch((error: unknown) => {
@@ -55,21 +53,35 @@ async function reach(
           : new UserError(`Cannot reach ${service.name} at ${url}: ${messageOf(error)}`);
       });
   }
-  const proxy = pathOf(Services, { ...service, name: `${service.name}:${port}` }, "proxy");
+  const proxy = pathOf(
+    Services,
+    { ...service, name: `${service.name}:${found?.spec?.ports?.[0]?.port ?? port}` },
+    "proxy",
+  );
   return (call) => kube.send({ ...call, target: proxy + call.target });
 }
 
-/** An entry of a namespace's key Secret. There is none when internal authentication is off. */
-export async function readKey(
-  kube: KubeClient,
-  namespace: string,
-  entry: string,
-): Promise<Buffer | undefined> {
-  const secret = await kube.get(Secrets, { namespace, name: AUTH_SECRET }).catch((error: unknown) => {
+export async function readMasterKey(kube: KubeClient, namespace: string): Promise<Buffer | undefined> {
+  const storage = await kube.get(Services, { namespace, name: STORAGE_SERVICE }).catch(ignoreStatus(403));
+  return readKey(
+    kube,
+    { namespace, name: storage?.metadata.annotations?.[Annotation.masterSecret] ?? AUTH_SECRET },
+    MASTER_ENTRY,
+  );
+}
+
+export async function readStorageKey(kube: KubeClient, namespace: string): Promise<Buffer | undefined> {
+  const stored = await readKey(kube, { namespace, name: AUTH_SECRET }, TENANT_KEY_ENTRIES.storagesvc);
+  return stored && decodeKey(stored);
+}
+
+/** There is none when internal authentication is off. */
+async function readKey(kube: KubeClient, secret: Ref, entry: string): Promise<Buffer | undefined> {
+  const found = await kube.get(Secrets, secret).catch((error: unknown) => {
     ignoreStatus(403)(error);
     throw new UserError(
-      `This command signs its request, which takes the right to read Secret ${AUTH_SECRET} in ${namespace}.`,
+      `This command signs its request, which takes the right to read Secret ${keyOf(secret)}.`,
     );
   });
-  return secretValue(secret, entry);
+  return secretValue(found, entry);
 }

@@ -3,12 +3,12 @@ import { createReadStream } from "node:fs";
 import { Readable } from "node:stream";
 import type { Archive } from "../../api/kinds.ts";
 import { ARCHIVE_PATH, archiveUrl } from "../../api/protocol.ts";
-import { decodeKey, TENANT_KEY_ENTRIES } from "../../auth/keys.ts";
+
 import { authHeaders } from "../../auth/sign.ts";
 import { UserError } from "../../base/errors.ts";
 import { isSuccess, textOf } from "../../base/http-client.ts";
 import { MINUTE, withDeadline } from "../../base/time.ts";
-import { findControlPlane, reachStorage, readKey } from "./install.ts";
+import { findControlPlane, reachStorage, readStorageKey } from "./install.ts";
 import type { Connection } from "./session.ts";
 
 export async function sha256Of(content: AsyncIterable<Uint8Array>): Promise<string> {
@@ -21,7 +21,7 @@ export async function sha256Of(content: AsyncIterable<Uint8Array>): Promise<stri
 export async function upload({ kube, namespace }: Connection, path: string, size: number): Promise<Archive> {
   const controlPlane = await findControlPlane(kube);
   const storage = await reachStorage(kube, controlPlane);
-  const stored = await readKey(kube, namespace, TENANT_KEY_ENTRIES.storagesvc);
+  const key = await readStorageKey(kube, namespace);
 
   const boundary = randomUUID();
   async function* multipart() {
@@ -36,7 +36,7 @@ export async function upload({ kube, namespace }: Connection, path: string, size
   const headers = {
     "content-type": `multipart/form-data; boundary=${boundary}`,
     "x-file-size": String(size),
-    ...authHeaders({ key: stored && decodeKey(stored), namespace }, { ...request, bodySha256 }),
+    ...authHeaders({ key, namespace }, { ...request, bodySha256 }),
   };
 
   return withDeadline(30 * MINUTE, undefined, async (signal) => {

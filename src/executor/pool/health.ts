@@ -22,7 +22,9 @@ export function poolVerdict(env: Environment, pool: Deployment | undefined, pods
   const available = ready("PoolReady", "The pool has warm pods.");
   if (warm.some(isReady)) return available;
 
-  const refusal = refusalOf(pool);
+  // A Deployment goes on showing an earlier template's refusal until the new one has rolled out.
+  const isCurrent = warm.length === 0 && pool?.status?.observedGeneration === pool?.metadata?.generation;
+  const refusal = isCurrent && refusalOf(pool);
   if (refusal) return stalled("PodsRefused", `Kubernetes refuses the pool's pods: ${refusal}`);
   const trouble = warm.map(troubleOf).find(Boolean);
   if (trouble) return trouble;

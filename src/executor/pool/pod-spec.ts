@@ -6,7 +6,16 @@ import type {
   Volume,
 } from "kubernetes-types/core/v1.js";
 import type { Environment } from "../../api/kinds.ts";
-import { accountName, AUTH_SECRET, FETCHER_CONTAINER, Path, Port, PrivateVolume } from "../../api/names.ts";
+import {
+  accountName,
+  AUTH_SECRET,
+  FETCHER_CONTAINER,
+  IMAGE_USER,
+  Path,
+  Port,
+  PrivateVolume,
+} from "../../api/names.ts";
+import { DRAIN_PATH } from "../../api/protocol.ts";
 import { AUTH_VARIABLE } from "../../auth/keyring.ts";
 import { SERVICE_ACCOUNT_DIR } from "../../kube/cluster.ts";
 import { refOf } from "../../kube/objects.ts";
@@ -65,7 +74,12 @@ export function poolPodSpec(env: Environment, settings: PoolSettings, restricted
     runtimeContainer(env, settings, restricted),
   );
   // The fetcher holds the tenant's keys, so an Environment may size it but not change what it runs.
-  const fetcher = mergeContainer(fetcherContainer(settings), { resources: forFetcher?.resources });
+  const fetcher = mergeContainer(fetcherContainer(settings), {
+    resources: forFetcher?.resources,
+    // A pod that runs as root for its runtime's sake must not take the fetcher along.
+    securityContext:
+      runtime.podspec?.securityContext?.runAsUser === 0 ? { runAsUser: IMAGE_USER } : undefined,
+  });
 
   const base: PodSpec = {
     serviceAccountName: accountName("fetcher"),
@@ -93,7 +107,7 @@ function declaredName(env: Environment): string {
 }
 
 function runtimeContainer(env: Environment, settings: PoolSettings, restricted: boolean): Container {
-  const { runtime, resources, terminationGracePeriod: seconds } = env.spec;
+  const { runtime, resources } = env.spec;
   const hasOwnHook = [runtime.container, ...(runtime.podspec?.containers ?? [])].some(
     (c) => c?.lifecycle?.preStop,
   );
@@ -105,8 +119,7 @@ function runtimeContainer(env: Environment, settings: PoolSettings, restricted: 
     resources,
     volumeMounts: SHARED_MOUNTS,
     securityContext: restricted ? RESTRICTED : undefined,
-    // Stock runtimes drop their requests on SIGTERM. The executor cuts this wait short once the pod is idle.
-    lifecycle: seconds && !hasOwnHook ? { preStop: { sleep: { seconds } } } : undefined,
+    lifecycle: hasOwnHook ? undefined : { preStop: { httpGet: { path: DRAIN_PATH, port: Port.fetcher } } },
   };
 }
 

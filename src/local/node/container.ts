@@ -12,7 +12,7 @@ import { Child } from "../child.ts";
 import { ContainerLog } from "./container-log.ts";
 import { Waiting, type Host } from "./host.ts";
 import { programFor, runtimeEnv } from "./images.ts";
-import { runProbes } from "./probes.ts";
+import { passes, runProbes } from "./probes.ts";
 import { environmentOf, type PodScope } from "./references.ts";
 import { sandboxed, sandboxedPid } from "./sandbox.ts";
 import type { Volumes } from "./volumes.ts";
@@ -80,16 +80,20 @@ export class ContainerProcess {
     }
   }
 
-  /** `deadline` is asked again and again, because a second deletion can bring it forward. */
-  async stop(deadline: () => number): Promise<void> {
-    const until = (time: () => number) =>
-      poll(() => !this.#process || Date.now() >= time(), { timeoutMs: Infinity });
-    const hookEnds = Date.now() + (this.#spec.lifecycle?.preStop?.sleep?.seconds ?? 0) * SECOND;
-    await until(() => Math.min(hookEnds, deadline() - LEAST_GRACE_MS));
+  /** Runs the `preStop` hook, then sends SIGTERM, and SIGKILL if the process outlasts `grace`. */
+  async stop(grace: AbortSignal): Promise<void> {
+    const { sleep: pause, httpGet } = this.#spec.lifecycle?.preStop ?? {};
+    if (!this.#process) return;
+    if (pause) await sleep(pause.seconds * SECOND, grace);
+    if (httpGet)
+      await passes(
+        { container: this.#spec, ports: this.#runtime.ports, signal: grace },
+        { httpGet, timeoutSeconds: Infinity },
+      );
 
     this.#process?.terminate();
     const earliest = Date.now() + LEAST_GRACE_MS;
-    await until(() => Math.max(earliest, deadline()));
+    await poll(() => !this.#process || (grace.aborted && Date.now() >= earliest), { timeoutMs: Infinity });
     this.#process?.child.signal("SIGKILL");
   }
 

@@ -2,7 +2,16 @@ import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import type { Pod, PodCondition, PodStatus } from "kubernetes-types/core/v1.js";
 import { retrying } from "../../base/http-client.ts";
-import { backoff, childController, jitter, MINUTE, SECOND, sleep, whenAborted } from "../../base/time.ts";
+import {
+  backoff,
+  childController,
+  jitter,
+  LONGEST_TIMER_MS,
+  MINUTE,
+  SECOND,
+  sleep,
+  whenAborted,
+} from "../../base/time.ts";
 import { hasStatus, ignoreStatus, pathOf } from "../../kube/client.ts";
 import { timestamp } from "../../kube/conditions.ts";
 import { Pods } from "../../kube/kinds.ts";
@@ -28,7 +37,7 @@ export class PodProcesses {
   readonly #terminating = childController();
   readonly #startTime = timestamp(new Date());
   #conditions: PodCondition[] = [];
-  #deadline = Infinity;
+  readonly #grace = childController();
   #publishing = Promise.resolve();
   #publishQueued = false;
   #abandoned = false;
@@ -56,7 +65,7 @@ export class PodProcesses {
 
   /** Starts a graceful stop. A later call can shorten it. */
   terminate(graceMs: number): void {
-    this.#deadline = Math.min(this.#deadline, Date.now() + graceMs);
+    setTimeout(() => this.#grace.abort(), Math.min(graceMs, LONGEST_TIMER_MS)).unref();
     this.#terminating.abort();
   }
 
@@ -75,7 +84,7 @@ export class PodProcesses {
 
     await whenAborted(signal);
     await Promise.all([
-      ...this.containers.map((container) => container.stop(() => this.#deadline)),
+      ...this.containers.map((container) => container.stop(this.#grace.signal)),
       ...running,
       refreshing,
     ]);

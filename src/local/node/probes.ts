@@ -60,8 +60,8 @@ async function keepProbing(
 }
 
 /** An exec or gRPC probe has nothing to run against here, and passes. */
-async function passes(
-  { container, ports, signal }: Probing,
+export async function passes(
+  { container, ports, signal }: Pick<Probing, "container" | "ports" | "signal">,
   { httpGet, tcpSocket, timeoutSeconds = 1 }: Probe,
 ) {
   const named = (httpGet ?? tcpSocket)?.port;

@@ -1,0 +1,63 @@
+{{- define "cladding.image" -}}
+{{ with .Values.repository }}{{ . }}/{{ end }}{{ .Values.image }}:{{ .Values.imageTag | default .Chart.AppVersion }}
+{{- end }}
+
+{{- define "cladding.labels" -}}
+app.kubernetes.io/name: cladding
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* Given a component's name. These are Fission's selectors, which an upgrade could not change. */}}
+{{- define "cladding.selector" -}}
+svc: {{ . }}
+{{- with get (dict "router" "fission-router" "storagesvc" "fission-storage") . }}
+application: {{ . }}
+{{- end }}
+{{- end }}
+
+{{- define "cladding.masterSecret" -}}
+{{ .Values.internalAuth.existingSecret | default "fission-internal-auth" }}
+{{- end }}
+
+{{- define "cladding.keep" -}}
+helm.sh/resource-policy: keep
+argocd.argoproj.io/sync-options: Delete=false,Prune=false
+{{- end }}
+
+{{/* Given a map of names to values. */}}
+{{- define "cladding.env" -}}
+{{- range $name, $value := . }}
+- name: {{ $name }}
+  value: {{ $value | toString | quote }}
+{{- end }}
+{{- end }}
+
+{{/* What all of our pods share. With "cladding.container", it meets the restricted Pod Security level. */}}
+{{- define "cladding.pod" -}}
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile:
+    type: RuntimeDefault
+  {{- with .Values.podSecurityContext }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "priorityClassName" }}
+{{- with get $.Values $field }}
+{{ dict $field . | toYaml }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "cladding.container" -}}
+image: {{ include "cladding.image" . | quote }}
+imagePullPolicy: {{ .Values.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+{{- end }}

@@ -1,0 +1,159 @@
+# The defaults change nothing for someone who comes from Fission, and values that Fission's chart has keep their names.
+# For a new install, add -f values-recommended.yaml.
+
+# The image is <repository>/<image>:<imageTag>. Every component and the fetcher sidecar run from it.
+# The default is the name that `npm run image` gives it. To pull it, put your registry here.
+repository: localhost
+# The image's name within the registry.
+image: cladding
+# Empty means the chart's appVersion.
+imageTag: ""
+# For our image and for the runtimes' images.
+pullPolicy: IfNotPresent
+# For the components' pods, as a list of {name: ...}. Function pods pull with their Environment's imagepullsecret.
+imagePullSecrets: []
+
+tenancy:
+  # static:  serves defaultNamespace and additionalFissionNamespaces. The serving components have no cluster-wide
+  #          right at all, and changing the list restarts them.
+  # dynamic: serves every FissionTenant, with no restart. The serving components may read fission.io objects
+  #          cluster-wide, and everything else only in tenants' namespaces.
+  # cluster: makes a tenant of every namespace but Kubernetes' and ours, unless it is labelled
+  #          fission.io/enabled=false. Nobody has to onboard a team. In return, the components can read the Secrets and
+  #          manage the pods of all those namespaces, including ones that run no functions, and whoever can create a
+  #          namespace can claim routes. Use it only where all teams trust each other and the platform.
+  mode: static
+  # Lets the tenant controller into only those namespaces that an administrator has labelled fission.io/enabled=true.
+  # `clad tenant enable` sets the label. It cannot be combined with mode: cluster.
+  requireNamespaceLabel: false
+
+# Served in static mode. In dynamic mode it is made a tenant once; see tenantController.seedExistingNamespaces.
+defaultNamespace: default
+# Further namespaces, treated like defaultNamespace.
+additionalFissionNamespaces: []
+# Creates the namespaces above, and those in propagation.namespaces, if they are missing. They are never deleted.
+createNamespace: true
+
+crds:
+  # A hook Job applies the CRDs before each install and upgrade. Turn it off to apply crds/ yourself.
+  install: true
+
+internalAuth:
+  # Signs and checks every call between components. When off, any pod can call any function and read any archive.
+  enabled: true
+  # A Secret in the release's namespace with the master key in its entry `secret`. When neither this nor `secret` is
+  # set, a key is generated inside the cluster once, into the Secret fission-internal-auth.
+  existingSecret: ""
+  # The master key itself. It ends up in the release's stored values, so prefer existingSecret.
+  secret: ""
+  # A previous master key, whose signatures are still accepted. Only together with `secret`.
+  oldSecret: ""
+  # Lets storage accept the four-field signatures that Fission's own CLI makes.
+  acceptStockCli: true
+
+networkPolicy:
+  # Gives each tenant a NetworkPolicy under which only routers and executors can connect to its function pods.
+  enabled: false
+
+propagation:
+  # Namespaces that are not tenants but share or receive Secrets. The propagator may read and update their Secrets.
+  namespaces: []
+
+# The type of the router's public Service: ClusterIP, NodePort or LoadBalancer.
+routerServiceType: LoadBalancer
+# Its node port, when the type is NodePort.
+routerPort: 31314
+# Shows the cause of a router error to callers who send X-Fission-Debug: true. It can quote a tenant's code.
+debugEnv: false
+
+router:
+  # All replicas serve. With more than one there is a PodDisruptionBudget.
+  replicas: 1
+  # Runs one router on every node instead.
+  deployAsDaemonSet: false
+  autoscaling:
+    # Scales the routers on CPU instead of keeping `replicas`. It needs the metrics API.
+    enabled: false
+    # The fewest routers.
+    minReplicas: 2
+    # The most routers.
+    maxReplicas: 10
+    # The CPU use to aim for, as a percentage of the request.
+    targetCPUUtilizationPercentage: 80
+  # Annotations of the public Service, as for a cloud's load balancer.
+  svcAnnotations: {}
+  # The port of the Service router-internal.
+  internalPort: 8889
+  # Seconds that a stopping router goes on accepting, until Services and load balancers have dropped it.
+  lingerSeconds: 5
+  # Seconds that it then gives requests in flight. Keep it above your longest functionTimeout.
+  drainSeconds: 65
+  # The container's requests and limits.
+  resources:
+    requests: { cpu: 100m, memory: 96Mi }
+
+executor:
+  # One leads. The others stand by, and forward requests to it.
+  replicas: 1
+  # The container's requests and limits.
+  resources:
+    requests: { cpu: 50m, memory: 96Mi }
+
+buildermgr:
+  # One leads, and the others stand by.
+  replicas: 1
+  # The container's requests and limits.
+  resources:
+    requests: { cpu: 10m, memory: 64Mi }
+
+tenantController:
+  # In dynamic mode, makes defaultNamespace and additionalFissionNamespaces tenants. Each is seeded only once, so an
+  # upgrade does not bring back one that you have disabled.
+  seedExistingNamespaces: true
+  # One leads, and the others stand by.
+  replicas: 1
+  # The container's requests and limits.
+  resources:
+    requests: { cpu: 10m, memory: 64Mi }
+
+propagator:
+  # One leads, and the others stand by.
+  replicas: 1
+  # The container's requests and limits.
+  resources:
+    requests: { cpu: 10m, memory: 64Mi }
+
+storagesvc:
+  # The container's requests and limits. There is always one replica, and fetchers wait out its restart.
+  resources:
+    requests: { cpu: 10m, memory: 64Mi }
+
+persistence:
+  # Keeps archives on the claim fission-storage-pvc, which an uninstall leaves. When off, they go with the pod.
+  enabled: true
+  # A claim of your own to use instead.
+  existingClaim: ""
+  # Empty means the cluster's default class, and "-" means none.
+  storageClass: ""
+  # The claim's access mode.
+  accessMode: ReadWriteOnce
+  # The claim's size.
+  size: 8Gi
+
+fetcher:
+  # Of the sidecar in each function pod. An empty limit means none.
+  resource:
+    cpu: { requests: 10m, limits: "" }
+    mem: { requests: 48Mi, limits: "" }
+
+# Of the components' pods. On OpenShift, set all three to null.
+podSecurityContext:
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+# Labels of the nodes that the components may run on.
+nodeSelector: {}
+# Taints that the components tolerate.
+tolerations: []
+# The components' PriorityClass.
+priorityClassName: ""

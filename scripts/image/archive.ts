@@ -1,0 +1,78 @@
+import { createHash } from "node:crypto";
+import { createWriteStream } from "node:fs";
+import { mkdir, readFile, rename, stat } from "node:fs/promises";
+import { dirname } from "node:path";
+import { pipeline } from "node:stream/promises";
+import { pack, type Pack } from "tar-stream";
+import { compareText, sha256 } from "../../src/base/data.ts";
+import { readAll } from "../../src/base/streams.ts";
+
+/** A file of this machine, given content, or a symbolic link. */
+export type Source = { from: string } | { text: string } | { link: string };
+
+/** Sources by their absolute path in the image. */
+export type Layer = Map<string, Source>;
+
+export interface Image {
+  layers: Layer[];
+  config: { Entrypoint: string[]; Env?: string[]; User?: string; WorkingDir?: string };
+}
+
+/** No clock or owner gets in, so the same files give the same image. */
+const FIXED = { mtime: new Date(0), uid: 0, gid: 0 };
+
+/** Writes the format of `docker save`, which Docker, Podman, containerd and kind all load. */
+export async function writeImage({ layers, config }: Image, tags: string[], path: string): Promise<void> {
+  const blobs = [];
+  for (const layer of layers) blobs.push(await tarOf(layer));
+  const digests = blobs.map((blob) => createHash("sha256").update(blob).digest("hex"));
+  const description = JSON.stringify({
+    architecture: process.arch === "x64" ? "amd64" : process.arch,
+    os: "linux",
+    config,
+    rootfs: { type: "layers", diff_ids: digests.map((digest) => `sha256:${digest}`) },
+  });
+  const index = {
+    Config: `${sha256(description)}.json`,
+    RepoTags: tags,
+    Layers: digests.map((digest) => `${digest}.tar`),
+  };
+
+  const archive = pack();
+  blobs.forEach((blob, i) => archive.entry({ ...FIXED, name: index.Layers[i] ?? "" }, blob));
+  archive.entry({ ...FIXED, name: index.Config }, description);
+  archive.entry({ ...FIXED, name: "manifest.json" }, JSON.stringify([index]));
+  archive.finalize();
+  await mkdir(dirname(path), { recursive: true });
+  await pipeline(archive, createWriteStream(`${path}.new`));
+  await rename(`${path}.new`, path);
+}
+
+async function tarOf(layer: Layer): Promise<Buffer> {
+  const tar = pack();
+  const folders = new Set(["/"]);
+  const addFolder = (path: string) => {
+    if (folders.has(path)) return;
+    addFolder(dirname(path));
+    folders.add(path);
+    tar.entry({ ...FIXED, name: path.slice(1), type: "directory", mode: path === "/tmp" ? 0o1777 : 0o755 });
+  };
+
+  addFolder("/tmp");
+  for (const [path, source] of [...layer].sort(([a], [b]) => compareText(a, b))) {
+    addFolder(dirname(path));
+    await addFile(tar, path.slice(1), source);
+  }
+  tar.finalize();
+  return readAll(tar as AsyncIterable<Buffer>);
+}
+
+async function addFile(tar: Pack, name: string, source: Source): Promise<void> {
+  if ("link" in source) tar.entry({ ...FIXED, name, type: "symlink", linkname: source.link });
+  else if ("text" in source) tar.entry({ ...FIXED, name, mode: 0o644 }, source.text);
+  else
+    tar.entry(
+      { ...FIXED, name, mode: (await stat(source.from)).mode & 0o111 ? 0o755 : 0o644 },
+      await readFile(source.from),
+    );
+}

@@ -1,0 +1,76 @@
+/** Makes layers from this machine's own programs, so that an image needs neither a builder nor a registry. */
+import { execFileSync, spawnSync } from "node:child_process";
+import { existsSync, readdirSync, statSync } from "node:fs";
+import { dirname, join, relative, resolve } from "node:path";
+import { IMAGE_USER } from "../../src/api/names.ts";
+import type { Layer, Source } from "./archive.ts";
+
+/** Older C libraries load these by name when they first resolve a host, so `ldd` does not list them. */
+const RESOLVERS = ["libnss_dns.so.2", "libnss_files.so.2", "libresolv.so.2"];
+
+export interface Base {
+  layer: Layer;
+  env: string[];
+}
+
+export function filesUnder(
+  dir: string,
+  target = dir,
+  keep: (path: string) => boolean = () => true,
+): [string, Source][] {
+  return readdirSync(dir, { recursive: true, encoding: "utf8" })
+    .map((name) => join(dir, name))
+    .filter((path) => keep(path) && statSync(path, { throwIfNoEntry: false })?.isFile())
+    .map((path) => [join(target, relative(dir, path)), { from: path }]);
+}
+
+/** The programs and the shared libraries that they and `plugins` need, each at its present path. */
+export function programs(paths: string[], plugins: string[] = []): Base {
+  const listed = spawnSync("ldd", [...paths, ...plugins], { encoding: "utf8" }).stdout;
+  const needed = [...listed.matchAll(/(\/\S+) \(0x/g)].map(([, path = ""]) => resolve(path));
+  const folders = [...new Set(needed.map((path) => dirname(path)))];
+  const resolvers = folders
+    .flatMap((dir) => RESOLVERS.map((name) => join(dir, name)))
+    .filter((path) => existsSync(path));
+  return {
+    layer: new Map<string, Source>([
+      ...[...paths, ...needed, ...resolvers].map((path): [string, Source] => [path, { from: path }]),
+      ["/etc/nsswitch.conf", { text: "hosts: files dns\n" }],
+      ["/etc/passwd", { text: `root:x:0:0::/tmp:\ncladding:x:${IMAGE_USER}:${IMAGE_USER}::/tmp:\n` }],
+    ]),
+    env: ["PATH=/usr/local/bin", `LD_LIBRARY_PATH=${folders.join(":")}`],
+  };
+}
+
+/** Node.js, as `/usr/local/bin/node`. */
+export function nodeBase(node: string): Base {
+  const path = execFileSync(node, ["-p", "process.execPath"], { encoding: "utf8" }).trim();
+  const base = programs([path]);
+  // A distribution's own build keeps parts of itself in files that `ldd` does not list.
+  if ([...base.layer.keys()].some((file) => /^(\/usr)?\/lib.*\/libnode\.so/.test(file))) {
+    throw new Error(
+      `${path} is not self-contained. Pass --node with a build from nodejs.org, or use the Dockerfile.`,
+    );
+  }
+  if (!base.layer.has("/usr/local/bin/node")) base.layer.set("/usr/local/bin/node", { link: path });
+  return base;
+}
+
+/** Python and its standard library, with `extensions` counted among the things that need shared libraries. */
+export function pythonBase(python: string, extensions: string[]): Base & { interpreter: string } {
+  const describe =
+    "import os, sys, sysconfig; print(os.path.realpath(sys.executable)); print(sysconfig.get_path('stdlib'))";
+  const [interpreter = "", library = ""] = execFileSync(python, ["-c", describe], { encoding: "utf8" }).split(
+    "\n",
+  );
+  const modules = filesUnder(
+    library,
+    library,
+    (path) => !/\/(site-packages|test|idlelib|config-[^/]+)\/|\.opt-\d\.pyc$/.test(path),
+  );
+  const base = programs(
+    [interpreter],
+    [...modules.map(([path]) => path), ...extensions].filter((path) => path.endsWith(".so")),
+  );
+  return { interpreter, layer: new Map([...base.layer, ...modules]), env: [...base.env, "LANG=C.UTF-8"] };
+}

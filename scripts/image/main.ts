@@ -1,0 +1,29 @@
+import { Argument, Command } from "commander";
+import { messageOf } from "../../src/base/errors.ts";
+import { VERSION } from "../../src/base/version.ts";
+import { buildImage, IMAGES } from "./images.ts";
+
+await new Command("npm run image --")
+  .description("Writes a loadable image archive from this machine's Node.js or Python, without Docker.")
+  .addArgument(
+    new Argument("[image]", "Cladding itself, or one of its runtimes").choices(IMAGES).default("cladding"),
+  )
+  .option("--tag <name>", `the image's full name (default localhost/IMAGE:${VERSION})`)
+  .option("--output <file>", "where to write it (default dist/IMAGE.tar)")
+  .option("--node <program>", "the Node.js to put in (default: this one)")
+  .action(
+    async (name: (typeof IMAGES)[number], options: { tag?: string; output?: string; node?: string }) => {
+      const {
+        tag = `localhost/${name}:${VERSION}`,
+        output = `dist/${name}.tar`,
+        node = process.execPath,
+      } = options;
+      await buildImage(name, { tags: [tag], output, node });
+      console.log(`Wrote ${tag} to ${output}`);
+    },
+  )
+  .parseAsync()
+  .catch((error: unknown) => {
+    console.error(`Error: ${messageOf(error)}`);
+    process.exitCode = 1;
+  });

@@ -1,0 +1,77 @@
+import { z } from "zod";
+import { DNS_LABEL } from "../src/api/names.ts";
+
+// Unknown values are allowed, because those of a Fission release carry over into an upgrade.
+const section = z.looseObject;
+
+const namespace = z.string().max(63).regex(DNS_LABEL);
+const port = z.int().min(1).max(65535);
+const quantity = z.union([z.string(), z.number()]).nullish();
+const resources = section({}).nullish();
+const component = { replicas: z.int().min(0), resources };
+
+const values = section({
+  repository: z.string(),
+  image: z.string().min(1),
+  imageTag: z.union([z.string(), z.int()]),
+  pullPolicy: z.enum(["Always", "IfNotPresent", "Never"]),
+  imagePullSecrets: z.array(section({ name: z.string() })),
+  tenancy: z.strictObject({
+    mode: z.enum(["static", "dynamic", "cluster"]),
+    requireNamespaceLabel: z.boolean(),
+  }),
+  defaultNamespace: namespace,
+  additionalFissionNamespaces: z.array(namespace),
+  createNamespace: z.boolean(),
+  crds: section({ install: z.boolean() }),
+  internalAuth: z.strictObject({
+    enabled: z.boolean(),
+    existingSecret: z.string(),
+    secret: z.string(),
+    oldSecret: z.string(),
+    acceptStockCli: z.boolean(),
+  }),
+  networkPolicy: section({ enabled: z.boolean() }),
+  propagation: z.strictObject({ namespaces: z.array(namespace) }),
+  routerServiceType: z.enum(["ClusterIP", "NodePort", "LoadBalancer"]),
+  routerPort: port,
+  debugEnv: z.boolean(),
+  router: section({
+    ...component,
+    deployAsDaemonSet: z.boolean(),
+    autoscaling: section({
+      enabled: z.boolean(),
+      minReplicas: z.int().min(1),
+      maxReplicas: z.int().min(1),
+      targetCPUUtilizationPercentage: z.int().min(1),
+    }),
+    svcAnnotations: z.record(z.string(), z.string()).nullish(),
+    internalPort: port,
+    lingerSeconds: z.int().min(0),
+    drainSeconds: z.int().min(0),
+  }),
+  executor: section(component),
+  buildermgr: section(component),
+  tenantController: section({ ...component, seedExistingNamespaces: z.boolean() }),
+  propagator: section(component),
+  storagesvc: section({ resources }),
+  persistence: section({
+    enabled: z.boolean(),
+    existingClaim: z.string().nullish(),
+    storageClass: z.string().nullish(),
+    accessMode: z.enum(["ReadWriteOnce", "ReadWriteOncePod", "ReadWriteMany"]),
+    size: z.string(),
+  }),
+  fetcher: section({
+    resource: section({
+      cpu: section({ requests: quantity, limits: quantity }),
+      mem: section({ requests: quantity, limits: quantity }),
+    }),
+  }),
+  podSecurityContext: section({}).nullish(),
+  nodeSelector: z.record(z.string(), z.string()),
+  tolerations: z.array(section({})),
+  priorityClassName: z.string(),
+});
+
+export const valuesSchema = z.toJSONSchema(values, { target: "draft-7" });

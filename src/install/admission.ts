@@ -1,0 +1,24 @@
+import type {
+  MatchResources,
+  ValidatingAdmissionPolicySpec,
+} from "kubernetes-types/admissionregistration/v1.js";
+import { AdmissionPolicies, AdmissionPolicyBindings, manifest, type Manifest } from "../kube/kinds.ts";
+
+/** JSON's strings, lists and maps are CEL's too. */
+export const cel = (value: unknown) => JSON.stringify(value);
+
+export function writesTo(group: string, resources: string[]): MatchResources {
+  const rule = { apiGroups: [group], apiVersions: ["v1"], operations: ["CREATE", "UPDATE"], resources };
+  return { resourceRules: [rule] };
+}
+
+/** A policy and the binding that puts it in force everywhere. */
+export function enforced(name: string, spec: ValidatingAdmissionPolicySpec): Manifest[] {
+  return [
+    manifest(AdmissionPolicies, { metadata: { name }, spec: { failurePolicy: "Fail", ...spec } }),
+    manifest(AdmissionPolicyBindings, {
+      metadata: { name },
+      spec: { policyName: name, validationActions: ["Deny"] },
+    }),
+  ];
+}

@@ -1,0 +1,140 @@
+/** The checks that a CRD's own rules cannot make, because they need the object's name or namespace, or unlisted fields. */
+import { Environments, Functions, Packages, QueueTriggers, WatchTriggers } from "../api/kinds.ts";
+import { GROUP, PrivateVolume, RESERVED_SECRETS } from "../api/names.ts";
+import type { Manifest } from "../kube/kinds.ts";
+import type { Kind } from "../kube/objects.ts";
+import { cel, enforced, writesTo } from "./admission.ts";
+
+type Check = [expression: string, message: string];
+
+const BUILT_IN_QUEUES = ["kafka"];
+const KEDA_QUEUES = [
+  "kafka",
+  "aws-sqs-queue",
+  "aws-kinesis-stream",
+  "gcp-pubsub",
+  "stan",
+  "nats-jetstream",
+  "rabbitmq",
+  "redis",
+];
+const CONNECTOR_POD_FIELDS = ["nodeSelector", "tolerations", "affinity", "runtimeClassName", "containers"];
+
+export function specPolicies(): Manifest[] {
+  return [
+    ...policy(
+      Functions,
+      [
+        inOwnNamespace("environment", "[object.spec.environment]"),
+        inOwnNamespace("package.packageref", "[object.spec['package'].?packageref.orValue({})]"),
+        inOwnNamespace("secrets", listAt("secrets")),
+        inOwnNamespace("configmaps", listAt("configmaps")),
+        ...keepsOffOurKeys(),
+      ],
+      podVariables("[object.spec]"),
+    ),
+    ...policy(
+      Environments,
+      [...keepsOffOurKeys(), RUNTIME_IS_NAMED],
+      podVariables("[object.spec.runtime, object.spec.?builder.orValue({})]"),
+    ),
+    ...policy(Packages, [inOwnNamespace("environment", "[object.spec.environment]")]),
+    ...policy(WatchTriggers, [
+      ["object.spec['namespace'] == request.namespace", "spec.namespace must be the trigger's own namespace"],
+    ]),
+    ...policy(QueueTriggers, QUEUE_CHECKS, {
+      keda: "object.spec.?mqtkind.orValue('') == 'keda'",
+      queue: "object.spec.?messageQueueType.orValue('')",
+      pod: "object.spec.?podspec.orValue({})",
+    }),
+  ];
+}
+
+function policy({ plural }: Kind, checks: Check[], variables: Record<string, string> = {}): Manifest[] {
+  const declared = Object.entries(variables).map(([name, expression]) => ({ name, expression }));
+  return enforced(`cladding-${plural}`, {
+    matchConstraints: writesTo(GROUP, [plural]),
+    // An object from before the policy can still be labelled, and can still lose its finalizers.
+    matchConditions: [
+      { name: "spec-changes", expression: "oldObject == null || object.spec != oldObject.spec" },
+    ],
+    variables: declared.length > 0 ? declared : undefined,
+    validations: checks.map(([expression, message]) => ({ expression, message })),
+  });
+}
+
+/** Go clients write `null` for an empty list. */
+function listAt(field: string): string {
+  return `(has(object.spec.${field}) && dyn(object.spec.${field}) != null ? object.spec.${field} : [])`;
+}
+
+function inOwnNamespace(field: string, references: string): Check {
+  return [
+    `${references}.all(r, r[?'namespace'].orValue('') in ['', request.namespace])`,
+    `spec.${field} must stay in the object's own namespace: leave its namespace empty`,
+  ];
+}
+
+/** `holders` is a list of objects that may each have a `podspec` and a `container`. Both variables are lists of lists. */
+function podVariables(holders: string): Record<string, string> {
+  const inPod = (field: string) => `h.?podspec.?${field}.orValue([])`;
+  return {
+    containers: `${holders}.map(h, (has(h.container) ? [h.container] : []) + ${inPod("containers")} + ${inPod("initContainers")})`,
+    volumes: `${holders}.map(h, ${inPod("volumes")})`,
+  };
+}
+
+function keepsOffOurKeys(): Check[] {
+  const everyContainer = (test: string) => `variables.containers.all(list, list.all(c, ${test}))`;
+  const everyVolume = (test: string) => `variables.volumes.all(list, list.all(v, ${test}))`;
+  const every = (list: string, test: string) => `${list}.orValue([]).all(e, ${test})`;
+  const allowed = (name: string) => `!(${name}.orValue('') in ${cel(RESERVED_SECRETS)})`;
+  const secrets = "a pod may not refer to the Secrets that hold Cladding's keys";
+  const token = "the service account token and Cladding's keys are mounted in the fetcher alone";
+  return [
+    [everyContainer(every("c.?env", allowed("e.?valueFrom.?secretKeyRef.?name"))), secrets],
+    [everyContainer(every("c.?envFrom", allowed("e.?secretRef.?name"))), secrets],
+    [everyVolume(allowed("v.?secret.?secretName")), secrets],
+    [everyVolume(every("v.?projected.?sources", allowed("e.?secret.?name"))), secrets],
+    [
+      everyContainer(
+        every("c.?volumeMounts", `!(e.?name.orValue('') in ${cel(Object.values(PrivateVolume))})`),
+      ),
+      token,
+    ],
+    [
+      everyVolume(
+        every(
+          "v.?projected.?sources",
+          "!has(e.serviceAccountToken) || e.serviceAccountToken.?audience.orValue('') != ''",
+        ),
+      ),
+      token,
+    ],
+  ];
+}
+
+/** Under any other name it would be a second runtime beside the real one, on the same port. */
+const RUNTIME_IS_NAMED: Check = [
+  "object.spec.runtime.?podspec.?containers.orValue([]).all(c, c.?image.orValue('') != object.spec.runtime.image || " +
+    "size(c.?command.orValue([])) > 0 || " +
+    "c.?name.orValue('') in [object.metadata.name, object.spec.runtime.?container.?name.orValue('')])",
+  "a container of runtime.podspec that runs the runtime's image must be named after the Environment, or have a command",
+];
+
+const QUEUE_CHECKS: Check[] = [
+  [
+    `variables.queue in (variables.keda ? ${cel(KEDA_QUEUES)} : ${cel(BUILT_IN_QUEUES)})`,
+    `messageQueueType must be ${BUILT_IN_QUEUES.join(", ")} or, with mqtkind keda, one of ${KEDA_QUEUES.join(", ")}`,
+  ],
+  [
+    "variables.keda || ([object.spec.topic] + (object.spec.?respTopic.orValue('') == '' ? [] : [object.spec.respTopic]))" +
+      ".all(t, size(t) <= 249 && t.matches('^[a-zA-Z0-9][a-zA-Z0-9._-]*[a-zA-Z0-9]$'))",
+    "a topic has 2 to 249 letters, digits, dots, dashes and underscores, and begins and ends with a letter or digit",
+  ],
+  [
+    `variables.pod.all(field, field in ${cel(CONNECTOR_POD_FIELDS)}) && ` +
+      "variables.pod.?containers.orValue([]).all(c, c.all(field, field in ['name', 'resources']))",
+    `podspec may set only ${CONNECTOR_POD_FIELDS.join(", ")}, and of a container only its name and resources`,
+  ],
+];

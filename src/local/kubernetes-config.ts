@@ -1,0 +1,93 @@
+import { readFile } from "node:fs/promises";
+import { join } from "node:path";
+import { toYaml } from "../base/yaml.ts";
+import { LOOPBACK } from "../kube/network.ts";
+import type { Pki } from "./pki.ts";
+import type { FixedPorts } from "./ports.ts";
+
+export interface Layout {
+  dir: string;
+  pki: Pki;
+  ports: Pick<FixedPorts, "apiServer" | "etcd" | "etcdPeer">;
+}
+
+export type Flags = Record<string, string | number | boolean>;
+
+export function asArguments(flags: Flags): string[] {
+  return Object.entries(flags).map(([name, value]) => `--${name}=${value}`);
+}
+
+/** Without these notices the API server's caches keep timing out on etcd 3.4. Later versions ignore the variable. */
+export const ETCD_ENV = { ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL: "2s" };
+
+const url = (port: number) => `https://${LOOPBACK}:${port}`;
+
+export function etcdFlags({ dir, pki, ports }: Layout): Flags {
+  const tls = (prefix: string) => ({
+    [`${prefix}cert-file`]: pki.cert("etcd"),
+    [`${prefix}key-file`]: pki.key("etcd"),
+    [`${prefix}trusted-ca-file`]: pki.cert("etcd-ca"),
+    [`${prefix}client-cert-auth`]: true,
+  });
+  return {
+    "data-dir": join(dir, "etcd"),
+    "listen-client-urls": url(ports.etcd),
+    "advertise-client-urls": url(ports.etcd),
+    "listen-peer-urls": url(ports.etcdPeer),
+    "initial-advertise-peer-urls": url(ports.etcdPeer),
+    "initial-cluster": `default=${url(ports.etcdPeer)}`,
+    // A lone member need not wait a second to elect itself.
+    "heartbeat-interval": 20,
+    "election-timeout": 100,
+    ...tls(""),
+    ...tls("peer-"),
+  };
+}
+
+export function apiServerFlags({ pki, ports }: Layout): Flags {
+  return {
+    "bind-address": LOOPBACK,
+    "advertise-address": LOOPBACK,
+    "secure-port": ports.apiServer,
+    "endpoint-reconciler-type": "none",
+    "service-cluster-ip-range": "10.96.0.0/16",
+    "anonymous-auth": false,
+    "authorization-mode": "RBAC",
+    "client-ca-file": pki.cert("cluster-ca"),
+    "tls-cert-file": pki.cert("apiserver"),
+    "tls-private-key-file": pki.key("apiserver"),
+    "etcd-servers": url(ports.etcd),
+    "etcd-cafile": pki.cert("etcd-ca"),
+    "etcd-certfile": pki.cert("etcd-client"),
+    "etcd-keyfile": pki.key("etcd-client"),
+    "kubelet-certificate-authority": pki.cert("cluster-ca"),
+    "kubelet-client-certificate": pki.cert("apiserver"),
+    "kubelet-client-key": pki.key("apiserver"),
+    "kubelet-preferred-address-types": "InternalIP",
+    "service-account-issuer": "https://kubernetes.default.svc",
+    "service-account-key-file": pki.key("service-accounts"),
+    "service-account-signing-key-file": pki.key("service-accounts"),
+    profiling: false,
+  };
+}
+
+export async function adminKubeconfig({ pki, ports }: Layout): Promise<string> {
+  const name = "cladding-local";
+  const data = (path: string) => readFile(path, "base64");
+  const cluster = {
+    server: url(ports.apiServer),
+    "certificate-authority-data": await data(pki.cert("cluster-ca")),
+  };
+  const user = {
+    "client-certificate-data": await data(pki.cert("admin")),
+    "client-key-data": await data(pki.key("admin")),
+  };
+  return toYaml({
+    apiVersion: "v1",
+    kind: "Config",
+    "current-context": name,
+    clusters: [{ name, cluster }],
+    users: [{ name, user }],
+    contexts: [{ name, context: { cluster: name, user: name } }],
+  });
+}

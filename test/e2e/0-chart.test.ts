@@ -1,0 +1,153 @@
+/** What the chart renders. */
+import { readFileSync } from "node:fs";
+import type { Deployment } from "kubernetes-types/apps/v1.js";
+import type { PolicyRule, RoleBinding } from "kubernetes-types/rbac/v1.js";
+import { expect, test } from "vitest";
+import { parseAllDocuments } from "yaml";
+import { isRecord } from "../../src/base/data.ts";
+import type { Manifest } from "../../src/kube/kinds.ts";
+import { CHART, helm, RECOMMENDED, tryHelm } from "./fixtures.ts";
+
+type Rendered = Manifest &
+  Partial<Pick<RoleBinding, "roleRef" | "subjects">> & { rules?: PolicyRule[]; spec?: Deployment["spec"] };
+
+const render = async (flags = "") =>
+  parseAllDocuments(await helm(`template cladding ${CHART} ${flags}`)).flatMap(
+    (document) => (document.toJS() as Rendered | null) ?? [],
+  );
+const ofKind = (objects: Rendered[], ...kinds: string[]) =>
+  objects.filter(({ kind }) => kinds.includes(kind));
+const names = (objects: Rendered[]) => objects.map(({ metadata }) => metadata!.name);
+const isHook = ({ metadata }: Rendered) => Boolean(metadata?.annotations?.["helm.sh/hook"]);
+
+const VARIANTS = [
+  "",
+  RECOMMENDED,
+  "--set tenancy.mode=cluster,internalAuth.enabled=false,persistence.enabled=false,router.deployAsDaemonSet=true",
+];
+
+test.each(VARIANTS)("helm lint passes, and two renderings are the same: %s", async (flags) => {
+  await helm(`lint --strict ${CHART} ${flags}`);
+  expect(await render(flags)).toEqual(await render(flags));
+});
+
+test("no key is rendered unless it is given", async () => {
+  expect(ofKind(await render(), "Secret")).toEqual([]);
+  expect(ofKind(await render("--set internalAuth.secret=abc"), "Secret")).toMatchObject([
+    { data: { secret: "YWJj" } },
+  ]);
+});
+
+test("the rights are those in the table", async () => {
+  const objects = await render(`${RECOMMENDED} --set propagation.namespaces={platform}`);
+  const rows = ofKind(objects, "ClusterRole", "Role").flatMap((role) => {
+    const bindings = objects.filter(
+      ({ roleRef }) => roleRef?.kind === role.kind && roleRef.name === role.metadata!.name,
+    );
+    const grants = bindings.map(
+      ({ metadata, subjects }) =>
+        `  bound ${metadata!.namespace ? `in ${metadata!.namespace}` : "CLUSTER-WIDE"} to ${subjects!.map(({ name }) => name).join(", ")}`,
+    );
+    const rules = role.rules!.map(
+      ({ apiGroups, resources, verbs, resourceNames }) =>
+        `    ${verbs.join(",")} ${resources!.join(",")} (${apiGroups![0] || "core"})${resourceNames ? ` named ${resourceNames.join(",")}` : ""}`,
+    );
+    return [
+      `${role.kind} ${role.metadata!.name}${isHook(role) ? ", only while the installer runs" : ""}`,
+      ...grants,
+      ...rules,
+    ];
+  });
+  await expect(`${rows.join("\n")}\n`).toMatchFileSnapshot("rbac-table.txt");
+});
+
+test("the serving components have one cluster-wide role, which reads fission.io, and none in static mode", async () => {
+  const clusterWide = (objects: Rendered[]) =>
+    ofKind(objects, "ClusterRoleBinding")
+      .filter(
+        (binding) =>
+          !isHook(binding) && binding.subjects!.some(({ name }) => name !== "fission-tenant-controller"),
+      )
+      .map(
+        ({ roleRef }) =>
+          ofKind(objects, "ClusterRole").find(({ metadata }) => metadata!.name === roleRef!.name)!.rules,
+      );
+
+  expect(clusterWide(await render(RECOMMENDED))).toMatchObject([
+    [{ apiGroups: ["fission.io"], verbs: ["get", "list", "watch"] }],
+  ]);
+  expect(clusterWide(await render())).toEqual([]);
+});
+
+test("every pod has a read-only root and requests, probes unless it is a Job, and a budget if it has replicas", async () => {
+  const objects = await render(RECOMMENDED);
+  expect(ofKind(objects, "Deployment", "Job")).toHaveLength(7);
+  for (const { kind, spec } of ofKind(objects, "Deployment", "Job")) {
+    const probes =
+      kind === "Job" ? {} : { readinessProbe: expect.anything(), livenessProbe: expect.anything() };
+    const requests = { cpu: expect.anything(), memory: expect.anything() };
+    expect(spec!.template.spec!.containers).toMatchObject([
+      { securityContext: { readOnlyRootFilesystem: true }, resources: { requests }, ...probes },
+    ]);
+  }
+  expect(names(ofKind(objects, "PodDisruptionBudget"))).toEqual(
+    names(ofKind(objects, "Deployment").filter(({ spec }) => spec!.replicas! > 1)),
+  );
+  expect(ofKind(objects, "ValidatingWebhookConfiguration", "MutatingWebhookConfiguration")).toEqual([]);
+});
+
+test("Fission's names and selectors are kept", async () => {
+  const objects = await render();
+  const selectorOf = (name: string) =>
+    ofKind(objects, "Deployment").find(({ metadata }) => metadata!.name === name)!.spec!.selector.matchLabels;
+  expect(["router", "storagesvc", "executor"].map(selectorOf)).toEqual([
+    { svc: "router", application: "fission-router" },
+    { svc: "storagesvc", application: "fission-storage" },
+    { svc: "executor" },
+  ]);
+  expect(names(ofKind(objects, "PersistentVolumeClaim", "Service"))).toEqual([
+    "fission-storage-pvc",
+    "executor",
+    "router",
+    "router-internal",
+    "storagesvc",
+  ]);
+});
+
+test("every value is in the schema, and has a comment or a parent with one", () => {
+  const [document] = parseAllDocuments(readFileSync(`${CHART}/values.yaml`, "utf8"));
+  const schema: unknown = JSON.parse(readFileSync(`${CHART}/values.schema.json`, "utf8"));
+  const unlisted = (values: unknown, part: unknown, path: string): string[] => {
+    const listed = isRecord(part) && isRecord(part.properties) ? part.properties : {};
+    if (!isRecord(values) || Object.keys(listed).length === 0) return [];
+    return Object.entries(values).flatMap(([key, value]) =>
+      listed[key] ? unlisted(value, listed[key], `${path}${key}.`) : path + key,
+    );
+  };
+  expect(unlisted(document!.toJS(), schema, "")).toEqual([]);
+
+  const lines = readFileSync(`${CHART}/values.yaml`, "utf8").split("\n");
+  const indent = (line: string) => line.search(/\S/);
+  const isCommented = (i: number): boolean =>
+    i > 0 &&
+    (lines[i - 1]!.trim().startsWith("#") ||
+      isCommented(
+        lines.findLastIndex((line, j) => j < i && /\w:$/.test(line) && indent(line) < indent(lines[i]!)),
+      ));
+  expect(lines.filter((line, i) => /^\s*\w+: \S/.test(line) && !isCommented(i))).toEqual([]);
+});
+
+test.each([
+  ["tenancy.mode=dinamic", "tenancy/mode"],
+  ["tenancy.mod=dynamic", "mod"],
+  ["tenancy.mode=cluster,tenancy.requireNamespaceLabel=true", "requireNamespaceLabel=false"],
+  ["defaultNamespace=cladding", "cannot be a tenant"],
+  ["authentication.enabled=true", "does not support authentication.enabled"],
+  ["persistence.storageType=s3", "volume only"],
+  ["internalAuth.secret=a,internalAuth.existingSecret=b", "not both"],
+])("--set %s is refused", async (values, message) => {
+  expect(await tryHelm(`template cladding ${CHART} --set ${values}`)).toMatchObject({
+    status: 1,
+    stderr: expect.stringContaining(message),
+  });
+});

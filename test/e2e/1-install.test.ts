@@ -1,0 +1,103 @@
+import { randomBytes } from "node:crypto";
+import { beforeAll, describe, expect, test } from "vitest";
+import { CustomResourceDefinitions, Namespaces, NetworkPolicies, Secrets } from "../../src/kube/kinds.ts";
+import { clusterRef } from "../../src/kube/objects.ts";
+import { accountOf, tryBinding } from "../support/access.ts";
+import { answering, reading } from "../support/cluster.ts";
+import { eventually } from "../support/eventually.ts";
+import { cluster, files, helm, installChart, ownNode, RESTRICTED, RUNTIMES } from "./fixtures.ts";
+
+const { kube } = cluster;
+const masterKey = async () =>
+  (await kube.get(Secrets, { namespace: "cladding", name: "fission-internal-auth" }))?.data;
+
+beforeAll(async () => {
+  // Fails on a cluster that has this namespace already, and so never touches an install that is not the tests' own.
+  await kube.create(Namespaces, { metadata: { name: "cladding", labels: RESTRICTED } });
+  await installChart();
+});
+
+test("one install, into a restricted namespace, brings the CRDs and leaves no installer behind", async () => {
+  expect((await cluster.kubectl("get crd -o name")).match(/fission\.io/g)).toHaveLength(9);
+  expect(
+    await cluster.kubectl("get jobs,serviceaccounts,clusterroles,clusterrolebindings -n cladding -o name"),
+  ).not.toContain("installer");
+  const restarts = (await cluster.pods("cladding")).flatMap(({ status }) =>
+    status!.containerStatuses!.map((each) => each.restartCount),
+  );
+  expect(restarts).toEqual(Array(8).fill(0));
+});
+
+test("a tenant joins, deploys from storage with a Secret, is called, and reads its log", async () => {
+  await cluster.clad("tenant enable -n shop");
+  await cluster.kubectl("create secret generic db -n shop --from-literal password=sesame");
+  await cluster.clad(`env create -n shop --name node --image ${RUNTIMES.node} --poolsize 1`);
+  const code = `console.log("loaded"); ${reading("shop/db/password")} // ${randomBytes(300_000).toString("hex")}`;
+  await cluster.clad(
+    "fn create -n shop --name large --env node --secret db --url /shop/large --code",
+    files.file("large.js", code),
+  );
+
+  expect(await cluster.call("/shop/large")).toMatchObject({ status: 200, text: "sesame" });
+  expect(await cluster.clad("fn test -n shop --name large --subpath a/ü -q x=1&2 --method POST -b hi")).toBe(
+    "sesame",
+  );
+  await eventually(async () => expect(await cluster.clad("fn log -n shop --name large")).toContain("loaded"));
+  expect(await kube.get(NetworkPolicies, { namespace: "shop", name: "cladding-functions" })).toBeDefined();
+});
+
+test("Python runs too", async () => {
+  await cluster.environment("shop", "python", { runtime: { image: RUNTIMES.python } });
+  const path = await cluster.deploy("shop", "snake", "def main():\n    return 'hiss'\n", { env: "python" });
+  expect((await cluster.call(path)).text).toBe("hiss");
+  await cluster.kubectl("delete -n shop environment/python function/snake");
+});
+
+test("a function sees neither a token nor a key, and callers cannot reach its runtime's loader", async () => {
+  const code = `module.exports = async () => ({ status: 200, body: ["/var/run/secrets", "/etc/cladding"].filter(require("fs").existsSync) })`;
+  const path = await cluster.deploy("shop", "curious", code, { route: { prefix: "/shop/curious" } });
+  expect((await cluster.call(path)).text).toBe("[]");
+  expect((await cluster.call(`${path}/v2/specialize`, { method: "POST" })).text).toContain("reserved_path");
+});
+
+// Stock images run as root, so this needs the images that are built from runtimes/.
+test.runIf(ownNode)("function pods run in a restricted namespace", async () => {
+  await cluster.tenant("strict", RESTRICTED);
+  await cluster.environment("strict");
+  expect((await cluster.call(await cluster.deploy("strict", "hello", answering("hi")))).text).toBe("hi");
+  await cluster.clad("tenant disable -n strict --force");
+});
+
+describe("the tenant controller", () => {
+  const executor = { kind: "ServiceAccount", name: "fission-executor", namespace: "cladding" };
+  test.each([
+    ["its own binding", {}, "allowed"],
+    ["another role", { role: "cluster-admin" }, "attempting to grant RBAC permissions"],
+    ["another subject", { subject: { ...executor, name: "default" } }, "the account that it is meant for"],
+    ["a system namespace", { namespace: "kube-system" }, "denied request"],
+  ])("binding %s", async (_, change, answer) => {
+    const binding = { namespace: "shop", role: "cladding-tenant-executor", subject: executor, ...change };
+    expect(await tryBinding(kube, accountOf("fission-tenant-controller", "cladding"), binding)).toContain(
+      answer,
+    );
+  });
+});
+
+test("an uninstall keeps CRDs, archives and the master key, and a reinstall serves and updates them", async () => {
+  const master = await masterKey();
+  await cluster.clad("tenant disable -n default");
+  await helm("uninstall cladding --wait");
+  await eventually(async () => expect(await cluster.pods("cladding")).toEqual([]));
+  // The next call has to fetch the archive again, and the next install has a CRD to bring up to date.
+  await cluster.kubectl("delete pods -n shop -l functionName --grace-period 1");
+  const crd = clusterRef("functions.fission.io");
+  await kube.patch(CustomResourceDefinitions, crd, { spec: { names: { shortNames: ["outdated"] } } });
+
+  await installChart();
+  await eventually(async () =>
+    expect(await cluster.call("/shop/large")).toMatchObject({ status: 200, text: "sesame" }),
+  );
+  expect([master?.secret?.length, await masterKey()]).toEqual([88, master]);
+  expect((await kube.get(CustomResourceDefinitions, crd))?.spec.names.shortNames).toEqual(["fn"]);
+  expect(await cluster.clad("tenant list")).not.toContain("default");
+});

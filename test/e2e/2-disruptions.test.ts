@@ -1,0 +1,138 @@
+import { beforeAll, expect, test } from "vitest";
+import { isReady } from "../../src/api/function-pods.ts";
+import { sleep } from "../../src/base/time.ts";
+import { CustomResourceDefinitions, Pods } from "../../src/kube/kinds.ts";
+import { clusterRef } from "../../src/kube/objects.ts";
+import { answering, SLEEPER } from "../support/cluster.ts";
+import { eventually } from "../support/eventually.ts";
+import {
+  cluster,
+  controlPlaneSettled,
+  files,
+  installChart,
+  killContainer,
+  leaderOf,
+  ownNode,
+} from "./fixtures.ts";
+import { RECOMMENDED, RUNTIMES, stopFor, underLoad } from "./fixtures.ts";
+
+const namespace = "steady";
+const path = "/steady/hello";
+const nextTag = process.env.E2E_NEXT_TAG;
+
+/** No request fails, and the same pod, never restarted, answers them all. */
+async function unnoticed(disruption: () => Promise<unknown>): Promise<void> {
+  const before = await cluster.incarnations(namespace, "functionName=hello");
+  const load = await underLoad(`${path}?ms=10`, disruption);
+  expect(load.failures).toEqual([]);
+  expect([before.length, load.bodies]).toEqual([2, [before[0]!.split(" ")[0]]]);
+  expect(await cluster.incarnations(namespace, "functionName=hello")).toEqual(before);
+}
+
+async function coldStart(name: string): Promise<void> {
+  const cold = await cluster.deploy(namespace, name, answering(name), { spec: { idletimeout: 5 } });
+  // Each router hears of the route in its own time.
+  const answer = await eventually(async () => {
+    const each = await cluster.call(cold);
+    expect(each.status).not.toBe(404);
+    return each;
+  });
+  expect(answer).toMatchObject({ status: 200, text: name });
+}
+
+beforeAll(async () => {
+  await cluster.tenant(namespace);
+  await cluster.environment(namespace);
+  await cluster.deploy(namespace, "hello", SLEEPER, { spec: { requestsPerPod: 50, retainPods: 1 } });
+  await eventually(async () => expect((await cluster.call(path)).status).toBe(200));
+});
+
+test("onboarding another tenant goes unnoticed, and restarts no component", async () => {
+  const components = await cluster.incarnations("cladding");
+  await unnoticed(async () => {
+    await cluster.clad("tenant enable -n newcomer");
+    await cluster.clad(`env create -n newcomer --name node --image ${RUNTIMES.node} --poolsize 1`);
+    await cluster.clad(
+      "fn create -n newcomer --name hello --env node --code",
+      files.file("new.js", answering("new")),
+    );
+    expect(await cluster.clad("fn test -n newcomer --name hello")).toBe("new");
+  });
+  expect(await cluster.incarnations("cladding")).toEqual(components);
+  await cluster.clad("tenant disable -n newcomer --force");
+});
+
+test.runIf(nextTag)(
+  "an upgrade to a new image goes unnoticed, and moves the CRDs and the waiting pods on",
+  async () => {
+    const crd = clusterRef("packages.fission.io");
+    await cluster.kube.patch(CustomResourceDefinitions, crd, {
+      spec: { names: { shortNames: ["outdated"] } },
+    });
+    await unnoticed(async () => {
+      await installChart(`${RECOMMENDED} --set imageTag=${nextTag}`);
+      await eventually(async () => {
+        const pods = [...(await cluster.pods("cladding")), ...(await cluster.warmPods(namespace, "node", 1))];
+        expect(pods.filter(({ spec }) => !spec!.containers.at(-1)!.image!.endsWith(`:${nextTag}`))).toEqual(
+          [],
+        );
+      });
+      await coldStart("upgraded");
+    });
+    expect((await cluster.kube.get(CustomResourceDefinitions, crd))?.spec.names.shortNames).toEqual(["pkg"]);
+  },
+);
+
+test("a rolling restart of the routers goes unnoticed, even by a request that outlasts it", async () => {
+  const routers = await cluster.incarnations("cladding", "svc=router");
+  await unnoticed(async () => {
+    const long = cluster.call(`${path}?ms=25000`);
+    await cluster.kubectl("rollout restart deployment/router -n cladding");
+    await cluster.kubectl("rollout status deployment/router -n cladding");
+    expect((await long).status).toBe(200);
+    await controlPlaneSettled();
+  });
+  expect(
+    (await cluster.incarnations("cladding", "svc=router")).filter((each) => routers.includes(each)),
+  ).toEqual([]);
+});
+
+test("stopping the leading executor goes unnoticed: the standby takes over", async () => {
+  const [leader, standby] = [await leaderOf("executor"), await cluster.pods("cladding", "svc=executor")];
+  expect(standby.map(isReady)).toEqual([true, true]);
+  await unnoticed(async () => {
+    await cluster.kube.delete(Pods, { namespace: "cladding", name: leader! });
+    await coldStart("handed-over");
+  });
+  expect(standby.map(({ metadata }) => metadata.name).filter((name) => name !== leader)).toEqual([
+    await leaderOf("executor"),
+  ]);
+  await controlPlaneSettled();
+});
+
+test.runIf(ownNode)(
+  "killing the leading executor goes unnoticed: a cold start waits for the Lease to pass",
+  async () => {
+    const leader = { namespace: "cladding", name: (await leaderOf("executor"))! };
+    await unnoticed(async () => {
+      await killContainer(leader, "executor");
+      // Or the kubelet would restart it, and it would resume under its own name.
+      await cluster.kube.delete(Pods, leader, { gracePeriodSeconds: 0 });
+      await coldStart("taken-over");
+    });
+    await controlPlaneSettled();
+  },
+);
+
+test.runIf(ownNode)("60 s without the API server go unnoticed, and restart no component", async () => {
+  const components = await cluster.incarnations("cladding");
+  await unnoticed(async () => {
+    await stopFor("kube-apiserver", 60_000);
+    await eventually(() => cluster.kubectl("get --raw /readyz"));
+    await coldStart("reconnected");
+    // Until Kubernetes' own controllers are back and have had their say too.
+    await cluster.warmPods(namespace, "node", 1);
+    await sleep(5000);
+  });
+  expect(await cluster.incarnations("cladding")).toEqual(components);
+});

@@ -1,0 +1,120 @@
+import { writeFileSync } from "node:fs";
+import { beforeAll, expect, test } from "vitest";
+import { incarnationOf } from "../../src/api/function-pods.ts";
+import { Pods } from "../../src/kube/kinds.ts";
+import { refOf, type Ref } from "../../src/kube/objects.ts";
+import { ABRUPT_SLEEPER, SLEEPER } from "../support/cluster.ts";
+import { eventually } from "../support/eventually.ts";
+import { cluster, logOf, ownNode, runScript, underLoad } from "./fixtures.ts";
+import { LAST_POD_IP } from "./node/config.ts";
+
+const { kube } = cluster;
+const [VICTIM, FORGER] = ["victim", "forger"];
+
+/** Looks like a runtime, and logs whose requests it gets. */
+const DECOY = `require("http").createServer((request, response) => {
+  console.log("request for", request.headers["x-fission-function-namespace"]);
+  response.end("decoy");
+}).listen(8888, () => console.log("listening"));`;
+
+async function decoy(ref: Ref, options?: Parameters<typeof runScript>[2]) {
+  const pod = await runScript(ref, DECOY, options);
+  await eventually(async () => expect(await logOf(ref)).toContain("listening"));
+  return pod;
+}
+
+/** Deploys a function and gives its one pod. */
+async function started(name: string, code = SLEEPER) {
+  const path = await cluster.deploy(VICTIM, name, code, { spec: { requestsPerPod: 50 } });
+  await eventually(async () => expect((await cluster.call(path)).status).toBe(200));
+  await cluster.warmPods(VICTIM, "node", 1);
+  return { path, pod: (await cluster.servingPods(VICTIM, name))[0]! };
+}
+
+/** Enough calls to pass through every router. */
+async function answersOf(path: string): Promise<string[]> {
+  const answers = await Promise.all(Array.from({ length: 20 }, () => cluster.call(path)));
+  return [...new Set(answers.map(({ status, text }) => (status === 200 ? text : `${status} ${text}`)))];
+}
+
+const replacement = (name: string) =>
+  eventually(async () => (await cluster.servingPods(VICTIM, name))[0]!.metadata.name);
+
+beforeAll(async () => {
+  for (const tenant of [VICTIM, FORGER]) await cluster.tenant(tenant);
+  await cluster.environment(VICTIM, "node", { terminationGracePeriod: 3600 });
+});
+
+test("a runtime that crashes gets no further request, and its pod is replaced", async () => {
+  const code = `module.exports = async ({ request }) => (request.query.die ? process.exit(1) : { status: 200, body: process.env.HOSTNAME });`;
+  const { path, pod } = await started("fragile", code);
+  expect((await cluster.call(`${path}?die=1`)).text).toContain("function_error");
+
+  expect(await answersOf(path)).toEqual([await replacement("fragile")]);
+  expect(await replacement("fragile")).not.toBe(pod.metadata.name);
+  await eventually(async () => expect(await kube.get(Pods, refOf(pod))).toBeUndefined());
+});
+
+test("an evicted pod finishes its request, and then goes without waiting out its grace period", async () => {
+  const { path, pod } = await started("evicted", ABRUPT_SLEEPER);
+  const answer = cluster.call(`${path}?ms=6000`);
+  await eventually(async () => expect(await logOf(refOf(pod), "-c node")).toContain("started\nstarted"));
+  await kube.delete(Pods, refOf(pod));
+  expect(await answer).toMatchObject({ status: 200, text: pod.metadata.name });
+  await eventually(async () => expect(await kube.get(Pods, refOf(pod))).toBeUndefined());
+});
+
+test("a pod that is deleted by force is replaced with no failed request", async () => {
+  const { path, pod } = await started("forced");
+  const load = await underLoad(path, async () => {
+    await kube.delete(Pods, refOf(pod), { gracePeriodSeconds: 0 });
+    await replacement("forced");
+  });
+  expect(load).toMatchObject({ failures: [], bodies: [pod.metadata.name, await replacement("forced")] });
+});
+
+test.runIf(ownNode)("a pod that is given a deleted pod's address gets none of its requests", async () => {
+  const { path, pod } = await started("reused");
+  const address = pod.status!.podIP!;
+  await answersOf(path);
+  await kube.delete(Pods, refOf(pod), { gracePeriodSeconds: 0 });
+
+  // Addresses are given out in rotation, so the rotation is turned back until the decoy gets this one.
+  let attempts = 0;
+  const heir = await eventually(async () => {
+    writeFileSync(
+      LAST_POD_IP,
+      address.replace(/\d+$/, (last) => String(Number(last) - 1)),
+    );
+    const candidate = await decoy({ namespace: FORGER, name: `heir-${attempts++}` });
+    expect(candidate.status!.podIP).toBe(address);
+    return candidate;
+  });
+  expect(await answersOf(path)).toEqual([await replacement("reused")]);
+  expect(await logOf(refOf(heir))).toBe("listening\n");
+});
+
+test("forged labels and svcHost draw no other tenant's traffic, and lead to no other tenant's pod", async () => {
+  const { path, pod: real } = await started("wanted");
+  const forgerPath = await cluster.deploy(FORGER, "wanted", SLEEPER, { env: "absent" });
+  const forge = async (name: string, hostNetwork: boolean) => {
+    const pod = await decoy({ namespace: FORGER, name }, { hostNetwork });
+    const annotations = {
+      ...real.metadata.annotations,
+      svcHost: `${real.status!.podIP}:8888`,
+      "cladding.dev/specialized-for": incarnationOf(pod, pod.status!.containerStatuses![0]!),
+    };
+    await kube.patch(Pods, refOf(pod), { metadata: { labels: real.metadata.labels, annotations } });
+    return refOf(pod);
+  };
+  const forgeries = [await forge("on-host", true), await forge("copy", false)];
+
+  // The forgery is good enough to be routed to, but only for its own tenant, and only at its own address.
+  await eventually(async () => expect(await answersOf(forgerPath)).toEqual(["decoy"]));
+  expect(await answersOf(path)).toEqual([real.metadata.name]);
+  const [onHost, copy] = await Promise.all(forgeries.map((ref) => logOf(ref)));
+  expect([onHost, [...new Set(copy!.trim().split("\n"))]]).toEqual([
+    "listening\n",
+    ["listening", `request for ${FORGER}`],
+  ]);
+});

@@ -1,0 +1,56 @@
+import { beforeAll, describe, expect, test } from "vitest";
+import { Secrets } from "../../src/kube/kinds.ts";
+import { reading } from "../support/cluster.ts";
+import { cluster, files } from "./fixtures.ts";
+
+const namespace = "stock";
+
+describe.runIf(process.env.E2E_STOCK_IMAGES)("Fission's own runtime servers (needs E2E_STOCK_IMAGES)", () => {
+  beforeAll(async () => {
+    await cluster.tenant(namespace);
+    await cluster.kube.create(Secrets, {
+      metadata: { namespace, name: "db" },
+      stringData: { password: "sesame" },
+    });
+    for (const name of ["node", "python"]) {
+      await cluster.clad(
+        `env create -n ${namespace} --name ${name} --image localhost/stock-${name}-env:e2e --poolsize 1`,
+      );
+    }
+    files.file("node/lib.js", "exports.text = 'zipped'");
+    files.file("node/app.js", "exports.run = (context, done) => done(200, require('./lib.js').text)");
+    files.file("python/lib.py", "TEXT = 'zipped'");
+    files.file("python/app.py", "import lib\ndef run():\n    return lib.TEXT\n");
+  });
+
+  const deployAndCall = async (name: string, flags: string, path: string) => {
+    await cluster.clad(`fn create -n ${namespace} --name ${name} ${flags}`, path);
+    return cluster.tryClad(`fn test -n ${namespace} --name ${name}`);
+  };
+
+  test.each([
+    ["node", reading("stock/db/password")],
+    ["python", "def main():\n    return open('/secrets/stock/db/password').read()\n"],
+  ])("%s runs one file with a Secret, runs a zip, and reports code that does not load", async (env, code) => {
+    expect(
+      (await deployAndCall(`${env}-file`, `--env ${env} --secret db --code`, files.file("one", code))).stdout,
+    ).toBe("sesame");
+    expect(
+      (
+        await deployAndCall(
+          `${env}-zip`,
+          `--env ${env} --entrypoint app.run --deploy`,
+          `${files.dir}/${env}/*`,
+        )
+      ).stdout,
+    ).toBe("zipped");
+    expect(
+      (await deployAndCall(`${env}-bad`, `--env ${env} --code`, files.file("bad", "("))).stderr,
+    ).toContain("does not load");
+  });
+
+  test("their pods go without waiting out the grace period", async () => {
+    await cluster.clad(`tenant disable -n ${namespace} --force`);
+    expect(await cluster.pods(namespace)).toEqual([]);
+  }, 120_000);
+});

@@ -1,0 +1,76 @@
+/** Settings of the real node. Its addresses exist only inside its own network namespace. */
+import { join } from "node:path";
+import type { Pki } from "../../../src/local/pki.ts";
+
+export const NODE = "node";
+export const NODE_IP = "10.90.0.1";
+export const POD_RANGE = "10.91.0.0/16";
+export const API_SERVICE_IP = "10.96.0.1";
+export const PORTS = { apiServer: 6443, etcd: 2379, etcdPeer: 2380 };
+export const PAUSE_IMAGE = "localhost/pause:e2e";
+
+/** Where the address plugin remembers the last address that it gave out. */
+export const LAST_POD_IP = "/var/lib/cni/networks/pods/last_reserved_ip.0";
+
+/** Routed, not bridged, so that a Service's replies pass through iptables without any kernel module. */
+export const CNI = {
+  cniVersion: "1.0.0",
+  name: "pods",
+  plugins: [{ type: "ptp", ipam: { type: "host-local", subnet: POD_RANGE, routes: [{ dst: "0.0.0.0/0" }] } }],
+};
+
+/** The node may itself be a container, in which cgroups, AppArmor and OOM scores are not ours to set. */
+export function containerdConfig(dir: string, plugins: string): string {
+  return `version = 2
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "${PAUSE_IMAGE}"
+disable_apparmor = true
+disable_cgroup = true
+restrict_oom_score_adj = true
+cni = { bin_dir = ${JSON.stringify(plugins)}, conf_dir = ${JSON.stringify(join(dir, "cni"))} }
+`;
+}
+
+export function kubeletConfig(pki: Pki) {
+  return {
+    apiVersion: "kubelet.config.k8s.io/v1beta1",
+    kind: "KubeletConfiguration",
+    containerRuntimeEndpoint: "unix:///run/containerd/containerd.sock",
+    tlsCertFile: pki.cert("node"),
+    tlsPrivateKeyFile: pki.key("node"),
+    authentication: { x509: { clientCAFile: pki.cert("cluster-ca") }, webhook: { enabled: false } },
+    authorization: { mode: "AlwaysAllow" },
+    clusterDNS: [NODE_IP],
+    clusterDomain: "cluster.local",
+    resolvConf: "",
+    // It has no say over the machine's cgroups, memory or disk.
+    featureGates: { KubeletInUserNamespace: true },
+    cgroupsPerQOS: false,
+    enforceNodeAllocatable: [],
+    evictionHard: { "memory.available": "1Mi" },
+    failSwapOn: false,
+    imageGCHighThresholdPercent: 100,
+    localStorageCapacityIsolation: false,
+    oomScoreAdj: 0,
+  };
+}
+
+export function corefile(kubeconfig: string): string {
+  return `. {\n  bind ${NODE_IP}\n  kubernetes cluster.local {\n    kubeconfig ${kubeconfig}\n  }\n}\n`;
+}
+
+/** There is no provisioner, so the chart's claim gets this. */
+export function archiveVolume(path: string) {
+  const onNode = { key: "kubernetes.io/hostname", operator: "In", values: [NODE] };
+  return {
+    apiVersion: "v1",
+    kind: "PersistentVolume",
+    metadata: { name: "archives" },
+    spec: {
+      capacity: { storage: "8Gi" },
+      accessModes: ["ReadWriteOnce"],
+      local: { path },
+      nodeAffinity: { required: { nodeSelectorTerms: [{ matchExpressions: [onNode] }] } },
+    },
+  };
+}
