@@ -107,8 +107,8 @@ buildermgr:
     requests: { cpu: 10m, memory: 64Mi }
 
 tenantController:
-  # In dynamic mode, makes defaultNamespace and additionalFissionNamespaces tenants. Each is seeded only once, so an
-  # upgrade does not bring back one that you have disabled.
+  # In dynamic mode, makes defaultNamespace and additionalFissionNamespaces tenants. An upgrade does not bring back one
+  # that you have disabled, for as long as its namespace exists. Before you delete that, take it out of the list.
   seedExistingNamespaces: true
   # One leads, and the others stand by.
   replicas: 1

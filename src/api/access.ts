@@ -25,9 +25,9 @@ export const TENANT_RULES = {
     rule("", ["secrets"], MANAGE, [AUTH_SECRET]),
     rule("", ["serviceaccounts"], MANAGE, WORKLOADS.map(accountName)),
     rule("networking.k8s.io", ["networkpolicies"], MANAGE, [FUNCTION_POLICY]),
-    // To know when a leaving tenant's pods are gone.
-    rule("", ["pods"], ["list"]),
-    rule("apps", ["deployments"], ["list"]),
+    // To know when a leaving tenant's pods are gone, and to remove them where no executor does.
+    rule("", ["pods"], ["list", "delete"]),
+    rule("apps", ["deployments"], ["list", "delete"]),
   ],
   router: [
     rule(GROUP, ["functions", "httptriggers"], READ),

@@ -5,6 +5,7 @@ import { SECOND } from "../base/time.ts";
 import type { ElectedContext, Running } from "../tenancy/component.ts";
 import {
   choiceSetting,
+  configuredNamespaces,
   flagSetting,
   namespacesSetting,
   secondsSetting,
@@ -25,6 +26,7 @@ export const START: Record<Component, (context: ElectedContext) => Promise<Runni
       requireNamespaceLabel: flagSetting("CLADDING_REQUIRE_NAMESPACE_LABEL", false),
       networkPolicy: flagSetting("CLADDING_NETWORK_POLICY", false),
       enrolAll: tenancyMode() === "cluster",
+      listed: tenancyMode() === "static" ? configuredNamespaces() : undefined,
     });
   },
 

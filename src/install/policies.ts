@@ -44,7 +44,8 @@ export function namespaceLabelPolicy(controlPlane: string): Manifest[] {
     ...bindingsByProvisioner(controlPlane),
     validations: [
       {
-        expression: `namespaceObject.metadata.?labels[?${cel(Label.enabled)}].orValue('') == 'true'`,
+        // The control plane is left to the other policy, whose refusal there shows the controller that it is in force.
+        expression: `request.namespace == ${cel(controlPlane)} || namespaceObject.metadata.?labels[?${cel(Label.enabled)}].orValue('') == 'true'`,
         message: `the tenant controller may bind roles only in namespaces labelled ${Label.enabled}=true`,
         reason: "Forbidden",
       },

@@ -22,7 +22,8 @@ export async function seedTenants(
   );
   for (const name of names) {
     const namespace = await kube.get(Namespaces, clusterRef(name), { signal });
-    if (!always && namespace?.metadata.annotations?.[Annotation.seeded]) continue;
+    const { labels, annotations } = namespace?.metadata ?? {};
+    if (!always && (annotations?.[Annotation.seeded] ?? labels?.[Label.enabled] === "false")) continue;
 
     if (!served.has(name)) {
       const metadata = { name, annotations: { [Annotation.madeBy]: "helm" } };

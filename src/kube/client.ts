@@ -149,9 +149,9 @@ export class KubeClient {
   update<T extends KubeObject>(
     kind: Kind<T>,
     object: Stored<T>,
-    { signal }: Cancellable = {},
+    options: Cancellable & { dryRun?: "All" } = {},
   ): Promise<Stored<T>> {
-    return this.#write("PUT", pathOf(kind, refOf(object)), { body: typed(kind, object), signal });
+    return this.#write("PUT", pathOf(kind, refOf(object)), { body: typed(kind, object), ...options });
   }
 
   /** A JSON merge patch. A `metadata.resourceVersion` in it makes the write conditional. */

@@ -20,7 +20,8 @@ export async function awaitConfinement({
       () => undefined,
       (refusal: unknown) => refusal,
     );
-    if (hasStatus(error, 403) && error.message.includes("ValidatingAdmissionPolicy 'cladding-")) return;
+    if (hasStatus(error, 403) && error.message.includes("ValidatingAdmissionPolicy 'cladding-provisioner'"))
+      return;
     if (attempt % 10 === 0)
       log.warn("waiting for the ValidatingAdmissionPolicy cladding-provisioner to be in force", { error });
     await sleep(backoff(attempt, 50, SECOND), signal);

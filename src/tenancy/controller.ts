@@ -6,14 +6,14 @@ import { messageOf } from "../base/errors.ts";
 import { retrying } from "../base/http-client.ts";
 import { jitter, MINUTE, SECOND } from "../base/time.ts";
 import { hasStatus, ignoreStatus, type KubeClient } from "../kube/client.ts";
-import { progressing, ready, stalled, writeStatus, type Verdict } from "../kube/conditions.ts";
+import { progressing, stalled, writeStatus, type Verdict } from "../kube/conditions.ts";
 import { CLUSTER_SCOPE, Informer } from "../kube/informer.ts";
 import { Deployments, kindOf, Namespaces, Pods, type Manifest } from "../kube/kinds.ts";
-import { clusterRef, isDeleting, refOf, type Stored } from "../kube/objects.ts";
+import { clusterRef, isDeleting, refOf, type KubeObject, type Stored } from "../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
 import type { KeyedContext, Running } from "./component.ts";
 import { awaitConfinement } from "./confinement.ts";
-import { obstacle, provisioningSteps, type Step, type TenantPolicy } from "./desired.ts";
+import { obstacle, provisioningSteps, servingVerdicts, type Step, type TenantPolicy } from "./desired.ts";
 import { enrolEveryNamespace } from "./enrol-all.ts";
 import { governing, isReservedNamespace } from "./tenant-set.ts";
 
@@ -29,10 +29,17 @@ interface Pass {
   signal: AbortSignal;
 }
 
+export interface TenantSettings extends Omit<TenantPolicy, "controlPlane" | "keys"> {
+  /** In `cluster` mode. */
+  enrolAll: boolean;
+  /** In `static` mode: the namespaces that are served, whatever FissionTenants there are. */
+  listed: string[] | undefined;
+}
+
 /** Gives each FissionTenant its RoleBindings, ServiceAccounts and keys, and takes them back when it goes. */
 export async function startTenantController(
   { kube, log, signal, keys, controlPlane }: Omit<KeyedContext, "tenants">,
-  { enrolAll, ...settings }: Omit<TenantPolicy, "controlPlane" | "keys"> & { enrolAll: boolean },
+  { enrolAll, listed, ...settings }: TenantSettings,
 ): Promise<Running> {
   await awaitConfinement({ kube, log, signal, controlPlane });
   const policy = { controlPlane, keys, ...settings };
@@ -52,10 +59,11 @@ export async function startTenantController(
 
     if (isDeleting(tenant)) {
       const inCharge = governor === ref.name && namespace && !isReservedNamespace(name, controlPlane);
-      return offboard(pass, tenant, inCharge ? steps : []);
+      // A listed namespace goes on being served, and needs what it has. No executor looks after one that is not listed.
+      return offboard(pass, tenant, inCharge && !listed?.includes(name) ? steps : [], listed !== undefined);
     }
     const blocked = obstacle(tenant, { namespace, governor }, policy);
-    if (!blocked) return onboard(pass, tenant, steps);
+    if (!blocked) return onboard(pass, tenant, steps, servingVerdicts(name, listed));
 
     // What was provisioned stays until its namespace goes.
     const lost = namespace ? [] : steps.map(({ condition }): [string, undefined] => [condition, undefined]);
@@ -82,7 +90,12 @@ export async function startTenantController(
   };
 }
 
-async function onboard(pass: Pass, observed: Stored<FissionTenant>, steps: Step[]) {
+async function onboard(
+  pass: Pass,
+  observed: Stored<FissionTenant>,
+  steps: Step[],
+  serving: Record<string, Verdict | undefined>,
+) {
   const tenant = await setFinalizer(pass, observed, true);
   const verdicts: Record<string, Verdict> = {};
 
@@ -109,7 +122,7 @@ async function onboard(pass: Pass, observed: Stored<FissionTenant>, steps: Step[
   await writeStatus(pass, tenant, {
     AuthKeyProvisioned: undefined,
     ...verdicts,
-    Ready: ready("Onboarded", "The namespace is served."),
+    ...serving,
   });
   return { againInMs: jitter(RECHECK_MS) };
 }
@@ -131,12 +144,16 @@ async function ensure({ kube, signal }: Pass, object: Manifest, wanted: boolean)
   await retrying(attempt, { patienceMs: 3 * SECOND, isPassing: (error) => hasStatus(error, 403), signal });
 }
 
-async function offboard(pass: Pass, tenant: Stored<FissionTenant>, steps: Step[]) {
+async function offboard(pass: Pass, tenant: Stored<FissionTenant>, steps: Step[], unattended: boolean) {
   const { kube, signal } = pass;
   if (!tenant.metadata.finalizers?.includes(TENANT_FINALIZER)) return undefined;
 
   const waitedMs = Date.now() - Date.parse(tenant.metadata.deletionTimestamp ?? "");
-  if (steps.length > 0 && waitedMs < DRAIN_LIMIT_MS && (await hasWorkloads(pass, tenant.spec.namespace))) {
+  if (
+    steps.length > 0 &&
+    waitedMs < DRAIN_LIMIT_MS &&
+    (await hasWorkloads(pass, tenant.spec.namespace, unattended))
+  ) {
     await writeStatus(pass, tenant, {
       Ready: progressing("Offboarding", "Waiting for function pods to drain."),
     });
@@ -144,18 +161,25 @@ async function offboard(pass: Pass, tenant: Stored<FissionTenant>, steps: Step[]
   }
 
   // In reverse, so that our own binding goes last. A 403 means that an earlier pass got that far.
-  for (const object of steps.flatMap(({ objects }) => objects).reverse()) {
+  for (const object of steps.flatMap(({ objects, unwanted = [] }) => [...objects, ...unwanted]).reverse()) {
     await kube.delete(kindOf(object), refOf(object), { signal }).catch(ignoreStatus(403));
   }
   await setFinalizer(pass, tenant, false);
   return undefined;
 }
 
-async function hasWorkloads({ kube, signal }: Pass, namespace: string): Promise<boolean> {
+/** Pods that are already terminating do not count: their kubelet finishes with them, and needs none of our rights. */
+async function hasWorkloads({ kube, signal }: Pass, namespace: string, remove: boolean): Promise<boolean> {
   const scope = { namespace, labelSelector: POOL_SELECTOR, metadataOnly: true };
-  const lists = [kube.list(Deployments, scope, { signal }), kube.list(Pods, scope, { signal })];
-  const found = await Promise.all(lists).catch(ignoreStatus(403));
-  return found?.some(({ items }) => items.length > 0) ?? false;
+  let found = false;
+  for (const kind of [Deployments, Pods]) {
+    const listed = await kube.list<KubeObject>(kind, scope, { signal }).catch(ignoreStatus(403));
+    for (const object of listed?.items.filter((each) => !isDeleting(each)) ?? []) {
+      found = true;
+      if (remove) await kube.delete(kind, refOf(object), { signal });
+    }
+  }
+  return found;
 }
 
 async function setFinalizer({ kube, kind, signal }: Pass, tenant: Stored<FissionTenant>, wanted: boolean) {

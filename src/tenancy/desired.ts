@@ -67,6 +67,20 @@ export function obstacle(
   return undefined;
 }
 
+/** The conditions of a tenant that has all it needs. In `static` mode, `listed` decides whether it is served. */
+export function servingVerdicts(
+  namespace: string,
+  listed: string[] | undefined,
+): Record<string, Verdict | undefined> {
+  const Ready = ready("Onboarded", "The namespace is served.");
+  if (!listed) return { Ready, Listed: undefined };
+  if (listed.includes(namespace))
+    return { Ready, Listed: ready("Listed", "The chart's values name this namespace.") };
+  const fix = "Add it to the chart's additionalFissionNamespaces, or set tenancy.mode=dynamic.";
+  const unlisted = stalled("NotListed", `In static mode, only listed namespaces are served. ${fix}`);
+  return { Ready: unlisted, Listed: unlisted };
+}
+
 /** In order: the first step gives the controller the rights for the others. */
 export function provisioningSteps(
   namespace: string,

@@ -6,7 +6,7 @@ import { expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
 import { isRecord } from "../../src/base/data.ts";
 import type { Manifest } from "../../src/kube/kinds.ts";
-import { CHART, helm, RECOMMENDED, tryHelm } from "./fixtures.ts";
+import { CHART, files, helm, RECOMMENDED, tryHelm } from "./fixtures.ts";
 
 type Rendered = Manifest &
   Partial<Pick<RoleBinding, "roleRef" | "subjects">> & { rules?: PolicyRule[]; spec?: Deployment["spec"] };
@@ -36,6 +36,11 @@ test("no key is rendered unless it is given", async () => {
   expect(ofKind(await render("--set internalAuth.secret=abc"), "Secret")).toMatchObject([
     { data: { secret: "YWJj" } },
   ]);
+});
+
+test("a tag of digits stays a tag", async () => {
+  const values = files.file("values.yaml", "imageTag: 20261225");
+  expect(await helm(`template cladding ${CHART} -f ${values}`)).toContain('"localhost/cladding:20261225"');
 });
 
 test("the rights are those in the table", async () => {

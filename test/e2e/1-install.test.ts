@@ -5,7 +5,16 @@ import { clusterRef } from "../../src/kube/objects.ts";
 import { accountOf, tryBinding } from "../support/access.ts";
 import { answering, reading } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
-import { cluster, files, helm, installChart, ownNode, RESTRICTED, RUNTIMES } from "./fixtures.ts";
+import {
+  callOnceRouted,
+  cluster,
+  files,
+  helm,
+  installChart,
+  ownNode,
+  RESTRICTED,
+  RUNTIMES,
+} from "./fixtures.ts";
 
 const { kube } = cluster;
 const masterKey = async () =>
@@ -38,7 +47,7 @@ test("a tenant joins, deploys from storage with a Secret, is called, and reads i
     files.file("large.js", code),
   );
 
-  expect(await cluster.call("/shop/large")).toMatchObject({ status: 200, text: "sesame" });
+  expect(await callOnceRouted("/shop/large")).toMatchObject({ status: 200, text: "sesame" });
   expect(await cluster.clad("fn test -n shop --name large --subpath a/ü -q x=1&2 --method POST -b hi")).toBe(
     "sesame",
   );
@@ -49,36 +58,41 @@ test("a tenant joins, deploys from storage with a Secret, is called, and reads i
 test("Python runs too", async () => {
   await cluster.environment("shop", "python", { runtime: { image: RUNTIMES.python } });
   const path = await cluster.deploy("shop", "snake", "def main():\n    return 'hiss'\n", { env: "python" });
-  expect((await cluster.call(path)).text).toBe("hiss");
+  expect((await callOnceRouted(path)).text).toBe("hiss");
   await cluster.kubectl("delete -n shop environment/python function/snake");
 });
 
 test("a function sees neither a token nor a key, and callers cannot reach its runtime's loader", async () => {
   const code = `module.exports = async () => ({ status: 200, body: ["/var/run/secrets", "/etc/cladding"].filter(require("fs").existsSync) })`;
   const path = await cluster.deploy("shop", "curious", code, { route: { prefix: "/shop/curious" } });
-  expect((await cluster.call(path)).text).toBe("[]");
-  expect((await cluster.call(`${path}/v2/specialize`, { method: "POST" })).text).toContain("reserved_path");
+  expect((await callOnceRouted(path)).text).toBe("[]");
+  expect((await callOnceRouted(`${path}/v2/specialize`, { method: "POST" })).text).toContain("reserved_path");
 });
 
 // Stock images run as root, so this needs the images that are built from runtimes/.
 test.runIf(ownNode)("function pods run in a restricted namespace", async () => {
   await cluster.tenant("strict", RESTRICTED);
   await cluster.environment("strict");
-  expect((await cluster.call(await cluster.deploy("strict", "hello", answering("hi")))).text).toBe("hi");
+  expect((await callOnceRouted(await cluster.deploy("strict", "hello", answering("hi")))).text).toBe("hi");
   await cluster.clad("tenant disable -n strict --force");
 });
 
 describe("the tenant controller", () => {
+  // With the label, only the rule on system namespaces stands in the way.
+  beforeAll(() => cluster.kubectl("label namespace kube-public fission.io/enabled=true"));
+
   const executor = { kind: "ServiceAccount", name: "fission-executor", namespace: "cladding" };
   test.each([
     ["its own binding", {}, "allowed"],
     ["another role", { role: "cluster-admin" }, "attempting to grant RBAC permissions"],
     ["another subject", { subject: { ...executor, name: "default" } }, "the account that it is meant for"],
-    ["a system namespace", { namespace: "kube-system" }, "denied request"],
+    ["a system namespace", { namespace: "kube-public" }, "may not bind roles in a system namespace"],
   ])("binding %s", async (_, change, answer) => {
     const binding = { namespace: "shop", role: "cladding-tenant-executor", subject: executor, ...change };
-    expect(await tryBinding(kube, accountOf("fission-tenant-controller", "cladding"), binding)).toContain(
-      answer,
+    const controller = accountOf("fission-tenant-controller", "cladding");
+    await eventually(
+      async () => expect(await tryBinding(kube, controller, binding)).toContain(answer),
+      10_000,
     );
   });
 });

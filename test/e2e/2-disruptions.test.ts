@@ -14,7 +14,7 @@ import {
   leaderOf,
   ownNode,
 } from "./fixtures.ts";
-import { RECOMMENDED, RUNTIMES, stopFor, underLoad } from "./fixtures.ts";
+import { callOnceRouted, RECOMMENDED, RUNTIMES, stopFor, underLoad } from "./fixtures.ts";
 
 const namespace = "steady";
 const path = "/steady/hello";
@@ -31,13 +31,7 @@ async function unnoticed(disruption: () => Promise<unknown>): Promise<void> {
 
 async function coldStart(name: string): Promise<void> {
   const cold = await cluster.deploy(namespace, name, answering(name), { spec: { idletimeout: 5 } });
-  // Each router hears of the route in its own time.
-  const answer = await eventually(async () => {
-    const each = await cluster.call(cold);
-    expect(each.status).not.toBe(404);
-    return each;
-  });
-  expect(answer).toMatchObject({ status: 200, text: name });
+  expect(await callOnceRouted(cold)).toMatchObject({ status: 200, text: name });
 }
 
 beforeAll(async () => {

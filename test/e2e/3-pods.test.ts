@@ -2,10 +2,10 @@ import { writeFileSync } from "node:fs";
 import { beforeAll, expect, test } from "vitest";
 import { incarnationOf } from "../../src/api/function-pods.ts";
 import { Pods } from "../../src/kube/kinds.ts";
-import { refOf, type Ref } from "../../src/kube/objects.ts";
+import { refOf, type Ref, type Stored } from "../../src/kube/objects.ts";
 import { ABRUPT_SLEEPER, SLEEPER } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
-import { cluster, logOf, ownNode, runScript, underLoad } from "./fixtures.ts";
+import { callOnceRouted, cluster, logOf, ownNode, runScript, underLoad } from "./fixtures.ts";
 import { LAST_POD_IP } from "./node/config.ts";
 
 const { kube } = cluster;
@@ -26,7 +26,7 @@ async function decoy(ref: Ref, options?: Parameters<typeof runScript>[2]) {
 /** Deploys a function and gives its one pod. */
 async function started(name: string, code = SLEEPER) {
   const path = await cluster.deploy(VICTIM, name, code, { spec: { requestsPerPod: 50 } });
-  await eventually(async () => expect((await cluster.call(path)).status).toBe(200));
+  expect((await callOnceRouted(path)).status).toBe(200);
   await cluster.warmPods(VICTIM, "node", 1);
   return { path, pod: (await cluster.servingPods(VICTIM, name))[0]! };
 }
@@ -37,8 +37,12 @@ async function answersOf(path: string): Promise<string[]> {
   return [...new Set(answers.map(({ status, text }) => (status === 200 ? text : `${status} ${text}`)))];
 }
 
-const replacement = (name: string) =>
-  eventually(async () => (await cluster.servingPods(VICTIM, name))[0]!.metadata.name);
+/** The name of the pod that serves in place of this one. */
+const successorOf = ({ metadata }: Stored) =>
+  eventually(async () => {
+    const serving = await cluster.servingPods(VICTIM, metadata.labels!.functionName!);
+    return serving.find((pod) => pod.metadata.uid !== metadata.uid)!.metadata.name;
+  });
 
 beforeAll(async () => {
   for (const tenant of [VICTIM, FORGER]) await cluster.tenant(tenant);
@@ -50,8 +54,7 @@ test("a runtime that crashes gets no further request, and its pod is replaced", 
   const { path, pod } = await started("fragile", code);
   expect((await cluster.call(`${path}?die=1`)).text).toContain("function_error");
 
-  expect(await answersOf(path)).toEqual([await replacement("fragile")]);
-  expect(await replacement("fragile")).not.toBe(pod.metadata.name);
+  expect(await answersOf(path)).toEqual([await successorOf(pod)]);
   await eventually(async () => expect(await kube.get(Pods, refOf(pod))).toBeUndefined());
 });
 
@@ -68,9 +71,9 @@ test("a pod that is deleted by force is replaced with no failed request", async 
   const { path, pod } = await started("forced");
   const load = await underLoad(path, async () => {
     await kube.delete(Pods, refOf(pod), { gracePeriodSeconds: 0 });
-    await replacement("forced");
+    await successorOf(pod);
   });
-  expect(load).toMatchObject({ failures: [], bodies: [pod.metadata.name, await replacement("forced")] });
+  expect(load).toMatchObject({ failures: [], bodies: [pod.metadata.name, await successorOf(pod)] });
 });
 
 test.runIf(ownNode)("a pod that is given a deleted pod's address gets none of its requests", async () => {
@@ -90,7 +93,7 @@ test.runIf(ownNode)("a pod that is given a deleted pod's address gets none of it
     expect(candidate.status!.podIP).toBe(address);
     return candidate;
   });
-  expect(await answersOf(path)).toEqual([await replacement("reused")]);
+  expect(await answersOf(path)).toEqual([await successorOf(pod)]);
   expect(await logOf(refOf(heir))).toBe("listening\n");
 });
 

@@ -1,6 +1,7 @@
 import { beforeAll, describe, expect, test } from "vitest";
 import { Secrets } from "../../src/kube/kinds.ts";
 import { reading } from "../support/cluster.ts";
+import { eventually } from "../support/eventually.ts";
 import { cluster, files } from "./fixtures.ts";
 
 const namespace = "stock";
@@ -50,7 +51,8 @@ describe.runIf(process.env.E2E_STOCK_IMAGES)("Fission's own runtime servers (nee
   });
 
   test("their pods go without waiting out the grace period", async () => {
+    for (const env of ["node", "python"]) await cluster.warmPods(namespace, env, 1);
     await cluster.clad(`tenant disable -n ${namespace} --force`);
-    expect(await cluster.pods(namespace)).toEqual([]);
-  }, 120_000);
+    await eventually(async () => expect(await cluster.pods(namespace)).toEqual([]));
+  });
 });

@@ -18,7 +18,8 @@ async function serves(namespace: string): Promise<void> {
 }
 
 beforeAll(async () => {
-  await cluster.kubectl("delete functions,environments --all -A");
+  await cluster.kubectl("delete functions,environments --all -n steady");
+  await cluster.kubectl("delete functions,environments --all -n victim");
   await helm("uninstall cladding --wait");
 });
 
@@ -58,6 +59,16 @@ test("the defaults serve the listed namespaces and no others, with a master key 
   await eventually(async () =>
     expect((await kube.get(Secrets, { ...source, namespace: "listed" }))?.data).toEqual({ a: "Yg==" }),
   );
+});
+
+test("in static mode, a listed tenant cannot be disabled, and one that is not listed says so and can", async () => {
+  expect((await cluster.tryClad("tenant disable -n listed --force")).stderr).toContain(
+    "additionalFissionNamespaces",
+  );
+  await cluster.reason(FissionTenants, clusterRef("shop"), "NotListed");
+  expect(await cluster.pods("shop")).not.toEqual([]);
+  await cluster.clad("tenant disable -n shop --force");
+  await eventually(async () => expect(await cluster.pods("shop")).toEqual([]));
 });
 
 test("cluster mode serves any new namespace until it opts out, here with internal authentication off", async () => {

@@ -57,6 +57,15 @@ export function controlPlaneSettled() {
   }, 180_000);
 }
 
+/** Only the leading router says that a route is admitted, and each of the others hears of it in its own time. */
+export function callOnceRouted(...call: Parameters<typeof cluster.call>) {
+  return eventually(async () => {
+    const answer = await cluster.call(...call);
+    expect(answer.text).not.toContain("no_route");
+    return answer;
+  });
+}
+
 export async function leaderOf(component: string): Promise<string | undefined> {
   return (await cluster.kube.get(Leases, { namespace: "cladding", name: `fission-${component}` }))?.spec
     ?.holderIdentity;

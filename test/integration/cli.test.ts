@@ -135,6 +135,19 @@ test("fn update returns when the new code serves, and reports code that does not
   await clad("fn delete --name versioned");
 });
 
+test("an update that is refused leaves the code as it was", async () => {
+  await clad("fn create --name safe --env node --code", files.file("safe.js", answering("kept")));
+  const other = files.file("other.js", answering("lost"));
+  for (const flags of [
+    `--src ${other}`,
+    "--oci example.test/code",
+    `--code ${other} --secret fission-internal-auth`,
+  ]) {
+    expect((await tryClad(`fn update --name safe ${flags}`)).status).toBe(1);
+  }
+  expect(await clad("fn test --name safe")).toBe("kept");
+});
+
 test("route creates, weighs, updates and deletes", async () => {
   for (const name of ["blue", "green"])
     await clad(`fn create --name ${name} --env node --code`, files.file(name, answering(name)));

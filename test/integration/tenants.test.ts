@@ -83,7 +83,7 @@ test("disabling drains requests and removes what is ours; enabling brings the fu
   expect((await slow).status).toBe(200);
   expect((await cluster.call(path)).status).toBe(404);
 
-  expect(await cluster.pods(namespace)).toEqual([]);
+  await eventually(async () => expect(await cluster.pods(namespace)).toEqual([]));
   for (const kind of [Deployments, RoleBindings, Secrets])
     expect((await kube.list<KubeObject>(kind, { namespace })).items).toEqual([]);
   expect(

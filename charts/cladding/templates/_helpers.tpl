@@ -1,5 +1,7 @@
 {{- define "cladding.image" -}}
-{{ with .Values.repository }}{{ . }}/{{ end }}{{ .Values.image }}:{{ .Values.imageTag | default .Chart.AppVersion }}
+{{- $tag := .Values.imageTag | default .Chart.AppVersion -}}
+{{- /* YAML reads a tag of digits as a float, which would be printed with an exponent. */ -}}
+{{ with .Values.repository }}{{ . }}/{{ end }}{{ .Values.image }}:{{ ternary (int64 $tag) $tag (kindIs "float64" $tag) }}
 {{- end }}
 
 {{- define "cladding.labels" -}}

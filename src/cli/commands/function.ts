@@ -4,6 +4,7 @@ import { Functions, HttpTriggers, Packages, type Fn, type Package } from "../../
 import { Label } from "../../api/names.ts";
 import { UserError } from "../../base/errors.ts";
 import { SECOND } from "../../base/time.ts";
+import { ignoreStatus } from "../../kube/client.ts";
 import { refOf, type Stored } from "../../kube/objects.ts";
 import { codeFrom } from "../support/code.ts";
 import { action, toggle, type Group } from "../support/flags.ts";
@@ -136,6 +137,11 @@ async function packageForUpdate(
 ) {
   const { kube, namespace } = connection;
   const name = flags.pkgname ?? packageNameOf(fn);
+  if (flags.oci ?? (flags.sourcearchive && !flags.code && !flags.deployarchive)) {
+    throw new UserError(
+      "This release runs neither source archives nor OCI packages, so the function has been left as it is. Pass --code or --deployarchive.",
+    );
+  }
   const code = await codeFrom(flags, connection);
   if (!code && !flags.buildcmd) return flags.pkgname ? existingPackage(connection, name) : undefined;
   if (!name || !(await kube.get(Packages, { namespace, name })))
@@ -163,6 +169,8 @@ const update = action({
     const connection = await session.connect();
     const wanted = await mustGet(connection, Functions, flags.name);
     applySettings(wanted, flags);
+    // The Package is written first, so anything that would refuse the Function has to be known before that.
+    await connection.kube.update(Functions, wanted, { dryRun: "All" }).catch(ignoreStatus(409));
     const pkg = await packageForUpdate(connection, wanted, flags);
     // Once the Package has its status, what the executor says of the Function is about the new code.
     if (pkg && !flags.nowait) await awaitVerdict(connection, Packages, pkg);

@@ -9,6 +9,7 @@ import { Label } from "../../api/names.ts";
 import { UserError } from "../../base/errors.ts";
 import { MINUTE, poll } from "../../base/time.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
+import { findCondition } from "../../kube/conditions.ts";
 import { Namespaces } from "../../kube/kinds.ts";
 import { clusterRef, isDeleting, refOf, type Kind, type Stored } from "../../kube/objects.ts";
 import { governing, isReservedNamespace } from "../../tenancy/tenant-set.ts";
@@ -103,6 +104,11 @@ const disable = action({
     const { kube, namespace } = connection;
     const claims = await claimsOn(connection);
     if (claims.length === 0) throw notATenant(namespace);
+    if (claims.some((tenant) => findCondition(tenant, "Listed")?.status === "True")) {
+      throw new UserError(
+        `In static mode the chart decides what is served. First take ${namespace} out of its defaultNamespace or additionalFissionNamespaces.`,
+      );
+    }
     const functions = (await listObjects(connection, Functions)).length;
     if (functions > 0 && !flags.force) {
       throw new UserError(

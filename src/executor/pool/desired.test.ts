@@ -56,6 +56,16 @@ test("overrides merge by name, and can size the fetcher but not replace it", () 
   ]);
 });
 
+test("the runtime's own preStop hook replaces ours, and a sidecar's does not", () => {
+  const lifecycle = { preStop: { sleep: { seconds: 1 } } };
+  const hookWith = (name: string) =>
+    podOf({ podspec: { containers: [{ name, lifecycle }] } }).containers[0]!.lifecycle!.preStop!;
+  expect([hookWith("node"), hookWith("sidecar")].map((hook) => Object.keys(hook))).toEqual([
+    ["sleep"],
+    ["httpGet"],
+  ]);
+});
+
 test("a restored Environment keeps its pool's name and selector, and owns it again", () => {
   const [before, after] = ["first", "second"].map((uid) =>
     desiredPool(environment({}, { uid }), undefined, settings),

@@ -108,9 +108,8 @@ function declaredName(env: Environment): string {
 
 function runtimeContainer(env: Environment, settings: PoolSettings, restricted: boolean): Container {
   const { runtime, resources } = env.spec;
-  const hasOwnHook = [runtime.container, ...(runtime.podspec?.containers ?? [])].some(
-    (c) => c?.lifecycle?.preStop,
-  );
+  const inPodSpec = runtime.podspec?.containers?.find(({ name }) => name === declaredName(env));
+  const hasOwnHook = runtime.container?.lifecycle?.preStop ?? inPodSpec?.lifecycle?.preStop;
   return {
     name: runtimeContainerName(env),
     image: runtime.image,

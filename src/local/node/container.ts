@@ -14,7 +14,7 @@ import { Waiting, type Host } from "./host.ts";
 import { programFor, runtimeEnv } from "./images.ts";
 import { passes, runProbes } from "./probes.ts";
 import { environmentOf, type PodScope } from "./references.ts";
-import { sandboxed, sandboxedPid } from "./sandbox.ts";
+import { sandboxed, terminator } from "./sandbox.ts";
 import type { Volumes } from "./volumes.ts";
 
 /** What a container shares with the others of its pod. `signal` aborts when the pod starts to terminate. */
@@ -151,11 +151,7 @@ export class ContainerProcess {
         if (file) appendFileSync(file, chunk);
       },
     });
-    const inner = bubblewrap ? sandboxedPid(child) : Promise.resolve(undefined);
-    const terminate = () =>
-      void inner
-        .then((pid) => (pid ? process.kill(pid, "SIGTERM") : child.signal("SIGTERM")))
-        .catch(() => undefined);
+    const terminate = bubblewrap ? terminator(child) : () => child.signal("SIGTERM");
     this.#process = { child, terminate };
     return child;
   }

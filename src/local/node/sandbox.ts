@@ -3,6 +3,7 @@ import { existsSync, readdirSync, readlinkSync } from "node:fs";
 import { Path } from "../../api/names.ts";
 import { isRecord, parseJson } from "../../base/data.ts";
 import { readAll } from "../../base/streams.ts";
+import { childController, SECOND, sleep } from "../../base/time.ts";
 import { run, type Child } from "../child.ts";
 import { onPath } from "../places.ts";
 
@@ -35,9 +36,18 @@ export function sandboxed(bubblewrap: string, mounts: Mount[], command: string[]
   return [bubblewrap, ...root, "--dev", "/dev", "--proc", "/proc", ...volumes, ...lifetime, "--", ...command];
 }
 
-/** A signal to bubblewrap ends its command without warning, so a graceful stop needs the command's own id. */
-export async function sandboxedPid(child: Child): Promise<number | undefined> {
-  const info = await readAll(child.reports).then(parseJson, () => undefined);
-  const pid = isRecord(info) ? info["child-pid"] : undefined;
-  return typeof pid === "number" ? pid : undefined;
+/** Gives the way to stop a sandboxed command gracefully. A signal to bubblewrap itself would end it without warning. */
+export function terminator(child: Child): () => void {
+  const info = readAll(child.reports).then(parseJson, () => undefined);
+  const running = childController();
+  void child.exited.then(() => running.abort());
+
+  const insist = async () => {
+    const report = await info;
+    const pid = isRecord(report) ? report["child-pid"] : undefined;
+    if (typeof pid !== "number") return child.signal("SIGTERM");
+    // As process 1 of its namespace, the command misses every signal that comes before it has set a handler.
+    for (; !running.signal.aborted; await sleep(SECOND, running.signal)) process.kill(pid, "SIGTERM");
+  };
+  return () => void insist().catch(() => undefined);
 }

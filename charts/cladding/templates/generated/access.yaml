@@ -278,12 +278,14 @@ rules:
       - pods
     verbs:
       - list
+      - delete
   - apiGroups:
       - apps
     resources:
       - deployments
     verbs:
       - list
+      - delete
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

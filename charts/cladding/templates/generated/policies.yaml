@@ -280,7 +280,7 @@ spec:
     - name: tenant-controller
       expression: request.userInfo.username == "system:serviceaccount:{{ $.Release.Namespace }}:fission-tenant-controller"
   validations:
-    - expression: namespaceObject.metadata.?labels[?"fission.io/enabled"].orValue('') == 'true'
+    - expression: request.namespace == "{{ $.Release.Namespace }}" || namespaceObject.metadata.?labels[?"fission.io/enabled"].orValue('') == 'true'
       message: the tenant controller may bind roles only in namespaces labelled fission.io/enabled=true
       reason: Forbidden
 ---
