@@ -2,8 +2,15 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { ignoreMissing, UserError } from "../base/errors.ts";
 import { SECOND } from "../base/time.ts";
-import { decodeKey, deriveKey, MASTER_ENTRY, OLD_MASTER_ENTRY, TENANT_KEY_ENTRIES } from "./keys.ts";
-import type { Service, TenantService } from "./keys.ts";
+import {
+  decodeKey,
+  deriveKey,
+  MASTER_ENTRY,
+  OLD_MASTER_ENTRY,
+  TENANT_KEY_ENTRIES,
+  type Service,
+  type TenantService,
+} from "./keys.ts";
 
 /** Sign with the first; accept any. */
 export type Keys = [current: Buffer, ...previous: Buffer[]];

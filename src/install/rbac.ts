@@ -17,8 +17,8 @@ import {
   RoleBindings,
   Roles,
   ServiceAccounts,
+  type Manifest,
 } from "../kube/kinds.ts";
-import type { Manifest } from "../kube/kinds.ts";
 
 const RBAC = "rbac.authorization.k8s.io";
 const TENANT_ROLES = GRANTEES.map(tenantRoleName);

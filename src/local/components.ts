@@ -12,8 +12,8 @@ import {
   Label,
   Path,
   Port,
+  type Component,
 } from "../api/names.ts";
-import type { Component } from "../api/names.ts";
 import { namespaceLabelPolicy, provisionerPolicy } from "../install/policies.ts";
 import { baseAccess, dynamicAccess } from "../install/rbac.ts";
 import { specPolicies } from "../install/spec-policies.ts";

@@ -12,8 +12,8 @@ import {
   sendJson,
   sendText,
   splitTarget,
+  type Handler,
 } from "../base/http-server.ts";
-import type { Handler } from "../base/http-server.ts";
 import { GIB, MIB, readAll } from "../base/streams.ts";
 import type { KeyedContext, Running } from "../tenancy/component.ts";
 import { authenticate, mayReach, type AccessPolicy, type Caller } from "./access.ts";

@@ -6,6 +6,7 @@ import { clusterRef } from "../../src/kube/objects.ts";
 import { answering, SLEEPER } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import {
+  callOnceRouted,
   cluster,
   controlPlaneSettled,
   files,
@@ -13,8 +14,11 @@ import {
   killContainer,
   leaderOf,
   ownNode,
+  RECOMMENDED,
+  RUNTIMES,
+  stopFor,
+  underLoad,
 } from "./fixtures.ts";
-import { callOnceRouted, RECOMMENDED, RUNTIMES, stopFor, underLoad } from "./fixtures.ts";
 
 const namespace = "steady";
 const path = "/steady/hello";

@@ -1,6 +1,14 @@
 import { isReady, stateOf } from "../../src/api/function-pods.ts";
-import { Environments, FissionTenants, Functions, HttpTriggers, Packages } from "../../src/api/kinds.ts";
-import type { Environment, Fn, HttpTrigger } from "../../src/api/kinds.ts";
+import {
+  Environments,
+  FissionTenants,
+  Functions,
+  HttpTriggers,
+  Packages,
+  type Environment,
+  type Fn,
+  type HttpTrigger,
+} from "../../src/api/kinds.ts";
 import { KubeClient } from "../../src/kube/client.ts";
 import { currentCondition, type HasConditions } from "../../src/kube/conditions.ts";
 import { Namespaces, Pods } from "../../src/kube/kinds.ts";

@@ -1,8 +1,18 @@
 import { z } from "zod";
 import { RESERVED_SECRETS } from "../names.ts";
 import { anyObject, podSpec, resources } from "./embedded.ts";
-import { count, environmentReference, flag, integer, optionalLabel, ownNamespace } from "./fields.ts";
-import { rules, statusFields, subdomain, text } from "./fields.ts";
+import {
+  count,
+  environmentReference,
+  flag,
+  integer,
+  optionalLabel,
+  ownNamespace,
+  rules,
+  statusFields,
+  subdomain,
+  text,
+} from "./fields.ts";
 
 const references = (kind: string) =>
   z

@@ -1,7 +1,16 @@
 import { z } from "zod";
 import { HTTP_METHODS } from "../names.ts";
-import { flag, functionReference, optionalHostPattern, optionalPath, optionalSubdomain } from "./fields.ts";
-import { rules, statusFields, text, textList } from "./fields.ts";
+import {
+  flag,
+  functionReference,
+  optionalHostPattern,
+  optionalPath,
+  optionalSubdomain,
+  rules,
+  statusFields,
+  text,
+  textList,
+} from "./fields.ts";
 
 const routePath = (description: string) =>
   z

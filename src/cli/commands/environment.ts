@@ -3,6 +3,7 @@ import { poolSizeOf } from "../../api/defaults.ts";
 import { Environments, Functions, type Environment } from "../../api/kinds.ts";
 import { Label } from "../../api/names.ts";
 import { UserError } from "../../base/errors.ts";
+import { podsAction, showAction } from "../support/actions.ts";
 import {
   action,
   integer,
@@ -22,9 +23,6 @@ import {
   DELETION,
   listObjects,
   METADATA,
-} from "../support/objects.ts";
-import {
-  mustGet,
   NAME,
   NO_WAIT,
   requireReady,
@@ -33,8 +31,7 @@ import {
   updateObject,
   withResources,
 } from "../support/objects.ts";
-import { LISTING, note, OUTPUT, printObject, printObjects, type Listing } from "../support/output.ts";
-import { printPods } from "../support/pods.ts";
+import { LISTING, note, printObjects, type Listing } from "../support/output.ts";
 import { checkedName } from "../support/session.ts";
 
 const SETTINGS = {
@@ -160,14 +157,7 @@ const remove = action({
   },
 });
 
-const get = action({
-  names: ["get"],
-  summary: "show one environment",
-  flags: { ...NAME, ...OUTPUT },
-  async run(flags, session) {
-    await printObject(ENVIRONMENTS, await mustGet(await session.connect(), Environments, flags.name), flags);
-  },
-});
+const get = showAction("get", "show one environment", ENVIRONMENTS);
 
 const list = action({
   names: ["list"],
@@ -178,16 +168,7 @@ const list = action({
   },
 });
 
-const pods = action({
-  names: ["pods", "pod", "po"],
-  summary: "list an environment's pods",
-  flags: NAME,
-  async run({ name }, session) {
-    const connection = await session.connect();
-    await mustGet(connection, Environments, name);
-    await printPods(connection, { [Label.environmentName]: name });
-  },
-});
+const pods = podsAction("list an environment's pods", Environments, Label.environmentName);
 
 export const environmentCommands: Group = {
   names: ["environment", "env"],

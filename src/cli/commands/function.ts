@@ -6,6 +6,7 @@ import { UserError } from "../../base/errors.ts";
 import { SECOND } from "../../base/time.ts";
 import { ignoreStatus } from "../../kube/client.ts";
 import { refOf, type Stored } from "../../kube/objects.ts";
+import { podsAction, showAction } from "../support/actions.ts";
 import { codeFrom } from "../support/code.ts";
 import { action, toggle, type Group } from "../support/flags.ts";
 import {
@@ -16,10 +17,12 @@ import {
   deleteObject,
   DELETION,
   listObjects,
+  mustGet,
+  requireReady,
+  requireTenant,
+  updateObject,
 } from "../support/objects.ts";
-import { mustGet, NAME, requireReady, requireTenant, updateObject } from "../support/objects.ts";
-import { LISTING, OUTPUT, printObject, printObjects, type Listing } from "../support/output.ts";
-import { printPods } from "../support/pods.ts";
+import { LISTING, printObjects, type Listing } from "../support/output.ts";
 import { checkedName, type Connection } from "../support/session.ts";
 import { log } from "./function-log.ts";
 import { applySettings, SETTINGS, type Settings } from "./function-settings.ts";
@@ -199,25 +202,9 @@ const list = action({
   },
 });
 
-const getmeta = action({
-  names: ["getmeta"],
-  summary: "show one function",
-  flags: { ...NAME, ...OUTPUT },
-  async run(flags, session) {
-    await printObject(FUNCTIONS, await mustGet(await session.connect(), Functions, flags.name), flags);
-  },
-});
+const getmeta = showAction("getmeta", "show one function", FUNCTIONS);
 
-const pods = action({
-  names: ["pods", "pod", "po"],
-  summary: "list a function's pods",
-  flags: NAME,
-  async run({ name }, session) {
-    const connection = await session.connect();
-    await mustGet(connection, Functions, name);
-    await printPods(connection, { [Label.functionName]: name });
-  },
-});
+const pods = podsAction("list a function's pods", Functions, Label.functionName);
 
 export const functionCommands: Group = {
   names: ["function", "fn"],

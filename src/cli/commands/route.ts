@@ -4,6 +4,7 @@ import { HttpTriggers, type HttpTrigger } from "../../api/kinds.ts";
 import { HTTP_METHODS } from "../../api/names.ts";
 import { UserError } from "../../base/errors.ts";
 import { refOf, type Stored } from "../../kube/objects.ts";
+import { showAction } from "../support/actions.ts";
 import {
   action,
   integer,
@@ -24,10 +25,14 @@ import {
   deleteObject,
   DELETION,
   listObjects,
-  mustGet,
+  NAME,
+  NO_WAIT,
+  notReady,
+  requireReady,
+  requireTenant,
+  updateObject,
 } from "../support/objects.ts";
-import { NAME, NO_WAIT, notReady, requireReady, requireTenant, updateObject } from "../support/objects.ts";
-import { LISTING, note, OUTPUT, printObject, printObjects, type Listing } from "../support/output.ts";
+import { LISTING, note, printObjects, type Listing } from "../support/output.ts";
 import type { Connection } from "../support/session.ts";
 
 export const PATH = {
@@ -199,14 +204,7 @@ const remove = action({
   },
 });
 
-const get = action({
-  names: ["get"],
-  summary: "show one route",
-  flags: { ...NAME, ...OUTPUT },
-  async run(flags, session) {
-    await printObject(ROUTES, await mustGet(await session.connect(), HttpTriggers, flags.name), flags);
-  },
-});
+const get = showAction("get", "show one route", ROUTES);
 
 const listRoutes = action({
   names: ["list"],

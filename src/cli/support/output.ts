@@ -89,13 +89,3 @@ export async function printObjects<T extends HasConditions>(
     if (ready && ready.status !== "True") note(`\n${name}: ${ready.message}`);
   }
 }
-
-/** One object: bare in JSON and YAML, and otherwise as a table of one row. */
-export async function printObject<T extends HasConditions>(
-  listing: Listing<T>,
-  object: Stored<T>,
-  flags: Values<typeof OUTPUT>,
-) {
-  if (!(await printData(asManifest(listing.kind, object), flags.output)))
-    await printObjects(listing, [object], flags);
-}
