@@ -1,4 +1,3 @@
-import { createHash } from "node:crypto";
 import { createWriteStream } from "node:fs";
 import { mkdir, readFile, rename, stat } from "node:fs/promises";
 import { dirname } from "node:path";
@@ -25,7 +24,7 @@ const FIXED = { mtime: new Date(0), uid: 0, gid: 0 };
 export async function writeImage({ layers, config }: Image, tags: string[], path: string): Promise<void> {
   const blobs = [];
   for (const layer of layers) blobs.push(await tarOf(layer));
-  const digests = blobs.map((blob) => createHash("sha256").update(blob).digest("hex"));
+  const digests = blobs.map(sha256);
   const description = JSON.stringify({
     architecture: process.arch === "x64" ? "amd64" : process.arch,
     os: "linux",

@@ -1,6 +1,7 @@
 import { executorTypeOf, packageNameOf, poolSizeOf } from "../api/defaults.ts";
 import type { Environment, Fn, Package } from "../api/kinds.ts";
 import { isDnsLabel, RESERVED_SECRETS } from "../api/names.ts";
+import { INVALID_NAME } from "../api/verdicts.ts";
 import { fingerprint } from "../base/data.ts";
 import { currentCondition, progressing, stalled, type Verdict } from "../kube/conditions.ts";
 import type { Informer } from "../kube/informer.ts";
@@ -71,12 +72,7 @@ function flawInSpec(fn: Stored<Fn>): Verdict | undefined {
     );
   }
   if (spec.onceOnly) return stalled("NotSupported", "This release does not support onceOnly. Turn it off.");
-  if (!isDnsLabel(fn.metadata.name)) {
-    return stalled(
-      "InvalidName",
-      "Create it again with a name of at most 63 lower-case letters, digits and dashes.",
-    );
-  }
+  if (!isDnsLabel(fn.metadata.name)) return INVALID_NAME;
   if (foreign) {
     const named = `${foreign.namespace ?? ""}/${foreign.name ?? ""}`;
     return stalled(

@@ -1,5 +1,5 @@
 import { limitsOf, type FunctionLimits } from "../api/defaults.ts";
-import { functionOf, stateOf, type FunctionPod } from "../api/function-pods.ts";
+import { functionOf, stateOf, type FunctionPod, type PodState } from "../api/function-pods.ts";
 import { Annotation } from "../api/names.ts";
 import { getOrCreate } from "../base/data.ts";
 import type { Logger } from "../base/log.ts";
@@ -48,8 +48,8 @@ async function sweep(
   term: AbortSignal,
 ) {
   const { inventory, usage, scaler } = reaper;
-  const inState = (...states: string[]) =>
-    inventory.pods.all().filter((pod) => states.includes(stateOf(pod)) && inventory.knows(namespaceOf(pod)));
+  const inState = (state: PodState) =>
+    inventory.pods.all().filter((pod) => stateOf(pod) === state && inventory.knows(namespaceOf(pod)));
 
   // Never served, so no request can be on its way. An executor that died, or a failed load, leaves these.
   for (const pod of inState("claimed")) if (!scaler.isStarting(pod)) act("delete", pod);
@@ -65,8 +65,9 @@ async function sweep(
   for (const pod of draining) {
     if (!inFlight.has(pod.metadata.uid) && (complete || isOverdue(pod))) act("delete", pod);
   }
-  for (const pod of inState("serving")) if (stuck.has(pod.metadata.uid)) act("retire", pod);
-  for (const pods of byFunction(inState("serving"))) {
+  const serving = inState("serving");
+  for (const pod of serving) if (stuck.has(pod.metadata.uid)) act("retire", pod);
+  for (const pods of byFunction(serving)) {
     for (const pod of unwanted(pods, reaper)) act("retire", pod);
   }
 }
@@ -74,20 +75,16 @@ async function sweep(
 function unwanted(pods: FunctionPod[], { inventory, usage }: Reaper): FunctionPod[] {
   const ref = pods[0] && functionOf(pods[0]);
   const fn = ref && inventory.tenants.serves(ref.namespace) ? inventory.functions.get(ref) : undefined;
-  return fn
-    ? surplus(
-        pods.map((pod) => ({ pod, idleMs: usage.idleMs(pod) })),
-        limitsOf(fn),
-      )
-    : pods;
+  return fn ? surplus(pods, usage, limitsOf(fn)) : pods;
 }
 
 /** Pods idle for too long, sparing the `retainPods` last used, and those beyond `concurrency` plus an update's extra one. */
-export function surplus<P>(pods: { pod: P; idleMs: number }[], limits: FunctionLimits): P[] {
+function surplus(pods: FunctionPod[], usage: Usage, limits: FunctionLimits): FunctionPod[] {
   // Use is sampled once a sweep, so a shorter timeout would retire pods that are busy.
   const timeoutMs = Math.max(limits.idleTimeoutMs, SWEEP_EVERY_MS);
   return pods
-    .toSorted((a, b) => a.idleMs - b.idleMs)
+    .map((pod) => ({ pod, idleMs: usage.idleMs(pod) }))
+    .sort((a, b) => a.idleMs - b.idleMs)
     .filter(({ idleMs }, rank) => (rank >= limits.retainPods && idleMs > timeoutMs) || rank > limits.maxPods)
     .map(({ pod }) => pod);
 }

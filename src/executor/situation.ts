@@ -1,6 +1,7 @@
 import { isReady, isRoutable, type FunctionPod } from "../api/function-pods.ts";
 import type { Fn } from "../api/kinds.ts";
 import { Annotation } from "../api/names.ts";
+import { notServed } from "../api/verdicts.ts";
 import { messageOf } from "../base/errors.ts";
 import {
   currentCondition,
@@ -58,10 +59,7 @@ function assess(ref: Ref, serving: FunctionPod[], inventory: Inventory): Situati
 function planOrObstacle(ref: Ref, inventory: Inventory): Plan | Verdict {
   const { namespace } = ref;
   if (!inventory.tenants.serves(namespace)) {
-    return stalled(
-      "NotServed",
-      `Namespace ${namespace} is not a tenant. Run "clad tenant enable -n ${namespace}".`,
-    );
+    return notServed(namespace);
   }
   if (!inventory.tenants.hasRights(namespace)) {
     return progressing(

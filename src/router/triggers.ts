@@ -1,5 +1,6 @@
 import { methodsOf, targetsOf } from "../api/defaults.ts";
 import { HttpTriggers, type Fn, type HttpTrigger } from "../api/kinds.ts";
+import { notServed } from "../api/verdicts.ts";
 import { ready, stalled, writeStatus, type Verdict } from "../kube/conditions.ts";
 import type { Informer } from "../kube/informer.ts";
 import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
@@ -26,10 +27,7 @@ export function followTriggers({ kube, log, tenants }: Context, functions: Infor
   const wantedBy = (trigger: Stored<HttpTrigger>) => {
     const namespace = namespaceOf(trigger);
     if (tenants.serves(namespace)) return routeOf(trigger, (fn) => functions.get(fn) !== undefined);
-    return stalled(
-      "NotServed",
-      `Namespace ${namespace} is not a tenant. Run "clad tenant enable -n ${namespace}".`,
-    );
+    return notServed(namespace);
   };
 
   const verdictOf = (trigger: Stored<HttpTrigger>): Verdict => {

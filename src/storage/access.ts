@@ -1,5 +1,6 @@
 import type { IncomingMessage } from "node:http";
 import { isDnsLabel } from "../api/names.ts";
+import { notServed } from "../api/verdicts.ts";
 import type { MasterKeyring } from "../auth/keyring.ts";
 import { NAMESPACE_HEADER } from "../auth/sign.ts";
 import { Verification, type Candidate } from "../auth/verify.ts";
@@ -37,10 +38,7 @@ export function authenticate(request: IncomingMessage, policy: AccessPolicy): Au
       const { tenant } = verification.match(candidates(keys, claimed, policy.acceptStockCli));
       // A derived key stays the same after its tenant has left, so it must be refused here.
       if (tenant && !policy.isTenant(tenant)) {
-        throw new HttpError(
-          403,
-          `Namespace ${tenant} is not a tenant. Run "clad tenant enable -n ${tenant}".`,
-        );
+        throw new HttpError(403, notServed(tenant).message);
       }
       return { tenant };
     },

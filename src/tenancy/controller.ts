@@ -6,7 +6,7 @@ import { messageOf } from "../base/errors.ts";
 import { retrying } from "../base/http-client.ts";
 import { jitter, MINUTE, SECOND } from "../base/time.ts";
 import { hasStatus, ignoreStatus, type KubeClient } from "../kube/client.ts";
-import { progressing, stalled, writeStatus, type Verdict } from "../kube/conditions.ts";
+import { findCondition, progressing, stalled, writeStatus, type Verdict } from "../kube/conditions.ts";
 import { CLUSTER_SCOPE, Informer } from "../kube/informer.ts";
 import { Deployments, kindOf, Namespaces, Pods, type Manifest } from "../kube/kinds.ts";
 import { clusterRef, isDeleting, refOf, type KubeObject, type Stored } from "../kube/objects.ts";
@@ -129,9 +129,7 @@ async function onboard(
 
 /** A failed repair leaves a working tenant's condition alone: other components stop using a tenant without it. */
 function wasDone(tenant: FissionTenant, condition: string): boolean {
-  return (
-    tenant.status?.conditions?.some(({ type, status }) => type === condition && status === "True") ?? false
-  );
+  return findCondition(tenant, condition)?.status === "True";
 }
 
 async function ensure({ kube, signal }: Pass, object: Manifest, wanted: boolean): Promise<void> {

@@ -1,6 +1,7 @@
 import { poolSizeOf } from "../../api/defaults.ts";
 import { Environments, type Environment } from "../../api/kinds.ts";
 import { isDnsLabel } from "../../api/names.ts";
+import { INVALID_NAME } from "../../api/verdicts.ts";
 import { MINUTE } from "../../base/time.ts";
 import { hasStatus, type KubeClient } from "../../kube/client.ts";
 import { ready, stalled, writeStatus, type Verdict } from "../../kube/conditions.ts";
@@ -29,12 +30,7 @@ export function environmentReconciler(
     const unsafe = unsafeSetting(env);
     if (unsafe)
       return stalled("UnsafePodSpec", `Remove ${unsafe} from spec.runtime: function pods may not have it.`);
-    if (!isDnsLabel(env.metadata.name)) {
-      return stalled(
-        "InvalidName",
-        "Create it again with a name of at most 63 lower-case letters, digits and dashes.",
-      );
-    }
+    if (!isDnsLabel(env.metadata.name)) return INVALID_NAME;
     if (poolSizeOf(env) === 0) {
       await removePool(refOf(env), signal);
       return ready("NoPool", "With a poolsize of 0 there are no warm pods.");

@@ -1,0 +1,14 @@
+/** Conditions that more than one controller reports, so that they read the same on every kind. */
+import { stalled, type Verdict } from "../kube/conditions.ts";
+
+export function notServed(namespace: string): Verdict {
+  return stalled(
+    "NotServed",
+    `Namespace ${namespace} is not a tenant. Run "clad tenant enable -n ${namespace}".`,
+  );
+}
+
+export const INVALID_NAME = stalled(
+  "InvalidName",
+  "Create it again with a name of at most 63 lower-case letters, digits and dashes.",
+);
