@@ -71,6 +71,74 @@ spec:
                   maxLength: 63
                   pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
                   description: Where the tenant's builder pods run. Defaults to its namespace.
+                suspended:
+                  type: boolean
+                  description: Stops the tenant's pods, and answers its routes with 503. Everything else stays.
+                budget:
+                  type: object
+                  properties:
+                    functionPods:
+                      type: integer
+                      minimum: 0
+                      description: Pods that hold a function. No warm pool is larger than this either.
+                    concurrentRequests:
+                      type: integer
+                      minimum: 0
+                      description: Requests that are running or waiting, on each router.
+                    requestsPerSecond:
+                      type: integer
+                      minimum: 0
+                      description: On each router. A second's worth may come at once.
+                    concurrentBuilds:
+                      type: integer
+                      minimum: 0
+                      description: Builds that run at one time.
+                    archiveBytes:
+                      x-kubernetes-int-or-string: true
+                      pattern: ^[0-9]+(\.[0-9]+)?([kMGTP]|[KMGTP]i)?$
+                      minimum: 0
+                      description: The size of all archives in storage, such as 10Gi.
+                  description: What the tenant may use. A field that is left out has the install's default, and 0 means no limit.
+                resourceQuota:
+                  type: object
+                  properties:
+                    hard:
+                      type: object
+                      additionalProperties:
+                        x-kubernetes-int-or-string: true
+                  description: The spec of a ResourceQuota for the namespaces that its pods run in. `{}` means none.
+                  x-kubernetes-preserve-unknown-fields: true
+                limitRange:
+                  type: object
+                  properties:
+                    limits:
+                      type: array
+                      items:
+                        type: object
+                        properties: {}
+                        x-kubernetes-preserve-unknown-fields: true
+                  description: The spec of a LimitRange for the namespaces that its pods run in. `{}` means none.
+                  x-kubernetes-preserve-unknown-fields: true
+                routes:
+                  maxItems: 256
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      host:
+                        type: string
+                        maxLength: 253
+                        pattern: ^(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        description: A host, or with `*.` every host below a domain. Without it, any host that nobody owns.
+                      pathPrefix:
+                        type: string
+                        maxLength: 2048
+                        pattern: ^\/[^{}*?#]*$
+                        description: This path and everything below it. Without it, every path.
+                    x-kubernetes-validations:
+                      - rule: has(self.host) || has(self.pathPrefix)
+                        message: give host, pathPrefix or both
+                  description: Hosts and path prefixes where no other tenant's trigger matches.
               required:
                 - namespace
             status:
@@ -122,3 +190,14 @@ spec:
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys:
                     - type
+                functionNamespace:
+                  type: string
+                  description: Where new function pods start. Empty until the tenant has its rights and keys.
+                builderNamespace:
+                  type: string
+                  description: Where new builder pods start.
+                workloadNamespaces:
+                  type: array
+                  items:
+                    type: string
+                  description: The namespaces besides its own that have its keys, including any that it is leaving.

@@ -6,7 +6,7 @@ import { customResourceDefinitions } from "../src/api/crds.ts";
 import { VERSION } from "../src/base/version.ts";
 import { toYaml } from "../src/base/yaml.ts";
 import { namespaceLabelPolicy, provisionerPolicy } from "../src/install/policies.ts";
-import { baseAccess, dynamicAccess, installerAccess } from "../src/install/rbac.ts";
+import { baseAccess, dynamicAccess, installerAccess, memberAccess } from "../src/install/rbac.ts";
 import { specPolicies } from "../src/install/spec-policies.ts";
 import type { Manifest } from "../src/kube/kinds.ts";
 import { refOf } from "../src/kube/objects.ts";
@@ -39,6 +39,7 @@ function chartTemplates(): Record<string, string> {
     "access.yaml": template(
       documents(baseAccess(RELEASE)),
       within('if ne .Values.tenancy.mode "static"', dynamicAccess(RELEASE)),
+      within("if .Values.tenancy.aggregateRoles", memberAccess()),
       within("range uniq .Values.propagation.namespaces", [enrolment("{{ . }}", RELEASE)]),
     ),
     "policies.yaml": template(

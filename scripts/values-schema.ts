@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { DNS_LABEL } from "../src/api/names.ts";
+import { budget, BYTES } from "../src/api/schemas/tenant.ts";
 
 // Unknown values are allowed, because those of a Fission release carry over into an upgrade.
 const section = z.looseObject;
@@ -19,9 +20,25 @@ const values = section({
   tenancy: z.strictObject({
     mode: z.enum(["static", "dynamic", "cluster"]),
     requireNamespaceLabel: z.boolean(),
+    // Optional, as are all later values: --reuse-values brings only those of the release before.
+    aggregateRoles: z.boolean().optional(),
+    defaults: z
+      .strictObject({
+        budget: z
+          .strictObject({
+            ...budget.shape,
+            archiveBytes: z.union([z.int().min(0), z.string().regex(new RegExp(BYTES))]).optional(),
+          })
+          .nullish(),
+        resourceQuota: section({}).nullish(),
+        limitRange: section({}).nullish(),
+      })
+      .optional(),
   }),
   defaultNamespace: namespace,
   additionalFissionNamespaces: z.array(namespace),
+  functionNamespace: namespace.or(z.literal("")).nullish(),
+  builderNamespace: namespace.or(z.literal("")).nullish(),
   createNamespace: z.boolean(),
   crds: section({ install: z.boolean() }),
   internalAuth: z.strictObject({

@@ -26,11 +26,36 @@ tenancy:
   # Lets the tenant controller into only those namespaces that an administrator has labelled fission.io/enabled=true.
   # `clad tenant enable` sets the label. It cannot be combined with mode: cluster.
   requireNamespaceLabel: false
+  # Adds the fission.io kinds to Kubernetes' view, edit and admin roles, so that a namespace's members can use them.
+  aggregateRoles: true
+  # What a tenant has unless its FissionTenant says otherwise. Changing them rolls our components, and no function pod.
+  defaults:
+    # 0 means no limit.
+    budget:
+      # Pods that hold a function. No warm pool is larger than this either.
+      functionPods: 0
+      # Requests that are running or waiting, on each router.
+      concurrentRequests: 0
+      # Requests a second, on each router.
+      requestsPerSecond: 0
+      # Builds at one time.
+      concurrentBuilds: 0
+      # The size of the tenant's archives, such as 10Gi.
+      archiveBytes: 0
+    # The spec of a ResourceQuota for the namespaces that a tenant's pods run in.
+    resourceQuota: {}
+    # The spec of a LimitRange for the same.
+    limitRange: {}
 
 # Served in static mode. In dynamic mode it is made a tenant once; see tenantController.seedExistingNamespaces.
 defaultNamespace: default
 # Further namespaces, treated like defaultNamespace.
 additionalFissionNamespaces: []
+# Deprecated: where the function pods of the namespace `default` run, and of no other. Outside static mode it is only
+# copied into that tenant when it is seeded. Use a FissionTenant's functionNamespace instead.
+functionNamespace: ""
+# Deprecated: the same for its builder pods.
+builderNamespace: ""
 # Creates the namespaces above, and those in propagation.namespaces, if they are missing. They are never deleted.
 createNamespace: true
 
@@ -108,7 +133,7 @@ buildermgr:
 
 tenantController:
   # In dynamic mode, makes defaultNamespace and additionalFissionNamespaces tenants. An upgrade does not bring back one
-  # that you have disabled, for as long as its namespace exists. Before you delete that, take it out of the list.
+  # that you have disabled.
   seedExistingNamespaces: true
   # One leads, and the others stand by.
   replicas: 1
@@ -117,7 +142,7 @@ tenantController:
     requests: { cpu: 10m, memory: 64Mi }
 
 propagator:
-  # One leads, and the others stand by.
+  # One leads, and the others stand by. 0 turns propagation off.
   replicas: 1
   # The container's requests and limits.
   resources:

@@ -19,12 +19,16 @@ export const MANAGE = ["get", "create", "patch", "delete"];
 
 export const FUNCTION_POLICY = "cladding-functions";
 
+/** The name of a tenant's ResourceQuota and of its LimitRange. */
+export const BUDGET_OBJECTS = "cladding-budget";
+
 /** What each account may do inside one tenant's namespace, through a RoleBinding there. */
 export const TENANT_RULES = {
   tenantcontroller: [
     rule("", ["secrets"], MANAGE, [AUTH_SECRET]),
     rule("", ["serviceaccounts"], MANAGE, WORKLOADS.map(accountName)),
     rule("networking.k8s.io", ["networkpolicies"], MANAGE, [FUNCTION_POLICY]),
+    rule("", ["resourcequotas", "limitranges"], MANAGE, [BUDGET_OBJECTS]),
     // To know when a leaving tenant's pods are gone, and to remove them where no executor does.
     rule("", ["pods"], ["list", "delete"]),
     rule("apps", ["deployments"], ["list", "delete"]),
@@ -70,15 +74,19 @@ export function roleRef(kind: "Role" | "ClusterRole", name: string): RoleBinding
   return { apiGroup: "rbac.authorization.k8s.io", kind, name };
 }
 
+/** `away` are the further namespaces that the tenant's pods run in. */
 export function tenantBinding(
   grantee: Grantee,
   namespace: string,
   controlPlane: string,
+  away: string[] = [],
 ): Manifest<RoleBinding> {
   return manifest(RoleBindings, {
     metadata: { name: tenantRoleName(grantee), namespace, labels: PROVISIONED_LABELS },
     roleRef: roleRef("ClusterRole", tenantRoleName(grantee)),
-    subjects: [subject(grantee, isWorkload(grantee) ? namespace : controlPlane)],
+    subjects: (isWorkload(grantee) ? [namespace, ...away] : [controlPlane]).map((home) =>
+      subject(grantee, home),
+    ),
   });
 }
 

@@ -12,7 +12,7 @@ import { plainStatus } from "./schemas/fields.ts";
 import { functionSpec, functionStatus } from "./schemas/function.ts";
 import { httpTriggerSpec, httpTriggerStatus } from "./schemas/http-trigger.ts";
 import { packageSpec, packageStatus } from "./schemas/package.ts";
-import { tenantSpec } from "./schemas/tenant.ts";
+import { tenantSpec, tenantStatus } from "./schemas/tenant.ts";
 
 interface Definition {
   kind: Kind;
@@ -113,6 +113,7 @@ const DEFINITIONS: Definition[] = [
     kind: kinds.FissionTenants,
     description: "Makes a namespace a tenant, with keys and rights of its own.",
     spec: tenantSpec,
+    status: tenantStatus,
     shortNames: ["ftenant"],
     clusterScoped: true,
     columns: { Namespace: ".spec.namespace" },

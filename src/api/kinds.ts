@@ -10,7 +10,7 @@ import type { plainStatus } from "./schemas/fields.ts";
 import type { functionSpec, functionStatus } from "./schemas/function.ts";
 import type { httpTriggerSpec, httpTriggerStatus } from "./schemas/http-trigger.ts";
 import type { packageSpec, packageStatus } from "./schemas/package.ts";
-import type { tenantSpec } from "./schemas/tenant.ts";
+import type { tenantSpec, tenantStatus } from "./schemas/tenant.ts";
 
 interface Resource<Spec, Status = typeof plainStatus> extends KubeObject {
   spec: z.input<Spec>;
@@ -25,7 +25,7 @@ export type TimeTrigger = Resource<typeof timeTriggerSpec>;
 export type WatchTrigger = Resource<typeof watchTriggerSpec>;
 export type QueueTrigger = Resource<typeof queueTriggerSpec>;
 export type CanaryConfig = Resource<typeof canarySpec, typeof canaryStatus>;
-export type FissionTenant = Resource<typeof tenantSpec>;
+export type FissionTenant = Resource<typeof tenantSpec, typeof tenantStatus>;
 
 export type Archive = NonNullable<Package["spec"]["deployment"]>;
 

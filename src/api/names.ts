@@ -9,6 +9,12 @@ export const Label = {
   managedBy: "app.kubernetes.io/managed-by",
   /** On a Namespace: an administrator allows it to be a tenant. */
   enabled: "fission.io/enabled",
+  /** On a Namespace: the tenant whose pods may run there. On an entry of the ledger: the tenant that it is about. */
+  tenant: "cladding.dev/tenant",
+  /** On a tenant's Namespace, with another namespace's name at its end: pods there may read this one's Secrets. */
+  runsIn: "runs-in.cladding.dev/",
+  /** On a ConfigMap of the ledger: its topic. */
+  ledger: "cladding.dev/ledger",
   executorType: "executorType",
   environmentName: "environmentName",
   environmentNamespace: "environmentNamespace",
@@ -24,8 +30,14 @@ export const Label = {
 } as const;
 
 export const Annotation = {
-  /** On a FissionTenant: `helm` if it was seeded, `label` if it was made for a Namespace in `cluster` mode. */
+  /** On a FissionTenant: `helm` if it was seeded, `label` if it was made for a Namespace, `flip` if it is being held. */
   madeBy: "fission.io/managed-by",
+  /** On a FissionTenant: any change of it has the tenant's objects checked and repaired at once. */
+  checkRequested: "cladding.dev/check-requested",
+  /** On a tenant's ServiceAccounts: our own namespace, and the others that the tenant's pods run in. */
+  controlPlane: "cladding.dev/control-plane",
+  workloadNamespaces: "cladding.dev/workload-namespaces",
+  specDigest: "cladding.dev/spec-digest",
   /** On a Namespace: it has been made a tenant once, so an upgrade does not do it again. */
   seeded: "cladding.dev/seeded",
   /** On the storage Service: the Secret that holds the master key. */
@@ -76,6 +88,9 @@ export const SYSTEM_NAMESPACES = ["kube-system", "kube-public", "kube-node-lease
 
 export const TENANT_FINALIZER = "fission.io/tenant-cleanup";
 export const FETCHER_CONTAINER = "fetcher";
+
+/** Tells a fetcher its tenant, where that is not the namespace that it runs in. */
+export const TENANT_VARIABLE = "CLADDING_TENANT";
 
 export const COMPONENTS = [
   "tenantcontroller",

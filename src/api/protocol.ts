@@ -2,6 +2,7 @@
 import type { ObjectMeta } from "kubernetes-types/meta/v1.js";
 import type { Ref } from "../kube/objects.ts";
 import type { FunctionPod } from "./function-pods.ts";
+import type { Amounts, BudgetName } from "./tenants.ts";
 
 export const REQUEST_ID_HEADER = "x-fission-request-id";
 
@@ -33,6 +34,33 @@ export interface UsageResponse {
   /** Pods that have stopped answering. */
   stuck: string[];
 }
+
+/** Tenant controller to every component's health port: a `WatchReport` a line, for as long as it listens. */
+export const WATCHES_PATH = "/cladding/v1/watches";
+
+/** An empty object is sent this often, so that silence means a broken connection. */
+export const WATCH_HEARTBEAT_MS = 10_000;
+
+export const EVERY_TENANT = "";
+
+export interface WatchReport {
+  tenant: string;
+  /** `suspect` is an event and no state: something was refused that the tenant's bindings or keys should allow. */
+  state: "following" | "refused" | "unknown" | "suspect";
+  message?: string;
+}
+
+/** On the health port, with `?tenant=`. A component gives `Amounts`, and the tenant controller a `TenantUse`. */
+export const TENANT_USE_PATH = "/cladding/v1/use";
+export const CONTROLLER_SERVICE = "tenantcontroller";
+
+export interface TenantUse {
+  budget: Amounts;
+  use: Amounts;
+}
+
+/** The executor's status for a tenant that has all the pods of its budget. */
+export const OVER_POD_BUDGET = 507;
 
 /** Executor to fetcher. */
 export const SPECIALIZE_PATH = "/specialize";
@@ -85,6 +113,8 @@ export interface RouterError {
   component: "router" | "executor" | "function" | "timeout";
   reason: string;
   requestId: string;
+  /** With the reason `budget_exceeded`: which one. */
+  budget?: BudgetName;
   /** What to do next. It is the same for every error of a reason, so it tells a stranger nothing. */
   hint: string;
   /** The cause. Only for callers who may see it. */

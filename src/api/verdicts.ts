@@ -8,6 +8,13 @@ export function notServed(namespace: string): Verdict {
   );
 }
 
+export function suspended(namespace: string): Verdict {
+  return stalled(
+    "TenantSuspended",
+    `Tenant ${namespace} is suspended. An administrator can run "clad tenant resume -n ${namespace}".`,
+  );
+}
+
 export const INVALID_NAME = stalled(
   "InvalidName",
   "Create it again with a name of at most 63 lower-case letters, digits and dashes.",

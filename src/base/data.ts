@@ -21,27 +21,39 @@ export function compareText(a: string, b: string): number {
 }
 
 /** Whether `actual` has everything in `wanted`. Further keys, such as a server's defaults, do not matter. */
-export function contains(actual: unknown, wanted: unknown): boolean {
+export function contains(
+  actual: unknown,
+  wanted: unknown,
+  same = (a: unknown, b: unknown) => a === b,
+): boolean {
   if (wanted === undefined) return true;
   if (Array.isArray(wanted)) {
     const items: unknown = actual ?? [];
     return (
       Array.isArray(items) &&
       items.length === wanted.length &&
-      wanted.every((item, i) => contains(items[i], item))
+      wanted.every((item, i) => contains(items[i], item, same))
     );
   }
   if (isRecord(wanted)) {
     const fields = actual ?? {};
-    return isRecord(fields) && Object.entries(wanted).every(([key, item]) => contains(fields[key], item));
+    return (
+      isRecord(fields) && Object.entries(wanted).every(([key, item]) => contains(fields[key], item, same))
+    );
   }
-  return actual === wanted;
+  return same(actual, wanted);
 }
 
 export function getOrCreate<K, V>(map: Map<K, V>, key: K, create: () => V): V {
   let value = map.get(key);
   if (value === undefined) map.set(key, (value = create()));
   return value;
+}
+
+export function groupBy<T, K>(items: Iterable<T>, keyOf: (item: T) => K): Map<K, T[]> {
+  const groups = new Map<K, T[]>();
+  for (const item of items) getOrCreate(groups, keyOf(item), () => []).push(item);
+  return groups;
 }
 
 export function parseJson(text: string | Buffer): unknown {

@@ -15,9 +15,12 @@ export interface Address {
 /** Thrown by a handler to answer with this status and message. */
 export class HttpError extends Error {
   readonly status: number;
+  /** In seconds. */
+  readonly retryAfter?: number;
 
-  constructor(status: number, message: string, options?: ErrorOptions) {
+  constructor(status: number, message: string, options?: ErrorOptions & { retryAfter?: number }) {
     super(message, options);
+    this.retryAfter = options?.retryAfter;
     this.status = status;
   }
 }
@@ -84,7 +87,12 @@ function sendError(response: ServerResponse, error: unknown, log: Logger): void 
   const known = error instanceof TooLargeError ? new HttpError(413, `The body is ${error.message}.`) : error;
   if (!(known instanceof HttpError)) log.error("request failed", { error });
   if (response.headersSent) response.destroy();
-  else if (known instanceof HttpError) sendText(response, known.status, known.message);
+  else if (known instanceof HttpError)
+    sendText(
+      known.retryAfter ? response.setHeader("retry-after", known.retryAfter) : response,
+      known.status,
+      known.message,
+    );
   else sendText(response, 500, "Internal error. The server's log has the cause.");
 }
 
@@ -124,11 +132,27 @@ export function routes(table: Record<string, Handler>): Handler {
 
 export const answerOk: Handler = (_, response) => sendText(response, 200, "");
 
+/** Calls `listener` once, when the response has ended or the caller has gone. */
+export function whenOver(response: ServerResponse, listener: () => void): void {
+  const { socket } = response.req;
+  if (response.destroyed || socket.destroyed) return listener();
+  if (response.socket) return void response.once("close", listener);
+
+  // A pipelined request waits for its turn at the socket, and is not told if that closes first.
+  let called = false;
+  const over = () => {
+    socket.off("close", over);
+    if (!called) listener();
+    called = true;
+  };
+  response.once("close", over);
+  socket.setMaxListeners(0).once("close", over);
+}
+
 /** Aborts when the response has ended or the caller has gone. */
 export function callerSignal(response: ServerResponse): AbortSignal {
   const controller = childController();
-  if (response.destroyed) controller.abort();
-  else response.once("close", () => controller.abort());
+  whenOver(response, () => controller.abort());
   return controller.signal;
 }
 

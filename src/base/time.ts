@@ -86,3 +86,13 @@ export function terminationSignal(): AbortSignal {
   for (const name of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(name, () => controller.abort());
   return controller.signal;
 }
+
+/** Runs `work` once, a moment later, however often the result is called until then. */
+export function coalesced(work: () => void, ms = 50): () => void {
+  let timer: NodeJS.Timeout | undefined;
+  const run = () => {
+    timer = undefined;
+    work();
+  };
+  return () => void (timer ??= setTimeout(run, ms).unref());
+}

@@ -13,7 +13,7 @@ export async function startBuildManager({ kube, log, tenants }: Context): Promis
 
   const reconcile: Reconciler = async (ref, signal) => {
     const pkg = packages.get(ref);
-    if (!pkg || tenants.phaseOf(ref.namespace) !== "active") return undefined;
+    if (!pkg || !tenants.serves(ref.namespace) || !tenants.hasRights(ref.namespace)) return undefined;
 
     const { buildstatus, verdict } = buildStateOf(pkg);
     const moved =

@@ -5,11 +5,12 @@ import { SECOND } from "../base/time.ts";
 import type { ElectedContext, Running } from "../tenancy/component.ts";
 import {
   choiceSetting,
-  configuredNamespaces,
   flagSetting,
   namespacesSetting,
   secondsSetting,
   tenancyMode,
+  tenancySource,
+  tenantDefaults,
   textSetting,
 } from "./settings.ts";
 
@@ -21,12 +22,13 @@ function quantities(cpu: string, memory: string): Record<string, string> {
 
 export const START: Record<Component, (context: ElectedContext) => Promise<Running>> = {
   async tenantcontroller(context) {
-    const { startTenantController } = await import("../tenancy/controller.ts");
+    const { startTenantController } = await import("../tenancy/controller/controller.ts");
     return startTenantController(context, {
       requireNamespaceLabel: flagSetting("CLADDING_REQUIRE_NAMESPACE_LABEL", false),
       networkPolicy: flagSetting("CLADDING_NETWORK_POLICY", false),
       enrolAll: tenancyMode() === "cluster",
-      listed: tenancyMode() === "static" ? configuredNamespaces() : undefined,
+      source: tenancySource(),
+      defaults: tenantDefaults(),
     });
   },
 

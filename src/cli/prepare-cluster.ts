@@ -1,11 +1,14 @@
+import { Ledger, WHOLE_INSTALL } from "../api/ledger.ts";
+import { FLIP_RECORDS, TENANT_RECORDS } from "../api/records.ts";
 import { UserError } from "../base/errors.ts";
 import { stdoutLogger as log } from "../base/log.ts";
 import { terminationSignal } from "../base/time.ts";
 import { ensureMasterKey, installCrds } from "../install/apply.ts";
-import { ensureNamespace, seedTenants } from "../install/seed.ts";
+import { flip, runningSettings } from "../install/flip.ts";
+import { markNamespace, seedTenants, type Installer } from "../install/seed.ts";
 import { hasStatus, KubeClient } from "../kube/client.ts";
 import { inCluster } from "../kube/cluster.ts";
-import { configuredNamespaces, flagSetting, namespacesSetting, tenancyMode } from "./settings.ts";
+import { configuredListing, flagSetting, namespacesSetting, tenancyMode, wasStatic } from "./settings.ts";
 
 /** Makes what a chart cannot render: CRDs too large for a release, a random key, and objects of those CRDs. */
 export async function prepareCluster(): Promise<void> {
@@ -13,6 +16,7 @@ export async function prepareCluster(): Promise<void> {
   if (!cluster) throw new UserError("This command is run by the chart's hook, in a pod.");
   const kube = KubeClient.connect(cluster);
   const signal = terminationSignal();
+  const installer = { kube, signal, createNamespaces: flagSetting("CLADDING_CREATE_NAMESPACES", true) };
 
   if (flagSetting("CLADDING_INSTALL_CRDS", true)) {
     await installCrds(kube, signal);
@@ -20,22 +24,32 @@ export async function prepareCluster(): Promise<void> {
   }
   if (flagSetting("CLADDING_GENERATE_MASTER_KEY", true))
     await ensureMasterKey(kube, cluster.namespace, signal);
+  for (const name of namespacesSetting("CLADDING_PROPAGATION_NAMESPACES"))
+    await markNamespace(installer, name);
 
-  // In static mode these namespaces are served whatever else is said, so they always need their rights and keys.
-  const always = tenancyMode() === "static";
-  const seeded =
-    always || (tenancyMode() === "dynamic" && flagSetting("CLADDING_SEED_TENANTS", true))
-      ? configuredNamespaces()
-      : [];
-  if (flagSetting("CLADDING_CREATE_NAMESPACES", true)) {
-    for (const name of [...seeded, ...namespacesSetting("CLADDING_PROPAGATION_NAMESPACES")])
-      await ensureNamespace(kube, name, signal);
-  }
-  await seedTenants(kube, seeded, { always, signal }).catch((error: unknown) => {
+  await prepareTenants(installer, cluster.namespace).catch((error: unknown) => {
     if (!hasStatus(error, 404)) throw error;
     throw new UserError(
       'The CRDs are missing. Run "kubectl apply --server-side -f crds/", or set crds.install=true.',
     );
   });
-  log.info("the cluster is prepared", { seeded });
+}
+
+async function prepareTenants(installer: Installer, controlPlane: string): Promise<void> {
+  const home = { ...installer, log, controlPlane };
+  const [records, flips] = [new Ledger(home, TENANT_RECORDS), new Ledger(home, FLIP_RECORDS)];
+  await Promise.all([records.informer.whenSynced(), flips.informer.whenSynced()]);
+
+  const mode = tenancyMode();
+  const seeds = mode === "static" || (mode === "dynamic" && flagSetting("CLADDING_SEED_TENANTS", true));
+  const listing = seeds ? configuredListing() : { namespaces: [], placement: {} };
+  const seeded = await seedTenants(installer, listing, { always: mode === "static", records });
+  log.info("the tenants are seeded", { seeded });
+
+  const running = await runningSettings(installer, controlPlane);
+  if (mode === "static" || !running || !wasStatic(running)) return;
+  const record = await flip(installer, configuredListing(running), mode);
+  await flips.write(WHOLE_INSTALL, record, installer.signal);
+  log.info("FissionTenants now decide what is served", { from: record.from, to: mode });
+  for (const difference of record.differences) log.warn(difference);
 }

@@ -1,6 +1,7 @@
 import { Argument, Command, Option } from "commander";
 import { COMPONENTS, type Component } from "../api/names.ts";
 import { VERSION } from "../base/version.ts";
+import { archiveCommands } from "./commands/archive.ts";
 import { environmentCommands } from "./commands/environment.ts";
 import { functionCommands } from "./commands/function.ts";
 import { localCommands } from "./commands/local.ts";
@@ -18,7 +19,14 @@ export function createProgram(): Command {
     .configureHelp({ showGlobalOptions: true })
     .configureOutput({ outputError: (text, write) => write(text.replace(/^error/, "Error")) });
 
-  for (const group of [localCommands, tenantCommands, environmentCommands, functionCommands, routeCommands]) {
+  for (const group of [
+    localCommands,
+    tenantCommands,
+    environmentCommands,
+    functionCommands,
+    routeCommands,
+    archiveCommands,
+  ]) {
     addGroup(program, group);
   }
   program

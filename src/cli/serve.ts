@@ -4,15 +4,18 @@ import { authEnabled, masterKeyring } from "../auth/keyring.ts";
 import { UserError } from "../base/errors.ts";
 import { answerOk, listen, routes, sendText } from "../base/http-server.ts";
 import { stdoutLogger } from "../base/log.ts";
+import { Metrics } from "../base/metrics.ts";
 import { mountedPath } from "../base/pod-root.ts";
 import { childController, terminationSignal, whenAborted } from "../base/time.ts";
 import { KubeClient } from "../kube/client.ts";
 import { inCluster } from "../kube/cluster.ts";
 import { Election } from "../kube/leader-election.ts";
 import { networkFromEnvironment } from "../kube/network.ts";
+import type { Running } from "../tenancy/component.ts";
+import { introspection } from "../tenancy/introspection.ts";
 import { TenantSet } from "../tenancy/tenant-set.ts";
 import { START } from "./components.ts";
-import { tenancySource, textSetting } from "./settings.ts";
+import { tenancySource, tenantDefaults, textSetting } from "./settings.ts";
 
 /** Runs a component until SIGTERM. It is ready once its caches have synced, whether or not it leads. */
 export async function serve(component: Component): Promise<void> {
@@ -30,8 +33,16 @@ export async function serve(component: Component): Promise<void> {
     authEnabled() && KEYED_COMPONENTS.includes(component) ? masterKeyring(mountedPath(Path.keys)) : undefined;
   if (!authEnabled()) log.warn("internal authentication is off: unsigned requests are accepted");
 
-  let ready = false;
+  const metrics = new Metrics().withProcess();
+  const tenants = new TenantSet({
+    ...base,
+    source: tenancySource(),
+    defaults: tenantDefaults(),
+    authEnabled: authEnabled(),
+  });
+  let ready: Running | undefined = undefined;
   const probes = routes({
+    ...introspection({ kube, tenants, metrics }, () => ready),
     "GET /healthz": answerOk,
     "GET /readyz": (_, response) => sendText(response, ready && !stopping.aborted ? 200 : 503, ""),
   });
@@ -40,13 +51,15 @@ export async function serve(component: Component): Promise<void> {
   const lease = { namespace: cluster.namespace, name: accountName(component) };
   const election = new Election({ kube, log, lease, identity: textSetting("POD_NAME", hostname()) });
   const start = async () => {
-    const tenants = await TenantSet.start({ ...base, source: tenancySource(), authEnabled: authEnabled() });
-    return START[component]({ ...base, tenants, keys, election });
+    // The controller is what the set is made from, and has a cache of its own.
+    if (component !== "tenantcontroller") await tenants.start();
+    return START[component]({ ...base, tenants, metrics, keys, election });
   };
   const running = await Promise.race([start(), whenAborted(stopping)]);
   if (!running) return;
 
-  ready = true;
+  ready = running;
+  tenants.health.start();
   log.info("ready");
   // The Lease is given back first, so that a standby takes over while we finish our requests.
   await (running.lead ? election.run(stopping, (term) => running.lead?.(term)) : whenAborted(stopping));

@@ -1,6 +1,9 @@
 /** The settings of `clad serve`, which are environment variables. Where Fission has one, ours has its name. */
 import { isDnsLabel } from "../api/names.ts";
+import type { TenantDefaults } from "../api/tenants.ts";
+import { isRecord, parseJson } from "../base/data.ts";
 import { UserError } from "../base/errors.ts";
+import type { Listing } from "../install/seed.ts";
 import type { TenancySource } from "../tenancy/tenant-set.ts";
 
 export function textSetting(name: string, fallback?: string): string {
@@ -27,28 +30,50 @@ export function secondsSetting(name: string, fallback: number): number {
   return Number(seconds);
 }
 
-export function namespacesSetting(...names: string[]): string[] {
-  const namespaces = names
-    .flatMap((name) => textSetting(name, "").split(","))
-    .flatMap((each) => each.trim() || []);
+export function namespacesSetting(name: string, env = process.env): string[] {
+  const namespaces = (env[name] ?? "").split(",").flatMap((each) => each.trim() || []);
   const invalid = namespaces.find((namespace) => !isDnsLabel(namespace));
-  if (invalid) throw new UserError(`"${invalid}" in ${names.join(" or ")} is not a namespace's name.`);
-  return [...new Set(namespaces)];
+  if (invalid) throw new UserError(`"${invalid}" in ${name} is not a namespace's name.`);
+  return namespaces;
 }
 
 export function tenancyMode() {
   return choiceSetting("FISSION_TENANCY_MODE", ["static", "dynamic", "cluster"]);
 }
 
+/** For another process's settings, which may be Fission's. It takes a mode that it does not know for static. */
+export function wasStatic(env: NodeJS.ProcessEnv): boolean {
+  return !/^(dynamic|cluster)$/i.test(env.FISSION_TENANCY_MODE?.trim() ?? "");
+}
+
 /** The namespaces that the install's own settings name. */
-export function configuredNamespaces(): string[] {
-  const namespaces = namespacesSetting("FISSION_DEFAULT_NAMESPACE", "FISSION_RESOURCE_NAMESPACES");
-  return namespaces.length > 0 ? namespaces : ["default"];
+export function configuredListing(env = process.env): Listing {
+  const named = ["FISSION_DEFAULT_NAMESPACE", "FISSION_RESOURCE_NAMESPACES"].flatMap((name) =>
+    namespacesSetting(name, env),
+  );
+  return {
+    namespaces: named.length > 0 ? [...new Set(named)] : ["default"],
+    placement: {
+      functionNamespace: namespacesSetting("FISSION_FUNCTION_NAMESPACE", env)[0],
+      builderNamespace: namespacesSetting("FISSION_BUILDER_NAMESPACE", env)[0],
+    },
+  };
 }
 
 /** In `cluster` mode every namespace is given a FissionTenant, so the components follow those as in `dynamic`. */
 export function tenancySource(): TenancySource {
-  return tenancyMode() === "static"
-    ? { mode: "static", namespaces: configuredNamespaces() }
-    : { mode: "dynamic" };
+  return tenancyMode() === "static" ? { mode: "static", ...configuredListing() } : { mode: "dynamic" };
+}
+
+export function tenantDefaults(): TenantDefaults {
+  const object = (name: string) => {
+    const value = parseJson(textSetting(name, "{}"));
+    if (!isRecord(value)) throw new UserError(`${name} must be a JSON object.`);
+    return value;
+  };
+  return {
+    budget: object("CLADDING_DEFAULT_BUDGET"),
+    resourceQuota: object("CLADDING_DEFAULT_RESOURCE_QUOTA"),
+    limitRange: object("CLADDING_DEFAULT_LIMIT_RANGE"),
+  };
 }

@@ -76,10 +76,12 @@ export async function startExecutor(context: ElectedContext, settings: PoolSetti
       });
       void reap({ inventory, actions, usage, scaler, log }, term);
       onAbort(term, () => (scaler = undefined));
-      environmentQueue.run(term, inventory.environments.all().map(refOf));
+      const ofPools = inventory.pools.all().flatMap((pool) => tenants.homeOf(environmentOf(pool)) ?? []);
+      environmentQueue.run(term, [...inventory.environments.all().map(refOf), ...ofPools]);
       functionQueue.run(term, []);
       inventory.functions.all().map(refOf).forEach(functionChanged);
     },
+    useOf: (tenant) => ({ functionPods: inventory.podsTakenBy(tenant).length }),
     stop: () => listener.close(),
   };
 }
@@ -90,12 +92,15 @@ function routeChanges(
   onFunction: (ref: Ref) => void,
   onEnvironment: (ref: Ref) => void,
 ): void {
+  const { tenants } = inventory;
   const onDependency =
     (kind: Kind) =>
-    ({ object }: { object: Stored }) =>
+    ({ object }: { object: Stored }) => {
       inventory.functionsUsing(kind, refOf(object)).forEach(onFunction);
+      inventory.environmentsUsing(kind, refOf(object)).forEach(onEnvironment);
+    };
   const onPoolPart = ({ object }: { object: Stored }) => {
-    const env = environmentOf(object);
+    const env = tenants.homeOf(environmentOf(object));
     if (env) onEnvironment(env);
   };
 
@@ -106,18 +111,24 @@ function routeChanges(
   inventory.secrets.onChange(onDependency(Secrets));
   inventory.configMaps.onChange(onDependency(ConfigMaps));
   inventory.pools.onChange(onPoolPart);
+  // When the pool that a tenant is leaving has gone, its functions' pods follow.
+  inventory.pools.onChange(({ object, deleted }) => {
+    const env = deleted && tenants.homeOf(environmentOf(object));
+    if (env) inventory.functionsUsing(Environments, env).forEach(onFunction);
+  });
   inventory.pods.onChange(onPoolPart);
   inventory.pods.onChange(({ object: pod, previous }) => {
-    const [fn, env] = [functionOf(pod), environmentOf(pod)];
+    const [fn, env] = [functionOf(pod), environmentOf(pod)].map((ref) => tenants.homeOf(ref));
     if (fn) onFunction(fn);
     else if (env && stateOf(pod) === "warm" && isReady(pod) && !(previous && isReady(previous))) {
       inventory.functionsUsing(Environments, env).forEach(onFunction);
     }
   });
-  inventory.onNamespaceChange((namespace) => {
-    inventory.functions.inNamespace(namespace).map(refOf).forEach(onFunction);
-    inventory.environments.inNamespace(namespace).map(refOf).forEach(onEnvironment);
-    inventory.pools.inNamespace(namespace).forEach((object) => onPoolPart({ object }));
+  inventory.onTenantChange((tenant) => {
+    inventory.functions.inNamespace(tenant).map(refOf).forEach(onFunction);
+    inventory.environments.inNamespace(tenant).map(refOf).forEach(onEnvironment);
+    for (const object of tenants.namespacesOf(tenant).flatMap(inventory.pools.inNamespace))
+      onPoolPart({ object });
   });
 }
 

@@ -6,17 +6,20 @@ import {
   functionOf,
   keysOf,
   POOL_SELECTOR,
+  stateOf,
   trimPod,
   type FunctionPod,
 } from "../api/function-pods.ts";
 import { Environments, Functions, Packages, type Environment, type Fn, type Package } from "../api/kinds.ts";
 import { trimPackage } from "../api/packages.ts";
 import type { Index } from "../kube/cache.ts";
-import { Informer } from "../kube/informer.ts";
+import type { Informer } from "../kube/informer.ts";
 import { ConfigMaps, Deployments, Pods, Secrets } from "../kube/kinds.ts";
 import { keyOf, namespaceOf, refOf, type Kind, type Ref, type Stored } from "../kube/objects.ts";
 import type { Context } from "../tenancy/component.ts";
 import { whenSynced, type TenantSet } from "../tenancy/tenant-set.ts";
+import { poolRef } from "./pool/desired.ts";
+import { kubeletReferences } from "./pool/references.ts";
 
 /** What the executor knows of the cluster. Outside `fission.io`, it watches only where a tenant needs it to. */
 export class Inventory {
@@ -30,57 +33,91 @@ export class Inventory {
   readonly configMaps: Informer<ConfigMap>;
   readonly #podsByFunction: Index<FunctionPod>;
   readonly #podsByEnvironment: Index<FunctionPod>;
+  readonly #podsTaken: Index<FunctionPod>;
   readonly #functionsByDependency: Index<Stored<Fn>>;
+  readonly #environmentsByReference: Index<Stored<Environment>>;
 
-  constructor({ kube, log, signal, tenants }: Context) {
-    const ours = { kube, log, signal, scope: { labelSelector: POOL_SELECTOR } };
-    const versionsOnly = { kube, log, signal, scope: { metadataOnly: true }, trim: keepVersion };
+  constructor({ tenants }: Context) {
+    const ours = { scope: { labelSelector: POOL_SELECTOR } };
+    const versionsOnly = { scope: { metadataOnly: true }, trim: keepVersion };
     this.tenants = tenants;
     this.functions = tenants.follow(Functions);
     this.environments = tenants.follow(Environments);
     this.packages = tenants.follow(Packages, trimPackage);
-    this.pools = new Informer({ ...ours, kind: Deployments });
-    this.pods = new Informer({ ...ours, kind: Pods, trim: trimPod });
-    this.secrets = new Informer({ ...versionsOnly, kind: Secrets });
-    this.configMaps = new Informer({ ...versionsOnly, kind: ConfigMaps });
+    this.pools = tenants.onDemand({ ...ours, kind: Deployments });
+    this.pods = tenants.onDemand({ ...ours, kind: Pods, trim: trimPod });
+    this.secrets = tenants.onDemand({ ...versionsOnly, kind: Secrets });
+    this.configMaps = tenants.onDemand({ ...versionsOnly, kind: ConfigMaps });
 
     this.#podsByFunction = this.pods.index((pod) => keysOf(functionOf(pod)));
     this.#podsByEnvironment = this.pods.index((pod) => keysOf(environmentOf(pod)));
+    this.#podsTaken = this.pods.index((pod) =>
+      ["claimed", "serving"].includes(stateOf(pod)) ? [namespaceOf(pod)] : [],
+    );
     this.#functionsByDependency = this.functions.index(dependencyKeys);
+    this.#environmentsByReference = this.environments.index(referenceKeys);
 
-    tenants.onChange((namespace) => this.#adjustWatches(namespace));
+    tenants.onChange((_, namespaces) => namespaces.forEach((namespace) => this.#adjustWatches(namespace)));
     for (const informer of [this.functions, this.environments, this.pools, this.pods]) {
-      informer.onChange(({ object }) => this.#adjustWatches(namespaceOf(object)));
+      informer.onChange(({ object }) => {
+        for (const namespace of tenants.namespacesOf(tenants.ownerOf(namespaceOf(object))))
+          this.#adjustWatches(namespace);
+      });
     }
   }
 
   podsOfFunction(fn: Ref): FunctionPod[] {
-    return this.#podsByFunction(keyOf(fn));
+    return this.tenants.wherePodsRun(fn).flatMap((ref) => this.#podsByFunction(keyOf(ref)));
   }
 
   podsOfEnvironment(environment: Ref): FunctionPod[] {
-    return this.#podsByEnvironment(keyOf(environment));
+    return this.tenants.wherePodsRun(environment).flatMap((ref) => this.#podsByEnvironment(keyOf(ref)));
+  }
+
+  /** More than one while the tenant moves to another namespace. */
+  poolsOf(environment: Ref): Stored<Deployment>[] {
+    return this.tenants.wherePodsRun(environment).flatMap((ref) => this.pools.get(poolRef(ref)) ?? []);
+  }
+
+  /** The pods that count against the tenant's budget. */
+  podsTakenBy(tenant: string): FunctionPod[] {
+    return this.tenants.namespacesOf(tenant).flatMap((namespace) => this.#podsTaken(namespace));
   }
 
   functionsUsing(kind: Kind, ref: Ref): Ref[] {
     return this.#functionsByDependency(`${kind.kind} ${keyOf(ref)}`).map(refOf);
   }
 
-  /** Called when anything about a namespace as a whole changes: its phase, or how much we know of it. */
-  onNamespaceChange(listener: (namespace: string) => void): void {
+  /** Those whose pods need this object, if it is in the namespace that they run in. */
+  environmentsUsing(kind: Kind, { namespace, name }: Ref): Ref[] {
+    return this.#environmentsByReference(`${kind.kind} ${this.tenants.ownerOf(namespace)}/${name}`).map(
+      refOf,
+    );
+  }
+
+  /** Called when anything about a tenant as a whole changes: its settings, or how much we know of it. */
+  onTenantChange(listener: (tenant: string) => void): void {
     this.tenants.onChange(listener);
-    for (const informer of this.#informers) informer.onSyncChange(listener);
+    for (const informer of this.#informers)
+      informer.onSyncChange((namespace) => listener(this.tenants.ownerOf(namespace)));
   }
 
-  /** Whether what is absent from the caches is absent from the namespace. Nothing is deleted unless it is. */
-  knows(namespace: string): boolean {
-    const always = [this.functions, this.environments, this.packages, this.pools, this.pods];
-    return always.every((informer) => informer.isSynced(namespace));
+  /** Whether what is absent from the caches is absent from the tenant. Nothing is deleted unless it is. */
+  knows(tenant: string): boolean {
+    const namespaces = this.tenants.namespacesOf(tenant);
+    return (
+      namespaces.length > 0 &&
+      [this.functions, this.environments, this.packages].every((informer) => informer.isSynced(tenant)) &&
+      namespaces.every((namespace) => this.pools.isSynced(namespace) && this.pods.isSynced(namespace))
+    );
   }
 
-  /** The first error that keeps us from following the namespace. */
-  errorIn(namespace: string): unknown {
-    return this.#informers.map((informer) => informer.errorIn(namespace)).find(Boolean);
+  /** The first error that keeps us from following the tenant. */
+  errorIn(tenant: string): unknown {
+    const namespaces = this.tenants.namespacesOf(tenant);
+    return this.#informers
+      .flatMap((informer) => namespaces.map((each) => informer.errorIn(each)))
+      .find(Boolean);
   }
 
   whenSynced(): Promise<void> {
@@ -101,37 +138,41 @@ export class Inventory {
   }
 
   #adjustWatches(namespace: string): void {
+    const tenant = this.tenants.ownerOf(namespace);
     const allowed = this.tenants.hasRights(namespace);
     // Pods outlive their Function for a while, and the watch stays until they are gone too.
     const inUse = [this.functions, this.environments, this.pools, this.pods].some((informer) =>
-      informer.inNamespace.has(namespace),
+      this.tenants.namespacesOf(tenant).some((each) => informer.inNamespace.has(each)),
     );
+    const users = namespace === tenant ? this.#functionsByDependency : this.#environmentsByReference;
     this.pools.setOpen(namespace, allowed && inUse);
     this.pods.setOpen(namespace, allowed && inUse);
-    this.secrets.setOpen(
-      namespace,
-      allowed && this.#functionsByDependency.has(`${Secrets.kind} ${namespace}`),
-    );
-    this.configMaps.setOpen(
-      namespace,
-      allowed && this.#functionsByDependency.has(`${ConfigMaps.kind} ${namespace}`),
-    );
+    this.secrets.setOpen(namespace, allowed && users.has(`${Secrets.kind} ${tenant}`));
+    this.configMaps.setOpen(namespace, allowed && users.has(`${ConfigMaps.kind} ${tenant}`));
   }
 }
 
-/** Each dependency twice: by its name, and by its kind and namespace alone. */
+/** Each dependency twice: by its name, and by its kind and tenant alone. */
+function keysFor(user: Stored, kind: string, name = ""): string[] {
+  return [`${kind} ${keyOf({ namespace: namespaceOf(user), name })}`, `${kind} ${namespaceOf(user)}`];
+}
+
 function dependencyKeys(fn: Stored<Fn>): string[] {
-  const namespace = namespaceOf(fn);
-  const keys = ({ kind }: Kind, name = "") => [
-    `${kind} ${keyOf({ namespace, name })}`,
-    `${kind} ${namespace}`,
-  ];
   return [
-    ...keys(Environments, fn.spec.environment.name),
-    ...keys(Packages, packageNameOf(fn)),
-    ...(fn.spec.secrets ?? []).flatMap(({ name }) => keys(Secrets, name)),
-    ...(fn.spec.configmaps ?? []).flatMap(({ name }) => keys(ConfigMaps, name)),
+    ...keysFor(fn, Environments.kind, fn.spec.environment.name),
+    ...keysFor(fn, Packages.kind, packageNameOf(fn)),
+    ...(fn.spec.secrets ?? []).flatMap(({ name }) => keysFor(fn, Secrets.kind, name)),
+    ...(fn.spec.configmaps ?? []).flatMap(({ name }) => keysFor(fn, ConfigMaps.kind, name)),
   ];
+}
+
+function referenceKeys(env: Stored<Environment>): string[] {
+  try {
+    return kubeletReferences(env).flatMap(({ kind, name }) => keysFor(env, kind, name));
+  } catch {
+    // A pod spec is kept as it was written. A malformed one is reported when its pool is refused.
+    return [];
+  }
 }
 
 function keepVersion({ metadata: { name, namespace, uid, resourceVersion } }: Stored) {

@@ -1,5 +1,5 @@
 import { limitsOf, packageNameOf } from "../api/defaults.ts";
-import { functionOf, incarnationOf, trimPod, type FunctionPod } from "../api/function-pods.ts";
+import { functionOf, incarnationOf, type FunctionPod } from "../api/function-pods.ts";
 import { Functions } from "../api/kinds.ts";
 import { Annotation, Label, Path, Port } from "../api/names.ts";
 import {
@@ -40,7 +40,8 @@ export class PodActions {
   async claim(pod: FunctionPod, { fn }: Plan, signal: AbortSignal): Promise<boolean> {
     const metadata = {
       resourceVersion: pod.metadata.resourceVersion,
-      ownerReferences: controlledBy(Functions, fn),
+      // An owner in another namespace counts as missing, and the pod would be collected.
+      ownerReferences: namespaceOf(pod) === namespaceOf(fn) ? controlledBy(Functions, fn) : null,
       labels: {
         [Label.managed]: "false",
         [Label.functionName]: fn.metadata.name,
@@ -54,15 +55,17 @@ export class PodActions {
 
   /** Has the pod's fetcher load the function. Gives its refusal, if it is one that another pod would repeat. */
   async load(pod: FunctionPod, plan: Plan, signal: AbortSignal): Promise<Verdict | undefined> {
-    const { network, keys } = this.#context;
+    const { network, keys, tenants } = this.#context;
+    const tenant = tenants.ownerOf(namespaceOf(pod));
     const origin = network.pod(pod, Port.fetcher);
     if (!origin) throw new Error(`pod ${pod.metadata.name} has no address`);
 
-    const key = keys?.("fetcher", namespaceOf(pod))[0];
+    const key = keys?.("fetcher", tenant)[0];
     const answer = await endpoint(origin)(signedPost(key, SPECIALIZE_PATH, specializeRequest(plan), signal));
     const text = await textOf(answer);
     if (isSuccess(answer)) return undefined;
     const reason = answer.headers[FAILURE_REASON_HEADER];
+    if (answer.status === 401 || reason === "FetchFailed") tenants.health.suspect(tenant);
     if (typeof reason === "string" && /^[A-Za-z]{1,64}$/.test(reason)) return stalled(reason, text);
     throw new Error(`the fetcher answered ${answer.status}: ${text}`);
   }
@@ -96,7 +99,7 @@ export class PodActions {
 
   /** No request outlasts its function's timeout, so after this long a pod is idle even if no router says so. */
   #drainTimeOf(pod: FunctionPod): number {
-    const ref = functionOf(pod);
+    const ref = this.#context.tenants.homeOf(functionOf(pod));
     const fn = ref && this.#inventory.functions.get(ref);
     const recorded =
       Math.min(Number(pod.metadata.annotations?.[Annotation.requestTimeout]) || 0, 1e7) * SECOND;
@@ -108,7 +111,7 @@ export class PodActions {
     const patched = await this.#context.kube
       .patch(Pods, refOf(pod), patch, { signal })
       .catch(ignoreStatus(404, 409));
-    if (patched) this.#inventory.pods.refresh(trimPod(patched));
+    if (patched) this.#inventory.pods.refresh(patched);
     return patched !== undefined;
   }
 }

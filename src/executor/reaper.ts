@@ -1,10 +1,10 @@
 import { limitsOf, type FunctionLimits } from "../api/defaults.ts";
 import { functionOf, stateOf, type FunctionPod, type PodState } from "../api/function-pods.ts";
 import { Annotation } from "../api/names.ts";
-import { getOrCreate } from "../base/data.ts";
+import { groupBy } from "../base/data.ts";
 import type { Logger } from "../base/log.ts";
 import { SECOND, sleep } from "../base/time.ts";
-import { isDeleting, keyOf, namespaceOf } from "../kube/objects.ts";
+import { isDeleting, namespaceOf, refOf, type Ref } from "../kube/objects.ts";
 import type { Inventory } from "./inventory.ts";
 import type { PodActions } from "./pod-actions.ts";
 import type { Scaler } from "./scaler.ts";
@@ -49,7 +49,11 @@ async function sweep(
 ) {
   const { inventory, usage, scaler } = reaper;
   const inState = (state: PodState) =>
-    inventory.pods.all().filter((pod) => stateOf(pod) === state && inventory.knows(namespaceOf(pod)));
+    inventory.pods
+      .all()
+      .filter(
+        (pod) => stateOf(pod) === state && inventory.knows(inventory.tenants.ownerOf(namespaceOf(pod))),
+      );
 
   // Never served, so no request can be on its way. An executor that died, or a failed load, leaves these.
   for (const pod of inState("claimed")) if (!scaler.isStarting(pod)) act("delete", pod);
@@ -67,14 +71,29 @@ async function sweep(
   }
   const serving = inState("serving");
   for (const pod of serving) if (stuck.has(pod.metadata.uid)) act("retire", pod);
-  for (const pods of byFunction(serving)) {
-    for (const pod of unwanted(pods, reaper)) act("retire", pod);
+  const homeOf = (pod: FunctionPod) => inventory.tenants.homeOf(functionOf(pod)) ?? refOf(pod);
+  for (const [tenant, pods] of groupBy(serving, (pod) => homeOf(pod).namespace)) {
+    const retired = [...groupBy(pods, (pod) => homeOf(pod).name)].flatMap(([name, own]) =>
+      unwanted({ namespace: tenant, name }, own, reaper),
+    );
+    const kept = pods.filter((pod) => !retired.includes(pod));
+    for (const pod of [...retired, ...overBudget(tenant, kept, reaper)]) act("retire", pod);
   }
 }
 
-function unwanted(pods: FunctionPod[], { inventory, usage }: Reaper): FunctionPod[] {
-  const ref = pods[0] && functionOf(pods[0]);
-  const fn = ref && inventory.tenants.serves(ref.namespace) ? inventory.functions.get(ref) : undefined;
+/** After a budget has been lowered. Not while a pod is being replaced, which takes one more for a moment. */
+function overBudget(
+  tenant: string,
+  pods: FunctionPod[],
+  { inventory, usage, scaler }: Reaper,
+): FunctionPod[] {
+  const budget = inventory.tenants.get(tenant)?.budget.functionPods ?? Infinity;
+  if (pods.length <= budget || scaler.startingIn(tenant).length > 0) return [];
+  return pods.toSorted((a, b) => usage.idleMs(a) - usage.idleMs(b)).slice(budget);
+}
+
+function unwanted(ref: Ref, pods: FunctionPod[], { inventory, usage }: Reaper): FunctionPod[] {
+  const fn = inventory.tenants.phaseOf(ref.namespace) === "active" ? inventory.functions.get(ref) : undefined;
   return fn ? surplus(pods, usage, limitsOf(fn)) : pods;
 }
 
@@ -91,13 +110,4 @@ function surplus(pods: FunctionPod[], usage: Usage, limits: FunctionLimits): Fun
 
 function isOverdue({ metadata }: FunctionPod): boolean {
   return Date.now() > Date.parse(metadata.annotations?.[Annotation.drainUntil] ?? "");
-}
-
-function byFunction(pods: FunctionPod[]): Iterable<FunctionPod[]> {
-  const groups = new Map<string, FunctionPod[]>();
-  for (const pod of pods) {
-    const ref = functionOf(pod);
-    if (ref) getOrCreate(groups, keyOf(ref), () => []).push(pod);
-  }
-  return groups.values();
 }

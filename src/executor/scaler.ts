@@ -1,12 +1,13 @@
 import { limitsOf } from "../api/defaults.ts";
 import type { FunctionPod } from "../api/function-pods.ts";
+import { OVER_POD_BUDGET } from "../api/protocol.ts";
 import { getOrCreate } from "../base/data.ts";
 import { messageOf } from "../base/errors.ts";
 import { HttpError } from "../base/http-server.ts";
 import type { Logger } from "../base/log.ts";
 import { backoff, DeadlineError, MINUTE, onAbort, SECOND, sleep, withDeadline } from "../base/time.ts";
 import { stalled, type Verdict } from "../kube/conditions.ts";
-import { keyOf, refOf, type Ref } from "../kube/objects.ts";
+import { keyOf, namespaceOf, refOf, type Ref } from "../kube/objects.ts";
 import type { Inventory } from "./inventory.ts";
 import type { Plan } from "./plan.ts";
 import type { PodActions } from "./pod-actions.ts";
@@ -45,13 +46,17 @@ const CACHE_LAG_MS = SECOND;
 const POD_FAULTS_TOLERATED = 2;
 
 const RECENTLY_MS = 10 * SECOND;
+const POOL_REFILL_MS = 5 * SECOND;
+
+/** Starts share our connections and our turn at the API server, so no tenant may have them all. */
+const STARTS_PER_TENANT = 32;
 
 /** Starts pods for Functions: when routers need more, and to replace those of an earlier revision. It lasts one term. */
 export class Scaler {
   readonly #options: ScalerOptions;
   readonly #progress = new Map<string, Progress>();
-  /** UIDs of the pods that we are turning into function pods. */
-  readonly #inHand = new Set<string>();
+  /** The pods that we are turning into function pods: their tenants, by UID. */
+  readonly #inHand = new Map<string, string>();
 
   constructor(options: ScalerOptions) {
     this.#options = options;
@@ -83,6 +88,10 @@ export class Scaler {
     return this.#inHand.has(pod.metadata.uid);
   }
 
+  startingIn(tenant: string): string[] {
+    return [...this.#inHand].filter(([, owner]) => owner === tenant).map(([uid]) => uid);
+  }
+
   failureOf(fn: Ref, plan: Plan | undefined): Verdict | undefined {
     const failure = this.#progress.get(keyOf(fn))?.failure;
     return failure?.revision === plan?.revision ? failure?.verdict : undefined;
@@ -100,9 +109,9 @@ export class Scaler {
 
     progress.blockedSince =
       situation.obstacle?.status === "False" ? (progress.blockedSince ?? performance.now()) : undefined;
-    this.#answerWaiters(progress, situation);
     if (plan && performance.now() >= (progress.failure?.retryAt ?? 0))
       this.#startPods(progress, situation, plan);
+    this.#answerWaiters(fn, progress, situation);
 
     // Changes in the cluster call us again. The timer is for deadlines and pauses, which are no change.
     clearTimeout(progress.timer);
@@ -115,19 +124,48 @@ export class Scaler {
     return getOrCreate(this.#progress, keyOf(fn), () => ({ waiters: new Set(), starting: 0 }));
   }
 
-  #answerWaiters(progress: Progress, situation: Situation): void {
+  #answerWaiters({ namespace: tenant }: Ref, progress: Progress, situation: Situation): void {
+    const { serving, plan, warm } = situation;
     for (const waiter of progress.waiters) {
-      const outcome =
-        situation.serving.length >= waiter.pods ? situation.serving : refusal(waiter, progress, situation);
+      const outcome = serving.length >= waiter.pods ? serving : refusal(waiter, progress, situation);
       if (outcome) waiter.settle(outcome);
+      else if (plan && progress.starting === 0 && this.#roomIn(tenant) <= 0)
+        waiter.settle(this.#overBudget(tenant));
+      // Pods that cannot mount their keys never become ready, and nothing else shows it.
+      else if (warm.length === 0 && performance.now() - waiter.since > POOL_REFILL_MS)
+        this.#options.inventory.tenants.health.suspect(tenant);
     }
+  }
+
+  /** How many more pods the tenant's budget allows. */
+  #roomIn(tenant: string): number {
+    const { inventory } = this.#options;
+    const budget = inventory.tenants.get(tenant)?.budget.functionPods;
+    if (budget === undefined) return Infinity;
+    const taken = inventory.podsTakenBy(tenant).map(({ metadata }) => metadata.uid);
+    return budget - new Set([...taken, ...this.startingIn(tenant)]).size;
+  }
+
+  #overBudget(tenant: string): HttpError {
+    const budget = this.#options.inventory.tenants.get(tenant)?.budget.functionPods ?? 0;
+    return new HttpError(
+      OVER_POD_BUDGET,
+      `Tenant ${tenant} has the ${budget} pod(s) of its functionPods budget.`,
+    );
   }
 
   #startPods(progress: Progress, { serving, outdated, warm }: Situation, plan: Plan): void {
     const demanded = Math.max(0, ...[...progress.waiters].map(({ pods }) => pods));
     // New before old, one at a time. After a failure too, so that broken code does not use up the pool.
     const wanted = Math.max(demanded - serving.length, outdated.length > 0 ? 1 : 0);
-    const missing = (progress.failure ? Math.min(wanted, 1) : wanted) - progress.starting;
+    if (wanted <= progress.starting) return;
+    const tenant = namespaceOf(plan.fn);
+    const missing = Math.min(
+      (progress.failure ? Math.min(wanted, 1) : wanted) - progress.starting,
+      // A replacement may take the tenant one pod over its budget, or a full one could never be updated.
+      this.#roomIn(tenant) + Number(outdated.length > 0),
+      STARTS_PER_TENANT - this.startingIn(tenant).length,
+    );
     const free = warm.filter((pod) => !this.isStarting(pod));
     for (const pod of free.slice(0, Math.max(missing, 0))) void this.#start(pod, plan, progress);
   }
@@ -138,7 +176,7 @@ export class Scaler {
     const { startTimeoutMs } = limitsOf(plan.fn);
     const startedAt = performance.now();
     progress.starting++;
-    this.#inHand.add(pod.metadata.uid);
+    this.#inHand.set(pod.metadata.uid, fn.namespace);
 
     try {
       await withDeadline(startTimeoutMs, term, async (signal) => {
@@ -192,7 +230,10 @@ export class Scaler {
     const idle = outdated.filter((pod) => usage.idleMs(pod) > RECENTLY_MS);
     const busy = outdated.filter((pod) => !idle.includes(pod));
     // A pod that routers asked for is needed on top of those in use.
-    const standsIn = progress.waiters.size === 0 || serving.length > limitsOf(fn).maxPods;
+    const standsIn =
+      progress.waiters.size === 0 ||
+      serving.length > limitsOf(fn).maxPods ||
+      this.#roomIn(namespaceOf(fn)) < 0;
     await Promise.all(
       [...idle, ...busy.slice(0, Number(standsIn))].map((pod) => actions.retire(pod, signal)),
     );

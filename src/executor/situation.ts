@@ -1,7 +1,7 @@
 import { isReady, isRoutable, type FunctionPod } from "../api/function-pods.ts";
 import type { Fn } from "../api/kinds.ts";
 import { Annotation } from "../api/names.ts";
-import { notServed } from "../api/verdicts.ts";
+import { notServed, suspended } from "../api/verdicts.ts";
 import { messageOf } from "../base/errors.ts";
 import {
   currentCondition,
@@ -11,7 +11,7 @@ import {
   stalled,
   type Verdict,
 } from "../kube/conditions.ts";
-import { keyOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
+import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import type { Inventory } from "./inventory.ts";
 import { planFor, SYNCING, type Plan } from "./plan.ts";
 import { warmPods } from "./pool/health.ts";
@@ -19,7 +19,7 @@ import { warmPods } from "./pool/health.ts";
 /** Where a Function stands, read from the caches alone. */
 export interface Situation {
   serving: FunctionPod[];
-  /** Those of `serving` that hold an earlier revision. */
+  /** Those of `serving` that hold an earlier revision, or run where the tenant no longer does. */
   outdated: FunctionPod[];
   /** Absent when no pod can be started, and `obstacle` then says why. */
   plan?: Plan;
@@ -44,15 +44,24 @@ function assess(ref: Ref, serving: FunctionPod[], inventory: Inventory): Situati
   // Pods that serve go on serving: a missing dependency may be one that a restore has yet to bring.
   if ("reason" in plan) return { serving, outdated: [], warm: [], obstacle: plan };
 
+  // A tenant that moves keeps each old pool until the new one has a pod ready, and so long its old pods will do.
+  const target = inventory.tenants.get(ref.namespace)?.functionNamespace;
+  const pools = inventory.poolsOf(refOf(plan.env)).map(namespaceOf);
+  const isPlaced = (pod: FunctionPod) => namespaceOf(pod) === target || pools.includes(namespaceOf(pod));
   const outdated = serving.filter(
-    (pod) => pod.metadata.annotations?.[Annotation.functionRevision] !== plan.revision,
+    (pod) => pod.metadata.annotations?.[Annotation.functionRevision] !== plan.revision || !isPlaced(pod),
   );
-  const warm = warmPods(plan.env, inventory.podsOfEnvironment(refOf(plan.env))).filter(isReady);
+  const warm = warmPods(plan.env, inventory.podsOfEnvironment(refOf(plan.env))).filter(
+    (pod) => isReady(pod) && isPlaced(pod),
+  );
   const pool = currentCondition(plan.env, "Ready");
   if (warm.length > 0 || pool?.status === "True") return { serving, outdated, plan, warm };
 
   const message = `Environment "${plan.env.metadata.name}" is not ready. ${pool?.message ?? ""}`.trim();
-  const obstacle = (pool?.status === "False" ? stalled : progressing)("EnvironmentNotReady", message);
+  const obstacle = (pool?.status === "False" && pools.length <= 1 ? stalled : progressing)(
+    "EnvironmentNotReady",
+    message,
+  );
   return { serving, outdated, plan, warm, obstacle };
 }
 
@@ -61,6 +70,7 @@ function planOrObstacle(ref: Ref, inventory: Inventory): Plan | Verdict {
   if (!inventory.tenants.serves(namespace)) {
     return notServed(namespace);
   }
+  if (inventory.tenants.phaseOf(namespace) === "suspended") return suspended(namespace);
   if (!inventory.tenants.hasRights(namespace)) {
     return progressing(
       "TenantNotReady",

@@ -22,7 +22,7 @@ export interface Fetcher extends Downloader {
 
 type FetchRequest = SpecializeRequest["FetchReq"];
 
-/** Puts a function's code, Secrets and ConfigMaps into the pod's volumes. All come from the pod's own namespace. */
+/** Puts a function's code, Secrets and ConfigMaps into the pod's volumes. All come from its tenant's namespace. */
 export async function fetchAll(fetcher: Fetcher, request: FetchRequest, signal: AbortSignal): Promise<void> {
   await Promise.all([
     fetchCode(fetcher, request, signal),

@@ -1,5 +1,5 @@
 /** The sidecar of every function pod. It is a bundle of its own, because a cluster runs many copies. */
-import { Path, Port } from "../api/names.ts";
+import { Path, Port, TENANT_VARIABLE } from "../api/names.ts";
 import { authEnabled, tenantKeyring } from "../auth/keyring.ts";
 import { listen } from "../base/http-server.ts";
 import { stdoutLogger } from "../base/log.ts";
@@ -28,7 +28,7 @@ try {
       secrets: mountedPath(Path.secrets),
       configMaps: mountedPath(Path.configMaps),
     },
-    namespace: cluster.namespace,
+    namespace: process.env[TENANT_VARIABLE] ?? cluster.namespace,
     controlPlane,
     network,
   };

@@ -10,14 +10,14 @@ export function provisionerPolicy(controlPlane: string): Manifest[] {
     GRANTEES.map((grantee) => [tenantRoleName(grantee), accountName(grantee)]),
   );
   const workloadRoles = GRANTEES.filter(isWorkload).map(tenantRoleName);
+  const inTenant = `s.namespace == request.namespace || ${cel(Label.runsIn)} + s.namespace in variables.labels || s in variables.before`;
   return enforced("cladding-provisioner", {
     ...bindingsByProvisioner(controlPlane),
     variables: [
       { name: "accounts", expression: cel(accounts) },
-      {
-        name: "home",
-        expression: `object.roleRef.name in ${cel(workloadRoles)} ? request.namespace : ${cel(controlPlane)}`,
-      },
+      { name: "labels", expression: "namespaceObject.metadata.?labels.orValue({})" },
+      // Pods that are moving out keep the right that they have, even once the label is gone.
+      { name: "before", expression: "oldObject == null ? [] : oldObject.?subjects.orValue([])" },
     ],
     validations: [
       {
@@ -29,7 +29,8 @@ export function provisionerPolicy(controlPlane: string): Manifest[] {
         expression:
           "object.roleRef.kind == 'ClusterRole' && object.roleRef.name in variables.accounts && " +
           "object.?subjects.orValue([]).all(s, s.kind == 'ServiceAccount' && " +
-          "s.name == variables.accounts[object.roleRef.name] && s.namespace == variables.home)",
+          "s.name == variables.accounts[object.roleRef.name] && " +
+          `(object.roleRef.name in ${cel(workloadRoles)} ? ${inTenant} : s.namespace == ${cel(controlPlane)}))`,
         message:
           "the tenant controller may bind each of Cladding's roles only to the account that it is meant for",
         reason: "Forbidden",
@@ -45,8 +46,10 @@ export function namespaceLabelPolicy(controlPlane: string): Manifest[] {
     validations: [
       {
         // The control plane is left to the other policy, whose refusal there shows the controller that it is in force.
-        expression: `request.namespace == ${cel(controlPlane)} || namespaceObject.metadata.?labels[?${cel(Label.enabled)}].orValue('') == 'true'`,
-        message: `the tenant controller may bind roles only in namespaces labelled ${Label.enabled}=true`,
+        expression:
+          `request.namespace == ${cel(controlPlane)} || namespaceObject.metadata.?labels[?${cel(Label.enabled)}].orValue('') == 'true' || ` +
+          `namespaceObject.metadata.?labels[?${cel(Label.tenant)}].hasValue()`,
+        message: `the tenant controller may bind roles only in namespaces labelled ${Label.enabled}=true or ${Label.tenant}`,
         reason: "Forbidden",
       },
     ],

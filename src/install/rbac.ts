@@ -9,7 +9,18 @@ import {
   TENANT_RULES,
   tenantRoleName,
 } from "../api/access.ts";
-import { accountName, COMPONENTS, GROUP, type Component } from "../api/names.ts";
+import {
+  CanaryConfigs,
+  Environments,
+  Functions,
+  HttpTriggers,
+  Packages,
+  QueueTriggers,
+  TimeTriggers,
+  WatchTriggers,
+} from "../api/kinds.ts";
+import { accountName, COMPONENTS, GROUP, Port, type Component } from "../api/names.ts";
+import { STORAGE_SERVICE } from "../api/protocol.ts";
 import {
   ClusterRoleBindings,
   ClusterRoles,
@@ -28,12 +39,16 @@ const electing = (component: Component) => [
   rule("coordination.k8s.io", ["leases"], [...READ, "update"], [accountName(component)]),
 ];
 
+const PEERS = rule("", ["pods"], ["list", "watch"]);
+const LEDGER = rule("", ["configmaps"], ["list", "watch", "create", "update", "delete"]);
+
 /** What each component may do in the control plane's own namespace. */
 const HOME_RULES: Record<Component, PolicyRule[]> = {
-  tenantcontroller: electing("tenantcontroller"),
-  router: electing("router"),
+  // It hears from each component's pods whether they follow a tenant.
+  tenantcontroller: [...electing("tenantcontroller"), PEERS, LEDGER],
+  router: [...electing("router"), LEDGER],
   // It asks each router which pods are in use, and a standby forwards to the leader.
-  executor: [...electing("executor"), rule("", ["pods"], ["list", "watch"])],
+  executor: [...electing("executor"), PEERS],
   buildermgr: electing("buildermgr"),
   propagator: electing("propagator"),
   storagesvc: [],
@@ -43,6 +58,7 @@ const HOME_RULES: Record<Component, PolicyRule[]> = {
 export function baseAccess(controlPlane: string): Manifest[] {
   return [
     ...COMPONENTS.flatMap((component) => homeAccess(component, controlPlane)),
+    uploaderRole(controlPlane),
     ...GRANTEES.map((grantee) =>
       manifest(ClusterRoles, { metadata: { name: tenantRoleName(grantee) }, rules: TENANT_RULES[grantee] }),
     ),
@@ -70,6 +86,40 @@ export function dynamicAccess(controlPlane: string): Manifest[] {
   );
 }
 
+const TENANTS_OWN = [
+  Environments,
+  Functions,
+  Packages,
+  HttpTriggers,
+  TimeTriggers,
+  WatchTriggers,
+  QueueTriggers,
+  CanaryConfigs,
+];
+
+/** Joins Kubernetes' own `view`, `edit` and `admin`. Nobody gets `status`, and nobody gets FissionTenants. */
+export function memberAccess(): Manifest[] {
+  const plurals = TENANTS_OWN.map(({ plural }) => plural);
+  const aggregated = (into: "view" | "edit", verbs: string[]) =>
+    manifest(ClusterRoles, {
+      metadata: { name: `cladding-${into}`, labels: { [`${RBAC}/aggregate-to-${into}`]: "true" } },
+      rules: [rule(GROUP, plurals, verbs)],
+    });
+  return [
+    aggregated("view", READ),
+    aggregated("edit", [...READ, "create", "update", "patch", "delete", "deletecollection"]),
+  ];
+}
+
+/** All that a tenant's member needs of our namespace to upload. An administrator binds it. */
+function uploaderRole(namespace: string): Manifest {
+  const names = [STORAGE_SERVICE, `${STORAGE_SERVICE}:${Port.service}`];
+  return manifest(Roles, {
+    metadata: { name: "cladding-uploader", namespace },
+    rules: [rule("", ["services/proxy"], ["get", "create", "delete"], names)],
+  });
+}
+
 export const INSTALLER = "cladding-installer";
 
 /** The rights of the Job that runs before an install or upgrade, in parts, so that it has only those that it uses. */
@@ -79,11 +129,18 @@ export function installerAccess(controlPlane: string, crdNames: string[]) {
   return {
     base: [
       manifest(ServiceAccounts, { metadata }),
-      manifest(Roles, { metadata, rules: [rule("", ["secrets"], ["create"])] }),
+      manifest(Roles, {
+        metadata,
+        rules: [
+          rule("", ["secrets"], ["create"]),
+          LEDGER,
+          rule("apps", ["deployments"], ["get"], ["executor"]),
+        ],
+      }),
       manifest(RoleBindings, { metadata, roleRef: roleRef("Role", INSTALLER), subjects }),
       ...clusterWide(INSTALLER, subjects, [
         rule("", ["namespaces"], ["get", "create", "patch"]),
-        rule(GROUP, ["fissiontenants"], ["list", "create"]),
+        rule(GROUP, ["fissiontenants"], ["list", "create", "patch"]),
       ]),
     ],
     crds: clusterWide(`${INSTALLER}-crds`, subjects, [

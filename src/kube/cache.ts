@@ -69,6 +69,7 @@ export class Cache<T extends KubeObject> {
   /** Takes a version seen before the watch brought it, as from our own write. It never revives a deleted object. */
   refresh(object: Stored<T>): void {
     const known = this.get(refOf(object));
+
     if (known?.metadata.uid === object.metadata.uid && isNewer(object, known)) this.#put(object);
   }
 

@@ -26,6 +26,11 @@ export function hasStatus(error: unknown, ...statuses: number[]): error is ApiEr
   return error instanceof ApiError && statuses.includes(error.status);
 }
 
+/** Server-side apply answers 500 to a field of the wrong name or type. */
+export function isMalformedApply(error: unknown): error is ApiError {
+  return hasStatus(error, 500) && error.message.includes("typed patch object");
+}
+
 /** For `.catch()`: these statuses become `undefined`, and any other error stays one. */
 export function ignoreStatus(...statuses: number[]): (error: unknown) => undefined {
   return (error) => {
@@ -69,6 +74,8 @@ const LARGEST_ANSWER = 32 * MIB;
 
 export class KubeClient {
   readonly #transport: Transport;
+  #onRefusal?: (namespace: string) => void;
+  #openWatches = 0;
 
   constructor(transport: Transport) {
     this.#transport = transport;
@@ -80,6 +87,15 @@ export class KubeClient {
 
   close(): void {
     this.#transport.close();
+  }
+
+  get openWatches(): number {
+    return this.#openWatches;
+  }
+
+  /** Called with the namespace of each request that is answered with 403. */
+  onRefusal(listener: (namespace: string) => void): void {
+    this.#onRefusal = listener;
   }
 
   /** Gives `undefined` for an object that does not exist. */
@@ -127,6 +143,8 @@ export class KubeClient {
       headers: accepting(scope, "PartialObjectMetadata"),
       signal,
     });
+    this.#openWatches++;
+    body.once("close", () => this.#openWatches--);
     onOpen?.();
     for await (const line of lines(body)) {
       const event = decode(line) as WatchEvent<Stored<T>> | { type: "ERROR"; object: Status };
@@ -159,10 +177,10 @@ export class KubeClient {
     kind: Kind<T>,
     ref: Ref,
     patch: object,
-    { signal, subresource }: Cancellable & { subresource?: "status" } = {},
+    { subresource, ...options }: Cancellable & { subresource?: "status"; dryRun?: "All" } = {},
   ): Promise<Stored<T>> {
     const type = "application/merge-patch+json";
-    return this.#write("PATCH", pathOf(kind, ref, subresource), { body: patch, type, signal });
+    return this.#write("PATCH", pathOf(kind, ref, subresource), { body: patch, type, ...options });
   }
 
   /** Server-side apply: we own the fields given, drop those we gave before, and leave everyone else's. */
@@ -222,11 +240,12 @@ export class KubeClient {
   }
 
   /** The answer as it comes, whatever its status. */
-  send(call: Call, lane: Lane = "requests"): Promise<Answer> {
-    return this.#transport.send(
-      { ...call, headers: { "user-agent": `cladding/${VERSION}`, ...call.headers } },
-      lane,
-    );
+  async send(call: Call, lane: Lane = "requests"): Promise<Answer> {
+    const headers = { "user-agent": `cladding/${VERSION}`, ...call.headers };
+    const answer = await this.#transport.send({ ...call, headers }, lane);
+    const namespace = answer.status === 403 && /\/namespaces\/([^/?]+)/.exec(call.target)?.[1];
+    if (namespace) this.#onRefusal?.(namespace);
+    return answer;
   }
 
   #write<T>(

@@ -70,21 +70,21 @@ export function timestamp(date: Date): string {
   return date.toISOString().replace(/\.\d+Z$/, "Z");
 }
 
-/** Writes status unless it is already so. Throws a 409 if the object has changed since it was read. */
+/** Writes status unless it is already so, and gives what it wrote. Throws a 409 if the object has changed since it was read. */
 export async function writeStatus<T extends HasConditions>(
   { kube, kind, signal }: { kube: KubeClient; kind: Kind<T>; signal: AbortSignal },
   object: Stored<T>,
   verdicts: Record<string, Verdict | undefined>,
   fields: Partial<NonNullable<T["status"]>> = {},
-): Promise<void> {
+): Promise<Stored<T> | undefined> {
   const { generation, resourceVersion } = object.metadata;
   const status = {
     ...fields,
     observedGeneration: generation,
     conditions: mergeConditions(object, verdicts, new Date()),
   };
-  if (contains(object.status, status)) return;
-  await kube
+  if (contains(object.status, status)) return undefined;
+  return kube
     .patch(kind, refOf(object), { metadata: { resourceVersion }, status }, { subresource: "status", signal })
     .catch(ignoreStatus(404));
 }

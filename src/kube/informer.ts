@@ -2,7 +2,7 @@ import { messageOf } from "../base/errors.ts";
 import type { Logger } from "../base/log.ts";
 import { childController, poll } from "../base/time.ts";
 import { Cache } from "./cache.ts";
-import { listAndWatch, type Source } from "./list-watch.ts";
+import { listAndWatch, trimmed, type Source } from "./list-watch.ts";
 import type { KubeObject, Stored } from "./objects.ts";
 
 export interface InformerOptions<T extends KubeObject> extends Source<T> {
@@ -41,8 +41,17 @@ export class Informer<T extends KubeObject> extends Cache<T> {
 
   /** Listeners see the namespace's objects go. `isSynced` tells that apart from real deletions. */
   close(namespace: string): void {
-    this.subscriptions.get(namespace)?.stop.abort();
-    if (this.subscriptions.delete(namespace)) this.replace(namespace, []);
+    const subscription = this.subscriptions.get(namespace);
+    if (!subscription) return;
+    subscription.stop.abort();
+    this.subscriptions.delete(namespace);
+    this.replace(namespace, []);
+    if (subscription.error || !subscription.synced)
+      for (const listener of this.#syncListeners) listener(namespace);
+  }
+
+  override refresh(object: Stored<T>): void {
+    super.refresh(trimmed(this.options, object));
   }
 
   setOpen(namespace: string, wanted: boolean): void {
@@ -53,6 +62,11 @@ export class Informer<T extends KubeObject> extends Cache<T> {
   /** Whether an object's absence from this namespace means that it does not exist. */
   isSynced(namespace: string): boolean {
     return this.subscriptions.get(namespace)?.synced ?? false;
+  }
+
+  /** Whether the namespace is open, and its first list has yet to come. */
+  isListing(namespace: string): boolean {
+    return this.subscriptions.get(namespace)?.synced === false;
   }
 
   /** Why the namespace cannot be followed at present, if it cannot. */

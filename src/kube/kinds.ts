@@ -16,9 +16,11 @@ const ADMISSION = "admissionregistration.k8s.io/v1";
 
 export const ConfigMaps = defineKind<core.ConfigMap>("v1", "ConfigMap");
 export const Events = defineKind<core.Event>("v1", "Event");
+export const LimitRanges = defineKind<core.LimitRange>("v1", "LimitRange");
 export const Namespaces = defineKind<core.Namespace>("v1", "Namespace");
 export const Nodes = defineKind<core.Node>("v1", "Node");
 export const Pods = defineKind<core.Pod>("v1", "Pod");
+export const ResourceQuotas = defineKind<core.ResourceQuota>("v1", "ResourceQuota");
 export const Secrets = defineKind<core.Secret>("v1", "Secret");
 export const ServiceAccounts = defineKind<core.ServiceAccount>("v1", "ServiceAccount");
 export const Services = defineKind<core.Service>("v1", "Service");

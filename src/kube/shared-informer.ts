@@ -1,4 +1,4 @@
-import { getOrCreate } from "../base/data.ts";
+import { groupBy } from "../base/data.ts";
 import { sleep } from "../base/time.ts";
 import type { Snapshot } from "./client.ts";
 import { Informer, type Subscription } from "./informer.ts";
@@ -35,8 +35,7 @@ export class SharedInformer<T extends KubeObject> extends Informer<T> {
 
   #replaceAll({ items, resourceVersion }: Snapshot<Stored<T>>): void {
     this.#state = "watching";
-    const byNamespace = new Map<string, Stored<T>[]>();
-    for (const item of items) getOrCreate(byNamespace, namespaceOf(item), () => []).push(item);
+    const byNamespace = groupBy(items, namespaceOf);
     for (const [namespace, subscription] of [...this.subscriptions]) {
       this.#positions.set(subscription, { listedAt: resourceVersion });
       this.sync(namespace, subscription, byNamespace.get(namespace) ?? []);

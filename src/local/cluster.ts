@@ -34,6 +34,7 @@ import { canonicalDir, openState, writeState, type State, type Summary } from ".
 export interface ClusterOptions {
   dir: string;
   withExamples: boolean;
+  audit: boolean;
   routerPort?: number;
   propagationNamespaces: string[];
   progress: Progress;
@@ -99,7 +100,7 @@ async function start(run: Run, block: PortBlock): Promise<Summary> {
 
   progress.step("Starting etcd and the Kubernetes API server");
   const pki = await ensurePki(join(dir, "pki"));
-  const kubernetes = new Kubernetes({ dir, binaries, pki, ports, onCrash: run.fail });
+  const kubernetes = new Kubernetes({ dir, binaries, pki, ports, audit: run.audit, onCrash: run.fail });
   run.defer(() => kubernetes.stop());
   const kube = await kubernetes.startApiServer(signal);
   run.defer(() => kube.close());

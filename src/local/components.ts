@@ -1,7 +1,7 @@
 /** Our components as Deployments for the embedded node: the production programs, each under its own account. */
 import { join } from "node:path";
 import type { Container, Volume } from "kubernetes-types/core/v1.js";
-import { enrolment } from "../api/access.ts";
+import { enrolment, roleRef, rule } from "../api/access.ts";
 import {
   accountName,
   Annotation,
@@ -14,10 +14,19 @@ import {
   Port,
   type Component,
 } from "../api/names.ts";
+import { CONTROLLER_SERVICE } from "../api/protocol.ts";
 import { namespaceLabelPolicy, provisionerPolicy } from "../install/policies.ts";
-import { baseAccess, dynamicAccess } from "../install/rbac.ts";
+import { baseAccess, dynamicAccess, memberAccess } from "../install/rbac.ts";
 import { specPolicies } from "../install/spec-policies.ts";
-import { Deployments, manifest, Namespaces, Services, type Manifest } from "../kube/kinds.ts";
+import {
+  Deployments,
+  manifest,
+  Namespaces,
+  RoleBindings,
+  Roles,
+  Services,
+  type Manifest,
+} from "../kube/kinds.ts";
 import { LOOPBACK, serviceKey, type PortMap } from "../kube/network.ts";
 import { CLADDING_IMAGE } from "./node/images.ts";
 import type { FixedPorts } from "./ports.ts";
@@ -54,6 +63,12 @@ const SERVICES: Record<string, Exposure> = {
     targetPort: Port.routerInternal,
     hostPort: "routerInternal",
   },
+  [CONTROLLER_SERVICE]: {
+    component: "tenantcontroller",
+    port: Port.service,
+    targetPort: Port.health,
+    hostPort: "controller",
+  },
   executor: { component: "executor", port: Port.service, targetPort: Port.executor, hostPort: "executor" },
   storagesvc: {
     component: "storagesvc",
@@ -84,12 +99,24 @@ export function localInstall(install: LocalInstall): Manifest[] {
   return [
     ...baseAccess(CONTROL_PLANE),
     ...dynamicAccess(CONTROL_PLANE),
+    ...memberAccess(),
+    ...directAccess(),
     ...specPolicies(),
     ...provisionerPolicy(CONTROL_PLANE),
     ...namespaceLabelPolicy(CONTROL_PLANE),
     ...install.propagationNamespaces.map((namespace) => enrolment(namespace, CONTROL_PLANE)),
     ...Object.entries(SERVICES).map(([name, exposure]) => service(name, exposure, install)),
     ...COMPONENTS.map((component) => deployment(component, install)),
+  ];
+}
+
+/** The API server cannot proxy to loopback, so every user may read where the Services are instead. */
+function directAccess(): Manifest[] {
+  const metadata = { name: "cladding-direct-urls", namespace: CONTROL_PLANE };
+  const subjects = [{ kind: "Group", name: "system:authenticated" }];
+  return [
+    manifest(Roles, { metadata, rules: [rule("", ["services"], ["get"], Object.keys(SERVICES))] }),
+    manifest(RoleBindings, { metadata, roleRef: roleRef("Role", metadata.name), subjects }),
   ];
 }
 
@@ -149,6 +176,7 @@ function container(component: Component, { ports, propagationNamespaces }: Local
     CLADDING_ROUTER_SHOW_CAUSES: "always",
   };
   const exposed = Object.values(SERVICES).filter((exposure) => exposure.component === component);
+  const hostPorts = new Map(exposed.map(({ targetPort, hostPort }) => [targetPort, ports[hostPort]]));
   return {
     name: component,
     image: CLADDING_IMAGE,
@@ -158,11 +186,10 @@ function container(component: Component, { ports, propagationNamespaces }: Local
       ...Object.entries(settings).map(([name, value]) => ({ name, value })),
     ],
     ports: [
-      { name: "health", containerPort: Port.health },
-      ...exposed.map(({ targetPort, hostPort }) => ({
-        containerPort: targetPort,
-        hostPort: ports[hostPort],
-      })),
+      { name: "health", containerPort: Port.health, hostPort: hostPorts.get(Port.health) },
+      ...[...hostPorts]
+        .filter(([port]) => port !== Port.health)
+        .map(([containerPort, hostPort]) => ({ containerPort, hostPort })),
     ],
     readinessProbe: { httpGet: { path: "/readyz", port: "health" } },
   };

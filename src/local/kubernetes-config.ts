@@ -1,4 +1,4 @@
-import { readFile } from "node:fs/promises";
+import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { toYaml } from "../base/yaml.ts";
 import { LOOPBACK } from "../kube/network.ts";
@@ -68,6 +68,25 @@ export function apiServerFlags({ pki, ports }: Layout): Flags {
     "service-account-key-file": pki.key("service-accounts"),
     "service-account-signing-key-file": pki.key("service-accounts"),
     profiling: false,
+  };
+}
+
+/** Records who asked for what, and no content, for every ServiceAccount outside Kubernetes' own. */
+export async function auditFlags({ dir }: Layout): Promise<Flags> {
+  const policy = join(dir, "logs", "audit-policy.yaml");
+  const rules = [
+    { level: "None", userGroups: ["system:serviceaccounts:kube-system"] },
+    { level: "Metadata", userGroups: ["system:serviceaccounts"] },
+  ];
+  await writeFile(
+    policy,
+    toYaml({ apiVersion: "audit.k8s.io/v1", kind: "Policy", omitStages: ["RequestReceived"], rules }),
+  );
+  return {
+    "audit-policy-file": policy,
+    "audit-log-path": join(dir, "logs", "audit.log"),
+    "audit-log-maxsize": 500,
+    "audit-log-maxbackup": 1,
   };
 }
 

@@ -15,6 +15,7 @@ import {
   adminKubeconfig,
   apiServerFlags,
   asArguments,
+  auditFlags,
   ETCD_ENV,
   etcdFlags,
   type Flags,
@@ -23,6 +24,7 @@ import {
 
 export interface KubernetesOptions extends Layout {
   binaries: Binaries;
+  audit: boolean;
   /** Called if a process ends without having been told to. */
   onCrash: (error: UserError) => void;
 }
@@ -47,7 +49,8 @@ export class Kubernetes {
     await writeFile(this.kubeconfig, await adminKubeconfig(this.#options), { mode: 0o600 });
 
     this.#start("etcd", etcdFlags(this.#options), ETCD_ENV);
-    this.#start("kube-apiserver", apiServerFlags(this.#options));
+    const audit = this.#options.audit ? await auditFlags(this.#options) : {};
+    this.#start("kube-apiserver", { ...apiServerFlags(this.#options), ...audit });
 
     const kube = KubeClient.connect(await loadKubeconfig([this.kubeconfig]));
     const isReady = () =>

@@ -23,6 +23,7 @@ const FIXED = [
   "routerInternal",
   "executor",
   "storage",
+  "controller",
 ] as const;
 
 export type FixedPorts = Record<(typeof FIXED)[number], number>;

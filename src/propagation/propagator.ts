@@ -1,7 +1,7 @@
 import { messageOf } from "../base/errors.ts";
 import { hasStatus } from "../kube/client.ts";
 import { timestamp } from "../kube/conditions.ts";
-import { Informer } from "../kube/informer.ts";
+
 import { Events, Secrets } from "../kube/kinds.ts";
 import { keyOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
@@ -12,17 +12,10 @@ import { areLinked, decide, isInCycle, withoutConsent, type Blocked } from "./li
 
 /** Keeps each target Secret's data equal to its source's, in tenants' namespaces and in `namespaces`. */
 export async function startPropagator(
-  { kube, log, signal, tenants }: Context,
+  { kube, log, tenants }: Context,
   { namespaces }: { namespaces: string[] },
 ): Promise<Running> {
-  const secrets = new Informer({
-    kube,
-    log,
-    signal,
-    kind: Secrets,
-    scope: { metadataOnly: true },
-    trim: keepConsent,
-  });
+  const secrets = tenants.onDemand({ kind: Secrets, scope: { metadataOnly: true }, trim: keepConsent });
   const targetsOf = secrets.index((secret) => {
     const claim = sourceOf(secret);
     return claim && "source" in claim ? [keyOf(claim.source)] : [];
@@ -108,8 +101,12 @@ export async function startPropagator(
   });
 
   for (const namespace of namespaces) secrets.open(namespace);
-  tenants.onChange((namespace) => {
-    secrets.setOpen(namespace, tenants.phaseOf(namespace) === "active" || namespaces.includes(namespace));
+  tenants.onChange((tenant, touched) => {
+    for (const namespace of touched)
+      secrets.setOpen(
+        namespace,
+        (tenants.serves(tenant) && tenants.hasRights(namespace)) || namespaces.includes(namespace),
+      );
   });
 
   await whenSynced(secrets);

@@ -2,7 +2,7 @@ import { limitsOf, type FunctionLimits } from "../api/defaults.ts";
 import type { Fn } from "../api/kinds.ts";
 import type { CapacityRequest } from "../api/protocol.ts";
 import { backoff, LONGEST_TIMER_MS, SECOND, sleep } from "../base/time.ts";
-import { refOf, type Stored } from "../kube/objects.ts";
+import { namespaceOf, refOf, type Stored } from "../kube/objects.ts";
 import type { Backend } from "./backend.ts";
 import type { Failure } from "./failures.ts";
 import { functionHeaders } from "./headers.ts";
@@ -20,22 +20,27 @@ const QUEUE_LIMIT = 2000;
 const PARALLEL_ASKS = 16;
 const SHUN_MS = 3 * SECOND;
 
+/** How long a request waits for a busy pod when the tenant's budget allows no further one. */
+const BUDGET_PATIENCE_MS = SECOND;
+
 /** Longer than a standby executor needs to take over. */
 const EXECUTOR_PATIENCE_MS = 30 * SECOND;
 
 /** Hands out one function's pods, `requestsPerPod` requests to each. The rest wait in line while more are started. */
 export class Dispatcher {
+  readonly tenant: string;
   limits: FunctionLimits;
   /** The headers that describe the function to its runtime, prepared once. */
   headers: string[];
   #fn: Stored<Fn>;
   #backends: Backend[] = [];
   readonly #askForPods: AskForPods;
-  readonly #waiting = new Map<Claimant, NodeJS.Timeout>();
+  readonly #waiting = new Map<Claimant, { since: number; timer: NodeJS.Timeout }>();
   /** Calls to the executor, by the number of pods that each asks for. */
   readonly #asks = new Map<number, AbortController>();
 
   constructor(fn: Stored<Fn>, askForPods: AskForPods) {
+    this.tenant = namespaceOf(fn);
     this.#fn = fn;
     this.limits = limitsOf(fn);
     this.headers = functionHeaders(fn);
@@ -70,7 +75,7 @@ export class Dispatcher {
       this.cancel(claimant);
       claimant.refuse({ reason: this.#backends.length > 0 ? "capacity_exceeded" : "specialization_failed" });
     };
-    this.#waiting.set(claimant, setTimeout(giveUp, patienceMs));
+    this.#waiting.set(claimant, { since: performance.now(), timer: setTimeout(giveUp, patienceMs) });
     this.#adjustAsks();
   }
 
@@ -95,8 +100,10 @@ export class Dispatcher {
     this.#backends.sort((a, b) => Number(a === backend) - Number(b === backend));
   }
 
-  refuseWaiting(failure: Failure): void {
-    for (const claimant of this.#waiting.keys()) if (this.#leaveLine(claimant)) claimant.refuse(failure);
+  refuseWaiting(failure: Failure, longerThanMs = 0): void {
+    const cutoff = performance.now() - longerThanMs;
+    for (const [claimant, { since }] of this.#waiting)
+      if (since <= cutoff && this.#leaveLine(claimant)) claimant.refuse(failure);
     this.#adjustAsks();
   }
 
@@ -110,7 +117,7 @@ export class Dispatcher {
   }
 
   #leaveLine(claimant: Claimant): boolean {
-    clearTimeout(this.#waiting.get(claimant));
+    clearTimeout(this.#waiting.get(claimant)?.timer);
     return this.#waiting.delete(claimant);
   }
 
@@ -156,8 +163,10 @@ export class Dispatcher {
         failure?.reason === "specialization_failed" ||
         performance.now() - (silentSince ?? Infinity) > EXECUTOR_PATIENCE_MS;
       // With a working pod, the line moves on without the executor.
-      if (failure && final && !this.#backends.some(isUsable)) this.refuseWaiting(failure);
-      await sleep(backoff(attempt, 25, SECOND), signal);
+      const moving = this.#backends.some(isUsable);
+      if (failure && final && !moving) this.refuseWaiting(failure);
+      if (failure?.budget) this.refuseWaiting(failure, moving ? BUDGET_PATIENCE_MS : 0);
+      await sleep(backoff(attempt, 25, failure?.budget ? BUDGET_PATIENCE_MS / 2 : SECOND), signal);
     }
   }
 }

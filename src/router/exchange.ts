@@ -2,7 +2,7 @@ import type { IncomingHttpHeaders, IncomingMessage } from "node:http";
 import type { Readable } from "node:stream";
 import type { Dispatcher as Undici } from "undici";
 import { messageOf } from "../base/errors.ts";
-import { bodyOf, hasBody } from "../base/http-server.ts";
+import { bodyOf, hasBody, whenOver } from "../base/http-server.ts";
 import { SECOND } from "../base/time.ts";
 import type { Backend } from "./backend.ts";
 import type { Claimant, Dispatcher } from "./dispatcher.ts";
@@ -37,8 +37,8 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
   }
 
   start(): void {
-    this.#call.response.once("close", () => this.#abandon());
-    this.#call.dispatcher.acquire(this);
+    whenOver(this.#call.response, () => this.#abandon());
+    if (!this.#over) this.#call.dispatcher.acquire(this);
   }
 
   grant(backend: Backend): void {

@@ -1,5 +1,6 @@
 import type { ServerResponse } from "node:http";
 import { COMPONENT_HEADER, REQUEST_ID_HEADER, type RouterError } from "../api/protocol.ts";
+import type { BudgetName } from "../api/tenants.ts";
 import { sendJson } from "../base/http-server.ts";
 
 const SEE_FUNCTION = 'Its owner can see why with "clad fn list".';
@@ -39,6 +40,16 @@ const FAILURES = {
     "executor",
     "Every pod of the function is busy. Try again, or raise its concurrency.",
   ],
+  budget_exceeded: [
+    429,
+    "router",
+    "The tenant is over its budget. Try again, or ask its administrator to raise it.",
+  ],
+  tenant_suspended: [
+    503,
+    "router",
+    'The tenant is suspended. An administrator can run "clad tenant resume".',
+  ],
   specialization_failed: [500, "executor", `The function cannot start. ${SEE_FUNCTION}`],
   executor_unavailable: [
     500,
@@ -58,6 +69,7 @@ export interface Failure {
   reason: keyof typeof FAILURES;
   /** The cause. It can quote a tenant's code, so not every caller is shown it. */
   message?: string;
+  budget?: BudgetName;
 }
 
 export interface Caller {
@@ -68,16 +80,18 @@ export interface Caller {
 
 export function sendFailure(
   { response, requestId, maySeeCauses }: Caller,
-  { reason, message }: Failure,
+  { reason, message, budget }: Failure,
 ): void {
   // Once an answer has begun, only a broken connection can say that it is incomplete.
   if (response.headersSent) return void response.destroy();
   const [status, component, hint] = FAILURES[reason];
   response.setHeader(COMPONENT_HEADER, component).setHeader(REQUEST_ID_HEADER, requestId);
   if (status === 429) response.setHeader("retry-after", 1);
+  if (status === 503) response.setHeader("retry-after", 60);
   const body: RouterError = {
     component,
     reason,
+    budget,
     message: maySeeCauses ? message : undefined,
     hint,
     requestId,

@@ -11,6 +11,7 @@ import { Functions, type Fn } from "../api/kinds.ts";
 import { Port } from "../api/names.ts";
 import {
   CAPACITY_PATH,
+  OVER_POD_BUDGET,
   type CapacityResponse,
   type UsageRequest,
   type UsageResponse,
@@ -19,7 +20,7 @@ import { signedPost } from "../auth/sign.ts";
 import { messageOf } from "../base/errors.ts";
 import { endpoint, isSuccess, textOf } from "../base/http-client.ts";
 import type { Index } from "../kube/cache.ts";
-import { Informer } from "../kube/informer.ts";
+import type { Informer } from "../kube/informer.ts";
 import { Pods } from "../kube/kinds.ts";
 import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import type { KeyedContext } from "../tenancy/component.ts";
@@ -44,17 +45,10 @@ export class Fleet {
   #retired = new Set<string>();
 
   constructor(context: KeyedContext) {
-    const { kube, log, signal, tenants } = context;
+    const { tenants } = context;
     this.#context = context;
     this.functions = tenants.follow(Functions);
-    this.pods = new Informer({
-      kube,
-      log,
-      signal,
-      kind: Pods,
-      scope: { labelSelector: POOL_SELECTOR },
-      trim: trimPod,
-    });
+    this.pods = tenants.onDemand({ kind: Pods, scope: { labelSelector: POOL_SELECTOR }, trim: trimPod });
     this.#podsOf = this.pods.index((pod) => keysOf(functionOf(pod)));
     this.#podsByUid = this.pods.index((pod) => [pod.metadata.uid]);
 
@@ -63,9 +57,17 @@ export class Fleet {
     );
     this.functions.onChange(({ object, deleted }) => {
       this.#functionChanged(object, deleted);
-      this.#adjustWatch(namespaceOf(object));
+      for (const namespace of tenants.namespacesOf(namespaceOf(object))) this.#adjustWatch(namespace);
     });
-    tenants.onChange((namespace) => this.#adjustWatch(namespace));
+    tenants.onChange((tenant, namespaces) => {
+      for (const namespace of namespaces) this.#adjustWatch(namespace);
+      // The executor is taking the pods away, so a request that has none yet would wait in vain.
+      const phase = tenants.phaseOf(tenant);
+      if (phase !== "suspended" && phase !== "leaving") return;
+      const reason = phase === "suspended" ? "tenant_suspended" : "no_function";
+      for (const fn of this.functions.inNamespace(tenant))
+        this.#dispatchers.get(keyOf(refOf(fn)))?.refuseWaiting({ reason });
+    });
   }
 
   dispatcherFor(fn: Ref): Dispatcher | undefined {
@@ -87,9 +89,10 @@ export class Fleet {
   }
 
   #adjustWatch(namespace: string): void {
+    const { tenants } = this.#context;
     this.pods.setOpen(
       namespace,
-      this.#context.tenants.hasRights(namespace) && this.functions.inNamespace.has(namespace),
+      tenants.hasRights(namespace) && this.functions.inNamespace.has(tenants.ownerOf(namespace)),
     );
   }
 
@@ -101,12 +104,14 @@ export class Fleet {
     if (deleted) this.#dispatchers.delete(key);
     else this.#dispatchers.set(key, new Dispatcher(fn, this.#askExecutor));
     dispatcher?.refuseWaiting({ reason: "no_function" });
-    for (const pod of this.#podsOf(key)) this.#place(pod);
+    for (const ref of this.#context.tenants.wherePodsRun(refOf(fn)))
+      this.#podsOf(keyOf(ref)).forEach((pod) => this.#place(pod));
   }
 
   #place(pod: FunctionPod): void {
     const { uid } = pod.metadata;
-    const fn = isRoutable(pod) && !this.#retired.has(uid) ? functionOf(pod) : undefined;
+    const fn =
+      isRoutable(pod) && !this.#retired.has(uid) ? this.#context.tenants.homeOf(functionOf(pod)) : undefined;
     const dispatcher = fn && this.#dispatchers.get(keyOf(fn));
     if (dispatcher && this.#placed.get(uid)?.dispatcher === dispatcher) return;
 
@@ -135,6 +140,8 @@ export class Fleet {
       const message = await textOf(answer);
       if (answer.status === 424) return { reason: "specialization_failed", message };
       if (answer.status === 429) return { reason: "capacity_exceeded", message };
+      if (answer.status === OVER_POD_BUDGET)
+        return { reason: "budget_exceeded", budget: "functionPods", message };
       if (!isSuccess(answer)) return { reason: "executor_unavailable", message };
       for (const pod of (JSON.parse(message) as CapacityResponse).pods) this.pods.refresh(pod);
       return undefined;

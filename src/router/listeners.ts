@@ -8,6 +8,7 @@ import { VERSION } from "../base/version.ts";
 import { Exchange, type Invocation } from "./exchange.ts";
 import { sendFailure, type Caller } from "./failures.ts";
 import type { Fleet } from "./fleet.ts";
+import type { Gate } from "./gate.ts";
 import { requestIdOf } from "./headers.ts";
 import { decodePath, forwardedPath, internalTargets, isSpecializePath } from "./paths.ts";
 import type { RouteTable } from "./route-table.ts";
@@ -16,10 +17,19 @@ import { pickTarget } from "./route.ts";
 /** Who is shown the cause of an error on the public listener: nobody, those who send `X-Fission-Debug`, or all. */
 export type ShowCauses = "never" | "on-request" | "always";
 
+interface Functions {
+  fleet: Fleet;
+  gate: Gate;
+}
+
 const INTERNAL_BODY_LIMIT = 64 * MIB;
 
 /** Serves the tenants' routes, and behind them the router's own few paths. */
-export function publicListener(table: RouteTable, fleet: Fleet, showCauses: ShowCauses): Handler {
+export function publicListener(
+  table: RouteTable,
+  { fleet, gate }: Functions,
+  showCauses: ShowCauses,
+): Handler {
   return (request, response) => {
     const { method = "GET", headers } = request;
     const maySeeCauses =
@@ -42,7 +52,7 @@ export function publicListener(table: RouteTable, fleet: Fleet, showCauses: Show
     }
     const fn = pickTarget(match.route, Math.random());
     const dispatcher = fn && fleet.dispatcherFor(fn);
-    invoke(request, caller, {
+    invoke(request, caller, gate, {
       dispatcher,
       path: forwardedPath(match.route, rawPath),
       query,
@@ -52,7 +62,7 @@ export function publicListener(table: RouteTable, fleet: Fleet, showCauses: Show
 }
 
 /** Serves every Function by name, to callers that hold the `router-internal` key. */
-export function internalListener(fleet: Fleet, keys: MasterKeyring | undefined): Handler {
+export function internalListener({ fleet, gate }: Functions, keys: MasterKeyring | undefined): Handler {
   return async (request, response) => {
     const { path, query } = splitTarget(request.url);
     if (path === USAGE_PATH) {
@@ -68,7 +78,7 @@ export function internalListener(fleet: Fleet, keys: MasterKeyring | undefined):
       const body = await verifiedBody(request, keys?.("router-internal"), INTERNAL_BODY_LIMIT);
       const target = internalTargets(path).find(({ fn }) => fleet.dispatcherFor(fn));
       const dispatcher = target && fleet.dispatcherFor(target.fn);
-      invoke(request, caller, { dispatcher, path: target?.rest ?? "/", query, params: [], body });
+      invoke(request, caller, gate, { dispatcher, path: target?.rest ?? "/", query, params: [], body });
     } catch (error) {
       if (error instanceof TooLargeError)
         sendFailure(caller, { reason: "body_too_large", message: error.message });
@@ -85,11 +95,14 @@ type Destination = Partial<Pick<Invocation, "dispatcher" | "body">> &
 function invoke(
   request: IncomingMessage,
   caller: Caller,
+  gate: Gate,
   { dispatcher, path, query, params, body }: Destination,
 ): void {
   if (!dispatcher) return sendFailure(caller, { reason: "no_function" });
   if (isSpecializePath(path)) return sendFailure(caller, { reason: "reserved_path" });
   const { response, requestId, maySeeCauses } = caller;
+  const refusal = gate.admit(dispatcher.tenant, response);
+  if (refusal) return sendFailure(caller, refusal);
   new Exchange({
     request,
     response,

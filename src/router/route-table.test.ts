@@ -1,4 +1,5 @@
 import { describe, expect, test } from "vitest";
+import { methodsOf } from "../api/defaults.ts";
 import type { HttpTrigger } from "../api/kinds.ts";
 import { forwardedPath, internalTargets, isSpecializePath } from "./paths.ts";
 import { RouteTable } from "./route-table.ts";
@@ -6,31 +7,39 @@ import { pickTarget, routeOf, type Route } from "./route.ts";
 
 type Spec = Partial<HttpTrigger["spec"]>;
 
-function wanted(name: string, spec: Spec, age = 0) {
-  const metadata = {
-    namespace: "ns",
-    name,
-    uid: name,
-    resourceVersion: "1",
-    creationTimestamp: new Date(age * 1000).toISOString(),
-  };
-  return routeOf(
-    { metadata, spec: { functionref: { type: "name", name }, methods: ["GET"], ...spec } },
-    () => true,
-  );
+/** A trigger is named `name`, or `tenant/name`. */
+function refTo(trigger: string) {
+  const [name = "", namespace = "ns"] = trigger.split("/").reverse();
+  return { namespace, name };
 }
 
-/** The triggers are created in the order given. */
-function tableOf(triggers: Record<string, Spec>) {
+function wanted(trigger: string, spec: Spec, since = 0) {
+  const metadata = { ...refTo(trigger), uid: trigger, resourceVersion: "1" };
+  const object = {
+    metadata,
+    spec: { functionref: { type: "name" as const, name: "f" }, methods: ["GET" as const], ...spec },
+  };
+  const route = routeOf(object, () => true);
+  return "path" in route
+    ? { ...route, since: new Map(methodsOf(object).map((method) => [method, since])) }
+    : route;
+}
+
+/** The triggers are created in the order given, the first at `from`. */
+function tableOf(triggers: Record<string, Spec>, from = 0) {
   const table = new RouteTable();
   Object.entries(triggers).forEach(([name, spec], i) =>
-    table.set({ namespace: "ns", name }, wanted(name, spec, i) as Route),
+    table.set(refTo(name), wanted(name, spec, from + i) as Route),
   );
   const winner = (path: string, host = "", method = "GET") => {
     const match = table.match(method, host, path);
     return match && "route" in match ? match.route.trigger.name : match;
   };
-  return { table, winner };
+  const loss = (trigger: string) => {
+    const lost = table.lossOf(table.get(refTo(trigger))!);
+    return typeof lost === "object" ? `${lost.method} to ${lost.to.trigger.name}` : lost;
+  };
+  return { table, winner, loss };
 }
 
 describe("precedence", () => {
@@ -77,20 +86,101 @@ describe("precedence", () => {
   });
 });
 
-test("of two that clash the later is shadowed, until the earlier goes", () => {
-  const { table, winner } = tableOf({
-    z: { relativeurl: "/{a}" },
-    y: { relativeurl: "/{b}", methods: ["GET", "PUT"] },
+test("of two that clash the later loses the methods that they share, until the earlier goes", () => {
+  const { table, winner, loss } = tableOf({
+    z: { relativeurl: "/{a:[a-z]}" },
+    y: { relativeurl: "/{b:[a-z]}", methods: ["GET", "PUT"] },
   });
-  const [first, second] = [
-    { namespace: "ns", name: "z" },
-    { namespace: "ns", name: "y" },
-  ];
-  expect([table.shadowOf(first), table.shadowOf(second)?.trigger]).toEqual([undefined, first]);
-  expect(table.set(first, undefined)).toContainEqual(second);
-  expect(winner("/x")).toBe("y");
-  table.set(second, undefined);
+  expect([loss("z"), loss("y"), winner("/x"), winner("/x", "", "PUT")]).toEqual([
+    undefined,
+    "GET to z",
+    "z",
+    "y",
+  ]);
+  table.set(refTo("z"), undefined);
+  expect([winner("/x"), loss("y")]).toEqual(["y", undefined]);
+  table.set(refTo("y"), undefined);
   expect(winner("/x")).toBeUndefined();
+});
+
+describe("between tenants", () => {
+  test.each<[string, Spec, string, string?]>([
+    ["an exact path", { relativeurl: "/shop/pay" }, "/shop/pay"],
+    ["a longer prefix", { prefix: "/shop/pay" }, "/shop/pay/now"],
+    ["a template", { relativeurl: "/shop/{id:[0-9]+}" }, "/shop/7"],
+    ["a host", { prefix: "/shop", host: "shop.example" }, "/shop/pay", "shop.example"],
+  ])("%s takes nothing from an earlier route, and is told so", (_, spec, path, host) => {
+    const { winner, loss } = tableOf({ "a/shop": { prefix: "/shop" }, "b/thief": spec });
+    expect([winner(path, host), loss("b/thief"), loss("a/shop")]).toEqual(["shop", "GET to shop", undefined]);
+  });
+
+  test("a later route that overlaps in part is served in the rest", () => {
+    const { winner, loss } = tableOf({
+      "a/shop": { prefix: "/shop" },
+      "b/pages": { relativeurl: "/{site}/about" },
+    });
+    expect([winner("/shop/about"), winner("/blog/about"), loss("b/pages")]).toEqual([
+      "shop",
+      "pages",
+      undefined,
+    ]);
+  });
+
+  test("a later, wider route takes what is left, and cannot be narrowed to take more", () => {
+    const { winner, loss } = tableOf({
+      "a/pay": { prefix: "/shop/pay" },
+      "b/shop": { prefix: "/shop" },
+      "b/thief": { relativeurl: "/shop/pay/card" },
+    });
+    expect([winner("/shop/x"), winner("/shop/pay/card"), loss("b/shop")]).toEqual(["shop", "pay", undefined]);
+  });
+
+  test("routes from before the ledger keep what they had, even against the tenant with the oldest", () => {
+    const triggers = {
+      "a/shop": { prefix: "/shop" },
+      "b/pay": { prefix: "/shop/pay" },
+      "a/new": { prefix: "/shop/pay/card" },
+    };
+    const { winner, loss } = tableOf(triggers, -2);
+    expect([winner("/shop/pay/card"), loss("b/pay"), loss("a/new")]).toEqual([
+      "pay",
+      undefined,
+      "GET to pay",
+    ]);
+  });
+});
+
+describe("what a tenant owns", () => {
+  const { table, winner, loss } = tableOf({
+    "b/all": { relativeurl: "/{any:.*}" },
+    "b/squat": { relativeurl: "/shop/pay" },
+    "a/pay": { relativeurl: "/shop/pay" },
+    "c/inner": { prefix: "/shop/partner" },
+    "c/site": { prefix: "/shop" },
+  });
+  table.owners.set("a", [{ host: "", path: "/shop" }]);
+  table.owners.set("c", [
+    { host: "", path: "/shop/partner" },
+    { host: "c.example", path: "" },
+    { host: "*.c.example", path: "" },
+  ]);
+
+  test.each([
+    ["", "/shop/pay", "pay"],
+    ["", "/shop", undefined],
+    ["", "/shop/other", undefined],
+    ["", "/shopping", "all"],
+    ["", "/shop/partner/x", "inner"],
+    ["c.example", "/shop/pay", "site"],
+    ["c.example", "/other", undefined],
+    ["c.example.:8080", "/other", undefined],
+    ["x.y.c.example", "/other", undefined],
+    ["abc.example", "/other", "all"],
+  ])("%s%s goes to %s", (host, path, name) => expect(winner(path, host)).toBe(name));
+
+  test("a route that lies wholly in it is told so", () => {
+    expect(["b/squat", "a/pay", "b/all"].map(loss)).toEqual(["owned", undefined, undefined]);
+  });
 });
 
 test.each([

@@ -1,6 +1,7 @@
-import { getOrCreate } from "../base/data.ts";
+import { compareText, getOrCreate } from "../base/data.ts";
 import { keyOf, type Ref } from "../kube/objects.ts";
-import { byRank, type Route } from "./route.ts";
+import { Owners } from "./owners.ts";
+import type { Route } from "./route.ts";
 import type { Params } from "./template.ts";
 
 export interface Match {
@@ -8,120 +9,145 @@ export interface Match {
   params: Params;
 }
 
-/** Routes with the same kind, host and path. Two of them clash if they also share a method. */
-interface Slot {
-  contenders: Route[];
-  winners: Route[];
-}
+/** Why a route does not get the requests that it asks for. */
+export type Loss = { method: string; to: Route } | "owned";
 
 const NO_PARAMS: Params = [];
 const ANY_SEGMENT = "*";
 
+/** Stands for any segment of a path. No literal route has it. */
+const WILDCARD = "\0";
+
 /** Finds the route for a request in time that does not grow with the number of literal routes. */
 export class RouteTable {
+  readonly owners = new Owners();
   readonly #routes = new Map<string, Route>();
-  readonly #slots = new Map<string, Slot>();
-  /** Slots of templates, by host and first segment. */
-  readonly #templates = new Map<string, Set<Slot>>();
+  /** Routes with the same kind, host and path. */
+  readonly #slots = new Map<string, Set<Route>>();
+  /** Routes with a template, by host and first segment. */
+  readonly #templates = new Map<string, Set<Route>>();
   /** How many routes there are for each length of prefix: only these lengths need a look-up. */
   readonly #prefixLengths = new Map<number, number>();
-  #longestFirst: number[] = [];
 
-  /** Replaces or removes a trigger's route. Gives the triggers whose standing may have changed with it. */
-  set(trigger: Ref, route: Route | undefined): Ref[] {
-    const before = this.#routes.get(keyOf(trigger));
-    if (route) this.#routes.set(keyOf(trigger), route);
-    else this.#routes.delete(keyOf(trigger));
-    const rivals = [...(before ? this.#file(before, false) : []), ...(route ? this.#file(route, true) : [])];
-    return [trigger, ...rivals.map((rival) => rival.trigger)];
+  get(trigger: Ref): Route | undefined {
+    return this.#routes.get(keyOf(trigger));
   }
 
-  /** The route that takes this trigger's requests instead, if there is one. */
-  shadowOf(trigger: Ref): Route | undefined {
-    const route = this.#routes.get(keyOf(trigger));
-    const winners = (route && this.#slots.get(slotKeyOf(route))?.winners) ?? [];
-    return route && !winners.includes(route) ? winners.find((winner) => clash(winner, route)) : undefined;
+  /** Replaces or removes a trigger's route. */
+  set(trigger: Ref, route: Route | undefined): void {
+    const before = this.get(trigger);
+    if (before) this.#file(before, false);
+    if (route) this.#file(route, true);
+    if (route) this.#routes.set(keyOf(trigger), route);
+    else this.#routes.delete(keyOf(trigger));
   }
 
   /** `path` is decoded. When only the method is wrong, it gives the methods that would have matched. */
   match(method: string, host: string, path: string): Match | { allow: string[] } | undefined {
-    const allow: string[] = [];
-    const choose = (matches: Match[]) => {
-      const match = matches.find(({ route }) => route.methods.includes(method));
-      if (!match) for (const { route } of matches) allow.push(...route.methods);
-      return match;
-    };
-
-    for (const scope of host ? [host, ""] : [""]) {
-      const exact = choose(this.#exactMatches(method, scope, path));
-      if (exact) return exact;
-      for (const length of this.#longestFirst) {
-        const onBoundary = length === path.length || path[length] === "/" || path[length - 1] === "/";
-        const below = onBoundary && choose(this.#literalMatches("prefix", scope, path.slice(0, length)));
-        if (below) return below;
-      }
-    }
-    return allow.length > 0 ? { allow: [...new Set(allow)] } : undefined;
-  }
-
-  #literalMatches(kind: Route["kind"], host: string, path: string): Match[] {
+    const matches = this.#matches(host, path);
+    if (matches.length === 0) return undefined;
     return (
-      this.#slots.get(`${kind} ${host} ${path}`)?.winners.map((route) => ({ route, params: NO_PARAMS })) ?? []
+      choose(matches, method) ?? {
+        allow: [...new Set(matches.flatMap(({ route }) => [...route.since.keys()]))],
+      }
     );
   }
 
-  #exactMatches(method: string, host: string, path: string): Match[] {
-    const matches = this.#literalMatches("exact", host, path);
-    if (this.#templates.size === 0) return matches;
-    const literal = matches.find(({ route }) => route.methods.includes(method))?.route;
-    for (const segment of [firstSegment(path), ANY_SEGMENT]) {
-      for (const { winners } of this.#templates.get(`${host} ${segment}`) ?? []) {
-        for (const route of winners) {
-          const params = literal && byRank(literal, route) < 0 ? undefined : route.template?.match(path);
-          if (params) matches.push({ route, params });
-        }
+  /** Tries the route's own path. One that loses only some of its paths to another pattern has no loss. */
+  lossOf(route: Route): Loss | undefined {
+    const { kind, host, path, template, trigger } = route;
+    const probe =
+      template?.fill(WILDCARD) ?? (kind === "prefix" ? `${path.replace(/\/$/, "")}/${WILDCARD}` : path);
+    const owners = this.owners.of(host, probe);
+    if (owners && !owners.has(trigger.namespace)) return "owned";
+
+    const equals = [...(this.#slots.get(slotKeyOf(route)) ?? [])].filter(
+      (each) => owners?.has(each.trigger.namespace) ?? true,
+    );
+    const matches = [
+      ...this.#matches(host, probe),
+      ...equals.map((each) => ({ route: each, params: NO_PARAMS })),
+    ];
+    for (const method of route.since.keys()) {
+      const to = choose(matches, method)?.route ?? route;
+      const overruled = to.trigger.namespace !== trigger.namespace && specificity(to) <= specificity(route);
+      if (to !== route && (overruled || equals.includes(to))) return { method, to };
+    }
+    return undefined;
+  }
+
+  /** Every route that fits the request, apart from its method. Where a tenant owns it, only that tenant's. */
+  #matches(host: string, path: string): Match[] {
+    const owners = this.owners.of(host, path);
+    const matches: Match[] = [];
+    const consider = (routes: Iterable<Route> = []) => {
+      for (const route of routes) {
+        if (owners && !owners.has(route.trigger.namespace)) continue;
+        const params = route.template ? route.template.match(path) : NO_PARAMS;
+        if (params) matches.push({ route, params });
+      }
+    };
+
+    for (const scope of host ? [host, ""] : [""]) {
+      consider(this.#slots.get(`exact ${scope} ${path}`));
+      if (this.#templates.size > 0) {
+        consider(this.#templates.get(`${scope} ${firstSegment(path)}`));
+        consider(this.#templates.get(`${scope} ${ANY_SEGMENT}`));
+      }
+      for (const length of this.#prefixLengths.keys()) {
+        const onBoundary = length === path.length || path[length] === "/" || path[length - 1] === "/";
+        if (onBoundary) consider(this.#slots.get(`prefix ${scope} ${path.slice(0, length)}`));
       }
     }
-    return matches.sort((a, b) => byRank(a.route, b.route));
+    return matches;
   }
 
-  /** Adds a route to its slot or takes it out, and gives the slot's routes. */
-  #file(route: Route, present: boolean): Route[] {
-    const slot = getOrCreate(this.#slots, slotKeyOf(route), () => ({ contenders: [], winners: [] }));
-    slot.contenders = present
-      ? [...slot.contenders, route].sort(byRank)
-      : slot.contenders.filter((each) => each !== route);
-    slot.winners = [];
-    for (const each of slot.contenders)
-      if (!slot.winners.some((winner) => clash(winner, each))) slot.winners.push(each);
-
-    if (slot.contenders.length === 0) this.#slots.delete(slotKeyOf(route));
-    if (route.template) this.#indexTemplate(route, slot);
-    if (route.kind === "prefix") this.#countPrefix(route.path.length, present ? 1 : -1);
-    return slot.contenders;
+  #file(route: Route, present: boolean): void {
+    const { kind, host, path, template } = route;
+    const fileUnder = (index: Map<string, Set<Route>>, key: string) => {
+      const routes = getOrCreate(index, key, () => new Set());
+      if (present) routes.add(route);
+      else if (routes.delete(route) && routes.size === 0) index.delete(key);
+    };
+    fileUnder(this.#slots, slotKeyOf(route));
+    if (template)
+      fileUnder(
+        this.#templates,
+        `${host} ${firstSegment(path).includes("{") ? ANY_SEGMENT : firstSegment(path)}`,
+      );
+    if (kind !== "prefix") return;
+    const count = (this.#prefixLengths.get(path.length) ?? 0) + (present ? 1 : -1);
+    if (count > 0) this.#prefixLengths.set(path.length, count);
+    else this.#prefixLengths.delete(path.length);
   }
+}
 
-  #indexTemplate({ host, path }: Route, slot: Slot): void {
-    const key = `${host} ${firstSegment(path).includes("{") ? ANY_SEGMENT : firstSegment(path)}`;
-    const slots = getOrCreate(this.#templates, key, () => new Set()).add(slot);
-    if (slot.contenders.length === 0) slots.delete(slot);
-    if (slots.size === 0) this.#templates.delete(key);
-  }
+/**
+ * Replays the routes in the order in which they came. A later one takes the request by being more specific, but only
+ * from its own tenant, or if both are from before there was this rule.
+ */
+function choose(matches: Match[], method: string): Match | undefined {
+  const since = ({ route }: Match) => route.since.get(method) ?? Infinity;
+  const contenders = matches.filter(({ route }) => route.since.has(method));
+  contenders.sort(
+    (a, b) => since(a) - since(b) || compareText(keyOf(a.route.trigger), keyOf(b.route.trigger)),
+  );
 
-  #countPrefix(length: number, change: number): void {
-    const count = (this.#prefixLengths.get(length) ?? 0) + change;
-    if (count > 0) this.#prefixLengths.set(length, count);
-    else this.#prefixLengths.delete(length);
-    this.#longestFirst = [...this.#prefixLengths.keys()].sort((a, b) => b - a);
+  let [winner] = contenders;
+  for (const later of contenders) {
+    const mayDisplace = later.route.trigger.namespace === winner?.route.trigger.namespace || since(later) < 0;
+    if (winner && mayDisplace && specificity(later.route) > specificity(winner.route)) winner = later;
   }
+  return winner;
+}
+
+/** A host first, then exact paths and templates, then the longer prefix. No path is 10,000 characters long. */
+function specificity({ host, kind, path }: Route): number {
+  return (host ? 20_000 : 0) + (kind === "exact" ? 10_000 : path.length);
 }
 
 function slotKeyOf({ kind, host, path, template }: Route): string {
   return template ? `template ${host} ${template.shape}` : `${kind} ${host} ${path}`;
-}
-
-function clash(a: Route, b: Route): boolean {
-  return a.methods.some((method) => b.methods.includes(method));
 }
 
 function firstSegment(path: string): string {

@@ -1,8 +1,8 @@
 import { methodsOf, targetsOf } from "../api/defaults.ts";
 import type { HttpTrigger } from "../api/kinds.ts";
-import { compareText } from "../base/data.ts";
+
 import { stalled, type Verdict } from "../kube/conditions.ts";
-import { keyOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
+import { refOf, type Ref, type Stored } from "../kube/objects.ts";
 import { compileTemplate, isTemplate, TemplateError, type Template } from "./template.ts";
 
 export interface Route {
@@ -12,18 +12,21 @@ export interface Route {
   host: string;
   path: string;
   template?: Template;
-  methods: string[];
+
   keepPrefix: boolean;
   targets: { fn: Ref; weight: number }[];
-  /** Of two routes that match a request, the one whose rank sorts first takes it. */
-  rank: string;
+  /** The methods that it takes, each with the time since when it has. See `Seniority`. */
+  since: Map<string, number>;
 }
 
 /** The route that a trigger asks for, or why it cannot have one. */
-export function routeOf(trigger: Stored<HttpTrigger>, functionExists: (fn: Ref) => boolean): Route | Verdict {
+export function routeOf(
+  trigger: Stored<HttpTrigger>,
+  functionExists: (fn: Ref) => boolean,
+): Omit<Route, "since"> | Verdict {
   const { prefix, relativeurl = "", host = "", keepPrefix = false } = trigger.spec;
   const ref = refOf(trigger);
-  const methods = methodsOf(trigger);
+
   const targets = targetsOf(trigger).map(({ name, weight }) => ({
     fn: { namespace: ref.namespace, name },
     weight,
@@ -40,7 +43,7 @@ export function routeOf(trigger: Stored<HttpTrigger>, functionExists: (fn: Ref) 
   }
   if (!targets.some(({ weight }) => weight > 0))
     return stalled("NoWeight", "Give at least one function a weight above 0.");
-  if (methods.length === 0)
+  if (methodsOf(trigger).length === 0)
     return stalled("NoMethods", "It matches no request. List at least one in spec.methods.");
   if (prefix && isTemplate(prefix))
     return stalled("InvalidRouteTemplate", "A prefix cannot hold variables. Use relativeurl.");
@@ -53,10 +56,8 @@ export function routeOf(trigger: Stored<HttpTrigger>, functionExists: (fn: Ref) 
       host,
       path,
       template,
-      methods,
       keepPrefix,
       targets,
-      rank: rankOf(trigger),
     };
   } catch (error) {
     if (!(error instanceof TemplateError)) throw error;
@@ -67,18 +68,6 @@ export function routeOf(trigger: Stored<HttpTrigger>, functionExists: (fn: Ref) 
 /** What a trigger asks for, apart from its methods. Its status records this while it is served. */
 export function claimOf({ spec }: HttpTrigger): string {
   return `${spec.host ?? ""}${spec.prefix ? `${spec.prefix}*` : (spec.relativeurl ?? "")}`;
-}
-
-/** Whoever is being served keeps the path through any other edit, and no older trigger can be edited to take it. */
-function rankOf(trigger: Stored<HttpTrigger>): string {
-  const { admittedPath, admittedMethods = [] } = trigger.status ?? {};
-  const asksForMore = methodsOf(trigger).some((method) => !admittedMethods.includes(method));
-  const standing = admittedPath === claimOf(trigger) ? Number(asksForMore) : 2;
-  return [standing, trigger.metadata.creationTimestamp, keyOf(refOf(trigger))].join(" ");
-}
-
-export function byRank(a: Route, b: Route): number {
-  return compareText(a.rank, b.rank);
 }
 
 /** `random` is in [0, 1). */

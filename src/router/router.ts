@@ -4,6 +4,7 @@ import { sleep } from "../base/time.ts";
 import type { KeyedContext, Running } from "../tenancy/component.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
 import { Fleet } from "./fleet.ts";
+import { Gate } from "./gate.ts";
 import { internalListener, publicListener, type ShowCauses } from "./listeners.ts";
 import { followTriggers } from "./triggers.ts";
 
@@ -22,18 +23,24 @@ export async function startRouter(
 ): Promise<Running> {
   const { network, keys, log } = context;
   const fleet = new Fleet(context);
-  const routing = followTriggers(context, fleet.functions);
-  await whenSynced(fleet.functions, routing.triggers, fleet.pods);
+  const gate = new Gate(context);
+  const routing = await followTriggers(context, fleet.functions);
+  await whenSynced(fleet.pods);
 
   // The executor learns of our requests through the internal listener, so it opens first and closes last.
-  const internal = await listen(network.bind(Port.routerInternal), internalListener(fleet, keys), log);
+  const internal = await listen(
+    network.bind(Port.routerInternal),
+    internalListener({ fleet, gate }, keys),
+    log,
+  );
   const external = await listen(
     network.bind(Port.routerPublic),
-    publicListener(routing.table, fleet, showCauses),
+    publicListener(routing.table, { fleet, gate }, showCauses),
     log,
   );
   return {
-    lead: (term) => routing.reportStatus(term),
+    lead: (term) => routing.lead(term),
+    useOf: (tenant) => gate.useOf(tenant),
     async stop() {
       for (const listener of [external, internal]) listener.shedConnections();
       await sleep(lingerMs);

@@ -7,6 +7,8 @@ export interface Template {
   /** The same for two templates that differ only in the names of their variables. */
   shape: string;
   match(path: string): Params | undefined;
+  /** The path, with `value` for every variable. */
+  fill(value: string): string;
 }
 
 export class TemplateError extends Error {}
@@ -53,6 +55,7 @@ export function compileTemplate(path: string): Template {
     if (expression.programSize() > LARGEST_PROGRAM) throw new Error(TOO_LARGE);
     return {
       shape,
+      fill: (value) => parts.map((part) => (typeof part === "string" ? part : value)).join(""),
       match(candidate) {
         if (candidate.length > LONGEST_PATH) return undefined;
         const matcher = expression.matcher(candidate);

@@ -1,76 +1,96 @@
-import { methodsOf, targetsOf } from "../api/defaults.ts";
+import { targetsOf } from "../api/defaults.ts";
 import { HttpTriggers, type Fn, type HttpTrigger } from "../api/kinds.ts";
+import { WHOLE_INSTALL } from "../api/ledger.ts";
 import { notServed } from "../api/verdicts.ts";
+import { coalesced, SECOND } from "../base/time.ts";
 import { ready, stalled, writeStatus, type Verdict } from "../kube/conditions.ts";
 import type { Informer } from "../kube/informer.ts";
-import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
+import { clusterRef, keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
 import type { Context } from "../tenancy/component.ts";
-import { RouteTable } from "./route-table.ts";
-import { claimOf, routeOf } from "./route.ts";
+import { whenSynced } from "../tenancy/tenant-set.ts";
+import { RouteTable, type Loss } from "./route-table.ts";
+import { claimOf, routeOf, type Route } from "./route.ts";
+import { Seniority } from "./seniority.ts";
+
+const CONFLICT = "RouteConflict";
 
 export interface Routing {
   table: RouteTable;
-  triggers: Informer<HttpTrigger>;
-  /** Every replica keeps the table, but only the leader writes the triggers' conditions. */
-  reportStatus(term: AbortSignal): void;
+  /** Every replica keeps the table, but only the leader writes the triggers' conditions and the ledger. */
+  lead(term: AbortSignal): void;
 }
 
-/** Keeps a route table in step with the tenants' HTTPTriggers, one trigger at a time. */
-export function followTriggers({ kube, log, tenants }: Context, functions: Informer<Fn>): Routing {
+/** Keeps a route table in step with the tenants' HTTPTriggers, one trigger at a time. Resolves once it is complete. */
+export async function followTriggers(context: Context, functions: Informer<Fn>): Promise<Routing> {
+  const { kube, log, tenants } = context;
   const table = new RouteTable();
+  const seniority = new Seniority(context);
   const triggers = tenants.follow(HttpTriggers);
   const calling = triggers.index((trigger) =>
     targetsOf(trigger).map(({ name }) => keyOf({ namespace: namespaceOf(trigger), name })),
   );
+  const losers = new Map<string, Ref>();
+  await whenSynced(functions, triggers, seniority.ledger.informer);
 
-  const wantedBy = (trigger: Stored<HttpTrigger>) => {
-    const namespace = namespaceOf(trigger);
-    if (tenants.serves(namespace)) return routeOf(trigger, (fn) => functions.get(fn) !== undefined);
-    return notServed(namespace);
-  };
+  const wantedBy = (trigger: Stored<HttpTrigger>) =>
+    tenants.serves(namespaceOf(trigger))
+      ? routeOf(trigger, (fn) => functions.get(fn) !== undefined)
+      : notServed(namespaceOf(trigger));
 
-  const verdictOf = (trigger: Stored<HttpTrigger>): Verdict => {
-    const route = wantedBy(trigger);
-    if ("reason" in route) return route;
-    const winner = table.shadowOf(route.trigger)?.trigger;
-    if (!winner) return ready("RouteAdmitted", "The route is served.");
-    const holder =
-      winner.namespace === route.trigger.namespace ? `HTTPTrigger "${winner.name}"` : "Another tenant";
-    return stalled(
-      "RouteConflict",
-      `${holder} already serves ${route.path}. Choose another path, host or method.`,
-    );
-  };
-
-  const reconcile: Reconciler = async (ref, signal) => {
-    const trigger = triggers.get(ref);
+  const report: Reconciler = async (ref, signal) => {
+    const [trigger, route] = [triggers.get(ref), table.get(ref)];
+    losers.delete(keyOf(ref));
     if (!trigger || !tenants.hasRights(ref.namespace) || !functions.isSynced(ref.namespace)) return undefined;
-    const verdict = verdictOf(trigger);
-    const admitted = verdict.status === "True";
+    const verdict = route ? verdictOn(route, table.lossOf(route)) : wantedBy(trigger);
+    if (!("reason" in verdict)) return undefined;
+    if (verdict.reason === CONFLICT) losers.set(keyOf(ref), ref);
+    const admitted = route && verdict.status === "True";
     const fields = {
       admittedPath: admitted ? claimOf(trigger) : "",
-      admittedMethods: admitted ? methodsOf(trigger) : [],
+      admittedMethods: admitted ? [...route.since.keys()] : [],
     };
     await writeStatus(
       { kube, kind: HttpTriggers, signal },
       trigger,
-      {
-        Ready: verdict,
-        RouteAdmitted: verdict,
-      },
+      { Ready: verdict, RouteAdmitted: verdict },
       fields,
     );
     return undefined;
   };
-  const queue = new WorkQueue({ reconcile, log });
+
+  const unsaved = new Set<string>();
+  const save: Reconciler = async ({ name: tenant }, signal) => {
+    const isKnown = !tenants.serves(tenant) || (triggers.isSynced(tenant) && functions.isSynced(tenant));
+    if (!seniority.ledger.isSynced || (tenant === WHOLE_INSTALL ? unsaved.size > 0 : !isKnown))
+      return { againInMs: SECOND };
+    await (tenant === WHOLE_INSTALL ? seniority.seal(signal) : seniority.save(tenant, signal));
+    unsaved.delete(tenant);
+    return undefined;
+  };
+
+  const [statusQueue, ledgerQueue] = [
+    new WorkQueue({ reconcile: report, log }),
+    new WorkQueue({ reconcile: save, log }),
+  ];
+  const reportAll = coalesced(() => triggers.all().forEach((trigger) => statusQueue.add(refOf(trigger))));
 
   const update = (ref: Ref) => {
-    const trigger = triggers.get(ref);
-    const route = trigger && wantedBy(trigger);
-    for (const affected of table.set(ref, route && "rank" in route ? route : undefined)) queue.add(affected);
+    const [trigger, before, newest] = [triggers.get(ref), table.get(ref), seniority.latest];
+    const wanted = trigger && wantedBy(trigger);
+    const route =
+      trigger && wanted && "path" in wanted ? { ...wanted, since: seniority.hold(trigger) } : undefined;
+    if (!route) seniority.release(ref);
+    table.set(ref, route);
+    statusQueue.add(ref);
+    if (standingOf(before) === standingOf(route)) return;
+    ledgerQueue.add(clusterRef(ref.namespace));
+    // A new route is the last in line and changes nothing for any other. A restored one takes its old place.
+    const gained = [...(route?.since ?? [])].filter(([method, since]) => before?.since.get(method) !== since);
+    if (gained.some(([, since]) => since <= newest)) reportAll();
+    else if (before) losers.forEach((loser) => statusQueue.add(loser));
   };
-  const updateNamespace = (namespace: string) => triggers.inNamespace(namespace).map(refOf).forEach(update);
+  const updateTenant = (tenant: string) => triggers.inNamespace(tenant).map(refOf).forEach(update);
 
   triggers.onChange(({ object }) => update(refOf(object)));
   functions.onChange(({ object, previous, deleted }) => {
@@ -79,8 +99,46 @@ export function followTriggers({ kube, log, tenants }: Context, functions: Infor
         .map(refOf)
         .forEach(update);
   });
-  functions.onSyncChange(updateNamespace);
-  tenants.onChange(updateNamespace);
+  functions.onSyncChange(updateTenant);
+  tenants.onChange((tenant) => {
+    updateTenant(tenant);
+    if (table.owners.set(tenant, tenants.serves(tenant) ? (tenants.get(tenant)?.routes ?? []) : []))
+      reportAll();
+  });
+  seniority.ledger.onChange((tenant) => {
+    const outdated = triggers
+      .inNamespace(tenant)
+      .filter(({ metadata }) => seniority.isOutdated(tenant, metadata.name));
+    outdated.map(refOf).forEach(update);
+    ledgerQueue.add(clusterRef(tenant));
+  });
+  seniority.start();
 
-  return { table, triggers, reportStatus: (term) => queue.run(term, triggers.all().map(refOf)) };
+  return {
+    table,
+    lead(term) {
+      statusQueue.run(term, triggers.all().map(refOf));
+      for (const tenant of seniority.tenants()) unsaved.add(tenant);
+      ledgerQueue.run(term, [...unsaved, WHOLE_INSTALL].map(clusterRef));
+    },
+  };
+}
+
+function standingOf(route: Route | undefined): string {
+  return route ? JSON.stringify([route.kind, route.host, route.path, ...route.since]) : "";
+}
+
+function verdictOn({ trigger, host, path }: Route, loss: Loss | undefined): Verdict {
+  if (!loss) return ready("RouteAdmitted", "The route is served.");
+  if (loss === "owned")
+    return stalled(
+      "RouteNotOwned",
+      `${host}${path} has been given to another tenant. Choose another host or path.`,
+    );
+  const { namespace, name } = loss.to.trigger;
+  const holder = namespace === trigger.namespace ? `HTTPTrigger "${name}"` : "Another tenant";
+  return stalled(
+    CONFLICT,
+    `${holder} already serves ${loss.method} ${host}${path}. Choose another path or method, or ask to be given this one.`,
+  );
 }

@@ -12,6 +12,10 @@ export interface AccessPolicy {
   /** Whether four-field signatures, which the stock CLI makes, are accepted beside ours. */
   acceptStockCli: boolean;
   isTenant: (namespace: string) => boolean;
+  /** A tenant's `archiveBytes`. */
+  budgetOf: (tenant: string) => number | undefined;
+  /** Told of the tenant that a badly signed request claims to speak for, whose keys may have been tampered with. */
+  onBadSignature: (tenant: string) => void;
 }
 
 /** Whom a request speaks for. Without `tenant` it holds the service's own key, which reaches everything. */
@@ -20,6 +24,8 @@ export interface Caller {
 }
 
 export interface Authentication {
+  /** The tenant that the request says it is. Nothing has been checked. */
+  claimed: string | undefined;
   update: (chunk: Buffer) => unknown;
   /** Call it once the whole body has been through `update`. Throws a 401 or 403. */
   caller(): Caller;
@@ -29,13 +35,22 @@ export function authenticate(request: IncomingMessage, policy: AccessPolicy): Au
   const header = request.headers[NAMESPACE_HEADER];
   const claimed = typeof header === "string" && isDnsLabel(header) ? header : undefined;
   const { keys } = policy;
-  if (!keys) return { update: () => undefined, caller: () => ({ tenant: claimed }) };
+  if (!keys) return { claimed, update: () => undefined, caller: () => ({ tenant: claimed }) };
 
   const verification = new Verification(request);
+  const match = () => {
+    try {
+      return verification.match(candidates(keys, claimed, policy.acceptStockCli));
+    } catch (error) {
+      if (claimed) policy.onBadSignature(claimed);
+      throw error;
+    }
+  };
   return {
+    claimed,
     update: (chunk) => verification.update(chunk),
     caller() {
-      const { tenant } = verification.match(candidates(keys, claimed, policy.acceptStockCli));
+      const { tenant } = match();
       // A derived key stays the same after its tenant has left, so it must be refused here.
       if (tenant && !policy.isTenant(tenant)) {
         throw new HttpError(403, notServed(tenant).message);

@@ -30,6 +30,8 @@ async function storage(policy: Partial<AccessPolicy> = {}) {
     keys: (name, namespace) => [deriveKey(master, name, namespace)],
     acceptStockCli: true,
     isTenant: (name) => name !== "gone",
+    budgetOf: () => undefined,
+    onBadSignature: () => undefined,
     ...policy,
   };
   const listener = await listen(
@@ -112,4 +114,12 @@ test("an upload whose sender goes away leaves nothing", async () => {
   body.destroy();
   await sending;
   await eventually(() => expect(stored()).toEqual([]));
+});
+
+test("uploads that race for the last of a budget do not both get it, and other tenants' archives do not count", async () => {
+  const { post, stored } = await storage({ budgetOf: () => 9 });
+  const answers = await Promise.all(["a", "a", "a", "a", "b"].map((name) => post(tenant(name))));
+  expect(answers.map(({ status }) => status).sort()).toEqual([200, 200, 200, 429, 429]);
+  expect(answers.find(({ status }) => status === 429)?.headers["retry-after"]).toBe("60");
+  expect(stored()).toHaveLength(3);
 });

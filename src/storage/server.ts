@@ -17,6 +17,7 @@ import {
 import { GIB, MIB, readAll } from "../base/streams.ts";
 import type { KeyedContext, Running } from "../tenancy/component.ts";
 import { authenticate, mayReach, type AccessPolicy, type Caller } from "./access.ts";
+import { ArchiveBudgets } from "./budgets.ts";
 import type { ArchiveKey, ArchiveStore } from "./store.ts";
 import { receiveUpload } from "./upload.ts";
 import { VolumeStore } from "./volume-store.ts";
@@ -25,13 +26,24 @@ export async function startStorage(
   { keys, tenants, network, log }: KeyedContext,
   { volume, acceptStockCli }: { volume: string; acceptStockCli: boolean },
 ): Promise<Running> {
-  const policy = { keys, acceptStockCli, isTenant: (namespace: string) => tenants.serves(namespace) };
-  const handler = storageRoutes(await VolumeStore.open(volume), policy);
+  const store = await VolumeStore.open(volume);
+  const handler = storageRoutes(store, {
+    keys,
+    acceptStockCli,
+    isTenant: (namespace) => tenants.serves(namespace),
+    budgetOf: (tenant) => tenants.get(tenant)?.budget.archiveBytes,
+    onBadSignature: (tenant) => tenants.health.suspect(tenant),
+  });
   const listener = await listen(network.bind(Port.storage), handler, log);
-  return { stop: () => listener.close() };
+  return {
+    useOf: async (tenant) => (tenants.get(tenant) ? { archiveBytes: await store.sizeOf(tenant) } : {}),
+    stop: () => listener.close(),
+  };
 }
 
 export function storageRoutes(store: ArchiveStore, policy: AccessPolicy, uploadLimit = 2 * GIB): Handler {
+  const budgets = new ArchiveBudgets(store, policy.budgetOf);
+
   const identify = async (request: IncomingMessage): Promise<{ caller: Caller; id: string | null }> => {
     const authentication = authenticate(request, policy);
     authentication.update(await readAll(bodyOf(request), MIB));
@@ -81,6 +93,8 @@ export function storageRoutes(store: ArchiveStore, policy: AccessPolicy, uploadL
       const size = String(request.headers["x-file-size"]);
       if (!/^\d+$/.test(size)) throw new HttpError(400, "Give the archive's size in bytes in X-File-Size.");
 
+      // Only a courtesy, which saves the upload: who is asking is not known until it has ended.
+      await budgets.check(authentication.claimed, Number(size));
       const staged = await receiveUpload(request, {
         store,
         limit: uploadLimit,
@@ -90,7 +104,7 @@ export function storageRoutes(store: ArchiveStore, policy: AccessPolicy, uploadL
         const key = { owner: authentication.caller().tenant, name: randomUUID() };
         if (staged.size !== Number(size))
           throw new HttpError(400, `Got ${staged.size} bytes, but X-File-Size says ${size}.`);
-        await staged.commit(key);
+        await budgets.spend(key.owner, staged.size, () => staged.commit(key));
         sendJson(response, 200, { id: store.idOf(key) });
       } catch (error) {
         await staged.discard();

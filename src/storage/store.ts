@@ -24,6 +24,8 @@ export interface ArchiveStore {
   open(key: ArchiveKey): Promise<{ size: number; content: Readable } | undefined>;
   /** Says whether there was anything to remove. */
   remove(key: ArchiveKey): Promise<boolean>;
+  /** The bytes of one tenant's archives. */
+  sizeOf(owner: string): Promise<number>;
   /** One tenant's archives, or without `owner` all of them. */
   list(owner?: string): Promise<ArchiveKey[]>;
 }

@@ -81,6 +81,13 @@ export class VolumeStore implements ArchiveStore {
       .flatMap((entry) => this.keyOf(relative(this.#archives, join(entry.parentPath, entry.name))) ?? []);
   }
 
+  async sizeOf(owner: string): Promise<number> {
+    let total = 0;
+    for (const key of await this.list(owner))
+      total += (await stat(this.#pathOf(key)).catch(ignoreMissing))?.size ?? 0;
+    return total;
+  }
+
   #pathOf(key: ArchiveKey): string {
     return join(this.#archives, relativeId(key));
   }

@@ -1,5 +1,8 @@
+import type { TenantUse } from "../api/protocol.ts";
+import type { Amounts } from "../api/tenants.ts";
 import type { MasterKeyring } from "../auth/keyring.ts";
 import type { Logger } from "../base/log.ts";
+import type { Metrics } from "../base/metrics.ts";
 import type { KubeClient } from "../kube/client.ts";
 import type { Election } from "../kube/leader-election.ts";
 import type { Network } from "../kube/network.ts";
@@ -13,6 +16,7 @@ export interface Context {
   signal: AbortSignal;
   network: Network;
   tenants: TenantSet;
+  metrics: Metrics;
   /** The namespace that the components run in. */
   controlPlane: string;
 }
@@ -31,6 +35,8 @@ export interface ElectedContext extends KeyedContext {
 export interface Running {
   /** Starts the work that only one replica may do. `term` aborts when this replica must stop it. */
   lead?(term: AbortSignal): void;
+  /** How much of its budget a tenant uses here. The tenant controller gives that of all components. */
+  useOf?(tenant: string): Amounts | Promise<Amounts | TenantUse | undefined>;
   /** Finishes the requests in flight. */
   stop?(): Promise<void>;
 }

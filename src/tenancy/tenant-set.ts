@@ -1,21 +1,51 @@
 import { FissionTenants, type FissionTenant } from "../api/kinds.ts";
-import { SYSTEM_NAMESPACES } from "../api/names.ts";
-import { compareText } from "../base/data.ts";
+import {
+  budgetOf,
+  governing,
+  isReservedNamespace,
+  namespacesAway,
+  routeClaimsOf,
+  type Amounts,
+  type Placement,
+  type RouteClaim,
+  type TenantDefaults,
+} from "../api/tenants.ts";
 import type { Logger } from "../base/log.ts";
 import { hasStatus, type KubeClient } from "../kube/client.ts";
 import { findCondition } from "../kube/conditions.ts";
 import { CLUSTER_SCOPE, Informer } from "../kube/informer.ts";
-import { isDeleting, type Kind, type KubeObject, type Stored } from "../kube/objects.ts";
+import type { Source } from "../kube/list-watch.ts";
+import { isDeleting, type Kind, type KubeObject, type Ref, type Stored } from "../kube/objects.ts";
 import { SharedInformer } from "../kube/shared-informer.ts";
+import { WatchHealth } from "./watch-health.ts";
 
 export type TenantPhase =
   /** Served, but its rights and keys are not in place yet: no pod may be created. */
   | "joining"
   | "active"
+  /** It keeps its routes, rights and keys, but has no pods and answers no request. */
+  | "suspended"
   /** Its routes are withdrawn and its pods drain. Our rights there last until they are gone. */
   | "leaving";
 
-export type TenancySource = { mode: "static"; namespaces: string[] } | { mode: "dynamic" };
+export interface Tenant {
+  phase: TenantPhase;
+  budget: Amounts;
+  routes: RouteClaim[];
+  /** Where its new function pods start. */
+  functionNamespace: string;
+  /** Where we have rights on its behalf, and so where it can have pods. Empty while it joins. */
+  namespaces: string[];
+}
+
+export type TenancySource =
+  | {
+      mode: "static";
+      namespaces: string[];
+      /** Of the tenant `default` alone, as with Fission's deprecated settings. */
+      placement: Placement;
+    }
+  | { mode: "dynamic" };
 
 export interface TenantSetOptions {
   kube: KubeClient;
@@ -23,51 +53,94 @@ export interface TenantSetOptions {
   signal: AbortSignal;
   controlPlane: string;
   source: TenancySource;
+  defaults: TenantDefaults;
   authEnabled: boolean;
 }
 
-/** The live answer to "is this namespace served?". Components subscribe to it; none reads a list of its own. */
-export class TenantSet {
-  readonly #options: TenantSetOptions;
-  readonly #phases = new Map<string, TenantPhase>();
-  readonly #listeners: ((namespace: string) => void)[] = [];
+/** `namespaces` are those whose watches may have to open or close: the tenant's own, and any that it has or had. */
+type Listener = (tenant: string, namespaces: string[]) => void;
 
-  private constructor(options: TenantSetOptions) {
+/** The live answer to "is this namespace served, and where do its pods run?". No component reads a list of its own. */
+export class TenantSet {
+  readonly health: WatchHealth;
+  readonly #options: TenantSetOptions;
+  readonly #tenants = new Map<string, Tenant>();
+  /** The tenant of each namespace that only runs its pods. */
+  readonly #owners = new Map<string, string>();
+  readonly #listeners: Listener[] = [];
+
+  constructor(options: TenantSetOptions) {
     this.#options = options;
+    this.health = new WatchHealth(this);
+    options.kube.onRefusal((namespace) => this.health.suspect(this.ownerOf(namespace)));
   }
 
   /** Resolves once the set is complete. */
-  static async start(options: TenantSetOptions): Promise<TenantSet> {
-    const set = new TenantSet(options);
-    if (options.source.mode === "static") {
-      // FissionTenants cannot be read here. The keys are a volume that pods need, so the kubelet waits for them.
-      for (const namespace of options.source.namespaces) set.#phases.set(namespace, "active");
-    } else {
-      await set.#followTenants();
+  async start(): Promise<void> {
+    const { kube, log, signal, source, controlPlane } = this.#options;
+    if (source.mode === "static") {
+      for (const name of source.namespaces)
+        this.#set(name, this.#listed(name, name === "default" ? source.placement : {}));
+      return;
     }
-    return set;
+    const objects = new Informer({ kube, log, signal, kind: FissionTenants }).open(CLUSTER_SCOPE);
+    const claiming = objects.index(({ spec }) => [spec.namespace]);
+    this.health.trackSource(objects);
+    objects.onChange(({ object: { spec } }) => {
+      const object = isReservedNamespace(spec.namespace, controlPlane)
+        ? undefined
+        : governing(claiming(spec.namespace));
+      this.#set(spec.namespace, object && this.#declared(object));
+    });
+    await objects.whenSynced();
   }
 
-  phaseOf(namespace: string): TenantPhase | undefined {
-    return this.#phases.get(namespace);
+  get(tenant: string): Tenant | undefined {
+    return this.#tenants.get(tenant);
   }
 
-  /** Whether the namespace's routes and functions should answer. */
-  serves(namespace: string): boolean {
-    const phase = this.phaseOf(namespace);
-    return phase === "joining" || phase === "active";
+  names(): string[] {
+    return [...this.#tenants.keys()];
   }
 
-  /** Whether our RoleBindings are there, without which nothing but `fission.io` can be read. */
+  phaseOf(tenant: string): TenantPhase | undefined {
+    return this.get(tenant)?.phase;
+  }
+
+  /** Whether the tenant has routes and archives. */
+  serves(tenant: string): boolean {
+    const phase = this.phaseOf(tenant);
+    return phase !== undefined && phase !== "leaving";
+  }
+
+  namespacesOf(tenant: string): string[] {
+    return this.get(tenant)?.namespaces ?? [];
+  }
+
+  /** Whether our RoleBindings are in this namespace, without which nothing but `fission.io` can be read there. */
   hasRights(namespace: string): boolean {
-    const phase = this.phaseOf(namespace);
-    return phase === "active" || phase === "leaving";
+    return this.namespacesOf(this.ownerOf(namespace)).includes(namespace);
   }
 
-  /** Called for every tenant now, and whenever a namespace's phase changes. */
-  onChange(listener: (namespace: string) => void): void {
+  /** The tenant whose pods run in this namespace. */
+  ownerOf(namespace: string): string {
+    return this.#owners.get(namespace) ?? namespace;
+  }
+
+  /** What a name in the labels of a pod or a pool refers to. */
+  homeOf(ref: Ref | undefined): Ref | undefined {
+    return ref && { namespace: this.ownerOf(ref.namespace), name: ref.name };
+  }
+
+  /** The other way round: a tenant's object, by its name in each namespace that its pods can be in. */
+  wherePodsRun({ namespace: tenant, name }: Ref): Ref[] {
+    return this.namespacesOf(tenant).map((namespace) => ({ namespace, name }));
+  }
+
+  /** Called for every tenant now, and whenever one comes, goes or changes. */
+  onChange(listener: Listener): void {
     this.#listeners.push(listener);
-    for (const namespace of this.#phases.keys()) listener(namespace);
+    for (const [name, { namespaces }] of this.#tenants) listener(name, [...new Set([name, ...namespaces])]);
   }
 
   /** A cache of a `fission.io` kind that holds every tenant's objects and nobody else's. */
@@ -75,47 +148,65 @@ export class TenantSet {
     const { kube, log, signal, source } = this.#options;
     const options = { kube, log, signal, kind, trim };
     const informer = source.mode === "static" ? new Informer(options) : new SharedInformer(options);
-    this.onChange((namespace) => informer.setOpen(namespace, this.#phases.has(namespace)));
+    this.health.track(informer);
+    this.onChange((tenant) => informer.setOpen(tenant, this.#tenants.has(tenant)));
     return informer;
   }
 
-  async #followTenants(): Promise<void> {
-    const { kube, log, signal, controlPlane, authEnabled } = this.#options;
-    const tenants = new Informer({ kube, log, signal, kind: FissionTenants }).open(CLUSTER_SCOPE);
-    const claiming = tenants.index((tenant) => [tenant.spec.namespace]);
+  /** A cache of any other kind. The caller opens it where it is needed, and its failures show on the tenant. */
+  onDemand<T extends KubeObject>(source: Omit<Source<T>, "kube">): Informer<T> {
+    const { kube, log, signal } = this.#options;
+    const informer = new Informer({ kube, log, signal, ...source });
+    this.health.track(informer);
+    return informer;
+  }
 
-    tenants.onChange(({ object: { spec } }) => {
-      const tenant = isReservedNamespace(spec.namespace, controlPlane)
-        ? undefined
-        : governing(claiming(spec.namespace));
-      const before = this.phaseOf(spec.namespace);
-      const phase = tenant && phaseOf(tenant, authEnabled);
-      if (phase === before) return;
+  /** FissionTenants cannot be read here. The keys are a volume that pods need, so the kubelet waits for them. */
+  #listed(name: string, placement: Placement): Tenant {
+    return {
+      phase: "active",
+      budget: budgetOf({}, this.#options.defaults),
+      routes: [],
+      functionNamespace: placement.functionNamespace || name,
+      namespaces: [name, ...namespacesAway(name, placement)],
+    };
+  }
 
-      if (phase) this.#phases.set(spec.namespace, phase);
-      else this.#phases.delete(spec.namespace);
-      log.info("tenant changed", { namespace: spec.namespace, phase: phase ?? "gone" });
-      for (const listener of this.#listeners) listener(spec.namespace);
-    });
-    await tenants.whenSynced();
+  #declared(object: FissionTenant): Tenant {
+    const { spec, status } = object;
+    const provisioned = isProvisioned(object, this.#options.authEnabled);
+    const settled = spec.suspended ? "suspended" : provisioned ? "active" : "joining";
+    return {
+      phase: isDeleting(object) ? "leaving" : settled,
+      budget: budgetOf(spec, this.#options.defaults),
+      routes: routeClaimsOf(spec),
+      functionNamespace: status?.functionNamespace || spec.namespace,
+      namespaces: provisioned ? [spec.namespace, ...(status?.workloadNamespaces ?? [])] : [],
+    };
+  }
+
+  #set(name: string, tenant: Tenant | undefined): void {
+    const before = this.get(name);
+    if (JSON.stringify(tenant) === JSON.stringify(before)) return;
+    if (tenant) this.#tenants.set(name, tenant);
+    else this.#tenants.delete(name);
+
+    const [had, has] = [before?.namespaces ?? [], tenant?.namespaces ?? []];
+    for (const namespace of had) if (this.#owners.get(namespace) === name) this.#owners.delete(namespace);
+    for (const namespace of has) if (namespace !== name) this.#owners.set(namespace, name);
+
+    if (tenant?.phase !== before?.phase)
+      this.#options.log.info("tenant changed", { namespace: name, phase: tenant?.phase ?? "gone" });
+    for (const listener of this.#listeners) listener(name, [...new Set([name, ...had, ...has])]);
+    this.health.assess(name);
   }
 }
 
-export function isReservedNamespace(namespace: string, controlPlane: string): boolean {
-  return namespace === controlPlane || SYSTEM_NAMESPACES.includes(namespace);
-}
-
-/** Of several FissionTenants for one namespace, the one that counts. Age plays no part, since a restore resets it. */
-export function governing(tenants: Stored<FissionTenant>[]): Stored<FissionTenant> | undefined {
-  const rank = (tenant: Stored<FissionTenant>) =>
-    2 * Number(isDeleting(tenant)) + Number(tenant.metadata.name !== tenant.spec.namespace);
-  return tenants.toSorted((a, b) => rank(a) - rank(b) || compareText(a.metadata.name, b.metadata.name))[0];
-}
-
-function phaseOf(tenant: FissionTenant, authEnabled: boolean): TenantPhase {
-  if (isDeleting(tenant)) return "leaving";
+/** It stays so while a repair fails, so that a tenant's pods go on serving. Earlier releases wrote conditions only. */
+export function isProvisioned(tenant: FissionTenant, authEnabled: boolean): boolean {
+  if (tenant.status?.functionNamespace !== undefined) return tenant.status.functionNamespace !== "";
   const needed = ["RBACProvisioned", "ServiceAccountsReady", ...(authEnabled ? ["AuthKeyProvisioned"] : [])];
-  return needed.every((type) => findCondition(tenant, type)?.status === "True") ? "active" : "joining";
+  return needed.every((type) => findCondition(tenant, type)?.status === "True");
 }
 
 /** Waits for the first lists. A namespace that refuses us holds up no other. */

@@ -6,7 +6,14 @@ export const accountOf = (name: string, namespace: string) => `system:serviceacc
 export async function may(
   kube: KubeClient,
   user: string,
-  resourceAttributes: { verb: string; resource: string; group?: string; namespace?: string; name?: string },
+  resourceAttributes: {
+    verb: string;
+    resource: string;
+    subresource?: string;
+    group?: string;
+    namespace?: string;
+    name?: string;
+  },
 ): Promise<boolean> {
   const groups = ["system:authenticated", "system:serviceaccounts"];
   const review = await kube.json<{ status: { allowed: boolean } }>({

@@ -6,6 +6,7 @@ import {
   HttpTriggers,
   Packages,
   type Environment,
+  type FissionTenant,
   type Fn,
   type HttpTrigger,
 } from "../../src/api/kinds.ts";
@@ -13,7 +14,7 @@ import { KubeClient } from "../../src/kube/client.ts";
 import { currentCondition, type HasConditions } from "../../src/kube/conditions.ts";
 import { Namespaces, Pods } from "../../src/kube/kinds.ts";
 import { loadKubeconfig } from "../../src/kube/kubeconfig.ts";
-import type { Kind, Ref } from "../../src/kube/objects.ts";
+import { clusterRef, type Kind, type Ref } from "../../src/kube/objects.ts";
 import type { Summary } from "../../src/local/state.ts";
 import { attempt, CLAD, succeed, words, type RunOptions } from "./commands.ts";
 import { eventually } from "./eventually.ts";
@@ -84,21 +85,61 @@ export class TestCluster {
     );
   }
 
-  /** Waits until the object's `Ready` condition has this reason, and gives its message. */
-  reason<T extends HasConditions>(kind: Kind<T>, ref: Ref, reason: string): Promise<string> {
+  /** Waits until one of the object's conditions has this reason, and gives its message. */
+  reason<T extends HasConditions>(kind: Kind<T>, ref: Ref, reason: string, type = "Ready"): Promise<string> {
     return eventually(async () => {
-      const condition = currentCondition(await this.kube.get(kind, ref), "Ready");
+      const condition = currentCondition(await this.kube.get(kind, ref), type);
       if (condition?.reason === reason) return condition.message;
       throw new Error(`${kind.kind} ${ref.name} should be ${reason}, but is ${JSON.stringify(condition)}`);
     });
   }
 
-  async tenant(name: string, labels: Record<string, string> = {}): Promise<void> {
+  async tenant(
+    name: string,
+    labels: Record<string, string> = {},
+    spec: Partial<FissionTenant["spec"]> = {},
+  ): Promise<void> {
     await this.kube.create(Namespaces, {
       metadata: { name, labels: { "fission.io/enabled": "true", ...labels } },
     });
-    await this.kube.create(FissionTenants, { metadata: { name }, spec: { namespace: name } });
+    await this.kube.create(FissionTenants, { metadata: { name }, spec: { namespace: name, ...spec } });
     await this.reason(FissionTenants, { namespace: "", name }, "Onboarded");
+  }
+
+  /** Changes a tenant's spec, and waits until its controller has answered. */
+  async changeTenant(name: string, spec: object, reason = "Onboarded"): Promise<string> {
+    await this.kube.patch(FissionTenants, clusterRef(name), { spec });
+    return this.reason(FissionTenants, clusterRef(name), reason);
+  }
+
+  /** Frees the machine of a tenant's pods, without waiting. */
+  async dropTenant(name: string): Promise<void> {
+    await this.kube.delete(FissionTenants, clusterRef(name));
+  }
+
+  /** Waits until a route gives this answer. */
+  answers(path: string, expected: string | number, options?: Parameters<typeof request>[2]) {
+    return eventually(async () => {
+      const answer = await this.call(path, options);
+      if ([answer.status, answer.text].includes(expected)) return answer;
+      throw new Error(`${path} should give ${expected}, but gives ${answer.status} ${answer.text}`);
+    });
+  }
+
+  /** Sets variables of the embedded cluster's components, and waits until they have restarted with them. */
+  async restart(components: readonly string[], variables: Record<string, string> = {}): Promise<void> {
+    const settings = Object.entries({ ...variables, RESTARTED_AT: String(Date.now()) }).map((pair) =>
+      pair.join("="),
+    );
+    const selector = `svc in (${components.join(",")})`;
+    const before = (await this.pods("cladding", selector)).map(({ metadata }) => metadata.uid);
+    await this.kubectl(`set env -n cladding deployment ${components.join(" ")}`, ...settings);
+    await eventually(async () => {
+      const fresh = (await this.pods("cladding", selector)).filter(
+        (pod) => isReady(pod) && !before.includes(pod.metadata.uid),
+      );
+      if (fresh.length < components.length) throw new Error(`${selector} has yet to restart`);
+    });
   }
 
   async environment(

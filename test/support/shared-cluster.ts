@@ -15,7 +15,16 @@ declare module "vitest" {
 /** Starts the cluster that the integration tests share. Not detached, so Ctrl-C ends it with the tests. */
 export default async function setup(project: TestProject) {
   const files = scratch();
-  const [node = "", ...args] = [...CLAD, "local", "up", "-o", "json", "--dir", join(files.dir, "cluster")];
+  const [node = "", ...args] = [
+    ...CLAD,
+    "local",
+    "up",
+    "--audit",
+    "-o",
+    "json",
+    "--dir",
+    join(files.dir, "cluster"),
+  ];
   const up = spawn(node, args, { stdio: ["ignore", "pipe", "inherit"] });
   const ended = once(up, "exit");
 

@@ -1,12 +1,24 @@
 {{/* Each component's own environment, as YAML. A setting goes only where it is read, so changing it restarts no more. */}}
 
+{{/* Given the root and a name. An upgrade with --reuse-values may have no tenancy.defaults at all. */}}
+{{- define "cladding.tenantDefault" -}}
+{{ get ((first .).Values.tenancy.defaults | default dict) (last .) | default dict | toJson | quote }}
+{{- end }}
+
 {{- define "cladding.settings.namespaces" -}}
 FISSION_DEFAULT_NAMESPACE: {{ .Values.defaultNamespace | quote }}
 FISSION_RESOURCE_NAMESPACES: {{ join "," .Values.additionalFissionNamespaces | quote }}
+{{- with .Values.functionNamespace }}
+FISSION_FUNCTION_NAMESPACE: {{ quote . }}
+{{- end }}
+{{- with .Values.builderNamespace }}
+FISSION_BUILDER_NAMESPACE: {{ quote . }}
+{{- end }}
 {{- end }}
 
 {{- define "cladding.settings.common" -}}
 FISSION_TENANCY_MODE: {{ .Values.tenancy.mode }}
+CLADDING_DEFAULT_BUDGET: {{ include "cladding.tenantDefault" (list . "budget") }}
 CLADDING_INTERNAL_AUTH: {{ .Values.internalAuth.enabled }}
 {{- if eq .Values.tenancy.mode "static" }}
 {{ include "cladding.settings.namespaces" . }}
@@ -34,6 +46,8 @@ FETCHER_MAXMEM: {{ .mem.limits | default "" | quote }}
 {{- define "cladding.settings.tenantcontroller" -}}
 CLADDING_REQUIRE_NAMESPACE_LABEL: {{ .Values.tenancy.requireNamespaceLabel }}
 CLADDING_NETWORK_POLICY: {{ .Values.networkPolicy.enabled }}
+CLADDING_DEFAULT_RESOURCE_QUOTA: {{ include "cladding.tenantDefault" (list . "resourceQuota") }}
+CLADDING_DEFAULT_LIMIT_RANGE: {{ include "cladding.tenantDefault" (list . "limitRange") }}
 {{- end }}
 
 {{- define "cladding.settings.storagesvc" -}}

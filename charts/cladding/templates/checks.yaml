@@ -15,6 +15,12 @@
 {{- fail (printf "Namespace %s cannot be a tenant, as it holds Cladding's or Kubernetes' own keys. Install with --namespace cladding, or change defaultNamespace and additionalFissionNamespaces." .) }}
 {{- end }}
 {{- end }}
+{{- range $name := list "functionNamespace" "builderNamespace" }}
+{{- $value := get $.Values $name }}
+{{- if and $value (ne $value "default") (has $value (concat $served (list $.Release.Namespace "kube-system" "kube-public" "kube-node-lease"))) }}
+{{- fail (printf "%s is %s, which belongs to another tenant, to Cladding or to Kubernetes. Give it a namespace of its own." $name $value) }}
+{{- end }}
+{{- end }}
 
 {{- $values := .Values | toJson | fromJson }}
 {{- range list "authentication" "builderPodSpec" "canaryDeployment" "gatewayAPI" "kafka" "mcp" "packageRegistry" "runtimePodSpec" }}
@@ -22,10 +28,8 @@
 {{- fail (printf "This release does not support %s.enabled. Turn it off." .) }}
 {{- end }}
 {{- end }}
-{{- range list "builderNamespace" "enableIstio" "functionNamespace" }}
-{{- if get $values . }}
-{{- fail (printf "This release does not support %s. Leave it unset." .) }}
-{{- end }}
+{{- if $values.enableIstio }}
+{{- fail "This release does not support enableIstio. Leave it unset." }}
 {{- end }}
 {{- if ne (dig "persistence" "storageType" "local" $values) "local" }}
 {{- fail "This release keeps archives on a volume only. Set persistence.storageType=local." }}

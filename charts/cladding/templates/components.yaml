@@ -43,6 +43,10 @@ spec:
       labels:
         {{- include "cladding.labels" $ | nindent 8 }}
         {{- include "cladding.selector" $name | nindent 8 }}
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "8080"
+        prometheus.io/path: /metrics
     spec:
       serviceAccountName: {{ $component.account | default (printf "fission-%s" $name) }}
       {{- include "cladding.pod" $ | nindent 6 }}

@@ -5,6 +5,7 @@
   (dict "name" "router" "component" "router" "port" 80 "targetPort" 8888 "type" .Values.routerServiceType "annotations" .Values.router.svcAnnotations)
   (dict "name" "router-internal" "component" "router" "port" .Values.router.internalPort "targetPort" 8889)
   (dict "name" "storagesvc" "component" "storagesvc" "port" 80 "targetPort" 8000 "annotations" $storage)
+  (dict "name" "tenantcontroller" "component" "tenantcontroller" "port" 80 "targetPort" 8080)
 }}
 ---
 apiVersion: v1

@@ -7,13 +7,15 @@ import { z } from "zod";
 import { rules } from "./fields.ts";
 
 /** The schema checks a part of `T`. The API server checks the rest when we make a pod of it. */
-const standingFor = <T>(schema: z.ZodType) => schema as z.ZodType<T, T>;
+export const standingFor = <T>(schema: z.ZodType) => schema as z.ZodType<T, T>;
 
 export const anyObject = z.looseObject({});
 
 const listOf = (item: z.ZodType, max = 256) => z.array(item).max(max).optional();
 const named = z.looseObject({ name: z.string().max(253).optional() });
-const quantities = z.record(z.string(), z.unknown().meta({ "x-kubernetes-int-or-string": true })).optional();
+export const quantities = z
+  .record(z.string(), z.unknown().meta({ "x-kubernetes-int-or-string": true }))
+  .optional();
 
 export const resources = standingFor<core.ResourceRequirements>(
   z.looseObject({ limits: quantities, requests: quantities }),

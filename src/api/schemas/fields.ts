@@ -5,7 +5,7 @@
 import { z } from "zod";
 import { DNS_LABEL } from "../names.ts";
 
-const SUBDOMAIN = "[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*";
+export const SUBDOMAIN = "[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*";
 
 export const text = (description: string) => z.string().describe(description).optional();
 export const flag = (description: string) => z.boolean().describe(description).optional();

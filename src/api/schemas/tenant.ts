@@ -1,5 +1,48 @@
+import type { LimitRangeSpec, ResourceQuotaSpec } from "kubernetes-types/core/v1.js";
 import { z } from "zod";
-import { dnsLabel, optionalLabel, rules } from "./fields.ts";
+import { anyObject, quantities, standingFor } from "./embedded.ts";
+import {
+  count,
+  dnsLabel,
+  flag,
+  optionalLabel,
+  rules,
+  statusFields,
+  SUBDOMAIN,
+  text,
+  textList,
+} from "./fields.ts";
+
+export const BYTES = "^[0-9]+(\\.[0-9]+)?([kMGTP]|[KMGTP]i)?$";
+
+export const budget = z.object({
+  functionPods: count("Pods that hold a function. No warm pool is larger than this either."),
+  concurrentRequests: count("Requests that are running or waiting, on each router."),
+  requestsPerSecond: count("On each router. A second's worth may come at once."),
+  concurrentBuilds: count("Builds that run at one time."),
+  archiveBytes: standingFor<number | string>(
+    z.unknown().meta({ "x-kubernetes-int-or-string": true, pattern: BYTES, minimum: 0 }),
+  )
+    .describe("The size of all archives in storage, such as 10Gi.")
+    .optional(),
+});
+
+const routeClaim = z
+  .object({
+    host: z
+      .string()
+      .max(253)
+      .regex(new RegExp(`^(\\*\\.)?${SUBDOMAIN}$`))
+      .describe("A host, or with `*.` every host below a domain. Without it, any host that nobody owns.")
+      .optional(),
+    pathPrefix: z
+      .string()
+      .max(2048)
+      .regex(/^\/[^{}*?#]*$/)
+      .describe("This path and everything below it. Without it, every path.")
+      .optional(),
+  })
+  .meta(rules(["has(self.host) || has(self.pathPrefix)", "give host, pathPrefix or both"]));
 
 export const tenantSpec = z.object({
   namespace: dnsLabel("The namespace to serve.").meta(
@@ -7,4 +50,30 @@ export const tenantSpec = z.object({
   ),
   functionNamespace: optionalLabel("Where the tenant's function pods run. Defaults to its namespace."),
   builderNamespace: optionalLabel("Where the tenant's builder pods run. Defaults to its namespace."),
+  suspended: flag("Stops the tenant's pods, and answers its routes with 503. Everything else stays."),
+  budget: budget
+    .describe(
+      "What the tenant may use. A field that is left out has the install's default, and 0 means no limit.",
+    )
+    .optional(),
+  resourceQuota: standingFor<ResourceQuotaSpec>(z.looseObject({ hard: quantities }))
+    .describe("The spec of a ResourceQuota for the namespaces that its pods run in. `{}` means none.")
+    .optional(),
+  limitRange: standingFor<Partial<LimitRangeSpec>>(z.looseObject({ limits: z.array(anyObject).optional() }))
+    .describe("The spec of a LimitRange for the namespaces that its pods run in. `{}` means none.")
+    .optional(),
+  routes: z
+    .array(routeClaim)
+    .max(256)
+    .describe("Hosts and path prefixes where no other tenant's trigger matches.")
+    .optional(),
+});
+
+export const tenantStatus = z.object({
+  ...statusFields,
+  functionNamespace: text("Where new function pods start. Empty until the tenant has its rights and keys."),
+  builderNamespace: text("Where new builder pods start."),
+  workloadNamespaces: textList(
+    "The namespaces besides its own that have its keys, including any that it is leaving.",
+  ),
 });

@@ -10,7 +10,8 @@ import { Pods } from "../../kube/kinds.ts";
 import { listAndWatch } from "../../kube/list-watch.ts";
 import { refOf, selector } from "../../kube/objects.ts";
 import { action, integer, oneOf, text, toggle } from "../support/flags.ts";
-import { mustGet, NAME } from "../support/objects.ts";
+import { podNamespaces } from "../support/install.ts";
+import { listPods, mustGet, NAME } from "../support/objects.ts";
 import { note, print } from "../support/output.ts";
 
 interface Entry {
@@ -40,19 +41,22 @@ export const log = action({
   },
   async run(flags, session) {
     const connection = await session.connect();
-    const { kube, namespace } = connection;
+    const { kube } = connection;
     const { name, pod, recordcount: tailLines = 20 } = flags;
     await mustGet(connection, Functions, name);
     const scope = {
-      namespace,
       labelSelector: selector({ [Label.functionName]: name }),
       fieldSelector: pod && `metadata.name=${pod}`,
     };
     const show = (entry: Entry) =>
       print(flags.detail ? `${entry.time} ${entry.pod} ${entry.text}` : entry.text);
 
-    if (flags.follow) return follow({ kube, scope, tailLines, show });
-    const sources = (await kube.list(Pods, scope)).items.flatMap(sourcesOf);
+    if (flags.follow) {
+      const followIn = (namespace: string) =>
+        follow({ kube, scope: { ...scope, namespace }, tailLines, show });
+      return void (await Promise.all((await podNamespaces(connection)).map(followIn)));
+    }
+    const sources = (await listPods(connection, scope)).flatMap(sourcesOf);
     if (sources.length === 0) {
       throw new UserError(
         `Function "${name}" has no pod${pod ? ` ${pod}` : ""} now, and logs go with their pod. Call it, or pass --follow.`,

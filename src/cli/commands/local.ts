@@ -44,6 +44,7 @@ const up = action({
     ...DIR,
     empty: toggle("deploy no examples"),
     detach: toggle("return once it is ready, and leave it running", "d"),
+    audit: toggle("record every request that a pod makes of the API server, in logs/audit.log"),
     port: integer("the router's port (default: a free one)"),
     "propagation-namespace": list(text("a namespace that is no tenant but shares or receives Secrets")),
     output: oneOf(["json", "yaml"], "print for programs", "o"),
@@ -76,7 +77,15 @@ const up = action({
     stop.addEventListener("abort", () => progress.step("\nStopping"));
     try {
       await runCluster(
-        { dir, withExamples: !flags.empty, routerPort: flags.port, propagationNamespaces, progress, onReady },
+        {
+          dir,
+          withExamples: !flags.empty,
+          audit: flags.audit ?? false,
+          routerPort: flags.port,
+          propagationNamespaces,
+          progress,
+          onReady,
+        },
         stop,
       );
     } catch (error) {

@@ -1,10 +1,10 @@
 /** Commands that are the same for several kinds. */
 import { functionOf, isReady, stateOf } from "../../api/function-pods.ts";
 import type { HasConditions } from "../../kube/conditions.ts";
-import { Pods } from "../../kube/kinds.ts";
+
 import { selector, type Kind } from "../../kube/objects.ts";
 import { action } from "./flags.ts";
-import { mustGet, NAME } from "./objects.ts";
+import { listPods, mustGet, NAME } from "./objects.ts";
 import { asManifest, note, OUTPUT, print, printData, printObjects, table, type Listing } from "./output.ts";
 
 /** Shows one object: bare in JSON and YAML, and otherwise as a table of one row. */
@@ -29,9 +29,8 @@ export function podsAction(summary: string, kind: Kind, label: string) {
     flags: NAME,
     async run({ name }, session) {
       const connection = await session.connect();
-      const { kube, namespace } = connection;
       await mustGet(connection, kind, name);
-      const { items } = await kube.list(Pods, { namespace, labelSelector: selector({ [label]: name }) });
+      const items = await listPods(connection, { labelSelector: selector({ [label]: name }) });
       if (items.length === 0) return note("No pods found.");
       const rows = items.map((pod) => [
         pod.metadata.name,

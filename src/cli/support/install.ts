@@ -1,19 +1,32 @@
 /** Finds the install and reaches its Services, with nothing but the user's kubeconfig. */
-import { Annotation, Application, AUTH_SECRET, Label, Port } from "../../api/names.ts";
-import { STORAGE_SERVICE } from "../../api/protocol.ts";
+import {
+  accountName,
+  Annotation,
+  Application,
+  AUTH_SECRET,
+  isDnsLabel,
+  Label,
+  Port,
+} from "../../api/names.ts";
+import { CONTROLLER_SERVICE, STORAGE_SERVICE } from "../../api/protocol.ts";
 import { decodeKey, MASTER_ENTRY, TENANT_KEY_ENTRIES } from "../../auth/keys.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
 import { endpoint, type Endpoint } from "../../base/http-client.ts";
 import { ignoreStatus, pathOf, type KubeClient } from "../../kube/client.ts";
-import { Secrets, Services } from "../../kube/kinds.ts";
+import { Secrets, ServiceAccounts, Services } from "../../kube/kinds.ts";
 import { keyOf, namespaceOf, secretValue, selector, type Ref } from "../../kube/objects.ts";
+import type { Connection } from "./session.ts";
 
-export async function findControlPlane(kube: KubeClient): Promise<string> {
+/** With `tenant`, it also works for someone who has rights in that namespace alone. */
+export async function findControlPlane(kube: KubeClient, tenant?: string): Promise<string> {
   if (process.env.FISSION_NAMESPACE) return process.env.FISSION_NAMESPACE;
   const labelSelector = selector({ [Label.application]: Application.storage });
   const found = await kube.list(Services, { labelSelector }).catch(ignoreStatus(403));
   const [namespace, ...others] = found?.items.map(namespaceOf) ?? [];
   if (namespace && others.length === 0) return namespace;
+
+  const noted = !found && tenant && (await notesOf(kube, tenant))[Annotation.controlPlane];
+  if (noted) return noted;
 
   const cause = !found
     ? "You may not list Services"
@@ -23,8 +36,43 @@ export async function findControlPlane(kube: KubeClient): Promise<string> {
   throw new UserError(`${cause}, so Cladding's own namespace is unknown. Name it in FISSION_NAMESPACE.`);
 }
 
-export function reachStorage(kube: KubeClient, namespace: string): Promise<Endpoint> {
-  return reach(kube, { namespace, name: STORAGE_SERVICE }, Port.service, process.env.FISSION_STORAGESVC_URL);
+/** The namespaces that the tenant's pods can be in. */
+export async function podNamespaces({ kube, namespace }: Connection): Promise<string[]> {
+  const away = (await notesOf(kube, namespace))[Annotation.workloadNamespaces] ?? "";
+  return [namespace, ...away.split(",").filter(isDnsLabel)];
+}
+
+/** What the tenant controller has noted for a tenant's members, who may not read its FissionTenant. */
+async function notesOf(kube: KubeClient, namespace: string): Promise<Record<string, string | undefined>> {
+  const account = await kube
+    .get(ServiceAccounts, { namespace, name: accountName("fetcher") })
+    .catch(ignoreStatus(403));
+  return account?.metadata.annotations ?? {};
+}
+
+/** Storage, and the tenant's own key for it. */
+export async function storageOf({ kube, namespace }: Connection) {
+  const controlPlane = await findControlPlane(kube, namespace);
+  const service = { namespace: controlPlane, name: STORAGE_SERVICE };
+  const stored = await readKey(kube, { namespace, name: AUTH_SECRET }, TENANT_KEY_ENTRIES.storagesvc);
+  return {
+    controlPlane,
+    storage: await reach(kube, service, Port.service, process.env.FISSION_STORAGESVC_URL),
+    signer: { key: stored && decodeKey(stored), namespace },
+  };
+}
+
+export function storageRefusal(status: number, body: string, controlPlane: string): UserError {
+  if (status !== 403 || !body.includes("services/proxy"))
+    return new UserError(`Storage refused it (${status}). ${body}`);
+  const fix = `kubectl create rolebinding NAME -n ${controlPlane} --role cladding-uploader --user USER`;
+  return new UserError(
+    `You may not reach storage through the API server. An administrator can run "${fix}".`,
+  );
+}
+
+export function reachController(kube: KubeClient, namespace: string): Promise<Endpoint> {
+  return reach(kube, { namespace, name: CONTROLLER_SERVICE }, Port.service, undefined);
 }
 
 export function reachInternalRouter(kube: KubeClient, namespace: string): Promise<Endpoint> {
@@ -68,11 +116,6 @@ export async function readMasterKey(kube: KubeClient, namespace: string): Promis
     { namespace, name: storage?.metadata.annotations?.[Annotation.masterSecret] ?? AUTH_SECRET },
     MASTER_ENTRY,
   );
-}
-
-export async function readStorageKey(kube: KubeClient, namespace: string): Promise<Buffer | undefined> {
-  const stored = await readKey(kube, { namespace, name: AUTH_SECRET }, TENANT_KEY_ENTRIES.storagesvc);
-  return stored && decodeKey(stored);
 }
 
 /** There is none when internal authentication is off. */

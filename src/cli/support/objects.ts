@@ -1,19 +1,21 @@
 /** What the commands for every kind have in common. */
 import type { ResourceRequirements } from "kubernetes-types/core/v1.js";
+import type { FunctionPod } from "../../api/function-pods.ts";
 import { accountName } from "../../api/names.ts";
 import { UserError } from "../../base/errors.ts";
 import { retrying } from "../../base/http-client.ts";
 import { MINUTE, poll, SECOND } from "../../base/time.ts";
-import { hasStatus, ignoreStatus } from "../../kube/client.ts";
+import { hasStatus, ignoreStatus, type Scope } from "../../kube/client.ts";
 import {
   currentCondition,
   findCondition,
   type Condition,
   type HasConditions,
 } from "../../kube/conditions.ts";
-import { ServiceAccounts } from "../../kube/kinds.ts";
+import { Pods, ServiceAccounts } from "../../kube/kinds.ts";
 import { refOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
 import { integer, list, pair, repeated, required, text, toggle, type Values } from "./flags.ts";
+import { podNamespaces } from "./install.ts";
 import { note, print, type LISTING } from "./output.ts";
 import type { Connection } from "./session.ts";
 
@@ -99,6 +101,15 @@ export async function listObjects<T extends KubeObject>(
   flags: Partial<Values<typeof LISTING>> = {},
 ): Promise<Stored<T>[]> {
   return (await kube.list(kind, flags["all-namespaces"] ? {} : { namespace })).items;
+}
+
+/** Wherever the tenant's pods run. */
+export async function listPods(connection: Connection, scope: Scope): Promise<FunctionPod[]> {
+  const namespaces = await podNamespaces(connection);
+  const lists = await Promise.all(
+    namespaces.map((namespace) => connection.kube.list(Pods, { ...scope, namespace })),
+  );
+  return lists.flatMap(({ items }) => items);
 }
 
 export async function createObject<T extends KubeObject>({ kube }: Connection, kind: Kind<T>, object: T) {

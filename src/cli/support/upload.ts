@@ -5,10 +5,10 @@ import type { Archive } from "../../api/kinds.ts";
 import { ARCHIVE_PATH, archiveUrl } from "../../api/protocol.ts";
 
 import { authHeaders } from "../../auth/sign.ts";
-import { UserError } from "../../base/errors.ts";
+
 import { isSuccess, textOf } from "../../base/http-client.ts";
 import { MINUTE, withDeadline } from "../../base/time.ts";
-import { findControlPlane, reachStorage, readStorageKey } from "./install.ts";
+import { storageOf, storageRefusal } from "./install.ts";
 import type { Connection } from "./session.ts";
 
 export async function sha256Of(content: AsyncIterable<Uint8Array>): Promise<string> {
@@ -18,10 +18,8 @@ export async function sha256Of(content: AsyncIterable<Uint8Array>): Promise<stri
 }
 
 /** Puts a file into storage, signed with the tenant's own key. It is read more than once, and never held whole. */
-export async function upload({ kube, namespace }: Connection, path: string, size: number): Promise<Archive> {
-  const controlPlane = await findControlPlane(kube);
-  const storage = await reachStorage(kube, controlPlane);
-  const key = await readStorageKey(kube, namespace);
+export async function upload(connection: Connection, path: string, size: number): Promise<Archive> {
+  const { controlPlane, storage, signer } = await storageOf(connection);
 
   const boundary = randomUUID();
   async function* multipart() {
@@ -36,13 +34,13 @@ export async function upload({ kube, namespace }: Connection, path: string, size
   const headers = {
     "content-type": `multipart/form-data; boundary=${boundary}`,
     "x-file-size": String(size),
-    ...authHeaders({ key, namespace }, { ...request, bodySha256 }),
+    ...authHeaders(signer, { ...request, bodySha256 }),
   };
 
   return withDeadline(30 * MINUTE, undefined, async (signal) => {
     const answer = await storage({ ...request, headers, body: Readable.from(multipart()), signal });
     const text = await textOf(answer);
-    if (!isSuccess(answer)) throw new UserError(`Storage refused the upload (${answer.status}). ${text}`);
+    if (!isSuccess(answer)) throw storageRefusal(answer.status, text, controlPlane);
     const { id } = JSON.parse(text) as { id: string };
     return { type: "url", url: archiveUrl(controlPlane, id), checksum: { type: "sha256", sum } };
   });

@@ -4,10 +4,9 @@ import { Environments, type Environment } from "../../api/kinds.ts";
 import { Annotation, Label } from "../../api/names.ts";
 import { fingerprint } from "../../base/data.ts";
 import { Deployments, manifest, type Manifest } from "../../kube/kinds.ts";
-import { controlledBy, refOf, type Ref, type Stored } from "../../kube/objects.ts";
+import { controlledBy, namespaceOf, type Ref, type Stored } from "../../kube/objects.ts";
 import { poolPodSpec, type PoolSettings } from "./pod-spec.ts";
 
-const SPEC_DIGEST = "cladding.dev/spec-digest";
 const RESTRICTED = "cladding.dev/restricted";
 
 /** By name, so that a restored Environment finds its pool again. */
@@ -25,18 +24,20 @@ export function desiredPool(
   env: Stored<Environment>,
   current: Deployment | undefined,
   settings: PoolSettings,
+  { namespace = namespaceOf(env), largest = Infinity }: { namespace?: string; largest?: number } = {},
 ): Manifest<Deployment> {
-  const { namespace, name } = refOf(env);
+  const { name } = env.metadata;
+  const isAway = namespace !== namespaceOf(env);
   const restricted = needsRestriction(current);
   // No UID here: a selector cannot be changed, and a restore changes every UID.
   const matchLabels = {
     [Label.executorType]: "poolmgr",
     [Label.environmentName]: name,
-    [Label.environmentNamespace]: namespace,
+    [Label.environmentNamespace]: namespaceOf(env),
     [Label.managed]: "true",
   };
   const spec: Deployment["spec"] = {
-    replicas: poolSizeOf(env),
+    replicas: Math.min(poolSizeOf(env), largest),
     revisionHistoryLimit: 0,
     strategy: { rollingUpdate: { maxSurge: "100%", maxUnavailable: 0 } },
     selector: { matchLabels },
@@ -53,15 +54,18 @@ export function desiredPool(
           [Annotation.environmentRevision]: environmentRevision(env),
         },
       },
-      spec: poolPodSpec(env, settings, restricted),
+      spec: poolPodSpec(env, settings, { restricted, isAway }),
     },
   };
   return manifest(Deployments, {
     metadata: {
       ...poolRef({ namespace, name }),
       labels: matchLabels,
-      annotations: { [SPEC_DIGEST]: fingerprint(spec), ...(restricted && { [RESTRICTED]: "true" }) },
-      ownerReferences: controlledBy(Environments, env),
+      annotations: {
+        [Annotation.specDigest]: fingerprint(spec),
+        ...(restricted && { [RESTRICTED]: "true" }),
+      },
+      ownerReferences: isAway ? undefined : controlledBy(Environments, env),
     },
     spec,
   });
@@ -71,7 +75,7 @@ export function desiredPool(
 export function isUpToDate(current: Deployment | undefined, desired: Deployment): boolean {
   const summary = (pool: Deployment | undefined) =>
     [
-      pool?.metadata?.annotations?.[SPEC_DIGEST],
+      pool?.metadata?.annotations?.[Annotation.specDigest],
       pool?.spec?.replicas,
       pool?.metadata?.ownerReferences?.[0]?.uid,
     ].join();

@@ -17,9 +17,16 @@ export function warmPods(env: Environment, pods: FunctionPod[]): FunctionPod[] {
   );
 }
 
-export function poolVerdict(env: Environment, pool: Deployment | undefined, pods: FunctionPod[]): Verdict {
+/** `missing` is an object that the pods refer to and cannot have. */
+export function poolVerdict(
+  env: Environment,
+  pool: Deployment | undefined,
+  pods: FunctionPod[],
+  missing?: Verdict,
+): Verdict {
   const warm = warmPods(env, pods);
   const available = ready("PoolReady", "The pool has warm pods.");
+  if (missing) return missing;
   if (warm.some(isReady)) return available;
 
   // A Deployment goes on showing an earlier template's refusal until the new one has rolled out.

@@ -14,6 +14,7 @@ import {
   Path,
   Port,
   PrivateVolume,
+  TENANT_VARIABLE,
 } from "../../api/names.ts";
 import { DRAIN_PATH } from "../../api/protocol.ts";
 import { AUTH_VARIABLE } from "../../auth/keyring.ts";
@@ -61,7 +62,11 @@ export function runtimeContainerName(env: Environment): string {
 }
 
 /** `restricted` makes the runtime run as a user other than root, which its image must allow. */
-export function poolPodSpec(env: Environment, settings: PoolSettings, restricted: boolean): PodSpec {
+export function poolPodSpec(
+  env: Environment,
+  settings: PoolSettings,
+  { restricted, isAway }: { restricted: boolean; isAway: boolean },
+): PodSpec {
   const { runtime, imagepullsecret, terminationGracePeriod } = env.spec;
   const given = runtime.podspec?.containers ?? [];
   const forRuntime = given.find(({ name }) => name === declaredName(env));
@@ -74,7 +79,7 @@ export function poolPodSpec(env: Environment, settings: PoolSettings, restricted
     runtimeContainer(env, settings, restricted),
   );
   // The fetcher holds the tenant's keys, so an Environment may size it but not change what it runs.
-  const fetcher = mergeContainer(fetcherContainer(settings), {
+  const fetcher = mergeContainer(fetcherContainer(settings, isAway ? refOf(env).namespace : undefined), {
     resources: forFetcher?.resources,
     // A pod that runs as root for its runtime's sake must not take the fetcher along.
     securityContext:
@@ -122,7 +127,7 @@ function runtimeContainer(env: Environment, settings: PoolSettings, restricted: 
   };
 }
 
-function fetcherContainer(settings: PoolSettings): Container {
+function fetcherContainer(settings: PoolSettings, tenant: string | undefined): Container {
   return {
     name: FETCHER_CONTAINER,
     image: settings.fetcherImage,
@@ -131,6 +136,7 @@ function fetcherContainer(settings: PoolSettings): Container {
     env: [
       { name: "FISSION_NAMESPACE", value: settings.controlPlane },
       { name: AUTH_VARIABLE, value: String(settings.authEnabled) },
+      ...(tenant ? [{ name: TENANT_VARIABLE, value: tenant }] : []),
     ],
     ports: [{ name: "http-fetcher", containerPort: Port.fetcher }],
     resources: settings.fetcherResources,

@@ -1,67 +1,110 @@
+import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { poolSizeOf } from "../../api/defaults.ts";
+import { isReady } from "../../api/function-pods.ts";
 import { Environments, type Environment } from "../../api/kinds.ts";
 import { isDnsLabel } from "../../api/names.ts";
-import { INVALID_NAME } from "../../api/verdicts.ts";
+import { INVALID_NAME, notServed, suspended } from "../../api/verdicts.ts";
 import { MINUTE } from "../../base/time.ts";
-import { hasStatus, type KubeClient } from "../../kube/client.ts";
+import { hasStatus, isMalformedApply, type KubeClient } from "../../kube/client.ts";
 import { ready, stalled, writeStatus, type Verdict } from "../../kube/conditions.ts";
 import { Deployments } from "../../kube/kinds.ts";
-import { isDeleting, refOf, type Ref, type Stored } from "../../kube/objects.ts";
+import { isDeleting, keyOf, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import type { Reconciler } from "../../kube/work-queue.ts";
+import type { Tenant } from "../../tenancy/tenant-set.ts";
 import type { Inventory } from "../inventory.ts";
-import { desiredPool, isUpToDate, poolRef } from "./desired.ts";
-import { poolVerdict } from "./health.ts";
+import { desiredPool, isUpToDate } from "./desired.ts";
+import { poolVerdict, warmPods } from "./health.ts";
 import type { PoolSettings } from "./pod-spec.ts";
+import { missingReference } from "./references.ts";
 import { unsafeSetting } from "./safety.ts";
 
-/** Keeps one Deployment of warm pods for each Environment. */
+/** A restore may bring a pool this long before its Environment. */
+const ORPHAN_PATIENCE_MS = 60 * MINUTE;
+
+/** Keeps one Deployment of warm pods for each Environment, where its tenant's pods run. */
 export function environmentReconciler(
   kube: KubeClient,
   inventory: Inventory,
   settings: PoolSettings,
 ): Reconciler {
-  const removePool = async (env: Ref, signal: AbortSignal) => {
-    const pool = inventory.pools.get(poolRef(env));
-    if (pool && !isDeleting(pool))
+  /** Environments that we have seen, so that their absence is a deletion. */
+  const seen = new Set<string>();
+
+  const remove = async (pools: Stored<Deployment>[], signal: AbortSignal) => {
+    for (const pool of pools.filter((each) => !isDeleting(each)))
       await kube.delete(Deployments, refOf(pool), { uid: pool.metadata.uid, signal });
   };
 
-  const syncPool = async (env: Stored<Environment>, signal: AbortSignal): Promise<Verdict> => {
+  /** The garbage collector does this for a pool beside its Environment, but no owner can be in another namespace. */
+  const removeOrphans = async (ref: Ref, signal: AbortSignal) => {
+    const pools = inventory.poolsOf(ref);
+    const arrivedAt = Math.max(
+      0,
+      ...pools.map(({ metadata }) => Date.parse(metadata.creationTimestamp ?? "")),
+    );
+    const againInMs = arrivedAt + ORPHAN_PATIENCE_MS - Date.now();
+    if (!seen.has(keyOf(ref)) && againInMs > 0) return { againInMs };
+    await remove(pools, signal);
+    seen.delete(keyOf(ref));
+    return undefined;
+  };
+
+  const syncPool = async (
+    env: Stored<Environment>,
+    tenant: Tenant,
+    signal: AbortSignal,
+  ): Promise<Verdict> => {
     const unsafe = unsafeSetting(env);
     if (unsafe)
       return stalled("UnsafePodSpec", `Remove ${unsafe} from spec.runtime: function pods may not have it.`);
     if (!isDnsLabel(env.metadata.name)) return INVALID_NAME;
+    const pools = inventory.poolsOf(refOf(env));
     if (poolSizeOf(env) === 0) {
-      await removePool(refOf(env), signal);
+      await remove(pools, signal);
       return ready("NoPool", "With a poolsize of 0 there are no warm pods.");
     }
 
-    const current = inventory.pools.get(poolRef(refOf(env)));
-    const desired = desiredPool(env, current, settings);
-    if (isUpToDate(current, desired))
-      return poolVerdict(env, current, inventory.podsOfEnvironment(refOf(env)));
+    const namespace = tenant.functionNamespace;
+    const current = pools.find((pool) => namespaceOf(pool) === namespace);
+    const pods = inventory.podsOfEnvironment(refOf(env)).filter((pod) => namespaceOf(pod) === namespace);
+    const desired = desiredPool(env, current, settings, { namespace, largest: tenant.budget.functionPods });
+    if (isUpToDate(current, desired)) {
+      // New before old: until now, functions have been starting from the pool that the tenant is leaving.
+      if (warmPods(env, pods).some(isReady))
+        await remove(
+          pools.filter((pool) => pool !== current),
+          signal,
+        );
+      return poolVerdict(env, current, pods, missingReference(env, namespace, inventory));
+    }
     try {
       inventory.pools.refresh(await kube.apply(desired, { signal }));
     } catch (error) {
-      // Server-side apply answers 500 to a field of the wrong name or type.
-      const malformed = hasStatus(error, 500) && error.message.includes("typed patch object");
-      if (!malformed && !hasStatus(error, 400, 403, 422)) throw error;
+      if (!isMalformedApply(error) && !hasStatus(error, 400, 403, 422)) throw error;
       return stalled("PoolRefused", `Kubernetes refuses the pool's Deployment: ${error.message}`);
     }
-    return poolVerdict(env, undefined, inventory.podsOfEnvironment(refOf(env)));
+    return poolVerdict(env, undefined, pods, missingReference(env, namespace, inventory));
   };
 
   return async (ref, signal) => {
-    if (!inventory.knows(ref.namespace)) return undefined;
-    if (inventory.tenants.phaseOf(ref.namespace) === "leaving") return void (await removePool(ref, signal));
+    const [tenant, env] = [inventory.tenants.get(ref.namespace), inventory.environments.get(ref)];
+    if (!tenant || !inventory.knows(ref.namespace)) return void (env || seen.delete(keyOf(ref)));
+    const pass = { kube, kind: Environments, signal };
 
-    // A pool without its Environment is left to the garbage collector: during a restore, the pool comes first.
-    const env = inventory.environments.get(ref);
-    if (!env || isDeleting(env)) return undefined;
+    if (tenant.phase !== "active") {
+      // The status first, since a leaving tenant's rights go as soon as its pools have.
+      const Ready = (tenant.phase === "suspended" ? suspended : notServed)(ref.namespace);
+      if (env) await writeStatus(pass, env, { Ready });
+      return void (await remove(inventory.poolsOf(ref), signal));
+    }
+    if (!env) return removeOrphans(ref, signal);
+    seen.add(keyOf(ref));
+    if (isDeleting(env)) return undefined;
 
-    const verdict = await syncPool(env, signal);
-    await writeStatus({ kube, kind: Environments, signal }, env, { Ready: verdict });
+    const Ready = await syncPool(env, tenant, signal);
+    await writeStatus(pass, env, { Ready });
+    if (Ready.reason === "PodsRefused") inventory.tenants.health.suspect(ref.namespace);
     // What refused the Deployment may be a quota or a policy, whose change we would not see.
-    return verdict.reason === "PoolRefused" ? { againInMs: MINUTE / 4 } : undefined;
+    return Ready.reason === "PoolRefused" ? { againInMs: MINUTE / 4 } : undefined;
   };
 }

@@ -29,6 +29,23 @@ rules:
       - update
     resourceNames:
       - fission-tenant-controller
+  - apiGroups:
+      - ""
+    resources:
+      - pods
+    verbs:
+      - list
+      - watch
+  - apiGroups:
+      - ""
+    resources:
+      - configmaps
+    verbs:
+      - list
+      - watch
+      - create
+      - update
+      - delete
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -73,6 +90,16 @@ rules:
       - update
     resourceNames:
       - fission-router
+  - apiGroups:
+      - ""
+    resources:
+      - configmaps
+    verbs:
+      - list
+      - watch
+      - create
+      - update
+      - delete
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -234,6 +261,24 @@ subjects:
     namespace: "{{ $.Release.Namespace }}"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: cladding-uploader
+  namespace: "{{ $.Release.Namespace }}"
+rules:
+  - apiGroups:
+      - ""
+    resources:
+      - services/proxy
+    verbs:
+      - get
+      - create
+      - delete
+    resourceNames:
+      - storagesvc
+      - storagesvc:80
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: cladding-tenant-tenantcontroller
@@ -272,6 +317,18 @@ rules:
       - delete
     resourceNames:
       - cladding-functions
+  - apiGroups:
+      - ""
+    resources:
+      - resourcequotas
+      - limitranges
+    verbs:
+      - get
+      - create
+      - patch
+      - delete
+    resourceNames:
+      - cladding-budget
   - apiGroups:
       - ""
     resources:
@@ -555,6 +612,59 @@ subjects:
   - kind: ServiceAccount
     name: fission-propagator
     namespace: "{{ $.Release.Namespace }}"
+{{- end }}
+{{- if .Values.tenancy.aggregateRoles }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cladding-view
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups:
+      - fission.io
+    resources:
+      - environments
+      - functions
+      - packages
+      - httptriggers
+      - timetriggers
+      - kuberneteswatchtriggers
+      - messagequeuetriggers
+      - canaryconfigs
+    verbs:
+      - get
+      - list
+      - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cladding-edit
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups:
+      - fission.io
+    resources:
+      - environments
+      - functions
+      - packages
+      - httptriggers
+      - timetriggers
+      - kuberneteswatchtriggers
+      - messagequeuetriggers
+      - canaryconfigs
+    verbs:
+      - get
+      - list
+      - watch
+      - create
+      - update
+      - patch
+      - delete
+      - deletecollection
 {{- end }}
 {{- range uniq .Values.propagation.namespaces }}
 ---

@@ -239,13 +239,15 @@ spec:
   variables:
     - name: accounts
       expression: '{"cladding-tenant-tenantcontroller":"fission-tenant-controller","cladding-tenant-router":"fission-router","cladding-tenant-executor":"fission-executor","cladding-tenant-buildermgr":"fission-buildermgr","cladding-tenant-propagator":"fission-propagator","cladding-tenant-fetcher":"fission-fetcher","cladding-tenant-builder":"fission-builder"}'
-    - name: home
-      expression: 'object.roleRef.name in ["cladding-tenant-fetcher","cladding-tenant-builder"] ? request.namespace : "{{ $.Release.Namespace }}"'
+    - name: labels
+      expression: namespaceObject.metadata.?labels.orValue({})
+    - name: before
+      expression: "oldObject == null ? [] : oldObject.?subjects.orValue([])"
   validations:
     - expression: '!(request.namespace in ["kube-system","kube-public","kube-node-lease","{{ $.Release.Namespace }}"])'
       message: the tenant controller may not bind roles in a system namespace
       reason: Forbidden
-    - expression: object.roleRef.kind == 'ClusterRole' && object.roleRef.name in variables.accounts && object.?subjects.orValue([]).all(s, s.kind == 'ServiceAccount' && s.name == variables.accounts[object.roleRef.name] && s.namespace == variables.home)
+    - expression: "object.roleRef.kind == 'ClusterRole' && object.roleRef.name in variables.accounts && object.?subjects.orValue([]).all(s, s.kind == 'ServiceAccount' && s.name == variables.accounts[object.roleRef.name] && (object.roleRef.name in [\"cladding-tenant-fetcher\",\"cladding-tenant-builder\"] ? s.namespace == request.namespace || \"runs-in.cladding.dev/\" + s.namespace in variables.labels || s in variables.before : s.namespace == \"{{ $.Release.Namespace }}\"))"
       message: the tenant controller may bind each of Cladding's roles only to the account that it is meant for
       reason: Forbidden
 ---
@@ -280,8 +282,8 @@ spec:
     - name: tenant-controller
       expression: request.userInfo.username == "system:serviceaccount:{{ $.Release.Namespace }}:fission-tenant-controller"
   validations:
-    - expression: request.namespace == "{{ $.Release.Namespace }}" || namespaceObject.metadata.?labels[?"fission.io/enabled"].orValue('') == 'true'
-      message: the tenant controller may bind roles only in namespaces labelled fission.io/enabled=true
+    - expression: request.namespace == "{{ $.Release.Namespace }}" || namespaceObject.metadata.?labels[?"fission.io/enabled"].orValue('') == 'true' || namespaceObject.metadata.?labels[?"cladding.dev/tenant"].hasValue()
+      message: the tenant controller may bind roles only in namespaces labelled fission.io/enabled=true or cladding.dev/tenant
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -1,7 +1,7 @@
-import { tenantBinding } from "../api/access.ts";
-import { backoff, SECOND, sleep } from "../base/time.ts";
-import { hasStatus } from "../kube/client.ts";
-import type { Context } from "./component.ts";
+import { tenantBinding } from "../../api/access.ts";
+import { backoff, SECOND, sleep } from "../../base/time.ts";
+import { hasStatus } from "../../kube/client.ts";
+import type { Context } from "../component.ts";
 
 /**
  * Waits until admission refuses us a binding that we must never make. Helm creates admission policies last,

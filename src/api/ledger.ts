@@ -1,0 +1,106 @@
+import type { ConfigMap } from "kubernetes-types/core/v1.js";
+import { contains, parseJson } from "../base/data.ts";
+import type { Logger } from "../base/log.ts";
+import type { Index } from "../kube/cache.ts";
+import type { KubeClient } from "../kube/client.ts";
+import { Informer } from "../kube/informer.ts";
+import { ConfigMaps } from "../kube/kinds.ts";
+import { refOf, selector, type Stored } from "../kube/objects.ts";
+import { Label } from "./names.ts";
+
+/** One kind of record. */
+export interface Topic<R> {
+  name: string;
+  isRecord(value: unknown): value is R;
+  /** A restore can put an old record beside a new one. The result must not depend on their order. */
+  merge(a: R, b: R): R;
+}
+
+export interface LedgerOptions {
+  kube: KubeClient;
+  log: Logger;
+  signal: AbortSignal;
+  controlPlane: string;
+}
+
+/** The shard for what concerns no one tenant. */
+export const WHOLE_INSTALL = "";
+
+const FORMAT = "1";
+
+/**
+ * What must outlive a restore and cannot be derived: ConfigMaps in our own namespace, one for each topic and tenant.
+ * Their names are random, because a restore skips an object that exists, and we may have written ours first.
+ */
+export class Ledger<R> {
+  readonly informer: Informer<ConfigMap>;
+  readonly #options: LedgerOptions;
+  readonly #topic: Topic<R>;
+  readonly #entriesOf: Index<Stored<ConfigMap>>;
+  readonly #parsed = new WeakMap<ConfigMap, R | undefined>();
+
+  constructor(options: LedgerOptions, topic: Topic<R>) {
+    const { kube, log, signal, controlPlane } = options;
+    const scope = { labelSelector: selector({ [Label.ledger]: topic.name }) };
+    this.#options = options;
+    this.#topic = topic;
+    this.informer = new Informer({ kube, log, signal, kind: ConfigMaps, scope }).open(controlPlane);
+    this.#entriesOf = this.informer.index((entry) => (this.#recordIn(entry) ? [tenantOf(entry)] : []));
+  }
+
+  get isSynced(): boolean {
+    return this.informer.isSynced(this.#options.controlPlane);
+  }
+
+  read(tenant: string): R | undefined {
+    const [first, ...others] = this.#entriesOf(tenant).flatMap((entry) => this.#recordIn(entry) ?? []);
+    return first && others.reduce<R>((a, b) => this.#topic.merge(a, b), first);
+  }
+
+  /** When this cluster last gained an entry for the tenant. After a restore, that is the time of the restore. */
+  arrivedAt(tenant: string): number {
+    return Math.max(
+      0,
+      ...this.#entriesOf(tenant).map(({ metadata }) => Date.parse(metadata.creationTimestamp ?? "")),
+    );
+  }
+
+  onChange(listener: (tenant: string) => void): void {
+    this.informer.onChange(({ object }) => listener(tenantOf(object)));
+  }
+
+  /** Replaces what `read` gives. Throws a 409 if that has changed in the meantime. */
+  async write(tenant: string, record: R | undefined, signal: AbortSignal): Promise<void> {
+    const { kube, controlPlane: namespace } = this.#options;
+    const entries = this.#entriesOf(tenant);
+    if (record) {
+      const kept = entries.shift();
+      const data = { format: FORMAT, record: JSON.stringify(record) };
+      const metadata = {
+        namespace,
+        generateName: `ledger-${this.#topic.name}-${tenant && `${tenant}-`}`,
+        labels: { [Label.ledger]: this.#topic.name, [Label.tenant]: tenant },
+      };
+      if (!kept) this.informer.observe(await kube.create(ConfigMaps, { metadata, data }, { signal }), false);
+      else if (!contains(kept.data, data))
+        this.informer.refresh(await kube.update(ConfigMaps, { ...kept, data }, { signal }));
+    }
+    for (const entry of entries) {
+      const { uid, resourceVersion } = entry.metadata;
+      await kube.delete(ConfigMaps, refOf(entry), { uid, resourceVersion, signal });
+    }
+  }
+
+  /** An entry that is damaged, or of a later format, is neither used nor touched. */
+  #recordIn(entry: ConfigMap): R | undefined {
+    if (!this.#parsed.has(entry)) {
+      const value = entry.data?.format === FORMAT ? parseJson(entry.data.record ?? "") : undefined;
+      this.#parsed.set(entry, this.#topic.isRecord(value) ? value : undefined);
+    }
+    return this.#parsed.get(entry);
+  }
+}
+
+function tenantOf({ metadata }: Stored): string {
+  return metadata.labels?.[Label.tenant] ?? WHOLE_INSTALL;
+}

@@ -1,0 +1,50 @@
+import type { ServerResponse } from "node:http";
+import { collectDefaultMetrics, Counter, Gauge, Registry } from "prom-client";
+
+type Sample = readonly [labels: Record<string, string>, value: number];
+
+/** A process's Prometheus metrics. Each is read from live state at a scrape, so its series go when their subject does. */
+export class Metrics {
+  readonly #registry = new Registry();
+
+  /** Adds the figures of the process itself: CPU, memory, file descriptors and the event loop. */
+  withProcess(): this {
+    collectDefaultMetrics({ register: this.#registry, eventLoopMonitoringPrecision: 100 });
+    return this;
+  }
+
+  gauge(name: string, help: string, read: () => number | Sample[], labelNames: string[] = []): void {
+    const gauge: Gauge = new Gauge({
+      name,
+      help,
+      labelNames,
+      registers: [this.#registry],
+      collect() {
+        const samples = read();
+        gauge.reset();
+        if (typeof samples === "number") gauge.set(samples);
+        else for (const [labels, value] of samples) gauge.set(labels, value);
+      },
+    });
+  }
+
+  counter(name: string, help: string, read: () => Sample[], labelNames: string[]): void {
+    const counter: Counter = new Counter({
+      name,
+      help,
+      labelNames,
+      registers: [this.#registry],
+      collect() {
+        counter.reset();
+        for (const [labels, value] of read()) counter.inc(labels, value);
+      },
+    });
+  }
+
+  async send(response: ServerResponse): Promise<void> {
+    // Only under --expose-gc, which is how to see what the heap really holds.
+    globalThis.gc?.();
+    const text = await this.#registry.metrics();
+    response.writeHead(200, { "content-type": this.#registry.contentType }).end(text);
+  }
+}

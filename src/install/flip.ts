@@ -1,0 +1,59 @@
+/** The change from static mode, where settings say what is served, to the modes where FissionTenants do. */
+import { FissionTenants, type FissionTenant } from "../api/kinds.ts";
+import type { FlipRecord } from "../api/records.ts";
+import { Annotation } from "../api/names.ts";
+import { routeClaimsOf } from "../api/tenants.ts";
+import { Deployments } from "../kube/kinds.ts";
+import { isDeleting } from "../kube/objects.ts";
+import { declareTenant, placementIn, tenantsByNamespace, type Installer, type Listing } from "./seed.ts";
+
+/** The settings of the executor that runs now, ours or Fission's. There are none before a first install. */
+export async function runningSettings(
+  { kube, signal }: Installer,
+  namespace: string,
+): Promise<NodeJS.ProcessEnv | undefined> {
+  const executor = await kube.get(Deployments, { namespace, name: "executor" }, { signal });
+  const variables = executor?.spec?.template.spec?.containers[0]?.env;
+  return variables && Object.fromEntries(variables.map(({ name, value }) => [name, value]));
+}
+
+/** Runs before any component rolls, so that none of them ever sees a set that lacks a namespace which was served. */
+export async function flip(installer: Installer, served: Listing, to: string): Promise<FlipRecord> {
+  const tenantOf = await tenantsByNamespace(installer);
+  for (const name of served.namespaces.filter((each) => !tenantOf(each)))
+    await declareTenant(installer, name, {
+      existing: undefined,
+      placement: placementIn(served, name),
+      madeBy: "flip",
+    });
+
+  const { items } = await installer.kube.list(FissionTenants, {}, { signal: installer.signal });
+  const isHeld = ({ metadata }: FissionTenant) => metadata?.annotations?.[Annotation.madeBy] === "flip";
+  return {
+    at: new Date().toISOString(),
+    from: "static",
+    to,
+    held: items.filter(isHeld).map(({ spec }) => spec.namespace),
+    differences: items.flatMap((tenant) => differences(tenant, served, isHeld(tenant))),
+  };
+}
+
+function differences(tenant: FissionTenant, served: Listing, held: boolean): string[] {
+  const { namespace: name, functionNamespace, suspended, budget = {} } = tenant.spec;
+  if (held)
+    return [
+      `${name} had no FissionTenant. It is kept served until you run "clad tenant enable" or "disable" for it.`,
+    ];
+  if (!served.namespaces.includes(name))
+    return isDeleting(tenant) ? [] : [`${name} was not served, and is now, because it has a FissionTenant.`];
+
+  const [from, to] = [placementIn(served, name).functionNamespace || name, functionNamespace || name];
+  return [
+    ...(from === to ? [] : [`The function pods of ${name} move from ${from} to ${to}.`]),
+    ...(suspended ? [`${name} stops answering, because its FissionTenant is suspended.`] : []),
+    ...(Object.keys(budget).length > 0 ? [`The budget of ${name} comes into force.`] : []),
+    ...(routeClaimsOf(tenant.spec).length > 0
+      ? [`Other tenants lose their routes where ${name} owns them.`]
+      : []),
+  ];
+}

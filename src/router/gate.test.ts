@@ -1,0 +1,34 @@
+import { EventEmitter } from "node:events";
+import type { ServerResponse } from "node:http";
+import { afterEach, expect, test, vi } from "vitest";
+import { Metrics } from "../base/metrics.ts";
+import { Gate } from "./gate.ts";
+
+afterEach(() => void vi.restoreAllMocks());
+
+test("a second's worth may come at once, idleness saves up no more, and a refusal costs nothing", () => {
+  const clock = vi.spyOn(performance, "now");
+  const tenant = {
+    phase: "active" as const,
+    budget: { requestsPerSecond: 10 },
+    routes: [],
+    functionNamespace: "",
+    namespaces: [],
+  };
+  const gate = new Gate({
+    tenants: { get: () => tenant, onChange: () => undefined },
+    metrics: new Metrics(),
+  });
+  const response = () =>
+    Object.assign(new EventEmitter(), { req: { socket: {} }, socket: {} }) as ServerResponse;
+  const admittedAt = (ms: number, name = "a") => {
+    clock.mockReturnValue(ms);
+    return Array.from({ length: 50 }, () => gate.admit(name, response())).filter((refusal) => !refusal)
+      .length;
+  };
+  expect([admittedAt(0), admittedAt(0, "b"), admittedAt(50), admittedAt(300), admittedAt(60_000)]).toEqual([
+    10, 10, 0, 3, 10,
+  ]);
+  clock.mockReturnValue(61_000);
+  expect(gate.useOf("a")).toEqual({ concurrentRequests: 23, requestsPerSecond: 10 });
+});

@@ -1,0 +1,98 @@
+import type { ServerResponse } from "node:http";
+import type { Amounts, BudgetName } from "../api/tenants.ts";
+import { getOrCreate } from "../base/data.ts";
+import { whenOver } from "../base/http-server.ts";
+import { SECOND } from "../base/time.ts";
+import type { Context } from "../tenancy/component.ts";
+import type { TenantSet } from "../tenancy/tenant-set.ts";
+import type { Failure } from "./failures.ts";
+
+/** One tenant's requests on this router. */
+class Meter {
+  inFlight = 0;
+  readonly refused = new Map<BudgetName, number>();
+  #tokens = Infinity;
+  #filledAt = 0;
+  #second = 0;
+  #thisSecond = 0;
+  #lastSecond = 0;
+
+  readonly leave = () => void this.inFlight--;
+
+  /** Counts a request in, or gives the budget that has no room for it. */
+  enter(
+    { concurrentRequests = Infinity, requestsPerSecond: rate }: Amounts,
+    now: number,
+  ): BudgetName | undefined {
+    if (this.inFlight >= concurrentRequests) return "concurrentRequests";
+    if (rate !== undefined) {
+      this.#tokens = Math.min(rate, this.#tokens + (rate * (now - this.#filledAt)) / SECOND);
+      this.#filledAt = now;
+      if (this.#tokens < 1) return "requestsPerSecond";
+      this.#tokens--;
+    }
+    this.rateAt(now);
+    this.#thisSecond++;
+    this.inFlight++;
+    return undefined;
+  }
+
+  /** The requests of the last whole second. */
+  rateAt(now: number): number {
+    const second = Math.floor(now / SECOND);
+    if (second !== this.#second) {
+      this.#lastSecond = second === this.#second + 1 ? this.#thisSecond : 0;
+      this.#thisSecond = 0;
+      this.#second = second;
+    }
+    return this.#lastSecond;
+  }
+}
+
+/** Lets a request through if its tenant is not suspended and has the budget. Routers do not compare their counts. */
+export class Gate {
+  readonly #tenants: Pick<TenantSet, "get" | "onChange">;
+  readonly #meters = new Map<string, Meter>();
+
+  constructor({
+    tenants,
+    metrics,
+  }: Pick<Context, "metrics"> & { tenants: Pick<TenantSet, "get" | "onChange"> }) {
+    this.#tenants = tenants;
+    tenants.onChange((name) => tenants.get(name) ?? this.#meters.delete(name));
+    metrics.counter(
+      "cladding_requests_over_budget_total",
+      "Requests that were refused for a tenant's concurrentRequests or requestsPerSecond.",
+      () =>
+        [...this.#meters].flatMap(([tenant, { refused }]) =>
+          [...refused].map(([budget, count]) => [{ tenant, budget }, count] as const),
+        ),
+      ["tenant", "budget"],
+    );
+  }
+
+  /** A request that is let in counts until its `response` closes. */
+  admit(name: string, response: ServerResponse): Failure | undefined {
+    const tenant = this.#tenants.get(name);
+    if (!tenant) return { reason: "no_function" };
+    if (tenant.phase === "suspended") return { reason: "tenant_suspended" };
+
+    const meter = getOrCreate(this.#meters, name, () => new Meter());
+    const budget = meter.enter(tenant.budget, performance.now());
+    if (!budget) return void whenOver(response, meter.leave);
+    meter.refused.set(budget, (meter.refused.get(budget) ?? 0) + 1);
+    return {
+      reason: "budget_exceeded",
+      budget,
+      message: `Tenant ${name} is at its ${budget} budget of ${tenant.budget[budget]}.`,
+    };
+  }
+
+  useOf(name: string): Amounts {
+    const meter = this.#meters.get(name);
+    return {
+      concurrentRequests: meter?.inFlight ?? 0,
+      requestsPerSecond: meter?.rateAt(performance.now()) ?? 0,
+    };
+  }
+}

@@ -1,0 +1,126 @@
+import { methodsOf } from "../api/defaults.ts";
+import type { HttpTrigger } from "../api/kinds.ts";
+import { Ledger, WHOLE_INSTALL, type LedgerOptions } from "../api/ledger.ts";
+import { ROUTE_RECORDS, type RouteRecord } from "../api/records.ts";
+import { compareText, fingerprint, getOrCreate } from "../base/data.ts";
+import { MINUTE } from "../base/time.ts";
+import { namespaceOf, type Ref, type Stored } from "../kube/objects.ts";
+import { claimOf } from "./route.ts";
+
+/** Subtracted for a route that was served before there was a ledger, which makes it negative and keeps the order. */
+const BEFORE_THE_LEDGER = 1e13;
+
+/** A record whose trigger we have never seen is kept this long, in case a restore has yet to bring it. */
+const RESTORE_PATIENCE_MS = 24 * 60 * MINUTE;
+
+/**
+ * Since when each trigger has had its host and path, method by method, in milliseconds. That decides between routes.
+ * It is kept in the ledger, because a restore resets creation times and a tenant can write to its own objects.
+ */
+export class Seniority {
+  readonly ledger: Ledger<RouteRecord>;
+  /** By tenant and trigger: the entries of the routes that are in the table. */
+  readonly #held = new Map<string, Map<string, RouteRecord>>();
+  /** By tenant: the entries of routes that we have seen go, for as long as the ledger still has them. */
+  readonly #lapsed = new Map<string, Map<string, number>>();
+  readonly #records = new Map<string, RouteRecord>();
+  #latest = 0;
+  #started = false;
+
+  constructor(options: LedgerOptions) {
+    this.ledger = new Ledger(options, ROUTE_RECORDS);
+    this.ledger.onChange((tenant) => {
+      const record = this.ledger.read(tenant);
+      if (record) this.#records.set(tenant, record);
+      else this.#records.delete(tenant);
+      for (const since of Object.values(record ?? {})) this.#latest = Math.max(this.#latest, since);
+      const lapsed = this.#lapsed.get(tenant);
+      for (const [key, since] of lapsed ?? []) if (record?.[key] !== since) lapsed?.delete(key);
+      if (lapsed?.size === 0) this.#lapsed.delete(tenant);
+    });
+  }
+
+  /** No route that we know of is newer than this. */
+  get latest(): number {
+    return this.#latest;
+  }
+
+  /** Whether the ledger gives the trigger another standing than it has in the table. */
+  isOutdated(tenant: string, name: string): boolean {
+    const record = this.#records.get(tenant);
+    return Object.entries(this.#held.get(tenant)?.get(name) ?? {}).some(
+      ([key, since]) => (record?.[key] ?? since) !== since,
+    );
+  }
+
+  /** From here on, a route that we meet is new. Before, it may only be new to us. */
+  start(): void {
+    this.#started = true;
+  }
+
+  /** Notes that the trigger has a route, and gives its standing by method. */
+  hold(trigger: Stored<HttpTrigger>): Map<string, number> {
+    const [tenant, { name }] = [namespaceOf(trigger), trigger.metadata];
+    const before = this.#held.get(tenant)?.get(name);
+    const entries = methodsOf(trigger).map((method) => {
+      const key = fingerprint([name, claimOf(trigger), method]);
+      const recorded = this.#lapsed.get(tenant)?.has(key) ? undefined : this.#records.get(tenant)?.[key];
+      return { method, key, since: recorded ?? before?.[key] ?? this.#firstSight(trigger, method) };
+    });
+    const now = Object.fromEntries(entries.map(({ key, since }) => [key, since]));
+    getOrCreate(this.#held, tenant, () => new Map()).set(name, now);
+    this.#lapse(
+      tenant,
+      Object.keys(before ?? {}).filter((key) => !(key in now)),
+    );
+    return new Map(entries.map(({ method, since }) => [method, since]));
+  }
+
+  /** A trigger that comes back starts last in line. */
+  release({ namespace: tenant, name }: Ref): void {
+    const held = this.#held.get(tenant);
+    this.#lapse(tenant, Object.keys(held?.get(name) ?? {}));
+    if (held?.delete(name) && held.size === 0) this.#held.delete(tenant);
+  }
+
+  /** The tenants that have, or should have, a record. */
+  tenants(): string[] {
+    return [...new Set([...this.#held.keys(), ...this.#records.keys()])].filter(
+      (name) => name !== WHOLE_INSTALL,
+    );
+  }
+
+  async save(tenant: string, signal: AbortSignal): Promise<void> {
+    const mayStillCome = Date.now() - this.ledger.arrivedAt(tenant) < RESTORE_PATIENCE_MS;
+    const unseen = Object.entries(this.#records.get(tenant) ?? {}).filter(
+      ([key]) => mayStillCome && !this.#lapsed.get(tenant)?.has(key),
+    );
+    const held = [...(this.#held.get(tenant)?.values() ?? [])].flatMap((entries) => Object.entries(entries));
+    const entries = [...unseen, ...held].sort(([a], [b]) => compareText(a, b));
+    await this.ledger.write(tenant, entries.length > 0 ? Object.fromEntries(entries) : undefined, signal);
+  }
+
+  /** Call it once every tenant has been saved. From then on, no trigger's status is believed. */
+  async seal(signal: AbortSignal): Promise<void> {
+    if (!this.#records.has(WHOLE_INSTALL))
+      await this.ledger.write(WHOLE_INSTALL, { sealed: Date.now() }, signal);
+  }
+
+  #firstSight(trigger: Stored<HttpTrigger>, method: string): number {
+    const { creationTimestamp = "", generation } = trigger.metadata;
+    const { admittedPath, admittedMethods } = trigger.status ?? {};
+    const wasServed = admittedPath === claimOf(trigger) && admittedMethods?.includes(method);
+    if (wasServed && !this.#records.has(WHOLE_INSTALL))
+      return Date.parse(creationTimestamp) - BEFORE_THE_LEDGER;
+    // Triggers that were made while no router ran come in the order of their creation, but after all that are recorded.
+    if (!this.#started && generation === 1) return Math.max(Date.parse(creationTimestamp), this.#latest + 1);
+    return (this.#latest = Math.max(Date.now(), this.#latest + 1));
+  }
+
+  #lapse(tenant: string, keys: string[]): void {
+    for (const key of keys) {
+      const since = this.#records.get(tenant)?.[key];
+      if (since !== undefined) getOrCreate(this.#lapsed, tenant, () => new Map()).set(key, since);
+    }
+  }
+}

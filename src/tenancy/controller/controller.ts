@@ -1,0 +1,105 @@
+import type { FissionTenant } from "../../api/kinds.ts";
+import { Ledger, WHOLE_INSTALL } from "../../api/ledger.ts";
+import { Annotation } from "../../api/names.ts";
+import { EVERY_TENANT, type TenantUse } from "../../api/protocol.ts";
+import { FLIP_RECORDS, TENANT_RECORDS } from "../../api/records.ts";
+import { budgetOf, describeClaim, routeClaimsOf } from "../../api/tenants.ts";
+import type { Change } from "../../kube/cache.ts";
+import { findCondition } from "../../kube/conditions.ts";
+import { isDeleting, refOf, type Stored } from "../../kube/objects.ts";
+import { WorkQueue } from "../../kube/work-queue.ts";
+import type { KeyedContext, Running } from "../component.ts";
+import { Checks } from "./checks.ts";
+import { awaitConfinement } from "./confinement.ts";
+import type { Provisions } from "./desired.ts";
+import { Directory, namespacesNamedBy } from "./directory.ts";
+import { enrolment } from "./enrolment.ts";
+import { Lifecycle } from "./lifecycle.ts";
+import { Peers } from "./peers.ts";
+import type { Rules } from "./standing.ts";
+
+export type TenantSettings = Omit<Rules & Provisions, "controlPlane" | "keys">;
+
+/** Gives each FissionTenant its RoleBindings, ServiceAccounts and keys, and takes them back when it goes. */
+export async function startTenantController(context: KeyedContext, given: TenantSettings): Promise<Running> {
+  const { kube, log, keys, controlPlane } = context;
+  await awaitConfinement(context);
+  const settings = { controlPlane, keys, ...given };
+  const directory = new Directory(context);
+  const records = new Ledger(context, TENANT_RECORDS);
+  const checks = new Checks();
+
+  const queue = new WorkQueue({
+    reconcile: (ref, signal) => lifecycle.reconcile(ref, signal),
+    log,
+    workers: 16,
+  });
+  const requeue = (tenants: Stored<FissionTenant>[]) => tenants.forEach((tenant) => queue.add(refOf(tenant)));
+  const peers = new Peers(context, {
+    onChange: (name) => requeue(name === EVERY_TENANT ? directory.tenants.all() : directory.claiming(name)),
+    onSuspicion(name) {
+      for (const { metadata } of directory.claiming(name)) checks.hasten(metadata.name);
+      requeue(directory.claiming(name));
+    },
+  });
+  const lifecycle = new Lifecycle({ kube, directory, peers, checks, records, settings });
+
+  // In static mode the namespaces of `default` come from our settings, so no index has them.
+  directory.namespaces.onChange(({ object }) =>
+    requeue([...directory.concerning(object.metadata.name), ...directory.claiming("default")]),
+  );
+  directory.tenants.onChange((change) => requeue([change.object, ...affectedBy(change, directory)]));
+  const enrol = enrolment(context, { directory, records, rules: settings });
+  observe(context, directory);
+
+  await Promise.all(
+    [directory.tenants, directory.namespaces, records.informer, peers.pods].map((each) => each.whenSynced()),
+  );
+  return {
+    lead(term) {
+      queue.run(term, directory.tenants.all().map(refOf));
+      enrol(term);
+    },
+    async useOf(name): Promise<TenantUse | undefined> {
+      const tenant = directory.governorOf(name);
+      const spec = settings.source.mode === "static" ? {} : tenant?.spec;
+      return tenant && spec && { budget: budgetOf(spec, settings.defaults), use: await peers.useOf(name) };
+    },
+  };
+}
+
+/** The tenants that want a namespace or a route that this one has, or has just let go of. */
+function affectedBy({ object, previous }: Change<Stored<FissionTenant>>, directory: Directory) {
+  return [object, previous ?? object].flatMap((tenant) => [
+    ...namespacesNamedBy(tenant).flatMap(directory.concerning),
+    ...routeClaimsOf(tenant.spec).map(describeClaim).flatMap(directory.owning),
+  ]);
+}
+
+/** The metrics of tenancy, and the flip. The installer makes that, but its log goes with its Job. */
+function observe(context: KeyedContext, directory: Directory): void {
+  const { log, metrics } = context;
+  const tenants = () => directory.tenants.all().filter((tenant) => !isDeleting(tenant));
+  metrics.gauge(
+    "cladding_tenants_not_ready",
+    "FissionTenants that are not Ready, each with its reason.",
+    () =>
+      tenants().flatMap((tenant) => {
+        const { status, reason = "New" } = findCondition(tenant, "Ready") ?? {};
+        return status === "True" ? [] : [[{ tenant: tenant.metadata.name, reason }, 1]];
+      }),
+    ["tenant", "reason"],
+  );
+  metrics.gauge(
+    "cladding_tenants_held",
+    "Namespaces that are served only because the flip from static mode would have dropped them.",
+    () => tenants().filter(({ metadata }) => metadata.annotations?.[Annotation.madeBy] === "flip").length,
+  );
+
+  const flips = new Ledger(context, FLIP_RECORDS);
+  flips.onChange(() => {
+    const flip = flips.read(WHOLE_INSTALL);
+    if (flip)
+      log[flip.differences.length > 0 ? "warn" : "info"]("the source of tenants was flipped", { ...flip });
+  });
+}

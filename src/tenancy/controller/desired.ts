@@ -1,0 +1,191 @@
+import type { NetworkPolicySpec } from "kubernetes-types/networking/v1.js";
+import {
+  BUDGET_OBJECTS,
+  FUNCTION_POLICY,
+  GRANTEES,
+  isWorkload,
+  PROVISIONED_LABELS,
+  tenantBinding,
+} from "../../api/access.ts";
+import type { FissionTenant } from "../../api/kinds.ts";
+import {
+  accountName,
+  Annotation,
+  AUTH_SECRET,
+  Label,
+  Port,
+  WORKLOADS,
+  type Component,
+} from "../../api/names.ts";
+import type { TenantDefaults } from "../../api/tenants.ts";
+import type { MasterKeyring } from "../../auth/keyring.ts";
+import { encodeKey, TENANT_KEY_ENTRIES } from "../../auth/keys.ts";
+import { fingerprint } from "../../base/data.ts";
+import { findCondition, ready, type Verdict } from "../../kube/conditions.ts";
+import {
+  LimitRanges,
+  manifest,
+  NetworkPolicies,
+  ResourceQuotas,
+  Secrets,
+  ServiceAccounts,
+  type Manifest,
+} from "../../kube/kinds.ts";
+import type { Site } from "./placement.ts";
+
+export interface Provisions {
+  controlPlane: string;
+  networkPolicy: boolean;
+  keys: MasterKeyring | undefined;
+  defaults: TenantDefaults;
+}
+
+/** Objects that one condition of the tenant stands for. */
+export interface Step {
+  condition: string;
+  /** Absent where the tenant has no use for the condition. */
+  done: Verdict | undefined;
+  objects: Manifest[];
+  /** What an earlier setting may have left. */
+  unwanted: Manifest[];
+}
+
+const metadata = (namespace: string, name: string) => ({ name, namespace, labels: PROVISIONED_LABELS });
+
+/** The first step gives the controller the rights for the others. */
+export function provisioningSteps(
+  tenant: FissionTenant,
+  site: Site,
+  provisions: Provisions,
+): [Step, ...Step[]] {
+  const { controlPlane, networkPolicy, keys } = provisions;
+  const home = tenant.spec.namespace;
+  const everywhere = (objectsIn: (namespace: string) => Manifest[]) =>
+    [home, ...site.away].flatMap(objectsIn);
+
+  // Pods read Packages and Secrets at home wherever they run, and nothing where they run.
+  const bindings = everywhere((namespace) =>
+    GRANTEES.filter((grantee) => namespace === home || !isWorkload(grantee)).map((grantee) =>
+      tenantBinding(grantee, namespace, controlPlane, site.away),
+    ),
+  );
+  // For the CLI of a tenant's member, who can read little else of ours.
+  const annotations = {
+    [Annotation.controlPlane]: controlPlane,
+    [Annotation.workloadNamespaces]: site.away.join(","),
+  };
+  const accounts = everywhere((namespace) =>
+    WORKLOADS.map((workload) =>
+      manifest(ServiceAccounts, { metadata: { ...metadata(namespace, accountName(workload)), annotations } }),
+    ),
+  );
+  const policies = everywhere((namespace) => [
+    manifest(NetworkPolicies, {
+      metadata: metadata(namespace, FUNCTION_POLICY),
+      spec: functionIngress(controlPlane),
+    }),
+  ]);
+  const secrets = everywhere((namespace) =>
+    keys ? [manifest(Secrets, { metadata: metadata(namespace, AUTH_SECRET), data: keysOf(home, keys) })] : [],
+  );
+
+  return [
+    {
+      condition: "RBACProvisioned",
+      done: ready("RolesApplied", "The components have their rights in this namespace."),
+      objects: bindings,
+      unwanted: [],
+    },
+    {
+      condition: "ServiceAccountsReady",
+      done: ready("ServiceAccountsReady", "The accounts for function and builder pods exist."),
+      objects: accounts,
+      unwanted: [],
+    },
+    {
+      condition: "NetworkPolicyApplied",
+      done: networkPolicy
+        ? ready("PolicyApplied", "Only Cladding's components may connect to function pods.")
+        : ready("PolicyDisabled", "networkPolicy.enabled is off, so any pod may connect to function pods."),
+      objects: networkPolicy ? policies : [],
+      unwanted: networkPolicy ? [] : policies,
+    },
+    {
+      condition: "AuthKeyProvisioned",
+      done: keys && ready("KeysDerived", `Secret ${AUTH_SECRET} holds this tenant's own keys.`),
+      objects: secrets,
+      unwanted: [],
+    },
+    quotaStep(tenant, site, provisions.defaults),
+  ];
+}
+
+function quotaStep(tenant: FissionTenant, site: Site, defaults: TenantDefaults): Step {
+  const {
+    namespace: home,
+    resourceQuota = defaults.resourceQuota,
+    limitRange = defaults.limitRange,
+  } = tenant.spec;
+  const candidates = [home, ...site.away].flatMap((namespace) => {
+    const hasPods = [site.functionNamespace, site.builderNamespace].includes(namespace);
+    // The digest makes a removed entry a difference too.
+    const labelled = (spec: object = {}) => ({
+      ...metadata(namespace, BUDGET_OBJECTS),
+      annotations: { [Annotation.specDigest]: fingerprint(spec) },
+    });
+    return [
+      {
+        wanted: hasPods && Object.keys(resourceQuota?.hard ?? {}).length > 0,
+        object: manifest(ResourceQuotas, { metadata: labelled(resourceQuota), spec: resourceQuota }),
+      },
+      {
+        wanted: hasPods && Boolean(limitRange?.limits?.length),
+        object: manifest(LimitRanges, {
+          metadata: labelled(limitRange),
+          spec: { limits: limitRange?.limits ?? [] },
+        }),
+      },
+    ];
+  });
+  const those = (wanted: boolean) =>
+    candidates.filter((each) => each.wanted === wanted).map(({ object }) => object);
+  const objects = those(true);
+  return {
+    condition: "QuotaApplied",
+    done:
+      objects.length > 0
+        ? ready("QuotaApplied", `Its pods are limited by the objects named ${BUDGET_OBJECTS}.`)
+        : undefined,
+    objects,
+    // Most tenants never had any, and are spared the reads.
+    unwanted: findCondition(tenant, "QuotaApplied") ? those(false) : [],
+  };
+}
+
+function keysOf(tenant: string, keys: MasterKeyring): Record<string, string> {
+  const services = Object.keys(TENANT_KEY_ENTRIES) as (keyof typeof TENANT_KEY_ENTRIES)[];
+  return Object.fromEntries(
+    services.map((service) => [
+      TENANT_KEY_ENTRIES[service],
+      encodeKey(keys(service, tenant)[0]).toString("base64"),
+    ]),
+  );
+}
+
+function functionIngress(controlPlane: string): NetworkPolicySpec {
+  // Both selectors in one peer: a pod's labels alone are anyone's to copy.
+  const allow = (component: Component, port: number) => ({
+    from: [
+      {
+        namespaceSelector: { matchLabels: { "kubernetes.io/metadata.name": controlPlane } },
+        podSelector: { matchLabels: { [Label.component]: component } },
+      },
+    ],
+    ports: [{ port, protocol: "TCP" }],
+  });
+  return {
+    podSelector: { matchLabels: { [Label.executorType]: "poolmgr" } },
+    policyTypes: ["Ingress"],
+    ingress: [allow("router", Port.runtime), allow("executor", Port.fetcher)],
+  };
+}

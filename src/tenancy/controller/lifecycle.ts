@@ -1,0 +1,211 @@
+import { FissionTenants, type FissionTenant } from "../../api/kinds.ts";
+import type { Ledger } from "../../api/ledger.ts";
+import { Annotation, TENANT_FINALIZER } from "../../api/names.ts";
+import type { TenantRecord } from "../../api/records.ts";
+import { isReservedNamespace, type Placement } from "../../api/tenants.ts";
+import { fingerprint } from "../../base/data.ts";
+import { MINUTE, SECOND } from "../../base/time.ts";
+import type { KubeClient } from "../../kube/client.ts";
+import { findCondition, progressing, writeStatus, type Verdict } from "../../kube/conditions.ts";
+import { isDeleting, refOf, type Stored } from "../../kube/objects.ts";
+import type { Reconciler } from "../../kube/work-queue.ts";
+import { isProvisioned } from "../tenant-set.ts";
+import type { Checks } from "./checks.ts";
+import { provisioningSteps, type Provisions } from "./desired.ts";
+import type { Directory } from "./directory.ts";
+import type { Peers } from "./peers.ts";
+import { siteOf, vacated, type Site } from "./placement.ts";
+import { deprovision, provision, workloadsIn, type Pass } from "./provision.ts";
+import { isLabelled, obstacle, readiness, remarks, type Rules, type Verdicts } from "./standing.ts";
+
+export interface LifecycleOptions {
+  kube: KubeClient;
+  directory: Directory;
+  peers: Peers;
+  checks: Checks;
+  records: Ledger<TenantRecord>;
+  settings: Rules & Provisions;
+}
+
+type Tenant = Stored<FissionTenant>;
+
+/** A leaving tenant's pods get this long to drain. After that they are deleted, and its rights go anyway. */
+const DRAIN_LIMIT_MS = 10 * MINUTE;
+
+/** Takes each FissionTenant from its creation to its removal. */
+export class Lifecycle {
+  readonly #options: LifecycleOptions;
+
+  constructor(options: LifecycleOptions) {
+    this.#options = options;
+  }
+
+  readonly reconcile: Reconciler = async (ref, signal) => {
+    const { kube, directory, checks, settings } = this.#options;
+    const pass = { kube, signal };
+    const tenant = directory.tenants.get(ref);
+    const blocked = tenant && obstacle(tenant, directory, settings, this.#isProvisioned(tenant));
+    if (tenant && !isDeleting(tenant) && !blocked)
+      return this.#onboard(pass, await this.#setFinalizer(pass, tenant, true));
+
+    checks.forget(ref.name);
+    if (tenant && isDeleting(tenant)) return this.#offboard(pass, tenant);
+    if (tenant && blocked) await this.#block(pass, tenant, blocked);
+    return undefined;
+  };
+
+  async #onboard(pass: Pass, tenant: Tenant) {
+    const { directory, peers, checks, settings } = this.#options;
+    const { name, uid, annotations } = tenant.metadata;
+    const site = this.#siteOf(tenant);
+    const steps = provisioningSteps(tenant, site, settings);
+    const digest = fingerprint([
+      uid,
+      annotations?.[Annotation.checkRequested],
+      steps.map(({ objects }) => objects),
+    ]);
+    const { verdicts: made, failure } =
+      checks.current(name, digest) ??
+      checks.record(name, digest, await provision(pass, steps, !tenant.status));
+
+    const left = failure || isMoving(tenant, site) ? [] : await this.#vacate(pass, tenant, site);
+    const { functionNamespace, builderNamespace } = site;
+    // Components use a namespace as soon as the status names it, so a new one must be complete by then.
+    const placed = failure
+      ? this.#presentPlace(tenant)
+      : {
+          functionNamespace,
+          builderNamespace,
+          workloadNamespaces: site.away.filter((each) => !left.includes(each)),
+        };
+
+    const verdicts: Verdicts = {
+      ...made,
+      WorkloadsPlaced: site.verdict,
+      ...remarks(tenant, directory, settings),
+    };
+    const wasActive =
+      findCondition(tenant, "WatchActive")?.status === "True" && Boolean(placed.functionNamespace);
+    verdicts.WatchActive =
+      verdicts.Listed?.status === "False"
+        ? verdicts.Listed
+        : peers.verdictOn(tenant.spec.namespace, wasActive);
+    await this.#writeStatus(
+      pass,
+      tenant,
+      { ...verdicts, Ready: readiness(tenant, verdicts, failure) },
+      placed,
+    );
+    return { againInMs: Math.min(checks.dueInMs(name), vacated(site).length > 0 ? 2 * SECOND : Infinity) };
+  }
+
+  /** Gives up the namespaces that the tenant's pods have left, and says which. */
+  async #vacate(pass: Pass, tenant: Tenant, site: Site): Promise<string[]> {
+    const { settings } = this.#options;
+    const left = [];
+    for (const namespace of vacated(site)) {
+      // In static mode the executor knows of no namespace but the present one.
+      if (await this.#hasDrained(pass, [namespace], settings.source.mode === "static")) left.push(namespace);
+    }
+    await deprovision(pass, provisioningSteps(tenant, site, settings), left);
+    return left;
+  }
+
+  /** Nothing is removed, and no condition that may have ceased to hold is kept. */
+  async #block(pass: Pass, tenant: Tenant, Ready: Verdict): Promise<void> {
+    const stale = Object.fromEntries(tenant.status?.conditions?.map(({ type }) => [type, undefined]) ?? []);
+    const away = this.#siteOf(tenant).away.filter((name) =>
+      tenant.status?.workloadNamespaces?.includes(name),
+    );
+    // No executor looks after these any more, and they would run on after the tenant's own namespace has gone.
+    if (Ready.reason === "NamespaceTerminating") await this.#hasDrained(pass, away, true);
+    await this.#writeStatus(
+      pass,
+      tenant,
+      { ...stale, Ready },
+      { functionNamespace: "", builderNamespace: "", workloadNamespaces: away },
+    );
+  }
+
+  async #offboard(pass: Pass, tenant: Tenant) {
+    const { directory, records, settings } = this.#options;
+    const { controlPlane, source } = settings;
+    const home = tenant.spec.namespace;
+    if (!tenant.metadata.finalizers?.includes(TENANT_FINALIZER)) return undefined;
+
+    const inCharge = directory.governorOf(home)?.metadata.name === tenant.metadata.name;
+    // A listed namespace goes on being served, and needs what it has.
+    const listed = source.mode === "static" && source.namespaces.includes(home);
+    if (inCharge && !listed && !isReservedNamespace(home, controlPlane) && !directory.occupying.has(home)) {
+      const site = this.#siteOf(tenant);
+      const namespace = directory.namespace(home);
+      const namespaces = [...site.away, ...(namespace ? [home] : [])];
+      const overdue = Date.now() - Date.parse(tenant.metadata.deletionTimestamp ?? "") > DRAIN_LIMIT_MS;
+      const unattended = source.mode === "static" || !this.#isProvisioned(tenant);
+      if (!(await this.#hasDrained(pass, namespaces, unattended || overdue)) && !overdue) {
+        await this.#writeStatus(pass, tenant, {
+          Ready: progressing("Offboarding", "Waiting for function pods to drain."),
+        });
+        return { againInMs: SECOND / 2 };
+      }
+      const labelled = namespace !== undefined && !isDeleting(namespace) && isLabelled(directory, home);
+      await records.write(home, { at: new Date().toISOString(), offboarded: { labelled } }, pass.signal);
+      await deprovision(pass, provisioningSteps(tenant, site, settings), namespaces);
+    }
+    await this.#setFinalizer(pass, tenant, false);
+    return undefined;
+  }
+
+  /** With `unattended`, no executor is going to remove what is left, so we do. */
+  async #hasDrained(pass: Pass, namespaces: string[], unattended: boolean): Promise<boolean> {
+    const workloads = await workloadsIn(pass, namespaces);
+    if (unattended)
+      for (const { kind, ref } of workloads) await pass.kube.delete(kind, ref, { signal: pass.signal });
+    return workloads.length === 0;
+  }
+
+  #siteOf(tenant: Tenant): Site {
+    const { directory, settings } = this.#options;
+    const { source, controlPlane } = settings;
+    const ofStatic: Placement =
+      source.mode === "static" && tenant.spec.namespace === "default" ? source.placement : {};
+    const wanted = source.mode === "static" ? ofStatic : tenant.spec;
+    return siteOf(tenant, wanted, { directory, controlPlane, provisioned: this.#isProvisioned(tenant) });
+  }
+
+  #presentPlace(tenant: Tenant): NonNullable<FissionTenant["status"]> {
+    const home = this.#isProvisioned(tenant) ? tenant.spec.namespace : "";
+    const { functionNamespace = home, builderNamespace = home } = tenant.status ?? {};
+    return { functionNamespace, builderNamespace };
+  }
+
+  #isProvisioned(tenant: Tenant): boolean {
+    return isProvisioned(tenant, this.#options.settings.keys !== undefined);
+  }
+
+  async #writeStatus(pass: Pass, tenant: Tenant, verdicts: Verdicts, fields: FissionTenant["status"] = {}) {
+    const written = await writeStatus({ ...pass, kind: FissionTenants }, tenant, verdicts, fields);
+    if (written) this.#options.directory.tenants.refresh(written);
+  }
+
+  async #setFinalizer({ kube, signal }: Pass, tenant: Tenant, wanted: boolean): Promise<Tenant> {
+    const { finalizers = [], resourceVersion } = tenant.metadata;
+    if (finalizers.includes(TENANT_FINALIZER) === wanted) return tenant;
+    const changed = wanted
+      ? [...finalizers, TENANT_FINALIZER]
+      : finalizers.filter((name) => name !== TENANT_FINALIZER);
+    return kube.patch(
+      FissionTenants,
+      refOf(tenant),
+      { metadata: { finalizers: changed, resourceVersion } },
+      { signal },
+    );
+  }
+}
+
+/** Whether the components have yet to be told of this site. */
+function isMoving({ status }: FissionTenant, site: Site): boolean {
+  return (
+    status?.functionNamespace !== site.functionNamespace || status.builderNamespace !== site.builderNamespace
+  );
+}

@@ -1,0 +1,142 @@
+/** Makes and removes the objects of a tenant. */
+import { POOL_SELECTOR } from "../../api/function-pods.ts";
+import { contains } from "../../base/data.ts";
+import { messageOf } from "../../base/errors.ts";
+import { retrying } from "../../base/http-client.ts";
+import { SECOND } from "../../base/time.ts";
+import { hasStatus, ignoreStatus, isMalformedApply, type KubeClient } from "../../kube/client.ts";
+import { stalled, type Verdict } from "../../kube/conditions.ts";
+import {
+  Deployments,
+  kindOf,
+  LimitRanges,
+  NetworkPolicies,
+  Pods,
+  ResourceQuotas,
+  RoleBindings,
+  Secrets,
+  type Manifest,
+} from "../../kube/kinds.ts";
+import { isDeleting, namespaceOf, refOf, type Kind, type KubeObject, type Ref } from "../../kube/objects.ts";
+import { parseQuantity } from "../../kube/quantity.ts";
+import type { Step } from "./desired.ts";
+import type { Verdicts } from "./standing.ts";
+
+export interface Pass {
+  kube: KubeClient;
+  signal: AbortSignal;
+}
+
+export interface Outcome {
+  verdicts: Verdicts;
+  /** The first step that the API server refused. */
+  failure?: Verdict;
+  /** Whether anything had to be written. */
+  changed: boolean;
+}
+
+/** `isNew` skips the reads, which would find nothing. Throws what says nothing about the tenant, such as an outage. */
+export async function provision(
+  pass: Pass,
+  [rights, ...others]: [Step, ...Step[]],
+  isNew: boolean,
+): Promise<Outcome> {
+  const outcome: Outcome = { verdicts: {}, changed: false };
+  const take = async ({ condition, done, objects, unwanted }: Step) => {
+    const results = await Promise.allSettled([
+      ...objects.map((object) => patiently(pass, () => ensure(pass, object, isNew))),
+      ...unwanted.map((object) => patiently(pass, () => ensureAbsent(pass, object))),
+    ]);
+    outcome.changed ||= results.some((result) => result.status === "fulfilled" && result.value);
+    const error: unknown = results.find((result) => result.status === "rejected")?.reason;
+    if (!error) return done;
+    if (!isRefusal(error)) throw new Error(`${condition}: ${messageOf(error)}`, { cause: error });
+    return stalled("ProvisioningFailed", `${error.message}. Mend that, and it is tried again.`);
+  };
+
+  const granted = await take(rights);
+  outcome.verdicts[rights.condition] = granted;
+  if (granted?.status === "True") {
+    const verdicts = await Promise.all(others.map(take));
+    others.forEach(({ condition }, i) => (outcome.verdicts[condition] = verdicts[i]));
+  }
+  outcome.failure = Object.values(outcome.verdicts).find((verdict) => verdict?.status === "False");
+  return outcome;
+}
+
+/** Removes what the steps have made in these namespaces. A 403 means that an earlier pass has taken our rights. */
+export async function deprovision(
+  { kube, signal }: Pass,
+  [rights, ...others]: [Step, ...Step[]],
+  namespaces: string[],
+) {
+  for (const steps of [others, [rights]]) {
+    const objects = steps.flatMap(({ objects, unwanted }) => [...objects, ...unwanted]);
+    await Promise.all(
+      objects
+        .filter((object) => namespaces.includes(namespaceOf(object)))
+        .map((object) => kube.delete(kindOf(object), refOf(object), { signal }).catch(ignoreStatus(403))),
+    );
+  }
+}
+
+/** Our pools and pods. Those that are terminating do not count: their kubelet needs none of our rights to finish. */
+export async function workloadsIn(
+  { kube, signal }: Pass,
+  namespaces: string[],
+): Promise<{ kind: Kind; ref: Ref }[]> {
+  const found = [];
+  for (const namespace of namespaces) {
+    for (const kind of [Deployments, Pods]) {
+      const scope = { namespace, labelSelector: POOL_SELECTOR, metadataOnly: true };
+      const listed = await kube.list<KubeObject>(kind, scope, { signal }).catch(ignoreStatus(403));
+      found.push(
+        ...(listed?.items ?? [])
+          .filter((each) => !isDeleting(each))
+          .map((each) => ({ kind, ref: refOf(each) })),
+      );
+    }
+  }
+  return found;
+}
+
+async function ensure({ kube, signal }: Pass, object: Manifest, isNew: boolean): Promise<boolean> {
+  const [kind, ref] = [kindOf(object), refOf(object)];
+  if (!isNew && isAsWanted(await kube.get(kind, ref, { signal }), object)) return false;
+  await kube.apply(object, { signal }).catch(async (error: unknown) => {
+    // A binding's role and an immutable Secret cannot be changed back, only replaced.
+    const replaceable = [RoleBindings.kind, Secrets.kind].includes(kind.kind);
+    if (!replaceable || !hasStatus(error, 422) || !/immutable|cannot change roleRef/.test(error.message))
+      throw error;
+    await kube.delete(kind, ref, { signal });
+    await kube.apply(object, { signal });
+  });
+  return true;
+}
+
+async function ensureAbsent({ kube, signal }: Pass, object: Manifest): Promise<boolean> {
+  const [kind, ref] = [kindOf(object), refOf(object)];
+  return (await kube.get(kind, ref, { signal })) !== undefined && kube.delete(kind, ref, { signal });
+}
+
+type Specified = KubeObject & { spec?: Record<string, unknown> };
+
+export function isAsWanted(actual: Specified | undefined, wanted: Manifest<Specified>): boolean {
+  // The API server rewrites quantities, as 1000m to 1.
+  if ([ResourceQuotas.kind, LimitRanges.kind].includes(wanted.kind))
+    return contains(actual, wanted, (a, b) => a === b || parseQuantity(a) === parseQuantity(b));
+  if (!contains(actual, wanted)) return false;
+  // One more label in a selector would leave the pods without a policy.
+  return (
+    wanted.kind !== NetworkPolicies.kind || contains(wanted.spec?.podSelector, actual?.spec?.podSelector)
+  );
+}
+
+/** A new RoleBinding or namespace label takes a moment to reach the API server's own caches. */
+function patiently<T>({ signal }: Pass, attempt: () => Promise<T>): Promise<T> {
+  return retrying(attempt, { patienceMs: 3 * SECOND, isPassing: (error) => hasStatus(error, 403), signal });
+}
+
+function isRefusal(error: unknown): error is Error {
+  return hasStatus(error, 400, 403, 422) || isMalformedApply(error);
+}

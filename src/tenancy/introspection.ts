@@ -1,0 +1,49 @@
+/** What every component says about itself, on its health port. All of it is read-only, and none of it is secret. */
+import { TENANT_USE_PATH, WATCH_HEARTBEAT_MS, WATCHES_PATH } from "../api/protocol.ts";
+import { callerSignal, HttpError, sendJson, splitTarget, type Handler } from "../base/http-server.ts";
+import type { Metrics } from "../base/metrics.ts";
+import { MIB } from "../base/streams.ts";
+import { onAbort } from "../base/time.ts";
+import type { KubeClient } from "../kube/client.ts";
+import type { Running } from "./component.ts";
+import type { TenantSet } from "./tenant-set.ts";
+
+const MOST_READERS = 32;
+
+/** A reader that falls this far behind is cut off. It gets the present states when it connects again. */
+const LARGEST_BACKLOG = 4 * MIB;
+
+export function introspection(
+  { kube, tenants, metrics }: { kube: KubeClient; tenants: TenantSet; metrics: Metrics },
+  running: () => Running | undefined,
+): Record<string, Handler> {
+  metrics.gauge("cladding_watches", "Watches that are open on the API server.", () => kube.openWatches);
+  metrics.gauge("cladding_tenants", "Tenants that this process follows.", () => tenants.names().length);
+  const readers = new Set<() => void>();
+
+  return {
+    "GET /metrics": (_, response) => metrics.send(response),
+
+    [`GET ${TENANT_USE_PATH}`]: async (request, response) => {
+      const tenant = new URLSearchParams(splitTarget(request.url).query).get("tenant");
+      if (!tenant) throw new HttpError(400, "Name the tenant with ?tenant=.");
+      sendJson(response, 200, (await running()?.useOf?.(tenant)) ?? {});
+    },
+
+    [`GET ${WATCHES_PATH}`]: (_, response) => {
+      const cut = () => void response.destroy();
+      const write = (line: string) =>
+        response.write(`${line}\n`) || (response.writableLength > LARGEST_BACKLOG && cut());
+      // The oldest makes room, so that idle readers cannot keep the controller out.
+      if (readers.add(cut).size > MOST_READERS) [...readers][0]?.();
+      response.writeHead(200, { "content-type": "application/x-ndjson" }).flushHeaders();
+      const unsubscribe = tenants.health.subscribe((report) => write(JSON.stringify(report)));
+      const heartbeat = setInterval(() => write("{}"), WATCH_HEARTBEAT_MS);
+      onAbort(callerSignal(response), () => {
+        unsubscribe();
+        clearInterval(heartbeat);
+        readers.delete(cut);
+      });
+    },
+  };
+}

@@ -1,0 +1,182 @@
+import { randomBytes } from "node:crypto";
+import { statSync } from "node:fs";
+import { connect } from "node:net";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { Environments, FissionTenants, Functions } from "../../src/api/kinds.ts";
+import type { Amounts } from "../../src/api/tenants.ts";
+import { childController } from "../../src/base/time.ts";
+import { endpoint } from "../../src/base/http-client.ts";
+import { LimitRanges, ResourceQuotas } from "../../src/kube/kinds.ts";
+import { clusterRef } from "../../src/kube/objects.ts";
+import { answering, SLEEPER } from "../support/cluster.ts";
+import { eventually } from "../support/eventually.ts";
+import { cluster, files, summary } from "../support/fixtures.ts";
+import { metricsOf } from "../support/observe.ts";
+
+const { kube } = cluster;
+const namespace = "frugal";
+const path = "/frugal/slow";
+
+async function status() {
+  const tenant = JSON.parse(await cluster.clad(`tenant status -n ${namespace} -o json`)) as {
+    status: { budget: Amounts; usage: Amounts };
+  };
+  return tenant.status;
+}
+const uses = (usage: Amounts) => eventually(async () => expect((await status()).usage).toMatchObject(usage));
+
+async function setBudget(budget: object) {
+  await kube.patch(FissionTenants, clusterRef(namespace), { spec: { budget: null } });
+  await cluster.changeTenant(namespace, { budget });
+}
+
+async function isRefused(target: string, budget: string) {
+  const { headers, text } = await cluster.answers(target, 429);
+  expect([headers["retry-after"], JSON.parse(text)]).toMatchObject([
+    "1",
+    { reason: "budget_exceeded", budget },
+  ]);
+}
+
+/** Keeps requests open until the result is called. */
+function hold(targets: string[]) {
+  const leaving = childController();
+  for (const target of targets)
+    endpoint(summary.router)({ target, signal: leaving.signal }).catch(() => undefined);
+  return () => leaving.abort();
+}
+
+beforeAll(async () => {
+  await cluster.tenant(namespace);
+  await cluster.environment(namespace, "node", { poolsize: 2 });
+  await cluster.deploy(namespace, "slow", SLEEPER, { spec: { requestsPerPod: 100 } });
+});
+afterAll(() => cluster.dropTenant(namespace));
+
+test("concurrent requests are refused at the budget, and count no longer once their caller has gone", async () => {
+  await cluster.clad(`tenant enable -n ${namespace} --concurrent-requests 3`);
+  // Pipelined, so that two of them never get the socket.
+  const socket = connect(Number(new URL(summary.router).port), "127.0.0.1");
+  socket.write(`GET ${path}?ms=600000 HTTP/1.1\r\nHost: x\r\n\r\n`.repeat(3));
+  await uses({ concurrentRequests: 3 });
+  await isRefused(path, "concurrentRequests");
+  expect((await cluster.call("/team-a/hello")).status).toBe(200);
+  expect(await cluster.clad(`tenant status -n ${namespace}`)).toMatch(
+    /concurrentRequests +3 +3 +on the busiest router/,
+  );
+  expect(
+    (await metricsOf(cluster, "router")).get(
+      'cladding_requests_over_budget_total{tenant="frugal",budget="concurrentRequests"}',
+    ),
+  ).toBe(1);
+
+  socket.destroy();
+  await uses({ concurrentRequests: 0 });
+  expect((await cluster.call(path)).status).toBe(200);
+});
+
+test("requests beyond the rate are refused, and later ones pass", async () => {
+  await setBudget({ requestsPerSecond: 1 });
+  await isRefused(path, "requestsPerSecond");
+  await cluster.answers(path, 200);
+});
+
+test("function pods stop at the budget, are still updated there, and shrink to a lower one", async () => {
+  await setBudget({ functionPods: 2 });
+  const single = await cluster.deploy(namespace, "single", SLEEPER);
+  const third = await cluster.deploy(namespace, "third", answering("third"));
+  const leave = hold([`${single}?ms=600000`]);
+  await uses({ functionPods: 2, concurrentRequests: 1 });
+  await isRefused(third, "functionPods");
+  await isRefused(single, "functionPods");
+  leave();
+
+  const before = (await cluster.call(path)).text;
+  await kube.patch(
+    Functions,
+    { namespace, name: "slow" },
+    { spec: { package: { packageref: { name: "third" } } } },
+  );
+  await cluster.answers(path, "third");
+  await eventually(async () =>
+    expect((await cluster.pods(namespace)).map(({ metadata }) => metadata.name)).not.toContain(before),
+  );
+  expect(await cluster.servingPods(namespace, "single")).toHaveLength(1);
+
+  await cluster.changeTenant(namespace, { budget: { functionPods: 1 } });
+  await uses({ functionPods: 1 });
+  await cluster.warmPods(namespace, "node", 1);
+});
+
+test("an upload past the archive budget is refused, and fits once an archive has been deleted", async () => {
+  await setBudget({ archiveBytes: "500Ki" });
+  const code = files.file("large.js", `${answering("large")} // ${randomBytes(150_000).toString("hex")}`);
+  const create = (name: string) =>
+    cluster.tryClad(`fn create -n ${namespace} --name ${name} --env node --nowait --code`, code);
+  expect((await create("first")).status).toBe(0);
+  expect((await create("second")).stderr).toMatch(/429.*archiveBytes/);
+  expect(await status()).toMatchObject({
+    budget: { archiveBytes: 512_000 },
+    usage: { archiveBytes: statSync(code).size },
+  });
+
+  const [{ id = "" } = {}] = JSON.parse(await cluster.clad(`archive list -n ${namespace} -o json`)) as {
+    id?: string;
+  }[];
+  expect((await cluster.tryClad(`archive delete -n ${namespace} --id ${id}`)).stderr).toContain(
+    "uses this archive",
+  );
+  await cluster.clad(`archive delete -n ${namespace} --id ${id} --force`);
+  expect((await create("second")).status).toBe(0);
+});
+
+test("a ResourceQuota and a LimitRange follow the tenant's spec", async () => {
+  const ref = { namespace, name: "cladding-budget" };
+  const limitRange = { limits: [{ type: "Container", default: { cpu: "1000m" } }] };
+  await cluster.changeTenant(namespace, { resourceQuota: { hard: { pods: 0, services: 1 } }, limitRange });
+  expect((await kube.get(LimitRanges, ref))?.spec?.limits[0]?.default).toEqual({ cpu: "1" });
+  await cluster.environment(namespace, "capped");
+  expect(await cluster.reason(Environments, { namespace, name: "capped" }, "PodsRefused")).toContain(
+    "cladding-budget",
+  );
+  await kube.delete(Environments, { namespace, name: "capped" });
+
+  await cluster.changeTenant(namespace, { resourceQuota: { hard: { pods: null } }, limitRange: null });
+  expect([(await kube.get(ResourceQuotas, ref))?.spec?.hard, await kube.get(LimitRanges, ref)]).toEqual([
+    { services: "1" },
+    undefined,
+  ]);
+  expect(
+    await cluster.changeTenant(
+      namespace,
+      { resourceQuota: { hard: { pods: "many" } } },
+      "ProvisioningFailed",
+    ),
+  ).toContain("quantit");
+  await cluster.changeTenant(namespace, { resourceQuota: null });
+  expect(await kube.get(ResourceQuotas, ref)).toBeUndefined();
+});
+
+test("one tenant's flood of cold starts, none of which ends, does not hold up another's", async () => {
+  await cluster.tenant("flood");
+  await cluster.environment("flood", "node", { poolsize: 2 });
+  await cluster.changeTenant("flood", { budget: { functionPods: 4 } });
+  const endless = "Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0);";
+  const paths = await Promise.all(
+    Array.from({ length: 20 }, (_, i) => cluster.deploy("flood", `f${i}`, endless)),
+  );
+  const leave = hold(paths.flatMap((each) => Array<string>(25).fill(each)));
+  const stuck = async () =>
+    (await cluster.pods("flood", "functionName")).map(({ metadata }) => metadata.name);
+  const before = await eventually(async () => {
+    expect(await stuck()).toHaveLength(4);
+    return stuck();
+  });
+
+  await setBudget({});
+  expect((await cluster.call(await cluster.deploy(namespace, "calm", answering("calm")))).text).toBe("calm");
+  expect(await stuck()).toEqual(before);
+  leave();
+  await cluster.kubectl("delete pods -n flood -l functionName --grace-period 1 --wait=false");
+  await cluster.dropTenant("flood");
+});

@@ -1,0 +1,140 @@
+/** The ways in and out that are not `clad tenant enable` and `disable`. */
+import { expect, onTestFinished, test } from "vitest";
+import { Environments, FissionTenants, Functions } from "../../src/api/kinds.ts";
+import { Ledger } from "../../src/api/ledger.ts";
+import { TENANT_RECORDS } from "../../src/api/records.ts";
+import { silentLogger } from "../../src/base/log.ts";
+import { childController } from "../../src/base/time.ts";
+import { flip } from "../../src/install/flip.ts";
+import { seedTenants } from "../../src/install/seed.ts";
+import { Namespaces, Secrets } from "../../src/kube/kinds.ts";
+import { clusterRef } from "../../src/kube/objects.ts";
+import { answering, SLEEPER } from "../support/cluster.ts";
+import { eventually } from "../support/eventually.ts";
+import { cluster } from "../support/fixtures.ts";
+import { metricsOf } from "../support/observe.ts";
+
+const { kube } = cluster;
+const tenant = (name: string) => kube.get(FissionTenants, clusterRef(name));
+const label = (name: string, value: string | null) =>
+  kube.patch(Namespaces, clusterRef(name), { metadata: { labels: { "fission.io/enabled": value } } });
+
+async function installer() {
+  const stop = childController();
+  onTestFinished(() => stop.abort());
+  const context = {
+    kube,
+    signal: stop.signal,
+    log: silentLogger,
+    controlPlane: "cladding",
+    createNamespaces: true,
+  };
+  const records = new Ledger(context, TENANT_RECORDS);
+  await records.informer.whenSynced();
+  return { ...context, records };
+}
+
+test("the label onboards, and what was made before comes alive; taking it off only says that it does nothing", async () => {
+  const [name, ref] = ["by-label", clusterRef("by-label")];
+  await kube.create(Namespaces, { metadata: { name } });
+  await cluster.environment(name);
+  const deployed = cluster.deploy(name, "early", answering("alive"));
+  await label(name, "true");
+  expect((await cluster.call(await deployed)).text).toBe("alive");
+  expect((await tenant(name))?.metadata.annotations).toEqual({ "fission.io/managed-by": "label" });
+
+  await label(name, null);
+  expect(await cluster.reason(FissionTenants, ref, "LabelRemoved", "Labelled")).toContain(
+    "offboards nothing",
+  );
+  await cluster.reason(FissionTenants, ref, "Onboarded");
+  expect((await cluster.tryClad("tenant list")).stderr).toContain("clad tenant disable -n by-label");
+  expect((await cluster.call("/by-label/early")).text).toBe("alive");
+  await cluster.dropTenant(name);
+});
+
+test("a tenant that was deleted is not brought back by the label that it had, but is by a new one", async () => {
+  await cluster.tenant("deleted");
+  await cluster.kubectl("delete ftenant deleted");
+  // The controller has had its chance once it has acted on a label that was set later.
+  await kube.create(Namespaces, {
+    metadata: { name: "deleted-witness", labels: { "fission.io/enabled": "true" } },
+  });
+  await cluster.reason(FissionTenants, clusterRef("deleted-witness"), "Onboarded");
+  expect(await tenant("deleted")).toBeUndefined();
+
+  const { records } = await installer();
+  await label("deleted", null);
+  await eventually(() => expect(records.read("deleted")?.offboarded).toEqual({ labelled: false }));
+  await label("deleted", "true");
+  await cluster.reason(FissionTenants, clusterRef("deleted"), "Onboarded");
+});
+
+test("a suspended tenant finishes its requests, keeps its routes and keys, runs nothing, and resumes", async () => {
+  const namespace = "paused";
+  await cluster.tenant(namespace);
+  await cluster.environment(namespace);
+  const path = await cluster.deploy(namespace, "slow", SLEEPER);
+  const slow = cluster.call(`${path}?ms=4000`);
+  await eventually(async () =>
+    expect(await cluster.clad(`fn log -n ${namespace} --name slow`)).toContain("started"),
+  );
+
+  await cluster.clad(`tenant suspend -n ${namespace}`);
+  expect(await cluster.answers(path, 503)).toMatchObject({
+    headers: { "retry-after": "60" },
+    text: expect.stringContaining("tenant_suspended"),
+  });
+  expect((await slow).status).toBe(200);
+  await cluster.reason(FissionTenants, clusterRef(namespace), "Suspended");
+  await cluster.reason(Functions, { namespace, name: "slow" }, "TenantSuspended");
+  await cluster.reason(Environments, { namespace, name: "node" }, "TenantSuspended");
+  await eventually(async () => expect(await cluster.pods(namespace)).toEqual([]));
+  expect(await kube.get(Secrets, { namespace, name: "fission-internal-auth" })).toBeDefined();
+
+  await cluster.clad(`tenant resume -n ${namespace}`);
+  expect((await cluster.call(path)).status).toBe(200);
+  await cluster.dropTenant(namespace);
+});
+
+test("seeding twice writes nothing, and never revives a tenant, even once its namespace has gone", async () => {
+  const context = await installer();
+  const listing = { namespaces: ["seed-kept", "seed-left"], placement: {} };
+  const seed = () => seedTenants(context, listing, { always: false, records: context.records });
+  expect(await seed()).toEqual(listing.namespaces);
+  for (const name of listing.namespaces) await cluster.reason(FissionTenants, clusterRef(name), "Onboarded");
+  expect(await seed()).toEqual([]);
+
+  await cluster.kubectl("delete ftenant seed-left");
+  expect(await seed()).toEqual([]);
+  await cluster.kubectl("delete namespace seed-left");
+  expect(await seed()).toEqual([]);
+  expect(await kube.get(Namespaces, clusterRef("seed-left"))).toBeUndefined();
+});
+
+test("the flip holds a namespace that it would drop, with a metric, until an administrator settles it", async () => {
+  await cluster.tenant("flip-paused", {}, { budget: { functionPods: 1 } });
+  await cluster.changeTenant("flip-paused", { suspended: true }, "Suspended");
+  const served = { namespaces: ["team-a", "flip-kept", "flip-dropped", "flip-paused"], placement: {} };
+  const { held, differences } = await flip(await installer(), served, "dynamic");
+
+  expect(held).toEqual(["flip-dropped", "flip-kept"]);
+  expect(differences.join("\n")).toMatch(
+    /flip-kept had no.*flip-paused stops.*budget of flip-paused.*team-b was not/s,
+  );
+  expect(differences.join("\n")).not.toContain("team-a");
+  const holding = (count: number) =>
+    eventually(async () =>
+      expect((await metricsOf(cluster, "tenantcontroller")).get("cladding_tenants_held")).toBe(count),
+    );
+  await cluster.reason(FissionTenants, clusterRef("flip-kept"), "Onboarded");
+  await cluster.reason(FissionTenants, clusterRef("flip-kept"), "HeldByFlip", "Declared");
+  await holding(2);
+
+  await cluster.clad("tenant enable -n flip-kept");
+  await cluster.clad("tenant disable -n flip-dropped");
+  await holding(0);
+  await eventually(async () =>
+    expect(JSON.stringify((await tenant("flip-kept"))?.status)).not.toContain("HeldByFlip"),
+  );
+});

@@ -1,0 +1,35 @@
+import { randomBytes } from "node:crypto";
+import { expect } from "vitest";
+import { accountOf, may } from "./access.ts";
+import { answering, TestCluster } from "./cluster.ts";
+import type { Scratch } from "./commands.ts";
+import { eventually } from "./eventually.ts";
+
+/** The cluster as someone sees it who has one of Kubernetes' own roles in a namespace, and nothing else. */
+export async function asMember(
+  cluster: TestCluster,
+  files: Scratch,
+  namespace: string,
+  role: "admin" | "view",
+) {
+  await cluster.kubectl(`create serviceaccount ${role} -n ${namespace}`);
+  await cluster.kubectl(
+    `create rolebinding ${role} -n ${namespace} --clusterrole ${role} --serviceaccount ${namespace}:${role}`,
+  );
+  const user = accountOf(role, namespace);
+  const functions = { verb: "list", group: "fission.io", resource: "functions", namespace };
+  await eventually(async () => expect(await may(cluster.kube, user, functions)).toBe(true));
+
+  const config = JSON.parse(await cluster.kubectl("config view --raw --flatten --minify -o json")) as {
+    users: { user: object }[];
+  };
+  config.users[0]!.user = { token: (await cluster.kubectl(`create token ${role} -n ${namespace}`)).trim() };
+  const kubeconfig = files.file(`${namespace}-${role}.json`, JSON.stringify(config));
+  const member = await TestCluster.connect({ ...cluster.access, kubeconfig });
+  return Object.assign(member, { user });
+}
+
+/** Too large for a Package. */
+export function largeFunction(files: Scratch, answer: string, bytes: number): string {
+  return files.file(`${answer}.js`, `${answering(answer)} // ${randomBytes(bytes / 2).toString("hex")}`);
+}

@@ -1,0 +1,56 @@
+/** Looks at an embedded cluster from outside its components: their metrics, and the API server's own records. */
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { Port } from "../../src/api/names.ts";
+import { textOf } from "../../src/base/http-client.ts";
+import { MIB } from "../../src/base/streams.ts";
+import { loopbackNetwork } from "../../src/kube/network.ts";
+import type { TestCluster } from "./cluster.ts";
+import { request } from "./load.ts";
+
+/** Values by series, such as `name{label="x"}`. */
+function samples(exposition: string): Map<string, number> {
+  const lines = exposition.split("\n").filter((line) => line && !line.startsWith("#"));
+  return new Map(lines.map((line) => [line.slice(0, line.lastIndexOf(" ")), Number(line.split(" ").at(-1))]));
+}
+
+export async function metricsOf(cluster: TestCluster, component: string): Promise<Map<string, number>> {
+  const [pod] = await cluster.pods("cladding", `svc=${component}`);
+  return samples((await request(loopbackNetwork({}).pod(pod!, Port.health)!, "/metrics")).text);
+}
+
+/** As the API server counts them: every client's watches of single namespaces. */
+export async function namespacedWatches({ kube }: TestCluster): Promise<number> {
+  const all = samples(await textOf(await kube.send({ target: "/metrics" }), 64 * MIB));
+  const open = /^apiserver_longrunning_requests\{.*scope="namespace".*verb="WATCH"/;
+  return [...all].reduce((sum, [series, count]) => sum + (open.test(series) ? count : 0), 0);
+}
+
+export interface AuditEvent {
+  verb: string;
+  stage: string;
+  requestURI: string;
+  requestReceivedTimestamp: string;
+  user: { username: string };
+  objectRef?: { apiGroup?: string; resource: string; namespace?: string; name?: string };
+}
+
+/** Our components' requests, from a cluster that was started with `--audit`. */
+export function auditLog(dir: string, since = new Date(0)): AuditEvent[] {
+  // The last line may be half written.
+  const lines = readFileSync(join(dir, "logs", "audit.log"), "utf8")
+    .split("\n")
+    .slice(0, -1);
+  return lines
+    .map((line) => JSON.parse(line) as AuditEvent)
+    .filter(({ user }) => user.username.startsWith("system:serviceaccount:cladding:"))
+    .filter(({ requestReceivedTimestamp }) => new Date(requestReceivedTimestamp) >= since);
+}
+
+export function writesIn(events: AuditEvent[]): string[] {
+  return events
+    .filter(
+      ({ verb, objectRef }) => !["get", "list", "watch"].includes(verb) && objectRef?.resource !== "leases",
+    )
+    .map(({ verb, requestURI }) => `${verb} ${requestURI}`);
+}
