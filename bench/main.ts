@@ -5,9 +5,10 @@ import { table } from "../src/cli/support/output.ts";
 import { scratch } from "../test/support/commands.ts";
 import { cold } from "./cold.ts";
 import { start } from "./start.ts";
+import { tenants } from "./tenants.ts";
 import { warm } from "./warm.ts";
 
-const BENCHMARKS = new Map(Object.entries({ warm, cold, start }));
+const BENCHMARKS = new Map(Object.entries({ warm, cold, start, tenants }));
 
 const args = process.argv.slice(2);
 const name = args.find((arg) => !arg.startsWith("-")) ?? "";

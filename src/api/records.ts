@@ -6,7 +6,7 @@ import type { TenantSpec } from "./tenants.ts";
 /** Only a tenant that has left, or that has more than a namespace in its spec, has one. */
 export interface TenantRecord {
   at: string;
-  /** For a tenant that the label makes during a restore, in the place of the FissionTenant that was saved. */
+  /** For when the label or the seed makes a tenant during a restore, in the place of the FissionTenant that was saved. */
   spec?: TenantSpec;
   /** `labelled` means that `fission.io/enabled=true` has been on the namespace ever since, so it is no new request. */
   offboarded?: { labelled: boolean };

@@ -3,7 +3,7 @@ import { compareText } from "../base/data.ts";
 import { isDeleting, type Stored } from "../kube/objects.ts";
 import { parseQuantity } from "../kube/quantity.ts";
 import type { FissionTenant } from "./kinds.ts";
-import { Label, SYSTEM_NAMESPACES } from "./names.ts";
+import { Annotation, Label, SYSTEM_NAMESPACES } from "./names.ts";
 
 export type TenantSpec = FissionTenant["spec"];
 
@@ -49,10 +49,19 @@ export function isReservedNamespace(namespace: string, controlPlane: string): bo
   return namespace === controlPlane || SYSTEM_NAMESPACES.includes(namespace);
 }
 
+/** One that we made, and that nobody has changed since. */
+export function isStandIn({ metadata, spec }: FissionTenant): boolean {
+  const { namespace: _, functionNamespace: _function, builderNamespace: _builder, ...own } = spec;
+  const isOurs = ["label", "helm", "flip"].includes(metadata?.annotations?.[Annotation.madeBy] ?? "");
+  return isOurs && metadata?.generation === 1 && Object.keys(own).length === 0;
+}
+
 /** Of several FissionTenants for one namespace, the one that counts. Age plays no part, since a restore resets it. */
 export function governing(tenants: Stored<FissionTenant>[]): Stored<FissionTenant> | undefined {
   const rank = (tenant: Stored<FissionTenant>) =>
-    2 * Number(isDeleting(tenant)) + Number(tenant.metadata.name !== tenant.spec.namespace);
+    4 * Number(isDeleting(tenant)) +
+    2 * Number(isStandIn(tenant)) +
+    Number(tenant.metadata.name !== tenant.spec.namespace);
   return tenants.toSorted((a, b) => rank(a) - rank(b) || compareText(a.metadata.name, b.metadata.name))[0];
 }
 

@@ -26,9 +26,9 @@ export function hasStatus(error: unknown, ...statuses: number[]): error is ApiEr
   return error instanceof ApiError && statuses.includes(error.status);
 }
 
-/** Server-side apply answers 500 to a field of the wrong name or type. */
+/** Server-side apply answers 500 to a field of the wrong name, type or form. */
 export function isMalformedApply(error: unknown): error is ApiError {
-  return hasStatus(error, 500) && error.message.includes("typed patch object");
+  return hasStatus(error, 500) && /typed patch object|to proper version/.test(error.message);
 }
 
 /** For `.catch()`: these statuses become `undefined`, and any other error stays one. */

@@ -1,4 +1,4 @@
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { methodsOf } from "../api/defaults.ts";
 import type { HttpTrigger } from "../api/kinds.ts";
 import { forwardedPath, internalTargets, isSpecializePath } from "./paths.ts";
@@ -112,6 +112,35 @@ describe("between tenants", () => {
   ])("%s takes nothing from an earlier route, and is told so", (_, spec, path, host) => {
     const { winner, loss } = tableOf({ "a/shop": { prefix: "/shop" }, "b/thief": spec });
     expect([winner(path, host), loss("b/thief"), loss("a/shop")]).toEqual(["shop", "GET to shop", undefined]);
+  });
+
+  test("a prefix that lies wholly under an earlier template is told so", () => {
+    const { loss } = tableOf({
+      "a/api": { relativeurl: "/api/{rest:.*}" },
+      "a/one": { relativeurl: "/one/{x}" },
+      "b/under": { prefix: "/api/b" },
+      "b/beside": { prefix: "/one" },
+    });
+    expect([loss("b/under"), loss("b/beside")]).toEqual(["GET to api", undefined]);
+  });
+
+  test("a tenant's losing templates are not tried on the requests that they have lost", () => {
+    const losers = Array.from({ length: 100 }, (_, i): [string, Spec][] => [
+      [`b/same-${i}`, { relativeurl: "/{x}" }],
+      [`b/other-${i}`, { relativeurl: `/{x:${i}|.*}/` }],
+    ]);
+    const { table, winner } = tableOf({
+      "a/pay": { relativeurl: "/pay" },
+      ...Object.fromEntries(losers.flat()),
+    });
+    const spyOn = (prefix: string) =>
+      Array.from({ length: 100 }, (_, i) =>
+        vi.spyOn(table.get(refTo(`b/${prefix}-${i}`))!.template!, "match"),
+      );
+    const [same, other] = [spyOn("same"), spyOn("other")];
+    const tried = (spies: typeof same) => spies.filter((spy) => spy.mock.calls.length > 0).length;
+    expect([winner("/pay"), tried(same), tried(other)]).toEqual(["pay", 0, 0]);
+    expect([winner("/else"), tried(same)]).toEqual(["same-0", 1]);
   });
 
   test("a later route that overlaps in part is served in the rest", () => {

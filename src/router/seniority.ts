@@ -4,11 +4,14 @@ import { Ledger, WHOLE_INSTALL, type LedgerOptions } from "../api/ledger.ts";
 import { ROUTE_RECORDS, type RouteRecord } from "../api/records.ts";
 import { compareText, fingerprint, getOrCreate } from "../base/data.ts";
 import { MINUTE } from "../base/time.ts";
-import { namespaceOf, type Ref, type Stored } from "../kube/objects.ts";
+import { namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import { claimOf } from "./route.ts";
 
 /** Subtracted for a route that was served before there was a ledger, which makes it negative and keeps the order. */
 const BEFORE_THE_LEDGER = 1e13;
+
+/** After an entry's key: when its route stopped being served. */
+const PAUSED = "-paused";
 
 /** A record whose trigger we have never seen is kept this long, in case a restore has yet to bring it. */
 const RESTORE_PATIENCE_MS = 24 * 60 * MINUTE;
@@ -19,7 +22,7 @@ const RESTORE_PATIENCE_MS = 24 * 60 * MINUTE;
  */
 export class Seniority {
   readonly ledger: Ledger<RouteRecord>;
-  /** By tenant and trigger: the entries of the routes that are in the table. */
+  /** By tenant and trigger: the entries of the triggers that we see. */
   readonly #held = new Map<string, Map<string, RouteRecord>>();
   /** By tenant: the entries of routes that we have seen go, for as long as the ledger still has them. */
   readonly #lapsed = new Map<string, Map<string, number>>();
@@ -59,28 +62,40 @@ export class Seniority {
   }
 
   /** Notes that the trigger has a route, and gives its standing by method. */
-  hold(trigger: Stored<HttpTrigger>): Map<string, number> {
-    const [tenant, { name }] = [namespaceOf(trigger), trigger.metadata];
-    const before = this.#held.get(tenant)?.get(name);
-    const entries = methodsOf(trigger).map((method) => {
-      const key = fingerprint([name, claimOf(trigger), method]);
-      const recorded = this.#lapsed.get(tenant)?.has(key) ? undefined : this.#records.get(tenant)?.[key];
-      return { method, key, since: recorded ?? before?.[key] ?? this.#firstSight(trigger, method) };
+  hold(trigger: Stored<HttpTrigger>, wasTakenAfter: (time: number) => boolean): Map<string, number> {
+    const entries = this.#knownOf(trigger).map(({ method, key, since, pausedAt }) => {
+      const keeps = since !== undefined && !(pausedAt && wasTakenAfter(pausedAt));
+      if (!keeps) this.#lapse(namespaceOf(trigger), [key]);
+      if (pausedAt) this.#lapse(namespaceOf(trigger), [key + PAUSED]);
+      return { method, key, since: keeps ? since : this.#firstSight(trigger, method) };
     });
-    const now = Object.fromEntries(entries.map(({ key, since }) => [key, since]));
-    getOrCreate(this.#held, tenant, () => new Map()).set(name, now);
-    this.#lapse(
-      tenant,
-      Object.keys(before ?? {}).filter((key) => !(key in now)),
+    this.#setHeld(
+      refOf(trigger),
+      entries.map(({ key, since }) => [key, since]),
     );
     return new Map(entries.map(({ method, since }) => [method, since]));
   }
 
-  /** A trigger that comes back starts last in line. */
-  release({ namespace: tenant, name }: Ref): void {
-    const held = this.#held.get(tenant);
-    this.#lapse(tenant, Object.keys(held?.get(name) ?? {}));
-    if (held?.delete(name) && held.size === 0) this.#held.delete(tenant);
+  /** The trigger has no route, for want of a function or of a tenant. It keeps its place unless someone takes it. */
+  pause(trigger: Stored<HttpTrigger>, hadRoute: boolean): void {
+    const now = hadRoute ? Math.max(Date.now(), this.#latest) : undefined;
+    const entries = this.#knownOf(trigger).flatMap(({ key, since, pausedAt = now }): [string, number][] => {
+      if (since === undefined) return [];
+      return pausedAt
+        ? [
+            [key, since],
+            [key + PAUSED, pausedAt],
+          ]
+        : [[key, since]];
+    });
+    this.#setHeld(refOf(trigger), entries);
+  }
+
+  /** A trigger that is deleted and made again starts last in line. One that is only out of our sight does not. */
+  release(ref: Ref, deleted: boolean): void {
+    if (deleted) return this.#setHeld(ref, []);
+    const held = this.#held.get(ref.namespace);
+    if (held?.delete(ref.name) && held.size === 0) this.#held.delete(ref.namespace);
   }
 
   /** The tenants that have, or should have, a record. */
@@ -90,8 +105,9 @@ export class Seniority {
     );
   }
 
-  async save(tenant: string, signal: AbortSignal): Promise<void> {
-    const mayStillCome = Date.now() - this.ledger.arrivedAt(tenant) < RESTORE_PATIENCE_MS;
+  /** Without `isComplete`, we do not know which triggers the tenant has. */
+  async save(tenant: string, isComplete: boolean, signal: AbortSignal): Promise<void> {
+    const mayStillCome = !isComplete || Date.now() - this.ledger.arrivedAt(tenant) < RESTORE_PATIENCE_MS;
     const unseen = Object.entries(this.#records.get(tenant) ?? {}).filter(
       ([key]) => mayStillCome && !this.#lapsed.get(tenant)?.has(key),
     );
@@ -104,6 +120,28 @@ export class Seniority {
   async seal(signal: AbortSignal): Promise<void> {
     if (!this.#records.has(WHOLE_INSTALL))
       await this.ledger.write(WHOLE_INSTALL, { sealed: Date.now() }, signal);
+  }
+
+  #knownOf(trigger: Stored<HttpTrigger>) {
+    const { namespace: tenant, name } = refOf(trigger);
+    const valueOf = (key: string) =>
+      (this.#lapsed.get(tenant)?.has(key) ? undefined : this.#records.get(tenant)?.[key]) ??
+      this.#held.get(tenant)?.get(name)?.[key];
+    return methodsOf(trigger).map((method) => {
+      const key = fingerprint([name, claimOf(trigger), method]);
+      return { method, key, since: valueOf(key), pausedAt: valueOf(key + PAUSED) };
+    });
+  }
+
+  #setHeld(ref: Ref, entries: [string, number][]): void {
+    const now = Object.fromEntries(entries);
+    const before = Object.keys(this.#held.get(ref.namespace)?.get(ref.name) ?? {});
+    this.#lapse(
+      ref.namespace,
+      before.filter((key) => !(key in now)),
+    );
+    if (entries.length > 0) getOrCreate(this.#held, ref.namespace, () => new Map()).set(ref.name, now);
+    else this.release(ref, false);
   }
 
   #firstSight(trigger: Stored<HttpTrigger>, method: string): number {

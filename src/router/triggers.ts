@@ -61,10 +61,11 @@ export async function followTriggers(context: Context, functions: Informer<Fn>):
 
   const unsaved = new Set<string>();
   const save: Reconciler = async ({ name: tenant }, signal) => {
-    const isKnown = !tenants.serves(tenant) || (triggers.isSynced(tenant) && functions.isSynced(tenant));
-    if (!seniority.ledger.isSynced || (tenant === WHOLE_INSTALL ? unsaved.size > 0 : !isKnown))
+    if (!seniority.ledger.isSynced || (tenant === WHOLE_INSTALL && unsaved.size > 0))
       return { againInMs: SECOND };
-    await (tenant === WHOLE_INSTALL ? seniority.seal(signal) : seniority.save(tenant, signal));
+    await (tenant === WHOLE_INSTALL
+      ? seniority.seal(signal)
+      : seniority.save(tenant, triggers.isSynced(tenant), signal));
     unsaved.delete(tenant);
     return undefined;
   };
@@ -79,11 +80,14 @@ export async function followTriggers(context: Context, functions: Informer<Fn>):
     const [trigger, before, newest] = [triggers.get(ref), table.get(ref), seniority.latest];
     const wanted = trigger && wantedBy(trigger);
     const route =
-      trigger && wanted && "path" in wanted ? { ...wanted, since: seniority.hold(trigger) } : undefined;
-    if (!route) seniority.release(ref);
+      trigger && wanted && "path" in wanted
+        ? { ...wanted, since: seniority.hold(trigger, (time) => table.wasTakenAfter(wanted, time)) }
+        : undefined;
+    if (trigger && !route) seniority.pause(trigger, before !== undefined);
+    if (!trigger) seniority.release(ref, triggers.isSynced(ref.namespace));
     table.set(ref, route);
     statusQueue.add(ref);
-    if (standingOf(before) === standingOf(route)) return;
+    if (trigger && standingOf(before) === standingOf(route)) return;
     ledgerQueue.add(clusterRef(ref.namespace));
     // A new route is the last in line and changes nothing for any other. A restored one takes its old place.
     const gained = [...(route?.since ?? [])].filter(([method, since]) => before?.since.get(method) !== since);

@@ -5,7 +5,9 @@ import { dirname, join, posix, relative } from "node:path";
 import type { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { Path } from "../api/names.ts";
+import { getOrCreate } from "../base/data.ts";
 import { ignoreMissing } from "../base/errors.ts";
+import { SECOND } from "../base/time.ts";
 import type { ArchiveKey, ArchiveStore, Staged } from "./store.ts";
 
 const ARCHIVES = "fission-functions";
@@ -19,6 +21,7 @@ export class VolumeStore implements ArchiveStore {
   readonly type = "local";
   readonly #archives: string;
   readonly #incoming: string;
+  readonly #sizes = new Map<string | undefined, Promise<number>>();
 
   private constructor(volume: string) {
     this.#archives = join(volume, ARCHIVES);
@@ -58,6 +61,7 @@ export class VolumeStore implements ArchiveStore {
       await flush(path);
       await mkdir(dirname(target), { recursive: true });
       await rename(path, target);
+      this.#sizes.delete(key.owner);
       for (let dir = dirname(target); dir.startsWith(this.#archives); dir = dirname(dir)) await flush(dir);
     };
     return { size: file.bytesWritten, commit, discard };
@@ -70,7 +74,9 @@ export class VolumeStore implements ArchiveStore {
   }
 
   async remove(key: ArchiveKey): Promise<boolean> {
-    return (await unlink(this.#pathOf(key)).then(() => true, ignoreMissing)) ?? false;
+    const removed = await unlink(this.#pathOf(key)).then(() => true, ignoreMissing);
+    this.#sizes.delete(key.owner);
+    return removed ?? false;
   }
 
   async list(owner?: string): Promise<ArchiveKey[]> {
@@ -81,7 +87,15 @@ export class VolumeStore implements ArchiveStore {
       .flatMap((entry) => this.keyOf(relative(this.#archives, join(entry.parentPath, entry.name))) ?? []);
   }
 
-  async sizeOf(owner: string): Promise<number> {
+  /** Remembered for a moment, since anyone who can reach us can ask. */
+  sizeOf(owner: string): Promise<number> {
+    return getOrCreate(this.#sizes, owner, () => {
+      setTimeout(() => this.#sizes.delete(owner), 10 * SECOND).unref();
+      return this.#measure(owner);
+    });
+  }
+
+  async #measure(owner: string): Promise<number> {
     let total = 0;
     for (const key of await this.list(owner))
       total += (await stat(this.#pathOf(key)).catch(ignoreMissing))?.size ?? 0;

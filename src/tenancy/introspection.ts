@@ -8,7 +8,7 @@ import type { KubeClient } from "../kube/client.ts";
 import type { Running } from "./component.ts";
 import type { TenantSet } from "./tenant-set.ts";
 
-const MOST_READERS = 32;
+const READERS_PER_ADDRESS = 8;
 
 /** A reader that falls this far behind is cut off. It gets the present states when it connects again. */
 const LARGEST_BACKLOG = 4 * MIB;
@@ -19,7 +19,7 @@ export function introspection(
 ): Record<string, Handler> {
   metrics.gauge("cladding_watches", "Watches that are open on the API server.", () => kube.openWatches);
   metrics.gauge("cladding_tenants", "Tenants that this process follows.", () => tenants.names().length);
-  const readers = new Set<() => void>();
+  const readers = new Map<() => void, string | undefined>();
 
   return {
     "GET /metrics": (_, response) => metrics.send(response),
@@ -30,12 +30,17 @@ export function introspection(
       sendJson(response, 200, (await running()?.useOf?.(tenant)) ?? {});
     },
 
-    [`GET ${WATCHES_PATH}`]: (_, response) => {
+    [`GET ${WATCHES_PATH}`]: ({ socket }, response) => {
       const cut = () => void response.destroy();
       const write = (line: string) =>
         response.write(`${line}\n`) || (response.writableLength > LARGEST_BACKLOG && cut());
-      // The oldest makes room, so that idle readers cannot keep the controller out.
-      if (readers.add(cut).size > MOST_READERS) [...readers][0]?.();
+      // By address, so that no other pod can crowd the controller out.
+      if (
+        [...readers.values()].filter((address) => address === socket.remoteAddress).length >=
+        READERS_PER_ADDRESS
+      )
+        throw new HttpError(429, "Too many readers from this address.");
+      readers.set(cut, socket.remoteAddress);
       response.writeHead(200, { "content-type": "application/x-ndjson" }).flushHeaders();
       const unsubscribe = tenants.health.subscribe((report) => write(JSON.stringify(report)));
       const heartbeat = setInterval(() => write("{}"), WATCH_HEARTBEAT_MS);

@@ -38,6 +38,21 @@ test("no key is rendered unless it is given", async () => {
   ]);
 });
 
+test("defaults for tenants reach the components as JSON, and a value that an older release lacks is no error", async () => {
+  const values = files.file(
+    "defaults.yaml",
+    "tenancy: { defaults: { budget: { archiveBytes: 10737418240 } } }",
+  );
+  const variables = ofKind(await render(`-f ${values}`), "Deployment")[0]!.spec!.template.spec!.containers[0]!
+    .env!;
+  expect(JSON.parse(variables.find(({ name }) => name === "CLADDING_DEFAULT_BUDGET")!.value!)).toMatchObject({
+    archiveBytes: 10 * 2 ** 30,
+  });
+  expect(
+    names(await render("--set tenancy.defaults=null,tenancy.aggregateRoles=null,functionNamespace=null")),
+  ).not.toContain("cladding-edit");
+});
+
 test("a tag of digits stays a tag", async () => {
   const values = files.file("values.yaml", "imageTag: 20261225");
   expect(await helm(`template cladding ${CHART} -f ${values}`)).toContain('"localhost/cladding:20261225"');
@@ -116,6 +131,7 @@ test("Fission's names and selectors are kept", async () => {
     "router",
     "router-internal",
     "storagesvc",
+    "tenantcontroller",
   ]);
 });
 
@@ -147,6 +163,8 @@ test.each([
   ["tenancy.mod=dynamic", "mod"],
   ["tenancy.mode=cluster,tenancy.requireNamespaceLabel=true", "requireNamespaceLabel=false"],
   ["defaultNamespace=cladding", "cannot be a tenant"],
+  ["tenancy.defaults.budget.archiveBytes=10GB", "archiveBytes"],
+  ["functionNamespace=b,additionalFissionNamespaces={b}", "a namespace of its own"],
   ["authentication.enabled=true", "does not support authentication.enabled"],
   ["persistence.storageType=s3", "volume only"],
   ["internalAuth.secret=a,internalAuth.existingSecret=b", "not both"],

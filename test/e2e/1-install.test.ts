@@ -5,6 +5,7 @@ import { clusterRef } from "../../src/kube/objects.ts";
 import { accountOf, tryBinding } from "../support/access.ts";
 import { answering, reading } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
+import { asMember, largeFunction } from "../support/member.ts";
 import {
   callOnceRouted,
   cluster,
@@ -53,6 +54,24 @@ test("a tenant joins, deploys from storage with a Secret, is called, and reads i
   );
   await eventually(async () => expect(await cluster.clad("fn log -n shop --name large")).toContain("loaded"));
   expect(await kube.get(NetworkPolicies, { namespace: "shop", name: "cladding-functions" })).toBeDefined();
+});
+
+test("a tenant's admin uploads with no right of ours but the proxy to storage, and its use shows", async () => {
+  const admin = await asMember(cluster, files, "shop", "admin");
+  const create = () =>
+    admin.tryClad(
+      "fn create -n shop --name admins --env node --nowait --code",
+      largeFunction(files, "mine", 20e6),
+    );
+  expect((await create()).stderr).toContain("--role cladding-uploader");
+  await cluster.kubectl(`create rolebinding shop -n cladding --role cladding-uploader --user ${admin.user}`);
+  await eventually(async () => expect(await create()).toMatchObject({ status: 0 }));
+
+  expect(await cluster.clad("fn test -n shop --name admins")).toBe("mine");
+  expect(await cluster.clad("tenant status -n shop")).toMatch(
+    /WatchActive +True.*functionPods +2 .*archiveBytes +19.6Mi/s,
+  );
+  await admin.clad("fn delete -n shop --name admins");
 });
 
 test("Python runs too", async () => {

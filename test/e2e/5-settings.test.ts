@@ -6,14 +6,16 @@ import { Namespaces, NetworkPolicies, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef, secretValue } from "../../src/kube/objects.ts";
 import { answering } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
-import { cluster, helm, installChart } from "./fixtures.ts";
+import { cluster, helm, installChart, underLoad } from "./fixtures.ts";
 
 const { kube } = cluster;
 const QUICK = "--set router.lingerSeconds=0";
+const LISTED =
+  "--set additionalFissionNamespaces={listed},functionNamespace=default-pods,propagation.namespaces={platform},internalAuth.existingSecret=my-key,crds.install=false";
 
 async function serves(namespace: string): Promise<void> {
   await cluster.environment(namespace);
-  await cluster.deploy(namespace, "hello", answering(namespace));
+  await cluster.deploy(namespace, "hello", answering(namespace), { spec: { requestsPerPod: 10 } });
   expect(await cluster.clad(`fn test -n ${namespace} --name hello`)).toBe(namespace);
 }
 
@@ -29,11 +31,11 @@ test("the defaults serve the listed namespaces and no others, with a master key 
     stringData: { secret: "my very own" },
   });
   const source = { namespace: "platform", name: "shared" };
-  await installChart(
-    `${QUICK} --set additionalFissionNamespaces={listed},propagation.namespaces={platform},internalAuth.existingSecret=my-key,crds.install=false`,
-  );
+  await installChart(LISTED);
 
   for (const namespace of ["default", "listed"]) await serves(namespace);
+  const serving = (namespace: string) => cluster.servingPods(namespace, "hello").then(({ length }) => length);
+  expect(await Promise.all(["default", "default-pods", "listed"].map(serving))).toEqual([0, 1, 1]);
   const keys = await kube.get(Secrets, { namespace: "listed", name: "fission-internal-auth" });
   expect(decodeKey(secretValue(keys, "fetcherKey")!)).toEqual(
     deriveKey(Buffer.from("my very own"), "fetcher", "listed"),
@@ -69,6 +71,27 @@ test("in static mode, a listed tenant cannot be disabled, and one that is not li
   expect(await cluster.pods("shop")).not.toEqual([]);
   await cluster.clad("tenant disable -n shop --force");
   await eventually(async () => expect(await cluster.pods("shop")).toEqual([]));
+});
+
+test("the flip to dynamic mode is logged and recorded, and fails no request of a namespace that has no tenant", async () => {
+  await cluster.kubectl("delete ftenant listed");
+  const before = await cluster.incarnations("listed", "functionName");
+  const load = await underLoad("/listed/hello", () =>
+    installChart(`${LISTED} ${QUICK} --set tenancy.mode=dynamic`),
+  );
+  expect(load).toMatchObject({ failures: [], bodies: ["listed"] });
+  expect(await cluster.incarnations("listed", "functionName")).toEqual(before);
+  expect(await cluster.clad("fn test -n default --name hello")).toBe("default");
+  expect(await cluster.pods("default", "executorType")).toEqual([]);
+
+  await cluster.reason(FissionTenants, clusterRef("listed"), "HeldByFlip", "Declared");
+  for (const command of [
+    "logs deployment/tenantcontroller",
+    "get configmaps -l cladding.dev/ledger=flip -o json",
+  ])
+    expect(await cluster.kubectl(`${command} -n cladding`)).toMatch(
+      /listed had no FissionTenant.*steady was not served/,
+    );
 });
 
 test("cluster mode serves any new namespace until it opts out, here with internal authentication off", async () => {

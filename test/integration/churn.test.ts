@@ -9,7 +9,7 @@ import { clusterRef } from "../../src/kube/objects.ts";
 import { answering, NODE_IMAGE, startLocal, stopLocal, TestCluster } from "../support/cluster.ts";
 import { scratch } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
-import { auditLog, metricsOf, namespacedWatches, writesIn } from "../support/observe.ts";
+import { auditLog, heapOf, metricsOf, namespacedWatches, writesIn } from "../support/observe.ts";
 
 const files = scratch();
 const dir = join(files.dir, "cluster");
@@ -74,10 +74,7 @@ async function footprint(component: string) {
     watches: metrics.get("cladding_watches"),
     series: [...metrics.keys()].filter((name) => name.startsWith("cladding_")),
     sockets: metrics.get("process_open_fds")!,
-    // Without the spaces for compiled code, which grow as the engine warms up.
-    heap:
-      metrics.get('nodejs_heap_space_size_used_bytes{space="old"}')! +
-      metrics.get('nodejs_heap_space_size_used_bytes{space="large_object"}')!,
+    heap: heapOf(metrics),
   };
 }
 
@@ -97,7 +94,6 @@ test(
         const [now, before] = [await footprint(component), cold[i]!];
         expect([component, now.watches, now.series]).toEqual([component, before.watches, before.series]);
         expect(now.sockets, component).toBeLessThanOrEqual(before.sockets);
-        console.log(component, now.heap - warm[i]!.heap);
         expect(now.heap - warm[i]!.heap, component).toBeLessThan(100 * 10_000);
       }
     }, 40_000);

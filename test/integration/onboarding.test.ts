@@ -70,6 +70,17 @@ test("a tenant that was deleted is not brought back by the label that it had, bu
   await cluster.reason(FissionTenants, clusterRef("deleted"), "Onboarded");
 });
 
+test("a tenant that the label has made gives way to one that is declared under another name", async () => {
+  await kube.create(FissionTenants, {
+    metadata: { name: "stand-in", annotations: { "fission.io/managed-by": "label" } },
+    spec: { namespace: "stand-in" },
+  });
+  await kube.create(Namespaces, { metadata: { name: "stand-in", labels: { "fission.io/enabled": "true" } } });
+  await kube.create(FissionTenants, { metadata: { name: "the-real-one" }, spec: { namespace: "stand-in" } });
+  await eventually(async () => expect(await tenant("stand-in")).toBeUndefined());
+  await cluster.reason(FissionTenants, clusterRef("the-real-one"), "Onboarded");
+});
+
 test("a suspended tenant finishes its requests, keeps its routes and keys, runs nothing, and resumes", async () => {
   const namespace = "paused";
   await cluster.tenant(namespace);

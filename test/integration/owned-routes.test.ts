@@ -1,5 +1,5 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { FissionTenants, HttpTriggers, type HttpTrigger } from "../../src/api/kinds.ts";
+import { FissionTenants, Functions, HttpTriggers, type HttpTrigger } from "../../src/api/kinds.ts";
 import { ConfigMaps } from "../../src/kube/kinds.ts";
 import { clusterRef, refOf } from "../../src/kube/objects.ts";
 import { answering } from "../support/cluster.ts";
@@ -63,6 +63,24 @@ test("an old trigger gains nothing by adding a method, or by getting its functio
     await cluster.reason(HttpTriggers, { namespace: rival, name }, "RouteConflict");
   const posted = (await cluster.call("/api/x", { method: "POST" })).text;
   expect([await who("/api/x"), posted, await who("/api/y")]).toEqual([rival, shop, shop]);
+});
+
+test("a route keeps its place while its function or its tenant is away, unless someone comes meanwhile", async () => {
+  await route(rival, "narrow", { prefix: "/wide/narrow" });
+  await route(rival, "vacant", { prefix: "/vacant/spot" });
+  await route(shop, "wide", { prefix: "/wide" });
+  const { spec } = (await kube.get(Functions, { namespace: rival, name: "who" }))!;
+  await kube.delete(Functions, { namespace: rival, name: "who" });
+  await cluster.answers("/wide/narrow", shop);
+  await kube.create(Functions, { metadata: { namespace: rival, name: "who" }, spec });
+  await cluster.answers("/wide/narrow", rival);
+
+  await cluster.clad(`tenant disable -n ${rival} --force`);
+  await route(shop, "newcomer", { prefix: "/vacant" });
+  await cluster.clad(`tenant enable -n ${rival}`);
+  await cluster.answers("/wide/narrow", rival);
+  await cluster.reason(HttpTriggers, { namespace: rival, name: "vacant" }, "RouteConflict");
+  expect(await who("/vacant/spot")).toBe(shop);
 });
 
 test("where a tenant owns a host or a prefix, nobody else is served, not even by an earlier route", async () => {

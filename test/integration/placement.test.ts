@@ -91,6 +91,18 @@ test("the namespace is that tenant's alone", async () => {
   expect(await kube.get(Secrets, { namespace: first, name: "fission-internal-auth" })).toBeDefined();
 });
 
+test("a move that fails and is taken back leaves no keys or rights there", async () => {
+  const namespace = "placed-full";
+  await kube.create(Namespaces, { metadata: { name: namespace } });
+  await cluster.kubectl(`create quota none -n ${namespace} --hard count/networkpolicies.networking.k8s.io=0`);
+  await cluster.clad(`tenant enable -n ${home} --function-namespace ${namespace} --nowait`);
+  await cluster.reason(FissionTenants, tenant, "ProvisioningFailed");
+  expect(await kube.get(Secrets, { namespace, name: "fission-internal-auth" })).toBeDefined();
+  expect((await cluster.call("/placed/large")).text).toBe(home);
+  await cluster.changeTenant(home, { functionNamespace: first });
+  await isEmptied(namespace);
+});
+
 test("moving on, and then home, fails no request and leaves nothing behind", async () => {
   await kube.create(Namespaces, { metadata: { name: second } });
   const load = await underLoad(summary.router, "/placed/large", async () => {
@@ -110,6 +122,8 @@ test("moving on, and then home, fails no request and leaves nothing behind", asy
     expect(await may(kube, accountOf("fission-fetcher", second), reads)).toBe(false),
   );
 
+  // Without it, the controller cannot see or remove anything there.
+  await kube.delete(RoleBindings, { namespace: builds, name: "cladding-tenant-tenantcontroller" });
   await cluster.dropTenant(home);
   await isEmptied(builds);
 });

@@ -57,9 +57,7 @@ test.each(["router", "executor", "fetcher"])(
 test("deleted keys come back when a pod cannot start without them", async () => {
   await kube.delete(Secrets, KEYS);
   await cluster.kubectl(`delete pods -n ${namespace} -l managed=true`);
-  expect((await cluster.call(await cluster.deploy(namespace, "keyless", answering("back")))).text).toBe(
-    "back",
-  );
+  await cluster.answers(await cluster.deploy(namespace, "keyless", answering("back")), "back");
 });
 
 test("a revoked ClusterRole shows on the tenant that needs it, spares the rest, and heals when it returns", async () => {

@@ -19,6 +19,17 @@ export async function metricsOf(cluster: TestCluster, component: string): Promis
   return samples((await request(loopbackNetwork({}).pod(pod!, Port.health)!, "/metrics")).text);
 }
 
+/** Under `--expose-gc`: what a process holds, in and beside its heap. Compiled code is left out, as it grows with use. */
+export function heapOf(metrics: Map<string, number>): number {
+  const spaces = ["new", "old", "large_object"].map(
+    (space) => `nodejs_heap_space_size_used_bytes{space="${space}"}`,
+  );
+  return [...spaces, "nodejs_external_memory_bytes"].reduce(
+    (sum, series) => sum + (metrics.get(series) ?? NaN),
+    0,
+  );
+}
+
 /** As the API server counts them: every client's watches of single namespaces. */
 export async function namespacedWatches({ kube }: TestCluster): Promise<number> {
   const all = samples(await textOf(await kube.send({ target: "/metrics" }), 64 * MIB));

@@ -57,7 +57,8 @@ export const enable = action({
     const { kube, namespace } = connection;
     const spec = specFrom(namespace, flags);
     await awaitDeparture(connection);
-    await checkNamespaces(kube, spec);
+    const whole = { ...governing(await claimsOn(connection))?.spec, ...spec };
+    await checkNamespaces(kube, whole);
 
     const save = async (dryRun?: "All") => {
       const existing = governing(await claimsOn(connection));
@@ -72,7 +73,7 @@ export const enable = action({
     // The label alone makes a tenant, so it is not set for a spec that would be refused.
     await save("All");
     await label(kube, namespace, { [Label.enabled]: "true" });
-    for (const away of namespacesAway(namespace, spec)) {
+    for (const away of namespacesAway(namespace, whole)) {
       for (const { namespace: name, key, value } of placementLabels(namespace, away))
         await label(kube, name, { [key]: value });
     }

@@ -55,6 +55,8 @@ function troubleOf(pod: FunctionPod): Verdict | undefined {
       const logs = `kubectl logs -n ${namespaceOf(pod)} ${pod.metadata.name} -c ${name}`;
       return stalled("ContainerCrashing", `Container ${name} keeps exiting. See why with "${logs}".`);
     }
+    if (reason === "CreateContainerConfigError")
+      return stalled("ContainerMisconfigured", `Container ${name} cannot be created: ${message}`);
     return stalled("ImageUnusable", `Image ${image} cannot be run. ${message}`);
   }
   return undefined;

@@ -103,7 +103,8 @@ export function environmentReconciler(
 
     const Ready = await syncPool(env, tenant, signal);
     await writeStatus(pass, env, { Ready });
-    if (Ready.reason === "PodsRefused") inventory.tenants.health.suspect(ref.namespace);
+    // The pods may lack their account or their keys.
+    if (Ready.status === "False") inventory.tenants.health.suspect(ref.namespace);
     // What refused the Deployment may be a quota or a policy, whose change we would not see.
     return Ready.reason === "PoolRefused" ? { againInMs: MINUTE / 4 } : undefined;
   };

@@ -1,6 +1,6 @@
 import type { Namespace } from "kubernetes-types/core/v1.js";
 import { FissionTenants, type FissionTenant } from "../../api/kinds.ts";
-import { Annotation } from "../../api/names.ts";
+import { Annotation, Label } from "../../api/names.ts";
 import { describeClaim, governing, namespacesAway, routeClaimsOf } from "../../api/tenants.ts";
 import type { Index } from "../../kube/cache.ts";
 import { CLUSTER_SCOPE, Informer } from "../../kube/informer.ts";
@@ -22,11 +22,14 @@ export class Directory {
   readonly concerning: Tenants;
   /** By each host and path that they own. */
   readonly owning: Tenants;
+  /** Namespaces, by the tenant that their label names. */
+  readonly givenTo: Index<Stored<Namespace>>;
 
   constructor({ kube, log, signal }: Pick<Context, "kube" | "log" | "signal">) {
     const scope = { metadataOnly: true };
     this.tenants = new Informer({ kube, log, signal, kind: FissionTenants }).open(CLUSTER_SCOPE);
     this.namespaces = new Informer({ kube, log, signal, kind: Namespaces, scope, trim }).open(CLUSTER_SCOPE);
+    this.givenTo = this.namespaces.index(({ metadata }) => [metadata.labels?.[Label.tenant] ?? []].flat());
     this.claiming = this.tenants.index(({ spec }) => [spec.namespace]);
     this.occupying = this.tenants.index(({ status }) => status?.workloadNamespaces ?? []);
     this.concerning = this.tenants.index(namespacesNamedBy);

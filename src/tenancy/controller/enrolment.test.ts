@@ -12,6 +12,7 @@ const namespace = (labels = {}, more = {}) => ({ metadata: { ...stored, labels, 
 const [ON, OFF] = [{ "fission.io/enabled": "true" }, { "fission.io/enabled": "false" }];
 const declared = { metadata: stored, spec: { namespace: "a" } };
 const byLabel = { ...declared, metadata: { ...stored, annotations: { "fission.io/managed-by": "label" } } };
+const seeded = { ...declared, metadata: { ...stored, annotations: { "fission.io/managed-by": "helm" } } };
 const spec = { namespace: "a", budget: { functionPods: 1 } };
 const left = (labelled: boolean) => ({ at: "", offboarded: { labelled } });
 
@@ -73,6 +74,24 @@ test.each<[string, Parameters<typeof nextMove>[1], Partial<Observed>, Move | und
     "dynamic",
     { tenant: declared, record: left(true), recordArrivedAt: 6000 },
     { record: { spec: undefined } },
+  ],
+  [
+    "a seeded tenant gets its spec back too",
+    "dynamic",
+    { tenant: seeded, record: { at: "", spec } },
+    { adopt: spec },
+  ],
+  [
+    "and goes again if it had left",
+    "dynamic",
+    { tenant: seeded, record: left(false), recordArrivedAt: 6000 },
+    "remove",
+  ],
+  [
+    "but not if it was made knowing that",
+    "dynamic",
+    { tenant: seeded, record: left(false), recordArrivedAt: 1 },
+    { record: {} },
   ],
 ])("%s", (_, mode, observed, move) => {
   const usual = {

@@ -4,8 +4,8 @@ import { FissionTenants, type FissionTenant } from "../../api/kinds.ts";
 import type { Ledger } from "../../api/ledger.ts";
 import { Annotation, Label } from "../../api/names.ts";
 import type { TenantRecord } from "../../api/records.ts";
-import { isReservedNamespace } from "../../api/tenants.ts";
-import { fingerprint, getOrCreate } from "../../base/data.ts";
+import { isReservedNamespace, isStandIn } from "../../api/tenants.ts";
+import { contains, fingerprint, getOrCreate } from "../../base/data.ts";
 import { SECOND } from "../../base/time.ts";
 import { Namespaces } from "../../kube/kinds.ts";
 import { clusterRef, controlledBy, isDeleting, refOf, type Stored } from "../../kube/objects.ts";
@@ -16,6 +16,8 @@ import type { Rules } from "./standing.ts";
 
 /** Whoever labels a namespace may be about to create its FissionTenant, and must not find the name taken. */
 const HEAD_START_MS = 5 * SECOND;
+
+type Mode = "static" | "dynamic" | "cluster";
 
 export interface Observed {
   namespace: Stored<Namespace> | undefined;
@@ -30,30 +32,30 @@ export interface Observed {
 export type Move =
   "enrol" | "remove" | { adopt: FissionTenant["spec"] } | { record: Omit<TenantRecord, "at"> };
 
-export function nextMove(observed: Observed, mode: "static" | "dynamic" | "cluster"): Move | undefined {
+export function nextMove(observed: Observed, mode: Mode): Move | undefined {
   const { namespace, tenant } = observed;
   if (!tenant) return namespace && mode !== "static" ? withoutTenant(namespace, observed, mode) : undefined;
   if (isDeleting(tenant)) return undefined;
   if (mode === "cluster" && namespace?.metadata.labels?.[Label.enabled] === "false") return "remove";
-  return withTenant(tenant, observed, mode === "dynamic");
+  return withTenant(tenant, observed, mode);
 }
 
 function withTenant(
   tenant: Stored<FissionTenant>,
   { record, recordArrivedAt }: Observed,
-  byLabel: boolean,
+  mode: Mode,
 ): Move | undefined {
-  // A restore may bring the Namespace first. What its label has made then gives way to the record.
-  const { annotations, generation, creationTimestamp = "" } = tenant.metadata;
-  const spec = Object.keys(tenant.spec).length > 1 ? tenant.spec : undefined;
-  if (annotations?.[Annotation.madeBy] === "label" && generation === 1 && !spec) {
-    if (record?.spec) return { adopt: record.spec };
-    const cameFirst = Date.parse(creationTimestamp) <= recordArrivedAt;
-    if (byLabel && record?.offboarded?.labelled && cameFirst) return "remove";
+  const { spec: saved, offboarded } = record ?? {};
+  // A restore skips the FissionTenant that was saved if we have made one first. Ours then gives way to the record.
+  if (isStandIn(tenant)) {
+    if (saved) return contains(tenant.spec, saved) ? undefined : { adopt: saved };
+    const cameFirst = Date.parse(tenant.metadata.creationTimestamp ?? "") <= recordArrivedAt;
+    const wasAskedFor = tenant.metadata.annotations?.[Annotation.madeBy] === "label" && !offboarded?.labelled;
+    if (offboarded && mode === "dynamic" && cameFirst && !wasAskedFor) return "remove";
+    return offboarded ? { record: {} } : undefined;
   }
-  return record?.offboarded || fingerprint([record?.spec]) !== fingerprint([spec])
-    ? { record: { spec } }
-    : undefined;
+  const spec = Object.keys(tenant.spec).length > 1 ? tenant.spec : undefined;
+  return offboarded || fingerprint([saved]) !== fingerprint([spec]) ? { record: { spec } } : undefined;
 }
 
 function withoutTenant(
@@ -83,6 +85,10 @@ export function enrolment(
   const reconcile: Reconciler = async ({ name }, signal) => {
     if (isReservedNamespace(name, rules.controlPlane)) return undefined;
     const [namespace, tenant] = [directory.namespace(name), directory.governorOf(name)];
+    for (const other of directory
+      .claiming(name)
+      .filter((each) => each !== tenant && isStandIn(each) && !isDeleting(each)))
+      await kube.delete(FissionTenants, refOf(other), { uid: other.metadata.uid, signal });
     const hostsPods = directory.concerning.has(name);
     const move = nextMove(
       { namespace, tenant, hostsPods, record: records.read(name), recordArrivedAt: records.arrivedAt(name) },

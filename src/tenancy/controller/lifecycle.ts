@@ -1,3 +1,4 @@
+import { tenantRoleName } from "../../api/access.ts";
 import { FissionTenants, type FissionTenant } from "../../api/kinds.ts";
 import type { Ledger } from "../../api/ledger.ts";
 import { Annotation, TENANT_FINALIZER } from "../../api/names.ts";
@@ -5,17 +6,18 @@ import type { TenantRecord } from "../../api/records.ts";
 import { isReservedNamespace, type Placement } from "../../api/tenants.ts";
 import { fingerprint } from "../../base/data.ts";
 import { MINUTE, SECOND } from "../../base/time.ts";
-import type { KubeClient } from "../../kube/client.ts";
+import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
 import { findCondition, progressing, writeStatus, type Verdict } from "../../kube/conditions.ts";
+import { RoleBindings } from "../../kube/kinds.ts";
 import { isDeleting, refOf, type Stored } from "../../kube/objects.ts";
 import type { Reconciler } from "../../kube/work-queue.ts";
 import { isProvisioned } from "../tenant-set.ts";
 import type { Checks } from "./checks.ts";
-import { provisioningSteps, type Provisions } from "./desired.ts";
+import { provisioningSteps, type Provisions, type Step } from "./desired.ts";
 import type { Directory } from "./directory.ts";
 import type { Peers } from "./peers.ts";
 import { siteOf, vacated, type Site } from "./placement.ts";
-import { deprovision, provision, workloadsIn, type Pass } from "./provision.ts";
+import { deprovision, provision, workloadsIn, type Outcome, type Pass } from "./provision.ts";
 import { isLabelled, obstacle, readiness, remarks, type Rules, type Verdicts } from "./standing.ts";
 
 export interface LifecycleOptions {
@@ -35,6 +37,7 @@ const DRAIN_LIMIT_MS = 10 * MINUTE;
 /** Takes each FissionTenant from its creation to its removal. */
 export class Lifecycle {
   readonly #options: LifecycleOptions;
+  readonly #startedAt = performance.now();
 
   constructor(options: LifecycleOptions) {
     this.#options = options;
@@ -56,17 +59,18 @@ export class Lifecycle {
 
   async #onboard(pass: Pass, tenant: Tenant) {
     const { directory, peers, checks, settings } = this.#options;
-    const { name, uid, annotations } = tenant.metadata;
+    const { name, uid, generation, annotations } = tenant.metadata;
     const site = this.#siteOf(tenant);
     const steps = provisioningSteps(tenant, site, settings);
     const digest = fingerprint([
       uid,
+      generation,
       annotations?.[Annotation.checkRequested],
       steps.map(({ objects }) => objects),
     ]);
     const { verdicts: made, failure } =
       checks.current(name, digest) ??
-      checks.record(name, digest, await provision(pass, steps, !tenant.status));
+      checks.record(name, digest, await this.#check(pass, tenant, site, steps));
 
     const left = failure || isMoving(tenant, site) ? [] : await this.#vacate(pass, tenant, site);
     const { functionNamespace, builderNamespace } = site;
@@ -99,13 +103,48 @@ export class Lifecycle {
     return { againInMs: Math.min(checks.dueInMs(name), vacated(site).length > 0 ? 2 * SECOND : Infinity) };
   }
 
+  async #check(pass: Pass, tenant: Tenant, site: Site, steps: [Step, ...Step[]]): Promise<Outcome> {
+    const outcome = await provision(pass, steps, !tenant.status);
+    // Not at once: a restore may have brought the pods there, and has yet to bring the spec that names the place.
+    const isSettled = Date.now() - Date.parse(tenant.metadata.creationTimestamp ?? "") > DRAIN_LIMIT_MS;
+    for (const stray of await this.#straysOf(pass, tenant, site)) {
+      if ((await this.#hasDrained(pass, [stray], isSettled)) || isSettled)
+        await deprovision(
+          pass,
+          provisioningSteps(tenant, { ...site, away: [stray] }, this.#options.settings),
+          [stray],
+        );
+    }
+    return outcome;
+  }
+
+  /** Namespaces that were provisioned for the tenant and are in no status, as after a move that failed. */
+  async #straysOf({ kube, signal }: Pass, { spec }: Tenant, site: Site): Promise<string[]> {
+    const { directory } = this.#options;
+    const strays = [];
+    for (const { metadata } of directory.givenTo(spec.namespace)) {
+      const { name: namespace } = metadata;
+      if (
+        site.away.includes(namespace) ||
+        directory.claiming.has(namespace) ||
+        directory.occupying.has(namespace)
+      )
+        continue;
+      if (await kube.get(RoleBindings, { namespace, name: tenantRoleName("tenantcontroller") }, { signal }))
+        strays.push(namespace);
+    }
+    return strays;
+  }
+
   /** Gives up the namespaces that the tenant's pods have left, and says which. */
   async #vacate(pass: Pass, tenant: Tenant, site: Site): Promise<string[]> {
     const { settings } = this.#options;
+    // In static mode the new executor knows only the new place, while routers from before the upgrade still use the old.
+    const unattended =
+      settings.source.mode === "static" && performance.now() - this.#startedAt > DRAIN_LIMIT_MS;
     const left = [];
     for (const namespace of vacated(site)) {
-      // In static mode the executor knows of no namespace but the present one.
-      if (await this.#hasDrained(pass, [namespace], settings.source.mode === "static")) left.push(namespace);
+      if (await this.#hasDrained(pass, [namespace], unattended)) left.push(namespace);
     }
     await deprovision(pass, provisioningSteps(tenant, site, settings), left);
     return left;
@@ -114,8 +153,9 @@ export class Lifecycle {
   /** Nothing is removed, and no condition that may have ceased to hold is kept. */
   async #block(pass: Pass, tenant: Tenant, Ready: Verdict): Promise<void> {
     const stale = Object.fromEntries(tenant.status?.conditions?.map(({ type }) => [type, undefined]) ?? []);
-    const away = this.#siteOf(tenant).away.filter((name) =>
-      tenant.status?.workloadNamespaces?.includes(name),
+    // What a duplicate had is now for the tenant in charge to keep or to clear.
+    const away = this.#siteOf(tenant).away.filter(
+      (name) => Ready.reason !== "DuplicateTenant" && tenant.status?.workloadNamespaces?.includes(name),
     );
     // No executor looks after these any more, and they would run on after the tenant's own namespace has gone.
     if (Ready.reason === "NamespaceTerminating") await this.#hasDrained(pass, away, true);
@@ -137,7 +177,10 @@ export class Lifecycle {
     // A listed namespace goes on being served, and needs what it has.
     const listed = source.mode === "static" && source.namespaces.includes(home);
     if (inCharge && !listed && !isReservedNamespace(home, controlPlane) && !directory.occupying.has(home)) {
-      const site = this.#siteOf(tenant);
+      const known = this.#siteOf(tenant);
+      const strays = await this.#straysOf(pass, tenant, known);
+      await this.#hasDrained(pass, strays, true);
+      const site = { ...known, away: [...known.away, ...strays] };
       const namespace = directory.namespace(home);
       const namespaces = [...site.away, ...(namespace ? [home] : [])];
       const overdue = Date.now() - Date.parse(tenant.metadata.deletionTimestamp ?? "") > DRAIN_LIMIT_MS;
@@ -152,13 +195,16 @@ export class Lifecycle {
       await records.write(home, { at: new Date().toISOString(), offboarded: { labelled } }, pass.signal);
       await deprovision(pass, provisioningSteps(tenant, site, settings), namespaces);
     }
-    await this.#setFinalizer(pass, tenant, false);
+    await this.#setFinalizer(pass, tenant, false).catch(ignoreStatus(404));
     return undefined;
   }
 
   /** With `unattended`, no executor is going to remove what is left, so we do. */
   async #hasDrained(pass: Pass, namespaces: string[], unattended: boolean): Promise<boolean> {
-    const workloads = await workloadsIn(pass, namespaces);
+    const { controlPlane } = this.#options.settings;
+    const workloads = (
+      await Promise.all(namespaces.map((each) => workloadsIn(pass, each, controlPlane)))
+    ).flat();
     if (unattended)
       for (const { kind, ref } of workloads) await pass.kube.delete(kind, ref, { signal: pass.signal });
     return workloads.length === 0;

@@ -1,4 +1,5 @@
 /** Makes and removes the objects of a tenant. */
+import { tenantBinding } from "../../api/access.ts";
 import { POOL_SELECTOR } from "../../api/function-pods.ts";
 import { contains } from "../../base/data.ts";
 import { messageOf } from "../../base/errors.ts";
@@ -82,22 +83,27 @@ export async function deprovision(
 
 /** Our pools and pods. Those that are terminating do not count: their kubelet needs none of our rights to finish. */
 export async function workloadsIn(
-  { kube, signal }: Pass,
-  namespaces: string[],
+  pass: Pass,
+  namespace: string,
+  controlPlane: string,
 ): Promise<{ kind: Kind; ref: Ref }[]> {
-  const found = [];
-  for (const namespace of namespaces) {
+  const { kube, signal } = pass;
+  const scope = { namespace, labelSelector: POOL_SELECTOR, metadataOnly: true };
+  const list = async () => {
+    const found = [];
     for (const kind of [Deployments, Pods]) {
-      const scope = { namespace, labelSelector: POOL_SELECTOR, metadataOnly: true };
-      const listed = await kube.list<KubeObject>(kind, scope, { signal }).catch(ignoreStatus(403));
-      found.push(
-        ...(listed?.items ?? [])
-          .filter((each) => !isDeleting(each))
-          .map((each) => ({ kind, ref: refOf(each) })),
-      );
+      const { items } = await kube.list<KubeObject>(kind, scope, { signal });
+      found.push(...items.filter((each) => !isDeleting(each)).map((each) => ({ kind, ref: refOf(each) })));
     }
-  }
-  return found;
+    return found;
+  };
+  const found = await list().catch(ignoreStatus(403));
+  if (found) return found;
+
+  // Our own binding is missing. Only if we may not have it back is there nothing more that we can do here.
+  const binding = tenantBinding("tenantcontroller", namespace, controlPlane);
+  const regained = await ensure(pass, binding, true).catch(ignoreStatus(403, 404));
+  return regained ? patiently(pass, list) : [];
 }
 
 async function ensure({ kube, signal }: Pass, object: Manifest, isNew: boolean): Promise<boolean> {
@@ -119,7 +125,7 @@ async function ensureAbsent({ kube, signal }: Pass, object: Manifest): Promise<b
   return (await kube.get(kind, ref, { signal })) !== undefined && kube.delete(kind, ref, { signal });
 }
 
-type Specified = KubeObject & { spec?: Record<string, unknown> };
+type Specified = KubeObject & { spec?: { podSelector?: unknown; hard?: unknown } };
 
 export function isAsWanted(actual: Specified | undefined, wanted: Manifest<Specified>): boolean {
   // The API server rewrites quantities, as 1000m to 1.

@@ -1,0 +1,142 @@
+import { join } from "node:path";
+import { FissionTenants } from "../src/api/kinds.ts";
+import { COMPONENTS } from "../src/api/names.ts";
+import { childController, SECOND, sleep } from "../src/base/time.ts";
+import { Secrets } from "../src/kube/kinds.ts";
+import { clusterRef } from "../src/kube/objects.ts";
+import { answering, NODE_IMAGE, startLocal, stopLocal, TestCluster } from "../test/support/cluster.ts";
+import { eventually } from "../test/support/eventually.ts";
+import { auditLog, heapOf, metricsOf, namespacedWatches, writesIn } from "../test/support/observe.ts";
+import { Onboarding } from "./onboarding.ts";
+import { median, rounded, timed, type Benchmark, type Row } from "./report.ts";
+
+const SIZES = (process.env.BENCH_TENANTS ?? "1,10,100,250,1000").split(",").map(Number);
+const BURST = 50;
+const SAMPLES = 9;
+const QUIET_MS = 10 * SECOND;
+
+/** Every object and watch of a working tenant. Its pod fits no node, since no one machine could run a thousand. */
+async function activate(cluster: TestCluster, namespace: string): Promise<void> {
+  await cluster.kube.create(Secrets, { metadata: { namespace, name: "db" } });
+  await cluster.environment(namespace, "node", {
+    runtime: { image: NODE_IMAGE, podspec: { nodeSelector: { no: "node" } } },
+  });
+  await cluster.deploy(namespace, "hello", answering("hello"), { spec: { secrets: [{ name: "db" }] } });
+}
+
+async function inParallel(count: number, width: number, work: (i: number) => Promise<void>): Promise<void> {
+  let next = 0;
+  const worker = async () => {
+    while (next < count) await work(next++);
+  };
+  await Promise.all(Array.from({ length: width }, worker));
+}
+
+async function remove(cluster: TestCluster, name: string): Promise<void> {
+  await cluster.dropTenant(name);
+  await eventually(async () => {
+    if (await cluster.kube.get(FissionTenants, clusterRef(name))) throw new Error(`${name} has not left`);
+  });
+}
+
+/** Onboards `width` tenants at once, each way in turn. They are removed again, so that the cluster keeps its size. */
+async function timeToReady(
+  cluster: TestCluster,
+  onboarding: Onboarding,
+  label: string,
+  width: number,
+): Promise<Row> {
+  const [ours, together, inTurn]: [number[], number[], number[]] = [[], [], []];
+  for (let sample = 0; sample < (width > 1 ? 3 : SAMPLES); sample++) {
+    const time = async (way: string, onboard: (name: string) => Promise<void>) => {
+      await sleep(width > 1 ? 2 * SECOND : 200);
+      return timed(() => inParallel(width, width, (i) => onboard(`${way}-${label}-${sample}-${i}`)));
+    };
+    together.push(await time("together", (name) => onboarding.direct(name)));
+    inTurn.push(await time("in-turn", (name) => onboarding.direct(name, true)));
+    ours.push(await time("ours", (name) => onboarding.throughController(name)));
+    await inParallel(width, 10, (i) => remove(cluster, `ours-${label}-${sample}-${i}`));
+  }
+  return {
+    "to Ready ms": rounded(median(ours)),
+    "x direct": rounded(median(ours) / median(together)),
+    "x direct in turn": rounded(median(ours) / median(inTurn)),
+  };
+}
+
+async function footprint(cluster: TestCluster, components: readonly string[] = COMPONENTS) {
+  const heaps = new Map<string, number>();
+  for (const component of components) heaps.set(component, heapOf(await metricsOf(cluster, component)));
+  return { watches: await namespacedWatches(cluster), heaps };
+}
+
+async function series(dir: string, kind: "idle" | "active"): Promise<Row[]> {
+  const cluster = await TestCluster.connect(await startLocal(dir, "--empty --audit"));
+  const stop = childController();
+  try {
+    await cluster.restart(COMPONENTS, { NODE_OPTIONS: "--expose-gc" });
+    const onboarding = new Onboarding(cluster.kube, stop.signal);
+    await onboarding.prepare();
+    const rows: Row[] = [];
+    const blank = { "watches each": "", "KiB each": "", "most in": "", "writes when settled": "" };
+    const burst = await timeToReady(cluster, onboarding, "burst", BURST);
+    const empty = await footprint(cluster);
+
+    let present = 0;
+    for (const size of SIZES) {
+      console.error(`${size} ${kind} tenants`);
+      await inParallel(size - present, 16, async (i) => {
+        await onboarding.throughController(`tenant-${present + i}`);
+        if (kind === "active") await activate(cluster, `tenant-${present + i}`);
+      });
+      present = size;
+      await sleep(kind === "active" ? QUIET_MS + 20 * size : QUIET_MS / 2);
+      const settledAt = new Date();
+      await sleep(QUIET_MS);
+      const writes = writesIn(auditLog(dir, settledAt)).length;
+      const { watches, heaps } = await footprint(cluster);
+      const growth = [...heaps].map(
+        ([name, heap]) => [name, (heap - (empty.heaps.get(name) ?? 0)) / size / 1024] as const,
+      );
+      const [most = "", kib = 0] = growth.sort((a, b) => b[1] - a[1])[0] ?? [];
+      rows.push({
+        tenants: `${size} ${kind}`,
+        ...(await timeToReady(cluster, onboarding, String(size), 1)),
+        "watches each": rounded((watches - empty.watches) / size),
+        "KiB each": rounded(kib),
+        "most in": most,
+        "writes when settled": writes,
+      });
+    }
+    if (kind === "active") return rows;
+
+    await cluster.kubectl("scale -n cladding deployment/propagator --replicas 0");
+    await sleep(QUIET_MS);
+
+    const watches = (await namespacedWatches(cluster)) - empty.watches;
+    const off = {
+      "to Ready ms": "",
+      "x direct": "",
+      "x direct in turn": "",
+      ...blank,
+      "watches each": watches / present,
+    };
+    return [
+      ...rows,
+      { tenants: `${present} idle, no propagator`, ...off },
+      { tenants: `a burst of ${BURST}`, ...burst, ...blank },
+    ];
+  } finally {
+    stop.abort();
+    cluster.kube.close();
+    await stopLocal(dir);
+  }
+}
+
+export const tenants: Benchmark = {
+  summary: "the time to onboard a tenant beside the same writes sent directly, and what each tenant costs",
+  run: async (dir) => [
+    ...(await series(join(dir, "idle"), "idle")),
+    ...(await series(join(dir, "active"), "active")),
+  ],
+};
