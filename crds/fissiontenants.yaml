@@ -119,6 +119,15 @@ spec:
                         x-kubernetes-preserve-unknown-fields: true
                   description: The spec of a LimitRange for the namespaces that its pods run in. `{}` means none.
                   x-kubernetes-preserve-unknown-fields: true
+                archivesOf:
+                  maxItems: 16
+                  type: array
+                  items:
+                    type: string
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    description: A tenant's namespace.
+                  description: Tenants whose archives it may read, after a restore under another name.
                 routes:
                   maxItems: 256
                   type: array

@@ -92,3 +92,21 @@ const values = section({
 });
 
 export const valuesSchema = z.toJSONSchema(values, { target: "draft-7" });
+
+const standalone = values
+  .pick({
+    repository: true,
+    image: true,
+    imageTag: true,
+    pullPolicy: true,
+    imagePullSecrets: true,
+    crds: true,
+    propagator: true,
+    podSecurityContext: true,
+    nodeSelector: true,
+    tolerations: true,
+    priorityClassName: true,
+  })
+  .extend({ propagation: z.strictObject({ namespaces: z.array(namespace) }), aggregateRoles: z.boolean() });
+
+export const standaloneSchema = z.toJSONSchema(standalone, { target: "draft-7" });

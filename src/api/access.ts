@@ -1,7 +1,17 @@
 /** Who may do what. The chart, the embedded cluster and the tenant controller all take their rules from here. */
 import type { PolicyRule, RoleBinding, Subject } from "kubernetes-types/rbac/v1.js";
 import { manifest, RoleBindings, type Manifest } from "../kube/kinds.ts";
-import { accountName, AUTH_SECRET, GROUP, Label, WORKLOADS, type Component, type Workload } from "./names.ts";
+import { Propagations } from "./kinds.ts";
+import {
+  accountName,
+  AUTH_SECRET,
+  GROUP,
+  Label,
+  PROPAGATION_GROUP,
+  WORKLOADS,
+  type Component,
+  type Workload,
+} from "./names.ts";
 
 export const READ = ["get", "list", "watch"];
 
@@ -47,7 +57,13 @@ export const TENANT_RULES = {
     rule("", ["secrets", "configmaps"], ["list", "watch"]),
   ],
   buildermgr: [rule(GROUP, ["packages"], READ), rule(GROUP, ["packages/status"], ["patch"])],
-  propagator: [rule("", ["secrets"], [...READ, "update"]), rule("", ["events"], ["create"])],
+  propagator: [
+    // The release before writes with `update`, and its pods run on through an upgrade.
+    rule("", ["secrets"], [...READ, "update", "patch"]),
+    rule("", ["events"], ["create"]),
+    rule(PROPAGATION_GROUP, [Propagations.plural], READ),
+    rule(PROPAGATION_GROUP, [`${Propagations.plural}/status`], ["patch"]),
+  ],
   fetcher: [rule(GROUP, ["packages"], ["get"]), rule("", ["secrets", "configmaps"], ["get"])],
   builder: [rule(GROUP, ["packages"], ["get"])],
 } satisfies Partial<Record<Component | Workload, PolicyRule[]>>;
@@ -90,10 +106,12 @@ export function tenantBinding(
   });
 }
 
+export const ENROLMENT = "cladding-propagation";
+
 /** Lets the propagator into a namespace that need not be a tenant. Its own name keeps it through an offboarding. */
 export function enrolment(namespace: string, controlPlane: string): Manifest<RoleBinding> {
   return {
     ...tenantBinding("propagator", namespace, controlPlane),
-    metadata: { name: "cladding-propagation", namespace },
+    metadata: { name: ENROLMENT, namespace },
   };
 }

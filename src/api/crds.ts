@@ -4,7 +4,7 @@ import { isRecord } from "../base/data.ts";
 import { CustomResourceDefinitions, manifest, type Manifest } from "../kube/kinds.ts";
 import type { Kind } from "../kube/objects.ts";
 import * as kinds from "./kinds.ts";
-import { GROUP } from "./names.ts";
+
 import { canarySpec, canaryStatus } from "./schemas/canary.ts";
 import { environmentSpec } from "./schemas/environment.ts";
 import { queueTriggerSpec, timeTriggerSpec, watchTriggerSpec } from "./schemas/event-triggers.ts";
@@ -12,6 +12,7 @@ import { plainStatus } from "./schemas/fields.ts";
 import { functionSpec, functionStatus } from "./schemas/function.ts";
 import { httpTriggerSpec, httpTriggerStatus } from "./schemas/http-trigger.ts";
 import { packageSpec, packageStatus } from "./schemas/package.ts";
+import { propagationSpec, propagationStatus } from "./schemas/propagation.ts";
 import { tenantSpec, tenantStatus } from "./schemas/tenant.ts";
 
 interface Definition {
@@ -31,18 +32,23 @@ interface Definition {
  * We have no right to write outside tenants' namespaces, yet an object there must say why nothing happens.
  * So the API server says it, as the default of `status`.
  */
-const NOT_SERVED = {
-  conditions: [
-    {
-      type: "Ready",
-      status: "Unknown",
-      reason: "NotServed",
-      message:
-        'Nothing serves this object yet. If its namespace is not a tenant, run "clad tenant enable -n NAMESPACE".',
-      lastTransitionTime: "1970-01-01T00:00:00Z",
-    },
-  ],
-};
+function unseen(message: string) {
+  return {
+    conditions: [
+      {
+        type: "Ready",
+        status: "Unknown",
+        reason: "NotServed",
+        message,
+        lastTransitionTime: "1970-01-01T00:00:00Z",
+      },
+    ],
+  };
+}
+
+const NOT_SERVED = unseen(
+  'Nothing serves this object yet. If its namespace is not a tenant, run "clad tenant enable -n NAMESPACE".',
+);
 
 const CALLS = { Function: ".spec.functionref.name" };
 
@@ -118,15 +124,27 @@ const DEFINITIONS: Definition[] = [
     clusterScoped: true,
     columns: { Namespace: ".spec.namespace" },
   },
+  {
+    kind: kinds.Propagations,
+    description: "Lets other Secrets have the data of one in this namespace.",
+    spec: propagationSpec,
+    status: propagationStatus,
+    unseenStatus: unseen(
+      "Nothing serves this object yet. Its Secret must exist, in a tenant or in one of the chart's propagation.namespaces.",
+    ),
+    shortNames: ["csp"],
+    columns: { Source: ".spec.secretRef.name", Synced: ".status.synced", "On revoke": ".spec.onRevoke" },
+  },
 ];
 
 export function customResourceDefinitions(): Manifest<CustomResourceDefinition>[] {
   return DEFINITIONS.map((definition) => {
-    const { kind, plural } = definition.kind;
+    const { apiVersion, kind, plural } = definition.kind;
+    const [group = "", version = ""] = apiVersion.split("/");
     return manifest(CustomResourceDefinitions, {
-      metadata: { name: `${plural}.${GROUP}` },
+      metadata: { name: `${plural}.${group}` },
       spec: {
-        group: GROUP,
+        group,
         scope: definition.clusterScoped ? "Cluster" : "Namespaced",
         names: {
           kind,
@@ -137,7 +155,7 @@ export function customResourceDefinitions(): Manifest<CustomResourceDefinition>[
         },
         versions: [
           {
-            name: "v1",
+            name: version,
             served: true,
             storage: true,
             subresources: { status: {} },

@@ -1,8 +1,8 @@
-/** The `fission.io` kinds. Only types come from the schemas, so importing this loads no schema library. */
+/** Our kinds. Only types come from the schemas, so importing this loads no schema library. */
 import type { z } from "zod";
 import { defineKind } from "../kube/kinds.ts";
 import type { KubeObject } from "../kube/objects.ts";
-import { API_VERSION } from "./names.ts";
+import { API_VERSION, PROPAGATION_GROUP } from "./names.ts";
 import type { canarySpec, canaryStatus } from "./schemas/canary.ts";
 import type { environmentSpec } from "./schemas/environment.ts";
 import type { queueTriggerSpec, timeTriggerSpec, watchTriggerSpec } from "./schemas/event-triggers.ts";
@@ -10,6 +10,7 @@ import type { plainStatus } from "./schemas/fields.ts";
 import type { functionSpec, functionStatus } from "./schemas/function.ts";
 import type { httpTriggerSpec, httpTriggerStatus } from "./schemas/http-trigger.ts";
 import type { packageSpec, packageStatus } from "./schemas/package.ts";
+import type { propagationSpec, propagationStatus } from "./schemas/propagation.ts";
 import type { tenantSpec, tenantStatus } from "./schemas/tenant.ts";
 
 interface Resource<Spec, Status = typeof plainStatus> extends KubeObject {
@@ -27,6 +28,8 @@ export type QueueTrigger = Resource<typeof queueTriggerSpec>;
 export type CanaryConfig = Resource<typeof canarySpec, typeof canaryStatus>;
 export type FissionTenant = Resource<typeof tenantSpec, typeof tenantStatus>;
 
+export type Propagation = Resource<typeof propagationSpec, typeof propagationStatus>;
+
 export type Archive = NonNullable<Package["spec"]["deployment"]>;
 
 export const Functions = defineKind<Fn>(API_VERSION, "Function");
@@ -38,3 +41,7 @@ export const WatchTriggers = defineKind<WatchTrigger>(API_VERSION, "KubernetesWa
 export const QueueTriggers = defineKind<QueueTrigger>(API_VERSION, "MessageQueueTrigger");
 export const CanaryConfigs = defineKind<CanaryConfig>(API_VERSION, "CanaryConfig");
 export const FissionTenants = defineKind<FissionTenant>(API_VERSION, "FissionTenant");
+export const Propagations = defineKind<Propagation>(
+  `${PROPAGATION_GROUP}/v1alpha1`,
+  "ConnectionSecretPropagation",
+);

@@ -1,5 +1,5 @@
 import type { ConfigMap } from "kubernetes-types/core/v1.js";
-import { contains, parseJson } from "../base/data.ts";
+import { contains, getOrCreate, parseJson } from "../base/data.ts";
 import type { Logger } from "../base/log.ts";
 import type { Index } from "../kube/cache.ts";
 import type { KubeClient } from "../kube/client.ts";
@@ -37,6 +37,7 @@ export class Ledger<R> {
   readonly #options: LedgerOptions;
   readonly #topic: Topic<R>;
   readonly #entriesOf: Index<Stored<ConfigMap>>;
+  readonly #merged = new Map<string, R>();
   readonly #parsed = new WeakMap<ConfigMap, R | undefined>();
 
   constructor(options: LedgerOptions, topic: Topic<R>) {
@@ -46,6 +47,7 @@ export class Ledger<R> {
     this.#topic = topic;
     this.informer = new Informer({ kube, log, signal, kind: ConfigMaps, scope }).open(controlPlane);
     this.#entriesOf = this.informer.index((entry) => (this.#recordIn(entry) ? [tenantOf(entry)] : []));
+    this.onChange((tenant) => this.#merged.delete(tenant));
   }
 
   get isSynced(): boolean {
@@ -54,7 +56,10 @@ export class Ledger<R> {
 
   read(tenant: string): R | undefined {
     const [first, ...others] = this.#entriesOf(tenant).flatMap((entry) => this.#recordIn(entry) ?? []);
-    return first && others.reduce<R>((a, b) => this.#topic.merge(a, b), first);
+    if (!first || others.length === 0) return first;
+    return getOrCreate(this.#merged, tenant, () =>
+      others.reduce<R>((a, b) => this.#topic.merge(a, b), first),
+    );
   }
 
   /** When this cluster last gained an entry for the tenant. After a restore, that is the time of the restore. */
@@ -91,14 +96,16 @@ export class Ledger<R> {
     }
   }
 
-  /** An entry that is damaged, or of a later format, is neither used nor touched. */
   #recordIn(entry: ConfigMap): R | undefined {
-    if (!this.#parsed.has(entry)) {
-      const value = entry.data?.format === FORMAT ? parseJson(entry.data.record ?? "") : undefined;
-      this.#parsed.set(entry, this.#topic.isRecord(value) ? value : undefined);
-    }
+    if (!this.#parsed.has(entry)) this.#parsed.set(entry, recordIn(entry, this.#topic));
     return this.#parsed.get(entry);
   }
+}
+
+/** An entry that is damaged, or of a later format, is neither used nor touched. */
+export function recordIn<R>({ data }: ConfigMap, topic: Topic<R>): R | undefined {
+  const value = data?.format === FORMAT ? parseJson(data.record ?? "") : undefined;
+  return topic.isRecord(value) ? value : undefined;
 }
 
 function tenantOf({ metadata }: Stored): string {

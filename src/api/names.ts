@@ -3,6 +3,8 @@
 export const GROUP = "fission.io";
 export const API_VERSION = `${GROUP}/v1`;
 
+export const PROPAGATION_GROUP = "propagation.crossplane.io";
+
 export const Label = {
   component: "svc",
   application: "application",
@@ -37,6 +39,8 @@ export const Annotation = {
   /** On a tenant's ServiceAccounts: our own namespace, and the others that the tenant's pods run in. */
   controlPlane: "cladding.dev/control-plane",
   workloadNamespaces: "cladding.dev/workload-namespaces",
+  /** On a Secret that we have filled: its own `namespace/name` at the time, which a copy of it does not share. */
+  filledAs: "cladding.dev/filled-as",
   specDigest: "cladding.dev/spec-digest",
   /** On a Namespace: it has been made a tenant once, so an upgrade does not do it again. */
   seeded: "cladding.dev/seeded",
@@ -103,7 +107,13 @@ export const COMPONENTS = [
 export type Component = (typeof COMPONENTS)[number];
 
 /** Only these are given the master key. */
-export const KEYED_COMPONENTS: Component[] = ["tenantcontroller", "router", "executor", "storagesvc"];
+export const KEYED_COMPONENTS: Component[] = [
+  "tenantcontroller",
+  "router",
+  "executor",
+  "buildermgr",
+  "storagesvc",
+];
 
 /** The accounts that our pods use inside a tenant's namespace. */
 export const WORKLOADS = ["fetcher", "builder"] as const;

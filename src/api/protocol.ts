@@ -103,6 +103,13 @@ export function archiveUrl(controlPlane: string, id: string): string {
   return `http://${STORAGE_SERVICE}.${controlPlane}${archiveTarget(id)}`;
 }
 
+/** Only these URLs are signed, and they are sent to our own Service, so a signature never goes where a tenant says. */
+export function isOurStorage({ protocol, hostname, port, pathname }: URL, controlPlane: string): boolean {
+  const service = `${STORAGE_SERVICE}.${controlPlane}`;
+  const named = [service, `${service}.svc`].includes(hostname) || hostname.startsWith(`${service}.svc.`);
+  return protocol === "http:" && named && port === "" && pathname === ARCHIVE_PATH;
+}
+
 /** The internal listener's path for a function. Those in `default` go without their namespace. */
 export function internalFunctionPath({ namespace, name }: Ref): string {
   return `/fission-function/${namespace === "default" ? "" : `${namespace}/`}${name}`;

@@ -1,5 +1,6 @@
 /** The topics of the ledger. */
 import { isRecord } from "../base/data.ts";
+import { keyOf, type Ref } from "../kube/objects.ts";
 import type { Topic } from "./ledger.ts";
 import type { TenantSpec } from "./tenants.ts";
 
@@ -25,6 +26,26 @@ export interface FlipRecord {
 /** Since when a tenant has had each of its routes. See `router/seniority.ts`. */
 export type RouteRecord = Record<string, number>;
 
+export interface LinkEntry {
+  at: number;
+  /** Absent once the target has gone. */
+  state?: "served" | "revoked";
+  /** The source's. It only ever makes us hold back: under another, the source may be part of an unfinished restore. */
+  uid?: string;
+  /** The ConnectionSecretPropagation that allowed it, and the one that asked for it to be cleared on revoking. */
+  resource?: string;
+  clearedBy?: string;
+  /** It was served through a plain key, which therefore means this target for good. */
+  pinned?: boolean;
+}
+
+/** The links whose source is in one namespace, by `linkKey`. */
+export type LinkRecord = Record<string, LinkEntry>;
+
+export function linkKey(source: Ref, target: Ref): string {
+  return `${source.name} ${keyOf(target)}`;
+}
+
 function latestWins<R extends { at: string }>(name: string): Topic<R> {
   return {
     name,
@@ -42,5 +63,15 @@ export const ROUTE_RECORDS: Topic<RouteRecord> = {
   merge: (a, b) => ({
     ...a,
     ...Object.fromEntries(Object.entries(b).map(([key, since]) => [key, Math.min(since, a[key] ?? since)])),
+  }),
+};
+
+export const LINK_RECORDS: Topic<LinkRecord> = {
+  name: "links",
+  isRecord: (value): value is LinkRecord =>
+    isRecord(value) && Object.values(value).every((entry) => isRecord(entry) && Number.isFinite(entry.at)),
+  merge: (a, b) => ({
+    ...a,
+    ...Object.fromEntries(Object.entries(b).filter(([key, { at }]) => at > (a[key]?.at ?? 0))),
   }),
 };

@@ -1,9 +1,9 @@
 import type { ServerResponse } from "node:http";
-import { collectDefaultMetrics, Counter, Gauge, Registry } from "prom-client";
+import { collectDefaultMetrics, Counter, Gauge, Histogram, Registry } from "prom-client";
 
 type Sample = readonly [labels: Record<string, string>, value: number];
 
-/** A process's Prometheus metrics. Each is read from live state at a scrape, so its series go when their subject does. */
+/** A process's Prometheus metrics. Those with labels are read at a scrape, so a series goes when its subject does. */
 export class Metrics {
   readonly #registry = new Registry();
 
@@ -39,6 +39,12 @@ export class Metrics {
         for (const [labels, value] of read()) counter.inc(labels, value);
       },
     });
+  }
+
+  /** Gives the function that records a duration in seconds. */
+  histogram(name: string, help: string): (seconds: number) => void {
+    const histogram = new Histogram({ name, help, registers: [this.#registry] });
+    return (seconds) => histogram.observe(seconds);
   }
 
   async send(response: ServerResponse): Promise<void> {

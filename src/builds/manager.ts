@@ -1,14 +1,24 @@
 import { Packages } from "../api/kinds.ts";
 import { trimPackage } from "../api/packages.ts";
+import { jitter, MINUTE, SECOND } from "../base/time.ts";
 import { timestamp, writeStatus } from "../kube/conditions.ts";
 import { refOf } from "../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
-import type { Context, Running } from "../tenancy/component.ts";
+import type { KeyedContext, Running } from "../tenancy/component.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
-import { buildStateOf } from "./package-status.ts";
+import { presenceOf, type Presence } from "./archives.ts";
+import { buildStateOf, readinessOf } from "./package-status.ts";
+
+/** Storage tells nobody when a restore puts a file back, or when its volume has lost one. */
+const ASK_AGAIN_MS: Record<Presence, number> = {
+  present: 10 * MINUTE,
+  missing: 5 * SECOND,
+  unknown: 2 * SECOND,
+};
 
 /** Gives each Package its status, without which no fetcher loads it. */
-export async function startBuildManager({ kube, log, tenants }: Context): Promise<Running> {
+export async function startBuildManager(context: KeyedContext): Promise<Running> {
+  const { kube, log, tenants } = context;
   const packages = tenants.follow(Packages, trimPackage);
 
   const reconcile: Reconciler = async (ref, signal) => {
@@ -16,11 +26,12 @@ export async function startBuildManager({ kube, log, tenants }: Context): Promis
     if (!pkg || !tenants.serves(ref.namespace) || !tenants.hasRights(ref.namespace)) return undefined;
 
     const { buildstatus, verdict } = buildStateOf(pkg);
+    const presence = await presenceOf(pkg, context, signal);
     const moved =
       buildstatus === pkg.status?.buildstatus ? {} : { lastUpdateTimestamp: timestamp(new Date()) };
-    const verdicts = { Ready: verdict, BuildSucceeded: verdict };
+    const verdicts = { Ready: readinessOf(pkg, verdict, presence), BuildSucceeded: verdict };
     await writeStatus({ kube, kind: Packages, signal }, pkg, verdicts, { buildstatus, ...moved });
-    return undefined;
+    return presence && { againInMs: jitter(ASK_AGAIN_MS[presence]) };
   };
 
   const queue = new WorkQueue({ reconcile, log });

@@ -6,6 +6,7 @@ import { environmentCommands } from "./commands/environment.ts";
 import { functionCommands } from "./commands/function.ts";
 import { localCommands } from "./commands/local.ts";
 import { routeCommands } from "./commands/route.ts";
+import { secretCommands } from "./commands/secret.ts";
 import { tenantCommands } from "./commands/tenant.ts";
 import { addGroup } from "./support/flags.ts";
 import { print } from "./support/output.ts";
@@ -26,6 +27,7 @@ export function createProgram(): Command {
     functionCommands,
     routeCommands,
     archiveCommands,
+    secretCommands,
   ]) {
     addGroup(program, group);
   }

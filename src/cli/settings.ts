@@ -62,6 +62,7 @@ export function configuredListing(env = process.env): Listing {
 
 /** In `cluster` mode every namespace is given a FissionTenant, so the components follow those as in `dynamic`. */
 export function tenancySource(): TenancySource {
+  if (flagSetting("CLADDING_NO_TENANTS", false)) return { mode: "static", namespaces: [], placement: {} };
   return tenancyMode() === "static" ? { mode: "static", ...configuredListing() } : { mode: "dynamic" };
 }
 

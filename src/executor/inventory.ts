@@ -18,7 +18,7 @@ import { ConfigMaps, Deployments, Pods, Secrets } from "../kube/kinds.ts";
 import { keyOf, namespaceOf, refOf, type Kind, type Ref, type Stored } from "../kube/objects.ts";
 import type { Context } from "../tenancy/component.ts";
 import { whenSynced, type TenantSet } from "../tenancy/tenant-set.ts";
-import { poolRef } from "./pool/desired.ts";
+
 import { kubeletReferences } from "./pool/references.ts";
 
 /** What the executor knows of the cluster. Outside `fission.io`, it watches only where a tenant needs it to. */
@@ -33,6 +33,7 @@ export class Inventory {
   readonly configMaps: Informer<ConfigMap>;
   readonly #podsByFunction: Index<FunctionPod>;
   readonly #podsByEnvironment: Index<FunctionPod>;
+  readonly #poolsByEnvironment: Index<Stored<Deployment>>;
   readonly #podsTaken: Index<FunctionPod>;
   readonly #functionsByDependency: Index<Stored<Fn>>;
   readonly #environmentsByReference: Index<Stored<Environment>>;
@@ -51,6 +52,7 @@ export class Inventory {
 
     this.#podsByFunction = this.pods.index((pod) => keysOf(functionOf(pod)));
     this.#podsByEnvironment = this.pods.index((pod) => keysOf(environmentOf(pod)));
+    this.#poolsByEnvironment = this.pools.index((pool) => keysOf(environmentOf(pool)));
     this.#podsTaken = this.pods.index((pod) =>
       ["claimed", "serving"].includes(stateOf(pod)) ? [namespaceOf(pod)] : [],
     );
@@ -74,9 +76,9 @@ export class Inventory {
     return this.tenants.wherePodsRun(environment).flatMap((ref) => this.#podsByEnvironment(keyOf(ref)));
   }
 
-  /** More than one while the tenant moves to another namespace. */
+  /** More than one while the tenant moves, or after a restore has brought a pool under another name. */
   poolsOf(environment: Ref): Stored<Deployment>[] {
-    return this.tenants.wherePodsRun(environment).flatMap((ref) => this.pools.get(poolRef(ref)) ?? []);
+    return this.tenants.wherePodsRun(environment).flatMap((ref) => this.#poolsByEnvironment(keyOf(ref)));
   }
 
   /** The pods that count against the tenant's budget. */

@@ -126,7 +126,7 @@ function findPackage(fn: Stored<Fn>, known: Dependencies): Stored<Package> | Ver
     return stalled("PackageNotReady", `Package "${name}" is not ready. ${built.message}`);
   return progressing(
     "PackagePending",
-    `Waiting for Package "${name}" to get its status from the buildermgr.`,
+    `Waiting for Package "${name}" to get its status from the buildermgr. ${built?.message ?? ""}`.trim(),
   );
 }
 

@@ -26,6 +26,9 @@ const SHORT_GRACE_SECONDS = 3;
 /** Covers the time that a router's watch may be behind. */
 const DRAIN_MARGIN_MS = 10 * SECOND;
 
+/** The pod has mounted other keys than ours, as after a restore into an install with another master. */
+export class StaleKeysError extends Error {}
+
 /** The steps of a function pod's life. Each is recorded on the pod, so a successor can carry on from any of them. */
 export class PodActions {
   readonly #context: KeyedContext;
@@ -67,7 +70,9 @@ export class PodActions {
     const reason = answer.headers[FAILURE_REASON_HEADER];
     if (answer.status === 401 || reason === "FetchFailed") tenants.health.suspect(tenant);
     if (typeof reason === "string" && /^[A-Za-z]{1,64}$/.test(reason)) return stalled(reason, text);
-    throw new Error(`the fetcher answered ${answer.status}: ${text}`);
+    throw new (answer.status === 401 ? StaleKeysError : Error)(
+      `the fetcher answered ${answer.status}: ${text}`,
+    );
   }
 
   /** `pod` is the pod as it was before loading: if its runtime has restarted since, the mark will not hold. */

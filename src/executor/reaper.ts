@@ -6,6 +6,7 @@ import type { Logger } from "../base/log.ts";
 import { SECOND, sleep } from "../base/time.ts";
 import { isDeleting, namespaceOf, refOf, type Ref } from "../kube/objects.ts";
 import type { Inventory } from "./inventory.ts";
+import { RESTORE_PATIENCE_MS } from "./pool/reconcile.ts";
 import type { PodActions } from "./pod-actions.ts";
 import type { Scaler } from "./scaler.ts";
 import type { Usage } from "./usage.ts";
@@ -57,6 +58,7 @@ async function sweep(
 
   // Never served, so no request can be on its way. An executor that died, or a failed load, leaves these.
   for (const pod of inState("claimed")) if (!scaler.isStarting(pod)) act("delete", pod);
+  for (const pod of inState("warm")) if (isAbandoned(pod)) act("delete", pod);
   for (const pod of inState("void")) act("retire", pod);
 
   const draining = inState("draining").filter((pod) => !isDeleting(pod));
@@ -106,6 +108,14 @@ function surplus(pods: FunctionPod[], usage: Usage, limits: FunctionLimits): Fun
     .sort((a, b) => a.idleMs - b.idleMs)
     .filter(({ idleMs }, rank) => (rank >= limits.retainPods && idleMs > timeoutMs) || rank > limits.maxPods)
     .map(({ pod }) => pod);
+}
+
+/** Restored without the ReplicaSet that would have adopted it, so no pool counts it or keeps it up to date. */
+function isAbandoned({ metadata }: FunctionPod): boolean {
+  return (
+    !metadata.ownerReferences?.length &&
+    Date.now() - Date.parse(metadata.creationTimestamp ?? "") > RESTORE_PATIENCE_MS
+  );
 }
 
 function isOverdue({ metadata }: FunctionPod): boolean {

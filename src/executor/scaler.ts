@@ -10,7 +10,7 @@ import { stalled, type Verdict } from "../kube/conditions.ts";
 import { keyOf, namespaceOf, refOf, type Ref } from "../kube/objects.ts";
 import type { Inventory } from "./inventory.ts";
 import type { Plan } from "./plan.ts";
-import type { PodActions } from "./pod-actions.ts";
+import { StaleKeysError, type PodActions } from "./pod-actions.ts";
 import { situationOf, type Situation } from "./situation.ts";
 import type { Usage } from "./usage.ts";
 
@@ -44,6 +44,9 @@ const CACHE_LAG_MS = SECOND;
 
 /** A single pod can be broken for reasons of its own. This many in a row count against the function. */
 const POD_FAULTS_TOLERATED = 2;
+
+/** A whole pool can have old keys, and each pod that we use up is replaced by one with the new. */
+const STALE_PODS_TOLERATED = 20;
 
 const RECENTLY_MS = 10 * SECOND;
 const POOL_REFILL_MS = 5 * SECOND;
@@ -183,7 +186,7 @@ export class Scaler {
         // Our view of the pod was behind. The pause lets the watch catch up.
         if (!(await actions.claim(pod, plan, signal))) return sleep(10);
         const refused = await actions.load(pod, plan, signal);
-        if (refused) return this.#recordFailure(progress, plan, refused, true);
+        if (refused) return this.#recordFailure(progress, plan, refused, 0);
         await actions.markServing(pod, plan, signal);
         progress.failure = undefined;
         log.info("started a pod", {
@@ -201,7 +204,13 @@ export class Scaler {
             `The code did not load within ${startTimeoutMs / SECOND} s. Raise --specializationtimeout.`,
           )
         : stalled("StartFailed", `No pod could be started: ${messageOf(error)}`);
-      if (!term.aborted) this.#recordFailure(progress, plan, verdict, timedOut);
+      if (!term.aborted)
+        this.#recordFailure(
+          progress,
+          plan,
+          verdict,
+          timedOut ? 0 : error instanceof StaleKeysError ? STALE_PODS_TOLERATED : POD_FAULTS_TOLERATED,
+        );
     }
 
     // If the pod is not serving by now, the reaper finds it claimed by nobody and deletes it.
@@ -211,13 +220,13 @@ export class Scaler {
     onOutcome(fn);
   }
 
-  #recordFailure(progress: Progress, { fn, revision }: Plan, verdict: Verdict, certain: boolean): void {
+  #recordFailure(progress: Progress, { fn, revision }: Plan, verdict: Verdict, tolerated: number): void {
     const count = (progress.failure?.revision === revision ? progress.failure.count : 0) + 1;
     // The message can quote the user's code, so it goes on their Function and not into our log.
-    const error = certain ? undefined : verdict.message;
+    const error = tolerated === 0 ? undefined : verdict.message;
     this.#options.log.warn("a pod did not start", { ...refOf(fn), reason: verdict.reason, error });
     progress.failure =
-      certain || count > POD_FAULTS_TOLERATED
+      count > tolerated
         ? { revision, count, verdict, retryAt: performance.now() + backoff(count, SECOND, MINUTE) }
         : { revision, count, retryAt: 0 };
   }

@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { createWriteStream } from "node:fs";
 import { pipeline } from "node:stream/promises";
 import { Port } from "../api/names.ts";
-import { ARCHIVE_PATH, STORAGE_SERVICE } from "../api/protocol.ts";
+import { isOurStorage, STORAGE_SERVICE } from "../api/protocol.ts";
 import type { TenantKeyring } from "../auth/keyring.ts";
 import { signed } from "../auth/sign.ts";
 import { codeOf, messageOf } from "../base/errors.ts";
@@ -38,13 +38,6 @@ export async function download(
   // Storage on a volume has one replica, so a download has to outlast its restart.
   const isPassing = (error: unknown) => ours && (isUnreachable(error) || codeOf(error) === "ECONNRESET");
   return retrying(attempt, { patienceMs: MINUTE, isPassing, signal });
-}
-
-/** Only these URLs are signed, and they are sent to our own Service, so a signature never goes where a tenant says. */
-export function isOurStorage({ protocol, hostname, port, pathname }: URL, controlPlane: string): boolean {
-  const service = `${STORAGE_SERVICE}.${controlPlane}`;
-  const named = [service, `${service}.svc`].includes(hostname) || hostname.startsWith(`${service}.svc.`);
-  return protocol === "http:" && named && port === "" && pathname === ARCHIVE_PATH;
 }
 
 async function fromStorage(

@@ -5,7 +5,7 @@ import { afterAll, expect, test } from "vitest";
 import { ZipFile } from "yazl";
 import { scratch } from "../../test/support/commands.ts";
 import { readAll } from "../base/streams.ts";
-import { isOurStorage } from "./download.ts";
+import { isOurStorage } from "../api/protocol.ts";
 import { unzip, type UnzipLimits } from "./unzip.ts";
 
 const files = scratch();

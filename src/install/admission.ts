@@ -7,8 +7,8 @@ import { AdmissionPolicies, AdmissionPolicyBindings, manifest, type Manifest } f
 /** JSON's strings, lists and maps are CEL's too. */
 export const cel = (value: unknown) => JSON.stringify(value);
 
-export function writesTo(group: string, resources: string[]): MatchResources {
-  const rule = { apiGroups: [group], apiVersions: ["v1"], operations: ["CREATE", "UPDATE"], resources };
+export function writesTo(group: string, resources: string[], version = "v1"): MatchResources {
+  const rule = { apiGroups: [group], apiVersions: [version], operations: ["CREATE", "UPDATE"], resources };
   return { resourceRules: [rule] };
 }
 

@@ -1,6 +1,7 @@
 import type { ValidatingAdmissionPolicySpec } from "kubernetes-types/admissionregistration/v1.js";
 import { GRANTEES, isWorkload, tenantRoleName } from "../api/access.ts";
-import { accountName, Label, SYSTEM_NAMESPACES } from "../api/names.ts";
+import { Propagations } from "../api/kinds.ts";
+import { accountName, Label, PROPAGATION_GROUP, SYSTEM_NAMESPACES } from "../api/names.ts";
 import type { Manifest } from "../kube/kinds.ts";
 import { cel, enforced, writesTo } from "./admission.ts";
 
@@ -50,6 +51,22 @@ export function namespaceLabelPolicy(controlPlane: string): Manifest[] {
           `request.namespace == ${cel(controlPlane)} || namespaceObject.metadata.?labels[?${cel(Label.enabled)}].orValue('') == 'true' || ` +
           `namespaceObject.metadata.?labels[?${cel(Label.tenant)}].hasValue()`,
         message: `the tenant controller may bind roles only in namespaces labelled ${Label.enabled}=true or ${Label.tenant}`,
+        reason: "Forbidden",
+      },
+    ],
+  });
+}
+
+/** The propagator can read every Secret, so without this the resource would be a way to take one. */
+export function propagationPolicy(name = "cladding-propagation"): Manifest[] {
+  const mayRead =
+    "authorizer.group('').resource('secrets').namespace(request.namespace).name(object.spec.secretRef.name).check('get').allowed()";
+  return enforced(name, {
+    matchConstraints: writesTo(PROPAGATION_GROUP, [Propagations.plural], "v1alpha1"),
+    validations: [
+      {
+        expression: `(oldObject != null && object.spec == oldObject.spec) || ${mayRead}`,
+        messageExpression: `'only someone who may read Secret ' + object.spec.secretRef.name + ' may share it'`,
         reason: "Forbidden",
       },
     ],

@@ -1,5 +1,6 @@
 import type { PolicyRule, Subject } from "kubernetes-types/rbac/v1.js";
 import {
+  ENROLMENT,
   GRANTEES,
   MANAGE,
   READ,
@@ -15,12 +16,14 @@ import {
   Functions,
   HttpTriggers,
   Packages,
+  Propagations,
   QueueTriggers,
   TimeTriggers,
   WatchTriggers,
 } from "../api/kinds.ts";
 import { accountName, COMPONENTS, GROUP, Port, type Component } from "../api/names.ts";
 import { STORAGE_SERVICE } from "../api/protocol.ts";
+import { groupBy } from "../base/data.ts";
 import {
   ClusterRoleBindings,
   ClusterRoles,
@@ -30,6 +33,7 @@ import {
   ServiceAccounts,
   type Manifest,
 } from "../kube/kinds.ts";
+import type { Kind } from "../kube/objects.ts";
 
 const RBAC = "rbac.authorization.k8s.io";
 const TENANT_ROLES = GRANTEES.map(tenantRoleName);
@@ -50,7 +54,7 @@ const HOME_RULES: Record<Component, PolicyRule[]> = {
   // It asks each router which pods are in use, and a standby forwards to the leader.
   executor: [...electing("executor"), PEERS],
   buildermgr: electing("buildermgr"),
-  propagator: electing("propagator"),
+  propagator: [...electing("propagator"), LEDGER],
   storagesvc: [],
 };
 
@@ -98,17 +102,42 @@ const TENANTS_OWN = [
 ];
 
 /** Joins Kubernetes' own `view`, `edit` and `admin`. Nobody gets `status`, and nobody gets FissionTenants. */
-export function memberAccess(): Manifest[] {
-  const plurals = TENANTS_OWN.map(({ plural }) => plural);
+export function memberAccess(
+  prefix = "cladding",
+  kinds: Kind[] = [...TENANTS_OWN, Propagations],
+): Manifest[] {
+  const groups = [...groupBy(kinds, ({ apiVersion }) => apiVersion.split("/")[0] ?? "")];
   const aggregated = (into: "view" | "edit", verbs: string[]) =>
     manifest(ClusterRoles, {
-      metadata: { name: `cladding-${into}`, labels: { [`${RBAC}/aggregate-to-${into}`]: "true" } },
-      rules: [rule(GROUP, plurals, verbs)],
+      metadata: { name: `${prefix}-${into}`, labels: { [`${RBAC}/aggregate-to-${into}`]: "true" } },
+      rules: groups.map(([group, members]) =>
+        rule(
+          group,
+          members.map(({ plural }) => plural),
+          verbs,
+        ),
+      ),
     });
   return [
     aggregated("view", READ),
     aggregated("edit", [...READ, "create", "update", "patch", "delete", "deletecollection"]),
   ];
+}
+
+/** For the propagator alone: Roles, so that it has no right outside its own namespace and those that are listed. */
+export function standaloneAccess(home: string, listed: string) {
+  const metadata = { name: ENROLMENT, namespace: listed };
+  return {
+    home: homeAccess("propagator", home),
+    listed: [
+      manifest(Roles, { metadata, rules: TENANT_RULES.propagator }),
+      manifest(RoleBindings, {
+        metadata,
+        roleRef: roleRef("Role", ENROLMENT),
+        subjects: [subject("propagator", home)],
+      }),
+    ],
+  };
 }
 
 /** All that a tenant's member needs of our namespace to upload. An administrator binds it. */

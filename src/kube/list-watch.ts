@@ -6,6 +6,7 @@ export interface Source<T extends KubeObject> {
   kube: KubeClient;
   kind: Kind<T>;
   scope?: Scope;
+  pageSize?: number;
   /** Drops what the reader does not need, before an object is kept. */
   trim?: (object: Stored<T>) => Stored<T>;
 }
@@ -37,7 +38,11 @@ export function listOnce<T extends KubeObject>(
   source: Source<T>,
   signal: AbortSignal,
 ): Promise<Snapshot<Stored<T>>> {
-  return source.kube.list(source.kind, source.scope, { signal, trim: (item) => trimmed(source, item) });
+  return source.kube.list(source.kind, source.scope, {
+    signal,
+    pageSize: source.pageSize,
+    trim: (item) => trimmed(source, item),
+  });
 }
 
 /** Keeps `sink` in step with the API server until `signal` aborts. It never rejects. */

@@ -14,6 +14,8 @@ export interface WorkQueueOptions {
   reconcile: Reconciler;
   log: Logger;
   workers?: number;
+  /** Whose turn a piece of work takes, if not that of its own namespace. */
+  laneOf?: (ref: Ref) => string;
 }
 
 const RECONCILE_DEADLINE_MS = 2 * MINUTE;
@@ -26,15 +28,19 @@ export class WorkQueue {
   readonly #reconcile: Reconciler;
   readonly #log: Logger;
   readonly #workers: number;
-  /** Names by namespace. Both keep insertion order, which is the order of turns. */
-  readonly #waiting = new Map<string, Set<string>>();
-  readonly #running = new Map<string, { ref: Ref; dirty: boolean }>();
+  readonly #laneOf: (ref: Ref) => string;
+  /** By lane and key. Both keep insertion order, which is the order of turns. */
+  readonly #waiting = new Map<string, Map<string, Ref>>();
+  /** The lane of each key that waits. */
+  readonly #lanes = new Map<string, string>();
+  readonly #running = new Map<string, { lane: string; dirty: boolean }>();
   readonly #timers = new Map<string, NodeJS.Timeout>();
   readonly #failures = new Map<string, number>();
   #term?: AbortSignal;
   #scheduled = false;
 
-  constructor({ reconcile, log, workers = 8 }: WorkQueueOptions) {
+  constructor({ reconcile, log, workers = 8, laneOf = (ref) => ref.namespace }: WorkQueueOptions) {
+    this.#laneOf = laneOf;
     this.#reconcile = reconcile;
     this.#log = log;
     this.#workers = workers;
@@ -43,9 +49,15 @@ export class WorkQueue {
   /** Does nothing while the queue is not running: `run` starts from a full list. */
   add(ref: Ref): void {
     if (!this.#term || this.#term.aborted) return;
-    const running = this.#running.get(keyOf(ref));
+    const key = keyOf(ref);
+    const running = this.#running.get(key);
     if (running) running.dirty = true;
-    else getOrCreate(this.#waiting, ref.namespace, () => new Set()).add(ref.name);
+    else
+      getOrCreate(
+        this.#waiting,
+        getOrCreate(this.#lanes, key, () => this.#laneOf(ref)),
+        () => new Map(),
+      ).set(key, ref);
     this.#schedule();
   }
 
@@ -54,7 +66,7 @@ export class WorkQueue {
     this.#term = signal;
     onAbort(signal, () => {
       for (const timer of this.#timers.values()) clearTimeout(timer);
-      for (const state of [this.#timers, this.#waiting, this.#failures]) state.clear();
+      for (const state of [this.#timers, this.#waiting, this.#lanes, this.#failures]) state.clear();
     });
     for (const ref of initial) this.add(ref);
   }
@@ -66,30 +78,30 @@ export class WorkQueue {
     setImmediate(() => {
       this.#scheduled = false;
       while (this.#term && this.#running.size < this.#workers) {
-        const ref = this.#takeTurn();
-        if (!ref) return;
-        void this.#process(ref, this.#term);
+        const turn = this.#takeTurn();
+        if (!turn) return;
+        void this.#process(turn, this.#term);
       }
     });
   }
 
-  #takeTurn(): Ref | undefined {
-    for (const [namespace, names] of this.#waiting) {
-      const busy = [...this.#running.values()].filter(({ ref }) => ref.namespace === namespace).length;
+  #takeTurn(): { ref: Ref; lane: string } | undefined {
+    for (const [lane, refs] of this.#waiting) {
+      const busy = [...this.#running.values()].filter((each) => each.lane === lane).length;
+      const [ref] = refs.values();
       // Cluster-scoped objects share the empty namespace, but each is a tenant's own.
-      if (namespace && busy >= Math.ceil(this.#workers / 2)) continue;
-      const [name = ""] = names;
-      names.delete(name);
-      this.#waiting.delete(namespace);
-      if (names.size > 0) this.#waiting.set(namespace, names);
-      return { namespace, name };
+      if (!ref || (lane && busy >= Math.ceil(this.#workers / 2))) continue;
+      for (const keys of [refs, this.#lanes]) keys.delete(keyOf(ref));
+      this.#waiting.delete(lane);
+      if (refs.size > 0) this.#waiting.set(lane, refs);
+      return { ref, lane };
     }
     return undefined;
   }
 
-  async #process(ref: Ref, term: AbortSignal): Promise<void> {
+  async #process({ ref, lane }: { ref: Ref; lane: string }, term: AbortSignal): Promise<void> {
     const key = keyOf(ref);
-    const state = { ref, dirty: false };
+    const state = { lane, dirty: false };
     this.#running.set(key, state);
     clearTimeout(this.#timers.get(key));
     this.#timers.delete(key);

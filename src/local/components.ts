@@ -15,7 +15,7 @@ import {
   type Component,
 } from "../api/names.ts";
 import { CONTROLLER_SERVICE } from "../api/protocol.ts";
-import { namespaceLabelPolicy, provisionerPolicy } from "../install/policies.ts";
+import { namespaceLabelPolicy, propagationPolicy, provisionerPolicy } from "../install/policies.ts";
 import { baseAccess, dynamicAccess, memberAccess } from "../install/rbac.ts";
 import { specPolicies } from "../install/spec-policies.ts";
 import {
@@ -102,6 +102,7 @@ export function localInstall(install: LocalInstall): Manifest[] {
     ...memberAccess(),
     ...directAccess(),
     ...specPolicies(),
+    ...propagationPolicy(),
     ...provisionerPolicy(CONTROL_PLANE),
     ...namespaceLabelPolicy(CONTROL_PLANE),
     ...install.propagationNamespaces.map((namespace) => enrolment(namespace, CONTROL_PLANE)),

@@ -1,81 +1,142 @@
-import type { Secret } from "kubernetes-types/core/v1.js";
 import { expect, test } from "vitest";
-import { keyOf, refOf } from "../kube/objects.ts";
-import { allows, grantFor, sourceOf } from "./consent.ts";
-import { decide, isInCycle } from "./link.ts";
+import type { LinkEntry } from "../api/records.ts";
+import { keyOf, refOf, type Stored } from "../kube/objects.ts";
+import { grantKey, grantsOf, parseRef, sourceOf, withoutGrant } from "./consent.ts";
+import { compare, contentOf } from "./content.ts";
+import { Contest } from "./contest.ts";
+import { judge, type World } from "./link.ts";
 
+const TO = "to.propagation.crossplane.io";
 const to = (value: string, word = "propagation") => ({ [`to.${word}.crossplane.io/any`]: value });
 const from = (name: string, word = "propagation") => ({
   [`from.${word}.crossplane.io/namespace`]: "ns",
   [`from.${word}.crossplane.io/name`]: name,
 });
-const secret = (name: string, annotations: Record<string, string>, more: Secret = {}): Secret => ({
-  metadata: { namespace: "ns", name, annotations },
-  ...more,
+const secret = (name: string, annotations: Record<string, string>, namespace = "ns"): Stored => ({
+  metadata: { namespace, name, annotations, uid: name, resourceVersion: "1" },
 });
+
+function reasons(secrets: Stored[], { enrolled = ["ns"], history = {} as Record<string, LinkEntry> } = {}) {
+  const world: World = {
+    secret: (ref) => secrets.find((each) => keyOf(refOf(each)) === keyOf(ref)),
+    propagationsOf: () => [],
+    propagationsFor: () => [],
+    access: () => "known",
+    isEnrolled: (namespace) => enrolled.includes(namespace),
+    history: (_, target) => history[keyOf(target)],
+  };
+  return secrets
+    .map((each) => judge(each, world))
+    .map((judged) => (typeof judged === "object" ? ("grant" in judged ? "flows" : judged.reason) : judged));
+}
 
 test.each([
-  ["default", "some-claim-secret", "ec472a82"],
-  ["default", "db-112", "864d"],
-])("the grant for %s/%s has Crossplane's suffix", (namespace, name, suffix) => {
-  expect(grantFor({ namespace, name })).toBe(`to.propagation.crossplane.io/${suffix}=${namespace}/${name}`);
+  ["default/some-claim-secret", "ec472a82"],
+  ["default/db-112", "864d"],
+  ["tenant-97018/db", "6ddbaa63"],
+])("the grant for %s has Crossplane's suffix", (target, suffix) => {
+  expect(grantKey(parseRef(target)!)).toBe(`${TO}/${suffix}`);
 });
 
-test("only a value that names the target is consent, in either spelling", () => {
-  const grants = [
-    to("ns/b"),
-    to("ns/b", "propagate"),
-    to("true"),
-    to("ns/bb"),
-    { "to.propagation.crossplane.io.evil/x": "ns/b" },
-  ];
-  expect(grants.map((each) => allows(secret("a", each), { namespace: "ns", name: "b" }))).toEqual([
-    true,
-    true,
-    false,
-    false,
-    false,
+test("a key that holds another target is not taken from it", () => {
+  const taken = { [`${TO}/1a47e90b`]: "ab/c" };
+  expect(["ab/c", "a/bc"].map((target) => grantKey(parseRef(target)!, taken))).toEqual([
+    `${TO}/1a47e90b`,
+    `${TO}/1a47e90b-2`,
   ]);
 });
 
-test("a target names exactly one source", () => {
+const FORMS: [string, Record<string, string>][] = [
+  ["a value", to("ns/b")],
+  ["the other spelling", to(" ns/b ", "propagate")],
+  ["a plain key", { [`${TO}/ns-b`]: "true" }],
+  ["the list", { [TO]: "ns/b,, ns/b" }],
+  [
+    "the one-to-one form",
+    { "crossplane.io/propagate-to-namespace": "ns", "crossplane.io/propagate-to-name": "b" },
+  ],
+];
+
+test.each(FORMS)("%s is consent, and can be taken out", (_, grant) => {
+  expect(reasons([secret("a", grant), secret("b", from("a"))])).toEqual([undefined, "flows"]);
+  expect(withoutGrant({ ...grant, other: "ns/b" }, parseRef("ns/b")!)).toMatchObject(
+    Object.fromEntries(Object.keys(grant).map((key) => [key, null])),
+  );
+  expect(withoutGrant(grant, parseRef("ns/c")!)).toEqual({});
+});
+
+test.each([
+  to("true"),
+  to("ns/bb"),
+  to("ns/b/c"),
+  { [`${TO}.evil/x`]: "ns/b" },
+  { [`${TO}/ns-b`]: "false" },
+  { [TO]: "true" },
+])("%o is not", (grant) => {
+  expect(reasons([secret("a", grant), secret("b", from("a"))])).toEqual([undefined, "NoConsent"]);
+});
+
+test("a malformed item is skipped and named by its key, and the rest of a list stays", () => {
+  const annotations = { [TO]: "ns/b, oops ,ns/c" };
+  expect(grantsOf(secret("a", annotations))).toMatchObject({ malformed: [TO], named: { size: 2 } });
+  expect(withoutGrant(annotations, parseRef("ns/b")!)).toEqual({ [TO]: "oops,ns/c" });
+});
+
+test("a plain key that can be read two ways serves neither, unless one has been served", () => {
+  const secrets = [
+    secret("a", { [`${TO}/team-a-db`]: "true" }),
+    secret("db", from("a"), "team-a"),
+    secret("a-db", from("a"), "team"),
+  ];
+  const enrolled = ["ns", "team", "team-a"];
+  expect(reasons(secrets, { enrolled }).slice(1)).toEqual(["Ambiguous", "Ambiguous"]);
+  expect(reasons(secrets, { enrolled, history: { "team-a/db": { at: 0, pinned: true } } }).slice(1)).toEqual([
+    "flows",
+    "NoConsent",
+  ]);
+});
+
+test("a target names one whole source", () => {
   expect(sourceOf(secret("b", { ...from("a"), ...from("a", "propagate") }))).toEqual({
     source: { namespace: "ns", name: "a" },
   });
-  expect(sourceOf(secret("b", { ...from("a"), ...from("z", "propagate") }))).toHaveProperty("problem");
-  expect(sourceOf(secret("b", { "from.propagation.crossplane.io/name": "a" }))).toHaveProperty("problem");
+  for (const annotations of [{ ...from("a"), ...from("c", "propagate") }, from(""), from("../a")])
+    expect(sourceOf(secret("b", annotations))).toHaveProperty("problem");
 });
 
-const source = secret("a", to("ns/b"), { data: { x: "MQ==", y: "" } });
-const decision = (given: Secret | undefined, more?: Secret) =>
-  decide(given, secret("b", from("a"), more), { namespace: "ns", name: "a" });
-
-test("data is copied when it differs, and only then", () => {
-  expect([decision(source), decision(source, { data: { y: "", x: "MQ==" }, immutable: true })]).toEqual([
-    { data: source.data },
-    "in step",
-  ]);
-});
-
-test("an absent source and an unwilling one cannot be told apart", () => {
-  expect(decision(undefined)).toEqual(decision(secret("a", {})));
-});
-
-test.each([
-  ["Immutable", source, { immutable: true }],
-  ["ProtectedSecret", { ...source, type: "kubernetes.io/service-account-token" }, {}],
-  ["ProtectedSecret", source, { type: "helm.sh/release.v1" }],
-])("%s blocks a link", (reason, given, more) => {
-  expect(decision(given, more)).toMatchObject({ blocked: { reason } });
-});
-
-test("the members of a cycle are in it, and what hangs off it is not", () => {
-  const all = [
-    secret("a", { ...from("b"), ...to("ns/b") }),
-    secret("b", { ...from("a"), ...to("ns/a"), ...to("ns/c", "propagate") }),
-    secret("c", from("b")),
+test("only a cycle in which every hop consents is one, and what hangs off it is not in it", () => {
+  const [a, b, c] = [
+    secret("a", { ...from("b"), [TO]: "ns/b,ns/c" }),
+    secret("b", { ...from("a"), ...to("ns/a") }),
+    secret("c", from("a")),
   ];
-  const find = (ref: { namespace: string; name: string }) =>
-    all.find((each) => keyOf(refOf(each)) === keyOf(ref));
-  expect(all.map((each) => isInCycle(each, find))).toEqual([true, true, false]);
+  expect(reasons([a, b, c])).toEqual(["Cycle", "Cycle", "flows"]);
+  expect(reasons([a, secret("b", from("a"))])).toEqual(["NoConsent", "flows"]);
+});
+
+test("content is compared by value, and protected Secrets are refused on either side", () => {
+  const plain = contentOf({ data: { a: "MQ==", b: "" } });
+  expect(compare(plain, contentOf({ data: { b: "", a: "MQ==" }, immutable: true }))).toBe("in step");
+  expect(compare(plain, contentOf({ data: { a: "MQ==" } }))).toBe("differs");
+  for (const guarded of [{ type: "helm.sh/release.v1" }, { metadata: { name: "fission-internal-auth" } }].map(
+    contentOf,
+  ))
+    expect([compare(guarded, plain), compare(plain, guarded)]).toMatchObject([
+      { reason: "ProtectedSecret" },
+      { reason: "ProtectedSecret" },
+    ]);
+});
+
+test("resets are mended at once at first, then ever more slowly, and new content or a quiet spell ends that", () => {
+  const contest = new Contest();
+  let now = 0;
+  const pauses = Array.from({ length: 7 }, () => {
+    const pause = contest.pauseBefore("same", now);
+    contest.wrote("same", (now += pause));
+    return pause;
+  });
+  expect(pauses).toEqual([0, 0, 0, 0, 5000, 10_000, 20_000]);
+  expect(contest.pauseBefore("new", now)).toBe(0);
+  contest.wrote("same", (now += 600_000));
+  expect(contest.pauseBefore("same", now)).toBe(0);
 });

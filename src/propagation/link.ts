@@ -1,65 +1,175 @@
-import type { Secret } from "kubernetes-types/core/v1.js";
-import { RESERVED_SECRETS } from "../api/names.ts";
-import { fingerprint } from "../base/data.ts";
-import { keyOf, refOf, type KubeObject, type Ref } from "../kube/objects.ts";
-import { allows, grantFor, sourceOf } from "./consent.ts";
+/** Whether data may flow to a target, judged from metadata alone. The propagator and the CLI both go by this. */
+import type { Propagation } from "../api/kinds.ts";
+import { Annotation } from "../api/names.ts";
+import type { LinkEntry } from "../api/records.ts";
+import { keyOf, refOf, type KubeObject, type Ref, type Stored } from "../kube/objects.ts";
+import { grantKey, grantsOf, sourceOf, sourceRefOf } from "./consent.ts";
 
 export interface Blocked {
   reason: string;
   message: string;
 }
 
-export type Decision = { blocked: Blocked } | { data: Secret["data"] } | "in step";
+/** How a source has consented. */
+export type Grant = { by: "annotation" } | { by: "plain key" } | { by: "resource"; name: string };
 
-/** They stand for something in their own namespace, and must neither leave it nor be overwritten. */
-const PROTECTED_TYPES = ["kubernetes.io/service-account-token", "helm.sh/release.v1"];
+export interface World {
+  secret(ref: Ref): Stored | undefined;
+  /** The resources for this source. */
+  propagationsOf(source: Ref): Stored<Propagation>[];
+  /** Those of them that list this target. */
+  propagationsFor(source: Ref, target: Ref): Stored<Propagation>[];
+  /** `pending` means that an absence there proves nothing yet. */
+  access(namespace: string): "known" | "pending" | "forbidden";
+  isEnrolled(namespace: string): boolean;
+  /** What is on record of a link that has flowed. */
+  history(source: Ref, target: Ref): LinkEntry | undefined;
+}
 
-/** The same words whether the source is absent or unwilling: the target's owner has no right to know which. */
-export function withoutConsent(source: Ref, target: Ref): Blocked {
-  const fix = `kubectl annotate secret ${source.name} -n ${source.namespace} ${grantFor(target)}`;
+export type Judgement = { source: Stored; grant: Grant } | Blocked | "pending";
+
+export function judge(target: Stored, world: World): Judgement | undefined {
+  const claim = sourceOf(target);
+  if (!claim) return undefined;
+  if ("problem" in claim) return { reason: "InvalidAnnotations", message: claim.problem };
+
+  const access = world.access(claim.source.namespace);
+  if (access === "forbidden") return forbidden(claim.source.namespace);
+  const source = world.secret(claim.source);
+  const grant = source && consentOf(source, refOf(target), world);
+  if (grant === "ambiguous") return ambiguous(claim.source, refOf(target));
+  if (!source || !grant)
+    return access === "pending" ? "pending" : withoutConsent(claim.source, source, target, world);
+  if (isInCycle(target, world))
+    return {
+      reason: "Cycle",
+      message: "This Secret is its own source, directly or through others. Remove one link.",
+    };
+  return { source, grant };
+}
+
+export function consentOf(source: KubeObject, target: Ref, world: World): Grant | "ambiguous" | undefined {
+  const { named, plain } = grantsOf(source);
+  // The resource comes first, and of several the one that clears, since it holds the options.
+  const resources = world.propagationsFor(refOf(source), target);
+  const resource = resources.find(({ spec }) => spec.onRevoke === "Clear") ?? resources[0];
+  if (resource) return { by: "resource", name: resource.metadata.name };
+  if (named.has(keyOf(target))) return { by: "annotation" };
+
+  const isTarget = (ref: Ref) => keyOf(ref) === keyOf(target);
+  const key = plain.find(({ readings }) => readings.some(isTarget));
+  const meant = key ? meantBy(refOf(source), key.readings, world) : [];
+  if (!meant.some(isTarget)) return undefined;
+  return meant.length === 1 ? { by: "plain key" } : "ambiguous";
+}
+
+/** The readings of a plain key that count: the one that has been served, or else each in an enrolled namespace. */
+export function meantBy(source: Ref, readings: Ref[], world: World): Ref[] {
+  const pinned = readings.filter((reading) => world.history(source, reading)?.pinned);
+  return pinned.length > 0 ? pinned : readings.filter(({ namespace }) => world.isEnrolled(namespace));
+}
+
+/** Every target that a source allows, each once. */
+export function granteesOf(ref: Ref, world: World): Ref[] {
+  const { named, plain } = grantsOf(world.secret(ref) ?? {});
+  const all = [
+    ...named.values(),
+    ...plain.flatMap(({ readings }) => meantBy(ref, readings, world)),
+    ...world.propagationsOf(ref).flatMap(listedBy),
+  ];
+  return [...new Map(all.map((target) => [keyOf(target), target])).values()];
+}
+
+export function listedBy({ spec }: Propagation): Ref[] {
+  return spec.propagateTo?.map(({ secretRef }) => secretRef) ?? [];
+}
+
+/** What a source's owner should mend. Only keys are named. */
+export function flawsOf(source: KubeObject, world: World): Blocked[] {
+  const { malformed, plain } = grantsOf(source);
+  const fix = 'Use "clad secret share" instead.';
+  return [
+    ...malformed.map((key) => ({
+      reason: "MalformedGrant",
+      message: `The annotation ${key} has an entry that is not NAMESPACE/NAME, and so allows nobody. ${fix}`,
+    })),
+    ...plain.flatMap(({ key, readings }) => {
+      const meant = meantBy(refOf(source), readings, world).map(keyOf);
+      return meant.length > 1
+        ? { reason: "Ambiguous", message: `The annotation ${key} can mean ${meant.join(" or ")}. ${fix}` }
+        : [];
+    }),
+  ];
+}
+
+export function shareCommand(source: Ref, target: Ref): string {
+  return `clad secret share -n ${source.namespace} --name ${source.name} --to ${keyOf(target)}`;
+}
+
+export function acceptCommand(source: Ref, target: Ref): string {
+  return `clad secret accept -n ${target.namespace} --name ${target.name} --from ${keyOf(source)}`;
+}
+
+export function forbidden(namespace: string): Blocked {
+  const fix = "An administrator can make it a tenant, or add it to the chart's propagation.namespaces.";
+  return { reason: "Forbidden", message: `The propagator has no rights in namespace ${namespace}. ${fix}` };
+}
+
+function ambiguous(source: Ref, target: Ref): Blocked {
+  const cause = `The annotation of ${keyOf(source)} that may mean this Secret can also mean another.`;
+  return { reason: "Ambiguous", message: `${cause} Its owner can run: ${shareCommand(source, target)}` };
+}
+
+/** Only a target that has had the data may learn whether the source exists, and only our own record says that it has. */
+function withoutConsent(ref: Ref, source: Stored | undefined, target: Stored, world: World): Blocked {
+  const [own, entry] = [refOf(target), world.history(ref, refOf(target))];
+  // A restore brings a source under a new UID, and may bring its resource much later.
+  const awaitsResource =
+    entry?.resource && entry.uid !== source?.metadata.uid && !hasResource(ref, entry.resource, world);
+  if (entry?.state === "served" && (!source || awaitsResource)) {
+    const missing = source
+      ? `ConnectionSecretPropagation ${ref.namespace}/${entry.resource}`
+      : `Secret ${keyOf(ref)}`;
+    return {
+      reason: "Stale",
+      message: `${missing} is gone. This Secret keeps its data, and follows again when that returns.`,
+    };
+  }
+  if (entry?.state)
+    return {
+      reason: "Revoked",
+      message: `Secret ${keyOf(ref)} no longer allows this Secret. Its owner can run: ${shareCommand(ref, own)}`,
+    };
+
+  const filledAs = target.metadata.annotations?.[Annotation.filledAs] ?? keyOf(own);
+  const fix = `kubectl annotate secret ${ref.name} -n ${ref.namespace} ${grantKey(own)}=${keyOf(own)}`;
+  if (filledAs !== keyOf(own)) {
+    const cause = `This is a copy of ${filledAs}, and consent is by name. It keeps its data.`;
+    return {
+      reason: "Renamed",
+      message: `${cause} See "clad tenant remap", or have the source's owner run: ${shareCommand(ref, own)}`,
+    };
+  }
   return {
     reason: "NoConsent",
-    message: `Secret ${keyOf(source)} does not exist in an enrolled namespace, or does not allow this Secret. Its owner can run: ${fix}`,
+    message: `Secret ${keyOf(ref)} does not exist, or does not allow this Secret. Its owner can run: ${fix}`,
   };
 }
 
-/** Whether both Secrets, as they are given, name each other. */
-export function areLinked(source: KubeObject, target: KubeObject): boolean {
-  const claim = sourceOf(target);
-  const named = claim && "source" in claim && keyOf(claim.source) === keyOf(refOf(source));
-  return Boolean(named) && allows(source, refOf(target));
+function hasResource(source: Ref, name: string, world: World): boolean {
+  return world.propagationsOf(source).some(({ metadata }) => metadata.name === name);
 }
 
 /** Whether following agreed links upstream from `target` leads back to it. */
-export function isInCycle(target: KubeObject, find: (ref: Ref) => KubeObject | undefined): boolean {
-  const seen = new Set<KubeObject>();
-  for (let current = target; !seen.has(current);) {
-    seen.add(current);
-    const claim = sourceOf(current);
-    const source = claim && "source" in claim ? find(claim.source) : undefined;
-    if (!source || !areLinked(source, current)) return false;
-    if (keyOf(refOf(source)) === keyOf(refOf(target))) return true;
+function isInCycle(target: Stored, world: World): boolean {
+  const seen = new Set<string>();
+  for (let current = target; !seen.has(keyOf(refOf(current)));) {
+    seen.add(keyOf(refOf(current)));
+    const ref = sourceRefOf(current);
+    const source = ref && world.secret(ref);
+    if (!source || typeof consentOf(source, refOf(current), world) !== "object") return false;
+    if (keyOf(ref) === keyOf(refOf(target))) return true;
     current = source;
   }
   return false;
-}
-
-/** Compares content, never versions: either side may have been restored to older data. */
-export function decide(source: Secret | undefined, target: Secret, sourceRef: Ref): Decision {
-  if (!source || !areLinked(source, target)) return { blocked: withoutConsent(sourceRef, refOf(target)) };
-
-  const isProtected = (secret: Secret) =>
-    PROTECTED_TYPES.includes(secret.type ?? "") || RESERVED_SECRETS.includes(refOf(secret).name);
-  if ([source, target].some(isProtected)) {
-    const message =
-      "Service account tokens, Helm releases and Cladding's keys are never propagated. Use other Secrets.";
-    return { blocked: { reason: "ProtectedSecret", message } };
-  }
-  if (fingerprint(source.data ?? {}) === fingerprint(target.data ?? {})) return "in step";
-  if (target.immutable) {
-    const message =
-      "This Secret is immutable and differs from its source. Create it again without immutable.";
-    return { blocked: { reason: "Immutable", message } };
-  }
-  return { data: source.data };
 }

@@ -1,120 +1,145 @@
-import { messageOf } from "../base/errors.ts";
-import { hasStatus } from "../kube/client.ts";
-import { timestamp } from "../kube/conditions.ts";
-
-import { Events, Secrets } from "../kube/kinds.ts";
+import { groupBy } from "../base/data.ts";
+import { coalesced, SECOND } from "../base/time.ts";
 import { keyOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
-import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
+import { WorkQueue } from "../kube/work-queue.ts";
 import type { Context, Running } from "../tenancy/component.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
-import { sourceOf } from "./consent.ts";
-import { areLinked, decide, isInCycle, withoutConsent, type Blocked } from "./link.ts";
+import { Catalog, sourceIn } from "./catalog.ts";
+import { sourceOf, sourceRefOf } from "./consent.ts";
+import { Courier } from "./courier.ts";
+import { History } from "./history.ts";
+import { consentOf, flawsOf, granteesOf } from "./link.ts";
+import { Links } from "./links.ts";
+import { Reporter } from "./reporter.ts";
+import { statusReconciler } from "./status.ts";
 
 /** Keeps each target Secret's data equal to its source's, in tenants' namespaces and in `namespaces`. */
 export async function startPropagator(
-  { kube, log, tenants }: Context,
+  context: Context,
   { namespaces }: { namespaces: string[] },
 ): Promise<Running> {
-  const secrets = tenants.onDemand({ kind: Secrets, scope: { metadataOnly: true }, trim: keepConsent });
-  const targetsOf = secrets.index((secret) => {
-    const claim = sourceOf(secret);
-    return claim && "source" in claim ? [keyOf(claim.source)] : [];
-  });
-  /** What each blocked target was last told, so that it is told once. */
-  const reported = new Map<string, string>();
+  const { kube, log, tenants, metrics } = context;
+  const history = new History(context);
+  const catalog = new Catalog(context, namespaces, history);
+  const courier = new Courier(kube, catalog);
+  let leader: { links: Links; reporter: Reporter; term: AbortSignal } | undefined;
+  const leading = () => (leader?.term.aborted ? undefined : leader);
 
-  const deliver = async (
-    known: Stored,
-    sourceRef: Ref,
-    signal: AbortSignal,
-  ): Promise<Blocked | undefined> => {
-    const knownSource = secrets.get(sourceRef);
-    if (!knownSource || !areLinked(knownSource, known)) return withoutConsent(sourceRef, refOf(known));
-    if (isInCycle(known, (ref) => secrets.get(ref))) {
-      return {
-        reason: "Cycle",
-        message: "This Secret is its own source, directly or through others. Remove one link.",
+  const deliveries = new WorkQueue({
+    reconcile: async (ref, signal) => leading()?.links.reconcile(ref, signal),
+    log,
+    workers: 32,
+    // By whoever causes the work: the source's namespace if it has consented, and otherwise the target's.
+    laneOf(target) {
+      const source = catalog.secret(sourceRefOf(catalog.secret(target)) ?? target);
+      return source && consentOf(source, target, catalog) ? refOf(source).namespace : target.namespace;
+    },
+  });
+  const statuses = new WorkQueue({
+    reconcile: async (ref, signal) => leader && statusReconciler(kube, catalog, leader.links)(ref, signal),
+    log,
+  });
+
+  const revisit = (target: Stored) => deliveries.add(refOf(target));
+  const outdated = new Map<string, Ref>();
+  const reportSoon = coalesced(() => {
+    for (const source of outdated.values())
+      for (const each of catalog.propagationsOf(source)) statuses.add(refOf(each));
+    outdated.clear();
+  }, 100);
+  const onStateChange = (source: Ref) => {
+    outdated.set(keyOf(source), source);
+    reportSoon();
+  };
+  const sourceChanged = (source: Ref) => {
+    catalog.targetsOf(source).forEach(revisit);
+    onStateChange(source);
+  };
+  const told = new WeakMap<Stored, Set<string>>();
+  const tellFlaws = (source: Stored, previous = source) => {
+    const flaws = flawsOf(source, catalog);
+    for (const flaw of flaws)
+      if (!told.get(previous)?.has(flaw.message)) leading()?.reporter.tell(source, "Warning", flaw);
+    if (flaws.length > 0 && leading()) told.set(source, new Set(flaws.map(({ message }) => message)));
+  };
+  const revisitAll = () => {
+    catalog.secrets.all().filter(sourceOf).forEach(revisit);
+    catalog.granting().forEach((source) => tellFlaws(source));
+    catalog.propagations.all().forEach((each) => statuses.add(refOf(each)));
+  };
+
+  const changedAt = new WeakMap<Stored, number>();
+  catalog.secrets.onChange(({ object, previous, deleted }) => {
+    const [before, now] = [previous && sourceOf(previous), deleted ? undefined : sourceOf(object)];
+    if (previous && before && JSON.stringify(before) !== JSON.stringify(now))
+      leading()?.links.forget(previous, catalog.secrets.isSynced(refOf(object).namespace));
+    if (now) revisit(object);
+    if (!deleted && object.metadata.annotations) tellFlaws(object, previous);
+    if (previous && catalog.targetsOf(refOf(object)).length > 0) changedAt.set(object, performance.now());
+    sourceChanged(refOf(object));
+  });
+  catalog.propagations.onChange(({ object, previous, deleted }) => {
+    if (deleted || object.metadata.generation !== previous?.metadata.generation)
+      for (const each of [object, previous ?? object]) sourceChanged(sourceIn(each));
+  });
+  // These can change any link: who is enrolled, what is known, and a record that a restore has brought.
+  const revisitSoon = coalesced(revisitAll, 200);
+  tenants.onChange(revisitSoon);
+  for (const informer of [catalog.secrets, catalog.propagations]) informer.onSyncChange(revisitSoon);
+  history.ledger.informer.onChange(({ previous }) => previous ?? revisitSoon());
+
+  const lag = metrics.histogram(
+    "cladding_propagation_lag_seconds",
+    "From seeing a source change to having written a target.",
+  );
+  describe(context, catalog, () => leading()?.links);
+  await whenSynced(catalog.secrets, history.ledger.informer);
+
+  return {
+    lead(term) {
+      const reporter = new Reporter(kube, log, term);
+      const onDelivery = (source: Stored) => {
+        const since = changedAt.get(source);
+        if (since !== undefined) lag((performance.now() - since) / SECOND);
       };
-    }
-
-    // Only now is any data read, and consent is checked again on what was read.
-    const [source, target] = await Promise.all(
-      [sourceRef, refOf(known)].map((ref) => kube.get(Secrets, ref, { signal })),
-    );
-    if (!target) return undefined;
-    const decision = decide(source, target, sourceRef);
-    if (decision === "in step") return undefined;
-    if ("blocked" in decision) return decision.blocked;
-    try {
-      await kube.update(Secrets, { ...target, data: decision.data }, { signal });
-    } catch (error) {
-      if (!hasStatus(error, 422)) throw error;
-      const message = `The source's data does not suit a Secret of type ${target.type ?? ""}. Create it again with the source's type.`;
-      return { reason: "Rejected", message };
-    }
-    log.info("propagated", { source: keyOf(sourceRef), target: keyOf(refOf(target)) });
-    return undefined;
+      leader = {
+        term,
+        reporter,
+        links: new Links({ catalog, courier, history, reporter, log, onStateChange, onDelivery }),
+      };
+      history.lead(term);
+      for (const queue of [deliveries, statuses]) queue.run(term, []);
+      revisitAll();
+    },
   };
-
-  const report = async (target: Stored, blocked: Blocked | undefined, signal: AbortSignal) => {
-    const { name, namespace, uid } = target.metadata;
-    const key = keyOf(refOf(target));
-    if (!blocked) return void reported.delete(key);
-    if (reported.get(key) === blocked.message) return;
-    await kube
-      .create(
-        Events,
-        {
-          metadata: { generateName: "propagation-", namespace },
-          involvedObject: { apiVersion: "v1", kind: "Secret", name, namespace, uid },
-          source: { component: "cladding-propagator" },
-          type: "Warning",
-          lastTimestamp: timestamp(new Date()),
-          ...blocked,
-        },
-        { signal },
-      )
-      .catch((error: unknown) =>
-        log.warn("cannot record an event", { target: key, error: messageOf(error) }),
-      );
-    reported.set(key, blocked.message);
-  };
-
-  const reconcile: Reconciler = async (ref, signal) => {
-    const target = secrets.get(ref);
-    const claim = target && sourceOf(target);
-    if (!target || !claim) return undefined;
-    const blocked =
-      "problem" in claim
-        ? { reason: "InvalidAnnotations", message: claim.problem }
-        : await deliver(target, claim.source, signal);
-    await report(target, blocked, signal);
-    return undefined;
-  };
-
-  const queue = new WorkQueue({ reconcile, log });
-  secrets.onChange(({ object, deleted }) => {
-    const key = keyOf(refOf(object));
-    if (deleted || !sourceOf(object)) reported.delete(key);
-    else queue.add(refOf(object));
-    for (const target of targetsOf(key)) queue.add(refOf(target));
-  });
-
-  for (const namespace of namespaces) secrets.open(namespace);
-  tenants.onChange((tenant, touched) => {
-    for (const namespace of touched)
-      secrets.setOpen(
-        namespace,
-        (tenants.serves(tenant) && tenants.hasRights(namespace)) || namespaces.includes(namespace),
-      );
-  });
-
-  await whenSynced(secrets);
-  return { lead: (term) => queue.run(term, secrets.all().filter(sourceOf).map(refOf)) };
 }
 
-/** Most Secrets take no part in propagation, so the cache holds little more than their names. */
-function keepConsent({ metadata: { name, namespace, uid, resourceVersion, annotations } }: Stored) {
-  const consent = Object.entries(annotations ?? {}).filter(([key]) => key.includes(".crossplane.io"));
-  return { metadata: { name, namespace, uid, resourceVersion, annotations: Object.fromEntries(consent) } };
+function describe({ metrics }: Context, catalog: Catalog, links: () => Links | undefined): void {
+  metrics.gauge(
+    "cladding_propagation_links",
+    "Secrets that ask for a source, by Synced or why they are not. Only the leader has them.",
+    () =>
+      [...groupBy(links()?.states() ?? [], (state) => state)].map(([state, all]) => [{ state }, all.length]),
+    ["state"],
+  );
+  metrics.gauge(
+    "cladding_propagation_unclaimed_grants",
+    "Grants whose target is missing, or does not ask for that source.",
+    () => {
+      const sources = [...catalog.granting().map(refOf), ...catalog.propagations.all().map(sourceIn)];
+      return [...new Map(sources.map((source) => [keyOf(source), source]))].flatMap(([key, source]) =>
+        granteesOf(source, catalog).filter(
+          (target) => keyOf(sourceRefOf(catalog.secret(target)) ?? target) !== key,
+        ),
+      ).length;
+    },
+  );
+  metrics.gauge("cladding_propagation_flawed_grants", "Annotations that are malformed or ambiguous.", () =>
+    catalog.granting().reduce((sum, source) => sum + flawsOf(source, catalog).length, 0),
+  );
+  metrics.gauge(
+    "cladding_propagation_stalled_watches",
+    "Namespaces in which a watch is failing.",
+    () => catalog.stalled().length,
+  );
 }

@@ -12,6 +12,8 @@ export interface AccessPolicy {
   /** Whether four-field signatures, which the stock CLI makes, are accepted beside ours. */
   acceptStockCli: boolean;
   isTenant: (namespace: string) => boolean;
+  /** Whether a tenant has been granted another's archives, to read. */
+  inherits: (tenant: string, owner: string) => boolean;
   /** A tenant's `archiveBytes`. */
   budgetOf: (tenant: string) => number | undefined;
   /** Told of the tenant that a badly signed request claims to speak for, whose keys may have been tampered with. */
@@ -75,6 +77,12 @@ function candidates(
   ];
 }
 
-export function mayReach({ tenant }: Caller, { owner }: ArchiveKey): boolean {
-  return tenant === undefined || tenant === owner;
+export function mayReach(
+  { tenant }: Caller,
+  { owner }: ArchiveKey,
+  method: string | undefined,
+  { inherits }: AccessPolicy,
+): boolean {
+  if (tenant === undefined || tenant === owner) return true;
+  return method !== "DELETE" && owner !== undefined && inherits(tenant, owner);
 }

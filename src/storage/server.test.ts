@@ -30,6 +30,7 @@ async function storage(policy: Partial<AccessPolicy> = {}) {
     keys: (name, namespace) => [deriveKey(master, name, namespace)],
     acceptStockCli: true,
     isTenant: (name) => name !== "gone",
+    inherits: () => false,
     budgetOf: () => undefined,
     onBadSignature: () => undefined,
     ...policy,
@@ -122,4 +123,16 @@ test("uploads that race for the last of a budget do not both get it, and other t
   expect(answers.map(({ status }) => status).sort()).toEqual([200, 200, 200, 429, 429]);
   expect(answers.find(({ status }) => status === 429)?.headers["retry-after"]).toBe("60");
   expect(stored()).toHaveLength(3);
+});
+
+test("a tenant that has been granted another's archives reads them, and deletes none", async () => {
+  const { upload, send } = await storage({ inherits: (heir, owner) => heir === "new" && owner === "old" });
+  const target = archiveTarget(await upload(tenant("old")));
+  const statusOf = async (name: string, method: string) =>
+    (await send(tenant(name), { method, target })).status;
+  expect([
+    await statusOf("new", "DELETE"),
+    await statusOf("new", "GET"),
+    await statusOf("other", "GET"),
+  ]).toEqual([404, 200, 404]);
 });

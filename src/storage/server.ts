@@ -31,6 +31,7 @@ export async function startStorage(
     keys,
     acceptStockCli,
     isTenant: (namespace) => tenants.serves(namespace),
+    inherits: (tenant, owner) => tenants.get(tenant)?.archivesOf?.includes(owner) ?? false,
     budgetOf: (tenant) => tenants.get(tenant)?.budget.archiveBytes,
     onBadSignature: (tenant) => tenants.health.suspect(tenant),
   });
@@ -55,10 +56,10 @@ export function storageRoutes(store: ArchiveStore, policy: AccessPolicy, uploadL
 
   // Another tenant's archive gets the same answer as one that does not exist.
   const notFound = () => new HttpError(404, "No such archive.");
-  const locate = (caller: Caller, id: string | null): ArchiveKey => {
+  const locate = ({ method }: IncomingMessage, caller: Caller, id: string | null): ArchiveKey => {
     if (!id) throw new HttpError(400, "Name the archive with ?id=.");
     const key = store.keyOf(id);
-    if (!key || !mayReach(caller, key)) throw notFound();
+    if (!key || !mayReach(caller, key, method, policy)) throw notFound();
     return key;
   };
 
@@ -71,7 +72,7 @@ export function storageRoutes(store: ArchiveStore, policy: AccessPolicy, uploadL
         (await store.list(caller.tenant)).map((key) => store.idOf(key)),
       );
     }
-    const archive = await store.open(locate(caller, id));
+    const archive = await store.open(locate(request, caller, id));
     if (!archive) throw notFound();
     response.writeHead(200, {
       "content-type": "application/octet-stream",
@@ -114,7 +115,7 @@ export function storageRoutes(store: ArchiveStore, policy: AccessPolicy, uploadL
 
     [`DELETE ${ARCHIVE_PATH}`]: async (request, response) => {
       const { caller, id } = await identify(request);
-      if (!(await store.remove(locate(caller, id)))) throw notFound();
+      if (!(await store.remove(locate(request, caller, id)))) throw notFound();
       sendText(response, 200, "");
     },
   });

@@ -32,6 +32,8 @@ export interface Tenant {
   phase: TenantPhase;
   budget: Amounts;
   routes: RouteClaim[];
+  /** Other tenants whose archives it may read. */
+  archivesOf?: string[];
   /** Where its new function pods start. */
   functionNamespace: string;
   /** Where we have rights on its behalf, and so where it can have pods. Empty while it joins. */
@@ -180,6 +182,7 @@ export class TenantSet {
       phase: isDeleting(object) ? "leaving" : settled,
       budget: budgetOf(spec, this.#options.defaults),
       routes: routeClaimsOf(spec),
+      archivesOf: spec.archivesOf,
       functionNamespace: status?.functionNamespace || spec.namespace,
       namespaces: provisioned ? [spec.namespace, ...(status?.workloadNamespaces ?? [])] : [],
     };

@@ -1,131 +1,183 @@
-import type { Secret } from "kubernetes-types/core/v1.js";
-import { beforeAll, expect, test } from "vitest";
-import { Functions } from "../../src/api/kinds.ts";
-import { Events, Secrets } from "../../src/kube/kinds.ts";
-import { refOf, secretValue, type Ref } from "../../src/kube/objects.ts";
+/** Propagation as its users meet it: the commands, the resource, and a rotation that reaches functions. */
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { Functions, Propagations } from "../../src/api/kinds.ts";
+import { Secrets } from "../../src/kube/kinds.ts";
+import { accountOf, may } from "../support/access.ts";
 import { reading } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
-import { cluster, summary } from "../support/fixtures.ts";
+import { cluster, files, summary } from "../support/fixtures.ts";
 import { underLoad } from "../support/load.ts";
+import { asMember } from "../support/member.ts";
+import { metricsOf } from "../support/observe.ts";
+import { asking, granting, SECRET_MARK, secretsOn, TO } from "../support/secrets.ts";
 
 const { kube } = cluster;
-const TENANTS = ["share-a", "share-b"];
+const { create, read, arrives, rotate, passwordOf } = secretsOn(kube);
+const [giver, taker] = ["giver", "taker"];
+const commandIn = (text: string) => /clad (secret (?:share|accept) [^"\n]*)/.exec(text)![1]!;
 
-function source(name: string, password: string, targets: string[]): Secret {
-  const grants = targets.map((target, i): [string, string] => [`to.propagation.crossplane.io/${i}`, target]);
-  return {
-    metadata: { namespace: "platform", name, annotations: Object.fromEntries(grants) },
-    stringData: { password },
-  };
-}
+beforeAll(() => Promise.all([giver, taker].map((name) => cluster.tenant(name))));
+afterAll(() => Promise.all([giver, taker].map((name) => cluster.dropTenant(name))));
 
-function target(namespace: string, name: string, from = `platform/${name}`): Secret {
-  const [fromNamespace = "", fromName = ""] = from.split("/");
-  const annotations = {
-    "from.propagation.crossplane.io/namespace": fromNamespace,
-    "from.propagation.crossplane.io/name": fromName,
-  };
-  return { metadata: { namespace, name, annotations } };
-}
+test("two teams, each with rights in its own namespace only, share a Secret and stop again", async () => {
+  const [giving, taking] = [
+    await asMember(cluster, files, giver, "admin"),
+    await asMember(cluster, files, taker, "admin"),
+  ];
+  const [source, target] = [
+    { namespace: giver, name: "api" },
+    { namespace: taker, name: "theirs" },
+  ];
+  await create(source, {}, "first");
 
-const passwordOf = async (ref: Ref) => secretValue(await kube.get(Secrets, ref), "password")?.toString();
-const arrives = (ref: Ref, password: string) =>
-  eventually(async () => expect(await passwordOf(ref)).toBe(password));
-const rotate = (name: string, password: string) =>
-  kube.patch(Secrets, { namespace: "platform", name }, { stringData: { password } });
+  expect((await taking.tryClad("secret accept -n taker theirs --from giver/api")).stderr).toContain(
+    "does not exist, or does not allow",
+  );
+  const shared = await giving.clad("secret share -n giver api --to taker/theirs");
+  expect(commandIn(shared)).toBe("secret accept -n taker --name theirs --from giver/api");
+  await arrives(target, "first");
+  expect(Object.keys((await read(source)).metadata.annotations!)).toEqual([
+    expect.stringMatching(new RegExp(`^${TO}/[0-9a-f]{1,8}$`)),
+  ]);
+  await eventually(async () =>
+    expect(await taking.clad("secret list -n taker")).toMatch(/giver\/api +taker\/theirs +- +Synced/),
+  );
+  expect((await giving.tryClad("secret audit")).stderr).toContain("may not list Secrets in every namespace");
 
-/** The propagator's word that it has looked at a Secret and left it alone. */
-const reported = ({ namespace, name }: Ref, reason: string) =>
-  eventually(async () => {
-    const { items } = await kube.list(Events, {
-      namespace,
-      fieldSelector: `involvedObject.name=${name},reason=${reason}`,
-    });
-    expect(items).not.toEqual([]);
-    return items[0]!.message;
+  await giving.clad("secret revoke -n giver api --to taker/theirs");
+  await eventually(async () =>
+    expect(await taking.clad("secret explain -n taker theirs")).toContain(": Revoked"),
+  );
+  await giving.clad(commandIn(await taking.clad("secret explain -n taker theirs")));
+  await rotate(source, "second").then(() => arrives(target, "second"));
+});
+
+test("the resource has each target's state, in its status and in kubectl's columns", async () => {
+  const source = { namespace: giver, name: "cert" };
+  await create(source, {}, "first", {
+    type: "kubernetes.io/tls",
+    data: { "tls.crt": "Yw==", "tls.key": "aw==" },
+  });
+  await cluster.clad("secret share -n giver cert --to taker,default --on-revoke Clear");
+  const message = await cluster.reason(Propagations, source, "TargetsBehind");
+  await cluster.clad(commandIn(message));
+  expect(await read({ namespace: taker, name: "cert" })).toMatchObject({
+    type: "kubernetes.io/tls",
+    data: { "tls.key": "aw==" },
   });
 
-beforeAll(() => Promise.all(TENANTS.map((tenant) => cluster.tenant(tenant))));
-
-test("a link that is restored with new UIDs, targets first, gets the next rotation", async () => {
-  const targets = TENANTS.map((namespace) => ({ namespace, name: "restored" }));
-  const all = [...targets, { namespace: "platform", name: "restored" }];
-  await kube.create(
-    Secrets,
-    source(
-      "restored",
-      "first",
-      TENANTS.map((tenant) => `${tenant}/restored`),
+  await eventually(async () =>
+    expect(await cluster.kubectl("get csp -n giver")).toMatch(
+      /cert +cert +1\/2 +Clear +False +TargetsBehind/,
     ),
   );
-  for (const ref of targets)
-    await kube.create(Secrets, target(ref.namespace, ref.name)).then(() => arrives(ref, "first"));
+  expect((await kube.get(Propagations, source))?.status?.targets).toEqual([
+    { namespace: taker, name: "cert", state: "Synced" },
+    { namespace: "default", name: "cert", state: "Forbidden" },
+  ]);
+  expect(await cluster.clad("secret audit")).toMatch(
+    /Receiving:.*giver\/cert +taker\/cert +resource cert +Synced.*no target.*default\/cert/s,
+  );
+  await cluster.clad("secret revoke -n giver cert --to default");
+  await cluster.reason(Propagations, source, "Synced");
+});
 
-  const saved = await Promise.all(all.map(async (ref) => (await kube.get(Secrets, ref))!));
-  for (const ref of all) await kube.delete(Secrets, ref);
-  for (const { metadata, data } of saved) {
-    const { name, namespace, annotations, uid } = metadata;
-    const restored = await kube.create(Secrets, { metadata: { name, namespace, annotations }, data });
-    expect(restored.metadata.uid).not.toBe(uid);
-    if (namespace === "platform") continue;
-    await reported(refOf(restored), "NoConsent");
-    expect(await passwordOf(refOf(restored))).toBe("first");
+test("only someone who may read a Secret can create a resource for it, or change its spec", async () => {
+  const user = accountOf("clerk", giver);
+  for (const line of [
+    "role clerk --verb * --resource csp",
+    "role reader --verb get --resource secrets --resource-name open",
+  ]) {
+    await cluster.kubectl(`create ${line} -n giver`);
+    await cluster.kubectl(
+      `create rolebinding ${line.split(" ")[1]} --role ${line.split(" ")[1]} --user ${user} -n giver`,
+    );
   }
+  await eventually(async () =>
+    expect(await may(kube, user, { verb: "get", resource: "secrets", namespace: giver, name: "open" })).toBe(
+      true,
+    ),
+  );
+  const asClerk = (line: string, ...more: string[]) =>
+    cluster.kubectl(`${line} -n giver --as ${user}`, ...more);
+  const manifest = (name: string) =>
+    files.file(
+      `${name}.json`,
+      JSON.stringify({
+        apiVersion: Propagations.apiVersion,
+        kind: Propagations.kind,
+        metadata: { name: `by-clerk-${name}` },
+        spec: { secretRef: { name } },
+      }),
+    );
 
-  await rotate("restored", "second");
-  for (const ref of targets) await arrives(ref, "second");
+  await expect(asClerk(`create -f ${manifest("cert")}`)).rejects.toThrow(
+    "only someone who may read Secret cert",
+  );
+  await asClerk(`create -f ${manifest("open")}`);
+  const patch = (name: string, change: object) =>
+    asClerk(`patch csp ${name} --type merge`, "-p", JSON.stringify(change));
+  await expect(patch("by-clerk-open", { spec: { secretRef: { name: "cert" } } })).rejects.toThrow(
+    "may read Secret cert",
+  );
+  await expect(patch("cert", { spec: { propagateTo: [] } })).rejects.toThrow("may read Secret cert");
+  await patch("cert", { metadata: { labels: { team: "x" } } });
 });
 
-test("nothing moves until both sides agree, and nothing after one withdraws", async () => {
-  const [asking, silent] = [
-    { namespace: "share-a", name: "guarded" },
-    { namespace: "share-b", name: "guarded" },
-  ];
-  await kube.create(Secrets, source("guarded", "first", ["share-b/guarded"]));
-  await kube.create(Secrets, { metadata: silent, stringData: { password: "its own" } });
-  await kube.create(Secrets, target(asking.namespace, asking.name));
-
-  const fix = /kubectl (annotate .*)/.exec((await reported(asking, "NoConsent"))!)![1]!;
-  expect(await passwordOf(asking)).toBeUndefined();
-  await cluster.kubectl(fix);
-  await arrives(asking, "first");
-
-  await kube.create(Secrets, target("share-a", "witness", "platform/guarded"));
-  await cluster.kubectl(fix.replace(/=.*/, "=share-a/witness --overwrite"));
-  await rotate("guarded", "second");
-  await arrives({ namespace: "share-a", name: "witness" }, "second");
-  expect([await passwordOf(asking), await passwordOf(silent)]).toEqual(["first", "its own"]);
-});
-
-test("a target equals its source byte for byte, keeps its own metadata, and is mended when edited", async () => {
-  const ref = { namespace: "share-a", name: "exact" };
-  const data = { binary: Buffer.from([0, 255, 10]).toString("base64"), empty: "" };
-  await kube.create(Secrets, { ...source("exact", "", ["share-a/exact"]), stringData: undefined, data });
-  const { metadata } = target(ref.namespace, ref.name);
-  await kube.create(Secrets, {
-    metadata: { ...metadata, labels: { mine: "yes" } },
-    stringData: { stale: "x" },
+test.each([
+  ["share -n giver absent --to taker", "does not exist"],
+  ["share -n giver api --to Taker/a/b", "names no Secret"],
+  ["share -n giver api --to giver", "its own target"],
+  ["share -n giver fission-internal-auth --to taker", "never propagated"],
+  ["accept -n giver api --from taker", "pass --force"],
+  ["revoke -n giver api --to nobody", "is not shared with nobody/api"],
+  ["revoke -n giver api", "follows no source"],
+  ["explain -n giver absent", "does not exist"],
+])("secret %s is refused, and changes nothing", async (line, message) => {
+  const versions = async () =>
+    (await kube.list(Secrets, { namespace: giver })).items.map(({ metadata }) => metadata.resourceVersion);
+  const before = await versions();
+  expect(await cluster.tryClad(`secret ${line}`)).toMatchObject({
+    status: 1,
+    stderr: expect.stringContaining(message),
   });
-
-  const inStep = () => eventually(async () => expect((await kube.get(Secrets, ref))?.data).toEqual(data));
-  await inStep();
-  await kube.patch(Secrets, ref, { stringData: { binary: "edited" } });
-  await inStep();
-  expect((await kube.get(Secrets, ref))?.metadata.labels).toEqual({ mine: "yes" });
+  expect([await versions(), await passwordOf({ namespace: giver, name: "api" })]).toEqual([before, "second"]);
 });
 
-test("a rotation reaches a running function with no failed request", async () => {
-  await cluster.environment("share-a");
-  await kube.create(Secrets, source("live", "first", ["share-a/live"]));
-  await kube.create(Secrets, target("share-a", "live"));
-  await arrives({ namespace: "share-a", name: "live" }, "first");
-  const spec = { secrets: [{ name: "live" }], requestsPerPod: 10 };
-  const path = await cluster.deploy("share-a", "reader", reading("share-a/live/password"), { spec });
+test(
+  "a password rotates in the platform's namespace, and twenty tenants answer with it, failing no request",
+  { timeout: 600_000 },
+  async () => {
+    const source = { namespace: "platform", name: "orders-db" };
+    const targets = Array.from({ length: 20 }, (_, i) => ({ namespace: `app-${i}`, name: "db" }));
+    await create(source, granting(...targets), "first");
+    const paths = await Promise.all(
+      targets.map(async (target) => {
+        await cluster.tenant(target.namespace);
+        await create(target, asking(source)).then(() => arrives(target, "first"));
+        await cluster.environment(target.namespace);
+        const spec = { secrets: [{ name: "db" }], requestsPerPod: 10 };
+        const path = await cluster.deploy(
+          target.namespace,
+          "db",
+          reading(`${target.namespace}/db/password`),
+          { spec },
+        );
+        return cluster.answers(path, `${SECRET_MARK}first`).then(() => path);
+      }),
+    );
+    const deliveries = async () =>
+      (await metricsOf(cluster, "propagator")).get("cladding_propagation_lag_seconds_count")!;
+    const before = await deliveries();
 
-  const load = await underLoad(summary.router, path, async () => {
-    await rotate("live", "second");
-    await eventually(async () => expect((await cluster.call(path)).text).toBe("second"));
-    await cluster.reason(Functions, { namespace: "share-a", name: "reader" }, "Available");
-  });
-  expect(load).toMatchObject({ failures: [], bodies: ["first", "second"] });
-});
+    const load = await underLoad(summary.router, paths, async () => {
+      await rotate(source, "second");
+      for (const path of paths) await cluster.answers(path, `${SECRET_MARK}second`);
+      for (const target of targets) await cluster.reason(Functions, target, "Available");
+    });
+    expect(load).toMatchObject({ failures: [], bodies: [`${SECRET_MARK}first`, `${SECRET_MARK}second`] });
+    expect((await deliveries()) - before).toBe(20);
+    await Promise.all(targets.map(({ namespace }) => cluster.dropTenant(namespace)));
+    await eventually(async () => expect((await cluster.pods("", "functionName=db")).length).toBe(0));
+  },
+);

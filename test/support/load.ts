@@ -21,17 +21,20 @@ export interface LoadReport {
   failures: string[];
 }
 
-/** Keeps a few requests going for as long as `during` runs, and ten minutes at most. */
+/** Keeps a few requests going, to each path in turn, for as long as `during` runs, and ten minutes at most. */
 export async function underLoad(
   origin: string,
-  path: string,
+  paths: string | string[],
   during: () => Promise<unknown>,
   clients = 2,
 ): Promise<LoadReport> {
   const report: LoadReport = { bodies: [], succeeded: 0, failures: [] };
   let until = performance.now() + 10 * MINUTE;
 
+  const turns = [paths].flat();
+  let sent = 0;
   const once = async () => {
+    const path = turns[sent++ % turns.length] ?? "";
     const { status, text } = await request(origin, path).catch((error: unknown) => ({
       status: 0,
       text: messageOf(error),

@@ -1,5 +1,5 @@
 {{- $components := dict
-  "buildermgr" (dict "values" .Values.buildermgr)
+  "buildermgr" (dict "values" .Values.buildermgr "keyed" true)
   "executor" (dict "values" .Values.executor "keyed" true "ports" (dict "http" 8888))
   "propagator" (dict "values" .Values.propagator)
   "router" (dict "values" .Values.router "keyed" true "ports" (dict "http" 8888 "internal" 8889))

@@ -62,6 +62,11 @@ export const tenantSpec = z.object({
   limitRange: standingFor<Partial<LimitRangeSpec>>(z.looseObject({ limits: z.array(anyObject).optional() }))
     .describe("The spec of a LimitRange for the namespaces that its pods run in. `{}` means none.")
     .optional(),
+  archivesOf: z
+    .array(dnsLabel("A tenant's namespace."))
+    .max(16)
+    .describe("Tenants whose archives it may read, after a restore under another name.")
+    .optional(),
   routes: z
     .array(routeClaim)
     .max(256)

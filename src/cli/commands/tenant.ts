@@ -12,6 +12,7 @@ import { listObjects, NO_WAIT, requireReady } from "../support/objects.ts";
 import { note, OUTPUT, print, printObjects } from "../support/output.ts";
 import { allTenants, awaitDeparture, claimsOn, connectToTenant, mustBeTenant } from "../support/tenants.ts";
 import { enable } from "./tenant-enable.ts";
+import { remap } from "./tenant-remap.ts";
 import { status } from "./tenant-status.ts";
 
 const disable = action({
@@ -109,5 +110,5 @@ const list = action({
 export const tenantCommands: Group = {
   names: ["tenant"],
   summary: "add and remove teams, with no restart",
-  actions: [enable, disable, list, status, suspend, resume],
+  actions: [enable, disable, list, status, suspend, resume, remap],
 };

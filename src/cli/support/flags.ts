@@ -99,6 +99,8 @@ export interface Action<F extends Flags> {
   /** The name, and then its aliases. */
   names: [string, ...string[]];
   summary: string;
+  /** Flags that may also be given bare, in this order. */
+  arguments?: string[];
   flags: F;
   run(values: Values<F>, session: Session): Promise<void>;
 }
@@ -142,7 +144,10 @@ export function addAction(parent: Command, definition: Action<Flags>, namespaceA
     );
   }
 
+  for (const key of definition.arguments ?? []) command.argument(`[${key}]`, `the same as --${key}`);
+
   command.action(async () => {
+    definition.arguments?.forEach((key, i) => (values[key] ??= command.args[i]));
     const missing = Object.keys(definition.flags).filter(
       (key) => "required" in (definition.flags[key] ?? {}) && !values[key],
     );

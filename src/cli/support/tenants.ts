@@ -1,10 +1,20 @@
-/** Finding tenants, for the `tenant` commands. */
+/** Finding and saving tenants, for the `tenant` commands. */
 import { FissionTenants, type FissionTenant } from "../../api/kinds.ts";
-import { governing } from "../../api/tenants.ts";
+import { Annotation, Label } from "../../api/names.ts";
+import {
+  governing,
+  isReservedNamespace,
+  namespacesAway,
+  placementLabels,
+  type Placement,
+  type TenantSpec,
+} from "../../api/tenants.ts";
 import { UserError } from "../../base/errors.ts";
 import { MINUTE, poll } from "../../base/time.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
-import { isDeleting, type Stored } from "../../kube/objects.ts";
+import { Namespaces } from "../../kube/kinds.ts";
+import { clusterRef, isDeleting, refOf, type Stored } from "../../kube/objects.ts";
+import { findControlPlane } from "./install.ts";
 import type { Connection, Session } from "./session.ts";
 
 /** A tenant is never taken from the kubeconfig's default: that is too easy to hit by accident. */
@@ -37,4 +47,62 @@ export async function awaitDeparture(connection: Connection): Promise<void> {
   const hasLeft = async () => !(await claimsOn(connection)).some(isDeleting);
   if (await poll(hasLeft, { timeoutMs: 11 * MINUTE, everyMs: 200 })) return;
   throw new UserError(`Tenant ${namespace} is still leaving. See "clad tenant status -n ${namespace}".`);
+}
+
+/** Creates a tenant or changes the given fields, and labels its namespaces. */
+export async function saveTenant(
+  connection: Connection,
+  spec: TenantSpec,
+  say: (text: string) => void,
+): Promise<Stored<FissionTenant>> {
+  const { kube, namespace } = connection;
+  await awaitDeparture(connection);
+  const whole = { ...governing(await claimsOn(connection))?.spec, ...spec };
+  await checkNamespaces(kube, whole);
+
+  const save = async (dryRun?: "All") => {
+    const existing = governing(await claimsOn(connection));
+    if (!existing) return kube.create(FissionTenants, { metadata: { name: namespace }, spec }, { dryRun });
+    const wasHeld = existing.metadata.annotations?.[Annotation.madeBy] === "flip";
+    const annotations = {
+      [Annotation.checkRequested]: new Date().toISOString(),
+      ...(wasHeld && { [Annotation.madeBy]: null }),
+    };
+    return kube.patch(FissionTenants, refOf(existing), { metadata: { annotations }, spec }, { dryRun });
+  };
+  const label = async (name: string, labels: Record<string, string>) => {
+    const metadata = { name, labels };
+    if (await kube.create(Namespaces, { metadata }).catch(ignoreStatus(409)))
+      say(`Namespace "${name}" created`);
+    else await kube.patch(Namespaces, clusterRef(name), { metadata });
+  };
+
+  // The label alone makes a tenant, so it is not set for a spec that would be refused.
+  await save("All");
+  await label(namespace, { [Label.enabled]: "true" });
+  for (const away of namespacesAway(namespace, whole)) {
+    for (const { namespace: name, key, value } of placementLabels(namespace, away))
+      await label(name, { [key]: value });
+  }
+  // In cluster mode the controller may get there first.
+  return (await save().catch(ignoreStatus(409))) ?? (await save());
+}
+
+/** Before anything is labelled, since a label on someone else's namespace would disturb them. */
+async function checkNamespaces(kube: KubeClient, spec: Placement & { namespace: string }): Promise<void> {
+  const controlPlane = await findControlPlane(kube).catch(() => "");
+  const tenants = await allTenants(kube);
+  for (const name of [spec.namespace, ...namespacesAway(spec.namespace, spec)]) {
+    const isHome = name === spec.namespace;
+    const refuse = (cause: string) =>
+      new UserError(
+        `${name} ${cause}, and cannot ${isHome ? "be a tenant" : "run this tenant's pods"}. Use another namespace.`,
+      );
+    if (isReservedNamespace(name, controlPlane)) throw refuse("belongs to Kubernetes or to Cladding");
+
+    const owner = (await kube.get(Namespaces, clusterRef(name)))?.metadata.labels?.[Label.tenant];
+    if (owner && owner !== spec.namespace) throw refuse(`has the label ${Label.tenant}=${owner}`);
+    if (!isHome && tenants.some((tenant) => tenant.spec.namespace === name))
+      throw refuse("is a tenant itself");
+  }
 }

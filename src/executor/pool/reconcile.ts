@@ -4,6 +4,7 @@ import { isReady } from "../../api/function-pods.ts";
 import { Environments, type Environment } from "../../api/kinds.ts";
 import { isDnsLabel } from "../../api/names.ts";
 import { INVALID_NAME, notServed, suspended } from "../../api/verdicts.ts";
+import { fingerprint } from "../../base/data.ts";
 import { MINUTE } from "../../base/time.ts";
 import { hasStatus, isMalformedApply, type KubeClient } from "../../kube/client.ts";
 import { ready, stalled, writeStatus, type Verdict } from "../../kube/conditions.ts";
@@ -12,14 +13,14 @@ import { isDeleting, keyOf, namespaceOf, refOf, type Ref, type Stored } from "..
 import type { Reconciler } from "../../kube/work-queue.ts";
 import type { Tenant } from "../../tenancy/tenant-set.ts";
 import type { Inventory } from "../inventory.ts";
-import { desiredPool, isUpToDate } from "./desired.ts";
+import { desiredPool, isUpToDate, poolRef } from "./desired.ts";
 import { poolVerdict, warmPods } from "./health.ts";
 import type { PoolSettings } from "./pod-spec.ts";
 import { missingReference } from "./references.ts";
 import { unsafeSetting } from "./safety.ts";
 
-/** A restore may bring a pool this long before its Environment. */
-const ORPHAN_PATIENCE_MS = 60 * MINUTE;
+/** A restore may bring a pool or a pod this long before its owner. */
+export const RESTORE_PATIENCE_MS = 60 * MINUTE;
 
 /** Keeps one Deployment of warm pods for each Environment, where its tenant's pods run. */
 export function environmentReconciler(
@@ -42,7 +43,7 @@ export function environmentReconciler(
       0,
       ...pools.map(({ metadata }) => Date.parse(metadata.creationTimestamp ?? "")),
     );
-    const againInMs = arrivedAt + ORPHAN_PATIENCE_MS - Date.now();
+    const againInMs = arrivedAt + RESTORE_PATIENCE_MS - Date.now();
     if (!seen.has(keyOf(ref)) && againInMs > 0) return { againInMs };
     await remove(pools, signal);
     seen.delete(keyOf(ref));
@@ -65,11 +66,16 @@ export function environmentReconciler(
     }
 
     const namespace = tenant.functionNamespace;
-    const current = pools.find((pool) => namespaceOf(pool) === namespace);
+    const current = inventory.pools.get(poolRef({ namespace, name: env.metadata.name }));
     const pods = inventory.podsOfEnvironment(refOf(env)).filter((pod) => namespaceOf(pod) === namespace);
     const desired = desiredPool(env, current, settings, { namespace, largest: tenant.budget.functionPods });
+    // A selector cannot be changed. One that was restored may name an old UID, or another tenant.
+    if (current && fingerprint([current.spec?.selector]) !== fingerprint([desired.spec?.selector])) {
+      await remove([current], signal);
+      return poolVerdict(env, undefined, pods);
+    }
     if (isUpToDate(current, desired)) {
-      // New before old: until now, functions have been starting from the pool that the tenant is leaving.
+      // New before old: until now, functions may have been starting from one of the others.
       if (warmPods(env, pods).some(isReady))
         await remove(
           pools.filter((pool) => pool !== current),

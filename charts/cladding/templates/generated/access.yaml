@@ -245,6 +245,16 @@ rules:
       - update
     resourceNames:
       - fission-propagator
+  - apiGroups:
+      - ""
+    resources:
+      - configmaps
+    verbs:
+      - list
+      - watch
+      - create
+      - update
+      - delete
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -456,12 +466,27 @@ rules:
       - list
       - watch
       - update
+      - patch
   - apiGroups:
       - ""
     resources:
       - events
     verbs:
       - create
+  - apiGroups:
+      - propagation.crossplane.io
+    resources:
+      - connectionsecretpropagations
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - propagation.crossplane.io
+    resources:
+      - connectionsecretpropagations/status
+    verbs:
+      - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -637,6 +662,14 @@ rules:
       - get
       - list
       - watch
+  - apiGroups:
+      - propagation.crossplane.io
+    resources:
+      - connectionsecretpropagations
+    verbs:
+      - get
+      - list
+      - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -656,6 +689,19 @@ rules:
       - kuberneteswatchtriggers
       - messagequeuetriggers
       - canaryconfigs
+    verbs:
+      - get
+      - list
+      - watch
+      - create
+      - update
+      - patch
+      - delete
+      - deletecollection
+  - apiGroups:
+      - propagation.crossplane.io
+    resources:
+      - connectionsecretpropagations
     verbs:
       - get
       - list

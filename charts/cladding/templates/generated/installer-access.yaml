@@ -134,6 +134,7 @@ rules:
       - messagequeuetriggers.fission.io
       - canaryconfigs.fission.io
       - fissiontenants.fission.io
+      - connectionsecretpropagations.propagation.crossplane.io
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -1,0 +1,35 @@
+import { z } from "zod";
+import { dnsLabel, statusFields, subdomain, text } from "./fields.ts";
+
+const secretRef = z.object({
+  namespace: dnsLabel("The Secret's namespace."),
+  name: subdomain("The Secret's name."),
+});
+
+export const propagationSpec = z.object({
+  secretRef: z
+    .object({ name: subdomain("The Secret's name.") })
+    .describe("The source, in this namespace. Whoever writes this spec must be allowed to read it."),
+  propagateTo: z
+    .array(
+      z.object({
+        secretRef: secretRef.describe("A Secret that may have the data, once it asks for it too."),
+      }),
+    )
+    .max(2000)
+    .describe("The targets.")
+    .optional(),
+  onRevoke: z
+    .enum(["Retain", "Clear"])
+    .default("Retain")
+    .describe("Whether a target that loses its consent keeps the last data, or is emptied."),
+});
+
+export const propagationStatus = z.object({
+  ...statusFields,
+  synced: text("How many of the targets have the source's data, such as `2/3`."),
+  targets: z
+    .array(secretRef.extend({ state: z.string().describe("`Synced`, or why the data does not get there.") }))
+    .describe("Each target of propagateTo.")
+    .optional(),
+});

@@ -1,0 +1,212 @@
+import type { Secret } from "kubernetes-types/core/v1.js";
+import { Propagations, type Propagation } from "../../api/kinds.ts";
+import { UserError } from "../../base/errors.ts";
+import { retrying } from "../../base/http-client.ts";
+import { poll, SECOND } from "../../base/time.ts";
+import { hasStatus, ignoreStatus } from "../../kube/client.ts";
+import { Secrets } from "../../kube/kinds.ts";
+import { keyOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
+import {
+  grantKey,
+  grantsOf,
+  parseRef,
+  sourceOf,
+  withoutGrant,
+  withSource,
+  type AnnotationChanges,
+  type Annotations,
+} from "../../propagation/consent.ts";
+import { contentOf, placeholdersFor } from "../../propagation/content.ts";
+import { acceptCommand, listedBy } from "../../propagation/link.ts";
+import { SYNCED } from "../../propagation/links.ts";
+import { action, list, oneOf, required, text, toggle, type Group } from "../support/flags.ts";
+import { mustGet, NAME, NO_WAIT } from "../support/objects.ts";
+import { note, print } from "../support/output.ts";
+import type { Connection } from "../support/session.ts";
+import { Survey } from "../support/survey.ts";
+import { audit, explain, listLinks } from "./secret-reports.ts";
+
+const OTHER = "NAMESPACE/NAME, or a namespace alone for the same name";
+
+function otherEnd(given: string, name: string): Ref {
+  const ref = parseRef(given.includes("/") ? given : `${given}/${name}`);
+  if (!ref) throw new UserError(`${JSON.stringify(given)} names no Secret. Write ${OTHER}.`);
+  return ref;
+}
+
+/** For a change that was worked out from what was read: again, if someone else wrote in between. */
+function untilUncontested<T>(change: () => Promise<T>): Promise<T> {
+  return retrying(change, { patienceMs: 10 * SECOND, isPassing: (error) => hasStatus(error, 409) });
+}
+
+/** Says whether anything changed. */
+function annotate(
+  connection: Connection,
+  name: string,
+  edit: (annotations: Annotations, secret: Stored<Secret>) => AnnotationChanges,
+) {
+  return untilUncontested(async () => {
+    const secret = await mustGet(connection, Secrets, name);
+    const { resourceVersion, annotations: before = {} } = secret.metadata;
+    const annotations = edit(before, secret);
+    if (Object.entries(annotations).every(([key, value]) => before[key] === (value ?? undefined)))
+      return false;
+    await connection.kube
+      .patch(Secrets, refOf(secret), { metadata: { resourceVersion, annotations } })
+      .catch((error: unknown) => {
+        if (!hasStatus(error, 422) || !/too long/i.test(error.message)) throw error;
+        throw new UserError(
+          `Secret "${name}" has no room for more annotations, and is unchanged. Pass --on-revoke Retain to use a ConnectionSecretPropagation.`,
+        );
+      });
+    return true;
+  });
+}
+
+async function propagationsOf({ kube, namespace }: Connection, name: string): Promise<Stored<Propagation>[]> {
+  const found = await kube.list(Propagations, { namespace }).catch(ignoreStatus(404));
+  return found?.items.filter(({ spec }) => spec.secretRef.name === name) ?? [];
+}
+
+const asListed = (targets: Ref[]) => [
+  ...new Map(targets.map((secretRef) => [keyOf(secretRef), { secretRef }])).values(),
+];
+
+const share = action({
+  names: ["share"],
+  summary: "let other Secrets have this one's data, once their owners accept it",
+  arguments: ["name"],
+  flags: {
+    ...NAME,
+    to: required(list(text(OTHER))),
+    "on-revoke": oneOf(
+      ["Retain", "Clear"],
+      "use a ConnectionSecretPropagation with this option, and no annotation",
+    ),
+  },
+  async run({ name, to, "on-revoke": onRevoke }, session) {
+    const connection = await session.connect();
+    const { kube, namespace } = connection;
+    const targets = to.map((each) => otherEnd(each, name));
+    if (targets.some((target) => keyOf(target) === keyOf({ namespace, name })))
+      throw new UserError("A Secret cannot be its own target. Name another with --to.");
+    if (contentOf(await mustGet(connection, Secrets, name)).isProtected)
+      throw new UserError("Service account tokens, Helm releases and Cladding's keys are never propagated.");
+
+    if (onRevoke) {
+      await untilUncontested(async () => {
+        const [existing] = await propagationsOf(connection, name);
+        const spec = {
+          secretRef: { name },
+          onRevoke,
+          propagateTo: asListed([...(existing ? listedBy(existing) : []), ...targets]),
+        };
+        await (existing
+          ? kube.update(Propagations, { ...existing, spec })
+          : kube.create(Propagations, { metadata: { namespace, name }, spec }));
+      });
+    } else {
+      await annotate(connection, name, (annotations, secret) => {
+        const added: Annotations = {};
+        for (const target of targets.filter((each) => !grantsOf(secret).named.has(keyOf(each))))
+          added[grantKey(target, { ...annotations, ...added })] = keyOf(target);
+        return added;
+      });
+    }
+    print(`Secret "${name}" is shared. The receiving side consents with:`);
+    for (const target of targets) print(`  ${acceptCommand({ namespace, name }, target)}`);
+  },
+});
+
+const accept = action({
+  names: ["accept"],
+  summary: "have a Secret follow one that is shared with it, creating it if needed",
+  arguments: ["name"],
+  flags: {
+    ...NAME,
+    from: required(text(OTHER)),
+    type: text("the type of a new Secret (default: the source's if you may read that, or else Opaque)"),
+    force: toggle("even if it has data of its own, which is then lost", "f"),
+    ...NO_WAIT,
+  },
+  async run(flags, session) {
+    const connection = await session.connect();
+    const { kube, namespace } = connection;
+    const [target, source] = [otherEnd(namespace, flags.name), otherEnd(flags.from, flags.name)];
+    if (keyOf(source) === keyOf(target))
+      throw new UserError("A Secret cannot be its own source. Name another with --from.");
+
+    if (await kube.get(Secrets, target)) {
+      await annotate(connection, target.name, (annotations, secret) => {
+        if (!flags.force && !sourceOf(secret) && Object.values(secret.data ?? {}).some(Boolean))
+          throw new UserError(
+            `Secret "${target.name}" has data, which the source's would replace. Choose another name, or pass --force.`,
+          );
+        return withSource(annotations, source);
+      });
+    } else {
+      const type = flags.type ?? (await kube.get(Secrets, source).catch(ignoreStatus(403)))?.type ?? "Opaque";
+      await kube.create(Secrets, {
+        metadata: { ...target, annotations: withSource({}, source) as Annotations },
+        type,
+        data: placeholdersFor(type),
+      });
+    }
+    print(`Secret "${target.name}" accepts ${keyOf(source)}`);
+    if (flags.nowait) return;
+
+    const look = async () => (await Survey.of(kube, namespace))?.report({ source, target });
+    const isDecided = async () => !["Behind", "Unknown"].includes((await look())?.state ?? "");
+    await poll(isDecided, { timeoutMs: 10 * SECOND, everyMs: 250 });
+    const link = await look();
+    // Either side may go first, so this is no failure.
+    if (link && link.state !== SYNCED) note(`It has no data from there yet. ${link.message}`);
+  },
+});
+
+const revoke = action({
+  names: ["revoke"],
+  summary: "stop sharing a Secret with others, or without --to stop it following its source",
+  arguments: ["name"],
+  flags: { ...NAME, to: list(text(OTHER)) },
+  async run({ name, to }, session) {
+    const connection = await session.connect();
+    if (!to) {
+      if (!(await annotate(connection, name, (annotations) => withSource(annotations, undefined))))
+        throw new UserError(
+          `Secret "${name}" follows no source. To stop sharing it, name the target with --to.`,
+        );
+      return print(`Secret "${name}" follows no source now, and keeps its data`);
+    }
+    for (const target of to.map((each) => otherEnd(each, name))) {
+      const isOther = (listed: Ref) => keyOf(listed) !== keyOf(target);
+      let revoked = false;
+      await untilUncontested(async () => {
+        for (const each of (await propagationsOf(connection, name)).filter(
+          (one) => !listedBy(one).every(isOther),
+        )) {
+          await connection.kube.update(Propagations, {
+            ...each,
+            spec: { ...each.spec, propagateTo: asListed(listedBy(each).filter(isOther)) },
+          });
+          revoked = true;
+        }
+      });
+      const exists = await connection.kube.get(Secrets, { namespace: connection.namespace, name });
+      if (exists && (await annotate(connection, name, (annotations) => withoutGrant(annotations, target))))
+        revoked = true;
+      if (!revoked)
+        throw new UserError(
+          `Secret "${name}" is not shared with ${keyOf(target)}. See "clad secret list -n ${connection.namespace}".`,
+        );
+      print(`Secret "${name}" is no longer shared with ${keyOf(target)}`);
+    }
+    note("Its owner may have kept the data. Change the Secret if that matters.");
+  },
+});
+
+export const secretCommands: Group = {
+  names: ["secret"],
+  summary: "keep Secrets in step across namespaces, where both sides consent",
+  actions: [share, accept, revoke, listLinks, explain, audit],
+};

@@ -1,0 +1,144 @@
+import type { Secret } from "kubernetes-types/core/v1.js";
+import { Propagations, type Propagation } from "../api/kinds.ts";
+import { Annotation, RESERVED_SECRETS } from "../api/names.ts";
+import type { LinkEntry } from "../api/records.ts";
+import type { Index } from "../kube/cache.ts";
+import { hasStatus } from "../kube/client.ts";
+import type { Informer } from "../kube/informer.ts";
+import { Secrets } from "../kube/kinds.ts";
+import { keyOf, namespaceOf, type Ref, type Stored } from "../kube/objects.ts";
+import type { Context } from "../tenancy/component.ts";
+import type { TenantSet } from "../tenancy/tenant-set.ts";
+import { grantsOf, isConsent, sourceRefOf } from "./consent.ts";
+import type { History } from "./history.ts";
+import { listedBy, type World } from "./link.ts";
+
+/** The metadata of the Secrets in enrolled namespaces, and the resources beside them. It never holds a Secret's data. */
+export class Catalog implements World {
+  readonly secrets: Informer<Secret>;
+  readonly propagations: Informer<Propagation>;
+  readonly #tenants: TenantSet;
+  readonly #listed: string[];
+  readonly #history: History;
+  readonly #targets: Index<Stored>;
+  readonly #granting: Index<Stored>;
+  readonly #shareable: Index<Stored>;
+  readonly #propagations: Index<Stored<Propagation>>;
+
+  /** `listed` are the namespaces that take part without being tenants. */
+  constructor({ tenants }: Context, listed: string[], history: History) {
+    this.#tenants = tenants;
+    this.#listed = listed;
+    this.#history = history;
+    // The last-applied annotation can make metadata as large as the data, so pages are small.
+    this.secrets = tenants.onDemand({
+      kind: Secrets,
+      scope: { metadataOnly: true },
+      trim: keepConsent,
+      pageSize: 100,
+    });
+    this.propagations = tenants.onDemand({ kind: Propagations });
+
+    this.#targets = this.secrets.index((secret) => {
+      const source = sourceRefOf(secret);
+      return source ? [keyOf(source)] : [];
+    });
+    this.#granting = this.secrets.index((secret) => (hasGrants(secret) ? [""] : []));
+    this.#shareable = this.secrets.index((secret) =>
+      RESERVED_SECRETS.includes(secret.metadata.name) ? [] : [namespaceOf(secret)],
+    );
+    this.#propagations = this.propagations.index((propagation) => {
+      const source = keyOf(sourceIn(propagation));
+      return [source, ...listedBy(propagation).map((target) => `${source} ${keyOf(target)}`)];
+    });
+
+    for (const namespace of listed) this.#adjustWatches(namespace);
+    tenants.onChange((_, namespaces) => namespaces.forEach((namespace) => this.#adjustWatches(namespace)));
+    for (const informer of [this.secrets, this.propagations])
+      informer.onChange(({ object }) => this.#adjustWatches(namespaceOf(object)));
+  }
+
+  secret(ref: Ref): Stored | undefined {
+    return this.secrets.get(ref);
+  }
+
+  /** The Secrets that ask for a source. */
+  targetsOf(source: Ref): Stored[] {
+    return this.#targets(keyOf(source));
+  }
+
+  /** The Secrets that have annotations of a source. */
+  granting(): Stored[] {
+    return this.#granting("");
+  }
+
+  propagationsOf(source: Ref): Stored<Propagation>[] {
+    return this.#propagations(keyOf(source));
+  }
+
+  propagationsFor(source: Ref, target: Ref): Stored<Propagation>[] {
+    return this.#propagations(`${keyOf(source)} ${keyOf(target)}`);
+  }
+
+  history(source: Ref, target: Ref): LinkEntry | undefined {
+    return this.#history.get(source, target);
+  }
+
+  isEnrolled(namespace: string): boolean {
+    return this.#listed.includes(namespace) || this.#tenants.serves(this.#tenants.ownerOf(namespace));
+  }
+
+  access(namespace: string): "known" | "pending" | "forbidden" {
+    if (!this.isEnrolled(namespace) || hasStatus(this.secrets.errorIn(namespace), 403)) return "forbidden";
+    // Without the CRD there are no resources to wait for.
+    const awaitsResources =
+      this.propagations.isListing(namespace) && !hasStatus(this.propagations.errorIn(namespace), 404);
+    return this.secrets.isSynced(namespace) && !awaitsResources ? "known" : "pending";
+  }
+
+  /** The namespaces in which a watch is failing. */
+  stalled(): string[] {
+    const namespaces = [
+      ...this.#listed,
+      ...this.#tenants.names().flatMap((name) => this.#tenants.namespacesOf(name)),
+    ];
+    return [...new Set(namespaces)].filter(
+      (each) => this.secrets.errorIn(each) ?? this.propagations.errorIn(each),
+    );
+  }
+
+  #adjustWatches(namespace: string): void {
+    const isListed = this.#listed.includes(namespace);
+    const allowed = isListed || (this.isEnrolled(namespace) && this.#tenants.hasRights(namespace));
+    // A resource does nothing without a Secret beside it, so a tenant that has none is spared the watch.
+    const inUse = isListed || this.#shareable.has(namespace) || this.propagations.inNamespace.has(namespace);
+    this.secrets.setOpen(namespace, allowed);
+    this.propagations.setOpen(namespace, allowed && inUse);
+  }
+}
+
+export function sourceIn(propagation: Stored<Propagation>): Ref {
+  return { namespace: namespaceOf(propagation), name: propagation.spec.secretRef.name };
+}
+
+function hasGrants(secret: Stored): boolean {
+  if (!secret.metadata.annotations) return false;
+  const { named, plain, malformed } = grantsOf(secret);
+  return named.size + plain.length + malformed.length > 0;
+}
+
+/** Most Secrets take no part in propagation, so the cache holds little more than their names. */
+export function keepConsent({ metadata: { name, namespace, uid, resourceVersion, annotations } }: Stored) {
+  const kept = Object.entries(annotations ?? {}).filter(
+    ([key]) => isConsent(key) || key === Annotation.filledAs,
+  );
+  return {
+    metadata: {
+      name,
+      namespace,
+      uid,
+      resourceVersion,
+      annotations: kept.length > 0 ? Object.fromEntries(kept) : undefined,
+    },
+  };
+}

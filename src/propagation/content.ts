@@ -1,0 +1,64 @@
+/** What depends on a Secret's type and data. */
+import type { Secret } from "kubernetes-types/core/v1.js";
+import { RESERVED_SECRETS } from "../api/names.ts";
+import { compareText, sha256 } from "../base/data.ts";
+import type { Blocked } from "./link.ts";
+
+/** All that we remember of a Secret that we have read. It stays in memory: a digest of a password gives it away. */
+export interface Content {
+  digest: string;
+  keys: string[];
+  type: string;
+  immutable: boolean;
+  isProtected: boolean;
+  /** Whoever else has written its data. */
+  otherManager: string | undefined;
+}
+
+/** They stand for something in their own namespace, and must neither leave it nor be overwritten. */
+const PROTECTED_TYPES = ["kubernetes.io/service-account-token", "helm.sh/release.v1"];
+
+/** The least that the API server accepts for each type. */
+const PLACEHOLDERS: Record<string, Record<string, string> | undefined> = {
+  "kubernetes.io/tls": { "tls.crt": "", "tls.key": "" },
+  "kubernetes.io/dockerconfigjson": { ".dockerconfigjson": '{"auths":{}}' },
+  "kubernetes.io/dockercfg": { ".dockercfg": "{}" },
+  "kubernetes.io/basic-auth": { username: "", password: "" },
+  "kubernetes.io/ssh-auth": { "ssh-privatekey": "none" },
+};
+
+export function placeholdersFor(type: string): Record<string, string> {
+  const entries = Object.entries(PLACEHOLDERS[type] ?? {});
+  return Object.fromEntries(entries.map(([key, value]) => [key, Buffer.from(value).toString("base64")]));
+}
+
+export function contentOf({ metadata, data = {}, type = "Opaque", immutable = false }: Secret): Content {
+  const entries = Object.entries(data).sort(([a], [b]) => compareText(a, b));
+  const writers = metadata?.managedFields?.filter(
+    ({ manager, fieldsV1 = {} }) =>
+      manager !== "cladding" && ("f:data" in fieldsV1 || "f:stringData" in fieldsV1),
+  );
+  return {
+    digest: sha256(JSON.stringify(entries)),
+    keys: entries.map(([key]) => key),
+    type,
+    immutable,
+    isProtected: PROTECTED_TYPES.includes(type) || RESERVED_SECRETS.includes(metadata?.name ?? ""),
+    otherManager: writers?.toSorted((a, b) => compareText(b.time ?? "", a.time ?? ""))[0]?.manager,
+  };
+}
+
+/** Compares content, never versions: either side may have been restored to older data. */
+export function compare(source: Content, target: Content): Blocked | "in step" | "differs" {
+  if (source.isProtected || target.isProtected) {
+    const message =
+      "Service account tokens, Helm releases and Cladding's keys are never propagated. Use other Secrets.";
+    return { reason: "ProtectedSecret", message };
+  }
+  if (source.digest === target.digest) return "in step";
+  if (!target.immutable) return "differs";
+  return {
+    reason: "Immutable",
+    message: "This Secret is immutable and differs from its source. Create it again without immutable.",
+  };
+}

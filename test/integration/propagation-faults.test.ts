@@ -1,0 +1,202 @@
+/** A propagator in this process, on the real API server, with something of ours in between. */
+import { setImmediate } from "node:timers/promises";
+import { expect, onTestFinished, test } from "vitest";
+import { Propagations } from "../../src/api/kinds.ts";
+import type { Call } from "../../src/base/http-client.ts";
+import { listen } from "../../src/base/http-server.ts";
+import { silentLogger as log } from "../../src/base/log.ts";
+import { Metrics } from "../../src/base/metrics.ts";
+import { childController, whenAborted } from "../../src/base/time.ts";
+import { standaloneAccess } from "../../src/install/rbac.ts";
+import { KubeClient } from "../../src/kube/client.ts";
+import { Namespaces, Secrets } from "../../src/kube/kinds.ts";
+import { loadKubeconfig } from "../../src/kube/kubeconfig.ts";
+import { clusterNetwork } from "../../src/kube/network.ts";
+import type { Ref } from "../../src/kube/objects.ts";
+import { Http2Transport } from "../../src/kube/transport.ts";
+import { startPropagator } from "../../src/propagation/propagator.ts";
+import { TenantSet } from "../../src/tenancy/tenant-set.ts";
+import { accountOf, may } from "../support/access.ts";
+import { eventually } from "../support/eventually.ts";
+import { cluster, summary } from "../support/fixtures.ts";
+import { request } from "../support/load.ts";
+import { relayTo } from "../support/relay.ts";
+import { asking, granting, secretsOn, TO } from "../support/secrets.ts";
+
+const { create, link, arrives, rotate, annotate, passwordOf, reported } = secretsOn(cluster.kube);
+
+/** It lists the namespaces `<home>-a`, `-b` and `-c`, and has the rights of the standalone chart in the first two. */
+async function propagator(home: string) {
+  const namespaces = ["a", "b", "c"].map((suffix) => `${home}-${suffix}`);
+  const user = accountOf("fission-propagator", home);
+  for (const name of [home, ...namespaces]) await cluster.kube.create(Namespaces, { metadata: { name } });
+  const rights = namespaces.slice(0, 2).map((namespace) => standaloneAccess(home, namespace));
+  for (const object of [...rights[0]!.home, ...rights.flatMap(({ listed }) => listed)])
+    await cluster.kube.apply(object);
+  await eventually(async () =>
+    expect(
+      await may(cluster.kube, user, { verb: "list", resource: "secrets", namespace: namespaces[1] }),
+    ).toBe(true),
+  );
+
+  const direct = await loadKubeconfig([summary.kubeconfig]);
+  const relay = await relayTo(Number(new URL(direct.server).port));
+  const transport = new Http2Transport(
+    { ...direct, server: `https://127.0.0.1:${relay.port}` },
+    { pingEveryMs: 500, deadlineMs: 5000 },
+  );
+  const faults: { before?: (call: Call) => Promise<Call | void> | Call | void } = {};
+  const kube = new KubeClient({
+    close: () => transport.close(),
+    send: async (given, lane) => {
+      const call = (await faults.before?.(given)) ?? given;
+      return transport.send({ ...call, headers: { ...call.headers, "impersonate-user": user } }, lane);
+    },
+  });
+
+  const [stop, metrics] = [childController(), new Metrics()];
+  const base = { kube, log, signal: stop.signal, controlPlane: home };
+  const tenants = new TenantSet({
+    ...base,
+    source: { mode: "static", namespaces: [], placement: {} },
+    defaults: {},
+    authEnabled: true,
+  });
+  const scraped = await listen({ host: "127.0.0.1", port: 0 }, (_, response) => metrics.send(response), log);
+  onTestFinished(async () => {
+    stop.abort();
+    await setImmediate();
+    kube.close();
+    relay.close();
+    await scraped.close(0);
+  });
+  (await startPropagator({ ...base, tenants, metrics, network: clusterNetwork }, { namespaces })).lead?.(
+    stop.signal,
+  );
+
+  const shows = (line: string) =>
+    eventually(async () =>
+      expect((await request(`http://127.0.0.1:${scraped.port}`, "/")).text.split("\n")).toContain(line),
+    );
+  const ends = (name: string) => namespaces.map((namespace) => ({ namespace, name })) as [Ref, Ref, Ref];
+  return { faults, relay, shows, ends, stopped: stop.signal };
+}
+
+const isWriteTo = ({ method, target }: Call, { namespace, name }: Ref) =>
+  method === "PATCH" && target.includes(`/${namespace}/secrets/${name}`);
+
+test.each(["withdraws", "is replaced"])(
+  "29: a target that %s between our read and our write is not written",
+  async (how) => {
+    const { faults, ends } = await propagator(`raced-${how[0]}`);
+    const [[source, target], [, witness]] = [ends("db"), ends("witness")];
+    await link(source, target, witness);
+    let raced = false;
+    faults.before = async (call) => {
+      if (raced || !isWriteTo(call, target)) return;
+      if (how === "withdraws")
+        await annotate(target, Object.fromEntries(Object.keys(asking(source)).map((key) => [key, null])));
+      else await cluster.kube.delete(Secrets, target).then(() => create(target, {}, "first"));
+      raced = true;
+    };
+    await rotate(source, "second");
+    await eventually(() => expect(raced).toBe(true));
+    await rotate(source, "third").then(() => arrives(witness, "third"));
+    expect(await passwordOf(target)).toBe("first");
+  },
+);
+
+test("a rotation that follows a revocation does not get out, even if the revocation is heard of last", async () => {
+  const { faults, relay, ends, stopped } = await propagator("overtaken");
+  const [[source, target], [, witness]] = [ends("db"), ends("witness")];
+  await link(source, witness);
+  await cluster.kube.create(Propagations, {
+    metadata: source,
+    spec: { secretRef: { name: "db" }, propagateTo: [{ secretRef: target }] },
+  });
+  await create(target, asking(source)).then(() => arrives(target, "first"));
+
+  faults.before = (call) => (/propagations\?/.test(call.target) ? whenAborted(stopped) : undefined);
+  relay.partition();
+  await cluster.kube.delete(Propagations, source);
+  await rotate(source, "second");
+  relay.restore();
+  await arrives(witness, "second");
+  await rotate(source, "third").then(() => arrives(witness, "third"));
+  expect(await passwordOf(target)).toBe("first");
+});
+
+test.each(["closes", "goes silent", "has expired"])(
+  "30: a watch that %s shows as stalled, and what it missed arrives",
+  async (how) => {
+    const { faults, relay, shows, ends } = await propagator(`cut-${how[0]}`);
+    const [[source, target], [doomed, orphan]] = [ends("db"), ends("doomed")];
+    await link(source, target);
+    await link(doomed, orphan);
+    await shows("cladding_propagation_stalled_watches 1");
+
+    faults.before = () => Promise.reject(new Error("unreachable"));
+    if (how === "goes silent") relay.silence();
+    else relay.partition();
+    await rotate(source, "second").then(() => cluster.kube.delete(Secrets, doomed));
+    await shows("cladding_propagation_stalled_watches 3");
+
+    // The API server's own answer to a version that it no longer has.
+    const aged = new Set<string>();
+    faults.before = (call) => {
+      const path = call.target.split("?")[0]!;
+      if (how !== "has expired" || !call.target.includes("watch=true") || aged.has(path)) return;
+      aged.add(path);
+      return { ...call, target: call.target.replace(/resourceVersion=\d+/, "resourceVersion=1") };
+    };
+    relay.restore();
+    await arrives(target, "second");
+    await reported(orphan, "Stale");
+    await shows("cladding_propagation_stalled_watches 1");
+  },
+);
+
+test("32: a wide fan-out whose writes hang starves no other namespace, and unrelated Secrets are never read", async () => {
+  const { faults, ends, stopped } = await propagator("wide");
+  const [[source], [target, otherSource], [unrelated]] = [ends("wide"), ends("other"), ends("unrelated")];
+  const calls: string[] = [];
+  faults.before = (call) => {
+    calls.push(`${call.method ?? "GET"} ${call.target}`);
+    return call.method === "PATCH" && call.target.includes("/secrets/wide-")
+      ? whenAborted(stopped)
+      : undefined;
+  };
+  await create(unrelated, {}, "private");
+  const targets = Array.from({ length: 100 }, (_, i) => ends(`wide-${i}`)[i % 2]!);
+  await create(
+    source,
+    { [TO]: targets.map(({ namespace, name }) => `${namespace}/${name}`).join() },
+    "first",
+  );
+  await Promise.all(targets.map((each) => create(each, asking(source))));
+  await eventually(() =>
+    expect(calls.filter((call) => call.startsWith("PATCH")).length).toBeGreaterThanOrEqual(16),
+  );
+
+  await link(otherSource, target);
+  expect(calls.filter((call) => call.includes("unrelated"))).toEqual([]);
+});
+
+test("33: it works where it has rights, and says that the rest is forbidden", async () => {
+  const { ends, shows } = await propagator("partial");
+  const [source, target, closed] = ends("db");
+  await link(source, target);
+  const [, hopeful] = ends("hopeful");
+  await create(closed, granting(hopeful), "first");
+  await create(hopeful, asking(closed));
+  expect(await reported(hopeful, "Forbidden")).toContain("no rights in namespace partial-c");
+  await shows('cladding_propagation_links{state="Forbidden"} 1');
+
+  await cluster.kube.create(Propagations, {
+    metadata: source,
+    spec: { secretRef: { name: "db" }, propagateTo: [{ secretRef: closed }] },
+  });
+  expect(await cluster.reason(Propagations, source, "TargetsBehind")).toContain("partial-c/db is Forbidden");
+  for (const object of standaloneAccess("partial", closed.namespace).listed) await cluster.kube.apply(object);
+  await arrives(hopeful, "first");
+});
