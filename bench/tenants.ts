@@ -6,6 +6,7 @@ import { Secrets } from "../src/kube/kinds.ts";
 import { clusterRef } from "../src/kube/objects.ts";
 import { answering, NODE_IMAGE, startLocal, stopLocal, TestCluster } from "../test/support/cluster.ts";
 import { eventually } from "../test/support/eventually.ts";
+import { inParallel, range } from "../test/support/load.ts";
 import { auditLog, heapOf, metricsOf, namespacedWatches, writesIn } from "../test/support/observe.ts";
 import { Onboarding } from "./onboarding.ts";
 import { median, rounded, timed, type Benchmark, type Row } from "./report.ts";
@@ -22,14 +23,6 @@ async function activate(cluster: TestCluster, namespace: string): Promise<void> 
     runtime: { image: NODE_IMAGE, podspec: { nodeSelector: { no: "node" } } },
   });
   await cluster.deploy(namespace, "hello", answering("hello"), { spec: { secrets: [{ name: "db" }] } });
-}
-
-async function inParallel(count: number, width: number, work: (i: number) => Promise<void>): Promise<void> {
-  let next = 0;
-  const worker = async () => {
-    while (next < count) await work(next++);
-  };
-  await Promise.all(Array.from({ length: width }, worker));
 }
 
 async function remove(cluster: TestCluster, name: string): Promise<void> {
@@ -50,12 +43,14 @@ async function timeToReady(
   for (let sample = 0; sample < (width > 1 ? 3 : SAMPLES); sample++) {
     const time = async (way: string, onboard: (name: string) => Promise<void>) => {
       await sleep(width > 1 ? 2 * SECOND : 200);
-      return timed(() => inParallel(width, width, (i) => onboard(`${way}-${label}-${sample}-${i}`)));
+      return timed(() =>
+        inParallel(range(0, width), width, (i) => onboard(`${way}-${label}-${sample}-${i}`)),
+      );
     };
     together.push(await time("together", (name) => onboarding.direct(name)));
     inTurn.push(await time("in-turn", (name) => onboarding.direct(name, true)));
     ours.push(await time("ours", (name) => onboarding.throughController(name)));
-    await inParallel(width, 10, (i) => remove(cluster, `ours-${label}-${sample}-${i}`));
+    await inParallel(range(0, width), 10, (i) => remove(cluster, `ours-${label}-${sample}-${i}`));
   }
   return {
     "to Ready ms": rounded(median(ours)),
@@ -85,9 +80,9 @@ async function series(dir: string, kind: "idle" | "active"): Promise<Row[]> {
     let present = 0;
     for (const size of SIZES) {
       console.error(`${size} ${kind} tenants`);
-      await inParallel(size - present, 16, async (i) => {
-        await onboarding.throughController(`tenant-${present + i}`);
-        if (kind === "active") await activate(cluster, `tenant-${present + i}`);
+      await inParallel(range(present, size), 16, async (i) => {
+        await onboarding.throughController(`tenant-${i}`);
+        if (kind === "active") await activate(cluster, `tenant-${i}`);
       });
       present = size;
       await sleep(kind === "active" ? QUIET_MS + 20 * size : QUIET_MS / 2);

@@ -1,5 +1,5 @@
 import type { ConfigMap } from "kubernetes-types/core/v1.js";
-import { contains, getOrCreate, parseJson } from "../base/data.ts";
+import { contains, getOrCreate, groupBy, parseJson, sha256 } from "../base/data.ts";
 import type { Logger } from "../base/log.ts";
 import type { Index } from "../kube/cache.ts";
 import type { KubeClient } from "../kube/client.ts";
@@ -11,6 +11,8 @@ import { Label } from "./names.ts";
 /** One kind of record. */
 export interface Topic<R> {
   name: string;
+  /** Its entries stand alone, so a record that is too large for one ConfigMap can be spread over several. */
+  divisible?: true;
   isRecord(value: unknown): value is R;
   /** A restore can put an old record beside a new one. The result must not depend on their order. */
   merge(a: R, b: R): R;
@@ -27,6 +29,9 @@ export interface LedgerOptions {
 export const WHOLE_INSTALL = "";
 
 const FORMAT = "1";
+
+/** Half of what a ConfigMap may hold, since parts are not quite even. */
+const PART_BYTES = 512 * 1024;
 
 /**
  * What must outlive a restore and cannot be derived: ConfigMaps in our own namespace, one for each topic and tenant.
@@ -77,23 +82,34 @@ export class Ledger<R> {
   /** Replaces what `read` gives. Throws a 409 if that has changed in the meantime. */
   async write(tenant: string, record: R | undefined, signal: AbortSignal): Promise<void> {
     const { kube, controlPlane: namespace } = this.#options;
-    const entries = this.#entriesOf(tenant);
-    if (record) {
-      const kept = entries.shift();
-      const data = { format: FORMAT, record: JSON.stringify(record) };
-      const metadata = {
-        namespace,
-        generateName: `ledger-${this.#topic.name}-${tenant && `${tenant}-`}`,
-        labels: { [Label.ledger]: this.#topic.name, [Label.tenant]: tenant },
-      };
+    const entries = new Set(this.#entriesOf(tenant));
+    const metadata = {
+      namespace,
+      generateName: `ledger-${this.#topic.name}-${tenant && `${tenant}-`}`,
+      labels: { [Label.ledger]: this.#topic.name, [Label.tenant]: tenant },
+    };
+    // The last first, so that when a record is spread wider, no entry leaves its part before it is in its new one.
+    for (const [part, text] of [...(record ? this.#divide(record) : []).entries()].reverse()) {
+      const data = { format: FORMAT, part: String(part), record: text };
+      const kept = [...entries].find((entry) => entry.data?.part === data.part);
       if (!kept) this.informer.observe(await kube.create(ConfigMaps, { metadata, data }, { signal }), false);
-      else if (!contains(kept.data, data))
+      else if (entries.delete(kept) && !contains(kept.data, data))
         this.informer.refresh(await kube.update(ConfigMaps, { ...kept, data }, { signal }));
     }
     for (const entry of entries) {
       const { uid, resourceVersion } = entry.metadata;
       await kube.delete(ConfigMaps, refOf(entry), { uid, resourceVersion, signal });
     }
+  }
+
+  #divide(record: NonNullable<R>): string[] {
+    const text = JSON.stringify(record);
+    if (text.length <= PART_BYTES || !this.#topic.divisible) return [text];
+    const count = 2 ** Math.ceil(Math.log2(text.length / PART_BYTES));
+    const parts = groupBy(Object.entries(record), ([key]) => parseInt(sha256(key).slice(0, 6), 16) % count);
+    return Array.from({ length: count }, (_, part) =>
+      JSON.stringify(Object.fromEntries(parts.get(part) ?? [])),
+    );
   }
 
   #recordIn(entry: ConfigMap): R | undefined {

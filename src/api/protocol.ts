@@ -54,6 +54,9 @@ export interface WatchReport {
 export const TENANT_USE_PATH = "/cladding/v1/use";
 export const CONTROLLER_SERVICE = "tenantcontroller";
 
+/** Propagator to tenant controller, with `?name=`: `true` if that namespace exists. Cluster DNS tells any pod as much. */
+export const NAMESPACE_PATH = "/cladding/v1/namespace";
+
 export interface TenantUse {
   budget: Amounts;
   use: Amounts;

@@ -30,8 +30,9 @@ export interface LinkEntry {
   at: number;
   /** Absent once the target has gone. */
   state?: "served" | "revoked";
-  /** The source's. It only ever makes us hold back: under another, the source may be part of an unfinished restore. */
+  /** The source's and the target's. They only ever make us hold back, from clearing a Secret or from telling it why. */
   uid?: string;
+  targetUid?: string;
   /** The ConnectionSecretPropagation that allowed it, and the one that asked for it to be cleared on revoking. */
   resource?: string;
   clearedBy?: string;
@@ -59,6 +60,7 @@ export const FLIP_RECORDS = latestWins<FlipRecord>("flip");
 
 export const ROUTE_RECORDS: Topic<RouteRecord> = {
   name: "routes",
+  divisible: true,
   isRecord: (value): value is RouteRecord => isRecord(value) && Object.values(value).every(Number.isFinite),
   merge: (a, b) => ({
     ...a,
@@ -68,6 +70,7 @@ export const ROUTE_RECORDS: Topic<RouteRecord> = {
 
 export const LINK_RECORDS: Topic<LinkRecord> = {
   name: "links",
+  divisible: true,
   isRecord: (value): value is LinkRecord =>
     isRecord(value) && Object.values(value).every((entry) => isRecord(entry) && Number.isFinite(entry.at)),
   merge: (a, b) => ({

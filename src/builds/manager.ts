@@ -1,7 +1,7 @@
 import { Packages } from "../api/kinds.ts";
 import { trimPackage } from "../api/packages.ts";
 import { jitter, MINUTE, SECOND } from "../base/time.ts";
-import { timestamp, writeStatus } from "../kube/conditions.ts";
+import { currentCondition, timestamp, writeStatus, type Condition } from "../kube/conditions.ts";
 import { refOf } from "../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
 import type { KeyedContext, Running } from "../tenancy/component.ts";
@@ -9,12 +9,16 @@ import { whenSynced } from "../tenancy/tenant-set.ts";
 import { presenceOf, type Presence } from "./archives.ts";
 import { buildStateOf, readinessOf } from "./package-status.ts";
 
-/** Storage tells nobody when a restore puts a file back, or when its volume has lost one. */
-const ASK_AGAIN_MS: Record<Presence, number> = {
-  present: 10 * MINUTE,
-  missing: 5 * SECOND,
-  unknown: 2 * SECOND,
-};
+/** Storage tells nobody when a restore puts a file back, or when its volume loses one. We ask less as time goes on. */
+function askAgainMs(
+  presence: Presence,
+  { status, lastTransitionTime = "" }: Partial<Condition> = {},
+): number {
+  if (presence === "present") return 10 * MINUTE;
+  const lastedMs =
+    (presence === "missing") === (status === "False") ? Date.now() - Date.parse(lastTransitionTime) : 0;
+  return Math.min(Math.max(lastedMs / 10 || 0, 2 * SECOND), 2 * MINUTE);
+}
 
 /** Gives each Package its status, without which no fetcher loads it. */
 export async function startBuildManager(context: KeyedContext): Promise<Running> {
@@ -31,7 +35,7 @@ export async function startBuildManager(context: KeyedContext): Promise<Running>
       buildstatus === pkg.status?.buildstatus ? {} : { lastUpdateTimestamp: timestamp(new Date()) };
     const verdicts = { Ready: readinessOf(pkg, verdict, presence), BuildSucceeded: verdict };
     await writeStatus({ kube, kind: Packages, signal }, pkg, verdicts, { buildstatus, ...moved });
-    return presence && { againInMs: jitter(ASK_AGAIN_MS[presence]) };
+    return presence && { againInMs: jitter(askAgainMs(presence, currentCondition(pkg, "Ready"))) };
   };
 
   const queue = new WorkQueue({ reconcile, log });

@@ -68,6 +68,9 @@ export const START: Record<Component, (context: ElectedContext) => Promise<Runni
 
   async propagator(context) {
     const { startPropagator } = await import("../propagation/propagator.ts");
-    return startPropagator(context, { namespaces: namespacesSetting("CLADDING_PROPAGATION_NAMESPACES") });
+    return startPropagator(context, {
+      namespaces: namespacesSetting("CLADDING_PROPAGATION_NAMESPACES"),
+      isAlone: flagSetting("CLADDING_NO_TENANTS", false),
+    });
   },
 };

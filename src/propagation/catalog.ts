@@ -124,7 +124,7 @@ export function sourceIn(propagation: Stored<Propagation>): Ref {
 function hasGrants(secret: Stored): boolean {
   if (!secret.metadata.annotations) return false;
   const { named, plain, malformed } = grantsOf(secret);
-  return named.size + plain.length + malformed.length > 0;
+  return named.size + plain.size + malformed.length > 0;
 }
 
 /** Most Secrets take no part in propagation, so the cache holds little more than their names. */

@@ -21,8 +21,8 @@ export type SourceClaim = { source: Ref } | { problem: string };
 export interface Grants {
   /** The targets that are named outright, by `namespace/name`. */
   named: Map<string, Ref>;
-  /** Keys such as `team-a-db: "true"`, each with every way to read it. */
-  plain: { key: string; readings: Ref[] }[];
+  /** Keys such as `team-a-db: "true"`, by that ending, each with every way to read it. */
+  plain: Map<string, { key: string; readings: Ref[] }>;
   /** The keys of annotations that name nobody, in whole or in part. */
   malformed: string[];
 }
@@ -77,10 +77,10 @@ export function grantsOf(source: KubeObject): Grants {
 }
 
 function readGrants(annotations: Annotations): Grants {
-  const grants: Grants = { named: new Map(), plain: [], malformed: [] };
+  const grants: Grants = { named: new Map(), plain: new Map(), malformed: [] };
   for (const [key, value] of Object.entries(annotations)) {
     const readings = value.trim() === "true" ? plainReadings(key) : [];
-    if (readings.length > 0) grants.plain.push({ key, readings });
+    if (readings.length > 0) grants.plain.set(suffixOf(key) ?? "", { key, readings });
     const targets = readings.length > 0 ? [] : itemsOf(key, annotations).map(parseRef);
     for (const target of targets) if (target) grants.named.set(keyOf(target), target);
     if (targets.includes(undefined)) grants.malformed.push(key);

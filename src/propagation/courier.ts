@@ -51,10 +51,13 @@ export class Courier {
     const reading = this.#reading(source);
     const data = await reading.data;
     // Resources have a watch of their own, which may not yet have shown a revocation that came before this data.
-    if (grant.by === "resource")
+    if (grant.by === "resource") {
       await getOrCreate(reading.confirmations, grant.name, () =>
         this.#confirm(namespaceOf(source), grant.name),
       );
+      const allowing = this.#catalog.propagationsFor(refOf(source), refOf(target));
+      if (!allowing.some(({ metadata }) => metadata.name === grant.name)) throw new Overtaken();
+    }
     return this.#write(target, data, keyOf(refOf(target)), signal);
   }
 

@@ -96,6 +96,16 @@ test("a plain key that can be read two ways serves neither, unless one has been 
   ]);
 });
 
+test("only the very Secret that had the data learns that its source is gone", () => {
+  const history = (targetUid: string) => ({
+    history: { "ns/b": { at: 0, state: "served" as const, targetUid } },
+  });
+  expect(["b", "its predecessor"].flatMap((uid) => reasons([secret("b", from("a"))], history(uid)))).toEqual([
+    "Stale",
+    "NoConsent",
+  ]);
+});
+
 test("a target names one whole source", () => {
   expect(sourceOf(secret("b", { ...from("a"), ...from("a", "propagate") }))).toEqual({
     source: { namespace: "ns", name: "a" },

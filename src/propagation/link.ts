@@ -11,7 +11,10 @@ export interface Blocked {
 }
 
 /** How a source has consented. */
-export type Grant = { by: "annotation" } | { by: "plain key" } | { by: "resource"; name: string };
+export type Grant =
+  | { by: "annotation" } /** It holds only if the namespaces of the other readings do not exist. */
+  | { by: "plain key"; rivals: Ref[] }
+  | { by: "resource"; name: string };
 
 export interface World {
   secret(ref: Ref): Stored | undefined;
@@ -57,10 +60,13 @@ export function consentOf(source: KubeObject, target: Ref, world: World): Grant 
   if (named.has(keyOf(target))) return { by: "annotation" };
 
   const isTarget = (ref: Ref) => keyOf(ref) === keyOf(target);
-  const key = plain.find(({ readings }) => readings.some(isTarget));
+  const key = plain.get(`${target.namespace}-${target.name}`);
   const meant = key ? meantBy(refOf(source), key.readings, world) : [];
-  if (!meant.some(isTarget)) return undefined;
-  return meant.length === 1 ? { by: "plain key" } : "ambiguous";
+  if (!key || !meant.some(isTarget)) return undefined;
+  const rivals = world.history(refOf(source), target)?.pinned
+    ? []
+    : key.readings.filter((each) => !isTarget(each));
+  return meant.length === 1 ? { by: "plain key", rivals } : "ambiguous";
 }
 
 /** The readings of a plain key that count: the one that has been served, or else each in an enrolled namespace. */
@@ -74,7 +80,11 @@ export function granteesOf(ref: Ref, world: World): Ref[] {
   const { named, plain } = grantsOf(world.secret(ref) ?? {});
   const all = [
     ...named.values(),
-    ...plain.flatMap(({ readings }) => meantBy(ref, readings, world)),
+    // A key that means nobody yet will mean whoever is given one of those namespaces.
+    ...[...plain.values()].flatMap(({ readings }) => {
+      const meant = meantBy(ref, readings, world);
+      return meant.length > 0 ? meant : readings;
+    }),
     ...world.propagationsOf(ref).flatMap(listedBy),
   ];
   return [...new Map(all.map((target) => [keyOf(target), target])).values()];
@@ -93,7 +103,7 @@ export function flawsOf(source: KubeObject, world: World): Blocked[] {
       reason: "MalformedGrant",
       message: `The annotation ${key} has an entry that is not NAMESPACE/NAME, and so allows nobody. ${fix}`,
     })),
-    ...plain.flatMap(({ key, readings }) => {
+    ...[...plain.values()].flatMap(({ key, readings }) => {
       const meant = meantBy(refOf(source), readings, world).map(keyOf);
       return meant.length > 1
         ? { reason: "Ambiguous", message: `The annotation ${key} can mean ${meant.join(" or ")}. ${fix}` }
@@ -115,14 +125,17 @@ export function forbidden(namespace: string): Blocked {
   return { reason: "Forbidden", message: `The propagator has no rights in namespace ${namespace}. ${fix}` };
 }
 
-function ambiguous(source: Ref, target: Ref): Blocked {
+export function ambiguous(source: Ref, target: Ref): Blocked {
   const cause = `The annotation of ${keyOf(source)} that may mean this Secret can also mean another.`;
   return { reason: "Ambiguous", message: `${cause} Its owner can run: ${shareCommand(source, target)}` };
 }
 
 /** Only a target that has had the data may learn whether the source exists, and only our own record says that it has. */
 function withoutConsent(ref: Ref, source: Stored | undefined, target: Stored, world: World): Blocked {
-  const [own, entry] = [refOf(target), world.history(ref, refOf(target))];
+  const own = refOf(target);
+  const recorded = world.history(ref, own);
+  // A newcomer under the same name has had nothing.
+  const entry = recorded?.targetUid === target.metadata.uid ? recorded : undefined;
   // A restore brings a source under a new UID, and may bring its resource much later.
   const awaitsResource =
     entry?.resource && entry.uid !== source?.metadata.uid && !hasResource(ref, entry.resource, world);

@@ -10,7 +10,7 @@ import { compare } from "./content.ts";
 import { Contest } from "./contest.ts";
 import { Overtaken, type Courier } from "./courier.ts";
 import type { History } from "./history.ts";
-import { judge, type Blocked, type Grant } from "./link.ts";
+import { ambiguous, judge, type Blocked, type Grant } from "./link.ts";
 import type { Reporter } from "./reporter.ts";
 
 export const SYNCED = "Synced";
@@ -18,12 +18,17 @@ export const SYNCED = "Synced";
 /** Between a revocation and the clearing of its target: time to take back a slip, or for a replaced object to return. */
 const CLEAR_GRACE_MS = 10 * SECOND;
 
+/** Kubernetes keeps an Event for an hour, and a blocked target has no other place for its reason. */
+const REMIND_MS = 50 * MINUTE;
+
 export interface LinksOptions {
   catalog: Catalog;
   courier: Courier;
   history: History;
   reporter: Reporter;
   log: Logger;
+  /** Whether a namespace that takes no part exists. */
+  exists(namespace: string): Promise<boolean>;
   onStateChange(source: Ref): void;
   onDelivery(source: Stored): void;
 }
@@ -33,6 +38,7 @@ type Outcome = Blocked & { againInMs?: number };
 /** What we hold in memory for a target. A successor needs none of it. */
 interface Link {
   outcome?: Outcome;
+  toldAt?: number;
   contest: Contest;
   refusals: number;
   /** The last write that the API server refused. The very same is not sent again before `retryAt`. */
@@ -82,7 +88,9 @@ export class Links {
           ? await this.#deliver(link, judgement, target, signal)
           : await this.#withhold(judgement, target, signal);
       this.#settle(link, target, outcome);
-      return outcome.againInMs === undefined ? undefined : { againInMs: outcome.againInMs };
+      return outcome === IN_STEP
+        ? undefined
+        : { againInMs: Math.min(outcome.againInMs ?? Infinity, REMIND_MS) };
     } catch (error) {
       // The timer is for a change that leaves this target's own version alone.
       if (error instanceof Overtaken) return { againInMs: SECOND };
@@ -97,6 +105,11 @@ export class Links {
     signal: AbortSignal,
   ): Promise<Outcome> {
     const { courier, log } = this.#options;
+    const rivals = grant.by === "plain key" ? grant.rivals : [];
+    for (const { namespace } of rivals)
+      if (await this.#options.exists(namespace))
+        return { ...ambiguous(refOf(source), refOf(target)), againInMs: MINUTE };
+
     const [wanted, present] = await Promise.all([courier.contentOf(source), courier.contentOf(target)]);
     const difference = compare(wanted, present);
     if (difference === "in step") return this.#noteServed(source, grant, target);
@@ -145,6 +158,7 @@ export class Links {
     history.set(from, to, {
       state: "served",
       uid: source.metadata.uid,
+      targetUid: target.metadata.uid,
       resource,
       // A link that a resource allows has that one's options, and any other has those of the source.
       clearedBy: clearing.find(({ metadata }) => metadata.name === (resource ?? metadata.name))?.metadata
@@ -167,11 +181,13 @@ export class Links {
     const againInMs = entry.at + CLEAR_GRACE_MS - Date.now();
     if (againInMs > 0) return { ...blocked, againInMs };
 
+    if ((await courier.contentOf(target)).immutable)
+      return { ...blocked, message: `It is immutable, so it cannot be cleared. ${blocked.message}` };
     const refusal = await courier.clear(target, signal);
     if (refusal)
       return {
         ...blocked,
-        message: `${blocked.message} It cannot be cleared: is it immutable, or guarded?`,
+        message: `Clearing it is refused, and is tried again. ${blocked.message}`,
         againInMs: MINUTE,
       };
     reporter.tell(target, "Warning", {
@@ -189,11 +205,13 @@ export class Links {
     return resource ? resource.spec.onRevoke === "Clear" : catalog.secret(ref)?.metadata.uid === uid;
   }
 
-  /** Each outcome is told once, however often it is reached. */
+  /** Each outcome is told once, however often it is reached, until its Event is about to expire. */
   #settle(link: Link, target: Stored, outcome: Outcome): void {
     const [before, source] = [link.outcome, sourceRefOf(target)];
     link.outcome = outcome;
-    if (before?.reason === outcome.reason && before.message === outcome.message) return;
+    const isDue = outcome !== IN_STEP && performance.now() - (link.toldAt ?? 0) > 0.9 * REMIND_MS;
+    if (before?.reason === outcome.reason && before.message === outcome.message && !isDue) return;
+    link.toldAt = performance.now();
     if (outcome.reason !== SYNCED) this.#options.reporter.tell(target, "Warning", outcome);
     else if (before) this.#tellSynced(target);
     if (source) this.#options.onStateChange(source);

@@ -1,5 +1,9 @@
+import { Port } from "../api/names.ts";
+import { CONTROLLER_SERVICE, NAMESPACE_PATH } from "../api/protocol.ts";
 import { groupBy } from "../base/data.ts";
-import { coalesced, SECOND } from "../base/time.ts";
+import { endpoint, textOf } from "../base/http-client.ts";
+import { coalesced, SECOND, withDeadline } from "../base/time.ts";
+import { withQuery } from "../kube/client.ts";
 import { keyOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import { WorkQueue } from "../kube/work-queue.ts";
 import type { Context, Running } from "../tenancy/component.ts";
@@ -16,7 +20,7 @@ import { statusReconciler } from "./status.ts";
 /** Keeps each target Secret's data equal to its source's, in tenants' namespaces and in `namespaces`. */
 export async function startPropagator(
   context: Context,
-  { namespaces }: { namespaces: string[] },
+  { namespaces, isAlone }: { namespaces: string[]; isAlone: boolean },
 ): Promise<Running> {
   const { kube, log, tenants, metrics } = context;
   const history = new History(context);
@@ -88,6 +92,9 @@ export async function startPropagator(
   for (const informer of [catalog.secrets, catalog.propagations]) informer.onSyncChange(revisitSoon);
   history.ledger.informer.onChange(({ previous }) => previous ?? revisitSoon());
 
+  // We have no right to see Namespaces. The tenant controller has, but is not there when we are installed alone.
+  const exists = async (name: string) => !isAlone && namespaceExists(context, name);
+
   const lag = metrics.histogram(
     "cladding_propagation_lag_seconds",
     "From seeing a source change to having written a target.",
@@ -105,13 +112,25 @@ export async function startPropagator(
       leader = {
         term,
         reporter,
-        links: new Links({ catalog, courier, history, reporter, log, onStateChange, onDelivery }),
+        links: new Links({ catalog, courier, history, reporter, log, exists, onStateChange, onDelivery }),
       };
       history.lead(term);
       for (const queue of [deliveries, statuses]) queue.run(term, []);
       revisitAll();
     },
   };
+}
+
+function namespaceExists({ network, controlPlane }: Context, name: string): Promise<boolean> {
+  const controller = endpoint(
+    network.service({ namespace: controlPlane, name: CONTROLLER_SERVICE }, Port.service),
+  );
+  return withDeadline(5 * SECOND, undefined, async (signal) => {
+    const answer = await textOf(await controller({ target: withQuery(NAMESPACE_PATH, { name }), signal }));
+    if (answer !== "true" && answer !== "false")
+      throw new Error("the tenant controller has not said whether a namespace exists");
+    return answer === "true";
+  });
 }
 
 function describe({ metrics }: Context, catalog: Catalog, links: () => Links | undefined): void {

@@ -34,8 +34,8 @@ export class Reporter {
 
   readonly #send: Reconciler = async (ref, signal) => {
     const waiting = this.#waiting.get(keyOf(ref)) ?? [];
-    this.#waiting.delete(keyOf(ref));
-    for (const { uid, type, at, said } of waiting) {
+    for (let next = waiting[0]; next; next = waiting[0]) {
+      const { uid, type, at, said } = next;
       const event = {
         metadata: { generateName: "propagation-", namespace: ref.namespace },
         involvedObject: { apiVersion: "v1", kind: "Secret", ...ref, uid },
@@ -46,8 +46,10 @@ export class Reporter {
         message: said.message,
       };
       // A namespace that is going takes no Events, and needs none.
-      await this.#kube.create(Events, event, { signal }).catch(ignoreStatus(403, 404));
+      await this.#kube.create(Events, event, { signal }).catch(ignoreStatus(403, 404, 422));
+      if (waiting[0] === next) waiting.shift();
     }
+    this.#waiting.delete(keyOf(ref));
     return undefined;
   };
 }

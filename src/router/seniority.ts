@@ -16,6 +16,9 @@ const PAUSED = "-paused";
 /** A record whose trigger we have never seen is kept this long, in case a restore has yet to bring it. */
 const RESTORE_PATIENCE_MS = 24 * 60 * MINUTE;
 
+/** And this long if we have seen it go with its namespace. */
+const LONGEST_REST_MS = 30 * RESTORE_PATIENCE_MS;
+
 /**
  * Since when each trigger has had its host and path, method by method, in milliseconds. That decides between routes.
  * It is kept in the ledger, because a restore resets creation times and a tenant can write to its own objects.
@@ -98,6 +101,11 @@ export class Seniority {
     if (held?.delete(ref.name) && held.size === 0) this.#held.delete(ref.namespace);
   }
 
+  /** The tenant has left. Its record stays, for when it returns. */
+  forget(tenant: string): void {
+    this.#held.delete(tenant);
+  }
+
   /** The tenants that have, or should have, a record. */
   tenants(): string[] {
     return [...new Set([...this.#held.keys(), ...this.#records.keys()])].filter(
@@ -108,8 +116,11 @@ export class Seniority {
   /** Without `isComplete`, we do not know which triggers the tenant has. */
   async save(tenant: string, isComplete: boolean, signal: AbortSignal): Promise<void> {
     const mayStillCome = !isComplete || Date.now() - this.ledger.arrivedAt(tenant) < RESTORE_PATIENCE_MS;
-    const unseen = Object.entries(this.#records.get(tenant) ?? {}).filter(
-      ([key]) => mayStillCome && !this.#lapsed.get(tenant)?.has(key),
+    const record = this.#records.get(tenant) ?? {};
+    const isResting = (key: string) =>
+      Date.now() - (record[key.replace(PAUSED, "") + PAUSED] ?? 0) < LONGEST_REST_MS;
+    const unseen = Object.entries(record).filter(
+      ([key]) => (mayStillCome || isResting(key)) && !this.#lapsed.get(tenant)?.has(key),
     );
     const held = [...(this.#held.get(tenant)?.values() ?? [])].flatMap((entries) => Object.entries(entries));
     const entries = [...unseen, ...held].sort(([a], [b]) => compareText(a, b));

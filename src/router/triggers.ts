@@ -76,15 +76,19 @@ export async function followTriggers(context: Context, functions: Informer<Fn>):
   ];
   const reportAll = coalesced(() => triggers.all().forEach((trigger) => statusQueue.add(refOf(trigger))));
 
-  const update = (ref: Ref) => {
+  const update = (ref: Ref, deleted?: Stored<HttpTrigger>) => {
     const [trigger, before, newest] = [triggers.get(ref), table.get(ref), seniority.latest];
     const wanted = trigger && wantedBy(trigger);
     const route =
       trigger && wanted && "path" in wanted
         ? { ...wanted, since: seniority.hold(trigger, (time) => table.wasTakenAfter(wanted, time)) }
         : undefined;
-    if (trigger && !route) seniority.pause(trigger, before !== undefined);
-    if (!trigger) seniority.release(ref, triggers.isSynced(ref.namespace));
+    // A trigger that goes with its namespace has not been given up, and a restore may bring it back.
+    const withNamespace =
+      triggers.isSynced(ref.namespace) && !tenants.hasRights(ref.namespace) ? deleted : undefined;
+    const idle = route ? undefined : (trigger ?? withNamespace);
+    if (idle) seniority.pause(idle, before !== undefined);
+    else if (!trigger) seniority.release(ref, triggers.isSynced(ref.namespace));
     table.set(ref, route);
     statusQueue.add(ref);
     if (trigger && standingOf(before) === standingOf(route)) return;
@@ -94,18 +98,23 @@ export async function followTriggers(context: Context, functions: Informer<Fn>):
     if (gained.some(([, since]) => since <= newest)) reportAll();
     else if (before) losers.forEach((loser) => statusQueue.add(loser));
   };
-  const updateTenant = (tenant: string) => triggers.inNamespace(tenant).map(refOf).forEach(update);
+  const updateTenant = (tenant: string) =>
+    triggers
+      .inNamespace(tenant)
+      .map(refOf)
+      .forEach((ref) => update(ref));
 
-  triggers.onChange(({ object }) => update(refOf(object)));
+  triggers.onChange(({ object, deleted }) => update(refOf(object), deleted ? object : undefined));
   functions.onChange(({ object, previous, deleted }) => {
     if (deleted || !previous)
       calling(keyOf(refOf(object)))
         .map(refOf)
-        .forEach(update);
+        .forEach((ref) => update(ref));
   });
   functions.onSyncChange(updateTenant);
   tenants.onChange((tenant) => {
     updateTenant(tenant);
+    if (!tenants.get(tenant)) seniority.forget(tenant);
     if (table.owners.set(tenant, tenants.serves(tenant) ? (tenants.get(tenant)?.routes ?? []) : []))
       reportAll();
   });
@@ -113,7 +122,7 @@ export async function followTriggers(context: Context, functions: Informer<Fn>):
     const outdated = triggers
       .inNamespace(tenant)
       .filter(({ metadata }) => seniority.isOutdated(tenant, metadata.name));
-    outdated.map(refOf).forEach(update);
+    outdated.map(refOf).forEach((ref) => update(ref));
     ledgerQueue.add(clusterRef(tenant));
   });
   seniority.start();

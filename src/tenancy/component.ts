@@ -37,6 +37,7 @@ export interface Running {
   lead?(term: AbortSignal): void;
   /** How much of its budget a tenant uses here. The tenant controller gives that of all components. */
   useOf?(tenant: string): Amounts | Promise<Amounts | TenantUse | undefined>;
+  hasNamespace?(name: string): boolean;
   /** Finishes the requests in flight. */
   stop?(): Promise<void>;
 }

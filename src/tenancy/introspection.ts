@@ -1,5 +1,5 @@
 /** What every component says about itself, on its health port. All of it is read-only, and none of it is secret. */
-import { TENANT_USE_PATH, WATCH_HEARTBEAT_MS, WATCHES_PATH } from "../api/protocol.ts";
+import { NAMESPACE_PATH, TENANT_USE_PATH, WATCH_HEARTBEAT_MS, WATCHES_PATH } from "../api/protocol.ts";
 import { callerSignal, HttpError, sendJson, splitTarget, type Handler } from "../base/http-server.ts";
 import type { Metrics } from "../base/metrics.ts";
 import { MIB } from "../base/streams.ts";
@@ -28,6 +28,11 @@ export function introspection(
       const tenant = new URLSearchParams(splitTarget(request.url).query).get("tenant");
       if (!tenant) throw new HttpError(400, "Name the tenant with ?tenant=.");
       sendJson(response, 200, (await running()?.useOf?.(tenant)) ?? {});
+    },
+
+    [`GET ${NAMESPACE_PATH}`]: (request, response) => {
+      const name = new URLSearchParams(splitTarget(request.url).query).get("name") ?? "";
+      sendJson(response, 200, running()?.hasNamespace?.(name) ?? null);
     },
 
     [`GET ${WATCHES_PATH}`]: ({ socket }, response) => {

@@ -9,6 +9,7 @@ import { clusterRef } from "../../src/kube/objects.ts";
 import { answering, NODE_IMAGE, startLocal, stopLocal, TestCluster } from "../support/cluster.ts";
 import { scratch } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
+import { inParallel, range } from "../support/load.ts";
 import { auditLog, heapOf, metricsOf, namespacedWatches, writesIn } from "../support/observe.ts";
 
 const files = scratch();
@@ -60,13 +61,7 @@ async function cycle(name: string) {
   );
 }
 
-async function cycles(from: number, to: number) {
-  let next = from;
-  const worker = async () => {
-    while (next < to) await cycle(`cycle-${next++}`);
-  };
-  await Promise.all(Array.from({ length: 10 }, worker));
-}
+const cycles = (from: number, to: number) => inParallel(range(from, to), 10, (i) => cycle(`cycle-${i}`));
 
 async function footprint(component: string) {
   const metrics = await metricsOf(cluster, component);

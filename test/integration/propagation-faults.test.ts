@@ -70,9 +70,12 @@ async function propagator(home: string) {
     relay.close();
     await scraped.close(0);
   });
-  (await startPropagator({ ...base, tenants, metrics, network: clusterNetwork }, { namespaces })).lead?.(
-    stop.signal,
-  );
+  (
+    await startPropagator(
+      { ...base, tenants, metrics, network: clusterNetwork },
+      { namespaces, isAlone: true },
+    )
+  ).lead?.(stop.signal);
 
   const shows = (line: string) =>
     eventually(async () =>
@@ -123,6 +126,29 @@ test("a rotation that follows a revocation does not get out, even if the revocat
   relay.restore();
   await arrives(witness, "second");
   await rotate(source, "third").then(() => arrives(witness, "third"));
+  expect(await passwordOf(target)).toBe("first");
+});
+
+test("nor does one whose consent is revoked while the data is being read", async () => {
+  const { faults, ends, shows } = await propagator("midway");
+  const [source, target] = ends("db");
+  await create(source, {}, "first");
+  await cluster.kube.create(Propagations, {
+    metadata: source,
+    spec: { secretRef: { name: "db" }, propagateTo: [{ secretRef: target }] },
+  });
+  await create(target, asking(source)).then(() => arrives(target, "first"));
+
+  const listsTarget = async () => (await cluster.kube.get(Propagations, source))!.status!.targets!.length > 0;
+  await cluster.reason(Propagations, source, "Synced");
+  faults.before = async (call) => {
+    if (call.method || !call.target.endsWith("/midway-a/secrets/db")) return;
+    await cluster.kube.patch(Propagations, source, { spec: { propagateTo: [] } });
+    // The propagator's own word that it has heard.
+    await eventually(async () => expect(await listsTarget()).toBe(false));
+  };
+  await rotate(source, "second");
+  await shows('cladding_propagation_links{state="Revoked"} 1');
   expect(await passwordOf(target)).toBe("first");
 });
 

@@ -318,6 +318,25 @@ describe.concurrent("consent", () => {
   });
 });
 
+test("a plain key serves nobody while another reading's namespace exists, though it takes no part", async () => {
+  const [source] = ends("outsider");
+  const [squatter, witness] = [
+    { namespace: "share", name: "out-db" },
+    { namespace: "share-b", name: "outsider" },
+  ];
+  await kube.create(Namespaces, { metadata: { name: "share-out" } });
+  await create(
+    source,
+    { [`${TO}/share-out-db`]: "true", [`${TO}/nobody-yet`]: "true", ...granting(witness) },
+    "first",
+  );
+  for (const each of [squatter, witness]) await create(each, asking(source));
+  await reported(squatter, "Ambiguous");
+  await rotateAndWitness(source, witness);
+  expect(await passwordOf(squatter)).toBeUndefined();
+  expect(await cluster.clad("secret audit")).toMatch(/no target.*platform\/outsider +nobody\/yet/s);
+});
+
 describe.concurrent("content", () => {
   test("16: a target equals its source byte for byte, with no key left over", async () => {
     const [source, target] = ends("exact");

@@ -80,6 +80,15 @@ test("the resource has each target's state, in its status and in kubectl's colum
   );
   await cluster.clad("secret revoke -n giver cert --to default");
   await cluster.reason(Propagations, source, "Synced");
+
+  await cluster.clad("secret share -n giver cert --to taker/other --on-revoke Retain");
+  const { items } = await kube.list(Propagations, { namespace: giver });
+  expect(
+    items.map(({ spec }) => [spec.onRevoke, spec.propagateTo!.map(({ secretRef }) => secretRef.name)]),
+  ).toEqual([
+    ["Clear", ["cert"]],
+    ["Retain", ["other"]],
+  ]);
 });
 
 test("only someone who may read a Secret can create a resource for it, or change its spec", async () => {

@@ -58,3 +58,19 @@ export async function underLoad(
   await once();
   return report;
 }
+
+/** Works through `items`, at most `width` at a time. */
+export async function inParallel<T>(
+  items: T[],
+  width: number,
+  work: (item: T, index: number) => Promise<unknown>,
+): Promise<void> {
+  const queue = items.entries();
+  const worker = async () => {
+    for (const [index, item] of queue) await work(item, index);
+  };
+  await Promise.all(Array.from({ length: width }, worker));
+}
+
+/** The numbers from `from` up to, and not including, `to`. */
+export const range = (from: number, to: number) => Array.from({ length: to - from }, (_, i) => from + i);

@@ -72,6 +72,52 @@ const asListed = (targets: Ref[]) => [
   ...new Map(targets.map((secretRef) => [keyOf(secretRef), { secretRef }])).values(),
 ];
 
+/** Takes targets off these resources, and says whether any was on one. */
+async function unlist(
+  { kube }: Connection,
+  resources: Stored<Propagation>[],
+  targets: Ref[],
+): Promise<boolean> {
+  const isOther = (listed: Ref) => !targets.some((target) => keyOf(target) === keyOf(listed));
+  const listing = resources.filter((each) => !listedBy(each).every(isOther));
+  for (const each of listing)
+    await kube.update(Propagations, {
+      ...each,
+      spec: { ...each.spec, propagateTo: asListed(listedBy(each).filter(isOther)) },
+    });
+  return listing.length > 0;
+}
+
+/** There is one resource for each option, so that choosing one for a target changes it for no other. */
+async function shareByResource(
+  connection: Connection,
+  name: string,
+  targets: Ref[],
+  onRevoke: "Retain" | "Clear",
+) {
+  const { kube, namespace } = connection;
+  const all = await propagationsOf(connection, name);
+  const existing = all.find(({ spec }) => spec.onRevoke === onRevoke);
+  const spec = {
+    secretRef: { name },
+    onRevoke,
+    propagateTo: asListed([...(existing ? listedBy(existing) : []), ...targets]),
+  };
+  const isFree = !(await kube.get(Propagations, { namespace, name }));
+  const metadata = {
+    namespace,
+    ...(isFree ? { name } : { generateName: `${name.slice(0, 40).replace(/\W+$/, "")}-` }),
+  };
+  await (existing
+    ? kube.update(Propagations, { ...existing, spec })
+    : kube.create(Propagations, { metadata, spec }));
+  await unlist(
+    connection,
+    all.filter((each) => each !== existing),
+    targets,
+  );
+}
+
 const share = action({
   names: ["share"],
   summary: "let other Secrets have this one's data, once their owners accept it",
@@ -86,7 +132,7 @@ const share = action({
   },
   async run({ name, to, "on-revoke": onRevoke }, session) {
     const connection = await session.connect();
-    const { kube, namespace } = connection;
+    const { namespace } = connection;
     const targets = to.map((each) => otherEnd(each, name));
     if (targets.some((target) => keyOf(target) === keyOf({ namespace, name })))
       throw new UserError("A Secret cannot be its own target. Name another with --to.");
@@ -94,17 +140,7 @@ const share = action({
       throw new UserError("Service account tokens, Helm releases and Cladding's keys are never propagated.");
 
     if (onRevoke) {
-      await untilUncontested(async () => {
-        const [existing] = await propagationsOf(connection, name);
-        const spec = {
-          secretRef: { name },
-          onRevoke,
-          propagateTo: asListed([...(existing ? listedBy(existing) : []), ...targets]),
-        };
-        await (existing
-          ? kube.update(Propagations, { ...existing, spec })
-          : kube.create(Propagations, { metadata: { namespace, name }, spec }));
-      });
+      await untilUncontested(() => shareByResource(connection, name, targets, onRevoke));
     } else {
       await annotate(connection, name, (annotations, secret) => {
         const added: Annotations = {};
@@ -179,19 +215,9 @@ const revoke = action({
       return print(`Secret "${name}" follows no source now, and keeps its data`);
     }
     for (const target of to.map((each) => otherEnd(each, name))) {
-      const isOther = (listed: Ref) => keyOf(listed) !== keyOf(target);
-      let revoked = false;
-      await untilUncontested(async () => {
-        for (const each of (await propagationsOf(connection, name)).filter(
-          (one) => !listedBy(one).every(isOther),
-        )) {
-          await connection.kube.update(Propagations, {
-            ...each,
-            spec: { ...each.spec, propagateTo: asListed(listedBy(each).filter(isOther)) },
-          });
-          revoked = true;
-        }
-      });
+      let revoked = await untilUncontested(async () =>
+        unlist(connection, await propagationsOf(connection, name), [target]),
+      );
       const exists = await connection.kube.get(Secrets, { namespace: connection.namespace, name });
       if (exists && (await annotate(connection, name, (annotations) => withoutGrant(annotations, target))))
         revoked = true;

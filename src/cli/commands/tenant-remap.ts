@@ -57,7 +57,7 @@ export const remap = action({
         "Consent to share a Secret is by name. After the restore, the owners can renew it with:",
         ...(renewals.length > 0
           ? renewals
-          : ["(no Secret in the cluster names the old tenant yet; run this again then)"]
+          : ["(none is known; if the other namespaces are restored later, run this again then)"]
         ).map((line) => `  ${line}`),
       ].join("\n"),
     );
@@ -71,6 +71,8 @@ function consentsToRenew(survey: Survey, from: string, to: string): string[] {
     if (!source || ![source.namespace, target.namespace].includes(from)) return [];
     // A copy of a source has its grants, and a copy of a target its request. Only the name of a moved end is out of date.
     const [newSource, newTarget] = [moved(source), moved(target)];
+    // A request that nobody has granted must not come out looking like a consent to renew.
+    if (!survey.allows(source, target) && !survey.allows(newSource, target)) return [];
     return [
       ...(newTarget !== target && !survey.allows(newSource, newTarget)
         ? [shareCommand(newSource, newTarget)]

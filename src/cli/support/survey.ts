@@ -78,12 +78,12 @@ export class Survey implements World {
   }
 
   access(namespace: string): "known" | "pending" | "forbidden" {
-    if (!this.isEnrolled(namespace)) return "forbidden";
+    if (this.#isKnownOutside(namespace)) return "forbidden";
     return this.#sees(namespace) ? "known" : "pending";
   }
 
   isEnrolled(namespace: string): boolean {
-    return this.#bound.get(namespace) ?? !this.#bound.has("");
+    return !this.#isKnownOutside(namespace) && (this.#bound.has(namespace) || this.#sees(namespace));
   }
 
   history(source: Ref, target: Ref): LinkEntry | undefined {
@@ -126,7 +126,7 @@ export class Survey implements World {
 
   async #stateOf(source: Ref | undefined, ref: Ref): Promise<Blocked> {
     const target = this.secret(ref);
-    if (!this.isEnrolled(ref.namespace)) return forbidden(ref.namespace);
+    if (this.#isKnownOutside(ref.namespace)) return forbidden(ref.namespace);
     if (!this.#sees(ref.namespace))
       return { reason: "Unknown", message: `You may not list Secrets in ${ref.namespace}. Ask its owner.` };
     if (source && !this.asks(keyOf(ref), keyOf(source))) {
@@ -170,6 +170,10 @@ export class Survey implements World {
     return { reason: last.type === "Normal" ? SYNCED : last.reason, message: last.message };
   }
 
+  #isKnownOutside(namespace: string): boolean {
+    return !(this.#bound.get(namespace) ?? !this.#bound.has(""));
+  }
+
   #sees(namespace: string): boolean {
     return this.#loaded.get(EVERYWHERE) ?? this.#loaded.get(namespace) ?? false;
   }
@@ -182,7 +186,10 @@ export class Survey implements World {
       ...this.#secrets
         .inNamespace(home)
         .map(grantsOf)
-        .flatMap(({ named, plain }) => [...named.values(), ...plain.flatMap(({ readings }) => readings)]),
+        .flatMap(({ named, plain }) => [
+          ...named.values(),
+          ...[...plain.values()].flatMap(({ readings }) => readings),
+        ]),
       ...this.#propagations.inNamespace(home).flatMap(listedBy),
     ];
     return [...new Set(named.map(({ namespace }) => namespace))].filter((each) => !this.#loaded.has(each));

@@ -60,6 +60,7 @@ export async function startTenantController(context: KeyedContext, given: Tenant
       queue.run(term, directory.tenants.all().map(refOf));
       enrol(term);
     },
+    hasNamespace: (name) => directory.namespace(name) !== undefined,
     async useOf(name): Promise<TenantUse | undefined> {
       const tenant = directory.governorOf(name);
       const spec = settings.source.mode === "static" ? {} : tenant?.spec;

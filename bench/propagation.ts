@@ -1,0 +1,135 @@
+import { SECOND, childController, sleep } from "../src/base/time.ts";
+import { silentLogger as log } from "../src/base/log.ts";
+import { Informer } from "../src/kube/informer.ts";
+import { Secrets } from "../src/kube/kinds.ts";
+import { keyOf, refOf, secretValue, type Ref } from "../src/kube/objects.ts";
+import { grantKey } from "../src/propagation/consent.ts";
+import { startLocal, stopLocal, TestCluster } from "../test/support/cluster.ts";
+
+import { inParallel } from "../test/support/load.ts";
+import { auditLog, heapOf, metricsOf, writesIn } from "../test/support/observe.ts";
+import { asking, SECRET_MARK, secretsOn } from "../test/support/secrets.ts";
+import { median, rounded, timed, type Benchmark, type Row } from "./report.ts";
+
+const NAMESPACES = Array.from({ length: 20 }, (_, i) => `team-${i}`);
+const UNRELATED = 10_000;
+
+/** As many writes at a time as the propagator sends for one source. */
+const WIDTH = 16;
+
+const spreadOut = (name: string, count: number): Ref[] =>
+  Array.from({ length: count }, (_, i) => ({
+    namespace: NAMESPACES[i % NAMESPACES.length] ?? "",
+    name: `${name}-${i}`,
+  }));
+
+/** Times rotations, each from the write of the source until a watch has shown the new value in every target. */
+async function fanOut(cluster: TestCluster, dir: string, count: number): Promise<Row> {
+  const { kube } = cluster;
+  const { create, rotate } = secretsOn(kube);
+  const [source, twin] = ["source", "twin"].map((name) => ({
+    namespace: "platform",
+    name: `${name}-${count}`,
+  })) as [Ref, Ref];
+  const [linked, copies] = [spreadOut(`linked-${count}`, count), spreadOut(`copy-${count}`, count)];
+  const stop = childController();
+  const seen = new Informer({ kube, log, signal: stop.signal, kind: Secrets });
+  let awaited: { password: string; missing: Set<string>; done: () => void } | undefined;
+  for (const namespace of NAMESPACES) seen.open(namespace);
+  seen.onChange(({ object }) => {
+    if (secretValue(object, "password")?.toString() === awaited?.password)
+      awaited?.missing.delete(keyOf(refOf(object)));
+    if (awaited?.missing.size === 0) awaited.done();
+  });
+  const until = (targets: Ref[], password: string, work: () => Promise<unknown>) =>
+    timed(() =>
+      Promise.all([
+        new Promise<void>(
+          (done) =>
+            (awaited = { password: SECRET_MARK + password, missing: new Set(targets.map(keyOf)), done }),
+        ),
+        work(),
+      ]),
+    );
+
+  const grants: Record<string, string> = {};
+  for (const target of linked) grants[grantKey(target, grants)] = keyOf(target);
+  await inParallel(copies, WIDTH, (each) => create(each, {}, "first"));
+  await create(twin, grants, "first").then(() => create(source, grants, "first"));
+  await until(linked, "first", () => inParallel(linked, WIDTH, (each) => create(each, asking(source))));
+  await sleep(3 * SECOND + 10 * count);
+
+  const [ours, direct]: [number[], number[]] = [[], []];
+  for (let round = 0; round < (count > 1 ? 7 : 41); round++) {
+    const password = `round-${round}`;
+    direct.push(
+      await until(copies, password, () =>
+        rotate(twin, password).then(() => inParallel(copies, WIDTH, (each) => rotate(each, password))),
+      ),
+    );
+    await sleep(100);
+    ours.push(await until(linked, password, () => rotate(source, password)));
+    await sleep(100);
+  }
+  stop.abort();
+  await sleep(2 * SECOND);
+  const settledAt = new Date();
+  await sleep(10 * SECOND);
+  return {
+    case: `1 source to ${count}`,
+    measured: `${rounded(median(ours))} ms`,
+    baseline: `${rounded(median(direct))} ms`,
+    ratio: rounded(median(ours) / median(direct)),
+    "writes when settled": writesIn(auditLog(dir, settledAt)).length,
+  };
+}
+
+/** Half are as `kubectl apply` leaves them, with their content in an annotation as well. */
+async function memory(cluster: TestCluster): Promise<Row[]> {
+  const measure = async () => {
+    // The engine gives freed pages back only once it has been idle for a while.
+    await sleep(30 * SECOND);
+    const metrics = await metricsOf(cluster, "propagator");
+    return { heap: heapOf(metrics), resident: metrics.get("process_resident_memory_bytes") ?? NaN };
+  };
+  const before = await measure();
+  const data = { blob: Buffer.alloc(10 * 1024).toString("base64") };
+  const applied = { "kubectl.kubernetes.io/last-applied-configuration": JSON.stringify({ data }) };
+  await inParallel(spreadOut("unrelated", UNRELATED), WIDTH, (ref, i) =>
+    cluster.kube.create(Secrets, { metadata: { ...ref, annotations: i % 2 ? applied : {} }, data }),
+  );
+  const watched = await measure();
+  await cluster.restart(["propagator"]);
+  const listed = await measure();
+  const mib = (bytes: number) => `${rounded(bytes / 2 ** 20)} MiB`;
+  return Object.entries({ "as they come": watched, "after a restart": listed }).flatMap(([when, after]) =>
+    (["heap", "resident"] as const).map((kind) => ({
+      case: `${UNRELATED} unrelated, ${when}: ${kind}`,
+      measured: `+${mib(after[kind] - before[kind])}`,
+      baseline: mib(before[kind]),
+      ratio: "",
+      "writes when settled": "",
+    })),
+  );
+}
+
+export const propagation: Benchmark = {
+  summary:
+    "a rotation to many targets beside the same writes sent directly, and the memory that other Secrets take",
+  async run(dir) {
+    const cluster = await TestCluster.connect(
+      await startLocal(dir, "--empty --audit --propagation-namespace platform"),
+    );
+    try {
+      await Promise.all(NAMESPACES.map((name) => cluster.tenant(name)));
+      await cluster.restart(["propagator"], { NODE_OPTIONS: "--expose-gc" });
+      const held = await memory(cluster);
+      const rows = [];
+      for (const count of [1, 100, 1000]) rows.push(await fanOut(cluster, dir, count));
+      return [...rows, ...held];
+    } finally {
+      cluster.kube.close();
+      await stopLocal(dir);
+    }
+  },
+};

@@ -1,0 +1,44 @@
+import { expect, test } from "vitest";
+import { Propagations } from "../../src/api/kinds.ts";
+import { Namespaces } from "../../src/kube/kinds.ts";
+import { accountOf, may } from "../support/access.ts";
+import { succeed, words } from "../support/commands.ts";
+import { eventually } from "../support/eventually.ts";
+import { secretsOn } from "../support/secrets.ts";
+import { cluster, helm, IMAGE, RESTRICTED } from "./fixtures.ts";
+
+const { kube } = cluster;
+const { create, arrives, rotate, reported } = secretsOn(kube);
+
+test("the propagator installs with nothing else, and has rights only where it is listed", async () => {
+  await helm("uninstall cladding --wait --ignore-not-found");
+  await eventually(async () => expect(await cluster.pods("cladding", "svc=propagator")).toEqual([]));
+  await cluster.kubectl(
+    "delete crd connectionsecretpropagations.propagation.crossplane.io --ignore-not-found",
+  );
+  for (const name of ["alone", "vault", "consumer"])
+    await kube.create(Namespaces, { metadata: { name, labels: RESTRICTED } });
+  const [, image, tag] = /^(.*):([^:/]+)$/.exec(IMAGE) ?? [];
+  const chart = `charts/cladding-propagation --set repository=,image=${image},imageTag=${tag},propagation.namespaces={vault,consumer}`;
+  await succeed(words(`helm lint --strict ${chart}`));
+  await succeed(words(`helm install propagation ${chart} -n alone --wait`));
+
+  const [source, target] = ["vault", "consumer"].map((namespace) => ({ namespace, name: "db" }));
+  await create(source!, {}, "first");
+  await cluster.clad("secret share db -n vault --to consumer --on-revoke Retain");
+  await cluster.clad("secret accept db -n consumer --from vault");
+  await rotate(source!, "second").then(() => arrives(target!, "second"));
+  await cluster.reason(Propagations, source!, "Synced");
+  await cluster.clad("secret accept other -n consumer --from default");
+  await reported({ namespace: "consumer", name: "other" }, "Forbidden");
+
+  const reads = (namespace?: string) =>
+    may(kube, accountOf("fission-propagator", "alone"), { verb: "list", resource: "secrets", namespace });
+  expect(await Promise.all(["vault", "default", "alone", undefined].map(reads))).toEqual([
+    true,
+    false,
+    false,
+    false,
+  ]);
+  expect(await cluster.kubectl("get clusterrolebindings -o wide")).not.toContain("alone/");
+});

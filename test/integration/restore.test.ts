@@ -1,0 +1,273 @@
+/**
+ * A whole install is backed up once, and restored into new clusters in orders and subsets that a seed chooses.
+ * docs/backup.md has the variables that change the tool, the seed and the number of runs.
+ */
+import { cpSync, readdirSync } from "node:fs";
+import { join } from "node:path";
+import fc from "fast-check";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { stateOf } from "../../src/api/function-pods.ts";
+import { Environments, FissionTenants, Functions, Packages } from "../../src/api/kinds.ts";
+import { SECOND, sleep } from "../../src/base/time.ts";
+import { Deployments, Namespaces, Secrets } from "../../src/kube/kinds.ts";
+import { clusterRef, refOf, type KubeObject } from "../../src/kube/objects.ts";
+import { answersOf, NAMESPACES, populate, SOURCE, standingOf } from "../support/backup/install.ts";
+import { restored, StandIn, type BackupTool } from "../support/backup/stand-in.ts";
+import { Velero } from "../support/backup/velero.ts";
+import { startLocal, stopLocal, TestCluster } from "../support/cluster.ts";
+import { scratch } from "../support/commands.ts";
+import { eventually } from "../support/eventually.ts";
+import { auditLog, writesIn } from "../support/observe.ts";
+import { asking, SECRET_MARK, secretsOn } from "../support/secrets.ts";
+
+const { VELERO_BIN_DIR, RESTORE_SEED = "1", RESTORE_RUNS = "1", RESTORE_PAUSE_SECONDS = "0" } = process.env;
+const LONG = { timeout: 600_000 + 40 * Number(RESTORE_PAUSE_SECONDS) * SECOND };
+
+const files = scratch();
+const dir = join(files.dir, "cluster");
+const standIn = new StandIn();
+const tool: BackupTool = VELERO_BIN_DIR ? new Velero(VELERO_BIN_DIR, files) : standIn;
+let cluster: TestCluster;
+let before: { answers: object; standing: object; archives: string[] };
+
+const archivesIn = (root: string) =>
+  readdirSync(join(root, "archives"), { recursive: true, encoding: "utf8" }).sort();
+const restoreArchives = () =>
+  cpSync(join(files.dir, "saved", "archives"), join(dir, "archives"), { recursive: true });
+const largePackage = async (namespace: string) => ({
+  namespace,
+  name: (await cluster.kube.get(Functions, { namespace, name: "large" }))!.spec.package.packageref!.name!,
+});
+
+/** A new install: new UIDs, a new master key, and an empty volume. */
+async function wipe() {
+  cluster?.kube.close();
+  await stopLocal(dir, "--purge");
+  cluster = await TestCluster.connect(
+    await startLocal(dir, "--empty --audit --propagation-namespace platform"),
+  );
+  for (const each of new Set([standIn, tool])) await each.attach(cluster);
+}
+
+async function isAsBefore() {
+  await eventually(async () => expect(await standingOf(cluster)).toEqual(before.standing));
+  await eventually(async () => expect(await answersOf(cluster)).toEqual(before.answers));
+  // Restored pods only look as if they held a function.
+  await eventually(async () => {
+    const pods = await cluster.pods("", "functionName");
+    expect(pods.filter((pod) => stateOf(pod) !== "serving").map(({ metadata }) => metadata.name)).toEqual([]);
+  });
+  expect(archivesIn(dir)).toEqual(before.archives);
+
+  await secretsOn(cluster.kube).rotate(SOURCE, "second");
+  for (const path of ["/zeta/db", "/alpha/db"]) await cluster.answers(path, `${SECRET_MARK}second`);
+  await secretsOn(cluster.kube).rotate(SOURCE, "first");
+  for (const path of ["/zeta/db", "/alpha/db"]) await cluster.answers(path, `${SECRET_MARK}first`);
+}
+
+beforeAll(async () => {
+  await wipe();
+  await populate(cluster, files);
+  const answers = await answersOf(cluster);
+  expect(answers).toEqual({
+    "/zeta/db": "first",
+    "/zeta/large": "large",
+    "/alpha/db": "first",
+    "/alpha/who": "alpha",
+    "/clash": "large",
+    "/wide/narrow": "large",
+    "/twice": "alpha",
+    "/owned/x": 404,
+    "/left/who": 404,
+    "/paused/who": 503,
+  });
+  for (const namespace of ["zeta", "alpha-pods"]) await cluster.warmPods(namespace, "node", 1);
+  before = { answers, standing: await standingOf(cluster), archives: archivesIn(dir) };
+  for (const each of new Set([standIn, tool])) await each.backup();
+  cpSync(join(dir, "archives"), join(files.dir, "saved", "archives"), { recursive: true });
+});
+
+afterAll(async () => {
+  await tool.stop();
+  cluster.kube.close();
+  await stopLocal(dir);
+  if (!process.env.RESTORE_KEEP) files.remove();
+});
+
+interface Scenario {
+  /** Sorts the kinds. Without it they come in Velero's order, in one restore. */
+  order?: number[];
+  /** What we make ourselves, and so can do without. */
+  without: string[];
+  controllers: "running" | "restored last";
+  archives: "first" | "last";
+  /** Long enough, once the namespaces are back, for their labels to make tenants. */
+  lateTenants: boolean;
+}
+
+const DERIVED = [
+  "pods",
+  "replicasets.apps",
+  "deployments.apps",
+  "rolebindings.rbac.authorization.k8s.io",
+  "networkpolicies.networking.k8s.io",
+];
+
+const scenarios = fc.record<Scenario>({
+  order: fc.uniqueArray(fc.noBias(fc.nat()), { minLength: 60, maxLength: 60 }),
+  without: fc.subarray(DERIVED),
+  controllers: fc.constantFrom("running", "running", "restored last"),
+  archives: fc.constantFrom("first", "last"),
+  lateTenants: fc.boolean(),
+});
+
+const SCENARIOS: [string, Scenario][] = [
+  [
+    "with our controllers last",
+    { without: [], controllers: "restored last", archives: "first", lateTenants: false },
+  ],
+  [
+    "backwards, and slowly",
+    {
+      order: Array.from({ length: 60 }, (_, i) => -i),
+      without: [],
+      controllers: "running",
+      archives: "last",
+      lateTenants: true,
+    },
+  ],
+  ...fc
+    .sample(scenarios, { seed: Number(RESTORE_SEED), numRuns: Number(RESTORE_RUNS) })
+    .map((scenario, i): [string, Scenario] => [`by seed ${RESTORE_SEED}, run ${i}`, scenario]),
+];
+
+async function removeControllers() {
+  await cluster.kubectl("delete -n cladding deployments --all --cascade=foreground");
+  await cluster.kubectl("delete -n cladding secret/fission-internal-auth");
+}
+
+test.for(SCENARIOS)(
+  "an install that is restored %s comes back by itself",
+  LONG,
+  async ([, { order, without, controllers, archives, lateTenants }]) => {
+    await wipe();
+    if (archives === "first") restoreArchives();
+    if (controllers === "restored last") await removeControllers();
+    const scope = controllers === "running" ? {} : { namespaces: NAMESPACES, clusterScoped: true };
+    const rank = (kind: string) => order![standIn.kinds.indexOf(kind)]!;
+    const kinds = standIn.kinds.filter((kind) => !without.includes(kind));
+
+    if (lateTenants) await tool.restore({ ...scope, kinds: ["namespaces"] });
+    if (lateTenants && controllers === "running")
+      await cluster.reason(FissionTenants, clusterRef("alpha"), "Onboarded");
+    for (const step of order ? kinds.sort((a, b) => rank(a) - rank(b)).map((kind) => [kind]) : [undefined]) {
+      await tool.restore({ ...scope, kinds: step });
+      await sleep(Number(RESTORE_PAUSE_SECONDS) * SECOND);
+    }
+    if (controllers === "restored last") await tool.restore({ namespaces: ["cladding"] });
+
+    if (archives === "last") {
+      // No call has been made yet.
+      expect(await cluster.reason(Packages, await largePackage("zeta"), "ArchiveMissing")).toContain(
+        "Restore the volume",
+      );
+      await cluster.reason(Functions, { namespace: "zeta", name: "large" }, "PackageNotReady");
+      restoreArchives();
+    }
+    await isAsBefore();
+
+    const ofUsers = /\/fission\.io\/v1\/namespaces\/[^/]+\/\w+\/[^/?]+(\?|$)|^delete .*\/secrets\/db/;
+    expect(writesIn(auditLog(dir)).filter((write) => ofUsers.test(write))).toEqual([]);
+  },
+);
+
+test("one tenant alone comes back, into an install that has gone on without it", LONG, async () => {
+  await cluster.kube.delete(Namespaces, clusterRef("zeta"));
+  await eventually(async () =>
+    expect(await cluster.kube.get(Namespaces, clusterRef("zeta"))).toBeUndefined(),
+  );
+  await cluster.dropTenant("zeta");
+  await cluster.answers("/clash", "alpha");
+  await cluster.route(
+    { namespace: "alpha", name: "who-else" },
+    { prefix: "/wide/new", functionref: { type: "name", name: "who" } },
+  );
+  await cluster.answers("/wide/new", "alpha");
+
+  await tool.restore({ namespaces: ["zeta"] });
+  await cluster.answers("/zeta/large", "large");
+  await secretsOn(cluster.kube).rotate(SOURCE, "second");
+  await cluster.answers("/zeta/db", `${SECRET_MARK}second`);
+  // It wins what it won before, and takes nothing from a route that has been made since.
+  await cluster.answers("/clash", "large");
+  expect((await cluster.call("/wide/new")).text).toBe("alpha");
+});
+
+test("the stand-in sends what the tool in use has restored", async () => {
+  for (const name of [
+    "functions.fission.io",
+    "httptriggers.fission.io",
+    "packages.fission.io",
+    "environments.fission.io",
+  ]) {
+    const { kind, items } = standIn.saved.get(name)!;
+    for (const saved of items.filter(({ metadata }) => metadata.namespace === "zeta")) {
+      const { metadata, ...body } = restored(name, saved);
+      const labels = { ...metadata!.labels, "velero.io/restore-name": expect.stringMatching(/^restore/) };
+      const live = (await cluster.kube.get<KubeObject>(kind, refOf(saved)))!;
+      expect(live).toMatchObject({ ...body, metadata: { labels, generation: 1 } });
+      expect([live.metadata.uid === saved.metadata.uid, live.metadata.annotations]).toEqual([
+        false,
+        metadata!.annotations,
+      ]);
+    }
+  }
+});
+
+test("a restored pool that selects on an old UID is replaced, under our name or another", async () => {
+  const { kind, items } = standIn.saved.get("deployments.apps")!;
+  const saved = (await cluster.kube.get(
+    Deployments,
+    refOf(items.find(({ metadata }) => metadata.namespace === "zeta")!),
+  ))!;
+  const selector = { matchLabels: { ...saved.spec!.selector.matchLabels, environmentUid: "gone" } };
+  const template = {
+    ...saved.spec!.template,
+    metadata: { ...saved.spec!.template.metadata, labels: selector.matchLabels },
+  };
+  await cluster.kubectl("scale -n cladding deployment/executor --replicas 0");
+  await eventually(async () => expect(await cluster.pods("cladding", "svc=executor")).toEqual([]));
+  await cluster.kube.delete(kind, refOf(saved));
+  for (const name of ["poolmgr-node", "poolmgr-node-zeta-123"])
+    await cluster.kube.create(Deployments, {
+      metadata: { namespace: "zeta", name, labels: selector.matchLabels },
+      spec: { ...saved.spec, selector, template },
+    });
+  await cluster.kubectl("scale -n cladding deployment/executor --replicas 1");
+
+  await eventually(async () => {
+    const { items: pools } = await cluster.kube.list(Deployments, { namespace: "zeta" });
+    expect(pools.map(({ spec }) => spec!.selector)).toEqual([saved.spec!.selector]);
+  });
+  await cluster.warmPods("zeta", "node", 1);
+  await cluster.reason(Environments, { namespace: "zeta", name: "node" }, "PoolReady");
+});
+
+test("under another name, it takes one command, and the consents that this lists", LONG, async () => {
+  await secretsOn(cluster.kube).create({ namespace: "zeta", name: "ungranted" }, asking(SOURCE));
+  const { stdout: modifiers, stderr } = await cluster.tryClad("tenant remap zeta 2027");
+  await tool.restore({ namespaces: ["zeta"], mapping: { zeta: "2027" }, modifiers });
+  const call = (name: string) => eventually(() => cluster.clad(`fn test -n 2027 --name ${name}`));
+  expect([await call("large"), await call("db")]).toEqual(["large", `${SECRET_MARK}first`]);
+  await cluster.warmPods("2027", "node", 1);
+  const keysOf = async (namespace: string) =>
+    (await cluster.kube.get(Secrets, { namespace, name: "fission-internal-auth" }))!.data;
+  expect(await keysOf("2027")).not.toEqual(await keysOf("zeta"));
+  expect((await cluster.call("/zeta/db")).text).toBe(`${SECRET_MARK}second`);
+
+  const renewals = [...stderr.matchAll(/clad (secret .*)/g)].map(([, command]) => command!);
+  expect(renewals).toEqual(["secret share -n platform --name db --to 2027/db"]);
+  await cluster.clad(renewals[0]!);
+  await eventually(async () => expect(await call("db")).toBe(`${SECRET_MARK}second`));
+  expect((await cluster.tryClad("tenant remap zeta 2027")).stderr).not.toContain("clad secret share");
+});

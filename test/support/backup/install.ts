@@ -1,0 +1,117 @@
+/** An install with one of everything that a restore could lose, and what it does. */
+import {
+  FissionTenants,
+  Functions,
+  HttpTriggers,
+  Packages,
+  Environments,
+  Propagations,
+  type HttpTrigger,
+} from "../../../src/api/kinds.ts";
+import { findCondition, type HasConditions } from "../../../src/kube/conditions.ts";
+
+import { keyOf, refOf, type Kind } from "../../../src/kube/objects.ts";
+import { answering, type TestCluster } from "../cluster.ts";
+import type { Scratch } from "../commands.ts";
+import { largeFunction } from "../member.ts";
+import { asking, SECRET_MARK, secretsOn } from "../secrets.ts";
+
+export const SOURCE = { namespace: "platform", name: "db" };
+export const NAMESPACES = ["platform", "zeta", "alpha", "alpha-pods", "left", "paused"];
+
+/** It finds its Secret under any namespace's name. */
+const READER = `const { readdirSync, readFileSync } = require("fs");
+const root = process.env.SECRETS_DIR ?? "/secrets";
+module.exports = async () => ({ status: 200, body: readFileSync(root + "/" + readdirSync(root)[0] + "/db/password", "utf8") });`;
+
+const PATHS = [
+  "/zeta/db",
+  "/zeta/large",
+  "/alpha/db",
+  "/alpha/who",
+  "/clash",
+  "/wide/narrow",
+  "/twice",
+  "/owned/x",
+  "/left/who",
+  "/paused/who",
+];
+
+export async function populate(cluster: TestCluster, files: Scratch): Promise<void> {
+  const { kube } = cluster;
+  const { create, arrives } = secretsOn(kube);
+  const [zeta, alpha] = ["zeta", "alpha"].map((namespace) => ({ namespace, name: "db" }));
+  for (const name of ["zeta", "left", "paused"]) await cluster.tenant(name);
+  await cluster.clad("tenant enable -n alpha --function-namespace alpha-pods --function-pods 9 --own /owned");
+
+  await create(
+    SOURCE,
+    { "to.propagate.crossplane.io/0b7e3f4c-5f0e-4d3b-9a55-3f6f2f1c8e10": "zeta/db" },
+    "first",
+  );
+  await cluster.clad("secret share -n platform db --to alpha --on-revoke Clear");
+  for (const target of [zeta!, alpha!]) {
+    await create(target, asking(SOURCE)).then(() => arrives(target, "first"));
+    await cluster.environment(target.namespace);
+  }
+  // The CLI writes the namespace into every reference, as Fission's does.
+  await cluster.clad(
+    "fn create -n zeta --name db --env node --secret db --url /zeta/db --code",
+    files.file("db.js", READER),
+  );
+  await cluster.clad(
+    "fn create -n zeta --name large --env node --url /zeta/large --code",
+    largeFunction(files, "large", 300_000),
+  );
+  await cluster.deploy("alpha", "db", READER, { spec: { secrets: [{ name: "db" }] } });
+  for (const namespace of ["alpha", "left", "paused"])
+    await cluster.deploy(namespace, "who", answering(namespace));
+
+  // Each winner is the one that names, and so the order of a restore, would put last.
+  const route = async (
+    namespace: string,
+    name: string,
+    fn: string,
+    spec: Partial<HttpTrigger["spec"]>,
+    reason: string,
+  ) => {
+    await cluster.route({ namespace, name }, { functionref: { type: "name", name: fn }, ...spec });
+    await cluster.reason(HttpTriggers, { namespace, name }, reason);
+  };
+  await route("zeta", "clash", "large", { relativeurl: "/clash" }, "RouteAdmitted");
+  await route("alpha", "clash", "who", { relativeurl: "/clash" }, "RouteConflict");
+  await route("zeta", "wide", "large", { prefix: "/wide" }, "RouteAdmitted");
+  await route("alpha", "narrow", "who", { prefix: "/wide/narrow" }, "RouteConflict");
+  await route("alpha", "twice-z", "who", { relativeurl: "/twice" }, "RouteAdmitted");
+  await route("alpha", "twice-a", "db", { relativeurl: "/twice" }, "RouteConflict");
+  await route("zeta", "trespass", "large", { prefix: "/owned" }, "RouteNotOwned");
+
+  await cluster.changeTenant("paused", { suspended: true }, "Suspended");
+  // It leaves with its label on, which must not bring it back.
+  await cluster.kubectl("delete ftenant left");
+}
+
+/** Each route's answer, by path. */
+export async function answersOf(cluster: TestCluster): Promise<Record<string, string | number>> {
+  const answers: Record<string, string | number> = {};
+  for (const path of PATHS) {
+    const { status, text } = await cluster.call(path);
+    answers[path] = status === 200 ? text.replace(SECRET_MARK, "") : status;
+  }
+  return answers;
+}
+
+/** The spec and the `Ready` reason of every object of ours. Outside tenants nobody keeps a reason up to date. */
+export async function standingOf({ kube }: TestCluster): Promise<Record<string, unknown>> {
+  const standing: Record<string, unknown> = {};
+  for (const kind of [FissionTenants, Environments, Packages, Functions, HttpTriggers, Propagations] as Kind<
+    HasConditions & { spec?: object }
+  >[]) {
+    for (const object of (await kube.list(kind)).items) {
+      const reason =
+        object.metadata.namespace === "left" ? undefined : findCondition(object, "Ready")?.reason;
+      standing[`${kind.kind} ${keyOf(refOf(object))}`] = { spec: object.spec, reason };
+    }
+  }
+  return standing;
+}

@@ -1,0 +1,156 @@
+/** The real Velero and an S3 server, as processes on loopback. */
+import { appendFileSync, mkdirSync, symlinkSync } from "node:fs";
+import { join } from "node:path";
+import { expect } from "vitest";
+import { SECOND } from "../../../src/base/time.ts";
+import { ConfigMaps, defineKind, Deployments, Namespaces } from "../../../src/kube/kinds.ts";
+import type { KubeObject } from "../../../src/kube/objects.ts";
+import { Child } from "../../../src/local/child.ts";
+import { PortBlock } from "../../../src/local/ports.ts";
+import type { TestCluster } from "../cluster.ts";
+import { succeed, words, type Scratch } from "../commands.ts";
+import { eventually } from "../eventually.ts";
+import { request } from "../load.ts";
+import { NOT_BACKED_UP, type BackupTool, type Selection } from "./stand-in.ts";
+
+type Resource = KubeObject & { spec?: object; status?: { phase?: string } };
+const [Backups, Restores, Locations] = ["Backup", "Restore", "BackupStorageLocation"].map((kind) =>
+  defineKind<Resource>("velero.io/v1", kind),
+);
+
+const namespace = "velero";
+const LOGIN = { user: "cladding-test", password: "cladding-test" };
+
+export class Velero implements BackupTool {
+  readonly #bin: string;
+  readonly #files: Scratch;
+  #cluster!: TestCluster;
+  #s3?: { child: Child; url: string; ports: PortBlock };
+  #server?: Child;
+  #hasBackup = false;
+  #restores = 0;
+
+  /** `bin` holds `velero`, `velero-plugin-for-aws` and `minio`. */
+  constructor(bin: string, files: Scratch) {
+    this.#bin = bin;
+    this.#files = files;
+  }
+
+  async attach(cluster: TestCluster): Promise<void> {
+    const { kube } = (this.#cluster = cluster);
+    await this.#server?.stop(SECOND);
+    const { url, ports } = (this.#s3 ??= await this.#startS3());
+    await succeed([join(this.#bin, "velero"), "install", "--crds-only"], {
+      env: { ...cluster.env, HOME: this.#files.dir },
+    });
+    await kube.create(Namespaces, { metadata: { name: namespace } });
+    const config = { region: "us-east-1", s3Url: url, s3ForcePathStyle: "true" };
+    await kube.create(Locations!, {
+      metadata: { namespace, name: "default" },
+      spec: {
+        provider: "aws",
+        default: true,
+        objectStorage: { bucket: "backups" },
+        config,
+        backupSyncPeriod: "1s",
+      },
+    });
+    // Otherwise the first look for backups is skipped, and the next is a minute later.
+    await kube.patch(Locations!, { namespace, name: "default" }, { status: { phase: "Available" } });
+    // To restore a pod, Velero reads its own image from here.
+    const labels = { app: "velero" };
+    const template = { metadata: { labels }, spec: { containers: [{ name: "velero", image: "velero" }] } };
+    await kube.create(Deployments, {
+      metadata: { namespace, name: "velero" },
+      spec: { replicas: 0, selector: { matchLabels: labels }, template },
+    });
+    this.#server = this.#start(
+      "velero",
+      `server --namespace ${namespace} --plugin-dir ${join(this.#files.dir, "plugins")} --metrics-address 127.0.0.1:${await ports.allocate()} --profiler-address=`,
+      {
+        ...cluster.env,
+        AWS_ACCESS_KEY_ID: LOGIN.user,
+        AWS_SECRET_ACCESS_KEY: LOGIN.password,
+        AWS_EC2_METADATA_DISABLED: "true",
+      },
+    );
+
+    if (this.#hasBackup) await this.#reaches(Backups!, "backup", ["Completed"]);
+  }
+
+  async backup(): Promise<void> {
+    const spec = { excludedNamespaces: NOT_BACKED_UP, includeClusterResources: true, snapshotVolumes: false };
+    await this.#cluster.kube.create(Backups!, { metadata: { namespace, name: "backup" }, spec });
+    await this.#reaches(Backups!, "backup", ["Completed"]);
+    this.#hasBackup = true;
+  }
+
+  async restore({
+    kinds,
+    namespaces,
+    clusterScoped = !namespaces,
+    mapping,
+    modifiers,
+  }: Selection): Promise<void> {
+    const { kube } = this.#cluster;
+    const metadata = { namespace, name: `restore-${++this.#restores}` };
+    if (modifiers) await kube.create(ConfigMaps, { metadata, data: { "modifiers.yaml": modifiers } });
+    const spec = {
+      backupName: "backup",
+      includedResources: kinds,
+      includedNamespaces: namespaces,
+      includeClusterResources: clusterScoped,
+      namespaceMapping: mapping,
+      resourceModifier: modifiers && { kind: "configmap", name: metadata.name },
+    };
+    await kube.create(Restores!, { metadata, spec });
+    // Pods that come before their account are refused.
+    await this.#reaches(
+      Restores!,
+      metadata.name,
+      kinds?.join() === "pods" ? ["Completed", "PartiallyFailed"] : ["Completed"],
+    );
+  }
+
+  async stop(): Promise<void> {
+    for (const child of [this.#server, this.#s3?.child]) await child?.stop(SECOND);
+    this.#s3?.ports.close();
+  }
+
+  async #reaches(kind: NonNullable<typeof Backups>, name: string, phases: string[]) {
+    const status = await eventually(async () => {
+      const { status } = (await this.#cluster.kube.get(kind, { namespace, name })) ?? {};
+      expect(status?.phase).toMatch(/^(Completed|PartiallyFailed|Failed|FailedValidation)$/);
+      return status;
+    });
+    expect(phases, `${kind.kind} ${name}: ${JSON.stringify(status)}`).toContain(status?.phase);
+  }
+
+  async #startS3() {
+    const { dir } = this.#files;
+    for (const folder of ["s3/backups", "plugins"]) mkdirSync(join(dir, folder), { recursive: true });
+    symlinkSync(join(this.#bin, "velero-plugin-for-aws"), join(dir, "plugins", "velero-plugin-for-aws"));
+    const ports = await PortBlock.claim(join(dir, "s3"), undefined, () => ({}));
+    const address = `127.0.0.1:${await ports.allocate()}`;
+    const env = {
+      MINIO_ROOT_USER: LOGIN.user,
+      MINIO_ROOT_PASSWORD: LOGIN.password,
+      MINIO_BROWSER: "off",
+      MINIO_UPDATE: "off",
+    };
+    const child = this.#start("minio", `server ${join(dir, "s3")} --address ${address}`, env);
+    await eventually(async () =>
+      expect((await request(`http://${address}`, "/minio/health/cluster")).status).toBe(200),
+    );
+    return { child, url: `http://${address}`, ports };
+  }
+
+  #start(program: string, line: string, env: NodeJS.ProcessEnv): Child {
+    const { dir } = this.#files;
+    return new Child({
+      command: [join(this.#bin, program), ...words(line)],
+      env: { PATH: process.env.PATH, HOME: dir, ...env },
+      onOutput: (chunk) => appendFileSync(join(dir, `${program}.log`), chunk),
+    });
+  }
+}
