@@ -265,7 +265,10 @@ spec:
                     - none
                 buildlog:
                   type: string
-                  description: The output of the last build.
+                  description: The end of the last build's output.
+                failedInputs:
+                  type: string
+                  description: A digest of what the last build was given, if it failed. The same is not tried again.
                 lastUpdateTimestamp:
                   nullable: true
                   description: When buildstatus last changed.

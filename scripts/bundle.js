@@ -21,7 +21,11 @@ export async function bundle() {
     build({ ...COMMON, entryPoints: { clad: "src/cli/main.ts" }, splitting: true }),
     build({
       ...COMMON,
-      entryPoints: { fetcher: "src/fetcher/main.ts", "node-runtime": "runtimes/node/server.ts" },
+      entryPoints: {
+        fetcher: "src/fetcher/main.ts",
+        "node-runtime": "runtimes/node/server.ts",
+        builder: "runtimes/builder/server.ts",
+      },
     }),
   ]);
   const files = results.flatMap(({ outputFiles }) => outputFiles);

@@ -68,7 +68,11 @@ const values = section({
     drainSeconds: z.int().min(0),
   }),
   executor: section(component),
-  buildermgr: section(component),
+  buildermgr: section({
+    ...component,
+    timeoutSeconds: z.int().min(1).optional(),
+    rebuildAfterSeconds: z.int().min(1).optional(),
+  }),
   tenantController: section({ ...component, seedExistingNamespaces: z.boolean() }),
   propagator: section(component),
   storagesvc: section({ resources }),

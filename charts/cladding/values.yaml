@@ -125,6 +125,10 @@ executor:
     requests: { cpu: 50m, memory: 96Mi }
 
 buildermgr:
+  # The longest that one build may take.
+  timeoutSeconds: 1800
+  # How long a Package's archive may be missing, as during a restore, before it is built again from its source.
+  rebuildAfterSeconds: 300
   # One leads, and the others stand by.
   replicas: 1
   # The container's requests and limits.

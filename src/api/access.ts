@@ -56,7 +56,12 @@ export const TENANT_RULES = {
     // It asks for metadata only, but RBAC cannot say so.
     rule("", ["secrets", "configmaps"], ["list", "watch"]),
   ],
-  buildermgr: [rule(GROUP, ["packages"], READ), rule(GROUP, ["packages/status"], ["patch"])],
+  buildermgr: [
+    rule(GROUP, ["environments", "packages"], READ),
+    rule(GROUP, ["packages", "packages/status"], ["patch"]),
+    rule("", ["pods"], ["list", "watch", "delete"]),
+    rule("apps", ["deployments"], ["list", "watch", "create", "patch", "delete"]),
+  ],
   propagator: [
     // The release before writes with `update`, and its pods run on through an upgrade.
     rule("", ["secrets"], [...READ, "update", "patch"]),

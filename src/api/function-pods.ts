@@ -7,6 +7,11 @@ export type FunctionPod = Stored<Pod>;
 
 export const POOL_SELECTOR = selector({ [Label.executorType]: "poolmgr" });
 
+export const BUILDER_SELECTOR = selector({ [Label.executorType]: "builder" });
+
+/** The values of `executorType` on all of our pods in a tenant. */
+export const WORKLOAD_TYPES = ["poolmgr", "builder"];
+
 export type PodState =
   /** In its pool, waiting for a function. */
   | "warm"

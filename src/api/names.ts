@@ -41,6 +41,8 @@ export const Annotation = {
   workloadNamespaces: "cladding.dev/workload-namespaces",
   /** On a Secret that we have filled: its own `namespace/name` at the time, which a copy of it does not share. */
   filledAs: "cladding.dev/filled-as",
+  /** On a Deployment of ours: its namespace has refused pods that are not `restricted`. */
+  restricted: "cladding.dev/restricted",
   specDigest: "cladding.dev/spec-digest",
   /** On a Namespace: it has been made a tenant once, so an upgrade does not do it again. */
   seeded: "cladding.dev/seeded",
@@ -66,6 +68,7 @@ export const Application = { router: "fission-router", storage: "fission-storage
 export const Port = {
   runtime: 8888,
   fetcher: 8000,
+  builder: 8001,
   routerPublic: 8888,
   routerInternal: 8889,
   executor: 8888,
@@ -76,6 +79,7 @@ export const Port = {
 
 export const Path = {
   code: "/userfunc",
+  packages: "/packages",
   secrets: "/secrets",
   configMaps: "/configs",
   keys: "/etc/cladding/keys",
@@ -93,8 +97,18 @@ export const SYSTEM_NAMESPACES = ["kube-system", "kube-public", "kube-node-lease
 export const TENANT_FINALIZER = "fission.io/tenant-cleanup";
 export const FETCHER_CONTAINER = "fetcher";
 
+export const AUTH_VARIABLE = "CLADDING_INTERNAL_AUTH";
+
+/** Only an explicit `false` turns it off. */
+export function authEnabled(): boolean {
+  return process.env[AUTH_VARIABLE] !== "false";
+}
+
 /** Tells a fetcher its tenant, where that is not the namespace that it runs in. */
 export const TENANT_VARIABLE = "CLADDING_TENANT";
+
+/** Set on a fetcher that works for a builder. */
+export const BUILDER_VARIABLE = "CLADDING_BUILDER";
 
 export const COMPONENTS = [
   "tenantcontroller",

@@ -10,3 +10,15 @@ export function trimPackage(pkg: Stored<Package>): Stored<Package> {
   delete pkg.status?.buildlog;
   return pkg;
 }
+
+/** A parameter in the URL of an archive that we built. There it outlives a restore, and goes if the user gives another. */
+const BUILT_FROM = "builtFrom";
+
+/** The digest of the source and command that the Package's deployment was built from, if it was. */
+export function builtFrom({ spec }: Package): string | undefined {
+  return URL.parse(spec.deployment?.url ?? "")?.searchParams.get(BUILT_FROM) ?? undefined;
+}
+
+export function markBuilt(url: string, inputs: string): string {
+  return `${url}&${BUILT_FROM}=${inputs}`;
+}

@@ -89,7 +89,26 @@ export interface SpecializeRequest {
 /** Kubelet to fetcher, as the runtime's `preStop` hook: it answers when the runtime has no request left. */
 export const DRAIN_PATH = "/cladding/v1/drain";
 
+export const FETCH_SOURCE = 0;
 export const FETCH_DEPLOYMENT = 1;
+
+/** Buildermgr to a builder's fetcher: put a source into the shared folder, and store what was made of it. */
+export const FETCH_PATH = "/fetch";
+export const UPLOAD_PATH = "/upload";
+
+export interface UploadResponse {
+  archiveDownloadUrl: string;
+  checksum: { type: "sha256"; sum: string };
+}
+
+/** Buildermgr to builder. The server is part of the user's image, so this is Fission's protocol exactly. */
+export const BUILD_PATH = "/";
+export const CLEAN_PATH = "/clean";
+
+export interface BuildResponse {
+  artifactFilename: string;
+  buildLogs: string;
+}
 
 /** On a fetcher's refusal: which step failed, as a condition's reason. */
 export const FAILURE_REASON_HEADER = "x-cladding-reason";

@@ -22,13 +22,6 @@ export type TenantKeyring = (service: TenantService) => Keys;
 
 const REREAD_MS = SECOND;
 
-export const AUTH_VARIABLE = "CLADDING_INTERNAL_AUTH";
-
-/** Only an explicit `false` turns it off. */
-export function authEnabled(): boolean {
-  return process.env[AUTH_VARIABLE] !== "false";
-}
-
 /** Reads the master from a mounted Secret. Throws if it is not there, so that no process starts without it. */
 export function masterKeyring(dir: string): MasterKeyring {
   const masters = mountedKeys(dir, MASTER_ENTRY, OLD_MASTER_ENTRY);

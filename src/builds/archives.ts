@@ -9,13 +9,14 @@ import type { KeyedContext } from "../tenancy/component.ts";
 
 export type Presence = "present" | "missing" | "unknown";
 
-/** Whether storage has a Package's deployment archive for its tenant. `undefined` for one that is kept elsewhere. */
+/** Whether storage has a Package's archive for its tenant. `undefined` for one that is kept elsewhere. */
 export async function presenceOf(
   pkg: Package,
+  which: "source" | "deployment",
   { network, keys, controlPlane }: KeyedContext,
   signal: AbortSignal,
 ): Promise<Presence | undefined> {
-  const { literal, url: given = "" } = pkg.spec.deployment ?? {};
+  const { literal, url: given = "" } = pkg.spec[which] ?? {};
   const url = literal ? null : URL.parse(given);
   if (!url || !isOurStorage(url, controlPlane)) return undefined;
 

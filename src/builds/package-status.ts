@@ -1,43 +1,99 @@
+/** What a Package needs and what it should say, from its spec above all, since a restore brings no status. */
 import { hasContent } from "../api/defaults.ts";
 import type { Package } from "../api/kinds.ts";
-import { currentCondition, progressing, ready, stalled, type Verdict } from "../kube/conditions.ts";
+import { builtFrom } from "../api/packages.ts";
+import { fingerprint } from "../base/data.ts";
+import {
+  currentCondition,
+  findCondition,
+  progressing,
+  ready,
+  stalled,
+  type Verdict,
+} from "../kube/conditions.ts";
 import type { Presence } from "./archives.ts";
 
 export interface BuildState {
-  buildstatus: "none" | "succeeded" | "pending" | "failed";
+  buildstatus: "none" | "succeeded" | "pending" | "running" | "failed";
   verdict: Verdict;
 }
 
-/** From the spec, so that a Package restored without its status is not built again. */
-export function buildStateOf({ spec, status }: Package): BuildState {
-  if (hasContent(spec.deployment)) {
-    return status?.buildstatus === "succeeded"
-      ? { buildstatus: "succeeded", verdict: ready("BuildSucceeded", "The source has been built.") }
-      : {
-          buildstatus: "none",
-          verdict: ready("NoBuildRequired", "The deployment archive is used as it is."),
-        };
-  }
-  if (hasContent(spec.source)) {
-    const message =
-      "This release does not build source archives. Build it yourself and pass it with --deployarchive.";
-    return { buildstatus: "pending", verdict: stalled("BuildPending", message) };
-  }
+export const BUILT: BuildState = {
+  buildstatus: "succeeded",
+  verdict: ready("BuildSucceeded", "The source has been built."),
+};
+export const RUNNING: BuildState = {
+  buildstatus: "running",
+  verdict: progressing("BuildRunning", "It is being built."),
+};
+
+const MISSING = "ArchiveMissing";
+
+/** Of a Package as the cache holds it, with digests for literals. */
+export function inputsOf({ spec: { source, buildcmd, environment } }: Package): string {
+  return fingerprint([
+    source?.literal ?? "",
+    source?.url ?? "",
+    source?.checksum?.sum ?? "",
+    buildcmd ?? "",
+    environment.name,
+  ]);
+}
+
+export function basisOf(pkg: Package): string {
+  return `${fingerprint([pkg.spec.deployment])}/${inputsOf(pkg)}`;
+}
+
+/** Under a deployment that the user gave, and has not changed along with it. */
+function hasNewSource(pkg: Package): boolean {
+  const [was = [], is = []] = [pkg.status?.basis ?? "", basisOf(pkg)].map((basis) => basis.split("/"));
+  return was[0] === is[0] && was[1] !== is[1];
+}
+
+/** `lostForMs` is how long storage has been without its deployment archive, less the time that a restore is given. */
+export function needsBuild(pkg: Package, lostForMs: number): boolean {
+  const { spec, status, metadata } = pkg;
+  if (!hasContent(spec.source)) return false;
+  const isOutdated = !hasContent(spec.deployment) || (builtFrom(pkg) ?? inputsOf(pkg)) !== inputsOf(pkg);
+  // Under an earlier spec, `pending` asks for nothing: the user may since have given a deployment of their own.
+  const isAskedFor = status?.buildstatus === "pending" && status.observedGeneration === metadata?.generation;
+  return isOutdated || hasNewSource(pkg) || isAskedFor || lostForMs > 0;
+}
+
+export function missingForMs(pkg: Package): number {
+  const { reason, lastTransitionTime = "" } = findCondition(pkg, "Ready") ?? {};
+  return reason === MISSING ? Date.now() - Date.parse(lastTransitionTime) : 0;
+}
+
+/** Of a Package that needs no build. */
+export function restingState(pkg: Package): BuildState {
+  if (!hasContent(pkg.spec.deployment))
+    return {
+      buildstatus: "failed",
+      verdict: stalled("BuildFailed", "The Package is empty. Give it spec.deployment or spec.source."),
+    };
+  if (builtFrom(pkg) ?? pkg.status?.buildstatus === "succeeded") return BUILT;
   return {
-    buildstatus: "failed",
-    verdict: stalled("BuildFailed", "The Package is empty. Give it spec.deployment."),
+    buildstatus: "none",
+    verdict: ready("NoBuildRequired", "The deployment archive is used as it is."),
   };
 }
 
-/** `built` is the verdict of `buildStateOf`. An outage of storage changes nothing that was known. */
-export function readinessOf(pkg: Package, built: Verdict, presence: Presence | undefined): Verdict {
-  if (presence === "missing") {
-    const fix = 'Restore the volume of storagesvc, or upload the code again with "clad fn update".';
-    return stalled("ArchiveMissing", `Storage has no such archive for this tenant. ${fix}`);
-  }
-  if (presence !== "unknown") return built;
-  return (
-    currentCondition(pkg, "Ready") ??
-    progressing("StorageUnavailable", "Waiting to hear from storagesvc that it has the archive.")
-  );
+export function archiveMissing(which: string): Verdict {
+  const fix = 'Restore the volume of storagesvc, or upload the code again with "clad fn update".';
+  return stalled(MISSING, `Storage has no such ${which} for this tenant. ${fix}`);
+}
+
+/** Whether there is something to run. An outage of storage changes nothing that was known. */
+export function readinessOf(pkg: Package, { verdict }: BuildState, presence: Presence | undefined): Verdict {
+  if (!hasContent(pkg.spec.deployment)) return verdict;
+  if (presence === "missing") return archiveMissing("archive");
+  if (presence === "unknown")
+    return (
+      currentCondition(pkg, "Ready") ??
+      progressing("StorageUnavailable", "Waiting to hear from storagesvc that it has the archive.")
+    );
+  return verdict.status === "True"
+    ? verdict
+    : ready("LastBuildServes", "The last good build is used. See the condition BuildSucceeded.");
 }

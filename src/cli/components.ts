@@ -1,5 +1,6 @@
 /** Gives each component its settings. Each is loaded on demand, so a process holds only the one that it runs. */
 import { Path, type Component } from "../api/names.ts";
+import type { PodSettings } from "../api/pods/fetcher.ts";
 import { mountedPath } from "../base/pod-root.ts";
 import { SECOND } from "../base/time.ts";
 import type { ElectedContext, Running } from "../tenancy/component.ts";
@@ -18,6 +19,20 @@ const pullPolicy = (name: string) => textSetting(name, "IfNotPresent");
 
 function quantities(cpu: string, memory: string): Record<string, string> {
   return { ...(cpu && { cpu }), ...(memory && { memory }) };
+}
+
+function podSettings(context: ElectedContext): PodSettings {
+  return {
+    controlPlane: context.controlPlane,
+    authEnabled: context.keys !== undefined,
+    fetcherImage: textSetting("FETCHER_IMAGE"),
+    fetcherPullPolicy: pullPolicy("FETCHER_IMAGE_PULL_POLICY"),
+    runtimePullPolicy: pullPolicy("RUNTIME_IMAGE_PULL_POLICY"),
+    fetcherResources: {
+      requests: quantities(textSetting("FETCHER_MINCPU", "10m"), textSetting("FETCHER_MINMEM", "48Mi")),
+      limits: quantities(textSetting("FETCHER_MAXCPU", ""), textSetting("FETCHER_MAXMEM", "")),
+    },
+  };
 }
 
 export const START: Record<Component, (context: ElectedContext) => Promise<Running>> = {
@@ -43,21 +58,16 @@ export const START: Record<Component, (context: ElectedContext) => Promise<Runni
 
   async executor(context) {
     const { startExecutor } = await import("../executor/executor.ts");
-    return startExecutor(context, {
-      controlPlane: context.controlPlane,
-      authEnabled: context.keys !== undefined,
-      fetcherImage: textSetting("FETCHER_IMAGE"),
-      fetcherPullPolicy: pullPolicy("FETCHER_IMAGE_PULL_POLICY"),
-      runtimePullPolicy: pullPolicy("RUNTIME_IMAGE_PULL_POLICY"),
-      fetcherResources: {
-        requests: quantities(textSetting("FETCHER_MINCPU", "10m"), textSetting("FETCHER_MINMEM", "48Mi")),
-        limits: quantities(textSetting("FETCHER_MAXCPU", ""), textSetting("FETCHER_MAXMEM", "")),
-      },
-    });
+    return startExecutor(context, podSettings(context));
   },
 
   async buildermgr(context) {
-    return (await import("../builds/manager.ts")).startBuildManager(context);
+    const { startBuildManager } = await import("../builds/manager.ts");
+    return startBuildManager(context, {
+      ...podSettings(context),
+      buildTimeoutMs: secondsSetting("CLADDING_BUILD_TIMEOUT", 1800) * SECOND,
+      rebuildAfterMs: secondsSetting("CLADDING_REBUILD_AFTER", 300) * SECOND,
+    });
   },
 
   async storagesvc(context) {

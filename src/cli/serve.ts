@@ -1,6 +1,6 @@
 import { hostname } from "node:os";
-import { accountName, KEYED_COMPONENTS, Path, Port, type Component } from "../api/names.ts";
-import { authEnabled, masterKeyring } from "../auth/keyring.ts";
+import { accountName, authEnabled, KEYED_COMPONENTS, Path, Port, type Component } from "../api/names.ts";
+import { masterKeyring } from "../auth/keyring.ts";
 import { UserError } from "../base/errors.ts";
 import { answerOk, listen, routes, sendText } from "../base/http-server.ts";
 import { stdoutLogger } from "../base/log.ts";

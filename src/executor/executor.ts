@@ -12,7 +12,7 @@ import type { ElectedContext, Running } from "../tenancy/component.ts";
 import { Inventory } from "./inventory.ts";
 import { SYNCING } from "./plan.ts";
 import { PodActions } from "./pod-actions.ts";
-import type { PoolSettings } from "./pool/pod-spec.ts";
+import type { PodSettings } from "../api/pods/fetcher.ts";
 import { environmentReconciler } from "./pool/reconcile.ts";
 import { reap } from "./reaper.ts";
 import { Scaler } from "./scaler.ts";
@@ -21,7 +21,7 @@ import { functionVerdict, situationOf } from "./situation.ts";
 import { Usage } from "./usage.ts";
 
 /** Keeps warm pools, turns their pods into function pods on demand, and takes those away when they are idle. */
-export async function startExecutor(context: ElectedContext, settings: PoolSettings): Promise<Running> {
+export async function startExecutor(context: ElectedContext, settings: PodSettings): Promise<Running> {
   const { kube, log, signal, network, controlPlane, tenants } = context;
   const inventory = new Inventory(context);
   const scope = { labelSelector: `${Label.component} in (router,executor)` };

@@ -1,5 +1,6 @@
 import { mkdir, rename, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { hasContent } from "../api/defaults.ts";
 import { Packages, type Archive } from "../api/kinds.ts";
 import { RESERVED_SECRETS } from "../api/names.ts";
 import type { SpecializeRequest } from "../api/protocol.ts";
@@ -31,18 +32,34 @@ export async function fetchAll(fetcher: Fetcher, request: FetchRequest, signal: 
   ]);
 }
 
-async function fetchCode(fetcher: Fetcher, request: FetchRequest, signal: AbortSignal): Promise<void> {
-  const { name } = request.package;
-  const { spec, status } = await read(fetcher, Packages, name, signal);
-  if (!spec.deployment || !["succeeded", "none"].includes(status?.buildstatus ?? "")) {
-    throw new Failure(500, "PackageNotReady", `Package ${name} has not been built. See its conditions.`);
-  }
-
+function fetchCode(fetcher: Fetcher, request: FetchRequest, signal: AbortSignal): Promise<void> {
   const target = join(fetcher.dirs.code, request.filename);
+  return fetchArchive(
+    fetcher,
+    { name: request.package.name, which: "deployment", target, keeparchive: request.keeparchive },
+    signal,
+  );
+}
+
+/** A zip becomes a folder, unless it is to be kept. The last good build is loaded even while another runs or has failed. */
+export async function fetchArchive(
+  fetcher: Fetcher,
+  {
+    name,
+    which,
+    target,
+    keeparchive,
+  }: { name: string; which: "source" | "deployment"; target: string; keeparchive: boolean },
+  signal: AbortSignal,
+): Promise<void> {
+  const archive = (await read(fetcher, Packages, name, signal)).spec[which];
+  if (!hasContent(archive))
+    throw new Failure(500, "PackageNotReady", `Package ${name} has no ${which} archive. See its conditions.`);
+
   const [received, unpacked] = [`${target}.received`, `${target}.unpacked`];
   await Promise.all([target, unpacked].map((path) => rm(path, { recursive: true, force: true })));
-  await receive(fetcher, { name, archive: spec.deployment, path: received }, signal);
-  if (request.keeparchive || !(await isZip(received))) return rename(received, target);
+  await receive(fetcher, { name, archive, path: received }, signal);
+  if (keeparchive || !(await isZip(received))) return rename(received, target);
 
   await unzip(received, unpacked).catch((error: unknown) => {
     const message = `The zip of Package ${name} cannot be unpacked: ${messageOf(error)}. Make it again and update the function.`;
@@ -63,7 +80,7 @@ async function receive(
     throw new Failure(
       400,
       "ArchiveUnavailable",
-      `Package ${name} needs an http or https URL in spec.deployment.url.`,
+      `Package ${name} needs an http or https URL for its archive.`,
     );
   }
   const sum = await download(fetcher, url, path, signal).catch((error: unknown) => {

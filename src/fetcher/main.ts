@@ -1,6 +1,6 @@
-/** The sidecar of every function pod. It is a bundle of its own, because a cluster runs many copies. */
-import { Path, Port, TENANT_VARIABLE } from "../api/names.ts";
-import { authEnabled, tenantKeyring } from "../auth/keyring.ts";
+/** The sidecar of every function pod and builder pod. It is a bundle of its own, because a cluster runs many copies. */
+import { authEnabled, BUILDER_VARIABLE, Path, Port, TENANT_VARIABLE } from "../api/names.ts";
+import { tenantKeyring } from "../auth/keyring.ts";
 import { listen } from "../base/http-server.ts";
 import { stdoutLogger } from "../base/log.ts";
 import { mountedPath } from "../base/pod-root.ts";
@@ -8,6 +8,7 @@ import { terminationSignal, whenAborted } from "../base/time.ts";
 import { KubeClient } from "../kube/client.ts";
 import { inCluster } from "../kube/cluster.ts";
 import { networkFromEnvironment } from "../kube/network.ts";
+import { buildRoutes } from "./build.ts";
 import { drainOf } from "./drain.ts";
 import { fetcherRoutes } from "./server.ts";
 
@@ -32,8 +33,12 @@ try {
     controlPlane,
     network,
   };
-  const drained = drainOf(network.bind(Port.runtime).port);
-  const listener = await listen(network.bind(Port.fetcher), fetcherRoutes(fetcher, drained, log), log);
+  const inBuilder = BUILDER_VARIABLE in process.env;
+  const drained = inBuilder ? () => Promise.resolve() : drainOf(network.bind(Port.runtime).port);
+  const handler = inBuilder
+    ? buildRoutes(fetcher, mountedPath(Path.packages))
+    : fetcherRoutes(fetcher, drained, log);
+  const listener = await listen(network.bind(Port.fetcher), handler, log);
   await stopped;
   // Our SIGTERM comes as the runtime's hook starts, and we must still be here to answer it.
   await drained();

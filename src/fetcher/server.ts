@@ -20,11 +20,7 @@ export function fetcherRoutes(fetcher: Fetcher, drained: () => Promise<void>, lo
   return routes({
     "GET /healthz": answerOk,
     [`GET ${DRAIN_PATH}`]: (request, response) => drained().then(() => answerOk(request, response)),
-    // Runtimes share no health route, but all of them open their port when they are ready.
-    "GET /readiness-healthz": async (_, response) => {
-      if (await isListening(runtime)) sendText(response, 200, "");
-      else sendText(response, 503, "The runtime is not listening yet.");
-    },
+    "GET /readiness-healthz": readinessOf(runtime),
     [`POST ${SPECIALIZE_PATH}`]: async (request, response) => {
       const { FetchReq, LoadReq } = parseRequest(await verifiedJson(request, fetcher.keys?.("fetcher")));
       const signal = callerSignal(response);
@@ -41,6 +37,19 @@ export function fetcherRoutes(fetcher: Fetcher, drained: () => Promise<void>, lo
   });
 }
 
+/** Runtimes share no health route, but all of them open their port when they are ready. So do builders. */
+export function readinessOf(origin: string): Handler {
+  return async (_, response) => {
+    if (await isListening(origin)) sendText(response, 200, "");
+    else sendText(response, 503, "The main container is not listening yet.");
+  };
+}
+
+export function plainName(filename: unknown): string {
+  if (typeof filename === "string" && /^\w[\w.-]*$/.test(filename)) return filename;
+  throw new HttpError(400, "filename must be a plain file name.");
+}
+
 function parseRequest(body: Record<string, unknown>): SpecializeRequest {
   const { FetchReq: fetch, LoadReq: load } = body;
   const isNamed = (ref: unknown) => isRecord(ref) && typeof ref.name === "string";
@@ -52,8 +61,6 @@ function parseRequest(body: Record<string, unknown>): SpecializeRequest {
   if (!isNamed(fetch.package) || !isList(fetch.secretList) || !isList(fetch.configMapList)) {
     throw new HttpError(400, "The package, and each Secret and ConfigMap, needs a name.");
   }
-  if (typeof fetch.filename !== "string" || !/^\w[\w.-]*$/.test(fetch.filename)) {
-    throw new HttpError(400, "filename must be a plain file name.");
-  }
+  plainName(fetch.filename);
   return body as unknown as SpecializeRequest;
 }

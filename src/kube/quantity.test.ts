@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { formatBytes, parseQuantity } from "./quantity.ts";
+import { asQuantity, parseQuantity } from "./quantity.ts";
 
 test.each([
   ["100m", 0.1],
@@ -14,5 +14,5 @@ test.each([
 ])("%s is %s", (quantity, value) => expect(parseQuantity(quantity)).toBe(value));
 
 test("bytes are shown in the largest unit that fits", () => {
-  expect([0, 1023, 1536, 10 * 2 ** 30].map(formatBytes)).toEqual(["0", "1023", "1.5Ki", "10Gi"]);
+  expect([0, 1023, 1536, 10 * 2 ** 30].map(asQuantity)).toEqual(["0", "1023", "1.5Ki", "10Gi"]);
 });

@@ -15,7 +15,7 @@ export function parseQuantity(quantity: unknown): number {
 }
 
 /** For people: the largest binary unit that fits, to three digits. */
-export function formatBytes(bytes: number): string {
+export function asQuantity(bytes: number): string {
   const [suffix, unit] = [...SUFFIXES].findLast(([name, size]) => name.endsWith("i") && size <= bytes) ?? [
     "",
     1,

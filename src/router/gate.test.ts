@@ -13,6 +13,7 @@ test("a second's worth may come at once, idleness saves up no more, and a refusa
     budget: { requestsPerSecond: 10 },
     routes: [],
     functionNamespace: "",
+    builderNamespace: "",
     namespaces: [],
   };
   const gate = new Gate({

@@ -34,8 +34,9 @@ export interface Tenant {
   routes: RouteClaim[];
   /** Other tenants whose archives it may read. */
   archivesOf?: string[];
-  /** Where its new function pods start. */
+  /** Where its new pods start. */
   functionNamespace: string;
+  builderNamespace: string;
   /** Where we have rights on its behalf, and so where it can have pods. Empty while it joins. */
   namespaces: string[];
 }
@@ -170,6 +171,7 @@ export class TenantSet {
       budget: budgetOf({}, this.#options.defaults),
       routes: [],
       functionNamespace: placement.functionNamespace || name,
+      builderNamespace: placement.builderNamespace || name,
       namespaces: [name, ...namespacesAway(name, placement)],
     };
   }
@@ -184,6 +186,7 @@ export class TenantSet {
       routes: routeClaimsOf(spec),
       archivesOf: spec.archivesOf,
       functionNamespace: status?.functionNamespace || spec.namespace,
+      builderNamespace: status?.builderNamespace || spec.namespace,
       namespaces: provisioned ? [spec.namespace, ...(status?.workloadNamespaces ?? [])] : [],
     };
   }

@@ -59,6 +59,13 @@ CLADDING_PROPAGATION_NAMESPACES: {{ join "," .Values.propagation.namespaces | qu
 {{- end }}
 
 {{- define "cladding.settings.buildermgr" -}}
+{{ include "cladding.settings.executor" . }}
+{{- with .Values.buildermgr.timeoutSeconds }}
+CLADDING_BUILD_TIMEOUT: {{ int . }}s
+{{- end }}
+{{- with .Values.buildermgr.rebuildAfterSeconds }}
+CLADDING_REBUILD_AFTER: {{ int . }}s
+{{- end }}
 {{- end }}
 
 {{- define "cladding.settings.installer" -}}

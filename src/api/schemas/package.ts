@@ -66,7 +66,11 @@ export const packageStatus = z.object({
     .enum(["", "pending", "running", "succeeded", "failed", "none"])
     .default("pending")
     .describe("`none` when there is nothing to build."),
-  buildlog: text("The output of the last build."),
+  buildlog: text("The end of the last build's output."),
+  basis: text(
+    "Digests of the deployment, and of the source that was beside it. A change of the source alone is built.",
+  ),
+  failedInputs: text("A digest of what the last build was given, if it failed. The same is not tried again."),
   lastUpdateTimestamp: z
     .string()
     .meta({ format: "date-time" })

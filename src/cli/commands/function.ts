@@ -2,7 +2,9 @@ import { randomUUID } from "node:crypto";
 import { executorTypeOf, limitsOf, packageNameOf } from "../../api/defaults.ts";
 import { Functions, HttpTriggers, Packages, type Fn, type Package } from "../../api/kinds.ts";
 import { Label } from "../../api/names.ts";
+
 import { UserError } from "../../base/errors.ts";
+import { MINUTE } from "../../base/time.ts";
 import { SECOND } from "../../base/time.ts";
 import { ignoreStatus } from "../../kube/client.ts";
 import { refOf, type Stored } from "../../kube/objects.ts";
@@ -18,6 +20,7 @@ import {
   DELETION,
   listObjects,
   mustGet,
+  notReady,
   requireReady,
   requireTenant,
   updateObject,
@@ -97,8 +100,20 @@ async function packageForNew(connection: Connection, fn: Fn, flags: Settings): P
   if (!flags.env) throw new UserError('Give --env. "clad env list" shows the environments.');
   const code = await codeFrom(flags, connection);
   if (!code)
-    throw new UserError("Give the code with --code or --deployarchive, or name a package with --pkgname.");
+    throw new UserError(
+      "Give the code with --code, --deployarchive or --src, or name a package with --pkgname.",
+    );
   return createPackage(connection, fn, { ...code, buildcmd: flags.buildcmd });
+}
+
+/** Waits for the Package's status, and for its build if it has a source. */
+async function requireBuilt(connection: Connection, pkg: Stored<Package>): Promise<void> {
+  if (!pkg.spec.source) return void (await awaitVerdict(connection, Packages, pkg));
+  const verdict = await awaitVerdict(connection, Packages, pkg, {
+    type: "BuildSucceeded",
+    patienceMs: 35 * MINUTE,
+  });
+  if (verdict?.status !== "True") throw notReady(Packages, pkg, verdict);
 }
 
 const create = action({
@@ -128,6 +143,7 @@ const create = action({
     const trigger = route && (await createObject(connection, HttpTriggers, route));
     if (flags.nowait) return;
     if (trigger) await requireAdmitted(connection, trigger);
+    await requireBuilt(connection, pkg);
     await requireReady(connection, Functions, created);
   },
 });
@@ -140,9 +156,9 @@ async function packageForUpdate(
 ) {
   const { kube, namespace } = connection;
   const name = flags.pkgname ?? packageNameOf(fn);
-  if (flags.oci ?? (flags.sourcearchive && !flags.code && !flags.deployarchive)) {
+  if (flags.oci) {
     throw new UserError(
-      "This release runs neither source archives nor OCI packages, so the function has been left as it is. Pass --code or --deployarchive.",
+      "This release does not run OCI packages, so the function has been left as it is. Pass --code or --deployarchive.",
     );
   }
   const code = await codeFrom(flags, connection);
@@ -159,7 +175,8 @@ async function packageForUpdate(
     );
   }
   return updateObject(connection, Packages, name, ({ spec }) => {
-    Object.assign(spec, code);
+    // With a source alone, the present code goes on serving until that has been built.
+    Object.assign(spec, code, code && { deployment: code.deployment ?? spec.deployment });
     assignGiven(spec, { buildcmd: flags.buildcmd, environment: fn.spec.environment });
   });
 }
@@ -176,7 +193,7 @@ const update = action({
     await connection.kube.update(Functions, wanted, { dryRun: "All" }).catch(ignoreStatus(409));
     const pkg = await packageForUpdate(connection, wanted, flags);
     // Once the Package has its status, what the executor says of the Function is about the new code.
-    if (pkg && !flags.nowait) await awaitVerdict(connection, Packages, pkg);
+    if (pkg && !flags.nowait) await requireBuilt(connection, pkg);
 
     const updated = await updateObject(connection, Functions, flags.name, (fn) => {
       applySettings(fn, flags);

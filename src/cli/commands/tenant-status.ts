@@ -6,7 +6,7 @@ import { isSuccess, textOf } from "../../base/http-client.ts";
 import { SECOND, withDeadline } from "../../base/time.ts";
 import { withQuery } from "../../kube/client.ts";
 import type { Kind } from "../../kube/objects.ts";
-import { formatBytes } from "../../kube/quantity.ts";
+import { asQuantity } from "../../kube/quantity.ts";
 import { action } from "../support/flags.ts";
 import { findControlPlane, reachController } from "../support/install.ts";
 import { listObjects } from "../support/objects.ts";
@@ -64,7 +64,7 @@ async function askUse({ kube, namespace }: Connection): Promise<TenantUse> {
 
 function budgetRow(name: BudgetName, { budget, use }: TenantUse): string[] {
   const show = (amount: number | undefined, otherwise: string) =>
-    amount === undefined ? otherwise : name === "archiveBytes" ? formatBytes(amount) : String(amount);
+    amount === undefined ? otherwise : name === "archiveBytes" ? asQuantity(amount) : String(amount);
   return [
     name,
     show(use[name], "-"),

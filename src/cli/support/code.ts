@@ -5,11 +5,13 @@ import { join } from "node:path";
 import type { Archive, Package } from "../../api/kinds.ts";
 import { LITERAL_LIMIT } from "../../api/names.ts";
 import { codeOf, messageOf, UserError } from "../../base/errors.ts";
+import { HttpError } from "../../base/http-server.ts";
 import { MINUTE, withDeadline } from "../../base/time.ts";
 import { isZip } from "../../base/zip-magic.ts";
+import { sha256Of, upload } from "../../fetcher/upload.ts";
 import { repeated, text, toggle, type Values } from "./flags.ts";
 import type { Connection } from "./session.ts";
-import { sha256Of, upload } from "./upload.ts";
+import { storageOf, storageRefusal } from "./install.ts";
 
 export const CODE = {
   code: text("one file, or its URL, to run as it is"),
@@ -72,7 +74,7 @@ async function archiveOf(inputs: string[], packing: Packing): Promise<Archive> {
 }
 
 async function fromZipped(inputs: string[], connection: Connection): Promise<Archive> {
-  const { expand, zipFiles } = await import("./zip.ts");
+  const [{ expand }, { zipFiles }] = await Promise.all([import("./globs.ts"), import("../../base/zip.ts")]);
   const paths = await expand(inputs);
   const [only = ""] = paths;
   if (paths.length === 1 && (await stat(only)).isFile() && (await isZip(only)))
@@ -91,10 +93,20 @@ async function fromFile(path: string, connection: Connection): Promise<Archive> 
   const found = await stat(path);
   if (found.isDirectory())
     throw new UserError(`${path} is a folder. Deploy its content with --deployarchive '${join(path, "*")}'.`);
-  if (found.size >= LITERAL_LIMIT) return upload(connection, path, found.size);
+  if (found.size >= LITERAL_LIMIT) return stored(connection, path, found.size);
   const literal = await readFile(path, "base64");
   if (!literal) throw new UserError(`${path} is empty. Save the code into it first.`);
   return { type: "literal", literal };
+}
+
+async function stored(connection: Connection, path: string, size: number): Promise<Archive> {
+  const storage = await storageOf(connection);
+  const archive = await upload(storage, path, size).catch((error: unknown) => {
+    throw error instanceof HttpError
+      ? storageRefusal(error.status, error.message, storage.controlPlane)
+      : error;
+  });
+  return { type: "url", ...archive };
 }
 
 async function checksumOfUrl(url: string): Promise<string> {

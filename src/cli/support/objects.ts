@@ -161,6 +161,7 @@ export async function awaitVerdict<T extends HasConditions>(
   { kube }: Connection,
   kind: Kind<T>,
   object: Stored<T>,
+  { type = "Ready", patienceMs = READY_PATIENCE_MS } = {},
 ): Promise<Condition | undefined> {
   const startedAt = performance.now();
   let latest: Stored<T> | undefined;
@@ -169,18 +170,18 @@ export async function awaitVerdict<T extends HasConditions>(
 
   const isDecided = async () => {
     latest = await kube.get(kind, refOf(object));
-    const status = currentCondition(latest, "Ready")?.status;
+    const status = currentCondition(latest, type)?.status;
     falseSince = status === "False" ? Math.min(falseSince, performance.now()) : Infinity;
     if (!told && performance.now() - startedAt > 5 * SECOND) {
       told = true;
       note(
-        `Waiting for ${kind.kind} "${object.metadata.name}". ${findCondition(latest, "Ready")?.message ?? ""}`,
+        `Waiting for ${kind.kind} "${object.metadata.name}". ${findCondition(latest, type)?.message ?? ""}`,
       );
     }
     return !latest || status === "True" || performance.now() - falseSince > SETTLING_MS;
   };
-  await poll(isDecided, { timeoutMs: READY_PATIENCE_MS });
-  return currentCondition(latest, "Ready");
+  await poll(isDecided, { timeoutMs: patienceMs });
+  return currentCondition(latest, type);
 }
 
 /** Fails the command if the object does not work. The object stays, and starts to work once the cause is mended. */

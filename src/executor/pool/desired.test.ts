@@ -1,10 +1,11 @@
 import { expect, test } from "vitest";
 import type { Environment } from "../../api/kinds.ts";
-import { desiredPool, environmentRevision, isUpToDate } from "./desired.ts";
-import type { PoolSettings } from "./pod-spec.ts";
-import { unsafeSetting } from "./safety.ts";
+import { desiredPool, environmentRevision } from "./desired.ts";
+import type { PodSettings } from "../../api/pods/fetcher.ts";
+import { isUpToDate } from "../../api/pods/trouble.ts";
+import { unsafeSetting } from "../../api/pods/safety.ts";
 
-const settings: PoolSettings = {
+const settings: PodSettings = {
   controlPlane: "cladding",
   authEnabled: true,
   fetcherImage: "ours:1",
@@ -120,5 +121,5 @@ test.each<[string, Runtime]>([
   ],
   ["cladding-keys", { container: { name: "x", volumeMounts: [{ name: "cladding-keys", mountPath: "/k" }] } }],
 ])("%s is unsafe", (what, runtime) => {
-  expect(unsafeSetting(environment(runtime))).toContain(what);
+  expect(unsafeSetting(runtime)).toContain(what);
 });

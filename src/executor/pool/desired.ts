@@ -5,9 +5,9 @@ import { Annotation, Label } from "../../api/names.ts";
 import { fingerprint } from "../../base/data.ts";
 import { Deployments, manifest, type Manifest } from "../../kube/kinds.ts";
 import { controlledBy, namespaceOf, type Ref, type Stored } from "../../kube/objects.ts";
-import { poolPodSpec, type PoolSettings } from "./pod-spec.ts";
-
-const RESTRICTED = "cladding.dev/restricted";
+import type { PodSettings } from "../../api/pods/fetcher.ts";
+import { needsRestriction } from "../../api/pods/trouble.ts";
+import { poolPodSpec } from "./pod-spec.ts";
 
 /** By name, so that a restored Environment finds its pool again. */
 export function poolRef({ namespace, name }: Ref): Ref {
@@ -23,7 +23,7 @@ export function environmentRevision({ spec }: Environment): string {
 export function desiredPool(
   env: Stored<Environment>,
   current: Deployment | undefined,
-  settings: PoolSettings,
+  settings: PodSettings,
   { namespace = namespaceOf(env), largest = Infinity }: { namespace?: string; largest?: number } = {},
 ): Manifest<Deployment> {
   const { name } = env.metadata;
@@ -63,37 +63,12 @@ export function desiredPool(
       labels: matchLabels,
       annotations: {
         [Annotation.specDigest]: fingerprint(spec),
-        ...(restricted && { [RESTRICTED]: "true" }),
+        ...(restricted && { [Annotation.restricted]: "true" }),
       },
       ownerReferences: isAway ? undefined : controlledBy(Environments, env),
     },
     spec,
   });
-}
-
-/** By digest, because the API server rewrites quantities and drops zero values. */
-export function isUpToDate(current: Deployment | undefined, desired: Deployment): boolean {
-  const summary = (pool: Deployment | undefined) =>
-    [
-      pool?.metadata?.annotations?.[Annotation.specDigest],
-      pool?.spec?.replicas,
-      pool?.metadata?.ownerReferences?.[0]?.uid,
-    ].join();
-  return summary(current) === summary(desired);
-}
-
-export function refusalOf(pool: Deployment | undefined): string | undefined {
-  return pool?.status?.conditions?.find(({ type, status }) => type === "ReplicaFailure" && status === "True")
-    ?.message;
-}
-
-/**
- * Stock images run as root, so we ask for `restricted` only where pods have been refused without it.
- * That also covers a cluster-wide default, which no label on the namespace shows.
- */
-function needsRestriction(pool: Deployment | undefined): boolean {
-  const refused = refusalOf(pool)?.includes('violates PodSecurity "restricted') ?? false;
-  return refused || pool?.metadata?.annotations?.[RESTRICTED] === "true";
 }
 
 function withoutOurs(entries: Record<string, string> = {}): Record<string, string> {

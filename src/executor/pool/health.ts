@@ -2,11 +2,10 @@ import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { isReady, stateOf, type FunctionPod } from "../../api/function-pods.ts";
 import type { Environment } from "../../api/kinds.ts";
 import { Annotation } from "../../api/names.ts";
+import { refusalOf, troubleOf } from "../../api/pods/trouble.ts";
 import { currentCondition, progressing, ready, stalled, type Verdict } from "../../kube/conditions.ts";
-import { namespaceOf } from "../../kube/objects.ts";
-import { environmentRevision, refusalOf } from "./desired.ts";
 
-const STARTING = ["ContainerCreating", "PodInitializing"];
+import { environmentRevision } from "./desired.ts";
 
 /** The pods that wait in an Environment's pool and were made from its present spec. */
 export function warmPods(env: Environment, pods: FunctionPod[]): FunctionPod[] {
@@ -39,25 +38,4 @@ export function poolVerdict(
   // A burst of cold starts empties a healthy pool for a moment, which is not worth two writes.
   if (currentCondition(env, "Ready")?.status === "True") return available;
   return progressing("PoolStarting", "Waiting for the pool's pods to become ready.");
-}
-
-function troubleOf(pod: FunctionPod): Verdict | undefined {
-  const { conditions = [], containerStatuses = [], initContainerStatuses = [] } = pod.status ?? {};
-  const unplaced = conditions.find(({ type, status }) => type === "PodScheduled" && status === "False");
-  // An autoscaler may be adding a node, so this is not yet a reason to fail requests.
-  if (unplaced)
-    return progressing("Unschedulable", `No node has room for the pool's pods: ${unplaced.message ?? ""}`);
-
-  for (const { name, image, state } of [...initContainerStatuses, ...containerStatuses]) {
-    const { reason, message = "" } = state?.waiting ?? {};
-    if (!reason || STARTING.includes(reason)) continue;
-    if (reason === "CrashLoopBackOff") {
-      const logs = `kubectl logs -n ${namespaceOf(pod)} ${pod.metadata.name} -c ${name}`;
-      return stalled("ContainerCrashing", `Container ${name} keeps exiting. See why with "${logs}".`);
-    }
-    if (reason === "CreateContainerConfigError")
-      return stalled("ContainerMisconfigured", `Container ${name} cannot be created: ${message}`);
-    return stalled("ImageUnusable", `Image ${image} cannot be run. ${message}`);
-  }
-  return undefined;
 }

@@ -1,60 +1,16 @@
-import type {
-  Container,
-  PodSpec,
-  ResourceRequirements,
-  SecurityContext,
-  Volume,
-} from "kubernetes-types/core/v1.js";
+import type { Container, PodSpec } from "kubernetes-types/core/v1.js";
 import type { Environment } from "../../api/kinds.ts";
-import {
-  accountName,
-  AUTH_SECRET,
-  FETCHER_CONTAINER,
-  IMAGE_USER,
-  Path,
-  Port,
-  PrivateVolume,
-  TENANT_VARIABLE,
-} from "../../api/names.ts";
+import { accountName, FETCHER_CONTAINER, Path, Port } from "../../api/names.ts";
+import { fetcherContainer, fetcherVolumes, RESTRICTED, type PodSettings } from "../../api/pods/fetcher.ts";
+import { mergeContainer, mergePod } from "../../api/pods/merge.ts";
 import { DRAIN_PATH } from "../../api/protocol.ts";
-import { AUTH_VARIABLE } from "../../auth/keyring.ts";
-import { SERVICE_ACCOUNT_DIR } from "../../kube/cluster.ts";
 import { refOf } from "../../kube/objects.ts";
-import { mergeContainer, mergePod } from "./merge.ts";
-
-export interface PoolSettings {
-  controlPlane: string;
-  authEnabled: boolean;
-  fetcherImage: string;
-  fetcherPullPolicy: string;
-  fetcherResources: ResourceRequirements;
-  runtimePullPolicy: string;
-}
-
-/** What the `restricted` Pod Security level asks of a container. */
-const RESTRICTED: SecurityContext = {
-  runAsNonRoot: true,
-  allowPrivilegeEscalation: false,
-  capabilities: { drop: ["ALL"] },
-  seccompProfile: { type: "RuntimeDefault" },
-};
 
 const SHARED_MOUNTS = [
   { name: "userfunc", mountPath: Path.code },
   { name: "secrets", mountPath: Path.secrets },
   { name: "configmaps", mountPath: Path.configMaps },
 ];
-
-const TOKEN_VOLUME: Volume = {
-  name: PrivateVolume.token,
-  projected: {
-    sources: [
-      { serviceAccountToken: { path: "token", expirationSeconds: 3600 } },
-      { configMap: { name: "kube-root-ca.crt", items: [{ key: "ca.crt", path: "ca.crt" }] } },
-      { downwardAPI: { items: [{ path: "namespace", fieldRef: { fieldPath: "metadata.namespace" } }] } },
-    ],
-  },
-};
 
 export function runtimeContainerName(env: Environment): string {
   const name = declaredName(env);
@@ -64,7 +20,7 @@ export function runtimeContainerName(env: Environment): string {
 /** `restricted` makes the runtime run as a user other than root, which its image must allow. */
 export function poolPodSpec(
   env: Environment,
-  settings: PoolSettings,
+  settings: PodSettings,
   { restricted, isAway }: { restricted: boolean; isAway: boolean },
 ): PodSpec {
   const { runtime, imagepullsecret, terminationGracePeriod } = env.spec;
@@ -78,12 +34,11 @@ export function poolPodSpec(
     mergeContainer,
     runtimeContainer(env, settings, restricted),
   );
-  // The fetcher holds the tenant's keys, so an Environment may size it but not change what it runs.
-  const fetcher = mergeContainer(fetcherContainer(settings, isAway ? refOf(env).namespace : undefined), {
-    resources: forFetcher?.resources,
-    // A pod that runs as root for its runtime's sake must not take the fetcher along.
-    securityContext:
-      runtime.podspec?.securityContext?.runAsUser === 0 ? { runAsUser: IMAGE_USER } : undefined,
+  const fetcher = fetcherContainer(settings, {
+    mounts: SHARED_MOUNTS,
+    tenant: isAway ? refOf(env).namespace : undefined,
+    podspec: runtime.podspec,
+    given: forFetcher,
   });
 
   const base: PodSpec = {
@@ -96,12 +51,7 @@ export function poolPodSpec(
       fetcher,
       ...given.filter((container) => container !== forRuntime && container !== forFetcher),
     ],
-    volumes: [
-      ...SHARED_MOUNTS.map(({ name }) => ({ name, emptyDir: {} })),
-      TOKEN_VOLUME,
-      // Not optional: without its keys a pod must not start.
-      ...(settings.authEnabled ? [{ name: PrivateVolume.keys, secret: { secretName: AUTH_SECRET } }] : []),
-    ],
+    volumes: [...SHARED_MOUNTS.map(({ name }) => ({ name, emptyDir: {} })), ...fetcherVolumes(settings)],
   };
   return mergePod(base, runtime.podspec);
 }
@@ -111,7 +61,7 @@ function declaredName(env: Environment): string {
   return (podspec && container?.name) || refOf(env).name;
 }
 
-function runtimeContainer(env: Environment, settings: PoolSettings, restricted: boolean): Container {
+function runtimeContainer(env: Environment, settings: PodSettings, restricted: boolean): Container {
   const { runtime, resources } = env.spec;
   const inPodSpec = runtime.podspec?.containers?.find(({ name }) => name === declaredName(env));
   const hasOwnHook = runtime.container?.lifecycle?.preStop ?? inPodSpec?.lifecycle?.preStop;
@@ -124,33 +74,5 @@ function runtimeContainer(env: Environment, settings: PoolSettings, restricted: 
     volumeMounts: SHARED_MOUNTS,
     securityContext: restricted ? RESTRICTED : undefined,
     lifecycle: hasOwnHook ? undefined : { preStop: { httpGet: { path: DRAIN_PATH, port: Port.fetcher } } },
-  };
-}
-
-function fetcherContainer(settings: PoolSettings, tenant: string | undefined): Container {
-  return {
-    name: FETCHER_CONTAINER,
-    image: settings.fetcherImage,
-    imagePullPolicy: settings.fetcherPullPolicy,
-    command: ["clad-fetcher"],
-    env: [
-      { name: "FISSION_NAMESPACE", value: settings.controlPlane },
-      { name: AUTH_VARIABLE, value: String(settings.authEnabled) },
-      ...(tenant ? [{ name: TENANT_VARIABLE, value: tenant }] : []),
-    ],
-    ports: [{ name: "http-fetcher", containerPort: Port.fetcher }],
-    resources: settings.fetcherResources,
-    volumeMounts: [
-      ...SHARED_MOUNTS,
-      { name: PrivateVolume.token, mountPath: SERVICE_ACCOUNT_DIR, readOnly: true },
-      ...(settings.authEnabled ? [{ name: PrivateVolume.keys, mountPath: Path.keys, readOnly: true }] : []),
-    ],
-    // Only at start: afterwards a slow fetcher must not take a serving pod out of service.
-    startupProbe: {
-      httpGet: { path: "/readiness-healthz", port: Port.fetcher },
-      periodSeconds: 1,
-      failureThreshold: 600,
-    },
-    securityContext: { ...RESTRICTED, readOnlyRootFilesystem: true },
   };
 }

@@ -13,11 +13,12 @@ import { isDeleting, keyOf, namespaceOf, refOf, type Ref, type Stored } from "..
 import type { Reconciler } from "../../kube/work-queue.ts";
 import type { Tenant } from "../../tenancy/tenant-set.ts";
 import type { Inventory } from "../inventory.ts";
-import { desiredPool, isUpToDate, poolRef } from "./desired.ts";
+import { desiredPool, poolRef } from "./desired.ts";
 import { poolVerdict, warmPods } from "./health.ts";
-import type { PoolSettings } from "./pod-spec.ts";
+import type { PodSettings } from "../../api/pods/fetcher.ts";
 import { missingReference } from "./references.ts";
-import { unsafeSetting } from "./safety.ts";
+import { isUpToDate } from "../../api/pods/trouble.ts";
+import { unsafeSetting } from "../../api/pods/safety.ts";
 
 /** A restore may bring a pool or a pod this long before its owner. */
 export const RESTORE_PATIENCE_MS = 60 * MINUTE;
@@ -26,7 +27,7 @@ export const RESTORE_PATIENCE_MS = 60 * MINUTE;
 export function environmentReconciler(
   kube: KubeClient,
   inventory: Inventory,
-  settings: PoolSettings,
+  settings: PodSettings,
 ): Reconciler {
   /** Environments that we have seen, so that their absence is a deletion. */
   const seen = new Set<string>();
@@ -55,7 +56,7 @@ export function environmentReconciler(
     tenant: Tenant,
     signal: AbortSignal,
   ): Promise<Verdict> => {
-    const unsafe = unsafeSetting(env);
+    const unsafe = unsafeSetting(env.spec.runtime);
     if (unsafe)
       return stalled("UnsafePodSpec", `Remove ${unsafe} from spec.runtime: function pods may not have it.`);
     if (!isDnsLabel(env.metadata.name)) return INVALID_NAME;

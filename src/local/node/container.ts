@@ -131,6 +131,7 @@ export class ContainerProcess {
     const bubblewrap = program.isRuntime ? host.bubblewrap : undefined;
     const env = {
       ...Object.fromEntries(INHERITED.map((name) => [name, process.env[name]])),
+      ...program.env,
       HOME: root,
       HOSTNAME: pod.metadata?.name,
       ...(await environmentOf(this.#runtime, this.#spec)),

@@ -1,3 +1,4 @@
+import { homedir } from "node:os";
 import { join } from "node:path";
 import type { Container } from "kubernetes-types/core/v1.js";
 import { Path, Port } from "../../api/names.ts";
@@ -12,6 +13,7 @@ export interface Program {
   command: string[];
   /** A runtime runs users' code, which expects its volumes at their real paths. */
   isRuntime: boolean;
+  env?: NodeJS.ProcessEnv;
 }
 
 const OUR_COMMANDS = new Map([
@@ -26,6 +28,13 @@ export function runtimeFor(image: string): "node" | "python" | undefined {
   return /^python3?-env(-.+)?$/.test(name) ? "python" : undefined;
 }
 
+/** The same for our builder agent. */
+export function builderFor(image: string): "node" | "python" | undefined {
+  return /-builder/.test(image.split("/").pop() ?? "")
+    ? runtimeFor(image.replace(/-builder(?!.*\/)/, "-env"))
+    : undefined;
+}
+
 export async function programFor(
   { image = "", command = [], args = [] }: Container,
   host: Host,
@@ -34,15 +43,25 @@ export async function programFor(
   const script = image === CLADDING_IMAGE && OUR_COMMANDS.get(name);
   if (script) return { command: [process.execPath, packaged(script), ...rest], isRuntime: false };
 
+  const builder = builderFor(image);
+  if (builder) {
+    // Its virtual environment has a pip, which the system's Python may not.
+    const tool = builder === "python" ? [await pythonOf(host)] : [];
+    return {
+      command: [process.execPath, packaged("dist/builder.js"), ...tool],
+      isRuntime: true,
+      env: packageManagerEnv(),
+    };
+  }
+
   switch (runtimeFor(image)) {
     case "node":
       return { command: [process.execPath, packaged("dist/node-runtime.js")], isRuntime: true };
-    case "python": {
-      const python = await host.python.interpreter().catch((error: unknown) => {
-        throw new Waiting("ErrImagePull", messageOf(error));
-      });
-      return { command: [python, "-u", packaged("runtimes/python/server.py")], isRuntime: true };
-    }
+    case "python":
+      return {
+        command: [await pythonOf(host), "-u", packaged("runtimes/python/server.py")],
+        isRuntime: true,
+      };
     case undefined:
       throw new Waiting(
         "ErrImagePull",
@@ -52,11 +71,27 @@ export async function programFor(
   }
 }
 
+function pythonOf(host: Host): Promise<string> {
+  return host.python.interpreter().catch((error: unknown) => {
+    throw new Waiting("ErrImagePull", messageOf(error));
+  });
+}
+
+/** A build reaches registries the way that the user's own npm and pip do. */
+function packageManagerEnv(): NodeJS.ProcessEnv {
+  const settings = Object.entries(process.env).filter(([name]) =>
+    /^(npm_config_(registry|cafile)$|pip_)|_proxy$/i.test(name),
+  );
+  return { ...Object.fromEntries(settings), NPM_CONFIG_USERCONFIG: join(homedir(), ".npmrc") };
+}
+
 /** `root` is the folder that stands for `/`. */
 export function runtimeEnv(ports: PortMap, root: string): Record<string, string> {
   return {
     RUNTIME_HOST: LOOPBACK,
     RUNTIME_PORT: String(ports[Port.runtime] ?? 0),
+    BUILDER_PORT: String(ports[Port.builder] ?? 0),
+    PACKAGES_DIR: join(root, Path.packages),
     USERFUNC_DIR: join(root, Path.code),
     SECRETS_DIR: join(root, Path.secrets),
     CONFIGS_DIR: join(root, Path.configMaps),

@@ -20,7 +20,7 @@ export async function findBubblewrap(signal: AbortSignal): Promise<string | unde
 
 /** Without privileges a mount point cannot be made in the real root, so a new root is put together from its entries. */
 export function sandboxed(bubblewrap: string, mounts: Mount[], command: string[]): string[] {
-  const replaced = ["/dev", "/proc", Path.code, Path.secrets, Path.configMaps];
+  const replaced = ["/dev", "/proc", Path.code, Path.packages, Path.secrets, Path.configMaps];
   const root = readdirSync("/", { withFileTypes: true }).flatMap((entry) => {
     const path = `/${entry.name}`;
     if (replaced.includes(path)) return [];

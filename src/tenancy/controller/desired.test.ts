@@ -23,7 +23,11 @@ test("wherever the tenant has pods, each peer of its policy is one of our pods i
   });
   expect(policies.map(({ metadata }) => metadata!.namespace)).toEqual(["a", "pods"]);
   for (const { spec } of policies)
-    expect(spec!.ingress!.map(({ from }) => from)).toEqual([[ours("router")], [ours("executor")]]);
+    expect(spec!.ingress!.map(({ from }) => from)).toEqual([
+      [ours("router")],
+      [ours("executor")],
+      [ours("buildermgr")],
+    ]);
 });
 
 test("a quota goes only where the pods run, and is not rewritten for how the API server spells it", () => {

@@ -7,6 +7,7 @@ import {
   PROVISIONED_LABELS,
   tenantBinding,
 } from "../../api/access.ts";
+import { WORKLOAD_TYPES } from "../../api/function-pods.ts";
 import type { FissionTenant } from "../../api/kinds.ts";
 import {
   accountName,
@@ -174,18 +175,22 @@ function keysOf(tenant: string, keys: MasterKeyring): Record<string, string> {
 
 function functionIngress(controlPlane: string): NetworkPolicySpec {
   // Both selectors in one peer: a pod's labels alone are anyone's to copy.
-  const allow = (component: Component, port: number) => ({
+  const allow = (component: Component, ...ports: number[]) => ({
     from: [
       {
         namespaceSelector: { matchLabels: { "kubernetes.io/metadata.name": controlPlane } },
         podSelector: { matchLabels: { [Label.component]: component } },
       },
     ],
-    ports: [{ port, protocol: "TCP" }],
+    ports: ports.map((port) => ({ port, protocol: "TCP" })),
   });
   return {
-    podSelector: { matchLabels: { [Label.executorType]: "poolmgr" } },
+    podSelector: { matchExpressions: [{ key: Label.executorType, operator: "In", values: WORKLOAD_TYPES }] },
     policyTypes: ["Ingress"],
-    ingress: [allow("router", Port.runtime), allow("executor", Port.fetcher)],
+    ingress: [
+      allow("router", Port.runtime),
+      allow("executor", Port.fetcher),
+      allow("buildermgr", Port.fetcher, Port.builder),
+    ],
   };
 }

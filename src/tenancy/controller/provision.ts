@@ -1,6 +1,7 @@
 /** Makes and removes the objects of a tenant. */
 import { tenantBinding } from "../../api/access.ts";
-import { POOL_SELECTOR } from "../../api/function-pods.ts";
+import { WORKLOAD_TYPES } from "../../api/function-pods.ts";
+import { Label } from "../../api/names.ts";
 import { contains } from "../../base/data.ts";
 import { messageOf } from "../../base/errors.ts";
 import { retrying } from "../../base/http-client.ts";
@@ -81,14 +82,18 @@ export async function deprovision(
   }
 }
 
-/** Our pools and pods. Those that are terminating do not count: their kubelet needs none of our rights to finish. */
+/** Our pools, builders and pods. Those that are terminating do not count: their kubelet needs none of our rights to finish. */
 export async function workloadsIn(
   pass: Pass,
   namespace: string,
   controlPlane: string,
 ): Promise<{ kind: Kind; ref: Ref }[]> {
   const { kube, signal } = pass;
-  const scope = { namespace, labelSelector: POOL_SELECTOR, metadataOnly: true };
+  const scope = {
+    namespace,
+    labelSelector: `${Label.executorType} in (${WORKLOAD_TYPES.join()})`,
+    metadataOnly: true,
+  };
   const list = async () => {
     const found = [];
     for (const kind of [Deployments, Pods]) {

@@ -440,6 +440,7 @@ rules:
   - apiGroups:
       - fission.io
     resources:
+      - environments
       - packages
     verbs:
       - get
@@ -448,9 +449,28 @@ rules:
   - apiGroups:
       - fission.io
     resources:
+      - packages
       - packages/status
     verbs:
       - patch
+  - apiGroups:
+      - ""
+    resources:
+      - pods
+    verbs:
+      - list
+      - watch
+      - delete
+  - apiGroups:
+      - apps
+    resources:
+      - deployments
+    verbs:
+      - list
+      - watch
+      - create
+      - patch
+      - delete
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -1,11 +1,13 @@
 import type { Container, PodSpec, Volume } from "kubernetes-types/core/v1.js";
-import type { Environment } from "../../api/kinds.ts";
-import { PrivateVolume, RESERVED_SECRETS } from "../../api/names.ts";
+import type { Environment } from "../kinds.ts";
+import { PrivateVolume, RESERVED_SECRETS } from "../names.ts";
 
 /** What makes an Environment's pods unsafe, if anything. Admission checks it first, but not on objects that predate it. */
-export function unsafeSetting({ spec: { runtime } }: Environment): string | undefined {
-  const pod = runtime.podspec ?? {};
-  const containers = [runtime.container ?? [], pod.containers ?? [], pod.initContainers ?? []].flat();
+export function unsafeSetting({
+  podspec: pod = {},
+  container,
+}: Pick<Environment["spec"]["runtime"], "podspec" | "container">): string | undefined {
+  const containers = [container ?? [], pod.containers ?? [], pod.initContainers ?? []].flat();
   return [inPod(pod), ...(pod.volumes ?? []).map(inVolume), ...containers.map(inContainer)].find(Boolean);
 }
 

@@ -2,31 +2,22 @@ import { createWriteStream } from "node:fs";
 import { readdir, realpath, stat } from "node:fs/promises";
 import { basename, join, posix } from "node:path";
 import { pipeline } from "node:stream/promises";
-import { glob, isDynamicPattern } from "tinyglobby";
+
 import { ZipFile } from "yazl";
-import { ignoreMissing, UserError } from "../../base/errors.ts";
+import { ignoreMissing, UserError } from "./errors.ts";
 
 /** The same files give the same bytes, so that deploying them again replaces no pod. */
 const FIXED_TIME = { mtime: new Date(2000, 0, 1), forceDosTimestamp: true };
 
-/** The paths that the inputs name. Each is a path or a glob, and must match something. */
-export async function expand(inputs: string[]): Promise<string[]> {
-  const paths = [];
-  for (const input of inputs) {
-    const isPattern = isDynamicPattern(input) && !(await stat(input).catch(ignoreMissing));
-    const matches = isPattern ? await glob(input, { onlyFiles: false, expandDirectories: false }) : [input];
-    if (matches.length === 0)
-      throw new UserError(`Nothing matches ${input}. Paths count from ${process.cwd()}.`);
-    paths.push(...matches.sort());
-  }
-  return paths;
-}
-
-/** Each path goes to the top of the zip under its own name. For `.`, that is its content. Links are followed. */
-export async function zipFiles(paths: string[], destination: string): Promise<void> {
+/**
+ * Each path goes to the top of the zip under its own name. For `.`, that is its content.
+ * Links are followed. With `within`, one that leads out of that folder or to nothing is left out.
+ */
+export async function zipFiles(paths: string[], destination: string, within?: string): Promise<void> {
   const files = new Map<string, { path: string; mode: number }>();
 
   const collect = async (path: string, name: string, ancestors: string[]): Promise<void> => {
+    if (within && !(await liesIn(within, path))) return;
     const [found, real] = await Promise.all([stat(path), realpath(path)]);
     if (found.isDirectory()) {
       if (ancestors.includes(real))
@@ -48,4 +39,9 @@ export async function zipFiles(paths: string[], destination: string): Promise<vo
   for (const [name, { path, mode }] of files) zip.addFile(path, name, { ...FIXED_TIME, mode });
   zip.end();
   await Promise.race([pipeline(zip.outputStream, createWriteStream(destination)), failed]);
+}
+
+export async function liesIn(folder: string, path: string): Promise<boolean> {
+  const [root, real] = await Promise.all([realpath(folder), realpath(path).catch(ignoreMissing)]);
+  return `${real ?? ""}/`.startsWith(`${root}/`);
 }

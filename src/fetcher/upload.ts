@@ -1,15 +1,17 @@
 import { createHash, randomUUID } from "node:crypto";
 import { createReadStream } from "node:fs";
 import { Readable } from "node:stream";
-import type { Archive } from "../../api/kinds.ts";
-import { ARCHIVE_PATH, archiveUrl } from "../../api/protocol.ts";
+import { ARCHIVE_PATH, archiveUrl } from "../api/protocol.ts";
+import { authHeaders, type Signer } from "../auth/sign.ts";
+import { isSuccess, textOf, type Endpoint } from "../base/http-client.ts";
+import { HttpError } from "../base/http-server.ts";
+import { MINUTE, withDeadline } from "../base/time.ts";
 
-import { authHeaders } from "../../auth/sign.ts";
-
-import { isSuccess, textOf } from "../../base/http-client.ts";
-import { MINUTE, withDeadline } from "../../base/time.ts";
-import { storageOf, storageRefusal } from "./install.ts";
-import type { Connection } from "./session.ts";
+export interface Storage {
+  storage: Endpoint;
+  signer: Signer;
+  controlPlane: string;
+}
 
 export async function sha256Of(content: AsyncIterable<Uint8Array>): Promise<string> {
   const hash = createHash("sha256");
@@ -17,10 +19,8 @@ export async function sha256Of(content: AsyncIterable<Uint8Array>): Promise<stri
   return hash.digest("hex");
 }
 
-/** Puts a file into storage, signed with the tenant's own key. It is read more than once, and never held whole. */
-export async function upload(connection: Connection, path: string, size: number): Promise<Archive> {
-  const { controlPlane, storage, signer } = await storageOf(connection);
-
+/** Puts a file into storage. It is read more than once, and never held whole. A refusal is thrown as an `HttpError`. */
+export async function upload({ storage, signer, controlPlane }: Storage, path: string, size: number) {
   const boundary = randomUUID();
   async function* multipart() {
     yield Buffer.from(
@@ -40,8 +40,8 @@ export async function upload(connection: Connection, path: string, size: number)
   return withDeadline(30 * MINUTE, undefined, async (signal) => {
     const answer = await storage({ ...request, headers, body: Readable.from(multipart()), signal });
     const text = await textOf(answer);
-    if (!isSuccess(answer)) throw storageRefusal(answer.status, text, controlPlane);
+    if (!isSuccess(answer)) throw new HttpError(answer.status, text);
     const { id } = JSON.parse(text) as { id: string };
-    return { type: "url", url: archiveUrl(controlPlane, id), checksum: { type: "sha256", sum } };
+    return { url: archiveUrl(controlPlane, id), checksum: { type: "sha256" as const, sum } };
   });
 }

@@ -1,0 +1,107 @@
+/** The sidecar of function pods and builder pods. */
+import type {
+  Container,
+  PodSpec,
+  ResourceRequirements,
+  SecurityContext,
+  Volume,
+  VolumeMount,
+} from "kubernetes-types/core/v1.js";
+import { SERVICE_ACCOUNT_DIR } from "../../kube/cluster.ts";
+import {
+  AUTH_SECRET,
+  AUTH_VARIABLE,
+  FETCHER_CONTAINER,
+  IMAGE_USER,
+  Path,
+  Port,
+  PrivateVolume,
+  TENANT_VARIABLE,
+} from "../names.ts";
+import { mergeContainer } from "./merge.ts";
+
+export interface PodSettings {
+  controlPlane: string;
+  authEnabled: boolean;
+  fetcherImage: string;
+  fetcherPullPolicy: string;
+  fetcherResources: ResourceRequirements;
+  runtimePullPolicy: string;
+}
+
+export interface FetcherOptions {
+  /** The volumes that it shares with the main container. */
+  mounts: VolumeMount[];
+  /** Where that is not the pod's own namespace. */
+  tenant: string | undefined;
+  /** What the Environment asks of the pod, and of the fetcher. */
+  podspec: Partial<PodSpec> | undefined;
+  given: Container | undefined;
+}
+
+/** What the `restricted` Pod Security level asks of a container. */
+export const RESTRICTED: SecurityContext = {
+  runAsNonRoot: true,
+  allowPrivilegeEscalation: false,
+  capabilities: { drop: ["ALL"] },
+  seccompProfile: { type: "RuntimeDefault" },
+};
+
+const TOKEN_VOLUME: Volume = {
+  name: PrivateVolume.token,
+  projected: {
+    sources: [
+      { serviceAccountToken: { path: "token", expirationSeconds: 3600 } },
+      { configMap: { name: "kube-root-ca.crt", items: [{ key: "ca.crt", path: "ca.crt" }] } },
+      { downwardAPI: { items: [{ path: "namespace", fieldRef: { fieldPath: "metadata.namespace" } }] } },
+    ],
+  },
+};
+
+/** It holds the tenant's keys, so an Environment may size it but not change what it runs. */
+export function fetcherContainer(
+  settings: PodSettings,
+  { mounts, tenant, podspec, given }: FetcherOptions,
+): Container {
+  return mergeContainer(plainFetcher(settings, mounts, tenant), {
+    resources: given?.resources,
+    // A pod that runs as root for its main container's sake must not take the fetcher along.
+    securityContext: podspec?.securityContext?.runAsUser === 0 ? { runAsUser: IMAGE_USER } : undefined,
+  });
+}
+
+export function fetcherVolumes({ authEnabled }: PodSettings): Volume[] {
+  // Not optional: without its keys a pod must not start.
+  return [
+    TOKEN_VOLUME,
+    ...(authEnabled ? [{ name: PrivateVolume.keys, secret: { secretName: AUTH_SECRET } }] : []),
+  ];
+}
+
+function plainFetcher(settings: PodSettings, mounts: VolumeMount[], tenant: string | undefined): Container {
+  return {
+    name: FETCHER_CONTAINER,
+    image: settings.fetcherImage,
+    imagePullPolicy: settings.fetcherPullPolicy,
+    command: ["clad-fetcher"],
+    env: [
+      { name: "FISSION_NAMESPACE", value: settings.controlPlane },
+      { name: AUTH_VARIABLE, value: String(settings.authEnabled) },
+      ...(tenant ? [{ name: TENANT_VARIABLE, value: tenant }] : []),
+    ],
+    ports: [{ name: "http-fetcher", containerPort: Port.fetcher }],
+    resources: settings.fetcherResources,
+    volumeMounts: [
+      ...mounts,
+      { name: PrivateVolume.token, mountPath: SERVICE_ACCOUNT_DIR, readOnly: true },
+      ...(settings.authEnabled ? [{ name: PrivateVolume.keys, mountPath: Path.keys, readOnly: true }] : []),
+    ],
+    // Only at start: afterwards a slow fetcher must not take a serving pod out of service.
+    startupProbe: {
+      httpGet: { path: "/readiness-healthz", port: Port.fetcher },
+      periodSeconds: 1,
+      failureThreshold: 600,
+    },
+    securityContext: { ...RESTRICTED, readOnlyRootFilesystem: true },
+  };
+}

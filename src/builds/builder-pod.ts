@@ -1,0 +1,119 @@
+import type { Deployment } from "kubernetes-types/apps/v1.js";
+import type { Container, PodSpec } from "kubernetes-types/core/v1.js";
+import { Environments, type Environment } from "../api/kinds.ts";
+import {
+  accountName,
+  Annotation,
+  AUTH_SECRET,
+  BUILDER_VARIABLE,
+  FETCHER_CONTAINER,
+  Label,
+  Path,
+  Port,
+} from "../api/names.ts";
+import { fetcherContainer, fetcherVolumes, RESTRICTED, type PodSettings } from "../api/pods/fetcher.ts";
+import { mergeContainer, mergePod } from "../api/pods/merge.ts";
+import { needsRestriction } from "../api/pods/trouble.ts";
+import { TENANT_KEY_ENTRIES } from "../auth/keys.ts";
+import { fingerprint } from "../base/data.ts";
+import { Deployments, manifest, type Manifest } from "../kube/kinds.ts";
+import { controlledBy, namespaceOf, type Ref, type Stored } from "../kube/objects.ts";
+
+/** Fission's label for a builder's Environment. A pool's is another, so that `env pods` lists only those. */
+export const ENVIRONMENT_LABEL = "envName";
+
+const CONTAINER = "builder";
+const MOUNTS = [{ name: "userfunc", mountPath: Path.packages }];
+
+export function hasBuilder({ spec }: Environment): boolean {
+  return spec.version >= 2 && Boolean(spec.builder?.image);
+}
+
+export function builderRef({ namespace, name }: Ref): Ref {
+  return { namespace, name: `builder-${name}` };
+}
+
+/** What the user asked of the builder. A build waits for a pod that has it. */
+export function builderRevision({ spec: { builder, imagepullsecret } }: Environment): string {
+  return fingerprint({ ...builder, command: undefined, imagepullsecret });
+}
+
+export function desiredBuilder(
+  env: Stored<Environment>,
+  namespace: string,
+  current: Deployment | undefined,
+  settings: PodSettings,
+): Manifest<Deployment> {
+  const { name } = env.metadata;
+  const isAway = namespace !== namespaceOf(env);
+  const restricted = needsRestriction(current);
+  const matchLabels = { [Label.executorType]: "builder", [ENVIRONMENT_LABEL]: name };
+  const labels = { ...matchLabels, envNamespace: namespace, owner: "buildermgr" };
+  const spec: Deployment["spec"] = {
+    replicas: 1,
+    revisionHistoryLimit: 0,
+    selector: { matchLabels },
+    template: {
+      metadata: { labels, annotations: { [Annotation.environmentRevision]: builderRevision(env) } },
+      spec: podSpec(env, settings, { restricted, isAway }),
+    },
+  };
+  return manifest(Deployments, {
+    metadata: {
+      ...builderRef({ namespace, name }),
+      labels,
+      annotations: {
+        [Annotation.specDigest]: fingerprint(spec),
+        ...(restricted && { [Annotation.restricted]: "true" }),
+      },
+      ownerReferences: isAway ? undefined : controlledBy(Environments, env),
+    },
+    spec,
+  });
+}
+
+function podSpec(
+  env: Environment,
+  settings: PodSettings,
+  { restricted, isAway }: { restricted: boolean; isAway: boolean },
+): PodSpec {
+  const { builder: { image, container, podspec } = {}, imagepullsecret } = env.spec;
+  const given = podspec?.containers ?? [];
+  const [forBuilder, forFetcher] = [container?.name || CONTAINER, FETCHER_CONTAINER].map((name) =>
+    given.find((each) => each.name === name),
+  );
+  const key = {
+    name: "FISSION_BUILDER_KEY",
+    valueFrom: { secretKeyRef: { name: AUTH_SECRET, key: TENANT_KEY_ENTRIES.builder } },
+  };
+  const builder: Container = {
+    name: CONTAINER,
+    image,
+    imagePullPolicy: settings.runtimePullPolicy,
+    command: ["/builder", Path.packages],
+    env: settings.authEnabled ? [key] : [],
+    ports: [{ name: "http-builder", containerPort: Port.builder }],
+    volumeMounts: MOUNTS,
+    securityContext: restricted ? RESTRICTED : undefined,
+  };
+  const fetcher = fetcherContainer(settings, {
+    mounts: MOUNTS,
+    tenant: isAway ? namespaceOf(env) : undefined,
+    podspec,
+    given: forFetcher,
+  });
+
+  const base: PodSpec = {
+    serviceAccountName: accountName("builder"),
+    automountServiceAccountToken: false,
+    terminationGracePeriodSeconds: 5,
+    imagePullSecrets: imagepullsecret ? [{ name: imagepullsecret }] : undefined,
+    containers: [
+      [container, forBuilder].reduce(mergeContainer, builder),
+      mergeContainer(fetcher, { env: [{ name: BUILDER_VARIABLE, value: "true" }] }),
+      ...given.filter((each) => each !== forBuilder && each !== forFetcher),
+    ],
+    volumes: [...MOUNTS.map(({ name }) => ({ name, emptyDir: {} })), ...fetcherVolumes(settings)],
+  };
+  return mergePod(base, podspec);
+}

@@ -1,0 +1,186 @@
+import type { Deployment } from "kubernetes-types/apps/v1.js";
+import type { Pod } from "kubernetes-types/core/v1.js";
+import { BUILDER_SELECTOR, isReady, trimPod } from "../api/function-pods.ts";
+import { Environments, type Environment } from "../api/kinds.ts";
+import { Annotation } from "../api/names.ts";
+import type { PodSettings } from "../api/pods/fetcher.ts";
+import { unsafeSetting } from "../api/pods/safety.ts";
+import { isUpToDate, refusalOf, troubleOf } from "../api/pods/trouble.ts";
+import { MINUTE, SECOND } from "../base/time.ts";
+import { hasStatus, isMalformedApply } from "../kube/client.ts";
+import { progressing, stalled, type Verdict } from "../kube/conditions.ts";
+import type { Informer } from "../kube/informer.ts";
+import { Deployments, Pods } from "../kube/kinds.ts";
+import { isDeleting, keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
+import type { Reconciler } from "../kube/work-queue.ts";
+import type { Context } from "../tenancy/component.ts";
+import { builderRef, builderRevision, desiredBuilder, ENVIRONMENT_LABEL, hasBuilder } from "./builder-pod.ts";
+
+/** Keeps one builder pod for each Environment that has a builder image, where its tenant's builders run. */
+export class Builders {
+  readonly environments: Informer<Environment>;
+  readonly #context: Context;
+  readonly #settings: PodSettings;
+  readonly #deployments: Informer<Deployment>;
+  readonly #pods: Informer<Pod>;
+  readonly #isBusy: (environment: Ref) => boolean;
+  /** By Environment: why Kubernetes refuses its Deployment. */
+  readonly #refusals = new Map<string, string>();
+  readonly #listeners: ((environment: Ref) => void)[] = [];
+
+  constructor(context: Context, settings: PodSettings, isBusy: (environment: Ref) => boolean) {
+    const { tenants } = context;
+    const scope = { labelSelector: BUILDER_SELECTOR };
+    this.#context = context;
+    this.#settings = settings;
+    this.#isBusy = isBusy;
+    this.environments = tenants.follow(Environments);
+    this.#deployments = tenants.onDemand({ kind: Deployments, scope });
+    this.#pods = tenants.onDemand({ kind: Pods, scope, trim: trimPod });
+    const building = this.environments.index((env) => (hasBuilder(env) ? [namespaceOf(env)] : []));
+
+    const adjustWatches = (namespace: string) => {
+      const tenant = tenants.ownerOf(namespace);
+      // Away from its Environment a builder has no owner, so nobody else would find one that is left over.
+      const inUse =
+        building.has(tenant) || namespace !== tenant || this.#deployments.inNamespace.has(namespace);
+      for (const informer of [this.#deployments, this.#pods])
+        informer.setOpen(namespace, tenants.hasRights(namespace) && inUse);
+    };
+    const tenantChanged = (namespace: string) =>
+      this.#environmentsOf(tenants.ownerOf(namespace)).forEach((ref) => this.#announce(ref));
+    tenants.onChange((tenant, namespaces) => {
+      namespaces.forEach(adjustWatches);
+      tenantChanged(tenant);
+    });
+    for (const informer of this.informers) informer.onSyncChange(tenantChanged);
+    this.environments.onChange(({ object }) => {
+      tenants.namespacesOf(namespaceOf(object)).forEach(adjustWatches);
+      this.#announce(refOf(object));
+    });
+    for (const informer of [this.#deployments, this.#pods]) {
+      informer.onChange(({ object }) => {
+        adjustWatches(namespaceOf(object));
+        this.#announce(this.#environmentOf(object));
+      });
+    }
+  }
+
+  get informers() {
+    return [this.environments, this.#deployments, this.#pods];
+  }
+
+  /** Called when anything about an Environment or its builder changes. */
+  onChange(listener: (environment: Ref) => void): void {
+    this.#listeners.push(listener);
+  }
+
+  all(): Ref[] {
+    return this.#context.tenants.names().flatMap((tenant) => this.#environmentsOf(tenant));
+  }
+
+  /** A pod that can build for this Environment now, or why there is none. */
+  podFor(ref: Ref): Stored<Pod> | Verdict {
+    const env = this.environments.get(ref);
+    const where = `-n ${ref.namespace} --name ${ref.name}`;
+    const waiting = progressing("BuildPending", `Waiting for the builder of Environment "${ref.name}".`);
+    if (!this.environments.isSynced(ref.namespace)) return waiting;
+    if (!env)
+      return stalled(
+        "EnvironmentNotFound",
+        `Environment "${ref.name}" does not exist. Run "clad env create ${where} --image IMAGE --builder IMAGE".`,
+      );
+    if (!hasBuilder(env))
+      return stalled(
+        "NoBuilder",
+        `Environment "${ref.name}" needs version 2 or 3 and a builder. Run "clad env update ${where} --builder IMAGE".`,
+      );
+
+    const namespace = this.#context.tenants.get(ref.namespace)?.builderNamespace ?? "";
+    const pods = this.#pods
+      .inNamespace(namespace)
+      .filter(
+        ({ metadata }) =>
+          metadata.labels?.[ENVIRONMENT_LABEL] === ref.name &&
+          metadata.annotations?.[Annotation.environmentRevision] === builderRevision(env),
+      )
+      .filter((pod) => !isDeleting(pod));
+    const refusal =
+      this.#refusals.get(keyOf(ref)) ??
+      refusalOf(this.#deployments.get(builderRef({ namespace, name: ref.name })));
+    const trouble =
+      pods.length === 0 ? refusal : pods.map(troubleOf).find((each) => each?.status === "False")?.message;
+    return (
+      pods.find(isReady) ??
+      (trouble
+        ? stalled(
+            "BuilderNotReady",
+            `The builder of Environment "${ref.name}" cannot run in ${namespace}. ${trouble}`,
+          )
+        : waiting)
+    );
+  }
+
+  readonly reconcile: Reconciler = async (ref, signal) => {
+    const { kube, tenants } = this.#context;
+    const [tenant, env] = [tenants.get(ref.namespace), this.environments.get(ref)];
+    const before = this.#refusals.get(keyOf(ref));
+    this.#refusals.delete(keyOf(ref));
+    if (!tenant || !this.environments.isSynced(ref.namespace)) return undefined;
+
+    const namespace = tenant.builderNamespace;
+    const wanted = env && hasBuilder(env) && tenant.phase === "active" ? env : undefined;
+    const present = tenants
+      .wherePodsRun(ref)
+      .flatMap((each) => this.#deployments.get(builderRef(each)) ?? []);
+    const current = wanted && present.find((each) => namespaceOf(each) === namespace);
+    // Neither replaced nor moved under a build. One without its Environment holds nothing, so even a restored one can go.
+    if (wanted && this.#isBusy(ref)) return { againInMs: 2 * SECOND };
+    for (const surplus of present.filter((each) => each !== current && !isDeleting(each)))
+      await kube.delete(Deployments, refOf(surplus), { uid: surplus.metadata.uid, signal });
+    if (!wanted || !this.#deployments.isSynced(namespace)) return undefined;
+
+    const refusal = await this.#apply(wanted, namespace, current, signal);
+    if (refusal) this.#refusals.set(keyOf(ref), refusal);
+    if (refusal !== before) this.#announce(ref);
+    return refusal ? { againInMs: MINUTE / 4 } : undefined;
+  };
+
+  async #apply(
+    env: Stored<Environment>,
+    namespace: string,
+    current: Deployment | undefined,
+    signal: AbortSignal,
+  ) {
+    const unsafe = unsafeSetting(env.spec.builder ?? {});
+    if (unsafe) return `Remove ${unsafe} from spec.builder: its pods may not have it.`;
+    const desired = desiredBuilder(env, namespace, current, this.#settings);
+    try {
+      if (!isUpToDate(current, desired))
+        this.#deployments.refresh(await this.#context.kube.apply(desired, { signal }));
+      return undefined;
+    } catch (error) {
+      if (!isMalformedApply(error) && !hasStatus(error, 400, 403, 422)) throw error;
+      return `Kubernetes refuses its Deployment: ${error.message}`;
+    }
+  }
+
+  #environmentsOf(tenant: string): Ref[] {
+    const deployments = this.#context.tenants.namespacesOf(tenant).flatMap(this.#deployments.inNamespace);
+    return [
+      ...this.environments.inNamespace(tenant).map(refOf),
+      ...deployments.map((each) => this.#environmentOf(each)),
+    ];
+  }
+
+  #environmentOf(object: Stored): Ref {
+    return {
+      namespace: this.#context.tenants.ownerOf(namespaceOf(object)),
+      name: object.metadata.labels?.[ENVIRONMENT_LABEL] ?? "",
+    };
+  }
+
+  #announce(environment: Ref): void {
+    for (const listener of this.#listeners) listener(environment);
+  }
+}

@@ -1,0 +1,71 @@
+/** The fetcher in a builder pod: it brings each source, and stores what the builder has made of it. */
+import { chmod, rm, stat } from "node:fs/promises";
+import { join } from "node:path";
+import { Port } from "../api/names.ts";
+import {
+  FETCH_PATH,
+  FETCH_SOURCE,
+  STORAGE_SERVICE,
+  UPLOAD_PATH,
+  type UploadResponse,
+} from "../api/protocol.ts";
+import { verifiedJson } from "../auth/verify.ts";
+import { isRecord } from "../base/data.ts";
+import { messageOf } from "../base/errors.ts";
+import { endpoint } from "../base/http-client.ts";
+import { answerOk, callerSignal, HttpError, routes, sendJson, type Handler } from "../base/http-server.ts";
+import { liesIn, zipFiles } from "../base/zip.ts";
+import { fetchArchive, type Fetcher } from "./fetch.ts";
+import { plainName, readinessOf } from "./server.ts";
+import { upload } from "./upload.ts";
+
+export function buildRoutes(fetcher: Fetcher, dir: string): Handler {
+  const { network, keys, namespace, controlPlane } = fetcher;
+  return routes({
+    "GET /healthz": answerOk,
+    "GET /readiness-healthz": readinessOf(network.sibling(Port.builder)),
+
+    [`POST ${FETCH_PATH}`]: async (request, response) => {
+      const { fetchType, package: pkg, filename } = await verifiedJson(request, keys?.("fetcher"));
+      if (fetchType !== FETCH_SOURCE || !isRecord(pkg) || typeof pkg.name !== "string")
+        throw new HttpError(400, `Send a package, with fetchType ${FETCH_SOURCE}.`);
+      const target = join(dir, plainName(filename));
+      await fetchArchive(
+        fetcher,
+        { name: pkg.name, which: "source", target, keeparchive: false },
+        callerSignal(response),
+      );
+      // The builder installs into it, and may run as another user.
+      await chmod(target, 0o777);
+      await answerOk(request, response);
+    },
+
+    [`POST ${UPLOAD_PATH}`]: async (request, response) => {
+      const { filename, archivepackage } = await verifiedJson(request, keys?.("fetcher"));
+      const artifact = join(dir, plainName(filename));
+      // We can read the tenant's keys and token, and a build must not have us pack them through a link.
+      if (!(await liesIn(dir, artifact)))
+        throw new HttpError(400, "The build has made nothing at $DEPLOY_PKG.");
+      const isFolder = (await stat(artifact)).isDirectory();
+      const file = isFolder || archivepackage ? `${artifact}.zip` : artifact;
+      try {
+        await rm(`${artifact}.zip`, { force: true });
+        if (file !== artifact) await zipFiles([isFolder ? `${artifact}/.` : artifact], file, dir);
+        const storage = endpoint(
+          network.service({ namespace: controlPlane, name: STORAGE_SERVICE }, Port.service),
+        );
+        const signer = { key: keys?.("storagesvc")[0], namespace };
+        const { url, checksum } = await upload(
+          { storage, signer, controlPlane },
+          file,
+          (await stat(file)).size,
+        );
+        sendJson(response, 200, { archiveDownloadUrl: url, checksum } satisfies UploadResponse);
+      } catch (error) {
+        throw new HttpError(502, messageOf(error));
+      } finally {
+        await rm(`${artifact}.zip`, { force: true });
+      }
+    },
+  });
+}
