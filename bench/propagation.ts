@@ -89,6 +89,8 @@ async function memory(cluster: TestCluster): Promise<Row[]> {
   const measure = async () => {
     // The engine gives freed pages back only once it has been idle for a while.
     await sleep(30 * SECOND);
+    // Buffers are freed a moment after the collection that the first scrape causes.
+    await metricsOf(cluster, "propagator").then(() => sleep(SECOND));
     const metrics = await metricsOf(cluster, "propagator");
     return { heap: heapOf(metrics), resident: metrics.get("process_resident_memory_bytes") ?? NaN };
   };

@@ -3,6 +3,7 @@ import { isRecord, parseJson } from "../base/data.ts";
 import { isSuccess, textOf, type Answer, type Call } from "../base/http-client.ts";
 import { lines, MIB, readAll, TooLargeError } from "../base/streams.ts";
 import { SECOND, sleep, withDeadline } from "../base/time.ts";
+import type { Turns } from "../base/turns.ts";
 import { VERSION } from "../base/version.ts";
 import type { Cluster } from "./cluster.ts";
 import { kindOf, type Manifest } from "./kinds.ts";
@@ -111,18 +112,20 @@ export class KubeClient {
   async list<T extends KubeObject>(
     kind: Kind<T>,
     scope: Scope = {},
-    options: Cancellable & { pageSize?: number; trim?: (item: Stored<T>) => Stored<T> } = {},
+    options: Cancellable & { pageSize?: number; turns?: Turns; trim?: (item: Stored<T>) => Stored<T> } = {},
   ): Promise<Snapshot<Stored<T>>> {
-    const { signal, trim = (item) => item } = options;
+    const { signal, trim = (item) => item, turns = (work) => work() } = options;
     const headers = accepting(scope, "PartialObjectMetadataList");
     const items: Stored<T>[] = [];
     for (let token: string | undefined, limit = options.pageSize ?? 500; ;) {
       const target = collectionTarget(kind, scope, { limit, continue: token });
-      const page = await this.json<Page<Stored<T>>>({ target, headers, signal }).catch((error: unknown) => {
-        // A page is counted in objects, and one namespace's large ones must not stop the list for everyone.
-        if (limit === 1 || !(error instanceof TooLargeError)) throw error;
-        limit = Math.ceil(limit / 8);
-      });
+      const page = await turns(() => this.json<Page<Stored<T>>>({ target, headers, signal })).catch(
+        (error: unknown) => {
+          // A page is counted in objects, and one namespace's large ones must not stop the list for everyone.
+          if (limit === 1 || !(error instanceof TooLargeError)) throw error;
+          limit = Math.ceil(limit / 8);
+        },
+      );
       if (!page) continue;
       items.push(...(page.items ?? []).map(trim));
       token = page.metadata.continue;

@@ -1,4 +1,5 @@
 import { backoff, jitter, MINUTE, SECOND, sleep, withDeadline } from "../base/time.ts";
+import type { Turns } from "../base/turns.ts";
 import { hasStatus, type KubeClient, type Scope, type Snapshot } from "./client.ts";
 import type { Kind, KubeObject, Stored } from "./objects.ts";
 
@@ -7,6 +8,8 @@ export interface Source<T extends KubeObject> {
   kind: Kind<T>;
   scope?: Scope;
   pageSize?: number;
+  /** Each page of a list takes one. */
+  turns?: Turns;
   /** Drops what the reader does not need, before an object is kept. */
   trim?: (object: Stored<T>) => Stored<T>;
 }
@@ -41,6 +44,7 @@ export function listOnce<T extends KubeObject>(
   return source.kube.list(source.kind, source.scope, {
     signal,
     pageSize: source.pageSize,
+    turns: source.turns,
     trim: (item) => trimmed(source, item),
   });
 }

@@ -2,6 +2,7 @@ import type { Secret } from "kubernetes-types/core/v1.js";
 import { Propagations, type Propagation } from "../api/kinds.ts";
 import { Annotation, RESERVED_SECRETS } from "../api/names.ts";
 import type { LinkEntry } from "../api/records.ts";
+import { takingTurns } from "../base/turns.ts";
 import type { Index } from "../kube/cache.ts";
 import { hasStatus } from "../kube/client.ts";
 import type { Informer } from "../kube/informer.ts";
@@ -30,12 +31,13 @@ export class Catalog implements World {
     this.#tenants = tenants;
     this.#listed = listed;
     this.#history = history;
-    // The last-applied annotation can make metadata as large as the data, so pages are small.
+    // The last-applied annotation can make metadata as large as the data, so pages are small and few at a time.
     this.secrets = tenants.onDemand({
       kind: Secrets,
       scope: { metadataOnly: true },
       trim: keepConsent,
-      pageSize: 100,
+      pageSize: 25,
+      turns: takingTurns(3),
     });
     this.propagations = tenants.onDemand({ kind: Propagations });
 

@@ -50,6 +50,23 @@ describe.runIf(process.env.E2E_STOCK_IMAGES)("Fission's own runtime servers (nee
     ).toContain("does not load");
   });
 
+  test("Fission's builder takes our signed calls, and its result runs", async () => {
+    await cluster.clad(`env update -n ${namespace} --name node --builder localhost/stock-node-builder:e2e`);
+    const { stdout } = await deployAndCall(
+      "built",
+      "--env node --entrypoint app.run --src",
+      `${files.dir}/node/*`,
+    );
+    expect(stdout).toBe("zipped");
+    const failed = await cluster.tryClad(`fn update -n ${namespace} --name built --buildcmd absent`);
+    expect(failed.stderr).toMatch(/The build failed.*absent/s);
+    const [pod] = await cluster.pods(namespace, "owner=buildermgr");
+    const listing = "console.log(require('fs').readdirSync('/packages'))";
+    expect(
+      await cluster.kubectl(`exec -n ${namespace} ${pod!.metadata.name} -c fetcher -- node -e`, listing),
+    ).toBe("[]\n");
+  });
+
   test("their function pods go without waiting out the grace period", async () => {
     for (const env of ["node", "python"]) await cluster.warmPods(namespace, env, 1);
     await cluster.clad(`tenant disable -n ${namespace} --force`);
