@@ -266,6 +266,9 @@ spec:
                 buildlog:
                   type: string
                   description: The end of the last build's output.
+                basis:
+                  type: string
+                  description: Digests of the deployment, and of the source that was beside it. A change of the source alone is built.
                 failedInputs:
                   type: string
                   description: A digest of what the last build was given, if it failed. The same is not tried again.

@@ -51,7 +51,19 @@ function run(
       stdio: ["ignore", "pipe", "pipe"],
       detached: true,
     });
-    const detach = onAbort(options.signal, () => child.pid && process.kill(-child.pid, "SIGKILL"));
+    const killGroup = () => {
+      try {
+        if (child.pid) process.kill(-child.pid, "SIGKILL");
+      } catch {
+        /* All of it has ended already. */
+      }
+    };
+    const detach = onAbort(options.signal, killGroup);
+    // What the command has left running would hold its output open.
+    child.once("exit", () => {
+      killGroup();
+      setTimeout(() => [child.stdout, child.stderr].forEach((output) => output.destroy()), 1000);
+    });
     for (const output of [child.stdout, child.stderr]) output.setEncoding("utf8").on("data", options.say);
     child.once("error", reject).once("close", (code) => {
       detach();

@@ -80,6 +80,7 @@ export const Port = {
 export const Path = {
   code: "/userfunc",
   packages: "/packages",
+  outbox: "/outbox",
   secrets: "/secrets",
   configMaps: "/configs",
   keys: "/etc/cladding/keys",

@@ -1,6 +1,7 @@
-import { createWriteStream } from "node:fs";
-import { readdir, realpath, stat } from "node:fs/promises";
+import { constants, createWriteStream } from "node:fs";
+import { open, readdir, realpath, stat } from "node:fs/promises";
 import { basename, join, posix } from "node:path";
+import type { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 
 import { ZipFile } from "yazl";
@@ -36,7 +37,20 @@ export async function zipFiles(paths: string[], destination: string, within?: st
 
   const zip = new ZipFile();
   const failed = new Promise<never>((_, reject) => zip.on("error", reject));
-  for (const [name, { path, mode }] of files) zip.addFile(path, name, { ...FIXED_TIME, mode });
+  for (const [name, { path, mode }] of files) {
+    const options = { ...FIXED_TIME, mode };
+    if (!within) zip.addFile(path, name, options);
+    else
+      zip.addReadStreamLazy(
+        name,
+        options,
+        (give) =>
+          void readWithin(within, path).then(
+            (content) => give(null, content),
+            (error: unknown) => zip.emit("error", error),
+          ),
+      );
+  }
   zip.end();
   await Promise.race([pipeline(zip.outputStream, createWriteStream(destination)), failed]);
 }
@@ -44,4 +58,13 @@ export async function zipFiles(paths: string[], destination: string, within?: st
 export async function liesIn(folder: string, path: string): Promise<boolean> {
   const [root, real] = await Promise.all([realpath(folder), realpath(path).catch(ignoreMissing)]);
   return `${real ?? ""}/`.startsWith(`${root}/`);
+}
+
+/** Checks what was opened, and not its name: whoever can write to the folder may swap a file for a link at any time. */
+export async function readWithin(folder: string, path: string): Promise<Readable> {
+  const file = await open(path, constants.O_RDONLY | constants.O_NONBLOCK);
+  if ((await file.stat()).isFile() && (await liesIn(folder, `/proc/self/fd/${file.fd}`)))
+    return file.createReadStream();
+  await file.close();
+  throw new UserError(`${basename(path)} is not a file of the folder that is being packed.`);
 }

@@ -24,6 +24,7 @@ export const ENVIRONMENT_LABEL = "envName";
 
 const CONTAINER = "builder";
 const MOUNTS = [{ name: "userfunc", mountPath: Path.packages }];
+const FETCHER_MOUNTS = [...MOUNTS, { name: "cladding-outbox", mountPath: Path.outbox }];
 
 export function hasBuilder({ spec }: Environment): boolean {
   return spec.version >= 2 && Boolean(spec.builder?.image);
@@ -97,7 +98,7 @@ function podSpec(
     securityContext: restricted ? RESTRICTED : undefined,
   };
   const fetcher = fetcherContainer(settings, {
-    mounts: MOUNTS,
+    mounts: FETCHER_MOUNTS,
     tenant: isAway ? namespaceOf(env) : undefined,
     podspec,
     given: forFetcher,
@@ -113,7 +114,7 @@ function podSpec(
       mergeContainer(fetcher, { env: [{ name: BUILDER_VARIABLE, value: "true" }] }),
       ...given.filter((each) => each !== forBuilder && each !== forFetcher),
     ],
-    volumes: [...MOUNTS.map(({ name }) => ({ name, emptyDir: {} })), ...fetcherVolumes(settings)],
+    volumes: [...FETCHER_MOUNTS.map(({ name }) => ({ name, emptyDir: {} })), ...fetcherVolumes(settings)],
   };
   return mergePod(base, podspec);
 }

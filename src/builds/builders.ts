@@ -124,8 +124,7 @@ export class Builders {
   readonly reconcile: Reconciler = async (ref, signal) => {
     const { kube, tenants } = this.#context;
     const [tenant, env] = [tenants.get(ref.namespace), this.environments.get(ref)];
-    const before = this.#refusals.get(keyOf(ref));
-    this.#refusals.delete(keyOf(ref));
+    if (!env || !hasBuilder(env)) this.#refusals.delete(keyOf(ref));
     if (!tenant || !this.environments.isSynced(ref.namespace)) return undefined;
 
     const namespace = tenant.builderNamespace;
@@ -141,7 +140,9 @@ export class Builders {
     if (!wanted || !this.#deployments.isSynced(namespace)) return undefined;
 
     const refusal = await this.#apply(wanted, namespace, current, signal);
+    const before = this.#refusals.get(keyOf(ref));
     if (refusal) this.#refusals.set(keyOf(ref), refusal);
+    else this.#refusals.delete(keyOf(ref));
     if (refusal !== before) this.#announce(ref);
     return refusal ? { againInMs: MINUTE / 4 } : undefined;
   };

@@ -7,10 +7,20 @@ import { build, type Order, type Outcome } from "./build.ts";
 /** Of failures that are not the source's own. */
 const ATTEMPTS = 3;
 
+export interface Origin {
+  /** Of the source and command alone. */
+  inputs: string;
+  /** Of those and the deployment that was there. */
+  basis: string;
+  /** Of the inputs and the builder. */
+  attempt: string;
+}
+
 export interface Job {
   pkg: Ref;
   environment: Ref;
-  inputs: string;
+  /** What it was started from. */
+  origin: Origin;
   attempts: number;
   stop: AbortController;
   state: "running" | "to retry" | Outcome;
@@ -39,14 +49,14 @@ export class Jobs {
     );
   }
 
-  start(order: Order, inputs: string, term: AbortSignal): void {
+  start(order: Order, origin: Origin, term: AbortSignal): void {
     const pkg = refOf(order.pkg);
     const attempts = (this.get(pkg)?.attempts ?? 0) + 1;
     this.drop(pkg);
     const job: Job = {
       pkg,
       environment: refOf(order.env),
-      inputs,
+      origin,
       attempts,
       stop: childController(term),
       state: "running",

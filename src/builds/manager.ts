@@ -1,3 +1,4 @@
+import { hasContent } from "../api/defaults.ts";
 import { Packages, type Package } from "../api/kinds.ts";
 import { markBuilt, trimPackage } from "../api/packages.ts";
 import type { PodSettings } from "../api/pods/fetcher.ts";
@@ -19,7 +20,7 @@ import type { KeyedContext, Running } from "../tenancy/component.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
 import { presenceOf, type Presence } from "./archives.ts";
 import { Builders } from "./builders.ts";
-import { Jobs } from "./jobs.ts";
+import { Jobs, type Job } from "./jobs.ts";
 import {
   archiveMissing,
   basisOf,
@@ -68,7 +69,7 @@ export async function startBuildManager(context: KeyedContext, settings: BuildSe
     if (failure && pkg.status?.buildstatus === "failed" && pkg.status.failedInputs === attemptOf(pkg))
       return { buildstatus: "failed", verdict: failure };
     if (tenant?.phase !== "active") return pending(suspended(namespaceOf(pkg)));
-    // Not `pending`, which would go on asking for a build after a restore has brought both archives back.
+
     if ((await presenceOf(pkg, "source", context, signal)) === "missing")
       return {
         buildstatus: "failed",
@@ -87,7 +88,11 @@ export async function startBuildManager(context: KeyedContext, settings: BuildSe
           `Waiting for its turn: the tenant's concurrentBuilds allows ${most} at a time.`,
         ),
       );
-    jobs.start({ pkg, env, pod }, inputsOf(pkg), term);
+    jobs.start(
+      { pkg, env, pod },
+      { inputs: inputsOf(pkg), basis: basisOf(pkg), attempt: attemptOf(pkg) },
+      term,
+    );
     return RUNNING;
   };
 
@@ -96,29 +101,33 @@ export async function startBuildManager(context: KeyedContext, settings: BuildSe
     presence: Presence | undefined,
     signal: AbortSignal,
   ): Promise<Step> => {
-    const { state } = jobs.get(refOf(pkg)) ?? {};
+    const { state, origin } = jobs.get(refOf(pkg)) ?? {};
     if (state === "running") return RUNNING;
     if (typeof state === "object" && "failure" in state)
       return {
         buildstatus: "failed",
         verdict: state.failure,
-        fields: { buildlog: state.log, failedInputs: attemptOf(pkg) },
+        fields: { buildlog: state.log, failedInputs: origin?.attempt },
       };
     if (typeof state === "object")
       return { ...BUILT, fields: { buildlog: state.log, failedInputs: "", basis: basisOf(pkg) } };
-    const lostForMs = presence === "missing" ? missingForMs(pkg) - settings.rebuildAfterMs : 0;
-    return state || needsBuild(pkg, lostForMs)
-      ? begin(pkg, signal)
-      : { ...restingState(pkg), fields: { basis: basisOf(pkg) } };
+    if (needsBuild(pkg) || state) return begin(pkg, signal);
+    const isLost =
+      presence === "missing" && hasContent(pkg.spec.source) && missingForMs(pkg) > settings.rebuildAfterMs;
+    if (!isLost) return { ...restingState(pkg), fields: { basis: basisOf(pkg) } };
+    // Not `pending`, which would go on asking for a build after a restore has brought the archive back.
+    const step = await begin(pkg, signal);
+    return step.buildstatus === "pending"
+      ? { ...step, buildstatus: "failed", fields: { failedInputs: "" } }
+      : step;
   };
 
   /** Puts a finished build into the spec. Gives the Package as it is then. */
   const withResult = async (pkg: Stored<Package>, signal: AbortSignal): Promise<Stored<Package>> => {
-    const { state, inputs = "" } = jobs.get(refOf(pkg)) ?? {};
-    if (typeof state !== "object" || !("stored" in state)) return pkg;
-    const url = markBuilt(state.stored.archiveDownloadUrl, inputs);
-    if (pkg.spec.deployment?.url === url) return pkg;
-    const deployment = { type: "url", url, checksum: state.stored.checksum, literal: null, oci: null };
+    const job = jobs.get(refOf(pkg));
+    const result = job && resultOf(job);
+    if (!result || pkg.spec.deployment?.url === result.url) return pkg;
+    const deployment = { type: "url", ...result, literal: null, oci: null };
     const patch = { metadata: { resourceVersion: pkg.metadata.resourceVersion }, spec: { deployment } };
     return trimPackage(await kube.patch(Packages, refOf(pkg), patch, { signal }));
   };
@@ -126,7 +135,7 @@ export async function startBuildManager(context: KeyedContext, settings: BuildSe
   const reconcile: Reconciler = async (ref, signal) => {
     const known = packages.get(ref);
     const job = jobs.get(ref);
-    if (job && (!known || job.inputs !== inputsOf(known) || tenants.phaseOf(ref.namespace) !== "active"))
+    if (job && (!known || isOvertaken(job, known) || tenants.phaseOf(ref.namespace) !== "active"))
       jobs.drop(ref);
     if (!known || !tenants.serves(ref.namespace) || !tenants.hasRights(ref.namespace)) return undefined;
 
@@ -174,6 +183,19 @@ export async function startBuildManager(context: KeyedContext, settings: BuildSe
     },
     useOf: (tenant) => ({ concurrentBuilds: jobs.runningIn(tenant).length }),
   };
+}
+
+function resultOf({ state, origin }: Job) {
+  if (typeof state !== "object" || !("stored" in state)) return undefined;
+  return { url: markBuilt(state.stored.archiveDownloadUrl, origin.inputs), checksum: state.stored.checksum };
+}
+
+/** The user has changed the source, or has given a deployment that the build must not replace. */
+function isOvertaken(job: Job, pkg: Package): boolean {
+  const result = resultOf(job);
+  return result && pkg.spec.deployment?.url === result.url
+    ? job.origin.inputs !== inputsOf(pkg)
+    : job.origin.basis !== basisOf(pkg);
 }
 
 function environmentOf(pkg: Stored<Package>): Ref {

@@ -50,14 +50,16 @@ function hasNewSource(pkg: Package): boolean {
   return was[0] === is[0] && was[1] !== is[1];
 }
 
-/** `lostForMs` is how long storage has been without its deployment archive, less the time that a restore is given. */
-export function needsBuild(pkg: Package, lostForMs: number): boolean {
+export function needsBuild(pkg: Package): boolean {
   const { spec, status, metadata } = pkg;
   if (!hasContent(spec.source)) return false;
   const isOutdated = !hasContent(spec.deployment) || (builtFrom(pkg) ?? inputsOf(pkg)) !== inputsOf(pkg);
-  // Under an earlier spec, `pending` asks for nothing: the user may since have given a deployment of their own.
-  const isAskedFor = status?.buildstatus === "pending" && status.observedGeneration === metadata?.generation;
-  return isOutdated || hasNewSource(pkg) || isAskedFor || lostForMs > 0;
+  const { buildstatus = "", failedInputs, observedGeneration } = status ?? {};
+  const isUnfinished =
+    ["pending", "running"].includes(buildstatus) || (buildstatus === "failed" && Boolean(failedInputs));
+  // Under an earlier spec that asks for nothing: the user may since have given a deployment of their own.
+  const isAskedFor = isUnfinished && observedGeneration === metadata?.generation;
+  return isOutdated || hasNewSource(pkg) || isAskedFor;
 }
 
 export function missingForMs(pkg: Package): number {

@@ -1,6 +1,8 @@
 /** The fetcher in a builder pod: it brings each source, and stores what the builder has made of it. */
+import { createWriteStream } from "node:fs";
 import { chmod, rm, stat } from "node:fs/promises";
 import { join } from "node:path";
+import { pipeline } from "node:stream/promises";
 import { Port } from "../api/names.ts";
 import {
   FETCH_PATH,
@@ -14,12 +16,13 @@ import { isRecord } from "../base/data.ts";
 import { messageOf } from "../base/errors.ts";
 import { endpoint } from "../base/http-client.ts";
 import { answerOk, callerSignal, HttpError, routes, sendJson, type Handler } from "../base/http-server.ts";
-import { liesIn, zipFiles } from "../base/zip.ts";
+import { liesIn, readWithin, zipFiles } from "../base/zip.ts";
 import { fetchArchive, type Fetcher } from "./fetch.ts";
 import { plainName, readinessOf } from "./server.ts";
 import { upload } from "./upload.ts";
 
-export function buildRoutes(fetcher: Fetcher, dir: string): Handler {
+/** The builder shares `dir`, and cannot reach `outbox`. */
+export function buildRoutes(fetcher: Fetcher, { dir, outbox }: { dir: string; outbox: string }): Handler {
   const { network, keys, namespace, controlPlane } = fetcher;
   return routes({
     "GET /healthz": answerOk,
@@ -47,10 +50,10 @@ export function buildRoutes(fetcher: Fetcher, dir: string): Handler {
       if (!(await liesIn(dir, artifact)))
         throw new HttpError(400, "The build has made nothing at $DEPLOY_PKG.");
       const isFolder = (await stat(artifact)).isDirectory();
-      const file = isFolder || archivepackage ? `${artifact}.zip` : artifact;
+      const file = join(outbox, plainName(filename));
       try {
-        await rm(`${artifact}.zip`, { force: true });
-        if (file !== artifact) await zipFiles([isFolder ? `${artifact}/.` : artifact], file, dir);
+        if (isFolder || archivepackage) await zipFiles([isFolder ? `${artifact}/.` : artifact], file, dir);
+        else await pipeline(await readWithin(dir, artifact), createWriteStream(file));
         const storage = endpoint(
           network.service({ namespace: controlPlane, name: STORAGE_SERVICE }, Port.service),
         );
@@ -64,7 +67,7 @@ export function buildRoutes(fetcher: Fetcher, dir: string): Handler {
       } catch (error) {
         throw new HttpError(502, messageOf(error));
       } finally {
-        await rm(`${artifact}.zip`, { force: true });
+        await rm(file, { force: true });
       }
     },
   });

@@ -36,7 +36,7 @@ try {
   const inBuilder = BUILDER_VARIABLE in process.env;
   const drained = inBuilder ? () => Promise.resolve() : drainOf(network.bind(Port.runtime).port);
   const handler = inBuilder
-    ? buildRoutes(fetcher, mountedPath(Path.packages))
+    ? buildRoutes(fetcher, { dir: mountedPath(Path.packages), outbox: mountedPath(Path.outbox) })
     : fetcherRoutes(fetcher, drained, log);
   const listener = await listen(network.bind(Port.fetcher), handler, log);
   await stopped;

@@ -16,7 +16,10 @@ const secret = (name: string, annotations: Record<string, string>, namespace = "
   metadata: { namespace, name, annotations, uid: name, resourceVersion: "1" },
 });
 
-function reasons(secrets: Stored[], { enrolled = ["ns"], history = {} as Record<string, LinkEntry> } = {}) {
+function reasons(
+  secrets: Stored[],
+  { enrolled = ["ns"], history = {} }: { enrolled?: string[]; history?: Record<string, LinkEntry> } = {},
+) {
   const world: World = {
     secret: (ref) => secrets.find((each) => keyOf(refOf(each)) === keyOf(ref)),
     propagationsOf: () => [],

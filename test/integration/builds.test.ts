@@ -127,6 +127,26 @@ test("a build outlives its builder's death, and a move of the builders waits for
   );
 });
 
+test("a deployment that is given during a build is not replaced by it", async () => {
+  const ref = await scripted("hotfix", gate("hotfix"));
+  await started("hotfix");
+  await kube.patch(Packages, ref, { spec: { deployment: { literal: btoa("mine") } } });
+  await built(ref, "NoBuildRequired");
+  files.file("hotfix.open", "");
+  await built(await scripted("after-hotfix", `sleep 600 & ${COPY}`), "BuildSucceeded");
+  expect((await kube.get(Packages, ref))!.spec.deployment).toEqual({ literal: btoa("mine") });
+});
+
+test("a rebuild that was asked for and fails says so", async () => {
+  const ref = await scripted("fickle", `test ! -e ${files.dir}/fickle.broken && ${COPY}`);
+  await built(ref, "BuildSucceeded");
+  files.file("fickle.broken", "");
+  await kube.patch(Packages, ref, { status: { buildstatus: "pending" } }, { subresource: "status" });
+  await built(ref, "BuildFailed");
+  await built(await scripted("after-fickle", COPY), "BuildSucceeded");
+  expect((await kube.get(Packages, ref))!.status!.buildstatus).toBe("failed");
+});
+
 test("a build cannot have the fetcher pack what lies outside the shared folder", async () => {
   const outside = files.file("outside.txt", "not for the archive");
   const ref = await scripted("linked", `${COPY}; ln -s ${outside} "$DEPLOY_PKG/outside.txt"`);
@@ -152,7 +172,19 @@ test("a Package says what its Environment lacks, and is built once that is mende
   await cluster.reason(Packages, ref, "NoBuilder");
   await kube.patch(Environments, { namespace, name: "late" }, { spec: { builder: { image: "go-builder" } } });
   expect(await cluster.reason(Packages, ref, "BuilderNotReady")).toContain("go-builder cannot be run");
-  await kube.patch(Environments, { namespace, name: "late" }, { spec: { builder } });
+  await kube.patch(
+    Environments,
+    { namespace, name: "late" },
+    { spec: { builder: { podspec: { dnsPolicy: "Odd" } } } },
+  );
+  await eventually(async () =>
+    expect(await cluster.reason(Packages, ref, "BuilderNotReady")).toContain("refuses its Deployment"),
+  );
+  await kube.patch(
+    Environments,
+    { namespace, name: "late" },
+    { spec: { builder: { ...builder, podspec: null } } },
+  );
   await cluster.reason(Packages, ref, "BuildSucceeded");
 });
 

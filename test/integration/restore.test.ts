@@ -91,7 +91,7 @@ afterAll(async () => {
   await tool.stop();
   cluster.kube.close();
   await stopLocal(dir);
-  if (!process.env.RESTORE_KEEP) files.remove();
+  files.remove();
 });
 
 interface Scenario {

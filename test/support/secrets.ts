@@ -49,7 +49,7 @@ export function secretsOn(kube: KubeClient) {
       kube.patch(Secrets, ref, { metadata: { annotations } }),
 
     /** A source with the password `first`, and targets that have received it. */
-    async link(source: Ref, ...targets: Ref[]) {
+    link: async (source: Ref, ...targets: Ref[]) => {
       await create(source, granting(...targets), "first");
       for (const target of targets) await create(target, asking(source));
       for (const target of targets) await arrives(target, "first");
