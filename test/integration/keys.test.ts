@@ -8,6 +8,7 @@ import { Secrets, Services } from "../../src/kube/kinds.ts";
 import { loopbackNetwork } from "../../src/kube/network.ts";
 import { secretValue } from "../../src/kube/objects.ts";
 import { answering } from "../support/cluster.ts";
+import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
 import { request } from "../support/load.ts";
 
@@ -105,11 +106,30 @@ describe("an archive in storage", () => {
       { namespace: A, name: "borrower" },
       { spec: { deployment: { literal: null, url } } },
     );
-    await cluster.reason(Functions, { namespace: A, name: "borrower" }, "Available");
-
+    // It is told before any call, and no more than if the archive did not exist.
+    await cluster.reason(Packages, { namespace: A, name: "borrower" }, "ArchiveMissing");
+    expect(await cluster.reason(Functions, { namespace: A, name: "borrower" }, "PackageNotReady")).toContain(
+      "no such archive",
+    );
     expect((await cluster.call(path)).status).toBe(500);
-    expect(
-      await cluster.reason(Functions, { namespace: A, name: "borrower" }, "ArchiveUnavailable"),
-    ).toContain("no such archive");
+  });
+
+  test("that goes after its Package was checked fails the next cold start, which says why", async () => {
+    const ref = { namespace: B, name: "bereft" };
+    const path = await cluster.deploy(B, ref.name, "");
+    await cluster.kube.patch(Packages, ref, { spec: { deployment: { literal: null, url } } });
+    await cluster.reason(Packages, ref, "NoBuildRequired");
+    await cluster.reason(Functions, ref, "Available");
+    const signer = { key: await keyOf(B, "storageKey"), namespace: B };
+    await cluster.kubectl("scale -n cladding deployment/buildermgr --replicas 0");
+    try {
+      await eventually(async () => expect(await cluster.pods("cladding", "svc=buildermgr")).toEqual([]));
+      expect(await status(summary.storage, signer, { method: "DELETE", target })).toBe(200);
+      expect((await cluster.call(path)).status).toBe(500);
+      expect(await cluster.reason(Functions, ref, "ArchiveUnavailable")).toContain("no such archive");
+    } finally {
+      await cluster.kubectl("scale -n cladding deployment/buildermgr --replicas 1");
+    }
+    await cluster.reason(Packages, ref, "ArchiveMissing");
   });
 });
