@@ -108,8 +108,10 @@ describe("an archive in storage", () => {
     );
     // It is told before any call, and no more than if the archive did not exist.
     await cluster.reason(Packages, { namespace: A, name: "borrower" }, "ArchiveMissing");
-    expect(await cluster.reason(Functions, { namespace: A, name: "borrower" }, "PackageNotReady")).toContain(
-      "no such archive",
+    await eventually(async () =>
+      expect(
+        await cluster.reason(Functions, { namespace: A, name: "borrower" }, "PackageNotReady"),
+      ).toContain("no such archive"),
     );
     expect((await cluster.call(path)).status).toBe(500);
   });
