@@ -53,15 +53,19 @@ export const TENANT_RULES = {
     rule(GROUP, ["environments/status", "functions/status"], ["patch"]),
     rule("", ["pods"], ["list", "watch", "patch", "delete"]),
     rule("apps", ["deployments"], ["list", "watch", "create", "patch", "delete"]),
+    rule("", ["services"], ["list", "watch", "create", "patch", "delete"]),
+    rule("autoscaling", ["horizontalpodautoscalers"], ["list", "watch", "create", "patch", "delete"]),
     // It asks for metadata only, but RBAC cannot say so.
     rule("", ["secrets", "configmaps"], ["list", "watch"]),
   ],
   buildermgr: [
     rule(GROUP, ["environments", "packages"], READ),
     rule(GROUP, ["packages", "packages/status"], ["patch"]),
+    rule("", ["pods/log"], ["get"]),
     rule("", ["pods"], ["list", "watch", "delete"]),
     rule("apps", ["deployments"], ["list", "watch", "create", "patch", "delete"]),
   ],
+  storagesvc: [rule(GROUP, ["packages"], READ)],
   propagator: [
     // The release before writes with `update`, and its pods run on through an upgrade.
     rule("", ["secrets"], [...READ, "update", "patch"]),

@@ -144,6 +144,8 @@ export interface RouterError {
   requestId: string;
   /** With the reason `budget_exceeded`: which one. */
   budget?: BudgetName;
+  /** With the reason `quota_exceeded`: the ResourceQuota's name. */
+  quota?: string;
   /** What to do next. It is the same for every error of a reason, so it tells a stranger nothing. */
   hint: string;
   /** The cause. Only for callers who may see it. */

@@ -50,6 +50,11 @@ const FAILURES = {
     "router",
     'The tenant is suspended. An administrator can run "clad tenant resume".',
   ],
+  quota_exceeded: [
+    503,
+    "executor",
+    "A ResourceQuota of the tenant leaves no room for a pod. Free some, or ask its administrator to raise it.",
+  ],
   specialization_failed: [500, "executor", `The function cannot start. ${SEE_FUNCTION}`],
   executor_unavailable: [
     500,
@@ -70,6 +75,8 @@ export interface Failure {
   /** The cause. It can quote a tenant's code, so not every caller is shown it. */
   message?: string;
   budget?: BudgetName;
+  /** With `quota_exceeded`: the ResourceQuota's name. */
+  quota?: string;
 }
 
 export interface Caller {
@@ -80,7 +87,7 @@ export interface Caller {
 
 export function sendFailure(
   { response, requestId, maySeeCauses }: Caller,
-  { reason, message, budget }: Failure,
+  { reason, message, budget, quota }: Failure,
 ): void {
   // Once an answer has begun, only a broken connection can say that it is incomplete.
   if (response.headersSent) return void response.destroy();
@@ -92,6 +99,7 @@ export function sendFailure(
     component,
     reason,
     budget,
+    quota,
     message: maySeeCauses ? message : undefined,
     hint,
     requestId,

@@ -426,6 +426,26 @@ rules:
   - apiGroups:
       - ""
     resources:
+      - services
+    verbs:
+      - list
+      - watch
+      - create
+      - patch
+      - delete
+  - apiGroups:
+      - autoscaling
+    resources:
+      - horizontalpodautoscalers
+    verbs:
+      - list
+      - watch
+      - create
+      - patch
+      - delete
+  - apiGroups:
+      - ""
+    resources:
       - secrets
       - configmaps
     verbs:
@@ -456,6 +476,12 @@ rules:
   - apiGroups:
       - ""
     resources:
+      - pods/log
+    verbs:
+      - get
+  - apiGroups:
+      - ""
+    resources:
       - pods
     verbs:
       - list
@@ -471,6 +497,20 @@ rules:
       - create
       - patch
       - delete
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cladding-tenant-storagesvc
+rules:
+  - apiGroups:
+      - fission.io
+    resources:
+      - packages
+    verbs:
+      - get
+      - list
+      - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -583,6 +623,7 @@ rules:
       - cladding-tenant-router
       - cladding-tenant-executor
       - cladding-tenant-buildermgr
+      - cladding-tenant-storagesvc
       - cladding-tenant-propagator
       - cladding-tenant-fetcher
       - cladding-tenant-builder
@@ -597,6 +638,7 @@ rules:
       - cladding-tenant-router
       - cladding-tenant-executor
       - cladding-tenant-buildermgr
+      - cladding-tenant-storagesvc
       - cladding-tenant-propagator
       - cladding-tenant-fetcher
       - cladding-tenant-builder
