@@ -1,39 +1,18 @@
 /** Gives each component its settings. Each is loaded on demand, so a process holds only the one that it runs. */
 import { Path, type Component } from "../api/names.ts";
-import type { PodSettings } from "../api/pods/fetcher.ts";
 import { mountedPath } from "../base/pod-root.ts";
 import { SECOND } from "../base/time.ts";
 import type { ElectedContext, Running } from "../tenancy/component.ts";
+import { podSettings } from "./pod-settings.ts";
+import { routerSettings } from "./router-settings.ts";
 import {
-  choiceSetting,
   flagSetting,
   namespacesSetting,
   secondsSetting,
   tenancyMode,
   tenancySource,
   tenantDefaults,
-  textSetting,
 } from "./settings.ts";
-
-const pullPolicy = (name: string) => textSetting(name, "IfNotPresent");
-
-function quantities(cpu: string, memory: string): Record<string, string> {
-  return { ...(cpu && { cpu }), ...(memory && { memory }) };
-}
-
-function podSettings(context: ElectedContext): PodSettings {
-  return {
-    controlPlane: context.controlPlane,
-    authEnabled: context.keys !== undefined,
-    fetcherImage: textSetting("FETCHER_IMAGE"),
-    fetcherPullPolicy: pullPolicy("FETCHER_IMAGE_PULL_POLICY"),
-    runtimePullPolicy: pullPolicy("RUNTIME_IMAGE_PULL_POLICY"),
-    fetcherResources: {
-      requests: quantities(textSetting("FETCHER_MINCPU", "10m"), textSetting("FETCHER_MINMEM", "48Mi")),
-      limits: quantities(textSetting("FETCHER_MAXCPU", ""), textSetting("FETCHER_MAXMEM", "")),
-    },
-  };
-}
 
 export const START: Record<Component, (context: ElectedContext) => Promise<Running>> = {
   async tenantcontroller(context) {
@@ -49,11 +28,7 @@ export const START: Record<Component, (context: ElectedContext) => Promise<Runni
 
   async router(context) {
     const { startRouter } = await import("../router/router.ts");
-    return startRouter(context, {
-      showCauses: choiceSetting("CLADDING_ROUTER_SHOW_CAUSES", ["never", "on-request", "always"]),
-      lingerMs: secondsSetting("CLADDING_ROUTER_LINGER", 0) * SECOND,
-      drainMs: secondsSetting("GRACEFUL_SHUTDOWN_TIMEOUT", 30) * SECOND,
-    });
+    return startRouter(context, routerSettings());
   },
 
   async executor(context) {
