@@ -1,5 +1,5 @@
 import { homedir } from "node:os";
-import { join } from "node:path";
+import { basename, delimiter, dirname, join } from "node:path";
 import type { Container } from "kubernetes-types/core/v1.js";
 import { Path, Port } from "../../api/names.ts";
 import { messageOf } from "../../base/errors.ts";
@@ -21,9 +21,14 @@ const OUR_COMMANDS = new Map([
   ["clad-fetcher", "dist/fetcher.js"],
 ]);
 
+/** Without its registry, path, tag and digest. */
+function nameOf(image: string): string {
+  return image.replace(/@.*/, "").split("/").pop()?.replace(/:.*/, "") ?? "";
+}
+
 /** Which of our runtimes stands in for an image: Fission's names, old and new, from any registry and with any tag. */
 export function runtimeFor(image: string): "node" | "python" | undefined {
-  const name = image.replace(/@.*/, "").split("/").pop()?.replace(/:.*/, "") ?? "";
+  const name = nameOf(image);
   if (/^node(js)?-env(-.+)?$/.test(name)) return "node";
   return /^python3?-env(-.+)?$/.test(name) ? "python" : undefined;
 }
@@ -42,6 +47,9 @@ export async function programFor(
   const [name = "", ...rest] = [...command, ...args];
   const script = image === CLADDING_IMAGE && OUR_COMMANDS.get(name);
   if (script) return { command: [process.execPath, packaged(script), ...rest], isRuntime: false };
+
+  if (["node", "python"].includes(nameOf(image)))
+    return plainProgram(nameOf(image), [...command, ...args], host);
 
   const builder = builderFor(image);
   if (builder) {
@@ -69,6 +77,16 @@ export async function programFor(
           "which it runs as processes, or install Cladding on a real cluster.",
       );
   }
+}
+
+/** A language's own image is its interpreter and little else, so the machine's stands in for it. */
+async function plainProgram(language: string, [name = "", ...rest]: string[], host: Host): Promise<Program> {
+  if (!name) throw new Waiting("CreateContainerConfigError", `The image ${language} needs a command to run.`);
+  const interpreter = language === "node" ? process.execPath : await pythonOf(host);
+  const isInterpreter = /^(node|python[\d.]*)$/.test(basename(name));
+  const command = name.startsWith("-") ? [interpreter, name] : [isInterpreter ? interpreter : name];
+  const PATH = [dirname(interpreter), process.env.PATH].join(delimiter);
+  return { command: [...command, ...rest], isRuntime: true, env: { PATH, PYTHONUNBUFFERED: "1" } };
 }
 
 function pythonOf(host: Host): Promise<string> {
