@@ -2,7 +2,12 @@
 import { LONGEST_TIMER_MS, SECOND } from "../base/time.ts";
 import type { Archive, Environment, Fn, HttpTrigger } from "./kinds.ts";
 
+export type ExecutorType = "poolmgr" | "newdeploy" | "container";
+
 export interface FunctionLimits {
+  executor: ExecutorType;
+  /** Takes the place of `requestTimeoutMs`. A `maxMs` of 0 is no limit. */
+  streaming?: { idleMs: number; maxMs: number };
   requestTimeoutMs: number;
   idleTimeoutMs: number;
   /** For a whole cold start: waiting for a warm pod, fetching the code and loading it. */
@@ -15,8 +20,14 @@ export interface FunctionLimits {
 const positiveOr = (value: number | undefined, fallback: number) => (value && value > 0 ? value : fallback);
 const toMs = (seconds: number) => Math.min(seconds * SECOND, LONGEST_TIMER_MS);
 
-export function limitsOf({ spec }: Fn): FunctionLimits {
+export function limitsOf(fn: Fn): FunctionLimits {
+  const { spec } = fn;
   return {
+    executor: executorTypeOf(fn),
+    streaming: spec.streaming && {
+      idleMs: toMs(positiveOr(spec.streaming.idleTimeoutSeconds, 60)),
+      maxMs: toMs(positiveOr(spec.streaming.maxDurationSeconds, 0)),
+    },
     requestTimeoutMs: toMs(positiveOr(spec.functionTimeout, 60)),
     idleTimeoutMs: toMs(Math.max(spec.idletimeout ?? 120, 0)),
     startTimeoutMs: toMs(Math.max(spec.InvokeStrategy?.ExecutionStrategy?.SpecializationTimeout ?? 0, 120)),
@@ -26,7 +37,7 @@ export function limitsOf({ spec }: Fn): FunctionLimits {
   };
 }
 
-export function executorTypeOf({ spec }: Fn): string {
+export function executorTypeOf({ spec }: Fn): ExecutorType {
   return spec.InvokeStrategy?.ExecutionStrategy?.ExecutorType || "poolmgr";
 }
 

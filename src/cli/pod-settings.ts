@@ -1,6 +1,6 @@
 import type { PodSettings } from "../api/pods/fetcher.ts";
 import type { KeyedContext } from "../tenancy/component.ts";
-import { textSetting } from "./settings.ts";
+import { objectSetting, textSetting } from "./settings.ts";
 
 const pullPolicy = (name: string) => textSetting(name, "IfNotPresent");
 
@@ -8,13 +8,15 @@ function quantities(cpu: string, memory: string): Record<string, string> {
   return { ...(cpu && { cpu }), ...(memory && { memory }) };
 }
 
-export function podSettings(context: KeyedContext): PodSettings {
+export function podSettings(context: KeyedContext, patchVariable = "CLADDING_RUNTIME_POD_SPEC"): PodSettings {
   return {
     controlPlane: context.controlPlane,
     authEnabled: context.keys !== undefined,
     fetcherImage: textSetting("FETCHER_IMAGE"),
     fetcherPullPolicy: pullPolicy("FETCHER_IMAGE_PULL_POLICY"),
     runtimePullPolicy: pullPolicy("RUNTIME_IMAGE_PULL_POLICY"),
+    insecureRegistries: textSetting("FETCHER_ALLOW_INSECURE_REGISTRIES", ""),
+    podSpecPatch: objectSetting(patchVariable),
     fetcherResources: {
       requests: quantities(textSetting("FETCHER_MINCPU", "10m"), textSetting("FETCHER_MINMEM", "48Mi")),
       limits: quantities(textSetting("FETCHER_MAXCPU", ""), textSetting("FETCHER_MAXMEM", "")),

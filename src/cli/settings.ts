@@ -30,6 +30,12 @@ export function secondsSetting(name: string, fallback: number): number {
   return Number(seconds);
 }
 
+export function objectSetting(name: string): Record<string, unknown> {
+  const value = parseJson(textSetting(name, "{}"));
+  if (!isRecord(value)) throw new UserError(`${name} must be a JSON object.`);
+  return value;
+}
+
 export function namespacesSetting(name: string, env = process.env): string[] {
   const namespaces = (env[name] ?? "").split(",").flatMap((each) => each.trim() || []);
   const invalid = namespaces.find((namespace) => !isDnsLabel(namespace));
@@ -67,14 +73,9 @@ export function tenancySource(): TenancySource {
 }
 
 export function tenantDefaults(): TenantDefaults {
-  const object = (name: string) => {
-    const value = parseJson(textSetting(name, "{}"));
-    if (!isRecord(value)) throw new UserError(`${name} must be a JSON object.`);
-    return value;
-  };
   return {
-    budget: object("CLADDING_DEFAULT_BUDGET"),
-    resourceQuota: object("CLADDING_DEFAULT_RESOURCE_QUOTA"),
-    limitRange: object("CLADDING_DEFAULT_LIMIT_RANGE"),
+    budget: objectSetting("CLADDING_DEFAULT_BUDGET"),
+    resourceQuota: objectSetting("CLADDING_DEFAULT_RESOURCE_QUOTA"),
+    limitRange: objectSetting("CLADDING_DEFAULT_LIMIT_RANGE"),
   };
 }

@@ -114,12 +114,6 @@ function findPackage(fn: Stored<Fn>, known: Dependencies): Stored<Package> | Ver
       `Package "${name}" does not exist in ${namespace}. Create it, or run "${fix}".`,
     );
   }
-  if (pkg.spec.deployment?.oci) {
-    return stalled(
-      "NotSupported",
-      `This release does not load OCI packages. Give Package "${name}" a file or a URL.`,
-    );
-  }
   const built = currentCondition(pkg, "Ready");
   if (built?.status === "True") return pkg;
   if (built?.status === "False")
@@ -150,8 +144,10 @@ function versionsOf(
   return versions;
 }
 
-/** Behind a URL without a checksum, only the Function's `resourceversion` can tell us that the content has changed. */
+/** Behind a tag, or a URL without a checksum, only the Function's `resourceversion` can tell us that the content has changed. */
 function contentOf(fn: Fn, { spec: { deployment } }: Package): unknown {
+  if (deployment?.oci)
+    return [deployment.oci, deployment.oci.digest || fn.spec.package.packageref?.resourceversion];
   return (
     deployment?.literal || [
       deployment?.url,

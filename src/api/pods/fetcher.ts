@@ -27,6 +27,10 @@ export interface PodSettings {
   fetcherPullPolicy: string;
   fetcherResources: ResourceRequirements;
   runtimePullPolicy: string;
+  /** Registries that fetchers may reach without TLS, with commas between them. */
+  insecureRegistries?: string;
+  /** The operator's changes to every pod. An Environment's own come after them. */
+  podSpecPatch?: Partial<PodSpec>;
 }
 
 export interface FetcherOptions {
@@ -88,6 +92,9 @@ function plainFetcher(settings: PodSettings, mounts: VolumeMount[], tenant: stri
       { name: "FISSION_NAMESPACE", value: settings.controlPlane },
       { name: AUTH_VARIABLE, value: String(settings.authEnabled) },
       ...(tenant ? [{ name: TENANT_VARIABLE, value: tenant }] : []),
+      ...(settings.insecureRegistries
+        ? [{ name: "FETCHER_ALLOW_INSECURE_REGISTRIES", value: settings.insecureRegistries }]
+        : []),
     ],
     ports: [{ name: "http-fetcher", containerPort: Port.fetcher }],
     resources: settings.fetcherResources,

@@ -47,6 +47,19 @@ export function mergePod(base: PodSpec, override: Partial<PodSpec> = {}): PodSpe
   return { ...base, ...(Object.fromEntries([...replaced, ...added]) as Partial<PodSpec>) };
 }
 
+/** The operator's patch. Of its containers, one with the name of one of ours is merged over it, and the rest are added. */
+export function patchPod(base: PodSpec, patch: Partial<PodSpec> = {}): PodSpec {
+  const given = patch.containers ?? [];
+  const isOurs = ({ name }: Container) => base.containers.some((ours) => ours.name === name);
+  const containers = base.containers.map((ours) =>
+    mergeContainer(
+      ours,
+      given.find(({ name }) => name === ours.name),
+    ),
+  );
+  return mergePod({ ...base, containers: [...containers, ...given.filter((each) => !isOurs(each))] }, patch);
+}
+
 function merge(base: unknown, override: unknown): unknown {
   if (isZero(override)) return base;
   if (Array.isArray(base) && Array.isArray(override)) return [base, override].flat();

@@ -2,7 +2,7 @@ import type { Container, PodSpec } from "kubernetes-types/core/v1.js";
 import type { Environment } from "../../api/kinds.ts";
 import { accountName, FETCHER_CONTAINER, Path, Port } from "../../api/names.ts";
 import { fetcherContainer, fetcherVolumes, RESTRICTED, type PodSettings } from "../../api/pods/fetcher.ts";
-import { mergeContainer, mergePod } from "../../api/pods/merge.ts";
+import { mergeContainer, mergePod, patchPod } from "../../api/pods/merge.ts";
 import { DRAIN_PATH } from "../../api/protocol.ts";
 import { refOf } from "../../kube/objects.ts";
 
@@ -53,7 +53,7 @@ export function poolPodSpec(
     ],
     volumes: [...SHARED_MOUNTS.map(({ name }) => ({ name, emptyDir: {} })), ...fetcherVolumes(settings)],
   };
-  return mergePod(base, runtime.podspec);
+  return mergePod(patchPod(base, settings.podSpecPatch), runtime.podspec);
 }
 
 function declaredName(env: Environment): string {
