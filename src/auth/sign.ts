@@ -13,7 +13,7 @@ export interface Message {
   bodySha256: string;
   /** Unix seconds. */
   timestamp: number;
-  /** The fifth field, which binds the signature to a tenant. Used toward storagesvc only. */
+  /** The fifth field, which binds the signature to a tenant. Used toward storagesvc and the router's internal listener. */
   namespace?: string;
 }
 

@@ -55,7 +55,7 @@ const HOME_RULES: Record<Component, PolicyRule[]> = {
   executor: [...electing("executor"), PEERS],
   buildermgr: electing("buildermgr"),
   propagator: [...electing("propagator"), LEDGER],
-  storagesvc: [],
+  storagesvc: [...electing("storagesvc"), LEDGER],
 };
 
 /** The accounts of the components, their rights at home, and the roles that the tenant controller hands out. */
@@ -140,12 +140,16 @@ export function standaloneAccess(home: string, listed: string) {
   };
 }
 
-/** All that a tenant's member needs of our namespace to upload. An administrator binds it. */
+/** All that a tenant's member needs of our namespace to upload and to test a function. An administrator binds it. */
 function uploaderRole(namespace: string): Manifest {
-  const names = [STORAGE_SERVICE, `${STORAGE_SERVICE}:${Port.service}`];
+  const proxy = (service: string, port: number, verbs: string[]) =>
+    rule("", ["services/proxy"], verbs, [service, `${service}:${port}`]);
   return manifest(Roles, {
     metadata: { name: "cladding-uploader", namespace },
-    rules: [rule("", ["services/proxy"], ["get", "create", "delete"], names)],
+    rules: [
+      proxy(STORAGE_SERVICE, Port.service, ["get", "create", "delete"]),
+      proxy("router-internal", Port.routerInternal, ["get", "create", "update", "patch", "delete"]),
+    ],
   });
 }
 
@@ -181,7 +185,6 @@ export function installerAccess(controlPlane: string, crdNames: string[]) {
 function homeAccess(component: Component, namespace: string): Manifest[] {
   const account = manifest(ServiceAccounts, { metadata: { name: accountName(component), namespace } });
   const metadata = { name: `cladding-${component}`, namespace };
-  if (HOME_RULES[component].length === 0) return [account];
   return [
     account,
     manifest(Roles, { metadata, rules: HOME_RULES[component] }),

@@ -1,9 +1,11 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
+import { isDnsLabel } from "../api/names.ts";
 import { USAGE_PATH } from "../api/protocol.ts";
 import type { MasterKeyring } from "../auth/keyring.ts";
-import { verifiedBody, verifiedJson } from "../auth/verify.ts";
-import { HttpError, sendJson, sendText, splitTarget, type Handler } from "../base/http-server.ts";
-import { MIB, TooLargeError } from "../base/streams.ts";
+import { NAMESPACE_HEADER } from "../auth/sign.ts";
+import { Verification, verifiedJson, type Candidate } from "../auth/verify.ts";
+import { bodyOf, HttpError, sendJson, sendText, splitTarget, type Handler } from "../base/http-server.ts";
+import { MIB, readAll, TooLargeError } from "../base/streams.ts";
 import { VERSION } from "../base/version.ts";
 import { Exchange, type Invocation } from "./exchange.ts";
 import { sendFailure, type Caller } from "./failures.ts";
@@ -61,7 +63,7 @@ export function publicListener(
   };
 }
 
-/** Serves every Function by name, to callers that hold the `router-internal` key. */
+/** Serves every Function by name, to callers that hold the `router-internal` key or that of the Function's tenant. */
 export function internalListener({ fleet, gate }: Functions, keys: MasterKeyring | undefined): Handler {
   return async (request, response) => {
     const { path, query } = splitTarget(request.url);
@@ -75,8 +77,12 @@ export function internalListener({ fleet, gate }: Functions, keys: MasterKeyring
     const caller = { response, requestId: requestIdOf(request), maySeeCauses: true };
     try {
       // The signature covers the body, so none of it is passed on before all of it is here.
-      const body = await verifiedBody(request, keys?.("router-internal"), INTERNAL_BODY_LIMIT);
-      const target = internalTargets(path).find(({ fn }) => fleet.dispatcherFor(fn));
+      const verification = keys && new Verification(request);
+      const body = await readAll(bodyOf(request), INTERNAL_BODY_LIMIT);
+      const tenant = keys && verification?.update(body).match(signers(request, keys)).namespace;
+      const target = internalTargets(path).find(
+        ({ fn }) => (tenant === undefined || fn.namespace === tenant) && fleet.dispatcherFor(fn),
+      );
       const dispatcher = target && fleet.dispatcherFor(target.fn);
       invoke(request, caller, gate, { dispatcher, path: target?.rest ?? "/", query, params: [], body });
     } catch (error) {
@@ -87,6 +93,16 @@ export function internalListener({ fleet, gate }: Functions, keys: MasterKeyring
       else throw error;
     }
   };
+}
+
+/** A tenant's members hold its storage key, and sign as they do for storage. */
+function signers({ headers }: IncomingMessage, keys: MasterKeyring): Candidate[] {
+  const namespace = headers[NAMESPACE_HEADER];
+  const ofTenant =
+    typeof namespace === "string" && isDnsLabel(namespace)
+      ? keys("storagesvc", namespace).map((key) => ({ key, namespace }))
+      : [];
+  return [...ofTenant, ...keys("router-internal").map((key) => ({ key }))];
 }
 
 type Destination = Partial<Pick<Invocation, "dispatcher" | "body">> &

@@ -216,6 +216,54 @@ metadata:
   name: fission-storagesvc
   namespace: "{{ $.Release.Namespace }}"
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: cladding-storagesvc
+  namespace: "{{ $.Release.Namespace }}"
+rules:
+  - apiGroups:
+      - coordination.k8s.io
+    resources:
+      - leases
+    verbs:
+      - create
+  - apiGroups:
+      - coordination.k8s.io
+    resources:
+      - leases
+    verbs:
+      - get
+      - list
+      - watch
+      - update
+    resourceNames:
+      - fission-storagesvc
+  - apiGroups:
+      - ""
+    resources:
+      - configmaps
+    verbs:
+      - list
+      - watch
+      - create
+      - update
+      - delete
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: cladding-storagesvc
+  namespace: "{{ $.Release.Namespace }}"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: cladding-storagesvc
+subjects:
+  - kind: ServiceAccount
+    name: fission-storagesvc
+    namespace: "{{ $.Release.Namespace }}"
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -287,6 +335,19 @@ rules:
     resourceNames:
       - storagesvc
       - storagesvc:80
+  - apiGroups:
+      - ""
+    resources:
+      - services/proxy
+    verbs:
+      - get
+      - create
+      - update
+      - patch
+      - delete
+    resourceNames:
+      - router-internal
+      - router-internal:8889
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
