@@ -4,6 +4,7 @@ import { dirname } from "node:path";
 import { enrolment } from "../src/api/access.ts";
 import { customResourceDefinitions } from "../src/api/crds.ts";
 import { Propagations } from "../src/api/kinds.ts";
+import { accountName } from "../src/api/names.ts";
 import { VERSION } from "../src/base/version.ts";
 import { toYaml } from "../src/base/yaml.ts";
 import { namespaceLabelPolicy, propagationPolicy, provisionerPolicy } from "../src/install/policies.ts";
@@ -38,6 +39,17 @@ function asHooks(objects: Manifest[]): Manifest[] {
   return objects.map((object) => ({ ...object, metadata: { ...object.metadata, annotations } }));
 }
 
+/** `metadata` is the last thing in a ServiceAccount, so its annotations can follow it. */
+function withAccountAnnotations(object: Manifest): string {
+  const isStorage = object.kind === "ServiceAccount" && refOf(object).name === accountName("storagesvc");
+  const annotations = `  {{- with .Values.storagesvc.serviceAccountAnnotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+`;
+  return documents([object]) + (isStorage ? annotations : "");
+}
+
 function chartTemplates(): Record<string, string> {
   const installer = installerAccess(
     RELEASE,
@@ -45,7 +57,7 @@ function chartTemplates(): Record<string, string> {
   );
   return {
     "access.yaml": template(
-      documents(baseAccess(RELEASE)),
+      ...baseAccess(RELEASE).map(withAccountAnnotations),
       within('if ne .Values.tenancy.mode "static"', dynamicAccess(RELEASE)),
       within("if .Values.tenancy.aggregateRoles", memberAccess()),
       within("range uniq .Values.propagation.namespaces", [enrolment("{{ . }}", RELEASE)]),

@@ -9,6 +9,11 @@ const namespace = z.string().max(63).regex(DNS_LABEL);
 const port = z.int().min(1).max(65535);
 const quantity = z.union([z.string(), z.number()]).nullish();
 const resources = section({}).nullish();
+const text = z.string().nullish();
+const flag = z.boolean().nullish();
+const positive = z.int().min(1).nullish();
+const annotations = z.record(z.string(), z.string()).nullish();
+const podPatch = section({ enabled: flag, podSpec: section({}).nullish() }).nullish();
 const component = { replicas: z.int().min(0), resources };
 
 const values = section({
@@ -53,6 +58,22 @@ const values = section({
   routerServiceType: z.enum(["ClusterIP", "NodePort", "LoadBalancer"]),
   routerPort: port,
   debugEnv: z.boolean(),
+  // Strict, because a misspelt `enabled` would leave every route open.
+  authentication: z
+    .strictObject({
+      enabled: flag,
+      authUriPath: z
+        .string()
+        .regex(/^(\/[\w.~/-]+)?$/)
+        .nullish(),
+      authUsername: text,
+      jwtSigningKey: text,
+      jwtExpiryTime: positive,
+      jwtIssuer: text,
+      existingSecret: text,
+    })
+    .nullish(),
+  gatewayAPI: section({ enabled: flag }).nullish(),
   router: section({
     ...component,
     deployAsDaemonSet: z.boolean(),
@@ -62,10 +83,20 @@ const values = section({
       maxReplicas: z.int().min(1),
       targetCPUUtilizationPercentage: z.int().min(1),
     }),
-    svcAnnotations: z.record(z.string(), z.string()).nullish(),
+    svcAnnotations: annotations,
     internalPort: port,
     lingerSeconds: z.int().min(0),
     drainSeconds: z.int().min(0),
+    useEncodedPath: flag,
+    displayAccessLog: flag,
+    structuredErrors: flag,
+    expose: z
+      .strictObject({
+        allowedAnnotations: z.array(z.string()).nullish(),
+        tlsSecrets: z.record(z.string(), z.array(namespace.or(z.literal("*")))).nullish(),
+        requireOwnership: flag,
+      })
+      .nullish(),
   }),
   executor: section(component),
   buildermgr: section({
@@ -75,15 +106,33 @@ const values = section({
   }),
   tenantController: section({ ...component, seedExistingNamespaces: z.boolean() }),
   propagator: section(component),
-  storagesvc: section({ resources }),
+  storagesvc: section({
+    resources,
+    replicas: positive,
+    serviceAccountAnnotations: annotations,
+    archivePruner: section({ enabled: flag, interval: positive, quarantineHours: positive }).nullish(),
+  }),
   persistence: section({
+    storageType: z.enum(["local", "s3"]).nullish(),
+    s3: section({
+      endPoint: text,
+      bucketName: text,
+      subDir: text,
+      region: text,
+      existingSecret: text,
+      accessKeyId: text,
+      secretAccessKey: text,
+    }).nullish(),
     enabled: z.boolean(),
-    existingClaim: z.string().nullish(),
-    storageClass: z.string().nullish(),
+    existingClaim: text,
+    storageClass: text,
     accessMode: z.enum(["ReadWriteOnce", "ReadWriteOncePod", "ReadWriteMany"]),
     size: z.string(),
   }),
+  runtimePodSpec: podPatch,
+  builderPodSpec: podPatch,
   fetcher: section({
+    allowInsecureRegistries: text,
     resource: section({
       cpu: section({ requests: quantity, limits: quantity }),
       mem: section({ requests: quantity, limits: quantity }),

@@ -91,6 +91,27 @@ routerPort: 31314
 # Shows the cause of a router error to callers who send X-Fission-Debug: true. It can quote a tenant's code.
 debugEnv: false
 
+authentication:
+  # Makes every caller of the public router show a token, which it gets for a name and password. The Secret `router`
+  # holds them, and is generated inside the cluster once.
+  enabled: false
+  # Where callers log in. No route can have this path.
+  authUriPath: /auth/login
+  # The name to log in with.
+  authUsername: admin
+  # Signs the tokens, in place of the generated key. It ends up in the release's stored values.
+  jwtSigningKey: ""
+  # Seconds that a token lasts.
+  jwtExpiryTime: 120
+  # The tokens' `iss`.
+  jwtIssuer: fission
+  # A Secret of your own, with the entries username, password and jwtSigningKey. Nothing is generated then.
+  existingSecret: ""
+
+gatewayAPI:
+  # Makes an HTTPRoute for each trigger with the provider `gateway`. It needs the Gateway API's CRDs.
+  enabled: false
+
 router:
   # All replicas serve. With more than one there is a PodDisruptionBudget.
   replicas: 1
@@ -113,6 +134,22 @@ router:
   lingerSeconds: 5
   # Seconds that it then gives requests in flight. Keep it above your longest functionTimeout.
   drainSeconds: 65
+  # Matches routes against the path as it was sent, so that %2F does not end a segment.
+  useEncodedPath: false
+  # Logs a line for every request.
+  displayAccessLog: false
+  # When off, the router's own errors are plain text and not JSON.
+  structuredErrors: true
+  # What tenants may put into the Ingresses and HTTPRoutes that are made for them here. See docs/routes.md.
+  expose:
+    # Annotations beyond the few that are always allowed. A final * matches any ending. These are taken with any value,
+    # so list only what you would trust every tenant with.
+    allowedAnnotations: []
+    # Certificate Secrets in this namespace, each with the tenants that may use it: {wildcard-tls: [shop]}, or ["*"].
+    tlsSecrets: {}
+    # Exposes only places that a tenant has been given with `clad tenant enable --own`. Turn it on where the ingress
+    # controller also serves hosts that are not Cladding's.
+    requireOwnership: false
   # The container's requests and limits.
   resources:
     requests: { cpu: 100m, memory: 96Mi }
@@ -153,12 +190,40 @@ propagator:
     requests: { cpu: 10m, memory: 64Mi }
 
 storagesvc:
-  # The container's requests and limits. There is always one replica, and fetchers wait out its restart.
+  # With S3. On a volume there is always one, and fetchers wait out its restart.
+  replicas: 1
+  # Of the account fission-storagesvc, as for workload identity: {eks.amazonaws.com/role-arn: ...}.
+  serviceAccountAnnotations: {}
+  archivePruner:
+    # Deletes archives that no Package refers to.
+    enabled: true
+    # Minutes between its rounds.
+    interval: 60
+    # How long an archive must have been without a Package. Keep it above the time that a restore may take.
+    quarantineHours: 168
+  # The container's requests and limits.
   resources:
     requests: { cpu: 10m, memory: 64Mi }
 
 persistence:
-  # Keeps archives on the claim fission-storage-pvc, which an uninstall leaves. When off, they go with the pod.
+  # local, for a volume, or s3. Changing it moves no archives.
+  storageType: local
+  s3:
+    # The server's URL. Empty means AWS.
+    endPoint: ""
+    # The bucket, which must exist.
+    bucketName: ""
+    # A folder within the bucket.
+    subDir: ""
+    # The bucket's region.
+    region: ""
+    # A Secret with the entries accessKeyId and secretAccessKey. With no keys at all, workload identity is used.
+    existingSecret: ""
+    # The key's id, in place of existingSecret.
+    accessKeyId: ""
+    # The key itself. It ends up in the release's stored values.
+    secretAccessKey: ""
+  # Keeps local archives on the claim fission-storage-pvc, which an uninstall leaves. When off, they go with the pod.
   enabled: true
   # A claim of your own to use instead.
   existingClaim: ""
@@ -170,10 +235,26 @@ persistence:
   size: 8Gi
 
 fetcher:
+  # Registries that OCI packages may be pulled from over plain HTTP, as host[:port] with commas between.
+  allowInsecureRegistries: ""
   # Of the sidecar in each function pod. An empty limit means none.
   resource:
     cpu: { requests: 10m, limits: "" }
     mem: { requests: 48Mi, limits: "" }
+
+runtimePodSpec:
+  # Merges podSpec into every function pod.
+  enabled: false
+  # Part of a pod's spec.
+  podSpec:
+    securityContext: { runAsNonRoot: true, runAsUser: 10001, runAsGroup: 10001, fsGroup: 10001 }
+
+builderPodSpec:
+  # Merges podSpec into every builder pod.
+  enabled: false
+  # Part of a pod's spec.
+  podSpec:
+    securityContext: { runAsNonRoot: true, runAsUser: 10001, runAsGroup: 10001, fsGroup: 10001 }
 
 # Of the components' pods. On OpenShift, set all three to null.
 podSecurityContext:

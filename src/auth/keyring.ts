@@ -1,7 +1,4 @@
-import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { ignoreMissing, UserError } from "../base/errors.ts";
-import { SECOND } from "../base/time.ts";
 import {
   decodeKey,
   deriveKey,
@@ -11,6 +8,7 @@ import {
   type Service,
   type TenantService,
 } from "./keys.ts";
+import { followMounted, readNonEmpty } from "./mounted.ts";
 
 /** Sign with the first; accept any. */
 export type Keys = [current: Buffer, ...previous: Buffer[]];
@@ -19,8 +17,6 @@ export type Keys = [current: Buffer, ...previous: Buffer[]];
 export type MasterKeyring = (service: Service, namespace?: string) => Keys;
 
 export type TenantKeyring = (service: TenantService) => Keys;
-
-const REREAD_MS = SECOND;
 
 /** Reads the master from a mounted Secret. Throws if it is not there, so that no process starts without it. */
 export function masterKeyring(dir: string): MasterKeyring {
@@ -39,36 +35,14 @@ export function tenantKeyring(dir: string): TenantKeyring {
   return (service) => stored[service]().map(decodeKey) as Keys;
 }
 
-/** Follows the files as the kubelet replaces them. If the key vanishes we keep the last one: we never fall open. */
 function mountedKeys(dir: string, entry: string, previousEntry: string): () => Keys {
   const read = (): Keys | undefined => {
     const [current, previous] = [entry, previousEntry].map((name) => readNonEmpty(join(dir, name)));
     return current && (previous ? [current, previous] : [current]);
   };
-
-  const first = read();
-  if (!first) {
-    throw new UserError(
-      `Internal authentication is on, but ${join(dir, entry)} is missing or empty. ` +
-        `Give Secret fission-internal-auth the entry "${entry}".`,
-    );
-  }
-  let keys = first;
-  let readAt = performance.now();
-  return () => {
-    if (performance.now() - readAt > REREAD_MS) {
-      keys = read() ?? keys;
-      readAt = performance.now();
-    }
-    return keys;
-  };
-}
-
-function readNonEmpty(path: string): Buffer | undefined {
-  try {
-    const content = readFileSync(path);
-    return content.length > 0 ? content : undefined;
-  } catch (error) {
-    return ignoreMissing(error);
-  }
+  return followMounted(
+    read,
+    `Internal authentication is on, but ${join(dir, entry)} is missing or empty. ` +
+      `Give Secret fission-internal-auth the entry "${entry}".`,
+  );
 }

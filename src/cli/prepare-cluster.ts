@@ -3,12 +3,19 @@ import { FLIP_RECORDS, TENANT_RECORDS } from "../api/records.ts";
 import { UserError } from "../base/errors.ts";
 import { stdoutLogger as log } from "../base/log.ts";
 import { terminationSignal } from "../base/time.ts";
-import { ensureMasterKey, installCrds } from "../install/apply.ts";
+import { ensureLogin, ensureMasterKey, installCrds } from "../install/apply.ts";
 import { flip, runningSettings } from "../install/flip.ts";
 import { markNamespace, seedTenants, type Installer } from "../install/seed.ts";
 import { hasStatus, KubeClient } from "../kube/client.ts";
 import { inCluster } from "../kube/cluster.ts";
-import { configuredListing, flagSetting, namespacesSetting, tenancyMode, wasStatic } from "./settings.ts";
+import {
+  configuredListing,
+  flagSetting,
+  namespacesSetting,
+  tenancyMode,
+  textSetting,
+  wasStatic,
+} from "./settings.ts";
 
 /** Makes what a chart cannot render: CRDs too large for a release, a random key, and objects of those CRDs. */
 export async function prepareCluster(): Promise<void> {
@@ -24,6 +31,8 @@ export async function prepareCluster(): Promise<void> {
   }
   if (flagSetting("CLADDING_GENERATE_MASTER_KEY", true))
     await ensureMasterKey(kube, cluster.namespace, signal);
+  const username = textSetting("CLADDING_GENERATE_LOGIN_FOR", "");
+  if (username) await ensureLogin(kube, { namespace: cluster.namespace, username }, signal);
   for (const name of namespacesSetting("CLADDING_PROPAGATION_NAMESPACES"))
     await markNamespace(installer, name);
 

@@ -2,6 +2,7 @@ import { randomBytes } from "node:crypto";
 import { customResourceDefinitions } from "../api/crds.ts";
 import { AUTH_SECRET } from "../api/names.ts";
 import { MASTER_ENTRY } from "../auth/keys.ts";
+import { LOGIN_SECRET, type Login } from "../auth/login.ts";
 import { MINUTE, poll, SECOND } from "../base/time.ts";
 import { ignoreStatus, type KubeClient } from "../kube/client.ts";
 import { CustomResourceDefinitions, Secrets } from "../kube/kinds.ts";
@@ -37,8 +38,27 @@ export async function ensureMasterKey(
   namespace: string,
   signal: AbortSignal,
 ): Promise<void> {
-  const stringData = { [MASTER_ENTRY]: randomBytes(32).toString("hex") };
+  const stringData = { [MASTER_ENTRY]: randomKey() };
   await kube
     .create(Secrets, { metadata: { name: AUTH_SECRET, namespace }, stringData }, { signal })
     .catch(ignoreStatus(409));
+}
+
+/** Makes the router's password and signing key if there are none. Of existing ones, only the name follows the chart. */
+export async function ensureLogin(
+  kube: KubeClient,
+  { namespace, username }: { namespace: string; username: string },
+  signal: AbortSignal,
+): Promise<void> {
+  const metadata = { name: LOGIN_SECRET, namespace };
+  const stringData = { username, password: randomKey(), jwtSigningKey: randomKey() } satisfies Record<
+    keyof Login,
+    string
+  >;
+  const created = await kube.create(Secrets, { metadata, stringData }, { signal }).catch(ignoreStatus(409));
+  if (!created) await kube.patch(Secrets, metadata, { stringData: { username } }, { signal });
+}
+
+function randomKey(): string {
+  return randomBytes(32).toString("hex");
 }

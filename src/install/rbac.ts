@@ -23,6 +23,7 @@ import {
 } from "../api/kinds.ts";
 import { accountName, COMPONENTS, GROUP, Port, type Component } from "../api/names.ts";
 import { STORAGE_SERVICE } from "../api/protocol.ts";
+import { LOGIN_SECRET } from "../auth/login.ts";
 import { groupBy } from "../base/data.ts";
 import {
   ClusterRoleBindings,
@@ -44,13 +45,19 @@ const electing = (component: Component) => [
 ];
 
 const PEERS = rule("", ["pods"], ["list", "watch"]);
+const KEEP_IN_STEP = ["list", "watch", "create", "patch", "delete"];
 const LEDGER = rule("", ["configmaps"], ["list", "watch", "create", "update", "delete"]);
 
 /** What each component may do in the control plane's own namespace. */
 const HOME_RULES: Record<Component, PolicyRule[]> = {
   // It hears from each component's pods whether they follow a tenant.
   tenantcontroller: [...electing("tenantcontroller"), PEERS, LEDGER],
-  router: [...electing("router"), LEDGER],
+  router: [
+    ...electing("router"),
+    LEDGER,
+    rule("networking.k8s.io", ["ingresses"], KEEP_IN_STEP),
+    rule("gateway.networking.k8s.io", ["httproutes"], KEEP_IN_STEP),
+  ],
   // It asks each router which pods are in use, and a standby forwards to the leader.
   executor: [...electing("executor"), PEERS],
   buildermgr: electing("buildermgr"),
@@ -166,6 +173,7 @@ export function installerAccess(controlPlane: string, crdNames: string[]) {
         metadata,
         rules: [
           rule("", ["secrets"], ["create"]),
+          rule("", ["secrets"], ["patch"], [LOGIN_SECRET]),
           LEDGER,
           rule("apps", ["deployments"], ["get"], ["executor"]),
         ],

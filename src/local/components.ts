@@ -15,6 +15,7 @@ import {
   type Component,
 } from "../api/names.ts";
 import { CONTROLLER_SERVICE } from "../api/protocol.ts";
+import { LOGIN_DIR, LOGIN_SECRET } from "../auth/login.ts";
 import { namespaceLabelPolicy, propagationPolicy, provisionerPolicy } from "../install/policies.ts";
 import { baseAccess, dynamicAccess, memberAccess } from "../install/rbac.ts";
 import { specPolicies } from "../install/spec-policies.ts";
@@ -143,6 +144,9 @@ function deployment(component: Component, install: LocalInstall): Manifest {
   const needsKeys = KEYED_COMPONENTS.includes(component);
   const volumes: (Volume & { at: string })[] = [
     ...(needsKeys ? [{ name: "keys", at: Path.keys, secret: { secretName: AUTH_SECRET } }] : []),
+    ...(component === "router"
+      ? [{ name: "login", at: LOGIN_DIR, secret: { secretName: LOGIN_SECRET, optional: true } }]
+      : []),
     ...(component === "storagesvc"
       ? [{ name: "archives", at: Path.archives, hostPath: { path: join(install.dir, "archives") } }]
       : []),

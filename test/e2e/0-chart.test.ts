@@ -20,7 +20,17 @@ const ofKind = (objects: Rendered[], ...kinds: string[]) =>
 const names = (objects: Rendered[]) => objects.map(({ metadata }) => metadata!.name);
 const isHook = ({ metadata }: Rendered) => Boolean(metadata?.annotations?.["helm.sh/hook"]);
 
+const podOf = (objects: Rendered[], name: string) =>
+  ofKind(objects, "Deployment", "Job").find(({ metadata }) => metadata!.name === name)!.spec!.template.spec!;
+const settingsOf = (objects: Rendered[], name: string) =>
+  Object.fromEntries(
+    podOf(objects, name).containers[0]!.env!.map(({ name, value, valueFrom }) => [name, value ?? valueFrom]),
+  );
+
+const S3 = "persistence.storageType=s3,persistence.s3.bucketName=archives";
+
 const VARIANTS = [
+  `--set ${S3},authentication.enabled=true,gatewayAPI.enabled=true,runtimePodSpec.enabled=true`,
   "",
   RECOMMENDED,
   "--set tenancy.mode=cluster,internalAuth.enabled=false,persistence.enabled=false,router.deployAsDaemonSet=true",
@@ -51,6 +61,60 @@ test("defaults for tenants reach the components as JSON, and a value that an old
   expect(
     names(await render("--set tenancy.defaults=null,tenancy.aggregateRoles=null,functionNamespace=null")),
   ).not.toContain("cladding-edit");
+});
+
+test("on S3 there is no claim, storage rolls like the others, and its keys are in no pod", async () => {
+  const keys = "persistence.s3.accessKeyId=id,persistence.s3.secretAccessKey=hush";
+  const objects = await render(`--set ${S3},${keys},storagesvc.replicas=2`);
+  expect(ofKind(objects, "PersistentVolumeClaim")).toEqual([]);
+  expect(names(ofKind(objects, "PodDisruptionBudget"))).toEqual(["storagesvc"]);
+  expect(JSON.stringify(ofKind(objects, "Deployment"))).not.toMatch(/hush|Recreate|claimName/);
+  expect(ofKind(objects, "Secret")).toMatchObject([{ data: { secretAccessKey: btoa("hush") } }]);
+  expect(settingsOf(objects, "storagesvc")).toMatchObject({
+    CLADDING_STORAGE_TYPE: "s3",
+    STORAGE_S3_BUCKET_NAME: "archives",
+    STORAGE_S3_SECRET_ACCESS_KEY: { secretKeyRef: { name: "storagesvc-s3", key: "secretAccessKey" } },
+  });
+});
+
+test("workload identity annotates storage's account alone, and sets no keys", async () => {
+  const objects = await render(`--set ${S3},storagesvc.serviceAccountAnnotations.role=archivist`);
+  expect(names(objects.filter(({ metadata }) => metadata!.annotations?.role))).toEqual([
+    "fission-storagesvc",
+  ]);
+  expect(settingsOf(objects, "storagesvc")).not.toHaveProperty("STORAGE_S3_ACCESS_KEY_ID");
+});
+
+test("the operator's pod specs are passed on only when they are enabled", async () => {
+  const objects = await render("--set runtimePodSpec.enabled=true,runtimePodSpec.podSpec.hostname=a");
+  const settings = settingsOf(objects, "executor");
+  expect(JSON.parse(settings.CLADDING_RUNTIME_POD_SPEC as string)).toMatchObject({ hostname: "a" });
+  expect(settings).not.toHaveProperty("CLADDING_BUILDER_POD_SPEC");
+});
+
+test("a signing key that is given is in no pod, and the password is still generated", async () => {
+  const objects = await render("--set authentication.enabled=true,authentication.jwtSigningKey=hush");
+  expect(JSON.stringify(objects)).not.toContain("hush");
+  expect(podOf(objects, "router").volumes!.at(-1)!.projected!.sources).toMatchObject([
+    { secret: { name: "router" } },
+    { secret: { name: names(ofKind(objects, "Secret"))[0] } },
+  ]);
+  expect(settingsOf(objects, "cladding-installer").CLADDING_GENERATE_LOGIN_FOR).toBe("admin");
+});
+
+test("without the values that an older release lacks, the defaults hold", async () => {
+  const absent = [
+    ...["authentication", "gatewayAPI", "runtimePodSpec", "builderPodSpec", "router.expose"],
+    ...["router.structuredErrors", "router.useEncodedPath", "persistence.storageType", "persistence.s3"],
+    ...["storagesvc.replicas", "storagesvc.archivePruner", "storagesvc.serviceAccountAnnotations"],
+  ];
+  const [older, present] = [await render(`--set ${absent.join("=null,")}=null`), await render()];
+  expect(podOf(older, "storagesvc")).toEqual(podOf(present, "storagesvc"));
+  expect(settingsOf(present, "router")).toMatchObject(settingsOf(older, "router"));
+  expect(settingsOf(older, "storagesvc")).toMatchObject({
+    PRUNE_ENABLED: "true",
+    CLADDING_PRUNE_QUARANTINE: "604800s",
+  });
 });
 
 test("a tag of digits stays a tag", async () => {
@@ -165,8 +229,13 @@ test.each([
   ["defaultNamespace=cladding", "cannot be a tenant"],
   ["tenancy.defaults.budget.archiveBytes=10GB", "archiveBytes"],
   ["functionNamespace=b,additionalFissionNamespaces={b}", "a namespace of its own"],
-  ["authentication.enabled=true", "does not support authentication.enabled"],
-  ["persistence.storageType=s3", "volume only"],
+  ["kafka.enabled=true", "does not support kafka.enabled"],
+  ["enableIstio=true", "does not support enableIstio"],
+  ["authentication.enable=true", "enable"],
+  ["authentication.authUriPath=login", "authUriPath"],
+  ["persistence.storageType=s3", "needs persistence.s3.bucketName"],
+  [`${S3},persistence.s3.accessKeyId=a`, "or neither"],
+  ["storagesvc.replicas=2", "A volume takes one"],
   ["internalAuth.secret=a,internalAuth.existingSecret=b", "not both"],
 ])("--set %s is refused", async (values, message) => {
   expect(await tryHelm(`template cladding ${CHART} --set ${values}`)).toMatchObject({

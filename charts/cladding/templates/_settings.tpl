@@ -29,6 +29,23 @@ CLADDING_INTERNAL_AUTH: {{ .Values.internalAuth.enabled }}
 CLADDING_ROUTER_SHOW_CAUSES: {{ ternary "on-request" "never" .Values.debugEnv }}
 CLADDING_ROUTER_LINGER: {{ .Values.router.lingerSeconds | int }}s
 GRACEFUL_SHUTDOWN_TIMEOUT: {{ .Values.router.drainSeconds | int }}s
+USE_ENCODED_PATH: {{ .Values.router.useEncodedPath | default false }}
+DISPLAY_ACCESS_LOG: {{ .Values.router.displayAccessLog | default false }}
+ROUTER_STRUCTURED_ERRORS: {{ ne (toString .Values.router.structuredErrors) "false" }}
+{{- with .Values.authentication }}
+{{- if .enabled }}
+CLADDING_JWT: true
+CLADDING_JWT_LOGIN_PATH: {{ .authUriPath | default "" | quote }}
+CLADDING_JWT_LIFETIME: {{ .jwtExpiryTime | default 120 | int }}s
+CLADDING_JWT_ISSUER: {{ .jwtIssuer | default "" | quote }}
+{{- end }}
+{{- end }}
+GATEWAY_API_ENABLED: {{ (.Values.gatewayAPI).enabled | default false }}
+{{- with .Values.router.expose }}
+CLADDING_EXPOSE_ANNOTATIONS: {{ join "," .allowedAnnotations | quote }}
+CLADDING_EXPOSE_TLS_SECRETS: {{ .tlsSecrets | default dict | toJson | quote }}
+CLADDING_EXPOSE_REQUIRE_OWNERSHIP: {{ .requireOwnership | default false }}
+{{- end }}
 {{- end }}
 
 {{- define "cladding.settings.executor" -}}
@@ -41,6 +58,15 @@ FETCHER_MAXCPU: {{ .cpu.limits | default "" | quote }}
 FETCHER_MINMEM: {{ .mem.requests | default "" | quote }}
 FETCHER_MAXMEM: {{ .mem.limits | default "" | quote }}
 {{- end }}
+{{- with .Values.fetcher.allowInsecureRegistries }}
+FETCHER_ALLOW_INSECURE_REGISTRIES: {{ quote . }}
+{{- end }}
+{{- if (.Values.runtimePodSpec).enabled }}
+CLADDING_RUNTIME_POD_SPEC: {{ .Values.runtimePodSpec.podSpec | default dict | toJson | quote }}
+{{- end }}
+{{- if (.Values.builderPodSpec).enabled }}
+CLADDING_BUILDER_POD_SPEC: {{ .Values.builderPodSpec.podSpec | default dict | toJson | quote }}
+{{- end }}
 {{- end }}
 
 {{- define "cladding.settings.tenantcontroller" -}}
@@ -52,6 +78,19 @@ CLADDING_DEFAULT_LIMIT_RANGE: {{ include "cladding.tenantDefault" (list . "limit
 
 {{- define "cladding.settings.storagesvc" -}}
 CLADDING_ACCEPT_STOCK_CLI: {{ .Values.internalAuth.acceptStockCli }}
+CLADDING_STORAGE_TYPE: {{ .Values.persistence.storageType | default "local" }}
+{{- if include "cladding.onS3" . }}
+{{- with .Values.persistence.s3 }}
+STORAGE_S3_ENDPOINT: {{ .endPoint | default "" | quote }}
+STORAGE_S3_BUCKET_NAME: {{ .bucketName | quote }}
+STORAGE_S3_SUB_DIR: {{ .subDir | default "" | quote }}
+STORAGE_S3_REGION: {{ .region | default "" | quote }}
+{{- end }}
+{{- end }}
+{{- $pruner := .Values.storagesvc.archivePruner | default dict }}
+PRUNE_ENABLED: {{ ne (toString $pruner.enabled) "false" }}
+PRUNE_INTERVAL: {{ $pruner.interval | default 60 | int | quote }}
+CLADDING_PRUNE_QUARANTINE: {{ $pruner.quarantineHours | default 168 | mul 3600 }}s
 {{- end }}
 
 {{- define "cladding.settings.propagator" -}}
@@ -73,6 +112,11 @@ CLADDING_REBUILD_AFTER: {{ int . }}s
 FISSION_TENANCY_MODE: {{ .Values.tenancy.mode }}
 CLADDING_INSTALL_CRDS: {{ .Values.crds.install }}
 CLADDING_GENERATE_MASTER_KEY: {{ and $auth.enabled (not $auth.existingSecret) (not $auth.secret) }}
+{{- with .Values.authentication }}
+{{- if and .enabled (not .existingSecret) }}
+CLADDING_GENERATE_LOGIN_FOR: {{ .authUsername | default "admin" | quote }}
+{{- end }}
+{{- end }}
 CLADDING_CREATE_NAMESPACES: {{ .Values.createNamespace }}
 CLADDING_SEED_TENANTS: {{ .Values.tenantController.seedExistingNamespaces }}
 {{ include "cladding.settings.namespaces" . }}

@@ -1,5 +1,5 @@
 {{- with .Values.persistence }}
-{{- if and .enabled (not .existingClaim) }}
+{{- if and .enabled (not .existingClaim) (not (include "cladding.onS3" $)) }}
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:

@@ -8,6 +8,23 @@
 {{- if and .Values.internalAuth.oldSecret (not .Values.internalAuth.secret) }}
 {{- fail "internalAuth.oldSecret needs internalAuth.secret. With another source, add the entry oldSecret to that Secret." }}
 {{- end }}
+{{- if and (.Values.authentication).existingSecret (.Values.authentication).jwtSigningKey }}
+{{- fail "Set authentication.existingSecret or authentication.jwtSigningKey, not both." }}
+{{- end }}
+{{- if include "cladding.onS3" . }}
+{{- $s3 := .Values.persistence.s3 | default dict }}
+{{- if not $s3.bucketName }}
+{{- fail "persistence.storageType=s3 needs persistence.s3.bucketName." }}
+{{- end }}
+{{- if ne (empty $s3.accessKeyId) (empty $s3.secretAccessKey) }}
+{{- fail "Set both persistence.s3.accessKeyId and persistence.s3.secretAccessKey, or neither." }}
+{{- end }}
+{{- if and $s3.existingSecret $s3.accessKeyId }}
+{{- fail "Set persistence.s3.existingSecret or the keys themselves, not both." }}
+{{- end }}
+{{- else if gt (int .Values.storagesvc.replicas) 1 }}
+{{- fail "A volume takes one storagesvc. Set storagesvc.replicas=1, or persistence.storageType=s3." }}
+{{- end }}
 {{- $served := append .Values.additionalFissionNamespaces .Values.defaultNamespace }}
 {{- $seeds := or (eq .Values.tenancy.mode "static") (and (eq .Values.tenancy.mode "dynamic") .Values.tenantController.seedExistingNamespaces) }}
 {{- range list .Release.Namespace "kube-system" "kube-public" "kube-node-lease" }}
@@ -23,14 +40,11 @@
 {{- end }}
 
 {{- $values := .Values | toJson | fromJson }}
-{{- range list "authentication" "builderPodSpec" "canaryDeployment" "gatewayAPI" "kafka" "mcp" "packageRegistry" "runtimePodSpec" }}
+{{- range list "canaryDeployment" "kafka" "mcp" "packageRegistry" }}
 {{- if dig . "enabled" false $values }}
 {{- fail (printf "This release does not support %s.enabled. Turn it off." .) }}
 {{- end }}
 {{- end }}
 {{- if $values.enableIstio }}
 {{- fail "This release does not support enableIstio. Leave it unset." }}
-{{- end }}
-{{- if ne (dig "persistence" "storageType" "local" $values) "local" }}
-{{- fail "This release keeps archives on a volume only. Set persistence.storageType=local." }}
 {{- end }}

@@ -12,7 +12,10 @@
 {{- $isStorage := eq $name "storagesvc" }}
 {{- $daemonSet := and $isRouter $values.deployAsDaemonSet }}
 {{- $autoscaled := and $isRouter (not $daemonSet) $values.autoscaling.enabled }}
-{{- $replicas := ternary 1 $values.replicas $isStorage | int }}
+{{- $onS3 := and $isStorage (include "cladding.onS3" $) }}
+{{- $s3 := and $onS3 $.Values.persistence.s3 | default dict }}
+{{- $replicas := ternary ($values.replicas | default 1) $values.replicas $isStorage | int }}
+{{- $login := and $isRouter ($.Values.authentication).enabled $.Values.authentication }}
 {{- $keyed := and $component.keyed $.Values.internalAuth.enabled }}
 ---
 apiVersion: apps/v1
@@ -28,7 +31,7 @@ spec:
   replicas: {{ $replicas }}
   {{- end }}
   {{ ternary "updateStrategy" "strategy" $daemonSet }}:
-    {{- if $isStorage }}
+    {{- if and $isStorage (not $onS3) }}
     # Its volume can be attached to one node only.
     type: Recreate
     {{- else }}
@@ -47,6 +50,10 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "8080"
         prometheus.io/path: /metrics
+        {{- if $s3.accessKeyId }}
+        # A process reads its environment once, so new keys need a new pod.
+        checksum/s3: {{ print $s3.accessKeyId $s3.secretAccessKey | sha256sum | quote }}
+        {{- end }}
     spec:
       serviceAccountName: {{ $component.account | default (printf "fission-%s" $name) }}
       {{- include "cladding.pod" $ | nindent 6 }}
@@ -72,6 +79,13 @@ spec:
             {{- include "cladding.env" . | trim | nindent 12 }}
             {{- end }}
             {{- end }}
+            {{- if or $s3.existingSecret $s3.accessKeyId }}
+            {{- range $variable, $entry := dict "STORAGE_S3_ACCESS_KEY_ID" "accessKeyId" "STORAGE_S3_SECRET_ACCESS_KEY" "secretAccessKey" }}
+            - name: {{ $variable }}
+              valueFrom:
+                secretKeyRef: { name: {{ $s3.existingSecret | default "storagesvc-s3" | quote }}, key: {{ $entry }} }
+            {{- end }}
+            {{- end }}
           ports:
             - { name: health, containerPort: 8080 }
             {{- range $port, $number := $component.ports }}
@@ -88,10 +102,13 @@ spec:
             failureThreshold: 6
           resources:
             {{- toYaml $values.resources | nindent 12 }}
-          {{- if or $keyed $isStorage }}
+          {{- if or $keyed $isStorage $login }}
           volumeMounts:
             {{- if $keyed }}
             - { name: keys, mountPath: /etc/cladding/keys, readOnly: true }
+            {{- end }}
+            {{- if $login }}
+            - { name: login, mountPath: /etc/cladding/login, readOnly: true }
             {{- end }}
             {{- if $isStorage }}
             - { name: fission-storage, mountPath: /fission }
@@ -102,9 +119,21 @@ spec:
           secret:
             secretName: {{ include "cladding.masterSecret" $ | quote }}
         {{- end }}
+        {{- with $login }}
+        {{- $secret := .existingSecret | default "router" }}
+        - name: login
+          projected:
+            sources:
+              - secret:
+                  name: {{ quote $secret }}
+                  items: [{ key: username, path: username }, { key: password, path: password }]
+              - secret:
+                  name: {{ empty .jwtSigningKey | ternary $secret "router-signing-key" | quote }}
+                  items: [{ key: jwtSigningKey, path: jwtSigningKey }]
+        {{- end }}
         {{- if $isStorage }}
         - name: fission-storage
-          {{- if $.Values.persistence.enabled }}
+          {{- if and $.Values.persistence.enabled (not $onS3) }}
           persistentVolumeClaim:
             claimName: {{ $.Values.persistence.existingClaim | default "fission-storage-pvc" | quote }}
           {{- else }}

@@ -23,6 +23,11 @@ application: {{ . }}
 {{ .Values.internalAuth.existingSecret | default "fission-internal-auth" }}
 {{- end }}
 
+{{/* Empty unless archives are kept on S3. */}}
+{{- define "cladding.onS3" -}}
+{{ if eq (toString .Values.persistence.storageType) "s3" }}true{{ end }}
+{{- end }}
+
 {{- define "cladding.keep" -}}
 helm.sh/resource-policy: keep
 argocd.argoproj.io/sync-options: Delete=false,Prune=false

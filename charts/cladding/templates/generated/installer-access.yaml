@@ -29,6 +29,14 @@ rules:
   - apiGroups:
       - ""
     resources:
+      - secrets
+    verbs:
+      - patch
+    resourceNames:
+      - router
+  - apiGroups:
+      - ""
+    resources:
       - configmaps
     verbs:
       - list

@@ -1,0 +1,22 @@
+{{- /* Keys that were given as values reach their pods through Secrets, which fewer people can read than a pod's spec. */ -}}
+{{- $secrets := dict }}
+{{- if and (include "cladding.onS3" .) (.Values.persistence.s3).accessKeyId }}
+{{- $_ := set $secrets "storagesvc-s3" (pick .Values.persistence.s3 "accessKeyId" "secretAccessKey") }}
+{{- end }}
+{{- if and (.Values.authentication).enabled (.Values.authentication).jwtSigningKey }}
+{{- $_ := set $secrets "router-signing-key" (pick .Values.authentication "jwtSigningKey") }}
+{{- end }}
+{{- range $name, $entries := $secrets }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ $name }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels:
+    {{- include "cladding.labels" $ | nindent 4 }}
+data:
+  {{- range $entry, $value := $entries }}
+  {{ $entry }}: {{ b64enc $value | quote }}
+  {{- end }}
+{{- end }}

@@ -1,0 +1,32 @@
+import { join } from "node:path";
+import { followMounted, readNonEmpty } from "./mounted.ts";
+
+/** The Secret with the public router's credentials, and where it is mounted. */
+export const LOGIN_SECRET = "router";
+export const LOGIN_DIR = "/etc/cladding/login";
+
+/** The Secret's entries. */
+export interface Login {
+  username: string;
+  password: string;
+  jwtSigningKey: Buffer;
+}
+
+/** Throws if an entry is not there, so that no router starts without it. */
+export function mountedLogin(dir: string): () => Login {
+  // A Secret that was made from a file has that file's last newline.
+  const line = (entry: string) =>
+    readNonEmpty(join(dir, entry))
+      ?.toString()
+      .replace(/\r?\n$/, "");
+  const read = () => {
+    const [username, password] = [line("username"), line("password")];
+    const jwtSigningKey = readNonEmpty(join(dir, "jwtSigningKey"));
+    return username && password && jwtSigningKey ? { username, password, jwtSigningKey } : undefined;
+  };
+  return followMounted(
+    read,
+    `Authentication is on, but ${dir} is incomplete. ` +
+      `Give Secret ${LOGIN_SECRET} the entries "username", "password" and "jwtSigningKey".`,
+  );
+}
