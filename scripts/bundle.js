@@ -19,10 +19,12 @@ export async function bundle() {
   const results = await Promise.all([
     // Split, so that a component loads only its own code.
     build({ ...COMMON, entryPoints: { clad: "src/cli/main.ts" }, splitting: true }),
+    build({ ...COMMON, entryPoints: { fetcher: "src/fetcher/main.ts" }, splitting: true }),
+    // One file each, for their own images.
     build({
       ...COMMON,
       entryPoints: {
-        fetcher: "src/fetcher/main.ts",
+        "binary-runtime": "runtimes/binary/server.ts",
         "node-runtime": "runtimes/node/server.ts",
         builder: "runtimes/builder/server.ts",
       },

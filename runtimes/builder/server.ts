@@ -1,9 +1,10 @@
-/** A builder that speaks the protocol of Fission's. `build` runs npm, or pip if it is given a Python as its argument. */
-import { spawn } from "node:child_process";
+/** A builder that speaks the protocol of Fission's. `BUILDER_RECIPE` says what its default command does. */
 import { randomBytes } from "node:crypto";
 import { existsSync } from "node:fs";
-import { cp, rm, stat } from "node:fs/promises";
-import { join } from "node:path";
+import { cp, mkdir, rm, stat } from "node:fs/promises";
+import { join, resolve } from "node:path";
+import { createInterface } from "node:readline";
+import { logPrefix, STOPPED_HEADER } from "../../src/api/builder-agent.ts";
 import { Path, Port } from "../../src/api/names.ts";
 import { BUILD_PATH, CLEAN_PATH, type BuildResponse } from "../../src/api/protocol.ts";
 import { decodeKey } from "../../src/auth/keys.ts";
@@ -19,102 +20,102 @@ import {
   splitTarget,
 } from "../../src/base/http-server.ts";
 import { stdoutLogger } from "../../src/base/log.ts";
-import { onAbort, terminationSignal, whenAborted } from "../../src/base/time.ts";
+import { KIB } from "../../src/base/streams.ts";
+import { childController, terminationSignal, whenAborted } from "../../src/base/time.ts";
+import { commandFor } from "../executable.ts";
+import { start } from "../process.ts";
+import { RECIPES } from "./recipes.ts";
 
 const { FISSION_BUILDER_KEY: key, ...env } = process.env;
 const keys = key ? [decodeKey(Buffer.from(key))] : undefined;
 const root = env.PACKAGES_DIR ?? Path.packages;
+const recipe = RECIPES[env.BUILDER_RECIPE ?? ""];
+const terminated = terminationSignal();
 
-const [, , python] = process.argv;
+const LONGEST_LOG = 256 * KIB;
+const DEFAULT_COMMANDS = ["", "build", "/build"];
 
-const LONGEST_LOG = 256 * 1024;
+interface Task {
+  source: string;
+  artifact: string;
+  signal: AbortSignal;
+  say: (line: string) => void;
+}
 
-/** The file that calls for it, and the command that installs a source's dependencies beside it. */
-const [manifest, ...install] = python
-  ? ["requirements.txt", python, "-m", "pip", "install", "--requirement", "requirements.txt", "--target", "."]
-  : ["package.json", "npm", "install", "--omit=dev", "--no-audit", "--no-fund"];
+/** By source, until it is cleaned. */
+const builds = new Map<string, { artifact: string; stop: AbortController; ended: Promise<unknown> }>();
 
 function pathOf(name: unknown): string {
   if (typeof name === "string" && /^\w[\w.-]*$/.test(name)) return join(root, name);
   throw new HttpError(400, "Give a plain file name.");
 }
 
-/** Rejects unless the command succeeds. It and all that it has started end with `signal`. */
-function run(
-  [program = "", ...args]: string[],
-  options: { cwd: string; env: NodeJS.ProcessEnv; signal: AbortSignal; say: (text: string) => void },
-) {
-  return new Promise<void>((resolve, reject) => {
-    const child = spawn(program, args, {
-      cwd: options.cwd,
-      env: options.env,
-      stdio: ["ignore", "pipe", "pipe"],
-      detached: true,
-    });
-    const killGroup = () => {
-      try {
-        if (child.pid) process.kill(-child.pid, "SIGKILL");
-      } catch {
-        /* All of it has ended already. */
-      }
-    };
-    const detach = onAbort(options.signal, killGroup);
-    // What the command has left running would hold its output open.
-    child.once("exit", () => {
-      killGroup();
-      setTimeout(() => [child.stdout, child.stderr].forEach((output) => output.destroy()), 1000);
-    });
-    for (const output of [child.stdout, child.stderr]) output.setEncoding("utf8").on("data", options.say);
-    child.once("error", reject).once("close", (code) => {
-      detach();
-      if (code === 0) resolve();
-      else reject(new Error(`${program} ended with status ${code}`));
-    });
+async function run(command: string, { source, artifact, signal, say }: Task): Promise<void> {
+  const cwd = (await stat(source)).isDirectory() ? source : root;
+  const [program = "", ...args] = command.split(/\s+/);
+  const script = resolve(cwd, program);
+  const isOfSource = program.includes("/") && script.startsWith(`${source}/`) && existsSync(script);
+  const { child, ended } = start([...(isOfSource ? await commandFor(script) : [program]), ...args], {
+    cwd,
+    env: { ...env, SRC_PKG: source, DEPLOY_PKG: artifact, TMPDIR: temporaryOf(source) },
+    signal,
   });
+  child.stdin.end();
+  for (const input of [child.stdout, child.stderr])
+    createInterface({ input, crlfDelay: Infinity }).on("line", say);
+  await ended;
+}
+
+/** Beside the source, so that it goes with it. */
+function temporaryOf(source: string): string {
+  return `${source}.tmp`;
+}
+
+async function build(command: string, task: Task): Promise<void> {
+  const { source, artifact } = task;
+  await mkdir(temporaryOf(source), { recursive: true });
+  if (!DEFAULT_COMMANDS.includes(command)) return run(command, task);
+  if (recipe && existsSync(join(source, recipe.manifest))) await run(recipe.command, task);
+  if (!existsSync(artifact)) await cp(source, artifact, { recursive: true, verbatimSymlinks: true });
 }
 
 const handler = routes({
   "GET /healthz": answerOk,
   [`DELETE ${CLEAN_PATH}`]: async (request, response) => {
     await verifiedBody(request, keys);
-    await rm(pathOf(new URLSearchParams(splitTarget(request.url).query).get("name")), {
-      recursive: true,
-      force: true,
-    });
+    const source = pathOf(new URLSearchParams(splitTarget(request.url).query).get("name"));
+    const { artifact = source, stop, ended } = builds.get(source) ?? {};
+    stop?.abort();
+    await ended;
+    for (const path of [source, temporaryOf(source), artifact])
+      await rm(path, { recursive: true, force: true });
+    if (builds.delete(source)) response.setHeader(STOPPED_HEADER, "true");
     await answerOk(request, response);
   },
   [`POST ${BUILD_PATH}`]: async (request, response) => {
     const { srcPkgFilename, command } = await verifiedJson(request, keys);
-    const source = pathOf(srcPkgFilename);
+    const [source, name] = [pathOf(srcPkgFilename), String(srcPkgFilename)];
     const result: BuildResponse = {
-      artifactFilename: `${String(srcPkgFilename)}-${randomBytes(3).toString("hex")}`,
+      artifactFilename: `${name}-${randomBytes(3).toString("hex")}`,
       buildLogs: "",
     };
     const artifact = pathOf(result.artifactFilename);
-    const say = (text: string) => {
-      process.stdout.write(text);
-      result.buildLogs = (result.buildLogs + text).slice(-LONGEST_LOG);
+    const say = (line: string) => {
+      console.log(logPrefix(name) + line);
+      result.buildLogs += `${line}\n`;
+      if (result.buildLogs.length > 2 * LONGEST_LOG) result.buildLogs = result.buildLogs.slice(-LONGEST_LOG);
     };
-    const words = typeof command === "string" ? command.split(/\s+/).filter(Boolean) : [];
-    try {
-      const cwd = (await stat(source)).isDirectory() ? source : root;
-      const options = {
-        cwd,
-        env: { ...env, SRC_PKG: source, DEPLOY_PKG: artifact },
-        signal: callerSignal(response),
-        say,
-      };
-      if (["", "build", "/build"].includes(words.join(" "))) {
-        if (existsSync(join(source, manifest))) await run(install, options);
-        await cp(source, artifact, { recursive: true, verbatimSymlinks: true });
-      } else {
-        await run(words, options);
-      }
-      sendJson(response, 200, result);
-    } catch (error) {
-      say(`${messageOf(error)}\n`);
-      sendJson(response, 500, result);
-    }
+    const stop = childController(callerSignal(response));
+    const task = { source, artifact, signal: stop.signal, say };
+    const ended = build(typeof command === "string" ? command.trim() : "", task).then(
+      () => 200,
+      (error: unknown) => {
+        say(messageOf(error));
+        return 500;
+      },
+    );
+    builds.set(source, { artifact, stop, ended });
+    sendJson(response, await ended, result);
   },
 });
 
@@ -123,5 +124,6 @@ await listen(
   handler,
   stdoutLogger,
 );
-await whenAborted(terminationSignal());
+await whenAborted(terminated);
+for (const { stop } of builds.values()) stop.abort();
 process.exit(0);

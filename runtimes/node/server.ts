@@ -3,6 +3,7 @@ import { join, posix } from "node:path";
 import { pipeline, Readable } from "node:stream";
 import express, { type ErrorRequestHandler, type Request, type Response } from "express";
 import { loadFunction, type Callback, type UserFunction } from "./load.ts";
+import { serveWebSockets } from "./websockets.ts";
 
 const {
   RUNTIME_HOST,
@@ -98,10 +99,13 @@ const server = express()
 // The router closes idle connections. If we did, a request could be written to one as it closes.
 server.keepAliveTimeout = 0;
 
+const closeWebSockets = serveWebSockets(server, () => userFunction);
+
 // An error in one request's callback must not end the others.
 server.once("listening", () => process.on("uncaughtException", (error) => console.error(error)));
 
 process.on("SIGTERM", () => {
+  closeWebSockets();
   server.close(() => process.exit(0));
   setInterval(() => server.closeIdleConnections(), 50);
 });

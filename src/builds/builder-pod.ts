@@ -12,7 +12,7 @@ import {
   Port,
 } from "../api/names.ts";
 import { fetcherContainer, fetcherVolumes, RESTRICTED, type PodSettings } from "../api/pods/fetcher.ts";
-import { mergeContainer, mergePod } from "../api/pods/merge.ts";
+import { mergeContainer, mergePod, patchPod } from "../api/pods/merge.ts";
 import { needsRestriction } from "../api/pods/trouble.ts";
 import { TENANT_KEY_ENTRIES } from "../auth/keys.ts";
 import { fingerprint } from "../base/data.ts";
@@ -22,7 +22,7 @@ import { controlledBy, namespaceOf, type Ref, type Stored } from "../kube/object
 /** Fission's label for a builder's Environment. A pool's is another, so that `env pods` lists only those. */
 export const ENVIRONMENT_LABEL = "envName";
 
-const CONTAINER = "builder";
+export const BUILDER_CONTAINER = "builder";
 const MOUNTS = [{ name: "userfunc", mountPath: Path.packages }];
 const FETCHER_MOUNTS = [...MOUNTS, { name: "cladding-outbox", mountPath: Path.outbox }];
 
@@ -80,7 +80,7 @@ function podSpec(
 ): PodSpec {
   const { builder: { image, container, podspec } = {}, imagepullsecret } = env.spec;
   const given = podspec?.containers ?? [];
-  const [forBuilder, forFetcher] = [container?.name || CONTAINER, FETCHER_CONTAINER].map((name) =>
+  const [forBuilder, forFetcher] = [container?.name || BUILDER_CONTAINER, FETCHER_CONTAINER].map((name) =>
     given.find((each) => each.name === name),
   );
   const key = {
@@ -88,7 +88,7 @@ function podSpec(
     valueFrom: { secretKeyRef: { name: AUTH_SECRET, key: TENANT_KEY_ENTRIES.builder } },
   };
   const builder: Container = {
-    name: CONTAINER,
+    name: BUILDER_CONTAINER,
     image,
     imagePullPolicy: settings.runtimePullPolicy,
     command: ["/builder", Path.packages],
@@ -116,5 +116,5 @@ function podSpec(
     ],
     volumes: [...FETCHER_MOUNTS.map(({ name }) => ({ name, emptyDir: {} })), ...fetcherVolumes(settings)],
   };
-  return mergePod(base, podspec);
+  return mergePod(patchPod(base, settings.podSpecPatch), podspec);
 }

@@ -6,6 +6,9 @@ test.each([
   ["fission/node-env-22:1.32.5", "node"],
   ["localhost:5000/fission/python-env-3.13@sha256:00", "python"],
   ["fission/python3-env:latest", "python"],
+  ["ghcr.io/fission/binary-env", "binary"],
+  ["someone/binary-env-pr:2", "binary"],
+  ["fission/binary-builder", undefined],
   ["ghcr.io/fission/go-env", undefined],
   ["node-env/other", undefined],
 ])("%s runs on %s", (image, runtime) => expect(runtimeFor(image)).toBe(runtime));

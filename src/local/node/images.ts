@@ -26,18 +26,18 @@ function nameOf(image: string): string {
   return image.replace(/@.*/, "").split("/").pop()?.replace(/:.*/, "") ?? "";
 }
 
-/** Which of our runtimes stands in for an image: Fission's names, old and new, from any registry and with any tag. */
-export function runtimeFor(image: string): "node" | "python" | undefined {
-  const name = nameOf(image);
-  if (/^node(js)?-env(-.+)?$/.test(name)) return "node";
-  return /^python3?-env(-.+)?$/.test(name) ? "python" : undefined;
+type Language = "node" | "python" | "binary";
+
+/** Fission's names, old and new, from any registry and with any tag. */
+function languageOf(image: string, role: "env" | "builder"): Language | undefined {
+  const [, language, found] =
+    /^(node|python|binary)(?:js|3)?-(env|builder)(?:-.+)?$/.exec(nameOf(image)) ?? [];
+  return found === role ? (language as Language) : undefined;
 }
 
-/** The same for our builder agent. */
-export function builderFor(image: string): "node" | "python" | undefined {
-  return /-builder/.test(image.split("/").pop() ?? "")
-    ? runtimeFor(image.replace(/-builder(?!.*\/)/, "-env"))
-    : undefined;
+/** Which of our runtimes stands in for an image. */
+export function runtimeFor(image: string): Language | undefined {
+  return languageOf(image, "env");
 }
 
 export async function programFor(
@@ -51,20 +51,14 @@ export async function programFor(
   if (["node", "python"].includes(nameOf(image)))
     return plainProgram(nameOf(image), [...command, ...args], host);
 
-  const builder = builderFor(image);
-  if (builder) {
-    // Its virtual environment has a pip, which the system's Python may not.
-    const tool = builder === "python" ? [await pythonOf(host)] : [];
-    return {
-      command: [process.execPath, packaged("dist/builder.js"), ...tool],
-      isRuntime: true,
-      env: packageManagerEnv(),
-    };
-  }
+  const recipe = languageOf(image, "builder");
+  if (recipe) return builderProgram(recipe, host);
 
   switch (runtimeFor(image)) {
     case "node":
       return { command: [process.execPath, packaged("dist/node-runtime.js")], isRuntime: true };
+    case "binary":
+      return { command: [process.execPath, packaged("dist/binary-runtime.js")], isRuntime: true };
     case "python":
       return {
         command: [await pythonOf(host), "-u", packaged("runtimes/python/server.py")],
@@ -73,10 +67,24 @@ export async function programFor(
     case undefined:
       throw new Waiting(
         "ErrImagePull",
-        "The embedded cluster has no container runtime. Use ghcr.io/fission/node-env or ghcr.io/fission/python-env, " +
+        "The embedded cluster has no container runtime. Use ghcr.io/fission/node-env, python-env or binary-env, " +
           "which it runs as processes, or install Cladding on a real cluster.",
       );
   }
+}
+
+async function builderProgram(recipe: Language, host: Host): Promise<Program> {
+  // Our virtual environment has a pip, which the system's Python may not.
+  const tools = recipe === "python" ? [packaged("runtimes/builder/bin"), dirname(await pythonOf(host))] : [];
+  return {
+    command: [process.execPath, packaged("dist/builder.js")],
+    isRuntime: true,
+    env: {
+      ...packageManagerEnv(),
+      BUILDER_RECIPE: recipe,
+      PATH: [...tools, process.env.PATH].join(delimiter),
+    },
+  };
 }
 
 /** A language's own image is its interpreter and little else, so the machine's stands in for it. */

@@ -1,0 +1,127 @@
+/** Runs a program or script for each request, as Fission's binary-env does: the body is its input, and its output the answer. */
+import { isUtf8 } from "node:buffer";
+import { readdir, stat } from "node:fs/promises";
+import type { IncomingMessage, ServerResponse } from "node:http";
+import { delimiter, dirname, join, posix } from "node:path";
+import { Path, Port } from "../../src/api/names.ts";
+import { isRecord, parseJson } from "../../src/base/data.ts";
+import { ignoreMissing, messageOf } from "../../src/base/errors.ts";
+import {
+  answerOk,
+  bodyOf,
+  callerSignal,
+  HttpError,
+  listen,
+  splitTarget,
+  type Handler,
+} from "../../src/base/http-server.ts";
+import { stdoutLogger } from "../../src/base/log.ts";
+import { MIB, readAll } from "../../src/base/streams.ts";
+import { LONGEST_TIMER_MS, terminationSignal, whenAborted } from "../../src/base/time.ts";
+import { commandFor } from "../executable.ts";
+import { start } from "../process.ts";
+
+const { RUNTIME_HOST, RUNTIME_PORT = Port.runtime, USERFUNC_DIR = Path.code } = process.env;
+
+/** Output is held back up to this size, so that the exit status can still decide the answer's. */
+const HELD_BACK = MIB;
+
+let userFunction: { command: string[]; folder: string } | undefined;
+
+const specialize: Handler = async (request, response) => {
+  const order = parseJson(await readAll(bodyOf(request), MIB));
+  const { filepath, functionName } = isRecord(order) ? order : {};
+  const code = typeof filepath === "string" && filepath ? filepath : `${Path.code}/user`;
+  if (userFunction) throw new HttpError(400, "This pod already holds a function.");
+  const file = await entryFile(code, typeof functionName === "string" ? functionName.trim() : "");
+  const command = await commandFor(file).catch((error: unknown) => {
+    throw new HttpError(500, messageOf(error));
+  });
+  userFunction = { command, folder: dirname(file) };
+  await answerOk(request, response);
+};
+
+/** Nobody signs a specialization, so it may only pick from what the fetcher has put in place. */
+function onDisk(path: string): string {
+  const inside = posix.relative(Path.code, path);
+  if (inside.split("/")[0] === "..") throw new HttpError(400, `The code must lie in ${Path.code}.`);
+  return join(USERFUNC_DIR, inside);
+}
+
+async function entryFile(code: string, entryPoint: string): Promise<string> {
+  const kindOf = (path: string) => stat(onDisk(path)).catch(ignoreMissing);
+  if (!(await kindOf(code))?.isDirectory()) return onDisk(code);
+  const names = await readdir(onDisk(code));
+  const file = posix.join(code, entryPoint || (names.length === 1 ? names.join() : ""));
+  if ((await kindOf(file))?.isFile()) return onDisk(file);
+  const lack = entryPoint ? `the archive has no file ${entryPoint}` : "the entry point must name a file";
+  throw new HttpError(500, `${lack}. At the archive's top are: ${names.slice(0, 20).join(", ")}.`);
+}
+
+function variablesOf({ method, url, headers }: IncomingMessage, folder: string): NodeJS.ProcessEnv {
+  // A caller's `Proxy` header would become HTTP_PROXY, which most HTTP clients obey.
+  const given = Object.entries(headers)
+    .filter(([name]) => name !== "proxy")
+    .map(([name, value]) => [`HTTP_${name.toUpperCase()}`, String(value)] as const);
+  // Fission keeps the hyphens, but no shell can expand such a name.
+  const expandable = given
+    .filter(([name]) => name.includes("-"))
+    .map(([name, value]) => [name.replaceAll("-", "_"), value] as const);
+  return {
+    ...Object.fromEntries([...given, ...expandable]),
+    ...process.env,
+    REQUEST_METHOD: method,
+    REQUEST_URI: url,
+    CONTENT_LENGTH: headers["content-length"] ?? (headers["transfer-encoding"] ? "-1" : "0"),
+    PATH: [process.env.PATH, folder, USERFUNC_DIR].filter(Boolean).join(delimiter),
+  };
+}
+
+function typeOf(output: Buffer): string {
+  // Whole lines, so that no character is cut in two.
+  const sample = output.subarray(0, output.lastIndexOf("\n") + 1 || undefined);
+  if (sample.includes(0) || !isUtf8(sample)) return "application/octet-stream";
+  const isPage = /^\s*<(!doctype html|html|head|body)[\s>]/i.test(sample.toString("utf8", 0, 512));
+  return `text/${isPage ? "html" : "plain"}; charset=utf-8`;
+}
+
+async function invoke(request: IncomingMessage, response: ServerResponse): Promise<void> {
+  if (!userFunction) throw new HttpError(500, "This pod holds no function yet.");
+  const { command, folder } = userFunction;
+  const env = variablesOf(request, folder);
+  const { child, ended } = start(command, { cwd: folder, env, signal: callerSignal(response) });
+  request.pipe(child.stdin);
+  child.stderr.on("data", (chunk: Buffer) => process.stderr.write(chunk));
+
+  const held: Buffer[] = [];
+  let size = 0;
+  const release = () => {
+    const output = Buffer.concat(held.splice(0));
+    response.setHeader("content-type", typeOf(output));
+    return output;
+  };
+  child.stdout.on("data", function hold(chunk: Buffer) {
+    held.push(chunk);
+    size += chunk.length;
+    if (size <= HELD_BACK) return;
+    response.write(release());
+    child.stdout.off("data", hold).pipe(response, { end: false });
+  });
+  await ended.catch((error: unknown) => {
+    console.error(messageOf(error));
+    throw new HttpError(500, "Internal server error");
+  });
+  response.end(response.headersSent ? undefined : release());
+}
+
+const handler: Handler = (request, response) => {
+  const { path } = splitTarget(request.url);
+  if (request.method === "POST" && /^(\/v2)?\/specialize$/.test(path)) return specialize(request, response);
+  return (path === "/healthz" ? answerOk : invoke)(request, response);
+};
+
+const listener = await listen({ host: RUNTIME_HOST, port: Number(RUNTIME_PORT) }, handler, stdoutLogger);
+await whenAborted(terminationSignal());
+// The pod's grace period is the limit.
+await listener.close(LONGEST_TIMER_MS);
+process.exit(0);

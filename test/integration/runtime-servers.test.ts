@@ -1,0 +1,135 @@
+/** The runtimes' own servers, called as a fetcher and a router call them. */
+import { randomBytes, randomUUID } from "node:crypto";
+import { once } from "node:events";
+import { existsSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { afterAll, describe, expect, onTestFinished, test } from "vitest";
+import { WebSocket } from "ws";
+import { ROOT, scratch } from "../support/commands.ts";
+import { eventually } from "../support/eventually.ts";
+import { serveProgram } from "../support/program.ts";
+
+const files = scratch();
+afterAll(() => files.remove());
+
+type Code = string | Buffer | Record<string, string>;
+
+async function load(runtime: "binary" | "node", code: Code, functionName = "") {
+  const dir = randomUUID();
+  const entries = typeof code === "string" || Buffer.isBuffer(code) ? { "": code } : code;
+  for (const [name, content] of Object.entries(entries))
+    files.file(join(dir, "deployarchive", name), content);
+  const server = await serveProgram((port) => ({
+    command: [process.execPath, join(ROOT, `dist/${runtime}-runtime.js`)],
+    env: {
+      RUNTIME_HOST: "127.0.0.1",
+      RUNTIME_PORT: String(port),
+      USERFUNC_DIR: join(files.dir, dir),
+      TMPDIR: files.dir,
+    },
+  }));
+  onTestFinished(() => server.stop());
+  const call = (path: string, options?: RequestInit) => fetch(`http://${server.host}${path}`, options);
+  const loaded = await call("/v2/specialize", {
+    method: "POST",
+    headers: { "content-type": "application/json" },
+    body: JSON.stringify({ filepath: "/userfunc/deployarchive", functionName }),
+  });
+  return { ...server, call, loaded };
+}
+
+describe("binary", () => {
+  test.each<[string, Code, string?]>([
+    ["a script", "#!/bin/sh\ncat"],
+    ["a script with no first line", "cat"],
+    ["a script saved on Windows", "\uFEFF#!/bin/sh -e\r\nif true; then\r\ncat\r\nfi\r\n"],
+    ["a script for a shell that is not there", "#!/usr/bin/env absent-shell\ncat"],
+    ["a script in another language", `#!${process.execPath}\nprocess.stdin.pipe(process.stdout)`],
+    ["a program that has lost its executable bit", readFileSync("/bin/cat")],
+    ["an entry point with a neighbour", { "run.sh": ". ./lib.sh", "lib.sh": "cat" }, "run.sh"],
+    ["an archive of one file", { anything: "cat" }],
+  ])("runs %s", async (_, code, entryPoint) => {
+    const { call } = await load("binary", code, entryPoint);
+    const answer = await call("/", { method: "POST", body: "größe" });
+    expect([answer.status, answer.headers.get("content-type"), await answer.text()]).toEqual([
+      200,
+      "text/plain; charset=utf-8",
+      "größe",
+    ]);
+  });
+
+  test("describes the request in variables, which stay text", async () => {
+    const { call } = await load("binary", `#!${process.execPath}\nconsole.log(JSON.stringify(process.env))`);
+    const headers = { "x-word": "$(echo no)", x_word: "forged", proxy: "http://127.0.0.1:1" };
+    const env: unknown = await (await call("/a?b=c", { method: "PUT", headers, body: "four" })).json();
+    expect(env).toMatchObject({
+      REQUEST_METHOD: "PUT",
+      REQUEST_URI: "/a?b=c",
+      CONTENT_LENGTH: "4",
+      "HTTP_X-WORD": "$(echo no)",
+      HTTP_X_WORD: "$(echo no)",
+    });
+    expect(env).not.toHaveProperty("HTTP_PROXY");
+  });
+
+  test("answers 500 to a failure, keeps its output for the log, and need not read the body", async () => {
+    const { call, output } = await load("binary", "echo half; echo private detail >&2; exit 3");
+    const answer = await call("/", { method: "POST", body: randomBytes(3_000_000) });
+    expect([answer.status, await answer.text()]).toEqual([500, "Internal server error\n"]);
+    await eventually(() => expect(output()).toMatch(/private detail\n.*status 3/));
+  });
+
+  test("streams a large answer whole, and cuts one that then fails", async () => {
+    const { call } = await load("binary", 'head -c 9000000 /dev/zero; [ "$REQUEST_URI" = / ]');
+    expect((await (await call("/")).arrayBuffer()).byteLength).toBe(9_000_000);
+    await expect((await call("/fail")).arrayBuffer()).rejects.toThrow();
+  });
+
+  test("ends a program whose caller has gone", async () => {
+    const pidFile = join(files.dir, "pid");
+    const { call } = await load(
+      "binary",
+      `echo $$ > ${pidFile}.new; mv ${pidFile}.new ${pidFile}; sleep 600`,
+    );
+    const caller = new AbortController();
+    const answer = call("/", { signal: caller.signal }).catch(() => undefined);
+    const pid = await eventually(() => readFileSync(pidFile, "utf8").trim());
+    caller.abort();
+    await answer;
+    await eventually(() => expect(existsSync(`/proc/${pid}`)).toBe(false));
+  });
+
+  test.each([
+    ["c.sh", "no file c.sh. At the archive's top are: a.sh, b.sh"],
+    ["", "must name a file"],
+    ["../../bin/sh", "must lie in /userfunc"],
+  ])("refuses the entry point '%s'", async (entryPoint, message) => {
+    const { loaded } = await load("binary", { "a.sh": "", "b.sh": "" }, entryPoint);
+    expect([loaded.ok, await loaded.text()]).toEqual([false, expect.stringContaining(message)]);
+  });
+});
+
+describe("Node.js", () => {
+  const connect = async (host: string) => {
+    const socket = new WebSocket(`ws://${host}/`);
+    await once(socket, "open");
+    return socket;
+  };
+
+  test("gives a function each WebSocket and all that are open, and closes them when it stops", async () => {
+    const { host, stop } = await load(
+      "node",
+      "module.exports = (ws, all) => ws.on('message', (data) => all.forEach((each) => each.send(data)))",
+    );
+    const [speaker, listener] = [await connect(host), await connect(host)];
+    speaker.send("hello");
+    expect(String((await once(listener, "message"))[0])).toBe("hello");
+    const [closed] = await Promise.all([once(listener, "close"), stop()]);
+    expect(closed[0]).toBe(1001);
+  });
+
+  test("closes the WebSocket of a function that throws", async () => {
+    const { host } = await load("node", "module.exports = async () => { throw new Error('no') }");
+    expect((await once(new WebSocket(`ws://${host}/`), "close"))[0]).toBe(1011);
+  });
+});

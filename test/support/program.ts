@@ -1,0 +1,37 @@
+import { once } from "node:events";
+import { createServer, type AddressInfo } from "node:net";
+import { isListening } from "../../src/base/http-client.ts";
+import { SECOND } from "../../src/base/time.ts";
+import { Child } from "../../src/local/child.ts";
+import { eventually } from "./eventually.ts";
+
+export interface Served {
+  /** With its port. */
+  host: string;
+  output: () => string;
+  stop: () => Promise<void>;
+}
+
+/** Runs a server on a free port, and waits until it listens. */
+export async function serveProgram(
+  launch: (port: number) => { command: string[]; env?: NodeJS.ProcessEnv },
+  address = "127.0.0.1",
+): Promise<Served> {
+  const probe = createServer().listen(0, address);
+  await once(probe, "listening");
+  const { port } = probe.address() as AddressInfo;
+  await once(probe.close(), "close");
+
+  let output = "";
+  const { command, env } = launch(port);
+  const child = new Child({
+    command,
+    env: { PATH: process.env.PATH, ...env },
+    onOutput: (chunk) => (output += chunk.toString()),
+  });
+  const host = `${address}:${port}`;
+  await eventually(async () => {
+    if (!(await isListening(`http://${host}`))) throw new Error(`${command[0]} does not listen: ${output}`);
+  }, 25 * SECOND);
+  return { host, output: () => output, stop: () => child.stop(5 * SECOND) };
+}
