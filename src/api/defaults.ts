@@ -1,6 +1,7 @@
 /** What the fields of a spec mean once zero values and defaults have been taken into account. */
 import { LONGEST_TIMER_MS, SECOND } from "../base/time.ts";
 import type { Archive, Environment, Fn, HttpTrigger } from "./kinds.ts";
+import { Annotation } from "./names.ts";
 
 export type ExecutorType = "poolmgr" | "newdeploy" | "container";
 
@@ -15,15 +16,24 @@ export interface FunctionLimits {
   maxPods: number;
   requestsPerPod: number;
   retainPods: number;
+  onceOnly: boolean;
+  /** The executor counts each request in, where otherwise every router counts its own. */
+  isCountedCentrally: boolean;
 }
 
 const positiveOr = (value: number | undefined, fallback: number) => (value && value > 0 ? value : fallback);
 const toMs = (seconds: number) => Math.min(seconds * SECOND, LONGEST_TIMER_MS);
 
 export function limitsOf(fn: Fn): FunctionLimits {
-  const { spec } = fn;
+  const { metadata, spec } = fn;
+  const executor = executorTypeOf(fn);
+  const onceOnly = executor === "poolmgr" && spec.onceOnly === true;
+  const isStrict =
+    executor === "poolmgr" && metadata?.annotations?.[Annotation.concurrencyEnforcement] === "strict";
   return {
-    executor: executorTypeOf(fn),
+    executor,
+    onceOnly,
+    isCountedCentrally: onceOnly || isStrict,
     streaming: spec.streaming && {
       idleMs: toMs(positiveOr(spec.streaming.idleTimeoutSeconds, 60)),
       maxMs: toMs(positiveOr(spec.streaming.maxDurationSeconds, 0)),
@@ -32,7 +42,7 @@ export function limitsOf(fn: Fn): FunctionLimits {
     idleTimeoutMs: toMs(Math.max(spec.idletimeout ?? 120, 0)),
     startTimeoutMs: toMs(Math.max(spec.InvokeStrategy?.ExecutionStrategy?.SpecializationTimeout ?? 0, 120)),
     maxPods: positiveOr(spec.concurrency, 500),
-    requestsPerPod: positiveOr(spec.requestsPerPod, 1),
+    requestsPerPod: onceOnly ? 1 : positiveOr(spec.requestsPerPod, 1),
     retainPods: positiveOr(spec.retainPods, 0),
   };
 }
@@ -45,8 +55,14 @@ export function packageNameOf({ spec }: Fn): string {
   return spec.package.packageref?.name ?? "";
 }
 
-export function poolSizeOf({ spec }: Environment): number {
-  return spec.version < 3 ? 3 : (spec.poolsize ?? 0);
+/** Whether all of an Environment's functions are loaded into one pod. Version 1 has a single place for code. */
+export function sharesPods({ spec }: Environment): boolean {
+  return spec.allowedFunctionsPerContainer === "infinite" && spec.version >= 2;
+}
+
+export function poolSizeOf(env: Environment): number {
+  if (sharesPods(env)) return 1;
+  return env.spec.version < 3 ? 3 : (env.spec.poolsize ?? 0);
 }
 
 export function hasContent(archive: Archive | undefined): archive is Archive {

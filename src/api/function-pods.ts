@@ -1,22 +1,35 @@
 /** How a function pod's labels and status are read. The executor, the router and the CLI all go by this. */
 import type { ContainerStatus, Pod } from "kubernetes-types/core/v1.js";
-import { isDeleting, keyOf, namespaceOf, selector, type Ref, type Stored } from "../kube/objects.ts";
-import { Annotation, Label } from "./names.ts";
+import {
+  isDeleting,
+  keyOf,
+  namespaceOf,
+  selector,
+  type KubeObject,
+  type Ref,
+  type Stored,
+} from "../kube/objects.ts";
+import { Annotation, Label, LOADED_PREFIX, Port } from "./names.ts";
 
 export type FunctionPod = Stored<Pod>;
 
-export const POOL_SELECTOR = selector({ [Label.executorType]: "poolmgr" });
+export const FUNCTION_SELECTOR = `${Label.executorType} in (poolmgr,newdeploy,container)`;
+
+/** The objects of functions that have a Deployment of their own. */
+export const DEPLOYED_SELECTOR = `${Label.executorType} in (newdeploy,container)`;
 
 export const BUILDER_SELECTOR = selector({ [Label.executorType]: "builder" });
 
 /** The values of `executorType` on all of our pods in a tenant. */
-export const WORKLOAD_TYPES = ["poolmgr", "builder"];
+export const WORKLOAD_TYPES = ["poolmgr", "newdeploy", "container", "builder"];
 
 export type PodState =
   /** In its pool, waiting for a function. */
   | "warm"
   /** Taken for a function that has not been loaded yet. */
   | "claimed"
+  /** Of a function's own Deployment, and not ready. */
+  | "starting"
   | "serving"
   /** Labelled as serving, but restarted or restored since, so nothing is loaded. */
   | "void"
@@ -26,13 +39,40 @@ export type PodState =
 export function stateOf(pod: FunctionPod): PodState {
   const { labels = {}, annotations = {} } = pod.metadata;
   if (isDeleting(pod) || annotations[Annotation.drainUntil]) return "draining";
-  if (!labels[Label.functionName]) return "warm";
+  if (isDeployed(pod)) return isReady(pod) ? "serving" : "starting";
+  if (!labels[Label.functionName] && !isShared(pod)) return "warm";
   if (labels[Label.served] !== "true") return "claimed";
   const intact = pod.status?.containerStatuses?.some(
     (container) =>
       container.state?.running && incarnationOf(pod, container) === annotations[Annotation.specializedFor],
   );
   return intact ? "serving" : "void";
+}
+
+export function executorOf({ metadata }: KubeObject): string | undefined {
+  return metadata?.labels?.[Label.executorType];
+}
+
+/** Whether it is of a function's own Deployment, and so for Kubernetes to start and stop. */
+export function isDeployed(object: KubeObject): boolean {
+  return executorOf(object) === "newdeploy" || executorOf(object) === "container";
+}
+
+export function isShared({ metadata }: FunctionPod): boolean {
+  return metadata.labels?.[Label.shared] === "true";
+}
+
+export function isSpent({ metadata }: FunctionPod): boolean {
+  return metadata.annotations?.[Annotation.spent] !== undefined;
+}
+
+export function portOf(pod: KubeObject): number {
+  const port = executorOf(pod) === "container" ? Number(pod.metadata?.annotations?.[Annotation.port]) : 0;
+  return Number.isInteger(port) && port > 0 && port < 2 ** 16 ? port : Port.runtime;
+}
+
+export function revisionIn(pod: FunctionPod, fn: string): string | undefined {
+  return pod.metadata.annotations?.[isShared(pod) ? LOADED_PREFIX + fn : Annotation.functionRevision];
 }
 
 export function incarnationOf(pod: FunctionPod, container: ContainerStatus): string {
@@ -48,8 +88,16 @@ export function isRoutable(pod: FunctionPod): boolean {
 }
 
 /** The namespace is the pod's own, never a label's: a tenant can write any label. */
-export function functionOf(pod: FunctionPod): Ref | undefined {
-  return labelledRef(pod, Label.functionName);
+export function functionOf(object: Stored): Ref | undefined {
+  return labelledRef(object, Label.functionName);
+}
+
+/** The same, for a pod that may be shared. */
+export function functionsIn(pod: FunctionPod): Ref[] {
+  if (!isShared(pod)) return [functionOf(pod) ?? []].flat();
+  return Object.keys(pod.metadata.annotations ?? {})
+    .filter((key) => key.startsWith(LOADED_PREFIX))
+    .map((key) => ({ namespace: namespaceOf(pod), name: key.slice(LOADED_PREFIX.length) }));
 }
 
 export function environmentOf(object: Stored): Ref | undefined {
@@ -69,8 +117,8 @@ export function keysOf(ref: Ref | undefined): string[] {
 /** For caches: of a pod's spec, only `hostNetwork` is ever read. */
 export function trimPod({ metadata, spec, status }: FunctionPod): FunctionPod {
   const trim = (containers?: ContainerStatus[]) =>
-    containers?.map(({ name, image, imageID, containerID, ready, restartCount, state }) => {
-      return { name, image, imageID, containerID, ready, restartCount, state };
+    containers?.map(({ name, image, imageID, containerID, ready, restartCount, state, lastState }) => {
+      return { name, image, imageID, containerID, ready, restartCount, state, lastState };
     });
   return {
     metadata: { ...metadata, managedFields: undefined },

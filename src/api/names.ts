@@ -29,9 +29,15 @@ export const Label = {
   managed: "managed",
   /** `true` while routers may send requests to a pod. */
   served: "fission.io/served",
+  /** On a pod that holds many functions. An annotation under `LOADED_PREFIX` gives the revision of each. */
+  shared: "cladding.dev/shared",
 } as const;
 
+export const LOADED_PREFIX = "loaded.cladding.dev/";
+
 export const Annotation = {
+  /** On a Function, as `strict`: its requests are counted for all routers together. */
+  concurrencyEnforcement: "fission.io/concurrency-enforcement",
   /** On a FissionTenant: `helm` if it was seeded, `label` if it was made for a Namespace, `flip` if it is being held. */
   madeBy: "fission.io/managed-by",
   /** On a FissionTenant: any change of it has the tenant's objects checked and repaired at once. */
@@ -55,6 +61,12 @@ export const Annotation = {
   functionRevision: "cladding.dev/function-revision",
   /** The pod UID and container that the function was loaded into. */
   specializedFor: "cladding.dev/specialized-for",
+  /** On a pod of a `onceOnly` function: it has been given its request. */
+  spent: "cladding.dev/spent",
+  /** On a pod of a `container` function: the port that it serves on. */
+  port: "cladding.dev/port",
+  /** On a Deployment whose pods a ResourceQuota has refused: when we last had it try again. */
+  retriedAt: "cladding.dev/retried-at",
   /** When the longest request that a retired pod could have taken will have timed out. */
   drainUntil: "cladding.dev/drain-until",
   /** The `functionTimeout` at the time a pod was specialized, for when its Function is gone. */
@@ -85,6 +97,7 @@ export const Path = {
   configMaps: "/configs",
   keys: "/etc/cladding/keys",
   archives: "/fission",
+  terminationMessage: "/dev/termination-log",
 } as const;
 
 /** Holds the master key in the control plane's namespace, and a tenant's own keys in its namespace. */
@@ -107,6 +120,9 @@ export function authEnabled(): boolean {
 
 /** Tells a fetcher its tenant, where that is not the namespace that it runs in. */
 export const TENANT_VARIABLE = "CLADDING_TENANT";
+
+/** Holds a `StartupOrder` in JSON, on the fetcher of a `newdeploy` function. */
+export const STARTUP_VARIABLE = "CLADDING_LOAD_AT_START";
 
 /** Set on a fetcher that works for a builder. */
 export const BUILDER_VARIABLE = "CLADDING_BUILDER";

@@ -18,6 +18,12 @@ export interface CapacityResponse {
   pods: FunctionPod[];
 }
 
+/** Router to executor, with a function's `Ref`: "hold room for one request for as long as this call stays open". */
+export const SLOT_PATH = "/cladding/v1/slot";
+
+/** In the answer: the UID of the pod that has the room. */
+export const SLOT_POD_HEADER = "x-cladding-pod";
+
 /** Executor to router: "stop using these pods, and tell me which pods you use". */
 export const USAGE_PATH = "/cladding/v1/usage";
 
@@ -65,6 +71,9 @@ export interface TenantUse {
 /** The executor's status for a tenant that has all the pods of its budget. */
 export const OVER_POD_BUDGET = 507;
 
+/** And for one whose ResourceQuota refuses a pod. */
+export const OVER_QUOTA = 509;
+
 /** Executor to fetcher. */
 export const SPECIALIZE_PATH = "/specialize";
 
@@ -85,6 +94,13 @@ export interface SpecializeRequest {
     envVersion: number;
   };
 }
+
+export interface StartupOrder extends SpecializeRequest {
+  timeoutMs: number;
+}
+
+/** Kubelet to fetcher, as the runtime's startup probe: it answers when the runtime has loaded the `StartupOrder`. */
+export const LOADED_PATH = "/cladding/v1/loaded";
 
 /** Kubelet to fetcher, as the runtime's `preStop` hook: it answers when the runtime has no request left. */
 export const DRAIN_PATH = "/cladding/v1/drain";

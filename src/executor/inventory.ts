@@ -1,11 +1,15 @@
 import type { Deployment } from "kubernetes-types/apps/v1.js";
-import type { ConfigMap, Pod, Secret } from "kubernetes-types/core/v1.js";
+import type { HorizontalPodAutoscaler } from "kubernetes-types/autoscaling/v2.js";
+import type { ConfigMap, Pod, Secret, Service } from "kubernetes-types/core/v1.js";
 import { packageNameOf } from "../api/defaults.ts";
 import {
+  DEPLOYED_SELECTOR,
   environmentOf,
   functionOf,
   keysOf,
-  POOL_SELECTOR,
+  FUNCTION_SELECTOR,
+  functionsIn,
+  isDeployed,
   stateOf,
   trimPod,
   type FunctionPod,
@@ -14,7 +18,7 @@ import { Environments, Functions, Packages, type Environment, type Fn, type Pack
 import { trimPackage } from "../api/packages.ts";
 import type { Index } from "../kube/cache.ts";
 import type { Informer } from "../kube/informer.ts";
-import { ConfigMaps, Deployments, Pods, Secrets } from "../kube/kinds.ts";
+import { Autoscalers, ConfigMaps, Deployments, Pods, Secrets, Services } from "../kube/kinds.ts";
 import { keyOf, namespaceOf, refOf, type Kind, type Ref, type Stored } from "../kube/objects.ts";
 import type { Context } from "../tenancy/component.ts";
 import { whenSynced, type TenantSet } from "../tenancy/tenant-set.ts";
@@ -27,40 +31,53 @@ export class Inventory {
   readonly functions: Informer<Fn>;
   readonly environments: Informer<Environment>;
   readonly packages: Informer<Package>;
-  readonly pools: Informer<Deployment>;
+  /** Those of pools, and those of functions. */
+  readonly deployments: Informer<Deployment>;
+  readonly services: Informer<Service>;
+  readonly autoscalers: Informer<HorizontalPodAutoscaler>;
   readonly pods: Informer<Pod>;
   readonly secrets: Informer<Secret>;
   readonly configMaps: Informer<ConfigMap>;
   readonly #podsByFunction: Index<FunctionPod>;
   readonly #podsByEnvironment: Index<FunctionPod>;
   readonly #poolsByEnvironment: Index<Stored<Deployment>>;
+  /** By namespace alone, too. */
+  readonly #deploymentsByFunction: Index<Stored<Deployment>>;
   readonly #podsTaken: Index<FunctionPod>;
   readonly #functionsByDependency: Index<Stored<Fn>>;
   readonly #environmentsByReference: Index<Stored<Environment>>;
 
   constructor({ tenants }: Context) {
-    const ours = { scope: { labelSelector: POOL_SELECTOR } };
+    const ours = { scope: { labelSelector: FUNCTION_SELECTOR } };
     const versionsOnly = { scope: { metadataOnly: true }, trim: keepVersion };
     this.tenants = tenants;
     this.functions = tenants.follow(Functions);
     this.environments = tenants.follow(Environments);
     this.packages = tenants.follow(Packages, trimPackage);
-    this.pools = tenants.onDemand({ ...ours, kind: Deployments });
+    this.deployments = tenants.onDemand({ ...ours, kind: Deployments });
     this.pods = tenants.onDemand({ ...ours, kind: Pods, trim: trimPod });
+    const companions = { scope: { labelSelector: DEPLOYED_SELECTOR, metadataOnly: true } };
+    this.services = tenants.onDemand({ ...companions, kind: Services });
+    this.autoscalers = tenants.onDemand({ ...companions, kind: Autoscalers });
     this.secrets = tenants.onDemand({ ...versionsOnly, kind: Secrets });
     this.configMaps = tenants.onDemand({ ...versionsOnly, kind: ConfigMaps });
 
-    this.#podsByFunction = this.pods.index((pod) => keysOf(functionOf(pod)));
-    this.#podsByEnvironment = this.pods.index((pod) => keysOf(environmentOf(pod)));
-    this.#poolsByEnvironment = this.pools.index((pool) => keysOf(environmentOf(pool)));
+    this.#podsByFunction = this.pods.index((pod) => functionsIn(pod).map(keyOf));
+    this.#podsByEnvironment = this.pods.index((pod) => (isDeployed(pod) ? [] : keysOf(environmentOf(pod))));
+    this.#poolsByEnvironment = this.deployments.index((each) =>
+      isDeployed(each) ? [] : keysOf(environmentOf(each)),
+    );
+    this.#deploymentsByFunction = this.deployments.index((each) =>
+      isDeployed(each) ? [namespaceOf(each), ...keysOf(functionOf(each))] : [],
+    );
     this.#podsTaken = this.pods.index((pod) =>
-      ["claimed", "serving"].includes(stateOf(pod)) ? [namespaceOf(pod)] : [],
+      !isDeployed(pod) && ["claimed", "serving"].includes(stateOf(pod)) ? [namespaceOf(pod)] : [],
     );
     this.#functionsByDependency = this.functions.index(dependencyKeys);
     this.#environmentsByReference = this.environments.index(referenceKeys);
 
     tenants.onChange((_, namespaces) => namespaces.forEach((namespace) => this.#adjustWatches(namespace)));
-    for (const informer of [this.functions, this.environments, this.pools, this.pods]) {
+    for (const informer of [this.functions, this.environments, this.deployments, this.pods]) {
       informer.onChange(({ object }) => {
         for (const namespace of tenants.namespacesOf(tenants.ownerOf(namespaceOf(object))))
           this.#adjustWatches(namespace);
@@ -81,7 +98,29 @@ export class Inventory {
     return this.tenants.wherePodsRun(environment).flatMap((ref) => this.#poolsByEnvironment(keyOf(ref)));
   }
 
-  /** The pods that count against the tenant's budget. */
+  /** More than one while the function changes its executor, or its tenant moves. */
+  deploymentsOf(fn: Ref): Stored<Deployment>[] {
+    return this.tenants.wherePodsRun(fn).flatMap((ref) => this.#deploymentsByFunction(keyOf(ref)));
+  }
+
+  /** Those of functions, and not of pools. */
+  deploymentsIn(tenant: string): Stored<Deployment>[] {
+    return this.tenants.namespacesOf(tenant).flatMap((namespace) => this.#deploymentsByFunction(namespace));
+  }
+
+  /** With `podsTakenBy`, this is what counts against the tenant's budget. */
+  replicasIn(tenant: string): number {
+    return replicasOf(this.deploymentsIn(tenant));
+  }
+
+  get companions() {
+    return [
+      [Services, this.services],
+      [Autoscalers, this.autoscalers],
+    ] as const;
+  }
+
+  /** The pods that the tenant's functions have taken from pools. */
   podsTakenBy(tenant: string): FunctionPod[] {
     return this.tenants.namespacesOf(tenant).flatMap((namespace) => this.#podsTaken(namespace));
   }
@@ -110,7 +149,7 @@ export class Inventory {
     return (
       namespaces.length > 0 &&
       [this.functions, this.environments, this.packages].every((informer) => informer.isSynced(tenant)) &&
-      namespaces.every((namespace) => this.pools.isSynced(namespace) && this.pods.isSynced(namespace))
+      namespaces.every((namespace) => this.deployments.isSynced(namespace) && this.pods.isSynced(namespace))
     );
   }
 
@@ -132,8 +171,10 @@ export class Inventory {
       this.functions,
       this.environments,
       this.packages,
-      this.pools,
+      this.deployments,
       this.pods,
+      this.services,
+      this.autoscalers,
       this.secrets,
       this.configMaps,
     ];
@@ -143,15 +184,21 @@ export class Inventory {
     const tenant = this.tenants.ownerOf(namespace);
     const allowed = this.tenants.hasRights(namespace);
     // Pods outlive their Function for a while, and the watch stays until they are gone too.
-    const inUse = [this.functions, this.environments, this.pools, this.pods].some((informer) =>
+    const inUse = [this.functions, this.environments, this.deployments, this.pods].some((informer) =>
       this.tenants.namespacesOf(tenant).some((each) => informer.inNamespace.has(each)),
     );
     const users = namespace === tenant ? this.#functionsByDependency : this.#environmentsByReference;
-    this.pools.setOpen(namespace, allowed && inUse);
+    this.deployments.setOpen(namespace, allowed && inUse);
     this.pods.setOpen(namespace, allowed && inUse);
+    for (const [, informer] of this.companions)
+      informer.setOpen(namespace, allowed && this.#deploymentsByFunction.has(namespace));
     this.secrets.setOpen(namespace, allowed && users.has(`${Secrets.kind} ${tenant}`));
     this.configMaps.setOpen(namespace, allowed && users.has(`${ConfigMaps.kind} ${tenant}`));
   }
+}
+
+export function replicasOf(deployments: Deployment[]): number {
+  return deployments.reduce((sum, { spec }) => sum + (spec?.replicas ?? 0), 0);
 }
 
 /** Each dependency twice: by its name, and by its kind and tenant alone. */

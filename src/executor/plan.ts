@@ -1,11 +1,13 @@
-import { executorTypeOf, packageNameOf, poolSizeOf } from "../api/defaults.ts";
+import { executorTypeOf, limitsOf, packageNameOf, poolSizeOf } from "../api/defaults.ts";
 import type { Environment, Fn, Package } from "../api/kinds.ts";
 import { isDnsLabel, RESERVED_SECRETS } from "../api/names.ts";
+import { unsafeSetting } from "../api/pods/safety.ts";
 import { INVALID_NAME } from "../api/verdicts.ts";
 import { fingerprint } from "../base/data.ts";
 import { currentCondition, progressing, stalled, type Verdict } from "../kube/conditions.ts";
 import type { Informer } from "../kube/informer.ts";
 import { namespaceOf, type KubeObject, type Stored } from "../kube/objects.ts";
+import { mainContainerOf, servingPortOf } from "./deployed/pod-spec.ts";
 import { environmentRevision } from "./pool/desired.ts";
 
 /** Everything needed to start a pod for a Function. */
@@ -15,6 +17,9 @@ export interface Plan {
   /** Changes exactly when running pods should be replaced. */
   revision: string;
 }
+
+/** A `container` function brings its own image. */
+export type AnyPlan = Plan | (Omit<Plan, "env"> & { env?: undefined });
 
 type Lookup<T extends KubeObject> = Pick<Informer<T>, "get" | "isSynced">;
 
@@ -28,28 +33,78 @@ export interface Dependencies {
 export const SYNCING = progressing("Syncing", "Waiting for the namespace's objects to be listed.");
 
 /** Resolves a Function's references, or says which one is broken and how to mend it. */
-export function planFor(fn: Stored<Fn>, known: Dependencies): Plan | Verdict {
+export function planFor(fn: Stored<Fn>, known: Dependencies): AnyPlan | Verdict {
   const namespace = namespaceOf(fn);
   const flaw = flawInSpec(fn);
   if (flaw) return flaw;
 
-  const env = findEnvironment(namespace, fn.spec.environment.name ?? "", known);
-  if ("reason" in env) return env;
-  const pkg = findPackage(fn, known);
-  if ("reason" in pkg) return pkg;
+  const runtime = executorTypeOf(fn) === "container" ? undefined : findRuntime(fn, known);
+  if (runtime && "reason" in runtime) return runtime;
   const secrets = versionsOf("Secret", namespace, fn.spec.secrets, known.secrets);
   if ("reason" in secrets) return secrets;
   const configMaps = versionsOf("ConfigMap", namespace, fn.spec.configmaps, known.configMaps);
   if ("reason" in configMaps) return configMaps;
 
+  // What is undefined leaves the digest as it is, so a new entry must be undefined for every pod that runs today.
   const revision = fingerprint({
+    ...runtime?.inputs,
+    secrets,
+    configMaps,
+    onceOnly: limitsOf(fn).onceOnly || undefined,
+    deployment: executorTypeOf(fn) === "poolmgr" ? undefined : askedOfDeployment(fn, runtime?.env),
+  });
+  return runtime ? { fn, env: runtime.env, revision } : { fn, revision };
+}
+
+function findRuntime(
+  fn: Stored<Fn>,
+  known: Dependencies,
+): { env: Stored<Environment>; inputs: object } | Verdict {
+  const env = findEnvironment(fn, known);
+  if ("reason" in env) return env;
+  const pkg = findPackage(fn, known);
+  if ("reason" in pkg) return pkg;
+  const inputs = {
     environment: [env.metadata.name, environmentRevision(env)],
     code: contentOf(fn, pkg),
     entryPoint: fn.spec.package.functionName ?? "",
-    secrets,
-    configMaps,
-  });
-  return { fn, env, revision };
+  };
+  return { env, inputs };
+}
+
+/** All else of the user's that shapes a function's own pods. Its scale does not. */
+function askedOfDeployment(fn: Stored<Fn>, env: Stored<Environment> | undefined): unknown {
+  const { executor, requestTimeoutMs, startTimeoutMs, streaming } = limitsOf(fn);
+  return [
+    [
+      executor,
+      requestTimeoutMs,
+      startTimeoutMs,
+      streaming?.maxMs,
+      fn.spec.resources ?? {},
+      fn.metadata.labels,
+    ],
+    env
+      ? [
+          env.spec.imagepullsecret,
+          env.spec.terminationGracePeriod,
+          env.metadata.labels,
+          env.metadata.annotations,
+        ]
+      : fn.spec.podspec,
+  ];
+}
+
+function flawInPodSpec(fn: Fn): Verdict | undefined {
+  const unsafe = unsafeSetting({ podspec: fn.spec.podspec });
+  if (unsafe)
+    return stalled("UnsafePodSpec", `Remove ${unsafe} from spec.podspec: function pods may not have it.`);
+  const main = mainContainerOf(fn);
+  if (main?.image && servingPortOf(main)) return undefined;
+  return stalled(
+    "InvalidPodSpec",
+    "Give spec.podspec a container with an image, and with the port that it serves on.",
+  );
 }
 
 function flawInSpec(fn: Stored<Fn>): Verdict | undefined {
@@ -65,13 +120,6 @@ function flawInSpec(fn: Stored<Fn>): Verdict | undefined {
   );
   const reserved = spec.secrets?.find(({ name }) => RESERVED_SECRETS.includes(name));
 
-  if (executorTypeOf(fn) !== "poolmgr") {
-    return stalled(
-      "NotSupported",
-      `This release has no ${executorTypeOf(fn)} executor. Use --executortype poolmgr.`,
-    );
-  }
-  if (spec.onceOnly) return stalled("NotSupported", "This release does not support onceOnly. Turn it off.");
   if (!isDnsLabel(fn.metadata.name)) return INVALID_NAME;
   if (foreign) {
     const named = `${foreign.namespace ?? ""}/${foreign.name ?? ""}`;
@@ -80,17 +128,16 @@ function flawInSpec(fn: Stored<Fn>): Verdict | undefined {
       `${named} is in another namespace. Use one in ${namespaceOf(fn)}.`,
     );
   }
-  return (
-    reserved &&
-    stalled("ReservedSecret", `Secret ${reserved.name} holds Cladding's keys. Remove it from the list.`)
-  );
+  if (reserved)
+    return stalled(
+      "ReservedSecret",
+      `Secret ${reserved.name} holds Cladding's keys. Remove it from the list.`,
+    );
+  return executorTypeOf(fn) === "container" ? flawInPodSpec(fn) : undefined;
 }
 
-function findEnvironment(
-  namespace: string,
-  name: string,
-  known: Dependencies,
-): Stored<Environment> | Verdict {
+function findEnvironment(fn: Fn, known: Dependencies): Stored<Environment> | Verdict {
+  const [namespace, name] = [namespaceOf(fn), fn.spec.environment.name ?? ""];
   const env = known.environments.get({ namespace, name });
   if (!env) {
     const fix = `clad env create -n ${namespace} --name ${name || "NAME"} --image IMAGE`;
@@ -98,6 +145,15 @@ function findEnvironment(
       "EnvironmentNotFound",
       `Environment "${name}" does not exist in ${namespace}. Run "${fix}".`,
     );
+  }
+  if (executorTypeOf(fn) === "newdeploy") {
+    const unsafe = unsafeSetting(env.spec.runtime);
+    return unsafe
+      ? stalled(
+          "UnsafePodSpec",
+          `Remove ${unsafe} from Environment "${name}": function pods may not have it.`,
+        )
+      : env;
   }
   if (poolSizeOf(env) > 0) return env;
   const fix = `clad env update -n ${namespace} --name ${name} --poolsize 3`;

@@ -1,13 +1,8 @@
-import { limitsOf, packageNameOf } from "../api/defaults.ts";
-import { functionOf, incarnationOf, type FunctionPod } from "../api/function-pods.ts";
-import { Functions } from "../api/kinds.ts";
-import { Annotation, Label, Path, Port } from "../api/names.ts";
-import {
-  FAILURE_REASON_HEADER,
-  FETCH_DEPLOYMENT,
-  SPECIALIZE_PATH,
-  type SpecializeRequest,
-} from "../api/protocol.ts";
+import { limitsOf, sharesPods } from "../api/defaults.ts";
+import { functionOf, incarnationOf, isShared, type FunctionPod } from "../api/function-pods.ts";
+import { Environments, Functions } from "../api/kinds.ts";
+import { Annotation, Label, LOADED_PREFIX, Port } from "../api/names.ts";
+import { FAILURE_REASON_HEADER, SPECIALIZE_PATH } from "../api/protocol.ts";
 import { signedPost } from "../auth/sign.ts";
 import { endpoint, isSuccess, textOf } from "../base/http-client.ts";
 import { SECOND } from "../base/time.ts";
@@ -18,7 +13,8 @@ import { controlledBy, namespaceOf, refOf } from "../kube/objects.ts";
 import type { KeyedContext } from "../tenancy/component.ts";
 import type { Inventory } from "./inventory.ts";
 import type { Plan } from "./plan.ts";
-import { runtimeContainerName } from "./pool/pod-spec.ts";
+import { runtimeContainerName } from "./runtime-pod.ts";
+import { specializeRequest } from "./specialization.ts";
 
 /** For pods that have no request left: enough for a runtime to flush its logs. */
 const SHORT_GRACE_SECONDS = 3;
@@ -40,18 +36,20 @@ export class PodActions {
   }
 
   /** Takes the pod out of its pool, which starts a replacement. Says whether we got it before anything changed. */
-  async claim(pod: FunctionPod, { fn }: Plan, signal: AbortSignal): Promise<boolean> {
+  async claim(pod: FunctionPod, { fn, env }: Plan, signal: AbortSignal): Promise<boolean> {
+    if (isShared(pod)) return true;
+    const owner = sharesPods(env) ? controlledBy(Environments, env) : controlledBy(Functions, fn);
+    const ofFunction = {
+      [Label.functionName]: fn.metadata.name,
+      [Label.functionNamespace]: namespaceOf(fn),
+      [Label.functionUid]: fn.metadata.uid,
+      [Label.functionGeneration]: String(fn.metadata.generation),
+    };
     const metadata = {
       resourceVersion: pod.metadata.resourceVersion,
       // An owner in another namespace counts as missing, and the pod would be collected.
-      ownerReferences: namespaceOf(pod) === namespaceOf(fn) ? controlledBy(Functions, fn) : null,
-      labels: {
-        [Label.managed]: "false",
-        [Label.functionName]: fn.metadata.name,
-        [Label.functionNamespace]: namespaceOf(fn),
-        [Label.functionUid]: fn.metadata.uid,
-        [Label.functionGeneration]: String(fn.metadata.generation),
-      },
+      ownerReferences: namespaceOf(pod) === namespaceOf(fn) ? owner : null,
+      labels: { [Label.managed]: "false", ...(sharesPods(env) ? { [Label.shared]: "true" } : ofFunction) },
     };
     return this.#patch(pod, metadata, signal);
   }
@@ -80,11 +78,24 @@ export class PodActions {
     const runtime = pod.status?.containerStatuses?.find(({ name }) => name === runtimeContainerName(env));
     if (!runtime) throw new Error(`pod ${pod.metadata.name} has no container ${runtimeContainerName(env)}`);
     const annotations = {
-      [Annotation.functionRevision]: revision,
+      [sharesPods(env) ? LOADED_PREFIX + fn.metadata.name : Annotation.functionRevision]: revision,
       [Annotation.specializedFor]: incarnationOf(pod, runtime),
       [Annotation.requestTimeout]: String(limitsOf(fn).requestTimeoutMs / SECOND),
     };
     await this.#patch(pod, { labels: { [Label.served]: "true" }, annotations }, signal);
+  }
+
+  /** Says whether the pod was as we saw it, and so unused. */
+  spend(pod: FunctionPod, signal: AbortSignal): Promise<boolean> {
+    const { resourceVersion } = pod.metadata;
+    return this.#patch(pod, { resourceVersion, annotations: { [Annotation.spent]: "true" } }, signal);
+  }
+
+  /** Takes one function's requests from a pod. A shared one goes on serving the others. */
+  async withdraw(pod: FunctionPod, fn: string, signal: AbortSignal): Promise<void> {
+    if (!isShared(pod)) return this.retire(pod, signal);
+    const { resourceVersion } = pod.metadata;
+    await this.#patch(pod, { resourceVersion, annotations: { [LOADED_PREFIX + fn]: null } }, signal);
   }
 
   /** Routers stop choosing the pod. It is deleted once its requests have ended. */
@@ -119,27 +130,4 @@ export class PodActions {
     if (patched) this.#inventory.pods.refresh(patched);
     return patched !== undefined;
   }
-}
-
-function specializeRequest({ fn, env }: Plan): SpecializeRequest {
-  const namespace = namespaceOf(fn);
-  const filename = env.spec.version < 2 ? "user" : "deployarchive";
-  const inOwnNamespace = (references?: { name: string }[] | null) =>
-    references?.map(({ name }) => ({ namespace, name })) ?? null;
-  return {
-    FetchReq: {
-      fetchType: FETCH_DEPLOYMENT,
-      package: { namespace, name: packageNameOf(fn) },
-      filename,
-      keeparchive: env.spec.keeparchive ?? false,
-      secretList: inOwnNamespace(fn.spec.secrets),
-      configMapList: inOwnNamespace(fn.spec.configmaps),
-    },
-    LoadReq: {
-      filepath: `${Path.code}/${filename}`,
-      functionName: fn.spec.package.functionName ?? "",
-      FunctionMetadata: fn.metadata,
-      envVersion: env.spec.version,
-    },
-  };
 }

@@ -1,14 +1,24 @@
 import { limitsOf, type FunctionLimits } from "../api/defaults.ts";
-import { functionOf, stateOf, type FunctionPod, type PodState } from "../api/function-pods.ts";
+import {
+  functionsIn,
+  isDeployed,
+  isShared,
+  isSpent,
+  stateOf,
+  type FunctionPod,
+  type PodState,
+} from "../api/function-pods.ts";
 import { Annotation } from "../api/names.ts";
 import { groupBy } from "../base/data.ts";
 import type { Logger } from "../base/log.ts";
 import { SECOND, sleep } from "../base/time.ts";
-import { isDeleting, namespaceOf, refOf, type Ref } from "../kube/objects.ts";
+import { isDeleting, namespaceOf, type Ref } from "../kube/objects.ts";
 import type { Inventory } from "./inventory.ts";
-import { RESTORE_PATIENCE_MS } from "./pool/reconcile.ts";
+import { RESTORE_PATIENCE_MS } from "./orphans.ts";
 import type { PodActions } from "./pod-actions.ts";
 import type { Scaler } from "./scaler.ts";
+import { situationOf } from "./situation.ts";
+import type { Slots } from "./slots.ts";
 import type { Usage } from "./usage.ts";
 
 export interface Reaper {
@@ -16,8 +26,12 @@ export interface Reaper {
   actions: PodActions;
   usage: Usage;
   scaler: Scaler;
+  slots: Slots;
   log: Logger;
 }
+
+/** With `fn`, a pod is retired for that function alone. */
+type Act = (step: "retire" | "delete", pod: FunctionPod, fn?: string) => void;
 
 const SWEEP_EVERY_MS = SECOND;
 
@@ -25,11 +39,11 @@ const SWEEP_EVERY_MS = SECOND;
 export async function reap(reaper: Reaper, term: AbortSignal): Promise<void> {
   // A step that hangs on one tenant's pod holds up neither the next sweep nor anyone else's pods.
   const underWay = new Set<string>();
-  const act = (step: "retire" | "delete", pod: FunctionPod) => {
+  const act: Act = (step, pod, fn) => {
     const { uid, name, namespace } = pod.metadata;
     if (underWay.has(uid)) return;
     underWay.add(uid);
-    void reaper.actions[step](pod, term)
+    void (fn ? reaper.actions.withdraw(pod, fn, term) : reaper.actions[step](pod, term))
       .catch(
         (error: unknown) =>
           term.aborted || reaper.log.warn(`cannot ${step} a pod`, { namespace, name, error }),
@@ -43,18 +57,14 @@ export async function reap(reaper: Reaper, term: AbortSignal): Promise<void> {
   }
 }
 
-async function sweep(
-  reaper: Reaper,
-  act: (step: "retire" | "delete", pod: FunctionPod) => void,
-  term: AbortSignal,
-) {
-  const { inventory, usage, scaler } = reaper;
+async function sweep(reaper: Reaper, act: Act, term: AbortSignal) {
+  const { inventory, usage, scaler, slots } = reaper;
+  const tenantOf = (pod: FunctionPod) => inventory.tenants.ownerOf(namespaceOf(pod));
+  // The pods of a function's own Deployment come and go with its replicas.
   const inState = (state: PodState) =>
     inventory.pods
       .all()
-      .filter(
-        (pod) => stateOf(pod) === state && inventory.knows(inventory.tenants.ownerOf(namespaceOf(pod))),
-      );
+      .filter((pod) => stateOf(pod) === state && !isDeployed(pod) && inventory.knows(tenantOf(pod)));
 
   // Never served, so no request can be on its way. An executor that died, or a failed load, leaves these.
   for (const pod of inState("claimed")) if (!scaler.isStarting(pod)) act("delete", pod);
@@ -62,7 +72,7 @@ async function sweep(
   for (const pod of inState("void")) act("retire", pod);
 
   const draining = inState("draining").filter((pod) => !isDeleting(pod));
-  if (draining.length === 0 && inState("serving").length === 0) return;
+  if (draining.length === 0 && !inventory.pods.all().some((pod) => stateOf(pod) === "serving")) return;
   const { inFlight, stuck, complete } = await usage.census(
     draining.map((pod) => pod.metadata.uid),
     term,
@@ -71,16 +81,31 @@ async function sweep(
   for (const pod of draining) {
     if (!inFlight.has(pod.metadata.uid) && (complete || isOverdue(pod))) act("delete", pod);
   }
+  slots.sawInFlight(inFlight);
+
+  const isDone = (pod: FunctionPod) =>
+    stuck.has(pod.metadata.uid) ||
+    (isSpent(pod) && !slots.isHeld(pod)) ||
+    (functionsIn(pod).length === 0 && !scaler.isStarting(pod));
   const serving = inState("serving");
-  for (const pod of serving) if (stuck.has(pod.metadata.uid)) act("retire", pod);
-  const homeOf = (pod: FunctionPod) => inventory.tenants.homeOf(functionOf(pod)) ?? refOf(pod);
-  for (const [tenant, pods] of groupBy(serving, (pod) => homeOf(pod).namespace)) {
-    const retired = [...groupBy(pods, (pod) => homeOf(pod).name)].flatMap(([name, own]) =>
-      unwanted({ namespace: tenant, name }, own, reaper),
-    );
-    const kept = pods.filter((pod) => !retired.includes(pod));
-    for (const pod of [...retired, ...overBudget(tenant, kept, reaper)]) act("retire", pod);
+  for (const pod of serving) if (isDone(pod)) act("retire", pod);
+  for (const [tenant, pods] of groupBy(serving, tenantOf)) trim(tenant, pods, reaper, act);
+}
+
+function trim(tenant: string, pods: FunctionPod[], reaper: Reaper, act: Act): void {
+  const kept = new Set(pods);
+  const loads = pods.flatMap((pod) => functionsIn(pod).map(({ name }) => ({ pod, name })));
+  for (const [name, own] of groupBy(loads, (load) => load.name)) {
+    for (const pod of unwanted(
+      { namespace: tenant, name },
+      own.map((load) => load.pod),
+      reaper,
+    )) {
+      act("retire", pod, name);
+      kept.delete(pod);
+    }
   }
+  for (const pod of overBudget(tenant, [...kept], reaper)) act("retire", pod);
 }
 
 /** After a budget has been lowered. Not while a pod is being replaced, which takes one more for a moment. */
@@ -90,13 +115,21 @@ function overBudget(
   { inventory, usage, scaler }: Reaper,
 ): FunctionPod[] {
   const budget = inventory.tenants.get(tenant)?.budget.functionPods ?? Infinity;
-  if (pods.length <= budget || scaler.startingIn(tenant).length > 0) return [];
-  return pods.toSorted((a, b) => usage.idleMs(a) - usage.idleMs(b)).slice(budget);
+  const room = Math.max(budget - inventory.replicasIn(tenant), 0);
+  if (pods.length <= room || scaler.startingIn(tenant).length > 0) return [];
+  return pods.toSorted((a, b) => usage.idleMs(a) - usage.idleMs(b)).slice(room);
 }
 
 function unwanted(ref: Ref, pods: FunctionPod[], { inventory, usage }: Reaper): FunctionPod[] {
   const fn = inventory.tenants.phaseOf(ref.namespace) === "active" ? inventory.functions.get(ref) : undefined;
-  return fn ? surplus(pods, usage, limitsOf(fn)) : pods;
+  if (!fn) return pods;
+  const limits = limitsOf(fn);
+  if (limits.executor !== "poolmgr") return situationOf(ref, inventory).serving.length > 0 ? pods : [];
+  return surplus(
+    pods.filter((pod) => !isShared(pod) && !isSpent(pod)),
+    usage,
+    limits,
+  );
 }
 
 /** Pods idle for too long, sparing the `retainPods` last used, and those beyond `concurrency` plus an update's extra one. */

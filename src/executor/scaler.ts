@@ -1,6 +1,6 @@
 import { limitsOf } from "../api/defaults.ts";
-import type { FunctionPod } from "../api/function-pods.ts";
-import { OVER_POD_BUDGET } from "../api/protocol.ts";
+import { isShared, type FunctionPod } from "../api/function-pods.ts";
+import { OVER_POD_BUDGET, OVER_QUOTA } from "../api/protocol.ts";
 import { getOrCreate } from "../base/data.ts";
 import { messageOf } from "../base/errors.ts";
 import { HttpError } from "../base/http-server.ts";
@@ -8,10 +8,11 @@ import type { Logger } from "../base/log.ts";
 import { backoff, DeadlineError, MINUTE, onAbort, SECOND, sleep, withDeadline } from "../base/time.ts";
 import { stalled, type Verdict } from "../kube/conditions.ts";
 import { keyOf, namespaceOf, refOf, type Ref } from "../kube/objects.ts";
-import type { Inventory } from "./inventory.ts";
-import type { Plan } from "./plan.ts";
+import { replicasOf, type Inventory } from "./inventory.ts";
+import type { AnyPlan, Plan } from "./plan.ts";
 import { StaleKeysError, type PodActions } from "./pod-actions.ts";
-import { situationOf, type Situation } from "./situation.ts";
+import { QUOTA_EXCEEDED } from "./quota.ts";
+import { isPooled, situationOf, type Situation } from "./situation.ts";
 import type { Usage } from "./usage.ts";
 
 interface Waiter {
@@ -36,7 +37,10 @@ export interface ScalerOptions {
   usage: Usage;
   log: Logger;
   term: AbortSignal;
+  /** The Function's condition, or its Deployment, is due to be looked at. */
   onOutcome: (fn: Ref) => void;
+  /** Someone is waiting for a pod that a ResourceQuota has refused. */
+  onOverQuota: (plan: AnyPlan) => void;
 }
 
 /** A router can hear of a new object a moment before we do, and conditions trail their causes, so no obstacle is believed at once. */
@@ -54,7 +58,10 @@ const POOL_REFILL_MS = 5 * SECOND;
 /** Starts share our connections and our turn at the API server, so no tenant may have them all. */
 const STARTS_PER_TENANT = 32;
 
-/** Starts pods for Functions: when routers need more, and to replace those of an earlier revision. It lasts one term. */
+/**
+ * Answers routers that need pods. For pooled Functions it starts them, and replaces those of an earlier revision.
+ * It lasts one term.
+ */
 export class Scaler {
   readonly #options: ScalerOptions;
   readonly #progress = new Map<string, Progress>();
@@ -87,6 +94,17 @@ export class Scaler {
     });
   }
 
+  isWanted(fn: Ref): boolean {
+    return Boolean(this.#progress.get(keyOf(fn))?.waiters.size);
+  }
+
+  /** For a Function with a Deployment: why Kubernetes will not have it, or that it does now. */
+  noteRefusal(plan: AnyPlan, verdict: Verdict | undefined): void {
+    const progress = verdict ? this.#progressOf(refOf(plan.fn)) : this.#progress.get(keyOf(refOf(plan.fn)));
+    if (progress)
+      progress.failure = verdict && { revision: plan.revision, count: 1, retryAt: Infinity, verdict };
+  }
+
   isStarting(pod: FunctionPod): boolean {
     return this.#inHand.has(pod.metadata.uid);
   }
@@ -95,7 +113,7 @@ export class Scaler {
     return [...this.#inHand].filter(([, owner]) => owner === tenant).map(([uid]) => uid);
   }
 
-  failureOf(fn: Ref, plan: Plan | undefined): Verdict | undefined {
+  failureOf(fn: Ref, plan: AnyPlan | undefined): Verdict | undefined {
     const failure = this.#progress.get(keyOf(fn))?.failure;
     return failure?.revision === plan?.revision ? failure?.verdict : undefined;
   }
@@ -106,19 +124,21 @@ export class Scaler {
     if (term.aborted) return;
     const progress = this.#progressOf(fn);
     const situation = situationOf(fn, inventory);
-    const { plan, outdated } = situation;
+    const { plan, outdated, leftover, obstacle } = situation;
     if (plan ? progress.failure?.revision !== plan.revision : !inventory.functions.get(fn))
       progress.failure = undefined;
 
     progress.blockedSince =
-      situation.obstacle?.status === "False" ? (progress.blockedSince ?? performance.now()) : undefined;
-    if (plan && performance.now() >= (progress.failure?.retryAt ?? 0))
-      this.#startPods(progress, situation, plan);
+      obstacle?.status === "False" ? (progress.blockedSince ?? performance.now()) : undefined;
+    const pooled = plan && isPooled(plan) ? plan : undefined;
+    if (pooled && performance.now() >= (progress.failure?.retryAt ?? 0))
+      this.#startPods(progress, situation, pooled);
     this.#answerWaiters(fn, progress, situation);
+    if (plan && progress.waiters.size > 0) this.#pressFor(plan, situation);
 
     // Changes in the cluster call us again. The timer is for deadlines and pauses, which are no change.
     clearTimeout(progress.timer);
-    const pending = progress.waiters.size > 0 || outdated.length > 0;
+    const pending = progress.waiters.size > 0 || (pooled && outdated.length + leftover.length > 0);
     if (pending) progress.timer = setTimeout(() => this.advance(fn), CACHE_LAG_MS / 4);
     else if (progress.starting === 0 && !progress.failure) this.#progress.delete(keyOf(fn));
   }
@@ -127,17 +147,34 @@ export class Scaler {
     return getOrCreate(this.#progress, keyOf(fn), () => ({ waiters: new Set(), starting: 0 }));
   }
 
-  #answerWaiters({ namespace: tenant }: Ref, progress: Progress, situation: Situation): void {
-    const { serving, plan, warm } = situation;
+  #pressFor(plan: AnyPlan, { obstacle }: Situation): void {
+    const { inventory, onOutcome, onOverQuota } = this.#options;
+    if (obstacle?.reason === QUOTA_EXCEEDED) onOverQuota(plan);
+    if (!isPooled(plan) && replicasOf(inventory.deploymentsOf(refOf(plan.fn))) === 0)
+      onOutcome(refOf(plan.fn));
+  }
+
+  #answerWaiters(fn: Ref, progress: Progress, situation: Situation): void {
+    const { serving, leftover, plan, warm } = situation;
+    const routable = [...serving, ...leftover];
+    // One pod of a Deployment takes any number of requests, and further ones are for its autoscaler to add.
+    const hasEnough = ({ pods }: Waiter) =>
+      routable.length >= pods || (plan && !isPooled(plan) && serving.length > 0);
     for (const waiter of progress.waiters) {
-      const outcome = serving.length >= waiter.pods ? serving : refusal(waiter, progress, situation);
+      const outcome = hasEnough(waiter) ? routable : refusal(waiter, progress, situation);
       if (outcome) waiter.settle(outcome);
-      else if (plan && progress.starting === 0 && this.#roomIn(tenant) <= 0)
-        waiter.settle(this.#overBudget(tenant));
+      else if (plan && progress.starting === 0 && this.#roomFor(fn, situation) <= 0)
+        waiter.settle(this.#overBudget(fn.namespace));
       // Pods that cannot mount their keys never become ready, and nothing else shows it.
       else if (warm.length === 0 && performance.now() - waiter.since > POOL_REFILL_MS)
-        this.#options.inventory.tenants.health.suspect(tenant);
+        this.#options.inventory.tenants.health.suspect(fn.namespace);
     }
+  }
+
+  /** A shared pod, and a replica that is on its way, have been counted already. */
+  #roomFor(fn: Ref, { warm }: Situation): number {
+    const counted = replicasOf(this.#options.inventory.deploymentsOf(fn));
+    return warm.some(isShared) ? Infinity : this.#roomIn(fn.namespace) + counted;
   }
 
   /** How many more pods the tenant's budget allows. */
@@ -146,7 +183,7 @@ export class Scaler {
     const budget = inventory.tenants.get(tenant)?.budget.functionPods;
     if (budget === undefined) return Infinity;
     const taken = inventory.podsTakenBy(tenant).map(({ metadata }) => metadata.uid);
-    return budget - new Set([...taken, ...this.startingIn(tenant)]).size;
+    return budget - inventory.replicasIn(tenant) - new Set([...taken, ...this.startingIn(tenant)]).size;
   }
 
   #overBudget(tenant: string): HttpError {
@@ -157,16 +194,18 @@ export class Scaler {
     );
   }
 
-  #startPods(progress: Progress, { serving, outdated, warm }: Situation, plan: Plan): void {
+  #startPods(progress: Progress, situation: Situation, plan: Plan): void {
+    const { serving, outdated, leftover, warm } = situation;
     const demanded = Math.max(0, ...[...progress.waiters].map(({ pods }) => pods));
     // New before old, one at a time. After a failure too, so that broken code does not use up the pool.
-    const wanted = Math.max(demanded - serving.length, outdated.length > 0 ? 1 : 0);
+    const replaces = outdated.length > 0 || (leftover.length > 0 && serving.length === 0);
+    const wanted = Math.max(demanded - serving.length - leftover.length, Number(replaces));
     if (wanted <= progress.starting) return;
     const tenant = namespaceOf(plan.fn);
     const missing = Math.min(
       (progress.failure ? Math.min(wanted, 1) : wanted) - progress.starting,
       // A replacement may take the tenant one pod over its budget, or a full one could never be updated.
-      this.#roomIn(tenant) + Number(outdated.length > 0),
+      this.#roomFor(refOf(plan.fn), situation) + Number(outdated.length > 0),
       STARTS_PER_TENANT - this.startingIn(tenant).length,
     );
     const free = warm.filter((pod) => !this.isStarting(pod));
@@ -241,10 +280,13 @@ export class Scaler {
     // A pod that routers asked for is needed on top of those in use.
     const standsIn =
       progress.waiters.size === 0 ||
+      serving.some(isShared) ||
       serving.length > limitsOf(fn).maxPods ||
       this.#roomIn(namespaceOf(fn)) < 0;
     await Promise.all(
-      [...idle, ...busy.slice(0, Number(standsIn))].map((pod) => actions.retire(pod, signal)),
+      [...idle, ...busy.slice(0, Number(standsIn))].map((pod) =>
+        actions.withdraw(pod, fn.metadata.name, signal),
+      ),
     );
   }
 }
@@ -259,12 +301,19 @@ function refusal(
   const { maxPods = Infinity, startTimeoutMs = 2 * MINUTE } = plan ? limitsOf(plan.fn) : {};
 
   if (pods > maxPods) return new HttpError(429, `The function is at its concurrency of ${maxPods} pods.`);
-  if (failure?.verdict && plan && now < failure.retryAt) return new HttpError(424, failure.verdict.message);
+  if (failure?.verdict && plan && now < failure.retryAt) return asError(failure.verdict);
   if (starting > 0) return undefined;
-  if (obstacle && now - blockedSince >= CACHE_LAG_MS) return new HttpError(424, obstacle.message);
+  // A quota is tried again for each waiter, since there may be room by now.
+  const believedAt =
+    (obstacle?.reason === QUOTA_EXCEEDED ? Math.max(blockedSince, since) : blockedSince) + CACHE_LAG_MS;
+  if (obstacle && now >= believedAt) return asError(obstacle);
   if (now - since < startTimeoutMs) return undefined;
   return new HttpError(
     424,
-    `No warm pod became ready within ${startTimeoutMs / SECOND} s. ${obstacle?.message ?? ""}`,
+    `No pod became ready within ${startTimeoutMs / SECOND} s. ${obstacle?.message ?? ""}`,
   );
+}
+
+function asError({ reason, message }: Verdict): HttpError {
+  return new HttpError(reason === QUOTA_EXCEEDED ? OVER_QUOTA : 424, message);
 }

@@ -1,4 +1,14 @@
-import { isReady, isRoutable, type FunctionPod } from "../api/function-pods.ts";
+import { executorTypeOf, sharesPods } from "../api/defaults.ts";
+import {
+  executorOf,
+  isReady,
+  isRoutable,
+  isShared,
+  isSpent,
+  revisionIn,
+  stateOf,
+  type FunctionPod,
+} from "../api/function-pods.ts";
 import type { Fn } from "../api/kinds.ts";
 import { Annotation } from "../api/names.ts";
 import { notServed, suspended } from "../api/verdicts.ts";
@@ -12,60 +22,98 @@ import {
   type Verdict,
 } from "../kube/conditions.ts";
 import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
+import { deploymentRef } from "./deployed/desired.ts";
+import { deploymentObstacle, STARTING } from "./deployed/health.ts";
 import type { Inventory } from "./inventory.ts";
-import { planFor, SYNCING, type Plan } from "./plan.ts";
+import { planFor, SYNCING, type AnyPlan, type Plan } from "./plan.ts";
+import { environmentRevision } from "./pool/desired.ts";
 import { warmPods } from "./pool/health.ts";
+import { namingQuota } from "./quota.ts";
 
 /** Where a Function stands, read from the caches alone. */
 export interface Situation {
   serving: FunctionPod[];
   /** Those of `serving` that hold an earlier revision, or run where the tenant no longer does. */
   outdated: FunctionPod[];
+  /** Pods of the executor that the function had before. They serve until its new one has a pod. */
+  leftover: FunctionPod[];
   /** Absent when no pod can be started, and `obstacle` then says why. */
-  plan?: Plan;
-  /** Ready pods in the Environment's pool. */
+  plan?: AnyPlan;
+  /** The pods that a pooled function can be loaded into. */
   warm: FunctionPod[];
   obstacle?: Verdict;
 }
 
+type Prospects = Pick<Situation, "outdated" | "warm" | "obstacle">;
+
 /** It never throws: it runs on tenants' objects, outside any work queue, in a process that they all share. */
 export function situationOf(ref: Ref, inventory: Inventory): Situation {
-  const serving = inventory.podsOfFunction(ref).filter(isRoutable);
+  const fn = inventory.functions.get(ref);
+  const routable = inventory.podsOfFunction(ref).filter((pod) => isRoutable(pod) && !isSpent(pod));
+  const isOwn = (pod: FunctionPod) => !fn || executorOf(pod) === executorTypeOf(fn);
+  const serving = routable.filter(isOwn);
+  const pods = { serving, leftover: routable.filter((pod) => !isOwn(pod)), outdated: [], warm: [] };
   try {
-    return assess(ref, serving, inventory);
+    const plan = planOrObstacle(ref, inventory);
+    // Pods that serve go on serving: a missing dependency may be one that a restore has yet to bring.
+    if ("reason" in plan) return { ...pods, obstacle: plan };
+    const prospects = isPooled(plan)
+      ? inPool(plan, serving, inventory)
+      : inDeployment(plan, serving, inventory);
+    return { ...pods, ...prospects, plan, obstacle: namingQuota(prospects.obstacle) };
   } catch (error) {
     const message = `The Function or its Environment cannot be read (${messageOf(error)}). Simplify their specs.`;
-    return { serving, outdated: [], warm: [], obstacle: stalled("Unreadable", message) };
+    return { ...pods, obstacle: stalled("Unreadable", message) };
   }
 }
 
-function assess(ref: Ref, serving: FunctionPod[], inventory: Inventory): Situation {
-  const plan = planOrObstacle(ref, inventory);
-  // Pods that serve go on serving: a missing dependency may be one that a restore has yet to bring.
-  if ("reason" in plan) return { serving, outdated: [], warm: [], obstacle: plan };
-
-  // A tenant that moves keeps each old pool until the new one has a pod ready, and so long its old pods will do.
-  const target = inventory.tenants.get(ref.namespace)?.functionNamespace;
-  const pools = inventory.poolsOf(refOf(plan.env)).map(namespaceOf);
-  const isPlaced = (pod: FunctionPod) => namespaceOf(pod) === target || pools.includes(namespaceOf(pod));
-  const outdated = serving.filter(
-    (pod) => pod.metadata.annotations?.[Annotation.functionRevision] !== plan.revision || !isPlaced(pod),
-  );
-  const warm = warmPods(plan.env, inventory.podsOfEnvironment(refOf(plan.env))).filter(
-    (pod) => isReady(pod) && isPlaced(pod),
-  );
-  const pool = currentCondition(plan.env, "Ready");
-  if (warm.length > 0 || pool?.status === "True") return { serving, outdated, plan, warm };
-
-  const message = `Environment "${plan.env.metadata.name}" is not ready. ${pool?.message ?? ""}`.trim();
-  const obstacle = (pool?.status === "False" && pools.length <= 1 ? stalled : progressing)(
-    "EnvironmentNotReady",
-    message,
-  );
-  return { serving, outdated, plan, warm, obstacle };
+export function isPooled(plan: AnyPlan): plan is Plan {
+  return executorTypeOf(plan.fn) === "poolmgr";
 }
 
-function planOrObstacle(ref: Ref, inventory: Inventory): Plan | Verdict {
+function inDeployment(plan: AnyPlan, serving: FunctionPod[], inventory: Inventory): Prospects {
+  const ref = refOf(plan.fn);
+  const target = inventory.tenants.get(ref.namespace)?.functionNamespace ?? "";
+  const deployment = inventory.deployments.get(deploymentRef(plan.fn, target));
+  const isPlaced = (pod: FunctionPod) => namespaceOf(pod) === target;
+  return {
+    outdated: serving.filter((pod) => revisionIn(pod, ref.name) !== plan.revision || !isPlaced(pod)),
+    warm: [],
+    obstacle: deploymentObstacle(plan, deployment, inventory.podsOfFunction(ref).filter(isPlaced)),
+  };
+}
+
+function inPool({ fn, env, revision }: Plan, serving: FunctionPod[], inventory: Inventory): Prospects {
+  // A tenant that moves keeps each old pool until the new one has a pod ready, and so long its old pods will do.
+  const target = inventory.tenants.get(namespaceOf(fn))?.functionNamespace;
+  const pools = inventory.poolsOf(refOf(env)).map(namespaceOf);
+  const isPlaced = (pod: FunctionPod) => namespaceOf(pod) === target || pools.includes(namespaceOf(pod));
+  const isCurrent = (pod: FunctionPod) => revisionIn(pod, fn.metadata.name) === revision;
+  const outdated = serving.filter(
+    (pod) => !isCurrent(pod) || !isPlaced(pod) || (isShared(pod) && !sharesPods(env)),
+  );
+
+  const ofEnvironment = inventory.podsOfEnvironment(refOf(env)).filter(isPlaced);
+  const hosts = sharesPods(env) ? ofEnvironment.filter((pod) => isHost(pod, environmentRevision(env))) : [];
+  if (hosts.length > 0)
+    return { outdated, warm: hosts.some(isCurrent) ? [] : hosts.filter(isRoutable).slice(0, 1) };
+
+  const warm = warmPods(env, ofEnvironment).filter(isReady);
+  const pool = currentCondition(env, "Ready");
+  if (warm.length > 0 || pool?.status === "True") return { outdated, warm };
+
+  const message = `Environment "${env.metadata.name}" is not ready. ${pool?.message ?? ""}`.trim();
+  const verdict = pool?.status === "False" && pools.length <= 1 ? stalled : progressing;
+  return { outdated, warm, obstacle: verdict("EnvironmentNotReady", message) };
+}
+
+/** The pod that an Environment's functions share, or that is becoming it. */
+function isHost(pod: FunctionPod, revision: string): boolean {
+  const isAlive = isRoutable(pod) || stateOf(pod) === "claimed";
+  return isShared(pod) && isAlive && pod.metadata.annotations?.[Annotation.environmentRevision] === revision;
+}
+
+function planOrObstacle(ref: Ref, inventory: Inventory): AnyPlan | Verdict {
   const { namespace } = ref;
   if (!inventory.tenants.serves(namespace)) {
     return notServed(namespace);
@@ -89,13 +137,19 @@ function planOrObstacle(ref: Ref, inventory: Inventory): Plan | Verdict {
 
 /** The Function's `Ready` condition. `failure` is why the last start of its present revision failed, if it did. */
 export function functionVerdict(fn: Stored<Fn>, situation: Situation, failure: Verdict | undefined): Verdict {
-  const { plan, serving, outdated, obstacle } = situation;
+  const { plan, serving, leftover, obstacle } = situation;
+  const outdated = [...situation.outdated, ...leftover];
   const available = ready("Available", "The function can be called.");
   if (!plan) return obstacle ?? SYNCING;
   if (serving.length > 0 && outdated.length === 0) return available;
 
-  const trouble = failure ?? rememberedFailure(fn, plan) ?? obstacle;
-  if (outdated.length === 0) return trouble ?? available;
+  const trouble = failure ?? (isPooled(plan) ? rememberedFailure(fn, plan) : undefined) ?? obstacle;
+  // Waking from zero is not worth two writes, nor a moment of not being ready.
+  const isWaking =
+    trouble === STARTING &&
+    fn.status?.revision === plan.revision &&
+    findCondition(fn, "Ready")?.status === "True";
+  if (outdated.length === 0) return isWaking ? available : (trouble ?? available);
   if (trouble?.status !== "False")
     return progressing("Updating", "Pods of the previous version are being replaced.");
   return trouble.message.endsWith(STILL_SERVING)
@@ -114,7 +168,7 @@ const START_FAILURES = [
   "StartTimedOut",
 ];
 
-function rememberedFailure(fn: Stored<Fn>, { revision }: Plan): Verdict | undefined {
+function rememberedFailure(fn: Stored<Fn>, { revision }: AnyPlan): Verdict | undefined {
   const condition = findCondition(fn, "Ready");
   if (fn.status?.revision !== revision || !condition || !START_FAILURES.includes(condition.reason))
     return undefined;

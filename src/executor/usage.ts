@@ -25,6 +25,7 @@ export class Usage {
   readonly #controlPlanePods: Cache<Pod>;
   readonly #lastUsed = new Map<string, number>();
   #askedAt = performance.now();
+  #completeAt = performance.now();
 
   constructor(context: KeyedContext, controlPlanePods: Cache<Pod>) {
     this.#context = context;
@@ -34,6 +35,13 @@ export class Usage {
   /** A pod that we meet for the first time, as after a restart, counts as just used. */
   idleMs(pod: FunctionPod): number {
     return performance.now() - getOrCreate(this.#lastUsed, pod.metadata.uid, () => performance.now());
+  }
+
+  /** How long until all of these pods will have been idle for `timeoutMs`. While a router is silent, none can be. */
+  idleInMs(pods: FunctionPod[], timeoutMs: number): number {
+    const unusedMs = Math.min(...pods.map((pod) => this.idleMs(pod)));
+    // Only up to the last time that every router was asked.
+    return Math.max(timeoutMs, SECOND) - unusedMs + (performance.now() - this.#completeAt);
   }
 
   forget(pod: FunctionPod): void {
@@ -52,7 +60,9 @@ export class Usage {
       if (this.#lastUsed.has(uid)) this.#lastUsed.set(uid, performance.now());
     }
     const stuck = new Set(answers.flatMap((answer) => answer?.stuck ?? []));
-    return { inFlight, stuck, complete: routers.length > 0 && answers.every(Boolean) };
+    const complete = routers.length > 0 && answers.every(Boolean);
+    if (complete) this.#completeAt = this.#askedAt;
+    return { inFlight, stuck, complete };
   }
 
   #ask(router: Pod, request: UsageRequest, signal: AbortSignal): Promise<UsageResponse | undefined> {

@@ -1,5 +1,14 @@
 /** The sidecar of every function pod and builder pod. It is a bundle of its own, because a cluster runs many copies. */
-import { authEnabled, BUILDER_VARIABLE, Path, Port, TENANT_VARIABLE } from "../api/names.ts";
+import { writeFileSync } from "node:fs";
+import {
+  authEnabled,
+  BUILDER_VARIABLE,
+  Path,
+  Port,
+  STARTUP_VARIABLE,
+  TENANT_VARIABLE,
+} from "../api/names.ts";
+import type { StartupOrder } from "../api/protocol.ts";
 import { tenantKeyring } from "../auth/keyring.ts";
 import { listen } from "../base/http-server.ts";
 import { stdoutLogger } from "../base/log.ts";
@@ -11,8 +20,17 @@ import { networkFromEnvironment } from "../kube/network.ts";
 import { buildRoutes } from "./build.ts";
 import { drainOf } from "./drain.ts";
 import { fetcherRoutes } from "./server.ts";
+import { loaderOf, terminationMessage } from "./startup.ts";
 
 const log = stdoutLogger.with({ component: "fetcher" });
+
+/** The kubelet starts us again, after a pause that grows. */
+function giveUp(error: unknown): never {
+  const message = terminationMessage(error);
+  log.error("cannot load the function", { reason: message.split(":")[0] });
+  writeFileSync(mountedPath(Path.terminationMessage), message);
+  process.exit(1);
+}
 
 try {
   const stopped = whenAborted(terminationSignal());
@@ -35,9 +53,13 @@ try {
   };
   const inBuilder = BUILDER_VARIABLE in process.env;
   const drained = inBuilder ? () => Promise.resolve() : drainOf(network.bind(Port.runtime).port);
+  const order = process.env[STARTUP_VARIABLE];
+  const loader = order ? loaderOf(fetcher, JSON.parse(order) as StartupOrder) : undefined;
+  const loaded = loader && (() => loader().catch(giveUp));
+  void loaded?.();
   const handler = inBuilder
     ? buildRoutes(fetcher, { dir: mountedPath(Path.packages), outbox: mountedPath(Path.outbox) })
-    : fetcherRoutes(fetcher, drained, log);
+    : fetcherRoutes(fetcher, { drained, loaded }, log);
   const listener = await listen(network.bind(Port.fetcher), handler, log);
   await stopped;
   // Our SIGTERM comes as the runtime's hook starts, and we must still be here to answer it.

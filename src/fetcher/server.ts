@@ -3,6 +3,7 @@ import {
   DRAIN_PATH,
   FAILURE_REASON_HEADER,
   FETCH_DEPLOYMENT,
+  LOADED_PATH,
   SPECIALIZE_PATH,
   type SpecializeRequest,
 } from "../api/protocol.ts";
@@ -15,11 +16,21 @@ import { Failure } from "./failure.ts";
 import { fetchAll, type Fetcher } from "./fetch.ts";
 import { load } from "./runtime.ts";
 
-export function fetcherRoutes(fetcher: Fetcher, drained: () => Promise<void>, log: Logger): Handler {
+/** What the kubelet waits for on the runtime's behalf. */
+interface Waits {
+  drained: () => Promise<void>;
+  /** Only in a pod that loads its function by itself. */
+  loaded?: () => Promise<void>;
+}
+
+export function fetcherRoutes(fetcher: Fetcher, { drained, loaded }: Waits, log: Logger): Handler {
   const runtime = fetcher.network.sibling(Port.runtime);
   return routes({
     "GET /healthz": answerOk,
     [`GET ${DRAIN_PATH}`]: (request, response) => drained().then(() => answerOk(request, response)),
+    ...(loaded && {
+      [`GET ${LOADED_PATH}`]: (request, response) => loaded().then(() => answerOk(request, response)),
+    }),
     "GET /readiness-healthz": readinessOf(runtime),
     [`POST ${SPECIALIZE_PATH}`]: async (request, response) => {
       const { FetchReq, LoadReq } = parseRequest(await verifiedJson(request, fetcher.keys?.("fetcher")));

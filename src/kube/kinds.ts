@@ -1,6 +1,7 @@
 import type * as admission from "kubernetes-types/admissionregistration/v1.js";
 import type * as apiextensions from "kubernetes-types/apiextensions/v1.js";
 import type * as apps from "kubernetes-types/apps/v1.js";
+import type * as autoscaling from "kubernetes-types/autoscaling/v2.js";
 import type * as coordination from "kubernetes-types/coordination/v1.js";
 import type * as core from "kubernetes-types/core/v1.js";
 import type * as networking from "kubernetes-types/networking/v1.js";
@@ -25,6 +26,10 @@ export const Secrets = defineKind<core.Secret>("v1", "Secret");
 export const ServiceAccounts = defineKind<core.ServiceAccount>("v1", "ServiceAccount");
 export const Services = defineKind<core.Service>("v1", "Service");
 export const Deployments = defineKind<apps.Deployment>("apps/v1", "Deployment");
+export const Autoscalers = defineKind<autoscaling.HorizontalPodAutoscaler>(
+  "autoscaling/v2",
+  "HorizontalPodAutoscaler",
+);
 export const Leases = defineKind<coordination.Lease>("coordination.k8s.io/v1", "Lease");
 export const NetworkPolicies = defineKind<networking.NetworkPolicy>("networking.k8s.io/v1", "NetworkPolicy");
 export const RoleBindings = defineKind<rbac.RoleBinding>(RBAC, "RoleBinding");

@@ -5,6 +5,8 @@ import { SECOND } from "../base/time.ts";
 export class Backend {
   readonly uid: string;
   readonly connections: Pool;
+  /** `requestsPerPod` does not apply: it is a pod of a Deployment, or one that functions share. */
+  readonly takesAny: boolean;
   inFlight = 0;
   lastUsed = -Infinity;
   /** Requests that have timed out with no answer at all since the last one that got any. */
@@ -14,8 +16,9 @@ export class Backend {
   /** The pod takes no new requests. Its address may already be another pod's. */
   withdrawn = false;
 
-  constructor(uid: string, origin: string) {
+  constructor(uid: string, origin: string, takesAny = false) {
     this.uid = uid;
+    this.takesAny = takesAny;
     // The function's own timeout bounds each exchange, so undici's are off.
     this.connections = new Pool(origin, { connectTimeout: 2 * SECOND, headersTimeout: 0, bodyTimeout: 0 });
   }

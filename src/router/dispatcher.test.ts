@@ -8,18 +8,20 @@ afterEach(() => void vi.restoreAllMocks());
 
 function dispatching(spec: Partial<Fn["spec"]> = {}) {
   const asks: { pods: number; signal: AbortSignal; answer: (failure: Failure) => void }[] = [];
+  const slots: { signal: AbortSignal; answer: (outcome: Failure | Backend) => void }[] = [];
   const outcomes: string[] = [];
   const fn = {
     metadata: { namespace: "ns", name: "f", uid: "f", resourceVersion: "1" },
     spec: { environment: {}, package: {}, ...spec },
   };
-  const dispatcher = new Dispatcher(
-    fn,
-    ({ pods }, signal) => new Promise((answer) => asks.push({ pods, signal, answer })),
-  );
+  const dispatcher = new Dispatcher(fn, {
+    askForPods: (_, pods, signal) => new Promise((answer) => asks.push({ pods, signal, answer })),
+    askForSlot: (_, signal) => new Promise((answer) => slots.push({ signal, answer })),
+  });
   return {
     dispatcher,
     asks,
+    slots,
     outcomes,
     open: () => asks.filter(({ signal }) => !signal.aborted).map(({ pods }) => pods),
     request: (count = 1) => {
@@ -29,8 +31,8 @@ function dispatching(spec: Partial<Fn["spec"]> = {}) {
           refuse: ({ reason }) => outcomes.push(reason),
         });
     },
-    pod: (uid: string) => {
-      const backend = new Backend(uid, "http://127.0.0.1:1");
+    pod: (uid: string, takesAny = false) => {
+      const backend = new Backend(uid, "http://127.0.0.1:1", takesAny);
       dispatcher.add(backend);
       return backend;
     },
@@ -93,4 +95,32 @@ test.each(["shun", "demote"] as const)("after %s, another pod gets the requests"
   dispatcher[penalty](first);
   request();
   expect(outcomes).toEqual(["b"]);
+});
+
+test("a Deployment is asked for one pod however long the line, and its pods share the load evenly", () => {
+  const { request, open, pod, outcomes } = dispatching({
+    InvokeStrategy: { ExecutionStrategy: { ExecutorType: "newdeploy" } },
+  });
+  request(10);
+  expect(open()).toEqual([1]);
+  pod("a", true);
+  pod("b", true);
+  request(20);
+  expect([outcomes.filter((uid) => uid === "a").length, outcomes.length, open()]).toEqual([15, 30, []]);
+});
+
+test("where the executor counts, a request waits for its slot and holds it to the end", async () => {
+  const { dispatcher, request, pod, outcomes, slots, open } = dispatching({ onceOnly: true });
+  const backend = pod("a");
+  request(2);
+  expect([outcomes, slots.length, open()]).toEqual([[], 2, []]);
+
+  slots[1]!.answer(backend);
+  await vi.waitFor(() => expect(outcomes).toEqual(["a"]));
+  expect(slots.map(({ signal }) => signal.aborted)).toEqual([false, false]);
+  dispatcher.release(backend);
+  expect(slots.map(({ signal }) => signal.aborted)).toEqual([false, true]);
+
+  slots[0]!.answer({ reason: "specialization_failed" });
+  await vi.waitFor(() => expect(outcomes).toEqual(["a", "specialization_failed"]));
 });

@@ -1,8 +1,8 @@
 import { limitsOf, type FunctionLimits } from "../api/defaults.ts";
 import type { Fn } from "../api/kinds.ts";
-import type { CapacityRequest } from "../api/protocol.ts";
-import { backoff, LONGEST_TIMER_MS, SECOND, sleep } from "../base/time.ts";
-import { namespaceOf, refOf, type Stored } from "../kube/objects.ts";
+import { getOrCreate } from "../base/data.ts";
+import { backoff, LONGEST_TIMER_MS, onAbort, SECOND, sleep } from "../base/time.ts";
+import { namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import type { Backend } from "./backend.ts";
 import type { Failure } from "./failures.ts";
 import { functionHeaders } from "./headers.ts";
@@ -13,14 +13,19 @@ export interface Claimant {
   refuse(failure: Failure): void;
 }
 
-/** Asks the executor for pods. Gives `undefined` once the function has that many. */
-export type AskForPods = (request: CapacityRequest, signal: AbortSignal) => Promise<Failure | undefined>;
+export interface Executor {
+  /** Gives `undefined` once the function has that many pods. */
+  askForPods(fn: Ref, pods: number, signal: AbortSignal): Promise<Failure | undefined>;
+  /** Gives a pod with room for one request, which is ours until `signal` aborts. */
+  askForSlot(fn: Ref, signal: AbortSignal): Promise<Failure | Backend>;
+}
 
 const QUEUE_LIMIT = 2000;
 const PARALLEL_ASKS = 16;
+const PARALLEL_SLOTS = 128;
 const SHUN_MS = 3 * SECOND;
 
-/** How long a request waits for a busy pod when the tenant's budget allows no further one. */
+/** How long a request waits for a busy pod when the tenant's budget or quota allows no further one. */
 const BUDGET_PATIENCE_MS = SECOND;
 
 /** Longer than a standby executor needs to take over. */
@@ -34,17 +39,21 @@ export class Dispatcher {
   headers: string[];
   #fn: Stored<Fn>;
   #backends: Backend[] = [];
-  readonly #askForPods: AskForPods;
+  readonly #executor: Executor;
   readonly #waiting = new Map<Claimant, { since: number; timer: NodeJS.Timeout }>();
   /** Calls to the executor, by the number of pods that each asks for. */
   readonly #asks = new Map<number, AbortController>();
+  /** Where the executor counts: the calls that wait for a slot, oldest first, and those that hold one. */
+  readonly #slotAsks = new Set<AbortController>();
+  readonly #slots = new Map<Backend, AbortController[]>();
+  #turn = 0;
 
-  constructor(fn: Stored<Fn>, askForPods: AskForPods) {
+  constructor(fn: Stored<Fn>, executor: Executor) {
     this.tenant = namespaceOf(fn);
     this.#fn = fn;
     this.limits = limitsOf(fn);
     this.headers = functionHeaders(fn);
-    this.#askForPods = askForPods;
+    this.#executor = executor;
   }
 
   update(fn: Stored<Fn>): void {
@@ -86,6 +95,7 @@ export class Dispatcher {
   release(backend: Backend): void {
     backend.inFlight--;
     backend.lastUsed = performance.now();
+    if (this.#slots.size > 0) this.#freeSlot(backend);
     if (this.#waiting.size > 0) this.#serveWaiting();
   }
 
@@ -107,13 +117,33 @@ export class Dispatcher {
     this.#adjustAsks();
   }
 
-  /** Always the first pod with room, so that the last ones go idle and can be reaped when traffic falls. */
   #take(): Backend | undefined {
-    const backend = this.#backends.find(
-      (each) => each.inFlight < this.limits.requestsPerPod && isUsable(each),
+    if (this.limits.isCountedCentrally) return undefined;
+    // Always the first pod with room, so that the last ones go idle and can be reaped when traffic falls.
+    const first = this.#backends.find(
+      (each) => (each.takesAny || each.inFlight < this.limits.requestsPerPod) && isUsable(each),
     );
+    const backend = first?.takesAny ? this.#leastBusy() : first;
     if (backend) backend.inFlight++;
     return backend;
+  }
+
+  /** An autoscaler needs the load spread. Equals take turns. */
+  #leastBusy(): Backend | undefined {
+    const { length } = this.#backends;
+    this.#turn = (this.#turn + 1) % length;
+    let best: Backend | undefined;
+    for (let i = 0; i < length; i++) {
+      const each = this.#backends[(this.#turn + i) % length];
+      if (each?.takesAny && isUsable(each) && each.inFlight < (best?.inFlight ?? Infinity)) best = each;
+    }
+    return best;
+  }
+
+  #freeSlot(backend: Backend): void {
+    const held = this.#slots.get(backend);
+    held?.pop()?.abort();
+    if (held?.length === 0) this.#slots.delete(backend);
   }
 
   #leaveLine(claimant: Claimant): boolean {
@@ -133,9 +163,12 @@ export class Dispatcher {
 
   /** Keeps a call open for each further pod that the line could use, and drops those that it no longer needs. */
   #adjustAsks(): void {
+    const { isCountedCentrally, executor, requestsPerPod, maxPods } = this.limits;
     const have = this.#backends.length;
-    const more = Math.min(Math.ceil(this.#waiting.size / this.limits.requestsPerPod), PARALLEL_ASKS);
-    const wanted = Math.min(have + more, this.limits.maxPods);
+    const more = isCountedCentrally
+      ? 0
+      : Math.min(Math.ceil(this.#waiting.size / requestsPerPod), PARALLEL_ASKS);
+    const wanted = Math.min(have + more, executor === "poolmgr" ? maxPods : 1);
 
     for (const [pods, ask] of this.#asks) {
       if (pods > have && pods <= wanted) continue;
@@ -146,29 +179,73 @@ export class Dispatcher {
       if (this.#asks.has(pods)) continue;
       const ask = new AbortController();
       this.#asks.set(pods, ask);
-      void this.#keepAsking(pods, ask.signal);
+      void this.#keepAsking(ask.signal, () => this.#executor.askForPods(refOf(this.#fn), pods, ask.signal));
+    }
+    this.#adjustSlotAsks(isCountedCentrally ? Math.min(this.#waiting.size, PARALLEL_SLOTS) : 0);
+  }
+
+  #adjustSlotAsks(wanted: number): void {
+    if (this.#slotAsks.size === wanted) return;
+    for (const ask of [...this.#slotAsks].slice(wanted)) {
+      ask.abort();
+      this.#slotAsks.delete(ask);
+    }
+    while (this.#slotAsks.size < wanted) {
+      const ask = new AbortController();
+      this.#slotAsks.add(ask);
+      void this.#keepAsking(ask.signal, () => this.#askForSlot(ask));
     }
   }
 
-  async #keepAsking(pods: number, signal: AbortSignal): Promise<void> {
+  /** A slot goes to whoever is first in line when it comes. Then its call takes the place of `ask`, which ends. */
+  async #askForSlot(ask: AbortController): Promise<Failure | undefined> {
+    const call = new AbortController();
+    const detach = onAbort(ask.signal, () => call.abort());
+    const outcome = await this.#executor.askForSlot(refOf(this.#fn), call.signal);
+    detach();
+    const [claimant] = this.#waiting.keys();
+    if ("reason" in outcome || !claimant || ask.signal.aborted || !isUsable(outcome)) {
+      call.abort();
+      return "reason" in outcome ? outcome : undefined;
+    }
+    ask.abort();
+    this.#slotAsks.delete(ask);
+    getOrCreate(this.#slots, outcome, () => []).push(call);
+    outcome.inFlight++;
+    this.#leaveLine(claimant);
+    claimant.grant(outcome);
+    this.#adjustAsks();
+    return undefined;
+  }
+
+  async #keepAsking(signal: AbortSignal, ask: () => Promise<Failure | undefined>): Promise<void> {
     let silentSince: number | undefined;
     for (let attempt = 1; !signal.aborted; attempt++) {
-      const failure = await this.#askForPods({ ...refOf(this.#fn), pods }, signal);
+      const failure = await ask();
       if (signal.aborted) return;
       // From the first failure, and not from the call's start: a slow cold start keeps a call open for long.
       silentSince =
         failure?.reason === "executor_unavailable" ? (silentSince ?? performance.now()) : undefined;
-
-      const final =
-        failure?.reason === "specialization_failed" ||
-        performance.now() - (silentSince ?? Infinity) > EXECUTOR_PATIENCE_MS;
-      // With a working pod, the line moves on without the executor.
-      const moving = this.#backends.some(isUsable);
-      if (failure && final && !moving) this.refuseWaiting(failure);
-      if (failure?.budget) this.refuseWaiting(failure, moving ? BUDGET_PATIENCE_MS : 0);
-      await sleep(backoff(attempt, 25, failure?.budget ? BUDGET_PATIENCE_MS / 2 : SECOND), signal);
+      if (failure) this.#heed(failure, performance.now() - (silentSince ?? Infinity));
+      await sleep(
+        backoff(attempt, 25, failure && isShortage(failure) ? BUDGET_PATIENCE_MS / 2 : SECOND),
+        signal,
+      );
     }
   }
+
+  #heed(failure: Failure, silentForMs: number): void {
+    const final = failure.reason === "specialization_failed" || silentForMs > EXECUTOR_PATIENCE_MS;
+    // With a working pod the line moves on, unless it takes the executor to let each request in.
+    const needsExecutor = this.limits.isCountedCentrally && (this.limits.onceOnly || silentForMs >= 0);
+    const moving = !needsExecutor && this.#backends.some(isUsable);
+    if (isShortage(failure)) this.refuseWaiting(failure, moving ? BUDGET_PATIENCE_MS : 0);
+    else if (final && !moving) this.refuseWaiting(failure);
+  }
+}
+
+function isShortage({ reason }: Failure): boolean {
+  return reason === "budget_exceeded" || reason === "quota_exceeded";
 }
 
 function isUsable({ shunnedUntil }: Backend): boolean {

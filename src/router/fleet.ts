@@ -1,31 +1,25 @@
 import type { Pod } from "kubernetes-types/core/v1.js";
 import {
-  functionOf,
+  FUNCTION_SELECTOR,
+  functionsIn,
+  isDeployed,
   isRoutable,
-  keysOf,
-  POOL_SELECTOR,
+  isShared,
+  portOf,
   trimPod,
   type FunctionPod,
 } from "../api/function-pods.ts";
 import { Functions, type Fn } from "../api/kinds.ts";
-import { Port } from "../api/names.ts";
-import {
-  CAPACITY_PATH,
-  OVER_POD_BUDGET,
-  type CapacityResponse,
-  type UsageRequest,
-  type UsageResponse,
-} from "../api/protocol.ts";
-import { signedPost } from "../auth/sign.ts";
-import { messageOf } from "../base/errors.ts";
-import { endpoint, isSuccess, textOf } from "../base/http-client.ts";
+import type { UsageRequest, UsageResponse } from "../api/protocol.ts";
+import { getOrCreate } from "../base/data.ts";
 import type { Index } from "../kube/cache.ts";
 import type { Informer } from "../kube/informer.ts";
 import { Pods } from "../kube/kinds.ts";
 import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import type { KeyedContext } from "../tenancy/component.ts";
 import { Backend } from "./backend.ts";
-import { Dispatcher, type AskForPods } from "./dispatcher.ts";
+import { Dispatcher, type Executor } from "./dispatcher.ts";
+import { executorClient } from "./executor-client.ts";
 
 const STUCK_AFTER = 3;
 
@@ -37,8 +31,9 @@ export class Fleet {
   readonly #podsOf: Index<FunctionPod>;
   readonly #podsByUid: Index<FunctionPod>;
   readonly #dispatchers = new Map<string, Dispatcher>();
-  /** The pods in use, by UID. */
-  readonly #placed = new Map<string, { backend: Backend; dispatcher: Dispatcher }>();
+  /** The pods in use, by UID and then by function, since a shared pod has many. */
+  readonly #placed = new Map<string, Map<Dispatcher, Backend>>();
+  readonly #executor: Executor;
   /** Pods no longer in use whose last requests are still under way. */
   readonly #finishing = new Set<Backend>();
   /** UIDs that the executor has told us to leave alone, in case our watch has yet to say so. */
@@ -48,9 +43,17 @@ export class Fleet {
     const { tenants } = context;
     this.#context = context;
     this.functions = tenants.follow(Functions);
-    this.pods = tenants.onDemand({ kind: Pods, scope: { labelSelector: POOL_SELECTOR }, trim: trimPod });
-    this.#podsOf = this.pods.index((pod) => keysOf(functionOf(pod)));
+    this.pods = tenants.onDemand({ kind: Pods, scope: { labelSelector: FUNCTION_SELECTOR }, trim: trimPod });
+    this.#podsOf = this.pods.index((pod) => functionsIn(pod).map(keyOf));
     this.#podsByUid = this.pods.index((pod) => [pod.metadata.uid]);
+
+    this.#executor = executorClient(context, {
+      refresh: (pod) => this.pods.refresh(pod),
+      backendOf: (fn, uid) => {
+        const dispatcher = this.dispatcherFor(fn);
+        return dispatcher && this.#placed.get(uid)?.get(dispatcher);
+      },
+    });
 
     this.pods.onChange(({ object, deleted }) =>
       deleted ? this.#withdraw(object.metadata.uid) : this.#place(object),
@@ -79,7 +82,10 @@ export class Fleet {
     for (const uid of retire) this.#withdraw(uid);
     for (const backend of this.#finishing) if (backend.inFlight === 0) this.#finishing.delete(backend);
 
-    const backends = [...this.#finishing, ...[...this.#placed.values()].map(({ backend }) => backend)];
+    const backends = [
+      ...this.#finishing,
+      ...[...this.#placed.values()].flatMap((each) => [...each.values()]),
+    ];
     const since = performance.now() - windowMs;
     return {
       inFlight: backends.filter(({ inFlight }) => inFlight > 0).map(({ uid }) => uid),
@@ -102,51 +108,41 @@ export class Fleet {
     if (dispatcher && !deleted) return dispatcher.update(fn);
 
     if (deleted) this.#dispatchers.delete(key);
-    else this.#dispatchers.set(key, new Dispatcher(fn, this.#askExecutor));
+    else this.#dispatchers.set(key, new Dispatcher(fn, this.#executor));
     dispatcher?.refuseWaiting({ reason: "no_function" });
     for (const ref of this.#context.tenants.wherePodsRun(refOf(fn)))
       this.#podsOf(keyOf(ref)).forEach((pod) => this.#place(pod));
   }
 
   #place(pod: FunctionPod): void {
+    const { network, tenants } = this.#context;
     const { uid } = pod.metadata;
-    const fn =
-      isRoutable(pod) && !this.#retired.has(uid) ? this.#context.tenants.homeOf(functionOf(pod)) : undefined;
-    const dispatcher = fn && this.#dispatchers.get(keyOf(fn));
-    if (dispatcher && this.#placed.get(uid)?.dispatcher === dispatcher) return;
+    const origin = isRoutable(pod) && !this.#retired.has(uid) && network.pod(pod, portOf(pod));
+    if (!origin) return this.#withdraw(uid);
+    const dispatchers = functionsIn(pod).flatMap(
+      ({ namespace, name }) =>
+        this.#dispatchers.get(keyOf({ namespace: tenants.ownerOf(namespace), name })) ?? [],
+    );
 
-    this.#withdraw(uid);
-    const origin = dispatcher && this.#context.network.pod(pod, Port.runtime);
-    if (!dispatcher || !origin) return;
-    const backend = new Backend(uid, origin);
-    this.#placed.set(uid, { backend, dispatcher });
-    dispatcher.add(backend);
-  }
-
-  #withdraw(uid: string): void {
-    const placed = this.#placed.get(uid);
-    if (!placed) return;
-    this.#placed.delete(uid);
-    placed.backend.withdraw();
-    placed.dispatcher.remove(placed.backend);
-    if (placed.backend.inFlight > 0) this.#finishing.add(placed.backend);
-  }
-
-  readonly #askExecutor: AskForPods = async (request, signal) => {
-    const { network, keys, controlPlane } = this.#context;
-    try {
-      const executor = endpoint(network.service({ namespace: controlPlane, name: "executor" }, Port.service));
-      const answer = await executor(signedPost(keys?.("executor")[0], CAPACITY_PATH, request, signal));
-      const message = await textOf(answer);
-      if (answer.status === 424) return { reason: "specialization_failed", message };
-      if (answer.status === 429) return { reason: "capacity_exceeded", message };
-      if (answer.status === OVER_POD_BUDGET)
-        return { reason: "budget_exceeded", budget: "functionPods", message };
-      if (!isSuccess(answer)) return { reason: "executor_unavailable", message };
-      for (const pod of (JSON.parse(message) as CapacityResponse).pods) this.pods.refresh(pod);
-      return undefined;
-    } catch (error) {
-      return { reason: "executor_unavailable", message: messageOf(error) };
+    this.#withdraw(uid, dispatchers);
+    for (const dispatcher of dispatchers) {
+      const backends = getOrCreate(this.#placed, uid, () => new Map<Dispatcher, Backend>());
+      if (backends.has(dispatcher)) continue;
+      const backend = new Backend(uid, origin, isDeployed(pod) || isShared(pod));
+      backends.set(dispatcher, backend);
+      dispatcher.add(backend);
     }
-  };
+  }
+
+  #withdraw(uid: string, except: Dispatcher[] = []): void {
+    const backends = this.#placed.get(uid);
+    for (const [dispatcher, backend] of backends ?? []) {
+      if (except.includes(dispatcher)) continue;
+      backends?.delete(dispatcher);
+      backend.withdraw();
+      dispatcher.remove(backend);
+      if (backend.inFlight > 0) this.#finishing.add(backend);
+    }
+    if (backends?.size === 0) this.#placed.delete(uid);
+  }
 }

@@ -1,21 +1,26 @@
-/** What the Deployments and pods of pools and builders say of themselves. */
+/** What the Deployments and pods of pools, builders and functions say of themselves. */
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { progressing, stalled, type Verdict } from "../../kube/conditions.ts";
-import { namespaceOf } from "../../kube/objects.ts";
+import { namespaceOf, type KubeObject } from "../../kube/objects.ts";
 import type { FunctionPod } from "../function-pods.ts";
 import { Annotation } from "../names.ts";
 
 const STARTING = ["ContainerCreating", "PodInitializing"];
 
 /** By digest, because the API server rewrites quantities and drops zero values. */
-export function isUpToDate(current: Deployment | undefined, desired: Deployment): boolean {
-  const summary = (pool: Deployment | undefined) =>
-    [
-      pool?.metadata?.annotations?.[Annotation.specDigest],
-      pool?.spec?.replicas,
-      pool?.metadata?.ownerReferences?.[0]?.uid,
-    ].join();
-  return summary(current) === summary(desired);
+export function isUpToDate(current: KubeObject | undefined, desired: KubeObject): boolean {
+  const summary = ({ metadata }: KubeObject = {}) =>
+    [metadata?.annotations?.[Annotation.specDigest], metadata?.ownerReferences?.[0]?.uid].join();
+  const replicasOf = (object?: KubeObject) => (object as Deployment | undefined)?.spec?.replicas;
+  return (
+    summary(current) === summary(desired) &&
+    (replicasOf(desired) ?? replicasOf(current)) === replicasOf(current)
+  );
+}
+
+/** The ResourceQuota that a refusal by the API server says is used up. */
+export function quotaNamedIn(refusal = ""): string | undefined {
+  return /exceeded quota: ([a-z0-9.-]{1,253}),/.exec(refusal)?.[1];
 }
 
 export function refusalOf(pool: Deployment | undefined): string | undefined {

@@ -3,11 +3,12 @@ import { poolSizeOf } from "../../api/defaults.ts";
 import { Environments, type Environment } from "../../api/kinds.ts";
 import { Annotation, Label } from "../../api/names.ts";
 import { fingerprint } from "../../base/data.ts";
-import { Deployments, manifest, type Manifest } from "../../kube/kinds.ts";
-import { controlledBy, namespaceOf, type Ref, type Stored } from "../../kube/objects.ts";
+import type { Manifest } from "../../kube/kinds.ts";
+import { namespaceOf, type Ref, type Stored } from "../../kube/objects.ts";
+import { withoutOurs, workloadDeployment } from "../../api/pods/deployment.ts";
 import type { PodSettings } from "../../api/pods/fetcher.ts";
 import { needsRestriction } from "../../api/pods/trouble.ts";
-import { poolPodSpec } from "./pod-spec.ts";
+import { runtimePodSpec } from "../runtime-pod.ts";
 
 /** By name, so that a restored Environment finds its pool again. */
 export function poolRef({ namespace, name }: Ref): Ref {
@@ -54,24 +55,9 @@ export function desiredPool(
           [Annotation.environmentRevision]: environmentRevision(env),
         },
       },
-      spec: poolPodSpec(env, settings, { restricted, isAway }),
+      spec: runtimePodSpec(env, settings, { restricted, isAway }),
     },
   };
-  return manifest(Deployments, {
-    metadata: {
-      ...poolRef({ namespace, name }),
-      labels: matchLabels,
-      annotations: {
-        [Annotation.specDigest]: fingerprint(spec),
-        ...(restricted && { [Annotation.restricted]: "true" }),
-      },
-      ownerReferences: isAway ? undefined : controlledBy(Environments, env),
-    },
-    spec,
-  });
-}
-
-function withoutOurs(entries: Record<string, string> = {}): Record<string, string> {
-  const ours: string[] = [...Object.values(Annotation), Label.functionName, Label.served];
-  return Object.fromEntries(Object.entries(entries).filter(([key]) => !ours.includes(key)));
+  const ref = poolRef({ namespace, name });
+  return workloadDeployment({ ref, labels: matchLabels, spec, restricted, owner: [Environments, env] });
 }

@@ -2,7 +2,7 @@ import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { isReady, stateOf, type FunctionPod } from "../../api/function-pods.ts";
 import type { Environment } from "../../api/kinds.ts";
 import { Annotation } from "../../api/names.ts";
-import { refusalOf, troubleOf } from "../../api/pods/trouble.ts";
+import { quotaNamedIn, refusalOf, troubleOf } from "../../api/pods/trouble.ts";
 import { currentCondition, progressing, ready, stalled, type Verdict } from "../../kube/conditions.ts";
 
 import { environmentRevision } from "./desired.ts";
@@ -29,8 +29,8 @@ export function poolVerdict(
   if (warm.some(isReady)) return available;
 
   // A Deployment goes on showing an earlier template's refusal until the new one has rolled out.
-  const isCurrent = warm.length === 0 && pool?.status?.observedGeneration === pool?.metadata?.generation;
-  const refusal = isCurrent && refusalOf(pool);
+  const isCurrent = pool?.status?.observedGeneration === pool?.metadata?.generation;
+  const refusal = warm.length === 0 && (isCurrent || quotaNamedIn(refusalOf(pool))) && refusalOf(pool);
   if (refusal) return stalled("PodsRefused", `Kubernetes refuses the pool's pods: ${refusal}`);
   const trouble = warm.map(troubleOf).find(Boolean);
   if (trouble) return trouble;

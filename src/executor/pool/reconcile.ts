@@ -9,10 +9,11 @@ import { MINUTE } from "../../base/time.ts";
 import { hasStatus, isMalformedApply, type KubeClient } from "../../kube/client.ts";
 import { ready, stalled, writeStatus, type Verdict } from "../../kube/conditions.ts";
 import { Deployments } from "../../kube/kinds.ts";
-import { isDeleting, keyOf, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
+import { isDeleting, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import type { Reconciler } from "../../kube/work-queue.ts";
 import type { Tenant } from "../../tenancy/tenant-set.ts";
 import type { Inventory } from "../inventory.ts";
+import { Orphans } from "../orphans.ts";
 import { desiredPool, poolRef } from "./desired.ts";
 import { poolVerdict, warmPods } from "./health.ts";
 import type { PodSettings } from "../../api/pods/fetcher.ts";
@@ -20,17 +21,13 @@ import { missingReference } from "./references.ts";
 import { isUpToDate } from "../../api/pods/trouble.ts";
 import { unsafeSetting } from "../../api/pods/safety.ts";
 
-/** A restore may bring a pool or a pod this long before its owner. */
-export const RESTORE_PATIENCE_MS = 60 * MINUTE;
-
 /** Keeps one Deployment of warm pods for each Environment, where its tenant's pods run. */
 export function environmentReconciler(
   kube: KubeClient,
   inventory: Inventory,
   settings: PodSettings,
 ): Reconciler {
-  /** Environments that we have seen, so that their absence is a deletion. */
-  const seen = new Set<string>();
+  const orphans = new Orphans();
 
   const remove = async (pools: Stored<Deployment>[], signal: AbortSignal) => {
     for (const pool of pools.filter((each) => !isDeleting(each)))
@@ -40,14 +37,10 @@ export function environmentReconciler(
   /** The garbage collector does this for a pool beside its Environment, but no owner can be in another namespace. */
   const removeOrphans = async (ref: Ref, signal: AbortSignal) => {
     const pools = inventory.poolsOf(ref);
-    const arrivedAt = Math.max(
-      0,
-      ...pools.map(({ metadata }) => Date.parse(metadata.creationTimestamp ?? "")),
-    );
-    const againInMs = arrivedAt + RESTORE_PATIENCE_MS - Date.now();
-    if (!seen.has(keyOf(ref)) && againInMs > 0) return { againInMs };
+    const againInMs = orphans.patienceWith(ref, pools);
+    if (againInMs > 0) return { againInMs };
     await remove(pools, signal);
-    seen.delete(keyOf(ref));
+    orphans.forget(ref);
     return undefined;
   };
 
@@ -67,7 +60,7 @@ export function environmentReconciler(
     }
 
     const namespace = tenant.functionNamespace;
-    const current = inventory.pools.get(poolRef({ namespace, name: env.metadata.name }));
+    const current = inventory.deployments.get(poolRef({ namespace, name: env.metadata.name }));
     const pods = inventory.podsOfEnvironment(refOf(env)).filter((pod) => namespaceOf(pod) === namespace);
     const desired = desiredPool(env, current, settings, { namespace, largest: tenant.budget.functionPods });
     // A selector cannot be changed. One that was restored may name an old UID, or another tenant.
@@ -85,7 +78,7 @@ export function environmentReconciler(
       return poolVerdict(env, current, pods, missingReference(env, namespace, inventory));
     }
     try {
-      inventory.pools.refresh(await kube.apply(desired, { signal }));
+      inventory.deployments.refresh(await kube.apply(desired, { signal }));
     } catch (error) {
       if (!isMalformedApply(error) && !hasStatus(error, 400, 403, 422)) throw error;
       return stalled("PoolRefused", `Kubernetes refuses the pool's Deployment: ${error.message}`);
@@ -95,7 +88,7 @@ export function environmentReconciler(
 
   return async (ref, signal) => {
     const [tenant, env] = [inventory.tenants.get(ref.namespace), inventory.environments.get(ref)];
-    if (!tenant || !inventory.knows(ref.namespace)) return void (env || seen.delete(keyOf(ref)));
+    if (!tenant || !inventory.knows(ref.namespace)) return void (env || orphans.forget(ref));
     const pass = { kube, kind: Environments, signal };
 
     if (tenant.phase !== "active") {
@@ -105,7 +98,7 @@ export function environmentReconciler(
       return void (await remove(inventory.poolsOf(ref), signal));
     }
     if (!env) return removeOrphans(ref, signal);
-    seen.add(keyOf(ref));
+    orphans.sawOwner(ref);
     if (isDeleting(env)) return undefined;
 
     const Ready = await syncPool(env, tenant, signal);

@@ -1,7 +1,9 @@
 import { randomBytes } from "node:crypto";
 import { appendFileSync } from "node:fs";
-import { join } from "node:path";
+import { mkdir, readFile, rm } from "node:fs/promises";
+import { dirname, join } from "node:path";
 import type { Container, ContainerState, ContainerStatus } from "kubernetes-types/core/v1.js";
+import { Path } from "../../api/names.ts";
 import { messageOf } from "../../base/errors.ts";
 import { POD_ROOT_VARIABLE } from "../../base/pod-root.ts";
 import { backoff, childController, MINUTE, poll, SECOND, sleep } from "../../base/time.ts";
@@ -98,7 +100,7 @@ export class ContainerProcess {
   }
 
   async #runOnce(): Promise<number> {
-    const child = await this.#launch();
+    const { child, messageFile } = await this.#launch();
     const alive = childController();
     const startedAt = timestamp(new Date());
     const containerID = `process://${randomBytes(16).toString("hex")}`;
@@ -113,21 +115,32 @@ export class ContainerProcess {
     });
 
     const exitCode = await child.exited;
+    const message = await readFile(messageFile, "utf8").catch(() => "");
     alive.abort();
     this.#process = undefined;
     this.log.end();
     const reason = exitCode === 0 ? "Completed" : "Error";
     const state: ContainerState = {
-      terminated: { exitCode, reason, containerID, startedAt, finishedAt: timestamp(new Date()) },
+      terminated: {
+        exitCode,
+        reason,
+        message: message || undefined,
+        containerID,
+        startedAt,
+        finishedAt: timestamp(new Date()),
+      },
     };
     this.#set({ ready: false, started: false, state, lastState: state });
     return exitCode;
   }
 
-  async #launch(): Promise<Child> {
+  async #launch(): Promise<{ child: Child; messageFile: string }> {
     const { host, pod, volumes, ports, signal } = this.#runtime;
     const program = await programFor(this.#spec, host);
     const root = await volumes.rootFor(this.#spec);
+    const messageFile = join(root, Path.terminationMessage);
+    await mkdir(dirname(messageFile), { recursive: true });
+    await rm(messageFile, { force: true });
     const bubblewrap = program.isRuntime ? host.bubblewrap : undefined;
     const env = {
       ...Object.fromEntries(INHERITED.map((name) => [name, process.env[name]])),
@@ -135,6 +148,8 @@ export class ContainerProcess {
       HOME: root,
       HOSTNAME: pod.metadata?.name,
       ...(await environmentOf(this.#runtime, this.#spec)),
+      // Pods share the loopback, so a program cannot have the very port that its container declares.
+      ...(program.isRuntime && { PORT: ports[this.#spec.ports?.[0]?.containerPort ?? 0]?.toString() }),
       ...(program.isRuntime ? runtimeEnv(ports, bubblewrap ? "/" : root) : this.#componentEnv(root)),
     };
     signal.throwIfAborted();
@@ -154,7 +169,7 @@ export class ContainerProcess {
     });
     const terminate = bubblewrap ? terminator(child) : () => child.signal("SIGTERM");
     this.#process = { child, terminate };
-    return child;
+    return { child, messageFile };
   }
 
   #componentEnv(root: string): Record<string, string> {

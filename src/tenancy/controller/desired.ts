@@ -182,13 +182,14 @@ function functionIngress(controlPlane: string): NetworkPolicySpec {
         podSelector: { matchLabels: { [Label.component]: component } },
       },
     ],
-    ports: ports.map((port) => ({ port, protocol: "TCP" })),
+    ports: ports.length > 0 ? ports.map((port) => ({ port, protocol: "TCP" })) : [{ protocol: "TCP" }],
   });
   return {
     podSelector: { matchExpressions: [{ key: Label.executorType, operator: "In", values: WORKLOAD_TYPES }] },
     policyTypes: ["Ingress"],
     ingress: [
-      allow("router", Port.runtime),
+      // Any port, since a container function chooses its own.
+      allow("router"),
       allow("executor", Port.fetcher),
       allow("buildermgr", Port.fetcher, Port.builder),
     ],

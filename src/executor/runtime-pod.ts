@@ -1,10 +1,10 @@
 import type { Container, PodSpec } from "kubernetes-types/core/v1.js";
-import type { Environment } from "../../api/kinds.ts";
-import { accountName, FETCHER_CONTAINER, Path, Port } from "../../api/names.ts";
-import { fetcherContainer, fetcherVolumes, RESTRICTED, type PodSettings } from "../../api/pods/fetcher.ts";
-import { mergeContainer, mergePod, patchPod } from "../../api/pods/merge.ts";
-import { DRAIN_PATH } from "../../api/protocol.ts";
-import { refOf } from "../../kube/objects.ts";
+import type { Environment } from "../api/kinds.ts";
+import { accountName, FETCHER_CONTAINER, Path, Port } from "../api/names.ts";
+import { fetcherContainer, fetcherVolumes, RESTRICTED, type PodSettings } from "../api/pods/fetcher.ts";
+import { mergeContainer, mergePod, patchPod } from "../api/pods/merge.ts";
+import { DRAIN_PATH } from "../api/protocol.ts";
+import { refOf } from "../kube/objects.ts";
 
 const SHARED_MOUNTS = [
   { name: "userfunc", mountPath: Path.code },
@@ -17,11 +17,18 @@ export function runtimeContainerName(env: Environment): string {
   return name === FETCHER_CONTAINER ? "runtime" : name;
 }
 
-/** `restricted` makes the runtime run as a user other than root, which its image must allow. */
-export function poolPodSpec(
+export interface Placing {
+  /** Makes the main container run as a user other than root, which its image must allow. */
+  restricted: boolean;
+  /** The pod runs outside its tenant's own namespace. */
+  isAway: boolean;
+}
+
+/** A runtime with its fetcher, in that order. */
+export function runtimePodSpec(
   env: Environment,
   settings: PodSettings,
-  { restricted, isAway }: { restricted: boolean; isAway: boolean },
+  { restricted, isAway }: Placing,
 ): PodSpec {
   const { runtime, imagepullsecret, terminationGracePeriod } = env.spec;
   const given = runtime.podspec?.containers ?? [];

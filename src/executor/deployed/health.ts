@@ -1,0 +1,35 @@
+import type { Deployment } from "kubernetes-types/apps/v1.js";
+import { revisionIn, stateOf, type FunctionPod } from "../../api/function-pods.ts";
+import { FETCHER_CONTAINER } from "../../api/names.ts";
+import { refusalOf, troubleOf } from "../../api/pods/trouble.ts";
+import { progressing, stalled, type Verdict } from "../../kube/conditions.ts";
+import type { AnyPlan } from "../plan.ts";
+import { revisionOf } from "./desired.ts";
+
+export const STARTING = progressing("Starting", "Waiting for the function's pods to become ready.");
+
+/** What keeps a function's Deployment from giving it pods of its present revision. One at zero has no obstacle. */
+export function deploymentObstacle(
+  { fn, revision }: AnyPlan,
+  deployment: Deployment | undefined,
+  pods: FunctionPod[],
+): Verdict | undefined {
+  if (revisionOf(deployment) !== revision) return STARTING;
+  if (deployment?.spec?.replicas === 0) return undefined;
+
+  const starting = pods.filter(
+    (pod) => stateOf(pod) === "starting" && revisionIn(pod, fn.metadata.name) === revision,
+  );
+  const refusal = starting.length === 0 && refusalOf(deployment);
+  if (refusal) return stalled("PodsRefused", `Kubernetes refuses the function's pods: ${refusal}`);
+  return starting.map((pod) => loadFailureOf(pod) ?? troubleOf(pod)).find(Boolean) ?? STARTING;
+}
+
+/** A fetcher that cannot load its function exits, with the reason as its termination message. */
+function loadFailureOf({ status }: FunctionPod): Verdict | undefined {
+  const { state, lastState } =
+    status?.containerStatuses?.find(({ name }) => name === FETCHER_CONTAINER) ?? {};
+  const said = (state?.terminated ?? lastState?.terminated)?.message ?? "";
+  const [, reason, message] = /^([A-Za-z]{1,64}): (.+)$/s.exec(said) ?? [];
+  return reason && message ? stalled(reason, message) : undefined;
+}

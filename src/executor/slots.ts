@@ -1,0 +1,146 @@
+import { limitsOf } from "../api/defaults.ts";
+import { stateOf, type FunctionPod } from "../api/function-pods.ts";
+import { getOrCreate } from "../base/data.ts";
+import { HttpError } from "../base/http-server.ts";
+import { childController, onAbort } from "../base/time.ts";
+import { keyOf, type Ref } from "../kube/objects.ts";
+import type { Inventory } from "./inventory.ts";
+import type { PodActions } from "./pod-actions.ts";
+import type { Scaler } from "./scaler.ts";
+import { situationOf } from "./situation.ts";
+
+export interface SlotsOptions {
+  inventory: Inventory;
+  actions: PodActions;
+  scaler: Scaler;
+  term: AbortSignal;
+}
+
+interface Claim {
+  signal: AbortSignal;
+  grant(pod: FunctionPod): void;
+  refuse(error: unknown): void;
+}
+
+interface Line {
+  fn: Ref;
+  waiting: Set<Claim>;
+  /** Slots in use, by the UID of their pod. */
+  held: Map<string, number>;
+  ask?: { pods: number; controller: AbortController };
+}
+
+/**
+ * Counts the requests of strict and `onceOnly` functions for all routers together. A router holds a slot for as long
+ * as it keeps its call open, so one that dies holds none.
+ */
+export class Slots {
+  readonly #options: SlotsOptions;
+  readonly #lines = new Map<string, Line>();
+  /** Pods that may still have requests which an earlier leader let in. */
+  readonly #inherited: Set<string>;
+
+  constructor(options: SlotsOptions) {
+    this.#options = options;
+    const serving = options.inventory.pods.all().filter((pod) => stateOf(pod) === "serving");
+    this.#inherited = new Set(serving.map(({ metadata }) => metadata.uid));
+  }
+
+  /** Resolves with a pod that has room for one request. The slot is free again when `signal` aborts. */
+  take(fn: Ref, signal: AbortSignal): Promise<FunctionPod> {
+    return new Promise((grant, refuse) => {
+      const line = getOrCreate(this.#lines, keyOf(fn), (): Line => ({
+        fn,
+        waiting: new Set(),
+        held: new Map(),
+      }));
+      const claim = { signal, grant, refuse };
+      line.waiting.add(claim);
+      onAbort(signal, () => {
+        refuse(new HttpError(503, "This executor no longer leads."));
+        if (line.waiting.delete(claim)) this.advance(fn);
+      });
+      this.advance(fn);
+    });
+  }
+
+  isHeld({ metadata: { uid } }: FunctionPod): boolean {
+    return [...this.#lines.values()].some(({ held }) => held.has(uid));
+  }
+
+  /** Takes note of the pods that have requests, by the routers' own count. */
+  sawInFlight(inFlight: Set<string>): void {
+    const idle = [...this.#inherited].filter((uid) => !inFlight.has(uid));
+    for (const uid of idle) this.#inherited.delete(uid);
+    if (idle.length > 0) for (const { fn } of this.#lines.values()) this.advance(fn);
+  }
+
+  /** Call it whenever something that concerns the Function has changed. */
+  advance(ref: Ref): void {
+    const { inventory, term } = this.#options;
+    const line = this.#lines.get(keyOf(ref));
+    if (!line || term.aborted) return;
+    const fn = inventory.functions.get(ref);
+    const { requestsPerPod = 1, maxPods = 1, onceOnly = false } = fn ? limitsOf(fn) : {};
+    const { serving, outdated, leftover } = situationOf(ref, inventory);
+
+    // An outdated pod may be from before the function was onceOnly, and so not unused.
+    const usable = onceOnly ? serving.filter((pod) => !outdated.includes(pod)) : [...serving, ...leftover];
+    const hasRoom = ({ metadata: { uid } }: FunctionPod) =>
+      !this.#inherited.has(uid) && (line.held.get(uid) ?? 0) < requestsPerPod;
+    for (const claim of line.waiting) {
+      const pod = usable.find(hasRoom);
+      if (!pod) break;
+      void this.#grant(line, claim, pod, onceOnly);
+    }
+
+    const spent = onceOnly
+      ? line.held.size - serving.filter(({ metadata }) => line.held.has(metadata.uid)).length
+      : 0;
+    const pods = Math.min(serving.length + Math.ceil(line.waiting.size / requestsPerPod), maxPods - spent);
+    this.#ask(line, pods > serving.length ? pods + leftover.length : 0);
+    if (line.waiting.size === 0 && line.held.size === 0) this.#lines.delete(keyOf(ref));
+  }
+
+  async #grant(line: Line, claim: Claim, pod: FunctionPod, onceOnly: boolean): Promise<void> {
+    const { actions, term } = this.#options;
+    const { uid } = pod.metadata;
+    const count = (change: number) => {
+      const held = (line.held.get(uid) ?? 0) + change;
+      if (held > 0) line.held.set(uid, held);
+      else line.held.delete(uid);
+    };
+    line.waiting.delete(claim);
+    count(1);
+    try {
+      // Recorded before the request is let in, so that no successor can give the pod out again.
+      if (onceOnly && !(await actions.spend(pod, term))) throw new Error("the pod has changed");
+      claim.grant(pod);
+    } catch {
+      claim.refuse(new HttpError(429, "The pod has gone. Ask again."));
+    }
+    onAbort(claim.signal, () => {
+      count(-1);
+      queueMicrotask(() => this.advance(line.fn));
+    });
+  }
+
+  /** Keeps one request for pods with the scaler. Its refusal goes to all who wait, and their routers judge it. */
+  #ask(line: Line, pods: number): void {
+    if (pods === (line.ask?.pods ?? 0)) return;
+    line.ask?.controller.abort();
+    const ask = pods > 0 ? { pods, controller: childController(this.#options.term) } : undefined;
+    line.ask = ask;
+    if (!ask) return;
+
+    const settle = (error?: unknown) => {
+      if (line.ask !== ask) return;
+      ask.controller.abort();
+      line.ask = undefined;
+      for (const claim of error ? line.waiting : []) claim.refuse(error);
+      if (error) line.waiting.clear();
+      this.advance(line.fn);
+    };
+    this.#options.scaler.ensure(line.fn, pods, ask.controller.signal).then(() => settle(), settle);
+  }
+}

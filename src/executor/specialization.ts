@@ -1,0 +1,38 @@
+import { executorTypeOf, packageNameOf, sharesPods } from "../api/defaults.ts";
+import { Path } from "../api/names.ts";
+import { FETCH_DEPLOYMENT, type SpecializeRequest } from "../api/protocol.ts";
+import { namespaceOf } from "../kube/objects.ts";
+import type { Plan } from "./plan.ts";
+
+/** What a fetcher is told to load. */
+export function specializeRequest(plan: Plan): SpecializeRequest {
+  const { fn, env } = plan;
+  const namespace = namespaceOf(fn);
+  const filename = fileNameOf(plan);
+  const inOwnNamespace = (references?: { name: string }[] | null) =>
+    references?.map(({ name }) => ({ namespace, name })) ?? null;
+  return {
+    FetchReq: {
+      fetchType: FETCH_DEPLOYMENT,
+      package: { namespace, name: packageNameOf(fn) },
+      filename,
+      keeparchive: env.spec.keeparchive ?? false,
+      secretList: inOwnNamespace(fn.spec.secrets),
+      configMapList: inOwnNamespace(fn.spec.configmaps),
+    },
+    LoadReq: {
+      filepath: `${Path.code}/${filename}`,
+      functionName: fn.spec.package.functionName ?? "",
+      FunctionMetadata: fn.metadata,
+      envVersion: env.spec.version,
+    },
+  };
+}
+
+function fileNameOf({ fn, env, revision }: Plan): string {
+  if (env.spec.version < 2) return "user";
+  // With the revision, because the version before is being served from its files meanwhile.
+  return sharesPods(env) && executorTypeOf(fn) === "poolmgr"
+    ? `${fn.metadata.uid}-${revision}`
+    : "deployarchive";
+}

@@ -1,0 +1,137 @@
+import { join } from "node:path";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { Environments, Functions, Packages } from "../../src/api/kinds.ts";
+import { ResourceQuotas } from "../../src/kube/kinds.ts";
+import { answering, SLEEPER } from "../support/cluster.ts";
+import { runBy } from "../support/deployed.ts";
+import { eventually } from "../support/eventually.ts";
+import { cluster, files, summary } from "../support/fixtures.ts";
+import { range, underLoad } from "../support/load.ts";
+
+const { kube } = cluster;
+const namespace = "capacity";
+const ref = (name: string) => ({ namespace, name });
+const podsOf = (fn: string) => cluster.pods(namespace, `functionName=${fn}`);
+const calls = (count: number, path: string) => Promise.all(range(0, count).map(() => cluster.call(path)));
+
+beforeAll(async () => {
+  await cluster.tenant(namespace);
+  await cluster.environment(namespace, "node", { poolsize: 3 });
+  await cluster.warmPods(namespace, "node", 3);
+});
+afterAll(() => cluster.dropTenant(namespace));
+
+test("a hundred first calls at fifty a pod take two pods", async () => {
+  const path = await cluster.deploy(namespace, "crowd", SLEEPER, { spec: { requestsPerPod: 50 } });
+  const answers = await calls(100, `${path}?ms=4000`);
+  expect(answers.filter(({ status }) => status !== 200)).toEqual([]);
+  expect(await podsOf("crowd")).toHaveLength(2);
+});
+
+test("past its concurrency a function queues 2,000 requests, refuses the rest, and recovers", async () => {
+  const code = `const { existsSync } = require("fs");
+    module.exports = async ({ request }) => {
+      while (!existsSync(request.query.until)) await new Promise((resolve) => setTimeout(resolve, 50));
+      return { status: 200, body: "done" };
+    };`;
+  const path = await cluster.deploy(namespace, "narrow", code, {
+    spec: { concurrency: 1, functionTimeout: 120 },
+  });
+  const gate = join(files.dir, "gate");
+  await cluster.call(`${path}?until=/`);
+
+  const answers = range(0, 2011).map(() => cluster.call(`${path}?until=${gate}`));
+  let refused = 0;
+  for (const answer of answers) void answer.then(() => refused++);
+  await eventually(() => expect(refused).toBe(10));
+  expect(await Promise.race(answers)).toMatchObject({
+    status: 429,
+    headers: { "retry-after": "1" },
+    text: expect.stringContaining("capacity_exceeded"),
+  });
+
+  files.file("gate", "");
+  expect((await Promise.all(answers)).filter(({ status }) => status === 200)).toHaveLength(2001);
+  expect((await cluster.call(`${path}?until=/`)).text).toBe("done");
+  expect(await podsOf("narrow")).toHaveLength(1);
+});
+
+describe.concurrent("pools", () => {
+  test("onceOnly gives each request a pod of its own, and then deletes it", async () => {
+    const path = await cluster.deploy(namespace, "once", SLEEPER, {
+      spec: { onceOnly: true, requestsPerPod: 9 },
+    });
+    const answers = [...(await calls(4, path)), await cluster.call(path)];
+    expect(answers.filter(({ status }) => status !== 200)).toEqual([]);
+    expect(new Set(answers.map(({ text }) => text)).size).toBe(5);
+    await eventually(async () => expect(await podsOf("once")).toEqual([]));
+
+    await kube.patch(Packages, ref("once"), { spec: { deployment: { literal: btoa("(") } } });
+    await eventually(async () => expect((await cluster.call(path)).text).toContain("SyntaxError"));
+  });
+
+  test("the functions of an infinite Environment share one pod, through updates and deletions", async () => {
+    await cluster.environment(namespace, "many", { poolsize: 5, allowedFunctionsPerContainer: "infinite" });
+    const deploy = (name: string) =>
+      cluster.deploy(namespace, name, answering(name), { env: "many", spec: { idletimeout: 1 } });
+    const shared = () => cluster.incarnations(namespace, "cladding.dev/shared=true");
+    const [left, right] = [await deploy("left"), await deploy("right")];
+    const first = await Promise.all([calls(5, left), calls(5, right)]);
+    expect(first.map((answers) => [...new Set(answers.map(({ text }) => text))])).toEqual([
+      ["left"],
+      ["right"],
+    ]);
+    const pod = await shared();
+    await cluster.warmPods(namespace, "many", 1);
+    expect(await cluster.pods(namespace, "environmentName=many")).toHaveLength(2);
+
+    const load = await underLoad(summary.router, left, async () => {
+      await kube.patch(Packages, ref("left"), {
+        spec: { deployment: { literal: btoa(answering("newer")) } },
+      });
+      await cluster.answers(left, "newer");
+      expect([(await cluster.call(right)).text, await shared()]).toEqual(["right", pod]);
+
+      await kube.patch(Environments, ref("many"), { spec: { resources: { requests: { cpu: "1m" } } } });
+      await eventually(async () => expect(await shared()).not.toContain(pod[0]));
+    });
+    expect(load).toMatchObject({ failures: [], bodies: ["left", "newer"] });
+    expect((await cluster.call(right)).text).toBe("right");
+
+    for (const name of ["left", "right"]) await kube.delete(Functions, ref(name));
+    await eventually(async () => expect(await shared()).toEqual([]));
+  });
+
+  test("a ResourceQuota that is used up gives a 503 with its name, and calls work as soon as there is room", async () => {
+    const tenant = "capacity-quota";
+    const quota = { namespace: tenant, name: "tight" };
+    await cluster.tenant(tenant);
+    await kube.create(ResourceQuotas, { metadata: quota, spec: { hard: { pods: "1" } } });
+    await cluster.environment(tenant);
+    expect((await cluster.call(await cluster.deploy(tenant, "first", answering("first")))).text).toBe(
+      "first",
+    );
+
+    const pooled = await cluster.deploy(tenant, "second", answering("hi"));
+    const deployed = await cluster.deploy(tenant, "third", answering("hi"), { spec: runBy("newdeploy") });
+    for (const path of [pooled, deployed]) {
+      const { status, text } = await cluster.call(path);
+      expect([status, JSON.parse(text)]).toMatchObject([503, { reason: "quota_exceeded", quota: "tight" }]);
+    }
+    expect(await cluster.reason(Functions, { namespace: tenant, name: "third" }, "QuotaExceeded")).toContain(
+      "limited: pods=1",
+    );
+
+    await kube.patch(ResourceQuotas, quota, { spec: { hard: { pods: "5" } } });
+    for (const path of [pooled, deployed]) await cluster.answers(path, "hi");
+    await cluster.dropTenant(tenant);
+  });
+});
+
+test.each([1, 2])("Environment version %i keeps three warm pods, and loads a file", async (version) => {
+  const env = `v${version}`;
+  await cluster.environment(namespace, env, { version, poolsize: 0 });
+  await cluster.warmPods(namespace, env, 3);
+  expect((await cluster.call(await cluster.deploy(namespace, env, answering(env), { env }))).text).toBe(env);
+  await kube.delete(Environments, ref(env));
+});
