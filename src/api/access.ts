@@ -65,7 +65,8 @@ export const TENANT_RULES = {
     rule("", ["pods"], ["list", "watch", "delete"]),
     rule("apps", ["deployments"], ["list", "watch", "create", "patch", "delete"]),
   ],
-  storagesvc: [rule(GROUP, ["packages"], READ)],
+  // Bound in a namespace, `get` reaches that Namespace alone. Its UID tells the pruner of a restore.
+  storagesvc: [rule(GROUP, ["packages"], ["list"]), rule("", ["namespaces"], ["get"])],
   propagator: [
     // The release before writes with `update`, and its pods run on through an upgrade.
     rule("", ["secrets"], [...READ, "update", "patch"]),
@@ -73,7 +74,12 @@ export const TENANT_RULES = {
     rule(PROPAGATION_GROUP, [Propagations.plural], READ),
     rule(PROPAGATION_GROUP, [`${Propagations.plural}/status`], ["patch"]),
   ],
-  fetcher: [rule(GROUP, ["packages"], ["get"]), rule("", ["secrets", "configmaps"], ["get"])],
+  fetcher: [
+    rule(GROUP, ["packages"], ["get"]),
+    rule("", ["secrets", "configmaps"], ["get"]),
+    // For its pull secrets.
+    rule("", ["serviceaccounts"], ["get"], [accountName("fetcher")]),
+  ],
   builder: [rule(GROUP, ["packages"], ["get"])],
 } satisfies Partial<Record<Component | Workload, PolicyRule[]>>;
 

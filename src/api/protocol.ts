@@ -85,6 +85,8 @@ export interface SpecializeRequest {
     keeparchive: boolean;
     secretList: Ref[] | null;
     configMapList: Ref[] | null;
+    /** The Environment's `imagepullsecret`, for an OCI package whose own do not get it. */
+    pullSecret?: string;
   };
   /** Passed on to the runtime. */
   LoadReq: {

@@ -19,6 +19,7 @@ export function specializeRequest(plan: Plan): SpecializeRequest {
       keeparchive: env.spec.keeparchive ?? false,
       secretList: inOwnNamespace(fn.spec.secrets),
       configMapList: inOwnNamespace(fn.spec.configmaps),
+      pullSecret: env.spec.imagepullsecret || undefined,
     },
     LoadReq: {
       filepath: `${Path.code}/${filename}`,

@@ -39,7 +39,9 @@ export async function underLoad(
       status: 0,
       text: messageOf(error),
     }));
-    if (status !== 200) return void report.failures.push(`${status} ${text}`);
+    // A few say as much as thousands.
+    if (status !== 200)
+      return void (report.failures.length < 10 && report.failures.push(`${status} ${text}`));
     report.succeeded++;
     if (!report.bodies.includes(text)) report.bodies.push(text);
   };

@@ -593,9 +593,13 @@ rules:
     resources:
       - packages
     verbs:
-      - get
       - list
-      - watch
+  - apiGroups:
+      - ""
+    resources:
+      - namespaces
+    verbs:
+      - get
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -651,6 +655,14 @@ rules:
       - configmaps
     verbs:
       - get
+  - apiGroups:
+      - ""
+    resources:
+      - serviceaccounts
+    verbs:
+      - get
+    resourceNames:
+      - fission-fetcher
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
