@@ -55,14 +55,22 @@ export function packageNameOf({ spec }: Fn): string {
   return spec.package.packageref?.name ?? "";
 }
 
+/** Fission's language runtimes hold one function. Given a second, some refuse it, and some serve it in place of the first. */
+const ONE_FUNCTION_IMAGE = /(^|\/)fission\/(?!workflow)[^/]+-env/;
+
 /** Whether all of an Environment's functions are loaded into one pod. Version 1 has a single place for code. */
 export function sharesPods({ spec }: Environment): boolean {
-  return spec.allowedFunctionsPerContainer === "infinite" && spec.version >= 2;
+  return (
+    spec.allowedFunctionsPerContainer === "infinite" &&
+    spec.version >= 2 &&
+    !ONE_FUNCTION_IMAGE.test(spec.runtime.image)
+  );
 }
 
 export function poolSizeOf(env: Environment): number {
+  const { version, poolsize = 0, allowedFunctionsPerContainer } = env.spec;
   if (sharesPods(env)) return 1;
-  return env.spec.version < 3 ? 3 : (env.spec.poolsize ?? 0);
+  return version < 3 ? 3 : Math.max(poolsize, Number(allowedFunctionsPerContainer === "infinite"));
 }
 
 export function hasContent(archive: Archive | undefined): archive is Archive {

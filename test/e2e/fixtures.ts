@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, expect } from "vitest";
@@ -130,7 +131,7 @@ const loadScript = (path: string) => `
 
 /** Calls a route through the router's Service, from inside the cluster, for as long as `during` runs. */
 export async function underLoad(path: string, during: () => Promise<unknown>): Promise<LoadReport> {
-  const ref = { namespace: "default", name: `load-${Date.now()}` };
+  const ref = { namespace: "default", name: `load-${randomUUID()}` };
   const progress = (beyond: number) =>
     eventually(async () => {
       const report = JSON.parse(await logOf(ref, "--tail 1")) as LoadReport;

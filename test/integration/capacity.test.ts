@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { Environments, Functions, Packages } from "../../src/api/kinds.ts";
 import { ResourceQuotas } from "../../src/kube/kinds.ts";
-import { answering, SLEEPER } from "../support/cluster.ts";
+import { ABRUPT_SLEEPER, answering, SLEEPER } from "../support/cluster.ts";
 import { runBy } from "../support/deployed.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
@@ -71,7 +71,11 @@ describe.concurrent("pools", () => {
   });
 
   test("the functions of an infinite Environment share one pod, through updates and deletions", async () => {
-    await cluster.environment(namespace, "many", { poolsize: 5, allowedFunctionsPerContainer: "infinite" });
+    await cluster.environment(namespace, "many", {
+      poolsize: 5,
+      allowedFunctionsPerContainer: "infinite",
+      runtime: { image: "localhost/node-env" },
+    });
     const deploy = (name: string) =>
       cluster.deploy(namespace, name, answering(name), { env: "many", spec: { idletimeout: 1 } });
     const shared = () => cluster.incarnations(namespace, "cladding.dev/shared=true");
@@ -100,6 +104,24 @@ describe.concurrent("pools", () => {
 
     for (const name of ["left", "right"]) await kube.delete(Functions, ref(name));
     await eventually(async () => expect(await shared()).toEqual([]));
+  });
+
+  test("a stock runtime holds one function even in an infinite Environment", async () => {
+    await cluster.environment(namespace, "stock", { poolsize: 0, allowedFunctionsPerContainer: "infinite" });
+    for (const name of ["first", "second"])
+      expect(
+        (await cluster.call(await cluster.deploy(namespace, name, answering(name), { env: "stock" }))).text,
+      ).toBe(name);
+    expect([await podsOf("first"), await podsOf("second")].map(({ length }) => length)).toEqual([1, 1]);
+  });
+
+  test("a call of twenty seconds outlives an idle timeout of ten", async () => {
+    const path = await cluster.deploy(namespace, "lengthy", ABRUPT_SLEEPER, { spec: { idletimeout: 10 } });
+    const { status, text } = await cluster.call(`${path}?ms=20000`);
+    expect([
+      status,
+      (await cluster.servingPods(namespace, "lengthy")).map(({ metadata }) => metadata.name),
+    ]).toEqual([200, [text]]);
   });
 
   test("a ResourceQuota that is used up gives a 503 with its name, and calls work as soon as there is room", async () => {

@@ -4,7 +4,8 @@ import { Environments, Functions, Packages } from "../../src/api/kinds.ts";
 import { sleep } from "../../src/base/time.ts";
 import { ConfigMaps, Deployments, Pods } from "../../src/kube/kinds.ts";
 import { refOf } from "../../src/kube/objects.ts";
-import { answering, NODE_IMAGE, reading, SLEEPER } from "../support/cluster.ts";
+import { answering, crowdLimited, NODE_IMAGE, reading, SLEEPER } from "../support/cluster.ts";
+import { runBy } from "../support/deployed.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, summary } from "../support/fixtures.ts";
 import { underLoad } from "../support/load.ts";
@@ -22,15 +23,6 @@ async function burst(path: string, requests: number): Promise<Set<string>> {
   expect(answers.filter(({ status }) => status !== 200)).toEqual([]);
   return new Set(answers.map(({ text }) => text));
 }
-
-/** Fails any request that finds more than `limit` others in its pod. */
-const crowdLimited = (limit: number) => `let active = 0;
-module.exports = async ({ request }) => {
-  const crowded = ++active > ${limit};
-  await new Promise((resolve) => setTimeout(resolve, Number(request.query.ms)));
-  active--;
-  return { status: crowded ? 409 : 200, body: process.env.HOSTNAME };
-};`;
 
 beforeAll(async () => {
   await cluster.tenant(namespace);
@@ -165,9 +157,12 @@ test("pools adapt to a namespace that enforces the restricted Pod Security level
 });
 
 test("a settled cluster writes nothing to our kinds, pools, bindings or Secrets", async () => {
+  await cluster.call(
+    await cluster.deploy(namespace, "deployed", SLEEPER, { spec: runBy("newdeploy", { MaxScale: 3 }) }),
+  );
   const writes = async () => {
     const metrics = await cluster.kubectl("get --raw /metrics");
-    const ours = /group="fission.io"|resource="(deployments|rolebindings|secrets)"/;
+    const ours = /group="fission.io"|resource="(deployments|services|rolebindings|secrets)"/;
     return metrics
       .split("\n")
       .filter(

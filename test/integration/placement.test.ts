@@ -1,10 +1,19 @@
 import { randomBytes } from "node:crypto";
 import { expect, test } from "vitest";
 import { Environments, FissionTenants } from "../../src/api/kinds.ts";
-import { Deployments, Namespaces, NetworkPolicies, RoleBindings, Secrets } from "../../src/kube/kinds.ts";
+import {
+  Autoscalers,
+  Deployments,
+  Namespaces,
+  NetworkPolicies,
+  RoleBindings,
+  Secrets,
+  Services,
+} from "../../src/kube/kinds.ts";
 import { clusterRef, type KubeObject } from "../../src/kube/objects.ts";
 import { accountOf, may, tryBinding } from "../support/access.ts";
 import { answering, NODE_IMAGE, reading } from "../support/cluster.ts";
+import { runBy } from "../support/deployed.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
 import { underLoad } from "../support/load.ts";
@@ -16,7 +25,7 @@ const tenant = clusterRef(home);
 const isEmptied = (namespace: string) =>
   eventually(async () => {
     expect(await cluster.pods(namespace)).toEqual([]);
-    for (const kind of [Deployments, RoleBindings, Secrets, NetworkPolicies])
+    for (const kind of [Deployments, Services, Autoscalers, RoleBindings, Secrets, NetworkPolicies])
       expect((await kube.list<KubeObject>(kind, { namespace })).items).toEqual([]);
   });
 
@@ -105,7 +114,9 @@ test("a move that fails and is taken back leaves no keys or rights there", async
 
 test("moving on, and then home, fails no request and leaves nothing behind", async () => {
   await kube.create(Namespaces, { metadata: { name: second } });
-  const load = await underLoad(summary.router, "/placed/large", async () => {
+  const deployed = await cluster.deploy(home, "deployed", answering(home), { spec: runBy("newdeploy") });
+  const load = await underLoad(summary.router, ["/placed/large", deployed], async () => {
+    await cluster.answers(deployed, home);
     const message = await cluster.changeTenant(home, { functionNamespace: second }, "NamespaceNotLabelled");
     for (const [, command] of message.matchAll(/"kubectl ([^"]*)"/g)) await cluster.kubectl(command!);
     expect((await cluster.call(await cluster.deploy(home, "cold", answering("cold")))).text).toBe("cold");

@@ -218,6 +218,15 @@ export const SLEEPER = `module.exports = async ({ request }) => {
 /** Like a stock runtime, it drops its requests on SIGTERM. */
 export const ABRUPT_SLEEPER = `process.removeAllListeners("SIGTERM").on("SIGTERM", () => process.exit());\n${SLEEPER}`;
 
+/** Fails any request that finds more than `limit` others in its pod. */
+export const crowdLimited = (limit: number) => `let active = 0;
+module.exports = async ({ request }) => {
+  const crowded = ++active > ${limit};
+  await new Promise((resolve) => setTimeout(resolve, Number(request.query.ms)));
+  active--;
+  return { status: crowded ? 409 : 200, body: process.env.HOSTNAME };
+};`;
+
 /** Answers with a file of a Secret or ConfigMap, such as `ns/name/key`. */
 export const reading = (path: string, root: "secrets" | "configs" = "secrets") =>
   `module.exports = async () => ({
