@@ -160,6 +160,8 @@ export interface RouterError {
   component: "router" | "executor" | "function" | "timeout";
   reason: string;
   requestId: string;
+  /** From the request's `traceparent`, if it had one. */
+  traceId?: string;
   /** With the reason `budget_exceeded`: which one. */
   budget?: BudgetName;
   /** With the reason `quota_exceeded`: the ResourceQuota's name. */

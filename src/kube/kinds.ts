@@ -9,7 +9,11 @@ import type * as rbac from "kubernetes-types/rbac/v1.js";
 import type { Kind, KubeObject } from "./objects.ts";
 
 export function defineKind<T extends KubeObject>(apiVersion: string, kind: string, plural?: string): Kind<T> {
-  return { apiVersion, kind, plural: plural ?? `${kind.toLowerCase().replace(/y$/, "ie")}s` };
+  return {
+    apiVersion,
+    kind,
+    plural: plural ?? `${kind.toLowerCase().replace(/s$/, "se").replace(/y$/, "ie")}s`,
+  };
 }
 
 const RBAC = "rbac.authorization.k8s.io/v1";
