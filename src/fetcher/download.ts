@@ -7,9 +7,10 @@ import type { TenantKeyring } from "../auth/keyring.ts";
 import { signed } from "../auth/sign.ts";
 import { codeOf, messageOf } from "../base/errors.ts";
 import { endpoint, isSuccess, isUnreachable, retrying } from "../base/http-client.ts";
-import { GIB, limited, tapped } from "../base/streams.ts";
+import { limited, tapped } from "../base/streams.ts";
 import { MINUTE } from "../base/time.ts";
 import type { Network } from "../kube/network.ts";
+import { LARGEST_DOWNLOAD } from "./limits.ts";
 
 export interface Downloader {
   network: Network;
@@ -17,8 +18,6 @@ export interface Downloader {
   namespace: string;
   controlPlane: string;
 }
-
-const ARCHIVE_LIMIT = 2 * GIB;
 
 /** Saves `url` to `path`, and gives the content's SHA-256. */
 export async function download(
@@ -30,14 +29,26 @@ export async function download(
   const ours = isOurStorage(url, from.controlPlane);
   const attempt = async () => {
     const content = await (ours ? fromStorage(from, url, signal) : fromElsewhere(url, signal));
-    const hash = createHash("sha256");
-    const hashed = tapped(limited(content, ARCHIVE_LIMIT), (chunk) => hash.update(chunk));
-    await pipeline(hashed, createWriteStream(path), { signal });
-    return hash.digest("hex");
+    return save(limited(content, LARGEST_DOWNLOAD), path, signal);
   };
   // Storage on a volume has one replica, so a download has to outlast its restart.
   const isPassing = (error: unknown) => ours && (isUnreachable(error) || codeOf(error) === "ECONNRESET");
   return retrying(attempt, { patienceMs: MINUTE, isPassing, signal });
+}
+
+/** Gives the content's SHA-256. */
+export async function save(
+  content: AsyncIterable<Buffer>,
+  path: string,
+  signal: AbortSignal,
+): Promise<string> {
+  const hash = createHash("sha256");
+  await pipeline(
+    tapped(content, (chunk) => hash.update(chunk)),
+    createWriteStream(path),
+    { signal },
+  );
+  return hash.digest("hex");
 }
 
 async function fromStorage(

@@ -4,8 +4,8 @@ import { HttpError } from "../base/http-server.ts";
 export class Failure extends HttpError {
   readonly reason: string;
 
-  constructor(status: number, reason: string, message: string) {
-    super(status, message);
+  constructor(status: number, reason: string, message: string, options?: ErrorOptions) {
+    super(status, message, options);
     this.reason = reason;
   }
 }

@@ -5,19 +5,14 @@ import { Packages, type Archive } from "../api/kinds.ts";
 import { RESERVED_SECRETS } from "../api/names.ts";
 import type { SpecializeRequest } from "../api/protocol.ts";
 import { messageOf } from "../base/errors.ts";
-import { retrying } from "../base/http-client.ts";
-import { SECOND } from "../base/time.ts";
 import { isZip } from "../base/zip-magic.ts";
-import { hasStatus, type KubeClient } from "../kube/client.ts";
 import { ConfigMaps, Secrets } from "../kube/kinds.ts";
-import type { Kind, KubeObject, Stored } from "../kube/objects.ts";
-import { ConnectionError } from "../kube/transport.ts";
 import { download, type Downloader } from "./download.ts";
 import { Failure } from "./failure.ts";
+import { read, type Reader } from "./objects.ts";
 import { unzip } from "./unzip.ts";
 
-export interface Fetcher extends Downloader {
-  kube: KubeClient;
+export interface Fetcher extends Downloader, Reader {
   dirs: { code: string; secrets: string; configMaps: string };
 }
 
@@ -33,39 +28,67 @@ export async function fetchAll(fetcher: Fetcher, request: FetchRequest, signal: 
 }
 
 function fetchCode(fetcher: Fetcher, request: FetchRequest, signal: AbortSignal): Promise<void> {
-  const target = join(fetcher.dirs.code, request.filename);
-  return fetchArchive(
-    fetcher,
-    { name: request.package.name, which: "deployment", target, keeparchive: request.keeparchive },
-    signal,
-  );
+  const {
+    package: { name },
+    filename,
+    keeparchive,
+    pullSecret,
+  } = request;
+  const target = join(fetcher.dirs.code, filename);
+  return fetchArchive(fetcher, { name, which: "deployment", target, keeparchive, pullSecret }, signal);
 }
 
-/** A zip becomes a folder, unless it is to be kept. The last good build is loaded even while another runs or has failed. */
+interface ArchiveOrder {
+  /** The Package's. */
+  name: string;
+  which: "source" | "deployment";
+  target: string;
+  keeparchive: boolean;
+  pullSecret?: string;
+}
+
+/**
+ * An image becomes a folder, and so does a zip that is not to be kept. `target` appears whole or not at all.
+ * The last good build is loaded even while another runs or has failed.
+ */
 export async function fetchArchive(
   fetcher: Fetcher,
-  {
-    name,
-    which,
-    target,
-    keeparchive,
-  }: { name: string; which: "source" | "deployment"; target: string; keeparchive: boolean },
+  order: ArchiveOrder,
   signal: AbortSignal,
 ): Promise<void> {
+  const { name, which, target, keeparchive, pullSecret } = order;
   const archive = (await read(fetcher, Packages, name, signal)).spec[which];
   if (!hasContent(archive))
     throw new Failure(500, "PackageNotReady", `Package ${name} has no ${which} archive. See its conditions.`);
 
   const [received, unpacked] = [`${target}.received`, `${target}.unpacked`];
-  await Promise.all([target, unpacked].map((path) => rm(path, { recursive: true, force: true })));
-  await receive(fetcher, { name, archive, path: received }, signal);
-  if (keeparchive || !(await isZip(received))) return rename(received, target);
+  const obtain = async () => {
+    if (archive.oci) {
+      const { pullPackage } = await import("./oci/package.ts");
+      await pullPackage(fetcher, { name, oci: archive.oci, pullSecret, into: unpacked }, signal);
+      return unpacked;
+    }
+    await receive(fetcher, { name, archive, path: received }, signal);
+    if (keeparchive || !(await isZip(received))) return received;
+    await unzip(received, unpacked).catch((error: unknown) => {
+      const message = `The zip of Package ${name} cannot be unpacked: ${messageOf(error)}. Make it again and update the function.`;
+      throw new Failure(400, "ArchiveInvalid", message);
+    });
+    return unpacked;
+  };
 
-  await unzip(received, unpacked).catch((error: unknown) => {
-    const message = `The zip of Package ${name} cannot be unpacked: ${messageOf(error)}. Make it again and update the function.`;
-    throw new Failure(400, "ArchiveInvalid", message);
-  });
-  await Promise.all([rename(unpacked, target), rm(received)]);
+  await remove(target, unpacked);
+  try {
+    const obtained = await obtain();
+    signal.throwIfAborted();
+    await rename(obtained, target);
+  } finally {
+    await remove(received, unpacked);
+  }
+}
+
+function remove(...paths: string[]): Promise<unknown> {
+  return Promise.all(paths.map((path) => rm(path, { recursive: true, force: true })));
 }
 
 async function receive(
@@ -117,26 +140,5 @@ async function writeEntries(
   await mkdir(dir, { recursive: true });
   await Promise.all(
     Object.entries(entries ?? {}).map(([key, value]) => writeFile(join(dir, key), value, encoding)),
-  );
-}
-
-async function read<T extends KubeObject>(
-  { kube, namespace }: Fetcher,
-  kind: Kind<T>,
-  name: string,
-  signal: AbortSignal,
-): Promise<Stored<T>> {
-  const isPassing = (error: unknown) => error instanceof ConnectionError || hasStatus(error, 500, 503, 504);
-  const get = () => kube.get(kind, { namespace, name }, { signal });
-  const object = await retrying(get, { patienceMs: 10 * SECOND, isPassing, signal }).catch(
-    (error: unknown) => {
-      throw new Failure(500, "FetchFailed", `The pod cannot read ${kind.kind} ${name}: ${messageOf(error)}`);
-    },
-  );
-  if (object) return object;
-  throw new Failure(
-    404,
-    `${kind.kind}NotFound`,
-    `${kind.kind} ${name} does not exist in ${namespace}. Create it.`,
   );
 }

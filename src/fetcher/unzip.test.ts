@@ -6,7 +6,8 @@ import { ZipFile } from "yazl";
 import { scratch } from "../../test/support/commands.ts";
 import { readAll } from "../base/streams.ts";
 import { isOurStorage } from "../api/protocol.ts";
-import { unzip, type UnzipLimits } from "./unzip.ts";
+import type { Limits } from "./limits.ts";
+import { unzip } from "./unzip.ts";
 
 const files = scratch();
 afterAll(() => files.remove());
@@ -14,7 +15,7 @@ afterAll(() => files.remove());
 /** `disguise` swaps bytes afterwards, for names that a well-behaved writer would refuse. */
 async function unpack(
   entries: [name: string, mode?: number][],
-  { disguise = ["", ""], limits }: { disguise?: string[]; limits?: UnzipLimits } = {},
+  { disguise = ["", ""], limits }: { disguise?: string[]; limits?: Limits } = {},
 ) {
   const zip = new ZipFile();
   for (const [name, mode] of entries) zip.addBuffer(Buffer.from("content"), name, { mode });

@@ -5,23 +5,15 @@ import type { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { promisify } from "node:util";
 import yauzl, { type Entry, type Options, type ZipFile } from "yauzl";
-import { formatBytes, GIB } from "../base/streams.ts";
-
-export interface UnzipLimits {
-  bytes: number;
-  entries: number;
-}
+import { formatBytes } from "../base/streams.ts";
+import { sharedMode, UNPACKED, type Limits } from "./limits.ts";
 
 const FILE_TYPE_MASK = 0o170000;
 const SYMBOLIC_LINK = 0o120000;
 const UTF8_FLAG = 0x800;
 
 /** Unpacks into a new folder. No entry can be written outside it: links and escaping names are refused. */
-export async function unzip(
-  path: string,
-  into: string,
-  limits: UnzipLimits = { bytes: 4 * GIB, entries: 500_000 },
-) {
+export async function unzip(path: string, into: string, limits: Limits = UNPACKED) {
   const zip = await promisify<string, Options, ZipFile>(yauzl.open)(path, {
     lazyEntries: true,
     decodeStrings: false,
@@ -58,8 +50,7 @@ async function extract(zip: ZipFile, entry: Entry, into: string): Promise<void> 
   await mkdir(name.endsWith("/") ? target : dirname(target), { recursive: true });
   if (name.endsWith("/")) return;
   const content = await promisify<Entry, Readable>(zip.openReadStream.bind(zip))(entry);
-  // The runtime may run as another user than we do, so only the executable bit is the archive's to decide.
-  await pipeline(content, createWriteStream(target, { mode: mode & 0o111 ? 0o755 : 0o644 }));
+  await pipeline(content, createWriteStream(target, { mode: sharedMode(mode) }));
 }
 
 /** The zip tools of macOS and Linux write UTF-8 names without saying so, and old Windows tools write backslashes. */

@@ -1,0 +1,46 @@
+import type { Secret } from "kubernetes-types/core/v1.js";
+import { isRecord, parseJson } from "../../base/data.ts";
+import { canonicalRegistry, type Reference } from "./reference.ts";
+
+/** A pull Secret's `user:password` pairs for an image, in base64, the closest match first. `undefined` for another kind of Secret. */
+export function loginsIn({ data = {} }: Secret, image: Reference): string[] | undefined {
+  const read = (key: string) =>
+    parseJson(
+      Buffer.from(data[key] ?? "", "base64")
+        .toString()
+        .trim(),
+    );
+  const config = read(".dockerconfigjson");
+  const entries = isRecord(config) ? config.auths : read(".dockercfg");
+  if (!isRecord(entries)) return undefined;
+  return Object.keys(entries)
+    .filter((scope) => covers(scope, image))
+    .sort((a, b) => b.length - a.length)
+    .flatMap((scope) => loginOf(entries[scope]) ?? []);
+}
+
+/** As for the kubelet, a scope is a host whose labels may be `*`, and perhaps the start of a repository's path. */
+function covers(scope: string, { registry, repository }: Reference): boolean {
+  const [host = "", ...path] = scope
+    .replace(/^https?:\/\//, "")
+    .split("/")
+    .filter(Boolean);
+  const [wanted, labels] = [canonicalRegistry(host).split("."), registry.split(".")];
+  const folders = repository.split("/");
+  const isApiRoot = /^v[12]$/.test(path.join("/"));
+  return (
+    wanted.length === labels.length &&
+    wanted.every((label, i) => label === "*" || label === labels[i]) &&
+    (isApiRoot || path.every((folder, i) => folder === folders[i]))
+  );
+}
+
+function loginOf(entry: unknown): string | undefined {
+  const { auth, username, password } = isRecord(entry) ? entry : {};
+  // Encoded afresh, since `base64` wraps its lines and `echo` adds one.
+  const encoded = (pair: string) => Buffer.from(pair.replace(/\r?\n$/, "")).toString("base64");
+  if (typeof auth === "string" && auth) return encoded(Buffer.from(auth, "base64").toString());
+  return typeof username === "string" && typeof password === "string"
+    ? encoded(`${username}:${password}`)
+    : undefined;
+}

@@ -1,0 +1,46 @@
+import { Failure } from "../failure.ts";
+
+export interface Reference {
+  /** With its port, if it has one. */
+  registry: string;
+  repository: string;
+  /** A digest if the image is pinned, and else a tag. */
+  version: string;
+}
+
+export const DOCKER_HUB = "docker.io";
+
+const DIGEST = /^sha256:[a-f0-9]{64}$/;
+const HOST = /^(\[[\da-f:]+\]|[a-z\d][a-z\d.-]*)(:\d{1,5})?$/i;
+const NAME_AND_TAG = /^([a-z\d][a-z\d._-]*(?:\/[a-z\d][a-z\d._-]*)*)(?::(\w[\w.-]{0,127}))?$/;
+
+export function isDigest(text: string): boolean {
+  return DIGEST.test(text);
+}
+
+/** Docker Hub goes by several names. */
+export function canonicalRegistry(host: string): string {
+  return host.toLowerCase().replace(/^(index|registry-1)\.docker\.io$/, DOCKER_HUB);
+}
+
+/** Reads an image's name as Docker does. `pin` is a digest that was given apart from it. */
+export function parseReference(image: string, pin?: string): Reference {
+  const [name = "", ...digests] = image.trim().split("@");
+  const [first = "", ...rest] = name.split("/");
+  const hasRegistry = rest.length > 0 && (/[.:]/.test(first) || first === "localhost");
+  const registry = hasRegistry ? canonicalRegistry(first) : DOCKER_HUB;
+  const [, path, tag = "latest"] = NAME_AND_TAG.exec(hasRegistry ? rest.join("/") : name) ?? [];
+  const isRegistry = HOST.test(registry) && URL.canParse(`https://${registry}`);
+  if (!path || !isRegistry || digests.length > 1 || !digests.every(isDigest))
+    throw new Failure(
+      400,
+      "ImageInvalid",
+      "Write oci.image as REGISTRY/name:tag or REGISTRY/name@sha256:HEX.",
+    );
+
+  const [digest = pin] = digests;
+  if (pin && digest !== pin)
+    throw new Failure(400, "ImageInvalid", "oci.image and oci.digest name different digests. Remove one.");
+  const repository = registry === DOCKER_HUB && !path.includes("/") ? `library/${path}` : path;
+  return { registry, repository, version: digest || tag };
+}
