@@ -1,6 +1,7 @@
 /** One build: the calls to a builder pod. */
 import { randomBytes } from "node:crypto";
 import type { Pod } from "kubernetes-types/core/v1.js";
+import { STOPPED_HEADER } from "../api/builder-agent.ts";
 import type { Environment, Package } from "../api/kinds.ts";
 import { Port } from "../api/names.ts";
 import {
@@ -16,101 +17,142 @@ import { signed, signedPost } from "../auth/sign.ts";
 import { parseJson } from "../base/data.ts";
 import { messageOf } from "../base/errors.ts";
 import { endpoint, isSuccess, textOf } from "../base/http-client.ts";
-import { MIB } from "../base/streams.ts";
-import { MINUTE, withDeadline } from "../base/time.ts";
+import { KIB, MIB } from "../base/streams.ts";
+import { childController, MINUTE, onAbort, withDeadline } from "../base/time.ts";
 import { withQuery } from "../kube/client.ts";
 import { stalled, type Verdict } from "../kube/conditions.ts";
-import { namespaceOf, refOf } from "../kube/objects.ts";
+import { namespaceOf, refOf, type Stored } from "../kube/objects.ts";
 import type { KeyedContext } from "../tenancy/component.ts";
+import { followBuild } from "./live-log.ts";
 
-export type Outcome = { log: string } & ({ stored: UploadResponse } | { failure: Verdict; mayPass: boolean });
+export type Outcome = { stored: UploadResponse } | { failure: Verdict; mayPass: boolean };
 
 export interface Order {
   pkg: Package;
   env: Environment;
-  pod: Pod;
+  pod: Stored<Pod>;
 }
 
-const LONGEST_LOG = 64 * 1024;
+export interface Supervision {
+  signal: AbortSignal;
+  podGone: AbortSignal;
+  /** With the end of the output so far. */
+  onLog: (log: string) => void;
+  /** The pod is left with files or a running command that only its replacement will get rid of. */
+  onLitter: () => void;
+}
+
+type Service = "fetcher" | "builder";
+
+const LONGEST_LOG = 64 * KIB;
 
 /** It never rejects. The pod's scratch space is given back however it ends. */
 export async function build(
-  { network, keys, tenants }: KeyedContext,
-  { pkg, env, pod }: Order,
-  signal: AbortSignal,
+  context: KeyedContext,
+  order: Order,
+  { signal, podGone, onLog, onLitter }: Supervision,
 ): Promise<Outcome> {
+  const { pkg, env, pod } = order;
+  const calls = childController(signal);
+  onAbort(podGone, () => calls.abort());
+  const { post, clean } = clientOf(context, order);
+  const source = `source-${randomBytes(6).toString("hex")}`;
+  let artifact: string | undefined;
+  let isCommandRunning = false;
+
+  const runCommand = async () => {
+    const following = childController(calls.signal);
+    const followed = followBuild(context.kube, { pod: refOf(pod), source }, onLog, following.signal);
+    const command = pkg.spec.buildcmd || env.spec.builder?.command;
+    isCommandRunning = true;
+    try {
+      const built = await post("builder", BUILD_PATH, { srcPkgFilename: source, command }, calls.signal);
+      isCommandRunning = false;
+      return built;
+    } finally {
+      following.abort();
+      await followed;
+    }
+  };
+
+  try {
+    const wanted = { fetchType: FETCH_SOURCE, package: refOf(pkg), filename: source };
+    const fetched = await post("fetcher", FETCH_PATH, wanted, calls.signal);
+    if (!fetched.ok) return passing("SourceUnavailable", fetched.text);
+
+    const built = await runCommand();
+    const { artifactFilename, log } = parseBuild(built.text);
+    artifact = artifactFilename;
+    onLog(log);
+    // It refuses to clean too, and so is replaced by one that has read the present key.
+    if (built.status === 401) return passing("BuilderLost", "The builder has other keys than the tenant's.");
+    if (!built.ok)
+      return lasting(
+        `The build failed. The end of status.buildlog:\n${log.trim().split("\n").slice(-8).join("\n")}`,
+      );
+
+    const made = { filename: artifact, archivepackage: !env.spec.keeparchive };
+    const uploaded = await post("fetcher", UPLOAD_PATH, made, calls.signal);
+    if (uploaded.status === 400) return lasting(uploaded.text);
+    if (!uploaded.ok) return passing("UploadFailed", `The result cannot be stored: ${uploaded.text}`);
+    return { stored: JSON.parse(uploaded.text) as UploadResponse };
+  } catch (error) {
+    return passing(
+      "BuilderLost",
+      podGone.aborted
+        ? "The builder pod was deleted or evicted."
+        : `The builder pod has stopped answering (${messageOf(error)}). It may need more memory.`,
+    );
+  } finally {
+    const tidy = async (signal: AbortSignal) => {
+      const { headers } = await clean(source, signal);
+      if (artifact) await clean(artifact, signal);
+      return !isCommandRunning || STOPPED_HEADER in headers;
+    };
+    calls.abort();
+    if (!(await withDeadline(MINUTE, podGone, tidy).catch(() => false))) onLitter();
+  }
+}
+
+function passing(reason: string, message: string): Outcome {
+  return { failure: stalled(reason, message), mayPass: true };
+}
+
+function lasting(message: string): Outcome {
+  return { failure: stalled("BuildFailed", message), mayPass: false };
+}
+
+/** The server is part of the tenant's image, and may answer anything. */
+function parseBuild(text: string) {
+  const { artifactFilename, buildLogs } = (parseJson(text) ?? {}) as Partial<
+    Record<keyof BuildResponse, unknown>
+  >;
+  return {
+    artifactFilename: typeof artifactFilename === "string" ? artifactFilename : undefined,
+    log: (typeof buildLogs === "string" ? buildLogs : text).slice(-LONGEST_LOG).toWellFormed(),
+  };
+}
+
+function clientOf({ network, keys, tenants }: KeyedContext, { pkg, pod }: Order) {
   const tenant = namespaceOf(pkg);
-  const keyOf = (service: "fetcher" | "builder") => keys?.(service, tenant)[0];
-  const at = (service: "fetcher" | "builder") => {
+  const keyOf = (service: Service) => keys?.(service, tenant)[0];
+  const at = (service: Service) => {
     const origin = network.pod(pod, Port[service]);
     if (!origin) throw new Error("it has no address");
     return endpoint(origin);
   };
-  const post = async (service: "fetcher" | "builder", target: string, body: object) => {
-    const answer = await at(service)(signedPost(keyOf(service), target, body, signal));
-    if (answer.status === 401) tenants.health.suspect(tenant);
-    return { ok: isSuccess(answer), status: answer.status, text: await textOf(answer, 32 * MIB) };
+  return {
+    post: async (service: Service, target: string, body: object, signal: AbortSignal) => {
+      const answer = await at(service)(signedPost(keyOf(service), target, body, signal));
+      if (answer.status === 401) tenants.health.suspect(tenant);
+      return { ok: isSuccess(answer), status: answer.status, text: await textOf(answer, 32 * MIB) };
+    },
+    clean: async (name: string, signal: AbortSignal) => {
+      const call = { method: "DELETE", target: withQuery(CLEAN_PATH, { name }), signal };
+      const answer = await at("builder")(signed({ key: keyOf("builder") }, call));
+      const text = await textOf(answer);
+      if (!isSuccess(answer)) throw new Error(text);
+      return answer;
+    },
   };
-
-  const filename = `source-${randomBytes(6).toString("hex")}`;
-  const scratch = [filename];
-  let log = "";
-  const fail = (reason: string, message: string, mayPass: boolean): Outcome => ({
-    log,
-    failure: stalled(reason, message),
-    mayPass,
-  });
-  try {
-    const fetched = await post("fetcher", FETCH_PATH, {
-      fetchType: FETCH_SOURCE,
-      package: refOf(pkg),
-      filename,
-    });
-    if (!fetched.ok) return fail("SourceUnavailable", fetched.text, true);
-
-    const built = await post("builder", BUILD_PATH, {
-      srcPkgFilename: filename,
-      command: pkg.spec.buildcmd || env.spec.builder?.command,
-    });
-    const { artifactFilename, buildLogs } = (parseJson(built.text) ?? {}) as Partial<
-      Record<keyof BuildResponse, unknown>
-    >;
-    log = (typeof buildLogs === "string" ? buildLogs : built.text).slice(-LONGEST_LOG).toWellFormed();
-    if (typeof artifactFilename === "string" && artifactFilename) scratch.push(artifactFilename);
-    if (built.status === 401)
-      return fail("BuilderLost", "The builder has other keys than the tenant's. Delete its pod.", true);
-    if (!built.ok)
-      return fail(
-        "BuildFailed",
-        `The build failed. The end of status.buildlog:\n${log.trim().split("\n").slice(-8).join("\n")}`,
-        false,
-      );
-
-    const uploaded = await post("fetcher", UPLOAD_PATH, {
-      filename: artifactFilename,
-      archivepackage: !env.spec.keeparchive,
-    });
-    if (uploaded.status === 400) return fail("BuildFailed", uploaded.text, false);
-    if (!uploaded.ok) return fail("UploadFailed", `The result cannot be stored: ${uploaded.text}`, true);
-    return { log, stored: JSON.parse(uploaded.text) as UploadResponse };
-  } catch (error) {
-    return fail(
-      "BuilderLost",
-      `The builder pod has stopped answering (${messageOf(error)}). It may need more memory.`,
-      true,
-    );
-  } finally {
-    for (const name of scratch) {
-      const clean = async (signal: AbortSignal) =>
-        textOf(
-          await at("builder")(
-            signed(
-              { key: keyOf("builder") },
-              { method: "DELETE", target: withQuery(CLEAN_PATH, { name }), signal },
-            ),
-          ),
-        );
-      await withDeadline(MINUTE, undefined, clean).catch(() => undefined);
-    }
-  }
 }

@@ -26,6 +26,8 @@ export class Builders {
   readonly #isBusy: (environment: Ref) => boolean;
   /** By Environment: why Kubernetes refuses its Deployment. */
   readonly #refusals = new Map<string, string>();
+  /** Pods by UID that are to be replaced once they have no build. */
+  readonly #retired = new Set<string>();
   readonly #listeners: ((environment: Ref) => void)[] = [];
 
   constructor(context: Context, settings: PodSettings, isBusy: (environment: Ref) => boolean) {
@@ -58,6 +60,9 @@ export class Builders {
       tenants.namespacesOf(namespaceOf(object)).forEach(adjustWatches);
       this.#announce(refOf(object));
     });
+    this.#pods.onChange(({ object }) => {
+      if (this.isGone(object)) this.#retired.delete(object.metadata.uid);
+    });
     for (const informer of [this.#deployments, this.#pods]) {
       informer.onChange(({ object }) => {
         adjustWatches(namespaceOf(object));
@@ -79,12 +84,33 @@ export class Builders {
     return this.#context.tenants.names().flatMap((tenant) => this.#environmentsOf(tenant));
   }
 
+  /** Those that are not on their way out. */
+  podsOf({ namespace, name }: Ref): Stored<Pod>[] {
+    return this.#pods
+      .inNamespace(this.#context.tenants.get(namespace)?.builderNamespace ?? "")
+      .filter((pod) => pod.metadata.labels?.[ENVIRONMENT_LABEL] === name && !isDeleting(pod));
+  }
+
+  isGone(pod: Stored<Pod>): boolean {
+    return (
+      this.#pods.isSynced(namespaceOf(pod)) && this.#pods.get(refOf(pod))?.metadata.uid !== pod.metadata.uid
+    );
+  }
+
+  /** A new pod is the one sure way to end a stock builder's command, and to empty its scratch space. */
+  retire(pod: Stored<Pod>): void {
+    if (this.isGone(pod)) return;
+    this.#retired.add(pod.metadata.uid);
+    this.#announce(this.#environmentOf(pod));
+  }
+
   /** A pod that can build for this Environment now, or why there is none. */
   podFor(ref: Ref): Stored<Pod> | Verdict {
     const env = this.environments.get(ref);
     const where = `-n ${ref.namespace} --name ${ref.name}`;
-    const waiting = progressing("BuildPending", `Waiting for the builder of Environment "${ref.name}".`);
-    if (!this.environments.isSynced(ref.namespace)) return waiting;
+    const waiting = (why = "") =>
+      progressing("BuildPending", `Waiting for the builder of Environment "${ref.name}". ${why}`.trim());
+    if (!this.environments.isSynced(ref.namespace)) return waiting();
     if (!env)
       return stalled(
         "EnvironmentNotFound",
@@ -97,28 +123,25 @@ export class Builders {
       );
 
     const namespace = this.#context.tenants.get(ref.namespace)?.builderNamespace ?? "";
-    const pods = this.#pods
-      .inNamespace(namespace)
-      .filter(
-        ({ metadata }) =>
-          metadata.labels?.[ENVIRONMENT_LABEL] === ref.name &&
-          metadata.annotations?.[Annotation.environmentRevision] === builderRevision(env),
-      )
-      .filter((pod) => !isDeleting(pod));
+    const pods = this.podsOf(ref).filter(
+      (pod) =>
+        pod.metadata.annotations?.[Annotation.environmentRevision] === builderRevision(env) &&
+        !this.#isSpent(pod),
+    );
+    const pod = pods.find(isReady);
+    if (pod) return pod;
+
     const refusal =
       this.#refusals.get(keyOf(ref)) ??
       refusalOf(this.#deployments.get(builderRef({ namespace, name: ref.name })));
-    const trouble =
-      pods.length === 0 ? refusal : pods.map(troubleOf).find((each) => each?.status === "False")?.message;
-    return (
-      pods.find(isReady) ??
-      (trouble
-        ? stalled(
-            "BuilderNotReady",
-            `The builder of Environment "${ref.name}" cannot run in ${namespace}. ${trouble}`,
-          )
-        : waiting)
-    );
+    const troubles = pods.flatMap((each) => troubleOf(each) ?? []);
+    const cause = pods.length === 0 ? refusal : troubles.find(({ status }) => status === "False")?.message;
+    return cause
+      ? stalled(
+          "BuilderNotReady",
+          `The builder of Environment "${ref.name}" cannot run in ${namespace}. ${cause}`,
+        )
+      : waiting(troubles[0]?.message);
   }
 
   readonly reconcile: Reconciler = async (ref, signal) => {
@@ -138,6 +161,8 @@ export class Builders {
     for (const surplus of present.filter((each) => each !== current && !isDeleting(each)))
       await kube.delete(Deployments, refOf(surplus), { uid: surplus.metadata.uid, signal });
     if (!wanted || !this.#deployments.isSynced(namespace)) return undefined;
+    for (const pod of this.podsOf(ref).filter((each) => this.#isSpent(each)))
+      await kube.delete(Pods, refOf(pod), { uid: pod.metadata.uid, signal });
 
     const refusal = await this.#apply(wanted, namespace, current, signal);
     const before = this.#refusals.get(keyOf(ref));
@@ -146,6 +171,10 @@ export class Builders {
     if (refusal !== before) this.#announce(ref);
     return refusal ? { againInMs: MINUTE / 4 } : undefined;
   };
+
+  #isSpent(pod: Stored<Pod>): boolean {
+    return this.#retired.has(pod.metadata.uid) && !this.#isBusy(this.#environmentOf(pod));
+  }
 
   async #apply(
     env: Stored<Environment>,

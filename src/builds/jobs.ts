@@ -1,6 +1,7 @@
+import type { Pod } from "kubernetes-types/core/v1.js";
 import { childController, SECOND, sleep, withDeadline } from "../base/time.ts";
 import { stalled } from "../kube/conditions.ts";
-import { keyOf, refOf, type Ref } from "../kube/objects.ts";
+import { keyOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import type { KeyedContext } from "../tenancy/component.ts";
 import { build, type Order, type Outcome } from "./build.ts";
 
@@ -19,28 +20,47 @@ export interface Origin {
 export interface Job {
   pkg: Ref;
   environment: Ref;
+  pod: Stored<Pod>;
   /** What it was started from. */
   origin: Origin;
   attempts: number;
+  /** Why the attempt before this one failed. */
+  setback?: string;
   stop: AbortController;
+  /** To be aborted when the pod has gone. */
+  loss: AbortController;
   state: "running" | "to retry" | Outcome;
+  /** The end of the output so far, and what the Package's status has of that. */
+  log: string;
+  savedLog?: string;
 }
+
+export type JobEvents = Record<"onLog" | "onLitter" | "onEnd", (job: Job) => void>;
 
 /** The builds that are under way. They last longer than a reconciler may, and a successor simply starts them again. */
 export class Jobs {
   readonly #context: KeyedContext;
   readonly #timeoutMs: number;
-  readonly #onEnd: (job: Job) => void;
+  readonly #events: JobEvents;
   readonly #jobs = new Map<string, Job>();
+  #term = AbortSignal.abort();
 
-  constructor(context: KeyedContext, timeoutMs: number, onEnd: (job: Job) => void) {
+  constructor(context: KeyedContext, timeoutMs: number, events: JobEvents) {
     this.#context = context;
     this.#timeoutMs = timeoutMs;
-    this.#onEnd = onEnd;
+    this.#events = events;
+  }
+
+  lead(term: AbortSignal): void {
+    this.#term = term;
   }
 
   get(pkg: Ref): Job | undefined {
     return this.#jobs.get(keyOf(pkg));
+  }
+
+  hasEnded(pkg: Ref): boolean {
+    return typeof this.get(pkg)?.state === "object";
   }
 
   runningIn(tenant: string): Job[] {
@@ -49,20 +69,34 @@ export class Jobs {
     );
   }
 
-  start(order: Order, origin: Origin, term: AbortSignal): void {
+  runningFor({ namespace, name }: Ref): Job[] {
+    return this.runningIn(namespace).filter(({ environment }) => environment.name === name);
+  }
+
+  start(order: Order, origin: Origin): Job {
     const pkg = refOf(order.pkg);
-    const attempts = (this.get(pkg)?.attempts ?? 0) + 1;
+    const { attempts = 0, setback } = this.get(pkg) ?? {};
     this.drop(pkg);
     const job: Job = {
       pkg,
       environment: refOf(order.env),
+      pod: order.pod,
       origin,
-      attempts,
-      stop: childController(term),
+      attempts: attempts + 1,
+      setback,
+      stop: childController(this.#term),
+      loss: childController(),
       state: "running",
+      log: "",
     };
     this.#jobs.set(keyOf(pkg), job);
     void this.#run(job, order);
+    return job;
+  }
+
+  noteSaved(pkg: Ref, log: string | undefined): void {
+    const job = this.get(pkg);
+    if (job && log !== undefined) job.savedLog = log;
   }
 
   /** Stops it if it still runs. */
@@ -72,16 +106,24 @@ export class Jobs {
   }
 
   async #run(job: Job, order: Order): Promise<void> {
+    const onLog = (log: string) => {
+      job.log = log;
+      this.#events.onLog(job);
+    };
+    const onLitter = () => this.#events.onLitter(job);
     const outcome = await withDeadline(this.#timeoutMs, job.stop.signal, async (signal): Promise<Outcome> => {
-      const ended = await build(this.#context, order, signal);
+      const ended = await build(this.#context, order, { signal, podGone: job.loss.signal, onLog, onLitter });
       if (!signal.aborted || "stored" in ended) return ended;
       const message = `The build took longer than ${this.#timeoutMs / SECOND} s. Shorten it, or raise buildermgr.timeoutSeconds.`;
-      return { log: ended.log, failure: stalled("BuildTimedOut", message), mayPass: false };
+      return { failure: stalled("BuildTimedOut", message), mayPass: false };
     });
     const again = "failure" in outcome && outcome.mayPass && job.attempts < ATTEMPTS;
-    if (again) await sleep(2 ** job.attempts * SECOND, job.stop.signal);
+    if (again) {
+      job.setback = `Attempt ${job.attempts} of ${ATTEMPTS} failed: ${outcome.failure.message}`;
+      await sleep(2 ** job.attempts * SECOND, job.stop.signal);
+    }
     job.state = again ? "to retry" : outcome;
     if (job.stop.signal.aborted && this.get(job.pkg) === job) this.drop(job.pkg);
-    this.#onEnd(job);
+    this.#events.onEnd(job);
   }
 }

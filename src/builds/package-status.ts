@@ -22,10 +22,10 @@ export const BUILT: BuildState = {
   buildstatus: "succeeded",
   verdict: ready("BuildSucceeded", "The source has been built."),
 };
-export const RUNNING: BuildState = {
-  buildstatus: "running",
-  verdict: progressing("BuildRunning", "It is being built."),
-};
+export const STORAGE_DOWN = progressing(
+  "StorageUnavailable",
+  "storagesvc does not answer, and the build starts when it does. If this lasts, tell the cluster's operator.",
+);
 
 const MISSING = "ArchiveMissing";
 
@@ -37,6 +37,7 @@ export function inputsOf({ spec: { source, buildcmd, environment } }: Package): 
     source?.checksum?.sum ?? "",
     buildcmd ?? "",
     environment.name,
+    ...(source?.oci ? [source.oci] : []),
   ]);
 }
 

@@ -4,11 +4,12 @@ import { afterAll, beforeAll, expect, test } from "vitest";
 import { Environments, Functions, Packages, type Package } from "../../src/api/kinds.ts";
 import { zipFiles } from "../../src/base/zip.ts";
 import { Deployments } from "../../src/kube/kinds.ts";
-import type { Ref } from "../../src/kube/objects.ts";
+import type { Ref, Stored } from "../../src/kube/objects.ts";
 import { answering, PYTHON_IMAGE } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary, withoutPython } from "../support/fixtures.ts";
 import { underLoad } from "../support/load.ts";
+import { requireWord } from "../support/wheel.ts";
 
 const { kube } = cluster;
 const [namespace, away] = ["makers", "makers-builds"];
@@ -30,14 +31,18 @@ function shop(answer: string): string {
   return join(files.dir, "shop/*");
 }
 
-/** A Package that is built by a shell script. */
-async function scripted(name: string, script: string, spec: Partial<Package["spec"]> = {}): Promise<Ref> {
+async function sourceOf(name: string, script: string) {
   const zip = join(files.dir, `${name}.zip`);
   await zipFiles(
     [files.file(`${name}/build.sh`, script), files.file(`${name}/index.js`, answering(name))],
     zip,
   );
-  const source = { literal: readFileSync(zip, "base64") };
+  return { literal: readFileSync(zip, "base64") };
+}
+
+/** A Package that is built by a shell script. */
+async function scripted(name: string, script: string, spec: Partial<Package["spec"]> = {}): Promise<Ref> {
+  const source = await sourceOf(name, script);
   await kube.create(Packages, {
     metadata: { namespace, name },
     spec: { environment: { name: "node" }, source, buildcmd: "sh build.sh", ...spec },
@@ -47,6 +52,17 @@ async function scripted(name: string, script: string, spec: Partial<Package["spe
 const COPY = 'cp -r "$SRC_PKG" "$DEPLOY_PKG"';
 const gate = (name: string) =>
   `touch ${files.dir}/${name}.started; until [ -e ${files.dir}/${name}.open ]; do sleep 0.1; done; ${COPY}`;
+const logOf = async (ref: Ref) => (await kube.get(Packages, ref))!.status?.buildlog;
+const builderPod = (env = "node") =>
+  eventually(async () => {
+    const pods = await cluster.pods(namespace, `envName=${env}`);
+    expect(pods).toHaveLength(1);
+    return pods[0]!;
+  });
+const scratchOf = ({ metadata }: Stored) =>
+  ["userfunc", "cladding-outbox"].flatMap((name) =>
+    readdirSync(join(summary.dir, "pods", metadata.uid, "volumes", name)),
+  );
 const started = (name: string) =>
   eventually(() => expect(readdirSync(files.dir)).toContain(`${name}.started`));
 
@@ -67,7 +83,7 @@ test("a source is built in the builder namespace, which is left with no scratch 
     ["builder-node", undefined],
   ]);
   const [pod] = await cluster.pods(away);
-  expect(readdirSync(join(summary.dir, "pods", pod!.metadata.uid, "volumes/userfunc"))).toEqual([]);
+  expect(scratchOf(pod!)).toEqual([]);
 });
 
 test("a changed source is built once, a broken one leaves the last build serving, and no request fails", async () => {
@@ -127,14 +143,107 @@ test("a build outlives its builder's death, and a move of the builders waits for
   );
 });
 
-test("a deployment that is given during a build is not replaced by it", async () => {
-  const ref = await scripted("hotfix", gate("hotfix"));
+test("a deployment that is given during a build stops it, and is not replaced by it", async () => {
+  const ref = await scripted("hotfix", `mktemp; mkdir "$DEPLOY_PKG"; ${gate("hotfix")}`);
   await started("hotfix");
+  const pod = await builderPod();
   await kube.patch(Packages, ref, { spec: { deployment: { literal: btoa("mine") } } });
   await built(ref, "NoBuildRequired");
   files.file("hotfix.open", "");
   await built(await scripted("after-hotfix", `sleep 600 & ${COPY}`), "BuildSucceeded");
   expect((await kube.get(Packages, ref))!.spec.deployment).toEqual({ literal: btoa("mine") });
+  expect([(await builderPod()).metadata.uid, scratchOf(pod)]).toEqual([pod.metadata.uid, []]);
+});
+
+test("kubectl apply builds a changed source or command once, and nothing else", async () => {
+  const ref = { namespace, name: "applied" };
+  const tally = files.file("applied.tally", "");
+  const apply = async (word: string, argument: string) => {
+    const source = await sourceOf("applied", `echo ${word} $1 >> ${tally}; ${COPY}`);
+    // With the empty deployment and the stale status that Fission's CLI writes.
+    const spec = {
+      environment: { name: "node" },
+      source,
+      deployment: { checksum: {} },
+      buildcmd: `sh build.sh ${argument}`,
+    };
+    const manifest = {
+      apiVersion: "fission.io/v1",
+      kind: "Package",
+      metadata: ref,
+      spec,
+      status: { buildstatus: "pending" },
+    };
+    await cluster.kubectl("apply -f", files.file("applied.json", JSON.stringify(manifest)));
+    await built(ref, "BuildSucceeded");
+  };
+  for (const [word, argument] of ["a1", "a1", "b1", "b2", "b2"]) await apply(word!, argument!);
+  await built(await scripted("after-applied", COPY), "BuildSucceeded");
+  expect(readFileSync(tally, "utf8")).toBe("a 1\nb 1\nb 2\n");
+});
+
+test("builds that share a pod each show their own output as it comes, and write nothing while silent", async () => {
+  await cluster.changeTenant(namespace, { budget: { concurrentBuilds: 2 } });
+  const talk = (name: string) => scripted(name, `echo ${name} begins >&2; ${gate(name)}; echo ${name} ends`);
+  const quiet = await talk("quiet");
+  await eventually(async () => expect(await logOf(quiet)).toBe("quiet begins\n"));
+  const versionOf = async () => (await kube.get(Packages, quiet))!.metadata.resourceVersion;
+  const version = await versionOf();
+
+  const loud = await scripted("loud", `seq 50000; ${gate("loud")}`);
+  await eventually(async () => expect(await logOf(loud)).toMatch(/^[\d\n]{16000,16384}\n50000\n$/));
+  expect(await versionOf()).toBe(version);
+  for (const name of ["quiet", "loud"]) files.file(`${name}.open`, "");
+  for (const ref of [quiet, loud]) await built(ref, "BuildSucceeded");
+  expect(await logOf(quiet)).toBe("quiet begins\nquiet ends\n");
+});
+
+test("a build that kills its builder is tried three times, and its files go with the pods", async () => {
+  const tally = files.file("fatal.tally", "");
+  const ref = await scripted("fatal", `echo $HOSTNAME >> ${tally}; kill $PPID; sleep 600`);
+  await eventually(async () => expect(await built(ref, "BuildRunning")).toContain("Attempt 1 of 3 failed"));
+  expect(await built(ref, "BuilderLost")).toContain("stopped answering");
+  const pods = readFileSync(tally, "utf8").trim().split("\n");
+  expect([pods.length, new Set(pods).size]).toEqual([3, 3]);
+  await eventually(async () => expect(scratchOf(await builderPod())).toEqual([]));
+});
+
+test("a new build manager starts a build again, in a new pod", async () => {
+  const ref = await scripted("inherited", `echo $HOSTNAME; ${gate("inherited")}`);
+  await started("inherited");
+  const before = (await builderPod()).metadata.name;
+  await cluster.restart(["buildermgr"]);
+  await eventually(async () => expect((await builderPod()).metadata.name).not.toBe(before));
+  files.file("inherited.open", "");
+  await built(ref, "BuildSucceeded");
+  expect(await logOf(ref)).toBe(`${(await builderPod()).metadata.name}\n`);
+});
+
+test("a build waits for storage, and says so", async () => {
+  const scale = (replicas: number) =>
+    cluster.kubectl(`scale -n cladding deployment storagesvc --replicas ${replicas}`);
+  const ref = { namespace, name: "stranded" };
+  await scale(0);
+  try {
+    await eventually(async () => expect(await cluster.pods("cladding", "svc=storagesvc")).toEqual([]));
+    await built(await scripted(ref.name, COPY), "StorageUnavailable");
+  } finally {
+    await scale(1);
+  }
+  await built(ref, "BuildSucceeded");
+});
+
+test("the binary builder runs build.sh, and keeparchive keeps a built file as it is", async () => {
+  await cluster.environment(namespace, "shell", {
+    keeparchive: true,
+    runtime: { image: "fission/binary-env" },
+    builder: { image: "ghcr.io/fission/binary-builder:1.32.3", command: "build" },
+  });
+  // Neither executable nor saved on Unix.
+  const script = files.file("shell/build.sh", `#!/bin/sh\r\necho 'basename "$0"' > "$DEPLOY_PKG"\r\n`);
+  await cluster.clad(`fn create -n ${namespace} --name shell --env shell --url /makers/shell --src`, script);
+  await cluster.answers("/makers/shell", "deployarchive");
+  await kube.delete(Environments, { namespace, name: "shell" });
 });
 
 test("a rebuild that was asked for and fails says so", async () => {
@@ -203,7 +312,9 @@ test("an archive that never returns is built again, others are not, and a build 
       false,
       true,
     ]);
-    await built(await scripted("endless", gate("endless")), "BuildTimedOut");
+    const endless = await scripted("endless", `echo stuck here; ${gate("endless")}`);
+    await built(endless, "BuildTimedOut");
+    expect([await logOf(endless), scratchOf(await builderPod())]).toEqual(["stuck here\n", []]);
   } finally {
     await cluster.restart(["buildermgr"], { CLADDING_REBUILD_AFTER: "", CLADDING_BUILD_TIMEOUT: "" });
   }
@@ -217,25 +328,30 @@ test("an archive that never returns is built again, others are not, and a build 
   await built({ namespace, name: "endless" }, "BuildSucceeded");
 });
 
-test.skipIf(withoutPython)("pip installs a Python source's requirements", async () => {
-  const info = "word-1.0.dist-info";
-  files.file(`wheel/${info}/METADATA`, "Metadata-Version: 2.1\nName: word\nVersion: 1.0\n");
-  files.file(`wheel/${info}/WHEEL`, "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n");
-  files.file(`wheel/${info}/RECORD`, "");
-  files.file("snake/requirements.txt", "--no-index\n./word-1.0-py3-none-any.whl\n");
-  files.file("snake/main.py", "import word\n\ndef main():\n    return word.WORD\n");
-  await zipFiles(
-    [files.file("wheel/word.py", "WORD = 'hiss'\n"), join(files.dir, "wheel", info)],
-    join(files.dir, "snake/word-1.0-py3-none-any.whl"),
-  );
+test.skipIf(withoutPython)(
+  "pip installs a Python source's requirements, by default and from a script",
+  async () => {
+    await requireWord(files, "snake", "hiss");
+    files.file("snake/main.py", "import word\n\ndef main():\n    return word.WORD\n");
+    await cluster.environment(namespace, "python", {
+      runtime: { image: PYTHON_IMAGE },
+      builder: { image: "fission/python-builder" },
+    });
+    await cluster.clad(
+      `fn create -n ${namespace} --name snake --env python --entrypoint main.main --url /makers/snake --src`,
+      join(files.dir, "snake/*"),
+    );
+    expect((await cluster.call("/makers/snake")).text).toBe("hiss");
 
-  await cluster.environment(namespace, "python", {
-    runtime: { image: PYTHON_IMAGE },
-    builder: { image: "fission/python-builder" },
-  });
-  await cluster.clad(
-    `fn create -n ${namespace} --name snake --env python --entrypoint main.main --url /makers/snake --src`,
-    join(files.dir, "snake/*"),
-  );
-  expect((await cluster.call("/makers/snake")).text).toBe("hiss");
-});
+    files.file("snake/main.py", "import word\n\ndef main():\n    return word.WORD * 2\n");
+    files.file(
+      "snake/build.sh",
+      `#!/bin/sh\npip3 install -r $SRC_PKG/requirements.txt -t $SRC_PKG && ${COPY}\n`,
+    );
+    await cluster.clad(
+      `fn update -n ${namespace} --name snake --buildcmd ./build.sh --src`,
+      join(files.dir, "snake/*"),
+    );
+    await cluster.answers("/makers/snake", "hisshiss");
+  },
+);

@@ -1,0 +1,58 @@
+import { expect, test } from "vitest";
+import { outputOf } from "./builder-log.ts";
+
+const entry = (msg: string, fields = {}) =>
+  JSON.stringify({ level: "info", logger: "builder", msg, ...fields });
+const received = (name: string) => entry("builder received request", { srcPkgFilename: name });
+const VARIABLES = entry("building source package", { env: ["FISSION_BUILDER_KEY=secret"] });
+const COMPLETE = entry("build request complete");
+const [START, END] = ["========= START =========", "========= END ==========="];
+const SHARED = expect.stringContaining("Another build shares") as string;
+
+test.each<[string, string[], string[]]>([
+  ["our agent's lines are told apart", ["[mine] a", "[other] b", "[other] [mine] c", "[mine] "], ["a", ""]],
+  [
+    "a stock builder's earlier and later builds are left out",
+    [
+      received("other"),
+      START,
+      "x",
+      END,
+      COMPLETE,
+      received("mine"),
+      START,
+      "a",
+      END,
+      received("next"),
+      START,
+      "y",
+    ],
+    ["a"],
+  ],
+  ["its variables are not shown, even if they come late", [received("mine"), START, VARIABLES, "a"], ["a"]],
+  [
+    "a build that began earlier hides everything",
+    [received("other"), START, received("mine"), "x", START, "y"],
+    [SHARED],
+  ],
+  ["so does one that has yet to print", [received("other"), received("mine"), START, "x"], [SHARED]],
+  [
+    "so does one whose output lags",
+    [received("other"), START, COMPLETE, received("mine"), "x", END],
+    [SHARED],
+  ],
+  [
+    "a build that joins hides the rest",
+    [received("mine"), START, "a", received("other"), "x"],
+    ["a", SHARED],
+  ],
+  [
+    "so does one whose entry lags",
+    [received("mine"), START, "a", START, "x", received("other")],
+    ["a", SHARED],
+  ],
+  ["a log of an unknown form shows nothing", ["mine", "x"], []],
+])("%s", (_, log, shown) => {
+  const pick = outputOf("mine");
+  expect(log.flatMap((line) => pick(line) ?? [])).toEqual(shown);
+});
