@@ -19,6 +19,7 @@ import { stdoutLogger } from "../../src/base/log.ts";
 import { MIB, readAll } from "../../src/base/streams.ts";
 import { LONGEST_TIMER_MS, terminationSignal, whenAborted } from "../../src/base/time.ts";
 import { commandFor } from "../executable.ts";
+import { Held } from "../held.ts";
 import { start } from "../process.ts";
 
 const { RUNTIME_HOST, RUNTIME_PORT = Port.runtime, USERFUNC_DIR = Path.code } = process.env;
@@ -26,18 +27,19 @@ const { RUNTIME_HOST, RUNTIME_PORT = Port.runtime, USERFUNC_DIR = Path.code } = 
 /** Output is held back up to this size, so that the exit status can still decide the answer's. */
 const HELD_BACK = MIB;
 
-let userFunction: { command: string[]; folder: string } | undefined;
+const functions = new Held<{ command: string[]; folder: string }>();
 
 const specialize: Handler = async (request, response) => {
   const order = parseJson(await readAll(bodyOf(request), MIB));
-  const { filepath, functionName } = isRecord(order) ? order : {};
+  const { filepath, functionName, FunctionMetadata } = isRecord(order) ? order : {};
   const code = typeof filepath === "string" && filepath ? filepath : `${Path.code}/user`;
-  if (userFunction) throw new HttpError(400, "This pod already holds a function.");
+  const put = functions.placeFor(code, FunctionMetadata);
+  if (!put) throw new HttpError(400, "This pod already holds a function.");
   const file = await entryFile(code, typeof functionName === "string" ? functionName.trim() : "");
   const command = await commandFor(file).catch((error: unknown) => {
     throw new HttpError(500, messageOf(error));
   });
-  userFunction = { command, folder: dirname(file) };
+  put({ command, folder: dirname(file) });
   await answerOk(request, response);
 };
 
@@ -86,7 +88,8 @@ function typeOf(output: Buffer): string {
 }
 
 async function invoke(request: IncomingMessage, response: ServerResponse): Promise<void> {
-  if (!userFunction) throw new HttpError(500, "This pod holds no function yet.");
+  const userFunction = functions.for(request);
+  if (!userFunction) throw new HttpError(500, "This pod does not hold the function.");
   const { command, folder } = userFunction;
   const env = variablesOf(request, folder);
   const { child, ended } = start(command, { cwd: folder, env, signal: callerSignal(response) });

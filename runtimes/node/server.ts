@@ -2,6 +2,7 @@
 import { join, posix } from "node:path";
 import { pipeline, Readable } from "node:stream";
 import express, { type ErrorRequestHandler, type Request, type Response } from "express";
+import { Held } from "../held.ts";
 import { loadFunction, type Callback, type UserFunction } from "./load.ts";
 import { serveWebSockets } from "./websockets.ts";
 
@@ -12,17 +13,18 @@ const {
   BODY_PARSER_LIMIT: limit = "1mb",
 } = process.env;
 
-let userFunction: UserFunction | undefined;
+const held = new Held<UserFunction>();
 
-async function specialize(response: Response, filepath: unknown, entryPoint: unknown): Promise<void> {
+async function specialize(response: Response, order: Record<string, unknown>): Promise<void> {
+  const { filepath, functionName: entryPoint, FunctionMetadata } = order;
   const inside = posix.relative("/userfunc", String(filepath));
-  if (userFunction) return plain(response, 400, "This pod already holds a function.");
+  const put = held.placeFor(inside, FunctionMetadata);
+  if (!put) return plain(response, 400, "This pod already holds a function.");
   // Nobody signs this call, so it may only pick from what the fetcher has put in place.
   if (inside.startsWith("..")) return plain(response, 400, "filepath must lie in /userfunc.");
   try {
-    userFunction = await loadFunction(
-      join(USERFUNC_DIR, inside),
-      typeof entryPoint === "string" ? entryPoint.trim() : "",
+    put(
+      await loadFunction(join(USERFUNC_DIR, inside), typeof entryPoint === "string" ? entryPoint.trim() : ""),
     );
     response.status(202).end();
   } catch (error) {
@@ -41,7 +43,8 @@ function describe(error: unknown): string {
 }
 
 async function invoke(request: Request, response: Response): Promise<void> {
-  if (!userFunction) return plain(response, 500, "This pod holds no function yet.");
+  const userFunction = held.for(request);
+  if (!userFunction) return plain(response, 500, "This pod does not hold the function.");
   const answer: Callback = (status, body, headers) => {
     if (!status) return;
     response.status(status).set(headers ?? {});
@@ -87,11 +90,10 @@ const server = express()
     express.raw({ limit }),
     express.text({ type: "text/*", limit }),
   )
-  .post("/specialize", (_, response) => specialize(response, "/userfunc/user", ""))
-  .post("/v2/specialize", (request, response) => {
-    const { filepath, functionName } = (request.body ?? {}) as Record<string, unknown>;
-    return specialize(response, filepath, functionName);
-  })
+  .post("/specialize", (_, response) => specialize(response, { filepath: "/userfunc/user" }))
+  .post("/v2/specialize", (request, response) =>
+    specialize(response, (request.body ?? {}) as Record<string, unknown>),
+  )
   .use(invoke)
   .use(onError)
   .listen({ host: RUNTIME_HOST, port: Number(RUNTIME_PORT) });
@@ -99,7 +101,7 @@ const server = express()
 // The router closes idle connections. If we did, a request could be written to one as it closes.
 server.keepAliveTimeout = 0;
 
-const closeWebSockets = serveWebSockets(server, () => userFunction);
+const closeWebSockets = serveWebSockets(server, (request) => held.for(request));
 
 // An error in one request's callback must not end the others.
 server.once("listening", () => process.on("uncaughtException", (error) => console.error(error)));

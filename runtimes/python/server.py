@@ -12,7 +12,7 @@ import time
 import traceback
 from pathlib import Path, PurePosixPath
 from types import ModuleType
-from typing import Callable, Optional
+from typing import Callable
 
 import waitress
 from flask import Flask, request
@@ -25,13 +25,18 @@ PLAIN = {"Content-Type": "text/plain; charset=utf-8"}
 UserFunction = Callable[[], ResponseReturnValue]
 
 app = Flask(__name__, static_folder=None)
-user_function: Optional[UserFunction] = None
+
+# One function for good under SOLE, or any number by UID where the Environment allows `infinite`.
+SOLE = ""
+functions: dict[str, UserFunction] = {}
+loading = threading.Lock()
 
 
 def load(code: Path, entry_point: str) -> UserFunction:
     """`code` is one file or a folder. `entry_point` is `module.function`, `function`, or empty."""
     module_name, _, name = entry_point.rpartition(".")
     if code.is_dir():
+        forget_user_modules()
         sys.path.insert(0, str(code))
         module = importlib.import_module(module_name or "main")
     else:
@@ -41,6 +46,15 @@ def load(code: Path, entry_point: str) -> UserFunction:
     if not callable(found):
         raise LookupError(f'it defines no function named "{name or "main"}"')
     return found
+
+
+def forget_user_modules() -> None:
+    """Two functions may each have a module of one name. Those that are loaded keep what they have imported."""
+    for name, module in list(sys.modules.items()):
+        attributes = getattr(module, "__dict__", {})
+        place = attributes.get("__file__") or attributes.get("__path__")
+        if f"{USERFUNC_DIR}/" in str(place):
+            del sys.modules[name]
 
 
 def import_file(path: Path) -> ModuleType:
@@ -61,16 +75,17 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}{where}"
 
 
-def specialize(filepath: str, entry_point: str) -> ResponseReturnValue:
-    global user_function
+def specialize(filepath: str, entry_point: str, uid: str = SOLE) -> ResponseReturnValue:
     path = PurePosixPath(os.path.normpath(filepath))
-    if user_function:
+    key = uid if path.name.startswith(f"{uid}-") else SOLE
+    if SOLE in functions or (key == SOLE and functions):
         return "This pod already holds a function.", 400, PLAIN
     # Nobody signs this call, so it may only pick from what the fetcher has put in place.
     if not path.is_relative_to("/userfunc"):
         return "filepath must lie in /userfunc.", 400, PLAIN
     try:
-        user_function = load(USERFUNC_DIR / path.relative_to("/userfunc"), entry_point.strip())
+        with loading:
+            functions[key] = load(USERFUNC_DIR / path.relative_to("/userfunc"), entry_point.strip())
     except (Exception, SystemExit) as error:
         app.logger.exception("The function does not load")
         return describe(error), 500, PLAIN
@@ -85,7 +100,8 @@ def specialize_v1() -> ResponseReturnValue:
 @app.post("/v2/specialize")
 def specialize_v2() -> ResponseReturnValue:
     order = request.get_json()
-    return specialize(order.get("filepath", ""), order.get("functionName") or "")
+    uid = (order.get("FunctionMetadata") or {}).get("uid") or SOLE
+    return specialize(order.get("filepath", ""), order.get("functionName") or "", uid)
 
 
 @app.get("/healthz")
@@ -96,8 +112,9 @@ def healthz() -> ResponseReturnValue:
 @app.route("/", methods=METHODS)
 @app.route("/<path:_path>", methods=METHODS)
 def invoke(_path: str = "") -> ResponseReturnValue:
+    user_function = functions.get(SOLE) or functions.get(request.headers.get("X-Fission-Function-Uid", SOLE))
     if not user_function:
-        return "This pod holds no function yet.", 500, PLAIN
+        return "This pod does not hold the function.", 500, PLAIN
     return user_function()
 
 

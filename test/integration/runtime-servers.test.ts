@@ -5,6 +5,9 @@ import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, describe, expect, onTestFinished, test } from "vitest";
 import { WebSocket } from "ws";
+import { Python, REQUIREMENTS } from "../../src/local/node/python.ts";
+import { cacheDir } from "../../src/local/places.ts";
+import { answering } from "../support/cluster.ts";
 import { ROOT, scratch } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
 import { serveProgram } from "../support/program.ts";
@@ -12,15 +15,23 @@ import { serveProgram } from "../support/program.ts";
 const files = scratch();
 afterAll(() => files.remove());
 
+const python = new Python(
+  cacheDir(),
+  { step: console.error, bytes: () => undefined },
+  new AbortController().signal,
+  join(ROOT, REQUIREMENTS),
+);
+
 type Code = string | Buffer | Record<string, string>;
 
-async function load(runtime: "binary" | "node", code: Code, functionName = "") {
+async function start(runtime: "binary" | "node" | "python") {
   const dir = randomUUID();
-  const entries = typeof code === "string" || Buffer.isBuffer(code) ? { "": code } : code;
-  for (const [name, content] of Object.entries(entries))
-    files.file(join(dir, "deployarchive", name), content);
+  const command =
+    runtime === "python"
+      ? [await python.interpreter(), join(ROOT, "runtimes/python/server.py")]
+      : [process.execPath, join(ROOT, `dist/${runtime}-runtime.js`)];
   const server = await serveProgram((port) => ({
-    command: [process.execPath, join(ROOT, `dist/${runtime}-runtime.js`)],
+    command,
     env: {
       RUNTIME_HOST: "127.0.0.1",
       RUNTIME_PORT: String(port),
@@ -28,15 +39,49 @@ async function load(runtime: "binary" | "node", code: Code, functionName = "") {
       TMPDIR: files.dir,
     },
   }));
-  onTestFinished(() => server.stop());
+  onTestFinished(server.stop);
   const call = (path: string, options?: RequestInit) => fetch(`http://${server.host}${path}`, options);
-  const loaded = await call("/v2/specialize", {
-    method: "POST",
-    headers: { "content-type": "application/json" },
-    body: JSON.stringify({ filepath: "/userfunc/deployarchive", functionName }),
-  });
-  return { ...server, call, loaded };
+  const specialize = (name: string, code: Code, order: object) => {
+    const entries = typeof code === "string" || Buffer.isBuffer(code) ? { "": code } : code;
+    for (const [entry, content] of Object.entries(entries)) files.file(join(dir, name, entry), content);
+    return call("/v2/specialize", {
+      method: "POST",
+      headers: { "content-type": "application/json" },
+      body: JSON.stringify({ filepath: `/userfunc/${name}`, ...order }),
+    });
+  };
+  return { ...server, call, specialize };
 }
+
+async function load(runtime: "binary" | "node", code: Code, functionName = "") {
+  const server = await start(runtime);
+  return { ...server, loaded: await server.specialize("deployarchive", code, { functionName }) };
+}
+
+test.for([
+  ["binary", (word: string) => ({ run: `printf ${word}` })],
+  ["node", (word: string) => ({ "index.js": answering(word) })],
+  ["python", (word: string) => ({ "main.py": "from lib import main", "lib.py": `main = lambda: "${word}"` })],
+] as const)("%s holds one function for good, or many by UID", async ([runtime, saying], { skip }) => {
+  if (runtime === "python") await python.system().catch(() => skip("needs Python"));
+  const [shared, sole] = [await start(runtime), await start(runtime)];
+  const put = async (server: typeof sole, name: string, uid: string, code: Code = saying(name)) =>
+    (await server.specialize(name, code, { FunctionMetadata: { uid } })).ok;
+  const ask = async (server: typeof sole, uid: string) =>
+    (await server.call("/", { headers: { "x-fission-function-uid": uid } })).text();
+
+  for (const name of ["a-1", "b-1", "a-2"]) expect(await put(shared, name, name[0]!)).toBe(true);
+  expect(await put(shared, "b-2", "b", { "main.py": "(", "index.js": "(" })).toBe(false);
+  expect(await put(shared, "a-2", "b")).toBe(false);
+  expect([await ask(shared, "a"), await ask(shared, "b"), await ask(shared, "c")]).toEqual([
+    "a-2",
+    "b-1",
+    expect.stringContaining("does not hold"),
+  ]);
+
+  expect([await put(sole, "deployarchive", "a"), await put(sole, "a-1", "a")]).toEqual([true, false]);
+  expect(await ask(sole, "a")).toBe("deployarchive");
+});
 
 describe("binary", () => {
   test.each<[string, Code, string?]>([

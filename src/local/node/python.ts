@@ -6,6 +6,8 @@ import { lastLines, run } from "../child.ts";
 import { isExecutable, onPath, packaged } from "../places.ts";
 import type { Progress } from "../progress.ts";
 
+export const REQUIREMENTS = "runtimes/python/requirements.txt";
+
 const DESCRIBE = "import sys; assert sys.version_info >= (3, 9); print(sys.executable); print(sys.version)";
 
 /** Python with Flask, in a virtual environment of our own that is made on first use. */
@@ -13,9 +15,11 @@ export class Python {
   readonly #cache: string;
   readonly #progress: Progress;
   readonly #signal: AbortSignal;
+  readonly #requirements: string;
   #interpreter?: Promise<string>;
 
-  constructor(cache: string, progress: Progress, signal: AbortSignal) {
+  constructor(cache: string, progress: Progress, signal: AbortSignal, requirements = packaged(REQUIREMENTS)) {
+    this.#requirements = requirements;
     this.#cache = cache;
     this.#progress = progress;
     this.#signal = signal;
@@ -43,7 +47,7 @@ export class Python {
 
   async #prepare(): Promise<string> {
     const system = await this.system();
-    const requirements = packaged("runtimes/python/requirements.txt");
+    const requirements = this.#requirements;
     const venv = join(this.#cache, `python-${fingerprint([system, await readFile(requirements, "utf8")])}`);
     const python = (dir: string) => join(dir, "bin", "python");
     if (await isExecutable(python(venv))) return python(venv);
