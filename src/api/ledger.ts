@@ -59,6 +59,11 @@ export class Ledger<R> {
     return this.informer.isSynced(this.#options.controlPlane);
   }
 
+  /** Those that have an entry. */
+  tenants(): string[] {
+    return [...new Set(this.informer.all().map(tenantOf))];
+  }
+
   read(tenant: string): R | undefined {
     const [first, ...others] = this.#entriesOf(tenant).flatMap((entry) => this.#recordIn(entry) ?? []);
     if (!first || others.length === 0) return first;

@@ -47,6 +47,17 @@ export function linkKey(source: Ref, target: Ref): string {
   return `${source.name} ${keyOf(target)}`;
 }
 
+export interface ArchiveEntry {
+  state: "uploaded" | "used" | "quarantined";
+  /** Since when. */
+  at: number;
+  /** Of the Namespace. It only ever makes us hold back: what was seen before a restore says nothing of what is here now. */
+  uid: string;
+}
+
+/** What we have seen of a tenant's archives, by name. See `storage/pruning/judge.ts`. */
+export type ArchiveRecord = Record<string, ArchiveEntry>;
+
 function latestWins<R extends { at: string }>(name: string): Topic<R> {
   return {
     name,
@@ -68,13 +79,18 @@ export const ROUTE_RECORDS: Topic<RouteRecord> = {
   }),
 };
 
-export const LINK_RECORDS: Topic<LinkRecord> = {
-  name: "links",
-  divisible: true,
-  isRecord: (value): value is LinkRecord =>
-    isRecord(value) && Object.values(value).every((entry) => isRecord(entry) && Number.isFinite(entry.at)),
-  merge: (a, b) => ({
-    ...a,
-    ...Object.fromEntries(Object.entries(b).filter(([key, { at }]) => at > (a[key]?.at ?? 0))),
-  }),
-};
+function latestEntryWins<E extends { at: number }>(name: string): Topic<Record<string, E>> {
+  return {
+    name,
+    divisible: true,
+    isRecord: (value): value is Record<string, E> =>
+      isRecord(value) && Object.values(value).every((entry) => isRecord(entry) && Number.isFinite(entry.at)),
+    merge: (a, b) => ({
+      ...a,
+      ...Object.fromEntries(Object.entries(b).filter(([key, { at }]) => at > (a[key]?.at ?? 0))),
+    }),
+  };
+}
+
+export const LINK_RECORDS = latestEntryWins<LinkEntry>("links");
+export const ARCHIVE_RECORDS = latestEntryWins<ArchiveEntry>("archives");

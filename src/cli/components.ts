@@ -1,6 +1,5 @@
 /** Gives each component its settings. Each is loaded on demand, so a process holds only the one that it runs. */
-import { Path, type Component } from "../api/names.ts";
-import { mountedPath } from "../base/pod-root.ts";
+import type { Component } from "../api/names.ts";
 import { SECOND } from "../base/time.ts";
 import type { ElectedContext, Running } from "../tenancy/component.ts";
 import { podSettings } from "./pod-settings.ts";
@@ -13,6 +12,7 @@ import {
   tenancySource,
   tenantDefaults,
 } from "./settings.ts";
+import { storageSettings } from "./storage-settings.ts";
 
 export const START: Record<Component, (context: ElectedContext) => Promise<Running>> = {
   async tenantcontroller(context) {
@@ -39,16 +39,15 @@ export const START: Record<Component, (context: ElectedContext) => Promise<Runni
   async buildermgr(context) {
     const { startBuildManager } = await import("../builds/manager.ts");
     return startBuildManager(context, {
-      ...podSettings(context),
+      ...podSettings(context, "CLADDING_BUILDER_POD_SPEC"),
       buildTimeoutMs: secondsSetting("CLADDING_BUILD_TIMEOUT", 1800) * SECOND,
       rebuildAfterMs: secondsSetting("CLADDING_REBUILD_AFTER", 300) * SECOND,
     });
   },
 
   async storagesvc(context) {
-    const { startStorage } = await import("../storage/server.ts");
-    const acceptStockCli = flagSetting("CLADDING_ACCEPT_STOCK_CLI", true);
-    return startStorage(context, { volume: mountedPath(Path.archives), acceptStockCli });
+    const { startStorage } = await import("../storage/storage.ts");
+    return startStorage(context, storageSettings());
   },
 
   async propagator(context) {

@@ -14,8 +14,8 @@ export interface AccessPolicy {
   isTenant: (namespace: string) => boolean;
   /** Whether a tenant has been granted another's archives, to read. */
   inherits: (tenant: string, owner: string) => boolean;
-  /** A tenant's `archiveBytes`. */
-  budgetOf: (tenant: string) => number | undefined;
+  /** Whether a tenant may read an archive that has no owner. */
+  isGranted: (tenant: string, name: string) => Promise<boolean>;
   /** Told of the tenant that a badly signed request claims to speak for, whose keys may have been tampered with. */
   onBadSignature: (tenant: string) => void;
 }
@@ -77,12 +77,13 @@ function candidates(
   ];
 }
 
-export function mayReach(
+export async function mayReach(
   { tenant }: Caller,
-  { owner }: ArchiveKey,
+  { owner, name }: ArchiveKey,
   method: string | undefined,
-  { inherits }: AccessPolicy,
-): boolean {
+  { inherits, isGranted }: AccessPolicy,
+): Promise<boolean> {
   if (tenant === undefined || tenant === owner) return true;
-  return method !== "DELETE" && owner !== undefined && inherits(tenant, owner);
+  if (method === "DELETE") return false;
+  return owner === undefined ? isGranted(tenant, name) : inherits(tenant, owner);
 }

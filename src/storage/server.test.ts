@@ -1,138 +1,161 @@
-import { readdirSync } from "node:fs";
-import { join } from "node:path";
+import { randomBytes, randomUUID } from "node:crypto";
+import { basename } from "node:path";
 import { PassThrough } from "node:stream";
-import { expect, onTestFinished, test } from "vitest";
-import { scratch } from "../../test/support/commands.ts";
+import { describe, expect, test } from "vitest";
 import { eventually } from "../../test/support/eventually.ts";
 import { request } from "../../test/support/load.ts";
-import { archiveTarget } from "../api/protocol.ts";
-import { deriveKey } from "../auth/keys.ts";
-import { signed, type Signer } from "../auth/sign.ts";
-import { listen } from "../base/http-server.ts";
-import { silentLogger } from "../base/log.ts";
-import type { AccessPolicy } from "./access.ts";
-import { storageRoutes } from "./server.ts";
-import { VolumeStore } from "./volume-store.ts";
+import {
+  bucketPlace,
+  minioProgram,
+  sharedMinio,
+  storageOn,
+  volumePlace,
+  type Place,
+} from "../../test/support/storage/places.ts";
+import { form, formHeaders, SERVICE, tenant, type Options } from "../../test/support/storage/service.ts";
+import { sha256 } from "../base/data.ts";
+import { PART_BYTES } from "./s3/parts.ts";
 
-const master = Buffer.from("master");
-const tenant = (namespace: string): Signer => ({
-  key: deriveKey(master, "storagesvc", namespace),
-  namespace,
-});
-const service: Signer = { key: deriveKey(master, "storagesvc") };
-const form = (content: string) =>
-  `--b\r\nContent-Disposition: form-data; name="uploadfile"; filename="f"\r\n\r\n${content}\r\n--b--\r\n`;
-const FORM = { "content-type": "multipart/form-data; boundary=b", "x-file-size": "4" };
+const minio = sharedMinio();
+const [a, b] = [tenant("a"), tenant("b")];
 
-async function storage(policy: Partial<AccessPolicy> = {}) {
-  const files = scratch();
-  const access: AccessPolicy = {
-    keys: (name, namespace) => [deriveKey(master, name, namespace)],
-    acceptStockCli: true,
-    isTenant: (name) => name !== "gone",
-    inherits: () => false,
-    budgetOf: () => undefined,
-    onBadSignature: () => undefined,
-    ...policy,
-  };
-  const listener = await listen(
-    { host: "127.0.0.1", port: 0 },
-    storageRoutes(await VolumeStore.open(files.dir), access, 1000),
-    silentLogger,
-  );
-  onTestFinished(() => listener.close(0).then(() => files.remove()));
+describe("on a volume", () => storeSuite(volumePlace));
+describe.skipIf(!minioProgram)("on S3", () => storeSuite(() => bucketPlace(minio().url)));
 
-  const origin = `http://127.0.0.1:${listener.port}`;
-  const send = (signer: Signer, call: Parameters<typeof signed>[1]) =>
-    request(origin, call.target, signed(signer, call));
-  const post = (signer: Signer, body = form("code"), headers = {}) =>
-    send(signer, { method: "POST", target: "/v1/archive", headers: { ...FORM, ...headers }, body });
-  return {
-    origin,
-    send,
-    post,
-    upload: async (signer: Signer) => (JSON.parse((await post(signer)).text) as { id: string }).id,
-    stored: () =>
-      readdirSync(files.dir, { recursive: true, withFileTypes: true })
-        .filter((each) => each.isFile())
-        .map((each) => join(each.parentPath, each.name)),
-  };
+function storeSuite(newPlace: () => Place): void {
+  async function storage(options?: Options) {
+    const place = newPlace();
+    return { ...(await storageOn(place, options)), place };
+  }
+
+  test("a tenant stores, lists, reads and deletes its own archives, and sees no others", async () => {
+    const { upload, get, list, place } = await storage();
+    const [own, other, unscoped] = [await upload(a), await upload(tenant("ab")), await upload(SERVICE)];
+
+    expect(own).toMatch(new RegExp(`^${place.idPrefix}_tenant_/a/[\\w-]{36}$`));
+    expect((await get(a, own)).text).toBe("code");
+    expect(await list(a)).toEqual([own]);
+    expect((await list(SERVICE)).sort()).toEqual([own, other, unscoped].sort());
+    for (const id of [other, unscoped, other.replace("/ab/", "/a/../ab/"), "/etc/passwd"])
+      expect((await get(a, id)).status).toBe(404);
+    const statuses = [];
+    for (const method of ["DELETE", "GET", "HEAD", "DELETE"])
+      statuses.push((await get(a, own, method)).status);
+    expect(statuses).toEqual([200, 404, 404, 404]);
+  });
+
+  test("the stock CLI is told what makes it write a URL of ours", async () => {
+    const { upload, get } = await storage();
+    const { headers } = await get(SERVICE, await upload(a), "HEAD");
+    expect(headers).toMatchObject({ "x-fission-storagetype": "local", "content-length": "4" });
+  });
+
+  test.each([0, PART_BYTES, 2 * PART_BYTES + 1])("an archive of %i bytes comes back whole", async (size) => {
+    const { upload, digestOf } = await storage();
+    const content = randomBytes(size);
+    expect(await digestOf(a, await upload(a, content))).toBe(sha256(content));
+  });
+
+  test("every form of id is served, whichever store issued it", async () => {
+    const { get, place } = await storage();
+    const [scoped, unscoped] = [`_tenant_/a/${randomUUID()}`, randomUUID()];
+    await Promise.all([place.put(scoped, "scoped"), place.put(unscoped, "unscoped")]);
+    for (const prefix of [
+      "",
+      place.idPrefix,
+      "/fission/fission-functions/",
+      "/fission/custom/",
+      "some/folder/",
+    ]) {
+      const answers = [
+        await get(a, prefix + scoped),
+        await get(SERVICE, prefix + unscoped),
+        await get(b, prefix + scoped),
+      ];
+      expect(answers.map(({ text }) => text)).toEqual(["scoped", "unscoped", "No such archive."]);
+    }
+  });
+
+  test("an archive with no owner is read by a tenant whose Package gives its SHA-256, and deleted by none", async () => {
+    const sums: Record<string, string> = { knows: sha256("code").toUpperCase(), guesses: sha256("other") };
+    const { upload, get } = await storage({
+      references: (name) => [{ name: basename(id), sha256: sums[name] }],
+    });
+    const id = await upload(SERVICE);
+    const statuses = [(await get(tenant("knows"), id, "DELETE")).status];
+    for (const name of ["knows", "guesses", "names-it"]) statuses.push((await get(tenant(name), id)).status);
+    expect(statuses).toEqual([404, 200, 404, 404]);
+    expect((await get(tenant("knows"), await upload(SERVICE))).status).toBe(404);
+  });
+
+  test.each([
+    [true, 200],
+    [false, 401],
+  ])("with acceptStockCli %s, four fields get %s", async (acceptStockCli, status) => {
+    const { post } = await storage({ acceptStockCli });
+    const stock = await post({ key: a.key }, "code", { headers: { "x-fission-auth-namespace": "a" } });
+    expect([stock.status, (await post(SERVICE)).status, (await post(a)).status]).toEqual([
+      status,
+      status,
+      200,
+    ]);
+  });
+
+  test.each([
+    ["unsigned", { key: undefined }, form("code"), 401],
+    ["signed with another tenant's key", { ...a, namespace: "b" }, form("code"), 401],
+    ["from a tenant that has left", tenant("gone"), form("code"), 403],
+    ["longer than stated", a, form("longer"), 400],
+    ["shorter than stated", a, form("c"), 400],
+    ["cut off", a, form("code").subarray(0, -10), 400],
+    ["not a form", a, Buffer.from("code"), 400],
+    ["too large", a, form("x".repeat(2000)), 413],
+  ])("an upload that is %s leaves nothing", async (_, signer, body, status) => {
+    const { post, place } = await storage({ uploadLimit: 1000 });
+    expect((await post(signer, "code", { body })).status).toBe(status);
+    expect(await place.contents()).toEqual([]);
+  });
+
+  test("an upload cannot be seen while it arrives, and leaves nothing if its sender goes away", async () => {
+    const { origin, list, place } = await storage({ keys: undefined });
+    const body = new PassThrough();
+    const call = { method: "POST", headers: formHeaders(500), body };
+    const sending = request(origin, "/v1/archive", call).catch(() => undefined);
+    // The whole file, but not the end of the form.
+    body.write(form("x".repeat(500)).subarray(0, -4));
+    await eventually(async () => expect(await place.contents()).toHaveLength(1));
+    expect(await list(SERVICE)).toEqual([]);
+    body.destroy();
+    await sending;
+    await eventually(async () => expect(await place.contents()).toEqual([]));
+  });
+
+  test("uploads that race for the last of a budget do not both get it, and other tenants' archives do not count", async () => {
+    const { post, get, list, place } = await storage({ budget: 9 });
+    const answers = await Promise.all([a, a, a, a, b].map((signer) => post(signer)));
+    expect(answers.map(({ status }) => status).sort()).toEqual([200, 200, 200, 429, 429]);
+    expect(answers.find(({ status }) => status === 429)?.headers["retry-after"]).toBe("60");
+    expect(await place.contents()).toHaveLength(3);
+    await get(a, (await list(a))[0]!, "DELETE");
+    expect((await post(a)).status).toBe(200);
+  });
+
+  test("a tenant that has been granted another's archives reads them, and deletes none", async () => {
+    const { upload, get } = await storage({ inherits: (heir, owner) => heir === "new" && owner === "old" });
+    const id = await upload(tenant("old"));
+    const statusOf = async (name: string, method: string) => (await get(tenant(name), id, method)).status;
+    expect([
+      await statusOf("new", "DELETE"),
+      await statusOf("new", "GET"),
+      await statusOf("other", "GET"),
+    ]).toEqual([404, 200, 404]);
+  });
+
+  test("the pruner hears of uploads and of requests, but not of refused ones", async () => {
+    const heard: string[] = [];
+    const { upload, post, get } = await storage({ onUse: ({ owner }, how) => heard.push(`${owner} ${how}`) });
+    const id = await upload(a);
+    await Promise.all([get(b, id), post(tenant("gone")), get(a, id, "HEAD")]);
+    expect(heard).toEqual(["a uploaded", "a requested"]);
+  });
 }
-
-test("a tenant stores, lists, reads and deletes its own archives, and sees no others", async () => {
-  const { upload, send } = await storage();
-  const [own, other, unscoped] = [
-    await upload(tenant("a")),
-    await upload(tenant("b")),
-    await upload(service),
-  ];
-  const get = (id: string, method = "GET") => send(tenant("a"), { method, target: archiveTarget(id) });
-
-  expect(own).toMatch(/^\/fission\/fission-functions\/_tenant_\/a\/[\w-]{36}$/);
-  expect(await get(own)).toMatchObject({ text: "code", headers: { "x-fission-storagetype": "local" } });
-  expect(JSON.parse((await send(tenant("a"), { target: "/v1/archive" })).text)).toEqual([own]);
-  expect(JSON.parse((await send(service, { target: "/v1/archive" })).text)).toHaveLength(3);
-  for (const id of [other, unscoped, other.replace("/b/", "/a/../b/"), "/etc/passwd"])
-    expect((await get(id)).status).toBe(404);
-  expect([(await get(own, "DELETE")).status, (await get(own)).status]).toEqual([200, 404]);
-});
-
-test.each([
-  [true, 200],
-  [false, 401],
-])("with acceptStockCli %s, four fields get %s", async (acceptStockCli, status) => {
-  const { post } = await storage({ acceptStockCli });
-  const stock = await post({ key: tenant("a").key }, form("code"), { "x-fission-auth-namespace": "a" });
-  expect([stock.status, (await post(service)).status, (await post(tenant("a"))).status]).toEqual([
-    status,
-    status,
-    200,
-  ]);
-});
-
-test.each([
-  ["unsigned", { key: undefined }, form("code"), 401],
-  ["signed with another tenant's key", { ...tenant("a"), namespace: "b" }, form("code"), 401],
-  ["from a tenant that has left", tenant("gone"), form("code"), 403],
-  ["of another size than stated", tenant("a"), form("longer"), 400],
-  ["cut off", tenant("a"), form("code").slice(0, -10), 400],
-  ["not a form", tenant("a"), "code", 400],
-  ["too large", tenant("a"), form("x".repeat(2000)), 413],
-])("an upload that is %s leaves nothing", async (_, signer, body, status) => {
-  const { post, stored } = await storage();
-  expect((await post(signer, body)).status).toBe(status);
-  expect(stored()).toEqual([]);
-});
-
-test("an upload whose sender goes away leaves nothing", async () => {
-  const { origin, stored } = await storage({ keys: undefined });
-  const body = new PassThrough();
-  const sending = request(origin, "/v1/archive", { method: "POST", headers: FORM, body }).catch(
-    () => undefined,
-  );
-  body.write(form("x".repeat(500)).slice(0, -20));
-  await eventually(() => expect(stored()).toHaveLength(1));
-  body.destroy();
-  await sending;
-  await eventually(() => expect(stored()).toEqual([]));
-});
-
-test("uploads that race for the last of a budget do not both get it, and other tenants' archives do not count", async () => {
-  const { post, stored } = await storage({ budgetOf: () => 9 });
-  const answers = await Promise.all(["a", "a", "a", "a", "b"].map((name) => post(tenant(name))));
-  expect(answers.map(({ status }) => status).sort()).toEqual([200, 200, 200, 429, 429]);
-  expect(answers.find(({ status }) => status === 429)?.headers["retry-after"]).toBe("60");
-  expect(stored()).toHaveLength(3);
-});
-
-test("a tenant that has been granted another's archives reads them, and deletes none", async () => {
-  const { upload, send } = await storage({ inherits: (heir, owner) => heir === "new" && owner === "old" });
-  const target = archiveTarget(await upload(tenant("old")));
-  const statusOf = async (name: string, method: string) =>
-    (await send(tenant(name), { method, target })).status;
-  expect([
-    await statusOf("new", "DELETE"),
-    await statusOf("new", "GET"),
-    await statusOf("other", "GET"),
-  ]).toEqual([404, 200, 404]);
-});

@@ -1,49 +1,44 @@
 import { randomUUID } from "node:crypto";
 import type { IncomingMessage } from "node:http";
 import { pipeline } from "node:stream/promises";
-import { Port } from "../api/names.ts";
 import { ARCHIVE_PATH } from "../api/protocol.ts";
 import {
   answerOk,
   bodyOf,
   HttpError,
-  listen,
   routes,
   sendJson,
   sendText,
   splitTarget,
   type Handler,
 } from "../base/http-server.ts";
-import { GIB, MIB, readAll } from "../base/streams.ts";
-import type { KeyedContext, Running } from "../tenancy/component.ts";
+import type { Logger } from "../base/log.ts";
+import { formatBytes, GIB, MIB, readAll } from "../base/streams.ts";
 import { authenticate, mayReach, type AccessPolicy, type Caller } from "./access.ts";
-import { ArchiveBudgets } from "./budgets.ts";
-import type { ArchiveKey, ArchiveStore } from "./store.ts";
+import type { ArchiveBudgets } from "./budgets.ts";
+import { parseId, placeOf } from "./ids.ts";
+import { StoreError, type ArchiveKey, type ArchiveStore } from "./store.ts";
 import { receiveUpload } from "./upload.ts";
-import { VolumeStore } from "./volume-store.ts";
 
-export async function startStorage(
-  { keys, tenants, network, log }: KeyedContext,
-  { volume, acceptStockCli }: { volume: string; acceptStockCli: boolean },
-): Promise<Running> {
-  const store = await VolumeStore.open(volume);
-  const handler = storageRoutes(store, {
-    keys,
-    acceptStockCli,
-    isTenant: (namespace) => tenants.serves(namespace),
-    inherits: (tenant, owner) => tenants.get(tenant)?.archivesOf?.includes(owner) ?? false,
-    budgetOf: (tenant) => tenants.get(tenant)?.budget.archiveBytes,
-    onBadSignature: (tenant) => tenants.health.suspect(tenant),
-  });
-  const listener = await listen(network.bind(Port.storage), handler, log);
-  return {
-    useOf: async (tenant) => (tenants.get(tenant) ? { archiveBytes: await store.sizeOf(tenant) } : {}),
-    stop: () => listener.close(),
-  };
+export interface StorageApi {
+  store: ArchiveStore;
+  policy: AccessPolicy;
+  budgets: ArchiveBudgets;
+  log: Logger;
+  /** Told of each archive that has been stored, or that someone who may read it has asked for. */
+  onUse: (key: ArchiveKey, how: "uploaded" | "requested") => void;
+  uploadLimit?: number;
 }
 
-export function storageRoutes(store: ArchiveStore, policy: AccessPolicy, uploadLimit = 2 * GIB): Handler {
-  const budgets = new ArchiveBudgets(store, policy.budgetOf);
+/**
+ * On S3 too. To `s3` the stock CLI answers by writing a URL of Amazon's into the Package, whatever the endpoint is,
+ * and that works for a public bucket only. To `local` it answers with a URL of ours.
+ */
+const STORAGE_TYPE = "local";
+
+export function storageRoutes(api: StorageApi): Handler {
+  const { store, policy, budgets, log, onUse, uploadLimit = 2 * GIB } = api;
+  const idOf = (key: ArchiveKey) => store.idPrefix + placeOf(key);
 
   const identify = async (request: IncomingMessage): Promise<{ caller: Caller; id: string | null }> => {
     const authentication = authenticate(request, policy);
@@ -56,67 +51,87 @@ export function storageRoutes(store: ArchiveStore, policy: AccessPolicy, uploadL
 
   // Another tenant's archive gets the same answer as one that does not exist.
   const notFound = () => new HttpError(404, "No such archive.");
-  const locate = ({ method }: IncomingMessage, caller: Caller, id: string | null): ArchiveKey => {
+  const locate = async ({ method }: IncomingMessage, caller: Caller, id: string | null) => {
     if (!id) throw new HttpError(400, "Name the archive with ?id=.");
-    const key = store.keyOf(id);
-    if (!key || !mayReach(caller, key, method, policy)) throw notFound();
+    const key = parseId(id, store.idPrefix);
+    if (!key || !(await mayReach(caller, key, method, policy))) throw notFound();
     return key;
   };
 
   const read: Handler = async (request, response) => {
     const { caller, id } = await identify(request);
-    if (id === null && request.method === "GET") {
-      return sendJson(
-        response,
-        200,
-        (await store.list(caller.tenant)).map((key) => store.idOf(key)),
-      );
-    }
-    const archive = await store.open(locate(request, caller, id));
-    if (!archive) throw notFound();
+    const wantsContent = request.method === "GET";
+    if (id === null && wantsContent)
+      return sendJson(response, 200, (await store.list(caller.tenant)).map(idOf));
+
+    const key = await locate(request, caller, id);
+    onUse(key, "requested");
+    const archive = wantsContent ? await store.open(key) : undefined;
+    const size = wantsContent ? archive?.size : await store.sizeOf(key);
+    if (size === undefined) throw notFound();
     response.writeHead(200, {
       "content-type": "application/octet-stream",
-      "content-length": archive.size,
-      "x-fission-storagetype": store.type,
+      "content-length": size,
+      "x-fission-storagetype": STORAGE_TYPE,
     });
-    if (request.method === "GET") return pipeline(archive.content, response);
-    archive.content.destroy();
-    response.end();
+    if (archive) await pipeline(archive.content, response);
+    else response.end();
   };
 
-  return routes({
+  const write: Handler = async (request, response) => {
+    const authentication = authenticate(request, policy);
+    const size = statedSize(request, uploadLimit);
+    // Who is asking is not known until the body has ended. Until then the claim only saves a doomed upload.
+    const key = { owner: authentication.claimed, name: randomUUID() };
+    await budgets.check(key.owner, size);
+    const staged = await receiveUpload(request, {
+      size,
+      limit: uploadLimit,
+      observe: authentication.update,
+      stage: (content) => store.stage(key, content, size),
+    });
+    try {
+      authentication.caller();
+      await budgets.spend(key.owner, size, () => staged.commit());
+    } catch (error) {
+      await staged.discard();
+      throw error;
+    }
+    onUse(key, "uploaded");
+    sendJson(response, 200, { id: idOf(key) });
+  };
+
+  const remove: Handler = async (request, response) => {
+    const { caller, id } = await identify(request);
+    const key = await locate(request, caller, id);
+    if (!(await store.remove(key))) throw notFound();
+    budgets.forget(key.owner);
+    sendText(response, 200, "");
+  };
+
+  const handler = routes({
     "GET /healthz": answerOk,
     [`GET ${ARCHIVE_PATH}`]: read,
     [`HEAD ${ARCHIVE_PATH}`]: read,
-
-    [`POST ${ARCHIVE_PATH}`]: async (request, response) => {
-      const authentication = authenticate(request, policy);
-      const size = String(request.headers["x-file-size"]);
-      if (!/^\d+$/.test(size)) throw new HttpError(400, "Give the archive's size in bytes in X-File-Size.");
-
-      // Only a courtesy, which saves the upload: who is asking is not known until it has ended.
-      await budgets.check(authentication.claimed, Number(size));
-      const staged = await receiveUpload(request, {
-        store,
-        limit: uploadLimit,
-        observe: authentication.update,
-      });
-      try {
-        const key = { owner: authentication.caller().tenant, name: randomUUID() };
-        if (staged.size !== Number(size))
-          throw new HttpError(400, `Got ${staged.size} bytes, but X-File-Size says ${size}.`);
-        await budgets.spend(key.owner, staged.size, () => staged.commit(key));
-        sendJson(response, 200, { id: store.idOf(key) });
-      } catch (error) {
-        await staged.discard();
-        throw error;
-      }
-    },
-
-    [`DELETE ${ARCHIVE_PATH}`]: async (request, response) => {
-      const { caller, id } = await identify(request);
-      if (!(await store.remove(locate(request, caller, id)))) throw notFound();
-      sendText(response, 200, "");
-    },
+    [`POST ${ARCHIVE_PATH}`]: write,
+    [`DELETE ${ARCHIVE_PATH}`]: remove,
   });
+  return async (request, response) => {
+    try {
+      await handler(request, response);
+    } catch (error) {
+      if (!(error instanceof StoreError)) throw error;
+      log.error("the store has failed", { error });
+      throw new HttpError(503, "The bucket cannot be used at present. The log of storagesvc has the cause.", {
+        retryAfter: 5,
+      });
+    }
+  };
+}
+
+function statedSize({ headers }: IncomingMessage, limit: number): number {
+  const size = String(headers["x-file-size"]);
+  if (!/^\d+$/.test(size)) throw new HttpError(400, "Give the archive's size in bytes in X-File-Size.");
+  if (Number(size) > limit) throw new HttpError(413, `An archive may hold ${formatBytes(limit)} at most.`);
+  return Number(size);
 }

@@ -1,31 +1,41 @@
 import type { Readable } from "node:stream";
 
 export interface ArchiveKey {
-  /** The tenant that uploaded the archive. Absent when the caller used the service's own key. */
+  /** The tenant that it was uploaded for. Absent when the caller used the service's own key and named none. */
   owner?: string;
   name: string;
 }
 
+export interface Archive extends ArchiveKey {
+  size: number;
+}
+
 /** Content that has been received, but that nobody can read yet. */
 export interface Staged {
-  size: number;
   /** Durable once it resolves. */
-  commit(key: ArchiveKey): Promise<void>;
+  commit(): Promise<void>;
+  /** Leaves nothing, even after a commit that has failed halfway. */
   discard(): Promise<void>;
 }
 
 export interface ArchiveStore {
-  /** As the stock CLI expects it in `X-Fission-Storagetype`. */
-  readonly type: string;
-  idOf(key: ArchiveKey): string;
-  /** `undefined` for anything that this store could not have issued. */
-  keyOf(id: string): ArchiveKey | undefined;
-  stage(content: Readable): Promise<Staged>;
+  /** What the ids of new archives begin with. */
+  readonly idPrefix: string;
+  /** `content` gives exactly `size` bytes or throws. A failure leaves nothing. */
+  stage(key: ArchiveKey, content: AsyncIterable<Buffer>, size: number): Promise<Staged>;
+  sizeOf(key: ArchiveKey): Promise<number | undefined>;
   open(key: ArchiveKey): Promise<{ size: number; content: Readable } | undefined>;
   /** Says whether there was anything to remove. */
   remove(key: ArchiveKey): Promise<boolean>;
-  /** The bytes of one tenant's archives. */
-  sizeOf(owner: string): Promise<number>;
   /** One tenant's archives, or without `owner` all of them. */
-  list(owner?: string): Promise<ArchiveKey[]>;
+  list(owner?: string): Promise<Archive[]>;
+  /** Clears away uploads that began before this time and never ended, where a restart does not. */
+  dropUnfinished?(before: number): Promise<void>;
+}
+
+/** What is behind a store has failed or refused. The message is for the operator, and not for a tenant. */
+export class StoreError extends Error {}
+
+export function bytesIn(archives: Archive[]): number {
+  return archives.reduce((total, { size }) => total + size, 0);
 }

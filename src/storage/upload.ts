@@ -4,32 +4,39 @@ import { Busboy, type BusboyHeaders, type BusboyInstance } from "@fastify/busboy
 import { codeOf } from "../base/errors.ts";
 import { bodyOf, HttpError } from "../base/http-server.ts";
 import { limited, tapped, TooLargeError } from "../base/streams.ts";
-import type { ArchiveStore, Staged } from "./store.ts";
+import { StoreError, type Staged } from "./store.ts";
 
 const FIELD = "uploadfile";
 const MALFORMED = `Send the archive as the multipart/form-data field "${FIELD}".`;
 
-/** Streams a multipart upload into the store, showing every byte of the body to `observe`. A failure leaves nothing. */
+interface Reception {
+  /** What the sender says that the archive holds. */
+  size: number;
+  /** Of the whole body. */
+  limit: number;
+  /** Is shown every byte of the body. */
+  observe: (chunk: Buffer) => unknown;
+  stage: (content: AsyncIterable<Buffer>) => Promise<Staged>;
+}
+
+/** Streams the file of a multipart upload to `stage`. A failure leaves nothing. */
 export async function receiveUpload(
   request: IncomingMessage,
-  { store, limit, observe }: { store: ArchiveStore; limit: number; observe: (chunk: Buffer) => unknown },
+  { size, limit, observe, stage }: Reception,
 ): Promise<Staged> {
   const parser = multipartParser(request);
   let staging: Promise<Staged> | undefined;
-  let storeError: Error | undefined;
 
   parser.on("file", (field, content) => {
-    if (field !== FIELD || staging) return void content.on("error", () => undefined).resume();
+    // A store may take a moment to start reading, and meets the error then.
+    content.on("error", () => undefined);
+    if (field !== FIELD || staging) return void content.resume();
     parser.once(
       "close",
       () => parser.writableFinished || content.destroy(new Error("the upload was cut off")),
     );
-    staging = store.stage(content);
-    staging.catch((error: Error) => {
-      if (codeOf(error) === "ENOSPC")
-        storeError = new HttpError(507, "The storage volume is full. Enlarge it.");
-      parser.destroy(error);
-    });
+    staging = stage(exactly(content, size));
+    staging.catch((error: Error) => parser.destroy(error));
   });
 
   try {
@@ -41,11 +48,19 @@ export async function receiveUpload(
       (staged) => staged.discard(),
       () => undefined,
     );
-    if (storeError) throw storeError;
-    throw error instanceof TooLargeError || codeOf(error)
-      ? error
-      : new HttpError(400, MALFORMED, { cause: error });
+    const isExplained = [HttpError, StoreError, TooLargeError].some((kind) => error instanceof kind);
+    throw isExplained || codeOf(error) ? error : new HttpError(400, MALFORMED, { cause: error });
   }
+}
+
+async function* exactly(content: AsyncIterable<Buffer>, size: number): AsyncGenerator<Buffer> {
+  let received = 0;
+  for await (const chunk of content) {
+    received += chunk.length;
+    if (received > size) throw new HttpError(400, `Got more than the ${size} bytes that X-File-Size says.`);
+    yield chunk;
+  }
+  if (received < size) throw new HttpError(400, `Got ${received} bytes, but X-File-Size says ${size}.`);
 }
 
 function multipartParser({ headers }: IncomingMessage): BusboyInstance {

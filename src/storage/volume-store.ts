@@ -1,31 +1,28 @@
-import { randomUUID } from "node:crypto";
 import { createWriteStream } from "node:fs";
 import { mkdir, open, readdir, rename, rm, stat, unlink } from "node:fs/promises";
-import { dirname, join, posix, relative } from "node:path";
+import { dirname, join, relative } from "node:path";
 import type { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { Path } from "../api/names.ts";
-import { getOrCreate } from "../base/data.ts";
-import { ignoreMissing } from "../base/errors.ts";
-import { SECOND } from "../base/time.ts";
-import type { ArchiveKey, ArchiveStore, Staged } from "./store.ts";
+import { codeOf, ignoreMissing } from "../base/errors.ts";
+import { HttpError } from "../base/http-server.ts";
+import { folderOf, keyUnder, placeOf } from "./ids.ts";
+import type { Archive, ArchiveKey, ArchiveStore, Staged } from "./store.ts";
 
 const ARCHIVES = "fission-functions";
-const TENANTS = "_tenant_";
-const RELATIVE_ID = new RegExp(`^(?:${TENANTS}/([a-z0-9-]{1,63})/)?([A-Za-z0-9][\\w.-]{0,127})$`);
 
-/** An id is the file's path in the pod, as in Fission, so that stored URLs outlive a change of either. */
-const ID_PREFIX = `${Path.archives}/${ARCHIVES}/`;
-
+/** Archives as files, for one process at a time. */
 export class VolumeStore implements ArchiveStore {
-  readonly type = "local";
+  /** An id is the file's path in the pod, as in Fission, so that stored URLs outlive a change of either. */
+  readonly idPrefix = `${Path.archives}/${ARCHIVES}/`;
+  readonly #volume: string;
   readonly #archives: string;
   readonly #incoming: string;
-  readonly #sizes = new Map<string | undefined, Promise<number>>();
 
   private constructor(volume: string) {
     this.#archives = join(volume, ARCHIVES);
     this.#incoming = join(volume, "incoming");
+    this.#volume = dirname(this.#archives);
   }
 
   static async open(volume: string): Promise<VolumeStore> {
@@ -33,82 +30,69 @@ export class VolumeStore implements ArchiveStore {
     // What is still here was never acknowledged.
     await rm(store.#incoming, { recursive: true, force: true });
     await Promise.all([store.#archives, store.#incoming].map((dir) => mkdir(dir, { recursive: true })));
+    await flush(store.#volume);
     return store;
   }
 
-  idOf(key: ArchiveKey): string {
-    return ID_PREFIX + relativeId(key);
-  }
-
-  keyOf(id: string): ArchiveKey | undefined {
-    const [, owner, name] =
-      RELATIVE_ID.exec(id.startsWith(ID_PREFIX) ? id.slice(ID_PREFIX.length) : id) ?? [];
-    return name ? { owner, name } : undefined;
-  }
-
-  async stage(content: Readable): Promise<Staged> {
-    const path = join(this.#incoming, randomUUID());
-    const discard = () => rm(path, { force: true });
+  async stage(key: ArchiveKey, content: AsyncIterable<Buffer>): Promise<Staged> {
+    const [path, target] = [join(this.#incoming, key.name), this.#pathOf(key)];
+    const discard = async () => {
+      for (const each of [path, target]) await rm(each, { force: true });
+    };
     const file = createWriteStream(path);
     const closed = new Promise<void>((resolve) => file.once("close", resolve));
     await pipeline(content, file).catch(async (error: unknown) => {
       await closed.then(discard);
-      throw error;
+      explainFull(error);
     });
 
-    const commit = async (key: ArchiveKey) => {
-      const target = this.#pathOf(key);
+    const commit = async () => {
       await flush(path);
       await mkdir(dirname(target), { recursive: true });
       await rename(path, target);
-      this.#sizes.delete(key.owner);
-      for (let dir = dirname(target); dir.startsWith(this.#archives); dir = dirname(dir)) await flush(dir);
+      for (let dir = dirname(target); dir !== this.#volume; dir = dirname(dir)) await flush(dir);
     };
-    return { size: file.bytesWritten, commit, discard };
+    return { commit: () => commit().catch(explainFull), discard };
+  }
+
+  async sizeOf(key: ArchiveKey): Promise<number | undefined> {
+    const found = await stat(this.#pathOf(key)).catch(ignoreMissing);
+    return found?.isFile() ? found.size : undefined;
   }
 
   async open(key: ArchiveKey): Promise<{ size: number; content: Readable } | undefined> {
-    const found = await stat(this.#pathOf(key)).catch(ignoreMissing);
-    const file = found?.isFile() ? await open(this.#pathOf(key)).catch(ignoreMissing) : undefined;
-    return found && file && { size: found.size, content: file.createReadStream() };
+    const size = await this.sizeOf(key);
+    if (size === undefined) return undefined;
+    const file = await open(this.#pathOf(key)).catch(ignoreMissing);
+    return file && { size, content: file.createReadStream() };
   }
 
   async remove(key: ArchiveKey): Promise<boolean> {
-    const removed = await unlink(this.#pathOf(key)).then(() => true, ignoreMissing);
-    this.#sizes.delete(key.owner);
-    return removed ?? false;
+    if ((await this.sizeOf(key)) === undefined) return false;
+    return (await unlink(this.#pathOf(key)).then(() => true, ignoreMissing)) ?? false;
   }
 
-  async list(owner?: string): Promise<ArchiveKey[]> {
-    const dir = owner ? join(this.#archives, TENANTS, owner) : this.#archives;
+  async list(owner?: string): Promise<Archive[]> {
+    const dir = join(this.#archives, folderOf(owner));
     const entries = (await readdir(dir, { recursive: true, withFileTypes: true }).catch(ignoreMissing)) ?? [];
-    return entries
-      .filter((entry) => entry.isFile())
-      .flatMap((entry) => this.keyOf(relative(this.#archives, join(entry.parentPath, entry.name))) ?? []);
-  }
-
-  /** Remembered for a moment, since anyone who can reach us can ask. */
-  sizeOf(owner: string): Promise<number> {
-    return getOrCreate(this.#sizes, owner, () => {
-      setTimeout(() => this.#sizes.delete(owner), 10 * SECOND).unref();
-      return this.#measure(owner);
-    });
-  }
-
-  async #measure(owner: string): Promise<number> {
-    let total = 0;
-    for (const key of await this.list(owner))
-      total += (await stat(this.#pathOf(key)).catch(ignoreMissing))?.size ?? 0;
-    return total;
+    const archives = [];
+    for (const { parentPath, name } of entries) {
+      const key = keyUnder("", relative(this.#archives, join(parentPath, name)));
+      const size = key && (await this.sizeOf(key));
+      if (key && size !== undefined) archives.push({ ...key, size });
+    }
+    return archives;
   }
 
   #pathOf(key: ArchiveKey): string {
-    return join(this.#archives, relativeId(key));
+    return join(this.#archives, placeOf(key));
   }
 }
 
-function relativeId({ owner, name }: ArchiveKey): string {
-  return owner ? posix.join(TENANTS, owner, name) : name;
+/** Some filesystems find out only when the file is flushed. */
+function explainFull(cause: unknown): never {
+  if (!["ENOSPC", "EDQUOT", "EFBIG"].includes(codeOf(cause) ?? "")) throw cause;
+  throw new HttpError(507, "The storage volume has no room for this archive. Enlarge it.", { cause });
 }
 
 async function flush(path: string): Promise<void> {

@@ -1,4 +1,5 @@
-import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { randomUUID } from "node:crypto";
+import { existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fingerprint } from "../../src/base/data.ts";
 import { condaInstall, findCondaTool } from "../../src/local/binaries/conda.ts";
@@ -16,9 +17,11 @@ export async function condaTools(packages: string[]): Promise<string> {
       `These tests need ${packages.join(", ")}. Install micromamba, and they are fetched from conda-forge.`,
     );
   console.error(`Installing ${packages.join(", ")}`);
-  rmSync(dir, { recursive: true, force: true });
-  mkdirSync(cacheDir(), { recursive: true });
-  const bin = await condaInstall(tool, packages, dir, new AbortController().signal);
-  writeFileSync(marker, bin);
+  // Test files run side by side, so each installs into a folder of its own, and names it only once it is whole.
+  const own = join(dir, randomUUID());
+  mkdirSync(dir, { recursive: true });
+  const bin = await condaInstall(tool, packages, own, new AbortController().signal);
+  writeFileSync(`${own}.done`, bin);
+  renameSync(`${own}.done`, marker);
   return bin;
 }

@@ -6,11 +6,10 @@ import { SECOND } from "../../../src/base/time.ts";
 import { ConfigMaps, defineKind, Deployments, Namespaces } from "../../../src/kube/kinds.ts";
 import type { KubeObject } from "../../../src/kube/objects.ts";
 import { Child } from "../../../src/local/child.ts";
-import { PortBlock } from "../../../src/local/ports.ts";
 import type { TestCluster } from "../cluster.ts";
 import { succeed, words, type Scratch } from "../commands.ts";
 import { eventually } from "../eventually.ts";
-import { request } from "../load.ts";
+import { MINIO_KEYS, startMinio, type Minio } from "../minio.ts";
 import { NOT_BACKED_UP, type BackupTool, type Selection } from "./stand-in.ts";
 
 type Resource = KubeObject & { spec?: object; status?: { phase?: string } };
@@ -19,13 +18,12 @@ const [Backups, Restores, Locations] = ["Backup", "Restore", "BackupStorageLocat
 );
 
 const namespace = "velero";
-const LOGIN = { user: "cladding-test", password: "cladding-test" };
 
 export class Velero implements BackupTool {
   readonly #bin: string;
   readonly #files: Scratch;
   #cluster!: TestCluster;
-  #s3?: { child: Child; url: string; ports: PortBlock };
+  #s3?: Minio;
   #server?: Child;
   #hasBackup = false;
   #restores = 0;
@@ -69,8 +67,8 @@ export class Velero implements BackupTool {
       `server --namespace ${namespace} --plugin-dir ${join(this.#files.dir, "plugins")} --metrics-address 127.0.0.1:${await ports.allocate()} --profiler-address=`,
       {
         ...cluster.env,
-        AWS_ACCESS_KEY_ID: LOGIN.user,
-        AWS_SECRET_ACCESS_KEY: LOGIN.password,
+        AWS_ACCESS_KEY_ID: MINIO_KEYS.accessKeyId,
+        AWS_SECRET_ACCESS_KEY: MINIO_KEYS.secretAccessKey,
         AWS_EC2_METADATA_DISABLED: "true",
       },
     );
@@ -113,8 +111,8 @@ export class Velero implements BackupTool {
   }
 
   async stop(): Promise<void> {
-    for (const child of [this.#server, this.#s3?.child]) await child?.stop(SECOND);
-    this.#s3?.ports.close();
+    await this.#server?.stop(SECOND);
+    await this.#s3?.stop();
   }
 
   async #reaches(kind: NonNullable<typeof Backups>, name: string, phases: string[]) {
@@ -126,23 +124,11 @@ export class Velero implements BackupTool {
     expect(phases, `${kind.kind} ${name}: ${JSON.stringify(status)}`).toContain(status?.phase);
   }
 
-  async #startS3() {
+  #startS3(): Promise<Minio> {
     const { dir } = this.#files;
     for (const folder of ["s3/backups", "plugins"]) mkdirSync(join(dir, folder), { recursive: true });
     symlinkSync(join(this.#bin, "velero-plugin-for-aws"), join(dir, "plugins", "velero-plugin-for-aws"));
-    const ports = await PortBlock.claim(join(dir, "s3"), undefined, () => ({}));
-    const address = `127.0.0.1:${await ports.allocate()}`;
-    const env = {
-      MINIO_ROOT_USER: LOGIN.user,
-      MINIO_ROOT_PASSWORD: LOGIN.password,
-      MINIO_BROWSER: "off",
-      MINIO_UPDATE: "off",
-    };
-    const child = this.#start("minio", `server ${join(dir, "s3")} --address ${address}`, env);
-    await eventually(async () =>
-      expect((await request(`http://${address}`, "/minio/health/cluster")).status).toBe(200),
-    );
-    return { child, url: `http://${address}`, ports };
+    return startMinio(join(this.#bin, "minio"), join(dir, "s3"));
   }
 
   #start(program: string, line: string, env: NodeJS.ProcessEnv): Child {

@@ -1,0 +1,261 @@
+import { spawn } from "node:child_process";
+import { randomBytes, randomUUID } from "node:crypto";
+import { once } from "node:events";
+import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
+import type { AddressInfo } from "node:net";
+import { join } from "node:path";
+import { PassThrough } from "node:stream";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { attempt, ROOT } from "../../test/support/commands.ts";
+import { eventually } from "../../test/support/eventually.ts";
+import { inParallel, range, request } from "../../test/support/load.ts";
+import {
+  bucketPlace,
+  minioProgram,
+  sharedMinio,
+  storageOn,
+  volumePlace,
+  type Place,
+} from "../../test/support/storage/places.ts";
+import { form, formHeaders, storageClient, tenant } from "../../test/support/storage/service.ts";
+import { sha256 } from "../base/data.ts";
+import { endpoint } from "../base/http-client.ts";
+import { jsonLogger, silentLogger } from "../base/log.ts";
+import { MIB, readAll } from "../base/streams.ts";
+import { MINUTE } from "../base/time.ts";
+import { PART_BYTES } from "./s3/parts.ts";
+import { S3Store } from "./s3/store.ts";
+
+vi.setConfig({ testTimeout: 180_000 });
+const minio = sharedMinio();
+const a = tenant("a");
+
+/** The service as a process of its own. `wrapper` is a command that ends by running its arguments. */
+async function processOn({ settings }: Place, wrapper: string[] = []) {
+  const program = [process.execPath, "--import", "tsx", join(ROOT, "test/support/storage/process.ts")];
+  const [command = "", ...args] = [...wrapper, ...program, JSON.stringify(settings)];
+  const env = { ...process.env, TSX_DISABLE_CACHE: wrapper.length > 0 ? "1" : "" };
+  const child = spawn(command, args, { cwd: ROOT, env, stdio: ["ignore", "pipe", "inherit"] });
+  const exited = once(child, "exit");
+  const kill = async () => void (child.kill("SIGKILL"), await exited);
+  onTestFinished(kill);
+  const [line] = (await once(child.stdout, "data")) as [Buffer];
+  return { ...storageClient(`http://127.0.0.1:${/\d+/.exec(line.toString())?.[0]}`), kill };
+}
+
+/** Sends `sent` bytes of an upload, and then waits. */
+function stalledUpload(origin: string, size: number, sent: number) {
+  const body = new PassThrough();
+  const headers = { ...formHeaders(size), "x-fission-auth-namespace": "a" };
+  request(origin, "/v1/archive", { method: "POST", headers, body }).catch(() => undefined);
+  onTestFinished(() => void body.destroy());
+  return new Promise((resolve) => body.write(form(Buffer.alloc(size)).subarray(0, sent), resolve));
+}
+
+/** Gives the archive that was acknowledged before the kill. */
+async function killMidway(place: Place): Promise<string> {
+  const service = await processOn(place);
+  const content = randomBytes(MIB);
+  await stalledUpload(service.origin, 20 * MIB, 12 * MIB);
+  await eventually(async () => expect(await place.contents()).toHaveLength(1));
+  const id = await service.upload(a, content);
+  await service.kill();
+  expect(await place.contents()).toHaveLength(2);
+
+  const successor = await storageOn(place);
+  expect(await successor.list(a)).toEqual([id]);
+  expect(await successor.digestOf(a, id)).toBe(sha256(content));
+  return id;
+}
+
+const canMount = (await attempt(["unshare", "-rm", "mount", "-t", "tmpfs", "none", ROOT])).status === 0;
+
+describe("a volume", () => {
+  test("keeps what was acknowledged before SIGKILL, and nothing of what was not", async () => {
+    const place = volumePlace();
+    const id = await killMidway(place);
+    expect(await place.contents()).toEqual([id.replace("/fission/", "")]);
+  });
+
+  async function overfill(wrapper: (dir: string) => string[]) {
+    const place = volumePlace();
+    const { post, upload, list } = await processOn(place, wrapper(place.settings.volume));
+    expect(await post(a, randomBytes(8 * MIB))).toMatchObject({
+      status: 507,
+      text: expect.stringContaining("Enlarge"),
+    });
+    // On the small filesystem, this fits only if the room was given back.
+    const id = await upload(a, randomBytes(MIB));
+    expect(await list(a)).toEqual([id]);
+    return place;
+  }
+
+  test.skipIf(!canMount)("that is full refuses an upload, and gives its room back", () =>
+    overfill((dir) => [
+      "unshare",
+      "-rm",
+      "sh",
+      "-c",
+      'mount -t tmpfs -o size=2m none "$0" && exec "$@"',
+      dir,
+    ]),
+  );
+
+  test("that limits a file's size refuses an upload, and keeps none of it", async () => {
+    const place = await overfill(() => ["sh", "-c", 'ulimit -f 4096 && exec "$@"', "sh"]);
+    expect(await place.contents()).toHaveLength(1);
+  });
+});
+
+type Fault = (request: IncomingMessage, response: ServerResponse, pass: () => Promise<unknown>) => unknown;
+
+/** Stands before MinIO. A fault that gives nothing lets the request through. */
+async function faultyBucket() {
+  const faults: { now?: Fault } = {};
+  const relay = async (incoming: IncomingMessage, response: ServerResponse) => {
+    const call = {
+      method: incoming.method,
+      target: incoming.url!,
+      headers: incoming.headers as Record<string, string>,
+    };
+    const pass = () => endpoint(minio().url)({ ...call, body: incoming });
+    if (await faults.now?.(incoming, response, async () => readAll((await pass()).body))) return;
+    const answer = await pass();
+    answer.body.pipe(response.writeHead(answer.status, answer.headers));
+  };
+  const server = createServer(
+    (incoming, response) => void relay(incoming, response).catch(() => response.destroy()),
+  );
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  onTestFinished(() => void server.close().closeAllConnections());
+  return { faults, place: bucketPlace(`http://127.0.0.1:${(server.address() as AddressInfo).port}`) };
+}
+
+const failure = (code: string) =>
+  `<?xml version="1.0"?>\n<Error><Code>${code}</Code><Token-0>secret</Token-0></Error>`;
+const isPart = ({ url }: IncomingMessage) => url!.includes("partNumber");
+const isCompletion = ({ method, url }: IncomingMessage) => method === "POST" && url!.includes("uploadId");
+
+describe.skipIf(!minioProgram)("a bucket", () => {
+  test("keeps what was acknowledged before SIGKILL, and what was not is cleared away once it is old", async () => {
+    const place = bucketPlace(minio().url);
+    const id = await killMidway(place);
+    const foreign = [`elsewhere/${place.idPrefix}${randomUUID()}`, `${place.idPrefix}report.pdf`];
+    for (const key of foreign) await place.s3.send({ method: "POST", key, query: { uploads: "" } });
+
+    const store = await S3Store.open(place.settings, silentLogger);
+    await store.dropUnfinished(Date.now() - 10 * MINUTE);
+    expect(await place.contents()).toHaveLength(4);
+    await store.dropUnfinished(Date.now() + MINUTE);
+    expect((await place.contents()).sort()).toEqual([id, ...foreign].sort());
+  });
+
+  test.each<[string, (request: IncomingMessage) => boolean, Fault]>([
+    [
+      "a part is told to slow down",
+      isPart,
+      (_, response) => response.writeHead(503).end(failure("SlowDown")),
+    ],
+    ["a part's connection breaks", isPart, (_, response) => response.destroy()],
+    [
+      "the completion fails under a 200",
+      isCompletion,
+      (_, response) => response.end(failure("InternalError")),
+    ],
+    [
+      "the completion's answer is lost",
+      isCompletion,
+      (_, response, pass) => pass().then(() => response.destroy()),
+    ],
+  ])("takes an upload whole although %s", async (_, isTarget, fault) => {
+    const { faults, place } = await faultyBucket();
+    const { upload, digestOf } = await storageOn(place);
+    faults.now = (incoming, ...rest) => isTarget(incoming) && delete faults.now && fault(incoming, ...rest);
+    const content = randomBytes(2 * PART_BYTES + 1);
+    const id = await upload(a, content);
+    expect(faults.now).toBeUndefined();
+    expect(await digestOf(a, id)).toBe(sha256(content));
+    expect(await place.contents()).toEqual([id]);
+  });
+
+  test.each([
+    ["is full", isPart, 507, "XMinioStorageFull"],
+    ["has lost the upload", isCompletion, 404, "NoSuchUpload"],
+  ])("that %s acknowledges nothing and keeps nothing", async (_, isTarget, status, code) => {
+    const { faults, place } = await faultyBucket();
+    const { post } = await storageOn(place);
+    faults.now = (incoming, response) => isTarget(incoming) && response.writeHead(status).end(failure(code));
+    expect((await post(a, randomBytes(2 * PART_BYTES))).status).toBe(503);
+    expect(await place.contents()).toEqual([]);
+  });
+
+  test.each<[string, Fault]>([
+    ["is down", (_, response) => response.destroy()],
+    ["refuses us", (_, response) => response.writeHead(403).end(failure("AccessDenied"))],
+  ])("that %s gives 503 and never 404, with the cause in the log alone", async (_, fault) => {
+    const { faults, place } = await faultyBucket();
+    place.settings.bucket.patienceMs = 0;
+    let logged = "";
+    const { upload, post, get } = await storageOn(place, { log: jsonLogger((line) => (logged += line)) });
+    const id = await upload(a);
+    faults.now = fault;
+    const answers = [await post(a), await get(a, id), await get(a, id, "HEAD"), await get(a, id, "DELETE")];
+    expect(answers.map(({ status }) => status)).toEqual([503, 503, 503, 503]);
+    expect(answers[0]?.text).not.toContain("127.0.0.1");
+    expect(logged).toMatch(/no answer from 127|answered 403: AccessDenied/);
+    expect(logged).not.toContain("secret");
+    delete faults.now;
+    expect((await get(a, id)).text).toBe("code");
+  });
+
+  test("that cannot be used stops the start, and says why", async () => {
+    const { faults, place } = await faultyBucket();
+    const open = (changes = {}) => S3Store.open({ ...place.settings, ...changes }, silentLogger);
+    const identity = { ...place.settings.identity, secretAccessKey: "wrong" };
+    await expect(open({ identity })).rejects.toThrow(/SignatureDoesNotMatch.*persistence\.s3/);
+    faults.now = (_, response) => response.writeHead(301, { "x-amz-bucket-region": "eu-west-1" }).end();
+    await expect(open()).rejects.toThrow("region is eu-west-1");
+    faults.now = (_, response) => response.end("<html>Sign in</html>");
+    await expect(open()).rejects.toThrow("not one of S3");
+  });
+
+  test("takes an upload while stalled ones hold every buffer", async () => {
+    const { faults, place } = await faultyBucket();
+    const { origin, upload, digestOf } = await storageOn(place, { keys: undefined });
+    await Promise.all(range(0, 8).map(() => stalledUpload(origin, MIB, 1000)));
+    await eventually(async () => expect(await place.contents()).toHaveLength(8));
+    const digests: unknown[] = [];
+    faults.now = (incoming) =>
+      void (isPart(incoming) && digests.push(incoming.headers["x-amz-content-sha256"]));
+    const content = randomBytes(PART_BYTES + 1);
+    expect(await digestOf(a, await upload(a, content))).toBe(sha256(content));
+    expect(digests).toContain("UNSIGNED-PAYLOAD");
+  });
+
+  test("is shared by replicas, which do not both give away the last of a budget", async () => {
+    const { faults, place } = await faultyBucket();
+    const replicas = await Promise.all([0, 1].map(() => storageOn(place, { budget: 9 })));
+    expect((await replicas[1]!.get(a, await replicas[0]!.upload(a))).text).toBe("code");
+
+    // Each has found room before either commits.
+    const held: (() => void)[] = [];
+    faults.now = (incoming) =>
+      isCompletion(incoming) &&
+      new Promise<void>((resolve) => held.push(resolve) === 2 && held.forEach((each) => each()));
+    const statuses = (await Promise.all(replicas.map(({ post }) => post(a))))
+      .map(({ status }) => status)
+      .sort();
+    expect(["200,429", "429,429"]).toContain(statuses.join());
+    expect(await place.contents()).toHaveLength(statuses.includes(200) ? 2 : 1);
+  });
+
+  test("is listed over several pages, without what others keep in it", async () => {
+    const { faults, place } = await faultyBucket();
+    const store = await S3Store.open({ ...place.settings, pageSize: 2 }, silentLogger);
+    await place.put(`another-install/_tenant_/a/${randomUUID()}`, "x");
+    await inParallel(range(0, 4), 4, () => place.put(`_tenant_/a/${randomUUID()}`, "x"));
+    let pages = 0;
+    faults.now = () => void pages++;
+    expect([(await store.list()).length, pages]).toEqual([4, 3]);
+  });
+});

@@ -1,0 +1,43 @@
+import type { Metrics } from "../../base/metrics.ts";
+import { bytesIn, type Archive } from "../store.ts";
+
+const STATES = ["used", "uploaded", "quarantined", "kept", "unscoped"] as const;
+export type ArchiveState = (typeof STATES)[number];
+
+/** The pruner's metrics. No series depends on a tenant. */
+export class Figures {
+  /** As the last round left them. Empty on a replica that does not lead. */
+  archives = new Map<ArchiveState, Archive[]>();
+  readonly rounds = { complete: 0, partial: 0, failed: 0 };
+  readonly pruned = { archives: 0, bytes: 0 };
+
+  constructor(metrics: Metrics) {
+    const byState = (measure: (archives: Archive[]) => number) => () =>
+      STATES.map((state) => [{ state }, measure(this.archives.get(state) ?? [])] as const);
+    metrics.gauge(
+      "cladding_archives",
+      "Archives, as the pruner's last round left them.",
+      byState(({ length }) => length),
+      ["state"],
+    );
+    metrics.gauge("cladding_archive_bytes", "The size of those archives.", byState(bytesIn), ["state"]);
+    metrics.counter(
+      "cladding_prune_rounds_total",
+      "Rounds of the pruner. A partial one could not judge some tenant, and a failed one judged none.",
+      () => Object.entries(this.rounds).map(([result, count]) => [{ result }, count]),
+      ["result"],
+    );
+    metrics.counter(
+      "cladding_pruned_archives_total",
+      "Archives deleted at the end of their quarantine.",
+      () => [[{}, this.pruned.archives]],
+      [],
+    );
+    metrics.counter(
+      "cladding_pruned_bytes_total",
+      "The size of those archives.",
+      () => [[{}, this.pruned.bytes]],
+      [],
+    );
+  }
+}

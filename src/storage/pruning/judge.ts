@@ -1,0 +1,58 @@
+/**
+ * Which archives go. That no Package names an archive proves nothing: after a restore its Package may be weeks away.
+ * So only an archive that we have seen uploaded or used in the Namespace as it now exists can enter quarantine.
+ */
+import type { ArchiveEntry, ArchiveRecord } from "../../api/records.ts";
+import { MINUTE } from "../../base/time.ts";
+
+/** How long an upload may wait for its Package before its quarantine even begins. */
+export const UPLOAD_GRACE_MS = 60 * MINUTE;
+
+/** Of one tenant, which bounds its share of the ledger. Further archives are not pruned until there is room. */
+export const MOST_ENTRIES = 10_000;
+
+/** All that one round has found out about a tenant. */
+export interface Findings {
+  now: number;
+  /** Of its Namespace. */
+  uid: string;
+  stored: string[];
+  /** Named by its own Packages. */
+  used: Set<string>;
+  /** Named by a Package anywhere. That keeps an archive, but does not show that the tenant's own have arrived. */
+  usedElsewhere: Set<string>;
+}
+
+export function judge(
+  record: ArchiveRecord,
+  { now, uid, stored, used, usedElsewhere }: Findings,
+): ArchiveRecord {
+  const known = new Map(Object.entries(record).filter(([, entry]) => entry.uid === uid));
+  const isWaiting = (entry?: ArchiveEntry) => entry?.state === "uploaded" && now - entry.at < UPLOAD_GRACE_MS;
+
+  // These may have come since the store was listed.
+  const next = new Map([...known].filter(([, entry]) => isWaiting(entry)));
+  for (const name of stored) {
+    const entry = known.get(name);
+    const enter = (state: ArchiveEntry["state"]) =>
+      next.set(name, entry?.state === state ? entry : { state, at: now, uid });
+    if (used.has(name) || (entry && usedElsewhere.has(name))) enter("used");
+    else if (entry && !isWaiting(entry)) enter("quarantined");
+  }
+  const knownFirst = [...next].sort(([a], [b]) => Number(known.has(b)) - Number(known.has(a)));
+  return Object.fromEntries(knownFirst.slice(0, MOST_ENTRIES));
+}
+
+/** Ends the quarantine of the archives that `isChosen` accepts. */
+export function release(
+  record: ArchiveRecord,
+  now: number,
+  isChosen: (name: string) => boolean = () => true,
+): ArchiveRecord {
+  return Object.fromEntries(
+    Object.entries(record).map(([name, entry]) => [
+      name,
+      entry.state === "quarantined" && isChosen(name) ? { ...entry, state: "used", at: now } : entry,
+    ]),
+  );
+}

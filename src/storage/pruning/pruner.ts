@@ -1,0 +1,126 @@
+import { groupBy } from "../../base/data.ts";
+import { poll, sleep } from "../../base/time.ts";
+import type { Context } from "../../tenancy/component.ts";
+import { listReferences } from "../references.ts";
+import type { Archive, ArchiveStore } from "../store.ts";
+import { Figures, type ArchiveState } from "./figures.ts";
+import type { History } from "./history.ts";
+import { judge, release } from "./judge.ts";
+
+export interface PruningSettings {
+  intervalMs: number;
+  quarantineMs: number;
+  /** Whether we may list Packages cluster-wide, and so those of namespaces that are no longer tenants. */
+  seesAllPackages: boolean;
+}
+
+/** Deletes archives that have gone unused for a whole quarantine. Whatever it cannot be sure of stays. */
+export class Pruner {
+  readonly #context: Context;
+  readonly #store: ArchiveStore;
+  readonly #history: History;
+  readonly #settings: PruningSettings;
+  readonly #figures: Figures;
+
+  constructor(context: Context, store: ArchiveStore, history: History, settings: PruningSettings) {
+    this.#context = context;
+    this.#store = store;
+    this.#history = history;
+    this.#settings = settings;
+    this.#figures = new Figures(context.metrics);
+  }
+
+  /** Never rejects. */
+  async run(term: AbortSignal): Promise<void> {
+    await poll(() => term.aborted || this.#history.ledger.isSynced, { timeoutMs: Infinity });
+    while (!term.aborted) {
+      try {
+        this.#figures.rounds[await this.#round(term)]++;
+      } catch (error) {
+        if (term.aborted) break;
+        this.#figures.rounds.failed++;
+        this.#context.log.warn("nothing was pruned in this round", { error });
+      }
+      await sleep(this.#settings.intervalMs, term);
+    }
+    this.#figures.archives.clear();
+  }
+
+  async #round(term: AbortSignal): Promise<"complete" | "partial"> {
+    const archives = await this.#store.list();
+    const byOwner = groupBy(archives, ({ owner }) => owner);
+    const owners = new Set(
+      [...byOwner.keys(), ...this.#history.ledger.tenants()].flatMap((each) => each ?? []),
+    );
+    const prunable = new Set([...owners].filter((owner) => this.#mayPrune(owner)));
+    const needsAll = this.#settings.seesAllPackages && prunable.size > 0;
+    const usedElsewhere = needsAll ? await this.#namesUsedIn(undefined, term) : new Set<string>();
+
+    const states = new Map(
+      archives.map((each): [Archive, ArchiveState] => [each, each.owner ? "kept" : "unscoped"]),
+    );
+    let result: "complete" | "partial" = "complete";
+    for (const tenant of owners) {
+      term.throwIfAborted();
+      const stored = byOwner.get(tenant) ?? [];
+      try {
+        if (!prunable.has(tenant) || !(await this.#judge(tenant, stored, usedElsewhere, term))) {
+          // Its quarantines start anew when it is back.
+          await this.#history.change(tenant, (record) => release(record, Date.now()), term);
+          continue;
+        }
+        for (const archive of stored) {
+          if (await this.#deleteIfDue(tenant, archive, term)) states.delete(archive);
+          else states.set(archive, this.#history.ledger.read(tenant)?.[archive.name]?.state ?? "kept");
+        }
+      } catch (error) {
+        term.throwIfAborted();
+        result = "partial";
+        this.#context.log.warn("a tenant's archives could not be pruned", { namespace: tenant, error });
+      }
+    }
+    this.#figures.archives = groupBy(states.keys(), (archive) => states.get(archive) ?? "kept");
+    return result;
+  }
+
+  /** An heir's Packages come with a restore, at a time that we cannot know. */
+  #mayPrune(tenant: string): boolean {
+    const { tenants } = this.#context;
+    return (
+      tenants.phaseOf(tenant) === "active" &&
+      !tenants.names().some((heir) => tenants.get(heir)?.archivesOf?.includes(tenant))
+    );
+  }
+
+  /** Brings the tenant's record up to date, and says whether it could. */
+  async #judge(tenant: string, archives: Archive[], usedElsewhere: Set<string>, term: AbortSignal) {
+    // In this order, so that no Package of an earlier Namespace can vouch for a later one.
+    const uid = await this.#history.incarnationOf(tenant, term);
+    if (!uid) return false;
+    const used = await this.#namesUsedIn(tenant, term);
+    const findings = { uid, used, usedElsewhere, stored: archives.map(({ name }) => name) };
+    await this.#history.change(tenant, (record) => judge(record, { ...findings, now: Date.now() }), term);
+    return true;
+  }
+
+  async #deleteIfDue(tenant: string, archive: Archive, term: AbortSignal): Promise<boolean> {
+    const since = this.#history.quarantinedAt(tenant, archive.name);
+    if (since === undefined || Date.now() - since < this.#settings.quarantineMs) return false;
+    if (term.aborted || !this.#mayPrune(tenant)) return false;
+
+    await this.#store.remove(archive);
+    this.#figures.pruned.archives++;
+    this.#figures.pruned.bytes += archive.size;
+    this.#context.log.info("archive pruned", {
+      namespace: tenant,
+      name: archive.name,
+      size: archive.size,
+      unusedSince: new Date(since).toISOString(),
+    });
+    return true;
+  }
+
+  async #namesUsedIn(namespace: string | undefined, term: AbortSignal): Promise<Set<string>> {
+    return new Set((await listReferences(this.#context.kube, namespace, term)).map(({ name }) => name));
+  }
+}

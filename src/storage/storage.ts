@@ -1,0 +1,79 @@
+import { Port } from "../api/names.ts";
+import { listen } from "../base/http-server.ts";
+import { KIB } from "../base/streams.ts";
+import { MINUTE, sleep } from "../base/time.ts";
+import type { KeyedContext, Running } from "../tenancy/component.ts";
+import type { AccessPolicy } from "./access.ts";
+import { ArchiveBudgets } from "./budgets.ts";
+import { History } from "./pruning/history.ts";
+import { Pruner, type PruningSettings } from "./pruning/pruner.ts";
+import { listReferences } from "./references.ts";
+import { S3Store, type S3Settings } from "./s3/store.ts";
+import { storageRoutes } from "./server.ts";
+import type { ArchiveStore } from "./store.ts";
+import { UnscopedArchives } from "./unscoped.ts";
+import { VolumeStore } from "./volume-store.ts";
+
+export interface StorageSettings {
+  place: { volume: string } | S3Settings;
+  acceptStockCli: boolean;
+  pruning: PruningSettings & { enabled: boolean };
+}
+
+/** Twice the longest that a request may last. */
+const UNFINISHED_AFTER_MS = 60 * MINUTE;
+
+/** Every replica serves. The leader alone deletes anything unasked. */
+export async function startStorage(
+  context: KeyedContext,
+  { place, acceptStockCli, pruning }: StorageSettings,
+): Promise<Running> {
+  const { kube, keys, tenants, network, log, signal } = context;
+  const store: ArchiveStore =
+    "volume" in place ? await VolumeStore.open(place.volume) : await S3Store.open(place, log);
+  const budgets = new ArchiveBudgets(store, (tenant) => tenants.get(tenant)?.budget.archiveBytes);
+  const unscoped = new UnscopedArchives(store, (tenant) => listReferences(kube, tenant, signal));
+  const history = new History(context);
+  const pruner = new Pruner(context, store, history, pruning);
+
+  const policy: AccessPolicy = {
+    keys,
+    acceptStockCli,
+    isTenant: (namespace) => tenants.serves(namespace),
+    inherits: (tenant, owner) => tenants.get(tenant)?.archivesOf?.includes(owner) ?? false,
+    isGranted: (tenant, name) => unscoped.isGranted(tenant, name),
+    onBadSignature: (tenant) => tenants.health.suspect(tenant),
+  };
+  const handler = storageRoutes({
+    store,
+    policy,
+    budgets,
+    log,
+    // With pruning off, a request still ends a quarantine, which would otherwise run out unseen.
+    onUse: (key, how) => (pruning.enabled || how === "requested") && history.note(key, how),
+  });
+  const listener = await listen(network.bind(Port.storage), handler, log);
+
+  context.metrics.gauge(
+    "cladding_peak_resident_memory_bytes",
+    "The most memory that this process has held. A transfer can be over between two scrapes.",
+    () => process.resourceUsage().maxRSS * KIB,
+  );
+
+  const keepHouse = async (term: AbortSignal) => {
+    while (!term.aborted) {
+      await store
+        .dropUnfinished?.(Date.now() - UNFINISHED_AFTER_MS)
+        .catch((error: unknown) => log.warn("could not clear away unfinished uploads", { error }));
+      await sleep(UNFINISHED_AFTER_MS, term);
+    }
+  };
+  return {
+    lead(term) {
+      void keepHouse(term);
+      if (pruning.enabled) void pruner.run(term);
+    },
+    useOf: async (tenant) => (tenants.get(tenant) ? { archiveBytes: await budgets.useOf(tenant) } : {}),
+    stop: () => listener.close(),
+  };
+}

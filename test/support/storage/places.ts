@@ -1,0 +1,84 @@
+/** Fresh places to keep archives in, and a look at them from behind. */
+import { randomUUID } from "node:crypto";
+import { readdirSync } from "node:fs";
+import { join, relative } from "node:path";
+import { afterAll, beforeAll, onTestFinished } from "vitest";
+import { silentLogger } from "../../../src/base/log.ts";
+import { S3Client } from "../../../src/storage/s3/client.ts";
+import { Credentials } from "../../../src/storage/s3/credentials.ts";
+import type { S3Settings } from "../../../src/storage/s3/store.ts";
+import { elements, textIn } from "../../../src/storage/s3/xml.ts";
+import type { StorageSettings } from "../../../src/storage/storage.ts";
+import { scratch } from "../commands.ts";
+import { findMinio, MINIO_KEYS, startMinio, type Minio } from "../minio.ts";
+import { serveStorage, storageClient, type Options } from "./service.ts";
+
+export interface Place {
+  settings: StorageSettings["place"];
+  idPrefix: string;
+  /** Everything that takes up room, unfinished uploads included. */
+  contents(): Promise<string[]>;
+  /** As an earlier program would have. */
+  put(place: string, content: string): Promise<unknown>;
+}
+
+export function volumePlace(): Place & { settings: { volume: string } } {
+  const files = scratch();
+  onTestFinished(() => files.remove());
+  const entries = () => readdirSync(files.dir, { recursive: true, withFileTypes: true });
+  return {
+    settings: { volume: files.dir },
+    idPrefix: "/fission/fission-functions/",
+    contents: () =>
+      Promise.resolve(
+        entries().flatMap((each) =>
+          each.isFile() ? relative(files.dir, join(each.parentPath, each.name)) : [],
+        ),
+      ),
+    put: (place, content) => Promise.resolve(files.file(`fission-functions/${place}`, content)),
+  };
+}
+
+export function bucketPlace(origin: string): Place & { settings: S3Settings; s3: S3Client } {
+  const prefix = `our code/${randomUUID().slice(0, 8)}/`;
+  const bucket = { url: `${origin}/${randomUUID()}`, region: "us-east-1" };
+  const identity = { kind: "keys", ...MINIO_KEYS } as const;
+  const s3 = new S3Client(bucket, new Credentials(identity, silentLogger));
+  const keys = async (query: Record<string, string>, element: string) =>
+    elements((await s3.send({ query })).text, element).map((each) => textIn(each, "Key")!);
+  return {
+    settings: { bucket, prefix, identity },
+    idPrefix: prefix,
+    s3,
+    contents: async () => [
+      ...(await keys({ "list-type": "2" }, "Contents")),
+
+      // MinIO lists the uploads of all its buckets.
+      ...(await keys({ uploads: "" }, "Upload")).filter((key) => key.includes(prefix)),
+    ],
+    put: (place, body) => s3.send({ method: "PUT", key: prefix + place, body }),
+  };
+}
+
+export const minioProgram = await findMinio();
+
+/** One MinIO for the tests of a file, if the program is to be had. */
+export function sharedMinio(env: () => Promise<NodeJS.ProcessEnv> = () => Promise.resolve({})): () => Minio {
+  let minio: Minio | undefined;
+  const files = scratch();
+  beforeAll(async () => {
+    if (minioProgram) minio = await startMinio(minioProgram, join(files.dir, "s3"), await env());
+  }, 180_000);
+  afterAll(async () => {
+    await minio?.stop();
+    files.remove();
+  });
+  return () => minio!;
+}
+
+/** Serves a place until the test ends. */
+export async function storageOn({ settings }: Pick<Place, "settings">, options?: Options) {
+  const listener = await serveStorage(settings, options);
+  onTestFinished(() => listener.close(0));
+  return storageClient(`http://127.0.0.1:${listener.port}`);
+}
