@@ -3,13 +3,14 @@ import { join } from "node:path";
 import { messageOf } from "../src/base/errors.ts";
 import { table } from "../src/cli/support/output.ts";
 import { scratch } from "../test/support/commands.ts";
+import { archive } from "./archive.ts";
 import { cold } from "./cold.ts";
 import { propagation } from "./propagation.ts";
 import { start } from "./start.ts";
 import { tenants } from "./tenants.ts";
 import { warm } from "./warm.ts";
 
-const BENCHMARKS = new Map(Object.entries({ warm, cold, start, tenants, propagation }));
+const BENCHMARKS = new Map(Object.entries({ warm, cold, start, tenants, propagation, archive }));
 
 const args = process.argv.slice(2);
 const name = args.find((arg) => !arg.startsWith("-")) ?? "";

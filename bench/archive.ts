@@ -1,0 +1,154 @@
+import { createHash, randomBytes } from "node:crypto";
+import { createReadStream, createWriteStream } from "node:fs";
+import { open, rm } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { Readable } from "node:stream";
+import { pipeline } from "node:stream/promises";
+import { Annotation, AUTH_SECRET } from "../src/api/names.ts";
+import { ARCHIVE_PATH, archiveTarget, STORAGE_SERVICE } from "../src/api/protocol.ts";
+import { decodeKey, TENANT_KEY_ENTRIES } from "../src/auth/keys.ts";
+import { authHeaders, signed, type Signer } from "../src/auth/sign.ts";
+import { endpoint } from "../src/base/http-client.ts";
+import { GIB, MIB, tapped } from "../src/base/streams.ts";
+import { sleep } from "../src/base/time.ts";
+import { sha256Of } from "../src/fetcher/upload.ts";
+import { Secrets, Services } from "../src/kube/kinds.ts";
+import { secretValue } from "../src/kube/objects.ts";
+import type { TestCluster } from "../test/support/cluster.ts";
+import { range, request } from "../test/support/load.ts";
+import { findMinio, s3Variables, startMinio } from "../test/support/minio.ts";
+import { metricsOf } from "../test/support/observe.ts";
+import { form, formHeaders } from "../test/support/storage/service.ts";
+import { median, rounded, spread, timed, type Benchmark, type Row } from "./report.ts";
+import { mustSucceed, TENANT, withCluster } from "./setup.ts";
+
+const SIZE = GIB;
+const ROUNDS = 3;
+
+interface Subject {
+  origin: string;
+  signer: Signer;
+  file: string;
+  sum: string;
+  /** Of the whole form. A sender works it out beforehand, so that is not timed. */
+  bodySha256: string;
+}
+
+const read = (file: string) => createReadStream(file) as AsyncIterable<Buffer>;
+
+async function* formOf(file: string): AsyncGenerator<Buffer> {
+  const empty = form("");
+  const end = empty.lastIndexOf("\r\n--b--");
+  yield empty.subarray(0, end);
+  yield* read(file);
+  yield empty.subarray(end);
+}
+
+/** The baseline, and the receiving end of a download: hash it, write it and flush it. */
+async function keep(content: AsyncIterable<Buffer>, { file, sum }: Subject): Promise<void> {
+  const hash = createHash("sha256");
+  await pipeline(
+    tapped(content, (chunk) => hash.update(chunk)),
+    createWriteStream(`${file}.copy`),
+  );
+  const copy = await open(`${file}.copy`);
+  await copy.sync().finally(() => copy.close());
+  if (hash.digest("hex") !== sum) throw new Error("the copy differs from the original");
+}
+
+async function round(subject: Subject) {
+  const { origin, signer, file, bodySha256 } = subject;
+  const timedCopy = async (content: () => Promise<AsyncIterable<Buffer>>) => {
+    const elapsed = await timed(async () => keep(await content(), subject));
+    await rm(`${file}.copy`);
+    return elapsed;
+  };
+  const copy = await timedCopy(() => Promise.resolve(read(file)));
+
+  let target = "";
+  const up = await timed(async () => {
+    const call = { method: "POST", target: ARCHIVE_PATH };
+    const headers = { ...formHeaders(SIZE), ...authHeaders(signer, { ...call, bodySha256 }) };
+    const answer = await request(origin, ARCHIVE_PATH, {
+      ...call,
+      headers,
+      body: Readable.from(formOf(file)),
+    });
+    mustSucceed(answer);
+    target = archiveTarget((JSON.parse(answer.text) as { id: string }).id);
+  });
+  const down = await timedCopy(async () => (await endpoint(origin)(signed(signer, { target }))).body);
+  mustSucceed(await request(origin, target, signed(signer, { method: "DELETE", target })));
+  return { copy, up, down };
+}
+
+async function measure(store: string, cluster: TestCluster, subject: Subject): Promise<Row[]> {
+  const memory = async () => {
+    const metrics = await metricsOf(cluster, "storagesvc");
+    const mebibytes = (series: string) => (metrics.get(series) ?? NaN) / MIB;
+    return {
+      now: mebibytes("process_resident_memory_bytes"),
+      peak: mebibytes("cladding_peak_resident_memory_bytes"),
+    };
+  };
+  // What start-up left behind must not pass for room that a transfer can use for nothing.
+  await sleep(15_000);
+  const idle = (await memory()).now;
+  const rounds: Awaited<ReturnType<typeof round>>[] = [];
+  while (rounds.length < ROUNDS) rounds.push(await round(subject));
+  const { peak } = await memory();
+
+  return (["up", "down"] as const).map((direction) => {
+    const ratios = rounds.map((each) => each[direction] / each.copy);
+    return {
+      store,
+      direction,
+      seconds: rounded(median(rounds.map((each) => each[direction])) / 1000),
+      "plain copy, s": rounded(median(rounds.map(({ copy }) => copy)) / 1000),
+      "times the copy": rounded(median(ratios)),
+      spread: spread(ratios),
+      "idle MiB": rounded(idle),
+      "extra MiB": rounded(peak - idle),
+    };
+  });
+}
+
+async function prepare({ kube }: TestCluster, file: string): Promise<Subject> {
+  await pipeline(function* () {
+    for (const _ of range(0, SIZE / MIB)) yield randomBytes(MIB);
+  }, createWriteStream(file));
+  const service = await kube.get(Services, { namespace: "cladding", name: STORAGE_SERVICE });
+  const key = secretValue(
+    await kube.get(Secrets, { namespace: TENANT, name: AUTH_SECRET }),
+    TENANT_KEY_ENTRIES.storagesvc,
+  );
+  return {
+    origin: service?.metadata.annotations?.[Annotation.directUrl] ?? "",
+    signer: {
+      key: key && decodeKey(key),
+      namespace: TENANT,
+    },
+    file,
+    sum: await sha256Of(read(file)),
+    bodySha256: await sha256Of(formOf(file)),
+  };
+}
+
+export const archive: Benchmark = {
+  summary: "1 GiB up and down on each store, beside a plain copy with SHA-256",
+  run: (dir) =>
+    withCluster(dir, async (cluster) => {
+      const subject = await prepare(cluster, join(dirname(dir), "archive"));
+      const rows = await measure("volume", cluster, subject);
+      const program = await findMinio();
+      if (!program) return rows;
+
+      const minio = await startMinio(program, join(dirname(dir), "s3"));
+      try {
+        await cluster.restart(["storagesvc"], s3Variables(minio, "bench"));
+        return [...rows, ...(await measure("S3", cluster, subject))];
+      } finally {
+        await minio.stop();
+      }
+    }),
+};
