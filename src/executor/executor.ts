@@ -16,6 +16,7 @@ import { Inventory } from "./inventory.ts";
 import { SYNCING } from "./plan.ts";
 import { PodActions } from "./pod-actions.ts";
 import { environmentReconciler } from "./pool/reconcile.ts";
+import { Starter } from "./pool/starter.ts";
 import { namingQuota, quotaRetrier } from "./quota.ts";
 import { reap } from "./reaper.ts";
 import { Scaler } from "./scaler.ts";
@@ -84,13 +85,12 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
 
   return {
     lead(term) {
+      const starter = new Starter({ inventory, actions, usage, log, term, onOutcome: functionChanged });
       const scaler = new Scaler({
         inventory,
-        actions,
-        usage,
-        log,
+        starter,
         term,
-        onOutcome: (ref) => functionQueue.add(ref),
+        onWake: (ref) => functionQueue.add(ref),
         onOverQuota: (plan) =>
           retryOverQuota(
             isPooled(plan) ? inventory.poolsOf(refOf(plan.env)) : inventory.deploymentsOf(refOf(plan.fn)),
@@ -100,7 +100,7 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
       const slots = new Slots({ inventory, actions, scaler, term });
       leading = { scaler, slots, term };
       onAbort(term, () => (leading = undefined));
-      void reap({ inventory, actions, usage, scaler, slots, log }, term);
+      void reap({ inventory, actions, usage, starter, slots, log }, term);
 
       // Deployments too, since their owners may have gone while nobody led.
       const ownersOf = (deployed: boolean) =>

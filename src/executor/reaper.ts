@@ -16,7 +16,7 @@ import { isDeleting, namespaceOf, type Ref } from "../kube/objects.ts";
 import type { Inventory } from "./inventory.ts";
 import { RESTORE_PATIENCE_MS } from "./orphans.ts";
 import type { PodActions } from "./pod-actions.ts";
-import type { Scaler } from "./scaler.ts";
+import type { Starter } from "./pool/starter.ts";
 import { situationOf } from "./situation.ts";
 import type { Slots } from "./slots.ts";
 import type { Usage } from "./usage.ts";
@@ -25,7 +25,7 @@ export interface Reaper {
   inventory: Inventory;
   actions: PodActions;
   usage: Usage;
-  scaler: Scaler;
+  starter: Starter;
   slots: Slots;
   log: Logger;
 }
@@ -58,7 +58,7 @@ export async function reap(reaper: Reaper, term: AbortSignal): Promise<void> {
 }
 
 async function sweep(reaper: Reaper, act: Act, term: AbortSignal) {
-  const { inventory, usage, scaler, slots } = reaper;
+  const { inventory, usage, starter, slots } = reaper;
   const tenantOf = (pod: FunctionPod) => inventory.tenants.ownerOf(namespaceOf(pod));
   // The pods of a function's own Deployment come and go with its replicas.
   const inState = (state: PodState) =>
@@ -67,7 +67,7 @@ async function sweep(reaper: Reaper, act: Act, term: AbortSignal) {
       .filter((pod) => stateOf(pod) === state && !isDeployed(pod) && inventory.knows(tenantOf(pod)));
 
   // Never served, so no request can be on its way. An executor that died, or a failed load, leaves these.
-  for (const pod of inState("claimed")) if (!scaler.isStarting(pod)) act("delete", pod);
+  for (const pod of inState("claimed")) if (!starter.isStarting(pod)) act("delete", pod);
   for (const pod of inState("warm")) if (isAbandoned(pod)) act("delete", pod);
   for (const pod of inState("void")) act("retire", pod);
 
@@ -86,7 +86,7 @@ async function sweep(reaper: Reaper, act: Act, term: AbortSignal) {
   const isDone = (pod: FunctionPod) =>
     stuck.has(pod.metadata.uid) ||
     (isSpent(pod) && !slots.isHeld(pod)) ||
-    (functionsIn(pod).length === 0 && !scaler.isStarting(pod));
+    (functionsIn(pod).length === 0 && !starter.isStarting(pod));
   const serving = inState("serving");
   for (const pod of serving) if (isDone(pod)) act("retire", pod);
   for (const [tenant, pods] of groupBy(serving, tenantOf)) trim(tenant, pods, reaper, act);
@@ -112,11 +112,11 @@ function trim(tenant: string, pods: FunctionPod[], reaper: Reaper, act: Act): vo
 function overBudget(
   tenant: string,
   pods: FunctionPod[],
-  { inventory, usage, scaler }: Reaper,
+  { inventory, usage, starter }: Reaper,
 ): FunctionPod[] {
   const budget = inventory.tenants.get(tenant)?.budget.functionPods ?? Infinity;
   const room = Math.max(budget - inventory.replicasIn(tenant), 0);
-  if (pods.length <= room || scaler.startingIn(tenant).length > 0) return [];
+  if (pods.length <= room || starter.startingIn(tenant).length > 0) return [];
   return pods.toSorted((a, b) => usage.idleMs(a) - usage.idleMs(b)).slice(room);
 }
 

@@ -39,9 +39,9 @@ export class Usage {
 
   /** How long until all of these pods will have been idle for `timeoutMs`. While a router is silent, none can be. */
   idleInMs(pods: FunctionPod[], timeoutMs: number): number {
-    const unusedMs = Math.min(...pods.map((pod) => this.idleMs(pod)));
-    // Only up to the last time that every router was asked.
-    return Math.max(timeoutMs, SECOND) - unusedMs + (performance.now() - this.#completeAt);
+    const leftMs = Math.max(timeoutMs, SECOND) - Math.min(...pods.map((pod) => this.idleMs(pod)));
+    // The time since every router last answered is not known to be idle, and the next census may show that it was.
+    return leftMs > 0 ? leftMs : Math.min(leftMs + performance.now() - this.#completeAt, SECOND);
   }
 
   forget(pod: FunctionPod): void {

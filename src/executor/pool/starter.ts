@@ -1,0 +1,164 @@
+import { limitsOf } from "../../api/defaults.ts";
+import { isShared, type FunctionPod } from "../../api/function-pods.ts";
+import { messageOf } from "../../base/errors.ts";
+import type { Logger } from "../../base/log.ts";
+import { backoff, DeadlineError, MINUTE, SECOND, sleep, withDeadline } from "../../base/time.ts";
+import { stalled, type Verdict } from "../../kube/conditions.ts";
+import { namespaceOf, refOf, type Ref } from "../../kube/objects.ts";
+import { replicasOf, type Inventory } from "../inventory.ts";
+import type { Plan } from "../plan.ts";
+import { StaleKeysError, type PodActions } from "../pod-actions.ts";
+import type { Progress } from "../progress.ts";
+import { situationOf, type Situation } from "../situation.ts";
+import type { Usage } from "../usage.ts";
+
+export interface StarterOptions {
+  inventory: Inventory;
+  actions: PodActions;
+  usage: Usage;
+  log: Logger;
+  term: AbortSignal;
+  /** A start has ended, well or badly. */
+  onOutcome: (fn: Ref) => void;
+}
+
+/** A single pod can be broken for reasons of its own. This many in a row count against the function. */
+const POD_FAULTS_TOLERATED = 2;
+
+/** A whole pool can have old keys, and each pod that we use up is replaced by one with the new. */
+const STALE_PODS_TOLERATED = 20;
+
+const RECENTLY_MS = 10 * SECOND;
+
+/** Starts share our connections and our turn at the API server, so no tenant may have them all. */
+const STARTS_PER_TENANT = 32;
+
+/** Turns warm pods into function pods: when routers need more, and to replace those of an earlier revision. */
+export class Starter {
+  readonly #options: StarterOptions;
+  /** The pods that we are turning into function pods: their tenants, by UID. */
+  readonly #inHand = new Map<string, string>();
+
+  constructor(options: StarterOptions) {
+    this.#options = options;
+  }
+
+  isStarting(pod: FunctionPod): boolean {
+    return this.#inHand.has(pod.metadata.uid);
+  }
+
+  startingIn(tenant: string): string[] {
+    return [...this.#inHand].filter(([, owner]) => owner === tenant).map(([uid]) => uid);
+  }
+
+  /** A shared pod, and a replica that is on its way, have been counted already. */
+  roomFor(fn: Ref, { warm }: Situation): number {
+    const counted = replicasOf(this.#options.inventory.deploymentsOf(fn));
+    return warm.some(isShared) ? Infinity : this.#roomIn(fn.namespace) + counted;
+  }
+
+  /** How many more pods the tenant's budget allows. */
+  #roomIn(tenant: string): number {
+    const { inventory } = this.#options;
+    const budget = inventory.tenants.get(tenant)?.budget.functionPods;
+    if (budget === undefined) return Infinity;
+    const taken = inventory.podsTakenBy(tenant).map(({ metadata }) => metadata.uid);
+    return budget - inventory.replicasIn(tenant) - new Set([...taken, ...this.startingIn(tenant)]).size;
+  }
+
+  startPods(progress: Progress, situation: Situation, plan: Plan): void {
+    if (performance.now() < (progress.failure?.retryAt ?? 0)) return;
+    const { serving, outdated, leftover, warm } = situation;
+    const demanded = Math.max(0, ...[...progress.waiters].map(({ pods }) => pods));
+    // New before old, one at a time. After a failure too, so that broken code does not use up the pool.
+    const replaces = outdated.length > 0 || (leftover.length > 0 && serving.length === 0);
+    const wanted = Math.max(demanded - serving.length - leftover.length, Number(replaces));
+    if (wanted <= progress.starting) return;
+    const tenant = namespaceOf(plan.fn);
+    const missing = Math.min(
+      (progress.failure ? Math.min(wanted, 1) : wanted) - progress.starting,
+      // A replacement may take the tenant one pod over its budget, or a full one could never be updated.
+      this.roomFor(refOf(plan.fn), situation) + Number(outdated.length > 0),
+      STARTS_PER_TENANT - this.startingIn(tenant).length,
+    );
+    const free = warm.filter((pod) => !this.isStarting(pod));
+    for (const pod of free.slice(0, Math.max(missing, 0))) void this.#start(pod, plan, progress);
+  }
+
+  async #start(pod: FunctionPod, plan: Plan, progress: Progress): Promise<void> {
+    const { actions, log, term, onOutcome } = this.#options;
+    const fn = refOf(plan.fn);
+    const { startTimeoutMs } = limitsOf(plan.fn);
+    const startedAt = performance.now();
+    progress.starting++;
+    this.#inHand.set(pod.metadata.uid, fn.namespace);
+
+    try {
+      await withDeadline(startTimeoutMs, term, async (signal) => {
+        // Our view of the pod was behind. The pause lets the watch catch up.
+        if (!(await actions.claim(pod, plan, signal))) return sleep(10);
+        const refused = await actions.load(pod, plan, signal);
+        if (refused) return this.#recordFailure(progress, plan, refused, 0);
+        await actions.markServing(pod, plan, signal);
+        progress.failure = undefined;
+        log.info("started a pod", {
+          ...fn,
+          pod: pod.metadata.name,
+          ms: Math.round(performance.now() - startedAt),
+        });
+        await this.#retireReplaced(plan, progress, signal);
+      });
+    } catch (error) {
+      const timedOut = error instanceof DeadlineError;
+      const verdict = timedOut
+        ? stalled(
+            "StartTimedOut",
+            `The code did not load within ${startTimeoutMs / SECOND} s. Raise --specializationtimeout.`,
+          )
+        : stalled("StartFailed", `No pod could be started: ${messageOf(error)}`);
+      if (!term.aborted)
+        this.#recordFailure(
+          progress,
+          plan,
+          verdict,
+          timedOut ? 0 : error instanceof StaleKeysError ? STALE_PODS_TOLERATED : POD_FAULTS_TOLERATED,
+        );
+    }
+
+    // If the pod is not serving by now, the reaper finds it claimed by nobody and deletes it.
+    this.#inHand.delete(pod.metadata.uid);
+    progress.starting--;
+    onOutcome(fn);
+  }
+
+  #recordFailure(progress: Progress, { fn, revision }: Plan, verdict: Verdict, tolerated: number): void {
+    const count = (progress.failure?.revision === revision ? progress.failure.count : 0) + 1;
+    // The message can quote the user's code, so it goes on their Function and not into our log.
+    const error = tolerated === 0 ? undefined : verdict.message;
+    this.#options.log.warn("a pod did not start", { ...refOf(fn), reason: verdict.reason, error });
+    progress.failure =
+      count > tolerated
+        ? { revision, count, verdict, retryAt: performance.now() + backoff(count, SECOND, MINUTE) }
+        : { revision, count, retryAt: 0 };
+  }
+
+  /** The new pod stands in for one outdated pod that is in use, and for all that are not. */
+  async #retireReplaced({ fn, revision }: Plan, progress: Progress, signal: AbortSignal): Promise<void> {
+    const { inventory, actions, usage } = this.#options;
+    const { plan, outdated, serving } = situationOf(refOf(fn), inventory);
+    if (plan?.revision !== revision || outdated.length === serving.length) return;
+    const idle = outdated.filter((pod) => usage.idleMs(pod) > RECENTLY_MS);
+    const busy = outdated.filter((pod) => !idle.includes(pod));
+    // A pod that routers asked for is needed on top of those in use.
+    const standsIn =
+      progress.waiters.size === 0 ||
+      serving.some(isShared) ||
+      serving.length > limitsOf(fn).maxPods ||
+      this.#roomIn(namespaceOf(fn)) < 0;
+    await Promise.all(
+      [...idle, ...busy.slice(0, Number(standsIn))].map((pod) =>
+        actions.withdraw(pod, fn.metadata.name, signal),
+      ),
+    );
+  }
+}
