@@ -108,26 +108,30 @@ const TENANTS_OWN = [
   CanaryConfigs,
 ];
 
-/** Joins Kubernetes' own `view`, `edit` and `admin`. Nobody gets `status`, and nobody gets FissionTenants. */
+/** Joins Kubernetes' own `view`, `edit` and `admin`. Nobody gets FissionTenants, or any `status` but a Package's. */
 export function memberAccess(
   prefix = "cladding",
   kinds: Kind[] = [...TENANTS_OWN, Propagations],
 ): Manifest[] {
   const groups = [...groupBy(kinds, ({ apiVersion }) => apiVersion.split("/")[0] ?? "")];
-  const aggregated = (into: "view" | "edit", verbs: string[]) =>
+  const aggregated = (into: "view" | "edit", verbs: string[], further: PolicyRule[] = []) =>
     manifest(ClusterRoles, {
       metadata: { name: `${prefix}-${into}`, labels: { [`${RBAC}/aggregate-to-${into}`]: "true" } },
-      rules: groups.map(([group, members]) =>
-        rule(
-          group,
-          members.map(({ plural }) => plural),
-          verbs,
-        ),
-      ),
+      rules: groups
+        .map(([group, members]) =>
+          rule(
+            group,
+            members.map(({ plural }) => plural),
+            verbs,
+          ),
+        )
+        .concat(further),
     });
+  // That is how a rebuild is asked for.
+  const rebuild = kinds.includes(Packages) ? [rule(GROUP, ["packages/status"], ["update", "patch"])] : [];
   return [
     aggregated("view", READ),
-    aggregated("edit", [...READ, "create", "update", "patch", "delete", "deletecollection"]),
+    aggregated("edit", [...READ, "create", "update", "patch", "delete", "deletecollection"], rebuild),
   ];
 }
 

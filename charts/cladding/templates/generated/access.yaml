@@ -870,6 +870,13 @@ rules:
       - patch
       - delete
       - deletecollection
+  - apiGroups:
+      - fission.io
+    resources:
+      - packages/status
+    verbs:
+      - update
+      - patch
 {{- end }}
 {{- range uniq .Values.propagation.namespaces }}
 ---
