@@ -1,36 +1,11 @@
 import { describe, expect, test, vi } from "vitest";
-import { methodsOf } from "../api/defaults.ts";
-import type { HttpTrigger } from "../api/kinds.ts";
+import { range } from "../../test/support/load.ts";
+import { refTo, routeTable, wanted, type Spec } from "../../test/support/routes.ts";
 import { forwardedPath, internalTargets, isSpecializePath } from "./paths.ts";
-import { RouteTable } from "./route-table.ts";
-import { pickTarget, routeOf, type Route } from "./route.ts";
+import { pickTarget, type Route } from "./route.ts";
 
-type Spec = Partial<HttpTrigger["spec"]>;
-
-/** A trigger is named `name`, or `tenant/name`. */
-function refTo(trigger: string) {
-  const [name = "", namespace = "ns"] = trigger.split("/").reverse();
-  return { namespace, name };
-}
-
-function wanted(trigger: string, spec: Spec, since = 0) {
-  const metadata = { ...refTo(trigger), uid: trigger, resourceVersion: "1" };
-  const object = {
-    metadata,
-    spec: { functionref: { type: "name" as const, name: "f" }, methods: ["GET" as const], ...spec },
-  };
-  const route = routeOf(object, () => true);
-  return "path" in route
-    ? { ...route, since: new Map(methodsOf(object).map((method) => [method, since])) }
-    : route;
-}
-
-/** The triggers are created in the order given, the first at `from`. */
 function tableOf(triggers: Record<string, Spec>, from = 0) {
-  const table = new RouteTable();
-  Object.entries(triggers).forEach(([name, spec], i) =>
-    table.set(refTo(name), wanted(name, spec, from + i) as Route),
-  );
+  const table = routeTable(triggers, from);
   const winner = (path: string, host = "", method = "GET") => {
     const match = table.match(method, host, path);
     return match && "route" in match ? match.route.trigger.name : match;
@@ -229,6 +204,50 @@ test.each([
 
 test("an expression that would make a backtracking engine hang just fails to match", () => {
   expect(tableOf({ a: { relativeurl: "/{a:(x+)+y}" } }).winner(`/${"x".repeat(200)}`)).toBeUndefined();
+});
+
+describe("the work of one look-up", () => {
+  const many = (count: number, url: (i: number) => string): Record<string, Spec> =>
+    Object.fromEntries(range(0, count).map((i) => [`a/t${i}`, { relativeurl: url(i) }]));
+
+  function lookUp(triggers: Record<string, Spec>, path: string) {
+    const { table, winner } = tableOf(triggers);
+    const spies = Object.keys(triggers)
+      .filter((name) => name.startsWith("a/"))
+      .map((name) => vi.spyOn(table.get(refTo(name))!.template!, "match"));
+    return { winner: winner(path), runs: spies.flatMap((spy) => spy.mock.calls).length };
+  }
+
+  test("a large expression is not run on a long path, and still is on a short one", () => {
+    const heavy = many(1, () => `/{x:${"(.*)".repeat(190)}}`);
+    expect(lookUp(heavy, `/${"a".repeat(4000)}`)).toEqual({ winner: undefined, runs: 0 });
+    expect(lookUp(heavy, "/abc")).toEqual({ winner: "t0", runs: 1 });
+  });
+
+  test("does not grow with a tenant's hostile templates, which use up nobody else's share", () => {
+    const among = (count: number) =>
+      lookUp(
+        { ...many(count, (i) => `/{x:(?:.*a){50}b${i}}`), "b/mine": { relativeurl: "/{x}" } },
+        `/${"a".repeat(200)}`,
+      );
+    expect(among(200)).toEqual(among(20));
+    expect(among(20).winner).toBe("mine");
+  });
+
+  test("leaves room for thousands of ordinary templates, and for the longest path", () => {
+    expect(
+      lookUp(
+        many(2000, (i) => `/api/{id}/r${i}/{part}`),
+        "/api/7/r1999/x",
+      ),
+    ).toEqual({ winner: "t1999", runs: 1 });
+    expect(
+      lookUp(
+        many(1, () => "/files/{user}/{path:.*}"),
+        `/files/u/${"a".repeat(4000)}`,
+      ).winner,
+    ).toBe("t0");
+  });
 });
 
 test("weights are shares", () => {

@@ -4,12 +4,15 @@ import { keyOf, type Ref } from "../kube/objects.ts";
 import { Owners } from "./owners.ts";
 import type { Route } from "./route.ts";
 import { bySeniority, Slot } from "./slot.ts";
-import type { Params } from "./template.ts";
+import { Allowance, type Params } from "./template.ts";
 
 export interface Match {
   route: Route;
   params: Params;
 }
+
+/** When only the method is wrong, `allow` has those that would have matched. */
+export type Found = Match | { allow: string[] } | undefined;
 
 /** Why a route does not get the requests that it asks for. */
 export type Loss = { method: string; to: Route } | "owned";
@@ -45,12 +48,13 @@ export class RouteTable {
     else this.#routes.delete(keyOf(trigger));
   }
 
-  /** `path` is decoded. When only the method is wrong, it gives the methods that would have matched. */
-  match(method: string, host: string, path: string): Match | { allow: string[] } | undefined {
+  match(method: string, host: string, path: string): Found {
     const match = this.#find(method, host, path);
     if (match) return match;
     const owners = this.owners.of(host, path);
-    const fits = ({ routes: [route] }: Slot) => route?.template?.match(path);
+    const allowance = new Allowance();
+    const fits = ({ routes: [route] }: Slot) =>
+      route && allowance.match(route.trigger.namespace, route.template, path);
     const slots = [...this.#literalSlots(host, path), ...this.#templateSlots(host, path).filter(fits)];
     const allow = HTTP_METHODS.filter((other) => slots.some((slot) => slot?.front(other, owners).length));
     return allow.length > 0 ? { allow } : undefined;
@@ -93,9 +97,10 @@ export class RouteTable {
 
     // An expression is run only if it can change the outcome: first those that decide whose request it is.
     const templates = this.#templateSlots(host, path).flatMap(eligible);
+    const allowance = new Allowance();
     const tryOut = (routes: Route[]) => {
       for (const route of routes) {
-        const params = route.template?.match(path);
+        const params = allowance.match(route.trigger.namespace, route.template, path);
         if (params) matches.push({ route, params });
       }
       return choose(matches, method);

@@ -6,6 +6,8 @@ export type Params = [name: string, value: string][];
 export interface Template {
   /** The same for two templates that differ only in the names of their variables. */
   shape: string;
+  /** At most how many steps `match` takes. 0 means that the path lacks the template's fixed parts. */
+  costOf(path: string): number;
   match(path: string): Params | undefined;
   /** The path, with `value` for every variable. */
   fill(value: string): string;
@@ -26,13 +28,33 @@ const LARGEST_PROGRAM = 1000;
 const LONGEST_PATH = 4096;
 const TOO_LARGE = "its expressions are too large; use + or * in place of long counted repeats";
 
+/** The steps that one tenant's templates get for one look-up. No ordinary set of routes comes near it. */
+const STEPS_PER_TENANT = 150_000;
+
+/** Every step copies the positions of the groups. This many of them double its time. */
+const GROUPS_PER_STEP = 32;
+
+/** Bounds the time of one look-up, however many templates there are. A tenant's that no longer fit do not match. */
+export class Allowance {
+  readonly #spent = new Map<string, number>();
+
+  match(tenant: string, template: Template | undefined, path: string): Params | undefined {
+    const cost = template?.costOf(path);
+    if (!cost) return undefined;
+    const spent = (this.#spent.get(tenant) ?? 0) + cost;
+    if (spent > STEPS_PER_TENANT) return undefined;
+    this.#spent.set(tenant, spent);
+    return template?.match(path);
+  }
+}
+
 export function isTemplate(path: string): boolean {
   return /[{}]/.test(path);
 }
 
 /**
  * Compiles a path with `{name}` and `{name:regex}` in it.
- * RE2 takes time in proportion to the path, so no tenant's expression can stall the router.
+ * RE2 takes time in proportion to the path, so the cost of a match is known before it is tried.
  */
 export function compileTemplate(path: string): Template {
   const parts = split(path);
@@ -53,11 +75,20 @@ export function compileTemplate(path: string): Template {
     for (const { pattern } of variables) RE2JS.compile(pattern);
     const expression = RE2JS.compile(shape);
     if (expression.programSize() > LARGEST_PROGRAM) throw new Error(TOO_LARGE);
+    const [stem = "", ...fixed] = parts.filter((part) => typeof part === "string");
+    const width =
+      Math.max(expression.programSize() - stem.length, 1) * (1 + expression.groupCount() / GROUPS_PER_STEP);
     return {
       shape,
+      costOf(candidate) {
+        const mayMatch =
+          candidate.length <= LONGEST_PATH &&
+          candidate.startsWith(stem) &&
+          fixed.every((part) => candidate.includes(part));
+        return mayMatch ? stem.length + width * (candidate.length - stem.length) : 0;
+      },
       fill: (value) => parts.map((part) => (typeof part === "string" ? part : value)).join(""),
       match(candidate) {
-        if (candidate.length > LONGEST_PATH) return undefined;
         const matcher = expression.matcher(candidate);
         return matcher.matches()
           ? variables.map(({ name }, i) => [name, matcher.group(`v${i}`) ?? ""])
