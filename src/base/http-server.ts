@@ -1,7 +1,8 @@
 import { once } from "node:events";
 import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
-import type { AddressInfo } from "node:net";
+import type { AddressInfo, Socket } from "node:net";
 import { codeOf, UserError } from "./errors.ts";
+import { responseToUpgrade, UpgradableRequest } from "./http-upgrade.ts";
 import type { Logger } from "./log.ts";
 import { TooLargeError } from "./streams.ts";
 import { childController, MINUTE, SECOND } from "./time.ts";
@@ -35,21 +36,39 @@ export interface Listener {
   close(graceMs?: number): Promise<void>;
 }
 
-export async function listen(address: Address, handler: Handler, log: Logger): Promise<Listener> {
+/** With `upgrades`, the handler may answer 101 to a request that has an `upgradeOf`, and keep its connection. */
+export async function listen(
+  address: Address,
+  handler: Handler,
+  log: Logger,
+  { upgrades = false } = {},
+): Promise<Listener> {
   let closing = false;
+  const handle = (request: IncomingMessage, response: ServerResponse) => {
+    if (closing) response.shouldKeepAlive = false;
+    if (hasBody(request)) response.once("finish", () => discardRest(request));
+    try {
+      handler(request, response)?.catch((error: unknown) => sendError(response, error, log));
+    } catch (error) {
+      sendError(response, error, log);
+    }
+  };
   // Idle connections outlive those of our clients and of common load balancers, so the client always closes first.
+  const timeouts = { keepAliveTimeout: 11 * MINUTE, requestTimeout: 30 * MINUTE };
   const server = createServer(
-    { keepAliveTimeout: 11 * MINUTE, requestTimeout: 30 * MINUTE },
-    (request, response) => {
-      if (closing) response.shouldKeepAlive = false;
-      if (hasBody(request)) response.once("finish", () => discardRest(request));
-      try {
-        handler(request, response)?.catch((error: unknown) => sendError(response, error, log));
-      } catch (error) {
-        sendError(response, error, log);
-      }
-    },
+    { ...timeouts, ...(upgrades && { IncomingMessage: UpgradableRequest }) },
+    handle,
   );
+
+  // The server waits for these when it closes, but no longer knows how to cut them.
+  const upgraded = new Set<Socket>();
+  if (upgrades)
+    server.on("upgrade", (request, _, head) => {
+      const { socket } = request;
+      upgraded.add(socket.once("close", () => upgraded.delete(socket)));
+      const response = responseToUpgrade(request, head);
+      if (response) handle(request, response);
+    });
 
   await once(server.listen(address), "listening").catch((error: unknown) => {
     if (codeOf(error) !== "EADDRINUSE") throw error;
@@ -64,7 +83,10 @@ export async function listen(address: Address, handler: Handler, log: Logger): P
     async close(graceMs = 30 * SECOND) {
       closing = true;
       const sweep = setInterval(() => server.closeIdleConnections(), 100);
-      const cut = setTimeout(() => server.closeAllConnections(), graceMs);
+      const cut = setTimeout(() => {
+        server.closeAllConnections();
+        for (const socket of upgraded) socket.destroy();
+      }, graceMs);
       await new Promise((resolve) => server.close(resolve));
       clearInterval(sweep);
       clearTimeout(cut);

@@ -1,11 +1,49 @@
+import { LOGIN_DIR, mountedLogin } from "../auth/login.ts";
+import { isRecord, parseJson } from "../base/data.ts";
+import { UserError } from "../base/errors.ts";
+import { mountedPath } from "../base/pod-root.ts";
 import { SECOND } from "../base/time.ts";
 import type { RouterSettings } from "../router/router.ts";
-import { choiceSetting, secondsSetting } from "./settings.ts";
+import type { TokenSettings } from "../router/tokens.ts";
+import { choiceSetting, flagSetting, secondsSetting, textSetting } from "./settings.ts";
 
 export function routerSettings(): RouterSettings {
   return {
     showCauses: choiceSetting("CLADDING_ROUTER_SHOW_CAUSES", ["never", "on-request", "always"]),
+    structuredErrors: flagSetting("ROUTER_STRUCTURED_ERRORS", true),
+    useEncodedPath: flagSetting("USE_ENCODED_PATH", false),
+    displayAccessLog: flagSetting("DISPLAY_ACCESS_LOG", false),
+    tokens: flagSetting("CLADDING_JWT", false) ? tokenSettings() : undefined,
+    exposure: {
+      gatewayApi: flagSetting("GATEWAY_API_ENABLED", false),
+      allowedAnnotations: textSetting("CLADDING_EXPOSE_ANNOTATIONS", "")
+        .split(",")
+        .flatMap((key) => key.trim() || []),
+      tlsSecrets: tlsSecrets("CLADDING_EXPOSE_TLS_SECRETS"),
+      requireOwnership: flagSetting("CLADDING_EXPOSE_REQUIRE_OWNERSHIP", false),
+    },
     lingerMs: secondsSetting("CLADDING_ROUTER_LINGER", 0) * SECOND,
     drainMs: secondsSetting("GRACEFUL_SHUTDOWN_TIMEOUT", 30) * SECOND,
   };
+}
+
+function tokenSettings(): TokenSettings {
+  return {
+    loginPath: textSetting("CLADDING_JWT_LOGIN_PATH", "/auth/login"),
+    lifetimeMs: secondsSetting("CLADDING_JWT_LIFETIME", 120) * SECOND,
+    issuer: textSetting("CLADDING_JWT_ISSUER", "fission"),
+    login: mountedLogin(mountedPath(LOGIN_DIR)),
+  };
+}
+
+function tlsSecrets(name: string): Record<string, string[]> {
+  const malformed = new UserError(`${name} must be a JSON object of Secrets' names to lists of tenants.`);
+  const secrets = parseJson(textSetting(name, "{}"));
+  if (!isRecord(secrets)) throw malformed;
+  return Object.fromEntries(
+    Object.entries(secrets).map(([secret, tenants]) => {
+      if (!Array.isArray(tenants)) throw malformed;
+      return [secret, tenants.map(String)];
+    }),
+  );
 }

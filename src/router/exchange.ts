@@ -1,8 +1,9 @@
-import type { IncomingHttpHeaders, IncomingMessage } from "node:http";
-import type { Readable } from "node:stream";
+import type { IncomingHttpHeaders, OutgoingHttpHeaders } from "node:http";
+import type { Duplex, Readable } from "node:stream";
 import type { Dispatcher as Undici } from "undici";
-import { messageOf } from "../base/errors.ts";
+import { codeOf, messageOf } from "../base/errors.ts";
 import { bodyOf, hasBody, whenOver } from "../base/http-server.ts";
+import { splice, upgradeOf } from "../base/http-upgrade.ts";
 import { SECOND } from "../base/time.ts";
 import type { Backend } from "./backend.ts";
 import type { Claimant, Dispatcher } from "./dispatcher.ts";
@@ -10,8 +11,8 @@ import { sendFailure, type Caller, type Failure } from "./failures.ts";
 import { forwardedHeaders, returnedHeaders } from "./headers.ts";
 import type { Params } from "./template.ts";
 
-export interface Invocation extends Caller {
-  request: IncomingMessage;
+export interface Invocation {
+  caller: Caller;
   dispatcher: Dispatcher;
   /** Path and query, as the function should see them. */
   target: string;
@@ -28,7 +29,10 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
   #backend?: Backend;
   /** Set once the request is being written to a pod. */
   #upstream?: Undici.DispatchController;
-  #timeout?: NodeJS.Timeout;
+  /** For the whole exchange. */
+  #deadline?: NodeJS.Timeout;
+  /** For a streaming function's next chunk. */
+  #idle?: NodeJS.Timeout;
   #attempts = 0;
   #over = false;
 
@@ -37,12 +41,13 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
   }
 
   start(): void {
-    whenOver(this.#call.response, () => this.#abandon());
+    whenOver(this.#call.caller.response, () => this.#abandon());
     if (!this.#over) this.#call.dispatcher.acquire(this);
   }
 
   grant(backend: Backend): void {
-    const { request, dispatcher, target, requestId, params, body } = this.#call;
+    const { caller, dispatcher, target, params, body } = this.#call;
+    const request = caller.response.req;
 
     this.#backend = backend;
     this.#attempts++;
@@ -50,9 +55,10 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
       {
         method: request.method ?? "GET",
         path: target,
-        headers: forwardedHeaders(request, requestId, params).concat(dispatcher.headers),
+        headers: forwardedHeaders(request, caller.requestId, params).concat(dispatcher.headers),
         // undici takes any async iterable. Given the stream itself, it would destroy it on a failed connection.
         body: body ?? (hasBody(request) ? (bodyOf(request) as Readable) : null),
+        upgrade: upgradeOf(request),
         idempotent: false,
       },
       this,
@@ -62,41 +68,55 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
   refuse(failure: Failure): void {
     if (this.#over) return;
     this.#abandon();
-    sendFailure(this.#call, failure);
+    sendFailure(this.#call.caller, failure);
   }
 
   onRequestStart(upstream: Undici.DispatchController): void {
     if (this.#over || this.#backend?.withdrawn)
       return upstream.abort(new Error("the pod has been withdrawn"));
     this.#upstream = upstream;
-    const { requestTimeoutMs } = this.#call.dispatcher.limits;
-    this.#timeout = setTimeout(() => {
-      if (this.#backend && !this.#call.response.headersSent) this.#call.dispatcher.demote(this.#backend);
-      this.refuse({
-        reason: "function_timeout",
-        message: `No complete answer within ${requestTimeoutMs / SECOND} s.`,
-      });
-    }, requestTimeoutMs);
+    const { requestTimeoutMs, streaming } = this.#call.dispatcher.limits;
+    if (!streaming) this.#deadline = this.#timeOut(requestTimeoutMs, "function_timeout");
+    else this.#idle = this.#timeOut(streaming.idleMs, "stream_idle");
+    if (streaming?.maxMs) this.#deadline = this.#timeOut(streaming.maxMs, "stream_max_duration");
   }
 
   onResponseStart(_: Undici.DispatchController, status: number, headers: IncomingHttpHeaders): void {
     if (status < 200) return;
-    const { response, requestId } = this.#call;
-    if (this.#backend) this.#backend.silentInARow = 0;
-    response.writeHead(status, returnedHeaders(headers, requestId));
+    const { response } = this.#call.caller;
+    this.#writeHead(status, headers);
     // These have no body even if they state a length, which undici would go on to report as an error.
-    if (status === 204 || status === 304) this.onResponseEnd();
+    if (status === 204 || status === 304) return this.onResponseEnd();
+    if (this.#idle?.refresh()) response.flushHeaders();
+  }
+
+  /** The connection keeps its pod's slot until it closes. Of the timeouts, only a stream's longest duration goes on. */
+  onRequestUpgrade(
+    _: Undici.DispatchController,
+    status: number,
+    headers: IncomingHttpHeaders,
+    pod: Duplex,
+  ): void {
+    const { response } = this.#call.caller;
+    this.#writeHead(status, headers, { connection: "Upgrade", upgrade: headers.upgrade ?? "" });
+    response.flushHeaders();
+    this.#upstream = undefined;
+    clearTimeout(this.#idle ?? this.#deadline);
+    whenOver(response, () => this.#release());
+    splice(response.req.socket, pod);
   }
 
   onResponseData(upstream: Undici.DispatchController, chunk: Buffer): void {
-    if (this.#call.response.write(chunk) || upstream.paused) return;
+    const { response } = this.#call.caller;
+    this.#idle?.refresh();
+    if (response.write(chunk) || upstream.paused) return;
     upstream.pause();
-    this.#call.response.once("drain", () => upstream.resume());
+    response.once("drain", () => upstream.resume());
   }
 
   onResponseEnd(): void {
     this.#over = true;
-    this.#call.response.end();
+    this.#call.caller.response.end();
     this.#release();
   }
 
@@ -105,12 +125,24 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
     const undelivered = !this.#upstream && !this.#over;
     if (undelivered && this.#backend) dispatcher.shun(this.#backend);
     this.#release();
-    if (undelivered && this.#attempts < CONNECTION_ATTEMPTS) dispatcher.acquire(this);
-    else
-      this.refuse({
-        reason: undelivered ? "connection_refused" : "function_error",
-        message: messageOf(error),
-      });
+    if (undelivered && this.#attempts < CONNECTION_ATTEMPTS) return dispatcher.acquire(this);
+    const unreachable = codeOf(error) === "ECONNREFUSED" ? "connection_refused" : "dial_error";
+    this.refuse({ reason: undelivered ? unreachable : "function_error", message: messageOf(error) });
+  }
+
+  #writeHead(status: number, given: IncomingHttpHeaders, ours?: OutgoingHttpHeaders): void {
+    const { response, requestId, cors } = this.#call.caller;
+    const headers = Object.assign(returnedHeaders(given, requestId), ours);
+    if (this.#backend) this.#backend.silentInARow = 0;
+    response.writeHead(status, cors ? cors.applyTo(headers, response.req) : headers);
+  }
+
+  #timeOut(ms: number, reason: Failure["reason"]): NodeJS.Timeout {
+    return setTimeout(() => {
+      const { caller, dispatcher } = this.#call;
+      if (this.#backend && !caller.response.headersSent) dispatcher.demote(this.#backend);
+      this.refuse({ reason, message: `The limit is ${ms / SECOND} s.` });
+    }, ms);
   }
 
   /** The caller has gone, or is about to be refused. */
@@ -123,7 +155,8 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
 
   #release(): void {
     const backend = this.#backend;
-    clearTimeout(this.#timeout);
+    clearTimeout(this.#deadline);
+    clearTimeout(this.#idle);
     this.#backend = undefined;
     if (backend) this.#call.dispatcher.release(backend);
   }

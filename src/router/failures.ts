@@ -1,9 +1,13 @@
 import type { ServerResponse } from "node:http";
 import { COMPONENT_HEADER, REQUEST_ID_HEADER, type RouterError } from "../api/protocol.ts";
 import type { BudgetName } from "../api/tenants.ts";
-import { sendJson } from "../base/http-server.ts";
+import { sendJson, sendText } from "../base/http-server.ts";
+import type { Ref } from "../kube/objects.ts";
+import type { Cors } from "./cors.ts";
+import { traceIdOf } from "./headers.ts";
 
 const SEE_FUNCTION = 'Its owner can see why with "clad fn list".';
+const GET_TOKEN = '"clad token create" gives a new one.';
 const SEE_LOG = 'Its owner can see its output with "clad fn log".';
 
 /** Every error that the router makes itself, by reason. */
@@ -14,6 +18,12 @@ const FAILURES = {
     "router",
     'This port takes signed requests only. Use "clad fn test", or a route on the public port.',
   ],
+  bad_login: [400, "router", 'Send a JSON object with "username" and "password".'],
+  wrong_credentials: [401, "router", "The name or the password is wrong."],
+  token_required: [401, "router", `Send the header "Authorization: Bearer TOKEN". ${GET_TOKEN}`],
+  token_expired: [401, "router", `The token has expired. ${GET_TOKEN}`],
+  token_invalid: [401, "router", `The token is not one of this router's, or is not valid yet. ${GET_TOKEN}`],
+  origin_not_allowed: [403, "router", "The route's corsConfig does not list this origin."],
   no_route: [
     404,
     "router",
@@ -62,11 +72,26 @@ const FAILURES = {
     "The function has no pod, and the executor that starts them does not answer.",
   ],
   connection_refused: [500, "function", `The function's pods refuse connections. ${SEE_LOG}`],
+  dial_error: [
+    500,
+    "function",
+    "The function's pods cannot be reached. Check their nodes and any NetworkPolicy.",
+  ],
   function_error: [500, "function", `The function's pod broke off the exchange. ${SEE_LOG}`],
   function_timeout: [
     504,
     "timeout",
     "The function took longer than its timeout. Its owner can raise --fntimeout.",
+  ],
+  stream_idle: [
+    504,
+    "timeout",
+    "The function sent nothing for too long. Its owner can raise --streamingidletimeout.",
+  ],
+  stream_max_duration: [
+    504,
+    "timeout",
+    "The stream lasted too long. Its owner can raise --streamingmaxduration.",
   ],
 } as const satisfies Record<string, [status: number, component: RouterError["component"], hint: string]>;
 
@@ -79,30 +104,35 @@ export interface Failure {
   quota?: string;
 }
 
+/** One request, and how it is to be answered. */
 export interface Caller {
   response: ServerResponse;
   requestId: string;
   maySeeCauses: boolean;
+  structuredErrors: boolean;
+  /** That of its route. */
+  cors?: Cors;
+  /** What came of it, for the access log. */
+  fn?: Ref;
+  failedWith?: Failure["reason"];
 }
 
-export function sendFailure(
-  { response, requestId, maySeeCauses }: Caller,
-  { reason, message, budget, quota }: Failure,
-): void {
+export function sendFailure(caller: Caller, { reason, message: cause, budget, quota }: Failure): void {
+  const { response, requestId, maySeeCauses, structuredErrors, cors } = caller;
+  caller.failedWith = reason;
   // Once an answer has begun, only a broken connection can say that it is incomplete.
   if (response.headersSent) return void response.destroy();
   const [status, component, hint] = FAILURES[reason];
+  for (const [name, value = ""] of Object.entries(cors?.applyTo({}, response.req) ?? {}))
+    response.setHeader(name, value);
   response.setHeader(COMPONENT_HEADER, component).setHeader(REQUEST_ID_HEADER, requestId);
+  if (reason.startsWith("token_")) response.setHeader("www-authenticate", "Bearer");
   if (status === 429) response.setHeader("retry-after", 1);
   if (status === 503) response.setHeader("retry-after", 60);
-  const body: RouterError = {
-    component,
-    reason,
-    budget,
-    quota,
-    message: maySeeCauses ? message : undefined,
-    hint,
-    requestId,
-  };
+
+  const message = maySeeCauses ? cause : undefined;
+  if (!structuredErrors) return sendText(response, status, message ? `${hint}\n${message}` : hint);
+  const traceId = traceIdOf(response.req);
+  const body: RouterError = { component, reason, budget, quota, message, hint, requestId, traceId };
   sendJson(response, status, body);
 }

@@ -26,6 +26,15 @@ export function requestIdOf({ headers }: IncomingMessage): string {
   return typeof given === "string" && /^[!-~]{1,192}$/.test(given) ? given : randomUUID();
 }
 
+/** From the W3C `traceparent`, which goes on to the function like any other header. */
+export function traceIdOf({ headers }: IncomingMessage): string | undefined {
+  return /^[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-/.exec(String(headers.traceparent))?.[1];
+}
+
+export function clientOf({ socket }: IncomingMessage): string {
+  return socket.remoteAddress?.replace("::ffff:", "") ?? "";
+}
+
 export function functionHeaders(fn: Stored<Fn>): string[] {
   const { uid, name, resourceVersion } = fn.metadata;
   return Object.entries({
@@ -38,7 +47,7 @@ export function functionHeaders(fn: Stored<Fn>): string[] {
 
 /** The headers that a function is called with, as a flat list of names and values. */
 export function forwardedHeaders(request: IncomingMessage, requestId: string, params: Params): string[] {
-  const { rawHeaders, headers, socket } = request;
+  const { rawHeaders, headers } = request;
   const dropped = namedInConnection(headers);
   const forwarded: string[] = [];
   for (let i = 0; i < rawHeaders.length; i += 2) {
@@ -48,7 +57,7 @@ export function forwardedHeaders(request: IncomingMessage, requestId: string, pa
     forwarded.push(name, rawHeaders[i + 1] ?? "");
   }
 
-  const client = socket.remoteAddress?.replace("::ffff:", "") ?? "";
+  const client = clientOf(request);
   const earlier = headers["x-forwarded-for"];
   forwarded.push("X-Forwarded-For", earlier ? `${String(earlier)}, ${client}` : client);
   forwarded.push("X-Fission-Request-Id", requestId, "X-Fission-Full-Url", request.url ?? "/");

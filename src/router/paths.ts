@@ -13,11 +13,16 @@ export function decodePath(path: string): string | undefined {
 }
 
 /** The path that the function sees. What is left of `rawPath` keeps the escapes that it came with. */
-export function forwardedPath({ kind, path: prefix, keepPrefix }: Route, rawPath: string): string {
+export function forwardedPath(
+  { kind, path: prefix, keepPrefix }: Route,
+  rawPath: string,
+  matchedRaw = false,
+): string {
   if (kind === "exact") return "/";
   if (keepPrefix) return rawPath;
   let end = 0;
-  for (let bytes = Buffer.byteLength(prefix); bytes > 0; bytes--) end += rawPath[end] === "%" ? 3 : 1;
+  for (let bytes = Buffer.byteLength(prefix); bytes > 0; bytes--)
+    end += !matchedRaw && rawPath[end] === "%" ? 3 : 1;
   const rest = rawPath.slice(end);
   return rest.startsWith("/") ? rest : `/${rest}`;
 }

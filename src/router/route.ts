@@ -3,6 +3,7 @@ import type { HttpTrigger } from "../api/kinds.ts";
 
 import { stalled, type Verdict } from "../kube/conditions.ts";
 import { refOf, type Ref, type Stored } from "../kube/objects.ts";
+import { Cors } from "./cors.ts";
 import { compileTemplate, isTemplate, TemplateError, type Template } from "./template.ts";
 
 export interface Route {
@@ -12,7 +13,7 @@ export interface Route {
   host: string;
   path: string;
   template?: Template;
-
+  cors?: Cors;
   keepPrefix: boolean;
   targets: { fn: Ref; weight: number }[];
   /** The methods that it takes, each with the time since when it has. See `Seniority`. */
@@ -24,7 +25,7 @@ export function routeOf(
   trigger: Stored<HttpTrigger>,
   functionExists: (fn: Ref) => boolean,
 ): Omit<Route, "since"> | Verdict {
-  const { prefix, relativeurl = "", host = "", keepPrefix = false } = trigger.spec;
+  const { prefix, relativeurl = "", host = "", keepPrefix = false, corsConfig } = trigger.spec;
   const ref = refOf(trigger);
 
   const targets = targetsOf(trigger).map(({ name, weight }) => ({
@@ -56,6 +57,7 @@ export function routeOf(
       host,
       path,
       template,
+      cors: corsConfig && new Cors(corsConfig, methodsOf(trigger)),
       keepPrefix,
       targets,
     };

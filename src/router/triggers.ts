@@ -9,20 +9,31 @@ import { clusterRef, keyOf, namespaceOf, refOf, type Ref, type Stored } from "..
 import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
 import type { Context } from "../tenancy/component.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
+import { Exposer, type ExposureSettings } from "./exposure/exposer.ts";
 import { RouteTable, type Loss } from "./route-table.ts";
 import { claimOf, routeOf, type Route } from "./route.ts";
 import { Seniority } from "./seniority.ts";
 
 const CONFLICT = "RouteConflict";
 
+export interface RoutingSettings {
+  /** A path that the router keeps for itself, beyond those that the CRD refuses. */
+  loginPath: string | undefined;
+  exposure: ExposureSettings;
+}
+
 export interface Routing {
   table: RouteTable;
-  /** Every replica keeps the table, but only the leader writes the triggers' conditions and the ledger. */
+  /** Every replica keeps the table, but only the leader writes conditions, the ledger and Ingresses. */
   lead(term: AbortSignal): void;
 }
 
 /** Keeps a route table in step with the tenants' HTTPTriggers, one trigger at a time. Resolves once it is complete. */
-export async function followTriggers(context: Context, functions: Informer<Fn>): Promise<Routing> {
+export async function followTriggers(
+  context: Context,
+  functions: Informer<Fn>,
+  { loginPath, exposure }: RoutingSettings,
+): Promise<Routing> {
   const { kube, log, tenants } = context;
   const table = new RouteTable();
   const seniority = new Seniority(context);
@@ -33,19 +44,28 @@ export async function followTriggers(context: Context, functions: Informer<Fn>):
   const losers = new Map<string, Ref>();
   await whenSynced(functions, triggers, seniority.ledger.informer);
 
-  const wantedBy = (trigger: Stored<HttpTrigger>) =>
-    tenants.serves(namespaceOf(trigger))
-      ? routeOf(trigger, (fn) => functions.get(fn) !== undefined)
-      : notServed(namespaceOf(trigger));
+  const isComplete = (tenant: string) =>
+    tenants.hasRights(tenant) && triggers.isSynced(tenant) && functions.isSynced(tenant);
+  const exposer = new Exposer(context, { table, triggers, isComplete }, exposure);
+
+  const wantedBy = (trigger: Stored<HttpTrigger>) => {
+    const { prefix, relativeurl } = trigger.spec;
+    if (!tenants.serves(namespaceOf(trigger))) return notServed(namespaceOf(trigger));
+    if (!prefix && relativeurl === loginPath)
+      return stalled("RouteNotOwned", `${loginPath} is where callers log in. Choose another path.`);
+    return routeOf(trigger, (fn) => functions.get(fn) !== undefined);
+  };
 
   const report: Reconciler = async (ref, signal) => {
     const [trigger, route] = [triggers.get(ref), table.get(ref)];
     losers.delete(keyOf(ref));
+    exposer.consider(ref);
     if (!trigger || !tenants.hasRights(ref.namespace) || !functions.isSynced(ref.namespace)) return undefined;
-    const verdict = route ? verdictOn(route, table.lossOf(route)) : wantedBy(trigger);
+    const loss = route && table.lossOf(route);
+    const verdict = route ? verdictOn(route, loss) : wantedBy(trigger);
     if (!("reason" in verdict)) return undefined;
     if (verdict.reason === CONFLICT) losers.set(keyOf(ref), ref);
-    const admitted = route && verdict.status === "True";
+    const admitted = route && !loss;
     const fields = {
       admittedPath: admitted ? claimOf(trigger) : "",
       admittedMethods: admitted ? [...route.since.keys()] : [],
@@ -111,7 +131,10 @@ export async function followTriggers(context: Context, functions: Informer<Fn>):
         .map(refOf)
         .forEach((ref) => update(ref));
   });
-  functions.onSyncChange(updateTenant);
+  functions.onSyncChange((tenant) => {
+    updateTenant(tenant);
+    exposer.reconsider(tenant);
+  });
   tenants.onChange((tenant) => {
     updateTenant(tenant);
     if (!tenants.get(tenant)) seniority.forget(tenant);
@@ -130,6 +153,7 @@ export async function followTriggers(context: Context, functions: Informer<Fn>):
   return {
     table,
     lead(term) {
+      exposer.lead(term);
       statusQueue.run(term, triggers.all().map(refOf));
       for (const tenant of seniority.tenants()) unsaved.add(tenant);
       ledgerQueue.run(term, [...unsaved, WHOLE_INSTALL].map(clusterRef));
@@ -141,7 +165,9 @@ function standingOf(route: Route | undefined): string {
   return route ? JSON.stringify([route.kind, route.host, route.path, ...route.since]) : "";
 }
 
-function verdictOn({ trigger, host, path }: Route, loss: Loss | undefined): Verdict {
+function verdictOn({ trigger, host, path, cors }: Route, loss: Loss | undefined): Verdict {
+  if (!loss && cors?.problem)
+    return stalled("InvalidCorsConfig", `No origin is allowed until corsConfig is mended: ${cors.problem}`);
   if (!loss) return ready("RouteAdmitted", "The route is served.");
   if (loss === "owned")
     return stalled(

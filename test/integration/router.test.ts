@@ -5,9 +5,11 @@ import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { Functions, HttpTriggers, type HttpTrigger } from "../../src/api/kinds.ts";
 import { sha256 } from "../../src/base/data.ts";
 import { endpoint } from "../../src/base/http-client.ts";
+import { Secrets } from "../../src/kube/kinds.ts";
 import { answering, SLEEPER } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, summary } from "../support/fixtures.ts";
+import { auditLog, writesIn } from "../support/observe.ts";
 
 const namespace = "routes";
 const ECHO = `module.exports = async ({ request: { method, url, headers } }) => ({
@@ -188,4 +190,58 @@ test("a pod that is stuck in a loop is replaced", async () => {
   const path = await cluster.deploy(namespace, "looping", code, { spec: { functionTimeout: 1 } });
   expect((await cluster.call(`${path}?hang=1`)).status).toBe(504);
   await eventually(async () => expect((await cluster.call(path)).text).toBe("alive"));
+});
+
+test("a route is made, changed and deleted without a list, and without a write to any other", async () => {
+  const since = new Date();
+  await echoAt("passing", { relativeurl: "/routes/passing" });
+  await cluster.kube.patch(
+    HttpTriggers,
+    { namespace, name: "passing" },
+    { spec: { relativeurl: "/routes/moved" } },
+  );
+  await cluster.reason(HttpTriggers, { namespace, name: "passing" }, "RouteAdmitted");
+  await cluster.kube.delete(HttpTriggers, { namespace, name: "passing" });
+  await cluster.answers("/routes/moved", 404);
+
+  const events = auditLog(summary.dir, since).filter(
+    ({ objectRef }) => objectRef?.resource === "httptriggers",
+  );
+  expect(events.filter(({ verb, user }) => verb === "list" && user.username.endsWith("router"))).toEqual([]);
+  const written = writesIn(events.filter(({ objectRef }) => objectRef?.namespace === namespace));
+  expect([...new Set(written)]).toEqual([expect.stringContaining("/passing/status")]);
+});
+
+test("a mistake in corsConfig is reported and allows no origin, while the route goes on serving", async () => {
+  const [ref, origin] = [{ namespace, name: "cors" }, "https://shop.example"];
+  const allowed = async () =>
+    (await cluster.answers("/routes/cors", 201, { headers: { origin } })).headers[
+      "access-control-allow-origin"
+    ];
+  await echoAt("cors", { relativeurl: "/routes/cors", corsConfig: { allowOrigins: [origin] } });
+  expect(await allowed()).toBe(origin);
+  await cluster.kube.patch(HttpTriggers, ref, { spec: { corsConfig: { maxAge: "soon" } } });
+  expect(await cluster.reason(HttpTriggers, ref, "InvalidCorsConfig")).toContain("soon");
+  expect(await allowed()).toBeUndefined();
+});
+
+test("with authentication on, a trigger loses the login path, and routes need a token", async () => {
+  await echoAt("login", { relativeurl: "/routes/login" });
+  const secret = { namespace: "cladding", name: "router" };
+  const credentials = { username: "admin", password: "open sesame" };
+  await cluster.kube.create(Secrets, {
+    metadata: secret,
+    stringData: { ...credentials, jwtSigningKey: "key" },
+  });
+  onTestFinished(async () => {
+    await cluster.restart(["router"], { CLADDING_JWT: "false", CLADDING_JWT_LOGIN_PATH: "" });
+    await cluster.kube.delete(Secrets, secret);
+  });
+  await cluster.restart(["router"], { CLADDING_JWT: "true", CLADDING_JWT_LOGIN_PATH: "/routes/login" });
+
+  await cluster.reason(HttpTriggers, { namespace, name: "login" }, "RouteNotOwned");
+  expect((await cluster.call("/routes/echo")).status).toBe(401);
+  const { text } = await cluster.call("/routes/login", { method: "POST", body: JSON.stringify(credentials) });
+  const authorization = `Bearer ${(JSON.parse(text) as { accesstoken: string }).accesstoken}`;
+  expect((await cluster.call("/routes/echo", { headers: { authorization } })).status).toBe(201);
 });

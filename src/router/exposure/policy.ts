@@ -1,0 +1,129 @@
+/**
+ * What a tenant may have us write. The objects are made with our rights and in our namespace, so an ingress controller
+ * cannot tell one tenant's from another's. No I/O.
+ */
+import { stalled, type Verdict } from "../../kube/conditions.ts";
+import type { RouteTable } from "../route-table.ts";
+import type { Route } from "../route.ts";
+import { stemOf, type Exposure } from "./desired.ts";
+
+export interface ExposurePolicy {
+  /** Taken with any value and on any path. A final `*` matches any ending. */
+  allowedAnnotations: string[];
+  /** Secrets, each with the tenants that may use it. `*` is all of them. */
+  tlsSecrets: Record<string, string[]>;
+  requireOwnership: boolean;
+}
+
+/** As in an HTTPRoute. Each one costs a look-up. */
+const MOST_HOSTS = 16;
+
+const CLASS = "kubernetes.io/ingress.class";
+
+/** Each acts on its own path alone, and names no backend, Secret, URL or piece of configuration. */
+const TUNING = [
+  "ssl-redirect",
+  "force-ssl-redirect",
+  "proxy-body-size",
+  "proxy-buffering",
+  "proxy-request-buffering",
+  "proxy-connect-timeout",
+  "proxy-read-timeout",
+  "proxy-send-timeout",
+  "limit-connections",
+  "limit-rps",
+  "limit-rpm",
+  "allowlist-source-range",
+  "whitelist-source-range",
+].map((name) => `nginx.ingress.kubernetes.io/${name}`);
+
+/** Controllers paste values and paths into their configuration, where these could end a string or a block. */
+const UNSAFE_IN_VALUE = /[^\w .,:/-]/;
+const UNSAFE_IN_PATH = /[\s\p{Cc}"'`;{}#\\]/u;
+
+/** Why the route may not be exposed in this way, if it may not. */
+export function objectionTo(
+  exposure: Exposure,
+  route: Route,
+  table: RouteTable,
+  policy: ExposurePolicy,
+): Verdict | undefined {
+  const { hosts, path, tls } = exposure;
+  const tenant = route.trigger.namespace;
+  if (UNSAFE_IN_PATH.test(path))
+    return stalled(
+      "InvalidIngressConfig",
+      "Its path has a space, a quote or one of ; { } # \\. Give another in routeConfig.path.",
+    );
+  if (hosts.length > MOST_HOSTS)
+    return stalled("InvalidIngressConfig", `List at most ${MOST_HOSTS} hostnames.`);
+
+  const ownsHosts = hosts.every((host) => host && table.owners.of(host, "")?.has(tenant));
+  const isWithinRoute =
+    path.startsWith(stemOf(route.path)) && (!route.host || hosts.every((host) => host === route.host));
+  return (
+    hosts.map((host) => placeObjection(host, path, route, table, policy)).find(Boolean) ??
+    (tls ? tlsObjection(tls, tenant, ownsHosts, policy) : undefined) ??
+    annotationObjection(exposure, ownsHosts || isWithinRoute, policy)
+  );
+}
+
+function placeObjection(
+  host: string,
+  path: string,
+  route: Route,
+  table: RouteTable,
+  { requireOwnership }: ExposurePolicy,
+): Verdict | undefined {
+  const tenant = route.trigger.namespace;
+  const owners = table.owners.of(host, path);
+  const loss = host && !route.host ? table.lossOf({ ...route, host }) : undefined;
+  if (owners?.has(tenant) === false || loss === "owned" || (loss && loss.to.trigger.namespace !== tenant))
+    return stalled("HostNotAllowed", `${host}${path} is another tenant's. Choose another host or path.`);
+
+  // A path that was given on every host is no right to a host.
+  const isGiven = owners && (!host || owners !== table.owners.of("", path));
+  if (!requireOwnership || isGiven) return undefined;
+  const fix = `clad tenant enable -n ${tenant} --own ${host || path}`;
+  return stalled(
+    "HostNotAllowed",
+    `${host}${path} has not been given to this tenant. An administrator can run "${fix}".`,
+  );
+}
+
+/** A certificate is served for a whole host, whoever else has routes there. */
+function tlsObjection(secret: string, tenant: string, ownsHosts: boolean, { tlsSecrets }: ExposurePolicy) {
+  const users = Object.hasOwn(tlsSecrets, secret) ? tlsSecrets[secret] : undefined;
+  if (users?.some((user) => user === tenant || user === "*")) return undefined;
+  if (ownsHosts && secret.startsWith(`${tenant}.`)) return undefined;
+  return stalled(
+    "TLSSecretNotAllowed",
+    `This tenant may not use Secret "${secret}". On a host that it owns, it may use those named "${tenant}.NAME". ` +
+      "An administrator can allow others with the chart's router.expose.tlsSecrets.",
+  );
+}
+
+function annotationObjection(
+  { annotations }: Exposure,
+  isOwnPath: boolean,
+  { allowedAnnotations }: ExposurePolicy,
+) {
+  const isListed = (key: string) =>
+    allowedAnnotations.some((each) =>
+      each.endsWith("*") ? key.startsWith(each.slice(0, -1)) : key === each,
+    );
+  const faultOf = (key: string, value: string) => {
+    if (key !== CLASS && !TUNING.includes(key)) return "is not allowed";
+    if (UNSAFE_IN_VALUE.test(value)) return "may hold only letters, digits, spaces and . , : / - _";
+    return key === CLASS || isOwnPath
+      ? undefined
+      : "is allowed only within the route's own host and path, or on a host that the tenant owns";
+  };
+  for (const [key, value] of Object.entries(annotations)) {
+    const fault = isListed(key) ? undefined : faultOf(key, value);
+    const fix =
+      "Remove it, or ask an administrator to list it in the chart's router.expose.allowedAnnotations.";
+    if (fault) return stalled("AnnotationNotAllowed", `The annotation ${key} ${fault}. ${fix}`);
+  }
+  return undefined;
+}

@@ -1,0 +1,59 @@
+import type { IncomingMessage } from "node:http";
+import { isDnsLabel } from "../api/names.ts";
+import { USAGE_PATH } from "../api/protocol.ts";
+import type { MasterKeyring } from "../auth/keyring.ts";
+import { NAMESPACE_HEADER } from "../auth/sign.ts";
+import { Verification, verifiedJson, type Candidate } from "../auth/verify.ts";
+import { bodyOf, HttpError, sendJson, splitTarget, type Handler } from "../base/http-server.ts";
+import { MIB, readAll, TooLargeError } from "../base/streams.ts";
+import { sendFailure } from "./failures.ts";
+import { invoke, receive, type Functions, type Reporting } from "./invoke.ts";
+import { internalTargets } from "./paths.ts";
+
+const BODY_LIMIT = 64 * MIB;
+
+/** Serves every Function by name, to callers that hold the `router-internal` key or that of the Function's tenant. */
+export function internalListener(
+  functions: Functions,
+  keys: MasterKeyring | undefined,
+  reporting: Reporting,
+): Handler {
+  const { fleet } = functions;
+  return async (request, response) => {
+    const { path, query } = splitTarget(request.url);
+    if (path === USAGE_PATH) {
+      const { retire, windowMs } = await verifiedJson(request, keys?.("router-internal"));
+      if (!Array.isArray(retire) || typeof windowMs !== "number")
+        throw new HttpError(400, "Send retire and windowMs.");
+      return sendJson(response, 200, fleet.usage({ retire: retire.map(String), windowMs }));
+    }
+
+    const caller = receive(response, true, reporting);
+    try {
+      // The signature covers the body, so none of it is passed on before all of it is here.
+      const verification = keys && new Verification(request);
+      const body = await readAll(bodyOf(request), BODY_LIMIT);
+      const tenant = keys && verification?.update(body).match(signers(request, keys)).namespace;
+      const target = internalTargets(path).find(
+        ({ fn }) => (tenant === undefined || fn.namespace === tenant) && fleet.dispatcherFor(fn),
+      );
+      invoke(caller, functions, { fn: target?.fn, path: target?.rest ?? "/", query, params: [], body });
+    } catch (error) {
+      if (error instanceof TooLargeError)
+        sendFailure(caller, { reason: "body_too_large", message: error.message });
+      else if (error instanceof HttpError)
+        sendFailure(caller, { reason: "unauthorized", message: error.message });
+      else throw error;
+    }
+  };
+}
+
+/** A tenant's members hold its storage key, and sign as they do for storage. */
+function signers({ headers }: IncomingMessage, keys: MasterKeyring): Candidate[] {
+  const namespace = headers[NAMESPACE_HEADER];
+  const ofTenant =
+    typeof namespace === "string" && isDnsLabel(namespace)
+      ? keys("storagesvc", namespace).map((key) => ({ key, namespace }))
+      : [];
+  return [...ofTenant, ...keys("router-internal").map((key) => ({ key }))];
+}

@@ -1,0 +1,192 @@
+/** Ingresses and HTTPRoutes. Set GATEWAY_HTTPROUTE_CRD to the Gateway API's own CRD file to test against that. */
+import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
+import { FissionTenants, Functions, HttpTriggers } from "../../src/api/kinds.ts";
+import { findCondition } from "../../src/kube/conditions.ts";
+import { clusterRef } from "../../src/kube/objects.ts";
+import { HttpRoutes, Ingresses } from "../../src/router/exposure/kinds.ts";
+import { eventually } from "../support/eventually.ts";
+import { cluster, files, summary } from "../support/fixtures.ts";
+import { auditLog, writesIn } from "../support/observe.ts";
+import type { Spec } from "../support/routes.ts";
+
+const { kube } = cluster;
+const [A, B] = ["exposed-a", "exposed-b"];
+const CRD = "httproutes.gateway.networking.k8s.io";
+const SMALL_CRD = `
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: { name: ${CRD}, annotations: { api-approved.kubernetes.io: "unapproved, for tests" } }
+spec:
+  group: gateway.networking.k8s.io
+  scope: Namespaced
+  names: { kind: HTTPRoute, plural: httproutes }
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources: { status: {} }
+      schema: { openAPIV3Schema: { type: object, x-kubernetes-preserve-unknown-fields: true } }
+`;
+
+const ours = (name: string) => ({ namespace: "cladding", name });
+const ingress = (name: string) => kube.get(Ingresses, ours(name));
+const isGone = (name: string) => eventually(async () => expect(await ingress(name)).toBeUndefined());
+const exposed = (namespace: string, name: string, reason = "Exposed") =>
+  cluster.reason(HttpTriggers, { namespace, name }, reason, "Exposed");
+const edit = (namespace: string, name: string, spec: object) =>
+  kube.patch(HttpTriggers, { namespace, name }, { spec });
+
+async function expose(namespace: string, name: string, spec: Spec, reason?: string) {
+  await cluster.route(
+    { namespace, name },
+    { functionref: { type: "name", name: "f" }, prefix: `/${namespace}/${name}`, ...spec },
+  );
+  return exposed(namespace, name, reason);
+}
+
+beforeAll(async () => {
+  await Promise.all([cluster.tenant(A), cluster.tenant(B, {}, { routes: [{ host: "b.exposed.example" }] })]);
+  for (const namespace of [A, B])
+    await kube.create(Functions, {
+      metadata: { namespace, name: "f" },
+      spec: { environment: { name: "none" }, package: { packageref: { name: "none" } } },
+    });
+});
+
+afterAll(async () => {
+  await Promise.all([A, B].map((tenant) => cluster.dropTenant(tenant)));
+  await cluster.kubectl(`delete crd ${CRD} --ignore-not-found`);
+  await cluster.restart(["router"], { GATEWAY_API_ENABLED: "false" });
+});
+
+test("two tenants' triggers of one name each get an Ingress, which follows edits and is mended", async () => {
+  const annotations = { "kubernetes.io/ingress.class": "nginx" };
+  await expose(A, "web", { createingress: true });
+  await expose(B, "web", {
+    routeConfig: { provider: "ingress", hostnames: ["b.exposed.example"], tls: `${B}.cert`, annotations },
+  });
+  const backend = { service: { name: "router", port: { number: 80 } } };
+  expect((await ingress(`${A}.web`))!.spec).toEqual({
+    rules: [{ http: { paths: [{ path: `/${A}/web`, pathType: "ImplementationSpecific", backend }] } }],
+  });
+  expect(await ingress(`${B}.web`)).toMatchObject({
+    metadata: { annotations, labels: { triggerName: "web", triggerNamespace: B, functionName: "f" } },
+    spec: { tls: [{ hosts: ["b.exposed.example"], secretName: `${B}.cert` }] },
+  });
+
+  await edit(B, "web", { routeConfig: { tls: null, annotations: null } });
+  await exposed(B, "web");
+  expect(JSON.stringify(await ingress(`${B}.web`))).not.toMatch(/secretName|ingress\.class/);
+
+  await kube.delete(Ingresses, ours(`${A}.web`));
+  await kube.patch(Ingresses, ours(`${B}.web`), { spec: { rules: [{ host: "else.example" }] } });
+  await eventually(async () => {
+    expect(await ingress(`${A}.web`)).toBeDefined();
+    expect((await ingress(`${B}.web`))!.spec!.rules![0]!.host).toBe("b.exposed.example");
+  });
+});
+
+test.each<[string, Spec, string]>([
+  [
+    "HostNotAllowed",
+    { routeConfig: { provider: "ingress", hostnames: ["b.exposed.example"] } },
+    "another tenant's",
+  ],
+  ["TLSSecretNotAllowed", { createingress: true, ingressconfig: { tls: `${B}.cert` } }, "tlsSecrets"],
+  ["Refused", { routeConfig: { provider: "ingress", hostnames: ["not a host"] } }, "RFC 1123"],
+  ["RouteNotAdmitted", { createingress: true, prefix: `/${A}/web` }, "RouteAdmitted"],
+])("%s says why there is none", async (reason, spec, message) => {
+  const name = reason.toLowerCase();
+  expect(await expose(A, name, spec, reason)).toContain(message);
+  expect(await ingress(`${A}.${name}`)).toBeUndefined();
+  await kube.delete(HttpTriggers, { namespace: A, name });
+});
+
+test("an Ingress goes with its trigger, with the wish for it, with an edit that is refused, and when its host is given away", async () => {
+  await expose(A, "deleted", { createingress: true });
+  await expose(A, "unwanted", { createingress: true });
+  await expose(A, "ousted", { routeConfig: { provider: "ingress", hostnames: ["new.exposed.example"] } });
+  await expose(A, "spoilt", { createingress: true });
+  await edit(A, "spoilt", { routeConfig: { provider: "ingress", hostnames: ["not a host"] } });
+  await isGone(`${A}.spoilt`);
+  for (const name of ["deleted", "spoilt"]) await kube.delete(HttpTriggers, { namespace: A, name });
+  await edit(A, "unwanted", { createingress: false });
+  await cluster.changeTenant(B, { routes: [{ host: "*.exposed.example" }] });
+  for (const name of ["deleted", "unwanted", "ousted"]) await isGone(`${A}.${name}`);
+  await eventually(async () =>
+    expect(
+      findCondition(await kube.get(HttpTriggers, { namespace: A, name: "unwanted" }), "Exposed"),
+    ).toBeUndefined(),
+  );
+});
+
+test("a new leader clears up in tenants that it knows, leaves the rest, and rewrites nothing", async () => {
+  await expose(
+    A,
+    "gate",
+    { routeConfig: { provider: "gateway", gateway: { parentRefs: [{ name: "edge", namespace: "" }] } } },
+    "GatewayAPIDisabled",
+  );
+  const { metadata, spec } = (await ingress(`${A}.web`))!;
+  const copy = (name: string, trigger: string) =>
+    kube.create(Ingresses, {
+      metadata: { ...ours(name), labels: metadata.labels, annotations: { "cladding.dev/trigger": trigger } },
+      spec,
+    });
+  await copy("unrestored.web", "unrestored/web");
+  onTestFinished(async () => void (await kube.delete(Ingresses, ours("unrestored.web"))));
+
+  const since = new Date();
+  await cluster.restart(["router"], { GATEWAY_API_ENABLED: "true" });
+  await exposed(A, "gate", "GatewayAPIMissing");
+  await copy(`${A}.orphan`, `${A}/orphan`);
+  await isGone(`${A}.orphan`);
+  await eventually(() =>
+    expect(writesIn(auditLog(summary.dir, since)).filter((write) => write.includes("/ingresses/"))).toEqual([
+      expect.stringMatching(/^delete .*orphan/),
+    ]),
+  );
+});
+
+test("an HTTPRoute comes once its kind does, shows its Gateway's refusal, and gives way to an Ingress", async () => {
+  await cluster.kubectl(
+    "apply --server-side -f",
+    process.env.GATEWAY_HTTPROUTE_CRD ?? files.file("crd.yaml", SMALL_CRD),
+  );
+  await exposed(A, "gate");
+  const ref = ours(`${A}.gate`);
+  const route = (await kube.get(HttpRoutes, ref))!;
+  expect(route.spec).toMatchObject({
+    parentRefs: [{ name: "edge" }],
+    rules: [
+      {
+        matches: [{ path: { type: "PathPrefix", value: "/" } }],
+        backendRefs: [{ name: "router", port: 80 }],
+      },
+    ],
+  });
+
+  const refusal = {
+    type: "Accepted",
+    status: "False",
+    reason: "NotAllowedByListeners",
+    message: "",
+    observedGeneration: route.metadata.generation,
+    lastTransitionTime: route.metadata.creationTimestamp,
+  };
+  const parents = [
+    { parentRef: { name: "edge" }, controllerName: "example.com/gateway", conditions: [refusal] },
+  ];
+  await kube.patch(HttpRoutes, ref, { status: { parents } }, { subresource: "status" });
+  expect(await exposed(A, "gate", "NotAccepted")).toContain("NotAllowedByListeners");
+
+  await edit(A, "gate", { routeConfig: { provider: "ingress" } });
+  expect(await exposed(A, "gate")).toContain("Ingress");
+  expect(await kube.get(HttpRoutes, ref)).toBeUndefined();
+});
+
+test("a tenant's Ingresses leave with it", async () => {
+  await kube.delete(FissionTenants, clusterRef(B));
+  await isGone(`${B}.web`);
+  expect(await ingress(`${A}.web`)).toBeDefined();
+});

@@ -1,0 +1,128 @@
+/** The router's two listeners on loopback, with one function behind them and no cluster. */
+import { once } from "node:events";
+import { createServer, type RequestListener } from "node:http";
+import type { AddressInfo } from "node:net";
+import { onTestFinished } from "vitest";
+import { WebSocket, WebSocketServer, type ClientOptions } from "ws";
+import type { Fn } from "../../src/api/kinds.ts";
+import type { MasterKeyring } from "../../src/auth/keyring.ts";
+import { deriveKey } from "../../src/auth/keys.ts";
+import { listen, type Handler } from "../../src/base/http-server.ts";
+import { jsonLogger, silentLogger } from "../../src/base/log.ts";
+import { Metrics } from "../../src/base/metrics.ts";
+import { LOOPBACK } from "../../src/kube/network.ts";
+import type { Ref } from "../../src/kube/objects.ts";
+import { Backend } from "../../src/router/backend.ts";
+import { Dispatcher } from "../../src/router/dispatcher.ts";
+import { Gate } from "../../src/router/gate.ts";
+import { internalListener } from "../../src/router/internal-listener.ts";
+import { publicListener, type PublicSettings } from "../../src/router/public-listener.ts";
+import { request } from "./load.ts";
+import { routeTable, type Spec } from "./routes.ts";
+
+interface Setup {
+  routes?: Record<string, Spec>;
+  /** Of the Function `ns/f`. */
+  spec?: Partial<Fn["spec"]>;
+  settings?: Partial<PublicSettings>;
+  pod?: RequestListener;
+}
+
+export const keys: MasterKeyring = (service, namespace) => [
+  deriveKey(Buffer.from("master"), service, namespace),
+];
+
+const noAnswer = () => new Promise<never>(() => undefined);
+
+const echo: RequestListener = (incoming, response) => {
+  const { method, url, headers } = incoming;
+  void incoming
+    .toArray()
+    .then((chunks) => response.end(JSON.stringify({ method, url, headers, body: chunks.join("") })));
+};
+
+/** It greets a WebSocket at once, echoes what it is sent, and takes none at `/refuse`. */
+async function startPod(handler: RequestListener) {
+  const server = createServer(handler);
+  const sockets = new WebSocketServer({
+    server,
+    verifyClient: ({ req }: { req: { url?: string } }) => req.url !== "/refuse",
+  });
+  sockets.on("connection", (socket, { url }) => {
+    socket.send(`hello ${url}`);
+    socket.on("message", (data) => socket.send(data));
+  });
+  await once(server.listen(0, LOOPBACK), "listening");
+  onTestFinished(() => server.close().closeAllConnections());
+  return { server, sockets, origin: `http://${LOOPBACK}:${(server.address() as AddressInfo).port}` };
+}
+
+async function open(handler: Handler) {
+  const listener = await listen({ host: LOOPBACK, port: 0 }, handler, silentLogger, { upgrades: true });
+  onTestFinished(() => listener.close(0));
+  const origin = `http://${LOOPBACK}:${listener.port}`;
+  return {
+    ...listener,
+    call: (target: string, call?: Parameters<typeof request>[2]) => request(origin, target, call),
+    connect: (target: string, options?: ClientOptions) => connect(origin + target, options),
+  };
+}
+
+export async function connect(url: string, options?: ClientOptions) {
+  const socket = new WebSocket(url.replace("http", "ws"), options);
+  const messages: string[] = [];
+  const closed = new Promise((resolve) => socket.once("close", resolve));
+  socket.on("message", (data: Buffer) => messages.push(data.toString()));
+  onTestFinished(() => socket.terminate());
+  await once(socket, "open");
+  return { socket, messages, closed };
+}
+
+export async function startListeners({
+  routes = { all: { prefix: "/f" } },
+  spec,
+  settings,
+  pod = echo,
+}: Setup = {}) {
+  const metadata = { namespace: "ns", name: "f", uid: "f", resourceVersion: "1" };
+  const fn = { metadata, spec: { environment: {}, package: {}, concurrency: 1, ...spec } };
+  const dispatcher = new Dispatcher(fn, { askForPods: noAnswer, askForSlot: noAnswer });
+  const started = await startPod(pod);
+  const backend = new Backend("pod", started.origin);
+  dispatcher.add(backend);
+
+  const tenant = {
+    phase: "active" as const,
+    budget: {},
+    routes: [],
+    functionNamespace: "",
+    builderNamespace: "",
+    namespaces: [],
+  };
+  const gate = new Gate({
+    tenants: { get: () => tenant, onChange: () => undefined },
+    metrics: new Metrics(),
+  });
+  const fleet = {
+    dispatcherFor: ({ namespace, name }: Ref) =>
+      namespace === "ns" && name === "f" ? dispatcher : undefined,
+    usage: () => ({ inFlight: [], used: [], stuck: [] }),
+  };
+  const logged: unknown[] = [];
+  const accessLog = jsonLogger((line) => logged.push(JSON.parse(line)));
+  const all = {
+    showCauses: "never" as const,
+    structuredErrors: true,
+    useEncodedPath: false,
+    accessLog,
+    ...settings,
+  };
+  return {
+    router: await open(publicListener(routeTable(routes), { fleet, gate }, all)),
+    internal: await open(internalListener({ fleet, gate }, keys, all)),
+    pod: started,
+    dispatcher,
+    logged,
+    held: () => ({ slots: backend.inFlight, budget: gate.useOf("ns").concurrentRequests }),
+  };
+}
