@@ -79,6 +79,15 @@ describe.concurrent("functions with a Deployment of their own", () => {
     await eventually(async () => expect(await objectsOf("whole")).toHaveLength(3));
     expect(await cluster.incarnations(namespace, "functionName=whole")).toEqual(pods);
 
+    // There is no metrics API here, so the test makes the write that the autoscaler would.
+    await cluster.kubectl(`scale -n ${namespace} deployment ${own.name} --replicas 3`);
+    await eventually(async () => {
+      const answers = await Promise.all(range(0, 3).map(() => cluster.call(`${path}?ms=200`)));
+      expect(new Set(answers.map(({ text }) => text)).size).toBe(3);
+    });
+    await change("whole", { idletimeout: 1 });
+    await eventually(async () => expect(await podsOf("whole")).toHaveLength(2));
+
     await kube.delete(Functions, ref("whole"));
     await eventually(async () => expect([await objectsOf("whole"), await podsOf("whole")]).toEqual([[], []]));
   });

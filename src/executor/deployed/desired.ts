@@ -107,7 +107,8 @@ export function desiredAutoscaler(
     minReplicas: Math.max(least, 1),
     maxReplicas: Math.max(most, 1),
     metrics: [...(percent ? [cpu] : []), ...given].map((metric) => ofContainer(metric, container)),
-    behavior: hpaBehavior,
+    // The default, spelled out. With no behavior at all, it would bring back the replicas that we take from an idle function.
+    behavior: hpaBehavior ?? { scaleUp: { stabilizationWindowSeconds: 0 } },
   };
   return manifest(Autoscalers, { metadata: companionOf(deployment, spec), spec });
 }
