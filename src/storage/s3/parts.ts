@@ -4,24 +4,21 @@ import type { Passing } from "./client.ts";
 /** The smallest that S3 takes. */
 export const PART_BYTES = 5 * MIB;
 
-/** The memory that all uploads share. It is given up when none is in use. */
-export class PartBuffers {
-  readonly #most: number;
-  #spare: Buffer[] = [];
-  #lent = 0;
+const MOST_BUFFERS = 8;
 
-  constructor(most = 8) {
-    this.#most = most;
-  }
+/** The memory that all uploads share. Buffers are kept, because the collector is slow to free ones this large. */
+export class PartBuffers {
+  readonly #spare: Buffer[] = [];
+  #made = 0;
 
   take(): Buffer | undefined {
-    if (this.#lent === this.#most) return undefined;
-    this.#lent++;
-    return this.#spare.pop() ?? Buffer.allocUnsafeSlow(PART_BYTES);
+    if (this.#spare.length > 0 || this.#made === MOST_BUFFERS) return this.#spare.pop();
+    this.#made++;
+    return Buffer.allocUnsafeSlow(PART_BYTES);
   }
 
   giveBack(buffer: Buffer): void {
-    this.#spare = --this.#lent === 0 ? [] : [...this.#spare, buffer];
+    this.#spare.push(buffer);
   }
 }
 
