@@ -1,6 +1,7 @@
-/** A real S3 server, as a process on loopback. */
+/** A real S3 server, as a process of the test's own. */
 import { join } from "node:path";
 import { SECOND } from "../../src/base/time.ts";
+import { LOOPBACK } from "../../src/kube/network.ts";
 import { findCondaTool } from "../../src/local/binaries/conda.ts";
 import { Child } from "../../src/local/child.ts";
 import { onPath } from "../../src/local/places.ts";
@@ -27,9 +28,13 @@ export async function findMinio(): Promise<string | undefined> {
   return found;
 }
 
-export async function startMinio(program: string, dir: string, env: NodeJS.ProcessEnv = {}): Promise<Minio> {
+export async function startMinio(
+  program: string,
+  dir: string,
+  { env = {}, host = LOOPBACK }: { env?: NodeJS.ProcessEnv; host?: string } = {},
+): Promise<Minio> {
   const ports = await PortBlock.claim(dir, undefined, () => ({}));
-  const address = `127.0.0.1:${await ports.allocate()}`;
+  const address = `${host}:${await ports.allocate()}`;
   let output = "";
   const child = new Child({
     command: [program, "server", dir, "--address", address, "--certs-dir", `${dir}-certs`],

@@ -67,7 +67,7 @@ export function sharedMinio(env: () => Promise<NodeJS.ProcessEnv> = () => Promis
   let minio: Minio | undefined;
   const files = scratch();
   beforeAll(async () => {
-    if (minioProgram) minio = await startMinio(minioProgram, join(files.dir, "s3"), await env());
+    if (minioProgram) minio = await startMinio(minioProgram, join(files.dir, "s3"), { env: await env() });
   }, 180_000);
   afterAll(async () => {
     await minio?.stop();
