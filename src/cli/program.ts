@@ -1,15 +1,18 @@
 import { Argument, Command, Option } from "commander";
 import { COMPONENTS, type Component } from "../api/names.ts";
-import { VERSION } from "../base/version.ts";
 import { archiveCommands } from "./commands/archive.ts";
+import { addCompletion } from "./commands/completion.ts";
 import { environmentCommands } from "./commands/environment.ts";
 import { functionCommands } from "./commands/function.ts";
 import { localCommands } from "./commands/local.ts";
+import { packageCommands } from "./commands/package.ts";
 import { routeCommands } from "./commands/route.ts";
 import { secretCommands } from "./commands/secret.ts";
+import { specCommands } from "./commands/spec.ts";
 import { tenantCommands } from "./commands/tenant.ts";
-import { addGroup } from "./support/flags.ts";
-import { print } from "./support/output.ts";
+import { tokenCommands } from "./commands/token.ts";
+import { version } from "./commands/version.ts";
+import { addAction, addGroup } from "./support/flags.ts";
 
 export function createProgram(): Command {
   const program = new Command("clad")
@@ -25,9 +28,12 @@ export function createProgram(): Command {
     tenantCommands,
     environmentCommands,
     functionCommands,
+    packageCommands,
     routeCommands,
+    specCommands,
     archiveCommands,
     secretCommands,
+    tokenCommands,
   ]) {
     addGroup(program, group);
   }
@@ -40,9 +46,7 @@ export function createProgram(): Command {
     .command("prepare-cluster", { hidden: true })
     .description("what the chart's hook does before an install or upgrade")
     .action(async () => (await import("./prepare-cluster.ts")).prepareCluster());
-  program
-    .command("version")
-    .description("print this program's version")
-    .action(() => print(`clad v${VERSION}`));
+  addAction(program, version);
+  addCompletion(program);
   return program;
 }

@@ -1,12 +1,13 @@
-import { spawn } from "node:child_process";
-import { once } from "node:events";
-import { beforeAll, expect, test } from "vitest";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { afterAll, beforeAll, expect, test } from "vitest";
 import { parse } from "yaml";
-import type { Environment, Fn, HttpTrigger } from "../../src/api/kinds.ts";
+import type { Environment, Fn, HttpTrigger, Package } from "../../src/api/kinds.ts";
 import { answering } from "../support/cluster.ts";
-import { CLAD, words } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files } from "../support/fixtures.ts";
+import { follow } from "../support/follow.ts";
+import { largeFunction } from "../support/member.ts";
 
 const namespace = "commands";
 const clad = (line: string, ...more: string[]) => cluster.clad(`-n ${namespace} ${line}`, ...more);
@@ -24,6 +25,7 @@ beforeAll(async () => {
   );
   await clad("env create --name node --image fission/node-env:1.32 --poolsize 1");
 });
+afterAll(() => cluster.dropTenant(namespace));
 
 test("tenant enable can be repeated, and list and status show the tenant", async () => {
   expect(await clad("tenant enable")).toBe(`Tenant "${namespace}" is ready\n`);
@@ -101,19 +103,38 @@ test("fn test signs its call and passes everything on; fn log shows what came of
   expect(await clad("fn pods --name echo")).toMatch(/serving +echo +True/);
 });
 
-test("fn log --follow picks up a pod that starts later", async () => {
-  await clad("fn create --name followed --env node --code", files.file("followed.js", ECHO));
-  const [node = "", ...args] = [...CLAD, ...words(`fn log -n ${namespace} --name followed -f`)];
-  const follower = spawn(node, args, { env: cluster.env });
-  let output = "";
-  follower.stdout.on("data", (chunk: Buffer) => (output += chunk.toString()));
-  try {
-    await clad("fn test --name followed --subpath later");
-    await eventually(() => expect(output).toBe("called /later\n"));
-  } finally {
-    follower.kill("SIGINT");
-  }
-  expect(await once(follower, "exit")).toEqual([0, null]);
+test.each(["poolmgr", "newdeploy"])(
+  "fn log --follow picks up %s pods that start later, and shows each line once",
+  async (name) => {
+    await clad(
+      `fn create --name ${name} --env node --executortype ${name} --code`,
+      files.file("followed.js", ECHO),
+    );
+    const follower = follow(`fn log -n ${namespace} --name ${name} -f`, { env: cluster.env });
+    await clad(`fn test --name ${name} --subpath later`);
+    await follower.prints("called /later\n");
+    await clad(`fn update --name ${name} --code`, files.file("followed.js", `${ECHO}\n`));
+    await clad(`fn test --name ${name} --subpath replaced`);
+    await follower.prints("called /replaced\n");
+    expect(await follower.stop()).toBe(0);
+    expect(follower.output()).toBe("called /later\ncalled /replaced\n");
+    await clad(`fn delete --name ${name}`);
+  },
+);
+
+test("fn run-container and update-container run an image, whose log is followed from pod to pod", async () => {
+  // --args is split at spaces.
+  const server = (word: string) =>
+    `--args=-e require("http").createServer((_,r)=>{console.log("${word}");r.end("${word}")}).listen(process.env.PORT,"127.0.0.1")`;
+  await clad("fn run-container --name image --image node --command node --port 8080", server("one"));
+  const follower = follow(`fn log -n ${namespace} --name image -f`, { env: cluster.env });
+  expect(await clad("fn test --name image")).toBe("one");
+  await follower.prints("one\n");
+  await clad("fn update-container --name image", server("two"));
+  await eventually(async () => expect(await clad("fn test --name image")).toBe("two"));
+  await follower.prints("two\n");
+  expect(await clad("fn pods --name image -o wide")).toMatch(/serving +image +True +container/);
+  await clad("fn delete --name image");
 });
 
 test("fn update returns when the new code serves, and reports code that does not load", async () => {
@@ -138,11 +159,7 @@ test("fn update returns when the new code serves, and reports code that does not
 test("an update that is refused leaves the code as it was", async () => {
   await clad("fn create --name safe --env node --code", files.file("safe.js", answering("kept")));
   const other = files.file("other.js", answering("lost"));
-  for (const flags of [
-    `--src ${other}`,
-    "--oci example.test/code",
-    `--code ${other} --secret fission-internal-auth`,
-  ]) {
+  for (const flags of [`--src ${other}`, `--code ${other} --secret fission-internal-auth`]) {
     expect((await tryClad(`fn update --name safe ${flags}`)).status).toBe(1);
   }
   expect(await clad("fn test --name safe")).toBe("kept");
@@ -162,4 +179,103 @@ test("route creates, weighs, updates and deletes", async () => {
   expect((await json<HttpTrigger>("route get --name split")).spec.methods).toEqual(["GET", "PUT"]);
   await clad("route delete --function green");
   await eventually(async () => expect((await cluster.call("/commands/all")).status).toBe(404));
+});
+
+test("fn get, describe, wait and tools", async () => {
+  await clad("fn update --name blue --expose-as-mcp --tool-description colours");
+  await clad("route create --name blue --function blue --url /commands/blue");
+  expect(await clad("fn get --name blue")).toBe(answering("blue"));
+  expect(await clad("fn describe --name blue")).toMatch(
+    /Executor: +poolmgr[^]*Ready +True[^]*\/commands\/blue[^]*serving/,
+  );
+  expect(await clad("fn tools")).toMatch(/^NAME.*\nblue +commands-blue +colours +True\n$/);
+  expect(await clad("fn wait --name blue --for condition=ready")).toContain("is ready=True");
+  expect(await tryClad("route wait --name blue --for condition=Ready=False --timeout 100ms")).toMatchObject({
+    status: 1,
+    stderr: expect.stringContaining("It is True"),
+  });
+});
+
+test("pkg creates, gives back, updates its functions, and deletes orphans", async () => {
+  const [large, saved] = [largeFunction(files, "big", 600_000), join(files.dir, "saved")];
+  await cluster.clad(`package create --pkgns ${namespace} --name shared --env node --code ${large}`);
+  await clad(`pkg getdeploy --name shared -o ${saved}`);
+  expect(readFileSync(saved, "utf8")).toBe(readFileSync(large, "utf8"));
+  expect((await tryClad("pkg getsrc --name shared")).stderr).toContain("has no source");
+  expect(await clad("pkg info --name shared")).toMatch(/^Status: +none$/m);
+
+  await clad("fn update --name blue --pkg shared");
+  await clad("pkg update --name shared --code", files.file("new.js", answering("new")));
+  expect((await cluster.call("/commands/blue")).text).toBe("new");
+  expect((await tryClad("pkg delete --name shared")).stderr).toContain("is used by blue");
+
+  const count = async (flags: string) => (await json<Package[]>(`pkg list ${flags}`)).length;
+  const [all, orphans] = await Promise.all([count(""), count("--orphan")]);
+  expect(orphans).toBeGreaterThan(0);
+  await clad("pkg delete --orphan");
+  expect(await Promise.all([count(""), count("--orphan")])).toEqual([all - orphans, 0]);
+});
+
+test("archive uploads, locates, downloads and deletes", async () => {
+  const [file, saved] = [files.file("upload.bin", "some bytes"), join(files.dir, "downloaded")];
+  const id = /^File successfully uploaded with ID: (.+)\n$/.exec(
+    await clad(`archive upload --name ${file}`),
+  )![1]!;
+  expect(new URL(await clad(`ar get-url --id ${id}`)).searchParams.get("id")).toBe(id);
+  await clad(`archive download --id ${id} --output ${saved}`);
+  await clad(`archive delete --id ${id}`);
+  expect((await tryClad(`archive download --id ${id} --output ${saved}`)).stderr).toContain("404");
+  expect(readFileSync(saved, "utf8")).toBe("some bytes");
+});
+
+test("--dry prints what the flags of containers, scaling and exposure mean", async () => {
+  const dry = async (line: string, ...more: string[]) =>
+    (parse(await clad(`${line}`, ...more, "--dry")) as { spec: unknown }).spec;
+  expect(
+    await dry(
+      "fn runc --name web --image web:1 --port 80 --minscale 0 --maxscale 4 --targetcpu 60 --args",
+      "-v  2",
+    ),
+  ).toMatchObject({
+    podspec: {
+      containers: [{ name: "web", image: "web:1", args: ["-v", "2"], ports: [{ containerPort: 80 }] }],
+    },
+    InvokeStrategy: {
+      ExecutionStrategy: {
+        ExecutorType: "container",
+        MinScale: 0,
+        MaxScale: 4,
+        hpaMetrics: [{ resource: { target: { averageUtilization: 60 } } }],
+      },
+    },
+  });
+  expect(
+    await dry("route create --function web --prefix /web --gateway edge/public --route-host a.test"),
+  ).toMatchObject({
+    routeConfig: {
+      provider: "gateway",
+      hostnames: ["a.test"],
+      gateway: { parentRefs: [{ namespace: "edge", name: "public" }] },
+    },
+  });
+});
+
+test.each([
+  ["fn run-local --code a.js --watch", "clad local up"],
+  ["fn log --name echo --dbtype loki", "reads logs from pods alone"],
+  ["fn log --name echo --trace-id 1", "--trace-id needs a log database"],
+  ["fn updatec --name echo --image web", "does not run an image"],
+  ["fn update --name echo --streamingmaxduration 5", "need --streaming"],
+  ["token create --username a --password b", "Authentication is off"],
+])("%s is refused with the reason", async (line, reason) => {
+  expect(await tryClad(line)).toMatchObject({ status: 1, stderr: expect.stringContaining(reason) });
+});
+
+test("version tells both versions, and an install that cannot be reached is only a warning", async () => {
+  expect(await clad("version")).toMatch(/^clad (v\S+)\nserver \1\n$/);
+  expect(await tryClad("version --kube-context absent")).toMatchObject({
+    status: 0,
+    stdout: expect.stringMatching(/^clad v\S+\n$/),
+    stderr: expect.stringContaining("unknown"),
+  });
 });

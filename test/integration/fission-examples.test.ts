@@ -1,21 +1,111 @@
-import { join } from "node:path";
-import { beforeAll, describe, expect, test } from "vitest";
+import { once } from "node:events";
+import { cpSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { globSync } from "tinyglobby";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { WebSocket } from "ws";
+import { zipFiles } from "../../src/base/zip.ts";
 import { PYTHON_IMAGE } from "../support/cluster.ts";
-import { attempt, CLAD, words } from "../support/commands.ts";
-import { cluster } from "../support/fixtures.ts";
+import { attempt, CLAD, succeed, words } from "../support/commands.ts";
+import { cluster, files, summary } from "../support/fixtures.ts";
 
-const checkout = process.env.FISSION_EXAMPLES_DIR;
+const checkout = process.env.FISSION_EXAMPLES_DIR ?? "";
 const namespace = "upstream";
+const command = (line: string) => [...CLAD, ...words(`-n ${namespace} ${line}`)];
+const clad = (cwd: string, line: string) => succeed(command(line), { env: cluster.env, cwd });
+const POST = { method: "POST", headers: { "content-type": "application/json" }, body: '{"sent":"along"}' };
+
+const SPEC_DIRECTORIES = checkout
+  ? globSync("**/fission-deployment-config.yaml", { cwd: checkout }).map(dirname).sort()
+  : [];
+
+/** The spec directories that hold a real mistake, and a part of what is said of it. */
+const REFUSED: Record<string, string> = {};
+
+const FOLDERS: Record<string, string> = { binary: "miscellaneous/binary" };
+
+async function echoOf(path: string): Promise<string> {
+  const socket = new WebSocket(summary.router.replace("http", "ws") + path);
+  onTestFinished(() => socket.terminate());
+  await once(socket, "open");
+  socket.send("ping");
+  return String((await once(socket, "message"))[0]);
+}
 
 describe.skipIf(!checkout)("fission/examples, unmodified (needs FISSION_EXAMPLES_DIR)", () => {
-  beforeAll(async () => {
-    await cluster.tenant(namespace);
-    await cluster.environment(namespace, "nodejs");
-    await cluster.environment(namespace, "python", { runtime: { image: PYTHON_IMAGE } });
+  beforeAll(() => cluster.tenant(namespace));
+  afterAll(() => cluster.dropTenant(namespace));
+
+  test.each(SPEC_DIRECTORIES)("validate %s", async (dir) => {
+    const { status, stderr } = await attempt(command(`spec validate --force-namespace --specdir ${dir}`), {
+      env: cluster.env,
+      cwd: checkout,
+    });
+    expect(stderr).toContain(REFUSED[dir] ?? "");
+    expect(status, stderr).toBe(dir in REFUSED ? 1 : 0);
   });
 
-  test.each(
-    [
+  describe("apply", () => {
+    /** In a copy, with the zips that the example's README has its reader make. */
+    async function applied(example: string, { specdir = "specs", zip = [] as string[] } = {}): Promise<void> {
+      const cwd = join(files.dir, example);
+      cpSync(join(checkout, example), cwd, { recursive: true });
+      const [archive, ...content] = zip.map((name) => join(cwd, name));
+      if (archive) await zipFiles(content, archive);
+      const where = `--force-namespace --specdir ${specdir}`;
+      onTestFinished(async () => void (await clad(cwd, `spec destroy ${where}`)));
+      await clad(cwd, `spec apply --wait ${where}`);
+      expect(await clad(cwd, `spec apply ${where}`)).toBe("Everything up to date.\n");
+    }
+    const call = (flags: string) => clad(checkout, `fn test --name ${flags}`);
+
+    test.each([
+      ["spec-example/hello-spec-exmaple", "specs", "hello", "hello, world!!"],
+      ["spec-example/nodejs-bodyParser-limit-example", "specs", "hello", "100mb"],
+      ["workshop", "hello_specs", "hellojs", "ello"],
+    ])("%s", async (example, specdir, name, answer) => {
+      await applied(`miscellaneous/${example}`, { specdir });
+      expect(await call(name)).toContain(answer);
+    });
+
+    test("websocket", async () => {
+      await applied("miscellaneous/websocket");
+      expect((await cluster.call("/chat/app.html")).text).toContain("<html");
+      expect(await echoOf("/broadcast")).toBe("ping");
+    });
+
+    test("python/websocket", async () => {
+      await applied("python/websocket");
+      expect(await echoOf("/socktest")).toBe("ping");
+    });
+
+    test("SinglevsMonolith", async () => {
+      await applied("python/SinglevsMonolith/SingleFunction", { zip: ["main.zip", "app.py", "templates"] });
+      const stock = 'getstock --method POST -H Content-Type:application/json -b {"sku":"none"}';
+      expect(JSON.parse(await call(stock))).toEqual({ currentStock: 0 });
+      // It has no Environment of its own.
+      await applied("python/SinglevsMonolith/Monolith", { zip: ["monolith.zip", "app.py", "templates"] });
+      expect((await cluster.call("/monolith")).text).toContain("<html");
+    });
+  });
+
+  describe("fn create", () => {
+    beforeAll(async () => {
+      await cluster.environment(namespace, "nodejs");
+      await cluster.environment(namespace, "binary", { runtime: { image: "ghcr.io/fission/binary-env" } });
+      const builder = { image: "ghcr.io/fission/python-builder", command: "build" };
+      await cluster.environment(namespace, "python", { runtime: { image: PYTHON_IMAGE }, builder });
+    });
+
+    let count = 0;
+    async function created(env: string, flags: string): Promise<string> {
+      const [cwd, name] = [join(checkout, FOLDERS[env] ?? env), `example-${count++}`];
+      await clad(cwd, `fn create --name ${name} --env ${env} --url /${name} --method GET,POST ${flags}`);
+      onTestFinished(async () => void (await clad(cwd, `fn delete --name ${name}`)));
+      return `/${name}`;
+    }
+
+    test.each([
       ["nodejs", "--code hello.js", 200, /hello/],
       ["nodejs", "--code hello-callback.js", 200, /callback/],
       ["nodejs", "--code hello-esm.js", 200, /ESM/],
@@ -28,28 +118,27 @@ describe.skipIf(!checkout)("fission/examples, unmodified (needs FISSION_EXAMPLES
       ["python", "--code requestdata.py", 200, /X-Fission-Function-Name[^]*along/],
       ["python", "--code statuscode.py", 404, /Not Found/],
       ["python", "--deploy multifile/*.py --deploy multifile/*.txt --entrypoint main.main", 200, /Hello/],
-    ].map(([env, flags, status, body], i) => ({
-      env: env as string,
-      flags: flags as string,
-      status,
-      body: body as RegExp,
-      name: `example-${i}`,
-    })),
-  )("$env $flags", async ({ env, flags, status, body, name }) => {
-    const create = words(
-      `fn create -n ${namespace} --name ${name} --env ${env} --url /${name} --method POST ${flags}`,
-    );
-    expect(
-      await attempt([...CLAD, ...create], { env: cluster.env, cwd: join(checkout!, env) }),
-    ).toMatchObject({ status: 0 });
-    const call = {
-      method: "POST",
-      headers: { "content-type": "application/json" },
-      body: '{"sent":"along"}',
-    };
-    expect(await cluster.call(`/${name}?name=Ada`, call)).toMatchObject({
-      status,
-      text: expect.stringMatching(body),
+      ["python", "--src sourcepkg/* --buildcmd ./build.sh --entrypoint user.main", 200, /c: 3/],
+      [
+        "python",
+        "--code ../miscellaneous/long-running-functions/hello.py --executortype newdeploy",
+        200,
+        /Hello/,
+      ],
+      ["python", "--code ../miscellaneous/long-running-compute/hello-1-15.py", 200, /Success/],
+      ["binary", "--code hello.sh", 200, /Hello World!/],
+      ["binary", "--code echo.sh", 200, /^\.\.\. {"sent":"along"}/],
+      ["binary", "--code headers.sh", 200, /^HTTP_X.FISSION.FUNCTION.NAME=/m],
+    ])("%s %s", async (env, flags, status, body) => {
+      const path = await created(env, flags);
+      expect(await cluster.call(`${path}?name=Ada`, POST)).toMatchObject({
+        status,
+        text: expect.stringMatching(body),
+      });
+    });
+
+    test.each(["echo.js", "broadcast.js"])("nodejs --code %s", async (file) => {
+      expect(await echoOf(await created("nodejs", `--code ${file}`))).toBe("ping");
     });
   });
 });

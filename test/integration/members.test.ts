@@ -19,6 +19,7 @@ test("a tenant's admin deploys a large archive with the tenant's own key, and re
   );
   expect((await cluster.call("/members/large")).text).toBe("mine");
   expect(await admin.clad(`archive list -n ${namespace}`)).toContain("_tenant_/members/");
+  expect(await admin.clad(`fn test -n ${namespace} --name large`)).toBe("mine");
 
   const group = "fission.io";
   for (const denied of [

@@ -1,24 +1,20 @@
+import { posix } from "node:path";
 import { Packages } from "../../api/kinds.ts";
-import { ARCHIVE_PATH, archiveTarget } from "../../api/protocol.ts";
-import { signed } from "../../auth/sign.ts";
+import { ARCHIVE_PATH, archiveTarget, archiveUrl } from "../../api/protocol.ts";
 import { UserError } from "../../base/errors.ts";
-import { isSuccess, textOf } from "../../base/http-client.ts";
+import { textOf } from "../../base/http-client.ts";
 import { MIB } from "../../base/streams.ts";
-import { MINUTE, withDeadline } from "../../base/time.ts";
 import { action, required, text, toggle, type Group } from "../support/flags.ts";
-import { storageRefusal, storageOf } from "../support/install.ts";
-import { listObjects } from "../support/objects.ts";
+import { findControlPlane } from "../support/install.ts";
+import { listObjects, requireTenant } from "../support/objects.ts";
 import { note, OUTPUT, print, printData, table } from "../support/output.ts";
 import type { Connection } from "../support/session.ts";
+import { callStorage, download, storedId, uploadFile } from "../support/transfer.ts";
 
-async function callStorage(connection: Connection, method: string, target: string): Promise<string> {
-  const { storage, signer, controlPlane } = await storageOf(connection);
-  return withDeadline(MINUTE, undefined, async (signal) => {
-    const answer = await storage(signed(signer, { method, target, signal }));
-    const body = await textOf(answer, 64 * MIB);
-    if (isSuccess(answer)) return body;
-    throw storageRefusal(answer.status, body, controlPlane);
-  });
+const ID = { id: required(text("its id")) };
+
+function askStorage(connection: Connection, method: string, target: string): Promise<string> {
+  return callStorage(connection, { method, target }, (answer) => textOf(answer, 64 * MIB));
 }
 
 /** Gives the names of the Packages that refer to an archive. */
@@ -26,11 +22,7 @@ async function usersOf(connection: Connection): Promise<(id: string) => string[]
   const packages = await listObjects(connection, Packages);
   return (id) =>
     packages
-      .filter(({ spec }) =>
-        [spec.source, spec.deployment].some(
-          (each) => URL.parse(each?.url ?? "")?.searchParams.get("id") === id,
-        ),
-      )
+      .filter(({ spec }) => [spec.source, spec.deployment].some((each) => storedId(each?.url) === id))
       .map(({ metadata }) => metadata.name);
 }
 
@@ -41,7 +33,7 @@ const list = action({
   async run(flags, session) {
     const connection = await session.connect();
     const using = await usersOf(connection);
-    const ids = JSON.parse(await callStorage(connection, "GET", ARCHIVE_PATH)) as string[];
+    const ids = JSON.parse(await askStorage(connection, "GET", ARCHIVE_PATH)) as string[];
     const archives = ids.sort().map((id) => ({ id, packages: using(id) }));
     if (await printData(archives, flags.output)) return;
     if (archives.length === 0) return note("No archives found.");
@@ -51,15 +43,53 @@ const list = action({
   },
 });
 
+const upload = action({
+  names: ["upload"],
+  summary: "put a file into storage; it is pruned unless a Package comes to use it",
+  flags: { name: required(text("the file")) },
+  async run({ name }, session) {
+    const connection = await session.connect();
+    await requireTenant(connection);
+    const { url } = await uploadFile(connection, name);
+    print(`File successfully uploaded with ID: ${storedId(url) ?? ""}`);
+  },
+});
+
+async function urlOf({ kube, namespace }: Connection, id: string): Promise<string> {
+  return archiveUrl(await findControlPlane(kube, namespace), id);
+}
+
+const getUrl = action({
+  names: ["get-url"],
+  summary: "print the URL that a Package refers to an archive by",
+  flags: ID,
+  async run({ id }, session) {
+    const connection = await session.connect();
+    await askStorage(connection, "HEAD", archiveTarget(id));
+    print(await urlOf(connection, id));
+  },
+});
+
+const save = action({
+  names: ["download"],
+  summary: "save an archive to a file",
+  flags: { ...ID, output: text("the file to write (default: the last part of the id)", "o") },
+  async run({ id, output = posix.basename(id) }, session) {
+    const connection = await session.connect();
+    await download(connection, { url: await urlOf(connection, id) }, output);
+    print(`Archive saved as ${output}`);
+  },
+});
+
 const remove = action({
   names: ["delete"],
   summary: "delete an archive, for good",
-  flags: { id: required(text("its id")), force: toggle("even if a Package uses it", "f") },
+  flags: { ...ID, force: toggle("even if a Package uses it", "f") },
   async run({ id, force }, session) {
     const connection = await session.connect();
     const [user] = force ? [] : (await usersOf(connection))(id);
     if (user) throw new UserError(`Package "${user}" uses this archive. Delete that first, or pass --force.`);
-    await callStorage(connection, "DELETE", archiveTarget(id));
+    await askStorage(connection, "DELETE", archiveTarget(id));
     print(`Archive "${id}" deleted`);
   },
 });
@@ -67,5 +97,5 @@ const remove = action({
 export const archiveCommands: Group = {
   names: ["archive", "ar"],
   summary: "code that is too large for its Package",
-  actions: [list, remove],
+  actions: [upload, list, getUrl, save, remove],
 };

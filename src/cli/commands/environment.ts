@@ -1,7 +1,7 @@
 import type { Container } from "kubernetes-types/core/v1.js";
 import { poolSizeOf } from "../../api/defaults.ts";
+import { environmentOf } from "../../api/function-pods.ts";
 import { Environments, Functions, type Environment } from "../../api/kinds.ts";
-import { Label } from "../../api/names.ts";
 import { UserError } from "../../base/errors.ts";
 import { podsAction, showAction } from "../support/actions.ts";
 import {
@@ -21,6 +21,7 @@ import {
   createObject,
   deleteObject,
   DELETION,
+  draftFor,
   listObjects,
   METADATA,
   NAME,
@@ -28,6 +29,7 @@ import {
   requireReady,
   requireTenant,
   RESOURCES,
+  SPEC,
   updateObject,
   withResources,
 } from "../support/objects.ts";
@@ -106,11 +108,13 @@ const create = action({
     ...SETTINGS,
     image: required(SETTINGS.image),
     version: integer("the runtime's interface, 1 to 3 (default 3)"),
+    ...SPEC,
   },
   async run(flags, session) {
-    const connection = await session.connect();
+    const draft = await draftFor(flags, session);
+    const { namespace } = draft ?? (await session.connect());
     const env: Environment = {
-      metadata: { name: checkedName(flags.name, "name"), namespace: connection.namespace },
+      metadata: { name: checkedName(flags.name, "name"), namespace },
       spec: {
         version: flags.version ?? 3,
         runtime: { image: flags.image },
@@ -119,6 +123,9 @@ const create = action({
       },
     };
     applySettings(env, flags);
+    if (draft) return draft.add(Environments, env).save();
+
+    const connection = await session.connect();
     await requireTenant(connection);
     const created = await createObject(connection, Environments, env);
     if (!flags.nowait) await requireReady(connection, Environments, created);
@@ -168,7 +175,11 @@ const list = action({
   },
 });
 
-const pods = podsAction("list an environment's pods", Environments, Label.environmentName);
+const pods = podsAction(
+  "list an environment's pods",
+  Environments,
+  (pod, name) => environmentOf(pod)?.name === name,
+);
 
 export const environmentCommands: Group = {
   names: ["environment", "env"],

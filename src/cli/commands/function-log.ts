@@ -1,17 +1,19 @@
 import { stripVTControlCharacters } from "node:util";
-import type { FunctionPod } from "../../api/function-pods.ts";
+import { FUNCTION_SELECTOR, type FunctionPod } from "../../api/function-pods.ts";
 import { Functions } from "../../api/kinds.ts";
-import { FETCHER_CONTAINER, Label } from "../../api/names.ts";
+import { FETCHER_CONTAINER } from "../../api/names.ts";
+import { getOrCreate } from "../../base/data.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
 import { lines } from "../../base/streams.ts";
-import { terminationSignal } from "../../base/time.ts";
+import { SECOND, sleep, terminationSignal } from "../../base/time.ts";
 import { ignoreStatus, pathOf, withQuery, type KubeClient, type Scope } from "../../kube/client.ts";
 import { Pods } from "../../kube/kinds.ts";
 import { listAndWatch } from "../../kube/list-watch.ts";
-import { refOf, selector } from "../../kube/objects.ts";
-import { action, integer, oneOf, text, toggle } from "../support/flags.ts";
+import { refOf } from "../../kube/objects.ts";
+import { runsFunction } from "../support/actions.ts";
+import { action, integer, oneOf, text, toggle, unlisted } from "../support/flags.ts";
 import { podNamespaces } from "../support/install.ts";
-import { listPods, mustGet, NAME } from "../support/objects.ts";
+import { mustGet, NAME } from "../support/objects.ts";
 import { note, print } from "../support/output.ts";
 
 interface Entry {
@@ -23,7 +25,26 @@ interface Entry {
 interface Source {
   pod: FunctionPod;
   container: string;
-  id: string;
+}
+
+export const DBTYPE = oneOf(
+  ["kubernetes", "influxdb", "loki"],
+  "where the logs are read; only kubernetes works",
+);
+
+const LOKI_FILTERS = {
+  "request-id": unlisted(text("")),
+  "trace-id": unlisted(text("")),
+  level: unlisted(text("")),
+};
+
+export function requirePodLogs(flags: { dbtype?: string }): void {
+  const { dbtype = "kubernetes" } = flags;
+  const filter = Object.keys(LOKI_FILTERS).find((name) => name in flags);
+  if (dbtype === "kubernetes" && !filter) return;
+  throw new UserError(
+    `--${filter ?? `dbtype ${dbtype}`} needs a log database, and clad reads logs from pods alone. Leave it out, or ask that database for the pod label functionName.`,
+  );
 }
 
 export const log = action({
@@ -37,26 +58,31 @@ export const log = action({
     detail: toggle("put the time and the pod before each line", "d"),
     pod: text("only this pod"),
     "all-pods": toggle("every pod, which is the default"),
-    dbtype: oneOf(["kubernetes"], "where the logs are read"),
+    "pod-namespace": text("look for pods only here (default: wherever the tenant's pods run)"),
+    dbtype: DBTYPE,
+    ...LOKI_FILTERS,
   },
   async run(flags, session) {
+    requirePodLogs(flags);
     const connection = await session.connect();
     const { kube } = connection;
     const { name, pod, recordcount: tailLines = 20 } = flags;
     await mustGet(connection, Functions, name);
     const scope = {
-      labelSelector: selector({ [Label.functionName]: name }),
+      labelSelector: FUNCTION_SELECTOR,
       fieldSelector: pod && `metadata.name=${pod}`,
     };
     const show = (entry: Entry) =>
       print(flags.detail ? `${entry.time} ${entry.pod} ${entry.text}` : entry.text);
 
+    const namespaces = flags["pod-namespace"] ? [flags["pod-namespace"]] : await podNamespaces(connection);
     if (flags.follow) {
       const followIn = (namespace: string) =>
-        follow({ kube, scope: { ...scope, namespace }, tailLines, show });
-      return void (await Promise.all((await podNamespaces(connection)).map(followIn)));
+        follow({ kube, scope: { ...scope, namespace }, name, tailLines, show });
+      return void (await Promise.all(namespaces.map(followIn)));
     }
-    const sources = (await listPods(connection, scope)).flatMap(sourcesOf);
+    const lists = await Promise.all(namespaces.map((namespace) => kube.list(Pods, { ...scope, namespace })));
+    const sources = lists.flatMap(({ items }) => items.flatMap((each) => sourcesOf(each, name)));
     if (sources.length === 0) {
       throw new UserError(
         `Function "${name}" has no pod${pod ? ` ${pod}` : ""} now, and logs go with their pod. Call it, or pass --follow.`,
@@ -74,41 +100,62 @@ export const log = action({
 async function follow(options: {
   kube: KubeClient;
   scope: Scope;
+  name: string;
   tailLines: number;
   show: (entry: Entry) => void;
 }) {
-  const { kube, scope, tailLines, show } = options;
+  const { kube, scope, name: fn, tailLines, show } = options;
   const signal = terminationSignal();
-  const followed = new Set<string>();
+  const followed = new Map<string, Set<string>>();
+
+  /** A log ends when its container restarts or a proxy tires of it, so it is taken up again for as long as the pod is there. */
+  const keepReading = async (source: Source, tail: number | undefined) => {
+    const { uid, name } = source.pod.metadata;
+    let last = "";
+    while (followed.has(uid) && !signal.aborted) {
+      const seen = last;
+      const from = seen ? { sinceTime: seen.replace(/\.\d+/, "") } : { tailLines: tail };
+      await read(kube, source, { ...from, follow: true, signal }, (entry) => {
+        if (entry.time <= seen) return;
+        last = entry.time;
+        show(entry);
+      }).catch((error: unknown) => signal.aborted || note(`Lost the log of ${name}: ${messageOf(error)}`));
+      await sleep(SECOND, signal);
+    }
+  };
   const attach = (pod: FunctionPod, tail?: number) => {
-    for (const source of sourcesOf(pod).filter(({ id }) => !followed.has(id))) {
-      followed.add(source.id);
-      read(kube, source, { tailLines: tail, follow: true, signal }, show).catch((error: unknown) => {
-        if (!signal.aborted) note(`Lost the log of ${pod.metadata.name}: ${messageOf(error)}`);
-      });
+    const containers = getOrCreate(followed, pod.metadata.uid, () => new Set());
+    for (const source of sourcesOf(pod, fn).filter(({ container }) => !containers.has(container))) {
+      containers.add(source.container);
+      void keepReading(source, tail);
     }
   };
   await listAndWatch(
     { kube, kind: Pods, scope },
     {
-      replace: ({ items }) => items.forEach((pod) => attach(pod, tailLines)),
-      change: (pod, deleted) => deleted || attach(pod),
+      replace({ items }) {
+        for (const uid of followed.keys())
+          if (!items.some((pod) => pod.metadata.uid === uid)) followed.delete(uid);
+        for (const pod of items) attach(pod, tailLines);
+      },
+      change: (pod, deleted) => (deleted ? followed.delete(pod.metadata.uid) : attach(pod)),
       health: (error) => error && note(`Cannot watch for new pods: ${messageOf(error)}`),
     },
     signal,
   );
 }
 
-function sourcesOf(pod: FunctionPod): Source[] {
+function sourcesOf(pod: FunctionPod, fn: string): Source[] {
+  if (!runsFunction(pod, fn)) return [];
   return (pod.status?.containerStatuses ?? []).flatMap(({ name, containerID }) =>
-    containerID && name !== FETCHER_CONTAINER ? { pod, container: name, id: containerID } : [],
+    containerID && name !== FETCHER_CONTAINER ? { pod, container: name } : [],
   );
 }
 
 async function read(
   kube: KubeClient,
   { pod, container }: Source,
-  { signal, ...query }: { tailLines?: number; follow?: true; signal?: AbortSignal },
+  { signal, ...query }: { tailLines?: number; sinceTime?: string; follow?: true; signal?: AbortSignal },
   onEntry: (entry: Entry) => unknown,
 ): Promise<void> {
   const target = withQuery(pathOf(Pods, refOf(pod), "log"), { container, timestamps: true, ...query });

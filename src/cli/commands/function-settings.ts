@@ -16,6 +16,21 @@ import {
 } from "../support/objects.ts";
 import { note } from "../support/output.ts";
 
+/** The flags that functions of every executor type have. */
+export const COMMON = {
+  ...NAME,
+  secret: list(text("a Secret to give the function")),
+  configmap: list(text("a ConfigMap to give the function")),
+  fntimeout: integer("seconds that a request may take (default 60)", "ft"),
+  idletimeout: integer("idle seconds after which a pod is given up (default 120)"),
+  minscale: integer("not for poolmgr: the fewest replicas (default 1)"),
+  maxscale: integer("not for poolmgr: the most replicas (default --minscale)"),
+  targetcpu: integer("not for poolmgr: the CPU percentage to scale at"),
+  ...RESOURCES,
+  ...METADATA,
+  ...NO_WAIT,
+};
+
 /** The flags of `fn create` and `fn update`. */
 export const SETTINGS = {
   ...NAME,
@@ -23,19 +38,12 @@ export const SETTINGS = {
   pkgname: text("an existing package to run", "pkg"),
   entrypoint: text("file.export for Node.js, module.function for Python", "entry"),
   ...CODE,
-  secret: list(text("a Secret to give the function")),
-  configmap: list(text("a ConfigMap to give the function")),
-  fntimeout: integer("seconds that a request may take (default 60)", "ft"),
-  idletimeout: integer("idle seconds after which a pod is given up (default 120)"),
   specializationtimeout: integer("seconds that a cold start may take (default and least 120)", "st"),
   concurrency: integer("the most pods (default 500)", "con"),
   requestsperpod: integer("requests that a pod takes at a time (default 1)", "rpp"),
   retainpods: integer("pods to keep even when idle (default 0)"),
   onceonly: toggle("use each pod for one request", "yolo"),
   executortype: oneOf(["poolmgr", "newdeploy"], "how pods are made (default poolmgr)"),
-  minscale: integer("newdeploy: the fewest replicas (default 1)"),
-  maxscale: integer("newdeploy: the most replicas (default --minscale)"),
-  targetcpu: integer("newdeploy: the CPU percentage to scale at"),
   streaming: toggle("mark the function as one that streams"),
   streamingprotocol: oneOf(["auto", "sse", "chunked", "websocket"], "the kind of stream"),
   streamingidletimeout: integer("seconds that a stream may be silent"),
@@ -44,12 +52,10 @@ export const SETTINGS = {
   "tool-description": text("what the tool does"),
   "tool-input-schema": text("a file with the tool's JSON Schema"),
   "tool-name": text("the tool's name"),
-  ...RESOURCES,
-  ...METADATA,
-  ...NO_WAIT,
+  ...COMMON,
 };
 
-export type Settings = Values<typeof SETTINGS>;
+export type Settings = Partial<Values<typeof SETTINGS>> & { name: string };
 
 export function applySettings(fn: Fn, flags: Settings): void {
   const { spec } = fn;
@@ -87,28 +93,40 @@ function applyStrategy(spec: Fn["spec"], flags: Settings): void {
   );
   spec.InvokeStrategy.ExecutionStrategy = strategy;
 
-  if (strategy.ExecutorType !== "newdeploy") {
+  if (flags.executortype) delete spec.podspec;
+
+  if ((strategy.ExecutorType || "poolmgr") === "poolmgr") {
     if ((minscale ?? maxscale ?? targetcpu) === undefined) return;
     throw new UserError(
       "--minscale, --maxscale and --targetcpu are for --executortype newdeploy. For poolmgr, use --concurrency.",
     );
   }
   strategy.MinScale = minscale ?? strategy.MinScale ?? 1;
-  strategy.MaxScale = maxscale ?? (strategy.MaxScale || Math.max(strategy.MinScale, 1));
+  strategy.MaxScale = maxscale ?? Math.max(strategy.MaxScale ?? 0, strategy.MinScale, 1);
+  if (strategy.MaxScale < Math.max(strategy.MinScale, 1))
+    throw new UserError(`--maxscale must be at least ${Math.max(strategy.MinScale, 1)}.`);
+  if (targetcpu === undefined) return;
+  if (targetcpu < 1 || targetcpu > 100) throw new UserError("--targetcpu must be from 1 to 100.");
   const target = { type: "Utilization", averageUtilization: targetcpu };
-  if (targetcpu) strategy.hpaMetrics = [{ type: "Resource", resource: { name: "cpu", target } }];
+  const others = strategy.hpaMetrics?.filter(
+    ({ resource }) => !(isRecord(resource) && resource.name === "cpu"),
+  );
+  strategy.hpaMetrics = [...(others ?? []), { type: "Resource", resource: { name: "cpu", target } }];
+  delete strategy.TargetCPUPercent;
 }
 
 function applyStreaming(spec: Fn["spec"], flags: Settings): void {
   if (flags.streaming !== undefined) spec.streaming = flags.streaming ? { ...spec.streaming } : undefined;
-  if (flags.streaming)
-    note("Answers are streamed as they come, but this release still bounds them by --fntimeout.");
-  if (!spec.streaming) return;
-  assignGiven(spec.streaming, {
+  const given = {
     protocol: flags.streamingprotocol,
     idleTimeoutSeconds: flags.streamingidletimeout,
     maxDurationSeconds: flags.streamingmaxduration,
-  });
+  };
+  if (Object.values(given).every((value) => value === undefined)) return;
+  if (!spec.streaming) throw new UserError("The --streaming... flags need --streaming as well.");
+  const { idleTimeoutSeconds, maxDurationSeconds } = assignGiven(spec.streaming, given);
+  if (maxDurationSeconds && maxDurationSeconds < (idleTimeoutSeconds ?? 0))
+    throw new UserError("--streamingmaxduration must not be below --streamingidletimeout.");
 }
 
 function applyTool(spec: Fn["spec"], flags: Settings): void {
@@ -125,4 +143,6 @@ function applyTool(spec: Fn["spec"], flags: Settings): void {
     toolName: flags["tool-name"],
     inputSchema: isRecord(inputSchema) ? inputSchema : undefined,
   });
+  if (expose && !spec.tool.description?.trim())
+    throw new UserError("--expose-as-mcp needs a --tool-description.");
 }

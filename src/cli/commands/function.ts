@@ -1,52 +1,34 @@
 import { randomUUID } from "node:crypto";
-import { executorTypeOf, limitsOf, packageNameOf } from "../../api/defaults.ts";
+import { executorTypeOf, packageNameOf } from "../../api/defaults.ts";
 import { Functions, HttpTriggers, Packages, type Fn, type Package } from "../../api/kinds.ts";
-import { Label } from "../../api/names.ts";
-
 import { UserError } from "../../base/errors.ts";
-import { MINUTE } from "../../base/time.ts";
-import { SECOND } from "../../base/time.ts";
 import { ignoreStatus } from "../../kube/client.ts";
-import { refOf, type Stored } from "../../kube/objects.ts";
-import { podsAction, showAction } from "../support/actions.ts";
-import { codeFrom } from "../support/code.ts";
+import { namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
+import type { Draft } from "../spec/draft.ts";
+import { waitAction } from "../support/actions.ts";
+import { codeFrom, namesCode, packerFor, type Packer } from "../support/code.ts";
 import { action, toggle, type Group } from "../support/flags.ts";
 import {
   alreadyExists,
-  assignGiven,
-  awaitVerdict,
   createObject,
   deleteObject,
   DELETION,
-  listObjects,
+  draftFor,
   mustGet,
-  notReady,
   requireReady,
   requireTenant,
+  SPEC,
+  TO_SPEC,
   updateObject,
 } from "../support/objects.ts";
-import { LISTING, printObjects, type Listing } from "../support/output.ts";
+import { functionsUsing, namesOf, replaceCode, requireBuilt } from "../support/packages.ts";
 import { checkedName, type Connection } from "../support/session.ts";
+import { runContainer, runLocal, updateContainer } from "./function-container.ts";
 import { log } from "./function-log.ts";
+import { describe, get, getmeta, list, pods, tools } from "./function-reports.ts";
 import { applySettings, SETTINGS, type Settings } from "./function-settings.ts";
 import { test } from "./function-test.ts";
 import { newRoute, PATH, requireAdmitted } from "./route.ts";
-
-const FUNCTIONS: Listing<Fn> = {
-  kind: Functions,
-  columns: {
-    ENV: ({ spec }) => spec.environment.name,
-    EXECUTOR: executorTypeOf,
-    SECRETS: ({ spec }) => spec.secrets?.map(({ name }) => name).join(","),
-    CONFIGMAPS: ({ spec }) => spec.configmaps?.map(({ name }) => name).join(","),
-  },
-  wide: {
-    PACKAGE: packageNameOf,
-    CONCURRENCY: (fn) => limitsOf(fn).maxPods,
-    "REQUESTS/POD": (fn) => limitsOf(fn).requestsPerPod,
-    TIMEOUT: (fn) => `${limitsOf(fn).requestTimeoutMs / SECOND}s`,
-  },
-};
 
 function newFunction(namespace: string, flags: Settings): Fn {
   const fn: Fn = {
@@ -68,67 +50,61 @@ function newFunction(namespace: string, flags: Settings): Fn {
   return fn;
 }
 
-function createPackage(connection: Connection, fn: Fn, spec: Omit<Package["spec"], "environment">) {
-  const metadata = {
-    name: `${refOf(fn).name.slice(0, 26)}-${randomUUID()}`,
-    namespace: connection.namespace,
+async function newPackage(fn: Fn, flags: Settings, pack: Packer): Promise<Package> {
+  const { environment } = fn.spec;
+  if (!environment.name) throw new UserError('Give --env. "clad env list" shows the environments.');
+  const code = await codeFrom(flags, pack);
+  if (!code)
+    throw new UserError(
+      "Give the code with --code, --deployarchive or --src, or name a package with --pkgname.",
+    );
+  return {
+    metadata: { name: `${refOf(fn).name.slice(0, 26)}-${randomUUID()}`, namespace: namespaceOf(fn) },
+    spec: { environment, ...code, buildcmd: flags.buildcmd },
   };
-  return createObject(connection, Packages, {
-    metadata,
-    spec: { environment: fn.spec.environment, ...spec },
-  });
 }
 
-function pointAt(fn: Fn, { metadata: { namespace, name, resourceVersion } }: Stored<Package>): void {
-  fn.spec.package.packageref = { namespace, name, resourceversion: resourceVersion };
+async function createPackage(connection: Connection, fn: Fn, flags: Settings): Promise<Stored<Package>> {
+  return createObject(connection, Packages, await newPackage(fn, flags, packerFor(connection)));
+}
+
+function pointAt(fn: Fn, pkg: Package): void {
+  fn.spec.environment.name ||= pkg.spec.environment.name;
+  fn.spec.package.packageref = { ...refOf(pkg), resourceversion: pkg.metadata?.resourceVersion };
 }
 
 async function existingPackage({ kube, namespace }: Connection, name: string): Promise<Stored<Package>> {
   const pkg = await kube.get(Packages, { namespace, name });
   if (pkg) return pkg;
   throw new UserError(
-    `Package "${name}" does not exist in ${namespace}. See "kubectl get packages -n ${namespace}", or pass --code.`,
+    `Package "${name}" does not exist in ${namespace}. See "clad pkg list -n ${namespace}", or pass --code.`,
   );
-}
-
-async function packageForNew(connection: Connection, fn: Fn, flags: Settings): Promise<Stored<Package>> {
-  if (flags.pkgname) {
-    if (flags.code ?? flags.deployarchive ?? flags.sourcearchive)
-      throw new UserError("Give --pkgname or code, not both.");
-    return existingPackage(connection, flags.pkgname);
-  }
-  if (!flags.env) throw new UserError('Give --env. "clad env list" shows the environments.');
-  const code = await codeFrom(flags, connection);
-  if (!code)
-    throw new UserError(
-      "Give the code with --code, --deployarchive or --src, or name a package with --pkgname.",
-    );
-  return createPackage(connection, fn, { ...code, buildcmd: flags.buildcmd });
-}
-
-/** Waits for the Package's status, and for its build if it has a source. */
-async function requireBuilt(connection: Connection, pkg: Stored<Package>): Promise<void> {
-  if (!pkg.spec.source) return void (await awaitVerdict(connection, Packages, pkg));
-  const verdict = await awaitVerdict(connection, Packages, pkg, {
-    type: "BuildSucceeded",
-    patienceMs: 35 * MINUTE,
-  });
-  if (verdict?.status !== "True") throw notReady(Packages, pkg, verdict);
 }
 
 const create = action({
   names: ["create"],
   summary: "create a function, and with --url or --prefix a route to it",
-  flags: { ...SETTINGS, ...PATH },
+  flags: { ...SETTINGS, ...PATH, ...SPEC },
   async run(flags, session) {
-    const connection = await session.connect();
-    const { kube, namespace } = connection;
+    const draft = await draftFor(flags, session);
+    const { namespace } = draft ?? (await session.connect());
     const fn = newFunction(namespace, flags);
-    const { url, prefix, method } = flags;
+    const { url, prefix, method, pkgname } = flags;
     const route =
       (url ?? prefix) ? newRoute(namespace, { url, prefix, method, function: [flags.name] }) : undefined;
+    if (pkgname && namesCode(flags)) throw new UserError("Give --pkgname or code, not both.");
+
+    if (draft) {
+      const pkg = pkgname ? draft.get(Packages, pkgname) : await newPackage(fn, flags, draft.pack);
+      pointAt(fn, pkg);
+      if (!pkgname) draft.add(Packages, pkg);
+      draft.add(Functions, fn);
+      return (route ? draft.add(HttpTriggers, route) : draft).save();
+    }
 
     // Whatever would be refused is refused before anything has been created.
+    const connection = await session.connect();
+    const { kube } = connection;
     await requireTenant(connection);
     if (await kube.get(Functions, refOf(fn))) throw alreadyExists(Functions, fn);
     await Promise.all([
@@ -136,8 +112,7 @@ const create = action({
       route && kube.create(HttpTriggers, route, { dryRun: "All" }),
     ]);
 
-    const pkg = await packageForNew(connection, fn, flags);
-    fn.spec.environment.name ??= pkg.spec.environment.name;
+    const pkg = await (pkgname ? existingPackage(connection, pkgname) : createPackage(connection, fn, flags));
     pointAt(fn, pkg);
     const created = await createObject(connection, Functions, fn);
     const trigger = route && (await createObject(connection, HttpTriggers, route));
@@ -148,47 +123,71 @@ const create = action({
   },
 });
 
+type Update = Settings & { force?: boolean };
+
+const changesPackage = (flags: Update) => namesCode(flags) || Boolean(flags.buildcmd);
+
+function applyUpdate(fn: Fn, flags: Update): void {
+  applySettings(fn, flags);
+  const hasCode = namesCode(flags) || Boolean(flags.pkgname);
+  if (executorTypeOf(fn) === "container" && hasCode)
+    throw new UserError(
+      `Function "${flags.name}" runs an image. Use "update-container", or pass --executortype too.`,
+    );
+  if (flags.executortype && !hasCode && !packageNameOf(fn))
+    throw new UserError(`Function "${flags.name}" has no package. Give it --env and --code, or --pkgname.`);
+}
+
+function requireUnshared(users: Fn[], pkg: string, flags: Update): void {
+  const others = users.filter((each) => refOf(each).name !== flags.name);
+  if (others.length === 0 || flags.force) return;
+  throw new UserError(
+    `Package "${pkg}" is also the code of ${namesOf(others)}. Pass --force to change it for all of them.`,
+  );
+}
+
 /** The Package that the Function should run after the update, if the flags change anything about it. */
-async function packageForUpdate(
-  connection: Connection,
-  fn: Stored<Fn>,
-  flags: Settings & { force?: boolean },
-) {
+async function packageForUpdate(connection: Connection, fn: Fn, flags: Update) {
   const { kube, namespace } = connection;
   const name = flags.pkgname ?? packageNameOf(fn);
-  if (flags.oci) {
-    throw new UserError(
-      "This release does not run OCI packages, so the function has been left as it is. Pass --code or --deployarchive.",
-    );
-  }
-  const code = await codeFrom(flags, connection);
-  if (!code && !flags.buildcmd) return flags.pkgname ? existingPackage(connection, name) : undefined;
-  if (!name || !(await kube.get(Packages, { namespace, name })))
-    return createPackage(connection, fn, { ...code, buildcmd: flags.buildcmd });
+  if (!changesPackage(flags)) return flags.pkgname ? existingPackage(connection, name) : undefined;
+  if (!name || !(await kube.get(Packages, { namespace, name }))) return createPackage(connection, fn, flags);
 
-  const sharing = (await listObjects(connection, Functions))
-    .filter((other) => packageNameOf(other) === name && other.metadata.name !== fn.metadata.name)
-    .map(({ metadata }) => metadata.name);
-  if (sharing.length > 0 && !flags.force) {
-    throw new UserError(
-      `Package "${name}" is also the code of ${sharing.join(", ")}. Pass --force to change it for all of them.`,
+  requireUnshared(await functionsUsing(connection, name), name, flags);
+  const code = await codeFrom(flags, packerFor(connection));
+  const change = { buildcmd: flags.buildcmd, environment: fn.spec.environment };
+  return updateObject(connection, Packages, name, (pkg) => replaceCode(pkg, code, change));
+}
+
+async function updateDraft(draft: Draft, flags: Update): Promise<void> {
+  const fn = draft.get(Functions, flags.name);
+  applyUpdate(fn, flags);
+  if (flags.pkgname) pointAt(fn, draft.get(Packages, flags.pkgname));
+  if (changesPackage(flags)) {
+    const pkg = draft.get(Packages, packageNameOf(fn));
+    const { name } = refOf(pkg);
+    requireUnshared(
+      draft.all(Functions).filter((each) => packageNameOf(each) === name),
+      name,
+      flags,
     );
+    Object.assign(pkg.spec, await codeFrom(flags, draft.pack));
+    replaceCode(pkg, undefined, { buildcmd: flags.buildcmd, environment: fn.spec.environment });
   }
-  return updateObject(connection, Packages, name, ({ spec }) => {
-    // With a source alone, the present code goes on serving until that has been built.
-    Object.assign(spec, code, code && { deployment: code.deployment ?? spec.deployment });
-    assignGiven(spec, { buildcmd: flags.buildcmd, environment: fn.spec.environment });
-  });
+  await draft.save();
 }
 
 const update = action({
   names: ["update"],
   summary: "change a function; its pods are replaced without a failed request",
-  flags: { ...SETTINGS, force: toggle("change the package even if other functions use it", "f") },
+  flags: { ...SETTINGS, force: toggle("change the package even if other functions use it", "f"), ...TO_SPEC },
   async run(flags, session) {
+    const draft = await draftFor(flags, session);
+    if (draft) return updateDraft(draft, flags);
+
     const connection = await session.connect();
     const wanted = await mustGet(connection, Functions, flags.name);
-    applySettings(wanted, flags);
+    applyUpdate(wanted, flags);
     // The Package is written first, so anything that would refuse the Function has to be known before that.
     await connection.kube.update(Functions, wanted, { dryRun: "All" }).catch(ignoreStatus(409));
     const pkg = await packageForUpdate(connection, wanted, flags);
@@ -210,22 +209,25 @@ const remove = action({
   run: async (flags, session) => deleteObject(await session.connect(), Functions, flags),
 });
 
-const list = action({
-  names: ["list"],
-  summary: "list functions, and say why any is not ready",
-  flags: LISTING,
-  async run(flags, session) {
-    await printObjects(FUNCTIONS, await listObjects(await session.connect(), Functions, flags), flags);
-  },
-});
-
-const getmeta = showAction("getmeta", "show one function", FUNCTIONS);
-
-const pods = podsAction("list a function's pods", Functions, Label.functionName);
-
 export const functionCommands: Group = {
   names: ["function", "fn"],
   summary: "deploy, call and inspect functions",
   namespaceAliases: ["fnNamespace", "fns"],
-  actions: [create, update, remove, list, getmeta, test, log, pods],
+  actions: [
+    create,
+    update,
+    runContainer,
+    updateContainer,
+    remove,
+    list,
+    get,
+    getmeta,
+    describe,
+    waitAction(Functions),
+    test,
+    log,
+    pods,
+    tools,
+    runLocal,
+  ],
 };

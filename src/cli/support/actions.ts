@@ -1,9 +1,12 @@
 /** Commands that are the same for several kinds. */
-import { functionOf, isReady, stateOf } from "../../api/function-pods.ts";
-import type { HasConditions } from "../../kube/conditions.ts";
-
-import { selector, type Kind } from "../../kube/objects.ts";
-import { action } from "./flags.ts";
+import { executorOf, functionsIn, isReady, stateOf, type FunctionPod } from "../../api/function-pods.ts";
+import { Label } from "../../api/names.ts";
+import { UserError } from "../../base/errors.ts";
+import { MINUTE, poll, SECOND } from "../../base/time.ts";
+import { currentCondition, type HasConditions } from "../../kube/conditions.ts";
+import { Pods } from "../../kube/kinds.ts";
+import { namespaceOf, type Kind } from "../../kube/objects.ts";
+import { action, duration, oneOf, required, text } from "./flags.ts";
 import { listPods, mustGet, NAME } from "./objects.ts";
 import { asManifest, note, OUTPUT, print, printData, printObjects, table, type Listing } from "./output.ts";
 
@@ -21,24 +24,85 @@ export function showAction<T extends HasConditions>(name: string, summary: strin
   });
 }
 
-/** Lists the pods that carry an object's name in `label`. */
-export function podsAction(summary: string, kind: Kind, label: string) {
+export function waitAction<T extends HasConditions>(kind: Kind<T>) {
+  return action({
+    names: ["wait"],
+    summary: "wait until it has a condition",
+    flags: {
+      ...NAME,
+      for: required(text("condition=TYPE, or condition=TYPE=STATUS")),
+      timeout: duration("how long to wait (default 60s)"),
+    },
+    async run({ name, for: wanted, timeout = MINUTE }, session) {
+      const [, type, status = "True"] = /^condition=([^=]+)(?:=(true|false|unknown))?$/i.exec(wanted) ?? [];
+      if (!type) throw new UserError("Write --for as condition=Ready, or as condition=Ready=False.");
+      const { kube, namespace } = await session.connect();
+      const same = (a: string, b = "") => a.toLowerCase() === b.toLowerCase();
+      let state = "";
+      const isMet = async () => {
+        const object = await kube.get(kind, { namespace, name });
+        const spelled = object?.status?.conditions?.find((each) => same(type, each.type))?.type;
+        const condition = currentCondition(object, spelled ?? type);
+        if (!object) state = `It does not exist in ${namespace}.`;
+        else if (!condition) state = "No controller has given it that condition for its present spec.";
+        else state = `It is ${condition.status}: ${condition.message}`;
+        return same(status, condition?.status);
+      };
+      if (!(await poll(isMet, { timeoutMs: timeout, everyMs: 250 })))
+        throw new UserError(
+          `${kind.kind} "${name}" was not ${type}=${status} within ${timeout / SECOND} s. ${state}`,
+        );
+      print(`${kind.kind} "${name}" is ${type}=${status}`);
+    },
+  });
+}
+
+export function podsAction(summary: string, kind: Kind, isOf: (pod: FunctionPod, name: string) => boolean) {
   return action({
     names: ["pods", "pod", "po"],
     summary,
-    flags: NAME,
-    async run({ name }, session) {
+    flags: {
+      ...NAME,
+      executortype: oneOf(["poolmgr", "newdeploy", "container", "builder"], "only pods of this kind"),
+      ...OUTPUT,
+    },
+    async run({ name, executortype, output }, session) {
       const connection = await session.connect();
       await mustGet(connection, kind, name);
-      const items = await listPods(connection, { labelSelector: selector({ [label]: name }) });
-      if (items.length === 0) return note("No pods found.");
-      const rows = items.map((pod) => [
-        pod.metadata.name,
-        stateOf(pod),
-        functionOf(pod)?.name ?? "-",
-        isReady(pod) ? "True" : "False",
-      ]);
-      print(table([["NAME", "STATE", "FUNCTION", "READY"], ...rows]));
+      const labelSelector = executortype ? `${Label.executorType}=${executortype}` : Label.executorType;
+      const pods = (await listPods(connection, { labelSelector })).filter((pod) => isOf(pod, name));
+      if (
+        await printData(
+          pods.map((pod) => asManifest(Pods, pod)),
+          output,
+        )
+      )
+        return;
+      if (pods.length === 0) return note("No pods found.");
+      print(podTable(pods, output === "wide"));
     },
   });
+}
+
+/** A label would not do: a pod that many functions share has none of their names. */
+export function runsFunction(pod: FunctionPod, name: string): boolean {
+  return functionsIn(pod).some((fn) => fn.name === name);
+}
+
+export function podTable(pods: FunctionPod[], wide = false): string {
+  const rows = pods.map((pod) => [
+    pod.metadata.name,
+    stateOf(pod),
+    functionsIn(pod)
+      .map(({ name }) => name)
+      .join(",") || "-",
+    isReady(pod) ? "True" : "False",
+    ...(wide ? [executorOf(pod), namespaceOf(pod), pod.status?.podIP, pod.spec?.nodeName] : []).map(
+      (cell) => cell ?? "-",
+    ),
+  ]);
+  return table([
+    ["NAME", "STATE", "FUNCTION", "READY", ...(wide ? ["EXECUTOR", "NAMESPACE", "IP", "NODE"] : [])],
+    ...rows,
+  ]);
 }

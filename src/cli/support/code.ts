@@ -5,13 +5,12 @@ import { join } from "node:path";
 import type { Archive, Package } from "../../api/kinds.ts";
 import { LITERAL_LIMIT } from "../../api/names.ts";
 import { codeOf, messageOf, UserError } from "../../base/errors.ts";
-import { HttpError } from "../../base/http-server.ts";
 import { MINUTE, withDeadline } from "../../base/time.ts";
 import { isZip } from "../../base/zip-magic.ts";
-import { sha256Of, upload } from "../../fetcher/upload.ts";
+import { sha256Of } from "../../fetcher/upload.ts";
 import { repeated, text, toggle, type Values } from "./flags.ts";
 import type { Connection } from "./session.ts";
-import { storageOf, storageRefusal } from "./install.ts";
+import { uploadFile } from "./transfer.ts";
 
 export const CODE = {
   code: text("one file, or its URL, to run as it is"),
@@ -24,89 +23,76 @@ export const CODE = {
   buildcmd: text("the command that builds the source"),
 };
 
-type Code = Pick<Package["spec"], "source" | "deployment">;
+export type Code = Pick<Package["spec"], "source" | "deployment">;
+
+/** Makes an archive of local files. Without `zip`, there is one, and it is used as it is. */
+export type Packer = (inputs: string[], zip: boolean) => Archive | Promise<Archive>;
+
+export function namesCode({
+  code,
+  deployarchive,
+  sourcearchive,
+  oci,
+}: Partial<Values<typeof CODE>>): boolean {
+  return Boolean(code ?? deployarchive ?? sourcearchive ?? oci);
+}
 
 /** Gives `undefined` if no flag names any code. */
-export async function codeFrom(
-  flags: Values<typeof CODE>,
-  connection: Connection,
-): Promise<Code | undefined> {
-  const { code, deployarchive, sourcearchive, oci, insecure = false } = flags;
+export async function codeFrom(flags: Partial<Values<typeof CODE>>, pack: Packer): Promise<Code | undefined> {
+  const { code, deployarchive, sourcearchive, oci } = flags;
   if ([code, deployarchive, oci].filter(Boolean).length > 1 || (oci && sourcearchive)) {
     throw new UserError("Give only one of --code, --deployarchive and --oci.");
   }
   if (oci) return { source: undefined, deployment: { type: "oci", oci: { image: oci } } };
 
+  const archiveOf = async (inputs: string[], given: string | undefined, zip: boolean): Promise<Archive> => {
+    if (!inputs.some((input) => /^https?:\/\//.test(input))) return pack(inputs, zip);
+    const [url = "", ...others] = inputs;
+    if (others.length > 0) throw new UserError("A URL cannot be combined with other inputs. Give it alone.");
+    const sum = given?.toLowerCase() ?? (flags.insecure ? undefined : await checksumOfUrl(url));
+    return { type: "url", url, checksum: sum ? { type: "sha256", sum } : undefined };
+  };
+
   const deploy = code ? [code] : deployarchive;
   if (!deploy && !sourcearchive) return undefined;
   return {
-    deployment:
-      deploy && (await archiveOf(deploy, { connection, insecure, sum: flags.deploychecksum, zip: !code })),
-    source:
-      sourcearchive &&
-      (await archiveOf(sourcearchive, { connection, insecure, sum: flags.srcchecksum, zip: true })),
+    deployment: deploy && (await archiveOf(deploy, flags.deploychecksum, !code)),
+    source: sourcearchive && (await archiveOf(sourcearchive, flags.srcchecksum, true)),
   };
 }
 
-interface Packing {
-  connection: Connection;
-  insecure: boolean;
-  sum: string | undefined;
-  zip: boolean;
+/** Small archives go into their Package, and large ones to storage. */
+export function packerFor(connection: Connection): Packer {
+  const fromFile = async (path: string): Promise<Archive> =>
+    (await literalOf(path)) ?? { type: "url", ...(await uploadFile(connection, path)) };
+
+  const fromZipped = async (inputs: string[]) => {
+    const [{ expand }, { zipFiles }] = await Promise.all([import("./globs.ts"), import("../../base/zip.ts")]);
+    const paths = await expand(inputs);
+    const [only = ""] = paths;
+    if (paths.length === 1 && (await stat(only)).isFile() && (await isZip(only))) return fromFile(only);
+    return withScratch(async (dir) => {
+      await zipFiles(paths, join(dir, "code.zip"));
+      return fromFile(join(dir, "code.zip"));
+    });
+  };
+  return (inputs, zip) => (zip ? fromZipped(inputs) : fromFile(inputs[0] ?? ""));
 }
 
-async function archiveOf(inputs: string[], packing: Packing): Promise<Archive> {
-  const [first = ""] = inputs;
-  if (inputs.some((input) => /^https?:\/\//.test(input))) {
-    if (inputs.length > 1) throw new UserError("A URL cannot be combined with other inputs. Give it alone.");
-    const sum = packing.sum ?? (packing.insecure ? undefined : await checksumOfUrl(first));
-    return { type: "url", url: first, checksum: sum ? { type: "sha256", sum } : undefined };
-  }
-  try {
-    return await (packing.zip ? fromZipped(inputs, packing.connection) : fromFile(first, packing.connection));
-  } catch (error) {
-    const path = error instanceof Error && "path" in error ? String(error.path) : first;
-    if (codeOf(error) === "ENOENT")
-      throw new UserError(`${path} does not exist. Paths count from ${process.cwd()}.`);
-    if (codeOf(error) === "EACCES") throw new UserError(`You may not read ${path}.`);
-    throw error;
-  }
-}
-
-async function fromZipped(inputs: string[], connection: Connection): Promise<Archive> {
-  const [{ expand }, { zipFiles }] = await Promise.all([import("./globs.ts"), import("../../base/zip.ts")]);
-  const paths = await expand(inputs);
-  const [only = ""] = paths;
-  if (paths.length === 1 && (await stat(only)).isFile() && (await isZip(only)))
-    return fromFile(only, connection);
-
+export async function withScratch<T>(work: (dir: string) => Promise<T>): Promise<T> {
   const dir = await mkdtemp(join(tmpdir(), "clad-"));
-  try {
-    await zipFiles(paths, join(dir, "code.zip"));
-    return await fromFile(join(dir, "code.zip"), connection);
-  } finally {
-    await rm(dir, { recursive: true, force: true });
-  }
+  return work(dir).finally(() => rm(dir, { recursive: true, force: true }));
 }
 
-async function fromFile(path: string, connection: Connection): Promise<Archive> {
+/** Gives `undefined` for a file that is too large for its Package. */
+export async function literalOf(path: string): Promise<Archive | undefined> {
   const found = await stat(path);
   if (found.isDirectory())
     throw new UserError(`${path} is a folder. Deploy its content with --deployarchive '${join(path, "*")}'.`);
-  if (found.size >= LITERAL_LIMIT) return stored(connection, path, found.size);
+  if (found.size >= LITERAL_LIMIT) return undefined;
   const literal = await readFile(path, "base64");
   if (!literal) throw new UserError(`${path} is empty. Save the code into it first.`);
   return { type: "literal", literal };
-}
-
-async function stored(connection: Connection, path: string, size: number): Promise<Archive> {
-  const storage = await storageOf(connection);
-  const archive = await upload(storage, path, size).catch((error: unknown) => {
-    throw error instanceof HttpError
-      ? storageRefusal(error.status, error.message, storage.controlPlane)
-      : error;
-  });
-  return { type: "url", ...archive };
 }
 
 async function checksumOfUrl(url: string): Promise<string> {

@@ -8,6 +8,7 @@ export interface Flag<T> {
   placeholder: string;
   /** Further names. One letter makes a short flag. */
   aliases: string[];
+  choices?: readonly string[];
   parse(text: string, previous: T | undefined): T;
 }
 
@@ -56,11 +57,12 @@ export function oneOf<const T extends string>(
   help: string,
   ...aliases: string[]
 ): Flag<T> {
-  return define<T>(`<${choices.length > 4 ? "name" : choices.join("|")}>`, (value) => {
+  const flag = define<T>(`<${choices.length > 4 ? "name" : choices.join("|")}>`, (value) => {
     const choice = choices.find((each) => each.toLowerCase() === value.toLowerCase());
     if (!choice) throw new InvalidArgumentError(`Choose from ${choices.join(", ")}.`);
     return choice;
   })(help, ...aliases);
+  return { ...flag, choices };
 }
 
 /** `key=value`, or with another separator. The value may hold the separator too. */
@@ -95,6 +97,11 @@ export function required<T>(flag: Flag<T>): Mandatory<T> {
   return { ...flag, help: `${flag.help} (required)`, required: true };
 }
 
+/** Accepted, so that a command line from Fission gets an explanation, but left out of the help. */
+export function unlisted<F extends Flag<unknown>>(flag: F): F {
+  return { ...flag, help: "" };
+}
+
 export interface Action<F extends Flags> {
   /** The name, and then its aliases. */
   names: [string, ...string[]];
@@ -102,6 +109,8 @@ export interface Action<F extends Flags> {
   /** Flags that may also be given bare, in this order. */
   arguments?: string[];
   flags: F;
+  /** For a command that only explains why it is absent. */
+  takesAnything?: true;
   run(values: Values<F>, session: Session): Promise<void>;
 }
 
@@ -128,6 +137,7 @@ export function addGroup(
 export function addAction(parent: Command, definition: Action<Flags>, namespaceAliases: string[] = []): void {
   const [name, ...aliases] = definition.names;
   const command = parent.command(name).aliases(aliases).description(definition.summary);
+  if (definition.takesAnything) command.allowUnknownOption().allowExcessArguments();
   const values: Record<string, unknown> = {};
   let namespace: string | undefined;
 
@@ -158,13 +168,43 @@ export function addAction(parent: Command, definition: Action<Flags>, namespaceA
   });
 }
 
-function optionsOf(name: string, { help, placeholder, aliases }: Flag<unknown>): Option[] {
-  const short = aliases.find((alias) => alias.length === 1);
-  const long = aliases.filter((alias) => alias !== short);
+/** One spelling of a flag. */
+export class FlagOption extends Option {
+  readonly key: string;
+  readonly flag: Flag<unknown>;
+
+  constructor(spelling: string, key: string, flag: Flag<unknown>, help = "") {
+    super(`${spelling} ${flag.placeholder}`, help);
+    this.key = key;
+    this.flag = flag;
+    this.hideHelp(!flag.help || !help);
+  }
+}
+
+function optionsOf(name: string, flag: Flag<unknown>): Option[] {
+  const short = flag.aliases.find((alias) => alias.length === 1);
+  const long = flag.aliases.filter((alias) => alias !== short);
   const also = long.length > 0 ? `; also ${long.map((alias) => `--${alias}`).join(", ")}` : "";
-  const options = [
-    new Option(`${short ? `-${short}, ` : ""}--${name} ${placeholder}`, help + also),
-    ...long.map((alias) => new Option(`--${alias} ${placeholder}`).hideHelp()),
+  return [
+    new FlagOption(`${short ? `-${short}, ` : ""}--${name}`, name, flag, flag.help + also),
+    ...long.map((alias) => new FlagOption(`--${alias}`, name, flag)),
   ];
-  return options;
+}
+
+/** Commander picks the global flags out first, and would take the value of `--args "-v 2"` for one. */
+export function attachValues(program: Command, args: string[]): string[] {
+  const optionsIn = (command: Command): Option[] => [
+    ...command.options,
+    ...command.commands.flatMap(optionsIn),
+  ];
+  const takingValues = new Set(
+    optionsIn(program).flatMap(({ required, long, short }) => (required ? [long, short] : [])),
+  );
+  const attached: string[] = [];
+  for (const arg of args) {
+    const flag = attached.at(-1) ?? "";
+    if (!/^-[^-]/.test(arg) || !takingValues.has(flag) || attached.includes("--")) attached.push(arg);
+    else attached.splice(-1, 1, flag.startsWith("--") ? `${flag}=${arg}` : flag + arg);
+  }
+  return attached;
 }

@@ -9,13 +9,14 @@ import {
   Port,
 } from "../../api/names.ts";
 import { CONTROLLER_SERVICE, STORAGE_SERVICE } from "../../api/protocol.ts";
-import { decodeKey, MASTER_ENTRY, TENANT_KEY_ENTRIES } from "../../auth/keys.ts";
+import { decodeKey, deriveKey, MASTER_ENTRY, TENANT_KEY_ENTRIES } from "../../auth/keys.ts";
+import type { Signer } from "../../auth/sign.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
 import { endpoint, type Endpoint } from "../../base/http-client.ts";
 import { ignoreStatus, pathOf, type KubeClient } from "../../kube/client.ts";
 import { Secrets, ServiceAccounts, Services } from "../../kube/kinds.ts";
 import { keyOf, namespaceOf, secretValue, selector, type Ref } from "../../kube/objects.ts";
-import type { Connection } from "./session.ts";
+import type { Connection, Session } from "./session.ts";
 
 /** With `tenant`, it also works for someone who has rights in that namespace alone. */
 export async function findControlPlane(kube: KubeClient, tenant?: string): Promise<string> {
@@ -51,23 +52,63 @@ async function notesOf(kube: KubeClient, namespace: string): Promise<Record<stri
 }
 
 /** Storage, and the tenant's own key for it. */
-export async function storageOf({ kube, namespace }: Connection) {
+export async function storageOf(connection: Connection) {
+  const { kube, namespace } = connection;
   const controlPlane = await findControlPlane(kube, namespace);
   const service = { namespace: controlPlane, name: STORAGE_SERVICE };
-  const stored = await readKey(kube, { namespace, name: AUTH_SECRET }, TENANT_KEY_ENTRIES.storagesvc);
   return {
     controlPlane,
     storage: await reach(kube, service, Port.service, process.env.FISSION_STORAGESVC_URL),
-    signer: { key: stored && decodeKey(stored), namespace },
+    signer: await tenantSigner(connection),
   };
 }
 
+async function tenantSigner({ kube, namespace }: Connection): Promise<Signer> {
+  const stored = await readKey(kube, { namespace, name: AUTH_SECRET }, TENANT_KEY_ENTRIES.storagesvc);
+  return { key: stored && decodeKey(stored), namespace };
+}
+
+/** For the router's internal listener: the master key for those who may read it, and else the tenant's own. */
+export async function routerSigner(connection: Connection, controlPlane: string): Promise<Signer> {
+  try {
+    const master = await readMasterKey(connection.kube, controlPlane);
+    return { key: master && deriveKey(master, "router-internal") };
+  } catch (error) {
+    if (error instanceof UserError) return tenantSigner(connection);
+    throw error;
+  }
+}
+
 export function storageRefusal(status: number, body: string, controlPlane: string): UserError {
-  if (status !== 403 || !body.includes("services/proxy"))
-    return new UserError(`Storage refused it (${status}). ${body}`);
+  return (
+    proxyRefusal("storage", status, body, controlPlane) ??
+    new UserError(`Storage refused it (${status}). ${body}`)
+  );
+}
+
+/** Gives an error if it was the API server's proxy that refused, and not the Service behind it. */
+export function proxyRefusal(
+  what: string,
+  status: number,
+  body: string,
+  controlPlane: string,
+): UserError | undefined {
+  if (status !== 403 || !body.includes("services/proxy")) return undefined;
   const fix = `kubectl create rolebinding NAME -n ${controlPlane} --role cladding-uploader --user USER`;
   return new UserError(
-    `You may not reach storage through the API server. An administrator can run "${fix}".`,
+    `You may not reach ${what} through the API server. An administrator can run "${fix}".`,
+  );
+}
+
+/** The public listener. With FISSION_ROUTER_URL it takes no kubeconfig. */
+export async function reachRouter(session: Session): Promise<Endpoint> {
+  if (process.env.FISSION_ROUTER_URL) return direct("router", process.env.FISSION_ROUTER_URL);
+  const { kube, namespace } = await session.connect();
+  return reach(
+    kube,
+    { namespace: await findControlPlane(kube, namespace), name: "router" },
+    Port.service,
+    undefined,
   );
 }
 
@@ -93,20 +134,41 @@ async function reach(
 ): Promise<Endpoint> {
   const found = given ? undefined : await kube.get(Services, service).catch(ignoreStatus(403));
   const url = given || found?.metadata.annotations?.[Annotation.directUrl];
-  if (url) {
-    return (call) =>
-      endpoint(url)(call).catch((error: unknown) => {
-        throw call.signal?.aborted
-          ? error
-          : new UserError(`Cannot reach ${service.name} at ${url}: ${messageOf(error)}`);
-      });
-  }
+  if (url) return direct(service.name, url);
   const proxy = pathOf(
     Services,
     { ...service, name: `${service.name}:${found?.spec?.ports?.[0]?.port ?? port}` },
     "proxy",
   );
-  return (call) => kube.send({ ...call, target: proxy + call.target });
+  // The API server would take an Authorization header for its own, and never passes one on.
+  return ({ headers: { authorization: _, ...headers } = {}, ...call }) =>
+    kube.send({ ...call, headers, target: proxy + call.target });
+}
+
+function direct(name: string, url: string): Endpoint {
+  const { protocol = "", origin = "", pathname = "" } = URL.parse(url) ?? {};
+  if (!/^https?:$/.test(protocol))
+    throw new UserError(`The address of ${name}, ${url}, must start with http:// or https://.`);
+  const send = protocol === "https:" ? secureEndpoint(origin) : endpoint(origin);
+  return (call) =>
+    send({ ...call, target: pathname.replace(/\/$/, "") + call.target }).catch((error: unknown) => {
+      throw call.signal?.aborted
+        ? error
+        : new UserError(`Cannot reach ${name} at ${url}: ${messageOf(error)}`);
+    });
+}
+
+function secureEndpoint(origin: string): Endpoint {
+  return async ({ target: path, method = "GET", ...call }) => {
+    const { getGlobalDispatcher } = await import("undici");
+    const { statusCode, headers, body } = await getGlobalDispatcher().request({
+      origin,
+      path,
+      method,
+      ...call,
+    });
+    return { status: statusCode, headers, body };
+  };
 }
 
 export async function readMasterKey(kube: KubeClient, namespace: string): Promise<Buffer | undefined> {

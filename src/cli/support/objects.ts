@@ -17,11 +17,15 @@ import { refOf, type Kind, type KubeObject, type Stored } from "../../kube/objec
 import { integer, list, pair, repeated, required, text, toggle, type Values } from "./flags.ts";
 import { podNamespaces } from "./install.ts";
 import { note, print, type LISTING } from "./output.ts";
-import type { Connection } from "./session.ts";
+import type { Connection, Session } from "./session.ts";
 
 export const NAME = { name: required(text("its name")) };
 export const DELETION = { ...NAME, ignorenotfound: toggle("succeed even if it does not exist") };
 export const NO_WAIT = { nowait: toggle("return at once, without waiting to hear whether it works") };
+
+export const SPECDIR = { specdir: text("the spec directory (default specs)") };
+export const TO_SPEC = { spec: toggle("write to the spec directory, not to the cluster"), ...SPECDIR };
+export const SPEC = { ...TO_SPEC, dry: toggle("print the spec, and write nothing") };
 
 export const METADATA = {
   labels: list(pair("=", "labels to set")),
@@ -38,7 +42,13 @@ export const RESOURCES = {
 const READY_PATIENCE_MS = 2 * MINUTE;
 
 /** A controller can hear of an object a moment before it hears of what that refers to. */
-const SETTLING_MS = SECOND;
+export const SETTLING_MS = SECOND;
+
+/** With --spec or --dry, what a command writes to instead of the cluster. */
+export async function draftFor(flags: Partial<Values<typeof SPEC>>, session: Session) {
+  if (!flags.spec && !flags.dry) return undefined;
+  return (await import("../spec/draft.ts")).Draft.open(flags, session.givenNamespace);
+}
 
 /** Sets the fields whose flags were given, and leaves the others. */
 export function assignGiven<T extends object>(target: T, values: Partial<T>): T {
@@ -48,14 +58,20 @@ export function assignGiven<T extends object>(target: T, values: Partial<T>): T 
   );
 }
 
-export function applyMetadata(object: KubeObject, { labels, annotation }: Values<typeof METADATA>): void {
+export function applyMetadata(
+  object: KubeObject,
+  { labels, annotation }: Partial<Values<typeof METADATA>>,
+): void {
   const metadata = (object.metadata ??= {});
   if (labels) metadata.labels = { ...metadata.labels, ...Object.fromEntries(labels) };
   if (annotation) metadata.annotations = { ...metadata.annotations, ...Object.fromEntries(annotation) };
 }
 
 /** A request without a limit is its own limit, as in Fission. */
-export function withResources(before: ResourceRequirements | undefined, flags: Values<typeof RESOURCES>) {
+export function withResources(
+  before: ResourceRequirements | undefined,
+  flags: Partial<Values<typeof RESOURCES>>,
+) {
   const resources = structuredClone(before);
   const kinds = [
     { name: "cpu", unit: "m", min: flags.mincpu, max: flags.maxcpu },
@@ -71,16 +87,21 @@ export function withResources(before: ResourceRequirements | undefined, flags: V
 }
 
 /** No controller would answer for an object in any other namespace, so we say it before creating one. */
-export async function requireTenant({ kube, namespace }: Connection): Promise<void> {
+export async function requireTenant(connection: Connection): Promise<void> {
+  if (!(await isTenant(connection))) throw new UserError(noTenant(connection.namespace));
+}
+
+export function noTenant(namespace: string): string {
+  return `Namespace ${namespace} is not a tenant. Run "clad tenant enable -n ${namespace}", or choose a tenant with -n.`;
+}
+
+export async function isTenant({ kube, namespace }: Connection): Promise<boolean> {
   // Every tenant has this account, and its own members may read it, which they may not do with FissionTenants.
   const isServed = () =>
     kube
       .get(ServiceAccounts, { namespace, name: accountName("fetcher") })
       .catch((error: unknown) => ignoreStatus(403)(error) ?? true);
-  if (await poll(isServed, { timeoutMs: SETTLING_MS, everyMs: 200 })) return;
-  throw new UserError(
-    `Namespace ${namespace} is not a tenant. Run "clad tenant enable -n ${namespace}", or choose a tenant with -n.`,
-  );
+  return Boolean(await poll(isServed, { timeoutMs: SETTLING_MS, everyMs: 200 }));
 }
 
 export async function mustGet<T extends KubeObject>(
@@ -161,7 +182,11 @@ export async function awaitVerdict<T extends HasConditions>(
   { kube }: Connection,
   kind: Kind<T>,
   object: Stored<T>,
-  { type = "Ready", patienceMs = READY_PATIENCE_MS } = {},
+  {
+    type = "Ready",
+    patienceMs = READY_PATIENCE_MS,
+    signal,
+  }: { type?: string; patienceMs?: number; signal?: AbortSignal } = {},
 ): Promise<Condition | undefined> {
   const startedAt = performance.now();
   let latest: Stored<T> | undefined;
@@ -180,7 +205,7 @@ export async function awaitVerdict<T extends HasConditions>(
     }
     return !latest || status === "True" || performance.now() - falseSince > SETTLING_MS;
   };
-  await poll(isDecided, { timeoutMs: patienceMs });
+  await poll(isDecided, { timeoutMs: patienceMs, signal });
   return currentCondition(latest, type);
 }
 
@@ -189,8 +214,9 @@ export async function requireReady<T extends HasConditions>(
   connection: Connection,
   kind: Kind<T>,
   object: Stored<T>,
+  signal?: AbortSignal,
 ) {
-  const verdict = await awaitVerdict(connection, kind, object);
+  const verdict = await awaitVerdict(connection, kind, object, { signal });
   if (verdict?.status !== "True") throw notReady(kind, object, verdict);
 }
 

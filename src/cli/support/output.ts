@@ -23,11 +23,16 @@ export function print(text: string): void {
   process.stdout.write(`${printable(text)}\n`);
 }
 
+/** A remark beside the result. */
+export function remark(text: string): void {
+  process.stderr.write(`${printable(text)}\n`);
+}
+
 const noted = new Set<string>();
 
-/** A remark beside the result. An edit that is retried makes its remarks only once. */
+/** A remark that is made only once, even by an edit that is retried. */
 export function note(text: string): void {
-  if (!noted.has(text)) process.stderr.write(`${printable(text)}\n`);
+  if (!noted.has(text)) remark(text);
   noted.add(text);
 }
 
@@ -54,6 +59,25 @@ export async function printData(value: unknown, format: string | undefined): Pro
 
 export function asManifest<T extends KubeObject>({ apiVersion, kind }: Kind<T>, object: Stored<T>): T {
   return { apiVersion, kind, ...object, metadata: { ...object.metadata, managedFields: undefined } };
+}
+
+export function conditionTable(object: HasConditions): string {
+  const rows = (object.status?.conditions ?? []).map(({ type, status, reason, message }) => [
+    type,
+    status,
+    reason,
+    message,
+  ]);
+  return table([["CONDITION", "STATUS", "REASON", "MESSAGE"], ...rows]);
+}
+
+/** One field a line. Those without a value are left out. */
+export function fieldTable(fields: Record<string, string | number | undefined>): string {
+  return table(
+    Object.entries(fields).flatMap(([name, value = ""]) =>
+      value === "" ? [] : [[`${name}:`, String(value)]],
+    ),
+  );
 }
 
 /** A table, and under it why each object that is not ready is not. */

@@ -27,13 +27,19 @@ export class Session {
     this.options = options;
   }
 
+  /** The namespace that the user has named, if any. It takes no kubeconfig to know. */
+  get givenNamespace(): string | undefined {
+    const given = this.options.namespace || process.env.FISSION_DEFAULT_NAMESPACE;
+    return given ? checkedName(given, "namespace") : undefined;
+  }
+
   async connect(): Promise<Connection> {
     if (this.#connection) return this.#connection;
     const cluster = await findCluster(this.options.kubeContext);
-    const namespace = this.options.namespace || process.env.FISSION_DEFAULT_NAMESPACE || cluster.namespace;
+    const namespace = this.givenNamespace ?? checkedName(cluster.namespace, "namespace");
     return (this.#connection = {
       kube: KubeClient.connect(cluster),
-      namespace: checkedName(namespace, "namespace"),
+      namespace,
     });
   }
 

@@ -1,0 +1,43 @@
+import { isRecord, parseJson } from "../../base/data.ts";
+import { UserError } from "../../base/errors.ts";
+import { textOf } from "../../base/http-client.ts";
+import { SECOND, whenAborted, withDeadline } from "../../base/time.ts";
+import { VERSION } from "../../base/version.ts";
+import { bearer } from "../../kube/cluster.ts";
+import { explain } from "../support/explain.ts";
+import { action, toggle } from "../support/flags.ts";
+import { reachRouter } from "../support/install.ts";
+import { note, OUTPUT, print, printData } from "../support/output.ts";
+import type { Session } from "../support/session.ts";
+
+async function serverVersion(session: Session, signal: AbortSignal): Promise<string> {
+  const router = await reachRouter(session);
+  const answer = await router({
+    target: "/_version",
+    headers: bearer(process.env.FISSION_AUTH_TOKEN),
+    signal,
+  });
+  const body = parseJson(await textOf(answer));
+  if (isRecord(body) && isRecord(body.Build) && typeof body.Build.Version === "string")
+    return body.Build.Version;
+  const fix = answer.status === 401 ? "FISSION_ROUTER_URL and FISSION_AUTH_TOKEN" : "FISSION_ROUTER_URL";
+  throw new UserError(`The router answered ${answer.status}. Set ${fix}.`);
+}
+
+export const version = action({
+  names: ["version"],
+  summary: "print the versions of this program and of the install",
+  flags: { "client-only": toggle("do not ask the cluster"), ...OUTPUT },
+  async run(flags, session) {
+    const client = `v${VERSION}`;
+    const ask = (signal: AbortSignal) =>
+      Promise.race([serverVersion(session, signal), whenAborted(signal).then(() => signal.throwIfAborted())]);
+    const server = flags["client-only"]
+      ? undefined
+      : await withDeadline(10 * SECOND, undefined, ask).catch((error: unknown) =>
+          note(`The install's version is unknown: ${explain(error)}`),
+        );
+    if (await printData({ client, server }, flags.output)) return;
+    print(`clad ${client}${server ? `\nserver ${server}` : ""}`);
+  },
+});

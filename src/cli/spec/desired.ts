@@ -1,0 +1,85 @@
+/** The object to write for an entry of the specs, given what the cluster has. No I/O. */
+import { hasContent } from "../../api/defaults.ts";
+import { Functions, Packages, type Fn, type Package } from "../../api/kinds.ts";
+import { builtFrom } from "../../api/packages.ts";
+import { fingerprint, isRecord, parseJson } from "../../base/data.ts";
+import type { Stored } from "../../kube/objects.ts";
+import type { Deployment, Entry, SpecObject } from "./model.ts";
+import { isMarkedFor, Mark, markOf } from "./ownership.ts";
+import { tidy } from "./tidy.ts";
+
+/** What the last apply gave that cannot be told from the object, since others write there too. */
+const APPLIED = "cladding.dev/spec-applied";
+
+interface Applied {
+  labels?: string[];
+  annotations?: string[];
+  /** A digest of a deployment that stood beside a source, and that a build may have replaced since. */
+  deployment?: string;
+}
+
+/** An export from a cluster has these, and they are not the file's to give. */
+const NOT_THEIRS = [...Object.values(Mark), APPLIED, "kubectl.kubernetes.io/last-applied-configuration"];
+
+export function desiredObject(
+  { kind, object }: Entry,
+  stored: Stored<SpecObject> | undefined,
+  owner: Deployment & { origin: string },
+): SpecObject {
+  const record = parseJson(stored?.metadata.annotations?.[APPLIED] ?? "");
+  const before: Applied = isRecord(record) ? record : {};
+  const labels = object.metadata?.labels ?? {};
+  const annotations = without(object.metadata?.annotations, NOT_THEIRS);
+  const keysOf = (map: object) => (Object.keys(map).length > 0 ? Object.keys(map).sort() : undefined);
+  const applied: Applied = { labels: keysOf(labels), annotations: keysOf(annotations) };
+
+  const desired = structuredClone(object);
+  if (kind === Packages)
+    applied.deployment = keepBuild(desired as Package, stored as Package | undefined, before);
+  if (kind === Functions) keepReload(desired as Fn, stored as Fn | undefined);
+
+  // One that was applied by Fission gets no origin, or taking over would rewrite everything.
+  const origin = stored && isMarkedFor(owner, stored) ? markOf(stored, "origin") : owner.origin;
+  const marks = { [Mark.name]: owner.name, [Mark.uid]: owner.uid, ...(origin && { [Mark.origin]: origin }) };
+  desired.metadata = {
+    ...stored?.metadata,
+    ...object.metadata,
+    labels: { ...without(stored?.metadata.labels, before.labels), ...labels },
+    annotations: {
+      ...without(stored?.metadata.annotations, [APPLIED, before.annotations ?? []].flat()),
+      ...annotations,
+      ...marks,
+      ...(Object.values(applied).some(Boolean) && { [APPLIED]: JSON.stringify(applied) }),
+    },
+  };
+  return desired;
+}
+
+export function isSame({ kind }: Entry["kind"], desired: SpecObject, stored: SpecObject): boolean {
+  return fingerprint(tidy(kind, desired)) === fingerprint(tidy(kind, stored));
+}
+
+function without(map: Record<string, string> = {}, keys: unknown): Record<string, string> {
+  return Object.fromEntries(
+    Object.entries(map).filter(([key]) => !(Array.isArray(keys) && keys.includes(key))),
+  );
+}
+
+/** The last good build stays, and serves while a changed source is built. Gives the digest for `Applied`. */
+function keepBuild({ spec }: Package, stored: Package | undefined, before: Applied): string | undefined {
+  if (!hasContent(spec.source)) return undefined;
+  const { literal, url, checksum, oci } = spec.deployment ?? {};
+  const given = hasContent(spec.deployment) ? fingerprint([literal, checksum?.sum ?? url, oci]) : undefined;
+  if (!stored) return given;
+
+  const isBuilt = Boolean(builtFrom(stored));
+  // Beside an unchanged source, a deployment that the file no longer gives would keep that from being built.
+  const isStale = !isBuilt && hasContent(stored.spec.source) && stored.status?.buildstatus === "none";
+  if (given ? isBuilt && given === before.deployment : !isStale) spec.deployment = stored.spec.deployment;
+  return given;
+}
+
+function keepReload({ spec }: Fn, stored: Fn | undefined): void {
+  const { packageref } = spec.package;
+  if (packageref) packageref.resourceversion = stored?.spec.package.packageref?.resourceversion;
+}

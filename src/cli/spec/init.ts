@@ -1,0 +1,41 @@
+import { randomUUID } from "node:crypto";
+import { mkdir, writeFile } from "node:fs/promises";
+import { basename, join } from "node:path";
+import { API_VERSION } from "../../api/names.ts";
+import { isRecord } from "../../base/data.ts";
+import { UserError } from "../../base/errors.ts";
+import { toYaml } from "../../base/yaml.ts";
+import { print } from "../support/output.ts";
+import { Findings } from "./model.ts";
+import { DEFAULT_SPECDIR, specFiles } from "./read.ts";
+import { DEPLOYMENT_CONFIG } from "./shapes.ts";
+import { readYaml } from "./yaml-file.ts";
+
+export async function initSpecs({
+  specdir = DEFAULT_SPECDIR,
+  name,
+  deployid,
+}: {
+  specdir?: string;
+  name?: string;
+  deployid?: string;
+}): Promise<void> {
+  await mkdir(specdir, { recursive: true });
+  for (const path of await specFiles({ specdir })) {
+    const { items } = await readYaml(path, new Findings());
+    if (items.some(({ value }) => isRecord(value) && value.kind === DEPLOYMENT_CONFIG))
+      throw new UserError(
+        `${path} has a DeploymentConfig already. With a new uid, these specs would disown what they have deployed.`,
+      );
+  }
+  const config = {
+    apiVersion: API_VERSION,
+    kind: DEPLOYMENT_CONFIG,
+    name: name || basename(process.cwd()),
+    uid: deployid || randomUUID(),
+  };
+  const advice =
+    "# The name and the uid mark what these specs own in a cluster. Keep both, and give a copy a uid of its own.\n";
+  await writeFile(join(specdir, "fission-deployment-config.yaml"), advice + toYaml(config), { flag: "wx" });
+  print(`Spec directory ${specdir} created. Add to it with --spec, as in "clad fn create --spec".`);
+}

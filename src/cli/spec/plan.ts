@@ -1,0 +1,171 @@
+/** Works out what an apply would write, and has the API server try each write before any is made. */
+import { Packages, type Archive, type Package } from "../../api/kinds.ts";
+import { builtFrom } from "../../api/packages.ts";
+import { UserError } from "../../base/errors.ts";
+import { retrying } from "../../base/http-client.ts";
+import { SECOND } from "../../base/time.ts";
+import { findCondition } from "../../kube/conditions.ts";
+import { hasStatus, type KubeClient } from "../../kube/client.ts";
+import { isDeleting, namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
+import { flawsOf } from "../support/explain.ts";
+import { storedId } from "../support/transfer.ts";
+import type { Packed } from "./archives.ts";
+import { desiredObject, isSame } from "./desired.ts";
+import {
+  entriesOf,
+  titleOf,
+  type Entry,
+  type Findings,
+  type Path,
+  type SpecObject,
+  type Specs,
+} from "./model.ts";
+import { findObjects, isMarkedFor, ownerOf, ownershipOf, type Found } from "./ownership.ts";
+import { ARCHIVE_PARTS, uploadNameOf } from "./references.ts";
+
+export interface Step {
+  entry: Entry;
+  stored: Stored<SpecObject> | undefined;
+  isNeeded: boolean;
+  /** The object to write over `stored`. */
+  desired(stored: Stored<SpecObject> | undefined): SpecObject;
+}
+
+export interface Plan {
+  steps: Step[];
+  /** Ours, and no longer in the specs. What refers to others comes first. */
+  surplus: Found[];
+  /** Marked like ours, but applied from another folder. */
+  doubtful: Found[];
+}
+
+export interface Planning {
+  kube: KubeClient;
+  namespaces: string[];
+  packed: Map<string, Packed>;
+  allowconflicts?: boolean;
+  findings: Findings;
+}
+
+export async function makePlan(
+  specs: Specs,
+  { kube, namespaces, packed, allowconflicts, findings }: Planning,
+): Promise<Plan> {
+  const found = await findObjects(kube, namespaces);
+  const byTitle = new Map(found.map((each) => [titleOf(each), each.object]));
+  const ownership = await ownershipOf(specs, found);
+  const owner = { ...specs.deployment, origin: ownership.origin };
+  fillArchives(specs, packed, found);
+
+  const steps = specs.entries
+    .filter(({ object }) => namespaces.includes(namespaceOf(object)))
+    .map((entry): Step => {
+      const stored = byTitle.get(titleOf(entry));
+      const desired = (present: typeof stored) => desiredObject(entry, present, owner);
+      const refuse = (why: string) =>
+        findings.mistake(entry.source, ["metadata", "name"], `${titleOf(entry)} ${why}`);
+      if (stored && isDeleting(stored)) refuse("is being deleted. Apply again once it has gone.");
+      else if (stored && !allowconflicts && !isMarkedFor(specs.deployment, stored))
+        refuse(
+          `exists, and belongs to ${ownerOf(stored)}. Rename it, or take it over with --allowconflicts.`,
+        );
+      return { entry, stored, desired, isNeeded: !stored || !isSame(entry.kind, desired(stored), stored) };
+    });
+
+  const named = new Set(specs.entries.map(titleOf));
+  const left = found
+    .filter((each) => !named.has(titleOf(each)) && isMarkedFor(specs.deployment, each.object))
+    .reverse();
+  return {
+    steps,
+    surplus: left.filter(({ object }) => ownership.isOwn(object)),
+    doubtful: left.filter(({ object }) => !ownership.isOwn(object)),
+  };
+}
+
+/** A large archive that a Package of the same tenant has already is not uploaded again. */
+function fillArchives(specs: Specs, packed: Map<string, Packed>, found: Found[]): void {
+  const packages = found.flatMap(({ kind, object }) => (kind === Packages ? [object as Package] : []));
+  for (const { object } of entriesOf(specs, Packages)) {
+    const isItself = (pkg: Package) => Number(refOf(pkg).name === refOf(object).name);
+    const present = packages
+      .filter((pkg) => namespaceOf(pkg) === namespaceOf(object))
+      .sort((a, b) => isItself(b) - isItself(a))
+      .flatMap(uploadsOf);
+    for (const part of ARCHIVE_PARTS) {
+      const archive = packed.get(uploadNameOf(object.spec[part]) ?? "")?.archive;
+      if (!archive) continue;
+      const same =
+        archive.checksum && present.find(({ checksum }) => checksum?.sum === archive.checksum?.sum);
+      object.spec[part] = same ? { ...archive, url: same.url } : { ...archive };
+    }
+  }
+}
+
+function uploadsOf(pkg: Package): Archive[] {
+  if (["Ready", "BuildSucceeded"].some((type) => findCondition(pkg, type)?.reason === "ArchiveMissing"))
+    return [];
+  const given = [pkg.spec.source, builtFrom(pkg) ? undefined : pkg.spec.deployment];
+  return given.flatMap((archive) => (archive && storedId(archive.url) ? archive : []));
+}
+
+export function write(
+  kube: KubeClient,
+  step: Step,
+  stored: Step["stored"],
+  options: { dryRun?: "All" } = {},
+) {
+  const [{ kind }, desired] = [step.entry, step.desired(stored)];
+  return stored
+    ? kube.update(kind, desired as Stored<SpecObject>, options)
+    : kube.create(kind, desired, options);
+}
+
+export async function rehearse(kube: KubeClient, steps: Step[], findings: Findings): Promise<void> {
+  const tryOne = async (step: Step) => {
+    const { source } = step.entry;
+    try {
+      // A conflict comes before validation, so a status that was written meanwhile would hide a mistake.
+      await overLatest(kube, step, (stored) => write(kube, step, stored, { dryRun: "All" }));
+    } catch (error) {
+      if (!hasStatus(error, 400, 403, 409, 413, 422)) throw error;
+      const flaws = flawsOf(error);
+      if (flaws.length === 0) findings.mistake(source, [], error.message);
+      for (const { field, message } of flaws)
+        findings.mistake(source, pathOf(field || (/\bspec(\.\w+)+/.exec(message)?.[0] ?? "spec")), message);
+    }
+  };
+  const waiting = steps.filter(({ isNeeded }) => isNeeded);
+  while (waiting.length > 0) await Promise.all(waiting.splice(0, 16).map(tryOne));
+}
+
+/** Controllers write to these objects too. Gives `attempt` the object anew if one has, but never someone else's in its place. */
+export function overLatest<T>(
+  kube: KubeClient,
+  { entry, stored }: Step,
+  attempt: (stored: Step["stored"]) => Promise<T>,
+): Promise<T> {
+  let latest = stored;
+  const once = () =>
+    attempt(latest).catch(async (error: unknown) => {
+      if (stored && hasStatus(error, 409)) {
+        latest = await kube.get(entry.kind, refOf(stored));
+        if (!latest || ownerOf(latest) !== ownerOf(stored))
+          throw new UserError(
+            `${titleOf(entry)} has just been deleted or taken over by someone else. Apply again.`,
+          );
+      }
+      throw error;
+    });
+  return retrying(once, {
+    patienceMs: 10 * SECOND,
+    isPassing: (error) => Boolean(stored) && hasStatus(error, 409),
+  });
+}
+
+function pathOf(field: string): Path {
+  return field
+    .split(/[.[\]]/)
+    .filter(Boolean)
+    .map((step) => (/^\d+$/.test(step) ? Number(step) : step));
+}

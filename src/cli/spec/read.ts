@@ -1,0 +1,156 @@
+/** Reads a spec directory, and finds what is wrong with each document by itself. */
+import { readFile, stat } from "node:fs/promises";
+import { isAbsolute, join } from "node:path";
+import { isDeepStrictEqual } from "node:util";
+import ignore from "ignore";
+import { glob } from "tinyglobby";
+import type { z } from "zod";
+import { CanaryConfigs, FissionTenants } from "../../api/kinds.ts";
+import { API_VERSION, GROUP } from "../../api/names.ts";
+import { isRecord } from "../../base/data.ts";
+import { ignoreMissing, UserError } from "../../base/errors.ts";
+import { SPEC_KINDS, type Findings, type Path, type Source, type SpecObject, type Specs } from "./model.ts";
+import { DEPLOYMENT_CONFIG, deploymentConfig, SHAPES, UPLOAD_SPEC, uploadSpec } from "./shapes.ts";
+import { suggestion } from "./suggest.ts";
+import { tidy } from "./tidy.ts";
+import { readYaml, type YamlFile, type YamlItem } from "./yaml-file.ts";
+
+export interface SpecLocation {
+  specdir?: string;
+  specignore?: string;
+}
+
+export const DEFAULT_SPECDIR = "specs";
+
+/** What macOS and Emacs leave beside a file, under that file's own ending. */
+const LITTER = ["._*", ".\\#*"];
+
+export async function specFiles({ specdir = DEFAULT_SPECDIR, specignore }: SpecLocation): Promise<string[]> {
+  if (!(await stat(specdir).catch(ignoreMissing))?.isDirectory())
+    throw new UserError(
+      `There is no spec directory ${specdir}. Run "clad spec init", or name one with --specdir.`,
+    );
+  const rules =
+    specignore && isAbsolute(specignore) ? specignore : join(specdir, specignore ?? ".specignore");
+  const reading = readFile(rules, "utf8");
+  const ignored = ignore({ ignorecase: false })
+    .add(LITTER)
+    .add((await (specignore ? reading : reading.catch(ignoreMissing))) ?? "");
+  const names = await glob("**/*.{yaml,yml}", { cwd: specdir, dot: true, caseSensitiveMatch: false });
+  return ignored
+    .filter(names)
+    .sort()
+    .map((name) => join(specdir, name));
+}
+
+export async function readSpecs(
+  location: SpecLocation,
+  findings: Findings,
+): Promise<Specs & { files: YamlFile[] }> {
+  const { specdir: dir = DEFAULT_SPECDIR } = location;
+  const files = [];
+  for (const path of await specFiles(location)) files.push(await readYaml(path, findings));
+  const documents = files.flatMap(({ items }) => items.flatMap((item) => readDocument(item, findings) ?? []));
+  const ofKind = (kind: string) => documents.filter((document) => document.kind === kind);
+
+  const [config, ...others] = ofKind(DEPLOYMENT_CONFIG);
+  for (const { source } of others.filter(({ fields }) => !isDeepStrictEqual(fields, config?.fields)))
+    findings.mistake(source, ["uid"], `${config?.source.file} has another DeploymentConfig. Keep one.`);
+  // References to a document that could not be read would be reported as mistakes of their own.
+  findings.settle();
+  if (!config) throw new UserError(`${dir} has no DeploymentConfig. Run "clad spec init --specdir ${dir}".`);
+
+  return {
+    dir,
+    files,
+    deployment: deploymentConfig.parse(config.fields),
+    uploads: ofKind(UPLOAD_SPEC).map(({ fields, source }) => ({ ...uploadSpec.parse(fields), source })),
+    entries: SPEC_KINDS.flatMap((kind) =>
+      ofKind(kind.kind).map(({ fields, source }) => ({
+        kind,
+        object: fields as unknown as SpecObject,
+        source,
+      })),
+    ),
+  };
+}
+
+function readDocument(source: YamlItem, findings: Findings) {
+  const kind = kindOf(source, findings);
+  if (!kind) return undefined;
+  const fields = tidy(kind, source.value, {
+    typedAt: (path) => source.typedAt(path),
+    wrong: (path, message) => findings.mistake(source, path, message),
+    unknown: (path, known) =>
+      findings.doubt(source, path, `${kind} has no such field. ${suggestion(String(path.at(-1)), known)}`),
+  });
+  for (const { path, message } of flawsIn(kind, fields)) findings.mistake(source, path, message);
+  return { kind, fields, source };
+}
+
+export function flawsIn(kind: string, fields: unknown): { path: Path; message: string }[] {
+  const issues = SHAPES[kind]?.safeParse(fields, { reportInput: true }).error?.issues ?? [];
+  return issues.map((issue) => ({ path: issue.path as Path, message: describe(issue) }));
+}
+
+/** Gives `undefined` for what is not ours. One that only looks so is a mistake, or `--delete` would take it for removed. */
+function kindOf(source: Source & { value: unknown }, findings: Findings): string | undefined {
+  const fields = new Map(
+    Object.entries(isRecord(source.value) ? source.value : {}).map(([key, value]) => [
+      key.toLowerCase(),
+      value,
+    ]),
+  );
+  const [given = "", apiVersion = ""] = ["kind", "apiversion"]
+    .map((key) => fields.get(key))
+    .map((value) => (typeof value === "string" ? value : ""));
+  const kind = Object.keys(SHAPES).find((each) => each.toLowerCase() === given.toLowerCase());
+  if (kind && ["", API_VERSION].includes(apiVersion.toLowerCase())) return kind;
+
+  const isOurs = apiVersion
+    ? apiVersion.startsWith(GROUP) || (kind && !/\..*\//.test(apiVersion))
+    : ["kind", "spec", "include"].some((key) => fields.has(key));
+  if (!isOurs || [CanaryConfigs.kind, FissionTenants.kind, "Kustomization"].includes(given))
+    findings.warn(
+      source,
+      [],
+      given
+        ? `Specs do not hold a ${given}, so it is left out. Apply it with kubectl.`
+        : "This has no kind, so it is left out.",
+    );
+  else if (kind) findings.mistake(source, ["apiVersion"], `It must be ${API_VERSION}.`);
+  else
+    findings.mistake(
+      source,
+      ["kind"],
+      `${given ? `There is no kind ${given}.` : "It is missing."} ${suggestion(given, Object.keys(SHAPES))}`,
+    );
+  return undefined;
+}
+
+const TYPES: Record<string, string> = {
+  string: "text",
+  number: "a whole number",
+  int: "a whole number",
+  boolean: "true or false",
+  array: "a list",
+  object: "a mapping",
+  record: "a mapping",
+};
+
+function describe(issue: z.core.$ZodIssue): string {
+  const { input } = issue;
+  if (input === undefined) return "It is missing.";
+  const shown =
+    typeof input === "object"
+      ? TYPES[Array.isArray(input) ? "array" : "object"]
+      : JSON.stringify(input).slice(0, 80);
+  if (issue.code === "invalid_type")
+    return `It must be ${TYPES[issue.expected] ?? issue.expected}, not ${shown}.`;
+  if (issue.code === "invalid_value")
+    return `It must be one of ${issue.values.filter(Boolean).join(", ")}, not ${shown}.`;
+  if (issue.code !== "invalid_format") return `${issue.message}.`;
+  return ["name", "namespace"].includes(String(issue.path.at(-1)))
+    ? `${shown} is not a valid name. Use lower-case letters, digits and inner dashes.`
+    : `${shown} must match ${issue.pattern}.`;
+}

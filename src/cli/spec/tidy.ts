@@ -1,0 +1,131 @@
+/**
+ * Gives everything that means the same one form. Fission reads specs into Go types, which take keys in any case and
+ * write null, "" and {} for what is unset, so real files are full of both.
+ */
+import { isDeepStrictEqual } from "node:util";
+import { z } from "zod";
+import { methodsOf } from "../../api/defaults.ts";
+import { Functions, HttpTriggers, type Fn, type HttpTrigger } from "../../api/kinds.ts";
+import { getOrCreate, isRecord } from "../../base/data.ts";
+import type { Path } from "./model.ts";
+import { SHAPES } from "./shapes.ts";
+
+/** The part of JSON Schema that the CRDs use. */
+interface Shape {
+  type?: string;
+  properties?: Record<string, Shape>;
+  additionalProperties?: Shape;
+  items?: Shape;
+  required?: string[];
+  enum?: unknown[];
+  default?: unknown;
+}
+
+export interface Listener {
+  /** A field that no schema has. It is left out. */
+  unknown?(path: Path, known: string[]): void;
+  wrong?(path: Path, message: string): void;
+  typedAt?(path: Path): string | undefined;
+}
+
+/** Fields that say something by being there, even empty. */
+const SWITCHES = ["streaming", "tool", "corsConfig", "podspec"];
+
+/** What a cluster adds to an object, and what old releases of Fission wrote. */
+const IGNORED: Record<string, string[]> = {
+  "": ["apiversion", "kind", "status"],
+  metadata: [
+    ...["uid", "resourceversion", "generation", "creationtimestamp", "selflink", "managedfields"],
+    ...["finalizers", "ownerreferences", "deletiontimestamp", "deletiongraceperiodseconds"],
+  ],
+  "spec.runtime": ["functionendpointport", "loadendpointpath", "loadendpointport"],
+};
+
+const shapes = new Map<string, Shape>();
+
+export function tidy(kind: string, document: unknown, listener: Listener = {}): Record<string, unknown> {
+  const shape = getOrCreate(
+    shapes,
+    kind,
+    () => z.toJSONSchema(SHAPES[kind] ?? z.unknown(), { target: "openapi-3.0", io: "input" }) as Shape,
+  );
+  const object = tidyValue(document, shape, [], listener) as Record<string, unknown>;
+  if (!isRecord(object.spec)) return object;
+  if (kind === Functions.kind) completeFunction(object as unknown as Fn);
+  if (kind === HttpTriggers.kind) completeRoute(object as unknown as HttpTrigger);
+  return object;
+}
+
+function completeFunction(fn: Fn): void {
+  const { spec } = fn;
+  const ExecutorType = spec.InvokeStrategy?.ExecutionStrategy?.ExecutorType ?? "poolmgr";
+  spec.InvokeStrategy = {
+    StrategyType: "execution",
+    ExecutionStrategy: { ...spec.InvokeStrategy?.ExecutionStrategy, ExecutorType },
+  };
+  if (ExecutorType === "container")
+    Object.assign(spec, { environment: { ...spec.environment }, package: { ...spec.package } });
+  // It is the cluster's to count.
+  delete (spec.package as Fn["spec"]["package"] | undefined)?.packageref?.resourceversion;
+}
+
+function completeRoute(trigger: HttpTrigger): void {
+  if (!trigger.spec.method || !Array.isArray(trigger.spec.methods ?? [])) return;
+  trigger.spec.methods = methodsOf(trigger) as HttpTrigger["spec"]["methods"];
+  delete trigger.spec.method;
+}
+
+function tidyValue(value: unknown, shape: Shape, path: Path, listener: Listener): unknown {
+  if (Array.isArray(value))
+    return value.flatMap((item, i) =>
+      item === null ? [] : [tidyValue(item, shape.items ?? {}, [...path, i], listener)],
+    );
+  if (isRecord(value))
+    return (shape.type ?? "object") === "object" ? tidyRecord(value, shape, path, listener) : value;
+  if (typeof value === "string" && value.includes("\uFFFD"))
+    listener.wrong?.(path, "This is not UTF-8. Save the file as UTF-8.");
+
+  const typed = listener.typedAt?.(path) ?? String(value);
+  // A variable's value lies in a part of a pod that no schema of ours spells out.
+  if (shape.type === "string" || (path.at(-1) === "value" && path.at(-3) === "env"))
+    return shape.enum?.find((choice) => String(choice).toLowerCase() === typed.toLowerCase()) ?? typed;
+  if (shape.type === "integer" && typeof value === "string" && /^-?\d+$/.test(value)) return Number(value);
+  if (shape.type === "boolean" && /^(true|false)$/i.test(typed)) return typed.toLowerCase() === "true";
+  return value;
+}
+
+function tidyRecord(record: Record<string, unknown>, shape: Shape, path: Path, listener: Listener) {
+  const {
+    properties = {},
+    additionalProperties: others = shape.type ? undefined : {},
+    required = [],
+  } = shape;
+  const known = Object.keys(properties);
+  const fields = new Map<string, unknown>();
+
+  for (const [spelled, raw] of Object.entries(record)) {
+    const key = known.find((each) => each.toLowerCase() === spelled.toLowerCase());
+    if (raw === null || raw === undefined) continue;
+    if (key === undefined) {
+      if (others) fields.set(spelled, tidyValue(raw, others, [...path, spelled], listener));
+      else if (!IGNORED[path.join(".")]?.includes(spelled.toLowerCase()))
+        listener.unknown?.([...path, spelled], known);
+      continue;
+    }
+    const value = tidyValue(raw, properties[key] ?? {}, [...path, key], {
+      ...listener,
+      typedAt: (at) => listener.typedAt?.(at.with(path.length, spelled)),
+    });
+    if (isUnset(value) && !(isRecord(value) && (required.includes(key) || SWITCHES.includes(key)))) continue;
+    if (fields.has(key) && !isDeepStrictEqual(fields.get(key), value))
+      listener.wrong?.([...path, spelled], `${key} is given twice, in two spellings. Remove one.`);
+    fields.set(key, value);
+  }
+  for (const [key, field] of Object.entries(properties))
+    if (!fields.has(key) && field.default !== undefined) fields.set(key, field.default);
+  return Object.fromEntries(fields);
+}
+
+function isUnset(value: unknown): boolean {
+  return value === "" || (typeof value === "object" && Object.keys(value ?? {}).length === 0);
+}

@@ -1,0 +1,83 @@
+/** `spec apply --watch`. It compares what files look like, since change events miss renames, mounts and network drives. */
+import { stat } from "node:fs/promises";
+import { glob } from "tinyglobby";
+import { fingerprint } from "../../base/data.ts";
+import { childController, sleep, terminationSignal } from "../../base/time.ts";
+import { explain } from "../support/explain.ts";
+import { remark } from "../support/output.ts";
+import type { Session } from "../support/session.ts";
+import { apply, type Applying } from "./apply.ts";
+import { includedBy, keeperOf } from "./archives.ts";
+import { Findings, type Specs } from "./model.ts";
+import { readSpecs, specFiles, type SpecLocation } from "./read.ts";
+
+const SHORTEST_PAUSE_MS = 200;
+
+export async function applyOnChange(flags: Applying, session: Session): Promise<void> {
+  // What no edit can mend ends the command.
+  await Promise.all([session.connect(), specFiles(flags)]);
+  const signal = terminationSignal();
+  const look = observer(flags);
+
+  for (let seen = await look(); !signal.aborted;) {
+    // A further edit ends the wait for a build, but never the writes.
+    const round = childController(signal);
+    const applying = apply(flags, session, round.signal)
+      .catch((error: unknown) => round.signal.aborted || remark(`Error: ${explain(error)}`))
+      .then(() => round.signal.aborted || remark("Watching for changes. Press Ctrl-C to stop."));
+    seen = await nextState(look, seen, signal);
+    round.abort();
+    await applying;
+  }
+}
+
+/** Waits until the files differ from `seen` and have stopped changing. */
+async function nextState(look: () => Promise<string>, seen: string, signal: AbortSignal): Promise<string> {
+  let [last, pauseMs] = [seen, SHORTEST_PAUSE_MS];
+  while (!signal.aborted) {
+    await sleep(pauseMs, signal);
+    const startedAt = performance.now();
+    const state = await look();
+    if (state !== seen && state === last) break;
+    // Looking takes a fifth of the time at most, however many files there are.
+    [last, pauseMs] = [state, Math.max(SHORTEST_PAUSE_MS, 4 * (performance.now() - startedAt))];
+  }
+  return last;
+}
+
+/** Gives a digest of the specs and of everything that their archives include. */
+function observer(location: SpecLocation): () => Promise<string> {
+  let known: { state: string; specs?: Specs } | undefined;
+  const look = async () => {
+    const state = await stateOf(await specFiles(location));
+    if (known?.state !== state) {
+      known = { state };
+      known.specs = await readSpecs(location, new Findings({ strict: false, show: () => undefined }));
+    }
+    return state + (known.specs ? await stateOf(await includedFiles(known.specs)) : "");
+  };
+  // The apply tells what is wrong.
+  return () => look().catch(() => known?.state ?? "");
+}
+
+async function includedFiles(specs: Specs): Promise<string[]> {
+  const files = [];
+  for (const upload of specs.uploads) {
+    const keeps = keeperOf(specs, upload);
+    for (const path of (await includedBy(specs, upload)).flat()) {
+      const isFolder = (await stat(path)).isDirectory();
+      if (!keeps(path, isFolder)) continue;
+      const inside = isFolder ? await glob("**", { cwd: path, dot: true, absolute: true }) : [path];
+      files.push(inside.filter((file) => keeps(file, false)).sort());
+    }
+  }
+  return files.flat();
+}
+
+async function stateOf(files: string[]): Promise<string> {
+  const look = async (file: string) => {
+    const { size, ctimeMs, ino } = await stat(file);
+    return [file, size, ctimeMs, ino];
+  };
+  return fingerprint(await Promise.all(files.map(look)));
+}

@@ -1,0 +1,159 @@
+/** Reads and edits YAML as people save it, and remembers where each field stands. */
+import { readFile } from "node:fs/promises";
+import { isDeepStrictEqual } from "node:util";
+import {
+  isAlias,
+  isMap,
+  isNode,
+  isScalar,
+  isSeq,
+  LineCounter,
+  parseAllDocuments,
+  type Document,
+  type Pair,
+  type Tags,
+  type YAMLMap,
+} from "yaml";
+import { isRecord } from "../../base/data.ts";
+import { messageOf } from "../../base/errors.ts";
+import type { Findings, Path, Source } from "./model.ts";
+
+export interface YamlFile {
+  path: string;
+  items: YamlItem[];
+  /** The file with its edits, and with its comments and line ends as they were. */
+  render(): string;
+}
+
+export interface YamlItem extends Source {
+  value: unknown;
+  /** A plain value as it was typed, such as `1.10`. */
+  typedAt(path: Path): string | undefined;
+  /** Changes only the fields in which the two differ. */
+  edit(before: object, after: object): void;
+}
+
+export async function readYaml(path: string, findings: Findings): Promise<YamlFile> {
+  const original = decode(await readFile(path));
+  // Joined files have a byte order mark in the middle, and Fission ends a document at any row of dashes.
+  const text = original
+    .replace(/\r\n?/g, "\n")
+    .replace(/^\uFEFF/gm, "")
+    .replace(/^-{4,}[ \t]*$/gm, "---");
+  const lineCounter = new LineCounter();
+  const documents = parseAllDocuments(text, {
+    version: "1.1",
+    customTags: withoutTimes,
+    stringKeys: true,
+    prettyErrors: false,
+    lineCounter,
+  });
+  const lineAt = (offset: number) => lineCounter.linePos(offset).line;
+
+  const items = documents.flatMap((document) => {
+    const fail = (offset: number, message: string) => {
+      findings.mistake(
+        { file: path, lineOf: () => lineAt(offset) },
+        [],
+        `This is not valid YAML. ${message}.`,
+      );
+      return [];
+    };
+    const [error] = document.errors;
+    const pasted = error ? text.slice(document.range[0], document.range[2]).search(/(?<=^ *|:)\u00A0/m) : -1;
+    if (pasted >= 0) return fail(document.range[0] + pasted, "It has a no-break space. Type a plain one");
+    if (error) return fail(error.pos[0], error.message);
+    try {
+      return membersOf(document.toJS()).map(([root, value]) =>
+        itemOf({ document, root, value, file: path, lineAt }),
+      );
+    } catch (error) {
+      return fail(document.range[0], messageOf(error));
+    }
+  });
+  const render = () => {
+    const texts = documents.map((document) => document.toString({ lineWidth: 0 }));
+    const joined = texts.map((each, i) => (i === 0 || /^---/m.test(each) ? each : `---\n${each}`)).join("");
+    return original.includes("\r\n") ? joined.replaceAll("\n", "\r\n") : joined;
+  };
+  return { path, items, render };
+}
+
+/** Windows PowerShell's `>` writes UTF-16. */
+function decode(bytes: Buffer): string {
+  const encoding = { fffe: "utf-16le", feff: "utf-16be" }[bytes.toString("hex", 0, 2)];
+  return new TextDecoder(encoding).decode(bytes);
+}
+
+/** Kubernetes reads YAML 1.1, but leaves dates and `12:30` as text. */
+function withoutTimes(tags: Tags): Tags {
+  return tags.filter(
+    (tag) => typeof tag === "string" || !(tag.format === "TIME" || tag.tag.endsWith(":timestamp")),
+  );
+}
+
+/** A document is one object, or a list of them as `kubectl get` and `clad ... list` print it. */
+function membersOf(value: unknown): [Path, unknown][] {
+  if (Array.isArray(value)) return value.map((item, i) => [[i], item]);
+  if (isRecord(value) && Array.isArray(value.items))
+    return value.items.map((item, i) => [["items", i], item]);
+  return value === null ? [] : [[[], value]];
+}
+
+function itemOf(place: {
+  document: Document;
+  root: Path;
+  value: unknown;
+  file: string;
+  lineAt: (offset: number) => number;
+}): YamlItem {
+  const { document, root, value, file, lineAt } = place;
+  const find = (path: Path) => {
+    let node: unknown = document.contents;
+    let offset = document.contents?.range?.[0] ?? 0;
+    for (const step of [...root, ...path]) {
+      const pair = isMap(node) ? pairAt(node, String(step)) : undefined;
+      node = isSeq(node) ? node.items[Number(step)] : pair?.value;
+      const mark = pair?.key ?? node;
+      if (isNode(mark)) offset = mark.range?.[0] ?? offset;
+      if (isAlias(node)) node = node.resolve(document);
+    }
+    return { node, offset };
+  };
+  return {
+    file,
+    value,
+    lineOf: (path) => lineAt(find(path).offset),
+    typedAt(path) {
+      const { node } = find(path);
+      return isScalar(node) ? node.source : undefined;
+    },
+    edit(before, after) {
+      const { node } = find([]);
+      if (isMap(node)) editMap(document, node, { ...before }, { ...after });
+    },
+  };
+}
+
+function pairAt({ items }: YAMLMap, key: string): Pair | undefined {
+  return (
+    items.find((pair) => String(pair.key) === key) ??
+    items.find((pair) => String(pair.key).toLowerCase() === key.toLowerCase())
+  );
+}
+
+function editMap(
+  document: Document,
+  map: YAMLMap,
+  before: Record<string, unknown>,
+  after: Record<string, unknown>,
+): void {
+  for (const key of Object.keys({ ...before, ...after })) {
+    const [was, is, pair] = [before[key], after[key], pairAt(map, key)];
+    if (isDeepStrictEqual(was, is)) continue;
+    if (is === undefined) map.delete(pair?.key);
+    else if (isMap(pair?.value) && isRecord(was) && isRecord(is)) editMap(document, pair.value, was, is);
+    else
+      map.set(pair?.key ?? document.createNode(key), typeof is === "object" ? document.createNode(is) : is);
+  }
+}

@@ -1,0 +1,39 @@
+import { codeOf, messageOf } from "../../base/errors.ts";
+import { ApiError } from "../../kube/client.ts";
+import { ConnectionError } from "../../kube/transport.ts";
+
+/** The one place where errors become text. */
+export function explain(error: unknown): string {
+  if (error instanceof ConnectionError) {
+    return `${error.message}\nCheck KUBECONFIG, or start the embedded cluster with "clad local up".`;
+  }
+  if (!(error instanceof ApiError)) return explainFileError(error) ?? messageOf(error);
+  if (error.status === 401)
+    return "The cluster refused the kubeconfig's credentials. Sign in again, or check KUBECONFIG.";
+  if (error.status === 404 && !error.details?.kind)
+    return "This cluster does not have Cladding. Install its chart, or check KUBECONFIG.";
+
+  const flaws = flawsOf(error).map(({ field, message }) => `\n  ${field && `${field}: `}${message}`);
+  return flaws.length > 0
+    ? `The ${error.details?.kind ?? "object"} is not valid:${flaws.join("")}`
+    : error.message;
+}
+
+/** What the API server has found wrong with an object. An admission policy names no field. */
+export function flawsOf({ status, details }: ApiError): { field: string; message: string }[] {
+  return (status === 422 ? (details?.causes ?? []) : [])
+    .filter(({ field }) => field !== "<nil>")
+    .map(({ field = "", message = "" }) => ({
+      field,
+      message: message.replace(
+        /^ValidatingAdmissionPolicy .*? denied request: |^Invalid value: "object": /,
+        "",
+      ),
+    }));
+}
+
+function explainFileError(error: unknown): string | undefined {
+  if (!(error instanceof Error && "path" in error && typeof error.path === "string")) return undefined;
+  if (codeOf(error) === "ENOENT") return `${error.path} does not exist. Paths count from ${process.cwd()}.`;
+  return codeOf(error) === "EACCES" ? `You may not open ${error.path}.` : undefined;
+}
