@@ -1,11 +1,12 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { parse } from "yaml";
 import type { Environment, Fn, HttpTrigger, Package } from "../../src/api/kinds.ts";
 import { answering } from "../support/cluster.ts";
+import { CLAD, succeed } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
-import { cluster, files } from "../support/fixtures.ts";
+import { cluster, files, summary } from "../support/fixtures.ts";
 import { follow } from "../support/follow.ts";
 import { largeFunction } from "../support/member.ts";
 
@@ -278,4 +279,26 @@ test("version tells both versions, and an install that cannot be reached is only
     stdout: expect.stringMatching(/^clad v\S+\n$/),
     stderr: expect.stringContaining("unknown"),
   });
+});
+
+test("token create signs in, and version passes its token on", async () => {
+  await cluster.kubectl(
+    "create secret generic router -n cladding --from-literal username=ada --from-literal password=-very-secret --from-literal jwtSigningKey=0123456789abcdef0123456789abcdef",
+  );
+  onTestFinished(async () => {
+    await cluster.restart(["router"], { CLADDING_JWT: "false" });
+    await cluster.kubectl("delete secret router -n cladding");
+    await cluster.answers("/commands/blue", 200);
+  });
+  await cluster.restart(["router"], { CLADDING_JWT: "true" });
+  await cluster.answers("/commands/blue", 401);
+
+  expect((await tryClad("token create --username ada --password wrong")).stderr).toContain("answered 401");
+  const token = (await clad("token create --username ada --password -very-secret")).trim();
+  expect(
+    (await cluster.call("/commands/blue", { headers: { authorization: `Bearer ${token}` } })).status,
+  ).toBe(200);
+  expect(await clad("fn test --name green")).toBe("green");
+  const env = { FISSION_ROUTER_URL: summary.router, FISSION_AUTH_TOKEN: token, KUBECONFIG: "absent" };
+  expect(await succeed([...CLAD, "version"], { env })).toContain("server v");
 });

@@ -171,16 +171,15 @@ test("--wait fails with a build, whose log comes as it runs, while the last good
   const info = follow(`pkg info -n ${namespace} --name built --follow`, { env: member.env });
   await info.prints("half way");
 
-  shop.file("built/build.sh", "#!/bin/sh\necho gave up\nexit 3\n", 0o755);
+  shop.file("built/build.sh", "#!/bin/sh\necho gave up at $(date +%s.%N)\nexit 3\n", 0o755);
   await shop.clad("spec apply");
   await Promise.all([applying.prints("built | gave up"), info.prints("gave up")]);
   expect([await applying.ended, await info.ended]).toEqual([1, 1]);
   expect((await cluster.call("/specs/built")).text).toBe("built");
   expect(await shop.clad("spec apply")).toBe("Everything up to date.\n");
-  expect(await shop.tryClad("pkg rebuild --name built")).toMatchObject({
-    status: 1,
-    stderr: expect.stringContaining("gave up"),
-  });
+  const { status, stderr } = await shop.tryClad("pkg rebuild --name built");
+  expect(status).toBe(1);
+  expect(info.output()).not.toContain(/^gave up at .+/m.exec(stderr)![0]);
 });
 
 test("--delete and destroy spare other owners, copies of the DeploymentConfig, and other namespaces", async () => {

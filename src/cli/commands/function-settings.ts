@@ -1,4 +1,5 @@
 import { readFileSync } from "node:fs";
+import { executorTypeOf } from "../../api/defaults.ts";
 import type { Fn } from "../../api/kinds.ts";
 import { isRecord, parseJson } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
@@ -84,6 +85,7 @@ function applyStrategy(spec: Fn["spec"], flags: Settings): void {
   const { minscale, maxscale, targetcpu, specializationtimeout } = flags;
   if ((specializationtimeout ?? 120) < 120)
     throw new UserError("--specializationtimeout must be 120 or more.");
+  if (flags.executortype && executorTypeOf({ spec }) === "container") delete spec.podspec;
   const strategy = assignGiven(
     (spec.InvokeStrategy ??= { StrategyType: "execution" }).ExecutionStrategy ?? {},
     {
@@ -93,9 +95,7 @@ function applyStrategy(spec: Fn["spec"], flags: Settings): void {
   );
   spec.InvokeStrategy.ExecutionStrategy = strategy;
 
-  if (flags.executortype) delete spec.podspec;
-
-  if ((strategy.ExecutorType || "poolmgr") === "poolmgr") {
+  if (executorTypeOf({ spec }) === "poolmgr") {
     if ((minscale ?? maxscale ?? targetcpu) === undefined) return;
     throw new UserError(
       "--minscale, --maxscale and --targetcpu are for --executortype newdeploy. For poolmgr, use --concurrency.",
@@ -105,7 +105,12 @@ function applyStrategy(spec: Fn["spec"], flags: Settings): void {
   strategy.MaxScale = maxscale ?? Math.max(strategy.MaxScale ?? 0, strategy.MinScale, 1);
   if (strategy.MaxScale < Math.max(strategy.MinScale, 1))
     throw new UserError(`--maxscale must be at least ${Math.max(strategy.MinScale, 1)}.`);
-  if (targetcpu === undefined) return;
+  if (targetcpu !== undefined) scaleAtCpu(strategy, targetcpu);
+}
+
+type Strategy = NonNullable<NonNullable<Fn["spec"]["InvokeStrategy"]>["ExecutionStrategy"]>;
+
+function scaleAtCpu(strategy: Strategy, targetcpu: number): void {
   if (targetcpu < 1 || targetcpu > 100) throw new UserError("--targetcpu must be from 1 to 100.");
   const target = { type: "Utilization", averageUtilization: targetcpu };
   const others = strategy.hpaMetrics?.filter(

@@ -32,7 +32,6 @@ import {
   print,
   printData,
   printObjects,
-  remark,
   type Listing,
 } from "../support/output.ts";
 import { announceTo, functionsUsing, namesOf, replaceCode, requireBuilt } from "../support/packages.ts";
@@ -57,7 +56,7 @@ function placeOf(archive: Archive | undefined): string | undefined {
 }
 
 async function requireWorking(connection: Connection, pkg: Stored<Package>): Promise<void> {
-  await requireBuilt(connection, pkg, { onLine: remark });
+  await requireBuilt(connection, pkg);
   await requireReady(connection, Packages, pkg);
 }
 

@@ -3,6 +3,8 @@ import { methodsOf, targetsOf } from "../../api/defaults.ts";
 import { HttpTriggers, type HttpTrigger } from "../../api/kinds.ts";
 import { HTTP_METHODS } from "../../api/names.ts";
 import { UserError } from "../../base/errors.ts";
+import { SECOND } from "../../base/time.ts";
+import { findCondition } from "../../kube/conditions.ts";
 import { refOf, type Stored } from "../../kube/objects.ts";
 import { showAction, waitAction } from "../support/actions.ts";
 import {
@@ -34,7 +36,7 @@ import {
   SPEC,
   updateObject,
 } from "../support/objects.ts";
-import { LISTING, printObjects, type Listing } from "../support/output.ts";
+import { LISTING, note, printObjects, type Listing } from "../support/output.ts";
 import type { Connection } from "../support/session.ts";
 
 export const PATH = {
@@ -78,7 +80,7 @@ export const ROUTES: Listing<HttpTrigger> = {
   },
   wide: {
     HOST: ({ spec }) => spec.host,
-    EXPOSED: ({ spec }) => spec.routeConfig?.provider ?? (spec.createingress ? "ingress" : undefined),
+    EXPOSED: (trigger) => findCondition(trigger, "Exposed")?.reason,
   },
 };
 
@@ -103,6 +105,16 @@ export async function requireAdmitted(connection: Connection, trigger: Stored<Ht
   if (verdict?.reason !== "RouteConflict") throw notReady(HttpTriggers, trigger, verdict);
   await connection.kube.delete(HttpTriggers, refOf(trigger));
   throw new UserError(`HTTPTrigger "${trigger.metadata.name}" has been removed again. ${verdict.message}`);
+}
+
+/** The router serves the route either way, so this is no failure. */
+async function noteExposure(connection: Connection, trigger: Stored<HttpTrigger>): Promise<void> {
+  if (!trigger.spec.routeConfig && !trigger.spec.createingress) return;
+  const verdict = await awaitVerdict(connection, HttpTriggers, trigger, {
+    type: "Exposed",
+    patienceMs: 5 * SECOND,
+  });
+  if (verdict && verdict.status !== "True") note(`The route is served, but not exposed. ${verdict.message}`);
 }
 
 function applySettings({ spec }: HttpTrigger, flags: Partial<Values<typeof SETTINGS>>): void {
@@ -178,7 +190,9 @@ const create = action({
     const trigger = newRoute(connection.namespace, flags);
     await requireTenant(connection);
     const created = await createObject(connection, HttpTriggers, trigger);
-    if (!flags.nowait) await requireAdmitted(connection, created);
+    if (flags.nowait) return;
+    await requireAdmitted(connection, created);
+    await noteExposure(connection, created);
   },
 });
 
@@ -191,7 +205,9 @@ const update = action({
     const updated = await updateObject(connection, HttpTriggers, flags.name, (trigger) =>
       applySettings(trigger, flags),
     );
-    if (!flags.nowait) await requireReady(connection, HttpTriggers, updated);
+    if (flags.nowait) return;
+    await requireReady(connection, HttpTriggers, updated);
+    await noteExposure(connection, updated);
   },
 });
 

@@ -95,35 +95,36 @@ function tidyValue(value: unknown, shape: Shape, path: Path, listener: Listener)
 }
 
 function tidyRecord(record: Record<string, unknown>, shape: Shape, path: Path, listener: Listener) {
-  const {
-    properties = {},
-    additionalProperties: others = shape.type ? undefined : {},
-    required = [],
-  } = shape;
+  const { properties = {}, required = [] } = shape;
+  const others = shape.type ? shape.additionalProperties : {};
   const known = Object.keys(properties);
   const fields = new Map<string, unknown>();
 
-  for (const [spelled, raw] of Object.entries(record)) {
+  for (const [spelled, raw] of Object.entries(record).filter(
+    ([, value]) => value !== null && value !== undefined,
+  )) {
     const key = known.find((each) => each.toLowerCase() === spelled.toLowerCase());
-    if (raw === null || raw === undefined) continue;
+    const at = [...path, key ?? spelled];
     if (key === undefined) {
-      if (others) fields.set(spelled, tidyValue(raw, others, [...path, spelled], listener));
-      else if (!IGNORED[path.join(".")]?.includes(spelled.toLowerCase()))
-        listener.unknown?.([...path, spelled], known);
+      if (others) fields.set(spelled, tidyValue(raw, others, at, listener));
+      else if (!isIgnored(at)) listener.unknown?.(at, known);
       continue;
     }
-    const value = tidyValue(raw, properties[key] ?? {}, [...path, key], {
-      ...listener,
-      typedAt: (at) => listener.typedAt?.(at.with(path.length, spelled)),
-    });
-    if (isUnset(value) && !(isRecord(value) && (required.includes(key) || SWITCHES.includes(key)))) continue;
+    const typedAt = (inner: Path) => listener.typedAt?.(inner.with(path.length, spelled));
+    const value = tidyValue(raw, properties[key] ?? {}, at, { ...listener, typedAt });
+    if (isUnset(value) && !(isRecord(value) && [...required, ...SWITCHES].includes(key))) continue;
     if (fields.has(key) && !isDeepStrictEqual(fields.get(key), value))
       listener.wrong?.([...path, spelled], `${key} is given twice, in two spellings. Remove one.`);
     fields.set(key, value);
   }
-  for (const [key, field] of Object.entries(properties))
-    if (!fields.has(key) && field.default !== undefined) fields.set(key, field.default);
-  return Object.fromEntries(fields);
+  const defaults = Object.entries(properties).filter(
+    ([key, field]) => "default" in field && !fields.has(key),
+  );
+  return Object.fromEntries([...fields, ...defaults.map(([key, field]) => [key, field.default] as const)]);
+}
+
+function isIgnored(path: Path): boolean {
+  return IGNORED[path.slice(0, -1).join(".")]?.includes(String(path.at(-1)).toLowerCase()) ?? false;
 }
 
 function isUnset(value: unknown): boolean {

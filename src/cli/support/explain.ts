@@ -34,6 +34,7 @@ export function flawsOf({ status, details }: ApiError): { field: string; message
 
 function explainFileError(error: unknown): string | undefined {
   if (!(error instanceof Error && "path" in error && typeof error.path === "string")) return undefined;
+  if (error.message.startsWith("spawn")) return undefined;
   if (codeOf(error) === "ENOENT") return `${error.path} does not exist. Paths count from ${process.cwd()}.`;
   return codeOf(error) === "EACCES" ? `You may not open ${error.path}.` : undefined;
 }

@@ -7,7 +7,7 @@ import { currentCondition, type Condition } from "../../kube/conditions.ts";
 import { refOf, type KubeObject, type Stored } from "../../kube/objects.ts";
 import type { Code } from "./code.ts";
 import { assignGiven, awaitVerdict, listObjects, notReady, SETTLING_MS } from "./objects.ts";
-import { note } from "./output.ts";
+import { note, remark } from "./output.ts";
 import type { Connection } from "./session.ts";
 
 const BUILD_PATIENCE_MS = 35 * MINUTE;
@@ -37,7 +37,7 @@ export function announceTo({ kube }: Connection, fn: Fn, pkg: Stored<Package>): 
 }
 
 interface Following {
-  /** Given each line of the build's log as it comes. */
+  /** Given each line of the build's log as it comes. By default they go to standard error. */
   onLine?: (line: string) => void;
   signal?: AbortSignal;
 }
@@ -54,7 +54,11 @@ export async function requireBuilt(
   if (verdict?.status !== "True") throw notReady(Packages, pkg, verdict);
 }
 
-async function followBuild({ kube }: Connection, pkg: Stored<Package>, { onLine, signal }: Following) {
+async function followBuild(
+  { kube }: Connection,
+  pkg: Stored<Package>,
+  { onLine = remark, signal }: Following,
+) {
   const startedAt = performance.now();
   let verdict: Condition | undefined;
   let falseSince = Infinity;
@@ -69,7 +73,7 @@ async function followBuild({ kube }: Connection, pkg: Stored<Package>, { onLine,
     if (hasBegun) {
       const log = buildstatus === "running" ? buildlog.slice(0, buildlog.lastIndexOf("\n") + 1) : buildlog;
       const fresh = stripVTControlCharacters(unseenPart(shown, log)).trimEnd();
-      if (fresh) fresh.split(/\r?\n|\r/).forEach((line) => onLine?.(line));
+      if (fresh) fresh.split(/\r?\n|\r/).forEach((line) => onLine(line));
       shown = log;
     } else if (performance.now() - startedAt > 5 * SECOND)
       note(`Waiting for Package "${pkg.metadata.name}". ${verdict?.message ?? ""}`);
