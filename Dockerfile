@@ -1,12 +1,50 @@
 # Cladding's one image: every component, the CLI and the fetcher. `npm run image` makes the same without Docker.
+# The other targets are the runtimes and builders, as in `docker build --target node-builder`.
 ARG BASE=node:26-slim
+ARG PYTHON_BASE=python:3.13-slim
 
 FROM --platform=$BUILDPLATFORM ${BASE} AS build
 WORKDIR /app
 COPY . .
 RUN npm run build
 
-FROM ${BASE}
+FROM ${BASE} AS node-base
+
+FROM node-base AS node-env
+COPY --from=build /app/dist/node-runtime.js /app/server.mjs
+USER 10001:10001
+ENTRYPOINT ["node", "/app/server.mjs"]
+
+FROM node-env AS binary-env
+COPY --from=build /app/dist/binary-runtime.js /app/server.mjs
+
+FROM ${PYTHON_BASE} AS python-env
+COPY runtimes/python/ /app/
+RUN pip install --no-cache-dir --requirement /app/requirements.txt
+USER 10001:10001
+ENTRYPOINT ["python3", "-u", "/app/server.py"]
+
+FROM node-base AS node-builder
+COPY --from=build /app/dist/builder.js /app/builder.mjs
+COPY image/builder /builder
+ENV BUILDER_RECIPE=node HOME=/tmp
+USER 10001:10001
+ENTRYPOINT ["/builder"]
+
+FROM node-builder AS binary-builder
+ENV BUILDER_RECIPE=binary
+
+FROM ${PYTHON_BASE} AS python-builder
+# The agent runs on Node.js, which needs these.
+RUN apt-get update && apt-get install -y --no-install-recommends libatomic1 libstdc++6 && rm -rf /var/lib/apt/lists
+COPY --from=node-base /usr/local/bin/node /usr/local/bin/
+COPY --from=build /app/dist/builder.js /app/builder.mjs
+COPY image/builder /builder
+ENV BUILDER_RECIPE=python HOME=/tmp
+USER 10001:10001
+ENTRYPOINT ["/builder"]
+
+FROM node-base AS cladding
 COPY --from=build /app/package.json /app/
 COPY --from=build /app/dist/*.js /app/dist/
 COPY image/bin/ /usr/local/bin/

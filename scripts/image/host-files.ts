@@ -10,7 +10,8 @@ const RESOLVERS = ["libnss_dns.so.2", "libnss_files.so.2", "libresolv.so.2"];
 
 export interface Base {
   layer: Layer;
-  env: string[];
+  /** The folders of its shared libraries. */
+  libraries: string[];
 }
 
 export function filesUnder(
@@ -38,13 +39,50 @@ export function programs(paths: string[], plugins: string[] = []): Base {
       ["/etc/nsswitch.conf", { text: "hosts: files dns\n" }],
       ["/etc/passwd", { text: `root:x:0:0::/tmp:\ncladding:x:${IMAGE_USER}:${IMAGE_USER}::/tmp:\n` }],
     ]),
-    env: ["PATH=/usr/local/bin", `LD_LIBRARY_PATH=${folders.join(":")}`],
+    libraries: folders,
   };
+}
+
+/** What scripts commonly call. Those that this machine lacks are left out. */
+const SHELL_TOOLS =
+  "sh bash awk base64 basename cat chmod cp cut date dirname env find grep gzip head ln ls mkdir mktemp mv " +
+  "printf rm sed seq sha256sum sleep sort tail tar tee touch tr uname uniq wc xargs";
+
+export function shellBase(): Base {
+  const tools = SHELL_TOOLS.split(" ").flatMap((name) => {
+    const from = [`/usr/bin/${name}`, `/bin/${name}`].find((path) => existsSync(path));
+    return from ? [{ name, from }] : [];
+  });
+  const base = programs(
+    [],
+    tools.map(({ from }) => from),
+  );
+  for (const { name, from } of tools)
+    base.layer.set(`/usr/bin/${name}`, { from }).set(`/bin/${name}`, { link: `/usr/bin/${name}` });
+  return base;
+}
+
+/** The npm that came with `node`. */
+export function npmFiles(node: string): [string, Source][] {
+  const npm = join(dirname(nodePath(node)), "../lib/node_modules/npm");
+  if (!existsSync(npm)) throw new Error(`There is no ${npm}. Pass --node with a build from nodejs.org.`);
+  const target = "/usr/local/lib/node_modules/npm";
+  return [
+    ...filesUnder(npm, target, (path) => !/^(docs|man)\//.test(relative(npm, path))),
+    ...["npm", "npx"].map((name): [string, Source] => [
+      `/usr/local/bin/${name}`,
+      { link: `${target}/bin/${name}-cli.js` },
+    ]),
+  ];
+}
+
+function nodePath(node: string): string {
+  return execFileSync(node, ["-p", "process.execPath"], { encoding: "utf8" }).trim();
 }
 
 /** Node.js, as `/usr/local/bin/node`. */
 export function nodeBase(node: string): Base {
-  const path = execFileSync(node, ["-p", "process.execPath"], { encoding: "utf8" }).trim();
+  const path = nodePath(node);
   const base = programs([path]);
   // A distribution's own build keeps parts of itself in files that `ldd` does not list.
   if ([...base.layer.keys()].some((file) => /^(\/usr)?\/lib.*\/libnode\.so/.test(file))) {
@@ -56,8 +94,8 @@ export function nodeBase(node: string): Base {
   return base;
 }
 
-/** Python and its standard library, with `extensions` counted among the things that need shared libraries. */
-export function pythonBase(python: string, extensions: string[]): Base & { interpreter: string } {
+/** Python as `/usr/local/bin/python3`, and its standard library, with `extensions` counted among the things that need shared libraries. */
+export function pythonBase(python: string, extensions: string[]): Base {
   const describe =
     "import os, sys, sysconfig; print(os.path.realpath(sys.executable)); print(sysconfig.get_path('stdlib'))";
   const [interpreter = "", library = ""] = execFileSync(python, ["-c", describe], { encoding: "utf8" }).split(
@@ -72,5 +110,7 @@ export function pythonBase(python: string, extensions: string[]): Base & { inter
     [interpreter],
     [...modules.map(([path]) => path), ...extensions].filter((path) => path.endsWith(".so")),
   );
-  return { interpreter, layer: new Map([...base.layer, ...modules]), env: [...base.env, "LANG=C.UTF-8"] };
+  if (interpreter !== "/usr/local/bin/python3")
+    base.layer.set("/usr/local/bin/python3", { link: interpreter });
+  return { ...base, layer: new Map([...base.layer, ...modules]) };
 }

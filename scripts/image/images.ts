@@ -4,9 +4,51 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { IMAGE_USER } from "../../src/api/names.ts";
 import { writeImage, type Image, type Source } from "./archive.ts";
-import { filesUnder, nodeBase, pythonBase } from "./host-files.ts";
+import { filesUnder, nodeBase, npmFiles, pythonBase, shellBase, type Base } from "./host-files.ts";
 
-export const IMAGES = ["cladding", "node-env", "python-env"] as const;
+type Files = [string, Source][];
+
+interface Materials {
+  node: string;
+  /** An empty folder. */
+  scratch: string;
+}
+
+const RECIPES = {
+  cladding: ({ node }) =>
+    imageOf(
+      [nodeBase(node)],
+      ["clad"],
+      [
+        ["/app/package.json", { from: "package.json" }],
+        ...filesUnder("dist", "/app/dist", (path) => path.endsWith(".js")),
+        ...filesUnder("image/bin", "/usr/local/bin"),
+      ],
+    ),
+  "node-env": ({ node }) => runtime("node", [nodeBase(node)]),
+  "binary-env": ({ node }) => runtime("binary", [nodeBase(node), shellBase()]),
+  "python-env": ({ scratch }) => {
+    const packages = pipInstall(scratch, "--requirement", "runtimes/python/requirements.txt");
+    const extensions = filesUnder(join(scratch, "packages")).map(([path]) => path);
+    return imageOf(
+      [pythonBase("python3", extensions)],
+      ["python3", "-u", "/app/server.py"],
+      [...packages, ["/app/server.py", { from: "runtimes/python/server.py" }]],
+      PYTHON_ENV,
+    );
+  },
+  "node-builder": ({ node }) => builder("node", [nodeBase(node)], npmFiles(node)),
+  "binary-builder": ({ node }) => builder("binary", [nodeBase(node)], []),
+  "python-builder": ({ node, scratch }) =>
+    builder(
+      "python",
+      [nodeBase(node), pythonBase("python3", [])],
+      [...pipInstall(scratch, "pip"), ...filesUnder("runtimes/builder/bin", "/usr/local/bin")],
+      PYTHON_ENV,
+    ),
+} satisfies Record<string, (materials: Materials) => Image>;
+
+export const IMAGES = Object.keys(RECIPES) as (keyof typeof RECIPES)[];
 
 export interface Build {
   tags: string[];
@@ -15,7 +57,7 @@ export interface Build {
   node: string;
 }
 
-const User = `${IMAGE_USER}:${IMAGE_USER}`;
+const PYTHON_ENV = ["LANG=C.UTF-8", "PYTHONPATH=/app/packages"];
 
 /** Paths count from the repository's root, and dist/ must have been built. */
 export async function buildImage(
@@ -26,60 +68,46 @@ export async function buildImage(
     throw new Error("This takes its files from a Linux machine. Use the Dockerfile instead.");
   const scratch = mkdtempSync(join(tmpdir(), "cladding-image-"));
   try {
-    const image =
-      name === "python-env"
-        ? pythonRuntime(scratch)
-        : name === "node-env"
-          ? nodeRuntime(node)
-          : cladding(node);
-    await writeImage(image, tags, output);
+    await writeImage(RECIPES[name]({ node, scratch }), tags, output);
   } finally {
     rmSync(scratch, { recursive: true, force: true });
   }
 }
 
-function cladding(node: string): Image {
-  const { layer, env } = nodeBase(node);
-  const app = new Map<string, Source>([
-    ["/app/package.json", { from: "package.json" }],
-    ...filesUnder("dist", "/app/dist", (path) => path.endsWith(".js")),
-    ...filesUnder("image/bin", "/usr/local/bin"),
-  ]);
-  return { layers: [layer, app], config: { Entrypoint: ["clad"], Env: env, User } };
+function imageOf(bases: Base[], Entrypoint: string[], files: Files, env: string[] = []): Image {
+  const libraries = [...new Set(bases.flatMap((base) => base.libraries))];
+  const Env = ["PATH=/usr/local/bin:/usr/bin", `LD_LIBRARY_PATH=${libraries.join(":")}`, ...env];
+  return {
+    layers: [...bases.map(({ layer }) => layer), new Map(files)],
+    config: { Entrypoint, Env, User: `${IMAGE_USER}:${IMAGE_USER}` },
+  };
 }
 
-function nodeRuntime(node: string): Image {
-  const { layer, env } = nodeBase(node);
-  const app = new Map([["/app/server.mjs", { from: "dist/node-runtime.js" }]]);
-  return { layers: [layer, app], config: { Entrypoint: ["node", "/app/server.mjs"], Env: env, User } };
+function runtime(name: string, bases: Base[]): Image {
+  return imageOf(
+    bases,
+    ["node", "/app/server.mjs"],
+    [["/app/server.mjs", { from: `dist/${name}-runtime.js` }]],
+  );
 }
 
-function pythonRuntime(scratch: string): Image {
+/** A builder's pod runs `/builder`, whatever the image's entry point. */
+function builder(recipe: string, bases: Base[], tools: Files, env: string[] = []): Image {
+  const agent: Files = [
+    ["/builder", { from: "image/builder" }],
+    ["/app/builder.mjs", { from: "dist/builder.js" }],
+  ];
+  return imageOf(
+    [...bases, shellBase()],
+    ["/builder"],
+    [...tools, ...agent],
+    [`BUILDER_RECIPE=${recipe}`, ...env],
+  );
+}
+
+function pipInstall(scratch: string, ...wanted: string[]): Files {
   const [venv, packages] = [join(scratch, "venv"), join(scratch, "packages")];
   execFileSync("python3", ["-m", "venv", venv]);
-  execFileSync(join(venv, "bin/pip"), [
-    "install",
-    "--quiet",
-    "--target",
-    packages,
-    "-r",
-    "runtimes/python/requirements.txt",
-  ]);
-
-  const { layer, env, interpreter } = pythonBase(
-    "python3",
-    filesUnder(packages).map(([path]) => path),
-  );
-  const app = new Map([
-    ...filesUnder(packages, "/app/packages"),
-    ["/app/server.py", { from: "runtimes/python/server.py" }],
-  ]);
-  return {
-    layers: [layer, app],
-    config: {
-      Entrypoint: [interpreter, "-u", "/app/server.py"],
-      Env: [...env, "PYTHONPATH=/app/packages"],
-      User,
-    },
-  };
+  execFileSync(join(venv, "bin/pip"), ["install", "--quiet", "--target", packages, ...wanted]);
+  return filesUnder(packages, "/app/packages");
 }

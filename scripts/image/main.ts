@@ -6,7 +6,9 @@ import { buildImage, IMAGES } from "./images.ts";
 await new Command("npm run image --")
   .description("Writes a loadable image archive from this machine's Node.js or Python, without Docker.")
   .addArgument(
-    new Argument("[image]", "Cladding itself, or one of its runtimes").choices(IMAGES).default("cladding"),
+    new Argument("[image]", "Cladding itself, or one of its runtimes or builders")
+      .choices(IMAGES)
+      .default("cladding"),
   )
   .option("--tag <name>", `the image's full name (default localhost/IMAGE:${VERSION})`)
   .option("--output <file>", "where to write it (default dist/IMAGE.tar)")
