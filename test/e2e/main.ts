@@ -8,6 +8,7 @@ import { buildImage, IMAGES } from "../../scripts/image/images.ts";
 import { messageOf } from "../../src/base/errors.ts";
 import { onPath } from "../../src/local/places.ts";
 import { scratch } from "../support/commands.ts";
+import { findMinio } from "../support/minio.ts";
 import { condaTools } from "../support/tools.ts";
 import { PAUSE_IMAGE } from "./node/config.ts";
 
@@ -54,6 +55,8 @@ async function onOwnNode(): Promise<number> {
       throw new Error(`${name} is missing. .ci/run lists the Debian packages to install.`);
   }
   const bin = await condaTools(FROM_CONDA);
+  // Now, because the tests have no network to install it from.
+  await findMinio();
   const { dir } = scratch();
 
   console.error("Building the images");
