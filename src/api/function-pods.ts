@@ -71,8 +71,12 @@ export function portOf(pod: KubeObject): number {
   return Number.isInteger(port) && port > 0 && port < 2 ** 16 ? port : Port.runtime;
 }
 
-export function revisionIn(pod: FunctionPod, fn: string): string | undefined {
-  return pod.metadata.annotations?.[isShared(pod) ? LOADED_PREFIX + fn : Annotation.functionRevision];
+/** A shared pod's runtime knows functions by UID, so one that has been made anew is not loaded, whatever its code. */
+export function revisionIn(pod: FunctionPod, { metadata }: Stored): string | undefined {
+  const { annotations = {} } = pod.metadata;
+  if (!isShared(pod)) return annotations[Annotation.functionRevision];
+  const [uid, revision] = annotations[LOADED_PREFIX + metadata.name]?.split("/") ?? [];
+  return uid === metadata.uid ? revision : undefined;
 }
 
 export function incarnationOf(pod: FunctionPod, container: ContainerStatus): string {

@@ -29,7 +29,7 @@ export const Label = {
   managed: "managed",
   /** `true` while routers may send requests to a pod. */
   served: "fission.io/served",
-  /** On a pod that holds many functions. An annotation under `LOADED_PREFIX` gives the revision of each. */
+  /** On a pod that holds many functions. An annotation under `LOADED_PREFIX` gives `uid/revision` for each. */
   shared: "cladding.dev/shared",
 } as const;
 

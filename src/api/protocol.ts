@@ -18,8 +18,13 @@ export interface CapacityResponse {
   pods: FunctionPod[];
 }
 
-/** Router to executor, with a function's `Ref`: "hold room for one request for as long as this call stays open". */
+/** Router to executor: "hold room for one request for as long as this call stays open". */
 export const SLOT_PATH = "/cladding/v1/slot";
+
+export interface SlotRequest extends Ref {
+  /** UIDs of pods that the router cannot reach. */
+  avoid: string[];
+}
 
 /** In the answer: the UID of the pod that has the room. */
 export const SLOT_POD_HEADER = "x-cladding-pod";

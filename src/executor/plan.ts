@@ -1,4 +1,4 @@
-import { executorTypeOf, limitsOf, packageNameOf, poolSizeOf } from "../api/defaults.ts";
+import { executorTypeOf, limitsOf, packageNameOf, poolSizeOf, sharesPods } from "../api/defaults.ts";
 import type { Environment, Fn, Package } from "../api/kinds.ts";
 import { isDnsLabel, RESERVED_SECRETS } from "../api/names.ts";
 import { unsafeSetting } from "../api/pods/safety.ts";
@@ -16,6 +16,12 @@ export interface Plan {
   env: Stored<Environment>;
   /** Changes exactly when running pods should be replaced. */
   revision: string;
+}
+
+/** Whether the function is loaded into the pod that its Environment's functions share. */
+export function isSharing({ fn, env }: Plan): boolean {
+  const { executor, onceOnly } = limitsOf(fn);
+  return sharesPods(env) && executor === "poolmgr" && !onceOnly;
 }
 
 /** A `container` function brings its own image. */

@@ -1,4 +1,4 @@
-import { limitsOf, sharesPods } from "../api/defaults.ts";
+import { limitsOf } from "../api/defaults.ts";
 import { functionOf, incarnationOf, isShared, type FunctionPod } from "../api/function-pods.ts";
 import { Environments, Functions } from "../api/kinds.ts";
 import { Annotation, Label, LOADED_PREFIX, Port } from "../api/names.ts";
@@ -12,7 +12,7 @@ import { Pods } from "../kube/kinds.ts";
 import { controlledBy, namespaceOf, refOf } from "../kube/objects.ts";
 import type { KeyedContext } from "../tenancy/component.ts";
 import type { Inventory } from "./inventory.ts";
-import type { Plan } from "./plan.ts";
+import { isSharing, type Plan } from "./plan.ts";
 import { runtimeContainerName } from "./runtime-pod.ts";
 import { specializeRequest } from "./specialization.ts";
 
@@ -36,9 +36,10 @@ export class PodActions {
   }
 
   /** Takes the pod out of its pool, which starts a replacement. Says whether we got it before anything changed. */
-  async claim(pod: FunctionPod, { fn, env }: Plan, signal: AbortSignal): Promise<boolean> {
+  async claim(pod: FunctionPod, plan: Plan, signal: AbortSignal): Promise<boolean> {
+    const { fn, env } = plan;
     if (isShared(pod)) return true;
-    const owner = sharesPods(env) ? controlledBy(Environments, env) : controlledBy(Functions, fn);
+    const owner = isSharing(plan) ? controlledBy(Environments, env) : controlledBy(Functions, fn);
     const ofFunction = {
       [Label.functionName]: fn.metadata.name,
       [Label.functionNamespace]: namespaceOf(fn),
@@ -49,7 +50,7 @@ export class PodActions {
       resourceVersion: pod.metadata.resourceVersion,
       // An owner in another namespace counts as missing, and the pod would be collected.
       ownerReferences: namespaceOf(pod) === namespaceOf(fn) ? owner : null,
-      labels: { [Label.managed]: "false", ...(sharesPods(env) ? { [Label.shared]: "true" } : ofFunction) },
+      labels: { [Label.managed]: "false", ...(isSharing(plan) ? { [Label.shared]: "true" } : ofFunction) },
     };
     return this.#patch(pod, metadata, signal);
   }
@@ -74,11 +75,14 @@ export class PodActions {
   }
 
   /** `pod` is the pod as it was before loading: if its runtime has restarted since, the mark will not hold. */
-  async markServing(pod: FunctionPod, { fn, env, revision }: Plan, signal: AbortSignal): Promise<void> {
+  async markServing(pod: FunctionPod, plan: Plan, signal: AbortSignal): Promise<void> {
+    const { fn, env, revision } = plan;
     const runtime = pod.status?.containerStatuses?.find(({ name }) => name === runtimeContainerName(env));
     if (!runtime) throw new Error(`pod ${pod.metadata.name} has no container ${runtimeContainerName(env)}`);
     const annotations = {
-      [sharesPods(env) ? LOADED_PREFIX + fn.metadata.name : Annotation.functionRevision]: revision,
+      ...(isSharing(plan)
+        ? { [LOADED_PREFIX + fn.metadata.name]: `${fn.metadata.uid}/${revision}` }
+        : { [Annotation.functionRevision]: revision }),
       [Annotation.specializedFor]: incarnationOf(pod, runtime),
       [Annotation.requestTimeout]: String(limitsOf(fn).requestTimeoutMs / SECOND),
     };

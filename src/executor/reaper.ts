@@ -73,15 +73,16 @@ async function sweep(reaper: Reaper, act: Act, term: AbortSignal) {
 
   const draining = inState("draining").filter((pod) => !isDeleting(pod));
   if (draining.length === 0 && !inventory.pods.all().some((pod) => stateOf(pod) === "serving")) return;
-  const { inFlight, stuck, complete } = await usage.census(
+  const census = await usage.census(
     draining.map((pod) => pod.metadata.uid),
     term,
   );
 
+  const { inFlight, stuck, complete } = census;
   for (const pod of draining) {
     if (!inFlight.has(pod.metadata.uid) && (complete || isOverdue(pod))) act("delete", pod);
   }
-  slots.sawInFlight(inFlight);
+  slots.sawCensus(census);
 
   const isDone = (pod: FunctionPod) =>
     stuck.has(pod.metadata.uid) ||
@@ -125,6 +126,12 @@ function unwanted(ref: Ref, pods: FunctionPod[], { inventory, usage }: Reaper): 
   if (!fn) return pods;
   const limits = limitsOf(fn);
   if (limits.executor !== "poolmgr") return situationOf(ref, inventory).serving.length > 0 ? pods : [];
+  if (pods.some(isShared)) {
+    // A shared pod takes any number of requests, so it stands in for all that are outdated.
+    const { serving, outdated } = situationOf(ref, inventory);
+    if (outdated.length > 0 && serving.some((pod) => isShared(pod) && !outdated.includes(pod)))
+      return outdated;
+  }
   return surplus(
     pods.filter((pod) => !isShared(pod) && !isSpent(pod)),
     usage,

@@ -15,7 +15,7 @@ import {
   whenOver,
   type Handler,
 } from "../base/http-server.ts";
-import { childController, whenAborted } from "../base/time.ts";
+import { childController, SECOND, whenAborted } from "../base/time.ts";
 import type { Cache } from "../kube/cache.ts";
 import { isNewerVersion, type Ref } from "../kube/objects.ts";
 import type { ElectedContext } from "../tenancy/component.ts";
@@ -65,6 +65,8 @@ export function executorRoutes(
       const { namespace, name, forwarded, ...rest } = await verifiedJson(request, keys?.("executor"));
       if (typeof namespace !== "string" || typeof name !== "string")
         throw new HttpError(400, "Send namespace and name.");
+      // A call can stay open and silent for long, and a caller whose node has died closes nothing.
+      request.socket.setKeepAlive(true, 10 * SECOND);
       const [leader, order] = [leadership(), { ...rest, namespace, name }];
       if (!leader && forwarded) throw new HttpError(503, "This executor is not leading.");
       await (leader ? answer(leader, order, response) : forward(path, order, response));
@@ -92,10 +94,18 @@ async function provideCapacity(
   sendJson(response, 200, { pods: newestFirst.slice(0, PODS_PER_ANSWER) } satisfies CapacityResponse);
 }
 
-async function holdSlot({ slots, term }: Leadership, { namespace, name }: Order, response: ServerResponse) {
+async function holdSlot(
+  { slots, term }: Leadership,
+  { namespace, name, avoid }: Order,
+  response: ServerResponse,
+) {
   const holding = childController(term);
   whenOver(response, () => holding.abort());
-  const pod = await slots.take({ namespace, name }, holding.signal);
+  const pod = await slots.take(
+    { namespace, name },
+    Array.isArray(avoid) ? avoid.map(String) : [],
+    holding.signal,
+  );
   response.writeHead(200, { [SLOT_POD_HEADER]: pod.metadata.uid }).flushHeaders();
   await whenAborted(holding.signal);
   response.end();

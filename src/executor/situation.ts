@@ -1,4 +1,4 @@
-import { executorTypeOf, sharesPods } from "../api/defaults.ts";
+import { executorTypeOf } from "../api/defaults.ts";
 import {
   executorOf,
   isReady,
@@ -25,7 +25,7 @@ import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/object
 import { deploymentRef } from "./deployed/desired.ts";
 import { deploymentObstacle, STARTING } from "./deployed/health.ts";
 import type { Inventory } from "./inventory.ts";
-import { planFor, SYNCING, type AnyPlan, type Plan } from "./plan.ts";
+import { isSharing, planFor, SYNCING, type AnyPlan, type Plan } from "./plan.ts";
 import { environmentRevision } from "./pool/desired.ts";
 import { warmPods } from "./pool/health.ts";
 import { namingQuota } from "./quota.ts";
@@ -77,24 +77,25 @@ function inDeployment(plan: AnyPlan, serving: FunctionPod[], inventory: Inventor
   const deployment = inventory.deployments.get(deploymentRef(plan.fn, target));
   const isPlaced = (pod: FunctionPod) => namespaceOf(pod) === target;
   return {
-    outdated: serving.filter((pod) => revisionIn(pod, ref.name) !== plan.revision || !isPlaced(pod)),
+    outdated: serving.filter((pod) => revisionIn(pod, plan.fn) !== plan.revision || !isPlaced(pod)),
     warm: [],
     obstacle: deploymentObstacle(plan, deployment, inventory.podsOfFunction(ref).filter(isPlaced)),
   };
 }
 
-function inPool({ fn, env, revision }: Plan, serving: FunctionPod[], inventory: Inventory): Prospects {
+function inPool(plan: Plan, serving: FunctionPod[], inventory: Inventory): Prospects {
+  const { fn, env, revision } = plan;
   // A tenant that moves keeps each old pool until the new one has a pod ready, and so long its old pods will do.
   const target = inventory.tenants.get(namespaceOf(fn))?.functionNamespace;
   const pools = inventory.poolsOf(refOf(env)).map(namespaceOf);
   const isPlaced = (pod: FunctionPod) => namespaceOf(pod) === target || pools.includes(namespaceOf(pod));
-  const isCurrent = (pod: FunctionPod) => revisionIn(pod, fn.metadata.name) === revision;
+  const isCurrent = (pod: FunctionPod) => revisionIn(pod, fn) === revision;
   const outdated = serving.filter(
-    (pod) => !isCurrent(pod) || !isPlaced(pod) || (isShared(pod) && !sharesPods(env)),
+    (pod) => !isCurrent(pod) || !isPlaced(pod) || (isShared(pod) && !isSharing(plan)),
   );
 
   const ofEnvironment = inventory.podsOfEnvironment(refOf(env)).filter(isPlaced);
-  const hosts = sharesPods(env) ? ofEnvironment.filter((pod) => isHost(pod, environmentRevision(env))) : [];
+  const hosts = isSharing(plan) ? ofEnvironment.filter((pod) => isHost(pod, environmentRevision(env))) : [];
   if (hosts.length > 0)
     return { outdated, warm: hosts.some(isCurrent) ? [] : hosts.filter(isRoutable).slice(0, 1) };
 

@@ -1,13 +1,14 @@
-import { limitsOf } from "../api/defaults.ts";
+import { limitsOf, type FunctionLimits } from "../api/defaults.ts";
 import { stateOf, type FunctionPod } from "../api/function-pods.ts";
 import { getOrCreate } from "../base/data.ts";
 import { HttpError } from "../base/http-server.ts";
-import { childController, onAbort } from "../base/time.ts";
+import { childController, onAbort, SECOND } from "../base/time.ts";
 import { keyOf, type Ref } from "../kube/objects.ts";
 import type { Inventory } from "./inventory.ts";
 import type { PodActions } from "./pod-actions.ts";
 import type { Scaler } from "./scaler.ts";
 import { situationOf } from "./situation.ts";
+import type { Census } from "./usage.ts";
 
 export interface SlotsOptions {
   inventory: Inventory;
@@ -18,6 +19,9 @@ export interface SlotsOptions {
 
 interface Claim {
   signal: AbortSignal;
+  /** UIDs of pods that its router has just failed to reach. */
+  avoid: string[];
+  since: number;
   grant(pod: FunctionPod): void;
   refuse(error: unknown): void;
 }
@@ -39,6 +43,7 @@ export class Slots {
   readonly #lines = new Map<string, Line>();
   /** Pods that may still have requests which an earlier leader let in. */
   readonly #inherited: Set<string>;
+  readonly #startedAt = performance.now();
 
   constructor(options: SlotsOptions) {
     this.#options = options;
@@ -47,14 +52,14 @@ export class Slots {
   }
 
   /** Resolves with a pod that has room for one request. The slot is free again when `signal` aborts. */
-  take(fn: Ref, signal: AbortSignal): Promise<FunctionPod> {
+  take(fn: Ref, avoid: string[], signal: AbortSignal): Promise<FunctionPod> {
     return new Promise((grant, refuse) => {
       const line = getOrCreate(this.#lines, keyOf(fn), (): Line => ({
         fn,
         waiting: new Set(),
         held: new Map(),
       }));
-      const claim = { signal, grant, refuse };
+      const claim = { signal, avoid, since: performance.now(), grant, refuse };
       line.waiting.add(claim);
       onAbort(signal, () => {
         refuse(new HttpError(503, "This executor no longer leads."));
@@ -68,11 +73,10 @@ export class Slots {
     return [...this.#lines.values()].some(({ held }) => held.has(uid));
   }
 
-  /** Takes note of the pods that have requests, by the routers' own count. */
-  sawInFlight(inFlight: Set<string>): void {
-    const idle = [...this.#inherited].filter((uid) => !inFlight.has(uid));
-    for (const uid of idle) this.#inherited.delete(uid);
-    if (idle.length > 0) for (const { fn } of this.#lines.values()) this.advance(fn);
+  /** A census shows that the earlier leader's requests have ended. It is also our clock. */
+  sawCensus({ inFlight, complete }: Census): void {
+    if (complete) for (const uid of this.#inherited) if (!inFlight.has(uid)) this.#inherited.delete(uid);
+    for (const { fn } of this.#lines.values()) this.advance(fn);
   }
 
   /** Call it whenever something that concerns the Function has changed. */
@@ -81,25 +85,36 @@ export class Slots {
     const line = this.#lines.get(keyOf(ref));
     if (!line || term.aborted) return;
     const fn = inventory.functions.get(ref);
-    const { requestsPerPod = 1, maxPods = 1, onceOnly = false } = fn ? limitsOf(fn) : {};
-    const { serving, outdated, leftover } = situationOf(ref, inventory);
+    const limits = fn && limitsOf(fn);
 
+    if (!limits) this.#ask(line, Number(line.waiting.size > 0));
+    else if (limits.isCountedCentrally) this.#ask(line, this.#serve(line, limits));
+    else {
+      // The router has seen another version of the Function than we have.
+      refuseAll(line, new HttpError(429, "The function has no slots. Ask again."));
+      this.#ask(line, 0);
+    }
+    if (line.waiting.size === 0 && line.held.size === 0) this.#lines.delete(keyOf(ref));
+  }
+
+  /** Gives out the slots that there are. Says how many pods the rest need, or 0 if no more than there are. */
+  #serve(line: Line, { requestsPerPod, maxPods, onceOnly, requestTimeoutMs }: FunctionLimits): number {
+    const { serving, outdated, leftover } = situationOf(line.fn, this.#options.inventory);
+    const heldIn = ({ metadata }: FunctionPod) => line.held.get(metadata.uid) ?? 0;
+    const mayBeInherited = performance.now() - this.#startedAt < requestTimeoutMs;
     // An outdated pod may be from before the function was onceOnly, and so not unused.
-    const usable = onceOnly ? serving.filter((pod) => !outdated.includes(pod)) : [...serving, ...leftover];
-    const hasRoom = ({ metadata: { uid } }: FunctionPod) =>
-      !this.#inherited.has(uid) && (line.held.get(uid) ?? 0) < requestsPerPod;
+    const usable = (
+      onceOnly ? serving.filter((pod) => !outdated.includes(pod)) : [...serving, ...leftover]
+    ).filter(({ metadata }) => !(mayBeInherited && this.#inherited.has(metadata.uid)));
     for (const claim of line.waiting) {
-      const pod = usable.find(hasRoom);
+      const pod = usable.find((each) => heldIn(each) < requestsPerPod && !avoids(claim, each));
       if (!pod) break;
       void this.#grant(line, claim, pod, onceOnly);
     }
 
-    const spent = onceOnly
-      ? line.held.size - serving.filter(({ metadata }) => line.held.has(metadata.uid)).length
-      : 0;
+    const spent = onceOnly ? line.held.size - serving.filter(heldIn).length : 0;
     const pods = Math.min(serving.length + Math.ceil(line.waiting.size / requestsPerPod), maxPods - spent);
-    this.#ask(line, pods > serving.length ? pods + leftover.length : 0);
-    if (line.waiting.size === 0 && line.held.size === 0) this.#lines.delete(keyOf(ref));
+    return pods > serving.length ? pods + leftover.length : 0;
   }
 
   async #grant(line: Line, claim: Claim, pod: FunctionPod, onceOnly: boolean): Promise<void> {
@@ -137,10 +152,20 @@ export class Slots {
       if (line.ask !== ask) return;
       ask.controller.abort();
       line.ask = undefined;
-      for (const claim of error ? line.waiting : []) claim.refuse(error);
-      if (error) line.waiting.clear();
-      this.advance(line.fn);
+      if (error) refuseAll(line, error);
+      // Not at once: if the scaler is content and we are not, only a change in the caches can end that.
+      setImmediate(() => this.advance(line.fn));
     };
     this.#options.scaler.ensure(line.fn, pods, ask.controller.signal).then(() => settle(), settle);
   }
+}
+
+function refuseAll({ waiting }: Line, error: unknown): void {
+  for (const claim of waiting) claim.refuse(error);
+  waiting.clear();
+}
+
+/** Only for a moment, as its router does: the pod may be the only one, and may recover. */
+function avoids({ avoid, since }: Claim, { metadata }: FunctionPod): boolean {
+  return avoid.includes(metadata.uid) && performance.now() - since < SECOND;
 }

@@ -1,8 +1,8 @@
-import { executorTypeOf, packageNameOf, sharesPods } from "../api/defaults.ts";
+import { packageNameOf } from "../api/defaults.ts";
 import { Path } from "../api/names.ts";
 import { FETCH_DEPLOYMENT, type SpecializeRequest } from "../api/protocol.ts";
 import { namespaceOf } from "../kube/objects.ts";
-import type { Plan } from "./plan.ts";
+import { isSharing, type Plan } from "./plan.ts";
 
 /** What a fetcher is told to load. */
 export function specializeRequest(plan: Plan): SpecializeRequest {
@@ -30,10 +30,8 @@ export function specializeRequest(plan: Plan): SpecializeRequest {
   };
 }
 
-function fileNameOf({ fn, env, revision }: Plan): string {
-  if (env.spec.version < 2) return "user";
+function fileNameOf(plan: Plan): string {
+  if (plan.env.spec.version < 2) return "user";
   // With the revision, because the version before is being served from its files meanwhile.
-  return sharesPods(env) && executorTypeOf(fn) === "poolmgr"
-    ? `${fn.metadata.uid}-${revision}`
-    : "deployarchive";
+  return isSharing(plan) ? `${plan.fn.metadata.uid}-${plan.revision}` : "deployarchive";
 }

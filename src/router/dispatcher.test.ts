@@ -8,7 +8,7 @@ afterEach(() => void vi.restoreAllMocks());
 
 function dispatching(spec: Partial<Fn["spec"]> = {}) {
   const asks: { pods: number; signal: AbortSignal; answer: (failure: Failure) => void }[] = [];
-  const slots: { signal: AbortSignal; answer: (outcome: Failure | Backend) => void }[] = [];
+  const slots: { avoid: string[]; signal: AbortSignal; answer: (outcome: Failure | Backend) => void }[] = [];
   const outcomes: string[] = [];
   const fn = {
     metadata: { namespace: "ns", name: "f", uid: "f", resourceVersion: "1" },
@@ -16,7 +16,7 @@ function dispatching(spec: Partial<Fn["spec"]> = {}) {
   };
   const dispatcher = new Dispatcher(fn, {
     askForPods: (_, pods, signal) => new Promise((answer) => asks.push({ pods, signal, answer })),
-    askForSlot: (_, signal) => new Promise((answer) => slots.push({ signal, answer })),
+    askForSlot: (_, avoid, signal) => new Promise((answer) => slots.push({ avoid, signal, answer })),
   });
   return {
     dispatcher,
@@ -123,4 +123,21 @@ test("where the executor counts, a request waits for its slot and holds it to th
 
   slots[0]!.answer({ reason: "specialization_failed" });
   await vi.waitFor(() => expect(outcomes).toEqual(["a", "specialization_failed"]));
+});
+
+test("a onceOnly call that finds no room takes no other call with it", async () => {
+  const { request, pod, outcomes, slots } = dispatching({ onceOnly: true });
+  request(2);
+  slots[1]!.answer({ reason: "budget_exceeded" });
+  await vi.waitFor(() => expect(outcomes).toEqual(["budget_exceeded"]));
+  slots[0]!.answer(pod("a"));
+  await vi.waitFor(() => expect(outcomes).toEqual(["budget_exceeded", "a"]));
+});
+
+test("the executor is told which pods cannot be reached", () => {
+  const { dispatcher, request, pod, slots } = dispatching({ onceOnly: true });
+  pod("a");
+  dispatcher.shun(pod("b"));
+  request();
+  expect(slots[0]!.avoid).toEqual(["b"]);
 });

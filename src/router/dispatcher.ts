@@ -17,7 +17,7 @@ export interface Executor {
   /** Gives `undefined` once the function has that many pods. */
   askForPods(fn: Ref, pods: number, signal: AbortSignal): Promise<Failure | undefined>;
   /** Gives a pod with room for one request, which is ours until `signal` aborts. */
-  askForSlot(fn: Ref, signal: AbortSignal): Promise<Failure | Backend>;
+  askForSlot(fn: Ref, avoid: string[], signal: AbortSignal): Promise<Failure | Backend>;
 }
 
 const QUEUE_LIMIT = 2000;
@@ -201,19 +201,27 @@ export class Dispatcher {
   async #askForSlot(ask: AbortController): Promise<Failure | undefined> {
     const call = new AbortController();
     const detach = onAbort(ask.signal, () => call.abort());
-    const outcome = await this.#executor.askForSlot(refOf(this.#fn), call.signal);
+    const avoid = this.#backends.filter((each) => !isUsable(each)).map(({ uid }) => uid);
+    const outcome = await this.#executor.askForSlot(refOf(this.#fn), avoid, call.signal);
     detach();
-    const [claimant] = this.#waiting.keys();
-    if ("reason" in outcome || !claimant || ask.signal.aborted || !isUsable(outcome)) {
+    const failure = "reason" in outcome ? outcome : undefined;
+    // Others in line may be getting a pod this moment, and it would be spent on nobody if they were refused too.
+    const costsOne = failure && this.limits.onceOnly && isShortage(failure);
+    const claimant = [...this.#waiting.keys()].at(failure ? -1 : 0);
+    if (!claimant || ask.signal.aborted || ("reason" in outcome ? !costsOne : !isUsable(outcome))) {
       call.abort();
-      return "reason" in outcome ? outcome : undefined;
+      return failure;
     }
+
     ask.abort();
     this.#slotAsks.delete(ask);
-    getOrCreate(this.#slots, outcome, () => []).push(call);
-    outcome.inFlight++;
     this.#leaveLine(claimant);
-    claimant.grant(outcome);
+    if ("reason" in outcome) claimant.refuse(outcome);
+    else {
+      getOrCreate(this.#slots, outcome, () => []).push(call);
+      outcome.inFlight++;
+      claimant.grant(outcome);
+    }
     this.#adjustAsks();
     return undefined;
   }

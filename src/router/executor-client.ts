@@ -9,6 +9,7 @@ import {
   SLOT_POD_HEADER,
   type CapacityRequest,
   type CapacityResponse,
+  type SlotRequest,
 } from "../api/protocol.ts";
 import { signedPost } from "../auth/sign.ts";
 import { messageOf } from "../base/errors.ts";
@@ -52,17 +53,22 @@ export function executorClient({ network, keys, controlPlane }: KeyedContext, kn
         return undefined;
       }),
 
-    askForSlot: (fn, signal) =>
-      call(SLOT_PATH, fn, signal, async ({ headers, body }): Promise<Backend | Failure> => {
-        // It has no content, and ends only with the slot.
-        body.on("error", () => undefined).resume();
-        const find = () => known.backendOf(fn, String(headers[SLOT_POD_HEADER]));
-        return (
-          (await poll(find, { timeoutMs: WATCH_LAG_MS, everyMs: 2, signal })) ?? {
-            reason: "capacity_exceeded",
-          }
-        );
-      }),
+    askForSlot: (fn, avoid, signal) =>
+      call(
+        SLOT_PATH,
+        { ...fn, avoid } satisfies SlotRequest,
+        signal,
+        async ({ headers, body }): Promise<Backend | Failure> => {
+          // It has no content, and ends only with the slot.
+          body.on("error", () => undefined).resume();
+          const find = () => known.backendOf(fn, String(headers[SLOT_POD_HEADER]));
+          return (
+            (await poll(find, { timeoutMs: WATCH_LAG_MS, everyMs: 2, signal })) ?? {
+              reason: "capacity_exceeded",
+            }
+          );
+        },
+      ),
   };
 }
 

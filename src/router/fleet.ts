@@ -6,6 +6,7 @@ import {
   isRoutable,
   isShared,
   portOf,
+  revisionIn,
   trimPod,
   type FunctionPod,
 } from "../api/function-pods.ts";
@@ -119,10 +120,11 @@ export class Fleet {
     const { uid } = pod.metadata;
     const origin = isRoutable(pod) && !this.#retired.has(uid) && network.pod(pod, portOf(pod));
     if (!origin) return this.#withdraw(uid);
-    const dispatchers = functionsIn(pod).flatMap(
-      ({ namespace, name }) =>
-        this.#dispatchers.get(keyOf({ namespace: tenants.ownerOf(namespace), name })) ?? [],
-    );
+    const dispatchers = functionsIn(pod).flatMap(({ namespace, name }) => {
+      const fn = this.functions.get({ namespace: tenants.ownerOf(namespace), name });
+      const isLoaded = fn && (!isShared(pod) || revisionIn(pod, fn));
+      return (isLoaded && this.#dispatchers.get(keyOf(refOf(fn)))) || [];
+    });
 
     this.#withdraw(uid, dispatchers);
     for (const dispatcher of dispatchers) {

@@ -102,6 +102,21 @@ describe.concurrent("pools", () => {
     expect(load).toMatchObject({ failures: [], bodies: ["left", "newer"] });
     expect((await cluster.call(right)).text).toBe("right");
 
+    const { spec } = (await kube.get(Functions, ref("right")))!;
+    await kube.delete(Functions, ref("right"));
+    await kube.create(Functions, { metadata: ref("right"), spec });
+    await cluster.answers(right, "right");
+
+    await eventually(async () => expect(await shared()).toHaveLength(2));
+    const host = await shared();
+    const once = await cluster.deploy(namespace, "alone", answering("alone"), {
+      env: "many",
+      spec: { onceOnly: true },
+    });
+    expect((await cluster.call(once)).text).toBe("alone");
+    await eventually(async () => expect(await podsOf("alone")).toEqual([]));
+    expect(await shared()).toEqual(host);
+
     for (const name of ["left", "right"]) await kube.delete(Functions, ref(name));
     await eventually(async () => expect(await shared()).toEqual([]));
   });

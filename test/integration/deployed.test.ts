@@ -74,7 +74,7 @@ describe.concurrent("functions with a Deployment of their own", () => {
 
     const pods = await cluster.incarnations(namespace, "functionName=whole");
     await kube.delete(Services, own);
-    await change("whole", runBy("newdeploy", { MinScale: 2, MaxScale: 3 }));
+    await change("whole", runBy("newdeploy", { MinScale: 2, MaxScale: 3, hpaMetrics: [] }));
     await eventually(async () => expect((await kube.get(Autoscalers, own))!.spec!.maxReplicas).toBe(3));
     await eventually(async () => expect(await objectsOf("whole")).toHaveLength(3));
     expect(await cluster.incarnations(namespace, "functionName=whole")).toEqual(pods);
@@ -259,8 +259,18 @@ test("replicas count against the tenant's budget, and a suspended tenant has non
   const late = await cluster.deploy(tenant, "late", answering("late"), { spec: runBy("newdeploy") });
   expect(JSON.parse((await cluster.answers(late, 429)).text)).toMatchObject({ budget: "functionPods" });
 
+  // Never scaled: a newcomer with no room takes none from it.
+  expect(
+    (await kube.get(Deployments, { namespace: tenant, name: "newdeploy-greedy" }))!.metadata.generation,
+  ).toBe(1);
+
   await kube.patch(Functions, { namespace: tenant, name: "greedy" }, { spec: runBy("newdeploy") });
   await cluster.answers(late, "late");
+  await cluster.changeTenant(tenant, { budget: { functionPods: 1 } });
+  await eventually(async () => {
+    const { items } = await kube.list(Deployments, { namespace: tenant });
+    expect(items.map(({ spec }) => spec!.replicas).sort()).toEqual([0, 1]);
+  });
   await cluster.changeTenant(tenant, { suspended: true }, "Suspended");
   await eventually(async () =>
     expect(await cluster.kubectl(`get deployments,services,hpa,pods -n ${tenant} -o name`)).toBe(""),

@@ -47,7 +47,7 @@ export function mergePod(base: PodSpec, override: Partial<PodSpec> = {}): PodSpe
   return { ...base, ...(Object.fromEntries([...replaced, ...added]) as Partial<PodSpec>) };
 }
 
-/** The operator's patch. Of its containers, one with the name of one of ours is merged over it, and the rest are added. */
+/** The operator's patch. Of its containers, one with the name of one of ours is merged over it, and one with an image is added. */
 export function patchPod(base: PodSpec, patch: Partial<PodSpec> = {}): PodSpec {
   const given = patch.containers ?? [];
   const isOurs = ({ name }: Container) => base.containers.some((ours) => ours.name === name);
@@ -57,7 +57,10 @@ export function patchPod(base: PodSpec, patch: Partial<PodSpec> = {}): PodSpec {
       given.find(({ name }) => name === ours.name),
     ),
   );
-  return mergePod({ ...base, containers: [...containers, ...given.filter((each) => !isOurs(each))] }, patch);
+  return mergePod(
+    { ...base, containers: [...containers, ...given.filter((each) => each.image && !isOurs(each))] },
+    patch,
+  );
 }
 
 function merge(base: unknown, override: unknown): unknown {

@@ -4,7 +4,7 @@ import { executorOf, isRoutable } from "../../api/function-pods.ts";
 import { Annotation } from "../../api/names.ts";
 import type { PodSettings } from "../../api/pods/fetcher.ts";
 import { isUpToDate } from "../../api/pods/trouble.ts";
-import { SECOND } from "../../base/time.ts";
+import { poll, SECOND } from "../../base/time.ts";
 import { hasStatus, isMalformedApply, type KubeClient } from "../../kube/client.ts";
 import { stalled, type Verdict } from "../../kube/conditions.ts";
 import type { Informer } from "../../kube/informer.ts";
@@ -46,7 +46,7 @@ export interface Outcome {
 }
 
 /** What refused an object may be a quota or a policy, whose change we would not see. */
-const AFTER_REFUSAL_MS = 15 * SECOND;
+const RECHECK_MS = 15 * SECOND;
 
 export const DEPLOYMENT_REFUSED = "DeploymentRefused";
 
@@ -63,6 +63,8 @@ class Refused extends Error {
 export class Deployer {
   readonly #options: DeployerOptions;
   readonly #orphans = new Orphans();
+  /** By tenant with a budget: the end of the line of its functions, each of which must see what the last one took. */
+  readonly #lines = new Map<string, Promise<unknown>>();
 
   constructor(options: DeployerOptions) {
     this.#options = options;
@@ -80,7 +82,8 @@ export class Deployer {
       return this.#remove(deployments, signal).then(() => this.#forget(ref));
     this.#orphans.sawOwner(ref);
     // What runs goes on running: a missing dependency may be one that a restore has yet to bring.
-    if (!situation.plan || isDeleting(fn)) return {};
+    const { plan } = situation;
+    if (!plan || isDeleting(fn)) return {};
 
     const own = executorTypeOf(fn) === "poolmgr" ? undefined : deploymentRef(fn, tenant.functionNamespace);
     const others = deployments.filter((each) => !own || keyOf(refOf(each)) !== keyOf(own));
@@ -92,51 +95,87 @@ export class Deployer {
     if (!own) return {};
 
     try {
-      return await this.#deploy(own, situation.plan, situation, signal);
+      const deploy = () => this.#deploy(own, plan, situation, signal);
+      return await (tenant.budget.functionPods ? this.#inTurn(ref.namespace, deploy) : deploy());
     } catch (error) {
-      if (error instanceof Refused) return { refusal: error.verdict, againInMs: AFTER_REFUSAL_MS };
+      if (error instanceof Refused) return { refusal: error.verdict, againInMs: RECHECK_MS };
       throw error;
     }
   }
 
+  #inTurn<T>(tenant: string, work: () => Promise<T>): Promise<T> {
+    const turn = (this.#lines.get(tenant) ?? Promise.resolve()).then(work);
+    const over = turn
+      .catch(() => undefined)
+      .finally(() => this.#lines.get(tenant) === over && this.#lines.delete(tenant));
+    this.#lines.set(tenant, over);
+    return turn;
+  }
+
   async #deploy(own: Ref, plan: AnyPlan, situation: Situation, signal: AbortSignal): Promise<Outcome> {
-    const { kube, inventory, usage, settings, isWanted } = this.#options;
+    const { inventory, usage, isWanted } = this.#options;
     const { fn } = plan;
     const current = inventory.deployments.get(own);
-    const desired = desiredDeployment(plan, own.namespace, current, settings);
-
-    // A template that differs only by what is ours waits until no pod serves: our upgrades restart none.
-    const mustStay =
-      situation.serving.length > situation.outdated.length && essenceOf(current) === essenceOf(desired);
-    const deployment =
-      current && (isUpToDate(current, desired) || mustStay)
-        ? current
-        : await this.#apply(inventory.deployments, desired, signal);
 
     // One with no ready pod stays, so that its condition goes on saying why. So does a version that nothing replaces.
     const isSettled = situation.serving.length > 0 && situation.outdated.length === 0;
     const idleInMs = isSettled ? usage.idleInMs(situation.serving, limitsOf(fn).idleTimeoutMs) : Infinity;
-    // Its other Deployments are on their way out, and hand their pods on.
-    const predecessors = inventory
-      .deploymentsOf(refOf(fn))
-      .filter((each) => each.metadata.uid !== deployment.metadata.uid);
     const scale = scaleOf(fn, {
-      replicas: current ? replicasOf([deployment]) : replicasOf(predecessors),
+      // A new Deployment takes over from those that are on their way out.
+      replicas: replicasOf(current ? [current] : inventory.deploymentsOf(refOf(fn))),
       isWanted: !current || isWanted(refOf(fn)),
       isIdle: idleInMs <= 0,
       ...this.#budgetFor(refOf(fn)),
     });
-    if (scale.replicas !== deployment.spec?.replicas) {
-      const patch = {
-        metadata: { resourceVersion: current && deployment.metadata.resourceVersion },
-        spec: { replicas: scale.replicas },
-      };
-      inventory.deployments.refresh(await kube.patch(Deployments, own, patch, { signal }));
-    }
+    const isServed = situation.serving.length > situation.outdated.length;
+    const deployment = await this.#write(own, plan, { replicas: scale.replicas, isServed }, signal);
 
-    await this.#ensure(inventory.services, desiredService(deployment), signal);
-    await this.#ensure(inventory.autoscalers, desiredAutoscaler(fn, deployment, scale), signal);
-    return scale.replicas > scale.least && isSettled ? { againInMs: Math.max(idleInMs, SECOND / 2) } : {};
+    const companions = await Promise.allSettled([
+      this.#ensure(inventory.services, desiredService(deployment), signal),
+      this.#ensure(inventory.autoscalers, desiredAutoscaler(fn, deployment, scale), signal),
+    ]);
+    for (const outcome of companions) if (outcome.status === "rejected") throw outcome.reason;
+    return scale.replicas > scale.least && isSettled
+      ? { againInMs: idleInMs > 0 ? Math.max(idleInMs, SECOND / 2) : RECHECK_MS }
+      : {};
+  }
+
+  async #write(
+    own: Ref,
+    plan: AnyPlan,
+    { replicas, isServed }: { replicas: number; isServed: boolean },
+    signal: AbortSignal,
+  ): Promise<Stored<Deployment>> {
+    const { kube, inventory, settings } = this.#options;
+    const current = inventory.deployments.get(own);
+    const desired = desiredDeployment(plan, own.namespace, current, settings);
+    // Conditional, or it could undo a change of the autoscaler's that we have yet to see.
+    const resourceVersion = current?.metadata.resourceVersion;
+
+    // A template that differs only by what is ours waits until no pod serves: our upgrades restart none.
+    if (
+      current &&
+      (isUpToDate(current, desired) || (isServed && essenceOf(current) === essenceOf(desired)))
+    ) {
+      if (replicas === current.spec?.replicas) return current;
+      const scaled = await kube.patch(
+        Deployments,
+        own,
+        { metadata: { resourceVersion }, spec: { replicas } },
+        { signal },
+      );
+      inventory.deployments.refresh(scaled);
+      return scaled;
+    }
+    const spec = desired.spec && { ...desired.spec, replicas };
+    const applied = await this.#apply(
+      inventory.deployments,
+      { ...desired, metadata: { ...desired.metadata, resourceVersion }, spec },
+      signal,
+    );
+    // The next function's share of the budget is worked out from the cache.
+    await poll(() => inventory.deployments.get(own), { timeoutMs: 2 * SECOND, everyMs: 5, signal });
+    return applied;
   }
 
   #budgetFor(fn: Ref): { share: number; pooled: number } {

@@ -74,3 +74,25 @@ test.each<[string, Partial<Demand>, number, number]>([
   const usual = { replicas: 1, isWanted: false, isIdle: false, share: Infinity, pooled: 0 };
   expect(scaleOf(fn("newdeploy"), { ...usual, ...demand })).toMatchObject({ replicas, most });
 });
+
+test("the operator's patch gives a container function no fetcher, and no hook longer than its grace period", () => {
+  const podSpecPatch = {
+    terminationGracePeriodSeconds: 30,
+    containers: [{ name: "fetcher", resources: {} }],
+  };
+  const plan = { fn: fn("container", { podspec: { containers: [{ name: "f" }] } }), revision: "r" };
+  const { containers } = desiredDeployment(plan, "ns", undefined, { ...settings, podSpecPatch }).spec!
+    .template.spec!;
+  expect(containers).toMatchObject([{ name: "f", lifecycle: { preStop: { sleep: { seconds: 30 } } } }]);
+});
+
+test.each([
+  ["cpu", 1],
+  ["memory", 3],
+])("idle with a MinScale of 1 and a metric of %s, three replicas become %i", (name, replicas) => {
+  const spec = {
+    InvokeStrategy: { ExecutionStrategy: { MinScale: 1, MaxScale: 5, hpaMetrics: [{ resource: { name } }] } },
+  };
+  const idle = { replicas: 3, isWanted: false, isIdle: true, share: Infinity, pooled: 0 };
+  expect(scaleOf(fn("newdeploy", spec), idle).replicas).toBe(replicas);
+});

@@ -26,7 +26,7 @@ export function deploymentRef(fn: Fn, namespace: string): Ref {
   };
 }
 
-/** Without `replicas`, which the autoscaler and we change on the side. */
+/** Without `replicas`, which are no part of its digest. */
 export function desiredDeployment(
   plan: AnyPlan,
   namespace: string,

@@ -17,9 +17,7 @@ export function deploymentObstacle(
   if (revisionOf(deployment) !== revision) return STARTING;
   if (deployment?.spec?.replicas === 0) return undefined;
 
-  const starting = pods.filter(
-    (pod) => stateOf(pod) === "starting" && revisionIn(pod, fn.metadata.name) === revision,
-  );
+  const starting = pods.filter((pod) => stateOf(pod) === "starting" && revisionIn(pod, fn) === revision);
   const refusal = starting.length === 0 && refusalOf(deployment);
   if (refusal) return stalled("PodsRefused", `Kubernetes refuses the function's pods: ${refusal}`);
   return starting.map((pod) => loadFailureOf(pod) ?? troubleOf(pod)).find(Boolean) ?? STARTING;

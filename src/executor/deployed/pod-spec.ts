@@ -69,7 +69,10 @@ function newdeployPod(plan: Plan, settings: PodSettings, placing: Placing): PodS
 function containerPod(fn: Fn, settings: PodSettings, { restricted }: Placing): PodSpec {
   const { podspec = {}, secrets, configmaps, resources } = fn.spec;
   const given = mainContainerOf(fn);
-  const grace = podspec.terminationGracePeriodSeconds ?? drainSecondsOf(fn) + KUBERNETES_GRACE_SECONDS;
+  const grace =
+    podspec.terminationGracePeriodSeconds ??
+    settings.podSpecPatch?.terminationGracePeriodSeconds ??
+    drainSecondsOf(fn) + KUBERNETES_GRACE_SECONDS;
   // Any image may drop its requests on SIGTERM, and there is no fetcher here to tell when it has none.
   const seconds = Math.min(fn.spec.streaming ? grace : drainSecondsOf(fn), grace);
   const listening = { tcpSocket: { port: servingPortOf(given) ?? Port.runtime }, periodSeconds: 1 };

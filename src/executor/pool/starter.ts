@@ -152,7 +152,6 @@ export class Starter {
     // A pod that routers asked for is needed on top of those in use.
     const standsIn =
       progress.waiters.size === 0 ||
-      serving.some(isShared) ||
       serving.length > limitsOf(fn).maxPods ||
       this.#roomIn(namespaceOf(fn)) < 0;
     await Promise.all(
