@@ -1,25 +1,13 @@
 import { EventEmitter } from "node:events";
 import type { ServerResponse } from "node:http";
 import { afterEach, expect, test, vi } from "vitest";
-import { Metrics } from "../base/metrics.ts";
-import { Gate } from "./gate.ts";
+import { gateWith } from "../../test/support/routes.ts";
 
 afterEach(() => void vi.restoreAllMocks());
 
 test("a second's worth may come at once, idleness saves up no more, and a refusal costs nothing", () => {
   const clock = vi.spyOn(performance, "now");
-  const tenant = {
-    phase: "active" as const,
-    budget: { requestsPerSecond: 10 },
-    routes: [],
-    functionNamespace: "",
-    builderNamespace: "",
-    namespaces: [],
-  };
-  const gate = new Gate({
-    tenants: { get: () => tenant, onChange: () => undefined },
-    metrics: new Metrics(),
-  });
+  const gate = gateWith({ requestsPerSecond: 10 });
   const response = () =>
     Object.assign(new EventEmitter(), { req: { socket: {} }, socket: {} }) as ServerResponse;
   const admittedAt = (ms: number, name = "a") => {

@@ -9,16 +9,14 @@ import type { MasterKeyring } from "../../src/auth/keyring.ts";
 import { deriveKey } from "../../src/auth/keys.ts";
 import { listen, type Handler } from "../../src/base/http-server.ts";
 import { jsonLogger, silentLogger } from "../../src/base/log.ts";
-import { Metrics } from "../../src/base/metrics.ts";
 import { LOOPBACK } from "../../src/kube/network.ts";
 import type { Ref } from "../../src/kube/objects.ts";
 import { Backend } from "../../src/router/backend.ts";
 import { Dispatcher } from "../../src/router/dispatcher.ts";
-import { Gate } from "../../src/router/gate.ts";
 import { internalListener } from "../../src/router/internal-listener.ts";
 import { publicListener, type PublicSettings } from "../../src/router/public-listener.ts";
 import { request } from "./load.ts";
-import { routeTable, type Spec } from "./routes.ts";
+import { gateWith, routeTable, type Spec } from "./routes.ts";
 
 interface Setup {
   routes?: Record<string, Spec>;
@@ -91,18 +89,7 @@ export async function startListeners({
   const backend = new Backend("pod", started.origin);
   dispatcher.add(backend);
 
-  const tenant = {
-    phase: "active" as const,
-    budget: {},
-    routes: [],
-    functionNamespace: "",
-    builderNamespace: "",
-    namespaces: [],
-  };
-  const gate = new Gate({
-    tenants: { get: () => tenant, onChange: () => undefined },
-    metrics: new Metrics(),
-  });
+  const gate = gateWith({});
   const fleet = {
     dispatcherFor: ({ namespace, name }: Ref) =>
       namespace === "ns" && name === "f" ? dispatcher : undefined,

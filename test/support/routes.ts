@@ -1,5 +1,8 @@
 import { methodsOf } from "../../src/api/defaults.ts";
 import type { HttpTrigger } from "../../src/api/kinds.ts";
+import type { Amounts } from "../../src/api/tenants.ts";
+import { Metrics } from "../../src/base/metrics.ts";
+import { Gate } from "../../src/router/gate.ts";
 import { RouteTable } from "../../src/router/route-table.ts";
 import { routeOf, type Route } from "../../src/router/route.ts";
 
@@ -33,4 +36,11 @@ export function routeTable(triggers: Record<string, Spec>, from = 0): RouteTable
     table.set(refTo(name), wanted(name, spec, from + i) as Route),
   );
   return table;
+}
+
+/** Every tenant is active, and has this budget. */
+export function gateWith(budget: Amounts): Gate {
+  const placement = { functionNamespace: "", builderNamespace: "", namespaces: [] };
+  const tenant = { phase: "active" as const, budget, routes: [], ...placement };
+  return new Gate({ tenants: { get: () => tenant, onChange: () => undefined }, metrics: new Metrics() });
 }
