@@ -30,7 +30,7 @@ describe.runIf(ownNode)("our own images, for a new tenant with restricted pods",
     await cluster.tenant(namespace, RESTRICTED);
     for (const name of ["node", "python", "binary"]) await environment(name);
   });
-  afterAll(() => cluster.dropTenant(namespace));
+  afterAll(() => cluster.clad(`tenant disable -n ${namespace} --force`));
 
   test.concurrent.for([
     [

@@ -152,7 +152,8 @@ test("a deployment that is given during a build stops it, and is not replaced by
   files.file("hotfix.open", "");
   await built(await scripted("after-hotfix", `sleep 600 & ${COPY}`), "BuildSucceeded");
   expect((await kube.get(Packages, ref))!.spec.deployment).toEqual({ literal: btoa("mine") });
-  expect([(await builderPod()).metadata.uid, scratchOf(pod)]).toEqual([pod.metadata.uid, []]);
+  await eventually(() => expect(scratchOf(pod)).toEqual([]));
+  expect((await builderPod()).metadata.uid).toBe(pod.metadata.uid);
 });
 
 test("kubectl apply builds a changed source or command once, and nothing else", async () => {
