@@ -69,12 +69,7 @@ function newdeployPod(plan: Plan, settings: PodSettings, placing: Placing): PodS
 function containerPod(fn: Fn, settings: PodSettings, { restricted }: Placing): PodSpec {
   const { podspec = {}, secrets, configmaps, resources } = fn.spec;
   const given = mainContainerOf(fn);
-  const grace =
-    podspec.terminationGracePeriodSeconds ??
-    settings.podSpecPatch?.terminationGracePeriodSeconds ??
-    drainSecondsOf(fn) + KUBERNETES_GRACE_SECONDS;
-  // Any image may drop its requests on SIGTERM, and there is no fetcher here to tell when it has none.
-  const seconds = Math.min(fn.spec.streaming ? grace : drainSecondsOf(fn), grace);
+  const { grace, seconds } = stoppingOf(fn, settings);
   const listening = { tcpSocket: { port: servingPortOf(given) ?? Port.runtime }, periodSeconds: 1 };
 
   const ours: Container = {
@@ -100,6 +95,15 @@ function containerPod(fn: Fn, settings: PodSettings, { restricted }: Placing): P
   // Fission's CLI writes one with an empty name when it is given none.
   const imagePullSecrets = podspec.imagePullSecrets?.filter(({ name }) => name);
   return mergePod(patchPod(base, settings.podSpecPatch), { ...podspec, imagePullSecrets });
+}
+
+/** Any image may drop its requests on SIGTERM, and there is no fetcher to tell when it has none. So it waits `seconds`. */
+function stoppingOf(fn: Fn, { podSpecPatch }: PodSettings): { grace: number; seconds: number } {
+  const grace =
+    fn.spec.podspec?.terminationGracePeriodSeconds ??
+    podSpecPatch?.terminationGracePeriodSeconds ??
+    drainSecondsOf(fn) + KUBERNETES_GRACE_SECONDS;
+  return { grace, seconds: Math.min(fn.spec.streaming ? grace : drainSecondsOf(fn), grace) };
 }
 
 function drainSecondsOf(fn: Fn): number {
