@@ -102,10 +102,9 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
       onAbort(term, () => (leading = undefined));
       void reap({ inventory, actions, usage, starter, slots, log }, term);
 
-      // Deployments too, since their owners may have gone while nobody led.
+      // What runs too, since its owner may have gone while nobody led.
       const ownersOf = (deployed: boolean) =>
-        inventory.deployments
-          .all()
+        [...inventory.deployments.all(), ...inventory.pods.all()]
           .filter((each) => isDeployed(each) === deployed)
           .flatMap((each) => tenants.homeOf(deployed ? functionOf(each) : environmentOf(each)) ?? []);
       environmentQueue.run(term, [...inventory.environments.all().map(refOf), ...ownersOf(false)]);

@@ -1,5 +1,5 @@
 import { connect, constants, type ClientHttp2Session } from "node:http2";
-import { pipeline } from "node:stream";
+import { PassThrough, pipeline, type Readable } from "node:stream";
 import { messageOf } from "../base/errors.ts";
 import { isStream, type Answer, type Call } from "../base/http-client.ts";
 import { onAbort, SECOND } from "../base/time.ts";
@@ -24,6 +24,13 @@ export interface Liveness {
 interface Connection {
   session: ClientHttp2Session;
   streams: number;
+}
+
+/** A server that refuses an upload resets the stream after its answer. That must not spoil the reading of it. */
+function readingHalf(stream: Readable): Readable {
+  const half = stream.pipe(new PassThrough());
+  stream.once("close", () => half.end());
+  return half.once("close", () => stream.destroy());
 }
 
 /** HTTP/2 connections to one API server, each filled to the stream limit that the server announces. */
@@ -78,7 +85,11 @@ export class Http2Transport implements Transport {
         fail("the connection closed before it answered");
       });
       stream.once("response", (head) =>
-        resolve({ status: head[":status"] ?? 0, headers: head, body: stream }),
+        resolve({
+          status: head[":status"] ?? 0,
+          headers: head,
+          body: isStream(body) ? readingHalf(stream) : stream,
+        }),
       );
       if (isStream(body)) pipeline(body, stream, () => undefined);
       else if (body !== undefined) stream.end(body);

@@ -1,7 +1,7 @@
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { Functions, HttpTriggers, Packages } from "../../src/api/kinds.ts";
 import { sleep } from "../../src/base/time.ts";
-import { Autoscalers, ConfigMaps, Deployments, Services } from "../../src/kube/kinds.ts";
+import { Autoscalers, ConfigMaps, Deployments, Pods, Services } from "../../src/kube/kinds.ts";
 import { answering, ABRUPT_SLEEPER, reading, SLEEPER } from "../support/cluster.ts";
 import { runBy, wordServer } from "../support/deployed.ts";
 import { eventually } from "../support/eventually.ts";
@@ -194,6 +194,20 @@ describe.concurrent("functions with a Deployment of their own", () => {
     });
     expect(load).toMatchObject({ failures: [], bodies: ["old /specialize", "new /specialize"] });
   });
+});
+
+test("a pod that was restored without its ReplicaSet gives way to those of the Deployment", async () => {
+  await deploy("lonely", SLEEPER, { spec: runBy("newdeploy") });
+  const { metadata, spec } = (await podsOf("lonely"))[0]!;
+  const labels = { ...metadata.labels, "pod-template-hash": "gone" };
+  await kube.create(Pods, {
+    metadata: { ...ref("restored"), labels, annotations: metadata.annotations },
+    spec,
+  });
+  await eventually(async () =>
+    expect((await podsOf("lonely")).map((pod) => pod.metadata.name)).toEqual([metadata.name]),
+  );
+  await kube.delete(Functions, ref("lonely"));
 });
 
 test("a function changes its executor under load, both ways, and leaves nothing behind", async () => {

@@ -1,6 +1,9 @@
 import { readFileSync } from "node:fs";
+import { Readable } from "node:stream";
 import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { textOf } from "../../src/base/http-client.ts";
 import { silentLogger as log } from "../../src/base/log.ts";
+import { MIB } from "../../src/base/streams.ts";
 import { childController } from "../../src/base/time.ts";
 import { KubeClient } from "../../src/kube/client.ts";
 import { inCluster, type Cluster } from "../../src/kube/cluster.ts";
@@ -230,4 +233,14 @@ describe("leader election", () => {
     first.relay.partition();
     await eventually(() => expect(history).toEqual(["first leads", "first stops", "second leads"]));
   });
+});
+
+test("an upload that is refused half-way still gives the reason", async () => {
+  const headers = { "impersonate-user": "nobody" };
+  const target = "/api/v1/namespaces/cladding/services/storagesvc:80/proxy/v1/archive";
+  for (let i = 0; i < 20; i++) {
+    const body = Readable.from(Array.from({ length: 20 }, () => Buffer.alloc(MIB)));
+    const answer = await kube.send({ method: "POST", target, headers, body });
+    expect([answer.status, await textOf(answer)]).toEqual([403, expect.stringContaining("forbidden")]);
+  }
 });

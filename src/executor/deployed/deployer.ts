@@ -1,6 +1,6 @@
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { executorTypeOf, limitsOf } from "../../api/defaults.ts";
-import { executorOf, isRoutable } from "../../api/function-pods.ts";
+import { executorOf, isDeployed, isRoutable, type FunctionPod } from "../../api/function-pods.ts";
 import { Annotation } from "../../api/names.ts";
 import type { PodSettings } from "../../api/pods/fetcher.ts";
 import { isUpToDate } from "../../api/pods/trouble.ts";
@@ -8,10 +8,9 @@ import { poll, SECOND } from "../../base/time.ts";
 import { hasStatus, isMalformedApply, type KubeClient } from "../../kube/client.ts";
 import { stalled, type Verdict } from "../../kube/conditions.ts";
 import type { Informer } from "../../kube/informer.ts";
-import { Deployments, type Manifest } from "../../kube/kinds.ts";
+import { Deployments, Pods, type Manifest } from "../../kube/kinds.ts";
 import {
   isDeleting,
-  keyOf,
   namespaceOf,
   refOf,
   type KubeObject,
@@ -75,23 +74,22 @@ export class Deployer {
     const [tenant, fn] = [inventory.tenants.get(ref.namespace), inventory.functions.get(ref)];
     if (!tenant || !inventory.knows(ref.namespace)) return this.#forget(ref);
     const deployments = inventory.deploymentsOf(ref);
+    // Restored without their ReplicaSet. They load the function and serve, but no rollout would ever replace them.
+    const strays = inventory
+      .podsOfFunction(ref)
+      .filter((pod) => isDeployed(pod) && !pod.metadata.ownerReferences?.length);
 
-    const againInMs = tenant.phase === "active" && !fn ? this.#orphans.patienceWith(ref, deployments) : 0;
+    const isActive = tenant.phase === "active";
+    const againInMs = isActive && !fn ? this.#orphans.patienceWith(ref, [...deployments, ...strays]) : 0;
     if (againInMs > 0) return { againInMs };
-    if (tenant.phase !== "active" || !fn)
-      return this.#remove(deployments, signal).then(() => this.#forget(ref));
+    if (!isActive || !fn) return this.#remove(deployments, strays, signal).then(() => this.#forget(ref));
     this.#orphans.sawOwner(ref);
     // What runs goes on running: a missing dependency may be one that a restore has yet to bring.
     const { plan } = situation;
     if (!plan || isDeleting(fn)) return {};
 
     const own = executorTypeOf(fn) === "poolmgr" ? undefined : deploymentRef(fn, tenant.functionNamespace);
-    const others = deployments.filter((each) => !own || keyOf(refOf(each)) !== keyOf(own));
-    const isReplaced = situation.serving.length > situation.outdated.length;
-    await this.#remove(
-      others.filter((each) => isReplaced || !this.#serves(each, ref)),
-      signal,
-    );
+    await this.#removeReplaced(ref, { own, strays }, situation, signal);
     if (!own) return {};
 
     try {
@@ -101,6 +99,25 @@ export class Deployer {
       if (error instanceof Refused) return { refusal: error.verdict, againInMs: RECHECK_MS };
       throw error;
     }
+  }
+
+  /** New before old. */
+  #removeReplaced(
+    fn: Ref,
+    { own, strays }: { own: Ref | undefined; strays: FunctionPod[] },
+    { serving, outdated }: Situation,
+    signal: AbortSignal,
+  ): Promise<void> {
+    const { inventory } = this.#options;
+    const current = own && inventory.deployments.get(own);
+    const isReplaced = serving.some((pod) => !outdated.includes(pod) && !strays.includes(pod));
+    return this.#remove(
+      inventory
+        .deploymentsOf(fn)
+        .filter((each) => each !== current && (isReplaced || !this.#serves(each, fn))),
+      isReplaced || current?.spec?.replicas === 0 ? strays : [],
+      signal,
+    );
   }
 
   #inTurn<T>(tenant: string, work: () => Promise<T>): Promise<T> {
@@ -226,8 +243,10 @@ export class Deployer {
   }
 
   /** The Service and the autoscaler are named as their Deployment is. A restore may have left them without an owner. */
-  async #remove(deployments: Stored<Deployment>[], signal: AbortSignal): Promise<void> {
+  async #remove(deployments: Stored<Deployment>[], pods: FunctionPod[], signal: AbortSignal): Promise<void> {
     const { kube, inventory } = this.#options;
+    for (const pod of pods.filter((each) => !isDeleting(each)))
+      await kube.delete(Pods, refOf(pod), { uid: pod.metadata.uid, signal });
     for (const deployment of deployments.filter((each) => !isDeleting(each))) {
       const ref = refOf(deployment);
       for (const [kind, cache] of inventory.companions) {
