@@ -62,8 +62,9 @@ export function textFrom(url: URL, answer: Answer, limit?: number): Promise<stri
 export function refusal(url: URL, { status, headers }: Omit<Answer, "body">, text: string): ServiceError {
   const [reason, message] = [textIn(text, "Code"), textIn(text, "Message")];
   const region = [301, 400].includes(status) && (headers["x-amz-bucket-region"] ?? textIn(text, "Region"));
-  const parts = [reason, message, region && `The bucket's region is ${String(region)}.`].filter(Boolean);
-  return new ServiceError([`${url.host} answered ${status}`, ...parts].join(": "), { status, reason });
+  const said = [`${url.host} answered ${status}`, reason, message].filter(Boolean).join(": ");
+  const hint = region ? ` (the bucket's region is ${String(region)})` : "";
+  return new ServiceError(said + hint, { status, reason });
 }
 
 function unanswered(url: URL, cause: unknown): ServiceError {
