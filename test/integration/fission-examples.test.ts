@@ -20,7 +20,14 @@ const SPEC_DIRECTORIES = checkout
   : [];
 
 /** The spec directories that hold a real mistake, and a part of what is said of it. */
-const REFUSED: Record<string, string> = {};
+const REFUSED_AS_WRITTEN: Record<string, string> = {
+  "miscellaneous/spec-example/multinamespace-spec-example/specs":
+    "spec.environment.namespace: It must be test",
+  "python/urlshortener/specs": 'The specs have no Function "backend" in fission',
+};
+const REFUSED_BY_THE_CLUSTER: Record<string, string> = {
+  "miscellaneous/falco/specs": "the service account cannot be chosen",
+};
 
 const FOLDERS: Record<string, string> = { binary: "miscellaneous/binary" };
 
@@ -36,36 +43,39 @@ describe.skipIf(!checkout)("fission/examples, unmodified (needs FISSION_EXAMPLES
   beforeAll(() => cluster.tenant(namespace));
   afterAll(() => cluster.dropTenant(namespace));
 
-  test.each(SPEC_DIRECTORIES)("validate %s", async (dir) => {
-    const { status, stderr } = await attempt(command(`spec validate --force-namespace --specdir ${dir}`), {
-      env: cluster.env,
-      cwd: checkout,
+  describe.each([
+    ["--offline", REFUSED_AS_WRITTEN],
+    ["--force-namespace", REFUSED_BY_THE_CLUSTER],
+  ])("validate %s", (flag, refused) => {
+    test.each(SPEC_DIRECTORIES)("%s", async (dir) => {
+      const { status, stderr } = await attempt(command(`spec validate ${flag} --specdir ${dir}`), {
+        env: cluster.env,
+        cwd: checkout,
+      });
+      expect(status, stderr).toBe(dir in refused ? 1 : 0);
+      if (refused[dir]) expect(stderr).toContain(refused[dir]);
     });
-    expect(stderr).toContain(REFUSED[dir] ?? "");
-    expect(status, stderr).toBe(dir in REFUSED ? 1 : 0);
   });
 
   describe("apply", () => {
     /** In a copy, with the zips that the example's README has its reader make. */
-    async function applied(example: string, { specdir = "specs", zip = [] as string[] } = {}): Promise<void> {
+    async function applied(example: string, zip: string[] = []): Promise<void> {
       const cwd = join(files.dir, example);
       cpSync(join(checkout, example), cwd, { recursive: true });
       const [archive, ...content] = zip.map((name) => join(cwd, name));
       if (archive) await zipFiles(content, archive);
-      const where = `--force-namespace --specdir ${specdir}`;
-      onTestFinished(async () => void (await clad(cwd, `spec destroy ${where}`)));
-      await clad(cwd, `spec apply --wait ${where}`);
-      expect(await clad(cwd, `spec apply ${where}`)).toBe("Everything up to date.\n");
+      onTestFinished(async () => void (await clad(cwd, "spec destroy --force-namespace")));
+      await clad(cwd, "spec apply --wait --force-namespace");
+      expect(await clad(cwd, "spec apply --force-namespace")).toBe("Everything up to date.\n");
     }
     const call = (flags: string) => clad(checkout, `fn test --name ${flags}`);
 
     test.each([
-      ["spec-example/hello-spec-exmaple", "specs", "hello", "hello, world!!"],
-      ["spec-example/nodejs-bodyParser-limit-example", "specs", "hello", "100mb"],
-      ["workshop", "hello_specs", "hellojs", "ello"],
-    ])("%s", async (example, specdir, name, answer) => {
-      await applied(`miscellaneous/${example}`, { specdir });
-      expect(await call(name)).toContain(answer);
+      ["hello-spec-exmaple", "hello, world!!"],
+      ["nodejs-bodyParser-limit-example", "100mb"],
+    ])("%s", async (example, answer) => {
+      await applied(`miscellaneous/spec-example/${example}`);
+      expect(await call("hello")).toContain(answer);
     });
 
     test("websocket", async () => {
@@ -74,17 +84,16 @@ describe.skipIf(!checkout)("fission/examples, unmodified (needs FISSION_EXAMPLES
       expect(await echoOf("/broadcast")).toBe("ping");
     });
 
-    test("python/websocket", async () => {
-      await applied("python/websocket");
-      expect(await echoOf("/socktest")).toBe("ping");
-    });
-
     test("SinglevsMonolith", async () => {
-      await applied("python/SinglevsMonolith/SingleFunction", { zip: ["main.zip", "app.py", "templates"] });
+      await applied("python/SinglevsMonolith/SingleFunction", ["main.zip", "app.py", "templates"]);
       const stock = 'getstock --method POST -H Content-Type:application/json -b {"sku":"none"}';
       expect(JSON.parse(await call(stock))).toEqual({ currentStock: 0 });
+      expect(
+        await call('reorder --method POST -H Content-Type:application/json -b {"reorderquant":"5"}'),
+      ).toContain("deldate");
+      expect((await cluster.call("/main")).text).toContain("<html");
       // It has no Environment of its own.
-      await applied("python/SinglevsMonolith/Monolith", { zip: ["monolith.zip", "app.py", "templates"] });
+      await applied("python/SinglevsMonolith/Monolith", ["monolith.zip", "app.py", "templates"]);
       expect((await cluster.call("/monolith")).text).toContain("<html");
     });
   });

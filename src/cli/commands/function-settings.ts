@@ -101,16 +101,19 @@ function applyStrategy(spec: Fn["spec"], flags: Settings): void {
       "--minscale, --maxscale and --targetcpu are for --executortype newdeploy. For poolmgr, use --concurrency.",
     );
   }
-  strategy.MinScale = minscale ?? strategy.MinScale ?? 1;
-  strategy.MaxScale = maxscale ?? Math.max(strategy.MaxScale ?? 0, strategy.MinScale, 1);
-  if (strategy.MaxScale < Math.max(strategy.MinScale, 1))
-    throw new UserError(`--maxscale must be at least ${Math.max(strategy.MinScale, 1)}.`);
-  if (targetcpu !== undefined) scaleAtCpu(strategy, targetcpu);
+  if (flags.onceonly ?? flags.concurrency ?? flags.requestsperpod ?? flags.retainpods)
+    note("--onceonly, --concurrency, --requestsperpod and --retainpods have an effect only with poolmgr.");
+  applyScale(strategy, flags);
 }
 
 type Strategy = NonNullable<NonNullable<Fn["spec"]["InvokeStrategy"]>["ExecutionStrategy"]>;
 
-function scaleAtCpu(strategy: Strategy, targetcpu: number): void {
+function applyScale(strategy: Strategy, { minscale, maxscale, targetcpu }: Settings): void {
+  strategy.MinScale = minscale ?? strategy.MinScale ?? 1;
+  strategy.MaxScale = maxscale ?? Math.max(strategy.MaxScale ?? 0, strategy.MinScale, 1);
+  if (strategy.MaxScale < Math.max(strategy.MinScale, 1))
+    throw new UserError(`--maxscale must be at least ${Math.max(strategy.MinScale, 1)}.`);
+  if (targetcpu === undefined) return;
   if (targetcpu < 1 || targetcpu > 100) throw new UserError("--targetcpu must be from 1 to 100.");
   const target = { type: "Utilization", averageUtilization: targetcpu };
   const others = strategy.hpaMetrics?.filter(

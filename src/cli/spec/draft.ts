@@ -8,7 +8,8 @@ import { ignoreMissing, UserError } from "../../base/errors.ts";
 import { toYaml } from "../../base/yaml.ts";
 import { keyOf, namespaceOf, refOf, type Kind } from "../../kube/objects.ts";
 import type { Packer } from "../support/code.ts";
-import { print } from "../support/output.ts";
+import { matchesOf } from "../support/globs.ts";
+import { note, print } from "../support/output.ts";
 import { rootOf } from "./archives.ts";
 import { ARCHIVE_SCHEME, entriesOf, Findings, type Entry, type SpecObject } from "./model.ts";
 import { DEFAULT_SPECDIR, flawsIn, readSpecs } from "./read.ts";
@@ -83,7 +84,10 @@ export class Draft {
     return this;
   }
 
-  readonly pack: Packer = (inputs) => {
+  readonly pack: Packer = async (inputs) => {
+    for (const input of inputs)
+      if ((await matchesOf(input)).length === 0)
+        note(`Nothing matches ${input} yet. It must be there for "clad spec apply".`);
     const root = rootOf(this.#specs);
     const include = inputs.map((input) => {
       const path = relative(root, resolve(input));

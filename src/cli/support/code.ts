@@ -26,7 +26,7 @@ export const CODE = {
 export type Code = Pick<Package["spec"], "source" | "deployment">;
 
 /** Makes an archive of local files. Without `zip`, there is one, and it is used as it is. */
-export type Packer = (inputs: string[], zip: boolean) => Archive | Promise<Archive>;
+export type Packer = (inputs: string[], zip: boolean) => Promise<Archive>;
 
 export function namesCode({
   code,
