@@ -93,7 +93,7 @@ async function fileOf(
 
   const copy = async (path: string, i: number) => {
     const to = `${work}/${i}/${basename(path) === ".." ? "." : basename(path)}`;
-    await cp(path, to, { recursive: true, dereference: true, filter: isKept });
+    await cp(path, resolve(to), { recursive: true, dereference: true, filter: isKept });
     return to;
   };
   await zipFiles(keeps ? await Promise.all(paths.map(copy)) : paths, `${work}.zip`);
