@@ -23,6 +23,8 @@ import { asking, SECRET_MARK, secretsOn } from "../support/secrets.ts";
 const { VELERO_BIN_DIR, RESTORE_SEED = "1", RESTORE_RUNS = "1", RESTORE_PAUSE_SECONDS = "0" } = process.env;
 const LONG = { timeout: 600_000 + 40 * Number(RESTORE_PAUSE_SECONDS) * SECOND };
 
+const READERS = ["/zeta/db", "/alpha/db", "/zeta/deployed", "/alpha/deployed"];
+
 const files = scratch();
 const dir = join(files.dir, "cluster");
 const standIn = new StandIn();
@@ -60,9 +62,9 @@ async function isAsBefore() {
   expect(archivesIn(dir)).toEqual(before.archives);
 
   await secretsOn(cluster.kube).rotate(SOURCE, "second");
-  for (const path of ["/zeta/db", "/alpha/db"]) await cluster.answers(path, `${SECRET_MARK}second`);
+  for (const path of READERS) await cluster.answers(path, `${SECRET_MARK}second`);
   await secretsOn(cluster.kube).rotate(SOURCE, "first");
-  for (const path of ["/zeta/db", "/alpha/db"]) await cluster.answers(path, `${SECRET_MARK}first`);
+  for (const path of READERS) await cluster.answers(path, `${SECRET_MARK}first`);
 }
 
 beforeAll(async () => {
@@ -72,7 +74,9 @@ beforeAll(async () => {
   expect(answers).toEqual({
     "/zeta/db": "first",
     "/zeta/large": "large",
+    "/zeta/deployed": "first",
     "/alpha/db": "first",
+    "/alpha/deployed": "first",
     "/alpha/who": "alpha",
     "/clash": "large",
     "/wide/narrow": "large",
@@ -82,6 +86,8 @@ beforeAll(async () => {
     "/paused/who": 503,
   });
   for (const namespace of ["zeta", "alpha-pods"]) await cluster.warmPods(namespace, "node", 1);
+  for (const namespace of ["zeta", "alpha"])
+    await cluster.reason(Functions, { namespace, name: "deployed" }, "Available");
   before = { answers, standing: await standingOf(cluster), archives: archivesIn(dir) };
   for (const each of new Set([standIn, tool])) await each.backup();
   cpSync(join(dir, "archives"), join(files.dir, "saved", "archives"), { recursive: true });
@@ -228,7 +234,7 @@ test("a restored pool that selects on an old UID is replaced, under our name or 
   const { kind, items } = standIn.saved.get("deployments.apps")!;
   const saved = (await cluster.kube.get(
     Deployments,
-    refOf(items.find(({ metadata }) => metadata.namespace === "zeta")!),
+    refOf(items.find(({ metadata }) => metadata.namespace === "zeta" && metadata.name === "poolmgr-node")!),
   ))!;
   const selector = { matchLabels: { ...saved.spec!.selector.matchLabels, environmentUid: "gone" } };
   const template = {
@@ -246,7 +252,10 @@ test("a restored pool that selects on an old UID is replaced, under our name or 
   await cluster.kubectl("scale -n cladding deployment/executor --replicas 1");
 
   await eventually(async () => {
-    const { items: pools } = await cluster.kube.list(Deployments, { namespace: "zeta" });
+    const { items: pools } = await cluster.kube.list(Deployments, {
+      namespace: "zeta",
+      labelSelector: "executorType=poolmgr",
+    });
     expect(pools.map(({ spec }) => spec!.selector)).toEqual([saved.spec!.selector]);
   });
   await cluster.warmPods("zeta", "node", 1);
@@ -259,6 +268,7 @@ test("under another name, it takes one command, and the consents that this lists
   await tool.restore({ namespaces: ["zeta"], mapping: { zeta: "2027" }, modifiers });
   const call = (name: string) => eventually(() => cluster.clad(`fn test -n 2027 --name ${name}`));
   expect([await call("large"), await call("db")]).toEqual(["large", `${SECRET_MARK}first`]);
+  expect(await call("deployed")).toBe(`${SECRET_MARK}first`);
   await cluster.warmPods("2027", "node", 1);
   const keysOf = async (namespace: string) =>
     (await cluster.kube.get(Secrets, { namespace, name: "fission-internal-auth" }))!.data;

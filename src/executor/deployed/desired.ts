@@ -36,8 +36,7 @@ export function desiredDeployment(
   const { fn, env, revision } = plan;
   const restricted = needsRestriction(current);
   const matchLabels = { [Label.executorType]: executorTypeOf(fn), [Label.functionName]: fn.metadata.name };
-  const labels = {
-    ...withoutOurs({ ...env?.metadata.labels, ...fn.metadata.labels }),
+  const ours = {
     ...matchLabels,
     [Label.functionNamespace]: namespaceOf(fn),
     [Label.functionUid]: fn.metadata.uid,
@@ -47,6 +46,8 @@ export function desiredDeployment(
       [Label.environmentUid]: env.metadata.uid,
     }),
   };
+  const labels = { ...withoutOurs({ ...env?.metadata.labels, ...fn.metadata.labels }), ...ours };
+  const isAway = namespace !== namespaceOf(fn);
   const annotations = {
     ...withoutOurs(env?.metadata.annotations),
     [Annotation.functionRevision]: revision,
@@ -58,12 +59,13 @@ export function desiredDeployment(
     selector: { matchLabels },
     template: {
       metadata: { labels, annotations },
-      spec: deployedPodSpec(plan, settings, { restricted, isAway: namespace !== namespaceOf(fn) }),
+      spec: deployedPodSpec(plan, settings, { restricted, isAway }),
     },
   };
   return workloadDeployment({
     ref: deploymentRef(fn, namespace),
-    labels,
+    // With no owner, a tool that tracks its objects by label would take it for one of its own, and prune it.
+    labels: isAway ? ours : labels,
     spec,
     restricted,
     owner: [Functions, fn],

@@ -13,6 +13,7 @@ import { findCondition, type HasConditions } from "../../../src/kube/conditions.
 import { keyOf, refOf, type Kind } from "../../../src/kube/objects.ts";
 import { answering, type TestCluster } from "../cluster.ts";
 import type { Scratch } from "../commands.ts";
+import { runBy } from "../deployed.ts";
 import { largeFunction } from "../member.ts";
 import { asking, SECRET_MARK, secretsOn } from "../secrets.ts";
 
@@ -27,7 +28,9 @@ module.exports = async () => ({ status: 200, body: readFileSync(root + "/" + rea
 const PATHS = [
   "/zeta/db",
   "/zeta/large",
+  "/zeta/deployed",
   "/alpha/db",
+  "/alpha/deployed",
   "/alpha/who",
   "/clash",
   "/wide/narrow",
@@ -64,6 +67,10 @@ export async function populate(cluster: TestCluster, files: Scratch): Promise<vo
     largeFunction(files, "large", 300_000),
   );
   await cluster.deploy("alpha", "db", READER, { spec: { secrets: [{ name: "db" }] } });
+  for (const namespace of ["zeta", "alpha"])
+    await cluster.deploy(namespace, "deployed", READER, {
+      spec: { ...runBy("newdeploy"), secrets: [{ name: "db" }] },
+    });
   for (const namespace of ["alpha", "left", "paused"])
     await cluster.deploy(namespace, "who", answering(namespace));
 
