@@ -23,7 +23,7 @@ import { median, rounded, spread, timed, type Benchmark, type Row } from "./repo
 import { mustSucceed, TENANT, withCluster } from "./setup.ts";
 
 const SIZE = GIB;
-const ROUNDS = 3;
+const ROUNDS = Number(process.env.BENCH_ROUNDS ?? 3);
 
 interface Subject {
   origin: string;

@@ -16,6 +16,7 @@ import type { Logger } from "../base/log.ts";
 import { formatBytes, GIB, MIB, readAll } from "../base/streams.ts";
 import { authenticate, mayReach, type AccessPolicy, type Caller } from "./access.ts";
 import type { ArchiveBudgets } from "./budgets.ts";
+import { countSpent } from "./garbage.ts";
 import { parseId, placeOf } from "./ids.ts";
 import { StoreError, type ArchiveKey, type ArchiveStore } from "./store.ts";
 import { receiveUpload } from "./upload.ts";
@@ -74,7 +75,7 @@ export function storageRoutes(api: StorageApi): Handler {
       "content-length": size,
       "x-fission-storagetype": STORAGE_TYPE,
     });
-    if (archive) await pipeline(archive.content, response);
+    if (archive) await pipeline(archive.content.on("data", countSpent), response);
     else response.end();
   };
 

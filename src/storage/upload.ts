@@ -4,6 +4,7 @@ import { Busboy, type BusboyHeaders, type BusboyInstance } from "@fastify/busboy
 import { codeOf } from "../base/errors.ts";
 import { bodyOf, HttpError } from "../base/http-server.ts";
 import { limited, tapped, TooLargeError } from "../base/streams.ts";
+import { countSpent } from "./garbage.ts";
 import { StoreError, type Staged } from "./store.ts";
 
 const FIELD = "uploadfile";
@@ -56,6 +57,7 @@ export async function receiveUpload(
 async function* exactly(content: AsyncIterable<Buffer>, size: number): AsyncGenerator<Buffer> {
   let received = 0;
   for await (const chunk of content) {
+    countSpent(chunk);
     received += chunk.length;
     if (received > size) throw new HttpError(400, `Got more than the ${size} bytes that X-File-Size says.`);
     yield chunk;
