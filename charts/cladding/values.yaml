@@ -211,7 +211,7 @@ persistence:
   s3:
     # The server's URL. Empty means AWS.
     endPoint: ""
-    # The bucket, which must exist.
+    # The bucket. It is made if it is missing and the credentials allow that.
     bucketName: ""
     # A folder within the bucket.
     subDir: ""
