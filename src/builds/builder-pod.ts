@@ -11,13 +11,14 @@ import {
   Path,
   Port,
 } from "../api/names.ts";
+import { workloadDeployment } from "../api/pods/deployment.ts";
 import { fetcherContainer, fetcherVolumes, RESTRICTED, type PodSettings } from "../api/pods/fetcher.ts";
 import { mergeContainer, mergePod, patchPod } from "../api/pods/merge.ts";
 import { needsRestriction } from "../api/pods/trouble.ts";
 import { TENANT_KEY_ENTRIES } from "../auth/keys.ts";
 import { fingerprint } from "../base/data.ts";
-import { Deployments, manifest, type Manifest } from "../kube/kinds.ts";
-import { controlledBy, namespaceOf, type Ref, type Stored } from "../kube/objects.ts";
+import type { Manifest } from "../kube/kinds.ts";
+import { namespaceOf, type Ref, type Stored } from "../kube/objects.ts";
 
 /** Fission's label for a builder's Environment. A pool's is another, so that `env pods` lists only those. */
 export const ENVIRONMENT_LABEL = "envName";
@@ -59,18 +60,8 @@ export function desiredBuilder(
       spec: podSpec(env, settings, { restricted, isAway }),
     },
   };
-  return manifest(Deployments, {
-    metadata: {
-      ...builderRef({ namespace, name }),
-      labels,
-      annotations: {
-        [Annotation.specDigest]: fingerprint(spec),
-        ...(restricted && { [Annotation.restricted]: "true" }),
-      },
-      ownerReferences: isAway ? undefined : controlledBy(Environments, env),
-    },
-    spec,
-  });
+  const ref = builderRef({ namespace, name });
+  return workloadDeployment({ ref, labels, spec, restricted, owner: [Environments, env] });
 }
 
 function podSpec(

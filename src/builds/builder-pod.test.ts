@@ -1,0 +1,51 @@
+import type { PodSpec } from "kubernetes-types/core/v1.js";
+import { expect, test } from "vitest";
+import { desiredBuilder } from "./builder-pod.ts";
+
+function builderOf(namespace: string, podSpecPatch?: Partial<PodSpec>, podspec?: Partial<PodSpec>) {
+  const env = {
+    metadata: { namespace: "team", name: "node", uid: "1", resourceVersion: "1" },
+    spec: { version: 3, runtime: { image: "node-env" }, builder: { image: "node-builder", podspec } },
+  };
+  return desiredBuilder(env, namespace, undefined, {
+    controlPlane: "cladding",
+    authEnabled: true,
+    fetcherImage: "ours:1",
+    fetcherPullPolicy: "Never",
+    runtimePullPolicy: "Never",
+    fetcherResources: {},
+    podSpecPatch,
+  });
+}
+
+test("a builder is owned by its Environment only in that one's namespace", () => {
+  expect(builderOf("team").metadata!.ownerReferences).toMatchObject([{ kind: "Environment", uid: "1" }]);
+  expect(builderOf("team-builds").metadata!.ownerReferences).toBeUndefined();
+});
+
+test("the operator's patch reaches a builder pod, and the Environment's podspec comes after it", () => {
+  const proxy = { name: "HTTPS_PROXY", value: "http://proxy.test" };
+  const patch = {
+    priorityClassName: "low",
+    nodeSelector: { pool: "builds", disk: "any" },
+    serviceAccountName: "admin",
+    containers: [{ name: "builder", env: [proxy] }, { name: "cache", image: "cache:1" }, { name: "stray" }],
+  };
+  const pod = builderOf("team", patch, { nodeSelector: { disk: "fast" } }).spec!.template.spec!;
+  expect(pod).toMatchObject({
+    priorityClassName: "low",
+    nodeSelector: { pool: "builds", disk: "fast" },
+    serviceAccountName: "fission-builder",
+    containers: [
+      { name: "builder", image: "node-builder", env: [{ name: "FISSION_BUILDER_KEY" }, proxy] },
+      { name: "fetcher" },
+      { name: "cache" },
+    ],
+  });
+});
+
+test("a change of the patch replaces the builder, and an empty one does not", () => {
+  const recorded = (patch?: Partial<PodSpec>) => builderOf("team", patch).metadata!.annotations;
+  expect(recorded({})).toEqual(recorded());
+  expect(recorded({ priorityClassName: "low" })).not.toEqual(recorded());
+});
