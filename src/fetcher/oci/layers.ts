@@ -2,15 +2,15 @@
  * Lays an image's layers over each other. The tree is put together in memory, with the files' content under numbers,
  * and is written out at the end. So no name or link of the image is ever followed on disk.
  */
-import { createReadStream, createWriteStream } from "node:fs";
+import { createWriteStream } from "node:fs";
 import { link, mkdir, symlink } from "node:fs/promises";
 import { join, posix } from "node:path";
-import { PassThrough, pipeline as connect, type Duplex } from "node:stream";
+import { pipeline as connect } from "node:stream";
 import { pipeline } from "node:stream/promises";
-import zlib from "node:zlib";
 import { extract, type Header } from "tar-stream";
-import { formatBytes, readAll, tapped } from "../../base/streams.ts";
+import { formatBytes, tapped } from "../../base/streams.ts";
 import { sharedMode, type Limits } from "../limits.ts";
+import { decompressed } from "./decompress.ts";
 
 type Folder = Map<string, Node>;
 /** A file has no `content` if it was passed over for lying outside the sub-path. */
@@ -42,10 +42,10 @@ export class Overlay {
   }
 
   async add(layer: string, signal: AbortSignal): Promise<void> {
-    const [decompressor, tar] = [await decompressorFor(layer), extract()];
-    const counted = (source: AsyncIterable<Buffer>) => tapped(source, ({ length }) => this.#count(length, 0));
-    // A failure of any of them comes out of the loop.
-    connect(createReadStream(layer, { signal }), decompressor, counted, tar, () => undefined);
+    const tar = extract();
+    const counted = tapped(decompressed(layer, signal), ({ length }) => this.#count(length, 0));
+    // A failure of either comes out of the loop.
+    connect(counted, tar, () => undefined);
 
     const additions: Addition[] = [];
     for await (const entry of tar) {
@@ -151,14 +151,4 @@ function namesOf(path: string): string[] {
   const names = path.split("/").filter((name) => name && name !== ".");
   if (names.includes("..")) throw new Error(`the path "${path}" leads out of its folder`);
   return names;
-}
-
-/** By content, since tools disagree about media types. */
-async function decompressorFor(layer: string): Promise<Duplex> {
-  const magic = (await readAll(createReadStream(layer, { end: 3 }))).toString("hex");
-  if (magic.startsWith("1f8b")) return zlib.createGunzip();
-  if (magic !== "28b52ffd") return new PassThrough();
-  const { createZstdDecompress } = zlib as { createZstdDecompress?: () => Duplex };
-  if (createZstdDecompress) return createZstdDecompress();
-  throw new Error(`a layer is compressed with zstd, which Node.js ${process.version} cannot read. Use gzip`);
 }

@@ -1,4 +1,4 @@
-import { createPrivateKey, randomUUID, X509Certificate } from "node:crypto";
+import { createPrivateKey, randomBytes, randomUUID, X509Certificate } from "node:crypto";
 import { existsSync, readdirSync, readFileSync, readlinkSync, statSync, writeFileSync } from "node:fs";
 import { join, relative } from "node:path";
 import zlib from "node:zlib";
@@ -47,6 +47,7 @@ async function pulled(image: string, { logins = [], ...order }: Partial<Order> &
   );
 }
 
+const { zstdCompressSync } = zlib as { zstdCompressSync?: (plain: Buffer) => Buffer };
 const failure = (reason: string, text: string) => ({ reason, message: expect.stringContaining(text) });
 const symlink = (linkname: string) => ({ type: "symlink", linkname }) as const;
 const hardLink = (linkname: string) => ({ type: "link", linkname }) as const;
@@ -107,12 +108,27 @@ describe.runIf(REGISTRY_PROGRAM)("a real registry (needs docker-registry or REGI
   });
 
   test("zstd is read where Node.js can, and named where it cannot", async () => {
-    const { zstdCompressSync } = zlib as { zstdCompressSync?: (plain: Buffer) => Buffer };
     const result = pulled(
       await imageOf(zstdCompressSync?.(await tarOf(HELLO)) ?? Buffer.from("28b52ffd", "hex")),
     );
     if (zstdCompressSync) expect(await result).toEqual(HELLO);
     else await expect(result).rejects.toMatchObject(failure("ImageInvalid", "zstd"));
+  });
+
+  test.runIf(zstdCompressSync)("every frame of a zstd layer is read", async () => {
+    const content = { a: "1", large: randomBytes(200_000).toString("hex"), z: "3" };
+    const tar = await tarOf(content);
+    const skipped = Buffer.from("502a4d1803000000010203", "hex");
+    // The first ends where an entry does, so that it looks like a whole archive.
+    const frames = [tar.subarray(0, 1024), tar.subarray(1024, 300_000), tar.subarray(300_000)].flatMap(
+      (part) => [zstdCompressSync!(part), skipped],
+    );
+    for (const layer of [frames, [skipped, ...frames]])
+      expect(await pulled(await imageOf(Buffer.concat(layer)))).toEqual(content);
+    for (const layer of [frames.slice(0, 3), [frames[0]!, frames[2]!.subarray(0, 99_000)], [...frames, tar]])
+      await expect(pulled(await imageOf(Buffer.concat(layer)))).rejects.toMatchObject({
+        reason: "ImageInvalid",
+      });
   });
 
   test("a sub-path becomes the top, with its links", async () => {
