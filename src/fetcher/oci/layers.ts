@@ -16,15 +16,17 @@ type Folder = Map<string, Node>;
 /** A file has no `content` if it was passed over for lying outside the sub-path. */
 type Node = Folder | { content: string | undefined } | { target: string };
 
-interface Addition {
-  path: string[];
-  header: Header;
+/** Not the whole header, whose extensions may be megabytes. */
+interface Addition extends Pick<Header, "name" | "type"> {
+  linkname: string;
   content: string | undefined;
 }
 
 const WHITEOUT = ".wh.";
 const OPAQUE = ".wh..wh..opq";
 const LONGEST_PATH = 4096;
+/** Names are held in memory, so an entry with long ones counts as several. */
+const CHARACTERS_PER_ENTRY = 256;
 
 export class Overlay {
   readonly #root: Folder = new Map();
@@ -49,16 +51,15 @@ export class Overlay {
 
     const additions: Addition[] = [];
     for await (const entry of tar) {
-      const path = namesOf(entry.header.name);
-      this.#count(0, 1);
+      const { name, type } = entry.header;
+      const [path, linkname] = [namesOf(name), entry.header.linkname ?? ""];
+      this.#count(0, 1 + Math.floor((name.length + linkname.length) / CHARACTERS_PER_ENTRY));
       // A whiteout hides only what lower layers have, wherever it stands in its own.
       if (path.at(-1)?.startsWith(WHITEOUT)) this.#hide(path);
-      else if (path.length > 0)
-        additions.push({
-          path,
-          header: entry.header,
-          content: await this.#keep(path, entry.header, entry as AsyncIterable<Buffer>),
-        });
+      else if (path.length > 0) {
+        const content = await this.#keep(path, entry.header, entry as AsyncIterable<Buffer>);
+        additions.push({ name, type, linkname, content });
+      }
       entry.resume();
     }
     for (const addition of additions) this.#put(addition);
@@ -104,13 +105,22 @@ export class Overlay {
     else folder.delete(name.slice(WHITEOUT.length));
   }
 
-  #put({ path, header: { type, linkname }, content }: Addition): void {
-    if (type === "directory") return void path.reduce(folderIn, this.#root);
-    const [folder, name = ""] = [path.slice(0, -1).reduce(folderIn, this.#root), path.at(-1)];
-    if (isFile(type)) folder.set(name, { content });
-    else if (type === "symlink") folder.set(name, { target: linkname ?? "" });
+  /** A folder that has no entry of its own is made, and counts as one. */
+  #folderAt(path: string[]): Folder {
+    return path.reduce((parent, name) => {
+      if (!(parent.get(name) instanceof Map)) this.#count(0, 1);
+      return folderIn(parent, name);
+    }, this.#root);
+  }
+
+  #put({ name: fullName, type, linkname, content }: Addition): void {
+    const path = namesOf(fullName);
+    const [folder, name = ""] = [this.#folderAt(path.slice(0, -1)), path.at(-1)];
+    if (type === "directory") folderIn(folder, name);
+    else if (isFile(type)) folder.set(name, { content });
+    else if (type === "symlink") folder.set(name, { target: linkname });
     else if (type === "link") {
-      const original = this.#find(namesOf(linkname ?? ""));
+      const original = this.#find(namesOf(linkname));
       folder.set(name, !original || original instanceof Map ? { content: undefined } : original);
     }
     // Devices and pipes hold no code.

@@ -165,6 +165,8 @@ describe.runIf(REGISTRY_PROGRAM)("a real registry (needs docker-registry or REGI
     ["no folder /index.js", HELLO, { subPath: "index.js" }],
     ["unpacks to more", { big: "0".repeat(9000) }, { limits: { bytes: 5000, entries: 9 } }],
     ["more than 1 entries", { a: "", b: "" }, { limits: { bytes: 9000, entries: 1 } }],
+    ["more than 9 entries", { [`${"a/".repeat(9)}file`]: "" }, { limits: { bytes: 9000, entries: 9 } }],
+    ["more than 8 entries", { a: symlink("b/".repeat(1500)) }, { limits: { bytes: 9000, entries: 8 } }],
     ["tar", Buffer.from("no archive ".repeat(100)), {}],
     ["unexpected end", zlib.gzipSync(Buffer.alloc(9000)).subarray(0, 20), {}],
   ])("an image is refused: %s", async (message, layer, order) => {
