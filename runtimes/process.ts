@@ -1,4 +1,5 @@
 import { spawn, type ChildProcessWithoutNullStreams } from "node:child_process";
+import type { Readable } from "node:stream";
 import { onAbort, SECOND } from "../src/base/time.ts";
 
 export interface Started {
@@ -26,10 +27,11 @@ export function start(
   child.once("exit", () => {
     detach();
     killGroup();
-    // A process that has left the group may hold the output open. Output that waits for its reader is not cut.
+    // A process that has left the group may hold the output open.
     const cut = setInterval(() => {
       for (const output of [child.stdout, child.stderr])
-        if (signal.aborted || (output.readableFlowing && output.readableLength === 0)) output.destroy();
+        if (signal.aborted) output.destroy();
+        else cutIfDry(output);
     }, SECOND);
     child.once("close", () => clearInterval(cut));
   });
@@ -40,4 +42,11 @@ export function start(
     );
   });
   return { child, ended };
+}
+
+/** Output that waits for its reader is not cut. Some may still be in the pipe, so that is given one more turn. */
+function cutIfDry(output: Readable): void {
+  if (!output.readableFlowing || output.readableLength > 0) return;
+  const cut = setImmediate(() => output.destroy());
+  output.once("data", () => clearImmediate(cut));
 }

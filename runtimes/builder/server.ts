@@ -3,7 +3,6 @@ import { randomBytes } from "node:crypto";
 import { existsSync } from "node:fs";
 import { cp, mkdir, rm, stat } from "node:fs/promises";
 import { join, resolve } from "node:path";
-import { createInterface } from "node:readline";
 import { logPrefix, STOPPED_HEADER } from "../../src/api/builder-agent.ts";
 import { Path, Port } from "../../src/api/names.ts";
 import { BUILD_PATH, CLEAN_PATH, type BuildResponse } from "../../src/api/protocol.ts";
@@ -24,6 +23,7 @@ import { KIB } from "../../src/base/streams.ts";
 import { childController, terminationSignal, whenAborted } from "../../src/base/time.ts";
 import { commandFor } from "../executable.ts";
 import { start } from "../process.ts";
+import { eachLine } from "./output.ts";
 import { RECIPES } from "./recipes.ts";
 
 const { FISSION_BUILDER_KEY: key, ...env } = process.env;
@@ -61,8 +61,7 @@ async function run(command: string, { source, artifact, signal, say }: Task): Pr
     signal,
   });
   child.stdin.end();
-  for (const input of [child.stdout, child.stderr])
-    createInterface({ input, crlfDelay: Infinity }).on("line", say);
+  for (const output of [child.stdout, child.stderr]) eachLine(output, say);
   await ended;
 }
 

@@ -3,8 +3,10 @@ import { randomBytes, randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import { setImmediate } from "node:timers/promises";
 import { afterAll, describe, expect, onTestFinished, test } from "vitest";
 import { WebSocket } from "ws";
+import { start as startCommand } from "../../runtimes/process.ts";
 import { Python, REQUIREMENTS } from "../../src/local/node/python.ts";
 import { cacheDir } from "../../src/local/places.ts";
 import { answering } from "../support/cluster.ts";
@@ -151,6 +153,38 @@ describe("binary", () => {
   ])("refuses the entry point '%s'", async (entryPoint, message) => {
     const { loaded } = await load("binary", { "a.sh": "", "b.sh": "" }, entryPoint);
     expect([loaded.ok, await loaded.text()]).toEqual([false, expect.stringContaining(message)]);
+  });
+});
+
+test("output that is still in the pipe when a slow reader goes on is not lost", async () => {
+  const options = { cwd: files.dir, env: process.env, signal: new AbortController().signal };
+  const { child, ended } = startCommand(["head", "-c", "100000", "/dev/zero"], options);
+  child.stdout.on("readable", () => undefined);
+  await once(child, "exit");
+  await setImmediate();
+  let size = 0;
+  child.stdout.removeAllListeners("readable").on("data", ({ length }: Buffer) => (size += length));
+  await once(child.stdout, "resume");
+  // A busy process comes to its timers before it reads again.
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1100);
+  await ended;
+  expect(size).toBe(100_000);
+});
+
+test("the builder agent passes on a line that has no end, and the last words of a command", async () => {
+  const script = `printf 'a\\r\\nb\\rc\\n%0100000d' 0; until [ -e open ]; do sleep 0.1; done; printf '\\nlast'`;
+  files.file("packages/endless/build.sh", script);
+  const agent = await serveProgram((port) => ({
+    command: [process.execPath, join(ROOT, "dist/builder.js")],
+    env: { RUNTIME_HOST: "127.0.0.1", BUILDER_PORT: String(port), PACKAGES_DIR: join(files.dir, "packages") },
+  }));
+  onTestFinished(agent.stop);
+  const body = JSON.stringify({ srcPkgFilename: "endless", command: "sh build.sh" });
+  const answer = fetch(`http://${agent.host}/`, { method: "POST", body });
+  await eventually(() => expect(agent.output()).toContain("[endless] 0000"));
+  files.file("packages/endless/open", "");
+  expect(await (await answer).json()).toMatchObject({
+    buildLogs: expect.stringMatching(/^a\nb\nc\n[0\n]+\nlast\n$/),
   });
 });
 

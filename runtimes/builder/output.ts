@@ -1,0 +1,20 @@
+import type { Readable } from "node:stream";
+import { KIB } from "../../src/base/streams.ts";
+
+const LONGEST_LINE = 16 * KIB;
+
+/** A line that goes on and on is given in parts, so that one build cannot use up the memory of all. */
+export function eachLine(output: Readable, say: (line: string) => void): void {
+  let rest = "";
+  const flush = () => {
+    if (rest) say(rest.replace(/\r$/, ""));
+    rest = "";
+  };
+  output.setEncoding("utf8").once("close", flush);
+  output.on("data", (text: string) => {
+    const lines = (rest + text).split(/\r?\n|\r(?!$)/);
+    rest = lines.pop() ?? "";
+    for (const line of lines) say(line);
+    if (rest.length > LONGEST_LINE) flush();
+  });
+}
