@@ -13,6 +13,7 @@ import {
   type BuildResponse,
   type UploadResponse,
 } from "../api/protocol.ts";
+import { encodeKey } from "../auth/keys.ts";
 import { signed, signedPost } from "../auth/sign.ts";
 import { parseJson } from "../base/data.ts";
 import { messageOf } from "../base/errors.ts";
@@ -56,13 +57,14 @@ export async function build(
   const calls = childController(signal);
   onAbort(podGone, () => calls.abort());
   const { post, clean } = clientOf(context, order);
+  const redact = redactorOf(context, order);
   const source = `source-${randomBytes(6).toString("hex")}`;
   let artifact: string | undefined;
   let isCommandRunning = false;
 
   const runCommand = async () => {
     const following = childController(calls.signal);
-    const followed = followBuild(context.kube, { pod: refOf(pod), source }, onLog, following.signal);
+    const followed = followBuild(context.kube, { pod: refOf(pod), source, redact }, onLog, following.signal);
     const command = pkg.spec.buildcmd || env.spec.builder?.command;
     isCommandRunning = true;
     try {
@@ -81,7 +83,7 @@ export async function build(
     if (!fetched.ok) return passing("SourceUnavailable", fetched.text);
 
     const built = await runCommand();
-    const { artifactFilename, log } = parseBuild(built.text);
+    const { artifactFilename, log } = parseBuild(redact(built.text));
     artifact = artifactFilename;
     onLog(log);
     // It refuses to clean too, and so is replaced by one that has read the present key.
@@ -120,6 +122,12 @@ function passing(reason: string, message: string): Outcome {
 
 function lasting(message: string): Outcome {
   return { failure: stalled("BuildFailed", message), mayPass: false };
+}
+
+/** A stock builder hands its key to the command, which may well print its variables. More people read Packages than Secrets. */
+function redactorOf({ keys }: KeyedContext, { pkg }: Order): (text: string) => string {
+  const secrets = keys?.("builder", namespaceOf(pkg)).map((key) => encodeKey(key).toString()) ?? [];
+  return (text) => secrets.reduce((rest, secret) => rest.replaceAll(secret, "[hidden]"), text);
 }
 
 /** The server is part of the tenant's image, and may answer anything. */

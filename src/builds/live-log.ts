@@ -17,7 +17,7 @@ const MOST_CONNECTIONS = 5;
 /** Gives `onTail` the end of a build's output now and then, when it has changed, until `signal` aborts. It never rejects. */
 export async function followBuild(
   kube: KubeClient,
-  { pod, source }: { pod: Ref; source: string },
+  { pod, source, redact }: { pod: Ref; source: string; redact: (line: string) => string },
   onTail: (tail: string) => void,
   signal: AbortSignal,
 ): Promise<void> {
@@ -37,7 +37,7 @@ export async function followBuild(
     output = "";
     for await (const line of lines(body)) {
       const shown = pick(line);
-      if (shown !== undefined) output += `${shown}\n`;
+      if (shown !== undefined) output += `${redact(shown)}\n`;
       if (output.length > 2 * LONGEST_TAIL) output = output.slice(-LONGEST_TAIL);
     }
   };

@@ -13,7 +13,7 @@ import {
 } from "../api/protocol.ts";
 import { verifiedJson } from "../auth/verify.ts";
 import { isRecord } from "../base/data.ts";
-import { messageOf } from "../base/errors.ts";
+import { messageOf, UserError } from "../base/errors.ts";
 import { endpoint } from "../base/http-client.ts";
 import { answerOk, callerSignal, HttpError, routes, sendJson, type Handler } from "../base/http-server.ts";
 import { liesIn, readWithin, zipFiles } from "../base/zip.ts";
@@ -65,7 +65,8 @@ export function buildRoutes(fetcher: Fetcher, { dir, outbox }: { dir: string; ou
         );
         sendJson(response, 200, { archiveDownloadUrl: url, checksum } satisfies UploadResponse);
       } catch (error) {
-        throw new HttpError(502, messageOf(error));
+        // What cannot be packed would be no different after another build.
+        throw new HttpError(error instanceof UserError ? 400 : 502, messageOf(error));
       } finally {
         await rm(file, { force: true });
       }

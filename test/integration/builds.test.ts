@@ -2,8 +2,9 @@ import { readdirSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { Environments, Functions, Packages, type Package } from "../../src/api/kinds.ts";
+import { AUTH_SECRET } from "../../src/api/names.ts";
 import { zipFiles } from "../../src/base/zip.ts";
-import { Deployments } from "../../src/kube/kinds.ts";
+import { Deployments, Secrets } from "../../src/kube/kinds.ts";
 import type { Ref, Stored } from "../../src/kube/objects.ts";
 import { answering, PYTHON_IMAGE } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
@@ -197,6 +198,19 @@ test("builds that share a pod each show their own output as it comes, and write 
   for (const name of ["quiet", "loud"]) files.file(`${name}.open`, "");
   for (const ref of [quiet, loud]) await built(ref, "BuildSucceeded");
   expect(await logOf(quiet)).toBe("quiet begins\nquiet ends\n");
+});
+
+test("a build that prints its builder's key shows it nowhere", async () => {
+  const key = atob((await kube.get(Secrets, { namespace, name: AUTH_SECRET }))!.data!.builderKey!);
+  const ref = await scripted("careless", `echo KEY=${key}; ${gate("careless")}; exit 1`);
+  await eventually(async () => expect(await logOf(ref)).toBe("KEY=[hidden]\n"));
+  files.file("careless.open", "");
+  expect(await built(ref, "BuildFailed")).toContain("KEY=[hidden]");
+  expect(JSON.stringify((await kube.get(Packages, ref))!.status)).not.toContain(key);
+});
+
+test("a build whose result is an empty folder fails at once", async () => {
+  expect(await built(await scripted("hollow", 'mkdir "$DEPLOY_PKG"'), "BuildFailed")).toContain("no file");
 });
 
 test("a build that kills its builder is tried three times, and its files go with the pods", async () => {
