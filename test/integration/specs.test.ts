@@ -1,9 +1,10 @@
 import { randomBytes } from "node:crypto";
-import { cpSync, readFileSync, rmSync, utimesSync } from "node:fs";
+import { cpSync, readFileSync, renameSync, rmSync, utimesSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { Functions } from "../../src/api/kinds.ts";
 import { toYaml } from "../../src/base/yaml.ts";
+import { Mark } from "../../src/cli/spec/ownership.ts";
 import { answering, type TestCluster } from "../support/cluster.ts";
 import { attempt, CLAD, ROOT, succeed, words } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
@@ -180,6 +181,23 @@ test("--wait fails with a build, whose log comes as it runs, while the last good
   const { status, stderr } = await shop.tryClad("pkg rebuild --name built");
   expect(status).toBe(1);
   expect(info.output()).not.toContain(/^gave up at .+/m.exec(stderr)![0]);
+});
+
+test("--delete spares an Environment that the specs still use", async () => {
+  const path = join(shop.cwd, "specs/env-node.yaml");
+  renameSync(path, `${path}.away`);
+  const { stdout, stderr } = await shop.tryClad("spec apply --delete");
+  renameSync(`${path}.away`, path);
+  expect(stdout).toBe("Everything up to date.\n");
+  expect(stderr).toContain("Environment specs/node stays, because the specs still refer to it.");
+});
+
+test("what Fission has applied gets an origin, which keeps copies from it, and no other change", async () => {
+  const before = await written();
+  await cluster.kubectl(`annotate functions,packages,httptriggers --all -n ${namespace} ${Mark.origin}-`);
+  expect(await written()).not.toBe(before);
+  expect(await shop.clad("spec apply")).toBe("Everything up to date.\n");
+  expect(await written()).toBe(before);
 });
 
 test("--delete and destroy spare other owners, copies of the DeploymentConfig, and other namespaces", async () => {

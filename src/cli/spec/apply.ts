@@ -16,7 +16,7 @@ import { uploadFile } from "../support/transfer.ts";
 import { packAll, type Packed } from "./archives.ts";
 import { labelWithCommit } from "./commit-label.ts";
 import { Findings, titleOf, type SpecObject, type Specs } from "./model.ts";
-import { namespacesOf, type Found } from "./ownership.ts";
+import { claim, namespacesOf, type Found } from "./ownership.ts";
 import { makePlan, overLatest, rehearse, write, type Step } from "./plan.ts";
 import { readSpecs, type SpecLocation } from "./read.ts";
 import { ARCHIVE_PARTS, checkReferences, placeIn, uploadNameOf } from "./references.ts";
@@ -93,7 +93,7 @@ export async function apply(flags: Applying, session: Session, signal?: AbortSig
   if (flags.commitlabel) await labelWithCommit(specs);
   const isRehearsal = flags["dry-run"] ?? false;
 
-  const { steps, surplus, doubtful } = await withScratch(async (scratch) => {
+  const { steps, origin, surplus, needed, doubtful } = await withScratch(async (scratch) => {
     const packed = await packAll(specs, scratch, findings, false);
     const namespaces = await tenantsOf(kube, specs, (...finding) => findings.mistake(...finding));
     findings.settle();
@@ -104,7 +104,10 @@ export async function apply(flags: Applying, session: Session, signal?: AbortSig
     return plan;
   });
   const doomed = flags.delete ? surplus : [];
-  if (flags.delete) spareCopies(doubtful);
+  if (flags.delete) {
+    spareCopies(doubtful);
+    for (const each of needed) remark(`${titleOf(each)} stays, because the specs still refer to it.`);
+  }
   await rehearseRemoval(kube, doomed);
 
   const applied: Applied[] = [];
@@ -116,6 +119,7 @@ export async function apply(flags: Applying, session: Session, signal?: AbortSig
       print(`${titleOf(entry)} ${isRehearsal ? "would be " : ""}${stored ? "updated" : "created"}`);
     if (object) applied.push({ kind: entry.kind, object, isNew: isNeeded });
   }
+  if (!isRehearsal) await claim(kube, applied, origin);
   await removeAll(kube, doomed, isRehearsal);
   if (doomed.length === 0 && !steps.some(({ isNeeded }) => isNeeded)) print("Everything up to date.");
   if (flags.wait && !isRehearsal) await awaitAll(kube, applied, signal);

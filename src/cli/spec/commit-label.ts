@@ -1,14 +1,11 @@
-import { execFile } from "node:child_process";
 import { basename, dirname } from "node:path";
-import { promisify } from "node:util";
 import { groupBy } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
+import { git } from "./git.ts";
 import type { Specs } from "./model.ts";
 
 /** Labels each object with the commit that is checked out, and with what sets its file apart from that. */
 export async function labelWithCommit(specs: Specs): Promise<void> {
-  const git = async (cwd: string, ...args: string[]) =>
-    (await promisify(execFile)("git", ["--literal-pathspecs", ...args], { cwd })).stdout;
   const head = await git(specs.dir, "rev-parse", "--verify", "HEAD").catch(() => {
     throw new UserError(`--commitlabel needs git, and ${specs.dir} in a repository that has a commit.`);
   });

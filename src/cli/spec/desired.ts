@@ -38,7 +38,7 @@ export function desiredObject(
     applied.deployment = keepBuild(desired as Package, stored as Package | undefined, before);
   if (kind === Functions) keepReload(desired as Fn, stored as Fn | undefined);
 
-  // One that was applied by Fission gets no origin, or taking over would rewrite everything.
+  // One that Fission has applied gets its origin from `claim`, or taking over would rewrite everything.
   const origin = stored && isMarkedFor(owner, stored) ? markOf(stored, "origin") : owner.origin;
   const marks = { [Mark.name]: owner.name, [Mark.uid]: owner.uid, ...(origin && { [Mark.origin]: origin }) };
   desired.metadata = {

@@ -2,14 +2,15 @@
 import { realpath } from "node:fs/promises";
 import { Environments } from "../../api/kinds.ts";
 import { fingerprint } from "../../base/data.ts";
-import type { KubeClient } from "../../kube/client.ts";
-import { namespaceOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
+import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
+import { namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
+import { placeInRepository } from "./git.ts";
 import { SPEC_KINDS, titleOf, type Deployment, type SpecObject, type Specs } from "./model.ts";
 
 export const Mark = {
   name: "fission-name",
   uid: "fission-uid",
-  /** A digest of the folder that the application was first applied from. */
+  /** A digest of the place that the application was first applied from. */
   origin: "cladding.dev/spec-origin",
 } as const;
 
@@ -49,21 +50,37 @@ export interface Ownership {
 }
 
 /**
- * Two folders with one DeploymentConfig are two checkouts of one application if they have an object in common, and two
- * applications if not. Environments prove nothing, since copies keep those too.
+ * Two folders with one DeploymentConfig are two checkouts of one application if they are the same folder of one
+ * repository or have an object in common. Environments prove nothing beside other objects, since copies keep those too.
  */
 export async function ownershipOf(specs: Specs, found: Found[]): Promise<Ownership> {
-  const telling = specs.entries.filter(({ kind }) => kind !== Environments);
-  const titles = new Set((telling.length > 0 ? telling : specs.entries).map(titleOf));
-  const inherited = found
-    .filter((each) => titles.has(titleOf(each)) && isMarkedFor(specs.deployment, each.object))
-    .flatMap(({ object }) => markOf(object, "origin") || []);
-  const here = fingerprint(await realpath(specs.dir));
+  const marked = found.filter(({ object }) => isMarkedFor(specs.deployment, object));
+  const hasOthers = [...specs.entries, ...marked].some(({ kind }) => kind !== Environments);
+  const titles = new Set(
+    specs.entries.filter(({ kind }) => !hasOthers || kind !== Environments).map(titleOf),
+  );
+  const inherited = marked.flatMap(
+    (each) => (titles.has(titleOf(each)) && markOf(each.object, "origin")) || [],
+  );
+  // A path alone would not do: CI checks every repository out to the same one, or one to a new path each time.
+  const here = fingerprint((await placeInRepository(specs.dir)) ?? (await realpath(specs.dir)));
   const origins = new Set(["", here, ...inherited]);
   return {
     origin: inherited[0] ?? here,
     isOwn: (object) => isMarkedFor(specs.deployment, object) && origins.has(markOf(object, "origin")),
   };
+}
+
+/**
+ * Gives an origin to what Fission has applied, which until then any copy of the specs takes for its own. It is a write
+ * by itself so that the spec stays as it is. An Environment gets none, since its annotations are its pods' too.
+ */
+export async function claim(kube: KubeClient, objects: Found[], origin: string): Promise<void> {
+  for (const { kind, object } of objects) {
+    if (kind === Environments || markOf(object, "origin")) continue;
+    const metadata = { uid: object.metadata.uid, annotations: { [Mark.origin]: origin } };
+    await kube.patch(kind, refOf(object), { metadata }).catch(ignoreStatus(404));
+  }
 }
 
 export function ownerOf(object: KubeObject): string {

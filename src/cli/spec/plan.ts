@@ -21,7 +21,7 @@ import {
   type Specs,
 } from "./model.ts";
 import { findObjects, isMarkedFor, ownerOf, ownershipOf, type Found } from "./ownership.ts";
-import { ARCHIVE_PARTS, uploadNameOf } from "./references.ts";
+import { ARCHIVE_PARTS, referencesOf, uploadNameOf } from "./references.ts";
 
 export interface Step {
   entry: Entry;
@@ -33,8 +33,11 @@ export interface Step {
 
 export interface Plan {
   steps: Step[];
+  origin: string;
   /** Ours, and no longer in the specs. What refers to others comes first. */
   surplus: Found[];
+  /** Ours and no longer in the specs, but what is in them refers to it. */
+  needed: Found[];
   /** Marked like ours, but applied from another folder. */
   doubtful: Found[];
 }
@@ -76,9 +79,13 @@ export async function makePlan(
   const left = found
     .filter((each) => !named.has(titleOf(each)) && isMarkedFor(specs.deployment, each.object))
     .reverse();
+  const own = left.filter(({ object }) => ownership.isOwn(object));
+  const referred = new Set(referencesOf(specs).map(({ to }) => titleOf(to)));
   return {
     steps,
-    surplus: left.filter(({ object }) => ownership.isOwn(object)),
+    origin: ownership.origin,
+    surplus: own.filter((each) => !referred.has(titleOf(each))),
+    needed: own.filter((each) => referred.has(titleOf(each))),
     doubtful: left.filter(({ object }) => !ownership.isOwn(object)),
   };
 }

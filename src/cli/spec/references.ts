@@ -13,7 +13,7 @@ import {
 } from "../../api/kinds.ts";
 import { groupBy } from "../../base/data.ts";
 import { messageOf } from "../../base/errors.ts";
-import { namespaceOf, refOf, type Kind } from "../../kube/objects.ts";
+import { namespaceOf, refOf } from "../../kube/objects.ts";
 import { compileTemplate, isTemplate } from "../../router/template.ts";
 import {
   ARCHIVE_SCHEME,
@@ -70,20 +70,34 @@ export function checkReferences(specs: Specs, findings: Findings): void {
   specs.entries = withoutRepeats(specs.entries, titleOf, findings);
   specs.uploads = withoutRepeats(specs.uploads, ({ name }) => `ArchiveUploadSpec ${name}`, findings);
 
-  const refer = (from: Entry, path: Path, kind: Kind, name = "") => {
-    const namespace = namespaceOf(from.object);
-    const names = specs.entries
-      .filter((each) => each.kind === kind && namespaceOf(each.object) === namespace)
+  for (const { from, at, to } of referencesOf(specs)) {
+    const { namespace, name } = refOf(to.object);
+    const names = entriesOf(specs, to.kind)
+      .filter(({ object }) => namespaceOf(object) === namespace)
       .map(({ object }) => refOf(object).name);
-    const at = ["spec", ...path];
-    if (!name) return findings.mistake(from.source, at, "It is missing.");
-    if (names.includes(name)) return;
-    const absent = `The specs have no ${kind.kind} "${name}" in ${namespace}.`;
+    if (names.includes(name)) continue;
+    const absent = `The specs have no ${to.kind.kind} "${name}" in ${namespace}.`;
+    if (!name) findings.mistake(from, at, "It is missing.");
     // Several applications often share one.
-    if (kind === Environments) findings.warn(from.source, at, `${absent} The cluster must have it.`);
-    else findings.doubt(from.source, at, names.length > 0 ? `${absent} ${suggestion(name, names)}` : absent);
-  };
+    else if (to.kind === Environments) findings.warn(from, at, `${absent} The cluster must have it.`);
+    else findings.doubt(from, at, names.length > 0 ? `${absent} ${suggestion(name, names)}` : absent);
+  }
+  checkArchives(specs, findings);
+  checkRoutes(specs, findings);
+}
 
+interface Reference {
+  from: Source;
+  at: Path;
+  to: Pick<Entry, "kind" | "object">;
+}
+
+export function referencesOf(specs: Specs): Reference[] {
+  const references: Reference[] = [];
+  const refer = ({ source, object }: Entry, path: Path, kind: Entry["kind"], name = "") => {
+    const metadata = { namespace: namespaceOf(object), name };
+    references.push({ from: source, at: ["spec", ...path], to: { kind, object: { metadata, spec: {} } } });
+  };
   for (const entry of entriesOf(specs, Packages))
     refer(entry, ["environment", "name"], Environments, entry.object.spec.environment.name);
   for (const entry of entriesOf(specs, Functions).filter(
@@ -104,8 +118,7 @@ export function checkReferences(specs: Specs, findings: Findings): void {
       for (const each of Object.keys(functionweights ?? {}))
         refer(entry, ["functionref", "functionweights", each], Functions, each);
   }
-  checkArchives(specs, findings);
-  checkRoutes(specs, findings);
+  return references;
 }
 
 function withoutRepeats<T extends { source: Source }>(

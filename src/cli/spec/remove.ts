@@ -24,7 +24,7 @@ export async function removeAll(kube: KubeClient, doomed: Found[], isRehearsal: 
 export function spareCopies(doubtful: Found[]): void {
   if (doubtful.length === 0) return;
   remark(
-    `These stay, because they came from another folder with the same DeploymentConfig: ${doubtful.map(titleOf).join(", ")}. ` +
+    `These stay, because they came from another repository or folder with the same DeploymentConfig: ${doubtful.map(titleOf).join(", ")}. ` +
       "If that is another application, give it a uid of its own. If it is this one, delete them by name.",
   );
 }
