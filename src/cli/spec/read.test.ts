@@ -202,6 +202,11 @@ test.each([
   ["kind: Function", "kind: Fucntion", "30: kind: There is no kind Fucntion. Did you mean Function?"],
   ["kind: Function\n", "", "29: kind: It is missing."],
   ["v1\nkind: Function", "v2\nkind: Function", "29: apiVersion: It must be fission.io/v1."],
+  [
+    "fission.io/v1\nkind: Function",
+    "fision.io/v1\nkind: Function",
+    "29: apiVersion: It must be fission.io/v1.",
+  ],
   ["    image: node-env\n", "", "16: spec.runtime.image: It is missing."],
   ["image: node-env", "image: caf\uFFFD", "17: spec.runtime.image: This is not UTF-8"],
   ["[POST]", "[POST, FETCH]", "48: spec.methods[1]: It must be one of GET,"],

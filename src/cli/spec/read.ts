@@ -108,7 +108,7 @@ function kindOf(source: Source & { value: unknown }, findings: Findings): string
   if (kind && ["", API_VERSION].includes(apiVersion.toLowerCase())) return kind;
 
   const isOurs = apiVersion
-    ? apiVersion.startsWith(GROUP) || (kind && !/\..*\//.test(apiVersion))
+    ? kind !== undefined || apiVersion.startsWith(GROUP)
     : ["kind", "spec", "include"].some((key) => fields.has(key));
   if (!isOurs || [CanaryConfigs.kind, FissionTenants.kind, "Kustomization"].includes(given))
     findings.warn(
