@@ -38,6 +38,18 @@ test.each([
   expect(await namesIn(await packed({ include, exclude }))).toEqual(names);
 });
 
+test.each(["app/*", "app/**", "app/**/*"])(
+  "%s is the folder's content, hidden files included",
+  async (pattern) => {
+    const order = ["app/.npmrc", "app/.git/HEAD", "app/index.js", "app/lib/index.js"];
+    expect(await namesIn(await packed({ include: [pattern] }, { order }))).toEqual([
+      ".npmrc",
+      "index.js",
+      "lib/index.js",
+    ]);
+  },
+);
+
 test("one file is used as it is", async () => {
   expect(String(await packed({ include: ["app/*.js"], exclude: ["*.test.js"] }))).toBe("app/index.js");
 });

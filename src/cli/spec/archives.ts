@@ -23,9 +23,12 @@ export function rootOf({ dir }: Pick<Specs, "dir">, { rootdir }: Pick<Upload, "r
   return rootdir ? resolve(rootdir) : resolve(dir, "..");
 }
 
-/** For each entry of `include`, what it matches. */
+/** For each entry of `include`, what it matches. As in Fission, `*` matches hidden files, and a last `**` is a `*`. */
 export function includedBy(specs: Specs, upload: Upload): Promise<string[][]> {
-  return Promise.all(upload.include.map((pattern) => matchesOf(pattern, rootOf(specs, upload))));
+  const options = { cwd: rootOf(specs, upload), dot: true };
+  return Promise.all(
+    upload.include.map((pattern) => matchesOf(pattern.replace(/\*\*(\/\*)?$/, "*"), options)),
+  );
 }
 
 export function keeperOf(specs: Specs, upload: Upload): (path: string, isFolder: boolean) => boolean {

@@ -4,12 +4,13 @@ import { glob, isDynamicPattern } from "tinyglobby";
 import { ignoreMissing, UserError } from "../../base/errors.ts";
 
 /** The paths that a path or a glob names, in an order that is the same everywhere. */
-export async function matchesOf(input: string, cwd = "."): Promise<string[]> {
+export async function matchesOf(input: string, { cwd = ".", dot = false } = {}): Promise<string[]> {
   // Not `join`, which would swallow a `.`: that stands for a folder's content.
   const within = (path: string) => (isAbsolute(path) || cwd === "." ? path : `${cwd}/${path}`);
   if (await stat(within(input)).catch(ignoreMissing)) return [within(input)];
   if (!isDynamicPattern(input)) return [];
-  return (await glob(input, { cwd, onlyFiles: false, expandDirectories: false })).sort().map(within);
+  const options = { cwd, dot, ignore: ["**/.git"], onlyFiles: false, expandDirectories: false };
+  return (await glob(input, options)).sort().map(within);
 }
 
 /** The paths that the inputs name. Each is a path or a glob, and must match something. */
