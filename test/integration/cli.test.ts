@@ -266,7 +266,6 @@ test.each([
   ["fn log --name echo --dbtype loki", "reads logs from pods alone"],
   ["fn log --name echo --trace-id 1", "--trace-id needs a log database"],
   ["fn updatec --name echo --image web", "does not run an image"],
-  ["fn update --name echo --streamingmaxduration 5", "need --streaming"],
   ["token create --username a --password b", "Authentication is off"],
 ])("%s is refused with the reason", async (line, reason) => {
   expect(await tryClad(line)).toMatchObject({ status: 1, stderr: expect.stringContaining(reason) });

@@ -113,8 +113,7 @@ function applyScale(strategy: Strategy, { minscale, maxscale, targetcpu }: Setti
   strategy.MaxScale = maxscale ?? Math.max(strategy.MaxScale ?? 0, strategy.MinScale, 1);
   if (strategy.MaxScale < Math.max(strategy.MinScale, 1))
     throw new UserError(`--maxscale must be at least ${Math.max(strategy.MinScale, 1)}.`);
-  if (targetcpu === undefined) return;
-  if (targetcpu < 1 || targetcpu > 100) throw new UserError("--targetcpu must be from 1 to 100.");
+  if (!targetcpu) return;
   const target = { type: "Utilization", averageUtilization: targetcpu };
   const others = strategy.hpaMetrics?.filter(
     ({ resource }) => !(isRecord(resource) && resource.name === "cpu"),
@@ -131,10 +130,10 @@ function applyStreaming(spec: Fn["spec"], flags: Settings): void {
     maxDurationSeconds: flags.streamingmaxduration,
   };
   if (Object.values(given).every((value) => value === undefined)) return;
-  if (!spec.streaming) throw new UserError("The --streaming... flags need --streaming as well.");
+  if (!spec.streaming) return note("The --streaming... flags have an effect only with --streaming.");
   const { idleTimeoutSeconds, maxDurationSeconds } = assignGiven(spec.streaming, given);
   if (maxDurationSeconds && maxDurationSeconds < (idleTimeoutSeconds ?? 0))
-    throw new UserError("--streamingmaxduration must not be below --streamingidletimeout.");
+    note("--streamingmaxduration ends a stream before --streamingidletimeout can.");
 }
 
 function applyTool(spec: Fn["spec"], flags: Settings): void {
@@ -152,5 +151,5 @@ function applyTool(spec: Fn["spec"], flags: Settings): void {
     inputSchema: isRecord(inputSchema) ? inputSchema : undefined,
   });
   if (expose && !spec.tool.description?.trim())
-    throw new UserError("--expose-as-mcp needs a --tool-description.");
+    note("Without a --tool-description, no model can tell what the tool is for.");
 }
