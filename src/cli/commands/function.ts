@@ -171,8 +171,10 @@ async function updateDraft(draft: Draft, flags: Update): Promise<void> {
       name,
       flags,
     );
-    Object.assign(pkg.spec, await codeFrom(flags, draft.pack));
-    replaceCode(pkg, undefined, { buildcmd: flags.buildcmd, environment: fn.spec.environment });
+    const code = await codeFrom(flags, draft.pack);
+    replaceCode(pkg, code, { buildcmd: flags.buildcmd, environment: fn.spec.environment });
+    // A file has no build to go on serving.
+    if (code && !code.deployment) delete pkg.spec.deployment;
   }
   await draft.save();
 }

@@ -34,7 +34,14 @@ import {
   printObjects,
   type Listing,
 } from "../support/output.ts";
-import { announceTo, functionsUsing, namesOf, replaceCode, requireBuilt } from "../support/packages.ts";
+import {
+  announceTo,
+  functionsUsing,
+  namesOf,
+  replaceChecksums,
+  replaceCode,
+  requireBuilt,
+} from "../support/packages.ts";
 import { checkedName, type Connection } from "../support/session.ts";
 import { download } from "../support/transfer.ts";
 
@@ -118,9 +125,10 @@ const update = action({
 
     const code = await codeFrom(flags, packerFor(connection));
     const environment = flags.env ? { namespace: connection.namespace, name: flags.env } : undefined;
-    const pkg = await updateObject(connection, Packages, flags.name, (pkg) =>
-      replaceCode(pkg, code, { buildcmd: flags.buildcmd, environment }),
-    );
+    const pkg = await updateObject(connection, Packages, flags.name, (pkg) => {
+      replaceCode(pkg, code, { buildcmd: flags.buildcmd, environment });
+      if (!code) replaceChecksums(pkg, flags);
+    });
     if (!flags.nowait) await requireWorking(connection, pkg);
     const told = await Promise.all(users.map((fn) => announceTo(connection, fn, pkg)));
     if (!flags.nowait) await Promise.all(told.map((fn) => requireReady(connection, Functions, fn)));

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
-import { unseenPart } from "./packages.ts";
+import type { Package } from "../../api/kinds.ts";
+import { replaceChecksums, replaceCode, unseenPart } from "./packages.ts";
 
 test("a log that is seen through a moving window is shown once, and whole", () => {
   const log = Array.from({ length: 500 }, (_, i) => `step ${i}\n`).join("");
@@ -14,4 +15,21 @@ test("a log that is seen through a moving window is shown once, and whole", () =
 
 test("the log of another attempt is shown from its start", () => {
   expect(unseenPart("the first attempt got as far as this and no further\n", "again\n")).toBe("again\n");
+});
+
+test("a new image keeps the folder and the pull Secrets, and drops the digest", () => {
+  const kept = { subPath: "app", imagePullSecrets: [{ name: "login" }] };
+  const pkg: Package = {
+    spec: { environment: {}, deployment: { oci: { image: "shop:1", digest: "sha256:1", ...kept } } },
+  };
+  replaceCode(pkg, { deployment: { oci: { image: "shop:2" } } }, {});
+  expect(pkg.spec.deployment).toEqual({ oci: { image: "shop:2", ...kept } });
+});
+
+test("a checksum by itself goes to the archive's URL, if there is one", () => {
+  const url = "https://example.test/code.zip";
+  const pkg: Package = { spec: { environment: {}, deployment: { url } } };
+  replaceChecksums(pkg, { deploychecksum: "AB" });
+  expect(pkg.spec.deployment).toEqual({ url, checksum: { type: "sha256", sum: "ab" } });
+  expect(() => replaceChecksums(pkg, { srcchecksum: "ab" })).toThrow("no source URL");
 });

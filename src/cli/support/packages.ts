@@ -2,6 +2,7 @@
 import { stripVTControlCharacters } from "node:util";
 import { hasContent, packageNameOf } from "../../api/defaults.ts";
 import { Functions, Packages, type Fn, type Package } from "../../api/kinds.ts";
+import { UserError } from "../../base/errors.ts";
 import { MINUTE, poll, SECOND } from "../../base/time.ts";
 import { currentCondition, type Condition } from "../../kube/conditions.ts";
 import { refOf, type KubeObject, type Stored } from "../../kube/objects.ts";
@@ -25,9 +26,29 @@ export function replaceCode(
   code: Code | undefined,
   given: Partial<Package["spec"]>,
 ): void {
+  const [was, is] = [spec.deployment?.oci, code?.deployment?.oci];
+  // No flag gives the folder or the pull Secrets, so they stay. A digest would pin the old image.
+  if (is) assignGiven(is, { subPath: was?.subPath, imagePullSecrets: was?.imagePullSecrets });
   // With a source alone, the present code goes on serving until that has been built.
   Object.assign(spec, code, code && { deployment: code.deployment ?? spec.deployment });
   assignGiven(spec, given);
+}
+
+/** A checksum by itself says that what lies at the same URL has changed. */
+export function replaceChecksums(
+  { spec }: Package,
+  flags: { srcchecksum?: string; deploychecksum?: string },
+): void {
+  for (const [part, sum] of [
+    ["source", flags.srcchecksum],
+    ["deployment", flags.deploychecksum],
+  ] as const) {
+    if (!sum) continue;
+    const archive = spec[part];
+    if (!archive?.url)
+      throw new UserError(`The Package has no ${part} URL for the checksum. Give the URL too.`);
+    archive.checksum = { type: "sha256", sum: sum.toLowerCase() };
+  }
 }
 
 /** Gives the Function a new generation, so that the next word on it is known to be about this version of the code. */
