@@ -43,7 +43,7 @@ import {
   requireBuilt,
 } from "../support/packages.ts";
 import { checkedName, type Connection } from "../support/session.ts";
-import { download } from "../support/transfer.ts";
+import { download, shownUrl } from "../support/transfer.ts";
 
 export const PACKAGES: Listing<Package> = {
   kind: Packages,
@@ -59,7 +59,7 @@ function placeOf(archive: Archive | undefined): string | undefined {
   if (archive?.oci) return archive.oci.image;
   return archive?.literal
     ? `inline, ${formatBytes(Buffer.byteLength(archive.literal, "base64"))}`
-    : archive?.url;
+    : archive?.url && shownUrl(archive.url);
 }
 
 async function requireWorking(connection: Connection, pkg: Stored<Package>): Promise<void> {

@@ -10,7 +10,7 @@ import { isZip } from "../../base/zip-magic.ts";
 import { sha256Of } from "../../fetcher/upload.ts";
 import { repeated, text, toggle, type Values } from "./flags.ts";
 import type { Connection } from "./session.ts";
-import { uploadFile } from "./transfer.ts";
+import { contentAt, shownUrl, uploadFile } from "./transfer.ts";
 
 export const CODE = {
   code: text("one file, or its URL, to run as it is"),
@@ -45,19 +45,24 @@ export async function codeFrom(flags: Partial<Values<typeof CODE>>, pack: Packer
   }
   if (oci) return { source: undefined, deployment: { type: "oci", oci: { image: oci } } };
 
-  const archiveOf = async (inputs: string[], given: string | undefined, zip: boolean): Promise<Archive> => {
+  const archiveOf = async (
+    inputs: string[],
+    flag: "deploychecksum" | "srcchecksum",
+    zip: boolean,
+  ): Promise<Archive> => {
     if (!inputs.some((input) => /^https?:\/\//.test(input))) return pack(inputs, zip);
     const [url = "", ...others] = inputs;
     if (others.length > 0) throw new UserError("A URL cannot be combined with other inputs. Give it alone.");
-    const sum = given?.toLowerCase() ?? (flags.insecure ? undefined : await checksumOfUrl(url));
+    const sum =
+      flags[flag]?.toLowerCase() ?? (flags.insecure ? undefined : await checksumOfUrl(url, `--${flag}`));
     return { type: "url", url, checksum: sum ? { type: "sha256", sum } : undefined };
   };
 
   const deploy = code ? [code] : deployarchive;
   if (!deploy && !sourcearchive) return undefined;
   return {
-    deployment: deploy && (await archiveOf(deploy, flags.deploychecksum, !code)),
-    source: sourcearchive && (await archiveOf(sourcearchive, flags.srcchecksum, true)),
+    deployment: deploy && (await archiveOf(deploy, "deploychecksum", !code)),
+    source: sourcearchive && (await archiveOf(sourcearchive, "srcchecksum", true)),
   };
 }
 
@@ -95,15 +100,13 @@ export async function literalOf(path: string): Promise<Archive | undefined> {
   return { type: "literal", literal };
 }
 
-async function checksumOfUrl(url: string): Promise<string> {
-  return withDeadline(10 * MINUTE, undefined, async (signal) => {
-    const response = await fetch(url, { signal });
-    if (!response.ok || !response.body) throw new Error(`it answered ${response.status}`);
-    return sha256Of(response.body);
-  }).catch((error: unknown) => {
-    const cause = codeOf(error) ?? messageOf(error);
-    throw new UserError(
-      `Cannot download ${url} to take its checksum (${cause}). Check it, or pass --deploychecksum or --insecure.`,
-    );
+async function checksumOfUrl(url: string, flag: string): Promise<string> {
+  const take = async (signal: AbortSignal) => sha256Of(await contentAt(url, signal));
+  return withDeadline(10 * MINUTE, undefined, take).catch((error: unknown) => {
+    const cause =
+      error instanceof UserError
+        ? error.message
+        : `Cannot download ${shownUrl(url)} (${codeOf(error) ?? messageOf(error)}).`;
+    throw new UserError(`${cause} It is needed for its checksum: check it, or pass ${flag} or --insecure.`);
   });
 }

@@ -26,6 +26,12 @@ export function storedId(url = ""): string | undefined {
   return (pathname === ARCHIVE_PATH && searchParams?.get("id")) || undefined;
 }
 
+/** Without the login or the signed query that it may hold. */
+export function shownUrl(url: string): string {
+  const id = storedId(url);
+  return url.replace(/\/\/[^/?]*@/, "//").replace(/\?.*/s, () => (id ? `?id=${encodeURIComponent(id)}` : ""));
+}
+
 export async function callStorage<T>(
   connection: Connection,
   call: { method: string; target: string },
@@ -102,14 +108,18 @@ async function read(
     );
   }
   await withDeadline(TRANSFER_DEADLINE_MS, undefined, async (signal) => {
-    const refusal = (cause: string) =>
-      new UserError(`Cannot download ${url.replace(/\?.*/, "")} (${cause}).`);
-    const { ok, status, body } = await fetch(url, { signal }).catch((error: unknown) => {
-      throw refusal(codeOf(error) ?? messageOf(error));
-    });
-    if (!ok || !body) throw refusal(`it answered ${status}`);
-    await consume(verified(Readable.from(body), checksum?.sum));
+    await consume(verified(await contentAt(url, signal), checksum?.sum));
   });
+}
+
+/** For a URL that is not storage's. */
+export async function contentAt(url: string, signal: AbortSignal): Promise<Readable> {
+  const refusal = (cause: string) => new UserError(`Cannot download ${shownUrl(url)} (${cause}).`);
+  const { ok, status, body } = await fetch(url, { signal }).catch((error: unknown) => {
+    throw refusal(codeOf(error) ?? messageOf(error).replaceAll(url, shownUrl(url)));
+  });
+  if (!ok || !body) throw refusal(`it answered ${status}`);
+  return Readable.from(body);
 }
 
 async function* verified(content: AsyncIterable<Buffer>, sum: string | undefined): AsyncGenerator<Buffer> {
