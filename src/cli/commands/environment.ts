@@ -26,15 +26,15 @@ import {
   METADATA,
   NAME,
   NO_WAIT,
-  requireReady,
   requireTenant,
-  RESOURCES,
   SPEC,
   updateObject,
-  withResources,
 } from "../support/objects.ts";
 import { LISTING, note, printObjects, type Listing } from "../support/output.ts";
+import { namesOf } from "../support/packages.ts";
+import { RESOURCES, withResources } from "../support/resources.ts";
 import { checkedName } from "../support/session.ts";
+import { requireReady } from "../support/verdicts.ts";
 
 const SETTINGS = {
   ...NAME,
@@ -155,9 +155,8 @@ const remove = action({
       ({ spec }) => spec.environment.name === flags.name,
     );
     if (users.length > 0 && !flags.force) {
-      const names = users.map(({ metadata }) => metadata.name).join(", ");
       throw new UserError(
-        `Environment "${flags.name}" is used by ${names}. Delete or update those first, or pass --force.`,
+        `Environment "${flags.name}" is used by ${namesOf(users)}. Delete or update those first, or pass --force.`,
       );
     }
     await deleteObject(connection, Environments, flags);

@@ -8,13 +8,13 @@ import {
   assignGiven,
   createObject,
   draftFor,
-  requireReady,
   requireTenant,
   SPEC,
   TO_SPEC,
   updateObject,
 } from "../support/objects.ts";
 import { checkedName } from "../support/session.ts";
+import { requireReady } from "../support/verdicts.ts";
 import { applySettings, COMMON } from "./function-settings.ts";
 
 const SETTINGS = {

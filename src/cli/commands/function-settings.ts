@@ -6,16 +6,9 @@ import { UserError } from "../../base/errors.ts";
 import { namespaceOf } from "../../kube/objects.ts";
 import { CODE } from "../support/code.ts";
 import { integer, list, oneOf, text, toggle, type Values } from "../support/flags.ts";
-import {
-  applyMetadata,
-  assignGiven,
-  METADATA,
-  NAME,
-  NO_WAIT,
-  RESOURCES,
-  withResources,
-} from "../support/objects.ts";
+import { applyMetadata, assignGiven, METADATA, NAME, NO_WAIT } from "../support/objects.ts";
 import { note } from "../support/output.ts";
+import { RESOURCES, withResources } from "../support/resources.ts";
 
 /** The flags that functions of every executor type have. */
 export const COMMON = {

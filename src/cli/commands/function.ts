@@ -15,7 +15,6 @@ import {
   DELETION,
   draftFor,
   mustGet,
-  requireReady,
   requireTenant,
   SPEC,
   TO_SPEC,
@@ -23,6 +22,7 @@ import {
 } from "../support/objects.ts";
 import { functionsUsing, namesOf, replaceCode, requireBuilt } from "../support/packages.ts";
 import { checkedName, type Connection } from "../support/session.ts";
+import { requireReady } from "../support/verdicts.ts";
 import { runContainer, runLocal, updateContainer } from "./function-container.ts";
 import { log } from "./function-log.ts";
 import { describe, get, getmeta, list, pods, tools } from "./function-reports.ts";

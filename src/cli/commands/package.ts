@@ -18,7 +18,6 @@ import {
   mustGet,
   NAME,
   NO_WAIT,
-  requireReady,
   requireTenant,
   SPEC,
   updateObject,
@@ -44,6 +43,7 @@ import {
 } from "../support/packages.ts";
 import { checkedName, type Connection } from "../support/session.ts";
 import { download, shownUrl } from "../support/transfer.ts";
+import { requireReady } from "../support/verdicts.ts";
 
 export const PACKAGES: Listing<Package> = {
   kind: Packages,

@@ -22,7 +22,6 @@ import {
 } from "../support/flags.ts";
 import {
   assignGiven,
-  awaitVerdict,
   createObject,
   deleteObject,
   DELETION,
@@ -30,14 +29,13 @@ import {
   listObjects,
   NAME,
   NO_WAIT,
-  notReady,
-  requireReady,
   requireTenant,
   SPEC,
   updateObject,
 } from "../support/objects.ts";
 import { LISTING, note, printObjects, type Listing } from "../support/output.ts";
 import type { Connection } from "../support/session.ts";
+import { awaitVerdict, notReady, requireReady } from "../support/verdicts.ts";
 
 export const PATH = {
   url: text("the exact path to serve; it may hold {name} and {name:regex}"),

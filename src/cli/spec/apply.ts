@@ -8,11 +8,12 @@ import { keyOf, namespaceOf, refOf, type Kind, type Stored } from "../../kube/ob
 import { ConnectionError } from "../../kube/transport.ts";
 import { withScratch } from "../support/code.ts";
 import { explain } from "../support/explain.ts";
-import { isTenant, noTenant, requireReady } from "../support/objects.ts";
+import { isTenant, noTenant } from "../support/objects.ts";
 import { print, remark } from "../support/output.ts";
 import { announceTo, requireBuilt } from "../support/packages.ts";
 import type { Session } from "../support/session.ts";
 import { uploadFile } from "../support/transfer.ts";
+import { requireReady } from "../support/verdicts.ts";
 import { packAll, type Packed } from "./archives.ts";
 import { labelWithCommit } from "./commit-label.ts";
 import { Findings, titleOf, type SpecObject, type Specs } from "./model.ts";

@@ -1,23 +1,17 @@
 /** What the commands for every kind have in common. */
-import type { ResourceRequirements } from "kubernetes-types/core/v1.js";
 import type { FunctionPod } from "../../api/function-pods.ts";
 import { accountName } from "../../api/names.ts";
 import { UserError } from "../../base/errors.ts";
 import { retrying } from "../../base/http-client.ts";
-import { MINUTE, poll, SECOND } from "../../base/time.ts";
+import { poll, SECOND } from "../../base/time.ts";
 import { hasStatus, ignoreStatus, type Scope } from "../../kube/client.ts";
-import {
-  currentCondition,
-  findCondition,
-  type Condition,
-  type HasConditions,
-} from "../../kube/conditions.ts";
 import { Pods, ServiceAccounts } from "../../kube/kinds.ts";
 import { refOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
-import { integer, list, pair, repeated, required, text, toggle, type Values } from "./flags.ts";
+import { list, pair, repeated, required, text, toggle, type Values } from "./flags.ts";
 import { podNamespaces } from "./install.ts";
-import { note, print, type LISTING } from "./output.ts";
+import { print, type LISTING } from "./output.ts";
 import type { Connection, Session } from "./session.ts";
+import { SETTLING_MS } from "./verdicts.ts";
 
 export const NAME = { name: required(text("its name")) };
 export const DELETION = { ...NAME, ignorenotfound: toggle("succeed even if it does not exist") };
@@ -31,18 +25,6 @@ export const METADATA = {
   labels: list(pair("=", "labels to set")),
   annotation: repeated(pair("=", "an annotation to set")),
 };
-
-export const RESOURCES = {
-  mincpu: integer("CPU to request, in millicores"),
-  maxcpu: integer("CPU limit, in millicores"),
-  minmemory: integer("memory to request, in MiB"),
-  maxmemory: integer("memory limit, in MiB"),
-};
-
-const READY_PATIENCE_MS = 2 * MINUTE;
-
-/** A controller can hear of an object a moment before it hears of what that refers to. */
-export const SETTLING_MS = SECOND;
 
 /** With --spec or --dry, what a command writes to instead of the cluster. */
 export async function draftFor(flags: Partial<Values<typeof SPEC>>, session: Session) {
@@ -65,25 +47,6 @@ export function applyMetadata(
   const metadata = (object.metadata ??= {});
   if (labels) metadata.labels = { ...metadata.labels, ...Object.fromEntries(labels) };
   if (annotation) metadata.annotations = { ...metadata.annotations, ...Object.fromEntries(annotation) };
-}
-
-/** A request without a limit is its own limit, as in Fission. */
-export function withResources(
-  before: ResourceRequirements | undefined,
-  flags: Partial<Values<typeof RESOURCES>>,
-) {
-  const resources = structuredClone(before);
-  const kinds = [
-    { name: "cpu", unit: "m", min: flags.mincpu, max: flags.maxcpu },
-    { name: "memory", unit: "Mi", min: flags.minmemory, max: flags.maxmemory },
-  ].filter(({ min, max }) => min ?? max);
-
-  return kinds.reduce<ResourceRequirements | undefined>((result = {}, { name, unit, min, max }) => {
-    if (min && max && min > max) throw new UserError(`--min${name} must not be above --max${name}.`);
-    const limit = max ? `${max}${unit}` : (result.limits?.[name] ?? `${min ?? 0}${unit}`);
-    const requests = min ? { ...result.requests, [name]: `${min}${unit}` } : result.requests;
-    return { ...result, requests, limits: { ...result.limits, [name]: limit } };
-  }, resources);
 }
 
 /** No controller would answer for an object in any other namespace, so we say it before creating one. */
@@ -175,55 +138,4 @@ export async function deleteObject(
   const { kube, namespace } = connection;
   if (await kube.delete(kind, { namespace, name: flags.name })) print(`${kind.kind} "${flags.name}" deleted`);
   else if (!flags.ignorenotfound) await mustGet(connection, kind, flags.name);
-}
-
-/** Waits for the controller's word on this spec: `True`, a `False` that lasts, or whatever stands when time is up. */
-export async function awaitVerdict<T extends HasConditions>(
-  { kube }: Connection,
-  kind: Kind<T>,
-  object: Stored<T>,
-  {
-    type = "Ready",
-    patienceMs = READY_PATIENCE_MS,
-    signal,
-  }: { type?: string; patienceMs?: number; signal?: AbortSignal } = {},
-): Promise<Condition | undefined> {
-  const startedAt = performance.now();
-  let latest: Stored<T> | undefined;
-  let falseSince = Infinity;
-  let told = false;
-
-  const isDecided = async () => {
-    latest = await kube.get(kind, refOf(object));
-    const status = currentCondition(latest, type)?.status;
-    falseSince = status === "False" ? Math.min(falseSince, performance.now()) : Infinity;
-    if (!told && performance.now() - startedAt > 5 * SECOND) {
-      told = true;
-      note(
-        `Waiting for ${kind.kind} "${object.metadata.name}". ${findCondition(latest, type)?.message ?? ""}`,
-      );
-    }
-    return !latest || status === "True" || performance.now() - falseSince > SETTLING_MS;
-  };
-  await poll(isDecided, { timeoutMs: patienceMs, signal });
-  return currentCondition(latest, type);
-}
-
-/** Fails the command if the object does not work. The object stays, and starts to work once the cause is mended. */
-export async function requireReady<T extends HasConditions>(
-  connection: Connection,
-  kind: Kind<T>,
-  object: Stored<T>,
-  signal?: AbortSignal,
-) {
-  const verdict = await awaitVerdict(connection, kind, object, { signal });
-  if (verdict?.status !== "True") throw notReady(kind, object, verdict);
-}
-
-export function notReady({ kind }: Kind, { metadata }: Stored, verdict: Condition | undefined): UserError {
-  const silence =
-    'No controller has answered. See "clad tenant list", and whether Cladding\'s pods are running.';
-  return new UserError(
-    `${kind} "${metadata.name}" is saved, but does not work yet. ${verdict?.message ?? silence}`,
-  );
 }

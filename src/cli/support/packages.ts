@@ -7,9 +7,10 @@ import { MINUTE, poll, SECOND } from "../../base/time.ts";
 import { currentCondition, type Condition } from "../../kube/conditions.ts";
 import { refOf, type KubeObject, type Stored } from "../../kube/objects.ts";
 import type { Code } from "./code.ts";
-import { assignGiven, awaitVerdict, listObjects, notReady, SETTLING_MS } from "./objects.ts";
+import { assignGiven, listObjects } from "./objects.ts";
 import { note, remark } from "./output.ts";
 import type { Connection } from "./session.ts";
+import { awaitVerdict, notReady, SETTLING_MS } from "./verdicts.ts";
 
 const BUILD_PATIENCE_MS = 35 * MINUTE;
 
