@@ -1,7 +1,7 @@
 /** Lets one handler serve requests that ask for another protocol, such as WebSocket, as it serves any other. */
 import { IncomingMessage, ServerResponse } from "node:http";
-import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
+import { SECOND } from "./time.ts";
 
 /**
  * Once a server listens for upgrades, Node stops parsing every request that offers one. Java's client and curl offer
@@ -28,7 +28,8 @@ export function upgradeOf(request: IncomingMessage): string | undefined {
   return request instanceof UpgradableRequest && request.upgrade ? request.headers.upgrade : undefined;
 }
 
-const PROBE_AFTER_MS = 30_000;
+const PROBE_AFTER_MS = 30 * SECOND;
+const LAST_BYTES_MS = 30 * SECOND;
 
 /** A response on a connection that Node has let go of. It closes with the connection, and the connection with it. */
 export function responseToUpgrade(request: IncomingMessage, head: Buffer): ServerResponse | undefined {
@@ -51,10 +52,17 @@ export function responseToUpgrade(request: IncomingMessage, head: Buffer): Serve
   return response;
 }
 
-/** Passes bytes both ways until one side ends. What the other has been sent by then still reaches it. */
-export function splice(caller: Socket, upstream: Duplex): void {
+/** Passes bytes both ways until one side ends. What the other has been sent by then still reaches it, if it reads. */
+export function splice(caller: Duplex, upstream: Duplex): void {
   upstream.on("error", () => caller.destroy());
-  upstream.once("close", () => caller.destroySoon());
-  caller.once("close", () => upstream.end(() => upstream.destroy()));
+  upstream.once("close", () => hangUp(caller));
+  caller.once("close", () => hangUp(upstream));
   caller.pipe(upstream).pipe(caller);
+}
+
+/** A peer that has stopped reading would otherwise keep the connection, and all that is held for it, for ever. */
+function hangUp(connection: Duplex): void {
+  if (connection.destroyed) return;
+  const cut = setTimeout(() => connection.destroy(), LAST_BYTES_MS).unref();
+  connection.once("close", () => clearTimeout(cut)).end(() => connection.destroy());
 }
