@@ -26,6 +26,7 @@ const start = () =>
     routes: {
       read: { relativeurl: "/a", corsConfig },
       write: { relativeurl: "/a", methods: ["PUT"], corsConfig: { allowOrigins: ["*"] } },
+      private: { relativeurl: "/a", methods: ["POST"] },
       closed: { relativeurl: "/closed", corsConfig: {} },
       plain: { relativeurl: "/plain", methods: ["GET", "OPTIONS"] },
       broken: { relativeurl: "/broken", corsConfig, functionref: { type: "name", name: "gone" } },
@@ -54,6 +55,12 @@ test("a preflight is answered by the route that has the method asked about", asy
   expect(corsHeaders(await router.call("/a", preflight("DELETE")))["allow-methods"]).toBe("GET");
   expect((await router.call("/a", preflight("GET", `${origin}.test`))).status).toBe(403);
   expect((await router.call("/closed", preflight())).status).toBe(403);
+});
+
+test("a route with CORS does not consent for one without that shares its path", async () => {
+  const { router } = await start();
+  const answer = await router.call("/a", preflight("POST"));
+  expect([answer.status, corsHeaders(answer)]).toEqual([405, {}]);
 });
 
 test("other requests reach the function, and the trigger's headers replace its own", async () => {

@@ -75,12 +75,14 @@ function find(table: RouteTable, request: IncomingMessage, path: string): Found 
   const host = headers.host?.toLowerCase() ?? "";
   if (method !== "OPTIONS") return table.match(method, host, path);
 
-  const withCors = (other: string | undefined) => {
-    const found = other ? table.match(other, host, path) : undefined;
-    return found && "route" in found && found.route.cors ? found : undefined;
-  };
-  const found = withCors(preflightOf(request)) ?? table.match(method, host, path);
-  return (found && "allow" in found && withCors(found.allow[0])) || found;
+  const withCors = (found: Found) => (found && "route" in found && found.route.cors ? found : undefined);
+  const asked = preflightOf(request);
+  const meant = asked ? table.match(asked, host, path) : undefined;
+  const found = withCors(meant) ?? table.match(method, host, path);
+  // Another route's consent would open one that has given none.
+  if (meant && "route" in meant) return found;
+  const other = found && "allow" in found ? found.allow[0] : undefined;
+  return (other && withCors(table.match(other, host, path))) || found;
 }
 
 function isRead({ method }: IncomingMessage): boolean {
