@@ -224,6 +224,34 @@ describe("the work of one look-up", () => {
     expect(lookUp(heavy, "/abc")).toEqual({ winner: "t0", runs: 1 });
   });
 
+  test.each([
+    ["/f/{user:[a-z0-9-]{1,63}}/{path:.*}", `/f/someone/${"a/".repeat(2000)}`],
+    ["/{sum:[0-9a-f]{64}}/{signature}", `/${"0".repeat(64)}/${"a".repeat(4000)}`],
+    [
+      "/{kind:[a-z]{1,200}}/a-long-fixed-part-between-two-variables/{key}.json",
+      `/a/a-long-fixed-part-between-two-variables/${"a".repeat(4000)}.json`,
+    ],
+  ])("counts an expression against its own segment only: %s", (url, path) => {
+    expect(
+      lookUp(
+        many(1, () => url),
+        path,
+      ).winner,
+    ).toBe("t0");
+  });
+
+  test.each([".+", "(?s).+", "[^x]+", "\\S+", "[+-9a-z]+", "a/b", "(?i)A\\x2fB", "\\PN+"])(
+    "knows that %s can take a slash",
+    (pattern) => {
+      expect(
+        lookUp(
+          many(1, () => `/{x:${pattern}}/{y}`),
+          "/a/b/c",
+        ).winner,
+      ).toBe("t0");
+    },
+  );
+
   test("does not grow with a tenant's hostile templates, which use up nobody else's share", () => {
     const among = (count: number) =>
       lookUp(

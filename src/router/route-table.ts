@@ -4,7 +4,8 @@ import { keyOf, type Ref } from "../kube/objects.ts";
 import { Owners } from "./owners.ts";
 import type { Route } from "./route.ts";
 import { bySeniority, Slot } from "./slot.ts";
-import { Allowance, type Params } from "./template.ts";
+import { Allowance } from "./template-cost.ts";
+import type { Params } from "./template.ts";
 
 export interface Match {
   route: Route;

@@ -1,12 +1,13 @@
 import { RE2JS } from "re2js";
 import { messageOf } from "../base/errors.ts";
+import { stepCounter } from "./template-cost.ts";
 
 export type Params = [name: string, value: string][];
 
 export interface Template {
   /** The same for two templates that differ only in the names of their variables. */
   shape: string;
-  /** At most how many steps `match` takes. 0 means that the path lacks the template's fixed parts. */
+  /** At most how many steps `match` takes. 0 means that the path cannot match. */
   costOf(path: string): number;
   match(path: string): Params | undefined;
   /** The path, with `value` for every variable. */
@@ -27,26 +28,6 @@ const VARIABLE_NAME = /^[\w.-]+$/;
 const LARGEST_PROGRAM = 1000;
 const LONGEST_PATH = 4096;
 const TOO_LARGE = "its expressions are too large; use + or * in place of long counted repeats";
-
-/** The steps that one tenant's templates get for one look-up. No ordinary set of routes comes near it. */
-const STEPS_PER_TENANT = 150_000;
-
-/** Every step copies the positions of the groups. This many of them double its time. */
-const GROUPS_PER_STEP = 32;
-
-/** Bounds the time of one look-up, however many templates there are. A tenant's that no longer fit do not match. */
-export class Allowance {
-  readonly #spent = new Map<string, number>();
-
-  match(tenant: string, template: Template | undefined, path: string): Params | undefined {
-    const cost = template?.costOf(path);
-    if (!cost) return undefined;
-    const spent = (this.#spent.get(tenant) ?? 0) + cost;
-    if (spent > STEPS_PER_TENANT) return undefined;
-    this.#spent.set(tenant, spent);
-    return template?.match(path);
-  }
-}
 
 export function isTemplate(path: string): boolean {
   return /[{}]/.test(path);
@@ -72,12 +53,11 @@ export function compileTemplate(path: string): Template {
   if (counts > LARGEST_PROGRAM) throw new TemplateError(TOO_LARGE);
   try {
     // One by one first, so that an unbalanced bracket cannot reach outside its own variable.
-    for (const { pattern } of variables) RE2JS.compile(pattern);
+    const compiled = parts.map((part) => (typeof part === "string" ? part : RE2JS.compile(part.pattern)));
     const expression = RE2JS.compile(shape);
     if (expression.programSize() > LARGEST_PROGRAM) throw new Error(TOO_LARGE);
     const [stem = "", ...fixed] = parts.filter((part) => typeof part === "string");
-    const width =
-      Math.max(expression.programSize() - stem.length, 1) * (1 + expression.groupCount() / GROUPS_PER_STEP);
+    const stepsOn = stepCounter(compiled, expression.groupCount());
     return {
       shape,
       costOf(candidate) {
@@ -85,7 +65,7 @@ export function compileTemplate(path: string): Template {
           candidate.length <= LONGEST_PATH &&
           candidate.startsWith(stem) &&
           fixed.every((part) => candidate.includes(part));
-        return mayMatch ? stem.length + width * (candidate.length - stem.length) : 0;
+        return mayMatch ? stepsOn(candidate) : 0;
       },
       fill: (value) => parts.map((part) => (typeof part === "string" ? part : value)).join(""),
       match(candidate) {
