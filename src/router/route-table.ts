@@ -86,6 +86,18 @@ export class RouteTable {
     );
   }
 
+  /** Whether another tenant may have had requests, of any method, for this host and prefix before `route` came. */
+  hasSeniorWithin(route: Route, host: string, prefix: string): boolean {
+    const place: Place = { ...route, kind: "prefix", host, path: prefix, template: undefined };
+    const time = Math.min(...route.since.values());
+    return [...this.#routes.values()].some(
+      (other) =>
+        other.trigger.namespace !== route.trigger.namespace &&
+        Math.min(...other.since.values()) <= time &&
+        mayCollide(place, other),
+    );
+  }
+
   /** Where a tenant owns the request, only its routes count. `given` is a slot that is taken to fit the path. */
   #find(method: string, host: string, path: string, given?: Slot): Match | undefined {
     const owners = this.owners.of(host, path);

@@ -46,7 +46,7 @@ const REFUSED = "Refused";
 const NOT_WRITTEN = "NotWritten";
 
 /** The causes of these can end without any change that we watch. */
-const ASKED_AGAIN = ["HostNotAllowed", REFUSED, NOT_WRITTEN];
+const ASKED_AGAIN = ["HostNotAllowed", "AnnotationNotAllowed", REFUSED, NOT_WRITTEN];
 
 /** Keeps an Ingress or an HTTPRoute in our namespace for each admitted route that asks for one. Only the leader runs it. */
 export class Exposer {

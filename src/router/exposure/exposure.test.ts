@@ -96,7 +96,7 @@ describe("tenant a", () => {
   test.each<[string, Config, Partial<ExposurePolicy>?]>([
     ["use a host that nobody owns, whoever comes later", { hostnames: ["shared.example"], path: "/" }],
     ["choose a class", { path: "/", annotations: { "kubernetes.io/ingress.class": "nginx" } }],
-    ["tune its own path", { annotations: LIMIT }],
+    ["tune its own path", { hostnames: ["shared.example"], annotations: LIMIT }],
     ["tune any path of its own host", { hostnames: ["a.example"], path: "/", annotations: LIMIT }],
     [
       "use what the operator lists",
@@ -128,6 +128,7 @@ describe("tenant a", () => {
     ["set the certificate of a shared host", { hostnames: ["api.example"], tls: "a.cert" }, TLS],
     ["add a snippet", { annotations: { [`${NGINX}server-snippet`]: "x" } }, ANNOTATION],
     ["add a backend", { annotations: { [`${NGINX}default-backend`]: "executor" } }, ANNOTATION],
+    ["tune its path on all hosts, when another was first on one", { annotations: LIMIT }, ANNOTATION],
     ["rewrite paths", { annotations: REWRITE }, ANNOTATION, { allowedAnnotations: [`${NGINX}rewrite`] }],
     ["hide configuration in a value", { annotations: { [`${NGINX}limit-rps`]: "1; x" } }, ANNOTATION],
     ["hide configuration in a path", { path: '/a" { x' }, "InvalidIngressConfig"],
@@ -137,4 +138,31 @@ describe("tenant a", () => {
       ANNOTATION,
     ],
   ])("may not %s", (_, config, reason, policy) => expect(reasonAgainst(config, policy)).toBe(reason));
+
+  function reasonAgainstTuning(routes: Record<string, Spec>, config: Config, owned: string[] = []) {
+    const table = routeTable(routes);
+    table.owners.set(
+      "a",
+      owned.map((path) => ({ host: "", path })),
+    );
+    const asked = exposure({ ...routes["a/mine"], ...ingress({ ...config, annotations: LIMIT }) })!;
+    const policy = { allowedAnnotations: [], tlsSecrets: {}, requireOwnership: false };
+    return objectionTo(asked, table.get(refTo("a/mine"))!, table, policy)?.reason;
+  }
+
+  test.each<[string, Spec, Config]>([
+    ["another method", { prefix: "/shop/pay", methods: ["TRACE"] }, {}],
+    ["a shorter path", { prefix: "/s" }, { path: "/shop/pay" }],
+    ["a prefix above it", { prefix: "/sho" }, { hostnames: ["*.example"] }],
+    ["a template that starts with a variable", { prefix: "", relativeurl: "/{x:never}" }, {}],
+  ])("may not tune another's earlier route by way of %s", (_, mine, config) => {
+    const theirs = { prefix: "/shop", host: "shop.example" };
+    expect(reasonAgainstTuning({ "b/shop": theirs, "a/mine": mine }, config)).toBe(ANNOTATION);
+    expect(reasonAgainstTuning({ "a/mine": mine, "b/shop": theirs }, config)).toBeUndefined();
+  });
+
+  test("may tune a path that it owns, whoever came first", () => {
+    const routes = { "b/all": { relativeurl: "/{any:.*}" }, "a/mine": { prefix: "/a" } };
+    expect(reasonAgainstTuning(routes, {}, ["/a"])).toBeUndefined();
+  });
 });

@@ -59,13 +59,21 @@ export function objectionTo(
     return stalled("InvalidIngressConfig", `List at most ${MOST_HOSTS} hostnames.`);
 
   const ownsHosts = hosts.every((host) => host && table.owners.of(host, "")?.has(tenant));
-  const isWithinRoute =
-    path.startsWith(stemOf(route.path)) && (!route.host || hosts.every((host) => host === route.host));
   return (
     hosts.map((host) => placeObjection(host, path, route, table, policy)).find(Boolean) ??
     (tls ? tlsObjection(tls, tenant, ownsHosts, policy) : undefined) ??
-    annotationObjection(exposure, ownsHosts || isWithinRoute, policy)
+    annotationObjection(exposure, () => ownsHosts || hasPlaceToItself(exposure, route, table), policy)
   );
+}
+
+/** An ingress controller takes a path as a prefix and knows no methods, so tuning reaches further than the route does. */
+function hasPlaceToItself({ hosts, path }: Exposure, route: Route, table: RouteTable): boolean {
+  const isWithinRoute =
+    path.startsWith(stemOf(route.path)) && (!route.host || hosts.every((host) => host === route.host));
+  const isFirstOn = (host: string) =>
+    table.owners.of(host, path)?.has(route.trigger.namespace) ??
+    !table.hasSeniorWithin(route, host.startsWith("*") ? "" : host, path);
+  return isWithinRoute && hosts.every(isFirstOn);
 }
 
 function placeObjection(
@@ -105,25 +113,30 @@ function tlsObjection(secret: string, tenant: string, ownsHosts: boolean, { tlsS
 
 function annotationObjection(
   { annotations }: Exposure,
-  isOwnPath: boolean,
+  isOwnPlace: () => boolean,
   { allowedAnnotations }: ExposurePolicy,
 ) {
   const isListed = (key: string) =>
     allowedAnnotations.some((each) =>
       each.endsWith("*") ? key.startsWith(each.slice(0, -1)) : key === each,
     );
-  const faultOf = (key: string, value: string) => {
-    if (key !== CLASS && !TUNING.includes(key)) return "is not allowed";
-    if (UNSAFE_IN_VALUE.test(value)) return "may hold only letters, digits, spaces and . , : / - _";
-    return key === CLASS || isOwnPath
-      ? undefined
-      : "is allowed only within the route's own host and path, or on a host that the tenant owns";
-  };
-  for (const [key, value] of Object.entries(annotations)) {
-    const fault = isListed(key) ? undefined : faultOf(key, value);
-    const fix =
-      "Remove it, or ask an administrator to list it in the chart's router.expose.allowedAnnotations.";
-    if (fault) return stalled("AnnotationNotAllowed", `The annotation ${key} ${fault}. ${fix}`);
+  const objection = (key: string, fault: string) =>
+    stalled(
+      "AnnotationNotAllowed",
+      `The annotation ${key} ${fault}. ` +
+        "Remove it, or ask an administrator to list it in the chart's router.expose.allowedAnnotations.",
+    );
+  const unlisted = Object.entries(annotations).filter(([key]) => !isListed(key));
+  for (const [key, value] of unlisted) {
+    if (key !== CLASS && !TUNING.includes(key)) return objection(key, "is not allowed");
+    if (UNSAFE_IN_VALUE.test(value))
+      return objection(key, "may hold only letters, digits, spaces and . , : / - _");
   }
+  const [tuning] = unlisted.find(([key]) => key !== CLASS) ?? [];
+  if (tuning && !isOwnPlace())
+    return objection(
+      tuning,
+      "is allowed only on a host that the tenant owns, or within the route's own host and path if no other tenant's route was there first",
+    );
   return undefined;
 }
