@@ -28,6 +28,24 @@ spec:
       schema: { openAPIV3Schema: { type: object, x-kubernetes-preserve-unknown-fields: true } }
 `;
 
+/** Its message differs each time, as that of an ingress controller's webhook does. */
+const FICKLE_POLICY = `
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: { name: fickle }
+spec:
+  matchConstraints:
+    resourceRules: [{ apiGroups: [networking.k8s.io], apiVersions: [v1], operations: [CREATE], resources: [ingresses] }]
+  validations:
+    - expression: "!object.metadata.name.endsWith('fickle')"
+      messageExpression: "'attempt ' + string(dyn(object.metadata).uid)"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: { name: fickle }
+spec: { policyName: fickle, validationActions: [Deny] }
+`;
+
 const ours = (name: string) => ({ namespace: "cladding", name });
 const ingress = (name: string) => kube.get(Ingresses, ours(name));
 const isGone = (name: string) => eventually(async () => expect(await ingress(name)).toBeUndefined());
@@ -100,6 +118,24 @@ test.each<[string, Spec, string]>([
   expect(await expose(A, name, spec, reason)).toContain(message);
   expect(await ingress(`${A}.${name}`)).toBeUndefined();
   await kube.delete(HttpTriggers, { namespace: A, name });
+});
+
+test("a refusal that is worded anew each time is recorded once", async () => {
+  const policy = files.file("fickle.yaml", FICKLE_POLICY);
+  await cluster.kubectl("apply -f", policy);
+  onTestFinished(async () => void (await cluster.kubectl("delete -f", policy)));
+  await eventually(() =>
+    expect(
+      cluster.kubectl("create ingress fickle -n cladding --rule /=a:80 --dry-run=server"),
+    ).rejects.toThrow("attempt"),
+  );
+
+  const first = await expose(A, "fickle", { createingress: true }, "Refused");
+  expect(first).toMatch(/attempt [0-9a-f-]{36}/);
+  await expose(A, "meanwhile", { createingress: true });
+  expect(await exposed(A, "fickle", "Refused")).toBe(first);
+  for (const name of ["fickle", "meanwhile"]) await kube.delete(HttpTriggers, { namespace: A, name });
+  await isGone(`${A}.meanwhile`);
 });
 
 test("an Ingress goes with its trigger, with the wish for it, with an edit that is refused, and when its host is given away", async () => {

@@ -4,6 +4,7 @@ import { messageOf } from "../../base/errors.ts";
 import { MINUTE, onAbort } from "../../base/time.ts";
 import { hasStatus, isMalformedApply } from "../../kube/client.ts";
 import {
+  currentCondition,
   findCondition,
   progressing,
   ready,
@@ -178,8 +179,9 @@ export class Exposer {
       if (!existing || !isInStep(existing, desired)) await kube.apply(desired, { signal });
     } catch (cause) {
       const message = `The API server did not take the ${kind.kind}: ${messageOf(cause)}`;
-      if (hasStatus(cause, 400, 403, 413, 422) || isMalformedApply(cause)) return stalled(REFUSED, message);
-      if (hasStatus(cause, 500)) return progressing(NOT_WRITTEN, message);
+      if (hasStatus(cause, 400, 403, 413, 422) || isMalformedApply(cause))
+        return asFirstSaid(trigger, stalled(REFUSED, message));
+      if (hasStatus(cause, 500)) return asFirstSaid(trigger, progressing(NOT_WRITTEN, message));
       throw cause;
     }
     const { namespace, name } = refOf(desired);
@@ -201,6 +203,12 @@ export class Exposer {
         await this.#context.kube.delete(kind, ref, { uid, signal });
     }
   }
+}
+
+/** A webhook's message can differ each time, by a port or a file's name, and each write of it prompts another try. */
+function asFirstSaid(trigger: HttpTrigger, verdict: Verdict): Verdict {
+  const said = currentCondition(trigger, CONDITION);
+  return said?.reason === verdict.reason ? said : verdict;
 }
 
 /** Items of a list come without their kind. */
