@@ -1,7 +1,10 @@
 /** What our processes say to each other. Paths under `/cladding/` are ours; the others are Fission's. */
 import type { ObjectMeta } from "kubernetes-types/meta/v1.js";
+import { endpoint, type Endpoint } from "../base/http-client.ts";
+import type { Network } from "../kube/network.ts";
 import type { Ref } from "../kube/objects.ts";
 import type { FunctionPod } from "./function-pods.ts";
+import { Port } from "./names.ts";
 import type { Amounts, BudgetName } from "./tenants.ts";
 
 export const REQUEST_ID_HEADER = "x-fission-request-id";
@@ -138,6 +141,16 @@ export const FAILURE_REASON_HEADER = "x-cladding-reason";
 
 export const ARCHIVE_PATH = "/v1/archive";
 export const STORAGE_SERVICE = "storagesvc";
+
+export function storageEndpoint({
+  network,
+  controlPlane,
+}: {
+  network: Network;
+  controlPlane: string;
+}): Endpoint {
+  return endpoint(network.service({ namespace: controlPlane, name: STORAGE_SERVICE }, Port.service));
+}
 
 export function archiveTarget(id: string): string {
   return `${ARCHIVE_PATH}?id=${encodeURIComponent(id)}`;

@@ -1,8 +1,7 @@
 import type { Package } from "../api/kinds.ts";
-import { Port } from "../api/names.ts";
-import { isOurStorage, STORAGE_SERVICE } from "../api/protocol.ts";
+import { isOurStorage, storageEndpoint } from "../api/protocol.ts";
 import { signed } from "../auth/sign.ts";
-import { endpoint, isSuccess, textOf } from "../base/http-client.ts";
+import { isSuccess, textOf } from "../base/http-client.ts";
 import { MINUTE, SECOND, withDeadline } from "../base/time.ts";
 import type { Condition } from "../kube/conditions.ts";
 import { namespaceOf } from "../kube/objects.ts";
@@ -12,13 +11,9 @@ export type Presence = "present" | "missing" | "unknown";
 
 const PATIENCE_MS = 5 * SECOND;
 
-function storageOf({ network, controlPlane }: KeyedContext) {
-  return endpoint(network.service({ namespace: controlPlane, name: STORAGE_SERVICE }, Port.service));
-}
-
 export function isStorageUp(context: KeyedContext, signal: AbortSignal): Promise<boolean> {
   return withDeadline(PATIENCE_MS, signal, async (signal) => {
-    const answer = await storageOf(context)({ target: "/healthz", signal });
+    const answer = await storageEndpoint(context)({ target: "/healthz", signal });
     await textOf(answer);
     return isSuccess(answer);
   }).catch(() => false);
@@ -39,7 +34,7 @@ export async function presenceOf(
   const namespace = namespaceOf(pkg);
   const signer = { key: keys?.("storagesvc", namespace)[0], namespace };
   return withDeadline<Presence>(PATIENCE_MS, signal, async (signal) => {
-    const answer = await storageOf(context)(
+    const answer = await storageEndpoint(context)(
       signed(signer, { method: "HEAD", target: url.pathname + url.search, signal }),
     );
     answer.body.resume();

@@ -1,5 +1,6 @@
 import type { PodSpec } from "kubernetes-types/core/v1.js";
 import { expect, test } from "vitest";
+import { settings } from "../../test/support/pod-settings.ts";
 import { desiredBuilder } from "./builder-pod.ts";
 
 function builderOf(namespace: string, podSpecPatch?: Partial<PodSpec>, podspec?: Partial<PodSpec>) {
@@ -8,12 +9,7 @@ function builderOf(namespace: string, podSpecPatch?: Partial<PodSpec>, podspec?:
     spec: { version: 3, runtime: { image: "node-env" }, builder: { image: "node-builder", podspec } },
   };
   return desiredBuilder(env, namespace, undefined, {
-    controlPlane: "cladding",
-    authEnabled: true,
-    fetcherImage: "ours:1",
-    fetcherPullPolicy: "Never",
-    runtimePullPolicy: "Never",
-    fetcherResources: {},
+    ...settings,
     podSpecPatch,
   });
 }

@@ -7,14 +7,13 @@ import { Port } from "../api/names.ts";
 import {
   FETCH_PATH,
   FETCH_SOURCE,
-  STORAGE_SERVICE,
+  storageEndpoint,
   UPLOAD_PATH,
   type UploadResponse,
 } from "../api/protocol.ts";
 import { verifiedJson } from "../auth/verify.ts";
 import { isRecord } from "../base/data.ts";
 import { messageOf, UserError } from "../base/errors.ts";
-import { endpoint } from "../base/http-client.ts";
 import { answerOk, callerSignal, HttpError, routes, sendJson, type Handler } from "../base/http-server.ts";
 import { liesIn, readWithin, zipFiles } from "../base/zip.ts";
 import { fetchArchive, type Fetcher } from "./fetch.ts";
@@ -54,9 +53,7 @@ export function buildRoutes(fetcher: Fetcher, { dir, outbox }: { dir: string; ou
       try {
         if (isFolder || archivepackage) await zipFiles([isFolder ? `${artifact}/.` : artifact], file, dir);
         else await pipeline(await readWithin(dir, artifact), createWriteStream(file));
-        const storage = endpoint(
-          network.service({ namespace: controlPlane, name: STORAGE_SERVICE }, Port.service),
-        );
+        const storage = storageEndpoint(fetcher);
         const signer = { key: keys?.("storagesvc")[0], namespace };
         const { url, checksum } = await upload(
           { storage, signer, controlPlane },

@@ -1,12 +1,11 @@
 import { createHash } from "node:crypto";
 import { createWriteStream } from "node:fs";
 import { pipeline } from "node:stream/promises";
-import { Port } from "../api/names.ts";
-import { isOurStorage, STORAGE_SERVICE } from "../api/protocol.ts";
+import { isOurStorage, storageEndpoint } from "../api/protocol.ts";
 import type { TenantKeyring } from "../auth/keyring.ts";
 import { signed } from "../auth/sign.ts";
 import { codeOf, messageOf } from "../base/errors.ts";
-import { endpoint, isSuccess, isUnreachable, retrying } from "../base/http-client.ts";
+import { isSuccess, isUnreachable, retrying } from "../base/http-client.ts";
 import { limited, tapped } from "../base/streams.ts";
 import { MINUTE } from "../base/time.ts";
 import type { Network } from "../kube/network.ts";
@@ -56,7 +55,7 @@ async function fromStorage(
   url: URL,
   signal: AbortSignal,
 ) {
-  const storage = endpoint(network.service({ namespace: controlPlane, name: STORAGE_SERVICE }, Port.service));
+  const storage = storageEndpoint({ network, controlPlane });
   const signer = { key: keys?.("storagesvc")[0], namespace };
   const answer = await storage(signed(signer, { target: url.pathname + url.search, signal }));
   if (isSuccess(answer)) return answer.body;

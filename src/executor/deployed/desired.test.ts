@@ -1,17 +1,8 @@
 import { expect, test } from "vitest";
+import { settings } from "../../../test/support/pod-settings.ts";
 import type { Environment, Fn } from "../../api/kinds.ts";
-import type { PodSettings } from "../../api/pods/fetcher.ts";
 import { deploymentRef, desiredDeployment } from "./desired.ts";
 import { scaleOf, type Demand } from "./scale.ts";
-
-const settings: PodSettings = {
-  controlPlane: "cladding",
-  authEnabled: true,
-  fetcherImage: "ours:1",
-  fetcherPullPolicy: "Never",
-  runtimePullPolicy: "Never",
-  fetcherResources: {},
-};
 
 const stored = (name: string) => ({ namespace: "ns", name, uid: name, resourceVersion: "1" });
 

@@ -1,18 +1,9 @@
 import { expect, test } from "vitest";
+import { settings } from "../../../test/support/pod-settings.ts";
 import type { Environment } from "../../api/kinds.ts";
 import { desiredPool, environmentRevision } from "./desired.ts";
-import type { PodSettings } from "../../api/pods/fetcher.ts";
 import { isUpToDate } from "../../api/pods/trouble.ts";
 import { unsafeSetting } from "../../api/pods/safety.ts";
-
-const settings: PodSettings = {
-  controlPlane: "cladding",
-  authEnabled: true,
-  fetcherImage: "ours:1",
-  fetcherPullPolicy: "Never",
-  runtimePullPolicy: "Never",
-  fetcherResources: {},
-};
 
 type Runtime = Partial<Environment["spec"]["runtime"]>;
 
