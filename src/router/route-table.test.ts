@@ -240,6 +240,16 @@ describe("the work of one look-up", () => {
     ).toBe("t0");
   });
 
+  test("takes one repeated class for cheap from a fixed start, and not after another variable", () => {
+    const path = `/${"a".repeat(400)}`;
+    const winnerOf = (url: string) =>
+      lookUp(
+        many(1, () => url),
+        path,
+      ).winner;
+    expect(["/{key:[a-z]{1,400}}", "/{lead}{key:[a-z]{1,400}}"].map(winnerOf)).toEqual(["t0", undefined]);
+  });
+
   test.each([".+", "(?s).+", "[^x]+", "\\S+", "[+-9a-z]+", "a/b", "(?i)A\\x2fB", "\\PN+"])(
     "knows that %s can take a slash",
     (pattern) => {

@@ -8,6 +8,10 @@ const STEPS_PER_TENANT = 150_000;
 /** Every step copies the positions of the groups. This many of them double its time. */
 const GROUPS_PER_STEP = 32;
 
+/** Such as `[a-z]{1,400}`. From a fixed start it is at one count at a time, however long its program. */
+const REPEATED_CLASS = /^(\[([^\]\\]|\\.)+\]|\\[dw]|\.)\{\d+(,\d*)?\}$/;
+const REPEAT_WIDTH = 6;
+
 /** Bounds the time of one look-up, however many templates there are. A tenant's that no longer fit do not match. */
 export class Allowance {
   readonly #spent = new Map<string, number>();
@@ -32,7 +36,7 @@ export function stepCounter(parts: (string | RE2JS)[], groups: number): (path: s
   let spans = false;
   for (const part of parts) {
     if (typeof part !== "string") {
-      last += part.programSize();
+      last += last === 0 && REPEATED_CLASS.test(part.pattern()) ? REPEAT_WIDTH : part.programSize();
       spans ||= takesSlash(part);
       continue;
     }
