@@ -144,6 +144,10 @@ describe.concurrent("pools", () => {
     const quota = { namespace: tenant, name: "tight" };
     await cluster.tenant(tenant);
     await kube.create(ResourceQuotas, { metadata: quota, spec: { hard: { pods: "1" } } });
+    // Until its controller has counted, a quota refuses nothing.
+    await eventually(async () =>
+      expect((await kube.get(ResourceQuotas, quota))!.status?.used).toEqual({ pods: "0" }),
+    );
     await cluster.environment(tenant);
     expect((await cluster.call(await cluster.deploy(tenant, "first", answering("first")))).text).toBe(
       "first",
