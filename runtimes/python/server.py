@@ -12,7 +12,7 @@ import time
 import traceback
 from pathlib import Path, PurePosixPath
 from types import ModuleType
-from typing import Callable
+from typing import Callable, Optional
 
 import waitress
 from flask import Flask, request
@@ -109,10 +109,14 @@ def healthz() -> ResponseReturnValue:
     return ""
 
 
+def requested_function() -> Optional[UserFunction]:
+    return functions.get(SOLE) or functions.get(request.headers.get("X-Fission-Function-Uid", SOLE))
+
+
 @app.route("/", methods=METHODS)
 @app.route("/<path:_path>", methods=METHODS)
 def invoke(_path: str = "") -> ResponseReturnValue:
-    user_function = functions.get(SOLE) or functions.get(request.headers.get("X-Fission-Function-Uid", SOLE))
+    user_function = requested_function()
     if not user_function:
         return "This pod does not hold the function.", 500, PLAIN
     return user_function()
@@ -120,10 +124,17 @@ def invoke(_path: str = "") -> ResponseReturnValue:
 
 def serve() -> None:
     logging.basicConfig(stream=sys.stdout, level=logging.INFO, format="%(levelname)s %(message)s")
+    host, port = os.environ.get("RUNTIME_HOST", "0.0.0.0"), int(os.environ.get("RUNTIME_PORT", "8888"))
+    # How an Environment asks Fission's image for WebSockets.
+    if os.environ.get("WSGI_FRAMEWORK", "").upper() == "GEVENT":
+        import cladding_sockets
+
+        return cladding_sockets.serve(app, host, port, requested_function)
+
     server = waitress.create_server(
         app,
-        host=os.environ.get("RUNTIME_HOST", "0.0.0.0"),
-        port=int(os.environ.get("RUNTIME_PORT", "8888")),
+        host=host,
+        port=port,
         threads=int(os.environ.get("RUNTIME_THREADS", "16")),
         connection_limit=1000,
         # The router wrote the X-Forwarded headers, and functions read them.

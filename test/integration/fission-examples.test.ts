@@ -84,6 +84,11 @@ describe.skipIf(!checkout)("fission/examples, unmodified (needs FISSION_EXAMPLES
       expect(await echoOf("/broadcast")).toBe("ping");
     });
 
+    test("python/websocket", async () => {
+      await applied("python/websocket");
+      expect(await echoOf("/socktest")).toBe("ping");
+    });
+
     test("SinglevsMonolith", async () => {
       await applied("python/SinglevsMonolith/SingleFunction", ["main.zip", "app.py", "templates"]);
       const stock = 'getstock --method POST -H Content-Type:application/json -b {"sku":"none"}';

@@ -26,7 +26,7 @@ const python = new Python(
 
 type Code = string | Buffer | Record<string, string>;
 
-async function start(runtime: "binary" | "node" | "python") {
+async function start(runtime: "binary" | "node" | "python", env = {}) {
   const dir = randomUUID();
   const command =
     runtime === "python"
@@ -39,6 +39,7 @@ async function start(runtime: "binary" | "node" | "python") {
       RUNTIME_PORT: String(port),
       USERFUNC_DIR: join(files.dir, dir),
       TMPDIR: files.dir,
+      ...env,
     },
   }));
   onTestFinished(server.stop);
@@ -188,13 +189,13 @@ test("the builder agent passes on a line that has no end, and the last words of 
   });
 });
 
-describe("Node.js", () => {
-  const connect = async (host: string) => {
-    const socket = new WebSocket(`ws://${host}/`);
-    await once(socket, "open");
-    return socket;
-  };
+const connect = async (host: string) => {
+  const socket = new WebSocket(`ws://${host}/`);
+  await once(socket, "open");
+  return socket;
+};
 
+describe("Node.js", () => {
   test("gives a function each WebSocket and all that are open, and closes them when it stops", async () => {
     const { host, stop } = await load(
       "node",
@@ -210,5 +211,40 @@ describe("Node.js", () => {
   test("closes the WebSocket of a function that throws", async () => {
     const { host } = await load("node", "module.exports = async () => { throw new Error('no') }");
     expect((await once(new WebSocket(`ws://${host}/`), "close"))[0]).toBe(1011);
+  });
+});
+
+describe("Python with WSGI_FRAMEWORK=GEVENT", () => {
+  const serving = async (code: string) => {
+    const server = await start("python", { WSGI_FRAMEWORK: "GEVENT" });
+    expect((await server.specialize("deployarchive", code, {})).status).toBe(200);
+    return server;
+  };
+
+  test("gives a function each WebSocket and all that are open, and closes them when it stops", async () => {
+    const { host, stop, call } = await serving(`
+def main(ws=None, clients=()):
+    while ws and not ws.closed:
+        message = ws.receive()
+        for each in clients if message else []:
+            each.send(message)
+    return "plain"
+`);
+    const [listener, speaker] = [await connect(host), await connect(host)];
+    listener.send("here");
+    await once(listener, "message");
+    speaker.send("hello");
+    expect(String((await once(listener, "message"))[0])).toBe("hello");
+    expect(await (await call("/")).text()).toBe("plain");
+    const [closed] = await Promise.all([once(listener, "close"), stop()]);
+    expect(closed[0]).toBe(1001);
+  });
+
+  test.each([
+    ["returns", "pass", 1000],
+    ["raises", "raise ValueError", 1011],
+  ])("closes the WebSocket of a function that %s", async (_, body, status) => {
+    const { host } = await serving(`def main(ws, clients):\n    ${body}\n`);
+    expect((await once(new WebSocket(`ws://${host}/`), "close"))[0]).toBe(status);
   });
 });
