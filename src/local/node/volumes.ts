@@ -29,7 +29,10 @@ export class Volumes {
 
   /** Makes the folders, or brings their files up to date. A reader never sees half a file. */
   async sync(): Promise<void> {
-    await Promise.all((this.#scope.pod.spec?.volumes ?? []).map((volume) => this.#syncOne(volume)));
+    const syncs = (this.#scope.pod.spec?.volumes ?? []).map((volume) => this.#syncOne(volume));
+    // Even after a failure, since the pod's folder may be removed next.
+    await Promise.allSettled(syncs);
+    await Promise.all(syncs);
   }
 
   mountsOf({ volumeMounts = [] }: Container): Mount[] {
