@@ -1,7 +1,7 @@
 import { getOrCreate } from "../base/data.ts";
 import { HttpError } from "../base/http-server.ts";
 import { SECOND } from "../base/time.ts";
-import { Lanes } from "./lanes.ts";
+import { Lanes } from "../base/lanes.ts";
 import { bytesIn, type ArchiveStore } from "./store.ts";
 
 const REMEMBERED_MS = 2 * SECOND;

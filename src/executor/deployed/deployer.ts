@@ -4,6 +4,7 @@ import { executorOf, isDeployed, isRoutable, type FunctionPod } from "../../api/
 import { Annotation } from "../../api/names.ts";
 import type { PodSettings } from "../../api/pods/fetcher.ts";
 import { isUpToDate } from "../../api/pods/trouble.ts";
+import { Lanes } from "../../base/lanes.ts";
 import { poll, SECOND } from "../../base/time.ts";
 import { hasStatus, isMalformedApply, type KubeClient } from "../../kube/client.ts";
 import { stalled, type Verdict } from "../../kube/conditions.ts";
@@ -62,8 +63,8 @@ class Refused extends Error {
 export class Deployer {
   readonly #options: DeployerOptions;
   readonly #orphans = new Orphans();
-  /** By tenant with a budget: the end of the line of its functions, each of which must see what the last one took. */
-  readonly #lines = new Map<string, Promise<unknown>>();
+  /** The functions of a tenant with a budget take turns, since each must see what the last one took. */
+  readonly #lanes = new Lanes();
 
   constructor(options: DeployerOptions) {
     this.#options = options;
@@ -94,7 +95,7 @@ export class Deployer {
 
     try {
       const deploy = () => this.#deploy(own, plan, situation, signal);
-      return await (tenant.budget.functionPods ? this.#inTurn(ref.namespace, deploy) : deploy());
+      return await (tenant.budget.functionPods ? this.#lanes.run(ref.namespace, deploy) : deploy());
     } catch (error) {
       if (error instanceof Refused) return { refusal: error.verdict, againInMs: RECHECK_MS };
       throw error;
@@ -118,15 +119,6 @@ export class Deployer {
       isReplaced || current?.spec?.replicas === 0 ? strays : [],
       signal,
     );
-  }
-
-  #inTurn<T>(tenant: string, work: () => Promise<T>): Promise<T> {
-    const turn = (this.#lines.get(tenant) ?? Promise.resolve()).then(work);
-    const over = turn
-      .catch(() => undefined)
-      .finally(() => this.#lines.get(tenant) === over && this.#lines.delete(tenant));
-    this.#lines.set(tenant, over);
-    return turn;
   }
 
   async #deploy(own: Ref, plan: AnyPlan, situation: Situation, signal: AbortSignal): Promise<Outcome> {
