@@ -42,6 +42,8 @@ export const TENANT_RULES = {
     // To know when a leaving tenant's pods are gone, and to remove them where no executor does.
     rule("", ["pods"], ["list", "delete"]),
     rule("apps", ["deployments"], ["list", "delete"]),
+    // One of Fission's could bring back a pod that needs the master key.
+    rule("apps", ["replicasets"], ["list"]),
   ],
   router: [
     rule(GROUP, ["functions", "httptriggers"], READ),
@@ -50,6 +52,8 @@ export const TENANT_RULES = {
   ],
   executor: [
     rule(GROUP, ["environments", "functions", "packages"], READ),
+    // To take Fission's finalizer off.
+    rule(GROUP, ["functions"], ["patch"]),
     rule(GROUP, ["environments/status", "functions/status"], ["patch"]),
     rule("", ["pods"], ["list", "watch", "patch", "delete"]),
     rule("apps", ["deployments"], ["list", "watch", "create", "patch", "delete"]),

@@ -8,6 +8,11 @@ export const PROPAGATION_GROUP = "propagation.crossplane.io";
 export const Label = {
   component: "svc",
   application: "application",
+  name: "app.kubernetes.io/name",
+  /** `buildermgr`, on builders. */
+  owner: "owner",
+  /** On what the takeover has kept of Fission's release: why, which also says when it can go. */
+  kept: "cladding.dev/kept",
   managedBy: "app.kubernetes.io/managed-by",
   /** On a Namespace: an administrator allows it to be a tenant. */
   enabled: "fission.io/enabled",
@@ -61,6 +66,12 @@ export const Annotation = {
   functionRevision: "cladding.dev/function-revision",
   /** The pod UID and container that the function was loaded into. */
   specializedFor: "cladding.dev/specialized-for",
+  /** On a Deployment of Fission's: the revision that its owner had when we took it over. */
+  adopted: "cladding.dev/adopted",
+  /** On a pool's pod or a function's Deployment: replace it, new before old. Its value is when that was asked. */
+  replace: "cladding.dev/replace",
+  /** On a pod that Fission has specialized: the address that it had then. */
+  fissionAddress: "svcHost",
   /** On a pod of a `onceOnly` function: it has been given its request. */
   spent: "cladding.dev/spent",
   /** On a pod of a `container` function: the port that it serves on. */

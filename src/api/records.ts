@@ -58,7 +58,7 @@ export interface ArchiveEntry {
 /** What we have seen of a tenant's archives, by name. See `storage/pruning/judge.ts`. */
 export type ArchiveRecord = Record<string, ArchiveEntry>;
 
-function latestWins<R extends { at: string }>(name: string): Topic<R> {
+export function latestWins<R extends { at: string }>(name: string): Topic<R> {
   return {
     name,
     isRecord: (value): value is R => isRecord(value) && typeof value.at === "string",

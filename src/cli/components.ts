@@ -1,7 +1,7 @@
 /** Gives each component its settings. Each is loaded on demand, so a process holds only the one that it runs. */
 import type { Component } from "../api/names.ts";
 import { SECOND } from "../base/time.ts";
-import type { ElectedContext, Running } from "../tenancy/component.ts";
+import type { Context, ElectedContext, Running } from "../tenancy/component.ts";
 import { podSettings } from "./pod-settings.ts";
 import { routerSettings } from "./router-settings.ts";
 import {
@@ -14,7 +14,9 @@ import {
 } from "./settings.ts";
 import { storageSettings } from "./storage-settings.ts";
 
-export const START: Record<Component, (context: ElectedContext) => Promise<Running>> = {
+type Starter = (context: ElectedContext) => Promise<Running>;
+
+export const START: Record<Exclude<Component, "propagator">, Starter> = {
   async tenantcontroller(context) {
     const { startTenantController } = await import("../tenancy/controller/controller.ts");
     return startTenantController(context, {
@@ -49,12 +51,13 @@ export const START: Record<Component, (context: ElectedContext) => Promise<Runni
     const { startStorage } = await import("../storage/storage.ts");
     return startStorage(context, storageSettings());
   },
-
-  async propagator(context) {
-    const { startPropagator } = await import("../propagation/propagator.ts");
-    return startPropagator(context, {
-      namespaces: namespacesSetting("CLADDING_PROPAGATION_NAMESPACES"),
-      isAlone: flagSetting("CLADDING_NO_TENANTS", false),
-    });
-  },
 };
+
+/** It has no key, and no counterpart in Fission. */
+export async function startPropagator(context: Context): Promise<Running> {
+  const { startPropagator: start } = await import("../propagation/propagator.ts");
+  return start(context, {
+    namespaces: namespacesSetting("CLADDING_PROPAGATION_NAMESPACES"),
+    isAlone: flagSetting("CLADDING_NO_TENANTS", false),
+  });
+}

@@ -12,9 +12,11 @@ import { inCluster } from "../kube/cluster.ts";
 import { Election } from "../kube/leader-election.ts";
 import { networkFromEnvironment } from "../kube/network.ts";
 import type { Running } from "../tenancy/component.ts";
+import { awaitTurn, whileAlone } from "../tenancy/handover.ts";
 import { introspection } from "../tenancy/introspection.ts";
+import { Predecessor } from "../tenancy/predecessor.ts";
 import { TenantSet } from "../tenancy/tenant-set.ts";
-import { START } from "./components.ts";
+import { START, startPropagator } from "./components.ts";
 import { tenancySource, tenantDefaults, textSetting } from "./settings.ts";
 
 /** Runs a component until SIGTERM. It is ready once its caches have synced, whether or not it leads. */
@@ -29,8 +31,8 @@ export async function serve(component: Component): Promise<void> {
   const kube = KubeClient.connect(cluster);
   const network = networkFromEnvironment();
   const base = { kube, log, network, signal: lifetime.signal, controlPlane: cluster.namespace };
-  const keys =
-    authEnabled() && KEYED_COMPONENTS.includes(component) ? masterKeyring(mountedPath(Path.keys)) : undefined;
+  const isKeyed = KEYED_COMPONENTS.includes(component);
+  const keys = authEnabled() && isKeyed ? masterKeyring(mountedPath(Path.keys)) : undefined;
   if (!authEnabled()) log.warn("internal authentication is off: unsigned requests are accepted");
 
   const metrics = new Metrics().withProcess();
@@ -53,16 +55,25 @@ export async function serve(component: Component): Promise<void> {
   const start = async () => {
     // The controller is what the set is made from, and has a cache of its own.
     if (component !== "tenantcontroller") await tenants.start();
-    return START[component]({ ...base, tenants, metrics, keys, election });
-  };
-  const running = await Promise.race([start(), whenAborted(stopping)]);
-  if (!running) return;
+    if (component === "propagator") return { running: await startPropagator({ ...base, tenants, metrics }) };
 
+    const fission = new Predecessor(base, keys);
+    const context = { ...base, tenants, metrics, keys, fission, election };
+    await fission.whenSynced();
+    await awaitTurn(component, context);
+    return { running: await START[component](context), fission };
+  };
+  const started = await Promise.race([start(), whenAborted(stopping)]);
+  if (!started) return;
+
+  const { running, fission } = started;
   ready = running;
   tenants.health.start();
   log.info("ready");
+  const compete = (signal: AbortSignal) =>
+    running.lead ? election.run(signal, (term) => running.lead?.(term)) : whenAborted(signal);
   // The Lease is given back first, so that a standby takes over while we finish our requests.
-  await (running.lead ? election.run(stopping, (term) => running.lead?.(term)) : whenAborted(stopping));
+  await (fission ? whileAlone(component, { fission, signal: stopping }, compete) : compete(stopping));
   await running.stop?.();
   lifetime.abort();
   log.info("stopped");

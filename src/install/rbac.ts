@@ -44,25 +44,36 @@ const electing = (component: Component) => [
   rule("coordination.k8s.io", ["leases"], [...READ, "update"], [accountName(component)]),
 ];
 
+/** Among them are Fission's, which must have ended before ours lead. */
 const PEERS = rule("", ["pods"], ["list", "watch"]);
 const KEEP_IN_STEP = ["list", "watch", "create", "patch", "delete"];
+const LEDGER_READER = rule("", ["configmaps"], ["list", "watch"]);
 const LEDGER = rule("", ["configmaps"], ["list", "watch", "create", "update", "delete"]);
 
 /** What each component may do in the control plane's own namespace. */
 const HOME_RULES: Record<Component, PolicyRule[]> = {
   // It hears from each component's pods whether they follow a tenant.
-  tenantcontroller: [...electing("tenantcontroller"), PEERS, LEDGER],
+  tenantcontroller: [
+    ...electing("tenantcontroller"),
+    PEERS,
+    LEDGER,
+    // To turn traffic away from Fission's pods before they stop.
+    rule("", ["services"], ["get", "patch"], ["router", "router-internal", STORAGE_SERVICE]),
+    rule("apps", ["deployments", "daemonsets"], ["get"], ["router", STORAGE_SERVICE]),
+  ],
   router: [
     ...electing("router"),
+    PEERS,
+
     LEDGER,
     rule("networking.k8s.io", ["ingresses"], KEEP_IN_STEP),
     rule("gateway.networking.k8s.io", ["httproutes"], KEEP_IN_STEP),
   ],
   // It asks each router which pods are in use, and a standby forwards to the leader.
-  executor: [...electing("executor"), PEERS],
-  buildermgr: electing("buildermgr"),
+  executor: [...electing("executor"), PEERS, LEDGER_READER],
+  buildermgr: [...electing("buildermgr"), PEERS, LEDGER_READER],
   propagator: [...electing("propagator"), LEDGER],
-  storagesvc: [...electing("storagesvc"), LEDGER],
+  storagesvc: [...electing("storagesvc"), PEERS, LEDGER],
 };
 
 /** The accounts of the components, their rights at home, and the roles that the tenant controller hands out. */

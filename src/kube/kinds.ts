@@ -30,6 +30,8 @@ export const Secrets = defineKind<core.Secret>("v1", "Secret");
 export const ServiceAccounts = defineKind<core.ServiceAccount>("v1", "ServiceAccount");
 export const Services = defineKind<core.Service>("v1", "Service");
 export const Deployments = defineKind<apps.Deployment>("apps/v1", "Deployment");
+export const ReplicaSets = defineKind<apps.ReplicaSet>("apps/v1", "ReplicaSet");
+export const DaemonSets = defineKind<apps.DaemonSet>("apps/v1", "DaemonSet");
 export const Autoscalers = defineKind<autoscaling.HorizontalPodAutoscaler>(
   "autoscaling/v2",
   "HorizontalPodAutoscaler",

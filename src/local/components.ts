@@ -159,7 +159,7 @@ function deployment(component: Component, install: LocalInstall): Manifest {
       strategy: { type: "Recreate" },
       selector: { matchLabels: labels },
       template: {
-        metadata: { labels },
+        metadata: { labels: { ...labels, [Label.name]: "cladding" } },
         spec: {
           serviceAccountName: accountName(component),
           containers: [{ ...container(component, install), volumeMounts }],

@@ -6,6 +6,7 @@ import type { Metrics } from "../base/metrics.ts";
 import type { KubeClient } from "../kube/client.ts";
 import type { Election } from "../kube/leader-election.ts";
 import type { Network } from "../kube/network.ts";
+import type { Predecessor } from "./predecessor.ts";
 import type { TenantSet } from "./tenant-set.ts";
 
 /** What every component is given. */
@@ -25,6 +26,7 @@ export interface Context {
 export interface KeyedContext extends Context {
   /** Absent only when internal authentication has been turned off. */
   keys: MasterKeyring | undefined;
+  fission: Predecessor;
 }
 
 export interface ElectedContext extends KeyedContext {

@@ -46,6 +46,27 @@ rules:
       - create
       - update
       - delete
+  - apiGroups:
+      - ""
+    resources:
+      - services
+    verbs:
+      - get
+      - patch
+    resourceNames:
+      - router
+      - router-internal
+      - storagesvc
+  - apiGroups:
+      - apps
+    resources:
+      - deployments
+      - daemonsets
+    verbs:
+      - get
+    resourceNames:
+      - router
+      - storagesvc
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -90,6 +111,13 @@ rules:
       - update
     resourceNames:
       - fission-router
+  - apiGroups:
+      - ""
+    resources:
+      - pods
+    verbs:
+      - list
+      - watch
   - apiGroups:
       - ""
     resources:
@@ -171,6 +199,13 @@ rules:
     verbs:
       - list
       - watch
+  - apiGroups:
+      - ""
+    resources:
+      - configmaps
+    verbs:
+      - list
+      - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -215,6 +250,20 @@ rules:
       - update
     resourceNames:
       - fission-buildermgr
+  - apiGroups:
+      - ""
+    resources:
+      - pods
+    verbs:
+      - list
+      - watch
+  - apiGroups:
+      - ""
+    resources:
+      - configmaps
+    verbs:
+      - list
+      - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -263,6 +312,13 @@ rules:
       - update
     resourceNames:
       - fission-storagesvc
+  - apiGroups:
+      - ""
+    resources:
+      - pods
+    verbs:
+      - list
+      - watch
   - apiGroups:
       - ""
     resources:
@@ -438,6 +494,12 @@ rules:
     verbs:
       - list
       - delete
+  - apiGroups:
+      - apps
+    resources:
+      - replicasets
+    verbs:
+      - list
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -482,6 +544,12 @@ rules:
       - get
       - list
       - watch
+  - apiGroups:
+      - fission.io
+    resources:
+      - functions
+    verbs:
+      - patch
   - apiGroups:
       - fission.io
     resources:

@@ -1,0 +1,51 @@
+/** The order in which our components replace Fission's. Each of Fission's runs on until ours is ready. */
+import type { Component } from "../api/names.ts";
+import { childController, SECOND, sleep } from "../base/time.ts";
+import type { KeyedContext } from "./component.ts";
+
+type Waiting = Pick<KeyedContext, "fission" | "log" | "signal">;
+
+const GOES_AFTER: Partial<Record<Component, Component>> = {
+  // Fission's storage refuses the signatures of our pods.
+  executor: "storagesvc",
+  buildermgr: "storagesvc",
+  // Fission's executor would take the pods that our router uses for idle.
+  router: "executor",
+};
+
+export function awaited(component: Component, { fission }: Pick<Waiting, "fission">): string | undefined {
+  const isReplacing = fission.running(component).length > 0;
+  if (component === "tenantcontroller" || (component === "router" && !isReplacing)) return undefined;
+  if (isReplacing && !fission.takeover) return "the chart's takeover hook has not run";
+  if (isReplacing && !fission.takeover?.tenantsReadyAt)
+    return 'not every tenant has its rights and keys; see "clad tenant list"';
+  const before = GOES_AFTER[component];
+  return before && fission.running(before).length > 0 ? `Fission's ${before} is still running` : undefined;
+}
+
+export async function awaitTurn(component: Component, context: Waiting): Promise<void> {
+  let said: string | undefined;
+  while (!context.signal.aborted) {
+    const cause = awaited(component, context);
+    if (!cause) return;
+    if (cause !== said) context.log.info(`not ready to replace Fission's ${component}: ${cause}`);
+    said = cause;
+    await sleep(SECOND / 10, context.signal);
+  }
+}
+
+/** Runs `compete` whenever Fission's counterpart does not run. It knows no Lease of ours, and would claim the same pods. */
+export async function whileAlone(
+  component: Component,
+  { fission, signal }: Omit<Waiting, "log">,
+  compete: (alone: AbortSignal) => Promise<void>,
+): Promise<void> {
+  const isAlone = () => fission.running(component).length === 0;
+  let alone: AbortController | undefined;
+  fission.onComponentChange(() => isAlone() || alone?.abort());
+  while (!signal.aborted) {
+    alone = childController(signal);
+    await (isAlone() ? compete(alone.signal) : sleep(SECOND / 50, signal));
+    alone.abort();
+  }
+}

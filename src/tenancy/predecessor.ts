@@ -1,0 +1,72 @@
+import type { Pod } from "kubernetes-types/core/v1.js";
+import { Ledger, WHOLE_INSTALL, type LedgerOptions } from "../api/ledger.ts";
+import { Annotation, Label } from "../api/names.ts";
+import {
+  FISSION_COMPONENT_SELECTOR,
+  isFissionComponent,
+  isFissionPod,
+  isOpen,
+  mayAct,
+  TAKEOVER_RECORDS,
+  WINDOW_RECORDS,
+  type TakeoverRecord,
+  type WindowRecord,
+} from "../api/takeover.ts";
+import { fingerprintOf } from "../auth/fingerprint.ts";
+import type { MasterKeyring } from "../auth/keyring.ts";
+import { Informer } from "../kube/informer.ts";
+import { Pods } from "../kube/kinds.ts";
+import type { KubeObject, Stored } from "../kube/objects.ts";
+
+/** What is left of the Fission that this install has taken over. In any other install, it is empty. */
+export class Predecessor {
+  readonly takeovers: Ledger<TakeoverRecord>;
+  readonly windows: Ledger<WindowRecord>;
+  readonly #pods: Informer<Pod>;
+  readonly #keys: MasterKeyring | undefined;
+
+  constructor(options: LedgerOptions, keys: MasterKeyring | undefined) {
+    const { kube, log, signal, controlPlane } = options;
+    const scope = { labelSelector: FISSION_COMPONENT_SELECTOR };
+    this.#keys = keys;
+    this.takeovers = new Ledger(options, TAKEOVER_RECORDS);
+    this.windows = new Ledger(options, WINDOW_RECORDS);
+    this.#pods = new Informer({ kube, log, signal, kind: Pods, scope }).open(controlPlane);
+  }
+
+  async whenSynced(): Promise<void> {
+    for (const informer of [this.takeovers.informer, this.windows.informer, this.#pods])
+      await informer.whenSynced();
+  }
+
+  get takeover(): TakeoverRecord | undefined {
+    return this.takeovers.read(WHOLE_INSTALL);
+  }
+
+  /** The tenant's window, if it is open. */
+  windowOf(tenant: string): WindowRecord | undefined {
+    const window = this.windows.read(tenant);
+    return window && isOpen(window, fingerprintOf(this.#keys?.("executor")[0])) ? window : undefined;
+  }
+
+  /** Fission's pods of a component, by their `svc` label, that may still act. */
+  running(component: string): Stored<Pod>[] {
+    return this.#pods
+      .all()
+      .filter((pod) => pod.metadata.labels?.[Label.component] === component)
+      .filter((pod) => isFissionComponent(pod) && mayAct(pod));
+  }
+
+  onComponentChange(listener: () => void): void {
+    this.#pods.onChange(listener);
+  }
+
+  /** The key that a pod's fetcher or builder expects. A pod can ask for one that all tenants share only inside a window. */
+  keyFor(service: "fetcher" | "builder", tenant: string, pod: KubeObject): Buffer | undefined {
+    const isShared =
+      this.windowOf(tenant) &&
+      isFissionPod(pod) &&
+      pod.metadata?.annotations?.[Annotation.keyScheme] !== "namespace";
+    return this.#keys?.(service, isShared ? undefined : tenant)[0];
+  }
+}
