@@ -29,6 +29,9 @@ export const MANAGE = ["get", "create", "patch", "delete"];
 
 export const FUNCTION_POLICY = "cladding-functions";
 
+/** Where Fission 1.27 keeps a tenant's keys. We never make it, and delete it once Fission's pods have gone. */
+export const FISSION_KEYS_SECRET = `${AUTH_SECRET}-keys`;
+
 /** The name of a tenant's ResourceQuota and of its LimitRange. */
 export const BUDGET_OBJECTS = "cladding-budget";
 
@@ -36,6 +39,7 @@ export const BUDGET_OBJECTS = "cladding-budget";
 export const TENANT_RULES = {
   tenantcontroller: [
     rule("", ["secrets"], MANAGE, [AUTH_SECRET]),
+    rule("", ["secrets"], ["get", "delete"], [FISSION_KEYS_SECRET]),
     rule("", ["serviceaccounts"], MANAGE, WORKLOADS.map(accountName)),
     rule("networking.k8s.io", ["networkpolicies"], MANAGE, [FUNCTION_POLICY]),
     rule("", ["resourcequotas", "limitranges"], MANAGE, [BUDGET_OBJECTS]),

@@ -11,6 +11,8 @@ export interface AccessPolicy {
   keys: MasterKeyring | undefined;
   /** Whether four-field signatures, which the stock CLI makes, are accepted beside ours. */
   acceptStockCli: boolean;
+  /** Fission's pods make those too, and may while a window is open. */
+  fission?: { windowOf(tenant: string): unknown; windows: { tenants(): string[] } };
   isTenant: (namespace: string) => boolean;
   /** Whether a tenant has been granted another's archives, to read. */
   inherits: (tenant: string, owner: string) => boolean;
@@ -42,7 +44,7 @@ export function authenticate(request: IncomingMessage, policy: AccessPolicy): Au
   const verification = new Verification(request);
   const match = () => {
     try {
-      return verification.match(candidates(keys, claimed, policy.acceptStockCli));
+      return verification.match(candidates(keys, claimed, policy));
     } catch (error) {
       if (claimed) policy.onBadSignature(claimed);
       throw error;
@@ -65,15 +67,16 @@ export function authenticate(request: IncomingMessage, policy: AccessPolicy): Au
 function candidates(
   keys: MasterKeyring,
   tenant: string | undefined,
-  acceptStockCli: boolean,
+  { acceptStockCli, fission }: AccessPolicy,
 ): (Candidate & Caller)[] {
+  const hasWindow = (name: string | undefined) => name !== undefined && fission?.windowOf(name) !== undefined;
   const tenantKeys = tenant ? keys("storagesvc", tenant) : [];
-  const ours = tenantKeys.map((key) => ({ key, tenant, namespace: tenant }));
-  if (!acceptStockCli) return ours;
+  const stockKeys = acceptStockCli || hasWindow(tenant) ? tenantKeys : [];
+  const serviceKeys = acceptStockCli || fission?.windows.tenants().some(hasWindow) ? keys("storagesvc") : [];
   return [
-    ...ours,
-    ...tenantKeys.map((key) => ({ key, tenant })),
-    ...keys("storagesvc").map((key) => ({ key })),
+    ...tenantKeys.map((key) => ({ key, tenant, namespace: tenant })),
+    ...stockKeys.map((key) => ({ key, tenant })),
+    ...serviceKeys.map((key) => ({ key })),
   ];
 }
 

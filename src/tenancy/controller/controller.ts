@@ -18,11 +18,11 @@ import { Lifecycle } from "./lifecycle.ts";
 import { Peers } from "./peers.ts";
 import type { Rules } from "./standing.ts";
 
-export type TenantSettings = Omit<Rules & Provisions, "controlPlane" | "keys">;
+export type TenantSettings = Omit<Rules & Provisions, "controlPlane" | "keys" | "hasWindow">;
 
 /** Gives each FissionTenant its RoleBindings, ServiceAccounts and keys, and takes them back when it goes. */
 export async function startTenantController(context: KeyedContext, given: TenantSettings): Promise<Running> {
-  const { kube, log, keys, controlPlane } = context;
+  const { kube, log, keys, fission, controlPlane } = context;
   await awaitConfinement(context);
   const settings = { controlPlane, keys, ...given };
   const directory = new Directory(context);
@@ -42,13 +42,14 @@ export async function startTenantController(context: KeyedContext, given: Tenant
       requeue(directory.claiming(name));
     },
   });
-  const lifecycle = new Lifecycle({ kube, directory, peers, checks, records, settings });
+  const lifecycle = new Lifecycle({ kube, directory, peers, checks, records, fission, settings });
 
   // In static mode the namespaces of `default` come from our settings, so no index has them.
   directory.namespaces.onChange(({ object }) =>
     requeue([...directory.concerning(object.metadata.name), ...directory.claiming("default")]),
   );
   directory.tenants.onChange((change) => requeue([change.object, ...affectedBy(change, directory)]));
+  fission.windows.onChange((name) => requeue(directory.claiming(name)));
   const enrol = enrolment(context, { directory, records, rules: settings });
   observe(context, directory);
 

@@ -1,6 +1,7 @@
 import type { NetworkPolicySpec } from "kubernetes-types/networking/v1.js";
 import {
   BUDGET_OBJECTS,
+  FISSION_KEYS_SECRET,
   FUNCTION_POLICY,
   GRANTEES,
   isWorkload,
@@ -20,7 +21,7 @@ import {
 } from "../../api/names.ts";
 import type { TenantDefaults } from "../../api/tenants.ts";
 import type { MasterKeyring } from "../../auth/keyring.ts";
-import { encodeKey, TENANT_KEY_ENTRIES } from "../../auth/keys.ts";
+import { encodeKey, MASTER_ENTRY, OLD_MASTER_ENTRY, TENANT_KEY_ENTRIES } from "../../auth/keys.ts";
 import { fingerprint } from "../../base/data.ts";
 import { findCondition, ready, type Verdict } from "../../kube/conditions.ts";
 import {
@@ -39,6 +40,8 @@ export interface Provisions {
   networkPolicy: boolean;
   keys: MasterKeyring | undefined;
   defaults: TenantDefaults;
+  /** Whether Fission's pods may still serve the tenant, and so need what Fission has given them. */
+  hasWindow?: boolean;
 }
 
 /** Objects that one condition of the tenant stands for. */
@@ -49,6 +52,8 @@ export interface Step {
   objects: Manifest[];
   /** What an earlier setting may have left. */
   unwanted: Manifest[];
+  /** Entries that its Secrets must not have, whoever has written them. */
+  banned?: string[];
 }
 
 const metadata = (namespace: string, name: string) => ({ name, namespace, labels: PROVISIONED_LABELS });
@@ -59,7 +64,7 @@ export function provisioningSteps(
   site: Site,
   provisions: Provisions,
 ): [Step, ...Step[]] {
-  const { controlPlane, networkPolicy, keys } = provisions;
+  const { controlPlane, networkPolicy, keys, hasWindow } = provisions;
   const home = tenant.spec.namespace;
   const everywhere = (objectsIn: (namespace: string) => Manifest[]) =>
     [home, ...site.away].flatMap(objectsIn);
@@ -70,6 +75,9 @@ export function provisioningSteps(
       tenantBinding(grantee, namespace, controlPlane, site.away),
     ),
   );
+  // Fission's release has objects of these names, and after a rollback Helm must still find its own label on them.
+  const shared = (namespace: string, name: string) =>
+    hasWindow ? { name, namespace } : metadata(namespace, name);
   // For the CLI of a tenant's member, who can read little else of ours.
   const annotations = {
     [Annotation.controlPlane]: controlPlane,
@@ -77,7 +85,7 @@ export function provisioningSteps(
   };
   const accounts = everywhere((namespace) =>
     WORKLOADS.map((workload) =>
-      manifest(ServiceAccounts, { metadata: { ...metadata(namespace, accountName(workload)), annotations } }),
+      manifest(ServiceAccounts, { metadata: { ...shared(namespace, accountName(workload)), annotations } }),
     ),
   );
   const policies = everywhere((namespace) => [
@@ -87,8 +95,11 @@ export function provisioningSteps(
     }),
   ]);
   const secrets = everywhere((namespace) =>
-    keys ? [manifest(Secrets, { metadata: metadata(namespace, AUTH_SECRET), data: keysOf(home, keys) })] : [],
+    keys ? [manifest(Secrets, { metadata: shared(namespace, AUTH_SECRET), data: keysOf(home, keys) })] : [],
   );
+  const fissionsKeys = everywhere((namespace) => [
+    manifest(Secrets, { metadata: { name: FISSION_KEYS_SECRET, namespace } }),
+  ]);
 
   return [
     {
@@ -115,7 +126,8 @@ export function provisioningSteps(
       condition: "AuthKeyProvisioned",
       done: keys && ready("KeysDerived", `Secret ${AUTH_SECRET} holds this tenant's own keys.`),
       objects: secrets,
-      unwanted: [],
+      unwanted: hasWindow ? [] : fissionsKeys,
+      banned: hasWindow ? [] : [MASTER_ENTRY, OLD_MASTER_ENTRY],
     },
     quotaStep(tenant, site, provisions.defaults),
   ];

@@ -11,7 +11,7 @@ import { findCondition, progressing, writeStatus, type Verdict } from "../../kub
 import { RoleBindings } from "../../kube/kinds.ts";
 import { isDeleting, refOf, type Stored } from "../../kube/objects.ts";
 import type { Reconciler } from "../../kube/work-queue.ts";
-import { isProvisioned } from "../tenant-set.ts";
+import type { Predecessor } from "../predecessor.ts";
 import type { Checks } from "./checks.ts";
 import { provisioningSteps, type Provisions, type Step } from "./desired.ts";
 import type { Directory } from "./directory.ts";
@@ -26,6 +26,7 @@ export interface LifecycleOptions {
   peers: Peers;
   checks: Checks;
   records: Ledger<TenantRecord>;
+  fission: Pick<Predecessor, "windowOf">;
   settings: Rules & Provisions;
 }
 
@@ -47,7 +48,7 @@ export class Lifecycle {
     const { kube, directory, checks, settings } = this.#options;
     const pass = { kube, signal };
     const tenant = directory.tenants.get(ref);
-    const blocked = tenant && obstacle(tenant, directory, settings, this.#isProvisioned(tenant));
+    const blocked = tenant && obstacle(tenant, directory, settings, isProvisioned(tenant));
     if (tenant && !isDeleting(tenant) && !blocked)
       return this.#onboard(pass, await this.#setFinalizer(pass, tenant, true));
 
@@ -58,14 +59,16 @@ export class Lifecycle {
   };
 
   async #onboard(pass: Pass, tenant: Tenant) {
-    const { directory, peers, checks, settings } = this.#options;
+    const { directory, peers, checks, fission, settings } = this.#options;
     const { name, uid, generation, annotations } = tenant.metadata;
     const site = this.#siteOf(tenant);
-    const steps = provisioningSteps(tenant, site, settings);
+    const hasWindow = fission.windowOf(tenant.spec.namespace) !== undefined;
+    const steps = provisioningSteps(tenant, site, { ...settings, hasWindow });
     const digest = fingerprint([
       uid,
       generation,
       annotations?.[Annotation.checkRequested],
+      hasWindow,
       steps.map(({ objects }) => objects),
     ]);
     const { verdicts: made, failure } =
@@ -76,7 +79,7 @@ export class Lifecycle {
     const { functionNamespace, builderNamespace } = site;
     // Components use a namespace as soon as the status names it, so a new one must be complete by then.
     const placed = failure
-      ? this.#presentPlace(tenant)
+      ? presentPlace(tenant)
       : {
           functionNamespace,
           builderNamespace,
@@ -184,7 +187,7 @@ export class Lifecycle {
       const namespace = directory.namespace(home);
       const namespaces = [...site.away, ...(namespace ? [home] : [])];
       const overdue = Date.now() - Date.parse(tenant.metadata.deletionTimestamp ?? "") > DRAIN_LIMIT_MS;
-      const unattended = source.mode === "static" || !this.#isProvisioned(tenant);
+      const unattended = source.mode === "static" || !isProvisioned(tenant);
       if (!(await this.#hasDrained(pass, namespaces, unattended || overdue)) && !overdue) {
         await this.#writeStatus(pass, tenant, {
           Ready: progressing("Offboarding", "Waiting for function pods to drain."),
@@ -216,17 +219,7 @@ export class Lifecycle {
     const ofStatic: Placement =
       source.mode === "static" && tenant.spec.namespace === "default" ? source.placement : {};
     const wanted = source.mode === "static" ? ofStatic : tenant.spec;
-    return siteOf(tenant, wanted, { directory, controlPlane, provisioned: this.#isProvisioned(tenant) });
-  }
-
-  #presentPlace(tenant: Tenant): NonNullable<FissionTenant["status"]> {
-    const home = this.#isProvisioned(tenant) ? tenant.spec.namespace : "";
-    const { functionNamespace = home, builderNamespace = home } = tenant.status ?? {};
-    return { functionNamespace, builderNamespace };
-  }
-
-  #isProvisioned(tenant: Tenant): boolean {
-    return isProvisioned(tenant, this.#options.settings.keys !== undefined);
+    return siteOf(tenant, wanted, { directory, controlPlane, provisioned: isProvisioned(tenant) });
   }
 
   async #writeStatus(pass: Pass, tenant: Tenant, verdicts: Verdicts, fields: FissionTenant["status"] = {}) {
@@ -247,6 +240,16 @@ export class Lifecycle {
       { signal },
     );
   }
+}
+
+/** Its conditions say nothing of that: Fission's controller writes the same ones, for bindings of its own. */
+function isProvisioned({ status }: FissionTenant): boolean {
+  return Boolean(status?.functionNamespace);
+}
+
+function presentPlace({ status }: FissionTenant): NonNullable<FissionTenant["status"]> {
+  const { functionNamespace = "", builderNamespace = "" } = status ?? {};
+  return { functionNamespace, builderNamespace };
 }
 
 /** Whether the components have yet to be told of this site. */

@@ -1,7 +1,7 @@
 /** Makes and removes the objects of a tenant. */
+import type { Secret } from "kubernetes-types/core/v1.js";
 import { tenantBinding } from "../../api/access.ts";
-import { WORKLOAD_TYPES } from "../../api/function-pods.ts";
-import { Label } from "../../api/names.ts";
+import { WORKLOAD_SELECTORS } from "../../api/takeover.ts";
 import { contains } from "../../base/data.ts";
 import { messageOf } from "../../base/errors.ts";
 import { retrying } from "../../base/http-client.ts";
@@ -24,6 +24,8 @@ import { parseQuantity } from "../../kube/quantity.ts";
 import type { Step } from "./desired.ts";
 import type { Verdicts } from "./standing.ts";
 
+const LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration";
+
 export interface Pass {
   kube: KubeClient;
   signal: AbortSignal;
@@ -44,9 +46,9 @@ export async function provision(
   isNew: boolean,
 ): Promise<Outcome> {
   const outcome: Outcome = { verdicts: {}, changed: false };
-  const take = async ({ condition, done, objects, unwanted }: Step) => {
+  const take = async ({ condition, done, objects, unwanted, banned }: Step) => {
     const results = await Promise.allSettled([
-      ...objects.map((object) => patiently(pass, () => ensure(pass, object, isNew))),
+      ...objects.map((object) => patiently(pass, () => ensure(pass, object, isNew, banned))),
       ...unwanted.map((object) => patiently(pass, () => ensureAbsent(pass, object))),
     ]);
     outcome.changed ||= results.some((result) => result.status === "fulfilled" && result.value);
@@ -82,22 +84,23 @@ export async function deprovision(
   }
 }
 
-/** Our pools, builders and pods. Those that are terminating do not count: their kubelet needs none of our rights to finish. */
+/** Pools, builders and pods, Fission's too. Those that are terminating do not count: their kubelet needs none of our rights to finish. */
 export async function workloadsIn(
   pass: Pass,
   namespace: string,
   controlPlane: string,
 ): Promise<{ kind: Kind; ref: Ref }[]> {
   const { kube, signal } = pass;
-  const scope = {
+  const scopes = WORKLOAD_SELECTORS.map((labelSelector) => ({
     namespace,
-    labelSelector: `${Label.executorType} in (${WORKLOAD_TYPES.join()})`,
+    labelSelector,
     metadataOnly: true,
-  };
+  }));
   const list = async () => {
     const found = [];
     for (const kind of [Deployments, Pods]) {
-      const { items } = await kube.list<KubeObject>(kind, scope, { signal });
+      const lists = await Promise.all(scopes.map((scope) => kube.list<KubeObject>(kind, scope, { signal })));
+      const items = lists.flatMap((each) => each.items);
       found.push(...items.filter((each) => !isDeleting(each)).map((each) => ({ kind, ref: refOf(each) })));
     }
     return found;
@@ -111,18 +114,39 @@ export async function workloadsIn(
   return regained ? patiently(pass, list) : [];
 }
 
-async function ensure({ kube, signal }: Pass, object: Manifest, isNew: boolean): Promise<boolean> {
+async function ensure(
+  { kube, signal }: Pass,
+  object: Manifest,
+  isNew: boolean,
+  banned: string[] = [],
+): Promise<boolean> {
   const [kind, ref] = [kindOf(object), refOf(object)];
-  if (!isNew && isAsWanted(await kube.get(kind, ref, { signal }), object)) return false;
-  await kube.apply(object, { signal }).catch(async (error: unknown) => {
+  const actual = isNew ? undefined : await kube.get(kind, ref, { signal });
+  if (isAsWanted(actual, object) && !removalOf(banned, actual)) return false;
+  const write = async () => {
+    // An apply drops only the fields that we own.
+    const removal = removalOf(banned, await kube.apply(object, { signal }));
+    if (removal) await kube.patch(kind, ref, removal, { signal });
+  };
+  await write().catch(async (error: unknown) => {
     // A binding's role and an immutable Secret cannot be changed back, only replaced.
     const replaceable = [RoleBindings.kind, Secrets.kind].includes(kind.kind);
     if (!replaceable || !hasStatus(error, 422) || !/immutable|cannot change roleRef/.test(error.message))
       throw error;
     await kube.delete(kind, ref, { signal });
-    await kube.apply(object, { signal });
+    await write();
   });
   return true;
+}
+
+/** The patch that rids a Secret of these entries, and of the copy of it that `kubectl apply` leaves, if it has any. */
+function removalOf(entries: string[], { data = {}, metadata }: Pick<Secret, "data" | "metadata"> = {}) {
+  const hasCopy = entries.length > 0 && metadata?.annotations?.[LAST_APPLIED] !== undefined;
+  if (!hasCopy && !entries.some((entry) => entry in data)) return undefined;
+  return {
+    metadata: { annotations: { [LAST_APPLIED]: null } },
+    data: Object.fromEntries(entries.map((entry) => [entry, null])),
+  };
 }
 
 async function ensureAbsent({ kube, signal }: Pass, object: Manifest): Promise<boolean> {

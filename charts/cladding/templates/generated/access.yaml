@@ -448,6 +448,15 @@ rules:
   - apiGroups:
       - ""
     resources:
+      - secrets
+    verbs:
+      - get
+      - delete
+    resourceNames:
+      - fission-internal-auth-keys
+  - apiGroups:
+      - ""
+    resources:
       - serviceaccounts
     verbs:
       - get

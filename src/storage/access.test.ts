@@ -1,0 +1,47 @@
+import type { IncomingMessage } from "node:http";
+import { expect, test } from "vitest";
+import { deriveKey } from "../auth/keys.ts";
+import { NAMESPACE_HEADER, signed } from "../auth/sign.ts";
+import { authenticate, type AccessPolicy } from "./access.ts";
+
+const master = Buffer.from("master");
+const call = { target: "/v1/archive" };
+const FORMS = {
+  ours: signed({ key: deriveKey(master, "storagesvc", "a"), namespace: "a" }, call),
+  tenant: signed(
+    { key: deriveKey(master, "storagesvc", "a") },
+    { ...call, headers: { [NAMESPACE_HEADER]: "a" } },
+  ),
+  service: signed({ key: deriveKey(master, "storagesvc") }, call),
+};
+
+test.each([
+  [true, [], ["ours", "tenant", "service"]],
+  [false, ["a"], ["ours", "tenant", "service"]],
+  [false, ["b"], ["ours", "service"]],
+  [false, [], ["ours"]],
+])(
+  "with acceptStockCli %s and the windows %j open, it takes %j",
+  (acceptStockCli, open: string[], expected) => {
+    const policy: AccessPolicy = {
+      keys: (service, namespace) => [deriveKey(master, service, namespace)],
+      acceptStockCli,
+      fission: {
+        windowOf: (tenant) => open.find((each) => each === tenant),
+        windows: { tenants: () => ["a", "b"] },
+      },
+      isTenant: () => true,
+      inherits: () => false,
+      isGranted: () => Promise.resolve(false),
+      onBadSignature: () => undefined,
+    };
+    const accepted = Object.entries(FORMS).filter(([, { headers, target }]) => {
+      try {
+        return authenticate({ method: "GET", url: target, headers } as IncomingMessage, policy).caller();
+      } catch {
+        return false;
+      }
+    });
+    expect(accepted.map(([form]) => form)).toEqual(expected);
+  },
+);

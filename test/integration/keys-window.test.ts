@@ -1,0 +1,103 @@
+/** What a tenant's Secret holds while Fission's pods may serve it, and afterwards. */
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { FissionTenants } from "../../src/api/kinds.ts";
+import { Ledger } from "../../src/api/ledger.ts";
+import { WINDOW_RECORDS, type WindowRecord } from "../../src/api/takeover.ts";
+import { masterFingerprint } from "../../src/auth/fingerprint.ts";
+import { silentLogger } from "../../src/base/log.ts";
+import { childController } from "../../src/base/time.ts";
+import { Namespaces, RoleBindings, Secrets } from "../../src/kube/kinds.ts";
+import { clusterRef, secretValue } from "../../src/kube/objects.ts";
+import { eventually } from "../support/eventually.ts";
+import { cluster, files } from "../support/fixtures.ts";
+
+const { kube } = cluster;
+const lifetime = childController();
+const { signal } = lifetime;
+const windows = new Ledger({ kube, log: silentLogger, signal, controlPlane: "cladding" }, WINDOW_RECORDS);
+const OWN = ["builderKey", "fetcherKey", "storageKey"];
+let master: Buffer;
+
+const secretIn = (namespace: string, name = "fission-internal-auth") =>
+  kube.get(Secrets, { namespace, name });
+const fissionsKeys = (namespace: string) => secretIn(namespace, "fission-internal-auth-keys");
+
+function setWindow(tenant: string, change: Partial<WindowRecord> = {}) {
+  const at = new Date().toISOString();
+  return windows.write(tenant, { at, openedAt: at, master: masterFingerprint(master), ...change }, signal);
+}
+
+/** A namespace as Fission leaves it, and then its FissionTenant. */
+async function takeOver(namespace: string) {
+  await kube.create(Namespaces, { metadata: { name: namespace, labels: { "fission.io/enabled": "true" } } });
+  const copy = {
+    apiVersion: "v1",
+    kind: "Secret",
+    metadata: {
+      namespace,
+      name: "fission-internal-auth",
+      labels: { "app.kubernetes.io/managed-by": "Helm" },
+    },
+    data: { secret: master.toString("base64"), oldSecret: "b2xk" },
+  };
+  await cluster.kubectl("apply -f", files.file(`${namespace}.json`, JSON.stringify(copy)));
+  await kube.create(Secrets, { metadata: { namespace, name: "fission-internal-auth-keys" } });
+  await kube.create(FissionTenants, { metadata: { name: namespace }, spec: { namespace } });
+  await cluster.reason(FissionTenants, clusterRef(namespace), "Onboarded");
+}
+
+async function expectStripped(namespace: string) {
+  const secret = await secretIn(namespace);
+  expect(Object.keys(secret!.data!)).toEqual(OWN);
+  expect(JSON.stringify(secret)).not.toContain(master.toString("base64"));
+  expect(await fissionsKeys(namespace)).toBeUndefined();
+}
+
+beforeAll(async () => {
+  master = secretValue(await secretIn("cladding"), "secret")!;
+  await windows.informer.whenSynced();
+});
+afterAll(async () => {
+  for (const tenant of windows.tenants()) await windows.write(tenant, undefined, signal);
+  lifetime.abort();
+});
+
+test("the master stays beside the tenant's keys until its window closes, and is never put back", async () => {
+  await setWindow("window");
+  await takeOver("window");
+  const { data, metadata } = (await secretIn("window"))!;
+  expect(Object.keys(data!)).toEqual([...OWN, "oldSecret", "secret"].sort());
+  expect(metadata.labels).toEqual({ "app.kubernetes.io/managed-by": "Helm" });
+  expect(await fissionsKeys("window")).toBeDefined();
+
+  await setWindow("window", { closed: "drained" });
+  await eventually(() => expectStripped("window"));
+
+  await setWindow("window");
+  await kube.delete(RoleBindings, { namespace: "window", name: "cladding-tenant-router" });
+  await cluster.clad("tenant enable -n window");
+  await eventually(async () =>
+    expect(
+      await kube.get(RoleBindings, { namespace: "window", name: "cladding-tenant-router" }),
+    ).toBeDefined(),
+  );
+  await expectStripped("window");
+});
+
+test("a restored copy is stripped before its tenant is served, though another master's window is recorded", async () => {
+  await setWindow("window-restored", { master: "0123456789abcdef" });
+  await takeOver("window-restored");
+  await expectStripped("window-restored");
+});
+
+test("a tenant that leaves with its window open takes no key along", async () => {
+  await setWindow("window-left");
+  await takeOver("window-left");
+  await cluster.dropTenant("window-left");
+  await eventually(async () =>
+    expect([await secretIn("window-left"), await fissionsKeys("window-left")]).toEqual([
+      undefined,
+      undefined,
+    ]),
+  );
+});
