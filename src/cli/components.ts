@@ -19,13 +19,15 @@ type Starter = (context: ElectedContext) => Promise<Running>;
 export const START: Record<Exclude<Component, "propagator">, Starter> = {
   async tenantcontroller(context) {
     const { startTenantController } = await import("../tenancy/controller/controller.ts");
-    return startTenantController(context, {
+    const { withTakeover } = await import("../tenancy/takeover/takeover.ts");
+    const controller = await startTenantController(context, {
       requireNamespaceLabel: flagSetting("CLADDING_REQUIRE_NAMESPACE_LABEL", false),
       networkPolicy: flagSetting("CLADDING_NETWORK_POLICY", false),
       enrolAll: tenancyMode() === "cluster",
       source: tenancySource(),
       defaults: tenantDefaults(),
     });
+    return withTakeover(context, controller);
   },
 
   async router(context) {

@@ -11,6 +11,7 @@ import { secretCommands } from "./commands/secret.ts";
 import { specCommands } from "./commands/spec.ts";
 import { tenantCommands } from "./commands/tenant.ts";
 import { tokenCommands } from "./commands/token.ts";
+import { upgradeCommands } from "./commands/upgrade.ts";
 import { version } from "./commands/version.ts";
 import { addAction, addGroup } from "./support/flags.ts";
 
@@ -34,6 +35,7 @@ export function createProgram(): Command {
     archiveCommands,
     secretCommands,
     tokenCommands,
+    upgradeCommands,
   ]) {
     addGroup(program, group);
   }

@@ -1,0 +1,7 @@
+import type { Group } from "../support/flags.ts";
+
+export const upgradeCommands: Group = {
+  names: ["upgrade"],
+  summary: "take over from Fission, and replace pods that an upgrade has left running",
+  actions: [],
+};
