@@ -1,9 +1,18 @@
 /** The order in which our components replace Fission's. Each of Fission's runs on until ours is ready. */
 import type { Component } from "../api/names.ts";
+import type { TakeoverRecord } from "../api/takeover.ts";
 import { childController, SECOND, sleep } from "../base/time.ts";
 import type { KeyedContext } from "./component.ts";
 
 type Waiting = Pick<KeyedContext, "fission" | "log" | "signal">;
+
+interface Progress {
+  takeover: TakeoverRecord | undefined;
+  running(component: Component): unknown[];
+}
+
+/** Those of Fission's components that one of ours replaces, in the order in which they go. */
+export const HANDOVER: Component[] = ["tenantcontroller", "storagesvc", "executor", "buildermgr", "router"];
 
 const GOES_AFTER: Partial<Record<Component, Component>> = {
   // Fission's storage refuses the signatures of our pods.
@@ -13,7 +22,8 @@ const GOES_AFTER: Partial<Record<Component, Component>> = {
   router: "executor",
 };
 
-export function awaited(component: Component, { fission }: Pick<Waiting, "fission">): string | undefined {
+/** Why our component may not start yet, if it may not. */
+export function awaited(component: Component, fission: Progress): string | undefined {
   const isReplacing = fission.running(component).length > 0;
   if (component === "tenantcontroller" || (component === "router" && !isReplacing)) return undefined;
   if (isReplacing && !fission.takeover) return "the chart's takeover hook has not run";
@@ -26,7 +36,7 @@ export function awaited(component: Component, { fission }: Pick<Waiting, "fissio
 export async function awaitTurn(component: Component, context: Waiting): Promise<void> {
   let said: string | undefined;
   while (!context.signal.aborted) {
-    const cause = awaited(component, context);
+    const cause = awaited(component, context.fission);
     if (!cause) return;
     if (cause !== said) context.log.info(`not ready to replace Fission's ${component}: ${cause}`);
     said = cause;

@@ -51,22 +51,30 @@ export class Predecessor {
 
   /** Fission's pods of a component, by their `svc` label, that may still act. */
   running(component: string): Stored<Pod>[] {
-    return this.#pods
-      .all()
-      .filter((pod) => pod.metadata.labels?.[Label.component] === component)
-      .filter((pod) => isFissionComponent(pod) && mayAct(pod));
+    return runningAmong(this.#pods.all(), component);
   }
 
   onComponentChange(listener: () => void): void {
     this.#pods.onChange(listener);
   }
 
-  /** The key that a pod's fetcher or builder expects. A pod can ask for one that all tenants share only inside a window. */
+  /** The key that a pod's fetcher or builder expects. */
   keyFor(service: "fetcher" | "builder", tenant: string, pod: KubeObject): Buffer | undefined {
-    const isShared =
-      this.windowOf(tenant) &&
-      isFissionPod(pod) &&
-      pod.metadata?.annotations?.[Annotation.keyScheme] !== "namespace";
-    return this.#keys?.(service, isShared ? undefined : tenant)[0];
+    return this.#keys?.(service, expectsSharedKey(pod, this.windowOf(tenant)) ? undefined : tenant)[0];
   }
+}
+
+export function runningAmong<P extends Pod>(pods: P[], component: string): P[] {
+  return pods.filter(
+    (pod) => pod.metadata?.labels?.[Label.component] === component && isFissionComponent(pod) && mayAct(pod),
+  );
+}
+
+/** A pod can ask for a key that all tenants share only inside an open window. */
+export function expectsSharedKey(pod: KubeObject, window: WindowRecord | undefined): boolean {
+  return (
+    window !== undefined &&
+    isFissionPod(pod) &&
+    pod.metadata?.annotations?.[Annotation.keyScheme] !== "namespace"
+  );
 }

@@ -1,7 +1,9 @@
 import type { Group } from "../support/flags.ts";
+import { cycle } from "./upgrade-cycle.ts";
+import { status } from "./upgrade-status.ts";
 
 export const upgradeCommands: Group = {
   names: ["upgrade"],
   summary: "take over from Fission, and replace pods that an upgrade has left running",
-  actions: [],
+  actions: [status, cycle],
 };

@@ -4,9 +4,9 @@ import { isReady } from "../../api/function-pods.ts";
 import type { FissionTenant } from "../../api/kinds.ts";
 import { Label, type Component } from "../../api/names.ts";
 import type { TenantRecord } from "../../api/records.ts";
-import { isFissionComponent, mayAct } from "../../api/takeover.ts";
 import { findCondition } from "../../kube/conditions.ts";
 import { isDeleting } from "../../kube/objects.ts";
+import { runningAmong } from "../predecessor.ts";
 import { countOf, type Workloads } from "./remnants.ts";
 
 /** What is known of tenants, from caches or from lists. */
@@ -39,9 +39,9 @@ export function namespacesToSearch(name: string, register: Register): string[] |
 }
 
 /** Why Fission may yet make a pod in any tenant, given the pods of the control plane. */
-export function whyFissionMayCreate(components: Pod[]): string | undefined {
-  const active = (["executor", "buildermgr"] as const).find((component) =>
-    podsOf(component, components).some((pod) => isFissionComponent(pod) && mayAct(pod)),
+function whyFissionMayCreate(components: Pod[]): string | undefined {
+  const active = ["executor", "buildermgr"].find(
+    (component) => runningAmong(components, component).length > 0,
   );
   if (active) return `Fission's ${active} is still running`;
   // Otherwise Fission's might only be between two pods.

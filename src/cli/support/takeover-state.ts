@@ -1,0 +1,175 @@
+/** How far an upgrade is, for the `upgrade` commands. */
+import type { Namespace, Pod } from "kubernetes-types/core/v1.js";
+import type { FissionTenant } from "../../api/kinds.ts";
+import { Ledger, WHOLE_INSTALL, type Topic } from "../../api/ledger.ts";
+import { AUTH_SECRET, Label } from "../../api/names.ts";
+import { TENANT_RECORDS, type TenantRecord } from "../../api/records.ts";
+import {
+  isOpen,
+  TAKEOVER_RECORDS,
+  WINDOW_RECORDS,
+  type TakeoverRecord,
+  type WindowRecord,
+} from "../../api/takeover.ts";
+import { governing, isReservedNamespace } from "../../api/tenants.ts";
+import { masterFingerprint } from "../../auth/fingerprint.ts";
+import { MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../auth/keys.ts";
+import { groupBy } from "../../base/data.ts";
+import { messageOf, UserError } from "../../base/errors.ts";
+import { silentLogger } from "../../base/log.ts";
+import { childController } from "../../base/time.ts";
+import { takingTurns } from "../../base/turns.ts";
+import type { KubeClient } from "../../kube/client.ts";
+import { Namespaces, Pods, Secrets } from "../../kube/kinds.ts";
+import { secretValue, type Stored } from "../../kube/objects.ts";
+import { runningAmong } from "../../tenancy/predecessor.ts";
+import { listWorkloads, remnantsAmong, type Workloads } from "../../tenancy/takeover/remnants.ts";
+import { namespacesToSearch, whatHolds, type Register } from "../../tenancy/takeover/rules.ts";
+import { findControlPlane, readMasterKey } from "./install.ts";
+import { allTenants } from "./tenants.ts";
+
+/** `outlived` is one that was never closed, but whose master has been replaced. */
+export type WindowState = "none" | "open" | "drained" | "forced" | "outlived";
+
+interface Lists {
+  components: Stored<Pod>[];
+  namespaces: Map<string, Namespace>;
+  claims: Map<string, Stored<FissionTenant>[]>;
+  master: string;
+  takeovers: Ledger<TakeoverRecord>;
+  windows: Ledger<WindowRecord>;
+  records: Ledger<TenantRecord>;
+}
+
+/** The ledger is followed. All else is as it was when it was read. */
+export class TakeoverState implements Register {
+  readonly kube: KubeClient;
+  readonly controlPlane: string;
+  readonly #lists: Lists;
+
+  private constructor(kube: KubeClient, controlPlane: string, lists: Lists) {
+    this.kube = kube;
+    this.controlPlane = controlPlane;
+    this.#lists = lists;
+  }
+
+  static async use<T>(kube: KubeClient, work: (state: TakeoverState, signal: AbortSignal) => Promise<T>) {
+    const controlPlane = await findControlPlane(kube);
+    const scope = childController();
+    const open = async <R>(topic: Topic<R>) => {
+      const ledger = new Ledger({ kube, log: silentLogger, signal: scope.signal, controlPlane }, topic);
+      await ledger.informer.whenSynced(Boolean);
+      if (ledger.isSynced) return ledger;
+      throw new UserError(`Cannot read the ledger: ${messageOf(ledger.informer.errorIn(controlPlane))}`);
+    };
+    try {
+      const components = await kube.list(Pods, { namespace: controlPlane, labelSelector: Label.component });
+      const namespaces = await kube.list(Namespaces, { metadataOnly: true });
+      const state = new TakeoverState(kube, controlPlane, {
+        components: components.items,
+        namespaces: new Map(namespaces.items.map((each) => [each.metadata.name, each])),
+        claims: groupBy(await allTenants(kube), ({ spec }) => spec.namespace),
+        master: masterFingerprint(await readMasterKey(kube, controlPlane)),
+        takeovers: await open(TAKEOVER_RECORDS),
+        windows: await open(WINDOW_RECORDS),
+        records: await open(TENANT_RECORDS),
+      });
+      return await work(state, scope.signal);
+    } finally {
+      scope.abort();
+    }
+  }
+
+  get takeovers(): Ledger<TakeoverRecord> {
+    return this.#lists.takeovers;
+  }
+
+  get windows(): Ledger<WindowRecord> {
+    return this.#lists.windows;
+  }
+
+  get takeover(): TakeoverRecord | undefined {
+    return this.takeovers.read(WHOLE_INSTALL);
+  }
+
+  /** The control plane's pods, ours and Fission's. */
+  get components(): Stored<Pod>[] {
+    return this.#lists.components;
+  }
+
+  /** Whether the master is still the one that Fission's pods were given. */
+  get hasFissionsMaster(): boolean {
+    return this.windows.tenants().some((tenant) => this.windows.read(tenant)?.master === this.#lists.master);
+  }
+
+  running(component: string): Stored<Pod>[] {
+    return runningAmong(this.components, component);
+  }
+
+  namespace(name: string): Namespace | undefined {
+    return this.#lists.namespaces.get(name);
+  }
+
+  governorOf(name: string): Stored<FissionTenant> | undefined {
+    return governing(this.#lists.claims.get(name) ?? []);
+  }
+
+  recordOf(name: string): TenantRecord | undefined {
+    return this.#lists.records.read(name);
+  }
+
+  /** Those that have a FissionTenant or have had a window. */
+  tenants(): string[] {
+    const names = new Set([...this.#lists.claims.keys(), ...this.windows.tenants()]);
+    return [...names].filter((name) => !isReservedNamespace(name, this.controlPlane)).sort();
+  }
+
+  /** The tenant that was named, or all of them. */
+  chosen(tenant: string | undefined): string[] {
+    if (tenant === undefined) return this.tenants();
+    if (this.tenants().includes(tenant)) return [tenant];
+    throw new UserError(`Namespace ${tenant} is not a tenant. See "clad tenant list".`);
+  }
+
+  windowOf(tenant: string): WindowState {
+    const window = this.windows.read(tenant);
+    if (!window) return "none";
+    return window.closed ?? (isOpen(window, this.#lists.master) ? "open" : "outlived");
+  }
+
+  /** An administrator can also look where the controller has no rights. */
+  namespacesOf(tenant: string): string[] {
+    const away = this.governorOf(tenant)?.status?.workloadNamespaces ?? [];
+    return [tenant, ...away].filter((name) => this.namespace(name));
+  }
+
+  workloadsOf(tenant: string): Promise<Workloads> {
+    return listWorkloads(this.kube, this.namespacesOf(tenant));
+  }
+
+  /** What keeps the tenant's window open, by the controller's own rule. */
+  whatHolds(tenant: string, workloads: Workloads): string | undefined {
+    const searched = namespacesToSearch(tenant, this);
+    return whatHolds(this.components, searched && remnantsAmong(workloadsIn(searched, workloads)));
+  }
+
+  async holdsMaster(namespace: string): Promise<boolean> {
+    const secret = await this.kube.get(Secrets, { namespace, name: AUTH_SECRET });
+    return [MASTER_ENTRY, OLD_MASTER_ENTRY].some((entry) => secretValue(secret, entry));
+  }
+}
+
+export function workloadsIn(namespaces: string[], { deployments, replicaSets, pods }: Workloads): Workloads {
+  const isThere = ({ metadata }: Stored) => namespaces.includes(metadata.namespace ?? "");
+  return {
+    deployments: deployments.filter(isThere),
+    replicaSets: replicaSets.filter(isThere),
+    pods: pods.filter(isThere),
+  };
+}
+
+/** A few at a time, since there may be a thousand. */
+export function forEachTenant<T>(tenants: string[], work: (tenant: string) => Promise<T>): Promise<T[]> {
+  const turns = takingTurns(8);
+  return Promise.all(tenants.map((tenant) => turns(() => work(tenant))));
+}
