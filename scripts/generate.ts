@@ -16,6 +16,7 @@ import {
   standaloneAccess,
 } from "../src/install/rbac.ts";
 import { specPolicies } from "../src/install/spec-policies.ts";
+import { takeoverAccess } from "../src/install/takeover-access.ts";
 import type { Manifest } from "../src/kube/kinds.ts";
 import { refOf } from "../src/kube/objects.ts";
 import { standaloneSchema, valuesSchema } from "./values-schema.ts";
@@ -29,12 +30,12 @@ const documents = (objects: Manifest[]) => objects.map((object) => `---\n${toYam
 const within = (action: string, objects: Manifest[]) => `{{- ${action} }}\n${documents(objects)}{{- end }}\n`;
 const template = (...parts: string[]) => `{{- /* ${NOTICE} */}}\n${parts.join("")}`;
 
-/** Made before the installer's Job, and removed when it has succeeded. */
-function asHooks(objects: Manifest[]): Manifest[] {
+/** Made before the Job of the next weight, and removed with the other hooks. */
+function asHooks(objects: Manifest[], weight = -1): Manifest[] {
   const annotations = {
     "helm.sh/hook": "pre-install,pre-upgrade",
-    "helm.sh/hook-weight": "-1",
-    "helm.sh/hook-delete-policy": "before-hook-creation,hook-succeeded",
+    "helm.sh/hook-weight": String(weight),
+    "helm.sh/hook-delete-policy": "before-hook-creation,hook-succeeded,hook-failed",
   };
   return objects.map((object) => ({ ...object, metadata: { ...object.metadata, annotations } }));
 }
@@ -69,6 +70,9 @@ function chartTemplates(): Record<string, string> {
     "installer-access.yaml": template(
       documents(asHooks(installer.base)),
       within("if .Values.crds.install", asHooks(installer.crds)),
+    ),
+    "takeover-access.yaml": template(
+      within('if include "cladding.takeover" .', [...asHooks(takeoverAccess("takeover", RELEASE), -3)]),
     ),
   };
 }

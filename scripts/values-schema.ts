@@ -17,11 +17,11 @@ const podPatch = section({ enabled: flag, podSpec: section({}).nullish() }).null
 const component = { replicas: z.int().min(0), resources };
 
 const values = section({
-  repository: z.string(),
+  repository: text,
   image: z.string().min(1),
   imageTag: z.union([z.string(), z.int()]),
   pullPolicy: z.enum(["Always", "IfNotPresent", "Never"]),
-  imagePullSecrets: z.array(section({ name: z.string() })),
+  imagePullSecrets: z.array(section({ name: z.string() })).nullish(),
   tenancy: z.strictObject({
     mode: z.enum(["static", "dynamic", "cluster"]),
     requireNamespaceLabel: z.boolean(),
@@ -46,11 +46,12 @@ const values = section({
   builderNamespace: namespace.or(z.literal("")).nullish(),
   createNamespace: z.boolean(),
   crds: section({ install: z.boolean() }),
+  takeover: z.strictObject({ enabled: flag, accept: z.array(z.string()).nullish() }).nullish(),
   internalAuth: z.strictObject({
     enabled: z.boolean(),
     existingSecret: z.string(),
-    secret: z.string(),
-    oldSecret: z.string(),
+    secret: text,
+    oldSecret: text,
     acceptStockCli: z.boolean(),
   }),
   networkPolicy: section({ enabled: z.boolean() }),
@@ -141,10 +142,17 @@ const values = section({
   podSecurityContext: section({}).nullish(),
   nodeSelector: z.record(z.string(), z.string()),
   tolerations: z.array(section({})),
-  priorityClassName: z.string(),
+  priorityClassName: text,
 });
 
-export const valuesSchema = z.toJSONSchema(values, { target: "draft-7" });
+export const valuesSchema = {
+  ...z.toJSONSchema(values, { target: "draft-7" }),
+  // Helm checks the schema before any template could explain, and the name of a missing value is all that it quotes.
+  if: { not: { required: ["propagator"] } },
+  then: {
+    required: ["--reuse-values hides this chart's defaults behind Fission's: use --reset-then-reuse-values"],
+  },
+};
 
 const standalone = values
   .pick({

@@ -63,6 +63,13 @@ crds:
   # A hook Job applies the CRDs before each install and upgrade. Turn it off to apply crds/ yourself.
   install: true
 
+takeover:
+  # Runs the hooks that take a running Fission over; see docs/upgrade.md. Helm and Flux find Fission by themselves.
+  # Argo CD and `helm template` cannot look, and need this until "clad upgrade finish".
+  enabled: false
+  # Blockers of "clad upgrade check" to go on in spite of, by their codes.
+  accept: []
+
 internalAuth:
   # Signs and checks every call between components. When off, any pod can call any function and read any archive.
   enabled: true

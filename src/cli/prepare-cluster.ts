@@ -8,14 +8,20 @@ import { flip, runningSettings } from "../install/flip.ts";
 import { markNamespace, seedTenants, type Installer } from "../install/seed.ts";
 import { hasStatus, KubeClient } from "../kube/client.ts";
 import { inCluster } from "../kube/cluster.ts";
+import { Deployments } from "../kube/kinds.ts";
 import {
+  choiceSetting,
   configuredListing,
   flagSetting,
   namespacesSetting,
+  objectSetting,
   tenancyMode,
   textSetting,
   wasStatic,
 } from "./settings.ts";
+import { runHook } from "./takeover/hooks.ts";
+import { runsFission } from "./takeover/installation.ts";
+import { ChartValues } from "./takeover/values.ts";
 
 /** Makes what a chart cannot render: CRDs too large for a release, a random key, and objects of those CRDs. */
 export async function prepareCluster(): Promise<void> {
@@ -23,6 +29,17 @@ export async function prepareCluster(): Promise<void> {
   if (!cluster) throw new UserError("This command is run by the chart's hook, in a pod.");
   const kube = KubeClient.connect(cluster);
   const signal = terminationSignal();
+  const hook = choiceSetting("CLADDING_HOOK", ["installer", "check", "takeover"]);
+  if (hook !== "installer") {
+    const home = { kube, log, signal, controlPlane: cluster.namespace };
+    return runHook(hook, home, new ChartValues(objectSetting("CLADDING_VALUES")));
+  }
+
+  const executor = await kube.get(Deployments, { namespace: cluster.namespace, name: "executor" });
+  if (runsFission(executor) && !flagSetting("CLADDING_TAKEOVER", false))
+    throw new UserError(
+      "Fission runs here, and this upgrade would delete its archives and keys. Set takeover.enabled=true.",
+    );
   const installer = { kube, signal, createNamespaces: flagSetting("CLADDING_CREATE_NAMESPACES", true) };
 
   if (flagSetting("CLADDING_INSTALL_CRDS", true)) {

@@ -13,7 +13,9 @@ const WEEK_SECONDS = 7 * 24 * 60 * 60;
 export function storageSettings(): StorageSettings {
   const isLocal = choiceSetting("CLADDING_STORAGE_TYPE", ["local", "s3"]) === "local";
   return {
-    place: isLocal ? { volume: mountedPath(Path.archives) } : s3Settings(),
+    place: isLocal
+      ? { volume: mountedPath(Path.archives), isShared: flagSetting("CLADDING_VOLUME_IS_SHARED", false) }
+      : s3Settings(),
     acceptStockCli: flagSetting("CLADDING_ACCEPT_STOCK_CLI", true),
     pruning: {
       enabled: flagSetting("PRUNE_ENABLED", true),

@@ -19,6 +19,23 @@ const RESTORE_PATIENCE_MS = 24 * 60 * MINUTE;
 /** And this long if we have seen it go with its namespace. */
 const LONGEST_REST_MS = 30 * RESTORE_PATIENCE_MS;
 
+/** For the triggers that Fission serves. Among themselves they then rank as they do there: by specificity, then by age. */
+export function inheritedStanding(triggers: Stored<HttpTrigger>[]): RouteRecord {
+  return Object.fromEntries(
+    triggers.flatMap((trigger) =>
+      methodsOf(trigger).map((method) => [entryKey(trigger, method), beforeTheLedger(trigger)]),
+    ),
+  );
+}
+
+function entryKey(trigger: Stored<HttpTrigger>, method: string): string {
+  return fingerprint([trigger.metadata.name, claimOf(trigger), method]);
+}
+
+function beforeTheLedger({ metadata }: Stored): number {
+  return Date.parse(metadata.creationTimestamp ?? "") - BEFORE_THE_LEDGER;
+}
+
 /**
  * Since when each trigger has had its host and path, method by method, in milliseconds. That decides between routes.
  * It is kept in the ledger, because a restore resets creation times and a tenant can write to its own objects.
@@ -139,7 +156,7 @@ export class Seniority {
       (this.#lapsed.get(tenant)?.has(key) ? undefined : this.#records.get(tenant)?.[key]) ??
       this.#held.get(tenant)?.get(name)?.[key];
     return methodsOf(trigger).map((method) => {
-      const key = fingerprint([name, claimOf(trigger), method]);
+      const key = entryKey(trigger, method);
       return { method, key, since: valueOf(key), pausedAt: valueOf(key + PAUSED) };
     });
   }
@@ -159,8 +176,7 @@ export class Seniority {
     const { creationTimestamp = "", generation } = trigger.metadata;
     const { admittedPath, admittedMethods } = trigger.status ?? {};
     const wasServed = admittedPath === claimOf(trigger) && admittedMethods?.includes(method);
-    if (wasServed && !this.#records.has(WHOLE_INSTALL))
-      return Date.parse(creationTimestamp) - BEFORE_THE_LEDGER;
+    if (wasServed && !this.#records.has(WHOLE_INSTALL)) return beforeTheLedger(trigger);
     // Triggers that were made while no router ran come in the order of their creation, but after all that are recorded.
     if (!this.#started && generation === 1) return Math.max(Date.parse(creationTimestamp), this.#latest + 1);
     return (this.#latest = Math.max(Date.now(), this.#latest + 1));

@@ -5,6 +5,7 @@ import { MINUTE, sleep } from "../base/time.ts";
 import type { KeyedContext, Running } from "../tenancy/component.ts";
 import type { AccessPolicy } from "./access.ts";
 import { ArchiveBudgets } from "./budgets.ts";
+import { ArchiveOwners } from "./owners.ts";
 import { History } from "./pruning/history.ts";
 import { Pruner, type PruningSettings } from "./pruning/pruner.ts";
 import { listReferences } from "./references.ts";
@@ -15,7 +16,7 @@ import { UnscopedArchives } from "./unscoped.ts";
 import { VolumeStore } from "./volume-store.ts";
 
 export interface StorageSettings {
-  place: { volume: string } | S3Settings;
+  place: { volume: string; isShared?: boolean } | S3Settings;
   acceptStockCli: boolean;
   pruning: PruningSettings & { enabled: boolean };
 }
@@ -30,9 +31,10 @@ export async function startStorage(
 ): Promise<Running> {
   const { kube, keys, tenants, network, log, signal } = context;
   const store: ArchiveStore =
-    "volume" in place ? await VolumeStore.open(place.volume) : await S3Store.open(place, log);
+    "volume" in place ? await VolumeStore.open(place.volume, place.isShared) : await S3Store.open(place, log);
   const budgets = new ArchiveBudgets(store, (tenant) => tenants.get(tenant)?.budget.archiveBytes);
   const unscoped = new UnscopedArchives(store, (tenant) => listReferences(kube, tenant, signal));
+  const owners = await ArchiveOwners.follow(context);
   const history = new History(context);
   const pruner = new Pruner(context, store, history, pruning);
 
@@ -41,7 +43,7 @@ export async function startStorage(
     acceptStockCli,
     isTenant: (namespace) => tenants.serves(namespace),
     inherits: (tenant, owner) => tenants.get(tenant)?.archivesOf?.includes(owner) ?? false,
-    isGranted: (tenant, name) => unscoped.isGranted(tenant, name),
+    isGranted: async (tenant, name) => owners.has(tenant, name) || unscoped.isGranted(tenant, name),
     onBadSignature: (tenant) => tenants.health.suspect(tenant),
   };
   const handler = storageRoutes({
@@ -70,6 +72,7 @@ export async function startStorage(
   };
   return {
     lead(term) {
+      void owners.complete(term);
       void keepHouse(term);
       if (pruning.enabled) void pruner.run(term);
     },

@@ -11,7 +11,7 @@ import type { Archive, ArchiveKey, ArchiveStore, Staged } from "./store.ts";
 
 const ARCHIVES = "fission-functions";
 
-/** Archives as files, for one process at a time. */
+/** Archives as files. */
 export class VolumeStore implements ArchiveStore {
   /** An id is the file's path in the pod, as in Fission, so that stored URLs outlive a change of either. */
   readonly idPrefix = `${Path.archives}/${ARCHIVES}/`;
@@ -25,10 +25,11 @@ export class VolumeStore implements ArchiveStore {
     this.#volume = dirname(this.#archives);
   }
 
-  static async open(volume: string): Promise<VolumeStore> {
+  /** With `isShared`, the process that this one replaces may still be taking uploads. */
+  static async open(volume: string, isShared = false): Promise<VolumeStore> {
     const store = new VolumeStore(volume);
     // What is still here was never acknowledged.
-    await rm(store.#incoming, { recursive: true, force: true });
+    if (!isShared) await rm(store.#incoming, { recursive: true, force: true });
     await Promise.all([store.#archives, store.#incoming].map((dir) => mkdir(dir, { recursive: true })));
     await flush(store.#volume);
     return store;

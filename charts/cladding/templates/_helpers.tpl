@@ -1,7 +1,25 @@
+{{/* Those of repository, image and imageTag that have carried over from Fission and name its image, as a JSON list. */}}
+{{- define "cladding.fissionImageValues" -}}
+{{- $isBundle := hasSuffix "fission-bundle" .Values.image }}
+{{- $ignored := ternary (list "image") list $isBundle }}
+{{- if and .Values.imageTag (or $isBundle (regexMatch `^v1\.2[0-7]\.\d+$` (toString .Values.imageTag))) }}
+{{- $ignored = append $ignored "imageTag" }}
+{{- end }}
+{{- /* No image lies at the top of that registry. A mirror's name is kept, as ours may be there too. */}}
+{{- if and (eq (toString .Values.repository) "ghcr.io") (or $isBundle (not (contains "/" .Values.image))) }}
+{{- $ignored = append $ignored "repository" }}
+{{- end }}
+{{- toJson $ignored }}
+{{- end }}
+
 {{- define "cladding.image" -}}
-{{- $tag := .Values.imageTag | default .Chart.AppVersion -}}
+{{- $given := pick .Values "repository" "image" "imageTag" -}}
+{{- range include "cladding.fissionImageValues" . | fromJsonArray }}
+{{- $_ := set $given . (get (dict "repository" "localhost" "image" "cladding") .) }}
+{{- end }}
+{{- $tag := $given.imageTag | default .Chart.AppVersion -}}
 {{- /* YAML reads a tag of digits as a float, which would be printed with an exponent. */ -}}
-{{ with .Values.repository }}{{ . }}/{{ end }}{{ .Values.image }}:{{ ternary (int64 $tag) $tag (kindIs "float64" $tag) }}
+{{ with $given.repository }}{{ . }}/{{ end }}{{ $given.image }}:{{ ternary (int64 $tag) $tag (kindIs "float64" $tag) }}
 {{- end }}
 
 {{- define "cladding.labels" -}}

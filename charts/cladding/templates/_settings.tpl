@@ -86,6 +86,8 @@ STORAGE_S3_BUCKET_NAME: {{ .bucketName | quote }}
 STORAGE_S3_SUB_DIR: {{ .subDir | default "" | quote }}
 STORAGE_S3_REGION: {{ .region | default "" | quote }}
 {{- end }}
+{{- else if include "cladding.takeover" . }}
+CLADDING_VOLUME_IS_SHARED: true
 {{- end }}
 {{- $pruner := .Values.storagesvc.archivePruner | default dict }}
 PRUNE_ENABLED: {{ ne (toString $pruner.enabled) "false" }}
@@ -110,6 +112,7 @@ CLADDING_REBUILD_AFTER: {{ int . }}s
 {{- define "cladding.settings.installer" -}}
 {{- $auth := .Values.internalAuth -}}
 FISSION_TENANCY_MODE: {{ .Values.tenancy.mode }}
+CLADDING_TAKEOVER: {{ include "cladding.takeover" . | default "false" }}
 CLADDING_INSTALL_CRDS: {{ .Values.crds.install }}
 CLADDING_GENERATE_MASTER_KEY: {{ and $auth.enabled (not $auth.existingSecret) (not $auth.secret) }}
 {{- with .Values.authentication }}

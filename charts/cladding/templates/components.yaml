@@ -6,6 +6,7 @@
   "storagesvc" (dict "values" .Values.storagesvc "keyed" true "ports" (dict "http" 8000))
   "tenantcontroller" (dict "values" .Values.tenantController "keyed" true "account" "fission-tenant-controller")
 }}
+{{- $takeover := include "cladding.takeover" . }}
 {{- range $name, $component := $components }}
 {{- $values := $component.values }}
 {{- $isRouter := eq $name "router" }}
@@ -17,6 +18,11 @@
 {{- $replicas := ternary ($values.replicas | default 1) $values.replicas $isStorage | int }}
 {{- $login := and $isRouter ($.Values.authentication).enabled $.Values.authentication }}
 {{- $keyed := and $component.keyed $.Values.internalAuth.enabled }}
+{{- $access := and $isStorage (not $onS3) $.Values.persistence.enabled $.Values.persistence.accessMode | toString }}
+{{- $overlaps := and $takeover (ne $access "ReadWriteOncePod") }}
+{{- /* Fission's chart gives a count even to an autoscaled router. If ours left it out, Helm would set it back to 1. */}}
+{{- $live := and $autoscaled (lookup "apps/v1" "Deployment" $.Release.Namespace $name) | default dict }}
+{{- $counted := and $live (or $takeover (dig "metadata" "annotations" "cladding.dev/keeps-count" "" $live)) }}
 ---
 apiVersion: apps/v1
 kind: {{ ternary "DaemonSet" "Deployment" $daemonSet }}
@@ -26,17 +32,27 @@ metadata:
   labels:
     {{- include "cladding.labels" $ | nindent 4 }}
     {{- include "cladding.selector" $name | nindent 4 }}
+  {{- if $counted }}
+  annotations:
+    cladding.dev/keeps-count: "true"
+  {{- end }}
 spec:
-  {{- if not (or $daemonSet $autoscaled) }}
+  {{- if $counted }}
+  replicas: {{ $live.spec.replicas }}
+  {{- else if not (or $daemonSet $autoscaled) }}
   replicas: {{ $replicas }}
   {{- end }}
+  {{- if and $takeover (or $isRouter $isStorage) }}
+  # Fission's servers close their listeners at SIGTERM. In this time, their Services are turned away from them.
+  minReadySeconds: 10
+  {{- end }}
   {{ ternary "updateStrategy" "strategy" $daemonSet }}:
-    {{- if and $isStorage (not $onS3) }}
+    {{- if and $isStorage (not $onS3) (not $overlaps) }}
     # Its volume can be attached to one node only.
     type: Recreate
     {{- else }}
     type: RollingUpdate
-    rollingUpdate: { maxSurge: 1, maxUnavailable: 0 }
+    rollingUpdate: { maxSurge: {{ empty $takeover | ternary 1 "100%" }}, maxUnavailable: 0 }
     {{- end }}
   selector:
     matchLabels:
@@ -59,6 +75,15 @@ spec:
       {{- include "cladding.pod" $ | nindent 6 }}
       {{- if $isRouter }}
       terminationGracePeriodSeconds: {{ add $values.lingerSeconds $values.drainSeconds 5 }}
+      {{- end }}
+      {{- if and $takeover (eq $access "ReadWriteOnce") }}
+      # It starts beside Fission's, on the node that has the volume. With no such pod, any node will do.
+      affinity:
+        podAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels: { svc: {{ $name }} }
       {{- end }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname

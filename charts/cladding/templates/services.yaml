@@ -1,11 +1,13 @@
 {{- /* Fission's CLI finds these by their `application` label, and needs each targetPort as a number. */ -}}
 {{- $storage := dict "cladding.dev/master-secret" (include "cladding.masterSecret" .) }}
+{{- /* Fission's router listens on internalPort itself, and ours on 8889. Both call that port `internal`. */}}
+{{- $differs := and (ne (int .Values.router.internalPort) 8889) (include "cladding.takeover" .) }}
 {{- range list
   (dict "name" "executor" "component" "executor" "port" 80 "targetPort" 8888)
-  (dict "name" "router" "component" "router" "port" 80 "targetPort" 8888 "type" .Values.routerServiceType "annotations" .Values.router.svcAnnotations)
-  (dict "name" "router-internal" "component" "router" "port" .Values.router.internalPort "targetPort" 8889)
+  (dict "name" "router" "component" "router" "port" 80 "targetPort" 8888 "portName" "http" "type" .Values.routerServiceType "annotations" .Values.router.svcAnnotations)
+  (dict "name" "router-internal" "component" "router" "port" .Values.router.internalPort "targetPort" (empty $differs | ternary 8889 "internal") "portName" "internal")
   (dict "name" "storagesvc" "component" "storagesvc" "port" 80 "targetPort" 8000 "annotations" $storage)
-  (dict "name" "tenantcontroller" "component" "tenantcontroller" "port" 80 "targetPort" 8080)
+  (dict "name" "tenantcontroller" "component" "tenantcontroller" "port" 80 "targetPort" 8080 "portName" "http")
 }}
 ---
 apiVersion: v1
@@ -25,8 +27,12 @@ spec:
   selector:
     svc: {{ .component }}
   ports:
-    - name: {{ ternary "internal" "http" (eq .name "router-internal") }}
-      port: {{ .port }}
+    - port: {{ .port }}
+      {{- /* A port that is renamed has no endpoints for a moment. So it has Fission's name, or the one that it has now. */}}
+      {{- $live := lookup "v1" "Service" $.Release.Namespace .name | dig "spec" "ports" (list dict) | first }}
+      {{- with .portName | default $live.name }}
+      name: {{ . }}
+      {{- end }}
       targetPort: {{ .targetPort }}
       {{- if eq (.type | default "") "NodePort" }}
       nodePort: {{ $.Values.routerPort }}

@@ -1,0 +1,41 @@
+{{- if include "cladding.takeover" . }}
+{{- range list
+  (dict "name" "cladding-takeover" "hook" "takeover" "weight" -2)
+}}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: {{ .name }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels:
+    {{- include "cladding.labels" $ | nindent 4 }}
+  annotations:
+    helm.sh/hook: pre-install,pre-upgrade
+    helm.sh/hook-weight: {{ quote .weight }}
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+    helm.sh/hook-output-log-policy: hook-failed
+spec:
+  # It gives up its rights as it ends, so it is tried again by running the upgrade again.
+  backoffLimit: 0
+  activeDeadlineSeconds: 600
+  template:
+    metadata:
+      labels:
+        {{- include "cladding.labels" $ | nindent 8 }}
+    spec:
+      serviceAccountName: {{ .name }}
+      restartPolicy: Never
+      {{- include "cladding.pod" $ | nindent 6 }}
+      containers:
+        - name: {{ .hook }}
+          command: [clad, prepare-cluster]
+          {{- include "cladding.container" $ | nindent 10 }}
+          env:
+            - { name: CLADDING_HOOK, value: {{ .hook }} }
+            - name: CLADDING_VALUES
+              value: {{ include "cladding.takeoverValues" $ | quote }}
+          resources:
+            requests: { cpu: 50m, memory: 96Mi }
+{{- end }}
+{{- end }}

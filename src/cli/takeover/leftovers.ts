@@ -1,0 +1,133 @@
+/** The end of a takeover: what was kept of Fission's release for the handover goes, and what stays is no longer Helm's. */
+import type { RoleBinding } from "kubernetes-types/rbac/v1.js";
+import { AUTH_SECRET, Label } from "../../api/names.ts";
+import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
+import {
+  AdmissionPolicies,
+  AdmissionPolicyBindings,
+  ClusterRoleBindings,
+  ClusterRoles,
+  ConfigMaps,
+  Deployments,
+  Namespaces,
+  NetworkPolicies,
+  RoleBindings,
+  Roles,
+  Secrets,
+  ServiceAccounts,
+  Services,
+} from "../../kube/kinds.ts";
+import { namespaceOf, refOf, selector, type Kind, type Stored } from "../../kube/objects.ts";
+import { HELM_NAMESPACE, HELM_RELEASE, listAll } from "./installation.ts";
+import {
+  accountOf,
+  describe,
+  EVENT_SOURCES,
+  eventSourcesInUse,
+  WORKLOAD_ACCOUNTS,
+  type Found,
+  type Why,
+} from "./keep.ts";
+
+/** Whoever uses a right goes before it, and a policy after the right that it confines. */
+const KEPT_KINDS: Kind[] = [
+  Deployments,
+  RoleBindings,
+  ClusterRoleBindings,
+  Roles,
+  ClusterRoles,
+  ServiceAccounts,
+  ConfigMaps,
+  AdmissionPolicyBindings,
+  AdmissionPolicies,
+  NetworkPolicies,
+  Secrets,
+  Namespaces,
+];
+
+const whyOf = ({ metadata }: Stored) => metadata.labels?.[Label.kept] as Why | undefined;
+
+/** Gives a line for each object that it has removed. Call it only when no function pod or builder of Fission's is left. */
+export async function removeLeftovers(kube: KubeClient, controlPlane: string): Promise<string[]> {
+  const kept: Found[] = [];
+  for (const kind of KEPT_KINDS) {
+    const fieldSelector = kind === Secrets ? `metadata.name=${AUTH_SECRET}` : undefined;
+    const scope = { labelSelector: Label.kept, fieldSelector, metadataOnly: kind === Secrets };
+    kept.push(...(await listAll(kube, kind, scope)).map((object) => ({ kind, object })));
+  }
+  const isIdle = await idleSources(kube, controlPlane, kept);
+  const spent = [
+    ...(await madeByFission(kube, kept)),
+    ...kept.filter((each) => whyOf(each.object) === "handover" || isIdle(each)),
+  ];
+  for (const { kind, object } of spent) await kube.delete(kind, refOf(object), { uid: object.metadata.uid });
+
+  // In our own namespace, the chart may yet be asked to render it.
+  for (const { kind, object } of kept)
+    if (whyOf(object) === "shared" && namespaceOf(object) !== controlPlane) await disown(kube, kind, object);
+  return spent.map(describe);
+}
+
+/** Tells what was kept for a kind of trigger of which there is none now. */
+async function idleSources(kube: KubeClient, controlPlane: string, kept: Found[]) {
+  const inUse = await eventSourcesInUse(kube, controlPlane);
+  const idle = EVENT_SOURCES.filter((source) => !inUse.includes(source));
+  const names = new Set(idle.flatMap(({ deployment, account }) => [deployment, account]));
+  const needed = new Set<string>();
+  const isBinding = (kind: Kind) => kind === RoleBindings || kind === ClusterRoleBindings;
+  const isIdleBinding = (binding: RoleBinding) => names.has(accountOf(binding)?.name ?? "");
+  for (const { kind, object } of kept)
+    if (isBinding(kind) && !isIdleBinding(object as Stored<RoleBinding>))
+      needed.add((object as Stored<RoleBinding>).roleRef.name);
+
+  return ({ kind, object }: Found): boolean => {
+    if (whyOf(object) !== "triggers") return false;
+    if (isBinding(kind)) return isIdleBinding(object as Stored<RoleBinding>);
+    if (kind === Roles || kind === ClusterRoles) return !needed.has(object.metadata.name);
+    return names.has(object.metadata.name);
+  };
+}
+
+/** What Fission's executor and tenant controller have made for themselves. */
+async function madeByFission(kube: KubeClient, kept: Found[]): Promise<Found[]> {
+  const withPods = new Set(
+    kept.flatMap(({ kind, object }) =>
+      kind === ServiceAccounts && WORKLOAD_ACCOUNTS.includes(object.metadata.name) ? namespaceOf(object) : [],
+    ),
+  );
+  const isGenerated = ({ metadata }: Stored, what: string) =>
+    withPods.has(metadata.namespace ?? "") &&
+    new RegExp(`^(${WORKLOAD_ACCOUNTS.join("|")})-${what}-[a-z0-9]{6}$`).test(metadata.name);
+  const isProvisioned = ({ metadata }: Stored) =>
+    metadata.labels?.[Label.managedBy] === "fission-tenant-controller";
+
+  const bindings = await listAll(kube, RoleBindings, { metadataOnly: true });
+  const roles = await listAll(kube, Roles, { metadataOnly: true });
+  const labelSelector = selector({ [Label.managedBy]: "fission", [Label.executorType]: "poolmgr" });
+  const services = await listAll(kube, Services, { labelSelector, metadataOnly: true });
+  const as = (kind: Kind, objects: Stored[]) => objects.map((object) => ({ kind, object }));
+  return [
+    ...as(
+      RoleBindings,
+      bindings.filter((each) => isProvisioned(each) || isGenerated(each, "rolebinding")),
+    ),
+    ...as(
+      Roles,
+      roles.filter((each) => isGenerated(each, "role")),
+    ),
+    ...as(
+      Services,
+      services.filter(({ metadata }) => metadata.name.startsWith("fn-")),
+    ),
+  ];
+}
+
+/** Otherwise a later release of the same name would take it for its own. The marks that keep it stay. */
+async function disown(kube: KubeClient, kind: Kind, object: Stored): Promise<void> {
+  const isHelms = object.metadata.labels?.[Label.managedBy] === "Helm";
+  const metadata = {
+    labels: { [Label.kept]: null, chart: null, ...(isHelms && { [Label.managedBy]: null }) },
+    annotations: { [HELM_RELEASE]: null, [HELM_NAMESPACE]: null },
+  };
+  await kube.patch(kind, refOf(object), { metadata }).catch(ignoreStatus(404));
+}

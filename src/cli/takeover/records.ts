@@ -1,0 +1,49 @@
+/** Writes into the ledger what Fission knew without one. */
+import { targetsOf } from "../../api/defaults.ts";
+import { Functions, HttpTriggers } from "../../api/kinds.ts";
+import { Ledger, WHOLE_INSTALL, type LedgerOptions, type Topic } from "../../api/ledger.ts";
+import { ROUTE_RECORDS } from "../../api/records.ts";
+import { TAKEOVER_RECORDS, WINDOW_RECORDS } from "../../api/takeover.ts";
+import { masterFingerprint } from "../../auth/fingerprint.ts";
+import { inheritedStanding } from "../../router/seniority.ts";
+import { OWNER_RECORDS, recordOwner } from "../../storage/owners.ts";
+import { listAll, type Installation } from "./installation.ts";
+
+export async function openLedger<R>(home: LedgerOptions, topic: Topic<R>): Promise<Ledger<R>> {
+  const ledger = new Ledger(home, topic);
+  await ledger.informer.whenSynced();
+  return ledger;
+}
+
+/** All is written anew, since Fission is in charge: what is there dates from before a rollback, or from a failed attempt. */
+export async function seedLedger(home: LedgerOptions, fission: Installation, tenants: string[]) {
+  const { kube, signal } = home;
+  const at = new Date().toISOString();
+  const routes = await openLedger(home, ROUTE_RECORDS);
+  const owners = await openLedger(home, OWNER_RECORDS);
+  const windows = await openLedger(home, WINDOW_RECORDS);
+  const takeovers = await openLedger(home, TAKEOVER_RECORDS);
+
+  for (const namespace of tenants) {
+    const functions = await listAll(kube, Functions, { namespace, metadataOnly: true });
+    const names = new Set(functions.map(({ metadata }) => metadata.name));
+    // One that has no function serves nothing, and must not take a route from another tenant later.
+    const served = (await listAll(kube, HttpTriggers, { namespace })).filter((trigger) =>
+      targetsOf(trigger).every(({ name }) => names.has(name)),
+    );
+    await routes.write(namespace, served.length > 0 ? inheritedStanding(served) : undefined, signal);
+    await recordOwner(kube, owners, namespace, signal);
+    await windows.write(namespace, { at, openedAt: at, master: masterFingerprint(fission.master) }, signal);
+  }
+  // The handover would wait for ever for a tenant that is not served.
+  for (const namespace of windows.tenants()) {
+    const window = windows.read(namespace);
+    if (window && !window.closed && !tenants.includes(namespace))
+      await windows.write(namespace, { ...window, at, closed: "forced" }, signal);
+  }
+  await takeovers.write(
+    WHOLE_INSTALL,
+    { at, from: { version: fission.version, mode: fission.mode } },
+    signal,
+  );
+}

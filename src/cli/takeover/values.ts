@@ -1,0 +1,59 @@
+import { AUTH_SECRET } from "../../api/names.ts";
+import { isRecord } from "../../base/data.ts";
+import type { Listing } from "../../install/seed.ts";
+
+/** A release's values, which may be Fission's. What is absent or null has the chart's default. */
+export class ChartValues {
+  readonly #layers: unknown[];
+
+  /** Later layers win, as Helm's files do. */
+  constructor(...layers: unknown[]) {
+    this.#layers = layers;
+  }
+
+  at(path: string): unknown {
+    const within = (layer: unknown) =>
+      path.split(".").reduce((value, key) => (isRecord(value) ? value[key] : undefined), layer);
+    return this.#layers.map(within).findLast((value) => value !== undefined) ?? undefined;
+  }
+
+  text(path: string, fallback = ""): string {
+    const value = this.at(path);
+    return typeof value === "string" || typeof value === "number" ? String(value) : fallback;
+  }
+
+  flag(path: string, fallback = false): boolean {
+    return Boolean(this.at(path) ?? fallback);
+  }
+
+  list(path: string): string[] {
+    const value = this.at(path);
+    return Array.isArray(value) ? value.map(String) : [];
+  }
+
+  get mode(): string {
+    return this.text("tenancy.mode", "static");
+  }
+
+  get listing(): Listing {
+    return {
+      namespaces: [this.text("defaultNamespace", "default"), ...this.list("additionalFissionNamespaces")],
+      placement: {
+        functionNamespace: this.text("functionNamespace"),
+        builderNamespace: this.text("builderNamespace"),
+      },
+    };
+  }
+
+  /** Whether the installer makes tenants of the listing. */
+  get seeds(): boolean {
+    return (
+      this.mode === "static" ||
+      (this.mode === "dynamic" && this.flag("tenantController.seedExistingNamespaces", true))
+    );
+  }
+
+  get masterSecret(): string {
+    return this.text("internalAuth.existingSecret") || AUTH_SECRET;
+  }
+}

@@ -1,0 +1,72 @@
+/** The rights of the two Jobs that take Fission over. Each has them only while it runs. */
+import type { PolicyRule } from "kubernetes-types/rbac/v1.js";
+import { roleRef, rule } from "../api/access.ts";
+import { AUTH_SECRET, GROUP } from "../api/names.ts";
+import {
+  ClusterRoleBindings,
+  ClusterRoles,
+  manifest,
+  RoleBindings,
+  Roles,
+  ServiceAccounts,
+  type Manifest,
+} from "../kube/kinds.ts";
+
+export const HOOK_ACCOUNTS = { check: "cladding-upgrade-check", takeover: "cladding-takeover" };
+export type TakeoverHook = keyof typeof HOOK_ACCOUNTS;
+
+const RBAC = "rbac.authorization.k8s.io";
+const ADMISSION = "admissionregistration.k8s.io";
+const WEBHOOKS = ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"];
+
+/** All that may have to be kept, at home and elsewhere. */
+function keepable(verbs: string[]) {
+  return {
+    home: [rule("", ["persistentvolumeclaims", "configmaps"], verbs), rule("apps", ["deployments"], verbs)],
+    cluster: [
+      rule("", ["namespaces", "serviceaccounts"], verbs),
+      rule("", ["secrets"], verbs, [AUTH_SECRET]),
+      rule(RBAC, ["roles", "rolebindings", "clusterroles", "clusterrolebindings"], verbs),
+      rule("networking.k8s.io", ["networkpolicies"], verbs),
+      rule(ADMISSION, ["validatingadmissionpolicies", "validatingadmissionpolicybindings"], verbs),
+      rule(GROUP, ["*"], ["list"]),
+    ],
+  };
+}
+
+const [READING, MARKING] = [keepable(["get", "list"]), keepable(["get", "list", "patch"])];
+
+const RULES: Record<TakeoverHook, { home: PolicyRule[]; cluster: PolicyRule[] }> = {
+  check: {
+    home: [
+      ...READING.home,
+      // To compare the master key with one that the values name.
+      rule("", ["secrets"], ["get"]),
+      rule("apps", ["daemonsets"], ["get"]),
+    ],
+    cluster: READING.cluster,
+  },
+  takeover: {
+    home: [...MARKING.home, rule("", ["configmaps"], ["watch", "create", "update", "delete"])],
+    cluster: [
+      ...MARKING.cluster,
+      // The API server takes even an annotation on a role or a binding for a grant of all its rights.
+      rule(RBAC, ["roles", "clusterroles"], ["escalate", "bind"]),
+      rule(ADMISSION, WEBHOOKS, ["list", "update"]),
+    ],
+  },
+};
+
+export function takeoverAccess(hook: TakeoverHook, namespace: string): Manifest[] {
+  const name = HOOK_ACCOUNTS[hook];
+  const metadata = { name, namespace };
+  const subjects = [{ kind: "ServiceAccount", ...metadata }];
+  const resigning = rule(RBAC, ["rolebindings", "clusterrolebindings"], ["delete"], [name]);
+  return [
+    manifest(ServiceAccounts, { metadata }),
+    manifest(Roles, { metadata, rules: RULES[hook].home }),
+    manifest(RoleBindings, { metadata, roleRef: roleRef("Role", name), subjects }),
+    manifest(ClusterRoles, { metadata: { name }, rules: [...RULES[hook].cluster, resigning] }),
+    manifest(ClusterRoleBindings, { metadata: { name }, roleRef: roleRef("ClusterRole", name), subjects }),
+  ];
+}
