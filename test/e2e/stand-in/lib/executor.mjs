@@ -1,0 +1,121 @@
+/** @import { Fn, Handler, Resource } from "./types.js" */
+import { derivedKeys } from "./auth.mjs";
+import {
+  deploymentOf,
+  ensureDeployment,
+  lastUse,
+  scaleDownIfIdle,
+  serviceFor,
+  strategyOf,
+} from "./deployments.mjs";
+import { jsonOf, NOT_FOUND, OK, serve, verified } from "./http.mjs";
+import { create, list, remove, setFinalizer } from "./kube.mjs";
+import { builderNamespace, configured, everywhere, find, functionNamespace, served } from "./namespaces.mjs";
+import { executorInstanceId } from "./pods.mjs";
+import { ensurePool, followReplicaSets, podFor, reapPods, serving } from "./pools.mjs";
+import { every, once, report } from "./process.mjs";
+
+const FINALIZER = "fission.io/function-cleanup";
+let isReady = false;
+
+/** @param {string} namespace @param {(object: Resource) => unknown} isDoomed */
+async function removeWorkloads(namespace, isDoomed) {
+  for (const kind of ["deployments", "pods", "services", "horizontalpodautoscalers"]) {
+    for (const object of await list(kind, functionNamespace(namespace)))
+      if (object.metadata.labels?.executorType && isDoomed(object)) await remove(kind, object.metadata);
+  }
+}
+
+/** @param {Resource} object */
+function isAnothers({ metadata: { annotations, labels } }) {
+  const id = annotations?.executorInstanceId ?? labels?.executorInstanceId;
+  return id !== undefined && id !== executorInstanceId;
+}
+
+/** @param {Fn} fn */
+const isPooled = (fn) => !["newdeploy", "container"].includes(strategyOf(fn).ExecutorType);
+
+/** @param {Fn} fn */
+async function environmentOf(fn) {
+  const environment = await find("environments", fn.spec.environment);
+  if (!environment) throw new Error(`The Environment of ${fn.metadata.name} was not found`);
+  return environment;
+}
+
+/** @type {Map<string, string>} The UID of each Function's Deployment when it was last seen. */
+const deploymentSeen = new Map();
+
+/** @param {Fn} fn */
+async function reconcile(fn) {
+  const { uid, namespace, generation, resourceVersion, deletionTimestamp } = fn.metadata;
+  once(["finalizer", uid, resourceVersion], async () => {
+    if (deletionTimestamp)
+      await removeWorkloads(namespace, ({ metadata }) => metadata.labels?.functionUid === uid);
+    await setFinalizer("functions", fn, FINALIZER, !deletionTimestamp);
+  });
+  if (deletionTimestamp || isPooled(fn)) return;
+
+  const deployment = await deploymentOf(fn);
+  if (deployment) deploymentSeen.set(uid, deployment.metadata.uid);
+  const ensure = async () =>
+    ensureDeployment(fn, strategyOf(fn).ExecutorType === "newdeploy" ? await environmentOf(fn) : undefined);
+  once(["deploy", uid, generation], ensure);
+  if (!deployment && deploymentSeen.has(uid)) once(["recreate", deploymentSeen.get(uid)], ensure);
+  await scaleDownIfIdle(fn);
+}
+
+/** @param {{ ServiceURL: string }} tap */
+function touch({ ServiceURL }) {
+  const address = ServiceURL.replace("http://", "");
+  const use = serving.get(address);
+  if (use) use.usedAt = Date.now();
+  return use ?? (lastUse.has(address) && lastUse.set(address, Date.now()));
+}
+
+/** @param {Fn} fn @param {boolean} mayReuse */
+const addressFor = async (fn, mayReuse) => ({
+  status: 200,
+  body: await (isPooled(fn) ? podFor(fn, await environmentOf(fn), mayReuse) : serviceFor(fn)),
+});
+
+/** @type {Record<string, Handler>} */
+const ROUTES = {
+  "/healthz": () => OK,
+  "/readyz": () => (isReady ? OK : { status: 503 }),
+  "/v2/getServiceForFunction": (call) => addressFor(jsonOf(call), true),
+  "/v2/ensureCapacity": (call) => addressFor(jsonOf(call).function, false),
+  "/v2/tapServices": (call) => (jsonOf(call).map(touch).every(Boolean) ? OK : NOT_FOUND),
+  "/v2/unTapService": (call) => {
+    const use = serving.get(jsonOf(call).ServiceURL);
+    if (use) Object.assign(use, { active: Math.max(use.active - 1, 0), usedAt: Date.now() });
+    return OK;
+  },
+};
+
+const keys = derivedKeys("executor");
+serve(
+  8888,
+  verified(
+    () => keys,
+    ["/healthz", "/readyz"],
+    (call, url) => ROUTES[url.pathname]?.(call, url) ?? NOT_FOUND,
+  ),
+);
+
+// The chart makes these accounts for the default namespace only.
+for (const each of configured) {
+  const accounts = { "fission-fetcher": functionNamespace(each), "fission-builder": builderNamespace(each) };
+  for (const [name, namespace] of Object.entries(accounts))
+    await create("serviceaccounts", { metadata: { name, namespace } }).catch(report);
+}
+// It adopts nothing, which is Fission's default and the price of a rollback.
+for (const namespace of await served()) await removeWorkloads(namespace, isAnothers).catch(report);
+
+void every(250, async () => {
+  const [environments, functions] = await Promise.all([everywhere("environments"), everywhere("functions")]);
+  isReady = true;
+  for (const each of environments)
+    once(["pool", each.metadata.uid, each.metadata.generation], () => ensurePool(each));
+  reapPods(functions);
+  await Promise.all([followReplicaSets(), ...functions.map(reconcile)]);
+});
