@@ -9,7 +9,7 @@ import {
   type Ref,
   type Stored,
 } from "../kube/objects.ts";
-import { Annotation, Label, LOADED_PREFIX, Port } from "./names.ts";
+import { Annotation, FETCHER_CONTAINER, Label, LOADED_PREFIX, Port } from "./names.ts";
 
 export type FunctionPod = Stored<Pod>;
 
@@ -18,7 +18,8 @@ export const FUNCTION_SELECTOR = `${Label.executorType} in (poolmgr,newdeploy,co
 /** The objects of functions that have a Deployment of their own. */
 export const DEPLOYED_SELECTOR = `${Label.executorType} in (newdeploy,container)`;
 
-export const BUILDER_SELECTOR = selector({ [Label.executorType]: "builder" });
+/** Ours and Fission's. */
+export const BUILDER_SELECTOR = selector({ [Label.owner]: "buildermgr" });
 
 /** The values of `executorType` on all of our pods in a tenant. */
 export const WORKLOAD_TYPES = ["poolmgr", "newdeploy", "container", "builder"];
@@ -41,12 +42,28 @@ export function stateOf(pod: FunctionPod): PodState {
   if (isDeleting(pod) || annotations[Annotation.drainUntil]) return "draining";
   if (isDeployed(pod)) return isReady(pod) ? "serving" : "starting";
   if (!labels[Label.functionName] && !isShared(pod)) return "warm";
+  if (isUnadopted(pod)) return isAsFissionLeftIt(pod) ? "serving" : "void";
   if (labels[Label.served] !== "true") return "claimed";
   const intact = pod.status?.containerStatuses?.some(
     (container) =>
       container.state?.running && incarnationOf(pod, container) === annotations[Annotation.specializedFor],
   );
   return intact ? "serving" : "void";
+}
+
+/** Fission has loaded a function into it, and our executor has yet to record which. */
+export function isUnadopted({ metadata: { annotations = {} } }: FunctionPod): boolean {
+  return Annotation.fissionAddress in annotations && !annotations[Annotation.specializedFor];
+}
+
+/** Fission records no incarnation. But a restored pod has another address, and a restart is counted. */
+function isAsFissionLeftIt({ metadata, status }: FunctionPod): boolean {
+  const { podIP = "", containerStatuses = [] } = status ?? {};
+  return (
+    metadata.labels?.[Label.served] === "true" &&
+    metadata.annotations?.[Annotation.fissionAddress] === `${podIP}:${Port.runtime}` &&
+    containerStatuses.every(({ name, restartCount }) => name === FETCHER_CONTAINER || restartCount === 0)
+  );
 }
 
 export function executorOf({ metadata }: KubeObject): string | undefined {
@@ -66,8 +83,11 @@ export function isSpent({ metadata }: FunctionPod): boolean {
   return metadata.annotations?.[Annotation.spent] !== undefined;
 }
 
-export function portOf(pod: KubeObject): number {
-  const port = executorOf(pod) === "container" ? Number(pod.metadata?.annotations?.[Annotation.port]) : 0;
+/** For a pod or a template. Fission's have no annotation, and exactly one port. */
+export function portOf(pod: Pick<Pod, "metadata" | "spec">): number {
+  const given =
+    pod.metadata?.annotations?.[Annotation.port] ?? pod.spec?.containers[0]?.ports?.[0]?.containerPort;
+  const port = executorOf(pod) === "container" ? Number(given) : 0;
   return Number.isInteger(port) && port > 0 && port < 2 ** 16 ? port : Port.runtime;
 }
 
@@ -118,7 +138,7 @@ export function keysOf(ref: Ref | undefined): string[] {
   return ref ? [keyOf(ref)] : [];
 }
 
-/** For caches: of a pod's spec, only `hostNetwork` is ever read. */
+/** For caches: of a pod's spec, only `hostNetwork` and the first port are ever read. */
 export function trimPod({ metadata, spec, status }: FunctionPod): FunctionPod {
   const trim = (containers?: ContainerStatus[]) =>
     containers?.map(({ name, image, imageID, containerID, ready, restartCount, state, lastState }) => {
@@ -126,7 +146,10 @@ export function trimPod({ metadata, spec, status }: FunctionPod): FunctionPod {
     });
   return {
     metadata: { ...metadata, managedFields: undefined },
-    spec: { containers: [], hostNetwork: spec?.hostNetwork },
+    spec: {
+      containers: (spec?.containers ?? []).slice(0, 1).map(({ name, ports }) => ({ name, ports })),
+      hostNetwork: spec?.hostNetwork,
+    },
     status: {
       phase: status?.phase,
       podIP: status?.podIP,

@@ -22,3 +22,8 @@ export function builtFrom({ spec }: Package): string | undefined {
 export function markBuilt(url: string, inputs: string): string {
   return `${url}&${BUILT_FROM}=${inputs}`;
 }
+
+/** Whether the status was last written by Fission's buildermgr or its CLI, which record no generation. */
+export function isFissionStatus({ status }: Package): boolean {
+  return Boolean(status?.buildstatus) && status?.observedGeneration === undefined;
+}

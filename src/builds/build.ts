@@ -9,6 +9,7 @@ import {
   CLEAN_PATH,
   FETCH_PATH,
   FETCH_SOURCE,
+  STORAGE_SERVICE,
   UPLOAD_PATH,
   type BuildResponse,
   type UploadResponse,
@@ -93,7 +94,9 @@ export async function build(
         `The build failed. The end of status.buildlog:\n${log.trim().split("\n").slice(-8).join("\n")}`,
       );
 
-    const made = { filename: artifact, archivepackage: !env.spec.keeparchive };
+    // Only Fission's fetcher has to be told where storage is.
+    const storagesvcurl = `http://${STORAGE_SERVICE}.${context.controlPlane}`;
+    const made = { filename: artifact, archivepackage: !env.spec.keeparchive, storagesvcurl };
     const uploaded = await post("fetcher", UPLOAD_PATH, made, calls.signal);
     if (uploaded.status === 400) return lasting(uploaded.text);
     if (!uploaded.ok) return passing("UploadFailed", `The result cannot be stored: ${uploaded.text}`);
@@ -141,9 +144,9 @@ function parseBuild(text: string) {
   };
 }
 
-function clientOf({ network, keys, tenants }: KeyedContext, { pkg, pod }: Order) {
+function clientOf({ network, fission, tenants }: KeyedContext, { pkg, pod }: Order) {
   const tenant = namespaceOf(pkg);
-  const keyOf = (service: Service) => keys?.(service, tenant)[0];
+  const keyOf = (service: Service) => fission.keyFor(service, tenant, pod);
   const at = (service: Service) => {
     const origin = network.pod(pod, Port[service]);
     if (!origin) throw new Error("it has no address");

@@ -6,36 +6,37 @@ import { Annotation } from "../api/names.ts";
 import type { PodSettings } from "../api/pods/fetcher.ts";
 import { unsafeSetting } from "../api/pods/safety.ts";
 import { isUpToDate, refusalOf, troubleOf } from "../api/pods/trouble.ts";
+import { isFissionDeployment, isFissionPod } from "../api/takeover.ts";
 import { MINUTE, SECOND } from "../base/time.ts";
-import { hasStatus, isMalformedApply } from "../kube/client.ts";
+import { isRefusal } from "../kube/client.ts";
 import { progressing, stalled, type Verdict } from "../kube/conditions.ts";
 import type { Informer } from "../kube/informer.ts";
 import { Deployments, Pods } from "../kube/kinds.ts";
 import { isDeleting, keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import type { Reconciler } from "../kube/work-queue.ts";
-import type { Context } from "../tenancy/component.ts";
+import type { KeyedContext } from "../tenancy/component.ts";
 import { builderRef, builderRevision, desiredBuilder, ENVIRONMENT_LABEL, hasBuilder } from "./builder-pod.ts";
 
 /** Keeps one builder pod for each Environment that has a builder image, where its tenant's builders run. */
 export class Builders {
   readonly environments: Informer<Environment>;
-  readonly #context: Context;
+  readonly #context: KeyedContext;
   readonly #settings: PodSettings;
   readonly #deployments: Informer<Deployment>;
   readonly #pods: Informer<Pod>;
-  readonly #isBusy: (environment: Ref) => boolean;
+  readonly #busyPods: (environment: Ref) => Pod[];
   /** By Environment: why Kubernetes refuses its Deployment. */
   readonly #refusals = new Map<string, string>();
   /** Pods by UID that are to be replaced once they have no build. */
   readonly #retired = new Set<string>();
   readonly #listeners: ((environment: Ref) => void)[] = [];
 
-  constructor(context: Context, settings: PodSettings, isBusy: (environment: Ref) => boolean) {
+  constructor(context: KeyedContext, settings: PodSettings, busyPods: (environment: Ref) => Pod[]) {
     const { tenants } = context;
     const scope = { labelSelector: BUILDER_SELECTOR };
     this.#context = context;
     this.#settings = settings;
-    this.#isBusy = isBusy;
+    this.#busyPods = busyPods;
     this.environments = tenants.follow(Environments);
     this.#deployments = tenants.onDemand({ kind: Deployments, scope });
     this.#pods = tenants.onDemand({ kind: Pods, scope, trim: trimPod });
@@ -55,6 +56,7 @@ export class Builders {
       namespaces.forEach(adjustWatches);
       tenantChanged(tenant);
     });
+    context.fission.windows.onChange(tenantChanged);
     for (const informer of this.informers) informer.onSyncChange(tenantChanged);
     this.environments.onChange(({ object }) => {
       tenants.namespacesOf(namespaceOf(object)).forEach(adjustWatches);
@@ -123,12 +125,9 @@ export class Builders {
       );
 
     const namespace = this.#context.tenants.get(ref.namespace)?.builderNamespace ?? "";
-    const pods = this.podsOf(ref).filter(
-      (pod) =>
-        pod.metadata.annotations?.[Annotation.environmentRevision] === builderRevision(env) &&
-        !this.#isSpent(pod),
-    );
-    const pod = pods.find(isReady);
+    const pods = this.#ownPods(env);
+    const pod =
+      pods.find(isReady) ?? this.podsOf(ref).find((each) => this.#standsIn(each, env) && isReady(each));
     if (pod) return pod;
 
     const refusal =
@@ -153,13 +152,16 @@ export class Builders {
     const namespace = tenant.builderNamespace;
     const wanted = env && hasBuilder(env) && tenant.phase === "active" ? env : undefined;
     const present = tenants
-      .wherePodsRun(ref)
-      .flatMap((each) => this.#deployments.get(builderRef(each)) ?? []);
-    const current = wanted && present.find((each) => namespaceOf(each) === namespace);
-    // Neither replaced nor moved under a build. One without its Environment holds nothing, so even a restored one can go.
-    if (wanted && this.#isBusy(ref)) return { againInMs: 2 * SECOND };
-    for (const surplus of present.filter((each) => each !== current && !isDeleting(each)))
+      .namespacesOf(ref.namespace)
+      .flatMap(this.#deployments.inNamespace)
+      .filter((each) => each.metadata.labels?.[ENVIRONMENT_LABEL] === ref.name && !isDeleting(each));
+    const current = wanted && this.#deployments.get(builderRef({ namespace, name: ref.name }));
+    // One without its Environment holds nothing, so even a restored one can go.
+    for (const surplus of present.filter(
+      (each) => each !== current && !(wanted && this.#isNeeded(each, wanted)),
+    ))
       await kube.delete(Deployments, refOf(surplus), { uid: surplus.metadata.uid, signal });
+    if (wanted && this.#busyPods(ref).some((pod) => !isFissionPod(pod))) return { againInMs: 2 * SECOND };
     if (!wanted || !this.#deployments.isSynced(namespace)) return undefined;
     for (const pod of this.podsOf(ref).filter((each) => this.#isSpent(each)))
       await kube.delete(Pods, refOf(pod), { uid: pod.metadata.uid, signal });
@@ -169,11 +171,39 @@ export class Builders {
     if (refusal) this.#refusals.set(keyOf(ref), refusal);
     else this.#refusals.delete(keyOf(ref));
     if (refusal !== before) this.#announce(ref);
+    if (this.#busyPods(ref).length > 0) return { againInMs: 2 * SECOND };
     return refusal ? { againInMs: MINUTE / 4 } : undefined;
   };
 
+  #ownPods(env: Stored<Environment>): Stored<Pod>[] {
+    return this.podsOf(refOf(env)).filter(
+      (pod) =>
+        pod.metadata.annotations?.[Annotation.environmentRevision] === builderRevision(env) &&
+        !this.#isSpent(pod),
+    );
+  }
+
+  /** Fission's builder does, until ours is ready, if it was made for the Environment as that is now. */
+  #standsIn(builder: Stored, env: Stored<Environment>): boolean {
+    const { labels, uid } = builder.metadata;
+    return (
+      labels?.envResourceVersion === env.metadata.resourceVersion &&
+      this.#context.fission.windowOf(namespaceOf(env)) !== undefined &&
+      !this.#retired.has(uid)
+    );
+  }
+
+  /** A builder is neither replaced nor moved under a build. */
+  #isNeeded(deployment: Stored<Deployment>, env: Stored<Environment>): boolean {
+    const isFissions = isFissionDeployment(deployment);
+    return (
+      this.#busyPods(refOf(env)).some((pod) => isFissionPod(pod) === isFissions) ||
+      (this.#standsIn(deployment, env) && !this.#ownPods(env).some(isReady))
+    );
+  }
+
   #isSpent(pod: Stored<Pod>): boolean {
-    return this.#retired.has(pod.metadata.uid) && !this.#isBusy(this.#environmentOf(pod));
+    return this.#retired.has(pod.metadata.uid) && this.#busyPods(this.#environmentOf(pod)).length === 0;
   }
 
   async #apply(
@@ -190,7 +220,7 @@ export class Builders {
         this.#deployments.refresh(await this.#context.kube.apply(desired, { signal }));
       return undefined;
     } catch (error) {
-      if (!isMalformedApply(error) && !hasStatus(error, 400, 403, 422)) throw error;
+      if (!isRefusal(error)) throw error;
       return `Kubernetes refuses its Deployment: ${error.message}`;
     }
   }

@@ -26,7 +26,7 @@ export async function startBuildManager(context: KeyedContext, settings: BuildSe
     onLitter: ({ pod }) => builders.retire(pod),
     onEnd: ({ pkg }) => requeue(using(pkg.namespace)),
   });
-  const builders = new Builders(context, settings, (env) => jobs.runningFor(env).length > 0);
+  const builders = new Builders(context, settings, (env) => jobs.runningFor(env).map(({ pod }) => pod));
   const workshop = { context, builders, jobs, rebuildAfterMs: settings.rebuildAfterMs };
 
   const queue: WorkQueue = new WorkQueue({ reconcile: packageReconciler(workshop, packages), log });

@@ -1,7 +1,7 @@
 /** What a Package needs and what it should say, from its spec above all, since a restore brings no status. */
 import { hasContent } from "../api/defaults.ts";
 import type { Package } from "../api/kinds.ts";
-import { builtFrom } from "../api/packages.ts";
+import { builtFrom, isFissionStatus } from "../api/packages.ts";
 import { fingerprint } from "../base/data.ts";
 import {
   currentCondition,
@@ -60,7 +60,9 @@ export function needsBuild(pkg: Package): boolean {
     ["pending", "running"].includes(buildstatus) || (buildstatus === "failed" && Boolean(failedInputs));
   // Under an earlier spec that asks for nothing: the user may since have given a deployment of their own.
   const isAskedFor = isUnfinished && observedGeneration === metadata?.generation;
-  return isOutdated || hasNewSource(pkg) || isAskedFor;
+  // Fission's buildermgr marks a build as failed when it is stopped in the middle of it.
+  const isInherited = isFissionStatus(pkg) && ["pending", "running", "failed"].includes(buildstatus);
+  return isOutdated || hasNewSource(pkg) || isAskedFor || isInherited;
 }
 
 export function missingForMs(pkg: Package): number {

@@ -1,4 +1,4 @@
-import { environmentOf, functionOf, isDeployed, trimPod } from "../api/function-pods.ts";
+import { environmentOf, functionOf, isDeployed, isUnadopted, trimPod } from "../api/function-pods.ts";
 import { Functions } from "../api/kinds.ts";
 import { Label, Port } from "../api/names.ts";
 import type { PodSettings } from "../api/pods/fetcher.ts";
@@ -10,9 +10,12 @@ import { Pods } from "../kube/kinds.ts";
 import { refOf } from "../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
 import type { ElectedContext, Running } from "../tenancy/component.ts";
+import { releaseFinalizer } from "./adoption.ts";
 import { batched, routeChanges } from "./changes.ts";
 import { Deployer, DEPLOYMENT_REFUSED } from "./deployed/deployer.ts";
 import { Inventory } from "./inventory.ts";
+import type { Leadership } from "./leadership.ts";
+import { Loans } from "./loans.ts";
 import { SYNCING } from "./plan.ts";
 import { PodActions } from "./pod-actions.ts";
 import { environmentReconciler } from "./pool/reconcile.ts";
@@ -20,7 +23,7 @@ import { Starter } from "./pool/starter.ts";
 import { namingQuota, quotaRetrier } from "./quota.ts";
 import { reap } from "./reaper.ts";
 import { Scaler } from "./scaler.ts";
-import { executorRoutes, type Leadership } from "./server.ts";
+import { executorRoutes } from "./server.ts";
 import { functionVerdict, isPooled, situationOf } from "./situation.ts";
 import { Slots } from "./slots.ts";
 import { Usage } from "./usage.ts";
@@ -46,7 +49,11 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
   const reconcileFunction: Reconciler = async (ref, signal) => {
     const { refusal, againInMs } = await deployer.sync(ref, situationOf(ref, inventory), signal);
     const [fn, situation] = [inventory.functions.get(ref), situationOf(ref, inventory)];
+    // Its change brings us back here.
+    if (fn && inventory.knows(ref.namespace) && (await releaseFinalizer(kube, fn, signal))) return undefined;
     const { plan } = situation;
+    if (plan && isPooled(plan))
+      for (const pod of situation.serving.filter(isUnadopted)) await actions.adopt(pod, plan, signal);
     // Without its Service or its autoscaler, a function can still be called.
     if (plan && !isPooled(plan))
       leading?.scaler.noteRefusal(
@@ -59,6 +66,7 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
         namingQuota(refusal) ?? functionVerdict(fn, situation, leading?.scaler.failureOf(ref, plan));
       await writeStatus({ kube, kind: Functions, signal }, fn, { Ready }, { revision: plan?.revision });
     }
+
     return againInMs === undefined ? undefined : { againInMs };
   };
 
@@ -98,7 +106,7 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
           ),
       });
       const slots = new Slots({ inventory, actions, scaler, term });
-      leading = { scaler, slots, term };
+      leading = { scaler, slots, term, loans: new Loans({ inventory, network, scaler, slots, usage, term }) };
       onAbort(term, () => (leading = undefined));
       void reap({ inventory, actions, usage, starter, slots, log }, term);
 

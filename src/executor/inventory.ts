@@ -20,14 +20,14 @@ import type { Index } from "../kube/cache.ts";
 import type { Informer } from "../kube/informer.ts";
 import { Autoscalers, ConfigMaps, Deployments, Pods, Secrets, Services } from "../kube/kinds.ts";
 import { keyOf, namespaceOf, refOf, type Kind, type Ref, type Stored } from "../kube/objects.ts";
-import type { Context } from "../tenancy/component.ts";
+import type { KeyedContext } from "../tenancy/component.ts";
 import { whenSynced, type TenantSet } from "../tenancy/tenant-set.ts";
-
 import { kubeletReferences } from "./pool/references.ts";
 
 /** What the executor knows of the cluster. Outside `fission.io`, it watches only where a tenant needs it to. */
 export class Inventory {
   readonly tenants: TenantSet;
+  readonly fission: KeyedContext["fission"];
   readonly functions: Informer<Fn>;
   readonly environments: Informer<Environment>;
   readonly packages: Informer<Package>;
@@ -47,10 +47,11 @@ export class Inventory {
   readonly #functionsByDependency: Index<Stored<Fn>>;
   readonly #environmentsByReference: Index<Stored<Environment>>;
 
-  constructor({ tenants }: Context) {
+  constructor({ tenants, fission }: KeyedContext) {
     const ours = { scope: { labelSelector: FUNCTION_SELECTOR } };
     const versionsOnly = { scope: { metadataOnly: true }, trim: keepVersion };
     this.tenants = tenants;
+    this.fission = fission;
     this.functions = tenants.follow(Functions);
     this.environments = tenants.follow(Environments);
     this.packages = tenants.follow(Packages, trimPackage);
@@ -136,9 +137,10 @@ export class Inventory {
     );
   }
 
-  /** Called when anything about a tenant as a whole changes: its settings, or how much we know of it. */
+  /** Called when anything about a tenant as a whole changes: its settings, its window, or how much we know of it. */
   onTenantChange(listener: (tenant: string) => void): void {
     this.tenants.onChange(listener);
+    this.fission.windows.onChange(listener);
     for (const informer of this.#informers)
       informer.onSyncChange((namespace) => listener(this.tenants.ownerOf(namespace)));
   }

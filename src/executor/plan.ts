@@ -1,6 +1,7 @@
 import { executorTypeOf, limitsOf, packageNameOf, poolSizeOf, sharesPods } from "../api/defaults.ts";
 import type { Environment, Fn, Package } from "../api/kinds.ts";
 import { isDnsLabel, RESERVED_SECRETS } from "../api/names.ts";
+import { isFissionStatus } from "../api/packages.ts";
 import { unsafeSetting } from "../api/pods/safety.ts";
 import { INVALID_NAME } from "../api/verdicts.ts";
 import { fingerprint } from "../base/data.ts";
@@ -176,7 +177,10 @@ function findPackage(fn: Stored<Fn>, known: Dependencies): Stored<Package> | Ver
       `Package "${name}" does not exist in ${namespace}. Create it, or run "${fix}".`,
     );
   }
-  const built = currentCondition(pkg, "Ready");
+  // Our buildermgr may take over later than we do, and Fission's conditions do not mean what ours do.
+  const isFissions = isFissionStatus(pkg);
+  if (isFissions && ["none", "succeeded"].includes(pkg.status?.buildstatus ?? "")) return pkg;
+  const built = isFissions ? undefined : currentCondition(pkg, "Ready");
   if (built?.status === "True") return pkg;
   if (built?.status === "False")
     return stalled("PackageNotReady", `Package "${name}" is not ready. ${built.message}`);

@@ -11,6 +11,7 @@ import { stalled, type Verdict } from "../kube/conditions.ts";
 import { Pods } from "../kube/kinds.ts";
 import { controlledBy, namespaceOf, refOf } from "../kube/objects.ts";
 import type { KeyedContext } from "../tenancy/component.ts";
+import { inheritedRevision } from "./adoption.ts";
 import type { Inventory } from "./inventory.ts";
 import { isSharing, type Plan } from "./plan.ts";
 import { runtimeContainerName } from "./runtime-pod.ts";
@@ -57,12 +58,12 @@ export class PodActions {
 
   /** Has the pod's fetcher load the function. Gives its refusal, if it is one that another pod would repeat. */
   async load(pod: FunctionPod, plan: Plan, signal: AbortSignal): Promise<Verdict | undefined> {
-    const { network, keys, tenants } = this.#context;
+    const { network, fission, tenants } = this.#context;
     const tenant = tenants.ownerOf(namespaceOf(pod));
     const origin = network.pod(pod, Port.fetcher);
     if (!origin) throw new Error(`pod ${pod.metadata.name} has no address`);
 
-    const key = keys?.("fetcher", tenant)[0];
+    const key = fission.keyFor("fetcher", tenant, pod);
     const answer = await endpoint(origin)(signedPost(key, SPECIALIZE_PATH, specializeRequest(plan), signal));
     const text = await textOf(answer);
     if (isSuccess(answer)) return undefined;
@@ -75,7 +76,12 @@ export class PodActions {
   }
 
   /** `pod` is the pod as it was before loading: if its runtime has restarted since, the mark will not hold. */
-  async markServing(pod: FunctionPod, plan: Plan, signal: AbortSignal): Promise<void> {
+  async markServing(
+    pod: FunctionPod,
+    plan: Plan,
+    signal: AbortSignal,
+    resourceVersion?: string,
+  ): Promise<void> {
     const { fn, env, revision } = plan;
     const runtime = pod.status?.containerStatuses?.find(({ name }) => name === runtimeContainerName(env));
     if (!runtime) throw new Error(`pod ${pod.metadata.name} has no container ${runtimeContainerName(env)}`);
@@ -86,7 +92,17 @@ export class PodActions {
       [Annotation.specializedFor]: incarnationOf(pod, runtime),
       [Annotation.requestTimeout]: String(limitsOf(fn).requestTimeoutMs / SECOND),
     };
-    await this.#patch(pod, { labels: { [Label.served]: "true" }, annotations }, signal);
+    await this.#patch(pod, { resourceVersion, labels: { [Label.served]: "true" }, annotations }, signal);
+  }
+
+  /** Records what Fission has loaded into a pod. From then on it is like any of ours. */
+  adopt(pod: FunctionPod, plan: Plan, signal: AbortSignal): Promise<void> {
+    return this.markServing(
+      pod,
+      { ...plan, revision: inheritedRevision(pod, plan) },
+      signal,
+      pod.metadata.resourceVersion,
+    );
   }
 
   /** Says whether the pod was as we saw it, and so unused. */

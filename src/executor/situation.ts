@@ -5,12 +5,14 @@ import {
   isRoutable,
   isShared,
   isSpent,
+  isUnadopted,
   revisionIn,
   stateOf,
   type FunctionPod,
 } from "../api/function-pods.ts";
 import type { Fn } from "../api/kinds.ts";
 import { Annotation } from "../api/names.ts";
+import { isFissionPod } from "../api/takeover.ts";
 import { notServed, suspended } from "../api/verdicts.ts";
 import { messageOf } from "../base/errors.ts";
 import {
@@ -22,18 +24,19 @@ import {
   type Verdict,
 } from "../kube/conditions.ts";
 import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
+import { adoptedDeployment, inheritedRevision, inheritedWarmPods, isHeldBack, mustGo } from "./adoption.ts";
 import { deploymentRef } from "./deployed/desired.ts";
 import { deploymentObstacle, STARTING } from "./deployed/health.ts";
 import type { Inventory } from "./inventory.ts";
 import { isSharing, planFor, SYNCING, type AnyPlan, type Plan } from "./plan.ts";
-import { environmentRevision } from "./pool/desired.ts";
-import { warmPods } from "./pool/health.ts";
+import { environmentRevision, poolRef } from "./pool/desired.ts";
+import { poolVerdict, warmPods } from "./pool/health.ts";
 import { namingQuota } from "./quota.ts";
 
 /** Where a Function stands, read from the caches alone. */
 export interface Situation {
   serving: FunctionPod[];
-  /** Those of `serving` that hold an earlier revision, or run where the tenant no longer does. */
+  /** Those of `serving` that hold an earlier revision, run where the tenant no longer does, or must go for another reason. */
   outdated: FunctionPod[];
   /** Pods of the executor that the function had before. They serve until its new one has a pod. */
   leftover: FunctionPod[];
@@ -73,6 +76,7 @@ export function isPooled(plan: AnyPlan): plan is Plan {
 
 function inDeployment(plan: AnyPlan, serving: FunctionPod[], inventory: Inventory): Prospects {
   const ref = refOf(plan.fn);
+  if (adoptedDeployment(plan, inventory)) return { outdated: [], warm: [] };
   const target = inventory.tenants.get(ref.namespace)?.functionNamespace ?? "";
   const deployment = inventory.deployments.get(deploymentRef(plan.fn, target));
   const isPlaced = (pod: FunctionPod) => namespaceOf(pod) === target;
@@ -86,21 +90,32 @@ function inDeployment(plan: AnyPlan, serving: FunctionPod[], inventory: Inventor
 function inPool(plan: Plan, serving: FunctionPod[], inventory: Inventory): Prospects {
   const { fn, env, revision } = plan;
   // A tenant that moves keeps each old pool until the new one has a pod ready, and so long its old pods will do.
-  const target = inventory.tenants.get(namespaceOf(fn))?.functionNamespace;
+  const target = inventory.tenants.get(namespaceOf(fn))?.functionNamespace ?? "";
   const pools = inventory.poolsOf(refOf(env)).map(namespaceOf);
   const isPlaced = (pod: FunctionPod) => namespaceOf(pod) === target || pools.includes(namespaceOf(pod));
-  const isCurrent = (pod: FunctionPod) => revisionIn(pod, fn) === revision;
+  const isCurrent = (pod: FunctionPod) =>
+    (isUnadopted(pod) ? inheritedRevision(pod, plan) : revisionIn(pod, fn)) === revision;
+  const mayStay = (pod: FunctionPod) => isPlaced(pod) && !mustGo(pod, isFissionPod(pod), inventory);
   const outdated = serving.filter(
-    (pod) => !isCurrent(pod) || !isPlaced(pod) || (isShared(pod) && !isSharing(plan)),
+    (pod) => !isCurrent(pod) || !mayStay(pod) || (isShared(pod) && !isSharing(plan)),
   );
 
-  const ofEnvironment = inventory.podsOfEnvironment(refOf(env)).filter(isPlaced);
+  const ofEnvironment = inventory.podsOfEnvironment(refOf(env)).filter(mayStay);
   const hosts = isSharing(plan) ? ofEnvironment.filter((pod) => isHost(pod, environmentRevision(env))) : [];
   if (hosts.length > 0)
     return { outdated, warm: hosts.some(isCurrent) ? [] : hosts.filter(isRoutable).slice(0, 1) };
 
-  const warm = warmPods(env, ofEnvironment).filter(isReady);
-  const pool = currentCondition(env, "Ready");
+  // Ours first, so that Fission's die out.
+  const warm = [...warmPods(env, ofEnvironment), ...inheritedWarmPods(env, ofEnvironment, inventory)].filter(
+    isReady,
+  );
+  const pool = isHeldBack(env, inventory)
+    ? poolVerdict(
+        env,
+        inventory.deployments.get(poolRef({ namespace: target, name: env.metadata.name })),
+        ofEnvironment,
+      )
+    : currentCondition(env, "Ready");
   if (warm.length > 0 || pool?.status === "True") return { outdated, warm };
 
   const message = `Environment "${env.metadata.name}" is not ready. ${pool?.message ?? ""}`.trim();

@@ -32,6 +32,8 @@ interface Line {
   /** Slots in use, by the UID of their pod. */
   held: Map<string, number>;
   ask?: { pods: number; controller: AbortController };
+  /** Fission's router has us count for any function, and takes part in no census. */
+  isLent?: boolean;
 }
 
 /**
@@ -54,11 +56,7 @@ export class Slots {
   /** Resolves with a pod that has room for one request. The slot is free again when `signal` aborts. */
   take(fn: Ref, avoid: string[], signal: AbortSignal): Promise<FunctionPod> {
     return new Promise((grant, refuse) => {
-      const line = getOrCreate(this.#lines, keyOf(fn), (): Line => ({
-        fn,
-        waiting: new Set(),
-        held: new Map(),
-      }));
+      const line = this.#lineOf(fn);
       const claim = { signal, avoid, since: performance.now(), grant, refuse };
       line.waiting.add(claim);
       onAbort(signal, () => {
@@ -67,6 +65,12 @@ export class Slots {
       });
       this.advance(fn);
     });
+  }
+
+  /** The same, for Fission's router. */
+  lend(fn: Ref, avoid: string[], signal: AbortSignal): Promise<FunctionPod> {
+    this.#lineOf(fn).isLent = true;
+    return this.take(fn, avoid, signal);
   }
 
   isHeld({ metadata: { uid } }: FunctionPod): boolean {
@@ -88,7 +92,7 @@ export class Slots {
     const limits = fn && limitsOf(fn);
 
     if (!limits) this.#ask(line, Number(line.waiting.size > 0));
-    else if (limits.isCountedCentrally) this.#ask(line, this.#serve(line, limits));
+    else if (limits.isCountedCentrally || line.isLent) this.#ask(line, this.#serve(line, limits));
     else {
       // The router has seen another version of the Function than we have.
       refuseAll(line, new HttpError(429, "The function has no slots. Ask again."));
@@ -97,11 +101,15 @@ export class Slots {
     if (line.waiting.size === 0 && line.held.size === 0) this.#lines.delete(keyOf(ref));
   }
 
+  #lineOf(fn: Ref): Line {
+    return getOrCreate(this.#lines, keyOf(fn), () => ({ fn, waiting: new Set(), held: new Map() }));
+  }
+
   /** Gives out the slots that there are. Says how many pods the rest need, or 0 if no more than there are. */
   #serve(line: Line, { requestsPerPod, maxPods, onceOnly, requestTimeoutMs }: FunctionLimits): number {
     const { serving, outdated, leftover } = situationOf(line.fn, this.#options.inventory);
     const heldIn = ({ metadata }: FunctionPod) => line.held.get(metadata.uid) ?? 0;
-    const mayBeInherited = performance.now() - this.#startedAt < requestTimeoutMs;
+    const mayBeInherited = !line.isLent && performance.now() - this.#startedAt < requestTimeoutMs;
     // An outdated pod may be from before the function was onceOnly, and so not unused.
     const usable = (
       onceOnly ? serving.filter((pod) => !outdated.includes(pod)) : [...serving, ...leftover]

@@ -44,6 +44,11 @@ export class Usage {
     return leftMs > 0 ? leftMs : Math.min(leftMs + performance.now() - this.#completeAt, SECOND);
   }
 
+  /** For what no census shows. */
+  touch(pod: FunctionPod): void {
+    this.#lastUsed.set(pod.metadata.uid, performance.now());
+  }
+
   forget(pod: FunctionPod): void {
     this.#lastUsed.delete(pod.metadata.uid);
   }

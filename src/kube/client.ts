@@ -32,6 +32,11 @@ export function isMalformedApply(error: unknown): error is ApiError {
   return hasStatus(error, 500) && /typed patch object|to proper version/.test(error.message);
 }
 
+/** The API server will not have the object as it is, whereas other errors pass by themselves. */
+export function isRefusal(error: unknown): error is ApiError {
+  return hasStatus(error, 400, 403, 422) || isMalformedApply(error);
+}
+
 /** For `.catch()`: these statuses become `undefined`, and any other error stays one. */
 export function ignoreStatus(...statuses: number[]): (error: unknown) => undefined {
   return (error) => {

@@ -1,81 +1,40 @@
-import type { FunctionPod } from "../api/function-pods.ts";
-import { Port } from "../api/names.ts";
-import { quotaNamedIn } from "../api/pods/trouble.ts";
 import {
   CAPACITY_PATH,
-  OVER_POD_BUDGET,
-  OVER_QUOTA,
   SLOT_PATH,
   SLOT_POD_HEADER,
   type CapacityRequest,
   type CapacityResponse,
   type SlotRequest,
 } from "../api/protocol.ts";
-import { signedPost } from "../auth/sign.ts";
-import { messageOf } from "../base/errors.ts";
-import { endpoint, isSuccess, textOf, type Answer } from "../base/http-client.ts";
-import { poll, SECOND } from "../base/time.ts";
-import type { Ref } from "../kube/objects.ts";
+import { textOf } from "../base/http-client.ts";
 import type { KeyedContext } from "../tenancy/component.ts";
-import type { Backend } from "./backend.ts";
 import type { Executor } from "./dispatcher.ts";
-import type { Failure } from "./failures.ts";
+import { executorCall, UNKNOWN_PATH, whenWatched, type KnownPods } from "./executor-calls.ts";
+import { fissionExecutor } from "./fission-executor.ts";
 
-/** The router's own view of the pods. */
-export interface KnownPods {
-  refresh(pod: FunctionPod): void;
-  backendOf(fn: Ref, uid: string): Backend | undefined;
-}
-
-/** How far our watch may be behind the executor's. */
-const WATCH_LAG_MS = 5 * SECOND;
-
-export function executorClient({ network, keys, controlPlane }: KeyedContext, known: KnownPods): Executor {
-  const call = async <T>(
-    path: string,
-    body: object,
-    signal: AbortSignal,
-    read: (answer: Answer) => Promise<T>,
-  ): Promise<T | Failure> => {
-    try {
-      const executor = endpoint(network.service({ namespace: controlPlane, name: "executor" }, Port.service));
-      const answer = await executor(signedPost(keys?.("executor")[0], path, body, signal));
-      return isSuccess(answer) ? await read(answer) : failureOf(answer.status, await textOf(answer));
-    } catch (error) {
-      return { reason: "executor_unavailable", message: messageOf(error) };
-    }
-  };
+/** An executor that does not know our paths is Fission's, and is asked again in its own way. */
+export function executorClient(context: KeyedContext, known: KnownPods): Executor {
+  const call = executorCall(context);
+  const fissions = fissionExecutor(call, known);
 
   return {
-    askForPods: (fn, pods, signal) =>
-      call(CAPACITY_PATH, { ...fn, pods } satisfies CapacityRequest, signal, async (answer) => {
+    async askForPods(fn, pods, signal) {
+      const request: CapacityRequest = { ...fn, pods };
+      const outcome = await call(CAPACITY_PATH, request, signal, async (answer) => {
         for (const pod of (JSON.parse(await textOf(answer)) as CapacityResponse).pods) known.refresh(pod);
         return undefined;
-      }),
+      });
+      return outcome === UNKNOWN_PATH ? fissions.askForPods(fn, pods, signal) : outcome;
+    },
 
-    askForSlot: (fn, avoid, signal) =>
-      call(
-        SLOT_PATH,
-        { ...fn, avoid } satisfies SlotRequest,
-        signal,
-        async ({ headers, body }): Promise<Backend | Failure> => {
-          // It has no content, and ends only with the slot.
-          body.on("error", () => undefined).resume();
-          const find = () => known.backendOf(fn, String(headers[SLOT_POD_HEADER]));
-          return (
-            (await poll(find, { timeoutMs: WATCH_LAG_MS, everyMs: 2, signal })) ?? {
-              reason: "capacity_exceeded",
-            }
-          );
-        },
-      ),
+    async askForSlot(fn, avoid, signal) {
+      const request: SlotRequest = { ...fn, avoid };
+      const outcome = await call(SLOT_PATH, request, signal, ({ headers, body }) => {
+        // It has no content, and ends only with the slot.
+        body.on("error", () => undefined).resume();
+        return whenWatched(() => known.backendOf(fn, String(headers[SLOT_POD_HEADER])), signal);
+      });
+      return outcome === UNKNOWN_PATH ? fissions.askForSlot(fn, avoid, signal) : outcome;
+    },
   };
-}
-
-function failureOf(status: number, message: string): Failure {
-  if (status === 424) return { reason: "specialization_failed", message };
-  if (status === 429) return { reason: "capacity_exceeded", message };
-  if (status === OVER_POD_BUDGET) return { reason: "budget_exceeded", budget: "functionPods", message };
-  if (status === OVER_QUOTA) return { reason: "quota_exceeded", quota: quotaNamedIn(message), message };
-  return { reason: "executor_unavailable", message };
 }

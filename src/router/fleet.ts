@@ -11,6 +11,7 @@ import {
   type FunctionPod,
 } from "../api/function-pods.ts";
 import { Functions, type Fn } from "../api/kinds.ts";
+import { Annotation } from "../api/names.ts";
 import type { UsageRequest, UsageResponse } from "../api/protocol.ts";
 import { getOrCreate } from "../base/data.ts";
 import type { Index } from "../kube/cache.ts";
@@ -48,12 +49,19 @@ export class Fleet {
     this.#podsOf = this.pods.index((pod) => functionsIn(pod).map(keyOf));
     this.#podsByUid = this.pods.index((pod) => [pod.metadata.uid]);
 
+    const backendOf = (fn: Ref, uid: string) => {
+      const dispatcher = this.dispatcherFor(fn);
+      return dispatcher && this.#placed.get(uid)?.get(dispatcher);
+    };
     this.#executor = executorClient(context, {
       refresh: (pod) => this.pods.refresh(pod),
-      backendOf: (fn, uid) => {
-        const dispatcher = this.dispatcherFor(fn);
-        return dispatcher && this.#placed.get(uid)?.get(dispatcher);
-      },
+      functionOf: (fn) => this.functions.get(fn),
+      backendOf,
+      backendAt: (fn, address) =>
+        this.#podsOfFunction(fn)
+          .filter(({ metadata }) => metadata.annotations?.[Annotation.fissionAddress] === address)
+          .map(({ metadata }) => backendOf(fn, metadata.uid))
+          .find(Boolean),
     });
 
     this.pods.onChange(({ object, deleted }) =>
@@ -111,8 +119,11 @@ export class Fleet {
     if (deleted) this.#dispatchers.delete(key);
     else this.#dispatchers.set(key, new Dispatcher(fn, this.#executor));
     dispatcher?.refuseWaiting({ reason: "no_function" });
-    for (const ref of this.#context.tenants.wherePodsRun(refOf(fn)))
-      this.#podsOf(keyOf(ref)).forEach((pod) => this.#place(pod));
+    for (const pod of this.#podsOfFunction(refOf(fn))) this.#place(pod);
+  }
+
+  #podsOfFunction(fn: Ref): FunctionPod[] {
+    return this.#context.tenants.wherePodsRun(fn).flatMap((ref) => this.#podsOf(keyOf(ref)));
   }
 
   #place(pod: FunctionPod): void {

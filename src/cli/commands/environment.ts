@@ -1,7 +1,8 @@
 import type { Container } from "kubernetes-types/core/v1.js";
 import { poolSizeOf } from "../../api/defaults.ts";
-import { environmentOf } from "../../api/function-pods.ts";
+import { environmentOf, FUNCTION_SELECTOR } from "../../api/function-pods.ts";
 import { Environments, Functions, type Environment } from "../../api/kinds.ts";
+import { isFissionPod } from "../../api/takeover.ts";
 import { UserError } from "../../base/errors.ts";
 import { podsAction, showAction } from "../support/actions.ts";
 import {
@@ -23,6 +24,7 @@ import {
   DELETION,
   draftFor,
   listObjects,
+  listPods,
   METADATA,
   NAME,
   NO_WAIT,
@@ -141,7 +143,12 @@ const update = action({
     const updated = await updateObject(connection, Environments, flags.name, (env) =>
       applySettings(env, flags),
     );
-    if (!flags.nowait) await requireReady(connection, Environments, updated);
+    if (flags.nowait) return;
+    const isUnreported =
+      updated.status?.observedGeneration === undefined &&
+      (await listPods(connection, { labelSelector: FUNCTION_SELECTOR })).some(isFissionPod);
+    if (!isUnreported) return requireReady(connection, Environments, updated);
+    note('It gets no status while pods of Fission\'s remain. Its Functions say whether it works: see "clad fn list".');
   },
 });
 

@@ -1,12 +1,14 @@
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { executorTypeOf, limitsOf } from "../../api/defaults.ts";
 import { executorOf, isDeployed, isRoutable, type FunctionPod } from "../../api/function-pods.ts";
+import type { Fn } from "../../api/kinds.ts";
 import { Annotation } from "../../api/names.ts";
 import type { PodSettings } from "../../api/pods/fetcher.ts";
 import { isUpToDate } from "../../api/pods/trouble.ts";
+import { isFissionDeployment, isFissionPod } from "../../api/takeover.ts";
 import { Lanes } from "../../base/lanes.ts";
 import { poll, SECOND } from "../../base/time.ts";
-import { hasStatus, isMalformedApply, type KubeClient } from "../../kube/client.ts";
+import { isRefusal, type KubeClient } from "../../kube/client.ts";
 import { stalled, type Verdict } from "../../kube/conditions.ts";
 import type { Informer } from "../../kube/informer.ts";
 import { Deployments, Pods, type Manifest } from "../../kube/kinds.ts";
@@ -18,6 +20,7 @@ import {
   type Ref,
   type Stored,
 } from "../../kube/objects.ts";
+import { adopt, adoptedDeployment, askedOf, awaitsCleanup, isAskedToGo } from "../adoption.ts";
 import { replicasOf, type Inventory } from "../inventory.ts";
 import { Orphans } from "../orphans.ts";
 import type { AnyPlan } from "../plan.ts";
@@ -30,7 +33,7 @@ import {
   desiredService,
   revisionOf,
 } from "./desired.ts";
-import { scaleOf } from "./scale.ts";
+import { scaleOf, type Scale } from "./scale.ts";
 
 export interface DeployerOptions {
   kube: KubeClient;
@@ -83,18 +86,23 @@ export class Deployer {
     const isActive = tenant.phase === "active";
     const againInMs = isActive && !fn ? this.#orphans.patienceWith(ref, [...deployments, ...strays]) : 0;
     if (againInMs > 0) return { againInMs };
-    if (!isActive || !fn) return this.#remove(deployments, strays, signal).then(() => this.#forget(ref));
+    if (!isActive || !fn || awaitsCleanup(fn))
+      return this.#remove(deployments, strays, signal).then(() => this.#forget(ref));
     this.#orphans.sawOwner(ref);
     // What runs goes on running: a missing dependency may be one that a restore has yet to bring.
     const { plan } = situation;
     if (!plan || isDeleting(fn)) return {};
 
     const own = executorTypeOf(fn) === "poolmgr" ? undefined : deploymentRef(fn, tenant.functionNamespace);
-    await this.#removeReplaced(ref, { own, strays }, situation, signal);
+    const adopted = adoptedDeployment(plan, inventory);
+    if (!adopted) await this.#removeReplaced(ref, { own, strays }, situation, signal);
     if (!own) return {};
 
     try {
-      const deploy = () => this.#deploy(own, plan, situation, signal);
+      const deploy = () =>
+        adopted
+          ? this.#keep(adopted, plan, situation, signal)
+          : this.#deploy({ own, before: deployments }, plan, situation, signal);
       return await (tenant.budget.functionPods ? this.#lanes.run(ref.namespace, deploy) : deploy());
     } catch (error) {
       if (error instanceof Refused) return { refusal: error.verdict, againInMs: RECHECK_MS };
@@ -111,42 +119,77 @@ export class Deployer {
   ): Promise<void> {
     const { inventory } = this.#options;
     const current = own && inventory.deployments.get(own);
-    const isReplaced = serving.some((pod) => !outdated.includes(pod) && !strays.includes(pod));
+    const fresh = serving.filter((pod) => !outdated.includes(pod) && !strays.includes(pod)).length;
+    // Fission's may have many pods under full load, and nobody has asked for a change.
+    const needed = (each: Deployment) =>
+      isFissionDeployment(each) ? Math.min(current?.spec?.replicas ?? 1, outdated.length) : 1;
+    const isReplaced = (each: Deployment) => fresh > 0 && fresh >= needed(each);
     return this.#remove(
       inventory
         .deploymentsOf(fn)
-        .filter((each) => each !== current && (isReplaced || !this.#serves(each, fn))),
-      isReplaced || current?.spec?.replicas === 0 ? strays : [],
+        .filter((each) => each !== current && (isReplaced(each) || !this.#serves(each, fn))),
+      fresh > 0 || current?.spec?.replicas === 0 ? strays : [],
       signal,
     );
   }
 
-  async #deploy(own: Ref, plan: AnyPlan, situation: Situation, signal: AbortSignal): Promise<Outcome> {
-    const { inventory, usage, isWanted } = this.#options;
-    const { fn } = plan;
+  /** `before` are the function's Deployments as this pass found them. */
+  async #deploy(
+    { own, before }: { own: Ref; before: Deployment[] },
+    plan: AnyPlan,
+    situation: Situation,
+    signal: AbortSignal,
+  ): Promise<Outcome> {
+    const { inventory } = this.#options;
     const current = inventory.deployments.get(own);
-
-    // One with no ready pod stays, so that its condition goes on saying why. So does a version that nothing replaces.
-    const isSettled = situation.serving.length > 0 && situation.outdated.length === 0;
-    const idleInMs = isSettled ? usage.idleInMs(situation.serving, limitsOf(fn).idleTimeoutMs) : Infinity;
-    const scale = scaleOf(fn, {
-      // A new Deployment takes over from those that are on their way out.
-      replicas: replicasOf(current ? [current] : inventory.deploymentsOf(refOf(fn))),
-      isWanted: !current || isWanted(refOf(fn)),
-      isIdle: idleInMs <= 0,
-      ...this.#budgetFor(refOf(fn)),
+    // A new Deployment takes over from those that are on their way out. What slept under Fission is not woken.
+    const isUnproven = !current && !before.some(isFissionDeployment);
+    const { scale, outcome } = this.#scaleOf(plan.fn, situation, {
+      replicas: replicasOf(current ? [current] : before),
+      isUnproven,
     });
     const isServed = situation.serving.length > situation.outdated.length;
     const deployment = await this.#write(own, plan, { replicas: scale.replicas, isServed }, signal);
 
     const companions = await Promise.allSettled([
       this.#ensure(inventory.services, desiredService(deployment), signal),
-      this.#ensure(inventory.autoscalers, desiredAutoscaler(fn, deployment, scale), signal),
+      this.#ensure(inventory.autoscalers, desiredAutoscaler(plan.fn, deployment, scale), signal),
     ]);
-    for (const outcome of companions) if (outcome.status === "rejected") throw outcome.reason;
-    return scale.replicas > scale.least && isSettled
-      ? { againInMs: idleInMs > 0 ? Math.max(idleInMs, SECOND / 2) : RECHECK_MS }
-      : {};
+    for (const each of companions) if (each.status === "rejected") throw each.reason;
+    return outcome;
+  }
+
+  /** Of Fission's Deployment we change the replicas alone. Its Service and its autoscaler stay as they are. */
+  async #keep(
+    found: Stored<Deployment>,
+    plan: AnyPlan,
+    situation: Situation,
+    signal: AbortSignal,
+  ): Promise<Outcome> {
+    const adopted = await adopt(this.#options, found, askedOf(plan), signal);
+    const demand = { replicas: replicasOf([adopted]), isUnproven: false };
+    const { scale, outcome } = this.#scaleOf(plan.fn, situation, demand);
+    await this.#resize(adopted, scale.replicas, signal);
+    return outcome;
+  }
+
+  #scaleOf(
+    fn: Stored<Fn>,
+    { serving, outdated }: Situation,
+    { replicas, isUnproven }: { replicas: number; isUnproven: boolean },
+  ): { scale: Scale; outcome: Outcome } {
+    const { usage, isWanted } = this.#options;
+    // One with no ready pod stays, so that its condition goes on saying why. So does a version that nothing replaces.
+    const isSettled = serving.length > 0 && outdated.length === 0;
+    const idleInMs = isSettled ? usage.idleInMs(serving, limitsOf(fn).idleTimeoutMs) : Infinity;
+    const scale = scaleOf(fn, {
+      replicas,
+      isWanted: isUnproven || isWanted(refOf(fn)),
+      isIdle: idleInMs <= 0,
+      ...this.#budgetFor(refOf(fn)),
+    });
+    const againInMs = idleInMs > 0 ? Math.max(idleInMs, SECOND / 2) : RECHECK_MS;
+    return { scale, outcome: scale.replicas > scale.least && isSettled ? { againInMs } : {} };
   }
 
   async #write(
@@ -155,27 +198,15 @@ export class Deployer {
     { replicas, isServed }: { replicas: number; isServed: boolean },
     signal: AbortSignal,
   ): Promise<Stored<Deployment>> {
-    const { kube, inventory, settings } = this.#options;
+    const { inventory, settings } = this.#options;
     const current = inventory.deployments.get(own);
     const desired = desiredDeployment(plan, own.namespace, current, settings);
-    // Conditional, or it could undo a change of the autoscaler's that we have yet to see.
-    const resourceVersion = current?.metadata.resourceVersion;
 
-    // A template that differs only by what is ours waits until no pod serves: our upgrades restart none.
-    if (
-      current &&
-      (isUpToDate(current, desired) || (isServed && essenceOf(current) === essenceOf(desired)))
-    ) {
-      if (replicas === current.spec?.replicas) return current;
-      const scaled = await kube.patch(
-        Deployments,
-        own,
-        { metadata: { resourceVersion }, spec: { replicas } },
-        { signal },
-      );
-      inventory.deployments.refresh(scaled);
-      return scaled;
-    }
+    // A template that differs only by what is ours waits until no pod serves, or someone asks: our upgrades restart none.
+    const mayWait = isServed && !isAskedToGo(current) && essenceOf(current) === essenceOf(desired);
+    if (current && (isUpToDate(current, desired) || mayWait)) return this.#resize(current, replicas, signal);
+
+    const resourceVersion = current?.metadata.resourceVersion;
     const spec = desired.spec && { ...desired.spec, replicas };
     const applied = await this.#apply(
       inventory.deployments,
@@ -187,15 +218,37 @@ export class Deployer {
     return applied;
   }
 
+  /** It also takes off a request for replacement, which by now has been met. */
+  async #resize(
+    current: Stored<Deployment>,
+    replicas: number,
+    signal: AbortSignal,
+  ): Promise<Stored<Deployment>> {
+    const { kube, inventory } = this.#options;
+    if (replicas === current.spec?.replicas && !isAskedToGo(current)) return current;
+    // Conditional, or it could undo a change of the autoscaler's that we have yet to see.
+    const metadata = {
+      resourceVersion: current.metadata.resourceVersion,
+      annotations: { [Annotation.replace]: null },
+    };
+    const resized = await kube.patch(
+      Deployments,
+      refOf(current),
+      { metadata, spec: { replicas } },
+      { signal },
+    );
+    inventory.deployments.refresh(resized);
+    return resized;
+  }
+
   #budgetFor(fn: Ref): { share: number; pooled: number } {
     const { inventory } = this.#options;
     const budget = inventory.tenants.get(fn.namespace)?.budget.functionPods;
     if (budget === undefined) return { share: Infinity, pooled: 0 };
     const others = inventory.replicasIn(fn.namespace) - replicasOf(inventory.deploymentsOf(fn));
     // Its own pods from a pool are about to be replaced.
-    const pooled = inventory
-      .podsTakenBy(fn.namespace)
-      .filter((pod) => !inventory.podsOfFunction(fn).includes(pod));
+    const own = new Set(inventory.podsOfFunction(fn));
+    const pooled = inventory.podsTakenBy(fn.namespace).filter((pod) => !own.has(pod));
     return { share: budget - others, pooled: pooled.length };
   }
 
@@ -206,6 +259,7 @@ export class Deployer {
         (pod) =>
           isRoutable(pod) &&
           executorOf(pod) === executorOf(deployment) &&
+          isFissionPod(pod) === isFissionDeployment(deployment) &&
           namespaceOf(pod) === namespaceOf(deployment),
       );
   }
@@ -230,7 +284,7 @@ export class Deployer {
       cache.refresh(applied);
       return applied;
     } catch (error) {
-      throw isMalformedApply(error) || hasStatus(error, 400, 403, 422) ? new Refused(desired, error) : error;
+      throw isRefusal(error) ? new Refused(desired, error) : error;
     }
   }
 

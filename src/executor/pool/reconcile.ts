@@ -3,23 +3,25 @@ import { poolSizeOf } from "../../api/defaults.ts";
 import { isReady } from "../../api/function-pods.ts";
 import { Environments, type Environment } from "../../api/kinds.ts";
 import { isDnsLabel } from "../../api/names.ts";
+import type { PodSettings } from "../../api/pods/fetcher.ts";
+import { unsafeSetting } from "../../api/pods/safety.ts";
+import { isUpToDate } from "../../api/pods/trouble.ts";
+import { isFissionDeployment } from "../../api/takeover.ts";
 import { INVALID_NAME, notServed, suspended } from "../../api/verdicts.ts";
 import { fingerprint } from "../../base/data.ts";
 import { MINUTE } from "../../base/time.ts";
-import { hasStatus, isMalformedApply, type KubeClient } from "../../kube/client.ts";
+import { isRefusal, type KubeClient } from "../../kube/client.ts";
 import { ready, stalled, writeStatus, type Verdict } from "../../kube/conditions.ts";
 import { Deployments } from "../../kube/kinds.ts";
 import { isDeleting, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import type { Reconciler } from "../../kube/work-queue.ts";
 import type { Tenant } from "../../tenancy/tenant-set.ts";
+import { adopt, isHeldBack } from "../adoption.ts";
 import type { Inventory } from "../inventory.ts";
 import { Orphans } from "../orphans.ts";
-import { desiredPool, poolRef } from "./desired.ts";
+import { desiredPool, environmentRevision, poolRef } from "./desired.ts";
 import { poolVerdict, warmPods } from "./health.ts";
-import type { PodSettings } from "../../api/pods/fetcher.ts";
 import { missingReference } from "./references.ts";
-import { isUpToDate } from "../../api/pods/trouble.ts";
-import { unsafeSetting } from "../../api/pods/safety.ts";
 
 /** Keeps one Deployment of warm pods for each Environment, where its tenant's pods run. */
 export function environmentReconciler(
@@ -59,6 +61,9 @@ export function environmentReconciler(
       return ready("NoPool", "With a poolsize of 0 there are no warm pods.");
     }
 
+    for (const pool of pools.filter(isFissionDeployment))
+      await adopt({ kube, inventory }, pool, environmentRevision(env), signal);
+
     const namespace = tenant.functionNamespace;
     const current = inventory.deployments.get(poolRef({ namespace, name: env.metadata.name }));
     const pods = inventory.podsOfEnvironment(refOf(env)).filter((pod) => namespaceOf(pod) === namespace);
@@ -80,7 +85,7 @@ export function environmentReconciler(
     try {
       inventory.deployments.refresh(await kube.apply(desired, { signal }));
     } catch (error) {
-      if (!isMalformedApply(error) && !hasStatus(error, 400, 403, 422)) throw error;
+      if (!isRefusal(error)) throw error;
       return stalled("PoolRefused", `Kubernetes refuses the pool's Deployment: ${error.message}`);
     }
     return poolVerdict(env, undefined, pods, missingReference(env, namespace, inventory));
@@ -89,12 +94,14 @@ export function environmentReconciler(
   return async (ref, signal) => {
     const [tenant, env] = [inventory.tenants.get(ref.namespace), inventory.environments.get(ref)];
     if (!tenant || !inventory.knows(ref.namespace)) return void (env || orphans.forget(ref));
-    const pass = { kube, kind: Environments, signal };
+    const report = async (Ready: Verdict) => {
+      if (env && !isHeldBack(env, inventory))
+        await writeStatus({ kube, kind: Environments, signal }, env, { Ready });
+    };
 
     if (tenant.phase !== "active") {
       // The status first, since a leaving tenant's rights go as soon as its pools have.
-      const Ready = (tenant.phase === "suspended" ? suspended : notServed)(ref.namespace);
-      if (env) await writeStatus(pass, env, { Ready });
+      await report((tenant.phase === "suspended" ? suspended : notServed)(ref.namespace));
       return void (await remove(inventory.poolsOf(ref), signal));
     }
     if (!env) return removeOrphans(ref, signal);
@@ -102,7 +109,7 @@ export function environmentReconciler(
     if (isDeleting(env)) return undefined;
 
     const Ready = await syncPool(env, tenant, signal);
-    await writeStatus(pass, env, { Ready });
+    await report(Ready);
     // The pods may lack their account or their keys.
     if (Ready.status === "False") inventory.tenants.health.suspect(ref.namespace);
     // What refused the Deployment may be a quota or a policy, whose change we would not see.

@@ -1,0 +1,47 @@
+/** Answers Fission's router, which runs on until ours is ready. */
+import { ENSURE_CAPACITY_PATH, GET_SERVICE_PATH, TAP_PATH, UNTAP_PATH } from "../api/fission-executor.ts";
+import { isRecord } from "../base/data.ts";
+import { callerSignal, HttpError, sendText } from "../base/http-server.ts";
+import type { Ref } from "../kube/objects.ts";
+import type { Answerer } from "./leadership.ts";
+
+const lending =
+  (read: (body: unknown) => { fn: unknown; busy: number }): Answerer =>
+  async ({ loans }, body, response) => {
+    const { fn, busy } = read(body);
+    sendText(response, 200, await loans.lend(refIn(fieldOf(fn, "metadata")), busy, callerSignal(response)));
+  };
+
+export const FISSION_ROUTES: Record<string, Answerer> = {
+  [GET_SERVICE_PATH]: lending((fn) => ({ fn, busy: 0 })),
+
+  [ENSURE_CAPACITY_PATH]: lending((body) => ({
+    fn: fieldOf(body, "function"),
+    busy: Number(fieldOf(body, "observedBusyEndpoints")) || 0,
+  })),
+
+  [TAP_PATH]: ({ loans }, taps, response) => {
+    if (!Array.isArray(taps)) throw new HttpError(400, "Send a list.");
+    for (const tap of taps) loans.noteUse(...readTap(tap));
+    sendText(response, 200, "");
+  },
+
+  [UNTAP_PATH]: ({ loans }, tap, response) => {
+    loans.takeBack(...readTap(tap));
+    sendText(response, 200, "");
+  },
+};
+
+function readTap(tap: unknown): [fn: Ref, address: string] {
+  return [refIn(fieldOf(tap, "FnMetadata")), String(fieldOf(tap, "ServiceURL")).replace("http://", "")];
+}
+
+function refIn(metadata: unknown): Ref {
+  const [namespace, name] = [fieldOf(metadata, "namespace"), fieldOf(metadata, "name")];
+  if (typeof namespace === "string" && typeof name === "string") return { namespace, name };
+  throw new HttpError(400, "Send the Function's namespace and name.");
+}
+
+function fieldOf(value: unknown, name: string): unknown {
+  return isRecord(value) ? value[name] : undefined;
+}
