@@ -1,4 +1,4 @@
-// Runs the end-to-end tests: on the cluster in KUBECONFIG if an image is named, and otherwise on a node of their own.
+// Runs the end-to-end tests: on the cluster in KUBECONFIG if an image is named, and otherwise on nodes of their own.
 import { spawnSync } from "node:child_process";
 import { rmSync } from "node:fs";
 import { delimiter, join } from "node:path";
@@ -6,11 +6,13 @@ import { writeImage } from "../../scripts/image/archive.ts";
 import { programs } from "../../scripts/image/host-files.ts";
 import { buildImage, IMAGES } from "../../scripts/image/images.ts";
 import { messageOf } from "../../src/base/errors.ts";
+import { VERSION } from "../../src/base/version.ts";
 import { onPath } from "../../src/local/places.ts";
-import { scratch } from "../support/commands.ts";
+import { scratch, words } from "../support/commands.ts";
 import { findMinio } from "../support/minio.ts";
 import { condaTools } from "../support/tools.ts";
 import { PAUSE_IMAGE } from "./node/config.ts";
+import { suitesFor, type Suite } from "./suites.ts";
 
 const HELM = "kubernetes-helm=4.2.0";
 const FROM_CONDA = [
@@ -47,54 +49,71 @@ async function onGivenCluster(): Promise<number> {
   return run(VITEST, (await onPath("helm")).length > 0 ? undefined : await condaTools([HELM]));
 }
 
-async function onOwnNode(): Promise<number> {
-  if (process.getuid?.() !== 0)
-    throw new Error("A real node needs root. Or set KUBECONFIG and E2E_IMAGE to use another cluster.");
-  for (const name of FROM_SYSTEM) {
-    if ((await onPath(name)).length === 0)
-      throw new Error(`${name} is missing. .ci/run lists the Debian packages to install.`);
-  }
-  const bin = await condaTools(FROM_CONDA);
-  // Now, because the tests have no network to install it from.
-  await findMinio();
+/** `images` are folders of archives. Everything runs in private namespaces, and ends with them. */
+function onNewNode(suite: Suite, images: string[], bin: string): number {
   const { dir } = scratch();
-
-  console.error("Building the images");
-  const node = process.env.E2E_NODE_PROGRAM ?? process.execPath;
-  for (const name of IMAGES) {
-    const tags = [`localhost/${name}:e2e`, `localhost/${name}:next`];
-    await buildImage(name, { tags, node, output: join(dir, "images", `${name}.tar`) });
-  }
-  const [sleep = ""] = await onPath("sleep");
-  const pause = { layers: [programs([sleep]).layer], config: { Entrypoint: [sleep, "infinity"] } };
-  await writeImage(pause, [PAUSE_IMAGE], join(dir, "images", "pause.tar"));
-
-  // Everything runs in these namespaces and ends with them. Their first process is a shell, which reaps orphans.
-  const isolated = [
-    "unshare",
-    "--net",
-    "--mount",
-    "--uts",
-    "--pid",
-    "--fork",
-    "--kill-child",
-    "--mount-proc",
-  ];
+  const isolated = words("unshare --net --mount --uts --pid --fork --kill-child --mount-proc");
+  // Their first process is a shell, which reaps orphans.
   const status = run([...isolated, "bash", "-c", '"$@"; exit $?', "bash", ...VITEST], bin, {
     KUBECONFIG: join(dir, "kubeconfig"),
+    E2E_SUITE: suite,
     E2E_OWN_NODE: dir,
+    E2E_IMAGE_DIRS: images.join(delimiter),
     E2E_CNI_DIR: join(bin, "../lib/cni"),
     E2E_IMAGE: "localhost/cladding:e2e",
     E2E_NEXT_TAG: "next",
     E2E_NODE_IMAGE: "localhost/node-env:e2e",
     E2E_PYTHON_IMAGE: "localhost/python-env:e2e",
   });
-  rmSync(status === 0 ? dir : join(dir, "images"), { recursive: true, force: true });
-  if (status !== 0) console.error(`The node's logs are in ${join(dir, "logs")}`);
+  if (status === 0) rmSync(dir, { recursive: true, force: true });
+  else console.error(`The node's logs are in ${join(dir, "logs")}`);
   return status;
 }
 
-process.exitCode = await (process.env.E2E_IMAGE ? onGivenCluster() : onOwnNode()).catch((error: unknown) => {
+/** Writes the images that the suites need, those they share only once. */
+async function writeImages(dir: string, suites: Suite[]): Promise<void> {
+  console.error("Building the images");
+  const node = process.env.E2E_NODE_PROGRAM ?? process.execPath;
+  for (const name of IMAGES) {
+    const isShared = name === "cladding" || name === "node-env";
+    if (!isShared && !suites.includes("install")) continue;
+    // With the chart's own tag too, so that the command that `clad upgrade check` prints runs as it is.
+    const tags = ["e2e", "next", VERSION].map((tag) => `localhost/${name}:${tag}`);
+    await buildImage(name, { tags, node, output: join(dir, isShared ? "shared" : "install", `${name}.tar`) });
+  }
+  const [sleep = ""] = await onPath("sleep");
+  const pause = { layers: [programs([sleep]).layer], config: { Entrypoint: [sleep, "infinity"] } };
+  await writeImage(pause, [PAUSE_IMAGE], join(dir, "shared", "pause.tar"));
+  if (!suites.includes("takeover")) return;
+  const { writeTakeoverImages } = await import("./takeover/images.ts");
+  await writeTakeoverImages(join(dir, "takeover"), node);
+}
+
+async function onOwnNodes(): Promise<number> {
+  if (process.getuid?.() !== 0)
+    throw new Error("A real node needs root. Or set KUBECONFIG and E2E_IMAGE to use another cluster.");
+  for (const name of FROM_SYSTEM) {
+    if ((await onPath(name)).length === 0)
+      throw new Error(`${name} is missing. .ci/run lists the Debian packages to install.`);
+  }
+  const suites = suitesFor(process.argv.slice(2));
+  const bin = await condaTools(FROM_CONDA);
+  // Now, because the tests have no network to install it from.
+  if (suites.includes("install")) await findMinio();
+
+  const images = scratch();
+  try {
+    await writeImages(images.dir, suites);
+    const statuses = suites.map((suite) =>
+      onNewNode(suite, [join(images.dir, "shared"), join(images.dir, suite)], bin),
+    );
+    return Math.max(...statuses);
+  } finally {
+    images.remove();
+  }
+}
+
+process.exitCode = await (process.env.E2E_IMAGE ? onGivenCluster() : onOwnNodes()).catch((error: unknown) => {
   console.error(`Error: ${messageOf(error)}`);
   return 1;
 });

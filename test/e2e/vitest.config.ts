@@ -1,5 +1,6 @@
 import { defineConfig } from "vitest/config";
 import { BaseSequencer, type TestSpecification } from "vitest/node";
+import { filesOf } from "./suites.ts";
 
 /** The files tell one story, from the install to the uninstall, so they run in the order of their names. */
 class ByName extends BaseSequencer {
@@ -10,7 +11,7 @@ class ByName extends BaseSequencer {
 
 export default defineConfig({
   test: {
-    include: ["test/e2e/*.test.ts"],
+    include: filesOf(process.env.E2E_SUITE ?? "install"),
     globalSetup: process.env.E2E_OWN_NODE ? "test/e2e/node/start.ts" : [],
     fileParallelism: false,
     sequence: { sequencer: ByName },

@@ -8,8 +8,8 @@ import {
   readFileSync,
   writeFileSync,
 } from "node:fs";
-import { dirname, join } from "node:path";
-import { childController, poll, sleep } from "../../../src/base/time.ts";
+import { delimiter, dirname, join } from "node:path";
+import { childController, MINUTE, poll, sleep } from "../../../src/base/time.ts";
 import { Child } from "../../../src/local/child.ts";
 import {
   adminKubeconfig,
@@ -133,10 +133,21 @@ async function startContainerd(): Promise<void> {
     config: file("containerd.toml", config.containerdConfig(dir, process.env.E2E_CNI_DIR ?? "")),
   });
   await eventually(() => run("ctr version"));
-  for (const folder of [join(dir, "images"), process.env.E2E_STOCK_IMAGES ?? []].flat()) {
+  const { E2E_IMAGE_DIRS = "", E2E_STOCK_IMAGES = [] } = process.env;
+  for (const folder of E2E_IMAGE_DIRS.split(delimiter).concat(E2E_STOCK_IMAGES)) {
     for (const name of readdirSync(folder).filter((each) => each.endsWith(".tar")))
       await run("ctr -n k8s.io images import", join(folder, name));
   }
+}
+
+/** Leaves the node as the tests have left it, for someone to look at. */
+async function hold(): Promise<void> {
+  const held = file("node.held", "");
+  console.error(
+    `To enter the node: KUBECONFIG=${kubeconfig} nsenter --all --target "$(pgrep -f '^kubelet.*${dir}')"\n` +
+      `It stops in an hour, or when you remove ${held}`,
+  );
+  await poll(() => !existsSync(held), { timeoutMs: 60 * MINUTE, everyMs: 500 });
 }
 
 export default async function setup() {
@@ -146,9 +157,13 @@ export default async function setup() {
   await startNode(pki);
 
   return async () => {
+    if (process.env.E2E_HOLD) await hold();
     running.abort();
     process.kill(Number(readFileSync(join(dir, "kubelet.pid"), "utf8")), "SIGKILL");
-    cpSync("/var/log/pods", join(dir, "logs/pods"), { recursive: true });
+    cpSync("/var/log", join(dir, "logs"), {
+      recursive: true,
+      filter: (path) => path !== "/var/log/containers",
+    });
     // Cgroups are the one thing that does not end with the namespaces.
     const runc = "runc --root /run/containerd/runc/k8s.io";
     for (const id of (await run(`${runc} list --quiet`)).split("\n").filter(Boolean))

@@ -1,0 +1,60 @@
+/** Wraps the old side's programs, and the load, in images. */
+import { existsSync, mkdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { buildSync } from "esbuild";
+import { writeImage, type Layer, type Source } from "../../../scripts/image/archive.ts";
+import { filesUnder, nodeBase, shellBase, type Base } from "../../../scripts/image/host-files.ts";
+import { IMAGE_USER } from "../../../src/api/names.ts";
+import { LOAD_IMAGE } from "./objects.ts";
+import { OLD, oldImage } from "./old-side.ts";
+
+type Files = [string, Source][];
+
+/** So that a function which answers has been through a builder. */
+const BUILD_SCRIPT = `#!/bin/sh
+set -e
+mkdir "$DEPLOY_PKG"
+sed s/UNBUILT/built/ "$SRC_PKG/index.js" > "$DEPLOY_PKG/index.js"
+`;
+
+export async function writeTakeoverImages(folder: string, node: string): Promise<void> {
+  mkdirSync(folder, { recursive: true });
+  const executable = (name: string, text: string): Source => {
+    writeFileSync(join(folder, name), text, { mode: 0o755 });
+    return { from: join(folder, name) };
+  };
+  const bundled = (name: string, entry: string): Source => {
+    const { outputFiles } = buildSync({ entryPoints: [entry], bundle: true, platform: "node", write: false });
+    return executable(name, `#!/usr/local/bin/node\n${outputFiles[0]!.text.replace(/^#!.*/, "")}`);
+  };
+  const program = (name: string, path = `/${name}`): Files => {
+    const given = join(OLD.dir, "bin", name);
+    if (OLD.isReal) return [[path, { from: given }]];
+    if (existsSync(`${given}.ts`)) return [[path, bundled(name, `${given}.ts`)]];
+    return [[path, { link: `/stand-in/bin/${name}` }], ...filesUnder(OLD.dir, "/stand-in")];
+  };
+  const write = (tag: string, bases: Base[], files: Files, User?: string) => {
+    const layers: Layer[] = [...bases.map(({ layer }) => layer), new Map(files)];
+    const Env = [
+      "PATH=/usr/local/bin:/usr/bin",
+      `LD_LIBRARY_PATH=${bases.flatMap(({ libraries }) => libraries).join(":")}`,
+      // Without it, Fission does not log the signatures that it refuses.
+      "DEBUG_ENV=true",
+    ];
+    const config = { Entrypoint: [files[0]![0]], Env, User };
+    return writeImage({ layers, config }, [tag], join(folder, `${tag.replace(/\W/g, "-")}.tar`));
+  };
+
+  const [withNode, withShell] = [nodeBase(node), shellBase()];
+  const bases = OLD.isReal ? [withShell] : [withNode, withShell];
+  await write(oldImage("fission-bundle"), bases, program("fission-bundle"));
+  // Only its user can read what it fetches. Stock runtimes run as root, and ours do not.
+  await write(oldImage("fetcher"), bases, program("fetcher"), String(IMAGE_USER));
+  await write(oldImage("builder"), bases, [
+    ...program("builder"),
+    ["/usr/local/bin/build", executable("build", BUILD_SCRIPT)],
+  ]);
+  if (OLD.isReal)
+    await write(oldImage("pre-upgrade-checks"), bases, program("preupgradechecks", "/pre-upgrade-checks"));
+  await write(LOAD_IMAGE, [withNode], [["/load", bundled("load", "test/e2e/takeover/load-program.ts")]]);
+}

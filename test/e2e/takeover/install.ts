@@ -1,0 +1,197 @@
+/** The old side, with tenants who use most of what it offers. */
+import { readdirSync } from "node:fs";
+import { join } from "node:path";
+import { expect } from "vitest";
+import { FissionTenants, Functions, Packages, TimeTriggers } from "../../../src/api/kinds.ts";
+import { AUTH_SECRET } from "../../../src/api/names.ts";
+import { deriveKey } from "../../../src/auth/keys.ts";
+import { signed } from "../../../src/auth/sign.ts";
+import { SECOND, sleep } from "../../../src/base/time.ts";
+import { Secrets, Services } from "../../../src/kube/kinds.ts";
+import type { Ref } from "../../../src/kube/objects.ts";
+import { succeed, words } from "../../support/commands.ts";
+import { runBy } from "../../support/deployed.ts";
+import { eventually } from "../../support/eventually.ts";
+import { request } from "../../support/load.ts";
+import { cluster, files, RUNTIMES } from "../fixtures.ts";
+import type { Plan } from "./load-plan.ts";
+import * as objects from "./objects.ts";
+import { CONTROL_PLANE, OLD, oldImage, RELEASE } from "./old-side.ts";
+
+const { kube } = cluster;
+
+export const TENANTS = ["default", "team-a", "team-b"];
+const BUILDING = ["team-a", "team-b"];
+
+/** The chart makes it, so a plain upgrade would delete it. */
+export const CHART_NAMESPACE = "fission-builder";
+
+/** In dynamic mode, the release does not know of it. */
+const ONBOARDED_LATER = OLD.mode === "dynamic" ? ["team-b"] : [];
+
+export const TICKED = { namespace: "team-a", name: "ticked" };
+export const DOOMED = { namespace: "team-a", name: "doomed" };
+
+/** Never called while the old side runs, so its archive is first fetched from our storage. */
+export const DORMANT = { namespace: "team-b", name: "dormant" };
+
+const VALUES = {
+  analytics: false,
+  analyticsNonHelmInstall: false,
+  debugEnv: true,
+  repository: "localhost",
+  image: "fission/fission-bundle",
+  imageTag: OLD.version,
+  fetcher: { image: "fission/fetcher", imageTag: OLD.version },
+  routerServiceType: "ClusterIP",
+  additionalFissionNamespaces: TENANTS.slice(1).filter((name) => !ONBOARDED_LATER.includes(name)),
+  builderNamespace: CHART_NAMESPACE,
+  ...(OLD.mode === "dynamic" && { tenancy: { mode: OLD.mode } }),
+};
+
+/** The node reaches Services as pods do. */
+export async function originOf(name: string): Promise<string> {
+  const { spec } = (await kube.get(Services, { namespace: CONTROL_PLANE, name }))!;
+  return `http://${spec!.clusterIP!}:${spec!.ports![0]!.port}`;
+}
+
+export const callRouter = async (path: string) => request(await originOf("router"), path);
+
+export async function currentMaster(): Promise<Buffer> {
+  const { data } = (await kube.get(Secrets, { namespace: CONTROL_PLANE, name: AUTH_SECRET }))!;
+  return Buffer.from(data!.secret!, "base64");
+}
+
+export async function installOldSide(): Promise<void> {
+  const crds = readdirSync(join(OLD.dir, "crds"), { recursive: true, encoding: "utf8" })
+    .filter((name) => /\.(yaml|json)$/.test(name) && !name.includes("kustomization"))
+    .filter((name) => !OLD.version.startsWith("v1.26.") || !name.includes("fissiontenants"))
+    .flatMap((name) => ["-f", join(OLD.dir, "crds", name)]);
+  await cluster.kubectl("create", ...crds);
+  for (const name of [CONTROL_PLANE, ...TENANTS.slice(1)]) await cluster.kubectl(`create namespace ${name}`);
+  const values = files.file("values.json", JSON.stringify(VALUES));
+  const install = `install --namespace ${CONTROL_PLANE} --wait --timeout 6m ${RELEASE}`;
+  await succeed([OLD.helm, ...words(install, [join(OLD.dir, "chart"), "--values", values])]);
+
+  for (const name of ONBOARDED_LATER)
+    await kube.create(FissionTenants, { metadata: { name }, spec: { namespace: name } });
+  for (const namespace of OLD.mode === "dynamic" ? TENANTS : [])
+    await eventually(() => cluster.kubectl(`get secret -n ${namespace} ${AUTH_SECRET}-keys`));
+}
+
+/** As Fission's CLI does it, with the key that all tenants share. */
+async function upload(code: string) {
+  const content = await objects.zipOf(code);
+  const form = new FormData();
+  form.set("uploadfile", new Blob([new Uint8Array(content)]), "code.zip");
+  const encoded = new Response(form);
+  const call = signed(
+    { key: deriveKey(await currentMaster(), "storagesvc") },
+    {
+      method: "POST",
+      target: "/v1/archive",
+      headers: { "content-type": encoded.headers.get("content-type")!, "x-file-size": `${content.length}` },
+      body: Buffer.from(await encoded.arrayBuffer()),
+    },
+  );
+  const { status, text } = await request(await originOf("storagesvc"), call.target, call);
+  expect(status, text).toBe(200);
+  const id = encodeURIComponent((JSON.parse(text) as { id: string }).id);
+  return objects.stored(`http://storagesvc.${CONTROL_PLANE}/v1/archive?id=${id}`, content);
+}
+
+async function deployLiteral(ref: Ref, code: string, spec?: Parameters<typeof objects.createFunction>[2]) {
+  await objects.createPackage(kube, ref, { deployment: objects.literal(code) });
+  await objects.createFunction(kube, ref, spec);
+}
+
+async function deployStored(ref: Ref, spec?: Parameters<typeof objects.createFunction>[2]) {
+  await objects.createPackage(kube, ref, { deployment: await upload(objects.saying(`"${ref.name}"`)) });
+  await objects.createFunction(kube, ref, { ...objects.fromZip(ref), ...spec });
+}
+
+async function deployBuilt(ref: Ref) {
+  await objects.createPackage(kube, ref, { source: await objects.sourceSaying("once") });
+  await eventually(async () =>
+    expect((await kube.get(Packages, ref))!.status).toMatchObject({ buildstatus: "succeeded" }),
+  );
+  await objects.createFunction(kube, ref, objects.fromZip(ref));
+}
+
+function deployContainer(ref: Ref) {
+  const script = `require("http").createServer((_, response) => response.end("boxed " + process.env.HOSTNAME)).listen(3000)`;
+  const container = {
+    name: ref.name,
+    image: RUNTIMES.node,
+    command: ["node", "-e", script],
+    ports: [{ name: "http-env", containerPort: 3000 }],
+  };
+  const podspec = { containers: [container], terminationGracePeriodSeconds: 10 };
+  const nothing = { namespace: "" };
+  const spec = { ...runBy("container"), podspec, environment: nothing, package: { packageref: nothing } };
+  return objects.createFunction(kube, ref, spec);
+}
+
+async function deployWithSecret(ref: Ref) {
+  await kube.create(Secrets, { metadata: ref, stringData: { word: "whispered" } });
+  const read = `require("fs").readFileSync("/secrets${objects.pathOf(ref)}/word", "utf8")`;
+  await deployLiteral(ref, objects.saying(read), { secrets: [ref] });
+}
+
+/** The older route is that of the tenant whose name sorts last, so that no tie-break by name finds the winner. */
+async function clash(): Promise<void> {
+  for (const namespace of ["team-b", "team-a"]) {
+    const ref = { namespace, name: "clash" };
+    await deployLiteral(ref, objects.saying(`"${namespace}"`));
+    await objects.createRoute(kube, ref, "/clash");
+    // Creation times count whole seconds.
+    await sleep(1.1 * SECOND);
+  }
+}
+
+async function deployTicked(): Promise<void> {
+  const count = objects.saying(`(request.headers["x-fission-timer-name"] ? ++ticks : ticks)`);
+  await deployLiteral(TICKED, `let ticks = 0;\n${count}`);
+  await objects.createRoute(kube, TICKED);
+}
+
+/** Gives what the load needs to know, once each function has a pod. */
+export async function populate(): Promise<Plan> {
+  for (const namespace of TENANTS) {
+    const builder = BUILDING.includes(namespace) && { image: oldImage("builder"), command: "build" };
+    const spec = { poolsize: 2, terminationGracePeriod: 10, ...(builder && { builder }) };
+    // The webhook's pod is ready before its Service is.
+    await eventually(() => cluster.environment(namespace, objects.ENVIRONMENT, spec));
+  }
+
+  const warm: Plan["warm"] = {};
+  const standing = async (path: string, says: string, deploy: (ref: Ref) => Promise<unknown>) => {
+    const [, namespace = "", name = ""] = path.split("/");
+    await deploy({ namespace, name });
+    await objects.createRoute(kube, { namespace, name });
+    warm[path] = says;
+  };
+  await standing("/default/literal", "literal", (ref) => deployLiteral(ref, objects.saying(`"literal"`)));
+  await standing("/team-a/secret", "whispered", deployWithSecret);
+  await standing("/team-a/deployed", "deployed", (ref) => deployStored(ref, runBy("newdeploy")));
+  await standing("/team-a/boxed", "boxed", deployContainer);
+  await standing("/team-b/stored", "stored", deployStored);
+  await Promise.all([clash(), deployTicked()]);
+  await standing("/team-a/built", "built once", deployBuilt);
+
+  await deployStored(DORMANT);
+  await objects.createRoute(kube, DORMANT);
+  await deployLiteral(DOOMED, objects.saying(`"doomed"`));
+  await objects.createRoute(kube, DOOMED);
+
+  for (const path of [...Object.keys(warm), "/clash", objects.pathOf(TICKED), objects.pathOf(DOOMED)])
+    await eventually(async () => expect(await callRouter(path), path).toMatchObject({ status: 200 }));
+  await eventually(async () =>
+    expect((await kube.get(Functions, DOOMED))!.metadata.finalizers).toEqual(["fission.io/function-cleanup"]),
+  );
+  const functionref = { type: "name", name: TICKED.name } as const;
+  await kube.create(TimeTriggers, { metadata: TICKED, spec: { cron: "@every 2s", functionref } });
+
+  warm["/clash"] = "team-b";
+  return { router: `http://router.${CONTROL_PLANE}`, warm, tenants: TENANTS, building: BUILDING };
+}

@@ -1,0 +1,143 @@
+/** Runs in a pod, and uses the install as its tenants and their clients would. It ends by itself. */
+import { Agent, createServer, get } from "node:http";
+import { Environments, Functions, Packages } from "../../../src/api/kinds.ts";
+import { codeOf, messageOf } from "../../../src/base/errors.ts";
+import { readAll } from "../../../src/base/streams.ts";
+import { MINUTE, poll, SECOND, sleep } from "../../../src/base/time.ts";
+import { KubeClient } from "../../../src/kube/client.ts";
+import { inCluster } from "../../../src/kube/cluster.ts";
+import type { Ref } from "../../../src/kube/objects.ts";
+import { CONTROL_PORT, type Plan, type Report, type Tally, type Work } from "./load-plan.ts";
+import * as objects from "./objects.ts";
+
+/** Only there to end what has failed. */
+const PATIENCE_MS = 150 * SECOND;
+
+const plan = JSON.parse(process.env.PLAN ?? "") as Plan;
+const kube = KubeClient.connect(inCluster()!);
+const report: Report = {};
+let phase = "start";
+let isPaused = false;
+let working = 0;
+
+const tally = (): Tally =>
+  (report[phase] ??= {
+    succeeded: { kept: 0, fresh: 0, "cold starts": 0, builds: 0, writes: 0 },
+    failed: 0,
+    failures: [],
+    resets: [],
+    pods: {},
+    slowestWarmMs: 0,
+  });
+
+const stamped = (text: string) => `${new Date().toISOString()} ${text}`;
+
+function call(path: string, agent: Agent | false = false): Promise<{ status?: number; text: string }> {
+  return new Promise((resolve, reject) => {
+    let isAnswered = false;
+    const options = { agent, signal: AbortSignal.timeout(PATIENCE_MS) };
+    const request = get(plan.router + path, options, (response) => {
+      isAnswered = true;
+      readAll(response).then((body) => resolve({ status: response.statusCode, text: String(body) }), reject);
+    });
+    request.on("error", (error) => {
+      if (isAnswered || !request.reusedSocket || !["ECONNRESET", "EPIPE"].includes(codeOf(error) ?? ""))
+        return reject(new Error(`${path}: ${messageOf(error)}`));
+      tally().resets.push(stamped(path));
+      resolve(call(path));
+    });
+  });
+}
+
+/** Gives the pod that has answered. */
+function podSaying(expected: string, path: string, { status, text }: Awaited<ReturnType<typeof call>>) {
+  if (status !== 200 || !text.startsWith(`${expected} `)) throw new Error(`${path}: ${status} ${text}`);
+  return text.slice(expected.length + 1);
+}
+
+async function warmCall(path: string, agent: Agent | false): Promise<void> {
+  const start = performance.now();
+  const pod = podSaying(plan.warm[path]!, path, await call(path, agent));
+  const pods = (tally().pods[path] ??= []);
+  if (!pods.includes(pod)) pods.push(pod);
+  tally().slowestWarmMs = Math.max(tally().slowestWarmMs, Math.round(performance.now() - start));
+}
+
+/** A router hears of a new route in its own time. The first answer that is not a 404 decides. */
+async function firstCall(ref: Ref, expected: string): Promise<void> {
+  const path = objects.pathOf(ref);
+  await objects.createRoute(kube, ref);
+  const routed = () => call(path).then((answer) => (answer.status === 404 ? undefined : answer));
+  const answer = await poll(routed, { timeoutMs: PATIENCE_MS, everyMs: 200 });
+  podSaying(expected, path, answer ?? { status: 404, text: "it was never routed" });
+}
+
+async function coldStart(ref: Ref): Promise<void> {
+  await objects.createPackage(kube, ref, { deployment: objects.literal(objects.saying(`"${ref.name}"`)) });
+  await objects.createFunction(kube, ref);
+  await firstCall(ref, ref.name);
+}
+
+/** Calling the result makes one fetcher download what another has uploaded. */
+async function build(ref: Ref): Promise<void> {
+  await objects.createPackage(kube, ref, { source: await objects.sourceSaying(ref.name) });
+  const statusNow = async () => (await kube.get(Packages, ref))?.status;
+  const hasEnded = async () => ["succeeded", "failed"].includes((await statusNow())?.buildstatus ?? "");
+  await poll(hasEnded, { timeoutMs: PATIENCE_MS, everyMs: 300 });
+  const status = await statusNow();
+  if (status?.buildstatus !== "succeeded")
+    throw new Error(`${objects.pathOf(ref)} is ${status?.buildstatus}: ${status?.buildlog}`);
+  await objects.createFunction(kube, ref, objects.fromZip(ref));
+  await firstCall(ref, `built ${ref.name}`);
+}
+
+/** Each of these goes through Fission's webhook. */
+async function write(ref: Ref): Promise<void> {
+  await objects.createPackage(kube, ref, { deployment: objects.literal(objects.saying("1")) });
+  await objects.createFunction(kube, ref);
+  await kube.patch(Functions, ref, { spec: { functionTimeout: 30 } });
+  const spec = { version: 3, poolsize: 1, runtime: { image: "localhost/any" } };
+  await kube.create(Environments, { metadata: ref, spec }, { dryRun: "All" });
+}
+
+async function repeat(work: Work, pauseMs: number, once: (turn: number) => Promise<void>): Promise<never> {
+  for (let turn = 0; ; await sleep(pauseMs)) {
+    if (isPaused) continue;
+    working++;
+    try {
+      await once(turn++);
+      tally().succeeded[work]++;
+    } catch (error) {
+      const failure = stamped(`${work}: ${messageOf(error).slice(0, 600)}`);
+      console.log(phase, failure);
+      if (tally().failed++ < 20) tally().failures.push(failure);
+    }
+    working--;
+  }
+}
+
+function inTurn(prefix: string, tenants: string[], use: (ref: Ref) => Promise<void>) {
+  return (turn: number) => {
+    const ref = { namespace: tenants[turn % tenants.length]!, name: `${prefix}-${turn}` };
+    return use(ref).finally(() => objects.deleteAll(kube, ref));
+  };
+}
+
+for (const path of Object.keys(plan.warm)) {
+  const agent = new Agent({ keepAlive: true });
+  void repeat("kept", 200, () => warmCall(path, agent));
+  void repeat("fresh", 200, () => warmCall(path, false));
+}
+void repeat("cold starts", 3 * SECOND, inTurn("cold", plan.tenants, coldStart));
+void repeat("builds", 4 * SECOND, inTurn("build", plan.building, build));
+void repeat("writes", SECOND / 2, inTurn("write", plan.tenants, write));
+
+createServer((request, response) => {
+  const { pathname, searchParams } = new URL(request.url ?? "", "http://load");
+  if (pathname === "/enter") [phase, isPaused] = [searchParams.get("phase") ?? "", false];
+  if (pathname === "/pause") isPaused = true;
+  tally();
+  response.end(JSON.stringify({ report, working }));
+}).listen(CONTROL_PORT);
+
+setTimeout(() => process.exit(), 60 * MINUTE);

@@ -1,0 +1,41 @@
+/** What is taken over: Fission itself if FISSION_DIR names it, and otherwise the stand-in. */
+import { existsSync, readFileSync } from "node:fs";
+import { join, resolve } from "node:path";
+import { parse } from "yaml";
+import { ROOT } from "../../support/commands.ts";
+
+const { env } = process;
+
+function choice<T extends string>(variable: string, allowed: [T, ...T[]]): T {
+  const found = allowed.find((each) => each === (env[variable] || allowed[0]));
+  if (!found) throw new Error(`${variable} must be ${allowed.join(" or ")}, and is ${env[variable]}.`);
+  return found;
+}
+
+function versionOfChart(dir: string): string {
+  const chart = join(dir, "chart/Chart.yaml");
+  if (!existsSync(chart)) throw new Error(`There is no ${chart}. FISSION_DIR needs chart/, crds/ and bin/.`);
+  return (parse(readFileSync(chart, "utf8")) as { appVersion: string }).appVersion;
+}
+
+const isReal = Boolean(env.FISSION_DIR);
+const dir = resolve(env.FISSION_DIR || join(ROOT, "test/e2e/stand-in"));
+
+export const OLD = {
+  isReal,
+  dir,
+  /** Such as `v1.27.0`. */
+  version: isReal ? versionOfChart(dir) : `v${choice("E2E_STAND_IN_VERSION", ["1.27", "1.26"])}.0`,
+  mode: choice("E2E_FISSION_MODE", ["static", "dynamic"]),
+  /** It makes the release, upgrades it and rolls it back. */
+  helm: env.E2E_HELM_PROGRAM || "helm",
+};
+
+if (OLD.version.startsWith("v1.26.") && OLD.mode === "dynamic")
+  throw new Error("Fission 1.26 has no dynamic mode. Leave E2E_FISSION_MODE unset.");
+
+export const RELEASE = "fission";
+export const CONTROL_PLANE = "fission";
+
+export const OLD_IMAGES = "localhost/fission/";
+export const oldImage = (name: string) => `${OLD_IMAGES}${name}:${OLD.version}`;

@@ -1,0 +1,154 @@
+/** Watches the cluster for what must never happen, and keeps what a pod would take with it when it goes. */
+import { existsSync, linkSync, mkdirSync, readdirSync, readFileSync, statSync } from "node:fs";
+import { join } from "node:path";
+import type { Pod } from "kubernetes-types/core/v1.js";
+import { Environments } from "../../../src/api/kinds.ts";
+import { Port } from "../../../src/api/names.ts";
+import { childController, SECOND, sleep } from "../../../src/base/time.ts";
+import { Pods } from "../../../src/kube/kinds.ts";
+import { listAndWatch } from "../../../src/kube/list-watch.ts";
+import type { Kind, KubeObject, Stored } from "../../../src/kube/objects.ts";
+import { request } from "../../support/load.ts";
+import { cluster } from "../fixtures.ts";
+import { CONTROL_PLANE, OLD_IMAGES } from "./old-side.ts";
+
+const POD_LOGS = "/var/log/pods";
+
+/** Saved with the node's own logs. */
+const KEPT_LOGS = "/var/log/kept";
+
+const OLD_REFUSAL = "HMAC verification failed";
+const AUTH_FAILURES = /^cladding_auth_failures_total(\{.*\})? (\d+)$/gm;
+
+// By image, so that a fault in how the product tells pods apart does not blind the test too.
+const runs = (pod: Pod, name: string, image: string) =>
+  pod.spec!.containers.some((each) => (!name || each.name === name) && each.image!.startsWith(image));
+export const isOurs = (pod: Pod) => runs(pod, "", "localhost/cladding:");
+export const isOldComponent = (pod: Pod) => runs(pod, "", `${OLD_IMAGES}fission-bundle:`);
+export const hasOldFetcher = (pod: Pod) => runs(pod, "fetcher", OLD_IMAGES);
+
+const isRunning = ({ status }: Pod) => (status?.containerStatuses ?? []).some(({ state }) => state?.running);
+const nameOf = ({ metadata }: Stored) => `${metadata.namespace}/${metadata.name}`;
+
+export class Witness {
+  readonly #stop = childController();
+  readonly #pods = new Map<string, Stored<Pod>>();
+  /** By container and series, since a counter starts again with its process. */
+  readonly #authFailures = new Map<string, number>();
+  #violations: string[] = [];
+
+  constructor() {
+    this.#follow(Pods, (pod, deleted) => this.#onPod(pod, deleted));
+    mkdirSync(KEPT_LOGS);
+    void this.#every(SECOND / 2, () => this.#keepLogs());
+    void this.#every(3 * SECOND, () => this.#scrape());
+  }
+
+  stop(): void {
+    this.#stop.abort();
+  }
+
+  /** From now on, an Environment may be written only once its tenant has none of the old side's pods. */
+  guardEnvironments(): void {
+    this.#follow(Environments, (environment, _, isListed) => {
+      const { namespace } = environment.metadata;
+      const old = this.#all().find(
+        (pod) =>
+          pod.metadata.namespace === namespace && hasOldFetcher(pod) && !pod.metadata.deletionTimestamp,
+      );
+      if (old && !isListed)
+        this.#note(`Environment ${nameOf(environment)} was written beside ${nameOf(old)}`);
+    });
+  }
+
+  /** Those since the last call. */
+  takeViolations(): string[] {
+    return this.#violations.splice(0);
+  }
+
+  /** Every 401 that either side has given so far. */
+  async refusals(): Promise<string[]> {
+    this.#keepLogs();
+    await this.#scrape();
+    const logged = readdirSync(KEPT_LOGS).flatMap((name) =>
+      readFileSync(join(KEPT_LOGS, name), "utf8")
+        .split("\n")
+        .filter((line) => line.includes(OLD_REFUSAL))
+        .map((line) => `${name}: ${line}`),
+    );
+    const counted = [...this.#authFailures].flatMap(([series, count]) =>
+      Array.from({ length: count }, (_, i) => `${series} #${i + 1}`),
+    );
+    return [...logged, ...counted];
+  }
+
+  #all(): Stored<Pod>[] {
+    return [...this.#pods.values()];
+  }
+
+  #note(violation: string): void {
+    this.#violations.push(`${new Date().toISOString()} ${violation}`);
+  }
+
+  #onPod(pod: Stored<Pod>, deleted: boolean): void {
+    const { uid, namespace } = pod.metadata;
+    if (!this.#pods.has(uid) && namespace !== CONTROL_PLANE && isOurs(pod)) {
+      const storage = this.#all().find(
+        (each) => each.metadata.labels?.svc === "storagesvc" && isOldComponent(each) && isRunning(each),
+      );
+      if (storage) this.#note(`${nameOf(pod)} was created while ${nameOf(storage)} ran`);
+    }
+    if (deleted) this.#pods.delete(uid);
+    else this.#pods.set(uid, pod);
+  }
+
+  #follow<T extends KubeObject>(
+    kind: Kind<T>,
+    see: (object: Stored<T>, deleted: boolean, isListed: boolean) => void,
+  ): void {
+    void listAndWatch(
+      { kube: cluster.kube, kind },
+      {
+        replace: ({ items }) => items.forEach((object) => see(object, false, true)),
+        change: (object, deleted) => see(object, deleted, false),
+        health: (error) => error && this.#note(`the watch of ${kind.kind} may have missed something`),
+      },
+      this.#stop.signal,
+    );
+  }
+
+  async #every(ms: number, work: () => unknown): Promise<void> {
+    for (const { signal } = this.#stop; !signal.aborted; await sleep(ms, signal)) await work();
+  }
+
+  /** A second link outlives the kubelet's removal of the first. */
+  #keepLogs(): void {
+    for (const pod of readdirSync(POD_LOGS)) {
+      try {
+        for (const path of readdirSync(join(POD_LOGS, pod), { recursive: true, encoding: "utf8" })) {
+          const [from, to] = [join(POD_LOGS, pod, path), join(KEPT_LOGS, `${pod}_${path.replace("/", "_")}`)];
+          if (!existsSync(to) && statSync(from).isFile()) linkSync(from, to);
+        }
+      } catch {
+        // The pod has just gone.
+      }
+    }
+  }
+
+  async #scrape(): Promise<void> {
+    const components = this.#all().filter(
+      (pod) => pod.metadata.namespace === CONTROL_PLANE && isOurs(pod) && isRunning(pod),
+    );
+    await Promise.all(
+      components.map(async (pod) => {
+        const origin = `http://${pod.status!.podIP!}:${Port.health}`;
+        const { text } = await request(origin, "/metrics").catch(() => ({ text: "" }));
+        const process = `${nameOf(pod)} ${pod.status!.containerStatuses![0]!.restartCount}`;
+        for (const [, labels = "", count] of text.matchAll(AUTH_FAILURES)) {
+          const series = `${process} ${labels}`;
+          this.#authFailures.set(series, Math.max(Number(count), this.#authFailures.get(series) ?? 0));
+        }
+      }),
+    );
+  }
+}
