@@ -1,11 +1,11 @@
 import { limitsOf, type FunctionLimits } from "../api/defaults.ts";
 import type { Fn } from "../api/kinds.ts";
-import { getOrCreate } from "../base/data.ts";
-import { backoff, LONGEST_TIMER_MS, onAbort, SECOND, sleep } from "../base/time.ts";
+import { backoff, LONGEST_TIMER_MS, SECOND, sleep } from "../base/time.ts";
 import { namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import type { Backend } from "./backend.ts";
 import type { Failure } from "./failures.ts";
 import { functionHeaders } from "./headers.ts";
+import { SlotCalls } from "./slot-calls.ts";
 
 /** A request that needs a pod. Exactly one of the two is called, unless it is cancelled first. */
 export interface Claimant {
@@ -43,9 +43,14 @@ export class Dispatcher {
   readonly #waiting = new Map<Claimant, { since: number; timer: NodeJS.Timeout }>();
   /** Calls to the executor, by the number of pods that each asks for. */
   readonly #asks = new Map<number, AbortController>();
-  /** Where the executor counts: the calls that wait for a slot, oldest first, and those that hold one. */
-  readonly #slotAsks = new Set<AbortController>();
-  readonly #slots = new Map<Backend, AbortController[]>();
+  readonly #slots = new SlotCalls({
+    askForSlot: (signal) => {
+      const avoid = this.#backends.filter((each) => !isUsable(each)).map(({ uid }) => uid);
+      return this.#executor.askForSlot(refOf(this.#fn), avoid, signal);
+    },
+    keepAsking: (signal, ask) => this.#keepAsking(signal, ask),
+    recipientOf: (outcome) => this.#recipientOf(outcome),
+  });
   #turn = 0;
 
   constructor(fn: Stored<Fn>, executor: Executor) {
@@ -95,7 +100,7 @@ export class Dispatcher {
   release(backend: Backend): void {
     backend.inFlight--;
     backend.lastUsed = performance.now();
-    if (this.#slots.size > 0) this.#freeSlot(backend);
+    this.#slots.free(backend);
     if (this.#waiting.size > 0) this.#serveWaiting();
   }
 
@@ -140,12 +145,6 @@ export class Dispatcher {
     return best;
   }
 
-  #freeSlot(backend: Backend): void {
-    const held = this.#slots.get(backend);
-    held?.pop()?.abort();
-    if (held?.length === 0) this.#slots.delete(backend);
-  }
-
   #leaveLine(claimant: Claimant): boolean {
     clearTimeout(this.#waiting.get(claimant)?.timer);
     return this.#waiting.delete(claimant);
@@ -181,49 +180,24 @@ export class Dispatcher {
       this.#asks.set(pods, ask);
       void this.#keepAsking(ask.signal, () => this.#executor.askForPods(refOf(this.#fn), pods, ask.signal));
     }
-    this.#adjustSlotAsks(isCountedCentrally ? Math.min(this.#waiting.size, PARALLEL_SLOTS) : 0);
+    this.#slots.keepWaiting(isCountedCentrally ? Math.min(this.#waiting.size, PARALLEL_SLOTS) : 0);
   }
 
-  #adjustSlotAsks(wanted: number): void {
-    if (this.#slotAsks.size === wanted) return;
-    for (const ask of [...this.#slotAsks].slice(wanted)) {
-      ask.abort();
-      this.#slotAsks.delete(ask);
-    }
-    while (this.#slotAsks.size < wanted) {
-      const ask = new AbortController();
-      this.#slotAsks.add(ask);
-      void this.#keepAsking(ask.signal, () => this.#askForSlot(ask));
-    }
-  }
-
-  /** A slot goes to whoever is first in line when it comes. Then its call takes the place of `ask`, which ends. */
-  async #askForSlot(ask: AbortController): Promise<Failure | undefined> {
-    const call = new AbortController();
-    const detach = onAbort(ask.signal, () => call.abort());
-    const avoid = this.#backends.filter((each) => !isUsable(each)).map(({ uid }) => uid);
-    const outcome = await this.#executor.askForSlot(refOf(this.#fn), avoid, call.signal);
-    detach();
-    const failure = "reason" in outcome ? outcome : undefined;
+  /** A slot goes to whoever is first in line when it comes. */
+  #recipientOf(outcome: Failure | Backend): (() => void) | undefined {
     // Others in line may be getting a pod this moment, and it would be spent on nobody if they were refused too.
-    const costsOne = failure && this.limits.onceOnly && isShortage(failure);
-    const claimant = [...this.#waiting.keys()].at(failure ? -1 : 0);
-    if (!claimant || ask.signal.aborted || ("reason" in outcome ? !costsOne : !isUsable(outcome))) {
-      call.abort();
-      return failure;
-    }
-
-    ask.abort();
-    this.#slotAsks.delete(ask);
-    this.#leaveLine(claimant);
-    if ("reason" in outcome) claimant.refuse(outcome);
-    else {
-      getOrCreate(this.#slots, outcome, () => []).push(call);
-      outcome.inFlight++;
-      claimant.grant(outcome);
-    }
-    this.#adjustAsks();
-    return undefined;
+    const isOfUse = "reason" in outcome ? this.limits.onceOnly && isShortage(outcome) : isUsable(outcome);
+    const claimant = [...this.#waiting.keys()].at("reason" in outcome ? -1 : 0);
+    if (!claimant || !isOfUse) return undefined;
+    return () => {
+      this.#leaveLine(claimant);
+      if ("reason" in outcome) claimant.refuse(outcome);
+      else {
+        outcome.inFlight++;
+        claimant.grant(outcome);
+      }
+      this.#adjustAsks();
+    };
   }
 
   async #keepAsking(signal: AbortSignal, ask: () => Promise<Failure | undefined>): Promise<void> {

@@ -155,7 +155,7 @@ test("Fission's router is lent a pod for each request, up to the function's conc
   await post("/v2/unTapService", { FnMetadata: fn.metadata, FnExecutorType: "poolmgr", ServiceURL: second });
   expect(await third).toBe(second);
 
-  const own = await borrow((await kube.get(Functions, ref("own")))!);
+  const own = await borrow(await kube.get(Functions, ref("own")));
   expect((await request(`http://${own}`, "/")).text).toBe(before.own);
   const tap = { FnMetadata: ref("own"), FnExecutorType: "newdeploy", ServiceURL: `http://${own}` };
   expect(await post("/v2/tapServices", [tap])).toMatchObject({ status: 200 });

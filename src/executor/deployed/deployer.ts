@@ -123,11 +123,13 @@ export class Deployer {
     // Fission's may have many pods under full load, and nobody has asked for a change.
     const needed = (each: Deployment) =>
       isFissionDeployment(each) ? Math.min(current?.spec?.replicas ?? 1, outdated.length) : 1;
-    const isReplaced = (each: Deployment) => fresh > 0 && fresh >= needed(each);
+    // One that sleeps holds nothing up, and until ours exists it is the only sign that the function sleeps.
+    const isOfUse = (each: Stored<Deployment>) =>
+      this.#serves(each, fn)
+        ? fresh === 0 || fresh < needed(each)
+        : Boolean(own) && !current && replicasOf([each]) === 0;
     return this.#remove(
-      inventory
-        .deploymentsOf(fn)
-        .filter((each) => each !== current && (isReplaced(each) || !this.#serves(each, fn))),
+      inventory.deploymentsOf(fn).filter((each) => each !== current && !isOfUse(each)),
       fresh > 0 || current?.spec?.replicas === 0 ? strays : [],
       signal,
     );
