@@ -72,7 +72,10 @@ function chartTemplates(): Record<string, string> {
       within("if .Values.crds.install", asHooks(installer.crds)),
     ),
     "takeover-access.yaml": template(
-      within('if include "cladding.takeover" .', [...asHooks(takeoverAccess("takeover", RELEASE), -3)]),
+      within('if include "cladding.takeover" .', [
+        ...asHooks(takeoverAccess("check", RELEASE), -5),
+        ...asHooks(takeoverAccess("takeover", RELEASE), -3),
+      ]),
     ),
   };
 }

@@ -44,7 +44,7 @@ const RULES: Record<TakeoverHook, { home: PolicyRule[]; cluster: PolicyRule[] }>
       rule("", ["secrets"], ["get"]),
       rule("apps", ["daemonsets"], ["get"]),
     ],
-    cluster: READING.cluster,
+    cluster: [...READING.cluster, rule("apps", ["deployments"], ["list"], ["executor"])],
   },
   takeover: {
     home: [...MARKING.home, rule("", ["configmaps"], ["watch", "create", "update", "delete"])],

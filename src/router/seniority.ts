@@ -32,7 +32,7 @@ function entryKey(trigger: Stored<HttpTrigger>, method: string): string {
   return fingerprint([trigger.metadata.name, claimOf(trigger), method]);
 }
 
-function beforeTheLedger({ metadata }: Stored): number {
+export function beforeTheLedger({ metadata }: Stored): number {
   return Date.parse(metadata.creationTimestamp ?? "") - BEFORE_THE_LEDGER;
 }
 

@@ -41,6 +41,7 @@ export async function startStorage(
   const policy: AccessPolicy = {
     keys,
     acceptStockCli,
+    fission: context.fission,
     isTenant: (namespace) => tenants.serves(namespace),
     inherits: (tenant, owner) => tenants.get(tenant)?.archivesOf?.includes(owner) ?? false,
     isGranted: async (tenant, name) => owners.has(tenant, name) || unscoped.isGranted(tenant, name),

@@ -1,5 +1,6 @@
 {{- if include "cladding.takeover" . }}
 {{- range list
+  (dict "name" "cladding-upgrade-check" "hook" "check" "weight" -4)
   (dict "name" "cladding-takeover" "hook" "takeover" "weight" -2)
 }}
 ---

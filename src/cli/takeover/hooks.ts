@@ -1,10 +1,14 @@
 /** The chart's takeover hooks. They run before Helm touches anything, so one that fails leaves Fission serving. */
 import type { LedgerOptions } from "../../api/ledger.ts";
+import { UserError } from "../../base/errors.ts";
 import { HOOK_ACCOUNTS, type TakeoverHook } from "../../install/takeover-access.ts";
-import { ClusterRoleBindings, RoleBindings } from "../../kube/kinds.ts";
+import { ClusterRoleBindings, Deployments, RoleBindings } from "../../kube/kinds.ts";
 import { clusterRef } from "../../kube/objects.ts";
+import { print } from "../support/output.ts";
+import { foresee } from "./check.ts";
+import { judge, lineOf, refusalOf } from "./findings.ts";
 import { carriedOver, findInstallation, type Installation } from "./installation.ts";
-import { disarmWebhooks, findKept, markKept, releaseIdleSources } from "./keep.ts";
+import { findKept, listKept, markKept, setWebhookPolicy, unmark } from "./keep.ts";
 import { seedLedger } from "./records.ts";
 import type { ChartValues } from "./values.ts";
 
@@ -13,7 +17,7 @@ export async function runHook(hook: TakeoverHook, home: LedgerOptions, values: C
   try {
     const fission = await findInstallation(kube, controlPlane);
     if (!fission) log.info("there is no Fission left to take over");
-    else await takeOver(home, fission, values);
+    else await (hook === "check" ? check : takeOver)(home, fission, values);
   } finally {
     // Older versions of Helm leave a hook's rights behind when a later hook fails.
     const name = HOOK_ACCOUNTS[hook];
@@ -22,14 +26,30 @@ export async function runHook(hook: TakeoverHook, home: LedgerOptions, values: C
   }
 }
 
+/** In plain lines, since Helm shows the log of a hook that has failed. */
+async function check({ kube }: LedgerOptions, fission: Installation, values: ChartValues): Promise<void> {
+  const outlook = await foresee(kube, fission, values);
+  const findings = judge(outlook.findings, values.list("takeover.accept"));
+  print([...outlook.plan, ...findings.map(lineOf)].join("\n"));
+  const refusal = refusalOf(findings);
+  if (refusal) throw new UserError(refusal);
+}
+
 async function takeOver(home: LedgerOptions, fission: Installation, values: ChartValues): Promise<void> {
   const { kube, log, controlPlane } = home;
   const tenants = carriedOver(fission, values);
   const kept = await findKept(kube, fission, tenants);
   await markKept(kube, kept);
-  await releaseIdleSources(kube, controlPlane, kept);
+  // An earlier attempt may have kept one for a trigger that has gone since.
+  const sources = await listKept(kube, [Deployments], controlPlane);
+  const wanted = new Set(kept.map(({ object }) => object.metadata.uid));
+  await unmark(
+    kube,
+    sources.filter(({ object }) => !wanted.has(object.metadata.uid)),
+  );
   log.info("marked what must survive the upgrade", { objects: kept.length });
   await seedLedger(home, fission, tenants);
   log.info("the ledger is seeded", { version: fission.version, mode: fission.mode, windows: tenants });
-  await disarmWebhooks(kube, controlPlane);
+  // Helm may remove the webhook's server before its configuration, and every write to a Function would fail in between.
+  await setWebhookPolicy(kube, controlPlane, "Ignore");
 }

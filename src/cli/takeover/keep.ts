@@ -197,27 +197,48 @@ export async function markKept(kube: KubeClient, kept: Kept[]): Promise<void> {
   }
 }
 
-/** Takes the marks off what an earlier attempt has kept for a trigger that has gone since. */
-export async function releaseIdleSources(kube: KubeClient, namespace: string, kept: Kept[]): Promise<void> {
-  const annotations = Object.fromEntries(Object.keys(KEEP_ANNOTATIONS).map((key) => [key, null]));
-  for (const each of await listAll(kube, Deployments, { namespace, labelSelector: Label.kept })) {
-    if (kept.some(({ object }) => object.metadata.uid === each.metadata.uid)) continue;
-    await kube.patch(Deployments, refOf(each), { metadata: { labels: { [Label.kept]: null }, annotations } });
+/** In this order they can be removed: whoever uses a right before it, and a policy after the right that it confines. */
+const KEPT_KINDS: Kind[] = [
+  ...[Deployments, RoleBindings, ClusterRoleBindings, Roles, ClusterRoles, ServiceAccounts, ConfigMaps],
+  ...[AdmissionPolicyBindings, AdmissionPolicies, NetworkPolicies, Secrets, Claims, Namespaces],
+];
+
+/** What has been marked. */
+export async function listKept(kube: KubeClient, kinds = KEPT_KINDS, namespace?: string): Promise<Kept[]> {
+  const kept: Kept[] = [];
+  for (const kind of kinds) {
+    const scope = { namespace, labelSelector: Label.kept, metadataOnly: kind === Secrets };
+    for (const object of await listAll(kube, kind, scope))
+      kept.push({ kind, object, why: object.metadata.labels?.[Label.kept] as Why });
+  }
+  return kept;
+}
+
+/** What holds data stays protected, as its owner may have had it before. */
+export async function unmark(kube: KubeClient, kept: Kept[]): Promise<void> {
+  const none = Object.fromEntries(Object.keys(KEEP_ANNOTATIONS).map((key) => [key, null]));
+  for (const { kind, object } of kept) {
+    const annotations = kind === Claims || kind === Namespaces ? {} : none;
+    const metadata = { labels: { [Label.kept]: null }, annotations };
+    await kube.patch(kind, refOf(object), { metadata }).catch(ignoreStatus(404));
   }
 }
 
-/** Helm removes the webhook's server before its configuration, and every write to a Function would fail in between. */
-export async function disarmWebhooks(kube: KubeClient, controlPlane: string): Promise<void> {
+export async function setWebhookPolicy(
+  kube: KubeClient,
+  controlPlane: string,
+  policy: "Ignore" | "Fail",
+): Promise<void> {
   for (const kind of WEBHOOK_KINDS) {
     for (const object of await listAll(kube, kind)) {
-      const armed = (object.webhooks ?? []).filter(
+      const changed = (object.webhooks ?? []).filter(
         ({ name, clientConfig, failurePolicy }) =>
           name.endsWith(".fission.io") &&
           clientConfig.service?.namespace === controlPlane &&
-          failurePolicy !== "Ignore",
+          failurePolicy !== policy,
       );
-      for (const webhook of armed) webhook.failurePolicy = "Ignore";
-      if (armed.length > 0) await kube.update(kind, object);
+      for (const webhook of changed) webhook.failurePolicy = policy;
+      if (changed.length > 0) await kube.update(kind, object);
     }
   }
 }

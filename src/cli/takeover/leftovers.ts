@@ -1,19 +1,12 @@
 /** The end of a takeover: what was kept of Fission's release for the handover goes, and what stays is no longer Helm's. */
 import type { RoleBinding } from "kubernetes-types/rbac/v1.js";
-import { AUTH_SECRET, Label } from "../../api/names.ts";
+import { Label } from "../../api/names.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
 import {
-  AdmissionPolicies,
-  AdmissionPolicyBindings,
   ClusterRoleBindings,
   ClusterRoles,
-  ConfigMaps,
-  Deployments,
-  Namespaces,
-  NetworkPolicies,
   RoleBindings,
   Roles,
-  Secrets,
   ServiceAccounts,
   Services,
 } from "../../kube/kinds.ts";
@@ -24,47 +17,25 @@ import {
   describe,
   EVENT_SOURCES,
   eventSourcesInUse,
+  listKept,
   WORKLOAD_ACCOUNTS,
   type Found,
-  type Why,
+  type Kept,
 } from "./keep.ts";
-
-/** Whoever uses a right goes before it, and a policy after the right that it confines. */
-const KEPT_KINDS: Kind[] = [
-  Deployments,
-  RoleBindings,
-  ClusterRoleBindings,
-  Roles,
-  ClusterRoles,
-  ServiceAccounts,
-  ConfigMaps,
-  AdmissionPolicyBindings,
-  AdmissionPolicies,
-  NetworkPolicies,
-  Secrets,
-  Namespaces,
-];
-
-const whyOf = ({ metadata }: Stored) => metadata.labels?.[Label.kept] as Why | undefined;
 
 /** Gives a line for each object that it has removed. Call it only when no function pod or builder of Fission's is left. */
 export async function removeLeftovers(kube: KubeClient, controlPlane: string): Promise<string[]> {
-  const kept: Found[] = [];
-  for (const kind of KEPT_KINDS) {
-    const fieldSelector = kind === Secrets ? `metadata.name=${AUTH_SECRET}` : undefined;
-    const scope = { labelSelector: Label.kept, fieldSelector, metadataOnly: kind === Secrets };
-    kept.push(...(await listAll(kube, kind, scope)).map((object) => ({ kind, object })));
-  }
+  const kept = await listKept(kube);
   const isIdle = await idleSources(kube, controlPlane, kept);
   const spent = [
     ...(await madeByFission(kube, kept)),
-    ...kept.filter((each) => whyOf(each.object) === "handover" || isIdle(each)),
+    ...kept.filter((each) => each.why === "handover" || isIdle(each)),
   ];
   for (const { kind, object } of spent) await kube.delete(kind, refOf(object), { uid: object.metadata.uid });
 
   // In our own namespace, the chart may yet be asked to render it.
-  for (const { kind, object } of kept)
-    if (whyOf(object) === "shared" && namespaceOf(object) !== controlPlane) await disown(kube, kind, object);
+  for (const { kind, object, why } of kept)
+    if (why === "shared" && namespaceOf(object) !== controlPlane) await disown(kube, kind, object);
   return spent.map(describe);
 }
 
@@ -80,8 +51,8 @@ async function idleSources(kube: KubeClient, controlPlane: string, kept: Found[]
     if (isBinding(kind) && !isIdleBinding(object as Stored<RoleBinding>))
       needed.add((object as Stored<RoleBinding>).roleRef.name);
 
-  return ({ kind, object }: Found): boolean => {
-    if (whyOf(object) !== "triggers") return false;
+  return ({ kind, object, why }: Kept): boolean => {
+    if (why !== "triggers") return false;
     if (isBinding(kind)) return isIdleBinding(object as Stored<RoleBinding>);
     if (kind === Roles || kind === ClusterRoles) return !needed.has(object.metadata.name);
     return names.has(object.metadata.name);

@@ -53,6 +53,21 @@ export class ChartValues {
     );
   }
 
+  /** The chart's helper `cladding.fissionImageValues` goes by the same rules. */
+  namingFissionsImages(): string[] {
+    const [repository, image, tag] = [this.text("repository"), this.text("image"), this.text("imageTag")];
+    const isBundle = image.endsWith("fission-bundle");
+    const ofOthers = ["fetcher", "preUpgradeChecks"].flatMap((section) =>
+      ["repository", "image", "imageTag"].map((key) => `${section}.${key}`),
+    );
+    return [
+      ...(isBundle ? ["image"] : []),
+      ...(tag && (isBundle || /^v1\.2[0-7]\.\d+$/.test(tag)) ? ["imageTag"] : []),
+      ...(repository === "ghcr.io" && (isBundle || !image.includes("/")) ? ["repository"] : []),
+      ...ofOthers.filter((path) => this.text(path)),
+    ];
+  }
+
   get masterSecret(): string {
     return this.text("internalAuth.existingSecret") || AUTH_SECRET;
   }

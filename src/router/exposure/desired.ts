@@ -1,7 +1,7 @@
 /** The Ingress or HTTPRoute that a trigger asks for. No I/O. */
 import type { HttpTrigger } from "../../api/kinds.ts";
 import { Label, Port } from "../../api/names.ts";
-import { fingerprint } from "../../base/data.ts";
+import { contains, fingerprint } from "../../base/data.ts";
 import { manifest, type Manifest } from "../../kube/kinds.ts";
 import { keyOf, refOf, type KubeObject, type Ref } from "../../kube/objects.ts";
 import { HttpRoutes, Ingresses, type HttpRoute } from "./kinds.ts";
@@ -91,10 +91,43 @@ export function exposedName({ namespace, name }: Ref): string {
   return whole.length <= LONGEST_NAME ? whole : whole.slice(0, LONGEST_NAME - hash.length) + hash;
 }
 
-/** The trigger that we made this object for. */
-export function triggerOf({ metadata }: KubeObject): Ref | undefined {
-  const [namespace, name] = metadata?.annotations?.[TRIGGER_ANNOTATION]?.split("/") ?? [];
+/** Ours and Fission's have it. */
+export const EXPOSED_SELECTOR = "triggerNamespace";
+
+/** Fission names an object after the trigger alone. We go on with it, since a second for the same path may be refused. */
+export function isInherited({ metadata }: KubeObject): boolean {
+  return metadata?.name === metadata?.labels?.triggerName;
+}
+
+export function isOurs({ metadata }: KubeObject): boolean {
+  return contains(metadata?.labels, EXPOSED_LABELS);
+}
+
+/** The trigger that an object was made for. On Fission's, every annotation is the tenant's to choose. */
+export function triggerOf(object: KubeObject): Ref | undefined {
+  const { labels = {}, annotations = {} } = object.metadata ?? {};
+  const noted = isOurs(object) ? annotations[TRIGGER_ANNOTATION]?.split("/") : undefined;
+  const [namespace, name] = isInherited(object)
+    ? [labels.triggerNamespace, labels.triggerName]
+    : (noted ?? []);
   return namespace && name ? { namespace, name } : undefined;
+}
+
+/** A merge patch that makes an object of Fission's what we want. An apply would leave the fields that Fission has set. */
+export function takingOver(
+  existing: KubeObject,
+  { metadata, ...desired }: Manifest & { spec?: object },
+): object {
+  const stale = Object.keys(existing.metadata?.annotations ?? {}).map((key) => [key, null] as const);
+  const lists = desired.kind === Ingresses.kind ? ["rules", "tls"] : ["hostnames"];
+  const fields = Object.entries(desired.spec ?? {}).filter(([, value]) => value !== undefined);
+  return {
+    metadata: {
+      labels: metadata?.labels,
+      annotations: { ...Object.fromEntries(stale), ...metadata?.annotations },
+    },
+    spec: Object.fromEntries([...lists.map((key) => [key, null] as const), ...fields]),
+  };
 }
 
 export function desiredObject(trigger: HttpTrigger, exposure: Exposure, controlPlane: string): Manifest {

@@ -14,15 +14,18 @@ import {
 } from "../../kube/conditions.ts";
 import { Informer } from "../../kube/informer.ts";
 import type { Manifest } from "../../kube/kinds.ts";
-import { refOf, selector, type KubeObject, type Ref, type Stored } from "../../kube/objects.ts";
+import { refOf, type KubeObject, type Ref, type Stored } from "../../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../../kube/work-queue.ts";
 import type { Context } from "../../tenancy/component.ts";
 import type { RouteTable } from "../route-table.ts";
 import {
   desiredObject,
-  EXPOSED_LABELS,
+  EXPOSED_SELECTOR,
   exposedName,
   exposureOf,
+  isInherited,
+  isOurs,
+  takingOver,
   triggerOf,
   type Exposure,
 } from "./desired.ts";
@@ -62,7 +65,7 @@ export class Exposer {
 
   constructor(context: Context, routes: Routes, settings: ExposureSettings) {
     const { kube, log, signal, tenants } = context;
-    const watch = { kube, log, signal, scope: { labelSelector: selector(EXPOSED_LABELS) } };
+    const watch = { kube, log, signal, scope: { labelSelector: EXPOSED_SELECTOR } };
     this.#context = context;
     this.#routes = routes;
     this.#settings = settings;
@@ -120,7 +123,7 @@ export class Exposer {
   readonly #reconcile: Reconciler = async (ref, signal) => {
     const { kube } = this.#context;
     if (!this.#routes.isComplete(ref.namespace)) {
-      if (this.#departed.has(ref.namespace)) await this.#remove(ref, undefined, signal);
+      if (this.#departed.has(ref.namespace)) await this.#remove(ref, {}, signal);
       return undefined;
     }
 
@@ -130,7 +133,8 @@ export class Exposer {
     const wanted = objection ? undefined : exposure;
     const verdict = trigger && wanted ? await this.#ensure(trigger, wanted, signal) : objection;
     // What an earlier spec asked for is no longer checked against the policy, so it cannot stay.
-    await this.#remove(ref, verdict?.reason === REFUSED ? undefined : wanted?.provider, signal);
+    const except = verdict?.reason === REFUSED ? undefined : wanted?.provider;
+    await this.#remove(ref, { except, asked: exposure?.provider }, signal);
 
     if (trigger && (exposure ? verdict : findCondition(trigger, CONDITION)))
       await writeStatus({ kube, kind: HttpTriggers, signal }, trigger, { [CONDITION]: verdict });
@@ -173,10 +177,14 @@ export class Exposer {
         ? progressing("NotListed", `The router cannot list ${kind.plural}: ${messageOf(error)}`)
         : undefined;
 
+    const [existing] = this.#madeFor(refOf(trigger), informer);
     const desired = desiredObject(trigger, exposure, controlPlane);
-    const existing = informer.get(refOf(desired));
+    if (existing) desired.metadata = { ...desired.metadata, name: existing.metadata.name };
     try {
-      if (!existing || !isInStep(existing, desired)) await kube.apply(desired, { signal });
+      if (!existing || !isInStep(existing, desired))
+        await (existing && isInherited(existing)
+          ? kube.patch<KubeObject>(kind, refOf(existing), takingOver(existing, desired), { signal })
+          : kube.apply(desired, { signal }));
     } catch (cause) {
       const message = `The API server did not take the ${kind.kind}: ${messageOf(cause)}`;
       if (hasStatus(cause, 400, 403, 413, 422) || isMalformedApply(cause))
@@ -191,16 +199,30 @@ export class Exposer {
     );
   }
 
-  async #remove(trigger: Ref, except: Exposure["provider"] | undefined, signal: AbortSignal): Promise<void> {
-    const ref = { namespace: this.#context.controlPlane, name: exposedName(trigger) };
+  /** Fission's comes first. After a rollback there can be both. */
+  #madeFor(trigger: Ref, informer: Pick<Informer<KubeObject>, "get">): Stored[] {
+    const { controlPlane: namespace } = this.#context;
+    return [trigger.name, exposedName(trigger)]
+      .flatMap((name) => informer.get({ namespace, name }) ?? [])
+      .filter((object) => contains(triggerOf(object), trigger));
+  }
+
+  /** One that Fission made and that we have yet to write was serving before our policy, and stays while it is `asked` for. */
+  async #remove(
+    trigger: Ref,
+    { except, asked }: { except?: Exposure["provider"]; asked?: Exposure["provider"] },
+    signal: AbortSignal,
+  ): Promise<void> {
     const sources = [
       ["ingress", Ingresses, this.#ingresses],
       ["gateway", HttpRoutes, this.#httpRoutes],
     ] as const;
     for (const [provider, kind, informer] of sources) {
-      const { uid, deletionTimestamp } = informer.get(ref)?.metadata ?? {};
-      if (uid && !deletionTimestamp && provider !== except)
-        await this.#context.kube.delete(kind, ref, { uid, signal });
+      for (const object of this.#madeFor(trigger, informer).slice(provider === except ? 1 : 0)) {
+        const { uid, deletionTimestamp } = object.metadata;
+        if (!deletionTimestamp && (isOurs(object) || provider !== asked))
+          await this.#context.kube.delete(kind, refOf(object), { uid, signal });
+      }
     }
   }
 }

@@ -1,0 +1,131 @@
+import { readFile } from "node:fs/promises";
+import { InvalidArgumentError } from "commander";
+import { isRecord } from "../../base/data.ts";
+import { messageOf, UserError } from "../../base/errors.ts";
+import { action, list, oneOf, repeated, text, type Flag, type Values } from "../support/flags.ts";
+import { findControlPlane } from "../support/install.ts";
+import { OUTPUT, print, printData } from "../support/output.ts";
+import { ACCEPTABLE, judge, lineOf, refusalOf, when } from "../takeover/findings.ts";
+import type { Revision } from "../takeover/helm-release.ts";
+
+const image: Flag<string> = {
+  ...text("our image, as your nodes can pull it"),
+  placeholder: "<name:tag>",
+  parse(value) {
+    const [, repository = "", name, tag] = /^(?:([\w.:/-]+)\/)?([\w.-]+):([\w.-]+)$/.exec(value) ?? [];
+    if (!name)
+      throw new InvalidArgumentError("Give a name and a tag, as in registry.example/cladding:0.1.0.");
+    return `repository=${repository},image=${name},imageTag=${tag}`;
+  },
+};
+
+const FLAGS = {
+  image,
+  chart: text("where our chart is (default: charts/cladding)"),
+  values: repeated(text("a file of values to use on top of the release's", "f")),
+  accept: list(oneOf(ACCEPTABLE, "a blocker to go on in spite of")),
+  ...OUTPUT,
+};
+
+export const check = action({
+  names: ["check"],
+  summary: "say what taking Fission over would do and what stands in its way, and print the Helm command",
+  flags: FLAGS,
+  async run(flags, session) {
+    const { foresee } = await import("../takeover/check.ts");
+    const { commandLine, conflictFlags, revisionsOf } = await import("../takeover/helm-release.ts");
+    const { findInstallation } = await import("../takeover/installation.ts");
+    const { ChartValues } = await import("../takeover/values.ts");
+
+    const files = await Promise.all((flags.values ?? []).map(readValues));
+    const { kube } = await session.connect();
+    const controlPlane = await findControlPlane(kube);
+    const fission = await findInstallation(kube, controlPlane);
+    if (!fission)
+      throw new UserError(`There is no Fission to take over in ${controlPlane}. See "clad upgrade status".`);
+
+    const revisions = await revisionsOf(kube, fission.executor);
+    // Helm takes the values of the last revision that succeeded.
+    const release = revisions.find(({ info }) => info.status === "deployed") ?? revisions[0];
+    if (!release && files.length === 0)
+      throw new UserError(
+        "Helm has no record of this Fission, as under Argo CD. Give its values with --values FILE.",
+      );
+
+    const values = new ChartValues(release?.config, ...files);
+    const { findings: found, ...outlook } = await foresee(kube, fission, values);
+    const accepted = [...new Set([...values.list("takeover.accept"), ...(flags.accept ?? [])])];
+    const findings = judge([...checkStatus(revisions[0]), ...found], accepted);
+    const command =
+      release &&
+      commandLine(...helmUpgrade(release, flags, accepted), ...conflictFlags(revisions[0] ?? release));
+    const refusal = refusalOf(findings);
+
+    const { version, mode } = fission;
+    const report = { ready: !refusal, controlPlane, version, mode, ...outlook, findings, command };
+    if (!(await printData(report, flags.output))) {
+      print(`Fission ${version} runs in ${controlPlane}, in ${mode} mode.\n`);
+      print(outlook.plan.map((sentence) => `- ${sentence}`).join("\n"));
+      if (flags.output === "wide")
+        print(["", ...outlook.kept.map(({ object, why }) => `${object}: ${why}`)].join("\n"));
+      if (findings.length > 0) print(["", ...findings.map(lineOf)].join("\n"));
+      const isFlux = "helm.toolkit.fluxcd.io/name" in (fission.executor.metadata.labels ?? {});
+      if (!refusal) print(`\nNothing stands in the way. ${nextStep(command, isFlux, flags)}`);
+    }
+    if (refusal) throw new UserError(refusal);
+  },
+});
+
+async function readValues(path: string): Promise<unknown> {
+  const { parse } = await import("yaml");
+  try {
+    // The dialect that Helm reads, in which `no` is false. An error must not quote a line, which may hold a key.
+    const values: unknown = parse(await readFile(path, "utf8"), {
+      version: "1.1",
+      uniqueKeys: false,
+      prettyErrors: false,
+    });
+    if (values === null || isRecord(values)) return values;
+    throw new Error("it is not a mapping");
+  } catch (error) {
+    throw new UserError(`Cannot read the values in ${path}: ${messageOf(error)}`);
+  }
+}
+
+function checkStatus(latest: Revision | undefined) {
+  return when(
+    latest?.info.status.startsWith("pending"),
+    "release-busy",
+    `Revision ${latest?.version} of the release is ${latest?.info.status}. Let that end first.`,
+  );
+}
+
+/** With any other choice of flags, one `--set` drops the release's values, or Fission's defaults hide ours. */
+function helmUpgrade(
+  { name, namespace }: Revision,
+  flags: Values<typeof FLAGS>,
+  accepted: string[],
+): string[] {
+  return [
+    ...["helm", "upgrade", name, flags.chart ?? "charts/cladding", "--namespace", namespace],
+    "--reset-then-reuse-values",
+    ...(flags.values ?? []).flatMap((path) => ["--values", path]),
+    ...(flags.image ? ["--set-string", flags.image] : []),
+    ...(accepted.length > 0 ? ["--set", `takeover.accept={${accepted.join()}}`] : []),
+    ...["--wait", "--timeout", "15m"],
+  ];
+}
+
+function nextStep(
+  command: string | undefined,
+  isFlux: boolean,
+  { image, values }: Values<typeof FLAGS>,
+): string {
+  if (isFlux) return "Flux runs this release: point its HelmRelease at our chart and image.";
+  if (!command) return "Point the application at our chart and image, with the value takeover.enabled=true.";
+  const hint =
+    (image ?? values)
+      ? ""
+      : "\n\nUnless your nodes have the image localhost/cladding, check again with --image.";
+  return `Run:\n\n  ${command}${hint}`;
+}
