@@ -4,8 +4,11 @@ import { existsSync } from "node:fs";
 import { cp, mkdir, rm, stat } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { logPrefix, STOPPED_HEADER } from "../../src/api/builder-agent.ts";
+import { KEYS_PATH, type KeyReport } from "../../src/api/keys.ts";
 import { Path, Port } from "../../src/api/names.ts";
 import { BUILD_PATH, CLEAN_PATH, type BuildResponse } from "../../src/api/protocol.ts";
+import { fingerprintOf } from "../../src/auth/fingerprint.ts";
+import type { Keys } from "../../src/auth/keyring.ts";
 import { decodeKey } from "../../src/auth/keys.ts";
 import { verifiedBody, verifiedJson } from "../../src/auth/verify.ts";
 import { messageOf } from "../../src/base/errors.ts";
@@ -27,7 +30,7 @@ import { eachLine } from "./output.ts";
 import { RECIPES } from "./recipes.ts";
 
 const { FISSION_BUILDER_KEY: key, ...env } = process.env;
-const keys = key ? [decodeKey(Buffer.from(key))] : undefined;
+const keys: Keys | undefined = key ? [decodeKey(Buffer.from(key))] : undefined;
 const root = env.PACKAGES_DIR ?? Path.packages;
 const recipe = RECIPES[env.BUILDER_RECIPE ?? ""];
 const terminated = terminationSignal();
@@ -80,6 +83,11 @@ async function build(command: string, task: Task): Promise<void> {
 
 const handler = routes({
   "GET /healthz": answerOk,
+  [`GET ${KEYS_PATH}`]: (_, response) =>
+    sendJson(response, 200, {
+      keys: keys?.map(fingerprintOf) ?? [],
+      acceptsUnsigned: !keys,
+    } satisfies KeyReport),
   [`DELETE ${CLEAN_PATH}`]: async (request, response) => {
     await verifiedBody(request, keys);
     const source = pathOf(new URLSearchParams(splitTarget(request.url).query).get("name"));

@@ -45,6 +45,8 @@ export const TENANT_RULES = {
     rule("", ["resourcequotas", "limitranges"], MANAGE, [BUDGET_OBJECTS]),
     // To know when a leaving tenant's pods are gone, and to remove them where no executor does.
     rule("", ["pods"], ["list", "delete"]),
+    // An annotation has the kubelet give a pod rotated keys at once.
+    rule("", ["pods"], ["patch"]),
     rule("apps", ["deployments"], ["list", "delete"]),
     // One of Fission's could bring back a pod that needs the master key.
     rule("apps", ["replicasets"], ["list"]),

@@ -4,12 +4,18 @@ import { deriveKey } from "./keys.ts";
 /** Stands for the master where internal authentication is off. */
 export const NO_MASTER = "none";
 
+/** It is asked for with every use of a tenant's key. */
+const known = new WeakMap<Buffer, string>();
+
 /** Tells masters apart in records and reports, and reveals none. */
 export function masterFingerprint(master: Buffer | undefined): string {
-  return fingerprintOf(master && deriveKey(master, "executor"));
+  if (!master) return NO_MASTER;
+  const found = known.get(master) ?? fingerprintOf(deriveKey(master, "executor"));
+  known.set(master, found);
+  return found;
 }
 
-/** The same, for a process that is given derived keys only. */
-export function fingerprintOf(executorKey: Buffer | undefined): string {
-  return executorKey ? sha256(executorKey).slice(0, 16) : NO_MASTER;
+/** A derived key's id. That of the executor's key is the master's fingerprint. */
+export function fingerprintOf(key: Buffer | undefined): string {
+  return key ? sha256(key).slice(0, 16) : NO_MASTER;
 }

@@ -1,32 +1,54 @@
 import { join } from "node:path";
+import { fingerprintOf, masterFingerprint } from "./fingerprint.ts";
 import {
   decodeKey,
   deriveKey,
+  encodeKey,
   MASTER_ENTRY,
   OLD_MASTER_ENTRY,
   TENANT_KEY_ENTRIES,
+  TENANT_SERVICES,
   type Service,
   type TenantService,
 } from "./keys.ts";
 import { followMounted, readNonEmpty } from "./mounted.ts";
 
-/** Sign with the first; accept any. */
-export type Keys = [current: Buffer, ...previous: Buffer[]];
+/** Sign with the first; accept any. With `acceptsUnsigned`, a request that has no signature at all passes too. */
+export type Keys = [current: Buffer, ...others: Buffer[]] & { acceptsUnsigned?: boolean };
 
 /** Gives the keys for a service, or for one tenant's use of it. */
 export type MasterKeyring = (service: Service, namespace?: string) => Keys;
 
 export type TenantKeyring = (service: TenantService) => Keys;
 
+export interface KeyringOptions {
+  /** A tenant's epochs under the master of this fingerprint, with the one to sign with first. */
+  epochsOf?: (tenant: string, master: string) => [number, ...number[]];
+  acceptsUnsigned?: boolean;
+}
+
 /** Reads the master from a mounted Secret. Throws if it is not there, so that no process starts without it. */
-export function masterKeyring(dir: string): MasterKeyring {
-  const masters = mountedKeys(dir, MASTER_ENTRY, OLD_MASTER_ENTRY);
-  return (service, namespace) => masters().map((master) => deriveKey(master, service, namespace)) as Keys;
+export function masterKeyring(dir: string, options?: KeyringOptions): MasterKeyring {
+  return keyringOf(mountedKeys(dir, MASTER_ENTRY, OLD_MASTER_ENTRY), options);
+}
+
+export function keyringOf(
+  masters: () => Keys,
+  { epochsOf = () => [0], acceptsUnsigned }: KeyringOptions = {},
+): MasterKeyring {
+  return (service, tenant) => {
+    const keys = masters().flatMap((master) =>
+      (tenant === undefined ? [0] : epochsOf(tenant, masterFingerprint(master))).map((epoch) =>
+        deriveKey(master, service, tenant, epoch),
+      ),
+    ) as Keys;
+    return acceptsUnsigned ? Object.assign(keys, { acceptsUnsigned }) : keys;
+  };
 }
 
 /** Reads one tenant's keys from a mounted Secret. Throws if one is not there. */
 export function tenantKeyring(dir: string): TenantKeyring {
-  const read = (entry: string) => mountedKeys(dir, entry, `${entry}Old`);
+  const read = (entry: string) => mountedKeys(dir, entry, otherEntry(entry));
   const stored = {
     fetcher: read(TENANT_KEY_ENTRIES.fetcher),
     builder: read(TENANT_KEY_ENTRIES.builder),
@@ -35,10 +57,56 @@ export function tenantKeyring(dir: string): TenantKeyring {
   return (service) => stored[service]().map(decodeKey) as Keys;
 }
 
-function mountedKeys(dir: string, entry: string, previousEntry: string): () => Keys {
+/** What a tenant's Secret has room for: the key to sign with, and one more. */
+export function tenantsShare(keys: MasterKeyring, tenant: string): TenantKeyring {
+  return (service) => keys(service, tenant).slice(0, 2) as Keys;
+}
+
+/** The `data` of a tenant's Secret. The entry that ends in `Old` is the other key, which may also be the next. */
+export function tenantEntries(keys: TenantKeyring): Record<string, string> {
+  const entries = TENANT_SERVICES.flatMap((service) => {
+    const entry = TENANT_KEY_ENTRIES[service];
+    return keys(service).map((key, i) => [i === 0 ? entry : otherEntry(entry), key] as const);
+  });
+  return Object.fromEntries(
+    [...entries, ...keys("builder").map((key) => [builderEntry(key), key] as const)].map(([entry, key]) => [
+      entry,
+      encodeKey(key).toString("base64"),
+    ]),
+  );
+}
+
+/** Whether an entry of a tenant's Secret is one that `tenantEntries` makes, for some keys or other. */
+export function isTenantEntry(entry: string): boolean {
+  return Object.values(TENANT_KEY_ENTRIES).some((name) => entry.startsWith(name));
+}
+
+/** A builder reads its key whenever it starts. From an entry that is named after the key, it cannot get another. */
+export function builderEntry(key: Buffer): string {
+  return `${TENANT_KEY_ENTRIES.builder}.${fingerprintOf(key)}`;
+}
+
+/** What a fetcher reports: the keys that it verifies with, and then those that it signs with. */
+export function fetcherKeyIds(keys: TenantKeyring): string[] {
+  return [...keys("fetcher"), ...keys("storagesvc")].map(fingerprintOf);
+}
+
+/** What a component reports. Without `tenant`, these are the fingerprints of the masters. */
+export function componentKeyIds(keys: MasterKeyring, tenant?: string): string[] {
+  return (tenant === undefined ? keys("executor") : keys("fetcher", tenant)).map(fingerprintOf);
+}
+
+function otherEntry(entry: string): string {
+  return `${entry}Old`;
+}
+
+function mountedKeys(dir: string, entry: string, other: string): () => Keys {
   const read = (): Keys | undefined => {
-    const [current, previous] = [entry, previousEntry].map((name) => readNonEmpty(join(dir, name)));
-    return current && (previous ? [current, previous] : [current]);
+    const [current, second, again] = [entry, other, entry].map((name) => readNonEmpty(join(dir, name)));
+    if (!current || !again) return undefined;
+    // A rotation swaps the two. Read half before and half after, they would be the same key twice.
+    if (!current.equals(again)) return read();
+    return second ? [current, second] : [current];
   };
   return followMounted(
     read,

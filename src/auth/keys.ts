@@ -11,13 +11,16 @@ export const TENANT_KEY_ENTRIES = {
 
 export type TenantService = keyof typeof TENANT_KEY_ENTRIES;
 
+export const TENANT_SERVICES = Object.keys(TENANT_KEY_ENTRIES) as TenantService[];
+
 /** The entries of the control plane's Secret. */
 export const MASTER_ENTRY = "secret";
 export const OLD_MASTER_ENTRY = "oldSecret";
 
 /** A service's key, or with `namespace` one tenant's key for it. `master` is used as it is: no decoding, no trimming. */
-export function deriveKey(master: Buffer, service: Service, namespace?: string): Buffer {
-  const info = `fission-internal-v1:${service}${namespace === undefined ? "" : `:${namespace}`}`;
+export function deriveKey(master: Buffer, service: Service, namespace?: string, epoch = 0): Buffer {
+  const scope = namespace === undefined ? [] : epoch > 0 ? [namespace, epoch] : [namespace];
+  const info = ["fission-internal-v1", service, ...scope].join(":");
   return Buffer.from(hkdfSync("sha256", master, Buffer.alloc(0), info, 32));
 }
 

@@ -3,7 +3,9 @@ import type { IncomingMessage } from "node:http";
 import { isRecord, parseJson } from "../base/data.ts";
 import { bodyOf, HttpError } from "../base/http-server.ts";
 import { MIB, readAll } from "../base/streams.ts";
+import type { Keys } from "./keyring.ts";
 import { signature, SIGNATURE_HEADER, TIMESTAMP_HEADER } from "./sign.ts";
+import { authFailures, unverifiedRequests } from "./tally.ts";
 
 /** One way in which a request may have been signed. With `namespace`, the string has five fields. */
 export interface Candidate {
@@ -26,9 +28,11 @@ export class Verification {
   ) {
     const [timestamp, given] = [headers[TIMESTAMP_HEADER], headers[SIGNATURE_HEADER]];
     if (typeof timestamp !== "string" || typeof given !== "string" || !/^\d+$/.test(timestamp)) {
+      authFailures.add("unsigned");
       throw new HttpError(401, "The request is not signed.");
     }
     if (Math.abs(Math.floor(now / 1000) - Number(timestamp)) > MAX_SKEW_SECONDS) {
+      authFailures.add("stale");
       throw new HttpError(
         401,
         `The signature's time is more than ${MAX_SKEW_SECONDS} s off. Check both clocks.`,
@@ -50,18 +54,27 @@ export class Verification {
       const expected = Buffer.from(signature(key, { ...message, namespace }));
       return expected.length === this.#given.length && timingSafeEqual(expected, this.#given);
     });
-    if (!match) throw new HttpError(401, "The signature matches no key that this service accepts.");
-    return match;
+    if (match) return match;
+    authFailures.add("bad_signature");
+    throw new HttpError(401, "The signature matches no key that this service accepts.");
   }
 }
 
-/** The body of a request signed with one of `keys`. They are `undefined` only with internal authentication off. */
+/** `undefined` for a request that passes unchecked. `keys` are absent only with internal authentication off. */
+export function verificationOf(request: IncomingMessage, keys: Keys | undefined): Verification | undefined {
+  if (keys && !(keys.acceptsUnsigned && request.headers[SIGNATURE_HEADER] === undefined))
+    return new Verification(request);
+  unverifiedRequests.add(keys ? "accept_unsigned" : "auth_off");
+  return undefined;
+}
+
+/** The body of a request signed with one of `keys`. */
 export async function verifiedBody(
   request: IncomingMessage,
-  keys: Buffer[] | undefined,
+  keys: Keys | undefined,
   limit = MIB,
 ): Promise<Buffer> {
-  const verification = keys && new Verification(request);
+  const verification = verificationOf(request, keys);
   const body = await readAll(bodyOf(request), limit);
   if (keys) verification?.update(body).match(keys.map((key) => ({ key })));
   return body;
@@ -69,7 +82,7 @@ export async function verifiedBody(
 
 export async function verifiedJson(
   request: IncomingMessage,
-  keys: Buffer[] | undefined,
+  keys: Keys | undefined,
 ): Promise<Record<string, unknown>> {
   const value = parseJson(await verifiedBody(request, keys));
   if (!isRecord(value)) throw new HttpError(400, "The body must be a JSON object.");

@@ -16,6 +16,7 @@ import {
 } from "../api/protocol.ts";
 import { encodeKey } from "../auth/keys.ts";
 import { signed, signedPost } from "../auth/sign.ts";
+import { authFailures } from "../auth/tally.ts";
 import { parseJson } from "../base/data.ts";
 import { messageOf } from "../base/errors.ts";
 import { endpoint, isSuccess, textOf } from "../base/http-client.ts";
@@ -25,6 +26,7 @@ import { withQuery } from "../kube/client.ts";
 import { stalled, type Verdict } from "../kube/conditions.ts";
 import { namespaceOf, refOf, type Stored } from "../kube/objects.ts";
 import type { KeyedContext } from "../tenancy/component.ts";
+import { hasBuilderKey } from "./builder-keys.ts";
 import { followBuild } from "./live-log.ts";
 
 export type Outcome = { stored: UploadResponse } | { failure: Verdict; mayPass: boolean };
@@ -144,9 +146,11 @@ function parseBuild(text: string) {
   };
 }
 
-function clientOf({ network, fission, tenants }: KeyedContext, { pkg, pod }: Order) {
+function clientOf({ network, keys, fission, tenants }: KeyedContext, { pkg, pod }: Order) {
   const tenant = namespaceOf(pkg);
-  const keyOf = (service: Service) => fission.keyFor(service, tenant, pod);
+  // A builder keeps the key that it started with, and a build may outlast a step of a rotation.
+  const keyOf = (service: Service) =>
+    keys?.(service, tenant).find((key) => hasBuilderKey(pod, key)) ?? fission.keyFor(service, tenant, pod);
   const at = (service: Service) => {
     const origin = network.pod(pod, Port[service]);
     if (!origin) throw new Error("it has no address");
@@ -155,7 +159,10 @@ function clientOf({ network, fission, tenants }: KeyedContext, { pkg, pod }: Ord
   return {
     post: async (service: Service, target: string, body: object, signal: AbortSignal) => {
       const answer = await at(service)(signedPost(keyOf(service), target, body, signal));
-      if (answer.status === 401) tenants.health.suspect(tenant);
+      if (answer.status === 401) {
+        authFailures.add("refused", service);
+        tenants.health.suspect(tenant);
+      }
       return { ok: isSuccess(answer), status: answer.status, text: await textOf(answer, 32 * MIB) };
     },
     clean: async (name: string, signal: AbortSignal) => {

@@ -1,5 +1,6 @@
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { Container, PodSpec } from "kubernetes-types/core/v1.js";
+import { KeyAnnotation } from "../api/keys.ts";
 import { Environments, type Environment } from "../api/kinds.ts";
 import {
   accountName,
@@ -15,6 +16,8 @@ import { workloadDeployment } from "../api/pods/deployment.ts";
 import { fetcherContainer, fetcherVolumes, RESTRICTED, type PodSettings } from "../api/pods/fetcher.ts";
 import { mergeContainer, mergePod, patchPod } from "../api/pods/merge.ts";
 import { needsRestriction } from "../api/pods/trouble.ts";
+import { fingerprintOf } from "../auth/fingerprint.ts";
+import { builderEntry } from "../auth/keyring.ts";
 import { TENANT_KEY_ENTRIES } from "../auth/keys.ts";
 import { fingerprint } from "../base/data.ts";
 import type { Manifest } from "../kube/kinds.ts";
@@ -40,24 +43,30 @@ export function builderRevision({ spec: { builder, imagepullsecret } }: Environm
   return fingerprint({ ...builder, command: undefined, imagepullsecret });
 }
 
+/** `key` is the one that the tenant's builders are called with at present. */
 export function desiredBuilder(
   env: Stored<Environment>,
   namespace: string,
   current: Deployment | undefined,
   settings: PodSettings,
+  key?: Buffer,
 ): Manifest<Deployment> {
   const { name } = env.metadata;
   const isAway = namespace !== namespaceOf(env);
   const restricted = needsRestriction(current);
   const matchLabels = { [Label.executorType]: "builder", [ENVIRONMENT_LABEL]: name };
   const labels = { ...matchLabels, envNamespace: namespace, owner: "buildermgr" };
+  const annotations = {
+    [Annotation.environmentRevision]: builderRevision(env),
+    ...(key && { [KeyAnnotation.builderKey]: fingerprintOf(key) }),
+  };
   const spec: Deployment["spec"] = {
     replicas: 1,
     revisionHistoryLimit: 0,
     selector: { matchLabels },
     template: {
-      metadata: { labels, annotations: { [Annotation.environmentRevision]: builderRevision(env) } },
-      spec: podSpec(env, settings, { restricted, isAway }),
+      metadata: { labels, annotations },
+      spec: podSpec(env, settings, { restricted, isAway, key }),
     },
   };
   const ref = builderRef({ namespace, name });
@@ -67,23 +76,23 @@ export function desiredBuilder(
 function podSpec(
   env: Environment,
   settings: PodSettings,
-  { restricted, isAway }: { restricted: boolean; isAway: boolean },
+  { restricted, isAway, key }: { restricted: boolean; isAway: boolean; key: Buffer | undefined },
 ): PodSpec {
   const { builder: { image, container, podspec } = {}, imagepullsecret } = env.spec;
   const given = podspec?.containers ?? [];
   const [forBuilder, forFetcher] = [container?.name || BUILDER_CONTAINER, FETCHER_CONTAINER].map((name) =>
     given.find((each) => each.name === name),
   );
-  const key = {
+  const keyVariable = {
     name: "FISSION_BUILDER_KEY",
-    valueFrom: { secretKeyRef: { name: AUTH_SECRET, key: TENANT_KEY_ENTRIES.builder } },
+    valueFrom: { secretKeyRef: { name: AUTH_SECRET, key: key ? builderEntry(key) : TENANT_KEY_ENTRIES.builder } },
   };
   const builder: Container = {
     name: BUILDER_CONTAINER,
     image,
     imagePullPolicy: settings.runtimePullPolicy,
     command: ["/builder", Path.packages],
-    env: settings.authEnabled ? [key] : [],
+    env: settings.authEnabled ? [keyVariable] : [],
     ports: [{ name: "http-builder", containerPort: Port.builder }],
     volumeMounts: MOUNTS,
     securityContext: restricted ? RESTRICTED : undefined,

@@ -15,6 +15,7 @@ import { Deployments, Pods } from "../kube/kinds.ts";
 import { isDeleting, keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import type { Reconciler } from "../kube/work-queue.ts";
 import type { KeyedContext } from "../tenancy/component.ts";
+import { followBuilderKeys, hasBuilderKey } from "./builder-keys.ts";
 import { builderRef, builderRevision, desiredBuilder, ENVIRONMENT_LABEL, hasBuilder } from "./builder-pod.ts";
 
 /** Keeps one builder pod for each Environment that has a builder image, where its tenant's builders run. */
@@ -57,6 +58,11 @@ export class Builders {
       tenantChanged(tenant);
     });
     context.fission.windows.onChange(tenantChanged);
+    void followBuilderKeys(
+      context,
+      () => tenants.names().filter((name) => building.has(name)),
+      tenantChanged,
+    );
     for (const informer of this.informers) informer.onSyncChange(tenantChanged);
     this.environments.onChange(({ object }) => {
       tenants.namespacesOf(namespaceOf(object)).forEach(adjustWatches);
@@ -175,10 +181,17 @@ export class Builders {
     return refusal ? { againInMs: MINUTE / 4 } : undefined;
   };
 
+  #keyOf(env: Environment): Buffer | undefined {
+    return this.#context.keys?.("builder", namespaceOf(env))[0];
+  }
+
+  /** One with an earlier key gets no new build, so that it falls idle and is replaced. */
   #ownPods(env: Stored<Environment>): Stored<Pod>[] {
+    const key = this.#keyOf(env);
     return this.podsOf(refOf(env)).filter(
       (pod) =>
         pod.metadata.annotations?.[Annotation.environmentRevision] === builderRevision(env) &&
+        hasBuilderKey(pod, key) &&
         !this.#isSpent(pod),
     );
   }
@@ -214,7 +227,7 @@ export class Builders {
   ) {
     const unsafe = unsafeSetting(env.spec.builder ?? {});
     if (unsafe) return `Remove ${unsafe} from spec.builder: its pods may not have it.`;
-    const desired = desiredBuilder(env, namespace, current, this.#settings);
+    const desired = desiredBuilder(env, namespace, current, this.#settings, this.#keyOf(env));
     try {
       if (!isUpToDate(current, desired))
         this.#deployments.refresh(await this.#context.kube.apply(desired, { signal }));

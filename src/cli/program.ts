@@ -4,6 +4,7 @@ import { archiveCommands } from "./commands/archive.ts";
 import { addCompletion } from "./commands/completion.ts";
 import { environmentCommands } from "./commands/environment.ts";
 import { functionCommands } from "./commands/function.ts";
+import { keyCommands } from "./commands/keys.ts";
 import { localCommands } from "./commands/local.ts";
 import { packageCommands } from "./commands/package.ts";
 import { routeCommands } from "./commands/route.ts";
@@ -35,6 +36,7 @@ export function createProgram(): Command {
     archiveCommands,
     secretCommands,
     tokenCommands,
+    keyCommands,
     upgradeCommands,
   ]) {
     addGroup(program, group);

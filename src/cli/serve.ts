@@ -1,6 +1,5 @@
 import { hostname } from "node:os";
 import { accountName, authEnabled, KEYED_COMPONENTS, Path, Port, type Component } from "../api/names.ts";
-import { masterKeyring } from "../auth/keyring.ts";
 import { UserError } from "../base/errors.ts";
 import { answerOk, listen, routes, sendText } from "../base/http-server.ts";
 import { stdoutLogger } from "../base/log.ts";
@@ -14,10 +13,11 @@ import { networkFromEnvironment } from "../kube/network.ts";
 import type { Running } from "../tenancy/component.ts";
 import { awaitTurn, whileAlone } from "../tenancy/handover.ts";
 import { introspection } from "../tenancy/introspection.ts";
+import { OwnKeys } from "../tenancy/own-keys.ts";
 import { Predecessor } from "../tenancy/predecessor.ts";
 import { TenantSet } from "../tenancy/tenant-set.ts";
 import { START, startPropagator } from "./components.ts";
-import { tenancySource, tenantDefaults, textSetting } from "./settings.ts";
+import { flagSetting, tenancySource, tenantDefaults, textSetting } from "./settings.ts";
 
 /** Runs a component until SIGTERM. It is ready once its caches have synced, whether or not it leads. */
 export async function serve(component: Component): Promise<void> {
@@ -31,11 +31,18 @@ export async function serve(component: Component): Promise<void> {
   const kube = KubeClient.connect(cluster);
   const network = networkFromEnvironment();
   const base = { kube, log, network, signal: lifetime.signal, controlPlane: cluster.namespace };
-  const isKeyed = KEYED_COMPONENTS.includes(component);
-  const keys = authEnabled() && isKeyed ? masterKeyring(mountedPath(Path.keys)) : undefined;
-  if (!authEnabled()) log.warn("internal authentication is off: unsigned requests are accepted");
-
   const metrics = new Metrics().withProcess();
+  const source = {
+    dir: mountedPath(Path.keys),
+    acceptsUnsigned: flagSetting("CLADDING_ACCEPT_UNSIGNED", false),
+  };
+  const own = KEYED_COMPONENTS.includes(component)
+    ? new OwnKeys(base, authEnabled() ? source : undefined).observedIn(metrics, component)
+    : undefined;
+  if (!authEnabled()) log.warn("internal authentication is off: unsigned requests are accepted");
+  else if (own && source.acceptsUnsigned)
+    log.warn("internalAuth.acceptUnsigned is on: unsigned requests are accepted");
+
   const tenants = new TenantSet({
     ...base,
     source: tenancySource(),
@@ -45,6 +52,7 @@ export async function serve(component: Component): Promise<void> {
   let ready: Running | undefined = undefined;
   const probes = routes({
     ...introspection({ kube, tenants, metrics }, () => ready),
+    ...own?.routes(() => ready),
     "GET /healthz": answerOk,
     "GET /readyz": (_, response) => sendText(response, ready && !stopping.aborted ? 200 : 503, ""),
   });
@@ -55,10 +63,13 @@ export async function serve(component: Component): Promise<void> {
   const start = async () => {
     // The controller is what the set is made from, and has a cache of its own.
     if (component !== "tenantcontroller") await tenants.start();
-    if (component === "propagator") return { running: await startPropagator({ ...base, tenants, metrics }) };
+    if (component === "propagator" || !own)
+      return { running: await startPropagator({ ...base, tenants, metrics }) };
 
+    const { keyring: keys, epochs } = own;
     const fission = new Predecessor(base, keys);
-    const context = { ...base, tenants, metrics, keys, fission, election };
+    const context = { ...base, tenants, metrics, keys, epochs, fission, election };
+    await epochs.informer.whenSynced();
     await fission.whenSynced();
     await awaitTurn(component, context);
     return { running: await START[component](context), fission };

@@ -3,6 +3,7 @@ import { createWriteStream } from "node:fs";
 import { chmod, rm, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
+import { KEYS_PATH } from "../api/keys.ts";
 import { Port } from "../api/names.ts";
 import {
   FETCH_PATH,
@@ -17,7 +18,7 @@ import { messageOf, UserError } from "../base/errors.ts";
 import { answerOk, callerSignal, HttpError, routes, sendJson, type Handler } from "../base/http-server.ts";
 import { liesIn, readWithin, zipFiles } from "../base/zip.ts";
 import { fetchArchive, type Fetcher } from "./fetch.ts";
-import { plainName, readinessOf } from "./server.ts";
+import { keyReportOf, plainName, readinessOf } from "./server.ts";
 import { upload } from "./upload.ts";
 
 /** The builder shares `dir`, and cannot reach `outbox`. */
@@ -25,6 +26,7 @@ export function buildRoutes(fetcher: Fetcher, { dir, outbox }: { dir: string; ou
   const { network, keys, namespace, controlPlane } = fetcher;
   return routes({
     "GET /healthz": answerOk,
+    [`GET ${KEYS_PATH}`]: keyReportOf(fetcher),
     "GET /readiness-healthz": readinessOf(network.sibling(Port.builder)),
 
     [`POST ${FETCH_PATH}`]: async (request, response) => {
@@ -54,7 +56,7 @@ export function buildRoutes(fetcher: Fetcher, { dir, outbox }: { dir: string; ou
         if (isFolder || archivepackage) await zipFiles([isFolder ? `${artifact}/.` : artifact], file, dir);
         else await pipeline(await readWithin(dir, artifact), createWriteStream(file));
         const storage = storageEndpoint(fetcher);
-        const signer = { key: keys?.("storagesvc")[0], namespace };
+        const signer = () => ({ key: keys?.("storagesvc")[0], namespace });
         const { url, checksum } = await upload(
           { storage, signer, controlPlane },
           file,

@@ -1,3 +1,4 @@
+import { KEYS_PATH, type KeyReport } from "../api/keys.ts";
 import { Port } from "../api/names.ts";
 import {
   DRAIN_PATH,
@@ -7,10 +8,19 @@ import {
   SPECIALIZE_PATH,
   type SpecializeRequest,
 } from "../api/protocol.ts";
+import { fetcherKeyIds } from "../auth/keyring.ts";
 import { verifiedJson } from "../auth/verify.ts";
 import { isRecord } from "../base/data.ts";
 import { isListening } from "../base/http-client.ts";
-import { answerOk, callerSignal, HttpError, routes, sendText, type Handler } from "../base/http-server.ts";
+import {
+  answerOk,
+  callerSignal,
+  HttpError,
+  routes,
+  sendJson,
+  sendText,
+  type Handler,
+} from "../base/http-server.ts";
 import type { Logger } from "../base/log.ts";
 import { Failure } from "./failure.ts";
 import { fetchAll, type Fetcher } from "./fetch.ts";
@@ -27,6 +37,7 @@ export function fetcherRoutes(fetcher: Fetcher, { drained, loaded }: Waits, log:
   const runtime = fetcher.network.sibling(Port.runtime);
   return routes({
     "GET /healthz": answerOk,
+    [`GET ${KEYS_PATH}`]: keyReportOf(fetcher),
     [`GET ${DRAIN_PATH}`]: (request, response) => drained().then(() => answerOk(request, response)),
     ...(loaded && {
       [`GET ${LOADED_PATH}`]: (request, response) => loaded().then(() => answerOk(request, response)),
@@ -54,6 +65,15 @@ export function readinessOf(origin: string): Handler {
     if (await isListening(origin)) sendText(response, 200, "");
     else sendText(response, 503, "The main container is not listening yet.");
   };
+}
+
+/** A rotation takes its next step once every fetcher has said that it has the last one's keys. */
+export function keyReportOf({ keys }: Fetcher): Handler {
+  return (_, response) =>
+    sendJson(response, 200, {
+      keys: keys ? fetcherKeyIds(keys) : [],
+      acceptsUnsigned: !keys,
+    } satisfies KeyReport);
 }
 
 export function plainName(filename: unknown): string {

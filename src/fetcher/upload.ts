@@ -9,7 +9,8 @@ import { MINUTE, withDeadline } from "../base/time.ts";
 
 export interface Storage {
   storage: Endpoint;
-  signer: Signer;
+  /** Asked once the file has been hashed, which can take longer than a rotation leaves a key. */
+  signer: () => Signer | Promise<Signer>;
   controlPlane: string;
 }
 
@@ -34,7 +35,7 @@ export async function upload({ storage, signer, controlPlane }: Storage, path: s
   const headers = {
     "content-type": `multipart/form-data; boundary=${boundary}`,
     "x-file-size": String(size),
-    ...authHeaders(signer, { ...request, bodySha256 }),
+    ...authHeaders(await signer(), { ...request, bodySha256 }),
   };
 
   return withDeadline(30 * MINUTE, undefined, async (signal) => {

@@ -21,7 +21,7 @@ import {
   TimeTriggers,
   WatchTriggers,
 } from "../api/kinds.ts";
-import { accountName, COMPONENTS, GROUP, Port, type Component } from "../api/names.ts";
+import { accountName, AUTH_SECRET, COMPONENTS, GROUP, Port, type Component } from "../api/names.ts";
 import { STORAGE_SERVICE } from "../api/protocol.ts";
 import { LOGIN_SECRET } from "../auth/login.ts";
 import { groupBy } from "../base/data.ts";
@@ -57,6 +57,9 @@ const HOME_RULES: Record<Component, PolicyRule[]> = {
     ...electing("tenantcontroller"),
     PEERS,
     LEDGER,
+    // To rotate the master, hasten it to the components, and restart those of Fission's that read it once.
+    rule("", ["secrets"], ["list", "watch", "patch"], [AUTH_SECRET]),
+    rule("", ["pods"], ["patch", "delete"]),
     // To turn traffic away from Fission's pods before they stop.
     rule("", ["services"], ["get", "patch"], ["router", "router-internal", STORAGE_SERVICE]),
     rule("apps", ["deployments", "daemonsets"], ["get"], ["router", STORAGE_SERVICE]),

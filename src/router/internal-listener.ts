@@ -3,7 +3,7 @@ import { isDnsLabel } from "../api/names.ts";
 import { USAGE_PATH } from "../api/protocol.ts";
 import type { MasterKeyring } from "../auth/keyring.ts";
 import { NAMESPACE_HEADER } from "../auth/sign.ts";
-import { Verification, verifiedJson, type Candidate } from "../auth/verify.ts";
+import { verificationOf, verifiedJson, type Candidate } from "../auth/verify.ts";
 import { bodyOf, HttpError, sendJson, splitTarget, type Handler } from "../base/http-server.ts";
 import { MIB, readAll, TooLargeError } from "../base/streams.ts";
 import { sendFailure } from "./failures.ts";
@@ -31,9 +31,10 @@ export function internalListener(
     const caller = receive(response, true, reporting);
     try {
       // The signature covers the body, so none of it is passed on before all of it is here.
-      const verification = keys && new Verification(request);
+      const verification = verificationOf(request, keys?.("router-internal"));
+      const accepted = keys ? signers(request, keys) : [];
       const body = await readAll(bodyOf(request), BODY_LIMIT);
-      const tenant = keys && verification?.update(body).match(signers(request, keys)).namespace;
+      const tenant = verification?.update(body).match(accepted).namespace;
       const target = internalTargets(path).find(
         ({ fn }) => (tenant === undefined || fn.namespace === tenant) && fleet.dispatcherFor(fn),
       );

@@ -3,7 +3,7 @@ import { isDnsLabel } from "../api/names.ts";
 import { notServed } from "../api/verdicts.ts";
 import type { MasterKeyring } from "../auth/keyring.ts";
 import { NAMESPACE_HEADER } from "../auth/sign.ts";
-import { Verification, type Candidate } from "../auth/verify.ts";
+import { verificationOf, type Candidate } from "../auth/verify.ts";
 import { HttpError } from "../base/http-server.ts";
 import type { ArchiveKey } from "./store.ts";
 
@@ -39,12 +39,15 @@ export function authenticate(request: IncomingMessage, policy: AccessPolicy): Au
   const header = request.headers[NAMESPACE_HEADER];
   const claimed = typeof header === "string" && isDnsLabel(header) ? header : undefined;
   const { keys } = policy;
-  if (!keys) return { claimed, update: () => undefined, caller: () => ({ tenant: claimed }) };
+  const verification = verificationOf(request, keys?.("storagesvc"));
+  if (!keys || !verification)
+    return { claimed, update: () => undefined, caller: () => ({ tenant: claimed }) };
 
-  const verification = new Verification(request);
+  // As of now: an upload may outlast the key that it was signed with.
+  const accepted = candidates(keys, claimed, policy);
   const match = () => {
     try {
-      return verification.match(candidates(keys, claimed, policy));
+      return verification.match(accepted);
     } catch (error) {
       if (claimed) policy.onBadSignature(claimed);
       throw error;

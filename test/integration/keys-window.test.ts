@@ -15,7 +15,7 @@ const { kube } = cluster;
 const lifetime = childController();
 const { signal } = lifetime;
 const windows = new Ledger({ kube, log: silentLogger, signal, controlPlane: "cladding" }, WINDOW_RECORDS);
-const OWN = ["builderKey", "fetcherKey", "storageKey"];
+const OWN: unknown[] = ["builderKey", expect.stringMatching(/^builderKey\./), "fetcherKey", "storageKey"];
 let master: Buffer;
 
 const secretIn = (namespace: string, name = "fission-internal-auth") =>
@@ -66,7 +66,7 @@ test("the master stays beside the tenant's keys until its window closes, and is 
   await setWindow("window");
   await takeOver("window");
   const { data, metadata } = (await secretIn("window"))!;
-  expect(Object.keys(data!)).toEqual([...OWN, "oldSecret", "secret"].sort());
+  expect(Object.keys(data!)).toEqual([...OWN.slice(0, -1), "oldSecret", "secret", "storageKey"]);
   expect(metadata.labels).toEqual({ "app.kubernetes.io/managed-by": "Helm" });
   expect(await fissionsKeys("window")).toBeDefined();
 

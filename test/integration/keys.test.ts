@@ -34,7 +34,12 @@ beforeAll(async () => {
 
 test("a tenant's namespace holds keys of its own, and never the master", async () => {
   const [a, b] = [(await keySecret(A))!.data!, (await keySecret(B))!.data!];
-  expect(Object.keys(a)).toEqual(["builderKey", "fetcherKey", "storageKey"]);
+  expect(Object.keys(a)).toEqual([
+    "builderKey",
+    expect.stringMatching(/^builderKey\./),
+    "fetcherKey",
+    "storageKey",
+  ]);
   expect(new Set([...Object.values(a), ...Object.values(b), (await master()).toString("base64")]).size).toBe(
     7,
   );

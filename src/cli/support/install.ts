@@ -63,7 +63,7 @@ export async function storageOf(connection: Connection) {
   };
 }
 
-async function tenantSigner({ kube, namespace }: Connection): Promise<Signer> {
+export async function tenantSigner({ kube, namespace }: Connection): Promise<Signer> {
   const stored = await readKey(kube, { namespace, name: AUTH_SECRET }, TENANT_KEY_ENTRIES.storagesvc);
   return { key: stored && decodeKey(stored), namespace };
 }

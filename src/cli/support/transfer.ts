@@ -14,7 +14,7 @@ import { HttpError } from "../../base/http-server.ts";
 import { formatBytes, tapped } from "../../base/streams.ts";
 import { MINUTE, withDeadline } from "../../base/time.ts";
 import { upload } from "../../fetcher/upload.ts";
-import { findControlPlane, storageOf, storageRefusal } from "./install.ts";
+import { findControlPlane, storageOf, storageRefusal, tenantSigner } from "./install.ts";
 import { terminalProgress } from "./progress.ts";
 import type { Connection } from "./session.ts";
 
@@ -52,7 +52,7 @@ export async function callStorage<T>(
 export async function uploadFile(connection: Connection, path: string) {
   const found = await stat(path);
   if (!found.isFile()) throw new UserError(`${path} is not a file. Zip it first.`);
-  const { storage, ...rest } = await storageOf(connection);
+  const { storage, controlPlane } = await storageOf(connection);
   const progress = terminalProgress();
   progress.step(`Uploading ${formatBytes(found.size)}`);
 
@@ -62,8 +62,9 @@ export async function uploadFile(connection: Connection, path: string) {
     const report = ({ length }: Buffer) => progress.bytes(Math.min((sent += length), found.size), found.size);
     return storage({ ...call, body: Readable.from(tapped(call.body, report)) });
   };
-  return upload({ storage: reporting, ...rest }, path, found.size).catch((error: unknown) => {
-    throw error instanceof HttpError ? storageRefusal(error.status, error.message, rest.controlPlane) : error;
+  const signer = () => tenantSigner(connection);
+  return upload({ storage: reporting, signer, controlPlane }, path, found.size).catch((error: unknown) => {
+    throw error instanceof HttpError ? storageRefusal(error.status, error.message, controlPlane) : error;
   });
 }
 

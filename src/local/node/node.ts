@@ -29,6 +29,7 @@ export async function startNode(host: Host, signal: AbortSignal): Promise<{ stop
         .then(() => pods.delete(uid));
     const processes = pods.get(uid) ?? new PodProcesses(pod, host);
     pods.set(uid, processes);
+    processes.noteAnnotations(pod);
     if (isDeleting(pod)) processes.terminate(deletionGracePeriodSeconds * SECOND);
   };
   const replace = ({ items }: { items: Stored<Pod>[] }) => {

@@ -41,11 +41,14 @@ export class PodProcesses {
   #publishing = Promise.resolve();
   #publishQueued = false;
   #abandoned = false;
+  #annotations: string;
+  #refreshPause = childController(this.#terminating.signal);
 
   constructor(pod: Stored<Pod>, host: Host) {
     const scope = { kube: host.kube, pod, signal: this.#terminating.signal };
     this.pod = pod;
     this.#host = host;
+    this.#annotations = JSON.stringify(pod.metadata.annotations ?? {});
     this.#dir = join(host.dir, "pods", pod.metadata.uid);
     this.#volumes = new Volumes(scope, this.#dir);
     const runtime = {
@@ -61,6 +64,13 @@ export class PodProcesses {
     this.finished = this.#live().catch((error: unknown) =>
       host.log.error("pod failed", { ...refOf(pod), error }),
     );
+  }
+
+  /** As with a kubelet, a change of them brings the volumes up to date at once. */
+  noteAnnotations({ metadata }: Stored<Pod>): void {
+    const before = this.#annotations;
+    this.#annotations = JSON.stringify(metadata.annotations ?? {});
+    if (this.#annotations !== before) this.#refreshPause.abort();
   }
 
   /** Starts a graceful stop. A later call can shorten it. */
@@ -129,8 +139,9 @@ export class PodProcesses {
   async #refreshVolumes(): Promise<void> {
     const { signal } = this.#terminating;
     for (;;) {
-      await sleep(jitter(VOLUME_REFRESH_MS), signal);
+      await sleep(jitter(VOLUME_REFRESH_MS), this.#refreshPause.signal);
       if (signal.aborted) return;
+      if (this.#refreshPause.signal.aborted) this.#refreshPause = childController(signal);
       // As on a real node, files stay as they were when their source has gone.
       await this.#volumes.sync().catch(() => undefined);
     }

@@ -1,5 +1,5 @@
-import { mkdir, rename, rm, symlink, writeFile } from "node:fs/promises";
-import { dirname, join } from "node:path";
+import { mkdir, mkdtemp, readdir, rename, rm, symlink, writeFile } from "node:fs/promises";
+import { basename, dirname, join } from "node:path";
 import type {
   Container,
   KeyToPath,
@@ -15,6 +15,8 @@ import { Waiting } from "./host.ts";
 import { fieldOf, readEntries, type Entries, type PodScope } from "./references.ts";
 import type { Mount } from "./sandbox.ts";
 
+const CURRENT = "..data";
+
 /** A pod's volumes, as folders. */
 export class Volumes {
   readonly #scope: PodScope;
@@ -27,7 +29,7 @@ export class Volumes {
     this.#dir = dir;
   }
 
-  /** Makes the folders, or brings their files up to date. A reader never sees half a file. */
+  /** Makes the folders, or brings their files up to date. A volume's files change all at once. */
   async sync(): Promise<void> {
     const syncs = (this.#scope.pod.spec?.volumes ?? []).map((volume) => this.#syncOne(volume));
     // Even after a failure, since the pod's folder may be removed next.
@@ -65,13 +67,8 @@ export class Volumes {
     const before = this.#written.get(volume.name) ?? new Map<string, Buffer>();
 
     await mkdir(folder, { recursive: true });
-    for (const [path, content] of files) {
-      if (before.get(path)?.equals(content)) continue;
-      await mkdir(dirname(join(folder, path)), { recursive: true });
-      await writeFile(`${folder}.new`, content);
-      await rename(`${folder}.new`, join(folder, path));
-    }
-    for (const path of before.keys()) if (!files.has(path)) await rm(join(folder, path), { force: true });
+    const isSame = ([path, content]: [string, Buffer]) => before.get(path)?.equals(content);
+    if (files.size !== before.size || ![...files].every(isSame)) await replaceFiles(folder, files);
     this.#written.set(volume.name, files);
   }
 
@@ -126,6 +123,25 @@ export class Volumes {
     });
     return status.token;
   }
+}
+
+/** As a kubelet does it: each name is a link through `..data`, which is switched from one version's folder to the next. */
+async function replaceFiles(folder: string, files: Entries): Promise<void> {
+  const version = await mkdtemp(join(folder, "..version-"));
+  for (const [path, content] of files) {
+    await mkdir(dirname(join(version, path)), { recursive: true });
+    await writeFile(join(version, path), content);
+  }
+  await symlink(basename(version), `${version}.link`);
+  await rename(`${version}.link`, join(folder, CURRENT));
+
+  const present = await readdir(folder);
+  const names = new Set([...files.keys()].map((path) => path.split("/")[0] ?? ""));
+  for (const name of present)
+    if (![CURRENT, basename(version), ...names].includes(name))
+      await rm(join(folder, name), { recursive: true });
+  for (const name of names)
+    if (!present.includes(name)) await symlink(join(CURRENT, name), join(folder, name));
 }
 
 function projectionsOf({

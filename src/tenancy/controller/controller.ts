@@ -8,12 +8,13 @@ import type { Change } from "../../kube/cache.ts";
 import { findCondition } from "../../kube/conditions.ts";
 import { isDeleting, refOf, type Stored } from "../../kube/objects.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
-import type { KeyedContext, Running } from "../component.ts";
+import type { ElectedContext, KeyedContext, Running } from "../component.ts";
 import { Checks } from "./checks.ts";
 import { awaitConfinement } from "./confinement.ts";
 import type { Provisions } from "./desired.ts";
 import { Directory, namespacesNamedBy } from "./directory.ts";
 import { enrolment } from "./enrolment.ts";
+import { Keeper } from "./keys/keeper.ts";
 import { Lifecycle } from "./lifecycle.ts";
 import { Peers } from "./peers.ts";
 import type { Rules } from "./standing.ts";
@@ -21,8 +22,11 @@ import type { Rules } from "./standing.ts";
 export type TenantSettings = Omit<Rules & Provisions, "controlPlane" | "keys" | "hasWindow">;
 
 /** Gives each FissionTenant its RoleBindings, ServiceAccounts and keys, and takes them back when it goes. */
-export async function startTenantController(context: KeyedContext, given: TenantSettings): Promise<Running> {
-  const { kube, log, keys, fission, controlPlane } = context;
+export async function startTenantController(
+  context: ElectedContext,
+  given: TenantSettings,
+): Promise<Running> {
+  const { kube, log, keys, epochs, fission, controlPlane } = context;
   await awaitConfinement(context);
   const settings = { controlPlane, keys, ...given };
   const directory = new Directory(context);
@@ -35,13 +39,17 @@ export async function startTenantController(context: KeyedContext, given: Tenant
     workers: 16,
   });
   const requeue = (tenants: Stored<FissionTenant>[]) => tenants.forEach((tenant) => queue.add(refOf(tenant)));
+  const check = (name: string) => {
+    for (const { metadata } of directory.claiming(name)) checks.hasten(metadata.name);
+    requeue(directory.claiming(name));
+  };
   const peers = new Peers(context, {
     onChange: (name) => requeue(name === EVERY_TENANT ? directory.tenants.all() : directory.claiming(name)),
-    onSuspicion(name) {
-      for (const { metadata } of directory.claiming(name)) checks.hasten(metadata.name);
-      requeue(directory.claiming(name));
-    },
+    onSuspicion: check,
   });
+  const keeper = new Keeper(context, { directory, peers, epochs, check }, () =>
+    requeue(directory.tenants.all()),
+  );
   const lifecycle = new Lifecycle({ kube, directory, peers, checks, records, fission, settings });
 
   // In static mode the namespaces of `default` come from our settings, so no index has them.
@@ -49,7 +57,8 @@ export async function startTenantController(context: KeyedContext, given: Tenant
     requeue([...directory.concerning(object.metadata.name), ...directory.claiming("default")]),
   );
   directory.tenants.onChange((change) => requeue([change.object, ...affectedBy(change, directory)]));
-  fission.windows.onChange((name) => requeue(directory.claiming(name)));
+  for (const ledger of [fission.windows, epochs])
+    ledger.onChange((name) => requeue(directory.claiming(name)));
   const enrol = enrolment(context, { directory, records, rules: settings });
   observe(context, directory);
 
@@ -60,7 +69,9 @@ export async function startTenantController(context: KeyedContext, given: Tenant
     lead(term) {
       queue.run(term, directory.tenants.all().map(refOf));
       enrol(term);
+      keeper.lead(term);
     },
+    keyStatus: (tenant) => keeper.status(tenant),
     hasNamespace: (name) => directory.namespace(name) !== undefined,
     async useOf(name): Promise<TenantUse | undefined> {
       const tenant = directory.governorOf(name);

@@ -27,6 +27,7 @@ test("wherever the tenant has pods, each peer of its policy is one of our pods i
       [ours("router")],
       [ours("executor")],
       [ours("buildermgr")],
+      [ours("tenantcontroller")],
     ]);
 });
 

@@ -20,8 +20,8 @@ import {
   type Component,
 } from "../../api/names.ts";
 import type { TenantDefaults } from "../../api/tenants.ts";
-import type { MasterKeyring } from "../../auth/keyring.ts";
-import { encodeKey, MASTER_ENTRY, OLD_MASTER_ENTRY, TENANT_KEY_ENTRIES } from "../../auth/keys.ts";
+import { isTenantEntry, tenantEntries, tenantsShare, type MasterKeyring } from "../../auth/keyring.ts";
+import { MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../auth/keys.ts";
 import { fingerprint } from "../../base/data.ts";
 import { findCondition, ready, type Verdict } from "../../kube/conditions.ts";
 import {
@@ -53,8 +53,10 @@ export interface Step {
   /** What an earlier setting may have left. */
   unwanted: Manifest[];
   /** Entries that its Secrets must not have, whoever has written them. */
-  banned?: string[];
+  isBanned?: (entry: string) => boolean;
 }
+
+const MASTER_ENTRIES = [MASTER_ENTRY, OLD_MASTER_ENTRY];
 
 const metadata = (namespace: string, name: string) => ({ name, namespace, labels: PROVISIONED_LABELS });
 
@@ -94,8 +96,9 @@ export function provisioningSteps(
       spec: functionIngress(controlPlane),
     }),
   ]);
+  const data = keys && tenantEntries(tenantsShare(keys, home));
   const secrets = everywhere((namespace) =>
-    keys ? [manifest(Secrets, { metadata: shared(namespace, AUTH_SECRET), data: keysOf(home, keys) })] : [],
+    data ? [manifest(Secrets, { metadata: shared(namespace, AUTH_SECRET), data })] : [],
   );
   const fissionsKeys = everywhere((namespace) => [
     manifest(Secrets, { metadata: { name: FISSION_KEYS_SECRET, namespace } }),
@@ -127,7 +130,8 @@ export function provisioningSteps(
       done: keys && ready("KeysDerived", `Secret ${AUTH_SECRET} holds this tenant's own keys.`),
       objects: secrets,
       unwanted: hasWindow ? [] : fissionsKeys,
-      banned: hasWindow ? [] : [MASTER_ENTRY, OLD_MASTER_ENTRY],
+      isBanned: (entry) =>
+        isTenantEntry(entry) ? !data?.[entry] : !hasWindow && MASTER_ENTRIES.includes(entry),
     },
     quotaStep(tenant, site, provisions.defaults),
   ];
@@ -175,16 +179,6 @@ function quotaStep(tenant: FissionTenant, site: Site, defaults: TenantDefaults):
   };
 }
 
-function keysOf(tenant: string, keys: MasterKeyring): Record<string, string> {
-  const services = Object.keys(TENANT_KEY_ENTRIES) as (keyof typeof TENANT_KEY_ENTRIES)[];
-  return Object.fromEntries(
-    services.map((service) => [
-      TENANT_KEY_ENTRIES[service],
-      encodeKey(keys(service, tenant)[0]).toString("base64"),
-    ]),
-  );
-}
-
 function functionIngress(controlPlane: string): NetworkPolicySpec {
   // Both selectors in one peer: a pod's labels alone are anyone's to copy.
   const allow = (component: Component, ...ports: number[]) => ({
@@ -204,6 +198,8 @@ function functionIngress(controlPlane: string): NetworkPolicySpec {
       allow("router"),
       allow("executor", Port.fetcher),
       allow("buildermgr", Port.fetcher, Port.builder),
+      // To ask which keys they hold.
+      allow("tenantcontroller", Port.fetcher, Port.builder),
     ],
   };
 }

@@ -35,6 +35,11 @@ type Tenant = Stored<FissionTenant>;
 /** A leaving tenant's pods get this long to drain. After that they are deleted, and its rights go anyway. */
 const DRAIN_LIMIT_MS = 10 * MINUTE;
 
+const WINDOW_OPEN = progressing(
+  "WindowOpen",
+  'Pods that Fission made may still serve here, and its master key may be here too. See "clad upgrade status".',
+);
+
 /** Takes each FissionTenant from its creation to its removal. */
 export class Lifecycle {
   readonly #options: LifecycleOptions;
@@ -89,6 +94,7 @@ export class Lifecycle {
     const verdicts: Verdicts = {
       ...made,
       WorkloadsPlaced: site.verdict,
+      Isolated: hasWindow ? WINDOW_OPEN : undefined,
       ...remarks(tenant, directory, settings),
     };
     const wasActive =

@@ -2,6 +2,7 @@
 import type { Secret } from "kubernetes-types/core/v1.js";
 import { tenantBinding } from "../../api/access.ts";
 import { WORKLOAD_SELECTORS } from "../../api/takeover.ts";
+import { MASTER_ENTRY } from "../../auth/keys.ts";
 import { contains } from "../../base/data.ts";
 import { messageOf } from "../../base/errors.ts";
 import { retrying } from "../../base/http-client.ts";
@@ -46,9 +47,9 @@ export async function provision(
   isNew: boolean,
 ): Promise<Outcome> {
   const outcome: Outcome = { verdicts: {}, changed: false };
-  const take = async ({ condition, done, objects, unwanted, banned }: Step) => {
+  const take = async ({ condition, done, objects, unwanted, isBanned }: Step) => {
     const results = await Promise.allSettled([
-      ...objects.map((object) => patiently(pass, () => ensure(pass, object, isNew, banned))),
+      ...objects.map((object) => patiently(pass, () => ensure(pass, object, isNew, isBanned))),
       ...unwanted.map((object) => patiently(pass, () => ensureAbsent(pass, object))),
     ]);
     outcome.changed ||= results.some((result) => result.status === "fulfilled" && result.value);
@@ -118,14 +119,14 @@ async function ensure(
   { kube, signal }: Pass,
   object: Manifest,
   isNew: boolean,
-  banned: string[] = [],
+  isBanned?: Step["isBanned"],
 ): Promise<boolean> {
   const [kind, ref] = [kindOf(object), refOf(object)];
   const actual = isNew ? undefined : await kube.get(kind, ref, { signal });
-  if (isAsWanted(actual, object) && !removalOf(banned, actual)) return false;
+  if (isAsWanted(actual, object) && !removalOf(actual, isBanned)) return false;
   const write = async () => {
     // An apply drops only the fields that we own.
-    const removal = removalOf(banned, await kube.apply(object, { signal }));
+    const removal = removalOf(await kube.apply(object, { signal }), isBanned);
     if (removal) await kube.patch(kind, ref, removal, { signal });
   };
   await write().catch(async (error: unknown) => {
@@ -139,10 +140,12 @@ async function ensure(
   return true;
 }
 
-/** The patch that rids a Secret of these entries, and of the copy of it that `kubectl apply` leaves, if it has any. */
-function removalOf(entries: string[], { data = {}, metadata }: Pick<Secret, "data" | "metadata"> = {}) {
-  const hasCopy = entries.length > 0 && metadata?.annotations?.[LAST_APPLIED] !== undefined;
-  if (!hasCopy && !entries.some((entry) => entry in data)) return undefined;
+/** The patch that rids a Secret of its banned entries, and of the copy of them that `kubectl apply` leaves. */
+function removalOf(secret: Pick<Secret, "data" | "metadata"> | undefined, isBanned: Step["isBanned"]) {
+  if (!secret || !isBanned) return undefined;
+  const entries = Object.keys(secret.data ?? {}).filter(isBanned);
+  const hasCopy = isBanned(MASTER_ENTRY) && secret.metadata?.annotations?.[LAST_APPLIED] !== undefined;
+  if (!hasCopy && entries.length === 0) return undefined;
   return {
     metadata: { annotations: { [LAST_APPLIED]: null } },
     data: Object.fromEntries(entries.map((entry) => [entry, null])),

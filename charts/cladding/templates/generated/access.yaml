@@ -49,6 +49,23 @@ rules:
   - apiGroups:
       - ""
     resources:
+      - secrets
+    verbs:
+      - list
+      - watch
+      - patch
+    resourceNames:
+      - fission-internal-auth
+  - apiGroups:
+      - ""
+    resources:
+      - pods
+    verbs:
+      - patch
+      - delete
+  - apiGroups:
+      - ""
+    resources:
       - services
     verbs:
       - get
@@ -496,6 +513,12 @@ rules:
     verbs:
       - list
       - delete
+  - apiGroups:
+      - ""
+    resources:
+      - pods
+    verbs:
+      - patch
   - apiGroups:
       - apps
     resources:
