@@ -45,8 +45,7 @@ export class Predecessor {
 
   /** The tenant's window, if it is open. */
   windowOf(tenant: string): WindowRecord | undefined {
-    const window = this.windows.read(tenant);
-    return window && isOpen(window, fingerprintOf(this.#keys?.("executor")[0])) ? window : undefined;
+    return openUnder(this.#keys, this.windows.read(tenant));
   }
 
   /** Fission's pods of a component, by their `svc` label, that may still act. */
@@ -60,7 +59,7 @@ export class Predecessor {
 
   /** The key that a pod's fetcher or builder expects. */
   keyFor(service: "fetcher" | "builder", tenant: string, pod: KubeObject): Buffer | undefined {
-    return this.#keys?.(service, expectsSharedKey(pod, this.windowOf(tenant)) ? undefined : tenant)[0];
+    return keyExpectedBy(pod, { service, tenant, window: this.windowOf(tenant) }, this.#keys);
   }
 }
 
@@ -70,11 +69,20 @@ export function runningAmong<P extends Pod>(pods: P[], component: string): P[] {
   );
 }
 
-/** A pod can ask for a key that all tenants share only inside an open window. */
-export function expectsSharedKey(pod: KubeObject, window: WindowRecord | undefined): boolean {
-  return (
-    window !== undefined &&
-    isFissionPod(pod) &&
-    pod.metadata?.annotations?.[Annotation.keyScheme] !== "namespace"
-  );
+export function openUnder(
+  keys: MasterKeyring | undefined,
+  window: WindowRecord | undefined,
+): WindowRecord | undefined {
+  return window && isOpen(window, fingerprintOf(keys?.("executor")[0])) ? window : undefined;
+}
+
+/** A pod can ask for a key that all tenants share only inside a `window` that is open. */
+export function keyExpectedBy(
+  pod: KubeObject,
+  { service, tenant, window }: { service: "fetcher" | "builder"; tenant: string; window?: WindowRecord },
+  keys: MasterKeyring | undefined,
+): Buffer | undefined {
+  const isShared =
+    window && isFissionPod(pod) && pod.metadata?.annotations?.[Annotation.keyScheme] !== "namespace";
+  return keys?.(service, isShared ? undefined : tenant)[0];
 }

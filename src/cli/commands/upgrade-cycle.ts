@@ -10,7 +10,6 @@ import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
 import { findCondition, type HasConditions } from "../../kube/conditions.ts";
 import { Deployments, Pods } from "../../kube/kinds.ts";
 import { isDeleting, keyOf, refOf, type Kind, type Stored } from "../../kube/objects.ts";
-import { HANDOVER } from "../../tenancy/handover.ts";
 import { isLive } from "../../tenancy/takeover/remnants.ts";
 import { action, duration, integer, toggle } from "../support/flags.ts";
 import {
@@ -46,9 +45,7 @@ export const cycle = action({
     if (parallel < 1) throw new UserError("Give --parallel 1 or more.");
     const { kube } = await session.connect();
     const targets = await TakeoverState.use(kube, async (state) => {
-      const running = HANDOVER.find((component) => state.running(component).length > 0);
-      if (running && !dryRun)
-        throw new UserError(`Fission's ${running} is still running. See "clad upgrade status".`);
+      if (!dryRun) state.requireHandover();
       const fetcher = await currentFetcher(kube, state.controlPlane);
       const found = await forEachTenant(state.chosen(session.options.namespace), async (tenant) => {
         const workloads = await state.workloadsOf(tenant);

@@ -14,7 +14,7 @@ import {
 import { governing, isReservedNamespace } from "../../api/tenants.ts";
 import { masterFingerprint } from "../../auth/fingerprint.ts";
 import { MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../auth/keys.ts";
-import { groupBy } from "../../base/data.ts";
+import { compareText, groupBy } from "../../base/data.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
 import { silentLogger } from "../../base/log.ts";
 import { childController } from "../../base/time.ts";
@@ -22,6 +22,7 @@ import { takingTurns } from "../../base/turns.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { Namespaces, Pods, Secrets } from "../../kube/kinds.ts";
 import { secretValue, type Stored } from "../../kube/objects.ts";
+import { HANDOVER } from "../../tenancy/handover.ts";
 import { runningAmong } from "../../tenancy/predecessor.ts";
 import { listWorkloads, remnantsAmong, type Workloads } from "../../tenancy/takeover/remnants.ts";
 import { namespacesToSearch, whatHolds, type Register } from "../../tenancy/takeover/rules.ts";
@@ -97,13 +98,20 @@ export class TakeoverState implements Register {
     return this.#lists.components;
   }
 
-  /** Whether the master is still the one that Fission's pods were given. */
-  get hasFissionsMaster(): boolean {
-    return this.windows.tenants().some((tenant) => this.windows.read(tenant)?.master === this.#lists.master);
+  /** The fingerprint of the master that the takeover found. Records from before a rollback may name another. */
+  get fissionsMaster(): string | undefined {
+    const windows = this.windows.tenants().flatMap((tenant) => this.windows.read(tenant) ?? []);
+    return windows.sort((a, b) => compareText(b.openedAt, a.openedAt))[0]?.master;
   }
 
   running(component: string): Stored<Pod>[] {
     return runningAmong(this.components, component);
+  }
+
+  /** Throws while one of Fission's components has yet to be replaced. */
+  requireHandover(): void {
+    const running = HANDOVER.find((component) => this.running(component).length > 0);
+    if (running) throw new UserError(`Fission's ${running} is still running. See "clad upgrade status".`);
   }
 
   namespace(name: string): Namespace | undefined {

@@ -19,7 +19,7 @@ export type PodKind = (typeof POD_KINDS)[number];
 
 /** Ours and Fission's. It throws if any list fails, since a part would pass for the whole. */
 export async function listWorkloads(
-  kube: KubeClient,
+  kube: Pick<KubeClient, "list">,
   namespaces: string[],
   signal?: AbortSignal,
 ): Promise<Workloads> {

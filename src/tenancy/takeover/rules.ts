@@ -52,7 +52,10 @@ function whyFissionMayCreate(components: Pod[]): string | undefined {
 export function whatHolds(components: Pod[], remnants: Workloads | undefined): string | undefined {
   const cause = whyFissionMayCreate(components);
   if (cause) return cause;
-  if (!remnants) return "it has not been provisioned, so its pods are unknown";
+  return remnants ? describeRemnants(remnants) : "it has not been provisioned, so its pods are unknown";
+}
+
+export function describeRemnants(remnants: Workloads): string | undefined {
   if (countOf(remnants) === 0) return undefined;
   const { pods, deployments, replicaSets } = remnants;
   const counts = Object.entries({ pod: pods, Deployment: deployments, ReplicaSet: replicaSets })

@@ -1,0 +1,219 @@
+/** A cluster in the middle of a takeover, in memory. It keeps state and delays; every decision is the product's own. */
+import type { Pod } from "kubernetes-types/core/v1.js";
+import type { Topic } from "../../../src/api/ledger.ts";
+import type { Component } from "../../../src/api/names.ts";
+import {
+  TAKEOVER_RECORDS,
+  WINDOW_RECORDS,
+  type TakeoverRecord,
+  type WindowRecord,
+} from "../../../src/api/takeover.ts";
+import { keyringOf, type Keys, type TenantKeyring } from "../../../src/auth/keyring.ts";
+import { decodeKey, deriveKey, TENANT_KEY_ENTRIES } from "../../../src/auth/keys.ts";
+import type { Stored } from "../../../src/kube/objects.ts";
+import type { MasterState, Rotator } from "../../../src/tenancy/controller/keys/rotator.ts";
+import { openUnder, runningAmong } from "../../../src/tenancy/predecessor.ts";
+import type { Workloads } from "../../../src/tenancy/takeover/remnants.ts";
+
+export const ORIGINS = ["1.26", "1.27 static", "1.27 dynamic"] as const;
+export const FISSIONS_MASTER = Buffer.from("0123456789abcdef0123456789abcdef");
+export const AUTH = "fission-internal-auth";
+export const FISSIONS_KEYS = "fission-internal-auth-keys";
+
+export interface Setting {
+  from: (typeof ORIGINS)[number];
+  acceptStockCli: boolean;
+  /** Whether the operator is one who uses `--force`. */
+  forces: boolean;
+  /** How far the clock of whoever closes a window is ahead of the hook's. */
+  skewMs: number;
+}
+
+export type Entries = Record<string, string>;
+export type Role = "pool" | "newdeploy" | "builder";
+
+export interface OldPod {
+  role: Role;
+  object: Stored<Pod>;
+  /** What its fetcher found in its environment when it last started. */
+  env: { master?: Buffer; hasOwnKeys: boolean };
+  /** It came from a backup after its window had closed, and nothing is promised for it. */
+  isRestored?: boolean;
+}
+
+export interface OurPod {
+  object: Stored<Pod>;
+  mounted: Entries;
+}
+
+export interface Tenant {
+  name: string;
+  isProvisioned: boolean;
+  /** A restore puts a record beside the one that is there. */
+  windows: WindowRecord[];
+  secrets: Map<string, Entries>;
+  deployments: Set<Role>;
+  replicaSets: Set<Role>;
+  oldPods: OldPod[];
+  ourPods: OurPod[];
+}
+
+const LABELS: Record<Role, Entries> = {
+  pool: { executorType: "poolmgr" },
+  newdeploy: { executorType: "newdeploy" },
+  builder: { owner: "buildermgr" },
+};
+
+const merged = <R>(topic: Topic<R>, [first, ...others]: R[]) =>
+  first && others.reduce((a, b) => topic.merge(a, b), first);
+
+/** A component of ours. What it knows can be behind, each part on its own. */
+export class Process {
+  readonly name: Component;
+  readonly pod: Stored<Pod>;
+  readonly keys = keyringOf(() => this.mounted);
+  mounted: Keys;
+  takeover: TakeoverRecord | undefined;
+  windows: Map<string, WindowRecord | undefined>;
+  components: Stored<Pod>[];
+  isReady = false;
+  /** The tenant controller's work in progress, which dies with it. */
+  rotator?: Rotator;
+  search?: { advance(): Promise<void> };
+
+  constructor(name: Component, world: World) {
+    this.name = name;
+    this.pod = world.pod("cladding", { svc: name, "app.kubernetes.io/name": "cladding" }, "clad");
+    this.mounted = world.master.masters;
+    this.takeover = world.takeover;
+    this.windows = world.windows();
+    this.components = world.components();
+  }
+
+  get leads(): boolean {
+    return this.isReady && this.running(this.name).length === 0;
+  }
+
+  running(component: string) {
+    return runningAmong(this.components, component);
+  }
+
+  windowOf(tenant: string): WindowRecord | undefined {
+    return openUnder(this.keys, this.windows.get(tenant));
+  }
+}
+
+export class World {
+  readonly setting: Setting;
+  readonly tenants: Tenant[];
+  readonly fissions = new Map<Component, Stored<Pod>>();
+  readonly ours = new Map<Component, Process>();
+  master: MasterState = { masters: [FISSIONS_MASTER] };
+  takeovers: TakeoverRecord[] = [];
+  /** What the hook wrote, as a backup has it. */
+  backup?: { takeover: TakeoverRecord; window: WindowRecord };
+  clockMs = 0;
+  #pods = 0;
+
+  constructor(setting: Setting) {
+    this.setting = setting;
+    const isDynamic = setting.from === "1.27 dynamic";
+    const components: Component[] = ["storagesvc", "executor", "buildermgr", "router"];
+    for (const svc of isDynamic ? (["tenantcontroller", ...components] as const) : components)
+      this.fissions.set(svc, this.pod("cladding", { svc }, "/fission-bundle"));
+
+    const tenant = (name: string, roles: Role[]): Tenant => ({
+      name,
+      isProvisioned: false,
+      windows: [],
+      secrets: new Map([
+        isDynamic ? [FISSIONS_KEYS, {}] : [AUTH, { secret: FISSIONS_MASTER.toString("base64") }],
+      ]),
+      deployments: new Set(roles),
+      replicaSets: new Set(roles),
+      oldPods: [],
+      ourPods: [],
+    });
+    this.tenants = [tenant("busy", ["pool", "newdeploy", "builder"]), tenant("idle", [])];
+    for (const each of this.tenants) for (const role of each.replicaSets) this.addOldPod(each, role);
+  }
+
+  get takeover(): TakeoverRecord | undefined {
+    return merged(TAKEOVER_RECORDS, this.takeovers);
+  }
+
+  windowOf(tenant: Tenant): WindowRecord | undefined {
+    return merged(WINDOW_RECORDS, tenant.windows);
+  }
+
+  windows(): Map<string, WindowRecord | undefined> {
+    return new Map(this.tenants.map((tenant) => [tenant.name, this.windowOf(tenant)]));
+  }
+
+  tenant(name: string): Tenant {
+    return this.tenants.find((each) => each.name === name)!;
+  }
+
+  components(): Stored<Pod>[] {
+    const ours = [...this.ours.values()].map(({ pod, isReady }) => ({
+      ...pod,
+      status: { conditions: [{ type: "Ready", status: isReady ? "True" : "False" }] },
+    }));
+    return [...this.fissions.values(), ...ours];
+  }
+
+  workloadsOf(tenant: Tenant): Workloads {
+    const maker = (role: Role) => ({
+      metadata: { name: role, uid: role, resourceVersion: "1", labels: LABELS[role] },
+      spec: { selector: {}, template: { metadata: { labels: LABELS[role] } } },
+    });
+    return {
+      deployments: [...tenant.deployments].map(maker),
+      replicaSets: [...tenant.replicaSets].map(maker),
+      pods: [...tenant.oldPods, ...tenant.ourPods].map(({ object }) => object),
+    };
+  }
+
+  /** Fission's pods read their Secrets whenever a container starts, and take a missing one for "no authentication". */
+  environmentIn({ secrets }: Tenant): OldPod["env"] {
+    const master = secrets.get(AUTH)?.secret;
+    return {
+      master: master ? Buffer.from(master, "base64") : undefined,
+      hasOwnKeys: this.setting.from !== "1.26" && secrets.has(FISSIONS_KEYS),
+    };
+  }
+
+  addOldPod(tenant: Tenant, role: Role, isRestored = false): void {
+    const object = this.pod(tenant.name, LABELS[role], "/fetcher");
+    if (this.setting.from === "1.27 dynamic" && role !== "newdeploy")
+      object.metadata.annotations = { "fission.io/auth-key-scheme": "namespace" };
+    tenant.oldPods.push({ role, object, env: this.environmentIn(tenant), isRestored });
+  }
+
+  addOurPod(tenant: Tenant): void {
+    const object = this.pod(tenant.name, LABELS.pool, "clad-fetcher");
+    object.metadata.annotations = { "cladding.dev/environment-revision": "1" };
+    tenant.ourPods.push({ object, mounted: { ...tenant.secrets.get(AUTH) } });
+  }
+
+  pod(namespace: string, labels: Entries, command: string): Stored<Pod> {
+    const name = `pod-${++this.#pods}`;
+    return {
+      metadata: { namespace, name, uid: name, resourceVersion: "1", labels },
+      spec: { nodeName: "node", containers: [{ name: "fetcher", command: [command] }] },
+    };
+  }
+}
+
+export function keysMountedIn({ mounted }: OurPod): TenantKeyring {
+  return (service) =>
+    ["", "Old"]
+      .flatMap((suffix) => mounted[TENANT_KEY_ENTRIES[service] + suffix] ?? [])
+      .map((entry) => decodeKey(Buffer.from(entry, "base64"))) as Keys;
+}
+
+/** The one key that a fetcher of Fission's has for a service. Its tenant's own wins. */
+export function keyOfOldPod({ env, object }: OldPod, service: "fetcher" | "storagesvc"): Buffer | undefined {
+  if (env.hasOwnKeys) return deriveKey(FISSIONS_MASTER, service, object.metadata.namespace);
+  return env.master && deriveKey(env.master, service);
+}
