@@ -85,7 +85,9 @@ function podSpec(
   );
   const keyVariable = {
     name: "FISSION_BUILDER_KEY",
-    valueFrom: { secretKeyRef: { name: AUTH_SECRET, key: key ? builderEntry(key) : TENANT_KEY_ENTRIES.builder } },
+    valueFrom: {
+      secretKeyRef: { name: AUTH_SECRET, key: key ? builderEntry(key) : TENANT_KEY_ENTRIES.builder },
+    },
   };
   const builder: Container = {
     name: BUILDER_CONTAINER,

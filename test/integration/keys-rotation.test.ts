@@ -42,9 +42,16 @@ const servers = () => cluster.incarnations(namespace, "functionName=warm");
 /** Builds a source, whose result goes through storage, and calls it from cold. */
 async function buildAndCall(before = "true"): Promise<void> {
   const name = `built-${made++}`;
-  const [metadata, environment, zip] = [{ namespace, name }, { name: "node" }, join(files.dir, `${name}.zip`)];
+  const [metadata, environment, zip] = [
+    { namespace, name },
+    { name: "node" },
+    join(files.dir, `${name}.zip`),
+  ];
   const script = `echo >> ${files.dir}/${name}.runs; ${before}; cp -r "$SRC_PKG" "$DEPLOY_PKG"`;
-  await zipFiles([files.file(`${name}/build.sh`, script), files.file(`${name}/index.js`, answering(name))], zip);
+  await zipFiles(
+    [files.file(`${name}/build.sh`, script), files.file(`${name}/index.js`, answering(name))],
+    zip,
+  );
   const source = { literal: readFileSync(zip, "base64") };
   await cluster.kube.create(Packages, { metadata, spec: { environment, source, buildcmd: "sh build.sh" } });
   const pkg = { packageref: { name }, functionName: "index" };
@@ -81,7 +88,9 @@ async function counted(metric: string): Promise<Record<string, number>> {
     ["router", "executor", "buildermgr", "storagesvc"].map((component) => metricsOf(cluster, component)),
   );
   return Object.fromEntries(
-    all.flatMap((samples) => [...samples].filter(([series, count]) => series.startsWith(metric) && count > 0)),
+    all.flatMap((samples) =>
+      [...samples].filter(([series, count]) => series.startsWith(metric) && count > 0),
+    ),
   );
 }
 const refusals = () => counted("cladding_auth_failures_total");
@@ -130,7 +139,9 @@ async function rotateWithCrashes(flags: string, onStep: (listener: (step?: strin
 
   expect((await cluster.tryClad(`keys rotate ${flags} --timeout 1ms`)).stderr).toContain("goes on by itself");
   await eventually(async () =>
-    expect((await status()).holdouts).toEqual([expect.objectContaining({ tenant: namespace, kind: "build" })]),
+    expect((await status()).holdouts).toEqual([
+      expect.objectContaining({ tenant: namespace, kind: "build" }),
+    ]),
   );
   const resumed = cluster.clad(`keys rotate ${flags}`);
   files.file(gate.slice(files.dir.length + 1), "");
@@ -146,7 +157,9 @@ beforeAll(async () => {
   await cluster.restart(KEYED_COMPONENTS, { CLADDING_INTERNAL_AUTH: "false" });
   await cluster.tenant(namespace);
   await cluster.environment(namespace, "node", { builder: { image: "ghcr.io/fission/node-builder" } });
-  await cluster.deploy(namespace, "warm", answering("warm"), { spec: { idletimeout: 3600, requestsPerPod: 9 } });
+  await cluster.deploy(namespace, "warm", answering("warm"), {
+    spec: { idletimeout: 3600, requestsPerPod: 9 },
+  });
   await cluster.answers("/shop/warm", "warm");
 });
 
@@ -197,7 +210,9 @@ test("it is turned on in two steps, and nothing is refused between components of
   await cluster.restart(KEYED_COMPONENTS, { CLADDING_ACCEPT_UNSIGNED: "false" });
   await buildAndCall();
   expect(await storageAnswers({ key: undefined })).toBe(401);
-  expect(await refusals()).toEqual({ 'cladding_auth_failures_total{service="storagesvc",reason="unsigned"}': 1 });
+  expect(await refusals()).toEqual({
+    'cladding_auth_failures_total{service="storagesvc",reason="unsigned"}': 1,
+  });
   await eventually(async () =>
     expect(await status()).toMatchObject({ authentication: "on", tenants: [{ unsigned: [], keyless: [] }] }),
   );
@@ -235,7 +250,9 @@ test("so is the master, after which the tenant is at epoch 0 and has no trace of
 test("a master that Helm writes is not rotated for its owner, who is told how", async () => {
   const storage = { namespace: "cladding", name: "storagesvc" };
   const source = (value: string | null) =>
-    cluster.kube.patch(Services, storage, { metadata: { annotations: { [KeyAnnotation.masterSource]: value } } });
+    cluster.kube.patch(Services, storage, {
+      metadata: { annotations: { [KeyAnnotation.masterSource]: value } },
+    });
   await source("values");
   expect((await cluster.tryClad("keys rotate --master")).stderr).toContain(
     "2. Swap internalAuth.secret and internalAuth.oldSecret.",
@@ -251,5 +268,7 @@ test("nothing is rotated while Fission's pods may serve", async () => {
   await eventually(async () => expect(await cluster.pods("cladding", "svc=tenantcontroller")).toEqual([]));
   await new Ledger(home(), WINDOW_RECORDS).write(namespace, window, signal);
   for (const flags of ["--master", `-n ${namespace}`])
-    expect((await cluster.tryClad(`keys rotate ${flags}`)).stderr).toContain("Fission's pods may still serve shop");
+    expect((await cluster.tryClad(`keys rotate ${flags}`)).stderr).toContain(
+      "Fission's pods may still serve shop",
+    );
 });

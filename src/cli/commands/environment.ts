@@ -148,7 +148,9 @@ const update = action({
       updated.status?.observedGeneration === undefined &&
       (await listPods(connection, { labelSelector: FUNCTION_SELECTOR })).some(isFissionPod);
     if (!isUnreported) return requireReady(connection, Environments, updated);
-    note('It gets no status while pods of Fission\'s remain. Its Functions say whether it works: see "clad fn list".');
+    note(
+      'It gets no status while pods of Fission\'s remain. Its Functions say whether it works: see "clad fn list".',
+    );
   },
 });
 
