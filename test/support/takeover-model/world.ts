@@ -126,7 +126,7 @@ export class World {
       name,
       isProvisioned: false,
       windows: [],
-      secrets: new Map([
+      secrets: new Map<string, Entries>([
         isDynamic ? [FISSIONS_KEYS, {}] : [AUTH, { secret: FISSIONS_MASTER.toString("base64") }],
       ]),
       deployments: new Set(roles),
