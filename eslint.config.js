@@ -45,6 +45,13 @@ export default defineConfig(
       eqeqeq: "error",
       "max-depth": ["error", 4],
       "max-params": ["error", 5],
+      "no-restricted-syntax": [
+        "error",
+        {
+          selector: "VariableDeclarator > AwaitExpression > ImportExpression[source.value=/^(?!node:|[.])/]",
+          message: "In the bundle, a CommonJS package that is loaded late has only its default export.",
+        },
+      ],
       "@typescript-eslint/no-non-null-assertion": "error",
       "@typescript-eslint/no-unused-vars": ["error", { argsIgnorePattern: "^_", varsIgnorePattern: "^_" }],
       "@typescript-eslint/switch-exhaustiveness-check": "error",

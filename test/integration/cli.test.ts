@@ -1,8 +1,12 @@
+import { once } from "node:events";
 import { readFileSync } from "node:fs";
+import { createServer } from "node:https";
+import type { AddressInfo } from "node:net";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { parse } from "yaml";
 import type { Environment, Fn, HttpTrigger, Package } from "../../src/api/kinds.ts";
+import { ensurePki } from "../../src/local/pki.ts";
 import { answering } from "../support/cluster.ts";
 import { CLAD, succeed } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
@@ -300,4 +304,17 @@ test("token create signs in, and version passes its token on", async () => {
   expect(await clad("fn test --name green")).toBe("green");
   const env = { FISSION_ROUTER_URL: summary.router, FISSION_AUTH_TOKEN: token, KUBECONFIG: "absent" };
   expect(await succeed([...CLAD, "version"], { env })).toContain("server v");
+});
+
+test("a router is reached at an https address too", async () => {
+  const pki = await ensurePki(join(files.dir, "pki"));
+  const identity = { cert: readFileSync(pki.cert("node")), key: readFileSync(pki.key("node")) };
+  const server = createServer(identity, (_, response) => response.end('{"Build":{"Version":"v9"}}'));
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  onTestFinished(() => void server.close());
+  const env = {
+    FISSION_ROUTER_URL: `https://127.0.0.1:${(server.address() as AddressInfo).port}`,
+    NODE_EXTRA_CA_CERTS: pki.cert("cluster-ca"),
+  };
+  expect(await succeed([...CLAD, "version"], { env })).toContain("server v9");
 });

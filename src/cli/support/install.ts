@@ -160,7 +160,7 @@ function direct(name: string, url: string): Endpoint {
 
 function secureEndpoint(origin: string): Endpoint {
   return async ({ target: path, method = "GET", ...call }) => {
-    const { getGlobalDispatcher } = await import("undici");
+    const { getGlobalDispatcher } = (await import("undici")).default;
     const { statusCode, headers, body } = await getGlobalDispatcher().request({
       origin,
       path,
