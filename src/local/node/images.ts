@@ -45,7 +45,7 @@ export async function programFor(
   host: Host,
 ): Promise<Program> {
   const [name = "", ...rest] = [...command, ...args];
-  const script = image === CLADDING_IMAGE && OUR_COMMANDS.get(name);
+  const script = nameOf(image) === CLADDING_IMAGE && OUR_COMMANDS.get(name);
   if (script) return { command: [process.execPath, packaged(script), ...rest], isRuntime: false };
 
   if (["node", "python"].includes(nameOf(image)))
