@@ -1,7 +1,5 @@
-import { readFile } from "node:fs/promises";
 import { InvalidArgumentError } from "commander";
-import { isRecord } from "../../base/data.ts";
-import { messageOf, UserError } from "../../base/errors.ts";
+import { UserError } from "../../base/errors.ts";
 import { action, list, oneOf, repeated, text, type Flag, type Values } from "../support/flags.ts";
 import { findControlPlane } from "../support/install.ts";
 import { OUTPUT, print, printData } from "../support/output.ts";
@@ -36,6 +34,7 @@ export const check = action({
     const { commandLine, conflictFlags, revisionsOf } = await import("../takeover/helm-release.ts");
     const { findInstallation } = await import("../takeover/installation.ts");
     const { ChartValues } = await import("../takeover/values.ts");
+    const { readValues } = await import("../takeover/values-file.ts");
 
     const files = await Promise.all((flags.values ?? []).map(readValues));
     const { kube } = await session.connect();
@@ -52,7 +51,7 @@ export const check = action({
         "Helm has no record of this Fission, as under Argo CD. Give its values with --values FILE.",
       );
 
-    const values = new ChartValues(release?.config, ...files);
+    const values = new ChartValues(release?.config, ...files.flat());
     const { findings: found, ...outlook } = await foresee(kube, fission, values);
     const accepted = [...new Set([...values.list("takeover.accept"), ...(flags.accept ?? [])])];
     const findings = judge([...checkStatus(revisions[0]), ...found], accepted);
@@ -75,22 +74,6 @@ export const check = action({
     if (refusal) throw new UserError(refusal);
   },
 });
-
-async function readValues(path: string): Promise<unknown> {
-  const { parse } = await import("yaml");
-  try {
-    // The dialect that Helm reads, in which `no` is false. An error must not quote a line, which may hold a key.
-    const values: unknown = parse(await readFile(path, "utf8"), {
-      version: "1.1",
-      uniqueKeys: false,
-      prettyErrors: false,
-    });
-    if (values === null || isRecord(values)) return values;
-    throw new Error("it is not a mapping");
-  } catch (error) {
-    throw new UserError(`Cannot read the values in ${path}: ${messageOf(error)}`);
-  }
-}
 
 function checkStatus(latest: Revision | undefined) {
   return when(
@@ -121,7 +104,12 @@ function nextStep(
   isFlux: boolean,
   { image, values }: Values<typeof FLAGS>,
 ): string {
-  if (isFlux) return "Flux runs this release: point its HelmRelease at our chart and image.";
+  if (isFlux)
+    return (
+      "Flux runs this release, and would uninstall it when its chart's name changes. Set the HelmRelease's " +
+      "spec.upgrade.chartNameChangeStrategy to InPlaceUpdate, and only then point it at our chart and image. " +
+      "If your Flux lacks that field, see docs/upgrade.md."
+    );
   if (!command) return "Point the application at our chart and image, with the value takeover.enabled=true.";
   const hint =
     (image ?? values)

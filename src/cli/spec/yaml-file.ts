@@ -80,7 +80,7 @@ export async function readYaml(path: string, findings: Findings): Promise<YamlFi
 }
 
 /** Windows PowerShell's `>` writes UTF-16. */
-function decode(bytes: Buffer): string {
+export function decode(bytes: Buffer): string {
   const encoding = { fffe: "utf-16le", feff: "utf-16be" }[bytes.toString("hex", 0, 2)];
   return new TextDecoder(encoding).decode(bytes);
 }

@@ -12,8 +12,10 @@ export class ChartValues {
   }
 
   at(path: string): unknown {
-    const within = (layer: unknown) =>
-      path.split(".").reduce((value, key) => (isRecord(value) ? value[key] : undefined), layer);
+    // A null takes out a whole section of the earlier layers.
+    const descend = (value: unknown, key: string) =>
+      isRecord(value) ? value[key] : value === null ? null : undefined;
+    const within = (layer: unknown) => path.split(".").reduce(descend, layer ?? {});
     return this.#layers.map(within).findLast((value) => value !== undefined) ?? undefined;
   }
 

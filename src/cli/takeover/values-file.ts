@@ -1,0 +1,25 @@
+import { readFile } from "node:fs/promises";
+import { LineCounter, parseAllDocuments } from "yaml";
+import { isRecord } from "../../base/data.ts";
+import { messageOf, UserError } from "../../base/errors.ts";
+import { decode } from "../spec/yaml-file.ts";
+
+/** Gives each document of a file of Helm values. */
+export async function readValues(path: string): Promise<unknown[]> {
+  try {
+    const lineCounter = new LineCounter();
+    // The dialect that Helm reads, in which `no` is false. An error must not quote a line, which may hold a key.
+    const options = { version: "1.1", uniqueKeys: false, prettyErrors: false, lineCounter } as const;
+    const text = decode(await readFile(path)).replace(/\r\n?/g, "\n");
+    return parseAllDocuments(text, options).map((document) => {
+      const [error] = document.errors;
+      if (error)
+        throw new Error(`line ${lineCounter.linePos(error.pos[0]).line} is not valid YAML (${error.code})`);
+      const values: unknown = document.toJS();
+      if (values === null || isRecord(values)) return values;
+      throw new Error("it is not a mapping");
+    });
+  } catch (error) {
+    throw new UserError(`Cannot read the values in ${path}: ${messageOf(error)}`);
+  }
+}
