@@ -48,7 +48,8 @@ export const finish = action({
         await rotateMaster(kube, state.controlPlane, { unlessChangedFrom: state.fissionsMaster });
       }
       // Also afterwards: Fission's trigger components can go once their objects have.
-      const removed = await removeLeftovers(kube, state.controlPlane);
+      const namespaces = state.tenants().flatMap((tenant) => state.namespacesOf(tenant));
+      const removed = await removeLeftovers(kube, state.controlPlane, namespaces);
       if (removed.length > 0) print(`Removed ${removed.length} object(s) that were kept for Fission.`);
 
       const { takeover } = state;

@@ -1,15 +1,8 @@
 /** The end of a takeover: what was kept of Fission's release for the handover goes, and what stays is no longer Helm's. */
 import type { RoleBinding } from "kubernetes-types/rbac/v1.js";
-import { Label } from "../../api/names.ts";
+import { Annotation, Label } from "../../api/names.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
-import {
-  ClusterRoleBindings,
-  ClusterRoles,
-  RoleBindings,
-  Roles,
-  ServiceAccounts,
-  Services,
-} from "../../kube/kinds.ts";
+import { ClusterRoleBindings, ClusterRoles, RoleBindings, Roles, Services } from "../../kube/kinds.ts";
 import { namespaceOf, refOf, selector, type Kind, type Stored } from "../../kube/objects.ts";
 import { HELM_NAMESPACE, HELM_RELEASE, listAll } from "./installation.ts";
 import {
@@ -23,12 +16,19 @@ import {
   type Kept,
 } from "./keep.ts";
 
-/** Gives a line for each object that it has removed. Call it only when no function pod or builder of Fission's is left. */
-export async function removeLeftovers(kube: KubeClient, controlPlane: string): Promise<string[]> {
+/**
+ * Gives a line for each object that it has removed. Call it only when no function pod or builder of Fission's is left in
+ * `namespaces`, which are those of our tenants and their pods.
+ */
+export async function removeLeftovers(
+  kube: KubeClient,
+  controlPlane: string,
+  namespaces: string[],
+): Promise<string[]> {
   const kept = await listKept(kube);
   const isIdle = await idleSources(kube, controlPlane, kept);
   const spent = [
-    ...(await madeByFission(kube, kept)),
+    ...(await madeByFission(kube, new Set(namespaces))),
     ...kept.filter((each) => each.why === "handover" || isIdle(each)),
   ];
   for (const { kind, object } of spent) await kube.delete(kind, refOf(object), { uid: object.metadata.uid });
@@ -59,37 +59,25 @@ async function idleSources(kube: KubeClient, controlPlane: string, kept: Found[]
   };
 }
 
-/** What Fission's executor and tenant controller have made for themselves. */
-async function madeByFission(kube: KubeClient, kept: Found[]): Promise<Found[]> {
-  const withPods = new Set(
-    kept.flatMap(({ kind, object }) =>
-      kind === ServiceAccounts && WORKLOAD_ACCOUNTS.includes(object.metadata.name) ? namespaceOf(object) : [],
-    ),
-  );
+/** What Fission's components have made for themselves. Elsewhere, such objects may be another Fission's. */
+async function madeByFission(kube: KubeClient, namespaces: Set<string>): Promise<Found[]> {
+  const find = async (kind: Kind, isSpent: (object: Stored) => boolean, labelSelector?: string) =>
+    (await listAll(kube, kind, { labelSelector, metadataOnly: true }))
+      .filter((object) => namespaces.has(namespaceOf(object)) && isSpent(object))
+      .map((object) => ({ kind, object }));
   const isGenerated = ({ metadata }: Stored, what: string) =>
-    withPods.has(metadata.namespace ?? "") &&
     new RegExp(`^(${WORKLOAD_ACCOUNTS.join("|")})-${what}-[a-z0-9]{6}$`).test(metadata.name);
   const isProvisioned = ({ metadata }: Stored) =>
     metadata.labels?.[Label.managedBy] === "fission-tenant-controller";
+  const isOfBuilder = ({ metadata: { name, labels = {} } }: Stored) =>
+    name === [labels.envName, labels.envResourceVersion].join("-");
 
-  const bindings = await listAll(kube, RoleBindings, { metadataOnly: true });
-  const roles = await listAll(kube, Roles, { metadataOnly: true });
-  const labelSelector = selector({ [Label.managedBy]: "fission", [Label.executorType]: "poolmgr" });
-  const services = await listAll(kube, Services, { labelSelector, metadataOnly: true });
-  const as = (kind: Kind, objects: Stored[]) => objects.map((object) => ({ kind, object }));
+  const ofPools = selector({ [Annotation.madeBy]: "fission", [Label.executorType]: "poolmgr" });
   return [
-    ...as(
-      RoleBindings,
-      bindings.filter((each) => isProvisioned(each) || isGenerated(each, "rolebinding")),
-    ),
-    ...as(
-      Roles,
-      roles.filter((each) => isGenerated(each, "role")),
-    ),
-    ...as(
-      Services,
-      services.filter(({ metadata }) => metadata.name.startsWith("fn-")),
-    ),
+    ...(await find(RoleBindings, (each) => isProvisioned(each) || isGenerated(each, "rolebinding"))),
+    ...(await find(Roles, (each) => isGenerated(each, "role"))),
+    ...(await find(Services, ({ metadata }) => metadata.name.startsWith("fn-"), ofPools)),
+    ...(await find(Services, isOfBuilder, selector({ [Label.owner]: "buildermgr" }))),
   ];
 }
 
