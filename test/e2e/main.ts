@@ -10,11 +10,10 @@ import { VERSION } from "../../src/base/version.ts";
 import { onPath } from "../../src/local/places.ts";
 import { scratch, words } from "../support/commands.ts";
 import { findMinio } from "../support/minio.ts";
-import { condaTools } from "../support/tools.ts";
+import { condaTools, HELM } from "../support/tools.ts";
 import { PAUSE_IMAGE } from "./node/config.ts";
 import { suitesFor, type Suite } from "./suites.ts";
 
-const HELM = "kubernetes-helm=4.2.0";
 const FROM_CONDA = [
   "kubernetes-server=1.34.3",
   "kubernetes-client=1.34.3",

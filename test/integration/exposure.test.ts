@@ -11,6 +11,7 @@ import type { Spec } from "../support/routes.ts";
 
 const { kube } = cluster;
 const [A, B] = ["exposed-a", "exposed-b"];
+const BACKEND = { service: { name: "router", port: { number: 80 } } };
 const CRD = "httproutes.gateway.networking.k8s.io";
 const SMALL_CRD = `
 apiVersion: apiextensions.k8s.io/v1
@@ -54,11 +55,14 @@ const exposed = (namespace: string, name: string, reason = "Exposed") =>
 const edit = (namespace: string, name: string, spec: object) =>
   kube.patch(HttpTriggers, { namespace, name }, { spec });
 
-async function expose(namespace: string, name: string, spec: Spec, reason?: string) {
-  await cluster.route(
+const addRoute = (namespace: string, name: string, spec: Spec) =>
+  cluster.route(
     { namespace, name },
     { functionref: { type: "name", name: "f" }, prefix: `/${namespace}/${name}`, ...spec },
   );
+
+async function expose(namespace: string, name: string, spec: Spec, reason?: string) {
+  await addRoute(namespace, name, spec);
   return exposed(namespace, name, reason);
 }
 
@@ -83,9 +87,10 @@ test("two tenants' triggers of one name each get an Ingress, which follows edits
   await expose(B, "web", {
     routeConfig: { provider: "ingress", hostnames: ["b.exposed.example"], tls: `${B}.cert`, annotations },
   });
-  const backend = { service: { name: "router", port: { number: 80 } } };
   expect((await ingress(`${A}.web`))!.spec).toEqual({
-    rules: [{ http: { paths: [{ path: `/${A}/web`, pathType: "ImplementationSpecific", backend }] } }],
+    rules: [
+      { http: { paths: [{ path: `/${A}/web`, pathType: "ImplementationSpecific", backend: BACKEND }] } },
+    ],
   });
   expect(await ingress(`${B}.web`)).toMatchObject({
     metadata: { annotations, labels: { triggerName: "web", triggerNamespace: B, functionName: "f" } },
@@ -154,6 +159,39 @@ test("an Ingress goes with its trigger, with the wish for it, with an edit that 
       findCondition(await kube.get(HttpTriggers, { namespace: A, name: "unwanted" }), "Exposed"),
     ).toBeUndefined(),
   );
+});
+
+test("Fission's Ingress is carried on under its name, and one that our policy refuses is left as it is", async () => {
+  const http = { paths: [{ path: "/old", pathType: "ImplementationSpecific", backend: BACKEND }] };
+  const fissions = (name: string, annotations: Record<string, string>) =>
+    kube.create(Ingresses, {
+      metadata: { ...ours(name), labels: { triggerName: name, triggerNamespace: A }, annotations },
+      spec: { rules: [{ http }], tls: [{ secretName: "old" }] },
+    });
+  // An Ingress with no trigger would be removed, and in a takeover both are there before any router of ours.
+  await cluster.kubectl("scale -n cladding deployment router --replicas 0");
+  await eventually(async () => expect(await cluster.pods("cladding", "svc=router")).toEqual([]));
+  const snippet = { "nginx.ingress.kubernetes.io/configuration-snippet": "expires 1h;" };
+  const [heir, frozen] = [await fissions("heir", { old: "yes" }), await fissions("frozen", snippet)];
+  await fissions("orphan", {});
+  await addRoute(A, "heir", { createingress: true });
+  await addRoute(A, "frozen", { createingress: true, ingressconfig: { annotations: snippet } });
+  await addRoute(B, "heir", { createingress: true });
+  await cluster.kubectl("scale -n cladding deployment router --replicas 1");
+
+  expect(await exposed(A, "heir")).toContain("cladding/heir ");
+  expect(await exposed(B, "heir")).toContain(`cladding/${B}.heir `);
+  const { metadata, spec } = (await ingress("heir"))!;
+  expect(metadata.uid).toBe(heir.metadata.uid);
+  expect(metadata.annotations).not.toHaveProperty("old");
+  expect(spec).toEqual({ rules: [{ http: { paths: [{ ...http.paths[0], path: `/${A}/heir` }] } }] });
+  expect(await ingress(`${A}.heir`)).toBeUndefined();
+  await exposed(A, "frozen", "AnnotationNotAllowed");
+  expect((await ingress("frozen"))?.metadata.resourceVersion).toBe(frozen.metadata.resourceVersion);
+
+  for (const name of ["heir", "frozen"]) await kube.delete(HttpTriggers, { namespace: A, name });
+  for (const name of ["heir", "frozen", "orphan"]) await isGone(name);
+  expect(await ingress(`${B}.heir`)).toBeDefined();
 });
 
 test("a new leader clears up in tenants that it knows, leaves the rest, and rewrites nothing", async () => {

@@ -1,17 +1,21 @@
 /** An API server with no controllers, no node and nothing of ours in it, for what comes before an install. */
 import { mkdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import type { Job } from "kubernetes-types/batch/v1.js";
+import { sleep } from "../../src/base/time.ts";
 import { pathOf } from "../../src/kube/client.ts";
 import { SERVICE_ACCOUNT_DIR } from "../../src/kube/cluster.ts";
-import { ServiceAccounts } from "../../src/kube/kinds.ts";
+import { defineKind, ServiceAccounts } from "../../src/kube/kinds.ts";
 import { LOOPBACK } from "../../src/kube/network.ts";
-import type { Ref } from "../../src/kube/objects.ts";
+import { refOf, type Stored } from "../../src/kube/objects.ts";
 import { locateBinaries } from "../../src/local/binaries/locate.ts";
 import { Kubernetes } from "../../src/local/kubernetes.ts";
 import { ensurePki } from "../../src/local/pki.ts";
 import { PortBlock } from "../../src/local/ports.ts";
 import { TestCluster } from "./cluster.ts";
-import { attempt, CLAD, scratch } from "./commands.ts";
+import { attempt, CLAD, scratch, type Outcome, type RunOptions } from "./commands.ts";
+
+const Jobs = defineKind<Job>("batch/v1", "Job");
 
 export async function startApiServer() {
   const files = scratch();
@@ -27,31 +31,55 @@ export async function startApiServer() {
   (await kubernetes.startApiServer(signal)).close();
   const cluster = await TestCluster.connect({ kubeconfig: kubernetes.kubeconfig, kubectl: binaries.kubectl });
 
+  /** Runs what one of the chart's Jobs would, with no rights but its account's. */
+  async function runHook({ metadata: { namespace = "" }, spec }: Stored<Job>): Promise<Outcome> {
+    const { serviceAccountName: name = "", containers } = spec!.template.spec!;
+    const { command = [], env = [] } = containers[0]!;
+    const { status } = await cluster.kube.json<{ status: { token: string } }>({
+      method: "POST",
+      target: pathOf(ServiceAccounts, { namespace, name }, "token"),
+      headers: { "content-type": "application/json" },
+      body: "{}",
+    });
+    const mounted = { token: status.token, namespace, "ca.crt": readFileSync(pki.cert("cluster-ca")) };
+    for (const [entry, content] of Object.entries(mounted))
+      files.file(join(name, SERVICE_ACCOUNT_DIR, entry), content);
+    const pod = {
+      CLADDING_POD_ROOT: join(dir, name),
+      KUBERNETES_SERVICE_HOST: LOOPBACK,
+      KUBERNETES_SERVICE_PORT: String(block.fixed.apiServer),
+    };
+    const settings = Object.fromEntries(env.map(({ name, value }) => [name, value]));
+    return attempt([...CLAD, ...command.slice(1)], { env: { ...settings, ...pod } });
+  }
+
+  function endJob(job: Stored<Job>, hasSucceeded: boolean) {
+    const now = new Date().toISOString();
+    const types = hasSucceeded ? ["SuccessCriteriaMet", "Complete"] : ["FailureTarget", "Failed"];
+    const status = {
+      startTime: now,
+      conditions: types.map((type) => ({ type, status: "True" })),
+      ...(hasSucceeded ? { succeeded: 1, completionTime: now } : { failed: 1 }),
+    };
+    return cluster.kube.patch(Jobs, refOf(job), { status }, { subresource: "status" });
+  }
+
   return {
     cluster,
     files,
 
-    /** Runs what the chart's Jobs run, with no rights but the account's. */
-    async runHook(account: Ref, env: NodeJS.ProcessEnv) {
-      const { status } = await cluster.kube.json<{ status: { token: string } }>({
-        method: "POST",
-        target: pathOf(ServiceAccounts, account, "token"),
-        headers: { "content-type": "application/json" },
-        body: "{}",
-      });
-      const mounted = {
-        ...status,
-        namespace: account.namespace,
-        "ca.crt": readFileSync(pki.cert("cluster-ca")),
-      };
-      for (const [name, content] of Object.entries(mounted))
-        files.file(join(account.name, SERVICE_ACCOUNT_DIR, name), content);
-      const pod = {
-        CLADDING_POD_ROOT: join(dir, account.name),
-        KUBERNETES_SERVICE_HOST: LOOPBACK,
-        KUBERNETES_SERVICE_PORT: String(block.fixed.apiServer),
-      };
-      return attempt([...CLAD, "prepare-cluster"], { env: { ...env, ...pod } });
+    /** Runs a command, and meanwhile each Job that it makes. Gives the Jobs' outcomes too, by name. */
+    async withHooks(command: string[], options?: RunOptions) {
+      const hooks: Record<string, Outcome> = {};
+      const ended = attempt(command, { ...options, env: { ...cluster.env, ...options?.env } });
+      for (;;) {
+        const outcome = await Promise.race([ended, sleep(100)]);
+        if (outcome) return { ...outcome, hooks };
+        for (const job of (await cluster.kube.list(Jobs)).items.filter(({ status }) => !status?.startTime)) {
+          const { status } = (hooks[job.metadata.name] = await runHook(job));
+          await endJob(job, status === 0);
+        }
+      }
     },
 
     async stop() {

@@ -5,6 +5,8 @@ import { fingerprint } from "../../src/base/data.ts";
 import { condaInstall, findCondaTool } from "../../src/local/binaries/conda.ts";
 import { cacheDir } from "../../src/local/places.ts";
 
+export const HELM = "kubernetes-helm=4.2.0";
+
 /** Installs programs that tests need from conda-forge, once, and gives the folder that holds them. */
 export async function condaTools(packages: string[]): Promise<string> {
   const dir = join(cacheDir(), `tools-${fingerprint(packages)}`);

@@ -83,7 +83,10 @@ function* flawsOfOldPod(world: World, tenant: Tenant, pod: OldPod): Generator<st
   if (pod.isRestored || world.windowOf(tenant)?.closed === "forced") return;
 
   const key = keyOfOldPod(pod, "fetcher");
-  if (!key) return yield "it has no key, and so is open to anyone or cannot start";
+  if (!key) {
+    yield "it has no key, and so is open to anyone or cannot start";
+    return;
+  }
   if (ourKey && !isSignedWith([key], requestBy({ key: ourKey }))) yield `it refuses our ${keeper}`;
   if (world.fissions.has(keeper) && pod.env.hasOwnKeys !== (world.setting.from === "1.27 dynamic"))
     yield `it refuses Fission's ${keeper}`;
@@ -93,7 +96,10 @@ function* flawsOfOldPod(world: World, tenant: Tenant, pod: OldPod): Generator<st
 
 function* flawsOfOurPod(world: World, tenant: Tenant, pod: OurPod): Generator<string> {
   const keys = keysMountedIn(pod);
-  if (keys("fetcher").length === 0) return yield "it has no key";
+  if (keys("fetcher").length === 0) {
+    yield "it has no key";
+    return;
+  }
   const executor = world.ours.get("executor");
   const key = executor?.leads ? keyUsedBy(executor, pod.object, tenant.name) : undefined;
   if (key && !isSignedWith(keys("fetcher"), requestBy({ key }))) yield "it refuses our executor";

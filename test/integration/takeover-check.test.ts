@@ -1,0 +1,267 @@
+/**
+ * What comes before the handover and after it: `clad upgrade check`, the chart's hooks under real Helm, and the removal
+ * of what they kept. No pod runs. The tests of each origin follow on from each other.
+ */
+import { readdirSync } from "node:fs";
+import { delimiter, join } from "node:path";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { FissionTenants, TimeTriggers } from "../../src/api/kinds.ts";
+import { WHOLE_INSTALL, type Topic } from "../../src/api/ledger.ts";
+import { ROUTE_RECORDS } from "../../src/api/records.ts";
+import { TAKEOVER_RECORDS, WINDOW_RECORDS } from "../../src/api/takeover.ts";
+import { masterFingerprint } from "../../src/auth/fingerprint.ts";
+import { silentLogger } from "../../src/base/log.ts";
+import { childController } from "../../src/base/time.ts";
+import type { Judged } from "../../src/cli/takeover/findings.ts";
+import { KEEP_ANNOTATIONS, listKept } from "../../src/cli/takeover/keep.ts";
+import { removeLeftovers } from "../../src/cli/takeover/leftovers.ts";
+import { openLedger } from "../../src/cli/takeover/records.ts";
+import { Deployments, Namespaces, Secrets, Services } from "../../src/kube/kinds.ts";
+import { secretValue, type Stored } from "../../src/kube/objects.ts";
+import { OWNER_RECORDS } from "../../src/storage/owners.ts";
+import { startApiServer } from "../support/api-server.ts";
+import { ROOT, succeed, words } from "../support/commands.ts";
+import { condaTools, HELM } from "../support/tools.ts";
+
+const STAND_IN = join(ROOT, "test/e2e/stand-in");
+const TENANTS = ["default", "team-a", "team-b"];
+const AUTH = "fission-internal-auth";
+const ARCHIVE = "0b9c6d0e-8a5f-4c57-9d55-0d3f1f6f2a11";
+const KINDS =
+  "namespaces,secrets,configmaps,persistentvolumeclaims,services,serviceaccounts,deployments,roles,rolebindings," +
+  "clusterroles,clusterrolebindings,validatingadmissionpolicies,validatingwebhookconfigurations,functions,httptriggers";
+
+const object = (kind: string, namespace: string, name: string, spec: object) =>
+  ({ apiVersion: "fission.io/v1", kind, metadata: { namespace, name }, spec }) as const;
+const environment = { name: "node" };
+const functionref = { type: "name", name: "hello" };
+const hello = { environment, package: { packageref: { name: "hello" } } };
+const url = `http://storagesvc.fission/v1/archive?id=${encodeURIComponent(`/fission/fission-functions/${ARCHIVE}`)}`;
+
+const OBJECTS = [
+  object("Package", "team-a", "hello", { environment, deployment: { type: "url", url } }),
+  object("Function", "team-a", "hello", hello),
+  object("Function", "team-b", "novel", { ...hello, warpDrive: { factor: 9 }, unset: "" }),
+  object("HTTPTrigger", "team-a", "hello", { functionref, methods: ["GET"], relativeurl: "/hello" }),
+  object("HTTPTrigger", "team-b", "dangling", { functionref, methods: ["GET"], relativeurl: "/hello" }),
+  object("TimeTrigger", "team-a", "tick", { functionref, cron: "@every 1m" }),
+];
+
+describe.each([
+  { version: "v1.26.0", mode: "static" },
+  { version: "v1.27.0", mode: "dynamic" },
+])("from Fission $version in $mode mode", ({ version, mode }) => {
+  const isDynamic = mode === "dynamic";
+  const lifetime = childController();
+  let server: Awaited<ReturnType<typeof startApiServer>>;
+  let env: NodeJS.ProcessEnv;
+  let before: Map<string, Stored["metadata"]>;
+  let master: Buffer | undefined;
+
+  /** By names such as `Secret fission/router`. With no controller to finish a deletion, its start counts. */
+  async function objects(): Promise<typeof before> {
+    const listed = await server.cluster.kubectl(`get ${KINDS} --all-namespaces -o json`);
+    return new Map(
+      (JSON.parse(listed) as { items: Stored[] }).items
+        .filter(({ metadata }) => !metadata.deletionTimestamp && metadata.namespace !== "kube-system")
+        .map(({ kind, metadata }) => [`${kind} ${metadata.namespace ?? ""}/${metadata.name}`, metadata]),
+    );
+  }
+
+  async function check(flags: string, ...more: string[]) {
+    const { status, stdout, stderr } = await server.cluster.tryClad(
+      `upgrade check -o json ${flags}`,
+      ...more,
+    );
+    expect(stdout, stderr).not.toBe("");
+    const report = JSON.parse(stdout) as { ready: boolean; findings: Judged[]; command: string };
+    const blockers = report.findings.filter(({ level }) => level === "blocker").map(({ code }) => code);
+    expect(status).toBe(report.ready ? 0 : 1);
+    return { ...report, blockers };
+  }
+
+  const upgrade = (command: string) =>
+    server.withHooks(["sh", "-c", command.replace(" --wait", "")], { env });
+  const masterIn = async (namespace: string) =>
+    secretValue(await server.cluster.kube.get(Secrets, { namespace, name: AUTH }), "secret");
+
+  beforeAll(async () => {
+    server = await startApiServer();
+    const { cluster, files } = server;
+    env = { ...cluster.env, PATH: [await condaTools([HELM]), process.env.PATH].join(delimiter) };
+    const crds = readdirSync(join(STAND_IN, "crds")).filter((name) => isDynamic || !name.includes("tenants"));
+    await cluster.kubectl("create", ...crds.flatMap((name) => ["-f", join(STAND_IN, "crds", name)]));
+    await cluster.kubectl("wait crd --all --for condition=Established");
+    for (const name of ["fission", "team-a", "team-b"])
+      await cluster.kube.create(Namespaces, { metadata: { name } });
+    // Before the webhooks, which have no server here.
+    await cluster.kubectl(
+      "create -f",
+      files.file("objects.json", OBJECTS.map((each) => JSON.stringify(each)).join("\n")),
+    );
+    for (const name of isDynamic ? TENANTS : [])
+      await cluster.kube.create(FissionTenants, { metadata: { name }, spec: { namespace: name } });
+
+    const values = {
+      image: "fission/fission-bundle",
+      imageTag: version,
+      fetcher: { image: "fission/fetcher" },
+      additionalFissionNamespaces: isDynamic ? ["team-a"] : ["team-a", "team-b"],
+      builderNamespace: "builders",
+      tenancy: { mode },
+    };
+    const install = words("helm install old --namespace fission --no-hooks --values");
+    await succeed([...install, files.file("old.json", JSON.stringify(values)), join(STAND_IN, "chart")], {
+      env,
+    });
+    before = await objects();
+    master = await masterIn("fission");
+  });
+
+  afterAll(async () => {
+    lifetime.abort();
+    await server.stop();
+  });
+
+  test("check names a field that would be lost and the values that are ignored, and changes nothing", async () => {
+    const { status, stdout, stderr } = await server.cluster.tryClad("upgrade check");
+    expect(stdout).toContain(`Fission ${version} runs in fission, in ${mode} mode.`);
+    expect(stdout).toContain("has left each: default, team-a, team-b.");
+    expect(stdout.split("\n").filter((line) => /^[A-Z]{4}/.test(line))).toEqual([
+      "BLOCKER dropped-field: Function team-b/novel would lose spec.warpDrive, which our CRD does not have.",
+      "WARNING ignored-value: These name Fission's images, and are ignored: image, imageTag, fetcher.image.",
+    ]);
+    expect(stdout).not.toContain("helm upgrade");
+    expect([status, stderr]).toEqual([1, expect.stringContaining("clad upgrade check --accept")]);
+    expect(await objects()).toEqual(before);
+  });
+
+  test.skipIf(isDynamic).each([
+    ["canaryDeployment: { enabled: yes }\nkafka: { enabled: no }", ["unsupported-value"]],
+    [
+      "internalAuth: { enabled: false }\nauthentication: { enabled: true }",
+      ["auth-switched", "login-switched"],
+    ],
+    ["internalAuth: { secret: another }\npersistence: { size: 1Gi }", ["master-changed", "claim-changed"]],
+    [
+      "persistence: { storageType: s3 }\nrouter: { deployAsDaemonSet: true }",
+      ["router-replaced", "storage-moved"],
+    ],
+    ["additionalFissionNamespaces: [team-a]\nbuilderNamespace: null", ["pods-move", "namespace-dropped"]],
+    ["\uFEFFexecutor:\r\n  resources: { limits: { memory: 64Mi } }\r\n", ["limit-too-low"]],
+  ])("check refuses the values %j", async (values, blockers) => {
+    const path = server.files.file("more.yaml", values);
+    expect(await check("--accept dropped-field --values", path)).toMatchObject({ blockers });
+  });
+
+  test.skipIf(isDynamic)(
+    "a blocker stops Helm at the first hook, which leaves nothing of its rights",
+    async () => {
+      const { status, hooks } = await upgrade((await check("")).command);
+      expect(status).toBe(1);
+      expect(hooks).toEqual({
+        "cladding-upgrade-check": expect.objectContaining({
+          status: 1,
+          stdout: expect.stringContaining("BLOCKER dropped-field"),
+        }),
+      });
+      const after = await objects();
+      for (const [name, metadata] of before) expect(after.get(name), name).toEqual(metadata);
+      expect([...after.keys()].filter((name) => /Binding.*cladding/.test(name))).toEqual([]);
+    },
+  );
+
+  test("the command that check prints takes the release over, and what is in use survives it", async () => {
+    const { command, blockers } = await check("--accept dropped-field --image registry.example/cladding:1");
+    expect(blockers).toEqual([]);
+    expect(command).toBe(
+      "helm upgrade old charts/cladding --namespace fission --reset-then-reuse-values " +
+        "--set-string repository=registry.example,image=cladding,imageTag=1 " +
+        "--set 'takeover.accept={dropped-field}' --wait --timeout 15m --force-conflicts",
+    );
+    const { status, stderr, hooks } = await upgrade(command);
+    expect(status, stderr + JSON.stringify(hooks)).toBe(0);
+    expect(Object.keys(hooks)).toEqual(["cladding-upgrade-check", "cladding-takeover", "cladding-installer"]);
+
+    const after = await objects();
+    const gone = [...before].filter(([name, { uid }]) => after.get(name)?.uid !== uid).map(([name]) => name);
+    expect(gone.sort()).toEqual([
+      "Deployment fission/kubewatcher",
+      "Deployment fission/webhook",
+      "Secret fission/fission-webhook-certs",
+      "Service fission/webhook-service",
+      "ValidatingWebhookConfiguration /fission-validating-webhooks",
+    ]);
+    const marked = [`Secret fission/${AUTH}`, "Namespace /builders", "Role team-a/old-fission-fetcher"];
+    for (const name of marked) expect(after.get(name)?.annotations, name).toMatchObject(KEEP_ANNOTATIONS);
+    expect([...after.keys()].filter((name) => /cladding-(takeover|upgrade-check)/.test(name))).toEqual([]);
+    expect(await masterIn("fission")).toEqual(master);
+    expect(await masterIn("team-a")).toEqual(isDynamic ? undefined : master);
+    const executor = await server.cluster.kube.get(Deployments, { namespace: "fission", name: "executor" });
+    expect(executor?.spec?.template.spec?.containers[0]?.image).toBe("registry.example/cladding:1");
+  });
+
+  test("the ledger has the windows, the routes that were served, and who owns which archive", async () => {
+    const home = { kube: server.cluster.kube, log: silentLogger, signal: lifetime.signal };
+    const recordsOf = async <R>(topic: Topic<R>) => {
+      const ledger = await openLedger({ ...home, controlPlane: "fission" }, topic);
+      return Object.fromEntries(ledger.tenants().map((tenant) => [tenant, ledger.read(tenant)]));
+    };
+    const at = expect.any(String);
+    const window = { at, openedAt: at, master: masterFingerprint(master) };
+    expect(await recordsOf(TAKEOVER_RECORDS)).toEqual({ [WHOLE_INSTALL]: { at, from: { version, mode } } });
+    expect(await recordsOf(WINDOW_RECORDS)).toEqual(
+      Object.fromEntries(TENANTS.map((name) => [name, window])),
+    );
+    expect(Object.keys(await recordsOf(ROUTE_RECORDS))).toEqual(["team-a"]);
+    expect(await recordsOf(OWNER_RECORDS)).toEqual({ "team-a": { [ARCHIVE]: true } });
+  });
+
+  test("the way back names Fission's revision, and there is nothing left to check", async () => {
+    expect(await server.cluster.clad("upgrade rollback --dry-run")).toContain(
+      "helm get values old --namespace fission --revision 1 ",
+    );
+    expect((await server.cluster.tryClad("upgrade check")).stderr).toContain("no Fission to take over");
+  });
+
+  test("the finish removes what was kept for the handover, and the timer once it has no trigger", async () => {
+    const { kube } = server.cluster;
+    const services = {
+      "node-41": { owner: "buildermgr", envName: "node", envResourceVersion: "41" },
+      "fn-hello-0a1b2c3d": { "fission.io/managed-by": "fission", executorType: "poolmgr" },
+      "fn-mine": { owner: "buildermgr" },
+    };
+    await kube.create(Namespaces, { metadata: { name: "other" } });
+    for (const namespace of ["builders", "other"])
+      for (const [name, labels] of Object.entries(services))
+        await kube.create(Services, { metadata: { namespace, name, labels }, spec: { clusterIP: "None" } });
+    const finish = async () => {
+      await removeLeftovers(kube, "fission", [...TENANTS, "builders"]);
+      return [...(await objects()).keys()];
+    };
+
+    const left = await finish();
+    expect(left.filter((name) => /^Service (builders|other)/.test(name))).toEqual([
+      "Service builders/fn-mine",
+      ...["Service other/fn-hello-0a1b2c3d", "Service other/fn-mine", "Service other/node-41"],
+    ]);
+    expect(left.filter((name) => /\/old-(?!timer)|tenant-workload/.test(name))).toEqual([]);
+    const forTimer = ["Deployment fission/timer", "RoleBinding team-a/old-timer-fission-cr"];
+    expect(left).toEqual(expect.arrayContaining([...forTimer, "Role team-a/old-timer-fission-cr"]));
+
+    await kube.delete(TimeTriggers, { namespace: "team-a", name: "tick" });
+    const last = await finish();
+    expect(last.filter((name) => name.includes("timer"))).toEqual([]);
+    expect(last).toEqual(
+      expect.arrayContaining([
+        ...[
+          `Secret fission/${AUTH}`,
+          "PersistentVolumeClaim fission/fission-storage-pvc",
+          "Namespace /builders",
+        ],
+        ...["ServiceAccount fission/fission-executor", "ServiceAccount default/fission-fetcher"],
+      ]),
+    );
+    expect((await listKept(kube)).filter(({ why }) => why !== "shared")).toEqual([]);
+  });
+});
