@@ -1,3 +1,5 @@
+import type { EpochRecord, KeyStatus } from "../api/keys.ts";
+import type { Ledger } from "../api/ledger.ts";
 import type { TenantUse } from "../api/protocol.ts";
 import type { Amounts } from "../api/tenants.ts";
 import type { MasterKeyring } from "../auth/keyring.ts";
@@ -31,6 +33,7 @@ export interface KeyedContext extends Context {
 
 export interface ElectedContext extends KeyedContext {
   election: Pick<Election, "holder" | "isLeading">;
+  epochs: Ledger<EpochRecord>;
 }
 
 /** A component whose caches are synced and whose ports are open. */
@@ -40,6 +43,8 @@ export interface Running {
   /** How much of its budget a tenant uses here. The tenant controller gives that of all components. */
   useOf?(tenant: string): Amounts | Promise<Amounts | TenantUse | undefined>;
   hasNamespace?(name: string): boolean;
+  /** Who holds which keys, in one tenant or in all. Only the tenant controller says. */
+  keyStatus?(tenant: string | undefined): Promise<KeyStatus>;
   /** Finishes the requests in flight. */
   stop?(): Promise<void>;
 }

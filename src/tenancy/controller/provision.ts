@@ -7,7 +7,7 @@ import { contains } from "../../base/data.ts";
 import { messageOf } from "../../base/errors.ts";
 import { retrying } from "../../base/http-client.ts";
 import { SECOND } from "../../base/time.ts";
-import { hasStatus, ignoreStatus, isMalformedApply, type KubeClient } from "../../kube/client.ts";
+import { hasStatus, ignoreStatus, isRefusal, type KubeClient } from "../../kube/client.ts";
 import { stalled, type Verdict } from "../../kube/conditions.ts";
 import {
   Deployments,
@@ -173,8 +173,4 @@ export function isAsWanted(actual: Specified | undefined, wanted: Manifest<Speci
 /** A new RoleBinding or namespace label takes a moment to reach the API server's own caches. */
 function patiently<T>({ signal }: Pass, attempt: () => Promise<T>): Promise<T> {
   return retrying(attempt, { patienceMs: 3 * SECOND, isPassing: (error) => hasStatus(error, 403), signal });
-}
-
-function isRefusal(error: unknown): error is Error {
-  return hasStatus(error, 400, 403, 422) || isMalformedApply(error);
 }
