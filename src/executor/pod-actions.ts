@@ -4,6 +4,7 @@ import { Environments, Functions } from "../api/kinds.ts";
 import { Annotation, Label, LOADED_PREFIX, Port } from "../api/names.ts";
 import { FAILURE_REASON_HEADER, SPECIALIZE_PATH } from "../api/protocol.ts";
 import { signedPost } from "../auth/sign.ts";
+import { authFailures } from "../auth/tally.ts";
 import { endpoint, isSuccess, textOf } from "../base/http-client.ts";
 import { SECOND } from "../base/time.ts";
 import { ignoreStatus } from "../kube/client.ts";
@@ -68,6 +69,7 @@ export class PodActions {
     const text = await textOf(answer);
     if (isSuccess(answer)) return undefined;
     const reason = answer.headers[FAILURE_REASON_HEADER];
+    if (answer.status === 401) authFailures.add("refused", "fetcher");
     if (answer.status === 401 || reason === "FetchFailed") tenants.health.suspect(tenant);
     if (typeof reason === "string" && /^[A-Za-z]{1,64}$/.test(reason)) return stalled(reason, text);
     throw new (answer.status === 401 ? StaleKeysError : Error)(

@@ -1,16 +1,19 @@
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { isKeyless, KEYS_PATH, type TenantPods } from "../../../api/keys.ts";
-import { Port } from "../../../api/names.ts";
+import { FETCHER_CONTAINER, Port } from "../../../api/names.ts";
 import { BUILD_PATH } from "../../../api/protocol.ts";
 import { isFissionPod } from "../../../api/takeover.ts";
 import { Deployments } from "../../../kube/kinds.ts";
-import { isDeleting, keyOf, refOf, type Stored } from "../../../kube/objects.ts";
+import { isDeleting, keyOf, namespaceOf, refOf, type Stored } from "../../../kube/objects.ts";
 import { reportIn, type ClusterHolders } from "./holders.ts";
 import { hasFetcher, isBuilder } from "./survey.ts";
 
-type Source = Pick<ClusterHolders, "namespacesOf" | "podsIn" | "workloadsIn" | "call">;
+type Source = Pick<ClusterHolders, "namespacesOf" | "podsIn" | "workloadsIn" | "entriesIn" | "call">;
 
-/** Counts the pods that accept unsigned requests. Only a stock server itself knows whether it does, so it is asked. */
+/** Fission's fetcher verifies if either has a value. Its references to them are optional. */
+const FISSION_FETCHER_KEYS = ["FISSION_INTERNAL_AUTH_SECRET", "FISSION_FETCHER_KEY"];
+
+/** Counts the pods that accept unsigned requests. A fetcher does what its spec says, but a builder may be of any age. */
 export class Census {
   readonly #source: Source;
   /** By tenant, and then by the pod with its containers: each start is asked once, since a refusal may be logged. */
@@ -62,19 +65,27 @@ export class Census {
   /** `undefined` if it has not said. */
   async #acceptsUnsigned(pod: Stored<Pod>): Promise<boolean | undefined> {
     const answers = await Promise.all([
-      // Ours does what its spec says, and does not start without its keys.
-      isFissionPod(pod) ? this.#isOpen(pod, Port.fetcher) : isKeyless(pod),
-      isBuilder(pod) && this.#isOpen(pod, Port.builder),
+      isFissionPod(pod) ? this.#lacksFissionsKey(pod) : isKeyless(pod),
+      isBuilder(pod) && this.#isBuilderOpen(pod),
     ]);
     return answers.includes(true) || (answers.includes(undefined) ? undefined : false);
   }
 
-  /** A stock server checks the signature before it looks at the path, so any answer but 401 has passed. */
-  async #isOpen(pod: Stored<Pod>, port: number): Promise<boolean | undefined> {
-    let answer = await this.#source.call(pod, port, { target: KEYS_PATH });
+  async #lacksFissionsKey(pod: Stored<Pod>): Promise<boolean> {
+    const { env = [] } = pod.spec?.containers.find(({ name }) => name === FETCHER_CONTAINER) ?? {};
+    for (const { value, valueFrom } of env.filter(({ name }) => FISSION_FETCHER_KEYS.includes(name))) {
+      const { name, key = "" } = valueFrom?.secretKeyRef ?? {};
+      if (value || (name && (await this.#source.entriesIn(namespaceOf(pod), name))[key])) return false;
+    }
+    return true;
+  }
+
+  /** A stock builder checks the signature before it looks at the path, so any answer but 401 has passed. */
+  async #isBuilderOpen(pod: Stored<Pod>): Promise<boolean | undefined> {
+    let answer = await this.#source.call(pod, Port.builder, { target: KEYS_PATH });
     // Earlier releases of our builder agent look at the path first. With no body, this builds nothing.
-    if (answer?.status === 404 && port === Port.builder)
-      answer = await this.#source.call(pod, port, { method: "POST", target: BUILD_PATH });
+    if (answer?.status === 404)
+      answer = await this.#source.call(pod, Port.builder, { method: "POST", target: BUILD_PATH });
     return answer && (reportIn(answer)?.acceptsUnsigned ?? answer.status !== 401);
   }
 }

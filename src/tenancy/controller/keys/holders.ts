@@ -65,10 +65,9 @@ export class ClusterHolders implements Holders {
     return (await Promise.all(lists)).flatMap((list) => list?.items ?? []);
   }
 
-  async entriesIn(namespace: string): Promise<Record<string, string>> {
+  async entriesIn(namespace: string, name = AUTH_SECRET): Promise<Record<string, string>> {
     const { kube, signal } = this.#context;
-    const ref = { namespace, name: AUTH_SECRET };
-    return (await kube.get(Secrets, ref, { signal }).catch(ignoreStatus(403)))?.data ?? {};
+    return (await kube.get(Secrets, { namespace, name }, { signal }).catch(ignoreStatus(403)))?.data ?? {};
   }
 
   async ask(pod: Stored<Pod>, port: number, tenant?: string): Promise<KeyReport | undefined> {
