@@ -82,6 +82,15 @@ internalAuth:
   oldSecret: ""
   # Lets storage accept the four-field signatures that Fission's own CLI makes.
   acceptStockCli: true
+  # Lets requests with no signature pass, while `enabled` is being turned on; see docs/keys.md. If unset, Helm and Flux
+  # allow them for ten minutes from that upgrade. Argo CD and `helm template` cannot look, and need true and then false.
+  acceptUnsigned: null
+
+prometheusRule:
+  # Alerts on unsigned requests, refused signatures and a takeover that is left open. It needs the Prometheus Operator.
+  enabled: false
+  # Labels by which your Prometheus selects its rules.
+  labels: {}
 
 networkPolicy:
   # Gives each tenant a NetworkPolicy under which only routers and executors can connect to its function pods.

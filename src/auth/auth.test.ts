@@ -1,13 +1,15 @@
 import { createHmac } from "node:crypto";
 import { rmSync } from "node:fs";
-import { describe, expect, onTestFinished, test } from "vitest";
+import type { IncomingMessage } from "node:http";
+import { Readable } from "node:stream";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { scratch } from "../../test/support/commands.ts";
 import { eventually } from "../../test/support/eventually.ts";
 import { sha256 } from "../base/data.ts";
-import { masterKeyring, tenantKeyring } from "./keyring.ts";
+import { keyringOf, masterKeyring, tenantKeyring } from "./keyring.ts";
 import { decodeKey, deriveKey, encodeKey } from "./keys.ts";
 import { authHeaders, signature } from "./sign.ts";
-import { Verification } from "./verify.ts";
+import { Verification, verifiedBody } from "./verify.ts";
 
 const master = Buffer.from("0123456789abcdef0123456789abcdef");
 const timestamp = 1700000000;
@@ -91,6 +93,21 @@ describe("verification", () => {
   ])("refuses %s", (_, attempt) => {
     expect(attempt).toThrow(expect.objectContaining({ status: 401 }) as Error);
   });
+});
+
+test("unsigned requests pass until the time that is set, and wrong signatures never", async () => {
+  vi.useFakeTimers({ toFake: ["Date"], now: timestamp * 1000 });
+  onTestFinished(() => void vi.useRealTimers());
+  const keys = keyringOf(() => [master], { unsignedUntil: Date.now() + 1000 });
+  const check = (headers = {}) => {
+    const request = Object.assign(Readable.from([]), { method: "POST", url: "/specialize", headers });
+    return verifiedBody(request as IncomingMessage, keys("executor"));
+  };
+
+  await expect(check()).resolves.toHaveLength(0);
+  await expect(check(authHeaders({ key: master }, specialize))).rejects.toThrow("matches no key");
+  vi.setSystemTime(Date.now() + 1000);
+  await expect(check()).rejects.toThrow("not signed");
 });
 
 test("a keyring needs its key to start, follows a rotation, and keeps its keys if the files go", async () => {

@@ -24,7 +24,8 @@ export type TenantKeyring = (service: TenantService) => Keys;
 export interface KeyringOptions {
   /** A tenant's epochs under the master of this fingerprint, with the one to sign with first. */
   epochsOf?: (tenant: string, master: string) => [number, ...number[]];
-  acceptsUnsigned?: boolean;
+  /** Until this time, in milliseconds since 1970, a request with no signature passes. */
+  unsignedUntil?: number;
 }
 
 /** Reads the master from a mounted Secret. Throws if it is not there, so that no process starts without it. */
@@ -34,7 +35,7 @@ export function masterKeyring(dir: string, options?: KeyringOptions): MasterKeyr
 
 export function keyringOf(
   masters: () => Keys,
-  { epochsOf = () => [0], acceptsUnsigned }: KeyringOptions = {},
+  { epochsOf = () => [0], unsignedUntil = 0 }: KeyringOptions = {},
 ): MasterKeyring {
   return (service, tenant) => {
     const keys = masters().flatMap((master) =>
@@ -42,7 +43,7 @@ export function keyringOf(
         deriveKey(master, service, tenant, epoch),
       ),
     ) as Keys;
-    return acceptsUnsigned ? Object.assign(keys, { acceptsUnsigned }) : keys;
+    return Date.now() < unsignedUntil ? Object.assign(keys, { acceptsUnsigned: true }) : keys;
   };
 }
 

@@ -17,7 +17,7 @@ import { OwnKeys } from "../tenancy/own-keys.ts";
 import { Predecessor } from "../tenancy/predecessor.ts";
 import { TenantSet } from "../tenancy/tenant-set.ts";
 import { START, startPropagator } from "./components.ts";
-import { flagSetting, tenancySource, tenantDefaults, textSetting } from "./settings.ts";
+import { tenancySource, tenantDefaults, textSetting, unsignedUntil } from "./settings.ts";
 
 /** Runs a component until SIGTERM. It is ready once its caches have synced, whether or not it leads. */
 export async function serve(component: Component): Promise<void> {
@@ -32,16 +32,13 @@ export async function serve(component: Component): Promise<void> {
   const network = networkFromEnvironment();
   const base = { kube, log, network, signal: lifetime.signal, controlPlane: cluster.namespace };
   const metrics = new Metrics().withProcess();
-  const source = {
-    dir: mountedPath(Path.keys),
-    acceptsUnsigned: flagSetting("CLADDING_ACCEPT_UNSIGNED", false),
-  };
+  const source = { dir: mountedPath(Path.keys), unsignedUntil: unsignedUntil() };
   const own = KEYED_COMPONENTS.includes(component)
     ? new OwnKeys(base, authEnabled() ? source : undefined).observedIn(metrics, component)
     : undefined;
   if (!authEnabled()) log.warn("internal authentication is off: unsigned requests are accepted");
-  else if (own && source.acceptsUnsigned)
-    log.warn("internalAuth.acceptUnsigned is on: unsigned requests are accepted");
+  else if (own?.acceptsUnsigned)
+    log.warn("internal authentication is being turned on: unsigned requests are still accepted");
 
   const tenants = new TenantSet({
     ...base,

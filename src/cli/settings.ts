@@ -43,6 +43,15 @@ export function namespacesSetting(name: string, env = process.env): string[] {
   return namespaces;
 }
 
+/** When unsigned requests stop being accepted, in milliseconds since 1970. */
+export function unsignedUntil(): number {
+  if (flagSetting("CLADDING_ACCEPT_UNSIGNED", false)) return Infinity;
+  const name = "CLADDING_ACCEPT_UNSIGNED_UNTIL";
+  const time = Date.parse(textSetting(name, new Date(0).toISOString()));
+  if (Number.isNaN(time)) throw new UserError(`${name} must be a time, such as 2030-01-31T12:00:00Z.`);
+  return time;
+}
+
 export function tenancyMode() {
   return choiceSetting("FISSION_TENANCY_MODE", ["static", "dynamic", "cluster"]);
 }

@@ -5,30 +5,19 @@ import {
   KEYS_PATH,
   type EpochRecord,
   type KeyReport,
-  type KeyStatus,
 } from "../api/keys.ts";
 import { Ledger, type LedgerOptions } from "../api/ledger.ts";
 import { isDnsLabel, type Component } from "../api/names.ts";
-import { componentKeyIds, masterKeyring, type MasterKeyring } from "../auth/keyring.ts";
+import { componentKeyIds, masterKeyring, type KeyringOptions, type MasterKeyring } from "../auth/keyring.ts";
 import { authFailures, unverifiedRequests } from "../auth/tally.ts";
 import { verifiedBody } from "../auth/verify.ts";
 import { HttpError, sendJson, splitTarget, type Handler } from "../base/http-server.ts";
 import type { Metrics } from "../base/metrics.ts";
 import type { Running } from "./component.ts";
 
-declare module "./component.ts" {
-  interface ElectedContext {
-    epochs: Ledger<EpochRecord>;
-  }
-  interface Running {
-    keyStatus?(tenant: string | undefined): Promise<KeyStatus>;
-  }
-}
-
-export interface KeySource {
+export interface KeySource extends Pick<KeyringOptions, "unsignedUntil"> {
   /** Where the master's Secret is mounted. */
   dir: string;
-  acceptsUnsigned: boolean;
 }
 
 /** A component's keys: its mounted master, and the epochs that the ledger gives its tenants. */
@@ -43,8 +32,12 @@ export class OwnKeys {
       source &&
       masterKeyring(source.dir, {
         epochsOf: (tenant, master) => acceptedEpochs(this.epochs.read(tenant)?.[master]),
-        acceptsUnsigned: source.acceptsUnsigned,
+        unsignedUntil: source.unsignedUntil,
       });
+  }
+
+  get acceptsUnsigned(): boolean {
+    return !this.keyring || Boolean(this.keyring("executor").acceptsUnsigned);
   }
 
   /** For the health port. A rotation takes its next step on what every component reports here. */
@@ -55,7 +48,7 @@ export class OwnKeys {
         if (!this.epochs.isSynced) throw new HttpError(503, "The ledger has yet to be read.");
         sendJson(response, 200, {
           keys: keys ? componentKeyIds(keys, tenantAskedFor(request.url)) : [],
-          acceptsUnsigned: !keys || Boolean(keys("executor").acceptsUnsigned),
+          acceptsUnsigned: this.acceptsUnsigned,
         } satisfies KeyReport);
       },
       // Signed, since it names every tenant's pods and costs a call to each.
@@ -81,6 +74,11 @@ export class OwnKeys {
       "Requests that a service has passed through with no signature checked.",
       () => unverifiedRequests.samples(service, ["auth_off", "accept_unsigned"]),
       ["service", "reason"],
+    );
+    metrics.gauge(
+      "cladding_accepting_unsigned",
+      "1 while this component accepts requests with no signature.",
+      () => Number(this.acceptsUnsigned),
     );
     return this;
   }

@@ -10,13 +10,14 @@ import { WINDOW_RECORDS } from "../../src/api/takeover.ts";
 import { masterFingerprint } from "../../src/auth/fingerprint.ts";
 import { deriveKey } from "../../src/auth/keys.ts";
 import { signed, type Signer } from "../../src/auth/sign.ts";
+import { endpoint } from "../../src/base/http-client.ts";
 import { silentLogger } from "../../src/base/log.ts";
-import { childController } from "../../src/base/time.ts";
+import { childController, MINUTE } from "../../src/base/time.ts";
 import { zipFiles } from "../../src/base/zip.ts";
 import { Informer } from "../../src/kube/informer.ts";
 import { Leases, Pods, Secrets, Services } from "../../src/kube/kinds.ts";
 import { loopbackNetwork } from "../../src/kube/network.ts";
-import { refOf, secretValue } from "../../src/kube/objects.ts";
+import { keyOf, refOf, secretValue } from "../../src/kube/objects.ts";
 import type { Summary } from "../../src/local/state.ts";
 import { answering, startLocal, stopLocal, TestCluster } from "../support/cluster.ts";
 import { scratch } from "../support/commands.ts";
@@ -124,6 +125,11 @@ async function killController(): Promise<void> {
   await cluster.kube.delete(Leases, { namespace: "cladding", name: "fission-tenant-controller" });
 }
 
+async function stopController(): Promise<void> {
+  await cluster.kubectl("scale -n cladding deployment/tenantcontroller --replicas 0");
+  await eventually(async () => expect(await cluster.pods("cladding", "svc=tenantcontroller")).toEqual([]));
+}
+
 /** Kills the controller as each step begins. A build that began before is let go only once the new key signs. */
 async function rotateWithCrashes(flags: string, onStep: (listener: (step?: string) => void) => void) {
   const gate = join(files.dir, `gate-${made}`);
@@ -188,26 +194,47 @@ test("with authentication off everything passes, and is counted", async () => {
   expect((await cluster.tryClad("keys rotate --master")).stderr).toContain("internalAuth.enabled is false");
 });
 
-test("it is turned on in two steps, and nothing is refused between components of either kind", async () => {
-  const firstStep = { CLADDING_INTERNAL_AUTH: "true", CLADDING_ACCEPT_UNSIGNED: "true" };
+test("it is turned on under load, and nothing is refused between components of either kind", async () => {
+  const until = new Date(Date.now() + 60 * MINUTE).toISOString();
+  const turningOn = { CLADDING_INTERNAL_AUTH: "true", CLADDING_ACCEPT_UNSIGNED_UNTIL: until };
+  const ExecutionStrategy = { ExecutorType: "newdeploy", MinScale: 1, MaxScale: 1 } as const;
+  const deployed = await cluster.deploy(namespace, "deployed", answering("warm"), {
+    spec: { InvokeStrategy: { StrategyType: "execution", ExecutionStrategy } },
+  });
+  await cluster.answers(deployed, "warm");
   const before = await servers();
-  // Each verifier before its callers, which is the order in which one step would fail.
-  await cluster.restart(["storagesvc"], firstStep);
-  await buildAndCall();
-  await cluster.restart(["executor", "buildermgr", "tenantcontroller"], firstStep);
-  await buildAndCall();
-  await cluster.restart(["router"], firstStep);
+
+  const load = await underLoad(
+    summary.router,
+    ["/shop/warm", deployed],
+    async () => {
+      // Each verifier before its callers, which is the order in which they would be refused.
+      await cluster.restart(["storagesvc"], turningOn);
+      await buildAndCall();
+      await cluster.restart(["executor", "buildermgr", "tenantcontroller"], turningOn);
+      await buildAndCall();
+      // The Deployment gets its keys unasked, since its next pod would be refused.
+      const [warm] = await cluster.servingPods(namespace, "warm");
+      await eventually(async () =>
+        expect((await status()).tenants[0]!.keyless).toEqual([keyOf(refOf(warm!))]),
+      );
+    },
+    1,
+  );
+  expect(load).toMatchObject({ failures: [], bodies: ["warm"] });
+  await cluster.kube.delete(Functions, { namespace, name: "deployed" });
+  await cluster.restart(["router"], turningOn);
   expect([await servers(), await refusals()]).toEqual([before, {}]);
   expect(await storageAnswers({ key: Buffer.from("wrong") })).toBe(401);
-  await eventually(async () => expect((await status()).tenants[0]!.keyless).toEqual([expect.any(String)]));
+  expect((await metricsOf(cluster, "router")).get("cladding_accepting_unsigned")).toBe(1);
 
-  const load = await underLoad(summary.router, "/shop/warm", () => cluster.clad("upgrade cycle"), 1);
-  expect(load.failures).toEqual([]);
+  const cycling = await underLoad(summary.router, "/shop/warm", () => cluster.clad("upgrade cycle"), 1);
+  expect(cycling.failures).toEqual([]);
   await eventually(async () =>
     expect((await cluster.tryClad("keys status")).stderr).toContain("Set internalAuth.acceptUnsigned=false"),
   );
 
-  await cluster.restart(KEYED_COMPONENTS, { CLADDING_ACCEPT_UNSIGNED: "false" });
+  await cluster.restart(KEYED_COMPONENTS, { CLADDING_ACCEPT_UNSIGNED_UNTIL: new Date().toISOString() });
   await buildAndCall();
   expect(await storageAnswers({ key: undefined })).toBe(401);
   expect(await refusals()).toEqual({
@@ -260,12 +287,28 @@ test("a master that Helm writes is not rotated for its owner, who is told how", 
   await source(null);
 });
 
+test("a fetcher's refusal is counted by the executor", async () => {
+  // It would repair the Secret.
+  await stopController();
+  await cluster.kube.patch(Secrets, { ...MASTER, namespace }, { stringData: { fetcherKey: "00" } });
+  await cluster.environment(namespace, "estranged");
+  const path = await cluster.deploy(namespace, "estranged", answering(""), { env: "estranged" });
+  const impatience = childController();
+  const call = endpoint(summary.router)({ target: path, signal: impatience.signal }).catch(() => undefined);
+  await eventually(async () =>
+    expect(Object.keys(await refusals())).toContain(
+      'cladding_auth_failures_total{service="fetcher",reason="refused"}',
+    ),
+  );
+  impatience.abort();
+  await call;
+});
+
 test("nothing is rotated while Fission's pods may serve", async () => {
   const at = new Date().toISOString();
   const window = { at, openedAt: at, master: masterFingerprint(await master()) };
   // With no controller to close it.
-  await cluster.kubectl("scale -n cladding deployment/tenantcontroller --replicas 0");
-  await eventually(async () => expect(await cluster.pods("cladding", "svc=tenantcontroller")).toEqual([]));
+  await stopController();
   await new Ledger(home(), WINDOW_RECORDS).write(namespace, window, signal);
   for (const flags of ["--master", `-n ${namespace}`])
     expect((await cluster.tryClad(`keys rotate ${flags}`)).stderr).toContain(

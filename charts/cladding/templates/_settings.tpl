@@ -25,6 +25,26 @@ CLADDING_INTERNAL_AUTH: {{ .Values.internalAuth.enabled }}
 {{- end }}
 {{- end }}
 
+{{/*
+For the components that have keys. They roll at different times, so when authentication is turned on, those that have
+rolled go on accepting the others for a while. A later upgrade keeps that time, and so restarts nothing for it.
+*/}}
+{{- define "cladding.settings.unsigned" -}}
+{{- $auth := .Values.internalAuth }}
+{{- if and $auth.enabled $auth.acceptUnsigned }}
+CLADDING_ACCEPT_UNSIGNED: true
+{{- else if and $auth.enabled (kindIs "invalid" $auth.acceptUnsigned) }}
+{{- $live := lookup "apps/v1" "Deployment" .Release.Namespace "storagesvc" | dig "spec" "template" "spec" "containers" (list dict) | first }}
+{{- range $live.env }}
+{{- if and (eq .name "CLADDING_INTERNAL_AUTH") (eq (toString .value) "false") }}
+CLADDING_ACCEPT_UNSIGNED_UNTIL: {{ dateInZone "2006-01-02T15:04:05Z" (now | dateModify "10m") "UTC" | quote }}
+{{- else if eq .name "CLADDING_ACCEPT_UNSIGNED_UNTIL" }}
+CLADDING_ACCEPT_UNSIGNED_UNTIL: {{ quote .value }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{- define "cladding.settings.router" -}}
 CLADDING_ROUTER_SHOW_CAUSES: {{ ternary "on-request" "never" .Values.debugEnv }}
 CLADDING_ROUTER_LINGER: {{ .Values.router.lingerSeconds | int }}s

@@ -7,6 +7,7 @@
   "tenantcontroller" (dict "values" .Values.tenantController "keyed" true "account" "fission-tenant-controller")
 }}
 {{- $takeover := include "cladding.takeover" . }}
+{{- $unsigned := include "cladding.settings.unsigned" . | fromYaml }}
 {{- range $name, $component := $components }}
 {{- $values := $component.values }}
 {{- $isRouter := eq $name "router" }}
@@ -103,6 +104,9 @@ spec:
             {{- with include (print "cladding.settings." .) $ | fromYaml }}
             {{- include "cladding.env" . | trim | nindent 12 }}
             {{- end }}
+            {{- end }}
+            {{- with and $keyed $unsigned }}
+            {{- include "cladding.env" . | trim | nindent 12 }}
             {{- end }}
             {{- if or $s3.existingSecret $s3.accessKeyId }}
             {{- range $variable, $entry := dict "STORAGE_S3_ACCESS_KEY_ID" "accessKeyId" "STORAGE_S3_SECRET_ACCESS_KEY" "secretAccessKey" }}

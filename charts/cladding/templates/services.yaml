@@ -1,5 +1,11 @@
 {{- /* Fission's CLI finds these by their `application` label, and needs each targetPort as a number. */ -}}
 {{- $storage := dict "cladding.dev/master-secret" (include "cladding.masterSecret" .) }}
+{{- /* "clad keys rotate" leaves a master alone that somebody else writes. */}}
+{{- if .Values.internalAuth.secret }}
+{{- $_ := set $storage "cladding.dev/master-source" "values" }}
+{{- else if .Values.internalAuth.existingSecret }}
+{{- $_ := set $storage "cladding.dev/master-source" "existingSecret" }}
+{{- end }}
 {{- /* Fission's router listens on internalPort itself, and ours on 8889. Both call that port `internal`. */}}
 {{- $differs := and (ne (int .Values.router.internalPort) 8889) (include "cladding.takeover" .) }}
 {{- range list

@@ -98,5 +98,5 @@ function show({ authentication, master, tenants, holdouts }: Report, most: numbe
     tenants.flatMap(({ unsigned }) => unsigned.filter((pod) => !keyless.includes(pod))),
   );
   if (authentication === "accepting unsigned" && keyless.length + holdouts.length === 0)
-    note("\nEverything here signs its requests. Set internalAuth.acceptUnsigned=false.");
+    note("\nEverything here signs its requests. Set internalAuth.acceptUnsigned=false, if it is true.");
 }

@@ -1,6 +1,7 @@
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { executorTypeOf, limitsOf } from "../../api/defaults.ts";
 import { executorOf, isDeployed, isRoutable, type FunctionPod } from "../../api/function-pods.ts";
+import { isKeyless } from "../../api/keys.ts";
 import type { Fn } from "../../api/kinds.ts";
 import { Annotation } from "../../api/names.ts";
 import type { PodSettings } from "../../api/pods/fetcher.ts";
@@ -206,7 +207,10 @@ export class Deployer {
 
     // A template that differs only by what is ours waits until no pod serves, or someone asks: our upgrades restart none.
     const mayWait = isServed && !isAskedToGo(current) && essenceOf(current) === essenceOf(desired);
-    if (current && (isUpToDate(current, desired) || mayWait)) return this.#resize(current, replicas, signal);
+    // Storage is about to refuse the pods of one that was made with authentication off.
+    const needsKeys = settings.authEnabled && isKeyless(current?.spec?.template ?? {});
+    if (current && (isUpToDate(current, desired) || (mayWait && !needsKeys)))
+      return this.#resize(current, replicas, signal);
 
     const resourceVersion = current?.metadata.resourceVersion;
     const spec = desired.spec && { ...desired.spec, replicas };

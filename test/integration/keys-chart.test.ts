@@ -1,0 +1,96 @@
+/** The chart's part in the keys. Helm looks at the cluster, and changes nothing in it. */
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import type { Deployment } from "kubernetes-types/apps/v1.js";
+import { beforeAll, expect, test } from "vitest";
+import { parse, parseAllDocuments } from "yaml";
+import { KeyAnnotation } from "../../src/api/keys.ts";
+import { KEYED_COMPONENTS } from "../../src/api/names.ts";
+import { MINUTE, SECOND } from "../../src/base/time.ts";
+import { Deployments, Namespaces, type Manifest } from "../../src/kube/kinds.ts";
+import { ROOT, succeed, words } from "../support/commands.ts";
+import { cluster, summary } from "../support/fixtures.ts";
+import { metricsOf } from "../support/observe.ts";
+import { condaTools } from "../support/tools.ts";
+
+const namespace = "keys-chart";
+const UNTIL = "CLADDING_ACCEPT_UNSIGNED_UNTIL";
+let helm: string;
+
+async function render(values: string) {
+  const line = `template cladding charts/cladding -n ${namespace} --dry-run=server --set ${values}`;
+  const text = await succeed([helm, ...words(line)], { env: { KUBECONFIG: summary.kubeconfig } });
+  const objects = parseAllDocuments(text).flatMap(
+    (each) => (each.toJS() as Manifest<Deployment> | null) ?? [],
+  );
+  return (kind: string, name: string) =>
+    objects.find((each) => each.kind === kind && each.metadata?.name === name);
+}
+
+/** What every component with keys is told about unsigned requests. With `install`, that release is now the live one. */
+async function leniency(values: string, install = false) {
+  const find = await render(values);
+  const [first, ...others] = KEYED_COMPONENTS.map((name) => {
+    const { env = [] } = find("Deployment", name)!.spec!.template.spec!.containers[0]!;
+    return Object.fromEntries(
+      env.flatMap(({ name, value }) => (name.includes("UNSIGNED") ? [[name, value]] : [])),
+    );
+  });
+  expect(others).toEqual(others.map(() => first));
+  if (install) {
+    const { metadata, spec } = find("Deployment", "storagesvc")!;
+    await cluster.kube.delete(Deployments, { namespace, name: "storagesvc" });
+    await cluster.kube.create(Deployments, { metadata, spec: { ...spec!, replicas: 0 } });
+  }
+  return first as Record<string, string>;
+}
+
+beforeAll(async () => {
+  helm = join(await condaTools(["kubernetes-helm=4.2.0"]), "helm");
+  await cluster.kube.create(Namespaces, { metadata: { name: namespace } });
+});
+
+test("only the upgrade that turns authentication on accepts unsigned requests, and for ten minutes", async () => {
+  const on = "internalAuth.enabled=true";
+  expect(await leniency(on, true)).toEqual({});
+  expect(await leniency(on)).toEqual({});
+  expect(await leniency("internalAuth.enabled=false", true)).toEqual({});
+
+  expect(await leniency(`${on},internalAuth.acceptUnsigned=false`)).toEqual({});
+  expect(await leniency(`${on},internalAuth.acceptUnsigned=true`)).toEqual({
+    CLADDING_ACCEPT_UNSIGNED: "true",
+  });
+  const before = Date.now() - SECOND;
+  const turningOn = await leniency(on, true);
+  const renderedAt = Date.parse(turningOn[UNTIL]!) - 10 * MINUTE;
+  expect([renderedAt >= before, renderedAt <= Date.now()]).toEqual([true, true]);
+
+  const past = "2020-01-01T00:00:00Z";
+  await cluster.kubectl(`set env -n ${namespace} deployment/storagesvc ${UNTIL}=${past}`);
+  expect(await leniency(on)).toEqual({ [UNTIL]: past });
+});
+
+test.each([
+  ["internalAuth.secret=", undefined],
+  ["internalAuth.secret=mine", "values"],
+  ["internalAuth.existingSecret=fission-internal-auth", "existingSecret"],
+])("the storage Service says who writes the master: %s", async (values, source) => {
+  const find = await render(values);
+  expect(find("Service", "storagesvc")!.metadata!.annotations![KeyAnnotation.masterSource]).toBe(source);
+  expect(find("PrometheusRule", "cladding")).toBeUndefined();
+});
+
+test("the alerts are installed as they are written, and read metrics that exist", async () => {
+  const text = readFileSync(join(ROOT, "charts/cladding/alerts.yaml"), "utf8");
+  const find = await render("prometheusRule.enabled=true,prometheusRule.labels.release=monitoring");
+  expect(find("PrometheusRule", "cladding")).toMatchObject({
+    metadata: { labels: { release: "monitoring" } },
+    spec: parse(text) as object,
+  });
+
+  const served = [...(await metricsOf(cluster, "tenantcontroller")).keys()].map((each) => each.split("{")[0]);
+  // That one has no series while no pod does. keys-rotation.test.ts reads it.
+  expect(text.match(/cladding_\w+/g)!.filter((name) => !served.includes(name))).toEqual([
+    "cladding_pods_accepting_unsigned",
+  ]);
+});
