@@ -166,8 +166,9 @@ export default async function setup() {
     });
     // Cgroups are the one thing that does not end with the namespaces.
     const runc = "runc --root /run/containerd/runc/k8s.io";
-    for (const id of (await run(`${runc} list --quiet`)).split("\n").filter(Boolean))
-      await attempt(words(`${runc} delete --force ${id}`));
+    // The list fails if a container ends while it is made.
+    const ids = await eventually(() => run(`${runc} list --quiet`));
+    for (const id of ids.split("\n").filter(Boolean)) await attempt(words(`${runc} delete --force ${id}`));
     for (const name of readdirSync(dir).filter((each) => each.endsWith(".pid") && each !== "kubelet.pid")) {
       await attempt(["kill", "-KILL", readFileSync(join(dir, name), "utf8")]);
     }

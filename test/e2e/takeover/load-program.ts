@@ -7,7 +7,7 @@ import { MINUTE, poll, SECOND, sleep } from "../../../src/base/time.ts";
 import { KubeClient } from "../../../src/kube/client.ts";
 import { inCluster } from "../../../src/kube/cluster.ts";
 import type { Ref } from "../../../src/kube/objects.ts";
-import { CONTROL_PORT, type Plan, type Report, type Tally, type Work } from "./load-plan.ts";
+import { CONTROL_PORT, WORK, type Plan, type Report, type Tally, type Work } from "./load-plan.ts";
 import * as objects from "./objects.ts";
 
 /** Only there to end what has failed. */
@@ -17,7 +17,7 @@ const plan = JSON.parse(process.env.PLAN ?? "") as Plan;
 const kube = KubeClient.connect(inCluster()!);
 const report: Report = {};
 let phase = "start";
-let isPaused = false;
+let allowed: readonly Work[] = WORK;
 let working = 0;
 
 const tally = (): Tally =>
@@ -102,7 +102,7 @@ async function write(ref: Ref): Promise<void> {
 
 async function repeat(work: Work, pauseMs: number, once: (turn: number) => Promise<void>): Promise<never> {
   for (let turn = 0; ; await sleep(pauseMs)) {
-    if (isPaused) continue;
+    if (!allowed.includes(work)) continue;
     working++;
     try {
       await once(turn++);
@@ -134,8 +134,11 @@ void repeat("writes", SECOND / 2, inTurn("write", plan.tenants, write));
 
 createServer((request, response) => {
   const { pathname, searchParams } = new URL(request.url ?? "", "http://load");
-  if (pathname === "/enter") [phase, isPaused] = [searchParams.get("phase") ?? "", false];
-  if (pathname === "/pause") isPaused = true;
+  if (pathname === "/enter") {
+    phase = searchParams.get("phase") ?? "";
+    allowed = searchParams.get("warmOnly") === "true" ? ["kept", "fresh"] : WORK;
+  }
+  if (pathname === "/pause") allowed = [];
   tally();
   response.end(JSON.stringify({ report, working }));
 }).listen(CONTROL_PORT);

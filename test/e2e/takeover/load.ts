@@ -44,9 +44,9 @@ export class Load {
   }
 
   /** Counts under this name from now on. It also ends a pause. */
-  async enter(phase: string): Promise<void> {
+  async enter(phase: string, { warmOnly = false } = {}): Promise<void> {
     this.#phase = phase;
-    await this.#ask(`/enter?phase=${encodeURIComponent(phase)}`);
+    await this.#ask(`/enter?phase=${encodeURIComponent(phase)}&warmOnly=${warmOnly}`);
   }
 
   /** Waits until work that has begun has ended. */

@@ -2,6 +2,7 @@
 import { existsSync, linkSync, mkdirSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import type { Pod } from "kubernetes-types/core/v1.js";
+import { KEYS_PATH } from "../../../src/api/keys.ts";
 import { Environments } from "../../../src/api/kinds.ts";
 import { Port } from "../../../src/api/names.ts";
 import { childController, SECOND, sleep } from "../../../src/base/time.ts";
@@ -36,9 +37,10 @@ export class Witness {
   /** By container and series, since a counter starts again with its process. */
   readonly #authFailures = new Map<string, number>();
   #violations: string[] = [];
+  #guarding: AbortController | undefined;
 
   constructor() {
-    this.#follow(Pods, (pod, deleted) => this.#onPod(pod, deleted));
+    this.#follow(Pods, this.#stop.signal, (pod, deleted) => this.#onPod(pod, deleted));
     mkdirSync(KEPT_LOGS);
     void this.#every(SECOND / 2, () => this.#keepLogs());
     void this.#every(3 * SECOND, () => this.#scrape());
@@ -50,15 +52,25 @@ export class Witness {
 
   /** From now on, an Environment may be written only once its tenant has none of the old side's pods. */
   guardEnvironments(): void {
-    this.#follow(Environments, (environment, _, isListed) => {
-      const { namespace } = environment.metadata;
+    this.#guarding = childController(this.#stop.signal);
+    const versions = new Map<string, string>();
+    // By version, since the watch starts again when the CRD is replaced.
+    this.#follow(Environments, this.#guarding.signal, (environment) => {
+      const { namespace, uid, resourceVersion } = environment.metadata;
+      const isWritten = (versions.get(uid) ?? resourceVersion) !== resourceVersion;
+      versions.set(uid, resourceVersion);
       const old = this.#all().find(
         (pod) =>
           pod.metadata.namespace === namespace && hasOldFetcher(pod) && !pod.metadata.deletionTimestamp,
       );
-      if (old && !isListed)
+      if (old && isWritten)
         this.#note(`Environment ${nameOf(environment)} was written beside ${nameOf(old)}`);
     });
+  }
+
+  /** For when the old side is in charge again, and may write them. */
+  lookAway(): void {
+    this.#guarding?.abort();
   }
 
   /** Those since the last call. */
@@ -73,7 +85,8 @@ export class Witness {
     const logged = readdirSync(KEPT_LOGS).flatMap((name) =>
       readFileSync(join(KEPT_LOGS, name), "utf8")
         .split("\n")
-        .filter((line) => line.includes(OLD_REFUSAL))
+        // The tenant controller asks each server once whether it would accept an unsigned request.
+        .filter((line) => line.includes(OLD_REFUSAL) && !line.includes(KEYS_PATH))
         .map((line) => `${name}: ${line}`),
     );
     const counted = [...this.#authFailures].flatMap(([series, count]) =>
@@ -104,16 +117,18 @@ export class Witness {
 
   #follow<T extends KubeObject>(
     kind: Kind<T>,
-    see: (object: Stored<T>, deleted: boolean, isListed: boolean) => void,
+    signal: AbortSignal,
+    see: (object: Stored<T>, deleted: boolean) => void,
   ): void {
     void listAndWatch(
       { kube: cluster.kube, kind },
       {
-        replace: ({ items }) => items.forEach((object) => see(object, false, true)),
-        change: (object, deleted) => see(object, deleted, false),
-        health: (error) => error && this.#note(`the watch of ${kind.kind} may have missed something`),
+        replace: ({ items }) => items.forEach((object) => see(object, false)),
+        change: see,
+        health: (error) =>
+          error && kind.kind === "Pod" && this.#note("the watch of pods may have missed one"),
       },
-      this.#stop.signal,
+      signal,
     );
   }
 

@@ -1,0 +1,64 @@
+/** What an operator does in a takeover, and what can befall it. */
+import { mkdirSync, symlinkSync } from "node:fs";
+import { delimiter, dirname, join } from "node:path";
+import { expect } from "vitest";
+import type { UpgradeStatus } from "../../../src/cli/commands/upgrade-status.ts";
+import { Pods } from "../../../src/kube/kinds.ts";
+import { refOf } from "../../../src/kube/objects.ts";
+import { ROOT, succeed } from "../../support/commands.ts";
+import { eventually } from "../../support/eventually.ts";
+import { CHART, cluster, files, IMAGE, killContainer } from "../fixtures.ts";
+import { CONTROL_PLANE, OLD } from "./old-side.ts";
+import { isOldComponent, isOurs } from "./witness.ts";
+
+/** Runs a line that `clad` has printed, as it is. */
+export function runPrinted(line: string): Promise<string> {
+  const PATH = OLD.helm === "helm" ? process.env.PATH : [dirname(OLD.helm), process.env.PATH].join(delimiter);
+  return succeed(["bash", "-c", line], { cwd: files.dir, env: { PATH } });
+}
+
+export async function check() {
+  const said = await cluster.clad(`upgrade check -o json --image ${IMAGE} --chart`, join(ROOT, CHART));
+  return JSON.parse(said) as { command: string; tenants: string[]; findings: { code: string }[] };
+}
+
+export async function status(): Promise<UpgradeStatus> {
+  return JSON.parse(await cluster.clad("upgrade status -o json")) as UpgradeStatus;
+}
+
+/** Helm returns while the pods that it has replaced are still terminating. */
+export function onlyOursRun(): Promise<void> {
+  return eventually(async () => {
+    const old = (await cluster.pods(CONTROL_PLANE)).filter(isOldComponent);
+    expect(old.map(({ metadata }) => metadata.labels!.svc)).toEqual(["timer"]);
+  });
+}
+
+/** The commands that lead back to Fission, once the way has been prepared. */
+export async function prepareRollback(): Promise<string[]> {
+  const checkout = join(files.dir, "fission");
+  for (const [path, folder] of Object.entries({ "charts/fission-all": "chart", "crds/v1": "crds" })) {
+    mkdirSync(dirname(join(checkout, path)), { recursive: true });
+    symlinkSync(join(OLD.dir, folder), join(checkout, path));
+  }
+  const said = await cluster.clad("upgrade rollback -o json --fission-dir", checkout);
+  return (JSON.parse(said) as { commands: string[] }).commands;
+}
+
+/** It gets no chance to tidy up or to give up its Lease. Its pod goes too, to spare the test the kubelet's back-off. */
+export function killController(): Promise<void> {
+  return eventually(async () => {
+    const pods = await cluster.pods(CONTROL_PLANE, "svc=tenantcontroller");
+    const pod = pods.find((each) => isOurs(each) && !each.metadata.deletionTimestamp)!;
+    await killContainer(refOf(pod), "tenantcontroller");
+    await cluster.kube.delete(Pods, refOf(pod));
+  });
+}
+
+/** Kills the controller as soon as `hasBegun` no longer throws, which must be before `step` has ended. */
+export async function killingController<T>(step: Promise<T>, hasBegun: () => Promise<unknown>): Promise<T> {
+  const killed = eventually(hasBegun, 400_000).then(killController);
+  const first = await Promise.race([killed.then(() => "the kill"), step.then(() => "the step's end")]);
+  expect(first).toBe("the kill");
+  return step;
+}
