@@ -9,7 +9,9 @@ const lending =
   (read: (body: unknown) => { fn: unknown; busy: number }): Answerer =>
   async ({ loans }, body, response) => {
     const { fn, busy } = read(body);
-    sendText(response, 200, await loans.lend(refIn(fieldOf(fn, "metadata")), busy, callerSignal(response)));
+    const address = await loans.lend(refIn(fieldOf(fn, "metadata")), busy, callerSignal(response));
+    // The router takes the whole body for the address, even a newline at its end.
+    response.writeHead(200, { "content-type": "text/plain" }).end(address);
   };
 
 export const FISSION_ROUTES: Record<string, Answerer> = {

@@ -1,5 +1,5 @@
 /** One story, under load from its start to its end: a takeover, the way back, and a takeover that is finished. */
-import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { KeyAnnotation } from "../../src/api/keys.ts";
 import { Functions } from "../../src/api/kinds.ts";
 import { AUTH_SECRET, Label } from "../../src/api/names.ts";
@@ -19,12 +19,11 @@ import { hasOldFetcher, isOurs, Witness } from "./takeover/witness.ts";
 
 const { callRouter, CHART_NAMESPACE, DOOMED, DORMANT, TENANTS, TICKED } = install;
 const { kube } = cluster;
-const LIMIT_MS = 900_000;
 
 let witness: Witness;
 let load: Load;
 let fissionsMaster: Buffer;
-let hasFailed = false;
+let isStuck = false;
 
 beforeAll(() => void (witness = new Witness()));
 afterAll(async () => {
@@ -32,13 +31,21 @@ afterAll(async () => {
   await load.pause();
   printCounts(await load.report());
 });
-beforeEach(({ skip }) => skip(hasFailed, "an earlier step has failed"));
-afterEach(({ task }) => void (hasFailed ||= task.result?.state === "fail"));
+
+/** The story goes on after a failed request, but not after a step that could not be taken. */
+function step(name: string, take: () => Promise<void>): void {
+  test(name, { timeout: 900_000 }, async ({ skip }) => {
+    skip(isStuck, "an earlier step has failed");
+    isStuck = true;
+    await take();
+    isStuck = false;
+  });
+}
 
 /** Runs a step under load. Nothing may fail or be refused in it, or in some more work of each kind afterwards. */
-async function unnoticed(phase: string, step: () => Promise<unknown>) {
+async function unnoticed(phase: string, work: () => Promise<unknown>) {
   await load.enter(phase);
-  await step();
+  await work();
   const tally = await load.progress(2);
   expect.soft(tally.failures).toEqual([]);
   expect.soft(await witness.refusals()).toEqual([]);
@@ -88,98 +95,93 @@ async function takeOver(phase: string): Promise<void> {
     await steps.killingController(steps.runPrinted(command), ourStorageIsThere);
     await steps.onlyOursRun();
   });
-  expect(await incarnationsOf(before.pods)).toEqual(serving);
+  expect.soft(await incarnationsOf(before.pods)).toEqual(serving);
   expect(Object.keys(after.pods).sort()).toEqual(Object.keys(before.pods).sort());
   await timerTicks();
 }
 
-describe(
-  `${OLD.isReal ? "Fission" : "a stand-in for Fission"} ${OLD.version}, ${OLD.mode}`,
-  { timeout: LIMIT_MS },
-  () => {
-    test("serves the load by itself", async () => {
-      await install.installOldSide();
-      fissionsMaster = await install.currentMaster();
-      load = await Load.start(await install.populate());
-      await unnoticed("old side alone", timerTicks);
-    });
+describe(`${OLD.isReal ? "Fission" : "a stand-in for Fission"} ${OLD.version}, ${OLD.mode}`, () => {
+  step("serves the load by itself", async () => {
+    await install.installOldSide();
+    fissionsMaster = await install.currentMaster();
+    load = await Load.start(await install.populate());
+    await unnoticed("old side alone", timerTicks);
+  });
 
-    test("the check changes nothing, and warns of the values that name Fission's images", async () => {
-      const versions = () =>
-        cluster.kubectl(
-          `get -n ${CONTROL_PLANE} deployments,services,secrets,configmaps,crds,clusterroles,validatingwebhookconfigurations -o`,
-          "jsonpath={range .items[*]}{.metadata.uid} {.metadata.resourceVersion};{end}",
-        );
-      const before = await versions();
-      const { tenants, findings } = await steps.check();
-      expect(await versions()).toBe(before);
-      expect(tenants).toEqual(TENANTS);
-      expect(findings.map(({ code }) => code)).toContain("ignored-value");
-    });
-
-    test("the printed Helm command takes over with no failed request, and the same pods serve on", async () => {
-      witness.guardEnvironments();
-      await takeOver("first takeover");
-      expect(await install.currentMaster()).toEqual(fissionsMaster);
-      expect((await kube.get(Namespaces, clusterRef(CHART_NAMESPACE)))!.status!.phase).toBe("Active");
-    });
-
-    test("a rollback gives a working Fission back", async () => {
-      witness.lookAway();
-      await load.pause();
-      await load.enter("rollback", { warmOnly: true });
-      for (const line of await steps.prepareRollback()) await steps.runPrinted(line);
-      expect(await cluster.clad("upgrade rollback")).toContain(`Fission ${OLD.version} is in charge`);
-      await eventually(async () => {
-        const pods = await Promise.all([CONTROL_PLANE, ...TENANTS].map((name) => cluster.pods(name)));
-        expect(
-          pods
-            .flat()
-            .filter(isOurs)
-            .map(({ metadata }) => metadata.name),
-        ).toEqual([]);
-      });
-      await load.pause();
-      await unnoticed("after the rollback", timerTicks);
-    });
-
-    test("it can be taken over again", async () => {
-      witness.guardEnvironments();
-      await takeOver("second takeover");
-    });
-
-    test("inside the window, what Fission stored and began goes on working", async () => {
-      await unnoticed("window", async () => {
-        await steps.killController();
-        expect(await callRouter(pathOf(DORMANT))).toMatchObject({ status: 200 });
-        await kube.delete(Functions, DOOMED);
-        await eventually(async () => {
-          expect(await kube.get(Functions, DOOMED)).toBeUndefined();
-          expect(await cluster.pods(DOOMED.namespace, `${Label.functionName}=${DOOMED.name}`)).toEqual([]);
-        });
-      });
-
-      const homes = (await steps.status()).namespaces.filter(({ namespace }) => TENANTS.includes(namespace));
-      expect(homes.map(({ window }) => window)).toEqual(TENANTS.map(() => "open"));
-      for (const { namespace, preUpgradePods, hasMaster } of homes) {
-        expect(preUpgradePods.serving, namespace).toBeGreaterThan(0);
-        // Fission's chart gives the master to no tenant in dynamic mode, and we never add it.
-        expect(hasMaster, namespace).toBe(OLD.mode === "static");
-        expect((await kube.get(Secrets, { namespace, name: AUTH_SECRET }))!.data).toHaveProperty(
-          "fetcherKey",
-        );
-      }
-      await eventually(async () => {
-        const { text } = await request(await install.originOf("tenantcontroller"), "/metrics");
-        expect(text).toMatch(/^cladding_pre_upgrade_pods\{.*namespace="team-a".*\} [1-9]/m);
-      });
-      if (OLD.mode === "static") expect(await holdersOf(fissionsMaster)).not.toEqual([]);
-      expect((await cluster.tryClad("upgrade finish")).stderr).toContain(
-        "These tenants hold the takeover up",
+  step("the check changes nothing, and warns of the values that name Fission's images", async () => {
+    const versions = () =>
+      cluster.kubectl(
+        `get -n ${CONTROL_PLANE} deployments,services,secrets,configmaps,crds,clusterroles,validatingwebhookconfigurations -o`,
+        "jsonpath={range .items[*]}{.metadata.uid} {.metadata.resourceVersion};{end}",
       );
+    const before = await versions();
+    const { tenants, findings } = await steps.check();
+    expect(await versions()).toBe(before);
+    expect(tenants).toEqual(TENANTS);
+    expect(findings.map(({ code }) => code)).toContain("ignored-value");
+  });
+
+  step("the printed Helm command takes over with no failed request, and the same pods serve on", async () => {
+    witness.guardEnvironments();
+    await takeOver("first takeover");
+    expect(await install.currentMaster()).toEqual(fissionsMaster);
+    expect((await kube.get(Namespaces, clusterRef(CHART_NAMESPACE)))!.status!.phase).toBe("Active");
+  });
+
+  step("a rollback gives a working Fission back", async () => {
+    witness.lookAway();
+    await load.pause();
+    await load.enter("rollback", { warmOnly: true });
+    for (const line of await steps.prepareRollback()) await steps.runPrinted(line);
+    expect(await cluster.clad("upgrade rollback")).toContain(`Fission ${OLD.version} is in charge`);
+    await eventually(async () => {
+      const pods = await Promise.all([CONTROL_PLANE, ...TENANTS].map((name) => cluster.pods(name)));
+      expect(
+        pods
+          .flat()
+          .filter(isOurs)
+          .map(({ metadata }) => metadata.name),
+      ).toEqual([]);
+    });
+    await load.pause();
+    await unnoticed("after the rollback", timerTicks);
+  });
+
+  step("it can be taken over again", async () => {
+    witness.guardEnvironments();
+    await takeOver("second takeover");
+  });
+
+  step("inside the window, what Fission stored and began goes on working", async () => {
+    await unnoticed("window", async () => {
+      await steps.killController();
+      expect(await callRouter(pathOf(DORMANT))).toMatchObject({ status: 200 });
+      await kube.delete(Functions, DOOMED);
+      await eventually(async () => {
+        expect(await kube.get(Functions, DOOMED)).toBeUndefined();
+        expect(await cluster.pods(DOOMED.namespace, `${Label.functionName}=${DOOMED.name}`)).toEqual([]);
+      });
     });
 
-    test("cycling replaces Fission's pods with no failed request, and the windows close by themselves", async () => {
+    const homes = (await steps.status()).namespaces.filter(({ namespace }) => TENANTS.includes(namespace));
+    expect(homes.map(({ window }) => window)).toEqual(TENANTS.map(() => "open"));
+    for (const { namespace, preUpgradePods, hasMaster } of homes) {
+      expect(preUpgradePods.serving, namespace).toBeGreaterThan(0);
+      // Fission's chart gives the master to no tenant in dynamic mode, and we never add it.
+      expect(hasMaster, namespace).toBe(OLD.mode === "static");
+      expect((await kube.get(Secrets, { namespace, name: AUTH_SECRET }))!.data).toHaveProperty("fetcherKey");
+    }
+    await eventually(async () => {
+      const { text } = await request(await install.originOf("tenantcontroller"), "/metrics");
+      expect(text).toMatch(/^cladding_pre_upgrade_pods\{.*namespace="team-a".*\} [1-9]/m);
+    });
+    if (OLD.mode === "static") expect(await holdersOf(fissionsMaster)).not.toEqual([]);
+    expect((await cluster.tryClad("upgrade finish")).stderr).toContain("These tenants hold the takeover up");
+  });
+
+  step(
+    "cycling replaces Fission's pods with no failed request, and the windows close by themselves",
+    async () => {
       await unnoticed("cycle", async () => {
         const oneHasClosed = async () =>
           expect((await steps.status()).namespaces.map(({ window }) => window)).toContain("drained");
@@ -192,42 +194,42 @@ describe(
         });
       });
       await timerTicks();
-    });
+    },
+  );
 
-    test("finishing rotates the master with no failed request and no restart", async () => {
-      const { pods } = await unnoticed("before the finish", () => Promise.resolve());
-      const serving = await incarnationsOf(pods);
-      await unnoticed("finish", async () => {
-        const isRotating = async () => {
-          const master = await kube.get(Secrets, { namespace: CONTROL_PLANE, name: AUTH_SECRET });
-          expect(master!.metadata.annotations?.[KeyAnnotation.rotation]).toBe("sign");
-        };
-        await steps.killingController(cluster.clad("upgrade finish"), isRotating);
-        await timerTicks();
-      });
-      await unnoticed("tenant's rotation", () => cluster.clad("keys rotate -n team-a"));
-      expect(await incarnationsOf(pods)).toEqual(serving);
-    });
-
-    test("at the end no tenant has a master, and the old one opens nothing", async () => {
-      await load.pause();
-      const master = await install.currentMaster();
-      expect(master).not.toEqual(fissionsMaster);
-      expect([...(await holdersOf(fissionsMaster)), ...(await holdersOf(master))]).toEqual([]);
-      for (const namespace of [...TENANTS, CHART_NAMESPACE])
-        expect((await cluster.pods(namespace)).filter(hasOldFetcher)).toEqual([]);
-      expect((await steps.status()).next).toBe("Nothing is left to do.");
-
-      const callWith = async (key: Buffer) => {
-        const call = signed(
-          { key: deriveKey(key, "router-internal") },
-          { target: `/fission-function${pathOf(DORMANT)}` },
-        );
-        return (await request(await install.originOf("router-internal"), call.target, call)).status;
+  step("finishing rotates the master with no failed request and no restart", async () => {
+    const { pods } = await unnoticed("before the finish", () => Promise.resolve());
+    const serving = await incarnationsOf(pods);
+    await unnoticed("finish", async () => {
+      const isRotating = async () => {
+        const master = await kube.get(Secrets, { namespace: CONTROL_PLANE, name: AUTH_SECRET });
+        expect(master!.metadata.annotations?.[KeyAnnotation.rotation]).toBe("sign");
       };
-      expect([await callWith(master), await callWith(fissionsMaster)]).toEqual([200, 401]);
-      // So the witness would have seen one.
-      expect(await witness.refusals()).toHaveLength(1);
+      await steps.killingController(cluster.clad("upgrade finish"), isRotating);
+      await timerTicks();
     });
-  },
-);
+    await unnoticed("tenant's rotation", () => cluster.clad("keys rotate -n team-a"));
+    expect.soft(await incarnationsOf(pods)).toEqual(serving);
+  });
+
+  step("at the end no tenant has a master, and the old one opens nothing", async () => {
+    await load.pause();
+    const master = await install.currentMaster();
+    expect(master).not.toEqual(fissionsMaster);
+    expect([...(await holdersOf(fissionsMaster)), ...(await holdersOf(master))]).toEqual([]);
+    for (const namespace of [...TENANTS, CHART_NAMESPACE])
+      expect((await cluster.pods(namespace)).filter(hasOldFetcher)).toEqual([]);
+    expect((await steps.status()).next).toBe("Nothing is left to do.");
+
+    const callWith = async (key: Buffer) => {
+      const call = signed(
+        { key: deriveKey(key, "router-internal") },
+        { target: `/fission-function${pathOf(DORMANT)}` },
+      );
+      return (await request(await install.originOf("router-internal"), call.target, call)).status;
+    };
+    expect([await callWith(master), await callWith(fissionsMaster)]).toEqual([200, 401]);
+    // So the witness would have seen one.
+    expect(await witness.refusals()).toHaveLength(1);
+  });
+});

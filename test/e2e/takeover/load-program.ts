@@ -125,8 +125,8 @@ function inTurn(prefix: string, tenants: string[], use: (ref: Ref) => Promise<vo
 
 for (const path of Object.keys(plan.warm)) {
   const agent = new Agent({ keepAlive: true });
-  void repeat("kept", 200, () => warmCall(path, agent));
-  void repeat("fresh", 200, () => warmCall(path, false));
+  void repeat("kept", 400, () => warmCall(path, agent));
+  void repeat("fresh", 400, () => warmCall(path, false));
 }
 void repeat("cold starts", 3 * SECOND, inTurn("cold", plan.tenants, coldStart));
 void repeat("builds", 4 * SECOND, inTurn("build", plan.building, build));

@@ -136,13 +136,14 @@ export class Witness {
     for (const { signal } = this.#stop; !signal.aborted; await sleep(ms, signal)) await work();
   }
 
-  /** A second link outlives the kubelet's removal of the first. */
+  /** A second link outlives the kubelet's rotation and removal of the first. */
   #keepLogs(): void {
     for (const pod of readdirSync(POD_LOGS)) {
       try {
         for (const path of readdirSync(join(POD_LOGS, pod), { recursive: true, encoding: "utf8" })) {
-          const [from, to] = [join(POD_LOGS, pod, path), join(KEPT_LOGS, `${pod}_${path.replace("/", "_")}`)];
-          if (!existsSync(to) && statSync(from).isFile()) linkSync(from, to);
+          const from = join(POD_LOGS, pod, path);
+          const to = join(KEPT_LOGS, `${pod}_${path.replace("/", "_")}_${statSync(from).ino}`);
+          if (path.endsWith(".log") && !existsSync(to)) linkSync(from, to);
         }
       } catch {
         // The pod has just gone.

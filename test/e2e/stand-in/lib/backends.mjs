@@ -55,8 +55,15 @@ async function acquirePod(fn) {
   const observed = { observedReadyEndpoints: ready.length, observedBusyEndpoints: ready.length };
   let answer = ready.length > 0 && (await askExecutor("ensureCapacity", { function: fn, ...observed }));
   if (!answer || answer.status === 404) answer = await askExecutor("getServiceForFunction", fn);
-  const address = succeeded(answer).body.toString();
+  const address = addressIn(answer);
   return { address, release: () => askExecutor("unTapService", tapOf(fn, address)).catch(report) };
+}
+
+/** Go's URL parser, unlike Node's, does not drop a newline. @param {Parameters<typeof succeeded>[0]} answer */
+function addressIn(answer) {
+  const address = succeeded(answer).body.toString();
+  if (/\s/.test(address)) throw new Error(`invalid control character in ${JSON.stringify(address)}`);
+  return address;
 }
 
 /** @param {Fn} fn */
@@ -67,7 +74,7 @@ async function acquireService(fn) {
     taps.set(known.address, fn);
     return known;
   }
-  const address = succeeded(await askExecutor("getServiceForFunction", fn)).body.toString();
+  const address = addressIn(await askExecutor("getServiceForFunction", fn));
   services.set(fn.metadata.uid, { address, until: Date.now() + 60_000 });
   return { address };
 }
