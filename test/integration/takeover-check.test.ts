@@ -126,7 +126,7 @@ describe.each([
   test("check names a field that would be lost and the values that are ignored, and changes nothing", async () => {
     const { status, stdout, stderr } = await server.cluster.tryClad("upgrade check");
     expect(stdout).toContain(`Fission ${version} runs in fission, in ${mode} mode.`);
-    expect(stdout).toContain("has left each: default, team-a, team-b.");
+    expect(stdout).toContain("isolated than now: default, team-a, team-b.");
     expect(stdout.split("\n").filter((line) => /^[A-Z]{4}/.test(line))).toEqual([
       "BLOCKER dropped-field: Function team-b/novel would lose spec.warpDrive, which our CRD does not have.",
       "WARNING ignored-value: These name Fission's images, and are ignored: image, imageTag, fetcher.image.",

@@ -207,7 +207,7 @@ test("no window closes while Fission's executor runs, and its pods are counted w
   await makeOld("Deployment", "drains", POOL, 2);
   await makeOld("ReplicaSet", "holds", POOL, 0);
   await makeOld("ReplicaSet", "builders", BUILDER);
-  await makeOld("Deployment", "leaves", BUILDER);
+  await makeOld("ReplicaSet", "leaves", BUILDER, 0);
   await eventually(async () =>
     expect([await podsIn("drains"), await podsIn("holds"), await podsIn("builders", "placed")]).toEqual([
       2, 0, 1,
@@ -252,7 +252,7 @@ test("a window closes when its namespace has gone, but not on a failed list or w
   await killController();
   await eventually(async () => expect(await masterIn("drains")).toBeUndefined());
   await searched("holds");
-  expect(closed()).toMatchObject({ drains: "drained", holds: undefined, placed: undefined });
+  expect(closed()).toMatchObject({ drains: "drained", holds: undefined, leaves: undefined, placed: undefined });
   expect(await masterIn("holds")).toEqual(master);
   await cluster.reason(FissionTenants, clusterRef("holds"), "WindowOpen", "Isolated");
 });

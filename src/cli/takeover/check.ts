@@ -117,7 +117,7 @@ function planOf(
   return [
     "Our CRDs replace Fission's. No object of theirs is rewritten.",
     `Our storagesvc, executor, buildermgr and router replace Fission's in that order, in ${values.mode} mode. Function pods are adopted.`,
-    `These tenants are no better isolated than now, until the last pod of Fission's has left each: ${tenants.join(", ") || "none"}.`,
+    `Until "clad upgrade finish" has rotated the master key, these tenants are no better isolated than now: ${tenants.join(", ") || "none"}.`,
     byWhy.has("shared") && `Kept for good: ${counted(byWhy.get("shared"))}.`,
     byWhy.has("handover") && `Kept until "clad upgrade finish": ${counted(byWhy.get("handover"))}.`,
     sources.length > 0 &&

@@ -6,6 +6,7 @@ import { QueueTriggers, TimeTriggers, WatchTriggers } from "../../api/kinds.ts";
 import { accountName, AUTH_SECRET, Label, WORKLOADS } from "../../api/names.ts";
 import { namespacesAway } from "../../api/tenants.ts";
 import { contains } from "../../base/data.ts";
+import { takingTurns } from "../../base/turns.ts";
 import { baseAccess, dynamicAccess } from "../../install/rbac.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
 import {
@@ -190,11 +191,14 @@ function releaseOf({ metadata: { annotations = {}, labels = {} } }: Stored): str
 }
 
 export async function markKept(kube: KubeClient, kept: Kept[]): Promise<void> {
-  for (const { kind, object, why } of kept) {
+  const mark = async ({ kind, object, why }: Kept) => {
     const metadata = { labels: { [Label.kept]: why }, annotations: KEEP_ANNOTATIONS };
     if (!contains(object.metadata, metadata))
       await kube.patch(kind, refOf(object), { metadata }).catch(ignoreStatus(404));
-  }
+  };
+  // Each tenant has some forty, and the hook has a deadline.
+  const turns = takingTurns(8);
+  await Promise.all(kept.map((each) => turns(() => mark(each))));
 }
 
 /** In this order they can be removed: whoever uses a right before it, and a policy after the right that it confines. */

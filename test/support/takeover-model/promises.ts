@@ -1,16 +1,18 @@
 /** What must hold after every event. Requests are signed and verified by the product's own code. */
 import type { IncomingMessage } from "node:http";
-import { deriveKey } from "../../../src/auth/keys.ts";
-import { NAMESPACE_HEADER, signed, type Signer } from "../../../src/auth/sign.ts";
+import { keyringOf, type Keys } from "../../../src/auth/keyring.ts";
+import { NAMESPACE_HEADER, signed } from "../../../src/auth/sign.ts";
 import { Verification } from "../../../src/auth/verify.ts";
 import { HttpError } from "../../../src/base/http-server.ts";
 import type { KubeObject } from "../../../src/kube/objects.ts";
 import { authenticate } from "../../../src/storage/access.ts";
 import { keyExpectedBy } from "../../../src/tenancy/predecessor.ts";
+import { remembered } from "./remembered.ts";
 import {
   FISSIONS_MASTER,
   keyOfOldPod,
   keysMountedIn,
+  keysUnder,
   type OldPod,
   type OurPod,
   type Process,
@@ -18,12 +20,12 @@ import {
   type World,
 } from "./world.ts";
 
-function requestBy(signer: Signer, headers: Record<string, string> = {}): IncomingMessage {
-  return {
-    method: "GET",
-    url: "/",
-    headers: signed(signer, { target: "/", headers }).headers,
-  } as IncomingMessage;
+/** The key, the tenant that is signed for, and the one that is only named in a header. */
+type Caller = [key: Buffer | undefined, signed?: string, named?: string];
+
+function requestBy([key, namespace, named]: Caller): IncomingMessage {
+  const call = { target: "/", headers: named ? { [NAMESPACE_HEADER]: named } : undefined };
+  return { method: "GET", url: "/", headers: signed({ key, namespace }, call).headers } as IncomingMessage;
 }
 
 function passes(verify: () => unknown): boolean {
@@ -36,36 +38,38 @@ function passes(verify: () => unknown): boolean {
   }
 }
 
-const isSignedWith = (keys: Buffer[], request: IncomingMessage) =>
-  passes(() => new Verification(request).match(keys.map((key) => ({ key }))));
+const accepts = remembered((keys: Buffer[], caller: Caller) =>
+  passes(() => new Verification(requestBy(caller)).match(keys.map((key) => ({ key })))),
+);
+
+const ourStorageAccepts = remembered((caller: Caller, masters: Keys, open: string[], acceptStockCli: boolean) => {
+  const policy = {
+    keys: keyringOf(() => masters),
+    acceptStockCli,
+    fission: { windowOf: (tenant: string) => open.find((each) => each === tenant), windows: { tenants: () => open } },
+    isTenant: () => true,
+    inherits: () => false,
+    isGranted: () => Promise.resolve(false),
+    onBadSignature: () => undefined,
+  };
+  return passes(() => authenticate(requestBy(caller), policy).caller());
+});
 
 function keyUsedBy(caller: Process, pod: KubeObject, tenant: string): Buffer | undefined {
   return keyExpectedBy(pod, { service: "fetcher", tenant, window: caller.windowOf(tenant) }, caller.keys);
 }
 
 /** While both run, a request can reach either. */
-function* storageRefusals(world: World, { name }: Tenant, request: IncomingMessage): Generator<string> {
-  const fissionsKeys = [undefined, ...(world.setting.from === "1.26" ? [] : [name])].map((namespace) =>
-    deriveKey(FISSIONS_MASTER, "storagesvc", namespace),
-  );
-  if (world.fissions.has("storagesvc") && !isSignedWith(fissionsKeys, request))
-    yield "Fission's storage refuses it";
+function* storageRefusals(world: World, { name }: Tenant, caller: Caller): Generator<string> {
+  const { from, acceptStockCli } = world.setting;
+  const fissionsKeys = () =>
+    [undefined, ...(from === "1.26" ? [] : [name])].flatMap((tenant) => keysUnder([FISSIONS_MASTER], "storagesvc", tenant));
+  if (world.fissions.has("storagesvc") && !accepts(fissionsKeys(), caller)) yield "Fission's storage refuses it";
 
   const storage = world.ours.get("storagesvc");
   if (!storage?.isReady) return;
-  const policy = {
-    keys: storage.keys,
-    acceptStockCli: world.setting.acceptStockCli,
-    fission: {
-      windowOf: (tenant: string) => storage.windowOf(tenant),
-      windows: { tenants: () => [...storage.windows.keys()] },
-    },
-    isTenant: () => true,
-    inherits: () => false,
-    isGranted: () => Promise.resolve(false),
-    onBadSignature: () => undefined,
-  };
-  if (!passes(() => authenticate(request, policy).caller())) yield "our storage refuses it";
+  const open = [...storage.windows.keys()].filter((tenant) => storage.windowOf(tenant));
+  if (!ourStorageAccepts(caller, storage.mounted, open, acceptStockCli)) yield "our storage refuses it";
 }
 
 function* flawsOfOldPod(world: World, tenant: Tenant, pod: OldPod): Generator<string> {
@@ -87,11 +91,11 @@ function* flawsOfOldPod(world: World, tenant: Tenant, pod: OldPod): Generator<st
     yield "it has no key, and so is open to anyone or cannot start";
     return;
   }
-  if (ourKey && !isSignedWith([key], requestBy({ key: ourKey }))) yield `it refuses our ${keeper}`;
+  if (ourKey && !accepts([key], [ourKey])) yield `it refuses our ${keeper}`;
   if (world.fissions.has(keeper) && pod.env.hasOwnKeys !== (world.setting.from === "1.27 dynamic"))
     yield `it refuses Fission's ${keeper}`;
-  const headers: Record<string, string> = pod.env.hasOwnKeys ? { [NAMESPACE_HEADER]: tenant.name } : {};
-  yield* storageRefusals(world, tenant, requestBy({ key: keyOfOldPod(pod, "storagesvc") }, headers));
+  const named = pod.env.hasOwnKeys ? tenant.name : undefined;
+  yield* storageRefusals(world, tenant, [keyOfOldPod(pod, "storagesvc"), undefined, named]);
 }
 
 function* flawsOfOurPod(world: World, tenant: Tenant, pod: OurPod): Generator<string> {
@@ -102,8 +106,8 @@ function* flawsOfOurPod(world: World, tenant: Tenant, pod: OurPod): Generator<st
   }
   const executor = world.ours.get("executor");
   const key = executor?.leads ? keyUsedBy(executor, pod.object, tenant.name) : undefined;
-  if (key && !isSignedWith(keys("fetcher"), requestBy({ key }))) yield "it refuses our executor";
-  yield* storageRefusals(world, tenant, requestBy({ key: keys("storagesvc")[0], namespace: tenant.name }));
+  if (key && !accepts(keys("fetcher"), [key])) yield "it refuses our executor";
+  yield* storageRefusals(world, tenant, [keys("storagesvc")[0], tenant.name]);
 }
 
 export function* flawsOf(world: World): Generator<string> {

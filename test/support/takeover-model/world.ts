@@ -8,12 +8,13 @@ import {
   type TakeoverRecord,
   type WindowRecord,
 } from "../../../src/api/takeover.ts";
-import { keyringOf, type Keys, type TenantKeyring } from "../../../src/auth/keyring.ts";
-import { decodeKey, deriveKey, TENANT_KEY_ENTRIES } from "../../../src/auth/keys.ts";
+import { keyringOf, type Keys, type MasterKeyring, type TenantKeyring } from "../../../src/auth/keyring.ts";
+import { decodeKey, TENANT_KEY_ENTRIES, type Service } from "../../../src/auth/keys.ts";
 import type { Stored } from "../../../src/kube/objects.ts";
 import type { MasterState, Rotator } from "../../../src/tenancy/controller/keys/rotator.ts";
 import { openUnder, runningAmong } from "../../../src/tenancy/predecessor.ts";
 import type { Workloads } from "../../../src/tenancy/takeover/remnants.ts";
+import { remembered } from "./remembered.ts";
 
 export const ORIGINS = ["1.26", "1.27 static", "1.27 dynamic"] as const;
 export const FISSIONS_MASTER = Buffer.from("0123456789abcdef0123456789abcdef");
@@ -64,6 +65,10 @@ const LABELS: Record<Role, Entries> = {
   builder: { owner: "buildermgr" },
 };
 
+export const keysUnder = remembered((masters: Keys, service: Service, tenant?: string) =>
+  keyringOf(() => masters)(service, tenant),
+);
+
 const merged = <R>(topic: Topic<R>, [first, ...others]: R[]) =>
   first && others.reduce((a, b) => topic.merge(a, b), first);
 
@@ -71,7 +76,7 @@ const merged = <R>(topic: Topic<R>, [first, ...others]: R[]) =>
 export class Process {
   readonly name: Component;
   readonly pod: Stored<Pod>;
-  readonly keys = keyringOf(() => this.mounted);
+  readonly keys: MasterKeyring = (service, tenant) => keysUnder(this.mounted, service, tenant);
   mounted: Keys;
   takeover: TakeoverRecord | undefined;
   windows: Map<string, WindowRecord | undefined>;
@@ -205,15 +210,15 @@ export class World {
   }
 }
 
+const keyIn = (entry: string) => decodeKey(Buffer.from(entry, "base64"));
+
 export function keysMountedIn({ mounted }: OurPod): TenantKeyring {
   return (service) =>
-    ["", "Old"]
-      .flatMap((suffix) => mounted[TENANT_KEY_ENTRIES[service] + suffix] ?? [])
-      .map((entry) => decodeKey(Buffer.from(entry, "base64"))) as Keys;
+    ["", "Old"].flatMap((suffix) => mounted[TENANT_KEY_ENTRIES[service] + suffix] ?? []).map(keyIn) as Keys;
 }
 
 /** The one key that a fetcher of Fission's has for a service. Its tenant's own wins. */
 export function keyOfOldPod({ env, object }: OldPod, service: "fetcher" | "storagesvc"): Buffer | undefined {
-  if (env.hasOwnKeys) return deriveKey(FISSIONS_MASTER, service, object.metadata.namespace);
-  return env.master && deriveKey(env.master, service);
+  if (env.hasOwnKeys) return keysUnder([FISSIONS_MASTER], service, object.metadata.namespace)[0];
+  return env.master && keysUnder([env.master], service)[0];
 }

@@ -1,0 +1,14 @@
+/** For a pure function. The same few keys are derived and checked millions of times. */
+export function remembered<A extends unknown[], R>(compute: (...inputs: A) => R): (...inputs: A) => R {
+  const results = new Map<string, R>();
+  return (...inputs) => {
+    const id = idOf(inputs);
+    if (!results.has(id)) results.set(id, compute(...inputs));
+    return results.get(id)!;
+  };
+}
+
+function idOf(input: unknown): string {
+  if (Buffer.isBuffer(input)) return input.toString("hex");
+  return Array.isArray(input) ? `[${input.map(idOf).join()}]` : JSON.stringify(input);
+}
