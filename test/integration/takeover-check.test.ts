@@ -171,6 +171,11 @@ describe.each([
     },
   );
 
+  test.skipIf(isDynamic)("under Flux, check says how to keep it from uninstalling the release", async () => {
+    await server.cluster.kubectl("label -n fission deployment executor helm.toolkit.fluxcd.io/name=old");
+    expect(await server.cluster.clad("upgrade check --accept dropped-field")).toContain("InPlaceUpdate");
+  });
+
   test("the command that check prints takes the release over, and what is in use survives it", async () => {
     const { command, blockers } = await check("--accept dropped-field --image registry.example/cladding:1");
     expect(blockers).toEqual([]);
@@ -223,6 +228,16 @@ describe.each([
     );
     expect((await server.cluster.tryClad("upgrade check")).stderr).toContain("no Fission to take over");
   });
+
+  test.skipIf(isDynamic)(
+    "with no pod of ours, no handover counts as done and no window can be forced",
+    async () => {
+      expect(await server.cluster.clad("upgrade status")).toMatch(/executor +0 +0 +waiting: a ready pod/);
+      expect((await server.cluster.tryClad("upgrade finish --force")).stderr).toContain(
+        "executor is not ready",
+      );
+    },
+  );
 
   test("the finish removes what was kept for the handover, and the timer once it has no trigger", async () => {
     const { kube } = server.cluster;

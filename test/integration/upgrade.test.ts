@@ -252,7 +252,12 @@ test("a window closes when its namespace has gone, but not on a failed list or w
   await killController();
   await eventually(async () => expect(await masterIn("drains")).toBeUndefined());
   await searched("holds");
-  expect(closed()).toMatchObject({ drains: "drained", holds: undefined, leaves: undefined, placed: undefined });
+  expect(closed()).toMatchObject({
+    drains: "drained",
+    holds: undefined,
+    leaves: undefined,
+    placed: undefined,
+  });
   expect(await masterIn("holds")).toEqual(master);
   await cluster.reason(FissionTenants, clusterRef("holds"), "WindowOpen", "Isolated");
 });

@@ -69,7 +69,8 @@ export const check = action({
         print(["", ...outlook.kept.map(({ object, why }) => `${object}: ${why}`)].join("\n"));
       if (findings.length > 0) print(["", ...findings.map(lineOf)].join("\n"));
       const isFlux = "helm.toolkit.fluxcd.io/name" in (fission.executor.metadata.labels ?? {});
-      if (!refusal) print(`\nNothing stands in the way. ${nextStep(command, isFlux, flags)}`);
+      const namesImage = Boolean(flags.image ?? new ChartValues(...files.flat()).text("repository"));
+      if (!refusal) print(`\nNothing stands in the way. ${nextStep(command, { isFlux, namesImage })}`);
     }
     if (refusal) throw new UserError(refusal);
   },
@@ -101,8 +102,7 @@ function helmUpgrade(
 
 function nextStep(
   command: string | undefined,
-  isFlux: boolean,
-  { image, values }: Values<typeof FLAGS>,
+  { isFlux, namesImage }: { isFlux: boolean; namesImage: boolean },
 ): string {
   if (isFlux)
     return (
@@ -111,9 +111,8 @@ function nextStep(
       "If your Flux lacks that field, see docs/upgrade.md."
     );
   if (!command) return "Point the application at our chart and image, with the value takeover.enabled=true.";
-  const hint =
-    (image ?? values)
-      ? ""
-      : "\n\nUnless your nodes have the image localhost/cladding, check again with --image.";
+  const hint = namesImage
+    ? ""
+    : "\n\nIt names no image. To name the one that your nodes can pull, check again with --image.";
   return `Run:\n\n  ${command}${hint}`;
 }

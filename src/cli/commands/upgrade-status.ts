@@ -66,7 +66,7 @@ async function statusOf(state: TakeoverState, only: string | undefined): Promise
     const fission = state.running(name).length;
     const ours = podsOf(name, state.components).filter(isOursAndReady).length;
     const waitsFor = awaited(name, state) ?? (ours > 0 ? "its rollout" : "a ready pod of ours");
-    return { name, fission, ours, waitsFor: fission > 0 ? waitsFor : undefined };
+    return { name, fission, ours, waitsFor: fission > 0 || ours === 0 ? waitsFor : undefined };
   });
   const unprovisioned = state
     .tenants()

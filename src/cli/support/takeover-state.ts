@@ -25,7 +25,13 @@ import { secretValue, type Stored } from "../../kube/objects.ts";
 import { HANDOVER } from "../../tenancy/handover.ts";
 import { runningAmong } from "../../tenancy/predecessor.ts";
 import { listWorkloads, remnantsAmong, type Workloads } from "../../tenancy/takeover/remnants.ts";
-import { namespacesToSearch, whatHolds, type Register } from "../../tenancy/takeover/rules.ts";
+import {
+  isOursAndReady,
+  namespacesToSearch,
+  podsOf,
+  whatHolds,
+  type Register,
+} from "../../tenancy/takeover/rules.ts";
 import { findControlPlane, readMasterKey } from "./install.ts";
 import { allTenants } from "./tenants.ts";
 
@@ -108,10 +114,12 @@ export class TakeoverState implements Register {
     return runningAmong(this.components, component);
   }
 
-  /** Throws while one of Fission's components has yet to be replaced. */
+  /** Throws while one of Fission's components has yet to be replaced, or nobody could replace a pod. */
   requireHandover(): void {
     const running = HANDOVER.find((component) => this.running(component).length > 0);
     if (running) throw new UserError(`Fission's ${running} is still running. See "clad upgrade status".`);
+    if (!podsOf("executor", this.components).some(isOursAndReady))
+      throw new UserError(`Our executor is not ready. See "kubectl get pods -n ${this.controlPlane}".`);
   }
 
   namespace(name: string): Namespace | undefined {

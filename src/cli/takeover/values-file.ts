@@ -11,6 +11,9 @@ export async function readValues(path: string): Promise<unknown[]> {
     // The dialect that Helm reads, in which `no` is false. An error must not quote a line, which may hold a key.
     const options = { version: "1.1", uniqueKeys: false, prettyErrors: false, lineCounter } as const;
     const text = decode(await readFile(path)).replace(/\r\n?/g, "\n");
+    // YAML would take it for a letter, and the key for text.
+    const pasted = text.split("\n").findIndex((line) => /^ *([\w.-]+:)?\u00A0/.test(line));
+    if (pasted >= 0) throw new Error(`line ${pasted + 1} has a no-break space. Type a plain one.`);
     return parseAllDocuments(text, options).map((document) => {
       const [error] = document.errors;
       if (error)

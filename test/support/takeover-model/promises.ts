@@ -42,18 +42,23 @@ const accepts = remembered((keys: Buffer[], caller: Caller) =>
   passes(() => new Verification(requestBy(caller)).match(keys.map((key) => ({ key })))),
 );
 
-const ourStorageAccepts = remembered((caller: Caller, masters: Keys, open: string[], acceptStockCli: boolean) => {
-  const policy = {
-    keys: keyringOf(() => masters),
-    acceptStockCli,
-    fission: { windowOf: (tenant: string) => open.find((each) => each === tenant), windows: { tenants: () => open } },
-    isTenant: () => true,
-    inherits: () => false,
-    isGranted: () => Promise.resolve(false),
-    onBadSignature: () => undefined,
-  };
-  return passes(() => authenticate(requestBy(caller), policy).caller());
-});
+const ourStorageAccepts = remembered(
+  (caller: Caller, masters: Keys, open: string[], acceptStockCli: boolean) => {
+    const policy = {
+      keys: keyringOf(() => masters),
+      acceptStockCli,
+      fission: {
+        windowOf: (tenant: string) => open.find((each) => each === tenant),
+        windows: { tenants: () => open },
+      },
+      isTenant: () => true,
+      inherits: () => false,
+      isGranted: () => Promise.resolve(false),
+      onBadSignature: () => undefined,
+    };
+    return passes(() => authenticate(requestBy(caller), policy).caller());
+  },
+);
 
 function keyUsedBy(caller: Process, pod: KubeObject, tenant: string): Buffer | undefined {
   return keyExpectedBy(pod, { service: "fetcher", tenant, window: caller.windowOf(tenant) }, caller.keys);
@@ -63,8 +68,11 @@ function keyUsedBy(caller: Process, pod: KubeObject, tenant: string): Buffer | u
 function* storageRefusals(world: World, { name }: Tenant, caller: Caller): Generator<string> {
   const { from, acceptStockCli } = world.setting;
   const fissionsKeys = () =>
-    [undefined, ...(from === "1.26" ? [] : [name])].flatMap((tenant) => keysUnder([FISSIONS_MASTER], "storagesvc", tenant));
-  if (world.fissions.has("storagesvc") && !accepts(fissionsKeys(), caller)) yield "Fission's storage refuses it";
+    [undefined, ...(from === "1.26" ? [] : [name])].flatMap((tenant) =>
+      keysUnder([FISSIONS_MASTER], "storagesvc", tenant),
+    );
+  if (world.fissions.has("storagesvc") && !accepts(fissionsKeys(), caller))
+    yield "Fission's storage refuses it";
 
   const storage = world.ours.get("storagesvc");
   if (!storage?.isReady) return;
