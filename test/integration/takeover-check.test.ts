@@ -184,9 +184,13 @@ describe.each([
         "--set-string repository=registry.example,image=cladding,imageTag=1 " +
         "--set 'takeover.accept={dropped-field}' --wait --timeout 15m --force-conflicts",
     );
+    // So that it can be read afterwards.
+    const webhooks = "mutatingwebhookconfiguration fission-mutating-webhooks";
+    await server.cluster.kubectl(`annotate ${webhooks} helm.sh/resource-policy=keep`);
     const { status, stderr, hooks } = await upgrade(command);
     expect(status, stderr + JSON.stringify(hooks)).toBe(0);
     expect(Object.keys(hooks)).toEqual(["cladding-upgrade-check", "cladding-takeover", "cladding-installer"]);
+    expect(await server.cluster.kubectl(`get ${webhooks} -o jsonpath={..failurePolicy}`)).toBe("Ignore");
 
     const after = await objects();
     const gone = [...before].filter(([name, { uid }]) => after.get(name)?.uid !== uid).map(([name]) => name);
