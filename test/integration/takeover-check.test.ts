@@ -136,27 +136,27 @@ describe.each([
     expect(await objects()).toEqual(before);
   });
 
-  test.skipIf(isDynamic).each([
-    ["canaryDeployment: { enabled: yes }\nkafka: { enabled: no }", ["unsupported-value"]],
-    [
-      "internalAuth: { enabled: false }\nauthentication: { enabled: true }",
-      ["auth-switched", "login-switched"],
-    ],
-    ["internalAuth: { secret: another }\npersistence: { size: 1Gi }", ["master-changed", "claim-changed"]],
-    [
-      "persistence: { storageType: s3 }\nrouter: { deployAsDaemonSet: true }",
-      ["router-replaced", "storage-moved"],
-    ],
-    ["additionalFissionNamespaces: [team-a]\nbuilderNamespace: null", ["pods-move", "namespace-dropped"]],
-    ["\uFEFFexecutor:\r\n  resources: { limits: { memory: 64Mi } }\r\n", ["limit-too-low"]],
-  ])("check refuses the values %j", async (values, blockers) => {
-    const path = server.files.file("more.yaml", values);
-    expect(await check("--accept dropped-field --values", path)).toMatchObject({ blockers });
-  });
+  if (!isDynamic)
+    test.each([
+      ["canaryDeployment: { enabled: yes }\nkafka: { enabled: no }", ["unsupported-value"]],
+      [
+        "internalAuth: { enabled: false }\nauthentication: { enabled: true }",
+        ["auth-switched", "login-switched"],
+      ],
+      ["internalAuth: { secret: another }\npersistence: { size: 1Gi }", ["master-changed", "claim-changed"]],
+      [
+        "persistence: { storageType: s3 }\nrouter: { deployAsDaemonSet: true }",
+        ["router-replaced", "storage-moved"],
+      ],
+      ["additionalFissionNamespaces: [team-a]\nbuilderNamespace: null", ["pods-move", "namespace-dropped"]],
+      ["\uFEFFexecutor:\r\n  resources: { limits: { memory: 64Mi } }\r\n", ["limit-too-low"]],
+    ])("check refuses the values %j", async (values, blockers) => {
+      const path = server.files.file("more.yaml", values);
+      expect(await check("--accept dropped-field --values", path)).toMatchObject({ blockers });
+    });
 
-  test.skipIf(isDynamic)(
-    "a blocker stops Helm at the first hook, which leaves nothing of its rights",
-    async () => {
+  if (!isDynamic)
+    test("a blocker stops Helm at the first hook, which leaves nothing of its rights", async () => {
       const { status, hooks } = await upgrade((await check("")).command);
       expect(status).toBe(1);
       expect(hooks).toEqual({
@@ -168,13 +168,13 @@ describe.each([
       const after = await objects();
       for (const [name, metadata] of before) expect(after.get(name), name).toEqual(metadata);
       expect([...after.keys()].filter((name) => /Binding.*cladding/.test(name))).toEqual([]);
-    },
-  );
+    });
 
-  test.skipIf(isDynamic)("under Flux, check says how to keep it from uninstalling the release", async () => {
-    await server.cluster.kubectl("label -n fission deployment executor helm.toolkit.fluxcd.io/name=old");
-    expect(await server.cluster.clad("upgrade check --accept dropped-field")).toContain("InPlaceUpdate");
-  });
+  if (!isDynamic)
+    test("under Flux, check says how to keep it from uninstalling the release", async () => {
+      await server.cluster.kubectl("label -n fission deployment executor helm.toolkit.fluxcd.io/name=old");
+      expect(await server.cluster.clad("upgrade check --accept dropped-field")).toContain("InPlaceUpdate");
+    });
 
   test("the command that check prints takes the release over, and what is in use survives it", async () => {
     const { command, blockers } = await check("--accept dropped-field --image registry.example/cladding:1");
@@ -233,15 +233,13 @@ describe.each([
     expect((await server.cluster.tryClad("upgrade check")).stderr).toContain("no Fission to take over");
   });
 
-  test.skipIf(isDynamic)(
-    "with no pod of ours, no handover counts as done and no window can be forced",
-    async () => {
+  if (!isDynamic)
+    test("with no pod of ours, no handover counts as done and no window can be forced", async () => {
       expect(await server.cluster.clad("upgrade status")).toMatch(/executor +0 +0 +waiting: a ready pod/);
       expect((await server.cluster.tryClad("upgrade finish --force")).stderr).toContain(
         "executor is not ready",
       );
-    },
-  );
+    });
 
   test("the finish removes what was kept for the handover, and the timer once it has no trigger", async () => {
     const { kube } = server.cluster;
