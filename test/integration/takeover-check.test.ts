@@ -89,7 +89,9 @@ describe.each([
     server = await startApiServer();
     const { cluster, files } = server;
     env = { ...cluster.env, PATH: [await condaTools([HELM]), process.env.PATH].join(delimiter) };
-    const crds = readdirSync(join(STAND_IN, "crds")).filter((name) => isDynamic || !name.includes("tenants"));
+    const crds = readdirSync(join(STAND_IN, "crds")).filter(
+      (name) => name.startsWith("fission.io_") && (isDynamic || !name.includes("tenants")),
+    );
     await cluster.kubectl("create", ...crds.flatMap((name) => ["-f", join(STAND_IN, "crds", name)]));
     await cluster.kubectl("wait crd --all --for condition=Established");
     for (const name of ["fission", "team-a", "team-b"])
