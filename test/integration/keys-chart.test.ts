@@ -11,7 +11,7 @@ import { Deployments, Namespaces, type Manifest } from "../../src/kube/kinds.ts"
 import { ROOT, succeed, words } from "../support/commands.ts";
 import { cluster, summary } from "../support/fixtures.ts";
 import { metricsOf } from "../support/observe.ts";
-import { condaTools } from "../support/tools.ts";
+import { condaTools, HELM } from "../support/tools.ts";
 
 const namespace = "keys-chart";
 const UNTIL = "CLADDING_ACCEPT_UNSIGNED_UNTIL";
@@ -46,7 +46,7 @@ async function leniency(values: string, install = false) {
 }
 
 beforeAll(async () => {
-  helm = join(await condaTools(["kubernetes-helm=4.2.0"]), "helm");
+  helm = join(await condaTools([HELM]), "helm");
   await cluster.kube.create(Namespaces, { metadata: { name: namespace } });
 });
 
