@@ -17,8 +17,8 @@ const namespace = "keys-chart";
 const UNTIL = "CLADDING_ACCEPT_UNSIGNED_UNTIL";
 let helm: string;
 
-async function render(values: string) {
-  const line = `template cladding charts/cladding -n ${namespace} --dry-run=server --set ${values}`;
+async function render(values: string, flags = "") {
+  const line = `template cladding charts/cladding -n ${namespace} --set ${values} ${flags}`;
   const text = await succeed([helm, ...words(line)], { env: { KUBECONFIG: summary.kubeconfig } });
   const objects = parseAllDocuments(text).flatMap(
     (each) => (each.toJS() as Manifest<Deployment> | null) ?? [],
@@ -29,7 +29,8 @@ async function render(values: string) {
 
 /** What every component with keys is told about unsigned requests. With `install`, that release is now the live one. */
 async function leniency(values: string, install = false) {
-  const find = await render(values);
+  // The chart's cluster-wide objects are there already, and no release owns them.
+  const find = await render(values, "--dry-run=server --take-ownership");
   const [first, ...others] = KEYED_COMPONENTS.map((name) => {
     const { env = [] } = find("Deployment", name)!.spec!.template.spec!.containers[0]!;
     return Object.fromEntries(
