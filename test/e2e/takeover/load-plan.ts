@@ -25,7 +25,7 @@ export interface Tally {
   resets: string[];
   /** The pods that have answered each warm path. */
   pods: Record<string, string[]>;
-  slowestWarmMs: number;
+  slowestWarm?: { ms: number; call: string };
 }
 
 export type Report = Record<string, Tally>;

@@ -27,7 +27,6 @@ const tally = (): Tally =>
     failures: [],
     resets: [],
     pods: {},
-    slowestWarmMs: 0,
   });
 
 const stamped = (text: string) => `${new Date().toISOString()} ${text}`;
@@ -60,7 +59,8 @@ async function warmCall(path: string, agent: Agent | false): Promise<void> {
   const pod = podSaying(plan.warm[path]!, path, await call(path, agent));
   const pods = (tally().pods[path] ??= []);
   if (!pods.includes(pod)) pods.push(pod);
-  tally().slowestWarmMs = Math.max(tally().slowestWarmMs, Math.round(performance.now() - start));
+  const ms = Math.round(performance.now() - start);
+  if (ms > (tally().slowestWarm?.ms ?? 0)) tally().slowestWarm = { ms, call: stamped(`${path} ${pod}`) };
 }
 
 /** A router hears of a new route in its own time. The first answer that is not a 404 decides. */

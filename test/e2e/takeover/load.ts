@@ -71,13 +71,14 @@ export class Load {
 }
 
 export function printCounts(report: Report): void {
-  const rows = Object.entries(report).map(([phase, { succeeded, failed, resets, slowestWarmMs }]) => [
+  const rows = Object.entries(report).map(([phase, { succeeded, failed, resets, slowestWarm }]) => [
     phase,
-    { ...succeeded, failed, "resets on reuse": resets.length, "slowest warm call, ms": slowestWarmMs },
+    { ...succeeded, failed, "resets on reuse": resets.length, "slowest warm call, ms": slowestWarm?.ms },
   ]);
   console.table(Object.fromEntries(rows));
-  for (const [phase, { failures, resets }] of Object.entries(report)) {
+  for (const [phase, { failures, resets, slowestWarm }] of Object.entries(report)) {
     const lines = [...failures, ...resets.map((reset) => `${reset}: reset on reuse`)];
+    if (slowestWarm && slowestWarm.ms > 2000) lines.push(`${slowestWarm.call}: took ${slowestWarm.ms} ms`);
     if (lines.length > 0) console.log(`${phase}:\n${lines.join("\n")}`);
   }
 }
