@@ -2,7 +2,7 @@ import { Ledger, WHOLE_INSTALL } from "../api/ledger.ts";
 import { FLIP_RECORDS, TENANT_RECORDS } from "../api/records.ts";
 import { UserError } from "../base/errors.ts";
 import { stdoutLogger as log } from "../base/log.ts";
-import { terminationSignal } from "../base/time.ts";
+import { sleep, terminationSignal } from "../base/time.ts";
 import { ensureLogin, ensureMasterKey, installCrds } from "../install/apply.ts";
 import { flip, runningSettings } from "../install/flip.ts";
 import { markNamespace, seedTenants, type Installer } from "../install/seed.ts";
@@ -20,7 +20,8 @@ import {
   wasStatic,
 } from "./settings.ts";
 import { runHook } from "./takeover/hooks.ts";
-import { runsFission } from "./takeover/installation.ts";
+import { runsFission, variablesOf } from "./takeover/installation.ts";
+import { OLD_WATCHES_MS } from "./takeover/precautions.ts";
 import { ChartValues } from "./takeover/values.ts";
 
 /** Makes what a chart cannot render: CRDs too large for a release, a random key, and objects of those CRDs. */
@@ -45,6 +46,9 @@ export async function prepareCluster(): Promise<void> {
   if (flagSetting("CLADDING_INSTALL_CRDS", true)) {
     await installCrds(kube, signal);
     log.info("the CRDs are established");
+    // Until then Fission's executor would still hear of what we write to its FissionTenants.
+    if (executor && runsFission(executor) && !wasStatic(variablesOf(executor)))
+      await sleep(OLD_WATCHES_MS, signal);
   }
   if (flagSetting("CLADDING_GENERATE_MASTER_KEY", true))
     await ensureMasterKey(kube, cluster.namespace, signal);

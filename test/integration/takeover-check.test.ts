@@ -15,9 +15,10 @@ import { childController } from "../../src/base/time.ts";
 import type { Judged } from "../../src/cli/takeover/findings.ts";
 import { KEEP_ANNOTATIONS, listKept } from "../../src/cli/takeover/keep.ts";
 import { removeLeftovers } from "../../src/cli/takeover/leftovers.ts";
+import { setPrecautions } from "../../src/cli/takeover/precautions.ts";
 import { openLedger } from "../../src/cli/takeover/records.ts";
-import { Deployments, Namespaces, Secrets, Services } from "../../src/kube/kinds.ts";
-import { secretValue, type Stored } from "../../src/kube/objects.ts";
+import { ClusterRoles, Deployments, Namespaces, Secrets, Services } from "../../src/kube/kinds.ts";
+import { clusterRef, secretValue, type Stored } from "../../src/kube/objects.ts";
 import { OWNER_RECORDS } from "../../src/storage/owners.ts";
 import { startApiServer } from "../support/api-server.ts";
 import { ROOT, succeed, words } from "../support/commands.ts";
@@ -211,6 +212,16 @@ describe.each([
     const executor = await server.cluster.kube.get(Deployments, { namespace: "fission", name: "executor" });
     expect(executor?.spec?.template.spec?.containers[0]?.image).toBe("registry.example/cladding:1");
   });
+
+  if (isDynamic)
+    test("Fission's executor no longer hears of FissionTenants, until a rollback", async () => {
+      const { kube } = server.cluster;
+      const role = () => kube.get(ClusterRoles, clusterRef("old-executor-fission-cr-cluster"));
+      const confined = async () => (await role())?.rules?.filter(({ resourceNames }) => resourceNames);
+      expect(await confined()).toMatchObject([{ resources: ["fissiontenants"] }]);
+      await setPrecautions(kube, "fission", false);
+      expect(await confined()).toEqual([]);
+    });
 
   test("the ledger has the windows, the routes that were served, and who owns which archive", async () => {
     const home = { kube: server.cluster.kube, log: silentLogger, signal: lifetime.signal };

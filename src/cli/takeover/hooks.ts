@@ -8,7 +8,8 @@ import { print } from "../support/output.ts";
 import { foresee } from "./check.ts";
 import { judge, lineOf, refusalOf } from "./findings.ts";
 import { carriedOver, findInstallation, type Installation } from "./installation.ts";
-import { findKept, listKept, markKept, setWebhookPolicy, unmark } from "./keep.ts";
+import { findKept, listKept, markKept, unmark } from "./keep.ts";
+import { setPrecautions } from "./precautions.ts";
 import { seedLedger } from "./records.ts";
 import type { ChartValues } from "./values.ts";
 
@@ -50,6 +51,5 @@ async function takeOver(home: LedgerOptions, fission: Installation, values: Char
   log.info("marked what must survive the upgrade", { objects: kept.length });
   await seedLedger(home, fission, tenants);
   log.info("the ledger is seeded", { version: fission.version, mode: fission.mode, windows: tenants });
-  // Helm may remove the webhook's server before its configuration, and every write to a Function would fail in between.
-  await setWebhookPolicy(kube, controlPlane, "Ignore");
+  await setPrecautions(kube, controlPlane, true);
 }

@@ -1,5 +1,4 @@
 /** What must survive of Fission's release, of which Helm deletes all that our chart does not render. */
-import type { MutatingWebhookConfiguration } from "kubernetes-types/admissionregistration/v1.js";
 import type { PersistentVolumeClaim } from "kubernetes-types/core/v1.js";
 import type { RoleBinding } from "kubernetes-types/rbac/v1.js";
 import { QueueTriggers, TimeTriggers, WatchTriggers } from "../../api/kinds.ts";
@@ -40,10 +39,6 @@ export interface Kept extends Found {
 }
 
 export const Claims = defineKind<PersistentVolumeClaim>("v1", "PersistentVolumeClaim");
-
-const WEBHOOK_KINDS = ["Mutating", "Validating"].map((type) =>
-  defineKind<MutatingWebhookConfiguration>("admissionregistration.k8s.io/v1", `${type}WebhookConfiguration`),
-);
 
 /** Fission's components that we have no counterpart of. */
 export const EVENT_SOURCES = [
@@ -225,24 +220,5 @@ export async function unmark(kube: KubeClient, kept: Kept[]): Promise<void> {
     const annotations = kind === Claims || kind === Namespaces ? {} : none;
     const metadata = { labels: { [Label.kept]: null }, annotations };
     await kube.patch(kind, refOf(object), { metadata }).catch(ignoreStatus(404));
-  }
-}
-
-export async function setWebhookPolicy(
-  kube: KubeClient,
-  controlPlane: string,
-  policy: "Ignore" | "Fail",
-): Promise<void> {
-  for (const kind of WEBHOOK_KINDS) {
-    for (const object of await listAll(kube, kind)) {
-      const changed = (object.webhooks ?? []).filter(
-        ({ name, clientConfig, failurePolicy }) =>
-          name.endsWith(".fission.io") &&
-          clientConfig.service?.namespace === controlPlane &&
-          failurePolicy !== policy,
-      );
-      for (const webhook of changed) webhook.failurePolicy = policy;
-      if (changed.length > 0) await kube.update(kind, object);
-    }
   }
 }

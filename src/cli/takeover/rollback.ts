@@ -31,7 +31,8 @@ import { EXPOSED_LABELS, isInherited } from "../../router/exposure/desired.ts";
 import { HttpRoutes, Ingresses } from "../../router/exposure/kinds.ts";
 import { listWorkloads } from "../../tenancy/takeover/remnants.ts";
 import { listAll, type Installation } from "./installation.ts";
-import { listKept, setWebhookPolicy, unmark } from "./keep.ts";
+import { listKept, unmark } from "./keep.ts";
+import { setPrecautions } from "./precautions.ts";
 
 export interface Site {
   kube: KubeClient;
@@ -115,7 +116,7 @@ export async function clearAway(site: Site, fission: Installation): Promise<numb
     const metadata = { resourceVersion, finalizers: finalizers.filter((name) => name !== TENANT_FINALIZER) };
     await kube.patch(FissionTenants, refOf(tenant), { metadata });
   }
-  await setWebhookPolicy(kube, namespace, "Fail");
+  await setPrecautions(kube, namespace, false);
   await unmark(kube, await listKept(kube));
   for (const topic of [WINDOW_RECORDS, TAKEOVER_RECORDS])
     await removeAll(kube, ConfigMaps, await ledgerEntries(site, topic.name));

@@ -9,8 +9,16 @@ import {
   strategyOf,
 } from "./deployments.mjs";
 import { jsonOf, NOT_FOUND, OK, serve, verified } from "./http.mjs";
-import { create, list, remove, setFinalizer } from "./kube.mjs";
-import { builderNamespace, configured, everywhere, find, functionNamespace, served } from "./namespaces.mjs";
+import { cached, create, list, remove, setFinalizer } from "./kube.mjs";
+import {
+  builderNamespace,
+  configured,
+  everywhere,
+  find,
+  functionNamespace,
+  isDynamic,
+  served,
+} from "./namespaces.mjs";
 import { executorInstanceId } from "./pods.mjs";
 import { ensurePool, followReplicaSets, podFor, reapPods, serving } from "./pools.mjs";
 import { every, once, report } from "./process.mjs";
@@ -62,6 +70,20 @@ async function reconcile(fn) {
   once(["deploy", uid, generation], ensure);
   if (!deployment && deploymentSeen.has(uid)) once(["recreate", deploymentSeen.get(uid)], ensure);
   await scaleDownIfIdle(fn);
+}
+
+/** @type {Map<string, object>} */
+const tenantsSeen = new Map();
+
+/** Any news of a FissionTenant, even the same again in a new list, costs it its specialized pods. */
+async function followTenants() {
+  for (const tenant of isDynamic ? await cached("fissiontenants", "") : []) {
+    const before = tenantsSeen.get(tenant.metadata.uid) ?? tenant;
+    tenantsSeen.set(tenant.metadata.uid, tenant);
+    if (before === tenant) continue;
+    for (const { metadata } of await list("pods", functionNamespace(tenant.spec.namespace)))
+      if (metadata.labels?.managed === "false") await remove("pods", metadata);
+  }
 }
 
 /** @param {{ ServiceURL: string }} tap */
@@ -117,5 +139,5 @@ void every(250, async () => {
   for (const each of environments)
     once(["pool", each.metadata.uid, each.metadata.generation], () => ensurePool(each));
   reapPods(functions);
-  await Promise.all([followReplicaSets(), ...functions.map(reconcile)]);
+  await Promise.all([followReplicaSets(), followTenants(), ...functions.map(reconcile)]);
 });
