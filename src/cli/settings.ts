@@ -78,7 +78,8 @@ export function configuredListing(env = process.env): Listing {
 /** In `cluster` mode every namespace is given a FissionTenant, so the components follow those as in `dynamic`. */
 export function tenancySource(): TenancySource {
   if (flagSetting("CLADDING_NO_TENANTS", false)) return { mode: "static", namespaces: [], placement: {} };
-  return tenancyMode() === "static" ? { mode: "static", ...configuredListing() } : { mode: "dynamic" };
+  if (tenancyMode() === "static") return { mode: "static", ...configuredListing() };
+  return { mode: "dynamic", readAs: textSetting("CLADDING_READ_AS", "") || undefined };
 }
 
 export function tenantDefaults(): TenantDefaults {

@@ -101,14 +101,36 @@ export function baseAccess(controlPlane: string): Manifest[] {
   ];
 }
 
+const READERS = COMPONENTS.filter((component) => component !== "tenantcontroller");
+const READING = [
+  rule(GROUP, ["environments", "fissiontenants", "functions", "httptriggers", "packages"], READ),
+];
+
 /** The serving components' only cluster-wide right, which `static` mode does without. */
 export function dynamicAccess(controlPlane: string): Manifest[] {
-  const readers = COMPONENTS.filter((component) => component !== "tenantcontroller");
-  return clusterWide(
-    "cladding-reader",
-    readers.map((component) => subject(component, controlPlane)),
-    [rule(GROUP, ["environments", "fissiontenants", "functions", "httptriggers", "packages"], READ)],
+  const subjects = READERS.map((component) => subject(component, controlPlane));
+  return clusterWide("cladding-reader", subjects, READING);
+}
+
+/**
+ * The same during a takeover. Fission's executor shares our executor's account, and must not hear of FissionTenants.
+ * So ours reads as another account, which Fission's does not know to do.
+ */
+export function dynamicAccessBesideFission(controlPlane: string): Manifest[] {
+  const metadata = { name: "cladding-executor-reader", namespace: controlPlane };
+  const subjects = READERS.map((component) =>
+    component === "executor" ? { kind: "ServiceAccount", ...metadata } : subject(component, controlPlane),
   );
+  return [
+    ...clusterWide("cladding-reader", subjects, READING),
+    manifest(ServiceAccounts, { metadata }),
+    manifest(Roles, { metadata, rules: [rule("", ["serviceaccounts"], ["impersonate"], [metadata.name])] }),
+    manifest(RoleBindings, {
+      metadata,
+      roleRef: roleRef("Role", metadata.name),
+      subjects: [subject("executor", controlPlane)],
+    }),
+  ];
 }
 
 const TENANTS_OWN = [

@@ -52,6 +52,8 @@ export interface Scope {
   fieldSelector?: string;
   /** Leaves out everything but `metadata`. It saves traffic and memory, but needs the same rights. */
   metadataOnly?: boolean;
+  /** A user to impersonate. */
+  as?: string;
 }
 
 export interface Snapshot<T> {
@@ -120,7 +122,7 @@ export class KubeClient {
     options: Cancellable & { pageSize?: number; turns?: Turns; trim?: (item: Stored<T>) => Stored<T> } = {},
   ): Promise<Snapshot<Stored<T>>> {
     const { signal, trim = (item) => item, turns = (work) => work() } = options;
-    const headers = accepting(scope, "PartialObjectMetadataList");
+    const headers = headersFor(scope, "PartialObjectMetadataList");
     const items: Stored<T>[] = [];
     for (let token: string | undefined, limit = options.pageSize ?? 500; ;) {
       const target = collectionTarget(kind, scope, { limit, continue: token });
@@ -148,7 +150,7 @@ export class KubeClient {
     const target = collectionTarget(kind, scope, { watch: true, allowWatchBookmarks: true, ...from });
     const { body } = await this.stream({
       target,
-      headers: accepting(scope, "PartialObjectMetadata"),
+      headers: headersFor(scope, "PartialObjectMetadata"),
       signal,
     });
     this.#openWatches++;
@@ -307,8 +309,9 @@ function collectionTarget(kind: Kind, scope: Scope, query: Parameters<typeof wit
   return withQuery(pathOf(kind, { namespace }), { labelSelector, fieldSelector, ...query });
 }
 
-function accepting({ metadataOnly }: Scope, as: string): Record<string, string> {
-  return { accept: metadataOnly ? `application/json;as=${as};g=meta.k8s.io;v=v1` : "application/json" };
+function headersFor({ metadataOnly, as }: Scope, partialKind: string): Record<string, string> {
+  const accept = metadataOnly ? `application/json;as=${partialKind};g=meta.k8s.io;v=v1` : "application/json";
+  return { accept, ...(as && { "impersonate-user": as }) };
 }
 
 /** Items of a list come without their kind, and a write needs it. */

@@ -48,7 +48,11 @@ export type TenancySource =
       /** Of the tenant `default` alone, as with Fission's deprecated settings. */
       placement: Placement;
     }
-  | { mode: "dynamic" };
+  | {
+      mode: "dynamic";
+      /** Whom to impersonate in cluster-wide watches, if our own account may not have them. */
+      readAs?: string;
+    };
 
 export interface TenantSetOptions {
   kube: KubeClient;
@@ -86,7 +90,8 @@ export class TenantSet {
         this.#set(name, this.#listed(name, name === "default" ? source.placement : {}));
       return;
     }
-    const objects = new Informer({ kube, log, signal, kind: FissionTenants }).open(CLUSTER_SCOPE);
+    const scope = { as: source.readAs };
+    const objects = new Informer({ kube, log, signal, kind: FissionTenants, scope }).open(CLUSTER_SCOPE);
     const claiming = objects.index(({ spec }) => [spec.namespace]);
     this.health.trackSource(objects);
     objects.onChange(({ object: { spec } }) => {
@@ -150,7 +155,10 @@ export class TenantSet {
   follow<T extends KubeObject>(kind: Kind<T>, trim?: (object: Stored<T>) => Stored<T>): Informer<T> {
     const { kube, log, signal, source } = this.#options;
     const options = { kube, log, signal, kind, trim };
-    const informer = source.mode === "static" ? new Informer(options) : new SharedInformer(options);
+    const informer =
+      source.mode === "static"
+        ? new Informer(options)
+        : new SharedInformer({ ...options, scope: { as: source.readAs } });
     this.health.track(informer);
     this.onChange((tenant) => informer.setOpen(tenant, this.#tenants.has(tenant)));
     return informer;

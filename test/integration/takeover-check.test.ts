@@ -17,11 +17,13 @@ import { KEEP_ANNOTATIONS, listKept } from "../../src/cli/takeover/keep.ts";
 import { removeLeftovers } from "../../src/cli/takeover/leftovers.ts";
 import { setPrecautions } from "../../src/cli/takeover/precautions.ts";
 import { openLedger } from "../../src/cli/takeover/records.ts";
-import { ClusterRoles, Deployments, Namespaces, Secrets, Services } from "../../src/kube/kinds.ts";
-import { clusterRef, secretValue, type Stored } from "../../src/kube/objects.ts";
+import { Deployments, Namespaces, Secrets, Services } from "../../src/kube/kinds.ts";
+import { secretValue, type Stored } from "../../src/kube/objects.ts";
 import { OWNER_RECORDS } from "../../src/storage/owners.ts";
+import { accountOf, may } from "../support/access.ts";
 import { startApiServer } from "../support/api-server.ts";
 import { ROOT, succeed, words } from "../support/commands.ts";
+import { eventually } from "../support/eventually.ts";
 import { condaTools, HELM } from "../support/tools.ts";
 
 const STAND_IN = join(ROOT, "test/e2e/stand-in");
@@ -216,11 +218,12 @@ describe.each([
   if (isDynamic)
     test("Fission's executor no longer hears of FissionTenants, until a rollback", async () => {
       const { kube } = server.cluster;
-      const role = () => kube.get(ClusterRoles, clusterRef("old-executor-fission-cr-cluster"));
-      const confined = async () => (await role())?.rules?.filter(({ resourceNames }) => resourceNames);
-      expect(await confined()).toMatchObject([{ resources: ["fissiontenants"] }]);
+      const watching = { verb: "watch", group: "fission.io", resource: "fissiontenants" };
+      const mayWatch = (account: string) => may(kube, accountOf(account, "fission"), watching);
+      expect(await mayWatch("fission-executor")).toBe(false);
+      expect(await mayWatch("cladding-executor-reader")).toBe(true);
       await setPrecautions(kube, "fission", false);
-      expect(await confined()).toEqual([]);
+      await eventually(async () => expect(await mayWatch("fission-executor")).toBe(true));
     });
 
   test("the ledger has the windows, the routes that were served, and who owns which archive", async () => {

@@ -105,6 +105,10 @@ spec:
             {{- include "cladding.env" . | trim | nindent 12 }}
             {{- end }}
             {{- end }}
+            {{- if and $takeover (eq $name "executor") (ne $.Values.tenancy.mode "static") }}
+            - name: CLADDING_READ_AS
+              value: system:serviceaccount:{{ $.Release.Namespace }}:cladding-executor-reader
+            {{- end }}
             {{- with and $keyed $unsigned }}
             {{- include "cladding.env" . | trim | nindent 12 }}
             {{- end }}

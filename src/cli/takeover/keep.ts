@@ -6,7 +6,7 @@ import { accountName, AUTH_SECRET, Label, WORKLOADS } from "../../api/names.ts";
 import { namespacesAway } from "../../api/tenants.ts";
 import { contains } from "../../base/data.ts";
 import { takingTurns } from "../../base/turns.ts";
-import { baseAccess, dynamicAccess } from "../../install/rbac.ts";
+import { baseAccess, dynamicAccessBesideFission } from "../../install/rbac.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
 import {
   AdmissionPolicies,
@@ -127,7 +127,9 @@ async function findRights(
   { withPods, running }: { withPods: string[]; running: string[] },
 ): Promise<Kept[]> {
   const ours = new Set(
-    [...baseAccess(controlPlane), ...dynamicAccess(controlPlane)].map((each) => idOf(each.kind, each)),
+    [...baseAccess(controlPlane), ...dynamicAccessBesideFission(controlPlane)].map((each) =>
+      idOf(each.kind, each),
+    ),
   );
   const isFromChart = (object: Stored) => {
     const { name } = object.metadata;

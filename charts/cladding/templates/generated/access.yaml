@@ -852,7 +852,7 @@ subjects:
   - kind: ServiceAccount
     name: fission-tenant-controller
     namespace: "{{ $.Release.Namespace }}"
-{{- if ne .Values.tenancy.mode "static" }}
+{{- if and (ne .Values.tenancy.mode "static") (not (include "cladding.takeover" .)) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -895,6 +895,86 @@ subjects:
     namespace: "{{ $.Release.Namespace }}"
   - kind: ServiceAccount
     name: fission-propagator
+    namespace: "{{ $.Release.Namespace }}"
+{{- end }}
+{{- if and (ne .Values.tenancy.mode "static") (include "cladding.takeover" .) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cladding-reader
+rules:
+  - apiGroups:
+      - fission.io
+    resources:
+      - environments
+      - fissiontenants
+      - functions
+      - httptriggers
+      - packages
+    verbs:
+      - get
+      - list
+      - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: cladding-reader
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: cladding-reader
+subjects:
+  - kind: ServiceAccount
+    name: fission-router
+    namespace: "{{ $.Release.Namespace }}"
+  - kind: ServiceAccount
+    name: cladding-executor-reader
+    namespace: "{{ $.Release.Namespace }}"
+  - kind: ServiceAccount
+    name: fission-buildermgr
+    namespace: "{{ $.Release.Namespace }}"
+  - kind: ServiceAccount
+    name: fission-storagesvc
+    namespace: "{{ $.Release.Namespace }}"
+  - kind: ServiceAccount
+    name: fission-propagator
+    namespace: "{{ $.Release.Namespace }}"
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: cladding-executor-reader
+  namespace: "{{ $.Release.Namespace }}"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: cladding-executor-reader
+  namespace: "{{ $.Release.Namespace }}"
+rules:
+  - apiGroups:
+      - ""
+    resources:
+      - serviceaccounts
+    verbs:
+      - impersonate
+    resourceNames:
+      - cladding-executor-reader
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: cladding-executor-reader
+  namespace: "{{ $.Release.Namespace }}"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: cladding-executor-reader
+subjects:
+  - kind: ServiceAccount
+    name: fission-executor
     namespace: "{{ $.Release.Namespace }}"
 {{- end }}
 {{- if .Values.tenancy.aggregateRoles }}
