@@ -2,7 +2,7 @@
 router:
   type: {{ .Values.routerServiceType }}
   selector: { svc: router }
-  ports: [{ port: 80, targetPort: 8888{{ if eq .Values.routerServiceType "NodePort" }}, nodePort: {{ .Values.routerPort }}{{ end }} }]
+  ports: [{ name: http, port: 80, targetPort: 8888{{ if eq .Values.routerServiceType "NodePort" }}, nodePort: {{ .Values.routerPort }}{{ end }} }]
 router-internal:
   selector: { svc: router }
   ports: [{ name: internal, port: 8889, targetPort: 8889 }]
