@@ -3,7 +3,7 @@ import { defineConfig } from "eslint/config";
 import tseslint from "typescript-eslint";
 
 const FOUNDATION = ["base", "kube", "auth", "api"];
-const COMPONENTS = ["router", "executor", "builds", "storage", "propagation"];
+const COMPONENTS = ["router", "executor", "builds", "storage", "triggers", "propagation"];
 
 /** What each folder of src/ may import from. Imports point down, and no component knows another. */
 const MAY_IMPORT = {

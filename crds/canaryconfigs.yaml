@@ -131,3 +131,14 @@ spec:
                 status:
                   type: string
                   description: "`pending`, then `succeeded`, `failed` or `aborted`."
+                lastStepTime:
+                  type: string
+                  format: date-time
+                  description: When the weights last moved.
+              default:
+                conditions:
+                  - type: Ready
+                    status: Unknown
+                    reason: NotServed
+                    message: Nothing serves this object yet. If its namespace is not a tenant, run "clad tenant enable -n NAMESPACE".
+                    lastTransitionTime: "1970-01-01T00:00:00Z"

@@ -150,3 +150,28 @@ spec:
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys:
                     - type
+                position:
+                  type: object
+                  properties:
+                    of:
+                      type: string
+                      description: The type and the labels that were being watched.
+                    resourceVersion:
+                      type: string
+                      description: Changes up to this one have been delivered.
+                    time:
+                      type: string
+                      format: date-time
+                      description: An object made before this time is not new.
+                  required:
+                    - of
+                    - resourceVersion
+                    - time
+                  description: Where the watch goes on after a restart.
+              default:
+                conditions:
+                  - type: Ready
+                    status: Unknown
+                    reason: NotServed
+                    message: Nothing serves this object yet. If its namespace is not a tenant, run "clad tenant enable -n NAMESPACE".
+                    lastTransitionTime: "1970-01-01T00:00:00Z"

@@ -492,3 +492,10 @@ spec:
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys:
                     - type
+              default:
+                conditions:
+                  - type: Ready
+                    status: Unknown
+                    reason: NotServed
+                    message: Nothing serves this object yet. If its namespace is not a tenant, run "clad tenant enable -n NAMESPACE".
+                    lastTransitionTime: "1970-01-01T00:00:00Z"

@@ -108,6 +108,7 @@ const values = section({
     rebuildAfterSeconds: z.int().min(1).optional(),
   }),
   tenantController: section({ ...component, seedExistingNamespaces: z.boolean() }),
+  triggers: section(component).optional(),
   propagator: section(component),
   storagesvc: section({
     resources,

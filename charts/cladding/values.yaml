@@ -198,6 +198,13 @@ tenantController:
   resources:
     requests: { cpu: 10m, memory: 64Mi }
 
+triggers:
+  # They run timers, watches, queue consumers and canaries. One leads, and the others stand by. 0 turns all of them off.
+  replicas: 1
+  # The container's requests and limits.
+  resources:
+    requests: { cpu: 10m, memory: 64Mi }
+
 propagator:
   # One leads, and the others stand by. 0 turns propagation off.
   replicas: 1

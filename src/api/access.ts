@@ -1,7 +1,7 @@
 /** Who may do what. The chart, the embedded cluster and the tenant controller all take their rules from here. */
 import type { PolicyRule, RoleBinding, Subject } from "kubernetes-types/rbac/v1.js";
 import { manifest, RoleBindings, type Manifest } from "../kube/kinds.ts";
-import { Propagations } from "./kinds.ts";
+import { CanaryConfigs, Propagations, QueueTriggers, TimeTriggers, WatchTriggers } from "./kinds.ts";
 import {
   accountName,
   AUTH_SECRET,
@@ -34,6 +34,11 @@ export const FISSION_KEYS_SECRET = `${AUTH_SECRET}-keys`;
 
 /** The name of a tenant's ResourceQuota and of its LimitRange. */
 export const BUDGET_OBJECTS = "cladding-budget";
+
+/** The kinds that the `triggers` component serves. */
+export const EVENT_KINDS = [TimeTriggers, WatchTriggers, QueueTriggers, CanaryConfigs].map(
+  ({ plural }) => plural,
+);
 
 /** What each account may do inside one tenant's namespace, through a RoleBinding there. */
 export const TENANT_RULES = {
@@ -77,6 +82,19 @@ export const TENANT_RULES = {
   ],
   // Bound in a namespace, `get` reaches that Namespace alone. Its UID tells the pruner of a restore.
   storagesvc: [rule(GROUP, ["packages"], ["list"]), rule("", ["namespaces"], ["get"])],
+  triggers: [
+    rule(GROUP, ["functions", "httptriggers", ...EVENT_KINDS], READ),
+    rule(
+      GROUP,
+      EVENT_KINDS.map((plural) => `${plural}/status`),
+      ["patch"],
+    ),
+    // A canary moves its route's weights.
+    rule(GROUP, ["httptriggers"], ["patch"]),
+    // What a KubernetesWatchTrigger can watch.
+    rule("", ["pods", "services", "replicationcontrollers"], ["list", "watch"]),
+    rule("batch", ["jobs"], ["list", "watch"]),
+  ],
   propagator: [
     // The release before writes with `update`, and its pods run on through an upgrade.
     rule("", ["secrets"], [...READ, "update", "patch"]),

@@ -7,7 +7,12 @@ import * as kinds from "./kinds.ts";
 
 import { canarySpec, canaryStatus } from "./schemas/canary.ts";
 import { environmentSpec } from "./schemas/environment.ts";
-import { queueTriggerSpec, timeTriggerSpec, watchTriggerSpec } from "./schemas/event-triggers.ts";
+import {
+  queueTriggerSpec,
+  timeTriggerSpec,
+  watchTriggerSpec,
+  watchTriggerStatus,
+} from "./schemas/event-triggers.ts";
 import { plainStatus } from "./schemas/fields.ts";
 import { functionSpec, functionStatus } from "./schemas/function.ts";
 import { httpTriggerSpec, httpTriggerStatus } from "./schemas/http-trigger.ts";
@@ -94,18 +99,22 @@ const DEFINITIONS: Definition[] = [
     kind: kinds.TimeTriggers,
     description: "Calls a function on a schedule.",
     spec: timeTriggerSpec,
+    unseenStatus: NOT_SERVED,
     columns: { Cron: ".spec.cron", ...CALLS },
   },
   {
     kind: kinds.WatchTriggers,
     description: "Calls a function when Kubernetes objects change.",
     spec: watchTriggerSpec,
+    status: watchTriggerStatus,
+    unseenStatus: NOT_SERVED,
     columns: { Type: ".spec.type", ...CALLS },
   },
   {
     kind: kinds.QueueTriggers,
     description: "Calls a function for each message of a topic.",
     spec: queueTriggerSpec,
+    unseenStatus: NOT_SERVED,
     columns: { Queue: ".spec.messageQueueType", Topic: ".spec.topic", ...CALLS },
   },
   {
@@ -113,6 +122,7 @@ const DEFINITIONS: Definition[] = [
     description: "Moves a route's traffic from one function to another in steps.",
     spec: canarySpec,
     status: canaryStatus,
+    unseenStatus: NOT_SERVED,
     columns: { Trigger: ".spec.trigger", Status: ".status.status" },
   },
   {

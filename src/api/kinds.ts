@@ -5,7 +5,12 @@ import type { KubeObject } from "../kube/objects.ts";
 import { API_VERSION, PROPAGATION_GROUP } from "./names.ts";
 import type { canarySpec, canaryStatus } from "./schemas/canary.ts";
 import type { environmentSpec } from "./schemas/environment.ts";
-import type { queueTriggerSpec, timeTriggerSpec, watchTriggerSpec } from "./schemas/event-triggers.ts";
+import type {
+  queueTriggerSpec,
+  timeTriggerSpec,
+  watchTriggerSpec,
+  watchTriggerStatus,
+} from "./schemas/event-triggers.ts";
 import type { plainStatus } from "./schemas/fields.ts";
 import type { functionSpec, functionStatus } from "./schemas/function.ts";
 import type { httpTriggerSpec, httpTriggerStatus } from "./schemas/http-trigger.ts";
@@ -23,7 +28,7 @@ export type Environment = Resource<typeof environmentSpec>;
 export type Package = Resource<typeof packageSpec, typeof packageStatus>;
 export type HttpTrigger = Resource<typeof httpTriggerSpec, typeof httpTriggerStatus>;
 export type TimeTrigger = Resource<typeof timeTriggerSpec>;
-export type WatchTrigger = Resource<typeof watchTriggerSpec>;
+export type WatchTrigger = Resource<typeof watchTriggerSpec, typeof watchTriggerStatus>;
 export type QueueTrigger = Resource<typeof queueTriggerSpec>;
 export type CanaryConfig = Resource<typeof canarySpec, typeof canaryStatus>;
 export type FissionTenant = Resource<typeof tenantSpec, typeof tenantStatus>;

@@ -119,6 +119,9 @@ export const RESERVED_SECRETS = [AUTH_SECRET, `${AUTH_SECRET}-keys`];
 
 export const SYSTEM_NAMESPACES = ["kube-system", "kube-public", "kube-node-lease"];
 
+/** The Lease that says up to when the ticks of all TimeTriggers have been claimed. */
+export const TICKS_LEASE = "cladding-timer-ticks";
+
 export const TENANT_FINALIZER = "fission.io/tenant-cleanup";
 export const FETCHER_CONTAINER = "fetcher";
 
@@ -144,6 +147,7 @@ export const COMPONENTS = [
   "executor",
   "buildermgr",
   "storagesvc",
+  "triggers",
   "propagator",
 ] as const;
 export type Component = (typeof COMPONENTS)[number];
@@ -155,6 +159,7 @@ export const KEYED_COMPONENTS: Component[] = [
   "executor",
   "buildermgr",
   "storagesvc",
+  "triggers",
 ];
 
 /** The accounts that our pods use inside a tenant's namespace. */

@@ -49,6 +49,20 @@ export interface UsageResponse {
   stuck: string[];
 }
 
+/** To a router, with an HTTPTrigger's `Ref`: "what have you sent along this route under its present weights?" */
+export const TALLY_PATH = "/cladding/v1/tally";
+
+export interface Count {
+  calls: number;
+  failures: number;
+}
+
+/** Both by Function name. */
+export interface Tally {
+  weights: Record<string, number>;
+  counts: Record<string, Count>;
+}
+
 /** Tenant controller to every component's health port: a `WatchReport` a line, for as long as it listens. */
 export const WATCHES_PATH = "/cladding/v1/watches";
 

@@ -58,6 +58,15 @@ export interface ArchiveEntry {
 /** What we have seen of a tenant's archives, by name. See `storage/pruning/judge.ts`. */
 export type ArchiveRecord = Record<string, ArchiveEntry>;
 
+/** How a CanaryConfig has ended. */
+export interface CanaryEntry {
+  at: number;
+  /** The fingerprint of the spec that it had. */
+  spec: string;
+  status: "succeeded" | "failed" | "aborted";
+  message: string;
+}
+
 export function latestWins<R extends { at: string }>(name: string): Topic<R> {
   return {
     name,
@@ -94,3 +103,4 @@ function latestEntryWins<E extends { at: number }>(name: string): Topic<Record<s
 
 export const LINK_RECORDS = latestEntryWins<LinkEntry>("links");
 export const ARCHIVE_RECORDS = latestEntryWins<ArchiveEntry>("archives");
+export const CANARY_RECORDS = latestEntryWins<CanaryEntry>("canaries");

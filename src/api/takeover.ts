@@ -55,6 +55,12 @@ export function isFissionDeployment({ spec }: Pick<Deployment, "spec">): boolean
 /** Narrows a list of the control plane's pods down to those that can be Fission's. */
 export const FISSION_COMPONENT_SELECTOR = `${Label.component},${Label.name}!=cladding`;
 
+/** Fission's Deployments that a takeover keeps until our `triggers` component can take their place. */
+export const KEPT_SOURCES = ["timer", "kubewatcher", "mqtrigger-kafka", "mqtrigger-keda"];
+
+/** The `svc` labels of all of Fission's pods whose work that component does. */
+export const TRIGGER_COUNTERPARTS = ["timer", "kubewatcher", "mqtrigger", "mqtrigger-keda", "canaryconfig"];
+
 /** For a pod or a pod template in the control plane. */
 export function isFissionComponent({ spec }: Pick<Pod, "spec">): boolean {
   return spec?.containers.some(({ command }) => command?.[0] === "/fission-bundle") ?? false;

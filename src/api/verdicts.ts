@@ -1,5 +1,6 @@
 /** Conditions that more than one controller reports, so that they read the same on every kind. */
 import { stalled, type Verdict } from "../kube/conditions.ts";
+import type { Ref } from "../kube/objects.ts";
 
 export function notServed(namespace: string): Verdict {
   return stalled(
@@ -19,3 +20,11 @@ export const INVALID_NAME = stalled(
   "InvalidName",
   "Create it again with a name of at most 63 lower-case letters, digits and dashes.",
 );
+
+export function functionNotFound({ namespace, name }: Ref): Verdict {
+  const fix = `clad fn create -n ${namespace} --name ${name}`;
+  return stalled(
+    "FunctionNotFound",
+    `Function "${name}" does not exist in ${namespace}. Create it with "${fix} ...".`,
+  );
+}

@@ -7,6 +7,10 @@ export const MINUTE = 60 * SECOND;
 /** Node fires a longer timer at once, so durations that users choose are capped by this. */
 export const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
+export function wholeSecond(ms: number): number {
+  return Math.floor(ms / SECOND) * SECOND;
+}
+
 /** Resolves after `ms`, or as soon as `signal` aborts. It never rejects. */
 export async function sleep(ms: number, signal?: AbortSignal): Promise<void> {
   await delay(ms, undefined, { signal }).catch(() => undefined);

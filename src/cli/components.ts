@@ -13,6 +13,7 @@ import {
   tenantDefaults,
 } from "./settings.ts";
 import { storageSettings } from "./storage-settings.ts";
+import { triggerSettings } from "./trigger-settings.ts";
 
 type Starter = (context: ElectedContext) => Promise<Running>;
 
@@ -52,6 +53,11 @@ export const START: Record<Exclude<Component, "propagator">, Starter> = {
   async storagesvc(context) {
     const { startStorage } = await import("../storage/storage.ts");
     return startStorage(context, storageSettings());
+  },
+
+  async triggers(context) {
+    const { startTriggers } = await import("../triggers/component.ts");
+    return startTriggers(context, triggerSettings());
   },
 };
 

@@ -1,6 +1,7 @@
 import type { PolicyRule, Subject } from "kubernetes-types/rbac/v1.js";
 import {
   ENROLMENT,
+  EVENT_KINDS,
   GRANTEES,
   MANAGE,
   READ,
@@ -21,8 +22,17 @@ import {
   TimeTriggers,
   WatchTriggers,
 } from "../api/kinds.ts";
-import { accountName, AUTH_SECRET, COMPONENTS, GROUP, Port, type Component } from "../api/names.ts";
+import {
+  accountName,
+  AUTH_SECRET,
+  COMPONENTS,
+  GROUP,
+  Port,
+  TICKS_LEASE,
+  type Component,
+} from "../api/names.ts";
 import { STORAGE_SERVICE } from "../api/protocol.ts";
+import { KEPT_SOURCES } from "../api/takeover.ts";
 import { LOGIN_SECRET } from "../auth/login.ts";
 import { groupBy } from "../base/data.ts";
 import {
@@ -77,6 +87,14 @@ const HOME_RULES: Record<Component, PolicyRule[]> = {
   buildermgr: [...electing("buildermgr"), PEERS, LEDGER_READER],
   propagator: [...electing("propagator"), LEDGER],
   storagesvc: [...electing("storagesvc"), PEERS, LEDGER],
+  triggers: [
+    ...electing("triggers"),
+    rule("coordination.k8s.io", ["leases"], ["get", "update"], [TICKS_LEASE]),
+    PEERS,
+    LEDGER,
+    // To retire Fission's, which a takeover keeps until ours is ready.
+    rule("apps", ["deployments"], ["get", "delete"], KEPT_SOURCES),
+  ],
 };
 
 /** The accounts of the components, their rights at home, and the roles that the tenant controller hands out. */
@@ -104,6 +122,7 @@ export function baseAccess(controlPlane: string): Manifest[] {
 const READERS = COMPONENTS.filter((component) => component !== "tenantcontroller");
 const READING = [
   rule(GROUP, ["environments", "fissiontenants", "functions", "httptriggers", "packages"], READ),
+  rule(GROUP, EVENT_KINDS, READ),
 ];
 
 /** The serving components' only cluster-wide right, which `static` mode does without. */

@@ -1,6 +1,6 @@
 import type { IncomingMessage } from "node:http";
 import { isDnsLabel } from "../api/names.ts";
-import { USAGE_PATH } from "../api/protocol.ts";
+import { TALLY_PATH, USAGE_PATH } from "../api/protocol.ts";
 import type { MasterKeyring } from "../auth/keyring.ts";
 import { NAMESPACE_HEADER } from "../auth/sign.ts";
 import { verificationOf, verifiedJson, type Candidate } from "../auth/verify.ts";
@@ -9,16 +9,17 @@ import { MIB, readAll, TooLargeError } from "../base/streams.ts";
 import { sendFailure } from "./failures.ts";
 import { invoke, receive, type Functions, type Reporting } from "./invoke.ts";
 import { internalTargets } from "./paths.ts";
+import type { RouteTable } from "./route-table.ts";
 
 const BODY_LIMIT = 64 * MIB;
 
 /** Serves every Function by name, to callers that hold the `router-internal` key or that of the Function's tenant. */
 export function internalListener(
-  functions: Functions,
+  functions: Functions & { table: Pick<RouteTable, "get"> },
   keys: MasterKeyring | undefined,
   reporting: Reporting,
 ): Handler {
-  const { fleet } = functions;
+  const { fleet, table } = functions;
   return async (request, response) => {
     const { path, query } = splitTarget(request.url);
     if (path === USAGE_PATH) {
@@ -26,6 +27,12 @@ export function internalListener(
       if (!Array.isArray(retire) || typeof windowMs !== "number")
         throw new HttpError(400, "Send retire and windowMs.");
       return sendJson(response, 200, fleet.usage({ retire: retire.map(String), windowMs }));
+    }
+    if (path === TALLY_PATH) {
+      const { namespace, name } = await verifiedJson(request, keys?.("router-internal"));
+      const tally = table.get({ namespace: String(namespace), name: String(name) })?.tally;
+      if (!tally) throw new HttpError(404, "No such route with weights is served here.");
+      return sendJson(response, 200, tally);
     }
 
     const caller = receive(response, true, reporting);

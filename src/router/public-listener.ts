@@ -8,6 +8,7 @@ import { invoke, receive, type Functions, type Reporting } from "./invoke.ts";
 import { decodePath, forwardedPath } from "./paths.ts";
 import type { Found, RouteTable } from "./route-table.ts";
 import { pickTarget } from "./route.ts";
+import { countWhenOver } from "./tally.ts";
 import { checkToken, logIn, type TokenSettings } from "./tokens.ts";
 
 export interface PublicSettings extends Reporting {
@@ -38,7 +39,10 @@ export function publicListener(table: RouteTable, functions: Functions, settings
       return sendFailure(caller, { reason: "origin_not_allowed" });
     const { route, params } = found;
     const path = forwardedPath(route, rawPath, useEncodedPath);
-    invoke(caller, functions, { fn: pickTarget(route, Math.random()), path, query, params });
+    const fn = pickTarget(route, Math.random());
+    const count = fn && route.tally?.counts[fn.name];
+    if (count) countWhenOver(caller, count);
+    invoke(caller, functions, { fn, path, query, params });
   };
 
   return (request, response) => {

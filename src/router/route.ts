@@ -1,6 +1,7 @@
 import { methodsOf, targetsOf } from "../api/defaults.ts";
 import type { HttpTrigger } from "../api/kinds.ts";
-
+import type { Tally } from "../api/protocol.ts";
+import { functionNotFound } from "../api/verdicts.ts";
 import { stalled, type Verdict } from "../kube/conditions.ts";
 import { refOf, type Ref, type Stored } from "../kube/objects.ts";
 import { Cors } from "./cors.ts";
@@ -16,6 +17,7 @@ export interface Route {
   cors?: Cors;
   keepPrefix: boolean;
   targets: { fn: Ref; weight: number }[];
+  tally?: Tally;
   /** The methods that it takes, each with the time since when it has. See `Seniority`. */
   since: Map<string, number>;
 }
@@ -35,13 +37,7 @@ export function routeOf(
   const path = prefix || relativeurl;
 
   const missing = targets.find(({ fn }) => !functionExists(fn))?.fn;
-  if (missing) {
-    const fix = `clad fn create -n ${missing.namespace} --name ${missing.name}`;
-    return stalled(
-      "FunctionNotFound",
-      `Function "${missing.name}" does not exist in ${missing.namespace}. Create it with "${fix} ...".`,
-    );
-  }
+  if (missing) return functionNotFound(missing);
   if (!targets.some(({ weight }) => weight > 0))
     return stalled("NoWeight", "Give at least one function a weight above 0.");
   if (methodsOf(trigger).length === 0)

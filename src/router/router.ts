@@ -37,7 +37,10 @@ export async function startRouter(
   const open = (port: number, handler: Handler) =>
     listen(network.bind(port), handler, log, { upgrades: true });
   // The executor learns of our requests through the internal listener, so it opens first and closes last.
-  const internal = await open(Port.routerInternal, internalListener({ fleet, gate }, keys, serving));
+  const internal = await open(
+    Port.routerInternal,
+    internalListener({ fleet, gate, table: routing.table }, keys, serving),
+  );
   const external = await open(Port.routerPublic, publicListener(routing.table, { fleet, gate }, serving));
   return {
     lead: (term) => routing.lead(term),

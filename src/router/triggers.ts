@@ -13,6 +13,7 @@ import { Exposer, type ExposureSettings } from "./exposure/exposer.ts";
 import { RouteTable, type Loss } from "./route-table.ts";
 import { claimOf, routeOf, type Route } from "./route.ts";
 import { Seniority } from "./seniority.ts";
+import { tallyFor } from "./tally.ts";
 
 const CONFLICT = "RouteConflict";
 
@@ -101,7 +102,11 @@ export async function followTriggers(
     const wanted = trigger && wantedBy(trigger);
     const route =
       trigger && wanted && "path" in wanted
-        ? { ...wanted, since: seniority.hold(trigger, (time) => table.wasTakenAfter(wanted, time)) }
+        ? {
+            ...wanted,
+            tally: tallyFor(wanted, before?.tally),
+            since: seniority.hold(trigger, (time) => table.wasTakenAfter(wanted, time)),
+          }
         : undefined;
     // A trigger that goes with its namespace has not been given up, and a restore may bring it back.
     const withNamespace =

@@ -20,6 +20,8 @@ const GOES_AFTER: Partial<Record<Component, Component>> = {
   buildermgr: "storagesvc",
   // Fission's executor would take the pods that our router uses for idle.
   router: "executor",
+  // Fission's router refuses a call that is signed with a tenant's key.
+  triggers: "router",
 };
 
 /** Why our component may not start yet, if it may not. */

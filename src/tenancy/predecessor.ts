@@ -8,6 +8,7 @@ import {
   isOpen,
   mayAct,
   TAKEOVER_RECORDS,
+  TRIGGER_COUNTERPARTS,
   WINDOW_RECORDS,
   type TakeoverRecord,
   type WindowRecord,
@@ -64,8 +65,10 @@ export class Predecessor {
 }
 
 export function runningAmong<P extends Pod>(pods: P[], component: string): P[] {
+  const names = component === "triggers" ? TRIGGER_COUNTERPARTS : [component];
   return pods.filter(
-    (pod) => pod.metadata?.labels?.[Label.component] === component && isFissionComponent(pod) && mayAct(pod),
+    (pod) =>
+      names.includes(pod.metadata?.labels?.[Label.component] ?? "") && isFissionComponent(pod) && mayAct(pod),
   );
 }
 

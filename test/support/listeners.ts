@@ -106,7 +106,7 @@ export async function startListeners({
   };
   return {
     router: await open(publicListener(routeTable(routes), { fleet, gate }, all)),
-    internal: await open(internalListener({ fleet, gate }, keys, all)),
+    internal: await open(internalListener({ fleet, gate, table }, keys, all)),
     pod: started,
     dispatcher,
     logged,

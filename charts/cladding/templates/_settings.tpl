@@ -115,6 +115,10 @@ PRUNE_INTERVAL: {{ $pruner.interval | default 60 | int | quote }}
 CLADDING_PRUNE_QUARANTINE: {{ $pruner.quarantineHours | default 168 | mul 3600 }}s
 {{- end }}
 
+{{- define "cladding.settings.triggers" -}}
+CLADDING_ROUTER_INTERNAL_PORT: {{ .Values.router.internalPort | int }}
+{{- end }}
+
 {{- define "cladding.settings.propagator" -}}
 CLADDING_PROPAGATION_NAMESPACES: {{ join "," .Values.propagation.namespaces | quote }}
 {{- end }}

@@ -40,10 +40,8 @@
 {{- end }}
 
 {{- $values := .Values | toJson | fromJson }}
-{{- range list "canaryDeployment" "kafka" "mcp" "packageRegistry" }}
-{{- if dig . "enabled" false $values }}
-{{- fail (printf "This release does not support %s.enabled. Turn it off." .) }}
-{{- end }}
+{{- if dig "packageRegistry" "enabled" false $values }}
+{{- fail "This release does not support packageRegistry.enabled. Turn it off." }}
 {{- end }}
 {{- if $values.enableIstio }}
 {{- fail "This release does not support enableIstio. Leave it unset." }}

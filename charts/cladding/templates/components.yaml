@@ -5,6 +5,7 @@
   "router" (dict "values" .Values.router "keyed" true "ports" (dict "http" 8888 "internal" 8889))
   "storagesvc" (dict "values" .Values.storagesvc "keyed" true "ports" (dict "http" 8000))
   "tenantcontroller" (dict "values" .Values.tenantController "keyed" true "account" "fission-tenant-controller")
+  "triggers" (dict "values" (.Values.triggers | default (dict "replicas" 1)) "keyed" true)
 }}
 {{- $takeover := include "cladding.takeover" . }}
 {{- $unsigned := include "cladding.settings.unsigned" . | fromYaml }}

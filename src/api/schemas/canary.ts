@@ -14,4 +14,5 @@ export const canarySpec = z.object({
 export const canaryStatus = z.object({
   ...statusFields,
   status: text("`pending`, then `succeeded`, `failed` or `aborted`."),
+  lastStepTime: z.string().meta({ format: "date-time" }).describe("When the weights last moved.").optional(),
 });

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { podSpec } from "./embedded.ts";
-import { dnsLabel, functionReference, integer, rules, text, textMap } from "./fields.ts";
+import { dnsLabel, functionReference, integer, rules, statusFields, text, textMap } from "./fields.ts";
 
 export const timeTriggerSpec = z.object({
   cron: z
@@ -25,6 +25,18 @@ export const watchTriggerSpec = z.object({
     ),
   labelselector: textMap("Labels that the watched objects must have."),
   functionref: functionReference,
+});
+
+export const watchTriggerStatus = z.object({
+  ...statusFields,
+  position: z
+    .object({
+      of: z.string().describe("The type and the labels that were being watched."),
+      resourceVersion: z.string().describe("Changes up to this one have been delivered."),
+      time: z.string().meta({ format: "date-time" }).describe("An object made before this time is not new."),
+    })
+    .describe("Where the watch goes on after a restart.")
+    .optional(),
 });
 
 export const queueTriggerSpec = z.object({

@@ -1,5 +1,6 @@
 /** Declares flags once, for both the parser and the compiler. Like Fission's, they can have several long names. */
 import { InvalidArgumentError, Option, type Command } from "commander";
+import { parseDuration } from "../../base/duration.ts";
 import { UserError } from "../../base/errors.ts";
 import { Session, type GlobalOptions } from "./session.ts";
 
@@ -43,13 +44,9 @@ export const toggle = define<boolean>("[bool]", (value) => {
 
 /** In milliseconds. */
 export const duration = define<number>("<duration>", (value) => {
-  const units: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000 };
-  if (!/^(\d+(\.\d+)?(ms|s|m|h))+$/.test(value))
-    throw new InvalidArgumentError("Give a duration such as 90s or 2m.");
-  return [...value.matchAll(/([\d.]+)([a-z]+)/g)].reduce(
-    (sum, [, n, unit]) => sum + Number(n) * (units[unit ?? ""] ?? 0),
-    0,
-  );
+  const ms = parseDuration(value);
+  if (ms === undefined) throw new InvalidArgumentError("Give a duration such as 90s or 2m.");
+  return ms;
 });
 
 export function oneOf<const T extends string>(

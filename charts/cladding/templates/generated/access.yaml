@@ -364,6 +364,88 @@ subjects:
 apiVersion: v1
 kind: ServiceAccount
 metadata:
+  name: fission-triggers
+  namespace: "{{ $.Release.Namespace }}"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: cladding-triggers
+  namespace: "{{ $.Release.Namespace }}"
+rules:
+  - apiGroups:
+      - coordination.k8s.io
+    resources:
+      - leases
+    verbs:
+      - create
+  - apiGroups:
+      - coordination.k8s.io
+    resources:
+      - leases
+    verbs:
+      - get
+      - list
+      - watch
+      - update
+    resourceNames:
+      - fission-triggers
+  - apiGroups:
+      - coordination.k8s.io
+    resources:
+      - leases
+    verbs:
+      - get
+      - update
+    resourceNames:
+      - cladding-timer-ticks
+  - apiGroups:
+      - ""
+    resources:
+      - pods
+    verbs:
+      - list
+      - watch
+  - apiGroups:
+      - ""
+    resources:
+      - configmaps
+    verbs:
+      - list
+      - watch
+      - create
+      - update
+      - delete
+  - apiGroups:
+      - apps
+    resources:
+      - deployments
+    verbs:
+      - get
+      - delete
+    resourceNames:
+      - timer
+      - kubewatcher
+      - mqtrigger-kafka
+      - mqtrigger-keda
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: cladding-triggers
+  namespace: "{{ $.Release.Namespace }}"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: cladding-triggers
+subjects:
+  - kind: ServiceAccount
+    name: fission-triggers
+    namespace: "{{ $.Release.Namespace }}"
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
   name: fission-propagator
   namespace: "{{ $.Release.Namespace }}"
 ---
@@ -704,6 +786,56 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  name: cladding-tenant-triggers
+rules:
+  - apiGroups:
+      - fission.io
+    resources:
+      - functions
+      - httptriggers
+      - timetriggers
+      - kuberneteswatchtriggers
+      - messagequeuetriggers
+      - canaryconfigs
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - fission.io
+    resources:
+      - timetriggers/status
+      - kuberneteswatchtriggers/status
+      - messagequeuetriggers/status
+      - canaryconfigs/status
+    verbs:
+      - patch
+  - apiGroups:
+      - fission.io
+    resources:
+      - httptriggers
+    verbs:
+      - patch
+  - apiGroups:
+      - ""
+    resources:
+      - pods
+      - services
+      - replicationcontrollers
+    verbs:
+      - list
+      - watch
+  - apiGroups:
+      - batch
+    resources:
+      - jobs
+    verbs:
+      - list
+      - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
   name: cladding-tenant-propagator
 rules:
   - apiGroups:
@@ -821,6 +953,7 @@ rules:
       - cladding-tenant-executor
       - cladding-tenant-buildermgr
       - cladding-tenant-storagesvc
+      - cladding-tenant-triggers
       - cladding-tenant-propagator
       - cladding-tenant-fetcher
       - cladding-tenant-builder
@@ -836,6 +969,7 @@ rules:
       - cladding-tenant-executor
       - cladding-tenant-buildermgr
       - cladding-tenant-storagesvc
+      - cladding-tenant-triggers
       - cladding-tenant-propagator
       - cladding-tenant-fetcher
       - cladding-tenant-builder
@@ -871,6 +1005,17 @@ rules:
       - get
       - list
       - watch
+  - apiGroups:
+      - fission.io
+    resources:
+      - timetriggers
+      - kuberneteswatchtriggers
+      - messagequeuetriggers
+      - canaryconfigs
+    verbs:
+      - get
+      - list
+      - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -894,6 +1039,9 @@ subjects:
     name: fission-storagesvc
     namespace: "{{ $.Release.Namespace }}"
   - kind: ServiceAccount
+    name: fission-triggers
+    namespace: "{{ $.Release.Namespace }}"
+  - kind: ServiceAccount
     name: fission-propagator
     namespace: "{{ $.Release.Namespace }}"
 {{- end }}
@@ -912,6 +1060,17 @@ rules:
       - functions
       - httptriggers
       - packages
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - fission.io
+    resources:
+      - timetriggers
+      - kuberneteswatchtriggers
+      - messagequeuetriggers
+      - canaryconfigs
     verbs:
       - get
       - list
@@ -937,6 +1096,9 @@ subjects:
     namespace: "{{ $.Release.Namespace }}"
   - kind: ServiceAccount
     name: fission-storagesvc
+    namespace: "{{ $.Release.Namespace }}"
+  - kind: ServiceAccount
+    name: fission-triggers
     namespace: "{{ $.Release.Namespace }}"
   - kind: ServiceAccount
     name: fission-propagator

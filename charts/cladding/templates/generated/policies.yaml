@@ -269,7 +269,7 @@ spec:
       expression: request.userInfo.username == "system:serviceaccount:{{ $.Release.Namespace }}:fission-tenant-controller"
   variables:
     - name: accounts
-      expression: '{"cladding-tenant-tenantcontroller":"fission-tenant-controller","cladding-tenant-router":"fission-router","cladding-tenant-executor":"fission-executor","cladding-tenant-buildermgr":"fission-buildermgr","cladding-tenant-storagesvc":"fission-storagesvc","cladding-tenant-propagator":"fission-propagator","cladding-tenant-fetcher":"fission-fetcher","cladding-tenant-builder":"fission-builder"}'
+      expression: '{"cladding-tenant-tenantcontroller":"fission-tenant-controller","cladding-tenant-router":"fission-router","cladding-tenant-executor":"fission-executor","cladding-tenant-buildermgr":"fission-buildermgr","cladding-tenant-storagesvc":"fission-storagesvc","cladding-tenant-triggers":"fission-triggers","cladding-tenant-propagator":"fission-propagator","cladding-tenant-fetcher":"fission-fetcher","cladding-tenant-builder":"fission-builder"}'
     - name: labels
       expression: namespaceObject.metadata.?labels.orValue({})
     - name: before

@@ -1,0 +1,83 @@
+/** A TimeTrigger's `cron`, in the dialect that Fission takes. */
+import { parseDuration } from "../../base/duration.ts";
+import { UserError } from "../../base/errors.ts";
+import { MINUTE, SECOND, wholeSecond } from "../../base/time.ts";
+import { firstMatch, parseFields, type Fields } from "./fields.ts";
+import { firstChange, zoneNamed, type Zone } from "./zone.ts";
+
+/** Gives the first tick after an instant. Both are in milliseconds since 1970, and a tick is a whole second. */
+export type Schedule = (after: number) => number;
+
+const SHORTHANDS = new Map([
+  ["@yearly", "0 0 1 1 *"],
+  ["@annually", "0 0 1 1 *"],
+  ["@monthly", "0 0 1 * *"],
+  ["@weekly", "0 0 * * 0"],
+  ["@daily", "0 0 * * *"],
+  ["@midnight", "0 0 * * *"],
+  ["@hourly", "0 * * * *"],
+]);
+
+const DAY = 24 * 60 * MINUTE;
+
+/** No place sets its clocks twice within this time, or by as much. */
+const STRIDE = 3 * DAY;
+
+/** `@every` counts from `origin`. Throws a `UserError` that says what is wrong with `cron`. */
+export function parseSchedule(cron: string, origin: number): Schedule {
+  const words = cron.split(/\s+/).filter(Boolean);
+  const zoneName = /^(?:CRON_)?TZ=(.*)$/.exec(words[0] ?? "")?.[1];
+  const zone = zoneNamed(zoneName === "" ? "UTC" : (zoneName ?? "Local"));
+  const given = words.slice(zoneName === undefined ? 0 : 1);
+  if (given[0] === "@every") return every(given.slice(1).join(" "), wholeSecond(origin));
+
+  const texts = SHORTHANDS.get(given.join(" "))?.split(" ") ?? given;
+  if (texts.length === 5) texts.unshift("0");
+  if (texts.length !== 6) {
+    const forms = `${[...SHORTHANDS.keys()].join(", ")} or "@every 5m"`;
+    throw new UserError(`"${cron}" is no schedule. Give five fields, six with the seconds first, ${forms}.`);
+  }
+  const fields = parseFields(texts);
+  if (firstMatch(fields, 0) === Infinity)
+    throw new UserError(`"${cron}" matches no date. Check its day of the month against its month.`);
+  return onTheClock(fields, zone, !/^[*?]/.test(texts[2] ?? ""));
+}
+
+function every(text: string, origin: number): Schedule {
+  const duration = parseDuration(text);
+  if (duration === undefined)
+    throw new UserError(`"${text}" is no duration. Write it like "@every 90s" or "@every 1h30m".`);
+  const period = Math.max(wholeSecond(duration), SECOND);
+  return (after) => origin + (Math.floor(Math.max(after - origin, 0) / period) + 1) * period;
+}
+
+/**
+ * A schedule that `namesHours` is an appointment: a time that the clocks skip is made up as they jump, and one that they
+ * repeat counts once. Any other is a rhythm, and ticks whenever the clocks show a time that matches.
+ */
+function onTheClock(fields: Fields, zone: Zone, namesHours: boolean): Schedule {
+  return (after) => {
+    let [from, offset] = [wholeSecond(after) + SECOND, zone(after)];
+    for (;;) {
+      const shown = firstMatch(fields, from + offset);
+      const tick = shown - offset;
+      const horizon = Math.min(tick, from + STRIDE);
+      if (zone(horizon) !== offset) {
+        from = firstChange(zone, offset, from, horizon);
+        offset = zone(from);
+        if (namesHours && shown < from + offset) return from;
+      } else if (horizon < tick) {
+        from = Math.max(horizon, tick - STRIDE);
+        offset = zone(from);
+      } else if (namesHours && isRepeated(zone, tick)) from = tick + SECOND;
+      else return tick;
+    }
+  };
+}
+
+/** Whether the clocks have shown this time once already. */
+function isRepeated(zone: Zone, instant: number): boolean {
+  const earlier = zone(instant - DAY);
+  const setBack = earlier - zone(instant);
+  return setBack > 0 && zone(instant - setBack) === earlier;
+}

@@ -1,0 +1,40 @@
+import { getOrCreate } from "../../base/data.ts";
+import { UserError } from "../../base/errors.ts";
+import { MINUTE, SECOND } from "../../base/time.ts";
+
+/** Gives how far a place's clocks are ahead of UTC at an instant, in milliseconds. */
+export type Zone = (instant: number) => number;
+
+const zones = new Map<string, Zone>();
+
+/** `Local` is this process's own. */
+export function zoneNamed(name: string): Zone {
+  return getOrCreate(zones, name.toLowerCase(), () => {
+    const format = offsetFormat(name);
+    return (instant) => {
+      const [, sign, hours = 0, minutes = 0] = /GMT([+-])(\d+):(\d+)/.exec(format.format(instant)) ?? [];
+      return (sign === "-" ? -1 : 1) * (Number(hours) * 60 + Number(minutes)) * MINUTE;
+    };
+  });
+}
+
+function offsetFormat(name: string): Intl.DateTimeFormat {
+  try {
+    return new Intl.DateTimeFormat("en", {
+      timeZone: name === "Local" ? undefined : name,
+      timeZoneName: "longOffset",
+    });
+  } catch {
+    throw new UserError(`"${name}" is no time zone. Use a name such as Europe/Berlin or UTC.`);
+  }
+}
+
+/** The first whole second from `from` to `to` whose offset is not `offset`. That of `to` must not be. */
+export function firstChange(zone: Zone, offset: number, from: number, to: number): number {
+  while (from < to) {
+    const middle = from + Math.floor((to - from) / SECOND / 2) * SECOND;
+    if (zone(middle) === offset) from = middle + SECOND;
+    else to = middle;
+  }
+  return to;
+}

@@ -1,0 +1,21 @@
+const UNIT_MS: Record<string, number> = {
+  ns: 1e-6,
+  us: 1e-3,
+  µs: 1e-3,
+  μs: 1e-3,
+  ms: 1,
+  s: 1e3,
+  m: 6e4,
+  h: 36e5,
+};
+
+const PART = /(\d+(?:\.\d*)?|\.\d+)(ns|[uµμm]s|s|m|h)/g;
+
+/** A duration as Go writes it, such as `90s` or `1h30m`, in milliseconds. One below zero is not taken. */
+export function parseDuration(text: string): number | undefined {
+  if (text === "0") return 0;
+  const parts = [...text.matchAll(PART)];
+  if (parts.length === 0 || parts.map(([part]) => part).join("") !== text.replace(/^\+/, ""))
+    return undefined;
+  return parts.reduce((sum, [, amount, unit = ""]) => sum + Number(amount) * (UNIT_MS[unit] ?? 0), 0);
+}

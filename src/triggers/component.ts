@@ -1,0 +1,51 @@
+import { Functions } from "../api/kinds.ts";
+import { endpoint } from "../base/http-client.ts";
+import { SECOND, sleep } from "../base/time.ts";
+import type { KeyedContext, Running } from "../tenancy/component.ts";
+import { whenSynced } from "../tenancy/tenant-set.ts";
+import { Rollouts } from "./canary/rollouts.ts";
+import { Invoker } from "./invoker.ts";
+import { fissionTimerSeen, succeedFission } from "./succession.ts";
+import { Supervisor } from "./supervisor.ts";
+import { claimTicks } from "./ticks.ts";
+import { Timers } from "./timers.ts";
+import { watchSource } from "./watches.ts";
+
+export interface TriggerSettings {
+  /** Of the Service router-internal. */
+  routerPort: number;
+}
+
+/** What calls that are under way get when we stop. A pod has 30 s. */
+const DRAIN_MS = 25 * SECOND;
+
+/** Calls functions on a schedule and for events, and moves canaries. */
+export async function startTriggers(context: KeyedContext, settings: TriggerSettings): Promise<Running> {
+  const { kube, log, tenants, network, keys, controlPlane } = context;
+  const router = network.service({ namespace: controlPlane, name: "router-internal" }, settings.routerPort);
+  const invoker = new Invoker(endpoint(router), keys);
+  const functions = tenants.follow(Functions);
+  const timers = new Timers({ invoker, log, claim: (until) => claimTicks(context, until) });
+  const supervisors = [
+    new Supervisor(context, functions, timers),
+    new Supervisor(context, functions, watchSource(kube, invoker)),
+  ];
+  const rollouts = new Rollouts(context);
+  const inheritedAt = fissionTimerSeen(context);
+
+  await whenSynced(functions, ...supervisors.map(({ triggers }) => triggers));
+  await rollouts.whenSynced();
+  void succeedFission(context);
+
+  let clock: Promise<void> | undefined;
+  return {
+    lead(term) {
+      for (const each of [...supervisors, rollouts]) each.lead(term);
+      clock = timers.lead(term, inheritedAt());
+    },
+    async stop() {
+      const wound = Promise.all([clock, ...supervisors.map((each) => each.whenIdle())]);
+      await Promise.race([wound, sleep(DRAIN_MS, context.signal)]);
+    },
+  };
+}
