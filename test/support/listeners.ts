@@ -104,8 +104,9 @@ export async function startListeners({
     accessLog,
     ...settings,
   };
+  const table = routeTable(routes);
   return {
-    router: await open(publicListener(routeTable(routes), { fleet, gate }, all)),
+    router: await open(publicListener(table, { fleet, gate }, all)),
     internal: await open(internalListener({ fleet, gate, table }, keys, all)),
     pod: started,
     dispatcher,
