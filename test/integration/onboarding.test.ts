@@ -70,6 +70,22 @@ test("a tenant that was deleted is not brought back by the label that it had, bu
   await cluster.reason(FissionTenants, clusterRef("deleted"), "Onboarded");
 });
 
+test("a namespace that is restored while its tenant is still leaving becomes a tenant again", async () => {
+  const [name, ref] = ["overtaken", clusterRef("overtaken")];
+  await cluster.tenant(name);
+  await cluster.kubectl(`delete namespace ${name}`);
+  const { uid } = (await tenant(name))!.metadata;
+
+  await cluster.kubectl("scale -n cladding deployment/tenantcontroller --replicas 0");
+  await eventually(async () => expect(await cluster.pods("cladding", "svc=tenantcontroller")).toEqual([]));
+  await cluster.dropTenant(name);
+  await kube.create(Namespaces, { metadata: { name, labels: { "fission.io/enabled": "true" } } });
+  await cluster.kubectl("scale -n cladding deployment/tenantcontroller --replicas 1");
+
+  await cluster.reason(FissionTenants, ref, "Onboarded");
+  expect((await tenant(name))!.metadata.uid).not.toBe(uid);
+});
+
 test("a tenant that the label has made gives way to one that is declared under another name", async () => {
   await kube.create(FissionTenants, {
     metadata: { name: "stand-in", annotations: { "fission.io/managed-by": "label" } },

@@ -190,7 +190,8 @@ export class Lifecycle {
       const strays = await this.#straysOf(pass, tenant, known);
       await this.#hasDrained(pass, strays, true);
       const site = { ...known, away: [...known.away, ...strays] };
-      const namespace = directory.namespace(home);
+      const found = directory.namespace(home);
+      const namespace = found && isLabelled(directory, home) && cameAfter(found, tenant) ? undefined : found;
       const namespaces = [...site.away, ...(namespace ? [home] : [])];
       const overdue = Date.now() - Date.parse(tenant.metadata.deletionTimestamp ?? "") > DRAIN_LIMIT_MS;
       const unattended = source.mode === "static" || !isProvisioned(tenant);
@@ -251,6 +252,11 @@ export class Lifecycle {
 /** Its conditions say nothing of that: Fission's controller writes the same ones, for bindings of its own. */
 function isProvisioned({ status }: FissionTenant): boolean {
   return Boolean(status?.functionNamespace);
+}
+
+/** Made since the tenant was deleted, as by a restore. Its pods are not the tenant's, and its label is a new request. */
+function cameAfter({ metadata: { creationTimestamp: madeAt = "" } }: Stored, { metadata }: Tenant): boolean {
+  return madeAt > (metadata.creationTimestamp ?? "") && madeAt >= (metadata.deletionTimestamp ?? "");
 }
 
 function presentPlace({ status }: FissionTenant): NonNullable<FissionTenant["status"]> {
