@@ -143,7 +143,7 @@ describe.each([
 
   if (!isDynamic)
     test.each([
-      ["canaryDeployment: { enabled: yes }\nkafka: { enabled: no }", ["unsupported-value"]],
+      ["packageRegistry: { enabled: yes }\nenableIstio: no", ["unsupported-value"]],
       [
         "internalAuth: { enabled: false }\nauthentication: { enabled: true }",
         ["auth-switched", "login-switched"],

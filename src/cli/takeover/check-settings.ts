@@ -32,14 +32,7 @@ export const DEFAULT_REQUESTS = {
 };
 export const FETCHER_MEMORY = "48Mi";
 
-const UNSUPPORTED = ["canaryDeployment", "kafka", "mcp", "packageRegistry"].map((name) => `${name}.enabled`);
-
-const WITHOUT_COUNTERPART = {
-  canaryconfig: "Canaries stop where they are",
-  "mqtrigger-kafka": "Triggers of the built-in Kafka kind stop",
-  mcp: "Functions are no longer offered as MCP tools",
-  influxdb: "The logs in InfluxDB are lost",
-};
+const UNSUPPORTED = ["packageRegistry.enabled", "enableIstio"];
 
 /** Fission's values that someone would miss, each with what to use here. */
 const IGNORED: Record<string, string> = {
@@ -85,15 +78,13 @@ function checkRelease(fission: Installation, around: Surroundings, values: Chart
       "other-fission",
       `Another Fission runs in ${others.join(", ")}, and would get our CRDs and policies too. Remove it first.`,
     ),
-    ...[...UNSUPPORTED, "enableIstio"].flatMap((path) =>
+    ...UNSUPPORTED.flatMap((path) =>
       when(values.flag(path), "unsupported-value", `The chart refuses ${path}. Set it to false.`),
     ),
-    ...Object.entries(WITHOUT_COUNTERPART).flatMap(([name, loss]) =>
-      when(
-        around.deployments.has(name),
-        "feature-removed",
-        `${loss}: Deployment ${name} has no counterpart.`,
-      ),
+    ...when(
+      around.deployments.has("influxdb"),
+      "feature-removed",
+      "The logs in InfluxDB are lost: Deployment influxdb has no counterpart.",
     ),
     ...when(
       Boolean(around.routerDaemonSet) !== values.flag("router.deployAsDaemonSet"),

@@ -1,6 +1,7 @@
 /** Reads a running Fission, and says what a takeover would do to it. It changes nothing. */
 import * as kinds from "../../api/kinds.ts";
 import { trimPackage } from "../../api/packages.ts";
+import { KEPT_SOURCES } from "../../api/takeover.ts";
 import { MASTER_ENTRY } from "../../auth/keys.ts";
 import { groupBy, isRecord } from "../../base/data.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
@@ -111,7 +112,7 @@ function planOf(
       .map(([kind, { length }]) => `${kind} (${length})`)
       .join(", ");
   const sources = kept.flatMap(({ kind, object }) => (kind === Deployments ? object.metadata.name : []));
-  const removed = ["webhook", "timer", "kubewatcher", "mqtrigger-keda"].filter(
+  const removed = ["webhook", "canaryconfig", "mcp", ...KEPT_SOURCES].filter(
     (name) => running.includes(name) && !sources.includes(name),
   );
   return [
@@ -121,9 +122,8 @@ function planOf(
     byWhy.has("shared") && `Kept for good: ${counted(byWhy.get("shared"))}.`,
     byWhy.has("handover") && `Kept until "clad upgrade finish": ${counted(byWhy.get("handover"))}.`,
     sources.length > 0 &&
-      `Fission's ${sources.join(", ")} will go on running, for the triggers that there are.`,
-    removed.length > 0 &&
-      `Removed: Fission's ${removed.join(", ")}. Triggers of a kind that is not in use now will not fire.`,
+      `Fission's ${sources.join(", ")} will go on running until our triggers component takes over, after the router.`,
+    removed.length > 0 && `Removed: Fission's ${removed.join(", ")}.`,
     values.flag("networkPolicy.enabled") &&
       `Fission's NetworkPolicies in ${fission.controlPlane} are removed.`,
   ].flatMap((sentence) => sentence || []);

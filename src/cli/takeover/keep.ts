@@ -26,7 +26,7 @@ import {
 import { keyOf, namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
 import { HELM_NAMESPACE, HELM_RELEASE, listAll, runsFission, type Installation } from "./installation.ts";
 
-/** `shared` is ours too and stays. `handover` goes at the finish, and `triggers` with the last trigger that needs it. */
+/** `shared` is ours too and stays. `handover` goes at the finish, and so does `triggers` unless its source still serves. */
 export type Why = "shared" | "handover" | "triggers";
 
 export interface Found {
@@ -40,10 +40,11 @@ export interface Kept extends Found {
 
 export const Claims = defineKind<PersistentVolumeClaim>("v1", "PersistentVolumeClaim");
 
-/** Fission's components that we have no counterpart of. */
+/** Kept while they have triggers, so that none is missed before our `triggers` component retires them. */
 export const EVENT_SOURCES = [
   { deployment: "timer", account: "fission-timer", kind: TimeTriggers as Kind },
   { deployment: "kubewatcher", account: "fission-kubewatcher", kind: WatchTriggers as Kind },
+  { deployment: "mqtrigger-kafka", account: "fission-kafka", kind: QueueTriggers as Kind },
   { deployment: "mqtrigger-keda", account: "fission-keda", kind: QueueTriggers as Kind },
 ];
 

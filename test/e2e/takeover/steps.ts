@@ -30,7 +30,7 @@ export async function status(): Promise<UpgradeStatus> {
 export function onlyOursRun(): Promise<void> {
   return eventually(async () => {
     const old = (await cluster.pods(CONTROL_PLANE)).filter(isOldComponent);
-    expect(old.map(({ metadata }) => metadata.labels!.svc)).toEqual(["timer"]);
+    expect(old.map(({ metadata }) => metadata.labels!.svc)).toEqual([]);
   });
 }
 

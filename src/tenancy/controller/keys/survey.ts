@@ -87,7 +87,7 @@ export function isKeyedComponent({ metadata }: Pod): boolean {
   return KEYED_COMPONENTS.some((component) => component === metadata?.labels?.[Label.component]);
 }
 
-/** Such as Fission's timer, which is kept for its triggers. */
+/** Such as Fission's timer, which runs on where our `triggers` component is turned off. */
 export function readsMasterOnce(pod: Pod): boolean {
   const variables = pod.spec?.containers.flatMap(({ env = [] }) => env) ?? [];
   return (
