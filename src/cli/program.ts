@@ -1,19 +1,23 @@
 import { Argument, Command, Option } from "commander";
 import { COMPONENTS, type Component } from "../api/names.ts";
 import { archiveCommands } from "./commands/archive.ts";
+import { canaryCommands } from "./commands/canary.ts";
 import { addCompletion } from "./commands/completion.ts";
 import { environmentCommands } from "./commands/environment.ts";
 import { functionCommands } from "./commands/function.ts";
 import { keyCommands } from "./commands/keys.ts";
 import { localCommands } from "./commands/local.ts";
 import { packageCommands } from "./commands/package.ts";
+import { queueTriggerCommands } from "./commands/queue-trigger.ts";
 import { routeCommands } from "./commands/route.ts";
 import { secretCommands } from "./commands/secret.ts";
 import { specCommands } from "./commands/spec.ts";
 import { tenantCommands } from "./commands/tenant.ts";
+import { timeTriggerCommands } from "./commands/time-trigger.ts";
 import { tokenCommands } from "./commands/token.ts";
 import { upgradeCommands } from "./commands/upgrade.ts";
 import { version } from "./commands/version.ts";
+import { watchTriggerCommands } from "./commands/watch-trigger.ts";
 import { addAction, addGroup } from "./support/flags.ts";
 
 export function createProgram(): Command {
@@ -32,6 +36,10 @@ export function createProgram(): Command {
     functionCommands,
     packageCommands,
     routeCommands,
+    timeTriggerCommands,
+    watchTriggerCommands,
+    queueTriggerCommands,
+    canaryCommands,
     specCommands,
     archiveCommands,
     secretCommands,

@@ -43,18 +43,20 @@ export function parseFields([second, minute, hour, day, month, weekday]: string[
 }
 
 function parseField(text = "", range: Range): Field {
+  const malformed = (what: string) =>
+    new UserError(`"${what}" is no ${range.name}. Write it like *, 5, 1-5 or */2.`);
   const field = { values: new Set<number>(), isAny: false };
   for (const item of text.split(",").filter(Boolean)) {
     const [, any, first = "", last, every] = /^(?:([*?])|(\w+)(?:-(\w+))?)(?:\/(\d+))?$/.exec(item) ?? [];
     const step = Number(every ?? 1);
-    if (!(any ?? first) || step === 0)
-      throw new UserError(`"${item}" is no ${range.name}. Write it like *, 5, 1-5 or */2.`);
+    if (!(any ?? first) || step === 0) throw malformed(item);
     const from = any ? range.min : valueOf(first, range);
     const to = last ? valueOf(last, range) : any || every ? range.max : from;
     if (from > to) throw new UserError(`The range "${item}" runs backwards. Split it in two, with a comma.`);
     for (let value = from; value <= to; value += step) field.values.add(value);
     field.isAny ||= Boolean(any) && step === 1;
   }
+  if (field.values.size === 0) throw malformed(text);
   return field;
 }
 

@@ -23,11 +23,11 @@ const DAY = 24 * 60 * MINUTE;
 /** No place sets its clocks twice within this time, or by as much. */
 const STRIDE = 3 * DAY;
 
-/** `@every` counts from `origin`. Throws a `UserError` that says what is wrong with `cron`. */
-export function parseSchedule(cron: string, origin: number): Schedule {
+/** It is in UTC unless it names a zone, and `@every` counts from `origin`. Throws a `UserError` that says what is wrong with `cron`. */
+export function parseSchedule(cron: string, origin = Date.now()): Schedule {
   const words = cron.split(/\s+/).filter(Boolean);
   const zoneName = /^(?:CRON_)?TZ=(.*)$/.exec(words[0] ?? "")?.[1];
-  const zone = zoneNamed(zoneName === "" ? "UTC" : (zoneName ?? "Local"));
+  const zone = zoneNamed(!zoneName || zoneName === "Local" ? "UTC" : zoneName);
   const given = words.slice(zoneName === undefined ? 0 : 1);
   if (given[0] === "@every") return every(given.slice(1).join(" "), wholeSecond(origin));
 

@@ -7,7 +7,6 @@ export type Zone = (instant: number) => number;
 
 const zones = new Map<string, Zone>();
 
-/** `Local` is this process's own. */
 export function zoneNamed(name: string): Zone {
   return getOrCreate(zones, name.toLowerCase(), () => {
     const format = offsetFormat(name);
@@ -21,7 +20,7 @@ export function zoneNamed(name: string): Zone {
 function offsetFormat(name: string): Intl.DateTimeFormat {
   try {
     return new Intl.DateTimeFormat("en", {
-      timeZone: name === "Local" ? undefined : name,
+      timeZone: name,
       timeZoneName: "longOffset",
     });
   } catch {

@@ -1,4 +1,3 @@
-import { randomBytes } from "node:crypto";
 import { methodsOf, targetsOf } from "../../api/defaults.ts";
 import { HttpTriggers, type HttpTrigger } from "../../api/kinds.ts";
 import { HTTP_METHODS } from "../../api/names.ts";
@@ -35,6 +34,7 @@ import {
 } from "../support/objects.ts";
 import { LISTING, note, printObjects, type Listing } from "../support/output.ts";
 import type { Connection } from "../support/session.ts";
+import { generatedName, NAMESPACE_ALIASES } from "../support/triggers.ts";
 import { awaitVerdict, notReady, requireReady } from "../support/verdicts.ts";
 
 export const PATH = {
@@ -86,7 +86,7 @@ export function newRoute(
   namespace: string,
   flags: Partial<Values<typeof SETTINGS>> & { name?: string; function: string[] },
 ) {
-  const name = flags.name ?? `${flags.function[0]?.slice(0, 56) ?? ""}-${randomBytes(3).toString("hex")}`;
+  const name = flags.name ?? generatedName(flags.function[0] ?? "");
   const trigger: HttpTrigger = {
     metadata: { name, namespace },
     spec: { functionref: { type: "name" }, methods: ["GET"] },
@@ -240,6 +240,6 @@ const listRoutes = action({
 export const routeCommands: Group = {
   names: ["route", "httptrigger", "ht"],
   summary: "map paths to functions",
-  namespaceAliases: ["triggerNamespace", "triggerns", "fnNamespace", "fns"],
+  namespaceAliases: NAMESPACE_ALIASES,
   actions: [create, update, remove, get, listRoutes, waitAction(HttpTriggers)],
 };

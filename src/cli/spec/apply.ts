@@ -1,6 +1,14 @@
 /** `spec validate` and `spec apply`. Everything that can be checked is, before the first write. */
 import { packageNameOf } from "../../api/defaults.ts";
-import { Functions, HttpTriggers, Packages, type Archive, type Package } from "../../api/kinds.ts";
+import {
+  Functions,
+  HttpTriggers,
+  Packages,
+  TimeTriggers,
+  WatchTriggers,
+  type Archive,
+  type Package,
+} from "../../api/kinds.ts";
 import { getOrCreate, groupBy } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import type { KubeClient } from "../../kube/client.ts";
@@ -180,6 +188,8 @@ async function awaitAll(
     const pkg = changed.get(keyOf({ namespace: namespaceOf(fn), name: packageNameOf(fn) }));
     await requireReady(at(fn), Functions, pkg ? await announceTo(at(fn), fn, pkg) : fn, signal);
   });
-  await each(HttpTriggers, (trigger) => requireReady(at(trigger), HttpTriggers, trigger, signal));
+  // Not for queue triggers, whose broker is often set up by a later step.
+  for (const kind of [HttpTriggers, TimeTriggers, WatchTriggers] as Kind<SpecObject>[])
+    await each(kind, (trigger) => requireReady(at(trigger), kind, trigger, signal));
   print("Everything is ready.");
 }

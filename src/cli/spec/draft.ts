@@ -1,7 +1,15 @@
 /** What `--spec` and `--dry` write to: the spec directory, or standard output. It needs no cluster. */
 import { stat, writeFile } from "node:fs/promises";
 import { basename, join, relative, resolve } from "node:path";
-import { Environments, Functions, HttpTriggers, Packages } from "../../api/kinds.ts";
+import {
+  Environments,
+  Functions,
+  HttpTriggers,
+  Packages,
+  QueueTriggers,
+  TimeTriggers,
+  WatchTriggers,
+} from "../../api/kinds.ts";
 import { API_VERSION } from "../../api/names.ts";
 import { fingerprint } from "../../base/data.ts";
 import { ignoreMissing, UserError } from "../../base/errors.ts";
@@ -23,6 +31,9 @@ const FILE_PREFIXES = new Map<Kind, string>([
   [Packages, "package"],
   [Functions, "function"],
   [HttpTriggers, "route"],
+  [TimeTriggers, "timetrigger"],
+  [WatchTriggers, "kubewatch"],
+  [QueueTriggers, "mqtrigger"],
 ]);
 
 export class Draft {

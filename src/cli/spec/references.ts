@@ -1,5 +1,6 @@
 /** What can be told only from several documents together. */
 import { isDeepStrictEqual } from "node:util";
+import { parseSchedule } from "../../api/cron/schedule.ts";
 import { executorTypeOf, hasContent, methodsOf, packageNameOf, targetsOf } from "../../api/defaults.ts";
 import {
   Environments,
@@ -84,6 +85,17 @@ export function checkReferences(specs: Specs, findings: Findings): void {
   }
   checkArchives(specs, findings);
   checkRoutes(specs, findings);
+  checkSchedules(specs, findings);
+}
+
+function checkSchedules(specs: Specs, findings: Findings): void {
+  for (const { object, source } of entriesOf(specs, TimeTriggers)) {
+    try {
+      parseSchedule(object.spec.cron);
+    } catch (error) {
+      findings.doubt(source, ["spec", "cron"], messageOf(error));
+    }
+  }
 }
 
 interface Reference {

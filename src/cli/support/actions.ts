@@ -7,8 +7,18 @@ import { currentCondition, type HasConditions } from "../../kube/conditions.ts";
 import { Pods } from "../../kube/kinds.ts";
 import { namespaceOf, type Kind } from "../../kube/objects.ts";
 import { action, duration, oneOf, required, text } from "./flags.ts";
-import { listPods, mustGet, NAME } from "./objects.ts";
-import { asManifest, note, OUTPUT, print, printData, printObjects, table, type Listing } from "./output.ts";
+import { deleteObject, DELETION, listObjects, listPods, mustGet, NAME } from "./objects.ts";
+import {
+  asManifest,
+  LISTING,
+  note,
+  OUTPUT,
+  print,
+  printData,
+  printObjects,
+  table,
+  type Listing,
+} from "./output.ts";
 
 /** Shows one object: bare in JSON and YAML, and otherwise as a table of one row. */
 export function showAction<T extends HasConditions>(name: string, summary: string, listing: Listing<T>) {
@@ -21,6 +31,25 @@ export function showAction<T extends HasConditions>(name: string, summary: strin
       if (!(await printData(asManifest(listing.kind, object), flags.output)))
         await printObjects(listing, [object], flags);
     },
+  });
+}
+
+export function listAction<T extends HasConditions>(listing: Listing<T>) {
+  return action({
+    names: ["list"],
+    summary: "list them",
+    flags: LISTING,
+    run: async (flags, session) =>
+      printObjects(listing, await listObjects(await session.connect(), listing.kind, flags), flags),
+  });
+}
+
+export function deleteAction(kind: Kind) {
+  return action({
+    names: ["delete"],
+    summary: "delete one",
+    flags: DELETION,
+    run: async (flags, session) => deleteObject(await session.connect(), kind, flags),
   });
 }
 

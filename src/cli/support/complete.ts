@@ -1,6 +1,16 @@
 /** What may come next on a command line. */
 import type { Command, Option } from "commander";
-import { Environments, FissionTenants, Functions, HttpTriggers, Packages } from "../../api/kinds.ts";
+import {
+  CanaryConfigs,
+  Environments,
+  FissionTenants,
+  Functions,
+  HttpTriggers,
+  Packages,
+  QueueTriggers,
+  TimeTriggers,
+  WatchTriggers,
+} from "../../api/kinds.ts";
 import { SECOND } from "../../base/time.ts";
 import { ConfigMaps, Secrets } from "../../kube/kinds.ts";
 import type { Kind } from "../../kube/objects.ts";
@@ -18,11 +28,18 @@ const GROUP_KINDS: Record<string, Kind> = {
   function: Functions,
   package: Packages,
   route: HttpTriggers,
+  timetrigger: TimeTriggers,
+  watch: WatchTriggers,
+  mqtrigger: QueueTriggers,
+  canary: CanaryConfigs,
 };
 
 const FLAG_KINDS: Record<string, Kind> = {
   env: Environments,
   function: Functions,
+  newfunction: Functions,
+  oldfunction: Functions,
+  httptrigger: HttpTriggers,
   pkgname: Packages,
   secret: Secrets,
   configmap: ConfigMaps,

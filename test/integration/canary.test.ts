@@ -1,0 +1,84 @@
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { CanaryConfigs, HttpTriggers } from "../../src/api/kinds.ts";
+import { answering } from "../support/cluster.ts";
+import { eventually } from "../support/eventually.ts";
+import { cluster, summary } from "../support/fixtures.ts";
+import { underLoad } from "../support/load.ts";
+import { withoutTriggers } from "../support/recorder.ts";
+
+const { kube } = cluster;
+const namespace = "canaries";
+const clad = (line: string) => cluster.clad(`-n ${namespace} ${line}`);
+const weightsOf = async (name: string) =>
+  (await kube.get(HttpTriggers, { namespace, name }))!.spec.functionref.functionweights;
+
+beforeAll(async () => {
+  await cluster.tenant(namespace);
+  await cluster.environment(namespace);
+  await cluster.deploy(namespace, "old", answering("old"));
+  await cluster.deploy(namespace, "good", answering("good"));
+  await cluster.deploy(namespace, "bad", 'module.exports = async () => ({ status: 400, body: "bad" });');
+});
+afterAll(() => cluster.dropTenant(namespace));
+
+async function rollOut(name: string, fn: string) {
+  await clad(
+    `route create --name ${name} --url /canaries/r/${name} --function old --weight 100 --function ${fn} --weight 0`,
+  );
+  await clad(
+    `canary create --name ${name} --httptrigger ${name} --oldfn old --newfn ${fn} --step 40 --interval 1s`,
+  );
+  return { ref: { namespace, name }, path: `/canaries/r/${name}` };
+}
+
+test("a rollout goes no further without traffic, and to its end with it, with no failed request", async () => {
+  const { ref, path } = await rollOut("up", "good");
+  // Calls that come another way are no evidence.
+  await cluster.answers("/canaries/good", "good");
+  await eventually(async () =>
+    expect(await cluster.reason(CanaryConfigs, ref, "InProgress")).toContain("Waiting for traffic"),
+  );
+  expect(await weightsOf("up")).toEqual({ old: 60, good: 40 });
+
+  await cluster.restart(["triggers"]);
+  const report = await underLoad(summary.router, path, () => cluster.reason(CanaryConfigs, ref, "Succeeded"));
+  expect(report.failures).toEqual([]);
+  expect(await weightsOf("up")).toEqual({ old: 0, good: 100 });
+  expect(await clad("canary list")).toMatch(/up +up +old +good +40% every 1s +10% +succeeded +True/);
+});
+
+test("a function that fails is rolled back, stays so through a restore, and is tried again when asked", async () => {
+  const { ref, path } = await rollOut("down", "bad");
+  await underLoad(summary.router, path, () => cluster.reason(CanaryConfigs, ref, "Failed"));
+  expect(await cluster.reason(CanaryConfigs, ref, "Failed")).toMatch(/(\d+) of \1 calls to bad failed/);
+  expect(await weightsOf("down")).toEqual({ old: 100, bad: 0 });
+
+  const { spec, status } = (await kube.get(CanaryConfigs, ref))!;
+  expect(status!.status).toBe("failed");
+  const { generation } = (await kube.get(HttpTriggers, ref))!.metadata;
+  const makeAnew = async () => {
+    await kube.delete(CanaryConfigs, ref);
+    await kube.create(CanaryConfigs, { metadata: ref, spec });
+  };
+  await withoutTriggers(cluster, makeAnew);
+  await cluster.reason(CanaryConfigs, ref, "Failed");
+  expect((await kube.get(HttpTriggers, ref))!.metadata.generation).toBe(generation);
+
+  await makeAnew();
+  await eventually(async () => expect(await weightsOf("down")).toEqual({ old: 60, bad: 40 }));
+});
+
+test("a canary that cannot start says why, and two never move one route", async () => {
+  const create = (name: string, route: string) =>
+    cluster.tryClad(
+      `canary create -n ${namespace} --name ${name} --httptrigger ${route} --oldfn old --newfn good`,
+    );
+  expect((await create("nowhere", "absent")).stderr).toContain('HTTPTrigger "absent" does not exist');
+  expect((await create("plain", "old")).stderr).toContain(
+    "clad route update --name old --function old --weight 100",
+  );
+  await rollOut("shared", "good");
+  expect((await create("shared-too", "shared")).stderr).toContain(
+    'CanaryConfig "shared" moves the same route',
+  );
+});
