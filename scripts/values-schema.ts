@@ -109,6 +109,12 @@ const values = section({
   }),
   tenantController: section({ ...component, seedExistingNamespaces: z.boolean() }),
   triggers: section(component).optional(),
+  mcp: section({
+    enabled: flag,
+    port: port.nullish(),
+    allowInsecure: flag,
+    replicas: z.int().min(0).nullish(),
+  }).nullish(),
   propagator: section(component),
   storagesvc: section({
     resources,

@@ -205,6 +205,16 @@ triggers:
   resources:
     requests: { cpu: 10m, memory: 64Mi }
 
+mcp:
+  # Has the triggers' pods serve Functions with spec.tool as MCP tools, behind the Service mcp. See docs/mcp.md.
+  enabled: false
+  # The port of that Service.
+  port: 8890
+  # Lets anyone who reaches it call every tenant's tools. With authentication.enabled it has no effect.
+  allowInsecure: false
+  # Raises triggers.replicas to this. All of them serve.
+  replicas: 1
+
 propagator:
   # One leads, and the others stand by. 0 turns propagation off.
   replicas: 1

@@ -89,6 +89,8 @@ export const TENANT_RULES = {
       EVENT_KINDS.map((plural) => `${plural}/status`),
       ["patch"],
     ),
+    // The condition ToolExposed.
+    rule(GROUP, ["functions/status"], ["patch"]),
     // A canary moves its route's weights.
     rule(GROUP, ["httptriggers"], ["patch"]),
     // What a KubernetesWatchTrigger can watch.

@@ -96,6 +96,7 @@ export const Port = {
   routerInternal: 8889,
   executor: 8888,
   storage: 8000,
+  mcp: 8890,
   health: 8080,
   service: 80,
 } as const;

@@ -30,3 +30,11 @@ export function mountedLogin(dir: string): () => Login {
       `Give Secret ${LOGIN_SECRET} the entries "username", "password" and "jwtSigningKey".`,
   );
 }
+
+/** For those who check tokens and issue none. */
+export function mountedSigningKey(dir: string): () => Buffer {
+  return followMounted(
+    () => readNonEmpty(join(dir, "jwtSigningKey")),
+    `Authentication is on, but ${dir} has no key. Give Secret ${LOGIN_SECRET} the entry "jwtSigningKey".`,
+  );
+}

@@ -135,6 +135,7 @@ async function start(run: Run, block: PortBlock): Promise<Summary> {
     kubectl: binaries.kubectl,
     router,
     storage: `http://${LOOPBACK}:${ports.storage}`,
+    mcp: `http://${LOOPBACK}:${ports.mcp}/mcp`,
     env: join(dir, "env"),
     examples: (await deploy(run, { kube, router, hasPython: !noPython })).map((path) => router + path),
     notes: [

@@ -71,6 +71,7 @@ const SERVICES: Record<string, Exposure> = {
     hostPort: "controller",
   },
   executor: { component: "executor", port: Port.service, targetPort: Port.executor, hostPort: "executor" },
+  mcp: { component: "triggers", port: Port.mcp, targetPort: Port.mcp, hostPort: "mcp" },
   storagesvc: {
     component: "storagesvc",
     application: Application.storage,
@@ -144,7 +145,7 @@ function deployment(component: Component, install: LocalInstall): Manifest {
   const needsKeys = KEYED_COMPONENTS.includes(component);
   const volumes: (Volume & { at: string })[] = [
     ...(needsKeys ? [{ name: "keys", at: Path.keys, secret: { secretName: AUTH_SECRET } }] : []),
-    ...(component === "router"
+    ...(component === "router" || component === "triggers"
       ? [{ name: "login", at: LOGIN_DIR, secret: { secretName: LOGIN_SECRET, optional: true } }]
       : []),
     ...(component === "storagesvc"
@@ -177,6 +178,7 @@ function container(component: Component, { ports, propagationNamespaces }: Local
     CLADDING_REQUIRE_NAMESPACE_LABEL: "true",
     CLADDING_NETWORK_POLICY: "true",
     CLADDING_PROPAGATION_NAMESPACES: propagationNamespaces.join(","),
+    CLADDING_MCP: "true",
     // Whoever calls this router is the author of its functions.
     CLADDING_ROUTER_SHOW_CAUSES: "always",
   };

@@ -24,6 +24,7 @@ const FIXED = [
   "executor",
   "storage",
   "controller",
+  "mcp",
 ] as const;
 
 export type FixedPorts = Record<(typeof FIXED)[number], number>;

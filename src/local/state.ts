@@ -25,6 +25,8 @@ export interface Summary {
   kubectl: string;
   router: string;
   storage: string;
+  /** Absent from a cluster that an earlier release is still running. */
+  mcp?: string;
   /** A file for a POSIX shell to source. */
   env: string;
   examples: string[];

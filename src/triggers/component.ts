@@ -5,6 +5,7 @@ import type { KeyedContext, Running } from "../tenancy/component.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
 import { Rollouts } from "./canary/rollouts.ts";
 import { Invoker } from "./invoker.ts";
+import { startTools, type McpSettings } from "./mcp/tools.ts";
 import { fissionTimerSeen, succeedFission } from "./succession.ts";
 import { Supervisor } from "./supervisor.ts";
 import { claimTicks } from "./ticks.ts";
@@ -14,12 +15,14 @@ import { watchSource } from "./watches.ts";
 export interface TriggerSettings {
   /** Of the Service router-internal. */
   routerPort: number;
+  /** Absent when MCP is off. */
+  mcp?: McpSettings;
 }
 
 /** What calls that are under way get when we stop. A pod has 30 s. */
 const DRAIN_MS = 25 * SECOND;
 
-/** Calls functions on a schedule and for events, and moves canaries. */
+/** Calls functions on a schedule and for events, offers them as MCP tools, and moves canaries. */
 export async function startTriggers(context: KeyedContext, settings: TriggerSettings): Promise<Running> {
   const { kube, log, tenants, network, keys, controlPlane } = context;
   const router = network.service({ namespace: controlPlane, name: "router-internal" }, settings.routerPort);
@@ -35,16 +38,17 @@ export async function startTriggers(context: KeyedContext, settings: TriggerSett
 
   await whenSynced(functions, ...supervisors.map(({ triggers }) => triggers));
   await rollouts.whenSynced();
+  const tools = await startTools(context, { functions, invoker }, settings.mcp);
   void succeedFission(context);
 
   let clock: Promise<void> | undefined;
   return {
     lead(term) {
-      for (const each of [...supervisors, rollouts]) each.lead(term);
+      for (const each of [...supervisors, rollouts, tools]) each.lead(term);
       clock = timers.lead(term, inheritedAt());
     },
     async stop() {
-      const wound = Promise.all([clock, ...supervisors.map((each) => each.whenIdle())]);
+      const wound = Promise.all([clock, tools.stop(), ...supervisors.map((each) => each.whenIdle())]);
       await Promise.race([wound, sleep(DRAIN_MS, context.signal)]);
     },
   };

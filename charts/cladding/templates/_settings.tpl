@@ -117,6 +117,12 @@ CLADDING_PRUNE_QUARANTINE: {{ $pruner.quarantineHours | default 168 | mul 3600 }
 
 {{- define "cladding.settings.triggers" -}}
 CLADDING_ROUTER_INTERNAL_PORT: {{ .Values.router.internalPort | int }}
+{{- if (.Values.mcp).enabled }}
+CLADDING_MCP: true
+CLADDING_MCP_LINGER: 5s
+CLADDING_JWT: {{ (.Values.authentication).enabled | default false }}
+MCP_ALLOW_INSECURE: {{ .Values.mcp.allowInsecure | default false }}
+{{- end }}
 {{- end }}
 
 {{- define "cladding.settings.propagator" -}}

@@ -11,6 +11,14 @@
 {{- if and (.Values.authentication).existingSecret (.Values.authentication).jwtSigningKey }}
 {{- fail "Set authentication.existingSecret or authentication.jwtSigningKey, not both." }}
 {{- end }}
+{{- if (.Values.mcp).enabled }}
+{{- if not (or .Values.internalAuth.enabled (.Values.authentication).enabled .Values.mcp.allowInsecure) }}
+{{- fail "mcp.enabled needs a key to check tokens with. Turn on internalAuth.enabled or authentication.enabled, or set mcp.allowInsecure." }}
+{{- end }}
+{{- if eq (toString (.Values.triggers).replicas) "0" }}
+{{- fail "The triggers' pods serve MCP. Set triggers.replicas to 1 or more, or turn mcp.enabled off." }}
+{{- end }}
+{{- end }}
 {{- if include "cladding.onS3" . }}
 {{- $s3 := .Values.persistence.s3 | default dict }}
 {{- if not $s3.bucketName }}

@@ -1,3 +1,4 @@
+{{- $mcp := and (.Values.mcp).enabled .Values.mcp | default dict }}
 {{- $components := dict
   "buildermgr" (dict "values" .Values.buildermgr "keyed" true)
   "executor" (dict "values" .Values.executor "keyed" true "ports" (dict "http" 8888))
@@ -5,7 +6,7 @@
   "router" (dict "values" .Values.router "keyed" true "ports" (dict "http" 8888 "internal" 8889))
   "storagesvc" (dict "values" .Values.storagesvc "keyed" true "ports" (dict "http" 8000))
   "tenantcontroller" (dict "values" .Values.tenantController "keyed" true "account" "fission-tenant-controller")
-  "triggers" (dict "values" (.Values.triggers | default (dict "replicas" 1)) "keyed" true)
+  "triggers" (dict "values" (.Values.triggers | default (dict "replicas" 1)) "keyed" true "ports" (empty $mcp | ternary dict (dict "mcp" 8890)))
 }}
 {{- $takeover := include "cladding.takeover" . }}
 {{- $unsigned := include "cladding.settings.unsigned" . | fromYaml }}
@@ -18,7 +19,11 @@
 {{- $onS3 := and $isStorage (include "cladding.onS3" $) }}
 {{- $s3 := and $onS3 $.Values.persistence.s3 | default dict }}
 {{- $replicas := ternary ($values.replicas | default 1) $values.replicas $isStorage | int }}
-{{- $login := and $isRouter ($.Values.authentication).enabled $.Values.authentication }}
+{{- $servesTools := and (eq $name "triggers") $mcp }}
+{{- if $servesTools }}
+{{- $replicas = max $replicas ($mcp.replicas | default 1) | int }}
+{{- end }}
+{{- $login := and (or $isRouter $servesTools) ($.Values.authentication).enabled $.Values.authentication }}
 {{- $keyed := and $component.keyed $.Values.internalAuth.enabled }}
 {{- $access := and $isStorage (not $onS3) $.Values.persistence.enabled $.Values.persistence.accessMode | toString }}
 {{- $overlaps := and $takeover (ne $access "ReadWriteOncePod") }}
@@ -158,9 +163,11 @@ spec:
         - name: login
           projected:
             sources:
+              {{- if $isRouter }}
               - secret:
                   name: {{ quote $secret }}
                   items: [{ key: username, path: username }, { key: password, path: password }]
+              {{- end }}
               - secret:
                   name: {{ empty .jwtSigningKey | ternary $secret "router-signing-key" | quote }}
                   items: [{ key: jwtSigningKey, path: jwtSigningKey }]

@@ -8,13 +8,17 @@
 {{- end }}
 {{- /* Fission's router listens on internalPort itself, and ours on 8889. Both call that port `internal`. */}}
 {{- $differs := and (ne (int .Values.router.internalPort) 8889) (include "cladding.takeover" .) }}
-{{- range list
+{{- $services := list
   (dict "name" "executor" "component" "executor" "port" 80 "targetPort" 8888)
   (dict "name" "router" "component" "router" "port" 80 "targetPort" 8888 "portName" "http" "type" .Values.routerServiceType "annotations" .Values.router.svcAnnotations)
   (dict "name" "router-internal" "component" "router" "port" .Values.router.internalPort "targetPort" (empty $differs | ternary 8889 "internal") "portName" "internal")
   (dict "name" "storagesvc" "component" "storagesvc" "port" 80 "targetPort" 8000 "annotations" $storage)
   (dict "name" "tenantcontroller" "component" "tenantcontroller" "port" 80 "targetPort" 8080 "portName" "http")
 }}
+{{- if (.Values.mcp).enabled }}
+{{- $services = append $services (dict "name" "mcp" "component" "triggers" "port" (.Values.mcp.port | default 8890) "targetPort" 8890 "portName" "mcp") }}
+{{- end }}
+{{- range $services }}
 ---
 apiVersion: v1
 kind: Service

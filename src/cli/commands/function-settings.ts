@@ -42,7 +42,7 @@ export const SETTINGS = {
   streamingprotocol: oneOf(["auto", "sse", "chunked", "websocket"], "the kind of stream"),
   streamingidletimeout: integer("seconds that a stream may be silent"),
   streamingmaxduration: integer("seconds that a stream may last"),
-  "expose-as-mcp": toggle("mark the function as an MCP tool"),
+  "expose-as-mcp": toggle("offer the function as an MCP tool"),
   "tool-description": text("what the tool does"),
   "tool-input-schema": text("a file with the tool's JSON Schema"),
   "tool-name": text("the tool's name"),
@@ -132,7 +132,6 @@ function applyStreaming(spec: Fn["spec"], flags: Settings): void {
 function applyTool(spec: Fn["spec"], flags: Settings): void {
   const { "expose-as-mcp": expose, "tool-input-schema": file } = flags;
   if (expose !== undefined) spec.tool = expose ? { ...spec.tool } : undefined;
-  if (expose) note("The tool settings are stored, but this release has no MCP server.");
   if (!spec.tool) return;
 
   const inputSchema = file ? parseJson(readFileSync(file, "utf8").trim()) : spec.tool.inputSchema;

@@ -14,7 +14,7 @@ import { checkedName } from "../support/session.ts";
 const DIR = { dir: text("where the cluster keeps its state (default ~/.local/state/cladding/local)") };
 
 function describe(summary: Summary, detached: boolean): string {
-  const { dir, env, examples, notes, router, storage, kubeconfig, kubectl } = summary;
+  const { dir, env, examples, notes, router, storage, mcp, kubeconfig, kubectl } = summary;
   const indent = (lines: string[]) => lines.map((line) => `  ${line}`).join("\n");
   const hello = shellQuote(relative(process.cwd(), packaged("examples/hello.js")));
   const tour = [
@@ -28,7 +28,7 @@ function describe(summary: Summary, detached: boolean): string {
   const down = `clad local down${dir === defaultClusterDir() ? "" : ` --dir ${shellQuote(dir)}`}`;
   return [
     "\nCladding is running.",
-    indent(table(Object.entries({ router, storage, kubeconfig, kubectl })).split("\n")),
+    indent(table(Object.entries({ router, storage, ...(mcp && { mcp }), kubeconfig, kubectl })).split("\n")),
     `Try this${detached ? "" : " in another terminal"}. The first line sets KUBECONFIG and ROUTER, and puts clad and kubectl on PATH.`,
     indent(tour),
     "Functions run as processes of your user: this cluster does not isolate code.",

@@ -1,11 +1,13 @@
+import { tenantToken } from "../../auth/tool-tokens.ts";
 import { isRecord, parseJson } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import { textOf } from "../../base/http-client.ts";
 import { readAll } from "../../base/streams.ts";
-import { SECOND, withDeadline } from "../../base/time.ts";
-import { action, required, text, type Group } from "../support/flags.ts";
-import { reachRouter } from "../support/install.ts";
+import { MINUTE, SECOND, withDeadline } from "../../base/time.ts";
+import { action, duration, text, toggle, type Group } from "../support/flags.ts";
+import { reachRouter, tenantSigner } from "../support/install.ts";
 import { print } from "../support/output.ts";
+import type { Session } from "../support/session.ts";
 
 const ADVICE: Record<number, string> = {
   401: "Check the username, the password and --authuri.",
@@ -15,13 +17,21 @@ const ADVICE: Record<number, string> = {
 
 const create = action({
   names: ["create"],
-  summary: "sign in to the router, and print a token for Authorization: Bearer",
+  summary: "print a token for Authorization: Bearer, for the router or for a tenant's MCP tools",
   flags: {
-    username: required(text("the router's user")),
-    password: required(text("its password, or - to read it from standard input")),
+    username: text("the router's user"),
+    password: text("its password, or - to read it from standard input"),
     authuri: text("the login path (default /auth/login)"),
+    mcp: toggle("for the MCP tools of this namespace instead, signed with its own key"),
+    lifetime: duration("with --mcp: how long it lasts (default 24h)"),
   },
-  async run({ username, authuri, ...flags }, session) {
+  async run({ username, authuri, mcp, lifetime, ...flags }, session) {
+    if (mcp && (username ?? flags.password ?? authuri) !== undefined)
+      throw new UserError("--mcp takes no login. Leave out --username, --password and --authuri.");
+    if (mcp) return print(await mcpToken(session, lifetime ?? 24 * 60 * MINUTE));
+    if (lifetime !== undefined) throw new UserError("--lifetime goes with --mcp. The router sets its own.");
+    const missing = [...(username ? [] : ["--username"]), ...(flags.password ? [] : ["--password"])];
+    if (missing.length > 0) throw new UserError(`Give ${missing.join(" and ")}. See --help.`);
     const password =
       flags.password === "-"
         ? (await readAll(process.stdin)).toString().replace(/\r?\n$/, "")
@@ -42,8 +52,21 @@ const create = action({
   },
 });
 
+async function mcpToken(session: Session, lifetimeMs: number): Promise<string> {
+  const expires = new Date(Date.now() + lifetimeMs);
+  if (lifetimeMs < SECOND || Number.isNaN(expires.getTime()))
+    throw new UserError("Give a --lifetime such as 1s, 30m or 720h.");
+  const connection = await session.connect();
+  const { namespace } = connection;
+  const { key } = await tenantSigner(connection);
+  if (key) return tenantToken(namespace, key, expires);
+  throw new UserError(
+    `${namespace} has no key: it is not a tenant, or internal authentication is off. Name a tenant with -n.`,
+  );
+}
+
 export const tokenCommands: Group = {
   names: ["token"],
-  summary: "tokens for a router that has authentication on",
+  summary: "tokens for the router and for MCP tools",
   actions: [create],
 };

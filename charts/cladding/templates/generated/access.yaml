@@ -813,6 +813,12 @@ rules:
   - apiGroups:
       - fission.io
     resources:
+      - functions/status
+    verbs:
+      - patch
+  - apiGroups:
+      - fission.io
+    resources:
       - httptriggers
     verbs:
       - patch
