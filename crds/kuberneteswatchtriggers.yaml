@@ -153,6 +153,9 @@ spec:
                 position:
                   type: object
                   properties:
+                    uid:
+                      type: string
+                      description: The trigger's. A position that was restored with it may be another cluster's.
                     of:
                       type: string
                       description: The type and the labels that were being watched.
@@ -164,6 +167,7 @@ spec:
                       format: date-time
                       description: An object made before this time is not new.
                   required:
+                    - uid
                     - of
                     - resourceVersion
                     - time

@@ -22,7 +22,7 @@ const BEGINNING = { resourceVersion: "0", time: "1970-01-01T00:00:00Z" };
 /** For a call that breaks off. A function that dies of one event must not hold up the rest for ever. */
 const ATTEMPTS = 3;
 
-export function watchSource(kube: KubeClient, invoker: Invoker): Source<WatchTrigger> {
+export function watchSource(kube: KubeClient, invoker: Watch["invoker"]): Source<WatchTrigger> {
   const condition = { type: "Subscribed", failure: "WatchStartFailed" };
   return {
     kind: WatchTriggers,
@@ -41,7 +41,7 @@ export function watchSource(kube: KubeClient, invoker: Invoker): Source<WatchTri
 
 interface Watch {
   kube: KubeClient;
-  invoker: Invoker;
+  invoker: Pick<Invoker, "deliver">;
   job: Job<WatchTrigger>;
   kind: Kind;
 }
@@ -55,10 +55,11 @@ class Subscription {
   #unsaved = false;
 
   constructor(watch: Watch) {
-    const labelSelector = selector(watch.job.trigger.spec.labelselector ?? {});
+    const { metadata, spec } = watch.job.trigger;
+    const labelSelector = selector(spec.labelselector ?? {});
     this.#watch = watch;
     this.#scope = { namespace: watch.job.fn.namespace, labelSelector };
-    this.#position = { of: `${watch.kind.kind} ${labelSelector}`.trim(), ...BEGINNING };
+    this.#position = { uid: metadata.uid, of: `${watch.kind.kind} ${labelSelector}`.trim(), ...BEGINNING };
   }
 
   async follow(): Promise<void> {
@@ -79,7 +80,8 @@ class Subscription {
     const { kube, job } = this.#watch;
     const trigger = await kube.get(WatchTriggers, refOf(job.trigger), job);
     const saved = trigger?.status?.position;
-    if (saved?.of === this.#position.of) return void (this.#position = saved);
+    if (saved?.of === this.#position.of && saved.uid === this.#position.uid)
+      return void (this.#position = saved);
     // Fission has delivered what there is, and has kept no position.
     if (!saved && findCondition(trigger, "Subscribed")?.status === "True") await this.#catchUp(false);
     this.#unsaved = true;
@@ -172,7 +174,7 @@ class Subscription {
       if (!this.#unsaved) return;
       const position = this.#position;
       // The UID makes it fail on a successor of the same name, which has a position of its own.
-      const patch = { metadata: { uid: job.trigger.metadata.uid }, status: { position } };
+      const patch = { metadata: { uid: position.uid }, status: { position } };
       await kube
         .patch(WatchTriggers, refOf(job.trigger), patch, { subresource: "status" })
         .catch(ignoreStatus(404, 409, 422));

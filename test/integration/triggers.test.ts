@@ -1,8 +1,12 @@
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { afterAll, beforeAll, expect, test, vi } from "vitest";
 import { TimeTriggers, WatchTriggers } from "../../src/api/kinds.ts";
-import { SECOND } from "../../src/base/time.ts";
+import { silentLogger } from "../../src/base/log.ts";
+import { childController, SECOND } from "../../src/base/time.ts";
+import { ApiError } from "../../src/kube/client.ts";
+import { timestamp } from "../../src/kube/conditions.ts";
 import { Namespaces, Services } from "../../src/kube/kinds.ts";
-import type { Stored } from "../../src/kube/objects.ts";
+import { refOf, type Stored } from "../../src/kube/objects.ts";
+import { watchSource } from "../../src/triggers/watches.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files } from "../support/fixtures.ts";
 import { recorder, withoutTriggers, type Recorded } from "../support/recorder.ts";
@@ -138,31 +142,78 @@ test("a watch hears of what has its labels in its own namespace, in order, and g
   await clad("watch delete --name watching");
 });
 
-test("a watch whose history is gone delivers what has changed, and one that Fission served replays nothing", async () => {
-  const [lost, inherited] = [await watcher("lost"), await watcher("inherited")];
-  const labelselector = { kept: "yes" };
-  const create = (name: string) =>
-    kube.create(WatchTriggers, {
-      metadata: { namespace, name },
-      spec: { namespace, type: "service", labelselector, functionref: calling(name) },
+function watchOf(name: string) {
+  const spec = { namespace, type: "service", labelselector: { for: name }, functionref: calling(name) };
+  return kube.create(WatchTriggers, { metadata: { namespace, name }, spec });
+}
+
+const setStatus = (name: string, status: object) =>
+  kube.patch(WatchTriggers, { namespace, name }, { status }, { subresource: "status" });
+
+test("a watch that Fission served replays nothing, and one that is restored with its status trusts none of it", async () => {
+  const [inherited, restored] = [await watcher("inherited"), await watcher("restored")];
+  const time = "2030-01-01T00:00:00Z";
+  const conditions = [
+    { type: "Subscribed", status: "True", reason: "Subscribed", message: "", lastTransitionTime: time },
+  ];
+  await withoutTriggers(cluster, async () => {
+    for (const name of ["inherited", "restored"]) {
+      await service(name, { for: name });
+      await watchOf(name);
+      await setStatus(name, { conditions });
+    }
+    await setStatus("restored", {
+      position: { uid: "old", of: "Service for=restored", resourceVersion: "999999999", time },
     });
-  const setStatus = (name: string, status: object) =>
-    kube.patch(WatchTriggers, { namespace, name }, { status }, { subresource: "status" });
-  const { metadata } = await service("old", labelselector);
+  });
+  await restored.hears("ADDED restored");
+  await cluster.reason(WatchTriggers, { namespace, name: "inherited" }, "Subscribed");
+  await kube.delete(Services, { namespace, name: "inherited" });
+  await inherited.hears("DELETED inherited");
+});
+
+test("a watch whose history is gone delivers what has changed since, and nothing else", async () => {
+  const labels = { for: "lost" };
+  await service("changed", labels);
+  const { resourceVersion, creationTimestamp } = (await service("unchanged", labels)).metadata;
+  const time = timestamp(new Date(Date.parse(creationTimestamp!) + SECOND));
+  await eventually(() => expect(Date.now()).toBeGreaterThan(Date.parse(time)));
+  await relabel("changed", { owner: "me" });
+  await service("new", labels);
 
   await withoutTriggers(cluster, async () => {
-    await create("lost");
-    // Version 1 is older than anything that the API server remembers.
-    const time = new Date(Date.parse(metadata.creationTimestamp!) + SECOND).toISOString();
-    await setStatus("lost", { position: { of: "Service kept=yes", resourceVersion: "1", time } });
-    await create("inherited");
-    const subscribed = { type: "Subscribed", status: "True", reason: "Subscribed", message: "" };
-    await setStatus("inherited", { conditions: [{ ...subscribed, lastTransitionTime: time }] });
+    const trigger = await watchOf("lost");
+    await setStatus("lost", {
+      position: { uid: trigger.metadata.uid, of: "Service for=lost", resourceVersion, time },
+    });
+    const watch = vi.spyOn(kube, "watch").mockImplementationOnce(async function* () {
+      yield await Promise.reject(new ApiError(410, { message: "too old resource version" }));
+    });
+    const events: string[] = [];
+    const source = watchSource(kube, {
+      deliver({ headers, body }) {
+        events.push(
+          `${headers["X-Kubernetes-Event-Type"]} ${(JSON.parse(String(body)) as Stored).metadata.name}`,
+        );
+        return Promise.resolve({ result: "answered", status: 200, headers: {}, body: Buffer.alloc(0) });
+      },
+    });
+    const stop = childController();
+    const job = {
+      trigger,
+      fn: refOf(trigger),
+      log: silentLogger,
+      signal: stop.signal,
+      report: vi.fn(),
+      note: vi.fn(),
+    };
+    const running = Promise.allSettled([source.run(job)]);
+    await eventually(() => expect(watch).toHaveBeenCalledTimes(2));
+    stop.abort();
+    await running;
+    watch.mockRestore();
+    expect(events).toEqual(["MODIFIED changed", "ADDED new"]);
   });
-  await lost.hears("MODIFIED old");
-  await cluster.reason(WatchTriggers, { namespace, name: "inherited" }, "Subscribed");
-  await kube.delete(Services, { namespace, name: "old" });
-  for (const { hears } of [lost, inherited]) await hears("DELETED old");
 });
 
 test("triggers that are written as specs apply, and the commands refuse a bad schedule", async () => {

@@ -31,6 +31,9 @@ export const watchTriggerStatus = z.object({
   ...statusFields,
   position: z
     .object({
+      uid: z
+        .string()
+        .describe("The trigger's. A position that was restored with it may be another cluster's."),
       of: z.string().describe("The type and the labels that were being watched."),
       resourceVersion: z.string().describe("Changes up to this one have been delivered."),
       time: z.string().meta({ format: "date-time" }).describe("An object made before this time is not new."),
