@@ -121,8 +121,11 @@ export function baseAccess(controlPlane: string): Manifest[] {
 
 const READERS = COMPONENTS.filter((component) => component !== "tenantcontroller");
 const READING = [
-  rule(GROUP, ["environments", "fissiontenants", "functions", "httptriggers", "packages"], READ),
-  rule(GROUP, EVENT_KINDS, READ),
+  rule(
+    GROUP,
+    ["environments", "fissiontenants", "functions", "httptriggers", "packages", ...EVENT_KINDS],
+    READ,
+  ),
 ];
 
 /** The serving components' only cluster-wide right, which `static` mode does without. */

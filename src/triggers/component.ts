@@ -10,7 +10,7 @@ import { fissionTimerSeen, succeedFission } from "./succession.ts";
 import { Supervisor } from "./supervisor.ts";
 import { claimTicks } from "./ticks.ts";
 import { Timers } from "./timers.ts";
-import { watchSource } from "./watches.ts";
+import { watchSource } from "./watches/source.ts";
 
 export interface TriggerSettings {
   /** Of the Service router-internal. */
@@ -29,17 +29,15 @@ export async function startTriggers(context: KeyedContext, settings: TriggerSett
   const invoker = new Invoker(endpoint(router), keys);
   const functions = tenants.follow(Functions);
   const timers = new Timers({ invoker, log, claim: (until) => claimTicks(context, until) });
-  const supervisors = [
-    new Supervisor(context, functions, timers),
-    new Supervisor(context, functions, watchSource(kube, invoker)),
-  ];
+  const watches = new Supervisor(context, functions, watchSource(kube, invoker));
+  const supervisors = [new Supervisor(context, functions, timers), watches];
   const rollouts = new Rollouts(context);
   const inheritedAt = fissionTimerSeen(context);
 
   await whenSynced(functions, ...supervisors.map(({ triggers }) => triggers));
   await rollouts.whenSynced();
   const tools = await startTools(context, { functions, invoker }, settings.mcp);
-  void succeedFission(context);
+  void succeedFission(context, watches.triggers);
 
   let clock: Promise<void> | undefined;
   return {
