@@ -107,6 +107,7 @@ test("without the values that an older release lacks, the defaults hold", async 
     ...["authentication", "gatewayAPI", "runtimePodSpec", "builderPodSpec", "router.expose"],
     ...["router.structuredErrors", "router.useEncodedPath", "persistence.storageType", "persistence.s3"],
     ...["storagesvc.replicas", "storagesvc.archivePruner", "storagesvc.serviceAccountAnnotations"],
+    ...["triggers", "mcp"],
   ];
   const [older, present] = [await render(`--set ${absent.join("=null,")}=null`), await render()];
   expect(podOf(older, "storagesvc")).toEqual(podOf(present, "storagesvc"));
@@ -165,7 +166,7 @@ test("the serving components have one cluster-wide role, which reads fission.io,
 
 test("every pod has a read-only root and requests, probes unless it is a Job, and a budget if it has replicas", async () => {
   const objects = await render(RECOMMENDED);
-  expect(ofKind(objects, "Deployment", "Job")).toHaveLength(7);
+  expect(ofKind(objects, "Deployment", "Job")).toHaveLength(8);
   for (const { kind, spec } of ofKind(objects, "Deployment", "Job")) {
     const probes =
       kind === "Job" ? {} : { readinessProbe: expect.anything(), livenessProbe: expect.anything() };
@@ -229,7 +230,7 @@ test.each([
   ["defaultNamespace=cladding", "cannot be a tenant"],
   ["tenancy.defaults.budget.archiveBytes=10GB", "archiveBytes"],
   ["functionNamespace=b,additionalFissionNamespaces={b}", "a namespace of its own"],
-  ["kafka.enabled=true", "does not support kafka.enabled"],
+  ["packageRegistry.enabled=true", "does not support packageRegistry.enabled"],
   ["enableIstio=true", "does not support enableIstio"],
   ["authentication.enable=true", "enable"],
   ["authentication.authUriPath=login", "authUriPath"],

@@ -124,6 +124,8 @@ describe(`${OLD.isReal ? "Fission" : "a stand-in for Fission"} ${OLD.version}, $
   step("the printed Helm command takes over with no failed request, and the same pods serve on", async () => {
     witness.guardEnvironments();
     await takeOver("first takeover");
+    await install.createWatched("after");
+    await eventually(async () => expect((await callRouter(pathOf(TICKED))).text).toContain("[before,after]"));
     expect(await install.currentMaster()).toEqual(fissionsMaster);
     expect((await kube.get(Namespaces, clusterRef(CHART_NAMESPACE)))!.status!.phase).toBe("Active");
   });

@@ -2,7 +2,7 @@
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "vitest";
-import { FissionTenants, Functions, Packages, TimeTriggers } from "../../../src/api/kinds.ts";
+import { FissionTenants, Functions, Packages, TimeTriggers, WatchTriggers } from "../../../src/api/kinds.ts";
 import { AUTH_SECRET } from "../../../src/api/names.ts";
 import { deriveKey } from "../../../src/auth/keys.ts";
 import { signed } from "../../../src/auth/sign.ts";
@@ -149,10 +149,22 @@ async function clash(): Promise<void> {
   }
 }
 
+/** It answers with the number of its ticks, and the Services of `createWatched` that it has been told are new. */
 async function deployTicked(): Promise<void> {
-  const count = objects.saying(`(request.headers["x-fission-timer-name"] ? ++ticks : ticks)`);
-  await deployLiteral(TICKED, `let ticks = 0;\n${count}`);
+  const code = `let ticks = 0;
+    const added = [];
+    module.exports = async ({ request: { headers, body } }) => {
+      if (headers["x-fission-timer-name"]) ticks++;
+      if (headers["x-kubernetes-event-type"] === "ADDED" && body.metadata.labels?.watched) added.push(body.metadata.name);
+      return { status: 200, body: ticks + " [" + added + "]" };
+    };`;
+  await deployLiteral(TICKED, code);
   await objects.createRoute(kube, TICKED);
+}
+
+export function createWatched(name: string) {
+  const metadata = { namespace: TICKED.namespace, name, labels: { watched: "true" } };
+  return kube.create(Services, { metadata, spec: { clusterIP: "None" } });
 }
 
 /** Gives what the load needs to know, once each function has a pod. */
@@ -191,6 +203,11 @@ export async function populate(): Promise<Plan> {
   );
   const functionref = { type: "name", name: TICKED.name } as const;
   await kube.create(TimeTriggers, { metadata: TICKED, spec: { cron: "@every 2s", functionref } });
+  await kube.create(WatchTriggers, {
+    metadata: TICKED,
+    spec: { namespace: TICKED.namespace, type: "service", functionref },
+  });
+  await createWatched("before");
 
   warm["/clash"] = "team-b";
   return { router: `http://router.${CONTROL_PLANE}`, warm, tenants: TENANTS, building: BUILDING };
