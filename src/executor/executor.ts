@@ -22,6 +22,7 @@ import { environmentReconciler } from "./pool/reconcile.ts";
 import { Starter } from "./pool/starter.ts";
 import { namingQuota, quotaRetrier } from "./quota.ts";
 import { reap } from "./reaper.ts";
+import { rightOfWay } from "./right-of-way.ts";
 import { Scaler } from "./scaler.ts";
 import { executorRoutes } from "./server.ts";
 import { functionVerdict, isPooled, situationOf } from "./situation.ts";
@@ -45,6 +46,7 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
     settings,
     isWanted: (fn) => leading?.scaler.isWanted(fn) ?? false,
   });
+  const isAboutToChange = rightOfWay(inventory, (ref) => functionQueue.add(ref));
 
   const reconcileFunction: Reconciler = async (ref, signal) => {
     const { refusal, againInMs } = await deployer.sync(ref, situationOf(ref, inventory), signal);
@@ -61,7 +63,7 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
         refusal?.reason === DEPLOYMENT_REFUSED ? namingQuota(refusal) : undefined,
       );
 
-    if (fn && tenants.hasRights(ref.namespace) && situation.obstacle !== SYNCING) {
+    if (fn && tenants.hasRights(ref.namespace) && situation.obstacle !== SYNCING && !isAboutToChange(fn)) {
       const Ready =
         namingQuota(refusal) ?? functionVerdict(fn, situation, leading?.scaler.failureOf(ref, plan));
       await writeStatus({ kube, kind: Functions, signal }, fn, { Ready }, { revision: plan?.revision });
@@ -70,7 +72,7 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
     return againInMs === undefined ? undefined : { againInMs };
   };
 
-  const functionQueue = new WorkQueue({ reconcile: reconcileFunction, log });
+  const functionQueue: WorkQueue = new WorkQueue({ reconcile: reconcileFunction, log });
   const environmentQueue = new WorkQueue({
     reconcile: environmentReconciler(kube, inventory, settings),
     log,

@@ -80,6 +80,19 @@ test("new code takes over with no failed request, and code that does not load ne
   await eventually(async () => expect(await burst(path, 4)).toEqual(new Set(["two"])));
 });
 
+test("a client that reads a Function, changes its Package and writes the Function back meets no conflict", async () => {
+  await cluster.deploy(namespace, "edited", answering("old"));
+  await cluster.reason(Functions, ref("edited"), "Available");
+  const fn = (await kube.get(Functions, ref("edited")))!;
+  await setCode("edited", answering("new"));
+  // Time enough for the executor to have heard of it.
+  await cluster.reason(Packages, ref("edited"), "NoBuildRequired");
+  await sleep(200);
+  await kube.update(Functions, { ...fn, spec: { ...fn.spec, functionTimeout: 9 } });
+  await cluster.reason(Functions, ref("edited"), "Available");
+  expect((await kube.get(Functions, ref("edited")))!.status!.revision).not.toBe(fn.status!.revision);
+});
+
 test("a changed Environment or ConfigMap replaces the pods that depend on it, and no others", async () => {
   const runtime = (value: string) => ({
     image: NODE_IMAGE,
