@@ -99,3 +99,13 @@ test.each([
   [{ maxAge: "600" }, "such as 10m"],
   [{ maxAge: "-1s" }, "such as 10m"],
 ])("%j is a problem", (config, problem) => expect(new Cors(config, []).problem).toContain(problem));
+
+test("the router's own paths and its internal listener refuse every preflight", async () => {
+  const { router, internal } = await startListeners();
+  const refusal = { status: 403, headers: { vary: "Origin", "x-content-type-options": "nosniff" } };
+  for (const path of ["/_version", "/router-healthz", "/readyz"]) {
+    expect(await router.call(path, preflight())).toMatchObject(refusal);
+    expect(await router.call(path)).toMatchObject({ status: 200, headers: { vary: "Origin" } });
+  }
+  expect(await internal.call("/fission-function/ns/f", preflight())).toMatchObject(refusal);
+});

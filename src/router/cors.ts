@@ -1,5 +1,6 @@
 import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from "node:http";
 import type { HttpTrigger } from "../api/kinds.ts";
+import { sendText } from "../base/http-server.ts";
 
 type CorsConfig = NonNullable<HttpTrigger["spec"]["corsConfig"]>;
 
@@ -65,6 +66,11 @@ export class Cors {
 /** The method that a browser asks about, if this request is a preflight. */
 export function preflightOf({ method, headers }: IncomingMessage): string | undefined {
   return method === "OPTIONS" && headers.origin ? headers["access-control-request-method"] : undefined;
+}
+
+/** For what is the router's own, which no other site's page has any business with. */
+export function refusePreflight(response: ServerResponse): void {
+  sendText(response.setHeader("vary", "Origin"), 403, "Pages of other sites may not call this.");
 }
 
 function problemIn({ allowOrigins, allowMethods, allowHeaders, exposeHeaders, maxAge }: CorsConfig) {

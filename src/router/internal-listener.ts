@@ -6,6 +6,7 @@ import { NAMESPACE_HEADER } from "../auth/sign.ts";
 import { verificationOf, verifiedJson, type Candidate } from "../auth/verify.ts";
 import { bodyOf, HttpError, sendJson, splitTarget, type Handler } from "../base/http-server.ts";
 import { MIB, readAll, TooLargeError } from "../base/streams.ts";
+import { preflightOf, refusePreflight } from "./cors.ts";
 import { sendFailure } from "./failures.ts";
 import { invoke, receive, type Functions, type Reporting } from "./invoke.ts";
 import { internalTargets } from "./paths.ts";
@@ -21,6 +22,7 @@ export function internalListener(
 ): Handler {
   const { fleet, table } = functions;
   return async (request, response) => {
+    if (preflightOf(request)) return refusePreflight(response);
     const { path, query } = splitTarget(request.url);
     if (path === USAGE_PATH) {
       const { retire, windowMs } = await verifiedJson(request, keys?.("router-internal"));

@@ -2,7 +2,7 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import { sendJson, sendText, splitTarget, type Handler } from "../base/http-server.ts";
 import { upgradeOf } from "../base/http-upgrade.ts";
 import { VERSION } from "../base/version.ts";
-import { preflightOf } from "./cors.ts";
+import { preflightOf, refusePreflight } from "./cors.ts";
 import { sendFailure, type Caller } from "./failures.ts";
 import { invoke, receive, type Functions, type Reporting } from "./invoke.ts";
 import { decodePath, forwardedPath } from "./paths.ts";
@@ -21,6 +21,7 @@ export interface PublicSettings extends Reporting {
 
 /** The port opens only once the routes are known, so both always pass. */
 const PROBES = ["/router-healthz", "/readyz"];
+const OWN_PATHS = [...PROBES, "/_version"];
 
 /** Serves the tenants' routes. The router's own few paths come first, or a template such as `/{page}` would take them. */
 export function publicListener(table: RouteTable, functions: Functions, settings: PublicSettings): Handler {
@@ -28,7 +29,8 @@ export function publicListener(table: RouteTable, functions: Functions, settings
 
   const serve = (caller: Caller, found: Found, rawPath: string, query: string) => {
     const { response, cors } = caller;
-    if (rawPath === "/_version" && isRead(response.req)) return sendVersion(response);
+    if (rawPath === "/_version" && isRead(response.req))
+      return sendVersion(response.setHeader("vary", "Origin"));
     if (!found)
       return rawPath === "/" ? sendText(response, 200, "") : sendFailure(caller, { reason: "no_route" });
     if ("allow" in found) {
@@ -47,7 +49,9 @@ export function publicListener(table: RouteTable, functions: Functions, settings
 
   return (request, response) => {
     const { path: rawPath, query } = splitTarget(request.url);
-    if (PROBES.includes(rawPath) && isRead(request)) return sendText(response, 200, "");
+    if (OWN_PATHS.includes(rawPath) && preflightOf(request)) return refusePreflight(response);
+    if (PROBES.includes(rawPath) && isRead(request))
+      return sendText(response.setHeader("vary", "Origin"), 200, "");
 
     const maySeeCauses = showCauses === "always" || (showCauses === "on-request" && asksForCauses(request));
     const caller = receive(response, maySeeCauses, settings);
