@@ -78,6 +78,7 @@ export const TENANT_RULES = {
     rule(GROUP, ["packages", "packages/status"], ["patch"]),
     rule("", ["pods/log"], ["get"]),
     rule("", ["pods"], ["list", "watch", "delete"]),
+    rule("", ["services"], ["get", "create"]),
     rule("apps", ["deployments"], ["list", "watch", "create", "patch", "delete"]),
   ],
   // Bound in a namespace, `get` reaches that Namespace alone. Its UID tells the pruner of a restore.

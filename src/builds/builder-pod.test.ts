@@ -1,11 +1,14 @@
 import type { PodSpec } from "kubernetes-types/core/v1.js";
 import { expect, test } from "vitest";
 import { settings } from "../../test/support/pod-settings.ts";
+import { Annotation } from "../api/names.ts";
 import { desiredBuilder } from "./builder-pod.ts";
+
+const annotations = { "example.com/team": "a", [Annotation.specializedFor]: "forged" };
 
 function builderOf(namespace: string, podSpecPatch?: Partial<PodSpec>, podspec?: Partial<PodSpec>) {
   const env = {
-    metadata: { namespace: "team", name: "node", uid: "1", resourceVersion: "1" },
+    metadata: { namespace: "team", name: "node", uid: "1", resourceVersion: "1", annotations },
     spec: { version: 3, runtime: { image: "node-env" }, builder: { image: "node-builder", podspec } },
   };
   return desiredBuilder(env, namespace, undefined, {
@@ -17,6 +20,11 @@ function builderOf(namespace: string, podSpecPatch?: Partial<PodSpec>, podspec?:
 test("a builder is owned by its Environment only in that one's namespace", () => {
   expect(builderOf("team").metadata!.ownerReferences).toMatchObject([{ kind: "Environment", uid: "1" }]);
   expect(builderOf("team-builds").metadata!.ownerReferences).toBeUndefined();
+});
+
+test("a builder pod has its Environment's annotations, but none that we read", () => {
+  const given = builderOf("team").spec!.template.metadata!.annotations!;
+  expect([given["example.com/team"], given[Annotation.specializedFor]]).toEqual(["a", undefined]);
 });
 
 test("the operator's patch reaches a builder pod, and the Environment's podspec comes after it", () => {

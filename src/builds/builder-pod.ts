@@ -12,7 +12,7 @@ import {
   Path,
   Port,
 } from "../api/names.ts";
-import { workloadDeployment } from "../api/pods/deployment.ts";
+import { withoutOurs, workloadDeployment } from "../api/pods/deployment.ts";
 import { fetcherContainer, fetcherVolumes, RESTRICTED, type PodSettings } from "../api/pods/fetcher.ts";
 import { mergeContainer, mergePod, patchPod } from "../api/pods/merge.ts";
 import { needsRestriction } from "../api/pods/trouble.ts";
@@ -57,6 +57,7 @@ export function desiredBuilder(
   const matchLabels = { [Label.executorType]: "builder", [ENVIRONMENT_LABEL]: name };
   const labels = { ...matchLabels, envNamespace: namespace, owner: "buildermgr" };
   const annotations = {
+    ...withoutOurs(env.metadata.annotations),
     [Annotation.environmentRevision]: builderRevision(env),
     ...(key && { [KeyAnnotation.builderKey]: fingerprintOf(key) }),
   };

@@ -17,6 +17,7 @@ import type { Reconciler } from "../kube/work-queue.ts";
 import type { KeyedContext } from "../tenancy/component.ts";
 import { followBuilderKeys, hasBuilderKey } from "./builder-keys.ts";
 import { builderRef, builderRevision, desiredBuilder, ENVIRONMENT_LABEL, hasBuilder } from "./builder-pod.ts";
+import { ensureBuilderService } from "./builder-service.ts";
 
 /** Keeps one builder pod for each Environment that has a builder image, where its tenant's builders run. */
 export class Builders {
@@ -28,6 +29,8 @@ export class Builders {
   readonly #busyPods: (environment: Ref) => Pod[];
   /** By Environment: why Kubernetes refuses its Deployment. */
   readonly #refusals = new Map<string, string>();
+  /** By Environment: the UID of the Deployment whose Service has been seen to. */
+  readonly #published = new Map<string, string>();
   /** Pods by UID that are to be replaced once they have no build. */
   readonly #retired = new Set<string>();
   readonly #listeners: ((environment: Ref) => void)[] = [];
@@ -152,7 +155,7 @@ export class Builders {
   readonly reconcile: Reconciler = async (ref, signal) => {
     const { kube, tenants } = this.#context;
     const [tenant, env] = [tenants.get(ref.namespace), this.environments.get(ref)];
-    if (!env || !hasBuilder(env)) this.#refusals.delete(keyOf(ref));
+    if (!env || !hasBuilder(env)) for (const map of [this.#refusals, this.#published]) map.delete(keyOf(ref));
     if (!tenant || !this.environments.isSynced(ref.namespace)) return undefined;
 
     const namespace = tenant.builderNamespace;
@@ -177,6 +180,10 @@ export class Builders {
     if (refusal) this.#refusals.set(keyOf(ref), refusal);
     else this.#refusals.delete(keyOf(ref));
     if (refusal !== before) this.#announce(ref);
+    if (current && !isDeleting(current) && this.#published.get(keyOf(ref)) !== current.metadata.uid) {
+      await ensureBuilderService(kube, current, signal);
+      this.#published.set(keyOf(ref), current.metadata.uid);
+    }
     if (this.#busyPods(ref).length > 0) return { againInMs: 2 * SECOND };
     return refusal ? { againInMs: MINUTE / 4 } : undefined;
   };

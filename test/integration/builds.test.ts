@@ -4,8 +4,8 @@ import { afterAll, beforeAll, expect, test } from "vitest";
 import { Environments, Functions, Packages, type Package } from "../../src/api/kinds.ts";
 import { AUTH_SECRET } from "../../src/api/names.ts";
 import { zipFiles } from "../../src/base/zip.ts";
-import { Deployments, Secrets } from "../../src/kube/kinds.ts";
-import type { Ref, Stored } from "../../src/kube/objects.ts";
+import { Deployments, Secrets, Services } from "../../src/kube/kinds.ts";
+import { selector, type Ref, type Stored } from "../../src/kube/objects.ts";
 import { answering, PYTHON_IMAGE } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary, withoutPython } from "../support/fixtures.ts";
@@ -72,6 +72,23 @@ beforeAll(async () => {
   await cluster.environment(namespace, "node", { builder });
 });
 afterAll(() => cluster.dropTenant(namespace));
+
+test("a builder has a Service that selects its pod, and is replaced along with its Deployment", async () => {
+  const onlyService = (not?: string) =>
+    eventually(async () => {
+      const { items } = await kube.list(Services, { namespace: away });
+      expect(items.map(({ metadata }) => metadata.name)).toEqual([expect.stringMatching(/^node-/)]);
+      expect(items[0]!.metadata.name).not.toBe(not);
+      return items[0]!;
+    });
+  const first = await onlyService();
+  await eventually(async () =>
+    expect(await cluster.pods(away, selector(first.spec!.selector!))).toHaveLength(1),
+  );
+  await kube.delete(Deployments, { namespace: away, name: "builder-node" });
+  await onlyService(first.metadata.name);
+  await eventually(async () => expect(await cluster.pods(away)).toHaveLength(1));
+});
 
 test("a source is built in the builder namespace, which is left with no scratch files", async () => {
   await cluster.clad(

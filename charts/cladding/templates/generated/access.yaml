@@ -755,6 +755,13 @@ rules:
       - watch
       - delete
   - apiGroups:
+      - ""
+    resources:
+      - services
+    verbs:
+      - get
+      - create
+  - apiGroups:
       - apps
     resources:
       - deployments
