@@ -111,6 +111,9 @@ spec:
                         description: The Secret's name.
                     required:
                       - name
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys:
+                    - name
                 configmaps:
                   nullable: true
                   description: ConfigMaps that appear as files under /configs/<namespace>/<name>/.
@@ -129,6 +132,9 @@ spec:
                         description: The ConfigMap's name.
                     required:
                       - name
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys:
+                    - name
                 resources:
                   type: object
                   properties:

@@ -131,7 +131,7 @@ spec:
                       description: An OCI image that holds the content.
                   x-kubernetes-validations:
                     - rule: "!has(self.oci) || self.?url.orValue('') == ''"
-                      message: give url or oci, not both
+                      message: give at most one of literal, url, or oci
                   description: What the builder is given.
                 deployment:
                   type: object
@@ -196,7 +196,7 @@ spec:
                       description: An OCI image that holds the content.
                   x-kubernetes-validations:
                     - rule: "!has(self.oci) || self.?url.orValue('') == ''"
-                      message: give url or oci, not both
+                      message: give at most one of literal, url, or oci
                   description: "What the runtime is given: one file, or a zip."
                 buildcmd:
                   type: string

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import * as kinds from "../../src/api/kinds.ts";
 import type { Kind, KubeObject } from "../../src/kube/objects.ts";
-import { cluster } from "../support/fixtures.ts";
+import { cluster, files } from "../support/fixtures.ts";
 
 type Loose = KubeObject & { spec: object };
 
@@ -209,7 +209,11 @@ test.each<[string, Kind, object]>([
     kinds.Environments,
     runtime({ container: { securityContext: { capabilities: { add: ["SYS_ADMIN"] } } } }),
   ],
-  ["not both", kinds.Packages, { environment: here, deployment: { url: "http://x", oci: { image: "x" } } }],
+  [
+    "at most one of literal, url, or oci",
+    kinds.Packages,
+    { environment: here, deployment: { url: "http://x", oci: { image: "x" } } },
+  ],
   [
     "must be sha256",
     kinds.Packages,
@@ -249,4 +253,20 @@ test("kubectl shows columns and descriptions", async () => {
     /READY +REASON +AGE\nhello +node +True +Available/,
   );
   expect(await cluster.kubectl("explain function.spec.requestsPerPod")).toContain("at a time");
+});
+
+test.each(["secrets", "configmaps"])("two managers can each apply their own entry of %s", async (field) => {
+  const metadata = { namespace: "default", name: `shared-${field}` };
+  for (const name of ["first", "second"]) {
+    const spec = { ...fn, [field]: [{ name }] };
+    const path = files.file(
+      "fn.json",
+      JSON.stringify({ apiVersion: "fission.io/v1", kind: "Function", metadata, spec }),
+    );
+    await cluster.kubectl(`apply --server-side --field-manager ${name} -f`, path);
+  }
+  expect((await cluster.kube.get(kinds.Functions, metadata))!.spec).toMatchObject({
+    [field]: [{ name: "first" }, { name: "second" }],
+  });
+  await cluster.kube.delete(kinds.Functions, metadata);
 });

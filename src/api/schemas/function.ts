@@ -18,6 +18,7 @@ const references = (kind: string) =>
   z
     .array(z.object({ namespace: ownNamespace, name: subdomain(`The ${kind}'s name.`) }))
     .max(256)
+    .meta({ "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"] })
     .nullable();
 
 const FIXED_SCALE = "!(self.?ExecutorType.orValue('') in ['newdeploy', 'container'])";

@@ -51,7 +51,7 @@ const archive = z
     checksum: checksum.optional(),
     oci: oci.describe("An OCI image that holds the content.").optional(),
   })
-  .meta(rules(["!has(self.oci) || self.?url.orValue('') == ''", "give url or oci, not both"]));
+  .meta(rules(["!has(self.oci) || self.?url.orValue('') == ''", "give at most one of literal, url, or oci"]));
 
 export const packageSpec = z.object({
   environment: environmentReference,
