@@ -75,7 +75,7 @@ async function writeImages(dir: string, suites: Suite[]): Promise<void> {
   const node = process.env.E2E_NODE_PROGRAM ?? process.execPath;
   for (const name of IMAGES) {
     const isShared = name === "cladding" || name === "node-env";
-    if (!isShared && !suites.includes("install")) continue;
+    if (!isShared && suites.every((suite) => suite === "takeover")) continue;
     // With the chart's own tag too, so that the command that `clad upgrade check` prints runs as it is.
     const tags = ["e2e", "next", VERSION].map((tag) => `localhost/${name}:${tag}`);
     await buildImage(name, { tags, node, output: join(dir, isShared ? "shared" : "install", `${name}.tar`) });
@@ -104,7 +104,11 @@ async function onOwnNodes(): Promise<number> {
   try {
     await writeImages(images.dir, suites);
     const statuses = suites.map((suite) =>
-      onNewNode(suite, [join(images.dir, "shared"), join(images.dir, suite)], bin),
+      onNewNode(
+        suite,
+        ["shared", suite === "takeover" ? suite : "install"].map((name) => join(images.dir, name)),
+        bin,
+      ),
     );
     return Math.max(...statuses);
   } finally {

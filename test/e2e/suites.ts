@@ -1,12 +1,19 @@
-/** Each suite has a node to itself. The takeover needs one that Cladding has never been on. */
+/** Each suite has a node to itself, on which Cladding has never been. */
 import { readdirSync } from "node:fs";
 
-const SUITES = ["install", "takeover"] as const;
+const SUITES = ["install", "takeover", "stock"] as const;
 export type Suite = (typeof SUITES)[number];
+
+function suiteOf(file: string): Suite {
+  if (file.includes("takeover")) return "takeover";
+  // Without Fission's programs these files only say that they are skipped, which is not worth a node.
+  const { FISSION_CLI, FISSION_SUITE } = process.env;
+  return file.startsWith("8-stock") && (FISSION_CLI || FISSION_SUITE) ? "stock" : "install";
+}
 
 export function filesOf(suite: string): string[] {
   return readdirSync("test/e2e")
-    .filter((name) => name.endsWith(".test.ts") && name.includes("takeover") === (suite === "takeover"))
+    .filter((name) => name.endsWith(".test.ts") && suiteOf(name) === suite)
     .map((name) => `test/e2e/${name}`);
 }
 
