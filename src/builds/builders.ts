@@ -180,13 +180,16 @@ export class Builders {
     if (refusal) this.#refusals.set(keyOf(ref), refusal);
     else this.#refusals.delete(keyOf(ref));
     if (refusal !== before) this.#announce(ref);
-    if (current && !isDeleting(current) && this.#published.get(keyOf(ref)) !== current.metadata.uid) {
-      await ensureBuilderService(kube, current, signal);
-      this.#published.set(keyOf(ref), current.metadata.uid);
-    }
+    await this.#publish(ref, current, signal);
     if (this.#busyPods(ref).length > 0) return { againInMs: 2 * SECOND };
     return refusal ? { againInMs: MINUTE / 4 } : undefined;
   };
+
+  async #publish(ref: Ref, builder: Stored<Deployment> | undefined, signal: AbortSignal): Promise<void> {
+    if (!builder || isDeleting(builder) || this.#published.get(keyOf(ref)) === builder.metadata.uid) return;
+    await ensureBuilderService(this.#context.kube, builder, signal);
+    this.#published.set(keyOf(ref), builder.metadata.uid);
+  }
 
   #keyOf(env: Environment): Buffer | undefined {
     return this.#context.keys?.("builder", namespaceOf(env))[0];

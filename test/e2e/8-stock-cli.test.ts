@@ -283,7 +283,7 @@ describe.runIf(program && ownNode)("the stock CLI (needs FISSION_CLI)", () => {
     const password = secretValue(
       await kube.get(Secrets, { namespace: "cladding", name: "router" }),
       "password",
-    )!;
+    )!.toString();
     const token = (await fission("token create --username admin --password", password)).trim();
     expect((await tryFission("version")).stdout).not.toMatch(/server:.*Version: v\d/s);
     expect((await tryFission("version", { FISSION_AUTH_TOKEN: token })).stdout).toMatch(
