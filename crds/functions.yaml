@@ -94,7 +94,7 @@ spec:
                   nullable: true
                   description: Secrets that appear as files under /secrets/<namespace>/<name>/.
                   x-kubernetes-validations:
-                    - rule: self.all(s, !(s.name in ["fission-internal-auth","fission-internal-auth-keys"]))
+                    - rule: self.all(s, !(s.name in ["fission-internal-auth","fission-internal-auth-keys","cladding-connector-tokens"]))
                       message: the Secrets that hold Cladding's own keys cannot be given to a function
                   maxItems: 256
                   type: array

@@ -492,6 +492,21 @@ spec:
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys:
                     - type
+                connectorGrants:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      function:
+                        type: string
+                        description: The function that it may call.
+                      tokenSha256:
+                        type: string
+                        description: The digest of its token.
+                    required:
+                      - function
+                      - tokenSha256
+                  description: "KEDA: what the routers let the connector do. There are several while its pods are replaced."
               default:
                 conditions:
                   - type: Ready

@@ -109,6 +109,10 @@ const values = section({
   }),
   tenantController: section({ ...component, seedExistingNamespaces: z.boolean() }),
   triggers: section(component).optional(),
+  mqt_keda: section({
+    enabled: flag,
+    connector_images: z.record(z.string(), section({ image: text, tag: quantity }).nullish()).nullish(),
+  }).nullish(),
   mcp: section({
     enabled: flag,
     port: port.nullish(),

@@ -205,6 +205,20 @@ triggers:
   resources:
     requests: { cpu: 10m, memory: 64Mi }
 
+mqt_keda:
+  # Makes connectors for MessageQueueTriggers with mqtkind keda. Those need KEDA itself; see docs/keda.md.
+  enabled: true
+  # The connector for each kind of broker.
+  connector_images:
+    kafka: { image: ghcr.io/fission/keda-kafka-http-connector, tag: v0.20 }
+    rabbitmq: { image: ghcr.io/fission/keda-rabbitmq-http-connector, tag: v0.17 }
+    awskinesis: { image: ghcr.io/fission/keda-aws-kinesis-http-connector, tag: v0.19 }
+    aws_sqs: { image: ghcr.io/fission/keda-aws-sqs-http-connector, tag: v0.20 }
+    nats_steaming: { image: ghcr.io/fission/keda-nats-streaming-http-connector, tag: v0.20 }
+    nats_jetstream: { image: ghcr.io/fission/keda-nats-jetstream-http-connector, tag: v0.12 }
+    gcp_pubsub: { image: ghcr.io/fission/keda-gcp-pubsub-http-connector, tag: v0.14 }
+    redis: { image: ghcr.io/fission/keda-redis-http-connector, tag: v0.10 }
+
 mcp:
   # Has the triggers' pods serve Functions with spec.tool as MCP tools, behind the Service mcp. See docs/mcp.md.
   enabled: false

@@ -5,6 +5,7 @@ import { CanaryConfigs, Propagations, QueueTriggers, TimeTriggers, WatchTriggers
 import {
   accountName,
   AUTH_SECRET,
+  CONNECTOR_TOKENS,
   GROUP,
   Label,
   PROPAGATION_GROUP,
@@ -58,6 +59,8 @@ export const TENANT_RULES = {
   ],
   router: [
     rule(GROUP, ["functions", "httptriggers"], READ),
+    // For the tokens of KEDA connectors.
+    rule(GROUP, [QueueTriggers.plural], ["list", "watch"]),
     rule(GROUP, ["httptriggers/status"], ["patch"]),
     rule("", ["pods"], ["list", "watch"]),
   ],
@@ -94,9 +97,15 @@ export const TENANT_RULES = {
     rule(GROUP, ["functions/status"], ["patch"]),
     // A canary moves its route's weights.
     rule(GROUP, ["httptriggers"], ["patch"]),
+    // KEDA connectors.
+    rule("apps", ["deployments"], [...READ, "create", "update", "delete"]),
+    rule("keda.sh", ["scaledobjects", "triggerauthentications"], [...READ, "create", "update", "delete"]),
+    rule("", ["secrets"], [...READ, "create", "patch"], [CONNECTOR_TOKENS]),
     // What a KubernetesWatchTrigger can watch.
     rule("", ["pods", "services", "replicationcontrollers"], ["list", "watch"]),
     rule("batch", ["jobs"], ["list", "watch"]),
+    // The credentials for a broker.
+    rule("", ["secrets"], ["get"]),
   ],
   propagator: [
     // The release before writes with `update`, and its pods run on through an upgrade.

@@ -9,6 +9,7 @@ import { canarySpec, canaryStatus } from "./schemas/canary.ts";
 import { environmentSpec } from "./schemas/environment.ts";
 import {
   queueTriggerSpec,
+  queueTriggerStatus,
   timeTriggerSpec,
   watchTriggerSpec,
   watchTriggerStatus,
@@ -114,6 +115,7 @@ const DEFINITIONS: Definition[] = [
     kind: kinds.QueueTriggers,
     description: "Calls a function for each message of a topic.",
     spec: queueTriggerSpec,
+    status: queueTriggerStatus,
     unseenStatus: NOT_SERVED,
     columns: { Queue: ".spec.messageQueueType", Topic: ".spec.topic", ...CALLS },
   },

@@ -7,6 +7,7 @@ import type { canarySpec, canaryStatus } from "./schemas/canary.ts";
 import type { environmentSpec } from "./schemas/environment.ts";
 import type {
   queueTriggerSpec,
+  queueTriggerStatus,
   timeTriggerSpec,
   watchTriggerSpec,
   watchTriggerStatus,
@@ -29,7 +30,7 @@ export type Package = Resource<typeof packageSpec, typeof packageStatus>;
 export type HttpTrigger = Resource<typeof httpTriggerSpec, typeof httpTriggerStatus>;
 export type TimeTrigger = Resource<typeof timeTriggerSpec>;
 export type WatchTrigger = Resource<typeof watchTriggerSpec, typeof watchTriggerStatus>;
-export type QueueTrigger = Resource<typeof queueTriggerSpec>;
+export type QueueTrigger = Resource<typeof queueTriggerSpec, typeof queueTriggerStatus>;
 export type CanaryConfig = Resource<typeof canarySpec, typeof canaryStatus>;
 export type FissionTenant = Resource<typeof tenantSpec, typeof tenantStatus>;
 

@@ -22,6 +22,8 @@ export const Label = {
   runsIn: "runs-in.cladding.dev/",
   /** On a ConfigMap of the ledger: its topic. */
   ledger: "cladding.dev/ledger",
+  /** On the objects and pods of a KEDA trigger: its name. */
+  connector: "cladding.dev/connector",
   executorType: "executorType",
   environmentName: "environmentName",
   environmentNamespace: "environmentNamespace",
@@ -82,6 +84,8 @@ export const Annotation = {
   drainUntil: "cladding.dev/drain-until",
   /** The `functionTimeout` at the time a pod was specialized, for when its Function is gone. */
   requestTimeout: "cladding.dev/request-timeout",
+  /** On a KEDA connector's pod: the start of its token's digest. */
+  connectorToken: "cladding.dev/connector-token",
   /** On a Service: where it can be reached from outside the cluster without the API server's proxy. */
   directUrl: "cladding.dev/direct-url",
 } as const;
@@ -115,8 +119,11 @@ export const Path = {
 /** Holds the master key in the control plane's namespace, and a tenant's own keys in its namespace. */
 export const AUTH_SECRET = "fission-internal-auth";
 
+/** In a tenant: the token of each KEDA connector, under its trigger's name. */
+export const CONNECTOR_TOKENS = "cladding-connector-tokens";
+
 /** No function or pod spec may name these. */
-export const RESERVED_SECRETS = [AUTH_SECRET, `${AUTH_SECRET}-keys`];
+export const RESERVED_SECRETS = [AUTH_SECRET, `${AUTH_SECRET}-keys`, CONNECTOR_TOKENS];
 
 export const SYSTEM_NAMESPACES = ["kube-system", "kube-public", "kube-node-lease"];
 

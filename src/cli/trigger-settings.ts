@@ -4,11 +4,15 @@ import { mountedPath } from "../base/pod-root.ts";
 import { SECOND } from "../base/time.ts";
 import type { TriggerSettings } from "../triggers/component.ts";
 import type { McpSettings } from "../triggers/mcp/tools.ts";
-import { flagSetting, secondsSetting, textSetting } from "./settings.ts";
+import { flagSetting, objectSetting, secondsSetting, textSetting } from "./settings.ts";
 
 export function triggerSettings(): TriggerSettings {
   return {
     routerPort: Number(textSetting("CLADDING_ROUTER_INTERNAL_PORT", String(Port.routerInternal))),
+    keda: {
+      images: objectSetting("CLADDING_CONNECTOR_IMAGES"),
+      pullPolicy: textSetting("CONNECTOR_IMAGE_PULL_POLICY", "IfNotPresent"),
+    },
     mcp: flagSetting("CLADDING_MCP", false) ? mcpSettings() : undefined,
   };
 }

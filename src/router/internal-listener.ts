@@ -6,6 +6,8 @@ import { NAMESPACE_HEADER } from "../auth/sign.ts";
 import { verificationOf, verifiedJson, type Candidate } from "../auth/verify.ts";
 import { bodyOf, HttpError, sendJson, splitTarget, type Handler } from "../base/http-server.ts";
 import { MIB, readAll, TooLargeError } from "../base/streams.ts";
+import { keyOf, type Ref } from "../kube/objects.ts";
+import { withoutOrigin, type ConnectorGrants } from "./connectors.ts";
 import { preflightOf, refusePreflight } from "./cors.ts";
 import { sendFailure } from "./failures.ts";
 import { invoke, receive, type Functions, type Reporting } from "./invoke.ts";
@@ -14,15 +16,16 @@ import type { RouteTable } from "./route-table.ts";
 
 const BODY_LIMIT = 64 * MIB;
 
-/** Serves every Function by name, to callers that hold the `router-internal` key or that of the Function's tenant. */
+/** Serves every Function by name, to those with the `router-internal` key, its tenant's key or its connector's token. */
 export function internalListener(
-  functions: Functions & { table: Pick<RouteTable, "get"> },
+  functions: Functions & { table: Pick<RouteTable, "get">; grantsOf: ConnectorGrants },
   keys: MasterKeyring | undefined,
   reporting: Reporting,
 ): Handler {
-  const { fleet, table } = functions;
+  const { fleet, table, grantsOf } = functions;
   return async (request, response) => {
     if (preflightOf(request)) return refusePreflight(response);
+    request.url = withoutOrigin(request.url);
     const { path, query } = splitTarget(request.url);
     if (path === USAGE_PATH) {
       const { retire, windowMs } = await verifiedJson(request, keys?.("router-internal"));
@@ -39,14 +42,16 @@ export function internalListener(
 
     const caller = receive(response, true, reporting);
     try {
+      const granted = grantsOf(request);
       // The signature covers the body, so none of it is passed on before all of it is here.
-      const verification = verificationOf(request, keys?.("router-internal"));
+      const verification =
+        granted.length > 0 ? undefined : verificationOf(request, keys?.("router-internal"));
       const accepted = keys ? signers(request, keys) : [];
       const body = await readAll(bodyOf(request), BODY_LIMIT);
       const tenant = verification?.update(body).match(accepted).namespace;
-      const target = internalTargets(path).find(
-        ({ fn }) => (tenant === undefined || fn.namespace === tenant) && fleet.dispatcherFor(fn),
-      );
+      const mayCall = (fn: Ref) =>
+        granted.length > 0 ? granted.includes(keyOf(fn)) : tenant === undefined || fn.namespace === tenant;
+      const target = internalTargets(path).find(({ fn }) => mayCall(fn) && fleet.dispatcherFor(fn));
       invoke(caller, functions, { fn: target?.fn, path: target?.rest ?? "/", query, params: [], body });
     } catch (error) {
       if (error instanceof TooLargeError)

@@ -1,8 +1,10 @@
+import { QueueTriggers } from "../api/kinds.ts";
 import { Port } from "../api/names.ts";
 import { listen, type Handler } from "../base/http-server.ts";
 import { sleep } from "../base/time.ts";
 import type { KeyedContext, Running } from "../tenancy/component.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
+import { connectorGrants, trimToGrants } from "./connectors.ts";
 import type { ExposureSettings } from "./exposure/exposer.ts";
 import { Fleet } from "./fleet.ts";
 import { Gate } from "./gate.ts";
@@ -27,11 +29,12 @@ export async function startRouter(
   const { network, keys, log } = context;
   const fleet = new Fleet(context);
   const gate = new Gate(context);
+  const queues = context.tenants.follow(QueueTriggers, trimToGrants);
   const routing = await followTriggers(context, fleet.functions, {
     loginPath: settings.tokens?.loginPath,
     exposure,
   });
-  await whenSynced(fleet.pods);
+  await whenSynced(fleet.pods, queues);
 
   const serving = { ...settings, accessLog: displayAccessLog ? log : undefined };
   const open = (port: number, handler: Handler) =>
@@ -39,7 +42,7 @@ export async function startRouter(
   // The executor learns of our requests through the internal listener, so it opens first and closes last.
   const internal = await open(
     Port.routerInternal,
-    internalListener({ fleet, gate, table: routing.table }, keys, serving),
+    internalListener({ fleet, gate, table: routing.table, grantsOf: connectorGrants(queues) }, keys, serving),
   );
   const external = await open(Port.routerPublic, publicListener(routing.table, { fleet, gate }, serving));
   return {

@@ -5,7 +5,9 @@ import type { KeyedContext, Running } from "../tenancy/component.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
 import { Rollouts } from "./canary/rollouts.ts";
 import { Invoker } from "./invoker.ts";
+import { Connectors, type KedaSettings } from "./keda/connectors.ts";
 import { startTools, type McpSettings } from "./mcp/tools.ts";
+import { queueSource } from "./queues/source.ts";
 import { fissionTimerSeen, succeedFission } from "./succession.ts";
 import { Supervisor } from "./supervisor.ts";
 import { claimTicks } from "./ticks.ts";
@@ -15,6 +17,7 @@ import { watchSource } from "./watches/source.ts";
 export interface TriggerSettings {
   /** Of the Service router-internal. */
   routerPort: number;
+  keda: KedaSettings;
   /** Absent when MCP is off. */
   mcp?: McpSettings;
 }
@@ -30,7 +33,16 @@ export async function startTriggers(context: KeyedContext, settings: TriggerSett
   const functions = tenants.follow(Functions);
   const timers = new Timers({ invoker, log, claim: (until) => claimTicks(context, until) });
   const watches = new Supervisor(context, functions, watchSource(kube, invoker));
-  const supervisors = [new Supervisor(context, functions, timers), watches];
+  const queues = new Supervisor(
+    context,
+    functions,
+    queueSource((job): Promise<void> => connectors.run(job)),
+  );
+  const connectors = new Connectors(context, queues.triggers, {
+    ...settings.keda,
+    routerPort: settings.routerPort,
+  });
+  const supervisors = [new Supervisor(context, functions, timers), watches, queues];
   const rollouts = new Rollouts(context);
   const inheritedAt = fissionTimerSeen(context);
 
@@ -42,7 +54,7 @@ export async function startTriggers(context: KeyedContext, settings: TriggerSett
   let clock: Promise<void> | undefined;
   return {
     lead(term) {
-      for (const each of [...supervisors, rollouts, tools]) each.lead(term);
+      for (const each of [...supervisors, connectors, rollouts, tools]) each.lead(term);
       clock = timers.lead(term, inheritedAt());
     },
     async stop() {

@@ -107,7 +107,7 @@ export async function startListeners({
   const table = routeTable(routes);
   return {
     router: await open(publicListener(table, { fleet, gate }, all)),
-    internal: await open(internalListener({ fleet, gate, table }, keys, all)),
+    internal: await open(internalListener({ fleet, gate, table, grantsOf: () => [] }, keys, all)),
     pod: started,
     dispatcher,
     logged,

@@ -117,6 +117,17 @@ CLADDING_PRUNE_QUARANTINE: {{ $pruner.quarantineHours | default 168 | mul 3600 }
 
 {{- define "cladding.settings.triggers" -}}
 CLADDING_ROUTER_INTERNAL_PORT: {{ .Values.router.internalPort | int }}
+{{- if (.Values.mqt_keda).enabled }}
+{{- $types := dict "awskinesis" "aws-kinesis-stream" "aws_sqs" "aws-sqs-queue" "nats_steaming" "stan" "nats_jetstream" "nats-jetstream" "gcp_pubsub" "gcp-pubsub" }}
+{{- $images := dict }}
+{{- range $key, $connector := .Values.mqt_keda.connector_images }}
+{{- if ($connector).image }}
+{{- $_ := set $images (get $types $key | default $key) (print $connector.image ":" ($connector.tag | default "latest")) }}
+{{- end }}
+{{- end }}
+CLADDING_CONNECTOR_IMAGES: {{ toJson $images | quote }}
+CONNECTOR_IMAGE_PULL_POLICY: {{ .Values.pullPolicy }}
+{{- end }}
 {{- if (.Values.mcp).enabled }}
 CLADDING_MCP: true
 CLADDING_MCP_LINGER: 5s

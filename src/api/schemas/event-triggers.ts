@@ -59,3 +59,16 @@ export const queueTriggerSpec = z.object({
   secret: text("The Secret in this namespace that holds the broker's credentials."),
   podspec: podSpec.describe("KEDA: scheduling and resources of the connector's pod.").optional(),
 });
+
+export const queueTriggerStatus = z.object({
+  ...statusFields,
+  connectorGrants: z
+    .array(
+      z.object({
+        function: z.string().describe("The function that it may call."),
+        tokenSha256: z.string().describe("The digest of its token."),
+      }),
+    )
+    .describe("KEDA: what the routers let the connector do. There are several while its pods are replaced.")
+    .optional(),
+});

@@ -82,9 +82,9 @@ async function checkObjects(kube: KubeClient, tenants: string[], values: ChartVa
     checkArchives(packages),
     checkRoutes(await read(kinds.HttpTriggers), exposurePolicy(values)),
     when(
-      connectors.length > 0 && values.flag("internalAuth.enabled", true),
+      connectors.length > 0,
       "keda-connectors",
-      `The KEDA connectors of ${connectors.length} MessageQueueTriggers sign nothing, so our router refuses them, as Fission's does.`,
+      `The KEDA connectors of ${connectors.length} MessageQueueTriggers are restarted once, with a token for their function.`,
     ),
   );
   const packagesInStorage = packages.filter((pkg) => storedUrls(pkg).length > 0).length;

@@ -1,6 +1,7 @@
 /** Makes and removes the objects of a tenant. */
 import type { Secret } from "kubernetes-types/core/v1.js";
 import { tenantBinding } from "../../api/access.ts";
+import { Label } from "../../api/names.ts";
 import { WORKLOAD_SELECTORS } from "../../api/takeover.ts";
 import { MASTER_ENTRY } from "../../auth/keys.ts";
 import { contains } from "../../base/data.ts";
@@ -92,7 +93,7 @@ export async function workloadsIn(
   controlPlane: string,
 ): Promise<{ kind: Kind; ref: Ref }[]> {
   const { kube, signal } = pass;
-  const scopes = WORKLOAD_SELECTORS.map((labelSelector) => ({
+  const scopes = [...WORKLOAD_SELECTORS, Label.connector].map((labelSelector) => ({
     namespace,
     labelSelector,
     metadataOnly: true,

@@ -632,6 +632,13 @@ rules:
   - apiGroups:
       - fission.io
     resources:
+      - messagequeuetriggers
+    verbs:
+      - list
+      - watch
+  - apiGroups:
+      - fission.io
+    resources:
       - httptriggers/status
     verbs:
       - patch
@@ -830,6 +837,41 @@ rules:
     verbs:
       - patch
   - apiGroups:
+      - apps
+    resources:
+      - deployments
+    verbs:
+      - get
+      - list
+      - watch
+      - create
+      - update
+      - delete
+  - apiGroups:
+      - keda.sh
+    resources:
+      - scaledobjects
+      - triggerauthentications
+    verbs:
+      - get
+      - list
+      - watch
+      - create
+      - update
+      - delete
+  - apiGroups:
+      - ""
+    resources:
+      - secrets
+    verbs:
+      - get
+      - list
+      - watch
+      - create
+      - patch
+    resourceNames:
+      - cladding-connector-tokens
+  - apiGroups:
       - ""
     resources:
       - pods
@@ -845,6 +887,12 @@ rules:
     verbs:
       - list
       - watch
+  - apiGroups:
+      - ""
+    resources:
+      - secrets
+    verbs:
+      - get
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -34,13 +34,13 @@ spec:
       message: "spec.secrets must stay in the object's own namespace: leave its namespace empty"
     - expression: "(has(object.spec.configmaps) && dyn(object.spec.configmaps) != null ? object.spec.configmaps : []).all(r, r[?'namespace'].orValue('') in ['', request.namespace])"
       message: "spec.configmaps must stay in the object's own namespace: leave its namespace empty"
-    - expression: variables.containers.all(list, list.all(c, c.?env.orValue([]).all(e, !(e.?valueFrom.?secretKeyRef.?name.orValue('') in ["fission-internal-auth","fission-internal-auth-keys"]))))
+    - expression: variables.containers.all(list, list.all(c, c.?env.orValue([]).all(e, !(e.?valueFrom.?secretKeyRef.?name.orValue('') in ["fission-internal-auth","fission-internal-auth-keys","cladding-connector-tokens"]))))
       message: a pod may not refer to the Secrets that hold Cladding's keys
-    - expression: variables.containers.all(list, list.all(c, c.?envFrom.orValue([]).all(e, !(e.?secretRef.?name.orValue('') in ["fission-internal-auth","fission-internal-auth-keys"]))))
+    - expression: variables.containers.all(list, list.all(c, c.?envFrom.orValue([]).all(e, !(e.?secretRef.?name.orValue('') in ["fission-internal-auth","fission-internal-auth-keys","cladding-connector-tokens"]))))
       message: a pod may not refer to the Secrets that hold Cladding's keys
-    - expression: variables.volumes.all(list, list.all(v, !(v.?secret.?secretName.orValue('') in ["fission-internal-auth","fission-internal-auth-keys"])))
+    - expression: variables.volumes.all(list, list.all(v, !(v.?secret.?secretName.orValue('') in ["fission-internal-auth","fission-internal-auth-keys","cladding-connector-tokens"])))
       message: a pod may not refer to the Secrets that hold Cladding's keys
-    - expression: variables.volumes.all(list, list.all(v, v.?projected.?sources.orValue([]).all(e, !(e.?secret.?name.orValue('') in ["fission-internal-auth","fission-internal-auth-keys"]))))
+    - expression: variables.volumes.all(list, list.all(v, v.?projected.?sources.orValue([]).all(e, !(e.?secret.?name.orValue('') in ["fission-internal-auth","fission-internal-auth-keys","cladding-connector-tokens"]))))
       message: a pod may not refer to the Secrets that hold Cladding's keys
     - expression: variables.containers.all(list, list.all(c, c.?volumeMounts.orValue([]).all(e, !(e.?name.orValue('') in ["fission-fetcher-sa-token","cladding-keys"]))))
       message: the service account token and Cladding's keys are mounted in the fetcher alone
@@ -82,13 +82,13 @@ spec:
     - name: volumes
       expression: "[object.spec.runtime, object.spec.?builder.orValue({})].map(h, h.?podspec.?volumes.orValue([]))"
   validations:
-    - expression: variables.containers.all(list, list.all(c, c.?env.orValue([]).all(e, !(e.?valueFrom.?secretKeyRef.?name.orValue('') in ["fission-internal-auth","fission-internal-auth-keys"]))))
+    - expression: variables.containers.all(list, list.all(c, c.?env.orValue([]).all(e, !(e.?valueFrom.?secretKeyRef.?name.orValue('') in ["fission-internal-auth","fission-internal-auth-keys","cladding-connector-tokens"]))))
       message: a pod may not refer to the Secrets that hold Cladding's keys
-    - expression: variables.containers.all(list, list.all(c, c.?envFrom.orValue([]).all(e, !(e.?secretRef.?name.orValue('') in ["fission-internal-auth","fission-internal-auth-keys"]))))
+    - expression: variables.containers.all(list, list.all(c, c.?envFrom.orValue([]).all(e, !(e.?secretRef.?name.orValue('') in ["fission-internal-auth","fission-internal-auth-keys","cladding-connector-tokens"]))))
       message: a pod may not refer to the Secrets that hold Cladding's keys
-    - expression: variables.volumes.all(list, list.all(v, !(v.?secret.?secretName.orValue('') in ["fission-internal-auth","fission-internal-auth-keys"])))
+    - expression: variables.volumes.all(list, list.all(v, !(v.?secret.?secretName.orValue('') in ["fission-internal-auth","fission-internal-auth-keys","cladding-connector-tokens"])))
       message: a pod may not refer to the Secrets that hold Cladding's keys
-    - expression: variables.volumes.all(list, list.all(v, v.?projected.?sources.orValue([]).all(e, !(e.?secret.?name.orValue('') in ["fission-internal-auth","fission-internal-auth-keys"]))))
+    - expression: variables.volumes.all(list, list.all(v, v.?projected.?sources.orValue([]).all(e, !(e.?secret.?name.orValue('') in ["fission-internal-auth","fission-internal-auth-keys","cladding-connector-tokens"]))))
       message: a pod may not refer to the Secrets that hold Cladding's keys
     - expression: variables.containers.all(list, list.all(c, c.?volumeMounts.orValue([]).all(e, !(e.?name.orValue('') in ["fission-fetcher-sa-token","cladding-keys"]))))
       message: the service account token and Cladding's keys are mounted in the fetcher alone

@@ -1,0 +1,151 @@
+/** The objects of a KEDA trigger, under the names that Fission gives them. */
+import type { Deployment } from "kubernetes-types/apps/v1.js";
+import type { EnvVar } from "kubernetes-types/core/v1.js";
+import { QueueTriggers, type QueueTrigger } from "../../api/kinds.ts";
+import { Annotation, CONNECTOR_TOKENS, Label } from "../../api/names.ts";
+import { workloadDeployment } from "../../api/pods/deployment.ts";
+import { RESTRICTED } from "../../api/pods/fetcher.ts";
+import { compareText, fingerprint } from "../../base/data.ts";
+import { controlledBy, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
+import type { ScaledObject, TriggerAuthentication } from "./kinds.ts";
+
+export interface Connector {
+  trigger: Stored<QueueTrigger>;
+  /** The entries of `spec.secret`, by name. */
+  secretKeys: string[];
+  image: string;
+  pullPolicy: string;
+  /** The origin of the router's internal listener: by its Service's name, and as it is dialled. */
+  router: { named: string; dialled: string };
+  tokenSha256: string;
+  restricted: boolean;
+}
+
+const TOKEN_VARIABLE = "CLADDING_CONNECTOR_TOKEN";
+
+/** Every address, and Google's name for one: that is where clouds hand out credentials. */
+const NOT_THE_ROUTER = ["0.0.0.0/0", "::/0", "metadata.google.internal"];
+
+export function authenticationRef({ namespace, name }: Ref): Ref {
+  return { namespace, name: `${name}-auth-trigger` };
+}
+
+/** It has no `replicas`, which is KEDA's. */
+export function desiredDeployment(connector: Connector): Deployment {
+  const { trigger, image, pullPolicy, tokenSha256, restricted } = connector;
+  const { name } = trigger.metadata;
+  const { nodeSelector, tolerations, affinity, runtimeClassName, containers } = trigger.spec.podspec ?? {};
+  const labels = { app: name, [Label.connector]: name };
+  const container = {
+    name,
+    image,
+    imagePullPolicy: pullPolicy,
+    env: environment(connector),
+    resources: containers?.find((each) => each.name === name)?.resources,
+    securityContext: restricted ? RESTRICTED : undefined,
+  };
+  const template = {
+    // A process reads its environment once, so a new token needs new pods.
+    metadata: { labels, annotations: { [Annotation.connectorToken]: tokenSha256.slice(0, 16) } },
+    spec: {
+      automountServiceAccountToken: false,
+      containers: [container],
+      nodeSelector,
+      tolerations,
+      affinity,
+      runtimeClassName,
+    },
+  };
+  const spec = { selector: { matchLabels: { app: name } }, template };
+  return workloadDeployment({
+    ref: refOf(trigger),
+    labels,
+    spec,
+    restricted,
+    owner: [QueueTriggers, trigger],
+  });
+}
+
+export function desiredScaledObject({ trigger }: Connector): ScaledObject {
+  const { pollingInterval, cooldownPeriod, minReplicaCount, maxReplicaCount, ...queue } = trigger.spec;
+  const ref = refOf(trigger);
+  return childOf(trigger, ref, {
+    scaleTargetRef: { name: ref.name },
+    pollingInterval,
+    cooldownPeriod,
+    minReplicaCount,
+    maxReplicaCount,
+    triggers: [
+      {
+        type: queue.messageQueueType ?? "",
+        metadata: queue.metadata ?? {},
+        authenticationRef: queue.secret ? { name: authenticationRef(ref).name } : undefined,
+      },
+    ],
+  });
+}
+
+export function desiredAuthentication({ trigger, secretKeys }: Connector): TriggerAuthentication | undefined {
+  const { secret: name } = trigger.spec;
+  if (!name) return undefined;
+  const secretTargetRef = secretKeys.map((key) => ({ parameter: key, name, key }));
+  return childOf(trigger, authenticationRef(refOf(trigger)), { secretTargetRef });
+}
+
+function childOf<Spec>(trigger: Stored<QueueTrigger>, ref: Ref, spec: Spec) {
+  const metadata = {
+    ...ref,
+    labels: { [Label.connector]: trigger.metadata.name },
+    annotations: { [Annotation.specDigest]: fingerprint(spec) },
+    ownerReferences: controlledBy(QueueTriggers, trigger),
+  };
+  return { metadata, spec };
+}
+
+/**
+ * Connectors write HTTP_ENDPOINT into their logs and error topics, so the token cannot be part of it.
+ * Instead the router is their proxy, and Go sends that address's password as Proxy-Authorization.
+ */
+function environment({ trigger, secretKeys, router }: Connector): EnvVar[] {
+  const { spec, metadata } = trigger;
+  const settings = Object.entries(spec.metadata ?? {}).sort(([a], [b]) => compareText(a, b));
+  const brokers = settings.flatMap(
+    ([, value]) => (/^http:/i.test(value) && URL.parse(value)?.hostname) || [],
+  );
+  const given = [
+    ...Object.entries({
+      TOPIC: spec.topic,
+      ERROR_TOPIC: spec.errorTopic,
+      RESPONSE_TOPIC: spec.respTopic,
+      SOURCE_NAME: metadata.name,
+      MAX_RETRIES: String(spec.maxRetries ?? 0),
+      // A connector does not start without one.
+      CONTENT_TYPE: spec.contentType || "application/json",
+      NO_PROXY: [...new Set([...NOT_THE_ROUTER, ...brokers])].join(","),
+    }).map(([name, value]) => literal(name, value)),
+    ...settings.map(([key, value]) => literal(variableFor(key), value)),
+    ...secretKeys.map((key) => fromSecret(variableFor(key), spec.secret ?? "", key)),
+  ];
+  const path = `/fission-function/${namespaceOf(trigger)}/${spec.functionref?.name ?? ""}`;
+  const ours = [
+    literal("HTTP_ENDPOINT", router.named + path),
+    fromSecret(TOKEN_VARIABLE, CONNECTOR_TOKENS, metadata.name),
+    { name: "HTTP_PROXY", value: router.dialled.replace("//", `//connector:$(${TOKEN_VARIABLE})@`) },
+  ];
+  const overridable = given.filter(({ name }) => !ours.some((each) => each.name === name));
+  return [...new Map(overridable.map((each) => [each.name, each])).values(), ...ours];
+}
+
+/** Escaped, or the kubelet would expand `$(NAME)` and halve `$$`. */
+function literal(name: string, value: string | undefined): EnvVar {
+  return { name, value: value?.replace(/\$(?=[$(])/g, () => "$$") };
+}
+
+function fromSecret(variable: string, name: string, key: string): EnvVar {
+  return { name: variable, valueFrom: { secretKeyRef: { name, key } } };
+}
+
+/** `queueURL` becomes `QUEUE_URL`. */
+function variableFor(key: string): string {
+  return key.replace(/(?<=[a-z\d])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])/g, "_").toUpperCase();
+}

@@ -1,0 +1,43 @@
+/** A connector's token is an entry of one Secret in its tenant. The router knows it from the trigger's status. */
+import { randomBytes } from "node:crypto";
+import type { Deployment } from "kubernetes-types/apps/v1.js";
+import type { QueueTrigger } from "../../api/kinds.ts";
+import { CONNECTOR_TOKENS } from "../../api/names.ts";
+import { contains } from "../../base/data.ts";
+import { manifest, Secrets } from "../../kube/kinds.ts";
+import { secretValue, type Ref } from "../../kube/objects.ts";
+import type { Pass } from "./children.ts";
+
+export type Grant = NonNullable<NonNullable<QueueTrigger["status"]>["connectorGrants"]>[number];
+
+const MOST_GRANTS = 8;
+
+export async function ensureToken({ kube, signal }: Pass, { namespace, name }: Ref): Promise<string> {
+  const ref = { namespace, name: CONNECTOR_TOKENS };
+  const secret = await kube.get(Secrets, ref, { signal });
+  const kept = secretValue(secret, name)?.toString() ?? "";
+  if (/^[0-9a-f]{64}$/.test(kept)) return kept;
+
+  // Applied, because RBAC cannot confine a plain `create` to one name.
+  if (!secret) await kube.apply(manifest(Secrets, { metadata: ref }), { signal });
+  const token = randomBytes(32).toString("hex");
+  await kube.patch(Secrets, ref, { data: { [name]: Buffer.from(token).toString("base64") } }, { signal });
+  return token;
+}
+
+export async function dropToken({ kube, signal }: Pass, { namespace, name }: Ref): Promise<void> {
+  const ref = { namespace, name: CONNECTOR_TOKENS };
+  if (secretValue(await kube.get(Secrets, ref, { signal }), name))
+    await kube.patch(Secrets, ref, { data: { [name]: null } }, { signal });
+}
+
+/** Pods of an earlier template go on with their own token and function until they have been replaced. */
+export function grantsDuring(wanted: Grant, earlier: Grant[], hasOldPods: boolean): Grant[] {
+  const others = hasOldPods ? earlier.filter((each) => !contains(each, wanted)) : [];
+  // The oldest stays, since a rollout that is stuck leaves those pods running.
+  return [wanted, ...others.slice(1 - MOST_GRANTS)];
+}
+
+export function hasRolledOut({ metadata, status = {} }: Deployment): boolean {
+  return status.observedGeneration === metadata?.generation && status.updatedReplicas === status.replicas;
+}

@@ -1,0 +1,304 @@
+/** KEDA triggers, with these tests in the place of its operator. Set KEDA_CRDS to a file or folder of KEDA's own CRDs. */
+import { request as httpRequest, type IncomingMessage } from "node:http";
+import { once } from "node:events";
+import type { Deployment } from "kubernetes-types/apps/v1.js";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { FissionTenants, QueueTriggers, type QueueTrigger } from "../../src/api/kinds.ts";
+import { AUTH_SECRET, CONNECTOR_TOKENS } from "../../src/api/names.ts";
+import { readAll } from "../../src/base/streams.ts";
+import { Deployments, Secrets } from "../../src/kube/kinds.ts";
+import { clusterRef, secretValue, type Kind, type KubeObject } from "../../src/kube/objects.ts";
+import { ScaledObjects, TriggerAuthentications } from "../../src/triggers/keda/kinds.ts";
+import { answering } from "../support/cluster.ts";
+import { eventually } from "../support/eventually.ts";
+import { cluster, files, summary } from "../support/fixtures.ts";
+import { auditLog, writesIn } from "../support/observe.ts";
+
+const { kube } = cluster;
+const namespace = "keda";
+const IMAGE = "example.com/connector:1";
+const HEADERS = `module.exports = async ({ request }) => ({ status: 200, body: request.headers });`;
+
+const smallCrd = ({ kind, plural }: Kind) => `---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: { name: ${plural}.keda.sh }
+spec:
+  group: keda.sh
+  scope: Namespaced
+  names: { kind: ${kind}, plural: ${plural} }
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: { status: {} }
+      schema: { openAPIV3Schema: { type: object, x-kubernetes-preserve-unknown-fields: true } }
+`;
+const CRDS =
+  process.env.KEDA_CRDS ??
+  files.file("crds.yaml", [ScaledObjects, TriggerAuthentications].map(smallCrd).join(""));
+
+const at = (name: string) => ({ namespace, name });
+const binding = (name: string, reason: string) =>
+  cluster.reason(QueueTriggers, at(name), reason, "BindingReady");
+const change = (name: string, spec: object) => kube.patch(QueueTriggers, at(name), { spec });
+const scale = (name: string, replicas: number) => kube.patch(Deployments, at(name), { spec: { replicas } });
+
+const create = (name: string, spec: Partial<QueueTrigger["spec"]> = {}) =>
+  kube.create(QueueTriggers, {
+    metadata: at(name),
+    spec: {
+      mqtkind: "keda",
+      messageQueueType: "kafka",
+      topic: "in",
+      functionref: { type: "name", name: "own" },
+      ...spec,
+    },
+  });
+
+const existing = <T extends KubeObject>(kind: Kind<T>, name: string) =>
+  eventually(async () => (await kube.get(kind, at(name))) ?? expect.fail(`no ${kind.kind} ${name}`));
+
+const gone = (kind: Kind, name: string) =>
+  eventually(async () => expect(await kube.get(kind, at(name))).toBeUndefined());
+
+const containerOf = ({ spec }: Deployment) => spec!.template.spec!.containers[0]!;
+
+/** Calls as a connector that starts now would, by its Deployment and its Secret alone. */
+async function connectorOf(name: string) {
+  const { env } = containerOf(await existing(Deployments, name));
+  const variable = (wanted: string) => env!.find((each) => each.name === wanted)!;
+  const { name: secret, key } = variable("CLADDING_CONNECTOR_TOKEN").valueFrom!.secretKeyRef!;
+  const token = secretValue(await kube.get(Secrets, at(secret!)), key)!.toString();
+  const proxy = new URL(variable("HTTP_PROXY").value!.replace("$(CLADDING_CONNECTOR_TOKEN)", token));
+  const login = `Basic ${btoa(`${proxy.username}:${proxy.password}`)}`;
+  const send = async (path = variable("HTTP_ENDPOINT").value) => {
+    const headers = {
+      "Proxy-Authorization": ["Basic from-the-message", login],
+      authorization: "the message's",
+    };
+    const call = httpRequest(proxy.origin, { method: "POST", path, headers }).end();
+    const [answer] = (await once(call, "response")) as [IncomingMessage];
+    return { status: answer.statusCode, text: (await readAll(answer)).toString() };
+  };
+  return Object.assign(send, { token });
+}
+
+const gives = (call: Awaited<ReturnType<typeof connectorOf>>, status: number) =>
+  eventually(async () => expect((await call()).status).toBe(status));
+
+function plainDeployment(name: string, env: Record<string, string> = {}): Deployment {
+  const labels = { app: name };
+  const variables = Object.entries(env).map(([name, value]) => ({ name, value }));
+  const template = {
+    metadata: { labels },
+    spec: { containers: [{ name, image: "theirs", env: variables }] },
+  };
+  return {
+    metadata: { ...at(name), labels },
+    spec: { replicas: 0, selector: { matchLabels: labels }, template },
+  };
+}
+
+beforeAll(async () => {
+  await cluster.restart(["triggers"], { CLADDING_CONNECTOR_IMAGES: JSON.stringify({ kafka: IMAGE }) });
+  await cluster.tenant(namespace);
+  await cluster.environment(namespace);
+  await cluster.deploy(namespace, "own", HEADERS);
+  await cluster.deploy(namespace, "other", answering("other"));
+});
+
+afterAll(async () => {
+  await kube.delete(FissionTenants, clusterRef(namespace));
+  await cluster.kubectl("delete --ignore-not-found -f", CRDS);
+});
+
+test("a trigger says what it lacks, and gets its objects when that has come", async () => {
+  await create("orders", {
+    secret: "login",
+    errorTopic: "failed$(TOPIC)",
+    cooldownPeriod: 0,
+    maxReplicaCount: 5,
+    metadata: { bootstrapServers: "kafka:9092", queueURL: "http://queues.example/1", httpProxy: "elsewhere" },
+    podspec: {
+      nodeSelector: { pool: "a" },
+      containers: [{ name: "orders", resources: { limits: { cpu: "0.5" } } }],
+    },
+  });
+  expect(await binding("orders", "KedaMissing")).toContain("keda.sh");
+  await cluster.kubectl("create -f", CRDS);
+  expect(await binding("orders", "SecretNotFound")).toContain("keda/login");
+  expect(await kube.get(Deployments, at("orders"))).toBeUndefined();
+  await kube.create(Secrets, { metadata: at("login"), stringData: { saslPassword: "hush" } });
+  await kube.patch(QueueTriggers, at("orders"), { metadata: { labels: { nudged: "yes" } } });
+  await binding("orders", "WaitingForKeda");
+
+  const deployment = await existing(Deployments, "orders");
+  const { env, ...container } = containerOf(deployment);
+  expect(container).toMatchObject({ name: "orders", image: IMAGE, resources: { limits: { cpu: "500m" } } });
+  expect(
+    Object.fromEntries(env!.map(({ name, value, valueFrom }) => [name, value ?? valueFrom?.secretKeyRef])),
+  ).toEqual({
+    TOPIC: "in",
+    ERROR_TOPIC: "failed$$(TOPIC)",
+    SOURCE_NAME: "orders",
+    MAX_RETRIES: "0",
+    CONTENT_TYPE: "application/json",
+    BOOTSTRAP_SERVERS: "kafka:9092",
+    QUEUE_URL: "http://queues.example/1",
+    SASL_PASSWORD: { name: "login", key: "saslPassword" },
+    HTTP_ENDPOINT: "http://router-internal.cladding:8889/fission-function/keda/own",
+    CLADDING_CONNECTOR_TOKEN: { name: CONNECTOR_TOKENS, key: "orders" },
+    HTTP_PROXY: expect.stringContaining("//connector:$(CLADDING_CONNECTOR_TOKEN)@"),
+    NO_PROXY: expect.stringContaining("queues.example"),
+  });
+  expect((await existing(ScaledObjects, "orders")).spec).toMatchObject({
+    scaleTargetRef: { name: "orders" },
+    cooldownPeriod: 0,
+    maxReplicaCount: 5,
+    triggers: [
+      {
+        type: "kafka",
+        metadata: { bootstrapServers: "kafka:9092" },
+        authenticationRef: { name: "orders-auth-trigger" },
+      },
+    ],
+  });
+  expect((await existing(TriggerAuthentications, "orders-auth-trigger")).spec).toEqual({
+    secretTargetRef: [{ parameter: "saslPassword", name: "login", key: "saslPassword" }],
+  });
+});
+
+test("its connector calls its own function, which does not see the token, and no other", async () => {
+  const call = await connectorOf("orders");
+  await gives(call, 200);
+  const seen = JSON.parse((await call()).text) as Record<string, string>;
+  expect([seen["proxy-authorization"], seen.authorization]).toEqual([undefined, "the message's"]);
+  for (const path of ["keda/other", "team-a/hello"])
+    expect((await call(`/fission-function/${path}`)).status).toBe(404);
+  expect((await call("/cladding/v1/usage")).status).toBe(401);
+});
+
+test("KEDA's verdict shows on the trigger, and neither its scaling nor a restart causes a write", async () => {
+  const say = (status: string, message: string) =>
+    kube.patch(
+      ScaledObjects,
+      at("orders"),
+      { status: { conditions: [{ type: "Ready", status, message }] } },
+      { subresource: "status" },
+    );
+  const since = new Date();
+  await cluster.restart(["triggers"]);
+  await scale("orders", 2);
+  await say("False", "no such broker");
+  expect(await binding("orders", "ScalerFailed")).toContain("no such broker");
+  await say("True", "");
+  await cluster.reason(QueueTriggers, at("orders"), "Subscribed");
+  const ours = auditLog(summary.dir, since).filter(
+    ({ user, objectRef }) => user.username.endsWith("-triggers") && objectRef?.namespace === namespace,
+  );
+  expect(new Set(writesIn(ours))).toEqual(
+    new Set([expect.stringContaining("messagequeuetriggers/orders/status")]),
+  );
+});
+
+test("drift is repaired, and the replicas stay", async () => {
+  await cluster.kubectl(`set image -n ${namespace} deployment/orders orders=other`);
+  await kube.delete(TriggerAuthentications, at("orders-auth-trigger"));
+  await kube.patch(ScaledObjects, at("orders"), { spec: { maxReplicaCount: 99 } });
+  await existing(TriggerAuthentications, "orders-auth-trigger");
+  await eventually(async () => {
+    const deployment = await existing(Deployments, "orders");
+    expect([containerOf(deployment).image, deployment.spec?.replicas]).toEqual([IMAGE, 2]);
+    expect((await existing(ScaledObjects, "orders")).spec.maxReplicaCount).toBe(5);
+  });
+});
+
+test("old pods keep their token and function until they have been replaced", async () => {
+  const before = await connectorOf("orders");
+  await kube.delete(Secrets, at(CONNECTOR_TOKENS));
+  await existing(Secrets, CONNECTOR_TOKENS);
+  await change("orders", { functionref: { name: "other" }, secret: null });
+  await gone(TriggerAuthentications, "orders-auth-trigger");
+  await eventually(async () => expect((await (await connectorOf("orders"))()).text).toBe("other"));
+  expect((await before()).status).toBe(200);
+
+  await scale("orders", 0);
+  await gives(before, 401);
+});
+
+test("after a restore, with no owners and no status, the same pods can call again", async () => {
+  const call = await connectorOf("orders");
+  const { spec } = await existing(QueueTriggers, "orders");
+  const saved = await existing(Deployments, "orders");
+  const { name, labels, annotations } = saved.metadata;
+  await kube.delete(QueueTriggers, at("orders"));
+  await gives(call, 401);
+  await gone(Deployments, "orders");
+  await eventually(async () => expect((await existing(Secrets, CONNECTOR_TOKENS)).data).toBeUndefined());
+  await kube.delete(ScaledObjects, at("orders"));
+
+  await kube.patch(Secrets, at(CONNECTOR_TOKENS), { stringData: { orders: call.token } });
+  await kube.create(Deployments, { metadata: { namespace, name, labels, annotations }, spec: saved.spec });
+  const restored = await create("orders", spec);
+  await binding("orders", "WaitingForKeda");
+  await gives(call, 200);
+  const deployment = await existing(Deployments, "orders");
+  expect(deployment.metadata.ownerReferences).toMatchObject([{ uid: restored.metadata.uid }]);
+  expect(deployment.spec).toEqual(saved.spec);
+});
+
+test("Fission's objects are adopted, and a stranger's are neither changed nor removed", async () => {
+  const env = { SOURCE_NAME: "theirs", HTTP_ENDPOINT: "http://router/fission-function/keda/own", STALE: "1" };
+  const theirs = await kube.create(Deployments, plainDeployment("theirs", env));
+  const spec = { scaleTargetRef: { name: "theirs" }, triggers: [{ type: "kafka", metadata: {} }] };
+  await kube.create(ScaledObjects, { metadata: at("theirs"), spec });
+  await create("theirs");
+  await eventually(async () =>
+    expect((await existing(ScaledObjects, "theirs")).metadata.ownerReferences).toHaveLength(1),
+  );
+  const adopted = await existing(Deployments, "theirs");
+  expect([adopted.metadata.uid, adopted.spec?.replicas]).toEqual([theirs.metadata.uid, 0]);
+  expect(containerOf(adopted).env).not.toContainEqual({ name: "STALE", value: "1" });
+  await gives(await connectorOf("theirs"), 200);
+
+  await kube.create(Deployments, plainDeployment("web"));
+  await create("web");
+  expect(await binding("web", "NameTaken")).toContain("Deployment web");
+  expect(await kube.get(ScaledObjects, at("web"))).toBeUndefined();
+});
+
+test.each([
+  ["SecretReserved", { secret: AUTH_SECRET }],
+  ["NoConnector", { messageQueueType: "redis" }],
+  ["ConnectorRefused", { podspec: { nodeSelector: { "no key": "x" } } }],
+])("a trigger that cannot have a connector is %s", async (reason, spec) => {
+  const name = reason.toLowerCase();
+  await create(name, spec);
+  await binding(name, reason);
+  expect(await kube.get(Deployments, at(name))).toBeUndefined();
+});
+
+test("a change of kind removes the connector, even if nobody led at the time", async () => {
+  const call = await connectorOf("theirs");
+  await cluster.kubectl("scale -n cladding deployment/triggers --replicas 0");
+  await eventually(async () => expect(await cluster.pods("cladding", "svc=triggers")).toEqual([]));
+  await change("theirs", { mqtkind: "fission" });
+  await cluster.kubectl("scale -n cladding deployment/triggers --replicas 1");
+  await Promise.all([Deployments, ScaledObjects].map((kind) => gone(kind, "theirs")));
+  await gives(call, 401);
+});
+
+test("connectors go while their tenant is suspended, and before it has left", async () => {
+  await cluster.changeTenant(namespace, { suspended: true }, "Suspended");
+  await Promise.all([Deployments, ScaledObjects].map((kind) => gone(kind, "orders")));
+  await cluster.changeTenant(namespace, { suspended: false });
+  await existing(ScaledObjects, "orders");
+  await gives(await connectorOf("orders"), 200);
+
+  await cluster.dropTenant(namespace);
+  await eventually(async () => expect(await kube.get(FissionTenants, clusterRef(namespace))).toBeUndefined());
+  const { items } = await kube.list(Deployments, { namespace });
+  expect(items.map((each) => [each.metadata.name, each.metadata.generation])).toEqual([["web", 1]]);
+  expect((await kube.list(ScaledObjects, { namespace })).items).toEqual([]);
+});
