@@ -120,7 +120,7 @@ spec:
                   type: object
                   additionalProperties:
                     type: string
-                  description: "KEDA: the scaler's settings."
+                  description: The broker's address and settings, under the names that KEDA's scaler gives them.
                 secret:
                   type: string
                   description: The Secret in this namespace that holds the broker's credentials.

@@ -20,6 +20,13 @@ export async function bundle() {
     // Split, so that a component loads only its own code.
     build({ ...COMMON, entryPoints: { clad: "src/cli/main.ts" }, splitting: true }),
     build({ ...COMMON, entryPoints: { fetcher: "src/fetcher/main.ts" }, splitting: true }),
+    build({
+      ...COMMON,
+      entryPoints: { "queue-thread": "src/triggers/queues/thread/main.ts" },
+      splitting: true,
+      // This form holds its WebAssembly, which the other reads from a file beside it.
+      alias: { "@platformatic/wasm-utils": "@platformatic/wasm-utils/bundled" },
+    }),
     // One file each, for their own images.
     build({
       ...COMMON,

@@ -119,6 +119,14 @@ const values = section({
     allowInsecure: flag,
     replicas: z.int().min(0).nullish(),
   }).nullish(),
+  kafka: section({
+    enabled: flag,
+    brokers: text,
+    tenantTopicsOnly: flag,
+    authentication: section({
+      tls: section({ enabled: flag, existingSecret: text, insecureSkipVerify: flag }).nullish(),
+    }).nullish(),
+  }).nullish(),
   propagator: section(component),
   storagesvc: section({
     resources,

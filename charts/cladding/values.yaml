@@ -229,6 +229,22 @@ mcp:
   # Raises triggers.replicas to this. All of them serve.
   replicas: 1
 
+kafka:
+  # Gives default brokers to the MessageQueueTriggers that name none. Every tenant can use them.
+  enabled: false
+  # HOST:PORT, with commas between them.
+  brokers: broker.kafka:9092
+  # Confines a tenant with no credentials of its own to the topics that begin with its name and a dot.
+  tenantTopicsOnly: false
+  authentication:
+    tls:
+      # Connects to these brokers with TLS.
+      enabled: false
+      # The Secret in this namespace with the PEM files: caCert, and for a client certificate userCert and userKey.
+      existingSecret: mqtrigger-kafka-secrets
+      # Accepts any certificate from the brokers.
+      insecureSkipVerify: false
+
 propagator:
   # One leads, and the others stand by. 0 turns propagation off.
   replicas: 1

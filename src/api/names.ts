@@ -112,6 +112,7 @@ export const Path = {
   secrets: "/secrets",
   configMaps: "/configs",
   keys: "/etc/cladding/keys",
+  kafkaTls: "/etc/cladding/kafka",
   archives: "/fission",
   terminationMessage: "/dev/termination-log",
 } as const;

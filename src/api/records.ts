@@ -1,6 +1,7 @@
 /** The topics of the ledger. */
-import { isRecord } from "../base/data.ts";
-import { keyOf, type Ref } from "../kube/objects.ts";
+import { fingerprint, isRecord } from "../base/data.ts";
+import { keyOf, type Ref, type Stored } from "../kube/objects.ts";
+import type { QueueTrigger } from "./kinds.ts";
 import type { Topic } from "./ledger.ts";
 import type { TenantSpec } from "./tenants.ts";
 
@@ -67,6 +68,23 @@ export interface CanaryEntry {
   message: string;
 }
 
+/** The consumer group that a MessageQueueTrigger had under Fission. */
+export interface GroupEntry {
+  at: number;
+  group: string;
+  /** The `queueSettingsOf` the spec that it had. */
+  settings: string;
+}
+
+export function queueSettingsOf({ metadata, secret }: QueueTrigger["spec"]): string {
+  return fingerprint([metadata ?? {}, secret ?? ""]);
+}
+
+/** Fission names it after the trigger's UID, which a restore does not keep. */
+export function groupUnderFission({ metadata, spec }: Stored<QueueTrigger>): GroupEntry {
+  return { at: Date.now(), group: metadata.uid, settings: queueSettingsOf(spec) };
+}
+
 export function latestWins<R extends { at: string }>(name: string): Topic<R> {
   return {
     name,
@@ -104,3 +122,4 @@ function latestEntryWins<E extends { at: number }>(name: string): Topic<Record<s
 export const LINK_RECORDS = latestEntryWins<LinkEntry>("links");
 export const ARCHIVE_RECORDS = latestEntryWins<ArchiveEntry>("archives");
 export const CANARY_RECORDS = latestEntryWins<CanaryEntry>("canaries");
+export const GROUP_RECORDS = latestEntryWins<GroupEntry>("groups");

@@ -76,3 +76,6 @@ export function mayAct({ metadata, status }: Pod): boolean {
 
 /** On a Function. Fission's executor puts it there, and ours takes it off once the function's pods have gone. */
 export const FUNCTION_FINALIZER = "fission.io/function-cleanup";
+
+/** The TLS files for the install's Kafka brokers. Fission's chart makes it, and ours only mounts it. */
+export const KAFKA_SECRET = "mqtrigger-kafka-secrets";

@@ -1,9 +1,10 @@
-import { Port } from "../api/names.ts";
+import { Path, Port } from "../api/names.ts";
 import { LOGIN_DIR, mountedSigningKey } from "../auth/login.ts";
 import { mountedPath } from "../base/pod-root.ts";
 import { SECOND } from "../base/time.ts";
 import type { TriggerSettings } from "../triggers/component.ts";
 import type { McpSettings } from "../triggers/mcp/tools.ts";
+import type { QueueSettings } from "../triggers/queues/built-in.ts";
 import { flagSetting, objectSetting, secondsSetting, textSetting } from "./settings.ts";
 
 export function triggerSettings(): TriggerSettings {
@@ -13,6 +14,7 @@ export function triggerSettings(): TriggerSettings {
       images: objectSetting("CLADDING_CONNECTOR_IMAGES"),
       pullPolicy: textSetting("CONNECTOR_IMAGE_PULL_POLICY", "IfNotPresent"),
     },
+    queues: { program: new URL("queue-thread.js", import.meta.url), kafka: sharedKafka() },
     mcp: flagSetting("CLADDING_MCP", false) ? mcpSettings() : undefined,
   };
 }
@@ -22,5 +24,21 @@ function mcpSettings(): McpSettings {
     signingKey: flagSetting("CLADDING_JWT", false) ? mountedSigningKey(mountedPath(LOGIN_DIR)) : undefined,
     allowInsecure: flagSetting("MCP_ALLOW_INSECURE", false),
     lingerMs: secondsSetting("CLADDING_MCP_LINGER", 0) * SECOND,
+  };
+}
+
+function sharedKafka(): QueueSettings["kafka"] {
+  const servers = textSetting("MESSAGE_QUEUE_URL", "")
+    .split(",")
+    .flatMap((each) => each.trim() || []);
+  if (servers.length === 0) return undefined;
+  const tls = {
+    dir: mountedPath(Path.kafkaTls),
+    rejectUnauthorized: !flagSetting("INSECURE_SKIP_VERIFY", false),
+  };
+  return {
+    servers,
+    tls: flagSetting("TLS_ENABLED", false) ? tls : undefined,
+    tenantTopicsOnly: flagSetting("CLADDING_KAFKA_TENANT_TOPICS_ONLY", false),
   };
 }

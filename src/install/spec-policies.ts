@@ -7,7 +7,7 @@ import { cel, enforced, writesTo } from "./admission.ts";
 
 type Check = [expression: string, message: string];
 
-const BUILT_IN_QUEUES = ["kafka"];
+const BUILT_IN_QUEUES = ["kafka", "nats-jetstream"];
 const KEDA_QUEUES = [
   "kafka",
   "aws-sqs-queue",
@@ -125,10 +125,10 @@ const RUNTIME_IS_NAMED: Check = [
 const QUEUE_CHECKS: Check[] = [
   [
     `variables.queue in (variables.keda ? ${cel(KEDA_QUEUES)} : ${cel(BUILT_IN_QUEUES)})`,
-    `messageQueueType must be ${BUILT_IN_QUEUES.join(", ")} or, with mqtkind keda, one of ${KEDA_QUEUES.join(", ")}`,
+    `messageQueueType must be ${BUILT_IN_QUEUES.join(" or ")} or, with mqtkind keda, one of ${KEDA_QUEUES.join(", ")}`,
   ],
   [
-    "variables.keda || ([object.spec.topic] + (object.spec.?respTopic.orValue('') == '' ? [] : [object.spec.respTopic]))" +
+    "variables.keda || variables.queue != 'kafka' || ([object.spec.topic] + (object.spec.?respTopic.orValue('') == '' ? [] : [object.spec.respTopic]))" +
       ".all(t, size(t) <= 249 && t.matches('^[a-zA-Z0-9][a-zA-Z0-9._-]*[a-zA-Z0-9]$'))",
     "a topic has 2 to 249 letters, digits, dots, dashes and underscores, and begins and ends with a letter or digit",
   ],

@@ -2,6 +2,7 @@
 import type { PolicyRule } from "kubernetes-types/rbac/v1.js";
 import { roleRef, rule } from "../api/access.ts";
 import { AUTH_SECRET, GROUP } from "../api/names.ts";
+import { KAFKA_SECRET } from "../api/takeover.ts";
 import {
   ClusterRoleBindings,
   ClusterRoles,
@@ -22,7 +23,11 @@ const WEBHOOKS = ["mutatingwebhookconfigurations", "validatingwebhookconfigurati
 /** All that may have to be kept, at home and elsewhere. */
 function keepable(verbs: string[]) {
   return {
-    home: [rule("", ["persistentvolumeclaims", "configmaps"], verbs), rule("apps", ["deployments"], verbs)],
+    home: [
+      rule("", ["persistentvolumeclaims", "configmaps"], verbs),
+      rule("apps", ["deployments"], verbs),
+      rule("", ["secrets"], verbs, [KAFKA_SECRET]),
+    ],
     cluster: [
       rule("", ["namespaces", "serviceaccounts"], verbs),
       rule("", ["secrets"], verbs, [AUTH_SECRET]),

@@ -2,20 +2,9 @@ import { randomUUID } from "node:crypto";
 import type { IncomingHttpHeaders, IncomingMessage, OutgoingHttpHeaders } from "node:http";
 import type { Fn } from "../api/kinds.ts";
 import { REQUEST_ID_HEADER } from "../api/protocol.ts";
+import { canonicalCase, HOP_BY_HOP } from "../base/http-headers.ts";
 import { namespaceOf, type Stored } from "../kube/objects.ts";
 import type { Params } from "./template.ts";
-
-const HOP_BY_HOP = new Set([
-  "connection",
-  "keep-alive",
-  "proxy-authenticate",
-  "proxy-authorization",
-  "proxy-connection",
-  "te",
-  "trailer",
-  "transfer-encoding",
-  "upgrade",
-]);
 
 /** We write these ourselves, so a function can trust them. Some servers read `_` in a name as `-`. */
 const WRITTEN_BY_US =
@@ -89,10 +78,6 @@ function namedInConnection({ connection }: IncomingHttpHeaders): string[] | unde
   return String(connection)
     .toLowerCase()
     .split(/\s*,\s*/);
-}
-
-function canonicalCase(name: string): string {
-  return name.toLowerCase().replace(/(^|-)[a-z]/g, (start) => start.toUpperCase());
 }
 
 /** UTF-8 bytes. Control characters would end the header, so they stay escaped. */

@@ -7,6 +7,7 @@ import { Rollouts } from "./canary/rollouts.ts";
 import { Invoker } from "./invoker.ts";
 import { Connectors, type KedaSettings } from "./keda/connectors.ts";
 import { startTools, type McpSettings } from "./mcp/tools.ts";
+import { BuiltInConsumers, type QueueSettings } from "./queues/built-in.ts";
 import { queueSource } from "./queues/source.ts";
 import { fissionTimerSeen, succeedFission } from "./succession.ts";
 import { Supervisor } from "./supervisor.ts";
@@ -20,6 +21,7 @@ export interface TriggerSettings {
   keda: KedaSettings;
   /** Absent when MCP is off. */
   mcp?: McpSettings;
+  queues: QueueSettings;
 }
 
 /** What calls that are under way get when we stop. A pod has 30 s. */
@@ -33,10 +35,11 @@ export async function startTriggers(context: KeyedContext, settings: TriggerSett
   const functions = tenants.follow(Functions);
   const timers = new Timers({ invoker, log, claim: (until) => claimTicks(context, until) });
   const watches = new Supervisor(context, functions, watchSource(kube, invoker));
+  const builtIn = new BuiltInConsumers(context, invoker, settings.queues);
   const queues = new Supervisor(
     context,
     functions,
-    queueSource((job): Promise<void> => connectors.run(job)),
+    queueSource({ builtIn: (job) => builtIn.run(job), keda: (job): Promise<void> => connectors.run(job) }),
   );
   const connectors = new Connectors(context, queues.triggers, {
     ...settings.keda,

@@ -41,6 +41,18 @@ test.each(VARIANTS)("helm lint passes, and two renderings are the same: %s", asy
   expect(await render(flags)).toEqual(await render(flags));
 });
 
+test("Fission's Kafka values give the triggers their default brokers and TLS files", async () => {
+  const objects = await render(
+    "--set kafka.enabled=true,kafka.brokers=k:9093,kafka.authentication.tls.enabled=true",
+  );
+  expect(settingsOf(objects, "triggers")).toMatchObject({ MESSAGE_QUEUE_URL: "k:9093", TLS_ENABLED: "true" });
+  expect(podOf(objects, "triggers").volumes).toContainEqual({
+    name: "kafka",
+    secret: { secretName: "mqtrigger-kafka-secrets" },
+  });
+  expect(settingsOf(await render(), "triggers")).not.toHaveProperty("MESSAGE_QUEUE_URL");
+});
+
 test("no key is rendered unless it is given", async () => {
   expect(ofKind(await render(), "Secret")).toEqual([]);
   expect(ofKind(await render("--set internalAuth.secret=abc"), "Secret")).toMatchObject([

@@ -13,32 +13,12 @@ import { reading, startLocal, stopLocal, TestCluster } from "../support/cluster.
 import { CLAD, succeed } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
 import { files, summary } from "../support/fixtures.ts";
+import { familyOf, processes } from "../support/processes.ts";
 
 /** Ignores SIGTERM, and has a child of its own. */
 const STUBBORN = `process.removeAllListeners("SIGTERM").on("SIGTERM", () => {});
 require("child_process").spawn(process.execPath, ["-e", "setInterval(() => {}, 1000) // grandchild"]);
 module.exports = async () => ({ status: 200, body: "stubborn" });`;
-
-async function processes() {
-  const rows = (await succeed(["ps", "-A", "-o", "pid=,ppid=,stat=,args="]))
-    .trim()
-    .split("\n")
-    .map((line) => line.trim().split(/\s+/));
-  return rows
-    .filter(([, , state]) => !state?.startsWith("Z"))
-    .map(([pid, parent, , ...args]) => ({
-      pid: Number(pid),
-      parent: Number(parent),
-      command: args.join(" "),
-    }));
-}
-
-async function familyOf(root: number) {
-  const all = await processes();
-  const family = all.filter(({ pid }) => pid === root);
-  for (const member of family) family.push(...all.filter(({ parent }) => parent === member.pid));
-  return family;
-}
 
 /** A PATH with nothing on it but the cluster's own programs and a shell's `sleep`: no Python, no bubblewrap. */
 async function barePath(): Promise<string> {

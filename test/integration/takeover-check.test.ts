@@ -5,9 +5,9 @@
 import { readdirSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { FissionTenants, TimeTriggers } from "../../src/api/kinds.ts";
+import { FissionTenants, QueueTriggers, TimeTriggers } from "../../src/api/kinds.ts";
 import { WHOLE_INSTALL, type Topic } from "../../src/api/ledger.ts";
-import { ROUTE_RECORDS } from "../../src/api/records.ts";
+import { GROUP_RECORDS, ROUTE_RECORDS } from "../../src/api/records.ts";
 import { TAKEOVER_RECORDS, WINDOW_RECORDS } from "../../src/api/takeover.ts";
 import { masterFingerprint } from "../../src/auth/fingerprint.ts";
 import { silentLogger } from "../../src/base/log.ts";
@@ -47,6 +47,11 @@ const OBJECTS = [
   object("Function", "team-b", "novel", { ...hello, warpDrive: { factor: 9 }, unset: "" }),
   object("HTTPTrigger", "team-a", "hello", { functionref, methods: ["GET"], relativeurl: "/hello" }),
   object("HTTPTrigger", "team-b", "dangling", { functionref, methods: ["GET"], relativeurl: "/hello" }),
+  object("MessageQueueTrigger", "team-a", "orders", {
+    functionref,
+    messageQueueType: "kafka",
+    topic: "orders",
+  }),
   object("TimeTrigger", "team-a", "tick", { functionref, cron: "@every 1m" }),
 ];
 
@@ -118,6 +123,9 @@ describe.each([
     const install = words("helm install old --namespace fission --no-hooks --values");
     await succeed([...install, files.file("old.json", JSON.stringify(values)), join(STAND_IN, "chart")], {
       env,
+    });
+    await cluster.kube.create(Secrets, {
+      metadata: { namespace: "fission", name: "mqtrigger-kafka-secrets" },
     });
     before = await objects();
     master = await masterIn("fission");
@@ -206,7 +214,12 @@ describe.each([
       "Service fission/webhook-service",
       "ValidatingWebhookConfiguration /fission-validating-webhooks",
     ]);
-    const marked = [`Secret fission/${AUTH}`, "Namespace /builders", "Role team-a/old-fission-fetcher"];
+    const marked = [
+      `Secret fission/${AUTH}`,
+      "Secret fission/mqtrigger-kafka-secrets",
+      "Namespace /builders",
+      "Role team-a/old-fission-fetcher",
+    ];
     for (const name of marked) expect(after.get(name)?.annotations, name).toMatchObject(KEEP_ANNOTATIONS);
     expect([...after.keys()].filter((name) => /cladding-(takeover|upgrade-check)/.test(name))).toEqual([]);
     expect(await masterIn("fission")).toEqual(master);
@@ -226,7 +239,7 @@ describe.each([
       await eventually(async () => expect(await mayWatch("fission-executor")).toBe(true));
     });
 
-  test("the ledger has the windows, the routes that were served, and who owns which archive", async () => {
+  test("the ledger has the windows, the routes that were served, the consumer groups, and who owns which archive", async () => {
     const home = { kube: server.cluster.kube, log: silentLogger, signal: lifetime.signal };
     const recordsOf = async <R>(topic: Topic<R>) => {
       const ledger = await openLedger({ ...home, controlPlane: "fission" }, topic);
@@ -239,6 +252,10 @@ describe.each([
       Object.fromEntries(TENANTS.map((name) => [name, window])),
     );
     expect(Object.keys(await recordsOf(ROUTE_RECORDS))).toEqual(["team-a"]);
+    const orders = await server.cluster.kube.get(QueueTriggers, { namespace: "team-a", name: "orders" });
+    expect(await recordsOf(GROUP_RECORDS)).toMatchObject({
+      "team-a": { orders: { group: orders!.metadata.uid } },
+    });
     expect(await recordsOf(OWNER_RECORDS)).toEqual({ "team-a": { [ARCHIVE]: true } });
   });
 

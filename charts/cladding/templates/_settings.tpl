@@ -134,6 +134,14 @@ CLADDING_MCP_LINGER: 5s
 CLADDING_JWT: {{ (.Values.authentication).enabled | default false }}
 MCP_ALLOW_INSECURE: {{ .Values.mcp.allowInsecure | default false }}
 {{- end }}
+{{- if (.Values.kafka).enabled }}
+MESSAGE_QUEUE_URL: {{ .Values.kafka.brokers | default "broker.kafka:9092" | quote }}
+CLADDING_KAFKA_TENANT_TOPICS_ONLY: {{ .Values.kafka.tenantTopicsOnly | default false }}
+{{- with (.Values.kafka.authentication).tls }}
+TLS_ENABLED: {{ .enabled | default false }}
+INSECURE_SKIP_VERIFY: {{ .insecureSkipVerify | default false }}
+{{- end }}
+{{- end }}
 {{- end }}
 
 {{- define "cladding.settings.propagator" -}}

@@ -24,6 +24,7 @@
 {{- $replicas = max $replicas ($mcp.replicas | default 1) | int }}
 {{- end }}
 {{- $login := and (or $isRouter $servesTools) ($.Values.authentication).enabled $.Values.authentication }}
+{{- $kafkaTls := and (eq $name "triggers") ($.Values.kafka).enabled ($.Values.kafka.authentication).tls | default dict }}
 {{- $keyed := and $component.keyed $.Values.internalAuth.enabled }}
 {{- $access := and $isStorage (not $onS3) $.Values.persistence.enabled $.Values.persistence.accessMode | toString }}
 {{- $overlaps := and $takeover (ne $access "ReadWriteOncePod") }}
@@ -141,13 +142,16 @@ spec:
             failureThreshold: 6
           resources:
             {{- toYaml $values.resources | nindent 12 }}
-          {{- if or $keyed $isStorage $login }}
+          {{- if or $keyed $isStorage $login $kafkaTls.enabled }}
           volumeMounts:
             {{- if $keyed }}
             - { name: keys, mountPath: /etc/cladding/keys, readOnly: true }
             {{- end }}
             {{- if $login }}
             - { name: login, mountPath: /etc/cladding/login, readOnly: true }
+            {{- end }}
+            {{- if $kafkaTls.enabled }}
+            - { name: kafka, mountPath: /etc/cladding/kafka, readOnly: true }
             {{- end }}
             {{- if $isStorage }}
             - { name: fission-storage, mountPath: /fission }
@@ -171,6 +175,11 @@ spec:
               - secret:
                   name: {{ empty .jwtSigningKey | ternary $secret "router-signing-key" | quote }}
                   items: [{ key: jwtSigningKey, path: jwtSigningKey }]
+        {{- end }}
+        {{- if $kafkaTls.enabled }}
+        - name: kafka
+          secret:
+            secretName: {{ $kafkaTls.existingSecret | default "mqtrigger-kafka-secrets" | quote }}
         {{- end }}
         {{- if $isStorage }}
         - name: fission-storage

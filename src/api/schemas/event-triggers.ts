@@ -55,7 +55,7 @@ export const queueTriggerSpec = z.object({
   cooldownPeriod: integer("KEDA: seconds of quiet before scaling down."),
   minReplicaCount: integer("KEDA: the fewest connectors."),
   maxReplicaCount: integer("KEDA: the most connectors."),
-  metadata: textMap("KEDA: the scaler's settings."),
+  metadata: textMap("The broker's address and settings, under the names that KEDA's scaler gives them."),
   secret: text("The Secret in this namespace that holds the broker's credentials."),
   podspec: podSpec.describe("KEDA: scheduling and resources of the connector's pod.").optional(),
 });

@@ -3,6 +3,7 @@ import type { PersistentVolumeClaim } from "kubernetes-types/core/v1.js";
 import type { RoleBinding } from "kubernetes-types/rbac/v1.js";
 import { QueueTriggers, TimeTriggers, WatchTriggers } from "../../api/kinds.ts";
 import { accountName, AUTH_SECRET, Label, WORKLOADS } from "../../api/names.ts";
+import { KAFKA_SECRET } from "../../api/takeover.ts";
 import { namespacesAway } from "../../api/tenants.ts";
 import { contains } from "../../base/data.ts";
 import { takingTurns } from "../../base/turns.ts";
@@ -92,6 +93,7 @@ export async function findKept(kube: KubeClient, fission: Installation, tenants:
   const kept = await Promise.all([
     named(Claims, [controlPlane], ["fission-storage-pvc"], "shared"),
     named(Secrets, [controlPlane, ...withPods], [AUTH_SECRET], "shared"),
+    named(Secrets, [controlPlane], [KAFKA_SECRET], "shared"),
     named(Namespaces, [""], away, "shared"),
     named(NetworkPolicies, withPods, networkPolicies, "shared"),
     // One of Fission's containers may restart before it has been replaced.

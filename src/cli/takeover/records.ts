@@ -1,8 +1,8 @@
 /** Writes into the ledger what Fission knew without one. */
 import { targetsOf } from "../../api/defaults.ts";
-import { Functions, HttpTriggers } from "../../api/kinds.ts";
+import { Functions, HttpTriggers, QueueTriggers } from "../../api/kinds.ts";
 import { Ledger, WHOLE_INSTALL, type LedgerOptions, type Topic } from "../../api/ledger.ts";
-import { ROUTE_RECORDS } from "../../api/records.ts";
+import { GROUP_RECORDS, groupUnderFission, ROUTE_RECORDS } from "../../api/records.ts";
 import { TAKEOVER_RECORDS, WINDOW_RECORDS } from "../../api/takeover.ts";
 import { masterFingerprint } from "../../auth/fingerprint.ts";
 import { inheritedStanding } from "../../router/seniority.ts";
@@ -21,6 +21,7 @@ export async function seedLedger(home: LedgerOptions, fission: Installation, ten
   const at = new Date().toISOString();
   const routes = await openLedger(home, ROUTE_RECORDS);
   const owners = await openLedger(home, OWNER_RECORDS);
+  const groups = await openLedger(home, GROUP_RECORDS);
   const windows = await openLedger(home, WINDOW_RECORDS);
   const takeovers = await openLedger(home, TAKEOVER_RECORDS);
 
@@ -32,6 +33,10 @@ export async function seedLedger(home: LedgerOptions, fission: Installation, ten
       targetsOf(trigger).every(({ name }) => names.has(name)),
     );
     await routes.write(namespace, served.length > 0 ? inheritedStanding(served) : undefined, signal);
+    const consumers = (await listAll(kube, QueueTriggers, { namespace }))
+      .filter(({ spec }) => spec.mqtkind !== "keda" && spec.messageQueueType === "kafka")
+      .map((trigger) => [trigger.metadata.name, groupUnderFission(trigger)] as const);
+    await groups.write(namespace, consumers.length > 0 ? Object.fromEntries(consumers) : undefined, signal);
     await recordOwner(kube, owners, namespace, signal);
     await windows.write(namespace, { at, openedAt: at, master: masterFingerprint(fission.master) }, signal);
   }

@@ -1,12 +1,12 @@
 import { QueueTriggers, type QueueTrigger } from "../../api/kinds.ts";
 import type { Source } from "../job.ts";
 
-export function queueSource(keda: Source<QueueTrigger>["run"]): Source<QueueTrigger> {
+type Runner = Source<QueueTrigger>["run"];
+
+export function queueSource({ builtIn, keda }: { builtIn: Runner; keda: Runner }): Source<QueueTrigger> {
   return {
     kind: QueueTriggers,
     condition: { type: "BindingReady", failure: "SubscribeFailed" },
-    async run(job) {
-      if (job.trigger.spec.mqtkind === "keda") await keda(job);
-    },
+    run: (job) => (job.trigger.spec.mqtkind === "keda" ? keda(job) : builtIn(job)),
   };
 }

@@ -200,9 +200,9 @@ spec:
     - name: pod
       expression: object.spec.?podspec.orValue({})
   validations:
-    - expression: 'variables.queue in (variables.keda ? ["kafka","aws-sqs-queue","aws-kinesis-stream","gcp-pubsub","stan","nats-jetstream","rabbitmq","redis"] : ["kafka"])'
-      message: messageQueueType must be kafka or, with mqtkind keda, one of kafka, aws-sqs-queue, aws-kinesis-stream, gcp-pubsub, stan, nats-jetstream, rabbitmq, redis
-    - expression: "variables.keda || ([object.spec.topic] + (object.spec.?respTopic.orValue('') == '' ? [] : [object.spec.respTopic])).all(t, size(t) <= 249 && t.matches('^[a-zA-Z0-9][a-zA-Z0-9._-]*[a-zA-Z0-9]$'))"
+    - expression: 'variables.queue in (variables.keda ? ["kafka","aws-sqs-queue","aws-kinesis-stream","gcp-pubsub","stan","nats-jetstream","rabbitmq","redis"] : ["kafka","nats-jetstream"])'
+      message: messageQueueType must be kafka or nats-jetstream or, with mqtkind keda, one of kafka, aws-sqs-queue, aws-kinesis-stream, gcp-pubsub, stan, nats-jetstream, rabbitmq, redis
+    - expression: "variables.keda || variables.queue != 'kafka' || ([object.spec.topic] + (object.spec.?respTopic.orValue('') == '' ? [] : [object.spec.respTopic])).all(t, size(t) <= 249 && t.matches('^[a-zA-Z0-9][a-zA-Z0-9._-]*[a-zA-Z0-9]$'))"
       message: a topic has 2 to 249 letters, digits, dots, dashes and underscores, and begins and ends with a letter or digit
     - expression: variables.pod.all(field, field in ["nodeSelector","tolerations","affinity","runtimeClassName","containers"]) && variables.pod.?containers.orValue([]).all(c, c.all(field, field in ['name', 'resources']))
       message: podspec may set only nodeSelector, tolerations, affinity, runtimeClassName, containers, and of a container only its name and resources

@@ -42,6 +42,15 @@ rules:
       - secrets
     verbs:
       - get
+      - list
+    resourceNames:
+      - mqtrigger-kafka-secrets
+  - apiGroups:
+      - ""
+    resources:
+      - secrets
+    verbs:
+      - get
   - apiGroups:
       - apps
     resources:
@@ -196,6 +205,16 @@ rules:
       - get
       - list
       - patch
+  - apiGroups:
+      - ""
+    resources:
+      - secrets
+    verbs:
+      - get
+      - list
+      - patch
+    resourceNames:
+      - mqtrigger-kafka-secrets
   - apiGroups:
       - ""
     resources:

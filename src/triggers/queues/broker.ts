@@ -1,0 +1,79 @@
+/** What passes between the component and the thread that talks to a tenant's brokers. All of it is plain data. */
+import type { MessagePort } from "node:worker_threads";
+
+export interface Tls {
+  ca?: string;
+  cert?: string;
+  key?: string;
+  passphrase?: string;
+  rejectUnauthorized: boolean;
+}
+
+interface Common {
+  servers: string[];
+  topic: string;
+  /** Kafka's consumer group, or JetStream's durable consumer. The broker keeps the position under this name. */
+  group: string;
+  /** Where to begin if the broker has no position, in milliseconds since 1970. 0 is the oldest message. */
+  since: number;
+  tls?: Tls;
+}
+
+export interface KafkaSubscription extends Common {
+  type: "kafka";
+  sasl?: { mechanism: "PLAIN" | "SCRAM-SHA-256" | "SCRAM-SHA-512"; username: string; password: string };
+}
+
+export interface NatsSubscription extends Common {
+  type: "nats-jetstream";
+  stream?: string;
+  /** The user named the consumer, so its settings are not ours to change. */
+  isNamed: boolean;
+  concurrency: number;
+  login: { user?: string; pass?: string; token?: string; creds?: string };
+}
+
+export type Subscription = KafkaSubscription | NatsSubscription;
+
+export type Header = [name: string, value: string];
+
+export interface Message {
+  /** Where the broker has it: `PARTITION/OFFSET`, or `STREAM/SEQUENCE`. */
+  position: string;
+  /** A character of a value stands for one byte, as in Node's HTTP. */
+  headers: Header[];
+  body: Uint8Array;
+}
+
+export interface Reply extends Omit<Message, "position"> {
+  topic: string;
+}
+
+/** An unsettled message is delivered again. A settled one is acknowledged, once the broker has its reply. */
+export type Settlement = { settled: false } | { settled: true; reply?: Reply };
+
+/** What a consumer works for. */
+export interface Receiver {
+  /** Asks it to take no more messages, to finish with those that it has handed over, and to return. */
+  signal: AbortSignal;
+  handle: (message: Message) => Promise<Settlement>;
+  /** Says what holds the consumer up, or with no argument, that nothing does. */
+  report: (trouble?: string) => void;
+}
+
+/** Each subscription has a channel of its own. */
+export interface Opening {
+  subscription: Subscription;
+  port: MessagePort;
+}
+
+export type ToThread = { type: "stop" } | { type: "settlement"; id: number; settlement: Settlement };
+
+export type FromThread =
+  | { type: "message"; id: number; message: Message }
+  | { type: "report"; trouble?: string }
+  | { type: "end"; failure?: string };
+
+export function asBuffer({ buffer, byteOffset, byteLength }: Uint8Array): Buffer {
+  return Buffer.from(buffer, byteOffset, byteLength);
+}

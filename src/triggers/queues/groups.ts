@@ -1,0 +1,35 @@
+import type { QueueTrigger } from "../../api/kinds.ts";
+import { Ledger, type LedgerOptions } from "../../api/ledger.ts";
+import { GROUP_RECORDS, groupUnderFission, type GroupEntry } from "../../api/records.ts";
+import { Lanes } from "../../base/lanes.ts";
+import { findCondition } from "../../kube/conditions.ts";
+import { refOf, type Stored } from "../../kube/objects.ts";
+
+/** The consumer groups that triggers had under Fission. */
+export class InheritedGroups {
+  readonly #ledger: Ledger<Record<string, GroupEntry>>;
+  readonly #writes = new Lanes();
+
+  constructor(options: LedgerOptions) {
+    this.#ledger = new Ledger(options, GROUP_RECORDS);
+  }
+
+  /** Ask before writing the trigger's status, which may be all that tells of Fission. */
+  async of(trigger: Stored<QueueTrigger>, signal: AbortSignal): Promise<GroupEntry | undefined> {
+    const { namespace, name } = refOf(trigger);
+    await this.#ledger.informer.whenSynced();
+    return this.#writes.run(namespace, async () => {
+      const record = this.#ledger.read(namespace) ?? {};
+      if (Object.hasOwn(record, name)) return record[name];
+      if (!wasServedByFission(trigger)) return undefined;
+      const entry = groupUnderFission(trigger);
+      await this.#ledger.write(namespace, { ...record, [name]: entry }, signal);
+      return entry;
+    });
+  }
+}
+
+/** For one made during a takeover, or taken over by a release that kept no groups. Our own message reads otherwise. */
+export function wasServedByFission(trigger: QueueTrigger): boolean {
+  return findCondition(trigger, "BindingReady")?.message.startsWith("subscribed to topic ") ?? false;
+}

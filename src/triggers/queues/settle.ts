@@ -1,0 +1,79 @@
+import type { QueueTrigger } from "../../api/kinds.ts";
+import { COMPONENT_HEADER } from "../../api/protocol.ts";
+import { isSuccess } from "../../base/http-client.ts";
+import { backoff, SECOND, sleep } from "../../base/time.ts";
+import type { Invoker, Outcome } from "../invoker.ts";
+import type { Job } from "../job.ts";
+import { asBuffer, type Header, type Message, type Settlement } from "./broker.ts";
+import { replyHeaders, requestHeaders } from "./headers.ts";
+
+/** With its headers, it fits the 1 MiB that both brokers take by default. */
+const LARGEST_ANSWER = 1_000_000;
+
+/** For calls that break off, whatever `maxRetries` is: a pod that is killed is not the message's fault. */
+const SPARE_ATTEMPTS = 2;
+
+export interface Limits {
+  /** Ends the waiting between attempts. */
+  until: AbortSignal;
+  /** Ends a call that is under way. */
+  signal: AbortSignal;
+}
+
+export type Settle = (message: Message, limits: Limits) => Promise<Settlement>;
+
+/** Calls a trigger's function until it has succeeded or its attempts are spent. A refused call is no attempt. */
+export function settler(invoker: Pick<Invoker, "deliver">, job: Job<QueueTrigger>): Settle {
+  const { fn, note, log } = job;
+  const { spec } = job.trigger;
+  const failures = new Map<string, number>();
+
+  function giveUp({ position }: Message, outcome: Outcome): Settlement {
+    const text =
+      outcome.result === "answered"
+        ? `request returned failure: ${outcome.status}`
+        : `request exceed retries: ${spec.maxRetries ?? 0}`;
+    log.warn("gave a message up", { position, cause: outcome.result === "answered" ? text : outcome.cause });
+    if (!spec.errorTopic) return { settled: true };
+    failures.set(text, (failures.get(text) ?? 0) + 1);
+    const headers: Header[] = [
+      ["MessageSource", spec.topic],
+      ["MessagePosition", position],
+      ["RecycleCounter", String(failures.get(text))],
+    ];
+    return { settled: true, reply: { topic: spec.errorTopic, headers, body: Buffer.from(text) } };
+  }
+
+  return async (message, limits) => {
+    const headers = requestHeaders(message.headers, spec);
+    const delivery = {
+      fn,
+      headers,
+      body: asBuffer(message.body),
+      keep: spec.respTopic ? LARGEST_ANSWER : undefined,
+    };
+    let spared = 0;
+    for (let attempt = 1; !limits.until.aborted; attempt++) {
+      const outcome = await invoker.deliver(delivery, { ...limits, onRefusal: note });
+      if (outcome.result !== "answered" && limits.until.aborted) break;
+      note(outcome);
+      if (outcome.result === "answered" && isSuccess(outcome)) {
+        if (!spec.respTopic) return { settled: true };
+        const reply = { topic: spec.respTopic, headers: replyHeaders(outcome.headers), body: outcome.body };
+        return { settled: true, reply };
+      }
+      if (brokeOff(outcome) && spared < SPARE_ATTEMPTS) spared++;
+      if (attempt - spared > (spec.maxRetries ?? 0)) return giveUp(message, outcome);
+      await sleep(backoff(attempt, SECOND / 10, 10 * SECOND), limits.until);
+    }
+    return { settled: false };
+  };
+}
+
+/** Between us and the router, or between the router and the pod. */
+function brokeOff(outcome: Outcome): boolean {
+  return (
+    outcome.result !== "answered" ||
+    (outcome.status === 500 && outcome.headers[COMPONENT_HEADER] === "function")
+  );
+}

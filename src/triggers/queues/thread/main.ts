@@ -1,0 +1,50 @@
+/** The thread that holds one tenant's connections to brokers. See ../threads.ts. */
+import { getHeapStatistics } from "node:v8";
+import { parentPort } from "node:worker_threads";
+import { formatBytes, MIB } from "../../../base/streams.ts";
+import { childController, SECOND } from "../../../base/time.ts";
+import type { FromThread, Opening, Receiver, Settlement, Subscription, ToThread } from "../broker.ts";
+import { explain } from "./failures.ts";
+
+/** Buffers lie outside the heap, and so outside its limit. */
+const MOST_BUFFERED = 256 * MIB;
+
+async function consume(subscription: Subscription, receiver: Receiver): Promise<void> {
+  if (subscription.type === "kafka") await (await import("./kafka.ts")).consumeKafka(subscription, receiver);
+  else await (await import("./nats.ts")).consumeNats(subscription, receiver);
+}
+
+function open({ subscription, port }: Opening): void {
+  const stop = childController();
+  const waiting = new Map<number, (settlement: Settlement) => void>();
+  const send = (event: FromThread) => port.postMessage(event);
+  let lastId = 0;
+
+  port.on("message", (event: ToThread) => {
+    if (event.type === "stop") return stop.abort();
+    waiting.get(event.id)?.(event.settlement);
+    waiting.delete(event.id);
+  });
+  void consume(subscription, {
+    signal: stop.signal,
+    report: (trouble) => send({ type: "report", trouble }),
+    handle: (message) =>
+      new Promise((resolve) => {
+        waiting.set(++lastId, resolve);
+        // A view would take along all of the buffer that it was cut from.
+        send({ type: "message", id: lastId, message: { ...message, body: new Uint8Array(message.body) } });
+      }),
+  })
+    .then(
+      () => send({ type: "end" }),
+      (error: unknown) => send({ type: "end", failure: explain(error) }),
+    )
+    .finally(() => stop.abort());
+}
+
+parentPort?.on("message", open);
+
+setInterval(() => {
+  if (getHeapStatistics().external_memory > MOST_BUFFERED)
+    throw new Error(`it held more than ${formatBytes(MOST_BUFFERED)} that they had sent`);
+}, SECOND / 10);

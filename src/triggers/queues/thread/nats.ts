@@ -1,0 +1,161 @@
+import {
+  AckPolicy,
+  DeliverPolicy,
+  JetStreamApiCodes,
+  JetStreamApiError,
+  jetstreamManager,
+  type ConsumerInfo,
+  type JetStreamClient,
+  type JetStreamManager,
+  type JsMsg,
+} from "@nats-io/jetstream";
+import {
+  connect,
+  credsAuthenticator,
+  headers,
+  millis,
+  nanos,
+  type NatsConnection,
+} from "@nats-io/transport-node";
+import { childController, SECOND, sleep, whenAborted } from "../../../base/time.ts";
+import type { Header, NatsSubscription, Receiver, Reply } from "../broker.ts";
+import { persistently } from "./failures.ts";
+
+/** How soon a message comes again when we have been killed. During a call, we keep asking for more time. */
+const ACK_WAIT_MS = 10 * SECOND;
+
+const PULL_MS = 10 * SECOND;
+
+export async function consumeNats(subscription: NatsSubscription, receiver: Receiver): Promise<void> {
+  const connecting = dial(subscription);
+  const connection = await Promise.race([connecting, whenAborted(receiver.signal)]);
+  if (!connection) return void connecting.then((late) => late.close()).catch(() => undefined);
+
+  const over = childController(receiver.signal);
+  const settling = new Set<Promise<void>>();
+  const lost = connection.closed().then((error) => {
+    throw error ?? new Error("The server has closed the connection.");
+  });
+  try {
+    const following = follow(connection, subscription, { ...receiver, signal: over.signal }, settling);
+    await Promise.race([following, lost, whenAborted(over.signal)]);
+    await Promise.race([Promise.allSettled(settling), lost]);
+  } finally {
+    over.abort();
+    await Promise.race([connection.flush().catch(() => undefined), sleep(SECOND)]);
+    await Promise.race([connection.close(), sleep(SECOND)]);
+  }
+}
+
+function dial({ servers, tls, login: { creds, ...login } }: NatsSubscription): Promise<NatsConnection> {
+  return connect({
+    servers,
+    tls,
+    ...login,
+    ...(creds && { authenticator: credsAuthenticator(Buffer.from(creds)) }),
+    name: "cladding",
+    timeout: 5 * SECOND,
+    pingInterval: 10 * SECOND,
+    // The supervisor starts us again, with the Secret as it is by then, and says why on the trigger.
+    reconnect: false,
+  }).catch((cause: unknown) => {
+    throw new Error(`Cannot connect to ${servers.join(", ")}.`, { cause });
+  });
+}
+
+/** It asks for a message only when the function could take one, so none waits here. */
+async function follow(
+  connection: NatsConnection,
+  subscription: NatsSubscription,
+  receiver: Receiver,
+  settling: Set<Promise<void>>,
+): Promise<void> {
+  const manager = await jetstreamManager(connection, { checkAPI: false });
+  const client = manager.jetstream();
+  const info = await ensureConsumer(manager, subscription);
+  const consumer = client.consumers.getConsumerFromInfo(info);
+  const publish = persistently((reply) => publishTo(client, reply), receiver);
+  const ackWaitMs = millis(info.config.ack_wait ?? nanos(ACK_WAIT_MS));
+  receiver.report();
+
+  async function settle(message: JsMsg): Promise<void> {
+    const reminder = setInterval(
+      () => connection.isClosed() || message.working(),
+      Math.max(ackWaitMs / 3, 100),
+    );
+    try {
+      const position = `${info.stream_name}/${message.seq}`;
+      const settlement = await receiver.handle({ position, headers: headersOf(message), body: message.data });
+      if (settlement.settled && (!settlement.reply || (await publish(settlement.reply))))
+        await message.ackAck();
+      else message.nak();
+    } finally {
+      clearInterval(reminder);
+    }
+  }
+
+  async function pull(): Promise<void> {
+    while (!receiver.signal.aborted) {
+      const message = await consumer.next({ expires: PULL_MS });
+      if (!message) continue;
+      const work = settle(message).finally(() => settling.delete(work));
+      settling.add(work);
+      await work;
+    }
+  }
+  await Promise.all(Array.from({ length: subscription.concurrency }, pull));
+}
+
+async function ensureConsumer(
+  manager: JetStreamManager,
+  subscription: NatsSubscription,
+): Promise<ConsumerInfo> {
+  const { topic, group, since, concurrency, isNamed } = subscription;
+  const stream =
+    subscription.stream ??
+    (await manager.streams.find(topic).catch((cause: unknown) => {
+      throw new Error(
+        `Cannot find a stream that holds ${topic}. Create one, or name it in metadata.stream.`,
+        { cause },
+      );
+    }));
+  const wanted = { filter_subject: topic, max_ack_pending: concurrency };
+  const found = await manager.consumers.info(stream, group).catch((cause: unknown) => {
+    if (cause instanceof JetStreamApiError && cause.code === JetStreamApiCodes.ConsumerNotFound)
+      return undefined;
+    throw new Error(`Cannot read consumer ${group} of stream ${stream}.`, { cause });
+  });
+
+  if (!found) {
+    const start =
+      since === 0
+        ? { deliver_policy: DeliverPolicy.All }
+        : { deliver_policy: DeliverPolicy.StartTime, opt_start_time: new Date(since).toISOString() };
+    const acks = { ack_policy: AckPolicy.Explicit, ack_wait: nanos(ACK_WAIT_MS) };
+    return manager.consumers.add(stream, { durable_name: group, ...wanted, ...start, ...acks });
+  }
+  const { config } = found;
+  if (config.deliver_subject || config.ack_policy !== AckPolicy.Explicit)
+    throw new Error(
+      `Consumer ${group} could lose messages. Name a pull consumer with explicit acknowledgement.`,
+    );
+  const isCurrent = config.filter_subject === topic && config.max_ack_pending === concurrency;
+  return isNamed || isCurrent ? found : manager.consumers.update(stream, group, wanted);
+}
+
+function headersOf(message: JsMsg): Header[] {
+  return [...(message.headers ?? [])].flatMap(([name, values]) =>
+    values.map((value): Header => [name, Buffer.from(value).toString("latin1")]),
+  );
+}
+
+async function publishTo(client: JetStreamClient, reply: Reply): Promise<void> {
+  const all = headers();
+  // The server obeys these. A function that echoes `Nats-Msg-Id` would have its answer dropped as a duplicate.
+  for (const [name, value] of reply.headers)
+    if (!name.startsWith("Nats-")) all.append(name, Buffer.from(value, "latin1").toString());
+  await client.publish(reply.topic, reply.body, { headers: all }).catch((error: unknown) => {
+    const isUnheard = error instanceof Error && error.name === "JetStreamNotEnabled";
+    throw isUnheard ? new Error("No stream holds that subject. Add it to one.") : error;
+  });
+}

@@ -1,0 +1,415 @@
+/** The built-in MessageQueueTrigger, against real Kafka and NATS servers. */
+import { once } from "node:events";
+import { createServer, type AddressInfo } from "node:net";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { Functions, QueueTriggers, type QueueTrigger } from "../../src/api/kinds.ts";
+import { AUTH_SECRET, Path } from "../../src/api/names.ts";
+import { KAFKA_SECRET } from "../../src/api/takeover.ts";
+import { MIB } from "../../src/base/streams.ts";
+import { SECOND, sleep } from "../../src/base/time.ts";
+import { timestamp } from "../../src/kube/conditions.ts";
+import { Deployments, Secrets } from "../../src/kube/kinds.ts";
+import { findRunning } from "../../src/local/state.ts";
+import {
+  BROKER_LOGIN,
+  certificates,
+  HAS_MAVEN,
+  NATS_PROGRAM,
+  startKafka,
+  startNats,
+  type Kafka,
+} from "../support/brokers.ts";
+import { eventually } from "../support/eventually.ts";
+import { cluster, files, summary } from "../support/fixtures.ts";
+import { familyOf } from "../support/processes.ts";
+import { kafkaTopics, natsTopics, startWitness, type Topics } from "../support/queues.ts";
+
+type Spec = Partial<QueueTrigger["spec"]>;
+
+const { kube } = cluster;
+const [TENANT, NEIGHBOUR] = ["queues", "queues-next-door"];
+const TRIGGERS = { namespace: "cladding", name: "triggers" };
+const pem = await certificates(files);
+const witness = await startWitness();
+const stops: (() => unknown)[] = [witness.close];
+
+const ref = (name: string, namespace = TENANT) => ({ namespace, name });
+const numbered = (count: number) => Array.from({ length: count }, (_, i) => `m${i}`);
+const heard = (topic: string, bodies: string[]) =>
+  eventually(() => expect(witness.bodies(topic)).toEqual(bodies));
+const says = (name: string, reason: string, namespace = TENANT) =>
+  cluster.reason(QueueTriggers, ref(name, namespace), reason, "BindingReady");
+
+/** On the topic of its own name, unless the spec has another. */
+async function createTrigger(name: string, spec: Spec, namespace = TENANT) {
+  const defaults = {
+    functionref: { type: "name", name: "witness" },
+    topic: name,
+    contentType: "text/plain",
+  } as const;
+  onTestFinished(async () => void (await kube.delete(QueueTriggers, ref(name, namespace))));
+  return kube.create(QueueTriggers, { metadata: ref(name, namespace), spec: { ...defaults, ...spec } });
+}
+
+/** Holds up the first call for one message until it is opened. */
+function gate(topic: string, held: string) {
+  let open = () => {};
+  const opened = new Promise<number>((resolve) => (open = () => resolve(200)));
+  const isFirst = () => witness.bodies(topic).filter((body) => body === held).length === 1;
+  witness.decide(topic, (body) => (body === held && isFirst() ? opened : 200));
+  onTestFinished(open);
+  return { open, reached: () => eventually(() => expect(witness.bodies(topic)).toContain(held)) };
+}
+
+async function killTriggers() {
+  const family = await familyOf((await findRunning(summary.dir))!.pid);
+  const isIt = (command: string) => /^\S*node .*serve triggers$/.test(command);
+  process.kill(family.find(({ command }) => isIt(command))!.pid, "SIGKILL");
+}
+
+let kafka: Kafka;
+let onKafka: ReturnType<typeof kafkaTopics>;
+let onNats: Topics;
+let natsHost: string;
+
+const BROKERS = [
+  {
+    type: "kafka",
+    isThere: HAS_MAVEN,
+    topics: (): Topics => onKafka,
+    metadata: () => ({ bootstrapServers: kafka.hosts.login, sasl: "scram_sha512", tls: "enable" }),
+  },
+  {
+    type: "nats-jetstream",
+    isThere: NATS_PROGRAM !== undefined,
+    topics: () => onNats,
+    metadata: () => ({ natsServer: `tls://${natsHost}` }),
+  },
+];
+const specFor = ({ type, metadata }: (typeof BROKERS)[number]) => ({
+  messageQueueType: type,
+  metadata: metadata(),
+  secret: "broker",
+});
+
+async function setUpKafka() {
+  kafka = await startKafka(files);
+  onKafka = kafkaTopics(kafka.hosts.open);
+  stops.push(() => kafka.stop(), onKafka.close);
+
+  // As the chart does with `kafka.enabled` and `kafka.authentication.tls.enabled`.
+  const metadata = { namespace: "cladding", name: KAFKA_SECRET };
+  await kube.create(Secrets, {
+    metadata,
+    stringData: { caCert: pem.ca, userCert: pem.client.cert, userKey: pem.client.key },
+  });
+  const before = (await kube.get(Deployments, TRIGGERS))!.spec!.template.spec!;
+  const [container] = before.containers;
+  const volumes = [...before.volumes!, { name: "kafka", secret: { secretName: KAFKA_SECRET } }];
+  const volumeMounts = [...container!.volumeMounts!, { name: "kafka", mountPath: Path.kafkaTls }];
+  const env = [
+    ...container!.env!,
+    { name: "MESSAGE_QUEUE_URL", value: kafka.hosts.mutual },
+    { name: "TLS_ENABLED", value: "true" },
+  ];
+  const setPod = async (spec: object) => {
+    await kube.patch(Deployments, TRIGGERS, { spec: { template: { spec } } });
+    await cluster.kubectl("rollout status -n cladding deployment triggers");
+  };
+  await setPod({ volumes, containers: [{ ...container, env, volumeMounts }] });
+  stops.push(async () => {
+    await setPod(before);
+    await kube.delete(Secrets, metadata);
+  });
+}
+
+async function setUpNats() {
+  const server = await startNats(files);
+  natsHost = server.host;
+  onNats = await natsTopics(natsHost, pem.ca);
+  stops.push(server.stop, () => onNats.close());
+}
+
+async function setUpTenants() {
+  await Promise.all([cluster.tenant(TENANT), cluster.tenant(NEIGHBOUR)]);
+  await cluster.environment(TENANT);
+  await cluster.deploy(TENANT, "witness", witness.code);
+  // With the newline that `--from-file` keeps.
+  const stringData = { ...BROKER_LOGIN, password: `${BROKER_LOGIN.password}\n`, ca: pem.ca };
+  await kube.create(Secrets, { metadata: ref("broker"), stringData });
+}
+
+beforeAll(() =>
+  Promise.all([setUpTenants(), HAS_MAVEN && setUpKafka(), NATS_PROGRAM && setUpNats()]).then(() => undefined),
+);
+
+afterAll(async () => {
+  await Promise.all([TENANT, NEIGHBOUR].map((name) => cluster.dropTenant(name)));
+  for (const stop of stops.reverse()) await stop();
+});
+
+describe.for(BROKERS)("$type", (broker) => {
+  const run = test.runIf(broker.isThere);
+  const named = (name: string) => `${broker.type}-${name}`;
+
+  run(
+    "messages reach the function in order, over TLS, and its answers and failures go to their topics",
+    async () => {
+      const [topic, respTopic, errorTopic] = [named("in"), named("out"), named("errors")];
+      await broker.topics().create(topic, respTopic, errorTopic);
+      const timesHeard = (body: string) => witness.bodies(topic).filter((each) => each === body).length;
+      witness.decide(topic, (body) =>
+        body === "bad" || (body === "flaky" && timesHeard(body) < 3) ? 503 : 200,
+      );
+      await createTrigger(topic, { ...specFor(broker), respTopic, errorTopic, maxRetries: 2 });
+      expect(await says(topic, "Subscribed")).toContain(`cladding_queues_${topic}`);
+
+      const headers = { Order: "17", "Content-Length": "1", "X-Fission-MQTrigger-Topic": "forged" };
+      await broker.topics().publish(topic, ["grüße", "flaky", "bad", "last"], headers);
+      await heard(topic, ["grüße", "flaky", "flaky", "flaky", "bad", "bad", "bad", "last"]);
+      expect(witness.callsFor(topic)[0]!.headers).toMatchObject({
+        order: "17",
+        "content-type": "text/plain",
+        "x-fission-mqtrigger-resptopic": respTopic,
+        "x-fission-mqtrigger-errortopic": errorTopic,
+      });
+      await eventually(async () =>
+        expect(await broker.topics().read(respTopic)).toMatchObject(
+          ["grüße", "flaky", "last"].map((body) => ({
+            body: `re: ${body}`,
+            headers: { "X-Seen-By": "witness" },
+          })),
+        ),
+      );
+      const MessagePosition = broker.type === "kafka" ? "0/2" : `${topic}/3`;
+      expect(await broker.topics().read(errorTopic)).toEqual([
+        {
+          body: "request returned failure: 503",
+          headers: { MessageSource: topic, MessagePosition, RecycleCounter: "1" },
+        },
+      ]);
+    },
+  );
+
+  run(
+    "messages wait for a function that is missing, and for a response topic, and none counts as failed",
+    async () => {
+      const [topic, respTopic, name] = [named("early"), named("late"), named("fn")];
+      await broker.topics().create(topic);
+      await createTrigger(topic, { ...specFor(broker), respTopic, functionref: { type: "name", name } });
+      await broker.topics().publish(topic, numbered(3));
+      await cluster.reason(QueueTriggers, ref(topic), "Refused", "Delivered");
+
+      await kube.create(Functions, {
+        metadata: ref(name),
+        spec: (await kube.get(Functions, ref("witness")))!.spec,
+      });
+      expect(await says(topic, "PublishFailed")).toContain(respTopic);
+      expect(witness.bodies(topic)).toEqual(["m0"]);
+      await broker.topics().create(respTopic);
+      await eventually(async () => expect(await broker.topics().read(respTopic)).toHaveLength(3));
+      expect(witness.bodies(topic)).toEqual(numbered(3));
+      await says(topic, "Subscribed");
+    },
+  );
+
+  run("a trigger that is made anew, as by a restore, goes on where it was", async () => {
+    const topic = named("restored");
+    await broker.topics().create(topic);
+    const held = gate(topic, "m1");
+    await createTrigger(topic, specFor(broker));
+    await broker.topics().publish(topic, numbered(3));
+    await held.reached();
+
+    // The call that is under way is finished and acknowledged.
+    await kube.delete(QueueTriggers, ref(topic));
+    await createTrigger(topic, specFor(broker));
+    held.open();
+    await broker.topics().publish(topic, ["after"]);
+    await heard(topic, [...numbered(3), "after"]);
+  });
+
+  run(
+    "a wrong authority and a wrong password are named on the trigger, and a mended Secret is taken up",
+    async () => {
+      const topic = named("guarded");
+      const password = "not-the-password";
+      const complaint = (pattern: RegExp) =>
+        eventually(async () => expect(await says(topic, "SubscribeFailed")).toMatch(pattern));
+      await broker.topics().create(topic);
+      await kube.create(Secrets, {
+        metadata: ref(topic),
+        stringData: { ...BROKER_LOGIN, password, ca: pem.otherCa },
+      });
+      await createTrigger(topic, { ...specFor(broker), secret: topic });
+      await broker.topics().publish(topic, ["waited"]);
+      await complaint(/certificate/);
+      await kube.patch(Secrets, ref(topic), { stringData: { ca: pem.ca } });
+      await complaint(/authentication failed|authorization violation/i);
+      await kube.patch(Secrets, ref(topic), { stringData: BROKER_LOGIN });
+      await heard(topic, ["waited"]);
+      expect(await cluster.kubectl("logs -n cladding deployment/triggers")).not.toContain(password);
+    },
+  );
+});
+
+test.runIf(HAS_MAVEN || NATS_PROGRAM)(
+  "kill -9 midway loses no message, and repeats only the one under way",
+  async () => {
+    const brokers = BROKERS.filter(({ isThere }) => isThere);
+    for (const broker of brokers) {
+      const topic = `${broker.type}-killed`;
+      await broker.topics().create(topic);
+      const held = gate(topic, "m20");
+      await createTrigger(topic, specFor(broker));
+      await broker.topics().publish(topic, numbered(40));
+      await held.reached();
+    }
+    await killTriggers();
+    for (const { type } of brokers) await heard(`${type}-killed`, numbered(40).toSpliced(20, 0, "m20"));
+  },
+);
+
+test.runIf(HAS_MAVEN || NATS_PROGRAM)(
+  "a call may last longer than a broker waits for a silent consumer",
+  async () => {
+    const brokers = BROKERS.filter(({ isThere }) => isThere);
+    const LONGER_MS = 12 * SECOND;
+    for (const broker of brokers) {
+      const topic = `${broker.type}-long`;
+      await broker.topics().create(topic);
+      witness.decide(topic, (body) => sleep(body === "m0" ? LONGER_MS : 0).then(() => 200));
+      // With a second place free, JetStream could hand the message out again.
+      await createTrigger(topic, {
+        ...specFor(broker),
+        metadata: { ...broker.metadata(), concurrency: "2" },
+        respTopic: `${topic}-out`,
+      });
+      await broker.topics().create(`${topic}-out`);
+      await broker.topics().publish(topic, ["m0"]);
+    }
+    for (const broker of brokers) {
+      const topic = `${broker.type}-long`;
+      await eventually(async () => expect(await broker.topics().read(`${topic}-out`)).toHaveLength(1));
+      await broker.topics().publish(topic, ["m1"]);
+      await heard(topic, numbered(2));
+    }
+  },
+);
+
+describe.runIf(HAS_MAVEN)("on the install's Kafka brokers", () => {
+  const shared = { messageQueueType: "kafka" };
+
+  test("a slow partition holds up no other, and one that is added is consumed", async () => {
+    const topic = "partitioned";
+    await onKafka.create(topic);
+    const held = gate(topic, "slow");
+    await createTrigger(topic, shared);
+    await onKafka.publish(topic, ["slow", "behind it"]);
+    await held.reached();
+
+    await onKafka.admin.createPartitions({ topics: [{ name: topic, count: 2 }] });
+    await eventually(async () => {
+      const { topics } = await onKafka.producer.metadata({ topics: [topic], forceUpdate: true });
+      expect(topics.get(topic)?.partitionsCount).toBe(2);
+    });
+    for (const compression of ["gzip", "snappy", "lz4"] as const)
+      await onKafka.producer.send({ messages: [{ topic, partition: 1, value: compression }], compression });
+    await heard(topic, ["slow", "gzip", "snappy", "lz4"]);
+    held.open();
+    await heard(topic, ["slow", "gzip", "snappy", "lz4", "behind it"]);
+  });
+
+  test("a trigger that Fission served keeps its group and its brokers, through a restore too", async () => {
+    const topic = "inherited";
+    const spec = { ...shared, metadata: { consumerGroup: "never-read-by-fission" }, secret: "nor-this" };
+    await onKafka.create(topic);
+    await onKafka.publish(topic, numbered(4));
+    // Nothing serves it yet, so Fission's part can be played.
+    const { metadata } = await createTrigger(topic, { ...spec, functionref: undefined });
+    await says(topic, "FunctionNotNamed");
+    await onKafka.commit(metadata.uid, topic, 2n);
+    const message = `subscribed to topic ${topic}`;
+    const bound = {
+      type: "BindingReady",
+      status: "True",
+      reason: "Subscribed",
+      message,
+      lastTransitionTime: timestamp(new Date()),
+    };
+    await cluster.kubectl("scale -n cladding deployment triggers --replicas 0");
+    await eventually(async () => expect(await cluster.pods("cladding", "svc=triggers")).toEqual([]));
+    await kube.patch(QueueTriggers, ref(topic), { spec: { functionref: { type: "name", name: "witness" } } });
+    await kube.patch(
+      QueueTriggers,
+      ref(topic),
+      { status: { conditions: [bound] } },
+      { subresource: "status" },
+    );
+    await cluster.kubectl("scale -n cladding deployment triggers --replicas 1");
+    await heard(topic, ["m2", "m3"]);
+
+    await kube.delete(QueueTriggers, ref(topic));
+    await createTrigger(topic, spec);
+    expect(await says(topic, "Subscribed")).toContain(metadata.uid);
+    await onKafka.publish(topic, ["after"]);
+    await heard(topic, ["m2", "m3", "after"]);
+  });
+
+  test("the install's certificate is not shown to a host that a trigger names", async () => {
+    const metadata = { bootstrapServers: kafka.hosts.mutual, tls: "enable", ca: pem.ca };
+    await onKafka.create("named");
+    await createTrigger("named", { ...shared, metadata });
+    await says("named", "SubscribeFailed");
+
+    await kube.create(Secrets, { metadata: ref("own-certificate"), stringData: pem.client });
+    await kube.patch(QueueTriggers, ref("named"), { spec: { secret: "own-certificate" } });
+    await says("named", "Subscribed");
+  });
+
+  test("a trigger moves when its Secret changes, though nothing has failed", async () => {
+    const stringData = { bootstrapServers: kafka.hosts.open, consumerGroup: "first" };
+    await onKafka.create("rotated");
+    await kube.create(Secrets, { metadata: ref("rotated"), stringData });
+    await createTrigger("rotated", { ...shared, secret: "rotated" });
+    expect(await says("rotated", "Subscribed")).toContain("group first");
+    await kube.patch(Secrets, ref("rotated"), { stringData: { consumerGroup: "second" } });
+    await eventually(async () => expect(await says("rotated", "Subscribed")).toContain("group second"));
+  });
+
+  test("a broker that never ends its answer stops its own tenant's client, and nothing else", async () => {
+    const filler = Buffer.alloc(MIB, 0x7f);
+    const flood = createServer((socket) => {
+      const pour = () => {
+        while (socket.write(filler));
+      };
+      socket
+        .on("error", () => undefined)
+        .on("drain", pour)
+        .once("data", pour);
+    }).listen(0, "127.0.0.1");
+    await once(flood, "listening");
+    onTestFinished(() => void flood.close());
+    await onKafka.create("bystander");
+    const held = gate("bystander", "m0");
+    await createTrigger("bystander", shared);
+    await onKafka.publish("bystander", numbered(2));
+    await held.reached();
+    const before = await cluster.incarnations("cladding", "svc=triggers");
+
+    const bootstrapServers = `127.0.0.1:${(flood.address() as AddressInfo).port}`;
+    await createTrigger("flooded", { ...shared, metadata: { bootstrapServers } }, NEIGHBOUR);
+    expect(await says("flooded", "SubscribeFailed", NEIGHBOUR)).toContain("more than 256 MiB");
+    held.open();
+    await heard("bystander", numbered(2));
+    expect(await cluster.incarnations("cladding", "svc=triggers")).toEqual(before);
+  });
+});
+
+test.each([
+  ["reserved", AUTH_SECRET, "holds Cladding's keys"],
+  ["absent", "absent", "There is no Secret absent in queues"],
+])("a trigger whose Secret is %s says so", async (name, secret, message) => {
+  await createTrigger(name, { messageQueueType: "kafka", secret });
+  expect(await says(name, "SettingsInvalid")).toContain(message);
+});

@@ -1,0 +1,128 @@
+/** A test's own side of a broker, the same for both kinds, and a function whose every call the test decides. */
+import { once } from "node:events";
+import { createServer, type IncomingHttpHeaders } from "node:http";
+import type { AddressInfo } from "node:net";
+import { jetstreamManager } from "@nats-io/jetstream";
+import { connect, headers as natsHeaders } from "@nats-io/transport-node";
+import { Admin, Consumer, Producer, stringSerializers } from "@platformatic/kafka";
+import { readAll } from "../../src/base/streams.ts";
+import { LOOPBACK } from "../../src/kube/network.ts";
+import { BROKER_LOGIN } from "./brokers.ts";
+import { eventually } from "./eventually.ts";
+
+export interface Published {
+  body: string;
+  headers: Record<string, string>;
+}
+
+export interface Topics {
+  create(...topics: string[]): Promise<void>;
+  publish(topic: string, bodies: string[], headers?: Record<string, string>): Promise<void>;
+  /** All that it holds. */
+  read(topic: string): Promise<Published[]>;
+  close(): Promise<void>;
+}
+
+export function kafkaTopics(host: string) {
+  const options = { clientId: "test", bootstrapBrokers: [host], retryDelay: 100, retries: 50 };
+  const admin = new Admin(options);
+  const producer = new Producer({ ...options, serializers: stringSerializers });
+  const reader = new Consumer({ ...options, groupId: "test" });
+
+  return {
+    admin,
+    producer,
+    async create(...topics) {
+      await admin.createTopics({ topics, partitions: 1, replicas: 1 });
+      await eventually(() => reader.listOffsets({ topics }));
+    },
+    async publish(topic, bodies, headers = {}) {
+      await producer.send({ messages: bodies.map((value) => ({ topic, value, headers, partition: 0 })) });
+    },
+    async read(topic) {
+      const topicId = (await reader.metadata({ topics: [topic] })).topics.get(topic)!.id;
+      const epochs = { currentLeaderEpoch: -1, lastFetchedEpoch: -1 };
+      const partitions = [{ partition: 0, fetchOffset: 0n, partitionMaxBytes: 2 ** 20, ...epochs }];
+      const { responses } = await reader.fetch({
+        node: 1,
+        topics: [{ topicId, partitions }],
+        maxWaitTime: 0,
+      });
+      return (responses[0]?.partitions[0]?.records ?? [])
+        .flatMap(({ records }) => records)
+        .map(({ value, headers }) => ({
+          body: String(value),
+          headers: Object.fromEntries(headers.map(([name, text]) => [String(name), String(text)])),
+        }));
+    },
+    /** Leaves a position behind, as another client would. */
+    async commit(groupId: string, topic: string, offset: bigint) {
+      const member = new Consumer({ ...options, groupId });
+      await member.joinGroup({});
+      await member.commit({ offsets: [{ topic, partition: 0, offset, leaderEpoch: -1 }] });
+      await member.close();
+    },
+    close: async () => void (await Promise.all([admin.close(), producer.close(), reader.close()])),
+  } satisfies Topics & Record<string, unknown>;
+}
+
+/** Each subject gets a stream of its own name. */
+export async function natsTopics(host: string, ca: string): Promise<Topics> {
+  const login = { user: BROKER_LOGIN.username, pass: BROKER_LOGIN.password };
+  const connection = await connect({ servers: host, tls: { ca }, ...login });
+  const manager = await jetstreamManager(connection);
+  return {
+    async create(...topics) {
+      for (const name of topics) await manager.streams.add({ name, subjects: [name] });
+    },
+    async publish(topic, bodies, given = {}) {
+      const headers = natsHeaders();
+      for (const [name, value] of Object.entries(given)) headers.append(name, value);
+      for (const body of bodies) await manager.jetstream().publish(topic, body, { headers });
+    },
+    async read(topic) {
+      const { state } = await manager.streams.info(topic);
+      const stored = Array.from({ length: state.messages }, (_, i) =>
+        manager.streams.getMessage(topic, { seq: i + 1 }),
+      );
+      return (await Promise.all(stored)).map((message) => ({
+        body: message!.string(),
+        headers: Object.fromEntries([...message!.header].map(([name, values]) => [name, values.join()])),
+      }));
+    },
+    close: () => connection.close(),
+  };
+}
+
+export interface Heard {
+  body: string;
+  headers: IncomingHttpHeaders;
+}
+
+/** `code` is a function that tells the witness of each call, and answers with the status that `decide` gives. */
+export async function startWitness() {
+  const calls: Heard[] = [];
+  const deciders = new Map<string, (body: string) => number | Promise<number>>();
+  const topicOf = ({ headers }: Heard) => String(headers["x-fission-mqtrigger-topic"]);
+  const server = createServer((request, response) => {
+    void readAll(request).then(async (text) => {
+      const call = JSON.parse(text.toString()) as Heard;
+      calls.push(call);
+      response.end(String((await deciders.get(topicOf(call))?.(call.body)) ?? 200));
+    });
+  });
+  await once(server.listen(0, LOOPBACK), "listening");
+  const callsFor = (topic: string) => calls.filter((call) => topicOf(call) === topic);
+  return {
+    code: `module.exports = async ({ request: { body, headers } }) => {
+      const url = "http://${LOOPBACK}:${(server.address() as AddressInfo).port}";
+      const verdict = await fetch(url, { method: "POST", body: JSON.stringify({ body, headers }) });
+      return { status: Number(await verdict.text()), headers: { "x-seen-by": "witness" }, body: "re: " + body };
+    };`,
+    decide: (topic: string, decider: (body: string) => number | Promise<number>) =>
+      deciders.set(topic, decider),
+    callsFor,
+    bodies: (topic: string) => callsFor(topic).map(({ body }) => body),
+    close: () => server.close().closeAllConnections(),
+  };
+}
