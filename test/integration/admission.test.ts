@@ -24,7 +24,7 @@ const volume = (source: object) => runtime({ podspec: { volumes: [{ name: "v", .
 test.each<[string, Kind, object]>([
   ["spec.environment must stay", Functions, { ...fn, environment: foreign }],
   ["spec.package.packageref must stay", Functions, { ...fn, package: { packageref: foreign } }],
-  ["spec.secrets must stay", Functions, { ...fn, secrets: [own, foreign] }],
+  ["spec.secrets must stay", Functions, { ...fn, secrets: [own, { ...foreign, name: "y" }] }],
   ["spec.configmaps must stay", Functions, { ...fn, configmaps: [foreign] }],
   [
     "Cladding's keys",

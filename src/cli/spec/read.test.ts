@@ -101,6 +101,13 @@ test("a clean file keeps what is meant by a zero or an empty mapping, and its re
   ]);
 });
 
+test("a Secret that a function lists twice counts once", async () => {
+  const { objects } = await read(
+    changed("  concurrency", "  secrets: [{ name: a }, { name: b }, { name: a }]\n  concurrency"),
+  );
+  expect(objects![2]).toMatchObject({ spec: { secrets: [{ name: "a" }, { name: "b" }] } });
+});
+
 describe("gives the same as a clean file", () => {
   const documents = CLEAN.split("---\n");
   test.each<[string, () => Files]>([
