@@ -1,7 +1,6 @@
 import type { Fn } from "../../api/kinds.ts";
 import { Port } from "../../api/names.ts";
 import type { TokenKeys } from "../../auth/tool-tokens.ts";
-import { UserError } from "../../base/errors.ts";
 import { listen } from "../../base/http-server.ts";
 import { SECOND, sleep } from "../../base/time.ts";
 import type { Informer } from "../../kube/informer.ts";
@@ -54,9 +53,10 @@ function accessOf(
     log.warn("MCP has no authentication: anyone who reaches it can call every tenant's tools");
     return "open";
   }
+  // No reason to stop the timers and queues of this process.
   if (!signingKey && !keys)
-    throw new UserError(
-      "MCP has no key to check tokens with. Turn on internalAuth.enabled or authentication.enabled.",
+    log.warn(
+      "MCP has no key to check tokens with, and refuses everyone: turn on internalAuth or authentication",
     );
   return { signingKey, tenantKeys: keys && ((tenant) => keys("storagesvc", tenant)) };
 }
