@@ -33,7 +33,7 @@ test("a tenant joins, deploys and answers while another under load notices nothi
   expect(load.failures).toEqual([]);
   expect(load.succeeded).toBeGreaterThan(10);
   expect(load.bodies).toEqual(["Hello from team-a, in Node.js. The database user is shop."]);
-  expect(before).toHaveLength(3 * 2 + 6);
+  expect(before).toHaveLength(3 * 2 + 7);
   expect(await untouched()).toEqual(before);
 });
 
