@@ -23,7 +23,7 @@ export function onAbort(signal: AbortSignal | undefined, listener: () => void): 
 }
 
 export function whenAborted(signal: AbortSignal): Promise<void> {
-  return new Promise((resolve) => onAbort(signal, resolve));
+  return new Promise((resolve) => onAbort(signal, () => resolve()));
 }
 
 /**

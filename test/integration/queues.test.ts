@@ -1,6 +1,6 @@
 /** The built-in MessageQueueTrigger, against real Kafka and NATS servers. */
 import { once } from "node:events";
-import { createServer, type AddressInfo } from "node:net";
+import { createServer, type AddressInfo, type Socket } from "node:net";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { Functions, QueueTriggers, type QueueTrigger } from "../../src/api/kinds.ts";
 import { AUTH_SECRET, Path } from "../../src/api/names.ts";
@@ -320,6 +320,22 @@ describe.runIf(HAS_MAVEN)("on the install's Kafka brokers", () => {
     await heard(topic, ["slow", "gzip", "snappy", "lz4", "behind it"]);
   });
 
+  test("a member that joins under load causes one rebalance, and no message is lost", async () => {
+    const [topic, consumerGroup, bodies] = ["busy", "cladding_queues_both", numbered(400)];
+    await onKafka.admin.createTopics({ topics: [topic], partitions: 8, replicas: 1 });
+    let pace = 500;
+    witness.decide(topic, () => sleep(pace).then(() => 200));
+    const spec = { ...shared, topic, metadata: { consumerGroup } };
+    await createTrigger("first", spec);
+    await says("first", "Subscribed");
+    await onKafka.producer.send({ messages: bodies.map((value, i) => ({ topic, value, partition: i % 8 })) });
+    await createTrigger("second", spec);
+    await says("second", "Subscribed");
+    pace = 0;
+    await eventually(() => expect(new Set(witness.bodies(topic)).size).toBe(bodies.length));
+    expect(kafka.rebalancesOf(consumerGroup)).toBe(2);
+  });
+
   test("a trigger that Fission served keeps its group and its brokers, through a restore too", async () => {
     const topic = "inherited";
     const spec = { ...shared, metadata: { consumerGroup: "never-read-by-fission" }, secret: "nor-this" };
@@ -403,6 +419,30 @@ describe.runIf(HAS_MAVEN)("on the install's Kafka brokers", () => {
     held.open();
     await heard("bystander", numbered(2));
     expect(await cluster.incarnations("cladding", "svc=triggers")).toEqual(before);
+  });
+});
+
+describe.runIf(NATS_PROGRAM)("on NATS", () => {
+  test("a trigger whose subject is widened keeps its position, and hears of the new subjects", async () => {
+    await onNats.create("wide.*");
+    await createTrigger("wide", { ...specFor(BROKERS[1]!), topic: "wide.a" });
+    await onNats.publish("wide.a", ["before"]);
+    await heard("wide.a", ["before"]);
+    await kube.patch(QueueTriggers, ref("wide"), { spec: { topic: "wide.*" } });
+    await says("wide", "Subscribed");
+    await onNats.publish("wide.b", ["after"]);
+    await heard("wide.*", ["after"]);
+  });
+
+  test("a server that never greets is reported, and its socket is closed", async () => {
+    const silent = createServer().listen(0, "127.0.0.1");
+    await once(silent, "listening");
+    onTestFinished(() => void silent.close());
+    const closed = once(silent, "connection").then(([socket]) => once((socket as Socket).resume(), "close"));
+    const natsServer = `127.0.0.1:${(silent.address() as AddressInfo).port}`;
+    await createTrigger("silent", { messageQueueType: "nats-jetstream", metadata: { natsServer } });
+    expect(await says("silent", "SubscribeFailed")).toContain(`Cannot connect to ${natsServer}`);
+    await closed;
   });
 });
 

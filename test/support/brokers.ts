@@ -76,6 +76,8 @@ async function kafkaClassPath(): Promise<string> {
 export interface Kafka {
   /** Three listeners: one open, one for TLS and `BROKER_LOGIN`, and one for TLS and a client certificate. */
   hosts: Record<"open" | "login" | "mutual", string>;
+  /** The first member's joining counts as one. */
+  rebalancesOf(group: string): number;
   stop(): Promise<void>;
 }
 
@@ -131,11 +133,16 @@ export async function startKafka(files: Scratch): Promise<Kafka> {
   const child = new Child({
     command: [...java, "kafka.Kafka", config],
     env: { PATH: process.env.PATH },
-    onOutput: (chunk) => (output = (output + chunk.toString()).slice(-8192)),
+    onOutput: (chunk) => (output += chunk.toString()),
   });
   await eventually(async () => {
     for (const address of Object.values(hosts))
-      if (!(await isListening(`http://${address}`))) throw new Error(`Kafka has not started:\n${output}`);
+      if (!(await isListening(`http://${address}`)))
+        throw new Error(`Kafka has not started:\n${output.slice(-4096)}`);
   });
-  return { hosts, stop: () => child.stop(0).then(() => ports.close()) };
+  return {
+    hosts,
+    rebalancesOf: (group) => output.split(`Stabilized group ${group} `).length - 1,
+    stop: () => child.stop(0).then(() => ports.close()),
+  };
 }

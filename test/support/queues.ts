@@ -73,7 +73,8 @@ export async function natsTopics(host: string, ca: string): Promise<Topics> {
   const manager = await jetstreamManager(connection);
   return {
     async create(...topics) {
-      for (const name of topics) await manager.streams.add({ name, subjects: [name] });
+      for (const topic of topics)
+        await manager.streams.add({ name: topic.replace(".*", ""), subjects: [topic] });
     },
     async publish(topic, bodies, given = {}) {
       const headers = natsHeaders();

@@ -56,6 +56,8 @@ export type Settlement = { settled: false } | { settled: true; reply?: Reply };
 export interface Receiver {
   /** Asks it to take no more messages, to finish with those that it has handed over, and to return. */
   signal: AbortSignal;
+  /** Asks it to wait no longer for the broker to acknowledge those. */
+  overdue: AbortSignal;
   handle: (message: Message) => Promise<Settlement>;
   /** Says what holds the consumer up, or with no argument, that nothing does. */
   report: (trouble?: string) => void;
@@ -67,7 +69,8 @@ export interface Opening {
   port: MessagePort;
 }
 
-export type ToThread = { type: "stop" } | { type: "settlement"; id: number; settlement: Settlement };
+export type ToThread =
+  { type: "stop" } | { type: "overdue" } | { type: "settlement"; id: number; settlement: Settlement };
 
 export type FromThread =
   | { type: "message"; id: number; message: Message }

@@ -5,9 +5,10 @@ import { childController, onAbort, SECOND, sleep, whenAborted } from "../../base
 import type { FromThread, Opening, Receiver, Subscription, ToThread } from "./broker.ts";
 import type { Settle } from "./settle.ts";
 
-/** What a call that is under way gets when its subscription ends, and then the thread, to acknowledge it. */
+/** What a call that is under way gets when its subscription ends, then the broker to acknowledge it, then the thread to close. */
 const CALL_GRACE_MS = 18 * SECOND;
-const THREAD_GRACE_MS = 5 * SECOND;
+const BROKER_GRACE_MS = 4 * SECOND;
+const THREAD_GRACE_MS = 10 * SECOND;
 
 /** Longer than the pause between a failing trigger's attempts, so that each does not load the clients anew. */
 const IDLE_MS = 60 * SECOND;
@@ -95,6 +96,8 @@ async function converse({ worker, life }: Thread, subscription: Subscription, su
   const impatience = setTimeout(() => calls.abort(), CALL_GRACE_MS);
   await Promise.all(settling);
   clearTimeout(impatience);
+  await sleep(BROKER_GRACE_MS, ended.signal);
+  send({ type: "overdue" });
   await sleep(THREAD_GRACE_MS, ended.signal);
   // Nothing else would make sure that it consumes no more.
   if (!ended.signal.aborted) life.abort("a broker kept it from closing a connection");

@@ -41,7 +41,8 @@ export class KafkaClients {
       heartbeatInterval: 2 * SECOND,
       rebalanceTimeout: 20 * SECOND,
     };
-    this.member = new Consumer({ ...common, ...membership, groupId: group });
+    // With retries, each commit that meets a rebalance joins again and so begins the next. Heartbeats alone should.
+    this.member = new Consumer({ ...common, ...membership, groupId: group, retries: 0 });
     this.reader = new Consumer({ ...common, groupId: group });
     this.#producer = new Producer(common);
     for (const consumer of [this.member, this.reader]) {

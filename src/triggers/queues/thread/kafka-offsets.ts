@@ -1,10 +1,25 @@
-import { FetchIsolationLevels, ListOffsetTimestamps, type Consumer } from "@platformatic/kafka";
+import {
+  FetchIsolationLevels,
+  GenericError,
+  ListOffsetTimestamps,
+  MultipleErrors,
+  type Consumer,
+} from "@platformatic/kafka";
+import { retrying } from "../../../base/http-client.ts";
+import { SECOND } from "../../../base/time.ts";
 import type { KafkaSubscription } from "../broker.ts";
 
-export function commit(member: Consumer, topic: string, offsets: [partition: number, offset: bigint][]) {
-  return member.commit({
-    offsets: offsets.map(([partition, offset]) => ({ topic, partition, offset, leaderEpoch: -1 })),
-  });
+/** One that crosses a rebalance is sent again, as the member that we are after it. */
+export function commit(member: Consumer, topic: string, given: [partition: number, offset: bigint][]) {
+  const offsets = given.map(([partition, offset]) => ({ topic, partition, offset, leaderEpoch: -1 }));
+  return retrying(() => member.commit({ offsets }), { patienceMs: 30 * SECOND, isPassing: isRebalance });
+}
+
+function isRebalance(error: unknown): boolean {
+  const codes = ["REBALANCE_IN_PROGRESS", "ILLEGAL_GENERATION", "UNKNOWN_MEMBER_ID"];
+  if (!(error instanceof GenericError || error instanceof MultipleErrors)) return false;
+  const known: { findBy(property: string, value: unknown): unknown } = error;
+  return codes.some((code) => known.findBy("apiId", code));
 }
 
 /** Where the group goes on in each partition. A new position is committed at once, so that no restart moves it. */

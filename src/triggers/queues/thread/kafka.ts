@@ -16,7 +16,7 @@ const MOST_HELD = 4 * MIB;
 const WAIT_MS = { idle: SECOND, busy: SECOND / 10 };
 
 /** Failed rounds in a row that are put down to a change among the brokers. Calls go on through them. */
-const PASSING_FAILURES = 3;
+const PASSING_FAILURES = 4;
 
 export async function consumeKafka(subscription: KafkaSubscription, receiver: Receiver): Promise<void> {
   await new GroupMember(subscription, receiver).run();
@@ -41,6 +41,7 @@ class GroupMember {
   /** A broker fills its answer in the order asked, so the partition that has waited longest is asked for first. */
   readonly #servedAt = new Map<number, number>();
   #partitionCount?: number;
+  #hasBegun = false;
   /** Ends the wait for a partition to become free. */
   #freed?: AbortController;
 
@@ -60,7 +61,7 @@ class GroupMember {
     this.#follow().catch((error: unknown) => this.#over.signal.aborted || this.#fail(error));
     await whenAborted(this.#over.signal);
     const settled = Promise.all([...this.#busy.values()].map(({ done }) => done));
-    await Promise.race([settled, whenAborted(this.#failed.signal)]);
+    await Promise.race([settled, whenAborted(this.#failed.signal), whenAborted(this.#receiver.overdue)]);
     await this.#clients.close();
     if (!this.#receiver.signal.aborted) this.#failed.signal.throwIfAborted();
   }
@@ -72,7 +73,8 @@ class GroupMember {
 
   async #follow(): Promise<void> {
     const { member, reader } = this.#clients;
-    await this.#round();
+    // Brokers that cannot be reached at all are reported at once.
+    await reader.metadata({ topics: [this.#subscription.topic] });
     for (let failures = 0; !this.#over.signal.aborted;) {
       try {
         await this.#round();
@@ -93,7 +95,6 @@ class GroupMember {
     const { topic } = this.#subscription;
     const layout = (await reader.metadata({ topics: [topic] })).topics.get(topic);
     if (!layout) throw new Error(`There is no topic ${topic}.`);
-    const isFirst = this.#partitionCount === undefined;
     // Only a rebalance hands out partitions that have been added.
     if (layout.partitionsCount !== this.#partitionCount) {
       member.clearMetadata();
@@ -106,7 +107,8 @@ class GroupMember {
     if (unknown.length > 0)
       for (const [partition, offset] of await startingOffsets(member, this.#subscription, unknown))
         offsets.set(partition, offset);
-    if (isFirst) this.#receiver.report();
+    if (!this.#hasBegun) this.#receiver.report();
+    this.#hasBegun = true;
 
     const byLeader = groupBy(free, (partition) => layout.partitions[partition]?.leader ?? -1);
     const maxWaitTime = this.#busy.size === 0 ? WAIT_MS.idle / byLeader.size : WAIT_MS.busy;

@@ -15,18 +15,20 @@ async function consume(subscription: Subscription, receiver: Receiver): Promise<
 }
 
 function open({ subscription, port }: Opening): void {
-  const stop = childController();
+  const [stop, overdue] = [childController(), childController()];
   const waiting = new Map<number, (settlement: Settlement) => void>();
   const send = (event: FromThread) => port.postMessage(event);
   let lastId = 0;
 
   port.on("message", (event: ToThread) => {
     if (event.type === "stop") return stop.abort();
+    if (event.type === "overdue") return overdue.abort();
     waiting.get(event.id)?.(event.settlement);
     waiting.delete(event.id);
   });
   void consume(subscription, {
     signal: stop.signal,
+    overdue: overdue.signal,
     report: (trouble) => send({ type: "report", trouble }),
     handle: (message) =>
       new Promise((resolve) => {

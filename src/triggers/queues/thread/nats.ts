@@ -4,22 +4,17 @@ import {
   JetStreamApiCodes,
   JetStreamApiError,
   jetstreamManager,
+  type ConsumerConfig,
   type ConsumerInfo,
   type JetStreamClient,
   type JetStreamManager,
   type JsMsg,
 } from "@nats-io/jetstream";
-import {
-  connect,
-  credsAuthenticator,
-  headers,
-  millis,
-  nanos,
-  type NatsConnection,
-} from "@nats-io/transport-node";
+import { headers, millis, nanos, type NatsConnection } from "@nats-io/transport-node";
 import { childController, SECOND, sleep, whenAborted } from "../../../base/time.ts";
 import type { Header, NatsSubscription, Receiver, Reply } from "../broker.ts";
 import { persistently } from "./failures.ts";
+import { dial } from "./nats-dial.ts";
 
 /** How soon a message comes again when we have been killed. During a call, we keep asking for more time. */
 const ACK_WAIT_MS = 10 * SECOND;
@@ -39,28 +34,12 @@ export async function consumeNats(subscription: NatsSubscription, receiver: Rece
   try {
     const following = follow(connection, subscription, { ...receiver, signal: over.signal }, settling);
     await Promise.race([following, lost, whenAborted(over.signal)]);
-    await Promise.race([Promise.allSettled(settling), lost]);
+    await Promise.race([Promise.allSettled(settling), lost, whenAborted(receiver.overdue)]);
   } finally {
     over.abort();
     await Promise.race([connection.flush().catch(() => undefined), sleep(SECOND)]);
     await Promise.race([connection.close(), sleep(SECOND)]);
   }
-}
-
-function dial({ servers, tls, login: { creds, ...login } }: NatsSubscription): Promise<NatsConnection> {
-  return connect({
-    servers,
-    tls,
-    ...login,
-    ...(creds && { authenticator: credsAuthenticator(Buffer.from(creds)) }),
-    name: "cladding",
-    timeout: 5 * SECOND,
-    pingInterval: 10 * SECOND,
-    // The supervisor starts us again, with the Secret as it is by then, and says why on the trigger.
-    reconnect: false,
-  }).catch((cause: unknown) => {
-    throw new Error(`Cannot connect to ${servers.join(", ")}.`, { cause });
-  });
 }
 
 /** It asks for a message only when the function could take one, so none waits here. */
@@ -119,28 +98,39 @@ async function ensureConsumer(
         { cause },
       );
     }));
-  const wanted = { filter_subject: topic, max_ack_pending: concurrency };
   const found = await manager.consumers.info(stream, group).catch((cause: unknown) => {
     if (cause instanceof JetStreamApiError && cause.code === JetStreamApiCodes.ConsumerNotFound)
       return undefined;
     throw new Error(`Cannot read consumer ${group} of stream ${stream}.`, { cause });
   });
 
-  if (!found) {
-    const start =
-      since === 0
-        ? { deliver_policy: DeliverPolicy.All }
-        : { deliver_policy: DeliverPolicy.StartTime, opt_start_time: new Date(since).toISOString() };
-    const acks = { ack_policy: AckPolicy.Explicit, ack_wait: nanos(ACK_WAIT_MS) };
-    return manager.consumers.add(stream, { durable_name: group, ...wanted, ...start, ...acks });
-  }
+  const add = (start: Partial<ConsumerConfig>) =>
+    manager.consumers.add(stream, {
+      durable_name: group,
+      filter_subject: topic,
+      max_ack_pending: concurrency,
+      ack_policy: AckPolicy.Explicit,
+      ack_wait: nanos(ACK_WAIT_MS),
+      ...start,
+    });
+  if (!found && since === 0) return add({ deliver_policy: DeliverPolicy.All });
+  if (!found)
+    return add({ deliver_policy: DeliverPolicy.StartTime, opt_start_time: new Date(since).toISOString() });
+
   const { config } = found;
   if (config.deliver_subject || config.ack_policy !== AckPolicy.Explicit)
     throw new Error(
       `Consumer ${group} could lose messages. Name a pull consumer with explicit acknowledgement.`,
     );
-  const isCurrent = config.filter_subject === topic && config.max_ack_pending === concurrency;
-  return isNamed || isCurrent ? found : manager.consumers.update(stream, group, wanted);
+  if (isNamed) return found;
+  if (config.filter_subject !== topic) {
+    // NATS 2.9 accepts a new filter for a consumer, and then delivers nothing under it.
+    const { stream_seq: done } = found.num_ack_pending === 0 ? found.delivered : found.ack_floor;
+    await manager.consumers.delete(stream, group);
+    return add({ deliver_policy: DeliverPolicy.StartSequence, opt_start_seq: done + 1 });
+  }
+  if (config.max_ack_pending === concurrency) return found;
+  return manager.consumers.update(stream, group, { max_ack_pending: concurrency });
 }
 
 function headersOf(message: JsMsg): Header[] {
