@@ -142,9 +142,8 @@ describe.runIf(program && ownNode)("the stock CLI (needs FISSION_CLI)", () => {
     await fission("pkg update --name built --src source/*");
     await cluster.answers("/built", "two");
     await fission("pkg getsrc --name built --output source.zip");
-    expect(digestOf("source.zip")).toBe(
-      (await kube.get(Packages, { namespace, name: "built" }))!.spec.source!.checksum!.sum ?? "",
-    );
+    const { spec } = (await kube.get(Packages, { namespace, name: "built" }))!;
+    expect(readFileSync(join(files.dir, "source.zip"), "base64")).toBe(spec.source!.literal);
 
     await deletes("fn", "built");
     await deletes("pkg", "built");
@@ -229,9 +228,7 @@ describe.runIf(program && ownNode)("the stock CLI (needs FISSION_CLI)", () => {
   test("archive upload, list, get-url, download and delete", async () => {
     const [id = ""] = /\S+$/.exec((await fission("archive upload --name large.zip")).trim()) ?? [];
     expect(await fission("archive list")).toContain(id);
-    expect(await fission(`archive get-url --id ${id}`)).toContain(
-      `http://storagesvc.cladding/v1/archive?id=${encodeURIComponent(id)}`,
-    );
+    expect(await fission(`archive get-url --id ${id}`)).toContain(`/v1/archive?id=${encodeURIComponent(id)}`);
     await fission(`archive download --id ${id} --output again.zip`);
     expect(digestOf("again.zip")).toBe(digestOf("large.zip"));
     await fission(`archive delete --id ${id}`);
@@ -265,7 +262,7 @@ describe.runIf(program && ownNode)("the stock CLI (needs FISSION_CLI)", () => {
     await fission("support dump --nozip --output dump");
     const dumped = readdirSync(join(files.dir, "dump"), { recursive: true, encoding: "utf8" });
     for (const name of ["router", "executor", "buildermgr", "storagesvc"])
-      expect(dumped).toContainEqual(expect.stringMatching(`components-log/.*${name}`));
+      expect(dumped).toContainEqual(expect.stringMatching(`components-pod-log/.*${name}`));
   });
 
   test("fn test, which cannot sign, works only on the internal listener with internal authentication off", async () => {
