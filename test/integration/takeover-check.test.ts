@@ -143,6 +143,7 @@ describe.each([
     expect(stdout.split("\n").filter((line) => /^[A-Z]{4}/.test(line))).toEqual([
       "BLOCKER dropped-field: Function team-b/novel would lose spec.warpDrive, which our CRD does not have.",
       "WARNING ignored-value: These name Fission's images, and are ignored: image, imageTag, fetcher.image.",
+      expect.stringContaining("WARNING kafka-version: "),
     ]);
     expect(stdout).not.toContain("helm upgrade");
     expect([status, stderr]).toEqual([1, expect.stringContaining("clad upgrade check --accept")]);

@@ -71,7 +71,8 @@ async function checkObjects(kube: KubeClient, tenants: string[], values: ChartVa
   for (const kind of [kinds.FissionTenants, kinds.TimeTriggers, kinds.CanaryConfigs] as Kind[])
     await read(kind);
   const packages = await read(kinds.Packages, trimPackage);
-  const connectors = (await read(kinds.QueueTriggers)).filter(({ spec }) => spec.mqtkind === "keda");
+  const queues = await read(kinds.QueueTriggers);
+  const connectors = queues.filter(({ spec }) => spec.mqtkind === "keda");
   findings.push(
     (await read(kinds.Functions)).flatMap(checkFunction),
     (await read(kinds.Environments)).flatMap(checkEnvironment),
@@ -85,6 +86,11 @@ async function checkObjects(kube: KubeClient, tenants: string[], values: ChartVa
       connectors.length > 0,
       "keda-connectors",
       `The KEDA connectors of ${connectors.length} MessageQueueTriggers are restarted once, with a token for their function.`,
+    ),
+    when(
+      queues.length > connectors.length,
+      "kafka-version",
+      "Built-in Kafka triggers need brokers of version 3.5 or later. Upgrade older ones first.",
     ),
   );
   const packagesInStorage = packages.filter((pkg) => storedUrls(pkg).length > 0).length;

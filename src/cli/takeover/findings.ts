@@ -27,6 +27,7 @@ const SEVERITIES = {
   "exposure-frozen": "warn",
   "ignored-value": "warn",
   "invalid-field": "warn",
+  "kafka-version": "warn",
   "keda-connectors": "warn",
   "master-in-values": "warn",
   "shared-archive": "warn",
