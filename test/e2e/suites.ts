@@ -6,9 +6,8 @@ export type Suite = (typeof SUITES)[number];
 
 function suiteOf(file: string): Suite {
   if (file.includes("takeover")) return "takeover";
-  // Without Fission's programs these files only say that they are skipped, which is not worth a node.
-  const { FISSION_CLI, FISSION_SUITE } = process.env;
-  return file.startsWith("8-stock") && (FISSION_CLI || FISSION_SUITE) ? "stock" : "install";
+  // Without Fission's CLI that file only says that it is skipped, which is not worth a node.
+  return file.includes("stock-cli") && process.env.FISSION_CLI ? "stock" : "install";
 }
 
 export function filesOf(suite: string): string[] {
