@@ -211,7 +211,7 @@ test("it is turned on under load, and nothing is refused between components of e
       // Each verifier before its callers, which is the order in which they would be refused.
       await cluster.restart(["storagesvc"], turningOn);
       await buildAndCall();
-      await cluster.restart(["executor", "buildermgr", "tenantcontroller"], turningOn);
+      await cluster.restart(["executor", "buildermgr", "tenantcontroller", "triggers"], turningOn);
       await buildAndCall();
       // The Deployment gets its keys unasked, since its next pod would be refused.
       const [warm] = await cluster.servingPods(namespace, "warm");
