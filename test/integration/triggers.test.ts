@@ -104,7 +104,7 @@ async function watcher(name: string) {
   return {
     calls,
     /** Waits for these and no others, and for the position to be saved behind them. */
-    async hears(...expected: string[]) {
+    hears: async (...expected: string[]) => {
       await eventually(() => expect(events()).toEqual(expected));
       await eventually(async () => {
         const { position } = (await kube.get(WatchTriggers, { namespace, name }))!.status!;
