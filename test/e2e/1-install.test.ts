@@ -35,7 +35,7 @@ test("one install, into a restricted namespace, brings the CRDs and leaves no in
   const restarts = (await cluster.pods("cladding")).flatMap(({ status }) =>
     status!.containerStatuses!.map((each) => each.restartCount),
   );
-  expect(restarts).toEqual(Array(8).fill(0));
+  expect(restarts).toEqual(Array(9).fill(0));
 });
 
 test("a tenant joins, deploys from storage with a Secret, is called, and reads its log", async () => {
