@@ -1,13 +1,13 @@
 import { environmentOf, functionOf, isDeployed, isUnadopted, trimPod } from "../api/function-pods.ts";
-import { Functions } from "../api/kinds.ts";
+import { Functions, type Fn } from "../api/kinds.ts";
 import { Label, Port } from "../api/names.ts";
 import type { PodSettings } from "../api/pods/fetcher.ts";
 import { listen } from "../base/http-server.ts";
 import { onAbort } from "../base/time.ts";
-import { writeStatus } from "../kube/conditions.ts";
+import { writeStatus, type Verdict } from "../kube/conditions.ts";
 import { Informer } from "../kube/informer.ts";
 import { Pods } from "../kube/kinds.ts";
-import { refOf } from "../kube/objects.ts";
+import { refOf, type Stored } from "../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
 import type { ElectedContext, Running } from "../tenancy/component.ts";
 import { releaseFinalizer } from "./adoption.ts";
@@ -25,7 +25,7 @@ import { reap } from "./reaper.ts";
 import { rightOfWay } from "./right-of-way.ts";
 import { Scaler } from "./scaler.ts";
 import { executorRoutes } from "./server.ts";
-import { functionVerdict, isPooled, situationOf } from "./situation.ts";
+import { functionVerdict, isPooled, situationOf, type Situation } from "./situation.ts";
 import { Slots } from "./slots.ts";
 import { Usage } from "./usage.ts";
 
@@ -46,7 +46,25 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
     settings,
     isWanted: (fn) => leading?.scaler.isWanted(fn) ?? false,
   });
-  const isAboutToChange = rightOfWay(inventory, (ref) => functionQueue.add(ref));
+  const waitOf = rightOfWay(inventory.functions);
+
+  /** Writes the Function's status, or says how long that has to wait. */
+  const report = async (
+    fn: Stored<Fn>,
+    situation: Situation,
+    refusal: Verdict | undefined,
+    signal: AbortSignal,
+  ) => {
+    const [ref, { plan, obstacle, serving }] = [refOf(fn), situation];
+    if (!tenants.hasRights(ref.namespace) || obstacle === SYNCING) return undefined;
+    const Ready =
+      namingQuota(refusal) ?? functionVerdict(fn, situation, leading?.scaler.failureOf(ref, plan));
+    const waitMs = waitOf(fn, [Ready.reason, plan?.revision, serving.length > 0]);
+    // A tenant that leaves may soon have taken our rights with it.
+    if (waitMs > 0 && tenants.phaseOf(ref.namespace) === "active") return waitMs;
+    await writeStatus({ kube, kind: Functions, signal }, fn, { Ready }, { revision: plan?.revision });
+    return undefined;
+  };
 
   const reconcileFunction: Reconciler = async (ref, signal) => {
     const { refusal, againInMs } = await deployer.sync(ref, situationOf(ref, inventory), signal);
@@ -63,13 +81,9 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
         refusal?.reason === DEPLOYMENT_REFUSED ? namingQuota(refusal) : undefined,
       );
 
-    if (fn && tenants.hasRights(ref.namespace) && situation.obstacle !== SYNCING && !isAboutToChange(fn)) {
-      const Ready =
-        namingQuota(refusal) ?? functionVerdict(fn, situation, leading?.scaler.failureOf(ref, plan));
-      await writeStatus({ kube, kind: Functions, signal }, fn, { Ready }, { revision: plan?.revision });
-    }
-
-    return againInMs === undefined ? undefined : { againInMs };
+    const waitMs = fn && (await report(fn, situation, refusal, signal));
+    const soonest = Math.min(waitMs ?? Infinity, againInMs ?? Infinity);
+    return soonest < Infinity ? { againInMs: soonest } : undefined;
   };
 
   const functionQueue: WorkQueue = new WorkQueue({ reconcile: reconcileFunction, log });

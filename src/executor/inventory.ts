@@ -23,6 +23,7 @@ import { keyOf, namespaceOf, refOf, type Kind, type Ref, type Stored } from "../
 import type { KeyedContext } from "../tenancy/component.ts";
 import { whenSynced, type TenantSet } from "../tenancy/tenant-set.ts";
 import { kubeletReferences } from "./pool/references.ts";
+import { keepCarelessEditor } from "./right-of-way.ts";
 
 /** What the executor knows of the cluster. Outside `fission.io`, it watches only where a tenant needs it to. */
 export class Inventory {
@@ -52,8 +53,8 @@ export class Inventory {
     const versionsOnly = { scope: { metadataOnly: true }, trim: keepVersion };
     this.tenants = tenants;
     this.fission = fission;
-    this.functions = tenants.follow(Functions);
-    this.environments = tenants.follow(Environments);
+    this.functions = tenants.follow(Functions, keepCarelessEditor);
+    this.environments = tenants.follow(Environments, keepCarelessEditor);
     this.packages = tenants.follow(Packages, trimPackage);
     this.deployments = tenants.onDemand({ ...ours, kind: Deployments });
     this.pods = tenants.onDemand({ ...ours, kind: Pods, trim: trimPod });

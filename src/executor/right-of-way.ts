@@ -1,49 +1,56 @@
-import { Packages, type Fn } from "../api/kinds.ts";
+/**
+ * Fission's CLI reads an object and writes it back with no second try, so a status of ours in between fails it with a
+ * conflict. A script sends such an update right after something that it has seen: its own last edit, or a call that
+ * was answered. Those are the very moments at which we have news, so for such objects the news waits until it is stale.
+ */
+import type { ManagedFieldsEntry } from "kubernetes-types/meta/v1.js";
 import { SECOND } from "../base/time.ts";
-import { keyOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
-import type { Inventory } from "./inventory.ts";
+import type { Cache } from "../kube/cache.ts";
+import { FIELD_MANAGER } from "../kube/client.ts";
+import { keyOf, refOf, type KubeObject, type Stored } from "../kube/objects.ts";
 
-const WAIT_MS = 2 * SECOND;
+const QUIET_MS = 3 * SECOND;
 
-interface Wait {
-  /** The Function's, when its Package was edited. */
-  generation: number | undefined;
-  /** The Package's version that the edit made. */
-  edit: string;
+/** An object that never rests must still get a status. */
+const LONGEST_MS = 15 * SECOND;
+
+/** For a cache: keeps the object's latest editor, if that one may read and write back. Others patch, apply or retry. */
+export function keepCarelessEditor<T extends KubeObject>(
+  object: Stored<T>,
+  writers: ManagedFieldsEntry[],
+): Stored<T> {
+  const edits = writers.filter(({ subresource }) => !subresource);
+  const latest = edits.reduce((newest, { time = "" }) => (time > newest ? time : newest), "");
+  const editor = edits.find(
+    ({ manager = "", operation, time = "" }) =>
+      time === latest &&
+      operation === "Update" &&
+      manager !== FIELD_MANAGER &&
+      !manager.startsWith("kubectl"),
+  );
+  if (editor) object.metadata.managedFields = [{ manager: editor.manager }];
+  return object;
 }
 
-/**
- * Fission's CLI reads a Function, changes its Package, and then writes the Function back, with no second try. A status
- * of ours in between would fail it with a conflict. Gives a test of whether a Function's status should wait for such a
- * write, and calls `onOver` when it need wait no longer.
- */
-export function rightOfWay(inventory: Inventory, onOver: (fn: Ref) => void): (fn: Stored<Fn>) => boolean {
-  const waits = new Map<string, Wait>();
+/** Says for how many ms a status should wait. `news` is whatever shows that something has happened to the object. */
+export type RightOfWay = (object: Stored, news: unknown[]) => number;
 
-  inventory.packages.onChange(({ object, previous }) => {
-    const isEdited = previous && previous.metadata.generation !== object.metadata.generation;
-    // What changes a running build's Package is its result.
-    if (!isEdited || previous.status?.buildstatus === "running") return;
-    for (const ref of inventory.functionsUsing(Packages, refOf(object))) {
-      const wait = {
-        generation: inventory.functions.get(ref)?.metadata.generation,
-        edit: object.metadata.resourceVersion,
-      };
-      waits.set(keyOf(ref), wait);
-      setTimeout(() => {
-        if (waits.get(keyOf(ref)) !== wait) return;
-        waits.delete(keyOf(ref));
-        onOver(ref);
-      }, WAIT_MS).unref();
+/** `cache` must be trimmed by `keepCarelessEditor`. */
+export function rightOfWay<T extends KubeObject>(cache: Pick<Cache<T>, "onChange">): RightOfWay {
+  const waits = new Map<string, { news: string; began: number; ends: number; isOver?: boolean }>();
+  cache.onChange(({ object, deleted }) => deleted && waits.delete(keyOf(refOf(object))));
+
+  return (object, parts) => {
+    if (!object.metadata.managedFields) return 0;
+    const [key, now] = [keyOf(refOf(object)), performance.now()];
+    const news = JSON.stringify([object.metadata.generation, parts]);
+    let wait = waits.get(key);
+    if (wait?.news !== news) {
+      const began = wait && !wait.isOver ? wait.began : now;
+      wait = { news, began, ends: Math.min(now + QUIET_MS, began + LONGEST_MS) };
+      waits.set(key, wait);
     }
-  });
-
-  return (fn) => {
-    const wait = waits.get(keyOf(refOf(fn)));
-    if (!wait) return false;
-    // Who names the edit itself has not waited for the Package's status, and may send the next update at once.
-    return (
-      fn.metadata.generation === wait.generation || fn.spec.package.packageref?.resourceversion === wait.edit
-    );
+    wait.isOver = now >= wait.ends;
+    return Math.max(0, wait.ends - now);
   };
 }

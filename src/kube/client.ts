@@ -75,7 +75,7 @@ interface Cancellable {
   signal?: AbortSignal;
 }
 
-const FIELD_MANAGER = "cladding";
+export const FIELD_MANAGER = "cladding";
 const REQUEST_DEADLINE_MS = 30 * SECOND;
 const THROTTLED_ATTEMPTS = 5;
 const LARGEST_ANSWER = 32 * MIB;

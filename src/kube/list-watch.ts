@@ -1,3 +1,4 @@
+import type { ManagedFieldsEntry } from "kubernetes-types/meta/v1.js";
 import { backoff, jitter, MINUTE, SECOND, sleep, withDeadline } from "../base/time.ts";
 import type { Turns } from "../base/turns.ts";
 import { hasStatus, type KubeClient, type Scope, type Snapshot } from "./client.ts";
@@ -10,8 +11,8 @@ export interface Source<T extends KubeObject> {
   pageSize?: number;
   /** Each page of a list takes one. */
   turns?: Turns;
-  /** Drops what the reader does not need, before an object is kept. */
-  trim?: (object: Stored<T>) => Stored<T>;
+  /** Drops what the reader does not need, before an object is kept. `writers` were its `managedFields`. */
+  trim?: (object: Stored<T>, writers: ManagedFieldsEntry[]) => Stored<T>;
 }
 
 export interface Sink<T> {
@@ -32,9 +33,10 @@ export function retryPause(failures: number): number {
 }
 
 export function trimmed<T extends KubeObject>(source: Source<T>, object: Stored<T>): Stored<T> {
+  const writers = object.metadata.managedFields ?? [];
   delete object.metadata.managedFields;
   delete object.metadata.annotations?.[LAST_APPLIED];
-  return source.trim?.(object) ?? object;
+  return source.trim?.(object, writers) ?? object;
 }
 
 export function listOnce<T extends KubeObject>(

@@ -152,7 +152,7 @@ export class TenantSet {
   }
 
   /** A cache of a `fission.io` kind that holds every tenant's objects and nobody else's. */
-  follow<T extends KubeObject>(kind: Kind<T>, trim?: (object: Stored<T>) => Stored<T>): Informer<T> {
+  follow<T extends KubeObject>(kind: Kind<T>, trim?: Source<T>["trim"]): Informer<T> {
     const { kube, log, signal, source } = this.#options;
     const options = { kube, log, signal, kind, trim };
     const informer =

@@ -67,8 +67,6 @@ describe.runIf(program && ownNode)("the stock CLI (needs FISSION_CLI)", () => {
 
   test("env create, update, get, list and pods", async () => {
     await fission(`env create --name node --image ${RUNTIMES.node} --poolsize 2 --graceperiod 1`);
-    // Its update would conflict with the status that a starting pool writes.
-    await cluster.kubectl(`wait -n ${namespace} environment/node --for condition=Ready --timeout 2m`);
     await cluster.warmPods(namespace, "node", 2);
     await fission("env update --name node --poolsize 1 --builder localhost/node-builder:e2e");
     const [pod] = await cluster.warmPods(namespace, "node", 1);

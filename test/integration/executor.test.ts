@@ -1,9 +1,9 @@
 import { beforeAll, expect, test } from "vitest";
 import { stateOf } from "../../src/api/function-pods.ts";
-import { Environments, Functions, Packages } from "../../src/api/kinds.ts";
+import { Environments, Functions, Packages, type Environment, type Fn } from "../../src/api/kinds.ts";
 import { sleep } from "../../src/base/time.ts";
 import { ConfigMaps, Deployments, Pods } from "../../src/kube/kinds.ts";
-import { refOf } from "../../src/kube/objects.ts";
+import { refOf, type Kind } from "../../src/kube/objects.ts";
 import { answering, crowdLimited, NODE_IMAGE, reading, SLEEPER } from "../support/cluster.ts";
 import { runBy } from "../support/deployed.ts";
 import { eventually } from "../support/eventually.ts";
@@ -80,17 +80,37 @@ test("new code takes over with no failed request, and code that does not load ne
   await eventually(async () => expect(await burst(path, 4)).toEqual(new Set(["two"])));
 });
 
-test("a client that reads a Function, changes its Package and writes the Function back meets no conflict", async () => {
-  await cluster.deploy(namespace, "edited", answering("old"));
+test("Fission's CLI, which reads and writes back once, can update again and again without a conflict", async () => {
+  const path = await cluster.deploy(namespace, "edited", answering("old"));
   await cluster.reason(Functions, ref("edited"), "Available");
-  const fn = (await kube.get(Functions, ref("edited")))!;
-  await setCode("edited", answering("new"));
-  // Time enough for the executor to have heard of it.
-  await cluster.reason(Packages, ref("edited"), "NoBuildRequired");
-  await sleep(200);
-  await kube.update(Functions, { ...fn, spec: { ...fn.spec, functionTimeout: 9 } });
+  const update = async <T extends Fn | Environment>(
+    kind: Kind<T>,
+    name: string,
+    change: object,
+    meanwhile?: () => Promise<unknown>,
+  ) => {
+    const read = (await kube.get(kind, ref(name)))!;
+    await meanwhile?.();
+    // Time enough for the executor to have heard of what came before.
+    await sleep(200);
+    await kube.json({
+      method: "PUT",
+      target: `/apis/fission.io/v1/namespaces/${namespace}/${kind.plural}/${name}?fieldManager=fission`,
+      headers: { "content-type": "application/json" },
+      body: JSON.stringify({ ...read, spec: { ...read.spec, ...change } }),
+    });
+  };
+  await update(Functions, "edited", { functionTimeout: 8 });
+  await update(Functions, "edited", { functionTimeout: 9 }, () => setCode("edited", answering("new")));
+  await update(Functions, "edited", { functionTimeout: 10 });
   await cluster.reason(Functions, ref("edited"), "Available");
-  expect((await kube.get(Functions, ref("edited")))!.status!.revision).not.toBe(fn.status!.revision);
+  await cluster.answers(path, "new");
+
+  await cluster.environment(namespace, "edited", { poolsize: 0 });
+  await cluster.reason(Environments, ref("edited"), "NoPool");
+  for (const terminationGracePeriod of [1, 2])
+    await update(Environments, "edited", { terminationGracePeriod });
+  await cluster.reason(Environments, ref("edited"), "NoPool");
 });
 
 test("a changed Environment or ConfigMap replaces the pods that depend on it, and no others", async () => {

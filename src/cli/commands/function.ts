@@ -192,9 +192,9 @@ const update = action({
     applyUpdate(wanted, flags);
     // The Package is written first, so anything that would refuse the Function has to be known before that.
     await connection.kube.update(Functions, wanted, { dryRun: "All" }).catch(ignoreStatus(409));
-    const edited = await packageForUpdate(connection, wanted, flags);
+    const pkg = await packageForUpdate(connection, wanted, flags);
     // Once the Package has its status, what the executor says of the Function is about the new code.
-    const pkg = edited && !flags.nowait ? await requireBuilt(connection, edited) : edited;
+    if (pkg && !flags.nowait) await requireBuilt(connection, pkg);
 
     const updated = await updateObject(connection, Functions, flags.name, (fn) => {
       applySettings(fn, flags);

@@ -62,10 +62,9 @@ function placeOf(archive: Archive | undefined): string | undefined {
     : archive?.url && shownUrl(archive.url);
 }
 
-async function requireWorking(connection: Connection, pkg: Stored<Package>): Promise<Stored<Package>> {
-  const built = await requireBuilt(connection, pkg);
+async function requireWorking(connection: Connection, pkg: Stored<Package>): Promise<void> {
+  await requireBuilt(connection, pkg);
   await requireReady(connection, Packages, pkg);
-  return built;
 }
 
 const create = action({
@@ -130,8 +129,8 @@ const update = action({
       replaceCode(pkg, code, { buildcmd: flags.buildcmd, environment });
       if (!code) replaceChecksums(pkg, flags);
     });
-    const latest = flags.nowait ? pkg : await requireWorking(connection, pkg);
-    const told = await Promise.all(users.map((fn) => announceTo(connection, fn, latest)));
+    if (!flags.nowait) await requireWorking(connection, pkg);
+    const told = await Promise.all(users.map((fn) => announceTo(connection, fn, pkg)));
     if (!flags.nowait) await Promise.all(told.map((fn) => requireReady(connection, Functions, fn)));
   },
 });

@@ -181,8 +181,8 @@ async function awaitAll(
   await each(Packages, async (pkg, isNew) => {
     const isNews = isNew || pkg.status?.buildstatus !== "succeeded";
     const onLine = (line: string) => isNews && print(`${pkg.metadata.name} | ${line}`);
-    const built = await requireBuilt(at(pkg), pkg, { onLine, signal });
-    if (isNew) changed.set(keyOf(refOf(pkg)), built);
+    await requireBuilt(at(pkg), pkg, { onLine, signal });
+    if (isNew) changed.set(keyOf(refOf(pkg)), pkg);
   });
   await each(Functions, async (fn) => {
     const pkg = changed.get(keyOf({ namespace: namespaceOf(fn), name: packageNameOf(fn) }));

@@ -64,17 +64,16 @@ interface Following {
   signal?: AbortSignal;
 }
 
-/** Waits for the Package's status, and for its build if it has a source. Gives the Package as it is then. */
+/** Waits for the Package's status, and for its build if it has a source. */
 export async function requireBuilt(
   connection: Connection,
   pkg: Stored<Package>,
   following: Following = {},
-): Promise<Stored<Package>> {
-  if (hasContent(pkg.spec.source)) {
-    const verdict = await followBuild(connection, pkg, following);
-    if (verdict?.status !== "True") throw notReady(Packages, pkg, verdict);
-  } else await awaitVerdict(connection, Packages, pkg, { signal: following.signal });
-  return (await connection.kube.get(Packages, refOf(pkg))) ?? pkg;
+): Promise<void> {
+  if (!hasContent(pkg.spec.source))
+    return void (await awaitVerdict(connection, Packages, pkg, { signal: following.signal }));
+  const verdict = await followBuild(connection, pkg, following);
+  if (verdict?.status !== "True") throw notReady(Packages, pkg, verdict);
 }
 
 async function followBuild(

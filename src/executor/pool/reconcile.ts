@@ -19,6 +19,7 @@ import type { Tenant } from "../../tenancy/tenant-set.ts";
 import { adopt, isHeldBack } from "../adoption.ts";
 import type { Inventory } from "../inventory.ts";
 import { Orphans } from "../orphans.ts";
+import { rightOfWay } from "../right-of-way.ts";
 import { desiredPool, environmentRevision, poolRef } from "./desired.ts";
 import { poolVerdict, warmPods } from "./health.ts";
 import { missingReference } from "./references.ts";
@@ -30,6 +31,7 @@ export function environmentReconciler(
   settings: PodSettings,
 ): Reconciler {
   const orphans = new Orphans();
+  const waitOf = rightOfWay(inventory.environments);
 
   const remove = async (pools: Stored<Deployment>[], signal: AbortSignal) => {
     for (const pool of pools.filter((each) => !isDeleting(each)))
@@ -109,6 +111,8 @@ export function environmentReconciler(
     if (isDeleting(env)) return undefined;
 
     const Ready = await syncPool(env, tenant, signal);
+    const waitMs = waitOf(env, [Ready.reason]);
+    if (waitMs > 0) return { againInMs: waitMs };
     await report(Ready);
     // The pods may lack their account or their keys.
     if (Ready.status === "False") inventory.tenants.health.suspect(ref.namespace);
