@@ -1,4 +1,6 @@
 /** Runs one Node.js function, written as for Fission's node-env: it is given Express's request and response. */
+import { request as httpRequest } from "node:http";
+import type { AddressInfo } from "node:net";
 import { join, posix } from "node:path";
 import { pipeline, Readable } from "node:stream";
 import express, { type ErrorRequestHandler, type Request, type Response } from "express";
@@ -102,6 +104,19 @@ const server = express()
 server.keepAliveTimeout = 0;
 
 const closeWebSockets = serveWebSockets(server, (request) => held.for(request));
+
+// The first request makes Express load and compile its parts, so it should not be one that somebody waits for.
+// This one is refused, and can never reach a function.
+server.once("listening", () => {
+  const { port } = server.address() as AddressInfo;
+  const headers = { "content-type": "application/json" };
+  httpRequest(
+    { host: RUNTIME_HOST, port, method: "POST", path: "/v2/specialize", headers, agent: false },
+    (answer) => answer.resume(),
+  )
+    .on("error", () => undefined)
+    .end(JSON.stringify({ filepath: "/outside" }));
+});
 
 // An error in one request's callback must not end the others.
 server.once("listening", () => process.on("uncaughtException", (error) => console.error(error)));

@@ -99,6 +99,9 @@ export const OVER_QUOTA = 509;
 /** Executor to fetcher. */
 export const SPECIALIZE_PATH = "/specialize";
 
+/** The same, but a pod that has had either call before answers 409. So it can be sent before the claim. */
+export const FIRST_LOAD_PATH = "/specialize-unused";
+
 export interface SpecializeRequest {
   FetchReq: {
     fetchType: typeof FETCH_DEPLOYMENT;

@@ -2,7 +2,8 @@ import { limitsOf } from "../api/defaults.ts";
 import { functionOf, incarnationOf, isShared, type FunctionPod } from "../api/function-pods.ts";
 import { Environments, Functions } from "../api/kinds.ts";
 import { Annotation, Label, LOADED_PREFIX, Port } from "../api/names.ts";
-import { FAILURE_REASON_HEADER, SPECIALIZE_PATH } from "../api/protocol.ts";
+import { FAILURE_REASON_HEADER, FIRST_LOAD_PATH, SPECIALIZE_PATH } from "../api/protocol.ts";
+import { isFissionPod } from "../api/takeover.ts";
 import { signedPost } from "../auth/sign.ts";
 import { authFailures } from "../auth/tally.ts";
 import { endpoint, isSuccess, textOf } from "../base/http-client.ts";
@@ -27,6 +28,9 @@ const DRAIN_MARGIN_MS = 10 * SECOND;
 /** The pod has mounted other keys than ours, as after a restore into an install with another master. */
 export class StaleKeysError extends Error {}
 
+/** Nothing has been loaded: this pod must be claimed first. */
+export class NeedsClaimError extends Error {}
+
 /** The steps of a function pod's life. Each is recorded on the pod, so a successor can carry on from any of them. */
 export class PodActions {
   readonly #context: KeyedContext;
@@ -39,39 +43,42 @@ export class PodActions {
 
   /** Takes the pod out of its pool, which starts a replacement. Says whether we got it before anything changed. */
   async claim(pod: FunctionPod, plan: Plan, signal: AbortSignal): Promise<boolean> {
-    const { fn, env } = plan;
-    if (isShared(pod)) return true;
-    const owner = isSharing(plan) ? controlledBy(Environments, env) : controlledBy(Functions, fn);
-    const ofFunction = {
-      [Label.functionName]: fn.metadata.name,
-      [Label.functionNamespace]: namespaceOf(fn),
-      [Label.functionUid]: fn.metadata.uid,
-      [Label.functionGeneration]: String(fn.metadata.generation),
-    };
-    const metadata = {
-      resourceVersion: pod.metadata.resourceVersion,
-      // An owner in another namespace counts as missing, and the pod would be collected.
-      ownerReferences: namespaceOf(pod) === namespaceOf(fn) ? owner : null,
-      labels: { [Label.managed]: "false", ...(isSharing(plan) ? { [Label.shared]: "true" } : ofFunction) },
-    };
-    return this.#patch(pod, metadata, signal);
+    const { resourceVersion } = pod.metadata;
+    return isShared(pod) || this.#patch(pod, { resourceVersion, ...claimOf(pod, plan) }, signal);
   }
 
   /** Has the pod's fetcher load the function. Gives its refusal, if it is one that another pod would repeat. */
-  async load(pod: FunctionPod, plan: Plan, signal: AbortSignal): Promise<Verdict | undefined> {
+  load(pod: FunctionPod, plan: Plan, signal: AbortSignal): Promise<Verdict | undefined> {
+    return this.#order(pod, plan, SPECIALIZE_PATH, signal);
+  }
+
+  /** The same, for a pod that is still in its pool. Its fetcher sees to it that only one function is ever loaded. */
+  async loadUnclaimed(pod: FunctionPod, plan: Plan, signal: AbortSignal): Promise<Verdict | undefined> {
+    if (isSharing(plan) || isFissionPod(pod)) throw new NeedsClaimError();
+    return this.#order(pod, plan, FIRST_LOAD_PATH, signal);
+  }
+
+  async #order(
+    pod: FunctionPod,
+    plan: Plan,
+    path: string,
+    signal: AbortSignal,
+  ): Promise<Verdict | undefined> {
     const { network, fission, tenants } = this.#context;
     const tenant = tenants.ownerOf(namespaceOf(pod));
     const origin = network.pod(pod, Port.fetcher);
     if (!origin) throw new Error(`pod ${pod.metadata.name} has no address`);
 
     const key = fission.keyFor("fetcher", tenant, pod);
-    const answer = await endpoint(origin)(signedPost(key, SPECIALIZE_PATH, specializeRequest(plan), signal));
+    const answer = await endpoint(origin)(signedPost(key, path, specializeRequest(plan), signal));
     const text = await textOf(answer);
     if (isSuccess(answer)) return undefined;
     const reason = answer.headers[FAILURE_REASON_HEADER];
     if (answer.status === 401) authFailures.add("refused", "fetcher");
     if (answer.status === 401 || reason === "FetchFailed") tenants.health.suspect(tenant);
     if (typeof reason === "string" && /^[A-Za-z]{1,64}$/.test(reason)) return stalled(reason, text);
+    // A fetcher of an earlier release.
+    if (answer.status === 404 && path === FIRST_LOAD_PATH) throw new NeedsClaimError();
     throw new (answer.status === 401 ? StaleKeysError : Error)(
       `the fetcher answered ${answer.status}: ${text}`,
     );
@@ -82,7 +89,7 @@ export class PodActions {
     pod: FunctionPod,
     plan: Plan,
     signal: AbortSignal,
-    resourceVersion?: string,
+    also: { resourceVersion?: string; labels?: Record<string, string> } = {},
   ): Promise<void> {
     const { fn, env, revision } = plan;
     const runtime = pod.status?.containerStatuses?.find(({ name }) => name === runtimeContainerName(env));
@@ -94,17 +101,23 @@ export class PodActions {
       [Annotation.specializedFor]: incarnationOf(pod, runtime),
       [Annotation.requestTimeout]: String(limitsOf(fn).requestTimeoutMs / SECOND),
     };
-    await this.#patch(pod, { resourceVersion, labels: { [Label.served]: "true" }, annotations }, signal);
+    await this.#patch(
+      pod,
+      { ...also, labels: { ...also.labels, [Label.served]: "true" }, annotations },
+      signal,
+    );
+  }
+
+  /** After `loadUnclaimed`, both steps in one write. It needs no precondition, since no other load can have succeeded. */
+  claimAsServing(pod: FunctionPod, plan: Plan, signal: AbortSignal): Promise<void> {
+    return this.markServing(pod, plan, signal, claimOf(pod, plan));
   }
 
   /** Records what Fission has loaded into a pod. From then on it is like any of ours. */
   adopt(pod: FunctionPod, plan: Plan, signal: AbortSignal): Promise<void> {
-    return this.markServing(
-      pod,
-      { ...plan, revision: inheritedRevision(pod, plan) },
-      signal,
-      pod.metadata.resourceVersion,
-    );
+    return this.markServing(pod, { ...plan, revision: inheritedRevision(pod, plan) }, signal, {
+      resourceVersion: pod.metadata.resourceVersion,
+    });
   }
 
   /** Says whether the pod was as we saw it, and so unused. */
@@ -152,4 +165,20 @@ export class PodActions {
     if (patched) this.#inventory.pods.refresh(patched);
     return patched !== undefined;
   }
+}
+
+function claimOf(pod: FunctionPod, plan: Plan) {
+  const { fn, env } = plan;
+  const owner = isSharing(plan) ? controlledBy(Environments, env) : controlledBy(Functions, fn);
+  const ofFunction = {
+    [Label.functionName]: fn.metadata.name,
+    [Label.functionNamespace]: namespaceOf(fn),
+    [Label.functionUid]: fn.metadata.uid,
+    [Label.functionGeneration]: String(fn.metadata.generation),
+  };
+  return {
+    // An owner in another namespace counts as missing, and the pod would be collected.
+    ownerReferences: namespaceOf(pod) === namespaceOf(fn) ? owner : null,
+    labels: { [Label.managed]: "false", ...(isSharing(plan) ? { [Label.shared]: "true" } : ofFunction) },
+  };
 }

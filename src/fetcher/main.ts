@@ -12,6 +12,7 @@ import type { StartupOrder } from "../api/protocol.ts";
 import { tenantKeyring } from "../auth/keyring.ts";
 import { listen } from "../base/http-server.ts";
 import { stdoutLogger } from "../base/log.ts";
+import { favourMemory } from "../base/memory.ts";
 import { mountedPath } from "../base/pod-root.ts";
 import { terminationSignal, whenAborted } from "../base/time.ts";
 import { KubeClient } from "../kube/client.ts";
@@ -21,7 +22,9 @@ import { buildRoutes } from "./build.ts";
 import { drainOf } from "./drain.ts";
 import { fetcherRoutes } from "./server.ts";
 import { loaderOf, terminationMessage } from "./startup.ts";
+import { warmUp } from "./warm-up.ts";
 
+favourMemory();
 const log = stdoutLogger.with({ component: "fetcher" });
 
 /** The kubelet starts us again, after a pause that grows. */
@@ -61,6 +64,7 @@ try {
     ? buildRoutes(fetcher, { dir: mountedPath(Path.packages), outbox: mountedPath(Path.outbox) })
     : fetcherRoutes(fetcher, { drained, loaded }, log);
   const listener = await listen(network.bind(Port.fetcher), handler, log);
+  if (!inBuilder && !loader) void warmUp(fetcher);
   await stopped;
   // Our SIGTERM comes as the runtime's hook starts, and we must still be here to answer it.
   await drained();

@@ -1,9 +1,13 @@
+import { writeFileSync } from "node:fs";
+import type { IncomingMessage, ServerResponse } from "node:http";
+import { join } from "node:path";
 import { KEYS_PATH, type KeyReport } from "../api/keys.ts";
 import { Port } from "../api/names.ts";
 import {
   DRAIN_PATH,
   FAILURE_REASON_HEADER,
   FETCH_DEPLOYMENT,
+  FIRST_LOAD_PATH,
   LOADED_PATH,
   SPECIALIZE_PATH,
   type SpecializeRequest,
@@ -11,6 +15,7 @@ import {
 import { fetcherKeyIds } from "../auth/keyring.ts";
 import { verifiedJson } from "../auth/verify.ts";
 import { isRecord } from "../base/data.ts";
+import { codeOf } from "../base/errors.ts";
 import { isListening } from "../base/http-client.ts";
 import {
   answerOk,
@@ -35,6 +40,21 @@ interface Waits {
 
 export function fetcherRoutes(fetcher: Fetcher, { drained, loaded }: Waits, log: Logger): Handler {
   const runtime = fetcher.network.sibling(Port.runtime);
+  const specialize = async (request: IncomingMessage, response: ServerResponse, mustBeFirst: boolean) => {
+    const { FetchReq, LoadReq } = parseRequest(await verifiedJson(request, fetcher.keys?.("fetcher")));
+    if (!markUsed(fetcher) && mustBeFirst) throw new HttpError(409, "This pod has been used.");
+    const signal = callerSignal(response);
+    try {
+      await fetchAll(fetcher, FetchReq, signal);
+      await load(runtime, LoadReq, signal);
+    } catch (error) {
+      if (error instanceof Failure) response.setHeader(FAILURE_REASON_HEADER, error.reason);
+      throw error;
+    }
+    sendText(response, 200, "");
+    log.info("specialized", { package: FetchReq.package.name });
+  };
+
   return routes({
     "GET /healthz": answerOk,
     [`GET ${KEYS_PATH}`]: keyReportOf(fetcher),
@@ -43,20 +63,26 @@ export function fetcherRoutes(fetcher: Fetcher, { drained, loaded }: Waits, log:
       [`GET ${LOADED_PATH}`]: (request, response) => loaded().then(() => answerOk(request, response)),
     }),
     "GET /readiness-healthz": readinessOf(runtime),
-    [`POST ${SPECIALIZE_PATH}`]: async (request, response) => {
-      const { FetchReq, LoadReq } = parseRequest(await verifiedJson(request, fetcher.keys?.("fetcher")));
-      const signal = callerSignal(response);
-      try {
-        await fetchAll(fetcher, FetchReq, signal);
-        await load(runtime, LoadReq, signal);
-      } catch (error) {
-        if (error instanceof Failure) response.setHeader(FAILURE_REASON_HEADER, error.reason);
-        throw error;
-      }
-      log.info("specialized", { package: FetchReq.package.name });
-      sendText(response, 200, "");
-    },
+    [`POST ${SPECIALIZE_PATH}`]: (request, response) => specialize(request, response, false),
+    ...(!loaded && {
+      [`POST ${FIRST_LOAD_PATH}`]: async (request, response) => {
+        await specialize(request, response, true);
+        // Nothing more will be fetched.
+        fetcher.kube.close();
+      },
+    }),
   });
+}
+
+/** Says whether this is the pod's first use. It is a file, so that it outlasts a restart of ours. */
+function markUsed({ dirs }: Fetcher): boolean {
+  try {
+    writeFileSync(join(dirs.code, ".used"), "", { flag: "wx" });
+    return true;
+  } catch (error) {
+    if (codeOf(error) === "EEXIST") return false;
+    throw error;
+  }
 }
 
 /** Runtimes share no health route, but all of them open their port when they are ready. So do builders. */

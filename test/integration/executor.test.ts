@@ -1,14 +1,20 @@
 import { beforeAll, expect, test } from "vitest";
 import { stateOf } from "../../src/api/function-pods.ts";
 import { Environments, Functions, Packages, type Environment, type Fn } from "../../src/api/kinds.ts";
+import { AUTH_SECRET, Port } from "../../src/api/names.ts";
+import { FIRST_LOAD_PATH } from "../../src/api/protocol.ts";
+import { decodeKey } from "../../src/auth/keys.ts";
+import { signedPost } from "../../src/auth/sign.ts";
 import { sleep } from "../../src/base/time.ts";
-import { ConfigMaps, Deployments, Pods } from "../../src/kube/kinds.ts";
-import { refOf, type Kind } from "../../src/kube/objects.ts";
+import { specializeRequest } from "../../src/executor/specialization.ts";
+import { ConfigMaps, Deployments, Pods, Secrets } from "../../src/kube/kinds.ts";
+import { loopbackNetwork } from "../../src/kube/network.ts";
+import { refOf, secretValue, type Kind } from "../../src/kube/objects.ts";
 import { answering, crowdLimited, NODE_IMAGE, reading, SLEEPER } from "../support/cluster.ts";
 import { runBy } from "../support/deployed.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, summary } from "../support/fixtures.ts";
-import { underLoad } from "../support/load.ts";
+import { request, underLoad } from "../support/load.ts";
 
 const { kube } = cluster;
 const namespace = "pools";
@@ -150,6 +156,30 @@ test("a pod whose runtime has restarted is replaced, and never asked", async () 
   expect(second.status).toBe(200);
   expect(second.text).not.toBe(first.text);
   await eventually(async () => expect(await kube.get(Pods, ref(first.text))).toBeUndefined());
+});
+
+test("a pod that an executor has loaded but died before claiming is never given a second function", async () => {
+  await cluster.environment(namespace, "single");
+  const left = await cluster.deploy(namespace, "left", answering("left"), { env: "single" });
+  const path = await cluster.deploy(namespace, "next", SLEEPER, { env: "single" });
+  const [pod] = await cluster.warmPods(namespace, "single", 1);
+  const plan = {
+    fn: (await kube.get(Functions, ref("left")))!,
+    env: (await kube.get(Environments, ref("single")))!,
+    revision: "",
+  };
+  const key = decodeKey(secretValue(await kube.get(Secrets, ref(AUTH_SECRET)), "fetcherKey")!);
+  const load = async (signer: Buffer | undefined) => {
+    const call = signedPost(signer, FIRST_LOAD_PATH, specializeRequest(plan), AbortSignal.timeout(60_000));
+    return (await request(loopbackNetwork({}).pod(pod!, Port.fetcher)!, call.target, call)).status;
+  };
+  expect([await load(undefined), await load(key), await load(key)]).toEqual([401, 200, 409]);
+
+  const { status, text } = await cluster.call(path);
+  expect([status, text.includes("single"), text === pod!.metadata.name]).toEqual([200, true, false]);
+  await eventually(async () => expect(await kube.get(Pods, refOf(pod!))).toBeUndefined());
+  expect((await cluster.call(left)).text).toBe("left");
+  await cluster.kubectl(`delete -n ${namespace} function/left function/next environment/single`);
 });
 
 test("warm requests need no executor, and its successor adopts the pods", async () => {

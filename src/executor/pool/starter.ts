@@ -2,7 +2,7 @@ import { limitsOf } from "../../api/defaults.ts";
 import { isShared, type FunctionPod } from "../../api/function-pods.ts";
 import { messageOf } from "../../base/errors.ts";
 import type { Logger } from "../../base/log.ts";
-import { backoff, DeadlineError, MINUTE, SECOND, sleep, withDeadline } from "../../base/time.ts";
+import { backoff, DeadlineError, MINUTE, SECOND, withDeadline } from "../../base/time.ts";
 import { stalled, type Verdict } from "../../kube/conditions.ts";
 import { namespaceOf, refOf, type Ref } from "../../kube/objects.ts";
 import { replicasOf, type Inventory } from "../inventory.ts";
@@ -11,6 +11,7 @@ import { StaleKeysError, type PodActions } from "../pod-actions.ts";
 import type { Progress } from "../progress.ts";
 import { situationOf, type Situation } from "../situation.ts";
 import type { Usage } from "../usage.ts";
+import { specialize } from "./specialize.ts";
 
 export interface StarterOptions {
   inventory: Inventory;
@@ -86,7 +87,7 @@ export class Starter {
   }
 
   async #start(pod: FunctionPod, plan: Plan, progress: Progress): Promise<void> {
-    const { actions, log, term, onOutcome } = this.#options;
+    const { inventory, actions, log, term, onOutcome } = this.#options;
     const fn = refOf(plan.fn);
     const { startTimeoutMs } = limitsOf(plan.fn);
     const startedAt = performance.now();
@@ -95,11 +96,9 @@ export class Starter {
 
     try {
       await withDeadline(startTimeoutMs, term, async (signal) => {
-        // Our view of the pod was behind. The pause lets the watch catch up.
-        if (!(await actions.claim(pod, plan, signal))) return sleep(10);
-        const refused = await actions.load(pod, plan, signal);
-        if (refused) return this.#recordFailure(progress, plan, refused, 0);
-        await actions.markServing(pod, plan, signal);
+        const outcome = await specialize({ actions, pods: inventory.pods }, pod, plan, signal);
+        if (outcome === "lost") return;
+        if (outcome !== "serving") return this.#recordFailure(progress, plan, outcome, 0);
         progress.failure = undefined;
         log.info("started a pod", {
           ...fn,

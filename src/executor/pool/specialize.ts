@@ -1,0 +1,66 @@
+/** The order of the steps that turn one warm pod into a function pod. */
+import { isReady, stateOf, type FunctionPod } from "../../api/function-pods.ts";
+import { childController, sleep } from "../../base/time.ts";
+import type { Cache } from "../../kube/cache.ts";
+import type { Verdict } from "../../kube/conditions.ts";
+import { refOf } from "../../kube/objects.ts";
+import type { Plan } from "../plan.ts";
+import { NeedsClaimError, type PodActions } from "../pod-actions.ts";
+
+export interface Tools {
+  actions: Pick<PodActions, "claim" | "load" | "loadUnclaimed" | "markServing" | "claimAsServing">;
+  pods: Pick<Cache<FunctionPod>, "get">;
+}
+
+/** A claim has the pool start another pod, which competes with the load. A longer load does not hold that up. */
+const HEAD_START_MS = 200;
+
+/** "lost" is a pod that has gone, or gone to someone else, which says nothing about the function. */
+export async function specialize(
+  tools: Tools,
+  pod: FunctionPod,
+  plan: Plan,
+  signal: AbortSignal,
+): Promise<"serving" | "lost" | Verdict> {
+  const { actions } = tools;
+  const attempt = childController(signal);
+  try {
+    const loading = actions.loadUnclaimed(pod, plan, attempt.signal);
+    const hasLoaded = loading.then(
+      (refused) => !refused,
+      () => false,
+    );
+    if (await Promise.race([hasLoaded, sleep(HEAD_START_MS, attempt.signal)])) {
+      await actions.claimAsServing(pod, plan, signal);
+      return "serving";
+    }
+
+    // After a failure too, since the pod is of no use to its pool any more.
+    if (!(await claim(tools, pod, plan, signal))) return "lost";
+    const refused = await loading.catch((error: unknown) => {
+      if (error instanceof NeedsClaimError) return actions.load(pod, plan, signal);
+      throw error;
+    });
+    if (!refused) await actions.markServing(pod, plan, signal);
+    return refused ?? "serving";
+  } finally {
+    attempt.abort();
+  }
+}
+
+async function claim(
+  { actions, pods }: Tools,
+  pod: FunctionPod,
+  plan: Plan,
+  signal: AbortSignal,
+): Promise<boolean> {
+  for (let seen = pod; !(await actions.claim(seen, plan, signal));) {
+    // Our view of the pod was behind. The pause lets the watch catch up.
+    await sleep(10);
+    const latest = pods.get(refOf(pod));
+    if (latest?.metadata.uid !== pod.metadata.uid || stateOf(latest) !== "warm" || !isReady(latest))
+      return false;
+    seen = latest;
+  }
+  return true;
+}
