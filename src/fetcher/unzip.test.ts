@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { afterAll, expect, test } from "vitest";
 import { ZipFile } from "yazl";
 import { scratch } from "../../test/support/commands.ts";
-import { readAll } from "../base/streams.ts";
+import { MIB, readAll } from "../base/streams.ts";
 import { isOurStorage } from "../api/protocol.ts";
 import type { Limits } from "./limits.ts";
 import { unzip } from "./unzip.ts";
@@ -60,6 +60,29 @@ test("too much, and a file that is cut off, are refused", async () => {
     /central directory/i,
   );
 });
+
+test.each([true, false])(
+  "files of any size come out whole, and none that lies about it (compressed: %s)",
+  async (compress) => {
+    const contents = [0, 1, 100_000, 9 * MIB].map((size) => Buffer.alloc(size, randomUUID()));
+    const zip = new ZipFile();
+    contents.forEach((content, i) => zip.addBuffer(content, `${i}`, { compress }));
+    zip.end();
+    const bytes = await readAll(zip.outputStream as AsyncIterable<Buffer>);
+    const open = async (name: string) => {
+      await unzip(files.file(`${name}.zip`, bytes), join(files.dir, name));
+      return contents.map((content, i) => readFileSync(join(files.dir, name, `${i}`)).equals(content));
+    };
+    expect(await open(randomUUID())).toEqual([true, true, true, true]);
+
+    const CENTRAL_HEADER = "PK\x01\x02";
+    const third = bytes.lastIndexOf(CENTRAL_HEADER, bytes.lastIndexOf(CENTRAL_HEADER) - 1);
+    for (const stated of [10, 99_999, 100_001]) {
+      bytes.writeUInt32LE(stated, third + 24);
+      await expect(open(randomUUID())).rejects.toThrow(/size/);
+    }
+  },
+);
 
 test.each([
   ["http://storagesvc.cladding/v1/archive?id=x", true],
