@@ -47,6 +47,11 @@ export class Metrics {
     return (seconds) => histogram.observe(seconds);
   }
 
+  /** For what is recorded as it happens. The caller removes a series when its subject goes. */
+  labelledHistogram(name: string, help: string, labelNames: string[]): Histogram {
+    return new Histogram({ name, help, labelNames, registers: [this.#registry] });
+  }
+
   async send(response: ServerResponse): Promise<void> {
     // Only under --expose-gc, which is how to see what the heap really holds.
     globalThis.gc?.();

@@ -131,10 +131,11 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
   }
 
   #writeHead(status: number, given: IncomingHttpHeaders, ours?: OutgoingHttpHeaders): void {
-    const { response, requestId, cors } = this.#call.caller;
+    const { response, requestId, cors, onStatus } = this.#call.caller;
     const headers = Object.assign(returnedHeaders(given, requestId), ours);
     if (this.#backend) this.#backend.silentInARow = 0;
     response.writeHead(status, cors ? cors.applyTo(headers, response.req) : headers);
+    onStatus?.(status);
   }
 
   #timeOut(ms: number, reason: Failure["reason"]): NodeJS.Timeout {

@@ -115,6 +115,8 @@ export interface Caller {
   /** What came of it, for the access log. */
   fn?: Ref;
   failedWith?: Failure["reason"];
+  /** Told the status of the answer as that begins. */
+  onStatus?: (status: number) => void;
 }
 
 export function sendFailure(caller: Caller, { reason, message: cause, budget, quota }: Failure): void {
@@ -123,6 +125,7 @@ export function sendFailure(caller: Caller, { reason, message: cause, budget, qu
   // Once an answer has begun, only a broken connection can say that it is incomplete.
   if (response.headersSent) return void response.destroy();
   const [status, component, hint] = FAILURES[reason];
+  caller.onStatus?.(status);
   for (const [name, value = ""] of Object.entries(cors?.applyTo({}, response.req) ?? {}))
     response.setHeader(name, value);
   response.setHeader(COMPONENT_HEADER, component).setHeader(REQUEST_ID_HEADER, requestId);

@@ -44,7 +44,7 @@ export function publicListener(table: RouteTable, functions: Functions, settings
     const fn = pickTarget(route, Math.random());
     const count = fn && route.tally?.counts[fn.name];
     if (count) countWhenOver(caller, count);
-    invoke(caller, functions, { fn, path, query, params });
+    invoke(caller, functions, { fn, path, query, params, route: route.path });
   };
 
   return (request, response) => {

@@ -4,6 +4,7 @@ import { listen, type Handler } from "../base/http-server.ts";
 import { sleep } from "../base/time.ts";
 import type { KeyedContext, Running } from "../tenancy/component.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
+import { CallMetrics } from "./call-metrics.ts";
 import { connectorGrants, trimToGrants } from "./connectors.ts";
 import type { ExposureSettings } from "./exposure/exposer.ts";
 import { Fleet } from "./fleet.ts";
@@ -29,6 +30,7 @@ export async function startRouter(
   const { network, keys, log } = context;
   const fleet = new Fleet(context);
   const gate = new Gate(context);
+  const functions = { fleet, gate, calls: new CallMetrics(context.metrics, fleet.functions) };
   const queues = context.tenants.follow(QueueTriggers, trimToGrants);
   const routing = await followTriggers(context, fleet.functions, {
     loginPath: settings.tokens?.loginPath,
@@ -42,9 +44,13 @@ export async function startRouter(
   // The executor learns of our requests through the internal listener, so it opens first and closes last.
   const internal = await open(
     Port.routerInternal,
-    internalListener({ fleet, gate, table: routing.table, grantsOf: connectorGrants(queues) }, keys, serving),
+    internalListener(
+      { ...functions, table: routing.table, grantsOf: connectorGrants(queues) },
+      keys,
+      serving,
+    ),
   );
-  const external = await open(Port.routerPublic, publicListener(routing.table, { fleet, gate }, serving));
+  const external = await open(Port.routerPublic, publicListener(routing.table, functions, serving));
   return {
     lead: (term) => routing.lead(term),
     useOf: (tenant) => gate.useOf(tenant),

@@ -9,9 +9,12 @@ import type { MasterKeyring } from "../../src/auth/keyring.ts";
 import { deriveKey } from "../../src/auth/keys.ts";
 import { listen, type Handler } from "../../src/base/http-server.ts";
 import { jsonLogger, silentLogger } from "../../src/base/log.ts";
+import { Metrics } from "../../src/base/metrics.ts";
+import { Cache } from "../../src/kube/cache.ts";
 import { LOOPBACK } from "../../src/kube/network.ts";
 import type { Ref } from "../../src/kube/objects.ts";
 import { Backend } from "../../src/router/backend.ts";
+import { CallMetrics } from "../../src/router/call-metrics.ts";
 import { Dispatcher } from "../../src/router/dispatcher.ts";
 import { internalListener } from "../../src/router/internal-listener.ts";
 import { publicListener, type PublicSettings } from "../../src/router/public-listener.ts";
@@ -105,12 +108,17 @@ export async function startListeners({
     ...settings,
   };
   const table = routeTable(routes);
+  const [functions, metrics] = [new Cache<Fn>(), new Metrics()];
+  functions.observe(fn, false);
+  const calls = new CallMetrics(metrics, functions);
   return {
-    router: await open(publicListener(table, { fleet, gate }, all)),
-    internal: await open(internalListener({ fleet, gate, table, grantsOf: () => [] }, keys, all)),
+    router: await open(publicListener(table, { fleet, gate, calls }, all)),
+    internal: await open(internalListener({ fleet, gate, calls, table, grantsOf: () => [] }, keys, all)),
     pod: started,
     dispatcher,
     logged,
+    metrics: await open((_, response) => metrics.send(response)),
+    deleteFunction: () => functions.observe(fn, true),
     held: () => ({ slots: backend.inFlight, budget: gate.useOf("ns").concurrentRequests }),
   };
 }
