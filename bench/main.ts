@@ -4,36 +4,43 @@ import { messageOf } from "../src/base/errors.ts";
 import { table } from "../src/cli/support/output.ts";
 import { scratch } from "../test/support/commands.ts";
 import { archive } from "./archive.ts";
-import { cold } from "./cold.ts";
+import { CONTESTS } from "./contests/all.ts";
+import { growth } from "./growth.ts";
+import { Arena } from "./node/arena.ts";
 import { propagation } from "./propagation.ts";
 import { start } from "./start.ts";
-import { tenants } from "./tenants.ts";
-import { warm } from "./warm.ts";
 
-const BENCHMARKS = new Map(Object.entries({ warm, cold, start, tenants, propagation, archive }));
+const BENCHMARKS = [...Object.entries({ start, growth, propagation, archive }), ...CONTESTS];
 
 const args = process.argv.slice(2);
-const name = args.find((arg) => !arg.startsWith("-")) ?? "";
-const benchmark = BENCHMARKS.get(name);
-if (!benchmark) {
-  const choices = table([...BENCHMARKS].map(([each, { summary }]) => [each, summary]));
-  console.error(`Usage: npm run bench -- NAME [--json]\n\n${choices}`);
+const names = new Set(args.filter((arg) => !arg.startsWith("-")));
+const chosen = BENCHMARKS.filter(([name]) => names.has(name));
+if (names.size === 0 || chosen.length < names.size) {
+  const choices = table(BENCHMARKS.map(([name, { summary }]) => [name, summary]));
+  console.error(`Usage: npm run bench -- NAME... [--json]\n\n${choices}`);
   process.exit(1);
 }
 
 const machine = `${availableParallelism()} cores (${cpus()[0]?.model ?? "unknown"}), Node.js ${process.version}`;
 const files = scratch();
-try {
-  const rows = await benchmark.run(join(files.dir, "cluster"));
-  const cells = [Object.keys(rows[0] ?? {}), ...rows.map((row) => Object.values(row).map(String))];
-  console.log(
-    args.includes("--json")
-      ? JSON.stringify({ name, machine, rows }, null, 2)
-      : `${machine}\n\n${table(cells)}`,
-  );
-} catch (error) {
-  console.error(`Error: ${messageOf(error)}`);
-  process.exitCode = 1;
-} finally {
-  files.remove();
+const arena = new Arena(files.dir);
+for (const [name, benchmark] of chosen) {
+  try {
+    const rows = await ("run" in benchmark
+      ? benchmark.run(join(files.dir, name))
+      : arena.hold(name, benchmark));
+    const cells = [Object.keys(rows[0] ?? {}), ...rows.map((row) => Object.values(row).map(String))];
+    console.log(
+      args.includes("--json")
+        ? JSON.stringify({ name, machine, rows }, null, 2)
+        : `${name}, on ${machine}\n\n${table(cells)}\n`,
+    );
+  } catch (error) {
+    console.error(`Error in ${name}: ${messageOf(error)}`);
+    process.exitCode = 1;
+    // Other entrants may still be at work.
+    await arena.close();
+  }
 }
+await arena.close();
+files.remove();

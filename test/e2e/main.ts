@@ -2,27 +2,15 @@
 import { spawnSync } from "node:child_process";
 import { rmSync } from "node:fs";
 import { delimiter, join } from "node:path";
-import { writeImage } from "../../scripts/image/archive.ts";
-import { programs } from "../../scripts/image/host-files.ts";
 import { buildImage, IMAGES } from "../../scripts/image/images.ts";
 import { messageOf } from "../../src/base/errors.ts";
 import { VERSION } from "../../src/base/version.ts";
 import { onPath } from "../../src/local/places.ts";
-import { scratch, words } from "../support/commands.ts";
+import { scratch } from "../support/commands.ts";
 import { findMinio } from "../support/minio.ts";
 import { condaTools, HELM } from "../support/tools.ts";
-import { PAUSE_IMAGE } from "./node/config.ts";
+import { isolated, nodePrograms, nodeVariables, writePauseImage } from "./node/launch.ts";
 import { suitesFor, type Suite } from "./suites.ts";
-
-const FROM_CONDA = [
-  "kubernetes-server=1.34.3",
-  "kubernetes-client=1.34.3",
-  "etcd=3.4.16",
-  "coredns",
-  "cni-plugins",
-  HELM,
-];
-const FROM_SYSTEM = ["containerd", "ctr", "runc", "ip", "iptables", "conntrack", "unshare", "python3"];
 
 const VITEST = [
   process.execPath,
@@ -48,17 +36,11 @@ async function onGivenCluster(): Promise<number> {
   return run(VITEST, (await onPath("helm")).length > 0 ? undefined : await condaTools([HELM]));
 }
 
-/** `images` are folders of archives. Everything runs in private namespaces, and ends with them. */
 function onNewNode(suite: Suite, images: string[], bin: string): number {
   const { dir } = scratch();
-  const isolated = words("unshare --net --mount --uts --pid --fork --kill-child --mount-proc");
-  // Their first process is a shell, which reaps orphans.
-  const status = run([...isolated, "bash", "-c", '"$@"; exit $?', "bash", ...VITEST], bin, {
-    KUBECONFIG: join(dir, "kubeconfig"),
+  const status = run(isolated(VITEST), bin, {
+    ...nodeVariables(dir, images, bin),
     E2E_SUITE: suite,
-    E2E_OWN_NODE: dir,
-    E2E_IMAGE_DIRS: images.join(delimiter),
-    E2E_CNI_DIR: join(bin, "../lib/cni"),
     E2E_IMAGE: "localhost/cladding:e2e",
     E2E_NEXT_TAG: "next",
     E2E_NODE_IMAGE: "localhost/node-env:e2e",
@@ -80,23 +62,15 @@ async function writeImages(dir: string, suites: Suite[]): Promise<void> {
     const tags = ["e2e", "next", VERSION].map((tag) => `localhost/${name}:${tag}`);
     await buildImage(name, { tags, node, output: join(dir, isShared ? "shared" : "install", `${name}.tar`) });
   }
-  const [sleep = ""] = await onPath("sleep");
-  const pause = { layers: [programs([sleep]).layer], config: { Entrypoint: [sleep, "infinity"] } };
-  await writeImage(pause, [PAUSE_IMAGE], join(dir, "shared", "pause.tar"));
+  await writePauseImage(join(dir, "shared"));
   if (!suites.includes("takeover")) return;
   const { writeTakeoverImages } = await import("./takeover/images.ts");
   await writeTakeoverImages(join(dir, "takeover"), node);
 }
 
 async function onOwnNodes(): Promise<number> {
-  if (process.getuid?.() !== 0)
-    throw new Error("A real node needs root. Or set KUBECONFIG and E2E_IMAGE to use another cluster.");
-  for (const name of FROM_SYSTEM) {
-    if ((await onPath(name)).length === 0)
-      throw new Error(`${name} is missing. .ci/run lists the Debian packages to install.`);
-  }
   const suites = suitesFor(process.argv.slice(2));
-  const bin = await condaTools(FROM_CONDA);
+  const bin = await nodePrograms("Or set KUBECONFIG and E2E_IMAGE to use another cluster.");
   // Now, because the tests have no network to install it from.
   if (suites.includes("install")) await findMinio();
 

@@ -30,11 +30,15 @@ export function heapOf(metrics: Map<string, number>): number {
   );
 }
 
-/** As the API server counts them: every client's watches of single namespaces. */
-export async function namespacedWatches({ kube }: TestCluster): Promise<number> {
+/** The sum of those of the API server's own series that match. */
+export async function apiServerCount({ kube }: TestCluster, wanted: RegExp): Promise<number> {
   const all = samples(await textOf(await kube.send({ target: "/metrics" }), 64 * MIB));
-  const open = /^apiserver_longrunning_requests\{.*scope="namespace".*verb="WATCH"/;
-  return [...all].reduce((sum, [series, count]) => sum + (open.test(series) ? count : 0), 0);
+  return [...all].reduce((sum, [series, count]) => sum + (wanted.test(series) ? count : 0), 0);
+}
+
+/** Every client's watches of single namespaces. */
+export function namespacedWatches(cluster: TestCluster): Promise<number> {
+  return apiServerCount(cluster, /^apiserver_longrunning_requests\{.*scope="namespace".*verb="WATCH"/);
 }
 
 export interface AuditEvent {

@@ -17,7 +17,8 @@ mkdir "$DEPLOY_PKG"
 sed s/UNBUILT/built/ "$SRC_PKG/index.js" > "$DEPLOY_PKG/index.js"
 `;
 
-export async function writeTakeoverImages(folder: string, node: string): Promise<void> {
+/** Without `debug`, Fission does not log the signatures that it refuses. */
+export async function writeTakeoverImages(folder: string, node: string, debug = true): Promise<void> {
   mkdirSync(folder, { recursive: true });
   const executable = (name: string, text: string): Source => {
     writeFileSync(join(folder, name), text, { mode: 0o755 });
@@ -38,8 +39,7 @@ export async function writeTakeoverImages(folder: string, node: string): Promise
     const Env = [
       "PATH=/usr/local/bin:/usr/bin",
       `LD_LIBRARY_PATH=${bases.flatMap(({ libraries }) => libraries).join(":")}`,
-      // Without it, Fission does not log the signatures that it refuses.
-      "DEBUG_ENV=true",
+      `DEBUG_ENV=${debug}`,
     ];
     const config = { Entrypoint: [files[0]![0]], Env, User };
     return writeImage({ layers, config }, [tag], join(folder, `${tag.replace(/\W/g, "-")}.tar`));

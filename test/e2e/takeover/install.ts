@@ -1,11 +1,9 @@
 /** The old side, with tenants who use most of what it offers. */
-import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "vitest";
 import { FissionTenants, Functions, Packages, TimeTriggers, WatchTriggers } from "../../../src/api/kinds.ts";
 import { AUTH_SECRET } from "../../../src/api/names.ts";
 import { deriveKey } from "../../../src/auth/keys.ts";
-import { signed } from "../../../src/auth/sign.ts";
 import { SECOND, sleep } from "../../../src/base/time.ts";
 import { Secrets, Services } from "../../../src/kube/kinds.ts";
 import type { Ref } from "../../../src/kube/objects.ts";
@@ -16,7 +14,8 @@ import { request } from "../../support/load.ts";
 import { cluster, files, RUNTIMES } from "../fixtures.ts";
 import type { Plan } from "./load-plan.ts";
 import * as objects from "./objects.ts";
-import { CONTROL_PLANE, OLD, oldImage, RELEASE } from "./old-side.ts";
+import { CONTROL_PLANE, OLD, OLD_VALUES, oldCrdFlags, oldImage, RELEASE } from "./old-side.ts";
+import { upload } from "./upload.ts";
 
 const { kube } = cluster;
 
@@ -36,14 +35,8 @@ export const DOOMED = { namespace: "team-a", name: "doomed" };
 export const DORMANT = { namespace: "team-b", name: "dormant" };
 
 const VALUES = {
-  analytics: false,
-  analyticsNonHelmInstall: false,
+  ...OLD_VALUES,
   debugEnv: true,
-  repository: "localhost",
-  image: "fission/fission-bundle",
-  imageTag: OLD.version,
-  fetcher: { image: "fission/fetcher", imageTag: OLD.version },
-  routerServiceType: "ClusterIP",
   additionalFissionNamespaces: TENANTS.slice(1).filter((name) => !ONBOARDED_LATER.includes(name)),
   builderNamespace: CHART_NAMESPACE,
   ...(OLD.mode === "dynamic" && { tenancy: { mode: OLD.mode } }),
@@ -63,11 +56,7 @@ export async function currentMaster(): Promise<Buffer> {
 }
 
 export async function installOldSide(): Promise<void> {
-  const crds = readdirSync(join(OLD.dir, "crds"), { recursive: true, encoding: "utf8" })
-    .filter((name) => /\.(yaml|json)$/.test(name) && !name.includes("kustomization"))
-    .filter((name) => !OLD.version.startsWith("v1.26.") || !name.includes("fissiontenants"))
-    .flatMap((name) => ["-f", join(OLD.dir, "crds", name)]);
-  await cluster.kubectl("create", ...crds);
+  await cluster.kubectl("create", ...oldCrdFlags());
   for (const name of [CONTROL_PLANE, ...TENANTS.slice(1)]) await cluster.kubectl(`create namespace ${name}`);
   const values = files.file("values.json", JSON.stringify(VALUES));
   const install = `install --namespace ${CONTROL_PLANE} --wait --timeout 6m ${RELEASE}`;
@@ -80,24 +69,13 @@ export async function installOldSide(): Promise<void> {
 }
 
 /** As Fission's CLI does it, with the key that all tenants share. */
-async function upload(code: string) {
-  const content = await objects.zipOf(code);
-  const form = new FormData();
-  form.set("uploadfile", new Blob([new Uint8Array(content)]), "code.zip");
-  const encoded = new Response(form);
-  const call = signed(
-    { key: deriveKey(await currentMaster(), "storagesvc") },
-    {
-      method: "POST",
-      target: "/v1/archive",
-      headers: { "content-type": encoded.headers.get("content-type")!, "x-file-size": `${content.length}` },
-      body: Buffer.from(await encoded.arrayBuffer()),
-    },
+async function store(code: string) {
+  const signer = { key: deriveKey(await currentMaster(), "storagesvc") };
+  return upload(
+    { origin: await originOf("storagesvc"), controlPlane: CONTROL_PLANE },
+    signer,
+    await objects.zipOf(code),
   );
-  const { status, text } = await request(await originOf("storagesvc"), call.target, call);
-  expect(status, text).toBe(200);
-  const id = encodeURIComponent((JSON.parse(text) as { id: string }).id);
-  return objects.stored(`http://storagesvc.${CONTROL_PLANE}/v1/archive?id=${id}`, content);
 }
 
 async function deployLiteral(ref: Ref, code: string, spec?: Parameters<typeof objects.createFunction>[2]) {
@@ -106,7 +84,7 @@ async function deployLiteral(ref: Ref, code: string, spec?: Parameters<typeof ob
 }
 
 async function deployStored(ref: Ref, spec?: Parameters<typeof objects.createFunction>[2]) {
-  await objects.createPackage(kube, ref, { deployment: await upload(objects.saying(`"${ref.name}"`)) });
+  await objects.createPackage(kube, ref, { deployment: await store(objects.saying(`"${ref.name}"`)) });
   await objects.createFunction(kube, ref, { ...objects.fromZip(ref), ...spec });
 }
 

@@ -26,8 +26,9 @@ export const stored = (url: string, content: Buffer) =>
     checksum: { type: "sha256", sum: createHash("sha256").update(content).digest("hex") },
   }) as const;
 
-export function zipOf(code: string): Promise<Buffer> {
+export function zipOf(code: string, ballast?: Buffer): Promise<Buffer> {
   const zip = new ZipFile();
+  if (ballast) zip.addBuffer(ballast, "ballast");
   zip.addBuffer(Buffer.from(code), "index.js");
   zip.end();
   return readAll(zip.outputStream as AsyncIterable<Buffer>);

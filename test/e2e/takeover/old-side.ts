@@ -1,5 +1,5 @@
 /** What is taken over: Fission itself if FISSION_DIR names it, and otherwise the stand-in. */
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { parse } from "yaml";
 import { ROOT } from "../../support/commands.ts";
@@ -39,3 +39,22 @@ export const CONTROL_PLANE = "fission";
 
 export const OLD_IMAGES = "localhost/fission/";
 export const oldImage = (name: string) => `${OLD_IMAGES}${name}:${OLD.version}`;
+
+/** What its chart needs on our node. Its analytics would call the internet. */
+export const OLD_VALUES = {
+  analytics: false,
+  analyticsNonHelmInstall: false,
+  repository: "localhost",
+  image: "fission/fission-bundle",
+  imageTag: OLD.version,
+  fetcher: { image: "fission/fetcher", imageTag: OLD.version },
+  routerServiceType: "ClusterIP",
+};
+
+/** For `kubectl create`. */
+export function oldCrdFlags(): string[] {
+  return readdirSync(join(OLD.dir, "crds"), { recursive: true, encoding: "utf8" })
+    .filter((name) => /\.(yaml|json)$/.test(name) && !name.includes("kustomization"))
+    .filter((name) => !OLD.version.startsWith("v1.26.") || !name.includes("fissiontenants"))
+    .flatMap((name) => ["-f", join(OLD.dir, "crds", name)]);
+}

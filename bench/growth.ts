@@ -128,7 +128,7 @@ async function series(dir: string, kind: "idle" | "active"): Promise<Row[]> {
   }
 }
 
-export const tenants: Benchmark = {
+export const growth: Benchmark = {
   summary: "the time to onboard a tenant beside the same writes sent directly, and what each tenant costs",
   run: async (dir) => [
     ...(await series(join(dir, "idle"), "idle")),

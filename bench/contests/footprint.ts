@@ -1,0 +1,55 @@
+import { MINUTE, SECOND, sleep } from "../../src/base/time.ts";
+import { range } from "../../test/support/load.ts";
+import { againstFission, CLADDING, FISSION, type Contest } from "../node/contest.ts";
+import { processesOf, pssMib } from "../node/processes.ts";
+import { TENANT } from "../node/side.ts";
+
+const CONTROL_PLANE = "MiB, idle control plane";
+const POD = "MiB added by a function pod";
+const SIDECAR = "MiB, its sidecar";
+const ADDED_PODS = 10;
+
+export const footprint: Contest = {
+  summary: "the memory of the idle control plane, and what a function pod adds",
+  heats: [[CLADDING, FISSION]],
+  rounds: 3,
+  targets: [againstFission(CONTROL_PLANE, { atMost: 1 }), againstFission(POD, { atMost: 1 })],
+  async prepare(side) {
+    await sleep(MINUTE);
+    const everything = async () =>
+      pssMib(processesOf([...(await side.controlPlanePods()), ...(await side.cluster.pods(TENANT))]));
+    const growTo = async (names: string[]) => {
+      for (const name of names) await side.deployRunning(name);
+      await side.settled(1);
+      await sleep(MINUTE / 2);
+      return everything();
+    };
+
+    return {
+      async round() {
+        await sleep(2 * SECOND);
+        const pods = await side.controlPlanePods();
+        const parts = pods.map((pod) => {
+          const component = pod.metadata.name.replace(/(-\w+){2}$/, "");
+          return side.sample(
+            "MiB by component",
+            pssMib(processesOf([pod])),
+            `${side.entrant.name} ${component}`,
+          );
+        });
+        return [side.sample(CONTROL_PLANE, pssMib(processesOf(pods))), ...parts];
+      },
+      // From one pod on, since the first also pays for the programs that all of them share.
+      async finish() {
+        await side.environment(1);
+        const before = await growTo(["first"]);
+        const after = await growTo(range(0, ADDED_PODS).map((i) => `added-${i}`));
+        const sidecars = processesOf(await side.cluster.pods(TENANT, "functionName"), /fetcher/);
+        return [
+          side.sample(POD, (after - before) / ADDED_PODS),
+          ...sidecars.map((pid) => side.sample(SIDECAR, pssMib([pid]))),
+        ];
+      },
+    };
+  },
+};

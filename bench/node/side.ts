@@ -1,0 +1,165 @@
+/** One platform on its node, used through what both platforms understand. */
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { isReady } from "../../src/api/function-pods.ts";
+import type { Archive, Fn } from "../../src/api/kinds.ts";
+import { AUTH_SECRET, Port } from "../../src/api/names.ts";
+import { deriveKey } from "../../src/auth/keys.ts";
+import { SECOND, sleep } from "../../src/base/time.ts";
+import { Namespaces, Pods, Secrets, Services } from "../../src/kube/kinds.ts";
+import { isDeleting, refOf, secretValue, type Ref } from "../../src/kube/objects.ts";
+import * as objects from "../../test/e2e/takeover/objects.ts";
+import { OLD, OLD_VALUES, oldCrdFlags } from "../../test/e2e/takeover/old-side.ts";
+import { upload } from "../../test/e2e/takeover/upload.ts";
+import { answering, TestCluster } from "../../test/support/cluster.ts";
+import { succeed, words } from "../../test/support/commands.ts";
+import { eventually } from "../../test/support/eventually.ts";
+import { inParallel, request } from "../../test/support/load.ts";
+import { apiServerCount } from "../../test/support/observe.ts";
+import type { Entrant, Sample } from "./contest.ts";
+
+export const TENANT = "default";
+export const ANSWER = "hello world";
+export const CODE = answering(ANSWER);
+
+const CHARTS = {
+  cladding: {
+    path: "charts/cladding",
+    values: { repository: "", image: "localhost/cladding", imageTag: "e2e", routerServiceType: "ClusterIP" },
+  },
+  fission: { path: join(OLD.dir, "chart"), values: OLD_VALUES },
+};
+
+const WATCHES = /^apiserver_longrunning_requests\{.*verb="WATCH"/;
+
+export class Side {
+  readonly entrant: Entrant;
+  readonly cluster: TestCluster;
+  /** The public listener's origin. */
+  router = "";
+  #bareWatches = 0;
+
+  private constructor(entrant: Entrant, cluster: TestCluster) {
+    this.entrant = entrant;
+    this.cluster = cluster;
+  }
+
+  /** The release and its namespace are named after the platform. */
+  static async install(entrant: Entrant): Promise<Side> {
+    const { platform, values } = entrant;
+    const kubeconfig = process.env.KUBECONFIG ?? "";
+    const cluster = await TestCluster.connect({
+      kubeconfig,
+      kubectl: "kubectl",
+      nodeImage: "localhost/node-env:e2e",
+    });
+    const side = new Side(entrant, cluster);
+    side.#bareWatches = await apiServerCount(cluster, WATCHES);
+
+    if (platform === "fission") await cluster.kubectl("create", ...oldCrdFlags());
+    await inParallel([platform, ...(values?.additionalFissionNamespaces ?? [])], 8, (name) =>
+      cluster.kube.create(Namespaces, { metadata: { name } }),
+    );
+    const { path, values: needed } = CHARTS[platform];
+    writeFileSync(`${kubeconfig}.values`, JSON.stringify({ ...needed, ...values }));
+    const install = `helm install ${platform} --namespace ${platform} --wait --timeout 20m --values`;
+    await succeed(words(install, [`${kubeconfig}.values`, path]));
+    side.router = await side.#originOf("router");
+    return side;
+  }
+
+  /** Baselines are measured on our node only. */
+  get isOurs(): boolean {
+    return this.entrant.platform === "cladding";
+  }
+
+  sample(measure: string, value: number, of = this.entrant.name): Sample {
+    return { measure, of, value };
+  }
+
+  /** Beyond those that the cluster had before the install. */
+  async watches(): Promise<number> {
+    return (await apiServerCount(this.cluster, WATCHES)) - this.#bareWatches;
+  }
+
+  controlPlanePods(selector?: string) {
+    return this.cluster.pods(this.entrant.platform, selector);
+  }
+
+  environment(poolsize: number, namespace = TENANT): Promise<void> {
+    const spec = { poolsize, terminationGracePeriod: 1 };
+    // Fission's webhook is ready before its Service is.
+    return eventually(() => this.cluster.environment(namespace, objects.ENVIRONMENT, spec));
+  }
+
+  /** A Package, a Function and a route, all of one name. Gives the route's path. */
+  async deploy(
+    ref: Ref,
+    spec: Partial<Fn["spec"]> = {},
+    deployment: Archive = objects.literal(CODE),
+  ): Promise<string> {
+    const { kube } = this.cluster;
+    await objects.createPackage(kube, ref, { deployment });
+    await objects.createFunction(kube, ref, spec);
+    await objects.createRoute(kube, ref);
+    return objects.pathOf(ref);
+  }
+
+  /** One function that runs in one pod, whatever its load. */
+  async deployRunning(name: string): Promise<{ path: string; pod: string }> {
+    const path = await this.deploy({ namespace: TENANT, name }, { requestsPerPod: 1000, concurrency: 1 });
+    await eventually(() => this.call(path));
+    const [pod] = await this.cluster.pods(TENANT, `functionName=${name}`);
+    return { path, pod: `${pod?.status?.podIP}:${Port.runtime}` };
+  }
+
+  async store(content: Buffer): Promise<Archive> {
+    const controlPlane = this.entrant.platform;
+    const secret = await this.cluster.kube.get(Secrets, { namespace: controlPlane, name: AUTH_SECRET });
+    const namespace = this.isOurs ? TENANT : undefined;
+    const key = deriveKey(secretValue(secret, "secret") ?? Buffer.of(), "storagesvc", namespace);
+    return upload({ origin: await this.#originOf("storagesvc"), controlPlane }, { key, namespace }, content);
+  }
+
+  async call(path: string, origin = this.router): Promise<void> {
+    const { status, text } = await request(origin, path);
+    if (text !== ANSWER) throw new Error(`${path} answered ${status}: ${text}`);
+  }
+
+  /** Waits until the pool is full, no pod is on its way in or out, and the node has had a moment's rest. */
+  async settled(poolsize: number) {
+    const warm = await eventually(async () => {
+      await sleep(250);
+      const pods = await this.cluster.pods(TENANT);
+      const pool = pods.filter(({ metadata }) => metadata.labels?.managed === "true");
+      if (pool.length === poolsize && pods.every((pod) => isReady(pod) && !isDeleting(pod))) return pool;
+      throw new Error(
+        `the pool has ${pool.filter(isReady).length} of ${poolsize} pods ready, or others are changing`,
+      );
+    });
+    await sleep(SECOND);
+    return warm;
+  }
+
+  /** With their pods, which Fission would keep until they are idle. */
+  async remove(names: string[]): Promise<void> {
+    const { kube } = this.cluster;
+    await inParallel(names, 4, async (name) => {
+      await objects.deleteAll(kube, { namespace: TENANT, name });
+      for (const pod of await this.cluster.pods(TENANT, `functionName=${name}`))
+        await kube.delete(Pods, refOf(pod), { gracePeriodSeconds: 1 });
+    });
+  }
+
+  /** Of what an earlier contest has left. */
+  async clear(): Promise<void> {
+    await this.cluster.kubectl(`delete -n ${TENANT} --all httptriggers,functions,packages,environments`);
+    await this.cluster.kubectl(`delete -n ${TENANT} --all deployments,pods --grace-period 1`);
+    await this.settled(0);
+  }
+
+  async #originOf(name: string): Promise<string> {
+    const service = await this.cluster.kube.get(Services, { namespace: this.entrant.platform, name });
+    return `http://${service?.spec?.clusterIP}:${service?.spec?.ports?.[0]?.port}`;
+  }
+}
