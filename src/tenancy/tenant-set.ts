@@ -15,7 +15,7 @@ import { hasStatus, type KubeClient } from "../kube/client.ts";
 import { findCondition } from "../kube/conditions.ts";
 import { CLUSTER_SCOPE, Informer } from "../kube/informer.ts";
 import type { Source } from "../kube/list-watch.ts";
-import { isDeleting, type Kind, type KubeObject, type Ref, type Stored } from "../kube/objects.ts";
+import { isDeleting, type Kind, type KubeObject, type Ref } from "../kube/objects.ts";
 import { SharedInformer } from "../kube/shared-informer.ts";
 import { WatchHealth } from "./watch-health.ts";
 
