@@ -2,6 +2,16 @@ import { mkdir, readdir, readFile, rename, rm, writeFile } from "node:fs/promise
 import { resolve } from "node:path";
 import { build } from "esbuild";
 
+const COMPONENTS = [
+  "buildermgr",
+  "executor",
+  "propagator",
+  "router",
+  "storagesvc",
+  "tenantcontroller",
+  "triggers",
+];
+
 /** @type {import("esbuild").BuildOptions & { write: false }} */
 const COMMON = {
   bundle: true,
@@ -17,8 +27,12 @@ const COMMON = {
 /** Writes dist/. A cluster may be running from it, so a file is replaced only if it has changed, and then whole. */
 export async function bundle() {
   const results = await Promise.all([
-    // Split, so that a component loads only its own code.
+    // Split, so that what is imported late is loaded late.
     build({ ...COMMON, entryPoints: { clad: "src/cli/main.ts" }, splitting: true }),
+    // One by one, since each chunk that two shared would cost memory in both.
+    ...COMPONENTS.map((name) =>
+      build({ ...COMMON, entryPoints: [`src/cli/serve/${name}.ts`], splitting: true }),
+    ),
     build({ ...COMMON, entryPoints: { fetcher: "src/fetcher/main.ts" }, splitting: true }),
     build({
       ...COMMON,

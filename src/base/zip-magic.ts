@@ -1,12 +1,12 @@
-import { open } from "node:fs/promises";
+import { closeSync, openSync, readSync } from "node:fs";
 
 /** By content, because an archive arrives without a name. */
-export async function isZip(path: string): Promise<boolean> {
-  const file = await open(path);
+export function isZip(path: string): boolean {
+  const [file, start] = [openSync(path, "r"), Buffer.alloc(4)];
   try {
-    const { buffer } = await file.read(Buffer.alloc(4), 0, 4, 0);
-    return ["PK\x03\x04", "PK\x05\x06"].includes(buffer.toString("latin1"));
+    readSync(file, start);
+    return ["PK\x03\x04", "PK\x05\x06"].includes(start.toString("latin1"));
   } finally {
-    await file.close();
+    closeSync(file);
   }
 }

@@ -1,5 +1,5 @@
 import { Argument, Command, Option } from "commander";
-import { COMPONENTS, type Component } from "../api/names.ts";
+import { COMPONENTS } from "../api/names.ts";
 import { archiveCommands } from "./commands/archive.ts";
 import { canaryCommands } from "./commands/canary.ts";
 import { addCompletion } from "./commands/completion.ts";
@@ -18,9 +18,22 @@ import { tokenCommands } from "./commands/token.ts";
 import { upgradeCommands } from "./commands/upgrade.ts";
 import { version } from "./commands/version.ts";
 import { watchTriggerCommands } from "./commands/watch-trigger.ts";
-import { addAction, addGroup } from "./support/flags.ts";
+import { launch } from "./serve/launch.ts";
+import { exitAfter } from "./support/exit.ts";
+import { addAction, addGroup, attachValues } from "./support/flags.ts";
 
-export function createProgram(): Command {
+export function runCommand(args: string[]): Promise<void> {
+  const program = createProgram();
+  // `--version` cannot be a global flag, because `env create` has one of its own.
+  const parsed = () =>
+    args.join() === "--version" ? ["version", "--client-only"] : attachValues(program, args);
+  return exitAfter(
+    () => program.parseAsync(parsed(), { from: "user" }),
+    () => Number(program.opts().verbosity) >= 2,
+  );
+}
+
+function createProgram(): Command {
   const program = new Command("clad")
     .description("Serverless functions for many teams on one Kubernetes cluster, behind Fission's API.")
     .option("-n, --namespace <namespace>", "the tenant to work in (default: the kubeconfig's)")
@@ -53,7 +66,7 @@ export function createProgram(): Command {
     .command("serve")
     .description("run one component; this is what Cladding's own pods do")
     .addArgument(new Argument("<component>").choices(COMPONENTS))
-    .action(async (component: Component) => (await import("./serve.ts")).serve(component));
+    .action(launch);
   program
     .command("prepare-cluster", { hidden: true })
     .description("what the chart's hook does before an install or upgrade")

@@ -1,12 +1,11 @@
 import { createHash } from "node:crypto";
-import { createWriteStream } from "node:fs";
-import { pipeline } from "node:stream/promises";
+import { closeSync, openSync, writeFileSync } from "node:fs";
 import { isOurStorage, storageEndpoint } from "../api/protocol.ts";
 import type { TenantKeyring } from "../auth/keyring.ts";
 import { signed } from "../auth/sign.ts";
 import { codeOf, messageOf } from "../base/errors.ts";
 import { isSuccess, isUnreachable, retrying } from "../base/http-client.ts";
-import { limited, tapped } from "../base/streams.ts";
+import { limited } from "../base/streams.ts";
 import { MINUTE } from "../base/time.ts";
 import type { Network } from "../kube/network.ts";
 import { LARGEST_DOWNLOAD } from "./limits.ts";
@@ -41,13 +40,17 @@ export async function save(
   path: string,
   signal: AbortSignal,
 ): Promise<string> {
-  const hash = createHash("sha256");
-  await pipeline(
-    tapped(content, (chunk) => hash.update(chunk)),
-    createWriteStream(path),
-    { signal },
-  );
-  return hash.digest("hex");
+  const [hash, file] = [createHash("sha256"), openSync(path, "w")];
+  try {
+    for await (const chunk of content) {
+      signal.throwIfAborted();
+      hash.update(chunk);
+      writeFileSync(file, chunk);
+    }
+    return hash.digest("hex");
+  } finally {
+    closeSync(file);
+  }
 }
 
 async function fromStorage(

@@ -1,4 +1,6 @@
-import { mkdir, rename, rm, writeFile } from "node:fs/promises";
+/** Small writes are synchronous: a caller waits for each, and a trip to the thread pool takes longer than the write. */
+import { existsSync, mkdirSync, renameSync, writeFileSync } from "node:fs";
+import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import { hasContent } from "../api/defaults.ts";
 import { Packages, type Archive } from "../api/kinds.ts";
@@ -69,7 +71,7 @@ export async function fetchArchive(
       return unpacked;
     }
     await receive(fetcher, { name, archive, path: received }, signal);
-    if (keeparchive || !(await isZip(received))) return received;
+    if (keeparchive || !isZip(received)) return received;
     await unzip(received, unpacked).catch((error: unknown) => {
       const message = `The zip of Package ${name} cannot be unpacked: ${messageOf(error)}. Make it again and update the function.`;
       throw new Failure(400, "ArchiveInvalid", message);
@@ -81,14 +83,14 @@ export async function fetchArchive(
   try {
     const obtained = await obtain();
     signal.throwIfAborted();
-    await rename(obtained, target);
+    renameSync(obtained, target);
   } finally {
     await remove(received, unpacked);
   }
 }
 
 function remove(...paths: string[]): Promise<unknown> {
-  return Promise.all(paths.map((path) => rm(path, { recursive: true, force: true })));
+  return Promise.all(paths.filter(existsSync).map((path) => rm(path, { recursive: true, force: true })));
 }
 
 async function receive(
@@ -96,7 +98,7 @@ async function receive(
   { name, archive, path }: { name: string; archive: Archive; path: string },
   signal: AbortSignal,
 ): Promise<void> {
-  if (archive.literal) return writeFile(path, Buffer.from(archive.literal, "base64"));
+  if (archive.literal) return writeFileSync(path, archive.literal, "base64");
 
   const url = URL.parse(archive.url ?? "");
   if (url?.protocol !== "http:" && url?.protocol !== "https:") {
@@ -122,23 +124,18 @@ async function fetchSecret(fetcher: Fetcher, name: string, signal: AbortSignal):
   if (RESERVED_SECRETS.includes(name))
     throw new Failure(403, "ReservedSecret", `Secret ${name} is not for functions.`);
   const { data } = await read(fetcher, Secrets, name, signal);
-  await writeEntries(join(fetcher.dirs.secrets, fetcher.namespace, name), data, "base64");
+  writeEntries(join(fetcher.dirs.secrets, fetcher.namespace, name), data, "base64");
 }
 
 async function fetchConfigMap(fetcher: Fetcher, name: string, signal: AbortSignal): Promise<void> {
   const { data, binaryData } = await read(fetcher, ConfigMaps, name, signal);
   const dir = join(fetcher.dirs.configMaps, fetcher.namespace, name);
-  await Promise.all([writeEntries(dir, data, "utf8"), writeEntries(dir, binaryData, "base64")]);
+  writeEntries(dir, data, "utf8");
+  writeEntries(dir, binaryData, "base64");
 }
 
 /** The API server has checked that the object's name and its keys are plain file names. */
-async function writeEntries(
-  dir: string,
-  entries: Record<string, string> | undefined,
-  encoding: BufferEncoding,
-) {
-  await mkdir(dir, { recursive: true });
-  await Promise.all(
-    Object.entries(entries ?? {}).map(([key, value]) => writeFile(join(dir, key), value, encoding)),
-  );
+function writeEntries(dir: string, entries: Record<string, string> | undefined, encoding: BufferEncoding) {
+  mkdirSync(dir, { recursive: true });
+  for (const [key, value] of Object.entries(entries ?? {})) writeFileSync(join(dir, key), value, encoding);
 }

@@ -1,4 +1,4 @@
-import { Pool } from "undici";
+import Pool from "undici/lib/dispatcher/pool.js";
 import { SECOND } from "../base/time.ts";
 
 /** One function pod, as this router sees it. */

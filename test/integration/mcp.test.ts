@@ -105,6 +105,16 @@ test("a Function says why it is no tool, beside the executor's condition", async
   await declare("odd", { inputSchema: { type: "string" } });
   expect(await exposure(A, "second", "ToolNameConflict")).toContain("Function mine is the tool shared");
   expect(await exposure(A, "odd", "ToolSchemaInvalid")).toContain("spec.tool.inputSchema.type");
+  const flawed = {
+    properties: { properties: [] },
+    "properties.city": { properties: { city: "string" } },
+    required: { required: [1] },
+  };
+  for (const [field, inputSchema] of Object.entries(flawed)) {
+    const name = `odd-${field.replace(".", "-")}`;
+    await declare(name, { inputSchema });
+    expect(await exposure(A, name, "ToolSchemaInvalid")).toContain(`spec.tool.inputSchema.${field}. It must`);
+  }
   expect(await namesFor(tokenOfA)).toEqual(["shared", `${A}-echo`]);
 
   await cluster.clad(`fn update -n ${A} --name mine --expose-as-mcp=false`);

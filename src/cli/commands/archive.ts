@@ -7,8 +7,9 @@ import { MIB } from "../../base/streams.ts";
 import { action, required, text, toggle, type Group } from "../support/flags.ts";
 import { findControlPlane } from "../support/install.ts";
 import { listObjects, requireTenant } from "../support/objects.ts";
-import { note, OUTPUT, print, printData, table } from "../support/output.ts";
+import { OUTPUT, printData, table } from "../support/output.ts";
 import type { Connection } from "../support/session.ts";
+import { note, print } from "../support/terminal.ts";
 import { callStorage, download, storedId, uploadFile } from "../support/transfer.ts";
 
 const ID = { id: required(text("its id")) };

@@ -5,8 +5,9 @@ import { currentCondition } from "../../kube/conditions.ts";
 import { refOf, type Stored } from "../../kube/objects.ts";
 import { action, integer, required, text, type Group, type Values } from "../support/flags.ts";
 import { assignGiven, createObject, NAME, NO_WAIT, requireTenant, updateObject } from "../support/objects.ts";
-import { note, type Listing } from "../support/output.ts";
+import { type Listing } from "../support/output.ts";
 import type { Connection } from "../support/session.ts";
+import { note } from "../support/terminal.ts";
 import { plainActions } from "../support/triggers.ts";
 import { awaitVerdict, notReady } from "../support/verdicts.ts";
 

@@ -1,6 +1,6 @@
 /** Each shell's script only hands the words to `clad __complete`, so it stays right when clad is upgraded. */
 import { Argument, type Command } from "commander";
-import { print } from "../support/output.ts";
+import { print } from "../support/terminal.ts";
 
 const SCRIPTS = {
   bash: `_clad() {

@@ -32,10 +32,11 @@ import {
   SPEC,
   updateObject,
 } from "../support/objects.ts";
-import { LISTING, note, printObjects, type Listing } from "../support/output.ts";
+import { LISTING, printObjects, type Listing } from "../support/output.ts";
 import { namesOf } from "../support/packages.ts";
 import { RESOURCES, withResources } from "../support/resources.ts";
 import { checkedName } from "../support/session.ts";
+import { note } from "../support/terminal.ts";
 import { requireReady } from "../support/verdicts.ts";
 
 const SETTINGS = {

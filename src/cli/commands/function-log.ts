@@ -14,7 +14,7 @@ import { runsFunction } from "../support/actions.ts";
 import { action, integer, oneOf, text, toggle, unlisted } from "../support/flags.ts";
 import { podNamespaces } from "../support/install.ts";
 import { mustGet, NAME } from "../support/objects.ts";
-import { note, print } from "../support/output.ts";
+import { note, print } from "../support/terminal.ts";
 
 interface Entry {
   time: string;

@@ -7,8 +7,8 @@ import { namespaceOf } from "../../kube/objects.ts";
 import { CODE } from "../support/code.ts";
 import { integer, list, oneOf, text, toggle, type Values } from "../support/flags.ts";
 import { applyMetadata, assignGiven, METADATA, NAME, NO_WAIT } from "../support/objects.ts";
-import { note } from "../support/output.ts";
 import { RESOURCES, withResources } from "../support/resources.ts";
+import { note } from "../support/terminal.ts";
 
 /** The flags that functions of every executor type have. */
 export const COMMON = {

@@ -10,8 +10,8 @@ import { action, duration, toggle } from "../support/flags.ts";
 import { findControlPlane } from "../support/install.ts";
 import { readMaster, withLedger, type Master } from "../support/key-state.ts";
 import { NO_WAIT } from "../support/objects.ts";
-import { print, remark } from "../support/output.ts";
 import { mustBeTenant } from "../support/tenants.ts";
+import { print, remark } from "../support/terminal.ts";
 
 interface Install {
   kube: KubeClient;

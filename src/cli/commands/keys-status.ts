@@ -8,8 +8,9 @@ import { Patience } from "../../tenancy/controller/keys/patience.ts";
 import { action, duration, toggle } from "../support/flags.ts";
 import { findControlPlane } from "../support/install.ts";
 import { askKeyStatus, readMaster, type Master } from "../support/key-state.ts";
-import { fieldTable, note, OUTPUT, print, printData, table } from "../support/output.ts";
+import { fieldTable, OUTPUT, printData, table } from "../support/output.ts";
 import { mustBeTenant } from "../support/tenants.ts";
+import { note, print } from "../support/terminal.ts";
 import { STEP_MEANINGS } from "./keys-rotate.ts";
 
 interface Report extends Omit<KeyStatus, "masters"> {

@@ -7,9 +7,10 @@ import { shellQuote } from "../../local/shell-env.ts";
 import { canonicalDir, findRunning, readState, type Summary } from "../../local/state.ts";
 import { detachedFrom, startDetached } from "../support/detach.ts";
 import { action, integer, list, oneOf, text, toggle, type Group } from "../support/flags.ts";
-import { note, print, printData, table } from "../support/output.ts";
+import { printData, table } from "../support/output.ts";
 import { terminalProgress } from "../support/progress.ts";
 import { checkedName } from "../support/session.ts";
+import { note, print } from "../support/terminal.ts";
 
 const DIR = { dir: text("where the cluster keeps its state (default ~/.local/state/cladding/local)") };
 

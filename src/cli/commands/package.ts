@@ -28,7 +28,6 @@ import {
   fieldTable,
   LISTING,
   OUTPUT,
-  print,
   printData,
   printObjects,
   type Listing,
@@ -42,6 +41,7 @@ import {
   requireBuilt,
 } from "../support/packages.ts";
 import { checkedName, type Connection } from "../support/session.ts";
+import { print } from "../support/terminal.ts";
 import { download, shownUrl } from "../support/transfer.ts";
 import { requireReady } from "../support/verdicts.ts";
 

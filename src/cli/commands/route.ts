@@ -32,8 +32,9 @@ import {
   SPEC,
   updateObject,
 } from "../support/objects.ts";
-import { LISTING, note, printObjects, type Listing } from "../support/output.ts";
+import { LISTING, printObjects, type Listing } from "../support/output.ts";
 import type { Connection } from "../support/session.ts";
+import { note } from "../support/terminal.ts";
 import { generatedName, NAMESPACE_ALIASES } from "../support/triggers.ts";
 import { awaitVerdict, notReady, requireReady } from "../support/verdicts.ts";
 

@@ -5,8 +5,9 @@ import { flawsOf } from "../../propagation/link.ts";
 import { SYNCED } from "../../propagation/links.ts";
 import { action } from "../support/flags.ts";
 import { NAME } from "../support/objects.ts";
-import { LISTING, note, OUTPUT, print, printData, table } from "../support/output.ts";
+import { LISTING, OUTPUT, printData, table } from "../support/output.ts";
 import { Survey, type LinkReport } from "../support/survey.ts";
+import { note, print } from "../support/terminal.ts";
 
 export async function mustSurvey(kube: KubeClient, namespace: string | undefined): Promise<Survey> {
   const survey = await Survey.of(kube, namespace);

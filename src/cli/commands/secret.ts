@@ -21,9 +21,9 @@ import { acceptCommand, listedBy } from "../../propagation/link.ts";
 import { SYNCED } from "../../propagation/links.ts";
 import { action, list, oneOf, required, text, toggle, type Group } from "../support/flags.ts";
 import { mustGet, NAME, NO_WAIT } from "../support/objects.ts";
-import { note, print } from "../support/output.ts";
 import type { Connection } from "../support/session.ts";
 import { Survey } from "../support/survey.ts";
+import { note, print } from "../support/terminal.ts";
 import { audit, explain, listLinks } from "./secret-reports.ts";
 
 const OTHER = "NAMESPACE/NAME, or a namespace alone for the same name";

@@ -6,9 +6,9 @@ import { refOf, type Stored } from "../../kube/objects.ts";
 import { parseQuantity } from "../../kube/quantity.ts";
 import { action, integer, list, text, type Flag, type Values } from "../support/flags.ts";
 import { assignGiven, NO_WAIT } from "../support/objects.ts";
-import { note, print } from "../support/output.ts";
 import { checkedName } from "../support/session.ts";
 import { connectToTenant, saveTenant } from "../support/tenants.ts";
+import { note, print } from "../support/terminal.ts";
 import { requireReady } from "../support/verdicts.ts";
 
 const size = (help: string): Flag<string> => ({

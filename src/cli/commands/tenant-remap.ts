@@ -5,11 +5,12 @@ import { findCondition } from "../../kube/conditions.ts";
 import { keyOf, type Ref } from "../../kube/objects.ts";
 import { acceptCommand, shareCommand } from "../../propagation/link.ts";
 import { action, oneOf, required, text } from "../support/flags.ts";
-import { note, printData } from "../support/output.ts";
+import { printData } from "../support/output.ts";
 import { resourceModifiers } from "../support/resource-modifiers.ts";
 import { checkedName } from "../support/session.ts";
 import type { Survey } from "../support/survey.ts";
 import { allTenants, saveTenant } from "../support/tenants.ts";
+import { note } from "../support/terminal.ts";
 import { requireReady } from "../support/verdicts.ts";
 import { mustSurvey } from "./secret-reports.ts";
 

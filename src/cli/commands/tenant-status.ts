@@ -10,9 +10,10 @@ import { asQuantity } from "../../kube/quantity.ts";
 import { action } from "../support/flags.ts";
 import { findControlPlane, reachController } from "../support/install.ts";
 import { listObjects } from "../support/objects.ts";
-import { asManifest, note, OUTPUT, print, printData, table } from "../support/output.ts";
+import { asManifest, OUTPUT, printData, table } from "../support/output.ts";
 import type { Connection } from "../support/session.ts";
 import { connectToTenant, mustBeTenant } from "../support/tenants.ts";
+import { note, print } from "../support/terminal.ts";
 
 const PER_ROUTER: BudgetName[] = ["concurrentRequests", "requestsPerSecond"];
 

@@ -5,7 +5,8 @@ import { UserError } from "../../base/errors.ts";
 import { findCondition, timestamp } from "../../kube/conditions.ts";
 import { action, integer, oneOf, required, text, type Group } from "../support/flags.ts";
 import { assignGiven, NAME, NO_WAIT } from "../support/objects.ts";
-import { print, type Listing } from "../support/output.ts";
+import { type Listing } from "../support/output.ts";
+import { print } from "../support/terminal.ts";
 import {
   createTrigger,
   CREATION,

@@ -6,8 +6,8 @@ import { readAll } from "../../base/streams.ts";
 import { MINUTE, SECOND, withDeadline } from "../../base/time.ts";
 import { action, duration, text, toggle, type Group } from "../support/flags.ts";
 import { reachRouter, tenantSigner } from "../support/install.ts";
-import { print } from "../support/output.ts";
 import type { Session } from "../support/session.ts";
+import { print } from "../support/terminal.ts";
 
 const ADVICE: Record<number, string> = {
   401: "Check the username, the password and --authuri.",

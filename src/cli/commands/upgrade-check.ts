@@ -2,7 +2,8 @@ import { InvalidArgumentError } from "commander";
 import { UserError } from "../../base/errors.ts";
 import { action, list, oneOf, repeated, text, type Flag, type Values } from "../support/flags.ts";
 import { findControlPlane } from "../support/install.ts";
-import { OUTPUT, print, printData } from "../support/output.ts";
+import { OUTPUT, printData } from "../support/output.ts";
+import { print } from "../support/terminal.ts";
 import { ACCEPTABLE, judge, lineOf, refusalOf, when } from "../takeover/findings.ts";
 import type { Revision } from "../takeover/helm-release.ts";
 

@@ -19,8 +19,8 @@ import {
   replaceableAmong,
   type Fetcher,
 } from "../support/outdated.ts";
-import { print, remark } from "../support/output.ts";
 import { forEachTenant, TakeoverState } from "../support/takeover-state.ts";
+import { print, remark } from "../support/terminal.ts";
 
 interface Target {
   tenant: string;

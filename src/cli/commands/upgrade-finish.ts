@@ -10,8 +10,8 @@ import { keyOf, refOf, type Kind, type Stored } from "../../kube/objects.ts";
 import { countOf, remnantsAmong } from "../../tenancy/takeover/remnants.ts";
 import { amended, describeRemnants, namespacesToSearch } from "../../tenancy/takeover/rules.ts";
 import { action, duration, toggle } from "../support/flags.ts";
-import { note, print } from "../support/output.ts";
 import { forEachTenant, TakeoverState } from "../support/takeover-state.ts";
+import { note, print } from "../support/terminal.ts";
 import { removeLeftovers } from "../takeover/leftovers.ts";
 import { rotateMaster } from "./keys-rotate.ts";
 

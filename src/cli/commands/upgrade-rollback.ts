@@ -7,7 +7,8 @@ import { ConfigMaps, Deployments } from "../../kube/kinds.ts";
 import { selector } from "../../kube/objects.ts";
 import { action, text, toggle } from "../support/flags.ts";
 import { findControlPlane, readMasterKey } from "../support/install.ts";
-import { OUTPUT, print, printData, remark } from "../support/output.ts";
+import { OUTPUT, printData } from "../support/output.ts";
+import { print, remark } from "../support/terminal.ts";
 import type { Site } from "../takeover/rollback.ts";
 
 const VALUES_FILE = "fission-values.yaml";

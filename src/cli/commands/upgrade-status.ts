@@ -5,8 +5,9 @@ import { POD_KINDS, podKindOf, remnantsAmong, type PodKind } from "../../tenancy
 import { awaitsProvisioning, isOursAndReady, podsOf } from "../../tenancy/takeover/rules.ts";
 import { action } from "../support/flags.ts";
 import { currentFetcher, outdatedAmong, type Fetcher } from "../support/outdated.ts";
-import { OUTPUT, print, printData, table } from "../support/output.ts";
+import { OUTPUT, printData, table } from "../support/output.ts";
 import { forEachTenant, TakeoverState, workloadsIn, type WindowState } from "../support/takeover-state.ts";
+import { print } from "../support/terminal.ts";
 
 interface ComponentStatus {
   name: Component;

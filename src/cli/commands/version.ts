@@ -7,8 +7,9 @@ import { bearer } from "../../kube/cluster.ts";
 import { explain } from "../support/explain.ts";
 import { action, toggle } from "../support/flags.ts";
 import { reachRouter } from "../support/install.ts";
-import { note, OUTPUT, print, printData } from "../support/output.ts";
+import { OUTPUT, printData } from "../support/output.ts";
 import type { Session } from "../support/session.ts";
+import { note, print } from "../support/terminal.ts";
 
 async function serverVersion(session: Session, signal: AbortSignal): Promise<string> {
   const router = await reachRouter(session);

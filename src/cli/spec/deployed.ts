@@ -1,8 +1,9 @@
 /** `spec list` and `spec destroy`: what a spec directory has in the cluster. */
 import { findCondition } from "../../kube/conditions.ts";
 import { namespaceOf } from "../../kube/objects.ts";
-import { asManifest, note, print, printData, remark, table } from "../support/output.ts";
+import { asManifest, printData, table } from "../support/output.ts";
 import type { Session } from "../support/session.ts";
+import { note, print, remark } from "../support/terminal.ts";
 import { Findings, titleOf, type Specs } from "./model.ts";
 import {
   findObjects,

@@ -17,7 +17,7 @@ import { toYaml } from "../../base/yaml.ts";
 import { keyOf, namespaceOf, refOf, type Kind } from "../../kube/objects.ts";
 import type { Packer } from "../support/code.ts";
 import { matchesOf } from "../support/globs.ts";
-import { note, print } from "../support/output.ts";
+import { note, print } from "../support/terminal.ts";
 import { rootOf } from "./archives.ts";
 import { ARCHIVE_SCHEME, entriesOf, Findings, type Entry, type SpecObject } from "./model.ts";
 import { DEFAULT_SPECDIR, flawsIn, readSpecs } from "./read.ts";

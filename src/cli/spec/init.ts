@@ -5,7 +5,7 @@ import { API_VERSION } from "../../api/names.ts";
 import { isRecord } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import { toYaml } from "../../base/yaml.ts";
-import { print } from "../support/output.ts";
+import { print } from "../support/terminal.ts";
 import { Findings } from "./model.ts";
 import { DEFAULT_SPECDIR, specFiles } from "./read.ts";
 import { DEPLOYMENT_CONFIG } from "./shapes.ts";

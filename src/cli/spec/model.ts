@@ -12,7 +12,7 @@ import { compareText } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import type { HasConditions } from "../../kube/conditions.ts";
 import { keyOf, refOf, type Kind, type KubeObject } from "../../kube/objects.ts";
-import { remark } from "../support/output.ts";
+import { remark } from "../support/terminal.ts";
 
 export interface SpecObject extends HasConditions {
   spec: object;

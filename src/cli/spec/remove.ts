@@ -1,6 +1,6 @@
 import { pathOf, ignoreStatus, withQuery, type KubeClient } from "../../kube/client.ts";
 import { refOf } from "../../kube/objects.ts";
-import { print, remark } from "../support/output.ts";
+import { print, remark } from "../support/terminal.ts";
 import { titleOf } from "./model.ts";
 import type { Found } from "./ownership.ts";
 

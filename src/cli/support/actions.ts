@@ -8,17 +8,8 @@ import { Pods } from "../../kube/kinds.ts";
 import { namespaceOf, type Kind } from "../../kube/objects.ts";
 import { action, duration, oneOf, required, text } from "./flags.ts";
 import { deleteObject, DELETION, listObjects, listPods, mustGet, NAME } from "./objects.ts";
-import {
-  asManifest,
-  LISTING,
-  note,
-  OUTPUT,
-  print,
-  printData,
-  printObjects,
-  table,
-  type Listing,
-} from "./output.ts";
+import { asManifest, LISTING, OUTPUT, printData, printObjects, table, type Listing } from "./output.ts";
+import { note, print } from "./terminal.ts";
 
 /** Shows one object: bare in JSON and YAML, and otherwise as a table of one row. */
 export function showAction<T extends HasConditions>(name: string, summary: string, listing: Listing<T>) {

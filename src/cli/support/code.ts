@@ -75,7 +75,7 @@ export function packerFor(connection: Connection): Packer {
     const [{ expand }, { zipFiles }] = await Promise.all([import("./globs.ts"), import("../../base/zip.ts")]);
     const paths = await expand(inputs);
     const [only = ""] = paths;
-    if (paths.length === 1 && (await stat(only)).isFile() && (await isZip(only))) return fromFile(only);
+    if (paths.length === 1 && (await stat(only)).isFile() && isZip(only)) return fromFile(only);
     return withScratch(async (dir) => {
       await zipFiles(paths, join(dir, "code.zip"));
       return fromFile(join(dir, "code.zip"));

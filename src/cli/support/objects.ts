@@ -9,8 +9,9 @@ import { Pods, ServiceAccounts } from "../../kube/kinds.ts";
 import { refOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
 import { list, pair, repeated, required, text, toggle, type Values } from "./flags.ts";
 import { podNamespaces } from "./install.ts";
-import { print, type LISTING } from "./output.ts";
+import { type LISTING } from "./output.ts";
 import type { Connection, Session } from "./session.ts";
+import { print } from "./terminal.ts";
 import { SETTLING_MS } from "./verdicts.ts";
 
 export const NAME = { name: required(text("its name")) };

@@ -1,6 +1,7 @@
 import { findCondition, type HasConditions } from "../../kube/conditions.ts";
 import { namespaceOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
 import { oneOf, toggle, type Values } from "./flags.ts";
+import { note, print } from "./terminal.ts";
 
 export const OUTPUT = { output: oneOf(["wide", "json", "yaml"], "how to print; a table by default", "o") };
 export const LISTING = { ...OUTPUT, "all-namespaces": toggle("look in every namespace", "A") };
@@ -12,28 +13,6 @@ export interface Listing<T extends KubeObject> {
   columns: Columns<T>;
   /** Further columns for `-o wide`. */
   wide?: Columns<T>;
-}
-
-/** Text from a cluster is someone else's, and must not be able to steer the terminal. */
-export function printable(text: string): string {
-  return text.replace(/[^\P{Cc}\n\t]/gu, "\uFFFD");
-}
-
-export function print(text: string): void {
-  process.stdout.write(`${printable(text)}\n`);
-}
-
-/** A remark beside the result. */
-export function remark(text: string): void {
-  process.stderr.write(`${printable(text)}\n`);
-}
-
-const noted = new Set<string>();
-
-/** A remark that is made only once, even by an edit that is retried. */
-export function note(text: string): void {
-  if (!noted.has(text)) remark(text);
-  noted.add(text);
 }
 
 export function table(rows: string[][]): string {

@@ -8,8 +8,8 @@ import { currentCondition, type Condition } from "../../kube/conditions.ts";
 import { refOf, type KubeObject, type Stored } from "../../kube/objects.ts";
 import type { Code } from "./code.ts";
 import { assignGiven, listObjects } from "./objects.ts";
-import { note, remark } from "./output.ts";
 import type { Connection } from "./session.ts";
+import { note, remark } from "./terminal.ts";
 import { awaitVerdict, notReady, SETTLING_MS } from "./verdicts.ts";
 
 const BUILD_PATIENCE_MS = 35 * MINUTE;

@@ -8,8 +8,8 @@ import {
   type HasConditions,
 } from "../../kube/conditions.ts";
 import { refOf, type Kind, type Stored } from "../../kube/objects.ts";
-import { note } from "./output.ts";
 import type { Connection } from "./session.ts";
+import { note } from "./terminal.ts";
 
 const READY_PATIENCE_MS = 2 * MINUTE;
 

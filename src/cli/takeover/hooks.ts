@@ -4,7 +4,7 @@ import { UserError } from "../../base/errors.ts";
 import { HOOK_ACCOUNTS, type TakeoverHook } from "../../install/takeover-access.ts";
 import { ClusterRoleBindings, Deployments, RoleBindings } from "../../kube/kinds.ts";
 import { clusterRef } from "../../kube/objects.ts";
-import { print } from "../support/output.ts";
+import { print } from "../support/terminal.ts";
 import { foresee } from "./check.ts";
 import { judge, lineOf, refusalOf } from "./findings.ts";
 import { carriedOver, findInstallation, type Installation } from "./installation.ts";

@@ -1,23 +1,22 @@
-import { z } from "zod";
 import type { Fn } from "../../api/kinds.ts";
 import type { ToolScope } from "../../auth/tool-tokens.ts";
-import { compareText, groupBy } from "../../base/data.ts";
+import { compareText, groupBy, isRecord } from "../../base/data.ts";
 import type { Cache, Index } from "../../kube/cache.ts";
 import { ready, stalled, type Verdict } from "../../kube/conditions.ts";
 import { isDeleting, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import type { TenantSet } from "../../tenancy/tenant-set.ts";
 
 /** What MCP asks of a tool's schema. A client refuses the whole list for one that falls short. */
-const INPUT_SCHEMA = z.looseObject({
-  type: z.literal("object"),
-  properties: z.record(z.string(), z.looseObject({})).optional(),
-  required: z.array(z.string()).optional(),
-});
+interface InputSchema {
+  type: "object";
+  properties?: Record<string, object>;
+  required?: string[];
+}
 
 export interface Tool {
   name: string;
   description?: string;
-  inputSchema: z.infer<typeof INPUT_SCHEMA>;
+  inputSchema: InputSchema;
   fn: Ref;
 }
 
@@ -34,7 +33,7 @@ export class Catalog {
     this.#all = () => functions.all().filter(({ spec }) => spec.tool);
     this.offeredBy = functions.index((fn) => (fn.spec.tool ? [namespaceOf(fn)] : []));
     this.#named = functions.index((fn) =>
-      fn.spec.tool && !isDeleting(fn) && schemaOf(fn).success ? [nameOf(fn)] : [],
+      fn.spec.tool && !isDeleting(fn) && !flawIn(fn) ? [nameOf(fn)] : [],
     );
   }
 
@@ -61,21 +60,16 @@ export class Catalog {
     return [...groupBy(rivals, namespaceOf)]
       .sort(([a], [b]) => compareText(a, b))
       .flatMap(([, [fn]]) => {
-        const inputSchema = fn && schemaOf(fn).data;
-        return inputSchema
-          ? { name, description: fn.spec.tool?.description, inputSchema, fn: refOf(fn) }
-          : [];
+        if (!fn) return [];
+        const inputSchema = { type: "object" as const, ...fn.spec.tool?.inputSchema };
+        return { name, description: fn.spec.tool?.description, inputSchema, fn: refOf(fn) };
       });
   }
 
   /** For a function of an active tenant that has `spec.tool`. It tells nothing of other tenants. */
   verdictOn(fn: Stored<Fn>): Verdict {
-    const [issue] = schemaOf(fn).error?.issues ?? [];
-    if (issue)
-      return stalled(
-        "ToolSchemaInvalid",
-        `Mend ${["spec.tool.inputSchema", ...issue.path].join(".")}. ${issue.message}.`,
-      );
+    const flaw = flawIn(fn);
+    if (flaw) return stalled("ToolSchemaInvalid", `Mend spec.tool.inputSchema.${flaw}.`);
     const name = nameOf(fn);
     const holder = this.find([namespaceOf(fn)], name)[0]?.fn.name ?? fn.metadata.name;
     return holder === fn.metadata.name
@@ -92,6 +86,13 @@ function nameOf(fn: Stored<Fn>): string {
   return fn.spec.tool?.toolName || `${namespaceOf(fn)}-${fn.metadata.name}`;
 }
 
-function schemaOf({ spec }: Fn) {
-  return INPUT_SCHEMA.safeParse({ type: "object", ...spec.tool?.inputSchema });
+/** The field that keeps the schema from being an `InputSchema`, and why. A schema library would double our heap. */
+function flawIn({ spec }: Fn): string | undefined {
+  const { type = "object", properties = {}, required = [] } = spec.tool?.inputSchema ?? {};
+  if (type !== "object") return 'type. It must be "object"';
+  if (!isRecord(properties)) return "properties. It must be an object";
+  const [plain] = Object.entries(properties).find(([, schema]) => !isRecord(schema)) ?? [];
+  if (plain !== undefined) return `properties.${plain}. It must be a schema, such as {"type":"string"}`;
+  const isNames = Array.isArray(required) && required.every((name) => typeof name === "string");
+  return isNames ? undefined : "required. It must be a list of names";
 }

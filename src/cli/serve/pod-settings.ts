@@ -1,6 +1,6 @@
-import type { PodSettings } from "../api/pods/fetcher.ts";
-import type { KeyedContext } from "../tenancy/component.ts";
-import { objectSetting, textSetting } from "./settings.ts";
+import type { PodSettings } from "../../api/pods/fetcher.ts";
+import type { KeyedContext } from "../../tenancy/component.ts";
+import { objectSetting, textSetting } from "../settings.ts";
 
 const pullPolicy = (name: string) => textSetting(name, "IfNotPresent");
 

@@ -1,12 +1,12 @@
 import { posix } from "node:path";
-import { Path } from "../api/names.ts";
-import { UserError } from "../base/errors.ts";
-import { mountedPath } from "../base/pod-root.ts";
-import { LONGEST_TIMER_MS, MINUTE, SECOND } from "../base/time.ts";
-import type { Identity } from "../storage/s3/credentials.ts";
-import type { S3Settings } from "../storage/s3/store.ts";
-import type { StorageSettings } from "../storage/storage.ts";
-import { choiceSetting, flagSetting, secondsSetting, tenancyMode, textSetting } from "./settings.ts";
+import { Path } from "../../api/names.ts";
+import { UserError } from "../../base/errors.ts";
+import { mountedPath } from "../../base/pod-root.ts";
+import { LONGEST_TIMER_MS, MINUTE, SECOND } from "../../base/time.ts";
+import type { Identity } from "../../storage/s3/credentials.ts";
+import type { S3Settings } from "../../storage/s3/store.ts";
+import type { StorageSettings } from "../../storage/storage.ts";
+import { choiceSetting, flagSetting, secondsSetting, tenancyMode, textSetting } from "../settings.ts";
 
 const WEEK_SECONDS = 7 * 24 * 60 * 60;
 

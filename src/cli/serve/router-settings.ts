@@ -1,11 +1,11 @@
-import { LOGIN_DIR, mountedLogin } from "../auth/login.ts";
-import { isRecord, parseJson } from "../base/data.ts";
-import { UserError } from "../base/errors.ts";
-import { mountedPath } from "../base/pod-root.ts";
-import { SECOND } from "../base/time.ts";
-import type { RouterSettings } from "../router/router.ts";
-import type { TokenSettings } from "../router/tokens.ts";
-import { choiceSetting, flagSetting, secondsSetting, textSetting } from "./settings.ts";
+import { LOGIN_DIR, mountedLogin } from "../../auth/login.ts";
+import { isRecord, parseJson } from "../../base/data.ts";
+import { UserError } from "../../base/errors.ts";
+import { mountedPath } from "../../base/pod-root.ts";
+import { SECOND } from "../../base/time.ts";
+import type { RouterSettings } from "../../router/router.ts";
+import type { TokenSettings } from "../../router/tokens.ts";
+import { choiceSetting, flagSetting, secondsSetting, textSetting } from "../settings.ts";
 
 export function routerSettings(): RouterSettings {
   return {

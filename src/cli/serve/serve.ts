@@ -1,26 +1,36 @@
 import { hostname } from "node:os";
-import { accountName, authEnabled, KEYED_COMPONENTS, Path, Port, type Component } from "../api/names.ts";
-import { UserError } from "../base/errors.ts";
-import { answerOk, listen, routes, sendText } from "../base/http-server.ts";
-import { stdoutLogger } from "../base/log.ts";
-import { Metrics } from "../base/metrics.ts";
-import { mountedPath } from "../base/pod-root.ts";
-import { childController, terminationSignal, whenAborted } from "../base/time.ts";
-import { KubeClient } from "../kube/client.ts";
-import { inCluster } from "../kube/cluster.ts";
-import { Election } from "../kube/leader-election.ts";
-import { networkFromEnvironment } from "../kube/network.ts";
-import type { Running } from "../tenancy/component.ts";
-import { awaitTurn, whileAlone } from "../tenancy/handover.ts";
-import { introspection } from "../tenancy/introspection.ts";
-import { OwnKeys } from "../tenancy/own-keys.ts";
-import { Predecessor } from "../tenancy/predecessor.ts";
-import { TenantSet } from "../tenancy/tenant-set.ts";
-import { START, startPropagator } from "./components.ts";
-import { tenancySource, tenantDefaults, textSetting, unsignedUntil } from "./settings.ts";
+import { accountName, authEnabled, KEYED_COMPONENTS, Path, Port, type Component } from "../../api/names.ts";
+import { UserError } from "../../base/errors.ts";
+import { answerOk, listen, routes, sendText } from "../../base/http-server.ts";
+import { stdoutLogger } from "../../base/log.ts";
+import { Metrics } from "../../base/metrics.ts";
+import { mountedPath } from "../../base/pod-root.ts";
+import { childController, terminationSignal, whenAborted } from "../../base/time.ts";
+import { KubeClient } from "../../kube/client.ts";
+import { inCluster } from "../../kube/cluster.ts";
+import { Election } from "../../kube/leader-election.ts";
+import { networkFromEnvironment } from "../../kube/network.ts";
+import type { Context, ElectedContext, Running } from "../../tenancy/component.ts";
+import { awaitTurn, whileAlone } from "../../tenancy/handover.ts";
+import { introspection } from "../../tenancy/introspection.ts";
+import { OwnKeys } from "../../tenancy/own-keys.ts";
+import { Predecessor } from "../../tenancy/predecessor.ts";
+import { TenantSet } from "../../tenancy/tenant-set.ts";
+import { tenancySource, tenantDefaults, textSetting, unsignedUntil } from "../settings.ts";
+import { exitAfter } from "../support/exit.ts";
+
+/** The propagator has no key, and no counterpart in Fission. */
+type Service =
+  | { component: "propagator"; start(context: Context): Promise<Running> }
+  | { component: Exclude<Component, "propagator">; start(context: ElectedContext): Promise<Running> };
 
 /** Runs a component until SIGTERM. It is ready once its caches have synced, whether or not it leads. */
-export async function serve(component: Component): Promise<void> {
+export function serve(service: Service): Promise<void> {
+  return exitAfter(() => run(service));
+}
+
+async function run(service: Service): Promise<void> {
+  const { component } = service;
   const cluster = inCluster();
   if (!cluster)
     throw new UserError('"clad serve" runs in a pod. To run Cladding on this machine, use "clad local up".');
@@ -60,16 +70,17 @@ export async function serve(component: Component): Promise<void> {
   const start = async () => {
     // The controller is what the set is made from, and has a cache of its own.
     if (component !== "tenantcontroller") await tenants.start();
-    if (component === "propagator" || !own)
-      return { running: await startPropagator({ ...base, tenants, metrics }) };
+    if (service.component === "propagator")
+      return { running: await service.start({ ...base, tenants, metrics }) };
+    if (!own) throw new Error(`${component} has no keys`);
 
     const { keyring: keys, epochs } = own;
     const fission = new Predecessor(base, keys);
     const context = { ...base, tenants, metrics, keys, epochs, fission, election };
     await epochs.informer.whenSynced();
     await fission.whenSynced();
-    await awaitTurn(component, context);
-    return { running: await START[component](context), fission };
+    await awaitTurn(service.component, context);
+    return { running: await service.start(context), fission };
   };
   const started = await Promise.race([start(), whenAborted(stopping)]);
   if (!started) return;

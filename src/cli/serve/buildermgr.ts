@@ -1,0 +1,15 @@
+import { SECOND } from "../../base/time.ts";
+import { startBuildManager } from "../../builds/manager.ts";
+import { secondsSetting } from "../settings.ts";
+import { podSettings } from "./pod-settings.ts";
+import { serve } from "./serve.ts";
+
+await serve({
+  component: "buildermgr",
+  start: (context) =>
+    startBuildManager(context, {
+      ...podSettings(context, "CLADDING_BUILDER_POD_SPEC"),
+      buildTimeoutMs: secondsSetting("CLADDING_BUILD_TIMEOUT", 1800) * SECOND,
+      rebuildAfterMs: secondsSetting("CLADDING_REBUILD_AFTER", 300) * SECOND,
+    }),
+});

@@ -1,0 +1,5 @@
+import { startRouter } from "../../router/router.ts";
+import { routerSettings } from "./router-settings.ts";
+import { serve } from "./serve.ts";
+
+await serve({ component: "router", start: (context) => startRouter(context, routerSettings()) });

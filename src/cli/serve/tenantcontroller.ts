@@ -1,0 +1,18 @@
+import { startTenantController } from "../../tenancy/controller/controller.ts";
+import { withTakeover } from "../../tenancy/takeover/takeover.ts";
+import { flagSetting, tenancyMode, tenancySource, tenantDefaults } from "../settings.ts";
+import { serve } from "./serve.ts";
+
+await serve({
+  component: "tenantcontroller",
+  async start(context) {
+    const controller = await startTenantController(context, {
+      requireNamespaceLabel: flagSetting("CLADDING_REQUIRE_NAMESPACE_LABEL", false),
+      networkPolicy: flagSetting("CLADDING_NETWORK_POLICY", false),
+      enrolAll: tenancyMode() === "cluster",
+      source: tenancySource(),
+      defaults: tenantDefaults(),
+    });
+    return withTakeover(context, controller);
+  },
+});

@@ -1,0 +1,5 @@
+import { startTriggers } from "../../triggers/component.ts";
+import { triggerSettings } from "./trigger-settings.ts";
+import { serve } from "./serve.ts";
+
+await serve({ component: "triggers", start: (context) => startTriggers(context, triggerSettings()) });
