@@ -6,10 +6,14 @@ import { pipeline } from "node:stream/promises";
 import { Path } from "../api/names.ts";
 import { codeOf, ignoreMissing } from "../base/errors.ts";
 import { HttpError } from "../base/http-server.ts";
+import { KIB } from "../base/streams.ts";
 import { folderOf, keyUnder, placeOf } from "./ids.ts";
 import type { Archive, ArchiveKey, ArchiveStore, Staged } from "./store.ts";
 
 const ARCHIVES = "fission-functions";
+
+/** Each read is a trip to the thread pool, and a cold start waits for them all. */
+const READ_SIZE = 512 * KIB;
 
 /** Archives as files. */
 export class VolumeStore implements ArchiveStore {
@@ -65,7 +69,7 @@ export class VolumeStore implements ArchiveStore {
     const size = await this.sizeOf(key);
     if (size === undefined) return undefined;
     const file = await open(this.#pathOf(key)).catch(ignoreMissing);
-    return file && { size, content: file.createReadStream() };
+    return file && { size, content: file.createReadStream({ highWaterMark: READ_SIZE }) };
   }
 
   async remove(key: ArchiveKey): Promise<boolean> {

@@ -1,6 +1,6 @@
 /** The order of the steps that turn one warm pod into a function pod. */
 import { isReady, stateOf, type FunctionPod } from "../../api/function-pods.ts";
-import { childController, sleep } from "../../base/time.ts";
+import { childController, SECOND, sleep } from "../../base/time.ts";
 import type { Cache } from "../../kube/cache.ts";
 import type { Verdict } from "../../kube/conditions.ts";
 import { refOf } from "../../kube/objects.ts";
@@ -12,8 +12,8 @@ export interface Tools {
   pods: Pick<Cache<FunctionPod>, "get">;
 }
 
-/** A claim has the pool start another pod, which competes with the load. A longer load does not hold that up. */
-const HEAD_START_MS = 200;
+/** A claim has the pool start another pod, which competes with all loads under way. A longer one does not hold that up. */
+const HEAD_START_MS = SECOND;
 
 /** "lost" is a pod that has gone, or gone to someone else, which says nothing about the function. */
 export async function specialize(
