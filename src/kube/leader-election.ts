@@ -1,4 +1,4 @@
-import type { Lease } from "kubernetes-types/coordination/v1.js";
+import type { Lease, LeaseSpec } from "kubernetes-types/coordination/v1.js";
 import type { Logger } from "../base/log.ts";
 import { childController, jitter, SECOND, sleep, withDeadline } from "../base/time.ts";
 import { hasStatus, type KubeClient } from "./client.ts";
@@ -75,6 +75,7 @@ export class Election {
     const { kube, lease: ref, identity, leaseSeconds } = this.#options;
     const now = new Date().toISOString().replace("Z", "000Z");
     const claim = { holderIdentity: identity, leaseDurationSeconds: leaseSeconds, renewTime: now };
+    if (await this.#renewUnread(claim, signal)) return true;
 
     const lease = await kube.get(Leases, ref, { signal });
     if (!lease) {
@@ -94,6 +95,20 @@ export class Election {
       await kube.update(Leases, { ...lease, spec: { ...lease.spec, ...claim, ...takeover } }, { signal }),
     );
     return true;
+  }
+
+  /** Renewals are most of an idle install's requests, and the holder need not read what it wrote last. */
+  async #renewUnread(claim: LeaseSpec, signal: AbortSignal): Promise<boolean> {
+    const { kube, identity } = this.#options;
+    if (!this.#seen || this.holder !== identity) return false;
+    const { lease } = this.#seen;
+    try {
+      this.#see(await kube.update(Leases, { ...lease, spec: { ...lease.spec, ...claim } }, { signal }));
+      return true;
+    } catch (error) {
+      if (hasStatus(error, 404, 409)) return false;
+      throw error;
+    }
   }
 
   #see(lease: Stored<Lease>): void {

@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { Readable } from "node:stream";
-import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { textOf } from "../../src/base/http-client.ts";
 import { silentLogger as log } from "../../src/base/log.ts";
 import { MIB } from "../../src/base/streams.ts";
@@ -8,7 +8,7 @@ import { childController } from "../../src/base/time.ts";
 import { KubeClient } from "../../src/kube/client.ts";
 import { inCluster, type Cluster } from "../../src/kube/cluster.ts";
 import { Informer } from "../../src/kube/informer.ts";
-import { ConfigMaps, manifest, Namespaces, Secrets, ServiceAccounts } from "../../src/kube/kinds.ts";
+import { ConfigMaps, Leases, manifest, Namespaces, Secrets, ServiceAccounts } from "../../src/kube/kinds.ts";
 import { loadKubeconfig } from "../../src/kube/kubeconfig.ts";
 import { Election } from "../../src/kube/leader-election.ts";
 import { SharedInformer } from "../../src/kube/shared-informer.ts";
@@ -215,8 +215,38 @@ describe("leader election", () => {
       term.addEventListener("abort", () => history.push(`${identity} stops`));
     });
     await eventually(() => expect(election.holder).toBe("first"));
-    return { relay, stop };
+    return { relay, stop, reads: vi.spyOn(client.kube, "get") };
   }
+
+  async function renewals(name: string, count: number) {
+    const times = new Set<string | undefined>();
+    await eventually(async () => {
+      const lease = await kube.get(Leases, { namespace, name });
+      if (lease) times.add(lease.spec?.renewTime);
+      expect(times.size).toBeGreaterThan(count);
+    });
+  }
+
+  test("a leader renews without reading, and keeps its term when the Lease is edited or deleted", async () => {
+    const history: string[] = [];
+    const { reads } = await candidate("renewal", "first", 10, history);
+    await renewals("renewal", 2);
+    expect(reads).not.toHaveBeenCalled();
+    await cluster.kubectl(`label -n ${namespace} lease renewal edited=yes`);
+    await renewals("renewal", 1);
+    await kube.delete(Leases, { namespace, name: "renewal" });
+    await renewals("renewal", 1);
+    expect(history).toEqual(["first leads"]);
+  });
+
+  test("a leader does not write over a Lease that another has taken", async () => {
+    const history: string[] = [];
+    await candidate("taken", "first", 10, history);
+    const taken = JSON.stringify({ spec: { holderIdentity: "other", leaseDurationSeconds: 3600 } });
+    await cluster.kubectl(`patch -n ${namespace} lease taken --type merge -p`, taken);
+    await eventually(() => expect(history).toEqual(["first leads", "first stops"]));
+    expect((await kube.get(Leases, { namespace, name: "taken" }))?.spec?.holderIdentity).toBe("other");
+  });
 
   test("a clean stop hands over without waiting for the Lease to expire", async () => {
     const history: string[] = [];
