@@ -68,6 +68,11 @@ export class Seniority {
     return this.#latest;
   }
 
+  /** How many of the tenant's triggers have a standing. */
+  countOf(tenant: string): number {
+    return this.#held.get(tenant)?.size ?? 0;
+  }
+
   /** Whether the ledger gives the trigger another standing than it has in the table. */
   isOutdated(tenant: string, name: string): boolean {
     const record = this.#records.get(tenant);

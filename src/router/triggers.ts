@@ -17,6 +17,9 @@ import { tallyFor } from "./tally.ts";
 
 const CONFLICT = "RouteConflict";
 
+/** A tenant's record is written whole, by the thread that serves requests. So a large one gathers changes first. */
+const GATHER_MS_PER_ROUTE = 0.2;
+
 export interface RoutingSettings {
   /** A path that the router keeps for itself, beyond those that the CRD refuses. */
   loginPath: string | undefined;
@@ -95,6 +98,13 @@ export async function followTriggers(
     new WorkQueue({ reconcile: report, log }),
     new WorkQueue({ reconcile: save, log }),
   ];
+  const gathering = new Set<string>();
+  const saveSoon = (tenant: string) => {
+    if (gathering.has(tenant)) return;
+    gathering.add(tenant);
+    const enqueue = () => gathering.delete(tenant) && ledgerQueue.add(clusterRef(tenant));
+    setTimeout(enqueue, seniority.countOf(tenant) * GATHER_MS_PER_ROUTE).unref();
+  };
   const reportAll = coalesced(() => triggers.all().forEach((trigger) => statusQueue.add(refOf(trigger))));
 
   const update = (ref: Ref, deleted?: Stored<HttpTrigger>) => {
@@ -117,7 +127,7 @@ export async function followTriggers(
     table.set(ref, route);
     statusQueue.add(ref);
     if (trigger && standingOf(before) === standingOf(route)) return;
-    ledgerQueue.add(clusterRef(ref.namespace));
+    saveSoon(ref.namespace);
     // A new route is the last in line and changes nothing for any other. A restored one takes its old place.
     const gained = [...(route?.since ?? [])].filter(([method, since]) => before?.since.get(method) !== since);
     if (gained.some(([, since]) => since <= newest)) reportAll();
@@ -151,7 +161,7 @@ export async function followTriggers(
       .inNamespace(tenant)
       .filter(({ metadata }) => seniority.isOutdated(tenant, metadata.name));
     outdated.map(refOf).forEach((ref) => update(ref));
-    ledgerQueue.add(clusterRef(tenant));
+    saveSoon(tenant);
   });
   seniority.start();
 
