@@ -71,7 +71,7 @@ test("a tenant that was deleted is not brought back by the label that it had, bu
 });
 
 test("a namespace that is restored while its tenant is still leaving becomes a tenant again", async () => {
-  const [name, ref] = ["overtaken", clusterRef("overtaken")];
+  const [name, ref] = ["restored-early", clusterRef("restored-early")];
   await cluster.tenant(name);
   await cluster.kubectl(`delete namespace ${name}`);
   const { uid } = (await tenant(name))!.metadata;
