@@ -1,5 +1,6 @@
 /** One story, under load from its start to its end: a takeover, the way back, and a takeover that is finished. */
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { isReady } from "../../src/api/function-pods.ts";
 import { KeyAnnotation } from "../../src/api/keys.ts";
 import { Functions } from "../../src/api/kinds.ts";
 import { AUTH_SECRET, Label } from "../../src/api/names.ts";
@@ -90,9 +91,11 @@ async function takeOver(phase: string): Promise<void> {
   const serving = await incarnationsOf(before.pods);
   const { command } = await steps.check();
   const after = await unnoticed(phase, async () => {
-    const ourStorageIsThere = async () =>
-      expect((await cluster.pods(CONTROL_PLANE, "svc=storagesvc")).some(isOurs)).toBe(true);
-    await steps.killingController(steps.runPrinted(command), ourStorageIsThere);
+    const ours = async (svc: string) => (await cluster.pods(CONTROL_PLANE, `svc=${svc}`)).filter(isOurs);
+    const storageIsThere = async () => expect(await ours("storagesvc")).not.toEqual([]);
+    // The worst moment: the controller has yet to turn the router's Services away from the old pod.
+    const routerIsReady = async () => expect((await ours("router")).some(isReady)).toBe(true);
+    await steps.killingController(steps.runPrinted(command), storageIsThere, routerIsReady);
     await steps.onlyOursRun();
   });
   expect.soft(await incarnationsOf(before.pods)).toEqual(serving);

@@ -52,7 +52,8 @@ spec:
   {{- end }}
   {{- if and $takeover (or $isRouter $isStorage) }}
   # Fission's servers close their listeners at SIGTERM. In this time, their Services are turned away from them.
-  minReadySeconds: 10
+  # It allows for a busy cluster, and for a restart of the tenant controller, which does the turning.
+  minReadySeconds: 45
   {{- end }}
   {{ ternary "updateStrategy" "strategy" $daemonSet }}:
     {{- if and $isStorage (not $onS3) (not $overlaps) }}

@@ -55,10 +55,15 @@ export function killController(): Promise<void> {
   });
 }
 
-/** Kills the controller as soon as `hasBegun` no longer throws, which must be before `step` has ended. */
-export async function killingController<T>(step: Promise<T>, hasBegun: () => Promise<unknown>): Promise<T> {
-  const killed = eventually(hasBegun, 400_000).then(killController);
-  const first = await Promise.race([killed.then(() => "the kill"), step.then(() => "the step's end")]);
-  expect(first).toBe("the kill");
+/** Kills the controller as soon as each of `moments` no longer throws, which must be before `step` has ended. */
+export async function killingController<T>(
+  step: Promise<T>,
+  ...moments: (() => Promise<unknown>)[]
+): Promise<T> {
+  for (const hasCome of moments) {
+    const killed = eventually(hasCome, 400_000).then(killController);
+    const first = await Promise.race([killed.then(() => "the kill"), step.then(() => "the step's end")]);
+    expect(first).toBe("the kill");
+  }
   return step;
 }
