@@ -4,7 +4,7 @@ import { FissionTenants, type FissionTenant } from "../src/api/kinds.ts";
 import { Label, TENANT_FINALIZER } from "../src/api/names.ts";
 import { deriveKey } from "../src/auth/keys.ts";
 import { silentLogger } from "../src/base/log.ts";
-import type { KubeClient } from "../src/kube/client.ts";
+import { ignoreStatus, type KubeClient } from "../src/kube/client.ts";
 import { findCondition, progressing, ready, writeStatus } from "../src/kube/conditions.ts";
 import { CLUSTER_SCOPE, Informer } from "../src/kube/informer.ts";
 import { defineKind, Namespaces } from "../src/kube/kinds.ts";
@@ -46,7 +46,10 @@ export class Onboarding {
   async throughController(name: string): Promise<void> {
     const isReady = new Promise<void>((resolve) => this.#waiting.set(name, resolve));
     await this.#kube.create(Namespaces, { metadata: { name, labels: { [Label.enabled]: "true" } } });
-    await this.#kube.create(FissionTenants, { metadata: { name }, spec: { namespace: name } });
+    // A controller that acts on the label may have been quicker.
+    await this.#kube
+      .create(FissionTenants, { metadata: { name }, spec: { namespace: name } })
+      .catch(ignoreStatus(409));
     await isReady;
   }
 

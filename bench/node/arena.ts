@@ -79,7 +79,9 @@ export class Arena {
     await Promise.all(leaving.map(([, worker]) => worker.stop()));
     if (entrants.length === 0) return [];
     const bin = (this.#bin ??= await this.#prepareMachine());
-    return Promise.all(entrants.map(async (each) => this.#workers.get(each) ?? this.#start(each, bin)));
+    const admitted = [];
+    for (const each of entrants) admitted.push(this.#workers.get(each) ?? (await this.#start(each, bin)));
+    return admitted;
   }
 
   async #start(entrant: Entrant, bin: string): Promise<Worker> {

@@ -62,8 +62,9 @@ export class Side {
     );
     const { path, values: needed } = CHARTS[platform];
     writeFileSync(`${kubeconfig}.values`, JSON.stringify({ ...needed, ...values }));
-    const install = `helm install ${platform} --namespace ${platform} --wait --timeout 20m --values`;
-    await succeed(words(install, [`${kubeconfig}.values`, path]));
+    const release = [platform, path, "--namespace", platform, "--values", `${kubeconfig}.values`];
+    if (values?.additionalFissionNamespaces) await side.#applyInTurn(release);
+    else await succeed(words("helm install --wait --timeout 20m", release));
     side.router = await side.#originOf("router");
     return side;
   }
@@ -156,6 +157,15 @@ export class Side {
     await this.cluster.kubectl(`delete -n ${TENANT} --all httptriggers,functions,packages,environments`);
     await this.cluster.kubectl(`delete -n ${TENANT} --all deployments,pods --grace-period 1`);
     await this.settled(0);
+  }
+
+  /** Helm sends all objects of a kind at once, and thousands of Roles make a small API server time out. */
+  async #applyInTurn(release: string[]): Promise<void> {
+    const input = await succeed(words("helm template --no-hooks", release));
+    // The flag would refuse the objects that name another namespace.
+    await this.cluster.kubectl(`config set-context --current --namespace ${this.entrant.platform}`);
+    await succeed(words("kubectl create --validate=false -f -"), { input });
+    await this.cluster.kubectl("wait deployments --all --for condition=Available --timeout 20m");
   }
 
   async #originOf(name: string): Promise<string> {
