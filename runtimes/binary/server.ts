@@ -30,10 +30,12 @@ const HELD_BACK = MIB;
 const functions = new Held<{ command: string[]; folder: string }>();
 
 const specialize: Handler = async (request, response) => {
-  const order = parseJson(await readAll(bodyOf(request), MIB));
-  const { filepath, functionName, FunctionMetadata } = isRecord(order) ? order : {};
+  const body = parseJson(await readAll(bodyOf(request), MIB));
+  const order = isRecord(body) ? body : {};
+  if (functions.hasMet(order)) return answerOk(request, response);
+  const { filepath, functionName } = order;
   const code = typeof filepath === "string" && filepath ? filepath : `${Path.code}/user`;
-  const put = functions.placeFor(code, FunctionMetadata);
+  const put = functions.placeFor(code, order);
   if (!put) throw new HttpError(400, "This pod already holds a function.");
   const file = await entryFile(code, typeof functionName === "string" ? functionName.trim() : "");
   const command = await commandFor(file).catch((error: unknown) => {

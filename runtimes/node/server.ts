@@ -18,9 +18,10 @@ const {
 const held = new Held<UserFunction>();
 
 async function specialize(response: Response, order: Record<string, unknown>): Promise<void> {
-  const { filepath, functionName: entryPoint, FunctionMetadata } = order;
+  if (held.hasMet(order)) return void response.status(202).end();
+  const { filepath, functionName: entryPoint } = order;
   const inside = posix.relative("/userfunc", String(filepath));
-  const put = held.placeFor(inside, FunctionMetadata);
+  const put = held.placeFor(inside, order);
   if (!put) return plain(response, 400, "This pod already holds a function.");
   // Nobody signs this call, so it may only pick from what the fetcher has put in place.
   if (inside.startsWith("..")) return plain(response, 400, "filepath must lie in /userfunc.");

@@ -12,7 +12,7 @@ import time
 import traceback
 from pathlib import Path, PurePosixPath
 from types import ModuleType
-from typing import Callable, Optional
+from typing import Any, Callable, Optional
 
 import waitress
 from flask import Flask, request
@@ -29,6 +29,7 @@ app = Flask(__name__, static_folder=None)
 # One function for good under SOLE, or any number by UID where the Environment allows `infinite`.
 SOLE = ""
 functions: dict[str, UserFunction] = {}
+orders: dict[str, dict[str, Any]] = {}
 loading = threading.Lock()
 
 
@@ -75,8 +76,13 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}{where}"
 
 
-def specialize(filepath: str, entry_point: str, uid: str = SOLE) -> ResponseReturnValue:
-    path = PurePosixPath(os.path.normpath(filepath))
+def specialize(order: dict[str, Any]) -> ResponseReturnValue:
+    uid = (order.get("FunctionMetadata") or {}).get("uid") or SOLE
+    # Fission's fetcher gives its order again after a restart, and its pod is not ready until that has succeeded.
+    if uid != SOLE and order == orders.get(SOLE):
+        return ""
+    path = PurePosixPath(os.path.normpath(order.get("filepath", "")))
+    entry_point = order.get("functionName") or ""
     key = uid if path.name.startswith(f"{uid}-") else SOLE
     if SOLE in functions or (key == SOLE and functions):
         return "This pod already holds a function.", 400, PLAIN
@@ -86,6 +92,7 @@ def specialize(filepath: str, entry_point: str, uid: str = SOLE) -> ResponseRetu
     try:
         with loading:
             functions[key] = load(USERFUNC_DIR / path.relative_to("/userfunc"), entry_point.strip())
+            orders[key] = order
     except (Exception, SystemExit) as error:
         app.logger.exception("The function does not load")
         return describe(error), 500, PLAIN
@@ -94,14 +101,12 @@ def specialize(filepath: str, entry_point: str, uid: str = SOLE) -> ResponseRetu
 
 @app.post("/specialize")
 def specialize_v1() -> ResponseReturnValue:
-    return specialize("/userfunc/user", "")
+    return specialize({"filepath": "/userfunc/user"})
 
 
 @app.post("/v2/specialize")
 def specialize_v2() -> ResponseReturnValue:
-    order = request.get_json()
-    uid = (order.get("FunctionMetadata") or {}).get("uid") or SOLE
-    return specialize(order.get("filepath", ""), order.get("functionName") or "", uid)
+    return specialize(request.get_json())
 
 
 @app.get("/healthz")

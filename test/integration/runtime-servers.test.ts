@@ -83,6 +83,9 @@ test.for([
   ]);
 
   expect([await put(sole, "deployarchive", "a"), await put(sole, "a-1", "a")]).toEqual([true, false]);
+  // As Fission's fetcher does when it has been restarted.
+  expect(await put(sole, "deployarchive", "a", saying("not loaded again"))).toBe(true);
+  expect(await put(sole, "deployarchive", "b")).toBe(false);
   expect(await ask(sole, "a")).toBe("deployarchive");
 });
 
