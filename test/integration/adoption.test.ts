@@ -51,6 +51,7 @@ beforeAll(async () => {
   const specs = {
     ...{ warm: {}, stale: {}, restored: {}, cold: {}, lent: { concurrency: 2 } },
     ...{ own: runBy("newdeploy"), doomed: runBy("newdeploy"), asleep: runBy("newdeploy", { MinScale: 0 }) },
+    unready: runBy("newdeploy"),
     box: { ...runBy("container"), podspec: wordServer("node:22", { env }), functionTimeout: 1 },
   };
   await Promise.all(
@@ -62,6 +63,7 @@ beforeAll(async () => {
   fission = await inherited(cluster, namespace);
   await Promise.all([fission.pool("node"), fission.builder("node"), fission.deployment("box", "container")]);
   for (const name of ["own", "doomed", "asleep"]) await fission.deployment(name, "newdeploy");
+  await fission.deployment("unready", "newdeploy", { nodeSelector: { nowhere: "true" } });
   await cluster.kubectl(`scale -n ${namespace} deployment -l functionName=asleep --replicas 0`);
   before.warm = (await fission.specialize("warm")).metadata.name;
   before.stale = (await fission.specialize("stale", { generation: 0 })).metadata.name;
@@ -125,6 +127,11 @@ test("Fission's finalizer is honoured, and left on nothing", async () => {
   );
 });
 
+test("a Deployment whose pod is not ready stays until ours has one", async () => {
+  await cluster.reason(Functions, ref("unready"), "QuotaExceeded");
+  expect(await deployments("functionName=unready")).toEqual([`newdeploy-unready-${namespace}-1`]);
+});
+
 test("its waiting pods and its builder are called with the keys that they expect", async () => {
   expect(await cluster.call(path("cold"))).toMatchObject({ status: 200 });
   expect((await cluster.servingPods(namespace, "cold")).map(isFissionPod)).toEqual([true]);
@@ -172,6 +179,7 @@ test("its pool and builder go once ours are ready, a sleeping function sleeps on
     expect(await deployments("executorType=poolmgr")).toEqual(["poolmgr-node"]);
     expect(await deployments("owner=buildermgr")).toEqual(["builder-node"]);
     expect(await deployments("functionName=asleep")).toEqual(["newdeploy-asleep"]);
+    expect(await deployments("functionName=unready")).toEqual(["newdeploy-unready"]);
   });
   expect((await kube.get(Deployments, ref("newdeploy-asleep")))?.spec?.replicas).toBe(0);
   for (const name of ["warm", "own", "box"]) expect(await serving(name)).toEqual([before[name]]);

@@ -61,7 +61,7 @@ export async function inherited(cluster: TestCluster, namespace: string) {
       );
     },
 
-    async deployment(name: string, type: "newdeploy" | "container") {
+    async deployment(name: string, type: "newdeploy" | "container", podSpec = {}) {
       const { env, ...plan } = await planOf(name);
       const ours = desiredDeployment(
         type === "newdeploy" ? { ...plan, env } : plan,
@@ -69,6 +69,7 @@ export async function inherited(cluster: TestCluster, namespace: string) {
         undefined,
         settings,
       );
+      Object.assign(ours.spec!.template.spec!, podSpec);
       return create(`${type}-${name}-${namespace}-1`, ours);
     },
 

@@ -34,6 +34,7 @@ import {
   desiredService,
   revisionOf,
 } from "./desired.ts";
+import { STARTING } from "./health.ts";
 import { scaleOf, type Scale } from "./scale.ts";
 
 export interface DeployerOptions {
@@ -115,7 +116,7 @@ export class Deployer {
   #removeReplaced(
     fn: Ref,
     { own, strays }: { own: Ref | undefined; strays: FunctionPod[] },
-    { serving, outdated }: Situation,
+    { serving, outdated, obstacle }: Situation,
     signal: AbortSignal,
   ): Promise<void> {
     const { inventory } = this.#options;
@@ -124,11 +125,13 @@ export class Deployer {
     // Fission's may have many pods under full load, and nobody has asked for a change.
     const needed = (each: Deployment) =>
       isFissionDeployment(each) ? Math.min(current?.spec?.replicas ?? 1, outdated.length) : 1;
-    // One that sleeps holds nothing up, and until ours exists it is the only sign that the function sleeps.
-    const isOfUse = (each: Stored<Deployment>) =>
-      this.#serves(each, fn)
-        ? fresh === 0 || fresh < needed(each)
-        : Boolean(own) && !current && replicasOf([each]) === 0;
+    const isOfUse = (each: Stored<Deployment>) => {
+      if (this.#serves(each, fn)) return fresh === 0 || fresh < needed(each);
+      // One that sleeps holds nothing up, and until ours exists it is the only sign that the function sleeps.
+      if (replicasOf([each]) === 0) return Boolean(own) && !current;
+      // A pod that has missed a probe may be back before ours is ready, and Fission's router knows of no other.
+      return isFissionDeployment(each) && fresh === 0 && obstacle === STARTING;
+    };
     return this.#remove(
       inventory.deploymentsOf(fn).filter((each) => each !== current && !isOfUse(each)),
       fresh > 0 || current?.spec?.replicas === 0 ? strays : [],
