@@ -122,13 +122,16 @@ describe(`${OLD.isReal ? "Fission" : "a stand-in for Fission"} ${OLD.version}, $
     expect(await versions()).toBe(before);
     expect(tenants).toEqual(TENANTS);
     expect(findings.map(({ code }) => code)).toContain("ignored-value");
+    expect(findings.some(({ code }) => code === "watches-replayed")).toBe(OLD.mode === "dynamic");
   });
 
   step("the printed Helm command takes over with no failed request, and the same pods serve on", async () => {
     witness.guardEnvironments();
     await takeOver("first takeover");
     await install.createWatched("after");
-    await eventually(async () => expect((await callRouter(pathOf(TICKED))).text).toContain("[before,after]"));
+    // We repeat nothing. In dynamic mode Fission does, on every write to the FissionTenant.
+    const heard = OLD.mode === "dynamic" ? /\[(before\*,)+after\]/ : /\[before\*,after\]/;
+    await eventually(async () => expect((await callRouter(pathOf(TICKED))).text).toMatch(heard));
     expect(await install.currentMaster()).toEqual(fissionsMaster);
     expect((await kube.get(Namespaces, clusterRef(CHART_NAMESPACE)))!.status!.phase).toBe("Active");
   });

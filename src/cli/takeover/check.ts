@@ -39,7 +39,7 @@ export async function foresee(
 ): Promise<Outlook> {
   const { controlPlane: namespace } = fission;
   const tenants = carriedOver(fission, values);
-  const objects = await checkObjects(kube, tenants, values);
+  const objects = await checkObjects(kube, fission, tenants, values);
   const deployments = await listAll(kube, Deployments, { namespace });
   const around = {
     deployments: new Map(deployments.map((each) => [each.metadata.name, each])),
@@ -58,7 +58,7 @@ export async function foresee(
   };
 }
 
-async function checkObjects(kube: KubeClient, tenants: string[], values: ChartValues) {
+async function checkObjects(kube: KubeClient, fission: Installation, tenants: string[], values: ChartValues) {
   const findings: Finding[][] = [];
   const isServed = new Set(tenants);
   // The CRDs hold in every namespace. The rest matters only where we serve.
@@ -73,12 +73,11 @@ async function checkObjects(kube: KubeClient, tenants: string[], values: ChartVa
   const packages = await read(kinds.Packages, trimPackage);
   const queues = await read(kinds.QueueTriggers);
   const connectors = queues.filter(({ spec }) => spec.mqtkind === "keda");
+  const watches = await read(kinds.WatchTriggers);
   findings.push(
     (await read(kinds.Functions)).flatMap(checkFunction),
     (await read(kinds.Environments)).flatMap(checkEnvironment),
-    (await read(kinds.WatchTriggers)).flatMap((each) =>
-      checkReferences(kinds.WatchTriggers.kind, each, [each.spec]),
-    ),
+    watches.flatMap((each) => checkReferences(kinds.WatchTriggers.kind, each, [each.spec])),
     packages.flatMap((pkg) => checkReferences("Package", pkg, [pkg.spec.environment])),
     checkArchives(packages),
     checkRoutes(await read(kinds.HttpTriggers), exposurePolicy(values)),
@@ -91,6 +90,11 @@ async function checkObjects(kube: KubeClient, tenants: string[], values: ChartVa
       queues.length > connectors.length,
       "kafka-version",
       "Built-in Kafka triggers need brokers of version 3.5 or later. Upgrade older ones first.",
+    ),
+    when(
+      watches.length > 0 && fission.mode !== "static",
+      "watches-replayed",
+      "Fission's kubewatcher delivers every watched object as new whenever its FissionTenant is written, which the takeover does a few times. Make sure that the functions of KubernetesWatchTriggers can take that.",
     ),
   );
   const packagesInStorage = packages.filter((pkg) => storedUrls(pkg).length > 0).length;

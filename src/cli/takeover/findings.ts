@@ -28,6 +28,7 @@ const SEVERITIES = {
   "ignored-value": "warn",
   "invalid-field": "warn",
   "kafka-version": "warn",
+  "watches-replayed": "warn",
   "keda-connectors": "warn",
   "master-in-values": "warn",
   "shared-archive": "warn",

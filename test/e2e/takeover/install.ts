@@ -127,13 +127,17 @@ async function clash(): Promise<void> {
   }
 }
 
-/** It answers with the number of its ticks, and the Services of `createWatched` that it has been told are new. */
+/**
+ * It answers with the number of its ticks, and the Services of `createWatched` that it has been told are new.
+ * A star marks those that it has heard of from the old side.
+ */
 async function deployTicked(): Promise<void> {
   const code = `let ticks = 0;
     const added = [];
     module.exports = async ({ request: { headers, body } }) => {
       if (headers["x-fission-timer-name"]) ticks++;
-      if (headers["x-kubernetes-event-type"] === "ADDED" && body.metadata.labels?.watched) added.push(body.metadata.name);
+      if (headers["x-kubernetes-event-type"] === "ADDED" && body.metadata.labels?.watched)
+        added.push(body.metadata.name + (headers["user-agent"]?.startsWith("Go-http-client") ? "*" : ""));
       return { status: 200, body: ticks + " [" + added + "]" };
     };`;
   await deployLiteral(TICKED, code);

@@ -1,6 +1,6 @@
 // One program for the whole control plane. Its first flag names the component.
 import { argv } from "node:process";
-import { endOnSignal, every } from "./process.mjs";
+import { endOnSignal } from "./process.mjs";
 
 /** @type {Record<string, () => Promise<unknown>>} */
 const COMPONENTS = {
@@ -9,11 +9,10 @@ const COMPONENTS = {
   "--builderMgr": () => import("./buildermgr.mjs"),
   "--storageServicePort": () => import("./storagesvc.mjs"),
   "--timer": () => import("./timer.mjs"),
+  "--kubewatcher": () => import("./kubewatcher.mjs"),
   "--webhookPort": () => import("./webhook.mjs"),
   "--tenantController": async () => (await import("./tenants.mjs")).control(),
   "--seedTenants": async () => (await import("./tenants.mjs")).seed(),
-  // It does no work: it is here as a component that the takeover has to remove.
-  "--kubewatcher": () => every(60_000, () => undefined),
 };
 
 const start = COMPONENTS[argv[2] ?? ""];

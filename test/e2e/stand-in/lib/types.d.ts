@@ -72,6 +72,7 @@ interface Kinds {
   packages: Package;
   httptriggers: HttpTrigger;
   timetriggers: Resource<{ cron: string; functionref: FunctionRef; method?: string; subpath?: string }>;
+  kuberneteswatchtriggers: Resource<{ functionref: FunctionRef }>;
   fissiontenants: Resource<{ namespace: string }>;
 }
 export type Of<Kind> = Kind extends keyof Kinds ? Kinds[Kind] : Resource;

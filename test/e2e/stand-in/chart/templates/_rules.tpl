@@ -11,7 +11,7 @@ fission:
   timer:
     - { apiGroups: [fission.io], resources: [environments, functions, packages, timetriggers, timetriggers/status], verbs: [{{ $write }}] }
   kubewatcher:
-    - { apiGroups: [fission.io], resources: [environments, functions, packages, kuberneteswatchtriggers], verbs: [{{ $write }}] }
+    - { apiGroups: [fission.io], resources: [environments, functions, packages, kuberneteswatchtriggers, kuberneteswatchtriggers/status], verbs: [{{ $write }}] }
   storagesvc:
     - { apiGroups: [fission.io], resources: [packages], verbs: [get, list] }
 kubernetes:
@@ -27,6 +27,8 @@ kubernetes:
   router:
     - { apiGroups: [""], resources: [services], verbs: [{{ $read }}] }
     - { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [{{ $read }}] }
+  kubewatcher:
+    - { apiGroups: [""], resources: [services], verbs: [{{ $read }}] }
 pods:
   fetcher:
     - { apiGroups: [fission.io], resources: [packages], verbs: [get] }

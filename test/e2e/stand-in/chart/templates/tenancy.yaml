@@ -13,7 +13,7 @@
 {{- end }}
 
 {{- $bindable := list }}
-{{- range $role, $own := merge (omit $rules.kubernetes "router") $rules.pods }}
+{{- range $role, $own := merge (omit $rules.kubernetes "router" "kubewatcher") $rules.pods }}
 {{- $bindable = append $bindable (printf "fission-%s-tenant-workload" $role) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,0 +1,37 @@
+// Knows one event: a Service is new. It keeps no position, so a watch that starts again takes every Service for new.
+import { derivedKeys } from "./auth.mjs";
+import { insist, PATIENCE, succeeded } from "./http.mjs";
+import { cached, ownNamespace, setStatus } from "./kube.mjs";
+import { everywhere, isDynamic } from "./namespaces.mjs";
+import { every, once } from "./process.mjs";
+import { functionUrl } from "./routes.mjs";
+
+const [key] = derivedKeys("router-internal");
+const headers = {
+  "content-type": "application/json",
+  "user-agent": "Go-http-client/1.1",
+  "x-kubernetes-event-type": "ADDED",
+  "x-kubernetes-object-type": "Service",
+};
+
+void every(250, async () => {
+  const tenants = isDynamic ? await cached("fissiontenants", "") : [];
+  for (const trigger of await everywhere("kuberneteswatchtriggers")) {
+    const { uid, namespace, generation } = trigger.metadata;
+    const services = await cached("services", namespace);
+    /** @type {[boolean, string]} */
+    const verdict = [true, "Subscribed"];
+    once([uid, generation], () =>
+      setStatus("kuberneteswatchtriggers", trigger, { Subscribed: verdict, Ready: verdict }),
+    );
+    // Any write to the FissionTenant, even to its status, starts the watch again.
+    const tenant = tenants.find(({ spec }) => spec.namespace === namespace);
+    const watch = [uid, generation, tenant?.metadata.resourceVersion];
+    const path = functionUrl({ namespace, name: trigger.spec.functionref.name });
+    const url = `http://router-internal.${ownNamespace}:8889${path}`;
+    for (const body of services)
+      once([...watch, body.metadata.uid], () =>
+        insist(PATIENCE.event, url, { key, method: "POST", headers, body }).then(succeeded),
+      );
+  }
+});
