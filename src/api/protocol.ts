@@ -102,6 +102,11 @@ export const SPECIALIZE_PATH = "/specialize";
 /** The same, but a pod that has had either call before answers 409. So it can be sent before the claim. */
 export const FIRST_LOAD_PATH = "/specialize-unused";
 
+export interface StoredArchive {
+  url: string;
+  checksum?: { sum?: string };
+}
+
 export interface SpecializeRequest {
   FetchReq: {
     fetchType: typeof FETCH_DEPLOYMENT;
@@ -112,6 +117,8 @@ export interface SpecializeRequest {
     configMapList: Ref[] | null;
     /** The Environment's `imagepullsecret`, for an OCI package whose own do not get it. */
     pullSecret?: string;
+    /** The Package's deployment, if it is in our storage, so that its download need not wait for a read of the Package. */
+    stored?: StoredArchive;
   };
   /** Passed on to the runtime. */
   LoadReq: {
@@ -183,6 +190,11 @@ export function isOurStorage({ protocol, hostname, port, pathname }: URL, contro
   const service = `${STORAGE_SERVICE}.${controlPlane}`;
   const named = [service, `${service}.svc`].includes(hostname) || hostname.startsWith(`${service}.svc.`);
   return protocol === "http:" && named && port === "" && pathname === ARCHIVE_PATH;
+}
+
+export function isStored(archive: StoredArchive | undefined, controlPlane: string): archive is StoredArchive {
+  const url = URL.parse(archive?.url ?? "");
+  return url !== null && isOurStorage(url, controlPlane);
 }
 
 /** The internal listener's path for a function. Those in `default` go without their namespace. */

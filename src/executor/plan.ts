@@ -3,6 +3,7 @@ import type { Environment, Fn, Package } from "../api/kinds.ts";
 import { isDnsLabel, RESERVED_SECRETS } from "../api/names.ts";
 import { isFissionStatus } from "../api/packages.ts";
 import { unsafeSetting } from "../api/pods/safety.ts";
+import type { StoredArchive } from "../api/protocol.ts";
 import { INVALID_NAME } from "../api/verdicts.ts";
 import { fingerprint } from "../base/data.ts";
 import { currentCondition, progressing, stalled, type Verdict } from "../kube/conditions.ts";
@@ -17,6 +18,8 @@ export interface Plan {
   env: Stored<Environment>;
   /** Changes exactly when running pods should be replaced. */
   revision: string;
+  /** The Package's deployment, if that is a URL. */
+  download?: StoredArchive;
 }
 
 /** Whether the function is loaded into the pod that its Environment's functions share. */
@@ -60,13 +63,13 @@ export function planFor(fn: Stored<Fn>, known: Dependencies): AnyPlan | Verdict 
     onceOnly: limitsOf(fn).onceOnly || undefined,
     deployment: executorTypeOf(fn) === "poolmgr" ? undefined : askedOfDeployment(fn, runtime?.env),
   });
-  return runtime ? { fn, env: runtime.env, revision } : { fn, revision };
+  return runtime ? { fn, env: runtime.env, revision, download: runtime.download } : { fn, revision };
 }
 
 function findRuntime(
   fn: Stored<Fn>,
   known: Dependencies,
-): { env: Stored<Environment>; inputs: object } | Verdict {
+): (Pick<Plan, "env" | "download"> & { inputs: object }) | Verdict {
   const env = findEnvironment(fn, known);
   if ("reason" in env) return env;
   const pkg = findPackage(fn, known);
@@ -76,7 +79,8 @@ function findRuntime(
     code: contentOf(fn, pkg),
     entryPoint: fn.spec.package.functionName ?? "",
   };
-  return { env, inputs };
+  const { url, checksum, literal, oci } = pkg.spec.deployment ?? {};
+  return { env, inputs, download: url && !literal && !oci ? { url, checksum } : undefined };
 }
 
 /** All else of the user's that shapes a function's own pods. Its scale does not. */

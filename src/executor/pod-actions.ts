@@ -17,7 +17,7 @@ import { inheritedRevision } from "./adoption.ts";
 import type { Inventory } from "./inventory.ts";
 import { isSharing, type Plan } from "./plan.ts";
 import { runtimeContainerName } from "./runtime-pod.ts";
-import { specializeRequest } from "./specialization.ts";
+import { directRequest } from "./specialization.ts";
 
 /** For pods that have no request left: enough for a runtime to flush its logs. */
 const SHORT_GRACE_SECONDS = 3;
@@ -64,13 +64,13 @@ export class PodActions {
     path: string,
     signal: AbortSignal,
   ): Promise<Verdict | undefined> {
-    const { network, fission, tenants } = this.#context;
+    const { network, fission, tenants, controlPlane } = this.#context;
     const tenant = tenants.ownerOf(namespaceOf(pod));
     const origin = network.pod(pod, Port.fetcher);
     if (!origin) throw new Error(`pod ${pod.metadata.name} has no address`);
 
     const key = fission.keyFor("fetcher", tenant, pod);
-    const answer = await endpoint(origin)(signedPost(key, path, specializeRequest(plan), signal));
+    const answer = await endpoint(origin)(signedPost(key, path, directRequest(plan, controlPlane), signal));
     const text = await textOf(answer);
     if (isSuccess(answer)) return undefined;
     const reason = answer.headers[FAILURE_REASON_HEADER];

@@ -1,6 +1,6 @@
 import { packageNameOf } from "../api/defaults.ts";
 import { Path } from "../api/names.ts";
-import { FETCH_DEPLOYMENT, type SpecializeRequest } from "../api/protocol.ts";
+import { FETCH_DEPLOYMENT, isStored, type SpecializeRequest } from "../api/protocol.ts";
 import { namespaceOf } from "../kube/objects.ts";
 import { isSharing, type Plan } from "./plan.ts";
 
@@ -28,6 +28,13 @@ export function specializeRequest(plan: Plan): SpecializeRequest {
       envVersion: env.spec.version,
     },
   };
+}
+
+/** For a pod that loads at once. Another server's URL is left out: it may hold credentials, and the call is not encrypted. */
+export function directRequest(plan: Plan, controlPlane: string): SpecializeRequest {
+  const { FetchReq, LoadReq } = specializeRequest(plan);
+  const stored = isStored(plan.download, controlPlane) ? plan.download : undefined;
+  return { FetchReq: { ...FetchReq, stored }, LoadReq };
 }
 
 function fileNameOf(plan: Plan): string {

@@ -1,11 +1,11 @@
 /** Small writes are synchronous: a caller waits for each, and a trip to the thread pool takes longer than the write. */
-import { existsSync, mkdirSync, renameSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import { hasContent } from "../api/defaults.ts";
 import { Packages, type Archive } from "../api/kinds.ts";
 import { RESERVED_SECRETS } from "../api/names.ts";
-import type { SpecializeRequest } from "../api/protocol.ts";
+import { isStored, type SpecializeRequest } from "../api/protocol.ts";
 import { messageOf } from "../base/errors.ts";
 import { isZip } from "../base/zip-magic.ts";
 import { ConfigMaps, Secrets } from "../kube/kinds.ts";
@@ -30,14 +30,12 @@ export async function fetchAll(fetcher: Fetcher, request: FetchRequest, signal: 
 }
 
 function fetchCode(fetcher: Fetcher, request: FetchRequest, signal: AbortSignal): Promise<void> {
-  const {
-    package: { name },
-    filename,
-    keeparchive,
-    pullSecret,
-  } = request;
+  const { filename, keeparchive, pullSecret, stored } = request;
   const target = join(fetcher.dirs.code, filename);
-  return fetchArchive(fetcher, { name, which: "deployment", target, keeparchive, pullSecret }, signal);
+  // Without keys anyone can give an order, and then only a Package may say what runs here.
+  const known = fetcher.keys && isStored(stored, fetcher.controlPlane) ? stored : undefined;
+  const order = { name: request.package.name, target, keeparchive, pullSecret, known };
+  return fetchArchive(fetcher, { ...order, which: "deployment" }, signal);
 }
 
 interface ArchiveOrder {
@@ -47,6 +45,8 @@ interface ArchiveOrder {
   target: string;
   keeparchive: boolean;
   pullSecret?: string;
+  /** What the Package would say. */
+  known?: Archive;
 }
 
 /**
@@ -58,8 +58,8 @@ export async function fetchArchive(
   order: ArchiveOrder,
   signal: AbortSignal,
 ): Promise<void> {
-  const { name, which, target, keeparchive, pullSecret } = order;
-  const archive = (await read(fetcher, Packages, name, signal)).spec[which];
+  const { name, which, target, keeparchive, pullSecret, known } = order;
+  const archive = known ?? (await read(fetcher, Packages, name, signal)).spec[which];
   if (!hasContent(archive))
     throw new Failure(500, "PackageNotReady", `Package ${name} has no ${which} archive. See its conditions.`);
 
@@ -85,7 +85,8 @@ export async function fetchArchive(
     signal.throwIfAborted();
     renameSync(obtained, target);
   } finally {
-    await remove(received, unpacked);
+    rmSync(received, { force: true });
+    await remove(unpacked);
   }
 }
 
