@@ -115,11 +115,17 @@ export class Side {
   }
 
   async store(content: Buffer): Promise<Archive> {
+    const { origin, signer } = await this.storage();
+    return upload({ origin, controlPlane: this.entrant.platform }, signer, content);
+  }
+
+  /** Where it is, and how the tenant signs for it. */
+  async storage() {
     const controlPlane = this.entrant.platform;
     const secret = await this.cluster.kube.get(Secrets, { namespace: controlPlane, name: AUTH_SECRET });
     const namespace = this.isOurs ? TENANT : undefined;
     const key = deriveKey(secretValue(secret, "secret") ?? Buffer.of(), "storagesvc", namespace);
-    return upload({ origin: await this.#originOf("storagesvc"), controlPlane }, { key, namespace }, content);
+    return { origin: await this.#originOf("storagesvc"), signer: { key, namespace } };
   }
 
   async call(path: string, origin = this.router): Promise<void> {

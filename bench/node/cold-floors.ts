@@ -1,0 +1,83 @@
+/** Baselines of a cold start. Each uses up a waiting pod, whose volumes this process writes from the node's side. */
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { Environments, Functions, Packages } from "../../src/api/kinds.ts";
+import { Label, Port } from "../../src/api/names.ts";
+import { MINUTE } from "../../src/base/time.ts";
+import { directRequest } from "../../src/executor/specialization.ts";
+import { fetchAll } from "../../src/fetcher/fetch.ts";
+import { load } from "../../src/fetcher/runtime.ts";
+import { Pods } from "../../src/kube/kinds.ts";
+import { clusterNetwork } from "../../src/kube/network.ts";
+import { refOf, type Ref } from "../../src/kube/objects.ts";
+import { ENVIRONMENT } from "../../test/e2e/takeover/objects.ts";
+import { request } from "../../test/support/load.ts";
+import { timed } from "../report.ts";
+import { CODE, TENANT, type Side } from "./side.ts";
+
+interface WaitingPod {
+  ref: Ref;
+  runtime: string;
+  volume: (name: string) => string;
+}
+
+async function useUp(side: Side, pool: number, time: (pod: WaitingPod) => Promise<number>): Promise<number> {
+  const [pod] = await side.settled(pool);
+  if (!pod) throw new Error("the pool is empty");
+  const elapsed = await time({
+    ref: refOf(pod),
+    runtime: `http://${pod.status?.podIP}:${Port.runtime}`,
+    volume: (name) => `/var/lib/kubelet/pods/${pod.metadata.uid}/volumes/kubernetes.io~empty-dir/${name}`,
+  });
+  await side.cluster.kube.delete(Pods, refOf(pod), { gracePeriodSeconds: 1 });
+  return elapsed;
+}
+
+/** What no platform can save: a waiting runtime loads code that is already in place, and answers once. */
+export function runtimeAlone(side: Side, pool: number): Promise<number> {
+  return useUp(side, pool, ({ runtime, volume }) => {
+    writeFileSync(join(volume("userfunc"), "user"), CODE);
+    return timed(async () => {
+      await request(runtime, "/specialize", { method: "POST" });
+      await side.call("/", runtime);
+    });
+  });
+}
+
+/**
+ * What is left if router, executor and fetcher cost nothing. One process, with its code compiled and its connections
+ * open, fetches the function, has it loaded, records that on the pod, and calls it.
+ */
+export async function bareSteps(side: Side, pool: number, name: string): Promise<number> {
+  const { kube } = side.cluster;
+  const controlPlane = side.entrant.platform;
+  const ref = { namespace: TENANT, name };
+  const [fn, env, pkg] = await Promise.all([
+    kube.get(Functions, ref),
+    kube.get(Environments, { namespace: TENANT, name: ENVIRONMENT }),
+    kube.get(Packages, ref),
+  ]);
+  if (!fn || !env) throw new Error(`${name} is not deployed`);
+  const { url, checksum } = pkg?.spec.deployment ?? {};
+  const download = url ? { url, checksum } : undefined;
+  const { FetchReq, LoadReq } = directRequest({ fn, env, revision: "", download }, controlPlane);
+  const { origin, signer } = await side.storage();
+  const network = { ...clusterNetwork, service: () => origin };
+
+  return useUp(side, pool, ({ ref: pod, runtime, volume }) => {
+    const dirs = { code: volume("userfunc"), secrets: volume("secrets"), configMaps: volume("configmaps") };
+    const signal = AbortSignal.timeout(MINUTE);
+    return timed(async () => {
+      await fetchAll(
+        { kube, network, keys: () => [signer.key], dirs, namespace: TENANT, controlPlane },
+        FetchReq,
+        signal,
+      );
+      await load(runtime, LoadReq, signal);
+      await kube.patch(Pods, pod, {
+        metadata: { labels: { [Label.managed]: "false" }, ownerReferences: null },
+      });
+      await side.call("/", runtime);
+    });
+  });
+}
