@@ -24,16 +24,38 @@ const COMMON = {
   banner: { js: 'const require = process.getBuiltinModule("node:module").createRequire(import.meta.url);' },
 };
 
+/**
+ * For what runs in pods. V8 holds a program's text for as long as it runs. Names stay, for stack traces.
+ * @type {typeof COMMON}
+ */
+const LEAN = {
+  ...COMMON,
+  splitting: true,
+  minifyWhitespace: true,
+  minifySyntax: true,
+  plugins: [
+    {
+      // prom-client loads these for summaries, pushing, worker processes and exemplars, none of which we use.
+      name: "lean-prom-client",
+      setup(build) {
+        const filter = /^(\.\/lib\/(summary|pushgateway|cluster)|@opentelemetry\/api)$/;
+        build.onResolve({ filter }, ({ path, importer }) =>
+          importer.includes("/prom-client/") ? { path, namespace: "unused" } : undefined,
+        );
+        build.onLoad({ filter: /./, namespace: "unused" }, () => ({ contents: "" }));
+      },
+    },
+  ],
+};
+
 /** Writes dist/. A cluster may be running from it, so a file is replaced only if it has changed, and then whole. */
 export async function bundle() {
   const results = await Promise.all([
     // Split, so that what is imported late is loaded late.
     build({ ...COMMON, entryPoints: { clad: "src/cli/main.ts" }, splitting: true }),
     // One by one, since each chunk that two shared would cost memory in both.
-    ...COMPONENTS.map((name) =>
-      build({ ...COMMON, entryPoints: [`src/cli/serve/${name}.ts`], splitting: true }),
-    ),
-    build({ ...COMMON, entryPoints: { fetcher: "src/fetcher/main.ts" }, splitting: true }),
+    ...COMPONENTS.map((name) => build({ ...LEAN, entryPoints: [`src/cli/serve/${name}.ts`] })),
+    build({ ...LEAN, entryPoints: { fetcher: "src/fetcher/main.ts" } }),
     build({
       ...COMMON,
       entryPoints: { "queue-thread": "src/triggers/queues/thread/main.ts" },

@@ -108,6 +108,10 @@ spec:
             - name: POD_NAME
               valueFrom:
                 fieldRef: { fieldPath: metadata.name }
+            {{- if ne $name "router" }}
+            # It mostly waits, and the size of the young heap cannot be set once the process runs.
+            - { name: NODE_OPTIONS, value: --max-semi-space-size=1 }
+            {{- end }}
             {{- range list "common" $name }}
             {{- with include (print "cladding.settings." .) $ | fromYaml }}
             {{- include "cladding.env" . | trim | nindent 12 }}
