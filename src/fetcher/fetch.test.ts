@@ -27,7 +27,7 @@ async function fetched(stored: StoredArchive, settings: object) {
   const pkg = { spec: { deployment: { literal: btoa("from the Package") } } };
   const kube = { get: () => Promise.resolve(pkg) };
   const fetcher = { kube, network: { service: () => origin }, dirs: { code }, controlPlane: "cladding" };
-  await fetchAll({ ...fetcher, ...settings } as Fetcher, order, AbortSignal.timeout(60_000));
+  await fetchAll({ ...fetcher, ...settings } as unknown as Fetcher, order, AbortSignal.timeout(60_000));
   return readFileSync(join(code, "user"), "utf8");
 }
 
