@@ -9,6 +9,7 @@ COPY . .
 RUN npm run build
 
 FROM ${BASE} AS node-base
+COPY --from=build /app/LICENSE /app/dist/THIRD-PARTY-NOTICES.txt /app/
 
 FROM node-base AS node-env
 COPY --from=build /app/dist/node-runtime.js /app/server.mjs
@@ -46,7 +47,7 @@ ENTRYPOINT ["/builder"]
 
 FROM node-base AS cladding
 COPY --from=build /app/package.json /app/
-COPY --from=build /app/dist/*.js /app/dist/
+COPY --from=build /app/dist/*.js /app/dist/*.cjs /app/dist/
 COPY image/bin/ /usr/local/bin/
 USER 10001:10001
 ENTRYPOINT ["clad"]

@@ -1,6 +1,7 @@
 import { mkdir, readdir, readFile, rename, rm, writeFile } from "node:fs/promises";
 import { resolve } from "node:path";
-import { build } from "esbuild";
+import { build, transform } from "esbuild";
+import { noticesFor } from "./notices.js";
 
 const COMPONENTS = [
   "buildermgr",
@@ -12,7 +13,7 @@ const COMPONENTS = [
   "triggers",
 ];
 
-/** @type {import("esbuild").BuildOptions & { write: false }} */
+/** @type {import("esbuild").BuildOptions & { write: false, metafile: true }} */
 const COMMON = {
   bundle: true,
   platform: "node",
@@ -20,6 +21,7 @@ const COMMON = {
   format: "esm",
   outdir: "dist",
   write: false,
+  metafile: true,
   // CommonJS dependencies call require() for Node's own modules.
   banner: { js: 'const require = process.getBuiltinModule("node:module").createRequire(import.meta.url);' },
 };
@@ -31,6 +33,8 @@ const COMMON = {
 const LEAN = {
   ...COMMON,
   splitting: true,
+  outExtension: { ".js": ".cjs" },
+  banner: {},
   minifyWhitespace: true,
   minifySyntax: true,
   plugins: [
@@ -48,20 +52,65 @@ const LEAN = {
   ],
 };
 
+/** What `import.meta.url` is in CommonJS. */
+const OWN_URL = {
+  define: { "import.meta.url": "ownUrl" },
+  line: 'const ownUrl = require("node:url").pathToFileURL(__filename).href;',
+};
+
+/**
+ * A pod's program is CommonJS, which spares its process Node's loader of ES modules. esbuild splits only those, so each
+ * chunk is converted afterwards.
+ * @param {Record<string, string>} entryPoints
+ */
+async function buildForPod(entryPoints) {
+  const { outputFiles, metafile } = await build({ ...LEAN, entryPoints });
+  const converted = outputFiles.map(async ({ path, text }) => {
+    const { code } = await transform(text, {
+      format: "cjs",
+      platform: "node",
+      supported: { "dynamic-import": false },
+      minifyWhitespace: true,
+      define: OWN_URL.define,
+      banner: `"use strict";${OWN_URL.line}`,
+    });
+    return { path, contents: Buffer.from(code) };
+  });
+  return { metafile, outputFiles: await Promise.all(converted) };
+}
+
 /** Writes dist/. A cluster may be running from it, so a file is replaced only if it has changed, and then whole. */
 export async function bundle() {
   const results = await Promise.all([
     // Split, so that what is imported late is loaded late.
     build({ ...COMMON, entryPoints: { clad: "src/cli/main.ts" }, splitting: true }),
     // One by one, since each chunk that two shared would cost memory in both.
-    ...COMPONENTS.map((name) => build({ ...LEAN, entryPoints: [`src/cli/serve/${name}.ts`] })),
-    build({ ...LEAN, entryPoints: { fetcher: "src/fetcher/main.ts" } }),
+    ...COMPONENTS.map((name) => buildForPod({ [name]: `src/cli/serve/${name}.ts` })),
+    buildForPod({ fetcher: "src/fetcher/main.ts" }),
+    build({
+      ...LEAN,
+      entryPoints: ["src/cli/pod-main.ts"],
+      format: "cjs",
+      splitting: false,
+      define: OWN_URL.define,
+      banner: { js: OWN_URL.line },
+    }),
     build({
       ...COMMON,
       entryPoints: { "queue-thread": "src/triggers/queues/thread/main.ts" },
       splitting: true,
       // This form holds its WebAssembly, which the other reads from a file beside it.
       alias: { "@platformatic/wasm-utils": "@platformatic/wasm-utils/bundled" },
+    }),
+    build({
+      entryPoints: { "console-page": "src/console/page/main.tsx" },
+      bundle: true,
+      minify: true,
+      format: "esm",
+      loader: { ".css": "text" },
+      outdir: "dist",
+      write: false,
+      metafile: true,
     }),
     // One file each, for their own images.
     build({
@@ -73,15 +122,18 @@ export async function bundle() {
       },
     }),
   ]);
+  /** @type {{ path: string, contents: Uint8Array }[]} */
   const files = results.flatMap(({ outputFiles }) => outputFiles);
 
   await mkdir("dist", { recursive: true });
-  for (const { path, contents } of files) {
+  const inputs = results.flatMap(({ metafile }) => Object.keys(metafile.inputs));
+  const notices = { path: "dist/THIRD-PARTY-NOTICES.txt", contents: Buffer.from(noticesFor(inputs)) };
+  for (const { path, contents } of [...files, notices]) {
     if ((await readFile(path).catch(() => undefined))?.equals(contents)) continue;
     await writeFile(`${path}.new`, contents, { mode: path.endsWith("clad.js") ? 0o755 : 0o644 });
     await rename(`${path}.new`, path);
   }
-  for (const name of (await readdir("dist")).filter((each) => each.endsWith(".js"))) {
+  for (const name of (await readdir("dist")).filter((each) => each.endsWith("js"))) {
     if (!files.some(({ path }) => path === resolve("dist", name))) await rm(resolve("dist", name));
   }
 }

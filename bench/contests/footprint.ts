@@ -1,13 +1,28 @@
+import { spawn } from "node:child_process";
 import { MINUTE, SECOND, sleep } from "../../src/base/time.ts";
+import { scratch } from "../../test/support/commands.ts";
 import { range } from "../../test/support/load.ts";
 import { againstFission, CLADDING, FISSION, type Contest } from "../node/contest.ts";
-import { processesOf, pssMib } from "../node/processes.ts";
+import { privateMib, processesOf, pssMib } from "../node/processes.ts";
 import { TENANT } from "../node/side.ts";
 
 const CONTROL_PLANE = "MiB, idle control plane";
 const POD = "MiB added by a function pod";
 const SIDECAR = "MiB, its sidecar";
+const SIDECAR_ALONE = "MiB of the sidecar that are not shared";
 const ADDED_PODS = 10;
+
+/** The least that a sidecar on Node.js can be: a listener and nothing else. */
+async function bareNode(): Promise<number> {
+  const program = 'require("http").createServer().listen(0, "127.0.0.1")';
+  const files = scratch();
+  const child = spawn(process.execPath, ["--optimize-for-size", files.file("bare.cjs", program)]);
+  await sleep(MINUTE / 2);
+  const mib = privateMib([child.pid ?? 0]);
+  child.kill();
+  files.remove();
+  return mib;
+}
 
 export const footprint: Contest = {
   summary: "the memory of the idle control plane, and what a function pod adds",
@@ -48,6 +63,10 @@ export const footprint: Contest = {
         return [
           side.sample(POD, (after - before) / ADDED_PODS),
           ...sidecars.map((pid) => side.sample(SIDECAR, pssMib([pid]))),
+          ...sidecars.map((pid) => side.sample(SIDECAR_ALONE, privateMib([pid]))),
+          ...(side.isOurs
+            ? [side.sample(SIDECAR_ALONE, await bareNode(), "Node.js with only a listener")]
+            : []),
         ];
       },
     };

@@ -40,10 +40,17 @@ export function cpuSeconds(pids: number[]): number {
   return pids.reduce((sum, pid) => sum + ticksOf(pid), 0) / TICKS_PER_SECOND;
 }
 
+function mibOf(pids: number[], field: string): number {
+  const line = new RegExp(`^${field}: +(\\d+)`, "m");
+  return pids.reduce((sum, pid) => sum + Number(line.exec(read(pid, "smaps_rollup"))?.[1] ?? 0), 0) / 1024;
+}
+
 /** The proportional set size: a page that processes share is split between them. */
 export function pssMib(pids: number[]): number {
-  return (
-    pids.reduce((sum, pid) => sum + Number(/^Pss: +(\d+)/m.exec(read(pid, "smaps_rollup"))?.[1] ?? 0), 0) /
-    1024
-  );
+  return mibOf(pids, "Pss");
+}
+
+/** What no further copy of the program can share. */
+export function privateMib(pids: number[]): number {
+  return mibOf(pids, "Anonymous");
 }

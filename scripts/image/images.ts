@@ -21,7 +21,8 @@ const RECIPES = {
       ["clad"],
       [
         ["/app/package.json", { from: "package.json" }],
-        ...filesUnder("dist", "/app/dist", (path) => path.endsWith(".js")),
+        ["/app/LICENSE", { from: "LICENSE" }],
+        ...filesUnder("dist", "/app/dist", (path) => /\.(c?js|txt)$/.test(path)),
         ...filesUnder("image/bin", "/usr/local/bin"),
       ],
     ),

@@ -35,7 +35,7 @@ function giveUp(error: unknown): never {
   process.exit(1);
 }
 
-try {
+async function run(): Promise<void> {
   const stopped = whenAborted(terminationSignal());
   const cluster = inCluster();
   const controlPlane = process.env.FISSION_NAMESPACE;
@@ -70,7 +70,9 @@ try {
   await drained();
   await listener.close();
   process.exit(0);
-} catch (error) {
+}
+
+run().catch((error: unknown) => {
   log.error("cannot run", { error });
   process.exit(1);
-}
+});

@@ -108,9 +108,13 @@ spec:
             - name: POD_NAME
               valueFrom:
                 fieldRef: { fieldPath: metadata.name }
-            {{- if ne $name "router" }}
-            # It mostly waits, and the size of the young heap cannot be set once the process runs.
+            {{- if $isStorage }}
             - { name: NODE_OPTIONS, value: --max-semi-space-size=1 }
+            {{- else if not $isRouter }}
+            # It mostly waits. So its young heap is small, one thread helps V8, and glibc returns what is freed.
+            - { name: NODE_OPTIONS, value: --max-semi-space-size=1 --v8-pool-size=1 }
+            - { name: MALLOC_TRIM_THRESHOLD_, value: "0" }
+            - { name: MALLOC_TOP_PAD_, value: "0" }
             {{- end }}
             {{- range list "common" $name }}
             {{- with include (print "cladding.settings." .) $ | fromYaml }}

@@ -4,7 +4,7 @@ import { secondsSetting } from "../settings.ts";
 import { podSettings } from "./pod-settings.ts";
 import { serve } from "./serve.ts";
 
-await serve({
+export const running = serve({
   component: "buildermgr",
   start: (context) =>
     startBuildManager(context, {

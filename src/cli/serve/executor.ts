@@ -2,4 +2,7 @@ import { startExecutor } from "../../executor/executor.ts";
 import { podSettings } from "./pod-settings.ts";
 import { serve } from "./serve.ts";
 
-await serve({ component: "executor", start: (context) => startExecutor(context, podSettings(context)) });
+export const running = serve({
+  component: "executor",
+  start: (context) => startExecutor(context, podSettings(context)),
+});

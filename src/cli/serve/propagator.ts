@@ -2,7 +2,7 @@ import { startPropagator } from "../../propagation/propagator.ts";
 import { flagSetting, namespacesSetting } from "../settings.ts";
 import { serve } from "./serve.ts";
 
-await serve({
+export const running = serve({
   component: "propagator",
   start: (context) =>
     startPropagator(context, {

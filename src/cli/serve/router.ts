@@ -2,4 +2,7 @@ import { startRouter } from "../../router/router.ts";
 import { routerSettings } from "./router-settings.ts";
 import { serve } from "./serve.ts";
 
-await serve({ component: "router", start: (context) => startRouter(context, routerSettings()) });
+export const running = serve({
+  component: "router",
+  start: (context) => startRouter(context, routerSettings()),
+});

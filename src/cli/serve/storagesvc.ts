@@ -2,4 +2,7 @@ import { startStorage } from "../../storage/storage.ts";
 import { storageSettings } from "./storage-settings.ts";
 import { serve } from "./serve.ts";
 
-await serve({ component: "storagesvc", start: (context) => startStorage(context, storageSettings()) });
+export const running = serve({
+  component: "storagesvc",
+  start: (context) => startStorage(context, storageSettings()),
+});

@@ -3,7 +3,7 @@ import { withTakeover } from "../../tenancy/takeover/takeover.ts";
 import { flagSetting, tenancyMode, tenancySource, tenantDefaults } from "../settings.ts";
 import { serve } from "./serve.ts";
 
-await serve({
+export const running = serve({
   component: "tenantcontroller",
   async start(context) {
     const controller = await startTenantController(context, {

@@ -2,4 +2,7 @@ import { startTriggers } from "../../triggers/component.ts";
 import { triggerSettings } from "./trigger-settings.ts";
 import { serve } from "./serve.ts";
 
-await serve({ component: "triggers", start: (context) => startTriggers(context, triggerSettings()) });
+export const running = serve({
+  component: "triggers",
+  start: (context) => startTriggers(context, triggerSettings()),
+});

@@ -17,8 +17,8 @@ export interface Program {
 }
 
 const OUR_COMMANDS = new Map([
-  ["clad", "dist/clad.js"],
-  ["clad-fetcher", "dist/fetcher.js"],
+  ["clad", "dist/pod-main.cjs"],
+  ["clad-fetcher", "dist/fetcher.cjs"],
 ]);
 
 /** Without its registry, path, tag and digest. */
