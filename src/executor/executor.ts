@@ -16,6 +16,7 @@ import { Deployer, DEPLOYMENT_REFUSED } from "./deployed/deployer.ts";
 import { Inventory } from "./inventory.ts";
 import type { Leadership } from "./leadership.ts";
 import { Loans } from "./loans.ts";
+import { Meter } from "./meter.ts";
 import { SYNCING } from "./plan.ts";
 import { PodActions } from "./pod-actions.ts";
 import { environmentReconciler } from "./pool/reconcile.ts";
@@ -36,6 +37,7 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
   const scope = { labelSelector: `${Label.component} in (router,executor)` };
   const peers = new Informer({ kube, log, signal, kind: Pods, scope, trim: trimPod }).open(controlPlane);
   const actions = new PodActions(context, inventory);
+  const meter = new Meter(inventory, context.metrics);
   const usage = new Usage(context, peers);
   const retryOverQuota = quotaRetrier(kube);
   let leading: Leadership | undefined;
@@ -109,7 +111,16 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
 
   return {
     lead(term) {
-      const starter = new Starter({ inventory, actions, usage, log, term, onOutcome: functionChanged });
+      meter.lead(term);
+      const starter = new Starter({
+        inventory,
+        actions,
+        usage,
+        meter,
+        log,
+        term,
+        onOutcome: functionChanged,
+      });
       const scaler = new Scaler({
         inventory,
         starter,
@@ -138,6 +149,7 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
     useOf: (tenant) => ({
       functionPods: inventory.podsTakenBy(tenant).length + inventory.replicasIn(tenant),
     }),
+    activityOf: (tenant) => meter.report(tenant),
     stop: () => listener.close(),
   };
 }

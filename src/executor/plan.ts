@@ -118,7 +118,7 @@ function flawInPodSpec(fn: Fn): Verdict | undefined {
   );
 }
 
-function flawInSpec(fn: Stored<Fn>): Verdict | undefined {
+export function flawInSpec(fn: Stored<Fn>): Verdict | undefined {
   const { spec } = fn;
   const references = [
     spec.environment,
@@ -147,7 +147,7 @@ function flawInSpec(fn: Stored<Fn>): Verdict | undefined {
   return executorTypeOf(fn) === "container" ? flawInPodSpec(fn) : undefined;
 }
 
-function findEnvironment(fn: Fn, known: Dependencies): Stored<Environment> | Verdict {
+export function findEnvironment(fn: Fn, known: Dependencies): Stored<Environment> | Verdict {
   const [namespace, name] = [namespaceOf(fn), fn.spec.environment.name ?? ""];
   const env = known.environments.get({ namespace, name });
   if (!env) {
@@ -171,7 +171,7 @@ function findEnvironment(fn: Fn, known: Dependencies): Stored<Environment> | Ver
   return stalled("EnvironmentHasNoPool", `Environment "${name}" has a poolsize of 0. Run "${fix}".`);
 }
 
-function findPackage(fn: Stored<Fn>, known: Dependencies): Stored<Package> | Verdict {
+export function findPackage(fn: Stored<Fn>, known: Dependencies): Stored<Package> | Verdict {
   const [namespace, name] = [namespaceOf(fn), packageNameOf(fn)];
   const pkg = known.packages.get({ namespace, name });
   if (!pkg) {
@@ -195,7 +195,7 @@ function findPackage(fn: Stored<Fn>, known: Dependencies): Stored<Package> | Ver
 }
 
 /** A change to any of these objects shows as a new version, and so replaces the pods that hold the old content. */
-function versionsOf(
+export function versionsOf(
   kind: "Secret" | "ConfigMap",
   namespace: string,
   references: { name: string }[] | null | undefined,

@@ -1,4 +1,5 @@
 import type { Histogram } from "prom-client";
+import { ActivityBook, countCall } from "../api/activity.ts";
 import { getOrCreate } from "../base/data.ts";
 import type { Metrics } from "../base/metrics.ts";
 import { SECOND } from "../base/time.ts";
@@ -17,6 +18,8 @@ interface Series {
 
 /** Counts and times the calls of functions, under Fission's names. */
 export class CallMetrics {
+  /** The same calls in sum, which outlasts a series and a function. */
+  readonly book: ActivityBook;
   readonly #byFunction = new Map<string, Map<string, Series>>();
   readonly #functions: Pick<Cache<KubeObject>, "get" | "onChange">;
   readonly #seconds: Histogram;
@@ -37,6 +40,7 @@ export class CallMetrics {
       [...LABELS],
     );
     this.#functions = functions;
+    this.book = new ActivityBook(functions);
     functions.onChange(({ object, deleted }) => deleted && this.#forget(keyOf(refOf(object))));
   }
 
@@ -46,8 +50,10 @@ export class CallMetrics {
     return (status) => {
       if (!this.#functions.get(fn)) return;
       const series = this.#seriesOf(fn, path, method, status);
+      const seconds = (performance.now() - startedAt) / SECOND;
       series.calls++;
-      this.#seconds.observe(series.labels, (performance.now() - startedAt) / SECOND);
+      this.#seconds.observe(series.labels, seconds);
+      countCall(this.book.of(fn), status, seconds);
     };
   }
 

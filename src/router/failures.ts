@@ -2,6 +2,7 @@ import type { ServerResponse } from "node:http";
 import { COMPONENT_HEADER, REQUEST_ID_HEADER, type RouterError } from "../api/protocol.ts";
 import type { BudgetName } from "../api/tenants.ts";
 import { sendJson, sendText } from "../base/http-server.ts";
+import type { Metrics } from "../base/metrics.ts";
 import type { Ref } from "../kube/objects.ts";
 import type { Cors } from "./cors.ts";
 import { traceIdOf } from "./headers.ts";
@@ -119,9 +120,21 @@ export interface Caller {
   onStatus?: (status: number) => void;
 }
 
+const sent = new Map<Failure["reason"], number>();
+
+export function observeFailures(metrics: Metrics): void {
+  metrics.counter(
+    "fission_invocation_failures_total",
+    "Errors that the router has answered with itself.",
+    () => [...sent].map(([reason, count]) => [{ component: FAILURES[reason][1], reason }, count]),
+    ["component", "reason"],
+  );
+}
+
 export function sendFailure(caller: Caller, { reason, message: cause, budget, quota }: Failure): void {
   const { response, requestId, maySeeCauses, structuredErrors, cors } = caller;
   caller.failedWith = reason;
+  sent.set(reason, (sent.get(reason) ?? 0) + 1);
   // Once an answer has begun, only a broken connection can say that it is incomplete.
   if (response.headersSent) return void response.destroy();
   const [status, component, hint] = FAILURES[reason];

@@ -1,4 +1,5 @@
 import type { IncomingMessage } from "node:http";
+import { ACTIVITY_PATH } from "../api/activity.ts";
 import { isDnsLabel } from "../api/names.ts";
 import { TALLY_PATH, USAGE_PATH } from "../api/protocol.ts";
 import type { MasterKeyring } from "../auth/keyring.ts";
@@ -7,6 +8,7 @@ import { verificationOf, verifiedJson, type Candidate } from "../auth/verify.ts"
 import { bodyOf, HttpError, sendJson, splitTarget, type Handler } from "../base/http-server.ts";
 import { MIB, readAll, TooLargeError } from "../base/streams.ts";
 import { keyOf, type Ref } from "../kube/objects.ts";
+import type { ActivitySource } from "./activity.ts";
 import { withoutOrigin, type ConnectorGrants } from "./connectors.ts";
 import { preflightOf, refusePreflight } from "./cors.ts";
 import { sendFailure } from "./failures.ts";
@@ -18,27 +20,42 @@ const BODY_LIMIT = 64 * MIB;
 
 /** Serves every Function by name, to those with the `router-internal` key, its tenant's key or its connector's token. */
 export function internalListener(
-  functions: Functions & { table: Pick<RouteTable, "get">; grantsOf: ConnectorGrants },
+  functions: Functions & {
+    table: Pick<RouteTable, "get">;
+    grantsOf: ConnectorGrants;
+    activityOf: ActivitySource;
+  },
   keys: MasterKeyring | undefined,
   reporting: Reporting,
 ): Handler {
-  const { fleet, table, grantsOf } = functions;
+  const { fleet, table, grantsOf, activityOf } = functions;
+  /** What other components and the CLI ask of the router itself. */
+  const questions = new Map<string, (request: IncomingMessage) => Promise<unknown>>()
+    .set(USAGE_PATH, async (request) => {
+      const { retire, windowMs } = await verifiedJson(request, keys?.("router-internal"));
+      if (!Array.isArray(retire) || typeof windowMs !== "number")
+        throw new HttpError(400, "Send retire and windowMs.");
+      return fleet.usage({ retire: retire.map(String), windowMs });
+    })
+    .set(TALLY_PATH, async (request) => {
+      const { namespace, name } = await verifiedJson(request, keys?.("router-internal"));
+      const tally = table.get({ namespace: String(namespace), name: String(name) })?.tally;
+      if (!tally) throw new HttpError(404, "No such route with weights is served here.");
+      return tally;
+    })
+    .set(ACTIVITY_PATH, (request) => {
+      const verification = verificationOf(request, keys?.("router-internal"));
+      const signer = keys && verification?.match(signers(request, keys)).namespace;
+      const asked = new URLSearchParams(splitTarget(request.url).query).get("tenant");
+      return activityOf(signer ?? asked ?? undefined);
+    });
+
   return async (request, response) => {
     if (preflightOf(request)) return refusePreflight(response);
     request.url = withoutOrigin(request.url);
     const { path, query } = splitTarget(request.url);
-    if (path === USAGE_PATH) {
-      const { retire, windowMs } = await verifiedJson(request, keys?.("router-internal"));
-      if (!Array.isArray(retire) || typeof windowMs !== "number")
-        throw new HttpError(400, "Send retire and windowMs.");
-      return sendJson(response, 200, fleet.usage({ retire: retire.map(String), windowMs }));
-    }
-    if (path === TALLY_PATH) {
-      const { namespace, name } = await verifiedJson(request, keys?.("router-internal"));
-      const tally = table.get({ namespace: String(namespace), name: String(name) })?.tally;
-      if (!tally) throw new HttpError(404, "No such route with weights is served here.");
-      return sendJson(response, 200, tally);
-    }
+    const answer = questions.get(path);
+    if (answer) return sendJson(response, 200, await answer(request));
 
     const caller = receive(response, true, reporting);
     try {

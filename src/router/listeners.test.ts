@@ -2,6 +2,7 @@ import { once } from "node:events";
 import { describe, expect, test } from "vitest";
 import { eventually } from "../../test/support/eventually.ts";
 import { keys, startListeners } from "../../test/support/listeners.ts";
+import { ACTIVITY_PATH } from "../api/activity.ts";
 import { USAGE_PATH } from "../api/protocol.ts";
 import { signed } from "../auth/sign.ts";
 import { Backend } from "./backend.ts";
@@ -30,6 +31,24 @@ test("trace and authorization headers are passed on, and nothing is made up", as
     "x-forwarded-for": "192.0.2.1, 127.0.0.1",
   });
   for (const name of ["proxy-authorization", "te", "user-agent"]) expect(headers).not.toHaveProperty(name);
+});
+
+test("a tenant's key gets that tenant's activity, whichever it asks for, and no key gets none", async () => {
+  const { internal } = await startListeners();
+  const ask = async (signer: Parameters<typeof signed>[0], query: string) => {
+    const { target, ...call } = signed(signer, { target: ACTIVITY_PATH + query });
+    const { status, text } = await internal.call(target, call);
+    return status === 200 ? (JSON.parse(text) as { of: string }).of : status;
+  };
+  const [master, own] = [
+    { key: keys("router-internal")[0] },
+    { key: keys("storagesvc", "ns")[0], namespace: "ns" },
+  ];
+  expect([await ask(master, ""), await ask(master, "?tenant=other")]).toEqual(["all", "other"]);
+  expect([await ask(own, ""), await ask(own, "?tenant=other")]).toEqual(["ns", "ns"]);
+  expect([await ask({ key: undefined }, ""), await ask({ ...own, namespace: "other" }, "")]).toEqual([
+    401, 401,
+  ]);
 });
 
 test("a request id is kept only if it is short and printable", async () => {

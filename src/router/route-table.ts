@@ -36,6 +36,10 @@ export class RouteTable {
   /** How many routes there are for each length of prefix: only these lengths need a look-up. */
   readonly #prefixLengths = new Map<number, number>();
 
+  get size(): number {
+    return this.#routes.size;
+  }
+
   get(trigger: Ref): Route | undefined {
     return this.#routes.get(keyOf(trigger));
   }

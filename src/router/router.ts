@@ -4,9 +4,11 @@ import { listen, type Handler } from "../base/http-server.ts";
 import { sleep } from "../base/time.ts";
 import type { KeyedContext, Running } from "../tenancy/component.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
+import { activityFromController } from "./activity.ts";
 import { CallMetrics } from "./call-metrics.ts";
 import { connectorGrants, trimToGrants } from "./connectors.ts";
 import type { ExposureSettings } from "./exposure/exposer.ts";
+import { observeFailures } from "./failures.ts";
 import { Fleet } from "./fleet.ts";
 import { Gate } from "./gate.ts";
 import { internalListener } from "./internal-listener.ts";
@@ -27,16 +29,28 @@ export async function startRouter(
   context: KeyedContext,
   { displayAccessLog, exposure, lingerMs, drainMs, ...settings }: RouterSettings,
 ): Promise<Running> {
-  const { network, keys, log } = context;
+  const { network, keys, log, metrics, tenants } = context;
   const fleet = new Fleet(context);
   const gate = new Gate(context);
-  const functions = { fleet, gate, calls: new CallMetrics(context.metrics, fleet.functions) };
-  const queues = context.tenants.follow(QueueTriggers, trimToGrants);
+  const calls = new CallMetrics(metrics, fleet.functions);
+  const functions = { fleet, gate, calls };
+  tenants.onChange((name) => tenants.get(name) ?? calls.book.forget(name));
+  const queues = tenants.follow(QueueTriggers, trimToGrants);
   const routing = await followTriggers(context, fleet.functions, {
     loginPath: settings.tokens?.loginPath,
     exposure,
   });
   await whenSynced(fleet.pods, queues);
+  observeFailures(metrics);
+  metrics.gauge(
+    "fission_router_routes",
+    "What each listener serves: routes, and functions.",
+    () => [
+      [{ listener: "public" }, routing.table.size],
+      [{ listener: "internal" }, fleet.functions.all().length],
+    ],
+    ["listener"],
+  );
 
   const serving = { ...settings, accessLog: displayAccessLog ? log : undefined };
   const open = (port: number, handler: Handler) =>
@@ -45,7 +59,12 @@ export async function startRouter(
   const internal = await open(
     Port.routerInternal,
     internalListener(
-      { ...functions, table: routing.table, grantsOf: connectorGrants(queues) },
+      {
+        ...functions,
+        table: routing.table,
+        grantsOf: connectorGrants(queues),
+        activityOf: activityFromController(context),
+      },
       keys,
       serving,
     ),
@@ -54,6 +73,7 @@ export async function startRouter(
   return {
     lead: (term) => routing.lead(term),
     useOf: (tenant) => gate.useOf(tenant),
+    activityOf: (tenant) => calls.book.report(tenant),
     async stop() {
       for (const listener of [external, internal]) listener.shedConnections();
       await sleep(lingerMs);

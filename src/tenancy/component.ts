@@ -1,3 +1,4 @@
+import type { ActivityReport } from "../api/activity.ts";
 import type { EpochRecord, KeyStatus } from "../api/keys.ts";
 import type { Ledger } from "../api/ledger.ts";
 import type { TenantUse } from "../api/protocol.ts";
@@ -42,6 +43,8 @@ export interface Running {
   lead?(term: AbortSignal): void;
   /** How much of its budget a tenant uses here. The tenant controller gives that of all components. */
   useOf?(tenant: string): Amounts | Promise<Amounts | TenantUse | undefined>;
+  /** What the functions of one tenant, or of all, have done here. The tenant controller gives the sum. */
+  activityOf?(tenant: string | undefined): ActivityReport | Promise<ActivityReport>;
   hasNamespace?(name: string): boolean;
   /** Who holds which keys, in one tenant or in all. Only the tenant controller says. */
   keyStatus?(tenant: string | undefined): Promise<KeyStatus>;

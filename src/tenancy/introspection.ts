@@ -1,4 +1,5 @@
 /** What every component says about itself, on its health port. All of it is read-only, and none of it is secret. */
+import { ACTIVITY_PATH } from "../api/activity.ts";
 import { NAMESPACE_PATH, TENANT_USE_PATH, WATCH_HEARTBEAT_MS, WATCHES_PATH } from "../api/protocol.ts";
 import { callerSignal, HttpError, sendJson, splitTarget, type Handler } from "../base/http-server.ts";
 import type { Metrics } from "../base/metrics.ts";
@@ -28,6 +29,13 @@ export function introspection(
       const tenant = new URLSearchParams(splitTarget(request.url).query).get("tenant");
       if (!tenant) throw new HttpError(400, "Name the tenant with ?tenant=.");
       sendJson(response, 200, (await running()?.useOf?.(tenant)) ?? {});
+    },
+
+    [`GET ${ACTIVITY_PATH}`]: async (request, response) => {
+      const tenant = new URLSearchParams(splitTarget(request.url).query).get("tenant") ?? undefined;
+      const report = await running()?.activityOf?.(tenant);
+      if (!report) throw new HttpError(503, "This process has no figures.");
+      sendJson(response, 200, report);
     },
 
     [`GET ${NAMESPACE_PATH}`]: (request, response) => {

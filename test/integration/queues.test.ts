@@ -22,6 +22,7 @@ import {
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
 import { familyOf } from "../support/processes.ts";
+import { metricsOf } from "../support/observe.ts";
 import { kafkaTopics, natsTopics, startWitness, type Topics } from "../support/queues.ts";
 
 type Spec = Partial<QueueTrigger["spec"]>;
@@ -180,6 +181,13 @@ describe.for(BROKERS)("$type", (broker) => {
             headers: { "X-Seen-By": "witness" },
           })),
         ),
+      );
+      const labels = `{trigger_namespace="queues",trigger_name="${topic}"}`;
+      await eventually(async () =>
+        expect(Object.fromEntries(await metricsOf(cluster, "triggers"))).toMatchObject({
+          [`fission_mqt_messages_processed_total${labels}`]: 4,
+          [`fission_mqt_status${labels}`]: 1,
+        }),
       );
       const MessagePosition = broker.type === "kafka" ? "0/2" : `${topic}/3`;
       expect(await broker.topics().read(errorTopic)).toEqual([

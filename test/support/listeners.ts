@@ -35,6 +35,8 @@ export const keys: MasterKeyring = (service, namespace) => [
 
 const noAnswer = () => new Promise<never>(() => undefined);
 
+const activityOf = (tenant: string | undefined) => Promise.resolve({ of: tenant ?? "all" });
+
 const echo: RequestListener = (incoming, response) => {
   const { method, url, headers } = incoming;
   void incoming
@@ -113,7 +115,9 @@ export async function startListeners({
   const calls = new CallMetrics(metrics, functions);
   return {
     router: await open(publicListener(table, { fleet, gate, calls }, all)),
-    internal: await open(internalListener({ fleet, gate, calls, table, grantsOf: () => [] }, keys, all)),
+    internal: await open(
+      internalListener({ fleet, gate, calls, table, grantsOf: () => [], activityOf }, keys, all),
+    ),
     pod: started,
     dispatcher,
     logged,

@@ -58,6 +58,7 @@ test.each([
   [", * * * *", "is no minute"],
   ["0 0 30 2 *", "matches no date"],
   ["@every 5", "is no duration"],
+  ["@every 9999999999999h", "is no duration"],
   ["@every 1d", "is no duration"],
   ["TZ=Mars/Olympus @daily", "is no time zone"],
 ])("%j is refused with %j", (cron, message) => {

@@ -1,31 +1,23 @@
-import { stripVTControlCharacters } from "node:util";
-import { FUNCTION_SELECTOR, type FunctionPod } from "../../api/function-pods.ts";
+import type { FunctionPod } from "../../api/function-pods.ts";
 import { Functions } from "../../api/kinds.ts";
-import { FETCHER_CONTAINER } from "../../api/names.ts";
 import { getOrCreate } from "../../base/data.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
-import { lines } from "../../base/streams.ts";
 import { SECOND, sleep, terminationSignal } from "../../base/time.ts";
-import { ignoreStatus, pathOf, withQuery, type KubeClient, type Scope } from "../../kube/client.ts";
+import type { KubeClient, Scope } from "../../kube/client.ts";
 import { Pods } from "../../kube/kinds.ts";
 import { listAndWatch } from "../../kube/list-watch.ts";
-import { refOf } from "../../kube/objects.ts";
-import { runsFunction } from "../support/actions.ts";
 import { action, integer, oneOf, text, toggle, unlisted } from "../support/flags.ts";
+import {
+  podScope,
+  readLog,
+  recentLog,
+  sourcesOf,
+  type Entry,
+  type Source,
+} from "../support/function-logs.ts";
 import { podNamespaces } from "../support/install.ts";
 import { mustGet, NAME } from "../support/objects.ts";
 import { note, print } from "../support/terminal.ts";
-
-interface Entry {
-  time: string;
-  pod: string;
-  text: string;
-}
-
-interface Source {
-  pod: FunctionPod;
-  container: string;
-}
 
 export const DBTYPE = oneOf(
   ["kubernetes", "influxdb", "loki"],
@@ -68,31 +60,21 @@ export const log = action({
     const { kube } = connection;
     const { name, pod, recordcount: tailLines = 20 } = flags;
     await mustGet(connection, Functions, name);
-    const scope = {
-      labelSelector: FUNCTION_SELECTOR,
-      fieldSelector: pod && `metadata.name=${pod}`,
-    };
     const show = (entry: Entry) =>
       print(flags.detail ? `${entry.time} ${entry.pod} ${entry.text}` : entry.text);
 
     const namespaces = flags["pod-namespace"] ? [flags["pod-namespace"]] : await podNamespaces(connection);
     if (flags.follow) {
       const followIn = (namespace: string) =>
-        follow({ kube, scope: { ...scope, namespace }, name, tailLines, show });
+        follow({ kube, scope: podScope(namespace, pod), name, tailLines, show });
       return void (await Promise.all(namespaces.map(followIn)));
     }
-    const lists = await Promise.all(namespaces.map((namespace) => kube.list(Pods, { ...scope, namespace })));
-    const sources = lists.flatMap(({ items }) => items.flatMap((each) => sourcesOf(each, name)));
-    if (sources.length === 0) {
+    const entries = await recentLog(kube, { namespaces, name, pod, tailLines });
+    if (!entries) {
       throw new UserError(
         `Function "${name}" has no pod${pod ? ` ${pod}` : ""} now, and logs go with their pod. Call it, or pass --follow.`,
       );
     }
-    const entries: Entry[] = [];
-    await Promise.all(
-      sources.map((source) => read(kube, source, { tailLines }, (entry) => entries.push(entry))),
-    );
-    entries.sort((a, b) => Date.parse(a.time) - Date.parse(b.time)).splice(0, entries.length - tailLines);
     (flags.reverse ? entries.reverse() : entries).forEach(show);
   },
 });
@@ -115,7 +97,7 @@ async function follow(options: {
     while (followed.has(uid) && !signal.aborted) {
       const seen = last;
       const from = seen ? { sinceTime: seen.replace(/\.\d+/, "") } : { tailLines: tail };
-      await read(kube, source, { ...from, follow: true, signal }, (entry) => {
+      await readLog(kube, source, { ...from, follow: true, signal }, (entry) => {
         if (entry.time <= seen) return;
         last = entry.time;
         show(entry);
@@ -143,31 +125,4 @@ async function follow(options: {
     },
     signal,
   );
-}
-
-function sourcesOf(pod: FunctionPod, fn: string): Source[] {
-  if (!runsFunction(pod, fn)) return [];
-  return (pod.status?.containerStatuses ?? []).flatMap(({ name, containerID }) =>
-    containerID && name !== FETCHER_CONTAINER ? { pod, container: name } : [],
-  );
-}
-
-async function read(
-  kube: KubeClient,
-  { pod, container }: Source,
-  { signal, ...query }: { tailLines?: number; sinceTime?: string; follow?: true; signal?: AbortSignal },
-  onEntry: (entry: Entry) => unknown,
-): Promise<void> {
-  const target = withQuery(pathOf(Pods, refOf(pod), "log"), { container, timestamps: true, ...query });
-  // The pod may have been reaped since it was listed.
-  const answer = await kube.stream({ target, signal }).catch(ignoreStatus(400, 404));
-  if (!answer) return;
-  for await (const line of lines(answer.body)) {
-    const space = line.indexOf(" ");
-    onEntry({
-      time: line.slice(0, space),
-      pod: pod.metadata.name,
-      text: stripVTControlCharacters(line.slice(space + 1)).trimEnd(),
-    });
-  }
 }

@@ -16,6 +16,7 @@ import { requireReady } from "../support/verdicts.ts";
 import { enable } from "./tenant-enable.ts";
 import { remap } from "./tenant-remap.ts";
 import { status } from "./tenant-status.ts";
+import { usage } from "./tenant-usage.ts";
 
 const disable = action({
   names: ["disable"],
@@ -112,5 +113,5 @@ const list = action({
 export const tenantCommands: Group = {
   names: ["tenant"],
   summary: "add and remove teams, with no restart",
-  actions: [enable, disable, list, status, suspend, resume, remap],
+  actions: [enable, disable, list, status, usage, suspend, resume, remap],
 };

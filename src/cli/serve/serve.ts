@@ -6,6 +6,7 @@ import { stdoutLogger } from "../../base/log.ts";
 import { Metrics } from "../../base/metrics.ts";
 import { mountedPath } from "../../base/pod-root.ts";
 import { childController, terminationSignal, whenAborted } from "../../base/time.ts";
+import { VERSION } from "../../base/version.ts";
 import { KubeClient } from "../../kube/client.ts";
 import { inCluster } from "../../kube/cluster.ts";
 import { Election } from "../../kube/leader-election.ts";
@@ -57,11 +58,18 @@ async function run(service: Service): Promise<void> {
     authEnabled: authEnabled(),
   });
   let ready: Running | undefined = undefined;
+  const isReady = () => ready !== undefined && !stopping.aborted;
+  metrics.gauge(
+    "cladding_ready",
+    "1 while this process is ready.",
+    () => [[{ component, version: VERSION }, Number(isReady())]],
+    ["component", "version"],
+  );
   const probes = routes({
     ...introspection({ kube, tenants, metrics }, () => ready),
     ...own?.routes(() => ready),
     "GET /healthz": answerOk,
-    "GET /readyz": (_, response) => sendText(response, ready && !stopping.aborted ? 200 : 503, ""),
+    "GET /readyz": (_, response) => sendText(response, isReady() ? 200 : 503, ""),
   });
   await listen(network.bind(Port.health), probes, log);
 

@@ -36,6 +36,12 @@ export const integer = define<number>("<number>", (value) => {
   return Number(value);
 });
 
+export const port = define<number>("<number>", (value) => {
+  if (!/^[1-9]\d*$/.test(value) || Number(value) > 65535)
+    throw new InvalidArgumentError("Give a port between 1 and 65535.");
+  return Number(value);
+});
+
 /** On when bare. `--flag=false` turns it off again in an update. */
 export const toggle = define<boolean>("[bool]", (value) => {
   if (!/^(true|false)$/i.test(value)) throw new InvalidArgumentError("Give true or false, or no value.");

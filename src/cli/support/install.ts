@@ -10,7 +10,7 @@ import {
 } from "../../api/names.ts";
 import { CONTROLLER_SERVICE, STORAGE_SERVICE } from "../../api/protocol.ts";
 import { decodeKey, deriveKey, MASTER_ENTRY, TENANT_KEY_ENTRIES } from "../../auth/keys.ts";
-import type { Signer } from "../../auth/sign.ts";
+import { signed, type Signer } from "../../auth/sign.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
 import { endpoint, type Endpoint } from "../../base/http-client.ts";
 import { ignoreStatus, pathOf, type KubeClient } from "../../kube/client.ts";
@@ -68,8 +68,18 @@ export async function tenantSigner({ kube, namespace }: Connection): Promise<Sig
   return { key: stored && decodeKey(stored), namespace };
 }
 
-/** For the router's internal listener: the master key for those who may read it, and else the tenant's own. */
-export async function routerSigner(connection: Connection, controlPlane: string): Promise<Signer> {
+/** The router's internal listener. Each call is signed. */
+export async function signedRouter(connection: Connection) {
+  const controlPlane = await findControlPlane(connection.kube, connection.namespace);
+  const [send, signer] = await Promise.all([
+    reachInternalRouter(connection.kube, controlPlane),
+    routerSigner(connection, controlPlane),
+  ]);
+  return { controlPlane, router: (call: Parameters<typeof signed>[1]) => send(signed(signer, call)) };
+}
+
+/** The master key for those who may read it, and else the tenant's own. */
+async function routerSigner(connection: Connection, controlPlane: string): Promise<Signer> {
   try {
     const master = await readMasterKey(connection.kube, controlPlane);
     return { key: master && deriveKey(master, "router-internal") };
@@ -116,7 +126,7 @@ export function reachController(kube: KubeClient, namespace: string): Promise<En
   return reach(kube, { namespace, name: CONTROLLER_SERVICE }, Port.service, undefined);
 }
 
-export function reachInternalRouter(kube: KubeClient, namespace: string): Promise<Endpoint> {
+function reachInternalRouter(kube: KubeClient, namespace: string): Promise<Endpoint> {
   return reach(
     kube,
     { namespace, name: "router-internal" },

@@ -28,6 +28,15 @@ export function table(rows: string[][]): string {
     .join("\n");
 }
 
+/** RFC 4180. A spreadsheet would run a cell that begins like a formula. */
+export function csv(rows: string[][]): string {
+  const cell = (text: string) => {
+    const inert = /^[=+\-@\t\r]/.test(text) ? `'${text}` : text;
+    return /[",\r\n]/.test(inert) ? `"${inert.replaceAll('"', '""')}"` : inert;
+  };
+  return rows.map((row) => `${row.map(cell).join(",")}\r\n`).join("");
+}
+
 /** Prints `value` if the format is one for programs, and says whether it was. */
 export async function printData(value: unknown, format: string | undefined): Promise<boolean> {
   if (format === "json") process.stdout.write(`${JSON.stringify(value, null, 2)}\n`);

@@ -6,6 +6,7 @@ import { backoff, DeadlineError, MINUTE, SECOND, withDeadline } from "../../base
 import { stalled, type Verdict } from "../../kube/conditions.ts";
 import { namespaceOf, refOf, type Ref } from "../../kube/objects.ts";
 import { replicasOf, type Inventory } from "../inventory.ts";
+import type { Meter } from "../meter.ts";
 import type { Plan } from "../plan.ts";
 import { StaleKeysError, type PodActions } from "../pod-actions.ts";
 import type { Progress } from "../progress.ts";
@@ -17,6 +18,7 @@ export interface StarterOptions {
   inventory: Inventory;
   actions: PodActions;
   usage: Usage;
+  meter: Meter;
   log: Logger;
   term: AbortSignal;
   /** A start has ended, well or badly. */
@@ -132,6 +134,7 @@ export class Starter {
 
   #recordFailure(progress: Progress, { fn, revision }: Plan, verdict: Verdict, tolerated: number): void {
     const count = (progress.failure?.revision === revision ? progress.failure.count : 0) + 1;
+    this.#options.meter.noteFailedStart(refOf(fn));
     // The message can quote the user's code, so it goes on their Function and not into our log.
     const error = tolerated === 0 ? undefined : verdict.message;
     this.#options.log.warn("a pod did not start", { ...refOf(fn), reason: verdict.reason, error });

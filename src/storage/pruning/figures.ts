@@ -21,6 +21,9 @@ export class Figures {
       ["state"],
     );
     metrics.gauge("cladding_archive_bytes", "The size of those archives.", byState(bytesIn), ["state"]);
+    const all = () => [...this.archives.values()].flat();
+    metrics.gauge("fission_archives", "The sum of cladding_archives.", () => all().length);
+    metrics.gauge("fission_archive_memory_bytes", "The sum of cladding_archive_bytes.", () => bytesIn(all()));
     metrics.counter(
       "cladding_prune_rounds_total",
       "Rounds of the pruner. A partial one could not judge some tenant, and a failed one judged none.",

@@ -72,6 +72,7 @@ export async function startTenantController(
       keeper.lead(term);
     },
     keyStatus: (tenant) => keeper.status(tenant),
+    activityOf: (tenant) => peers.activityOf(tenant),
     hasNamespace: (name) => directory.namespace(name) !== undefined,
     async useOf(name): Promise<TenantUse | undefined> {
       const tenant = directory.governorOf(name);

@@ -1,4 +1,5 @@
 import type { Pod } from "kubernetes-types/core/v1.js";
+import { ACTIVITY_PATH, mergeReports, type ActivityReport } from "../../api/activity.ts";
 import { isReady, trimPod } from "../../api/function-pods.ts";
 import { COMPONENTS, Label, Port } from "../../api/names.ts";
 import {
@@ -9,9 +10,8 @@ import {
   type WatchReport,
 } from "../../api/protocol.ts";
 import { BUDGETS, type Amounts } from "../../api/tenants.ts";
-import { parseJson } from "../../base/data.ts";
 import { endpoint, isSuccess, textOf } from "../../base/http-client.ts";
-import { lines } from "../../base/streams.ts";
+import { lines, MIB } from "../../base/streams.ts";
 import { backoff, childController, SECOND, sleep, withDeadline } from "../../base/time.ts";
 import { withQuery } from "../../kube/client.ts";
 import { progressing, ready, stalled, type Verdict } from "../../kube/conditions.ts";
@@ -20,7 +20,7 @@ import { Pods } from "../../kube/kinds.ts";
 import { isDeleting, type Stored } from "../../kube/objects.ts";
 import type { Context } from "../component.ts";
 
-/** The others may be scaled to nothing. */
+/** The others may be scaled to nothing, and count nothing that functions do. */
 const ESSENTIAL = ["router", "executor"];
 
 interface Peer {
@@ -82,17 +82,34 @@ export class Peers {
 
   /** The highest figure that any pod gives. For routers, that is the one to compare with a budget. */
   async useOf(tenant: string): Promise<Amounts> {
-    const answers = await Promise.all([...this.#peers.values()].map(({ pod }) => this.#ask(pod, tenant)));
+    const answers = await Promise.all(
+      [...this.#peers.values()].map(({ pod }) =>
+        this.#ask<Amounts>(pod, withQuery(TENANT_USE_PATH, { tenant })),
+      ),
+    );
     const highest = BUDGETS.map(
       (name) => [name, Math.max(...answers.map((use) => use?.[name] ?? -1), -1)] as const,
     );
     return Object.fromEntries(highest.filter(([, amount]) => amount >= 0));
   }
 
-  #ask(pod: Pod, tenant: string): Promise<Amounts | undefined> {
+  async activityOf(tenant: string | undefined): Promise<ActivityReport> {
+    const counting = [...this.#peers.values()]
+      .map(({ pod }) => pod)
+      .filter((pod) => isReady(pod) && ESSENTIAL.includes(pod.metadata.labels?.[Label.component] ?? ""));
+    const target = withQuery(ACTIVITY_PATH, { tenant });
+    const answers = await Promise.all(counting.map((pod) => this.#ask<ActivityReport>(pod, target)));
+    return mergeReports(
+      answers.flatMap((answer) => answer ?? []),
+      counting.filter((_, i) => !answers[i]).map(({ metadata }) => metadata.name),
+    );
+  }
+
+  #ask<T>(pod: Pod, target: string): Promise<T | undefined> {
     return withDeadline(3 * SECOND, undefined, async (signal) => {
-      const answer = await this.#reach(pod)({ target: withQuery(TENANT_USE_PATH, { tenant }), signal });
-      return parseJson(await textOf(answer)) as Amounts | undefined;
+      const answer = await this.#reach(pod)({ target, signal });
+      const text = await textOf(answer, 64 * MIB);
+      return isSuccess(answer) ? (JSON.parse(text) as T) : undefined;
     }).catch(() => undefined);
   }
 

@@ -5,13 +5,15 @@ import type { QueueTrigger } from "../../api/kinds.ts";
 import { RESERVED_SECRETS } from "../../api/names.ts";
 import { fingerprint } from "../../base/data.ts";
 import { ignoreMissing, messageOf, UserError } from "../../base/errors.ts";
-import { childController, jitter, SECOND, sleep } from "../../base/time.ts";
+import { childController, jitter, onAbort, SECOND, sleep } from "../../base/time.ts";
 import { ready, stalled, type Verdict } from "../../kube/conditions.ts";
 import { Secrets } from "../../kube/kinds.ts";
+import { refOf } from "../../kube/objects.ts";
 import type { Context } from "../../tenancy/component.ts";
 import type { Invoker } from "../invoker.ts";
 import type { Job } from "../job.ts";
 import type { Subscription } from "./broker.ts";
+import { QueueFigures, type Consumer } from "./figures.ts";
 import { InheritedGroups } from "./groups.ts";
 import { unsendableField } from "./headers.ts";
 import { settler } from "./settle.ts";
@@ -33,8 +35,9 @@ export class BuiltInConsumers {
   readonly #settings: QueueSettings;
   readonly #groups: InheritedGroups;
   readonly #threads: BrokerThreads;
+  readonly #figures: QueueFigures;
   /** By the job's signal, which is the same for every attempt at one spec. */
-  readonly #seenAt = new WeakMap<AbortSignal, number>();
+  readonly #specs = new WeakMap<AbortSignal, { seenAt: number; consumer: Consumer }>();
 
   constructor(context: Context, invoker: Invoker, settings: QueueSettings) {
     this.#context = context;
@@ -42,10 +45,10 @@ export class BuiltInConsumers {
     this.#settings = settings;
     this.#groups = new InheritedGroups(context);
     this.#threads = new BrokerThreads(settings.program);
+    this.#figures = new QueueFigures(context.metrics);
   }
 
   async run(job: Job<QueueTrigger>): Promise<void> {
-    if (!this.#seenAt.has(job.signal)) this.#seenAt.set(job.signal, Date.now());
     while (!job.signal.aborted) {
       const wanted = await this.#resolve(job);
       if (wanted instanceof UserError) {
@@ -55,23 +58,37 @@ export class BuiltInConsumers {
     }
   }
 
+  #specOf({ trigger, signal }: Job<QueueTrigger>) {
+    let spec = this.#specs.get(signal);
+    if (!spec) {
+      const consumer = this.#figures.open(refOf(trigger));
+      this.#specs.set(signal, (spec = { seenAt: Date.now(), consumer }));
+      onAbort(signal, () => consumer.close());
+    }
+    return spec;
+  }
+
   /** Until the job ends, or until the subscription should be another. */
   async #consume(job: Job<QueueTrigger>, subscription: Subscription): Promise<void> {
     const current = childController(job.signal);
+    const { consumer } = this.#specOf(job);
     const redact = (text: string) =>
       secretsIn(subscription).reduce((rest, secret) => rest.replaceAll(secret, "[secret]"), text);
     void this.#whenOutdated(job, subscription, current.signal).then(() => current.abort());
     try {
       await this.#threads.consume(job.fn.namespace, subscription, {
         signal: current.signal,
-        settle: settler(this.#invoker, job),
-        report: (trouble) =>
-          job.report(trouble ? stalled("PublishFailed", redact(trouble)) : subscribed(subscription)),
+        settle: consumer.counting(settler(this.#invoker, job)),
+        report(trouble) {
+          consumer.isSubscribed = true;
+          job.report(trouble ? stalled("PublishFailed", redact(trouble)) : subscribed(subscription));
+        },
       });
     } catch (error) {
       if (current.signal.aborted) return;
       throw new Error(redact(messageOf(error)), { cause: error });
     } finally {
+      consumer.isSubscribed = false;
       current.abort();
     }
   }
@@ -88,12 +105,12 @@ export class BuiltInConsumers {
 
   async #resolve(job: Job<QueueTrigger>): Promise<Subscription | UserError> {
     const { trigger, signal } = job;
+    const { seenAt } = this.#specOf(job);
     const inherited = await this.#groups.of(trigger, signal);
     try {
       const field = unsendableField(trigger.spec);
       if (field) throw new UserError(`spec.${field} has a character that an HTTP header cannot carry.`);
       const secret = isAsInherited(trigger, inherited) ? {} : await this.#secretOf(job);
-      const seenAt = this.#seenAt.get(signal) ?? Date.now();
       return subscriptionOf({ trigger, secret, inherited, seenAt, shared: await this.#shared() });
     } catch (error) {
       if (error instanceof UserError) return error;
