@@ -56,6 +56,13 @@ const values = section({
     acceptUnsigned: flag,
   }),
   prometheusRule: z.strictObject({ enabled: flag, labels: annotations }).nullish(),
+  serviceMonitor: section({
+    enabled: flag,
+    namespace: text,
+    additionalServiceMonitorLabels: annotations,
+  }).nullish(),
+  podMonitor: section({ enabled: flag, namespace: text, additionalPodMonitorLabels: annotations }).nullish(),
+  grafana: section({ namespace: text, dashboards: section({ enable: flag }).nullish() }).nullish(),
   networkPolicy: section({ enabled: z.boolean() }),
   propagation: z.strictObject({ namespaces: z.array(namespace) }),
   routerServiceType: z.enum(["ClusterIP", "NodePort", "LoadBalancer"]),

@@ -87,10 +87,27 @@ internalAuth:
   acceptUnsigned: null
 
 prometheusRule:
-  # Alerts on unsigned requests, refused signatures and a takeover that is left open. It needs the Prometheus Operator.
+  # The alerts of docs/monitoring.md. This and the two monitors need the Prometheus Operator.
   enabled: false
   # Labels by which your Prometheus selects its rules.
   labels: {}
+
+# Either scrapes every component. If both are on, only the ServiceMonitor is made.
+serviceMonitor:
+  enabled: false
+  # The default is the release's.
+  namespace: ""
+  additionalServiceMonitorLabels: {}
+podMonitor:
+  enabled: false
+  namespace: ""
+  additionalPodMonitorLabels: {}
+
+grafana:
+  # Where Grafana's sidecar looks for dashboards.
+  namespace: monitoring
+  dashboards:
+    enable: false
 
 networkPolicy:
   # Gives each tenant a NetworkPolicy under which only routers and executors can connect to its function pods.

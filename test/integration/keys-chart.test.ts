@@ -1,16 +1,14 @@
 /** The chart's part in the keys. Helm looks at the cluster, and changes nothing in it. */
-import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { beforeAll, expect, test } from "vitest";
-import { parse, parseAllDocuments } from "yaml";
+import { parseAllDocuments } from "yaml";
 import { KeyAnnotation } from "../../src/api/keys.ts";
 import { KEYED_COMPONENTS } from "../../src/api/names.ts";
 import { MINUTE, SECOND } from "../../src/base/time.ts";
 import { Deployments, Namespaces, type Manifest } from "../../src/kube/kinds.ts";
-import { ROOT, succeed, words } from "../support/commands.ts";
+import { succeed, words } from "../support/commands.ts";
 import { cluster, summary } from "../support/fixtures.ts";
-import { metricsOf } from "../support/observe.ts";
 import { condaTools, HELM } from "../support/tools.ts";
 
 const namespace = "keys-chart";
@@ -78,20 +76,4 @@ test.each([
 ])("the storage Service says who writes the master: %s", async (values, source) => {
   const find = await render(values);
   expect(find("Service", "storagesvc")!.metadata!.annotations![KeyAnnotation.masterSource]).toBe(source);
-  expect(find("PrometheusRule", "cladding")).toBeUndefined();
-});
-
-test("the alerts are installed as they are written, and read metrics that exist", async () => {
-  const text = readFileSync(join(ROOT, "charts/cladding/alerts.yaml"), "utf8");
-  const find = await render("prometheusRule.enabled=true,prometheusRule.labels.release=monitoring");
-  expect(find("PrometheusRule", "cladding")).toMatchObject({
-    metadata: { labels: { release: "monitoring" } },
-    spec: parse(text) as object,
-  });
-
-  const served = [...(await metricsOf(cluster, "tenantcontroller")).keys()].map((each) => each.split("{")[0]);
-  // That one has no series while no pod does. keys-rotation.test.ts reads it.
-  expect(text.match(/cladding_\w+/g)!.filter((name) => !served.includes(name))).toEqual([
-    "cladding_pods_accepting_unsigned",
-  ]);
 });

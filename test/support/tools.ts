@@ -3,9 +3,13 @@ import { existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from "
 import { join } from "node:path";
 import { fingerprint } from "../../src/base/data.ts";
 import { condaInstall, findCondaTool } from "../../src/local/binaries/conda.ts";
-import { cacheDir } from "../../src/local/places.ts";
+import { cacheDir, onPath } from "../../src/local/places.ts";
 
 export const HELM = "kubernetes-helm=4.2.0";
+
+/** conda-forge's has no promtool. */
+export const PROMETHEUS = process.env.PROMETHEUS_PROGRAM ?? (await onPath("prometheus"))[0];
+export const PROMTOOL = process.env.PROMTOOL_PROGRAM ?? (await onPath("promtool"))[0];
 
 /** Installs programs that tests need from conda-forge, once, and gives the folder that holds them. */
 export async function condaTools(packages: string[]): Promise<string> {

@@ -43,10 +43,7 @@ const IGNORED: Record<string, string> = {
   ...Object.fromEntries(
     Object.keys(DEFAULT_REQUESTS).map((name) => [`${name}.securityContext`, "Use podSecurityContext."]),
   ),
-  "serviceMonitor.enabled": "Every pod has prometheus.io annotations.",
-  "podMonitor.enabled": "Every pod has prometheus.io annotations.",
   "openTelemetry.otlpCollectorEndpoint": "No traces are exported.",
-  "grafana.dashboards.enable": "Fission's dashboards are removed.",
 };
 
 export function checkSettings(fission: Installation, around: Surroundings, values: ChartValues): Finding[] {
