@@ -8,6 +8,7 @@ const COMPONENTS = ["router", "executor", "builds", "storage", "triggers", "prop
 /** What each folder of src/ may import from. Imports point down, and no component knows another. */
 const MAY_IMPORT = {
   base: [],
+  console: [],
   kube: ["base"],
   auth: ["base"],
   api: ["base", "kube"],
@@ -35,7 +36,7 @@ export default defineConfig(
   { ignores: ["dist"] },
   js.configs.recommended,
   {
-    files: ["**/*.ts", "scripts/*.js"],
+    files: ["**/*.{ts,tsx}", "scripts/*.js"],
     extends: [tseslint.configs.recommendedTypeChecked],
     languageOptions: { parserOptions: { projectService: true } },
     rules: {

@@ -3,6 +3,8 @@ import { COMPONENTS } from "../api/names.ts";
 import { archiveCommands } from "./commands/archive.ts";
 import { canaryCommands } from "./commands/canary.ts";
 import { addCompletion } from "./commands/completion.ts";
+import { consoleCommand } from "./commands/console.ts";
+import { doctor } from "./commands/doctor.ts";
 import { environmentCommands } from "./commands/environment.ts";
 import { functionCommands } from "./commands/function.ts";
 import { keyCommands } from "./commands/keys.ts";
@@ -12,6 +14,7 @@ import { queueTriggerCommands } from "./commands/queue-trigger.ts";
 import { routeCommands } from "./commands/route.ts";
 import { secretCommands } from "./commands/secret.ts";
 import { specCommands } from "./commands/spec.ts";
+import { supportCommands } from "./commands/support.ts";
 import { tenantCommands } from "./commands/tenant.ts";
 import { timeTriggerCommands } from "./commands/time-trigger.ts";
 import { tokenCommands } from "./commands/token.ts";
@@ -59,6 +62,7 @@ function createProgram(): Command {
     tokenCommands,
     keyCommands,
     upgradeCommands,
+    supportCommands,
   ]) {
     addGroup(program, group);
   }
@@ -71,6 +75,8 @@ function createProgram(): Command {
     .command("prepare-cluster", { hidden: true })
     .description("what the chart's hook does before an install or upgrade")
     .action(async () => (await import("./prepare-cluster.ts")).prepareCluster());
+  addAction(program, consoleCommand);
+  addAction(program, doctor);
   addAction(program, version);
   addCompletion(program);
   return program;

@@ -38,6 +38,8 @@ export interface ClusterOptions {
   routerPort?: number;
   propagationNamespaces: string[];
   progress: Progress;
+  /** Starts what else is served for as long as the cluster runs. */
+  alongside: (kube: KubeClient, signal: AbortSignal) => Promise<void>;
   onReady: (summary: Summary) => void;
 }
 
@@ -144,6 +146,7 @@ async function start(run: Run, block: PortBlock): Promise<Summary> {
     ],
   };
   await writeShellEnv(summary);
+  await run.alongside(kube, signal);
   return summary;
 }
 

@@ -59,7 +59,7 @@ test.each([
   expect((await cluster.call(await cluster.deploy("team", "stubborn", STUBBORN))).text).toBe("stubborn");
 
   const family = await familyOf(up.pid!);
-  for (const program of ["etcd", "kube-apiserver", "serve router", "fetcher.js", "grandchild"]) {
+  for (const program of ["etcd", "kube-apiserver", "serve router", "fetcher.cjs", "grandchild"]) {
     expect(family.map(({ command }) => command)).toContainEqual(expect.stringContaining(program));
   }
   up.kill(signal);
@@ -104,7 +104,10 @@ test("without Python or bubblewrap the rest runs, and its state survives a kill 
   };
   for (const stop of [kill, () => stopLocal(dir)]) {
     await stop();
-    expect(await startLocal(dir, "", options)).toEqual(first);
+    expect(await startLocal(dir, "", options)).toEqual({
+      ...first,
+      console: expect.stringContaining("#token="),
+    });
     expect(await cluster.call("/kept")).toMatchObject({ status: 200, text: "rotated" });
   }
 

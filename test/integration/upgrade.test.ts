@@ -29,6 +29,7 @@ import {
   Services,
 } from "../../src/kube/kinds.ts";
 import { clusterRef, refOf, secretValue } from "../../src/kube/objects.ts";
+import { CHROMIUM, openPage, startConsole } from "../support/browser.ts";
 import { startLocal, stopLocal, TestCluster } from "../support/cluster.ts";
 import { scratch } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
@@ -230,6 +231,12 @@ test("no window closes while Fission's executor runs, and its pods are counted w
       hasMaster: false,
     },
   ]);
+  if (CHROMIUM) {
+    const page = await openPage(await startConsole(cluster)());
+    await page.getByRole("link", { name: "Upgrade" }).click();
+    await page.getByText("0 of 6 windows have closed").waitFor();
+    expect(await page.getByRole("row", { name: "drains" }).textContent()).toMatch(/^drains2present.*open/);
+  }
   for (const command of ["cycle", "finish --force"])
     expect((await cluster.tryClad(`upgrade ${command}`)).stderr).toContain(
       "Fission's executor is still running",

@@ -1,7 +1,8 @@
-import { appendFile, rm } from "node:fs/promises";
+import { appendFile, readFile, rm, writeFile } from "node:fs/promises";
 import { join, relative } from "node:path";
-import { messageOf, UserError } from "../../base/errors.ts";
+import { ignoreMissing, messageOf, UserError } from "../../base/errors.ts";
 import { MINUTE, poll, terminationSignal } from "../../base/time.ts";
+import type { KubeClient } from "../../kube/client.ts";
 import { defaultClusterDir, packaged } from "../../local/places.ts";
 import { shellQuote } from "../../local/shell-env.ts";
 import { canonicalDir, findRunning, readState, type Summary } from "../../local/state.ts";
@@ -14,8 +15,25 @@ import { note, print } from "../support/terminal.ts";
 
 const DIR = { dir: text("where the cluster keeps its state (default ~/.local/state/cladding/local)") };
 
-function describe(summary: Summary, detached: boolean): string {
+/** In the cluster's folder, which only its user may read. The summary is no place for it, since any user can ask for that. */
+const CONSOLE_LINK = "console-link";
+
+async function serveConsole(dir: string, kube: KubeClient, signal: AbortSignal): Promise<void> {
+  const { startConsole } = await import("../console/server.ts");
+  const onLink = (url: string) => writeFile(join(dir, CONSOLE_LINK), url, { mode: 0o600 });
+  await startConsole({ kube, namespace: "default" }, { signal, onLink });
+}
+
+function describe(summary: Summary & { console?: string }, detached: boolean): string {
   const { dir, env, examples, notes, router, storage, mcp, kubeconfig, kubectl } = summary;
+  const places = {
+    ...(summary.console && { console: summary.console }),
+    router,
+    storage,
+    ...(mcp && { mcp }),
+    kubeconfig,
+    kubectl,
+  };
   const indent = (lines: string[]) => lines.map((line) => `  ${line}`).join("\n");
   const hello = shellQuote(relative(process.cwd(), packaged("examples/hello.js")));
   const tour = [
@@ -29,7 +47,7 @@ function describe(summary: Summary, detached: boolean): string {
   const down = `clad local down${dir === defaultClusterDir() ? "" : ` --dir ${shellQuote(dir)}`}`;
   return [
     "\nCladding is running.",
-    indent(table(Object.entries({ router, storage, ...(mcp && { mcp }), kubeconfig, kubectl })).split("\n")),
+    indent(table(Object.entries(places)).split("\n")),
     `Try this${detached ? "" : " in another terminal"}. The first line sets KUBECONFIG and ROUTER, and puts clad and kubectl on PATH.`,
     indent(tour),
     "Functions run as processes of your user: this cluster does not isolate code.",
@@ -57,7 +75,9 @@ const up = action({
     );
     if (flags.port === 0 || (flags.port ?? 1) > 65535)
       throw new UserError("--port must be between 1 and 65535.");
-    const show = async (summary: Summary, detached: boolean) => {
+    const show = async (shared: Summary, detached: boolean) => {
+      const link = await readFile(join(dir, CONSOLE_LINK), "utf8").catch(ignoreMissing);
+      const summary = { ...shared, console: link };
       if (!(await printData(summary, flags.output))) print(describe(summary, detached));
     };
 
@@ -85,6 +105,7 @@ const up = action({
           routerPort: flags.port,
           propagationNamespaces,
           progress,
+          alongside: (kube, signal) => serveConsole(dir, kube, signal),
           onReady,
         },
         stop,

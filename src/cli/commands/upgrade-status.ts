@@ -44,7 +44,9 @@ export const status = action({
   flags: OUTPUT,
   async run({ output }, session) {
     const { kube } = await session.connect();
-    const report = await TakeoverState.use(kube, (state) => statusOf(state, session.options.namespace));
+    const report = await TakeoverState.use(kube, (state) =>
+      statusOf(state, state.chosen(session.options.namespace)),
+    );
     if (await printData(report, output)) return;
 
     const { takeover, components, namespaces, next } = report;
@@ -60,7 +62,7 @@ export const status = action({
   },
 });
 
-async function statusOf(state: TakeoverState, only: string | undefined): Promise<UpgradeStatus> {
+export async function statusOf(state: TakeoverState, tenants: string[]): Promise<UpgradeStatus> {
   const fetcher = await currentFetcher(state.kube, state.controlPlane);
   const { takeover = null } = state;
   const components = HANDOVER.map((name) => {
@@ -72,9 +74,7 @@ async function statusOf(state: TakeoverState, only: string | undefined): Promise
   const unprovisioned = state
     .tenants()
     .filter((tenant) => state.windowOf(tenant) === "open" && awaitsProvisioning(tenant, state));
-  const namespaces = await forEachTenant(state.chosen(only), (tenant) =>
-    namespacesOf(tenant, state, fetcher),
-  );
+  const namespaces = await forEachTenant(tenants, (tenant) => namespacesOf(tenant, state, fetcher));
   const report = { takeover, components, unprovisioned, namespaces: namespaces.flat() };
   return { ...report, next: nextStep(report, state) };
 }
@@ -129,7 +129,7 @@ function nextStep(
     : `Every window is closed. Run "clad upgrade finish", which rotates the master key. ${exposure}`;
 }
 
-function headline({ from, finishedAt }: TakeoverRecord): string {
+export function headline({ from, finishedAt }: TakeoverRecord): string {
   const fission = `Fission ${from.version} (${from.mode})`;
   return finishedAt
     ? `Took over from ${fission}; finished at ${finishedAt}.`

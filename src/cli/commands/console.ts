@@ -1,0 +1,21 @@
+import { terminationSignal, whenAborted } from "../../base/time.ts";
+import { action, port } from "../support/flags.ts";
+import { note, print } from "../support/terminal.ts";
+
+export const consoleCommand = action({
+  names: ["console"],
+  summary: "serve a web page on loopback that shows what your kubeconfig may see",
+  flags: { port: port("the port to serve it on (default: a free one)") },
+  async run(flags, session) {
+    const connection = await session.connect();
+    // So that a wrong kubeconfig is an error here, and not on the page.
+    await connection.kube.json({ target: "/apis/fission.io/v1" });
+    const { startConsole } = await import("../console/server.ts");
+    const signal = terminationSignal();
+    note(
+      "Each link opens the console in one browser, and a new one follows when it is used. Stop with Ctrl-C.",
+    );
+    await startConsole(connection, { port: flags.port, signal, onLink: print });
+    await whenAborted(signal);
+  },
+});

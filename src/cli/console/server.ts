@@ -1,0 +1,116 @@
+/** Serves the console's page, and answers its questions with the user's own kubeconfig. */
+import { readFile } from "node:fs/promises";
+import type { IncomingMessage, ServerResponse } from "node:http";
+import { isRecord, parseJson } from "../../base/data.ts";
+import { bodyOf, HttpError, listen, routes, sendJson, type Handler } from "../../base/http-server.ts";
+import { silentLogger } from "../../base/log.ts";
+import { KIB, MIB, readAll } from "../../base/streams.ts";
+import { onAbort } from "../../base/time.ts";
+import type { Questions } from "../../console/views.ts";
+import { LOOPBACK } from "../../kube/network.ts";
+import { packaged } from "../../local/places.ts";
+import { explain } from "../support/explain.ts";
+import { checkedName, type Connection } from "../support/session.ts";
+import { Door } from "./door.ts";
+import { linksView, upgradeView } from "./install-views.ts";
+import { buildLogView, callView, logView, tenantView } from "./tenant-view.ts";
+import { TenantsView } from "./tenants-view.ts";
+
+export interface ConsoleOptions {
+  port?: number;
+  signal: AbortSignal;
+  /** Given the link that opens the console, at the start and whenever the last one has been used. */
+  onLink: (url: string) => void | Promise<void>;
+}
+
+type Answers = {
+  [Name in keyof Questions]: (field: (name: string) => string) => Promise<Questions[Name]["answer"]>;
+};
+
+const PAGE = `<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="color-scheme" content="light dark">
+<title>Cladding</title>
+<link rel="icon" href="data:,">
+<script type="module" src="/page.js"></script>
+<noscript>The console needs JavaScript.</noscript>
+`;
+
+const HEADERS = new Map([
+  [
+    "content-security-policy",
+    "default-src 'none'; script-src 'self'; connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+  ],
+  ["cache-control", "no-store"],
+  ["referrer-policy", "no-referrer"],
+  ["x-content-type-options", "nosniff"],
+]);
+
+export async function startConsole(connection: Connection, { port = 0, signal, onLink }: ConsoleOptions) {
+  const door = new Door();
+  const script = await readFile(packaged("dist/console-page.js"));
+  const file =
+    (type: string, content: string | Buffer): Handler =>
+    (_, response) =>
+      void response.writeHead(200, { "content-type": `${type}; charset=utf-8` }).end(content);
+  const announce = () => onLink(`http://${LOOPBACK}:${listener.port}/#token=${door.token}`);
+
+  const questions = Object.entries(answersFor(connection, signal)).map(
+    ([name, answer]): [string, Handler] => [
+      `POST /api/${name}`,
+      async (request, response) => {
+        door.admit(request.headers.authorization);
+        const field = await fieldsOf(request, MIB);
+        try {
+          sendJson(response, 200, await answer(field));
+        } catch (error) {
+          throw new HttpError(422, explain(error));
+        }
+      },
+    ],
+  );
+  const dispatch = routes({
+    "GET /": file("text/html", PAGE),
+    "GET /page.js": file("text/javascript", script),
+    async "POST /session"(request, response) {
+      const key = door.redeem((await fieldsOf(request, KIB))("token"));
+      await announce();
+      sendJson(response, 200, key);
+    },
+    ...Object.fromEntries(questions),
+  });
+
+  const handle = (request: IncomingMessage, response: ServerResponse) =>
+    dispatch(request, response.setHeaders(HEADERS));
+  const listener = await listen({ host: LOOPBACK, port }, handle, silentLogger);
+  onAbort(signal, () => void listener.close(0));
+  await announce();
+}
+
+function answersFor(connection: Connection, signal: AbortSignal): Answers {
+  const tenants = new TenantsView(connection, signal);
+  const within = (tenant: string) => ({ kube: connection.kube, namespace: checkedName(tenant, "tenant") });
+  return {
+    tenants: (field) => tenants.page(field("filter"), Number(field("page")) || 0),
+    tenant: async (field) => tenantView(within(field("tenant")), await tenants.one(field("tenant"))),
+    log: (field) => logView(within(field("tenant")), field("name")),
+    buildLog: (field) => buildLogView(within(field("tenant")), field("name")),
+    call: (field) =>
+      callView(within(field("tenant")), {
+        name: field("name"),
+        method: field("method"),
+        subpath: field("path"),
+        body: field("body") || undefined,
+      }),
+    links: () => linksView(connection),
+    upgrade: () => upgradeView(connection),
+  };
+}
+
+async function fieldsOf(request: IncomingMessage, limit: number): Promise<(name: string) => string> {
+  const body = parseJson(await readAll(bodyOf(request), limit));
+  if (!isRecord(body)) throw new HttpError(400, "The body must be a JSON object.");
+  return (name) => (typeof body[name] === "string" ? body[name] : "");
+}

@@ -1,0 +1,107 @@
+/** One tenant's page. What the user may not read is left out, with a note. */
+import { stripVTControlCharacters } from "node:util";
+import { LATENCY_BOUNDS } from "../../api/activity.ts";
+import { executorTypeOf, hasContent } from "../../api/defaults.ts";
+import { executorOf, functionsIn, isReady, stateOf, type FunctionPod } from "../../api/function-pods.ts";
+import { Functions, HttpTriggers, Packages } from "../../api/kinds.ts";
+import { HTTP_METHODS, Label } from "../../api/names.ts";
+import { trimPackage } from "../../api/packages.ts";
+import { UserError } from "../../base/errors.ts";
+import { KIB } from "../../base/streams.ts";
+import type { CallResult, Row, TenantPage, TenantRow } from "../../console/views.ts";
+import { currentCondition, type HasConditions } from "../../kube/conditions.ts";
+import type { Stored } from "../../kube/objects.ts";
+import { ROUTES } from "../commands/route.ts";
+import { callFunction, type FunctionCall } from "../support/call.ts";
+import { explain } from "../support/explain.ts";
+import { recentLog } from "../support/function-logs.ts";
+import { podNamespaces } from "../support/install.ts";
+import { listObjects, listPods, mustGet } from "../support/objects.ts";
+import type { Connection } from "../support/session.ts";
+import { askActivity } from "../support/use.ts";
+
+const LOG_LINES = 200;
+const SHOWN_ANSWER = 256 * KIB;
+
+export async function tenantView(connection: Connection, row: TenantRow | undefined): Promise<TenantPage> {
+  const { kube, namespace } = connection;
+  // If this is forbidden, there is no page.
+  const functions = await listObjects(connection, Functions);
+  const notes: string[] = [];
+  const orNote = <T>(what: string, read: Promise<T>) =>
+    read.catch((error: unknown) => void notes.push(`${what} are not shown. ${explain(error)}`));
+  const [routes = [], packages, pods = [], activity] = await Promise.all([
+    orNote("Routes", listObjects(connection, HttpTriggers)),
+    orNote("Builds", kube.list(Packages, { namespace }, { trim: trimPackage })),
+    orNote("Pods", listPods(connection, { labelSelector: Label.executorType })),
+    orNote("Charts", askActivity(connection, namespace)),
+  ]);
+
+  return {
+    conditions: row?.conditions ?? [],
+    budgets: row?.budgets ?? [],
+    functions: functions.map((fn) => rowOf(fn, [fn.spec.environment.name, executorTypeOf(fn)])),
+    routes: routes.map((route) =>
+      rowOf(
+        route,
+        Object.values(ROUTES.columns).map((cell) => cell(route)),
+      ),
+    ),
+    builds: (packages?.items ?? [])
+      .filter(({ spec }) => hasContent(spec.source))
+      .map((pkg) => rowOf(pkg, [pkg.spec.environment.name, pkg.status?.buildstatus])),
+    pods: pods.map(podRow),
+    activity: activity && { at: Date.now(), bounds: LATENCY_BOUNDS, functions: activity.functions },
+    notes: notes.sort(),
+  };
+}
+
+function rowOf(object: Stored<HasConditions>, cells: (string | number | undefined)[]): Row {
+  const waiting = { status: "Unknown", reason: "Pending", message: "" } as const;
+  return {
+    name: object.metadata.name,
+    cells: cells.map((cell) => String(cell ?? "")),
+    state: currentCondition(object, "Ready") ?? waiting,
+  };
+}
+
+function podRow(pod: FunctionPod): Row {
+  const isBuilder = executorOf(pod) === "builder";
+  const reason = isBuilder ? "builder" : stateOf(pod);
+  const trouble = pod.status?.containerStatuses?.find(({ state }) => state?.waiting)?.state?.waiting;
+  const functions = functionsIn(pod).map(({ name }) => name);
+  return {
+    name: pod.metadata.name,
+    cells: [functions.join(", "), pod.metadata.labels?.[Label.environmentName] ?? ""],
+    state: {
+      status: isReady(pod) && ["builder", "warm", "serving"].includes(reason) ? "True" : "Unknown",
+      reason: trouble?.reason ?? reason,
+      message: trouble?.message ?? "",
+    },
+  };
+}
+
+export async function logView(connection: Connection, name: string): Promise<string> {
+  const namespaces = await podNamespaces(connection);
+  const entries = await recentLog(connection.kube, { namespaces, name, tailLines: LOG_LINES });
+  return entries?.map(({ time, text }) => `${time.slice(11, 19)}  ${text}`).join("\n") ?? "";
+}
+
+export async function buildLogView(connection: Connection, name: string): Promise<string> {
+  return stripVTControlCharacters((await mustGet(connection, Packages, name)).status?.buildlog ?? "");
+}
+
+export async function callView(connection: Connection, call: FunctionCall): Promise<CallResult> {
+  if (!HTTP_METHODS.some((method) => method === call.method))
+    throw new UserError(`Choose a method from ${HTTP_METHODS.join(", ")}.`);
+  return callFunction(connection, call, async ({ status, headers, body }) => {
+    const chunks: Buffer[] = [];
+    let size = 0;
+    for await (const chunk of body as AsyncIterable<Buffer>) {
+      chunks.push(chunk);
+      if ((size += chunk.length) > SHOWN_ANSWER) break;
+    }
+    const text = Buffer.concat(chunks).toString("utf8", 0, SHOWN_ANSWER);
+    return { status, type: headers["content-type"] ?? "", text, isCut: size > SHOWN_ANSWER };
+  });
+}

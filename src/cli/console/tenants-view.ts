@@ -1,0 +1,110 @@
+import { FissionTenants, type FissionTenant } from "../../api/kinds.ts";
+import { BUDGETS, governing } from "../../api/tenants.ts";
+import { groupBy } from "../../base/data.ts";
+import { messageOf } from "../../base/errors.ts";
+import { silentLogger } from "../../base/log.ts";
+import type { BudgetView, TenantRow, TenantsPage } from "../../console/views.ts";
+import { hasStatus } from "../../kube/client.ts";
+import { CLUSTER_SCOPE, Informer } from "../../kube/informer.ts";
+import type { Stored } from "../../kube/objects.ts";
+import { findControlPlane, reachController } from "../support/install.ts";
+import { requireTenant } from "../support/objects.ts";
+import type { Connection } from "../support/session.ts";
+import { forEachTenant } from "../support/takeover-state.ts";
+import { amountOf, askUse } from "../support/use.ts";
+
+/** Budget use takes a question to every component, so it is asked only for the tenants on show. */
+const PAGE_SIZE = 20;
+
+const ONLY_OWN = "You may not list tenants, so this is the one of your kubeconfig or of -n.";
+
+/** The tenants, from a watch that begins with the first question. Those that need someone come first. */
+export class TenantsView {
+  readonly #connection: Connection;
+  readonly #tenants: Informer<FissionTenant>;
+
+  constructor(connection: Connection, signal: AbortSignal) {
+    this.#connection = connection;
+    this.#tenants = new Informer({ kube: connection.kube, kind: FissionTenants, log: silentLogger, signal });
+  }
+
+  async page(filter: string, wanted: number): Promise<TenantsPage> {
+    const all = await this.#rows();
+    if (!all) {
+      await requireTenant(this.#connection);
+      const rows = [{ name: this.#connection.namespace, conditions: [], budgets: [] }];
+      return { total: 1, troubled: 0, page: 0, pages: 1, rows, notes: [ONLY_OWN] };
+    }
+    const troubled = all.filter(isTroubled);
+    const matching = [...troubled, ...all.filter((row) => !isTroubled(row))].filter(({ name }) =>
+      name.includes(filter.trim().toLowerCase()),
+    );
+    const pages = Math.max(Math.ceil(matching.length / PAGE_SIZE), 1);
+    const page = Math.min(Math.max(Math.floor(wanted), 0), pages - 1);
+    const rows = matching.slice(page * PAGE_SIZE, (page + 1) * PAGE_SIZE);
+    return {
+      total: all.length,
+      troubled: troubled.length,
+      page,
+      pages,
+      rows,
+      notes: await this.#addUse(rows),
+    };
+  }
+
+  /** Absent for one whom the user may not see among the tenants. */
+  async one(name: string): Promise<TenantRow | undefined> {
+    const row = (await this.#rows())?.find((each) => each.name === name);
+    if (row) await this.#addUse([row]);
+    return row;
+  }
+
+  async #rows(): Promise<TenantRow[] | undefined> {
+    await this.#tenants.open(CLUSTER_SCOPE).whenSynced(Boolean);
+    const error = this.#tenants.errorIn(CLUSTER_SCOPE);
+    if (hasStatus(error, 403)) return undefined;
+    if (error instanceof Error) throw error;
+    const claims = groupBy(this.#tenants.all(), ({ spec }) => spec.namespace);
+    return [...claims.keys()].sort().map((name) => rowOf(name, governing(claims.get(name) ?? [])));
+  }
+
+  /** Gives what there is to say about those whose use is unknown. */
+  async #addUse(rows: TenantRow[]): Promise<string[]> {
+    const { kube } = this.#connection;
+    const byName = new Map(rows.map((row) => [row.name, row]));
+    try {
+      const controller = await reachController(kube, await findControlPlane(kube));
+      const failures = await forEachTenant([...byName.keys()], async (name) => {
+        const row = byName.get(name);
+        return askUse(controller, name).then(
+          (use) => void (row && (row.budgets = budgetsOf(use))),
+          messageOf,
+        );
+      });
+      return [...new Set(failures)].flatMap((cause) =>
+        cause ? `Some budget use is not shown: ${cause}` : [],
+      );
+    } catch (error) {
+      return [`Budget use is not shown: ${messageOf(error)}`];
+    }
+  }
+}
+
+function rowOf(name: string, tenant: Stored<FissionTenant> | undefined): TenantRow {
+  return { name, conditions: tenant?.status?.conditions ?? [], budgets: [] };
+}
+
+function isTroubled({ conditions }: TenantRow): boolean {
+  return conditions.length === 0 || conditions.some(({ status }) => status !== "True");
+}
+
+function budgetsOf({ budget, use }: Awaited<ReturnType<typeof askUse>>): BudgetView[] {
+  return BUDGETS.map((name) => {
+    const [used = 0, limit] = [use[name], budget[name]];
+    return {
+      name,
+      used: amountOf(name, used),
+      ...(limit !== undefined && { limit: amountOf(name, limit), share: limit > 0 ? used / limit : 1 }),
+    };
+  });
+}

@@ -1,0 +1,61 @@
+import { useState } from "preact/hooks";
+import type { CallResult } from "../views.ts";
+import { ask, textOf } from "./api.ts";
+import { Card } from "./parts.tsx";
+
+export function CallBox({ tenant, name }: { tenant: string; name: string }) {
+  const [call, setCall] = useState<{ isBusy?: true; result?: CallResult; error?: string }>({});
+  const send = async (form: HTMLFormElement) => {
+    const data = new FormData(form);
+    const [method = "", path = "", body = ""] = ["method", "path", "body"].map(
+      (key) => data.get(key) as string,
+    );
+    setCall({ isBusy: true });
+    try {
+      setCall({ result: await ask("call", { tenant, name, method, path, body }) });
+    } catch (error) {
+      setCall({ error: textOf(error) });
+    }
+  };
+  const { isBusy, result, error } = call;
+
+  return (
+    <Card title="Call">
+      <form
+        onSubmit={(event) => {
+          event.preventDefault();
+          if (!isBusy) void send(event.currentTarget);
+        }}
+      >
+        <select name="method" aria-label="Method">
+          {["GET", "POST", "PUT", "PATCH", "DELETE"].map((method) => (
+            <option>{method}</option>
+          ))}
+        </select>
+        <input name="path" aria-label="Path and query" placeholder="/path?query" />
+        <button class="primary" aria-disabled={isBusy}>
+          Send
+        </button>
+        <textarea name="body" aria-label="Body" placeholder="Body" rows={2} />
+      </form>
+      <div aria-live="polite">
+        {isBusy && <p class="quiet">Waiting for the answer…</p>}
+        {error && <p role="alert">{error}</p>}
+        {result && (
+          <>
+            <p>
+              <b class={result.status < 400 ? "good" : "bad"}>{result.status}</b>{" "}
+              <span class="quiet">
+                {result.type}
+                {result.isCut && " (only the beginning is shown)"}
+              </span>
+            </p>
+            <pre tabIndex={0} aria-label="Answer">
+              {result.text}
+            </pre>
+          </>
+        )}
+      </div>
+    </Card>
+  );
+}

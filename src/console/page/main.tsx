@@ -1,0 +1,65 @@
+import { render } from "preact";
+import { useEffect, useRef, useState } from "preact/hooks";
+import { enter } from "./api.ts";
+import { Links } from "./links.tsx";
+import styles from "./styles.css";
+import { Tenant } from "./tenant.tsx";
+import { Tenants } from "./tenants.tsx";
+import { Upgrade } from "./upgrade.tsx";
+
+const SECTIONS = { tenants: "Tenants", secrets: "Secrets", upgrade: "Upgrade" };
+
+/** `#/tenants/NAME/functions/NAME`, in parts. Kubernetes' names need no escaping. */
+const place = () => location.hash.split("/").slice(1);
+
+function App() {
+  const [[section = "tenants", tenant, kind, name], setPlace] = useState(place);
+  const main = useRef<HTMLElement>(null);
+  useEffect(() => {
+    // A new link may be pasted into a tab that is open.
+    addEventListener("hashchange", () =>
+      location.hash.startsWith("#token=") ? location.reload() : setPlace(place()),
+    );
+  }, []);
+  useEffect(() => {
+    document.title = `${tenant ?? section} · Cladding`;
+    main.current?.focus({ preventScroll: true });
+  }, [section, tenant]);
+
+  return (
+    <>
+      <header>
+        <strong>Cladding</strong>
+        <nav aria-label="Sections">
+          {Object.entries(SECTIONS).map(([key, title]) => (
+            <a href={`#/${key}`} aria-current={key === section ? "page" : undefined}>
+              {title}
+            </a>
+          ))}
+        </nav>
+      </header>
+      <main ref={main} tabIndex={-1}>
+        {section === "secrets" ? (
+          <Links />
+        ) : section === "upgrade" ? (
+          <Upgrade />
+        ) : tenant ? (
+          <Tenant
+            key={tenant}
+            tenant={tenant}
+            fn={kind === "functions" ? name : undefined}
+            build={kind === "builds" ? name : undefined}
+          />
+        ) : (
+          <Tenants />
+        )}
+      </main>
+    </>
+  );
+}
+
+const sheet = new CSSStyleSheet();
+sheet.replaceSync(styles);
+document.adoptedStyleSheets = [sheet];
+await enter();
+render(<App />, document.body);

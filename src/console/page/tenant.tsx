@@ -1,0 +1,87 @@
+import { useEffect, useState } from "preact/hooks";
+import { pointsOf } from "../series.ts";
+import type { Sample } from "../views.ts";
+import { useLive } from "./api.ts";
+import { CallBox } from "./call-box.tsx";
+import { Charts, WINDOW_MS } from "./charts.tsx";
+import { Log } from "./log.tsx";
+import { Budget, budgetTitle, Remarks, Status, Table } from "./parts.tsx";
+
+export function Tenant({ tenant, fn, build }: { tenant: string; fn?: string; build?: string }) {
+  const live = useLive("tenant", { tenant }, 2000);
+  const { answer: page } = live;
+  const [samples, setSamples] = useState<Sample[]>([]);
+  useEffect(() => {
+    const latest = page?.activity;
+    if (latest) setSamples((all) => [...all.filter(({ at }) => at > latest.at - WINDOW_MS), latest]);
+  }, [page]);
+  const here = `#/tenants/${tenant}`;
+
+  return (
+    <>
+      <div class="title">
+        <h1>
+          {(fn ?? build) ? (
+            <>
+              <a href={here}>{tenant}</a> / {fn ?? build}
+            </>
+          ) : (
+            tenant
+          )}
+        </h1>
+        <div class="conditions">
+          {page?.conditions.map((condition) => (
+            <Status state={condition} label={condition.type} />
+          ))}
+        </div>
+      </div>
+      <Remarks {...live} notes={page?.notes} />
+      {page && (
+        <>
+          {page.activity && <Charts points={pointsOf(samples, fn)} />}
+          {fn && (
+            <div class="pair" key={fn}>
+              <CallBox tenant={tenant} name={fn} />
+              <Log of="log" tenant={tenant} name={fn} />
+            </div>
+          )}
+          {build && <Log key={build} of="buildLog" tenant={tenant} name={build} />}
+          <div class="pair">
+            <Table
+              title="Functions"
+              columns={["Name", "Environment", "Executor", "State"]}
+              rows={page.functions}
+              linkTo={(name) => `${here}/functions/${name}`}
+              chosen={fn}
+            />
+            <Table
+              title="Routes"
+              columns={["Name", "Methods", "Path", "Function", "State"]}
+              rows={page.routes}
+            />
+            <Table title="Pods" columns={["Name", "Function", "Environment", "State"]} rows={page.pods} />
+            <Table
+              title="Builds"
+              columns={["Package", "Environment", "Build", "State"]}
+              rows={page.builds}
+              linkTo={(name) => `${here}/builds/${name}`}
+              chosen={build}
+            />
+          </div>
+          {page.budgets.length > 0 && (
+            <dl class="card budgets" aria-label="Budget use">
+              {page.budgets.map((budget) => (
+                <div>
+                  <dt>{budgetTitle(budget.name)}</dt>
+                  <dd>
+                    <Budget budget={budget} />
+                  </dd>
+                </div>
+              ))}
+            </dl>
+          )}
+        </>
+      )}
+    </>
+  );
+}

@@ -1,0 +1,89 @@
+import { useState } from "preact/hooks";
+import type { TenantRow } from "../views.ts";
+import { useLive } from "./api.ts";
+import { Budget, budgetTitle, Head, Remarks, Status } from "./parts.tsx";
+
+export function Tenants() {
+  const [filter, setFilter] = useState("");
+  const [wanted, setWanted] = useState(0);
+  const live = useLive("tenants", { filter, page: String(wanted) }, 4000);
+  const { rows = [], total = 0, troubled = 0, page = 0, pages = 1, notes } = live.answer ?? {};
+  const budgets = rows.find((row) => row.budgets.length > 0)?.budgets.map(({ name }) => name) ?? [];
+
+  return (
+    <>
+      <div class="title">
+        <h1>Tenants</h1>
+        {live.answer && (
+          <span class="quiet">
+            {total} in all{troubled > 0 && `, ${troubled} to look at`}
+          </span>
+        )}
+        <input
+          type="search"
+          aria-label="Filter by name"
+          placeholder="Filter by name"
+          onInput={({ currentTarget }) => {
+            setFilter(currentTarget.value);
+            setWanted(0);
+          }}
+        />
+      </div>
+      <Remarks {...live} notes={notes} />
+      {live.answer && (
+        <div class="card">
+          <table>
+            <Head columns={["Tenant", "State", ...budgets.map(budgetTitle)]} />
+            <tbody>
+              {rows.map((row) => (
+                <tr key={row.name}>
+                  <th scope="row">
+                    <a href={`#/tenants/${row.name}`}>{row.name}</a>
+                  </th>
+                  <td>
+                    <Summary {...row} />
+                  </td>
+                  {budgets.map((_, i) => (
+                    <td>{row.budgets[i] && <Budget budget={row.budgets[i]} />}</td>
+                  ))}
+                </tr>
+              ))}
+            </tbody>
+          </table>
+          {rows.length === 0 && (
+            <p class="quiet">
+              {total > 0 ? "No name matches." : 'Add one with "clad tenant enable -n NAME".'}
+            </p>
+          )}
+        </div>
+      )}
+      {pages > 1 && (
+        <nav class="pages" aria-label="Pages">
+          <button aria-disabled={page === 0} onClick={() => setWanted(Math.max(page - 1, 0))}>
+            Previous
+          </button>
+          <span>
+            Page {page + 1} of {pages}
+          </span>
+          <button aria-disabled={page === pages - 1} onClick={() => setWanted(Math.min(page + 1, pages - 1))}>
+            Next
+          </button>
+        </nav>
+      )}
+    </>
+  );
+}
+
+/** Whether it is served, and otherwise or besides, the first thing that is wrong. */
+function Summary({ conditions }: TenantRow) {
+  const ready = conditions.find(({ type }) => type === "Ready");
+  const other = conditions.find(({ status }) => status !== "True");
+  if (!ready) return <span class="quiet">Not known</span>;
+  if (ready.status !== "True") return <Status state={ready} />;
+  return (
+    <>
+      <Status state={ready} label="Ready" />
+      {other && <Status state={other} />}
+    </>
+  );
+}

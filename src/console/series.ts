@@ -1,0 +1,53 @@
+/** Turns running counts into what the charts show. */
+import type { Counts, Sample } from "./views.ts";
+
+export interface Point {
+  at: number;
+  callsPerSecond: number;
+  errorsPerSecond: number;
+  coldStarts: number;
+  /** Absent where there was no call. */
+  p95Ms?: number;
+}
+
+/** One for each sample after the first: of one function, or without a name of all. */
+export function pointsOf(samples: Sample[], name?: string): Point[] {
+  const totals = samples.map(({ at, bounds, functions }) => {
+    const chosen = functions.filter((each) => name === undefined || each.name === name);
+    const sum = (count: (each: Counts) => number) => chosen.reduce((total, each) => total + count(each), 0);
+    return {
+      at,
+      bounds,
+      calls: sum(({ calls }) => calls),
+      errors: sum(({ errors }) => errors),
+      coldStarts: sum(({ coldStarts }) => coldStarts),
+      latency: bounds.map((_, i) => sum(({ latency }) => latency[i] ?? 0)),
+    };
+  });
+  return totals.flatMap((now, i) => {
+    const before = totals[i - 1];
+    if (!before || now.at <= before.at) return [];
+    // A count falls when a component restarts, or when a pod has not answered.
+    const growth = (a: number, b = 0) => Math.max(a - b, 0);
+    const seconds = (now.at - before.at) / 1000;
+    const latency = now.latency.map((calls, bucket) => growth(calls, before.latency[bucket]));
+    return {
+      at: now.at,
+      callsPerSecond: growth(now.calls, before.calls) / seconds,
+      errorsPerSecond: growth(now.errors, before.errors) / seconds,
+      coldStarts: growth(now.coldStarts, before.coldStarts),
+      p95Ms: quantileMs(0.95, latency, now.bounds),
+    };
+  });
+}
+
+/** Calls are taken to be spread evenly within a bucket. */
+function quantileMs(share: number, buckets: number[], bounds: number[]): number | undefined {
+  let rank = share * buckets.reduce((sum, calls) => sum + calls, 0);
+  for (const [i, calls] of buckets.entries()) {
+    const [from = 0, to = 0] = [bounds[i - 1], bounds[i]];
+    if (calls > 0 && rank <= calls) return 1000 * (from + ((to - from) * rank) / calls);
+    rank -= calls;
+  }
+  return undefined;
+}

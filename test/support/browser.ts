@@ -1,0 +1,38 @@
+import { spawn } from "node:child_process";
+import { createInterface } from "node:readline";
+import { chromium, type Page } from "playwright-core";
+import { expect, onTestFinished } from "vitest";
+import { MINUTE } from "../../src/base/time.ts";
+import { onPath } from "../../src/local/places.ts";
+import type { TestCluster } from "./cluster.ts";
+import { CLAD, words } from "./commands.ts";
+
+export const CHROMIUM = process.env.CHROMIUM_PROGRAM ?? (await onPath("chromium"))[0];
+
+/** A new browser for this test, which fails if a page's script throws or its policy refuses something. */
+export async function openPage(url: string): Promise<Page> {
+  const browser = await chromium.launch({ executablePath: CHROMIUM, args: ["--disable-quic"] });
+  const page = await browser.newPage({ viewport: { width: 1280, height: 800 } });
+  const complaints: string[] = [];
+  page.on("pageerror", ({ message }) => complaints.push(message));
+  page.on("console", (line) => line.text().includes("Content Security") && complaints.push(line.text()));
+  page.setDefaultTimeout(Number(process.env.TEST_PATIENCE_MS ?? 2 * MINUTE));
+  onTestFinished(async () => {
+    await browser.close();
+    expect(complaints).toEqual([]);
+  });
+  await page.goto(url);
+  return page;
+}
+
+/** Runs `clad console` for this test, and gives the function that reads its next link. */
+export function startConsole(as: TestCluster, flags = ""): () => Promise<string> {
+  const [node = "", ...args] = [...CLAD, ...words(`console ${flags}`)];
+  const child = spawn(node, args, {
+    env: { ...process.env, ...as.env },
+    stdio: ["ignore", "pipe", "ignore"],
+  });
+  onTestFinished(() => void child.kill());
+  const lines = createInterface(child.stdout)[Symbol.asyncIterator]();
+  return async () => String((await lines.next()).value);
+}
