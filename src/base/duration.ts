@@ -9,6 +9,9 @@ const UNIT_MS: Record<string, number> = {
   h: 36e5,
 };
 
+/** Go's, at about 292 years. Much longer ones would lead to no date. */
+const LONGEST_MS = 2 ** 63 / 1e6;
+
 const PART = /(\d+(?:\.\d*)?|\.\d+)(ns|[uµμm]s|s|m|h)/g;
 
 /** A duration as Go writes it, such as `90s` or `1h30m`, in milliseconds. One below zero is not taken. */
@@ -17,5 +20,6 @@ export function parseDuration(text: string): number | undefined {
   const parts = [...text.matchAll(PART)];
   if (parts.length === 0 || parts.map(([part]) => part).join("") !== text.replace(/^\+/, ""))
     return undefined;
-  return parts.reduce((sum, [, amount, unit = ""]) => sum + Number(amount) * (UNIT_MS[unit] ?? 0), 0);
+  const ms = parts.reduce((sum, [, amount, unit = ""]) => sum + Number(amount) * (UNIT_MS[unit] ?? 0), 0);
+  return ms <= LONGEST_MS ? ms : undefined;
 }

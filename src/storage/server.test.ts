@@ -109,6 +109,7 @@ function storeSuite(newPlace: () => Place): void {
     ["shorter than stated", a, form("c"), 400],
     ["cut off", a, form("code").subarray(0, -10), 400],
     ["not a form", a, Buffer.from("code"), 400],
+    ["a form with no part", a, Buffer.from("--b--\r\n"), 400],
     ["too large", a, form("x".repeat(2000)), 413],
   ])("an upload that is %s leaves nothing", async (_, signer, body, status) => {
     const { post, place } = await storage({ uploadLimit: 1000 });

@@ -4,10 +4,12 @@ import { Busboy, type BusboyHeaders, type BusboyInstance } from "@fastify/busboy
 import { codeOf } from "../base/errors.ts";
 import { bodyOf, HttpError } from "../base/http-server.ts";
 import { limited, tapped, TooLargeError } from "../base/streams.ts";
+import { MINUTE } from "../base/time.ts";
 import { countSpent } from "./garbage.ts";
 import { StoreError, type Staged } from "./store.ts";
 
 const FIELD = "uploadfile";
+const FILE_BEGINS_WITHIN_MS = MINUTE;
 const MALFORMED = `Send the archive as the multipart/form-data field "${FIELD}".`;
 
 interface Reception {
@@ -40,8 +42,18 @@ export async function receiveUpload(
     staging.catch((error: Error) => parser.destroy(error));
   });
 
+  // The parser never finishes a form that closes before its first part, nor does it take all that follows.
+  const failUnlessBegun = () => {
+    if (!staging) parser.destroy(new Error("no file"));
+  };
+  const patience = setTimeout(failUnlessBegun, FILE_BEGINS_WITHIN_MS);
+  async function* body() {
+    yield* tapped(limited(bodyOf(request), limit), observe);
+    if (parser.writableLength === 0) failUnlessBegun();
+  }
+
   try {
-    await pipeline(tapped(limited(bodyOf(request), limit), observe), parser);
+    await pipeline(body(), parser).finally(() => clearTimeout(patience));
     if (!staging) throw new Error("no file");
     return await staging;
   } catch (error) {

@@ -1,5 +1,5 @@
 /** Reads and edits YAML as people save it, and remembers where each field stands. */
-import { readFile } from "node:fs/promises";
+import { readFile, stat } from "node:fs/promises";
 import { isDeepStrictEqual } from "node:util";
 import {
   isAlias,
@@ -9,13 +9,16 @@ import {
   isSeq,
   LineCounter,
   parseAllDocuments,
+  visit,
+  type Alias,
   type Document,
   type Pair,
   type Tags,
   type YAMLMap,
 } from "yaml";
 import { isRecord } from "../../base/data.ts";
-import { messageOf } from "../../base/errors.ts";
+import { messageOf, UserError } from "../../base/errors.ts";
+import { formatBytes, MIB } from "../../base/streams.ts";
 import type { Findings, Path, Source } from "./model.ts";
 
 export interface YamlFile {
@@ -33,7 +36,16 @@ export interface YamlItem extends Source {
   edit(before: object, after: object): void;
 }
 
+const LARGEST_FILE = 32 * MIB;
+
+/** Aliases of aliases multiply, so a few lines could stand for billions of values. */
+const MOST_ALIASED = 10_000;
+
 export async function readYaml(path: string, findings: Findings): Promise<YamlFile> {
+  if ((await stat(path)).size > LARGEST_FILE)
+    throw new UserError(
+      `${path} is larger than ${formatBytes(LARGEST_FILE)}. Split it, or list it in .specignore.`,
+    );
   const original = decode(await readFile(path));
   // Joined files have a byte order mark in the middle, and Fission ends a document at any row of dashes.
   const text = original
@@ -63,12 +75,15 @@ export async function readYaml(path: string, findings: Findings): Promise<YamlFi
     const pasted = error ? text.slice(document.range[0], document.range[2]).search(/(?<=^ *|:)\u00A0/m) : -1;
     if (pasted >= 0) return fail(document.range[0] + pasted, "It has a no-break space. Type a plain one");
     if (error) return fail(error.pos[0], error.message);
+    const loop = aliasInItsAnchor(document);
+    if (loop) return fail(loop.range?.[0] ?? 0, `The alias *${loop.source} is inside its own anchor`);
     try {
-      return membersOf(document.toJS()).map(([root, value]) =>
+      return membersOf(document.toJS({ maxAliasCount: MOST_ALIASED })).map(([root, value]) =>
         itemOf({ document, root, value, file: path, lineAt }),
       );
     } catch (error) {
-      return fail(document.range[0], messageOf(error));
+      const tooMany = `Its aliases stand for more than ${MOST_ALIASED} values. Write some of them out`;
+      return fail(document.range[0], messageOf(error).replace(/^Excessive alias count.*/, tooMany));
     }
   });
   const render = () => {
@@ -77,6 +92,19 @@ export async function readYaml(path: string, findings: Findings): Promise<YamlFi
     return original.includes("\r\n") ? joined.replaceAll("\n", "\r\n") : joined;
   };
   return { path, items, render };
+}
+
+function aliasInItsAnchor(document: Document): Alias | undefined {
+  let found: Alias | undefined;
+  visit(document, {
+    Alias(_, alias, ancestors) {
+      const isAround = (anchored: unknown) => ancestors.some((each) => each === anchored);
+      // Resolving searches the document, so it is left for those that have a namesake around them.
+      const namesakes = ancestors.filter((each) => isNode(each) && each.anchor === alias.source);
+      if (namesakes.length > 0 && isAround(alias.resolve(document))) found ??= alias;
+    },
+  });
+  return found;
 }
 
 /** Windows PowerShell's `>` writes UTF-16. */

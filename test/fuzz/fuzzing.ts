@@ -1,0 +1,59 @@
+/** `npm test` runs each property briefly, from a fixed seed. `npm run fuzz` gives each FUZZ_SECONDS and a new seed. */
+import fc from "fast-check";
+import { test } from "vitest";
+import { MINUTE, SECOND } from "../../src/base/time.ts";
+
+const seconds = Number(process.env.FUZZ_SECONDS ?? 0);
+const seed = Number(process.env.FUZZ_SEED ?? (seconds > 0 ? Date.now() : 1));
+const effort = seconds > 0 ? { numRuns: 1e9, interruptAfterTimeLimit: seconds * SECOND } : { numRuns: 200 };
+
+/** `prepare` runs once, and gives the check of one input. */
+export function fuzz<T>(name: string, inputs: fc.Arbitrary<T>, prepare: () => Check<T> | Promise<Check<T>>) {
+  test(name, { timeout: 2 * MINUTE + seconds * SECOND }, async () => {
+    const check = await prepare();
+    let running: unknown;
+    const property = fc.asyncProperty(inputs, async (input) => void (await (running = check(input))));
+    await fc.assert(property, { seed, ...effort });
+    // The time limit does not wait for the last input, whose server or folder is about to go.
+    await running;
+  });
+}
+
+type Check<T> = (input: T) => unknown;
+
+/** Text made of a grammar's own pieces gets much deeper into a parser than random text does. */
+export function textFrom(pieces: string[], maxLength = 12): fc.Arbitrary<string> {
+  const piece = fc.oneof(
+    { weight: 9, arbitrary: fc.constantFrom(...pieces) },
+    fc.string({ unit: "binary", maxLength: 2 }),
+  );
+  return fc.array(piece, { maxLength, size: "max" }).map((parts) => parts.join(""));
+}
+
+/** The sample with a few runs of bytes overwritten, inserted or cut out. */
+export function damaged(sample: Buffer, pieces: string[] = []): fc.Arbitrary<Buffer> {
+  const inserted = fc.oneof(
+    fc.uint8Array({ maxLength: 4 }).map((bytes) => Buffer.from(bytes)),
+    fc.constantFrom("\0\0", "\xff\xff\xff\xff", ...pieces).map((text) => Buffer.from(text, "latin1")),
+  );
+  const edit = fc.tuple(fc.noBias(fc.nat(sample.length)), inserted, fc.option(fc.nat(20), { freq: 2 }));
+  return fc
+    .array(edit, { minLength: 1, maxLength: 3 })
+    .map((edits) =>
+      edits.reduce(
+        (bytes: Buffer, [at, put, cut]) =>
+          Buffer.concat([bytes.subarray(0, at), put, bytes.subarray(at + (cut ?? put.length))]),
+        sample,
+      ),
+    );
+}
+
+/** `undefined` if the input was refused in the proper way. Any other error is a finding. */
+export function unlessRefused<T>(refusal: new (message: string) => Error, parse: () => T): T | undefined {
+  try {
+    return parse();
+  } catch (error) {
+    if (error instanceof refusal) return undefined;
+    throw error;
+  }
+}
