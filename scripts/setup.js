@@ -14,6 +14,9 @@ if (major < 20 || (major === 20 && minor < 19)) {
 
 const STAMP = "node_modules/.installed-lock";
 const lock = createHash("sha256").update(readFileSync("package-lock.json")).digest("hex");
+// npm has just installed them itself, as it does for a git URL.
+if (["install", "ci"].includes(process.env.npm_command ?? "") && existsSync("node_modules/esbuild"))
+  writeFileSync(STAMP, lock);
 if (!existsSync(STAMP) || readFileSync(STAMP, "utf8") !== lock) {
   console.error("Installing dependencies");
   const flags = ["--include=dev", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"];
