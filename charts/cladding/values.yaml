@@ -98,11 +98,13 @@ serviceMonitor:
   # The default is the release's.
   namespace: ""
   additionalServiceMonitorLabels: {}
+# The same, without a Service.
 podMonitor:
   enabled: false
   namespace: ""
   additionalPodMonitorLabels: {}
 
+# Our dashboard, as a ConfigMap.
 grafana:
   # Where Grafana's sidecar looks for dashboards.
   namespace: monitoring
