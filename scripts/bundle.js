@@ -122,8 +122,9 @@ export async function bundle() {
       },
     }),
   ]);
-  /** @type {{ path: string, contents: Uint8Array }[]} */
-  const files = results.flatMap(({ outputFiles }) => outputFiles);
+  const files = results.flatMap(({ outputFiles }) =>
+    outputFiles.map(({ path, contents }) => ({ path, contents })),
+  );
 
   await mkdir("dist", { recursive: true });
   const inputs = results.flatMap(({ metafile }) => Object.keys(metafile.inputs));
