@@ -63,6 +63,19 @@ const values = section({
   }).nullish(),
   podMonitor: section({ enabled: flag, namespace: text, additionalPodMonitorLabels: annotations }).nullish(),
   grafana: section({ namespace: text, dashboards: section({ enable: flag }).nullish() }).nullish(),
+  openTelemetry: section({
+    otlpCollectorEndpoint: text,
+    otlpInsecure: z.union([z.boolean(), z.enum(["true", "false"])]).nullish(),
+    otlpHeaders: text,
+    existingSecret: text,
+    tracesSampler: z
+      .string()
+      .regex(/^((parentbased_)?(always_on|always_off|traceidratio))?$/)
+      .nullish(),
+    tracesSamplingRate: z
+      .union([z.number().min(0).max(1), z.string().regex(/^(0?\.\d+|0|1(\.0*)?)?$/)])
+      .nullish(),
+  }).nullish(),
   networkPolicy: section({ enabled: z.boolean() }),
   propagation: z.strictObject({ namespaces: z.array(namespace) }),
   routerServiceType: z.enum(["ClusterIP", "NodePort", "LoadBalancer"]),
@@ -97,6 +110,8 @@ const values = section({
     internalPort: port,
     lingerSeconds: z.int().min(0),
     drainSeconds: z.int().min(0),
+    maxConnections: z.int().min(100).nullish(),
+    maxRoutesPerTenant: positive,
     useEncodedPath: flag,
     displayAccessLog: flag,
     structuredErrors: flag,

@@ -111,6 +111,21 @@ grafana:
   dashboards:
     enable: false
 
+# Traces of calls and cold starts. See docs/monitoring.md.
+openTelemetry:
+  # A collector that takes OTLP over gRPC, as host:port. Empty means no traces.
+  otlpCollectorEndpoint: ""
+  # Connects without TLS, unless the endpoint begins with https://.
+  otlpInsecure: true
+  # Sent with each export, as name=value with commas between. It ends up in the release's stored values.
+  otlpHeaders: ""
+  # A Secret with the entry otlpHeaders, in place of that.
+  existingSecret: ""
+  # One of always_on, always_off and traceidratio. With parentbased_ before it, a caller's own decision comes first.
+  tracesSampler: parentbased_traceidratio
+  # The share of traces that a traceidratio sampler keeps.
+  tracesSamplingRate: "0.1"
+
 networkPolicy:
   # Gives each tenant a NetworkPolicy under which only routers and executors can connect to its function pods.
   enabled: false
@@ -169,6 +184,10 @@ router:
   lingerSeconds: 5
   # Seconds that it then gives requests in flight. Keep it above your longest functionTimeout.
   drainSeconds: 65
+  # The connections that a router keeps on each listener, and the requests that it holds. See docs/limits.md.
+  maxConnections: 20000
+  # A tenant's further HTTPTriggers are not served, and say so.
+  maxRoutesPerTenant: 20000
   # Matches routes against the path as it was sent, so that %2F does not end a segment.
   useEncodedPath: false
   # Logs a line for every request.

@@ -1,6 +1,7 @@
 /** What our processes say to each other. Paths under `/cladding/` are ours; the others are Fission's. */
 import type { ObjectMeta } from "kubernetes-types/meta/v1.js";
 import { endpoint, type Endpoint } from "../base/http-client.ts";
+import type { Cause } from "../base/tracing.ts";
 import type { Network } from "../kube/network.ts";
 import type { Ref } from "../kube/objects.ts";
 import type { FunctionPod } from "./function-pods.ts";
@@ -14,6 +15,7 @@ export const CAPACITY_PATH = "/cladding/v1/capacity";
 
 export interface CapacityRequest extends Ref {
   pods: number;
+  cause?: Cause;
 }
 
 export interface CapacityResponse {
@@ -21,12 +23,17 @@ export interface CapacityResponse {
   pods: FunctionPod[];
 }
 
+/** In a fetcher's answer to an order: how long each of its steps took, in milliseconds. */
+export const STEPS_HEADER = "server-timing";
+export const FETCHER_STEPS = ["fetch", "load"] as const;
+
 /** Router to executor: "hold room for one request for as long as this call stays open". */
 export const SLOT_PATH = "/cladding/v1/slot";
 
 export interface SlotRequest extends Ref {
   /** UIDs of pods that the router cannot reach. */
   avoid: string[];
+  cause?: Cause;
 }
 
 /** In the answer: the UID of the pod that has the room. */

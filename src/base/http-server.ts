@@ -36,12 +36,17 @@ export interface Listener {
   close(graceMs?: number): Promise<void>;
 }
 
-/** With `upgrades`, the handler may answer 101 to a request that has an `upgradeOf`, and keep its connection. */
+interface ListenOptions {
+  /** The handler may answer 101 to a request that has an `upgradeOf`, and keep its connection. */
+  upgrades?: boolean;
+  onConnection?: (socket: Socket) => void;
+}
+
 export async function listen(
   address: Address,
   handler: Handler,
   log: Logger,
-  { upgrades = false } = {},
+  { upgrades, onConnection }: ListenOptions = {},
 ): Promise<Listener> {
   let closing = false;
   const handle = (request: IncomingMessage, response: ServerResponse) => {
@@ -59,6 +64,7 @@ export async function listen(
     { ...timeouts, ...(upgrades && { IncomingMessage: UpgradableRequest }) },
     handle,
   );
+  if (onConnection) server.on("connection", onConnection);
 
   // The server waits for these when it closes, but no longer knows how to cut them.
   const upgraded = new Set<Socket>();
@@ -169,6 +175,11 @@ export function whenOver(response: ServerResponse, listener: () => void): void {
   };
   response.once("close", over);
   socket.setMaxListeners(0).once("close", over);
+}
+
+/** Of a response that is over. No caller ever gets 499, which stands for one who left before the answer. */
+export function statusOf({ headersSent, statusCode }: ServerResponse): number {
+  return headersSent ? statusCode : 499;
 }
 
 /** Aborts when the response has ended or the caller has gone. */

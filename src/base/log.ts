@@ -26,5 +26,16 @@ export function jsonLogger(write: (line: string) => void, context: Fields = {}):
   };
 }
 
+/** Gives a way to warn of what may happen thousands of times a second. Each `subject` gets one line in `everyMs`. */
+export function throttled(log: Logger, everyMs: number) {
+  const recent = new Set<string>();
+  return (subject: string, message: string, fields: Fields): void => {
+    if (recent.has(subject)) return;
+    recent.add(subject);
+    setTimeout(() => recent.delete(subject), everyMs).unref();
+    log.warn(message, fields);
+  };
+}
+
 export const stdoutLogger = jsonLogger((line) => process.stdout.write(line));
 export const silentLogger = jsonLogger(() => undefined);

@@ -48,8 +48,14 @@ export class Metrics {
   }
 
   /** For what is recorded as it happens. The caller removes a series when its subject goes. */
-  labelledHistogram(name: string, help: string, labelNames: string[]): Histogram {
-    return new Histogram({ name, help, labelNames, registers: [this.#registry] });
+  labelledHistogram(name: string, help: string, labelNames: string[], buckets?: number[]): Histogram {
+    return new Histogram({
+      name,
+      help,
+      labelNames,
+      ...(buckets && { buckets }),
+      registers: [this.#registry],
+    });
   }
 
   async send(response: ServerResponse): Promise<void> {

@@ -30,6 +30,12 @@ export function secondsSetting(name: string, fallback: number): number {
   return Number(seconds);
 }
 
+export function countSetting(name: string, fallback: number): number {
+  const count = textSetting(name, String(fallback));
+  if (!/^[1-9]\d*$/.test(count)) throw new UserError(`${name} must be a whole number, such as ${fallback}.`);
+  return Number(count);
+}
+
 export function objectSetting(name: string): Record<string, unknown> {
   const value = parseJson(textSetting(name, "{}"));
   if (!isRecord(value)) throw new UserError(`${name} must be a JSON object.`);

@@ -118,6 +118,7 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
         usage,
         meter,
         log,
+        tracer: context.tracer,
         term,
         onOutcome: functionChanged,
       });

@@ -1,10 +1,11 @@
 import type { Pod } from "kubernetes-types/core/v1.js";
+import type { Histogram } from "prom-client";
 import { ActivityBook, DELETED, type Activity, type ActivityReport } from "../api/activity.ts";
 import { functionsIn, stateOf, type FunctionPod } from "../api/function-pods.ts";
 import type { Metrics } from "../base/metrics.ts";
 import { onAbort, SECOND } from "../base/time.ts";
 import type { Cache } from "../kube/cache.ts";
-import type { KubeObject, Ref } from "../kube/objects.ts";
+import { refOf, type KubeObject, type Ref } from "../kube/objects.ts";
 import type { TenantSet } from "../tenancy/tenant-set.ts";
 
 interface Sources {
@@ -16,15 +17,23 @@ interface Sources {
 interface Tab {
   /** Several share a pod's time equally. */
   functions: Ref[];
+  since: number;
   paidUntil: number;
   /** So that a pod which is ready again after a failed probe has not started twice. */
   hasServed: Set<string>;
 }
 
+const LABELS = ["function_namespace", "function_name"];
+const labelsOf = ({ namespace, name }: Ref) => ({ function_namespace: namespace, function_name: name });
+
+/** From a second to three days. */
+const LIFETIME_BUCKETS = Array.from({ length: 10 }, (_, i) => 4 ** i);
+
 /** Counts functions' starts and their pods' time. Only the leader does, so that the replicas' figures add up. */
 export class Meter {
   readonly #sources: Sources;
   readonly #book: ActivityBook;
+  readonly #lifetimes: Histogram;
   /** By the pod's UID. Absent while we do not lead. */
   #tabs?: Map<string, Tab>;
 
@@ -46,12 +55,19 @@ export class Meter {
         () =>
           this.report()
             .functions.filter((row) => row.name !== DELETED)
-            .map((row) => [{ function_namespace: row.namespace, function_name: row.name }, row[count]]),
-        ["function_namespace", "function_name"],
+            .map((row) => [labelsOf(row), row[count]]),
+        LABELS,
       );
     counter("fission_function_cold_starts_total", "Pods that have begun to serve a function.", "coldStarts");
     counter("fission_function_cold_start_errors_total", "Pool pods that failed to.", "failedStarts");
     counter("cladding_function_pod_seconds_total", "The time for which it has had pods.", "podSeconds");
+    this.#lifetimes = metrics.labelledHistogram(
+      "fission_function_running_seconds",
+      "For how long each of its pods that have gone was its own.",
+      LABELS,
+      LIFETIME_BUCKETS,
+    );
+    functions.onChange(({ object, deleted }) => deleted && this.#lifetimes.remove(labelsOf(refOf(object))));
   }
 
   lead(term: AbortSignal): void {
@@ -82,14 +98,21 @@ export class Meter {
       .filter(({ namespace }) => tenants.get(namespace));
     if (!this.#tabs || functions.length === 0) {
       this.#tabs?.delete(pod.metadata.uid);
+      if (tab) this.#close(tab);
       return [];
     }
 
     const hasServed = tab?.hasServed ?? new Set();
     const started = stateOf(pod) === "serving" ? functions.filter(({ name }) => !hasServed.has(name)) : [];
     for (const { name } of started) hasServed.add(name);
-    this.#tabs.set(pod.metadata.uid, { functions, paidUntil: performance.now(), hasServed });
+    const now = performance.now();
+    this.#tabs.set(pod.metadata.uid, { functions, since: tab?.since ?? now, paidUntil: now, hasServed });
     return started;
+  }
+
+  #close({ functions, since, paidUntil }: Tab): void {
+    for (const fn of functions.filter((each) => this.#sources.functions.get(each)))
+      this.#lifetimes.observe(labelsOf(fn), (paidUntil - since) / SECOND);
   }
 
   #settle(tab: Tab): void {

@@ -14,6 +14,7 @@ import { Pods } from "../kube/kinds.ts";
 import { controlledBy, namespaceOf, refOf } from "../kube/objects.ts";
 import type { KeyedContext } from "../tenancy/component.ts";
 import { inheritedRevision } from "./adoption.ts";
+import { orderFetcher, type Errand } from "./errand.ts";
 import type { Inventory } from "./inventory.ts";
 import { isSharing, type Plan } from "./plan.ts";
 import { runtimeContainerName } from "./runtime-pod.ts";
@@ -48,14 +49,19 @@ export class PodActions {
   }
 
   /** Has the pod's fetcher load the function. Gives its refusal, if it is one that another pod would repeat. */
-  load(pod: FunctionPod, plan: Plan, signal: AbortSignal): Promise<Verdict | undefined> {
-    return this.#order(pod, plan, SPECIALIZE_PATH, signal);
+  load(pod: FunctionPod, plan: Plan, signal: AbortSignal, errand?: Errand): Promise<Verdict | undefined> {
+    return this.#order(pod, plan, SPECIALIZE_PATH, signal, errand);
   }
 
   /** The same, for a pod that is still in its pool. Its fetcher sees to it that only one function is ever loaded. */
-  async loadUnclaimed(pod: FunctionPod, plan: Plan, signal: AbortSignal): Promise<Verdict | undefined> {
+  async loadUnclaimed(
+    pod: FunctionPod,
+    plan: Plan,
+    signal: AbortSignal,
+    errand?: Errand,
+  ): Promise<Verdict | undefined> {
     if (isSharing(plan) || isFissionPod(pod)) throw new NeedsClaimError();
-    return this.#order(pod, plan, FIRST_LOAD_PATH, signal);
+    return this.#order(pod, plan, FIRST_LOAD_PATH, signal, errand);
   }
 
   async #order(
@@ -63,6 +69,7 @@ export class PodActions {
     plan: Plan,
     path: string,
     signal: AbortSignal,
+    errand: Errand = {},
   ): Promise<Verdict | undefined> {
     const { network, fission, tenants, controlPlane } = this.#context;
     const tenant = tenants.ownerOf(namespaceOf(pod));
@@ -70,7 +77,10 @@ export class PodActions {
     if (!origin) throw new Error(`pod ${pod.metadata.name} has no address`);
 
     const key = fission.keyFor("fetcher", tenant, pod);
-    const answer = await endpoint(origin)(signedPost(key, path, directRequest(plan, controlPlane), signal));
+    const order = signedPost(key, path, directRequest(plan, controlPlane), signal);
+    const answer = await orderFetcher(errand, (headers) =>
+      endpoint(origin)({ ...order, headers: { ...order.headers, ...headers } }),
+    );
     const text = await textOf(answer);
     if (isSuccess(answer)) return undefined;
     const reason = answer.headers[FAILURE_REASON_HEADER];

@@ -3,6 +3,7 @@ import type { FunctionPod } from "../api/function-pods.ts";
 import { OVER_QUOTA } from "../api/protocol.ts";
 import { HttpError } from "../base/http-server.ts";
 import { MINUTE, SECOND } from "../base/time.ts";
+import type { Cause } from "../base/tracing.ts";
 import type { Verdict } from "../kube/conditions.ts";
 import { QUOTA_EXCEEDED } from "./quota.ts";
 import type { Situation } from "./situation.ts";
@@ -10,6 +11,7 @@ import type { Situation } from "./situation.ts";
 export interface Waiter {
   pods: number;
   since: number;
+  cause?: Cause;
   settle(outcome: FunctionPod[] | HttpError): void;
 }
 

@@ -3,6 +3,7 @@ import { OVER_POD_BUDGET } from "../api/protocol.ts";
 import { getOrCreate } from "../base/data.ts";
 import { HttpError } from "../base/http-server.ts";
 import { onAbort, SECOND } from "../base/time.ts";
+import type { Cause } from "../base/tracing.ts";
 import type { Verdict } from "../kube/conditions.ts";
 import { keyOf, refOf, type Ref } from "../kube/objects.ts";
 import { replicasOf, type Inventory } from "./inventory.ts";
@@ -40,7 +41,7 @@ export class Scaler {
   }
 
   /** Resolves with the serving pods once there are at least `pods`. The demand lapses with `signal`. */
-  ensure(fn: Ref, pods: number, signal: AbortSignal): Promise<FunctionPod[]> {
+  ensure(fn: Ref, pods: number, signal: AbortSignal, cause?: Cause): Promise<FunctionPod[]> {
     return new Promise((resolve, reject) => {
       const { waiters } = this.#progressOf(fn);
       const settle: Waiter["settle"] = (outcome) => {
@@ -48,7 +49,7 @@ export class Scaler {
         if (outcome instanceof HttpError) reject(outcome);
         else resolve(outcome);
       };
-      const waiter = { pods, since: performance.now(), settle };
+      const waiter = { pods, cause, since: performance.now(), settle };
       waiters.add(waiter);
       onAbort(signal, () => settle(new HttpError(499, "The caller has gone.")));
       this.advance(fn);

@@ -12,6 +12,8 @@ import {
   type Handler,
 } from "../base/http-server.ts";
 import { childController, SECOND, whenAborted } from "../base/time.ts";
+import { RequestMetrics } from "../base/request-metrics.ts";
+import { causeFrom, type Cause } from "../base/tracing.ts";
 import type { Cache } from "../kube/cache.ts";
 import { isNewerVersion, type Ref } from "../kube/objects.ts";
 import type { ElectedContext } from "../tenancy/component.ts";
@@ -30,7 +32,7 @@ export function executorRoutes(
   leadership: () => Leadership | undefined,
 ): Handler {
   const led = leaderRouting(context, peers, leadership);
-  return routes({
+  const handler = routes({
     "GET /healthz": answerOk,
     ...Object.fromEntries([
       led(CAPACITY_PATH, provideCapacity),
@@ -38,18 +40,22 @@ export function executorRoutes(
       ...Object.entries(FISSION_ROUTES).map(([path, answer]) => led(path, answer, HANDOVER_MS)),
     ]),
   });
+  const paths = [CAPACITY_PATH, SLOT_PATH, ...Object.keys(FISSION_ROUTES)];
+  return new RequestMetrics(context.metrics).counting(paths, handler);
 }
 
-function orderIn(body: unknown): Ref & Record<string, unknown> {
-  const { namespace, name, ...rest } = isRecord(body) ? body : {};
-  if (typeof namespace === "string" && typeof name === "string") return { ...rest, namespace, name };
+function orderIn(body: unknown): Ref & { cause: Cause } & Record<string, unknown> {
+  const { namespace, name, cause, ...rest } = isRecord(body) ? body : {};
+  const { requestId, traceparent } = isRecord(cause) ? cause : {};
+  if (typeof namespace === "string" && typeof name === "string")
+    return { ...rest, namespace, name, cause: causeFrom(requestId, traceparent) };
   throw new HttpError(400, "Send namespace and name.");
 }
 
 async function provideCapacity({ scaler }: Leadership, body: unknown, response: ServerResponse) {
-  const { namespace, name, pods } = orderIn(body);
+  const { namespace, name, pods, cause } = orderIn(body);
   if (typeof pods !== "number") throw new HttpError(400, "Send the number of pods.");
-  const serving = await scaler.ensure({ namespace, name }, pods, callerSignal(response));
+  const serving = await scaler.ensure({ namespace, name }, pods, callerSignal(response), cause);
   const newestFirst = serving.toSorted((a, b) =>
     isNewerVersion(a.metadata.resourceVersion, b.metadata.resourceVersion) ? -1 : 1,
   );
@@ -57,13 +63,14 @@ async function provideCapacity({ scaler }: Leadership, body: unknown, response: 
 }
 
 async function holdSlot({ slots, term }: Leadership, body: unknown, response: ServerResponse) {
-  const { namespace, name, avoid } = orderIn(body);
+  const { namespace, name, avoid, cause } = orderIn(body);
   const holding = childController(term);
   whenOver(response, () => holding.abort());
   const pod = await slots.take(
     { namespace, name },
     Array.isArray(avoid) ? avoid.map(String) : [],
     holding.signal,
+    cause,
   );
   response.writeHead(200, { [SLOT_POD_HEADER]: pod.metadata.uid }).flushHeaders();
   await whenAborted(holding.signal);

@@ -3,6 +3,7 @@ import { stateOf, type FunctionPod } from "../api/function-pods.ts";
 import { getOrCreate } from "../base/data.ts";
 import { HttpError } from "../base/http-server.ts";
 import { childController, onAbort, SECOND } from "../base/time.ts";
+import type { Cause } from "../base/tracing.ts";
 import { keyOf, type Ref } from "../kube/objects.ts";
 import type { Inventory } from "./inventory.ts";
 import type { PodActions } from "./pod-actions.ts";
@@ -22,6 +23,7 @@ interface Claim {
   /** UIDs of pods that its router has just failed to reach. */
   avoid: string[];
   since: number;
+  cause?: Cause;
   grant(pod: FunctionPod): void;
   refuse(error: unknown): void;
 }
@@ -54,10 +56,10 @@ export class Slots {
   }
 
   /** Resolves with a pod that has room for one request. The slot is free again when `signal` aborts. */
-  take(fn: Ref, avoid: string[], signal: AbortSignal): Promise<FunctionPod> {
+  take(fn: Ref, avoid: string[], signal: AbortSignal, cause?: Cause): Promise<FunctionPod> {
     return new Promise((grant, refuse) => {
       const line = this.#lineOf(fn);
-      const claim = { signal, avoid, since: performance.now(), grant, refuse };
+      const claim = { signal, avoid, cause, since: performance.now(), grant, refuse };
       line.waiting.add(claim);
       onAbort(signal, () => {
         refuse(new HttpError(503, "This executor no longer leads."));
@@ -164,7 +166,8 @@ export class Slots {
       // Not at once: if the scaler is content and we are not, only a change in the caches can end that.
       setImmediate(() => this.advance(line.fn));
     };
-    this.#options.scaler.ensure(line.fn, pods, ask.controller.signal).then(() => settle(), settle);
+    const cause = [...line.waiting].at(-1)?.cause;
+    this.#options.scaler.ensure(line.fn, pods, ask.controller.signal, cause).then(() => settle(), settle);
   }
 }
 

@@ -25,7 +25,9 @@ import { loaderOf, terminationMessage } from "./startup.ts";
 import { warmUp } from "./warm-up.ts";
 
 favourMemory();
-const log = stdoutLogger.with({ component: "fetcher" });
+const cluster = inCluster();
+const tenant = process.env[TENANT_VARIABLE] ?? cluster?.namespace;
+const log = stdoutLogger.with({ component: "fetcher", tenant });
 
 /** The kubelet starts us again, after a pause that grows. */
 function giveUp(error: unknown): never {
@@ -37,9 +39,9 @@ function giveUp(error: unknown): never {
 
 async function run(): Promise<void> {
   const stopped = whenAborted(terminationSignal());
-  const cluster = inCluster();
   const controlPlane = process.env.FISSION_NAMESPACE;
-  if (!cluster || !controlPlane) throw new Error("the fetcher runs in a pod, with FISSION_NAMESPACE set");
+  if (!cluster || !tenant || !controlPlane)
+    throw new Error("the fetcher runs in a pod, with FISSION_NAMESPACE set");
 
   const network = networkFromEnvironment();
   const fetcher = {
@@ -50,7 +52,7 @@ async function run(): Promise<void> {
       secrets: mountedPath(Path.secrets),
       configMaps: mountedPath(Path.configMaps),
     },
-    namespace: process.env[TENANT_VARIABLE] ?? cluster.namespace,
+    namespace: tenant,
     controlPlane,
     network,
   };

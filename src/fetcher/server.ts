@@ -9,7 +9,10 @@ import {
   FETCH_DEPLOYMENT,
   FIRST_LOAD_PATH,
   LOADED_PATH,
+  REQUEST_ID_HEADER,
   SPECIALIZE_PATH,
+  STEPS_HEADER,
+  type FETCHER_STEPS,
   type SpecializeRequest,
 } from "../api/protocol.ts";
 import { fetcherKeyIds } from "../auth/keyring.ts";
@@ -27,6 +30,7 @@ import {
   type Handler,
 } from "../base/http-server.ts";
 import type { Logger } from "../base/log.ts";
+import { causeFrom, idsOf } from "../base/tracing.ts";
 import { Failure } from "./failure.ts";
 import { fetchAll, type Fetcher } from "./fetch.ts";
 import { load } from "./runtime.ts";
@@ -44,15 +48,19 @@ export function fetcherRoutes(fetcher: Fetcher, { drained, loaded }: Waits, log:
     const { FetchReq, LoadReq } = parseRequest(await verifiedJson(request, fetcher.keys?.("fetcher")));
     if (!markUsed(fetcher) && mustBeFirst) throw new HttpError(409, "This pod has been used.");
     const signal = callerSignal(response);
+    const { [REQUEST_ID_HEADER]: requestId, traceparent } = request.headers;
+    const fields = { package: FetchReq.package.name, ...idsOf(causeFrom(requestId, traceparent)) };
     try {
-      await fetchAll(fetcher, FetchReq, signal);
-      await load(runtime, LoadReq, signal);
+      await reported("fetch", response, () => fetchAll(fetcher, FetchReq, signal));
+      await reported("load", response, () => load(runtime, LoadReq, signal));
     } catch (error) {
-      if (error instanceof Failure) response.setHeader(FAILURE_REASON_HEADER, error.reason);
+      if (!(error instanceof Failure)) throw error;
+      response.setHeader(FAILURE_REASON_HEADER, error.reason);
+      log.warn("cannot load the function", { ...fields, reason: error.reason });
       throw error;
     }
     sendText(response, 200, "");
-    log.info("specialized", { package: FetchReq.package.name });
+    log.info("specialized", fields);
   };
 
   return routes({
@@ -72,6 +80,20 @@ export function fetcherRoutes(fetcher: Fetcher, { drained, loaded }: Waits, log:
       },
     }),
   });
+}
+
+/** Tells the executor how long a step took, even one that fails. */
+async function reported(
+  step: (typeof FETCHER_STEPS)[number],
+  response: ServerResponse,
+  work: () => Promise<void>,
+) {
+  const startedAt = performance.now();
+  try {
+    await work();
+  } finally {
+    response.appendHeader(STEPS_HEADER, `${step};dur=${(performance.now() - startedAt).toFixed(2)}`);
+  }
 }
 
 /** Says whether this is the pod's first use. It is a file, so that it outlasts a restart of ours. */

@@ -32,6 +32,19 @@ test("calls are counted by their route and status, the router's own errors too, 
   expect(await series("")).toEqual([]);
 });
 
+test("requests are counted under the route's pattern, and made-up codes together", async () => {
+  const { router, metrics } = await start();
+  for (const path of ["/f/200", "/f/200?a=b", "/f/404", "/f/777"]) await router.call(path);
+  const labels = 'path="/f",method="GET"';
+  expect((await metrics.call("/")).text.match(/^http_requests_(total|in_flight|\w+_count).*/gm)).toEqual([
+    `http_requests_total{${labels},code="200"} 2`,
+    `http_requests_total{${labels},code="404"} 1`,
+    `http_requests_total{${labels},code="other"} 1`,
+    `http_requests_in_flight{${labels}} 0`,
+    `http_requests_duration_seconds_count{${labels}} 4`,
+  ]);
+});
+
 test("a function cannot make any number of series", async () => {
   const { router, series } = await start();
   for (const code of range(400, 520)) await router.call(`/f/${code}`);

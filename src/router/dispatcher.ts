@@ -1,6 +1,7 @@
 import { limitsOf, type FunctionLimits } from "../api/defaults.ts";
 import type { Fn } from "../api/kinds.ts";
 import { backoff, LONGEST_TIMER_MS, SECOND, sleep } from "../base/time.ts";
+import type { Cause } from "../base/tracing.ts";
 import { namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import type { Backend } from "./backend.ts";
 import type { Failure } from "./failures.ts";
@@ -9,15 +10,16 @@ import { SlotCalls } from "./slot-calls.ts";
 
 /** A request that needs a pod. Exactly one of the two is called, unless it is cancelled first. */
 export interface Claimant {
+  readonly cause?: Cause;
   grant(backend: Backend): void;
   refuse(failure: Failure): void;
 }
 
 export interface Executor {
   /** Gives `undefined` once the function has that many pods. */
-  askForPods(fn: Ref, pods: number, signal: AbortSignal): Promise<Failure | undefined>;
+  askForPods(fn: Ref, pods: number, signal: AbortSignal, cause?: Cause): Promise<Failure | undefined>;
   /** Gives a pod with room for one request, which is ours until `signal` aborts. */
-  askForSlot(fn: Ref, avoid: string[], signal: AbortSignal): Promise<Failure | Backend>;
+  askForSlot(fn: Ref, avoid: string[], signal: AbortSignal, cause?: Cause): Promise<Failure | Backend>;
 }
 
 const QUEUE_LIMIT = 2000;
@@ -46,7 +48,7 @@ export class Dispatcher {
   readonly #slots = new SlotCalls({
     askForSlot: (signal) => {
       const avoid = this.#backends.filter((each) => !isUsable(each)).map(({ uid }) => uid);
-      return this.#executor.askForSlot(refOf(this.#fn), avoid, signal);
+      return this.#executor.askForSlot(refOf(this.#fn), avoid, signal, this.#causeAt(-1));
     },
     keepAsking: (signal, ask) => this.#keepAsking(signal, ask),
     recipientOf: (outcome) => this.#recipientOf(outcome),
@@ -178,9 +180,16 @@ export class Dispatcher {
       if (this.#asks.has(pods)) continue;
       const ask = new AbortController();
       this.#asks.set(pods, ask);
-      void this.#keepAsking(ask.signal, () => this.#executor.askForPods(refOf(this.#fn), pods, ask.signal));
+      const cause = this.#causeAt((pods - have - 1) * requestsPerPod);
+      void this.#keepAsking(ask.signal, () =>
+        this.#executor.askForPods(refOf(this.#fn), pods, ask.signal, cause),
+      );
     }
     this.#slots.keepWaiting(isCountedCentrally ? Math.min(this.#waiting.size, PARALLEL_SLOTS) : 0);
+  }
+
+  #causeAt(placeInLine: number): Cause | undefined {
+    return [...this.#waiting.keys()].at(placeInLine)?.cause;
   }
 
   /** A slot goes to whoever is first in line when it comes. */

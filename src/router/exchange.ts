@@ -1,10 +1,11 @@
-import type { IncomingHttpHeaders, OutgoingHttpHeaders } from "node:http";
+import type { IncomingHttpHeaders, OutgoingHttpHeaders, ServerResponse } from "node:http";
 import type { Duplex, Readable } from "node:stream";
 import type { Dispatcher as Undici } from "undici";
 import { codeOf, messageOf } from "../base/errors.ts";
 import { bodyOf, hasBody, whenOver } from "../base/http-server.ts";
 import { splice, upgradeOf } from "../base/http-upgrade.ts";
-import { SECOND } from "../base/time.ts";
+import { MINUTE, SECOND } from "../base/time.ts";
+import type { Cause, Span } from "../base/tracing.ts";
 import type { Backend } from "./backend.ts";
 import type { Claimant, Dispatcher } from "./dispatcher.ts";
 import { sendFailure, type Caller, type Failure } from "./failures.ts";
@@ -23,6 +24,9 @@ export interface Invocation {
 
 const CONNECTION_ATTEMPTS = 10;
 
+/** For a caller who stops reading just as the function has ended, and with it the function's timeout. */
+const LAST_BYTES_MS = MINUTE;
+
 /** One request on its way to a pod and back. It is tried on another pod only while none of it has been sent. */
 export class Exchange implements Claimant, Undici.DispatchHandler {
   readonly #call: Invocation;
@@ -33,6 +37,7 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
   #deadline?: NodeJS.Timeout;
   /** For a streaming function's next chunk. */
   #idle?: NodeJS.Timeout;
+  #waiting?: Span;
   #attempts = 0;
   #over = false;
 
@@ -40,22 +45,30 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
     this.#call = call;
   }
 
+  get cause(): Cause {
+    const { requestId, traceparent } = this.#call.caller;
+    return { requestId, traceparent };
+  }
+
   start(): void {
-    whenOver(this.#call.caller.response, () => this.#abandon());
-    if (!this.#over) this.#call.dispatcher.acquire(this);
+    const { caller, dispatcher } = this.#call;
+    whenOver(caller.response, () => this.#abandon());
+    if (!this.#over) dispatcher.acquire(this);
+    if (!this.#over && !this.#backend) this.#waiting ??= caller.span?.child("wait for a pod");
   }
 
   grant(backend: Backend): void {
     const { caller, dispatcher, target, params, body } = this.#call;
     const request = caller.response.req;
 
+    this.#stopWaiting();
     this.#backend = backend;
     this.#attempts++;
     backend.connections.dispatch(
       {
         method: request.method ?? "GET",
         path: target,
-        headers: forwardedHeaders(request, caller.requestId, params).concat(dispatcher.headers),
+        headers: forwardedHeaders(caller, params).concat(dispatcher.headers),
         // undici takes any async iterable. Given the stream itself, it would destroy it on a failed connection.
         body: body ?? (hasBody(request) ? (bodyOf(request) as Readable) : null),
         upgrade: upgradeOf(request),
@@ -116,7 +129,8 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
 
   onResponseEnd(): void {
     this.#over = true;
-    this.#call.caller.response.end();
+    const response = this.#call.caller.response.end();
+    if (response.writableLength > 0) cutIfUnread(response);
     this.#release();
   }
 
@@ -150,8 +164,14 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
   #abandon(): void {
     if (this.#over) return;
     this.#over = true;
+    this.#stopWaiting();
     this.#call.dispatcher.cancel(this);
     this.#upstream?.abort(new Error("the request was given up"));
+  }
+
+  #stopWaiting(): void {
+    this.#waiting?.end();
+    this.#waiting = undefined;
   }
 
   #release(): void {
@@ -161,4 +181,8 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
     this.#backend = undefined;
     if (backend) this.#call.dispatcher.release(backend);
   }
+}
+
+function cutIfUnread(response: ServerResponse): void {
+  response.setTimeout(LAST_BYTES_MS).prependOnceListener("finish", () => response.req.socket.setTimeout(0));
 }

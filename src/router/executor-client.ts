@@ -18,8 +18,8 @@ export function executorClient(context: KeyedContext, known: KnownPods): Executo
   const fissions = fissionExecutor(call, known);
 
   return {
-    async askForPods(fn, pods, signal) {
-      const request: CapacityRequest = { ...fn, pods };
+    async askForPods(fn, pods, signal, cause) {
+      const request: CapacityRequest = { ...fn, pods, cause };
       const outcome = await call(CAPACITY_PATH, request, signal, async (answer) => {
         for (const pod of (JSON.parse(await textOf(answer)) as CapacityResponse).pods) known.refresh(pod);
         return undefined;
@@ -27,8 +27,8 @@ export function executorClient(context: KeyedContext, known: KnownPods): Executo
       return outcome === UNKNOWN_PATH ? fissions.askForPods(fn, pods, signal) : outcome;
     },
 
-    async askForSlot(fn, avoid, signal) {
-      const request: SlotRequest = { ...fn, avoid };
+    async askForSlot(fn, avoid, signal, cause) {
+      const request: SlotRequest = { ...fn, avoid, cause };
       const outcome = await call(SLOT_PATH, request, signal, ({ headers, body }) => {
         // It has no content, and ends only with the slot.
         body.on("error", () => undefined).resume();

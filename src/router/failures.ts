@@ -2,10 +2,11 @@ import type { ServerResponse } from "node:http";
 import { COMPONENT_HEADER, REQUEST_ID_HEADER, type RouterError } from "../api/protocol.ts";
 import type { BudgetName } from "../api/tenants.ts";
 import { sendJson, sendText } from "../base/http-server.ts";
+import type { Fields } from "../base/log.ts";
 import type { Metrics } from "../base/metrics.ts";
+import { idsOf, traceIdIn, type Span } from "../base/tracing.ts";
 import type { Ref } from "../kube/objects.ts";
 import type { Cors } from "./cors.ts";
-import { traceIdOf } from "./headers.ts";
 
 const SEE_FUNCTION = 'Its owner can see why with "clad fn list".';
 const GET_TOKEN = '"clad token create" gives a new one.';
@@ -55,6 +56,11 @@ const FAILURES = {
     429,
     "router",
     "The tenant is over its budget. Try again, or ask its administrator to raise it.",
+  ],
+  router_busy: [
+    429,
+    "router",
+    "The tenant has its share of what this router can hold. Try again, or ask an administrator for more routers.",
   ],
   tenant_suspended: [
     503,
@@ -109,6 +115,9 @@ export interface Failure {
 export interface Caller {
   response: ServerResponse;
   requestId: string;
+  /** That of its `span`, or else the caller's own. */
+  traceparent?: string;
+  span?: Span;
   maySeeCauses: boolean;
   structuredErrors: boolean;
   /** That of its route. */
@@ -118,6 +127,8 @@ export interface Caller {
   failedWith?: Failure["reason"];
   /** Told the status of the answer as that begins. */
   onStatus?: (status: number) => void;
+  /** For the operator, when a function could not be reached. */
+  warn?: (subject: string, message: string, fields: Fields) => void;
 }
 
 const sent = new Map<Failure["reason"], number>();
@@ -132,12 +143,16 @@ export function observeFailures(metrics: Metrics): void {
 }
 
 export function sendFailure(caller: Caller, { reason, message: cause, budget, quota }: Failure): void {
-  const { response, requestId, maySeeCauses, structuredErrors, cors } = caller;
+  const { response, requestId, maySeeCauses, structuredErrors, cors, fn } = caller;
   caller.failedWith = reason;
   sent.set(reason, (sent.get(reason) ?? 0) + 1);
+  const [status, component, hint] = FAILURES[reason];
+  if (fn && (status === 500 || status === 504)) {
+    const fields = { tenant: fn.namespace, function: fn.name, reason, ...idsOf(caller) };
+    caller.warn?.(`${fn.namespace} ${reason}`, "a call failed", fields);
+  }
   // Once an answer has begun, only a broken connection can say that it is incomplete.
   if (response.headersSent) return void response.destroy();
-  const [status, component, hint] = FAILURES[reason];
   caller.onStatus?.(status);
   for (const [name, value = ""] of Object.entries(cors?.applyTo({}, response.req) ?? {}))
     response.setHeader(name, value);
@@ -148,7 +163,7 @@ export function sendFailure(caller: Caller, { reason, message: cause, budget, qu
 
   const message = maySeeCauses ? cause : undefined;
   if (!structuredErrors) return sendText(response, status, message ? `${hint}\n${message}` : hint);
-  const traceId = traceIdOf(response.req);
+  const traceId = traceIdIn(caller.traceparent);
   const body: RouterError = { component, reason, budget, quota, message, hint, requestId, traceId };
   sendJson(response, status, body);
 }

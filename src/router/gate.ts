@@ -5,6 +5,7 @@ import { whenOver } from "../base/http-server.ts";
 import { SECOND } from "../base/time.ts";
 import type { Context } from "../tenancy/component.ts";
 import type { TenantSet } from "../tenancy/tenant-set.ts";
+import { FairShare } from "./fair-share.ts";
 import type { Failure } from "./failures.ts";
 
 /** One tenant's requests on this router. */
@@ -16,8 +17,6 @@ class Meter {
   #second = 0;
   #thisSecond = 0;
   #lastSecond = 0;
-
-  readonly leave = () => void this.inFlight--;
 
   /** Counts a request in, or gives the budget that has no room for it. */
   enter(
@@ -53,12 +52,15 @@ class Meter {
 export class Gate {
   readonly #tenants: Pick<TenantSet, "get" | "onChange">;
   readonly #meters = new Map<string, Meter>();
+  readonly #places: FairShare;
 
-  constructor({
-    tenants,
-    metrics,
-  }: Pick<Context, "metrics"> & { tenants: Pick<TenantSet, "get" | "onChange"> }) {
+  /** `capacity` is the number of requests that the router can hold for all tenants together. */
+  constructor(
+    { tenants, metrics }: Pick<Context, "metrics"> & { tenants: Pick<TenantSet, "get" | "onChange"> },
+    capacity: number,
+  ) {
     this.#tenants = tenants;
+    this.#places = new FairShare(capacity);
     tenants.onChange((name) => tenants.get(name) ?? this.#meters.delete(name));
     metrics.counter(
       "cladding_requests_over_budget_total",
@@ -76,10 +78,16 @@ export class Gate {
     const tenant = this.#tenants.get(name);
     if (!tenant) return { reason: "no_function" };
     if (tenant.phase === "suspended") return { reason: "tenant_suspended" };
+    if (!this.#places.take(name)) return { reason: "router_busy" };
 
     const meter = getOrCreate(this.#meters, name, () => new Meter());
     const budget = meter.enter(tenant.budget, performance.now());
-    if (!budget) return void whenOver(response, meter.leave);
+    if (!budget)
+      return void whenOver(response, () => {
+        meter.inFlight--;
+        this.#places.giveBack(name);
+      });
+    this.#places.giveBack(name);
     meter.refused.set(budget, (meter.refused.get(budget) ?? 0) + 1);
     return {
       reason: "budget_exceeded",

@@ -1,24 +1,14 @@
-import { randomUUID } from "node:crypto";
 import type { IncomingHttpHeaders, IncomingMessage, OutgoingHttpHeaders } from "node:http";
 import type { Fn } from "../api/kinds.ts";
 import { REQUEST_ID_HEADER } from "../api/protocol.ts";
 import { canonicalCase, HOP_BY_HOP } from "../base/http-headers.ts";
 import { namespaceOf, type Stored } from "../kube/objects.ts";
+import type { Caller } from "./failures.ts";
 import type { Params } from "./template.ts";
 
 /** We write these ourselves, so a function can trust them. Some servers read `_` in a name as `-`. */
 const WRITTEN_BY_US =
   /^(host|expect|x.forwarded.for|x.fission.(request.id|full.url|(function|params|auth).+))$/;
-
-export function requestIdOf({ headers }: IncomingMessage): string {
-  const given = headers[REQUEST_ID_HEADER];
-  return typeof given === "string" && /^[!-~]{1,192}$/.test(given) ? given : randomUUID();
-}
-
-/** From the W3C `traceparent`, which goes on to the function like any other header. */
-export function traceIdOf({ headers }: IncomingMessage): string | undefined {
-  return /^[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-/.exec(String(headers.traceparent))?.[1];
-}
 
 export function clientOf({ socket }: IncomingMessage): string {
   return socket.remoteAddress?.replace("::ffff:", "") ?? "";
@@ -35,7 +25,10 @@ export function functionHeaders(fn: Stored<Fn>): string[] {
 }
 
 /** The headers that a function is called with, as a flat list of names and values. */
-export function forwardedHeaders(request: IncomingMessage, requestId: string, params: Params): string[] {
+export function forwardedHeaders(
+  { response: { req: request }, requestId, span }: Caller,
+  params: Params,
+): string[] {
   const { rawHeaders, headers } = request;
   const dropped = namedInConnection(headers);
   const forwarded: string[] = [];
@@ -43,8 +36,9 @@ export function forwardedHeaders(request: IncomingMessage, requestId: string, pa
     const name = rawHeaders[i] ?? "";
     const lower = name.toLowerCase();
     if (HOP_BY_HOP.has(lower) || dropped?.includes(lower) || WRITTEN_BY_US.test(lower)) continue;
-    forwarded.push(name, rawHeaders[i + 1] ?? "");
+    if (!span || lower !== "traceparent") forwarded.push(name, rawHeaders[i + 1] ?? "");
   }
+  if (span) forwarded.push("traceparent", span.traceparent);
 
   const client = clientOf(request);
   const earlier = headers["x-forwarded-for"];

@@ -5,30 +5,30 @@ import { TALLY_PATH, USAGE_PATH } from "../api/protocol.ts";
 import type { MasterKeyring } from "../auth/keyring.ts";
 import { NAMESPACE_HEADER } from "../auth/sign.ts";
 import { verificationOf, verifiedJson, type Candidate } from "../auth/verify.ts";
-import { bodyOf, HttpError, sendJson, splitTarget, type Handler } from "../base/http-server.ts";
-import { MIB, readAll, TooLargeError } from "../base/streams.ts";
+import { HttpError, sendJson, splitTarget, type Handler } from "../base/http-server.ts";
+import { TooLargeError } from "../base/streams.ts";
 import { keyOf, type Ref } from "../kube/objects.ts";
 import type { ActivitySource } from "./activity.ts";
 import { withoutOrigin, type ConnectorGrants } from "./connectors.ts";
 import { preflightOf, refusePreflight } from "./cors.ts";
 import { sendFailure } from "./failures.ts";
+import { NoRoomError, type HeldBodies } from "./held-bodies.ts";
 import { invoke, receive, type Functions, type Reporting } from "./invoke.ts";
 import { internalTargets } from "./paths.ts";
 import type { RouteTable } from "./route-table.ts";
-
-const BODY_LIMIT = 64 * MIB;
 
 /** Serves every Function by name, to those with the `router-internal` key, its tenant's key or its connector's token. */
 export function internalListener(
   functions: Functions & {
     table: Pick<RouteTable, "get">;
+    bodies: HeldBodies;
     grantsOf: ConnectorGrants;
     activityOf: ActivitySource;
   },
   keys: MasterKeyring | undefined,
   reporting: Reporting,
 ): Handler {
-  const { fleet, table, grantsOf, activityOf } = functions;
+  const { fleet, table, bodies, grantsOf, activityOf } = functions;
   /** What other components and the CLI ask of the router itself. */
   const questions = new Map<string, (request: IncomingMessage) => Promise<unknown>>()
     .set(USAGE_PATH, async (request) => {
@@ -64,15 +64,18 @@ export function internalListener(
       const verification =
         granted.length > 0 ? undefined : verificationOf(request, keys?.("router-internal"));
       const accepted = keys ? signers(request, keys) : [];
-      const body = await readAll(bodyOf(request), BODY_LIMIT);
+      const body = await bodies.read(response);
       const tenant = verification?.update(body).match(accepted).namespace;
       const mayCall = (fn: Ref) =>
         granted.length > 0 ? granted.includes(keyOf(fn)) : tenant === undefined || fn.namespace === tenant;
       const target = internalTargets(path).find(({ fn }) => mayCall(fn) && fleet.dispatcherFor(fn));
+      if (target) bodies.keep(body, target.fn.namespace, response);
       invoke(caller, functions, { fn: target?.fn, path: target?.rest ?? "/", query, params: [], body });
     } catch (error) {
       if (error instanceof TooLargeError)
         sendFailure(caller, { reason: "body_too_large", message: error.message });
+      else if (error instanceof NoRoomError)
+        sendFailure(caller, { reason: "router_busy", message: error.message });
       else if (error instanceof HttpError)
         sendFailure(caller, { reason: "unauthorized", message: error.message });
       else throw error;

@@ -1,23 +1,35 @@
 /** What the two listeners share. */
+import { randomUUID } from "node:crypto";
 import type { ServerResponse } from "node:http";
+import { REQUEST_ID_HEADER } from "../api/protocol.ts";
 import type { Logger } from "../base/log.ts";
+import type { RequestMetrics } from "../base/request-metrics.ts";
+import { causeFrom, type Tracer } from "../base/tracing.ts";
 import type { Ref } from "../kube/objects.ts";
 import { logAccess } from "./access-log.ts";
 import type { CallMetrics } from "./call-metrics.ts";
+import type { Connections } from "./connections.ts";
 import { Exchange, type Invocation } from "./exchange.ts";
 import { sendFailure, type Caller } from "./failures.ts";
 import type { Fleet } from "./fleet.ts";
 import type { Gate } from "./gate.ts";
-import { requestIdOf } from "./headers.ts";
 import { isSpecializePath } from "./paths.ts";
+import { traceCall } from "./spans.ts";
 
 export interface Functions {
   fleet: Pick<Fleet, "dispatcherFor" | "usage">;
   gate: Gate;
   calls: Pick<CallMetrics, "begin">;
+  requests: RequestMetrics;
+  tracer?: Tracer;
+  /** Those of the listener. */
+  connections: Connections;
 }
 
-export interface Reporting {
+/** What stands for the route of a call on the internal listener. */
+const BY_NAME = "/fission-function/{namespace}/{name}";
+
+export interface Reporting extends Pick<Caller, "warn"> {
   structuredErrors: boolean;
   accessLog?: Logger;
 }
@@ -33,11 +45,18 @@ interface Destination extends Pick<Invocation, "params" | "body"> {
 export function receive(
   response: ServerResponse,
   maySeeCauses: boolean,
-  { structuredErrors, accessLog }: Reporting,
+  { structuredErrors, accessLog, warn }: Reporting,
 ): Caller {
+  const { headers } = response.req;
+  const { requestId = randomUUID(), traceparent } = causeFrom(
+    headers[REQUEST_ID_HEADER],
+    headers.traceparent,
+  );
   const caller = {
     response,
-    requestId: requestIdOf(response.req),
+    requestId,
+    traceparent,
+    warn,
     maySeeCauses,
     structuredErrors,
     cors: undefined,
@@ -50,17 +69,20 @@ export function receive(
 
 export function invoke(
   caller: Caller,
-  { fleet, gate, calls }: Functions,
+  { fleet, gate, calls, requests, tracer, connections }: Functions,
   { fn, path, query, params, body, route = "" }: Destination,
 ): void {
   caller.fn = fn;
   const dispatcher = fn && fleet.dispatcherFor(fn);
   if (!dispatcher) return sendFailure(caller, { reason: "no_function" });
   caller.onStatus = calls.begin(fn, route, caller.response.req.method ?? "");
+  requests.count(route || BY_NAME, caller.response);
+  if (tracer) traceCall(tracer, caller, fn, route || BY_NAME);
   // A container is the tenant's own server, with no runtime in it that could be told to load code.
   if (dispatcher.limits.executor !== "container" && isSpecializePath(path))
     return sendFailure(caller, { reason: "reserved_path" });
   const refusal = gate.admit(dispatcher.tenant, caller.response);
   if (refusal) return sendFailure(caller, refusal);
+  connections.keep(caller.response);
   new Exchange({ caller, dispatcher, target: path + query, params, body }).start();
 }

@@ -1,23 +1,31 @@
 import { QueueTriggers } from "../api/kinds.ts";
 import { Port } from "../api/names.ts";
 import { listen, type Handler } from "../base/http-server.ts";
-import { sleep } from "../base/time.ts";
+import { throttled } from "../base/log.ts";
+import type { Metrics } from "../base/metrics.ts";
+import { RequestMetrics } from "../base/request-metrics.ts";
+import { SECOND, sleep } from "../base/time.ts";
 import type { KeyedContext, Running } from "../tenancy/component.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
 import { activityFromController } from "./activity.ts";
 import { CallMetrics } from "./call-metrics.ts";
+import { Connections } from "./connections.ts";
 import { connectorGrants, trimToGrants } from "./connectors.ts";
 import type { ExposureSettings } from "./exposure/exposer.ts";
 import { observeFailures } from "./failures.ts";
 import { Fleet } from "./fleet.ts";
 import { Gate } from "./gate.ts";
+import { HeldBodies } from "./held-bodies.ts";
 import { internalListener } from "./internal-listener.ts";
 import { publicListener, type PublicSettings } from "./public-listener.ts";
 import { followTriggers } from "./triggers.ts";
 
-export interface RouterSettings extends Omit<PublicSettings, "accessLog"> {
+export interface RouterSettings extends Omit<PublicSettings, "accessLog" | "warn"> {
   displayAccessLog: boolean;
   exposure: ExposureSettings;
+  /** For each listener. */
+  maxConnections: number;
+  maxRoutesPerTenant: number;
   /** How long we go on accepting once told to stop, because Services and load balancers hear of it later than we do. */
   lingerMs: number;
   /** How long requests in flight and open WebSockets may take once the router has been told to stop. */
@@ -27,18 +35,27 @@ export interface RouterSettings extends Omit<PublicSettings, "accessLog"> {
 /** Proxies requests straight to function pods. Any number of routers can run side by side. */
 export async function startRouter(
   context: KeyedContext,
-  { displayAccessLog, exposure, lingerMs, drainMs, ...settings }: RouterSettings,
+  {
+    displayAccessLog,
+    exposure,
+    lingerMs,
+    drainMs,
+    maxConnections,
+    maxRoutesPerTenant,
+    ...settings
+  }: RouterSettings,
 ): Promise<Running> {
-  const { network, keys, log, metrics, tenants } = context;
+  const { network, keys, log, metrics, tenants, tracer } = context;
   const fleet = new Fleet(context);
-  const gate = new Gate(context);
+  const gate = new Gate(context, maxConnections);
   const calls = new CallMetrics(metrics, fleet.functions);
-  const functions = { fleet, gate, calls };
+  const functions = { fleet, gate, calls, requests: new RequestMetrics(metrics), tracer };
   tenants.onChange((name) => tenants.get(name) ?? calls.book.forget(name));
   const queues = tenants.follow(QueueTriggers, trimToGrants);
   const routing = await followTriggers(context, fleet.functions, {
     loginPath: settings.tokens?.loginPath,
     exposure,
+    maxRoutesPerTenant,
   });
   await whenSynced(fleet.pods, queues);
   observeFailures(metrics);
@@ -52,15 +69,25 @@ export async function startRouter(
     ["listener"],
   );
 
-  const serving = { ...settings, accessLog: displayAccessLog ? log : undefined };
-  const open = (port: number, handler: Handler) =>
-    listen(network.bind(port), handler, log, { upgrades: true });
+  const connections = { public: new Connections(maxConnections), internal: new Connections(maxConnections) };
+  observeConnections(metrics, connections);
+
+  const serving = {
+    ...settings,
+    accessLog: displayAccessLog ? log : undefined,
+    warn: throttled(log, 10 * SECOND),
+  };
+  const open = (port: number, { accept }: Connections, handler: Handler) =>
+    listen(network.bind(port), handler, log, { upgrades: true, onConnection: accept });
   // The executor learns of our requests through the internal listener, so it opens first and closes last.
   const internal = await open(
     Port.routerInternal,
+    connections.internal,
     internalListener(
       {
         ...functions,
+        connections: connections.internal,
+        bodies: new HeldBodies(),
         table: routing.table,
         grantsOf: connectorGrants(queues),
         activityOf: activityFromController(context),
@@ -69,7 +96,11 @@ export async function startRouter(
       serving,
     ),
   );
-  const external = await open(Port.routerPublic, publicListener(routing.table, functions, serving));
+  const external = await open(
+    Port.routerPublic,
+    connections.public,
+    publicListener(routing.table, { ...functions, connections: connections.public }, serving),
+  );
   return {
     lead: (term) => routing.lead(term),
     useOf: (tenant) => gate.useOf(tenant),
@@ -81,4 +112,16 @@ export async function startRouter(
       for (const listener of [external, internal]) await listener.close(Math.max(end - performance.now(), 0));
     },
   };
+}
+
+function observeConnections(metrics: Metrics, listeners: Record<string, Connections>): void {
+  const read = (field: "size" | "dropped") => () =>
+    Object.entries(listeners).map(([listener, each]) => [{ listener }, each[field]] as const);
+  metrics.gauge("cladding_router_connections", "Connections that are open.", read("size"), ["listener"]);
+  metrics.counter(
+    "cladding_router_connections_dropped_total",
+    "Those that were ended to make room for a new one.",
+    read("dropped"),
+    ["listener"],
+  );
 }

@@ -10,6 +10,7 @@ import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
 import type { Context } from "../tenancy/component.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
 import { Exposer, type ExposureSettings } from "./exposure/exposer.ts";
+import { RouteCap } from "./route-cap.ts";
 import { RouteTable, type Loss } from "./route-table.ts";
 import { claimOf, routeOf, type Route } from "./route.ts";
 import { Seniority } from "./seniority.ts";
@@ -24,6 +25,7 @@ export interface RoutingSettings {
   /** A path that the router keeps for itself, beyond those that the CRD refuses. */
   loginPath: string | undefined;
   exposure: ExposureSettings;
+  maxRoutesPerTenant: number;
 }
 
 export interface Routing {
@@ -36,10 +38,11 @@ export interface Routing {
 export async function followTriggers(
   context: Context,
   functions: Informer<Fn>,
-  { loginPath, exposure }: RoutingSettings,
+  { loginPath, exposure, maxRoutesPerTenant }: RoutingSettings,
 ): Promise<Routing> {
   const { kube, log, tenants } = context;
   const table = new RouteTable();
+  const cap = new RouteCap(maxRoutesPerTenant);
   const seniority = new Seniority(context);
   const triggers = tenants.follow(HttpTriggers);
   const calling = triggers.index((trigger) =>
@@ -66,8 +69,8 @@ export async function followTriggers(
     exposer.consider(ref);
     if (!trigger || !tenants.hasRights(ref.namespace) || !functions.isSynced(ref.namespace)) return undefined;
     const loss = route && table.lossOf(route);
-    const verdict = route ? verdictOn(route, loss) : wantedBy(trigger);
-    if (!("reason" in verdict)) return undefined;
+    const outcome = route ? verdictOn(route, loss) : wantedBy(trigger);
+    const verdict = "reason" in outcome ? outcome : cap.refusal;
     if (verdict.reason === CONFLICT) losers.set(keyOf(ref), ref);
     const admitted = route && !loss;
     const fields = {
@@ -107,11 +110,23 @@ export async function followTriggers(
   };
   const reportAll = coalesced(() => triggers.all().forEach((trigger) => statusQueue.add(refOf(trigger))));
 
-  const update = (ref: Ref, deleted?: Stored<HttpTrigger>) => {
-    const [trigger, before, newest] = [triggers.get(ref), table.get(ref), seniority.latest];
+  const fillPlaces = (tenant: string) => {
+    for (const ref of cap.nextInLine(tenant)) update(ref);
+  };
+
+  const admit = (ref: Ref, trigger: Stored<HttpTrigger> | undefined) => {
     const wanted = trigger && wantedBy(trigger);
+    if (trigger && wanted && "path" in wanted) return cap.admit(trigger) ? wanted : undefined;
+    // Not at once: many may be losing their routes together, as when their function goes.
+    if (cap.release(ref)) queueMicrotask(() => fillPlaces(ref.namespace));
+    return undefined;
+  };
+
+  const update = (ref: Ref, deleted?: Stored<HttpTrigger>): void => {
+    const [trigger, before, newest] = [triggers.get(ref), table.get(ref), seniority.latest];
+    const wanted = admit(ref, trigger);
     const route =
-      trigger && wanted && "path" in wanted
+      trigger && wanted
         ? {
             ...wanted,
             tally: tallyFor(wanted, before?.tally),
@@ -163,6 +178,7 @@ export async function followTriggers(
     outdated.map(refOf).forEach((ref) => update(ref));
     saveSoon(tenant);
   });
+  cap.start().forEach(fillPlaces);
   seniority.start();
 
   return {

@@ -1,5 +1,7 @@
 import { Port } from "../api/names.ts";
+import { ARCHIVE_PATH } from "../api/protocol.ts";
 import { listen } from "../base/http-server.ts";
+import { RequestMetrics } from "../base/request-metrics.ts";
 import { KIB } from "../base/streams.ts";
 import { MINUTE, sleep } from "../base/time.ts";
 import type { KeyedContext, Running } from "../tenancy/component.ts";
@@ -55,7 +57,11 @@ export async function startStorage(
     // With pruning off, a request still ends a quarantine, which would otherwise run out unseen.
     onUse: (key, how) => (pruning.enabled || how === "requested") && history.note(key, how),
   });
-  const listener = await listen(network.bind(Port.storage), handler, log);
+  const listener = await listen(
+    network.bind(Port.storage),
+    new RequestMetrics(context.metrics).counting([ARCHIVE_PATH], handler),
+    log,
+  );
 
   context.metrics.gauge(
     "cladding_peak_resident_memory_bytes",

@@ -6,6 +6,7 @@ import type { Amounts } from "../api/tenants.ts";
 import type { MasterKeyring } from "../auth/keyring.ts";
 import type { Logger } from "../base/log.ts";
 import type { Metrics } from "../base/metrics.ts";
+import type { Tracer } from "../base/tracing.ts";
 import type { KubeClient } from "../kube/client.ts";
 import type { Election } from "../kube/leader-election.ts";
 import type { Network } from "../kube/network.ts";
@@ -21,6 +22,8 @@ export interface Context {
   network: Network;
   tenants: TenantSet;
   metrics: Metrics;
+  /** Present when traces are exported. */
+  tracer?: Tracer;
   /** The namespace that the components run in. */
   controlPlane: string;
 }

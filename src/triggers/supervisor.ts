@@ -89,7 +89,7 @@ export class Supervisor<T extends Trigger> {
 
   async #keepRunning(ref: Ref, run: Run): Promise<void> {
     const { kind, condition } = this.#source;
-    const log = this.#context.log.with({ kind: kind.kind, ...ref });
+    const log = this.#context.log.with({ tenant: ref.namespace, kind: kind.kind, ...ref });
     const { signal } = run.stop;
     for (let failures = 1; !signal.aborted; failures++) {
       const trigger = this.triggers.get(ref);

@@ -1,4 +1,4 @@
-import { mkdirSync, readdirSync, readFileSync, rmSync } from "node:fs";
+import { mkdirSync, readdirSync, readFileSync, readlinkSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, expect } from "vitest";
 import { ZipFile } from "yazl";
@@ -8,12 +8,23 @@ import { Findings } from "../../src/cli/spec/model.ts";
 import { readSpecs } from "../../src/cli/spec/read.ts";
 import { unzip } from "../../src/fetcher/unzip.ts";
 import { ROOT, scratch } from "../support/commands.ts";
+import { eventually } from "../support/eventually.ts";
 import { storageOn, volumePlace } from "../support/storage/places.ts";
 import { form, tenant } from "../support/storage/service.ts";
 import { damaged, fuzz } from "./fuzzing.ts";
 
 const files = scratch();
 afterAll(() => files.remove());
+
+function openFiles(): string[] {
+  return readdirSync("/proc/self/fd").flatMap((fd) => {
+    try {
+      return readlinkSync(`/proc/self/fd/${fd}`);
+    } catch {
+      return [];
+    }
+  });
+}
 
 const zip = new ZipFile();
 const options = { mtime: new Date(2000, 0, 1) };
@@ -43,7 +54,10 @@ fuzz(
     expect(found.filter((each) => each.isSymbolicLink())).toEqual([]);
     const sizes = found.filter((each) => each.isFile()).map((each) => readFileSync(pathOf(each)).length);
     expect(sizes.reduce((sum, size) => sum + size, 0)).toBeLessThanOrEqual(8 * KIB);
-    expect(readdirSync("/proc/self/fd").length).toBeLessThan(100);
+    await eventually(
+      () => expect(openFiles().filter((path) => path.startsWith(files.dir))).toEqual([]),
+      5000,
+    );
   },
 );
 

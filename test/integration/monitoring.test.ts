@@ -3,7 +3,7 @@ import { spawn } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Deployment } from "kubernetes-types/apps/v1.js";
-import type { ConfigMap, Service } from "kubernetes-types/core/v1.js";
+import type { ConfigMap, Secret, Service } from "kubernetes-types/core/v1.js";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { parse, parseAllDocuments } from "yaml";
 import { dashboard } from "../../scripts/dashboard.ts";
@@ -80,6 +80,17 @@ test("usage counts calls, errors, starts and the pods' time, and keeps those of 
   const series = [...(await metricsOf(cluster, "executor")).keys()].join("\n");
   expect(series).toContain('function_namespace="metered",function_name="good"');
   expect(series).not.toContain('function_namespace="metered",function_name="bad"');
+});
+
+test("a pod's time is recorded when it goes, and the executor counts its requests", async () => {
+  await cluster.kubectl(`delete pods -n ${namespace} -l functionName=good`);
+  await eventually(async () => {
+    const series = await metricsOf(cluster, "executor");
+    const labels = '{function_namespace="metered",function_name="good"}';
+    expect(series.get(`fission_function_running_seconds_count${labels}`)).toBe(1);
+    expect(series.get(`fission_function_running_seconds_sum${labels}`)).toBeGreaterThanOrEqual(2);
+    expect([...series.keys()].join()).toContain('http_requests_total{path="/cladding/v1/capacity"');
+  });
 });
 
 test("a tenant's admin gets its own usage, and no other's", async () => {
@@ -187,4 +198,19 @@ test("the chart installs the alerts, the dashboard and one monitor that selects 
       podMetricsEndpoints: [{ port: "health" }],
     },
   });
+});
+
+test("the chart gives a collector to router and executor, and its headers only through a Secret", async () => {
+  const find = await render(
+    "openTelemetry.otlpCollectorEndpoint=otel:4317,openTelemetry.otlpHeaders=key=hush,openTelemetry.tracesSamplingRate=0",
+  );
+  const traced = COMPONENTS.flatMap((name) => {
+    const { env = [] } = find<Deployment>("Deployment", name)!.spec!.template.spec!.containers[0]!;
+    const settings = env.filter((each) => each.name.startsWith("OTEL_"));
+    return settings.length > 0 ? [[name, settings.map(({ value, valueFrom }) => value ?? valueFrom)]] : [];
+  });
+  const headers = { secretKeyRef: { name: "otlp-headers", key: "otlpHeaders" } };
+  const values = ["otel:4317", "true", "parentbased_traceidratio", "0", headers];
+  expect(Object.fromEntries(traced)).toEqual({ executor: values, router: values });
+  expect(find<Secret>("Secret", "otlp-headers")!.data).toEqual({ otlpHeaders: btoa("key=hush") });
 });

@@ -187,6 +187,7 @@ describe.for(BROKERS)("$type", (broker) => {
         expect(Object.fromEntries(await metricsOf(cluster, "triggers"))).toMatchObject({
           [`fission_mqt_messages_processed_total${labels}`]: 4,
           [`fission_mqt_status${labels}`]: 1,
+          [`fission_mqt_message_lag${labels.slice(0, -1)},topic="${topic}",partition="0"}`]: 0,
         }),
       );
       const MessagePosition = broker.type === "kafka" ? "0/2" : `${topic}/3`;

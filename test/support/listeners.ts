@@ -10,12 +10,15 @@ import { deriveKey } from "../../src/auth/keys.ts";
 import { listen, type Handler } from "../../src/base/http-server.ts";
 import { jsonLogger, silentLogger } from "../../src/base/log.ts";
 import { Metrics } from "../../src/base/metrics.ts";
+import { RequestMetrics } from "../../src/base/request-metrics.ts";
 import { Cache } from "../../src/kube/cache.ts";
 import { LOOPBACK } from "../../src/kube/network.ts";
 import type { Ref } from "../../src/kube/objects.ts";
 import { Backend } from "../../src/router/backend.ts";
 import { CallMetrics } from "../../src/router/call-metrics.ts";
+import { Connections } from "../../src/router/connections.ts";
 import { Dispatcher } from "../../src/router/dispatcher.ts";
+import { HeldBodies } from "../../src/router/held-bodies.ts";
 import { internalListener } from "../../src/router/internal-listener.ts";
 import { publicListener, type PublicSettings } from "../../src/router/public-listener.ts";
 import { request } from "./load.ts";
@@ -27,6 +30,8 @@ interface Setup {
   spec?: Partial<Fn["spec"]>;
   settings?: Partial<PublicSettings>;
   pod?: RequestListener;
+  maxConnections?: number;
+  bodyBytes?: number;
 }
 
 export const keys: MasterKeyring = (service, namespace) => [
@@ -60,12 +65,16 @@ async function startPod(handler: RequestListener) {
   return { server, sockets, origin: `http://${LOOPBACK}:${(server.address() as AddressInfo).port}` };
 }
 
-async function open(handler: Handler) {
-  const listener = await listen({ host: LOOPBACK, port: 0 }, handler, silentLogger, { upgrades: true });
+async function open(handler: Handler, connections?: Connections) {
+  const listener = await listen({ host: LOOPBACK, port: 0 }, handler, silentLogger, {
+    upgrades: true,
+    onConnection: connections?.accept,
+  });
   onTestFinished(() => listener.close(0));
   const origin = `http://${LOOPBACK}:${listener.port}`;
   return {
     ...listener,
+    connections,
     call: (target: string, call?: Parameters<typeof request>[2]) => request(origin, target, call),
     connect: (target: string, options?: ClientOptions) => connect(origin + target, options),
   };
@@ -86,6 +95,8 @@ export async function startListeners({
   spec,
   settings,
   pod = echo,
+  maxConnections = 1000,
+  bodyBytes,
 }: Setup = {}) {
   const metadata = { namespace: "ns", name: "f", uid: "f", resourceVersion: "1" };
   const fn = { metadata, spec: { environment: {}, package: {}, concurrency: 1, ...spec } };
@@ -94,7 +105,7 @@ export async function startListeners({
   const backend = new Backend("pod", started.origin);
   dispatcher.add(backend);
 
-  const gate = gateWith({});
+  const gate = gateWith({}, maxConnections);
   const fleet = {
     dispatcherFor: ({ namespace, name }: Ref) =>
       namespace === "ns" && name === "f" ? dispatcher : undefined,
@@ -113,11 +124,12 @@ export async function startListeners({
   const [functions, metrics] = [new Cache<Fn>(), new Metrics()];
   functions.observe(fn, false);
   const calls = new CallMetrics(metrics, functions);
+  const shared = { fleet, gate, calls, requests: new RequestMetrics(metrics) };
+  const [outer, inner] = [new Connections(maxConnections), new Connections(maxConnections)];
+  const internal = { ...shared, connections: inner, bodies: new HeldBodies(bodyBytes), table };
   return {
-    router: await open(publicListener(table, { fleet, gate, calls }, all)),
-    internal: await open(
-      internalListener({ fleet, gate, calls, table, grantsOf: () => [], activityOf }, keys, all),
-    ),
+    router: await open(publicListener(table, { ...shared, connections: outer }, all), outer),
+    internal: await open(internalListener({ ...internal, grantsOf: () => [], activityOf }, keys, all), inner),
     pod: started,
     dispatcher,
     logged,

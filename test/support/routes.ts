@@ -39,8 +39,11 @@ export function routeTable(triggers: Record<string, Spec>, from = 0): RouteTable
 }
 
 /** Every tenant is active, and has this budget. */
-export function gateWith(budget: Amounts): Gate {
+export function gateWith(budget: Amounts, capacity = Infinity): Gate {
   const placement = { functionNamespace: "", builderNamespace: "", namespaces: [] };
   const tenant = { phase: "active" as const, budget, routes: [], ...placement };
-  return new Gate({ tenants: { get: () => tenant, onChange: () => undefined }, metrics: new Metrics() });
+  return new Gate(
+    { tenants: { get: () => tenant, onChange: () => undefined }, metrics: new Metrics() },
+    capacity,
+  );
 }

@@ -45,10 +45,21 @@ CLADDING_ACCEPT_UNSIGNED_UNTIL: {{ quote .value }}
 {{- end }}
 {{- end }}
 
+{{- define "cladding.settings.tracing" -}}
+{{- with .Values.openTelemetry }}
+OTEL_EXPORTER_OTLP_ENDPOINT: {{ quote .otlpCollectorEndpoint }}
+OTEL_EXPORTER_OTLP_INSECURE: {{ ne (toString .otlpInsecure) "false" }}
+OTEL_TRACES_SAMPLER: {{ .tracesSampler | default "" | quote }}
+OTEL_TRACES_SAMPLER_ARG: {{ ternary "" (toString .tracesSamplingRate) (kindIs "invalid" .tracesSamplingRate) | quote }}
+{{- end }}
+{{- end }}
+
 {{- define "cladding.settings.router" -}}
 CLADDING_ROUTER_SHOW_CAUSES: {{ ternary "on-request" "never" .Values.debugEnv }}
 CLADDING_ROUTER_LINGER: {{ .Values.router.lingerSeconds | int }}s
 GRACEFUL_SHUTDOWN_TIMEOUT: {{ .Values.router.drainSeconds | int }}s
+CLADDING_ROUTER_MAX_CONNECTIONS: {{ .Values.router.maxConnections | default 20000 | int | quote }}
+CLADDING_MAX_ROUTES_PER_TENANT: {{ .Values.router.maxRoutesPerTenant | default 20000 | int | quote }}
 USE_ENCODED_PATH: {{ .Values.router.useEncodedPath | default false }}
 DISPLAY_ACCESS_LOG: {{ .Values.router.displayAccessLog | default false }}
 ROUTER_STRUCTURED_ERRORS: {{ ne (toString .Values.router.structuredErrors) "false" }}

@@ -25,6 +25,7 @@
 {{- end }}
 {{- $login := and (or $isRouter $servesTools) ($.Values.authentication).enabled $.Values.authentication }}
 {{- $kafkaTls := and (eq $name "triggers") ($.Values.kafka).enabled ($.Values.kafka.authentication).tls | default dict }}
+{{- $tracing := and (has $name (list "router" "executor")) ($.Values.openTelemetry).otlpCollectorEndpoint $.Values.openTelemetry | default dict }}
 {{- $keyed := and $component.keyed $.Values.internalAuth.enabled }}
 {{- $access := and $isStorage (not $onS3) $.Values.persistence.enabled $.Values.persistence.accessMode | toString }}
 {{- $overlaps := and $takeover (ne $access "ReadWriteOncePod") }}
@@ -79,6 +80,9 @@ spec:
         # A process reads its environment once, so new keys need a new pod.
         checksum/s3: {{ print $s3.accessKeyId $s3.secretAccessKey | sha256sum | quote }}
         {{- end }}
+        {{- with $tracing.otlpHeaders }}
+        checksum/otlp: {{ sha256sum . | quote }}
+        {{- end }}
     spec:
       serviceAccountName: {{ $component.account | default (printf "fission-%s" $name) }}
       {{- include "cladding.pod" $ | nindent 6 }}
@@ -124,6 +128,14 @@ spec:
             {{- if and $takeover (eq $name "executor") (ne $.Values.tenancy.mode "static") }}
             - name: CLADDING_READ_AS
               value: system:serviceaccount:{{ $.Release.Namespace }}:cladding-executor-reader
+            {{- end }}
+            {{- if $tracing }}
+            {{- include "cladding.settings.tracing" $ | fromYaml | include "cladding.env" | trim | nindent 12 }}
+            {{- end }}
+            {{- if or $tracing.existingSecret $tracing.otlpHeaders }}
+            - name: OTEL_EXPORTER_OTLP_HEADERS
+              valueFrom:
+                secretKeyRef: { name: {{ $tracing.existingSecret | default "otlp-headers" | quote }}, key: otlpHeaders }
             {{- end }}
             {{- with and $keyed $unsigned }}
             {{- include "cladding.env" . | trim | nindent 12 }}

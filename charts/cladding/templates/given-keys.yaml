@@ -6,6 +6,9 @@
 {{- if and (.Values.authentication).enabled (.Values.authentication).jwtSigningKey }}
 {{- $_ := set $secrets "router-signing-key" (pick .Values.authentication "jwtSigningKey") }}
 {{- end }}
+{{- if and (.Values.openTelemetry).otlpCollectorEndpoint (.Values.openTelemetry).otlpHeaders }}
+{{- $_ := set $secrets "otlp-headers" (pick .Values.openTelemetry "otlpHeaders") }}
+{{- end }}
 {{- range $name, $entries := $secrets }}
 ---
 apiVersion: v1

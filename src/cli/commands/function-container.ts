@@ -3,7 +3,7 @@ import { executorTypeOf } from "../../api/defaults.ts";
 import { Functions, type Fn } from "../../api/kinds.ts";
 import { Port } from "../../api/names.ts";
 import { UserError } from "../../base/errors.ts";
-import { action, integer, required, text, type Values } from "../support/flags.ts";
+import { action, integer, port as portFlag, required, text, type Values } from "../support/flags.ts";
 import {
   assignGiven,
   createObject,
@@ -19,7 +19,7 @@ import { applySettings, COMMON } from "./function-settings.ts";
 
 const SETTINGS = {
   image: text("the image to run"),
-  port: integer("the port that it serves HTTP on (default 8888)"),
+  port: portFlag("the port that it serves HTTP on (default 8888)"),
   command: text("replaces the image's entry point; split at spaces"),
   args: text("replaces the image's arguments; split at spaces"),
   graceperiod: integer("seconds that a stopping pod may go on answering (default 360)", "period"),
@@ -33,8 +33,6 @@ function applyContainer(fn: Fn, flags: Values<typeof SETTINGS>): void {
   if (executorTypeOf(fn) !== "container" || !podspec || !container)
     throw new UserError(`Function "${flags.name}" does not run an image of its own. Use "clad fn update".`);
   const { port, imagepullsecret } = flags;
-  if (port !== undefined && (port < 1 || port > 65535))
-    throw new UserError("--port must be from 1 to 65535.");
 
   const split = (line?: string) => line?.split(" ").filter(Boolean);
   const [first, ...others] = container.ports ?? [];

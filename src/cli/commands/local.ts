@@ -7,7 +7,7 @@ import { defaultClusterDir, packaged } from "../../local/places.ts";
 import { shellQuote } from "../../local/shell-env.ts";
 import { canonicalDir, findRunning, readState, type Summary } from "../../local/state.ts";
 import { detachedFrom, startDetached } from "../support/detach.ts";
-import { action, integer, list, oneOf, text, toggle, type Group } from "../support/flags.ts";
+import { action, list, oneOf, port, text, toggle, type Group } from "../support/flags.ts";
 import { printData, table } from "../support/output.ts";
 import { terminalProgress } from "../support/progress.ts";
 import { checkedName } from "../support/session.ts";
@@ -64,7 +64,7 @@ const up = action({
     empty: toggle("deploy no examples"),
     detach: toggle("return once it is ready, and leave it running", "d"),
     audit: toggle("record every request that a pod makes of the API server, in logs/audit.log"),
-    port: integer("the router's port (default: a free one)"),
+    port: port("the router's port (default: a free one)"),
     "propagation-namespace": list(text("a namespace that is no tenant but shares or receives Secrets")),
     output: oneOf(["json", "yaml"], "print for programs", "o"),
   },
@@ -73,8 +73,6 @@ const up = action({
     const propagationNamespaces = (flags["propagation-namespace"] ?? []).map((name) =>
       checkedName(name, "namespace"),
     );
-    if (flags.port === 0 || (flags.port ?? 1) > 65535)
-      throw new UserError("--port must be between 1 and 65535.");
     const show = async (shared: Summary, detached: boolean) => {
       const link = await readFile(join(dir, CONSOLE_LINK), "utf8").catch(ignoreMissing);
       const summary = { ...shared, console: link };

@@ -1,4 +1,5 @@
 import { UserError } from "../../base/errors.ts";
+import { takingTurns } from "../../base/turns.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { keyOf, type Ref } from "../../kube/objects.ts";
 import { flawsOf } from "../../propagation/link.ts";
@@ -20,11 +21,11 @@ export async function mustSurvey(kube: KubeClient, namespace: string | undefined
 }
 
 /** The links with an end that `matches`. */
-async function reports(survey: Survey, matches: (end: Ref) => boolean = () => true): Promise<LinkReport[]> {
-  const found = [];
-  for (const pair of survey.pairs())
-    if (matches(pair.target) || (pair.source && matches(pair.source))) found.push(await survey.report(pair));
-  return found;
+/** Of the links that have an end which `matches`. */
+export function reports(survey: Survey, matches: (end: Ref) => boolean = () => true): Promise<LinkReport[]> {
+  const pairs = survey.pairs().filter(({ source, target }) => matches(target) || (source && matches(source)));
+  const turns = takingTurns(8);
+  return Promise.all(pairs.map((pair) => turns(() => survey.report(pair))));
 }
 
 function linkTable(links: LinkReport[], wide = false): string {

@@ -1,8 +1,7 @@
 /** The pages about the whole install. */
-import { takingTurns } from "../../base/turns.ts";
 import type { LinksPage, UpgradePage } from "../../console/views.ts";
 import { SYNCED } from "../../propagation/links.ts";
-import { mustSurvey } from "../commands/secret-reports.ts";
+import { mustSurvey, reports } from "../commands/secret-reports.ts";
 import { headline, statusOf } from "../commands/upgrade-status.ts";
 import type { Connection } from "../support/session.ts";
 import { Survey } from "../support/survey.ts";
@@ -15,14 +14,10 @@ const TENANTS_SHOWN = 50;
 export async function linksView({ kube, namespace }: Connection): Promise<LinksPage> {
   const whole = await Survey.of(kube, undefined);
   const survey = whole ?? (await mustSurvey(kube, namespace));
-  const pairs = survey
-    .pairs()
-    .filter(({ source, target }) => whole ?? [source?.namespace, target.namespace].includes(namespace));
-  const turns = takingTurns(8);
-  const reports = await Promise.all(pairs.map((pair) => turns(() => survey.report(pair))));
+  const links = await reports(survey, whole ? undefined : (end) => end.namespace === namespace);
   return {
     only: whole ? undefined : namespace,
-    links: reports.map(({ source, target, state: reason, message }) => {
+    links: links.map(({ source, target, state: reason, message }) => {
       const status = reason === SYNCED ? "True" : reason === "Unknown" ? "Unknown" : "False";
       return { source, target, state: { status, reason, message } };
     }),

@@ -1,8 +1,10 @@
 import { FissionTenants, type FissionTenant } from "../../api/kinds.ts";
+import type { TenantUse } from "../../api/protocol.ts";
 import { BUDGETS, governing } from "../../api/tenants.ts";
 import { groupBy } from "../../base/data.ts";
 import { messageOf } from "../../base/errors.ts";
 import { silentLogger } from "../../base/log.ts";
+import { takingTurns } from "../../base/turns.ts";
 import type { BudgetView, TenantRow, TenantsPage } from "../../console/views.ts";
 import { hasStatus } from "../../kube/client.ts";
 import { CLUSTER_SCOPE, Informer } from "../../kube/informer.ts";
@@ -10,7 +12,6 @@ import type { Stored } from "../../kube/objects.ts";
 import { findControlPlane, reachController } from "../support/install.ts";
 import { requireTenant } from "../support/objects.ts";
 import type { Connection } from "../support/session.ts";
-import { forEachTenant } from "../support/takeover-state.ts";
 import { amountOf, askUse } from "../support/use.ts";
 
 /** Budget use takes a question to every component, so it is asked only for the tenants on show. */
@@ -71,16 +72,12 @@ export class TenantsView {
   /** Gives what there is to say about those whose use is unknown. */
   async #addUse(rows: TenantRow[]): Promise<string[]> {
     const { kube } = this.#connection;
-    const byName = new Map(rows.map((row) => [row.name, row]));
+    const turns = takingTurns(8);
     try {
       const controller = await reachController(kube, await findControlPlane(kube));
-      const failures = await forEachTenant([...byName.keys()], async (name) => {
-        const row = byName.get(name);
-        return askUse(controller, name).then(
-          (use) => void (row && (row.budgets = budgetsOf(use))),
-          messageOf,
-        );
-      });
+      const add = async (row: TenantRow) =>
+        void (row.budgets = budgetsOf(await askUse(controller, row.name)));
+      const failures = await Promise.all(rows.map((row) => turns(() => add(row)).catch(messageOf)));
       return [...new Set(failures)].flatMap((cause) =>
         cause ? `Some budget use is not shown: ${cause}` : [],
       );
@@ -98,7 +95,7 @@ function isTroubled({ conditions }: TenantRow): boolean {
   return conditions.length === 0 || conditions.some(({ status }) => status !== "True");
 }
 
-function budgetsOf({ budget, use }: Awaited<ReturnType<typeof askUse>>): BudgetView[] {
+function budgetsOf({ budget, use }: TenantUse): BudgetView[] {
   return BUDGETS.map((name) => {
     const [used = 0, limit] = [use[name], budget[name]];
     return {

@@ -5,7 +5,7 @@ import { mountedPath } from "../../base/pod-root.ts";
 import { SECOND } from "../../base/time.ts";
 import type { RouterSettings } from "../../router/router.ts";
 import type { TokenSettings } from "../../router/tokens.ts";
-import { choiceSetting, flagSetting, secondsSetting, textSetting } from "../settings.ts";
+import { choiceSetting, countSetting, flagSetting, secondsSetting, textSetting } from "../settings.ts";
 
 export function routerSettings(): RouterSettings {
   return {
@@ -22,6 +22,8 @@ export function routerSettings(): RouterSettings {
       tlsSecrets: tlsSecrets("CLADDING_EXPOSE_TLS_SECRETS"),
       requireOwnership: flagSetting("CLADDING_EXPOSE_REQUIRE_OWNERSHIP", false),
     },
+    maxConnections: countSetting("CLADDING_ROUTER_MAX_CONNECTIONS", 20_000),
+    maxRoutesPerTenant: countSetting("CLADDING_MAX_ROUTES_PER_TENANT", 20_000),
     lingerMs: secondsSetting("CLADDING_ROUTER_LINGER", 0) * SECOND,
     drainMs: secondsSetting("GRACEFUL_SHUTDOWN_TIMEOUT", 30) * SECOND,
   };

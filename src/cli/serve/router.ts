@@ -1,8 +1,9 @@
 import { startRouter } from "../../router/router.ts";
 import { routerSettings } from "./router-settings.ts";
 import { serve } from "./serve.ts";
+import { traced } from "./traced.ts";
 
 export const running = serve({
   component: "router",
-  start: (context) => startRouter(context, routerSettings()),
+  start: traced("router", (context) => startRouter(context, routerSettings())),
 });

@@ -43,7 +43,7 @@ const IGNORED: Record<string, string> = {
   ...Object.fromEntries(
     Object.keys(DEFAULT_REQUESTS).map((name) => [`${name}.securityContext`, "Use podSecurityContext."]),
   ),
-  "openTelemetry.otlpCollectorEndpoint": "No traces are exported.",
+  "openTelemetry.logsEnabled": "Logs go to standard output only.",
 };
 
 export function checkSettings(fission: Installation, around: Surroundings, values: ChartValues): Finding[] {
@@ -281,6 +281,11 @@ function checkIgnored(values: ChartValues): Finding[] {
       images.length > 0,
       "ignored-value",
       `These name Fission's images, and are ignored: ${images.join(", ")}.`,
+    ),
+    ...when(
+      /b3|jaeger|xray|ottrace/.test(values.text("openTelemetry.propagators")),
+      "ignored-value",
+      "openTelemetry.propagators is ignored. Traces follow the header traceparent, and others are only passed on.",
     ),
     ...Object.entries(IGNORED).flatMap(([path, advice]) =>
       when(values.flag(path), "ignored-value", `${path} is ignored. ${advice}`),

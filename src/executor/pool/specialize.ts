@@ -4,12 +4,14 @@ import { childController, SECOND, sleep } from "../../base/time.ts";
 import type { Cache } from "../../kube/cache.ts";
 import type { Verdict } from "../../kube/conditions.ts";
 import { refOf } from "../../kube/objects.ts";
+import type { Errand } from "../errand.ts";
 import type { Plan } from "../plan.ts";
 import { NeedsClaimError, type PodActions } from "../pod-actions.ts";
 
 export interface Tools {
   actions: Pick<PodActions, "claim" | "load" | "loadUnclaimed" | "markServing" | "claimAsServing">;
   pods: Pick<Cache<FunctionPod>, "get">;
+  errand?: Errand;
 }
 
 /** A claim has the pool start another pod, which competes with all loads under way. A longer one does not hold that up. */
@@ -22,10 +24,10 @@ export async function specialize(
   plan: Plan,
   signal: AbortSignal,
 ): Promise<"serving" | "lost" | Verdict> {
-  const { actions } = tools;
+  const { actions, errand } = tools;
   const attempt = childController(signal);
   try {
-    const loading = actions.loadUnclaimed(pod, plan, attempt.signal);
+    const loading = actions.loadUnclaimed(pod, plan, attempt.signal, errand);
     const hasLoaded = loading.then(
       (refused) => !refused,
       () => false,
@@ -38,7 +40,7 @@ export async function specialize(
     // After a failure too, since the pod is of no use to its pool any more.
     if (!(await claim(tools, pod, plan, signal))) return "lost";
     const refused = await loading.catch((error: unknown) => {
-      if (error instanceof NeedsClaimError) return actions.load(pod, plan, signal);
+      if (error instanceof NeedsClaimError) return actions.load(pod, plan, signal, errand);
       throw error;
     });
     if (!refused) await actions.markServing(pod, plan, signal);

@@ -3,6 +3,7 @@ import { isShared, type FunctionPod } from "../../api/function-pods.ts";
 import { messageOf } from "../../base/errors.ts";
 import type { Logger } from "../../base/log.ts";
 import { backoff, DeadlineError, MINUTE, SECOND, withDeadline } from "../../base/time.ts";
+import { idsOf, type Cause, type Tracer } from "../../base/tracing.ts";
 import { stalled, type Verdict } from "../../kube/conditions.ts";
 import { namespaceOf, refOf, type Ref } from "../../kube/objects.ts";
 import { replicasOf, type Inventory } from "../inventory.ts";
@@ -20,6 +21,7 @@ export interface StarterOptions {
   usage: Usage;
   meter: Meter;
   log: Logger;
+  tracer?: Tracer;
   term: AbortSignal;
   /** A start has ended, well or badly. */
   onOutcome: (fn: Ref) => void;
@@ -85,28 +87,49 @@ export class Starter {
       STARTS_PER_TENANT - this.startingIn(tenant).length,
     );
     const free = warm.filter((pod) => !this.isStarting(pod));
-    for (const pod of free.slice(0, Math.max(missing, 0))) void this.#start(pod, plan, progress);
+    for (const pod of free.slice(0, Math.max(missing, 0))) {
+      const earlier = serving.length + leftover.length + progress.starting;
+      void this.#start(pod, plan, progress, [...progress.waiters].find(({ pods }) => pods > earlier)?.cause);
+    }
   }
 
-  async #start(pod: FunctionPod, plan: Plan, progress: Progress): Promise<void> {
-    const { inventory, actions, log, term, onOutcome } = this.#options;
+  async #start(pod: FunctionPod, plan: Plan, progress: Progress, cause: Cause | undefined): Promise<void> {
+    const { inventory, actions, tracer, term, onOutcome } = this.#options;
     const fn = refOf(plan.fn);
     const { startTimeoutMs } = limitsOf(plan.fn);
     const startedAt = performance.now();
     progress.starting++;
     this.#inHand.set(pod.metadata.uid, fn.namespace);
 
+    const span = tracer?.start("start a pod", cause?.traceparent, {
+      attributes: {
+        "cladding.tenant": fn.namespace,
+        "faas.name": fn.name,
+        "k8s.pod.name": pod.metadata.name,
+      },
+    });
+    const log = this.#options.log.with({
+      tenant: fn.namespace,
+      ...fn,
+      pod: pod.metadata.name,
+      ...idsOf(cause),
+    });
+    let failedWith: string | undefined;
+    const fail = (verdict: Verdict, tolerated: number) => {
+      failedWith = verdict.reason;
+      // The message can quote the user's code, so it goes on their Function and not into our log.
+      log.warn("a pod did not start", { reason: failedWith, error: tolerated ? verdict.message : undefined });
+      this.#recordFailure(progress, plan, verdict, tolerated);
+    };
+
     try {
       await withDeadline(startTimeoutMs, term, async (signal) => {
-        const outcome = await specialize({ actions, pods: inventory.pods }, pod, plan, signal);
+        const tools = { actions, pods: inventory.pods, errand: { cause, span } };
+        const outcome = await specialize(tools, pod, plan, signal);
         if (outcome === "lost") return;
-        if (outcome !== "serving") return this.#recordFailure(progress, plan, outcome, 0);
+        if (outcome !== "serving") return fail(outcome, 0);
         progress.failure = undefined;
-        log.info("started a pod", {
-          ...fn,
-          pod: pod.metadata.name,
-          ms: Math.round(performance.now() - startedAt),
-        });
+        log.info("started a pod", { ms: Math.round(performance.now() - startedAt) });
         await this.#retireReplaced(plan, progress, signal);
       });
     } catch (error) {
@@ -118,14 +141,13 @@ export class Starter {
           )
         : stalled("StartFailed", `No pod could be started: ${messageOf(error)}`);
       if (!term.aborted)
-        this.#recordFailure(
-          progress,
-          plan,
+        fail(
           verdict,
           timedOut ? 0 : error instanceof StaleKeysError ? STALE_PODS_TOLERATED : POD_FAULTS_TOLERATED,
         );
     }
 
+    span?.end({ error: failedWith });
     // If the pod is not serving by now, the reaper finds it claimed by nobody and deletes it.
     this.#inHand.delete(pod.metadata.uid);
     progress.starting--;
@@ -135,9 +157,6 @@ export class Starter {
   #recordFailure(progress: Progress, { fn, revision }: Plan, verdict: Verdict, tolerated: number): void {
     const count = (progress.failure?.revision === revision ? progress.failure.count : 0) + 1;
     this.#options.meter.noteFailedStart(refOf(fn));
-    // The message can quote the user's code, so it goes on their Function and not into our log.
-    const error = tolerated === 0 ? undefined : verdict.message;
-    this.#options.log.warn("a pod did not start", { ...refOf(fn), reason: verdict.reason, error });
     progress.failure =
       count > tolerated
         ? { revision, count, verdict, retryAt: performance.now() + backoff(count, SECOND, MINUTE) }

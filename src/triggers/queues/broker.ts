@@ -43,9 +43,11 @@ export interface Message {
   /** A character of a value stands for one byte, as in Node's HTTP. */
   headers: Header[];
   body: Uint8Array;
+  /** How many came after it in its partition, when the broker sent it. */
+  backlog?: { partition: number; messages: number };
 }
 
-export interface Reply extends Omit<Message, "position"> {
+export interface Reply extends Pick<Message, "headers" | "body"> {
   topic: string;
 }
 

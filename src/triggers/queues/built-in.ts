@@ -78,7 +78,7 @@ export class BuiltInConsumers {
     try {
       await this.#threads.consume(job.fn.namespace, subscription, {
         signal: current.signal,
-        settle: consumer.counting(settler(this.#invoker, job)),
+        settle: consumer.counting(subscription.topic, settler(this.#invoker, job)),
         report(trouble) {
           consumer.isSubscribed = true;
           job.report(trouble ? stalled("PublishFailed", redact(trouble)) : subscribed(subscription));

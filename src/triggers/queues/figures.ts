@@ -4,26 +4,35 @@ import type { Settle } from "./settle.ts";
 
 export interface Consumer {
   isSubscribed: boolean;
-  /** Wraps the handler of its messages. */
-  counting(settle: Settle): Settle;
+  /** Wraps the handler of a subscription's messages. */
+  counting(topic: string, settle: Settle): Settle;
   /** Its series go with it. */
   close(): void;
 }
 
+interface Figures {
+  trigger: Ref;
+  count: number;
+  topic: string;
+  /** By partition. */
+  lag: Map<number, number>;
+}
+
+/** A tenant's broker chooses how many there are. */
+const PARTITIONS_SHOWN = 256;
+
+const labelsOf = ({ namespace, name }: Ref) => ({ trigger_namespace: namespace, trigger_name: name });
+
 /** The metrics of the built-in consumers, under Fission's names. */
 export class QueueFigures {
-  readonly #processed = new Map<Consumer, { trigger: Ref; count: number }>();
+  readonly #processed = new Map<Consumer, Figures>();
   #inProcess = 0;
 
   constructor(metrics: Metrics) {
     const labels = ["trigger_namespace", "trigger_name"];
     const byTrigger = (measure: (consumer: Consumer, count: number) => number) => () =>
       [...this.#processed].map(
-        ([consumer, { trigger, count }]) =>
-          [
-            { trigger_namespace: trigger.namespace, trigger_name: trigger.name },
-            measure(consumer, count),
-          ] as const,
+        ([consumer, { trigger, count }]) => [labelsOf(trigger), measure(consumer, count)] as const,
       );
     metrics.gauge(
       "fission_mqt_subscriptions",
@@ -43,16 +52,34 @@ export class QueueFigures {
       byTrigger((_, count) => count),
       labels,
     );
+    metrics.gauge(
+      "fission_mqt_message_lag",
+      "Messages that were left in a partition at its last delivery.",
+      () =>
+        [...this.#processed.values()].flatMap(({ trigger, topic, lag }) =>
+          [...lag].map(([partition, left]) => [
+            { ...labelsOf(trigger), topic, partition: `${partition}` },
+            left,
+          ]),
+        ),
+      [...labels, "topic", "partition"],
+    );
   }
 
   open(trigger: Ref): Consumer {
-    const processed = { trigger, count: 0 };
+    const processed: Figures = { trigger, count: 0, topic: "", lag: new Map() };
     const consumer: Consumer = {
       isSubscribed: false,
-      counting: (settle) => async (message, limits) => {
+      counting: (topic, settle) => async (message, limits) => {
+        const { partition = -1, messages = 0 } = message.backlog ?? {};
+        const { lag } = Object.assign(processed, { topic });
+        if (partition >= 0 && partition < PARTITIONS_SHOWN) lag.set(partition, messages + 1);
         this.#inProcess++;
         const settlement = await settle(message, limits).finally(() => this.#inProcess--);
-        if (settlement.settled) processed.count++;
+        if (!settlement.settled) return settlement;
+        processed.count++;
+        // NATS delivers side by side, and a later message has newer word.
+        if (lag.get(partition) === messages + 1) lag.set(partition, messages);
         return settlement;
       },
       close: () => void this.#processed.delete(consumer),

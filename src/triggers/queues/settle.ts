@@ -1,5 +1,5 @@
 import type { QueueTrigger } from "../../api/kinds.ts";
-import { COMPONENT_HEADER } from "../../api/protocol.ts";
+import { COMPONENT_HEADER, REQUEST_ID_HEADER } from "../../api/protocol.ts";
 import { isSuccess } from "../../base/http-client.ts";
 import { backoff, SECOND, sleep } from "../../base/time.ts";
 import type { Invoker, Outcome } from "../invoker.ts";
@@ -33,7 +33,12 @@ export function settler(invoker: Pick<Invoker, "deliver">, job: Job<QueueTrigger
       outcome.result === "answered"
         ? `request returned failure: ${outcome.status}`
         : `request exceed retries: ${spec.maxRetries ?? 0}`;
-    log.warn("gave a message up", { position, cause: outcome.result === "answered" ? text : outcome.cause });
+    log.warn("gave a message up", {
+      position,
+      ...(outcome.result === "answered"
+        ? { cause: text, requestId: outcome.headers[REQUEST_ID_HEADER] }
+        : { cause: outcome.cause }),
+    });
     if (!spec.errorTopic) return { settled: true };
     failures.set(text, (failures.get(text) ?? 0) + 1);
     const headers: Header[] = [

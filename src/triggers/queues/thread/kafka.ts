@@ -145,10 +145,11 @@ class GroupMember {
       maxWaitTime,
       isolationLevel: FetchIsolationLevels.READ_UNCOMMITTED,
     });
-    for (const { partitionIndex: partition, records: batches } of responses[0]?.partitions ?? []) {
+    for (const { partitionIndex: partition, records: batches, highWatermark } of responses[0]?.partitions ??
+      []) {
       if (!batches?.length || this.#busy.has(partition) || !partitions.includes(partition)) continue;
       const bytes = batches.flatMap(({ records }) => records).reduce((sum, { length }) => sum + length, 0);
-      const done = this.#deliver(partition, batches, offsets)
+      const done = this.#deliver(partition, batches, offsets, highWatermark)
         .catch(this.#fail)
         .finally(() => {
           this.#busy.delete(partition);
@@ -159,7 +160,12 @@ class GroupMember {
     }
   }
 
-  async #deliver(partition: number, batches: RecordsBatch[], offsets: Map<number, bigint>): Promise<void> {
+  async #deliver(
+    partition: number,
+    batches: RecordsBatch[],
+    offsets: Map<number, bigint>,
+    end: bigint,
+  ): Promise<void> {
     const from = offsets.get(partition) ?? 0n;
     for (const { attributes, firstOffset, lastOffsetDelta, records } of batches) {
       for (const record of attributes & IS_CONTROL ? [] : records) {
@@ -170,6 +176,7 @@ class GroupMember {
           position: `${partition}/${offset}`,
           headers: record.headers.map(([name, value]): Header => [textOf(name), textOf(value)]),
           body: record.value ?? Buffer.alloc(0),
+          backlog: { partition, messages: Math.max(Number(end - offset) - 1, 0) },
         });
         if (!settlement.settled || this.#failed.signal.aborted) return;
         if (settlement.reply && !(await this.#publish(settlement.reply))) return;

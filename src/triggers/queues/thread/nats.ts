@@ -64,7 +64,13 @@ async function follow(
     );
     try {
       const position = `${info.stream_name}/${message.seq}`;
-      const settlement = await receiver.handle({ position, headers: headersOf(message), body: message.data });
+      const backlog = { partition: 0, messages: message.info.pending };
+      const settlement = await receiver.handle({
+        position,
+        headers: headersOf(message),
+        body: message.data,
+        backlog,
+      });
       if (settlement.settled && (!settlement.reply || (await publish(settlement.reply))))
         await message.ackAck();
       else message.nak();

@@ -1,0 +1,71 @@
+import { STATUS_CODES, type ServerResponse } from "node:http";
+import type { Histogram } from "prom-client";
+import { getOrCreate } from "./data.ts";
+import { splitTarget, statusOf, whenOver, type Handler } from "./http-server.ts";
+import type { Metrics } from "./metrics.ts";
+import { SECOND } from "./time.ts";
+
+/** Tenants choose the paths of routes. Beyond this, the oldest idle one gives way. */
+const MOST_PATHS = 1000;
+
+interface Series {
+  labels: { path: string; method: string };
+  inFlight: number;
+  byCode: Map<string, number>;
+}
+
+/** Counts a server's requests from their start to their last byte, under Fission's names. */
+export class RequestMetrics {
+  readonly #series = new Map<string, Series>();
+  readonly #seconds: Histogram;
+
+  constructor(metrics: Metrics) {
+    const labels = ["path", "method"];
+    const all = () => [...this.#series.values()];
+    metrics.counter(
+      "http_requests_total",
+      "Requests that are over.",
+      () => all().flatMap(({ labels, byCode }) => [...byCode].map(([code, n]) => [{ ...labels, code }, n])),
+      [...labels, "code"],
+    );
+    metrics.gauge(
+      "http_requests_in_flight",
+      "Requests that are under way.",
+      () => all().map(({ labels, inFlight }) => [labels, inFlight]),
+      labels,
+    );
+    this.#seconds = metrics.labelledHistogram("http_requests_duration_seconds", "Their durations.", labels);
+  }
+
+  /** `path` is a pattern, and never what the caller has sent. */
+  count(path: string, response: ServerResponse): void {
+    const { method = "" } = response.req;
+    const series = getOrCreate(this.#series, `${method} ${path}`, () => this.#open({ path, method }));
+    const startedAt = performance.now();
+    series.inFlight++;
+    whenOver(response, () => {
+      const status = statusOf(response);
+      const code = status in STATUS_CODES || !response.headersSent ? `${status}` : "other";
+      series.inFlight--;
+      series.byCode.set(code, (series.byCode.get(code) ?? 0) + 1);
+      this.#seconds.observe(series.labels, (performance.now() - startedAt) / SECOND);
+    });
+  }
+
+  /** For a server with fixed paths. Requests for any other are not counted. */
+  counting(paths: string[], handler: Handler): Handler {
+    return (request, response) => {
+      const { path } = splitTarget(request.url);
+      if (paths.includes(path)) this.count(path, response);
+      return handler(request, response);
+    };
+  }
+
+  #open(labels: Series["labels"]): Series {
+    for (const [key, oldest] of this.#series) {
+      if (this.#series.size < MOST_PATHS) break;
+      if (oldest.inFlight === 0 && this.#series.delete(key)) this.#seconds.remove(oldest.labels);
+    }
+    return { labels, inFlight: 0, byCode: new Map() };
+  }
+}

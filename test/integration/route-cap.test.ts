@@ -1,0 +1,37 @@
+import { afterAll, expect, test } from "vitest";
+import { HttpTriggers } from "../../src/api/kinds.ts";
+import { answering } from "../support/cluster.ts";
+import { cluster } from "../support/fixtures.ts";
+
+const namespace = "capped";
+const capAt = (count: string) => cluster.restart(["router"], { CLADDING_MAX_ROUTES_PER_TENANT: count });
+
+afterAll(async () => {
+  await cluster.dropTenant(namespace);
+  await capAt("");
+});
+
+test("a route beyond a tenant's limit says so, displaces none at a restart, and gets the next free place", async () => {
+  await capAt("2");
+  await cluster.tenant(namespace);
+  await cluster.environment(namespace);
+  await cluster.deploy(namespace, "y", answering("ok"));
+  for (const name of ["z", "a"])
+    await cluster.route(
+      { namespace, name },
+      { relativeurl: `/capped/${name}`, functionref: { type: "name", name: "y" } },
+    );
+  const statuses = () =>
+    Promise.all(["a", "y", "z"].map(async (name) => (await cluster.call(`/capped/${name}`)).status));
+
+  expect(await cluster.reason(HttpTriggers, { namespace, name: "a" }, "TooManyRoutes")).toContain(
+    "A tenant may have 2 routes.",
+  );
+  expect(await statuses()).toEqual([404, 200, 200]);
+  await capAt("2");
+  expect(await statuses()).toEqual([404, 200, 200]);
+
+  await cluster.kube.delete(HttpTriggers, { namespace, name: "z" });
+  await cluster.reason(HttpTriggers, { namespace, name: "a" }, "RouteAdmitted");
+  expect(await statuses()).toEqual([200, 200, 404]);
+});
