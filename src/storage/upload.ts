@@ -43,13 +43,14 @@ export async function receiveUpload(
   });
 
   // The parser never finishes a form that closes before its first part, nor does it take all that follows.
-  const failUnlessBegun = () => {
-    if (!staging) parser.destroy(new Error("no file"));
-  };
-  const patience = setTimeout(failUnlessBegun, FILE_BEGINS_WITHIN_MS);
+  const patience = setTimeout(
+    () => void (staging ?? parser.destroy(new Error("no file"))),
+    FILE_BEGINS_WITHIN_MS,
+  );
   async function* body() {
     yield* tapped(limited(bodyOf(request), limit), observe);
-    if (parser.writableLength === 0) failUnlessBegun();
+    // Thrown, since from Node.js 22 on a pipeline misses the error of a parser that is destroyed at this point.
+    if (!staging && parser.writableLength === 0) throw new Error("no file");
   }
 
   try {
