@@ -52,6 +52,14 @@ export class RequestMetrics {
     });
   }
 
+  /** What the path led to has gone. */
+  forget(path: string, method: string): void {
+    const series = this.#series.get(`${method} ${path}`);
+    if (series?.inFlight !== 0) return;
+    this.#series.delete(`${method} ${path}`);
+    this.#seconds.remove(series.labels);
+  }
+
   /** For a server with fixed paths. Requests for any other are not counted. */
   counting(paths: string[], handler: Handler): Handler {
     return (request, response) => {
@@ -62,9 +70,9 @@ export class RequestMetrics {
   }
 
   #open(labels: Series["labels"]): Series {
-    for (const [key, oldest] of this.#series) {
+    for (const { labels: oldest } of this.#series.values()) {
       if (this.#series.size < MOST_PATHS) break;
-      if (oldest.inFlight === 0 && this.#series.delete(key)) this.#seconds.remove(oldest.labels);
+      this.forget(oldest.path, oldest.method);
     }
     return { labels, inFlight: 0, byCode: new Map() };
   }

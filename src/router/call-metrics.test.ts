@@ -33,7 +33,7 @@ test("calls are counted by their route and status, the router's own errors too, 
 });
 
 test("requests are counted under the route's pattern, and made-up codes together", async () => {
-  const { router, metrics } = await start();
+  const { router, metrics, deleteFunction } = await start();
   for (const path of ["/f/200", "/f/200?a=b", "/f/404", "/f/777"]) await router.call(path);
   const labels = 'path="/f",method="GET"';
   expect((await metrics.call("/")).text.match(/^http_requests_(total|in_flight|\w+_count).*/gm)).toEqual([
@@ -43,6 +43,8 @@ test("requests are counted under the route's pattern, and made-up codes together
     `http_requests_in_flight{${labels}} 0`,
     `http_requests_duration_seconds_count{${labels}} 4`,
   ]);
+  deleteFunction();
+  expect((await metrics.call("/")).text).not.toContain(labels);
 });
 
 test("a function cannot make any number of series", async () => {

@@ -1,10 +1,13 @@
+import type { ServerResponse } from "node:http";
 import type { Histogram } from "prom-client";
 import { ActivityBook, countCall } from "../api/activity.ts";
 import { getOrCreate } from "../base/data.ts";
 import type { Metrics } from "../base/metrics.ts";
+import { RequestMetrics } from "../base/request-metrics.ts";
 import { SECOND } from "../base/time.ts";
 import type { Cache } from "../kube/cache.ts";
 import { keyOf, refOf, type KubeObject, type Ref } from "../kube/objects.ts";
+import { BY_NAME } from "./paths.ts";
 
 const LABELS = ["function_namespace", "function_name", "path", "method", "code"] as const;
 
@@ -20,6 +23,7 @@ interface Series {
 export class CallMetrics {
   /** The same calls in sum, which outlasts a series and a function. */
   readonly book: ActivityBook;
+  readonly #requests: RequestMetrics;
   readonly #byFunction = new Map<string, Map<string, Series>>();
   readonly #functions: Pick<Cache<KubeObject>, "get" | "onChange">;
   readonly #seconds: Histogram;
@@ -40,12 +44,15 @@ export class CallMetrics {
       [...LABELS],
     );
     this.#functions = functions;
+    this.#requests = new RequestMetrics(metrics);
     this.book = new ActivityBook(functions);
     functions.onChange(({ object, deleted }) => deleted && this.#forget(keyOf(refOf(object))));
   }
 
   /** Gives what to call with the status. `path` is the route's, and empty on the internal listener. */
-  begin(fn: Ref, path: string, method: string): (status: number) => void {
+  begin(fn: Ref, path: string, response: ServerResponse): (status: number) => void {
+    const { method = "" } = response.req;
+    this.#requests.count(path || BY_NAME, response);
     const startedAt = performance.now();
     return (status) => {
       if (!this.#functions.get(fn)) return;
@@ -77,7 +84,10 @@ export class CallMetrics {
   }
 
   #forget(key: string): void {
-    for (const { labels } of this.#byFunction.get(key)?.values() ?? []) this.#seconds.remove(labels);
+    for (const { labels } of this.#byFunction.get(key)?.values() ?? []) {
+      this.#seconds.remove(labels);
+      this.#requests.forget(labels.path, labels.method);
+    }
     this.#byFunction.delete(key);
   }
 }

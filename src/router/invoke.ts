@@ -3,7 +3,6 @@ import { randomUUID } from "node:crypto";
 import type { ServerResponse } from "node:http";
 import { REQUEST_ID_HEADER } from "../api/protocol.ts";
 import type { Logger } from "../base/log.ts";
-import type { RequestMetrics } from "../base/request-metrics.ts";
 import { causeFrom, type Tracer } from "../base/tracing.ts";
 import type { Ref } from "../kube/objects.ts";
 import { logAccess } from "./access-log.ts";
@@ -13,21 +12,17 @@ import { Exchange, type Invocation } from "./exchange.ts";
 import { sendFailure, type Caller } from "./failures.ts";
 import type { Fleet } from "./fleet.ts";
 import type { Gate } from "./gate.ts";
-import { isSpecializePath } from "./paths.ts";
+import { BY_NAME, isSpecializePath } from "./paths.ts";
 import { traceCall } from "./spans.ts";
 
 export interface Functions {
   fleet: Pick<Fleet, "dispatcherFor" | "usage">;
   gate: Gate;
   calls: Pick<CallMetrics, "begin">;
-  requests: RequestMetrics;
   tracer?: Tracer;
   /** Those of the listener. */
   connections: Connections;
 }
-
-/** What stands for the route of a call on the internal listener. */
-const BY_NAME = "/fission-function/{namespace}/{name}";
 
 export interface Reporting extends Pick<Caller, "warn"> {
   structuredErrors: boolean;
@@ -69,14 +64,13 @@ export function receive(
 
 export function invoke(
   caller: Caller,
-  { fleet, gate, calls, requests, tracer, connections }: Functions,
+  { fleet, gate, calls, tracer, connections }: Functions,
   { fn, path, query, params, body, route = "" }: Destination,
 ): void {
   caller.fn = fn;
   const dispatcher = fn && fleet.dispatcherFor(fn);
   if (!dispatcher) return sendFailure(caller, { reason: "no_function" });
-  caller.onStatus = calls.begin(fn, route, caller.response.req.method ?? "");
-  requests.count(route || BY_NAME, caller.response);
+  caller.onStatus = calls.begin(fn, route, caller.response);
   if (tracer) traceCall(tracer, caller, fn, route || BY_NAME);
   // A container is the tenant's own server, with no runtime in it that could be told to load code.
   if (dispatcher.limits.executor !== "container" && isSpecializePath(path))

@@ -2,6 +2,9 @@ import { posix } from "node:path";
 import type { Ref } from "../kube/objects.ts";
 import type { Route } from "./route.ts";
 
+/** What stands for the route of a call on the internal listener, in metrics and traces. */
+export const BY_NAME = "/fission-function/{namespace}/{name}";
+
 /** `undefined` for a path that is malformed. */
 export function decodePath(path: string): string | undefined {
   if (!path.startsWith("/")) return undefined;

@@ -3,7 +3,6 @@ import { Port } from "../api/names.ts";
 import { listen, type Handler } from "../base/http-server.ts";
 import { throttled } from "../base/log.ts";
 import type { Metrics } from "../base/metrics.ts";
-import { RequestMetrics } from "../base/request-metrics.ts";
 import { SECOND, sleep } from "../base/time.ts";
 import type { KeyedContext, Running } from "../tenancy/component.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
@@ -49,7 +48,7 @@ export async function startRouter(
   const fleet = new Fleet(context);
   const gate = new Gate(context, maxConnections);
   const calls = new CallMetrics(metrics, fleet.functions);
-  const functions = { fleet, gate, calls, requests: new RequestMetrics(metrics), tracer };
+  const functions = { fleet, gate, calls, tracer };
   tenants.onChange((name) => tenants.get(name) ?? calls.book.forget(name));
   const queues = tenants.follow(QueueTriggers, trimToGrants);
   const routing = await followTriggers(context, fleet.functions, {

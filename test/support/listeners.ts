@@ -10,7 +10,6 @@ import { deriveKey } from "../../src/auth/keys.ts";
 import { listen, type Handler } from "../../src/base/http-server.ts";
 import { jsonLogger, silentLogger } from "../../src/base/log.ts";
 import { Metrics } from "../../src/base/metrics.ts";
-import { RequestMetrics } from "../../src/base/request-metrics.ts";
 import { Cache } from "../../src/kube/cache.ts";
 import { LOOPBACK } from "../../src/kube/network.ts";
 import type { Ref } from "../../src/kube/objects.ts";
@@ -124,7 +123,7 @@ export async function startListeners({
   const [functions, metrics] = [new Cache<Fn>(), new Metrics()];
   functions.observe(fn, false);
   const calls = new CallMetrics(metrics, functions);
-  const shared = { fleet, gate, calls, requests: new RequestMetrics(metrics) };
+  const shared = { fleet, gate, calls };
   const [outer, inner] = [new Connections(maxConnections), new Connections(maxConnections)];
   const internal = { ...shared, connections: inner, bodies: new HeldBodies(bodyBytes), table };
   return {

@@ -1,0 +1,224 @@
+/** What tenants do meanwhile. Anything but a warm call may fail for a time, and nothing may be wrong. */
+import { randomBytes } from "node:crypto";
+import { FissionTenants, Packages, TimeTriggers } from "../../src/api/kinds.ts";
+import { AUTH_SECRET } from "../../src/api/names.ts";
+import { decodeKey } from "../../src/auth/keys.ts";
+import { signed } from "../../src/auth/sign.ts";
+import { sha256 } from "../../src/base/data.ts";
+import { messageOf } from "../../src/base/errors.ts";
+import { endpoint } from "../../src/base/http-client.ts";
+import { KIB, readAll } from "../../src/base/streams.ts";
+import { childController, SECOND, sleep } from "../../src/base/time.ts";
+import { ignoreStatus } from "../../src/kube/client.ts";
+import { Namespaces, Secrets } from "../../src/kube/kinds.ts";
+import { clusterRef, secretValue, type Ref } from "../../src/kube/objects.ts";
+import * as objects from "../e2e/takeover/objects.ts";
+import { upload } from "../e2e/takeover/upload.ts";
+import { answering } from "../support/cluster.ts";
+import { eventually } from "../support/eventually.ts";
+import { secretsOn } from "../support/secrets.ts";
+import type { Stage } from "./stage.ts";
+
+/** All have functions of the same names, so that a mix-up has somewhere to go. */
+export const TENANTS = ["red", "green", "blue"];
+const VISITOR = "visitor";
+
+/** Older ones are checked and removed, so that what the components should remember stays the same. */
+const ARCHIVES_KEPT = 12;
+
+const [SOURCE, COPY] = [
+  { namespace: "red", name: "source" },
+  { namespace: "green", name: "copy" },
+];
+
+const ticking = `let ticks = 0;
+module.exports = async ({ request }) => ({ status: 200, body: String(request.method === "POST" ? ++ticks : ticks) });`;
+
+export class Workload {
+  readonly done = { warmCalls: 0, functions: 0, archives: 0, builds: 0, visits: 0, rotations: 0 };
+  readonly failedWarmCalls: string[] = [];
+  readonly wrongAnswers: string[] = [];
+  readonly lostArchives: string[] = [];
+  /** Of the chores. Each has waited for minutes before it gives one. */
+  readonly errors: string[] = [];
+  readonly #stage: Stage;
+  readonly #archives: { ref: Ref; url: string; sum: string }[] = [];
+  #running?: { stop: AbortController; ended: Promise<unknown> };
+  #routerIsBackAt = 0;
+  #serial = 0;
+
+  constructor(stage: Stage) {
+    this.#stage = stage;
+  }
+
+  async prepare(): Promise<void> {
+    const { cluster } = this.#stage;
+    const spec = { idletimeout: 86_400, requestsPerPod: 100, concurrency: 1 };
+    for (const tenant of TENANTS) {
+      await cluster.tenant(tenant);
+      const builder = tenant === "blue" ? { image: "ghcr.io/fission/node-builder" } : undefined;
+      await cluster.environment(tenant, "node", { builder, terminationGracePeriod: 2 });
+      const path = await cluster.deploy(tenant, "warm", answering(`/${tenant}/warm`), { spec });
+      await cluster.answers(path, path);
+    }
+    await cluster.answers(await cluster.deploy("green", "ticks", ticking, { spec }), 200);
+    await secretsOn(cluster.kube).link(SOURCE, COPY);
+    await cluster.kube.create(Namespaces, {
+      metadata: { name: VISITOR, labels: { "fission.io/enabled": "true" } },
+    });
+  }
+
+  start(): void {
+    const stop = childController();
+    const repeat = async (pauseMs: number, chore: () => Promise<unknown>) => {
+      for (; !stop.signal.aborted; await sleep(pauseMs, stop.signal))
+        await chore().catch((error: unknown) => this.errors.push(messageOf(error)));
+    };
+    const ended = Promise.all([
+      ...TENANTS.map((tenant) => repeat(20, () => this.#callWarm(tenant))),
+      repeat(SECOND / 2, () => this.#deployAndRemove()),
+      repeat(SECOND / 2, () => this.#store()),
+      repeat(SECOND, () => this.#rotate()),
+      repeat(3 * SECOND, () => this.#visit()),
+      repeat(5 * SECOND, () => this.#build()),
+      repeat(5 * SECOND, () => this.#tick()),
+    ]);
+    this.#running = { stop, ended };
+  }
+
+  /** Lets each chore finish, which shows that what it waits for has come back. */
+  async stop(): Promise<void> {
+    this.#running?.stop.abort();
+    await this.#running?.ended;
+  }
+
+  async withoutRouter(during: () => Promise<void>): Promise<void> {
+    this.#routerIsBackAt = Infinity;
+    await during();
+    await this.#stage.cluster.answers("/router-healthz", 200);
+    this.#routerIsBackAt = performance.now();
+  }
+
+  async checkArchives(keep = 0): Promise<void> {
+    for (const { ref, url, sum } of this.#archives.splice(0, this.#archives.length - keep)) {
+      if (sha256(await this.#askStorage("GET", ref.namespace, url)) !== sum) this.lostArchives.push(url);
+      this.done.archives++;
+      await this.#stage.cluster.kube.delete(Packages, ref);
+      await this.#askStorage("DELETE", ref.namespace, url);
+    }
+  }
+
+  uploadOf(bytes: number) {
+    return this.#upload("red", randomBytes(bytes));
+  }
+
+  /** Every function answers with its own path. */
+  async #call(path: string): Promise<void> {
+    const { status, text } = await this.#stage.cluster.call(path);
+    if (status !== 200) throw new Error(`${path} answers ${status} ${text}`);
+    if (text !== path) this.wrongAnswers.push(`${path} was answered by ${text}`);
+  }
+
+  async #callWarm(tenant: string): Promise<void> {
+    const sentAt = performance.now();
+    await this.#call(`/${tenant}/warm`).then(
+      () => this.done.warmCalls++,
+      (error: unknown) =>
+        sentAt > this.#routerIsBackAt &&
+        this.failedWarmCalls.push(`${new Date().toISOString()} ${messageOf(error)}`),
+    );
+  }
+
+  async #deployAndRemove(): Promise<void> {
+    const { kube } = this.#stage.cluster;
+    const { functions } = this.done;
+    const name = `brief-${Math.floor(functions / TENANTS.length)}`;
+    const ref = { namespace: TENANTS[functions % TENANTS.length]!, name };
+    const zip = await objects.zipOf(answering(objects.pathOf(ref)));
+    const deployment = await eventually(() => this.#upload(ref.namespace, zip));
+    await objects.createPackage(kube, ref, { deployment });
+    await this.#serveOnce(ref);
+    await this.#askStorage("DELETE", ref.namespace, deployment.url);
+    this.done.functions++;
+  }
+
+  async #build(): Promise<void> {
+    const ref = { namespace: "blue", name: `built-${++this.#serial}` };
+    const source = objects.literal(await objects.zipOf(answering(objects.pathOf(ref))));
+    await objects.createPackage(this.#stage.cluster.kube, ref, { source });
+    await this.#serveOnce(ref);
+    this.done.builds++;
+  }
+
+  async #serveOnce(ref: Ref): Promise<void> {
+    const { kube } = this.#stage.cluster;
+    await objects.createFunction(kube, ref, objects.fromZip(ref));
+    await objects.createRoute(kube, ref);
+    await eventually(() => this.#call(objects.pathOf(ref))).finally(() => objects.deleteAll(kube, ref));
+  }
+
+  async #store(): Promise<void> {
+    const ref = { namespace: TENANTS[++this.#serial % TENANTS.length]!, name: `kept-${this.#serial}` };
+    const content = randomBytes(200 * KIB);
+    const deployment = await eventually(() => this.#upload(ref.namespace, content));
+    this.#archives.push({ ref, url: deployment.url, sum: sha256(content) });
+    await objects.createPackage(this.#stage.cluster.kube, ref, { deployment });
+    await this.checkArchives(Math.min(ARCHIVES_KEPT, this.#archives.length));
+  }
+
+  async #rotate(): Promise<void> {
+    const { rotate, arrives } = secretsOn(this.#stage.cluster.kube);
+    const password = `${++this.#serial}`;
+    await rotate(SOURCE, password);
+    await arrives(COPY, password);
+    this.done.rotations++;
+  }
+
+  async #visit(): Promise<void> {
+    const { cluster } = this.#stage;
+    const ref = clusterRef(VISITOR);
+    await cluster.kube
+      .create(FissionTenants, { metadata: { name: VISITOR }, spec: { namespace: VISITOR } })
+      .catch(ignoreStatus(409));
+    await cluster.reason(FissionTenants, ref, "Onboarded");
+    await cluster.dropTenant(VISITOR);
+    await eventually(async () => {
+      if (await cluster.kube.get(FissionTenants, ref)) throw new Error("the visitor is still a tenant");
+    });
+    this.done.visits++;
+  }
+
+  async #tick(): Promise<void> {
+    const { cluster } = this.#stage;
+    const metadata = { namespace: "green", name: `timer-${++this.#serial}` };
+    const { text: before } = await cluster.answers("/green/ticks", 200);
+    const spec = { cron: "@every 1s", functionref: { type: "name", name: "ticks" } } as const;
+    await cluster.kube.create(TimeTriggers, { metadata, spec });
+    await eventually(async () => {
+      if (!(Number((await cluster.call("/green/ticks")).text) > Number(before))) throw new Error("no tick");
+    });
+    await cluster.kube.delete(TimeTriggers, metadata);
+  }
+
+  async #signerOf(namespace: string) {
+    const secret = await this.#stage.cluster.kube.get(Secrets, { namespace, name: AUTH_SECRET });
+    return { key: decodeKey(secretValue(secret, "storageKey")!), namespace };
+  }
+
+  async #upload(tenant: string, content: Buffer) {
+    const storage = { origin: this.#stage.summary.storage, controlPlane: "cladding" };
+    return upload(storage, await this.#signerOf(tenant), content);
+  }
+
+  /** Until storage has given the archive, or has said that there is none. */
+  #askStorage(method: string, tenant: string, url: string): Promise<Buffer> {
+    const { pathname, search } = new URL(url);
+    return eventually(async () => {
+      const call = signed(await this.#signerOf(tenant), { method, target: pathname + search });
+      const answer = await endpoint(this.#stage.summary.storage)(call);
+      const body = await readAll(answer.body);
+      if (![200, 404].includes(answer.status)) throw new Error(`storage answers ${answer.status}`);
+      return body;
+    });
+  }
+}
