@@ -21,6 +21,8 @@ export interface CapacityRequest extends Ref {
 export interface CapacityResponse {
   /** The newest serving pods, so that the router need not wait for its watch to bring them. */
   pods: FunctionPod[];
+  /** Those that have loaded, as they will be once the write that says so has arrived. */
+  expected?: FunctionPod[];
 }
 
 /** In a fetcher's answer to an order: how long each of its steps took, in milliseconds. */

@@ -11,6 +11,7 @@ import {
   TracerProvider,
 } from "@opentelemetry/sdk-trace";
 import { getOrCreate } from "./data.ts";
+import { UserError } from "./errors.ts";
 import { throttled, type Logger } from "./log.ts";
 import { MINUTE, SECOND } from "./time.ts";
 import type { Span, SpanStart, Tracer } from "./tracing.ts";
@@ -33,7 +34,7 @@ export function otlpTracer(component: string, { ratio, followsParent }: Sampling
   const sampler = followsParent ? new ParentBasedSampler({ root }) : root;
   // Its queue is bounded, and drops spans while the collector is away.
   const processor = new BatchSpanProcessor({
-    exporter: new OTLPTraceExporter({ timeoutMillis: 3 * SECOND }),
+    exporter: exporter(),
     scheduledDelayMillis: SECOND,
   });
   const providers = new Map<string, TracerProvider>();
@@ -68,6 +69,17 @@ export function otlpTracer(component: string, { ratio, followsParent }: Sampling
       begin(name, propagator.extract(ROOT_CONTEXT, { traceparent }, defaultTextMapGetter), start),
     close: () => processor.shutdown().catch(() => undefined),
   };
+}
+
+function exporter(): OTLPTraceExporter {
+  try {
+    return new OTLPTraceExporter({ timeoutMillis: 3 * SECOND });
+  } catch {
+    // Its own message can quote a header's value.
+    throw new UserError(
+      "The collector's settings cannot be used. Give the endpoint as host:port, and headers in ASCII as name=value.",
+    );
+  }
 }
 
 let origin = performance.timeOrigin;

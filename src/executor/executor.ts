@@ -134,7 +134,13 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
           ),
       });
       const slots = new Slots({ inventory, actions, scaler, term });
-      leading = { scaler, slots, term, loans: new Loans({ inventory, network, scaler, slots, usage, term }) };
+      leading = {
+        pods: inventory.pods,
+        scaler,
+        slots,
+        term,
+        loans: new Loans({ inventory, network, scaler, slots, usage, term }),
+      };
       onAbort(term, () => (leading = undefined));
       void reap({ inventory, actions, usage, starter, slots, log }, term);
 

@@ -21,6 +21,7 @@ import type { Slots } from "./slots.ts";
 
 /** What only the leading executor has. */
 export interface Leadership {
+  pods: Pick<Cache<Pod>, "isExpected">;
   scaler: Scaler;
   slots: Slots;
   loans: Loans;

@@ -1,5 +1,6 @@
+import { setImmediate } from "node:timers/promises";
 import { limitsOf } from "../api/defaults.ts";
-import { functionOf, incarnationOf, isShared, type FunctionPod } from "../api/function-pods.ts";
+import { functionOf, incarnationOf, isShared, stateOf, type FunctionPod } from "../api/function-pods.ts";
 import { Environments, Functions } from "../api/kinds.ts";
 import { Annotation, Label, LOADED_PREFIX, Port } from "../api/names.ts";
 import { FAILURE_REASON_HEADER, FIRST_LOAD_PATH, SPECIALIZE_PATH } from "../api/protocol.ts";
@@ -17,6 +18,7 @@ import { inheritedRevision } from "./adoption.ts";
 import { orderFetcher, type Errand } from "./errand.ts";
 import type { Inventory } from "./inventory.ts";
 import { isSharing, type Plan } from "./plan.ts";
+import { keepsItsPods } from "./pool/health.ts";
 import { runtimeContainerName } from "./runtime-pod.ts";
 import { directRequest } from "./specialization.ts";
 
@@ -94,40 +96,38 @@ export class PodActions {
     );
   }
 
-  /** `pod` is the pod as it was before loading: if its runtime has restarted since, the mark will not hold. */
-  async markServing(
-    pod: FunctionPod,
-    plan: Plan,
-    signal: AbortSignal,
-    also: { resourceVersion?: string; labels?: Record<string, string> } = {},
-  ): Promise<void> {
-    const { fn, env, revision } = plan;
-    const runtime = pod.status?.containerStatuses?.find(({ name }) => name === runtimeContainerName(env));
-    if (!runtime) throw new Error(`pod ${pod.metadata.name} has no container ${runtimeContainerName(env)}`);
-    const annotations = {
-      ...(isSharing(plan)
-        ? { [LOADED_PREFIX + fn.metadata.name]: `${fn.metadata.uid}/${revision}` }
-        : { [Annotation.functionRevision]: revision }),
-      [Annotation.specializedFor]: incarnationOf(pod, runtime),
-      [Annotation.requestTimeout]: String(limitsOf(fn).requestTimeoutMs / SECOND),
-    };
-    await this.#patch(
-      pod,
-      { ...also, labels: { ...also.labels, [Label.served]: "true" }, annotations },
-      signal,
-    );
+  async markServing(pod: FunctionPod, plan: Plan, signal: AbortSignal): Promise<void> {
+    await this.#patch(pod, markOf(pod, plan), signal);
   }
 
   /** After `loadUnclaimed`, both steps in one write. It needs no precondition, since no other load can have succeeded. */
-  claimAsServing(pod: FunctionPod, plan: Plan, signal: AbortSignal): Promise<void> {
-    return this.markServing(pod, plan, signal, claimOf(pod, plan));
+  async claimAsServing(pod: FunctionPod, plan: Plan, signal: AbortSignal): Promise<void> {
+    const [claim, mark] = [claimOf(pod, plan), markOf(pod, plan)];
+    const change = { ...claim, ...mark, labels: { ...claim.labels, ...mark.labels } };
+    if (!this.#mayServeAtOnce(plan)) return void (await this.#patch(pod, change, signal));
+
+    const { metadata } = pod;
+    const labels = { ...metadata.labels, ...change.labels };
+    const annotations = { ...metadata.annotations, ...change.annotations };
+    const takeBack = this.#inventory.pods.anticipate({
+      ...pod,
+      metadata: { ...metadata, labels, annotations },
+    });
+    // The routers' answers go out first. They then use the pod, so the write goes on even if our term ends.
+    await setImmediate();
+    await this.#patch(pod, change).finally(takeBack);
+  }
+
+  /** Until the write, the pod is its pool's to delete. And a count for all routers must not rest on what only some know. */
+  #mayServeAtOnce({ fn, env }: Plan): boolean {
+    const pools = this.#inventory.poolsOf(refOf(env));
+    return pools.length === 1 && pools.every(keepsItsPods) && !limitsOf(fn).isCountedCentrally;
   }
 
   /** Records what Fission has loaded into a pod. From then on it is like any of ours. */
-  adopt(pod: FunctionPod, plan: Plan, signal: AbortSignal): Promise<void> {
-    return this.markServing(pod, { ...plan, revision: inheritedRevision(pod, plan) }, signal, {
-      resourceVersion: pod.metadata.resourceVersion,
-    });
+  async adopt(pod: FunctionPod, plan: Plan, signal: AbortSignal): Promise<void> {
+    const mark = markOf(pod, { ...plan, revision: inheritedRevision(pod, plan) });
+    await this.#patch(pod, { resourceVersion: pod.metadata.resourceVersion, ...mark }, signal);
   }
 
   /** Says whether the pod was as we saw it, and so unused. */
@@ -148,7 +148,9 @@ export class PodActions {
     const annotations = {
       [Annotation.drainUntil]: new Date(Date.now() + this.#drainTimeOf(pod)).toISOString(),
     };
-    await this.#patch(pod, { labels: { [Label.served]: null }, annotations }, signal);
+    // One that looks abandoned to us may have been marked as serving since.
+    const resourceVersion = stateOf(pod) === "claimed" ? pod.metadata.resourceVersion : undefined;
+    await this.#patch(pod, { resourceVersion, labels: { [Label.served]: null }, annotations }, signal);
   }
 
   async delete(pod: FunctionPod, signal: AbortSignal): Promise<void> {
@@ -167,7 +169,7 @@ export class PodActions {
     return Math.max(recorded, fn ? limitsOf(fn).requestTimeoutMs : 0) + DRAIN_MARGIN_MS;
   }
 
-  async #patch(pod: FunctionPod, metadata: object, signal: AbortSignal): Promise<boolean> {
+  async #patch(pod: FunctionPod, metadata: object, signal?: AbortSignal): Promise<boolean> {
     const patch = { metadata: { uid: pod.metadata.uid, ...metadata } };
     const patched = await this.#context.kube
       .patch(Pods, refOf(pod), patch, { signal })
@@ -175,6 +177,21 @@ export class PodActions {
     if (patched) this.#inventory.pods.refresh(patched);
     return patched !== undefined;
   }
+}
+
+/** `pod` is the pod as it was before loading: if its runtime has restarted since, the mark will not hold. */
+function markOf(pod: FunctionPod, plan: Plan) {
+  const { fn, env, revision } = plan;
+  const runtime = pod.status?.containerStatuses?.find(({ name }) => name === runtimeContainerName(env));
+  if (!runtime) throw new Error(`pod ${pod.metadata.name} has no container ${runtimeContainerName(env)}`);
+  const annotations: Record<string, string> = {
+    ...(isSharing(plan)
+      ? { [LOADED_PREFIX + fn.metadata.name]: `${fn.metadata.uid}/${revision}` }
+      : { [Annotation.functionRevision]: revision }),
+    [Annotation.specializedFor]: incarnationOf(pod, runtime),
+    [Annotation.requestTimeout]: String(limitsOf(fn).requestTimeoutMs / SECOND),
+  };
+  return { labels: { [Label.served]: "true" }, annotations };
 }
 
 function claimOf(pod: FunctionPod, plan: Plan) {

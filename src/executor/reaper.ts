@@ -66,8 +66,8 @@ async function sweep(reaper: Reaper, act: Act, term: AbortSignal) {
       .all()
       .filter((pod) => stateOf(pod) === state && !isDeployed(pod) && inventory.knows(tenantOf(pod)));
 
-  // Never served, so no request can be on its way. An executor that died, or a failed load, leaves these.
-  for (const pod of inState("claimed")) if (!starter.isStarting(pod)) act("delete", pod);
+  // A failed load leaves these, and so does an executor that died, whose word may have sent a request there.
+  for (const pod of inState("claimed")) if (!starter.isStarting(pod)) act("retire", pod);
   for (const pod of inState("warm")) if (isAbandoned(pod)) act("delete", pod);
   for (const pod of inState("void")) act("retire", pod);
 

@@ -52,14 +52,18 @@ function orderIn(body: unknown): Ref & { cause: Cause } & Record<string, unknown
   throw new HttpError(400, "Send namespace and name.");
 }
 
-async function provideCapacity({ scaler }: Leadership, body: unknown, response: ServerResponse) {
+async function provideCapacity({ scaler, pods: cache }: Leadership, body: unknown, response: ServerResponse) {
   const { namespace, name, pods, cause } = orderIn(body);
   if (typeof pods !== "number") throw new HttpError(400, "Send the number of pods.");
   const serving = await scaler.ensure({ namespace, name }, pods, callerSignal(response), cause);
-  const newestFirst = serving.toSorted((a, b) =>
-    isNewerVersion(a.metadata.resourceVersion, b.metadata.resourceVersion) ? -1 : 1,
-  );
-  sendJson(response, 200, { pods: newestFirst.slice(0, PODS_PER_ANSWER) } satisfies CapacityResponse);
+  const expected = serving.filter((pod) => cache.isExpected(pod));
+  const newestFirst = serving
+    .filter((pod) => !cache.isExpected(pod))
+    .sort((a, b) => (isNewerVersion(a.metadata.resourceVersion, b.metadata.resourceVersion) ? -1 : 1));
+  sendJson(response, 200, {
+    pods: newestFirst.slice(0, PODS_PER_ANSWER),
+    expected,
+  } satisfies CapacityResponse);
 }
 
 async function holdSlot({ slots, term }: Leadership, body: unknown, response: ServerResponse) {

@@ -37,3 +37,23 @@ test("a restored namesake is a deletion and a creation, even with a lower versio
   cache.replace("ns", [version("3", "red", "second")]);
   expect(changes).toEqual(["+first", "-first", "+second"]);
 });
+
+test("an expected write shows until it is taken back or overtaken, and only on the version that it was made from", () => {
+  const cache = new Cache();
+  const colour = () => cache.get(ref)?.metadata.labels!.colour;
+  cache.observe(version("2"), false);
+  for (const other of [version("1", "blue"), version("3", "blue"), version("2", "blue", "second")])
+    cache.anticipate(other);
+  expect(colour()).toBe("red");
+
+  const takeBack = cache.anticipate(version("2", "blue"));
+  cache.anticipate(version("2", "green"))();
+  expect([colour(), cache.isExpected(cache.get(ref)!)]).toEqual(["blue", true]);
+  takeBack();
+  expect([colour(), cache.isExpected(cache.get(ref)!)]).toEqual(["red", false]);
+
+  const tooLate = cache.anticipate(version("2", "blue"));
+  cache.observe(version("3", "green"), false);
+  tooLate();
+  expect(colour()).toBe("green");
+});

@@ -26,6 +26,7 @@ export class Cache<T extends KubeObject> {
   readonly #objects = new Map<string, Stored<T>>();
   readonly #indexers: ((change: Change<Stored<T>>) => void)[] = [];
   readonly #listeners: ((change: Change<Stored<T>>) => void)[] = [];
+  readonly #expected = new WeakSet<Stored<T>>();
   readonly inNamespace = this.index((object) => [namespaceOf(object)]);
 
   get(ref: Ref): Stored<T> | undefined {
@@ -71,6 +72,25 @@ export class Cache<T extends KubeObject> {
     const known = this.get(refOf(object));
 
     if (known?.metadata.uid === object.metadata.uid && isNewer(object, known)) this.#put(object);
+  }
+
+  /**
+   * Shows an object as a write that is under way will leave it, if we hold the version that it was made from. Any newer
+   * version takes its place. Gives the way to take it back.
+   */
+  anticipate(expected: Stored<T>): () => void {
+    const { uid, resourceVersion } = expected.metadata;
+    const known = this.get(refOf(expected));
+    const fits = known?.metadata.uid === uid && known.metadata.resourceVersion === resourceVersion;
+    if (!fits || this.isExpected(known)) return () => undefined;
+    this.#expected.add(expected);
+    this.#put(expected);
+    return () => void (this.get(refOf(expected)) === expected && this.#put(known));
+  }
+
+  /** Whether it came from `anticipate`, and so is not what its version says. */
+  isExpected(object: Stored<T>): boolean {
+    return this.#expected.has(object);
   }
 
   /** Makes `items` the whole content of a namespace. */

@@ -16,6 +16,7 @@ import type { Failure } from "./failures.ts";
 /** The router's own view of the pods. */
 export interface KnownPods {
   refresh(pod: FunctionPod): void;
+  anticipate(pod: FunctionPod): void;
   functionOf(fn: Ref): Fn | undefined;
   backendOf(fn: Ref, uid: string): Backend | undefined;
   /** By the address that Fission's executor has given the pod. */

@@ -33,6 +33,7 @@ async function againstFission(spec: Partial<Fn["spec"]> = {}, status = 200) {
   const context = { network: { service: () => `http://127.0.0.1:${listener.port}` }, keys: () => [key] };
   const client = executorClient(context as unknown as KeyedContext, {
     refresh: () => undefined,
+    anticipate: () => undefined,
     functionOf: () => fn,
     backendOf: () => undefined,
     backendAt: (_, address) => (address === ADDRESS ? backend : undefined),

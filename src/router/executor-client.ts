@@ -21,7 +21,9 @@ export function executorClient(context: KeyedContext, known: KnownPods): Executo
     async askForPods(fn, pods, signal, cause) {
       const request: CapacityRequest = { ...fn, pods, cause };
       const outcome = await call(CAPACITY_PATH, request, signal, async (answer) => {
-        for (const pod of (JSON.parse(await textOf(answer)) as CapacityResponse).pods) known.refresh(pod);
+        const { pods, expected = [] } = JSON.parse(await textOf(answer)) as CapacityResponse;
+        for (const pod of pods) known.refresh(pod);
+        for (const pod of expected) known.anticipate(pod);
         return undefined;
       });
       return outcome === UNKNOWN_PATH ? fissions.askForPods(fn, pods, signal) : outcome;

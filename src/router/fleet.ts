@@ -14,6 +14,7 @@ import { Functions, type Fn } from "../api/kinds.ts";
 import { Annotation } from "../api/names.ts";
 import type { UsageRequest, UsageResponse } from "../api/protocol.ts";
 import { getOrCreate } from "../base/data.ts";
+import { SECOND } from "../base/time.ts";
 import type { Index } from "../kube/cache.ts";
 import type { Informer } from "../kube/informer.ts";
 import { Pods } from "../kube/kinds.ts";
@@ -24,6 +25,9 @@ import { Dispatcher, type Executor } from "./dispatcher.ts";
 import { executorClient } from "./executor-client.ts";
 
 const STUCK_AFTER = 3;
+
+/** How long we use a pod on the executor's word alone. */
+const ON_TRUST_MS = 10 * SECOND;
 
 /** Every tenant's Functions and their pods. It watches the pods itself, so warm requests need nobody else. */
 export class Fleet {
@@ -55,6 +59,7 @@ export class Fleet {
     };
     this.#executor = executorClient(context, {
       refresh: (pod) => this.pods.refresh(pod),
+      anticipate: (pod) => void setTimeout(this.pods.anticipate(pod), ON_TRUST_MS).unref(),
       functionOf: (fn) => this.functions.get(fn),
       backendOf,
       backendAt: (fn, address) =>

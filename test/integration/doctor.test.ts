@@ -80,6 +80,16 @@ test("rights and keys, before the tenant controller has noticed", async () => {
   await recovers();
 });
 
+test("a component that has no pod", async () => {
+  const scale = (replicas: number) =>
+    cluster.kubectl(`scale -n cladding deployment buildermgr --replicas ${replicas}`);
+  await scale(0);
+  await complaintOf("install", "The buildermgr has no pod")
+    .then(obey)
+    .finally(() => scale(1));
+  await recovers();
+});
+
 test("a Package that has gone", async () => {
   await cluster.kube.delete(Packages, own("cart"));
   await obey(await complaintOf("package", 'Package "cart"'), {

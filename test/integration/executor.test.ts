@@ -10,10 +10,10 @@ import { specializeRequest } from "../../src/executor/specialization.ts";
 import { ConfigMaps, Deployments, Pods, Secrets } from "../../src/kube/kinds.ts";
 import { loopbackNetwork } from "../../src/kube/network.ts";
 import { refOf, secretValue, type Kind } from "../../src/kube/objects.ts";
-import { answering, crowdLimited, NODE_IMAGE, reading, SLEEPER } from "../support/cluster.ts";
+import { ABRUPT_SLEEPER, answering, crowdLimited, NODE_IMAGE, reading, SLEEPER } from "../support/cluster.ts";
 import { runBy } from "../support/deployed.ts";
 import { eventually } from "../support/eventually.ts";
-import { cluster, summary } from "../support/fixtures.ts";
+import { cluster, files, summary } from "../support/fixtures.ts";
 import { request, underLoad } from "../support/load.ts";
 
 const { kube } = cluster;
@@ -180,6 +180,48 @@ test("a pod that an executor has loaded but died before claiming is never given 
   await eventually(async () => expect(await kube.get(Pods, refOf(pod!))).toBeUndefined());
   expect((await cluster.call(left)).text).toBe("left");
   await cluster.kubectl(`delete -n ${namespace} function/left function/next environment/single`);
+});
+
+test("a first call does not wait for its pod's record, and is finished even if that is never written", async () => {
+  await cluster.environment(namespace, "hasty");
+  const deploy = (name: string, code: string) => cluster.deploy(namespace, name, code, { env: "hasty" });
+  const [slow, other] = [
+    await deploy("unrecorded", ABRUPT_SLEEPER),
+    await deploy("other", answering("other")),
+  ];
+  const [pod] = await cluster.warmPods(namespace, "hasty", 1);
+  const name = "refuse-unrecorded";
+  const apiVersion = "admissionregistration.k8s.io/v1";
+  const resourceRules = [
+    { apiGroups: [""], apiVersions: ["v1"], operations: ["UPDATE"], resources: ["pods"] },
+  ];
+  const objectSelector = { matchLabels: { functionName: "unrecorded" } };
+  const specs = {
+    ValidatingAdmissionPolicy: {
+      matchConstraints: { resourceRules, objectSelector },
+      validations: [{ expression: "false" }],
+    },
+    ValidatingAdmissionPolicyBinding: { policyName: name, validationActions: ["Deny"] },
+  };
+  const items = Object.entries(specs).map(([kind, spec]) => ({ apiVersion, kind, metadata: { name }, spec }));
+  const policy = files.file("policy.json", JSON.stringify({ apiVersion: "v1", kind: "List", items }));
+  await cluster.kubectl("apply -f", policy);
+  const label = { metadata: { labels: objectSelector.matchLabels } };
+  await eventually(() =>
+    expect(kube.patch(Pods, refOf(pod!), label, { dryRun: "All" })).rejects.toThrow(name),
+  );
+
+  // Longer than a pod that is deleted gets.
+  const first = cluster.call(`${slow}?ms=12000`);
+  await eventually(async () =>
+    expect(await cluster.kubectl(`logs -n ${namespace} ${pod!.metadata.name} -c hasty`)).toContain("started"),
+  );
+  expect(await podsOf("unrecorded")).toEqual([]);
+  expect(await cluster.call(other)).toMatchObject({ text: "other" });
+  expect(await first).toMatchObject({ status: 200, text: pod!.metadata.name });
+  await eventually(async () => expect(await kube.get(Pods, refOf(pod!))).toBeUndefined());
+  await cluster.kubectl("delete -f", policy);
+  await cluster.kubectl(`delete -n ${namespace} function/unrecorded function/other environment/hasty`);
 });
 
 test("warm requests need no executor, and its successor adopts the pods", async () => {

@@ -16,6 +16,13 @@ export function warmPods(env: Environment, pods: FunctionPod[]): FunctionPod[] {
   );
 }
 
+/** Whether Kubernetes has no reason to delete any of a pool's pods: it neither rolls nor shrinks. */
+export function keepsItsPods({ metadata, spec, status = {} }: Deployment): boolean {
+  const { observedGeneration, replicas = 0, updatedReplicas = 0 } = status;
+  const isCurrent = observedGeneration === metadata?.generation && !metadata?.deletionTimestamp;
+  return isCurrent && updatedReplicas === replicas && replicas <= (spec?.replicas ?? 0);
+}
+
 /** `missing` is an object that the pods refer to and cannot have. */
 export function poolVerdict(
   env: Environment,
