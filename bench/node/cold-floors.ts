@@ -2,21 +2,20 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { Environments, Functions, Packages } from "../../src/api/kinds.ts";
-import { Label, Port } from "../../src/api/names.ts";
+import { Port } from "../../src/api/names.ts";
 import { MINUTE } from "../../src/base/time.ts";
 import { directRequest } from "../../src/executor/specialization.ts";
 import { fetchAll } from "../../src/fetcher/fetch.ts";
 import { load } from "../../src/fetcher/runtime.ts";
 import { Pods } from "../../src/kube/kinds.ts";
 import { clusterNetwork } from "../../src/kube/network.ts";
-import { refOf, type Ref } from "../../src/kube/objects.ts";
+import { refOf } from "../../src/kube/objects.ts";
 import { ENVIRONMENT } from "../../test/e2e/takeover/objects.ts";
 import { request } from "../../test/support/load.ts";
 import { timed } from "../report.ts";
 import { CODE, TENANT, type Side } from "./side.ts";
 
 interface WaitingPod {
-  ref: Ref;
   runtime: string;
   volume: (name: string) => string;
 }
@@ -25,7 +24,6 @@ async function useUp(side: Side, pool: number, time: (pod: WaitingPod) => Promis
   const [pod] = await side.settled(pool);
   if (!pod) throw new Error("the pool is empty");
   const elapsed = await time({
-    ref: refOf(pod),
     runtime: `http://${pod.status?.podIP}:${Port.runtime}`,
     volume: (name) => `/var/lib/kubelet/pods/${pod.metadata.uid}/volumes/kubernetes.io~empty-dir/${name}`,
   });
@@ -46,7 +44,7 @@ export function runtimeAlone(side: Side, pool: number): Promise<number> {
 
 /**
  * What is left if router, executor and fetcher cost nothing. One process, with its code compiled and its connections
- * open, fetches the function, has it loaded, records that on the pod, and calls it.
+ * open, fetches the function, has it loaded, and calls it.
  */
 export async function bareSteps(side: Side, pool: number, name: string): Promise<number> {
   const { kube } = side.cluster;
@@ -64,7 +62,7 @@ export async function bareSteps(side: Side, pool: number, name: string): Promise
   const { origin, signer } = await side.storage();
   const network = { ...clusterNetwork, service: () => origin };
 
-  return useUp(side, pool, ({ ref: pod, runtime, volume }) => {
+  return useUp(side, pool, ({ runtime, volume }) => {
     const dirs = { code: volume("userfunc"), secrets: volume("secrets"), configMaps: volume("configmaps") };
     const signal = AbortSignal.timeout(MINUTE);
     return timed(async () => {
@@ -74,9 +72,6 @@ export async function bareSteps(side: Side, pool: number, name: string): Promise
         signal,
       );
       await load(runtime, LoadReq, signal);
-      await kube.patch(Pods, pod, {
-        metadata: { labels: { [Label.managed]: "false" }, ownerReferences: null },
-      });
       await side.call("/", runtime);
     });
   });

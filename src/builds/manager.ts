@@ -8,6 +8,7 @@ import { whenSynced } from "../tenancy/tenant-set.ts";
 import { Builders } from "./builders.ts";
 import { Jobs } from "./jobs.ts";
 import { packageReconciler } from "./reconcile.ts";
+import { Retries } from "./retries.ts";
 import { environmentOf, type Workshop } from "./steps.ts";
 
 export interface BuildSettings extends PodSettings, Pick<Workshop, "rebuildAfterMs"> {
@@ -27,7 +28,13 @@ export async function startBuildManager(context: KeyedContext, settings: BuildSe
     onEnd: ({ pkg }) => requeue(using(pkg.namespace)),
   });
   const builders = new Builders(context, settings, (env) => jobs.runningFor(env).map(({ pod }) => pod));
-  const workshop = { context, builders, jobs, rebuildAfterMs: settings.rebuildAfterMs };
+  const workshop = {
+    context,
+    builders,
+    jobs,
+    retries: new Retries(),
+    rebuildAfterMs: settings.rebuildAfterMs,
+  };
 
   const queue: WorkQueue = new WorkQueue({ reconcile: packageReconciler(workshop, packages), log });
   const builderQueue = new WorkQueue({ reconcile: builders.reconcile, log });

@@ -8,11 +8,11 @@ import { refOf, type Stored } from "../kube/objects.ts";
 import type { Reconciler } from "../kube/work-queue.ts";
 import { askAgainMs, presenceOf } from "./archives.ts";
 import type { Job } from "./jobs.ts";
-import { basisOf, inputsOf, readinessOf } from "./package-status.ts";
+import { basisOf, inputsOf, needsBuild, readinessOf } from "./package-status.ts";
 import { advance, type Workshop } from "./steps.ts";
 
 export function packageReconciler(workshop: Workshop, packages: Informer<Package>): Reconciler {
-  const { context, jobs } = workshop;
+  const { context, jobs, retries } = workshop;
   const { kube, tenants } = context;
 
   return async (ref, signal) => {
@@ -20,6 +20,7 @@ export function packageReconciler(workshop: Workshop, packages: Informer<Package
     const job = jobs.get(ref);
     if (job && (!known || isOvertaken(job, known) || tenants.phaseOf(ref.namespace) !== "active"))
       jobs.drop(ref);
+    if (!known || !needsBuild(known)) retries.forget(ref);
     if (!known || !tenants.serves(ref.namespace) || !tenants.hasRights(ref.namespace)) return undefined;
 
     const hadEnded = jobs.hasEnded(ref);

@@ -20,11 +20,13 @@ import {
   STORAGE_DOWN,
   type BuildState,
 } from "./package-status.ts";
+import type { Retries } from "./retries.ts";
 
 export interface Workshop {
   context: KeyedContext;
   builders: Builders;
   jobs: Jobs;
+  retries: Retries;
   /** How long a restore is given to bring an archive back, before its Package is built again. */
   rebuildAfterMs: number;
 }
@@ -78,7 +80,7 @@ function stepOf({ state, origin, setback, log, savedLog }: Job, pkg: Package): S
 }
 
 async function begin(
-  { context, builders, jobs }: Workshop,
+  { context, builders, jobs, retries }: Workshop,
   pkg: Stored<Package>,
   signal: AbortSignal,
 ): Promise<Step> {
@@ -88,8 +90,10 @@ async function begin(
   const attempt = () => fingerprint([inputsOf(pkg), builders.environments.get(environment)?.spec.builder]);
   const tenant = context.tenants.get(namespaceOf(pkg));
   const before = findCondition(pkg, "BuildSucceeded");
-  if (before && pkg.status?.buildstatus === "failed" && pkg.status.failedInputs === attempt())
-    return { buildstatus: "failed", verdict: before };
+  if (before && pkg.status?.buildstatus === "failed" && pkg.status.failedInputs === attempt()) {
+    const againInMs = retries.waitMs(refOf(pkg), before.reason);
+    if (againInMs !== 0) return { buildstatus: "failed", verdict: before, againInMs };
+  }
   if (tenant?.phase !== "active") return pending(suspended(namespaceOf(pkg)));
 
   const source = await presenceOf(pkg, "source", context, signal);

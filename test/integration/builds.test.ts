@@ -265,6 +265,13 @@ test("a build waits for storage, and says so", async () => {
   await built(ref, "BuildSucceeded");
 });
 
+test("a build whose result storage has refused three times is tried again by itself", async () => {
+  await cluster.changeTenant(namespace, { budget: { archiveBytes: 1 } });
+  const ref = await scripted("refused", COPY);
+  await built(ref, "UploadFailed").finally(() => cluster.changeTenant(namespace, { budget: null }));
+  await built(ref, "BuildSucceeded");
+});
+
 test("the binary builder runs build.sh, and keeparchive keeps a built file as it is", async () => {
   await cluster.environment(namespace, "shell", {
     keeparchive: true,

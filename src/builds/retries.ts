@@ -1,0 +1,30 @@
+import { getOrCreate } from "../base/data.ts";
+import { backoff, MINUTE, SECOND } from "../base/time.ts";
+import { keyOf, type Ref } from "../kube/objects.ts";
+
+/** What mends these is no change that we would see: storage has room again, a clock is set, a server is back. */
+const MAY_HEAL = ["SourceUnavailable", "UploadFailed"];
+
+interface Round {
+  count: number;
+  dueAt?: number;
+}
+
+/** When a build that has used up its attempts gets new ones. A successor begins with the shortest pause again. */
+export class Retries {
+  readonly #rounds = new Map<string, Round>();
+
+  /** Gives 0 once for each round, and `undefined` for a failure that needs a person. */
+  waitMs(pkg: Ref, reason: string): number | undefined {
+    if (!MAY_HEAL.includes(reason)) return undefined;
+    const round = getOrCreate(this.#rounds, keyOf(pkg), (): Round => ({ count: 0 }));
+    round.dueAt ??= performance.now() + backoff(++round.count, 15 * SECOND, 30 * MINUTE);
+    const waitMs = Math.max(round.dueAt - performance.now(), 0);
+    if (waitMs === 0) round.dueAt = undefined;
+    return waitMs;
+  }
+
+  forget(pkg: Ref): void {
+    this.#rounds.delete(keyOf(pkg));
+  }
+}
