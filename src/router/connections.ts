@@ -1,6 +1,16 @@
 import type { ServerResponse } from "node:http";
 import type { Socket } from "node:net";
+import { readNonEmpty } from "../auth/mounted.ts";
 import { whenOver } from "../base/http-server.ts";
+
+/** For the API server, the executor and files. */
+const SPARE_DESCRIPTORS = 256;
+
+/** Out of descriptors, a process accepts nobody. Each listener gets a third of them, and so do the connections to pods. */
+export function affordableConnections(limits = String(readNonEmpty("/proc/self/limits"))): number {
+  const descriptors = Number(/^Max open files +(\d+)/m.exec(limits)?.[1] ?? Infinity);
+  return Math.max(Math.floor((descriptors - SPARE_DESCRIPTORS) / 3), 2);
+}
 
 /**
  * Bounds one listener's connections. A new one is never turned away, or those that say nothing could lock all others

@@ -1,3 +1,4 @@
+import { execSync } from "node:child_process";
 import { once } from "node:events";
 import type { ServerResponse } from "node:http";
 import { connect, type Socket } from "node:net";
@@ -8,6 +9,7 @@ import { range } from "../../test/support/load.ts";
 import { signed } from "../auth/sign.ts";
 import { KIB } from "../base/streams.ts";
 import { LOOPBACK } from "../kube/network.ts";
+import { affordableConnections } from "./connections.ts";
 import { FairShare } from "./fair-share.ts";
 
 async function client(port: number, sends: string): Promise<Socket> {
@@ -48,6 +50,10 @@ test.each([
   expect(await router.call("/f")).toMatchObject({ text: "ok" });
   letGo();
   expect(await slow).toMatchObject({ text: "late" });
+});
+
+test("the connections fit into the process's limit on open files", () => {
+  expect(affordableConnections(execSync("ulimit -n 1024; cat /proc/self/limits").toString())).toBe(256);
 });
 
 test("a tenant's slow function gets half of the router, and all of it back afterwards", async () => {

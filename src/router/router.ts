@@ -8,7 +8,7 @@ import type { KeyedContext, Running } from "../tenancy/component.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
 import { activityFromController } from "./activity.ts";
 import { CallMetrics } from "./call-metrics.ts";
-import { Connections } from "./connections.ts";
+import { affordableConnections, Connections } from "./connections.ts";
 import { connectorGrants, trimToGrants } from "./connectors.ts";
 import type { ExposureSettings } from "./exposure/exposer.ts";
 import { observeFailures } from "./failures.ts";
@@ -45,8 +45,10 @@ export async function startRouter(
   }: RouterSettings,
 ): Promise<Running> {
   const { network, keys, log, metrics, tenants, tracer } = context;
+  const capacity = Math.min(maxConnections, affordableConnections());
+  if (capacity < maxConnections) log.warn("the limit on open files allows fewer connections", { capacity });
   const fleet = new Fleet(context);
-  const gate = new Gate(context, maxConnections);
+  const gate = new Gate(context, capacity);
   const calls = new CallMetrics(metrics, fleet.functions);
   const functions = { fleet, gate, calls, tracer };
   tenants.onChange((name) => tenants.get(name) ?? calls.book.forget(name));
@@ -68,7 +70,7 @@ export async function startRouter(
     ["listener"],
   );
 
-  const connections = { public: new Connections(maxConnections), internal: new Connections(maxConnections) };
+  const connections = { public: new Connections(capacity), internal: new Connections(capacity) };
   observeConnections(metrics, connections);
 
   const serving = {

@@ -70,7 +70,7 @@ export async function startStage() {
     logOf: (component: Component) => readFileSync(join(dir, "logs", `${component}.log`), "utf8"),
 
     /** Once it is ready, and so past its preload. */
-    async pidOf(component: Component): Promise<number> {
+    pidOf: async (component: Component): Promise<number> => {
       await cluster.kubectl(`wait -n cladding pods -l svc=${component} --for condition=Ready --timeout 170s`);
       const isIt = (command: string) =>
         command.startsWith(process.execPath) && command.endsWith(` serve ${component}`);
