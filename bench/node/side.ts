@@ -110,8 +110,13 @@ export class Side {
   async deployRunning(name: string): Promise<{ path: string; pod: string }> {
     const path = await this.deploy({ namespace: TENANT, name }, { requestsPerPod: 1000, concurrency: 1 });
     await eventually(() => this.call(path));
-    const [pod] = await this.cluster.pods(TENANT, `functionName=${name}`);
-    return { path, pod: `${pod?.status?.podIP}:${Port.runtime}` };
+    // Its answer can come before the label.
+    const pod = await eventually(async () => {
+      const [found] = await this.cluster.pods(TENANT, `functionName=${name}`);
+      if (!found) throw new Error(`${name} has no pod`);
+      return found;
+    });
+    return { path, pod: `${pod.status?.podIP}:${Port.runtime}` };
   }
 
   async store(content: Buffer): Promise<Archive> {

@@ -26,6 +26,7 @@ const nextTag = process.env.E2E_NEXT_TAG;
 
 /** No request fails, and the same pod, never restarted, answers them all. */
 async function unnoticed(disruption: () => Promise<unknown>): Promise<void> {
+  await cluster.recordedPods(namespace, "hello");
   const before = await cluster.incarnations(namespace, "functionName=hello");
   const load = await underLoad(`${path}?ms=10`, disruption);
   expect(load.failures).toEqual([]);

@@ -27,8 +27,9 @@ async function decoy(ref: Ref, options?: Parameters<typeof runScript>[2]) {
 async function started(name: string, code = SLEEPER) {
   const path = await cluster.deploy(VICTIM, name, code, { spec: { requestsPerPod: 50 } });
   expect((await callOnceRouted(path)).status).toBe(200);
+  const [pod] = await cluster.recordedPods(VICTIM, name);
   await cluster.warmPods(VICTIM, "node", 1);
-  return { path, pod: (await cluster.servingPods(VICTIM, name))[0]! };
+  return { path, pod: pod! };
 }
 
 /** Enough calls to pass through every router. */

@@ -34,6 +34,7 @@ test("the defaults serve the listed namespaces and no others, with a master key 
   await installChart(LISTED);
 
   for (const namespace of ["default", "listed"]) await serves(namespace);
+  for (const namespace of ["default-pods", "listed"]) await cluster.recordedPods(namespace, "hello");
   const serving = (namespace: string) => cluster.servingPods(namespace, "hello").then(({ length }) => length);
   expect(await Promise.all(["default", "default-pods", "listed"].map(serving))).toEqual([0, 1, 1]);
   const keys = await kube.get(Secrets, { namespace: "listed", name: "fission-internal-auth" });

@@ -85,7 +85,7 @@ describe.runIf(program && ownNode)("the stock CLI (needs FISSION_CLI)", () => {
     await waitFor("fn", "hello");
     await cluster.answers("/hello", "sesame");
 
-    const [pod] = await cluster.servingPods(namespace, "hello");
+    const [pod] = await cluster.recordedPods(namespace, "hello");
     expect(await fission("fn get --name hello")).toContain(code);
     expect(await fission("fn getmeta --name hello")).toMatch(/hello.*node/s);
     expect(await fission("fn list")).toMatch(/hello\s+node\s+poolmgr/);
@@ -248,6 +248,7 @@ describe.runIf(program && ownNode)("the stock CLI (needs FISSION_CLI)", () => {
     expect(await fission("spec list")).toContain("/declared");
 
     // The Function names its Package's version, which our first status has changed.
+    await cluster.recordedPods(namespace, "declared");
     const pods = await cluster.incarnations(namespace, "functionName=declared");
     await fission("spec apply");
     expect(await fission("spec apply")).toContain("Everything up to date.");

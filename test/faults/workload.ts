@@ -60,6 +60,7 @@ export class Workload {
       await cluster.environment(tenant, "node", { builder, terminationGracePeriod: 2 });
       const path = await cluster.deploy(tenant, "warm", answering(`/${tenant}/warm`), { spec });
       await cluster.answers(path, path);
+      await cluster.recordedPods(tenant, "warm");
     }
     await cluster.answers(await cluster.deploy("green", "ticks", ticking, { spec }), 200);
     await secretsOn(cluster.kube).link(SOURCE, COPY);

@@ -157,7 +157,9 @@ test("Fission's router is lent a pod for each request, up to the function's conc
 
   const [first, second] = [await borrow(), await borrow()];
   const answers = await Promise.all([first, second].map((address) => request(`http://${address}`, "/")));
-  expect(answers.map(({ text }) => text).sort()).toEqual((await serving("lent")).sort());
+  await eventually(async () =>
+    expect(answers.map(({ text }) => text).sort()).toEqual((await serving("lent")).sort()),
+  );
   const third = borrow();
   await post("/v2/unTapService", { FnMetadata: fn.metadata, FnExecutorType: "poolmgr", ServiceURL: second });
   expect(await third).toBe(second);

@@ -127,6 +127,7 @@ describe.concurrent("pools", () => {
       expect(
         (await cluster.call(await cluster.deploy(namespace, name, answering(name), { env: "stock" }))).text,
       ).toBe(name);
+    for (const name of ["first", "second"]) await cluster.recordedPods(namespace, name);
     expect([await podsOf("first"), await podsOf("second")].map(({ length }) => length)).toEqual([1, 1]);
   });
 
@@ -135,7 +136,7 @@ describe.concurrent("pools", () => {
     const { status, text } = await cluster.call(`${path}?ms=20000`);
     expect([
       status,
-      (await cluster.servingPods(namespace, "lengthy")).map(({ metadata }) => metadata.name),
+      (await cluster.recordedPods(namespace, "lengthy")).map(({ metadata }) => metadata.name),
     ]).toEqual([200, [text]]);
   });
 

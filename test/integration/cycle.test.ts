@@ -12,7 +12,7 @@ const namespace = "cycled";
 const FUNCTIONS = ["pooled", "deployed"];
 const paths = FUNCTIONS.map((name) => `/${namespace}/${name}?ms=20`);
 const serving = async () =>
-  (await Promise.all(FUNCTIONS.map((name) => cluster.servingPods(namespace, name)))).map(
+  (await Promise.all(FUNCTIONS.map((name) => cluster.recordedPods(namespace, name)))).map(
     (pods) => pods[0]?.metadata.name,
   );
 

@@ -137,6 +137,7 @@ test("a changed Environment or ConfigMap replaces the pods that depend on it, an
   });
   expect([(await cluster.call(toned)).text, (await cluster.call(moded)).text]).toEqual(["low", "calm"]);
 
+  await cluster.recordedPods(namespace, "moded");
   const bystander = await cluster.incarnations(namespace, "functionName=moded");
   await kube.patch(Environments, ref("tuned"), { spec: { runtime: runtime("high") } });
   await eventually(async () => expect((await cluster.call(toned)).text).toBe("high"));
@@ -231,6 +232,7 @@ test("warm requests need no executor, and its successor adopts the pods", async 
     kube.patch(Deployments, { namespace: "cladding", name: "executor" }, { spec: { replicas } });
 
   const load = await underLoad(summary.router, path, async () => {
+    await cluster.recordedPods(namespace, "steady");
     await scale(0);
     await eventually(async () => expect(await cluster.pods("cladding", "svc=executor")).toEqual([]));
     const waiting = cluster.call(cold);

@@ -69,6 +69,7 @@ describe.each(TENANTS)("%s", (namespace) => {
       ["configs", "secrets"],
     ] as const) {
       await cluster.call(`/${namespace}/${spared}`);
+      await cluster.recordedPods(namespace, spared);
       const [before, ref] = [await podsOf(spared), { namespace, name: changed }];
       const load = await underLoad(summary.router, `/${namespace}/${changed}`, async () => {
         if (changed === "secrets") await kube.patch(Secrets, ref, { stringData: { value: "second" } });

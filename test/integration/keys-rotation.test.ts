@@ -38,7 +38,8 @@ let made = 0;
 const home = () => ({ kube: cluster.kube, log: silentLogger, signal, controlPlane: "cladding" });
 const master = async () => secretValue(await cluster.kube.get(Secrets, MASTER), "secret")!;
 const status = async () => JSON.parse(await cluster.clad("keys status -o json")) as KeyStatus;
-const servers = () => cluster.incarnations(namespace, "functionName=warm");
+const servers = () =>
+  cluster.recordedPods(namespace, "warm").then(() => cluster.incarnations(namespace, "functionName=warm"));
 
 /** Builds a source, whose result goes through storage, and calls it from cold. */
 async function buildAndCall(before = "true"): Promise<void> {

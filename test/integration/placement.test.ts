@@ -42,7 +42,7 @@ test("pods run in the function namespace, with the tenant's own Secrets, archive
 
   expect((await cluster.call("/placed/large")).text).toBe(home);
   expect(await cluster.pods(home)).toEqual([]);
-  const [pod] = await cluster.servingPods(first, "large");
+  const [pod] = await cluster.recordedPods(first, "large");
   const { items: pools } = await kube.list(Deployments, { namespace: first });
   expect([pod!, ...pools].map(({ metadata }) => metadata.ownerReferences)).toEqual([undefined, undefined]);
   expect(await cluster.clad(`fn pods -n ${home} --name large`)).toContain(pod!.metadata.name);

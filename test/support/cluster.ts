@@ -184,6 +184,15 @@ export class TestCluster {
     return (await this.pods(namespace, `functionName=${fn}`)).filter((pod) => stateOf(pod) === "serving");
   }
 
+  /** A first call can be answered before its pod says whose it is. This waits for that, and gives the pods. */
+  recordedPods(namespace: string, fn: string) {
+    return eventually(async () => {
+      const pods = await this.servingPods(namespace, fn);
+      if (pods.length === 0) throw new Error(`${namespace}/${fn} has no serving pod`);
+      return pods;
+    });
+  }
+
   /** Waits until an Environment has this many warm pods ready, and gives them. */
   warmPods(namespace: string, env: string, count: number) {
     return eventually(async () => {
