@@ -7,6 +7,7 @@ import { Port } from "../api/names.ts";
 import {
   BUILD_PATH,
   CLEAN_PATH,
+  FAILURE_REASON_HEADER,
   FETCH_PATH,
   FETCH_SOURCE,
   STORAGE_SERVICE,
@@ -83,6 +84,8 @@ export async function build(
   try {
     const wanted = { fetchType: FETCH_SOURCE, package: refOf(pkg), filename: source };
     const fetched = await post("fetcher", FETCH_PATH, wanted, calls.signal);
+    if (fetched.reason === "ArchiveInvalid" || fetched.reason === "ChecksumMismatch")
+      return lasting(fetched.text);
     if (!fetched.ok) return passing("SourceUnavailable", fetched.text);
 
     const built = await runCommand();
@@ -163,7 +166,8 @@ function clientOf({ network, keys, fission, tenants }: KeyedContext, { pkg, pod 
         authFailures.add("refused", service);
         tenants.health.suspect(tenant);
       }
-      return { ok: isSuccess(answer), status: answer.status, text: await textOf(answer, 32 * MIB) };
+      const reason = answer.headers[FAILURE_REASON_HEADER];
+      return { ok: isSuccess(answer), status: answer.status, reason, text: await textOf(answer, 32 * MIB) };
     },
     clean: async (name: string, signal: AbortSignal) => {
       const call = { method: "DELETE", target: withQuery(CLEAN_PATH, { name }), signal };

@@ -6,6 +6,8 @@ import { keyOf, type Ref } from "../kube/objects.ts";
 const MAY_HEAL = ["SourceUnavailable", "UploadFailed"];
 
 interface Round {
+  /** Of the source, the command and the builder. */
+  attempt: string;
   count: number;
   dueAt?: number;
 }
@@ -15,9 +17,10 @@ export class Retries {
   readonly #rounds = new Map<string, Round>();
 
   /** Gives 0 once for each round, and `undefined` for a failure that needs a person. */
-  waitMs(pkg: Ref, reason: string): number | undefined {
+  waitMs(pkg: Ref, attempt: string, reason: string): number | undefined {
     if (!MAY_HEAL.includes(reason)) return undefined;
-    const round = getOrCreate(this.#rounds, keyOf(pkg), (): Round => ({ count: 0 }));
+    if (this.#rounds.get(keyOf(pkg))?.attempt !== attempt) this.forget(pkg);
+    const round = getOrCreate(this.#rounds, keyOf(pkg), (): Round => ({ attempt, count: 0 }));
     round.dueAt ??= performance.now() + backoff(++round.count, 15 * SECOND, 30 * MINUTE);
     const waitMs = Math.max(round.dueAt - performance.now(), 0);
     if (waitMs === 0) round.dueAt = undefined;

@@ -91,7 +91,7 @@ async function begin(
   const tenant = context.tenants.get(namespaceOf(pkg));
   const before = findCondition(pkg, "BuildSucceeded");
   if (before && pkg.status?.buildstatus === "failed" && pkg.status.failedInputs === attempt()) {
-    const againInMs = retries.waitMs(refOf(pkg), before.reason);
+    const againInMs = retries.waitMs(refOf(pkg), attempt(), before.reason);
     if (againInMs !== 0) return { buildstatus: "failed", verdict: before, againInMs };
   }
   if (tenant?.phase !== "active") return pending(suspended(namespaceOf(pkg)));

@@ -6,6 +6,7 @@ import { pipeline } from "node:stream/promises";
 import { KEYS_PATH } from "../api/keys.ts";
 import { Port } from "../api/names.ts";
 import {
+  FAILURE_REASON_HEADER,
   FETCH_PATH,
   FETCH_SOURCE,
   storageEndpoint,
@@ -17,6 +18,7 @@ import { isRecord } from "../base/data.ts";
 import { messageOf, UserError } from "../base/errors.ts";
 import { answerOk, callerSignal, HttpError, routes, sendJson, type Handler } from "../base/http-server.ts";
 import { liesIn, readWithin, zipFiles } from "../base/zip.ts";
+import { Failure } from "./failure.ts";
 import { fetchArchive, type Fetcher } from "./fetch.ts";
 import { keyReportOf, plainName, readinessOf } from "./server.ts";
 import { upload } from "./upload.ts";
@@ -38,7 +40,10 @@ export function buildRoutes(fetcher: Fetcher, { dir, outbox }: { dir: string; ou
         fetcher,
         { name: pkg.name, which: "source", target, keeparchive: false },
         callerSignal(response),
-      );
+      ).catch((error: unknown) => {
+        if (error instanceof Failure) response.setHeader(FAILURE_REASON_HEADER, error.reason);
+        throw error;
+      });
       // The builder installs into it, and may run as another user.
       await chmod(target, 0o777);
       await answerOk(request, response);
@@ -64,8 +69,9 @@ export function buildRoutes(fetcher: Fetcher, { dir, outbox }: { dir: string; ou
         );
         sendJson(response, 200, { archiveDownloadUrl: url, checksum } satisfies UploadResponse);
       } catch (error) {
-        // What cannot be packed would be no different after another build.
-        throw new HttpError(error instanceof UserError ? 400 : 502, messageOf(error));
+        // What cannot be packed, or is too large for any storage, would be no different after another build.
+        const isLasting = error instanceof UserError || (error instanceof HttpError && error.status === 413);
+        throw new HttpError(isLasting ? 400 : 502, messageOf(error));
       } finally {
         await rm(file, { force: true });
       }

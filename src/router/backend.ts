@@ -8,6 +8,8 @@ export class Backend {
   /** `requestsPerPod` does not apply: it is a pod of a Deployment, or one that functions share. */
   readonly takesAny: boolean;
   inFlight = 0;
+  /** The same pod before it was withdrawn for a moment, with the requests that it had then. */
+  earlier: Backend[] = [];
   lastUsed = -Infinity;
   /** Requests that have timed out with no answer at all since the last one that got any. */
   silentInARow = 0;
@@ -21,6 +23,10 @@ export class Backend {
     this.takesAny = takesAny;
     // The function's own timeout bounds each exchange, so undici's are off.
     this.connections = new Pool(origin, { connectTimeout: 2 * SECOND, headersTimeout: 0, bodyTimeout: 0 });
+  }
+
+  get load(): number {
+    return this.earlier.reduce((sum, { inFlight }) => sum + inFlight, this.inFlight);
   }
 
   /** Lets the requests in flight finish, then closes the connections. */

@@ -57,6 +57,18 @@ test("demand is withdrawn when the line has cleared by itself", () => {
   expect(open()).toEqual([]);
 });
 
+test("a pod that comes back with a request still in it takes no second one", () => {
+  const { dispatcher, request, pod, outcomes } = dispatching();
+  const before = pod("a");
+  request();
+  dispatcher.remove(before);
+  pod("a").earlier = [before];
+  request();
+  expect(outcomes).toEqual(["a"]);
+  dispatcher.release(before);
+  expect(outcomes).toEqual(["a", "a"]);
+});
+
 test("at its concurrency a function queues, and then refuses", () => {
   const { request, open, pod, outcomes } = dispatching({ concurrency: 1 });
   pod("a");

@@ -128,7 +128,7 @@ export class Dispatcher {
     if (this.limits.isCountedCentrally) return undefined;
     // Always the first pod with room, so that the last ones go idle and can be reaped when traffic falls.
     const first = this.#backends.find(
-      (each) => (each.takesAny || each.inFlight < this.limits.requestsPerPod) && isUsable(each),
+      (each) => (each.takesAny || each.load < this.limits.requestsPerPod) && isUsable(each),
     );
     const backend = first?.takesAny ? this.#leastBusy() : first;
     if (backend) backend.inFlight++;

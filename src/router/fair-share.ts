@@ -1,6 +1,6 @@
 /**
  * Divides something scarce with no fixed quotas: nobody may hold more than is left free. So one holder can have half,
- * two a third each, and a newcomer still finds room.
+ * and the next half of the rest. Nothing is taken back, and they even out as they give back.
  */
 export class FairShare {
   readonly #held = new Map<string, number>();

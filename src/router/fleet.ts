@@ -147,6 +147,7 @@ export class Fleet {
       const backends = getOrCreate(this.#placed, uid, () => new Map<Dispatcher, Backend>());
       if (backends.has(dispatcher)) continue;
       const backend = new Backend(uid, origin, isDeployed(pod) || isShared(pod));
+      backend.earlier = [...this.#finishing].filter((each) => each.uid === uid);
       backends.set(dispatcher, backend);
       dispatcher.add(backend);
     }

@@ -1,8 +1,7 @@
-import type { ServerResponse } from "node:http";
+import type { IncomingMessage, ServerResponse } from "node:http";
 import { bodyOf, whenOver } from "../base/http-server.ts";
 import { MIB, readAll, tapped } from "../base/streams.ts";
 import { FairShare } from "./fair-share.ts";
-import { clientOf } from "./headers.ts";
 
 export class NoRoomError extends Error {}
 
@@ -10,32 +9,39 @@ const BODY_LIMIT = 64 * MIB;
 
 /** A signature covers the body, so the internal listener has each in memory. This bounds them all together. */
 export class HeldBodies {
-  readonly #bytes: FairShare;
+  readonly #capacity: number;
+  readonly #verified: FairShare;
+  /** With their sizes so far, the oldest first. */
+  readonly #arriving = new Map<IncomingMessage, number>();
+  #arrived = 0;
 
-  constructor(capacity = 6 * BODY_LIMIT) {
-    this.#bytes = new FairShare(capacity);
+  /** `capacity` is for those that are arriving, and as much again for those that have been verified. */
+  constructor(capacity = 4 * BODY_LIMIT) {
+    this.#capacity = capacity;
+    this.#verified = new FairShare(capacity);
   }
 
-  /** Who has sent a body is not known before its end, so meanwhile it counts against the sender's address. */
-  async read({ req: request }: ServerResponse): Promise<Buffer> {
-    const address = `address ${clientOf(request)}`;
-    let size = 0;
-    const charge = ({ length }: Buffer) => {
-      this.#take(address, length);
-      size += length;
+  /** Who has sent a body is not known before its end. So when there is no room, the one that has taken longest is cut off. */
+  read(request: IncomingMessage): Promise<Buffer> {
+    const count = ({ length }: Buffer) => {
+      this.#arriving.set(request, (this.#arriving.get(request) ?? 0) + length);
+      this.#arrived += length;
+      for (const oldest of this.#arriving.keys()) {
+        if (this.#arrived <= this.#capacity) break;
+        this.#forget(oldest.destroy());
+      }
     };
-    return readAll(tapped(bodyOf(request), charge), BODY_LIMIT).finally(() =>
-      this.#bytes.giveBack(address, size),
-    );
+    return readAll(tapped(bodyOf(request), count), BODY_LIMIT).finally(() => this.#forget(request));
   }
 
   /** From then on, and until it has been answered, it counts against the function's tenant. */
   keep({ length }: Buffer, tenant: string, response: ServerResponse): void {
-    this.#take(tenant, length);
-    whenOver(response, () => this.#bytes.giveBack(tenant, length));
+    if (!this.#verified.take(tenant, length)) throw new NoRoomError("Too many large bodies are under way.");
+    whenOver(response, () => this.#verified.giveBack(tenant, length));
   }
 
-  #take(holder: string, bytes: number): void {
-    if (!this.#bytes.take(holder, bytes)) throw new NoRoomError("Too many large bodies are under way.");
+  #forget(request: IncomingMessage): void {
+    this.#arrived -= this.#arriving.get(request) ?? 0;
+    this.#arriving.delete(request);
   }
 }

@@ -64,7 +64,7 @@ export function internalListener(
       const verification =
         granted.length > 0 ? undefined : verificationOf(request, keys?.("router-internal"));
       const accepted = keys ? signers(request, keys) : [];
-      const body = await bodies.read(response);
+      const body = await bodies.read(request);
       const tenant = verification?.update(body).match(accepted).namespace;
       const mayCall = (fn: Ref) =>
         granted.length > 0 ? granted.includes(keyOf(fn)) : tenant === undefined || fn.namespace === tenant;

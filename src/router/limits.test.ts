@@ -111,13 +111,24 @@ test("a caller who stops reading as the answer ends is cut off, and frees its pl
 test("the bodies that the internal listener holds are bounded together, before and after their signatures", async () => {
   const { internal, holds, letGo } = await start({ bodyBytes: 1000 * KIB });
   const signer = { key: keys("storagesvc", "ns")[0], namespace: "ns" };
-  const post = async (path: string, kib: number, by = signer) => {
+  const post = async (path: string, kib: number) => {
     const body = Buffer.alloc(kib * KIB);
-    const call = signed(by, { method: "POST", target: `/fission-function/ns/f${path}`, body });
+    const call = signed(signer, { method: "POST", target: `/fission-function/ns/f${path}`, body });
     return (await internal.call(call.target, call)).status;
   };
-  expect(await post("", 600, { ...signer, key: Buffer.from("wrong") })).toBe(429);
-  expect(await post("", 400, { ...signer, key: Buffer.from("wrong") })).toBe(401);
+  const head = [
+    "POST /fission-function/ns/f HTTP/1.1",
+    "Host: a",
+    `Content-Length: ${500 * KIB}`,
+    `X-Fission-Auth-Timestamp: ${Math.floor(Date.now() / 1000)}`,
+    "X-Fission-Auth-Signature: none",
+  ].join("\r\n");
+  const unfinished: Socket[] = [];
+  for (const _ of range(0, 20))
+    unfinished.push((await client(internal.port, `${head}\r\n\r\n${"x".repeat(100 * KIB)}`)).resume());
+  await eventually(() =>
+    expect(unfinished.filter(({ destroyed }) => !destroyed).length).toBeLessThanOrEqual(10),
+  );
 
   const slow = post("/hold", 400);
   await holds(1);

@@ -7,7 +7,6 @@ const TOO_MANY = "TooManyRoutes";
 
 interface Count {
   served: Set<string>;
-  /** In the order in which they get a place. */
   waiting: Set<string>;
 }
 
@@ -51,11 +50,12 @@ export class RouteCap {
     return wasServed && count.waiting.size > 0;
   }
 
-  /** The tenant's triggers that wait, for as long as there is a place. */
+  /** The tenant's triggers that wait, for as long as there is a place. By name, so that all routers choose alike. */
   *nextInLine(namespace: string): Generator<Ref> {
     const count = this.#tenants.get(namespace);
-    for (const name of count?.waiting ?? []) {
-      if (!count || count.served.size >= this.#limit) return;
+    if (!count || count.served.size >= this.#limit) return;
+    for (const name of [...count.waiting].sort()) {
+      if (count.served.size >= this.#limit) return;
       yield { namespace, name };
     }
   }

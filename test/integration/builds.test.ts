@@ -272,6 +272,13 @@ test("a build whose result storage has refused three times is tried again by its
   await built(ref, "BuildSucceeded");
 });
 
+test("a source that is damaged fails for good", async () => {
+  const literal = Buffer.from("PK\x03\x04 and no more of a zip").toString("base64");
+  expect(await built(await scripted("damaged", COPY, { source: { literal } }), "BuildFailed")).toContain(
+    "cannot be unpacked",
+  );
+});
+
 test("the binary builder runs build.sh, and keeparchive keeps a built file as it is", async () => {
   await cluster.environment(namespace, "shell", {
     keeparchive: true,

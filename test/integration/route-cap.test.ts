@@ -16,11 +16,12 @@ test("a route beyond a tenant's limit says so, displaces none at a restart, and 
   await cluster.tenant(namespace);
   await cluster.environment(namespace);
   await cluster.deploy(namespace, "y", answering("ok"));
-  for (const name of ["z", "a"])
-    await cluster.route(
+  const route = (name: string) =>
+    cluster.route(
       { namespace, name },
       { relativeurl: `/capped/${name}`, functionref: { type: "name", name: "y" } },
     );
+  for (const name of ["z", "a"]) await route(name);
   const statuses = () =>
     Promise.all(["a", "y", "z"].map(async (name) => (await cluster.call(`/capped/${name}`)).status));
 
@@ -34,4 +35,12 @@ test("a route beyond a tenant's limit says so, displaces none at a restart, and 
   await cluster.kube.delete(HttpTriggers, { namespace, name: "z" });
   await cluster.reason(HttpTriggers, { namespace, name: "a" }, "RouteAdmitted");
   expect(await statuses()).toEqual([200, 200, 404]);
+
+  // By name, since a router that has just started cannot know which came first.
+  for (const name of ["c", "b"]) {
+    await route(name);
+    await cluster.reason(HttpTriggers, { namespace, name }, "TooManyRoutes");
+  }
+  await cluster.kube.delete(HttpTriggers, { namespace, name: "a" });
+  await cluster.reason(HttpTriggers, { namespace, name: "b" }, "RouteAdmitted");
 });

@@ -78,17 +78,20 @@ export class Starter {
     // New before old, one at a time. After a failure too, so that broken code does not use up the pool.
     const replaces = outdated.length > 0 || (leftover.length > 0 && serving.length === 0);
     const wanted = Math.max(demanded - serving.length - leftover.length, Number(replaces));
-    if (wanted <= progress.starting) return;
+    // One whose record is being written is among those that serve.
+    const starting =
+      progress.starting - serving.filter((pod) => this.#options.inventory.pods.isExpected(pod)).length;
+    if (wanted <= starting) return;
     const tenant = namespaceOf(plan.fn);
     const missing = Math.min(
-      (progress.failure ? Math.min(wanted, 1) : wanted) - progress.starting,
+      (progress.failure ? Math.min(wanted, 1) : wanted) - starting,
       // A replacement may take the tenant one pod over its budget, or a full one could never be updated.
       this.roomFor(refOf(plan.fn), situation) + Number(outdated.length > 0),
       STARTS_PER_TENANT - this.startingIn(tenant).length,
     );
     const free = warm.filter((pod) => !this.isStarting(pod));
-    for (const pod of free.slice(0, Math.max(missing, 0))) {
-      const earlier = serving.length + leftover.length + progress.starting;
+    for (const [i, pod] of free.slice(0, Math.max(missing, 0)).entries()) {
+      const earlier = serving.length + leftover.length + starting + i;
       void this.#start(pod, plan, progress, [...progress.waiters].find(({ pods }) => pods > earlier)?.cause);
     }
   }
