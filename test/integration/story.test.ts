@@ -6,6 +6,7 @@ import { underLoad } from "../support/load.ts";
 
 test("a tenant joins, deploys and answers while another under load notices nothing", async () => {
   await cluster.call("/team-a/hello");
+  await cluster.recordedPods("team-a", "hello");
   await cluster.warmPods("team-a", "node", 2);
   const untouched = async () => [
     ...(await cluster.incarnations("team-a")),
