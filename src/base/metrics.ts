@@ -60,6 +60,8 @@ export class Metrics {
 
   async send(response: ServerResponse): Promise<void> {
     // Only under --expose-gc, which is how to see what the heap really holds.
+    // Twice, since the buffers that one collection frees are counted until the next.
+    globalThis.gc?.();
     globalThis.gc?.();
     const text = await this.#registry.metrics();
     response.writeHead(200, { "content-type": this.#registry.contentType }).end(text);
