@@ -96,7 +96,9 @@ export class Meter {
     const functions = (deleted ? [] : functionsIn(pod))
       .flatMap((fn) => tenants.homeOf(fn) ?? [])
       .filter(({ namespace }) => tenants.get(namespace));
-    if (!this.#tabs || functions.length === 0) {
+    // A change of its status can arrive while its record is being written, and shows it in its pool again.
+    const isBetween = tab && !deleted && stateOf(pod) === "warm";
+    if (!this.#tabs || (functions.length === 0 && !isBetween)) {
       this.#tabs?.delete(pod.metadata.uid);
       if (tab) this.#close(tab);
       return [];
