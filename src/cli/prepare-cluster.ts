@@ -1,4 +1,4 @@
-import { Ledger, WHOLE_INSTALL } from "../api/ledger.ts";
+import { WHOLE_INSTALL } from "../api/ledger.ts";
 import { FLIP_RECORDS, TENANT_RECORDS } from "../api/records.ts";
 import { UserError } from "../base/errors.ts";
 import { stdoutLogger as log } from "../base/log.ts";
@@ -19,6 +19,7 @@ import {
   textSetting,
   wasStatic,
 } from "./settings.ts";
+import { openLedger } from "./support/ledgers.ts";
 import { runHook } from "./takeover/hooks.ts";
 import { runsFission, variablesOf } from "./takeover/installation.ts";
 import { OLD_WATCHES_MS } from "./takeover/precautions.ts";
@@ -67,8 +68,7 @@ export async function prepareCluster(): Promise<void> {
 
 async function prepareTenants(installer: Installer, controlPlane: string): Promise<void> {
   const home = { ...installer, log, controlPlane };
-  const [records, flips] = [new Ledger(home, TENANT_RECORDS), new Ledger(home, FLIP_RECORDS)];
-  await Promise.all([records.informer.whenSynced(), flips.informer.whenSynced()]);
+  const [records, flips] = [await openLedger(home, TENANT_RECORDS), await openLedger(home, FLIP_RECORDS)];
 
   const mode = tenancyMode();
   const seeds = mode === "static" || (mode === "dynamic" && flagSetting("CLADDING_SEED_TENANTS", true));

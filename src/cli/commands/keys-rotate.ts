@@ -8,7 +8,8 @@ import { Deployments, Secrets } from "../../kube/kinds.ts";
 import { keyOf } from "../../kube/objects.ts";
 import { action, duration, toggle } from "../support/flags.ts";
 import { findControlPlane } from "../support/install.ts";
-import { readMaster, withLedger, type Master } from "../support/key-state.ts";
+import { readMaster, type Master } from "../support/key-state.ts";
+import { withLedgers } from "../support/ledgers.ts";
 import { NO_WAIT } from "../support/objects.ts";
 import { mustBeTenant } from "../support/tenants.ts";
 import { print, remark } from "../support/terminal.ts";
@@ -100,7 +101,8 @@ async function awaitMaster({ kube, controlPlane }: Install, timeoutMs: number): 
 
 async function rotateTenant(install: Install, master: Master, tenant: string, timeoutMs: number | undefined) {
   const [bound] = master.fingerprints;
-  await withLedger(install, EPOCH_RECORDS, async (epochs, signal) => {
+  await withLedgers(install, async (open, signal) => {
+    const epochs = await open(EPOCH_RECORDS);
     const state = () => epochs.read(tenant)?.[bound] ?? FIRST_EPOCH;
     if (!state().step) {
       if (master.step)
@@ -133,9 +135,10 @@ async function awaitSteps(read: () => Step | undefined | Promise<Step | undefine
 }
 
 async function refuseInWindow(install: Install, { fingerprints: [master] }: Master, only?: string) {
-  const open = await withLedger(install, WINDOW_RECORDS, (windows) =>
-    (only ? [only] : windows.tenants()).filter((tenant) => isOpen(windows.read(tenant), master)),
-  );
+  const open = await withLedgers(install, async (openTopic) => {
+    const windows = await openTopic(WINDOW_RECORDS);
+    return (only ? [only] : windows.tenants()).filter((tenant) => isOpen(windows.read(tenant), master));
+  });
   if (open.length === 0) return;
   throw new UserError(
     `Fission's pods may still serve ${open.sort().join(", ")}, and cannot be given another key. ` +

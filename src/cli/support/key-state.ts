@@ -1,19 +1,17 @@
-/** What the `keys` commands read: the master's Secret, the ledger, and the tenant controller's survey. */
+/** What the `keys` commands read: the master's Secret, and the tenant controller's survey. */
 import { KEY_STATUS_PATH, KeyAnnotation, stepNamed, type KeyStatus, type Step } from "../../api/keys.ts";
-import { Ledger, type Topic } from "../../api/ledger.ts";
-import { Annotation, AUTH_SECRET, Label } from "../../api/names.ts";
+import { Annotation, AUTH_SECRET } from "../../api/names.ts";
 import { STORAGE_SERVICE } from "../../api/protocol.ts";
 import { masterFingerprint } from "../../auth/fingerprint.ts";
 import { deriveKey, MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../auth/keys.ts";
 import { signed } from "../../auth/sign.ts";
 import { UserError } from "../../base/errors.ts";
 import { isSuccess, textOf } from "../../base/http-client.ts";
-import { silentLogger as log } from "../../base/log.ts";
 import { MIB } from "../../base/streams.ts";
-import { childController, MINUTE, withDeadline } from "../../base/time.ts";
+import { MINUTE, withDeadline } from "../../base/time.ts";
 import { withQuery, type KubeClient } from "../../kube/client.ts";
-import { ConfigMaps, Secrets, Services } from "../../kube/kinds.ts";
-import { refOf, secretValue, selector, type Ref } from "../../kube/objects.ts";
+import { Secrets, Services } from "../../kube/kinds.ts";
+import { refOf, secretValue, type Ref } from "../../kube/objects.ts";
 import { reachController } from "./install.ts";
 
 export interface Master {
@@ -52,26 +50,6 @@ export async function readMaster(kube: KubeClient, namespace: string): Promise<M
     step: stepNamed(secret.metadata.annotations?.[KeyAnnotation.rotation]),
     key: deriveKey(current, "executor"),
   };
-}
-
-export async function withLedger<R, T>(
-  { kube, controlPlane }: { kube: KubeClient; controlPlane: string },
-  topic: Topic<R>,
-  use: (ledger: Ledger<R>, signal: AbortSignal) => T | Promise<T>,
-): Promise<T> {
-  // A watch that is refused is retried in silence, and a list says why.
-  await kube.list(ConfigMaps, {
-    namespace: controlPlane,
-    labelSelector: selector({ [Label.ledger]: topic.name }),
-  });
-  const lifetime = childController();
-  try {
-    const ledger = new Ledger({ kube, log, controlPlane, signal: lifetime.signal }, topic);
-    await ledger.informer.whenSynced();
-    return await use(ledger, lifetime.signal);
-  } finally {
-    lifetime.abort();
-  }
 }
 
 export async function askKeyStatus(

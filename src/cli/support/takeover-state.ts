@@ -1,7 +1,7 @@
 /** How far an upgrade is, for the `upgrade` commands. */
 import type { Namespace, Pod } from "kubernetes-types/core/v1.js";
 import type { FissionTenant } from "../../api/kinds.ts";
-import { Ledger, WHOLE_INSTALL, type Topic } from "../../api/ledger.ts";
+import { WHOLE_INSTALL, type Ledger } from "../../api/ledger.ts";
 import { AUTH_SECRET, Label } from "../../api/names.ts";
 import { TENANT_RECORDS, type TenantRecord } from "../../api/records.ts";
 import {
@@ -15,9 +15,7 @@ import { governing, isReservedNamespace } from "../../api/tenants.ts";
 import { masterFingerprint } from "../../auth/fingerprint.ts";
 import { MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../auth/keys.ts";
 import { compareText, groupBy } from "../../base/data.ts";
-import { messageOf, UserError } from "../../base/errors.ts";
-import { silentLogger } from "../../base/log.ts";
-import { childController } from "../../base/time.ts";
+import { UserError } from "../../base/errors.ts";
 import { takingTurns } from "../../base/turns.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { Namespaces, Pods, Secrets } from "../../kube/kinds.ts";
@@ -33,6 +31,7 @@ import {
   type Register,
 } from "../../tenancy/takeover/rules.ts";
 import { findControlPlane, readMasterKey } from "./install.ts";
+import { withLedgers } from "./ledgers.ts";
 import { allTenants } from "./tenants.ts";
 
 /** `outlived` is one that was never closed, but whose master has been replaced. */
@@ -62,14 +61,7 @@ export class TakeoverState implements Register {
 
   static async use<T>(kube: KubeClient, work: (state: TakeoverState, signal: AbortSignal) => Promise<T>) {
     const controlPlane = await findControlPlane(kube);
-    const scope = childController();
-    const open = async <R>(topic: Topic<R>) => {
-      const ledger = new Ledger({ kube, log: silentLogger, signal: scope.signal, controlPlane }, topic);
-      await ledger.informer.whenSynced(Boolean);
-      if (ledger.isSynced) return ledger;
-      throw new UserError(`Cannot read the ledger: ${messageOf(ledger.informer.errorIn(controlPlane))}`);
-    };
-    try {
+    return withLedgers({ kube, controlPlane }, async (open, signal) => {
       const components = await kube.list(Pods, { namespace: controlPlane, labelSelector: Label.component });
       const namespaces = await kube.list(Namespaces, { metadataOnly: true });
       const state = new TakeoverState(kube, controlPlane, {
@@ -81,10 +73,8 @@ export class TakeoverState implements Register {
         windows: await open(WINDOW_RECORDS),
         records: await open(TENANT_RECORDS),
       });
-      return await work(state, scope.signal);
-    } finally {
-      scope.abort();
-    }
+      return work(state, signal);
+    });
   }
 
   get takeovers(): Ledger<TakeoverRecord> {

@@ -1,19 +1,14 @@
 /** Writes into the ledger what Fission knew without one. */
 import { targetsOf } from "../../api/defaults.ts";
 import { Functions, HttpTriggers, QueueTriggers } from "../../api/kinds.ts";
-import { Ledger, WHOLE_INSTALL, type LedgerOptions, type Topic } from "../../api/ledger.ts";
+import { WHOLE_INSTALL, type LedgerOptions } from "../../api/ledger.ts";
 import { GROUP_RECORDS, groupUnderFission, ROUTE_RECORDS } from "../../api/records.ts";
 import { TAKEOVER_RECORDS, WINDOW_RECORDS } from "../../api/takeover.ts";
 import { masterFingerprint } from "../../auth/fingerprint.ts";
 import { inheritedStanding } from "../../router/seniority.ts";
 import { OWNER_RECORDS, recordOwner } from "../../storage/owners.ts";
+import { openLedger } from "../support/ledgers.ts";
 import { listAll, type Installation } from "./installation.ts";
-
-export async function openLedger<R>(home: LedgerOptions, topic: Topic<R>): Promise<Ledger<R>> {
-  const ledger = new Ledger(home, topic);
-  await ledger.informer.whenSynced();
-  return ledger;
-}
 
 /** All is written anew, since Fission is in charge: what is there dates from before a rollback, or from a failed attempt. */
 export async function seedLedger(home: LedgerOptions, fission: Installation, tenants: string[]) {
