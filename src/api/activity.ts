@@ -1,7 +1,7 @@
 /** What functions have done and used. Each process counts from its own start, and nothing is stored. */
 import { getOrCreate } from "../base/data.ts";
 import type { Cache } from "../kube/cache.ts";
-import { refOf, type KubeObject, type Ref } from "../kube/objects.ts";
+import { keyOf, refOf, type KubeObject, type Ref } from "../kube/objects.ts";
 
 /**
  * With `?tenant=`, or without it for all. On the health port a component gives its own figures, and the tenant
@@ -57,7 +57,7 @@ export function mergeReports(reports: ActivityReport[], missing: string[]): Acti
   const sums = new Map<string, FunctionActivity>();
   for (const { namespace, name, ...part } of reports.flatMap(({ functions }) => functions))
     addTo(
-      getOrCreate(sums, `${namespace}/${name}`, () => ({ namespace, name, ...noActivity() })),
+      getOrCreate(sums, keyOf({ namespace, name }), () => ({ namespace, name, ...noActivity() })),
       part,
     );
   const starts = reports.map(({ completeSince }) => completeSince).sort();

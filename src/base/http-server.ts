@@ -16,12 +16,15 @@ export interface Address {
 /** Thrown by a handler to answer with this status and message. */
 export class HttpError extends Error {
   readonly status: number;
-  /** In seconds. */
-  readonly retryAfter?: number;
+  readonly headers: Record<string, string>;
 
-  constructor(status: number, message: string, options?: ErrorOptions & { retryAfter?: number }) {
+  constructor(
+    status: number,
+    message: string,
+    options?: ErrorOptions & { headers?: Record<string, string> },
+  ) {
     super(message, options);
-    this.retryAfter = options?.retryAfter;
+    this.headers = options?.headers ?? {};
     this.status = status;
   }
 }
@@ -115,13 +118,10 @@ function sendError(response: ServerResponse, error: unknown, log: Logger): void 
   const known = error instanceof TooLargeError ? new HttpError(413, `The body is ${error.message}.`) : error;
   if (!(known instanceof HttpError)) log.error("request failed", { error });
   if (response.headersSent) response.destroy();
-  else if (known instanceof HttpError)
-    sendText(
-      known.retryAfter ? response.setHeader("retry-after", known.retryAfter) : response,
-      known.status,
-      known.message,
-    );
-  else sendText(response, 500, "Internal error. The server's log has the cause.");
+  else if (known instanceof HttpError) {
+    for (const [name, value] of Object.entries(known.headers)) response.setHeader(name, value);
+    sendText(response, known.status, known.message);
+  } else sendText(response, 500, "Internal error. The server's log has the cause.");
 }
 
 export function sendText(response: ServerResponse, status: number, text: string): void {

@@ -154,7 +154,7 @@ export class PodActions {
   }
 
   async delete(pod: FunctionPod, signal: AbortSignal): Promise<void> {
-    // Only as we last saw it: a pod that looks abandoned to us may have been marked as serving since.
+    // Only as we last saw it: a pool pod that looks abandoned to us may have been taken for a function since.
     const { uid, resourceVersion } = pod.metadata;
     const options = { uid, resourceVersion, gracePeriodSeconds: SHORT_GRACE_SECONDS, signal };
     await this.#context.kube.delete(Pods, refOf(pod), options);

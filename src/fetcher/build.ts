@@ -6,7 +6,6 @@ import { pipeline } from "node:stream/promises";
 import { KEYS_PATH } from "../api/keys.ts";
 import { Port } from "../api/names.ts";
 import {
-  FAILURE_REASON_HEADER,
   FETCH_PATH,
   FETCH_SOURCE,
   storageEndpoint,
@@ -18,7 +17,6 @@ import { isRecord } from "../base/data.ts";
 import { messageOf, UserError } from "../base/errors.ts";
 import { answerOk, callerSignal, HttpError, routes, sendJson, type Handler } from "../base/http-server.ts";
 import { liesIn, readWithin, zipFiles } from "../base/zip.ts";
-import { Failure } from "./failure.ts";
 import { fetchArchive, type Fetcher } from "./fetch.ts";
 import { keyReportOf, plainName, readinessOf } from "./server.ts";
 import { upload } from "./upload.ts";
@@ -40,10 +38,7 @@ export function buildRoutes(fetcher: Fetcher, { dir, outbox }: { dir: string; ou
         fetcher,
         { name: pkg.name, which: "source", target, keeparchive: false },
         callerSignal(response),
-      ).catch((error: unknown) => {
-        if (error instanceof Failure) response.setHeader(FAILURE_REASON_HEADER, error.reason);
-        throw error;
-      });
+      );
       // The builder installs into it, and may run as another user.
       await chmod(target, 0o777);
       await answerOk(request, response);

@@ -1,3 +1,4 @@
+import { FAILURE_REASON_HEADER } from "../api/protocol.ts";
 import { HttpError } from "../base/http-server.ts";
 
 /** A failed step of a specialization. Its reason and message end up in the Function's `Ready` condition. */
@@ -5,7 +6,7 @@ export class Failure extends HttpError {
   readonly reason: string;
 
   constructor(status: number, reason: string, message: string, options?: ErrorOptions) {
-    super(status, message, options);
+    super(status, message, { ...options, headers: { [FAILURE_REASON_HEADER]: reason } });
     this.reason = reason;
   }
 }

@@ -25,9 +25,7 @@ import { loaderOf, terminationMessage } from "./startup.ts";
 import { warmUp } from "./warm-up.ts";
 
 favourMemory();
-const cluster = inCluster();
-const tenant = process.env[TENANT_VARIABLE] ?? cluster?.namespace;
-const log = stdoutLogger.with({ component: "fetcher", tenant });
+let log = stdoutLogger.with({ component: "fetcher" });
 
 /** The kubelet starts us again, after a pause that grows. */
 function giveUp(error: unknown): never {
@@ -40,8 +38,10 @@ function giveUp(error: unknown): never {
 async function run(): Promise<void> {
   const stopped = whenAborted(terminationSignal());
   const controlPlane = process.env.FISSION_NAMESPACE;
-  if (!cluster || !tenant || !controlPlane)
-    throw new Error("the fetcher runs in a pod, with FISSION_NAMESPACE set");
+  const cluster = inCluster();
+  if (!cluster || !controlPlane) throw new Error("the fetcher runs in a pod, with FISSION_NAMESPACE set");
+  const tenant = process.env[TENANT_VARIABLE] ?? cluster.namespace;
+  log = log.with({ tenant });
 
   const network = networkFromEnvironment();
   const fetcher = {

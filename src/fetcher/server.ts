@@ -5,7 +5,6 @@ import { KEYS_PATH, type KeyReport } from "../api/keys.ts";
 import { Port } from "../api/names.ts";
 import {
   DRAIN_PATH,
-  FAILURE_REASON_HEADER,
   FETCH_DEPLOYMENT,
   FIRST_LOAD_PATH,
   LOADED_PATH,
@@ -54,9 +53,7 @@ export function fetcherRoutes(fetcher: Fetcher, { drained, loaded }: Waits, log:
       await reported("fetch", response, () => fetchAll(fetcher, FetchReq, signal));
       await reported("load", response, () => load(runtime, LoadReq, signal));
     } catch (error) {
-      if (!(error instanceof Failure)) throw error;
-      response.setHeader(FAILURE_REASON_HEADER, error.reason);
-      log.warn("cannot load the function", { ...fields, reason: error.reason });
+      if (error instanceof Failure) log.warn("cannot load the function", { ...fields, reason: error.reason });
       throw error;
     }
     sendText(response, 200, "");

@@ -39,7 +39,7 @@ export class ArchiveBudgets {
     throw new HttpError(
       429,
       `This would take the archives of ${tenant} over its archiveBytes budget. ${fix}`,
-      { retryAfter: 60 },
+      { headers: { "retry-after": "60" } },
     );
   }
 

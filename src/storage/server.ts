@@ -124,7 +124,7 @@ export function storageRoutes(api: StorageApi): Handler {
       if (!(error instanceof StoreError)) throw error;
       log.error("the store has failed", { error });
       throw new HttpError(503, "The bucket cannot be used at present. The log of storagesvc has the cause.", {
-        retryAfter: 5,
+        headers: { "retry-after": "5" },
       });
     }
   };

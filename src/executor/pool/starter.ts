@@ -151,7 +151,7 @@ export class Starter {
     }
 
     span?.end({ error: failedWith });
-    // If the pod is not serving by now, the reaper finds it claimed by nobody and deletes it.
+    // If the pod is not serving by now, the reaper finds it claimed by nobody and retires it.
     this.#inHand.delete(pod.metadata.uid);
     progress.starting--;
     onOutcome(fn);
