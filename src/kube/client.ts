@@ -301,7 +301,8 @@ export function withQuery(
   query: Record<string, string | number | boolean | undefined>,
 ): string {
   const given = Object.entries(query).filter(([, value]) => value !== undefined);
-  return `${path}?${new URLSearchParams(given.map(([key, value]): [string, string] => [key, String(value)])).toString()}`;
+  const search = new URLSearchParams(given.map(([key, value]): [string, string] => [key, String(value)]));
+  return given.length > 0 ? `${path}?${search.toString()}` : path;
 }
 
 function collectionTarget(kind: Kind, scope: Scope, query: Parameters<typeof withQuery>[1]): string {

@@ -2,8 +2,10 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { startConsole } from "../support/browser.ts";
 import { eventually } from "../support/eventually.ts";
 import { follow } from "../support/follow.ts";
+import { request } from "../support/load.ts";
 import { asMember, largeFunction } from "../support/member.ts";
 import { cluster, files, killContainer, ownNode, RUNTIMES } from "./fixtures.ts";
 
@@ -29,6 +31,52 @@ test("a member applies specs with a large archive, calls the function, and gets 
   expect(await eventually(() => clad("fn test --name large"))).toBe("mine");
   expect(await clad("fn get --name large")).toBe(readFileSync(code, "utf8"));
   expect(await cluster.clad("version")).toContain("server v");
+});
+
+test("fn test is let in whatever its path and query hold, or says what the proxy cannot carry", async () => {
+  await cluster.deploy(
+    namespace,
+    "path",
+    "module.exports = async ({ request }) => ({ status: 200, body: request.url });",
+  );
+  const line = `fn test -n ${namespace} --name path --subpath`;
+  const punctuation = "!\"$&'()*+,-.:;<=>@[]^_`{|}~";
+  for (const subpath of ["a/b/", "ü %", `a${punctuation}`, `a?${punctuation}`, "a?", "a?b=%"]) {
+    const seen = await eventually(() => cluster.clad(line, subpath));
+    const decoded = decodeURIComponent(seen.replace(/%(?![\dA-F]{2})/g, "%25"));
+    expect(decoded).toBe(`/${subpath.replace(/\?$/, "")}`);
+  }
+  expect(await cluster.clad(line, "%41%c3%bc%3f%00")).toBe("/A%C3%BC%3F%00");
+  for (const subpath of ["a//b", "..%2F..%2Fother"])
+    expect((await cluster.tryClad(line, subpath)).stderr).toContain("FISSION_ROUTER_INTERNAL_URL");
+});
+
+test("usage is reported for one tenant and for all, and the console has every view", async () => {
+  await eventually(async () => {
+    expect(await cluster.clad("tenant usage -o csv")).toMatch(new RegExp(`^${namespace},[1-9]`, "m"));
+    expect(await cluster.clad(`tenant usage -n ${namespace}`)).toMatch(/path +[1-9]/);
+  });
+
+  const { origin, hash } = new URL(await startConsole(cluster)());
+  const post = async (path: string, fields: object, headers = {}): Promise<unknown> => {
+    const { status, text } = await request(origin, path, {
+      method: "POST",
+      body: JSON.stringify(fields),
+      headers,
+    });
+    expect(status, text).toBe(200);
+    return JSON.parse(text);
+  };
+  const key = String(await post("/session", { token: hash.replace("#token=", "") }));
+  const view = (name: string, fields = {}) =>
+    post(`/api/${name}`, fields, { authorization: `Bearer ${key}` });
+  const fn = { tenant: namespace, name: "path" };
+  expect(JSON.stringify(await view("tenants"))).toContain(namespace);
+  expect(await view("tenant", fn)).toMatchObject({ notes: [], activity: { functions: expect.anything() } });
+  expect(await view("call", { ...fn, method: "GET", path: "/a(1)" })).toMatchObject({ text: "/a%281%29" });
+  await view("log", fn);
+  await view("links");
+  await view("upgrade");
 });
 
 test.skipIf(!ownNode)(

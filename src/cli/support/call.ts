@@ -34,7 +34,7 @@ export async function callFunction<T>(
   const fn = await mustGet(connection, Functions, name);
   const { router, controlPlane } = await signedRouter(connection);
 
-  // Parsed as a URL so that it is escaped once, in the way that every hop leaves alone: the signature covers it.
+  // Parsed as a URL so that it is escaped once, and no `..` leads out of the function's path.
   const url = new URL(`http://router/${subpath.replace(/^\/+/, "")}`);
   for (const [key, value] of query) url.searchParams.append(key, value);
   const target = internalFunctionPath(refOf(fn)) + url.pathname + url.search;

@@ -16,6 +16,7 @@ import { endpoint, type Endpoint } from "../../base/http-client.ts";
 import { ignoreStatus, pathOf, type KubeClient } from "../../kube/client.ts";
 import { Secrets, ServiceAccounts, Services } from "../../kube/kinds.ts";
 import { keyOf, namespaceOf, secretValue, selector, type Ref } from "../../kube/objects.ts";
+import { asProxied } from "./service-proxy.ts";
 import type { Connection, Session } from "./session.ts";
 
 /** With `tenant`, it also works for someone who has rights in that namespace alone. */
@@ -56,11 +57,8 @@ export async function storageOf(connection: Connection) {
   const { kube, namespace } = connection;
   const controlPlane = await findControlPlane(kube, namespace);
   const service = { namespace: controlPlane, name: STORAGE_SERVICE };
-  return {
-    controlPlane,
-    storage: await reach(kube, service, Port.service, process.env.FISSION_STORAGESVC_URL),
-    signer: await tenantSigner(connection),
-  };
+  const { send } = await reach(kube, service, Port.service, process.env.FISSION_STORAGESVC_URL);
+  return { controlPlane, storage: send, signer: await tenantSigner(connection) };
 }
 
 export async function tenantSigner({ kube, namespace }: Connection): Promise<Signer> {
@@ -71,11 +69,14 @@ export async function tenantSigner({ kube, namespace }: Connection): Promise<Sig
 /** The router's internal listener. Each call is signed. */
 export async function signedRouter(connection: Connection) {
   const controlPlane = await findControlPlane(connection.kube, connection.namespace);
-  const [send, signer] = await Promise.all([
-    reachInternalRouter(connection.kube, controlPlane),
+  const service = { namespace: controlPlane, name: "router-internal" };
+  const [{ send, isProxied }, signer] = await Promise.all([
+    reach(connection.kube, service, Port.routerInternal, process.env.FISSION_ROUTER_INTERNAL_URL),
     routerSigner(connection, controlPlane),
   ]);
-  return { controlPlane, router: (call: Parameters<typeof signed>[1]) => send(signed(signer, call)) };
+  const router = (call: Parameters<typeof signed>[1]) =>
+    send(signed(signer, isProxied ? { ...call, target: asProxied(call.target) } : call));
+  return { controlPlane, router };
 }
 
 /** The master key for those who may read it, and else the tenant's own. */
@@ -114,25 +115,12 @@ export function proxyRefusal(
 export async function reachRouter(session: Session): Promise<Endpoint> {
   if (process.env.FISSION_ROUTER_URL) return direct("router", process.env.FISSION_ROUTER_URL);
   const { kube, namespace } = await session.connect();
-  return reach(
-    kube,
-    { namespace: await findControlPlane(kube, namespace), name: "router" },
-    Port.service,
-    undefined,
-  );
+  const service = { namespace: await findControlPlane(kube, namespace), name: "router" };
+  return (await reach(kube, service, Port.service)).send;
 }
 
-export function reachController(kube: KubeClient, namespace: string): Promise<Endpoint> {
-  return reach(kube, { namespace, name: CONTROLLER_SERVICE }, Port.service, undefined);
-}
-
-function reachInternalRouter(kube: KubeClient, namespace: string): Promise<Endpoint> {
-  return reach(
-    kube,
-    { namespace, name: "router-internal" },
-    Port.routerInternal,
-    process.env.FISSION_ROUTER_INTERNAL_URL,
-  );
+export async function reachController(kube: KubeClient, namespace: string): Promise<Endpoint> {
+  return (await reach(kube, { namespace, name: CONTROLLER_SERVICE }, Port.service)).send;
 }
 
 /** At a URL that the user or the Service gives, and otherwise through the API server's proxy. */
@@ -140,19 +128,20 @@ async function reach(
   kube: KubeClient,
   service: Ref,
   port: number,
-  given: string | undefined,
-): Promise<Endpoint> {
+  given?: string,
+): Promise<{ send: Endpoint; isProxied: boolean }> {
   const found = given ? undefined : await kube.get(Services, service).catch(ignoreStatus(403));
   const url = given || found?.metadata.annotations?.[Annotation.directUrl];
-  if (url) return direct(service.name, url);
+  if (url) return { send: direct(service.name, url), isProxied: false };
   const proxy = pathOf(
     Services,
     { ...service, name: `${service.name}:${found?.spec?.ports?.[0]?.port ?? port}` },
     "proxy",
   );
   // The API server would take an Authorization header for its own, and never passes one on.
-  return ({ headers: { authorization: _, ...headers } = {}, ...call }) =>
+  const send: Endpoint = ({ headers: { authorization: _, ...headers } = {}, ...call }) =>
     kube.send({ ...call, headers, target: proxy + call.target });
+  return { send, isProxied: true };
 }
 
 function direct(name: string, url: string): Endpoint {

@@ -58,7 +58,7 @@ export async function askKeyStatus(
   tenant?: string,
 ): Promise<KeyStatus> {
   const controller = await reachController(kube, controlPlane);
-  const target = tenant ? withQuery(KEY_STATUS_PATH, { tenant }) : KEY_STATUS_PATH;
+  const target = withQuery(KEY_STATUS_PATH, { tenant });
   return withDeadline(5 * MINUTE, undefined, async (signal) => {
     const answer = await controller(signed({ key: master?.key }, { target, signal }));
     const text = await textOf(answer, 64 * MIB);
