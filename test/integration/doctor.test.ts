@@ -119,6 +119,18 @@ test("a route that another tenant has, and no route at all", async () => {
   await cluster.answers("/patient/cart", "well");
 });
 
+test("a route that is served, but not exposed", async () => {
+  const route = `-n ${namespace} --name outward`;
+  await cluster.clad(`route create ${route} --function cart --url /patient/out --gateway infra/edge`);
+  const { status, steps } = await diagnose();
+  expect(status).toBe(0);
+  expect(steps.find(({ link }) => link === "route")).toMatchObject({
+    state: "notice",
+    message: expect.stringMatching(/"outward" is served, but not exposed.*gateway/i),
+  });
+  await cluster.clad(`route delete ${route}`);
+});
+
 test("a Secret whose source does not consent", async () => {
   const source = { namespace: "platform", name: "for-patient" };
   await secrets.create(source, {}, "shared");

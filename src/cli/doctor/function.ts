@@ -5,7 +5,7 @@ import { trimPackage } from "../../api/packages.ts";
 import { findEnvironment, findPackage, flawInSpec, versionsOf } from "../../executor/plan.ts";
 import { Cache } from "../../kube/cache.ts";
 import { ignoreStatus } from "../../kube/client.ts";
-import type { HasConditions } from "../../kube/conditions.ts";
+import { currentCondition, type HasConditions } from "../../kube/conditions.ts";
 import { ConfigMaps, Secrets } from "../../kube/kinds.ts";
 import { keyOf, namespaceOf, type Kind, type KubeObject, type Ref, type Stored } from "../../kube/objects.ts";
 import { SYNCED } from "../../propagation/links.ts";
@@ -93,17 +93,27 @@ function checkPool(fn: Fn, seen: Seen): Finding {
 
 function checkRoutes(fn: Fn, { routes, events }: Seen): Finding {
   const { name } = fn.metadata;
+  const own = routes.filter((route) => targetsOf(route).some((target) => target.name === name));
   const callers = [
-    ...routes
-      .filter((route) => targetsOf(route).some((target) => target.name === name))
-      .map((route) => readinessOf(kinds.HttpTriggers, route)),
+    ...own.map((route) => readinessOf(kinds.HttpTriggers, route)),
     ...events
       .filter(({ object }) => object.spec.functionref?.name === name)
       .map(({ kind, object }) => readinessOf(kind, object)),
   ];
-  if (callers.length > 0) return callers.find(stops) ?? ok("Each route and trigger that calls it is ready.");
-  const fix = `clad route create -n ${namespaceOf(fn)} --function ${name} --url /PATH`;
-  return notice(`No route or trigger calls it. To give it a route, run "${fix}".`);
+  if (callers.length === 0) {
+    const fix = `clad route create -n ${namespaceOf(fn)} --function ${name} --url /PATH`;
+    return notice(`No route or trigger calls it. To give it a route, run "${fix}".`);
+  }
+  return (
+    callers.find(stops) ?? own.flatMap(notExposed)[0] ?? ok("Each route and trigger that calls it is ready.")
+  );
+}
+
+/** Such a route is ready all the same, since the router serves it. */
+function notExposed(route: Stored<kinds.HttpTrigger>): Finding[] {
+  const exposed = currentCondition(route, "Exposed");
+  if (exposed?.status !== "False") return [];
+  return [notice(`HTTPTrigger "${route.metadata.name}" is served, but not exposed. ${exposed.message}`)];
 }
 
 async function checkSecrets(fn: Fn, { secrets, configMaps, survey }: Seen): Promise<Finding> {
