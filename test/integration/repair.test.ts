@@ -50,7 +50,8 @@ test.each(["router", "executor", "fetcher"])(
     const binding = inTenant(`cladding-tenant-${name}`);
     await kube.delete(RoleBindings, binding);
     await cluster.answers(await cluster.deploy(namespace, name, answering(name)), name);
-    expect(await kube.get(RoleBindings, binding)).toBeDefined();
+    // A cold start does not wait for the executor's writes, so the answer can come before the repair.
+    await eventually(async () => expect(await kube.get(RoleBindings, binding)).toBeDefined());
   },
 );
 
