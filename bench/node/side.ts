@@ -6,8 +6,9 @@ import type { Archive, Fn } from "../../src/api/kinds.ts";
 import { AUTH_SECRET, Port } from "../../src/api/names.ts";
 import { deriveKey } from "../../src/auth/keys.ts";
 import { SECOND, sleep } from "../../src/base/time.ts";
-import { Namespaces, Pods, Secrets, Services } from "../../src/kube/kinds.ts";
+import { Namespaces, Pods, Secrets } from "../../src/kube/kinds.ts";
 import { isDeleting, refOf, secretValue, type Ref } from "../../src/kube/objects.ts";
+import { originOf, servicesAnswer } from "../../test/e2e/node/services.ts";
 import * as objects from "../../test/e2e/takeover/objects.ts";
 import { OLD, OLD_VALUES, oldCrdFlags } from "../../test/e2e/takeover/old-side.ts";
 import { upload } from "../../test/e2e/takeover/upload.ts";
@@ -65,6 +66,7 @@ export class Side {
     const release = [platform, path, "--namespace", platform, "--values", `${kubeconfig}.values`];
     if (values?.additionalFissionNamespaces) await side.#applyInTurn(release);
     else await succeed(words("helm install --wait --timeout 20m", release));
+    await servicesAnswer(cluster.kube, platform);
     side.router = await side.#originOf("router");
     return side;
   }
@@ -179,8 +181,7 @@ export class Side {
     await this.cluster.kubectl("wait deployments --all --for condition=Available --timeout 20m");
   }
 
-  async #originOf(name: string): Promise<string> {
-    const service = await this.cluster.kube.get(Services, { namespace: this.entrant.platform, name });
-    return `http://${service?.spec?.clusterIP}:${service?.spec?.ports?.[0]?.port}`;
+  #originOf(name: string): Promise<string> {
+    return originOf(this.cluster.kube, { namespace: this.entrant.platform, name });
   }
 }

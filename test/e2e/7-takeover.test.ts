@@ -11,6 +11,7 @@ import { clusterRef } from "../../src/kube/objects.ts";
 import { eventually } from "../support/eventually.ts";
 import { request } from "../support/load.ts";
 import { cluster } from "./fixtures.ts";
+import { servicesAnswer } from "./node/services.ts";
 import * as install from "./takeover/install.ts";
 import { Load, printCounts } from "./takeover/load.ts";
 import { pathOf } from "./takeover/objects.ts";
@@ -29,6 +30,8 @@ let isStuck = false;
 beforeAll(() => void (witness = new Witness()));
 afterAll(async () => {
   witness.stop();
+  // The first step may have failed before it began.
+  if (!load) return;
   await load.pause();
   printCounts(await load.report());
 });
@@ -151,6 +154,7 @@ describe(`${OLD.isReal ? "Fission" : "a stand-in for Fission"} ${OLD.version}, $
           .map(({ metadata }) => metadata.name),
       ).toEqual([]);
     });
+    await servicesAnswer(kube, CONTROL_PLANE);
     await load.pause();
     await unnoticed("after the rollback", timerTicks);
   });

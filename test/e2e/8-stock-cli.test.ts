@@ -4,13 +4,14 @@ import { join } from "node:path";
 import { beforeAll, describe, expect, test } from "vitest";
 import { Functions, HttpTriggers, Packages } from "../../src/api/kinds.ts";
 import { sha256 } from "../../src/base/data.ts";
-import { Namespaces, Secrets, Services } from "../../src/kube/kinds.ts";
+import { Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { secretValue } from "../../src/kube/objects.ts";
 import { answering, reading } from "../support/cluster.ts";
 import { attempt, succeed, words } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
 import { largeFunction } from "../support/member.ts";
 import { cluster, files, installChart, ownNode, RECOMMENDED, RUNTIMES } from "./fixtures.ts";
+import { originOf } from "./node/services.ts";
 
 const program = process.env.FISSION_CLI ?? "";
 const namespace = "stock-cli";
@@ -268,8 +269,9 @@ describe.runIf(program && ownNode)("the stock CLI (needs FISSION_CLI)", () => {
   });
 
   test("fn test, which cannot sign, works only on the internal listener with internal authentication off", async () => {
-    const service = await kube.get(Services, { namespace: "cladding", name: "router-internal" });
-    const internal = { FISSION_ROUTER_URL: `http://${service!.spec!.clusterIP}:8889` };
+    const internal = {
+      FISSION_ROUTER_URL: await originOf(kube, { namespace: "cladding", name: "router-internal" }),
+    };
     expect((await tryFission("fn test --name hello")).stderr).toContain("404");
     expect((await tryFission("fn test --name hello", internal)).stderr).toContain("401");
     await installChart("--reuse-values --set internalAuth.enabled=false,authentication.enabled=true");

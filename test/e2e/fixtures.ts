@@ -10,6 +10,7 @@ import { NODE_IMAGE, PYTHON_IMAGE, TestCluster } from "../support/cluster.ts";
 import { attempt, scratch, succeed, words } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
 import type { LoadReport } from "../support/load.ts";
+import { servicesAnswer } from "./node/services.ts";
 
 const { env } = process;
 
@@ -49,13 +50,14 @@ export async function installChart(flags = RECOMMENDED): Promise<void> {
   await controlPlaneSettled();
 }
 
-export function controlPlaneSettled() {
-  return eventually(async () => {
+export async function controlPlaneSettled(): Promise<void> {
+  await eventually(async () => {
     const unsettled = (await cluster.pods("cladding", "svc")).filter(
       (pod) => !isReady(pod) || pod.metadata.deletionTimestamp,
     );
     expect(unsettled.map(({ metadata }) => metadata.name)).toEqual([]);
   }, 180_000);
+  if (ownNode) await servicesAnswer(cluster.kube, "cladding");
 }
 
 /** Only the leading router says that a route is admitted, and each of the others hears of it in its own time. */

@@ -12,6 +12,7 @@ import { runBy } from "../../support/deployed.ts";
 import { eventually } from "../../support/eventually.ts";
 import { request } from "../../support/load.ts";
 import { cluster, files, RUNTIMES } from "../fixtures.ts";
+import * as services from "../node/services.ts";
 import type { Plan } from "./load-plan.ts";
 import * as objects from "./objects.ts";
 import { CONTROL_PLANE, OLD, OLD_VALUES, oldCrdFlags, oldImage, RELEASE } from "./old-side.ts";
@@ -42,11 +43,7 @@ const VALUES = {
   ...(OLD.mode === "dynamic" && { tenancy: { mode: OLD.mode } }),
 };
 
-/** The node reaches Services as pods do. */
-export async function originOf(name: string): Promise<string> {
-  const { spec } = (await kube.get(Services, { namespace: CONTROL_PLANE, name }))!;
-  return `http://${spec!.clusterIP!}:${spec!.ports![0]!.port}`;
-}
+export const originOf = (name: string) => services.originOf(kube, { namespace: CONTROL_PLANE, name });
 
 export const callRouter = async (path: string) => request(await originOf("router"), path);
 
@@ -61,6 +58,7 @@ export async function installOldSide(): Promise<void> {
   const values = files.file("values.json", JSON.stringify(VALUES));
   const install = `install --namespace ${CONTROL_PLANE} --wait --timeout 6m ${RELEASE}`;
   await succeed([OLD.helm, ...words(install, [join(OLD.dir, "chart"), "--values", values])]);
+  await services.servicesAnswer(kube, CONTROL_PLANE);
 
   for (const name of ONBOARDED_LATER)
     await kube.create(FissionTenants, { metadata: { name }, spec: { namespace: name } });
