@@ -134,7 +134,7 @@ test("a Deployment whose pod is not ready stays until ours has one", async () =>
 
 test("its waiting pods and its builder are called with the keys that they expect", async () => {
   expect(await cluster.call(path("cold"))).toMatchObject({ status: 200 });
-  expect((await cluster.servingPods(namespace, "cold")).map(isFissionPod)).toEqual([true]);
+  expect((await cluster.recordedPods(namespace, "cold")).map(isFissionPod)).toEqual([true]);
 
   const zip = join(files.dir, "source.zip");
   await zipFiles([files.file("source/index.js", answering("built"))], zip);

@@ -15,7 +15,7 @@ async function evictDuring(name: string, path: string) {
   await eventually(async () =>
     expect(await cluster.clad(`fn log -n ${namespace} --name ${name}`)).toContain("started"),
   );
-  await cluster.kube.delete(Pods, refOf((await cluster.servingPods(namespace, name))[0]!));
+  await cluster.kube.delete(Pods, refOf((await cluster.recordedPods(namespace, name))[0]!));
   expect((await answer).status).toBe(200);
 }
 

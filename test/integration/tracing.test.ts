@@ -71,7 +71,7 @@ test("a cold start is one trace from the caller to the fetcher, and its logs nam
     "http.response.status_code": 200,
   });
 
-  const [pod] = await cluster.servingPods(namespace, "echo");
+  const [pod] = await cluster.recordedPods(namespace, "echo");
   const fetcherLog = await cluster.kubectl(`logs -n ${namespace} ${pod!.metadata.name} -c fetcher`);
   const ids = expect.objectContaining({ tenant: namespace, requestId, traceId });
   expect(logOf("executor")).toContainEqual(ids);
