@@ -101,7 +101,7 @@ test("function pods stop at the budget, are still updated there, and shrink to a
   await eventually(async () =>
     expect((await cluster.pods(namespace)).map(({ metadata }) => metadata.name)).not.toContain(before),
   );
-  expect(await cluster.recordedPods(namespace, "single")).toHaveLength(1);
+  expect(await cluster.servingPods(namespace, "single")).toHaveLength(1);
 
   await cluster.changeTenant(namespace, { budget: { functionPods: 1 } });
   await uses({ functionPods: 1 });

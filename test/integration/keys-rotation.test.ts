@@ -215,7 +215,7 @@ test("it is turned on under load, and nothing is refused between components of e
       await cluster.restart(["executor", "buildermgr", "tenantcontroller", "triggers"], turningOn);
       await buildAndCall();
       // The Deployment gets its keys unasked, since its next pod would be refused.
-      const [warm] = await cluster.recordedPods(namespace, "warm");
+      const [warm] = await cluster.servingPods(namespace, "warm");
       await eventually(async () =>
         expect((await status()).tenants[0]!.keyless).toEqual([keyOf(refOf(warm!))]),
       );

@@ -121,11 +121,11 @@ test("moving on, and then home, fails no request and leaves nothing behind", asy
     for (const [, command] of message.matchAll(/"kubectl ([^"]*)"/g)) await cluster.kubectl(command!);
     expect((await cluster.call(await cluster.deploy(home, "cold", answering("cold")))).text).toBe("cold");
     await isEmptied(first);
-    expect(await cluster.recordedPods(second, "large")).toHaveLength(1);
+    expect(await cluster.servingPods(second, "large")).toHaveLength(1);
 
     await cluster.changeTenant(home, { functionNamespace: null });
     await isEmptied(second);
-    expect(await cluster.recordedPods(home, "large")).toHaveLength(1);
+    expect(await cluster.servingPods(home, "large")).toHaveLength(1);
   });
   expect(load).toMatchObject({ failures: [], bodies: [home] });
   const reads = { verb: "get", resource: "secrets", namespace: home };
