@@ -75,9 +75,10 @@ export async function retrying<T>(
   }
 }
 
-export async function isListening(origin: string): Promise<boolean> {
+export async function isListening(origin: string, signal?: AbortSignal): Promise<boolean> {
   const { hostname, port } = new URL(origin);
-  const socket = connect(Number(port), hostname);
+  // A URL leaves HTTP's own port out.
+  const socket = connect({ host: hostname, port: Number(port || 80), signal });
   try {
     await once(socket, "connect");
     return true;
