@@ -149,6 +149,7 @@ export function trimPod({ metadata, spec, status }: FunctionPod): FunctionPod {
     spec: {
       containers: (spec?.containers ?? []).slice(0, 1).map(({ name, ports }) => ({ name, ports })),
       hostNetwork: spec?.hostNetwork,
+      nodeName: spec?.nodeName,
     },
     status: {
       phase: status?.phase,

@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import { Agent, request, type IncomingHttpHeaders } from "node:http";
-import { connect } from "node:net";
+import { connect, isIP, type Socket } from "node:net";
 import { pipeline, type Readable } from "node:stream";
 import { codeOf } from "./errors.ts";
 import { MIB, readAll } from "./streams.ts";
@@ -27,6 +27,9 @@ export type Endpoint = (call: Call) => Promise<Answer>;
 // Shorter than the 5 s after which common servers close an idle connection.
 const agent = new Agent({ keepAlive: true, timeout: 4 * SECOND });
 
+/** Time for two lost packets to be sent again. Without a limit, Linux tries a silent host for two minutes. */
+const CONNECT_TIMEOUT_MS = 4 * SECOND;
+
 /** A plain HTTP server at `origin`, such as `http://127.0.0.1:8000`. */
 export function endpoint(origin: string): Endpoint {
   return ({ method = "GET", target, headers, body, signal }) =>
@@ -34,10 +37,27 @@ export function endpoint(origin: string): Endpoint {
       const outgoing = request(origin, { method, path: target, headers, signal, agent }, (incoming) =>
         resolve({ status: incoming.statusCode ?? 0, headers: incoming.headers, body: incoming }),
       );
-      outgoing.on("error", reject);
+      outgoing.on("error", reject).once("socket", (socket) => limitConnectTime(socket, outgoing.host));
       if (isStream(body)) pipeline(body, outgoing, () => undefined);
       else outgoing.end(body);
     });
+}
+
+/** Fails a new connection with EHOSTUNREACH if the host stays silent. The time to look its name up does not count. */
+function limitConnectTime(socket: Socket, host: string): void {
+  if (!socket.connecting) return;
+  const giveUp = () => {
+    if (!socket.connecting) return;
+    const message = `${host} has not accepted a connection within ${CONNECT_TIMEOUT_MS / SECOND} s`;
+    socket.destroy(Object.assign(new Error(message), { code: "EHOSTUNREACH" }));
+  };
+  const startTimer = () => {
+    // A busy process runs its timers before it hears of the connection, so the check waits one more turn.
+    const timer = setTimeout(() => setImmediate(giveUp), CONNECT_TIMEOUT_MS).unref();
+    socket.once("connect", () => clearTimeout(timer));
+  };
+  if (isIP(host)) startTimer();
+  else socket.once("lookup", startTimer);
 }
 
 export function isStream(body: Call["body"]): body is Readable {

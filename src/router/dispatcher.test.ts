@@ -109,6 +109,15 @@ test.each(["shun", "demote"] as const)("after %s, another pod gets the requests"
   expect(outcomes).toEqual(["b"]);
 });
 
+test("a pod that could not be reached is afterwards used only when the others are full", () => {
+  const { dispatcher, request, pod, outcomes } = dispatching();
+  const [unreachable] = [pod("a"), pod("b")];
+  dispatcher.shun(unreachable);
+  vi.spyOn(performance, "now").mockReturnValue(unreachable.shunnedUntil + 1);
+  request(2);
+  expect(outcomes).toEqual(["b", "a"]);
+});
+
 test("a Deployment is asked for one pod however long the line, and its pods share the load evenly", () => {
   const { request, open, pod, outcomes } = dispatching({
     InvokeStrategy: { ExecutionStrategy: { ExecutorType: "newdeploy" } },

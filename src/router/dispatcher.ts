@@ -106,7 +106,9 @@ export class Dispatcher {
     if (this.#waiting.size > 0) this.#serveWaiting();
   }
 
+  /** After a failed connection, a pod gets no request for a while, and then only those that the others have no room for. */
   shun(backend: Backend): void {
+    this.#moveToEnd(backend);
     backend.shunnedUntil = performance.now() + SHUN_MS;
     setTimeout(() => this.#serveWaiting(), SHUN_MS + 10).unref();
   }
@@ -114,7 +116,7 @@ export class Dispatcher {
   /** A pod that is stuck in a loop still accepts connections, so one that has let a request time out is asked last. */
   demote(backend: Backend): void {
     backend.silentInARow++;
-    this.#backends.sort((a, b) => Number(a === backend) - Number(b === backend));
+    this.#moveToEnd(backend);
   }
 
   refuseWaiting(failure: Failure, longerThanMs = 0): void {
@@ -122,6 +124,10 @@ export class Dispatcher {
     for (const [claimant, { since }] of this.#waiting)
       if (since <= cutoff && this.#leaveLine(claimant)) claimant.refuse(failure);
     this.#adjustAsks();
+  }
+
+  #moveToEnd(backend: Backend): void {
+    this.#backends.sort((a, b) => Number(a === backend) - Number(b === backend));
   }
 
   #take(): Backend | undefined {

@@ -1,6 +1,6 @@
 import { limitsOf } from "../../api/defaults.ts";
 import { isShared, type FunctionPod } from "../../api/function-pods.ts";
-import { messageOf } from "../../base/errors.ts";
+import { codeOf, messageOf } from "../../base/errors.ts";
 import type { Logger } from "../../base/log.ts";
 import { backoff, DeadlineError, MINUTE, SECOND, withDeadline } from "../../base/time.ts";
 import { idsOf, type Cause, type Tracer } from "../../base/tracing.ts";
@@ -30,8 +30,11 @@ export interface StarterOptions {
 /** A single pod can be broken for reasons of its own. This many in a row count against the function. */
 const POD_FAULTS_TOLERATED = 2;
 
-/** A whole pool can have old keys, and each pod that we use up is replaced by one with the new. */
-const STALE_PODS_TOLERATED = 20;
+/** A whole pool can have old keys or be on a node that has failed. Each pod that we use up is replaced by a new one. */
+const POOL_FAULTS_TOLERATED = 20;
+
+/** How long a node's warm pods are chosen last after one was unreachable. By then Kubernetes marks them not ready. */
+const AVOID_NODE_MS = MINUTE;
 
 const RECENTLY_MS = 10 * SECOND;
 
@@ -43,6 +46,8 @@ export class Starter {
   readonly #options: StarterOptions;
   /** The pods that we are turning into function pods: their tenants, by UID. */
   readonly #inHand = new Map<string, string>();
+  /** When a pod was last unreachable, by its node's name. */
+  readonly #unreachableAt = new Map<string | undefined, number>();
 
   constructor(options: StarterOptions) {
     this.#options = options;
@@ -89,11 +94,18 @@ export class Starter {
       this.roomFor(refOf(plan.fn), situation) + Number(outdated.length > 0),
       STARTS_PER_TENANT - this.startingIn(tenant).length,
     );
-    const free = warm.filter((pod) => !this.isStarting(pod));
+    const free = warm
+      .filter((pod) => !this.isStarting(pod))
+      .sort((a, b) => Number(this.#isOnUnreachableNode(a)) - Number(this.#isOnUnreachableNode(b)));
     for (const [i, pod] of free.slice(0, Math.max(missing, 0)).entries()) {
       const earlier = serving.length + leftover.length + starting + i;
       void this.#start(pod, plan, progress, [...progress.waiters].find(({ pods }) => pods > earlier)?.cause);
     }
+  }
+
+  #isOnUnreachableNode({ spec }: FunctionPod): boolean {
+    const since = this.#unreachableAt.get(spec?.nodeName);
+    return since !== undefined && performance.now() - since < AVOID_NODE_MS;
   }
 
   async #start(pod: FunctionPod, plan: Plan, progress: Progress, cause: Cause | undefined): Promise<void> {
@@ -143,11 +155,11 @@ export class Starter {
             `The code did not load within ${startTimeoutMs / SECOND} s. Raise --specializationtimeout.`,
           )
         : stalled("StartFailed", `No pod could be started: ${messageOf(error)}`);
-      if (!term.aborted)
-        fail(
-          verdict,
-          timedOut ? 0 : error instanceof StaleKeysError ? STALE_PODS_TOLERATED : POD_FAULTS_TOLERATED,
-        );
+      const isUnreachable = codeOf(error) === "EHOSTUNREACH";
+      if (isUnreachable) this.#unreachableAt.set(pod.spec?.nodeName, performance.now());
+      const tolerated =
+        isUnreachable || error instanceof StaleKeysError ? POOL_FAULTS_TOLERATED : POD_FAULTS_TOLERATED;
+      if (!term.aborted) fail(verdict, timedOut ? 0 : tolerated);
     }
 
     span?.end({ error: failedWith });
