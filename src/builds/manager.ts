@@ -13,6 +13,8 @@ import { environmentOf, type Workshop } from "./steps.ts";
 
 export interface BuildSettings extends PodSettings, Pick<Workshop, "rebuildAfterMs"> {
   buildTimeoutMs: number;
+  /** The first pause before a build is tried again after a transient failure. */
+  retryAfterMs: number;
 }
 
 /** Builds the Packages that have a source, and gives every Package its status. */
@@ -32,7 +34,7 @@ export async function startBuildManager(context: KeyedContext, settings: BuildSe
     context,
     builders,
     jobs,
-    retries: new Retries(),
+    retries: new Retries(settings.retryAfterMs),
     rebuildAfterMs: settings.rebuildAfterMs,
   };
 

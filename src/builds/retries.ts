@@ -1,5 +1,5 @@
 import { getOrCreate } from "../base/data.ts";
-import { backoff, MINUTE, SECOND } from "../base/time.ts";
+import { backoff, MINUTE } from "../base/time.ts";
 import { keyOf, type Ref } from "../kube/objects.ts";
 
 /** What mends these is no change that we would see: storage has room again, a clock is set, a server is back. */
@@ -15,13 +15,18 @@ interface Round {
 /** When a build that has used up its attempts gets new ones. A successor begins with the shortest pause again. */
 export class Retries {
   readonly #rounds = new Map<string, Round>();
+  readonly #firstPauseMs: number;
+
+  constructor(firstPauseMs: number) {
+    this.#firstPauseMs = firstPauseMs;
+  }
 
   /** Gives 0 once for each round, and `undefined` for a failure that needs a person. */
   waitMs(pkg: Ref, attempt: string, reason: string): number | undefined {
     if (!MAY_HEAL.includes(reason)) return undefined;
     if (this.#rounds.get(keyOf(pkg))?.attempt !== attempt) this.forget(pkg);
     const round = getOrCreate(this.#rounds, keyOf(pkg), (): Round => ({ attempt, count: 0 }));
-    round.dueAt ??= performance.now() + backoff(++round.count, 15 * SECOND, 30 * MINUTE);
+    round.dueAt ??= performance.now() + backoff(++round.count, this.#firstPauseMs, 30 * MINUTE);
     const waitMs = Math.max(round.dueAt - performance.now(), 0);
     if (waitMs === 0) round.dueAt = undefined;
     return waitMs;

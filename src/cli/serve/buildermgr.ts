@@ -10,6 +10,7 @@ export const running = serve({
     startBuildManager(context, {
       ...podSettings(context, "CLADDING_BUILDER_POD_SPEC"),
       buildTimeoutMs: secondsSetting("CLADDING_BUILD_TIMEOUT", 1800) * SECOND,
+      retryAfterMs: secondsSetting("CLADDING_BUILD_RETRY_AFTER", 15) * SECOND,
       rebuildAfterMs: secondsSetting("CLADDING_REBUILD_AFTER", 300) * SECOND,
     }),
 });

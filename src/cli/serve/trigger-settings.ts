@@ -14,7 +14,11 @@ export function triggerSettings(): TriggerSettings {
       images: objectSetting("CLADDING_CONNECTOR_IMAGES"),
       pullPolicy: textSetting("CONNECTOR_IMAGE_PULL_POLICY", "IfNotPresent"),
     },
-    queues: { program: new URL("queue-thread.js", import.meta.url), kafka: sharedKafka() },
+    queues: {
+      program: new URL("queue-thread.js", import.meta.url),
+      kafka: sharedKafka(),
+      recheckMs: secondsSetting("CLADDING_QUEUE_RECHECK", 10) * SECOND,
+    },
     mcp: flagSetting("CLADDING_MCP", false) ? mcpSettings() : undefined,
   };
 }

@@ -5,7 +5,7 @@ import type { QueueTrigger } from "../../api/kinds.ts";
 import { RESERVED_SECRETS } from "../../api/names.ts";
 import { fingerprint } from "../../base/data.ts";
 import { ignoreMissing, messageOf, UserError } from "../../base/errors.ts";
-import { childController, jitter, onAbort, SECOND, sleep } from "../../base/time.ts";
+import { childController, jitter, onAbort, sleep } from "../../base/time.ts";
 import { ready, stalled, type Verdict } from "../../kube/conditions.ts";
 import { Secrets } from "../../kube/kinds.ts";
 import { refOf } from "../../kube/objects.ts";
@@ -24,10 +24,9 @@ export interface QueueSettings {
   /** The bundle of thread/main.ts. */
   program: URL;
   kafka?: Omit<SharedKafka, "tls"> & { tls?: { dir: string; rejectUnauthorized: boolean } };
+  /** How often a trigger's Secret is read again. To watch one would take the right to list them all. */
+  recheckMs: number;
 }
-
-/** How often a Secret is read again. To watch one would take the right to list them all. */
-const RECHECK_MS = 10 * SECOND;
 
 export class BuiltInConsumers {
   readonly #context: Context;
@@ -53,7 +52,7 @@ export class BuiltInConsumers {
       const wanted = await this.#resolve(job);
       if (wanted instanceof UserError) {
         job.report(stalled("SettingsInvalid", wanted.message));
-        await sleep(jitter(RECHECK_MS), job.signal);
+        await sleep(jitter(this.#settings.recheckMs), job.signal);
       } else await this.#consume(job, wanted);
     }
   }
@@ -95,7 +94,7 @@ export class BuiltInConsumers {
 
   async #whenOutdated(job: Job<QueueTrigger>, subscription: Subscription, signal: AbortSignal) {
     for (;;) {
-      await sleep(jitter(RECHECK_MS), signal);
+      await sleep(jitter(this.#settings.recheckMs), signal);
       if (signal.aborted) return;
       // Messages flow on while the API server is away.
       const wanted = await this.#resolve(job).catch(() => subscription);
