@@ -1,7 +1,7 @@
-// Installs the dependencies if they are missing or out of date, then builds dist/. It must run on a bare clone.
+// Installs the dependencies and builds dist/, each only if it is missing or out of date. It must run on a bare clone.
 import { spawnSync } from "node:child_process";
 import { createHash } from "node:crypto";
-import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 
 process.chdir(fileURLToPath(new URL("..", import.meta.url)));
@@ -26,4 +26,21 @@ if (!existsSync(STAMP) || readFileSync(STAMP, "utf8") !== lock) {
   writeFileSync(STAMP, lock);
 }
 
-await (await import("./bundle.js")).bundle();
+/** A hash of everything that dist/ is made from. */
+function hashInputs() {
+  const inFolders = ["src", "runtimes", "scripts"].flatMap((dir) =>
+    readdirSync(dir, { recursive: true, encoding: "utf8" }).map((name) => `${dir}/${name}`),
+  );
+  const hash = createHash("sha256").update(lock);
+  for (const path of ["package.json", "tsconfig.json", ...inFolders.sort()])
+    if (statSync(path, { throwIfNoEntry: false })?.isFile())
+      hash.update(`\0${path}\0`).update(readFileSync(path));
+  return hash.digest("hex");
+}
+
+const BUILD_STAMP = "dist/.inputs";
+const inputs = hashInputs();
+if (!existsSync(BUILD_STAMP) || readFileSync(BUILD_STAMP, "utf8") !== inputs) {
+  await (await import("./bundle.js")).bundle();
+  writeFileSync(BUILD_STAMP, inputs);
+}
