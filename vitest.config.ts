@@ -1,29 +1,78 @@
+import { availableParallelism } from "node:os";
+import { basename } from "node:path";
 import { defineConfig } from "vitest/config";
+import { BaseSequencer, type TestSpecification } from "vitest/node";
+
+/** The integration tests that `npm test` runs. It must stay under seven minutes on two cores. */
+const CORE = [
+  "admission",
+  "adoption",
+  "budgets",
+  "builds",
+  "capacity",
+  "cli",
+  "crds",
+  "deployed",
+  "executor",
+  "keys",
+  "kube",
+  "ledger",
+  "owned-routes",
+  "propagation-situations",
+  "rights",
+  "router",
+  "runtime-servers",
+  "story",
+  "tenants",
+  "triggers",
+].map((name) => `test/integration/${name}.test.ts`);
+
+/** The longest files start first, so that none runs on alone at the end. test-results/ has the times of the last run. */
+const LONGEST = [
+  "faults",
+  "restore",
+  "local",
+  "package",
+  "takeover-check",
+  "churn",
+  "keys-rotation",
+  "takeover-controller",
+  "upgrade",
+  "cli",
+  "builds",
+  "executor",
+  "deployed",
+  "triggers",
+  "tenants",
+].map((name) => `${name}.test.ts`);
+
+class LongestFirst extends BaseSequencer {
+  override async sort(files: TestSpecification[]) {
+    const rank = ({ moduleId, project }: TestSpecification) => {
+      if (project.name === "unit") return LONGEST.length + 1;
+      return LONGEST.includes(basename(moduleId)) ? LONGEST.indexOf(basename(moduleId)) : LONGEST.length;
+    };
+    return (await super.sort(files)).sort((a, b) => rank(a) - rank(b));
+  }
+}
+
+// Here, so that the global setup has it as well as the tests.
+process.env.CLADDING_DISPOSABLE_CLUSTER ??= "true";
+
+const onCluster = { testTimeout: 300_000, hookTimeout: 600_000 };
 
 export default defineConfig({
   test: {
+    globalSetup: "test/support/shared-clusters.ts",
+    // More than the cores, since integration tests wait for half of their time. Each worker may run a cluster of 1 GiB.
+    maxWorkers: Math.min(availableParallelism() + 1, 6),
+    sequence: { sequencer: LongestFirst },
+    reporters: ["default", ["json", { outputFile: "test-results/test.json" }]],
     projects: [
-      { test: { name: "unit", include: ["src/**/*.test.ts", "test/fuzz/*.test.ts"], testTimeout: 30_000 } },
+      { test: { name: "unit", include: ["src/**/*.test.ts", "test/fuzz/*.test.ts"], testTimeout: 60_000 } },
+      { test: { name: "core", include: CORE, ...onCluster } },
       {
-        test: {
-          name: "integration",
-          include: ["test/integration/*.test.ts"],
-          globalSetup: "test/support/shared-cluster.ts",
-          // The files share one cluster, and some of them kill its components.
-          fileParallelism: false,
-          sequence: { groupOrder: 1 },
-          testTimeout: 180_000,
-          hookTimeout: 600_000,
-        },
-      },
-      {
-        test: {
-          name: "faults",
-          include: ["test/faults/*.test.ts"],
-          sequence: { groupOrder: 2 },
-          testTimeout: 180_000,
-          hookTimeout: 600_000,
-        },
+        test: { name: "slow", include: ["test/{integration,faults}/*.test.ts"], exclude: CORE, ...onCluster },
       },
     ],
   },

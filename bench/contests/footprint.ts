@@ -2,6 +2,7 @@ import { spawn } from "node:child_process";
 import { MINUTE, SECOND, sleep } from "../../src/base/time.ts";
 import { scratch } from "../../test/support/commands.ts";
 import { range } from "../../test/support/load.ts";
+import { shippedNode } from "../../test/support/tools.ts";
 import { againstFission, CLADDING, FISSION, type Contest } from "../node/contest.ts";
 import { privateMib, processesOf, pssMib } from "../node/processes.ts";
 import { TENANT } from "../node/side.ts";
@@ -16,7 +17,7 @@ const ADDED_PODS = 10;
 async function bareNode(): Promise<number> {
   const program = 'require("http").createServer().listen(0, "127.0.0.1")';
   const files = scratch();
-  const child = spawn(process.execPath, ["--optimize-for-size", files.file("bare.cjs", program)]);
+  const child = spawn(await shippedNode(), ["--optimize-for-size", files.file("bare.cjs", program)]);
   await sleep(MINUTE / 2);
   const mib = privateMib([child.pid ?? 0]);
   child.kill();

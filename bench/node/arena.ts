@@ -2,11 +2,12 @@
 import { spawn, type ChildProcess } from "node:child_process";
 import { once } from "node:events";
 import { mkdirSync } from "node:fs";
-import { delimiter, join } from "node:path";
+import { join } from "node:path";
 import { buildImage } from "../../scripts/image/images.ts";
 import { isolated, nodePrograms, nodeVariables, writePauseImage } from "../../test/e2e/node/launch.ts";
 import { writeTakeoverImages } from "../../test/e2e/takeover/images.ts";
 import { OLD } from "../../test/e2e/takeover/old-side.ts";
+import { shippedNode } from "../../test/support/tools.ts";
 import type { Row } from "../report.ts";
 import { rowsOf, type Contest, type Entrant, type Sample } from "./contest.ts";
 import type { Order, Reply } from "./worker.ts";
@@ -89,8 +90,7 @@ export class Arena {
     const dir = join(this.#dir, entrant.name.replace(/\W+/g, "-"));
     mkdirSync(dir, { recursive: true });
     const images = ["shared", entrant.platform].map((name) => join(this.#dir, "images", name));
-    const PATH = [bin, process.env.PATH].join(delimiter);
-    const worker = new Worker(entrant.name, { ...nodeVariables(dir, images, bin), PATH });
+    const worker = new Worker(entrant.name, nodeVariables(dir, images, bin));
     this.#workers.set(entrant, worker);
     await worker.ask({ step: "install", entrant });
     return worker;
@@ -99,7 +99,7 @@ export class Arena {
   async #prepareMachine(): Promise<string> {
     const bin = await nodePrograms();
     console.error("Building the images");
-    const [images, node] = [join(this.#dir, "images"), process.env.E2E_NODE_PROGRAM ?? process.execPath];
+    const [images, node] = [join(this.#dir, "images"), await shippedNode()];
     for (const [name, folder] of [
       ["cladding", "cladding"],
       ["node-env", "shared"],

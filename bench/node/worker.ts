@@ -1,6 +1,7 @@
 /** Runs inside one entrant's namespaces: it starts the node, and then does as the arena asks. */
 import { messageOf } from "../../src/base/errors.ts";
-import startNode from "../../test/e2e/node/start.ts";
+import { NODE_1 } from "../../test/e2e/node/config.ts";
+import { startCluster } from "../../test/e2e/node/start.ts";
 import { CONTESTS } from "../contests/all.ts";
 import type { Attempt, Entrant, Sample } from "./contest.ts";
 import { Side } from "./side.ts";
@@ -13,7 +14,7 @@ export type Order =
 
 export type Reply = { samples: Sample[] } | { error: string };
 
-const started = startNode();
+const started = startCluster([NODE_1]);
 let side: Side | undefined;
 let attempt: Attempt | undefined;
 

@@ -20,6 +20,15 @@ export function asArguments(flags: Flags): string[] {
 /** Without these notices the API server's caches keep timing out on etcd 3.4. Later versions ignore the variable. */
 export const ETCD_ENV = { ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL: "2s" };
 
+/**
+ * Variables for etcd and Kubernetes' programs. With CLADDING_DISPOSABLE_CLUSTER=true they use less CPU, for tests that run
+ * several clusters on few cores. They then take more memory, and a power cut can destroy the cluster.
+ */
+export function tuningEnv(): NodeJS.ProcessEnv {
+  if (process.env.CLADDING_DISPOSABLE_CLUSTER !== "true") return {};
+  return { GOGC: "400", GOMAXPROCS: "1", ETCD_UNSAFE_NO_FSYNC: "true" };
+}
+
 const url = (port: number) => `https://${LOOPBACK}:${port}`;
 
 export function etcdFlags({ dir, pki, ports }: Layout): Flags {

@@ -18,6 +18,7 @@ import {
   auditFlags,
   ETCD_ENV,
   etcdFlags,
+  tuningEnv,
   type Flags,
   type Layout,
 } from "./kubernetes-config.ts";
@@ -100,7 +101,7 @@ export class Kubernetes {
     const child = new Child({
       command: [this.#options.binaries[program], ...asArguments(flags)],
       // None of ours: etcd takes ETCD_* variables for flags, and Go clients would obey a proxy setting.
-      env: { PATH: process.env.PATH, ...env },
+      env: { PATH: process.env.PATH, ...tuningEnv(), ...env },
       onOutput: (chunk) => appendFileSync(log, chunk),
     });
     this.#children.push(child);

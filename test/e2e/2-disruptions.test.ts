@@ -16,9 +16,9 @@ import {
   ownNode,
   RECOMMENDED,
   RUNTIMES,
-  stopFor,
   underLoad,
 } from "./fixtures.ts";
+import { stopFor } from "./node/processes.ts";
 
 const namespace = "steady";
 const path = "/steady/hello";

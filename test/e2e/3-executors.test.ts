@@ -1,6 +1,6 @@
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { Functions, Packages } from "../../src/api/kinds.ts";
-import { Deployments, Pods, Secrets } from "../../src/kube/kinds.ts";
+import { Deployments, NetworkPolicies, Pods, Secrets } from "../../src/kube/kinds.ts";
 import { ABRUPT_SLEEPER, answering, crowdLimited, SLEEPER } from "../support/cluster.ts";
 import { runBy, wordServer } from "../support/deployed.ts";
 import { eventually } from "../support/eventually.ts";
@@ -55,6 +55,12 @@ describe.concurrent("in a restricted namespace", () => {
     });
     expect(load).toMatchObject({ failures: [], bodies: ["one", "two"] });
 
+    // The tenant's NetworkPolicy admits only our components, until it adds one of its own.
+    const podSelector = { matchLabels: { functionName: "rolled" } };
+    await kube.create(NetworkPolicies, {
+      metadata: ref("from-this-namespace"),
+      spec: { podSelector, ingress: [{ from: [{ podSelector: {} }] }] },
+    });
     await runScript(
       ref("client"),
       'setInterval(() => fetch("http://newdeploy-rolled").then((r) => r.text()).then(console.log, () => {}), 300)',

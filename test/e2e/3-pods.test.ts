@@ -7,6 +7,7 @@ import { ABRUPT_SLEEPER, SLEEPER } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { callOnceRouted, cluster, logOf, ownNode, runScript, underLoad } from "./fixtures.ts";
 import { LAST_POD_IP } from "./node/config.ts";
+import { pathOn } from "./node/processes.ts";
 
 const { kube } = cluster;
 const [VICTIM, FORGER] = ["victim", "forger"];
@@ -79,18 +80,16 @@ test("a pod that is deleted by force is replaced with no failed request", async 
 
 test.runIf(ownNode)("a pod that is given a deleted pod's address gets none of its requests", async () => {
   const { path, pod } = await started("reused");
-  const address = pod.status!.podIP!;
+  const [address, nodeName] = [pod.status!.podIP!, pod.spec!.nodeName!];
+  const previous = address.replace(/\d+$/, (last) => String(Number(last) - 1));
   await answersOf(path);
   await kube.delete(Pods, refOf(pod), { gracePeriodSeconds: 0 });
 
   // Addresses are given out in rotation, so the rotation is turned back until the decoy gets this one.
   let attempts = 0;
   const heir = await eventually(async () => {
-    writeFileSync(
-      LAST_POD_IP,
-      address.replace(/\d+$/, (last) => String(Number(last) - 1)),
-    );
-    const candidate = await decoy({ namespace: FORGER, name: `heir-${attempts++}` });
+    writeFileSync(pathOn(nodeName, LAST_POD_IP), previous);
+    const candidate = await decoy({ namespace: FORGER, name: `heir-${attempts++}` }, { nodeName });
     expect(candidate.status!.podIP).toBe(address);
     return candidate;
   });

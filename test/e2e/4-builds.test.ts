@@ -7,7 +7,7 @@ import { eventually } from "../support/eventually.ts";
 import { askingForLogin, LOGIN, pusher, REGISTRY_PROGRAM, startRegistry } from "../support/registry.ts";
 import { requireWord } from "../support/wheel.ts";
 import { cluster, files, ownNode, RESTRICTED } from "./fixtures.ts";
-import { NODE_IP } from "./node/config.ts";
+import { NODE_1 } from "./node/config.ts";
 
 const { kube } = cluster;
 const namespace = "makers";
@@ -65,7 +65,7 @@ describe.runIf(ownNode)("our own images, for a new tenant with restricted pods",
   });
 
   test.runIf(REGISTRY_PROGRAM)("a Package is pulled from a registry (needs REGISTRY_PROGRAM)", async () => {
-    const registry = await startRegistry(files, askingForLogin(files), NODE_IP);
+    const registry = await startRegistry(files, askingForLogin(files), NODE_1.ip);
     onTestFinished(registry.stop);
     const { digest } = await pusher(registry.host, "shop").image("v1", {
       "app/run.sh": "echo $REQUEST_METHOD",

@@ -6,12 +6,12 @@ import { eventually } from "../support/eventually.ts";
 import { largeFunction } from "../support/member.ts";
 import { findMinio, MINIO_KEYS, startMinio } from "../support/minio.ts";
 import { callOnceRouted, cluster, files, installChart, leaderOf, ownNode } from "./fixtures.ts";
-import { NODE_IP } from "./node/config.ts";
+import { NODE_1 } from "./node/config.ts";
 
 const program = ownNode && (await findMinio());
 
 test.skipIf(!program)("two replicas share a bucket, and one serves on when the other goes", async () => {
-  const minio = await startMinio(program!, join(files.dir, "s3"), { host: NODE_IP });
+  const minio = await startMinio(program!, join(files.dir, "s3"), { host: NODE_1.ip });
   onTestFinished(() => minio.stop());
   const entries = Object.entries(MINIO_KEYS).map(([name, value]) => `--from-literal ${name}=${value}`);
   await cluster.kubectl(`create secret generic s3 -n cladding ${entries.join(" ")}`);

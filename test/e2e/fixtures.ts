@@ -1,15 +1,15 @@
 import { randomUUID } from "node:crypto";
-import { readFileSync, rmSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
 import { afterAll, expect } from "vitest";
 import { isReady } from "../../src/api/function-pods.ts";
-import { sleep } from "../../src/base/time.ts";
 import { Leases, Pods } from "../../src/kube/kinds.ts";
 import type { Ref } from "../../src/kube/objects.ts";
+import { CHART, helmCommands, RECOMMENDED } from "../support/chart.ts";
 import { NODE_IMAGE, PYTHON_IMAGE, TestCluster } from "../support/cluster.ts";
-import { attempt, scratch, succeed, words } from "../support/commands.ts";
+import { scratch } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
 import type { LoadReport } from "../support/load.ts";
+import { HOSTNAME_LABEL, NODE_1, type TestNode } from "./node/config.ts";
+import { runOn } from "./node/processes.ts";
 import { servicesAnswer } from "./node/services.ts";
 
 const { env } = process;
@@ -20,8 +20,12 @@ export const RUNTIMES = {
   python: env.E2E_PYTHON_IMAGE ?? PYTHON_IMAGE,
 };
 
-/** Tests that reach under Kubernetes can run only on our own node. */
+/** Tests that reach under Kubernetes can run only on our own nodes. */
 export const ownNode = env.E2E_OWN_NODE;
+export const enforcesPolicy = Boolean(env.E2E_ENFORCES_POLICY);
+
+/** The part of a pod's spec that keeps it on one of our own nodes. */
+export const pinnedTo = ({ name }: TestNode) => ({ nodeSelector: { [HOSTNAME_LABEL]: name } });
 
 export const RESTRICTED = { "pod-security.kubernetes.io/enforce": "restricted" };
 
@@ -36,17 +40,14 @@ afterAll(() => {
   files.remove();
 });
 
-export const CHART = "charts/cladding";
-export const RECOMMENDED = `-f ${CHART}/values-recommended.yaml`;
-
-export const helm = (line: string) => succeed(["helm", ...words(line), "--namespace", "cladding"]);
-export const tryHelm = (line: string) => attempt(["helm", ...words(line), "--namespace", "cladding"]);
+export { CHART, RECOMMENDED };
+export const { helm } = helmCommands("helm");
 
 /** Installs or upgrades, and waits until only the new pods are left. */
-export async function installChart(flags = RECOMMENDED): Promise<void> {
+export async function installChart(flags = RECOMMENDED, chart = CHART): Promise<void> {
   const [, image, tag] = /^(.*):([^:/]+)$/.exec(IMAGE) ?? [];
   const where = `--set repository=,image=${image},imageTag=${tag},routerServiceType=ClusterIP`;
-  await helm(`upgrade --install cladding ${CHART} --wait --timeout 5m ${where} ${flags}`);
+  await helm(`upgrade --install cladding ${chart} --wait --timeout 5m ${where} ${flags}`);
   await controlPlaneSettled();
 }
 
@@ -78,7 +79,7 @@ export async function leaderOf(component: string): Promise<string | undefined> {
 export async function runScript(
   ref: Ref,
   script: string,
-  { labels = {}, annotations = {}, hostNetwork = false } = {},
+  { hostNetwork = false, nodeName }: { hostNetwork?: boolean; nodeName?: string } = {},
 ) {
   const securityContext = {
     runAsNonRoot: true,
@@ -96,10 +97,11 @@ export async function runScript(
   const spec = {
     containers: [container],
     hostNetwork,
+    nodeName,
     restartPolicy: "Never",
     terminationGracePeriodSeconds: 1,
   };
-  await eventually(() => cluster.kube.create(Pods, { metadata: { ...ref, labels, annotations }, spec }));
+  await eventually(() => cluster.kube.create(Pods, { metadata: ref, spec }));
   return eventually(async () => {
     const pod = (await cluster.kube.get(Pods, ref))!;
     expect(isReady(pod)).toBe(true);
@@ -111,12 +113,13 @@ export const logOf = ({ namespace, name }: Ref, flags = "") =>
   cluster.kubectl(`logs -n ${namespace} ${name} ${flags}`);
 
 /** Half of its clients keep their connections, and half connect anew each time. It ends by itself. */
-const loadScript = (path: string) => `
+const loadScript = (paths: string[]) => `
+  const paths = ${JSON.stringify(paths)};
   const http = require("http");
   const report = { succeeded: 0, failures: [], bodies: [] };
-  const once = (agent) => new Promise((resolve) => {
-    const fail = (cause) => resolve(report.failures.length < 20 && report.failures.push(new Date().toISOString() + " " + cause));
-    http.get("http://router.cladding${path}", { agent, signal: AbortSignal.timeout(30000) }, (response) => {
+  const once = (agent, path) => new Promise((resolve) => {
+    const fail = (cause) => resolve(report.failures.length < 20 && report.failures.push(new Date().toISOString() + " " + path + " " + cause));
+    http.get("http://router.cladding" + path, { agent, signal: AbortSignal.timeout(30000) }, (response) => {
       let body = "";
       response.on("error", fail).on("data", (chunk) => (body += chunk)).on("end", () => {
         if (response.statusCode !== 200) return fail(response.statusCode + " " + body);
@@ -126,13 +129,16 @@ const loadScript = (path: string) => `
     }).on("error", fail);
   });
   for (const agent of [new http.Agent({ keepAlive: true }), false]) {
-    (async () => { for (;;) await once(agent).then(() => new Promise((resolve) => setTimeout(resolve, 25))); })();
+    (async () => { for (let i = 0; ; i++) await once(agent, paths[i % paths.length]).then(() => new Promise((resolve) => setTimeout(resolve, 25))); })();
   }
   setInterval(() => console.log(JSON.stringify(report)), 500);
   setTimeout(() => process.exit(), 600000);`;
 
-/** Calls a route through the router's Service, from inside the cluster, for as long as `during` runs. */
-export async function underLoad(path: string, during: () => Promise<unknown>): Promise<LoadReport> {
+/** Calls routes in turn through the router's Service, from inside the cluster, for as long as `during` runs. */
+export async function underLoad(
+  paths: string | string[],
+  during: () => Promise<unknown>,
+): Promise<LoadReport> {
   const ref = { namespace: "default", name: `load-${randomUUID()}` };
   const progress = (beyond: number) =>
     eventually(async () => {
@@ -140,7 +146,8 @@ export async function underLoad(path: string, during: () => Promise<unknown>): P
       expect(report.succeeded + report.failures.length).toBeGreaterThan(beyond + 10);
       return report;
     });
-  await runScript(ref, loadScript(path));
+  // On the node that no test drains or cuts off.
+  await runScript(ref, loadScript([paths].flat()), { nodeName: ownNode && NODE_1.name });
   try {
     await progress(0);
     await during();
@@ -150,19 +157,12 @@ export async function underLoad(path: string, during: () => Promise<unknown>): P
   }
 }
 
-/** Kills one of the node's programs, and keeps it from restarting for a while. */
-export async function stopFor(program: string, ms: number): Promise<void> {
-  const held = join(ownNode!, `${program}.held`);
-  writeFileSync(held, "");
-  process.kill(Number(readFileSync(join(ownNode!, `${program}.pid`), "utf8")), "SIGKILL");
-  await sleep(ms);
-  rmSync(held);
-}
-
 /** As an out-of-memory kill would: the process gets no chance to tidy up. */
 export async function killContainer(pod: Ref, container: string): Promise<void> {
-  const id = (await cluster.kube.get(Pods, pod))!.status!.containerStatuses!.find(
-    ({ name }) => name === container,
-  )!.containerID!;
-  await succeed(words(`ctr -n k8s.io tasks kill --signal SIGKILL ${id.replace("containerd://", "")}`));
+  const { spec, status } = (await cluster.kube.get(Pods, pod))!;
+  const id = status!.containerStatuses!.find(({ name }) => name === container)!.containerID!;
+  await runOn(
+    spec!.nodeName!,
+    `ctr -n k8s.io tasks kill --signal SIGKILL ${id.replace("containerd://", "")}`,
+  );
 }

@@ -1,16 +1,17 @@
 // Runs the end-to-end tests: on the cluster in KUBECONFIG if an image is named, and otherwise on nodes of their own.
-import { spawnSync } from "node:child_process";
-import { rmSync } from "node:fs";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
 import { delimiter, join } from "node:path";
-import { buildImage, IMAGES } from "../../scripts/image/images.ts";
 import { messageOf } from "../../src/base/errors.ts";
-import { VERSION } from "../../src/base/version.ts";
+import { SECOND } from "../../src/base/time.ts";
 import { onPath } from "../../src/local/places.ts";
 import { scratch } from "../support/commands.ts";
+import { inParallel } from "../support/load.ts";
 import { findMinio } from "../support/minio.ts";
 import { condaTools, HELM } from "../support/tools.ts";
-import { isolated, nodePrograms, nodeVariables, writePauseImage } from "./node/launch.ts";
-import { suitesFor, type Suite } from "./suites.ts";
+import { writeImages } from "./images.ts";
+import { findKubeRouter, isolated, nodePrograms, nodeVariables } from "./node/launch.ts";
+import { parseArguments, type Suite } from "./suites.ts";
 
 const VITEST = [
   process.execPath,
@@ -18,79 +19,86 @@ const VITEST = [
   "run",
   "--config",
   "test/e2e/vitest.config.ts",
-  ...process.argv.slice(2),
 ];
 
-function run(
-  [program = "", ...args]: string[],
-  bin: string | undefined,
-  env: NodeJS.ProcessEnv = {},
-): number {
-  const PATH = [bin, process.env.PATH].filter(Boolean).join(delimiter);
-  return spawnSync(program, args, { stdio: "inherit", env: { ...process.env, ...env, PATH } }).status ?? 1;
+/** How many clusters run at a time. */
+const JOBS = Number(process.env.E2E_JOBS ?? 2);
+
+const OWN_CLUSTER = {
+  CLADDING_DISPOSABLE_CLUSTER: "true",
+  E2E_IMAGE: "localhost/cladding:e2e",
+  E2E_NEXT_TAG: "next",
+  E2E_NODE_IMAGE: "localhost/node-env:e2e",
+  E2E_PYTHON_IMAGE: "localhost/python-env:e2e",
+};
+
+async function passes([program = "", ...args]: string[], env: NodeJS.ProcessEnv): Promise<boolean> {
+  const child = spawn(program, args, { stdio: "inherit", env: { ...process.env, ...env } });
+  return (await once(child, "exit"))[0] === 0;
 }
 
-async function onGivenCluster(): Promise<number> {
+async function onGivenCluster(args: string[]): Promise<boolean> {
   if (!process.env.KUBECONFIG)
     throw new Error("With E2E_IMAGE, set KUBECONFIG to a cluster that can be thrown away.");
-  return run(VITEST, (await onPath("helm")).length > 0 ? undefined : await condaTools([HELM]));
+  const helm = (await onPath("helm")).length > 0 ? [] : [await condaTools([HELM])];
+  const PATH = [...helm, process.env.PATH].join(delimiter);
+  return passes([...VITEST, ...args], { PATH, E2E_SUITE: "install" });
 }
 
-function onNewNode(suite: Suite, images: string[], bin: string): number {
-  const { dir } = scratch();
-  const status = run(isolated(VITEST), bin, {
-    ...nodeVariables(dir, images, bin),
-    E2E_SUITE: suite,
-    E2E_IMAGE: "localhost/cladding:e2e",
-    E2E_NEXT_TAG: "next",
-    E2E_NODE_IMAGE: "localhost/node-env:e2e",
-    E2E_PYTHON_IMAGE: "localhost/python-env:e2e",
-  });
-  if (status === 0) rmSync(dir, { recursive: true, force: true });
-  else console.error(`The node's logs are in ${join(dir, "logs")}`);
-  return status;
-}
-
-/** Writes the images that the suites need, those they share only once. */
-async function writeImages(dir: string, suites: Suite[]): Promise<void> {
-  console.error("Building the images");
-  const node = process.env.E2E_NODE_PROGRAM ?? process.execPath;
-  for (const name of IMAGES) {
-    const isShared = name === "cladding" || name === "node-env";
-    if (!isShared && suites.every((suite) => suite === "takeover")) continue;
-    // With the chart's own tag too, so that the command that `clad upgrade check` prints runs as it is.
-    const tags = ["e2e", "next", VERSION].map((tag) => `localhost/${name}:${tag}`);
-    await buildImage(name, { tags, node, output: join(dir, isShared ? "shared" : "install", `${name}.tar`) });
-  }
-  await writePauseImage(join(dir, "shared"));
-  if (!suites.includes("takeover")) return;
-  const { writeTakeoverImages } = await import("./takeover/images.ts");
-  await writeTakeoverImages(join(dir, "takeover"), node);
-}
-
-async function onOwnNodes(): Promise<number> {
-  const suites = suitesFor(process.argv.slice(2));
+async function onOwnNodes(args: string[]): Promise<boolean> {
+  const { suites: wanted, forVitest } = parseArguments(args);
+  const suites = wanted.filter(canRun);
   const bin = await nodePrograms("Or set KUBECONFIG and E2E_IMAGE to use another cluster.");
+  const kubeRouter = await findKubeRouter();
   // Now, because the tests have no network to install it from.
   if (suites.includes("install")) await findMinio();
 
   const images = scratch();
+  const failed: Suite[] = [];
   try {
-    await writeImages(images.dir, suites);
-    const statuses = suites.map((suite) =>
-      onNewNode(
-        suite,
-        ["shared", suite === "takeover" ? suite : "install"].map((name) => join(images.dir, name)),
-        bin,
-      ),
+    const imagesOf = await writeImages(images.dir, suites);
+    const run = async (suite: Suite) => {
+      if (failed.length > 0 && forVitest.some((flag) => flag.startsWith("--bail"))) return;
+      const [files, startedAt] = [scratch(), performance.now()];
+      // The install that is taken over has no NetworkPolicy.
+      const env = {
+        ...nodeVariables(files.dir, imagesOf(suite), bin, suite === "takeover" ? undefined : kubeRouter),
+        ...OWN_CLUSTER,
+        E2E_SUITE: suite,
+      };
+      if (await passes(isolated([...VITEST, ...forVitest]), env)) {
+        console.error(
+          `The suite ${suite} has passed in ${Math.round((performance.now() - startedAt) / SECOND)} s.`,
+        );
+        return files.remove();
+      }
+      failed.push(suite);
+      console.error(`The suite ${suite} has failed. The nodes' logs are in ${join(files.dir, "logs")}`);
+    };
+    // The takeover's own load keeps two cores busy, and would slow any other suite several times over.
+    await inParallel(
+      suites.filter((suite) => suite !== "takeover"),
+      JOBS,
+      run,
     );
-    return Math.max(...statuses);
+    if (suites.includes("takeover")) await run("takeover");
   } finally {
     images.remove();
   }
+  if (failed.length > 0) console.error(`Failed suites: ${failed.join(", ")}`);
+  return failed.length === 0;
 }
 
-process.exitCode = await (process.env.E2E_IMAGE ? onGivenCluster() : onOwnNodes()).catch((error: unknown) => {
+function canRun(suite: Suite): boolean {
+  if (suite !== "stock-cli" || process.env.FISSION_CLI) return true;
+  console.error("Skipping the suite stock-cli, since FISSION_CLI is not set.");
+  return false;
+}
+
+try {
+  const hasPassed = await (process.env.E2E_IMAGE ? onGivenCluster : onOwnNodes)(process.argv.slice(2));
+  process.exitCode = hasPassed ? 0 : 1;
+} catch (error) {
   console.error(`Error: ${messageOf(error)}`);
-  return 1;
-});
+  process.exitCode = 1;
+}

@@ -1,27 +1,33 @@
-/** Each suite has a node to itself, on which Cladding has never been. */
+/** The real-node suites. Each has a cluster to itself, on which Cladding has never been. */
 import { readdirSync } from "node:fs";
 
-const SUITES = ["install", "takeover", "stock"] as const;
-export type Suite = (typeof SUITES)[number];
+/** Which files of test/e2e each one runs. They start in this order. */
+const SUITES = {
+  install: /^\d/,
+  "node-failure": /^node-failure/,
+  upgrade: /^upgrade/,
+  smoke: /^smoke/,
+  takeover: /^takeover/,
+  "stock-cli": /^stock-cli/,
+};
+export type Suite = keyof typeof SUITES;
 
-function suiteOf(file: string): Suite {
-  if (file.includes("takeover")) return "takeover";
-  // Without Fission's CLI that file only says that it is skipped, which is not worth a node.
-  return file.includes("stock-cli") && process.env.FISSION_CLI ? "stock" : "install";
-}
+const NAMES = Object.keys(SUITES) as Suite[];
 
-export function filesOf(suite: string): string[] {
+export function filesOf(suite: Suite): string[] {
   return readdirSync("test/e2e")
-    .filter((name) => name.endsWith(".test.ts") && suiteOf(name) === suite)
+    .filter((name) => name.endsWith(".test.ts") && SUITES[suite].test(name))
     .map((name) => `test/e2e/${name}`);
 }
 
-/** For Vitest's arguments, in which parts of file names come before any flag. */
-export function suitesFor(args: string[]): Suite[] {
-  const firstFlag = args.findIndex((arg) => arg.startsWith("-"));
-  const parts = firstFlag < 0 ? args : args.slice(0, firstFlag);
-  const isWanted = (file: string) => parts.length === 0 || parts.some((part) => file.includes(part));
-  const suites = SUITES.filter((suite) => filesOf(suite).some(isWanted));
-  if (suites.length === 0) throw new Error(`No file in test/e2e has ${parts.join(" or ")} in its name.`);
-  return suites;
+/** Splits the command's arguments into the suites that it names, or else all, and the rest, which are for Vitest. */
+export function parseArguments(args: string[]): { suites: Suite[]; forVitest: string[] } {
+  const named = NAMES.filter((suite) => args.includes(suite));
+  const [first] = args;
+  if (first && !first.startsWith("-") && !named.includes(first as Suite))
+    throw new Error(`There is no suite "${first}". Choose from ${NAMES.join(", ")}.`);
+  return {
+    suites: named.length > 0 ? named : NAMES,
+    forVitest: args.filter((arg) => !named.includes(arg as Suite)),
+  };
 }

@@ -1,21 +1,23 @@
 import { defineConfig } from "vitest/config";
 import { BaseSequencer, type TestSpecification } from "vitest/node";
-import { filesOf } from "./suites.ts";
+import { filesOf, type Suite } from "./suites.ts";
 
-/** The files tell one story, from the install to the uninstall, so they run in the order of their names. */
+/** The files of the suite `install` build on each other, so they run in the order of their names. */
 class ByName extends BaseSequencer {
   override sort(files: TestSpecification[]) {
     return Promise.resolve(files.toSorted((a, b) => a.moduleId.localeCompare(b.moduleId)));
   }
 }
 
+const suite = process.env.E2E_SUITE as Suite;
+
 export default defineConfig({
   test: {
-    include: filesOf(process.env.E2E_SUITE ?? "install"),
+    include: filesOf(suite),
     globalSetup: process.env.E2E_OWN_NODE ? "test/e2e/node/start.ts" : [],
     fileParallelism: false,
     sequence: { sequencer: ByName },
-    reporters: "verbose",
+    reporters: ["verbose", ["json", { outputFile: `test-results/e2e-${suite}.json` }]],
     testTimeout: 420_000,
     hookTimeout: 420_000,
   },

@@ -25,7 +25,8 @@ const LONGEST_FAULT_MS = (soakMs ? 20 : 4) * SECOND;
 let stage: Stage;
 let workload: Workload;
 let servingAtFirst: string[];
-let hasFailed = false;
+/** Keeps the logs. It starts as true, for a failure in the setup. */
+let hasFailed = true;
 const suffered: Fault[] = [];
 const heaps: number[][] = [];
 
@@ -55,19 +56,7 @@ async function serving(): Promise<string[]> {
   ).flat();
 }
 
-beforeAll(async () => {
-  stage = await startStage();
-  workload = new Workload(stage);
-  await workload.prepare();
-  servingAtFirst = await serving();
-});
-afterEach(({ task }) => void (hasFailed ||= task.result?.state === "fail"));
-afterAll(async () => {
-  await workload.stop();
-  await stage.stop(hasFailed);
-});
-
-test(`work goes on after each fault (FAULT_SEED=${seed})`, { timeout: soakMs + 20 * MINUTE }, async () => {
+async function workUnderFaults(): Promise<void> {
   const faults = faultsFor(stage);
   if (!stage.disk) console.warn("Skipped the full disk, which takes bubblewrap.");
   workload.start();
@@ -79,13 +68,35 @@ test(`work goes on after each fault (FAULT_SEED=${seed})`, { timeout: soakMs + 2
   workload.start();
   await suffer(others, soakMs / 2);
   await weigh();
-
   console.log({ faults: suffered.length, ...workload.done });
+}
+
+// In a hook, so that each test below judges the same work even when it is run alone.
+beforeAll(
+  async () => {
+    console.log(`FAULT_SEED=${seed}`);
+    stage = await startStage();
+    workload = new Workload(stage);
+    await workload.prepare();
+    servingAtFirst = await serving();
+    await workUnderFaults();
+    hasFailed = false;
+  },
+  soakMs + 30 * MINUTE,
+);
+afterEach(({ task }) => void (hasFailed ||= task.result?.state === "fail"));
+afterAll(async () => {
+  await workload.stop();
+  await stage.stop(hasFailed);
+});
+
+test("work goes on after each fault", () => {
   expect(workload.errors).toEqual([]);
   for (const count of Object.values(workload.done)) expect(count).toBeGreaterThan(0);
 });
 
 test("no call was answered by another function", () => {
+  expect(workload.done.warmCalls).toBeGreaterThan(0);
   expect(workload.wrongAnswers).toEqual([]);
 });
 
@@ -96,6 +107,7 @@ test("no warm call failed while the router ran, and no serving pod was restarted
 
 test("no acknowledged archive is lost", async () => {
   await workload.checkArchives();
+  expect(workload.done.archives).toBeGreaterThan(0);
   expect(workload.lostArchives).toEqual([]);
 });
 

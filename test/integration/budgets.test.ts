@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { statSync } from "node:fs";
 import { connect } from "node:net";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, test } from "vitest";
 import { Environments, FissionTenants, Functions } from "../../src/api/kinds.ts";
 import type { Amounts } from "../../src/api/tenants.ts";
 import { childController } from "../../src/base/time.ts";
@@ -51,7 +51,6 @@ beforeAll(async () => {
   await cluster.environment(namespace, "node", { poolsize: 2 });
   await cluster.deploy(namespace, "slow", SLEEPER, { spec: { requestsPerPod: 100 } });
 });
-afterAll(() => cluster.dropTenant(namespace));
 
 test("concurrent requests are refused at the budget, and count no longer once their caller has gone", async () => {
   await cluster.clad(`tenant enable -n ${namespace} --concurrent-requests 3`);

@@ -1,6 +1,6 @@
 import { readdirSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { Environments, Functions, Packages, type Package } from "../../src/api/kinds.ts";
 import { AUTH_SECRET } from "../../src/api/names.ts";
 import { zipFiles } from "../../src/base/zip.ts";
@@ -71,7 +71,6 @@ beforeAll(async () => {
   await cluster.clad(`tenant enable -n ${namespace} --builder-namespace ${away} --concurrent-builds 1`);
   await cluster.environment(namespace, "node", { builder });
 });
-afterAll(() => cluster.dropTenant(namespace));
 
 test("a builder has a Service that selects its pod, and is replaced along with its Deployment", async () => {
   const onlyService = (not?: string) =>
@@ -266,6 +265,8 @@ test("a build waits for storage, and says so", async () => {
 });
 
 test("a build whose result storage has refused three times is tried again by itself", async () => {
+  await cluster.restart(["buildermgr"], { CLADDING_BUILD_RETRY_AFTER: "3" });
+  onTestFinished(() => cluster.restart(["buildermgr"], { CLADDING_BUILD_RETRY_AFTER: "" }));
   await cluster.changeTenant(namespace, { budget: { archiveBytes: 1 } });
   const ref = await scripted("refused", COPY);
   await built(ref, "UploadFailed").finally(() => cluster.changeTenant(namespace, { budget: null }));

@@ -1,4 +1,4 @@
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, test } from "vitest";
 import { CanaryConfigs, HttpTriggers } from "../../src/api/kinds.ts";
 import { answering } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
@@ -19,7 +19,6 @@ beforeAll(async () => {
   await cluster.deploy(namespace, "good", answering("good"));
   await cluster.deploy(namespace, "bad", 'module.exports = async () => ({ status: 400, body: "bad" });');
 });
-afterAll(() => cluster.dropTenant(namespace));
 
 async function rollOut(name: string, fn: string) {
   await clad(

@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { beforeAll, describe, expect, test } from "vitest";
 import { Environments, Functions, Packages } from "../../src/api/kinds.ts";
 import { ResourceQuotas } from "../../src/kube/kinds.ts";
 import { ABRUPT_SLEEPER, answering, SLEEPER } from "../support/cluster.ts";
@@ -19,7 +19,6 @@ beforeAll(async () => {
   await cluster.environment(namespace, "node", { poolsize: 3 });
   await cluster.warmPods(namespace, "node", 3);
 });
-afterAll(() => cluster.dropTenant(namespace));
 
 test("a hundred first calls at fifty a pod take two pods", async () => {
   const path = await cluster.deploy(namespace, "crowd", SLEEPER, { spec: { requestsPerPod: 50 } });

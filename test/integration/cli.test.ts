@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { createServer } from "node:https";
 import type { AddressInfo } from "node:net";
 import { join } from "node:path";
-import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
+import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { parse } from "yaml";
 import type { Environment, Fn, HttpTrigger, Package } from "../../src/api/kinds.ts";
 import { ensurePki } from "../../src/local/pki.ts";
@@ -30,7 +30,6 @@ beforeAll(async () => {
   );
   await clad("env create --name node --image fission/node-env:1.32 --poolsize 1");
 });
-afterAll(() => cluster.dropTenant(namespace));
 
 test("tenant enable can be repeated, and list and status show the tenant", async () => {
   expect(await clad("tenant enable")).toBe(`Tenant "${namespace}" is ready\n`);

@@ -1,5 +1,5 @@
 import type { Page } from "playwright-core";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { beforeAll, describe, expect, test } from "vitest";
 import { FissionTenants } from "../../src/api/kinds.ts";
 import { findRunning } from "../../src/local/state.ts";
 import { CHROMIUM, openPage, startConsole } from "../support/browser.ts";
@@ -35,7 +35,6 @@ beforeAll(async () => {
   await cluster.environment(namespace);
   await cluster.deploy(namespace, "echo", ECHO);
 });
-afterAll(() => cluster.dropTenant(namespace));
 
 test("nothing is answered without a key, a link gives one key, and other users of the machine get no link", async () => {
   const nextLink = startConsole(cluster);

@@ -1,4 +1,4 @@
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { beforeAll, describe, expect, test } from "vitest";
 import { Functions, HttpTriggers, Packages } from "../../src/api/kinds.ts";
 import { sleep } from "../../src/base/time.ts";
 import { Autoscalers, ConfigMaps, Deployments, Pods, Services } from "../../src/kube/kinds.ts";
@@ -35,7 +35,6 @@ beforeAll(async () => {
   });
   await cluster.environment(namespace, "pooled");
 });
-afterAll(() => cluster.dropTenant(namespace));
 
 describe.concurrent("functions with a Deployment of their own", () => {
   test("newdeploy has a Deployment, a Service and an autoscaler, which come back and go with it", async () => {

@@ -1,7 +1,7 @@
 /** Each link is broken in turn, named by the doctor, and mended with the command that it gives. */
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, test } from "vitest";
 import { FissionTenants, HttpTriggers, Packages } from "../../src/api/kinds.ts";
 import { AUTH_SECRET } from "../../src/api/names.ts";
 import type { Diagnosis } from "../../src/cli/commands/doctor.ts";
@@ -45,7 +45,6 @@ async function obey(message: string, blanks: Record<string, string> = {}) {
 const recovers = () => eventually(async () => expect(await diagnose()).toMatchObject({ status: 0 }));
 
 beforeAll(() => cluster.kube.create(Namespaces, { metadata: { name: namespace } }));
-afterAll(() => cluster.dropTenant(namespace));
 
 test("a namespace that is no tenant, and then what a new function lacks, one thing after the other", async () => {
   await obey(await complaintOf("tenant", "not a tenant"));

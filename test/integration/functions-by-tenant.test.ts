@@ -1,6 +1,6 @@
 /** The same for a tenant that was there when the components started, one that came later, and one that came back. */
 import { randomBytes } from "node:crypto";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { beforeAll, describe, expect, test } from "vitest";
 import { FissionTenants, Functions, HttpTriggers } from "../../src/api/kinds.ts";
 import { COMPONENTS } from "../../src/api/names.ts";
 import { ConfigMaps, Secrets } from "../../src/kube/kinds.ts";
@@ -35,7 +35,6 @@ beforeAll(async () => {
   await cluster.clad("tenant disable -n came-back --force");
   await cluster.clad("tenant enable -n came-back");
 });
-afterAll(() => Promise.all(TENANTS.map((name) => cluster.dropTenant(name))));
 
 describe.each(TENANTS)("%s", (namespace) => {
   test("has every condition, and starts a function from storage with its Secret", async () => {

@@ -6,7 +6,7 @@ import { WINDOW_RECORDS, type WindowRecord } from "../../src/api/takeover.ts";
 import { masterFingerprint } from "../../src/auth/fingerprint.ts";
 import { silentLogger } from "../../src/base/log.ts";
 import { childController } from "../../src/base/time.ts";
-import { Namespaces, RoleBindings, Secrets } from "../../src/kube/kinds.ts";
+import { Namespaces, ReplicaSets, RoleBindings, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef, secretValue } from "../../src/kube/objects.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files } from "../support/fixtures.ts";
@@ -27,9 +27,17 @@ function setWindow(tenant: string, change: Partial<WindowRecord> = {}) {
   return windows.write(tenant, { at, openedAt: at, master: masterFingerprint(master), ...change }, signal);
 }
 
-/** A namespace as Fission leaves it, and then its FissionTenant. */
-async function takeOver(namespace: string) {
-  await kube.create(Namespaces, { metadata: { name: namespace, labels: { "fission.io/enabled": "true" } } });
+/** A namespace as Fission leaves it, then its window, and then its FissionTenant. */
+async function takeOver(namespace: string, window: Partial<WindowRecord> = {}) {
+  await kube.create(Namespaces, { metadata: { name: namespace } });
+  // With nothing of Fission's in the namespace, the controller would close the window by itself.
+  const labels = { executorType: "poolmgr", environmentName: "node", managed: "true" };
+  const template = { metadata: { labels }, spec: { containers: [{ name: "main", image: "fission" }] } };
+  await kube.create(ReplicaSets, {
+    metadata: { namespace, name: "old", labels },
+    spec: { replicas: 0, selector: { matchLabels: labels }, template },
+  });
+  await setWindow(namespace, window);
   const copy = {
     apiVersion: "v1",
     kind: "Secret",
@@ -42,6 +50,9 @@ async function takeOver(namespace: string) {
   };
   await cluster.kubectl("apply -f", files.file(`${namespace}.json`, JSON.stringify(copy)));
   await kube.create(Secrets, { metadata: { namespace, name: "fission-internal-auth-keys" } });
+  await kube.patch(Namespaces, clusterRef(namespace), {
+    metadata: { labels: { "fission.io/enabled": "true" } },
+  });
   await kube.create(FissionTenants, { metadata: { name: namespace }, spec: { namespace } });
   await cluster.reason(FissionTenants, clusterRef(namespace), "Onboarded");
 }
@@ -63,7 +74,6 @@ afterAll(async () => {
 });
 
 test("the master stays beside the tenant's keys until its window closes, and is never put back", async () => {
-  await setWindow("window");
   await takeOver("window");
   const { data, metadata } = (await secretIn("window"))!;
   expect(Object.keys(data!)).toEqual([...OWN.slice(0, -1), "oldSecret", "secret", "storageKey"]);
@@ -85,13 +95,11 @@ test("the master stays beside the tenant's keys until its window closes, and is 
 });
 
 test("a restored copy is stripped before its tenant is served, though another master's window is recorded", async () => {
-  await setWindow("window-restored", { master: "0123456789abcdef" });
-  await takeOver("window-restored");
+  await takeOver("window-restored", { master: "0123456789abcdef" });
   await expectStripped("window-restored");
 });
 
 test("a tenant that leaves with its window open takes no key along", async () => {
-  await setWindow("window-left");
   await takeOver("window-left");
   await cluster.dropTenant("window-left");
   await eventually(async () =>

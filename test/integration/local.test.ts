@@ -74,7 +74,8 @@ test.each([
 
 test("without Python or bubblewrap the rest runs, and its state survives a kill and a stop", async () => {
   const dir = clusterDir("bare");
-  const options = { env: { PATH: await barePath() } };
+  // As users run it, and not tuned for tests.
+  const options = { env: { PATH: await barePath(), CLADDING_DISPOSABLE_CLUSTER: "" } };
   const first = await startLocal(dir, "", options);
   expect(first.examples).toEqual([`${first.router}/team-a/hello`]);
   expect(first.notes).toEqual([

@@ -1,4 +1,4 @@
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, test } from "vitest";
 import { may } from "../support/access.ts";
 import { cluster, files } from "../support/fixtures.ts";
 import { asMember, largeFunction } from "../support/member.ts";
@@ -9,7 +9,6 @@ beforeAll(async () => {
   await cluster.tenant(namespace);
   await cluster.environment(namespace);
 });
-afterAll(() => cluster.dropTenant(namespace));
 
 test("a tenant's admin deploys a large archive with the tenant's own key, and reaches nothing of anyone else's", async () => {
   const admin = await asMember(cluster, files, namespace, "admin");

@@ -4,7 +4,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { ConfigMap, Secret, Service } from "kubernetes-types/core/v1.js";
-import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
+import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { parse, parseAllDocuments } from "yaml";
 import { dashboard } from "../../scripts/dashboard.ts";
 import { Functions } from "../../src/api/kinds.ts";
@@ -48,7 +48,6 @@ beforeAll(async () => {
   await cluster.tenant(namespace);
   await cluster.environment(namespace);
 });
-afterAll(() => cluster.dropTenant(namespace));
 
 test("usage counts calls, errors, starts and the pods' time, and keeps those of a deleted function", async () => {
   const failing = "module.exports = async () => ({ status: 503, body: '' });";

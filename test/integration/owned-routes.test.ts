@@ -1,4 +1,4 @@
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, test } from "vitest";
 import { FissionTenants, Functions, HttpTriggers, type HttpTrigger } from "../../src/api/kinds.ts";
 import { ConfigMaps } from "../../src/kube/kinds.ts";
 import { clusterRef, refOf } from "../../src/kube/objects.ts";
@@ -32,7 +32,6 @@ beforeAll(() =>
     }),
   ),
 );
-afterAll(() => Promise.all([shop, rival].map((name) => cluster.dropTenant(name))));
 
 test("a more specific trigger takes nothing from another tenant, until that one lets go", async () => {
   await route(shop, "cart", { prefix: "/cart" });

@@ -2,7 +2,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Secret } from "kubernetes-types/core/v1.js";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { beforeAll, describe, expect, test } from "vitest";
 import { Propagations, type Propagation } from "../../src/api/kinds.ts";
 import { sha256 } from "../../src/base/data.ts";
 import { enforced, writesTo } from "../../src/install/admission.ts";
@@ -56,7 +56,6 @@ const writesOf = ({ namespace, name }: Ref) =>
   writesIn(auditLog(summary.dir)).filter((write) => write.includes(`/${namespace}/secrets/${name}?`));
 
 beforeAll(() => Promise.all(TENANTS.map((tenant) => cluster.tenant(tenant))));
-afterAll(() => Promise.all(TENANTS.map((tenant) => cluster.dropTenant(tenant))));
 
 describe.concurrent("restores", () => {
   test.for(["source", "target", "source-target", "target-source"])(

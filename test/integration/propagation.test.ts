@@ -1,5 +1,5 @@
 /** Propagation as its users meet it: the commands, the resource, and a rotation that reaches functions. */
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, test } from "vitest";
 import { Functions, Propagations } from "../../src/api/kinds.ts";
 import { Secrets } from "../../src/kube/kinds.ts";
 import { accountOf, may } from "../support/access.ts";
@@ -17,7 +17,6 @@ const [giver, taker] = ["giver", "taker"];
 const commandIn = (text: string) => /clad (secret (?:share|accept) [^"\n]*)/.exec(text)![1]!;
 
 beforeAll(() => Promise.all([giver, taker].map((name) => cluster.tenant(name))));
-afterAll(() => Promise.all([giver, taker].map((name) => cluster.dropTenant(name))));
 
 test("two teams, each with rights in its own namespace only, share a Secret and stop again", async () => {
   const [giving, taking] = [

@@ -140,9 +140,11 @@ async function setUpTenants() {
   await kube.create(Secrets, { metadata: ref("broker"), stringData });
 }
 
-beforeAll(() =>
-  Promise.all([setUpTenants(), HAS_MAVEN && setUpKafka(), NATS_PROGRAM && setUpNats()]).then(() => undefined),
-);
+beforeAll(async () => {
+  await cluster.restart(["triggers"], { CLADDING_QUEUE_RECHECK: "2" });
+  stops.push(() => cluster.restart(["triggers"], { CLADDING_QUEUE_RECHECK: "" }));
+  await Promise.all([setUpTenants(), HAS_MAVEN && setUpKafka(), NATS_PROGRAM && setUpNats()]);
+});
 
 afterAll(async () => {
   await Promise.all([TENANT, NEIGHBOUR].map((name) => cluster.dropTenant(name)));

@@ -1,4 +1,4 @@
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, test } from "vitest";
 import { FissionTenants } from "../../src/api/kinds.ts";
 import { ClusterRoles, NetworkPolicies, RoleBindings, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef } from "../../src/kube/objects.ts";
@@ -17,7 +17,6 @@ beforeAll(async () => {
   await cluster.environment(namespace);
   await cluster.warmPods(namespace, "node", 1);
 });
-afterAll(() => cluster.dropTenant(namespace));
 
 test("whatever was edited is put right when a check is asked for", async () => {
   const policy = inTenant("cladding-functions");

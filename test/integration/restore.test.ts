@@ -11,7 +11,7 @@ import { Environments, FissionTenants, Functions, Packages } from "../../src/api
 import { SECOND, sleep } from "../../src/base/time.ts";
 import { Deployments, Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef, refOf, type KubeObject } from "../../src/kube/objects.ts";
-import { answersOf, NAMESPACES, populate, SOURCE, standingOf } from "../support/backup/install.ts";
+import { answersOf, NAMESPACES, populate, SOURCE, standingOf } from "../support/sample-install.ts";
 import { restored, StandIn, type BackupTool } from "../support/backup/stand-in.ts";
 import { Velero } from "../support/backup/velero.ts";
 import { startLocal, stopLocal, TestCluster } from "../support/cluster.ts";

@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { cpSync, readFileSync, renameSync, rmSync, utimesSync } from "node:fs";
 import { join } from "node:path";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, test } from "vitest";
 import { Functions } from "../../src/api/kinds.ts";
 import { toYaml } from "../../src/base/yaml.ts";
 import { Mark } from "../../src/cli/spec/ownership.ts";
@@ -55,7 +55,6 @@ beforeAll(async () => {
   await Promise.all([cluster.tenant(namespace), cluster.tenant(neighbour)]);
   member = await asMember(cluster, files, namespace, "admin");
 });
-afterAll(() => Promise.all([namespace, neighbour].map((name) => cluster.dropTenant(name))));
 
 const shop = application("shop");
 

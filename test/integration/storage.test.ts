@@ -1,7 +1,7 @@
 /** storagesvc on a real S3 server. The other files' archives stay on the volume, out of this pruner's reach. */
 import { randomBytes } from "node:crypto";
 import { basename, join } from "node:path";
-import { afterAll, beforeAll, describe, expect, inject, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { FissionTenants, Packages } from "../../src/api/kinds.ts";
 import { recordIn } from "../../src/api/ledger.ts";
 import { accountName, AUTH_SECRET, Label } from "../../src/api/names.ts";
@@ -12,19 +12,16 @@ import type { Signer } from "../../src/auth/sign.ts";
 import { sha256 } from "../../src/base/data.ts";
 import { ClusterRoleBindings, ConfigMaps, Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef } from "../../src/kube/objects.ts";
-import { answering, TestCluster } from "../support/cluster.ts";
-import { scratch } from "../support/commands.ts";
+import { answering } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
+import { cluster, files, summary } from "../support/fixtures.ts";
 import { findMinio, s3Variables, startMinio, type Minio } from "../support/minio.ts";
 import { auditLog, metricsOf, writesIn } from "../support/observe.ts";
 import { storageClient } from "../support/storage/service.ts";
 
-const summary = inject("cluster");
-const cluster = await TestCluster.connect(summary);
 const { kube } = cluster;
 const storage = storageClient(summary.storage);
 const program = await findMinio();
-const files = scratch();
 
 const [SHOP, LEFT, BEQUEATHS, RESTORED] = ["s3-shop", "s3-left", "s3-bequeaths", "s3-restored"] as const;
 let master: Buffer;
@@ -95,8 +92,6 @@ describe.skipIf(!program)("on S3", () => {
     await settle({ CLADDING_STORAGE_TYPE: "local", PRUNE_INTERVAL: "", CLADDING_PRUNE_QUARANTINE: "" });
     await Promise.all([SHOP, LEFT, BEQUEATHS, RESTORED].map((name) => cluster.dropTenant(name)));
     await minio.stop();
-    files.remove();
-    kube.close();
   });
 
   test("code that the CLI uploads is run by a function's pod", async () => {

@@ -1,4 +1,4 @@
-import { afterAll, beforeAll, expect, test, vi } from "vitest";
+import { beforeAll, expect, test, vi } from "vitest";
 import { TimeTriggers, WatchTriggers } from "../../src/api/kinds.ts";
 import { silentLogger } from "../../src/base/log.ts";
 import { childController, SECOND } from "../../src/base/time.ts";
@@ -20,7 +20,6 @@ beforeAll(async () => {
   await Promise.all([namespace, neighbour].map((name) => cluster.tenant(name)));
   await cluster.environment(namespace);
 });
-afterAll(() => Promise.all([namespace, neighbour].map((name) => cluster.dropTenant(name))));
 
 const secondsOf = (calls: Recorded[]) =>
   calls.map(({ headers }) => Date.parse(headers["x-cladding-scheduled-time"]!) / SECOND);

@@ -20,9 +20,13 @@ import { attempt, CLAD, succeed, words, type RunOptions } from "./commands.ts";
 import { eventually } from "./eventually.ts";
 import { request } from "./load.ts";
 
-export async function startLocal(dir: string, flags = "", options?: RunOptions): Promise<Summary> {
+export async function startLocal(
+  dir: string,
+  flags = "",
+  { clad = CLAD, ...options }: RunOptions & { clad?: string[] } = {},
+): Promise<Summary> {
   return JSON.parse(
-    await succeed([...CLAD, ...words(`local up --detach -o json ${flags} --dir`, [dir])], options),
+    await succeed([...clad, ...words(`local up --detach -o json ${flags} --dir`, [dir])], options),
   ) as Summary;
 }
 
@@ -34,6 +38,8 @@ interface Access extends Pick<Summary, "kubeconfig" | "kubectl"> {
   /** Without it, the router is reached through the API server's proxy. */
   router?: string;
   nodeImage?: string;
+  /** The command that runs `clad`, if not this checkout's. */
+  clad?: string[];
 }
 
 export const NODE_IMAGE = "ghcr.io/fission/node-env";
@@ -65,11 +71,11 @@ export class TestCluster {
   }
 
   clad(line: string, ...more: string[]): Promise<string> {
-    return succeed([...CLAD, ...words(line, more)], { env: this.env });
+    return succeed([...(this.access.clad ?? CLAD), ...words(line, more)], { env: this.env });
   }
 
   tryClad(line: string, ...more: string[]) {
-    return attempt([...CLAD, ...words(line, more)], { env: this.env });
+    return attempt([...(this.access.clad ?? CLAD), ...words(line, more)], { env: this.env });
   }
 
   kubectl(line: string, ...more: string[]): Promise<string> {

@@ -5,13 +5,15 @@ export async function eventually<T>(
   check: () => T | Promise<T>,
   limitMs = Number(process.env.TEST_PATIENCE_MS ?? 170_000),
 ): Promise<T> {
-  const end = performance.now() + limitMs;
+  const startedAt = performance.now();
   for (;;) {
     try {
       return await check();
     } catch (error) {
-      if (performance.now() > end) throw error;
-      await sleep(50);
+      const waitedMs = performance.now() - startedAt;
+      if (waitedMs > limitMs) throw error;
+      // Less often in a long wait, or the checks would take the CPU from what they wait for.
+      await sleep(Math.min(50 + waitedMs / 10, 400));
     }
   }
 }

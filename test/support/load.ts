@@ -3,8 +3,13 @@ import { endpoint, textOf, type Call, type Endpoint } from "../../src/base/http-
 import { MIB } from "../../src/base/streams.ts";
 import { MINUTE, sleep, withDeadline } from "../../src/base/time.ts";
 
-export function request(server: string | Endpoint, target: string, call: Partial<Call> = {}) {
-  return withDeadline(2 * MINUTE, undefined, async (signal) => {
+export function request(
+  server: string | Endpoint,
+  target: string,
+  call: Partial<Call> = {},
+  timeoutMs = 2 * MINUTE,
+) {
+  return withDeadline(timeoutMs, undefined, async (signal) => {
     const answer = await (typeof server === "string" ? endpoint(server) : server)({
       ...call,
       target,

@@ -1,9 +1,11 @@
+/** Programs that tests need, which are installed into the user's cache on first use. */
 import { randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fingerprint } from "../../src/base/data.ts";
 import { condaInstall, findCondaTool } from "../../src/local/binaries/conda.ts";
 import { cacheDir, onPath } from "../../src/local/places.ts";
+import { ROOT, succeed } from "./commands.ts";
 
 export const HELM = "kubernetes-helm=4.2.0";
 
@@ -11,23 +13,54 @@ export const HELM = "kubernetes-helm=4.2.0";
 export const PROMETHEUS = process.env.PROMETHEUS_PROGRAM ?? (await onPath("prometheus"))[0];
 export const PROMTOOL = process.env.PROMTOOL_PROGRAM ?? (await onPath("promtool"))[0];
 
-/** Installs programs that tests need from conda-forge, once, and gives the folder that holds them. */
-export async function condaTools(packages: string[]): Promise<string> {
-  const dir = join(cacheDir(), `tools-${fingerprint(packages)}`);
+/** The major version of Node.js in the Dockerfile. */
+export const SHIPPED_NODE_MAJOR = /^ARG BASE=node:(\d+)/m.exec(
+  readFileSync(join(ROOT, "Dockerfile"), "utf8"),
+)![1]!;
+
+/** Gives the folder that `install` gave when it first ran for `wanted`. It is told where to install. */
+export async function installOnce<T extends string | undefined>(
+  wanted: string[],
+  install: (dir: string) => Promise<T>,
+): Promise<string | T> {
+  const dir = join(cacheDir(), `tools-${fingerprint(wanted)}`);
   const marker = join(dir, "bin-folder");
   if (existsSync(marker)) return readFileSync(marker, "utf8");
 
-  const tool = await findCondaTool(process.env);
-  if (!tool)
-    throw new Error(
-      `These tests need ${packages.join(", ")}. Install micromamba, and they are fetched from conda-forge.`,
-    );
-  console.error(`Installing ${packages.join(", ")}`);
   // Test files run side by side, so each installs into a folder of its own, and names it only once it is whole.
   const own = join(dir, randomUUID());
   mkdirSync(dir, { recursive: true });
-  const bin = await condaInstall(tool, packages, own, new AbortController().signal);
-  writeFileSync(`${own}.done`, bin);
+  const installed = await install(own);
+  if (installed === undefined) return installed;
+  writeFileSync(`${own}.done`, installed);
   renameSync(`${own}.done`, marker);
-  return bin;
+  return installed;
+}
+
+/** Installs packages from conda-forge, and gives the folder of their programs. */
+export function condaTools(packages: string[]): Promise<string> {
+  return installOnce(packages, async (dir) => {
+    const tool = await findCondaTool(process.env);
+    if (!tool)
+      throw new Error(
+        `These tests need ${packages.join(", ")}. Install micromamba, and they are fetched from conda-forge.`,
+      );
+    console.error(`Installing ${packages.join(", ")}`);
+    return condaInstall(tool, packages, dir, new AbortController().signal);
+  });
+}
+
+/** Builds a Go module's program, and gives its folder. Gives nothing on a machine without Go. */
+export function goTool(module: string): Promise<string | undefined> {
+  return installOnce([module], async (dir) => {
+    if ((await onPath("go")).length === 0) return undefined;
+    console.error(`Installing ${module}, which takes a few minutes`);
+    await succeed(["go", "install", module], { env: { GOBIN: dir, CGO_ENABLED: "0" } });
+    return dir;
+  });
+}
+
+/** The Node.js to put into the images of tests and benchmarks. */
+export async function shippedNode(): Promise<string> {
+  return process.env.E2E_NODE_PROGRAM ?? join(await condaTools([`nodejs=${SHIPPED_NODE_MAJOR}`]), "node");
 }

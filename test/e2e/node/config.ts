@@ -1,33 +1,41 @@
-/** Settings of the real node. Its addresses exist only inside its own network namespace. */
-import { join } from "node:path";
+/** Settings of the real nodes. Their addresses exist only inside their own network namespaces. */
 import type { Pki } from "../../../src/local/pki.ts";
 
-export const NODE = "node";
-export const NODE_IP = "10.90.0.1";
+export interface TestNode {
+  name: string;
+  ip: string;
+  podRange: string;
+}
+
+/** Runs Kubernetes' control plane, DNS and the test process as well as pods. */
+export const NODE_1: TestNode = { name: "node-1", ip: "10.90.0.1", podRange: "10.91.1.0/24" };
+export const NODE_2: TestNode = { name: "node-2", ip: "10.90.0.2", podRange: "10.91.2.0/24" };
+
 export const POD_RANGE = "10.91.0.0/16";
+export const SERVICE_RANGE = "10.96.0.0/16";
 export const API_SERVICE_IP = "10.96.0.1";
 export const PORTS = { apiServer: 6443, etcd: 2379, etcdPeer: 2380 };
 export const PAUSE_IMAGE = "localhost/pause:e2e";
+export const HOSTNAME_LABEL = "kubernetes.io/hostname";
 
 /** Where the address plugin remembers the last address that it gave out. */
 export const LAST_POD_IP = "/var/lib/cni/networks/pods/last_reserved_ip.0";
 
-/** Routed, not bridged, so that a Service's replies pass through iptables without any kernel module. */
-export const CNI = {
-  cniVersion: "1.0.0",
-  name: "pods",
-  plugins: [{ type: "ptp", ipam: { type: "host-local", subnet: POD_RANGE, routes: [{ dst: "0.0.0.0/0" }] } }],
-};
+/** Routed, not bridged, so that all traffic between pods passes through iptables without any kernel module. */
+export function cniConfig({ podRange }: TestNode) {
+  const ipam = { type: "host-local", subnet: podRange, routes: [{ dst: "0.0.0.0/0" }] };
+  return { cniVersion: "1.0.0", name: "pods", plugins: [{ type: "ptp", ipam }] };
+}
 
 /** The node may itself be a container, in which cgroups, AppArmor and OOM scores are not ours to set. */
-export function containerdConfig(dir: string, plugins: string): string {
+export function containerdConfig(cniConfigDir: string, plugins: string): string {
   return `version = 2
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "${PAUSE_IMAGE}"
 disable_apparmor = true
 disable_cgroup = true
 restrict_oom_score_adj = true
-cni = { bin_dir = ${JSON.stringify(plugins)}, conf_dir = ${JSON.stringify(join(dir, "cni"))} }
+cni = { bin_dir = ${JSON.stringify(plugins)}, conf_dir = ${JSON.stringify(cniConfigDir)} }
 `;
 }
 
@@ -40,7 +48,7 @@ export function kubeletConfig(pki: Pki) {
     tlsPrivateKeyFile: pki.key("node"),
     authentication: { x509: { clientCAFile: pki.cert("cluster-ca") }, webhook: { enabled: false } },
     authorization: { mode: "AlwaysAllow" },
-    clusterDNS: [NODE_IP],
+    clusterDNS: [NODE_1.ip],
     clusterDomain: "cluster.local",
     resolvConf: "",
     // It has no say over the machine's cgroups, memory or disk.
@@ -56,12 +64,12 @@ export function kubeletConfig(pki: Pki) {
 }
 
 export function corefile(kubeconfig: string): string {
-  return `. {\n  bind ${NODE_IP}\n  kubernetes cluster.local {\n    kubeconfig ${kubeconfig}\n  }\n}\n`;
+  return `. {\n  bind ${NODE_1.ip}\n  kubernetes cluster.local {\n    kubeconfig ${kubeconfig}\n  }\n}\n`;
 }
 
 /** There is no provisioner, so the chart's claim gets this. */
 export function archiveVolume(path: string) {
-  const onNode = { key: "kubernetes.io/hostname", operator: "In", values: [NODE] };
+  const onNode = { key: HOSTNAME_LABEL, operator: "In", values: [NODE_1.name] };
   return {
     apiVersion: "v1",
     kind: "PersistentVolume",

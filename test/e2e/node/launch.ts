@@ -1,10 +1,10 @@
-/** What a process needs from outside before it can start a real node, which `start.ts` then does. */
+/** What a process needs from outside before it can start real nodes, which `start.ts` then does. */
 import { delimiter, join } from "node:path";
 import { writeImage } from "../../../scripts/image/archive.ts";
 import { programs } from "../../../scripts/image/host-files.ts";
 import { onPath } from "../../../src/local/places.ts";
 import { words } from "../../support/commands.ts";
-import { condaTools, HELM } from "../../support/tools.ts";
+import { condaTools, goTool, HELM } from "../../support/tools.ts";
 import { PAUSE_IMAGE } from "./config.ts";
 
 const FROM_CONDA = [
@@ -15,16 +15,32 @@ const FROM_CONDA = [
   "cni-plugins",
   HELM,
 ];
-const FROM_SYSTEM = ["containerd", "ctr", "runc", "ip", "iptables", "conntrack", "unshare", "python3"];
+const FROM_SYSTEM = words("containerd ctr runc ip iptables conntrack unshare nsenter sysctl python3");
+const KUBE_ROUTER = "github.com/cloudnativelabs/kube-router/v2/cmd/kube-router@v2.1.0";
+
+async function requirePrograms(names: string[]): Promise<void> {
+  for (const name of names) {
+    if ((await onPath(name)).length === 0)
+      throw new Error(`${name} is missing. .ci/run lists the Debian packages to install.`);
+  }
+}
 
 /** Gives the folder of the programs that it has installed. `otherwise` is advice for those who are not root. */
 export async function nodePrograms(otherwise = ""): Promise<string> {
   if (process.getuid?.() !== 0) throw new Error(`A real node needs root. ${otherwise}`.trim());
-  for (const name of FROM_SYSTEM) {
-    if ((await onPath(name)).length === 0)
-      throw new Error(`${name} is missing. .ci/run lists the Debian packages to install.`);
-  }
+  await requirePrograms(FROM_SYSTEM);
   return condaTools(FROM_CONDA);
+}
+
+/** Gives the folder of kube-router, which enforces NetworkPolicy, or nothing if there is no Go to build it with. */
+export async function findKubeRouter(): Promise<string | undefined> {
+  const bin = await goTool(KUBE_ROUTER);
+  if (bin) return requirePrograms(["ipset"]).then(() => bin);
+
+  const problem = "NetworkPolicy is enforced by kube-router, which is built with Go. Put go on PATH.";
+  if (process.env.E2E_REQUIRE_POLICY) throw new Error(problem);
+  console.error(`Skipping the tests of NetworkPolicy. ${problem}`);
+  return undefined;
 }
 
 export async function writePauseImage(folder: string): Promise<void> {
@@ -39,12 +55,19 @@ export function isolated(command: string[]): string[] {
   return [...unshare, "bash", "-c", '"$@"; exit $?', "bash", ...command];
 }
 
-/** `images` are folders of archives. */
-export function nodeVariables(dir: string, images: string[], bin: string): NodeJS.ProcessEnv {
+/** `images` are folders of archives. Without `kubeRouter`, no NetworkPolicy is enforced. */
+export function nodeVariables(
+  dir: string,
+  images: string[],
+  bin: string,
+  kubeRouter?: string,
+): NodeJS.ProcessEnv {
   return {
+    PATH: [bin, kubeRouter, process.env.PATH].filter(Boolean).join(delimiter),
     KUBECONFIG: join(dir, "kubeconfig"),
     E2E_OWN_NODE: dir,
     E2E_IMAGE_DIRS: images.join(delimiter),
     E2E_CNI_DIR: join(bin, "../lib/cni"),
+    E2E_ENFORCES_POLICY: kubeRouter ? "true" : "",
   };
 }

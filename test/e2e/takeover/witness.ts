@@ -1,6 +1,6 @@
 /** Watches the cluster for what must never happen, and keeps what a pod would take with it when it goes. */
 import { existsSync, linkSync, mkdirSync, readdirSync, readFileSync, statSync } from "node:fs";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { KEYS_PATH } from "../../../src/api/keys.ts";
 import { Environments } from "../../../src/api/kinds.ts";
@@ -11,12 +11,15 @@ import { listAndWatch } from "../../../src/kube/list-watch.ts";
 import type { Kind, KubeObject, Stored } from "../../../src/kube/objects.ts";
 import { request } from "../../support/load.ts";
 import { cluster } from "../fixtures.ts";
+import { NODE_1, NODE_2 } from "../node/config.ts";
+import { pathOn } from "../node/processes.ts";
 import { CONTROL_PLANE, OLD_IMAGES } from "./old-side.ts";
 
-const POD_LOGS = "/var/log/pods";
+/** Each node's /var/log, as this process reaches it. */
+const LOG_FOLDERS = [NODE_1, NODE_2].map(({ name }) => pathOn(name, "/var/log"));
 
-/** Saved with the node's own logs. */
-const KEPT_LOGS = "/var/log/kept";
+/** The folder in there for our links to the pods' logs. It is saved with the node's own logs. */
+const KEPT = "kept";
 
 const OLD_REFUSAL = "HMAC verification failed";
 const AUTH_FAILURES = /^cladding_auth_failures_total(\{.*\})? (\d+)$/gm;
@@ -31,6 +34,21 @@ export const hasOldFetcher = (pod: Pod) => runs(pod, "fetcher", OLD_IMAGES);
 const isRunning = ({ status }: Pod) => (status?.containerStatuses ?? []).some(({ state }) => state?.running);
 const nameOf = ({ metadata }: Stored) => `${metadata.namespace}/${metadata.name}`;
 
+/** A second link outlives the kubelet's rotation and removal of the first. */
+function keepLogs(logs: string): void {
+  for (const pod of readdirSync(join(logs, "pods"))) {
+    try {
+      for (const path of readdirSync(join(logs, "pods", pod), { recursive: true, encoding: "utf8" })) {
+        const from = join(logs, "pods", pod, path);
+        const to = join(logs, KEPT, `${pod}_${path.replace("/", "_")}_${statSync(from).ino}`);
+        if (path.endsWith(".log") && !existsSync(to)) linkSync(from, to);
+      }
+    } catch {
+      // The pod has just gone.
+    }
+  }
+}
+
 export class Witness {
   readonly #stop = childController();
   readonly #pods = new Map<string, Stored<Pod>>();
@@ -41,8 +59,8 @@ export class Witness {
 
   constructor() {
     this.#follow(Pods, this.#stop.signal, (pod, deleted) => this.#onPod(pod, deleted));
-    mkdirSync(KEPT_LOGS);
-    void this.#every(SECOND / 2, () => this.#keepLogs());
+    for (const logs of LOG_FOLDERS) mkdirSync(join(logs, KEPT));
+    void this.#every(SECOND / 2, () => LOG_FOLDERS.forEach(keepLogs));
     void this.#every(3 * SECOND, () => this.#scrape());
   }
 
@@ -80,14 +98,17 @@ export class Witness {
 
   /** Every 401 that either side has given so far. */
   async refusals(): Promise<string[]> {
-    this.#keepLogs();
+    LOG_FOLDERS.forEach(keepLogs);
     await this.#scrape();
-    const logged = readdirSync(KEPT_LOGS).flatMap((name) =>
-      readFileSync(join(KEPT_LOGS, name), "utf8")
+    const kept = LOG_FOLDERS.flatMap((logs) =>
+      readdirSync(join(logs, KEPT)).map((name) => join(logs, KEPT, name)),
+    );
+    const logged = kept.flatMap((path) =>
+      readFileSync(path, "utf8")
         .split("\n")
         // The tenant controller asks each server once whether it would accept an unsigned request.
         .filter((line) => line.includes(OLD_REFUSAL) && !line.includes(KEYS_PATH))
-        .map((line) => `${name}: ${line}`),
+        .map((line) => `${basename(path)}: ${line}`),
     );
     const counted = [...this.#authFailures].flatMap(([series, count]) =>
       Array.from({ length: count }, (_, i) => `${series} #${i + 1}`),
@@ -134,21 +155,6 @@ export class Witness {
 
   async #every(ms: number, work: () => unknown): Promise<void> {
     for (const { signal } = this.#stop; !signal.aborted; await sleep(ms, signal)) await work();
-  }
-
-  /** A second link outlives the kubelet's rotation and removal of the first. */
-  #keepLogs(): void {
-    for (const pod of readdirSync(POD_LOGS)) {
-      try {
-        for (const path of readdirSync(join(POD_LOGS, pod), { recursive: true, encoding: "utf8" })) {
-          const from = join(POD_LOGS, pod, path);
-          const to = join(KEPT_LOGS, `${pod}_${path.replace("/", "_")}_${statSync(from).ino}`);
-          if (path.endsWith(".log") && !existsSync(to)) linkSync(from, to);
-        }
-      } catch {
-        // The pod has just gone.
-      }
-    }
   }
 
   async #scrape(): Promise<void> {

@@ -1,4 +1,4 @@
-/** An install with one of everything that a restore could lose, and what it does. */
+/** An install with one of everything that a restore or an upgrade could lose, and what it does. */
 import {
   FissionTenants,
   Functions,
@@ -7,15 +7,15 @@ import {
   Environments,
   Propagations,
   type HttpTrigger,
-} from "../../../src/api/kinds.ts";
-import { findCondition, type HasConditions } from "../../../src/kube/conditions.ts";
+} from "../../src/api/kinds.ts";
+import { findCondition, type HasConditions } from "../../src/kube/conditions.ts";
 
-import { keyOf, refOf, type Kind } from "../../../src/kube/objects.ts";
-import { answering, type TestCluster } from "../cluster.ts";
-import type { Scratch } from "../commands.ts";
-import { runBy } from "../deployed.ts";
-import { largeFunction } from "../member.ts";
-import { asking, SECRET_MARK, secretsOn } from "../secrets.ts";
+import { keyOf, refOf, type Kind } from "../../src/kube/objects.ts";
+import { answering, type TestCluster } from "./cluster.ts";
+import type { Scratch } from "./commands.ts";
+import { runBy } from "./deployed.ts";
+import { largeFunction } from "./member.ts";
+import { asking, SECRET_MARK, secretsOn } from "./secrets.ts";
 
 export const SOURCE = { namespace: "platform", name: "db" };
 export const NAMESPACES = ["platform", "zeta", "alpha", "alpha-pods", "left", "paused"];

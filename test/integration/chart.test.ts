@@ -1,12 +1,19 @@
 /** What the chart renders. */
 import { readFileSync } from "node:fs";
+import { join } from "node:path";
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { PolicyRule, RoleBinding } from "kubernetes-types/rbac/v1.js";
-import { expect, test } from "vitest";
+import { afterAll, expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
 import { isRecord } from "../../src/base/data.ts";
 import type { Manifest } from "../../src/kube/kinds.ts";
-import { CHART, files, helm, RECOMMENDED, tryHelm } from "./fixtures.ts";
+import { CHART, helmCommands, RECOMMENDED } from "../support/chart.ts";
+import { scratch } from "../support/commands.ts";
+import { condaTools, HELM } from "../support/tools.ts";
+
+const { helm, tryHelm } = helmCommands(join(await condaTools([HELM]), "helm"));
+const files = scratch();
+afterAll(() => files.remove());
 
 type Rendered = Manifest &
   Partial<Pick<RoleBinding, "roleRef" | "subjects">> & { rules?: PolicyRule[]; spec?: Deployment["spec"] };

@@ -1,0 +1,84 @@
+/** The shortest path through a real install. It runs for every change, so it must stay short. */
+import { beforeAll, describe, expect, test } from "vitest";
+import { Port } from "../../src/api/names.ts";
+import { NetworkPolicies } from "../../src/kube/kinds.ts";
+import { eventually } from "../support/eventually.ts";
+import { SHIPPED_NODE_MAJOR } from "../support/tools.ts";
+import {
+  callOnceRouted,
+  cluster,
+  enforcesPolicy,
+  files,
+  installChart,
+  pinnedTo,
+  RECOMMENDED,
+  RUNTIMES,
+} from "./fixtures.ts";
+import { NODE_1, NODE_2 } from "./node/config.ts";
+
+/** With `?host=` and `?port=`, it says whether its pod can connect there. Otherwise it gives its Node.js version. */
+const PROBE = `module.exports = ({ request: { query } }) => new Promise((resolve) => {
+  const answer = (body) => resolve({ status: 200, body });
+  if (!query.host) return answer(process.version);
+  const socket = require("net").connect({ host: query.host, port: Number(query.port), signal: AbortSignal.timeout(2000) });
+  socket.on("error", () => answer("blocked")).on("connect", () => answer("connected") || socket.destroy());
+});`;
+
+/** Each function has an Environment of its own name, which keeps its pods on one node. */
+const FUNCTIONS = [
+  { tenant: "team-a", name: "near", node: NODE_1 },
+  { tenant: "team-a", name: "far", node: NODE_2 },
+  { tenant: "team-b", name: "far", node: NODE_2 },
+];
+
+beforeAll(async () => {
+  const values = files.file("values.json", JSON.stringify(pinnedTo(NODE_1)));
+  await installChart(`${RECOMMENDED} -f ${values} --create-namespace`);
+  for (const tenant of ["team-a", "team-b"]) await cluster.clad(`tenant enable -n ${tenant}`);
+  for (const { tenant, name, node } of FUNCTIONS) {
+    await cluster.environment(tenant, name, { runtime: { image: RUNTIMES.node, podspec: pinnedTo(node) } });
+    await cluster.deploy(tenant, name, PROBE, { env: name });
+  }
+});
+
+test.each(FUNCTIONS)(
+  "a function of $tenant on $node.name answers through a router on the first node",
+  async ({ tenant, name, node }) => {
+    expect(await callOnceRouted(`/${tenant}/${name}`)).toMatchObject({ status: 200 });
+    const nodesOf = (pods: { spec?: { nodeName?: string } }[]) =>
+      new Set(pods.map(({ spec }) => spec!.nodeName));
+    expect(nodesOf(await cluster.recordedPods(tenant, name))).toEqual(new Set([node.name]));
+    expect(nodesOf(await cluster.pods("cladding", "svc=router"))).toEqual(new Set([NODE_1.name]));
+  },
+);
+
+test.skipIf(process.env.E2E_NODE_PROGRAM)("the images run the Dockerfile's Node.js", async () => {
+  const shipped = new RegExp(`^v${SHIPPED_NODE_MAJOR}\\.`);
+  expect((await callOnceRouted("/team-b/far")).text).toMatch(shipped);
+  expect(await cluster.kubectl("exec -n cladding deployment/router -- node --version")).toMatch(shipped);
+});
+
+describe.runIf(enforcesPolicy)("NetworkPolicy (needs Go)", () => {
+  /** From each of team-a's pods, to the runtime and the fetcher of team-b's. */
+  async function connections(): Promise<string[]> {
+    const [pod] = await cluster.recordedPods("team-b", "far");
+    const outcomes = [];
+    for (const name of ["near", "far"])
+      for (const port of [Port.runtime, Port.fetcher])
+        outcomes.push(
+          (await callOnceRouted(`/team-a/${name}?host=${pod!.status!.podIP!}&port=${port}`)).text,
+        );
+    return outcomes;
+  }
+
+  test("one tenant's pods cannot connect to another's, from either node, until the policy is removed", async () => {
+    await callOnceRouted("/team-b/far");
+    await eventually(async () => expect(await connections()).toEqual(Array(4).fill("blocked")));
+
+    // Or it would put the policy back.
+    await cluster.kubectl("scale -n cladding deployment/tenantcontroller --replicas 0");
+    await eventually(async () => expect(await cluster.pods("cladding", "svc=tenantcontroller")).toEqual([]));
+    await cluster.kube.delete(NetworkPolicies, { namespace: "team-b", name: "cladding-functions" });
+    await eventually(async () => expect(await connections()).toEqual(Array(4).fill("connected")));
+  });
+});

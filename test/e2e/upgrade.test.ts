@@ -1,0 +1,60 @@
+/** `helm upgrade` from the last release to this checkout. */
+import { join } from "node:path";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { stateOf } from "../../src/api/function-pods.ts";
+import { TestCluster } from "../support/cluster.ts";
+import { eventually } from "../support/eventually.ts";
+import { buildRelease } from "../support/release.ts";
+import { SERVED_PATHS, storeWithRelease } from "../support/upgrade-state.ts";
+import { CHART, cluster, files, IMAGE, installChart, underLoad } from "./fixtures.ts";
+
+const RELEASED_IMAGE = "localhost/cladding:released";
+
+/** Where the tenants' pods run. */
+const NAMESPACES = ["zeta", "alpha-pods"];
+
+const { dir, clad } = await buildRelease();
+const released = await TestCluster.connect({
+  ...cluster.access,
+  clad,
+  nodeImage: "localhost/node-env:released",
+});
+let expectWhole: Awaited<ReturnType<typeof storeWithRelease>>;
+
+/** The images of ours that these pods run. */
+async function imagesOf(namespaces: string[], state?: string): Promise<string[]> {
+  const pods = (await Promise.all(namespaces.map((namespace) => cluster.pods(namespace)))).flat();
+  const images = pods
+    .filter((pod) => !state || stateOf(pod) === state)
+    .flatMap(({ spec }) => spec!.containers.map(({ image }) => image!));
+  return [...new Set(images.filter((image) => image.startsWith("localhost/cladding:")))];
+}
+
+async function functionContainers(): Promise<string[]> {
+  return (await Promise.all(NAMESPACES.map((each) => cluster.incarnations(each, "functionName")))).flat();
+}
+
+beforeAll(async () => {
+  const chart = join(dir, CHART);
+  const values = `-f ${chart}/values-recommended.yaml --set imageTag=released,propagation.namespaces={platform}`;
+  await installChart(`${values} --create-namespace`, chart);
+  expectWhole = await storeWithRelease(released, files);
+});
+afterAll(() => released.kube.close());
+
+test("the upgrade fails no request and restarts no serving pod", async () => {
+  expect(await imagesOf(["cladding", ...NAMESPACES])).toEqual([RELEASED_IMAGE]);
+  let before: string[] = [];
+  const load = await underLoad(SERVED_PATHS, async () => {
+    before = await functionContainers();
+    await installChart("--reset-then-reuse-values");
+    await eventually(async () => expect(await imagesOf(NAMESPACES, "warm")).toEqual([IMAGE]));
+  });
+
+  expect(load.failures).toEqual([]);
+  expect(await imagesOf(["cladding"])).toEqual([IMAGE]);
+  expect(before.length).toBeGreaterThanOrEqual(14);
+  expect(await functionContainers()).toEqual(expect.arrayContaining(before));
+});
+
+test("all that the release has stored is whole", () => expectWhole(cluster));

@@ -1,0 +1,62 @@
+/**
+ * Vitest's global setup. It lends embedded clusters to the integration tests, each to one file at a time, so a file may
+ * kill or reconfigure a component while others run. A cluster is started only when none is free.
+ */
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { createServer, type Socket } from "node:net";
+import { join } from "node:path";
+import type { TestProject } from "vitest/node";
+import { parseJson } from "../../src/base/data.ts";
+import { CLAD, scratch, words } from "./commands.ts";
+
+declare module "vitest" {
+  interface ProvidedContext {
+    /** A Unix socket that sends a cluster's summary as one line. The cluster is the client's until it disconnects. */
+    clusterSocket: string;
+  }
+}
+
+/** Not detached, so that Ctrl-C ends it with the tests. */
+function startCluster(dir: string) {
+  const [node = "", ...args] = [...CLAD, ...words("local up --audit -o json --dir", [dir])];
+  const up = spawn(node, args, { stdio: ["ignore", "pipe", "inherit"] });
+  const ended = once(up, "exit");
+  let output = "";
+  const summary = new Promise<unknown>((resolve, reject) => {
+    up.stdout.on("data", (chunk: Buffer) => {
+      const parsed = parseJson((output += chunk.toString()));
+      if (parsed) resolve(parsed);
+    });
+    void ended.then(() => reject(new Error("the embedded cluster did not start")));
+  });
+  return { summary, stop: () => (up.kill(), ended) };
+}
+
+export default async function setup(project: TestProject) {
+  const files = scratch();
+  const all: ReturnType<typeof startCluster>[] = [];
+  const free: typeof all = [];
+
+  function lend(client: Socket): void {
+    const cluster = free.shift() ?? startCluster(join(files.dir, `cluster-${all.length + 1}`));
+    if (!all.includes(cluster)) all.push(cluster);
+    client.on("error", () => undefined).on("close", () => free.push(cluster));
+    cluster.summary.then(
+      (summary) => client.resume().write(`${JSON.stringify(summary)}\n`),
+      () => client.destroy(),
+    );
+  }
+
+  const path = join(files.dir, "socket");
+  const server = createServer(lend).listen(path);
+  await once(server, "listening");
+  project.provide("clusterSocket", path);
+
+  return async () => {
+    server.close();
+    await Promise.all(all.map(({ stop }) => stop()));
+    if (process.exitCode && all.length > 0) console.error(`The clusters' logs are in ${files.dir}`);
+    else files.remove();
+  };
+}
