@@ -2,7 +2,8 @@ import { availableParallelism, cpus } from "node:os";
 import { join } from "node:path";
 import { messageOf } from "../src/base/errors.ts";
 import { table } from "../src/cli/support/output.ts";
-import { scratch } from "../test/support/commands.ts";
+import { scratch, succeed } from "../test/support/commands.ts";
+import { shippedNode } from "../test/support/tools.ts";
 import { archive } from "./archive.ts";
 import { CONTESTS } from "./contests/all.ts";
 import { growth } from "./growth.ts";
@@ -21,7 +22,7 @@ if (names.size === 0 || chosen.length < names.size) {
   process.exit(1);
 }
 
-const machine = `${availableParallelism()} cores (${cpus()[0]?.model ?? "unknown"}), Node.js ${process.version}`;
+const cores = `${availableParallelism()} cores (${cpus()[0]?.model ?? "unknown"})`;
 const files = scratch();
 const arena = new Arena(files.dir);
 for (const [name, benchmark] of chosen) {
@@ -29,6 +30,8 @@ for (const [name, benchmark] of chosen) {
     const rows = await ("run" in benchmark
       ? benchmark.run(join(files.dir, name))
       : arena.hold(name, benchmark));
+    const node = "run" in benchmark ? process.execPath : await shippedNode();
+    const machine = `${cores}, Node.js ${(await succeed([node, "--version"])).trim()}`;
     const cells = [Object.keys(rows[0] ?? {}), ...rows.map((row) => Object.values(row).map(String))];
     console.log(
       args.includes("--json")
