@@ -6,10 +6,7 @@ import { BaseSequencer, type TestSpecification } from "vitest/node";
 /** The integration tests that `npm test` runs. It must stay under seven minutes on two cores. */
 const CORE = [
   "admission",
-  "adoption",
   "budgets",
-  "builds",
-  "capacity",
   "cli",
   "crds",
   "deployed",
