@@ -11,7 +11,7 @@ import { Environments, FissionTenants, Functions, Packages } from "../../src/api
 import { SECOND, sleep } from "../../src/base/time.ts";
 import { Deployments, Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef, refOf, type KubeObject } from "../../src/kube/objects.ts";
-import { answersOf, NAMESPACES, populate, SOURCE, standingOf } from "../support/sample-install.ts";
+import { ANSWERS, answersOf, NAMESPACES, populate, SOURCE, standingOf } from "../support/sample-install.ts";
 import { restored, StandIn, type BackupTool } from "../support/backup/stand-in.ts";
 import { Velero } from "../support/backup/velero.ts";
 import { startLocal, stopLocal, TestCluster } from "../support/cluster.ts";
@@ -71,20 +71,7 @@ beforeAll(async () => {
   await wipe();
   await populate(cluster, files);
   const answers = await answersOf(cluster);
-  expect(answers).toEqual({
-    "/zeta/db": "first",
-    "/zeta/large": "large",
-    "/zeta/deployed": "first",
-    "/alpha/db": "first",
-    "/alpha/deployed": "first",
-    "/alpha/who": "alpha",
-    "/clash": "large",
-    "/wide/narrow": "large",
-    "/twice": "alpha",
-    "/owned/x": 404,
-    "/left/who": 404,
-    "/paused/who": 503,
-  });
+  expect(answers).toEqual(ANSWERS);
   for (const namespace of ["zeta", "alpha-pods"]) await cluster.warmPods(namespace, "node", 1);
   for (const namespace of ["zeta", "alpha"])
     await cluster.reason(Functions, { namespace, name: "deployed" }, "Available");

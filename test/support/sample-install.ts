@@ -25,20 +25,21 @@ const READER = `const { readdirSync, readFileSync } = require("fs");
 const root = process.env.SECRETS_DIR ?? "/secrets";
 module.exports = async () => ({ status: 200, body: readFileSync(root + "/" + readdirSync(root)[0] + "/db/password", "utf8") });`;
 
-const PATHS = [
-  "/zeta/db",
-  "/zeta/large",
-  "/zeta/deployed",
-  "/alpha/db",
-  "/alpha/deployed",
-  "/alpha/who",
-  "/clash",
-  "/wide/narrow",
-  "/twice",
-  "/owned/x",
-  "/left/who",
-  "/paused/who",
-];
+/** Each route's body, or its status if no function answers it. */
+export const ANSWERS = {
+  "/zeta/db": "first",
+  "/zeta/large": "large",
+  "/zeta/deployed": "first",
+  "/alpha/db": "first",
+  "/alpha/deployed": "first",
+  "/alpha/who": "alpha",
+  "/clash": "large",
+  "/wide/narrow": "large",
+  "/twice": "alpha",
+  "/owned/x": 404,
+  "/left/who": 404,
+  "/paused/who": 503,
+};
 
 export async function populate(cluster: TestCluster, files: Scratch): Promise<void> {
   const { kube } = cluster;
@@ -101,7 +102,7 @@ export async function populate(cluster: TestCluster, files: Scratch): Promise<vo
 /** Each route's answer, by path. */
 export async function answersOf(cluster: TestCluster): Promise<Record<string, string | number>> {
   const answers: Record<string, string | number> = {};
-  for (const path of PATHS) {
+  for (const path of Object.keys(ANSWERS)) {
     const { status, text } = await cluster.call(path);
     answers[path] = status === 200 ? text.replace(SECRET_MARK, "") : status;
   }

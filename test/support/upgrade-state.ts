@@ -8,26 +8,11 @@ import type { TestCluster } from "./cluster.ts";
 import type { Scratch } from "./commands.ts";
 import { eventually } from "./eventually.ts";
 import { largeFunction } from "./member.ts";
-import { answersOf, populate, SOURCE, standingOf } from "./sample-install.ts";
+import { ANSWERS, answersOf, populate, SOURCE, standingOf } from "./sample-install.ts";
 import { SECRET_MARK, secretsOn } from "./secrets.ts";
 
 /** The tenants that run pods. */
 const TENANTS = ["zeta", "alpha"];
-
-const ANSWERS = {
-  "/zeta/db": "first",
-  "/zeta/large": "large",
-  "/zeta/deployed": "first",
-  "/alpha/db": "first",
-  "/alpha/deployed": "first",
-  "/alpha/who": "alpha",
-  "/clash": "large",
-  "/wide/narrow": "large",
-  "/twice": "alpha",
-  "/owned/x": 404,
-  "/left/who": 404,
-  "/paused/who": 503,
-};
 
 /** The routes that a function answers. */
 export const SERVED_PATHS = Object.entries(ANSWERS).flatMap(([path, answer]) =>
