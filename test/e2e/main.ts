@@ -57,7 +57,7 @@ async function onOwnNodes(args: string[]): Promise<boolean> {
   const failed: Suite[] = [];
   try {
     const imagesOf = await writeImages(images.dir, suites);
-    const run = async (suite: Suite) => {
+    await inParallel(suites, JOBS, async (suite) => {
       if (failed.length > 0 && forVitest.some((flag) => flag.startsWith("--bail"))) return;
       const [files, startedAt] = [scratch(), performance.now()];
       // The install that is taken over has no NetworkPolicy.
@@ -74,14 +74,7 @@ async function onOwnNodes(args: string[]): Promise<boolean> {
       }
       failed.push(suite);
       console.error(`The suite ${suite} has failed. The nodes' logs are in ${join(files.dir, "logs")}`);
-    };
-    // The takeover's own load keeps two cores busy, and would slow any other suite several times over.
-    await inParallel(
-      suites.filter((suite) => suite !== "takeover"),
-      JOBS,
-      run,
-    );
-    if (suites.includes("takeover")) await run("takeover");
+    });
   } finally {
     images.remove();
   }

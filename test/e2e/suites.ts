@@ -1,7 +1,7 @@
 /** The real-node suites. Each has a cluster to itself, on which Cladding has never been. */
 import { readdirSync } from "node:fs";
 
-/** Which files of test/e2e each one runs. They start in this order. */
+/** Which files of test/e2e each one runs. They start in this order. The takeover is late, since its load slows any suite beside it. */
 const SUITES = {
   install: /^\d/,
   "node-failure": /^node-failure/,

@@ -12,6 +12,7 @@ import {
 import { ensurePki, type Pki } from "../../../src/local/pki.ts";
 import { attempt, succeed, words } from "../../support/commands.ts";
 import { eventually } from "../../support/eventually.ts";
+import { inParallel } from "../../support/load.ts";
 import * as config from "./config.ts";
 import { NODE_1, NODE_2, type TestNode } from "./config.ts";
 import { createMachines } from "./namespaces.ts";
@@ -109,8 +110,8 @@ async function cleanUp({ name }: TestNode): Promise<void> {
   const runc = "runc --root /run/containerd/runc/k8s.io";
   // The list fails if a container ends while it is made.
   const ids = await eventually(() => runOn(name, `${runc} list --quiet`));
-  for (const id of ids.split("\n").filter(Boolean))
-    await attempt(onNode(name, words(`${runc} delete --force ${id}`)));
+  const remove = (id: string) => attempt(onNode(name, words(`${runc} delete --force ${id}`)));
+  await inParallel(ids.split("\n").filter(Boolean), 16, remove);
 }
 
 /** Gives the function that stops the cluster. */
