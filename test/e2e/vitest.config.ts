@@ -20,7 +20,5 @@ export default defineConfig({
     reporters: ["verbose", ["json", { outputFile: `test-results/e2e-${suite}.json` }]],
     testTimeout: 420_000,
     hookTimeout: 420_000,
-    // Removing the containers can take longer than the default, and their cgroups would be left behind.
-    teardownTimeout: 120_000,
   },
 });
