@@ -98,7 +98,50 @@ spec:
                       pattern: ^[0-9]+(\.[0-9]+)?([kMGTP]|[KMGTP]i)?$
                       minimum: 0
                       description: The size of all archives in storage, such as 10Gi.
+                    objects:
+                      type: integer
+                      minimum: 0
+                      description: Its fission.io objects, of all kinds together.
+                    objectBytes:
+                      x-kubernetes-int-or-string: true
+                      pattern: ^[0-9]+(\.[0-9]+)?([kMGTP]|[KMGTP]i)?$
+                      minimum: 0
+                      description: The size of those objects as JSON, such as 256Mi.
                   description: What the tenant may use. A field that is left out has the install's default, and 0 means no limit.
+                allow:
+                  type: object
+                  properties:
+                    catchAllRoutes:
+                      type: boolean
+                      description: HTTPTriggers with no host, whose path does not begin with a literal segment.
+                    exposedHosts:
+                      maxItems: 1024
+                      type: array
+                      items:
+                        type: string
+                        minLength: 1
+                        maxLength: 300
+                      description: Hosts that it may expose without owning them. `*` is an exposure with no host.
+                    metadataService:
+                      type: boolean
+                      description: Its pods may connect to the chart's networkPolicy.blockedRanges.
+                    kafkaTopics:
+                      maxItems: 1024
+                      type: array
+                      items:
+                        type: string
+                        minLength: 1
+                        maxLength: 300
+                      description: Topics of other names that it may use with the platform's Kafka login.
+                    brokers:
+                      maxItems: 1024
+                      type: array
+                      items:
+                        type: string
+                        minLength: 1
+                        maxLength: 300
+                      description: Brokers that its triggers may connect to wherever they are, as HOST:PORT or as a CIDR.
+                  description: What an administrator allows it. A field that is left out has the install's default.
                 resourceQuota:
                   type: object
                   properties:

@@ -8,7 +8,7 @@ import { Annotation, Label, SYSTEM_NAMESPACES } from "./names.ts";
 export type TenantSpec = FissionTenant["spec"];
 
 /** What a tenant has unless its spec says otherwise. */
-export type TenantDefaults = Pick<TenantSpec, "budget" | "resourceQuota" | "limitRange">;
+export type TenantDefaults = Pick<TenantSpec, "budget" | "allow" | "resourceQuota" | "limitRange">;
 
 export type Placement = Pick<TenantSpec, "functionNamespace" | "builderNamespace">;
 
@@ -18,6 +18,8 @@ export const BUDGETS = [
   "requestsPerSecond",
   "concurrentBuilds",
   "archiveBytes",
+  "objects",
+  "objectBytes",
 ] as const;
 export type BudgetName = (typeof BUDGETS)[number];
 
@@ -29,6 +31,13 @@ export function budgetOf(spec: Partial<TenantSpec>, defaults: TenantDefaults): A
     (name) => [name, parseQuantity(spec.budget?.[name] ?? defaults.budget?.[name])] as const,
   );
   return Object.fromEntries(limits.filter(([, limit]) => limit > 0));
+}
+
+/** What an administrator has allowed a tenant. */
+export type Allowed = NonNullable<TenantSpec["allow"]>;
+
+export function allowedOf(spec: Partial<TenantSpec>, defaults: TenantDefaults): Allowed {
+  return { ...defaults.allow, ...spec.allow };
 }
 
 /** An empty host is any host. The path has no slash at its end, so an empty one is every path. */

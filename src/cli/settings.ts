@@ -91,6 +91,7 @@ export function tenancySource(): TenancySource {
 export function tenantDefaults(): TenantDefaults {
   return {
     budget: objectSetting("CLADDING_DEFAULT_BUDGET"),
+    allow: objectSetting("CLADDING_DEFAULT_ALLOW"),
     resourceQuota: objectSetting("CLADDING_DEFAULT_RESOURCE_QUOTA"),
     limitRange: objectSetting("CLADDING_DEFAULT_LIMIT_RANGE"),
   };

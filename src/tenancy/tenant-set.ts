@@ -1,10 +1,12 @@
 import { FissionTenants, type FissionTenant } from "../api/kinds.ts";
 import {
+  allowedOf,
   budgetOf,
   governing,
   isReservedNamespace,
   namespacesAway,
   routeClaimsOf,
+  type Allowed,
   type Amounts,
   type Placement,
   type RouteClaim,
@@ -31,6 +33,7 @@ export type TenantPhase =
 export interface Tenant {
   phase: TenantPhase;
   budget: Amounts;
+  allow: Allowed;
   routes: RouteClaim[];
   /** Other tenants whose archives it may read. */
   archivesOf?: string[];
@@ -47,6 +50,8 @@ export type TenancySource =
       namespaces: string[];
       /** Of the tenant `default` alone, as with Fission's deprecated settings. */
       placement: Placement;
+      /** What an upgrade has granted, by tenant. */
+      granted?: Record<string, TenantDefaults>;
     }
   | {
       mode: "dynamic";
@@ -87,7 +92,10 @@ export class TenantSet {
     const { kube, log, signal, source, controlPlane } = this.#options;
     if (source.mode === "static") {
       for (const name of source.namespaces)
-        this.#set(name, this.#listed(name, name === "default" ? source.placement : {}));
+        this.#set(
+          name,
+          this.#listed(name, name === "default" ? source.placement : {}, source.granted?.[name]),
+        );
       return;
     }
     const scope = { as: source.readAs };
@@ -173,10 +181,11 @@ export class TenantSet {
   }
 
   /** FissionTenants cannot be read here. The keys are a volume that pods need, so the kubelet waits for them. */
-  #listed(name: string, placement: Placement): Tenant {
+  #listed(name: string, placement: Placement, granted: TenantDefaults = {}): Tenant {
     return {
       phase: "active",
-      budget: budgetOf({}, this.#options.defaults),
+      budget: budgetOf(granted, this.#options.defaults),
+      allow: allowedOf(granted, this.#options.defaults),
       routes: [],
       functionNamespace: placement.functionNamespace || name,
       builderNamespace: placement.builderNamespace || name,
@@ -191,6 +200,7 @@ export class TenantSet {
     return {
       phase: isDeleting(object) ? "leaving" : settled,
       budget: budgetOf(spec, this.#options.defaults),
+      allow: allowedOf(spec, this.#options.defaults),
       routes: routeClaimsOf(spec),
       archivesOf: spec.archivesOf,
       functionNamespace: status?.functionNamespace || spec.namespace,

@@ -41,7 +41,7 @@ export function routeTable(triggers: Record<string, Spec>, from = 0): RouteTable
 /** Every tenant is active, and has this budget. */
 export function gateWith(budget: Amounts, capacity = Infinity): Gate {
   const placement = { functionNamespace: "", builderNamespace: "", namespaces: [] };
-  const tenant = { phase: "active" as const, budget, routes: [], ...placement };
+  const tenant = { phase: "active" as const, budget, allow: {}, routes: [], ...placement };
   return new Gate(
     { tenants: { get: () => tenant, onChange: () => undefined }, metrics: new Metrics() },
     capacity,

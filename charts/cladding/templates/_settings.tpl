@@ -19,6 +19,7 @@ FISSION_BUILDER_NAMESPACE: {{ quote . }}
 {{- define "cladding.settings.common" -}}
 FISSION_TENANCY_MODE: {{ .Values.tenancy.mode }}
 CLADDING_DEFAULT_BUDGET: {{ include "cladding.tenantDefault" (list . "budget") }}
+CLADDING_DEFAULT_ALLOW: {{ include "cladding.tenantDefault" (list . "allow") }}
 CLADDING_INTERNAL_AUTH: {{ .Values.internalAuth.enabled }}
 {{- if eq .Values.tenancy.mode "static" }}
 {{ include "cladding.settings.namespaces" . }}

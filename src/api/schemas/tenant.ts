@@ -15,16 +15,32 @@ import {
 
 export const BYTES = "^[0-9]+(\\.[0-9]+)?([kMGTP]|[KMGTP]i)?$";
 
+const bytes = (description: string) =>
+  standingFor<number | string>(
+    z.unknown().meta({ "x-kubernetes-int-or-string": true, pattern: BYTES, minimum: 0 }),
+  )
+    .describe(description)
+    .optional();
+
 export const budget = z.object({
   functionPods: count("Pods that hold a function. No warm pool is larger than this either."),
   concurrentRequests: count("Requests that are running or waiting, on each router."),
   requestsPerSecond: count("On each router. A second's worth may come at once."),
   concurrentBuilds: count("Builds that run at one time."),
-  archiveBytes: standingFor<number | string>(
-    z.unknown().meta({ "x-kubernetes-int-or-string": true, pattern: BYTES, minimum: 0 }),
-  )
-    .describe("The size of all archives in storage, such as 10Gi.")
-    .optional(),
+  archiveBytes: bytes("The size of all archives in storage, such as 10Gi."),
+  objects: count("Its fission.io objects, of all kinds together."),
+  objectBytes: bytes("The size of those objects as JSON, such as 256Mi."),
+});
+
+const names = (description: string) =>
+  z.array(z.string().min(1).max(300)).max(1024).describe(description).optional();
+
+export const allow = z.object({
+  catchAllRoutes: flag("HTTPTriggers with no host, whose path does not begin with a literal segment."),
+  exposedHosts: names("Hosts that it may expose without owning them. `*` is an exposure with no host."),
+  metadataService: flag("Its pods may connect to the chart's networkPolicy.blockedRanges."),
+  kafkaTopics: names("Topics of other names that it may use with the platform's Kafka login."),
+  brokers: names("Brokers that its triggers may connect to wherever they are, as HOST:PORT or as a CIDR."),
 });
 
 const routeClaim = z
@@ -55,6 +71,9 @@ export const tenantSpec = z.object({
     .describe(
       "What the tenant may use. A field that is left out has the install's default, and 0 means no limit.",
     )
+    .optional(),
+  allow: allow
+    .describe("What an administrator allows it. A field that is left out has the install's default.")
     .optional(),
   resourceQuota: standingFor<ResourceQuotaSpec>(z.looseObject({ hard: quantities }))
     .describe("The spec of a ResourceQuota for the namespaces that its pods run in. `{}` means none.")

@@ -1,10 +1,10 @@
 import { InvalidArgumentError } from "commander";
 import { FissionTenants, type FissionTenant } from "../../api/kinds.ts";
-import type { TenantSpec } from "../../api/tenants.ts";
+import type { Allowed, TenantSpec } from "../../api/tenants.ts";
 import { currentCondition } from "../../kube/conditions.ts";
 import { refOf, type Stored } from "../../kube/objects.ts";
 import { parseQuantity } from "../../kube/quantity.ts";
-import { action, integer, list, text, type Flag, type Values } from "../support/flags.ts";
+import { action, integer, list, text, toggle, type Flag, type Values } from "../support/flags.ts";
 import { assignGiven, NO_WAIT } from "../support/objects.ts";
 import { checkedName } from "../support/session.ts";
 import { connectToTenant, saveTenant } from "../support/tenants.ts";
@@ -29,6 +29,13 @@ const FLAGS = {
   "requests-per-second": integer("budget: requests a second, on each router"),
   "concurrent-builds": integer("budget: builds at one time"),
   "archive-bytes": size("budget: the size of its archives, such as 10Gi"),
+  objects: integer("budget: its fission.io objects"),
+  "object-bytes": size("budget: the size of those objects, such as 256Mi"),
+  "allow-catch-all-routes": toggle("allow routes with no host that do not begin with a literal segment"),
+  "allow-metadata-service": toggle("allow its pods to connect to the cloud's metadata service"),
+  "allow-exposed-hosts": list(text("hosts that it may expose without owning them; replaces the list")),
+  "allow-kafka-topics": list(text("further topics for the platform's Kafka login; replaces the list")),
+  "allow-brokers": list(text("brokers in other namespaces, as HOST:PORT or a CIDR; replaces the list")),
   own: list(
     text(
       'a host, /prefix or host/prefix where only this tenant is served; replaces the list, and "" empties it',
@@ -64,6 +71,18 @@ function specFrom(namespace: string, flags: Values<typeof FLAGS>): TenantSpec {
       requestsPerSecond: flags["requests-per-second"],
       concurrentBuilds: flags["concurrent-builds"],
       archiveBytes: flags["archive-bytes"],
+      objects: flags.objects,
+      objectBytes: flags["object-bytes"],
+    },
+  );
+  const allow = assignGiven<Allowed>(
+    {},
+    {
+      catchAllRoutes: flags["allow-catch-all-routes"],
+      metadataService: flags["allow-metadata-service"],
+      exposedHosts: flags["allow-exposed-hosts"],
+      kafkaTopics: flags["allow-kafka-topics"],
+      brokers: flags["allow-brokers"],
     },
   );
   return assignGiven<TenantSpec>(
@@ -72,6 +91,7 @@ function specFrom(namespace: string, flags: Values<typeof FLAGS>): TenantSpec {
       functionNamespace: place(flags["function-namespace"]),
       builderNamespace: place(flags["builder-namespace"]),
       budget: Object.keys(budget).length > 0 ? budget : undefined,
+      allow: Object.keys(allow).length > 0 ? allow : undefined,
       routes: flags.own?.map((claim) => {
         const [, host, pathPrefix] = /^([^/]+)?(\/.*)?$/s.exec(claim) ?? [];
         return { host: host?.toLowerCase(), pathPrefix };

@@ -26,7 +26,7 @@ export function askUse(controller: Endpoint, tenant: string): Promise<TenantUse>
 }
 
 export function amountOf(budget: BudgetName, amount: number): string {
-  return budget === "archiveBytes" ? asQuantity(amount) : String(amount);
+  return budget.endsWith("Bytes") ? asQuantity(amount) : String(amount);
 }
 
 /** With the connection's tenant key, the answer is of that tenant whatever is asked. */

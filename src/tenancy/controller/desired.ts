@@ -1,24 +1,13 @@
-import type { NetworkPolicySpec } from "kubernetes-types/networking/v1.js";
 import {
   BUDGET_OBJECTS,
   FISSION_KEYS_SECRET,
-  FUNCTION_POLICY,
   GRANTEES,
   isWorkload,
   PROVISIONED_LABELS,
   tenantBinding,
 } from "../../api/access.ts";
-import { WORKLOAD_TYPES } from "../../api/function-pods.ts";
 import type { FissionTenant } from "../../api/kinds.ts";
-import {
-  accountName,
-  Annotation,
-  AUTH_SECRET,
-  Label,
-  Port,
-  WORKLOADS,
-  type Component,
-} from "../../api/names.ts";
+import { accountName, Annotation, AUTH_SECRET, WORKLOADS } from "../../api/names.ts";
 import type { TenantDefaults } from "../../api/tenants.ts";
 import { isTenantEntry, tenantEntries, tenantsShare, type MasterKeyring } from "../../auth/keyring.ts";
 import { MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../auth/keys.ts";
@@ -27,17 +16,19 @@ import { findCondition, ready, type Verdict } from "../../kube/conditions.ts";
 import {
   LimitRanges,
   manifest,
-  NetworkPolicies,
   ResourceQuotas,
   Secrets,
   ServiceAccounts,
   type Manifest,
 } from "../../kube/kinds.ts";
+import { networkPolicyStep, type EgressSettings } from "./network-policy.ts";
 import type { Site } from "./placement.ts";
 
 export interface Provisions {
   controlPlane: string;
   networkPolicy: boolean;
+  /** Where pods may not connect. Without it, they may connect anywhere. */
+  egress?: EgressSettings;
   keys: MasterKeyring | undefined;
   defaults: TenantDefaults;
   /** Whether Fission's pods may still serve the tenant, and so need what Fission has given them. */
@@ -66,7 +57,7 @@ export function provisioningSteps(
   site: Site,
   provisions: Provisions,
 ): [Step, ...Step[]] {
-  const { controlPlane, networkPolicy, keys, hasWindow } = provisions;
+  const { controlPlane, keys, hasWindow } = provisions;
   const home = tenant.spec.namespace;
   const everywhere = (objectsIn: (namespace: string) => Manifest[]) =>
     [home, ...site.away].flatMap(objectsIn);
@@ -90,12 +81,6 @@ export function provisioningSteps(
       manifest(ServiceAccounts, { metadata: { ...shared(namespace, accountName(workload)), annotations } }),
     ),
   );
-  const policies = everywhere((namespace) => [
-    manifest(NetworkPolicies, {
-      metadata: metadata(namespace, FUNCTION_POLICY),
-      spec: functionIngress(controlPlane),
-    }),
-  ]);
   const data = keys && tenantEntries(tenantsShare(keys, home));
   const secrets = everywhere((namespace) =>
     data ? [manifest(Secrets, { metadata: shared(namespace, AUTH_SECRET), data })] : [],
@@ -117,14 +102,7 @@ export function provisioningSteps(
       objects: accounts,
       unwanted: [],
     },
-    {
-      condition: "NetworkPolicyApplied",
-      done: networkPolicy
-        ? ready("PolicyApplied", "Only Cladding's components may connect to function pods.")
-        : ready("PolicyDisabled", "networkPolicy.enabled is off, so any pod may connect to function pods."),
-      objects: networkPolicy ? policies : [],
-      unwanted: networkPolicy ? [] : policies,
-    },
+    networkPolicyStep(tenant, site, provisions),
     {
       condition: "AuthKeyProvisioned",
       done: keys && ready("KeysDerived", `Secret ${AUTH_SECRET} holds this tenant's own keys.`),
@@ -176,30 +154,5 @@ function quotaStep(tenant: FissionTenant, site: Site, defaults: TenantDefaults):
     objects,
     // Most tenants never had any, and are spared the reads.
     unwanted: findCondition(tenant, "QuotaApplied") ? those(false) : [],
-  };
-}
-
-function functionIngress(controlPlane: string): NetworkPolicySpec {
-  // Both selectors in one peer: a pod's labels alone are anyone's to copy.
-  const allow = (component: Component, ...ports: number[]) => ({
-    from: [
-      {
-        namespaceSelector: { matchLabels: { "kubernetes.io/metadata.name": controlPlane } },
-        podSelector: { matchLabels: { [Label.component]: component } },
-      },
-    ],
-    ports: ports.length > 0 ? ports.map((port) => ({ port, protocol: "TCP" })) : [{ protocol: "TCP" }],
-  });
-  return {
-    podSelector: { matchExpressions: [{ key: Label.executorType, operator: "In", values: WORKLOAD_TYPES }] },
-    policyTypes: ["Ingress"],
-    ingress: [
-      // Any port, since a container function chooses its own.
-      allow("router"),
-      allow("executor", Port.fetcher),
-      allow("buildermgr", Port.fetcher, Port.builder),
-      // To ask which keys they hold.
-      allow("tenantcontroller", Port.fetcher, Port.builder),
-    ],
   };
 }
