@@ -59,6 +59,7 @@ function chartTemplates(): Record<string, string> {
   const installer = installerAccess(
     RELEASE,
     customResourceDefinitions().map((crd) => refOf(crd).name),
+    "{{ . }}",
   );
   return {
     "access.yaml": template(
@@ -70,11 +71,12 @@ function chartTemplates(): Record<string, string> {
     ),
     "policies.yaml": template(
       documents([...specPolicies(), ...propagationPolicy(), ...provisionerPolicy(RELEASE)]),
-      within("if .Values.tenancy.requireNamespaceLabel", namespaceLabelPolicy(RELEASE)),
+      within('if include "cladding.requiresLabel" .', namespaceLabelPolicy(RELEASE)),
     ),
     "installer-access.yaml": template(
       documents(asHooks(installer.base)),
       within("if .Values.crds.install", asHooks(installer.crds)),
+      within('with include "cladding.monitorNamespace" .', asHooks(installer.monitor)),
     ),
     "takeover-access.yaml": template(
       within(`if ${IS_TAKEOVER}`, [

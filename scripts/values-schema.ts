@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { DNS_LABEL } from "../src/api/names.ts";
-import { budget, BYTES } from "../src/api/schemas/tenant.ts";
+import { allow, budget, BYTES } from "../src/api/schemas/tenant.ts";
 
 // Unknown values are allowed, because those of a Fission release carry over into an upgrade.
 const section = z.looseObject;
@@ -8,6 +8,10 @@ const section = z.looseObject;
 const namespace = z.string().max(63).regex(DNS_LABEL);
 const port = z.int().min(1).max(65535);
 const quantity = z.union([z.string(), z.number()]).nullish();
+const bytes = z.union([z.int().min(0), z.string().regex(new RegExp(BYTES))]).optional();
+const range = z
+  .string()
+  .regex(/^(\d{1,3}(\.\d{1,3}){3}\/([1-9]|[12]\d|3[0-2])|[\da-f]*:[\da-f:]+\/([1-9]\d?|1[01]\d|12[0-8]))$/);
 const resources = section({}).nullish();
 const text = z.string().nullish();
 const flag = z.boolean().nullish();
@@ -32,9 +36,11 @@ const values = section({
         budget: z
           .strictObject({
             ...budget.shape,
-            archiveBytes: z.union([z.int().min(0), z.string().regex(new RegExp(BYTES))]).optional(),
+            archiveBytes: bytes,
+            objectBytes: bytes,
           })
           .nullish(),
+        allow: z.strictObject(allow.shape).nullish(),
         resourceQuota: section({}).nullish(),
         limitRange: section({}).nullish(),
       })
@@ -76,7 +82,12 @@ const values = section({
       .union([z.number().min(0).max(1), z.string().regex(/^(0?\.\d+|0|1(\.0*)?)?$/)])
       .nullish(),
   }).nullish(),
-  networkPolicy: section({ enabled: z.boolean() }),
+  networkPolicy: section({
+    enabled: z.boolean(),
+    blockedRanges: z.array(range).nullish(),
+    openPorts: z.array(port).nullish(),
+    metricsFrom: z.array(section({})).nullish(),
+  }),
   propagation: z.strictObject({ namespaces: z.array(namespace) }),
   routerServiceType: z.enum(["ClusterIP", "NodePort", "LoadBalancer"]),
   routerPort: port,

@@ -1,5 +1,5 @@
-# The defaults change nothing for someone who comes from Fission, and values that Fission's chart has keep their names.
-# For a new install, add -f values-recommended.yaml.
+# The defaults keep tenants apart. Values that Fission's chart has keep their names.
+# For two routers and executors, add -f values-recommended.yaml.
 
 # The image is <repository>/<image>:<imageTag>. Every component and the fetcher sidecar run from it.
 # The default is the name that `npm run image` gives it. To pull it, put your registry here.
@@ -22,10 +22,10 @@ tenancy:
   #          fission.io/enabled=false. Nobody has to onboard a team. In return, the components can read the Secrets and
   #          manage the pods of all those namespaces, including ones that run no functions, and whoever can create a
   #          namespace can claim routes. Use it only where all teams trust each other and the platform.
-  mode: static
+  mode: dynamic
   # Lets the tenant controller into only those namespaces that an administrator has labelled fission.io/enabled=true.
-  # `clad tenant enable` sets the label. It cannot be combined with mode: cluster.
-  requireNamespaceLabel: false
+  # `clad tenant enable` sets the label. It has no effect with mode: cluster.
+  requireNamespaceLabel: true
   # Adds the fission.io kinds to Kubernetes' view, edit and admin roles, so that a namespace's members can use them.
   aggregateRoles: true
   # What a tenant has unless its FissionTenant says otherwise. Changing them rolls our components, and no function pod.
@@ -33,15 +33,21 @@ tenancy:
     # 0 means no limit.
     budget:
       # Pods that hold a function. No warm pool is larger than this either.
-      functionPods: 0
-      # Requests that are running or waiting, on each router.
-      concurrentRequests: 0
+      functionPods: 200
+      # Requests that are running or waiting, and open WebSockets, on each router.
+      concurrentRequests: 2000
       # Requests a second, on each router.
       requestsPerSecond: 0
       # Builds at one time.
       concurrentBuilds: 0
-      # The size of the tenant's archives, such as 10Gi.
-      archiveBytes: 0
+      # The size of the tenant's archives.
+      archiveBytes: 5Gi
+      # Its fission.io objects, of all kinds together.
+      objects: 25000
+      # The size of those objects.
+      objectBytes: 128Mi
+    # What every tenant is allowed, with the fields of a FissionTenant's spec.allow. See docs/tenants.md.
+    allow: {}
     # The spec of a ResourceQuota for the namespaces that a tenant's pods run in.
     resourceQuota: {}
     # The spec of a LimitRange for the same.
@@ -127,8 +133,24 @@ openTelemetry:
   tracesSamplingRate: "0.1"
 
 networkPolicy:
-  # Gives each tenant a NetworkPolicy under which only routers and executors can connect to its function pods.
-  enabled: false
+  # Makes NetworkPolicies for tenants' function and builder pods, and for our components. See docs/security.md.
+  enabled: true
+  # Where those pods, and the triggers' pods, may not connect: the metadata services of clouds. DNS stays open there.
+  # With an empty list, tenants get no egress rules.
+  blockedRanges:
+    - 169.254.0.0/16
+    - 100.100.100.200/32
+    - 168.63.129.16/32
+    - fd00:ec2::/64
+    - fd20:ce::254/128
+    - fd00:c1::a9fe:a9fe/128
+  # TCP ports that function pods may connect to at every address. If unset there are none, but for the API server's
+  # where Cilium is installed, whose ipBlock matches no node.
+  openPorts: null
+  # NetworkPolicy peers that may scrape port 8080, besides the pods of namespaces that are no tenants.
+  metricsFrom:
+    - namespaceSelector: { matchLabels: { kubernetes.io/metadata.name: default } }
+      podSelector: { matchLabels: { app.kubernetes.io/name: prometheus } }
 
 propagation:
   # Namespaces that are not tenants but share or receive Secrets. The propagator may read and update their Secrets.
@@ -201,9 +223,8 @@ router:
     allowedAnnotations: []
     # Certificate Secrets in this namespace, each with the tenants that may use it: {wildcard-tls: [shop]}, or ["*"].
     tlsSecrets: {}
-    # Exposes only places that a tenant has been given with `clad tenant enable --own`. Turn it on where the ingress
-    # controller also serves hosts that are not Cladding's.
-    requireOwnership: false
+    # Exposes only places that a tenant has been given, with `clad tenant enable --own` or `--allow-exposed-hosts`.
+    requireOwnership: true
   # The container's requests and limits.
   resources:
     requests: { cpu: 100m, memory: 96Mi }
@@ -273,7 +294,7 @@ kafka:
   # HOST:PORT, with commas between them.
   brokers: broker.kafka:9092
   # Confines a tenant with no credentials of its own to the topics that begin with its name and a dot.
-  tenantTopicsOnly: false
+  tenantTopicsOnly: true
   authentication:
     tls:
       # Connects to these brokers with TLS.

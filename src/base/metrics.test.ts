@@ -7,7 +7,7 @@ import { Metrics } from "./src/base/metrics.ts";
 const metrics = new Metrics().withProcess();
 async function external() {
   let text;
-  await metrics.send({ writeHead: () => ({ end: (sent) => (text = sent) }) });
+  await metrics.send({ writeHead: () => ({ end: (sent) => (text = sent) }) }, "all");
   return Number(/^nodejs_external_memory_bytes (.*)/m.exec(text)[1]);
 }
 const before = await external();

@@ -1,7 +1,13 @@
 import type { ServerResponse } from "node:http";
-import { collectDefaultMetrics, Counter, Gauge, Histogram, Registry } from "prom-client";
+import { collectDefaultMetrics, Counter, Gauge, Histogram, Registry, type Metric } from "prom-client";
 
 type Sample = readonly [labels: Record<string, string>, value: number];
+
+/** Labels whose values we choose ourselves. Any other may hold the name of a tenant, or of something of a tenant's. */
+const PUBLIC_LABELS = new Set([
+  ...["component", "listener", "reason", "service", "state", "version"],
+  ...["kind", "major", "minor", "patch", "space", "type"],
+]);
 
 /** A process's Prometheus metrics. Those with labels are read at a scrape, so a series goes when its subject does. */
 export class Metrics {
@@ -58,12 +64,21 @@ export class Metrics {
     });
   }
 
-  async send(response: ServerResponse): Promise<void> {
+  async send(response: ServerResponse, which: "all" | "public"): Promise<void> {
     // Only under --expose-gc, which is how to see what the heap really holds.
     // Twice, since the buffers that one collection frees are counted until the next.
     globalThis.gc?.();
     globalThis.gc?.();
-    const text = await this.#registry.metrics();
+    const text = await (which === "all" ? this.#registry : this.#publicRegistry()).metrics();
     response.writeHead(200, { "content-type": this.#registry.contentType }).end(text);
+  }
+
+  #publicRegistry(): Registry {
+    const registry = new Registry();
+    for (const metric of this.#registry.getMetricsAsArray() as unknown as (Metric & {
+      labelNames: string[];
+    })[])
+      if (metric.labelNames.every((name) => PUBLIC_LABELS.has(name))) registry.registerMetric(metric);
+    return registry;
   }
 }

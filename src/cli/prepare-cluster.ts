@@ -3,7 +3,7 @@ import { FLIP_RECORDS, TENANT_RECORDS } from "../api/records.ts";
 import { UserError } from "../base/errors.ts";
 import { stdoutLogger as log } from "../base/log.ts";
 import { sleep, terminationSignal } from "../base/time.ts";
-import { ensureLogin, ensureMasterKey, installCrds } from "../install/apply.ts";
+import { ensureLogin, ensureMasterKey, ensureMetricsToken, installCrds } from "../install/apply.ts";
 import { flip, runningSettings } from "../install/flip.ts";
 import { markNamespace, seedTenants, type Installer } from "../install/seed.ts";
 import { hasStatus, KubeClient } from "../kube/client.ts";
@@ -53,6 +53,8 @@ export async function prepareCluster(): Promise<void> {
   }
   if (flagSetting("CLADDING_GENERATE_MASTER_KEY", true))
     await ensureMasterKey(kube, cluster.namespace, signal);
+  const [copyTo] = namespacesSetting("CLADDING_MONITOR_NAMESPACE");
+  await ensureMetricsToken(kube, { namespace: cluster.namespace, copyTo }, signal);
   const username = textSetting("CLADDING_GENERATE_LOGIN_FOR", "");
   if (username) await ensureLogin(kube, { namespace: cluster.namespace, username }, signal);
   for (const name of namespacesSetting("CLADDING_PROPAGATION_NAMESPACES"))

@@ -42,8 +42,12 @@ export function objectSetting(name: string): Record<string, unknown> {
   return value;
 }
 
+export function listSetting(name: string, env = process.env): string[] {
+  return (env[name] ?? "").split(",").flatMap((each) => each.trim() || []);
+}
+
 export function namespacesSetting(name: string, env = process.env): string[] {
-  const namespaces = (env[name] ?? "").split(",").flatMap((each) => each.trim() || []);
+  const namespaces = listSetting(name, env);
   const invalid = namespaces.find((namespace) => !isDnsLabel(namespace));
   if (invalid) throw new UserError(`"${invalid}" in ${name} is not a namespace's name.`);
   return namespaces;

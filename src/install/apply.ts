@@ -3,9 +3,10 @@ import { customResourceDefinitions } from "../api/crds.ts";
 import { AUTH_SECRET } from "../api/names.ts";
 import { MASTER_ENTRY } from "../auth/keys.ts";
 import { LOGIN_SECRET, type Login } from "../auth/login.ts";
+import { METRICS_ENTRY, METRICS_SECRET } from "../auth/metrics-token.ts";
 import { MINUTE, poll, SECOND } from "../base/time.ts";
 import { ignoreStatus, type KubeClient } from "../kube/client.ts";
-import { CustomResourceDefinitions, Secrets } from "../kube/kinds.ts";
+import { CustomResourceDefinitions, manifest, Secrets } from "../kube/kinds.ts";
 import { refOf } from "../kube/objects.ts";
 
 /** Applies the CRDs and waits until the API server serves them. */
@@ -57,6 +58,21 @@ export async function ensureLogin(
   >;
   const created = await kube.create(Secrets, { metadata, stringData }, { signal }).catch(ignoreStatus(409));
   if (!created) await kube.patch(Secrets, metadata, { stringData: { username } }, { signal });
+}
+
+/** Makes the metrics token if there is none. A monitor can name only a Secret of its own namespace, which gets a copy. */
+export async function ensureMetricsToken(
+  kube: KubeClient,
+  { namespace, copyTo }: { namespace: string; copyTo?: string },
+  signal: AbortSignal,
+): Promise<void> {
+  const metadata = { name: METRICS_SECRET, namespace };
+  await kube
+    .create(Secrets, { metadata, stringData: { [METRICS_ENTRY]: randomKey() } }, { signal })
+    .catch(ignoreStatus(409));
+  if (!copyTo) return;
+  const { data } = (await kube.get(Secrets, metadata, { signal })) ?? {};
+  await kube.apply(manifest(Secrets, { metadata: { ...metadata, namespace: copyTo }, data }), { signal });
 }
 
 function randomKey(): string {

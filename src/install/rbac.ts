@@ -34,6 +34,7 @@ import {
 import { STORAGE_SERVICE } from "../api/protocol.ts";
 import { KEPT_SOURCES } from "../api/takeover.ts";
 import { LOGIN_SECRET } from "../auth/login.ts";
+import { METRICS_SECRET } from "../auth/metrics-token.ts";
 import { groupBy } from "../base/data.ts";
 import {
   ClusterRoleBindings,
@@ -225,9 +226,10 @@ function uploaderRole(namespace: string): Manifest {
 export const INSTALLER = "cladding-installer";
 
 /** The rights of the Job that runs before an install or upgrade, in parts, so that it has only those that it uses. */
-export function installerAccess(controlPlane: string, crdNames: string[]) {
+export function installerAccess(controlPlane: string, crdNames: string[], monitorNamespace: string) {
   const metadata = { name: INSTALLER, namespace: controlPlane };
   const subjects = [{ kind: "ServiceAccount", ...metadata }];
+  const besideMonitor = { ...metadata, namespace: monitorNamespace };
   return {
     base: [
       manifest(ServiceAccounts, { metadata }),
@@ -236,6 +238,7 @@ export function installerAccess(controlPlane: string, crdNames: string[]) {
         rules: [
           rule("", ["secrets"], ["create"]),
           rule("", ["secrets"], ["patch"], [LOGIN_SECRET]),
+          rule("", ["secrets"], ["get"], [METRICS_SECRET]),
           LEDGER,
           rule("apps", ["deployments"], ["get"], ["executor"]),
         ],
@@ -245,6 +248,13 @@ export function installerAccess(controlPlane: string, crdNames: string[]) {
         rule("", ["namespaces"], ["get", "create", "patch"]),
         rule(GROUP, ["fissiontenants"], ["list", "create", "patch"]),
       ]),
+    ],
+    monitor: [
+      manifest(Roles, {
+        metadata: besideMonitor,
+        rules: [rule("", ["secrets"], ["create", "patch"], [METRICS_SECRET])],
+      }),
+      manifest(RoleBindings, { metadata: besideMonitor, roleRef: roleRef("Role", INSTALLER), subjects }),
     ],
     crds: clusterWide(`${INSTALLER}-crds`, subjects, [
       rule("apiextensions.k8s.io", ["customresourcedefinitions"], ["get", "create", "patch"], crdNames),

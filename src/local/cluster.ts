@@ -6,7 +6,7 @@ import { COMPONENTS, Label } from "../api/names.ts";
 import { messageOf, UserError } from "../base/errors.ts";
 import { jsonLogger } from "../base/log.ts";
 import { childController, MINUTE, poll, whenAborted } from "../base/time.ts";
-import { ensureMasterKey, installCrds } from "../install/apply.ts";
+import { ensureMasterKey, ensureMetricsToken, installCrds } from "../install/apply.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { Leases, Pods } from "../kube/kinds.ts";
 import { LOOPBACK } from "../kube/network.ts";
@@ -127,6 +127,7 @@ async function start(run: Run, block: PortBlock): Promise<Summary> {
   run.defer(() => node.stop());
   await Promise.all(localNamespaces(install).map((object) => kube.apply(object, { signal })));
   await ensureMasterKey(kube, CONTROL_PLANE, signal);
+  await ensureMetricsToken(kube, { namespace: CONTROL_PLANE }, signal);
   await Promise.all(localInstall(install).map((object) => kube.apply(object, { signal })));
 
   const router = `http://${LOOPBACK}:${ports.router}`;

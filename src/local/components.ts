@@ -16,6 +16,7 @@ import {
 } from "../api/names.ts";
 import { CONTROLLER_SERVICE } from "../api/protocol.ts";
 import { LOGIN_DIR, LOGIN_SECRET } from "../auth/login.ts";
+import { METRICS_DIR, METRICS_SECRET } from "../auth/metrics-token.ts";
 import { namespaceLabelPolicy, propagationPolicy, provisionerPolicy } from "../install/policies.ts";
 import { baseAccess, dynamicAccess, memberAccess } from "../install/rbac.ts";
 import { specPolicies } from "../install/spec-policies.ts";
@@ -144,6 +145,7 @@ function deployment(component: Component, install: LocalInstall): Manifest {
   const labels = { [Label.component]: component };
   const needsKeys = KEYED_COMPONENTS.includes(component);
   const volumes: (Volume & { at: string })[] = [
+    { name: "metrics", at: METRICS_DIR, secret: { secretName: METRICS_SECRET } },
     ...(needsKeys ? [{ name: "keys", at: Path.keys, secret: { secretName: AUTH_SECRET } }] : []),
     ...(component === "router" || component === "triggers"
       ? [{ name: "login", at: LOGIN_DIR, secret: { secretName: LOGIN_SECRET, optional: true } }]

@@ -1,5 +1,6 @@
 import { Port } from "../api/names.ts";
 import { CONTROLLER_SERVICE, NAMESPACE_PATH } from "../api/protocol.ts";
+import { withMetricsToken } from "../auth/metrics-token.ts";
 import { groupBy } from "../base/data.ts";
 import { endpoint, textOf } from "../base/http-client.ts";
 import { coalesced, SECOND, withDeadline } from "../base/time.ts";
@@ -122,8 +123,8 @@ export async function startPropagator(
 }
 
 function namespaceExists({ network, controlPlane }: Context, name: string): Promise<boolean> {
-  const controller = endpoint(
-    network.service({ namespace: controlPlane, name: CONTROLLER_SERVICE }, Port.service),
+  const controller = withMetricsToken(
+    endpoint(network.service({ namespace: controlPlane, name: CONTROLLER_SERVICE }, Port.service)),
   );
   return withDeadline(5 * SECOND, undefined, async (signal) => {
     const answer = await textOf(await controller({ target: withQuery(NAMESPACE_PATH, { name }), signal }));

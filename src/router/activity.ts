@@ -1,6 +1,7 @@
 import { ACTIVITY_PATH } from "../api/activity.ts";
 import { Port } from "../api/names.ts";
 import { CONTROLLER_SERVICE } from "../api/protocol.ts";
+import { withMetricsToken } from "../auth/metrics-token.ts";
 import { messageOf } from "../base/errors.ts";
 import { endpoint, isSuccess, textOf } from "../base/http-client.ts";
 import { HttpError } from "../base/http-server.ts";
@@ -16,7 +17,10 @@ export function activityFromController({ network, controlPlane }: Context): Acti
   return (tenant) =>
     withDeadline(10 * SECOND, undefined, async (signal) => {
       const origin = network.service({ namespace: controlPlane, name: CONTROLLER_SERVICE }, Port.service);
-      const answer = await endpoint(origin)({ target: withQuery(ACTIVITY_PATH, { tenant }), signal });
+      const answer = await withMetricsToken(endpoint(origin))({
+        target: withQuery(ACTIVITY_PATH, { tenant }),
+        signal,
+      });
       const text = await textOf(answer, 64 * MIB);
       if (!isSuccess(answer)) throw new Error(`it answers ${answer.status}`);
       return JSON.parse(text) as unknown;

@@ -1,6 +1,7 @@
-/** What every component says about itself, on its health port. All of it is read-only, and none of it is secret. */
+/** What every component says about itself, on its health port. All of it is read-only. */
 import { ACTIVITY_PATH } from "../api/activity.ts";
 import { NAMESPACE_PATH, TENANT_USE_PATH, WATCH_HEARTBEAT_MS, WATCHES_PATH } from "../api/protocol.ts";
+import { hasMetricsToken, requiringMetricsToken } from "../auth/metrics-token.ts";
 import { callerSignal, HttpError, sendJson, splitTarget, type Handler } from "../base/http-server.ts";
 import type { Metrics } from "../base/metrics.ts";
 import { MIB } from "../base/streams.ts";
@@ -8,8 +9,6 @@ import { onAbort } from "../base/time.ts";
 import type { KubeClient } from "../kube/client.ts";
 import type { Running } from "./component.ts";
 import type { TenantSet } from "./tenant-set.ts";
-
-const READERS_PER_ADDRESS = 8;
 
 /** A reader that falls this far behind is cut off. It gets the present states when it connects again. */
 const LARGEST_BACKLOG = 4 * MIB;
@@ -20,11 +19,8 @@ export function introspection(
 ): Record<string, Handler> {
   metrics.gauge("cladding_watches", "Watches that are open on the API server.", () => kube.openWatches);
   metrics.gauge("cladding_tenants", "Tenants that this process follows.", () => tenants.names().length);
-  const readers = new Map<() => void, string | undefined>();
 
-  return {
-    "GET /metrics": (_, response) => metrics.send(response),
-
+  const aboutTenants: Record<string, Handler> = {
     [`GET ${TENANT_USE_PATH}`]: async (request, response) => {
       const tenant = new URLSearchParams(splitTarget(request.url).query).get("tenant");
       if (!tenant) throw new HttpError(400, "Name the tenant with ?tenant=.");
@@ -43,25 +39,24 @@ export function introspection(
       sendJson(response, 200, running()?.hasNamespace?.(name) ?? null);
     },
 
-    [`GET ${WATCHES_PATH}`]: ({ socket }, response) => {
+    [`GET ${WATCHES_PATH}`]: (_, response) => {
       const cut = () => void response.destroy();
       const write = (line: string) =>
         response.write(`${line}\n`) || (response.writableLength > LARGEST_BACKLOG && cut());
-      // By address, so that no other pod can crowd the controller out.
-      if (
-        [...readers.values()].filter((address) => address === socket.remoteAddress).length >=
-        READERS_PER_ADDRESS
-      )
-        throw new HttpError(429, "Too many readers from this address.");
-      readers.set(cut, socket.remoteAddress);
       response.writeHead(200, { "content-type": "application/x-ndjson" }).flushHeaders();
       const unsubscribe = tenants.health.subscribe((report) => write(JSON.stringify(report)));
       const heartbeat = setInterval(() => write("{}"), WATCH_HEARTBEAT_MS);
       onAbort(callerSignal(response), () => {
         unsubscribe();
         clearInterval(heartbeat);
-        readers.delete(cut);
       });
     },
+  };
+  return {
+    "GET /metrics": (request, response) =>
+      metrics.send(response, hasMetricsToken(request) ? "all" : "public"),
+    ...Object.fromEntries(
+      Object.entries(aboutTenants).map(([route, handler]) => [route, requiringMetricsToken(handler)]),
+    ),
   };
 }

@@ -9,6 +9,7 @@ import {
 import { Ledger, type LedgerOptions } from "../api/ledger.ts";
 import { isDnsLabel, type Component } from "../api/names.ts";
 import { componentKeyIds, masterKeyring, type KeyringOptions, type MasterKeyring } from "../auth/keyring.ts";
+import { requiringMetricsToken } from "../auth/metrics-token.ts";
 import { authFailures, unverifiedRequests } from "../auth/tally.ts";
 import { verifiedBody } from "../auth/verify.ts";
 import { HttpError, sendJson, splitTarget, type Handler } from "../base/http-server.ts";
@@ -44,13 +45,13 @@ export class OwnKeys {
   routes(running: () => Running | undefined): Record<string, Handler> {
     const keys = this.keyring;
     return {
-      [`GET ${KEYS_PATH}`]: (request, response) => {
+      [`GET ${KEYS_PATH}`]: requiringMetricsToken((request, response) => {
         if (!this.epochs.isSynced) throw new HttpError(503, "The ledger has yet to be read.");
         sendJson(response, 200, {
           keys: keys ? componentKeyIds(keys, tenantAskedFor(request.url)) : [],
           acceptsUnsigned: this.acceptsUnsigned,
         } satisfies KeyReport);
-      },
+      }),
       // Signed, since it names every tenant's pods and costs a call to each.
       [`GET ${KEY_STATUS_PATH}`]: async (request, response) => {
         await verifiedBody(request, keys?.("executor"));

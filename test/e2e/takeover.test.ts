@@ -10,6 +10,7 @@ import { Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef } from "../../src/kube/objects.ts";
 import { eventually } from "../support/eventually.ts";
 import { request } from "../support/load.ts";
+import { scrape } from "../support/observe.ts";
 import { cluster } from "./fixtures.ts";
 import { servicesAnswer } from "./node/services.ts";
 import * as install from "./takeover/install.ts";
@@ -184,7 +185,7 @@ describe(`${OLD.isReal ? "Fission" : "a stand-in for Fission"} ${OLD.version}, $
       expect((await kube.get(Secrets, { namespace, name: AUTH_SECRET }))!.data).toHaveProperty("fetcherKey");
     }
     await eventually(async () => {
-      const { text } = await request(await install.originOf("tenantcontroller"), "/metrics");
+      const text = await scrape(kube, await install.originOf("tenantcontroller"));
       expect(text).toMatch(/^cladding_pre_upgrade_pods\{.*namespace="team-a".*\} [1-9]/m);
     });
     if (OLD.mode === "static") expect(await holdersOf(fissionsMaster)).not.toEqual([]);

@@ -21,7 +21,7 @@ import { eventually } from "../support/eventually.ts";
 import { cluster, files } from "../support/fixtures.ts";
 import { range, request } from "../support/load.ts";
 import { asMember } from "../support/member.ts";
-import { metricsOf } from "../support/observe.ts";
+import { metricsTokenOf, scrape, metricsOf } from "../support/observe.ts";
 import { secretsOn } from "../support/secrets.ts";
 import { condaTools, HELM, PROMETHEUS, PROMTOOL } from "../support/tools.ts";
 
@@ -108,11 +108,32 @@ test.runIf(PROMTOOL)("each alert fires as it should", async () => {
 test("the alerts and the dashboard read metrics that exist", async () => {
   const pods = await cluster.pods("cladding");
   const pages = await Promise.all(
-    pods.map((pod) => request(loopbackNetwork({}).pod(pod, Port.health)!, "/metrics")),
+    pods.map((pod) => scrape(cluster.kube, loopbackNetwork({}).pod(pod, Port.health)!)),
   );
-  const declared = pages.map(({ text }) => text).join("");
+  const declared = pages.join("");
   const read = `${alerts} ${JSON.stringify(dashboard)}`.match(/(cladding|fission|process)_\w+/g)!;
   expect(read.filter((name) => !declared.includes(`# TYPE ${name.replace(/_bucket$/, "")} `))).toEqual([]);
+});
+
+test("without the token, port 8080 names no tenant, and its probes and process figures still answer", async () => {
+  await cluster.call("/metered/good");
+  const named = [];
+  for (const pod of await cluster.pods("cladding")) {
+    const origin = loopbackNetwork({}).pod(pod, Port.health)!;
+    if ((await scrape(cluster.kube, origin)).includes(namespace)) named.push(pod.metadata.labels!.svc);
+    const { text } = await request(origin, "/metrics");
+    expect(text).toMatch(/^cladding_ready\{.*\} 1$/m);
+    expect(text).toMatch(/^process_resident_memory_bytes /m);
+    expect(text).not.toMatch(new RegExp(`${namespace}|/metered`));
+    expect((await request(origin, "/readyz")).status).toBe(200);
+
+    const wrong = { headers: { authorization: "Bearer wrong" } };
+    expect((await request(origin, "/metrics", wrong)).status).toBe(401);
+    const isKeyed = pod.metadata.labels!.svc !== "propagator";
+    for (const path of ["use", "activity", "namespace", "watches", ...(isKeyed ? ["keys"] : [])])
+      expect((await request(origin, `/cladding/v1/${path}?tenant=${namespace}`)).status, path).toBe(401);
+  }
+  expect(named).toEqual(expect.arrayContaining(["router", "executor"]));
 });
 
 test.runIf(PROMETHEUS)("Prometheus has lines for the dashboard's panels", async () => {
@@ -120,7 +141,11 @@ test.runIf(PROMETHEUS)("Prometheus has lines for the dashboard's panels", async 
   const config = {
     global: { scrape_interval: "1s" },
     scrape_configs: [
-      { job_name: "cladding", static_configs: [{ targets: origins.map((origin) => new URL(origin).host) }] },
+      {
+        job_name: "cladding",
+        authorization: { credentials: await metricsTokenOf(cluster.kube) },
+        static_configs: [{ targets: origins.map((origin) => new URL(origin).host) }],
+      },
     ],
   };
   const probe = await listen({ host: LOOPBACK, port: 0 }, answerOk, silentLogger);
@@ -181,7 +206,12 @@ test("the chart installs the alerts, the dashboard and one monitor that selects 
     metadata,
     spec: {
       selector: { matchLabels: { svc: service.metadata!.labels!.svc } },
-      endpoints: [{ port: service.spec!.ports![0]!.name }],
+      endpoints: [
+        {
+          port: service.spec!.ports![0]!.name,
+          authorization: { credentials: { name: "cladding-metrics", key: "token" } },
+        },
+      ],
     },
   });
   for (const name of COMPONENTS) {

@@ -62,7 +62,11 @@ async function propagator(home: string) {
     defaults: {},
     authEnabled: true,
   });
-  const scraped = await listen({ host: "127.0.0.1", port: 0 }, (_, response) => metrics.send(response), log);
+  const scraped = await listen(
+    { host: "127.0.0.1", port: 0 },
+    (_, response) => metrics.send(response, "all"),
+    log,
+  );
   onTestFinished(async () => {
     stop.abort();
     await setImmediate();

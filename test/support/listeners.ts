@@ -132,7 +132,7 @@ export async function startListeners({
     pod: started,
     dispatcher,
     logged,
-    metrics: await open((_, response) => metrics.send(response)),
+    metrics: await open((_, response) => metrics.send(response, "all")),
     deleteFunction: () => functions.observe(fn, true),
     held: () => ({ slots: backend.inFlight, budget: gate.useOf("ns").concurrentRequests }),
   };

@@ -2,9 +2,13 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { Port } from "../../src/api/names.ts";
+import { METRICS_ENTRY, METRICS_SECRET } from "../../src/auth/metrics-token.ts";
 import { textOf } from "../../src/base/http-client.ts";
 import { MIB } from "../../src/base/streams.ts";
+import type { KubeClient } from "../../src/kube/client.ts";
+import { Secrets } from "../../src/kube/kinds.ts";
 import { loopbackNetwork } from "../../src/kube/network.ts";
+import { secretValue } from "../../src/kube/objects.ts";
 import type { TestCluster } from "./cluster.ts";
 import { request } from "./load.ts";
 
@@ -14,9 +18,20 @@ function samples(exposition: string): Map<string, number> {
   return new Map(lines.map((line) => [line.slice(0, line.lastIndexOf(" ")), Number(line.split(" ").at(-1))]));
 }
 
+export async function metricsTokenOf(kube: KubeClient): Promise<string> {
+  const secret = await kube.get(Secrets, { namespace: "cladding", name: METRICS_SECRET });
+  return secretValue(secret, METRICS_ENTRY)?.toString() ?? "";
+}
+
+/** As Prometheus asks. */
+export async function scrape(kube: KubeClient, origin: string): Promise<string> {
+  const headers = { authorization: `Bearer ${await metricsTokenOf(kube)}` };
+  return (await request(origin, "/metrics", { headers })).text;
+}
+
 export async function metricsOf(cluster: TestCluster, component: string): Promise<Map<string, number>> {
   const [pod] = await cluster.pods("cladding", `svc=${component}`);
-  return samples((await request(loopbackNetwork({}).pod(pod!, Port.health)!, "/metrics")).text);
+  return samples(await scrape(cluster.kube, loopbackNetwork({}).pod(pod!, Port.health)!));
 }
 
 /** Under `--expose-gc`: what a process holds, in and beside its heap. Compiled code is left out, as it grows with use. */

@@ -5,6 +5,22 @@
 {{ get ((first .).Values.tenancy.defaults | default dict) (last .) | default dict | toJson | quote }}
 {{- end }}
 
+{{/* Empty unless tenants' namespaces must be labelled. Cluster mode serves those without a label. */}}
+{{- define "cladding.requiresLabel" -}}
+{{ if and .Values.tenancy.requireNamespaceLabel (ne .Values.tenancy.mode "cluster") }}true{{ end }}
+{{- end }}
+
+{{/* Empty unless the ServiceMonitor or PodMonitor is in another namespace than ours. */}}
+{{- define "cladding.monitorNamespace" -}}
+{{- with empty (.Values.serviceMonitor).enabled | ternary .Values.podMonitor .Values.serviceMonitor }}
+{{- if and .enabled .namespace (ne (toString .namespace) $.Release.Namespace) }}{{ .namespace }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{- define "cladding.settings.blockedRanges" -}}
+CLADDING_BLOCKED_RANGES: {{ join "," .Values.networkPolicy.blockedRanges | quote }}
+{{- end }}
+
 {{- define "cladding.settings.namespaces" -}}
 FISSION_DEFAULT_NAMESPACE: {{ .Values.defaultNamespace | quote }}
 FISSION_RESOURCE_NAMESPACES: {{ join "," .Values.additionalFissionNamespaces | quote }}
@@ -102,8 +118,19 @@ CLADDING_BUILDER_POD_SPEC: {{ .Values.builderPodSpec.podSpec | default dict | to
 {{- end }}
 
 {{- define "cladding.settings.tenantcontroller" -}}
-CLADDING_REQUIRE_NAMESPACE_LABEL: {{ .Values.tenancy.requireNamespaceLabel }}
+CLADDING_REQUIRE_NAMESPACE_LABEL: {{ include "cladding.requiresLabel" . | default "false" }}
 CLADDING_NETWORK_POLICY: {{ .Values.networkPolicy.enabled }}
+{{ include "cladding.settings.blockedRanges" . }}
+{{- $ports := .Values.networkPolicy.openPorts }}
+{{- if and (kindIs "invalid" $ports) (.Capabilities.APIVersions.Has "cilium.io/v2") }}
+{{- /* Under Cilium an ipBlock matches no node, and so no API server that runs on one. */}}
+{{- $ports = list }}
+{{- range lookup "discovery.k8s.io/v1" "EndpointSlice" "default" "kubernetes" | dig "ports" list }}
+{{- $ports = append $ports .port }}
+{{- end }}
+{{- $ports = $ports | default (list 443 6443) }}
+{{- end }}
+CLADDING_OPEN_PORTS: {{ join "," $ports | quote }}
 CLADDING_DEFAULT_RESOURCE_QUOTA: {{ include "cladding.tenantDefault" (list . "resourceQuota") }}
 CLADDING_DEFAULT_LIMIT_RANGE: {{ include "cladding.tenantDefault" (list . "limitRange") }}
 {{- end }}
@@ -128,6 +155,7 @@ CLADDING_PRUNE_QUARANTINE: {{ $pruner.quarantineHours | default 168 | mul 3600 }
 {{- end }}
 
 {{- define "cladding.settings.triggers" -}}
+{{ include "cladding.settings.blockedRanges" . }}
 CLADDING_ROUTER_INTERNAL_PORT: {{ .Values.router.internalPort | int }}
 {{- if (.Values.mqt_keda).enabled }}
 {{- $types := dict "awskinesis" "aws-kinesis-stream" "aws_sqs" "aws-sqs-queue" "nats_steaming" "stan" "nats_jetstream" "nats-jetstream" "gcp_pubsub" "gcp-pubsub" }}
@@ -181,6 +209,7 @@ CLADDING_GENERATE_MASTER_KEY: {{ and $auth.enabled (not $auth.existingSecret) (n
 CLADDING_GENERATE_LOGIN_FOR: {{ .authUsername | default "admin" | quote }}
 {{- end }}
 {{- end }}
+CLADDING_MONITOR_NAMESPACE: {{ include "cladding.monitorNamespace" . | quote }}
 CLADDING_CREATE_NAMESPACES: {{ .Values.createNamespace }}
 CLADDING_SEED_TENANTS: {{ .Values.tenantController.seedExistingNamespaces }}
 {{ include "cladding.settings.namespaces" . }}

@@ -1,7 +1,4 @@
 {{- /* Values that contradict each other, and Fission's values that it would be unsafe to ignore. */ -}}
-{{- if and (eq .Values.tenancy.mode "cluster") .Values.tenancy.requireNamespaceLabel }}
-{{- fail "tenancy.mode=cluster serves namespaces without a label. Set tenancy.requireNamespaceLabel=false." }}
-{{- end }}
 {{- if and .Values.internalAuth.existingSecret .Values.internalAuth.secret }}
 {{- fail "Set internalAuth.existingSecret or internalAuth.secret, not both." }}
 {{- end }}

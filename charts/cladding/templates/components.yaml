@@ -163,8 +163,8 @@ spec:
             failureThreshold: 6
           resources:
             {{- toYaml $values.resources | nindent 12 }}
-          {{- if or $keyed $isStorage $login $kafkaTls.enabled }}
           volumeMounts:
+            - { name: metrics, mountPath: /etc/cladding/metrics, readOnly: true }
             {{- if $keyed }}
             - { name: keys, mountPath: /etc/cladding/keys, readOnly: true }
             {{- end }}
@@ -178,6 +178,8 @@ spec:
             - { name: fission-storage, mountPath: /fission }
             {{- end }}
       volumes:
+        - name: metrics
+          secret: { secretName: cladding-metrics }
         {{- if $keyed }}
         - name: keys
           secret:
@@ -211,7 +213,6 @@ spec:
           emptyDir: {}
           {{- end }}
         {{- end }}
-          {{- end }}
 {{- if and (not $daemonSet) (or $autoscaled (gt $replicas 1)) }}
 ---
 apiVersion: policy/v1

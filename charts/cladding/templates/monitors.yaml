@@ -37,5 +37,8 @@ spec:
       {{- empty $byService | ternary $pods (dict "svc" "cladding-metrics") | toYaml | nindent 6 }}
   {{ empty $byService | ternary "podMetricsEndpoints" "endpoints" }}:
     # Some of our series have a `service` or a `namespace` of their own.
-    - { port: health, honorLabels: true }
+    - port: health
+      honorLabels: true
+      authorization:
+        credentials: { name: cladding-metrics, key: token }
 {{- end }}

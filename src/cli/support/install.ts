@@ -10,6 +10,7 @@ import {
 } from "../../api/names.ts";
 import { CONTROLLER_SERVICE, STORAGE_SERVICE } from "../../api/protocol.ts";
 import { decodeKey, deriveKey, MASTER_ENTRY, TENANT_KEY_ENTRIES } from "../../auth/keys.ts";
+import { METRICS_ENTRY, METRICS_SECRET, withMetricsToken } from "../../auth/metrics-token.ts";
 import { signed, type Signer } from "../../auth/sign.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
 import { endpoint, type Endpoint } from "../../base/http-client.ts";
@@ -119,8 +120,13 @@ export async function reachRouter(session: Session): Promise<Endpoint> {
   return (await reach(kube, service, Port.service)).send;
 }
 
+/** With the metrics token, for those who may read it. */
 export async function reachController(kube: KubeClient, namespace: string): Promise<Endpoint> {
-  return (await reach(kube, { namespace, name: CONTROLLER_SERVICE }, Port.service)).send;
+  const [{ send }, secret] = await Promise.all([
+    reach(kube, { namespace, name: CONTROLLER_SERVICE }, Port.service),
+    kube.get(Secrets, { namespace, name: METRICS_SECRET }).catch(ignoreStatus(403)),
+  ]);
+  return withMetricsToken(send, secretValue(secret, METRICS_ENTRY)?.toString() ?? "");
 }
 
 /** At a URL that the user or the Service gives, and otherwise through the API server's proxy. */

@@ -2,6 +2,7 @@
 import { ACTIVITY_PATH, type ActivityReport } from "../../api/activity.ts";
 import { TENANT_USE_PATH, type TenantUse } from "../../api/protocol.ts";
 import type { BudgetName } from "../../api/tenants.ts";
+import { METRICS_SECRET } from "../../auth/metrics-token.ts";
 import { UserError } from "../../base/errors.ts";
 import { isSuccess, textOf, type Endpoint } from "../../base/http-client.ts";
 import { MIB } from "../../base/streams.ts";
@@ -18,8 +19,8 @@ export function askUse(controller: Endpoint, tenant: string): Promise<TenantUse>
     const given = isSuccess(answer) ? (JSON.parse(text) as Partial<TenantUse>) : {};
     if (given.budget && given.use) return { budget: given.budget, use: given.use };
     throw new Error(
-      answer.status === 403
-        ? "that takes the right to services/proxy on the Service tenantcontroller."
+      [401, 403].includes(answer.status)
+        ? `that takes the rights to services/proxy on the Service tenantcontroller, and to read Secret ${METRICS_SECRET}.`
         : `the tenant controller has none to give (${answer.status}). See whether its pod is running.`,
     );
   });

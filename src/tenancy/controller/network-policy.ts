@@ -1,9 +1,14 @@
 /** The NetworkPolicy of a tenant's function and builder pods. */
-import type { NetworkPolicySpec } from "kubernetes-types/networking/v1.js";
+import type {
+  NetworkPolicyEgressRule,
+  NetworkPolicyIngressRule,
+  NetworkPolicySpec,
+} from "kubernetes-types/networking/v1.js";
 import { FUNCTION_POLICY, PROVISIONED_LABELS } from "../../api/access.ts";
 import { WORKLOAD_TYPES } from "../../api/function-pods.ts";
 import type { FissionTenant } from "../../api/kinds.ts";
 import { Label, Port, type Component } from "../../api/names.ts";
+import { allowedOf } from "../../api/tenants.ts";
 import { ready } from "../../kube/conditions.ts";
 import { manifest, NetworkPolicies } from "../../kube/kinds.ts";
 import type { Provisions, Step } from "./desired.ts";
@@ -15,28 +20,50 @@ export interface EgressSettings {
   openPorts: number[];
 }
 
-export function networkPolicyStep(
-  tenant: FissionTenant,
-  site: Site,
-  { controlPlane, networkPolicy }: Provisions,
-): Step {
+const DNS_PORTS = ["UDP", "TCP"].map((protocol) => ({ port: 53, protocol }));
+
+export function networkPolicyStep(tenant: FissionTenant, site: Site, provisions: Provisions): Step {
+  const { controlPlane, networkPolicy, egress, defaults } = provisions;
+  const isBlocked = egress?.blockedRanges.length && !allowedOf(tenant.spec, defaults).metadataService;
+  const spec: NetworkPolicySpec = {
+    podSelector: { matchExpressions: [{ key: Label.executorType, operator: "In", values: WORKLOAD_TYPES }] },
+    policyTypes: isBlocked ? ["Ingress", "Egress"] : ["Ingress"],
+    ingress: ingressRules(controlPlane),
+    ...(isBlocked && { egress: egressRules(egress) }),
+  };
   const policies = [tenant.spec.namespace, ...site.away].map((namespace) =>
     manifest(NetworkPolicies, {
       metadata: { name: FUNCTION_POLICY, namespace, labels: PROVISIONED_LABELS },
-      spec: functionIngress(controlPlane),
+      spec,
     }),
   );
+  const outward = isBlocked
+    ? "They cannot connect to the blocked ranges."
+    : "They may connect to any address.";
   return {
     condition: "NetworkPolicyApplied",
     done: networkPolicy
-      ? ready("PolicyApplied", "Only Cladding's components may connect to function pods.")
+      ? ready("PolicyApplied", `Only Cladding's components may connect to function pods. ${outward}`)
       : ready("PolicyDisabled", "networkPolicy.enabled is off, so any pod may connect to function pods."),
     objects: networkPolicy ? policies : [],
     unwanted: networkPolicy ? [] : policies,
   };
 }
 
-function functionIngress(controlPlane: string): NetworkPolicySpec {
+function egressRules({ blockedRanges, openPorts }: EgressSettings): NetworkPolicyEgressRule[] {
+  const allBut = (cidr: string, isV6: boolean) => ({
+    ipBlock: { cidr, except: blockedRanges.filter((range) => range.includes(":") === isV6) },
+  });
+  return [
+    // Under Cilium an ipBlock matches no pod.
+    { to: [{ namespaceSelector: {} }] },
+    { to: [allBut("0.0.0.0/0", false), allBut("::/0", true)] },
+    // NodeLocal DNSCache and some clouds' resolvers lie within the blocked ranges.
+    { ports: [...DNS_PORTS, ...openPorts.map((port) => ({ port, protocol: "TCP" }))] },
+  ];
+}
+
+function ingressRules(controlPlane: string): NetworkPolicyIngressRule[] {
   // Both selectors in one peer: a pod's labels alone are anyone's to copy.
   const allow = (component: Component, ...ports: number[]) => ({
     from: [
@@ -47,16 +74,12 @@ function functionIngress(controlPlane: string): NetworkPolicySpec {
     ],
     ports: ports.length > 0 ? ports.map((port) => ({ port, protocol: "TCP" })) : [{ protocol: "TCP" }],
   });
-  return {
-    podSelector: { matchExpressions: [{ key: Label.executorType, operator: "In", values: WORKLOAD_TYPES }] },
-    policyTypes: ["Ingress"],
-    ingress: [
-      // Any port, since a container function chooses its own.
-      allow("router"),
-      allow("executor", Port.fetcher),
-      allow("buildermgr", Port.fetcher, Port.builder),
-      // To ask which keys they hold.
-      allow("tenantcontroller", Port.fetcher, Port.builder),
-    ],
-  };
+  return [
+    // Any port, since a container function chooses its own.
+    allow("router"),
+    allow("executor", Port.fetcher),
+    allow("buildermgr", Port.fetcher, Port.builder),
+    // To ask which keys they hold.
+    allow("tenantcontroller", Port.fetcher, Port.builder),
+  ];
 }

@@ -10,6 +10,7 @@ import {
   type WatchReport,
 } from "../../api/protocol.ts";
 import { BUDGETS, type Amounts } from "../../api/tenants.ts";
+import { withMetricsToken } from "../../auth/metrics-token.ts";
 import { endpoint, isSuccess, textOf } from "../../base/http-client.ts";
 import { lines, MIB } from "../../base/streams.ts";
 import { backoff, childController, SECOND, sleep, withDeadline } from "../../base/time.ts";
@@ -116,7 +117,7 @@ export class Peers {
   #reach(pod: Pod) {
     const origin = this.#context.network.pod(pod, Port.health);
     if (!origin) throw new Error("the pod has no address");
-    return endpoint(origin);
+    return withMetricsToken(endpoint(origin));
   }
 
   #adjust(pod: Stored<Pod>, present: boolean): void {

@@ -37,6 +37,14 @@ rules:
   - apiGroups:
       - ""
     resources:
+      - secrets
+    verbs:
+      - get
+    resourceNames:
+      - cladding-metrics
+  - apiGroups:
+      - ""
+    resources:
       - configmaps
     verbs:
       - list
@@ -156,6 +164,46 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: cladding-installer-crds
+subjects:
+  - kind: ServiceAccount
+    name: cladding-installer
+    namespace: "{{ $.Release.Namespace }}"
+{{- end }}
+{{- with include "cladding.monitorNamespace" . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: cladding-installer
+  namespace: "{{ . }}"
+  annotations:
+    helm.sh/hook: pre-install,pre-upgrade
+    helm.sh/hook-weight: "-1"
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
+rules:
+  - apiGroups:
+      - ""
+    resources:
+      - secrets
+    verbs:
+      - create
+      - patch
+    resourceNames:
+      - cladding-metrics
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: cladding-installer
+  namespace: "{{ . }}"
+  annotations:
+    helm.sh/hook: pre-install,pre-upgrade
+    helm.sh/hook-weight: "-1"
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: cladding-installer
 subjects:
   - kind: ServiceAccount
     name: cladding-installer

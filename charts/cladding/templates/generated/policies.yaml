@@ -290,7 +290,7 @@ spec:
   policyName: cladding-provisioner
   validationActions:
     - Deny
-{{- if .Values.tenancy.requireNamespaceLabel }}
+{{- if include "cladding.requiresLabel" . }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

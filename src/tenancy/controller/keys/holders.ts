@@ -2,6 +2,7 @@ import type { Pod } from "kubernetes-types/core/v1.js";
 import { KEYS_PATH, type KeyReport } from "../../../api/keys.ts";
 import { AUTH_SECRET, Label } from "../../../api/names.ts";
 import { WORKLOAD_SELECTORS } from "../../../api/takeover.ts";
+import { withMetricsToken } from "../../../auth/metrics-token.ts";
 import { getOrCreate, isRecord, parseJson } from "../../../base/data.ts";
 import { endpoint, textOf, type Call } from "../../../base/http-client.ts";
 import { KIB } from "../../../base/streams.ts";
@@ -76,7 +77,7 @@ export class ClusterHolders implements Holders {
 
   /** `undefined` if there is no answer. The server may be a tenant's own, so time and size are bounded. */
   async call(pod: Stored<Pod>, port: number, call: Call) {
-    const { network, signal } = this.#context;
+    const { network, signal, controlPlane } = this.#context;
     const origin = network.pod(pod, port);
     if (!origin) return undefined;
     const namespace = namespaceOf(pod);
@@ -84,8 +85,9 @@ export class ClusterHolders implements Holders {
       turns: takingTurns(CALLS_PER_NAMESPACE),
       calls: 0,
     }));
+    const server = namespace === controlPlane ? withMetricsToken(endpoint(origin)) : endpoint(origin);
     const send = async (signal: AbortSignal) => {
-      const answer = await endpoint(origin)({ ...call, signal });
+      const answer = await server({ ...call, signal });
       return { status: answer.status, text: await textOf(answer, 16 * KIB) };
     };
     const latest = performance.now() + QUEUE_MS;
