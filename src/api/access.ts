@@ -104,6 +104,8 @@ export const TENANT_RULES = {
     // What a KubernetesWatchTrigger can watch.
     rule("", ["pods", "services", "replicationcontrollers"], ["list", "watch"]),
     rule("batch", ["jobs"], ["list", "watch"]),
+    // With pods and Services, whose address a broker has.
+    rule("discovery.k8s.io", ["endpointslices"], ["list", "watch"]),
     // The credentials for a broker.
     rule("", ["secrets"], ["get"]),
   ],

@@ -92,6 +92,8 @@ const HOME_RULES: Record<Component, PolicyRule[]> = {
     ...electing("triggers"),
     rule("coordination.k8s.io", ["leases"], ["get", "update"], [TICKS_LEASE]),
     PEERS,
+    // No tenant's trigger may connect to these.
+    rule("", ["services"], ["list", "watch"]),
     LEDGER,
     // To retire Fission's, which a takeover keeps until ours is ready.
     rule("apps", ["deployments"], ["get", "delete"], KEPT_SOURCES),

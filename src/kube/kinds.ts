@@ -4,6 +4,7 @@ import type * as apps from "kubernetes-types/apps/v1.js";
 import type * as autoscaling from "kubernetes-types/autoscaling/v2.js";
 import type * as coordination from "kubernetes-types/coordination/v1.js";
 import type * as core from "kubernetes-types/core/v1.js";
+import type * as discovery from "kubernetes-types/discovery/v1.js";
 import type * as networking from "kubernetes-types/networking/v1.js";
 import type * as rbac from "kubernetes-types/rbac/v1.js";
 import type { Kind, KubeObject } from "./objects.ts";
@@ -36,6 +37,7 @@ export const Autoscalers = defineKind<autoscaling.HorizontalPodAutoscaler>(
   "autoscaling/v2",
   "HorizontalPodAutoscaler",
 );
+export const EndpointSlices = defineKind<discovery.EndpointSlice>("discovery.k8s.io/v1", "EndpointSlice");
 export const Leases = defineKind<coordination.Lease>("coordination.k8s.io/v1", "Lease");
 export const NetworkPolicies = defineKind<networking.NetworkPolicy>("networking.k8s.io/v1", "NetworkPolicy");
 export const RoleBindings = defineKind<rbac.RoleBinding>(RBAC, "RoleBinding");

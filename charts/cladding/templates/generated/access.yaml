@@ -409,6 +409,13 @@ rules:
   - apiGroups:
       - ""
     resources:
+      - services
+    verbs:
+      - list
+      - watch
+  - apiGroups:
+      - ""
+    resources:
       - configmaps
     verbs:
       - list
@@ -884,6 +891,13 @@ rules:
       - batch
     resources:
       - jobs
+    verbs:
+      - list
+      - watch
+  - apiGroups:
+      - discovery.k8s.io
+    resources:
+      - endpointslices
     verbs:
       - list
       - watch
