@@ -54,6 +54,8 @@ export const Annotation = {
   workloadNamespaces: "cladding.dev/workload-namespaces",
   /** On a Secret that we have filled: its own `namespace/name` at the time, which a copy of it does not share. */
   filledAs: "cladding.dev/filled-as",
+  /** On a Secret: when it was last emptied because its share was revoked. Pods that read it before then are stopped. */
+  clearedAt: "cladding.dev/cleared-at",
   /** On a Deployment of ours: its namespace has refused pods that are not `restricted`. */
   restricted: "cladding.dev/restricted",
   specDigest: "cladding.dev/spec-digest",

@@ -132,7 +132,7 @@ function hasGrants(secret: Stored): boolean {
 /** Most Secrets take no part in propagation, so the cache holds little more than their names. */
 export function keepConsent({ metadata: { name, namespace, uid, resourceVersion, annotations } }: Stored) {
   const kept = Object.entries(annotations ?? {}).filter(
-    ([key]) => isConsent(key) || key === Annotation.filledAs,
+    ([key]) => isConsent(key) || key === Annotation.filledAs || key === Annotation.clearedAt,
   );
   return {
     metadata: {

@@ -58,18 +58,24 @@ export class Courier {
       const allowing = this.#catalog.propagationsFor(refOf(source), refOf(target));
       if (!allowing.some(({ metadata }) => metadata.name === grant.name)) throw new Overtaken();
     }
-    return this.#write(target, data, keyOf(refOf(target)), signal);
+    const annotations = {
+      [Annotation.filledAs]: keyOf(refOf(target)),
+      // A source that has been cleared empties its own targets too.
+      [Annotation.clearedAt]: source.metadata.annotations?.[Annotation.clearedAt],
+    };
+    return this.#write(target, data, annotations, signal);
   }
 
   async clear(target: Stored, signal: AbortSignal): Promise<Blocked | undefined> {
-    return this.#write(target, placeholdersFor((await this.contentOf(target)).type), null, signal);
+    const annotations = { [Annotation.filledAs]: null, [Annotation.clearedAt]: new Date().toISOString() };
+    return this.#write(target, placeholdersFor((await this.contentOf(target)).type), annotations, signal);
   }
 
-  async #write(target: Stored, data: Record<string, string>, filledAs: string | null, signal: AbortSignal) {
+  async #write(target: Stored, data: Record<string, string>, annotations: object, signal: AbortSignal) {
     const { keys, type } = await this.contentOf(target);
     const { uid, resourceVersion } = target.metadata;
     const patch = {
-      metadata: { uid, resourceVersion, annotations: { [Annotation.filledAs]: filledAs } },
+      metadata: { uid, resourceVersion, annotations },
       data: { ...Object.fromEntries(keys.map((key) => [key, null])), ...data },
     };
     try {
