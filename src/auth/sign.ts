@@ -5,6 +5,8 @@ import type { Call } from "../base/http-client.ts";
 export const TIMESTAMP_HEADER = "x-fission-auth-timestamp";
 export const SIGNATURE_HEADER = "x-fission-auth-signature";
 export const NAMESPACE_HEADER = "x-fission-auth-namespace";
+/** Of an upload's body. With it, storage can check the signature before it takes a byte. */
+export const BODY_DIGEST_HEADER = "x-cladding-body-sha256";
 
 export interface Message {
   method: string;

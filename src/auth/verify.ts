@@ -47,9 +47,12 @@ export class Verification {
     return this;
   }
 
-  /** The candidate that signed the request, or a 401. Every one is tried, each in constant time. */
-  match<C extends Candidate>(candidates: C[]): C {
-    const message = { ...this.#request, bodySha256: this.#hash.digest("hex") };
+  /**
+   * The candidate that signed the request, or a 401. Every one is tried, each in constant time. With `bodySha256`,
+   * which the sender has stated, it says nothing of the body that arrives.
+   */
+  match<C extends Candidate>(candidates: C[], bodySha256 = this.#hash.digest("hex")): C {
+    const message = { ...this.#request, bodySha256 };
     const [match] = candidates.filter(({ key, namespace }) => {
       const expected = Buffer.from(signature(key, { ...message, namespace }));
       return expected.length === this.#given.length && timingSafeEqual(expected, this.#given);

@@ -2,7 +2,7 @@ import { createHash, randomUUID } from "node:crypto";
 import { createReadStream } from "node:fs";
 import { Readable } from "node:stream";
 import { ARCHIVE_PATH, archiveUrl } from "../api/protocol.ts";
-import { authHeaders, type Signer } from "../auth/sign.ts";
+import { authHeaders, BODY_DIGEST_HEADER, type Signer } from "../auth/sign.ts";
 import { isSuccess, textOf, type Endpoint } from "../base/http-client.ts";
 import { HttpError } from "../base/http-server.ts";
 import { MINUTE, withDeadline } from "../base/time.ts";
@@ -35,6 +35,7 @@ export async function upload({ storage, signer, controlPlane }: Storage, path: s
   const headers = {
     "content-type": `multipart/form-data; boundary=${boundary}`,
     "x-file-size": String(size),
+    [BODY_DIGEST_HEADER]: bodySha256,
     ...authHeaders(await signer(), { ...request, bodySha256 }),
   };
 

@@ -31,8 +31,10 @@ export interface Authentication {
   /** The tenant that the request says it is. Nothing has been checked. */
   claimed: string | undefined;
   update: (chunk: Buffer) => unknown;
-  /** Call it once the whole body has been through `update`. Throws a 401 or 403. */
-  caller(): Caller;
+  /** Whether it has a signature to check. */
+  isSigned: boolean;
+  /** Call it once the whole body has been through `update`, or sooner with a stated digest. Throws a 401 or 403. */
+  caller(bodySha256?: string): Caller;
 }
 
 export function authenticate(request: IncomingMessage, policy: AccessPolicy): Authentication {
@@ -41,13 +43,13 @@ export function authenticate(request: IncomingMessage, policy: AccessPolicy): Au
   const { keys } = policy;
   const verification = verificationOf(request, keys?.("storagesvc"));
   if (!keys || !verification)
-    return { claimed, update: () => undefined, caller: () => ({ tenant: claimed }) };
+    return { claimed, isSigned: false, update: () => undefined, caller: () => ({ tenant: claimed }) };
 
   // As of now: an upload may outlast the key that it was signed with.
   const accepted = candidates(keys, claimed, policy);
-  const match = () => {
+  const match = (bodySha256?: string) => {
     try {
-      return verification.match(accepted);
+      return verification.match(accepted, bodySha256);
     } catch (error) {
       if (claimed) policy.onBadSignature(claimed);
       throw error;
@@ -56,8 +58,9 @@ export function authenticate(request: IncomingMessage, policy: AccessPolicy): Au
   return {
     claimed,
     update: (chunk) => verification.update(chunk),
-    caller() {
-      const { tenant } = match();
+    isSigned: true,
+    caller(bodySha256) {
+      const { tenant } = match(bodySha256);
       // A derived key stays the same after its tenant has left, so it must be refused here.
       if (tenant && !policy.isTenant(tenant)) {
         throw new HttpError(403, notServed(tenant).message);

@@ -29,6 +29,8 @@ export interface ArchiveStore {
   remove(key: ArchiveKey): Promise<boolean>;
   /** One tenant's archives, or without `owner` all of them. */
   list(owner?: string): Promise<Archive[]>;
+  /** The bytes that are free, where there is an end to them. */
+  freeBytes?(): Promise<number>;
   /** Clears away uploads that began before this time and never ended, where a restart does not. */
   dropUnfinished?(before: number): Promise<void>;
 }

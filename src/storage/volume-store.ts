@@ -1,5 +1,5 @@
 import { createWriteStream } from "node:fs";
-import { mkdir, open, readdir, rename, rm, stat, unlink } from "node:fs/promises";
+import { mkdir, open, readdir, rename, rm, stat, statfs, unlink } from "node:fs/promises";
 import { dirname, join, relative } from "node:path";
 import type { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
@@ -58,6 +58,11 @@ export class VolumeStore implements ArchiveStore {
       for (let dir = dirname(target); dir !== this.#volume; dir = dirname(dir)) await flush(dir);
     };
     return { commit: () => commit().catch(explainFull), discard };
+  }
+
+  async freeBytes(): Promise<number> {
+    const { bavail, bsize } = await statfs(this.#incoming);
+    return bavail * bsize;
   }
 
   async sizeOf(key: ArchiveKey): Promise<number | undefined> {
