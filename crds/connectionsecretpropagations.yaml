@@ -93,6 +93,11 @@ spec:
                           - namespace
                           - name
                         description: A Secret that may have the data, once it asks for it too.
+                      sharedAt:
+                        type: string
+                        maxLength: 35
+                        format: date-time
+                        description: Where that namespace's name has been reused, the tenant that had it at this time is meant.
                     required:
                       - secretRef
                   description: The targets.

@@ -167,9 +167,9 @@ spec:
                   type: array
                   items:
                     type: string
-                    maxLength: 63
-                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
-                    description: A tenant's namespace.
+                    maxLength: 76
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\/[0-9a-f]{12})?$
+                    description: A namespace, for the first tenant of that name, or NAMESPACE/IDENTITY for any.
                   description: Tenants whose archives it may read, after a restore under another name.
                 routes:
                   maxItems: 256
@@ -242,6 +242,9 @@ spec:
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys:
                     - type
+                identity:
+                  type: string
+                  description: Tells this Namespace from earlier ones of the same name. It is no secret.
                 functionNamespace:
                   type: string
                   description: Where new function pods start. Empty until the tenant has its rights and keys.

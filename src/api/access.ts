@@ -47,6 +47,8 @@ export const TENANT_RULES = {
     rule("", ["secrets"], MANAGE, [AUTH_SECRET]),
     rule("", ["secrets"], ["get", "delete"], [FISSION_KEYS_SECRET]),
     rule("", ["serviceaccounts"], MANAGE, WORKLOADS.map(accountName)),
+    // The tenant's id. Its name is random, so RBAC cannot name it.
+    rule("", ["configmaps"], ["list", "watch", "create"]),
     rule("networking.k8s.io", ["networkpolicies"], MANAGE, [FUNCTION_POLICY]),
     rule("", ["resourcequotas", "limitranges"], MANAGE, [BUDGET_OBJECTS]),
     // To know when a leaving tenant's pods are gone, and to remove them where no executor does.

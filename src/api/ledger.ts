@@ -13,6 +13,8 @@ export interface Topic<R> {
   name: string;
   /** Its entries stand alone, so a record that is too large for one ConfigMap can be spread over several. */
   divisible?: true;
+  /** Its records are one tenant's, and a later tenant of the same name does not see them. */
+  ofTenant?: boolean;
   isRecord(value: unknown): value is R;
   /** A restore can put an old record beside a new one. The result must not depend on their order. */
   merge(a: R, b: R): R;
@@ -23,7 +25,18 @@ export interface LedgerOptions {
   log: Logger;
   signal: AbortSignal;
   controlPlane: string;
+  /** Without it, the records of all tenants of a name are read as one. */
+  tenants?: { identities: Holders };
 }
+
+/** Which tenant has each name. See `identities.ts`. */
+interface Holders {
+  of(name: string): { latest: string | undefined; isPresent(key: string | undefined): boolean };
+  onChange(listener: (name: string) => void): void;
+}
+
+/** On an entry of a topic that is `ofTenant`: the key of that tenant's identity. */
+export const IDENTITY_LABEL = "cladding.dev/identity";
 
 /** The shard for what concerns no one tenant. */
 export const WHOLE_INSTALL = "";
@@ -41,7 +54,8 @@ export class Ledger<R> {
   readonly informer: Informer<ConfigMap>;
   readonly #options: LedgerOptions;
   readonly #topic: Topic<R>;
-  readonly #entriesOf: Index<Stored<ConfigMap>>;
+  readonly #holders: Holders | undefined;
+  readonly #entriesNamed: Index<Stored<ConfigMap>>;
   readonly #merged = new Map<string, R>();
   readonly #parsed = new WeakMap<ConfigMap, R | undefined>();
 
@@ -50,8 +64,9 @@ export class Ledger<R> {
     const scope = { labelSelector: selector({ [Label.ledger]: topic.name }) };
     this.#options = options;
     this.#topic = topic;
+    this.#holders = topic.ofTenant ? options.tenants?.identities : undefined;
     this.informer = new Informer({ kube, log, signal, kind: ConfigMaps, scope }).open(controlPlane);
-    this.#entriesOf = this.informer.index((entry) => (this.#recordIn(entry) ? [tenantOf(entry)] : []));
+    this.#entriesNamed = this.informer.index((entry) => (this.#recordIn(entry) ? [tenantOf(entry)] : []));
     this.onChange((tenant) => this.#merged.delete(tenant));
   }
 
@@ -82,16 +97,22 @@ export class Ledger<R> {
 
   onChange(listener: (tenant: string) => void): void {
     this.informer.onChange(({ object }) => listener(tenantOf(object)));
+    this.#holders?.onChange((tenant) => this.#entriesNamed.has(tenant) && listener(tenant));
   }
 
   /** Replaces what `read` gives. Throws a 409 if that has changed in the meantime. */
   async write(tenant: string, record: R | undefined, signal: AbortSignal): Promise<void> {
     const { kube, controlPlane: namespace } = this.#options;
     const entries = new Set(this.#entriesOf(tenant));
+    const key = this.#holders?.of(tenant).latest;
     const metadata = {
       namespace,
       generateName: `ledger-${this.#topic.name}-${tenant && `${tenant}-`}`,
-      labels: { [Label.ledger]: this.#topic.name, [Label.tenant]: tenant },
+      labels: {
+        [Label.ledger]: this.#topic.name,
+        [Label.tenant]: tenant,
+        ...(key && { [IDENTITY_LABEL]: key }),
+      },
     };
     // The last first, so that when a record is spread wider, no entry leaves its part before it is in its new one.
     for (const [part, text] of [...(record ? this.#divide(record) : []).entries()].reverse()) {
@@ -105,6 +126,13 @@ export class Ledger<R> {
       const { uid, resourceVersion } = entry.metadata;
       await kube.delete(ConfigMaps, refOf(entry), { uid, resourceVersion, signal });
     }
+  }
+
+  #entriesOf(tenant: string): Stored<ConfigMap>[] {
+    const identity = this.#holders?.of(tenant);
+    return this.#entriesNamed(tenant).filter(
+      ({ metadata }) => identity?.isPresent(metadata.labels?.[IDENTITY_LABEL]) ?? true,
+    );
   }
 
   #divide(record: NonNullable<R>): string[] {

@@ -98,6 +98,7 @@ export const FLIP_RECORDS = latestWins<FlipRecord>("flip");
 
 export const ROUTE_RECORDS: Topic<RouteRecord> = {
   name: "routes",
+  ofTenant: true,
   divisible: true,
   isRecord: (value): value is RouteRecord => isRecord(value) && Object.values(value).every(Number.isFinite),
   merge: (a, b) => ({
@@ -106,7 +107,7 @@ export const ROUTE_RECORDS: Topic<RouteRecord> = {
   }),
 };
 
-function latestEntryWins<E extends { at: number }>(name: string): Topic<Record<string, E>> {
+export function latestEntryWins<E extends { at: number }>(name: string): Topic<Record<string, E>> {
   return {
     name,
     divisible: true,
@@ -121,5 +122,5 @@ function latestEntryWins<E extends { at: number }>(name: string): Topic<Record<s
 
 export const LINK_RECORDS = latestEntryWins<LinkEntry>("links");
 export const ARCHIVE_RECORDS = latestEntryWins<ArchiveEntry>("archives");
-export const CANARY_RECORDS = latestEntryWins<CanaryEntry>("canaries");
-export const GROUP_RECORDS = latestEntryWins<GroupEntry>("groups");
+export const CANARY_RECORDS = { ...latestEntryWins<CanaryEntry>("canaries"), ofTenant: true };
+export const GROUP_RECORDS = { ...latestEntryWins<GroupEntry>("groups"), ofTenant: true };

@@ -24,6 +24,8 @@ export type TenantKeyring = (service: TenantService) => Keys;
 export interface KeyringOptions {
   /** A tenant's epochs under the master of this fingerprint, with the one to sign with first. */
   epochsOf?: (tenant: string, master: string) => [number, ...number[]];
+  /** What a tenant's keys derive from, if not its name alone. */
+  scopeOf?: (tenant: string) => string;
   /** Until this time, in milliseconds since 1970, a request with no signature passes. */
   unsignedUntil?: number;
 }
@@ -35,12 +37,12 @@ export function masterKeyring(dir: string, options?: KeyringOptions): MasterKeyr
 
 export function keyringOf(
   masters: () => Keys,
-  { epochsOf = () => [0], unsignedUntil = 0 }: KeyringOptions = {},
+  { epochsOf = () => [0], scopeOf = (tenant) => tenant, unsignedUntil = 0 }: KeyringOptions = {},
 ): MasterKeyring {
   return (service, tenant) => {
     const keys = masters().flatMap((master) =>
       (tenant === undefined ? [0] : epochsOf(tenant, masterFingerprint(master))).map((epoch) =>
-        deriveKey(master, service, tenant, epoch),
+        deriveKey(master, service, tenant && scopeOf(tenant), epoch),
       ),
     ) as Keys;
     return Date.now() < unsignedUntil ? Object.assign(keys, { acceptsUnsigned: true }) : keys;

@@ -1,4 +1,5 @@
 import type { IncomingMessage } from "node:http";
+import { UNRECORDED, type Identity } from "../api/identities.ts";
 import { isDnsLabel } from "../api/names.ts";
 import { notServed } from "../api/verdicts.ts";
 import type { MasterKeyring } from "../auth/keyring.ts";
@@ -14,8 +15,10 @@ export interface AccessPolicy {
   /** Fission's pods make those too, and may while a window is open. */
   fission?: { windowOf(tenant: string): unknown; windows: { tenants(): string[] } };
   isTenant: (namespace: string) => boolean;
-  /** Whether a tenant has been granted another's archives, to read. */
-  inherits: (tenant: string, owner: string) => boolean;
+  /** Which tenant has a name, and so which of the archives under it. Without it, each name has had only one. */
+  identityOf?: (namespace: string) => Identity;
+  /** Whether a tenant has been granted this archive of another's, to read. */
+  inherits: (tenant: string, owner: string, name: string) => boolean;
   /** Whether a tenant may read an archive that has no owner. */
   isGranted: (tenant: string, name: string) => Promise<boolean>;
   /** Told of the tenant that a badly signed request claims to speak for, whose keys may have been tampered with. */
@@ -86,13 +89,19 @@ function candidates(
   ];
 }
 
+/** Where an upload for this tenant goes. */
+export function newArchive(owner: string | undefined, { identityOf }: AccessPolicy): ArchiveKey {
+  return { owner, name: (owner && identityOf ? identityOf(owner) : UNRECORDED).newArchiveName() };
+}
+
 export async function mayReach(
   { tenant }: Caller,
   { owner, name }: ArchiveKey,
   method: string | undefined,
-  { inherits, isGranted }: AccessPolicy,
+  { identityOf, inherits, isGranted }: AccessPolicy,
 ): Promise<boolean> {
-  if (tenant === undefined || tenant === owner) return true;
+  if (tenant === undefined) return true;
+  if (tenant === owner && (identityOf?.(owner) ?? UNRECORDED).hasArchive(name)) return true;
   if (method === "DELETE") return false;
-  return owner === undefined ? isGranted(tenant, name) : inherits(tenant, owner);
+  return owner === undefined ? isGranted(tenant, name) : inherits(tenant, owner, name);
 }

@@ -10,6 +10,7 @@ export type OwnerRecord = Record<string, true>;
 
 export const OWNER_RECORDS: Topic<OwnerRecord> = {
   name: "owners",
+  ofTenant: true,
   divisible: true,
   isRecord: (value): value is OwnerRecord =>
     isRecord(value) && Object.values(value).every((entry) => entry === true),

@@ -1,3 +1,4 @@
+import type { Identities } from "../api/identities.ts";
 import {
   acceptedEpochs,
   EPOCH_RECORDS,
@@ -21,18 +22,19 @@ export interface KeySource extends Pick<KeyringOptions, "unsignedUntil"> {
   dir: string;
 }
 
-/** A component's keys: its mounted master, and the epochs that the ledger gives its tenants. */
+/** A component's keys: its mounted master, and the identities and epochs that the ledger gives its tenants. */
 export class OwnKeys {
   /** Absent only when internal authentication is off. */
   readonly keyring: MasterKeyring | undefined;
   readonly epochs: Ledger<EpochRecord>;
 
-  constructor(options: LedgerOptions, source: KeySource | undefined) {
+  constructor(options: LedgerOptions, source: KeySource | undefined, identities?: () => Identities) {
     this.epochs = new Ledger(options, EPOCH_RECORDS);
     this.keyring =
       source &&
       masterKeyring(source.dir, {
         epochsOf: (tenant, master) => acceptedEpochs(this.epochs.read(tenant)?.[master]),
+        scopeOf: (tenant) => identities?.().of(tenant).keyScope(tenant) ?? tenant,
         unsignedUntil: source.unsignedUntil,
       });
   }

@@ -1,3 +1,5 @@
+import { withoutGrants } from "../api/grants.ts";
+import { Identities } from "../api/identities.ts";
 import { FissionTenants, type FissionTenant } from "../api/kinds.ts";
 import {
   allowedOf,
@@ -37,6 +39,8 @@ export interface Tenant {
   routes: RouteClaim[];
   /** Other tenants whose archives it may read. */
   archivesOf?: string[];
+  /** What its keys derive from. It changes when the namespace turns out to be another tenant. */
+  keyScope?: string;
   /** Where its new pods start. */
   functionNamespace: string;
   builderNamespace: string;
@@ -75,39 +79,44 @@ type Listener = (tenant: string, namespaces: string[]) => void;
 /** The live answer to "is this namespace served, and where do its pods run?". No component reads a list of its own. */
 export class TenantSet {
   readonly health: WatchHealth;
+  readonly identities: Identities;
   readonly #options: TenantSetOptions;
   readonly #tenants = new Map<string, Tenant>();
   /** The tenant of each namespace that only runs its pods. */
   readonly #owners = new Map<string, string>();
   readonly #listeners: Listener[] = [];
+  /** By tenant: the key of the Namespace that it was last served in. */
+  readonly #servedIn = new Map<string, string | undefined>();
 
   constructor(options: TenantSetOptions) {
     this.#options = options;
     this.health = new WatchHealth(this);
+    this.identities = new Identities(options);
     options.kube.onRefusal((namespace) => this.health.suspect(this.ownerOf(namespace)));
   }
 
   /** Resolves once the set is complete. */
   async start(): Promise<void> {
     const { kube, log, signal, source, controlPlane } = this.#options;
+    await this.identities.ledger.informer.whenSynced();
     if (source.mode === "static") {
-      for (const name of source.namespaces)
-        this.#set(
-          name,
-          this.#listed(name, name === "default" ? source.placement : {}, source.granted?.[name]),
-        );
-      return;
+      const listed = (name: string) =>
+        source.namespaces.includes(name)
+          ? this.#listed(name, name === "default" ? source.placement : {}, source.granted?.[name])
+          : undefined;
+      for (const name of source.namespaces) this.#set(name, listed(name));
+      return this.#followIdentities(listed);
     }
     const scope = { as: source.readAs };
     const objects = new Informer({ kube, log, signal, kind: FissionTenants, scope }).open(CLUSTER_SCOPE);
     const claiming = objects.index(({ spec }) => [spec.namespace]);
     this.health.trackSource(objects);
-    objects.onChange(({ object: { spec } }) => {
-      const object = isReservedNamespace(spec.namespace, controlPlane)
-        ? undefined
-        : governing(claiming(spec.namespace));
-      this.#set(spec.namespace, object && this.#declared(object));
-    });
+    const declared = (name: string) => {
+      const object = isReservedNamespace(name, controlPlane) ? undefined : governing(claiming(name));
+      return object && this.#declared(object);
+    };
+    objects.onChange(({ object: { spec } }) => this.#set(spec.namespace, declared(spec.namespace)));
+    this.#followIdentities(declared);
     await objects.whenSynced();
   }
 
@@ -180,6 +189,15 @@ export class TenantSet {
     return informer;
   }
 
+  /** To the listeners, a tenant leaves and comes when it has another Namespace, so they keep nothing of the last. */
+  #followIdentities(tenantNamed: (name: string) => Tenant | undefined): void {
+    this.identities.onChange((name) => {
+      const [before, { latest }] = [this.#servedIn.get(name), this.identities.of(name)];
+      if (before && latest && before !== latest) this.#set(name, undefined);
+      this.#set(name, tenantNamed(name));
+    });
+  }
+
   /** FissionTenants cannot be read here. The keys are a volume that pods need, so the kubelet waits for them. */
   #listed(name: string, placement: Placement, granted: TenantDefaults = {}): Tenant {
     return {
@@ -194,8 +212,12 @@ export class TenantSet {
   }
 
   #declared(object: FissionTenant): Tenant {
-    const { spec, status } = object;
-    const provisioned = isProvisioned(object, this.#options.authEnabled);
+    const { status } = object;
+    const { keys, withheld } = this.identities.of(object.spec.namespace);
+    const spec = withoutGrants(object.spec, withheld);
+    // Until we have heard of its Namespace from the ledger too, we would take it for the tenant before.
+    const isKnown = !status?.identity || keys.length === 0 || keys.includes(status.identity);
+    const provisioned = isKnown && isProvisioned(object, this.#options.authEnabled);
     const settled = spec.suspended ? "suspended" : provisioned ? "active" : "joining";
     return {
       phase: isDeleting(object) ? "leaving" : settled,
@@ -209,8 +231,12 @@ export class TenantSet {
     };
   }
 
-  #set(name: string, tenant: Tenant | undefined): void {
+  #set(name: string, given: Tenant | undefined): void {
     const before = this.get(name);
+    const identity = this.identities.of(name);
+    const tenant = given && { ...given, keyScope: identity.keyScope(name) };
+    if (tenant) this.#servedIn.set(name, identity.latest);
+    else this.#servedIn.delete(name);
     if (JSON.stringify(tenant) === JSON.stringify(before)) return;
     if (tenant) this.#tenants.set(name, tenant);
     else this.#tenants.delete(name);

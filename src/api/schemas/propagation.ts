@@ -14,6 +14,14 @@ export const propagationSpec = z.object({
     .array(
       z.object({
         secretRef: secretRef.describe("A Secret that may have the data, once it asks for it too."),
+        sharedAt: z
+          .string()
+          .max(35)
+          .meta({ format: "date-time" })
+          .describe(
+            "Where that namespace's name has been reused, the tenant that had it at this time is meant.",
+          )
+          .optional(),
       }),
     )
     .max(2000)

@@ -82,7 +82,13 @@ export const tenantSpec = z.object({
     .describe("The spec of a LimitRange for the namespaces that its pods run in. `{}` means none.")
     .optional(),
   archivesOf: z
-    .array(dnsLabel("A tenant's namespace."))
+    .array(
+      z
+        .string()
+        .max(76)
+        .regex(/^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\/[0-9a-f]{12})?$/)
+        .describe("A namespace, for the first tenant of that name, or NAMESPACE/IDENTITY for any."),
+    )
     .max(16)
     .describe("Tenants whose archives it may read, after a restore under another name.")
     .optional(),
@@ -95,6 +101,7 @@ export const tenantSpec = z.object({
 
 export const tenantStatus = z.object({
   ...statusFields,
+  identity: text("Tells this Namespace from earlier ones of the same name. It is no secret."),
   functionNamespace: text("Where new function pods start. Empty until the tenant has its rights and keys."),
   builderNamespace: text("Where new builder pods start."),
   workloadNamespaces: textList(

@@ -15,6 +15,7 @@ import type { Predecessor } from "../predecessor.ts";
 import type { Checks } from "./checks.ts";
 import { provisioningSteps, type Provisions, type Step } from "./desired.ts";
 import type { Directory } from "./directory.ts";
+import type { Identification } from "./identification.ts";
 import type { Peers } from "./peers.ts";
 import { siteOf, vacated, type Site } from "./placement.ts";
 import { deprovision, provision, workloadsIn, type Outcome, type Pass } from "./provision.ts";
@@ -26,6 +27,7 @@ export interface LifecycleOptions {
   peers: Peers;
   checks: Checks;
   records: Ledger<TenantRecord>;
+  identification?: Identification;
   fission: Pick<Predecessor, "windowOf">;
   settings: Rules & Provisions;
 }

@@ -1,6 +1,7 @@
 /** Makes and removes the objects of a tenant. */
 import type { Secret } from "kubernetes-types/core/v1.js";
 import { tenantBinding } from "../../api/access.ts";
+import { KeyAnnotation } from "../../api/keys.ts";
 import { Label } from "../../api/names.ts";
 import { WORKLOAD_SELECTORS } from "../../api/takeover.ts";
 import { MASTER_ENTRY } from "../../auth/keys.ts";
@@ -111,9 +112,35 @@ export async function workloadsIn(
   if (found) return found;
 
   // Our own binding is missing. Only if we may not have it back is there nothing more that we can do here.
-  const binding = tenantBinding("tenantcontroller", namespace, controlPlane);
-  const regained = await ensure(pass, binding, true).catch(ignoreStatus(403, 404));
+  const regained = await bindSelf(pass, namespace, controlPlane).catch(ignoreStatus(403, 404));
   return regained ? patiently(pass, list) : [];
+}
+
+/** Reads in a namespace, with our own binding made first if it is missing. No other component gets one here. */
+export async function withRights<T>(
+  pass: Pass,
+  namespace: string,
+  controlPlane: string,
+  read: () => Promise<T>,
+): Promise<T> {
+  const found = await read().catch(ignoreStatus(403));
+  if (found) return found;
+  await patiently(pass, () => bindSelf(pass, namespace, controlPlane));
+  return patiently(pass, read);
+}
+
+function bindSelf(pass: Pass, namespace: string, controlPlane: string): Promise<boolean> {
+  return ensure(pass, tenantBinding("tenantcontroller", namespace, controlPlane), true);
+}
+
+/** Has the kubelets bring the pods' mounted keys up to date at once. They get there without it. */
+export async function refreshKeys({ kube, signal }: Pass, namespace: string, mark: string): Promise<void> {
+  const metadata = { annotations: { [KeyAnnotation.refresh]: mark } };
+  for (const labelSelector of WORKLOAD_SELECTORS) {
+    const pods = await kube.list(Pods, { namespace, labelSelector, metadataOnly: true }, { signal });
+    for (const pod of pods.items)
+      await kube.patch(Pods, refOf(pod), { metadata }, { signal }).catch(ignoreStatus(400, 403, 404, 422));
+  }
 }
 
 async function ensure(

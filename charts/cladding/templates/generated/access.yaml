@@ -573,6 +573,14 @@ rules:
       - fission-fetcher
       - fission-builder
   - apiGroups:
+      - ""
+    resources:
+      - configmaps
+    verbs:
+      - list
+      - watch
+      - create
+  - apiGroups:
       - networking.k8s.io
     resources:
       - networkpolicies
