@@ -7,6 +7,7 @@ import { Propagations } from "../src/api/kinds.ts";
 import { accountName } from "../src/api/names.ts";
 import { VERSION } from "../src/base/version.ts";
 import { toYaml } from "../src/base/yaml.ts";
+import { objectBudgetPolicy } from "../src/install/budget-policy.ts";
 import { namespaceLabelPolicy, propagationPolicy, provisionerPolicy } from "../src/install/policies.ts";
 import {
   baseAccess,
@@ -70,7 +71,12 @@ function chartTemplates(): Record<string, string> {
       within("range uniq .Values.propagation.namespaces", [enrolment("{{ . }}", RELEASE)]),
     ),
     "policies.yaml": template(
-      documents([...specPolicies(), ...propagationPolicy(), ...provisionerPolicy(RELEASE)]),
+      documents([
+        ...specPolicies(),
+        ...propagationPolicy(),
+        ...provisionerPolicy(RELEASE),
+        ...objectBudgetPolicy(RELEASE),
+      ]),
       within('if include "cladding.requiresLabel" .', namespaceLabelPolicy(RELEASE)),
     ),
     "installer-access.yaml": template(

@@ -1,7 +1,7 @@
 /** Our kinds. Only types come from the schemas, so importing this loads no schema library. */
 import type { z } from "zod";
 import { defineKind } from "../kube/kinds.ts";
-import type { KubeObject } from "../kube/objects.ts";
+import type { Kind, KubeObject } from "../kube/objects.ts";
 import { API_VERSION, PROPAGATION_GROUP } from "./names.ts";
 import type { canarySpec, canaryStatus } from "./schemas/canary.ts";
 import type { environmentSpec } from "./schemas/environment.ts";
@@ -51,3 +51,15 @@ export const Propagations = defineKind<Propagation>(
   `${PROPAGATION_GROUP}/v1alpha1`,
   "ConnectionSecretPropagation",
 );
+
+/** The `fission.io` kinds that are a tenant's own. */
+export const TENANT_KINDS: Kind[] = [
+  Environments,
+  Functions,
+  Packages,
+  HttpTriggers,
+  TimeTriggers,
+  WatchTriggers,
+  QueueTriggers,
+  CanaryConfigs,
+];

@@ -20,6 +20,8 @@ export const Label = {
   tenant: "cladding.dev/tenant",
   /** On a tenant's Namespace, with another namespace's name at its end: pods there may read this one's Secrets. */
   runsIn: "runs-in.cladding.dev/",
+  /** On a FissionTenant: `objects` or `objectBytes`, while the tenant has used that budget up. Admission goes by it. */
+  overBudget: "cladding.dev/over-budget",
   /** On a ConfigMap of the ledger: its topic. */
   ledger: "cladding.dev/ledger",
   /** On the objects and pods of a KEDA trigger: its name. */
@@ -132,6 +134,9 @@ export const SYSTEM_NAMESPACES = ["kube-system", "kube-public", "kube-node-lease
 
 /** The Lease that says up to when the ticks of all TimeTriggers have been claimed. */
 export const TICKS_LEASE = "cladding-timer-ticks";
+
+/** A ConfigMap in our namespace: what an upgrade has granted to the tenants that it found. */
+export const UPGRADE_GRANTS = "cladding-upgrade-grants";
 
 export const TENANT_FINALIZER = "fission.io/tenant-cleanup";
 export const FETCHER_CONTAINER = "fetcher";

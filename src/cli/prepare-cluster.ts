@@ -1,14 +1,19 @@
 import { WHOLE_INSTALL } from "../api/ledger.ts";
-import { FLIP_RECORDS, TENANT_RECORDS } from "../api/records.ts";
+import { Port } from "../api/names.ts";
+import { CONTROLLER_SERVICE } from "../api/protocol.ts";
+import { FLIP_RECORDS, GROUP_RECORDS, TENANT_RECORDS } from "../api/records.ts";
 import { UserError } from "../base/errors.ts";
+import { endpoint } from "../base/http-client.ts";
 import { stdoutLogger as log } from "../base/log.ts";
 import { sleep, terminationSignal } from "../base/time.ts";
 import { ensureLogin, ensureMasterKey, ensureMetricsToken, installCrds } from "../install/apply.ts";
 import { flip, runningSettings } from "../install/flip.ts";
+import { grantExisting, labelExisting, predatesGrants } from "../install/grant-existing.ts";
 import { markNamespace, seedTenants, type Installer } from "../install/seed.ts";
 import { hasStatus, KubeClient } from "../kube/client.ts";
 import { inCluster } from "../kube/cluster.ts";
 import { Deployments } from "../kube/kinds.ts";
+import { networkFromEnvironment } from "../kube/network.ts";
 import {
   choiceSetting,
   configuredListing,
@@ -16,10 +21,12 @@ import {
   namespacesSetting,
   objectSetting,
   tenancyMode,
+  tenantDefaults,
   textSetting,
   wasStatic,
 } from "./settings.ts";
 import { openLedger } from "./support/ledgers.ts";
+import { askUse } from "./support/use.ts";
 import { runHook } from "./takeover/hooks.ts";
 import { runsFission, variablesOf } from "./takeover/installation.ts";
 import { OLD_WATCHES_MS } from "./takeover/precautions.ts";
@@ -70,7 +77,7 @@ export async function prepareCluster(): Promise<void> {
 
 async function prepareTenants(installer: Installer, controlPlane: string): Promise<void> {
   const home = { ...installer, log, controlPlane };
-  const [records, flips] = [await openLedger(home, TENANT_RECORDS), await openLedger(home, FLIP_RECORDS)];
+  const records = await openLedger(home, TENANT_RECORDS);
 
   const mode = tenancyMode();
   const seeds = mode === "static" || (mode === "dynamic" && flagSetting("CLADDING_SEED_TENANTS", true));
@@ -79,7 +86,49 @@ async function prepareTenants(installer: Installer, controlPlane: string): Promi
   log.info("the tenants are seeded", { seeded });
 
   const running = await runningSettings(installer, controlPlane);
-  if (mode === "static" || !running || !wasStatic(running)) return;
+  if (!running) return;
+  if (mode !== "static" && wasStatic(running)) await recordFlip(installer, controlPlane, running);
+  const controller = await runningSettings(installer, controlPlane, "tenantcontroller");
+  if (
+    flagSetting("CLADDING_REQUIRE_NAMESPACE_LABEL", false) &&
+    controller?.CLADDING_REQUIRE_NAMESPACE_LABEL === "false"
+  )
+    await labelExisting(installer);
+  if (predatesGrants(running)) await grantWhatIsUsed(installer, controlPlane, running);
+}
+
+async function grantWhatIsUsed(
+  installer: Installer,
+  controlPlane: string,
+  running: NodeJS.ProcessEnv,
+): Promise<void> {
+  const service = { namespace: controlPlane, name: CONTROLLER_SERVICE };
+  const controller = endpoint(networkFromEnvironment().service(service, Port.service));
+  const listed = configuredListing(running).namespaces;
+  let isAnswering = !flagSetting("CLADDING_TAKEOVER", false);
+  const sentences = await grantExisting(installer, {
+    controlPlane,
+    from: { isStatic: wasStatic(running), defaults: tenantDefaults(running) },
+    to: { isStatic: tenancyMode() === "static", defaults: tenantDefaults() },
+    wasServed: (tenant) => !wasStatic(running) || listed.includes(tenant),
+    async useOf(tenant) {
+      // After one failure it is not waited for again, so that many tenants do not outlast the Job.
+      const answer = isAnswering ? await askUse(controller, tenant).catch(() => undefined) : undefined;
+      isAnswering &&= answer !== undefined;
+      return answer?.use ?? {};
+    },
+    groups: await openLedger({ ...installer, log, controlPlane }, GROUP_RECORDS),
+  });
+  for (const sentence of sentences) log.warn(sentence);
+}
+
+async function recordFlip(
+  installer: Installer,
+  controlPlane: string,
+  running: NodeJS.ProcessEnv,
+): Promise<void> {
+  const mode = tenancyMode();
+  const flips = await openLedger({ ...installer, log, controlPlane }, FLIP_RECORDS);
   const record = await flip(installer, configuredListing(running), mode);
   await flips.write(WHOLE_INSTALL, record, installer.signal);
   log.info("FissionTenants now decide what is served", { from: record.from, to: mode });

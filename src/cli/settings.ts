@@ -36,8 +36,8 @@ export function countSetting(name: string, fallback: number): number {
   return Number(count);
 }
 
-export function objectSetting(name: string): Record<string, unknown> {
-  const value = parseJson(textSetting(name, "{}"));
+export function objectSetting(name: string, env = process.env): Record<string, unknown> {
+  const value = parseJson(env[name]?.trim() || "{}");
   if (!isRecord(value)) throw new UserError(`${name} must be a JSON object.`);
   return value;
 }
@@ -88,15 +88,16 @@ export function configuredListing(env = process.env): Listing {
 /** In `cluster` mode every namespace is given a FissionTenant, so the components follow those as in `dynamic`. */
 export function tenancySource(): TenancySource {
   if (flagSetting("CLADDING_NO_TENANTS", false)) return { mode: "static", namespaces: [], placement: {} };
-  if (tenancyMode() === "static") return { mode: "static", ...configuredListing() };
+  const granted = objectSetting("CLADDING_UPGRADE_GRANTS") as Record<string, TenantDefaults>;
+  if (tenancyMode() === "static") return { mode: "static", ...configuredListing(), granted };
   return { mode: "dynamic", readAs: textSetting("CLADDING_READ_AS", "") || undefined };
 }
 
-export function tenantDefaults(): TenantDefaults {
+export function tenantDefaults(env = process.env): TenantDefaults {
   return {
-    budget: objectSetting("CLADDING_DEFAULT_BUDGET"),
-    allow: objectSetting("CLADDING_DEFAULT_ALLOW"),
-    resourceQuota: objectSetting("CLADDING_DEFAULT_RESOURCE_QUOTA"),
-    limitRange: objectSetting("CLADDING_DEFAULT_LIMIT_RANGE"),
+    budget: objectSetting("CLADDING_DEFAULT_BUDGET", env),
+    allow: objectSetting("CLADDING_DEFAULT_ALLOW", env),
+    resourceQuota: objectSetting("CLADDING_DEFAULT_RESOURCE_QUOTA", env),
+    limitRange: objectSetting("CLADDING_DEFAULT_LIMIT_RANGE", env),
   };
 }

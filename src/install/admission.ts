@@ -1,5 +1,6 @@
 import type {
   MatchResources,
+  ParamRef,
   ValidatingAdmissionPolicySpec,
 } from "kubernetes-types/admissionregistration/v1.js";
 import { AdmissionPolicies, AdmissionPolicyBindings, manifest, type Manifest } from "../kube/kinds.ts";
@@ -13,12 +14,12 @@ export function writesTo(group: string, resources: string[], version = "v1"): Ma
 }
 
 /** A policy and the binding that puts it in force everywhere. */
-export function enforced(name: string, spec: ValidatingAdmissionPolicySpec): Manifest[] {
+export function enforced(name: string, spec: ValidatingAdmissionPolicySpec, paramRef?: ParamRef): Manifest[] {
   return [
     manifest(AdmissionPolicies, { metadata: { name }, spec: { failurePolicy: "Fail", ...spec } }),
     manifest(AdmissionPolicyBindings, {
       metadata: { name },
-      spec: { policyName: name, validationActions: ["Deny"] },
+      spec: { policyName: name, validationActions: ["Deny"], paramRef },
     }),
   ];
 }

@@ -1,19 +1,20 @@
 /** The change from static mode, where settings say what is served, to the modes where FissionTenants do. */
 import { FissionTenants, type FissionTenant } from "../api/kinds.ts";
 import type { FlipRecord } from "../api/records.ts";
-import { Annotation } from "../api/names.ts";
+import { Annotation, type Component } from "../api/names.ts";
 import { routeClaimsOf } from "../api/tenants.ts";
 import { Deployments } from "../kube/kinds.ts";
 import { isDeleting } from "../kube/objects.ts";
 import { declareTenant, placementIn, tenantsByNamespace, type Installer, type Listing } from "./seed.ts";
 
-/** The settings of the executor that runs now, ours or Fission's. There are none before a first install. */
+/** The settings of a component that runs now, ours or Fission's. There are none before a first install. */
 export async function runningSettings(
-  { kube, signal }: Installer,
+  { kube, signal }: Pick<Installer, "kube" | "signal">,
   namespace: string,
+  name: Component = "executor",
 ): Promise<NodeJS.ProcessEnv | undefined> {
-  const executor = await kube.get(Deployments, { namespace, name: "executor" }, { signal });
-  const variables = executor?.spec?.template.spec?.containers[0]?.env;
+  const deployment = await kube.get(Deployments, { namespace, name }, { signal });
+  const variables = deployment?.spec?.template.spec?.containers[0]?.env;
   return variables && Object.fromEntries(variables.map(({ name, value }) => [name, value]));
 }
 

@@ -11,17 +11,7 @@ import {
   TENANT_RULES,
   tenantRoleName,
 } from "../api/access.ts";
-import {
-  CanaryConfigs,
-  Environments,
-  Functions,
-  HttpTriggers,
-  Packages,
-  Propagations,
-  QueueTriggers,
-  TimeTriggers,
-  WatchTriggers,
-} from "../api/kinds.ts";
+import { Packages, Propagations, TENANT_KINDS } from "../api/kinds.ts";
 import {
   accountName,
   AUTH_SECRET,
@@ -29,6 +19,7 @@ import {
   GROUP,
   Port,
   TICKS_LEASE,
+  UPGRADE_GRANTS,
   type Component,
 } from "../api/names.ts";
 import { STORAGE_SERVICE } from "../api/protocol.ts";
@@ -49,6 +40,8 @@ import type { Kind } from "../kube/objects.ts";
 
 const RBAC = "rbac.authorization.k8s.io";
 const TENANT_ROLES = GRANTEES.map(tenantRoleName);
+
+const TENANT_PLURALS = TENANT_KINDS.map(({ plural }) => plural);
 
 const electing = (component: Component) => [
   rule("coordination.k8s.io", ["leases"], ["create"]),
@@ -115,6 +108,8 @@ export function baseAccess(controlPlane: string): Manifest[] {
         rule("", ["namespaces"], READ),
         rule(GROUP, ["fissiontenants"], [...READ, "create", "patch", "delete"]),
         rule(GROUP, ["fissiontenants/status"], ["patch"]),
+        // For the budgets `objects` and `objectBytes`.
+        rule(GROUP, TENANT_PLURALS, ["list", "watch"]),
         rule(RBAC, ["rolebindings"], MANAGE, TENANT_ROLES),
         rule(RBAC, ["clusterroles"], ["bind"], TENANT_ROLES),
       ],
@@ -158,21 +153,10 @@ export function dynamicAccessBesideFission(controlPlane: string): Manifest[] {
   ];
 }
 
-const TENANTS_OWN = [
-  Environments,
-  Functions,
-  Packages,
-  HttpTriggers,
-  TimeTriggers,
-  WatchTriggers,
-  QueueTriggers,
-  CanaryConfigs,
-];
-
 /** Joins Kubernetes' own `view`, `edit` and `admin`. Nobody gets FissionTenants, or any `status` but a Package's. */
 export function memberAccess(
   prefix = "cladding",
-  kinds: Kind[] = [...TENANTS_OWN, Propagations],
+  kinds: Kind[] = [...TENANT_KINDS, Propagations],
 ): Manifest[] {
   const groups = [...groupBy(kinds, ({ apiVersion }) => apiVersion.split("/")[0] ?? "")];
   const aggregated = (into: "view" | "edit", verbs: string[], further: PolicyRule[] = []) =>
@@ -242,13 +226,16 @@ export function installerAccess(controlPlane: string, crdNames: string[], monito
           rule("", ["secrets"], ["patch"], [LOGIN_SECRET]),
           rule("", ["secrets"], ["get"], [METRICS_SECRET]),
           LEDGER,
-          rule("apps", ["deployments"], ["get"], ["executor"]),
+          rule("", ["configmaps"], ["get", "patch"], [UPGRADE_GRANTS]),
+          rule("apps", ["deployments"], ["get"], ["executor", "tenantcontroller"]),
         ],
       }),
       manifest(RoleBindings, { metadata, roleRef: roleRef("Role", INSTALLER), subjects }),
       ...clusterWide(INSTALLER, subjects, [
         rule("", ["namespaces"], ["get", "create", "patch"]),
         rule(GROUP, ["fissiontenants"], ["list", "create", "patch"]),
+        // To grant what tenants use already.
+        rule(GROUP, TENANT_PLURALS, ["list"]),
       ]),
     ],
     monitor: [

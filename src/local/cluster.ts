@@ -7,6 +7,8 @@ import { messageOf, UserError } from "../base/errors.ts";
 import { jsonLogger } from "../base/log.ts";
 import { childController, MINUTE, poll, whenAborted } from "../base/time.ts";
 import { ensureMasterKey, ensureMetricsToken, installCrds } from "../install/apply.ts";
+import { runningSettings } from "../install/flip.ts";
+import { grantExisting, predatesGrants } from "../install/grant-existing.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { Leases, Pods } from "../kube/kinds.ts";
 import { LOOPBACK } from "../kube/network.ts";
@@ -14,6 +16,7 @@ import { refOf } from "../kube/objects.ts";
 import { locateBinaries } from "./binaries/locate.ts";
 import {
   CONTROL_PLANE,
+  LOCAL_DEFAULTS,
   localInstall,
   localNamespaces,
   servicePorts,
@@ -128,6 +131,7 @@ async function start(run: Run, block: PortBlock): Promise<Summary> {
   await Promise.all(localNamespaces(install).map((object) => kube.apply(object, { signal })));
   await ensureMasterKey(kube, CONTROL_PLANE, signal);
   await ensureMetricsToken(kube, { namespace: CONTROL_PLANE }, signal);
+  const granted = await grantToOlderCluster(kube, signal);
   await Promise.all(localInstall(install).map((object) => kube.apply(object, { signal })));
 
   const router = `http://${LOOPBACK}:${ports.router}`;
@@ -142,6 +146,7 @@ async function start(run: Run, block: PortBlock): Promise<Summary> {
     env: join(dir, "env"),
     examples: (await deploy(run, { kube, router, hasPython: !noPython })).map((path) => router + path),
     notes: [
+      ...granted,
       ...(bubblewrap ? [] : [NO_BUBBLEWRAP]),
       ...(noPython ? [`Python functions and the Python example are left out. ${noPython}`] : []),
     ],
@@ -149,6 +154,21 @@ async function start(run: Run, block: PortBlock): Promise<Summary> {
   await writeShellEnv(summary);
   await run.alongside(kube, signal);
   return summary;
+}
+
+/** As the chart's hook does. No component runs yet, so use is unknown. */
+async function grantToOlderCluster(kube: KubeClient, signal: AbortSignal): Promise<string[]> {
+  const installer = { kube, signal, createNamespaces: false };
+  const running = await runningSettings(installer, CONTROL_PLANE);
+  if (!running || !predatesGrants(running)) return [];
+  return grantExisting(installer, {
+    controlPlane: CONTROL_PLANE,
+    from: { isStatic: false, defaults: {} },
+    to: { isStatic: false, defaults: LOCAL_DEFAULTS },
+    wasServed: () => true,
+    useOf: () => Promise.resolve({}),
+    groups: { read: () => undefined },
+  });
 }
 
 async function prepare(run: Run, block: PortBlock): Promise<LocalInstall> {

@@ -15,8 +15,10 @@ import {
   type Component,
 } from "../api/names.ts";
 import { CONTROLLER_SERVICE } from "../api/protocol.ts";
+import type { TenantDefaults } from "../api/tenants.ts";
 import { LOGIN_DIR, LOGIN_SECRET } from "../auth/login.ts";
 import { METRICS_DIR, METRICS_SECRET } from "../auth/metrics-token.ts";
+import { objectBudgetPolicy } from "../install/budget-policy.ts";
 import { namespaceLabelPolicy, propagationPolicy, provisionerPolicy } from "../install/policies.ts";
 import { baseAccess, dynamicAccess, memberAccess } from "../install/rbac.ts";
 import { specPolicies } from "../install/spec-policies.ts";
@@ -34,6 +36,25 @@ import { CLADDING_IMAGE } from "./node/images.ts";
 import type { FixedPorts } from "./ports.ts";
 
 export const CONTROL_PLANE = "cladding";
+
+/** The budget is the chart's. */
+export const LOCAL_DEFAULTS = {
+  budget: {
+    functionPods: 200,
+    concurrentRequests: 2000,
+    archiveBytes: "5Gi",
+    objects: 25_000,
+    objectBytes: "128Mi",
+  },
+  // Brokers run on the user's own machine.
+  allow: { brokers: ["127.0.0.0/8", "::1/128"] },
+} satisfies TenantDefaults;
+
+/** The chart's `networkPolicy.blockedRanges`. */
+export const BLOCKED_RANGES = [
+  ...["169.254.0.0/16", "100.100.100.200/32", "168.63.129.16/32"],
+  ...["fd00:ec2::/64", "fd20:ce::254/128", "fd00:c1::a9fe:a9fe/128"],
+];
 
 export interface LocalInstall {
   dir: string;
@@ -97,7 +118,7 @@ export function localNamespaces({ propagationNamespaces }: LocalInstall): Manife
   );
 }
 
-/** What the chart installs with its recommended values. */
+/** What the chart installs by default, but for the NetworkPolicies of our own namespace, which nothing here enforces. */
 export function localInstall(install: LocalInstall): Manifest[] {
   return [
     ...baseAccess(CONTROL_PLANE),
@@ -108,6 +129,7 @@ export function localInstall(install: LocalInstall): Manifest[] {
     ...propagationPolicy(),
     ...provisionerPolicy(CONTROL_PLANE),
     ...namespaceLabelPolicy(CONTROL_PLANE),
+    ...objectBudgetPolicy(CONTROL_PLANE),
     ...install.propagationNamespaces.map((namespace) => enrolment(namespace, CONTROL_PLANE)),
     ...Object.entries(SERVICES).map(([name, exposure]) => service(name, exposure, install)),
     ...COMPONENTS.map((component) => deployment(component, install)),
@@ -179,6 +201,9 @@ function container(component: Component, { ports, propagationNamespaces }: Local
     FETCHER_IMAGE: CLADDING_IMAGE,
     CLADDING_REQUIRE_NAMESPACE_LABEL: "true",
     CLADDING_NETWORK_POLICY: "true",
+    CLADDING_BLOCKED_RANGES: BLOCKED_RANGES.join(","),
+    CLADDING_DEFAULT_BUDGET: JSON.stringify(LOCAL_DEFAULTS.budget),
+    CLADDING_DEFAULT_ALLOW: JSON.stringify(LOCAL_DEFAULTS.allow),
     CLADDING_PROPAGATION_NAMESPACES: propagationNamespaces.join(","),
     CLADDING_MCP: "true",
     // Whoever calls this router is the author of its functions.

@@ -1,4 +1,4 @@
-/** The chart with other values than the recommended ones. */
+/** The chart with other values than its defaults. */
 import { beforeAll, expect, test } from "vitest";
 import { FissionTenants } from "../../src/api/kinds.ts";
 import { decodeKey, deriveKey } from "../../src/auth/keys.ts";
@@ -25,13 +25,15 @@ beforeAll(async () => {
   await helm("uninstall cladding --wait");
 });
 
-test("the defaults serve the listed namespaces and no others, with a master key of one's own", async () => {
+test("Fission's settings serve the listed namespaces and no others, with a master key of one's own", async () => {
   await kube.create(Secrets, {
     metadata: { namespace: "cladding", name: "my-key" },
     stringData: { secret: "my very own" },
   });
   const source = { namespace: "platform", name: "shared" };
-  await installChart(LISTED);
+  await installChart(
+    `${LISTED} --set tenancy.mode=static,tenancy.requireNamespaceLabel=false,networkPolicy.enabled=false`,
+  );
 
   for (const namespace of ["default", "listed"]) await serves(namespace);
   for (const namespace of ["default-pods", "listed"]) await cluster.recordedPods(namespace, "hello");

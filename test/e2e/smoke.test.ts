@@ -11,7 +11,7 @@ import {
   files,
   installChart,
   pinnedTo,
-  RECOMMENDED,
+  runScript,
   RUNTIMES,
 } from "./fixtures.ts";
 import { NODE_1, NODE_2 } from "./node/config.ts";
@@ -33,7 +33,8 @@ const FUNCTIONS = [
 
 beforeAll(async () => {
   const values = files.file("values.json", JSON.stringify(pinnedTo(NODE_1)));
-  await installChart(`${RECOMMENDED} -f ${values} --create-namespace`);
+  // A node of ours stands for the metadata service.
+  await installChart(`-f ${values} --set networkPolicy.blockedRanges={${NODE_2.ip}/32} --create-namespace`);
   for (const tenant of ["team-a", "team-b"]) await cluster.clad(`tenant enable -n ${tenant}`);
   for (const { tenant, name, node } of FUNCTIONS) {
     await cluster.environment(tenant, name, { runtime: { image: RUNTIMES.node, podspec: pinnedTo(node) } });
@@ -70,6 +71,39 @@ describe.runIf(enforcesPolicy)("NetworkPolicy (needs Go)", () => {
         );
     return outcomes;
   }
+
+  const reach = async (host: string, port: number) =>
+    (await callOnceRouted(`/team-a/near?host=${host}&port=${port}`)).text;
+
+  test("a function reaches only the components' ports that ask for credentials", async () => {
+    const ports = { router: [8888, 8889], executor: [8888], storagesvc: [8000] } as Record<string, number[]>;
+    const open = [];
+    for (const { metadata, status } of await cluster.pods("cladding", "svc")) {
+      const name = metadata.labels!.svc!;
+      for (const port of [Port.health, ...(ports[name] ?? [])])
+        if ((await reach(status!.podIP!, port)) === "connected") open.push(`${name}:${port}`);
+    }
+    expect(open.sort()).toEqual(["router:8888", "router:8889", "storagesvc:8000", "tenantcontroller:8080"]);
+    expect(await cluster.clad("tenant status -n team-a")).toMatch(/^functionPods +\d+ +200 /m);
+  });
+
+  test("a function reaches DNS, Services, the API server and other hosts, but a blocked range only with a grant", async () => {
+    const listening = `require("net").createServer((socket) => socket.destroy()).listen(9099); setTimeout(process.exit, 300000)`;
+    for (const { name } of [NODE_1, NODE_2])
+      await runScript({ namespace: "default", name: `host-${name}` }, listening, {
+        hostNetwork: true,
+        nodeName: name,
+      });
+    await eventually(async () => expect(await reach(NODE_1.ip, 9099)).toBe("connected"));
+    expect([await reach("router.cladding", 80), await reach("kubernetes.default", 443)]).toEqual([
+      "connected",
+      "connected",
+    ]);
+    expect(await reach(NODE_2.ip, 9099)).toBe("blocked");
+
+    await cluster.clad("tenant enable -n team-a --allow-metadata-service");
+    await eventually(async () => expect(await reach(NODE_2.ip, 9099)).toBe("connected"));
+  });
 
   test("one tenant's pods cannot connect to another's, from either node, until the policy is removed", async () => {
     await callOnceRouted("/team-b/far");

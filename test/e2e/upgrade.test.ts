@@ -2,11 +2,13 @@
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { stateOf } from "../../src/api/function-pods.ts";
-import { TestCluster } from "../support/cluster.ts";
+import { FissionTenants } from "../../src/api/kinds.ts";
+import { clusterRef } from "../../src/kube/objects.ts";
+import { answering, TestCluster } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { buildRelease } from "../support/release.ts";
 import { SERVED_PATHS, storeWithRelease } from "../support/upgrade-state.ts";
-import { CHART, cluster, files, IMAGE, installChart, underLoad } from "./fixtures.ts";
+import { CHART, cluster, files, helm, IMAGE, installChart, underLoad } from "./fixtures.ts";
 
 const RELEASED_IMAGE = "localhost/cladding:released";
 
@@ -58,3 +60,28 @@ test("the upgrade fails no request and restarts no serving pod", async () => {
 });
 
 test("all that the release has stored is whole", () => expectWhole(cluster));
+
+test("a quiet tenant has the new budgets, since the release's components could say what it uses", async () => {
+  expect(await cluster.clad("tenant status -n zeta")).toMatch(/^functionPods +\d+ +200 /m);
+});
+
+test.each(["static", "dynamic"])(
+  "from the release's own defaults to %s mode, a catch-all route fails no request",
+  async (mode) => {
+    await helm("uninstall cladding --wait");
+    await cluster.kubectl("delete configmap -n cladding cladding-upgrade-grants");
+    const namespace = `listed-${mode}`;
+    const listed = `--set defaultNamespace=${namespace},router.lingerSeconds=2`;
+    await installChart(`${listed} --set imageTag=released`, join(dir, CHART));
+    await released.environment(namespace);
+    await released.deploy(namespace, "any", answering(mode), {
+      spec: { requestsPerPod: 10 },
+      route: { relativeurl: `/{any}/${mode}` },
+    });
+    const values = mode === "static" ? `${listed},tenancy.mode=static` : listed;
+    const load = await underLoad(`/some/${mode}`, () => installChart(values));
+    expect(load).toMatchObject({ failures: [], bodies: [mode] });
+    expect(await helm("get notes cladding")).toContain("cladding-upgrade-grants");
+    await cluster.reason(FissionTenants, clusterRef(namespace), "PolicyApplied", "NetworkPolicyApplied");
+  },
+);

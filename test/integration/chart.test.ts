@@ -2,11 +2,14 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Deployment } from "kubernetes-types/apps/v1.js";
+import type { NetworkPolicy } from "kubernetes-types/networking/v1.js";
 import type { PolicyRule, RoleBinding } from "kubernetes-types/rbac/v1.js";
 import { afterAll, expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
+import { COMPONENTS } from "../../src/api/names.ts";
 import { isRecord } from "../../src/base/data.ts";
 import type { Manifest } from "../../src/kube/kinds.ts";
+import { BLOCKED_RANGES, LOCAL_DEFAULTS } from "../../src/local/components.ts";
 import { CHART, helmCommands, RECOMMENDED } from "../support/chart.ts";
 import { scratch } from "../support/commands.ts";
 import { condaTools, HELM } from "../support/tools.ts";
@@ -46,6 +49,57 @@ const VARIANTS = [
 test.each(VARIANTS)("helm lint passes, and two renderings are the same: %s", async (flags) => {
   await helm(`lint --strict ${CHART} ${flags}`);
   expect(await render(flags)).toEqual(await render(flags));
+});
+
+test("with no values, tenants are kept apart, and with the budgets and ranges of the embedded cluster", async () => {
+  const objects = await render("--set kafka.enabled=true");
+  expect(settingsOf(objects, "tenantcontroller")).toMatchObject({
+    FISSION_TENANCY_MODE: "dynamic",
+    CLADDING_REQUIRE_NAMESPACE_LABEL: "true",
+    CLADDING_NETWORK_POLICY: "true",
+    CLADDING_BLOCKED_RANGES: BLOCKED_RANGES.join(),
+    CLADDING_OPEN_PORTS: "",
+  });
+  expect(settingsOf(objects, "triggers")).toMatchObject({
+    CLADDING_BLOCKED_RANGES: BLOCKED_RANGES.join(),
+    CLADDING_KAFKA_TENANT_TOPICS_ONLY: "true",
+  });
+  const router = settingsOf(objects, "router");
+  expect(router).toMatchObject({ CLADDING_EXPOSE_REQUIRE_OWNERSHIP: "true", CLADDING_DEFAULT_ALLOW: "{}" });
+  expect(JSON.parse(router.CLADDING_DEFAULT_BUDGET as string)).toMatchObject(LOCAL_DEFAULTS.budget);
+  expect(names(ofKind(objects, "ValidatingAdmissionPolicy"))).toContain("cladding-namespace-label");
+});
+
+test("each component has a NetworkPolicy, which opens to everyone only the ports that tenants and the CLI use", async () => {
+  const openPorts = async (flags: string) =>
+    Object.fromEntries(
+      (ofKind(await render(flags), "NetworkPolicy") as NetworkPolicy[]).map(({ spec }) => [
+        spec!.podSelector!.matchLabels!.svc!,
+        spec!.ingress!.flatMap(({ from, ports }) => (from ? [] : ports!.map(({ port }) => port))),
+      ]),
+    );
+  const closed = Object.fromEntries(COMPONENTS.map((name) => [name, []]));
+  const open = { ...closed, router: [8888, 8889], storagesvc: [8000], tenantcontroller: [8080] };
+  expect(await openPorts("")).toEqual(open);
+  expect(await openPorts("--set mcp.enabled=true")).toEqual({ ...open, triggers: [8890] });
+  expect(await openPorts("--set networkPolicy.enabled=false")).toEqual({});
+});
+
+test.each([
+  ["--api-versions cilium.io/v2", { CLADDING_OPEN_PORTS: "443,6443" }],
+  ["--api-versions cilium.io/v2 --set networkPolicy.openPorts={8443}", { CLADDING_OPEN_PORTS: "8443" }],
+  ["--set tenancy.mode=cluster", { CLADDING_REQUIRE_NAMESPACE_LABEL: "false" }],
+  ["--set networkPolicy.blockedRanges=null,networkPolicy.metricsFrom=null", { CLADDING_BLOCKED_RANGES: "" }],
+])("with %s, the tenant controller has %j", async (flags, settings) => {
+  expect(settingsOf(await render(flags), "tenantcontroller")).toMatchObject(settings);
+});
+
+test("the recommended values change nothing but replicas", () => {
+  const [document] = parseAllDocuments(readFileSync(`${CHART}/values-recommended.yaml`, "utf8"));
+  expect(Object.values(document!.toJS() as Record<string, object>).flatMap(Object.keys)).toEqual([
+    "replicas",
+    "replicas",
+  ]);
 });
 
 test("Fission's Kafka values give the triggers their default brokers and TLS files", async () => {
@@ -180,7 +234,7 @@ test("the serving components have one cluster-wide role, which reads fission.io,
   expect(clusterWide(await render(RECOMMENDED))).toMatchObject([
     [{ apiGroups: ["fission.io"], verbs: ["get", "list", "watch"] }],
   ]);
-  expect(clusterWide(await render())).toEqual([]);
+  expect(clusterWide(await render("--set tenancy.mode=static"))).toEqual([]);
 });
 
 test("every pod has a read-only root and requests, probes unless it is a Job, and a budget if it has replicas", async () => {
@@ -245,7 +299,8 @@ test("every value is in the schema, and has a comment or a parent with one", () 
 test.each([
   ["tenancy.mode=dinamic", "tenancy/mode"],
   ["tenancy.mod=dynamic", "mod"],
-  ["tenancy.mode=cluster,tenancy.requireNamespaceLabel=true", "requireNamespaceLabel=false"],
+  ["networkPolicy.blockedRanges={192.0.2.1}", "blockedRanges"],
+  ["tenancy.defaults.allow.catchAll=true", "catchAll"],
   ["defaultNamespace=cladding", "cannot be a tenant"],
   ["tenancy.defaults.budget.archiveBytes=10GB", "archiveBytes"],
   ["functionNamespace=b,additionalFissionNamespaces={b}", "a namespace of its own"],

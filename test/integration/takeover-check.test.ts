@@ -15,10 +15,18 @@ import { childController } from "../../src/base/time.ts";
 import { openLedger } from "../../src/cli/support/ledgers.ts";
 import type { Judged } from "../../src/cli/takeover/findings.ts";
 import { KEEP_ANNOTATIONS, listKept } from "../../src/cli/takeover/keep.ts";
+import { stepsToIsolation } from "../../src/cli/takeover/isolation.ts";
 import { removeLeftovers } from "../../src/cli/takeover/leftovers.ts";
 import { setPrecautions } from "../../src/cli/takeover/precautions.ts";
-import { Deployments, Namespaces, Secrets, Services } from "../../src/kube/kinds.ts";
-import { secretValue, type Stored } from "../../src/kube/objects.ts";
+import {
+  ConfigMaps,
+  Deployments,
+  Namespaces,
+  NetworkPolicies,
+  Secrets,
+  Services,
+} from "../../src/kube/kinds.ts";
+import { clusterRef, secretValue, type Stored } from "../../src/kube/objects.ts";
 import { OWNER_RECORDS } from "../../src/storage/owners.ts";
 import { accountOf, may } from "../support/access.ts";
 import { startApiServer } from "../support/api-server.ts";
@@ -118,7 +126,7 @@ describe.each([
       fetcher: { image: "fission/fetcher" },
       additionalFissionNamespaces: isDynamic ? ["team-a"] : ["team-a", "team-b"],
       builderNamespace: "builders",
-      tenancy: { mode },
+      ...(isDynamic && { tenancy: { mode } }),
     };
     const install = words("helm install old --namespace fission --no-hooks --values");
     await succeed([...install, files.file("old.json", JSON.stringify(values)), join(STAND_IN, "chart")], {
@@ -184,6 +192,21 @@ describe.each([
       expect([...after.keys()].filter((name) => /Binding.*cladding/.test(name))).toEqual([]);
     });
 
+  test("our stricter defaults stop Helm at the first hook, unless the values have asked for them", async () => {
+    const { command } = await check("--accept dropped-field");
+    const { status, hooks } = await upgrade(command.replace("--set networkPolicy.enabled=false", ""));
+    expect([status, Object.keys(hooks)]).toEqual([1, ["cladding-upgrade-check"]]);
+    expect(hooks["cladding-upgrade-check"]!.stdout).toMatch(
+      /BLOCKER isolation-changed: .*networkPolicy.enabled=false/,
+    );
+
+    const path = server.files.file("policy.yaml", "networkPolicy: { enabled: true }");
+    expect(await check("--accept dropped-field --values", path)).toMatchObject({
+      blockers: [],
+      command: expect.stringContaining("takeover.accept={dropped-field,isolation-changed}"),
+    });
+  });
+
   if (!isDynamic)
     test("under Flux, check says how to keep it from uninstalling the release", async () => {
       await server.cluster.kubectl("label -n fission deployment executor helm.toolkit.fluxcd.io/name=old");
@@ -196,6 +219,8 @@ describe.each([
     expect(command).toBe(
       "helm upgrade old charts/cladding --namespace fission --reset-then-reuse-values " +
         "--set-string repository=registry.example,image=cladding,imageTag=1 " +
+        (isDynamic ? "" : "--set tenancy.mode=static ") +
+        "--set tenancy.requireNamespaceLabel=false --set networkPolicy.enabled=false " +
         "--set 'takeover.accept={dropped-field}' --wait --timeout 15m --force-conflicts",
     );
     // So that it can be read afterwards.
@@ -227,6 +252,25 @@ describe.each([
     expect(await masterIn("team-a")).toEqual(isDynamic ? undefined : master);
     const executor = await server.cluster.kube.get(Deployments, { namespace: "fission", name: "executor" });
     expect(executor?.spec?.template.spec?.containers[0]?.image).toBe("registry.example/cladding:1");
+  });
+
+  test("the mode and the policies are Fission's, each tenant is granted what it uses, and the finish says what is left", async () => {
+    const { kube } = server.cluster;
+    expect((await kube.list(NetworkPolicies)).items).toEqual([]);
+    const granted = {
+      allow: { metadataService: true, kafkaTopics: ["orders"] },
+      budget: { functionPods: 0, concurrentRequests: 0, archiveBytes: 0 },
+    };
+    expect((await kube.get(FissionTenants, clusterRef("team-a")))!.spec).toEqual({
+      namespace: "team-a",
+      ...granted,
+    });
+    const { data } = (await kube.get(ConfigMaps, { namespace: "fission", name: "cladding-upgrade-grants" }))!;
+    expect(JSON.parse(data!.grants!)).toMatchObject({ "team-a": granted });
+    expect(data!.summary).toContain("team-a is granted allow.metadataService=true, allow.kafkaTopics=orders");
+    expect(await stepsToIsolation(kube, "fission", lifetime.signal)).toContain(
+      `--set ${isDynamic ? "" : "tenancy.mode=dynamic,"}tenancy.requireNamespaceLabel=true,networkPolicy.enabled=true\n`,
+    );
   });
 
   if (isDynamic)

@@ -1,10 +1,12 @@
 /** What users have stored with the last release, and the checks that all of it is whole after an upgrade. */
 import { readFileSync } from "node:fs";
 import { expect } from "vitest";
-import { TimeTriggers } from "../../src/api/kinds.ts";
-import { AUTH_SECRET } from "../../src/api/names.ts";
-import { Secrets } from "../../src/kube/kinds.ts";
-import type { TestCluster } from "./cluster.ts";
+import { TimeTriggers, type FissionTenant } from "../../src/api/kinds.ts";
+import { AUTH_SECRET, UPGRADE_GRANTS } from "../../src/api/names.ts";
+import type { Grant } from "../../src/install/grants.ts";
+import { ConfigMaps, Secrets } from "../../src/kube/kinds.ts";
+import { clusterRef, keyOf } from "../../src/kube/objects.ts";
+import { answering, type TestCluster } from "./cluster.ts";
 import type { Scratch } from "./commands.ts";
 import { eventually } from "./eventually.ts";
 import { largeFunction } from "./member.ts";
@@ -14,8 +16,11 @@ import { SECRET_MARK, secretsOn } from "./secrets.ts";
 /** The tenants that run pods. */
 const TENANTS = ["zeta", "alpha"];
 
+/** A path of a catch-all route, which the release served with no grant. */
+const CAUGHT = "/anyone/caught";
+
 /** The routes that a function answers. */
-export const SERVED_PATHS = Object.entries(ANSWERS).flatMap(([path, answer]) =>
+export const SERVED_PATHS = Object.entries({ ...ANSWERS, [CAUGHT]: "caught" }).flatMap(([path, answer]) =>
   typeof answer === "string" ? [path] : [],
 );
 
@@ -51,6 +56,7 @@ export async function storeWithRelease(released: TestCluster, files: Scratch) {
   await populate(released, files);
   await released.deploy("alpha", "ticks", TICK_COUNTER, { spec: { concurrency: 1, requestsPerPod: 50 } });
   await released.clad("tt create -n alpha --name beat --function ticks --cron", "@every 1s");
+  await released.deploy("zeta", "caught", answering("caught"), { route: { relativeurl: "/{org}/caught" } });
   // Never called before the upgrade, so no pod has its archive.
   const dormant = largeFunction(files, "dormant", 300_000);
   await released.clad("fn create -n zeta --name dormant --env node --url /zeta/dormant --code", dormant);
@@ -68,7 +74,21 @@ export async function storeWithRelease(released: TestCluster, files: Scratch) {
   expect(before.archives.match(/_tenant_\/zeta\//g)).toHaveLength(2);
 
   return async function expectWhole(upgraded: TestCluster): Promise<void> {
+    const { data } = (await upgraded.kube.get(ConfigMaps, { namespace: "cladding", name: UPGRADE_GRANTS }))!;
+    const grants = JSON.parse(data!.grants!) as Record<string, Grant>;
+    expect([grants.zeta!.allow, grants.alpha!.allow]).toEqual([
+      { metadataService: true, catchAllRoutes: true },
+      { metadataService: true },
+    ]);
+    // The tenant's own stays.
+    expect(grants.alpha!.budget).not.toHaveProperty("functionPods");
+    for (const [name, { allow, budget }] of Object.entries(grants)) {
+      const { spec } = before.objects[`FissionTenant ${keyOf(clusterRef(name))}`] as FissionTenant;
+      Object.assign(spec, { allow, budget: { ...spec.budget, ...budget } });
+    }
+
     await eventually(async () => expect(await storedIn(upgraded)).toEqual(before));
+    await upgraded.answers(CAUGHT, "caught");
     expect(await answersOf(upgraded)).toEqual(ANSWERS);
     await timerTicks(upgraded);
 

@@ -201,6 +201,8 @@ CLADDING_REBUILD_AFTER: {{ int . }}s
 {{- define "cladding.settings.installer" -}}
 {{- $auth := .Values.internalAuth -}}
 FISSION_TENANCY_MODE: {{ .Values.tenancy.mode }}
+CLADDING_REQUIRE_NAMESPACE_LABEL: {{ include "cladding.requiresLabel" . | default "false" }}
+CLADDING_DEFAULT_BUDGET: {{ include "cladding.tenantDefault" (list . "budget") }}
 CLADDING_TAKEOVER: {{ include "cladding.takeover" . | default "false" }}
 CLADDING_INSTALL_CRDS: {{ .Values.crds.install }}
 CLADDING_GENERATE_MASTER_KEY: {{ and $auth.enabled (not $auth.existingSecret) (not $auth.secret) }}

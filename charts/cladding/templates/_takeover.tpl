@@ -18,7 +18,7 @@
 {{/* The values that the hooks judge by, as JSON. No key is among them. */}}
 {{- define "cladding.takeoverValues" -}}
 {{- $all := .Values | toJson | fromJson }}
-{{- $values := pick $all "takeover" "tenancy" "defaultNamespace" "additionalFissionNamespaces" "functionNamespace" "builderNamespace" "gatewayAPI" }}
+{{- $values := pick $all "takeover" "tenancy" "networkPolicy" "defaultNamespace" "additionalFissionNamespaces" "functionNamespace" "builderNamespace" "gatewayAPI" }}
 {{- range list "router" "executor" "buildermgr" "storagesvc" "tenantController" "fetcher" }}
 {{- $_ := set $values . (pick (get $all .) "resources" "resource" "expose" "seedExistingNamespaces" "deployAsDaemonSet") }}
 {{- end }}

@@ -125,6 +125,11 @@ spec:
             {{- include "cladding.env" . | trim | nindent 12 }}
             {{- end }}
             {{- end }}
+            {{- if eq $.Values.tenancy.mode "static" }}
+            - name: CLADDING_UPGRADE_GRANTS
+              valueFrom:
+                configMapKeyRef: { name: cladding-upgrade-grants, key: grants, optional: true }
+            {{- end }}
             {{- if and $takeover (eq $name "executor") (ne $.Values.tenancy.mode "static") }}
             - name: CLADDING_READ_AS
               value: system:serviceaccount:{{ $.Release.Namespace }}:cladding-executor-reader

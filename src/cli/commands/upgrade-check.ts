@@ -33,7 +33,7 @@ export const check = action({
   async run(flags, session) {
     const { foresee } = await import("../takeover/check.ts");
     const { commandLine, conflictFlags, revisionsOf } = await import("../takeover/helm-release.ts");
-    const { findInstallation } = await import("../takeover/installation.ts");
+    const { findInstallation, settingsAsNow, valuesAsNow } = await import("../takeover/installation.ts");
     const { ChartValues } = await import("../takeover/values.ts");
     const { readValues } = await import("../takeover/values-file.ts");
 
@@ -52,17 +52,23 @@ export const check = action({
         "Helm has no record of this Fission, as under Argo CD. Give its values with --values FILE.",
       );
 
-    const values = new ChartValues(release?.config, ...files.flat());
+    const given = new ChartValues(release?.config, ...files.flat());
+    const values = new ChartValues(valuesAsNow(fission), release?.config, ...files.flat());
+    const set = settingsAsNow(fission).flatMap(([path, value]) =>
+      given.at(path) === undefined ? `${path}=${value}` : [],
+    );
     const { findings: found, ...outlook } = await foresee(kube, fission, values);
-    const accepted = [...new Set([...values.list("takeover.accept"), ...(flags.accept ?? [])])];
+    // The values ask for this change. The hook must be told so, since it cannot tell them from the chart's defaults.
+    const asked = found.flatMap(([code]) => (code === "isolation-changed" ? code : []));
+    const accepted = [...new Set([...values.list("takeover.accept"), ...(flags.accept ?? []), ...asked])];
+    if (accepted.length > 0) set.push(`takeover.accept={${accepted.join()}}`);
     const findings = judge([...checkStatus(revisions[0]), ...found], accepted);
     const command =
-      release &&
-      commandLine(...helmUpgrade(release, flags, accepted), ...conflictFlags(revisions[0] ?? release));
+      release && commandLine(...helmUpgrade(release, flags, set), ...conflictFlags(revisions[0] ?? release));
     const refusal = refusalOf(findings);
 
     const { version, mode } = fission;
-    const report = { ready: !refusal, controlPlane, version, mode, ...outlook, findings, command };
+    const report = { ready: !refusal, controlPlane, version, mode, ...outlook, findings, set, command };
     if (!(await printData(report, flags.output))) {
       print(`Fission ${version} runs in ${controlPlane}, in ${mode} mode.\n`);
       print(outlook.plan.map((sentence) => `- ${sentence}`).join("\n"));
@@ -71,7 +77,7 @@ export const check = action({
       if (findings.length > 0) print(["", ...findings.map(lineOf)].join("\n"));
       const isFlux = "helm.toolkit.fluxcd.io/name" in (fission.executor.metadata.labels ?? {});
       const namesImage = Boolean(flags.image ?? new ChartValues(...files.flat()).text("repository"));
-      if (!refusal) print(`\nNothing stands in the way. ${nextStep(command, { isFlux, namesImage })}`);
+      if (!refusal) print(`\nNothing stands in the way. ${nextStep(command, { isFlux, namesImage, set })}`);
     }
     if (refusal) throw new UserError(refusal);
   },
@@ -86,32 +92,30 @@ function checkStatus(latest: Revision | undefined) {
 }
 
 /** With any other choice of flags, one `--set` drops the release's values, or Fission's defaults hide ours. */
-function helmUpgrade(
-  { name, namespace }: Revision,
-  flags: Values<typeof FLAGS>,
-  accepted: string[],
-): string[] {
+function helmUpgrade({ name, namespace }: Revision, flags: Values<typeof FLAGS>, set: string[]): string[] {
   return [
     ...["helm", "upgrade", name, flags.chart ?? "charts/cladding", "--namespace", namespace],
     "--reset-then-reuse-values",
     ...(flags.values ?? []).flatMap((path) => ["--values", path]),
     ...(flags.image ? ["--set-string", flags.image] : []),
-    ...(accepted.length > 0 ? ["--set", `takeover.accept={${accepted.join()}}`] : []),
+    ...set.flatMap((setting) => ["--set", setting]),
     ...["--wait", "--timeout", "15m"],
   ];
 }
 
 function nextStep(
   command: string | undefined,
-  { isFlux, namesImage }: { isFlux: boolean; namesImage: boolean },
+  { isFlux, namesImage, set }: { isFlux: boolean; namesImage: boolean; set: string[] },
 ): string {
+  const further = set.length > 0 ? ` Give it these values too: ${set.join(", ")}.` : "";
   if (isFlux)
     return (
       "Flux runs this release, and would uninstall it when its chart's name changes. Set the HelmRelease's " +
       "spec.upgrade.chartNameChangeStrategy to InPlaceUpdate, and only then point it at our chart and image. " +
-      "If your Flux lacks that field, see docs/upgrade.md."
+      `If your Flux lacks that field, see docs/upgrade.md.${further}`
     );
-  if (!command) return "Point the application at our chart and image, with the value takeover.enabled=true.";
+  if (!command)
+    return `Point the application at our chart and image, with the value takeover.enabled=true.${further}`;
   const hint = namesImage
     ? ""
     : "\n\nIt names no image. To name the one that your nodes can pull, check again with --image.";

@@ -12,6 +12,7 @@ import { amended, describeRemnants, namespacesToSearch } from "../../tenancy/tak
 import { action, duration, toggle } from "../support/flags.ts";
 import { forEachTenant, TakeoverState } from "../support/takeover-state.ts";
 import { note, print } from "../support/terminal.ts";
+import { stepsToIsolation } from "../takeover/isolation.ts";
 import { removeLeftovers } from "../takeover/leftovers.ts";
 import { rotateMaster } from "./keys-rotate.ts";
 
@@ -57,6 +58,7 @@ export const finish = action({
       if (!takeover.finishedAt)
         await state.takeovers.write(WHOLE_INSTALL, amended(takeover, { finishedAt }), signal);
       print(`The takeover was finished at ${finishedAt}.`);
+      print(await stepsToIsolation(kube, state.controlPlane, signal));
     });
   },
 });

@@ -7,7 +7,7 @@ import { sha256 } from "../../base/data.ts";
 import { placementIn } from "../../install/seed.ts";
 import { parseQuantity } from "../../kube/quantity.ts";
 import { when, type Finding } from "./findings.ts";
-import { carriedOver, runsFission, variablesOf, type Installation } from "./installation.ts";
+import { carriedOver, runsFission, settingsAsNow, variablesOf, type Installation } from "./installation.ts";
 import type { ChartValues } from "./values.ts";
 
 export interface Surroundings {
@@ -49,6 +49,7 @@ const IGNORED: Record<string, string> = {
 export function checkSettings(fission: Installation, around: Surroundings, values: ChartValues): Finding[] {
   return [
     ...checkRelease(fission, around, values),
+    ...checkIsolation(fission, values),
     ...checkNamespaces(fission, values),
     ...checkKeys(fission, around, values),
     ...checkStorage(around, values),
@@ -91,6 +92,16 @@ function checkRelease(fission: Installation, around: Surroundings, values: Chart
   ];
 }
 
+function checkIsolation(fission: Installation, values: ChartValues): Finding[] {
+  const fix = settingsAsNow(fission).map((setting) => setting.join("="));
+  return when(
+    values.mode !== fission.mode || values.hasPolicies !== fission.hasPolicies,
+    "isolation-changed",
+    "The values change tenancy.mode or networkPolicy.enabled for running workloads. " +
+      `To keep both until "clad upgrade finish", set ${fix.join(",")}.`,
+  );
+}
+
 function checkNamespaces(fission: Installation, values: ChartValues): Finding[] {
   const carried = carriedOver(fission, values);
   const isListed = (name: string) => values.seeds && values.listing.namespaces.includes(name);
@@ -124,7 +135,7 @@ function checkNamespaces(fission: Installation, values: ChartValues): Finding[] 
         `${name} runs ${place(before)}, and would run ${place(after)}. Make the values and its FissionTenant say what is so now.`,
       ),
       ...when(
-        values.flag("tenancy.requireNamespaceLabel") && !isLabelled,
+        values.requiresLabel && !isLabelled,
         "namespace-not-labelled",
         `tenancy.requireNamespaceLabel would shut us out of ${name}. Run "kubectl label namespace ${name} ${Label.enabled}=true".`,
       ),

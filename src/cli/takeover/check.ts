@@ -107,7 +107,8 @@ function exposurePolicy(values: ChartValues): ExposurePolicy {
   return {
     allowedAnnotations: values.list("router.expose.allowedAnnotations"),
     tlsSecrets: Object.fromEntries(users.map(([name, each]) => [name, [each].flat().map(String)])),
-    requireOwnership: values.flag("router.expose.requireOwnership"),
+    // The installer grants each tenant the hosts that it exposes.
+    requireOwnership: false,
   };
 }
 
@@ -134,7 +135,8 @@ function planOf(
     sources.length > 0 &&
       `Fission's ${sources.join(", ")} will go on running until our triggers component takes over, after the router.`,
     removed.length > 0 && `Removed: Fission's ${removed.join(", ")}.`,
-    values.flag("networkPolicy.enabled") &&
-      `Fission's NetworkPolicies in ${fission.controlPlane} are removed.`,
+    fission.hasPolicies &&
+      `Fission's NetworkPolicies in ${fission.controlPlane} are ${values.hasPolicies ? "replaced by ours" : "removed"}.`,
+    "Each tenant is granted the routes, hosts and topics that it uses, and gets no limit on its pods, requests or archives.",
   ].flatMap((sentence) => sentence || []);
 }

@@ -14,6 +14,7 @@ const SEVERITIES = {
   "ephemeral-storage": "accept",
   "feature-removed": "accept",
   "foreign-archive": "accept",
+  "isolation-changed": "accept",
   "login-switched": "accept",
   "namespace-dropped": "accept",
   "other-fission": "accept",

@@ -7,7 +7,7 @@ import { isReservedNamespace } from "../../api/tenants.ts";
 import { MASTER_ENTRY } from "../../auth/keys.ts";
 import type { Listing } from "../../install/seed.ts";
 import { ignoreStatus, type KubeClient, type Scope } from "../../kube/client.ts";
-import { Deployments, Namespaces, Secrets } from "../../kube/kinds.ts";
+import { Deployments, Namespaces, NetworkPolicies, Secrets } from "../../kube/kinds.ts";
 import {
   isDeleting,
   namespaceOf,
@@ -24,6 +24,8 @@ export interface Installation {
   release: string;
   version: string;
   mode: string;
+  /** Whether its chart has made NetworkPolicies. */
+  hasPolicies: boolean;
   executor: Stored<Deployment>;
   listing: Listing;
   tenants: Stored<FissionTenant>[];
@@ -35,6 +37,8 @@ export interface Installation {
 
 export const HELM_RELEASE = "meta.helm.sh/release-name";
 export const HELM_NAMESPACE = "meta.helm.sh/release-namespace";
+
+const FISSIONS_POLICIES = ["router-allow-ingress", "executor-allow-internal", "storagesvc-allow-internal"];
 
 /** A kind that the cluster does not have has no objects. */
 export async function listAll<T extends KubeObject>(
@@ -76,6 +80,7 @@ export async function findInstallation(
     ...(mode === "static" ? [] : tenants.map(({ spec }) => spec.namespace)),
   ]);
   const namespaces = await listAll(kube, Namespaces, { metadataOnly: true });
+  const policies = await listAll(kube, NetworkPolicies, { namespace: controlPlane, metadataOnly: true });
   const secret =
     "FISSION_INTERNAL_AUTH_SECRET" in variables
       ? await kube.get(Secrets, { namespace: controlPlane, name: AUTH_SECRET })
@@ -85,12 +90,25 @@ export async function findInstallation(
     release: executor.metadata.annotations?.[HELM_RELEASE] ?? variables.HELM_RELEASE_NAME ?? "fission",
     version: versionOf(executor),
     mode,
+    hasPolicies: policies.some(({ metadata }) => FISSIONS_POLICIES.includes(metadata.name)),
     executor,
     listing,
     tenants,
     served: namespaces.filter((each) => named.has(each.metadata.name) && !isDeleting(each)),
     master: secretValue(secret, MASTER_ENTRY),
   };
+}
+
+/** The values under which tenants are served as now. Our defaults are stricter than Fission's. */
+export function valuesAsNow({ mode, hasPolicies }: Installation) {
+  return { tenancy: { mode, requireNamespaceLabel: false }, networkPolicy: { enabled: hasPolicies } };
+}
+
+/** The same, as the arguments of Helm's `--set`. */
+export function settingsAsNow(fission: Installation): [path: string, value: string][] {
+  return Object.entries(valuesAsNow(fission)).flatMap(([section, values]) =>
+    Object.entries(values).map(([name, value]): [string, string] => [`${section}.${name}`, String(value)]),
+  );
 }
 
 /** The namespaces that Fission serves and that we will serve too. Each gets a window. */

@@ -34,7 +34,15 @@ export class ChartValues {
   }
 
   get mode(): string {
-    return this.text("tenancy.mode", "static");
+    return this.text("tenancy.mode", "dynamic");
+  }
+
+  get requiresLabel(): boolean {
+    return this.mode !== "cluster" && this.flag("tenancy.requireNamespaceLabel", true);
+  }
+
+  get hasPolicies(): boolean {
+    return this.flag("networkPolicy.enabled", true);
   }
 
   get listing(): Listing {

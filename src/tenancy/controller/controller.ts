@@ -16,6 +16,7 @@ import { Directory, namespacesNamedBy } from "./directory.ts";
 import { enrolment } from "./enrolment.ts";
 import { Keeper } from "./keys/keeper.ts";
 import { Lifecycle } from "./lifecycle.ts";
+import { ObjectBudgets } from "./object-budgets.ts";
 import { Peers } from "./peers.ts";
 import type { Rules } from "./standing.ts";
 
@@ -60,6 +61,13 @@ export async function startTenantController(
   for (const ledger of [fission.windows, epochs])
     ledger.onChange((name) => requeue(directory.claiming(name)));
   const enrol = enrolment(context, { directory, records, rules: settings });
+  const { source, defaults } = settings;
+  const budgetFor = (name: string) =>
+    budgetOf(
+      (source.mode === "static" ? source.granted?.[name] : directory.governorOf(name)?.spec) ?? {},
+      defaults,
+    );
+  const objects = new ObjectBudgets(context, directory, budgetFor);
   observe(context, directory);
 
   await Promise.all(
@@ -70,14 +78,14 @@ export async function startTenantController(
       queue.run(term, directory.tenants.all().map(refOf));
       enrol(term);
       keeper.lead(term);
+      objects.lead(term);
     },
     keyStatus: (tenant) => keeper.status(tenant),
     activityOf: (tenant) => peers.activityOf(tenant),
     hasNamespace: (name) => directory.namespace(name) !== undefined,
     async useOf(name): Promise<TenantUse | undefined> {
-      const tenant = directory.governorOf(name);
-      const spec = settings.source.mode === "static" ? {} : tenant?.spec;
-      return tenant && spec && { budget: budgetOf(spec, settings.defaults), use: await peers.useOf(name) };
+      if (!directory.governorOf(name)) return undefined;
+      return { budget: budgetFor(name), use: { ...(await peers.useOf(name)), ...objects.useOf(name) } };
     },
   };
 }

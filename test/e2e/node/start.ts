@@ -79,6 +79,8 @@ async function startKubelet(node: TestNode, pki: Pki): Promise<void> {
     ...identity,
     "cluster-cidr": config.POD_RANGE,
     "conntrack-max-per-core": 0,
+    // The wait after a failed sync. One fails when kube-router rewrites the filter table at the same moment.
+    "iptables-sync-period": "3s",
     "oom-score-adj": 0,
   });
   await eventually(() => kubectl(`wait --for=condition=Ready --timeout=5s node/${node.name}`));

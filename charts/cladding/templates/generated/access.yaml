@@ -1022,6 +1022,20 @@ rules:
     verbs:
       - patch
   - apiGroups:
+      - fission.io
+    resources:
+      - environments
+      - functions
+      - packages
+      - httptriggers
+      - timetriggers
+      - kuberneteswatchtriggers
+      - messagequeuetriggers
+      - canaryconfigs
+    verbs:
+      - list
+      - watch
+  - apiGroups:
       - rbac.authorization.k8s.io
     resources:
       - rolebindings

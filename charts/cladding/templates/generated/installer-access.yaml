@@ -53,6 +53,15 @@ rules:
       - update
       - delete
   - apiGroups:
+      - ""
+    resources:
+      - configmaps
+    verbs:
+      - get
+      - patch
+    resourceNames:
+      - cladding-upgrade-grants
+  - apiGroups:
       - apps
     resources:
       - deployments
@@ -60,6 +69,7 @@ rules:
       - get
     resourceNames:
       - executor
+      - tenantcontroller
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -104,6 +114,19 @@ rules:
       - list
       - create
       - patch
+  - apiGroups:
+      - fission.io
+    resources:
+      - environments
+      - functions
+      - packages
+      - httptriggers
+      - timetriggers
+      - kuberneteswatchtriggers
+      - messagequeuetriggers
+      - canaryconfigs
+    verbs:
+      - list
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -290,6 +290,64 @@ spec:
   policyName: cladding-provisioner
   validationActions:
     - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: cladding-object-budget
+spec:
+  failurePolicy: Ignore
+  paramKind:
+    apiVersion: fission.io/v1
+    kind: FissionTenant
+  matchConstraints:
+    resourceRules:
+      - apiGroups:
+          - fission.io
+        apiVersions:
+          - v1
+        operations:
+          - CREATE
+          - UPDATE
+        resources:
+          - environments
+          - functions
+          - packages
+          - httptriggers
+          - timetriggers
+          - kuberneteswatchtriggers
+          - messagequeuetriggers
+          - canaryconfigs
+          - packages/status
+  matchConditions:
+    - name: its-namespace
+      expression: params.spec['namespace'] == request.namespace
+    - name: not-a-component
+      expression: '!request.userInfo.username.startsWith("system:serviceaccount:{{ $.Release.Namespace }}:")'
+  variables:
+    - name: budget
+      expression: string(params.metadata.labels["cladding.dev/over-budget"])
+    - name: flag
+      expression: "variables.budget == 'objects' ? '--objects NUMBER' : '--object-bytes SIZE'"
+  validations:
+    - expression: "oldObject == null ? object.metadata.?labels[?'velero.io/restore-name'].hasValue() && authorizer.group(\"fission.io\").resource(\"fissiontenants\").check('patch').allowed() : (variables.budget == 'objects' || object.?spec == oldObject.?spec && object.?status == oldObject.?status && object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?annotations == oldObject.metadata.?annotations)"
+      messageExpression: "'tenant ' + request.namespace + ' has used up its budget ' + variables.budget + '. Delete some objects, or an administrator can run \"clad tenant enable -n ' + request.namespace + ' ' + variables.flag + '\"'"
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: cladding-object-budget
+spec:
+  policyName: cladding-object-budget
+  validationActions:
+    - Deny
+  paramRef:
+    selector:
+      matchExpressions:
+        - key: cladding.dev/over-budget
+          operator: Exists
+    parameterNotFoundAction: Allow
 {{- if include "cladding.requiresLabel" . }}
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -1,0 +1,55 @@
+import { FissionTenants, TENANT_KINDS } from "../api/kinds.ts";
+import { GROUP, Label } from "../api/names.ts";
+import type { Manifest } from "../kube/kinds.ts";
+import { cel, enforced, writesTo } from "./admission.ts";
+
+/**
+ * Refuses more objects to a tenant that has used up `objects` or `objectBytes`. CEL can neither count nor measure, so
+ * the tenant controller labels such a FissionTenant, and those with the label are the policy's parameters.
+ */
+export function objectBudgetPolicy(controlPlane: string): Manifest[] {
+  const resources = [...TENANT_KINDS.map(({ plural }) => plural), "packages/status"];
+  const isUnchanged = ["?spec", "?status", "metadata.?labels", "metadata.?annotations"]
+    .map((field) => `object.${field} == oldObject.${field}`)
+    .join(" && ");
+  // The label comes back with the FissionTenant, and Velero does not try an object twice.
+  const isRestored =
+    "object.metadata.?labels[?'velero.io/restore-name'].hasValue() && " +
+    `authorizer.group(${cel(GROUP)}).resource(${cel(FissionTenants.plural)}).check('patch').allowed()`;
+  return enforced(
+    "cladding-object-budget",
+    {
+      // The API server takes up to half a minute to learn of a new CRD, and until then the policy is in error.
+      failurePolicy: "Ignore",
+      paramKind: { apiVersion: FissionTenants.apiVersion, kind: FissionTenants.kind },
+      matchConstraints: writesTo(GROUP, resources),
+      matchConditions: [
+        { name: "its-namespace", expression: "params.spec['namespace'] == request.namespace" },
+        {
+          name: "not-a-component",
+          expression: `!request.userInfo.username.startsWith(${cel(`system:serviceaccount:${controlPlane}:`)})`,
+        },
+      ],
+      variables: [
+        { name: "budget", expression: `string(params.metadata.labels[${cel(Label.overBudget)}])` },
+        {
+          name: "flag",
+          expression: "variables.budget == 'objects' ? '--objects NUMBER' : '--object-bytes SIZE'",
+        },
+      ],
+      validations: [
+        {
+          expression: `oldObject == null ? ${isRestored} : (variables.budget == 'objects' || ${isUnchanged})`,
+          messageExpression:
+            "'tenant ' + request.namespace + ' has used up its budget ' + variables.budget + '. Delete some objects, " +
+            `or an administrator can run "clad tenant enable -n ' + request.namespace + ' ' + variables.flag + '"'`,
+          reason: "Forbidden",
+        },
+      ],
+    },
+    {
+      selector: { matchExpressions: [{ key: Label.overBudget, operator: "Exists" }] },
+      parameterNotFoundAction: "Allow",
+    },
+  );
+}

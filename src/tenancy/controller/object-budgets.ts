@@ -1,0 +1,83 @@
+import { FissionTenants, TENANT_KINDS } from "../../api/kinds.ts";
+import { Label } from "../../api/names.ts";
+import { measure, type Measured } from "../../api/object-use.ts";
+import type { Amounts } from "../../api/tenants.ts";
+import { ignoreStatus } from "../../kube/client.ts";
+import { CLUSTER_SCOPE, Informer } from "../../kube/informer.ts";
+import { namespaceOf, refOf, type Ref } from "../../kube/objects.ts";
+import { WorkQueue } from "../../kube/work-queue.ts";
+import type { Context } from "../component.ts";
+import type { Directory } from "./directory.ts";
+
+const NOTHING = { objects: 0, objectBytes: 0 };
+
+/** The stricter first. See `install/budget-policy.ts`. */
+const LIMITS = ["objectBytes", "objects"] as const;
+
+/** Counts and measures each tenant's objects, and labels the FissionTenant of one that has used its budget up. */
+export class ObjectBudgets {
+  readonly #context: Context;
+  readonly #directory: Directory;
+  readonly #budgetOf: (tenant: string) => Amounts;
+  readonly #informers: Informer<Measured>[];
+  readonly #use = new Map<string, typeof NOTHING>();
+  readonly #queue: WorkQueue;
+
+  constructor(context: Context, directory: Directory, budgetOf: (tenant: string) => Amounts) {
+    const { kube, log, signal } = context;
+    this.#context = context;
+    this.#directory = directory;
+    this.#budgetOf = budgetOf;
+    this.#queue = new WorkQueue({ reconcile: (ref, signal) => this.#label(ref, signal), log });
+    this.#informers = TENANT_KINDS.map((kind) =>
+      new Informer<Measured>({ kube, log, signal, kind, trim: measure }).open(CLUSTER_SCOPE),
+    );
+    for (const informer of this.#informers) {
+      informer.onSyncChange(() =>
+        directory.tenants.all().forEach((tenant) => this.#queue.add(refOf(tenant))),
+      );
+      informer.onChange(({ object, previous, deleted }) => {
+        if (previous) this.#count(previous, -1);
+        if (!deleted) this.#count(object, 1);
+        for (const tenant of directory.claiming(namespaceOf(object))) this.#queue.add(refOf(tenant));
+      });
+    }
+    directory.tenants.onChange(({ object }) => this.#queue.add(refOf(object)));
+  }
+
+  lead(term: AbortSignal): void {
+    this.#queue.run(term, this.#directory.tenants.all().map(refOf));
+  }
+
+  /** Nothing until every kind has been listed. */
+  useOf(tenant: string): typeof NOTHING | undefined {
+    if (!this.#informers.every((informer) => informer.isSynced(CLUSTER_SCOPE))) return undefined;
+    return this.#use.get(tenant) ?? NOTHING;
+  }
+
+  #count(object: Measured, sign: 1 | -1): void {
+    const namespace = namespaceOf(object);
+    const { objects, objectBytes } = this.#use.get(namespace) ?? NOTHING;
+    if (objects + sign === 0) this.#use.delete(namespace);
+    else
+      this.#use.set(namespace, {
+        objects: objects + sign,
+        objectBytes: objectBytes + sign * (object.bytes ?? 0),
+      });
+  }
+
+  async #label(ref: Ref, signal: AbortSignal): Promise<undefined> {
+    const tenant = this.#directory.tenants.get(ref);
+    const use = tenant && this.useOf(tenant.spec.namespace);
+    if (!tenant || !use) return;
+    const budget = this.#budgetOf(tenant.spec.namespace);
+    const usedUp = LIMITS.find((name) => use[name] >= (budget[name] ?? Infinity));
+    if (usedUp === tenant.metadata.labels?.[Label.overBudget]) return;
+    const patch = { metadata: { labels: { [Label.overBudget]: usedUp ?? null } } };
+    const patched = await this.#context.kube
+      .patch(FissionTenants, ref, patch, { signal })
+      .catch(ignoreStatus(404));
+    if (patched) this.#directory.tenants.refresh(patched);
+    if (usedUp) this.#context.log.warn("a tenant has used up a budget", { tenant: ref.name, budget: usedUp });
+  }
+}

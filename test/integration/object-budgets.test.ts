@@ -1,0 +1,80 @@
+/** The budgets `objects` and `objectBytes`. The tests follow on from each other. */
+import { beforeAll, expect, test } from "vitest";
+import { FissionTenants, Functions, TimeTriggers } from "../../src/api/kinds.ts";
+import { Label } from "../../src/api/names.ts";
+import { messageOf } from "../../src/base/errors.ts";
+import { clusterRef } from "../../src/kube/objects.ts";
+import { answering } from "../support/cluster.ts";
+import { eventually } from "../support/eventually.ts";
+import { cluster, files } from "../support/fixtures.ts";
+
+const { kube } = cluster;
+const namespace = "hoarder";
+const hello = { namespace, name: "hello" };
+const spec = { cron: "0 0 1 1 *", functionref: { type: "name", name: "hello" } } as const;
+
+const outcome = (write: Promise<unknown>) => write.then(() => "accepted", messageOf);
+const tryCreate = (metadata = {}) =>
+  outcome(
+    kube.create(
+      TimeTriggers,
+      { metadata: { namespace, name: "tried", ...metadata }, spec },
+      { dryRun: "All" },
+    ),
+  );
+const tryUpdate = (patch: object) => outcome(kube.patch(Functions, hello, patch, { dryRun: "All" }));
+const creating = (text: string) => eventually(async () => expect(await tryCreate()).toContain(text), 90_000);
+
+beforeAll(async () => {
+  for (const name of [namespace, "modest"]) await cluster.tenant(name);
+  await cluster.environment(namespace);
+  await cluster.deploy(namespace, "hello", answering("hello"));
+});
+
+test("a tenant that has its number of objects can change them, but can add none until it deletes one", async () => {
+  await cluster.clad(`tenant enable -n ${namespace} --objects 5`);
+  await kube.create(TimeTriggers, { metadata: { namespace, name: "fifth" }, spec });
+  await creating(`"clad tenant enable -n ${namespace} --objects NUMBER"`);
+  expect(await cluster.clad(`tenant status -n ${namespace}`)).toMatch(/^objects +5 +5 /m);
+  expect(await tryUpdate({ spec: { functionTimeout: 9 } })).toBe("accepted");
+  expect(await tryCreate({ namespace: "modest" })).toBe("accepted");
+
+  await kube.delete(TimeTriggers, { namespace, name: "fifth" });
+  await creating("accepted");
+});
+
+test("a tenant whose objects have grown to its size can neither add nor change any, and is served", async () => {
+  await cluster.clad(`tenant enable -n ${namespace} --objects 0 --object-bytes 100Ki`);
+  await kube.patch(Functions, hello, { metadata: { annotations: { padding: "x".repeat(110_000) } } });
+  await creating("has used up its budget objectBytes");
+  for (const patch of [{ spec: { functionTimeout: 9 } }, { metadata: { annotations: { more: "x" } } }])
+    expect(await tryUpdate(patch)).toContain("--object-bytes SIZE");
+  expect(await tryUpdate({ metadata: { finalizers: ["example.com/hold"] } })).toBe("accepted");
+  await cluster.answers(`/${namespace}/hello`, "hello");
+});
+
+test("a restore is let through, and a member who poses as one is not", async () => {
+  const metadata = { namespace, name: "restored", labels: { "velero.io/restore-name": "r" } };
+  expect(await tryCreate(metadata)).toBe("accepted");
+
+  await cluster.kubectl(
+    `create rolebinding members -n ${namespace} --clusterrole cladding-edit --user member`,
+  );
+  const path = files.file(
+    "restored.json",
+    JSON.stringify({ apiVersion: "fission.io/v1", kind: "TimeTrigger", metadata, spec }),
+  );
+  await eventually(async () =>
+    expect(await outcome(cluster.kubectl("create --dry-run=server --as member -f", path))).toContain(
+      "has used up its budget",
+    ),
+  );
+});
+
+test("a larger budget takes the label off", async () => {
+  await cluster.clad(`tenant enable -n ${namespace} --object-bytes 1Mi`);
+  await creating("accepted");
+  expect(
+    (await kube.get(FissionTenants, clusterRef(namespace)))!.metadata.labels?.[Label.overBudget],
+  ).toBeUndefined();
+});
