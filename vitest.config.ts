@@ -14,6 +14,7 @@ const CORE = [
   "keys",
   "kube",
   "ledger",
+  "object-budgets",
   "owned-routes",
   "propagation-situations",
   "rights",
