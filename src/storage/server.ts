@@ -1,4 +1,3 @@
-import { randomUUID } from "node:crypto";
 import type { IncomingMessage } from "node:http";
 import { pipeline } from "node:stream/promises";
 import { ARCHIVE_PATH } from "../api/protocol.ts";
@@ -14,7 +13,7 @@ import {
 } from "../base/http-server.ts";
 import type { Logger } from "../base/log.ts";
 import { formatBytes, GIB, MIB, readAll } from "../base/streams.ts";
-import { authenticate, mayReach, type AccessPolicy, type Caller } from "./access.ts";
+import { authenticate, mayReach, newArchive, type AccessPolicy, type Caller } from "./access.ts";
 import type { ArchiveBudgets } from "./budgets.ts";
 import { countSpent } from "./garbage.ts";
 import { parseId, placeOf } from "./ids.ts";
@@ -83,7 +82,7 @@ export function storageRoutes(api: StorageApi): Handler {
     const authentication = authenticate(request, policy);
     const size = statedSize(request, uploadLimit);
     // Who is asking is not known until the body has ended. Until then the claim only saves a doomed upload.
-    const key = { owner: authentication.claimed, name: randomUUID() };
+    const key = newArchive(authentication.claimed, policy);
     await budgets.check(key.owner, size);
     const staged = await receiveUpload(request, {
       size,

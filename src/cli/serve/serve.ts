@@ -45,13 +45,16 @@ async function run(service: Service): Promise<void> {
   const metrics = new Metrics().withProcess();
   const source = { dir: mountedPath(Path.keys), unsignedUntil: unsignedUntil() };
   const own = KEYED_COMPONENTS.includes(component)
-    ? new OwnKeys(base, authEnabled() ? source : undefined).observedIn(metrics, component)
+    ? new OwnKeys(base, authEnabled() ? source : undefined, () => tenants.identities).observedIn(
+        metrics,
+        component,
+      )
     : undefined;
   if (!authEnabled()) log.warn("internal authentication is off: unsigned requests are accepted");
   else if (own?.acceptsUnsigned)
     log.warn("internal authentication is being turned on: unsigned requests are still accepted");
 
-  const tenants = new TenantSet({
+  const tenants: TenantSet = new TenantSet({
     ...base,
     source: tenancySource(),
     defaults: tenantDefaults(),

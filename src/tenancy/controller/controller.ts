@@ -14,6 +14,7 @@ import { awaitConfinement } from "./confinement.ts";
 import type { Provisions } from "./desired.ts";
 import { Directory, namespacesNamedBy } from "./directory.ts";
 import { enrolment } from "./enrolment.ts";
+import { Identification } from "./identification.ts";
 import { Keeper } from "./keys/keeper.ts";
 import { Lifecycle } from "./lifecycle.ts";
 import { ObjectBudgets } from "./object-budgets.ts";
@@ -51,7 +52,21 @@ export async function startTenantController(
   const keeper = new Keeper(context, { directory, peers, epochs, check }, () =>
     requeue(directory.tenants.all()),
   );
-  const lifecycle = new Lifecycle({ kube, directory, peers, checks, records, fission, settings });
+  const identification = new Identification(context, {
+    directory,
+    records,
+    onChange: (name) => requeue(directory.claiming(name)),
+  });
+  const lifecycle = new Lifecycle({
+    kube,
+    directory,
+    peers,
+    checks,
+    records,
+    identification,
+    fission,
+    settings,
+  });
 
   // In static mode the namespaces of `default` come from our settings, so no index has them.
   directory.namespaces.onChange(({ object }) =>
@@ -73,8 +88,10 @@ export async function startTenantController(
   await Promise.all(
     [directory.tenants, directory.namespaces, records.informer, peers.pods].map((each) => each.whenSynced()),
   );
+  await identification.identities.ledger.informer.whenSynced();
   return {
     lead(term) {
+      identification.lead(term);
       queue.run(term, directory.tenants.all().map(refOf));
       enrol(term);
       keeper.lead(term);
