@@ -80,11 +80,16 @@ export class Ledger<R> {
   }
 
   read(tenant: string): R | undefined {
-    const [first, ...others] = this.#entriesOf(tenant).flatMap((entry) => this.#recordIn(entry) ?? []);
+    const [first, ...others] = this.parts(tenant);
     if (!first || others.length === 0) return first;
     return getOrCreate(this.#merged, tenant, () =>
       others.reduce<R>((a, b) => this.#topic.merge(a, b), first),
     );
+  }
+
+  /** What `read` merges, for a record so large that merging it would block the event loop. */
+  parts(tenant: string): R[] {
+    return this.#entriesOf(tenant).flatMap((entry) => this.#recordIn(entry) ?? []);
   }
 
   /** When this cluster last gained an entry for the tenant. After a restore, that is the time of the restore. */
@@ -102,6 +107,11 @@ export class Ledger<R> {
 
   /** Replaces what `read` gives. Throws a 409 if that has changed in the meantime. */
   async write(tenant: string, record: R | undefined, signal: AbortSignal): Promise<void> {
+    await this.writeParts(tenant, record ? this.#divide(record) : [], signal);
+  }
+
+  /** The same for a record that the caller has divided, with `partCount` and `partOf`, and turned into JSON. */
+  async writeParts(tenant: string, parts: string[], signal: AbortSignal): Promise<void> {
     const { kube, controlPlane: namespace } = this.#options;
     const entries = new Set(this.#entriesOf(tenant));
     const key = this.#holders?.of(tenant).latest;
@@ -115,7 +125,7 @@ export class Ledger<R> {
       },
     };
     // The last first, so that when a record is spread wider, no entry leaves its part before it is in its new one.
-    for (const [part, text] of [...(record ? this.#divide(record) : []).entries()].reverse()) {
+    for (const [part, text] of [...parts.entries()].reverse()) {
       const data = { format: FORMAT, part: String(part), record: text };
       const kept = [...entries].find((entry) => entry.data?.part === data.part);
       if (!kept) this.informer.observe(await kube.create(ConfigMaps, { metadata, data }, { signal }), false);
@@ -137,9 +147,9 @@ export class Ledger<R> {
 
   #divide(record: NonNullable<R>): string[] {
     const text = JSON.stringify(record);
-    if (text.length <= PART_BYTES || !this.#topic.divisible) return [text];
-    const count = 2 ** Math.ceil(Math.log2(text.length / PART_BYTES));
-    const parts = groupBy(Object.entries(record), ([key]) => parseInt(sha256(key).slice(0, 6), 16) % count);
+    const count = partCount(text.length);
+    if (count === 1 || !this.#topic.divisible) return [text];
+    const parts = groupBy(Object.entries(record), ([key]) => partOf(key, count));
     return Array.from({ length: count }, (_, part) =>
       JSON.stringify(Object.fromEntries(parts.get(part) ?? [])),
     );
@@ -149,6 +159,15 @@ export class Ledger<R> {
     if (!this.#parsed.has(entry)) this.#parsed.set(entry, recordIn(entry, this.#topic));
     return this.#parsed.get(entry);
   }
+}
+
+/** How many ConfigMaps a divisible record of this size takes. */
+export function partCount(bytes: number): number {
+  return 2 ** Math.max(Math.ceil(Math.log2(bytes / PART_BYTES)), 0);
+}
+
+export function partOf(key: string, count: number): number {
+  return count === 1 ? 0 : parseInt(sha256(key).slice(0, 6), 16) % count;
 }
 
 /** An entry that is damaged, or of a later format, is neither used nor touched. */
