@@ -9,7 +9,7 @@ import type { Cause, Span } from "../base/tracing.ts";
 import type { Backend } from "./backend.ts";
 import type { Claimant, Dispatcher } from "./dispatcher.ts";
 import { sendFailure, type Caller, type Failure } from "./failures.ts";
-import { forwardedHeaders, returnedHeaders } from "./headers.ts";
+import { forwardedHeaders, returnedHeaders, type Withheld } from "./headers.ts";
 import type { Params } from "./template.ts";
 
 export interface Invocation {
@@ -18,6 +18,7 @@ export interface Invocation {
   /** Path and query, as the function should see them. */
   target: string;
   params: Params;
+  isWithheld?: Withheld;
   /** The body, if it has been read already. */
   body?: Buffer;
 }
@@ -58,7 +59,7 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
   }
 
   grant(backend: Backend): void {
-    const { caller, dispatcher, target, params, body } = this.#call;
+    const { caller, dispatcher, target, params, isWithheld, body } = this.#call;
     const request = caller.response.req;
 
     this.#stopWaiting();
@@ -68,7 +69,7 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
       {
         method: request.method ?? "GET",
         path: target,
-        headers: forwardedHeaders(caller, params).concat(dispatcher.headers),
+        headers: forwardedHeaders(caller, params, isWithheld).concat(dispatcher.headers),
         // undici takes any async iterable. Given the stream itself, it would destroy it on a failed connection.
         body: body ?? (hasBody(request) ? (bodyOf(request) as Readable) : null),
         upgrade: upgradeOf(request),

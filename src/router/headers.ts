@@ -10,6 +10,21 @@ import type { Params } from "./template.ts";
 const WRITTEN_BY_US =
   /^(host|expect|x.forwarded.for|x.fission.(request.id|full.url|(function|params|auth).+))$/;
 
+/**
+ * Only the platform's own callers, on the internal listener, may send these: those of timers, queues, watches and KEDA
+ * connectors, and any other under our names that is not meant for callers.
+ */
+const OF_THE_PLATFORM =
+  /^(x.fission.(?!(debug|invoke.mode|dedup.key)$).+|x.cladding..+|x.kubernetes.(event|object).type|keda.((response.|error.)?topic|source.name))$/;
+
+/** Says of a header's name, in lower case, that a function must not get it from this caller. */
+export type Withheld = (name: string) => boolean;
+
+/** One token opens every tenant's routes, so no function may see it. */
+export function withheldFromPublic(needsToken: boolean): Withheld {
+  return (name) => OF_THE_PLATFORM.test(name) || (needsToken && name === "authorization");
+}
+
 export function clientOf({ socket }: IncomingMessage): string {
   return socket.remoteAddress?.replace("::ffff:", "") ?? "";
 }
@@ -28,6 +43,7 @@ export function functionHeaders(fn: Stored<Fn>): string[] {
 export function forwardedHeaders(
   { response: { req: request }, requestId, span }: Caller,
   params: Params,
+  isWithheld?: Withheld,
 ): string[] {
   const { rawHeaders, headers } = request;
   const dropped = namedInConnection(headers);
@@ -36,6 +52,7 @@ export function forwardedHeaders(
     const name = rawHeaders[i] ?? "";
     const lower = name.toLowerCase();
     if (HOP_BY_HOP.has(lower) || dropped?.includes(lower) || WRITTEN_BY_US.test(lower)) continue;
+    if (isWithheld?.(lower)) continue;
     if (!span || lower !== "traceparent") forwarded.push(name, rawHeaders[i + 1] ?? "");
   }
   if (span) forwarded.push("traceparent", span.traceparent);

@@ -29,7 +29,7 @@ export interface Reporting extends Pick<Caller, "warn"> {
   accessLog?: Logger;
 }
 
-interface Destination extends Pick<Invocation, "params" | "body"> {
+interface Destination extends Pick<Invocation, "params" | "isWithheld" | "body"> {
   fn: Ref | undefined;
   path: string;
   query: string;
@@ -65,7 +65,7 @@ export function receive(
 export function invoke(
   caller: Caller,
   { fleet, gate, calls, tracer, connections }: Functions,
-  { fn, path, query, params, body, route = "" }: Destination,
+  { fn, path, query, params, isWithheld, body, route = "" }: Destination,
 ): void {
   caller.fn = fn;
   const dispatcher = fn && fleet.dispatcherFor(fn);
@@ -78,5 +78,5 @@ export function invoke(
   const refusal = gate.admit(dispatcher.tenant, caller.response);
   if (refusal) return sendFailure(caller, refusal);
   connections.keep(caller.response);
-  new Exchange({ caller, dispatcher, target: path + query, params, body }).start();
+  new Exchange({ caller, dispatcher, target: path + query, params, isWithheld, body }).start();
 }

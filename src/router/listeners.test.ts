@@ -33,6 +33,28 @@ test("trace and authorization headers are passed on, and nothing is made up", as
   for (const name of ["proxy-authorization", "te", "user-agent"]) expect(headers).not.toHaveProperty(name);
 });
 
+test("the headers of triggers are dropped from public callers, in any spelling, and pass on the internal listener", async () => {
+  const { router, internal } = await startListeners();
+  const names = [
+    "X-Fission-Timer-Name",
+    "X-Cladding-Scheduled-Time",
+    ...["Topic", "RespTopic", "ErrorTopic"].map((field) => `X-Fission-MQTrigger-${field}`),
+    ...["Event", "Object"].map((field) => `X-Kubernetes-${field}-Type`),
+    ...["Topic", "Response-Topic", "Error-Topic", "Source-Name"].map((field) => `KEDA-${field}`),
+    "X-Fission-Invocation-Id",
+    "X-Fission-Workflow-Run",
+  ].flatMap((name) => [name, name.replaceAll("-", "_"), name.replaceAll("-", ".")]);
+  const allowed = ["X-Fission-Debug", "X-Kubernetes-Cluster", "X-Timer-Name"];
+  const headers = Object.fromEntries([...names, ...allowed].map((name) => [name, "posed"]));
+  const arrived = async (answer: Promise<{ text: string }>) => {
+    const seen = (await bodyOf(answer)).headers;
+    return Object.keys(headers).filter((name) => name.toLowerCase() in seen);
+  };
+  expect(await arrived(router.call("/f", { headers }))).toEqual(allowed);
+  const call = signed({ key: keys("router-internal")[0] }, { target: "/fission-function/ns/f", headers });
+  expect(await arrived(internal.call(call.target, call))).toEqual([...names, ...allowed]);
+});
+
 test("a tenant's key gets that tenant's activity, whichever it asks for, and no key gets none", async () => {
   const { internal } = await startListeners();
   const ask = async (signer: Parameters<typeof signed>[0], query: string) => {

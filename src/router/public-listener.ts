@@ -4,6 +4,7 @@ import { upgradeOf } from "../base/http-upgrade.ts";
 import { VERSION } from "../base/version.ts";
 import { preflightOf, refusePreflight } from "./cors.ts";
 import { sendFailure, type Caller } from "./failures.ts";
+import { withheldFromPublic } from "./headers.ts";
 import { invoke, receive, type Functions, type Reporting } from "./invoke.ts";
 import { decodePath, forwardedPath } from "./paths.ts";
 import type { Found, RouteTable } from "./route-table.ts";
@@ -26,6 +27,7 @@ const OWN_PATHS = [...PROBES, "/_version"];
 /** Serves the tenants' routes. The router's own few paths come first, or a template such as `/{page}` would take them. */
 export function publicListener(table: RouteTable, functions: Functions, settings: PublicSettings): Handler {
   const { showCauses, useEncodedPath, tokens } = settings;
+  const isWithheld = withheldFromPublic(tokens !== undefined);
 
   const serve = (caller: Caller, found: Found, rawPath: string, query: string) => {
     const { response, cors } = caller;
@@ -44,7 +46,7 @@ export function publicListener(table: RouteTable, functions: Functions, settings
     const fn = pickTarget(route, Math.random());
     const count = fn && route.tally?.counts[fn.name];
     if (count) countWhenOver(caller, count);
-    invoke(caller, functions, { fn, path, query, params, route: route.path });
+    invoke(caller, functions, { fn, path, query, params, isWithheld, route: route.path });
   };
 
   return (request, response) => {

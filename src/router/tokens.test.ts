@@ -1,4 +1,5 @@
 import { createHmac } from "node:crypto";
+import type { IncomingMessage } from "node:http";
 import { expect, onTestFinished, test } from "vitest";
 import { scratch } from "../../test/support/commands.ts";
 import { startListeners } from "../../test/support/listeners.ts";
@@ -52,6 +53,17 @@ test("the right name and password give a token that opens routes and WebSockets"
   await expect(router.connect("/a")).rejects.toThrow("401");
   await router.connect("/a", bearing(accesstoken));
   expect(JSON.stringify(logged)).not.toMatch(new RegExp(`sesame|${accesstoken}`));
+});
+
+test("a function is not given the token, on a request or a WebSocket", async () => {
+  const { router, pod } = await start();
+  const token = tokenOf({ exp: now() + 60 });
+  const seen: string[] = [];
+  for (const event of ["request", "upgrade"])
+    pod.server.on(event, ({ rawHeaders }: IncomingMessage) => seen.push(rawHeaders.join()));
+  expect((await router.call("/a", bearing(token))).status).toBe(200);
+  await router.connect("/a", bearing(token));
+  expect(seen.map((headers) => headers.includes(token))).toEqual([false, false]);
 });
 
 test.each([
