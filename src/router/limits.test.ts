@@ -1,11 +1,12 @@
 import { execSync } from "node:child_process";
-import { once } from "node:events";
+import { EventEmitter, once } from "node:events";
 import type { ServerResponse } from "node:http";
 import { connect, type Socket } from "node:net";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { eventually } from "../../test/support/eventually.ts";
 import { keys, startListeners } from "../../test/support/listeners.ts";
 import { range } from "../../test/support/load.ts";
+import { gateWith } from "../../test/support/routes.ts";
 import { signed } from "../auth/sign.ts";
 import { KIB } from "../base/streams.ts";
 import { LOOPBACK } from "../kube/network.ts";
@@ -77,7 +78,7 @@ test("greedy holders leave room for a newcomer, and end up equal", () => {
   };
   const names = ["a", "b", "c"] as const;
   names.forEach(grab);
-  expect(held).toEqual({ a: 600, b: 300, c: 150 });
+  expect(held).toEqual({ a: 600, b: 300, c: 18 });
 
   for (const _ of range(0, 1000))
     for (const name of names) {
@@ -86,7 +87,45 @@ test("greedy holders leave room for a newcomer, and end up equal", () => {
       grab(name);
     }
   for (const name of names) expect(Math.abs(held[name] - 300)).toBeLessThanOrEqual(1);
-  expect(share.take("newcomer", 100)).toBe(true);
+  expect(share.take("newcomer", 15)).toBe(true);
+});
+
+test.each([
+  ["the default budget", { concurrentRequests: 2000 }],
+  ["no budget", {}],
+])("with %s, tenants that hoard leave room for the rest", (_, budget) => {
+  const gate = gateWith(budget, 20_000);
+  const response = Object.assign(new EventEmitter().setMaxListeners(0), { req: { socket: {} }, socket: {} });
+  const hoard = (tenant: string) => {
+    let held = 0;
+    while (!gate.admit(tenant, response as ServerResponse)) held++;
+    return held;
+  };
+  const held = range(0, 51).map((i) => hoard(`tenant-${i}`));
+  expect(held[12]).toBeGreaterThanOrEqual(150);
+  expect(held[50]).toBeGreaterThanOrEqual(15);
+});
+
+test("WebSockets count against the budget until they close", async () => {
+  const { router, held } = await start({ budget: { concurrentRequests: 2 } });
+  const [first] = [await router.connect("/f"), await router.connect("/f")];
+  await expect(router.connect("/f")).rejects.toThrow("429");
+  expect(JSON.parse((await router.call("/f")).text)).toMatchObject({ budget: "concurrentRequests" });
+  first.socket.close();
+  await eventually(() => expect(held().budget).toBe(1));
+  expect((await router.call("/f")).text).toBe("ok");
+});
+
+test("a dozen tenants that hoard WebSockets, with no budget, do not lock out another", async () => {
+  const tenants = range(0, 13).map((i) => `t${i}`);
+  const routes = Object.fromEntries(tenants.map((name) => [`${name}/all`, { prefix: `/${name}` }]));
+  const { router } = await start({ routes, tenants, maxConnections: 100 });
+  for (const name of tenants.slice(1))
+    await expect(async () => {
+      for (const _ of range(0, 100)) await router.connect(`/${name}`);
+    }).rejects.toThrow("429");
+  expect((await router.call("/t0")).text).toBe("ok");
+  await router.connect("/t0");
 });
 
 test("a caller who stops reading as the answer ends is cut off, and frees its place", async () => {

@@ -5,6 +5,7 @@ import type { AddressInfo } from "node:net";
 import { onTestFinished } from "vitest";
 import { WebSocket, WebSocketServer, type ClientOptions } from "ws";
 import type { Fn } from "../../src/api/kinds.ts";
+import type { Amounts } from "../../src/api/tenants.ts";
 import type { MasterKeyring } from "../../src/auth/keyring.ts";
 import { deriveKey } from "../../src/auth/keys.ts";
 import { listen, type Handler } from "../../src/base/http-server.ts";
@@ -27,6 +28,9 @@ interface Setup {
   routes?: Record<string, Spec>;
   /** Of the Function `ns/f`. */
   spec?: Partial<Fn["spec"]>;
+  /** Further tenants, each with a Function `f` in the same pod. */
+  tenants?: string[];
+  budget?: Amounts;
   settings?: Partial<PublicSettings>;
   pod?: RequestListener;
   maxConnections?: number;
@@ -92,6 +96,8 @@ export async function connect(url: string, options?: ClientOptions) {
 export async function startListeners({
   routes = { all: { prefix: "/f" } },
   spec,
+  tenants = [],
+  budget = {},
   settings,
   pod = echo,
   maxConnections = 1000,
@@ -99,15 +105,22 @@ export async function startListeners({
 }: Setup = {}) {
   const metadata = { namespace: "ns", name: "f", uid: "f", resourceVersion: "1" };
   const fn = { metadata, spec: { environment: {}, package: {}, concurrency: 1, ...spec } };
-  const dispatcher = new Dispatcher(fn, { askForPods: noAnswer, askForSlot: noAnswer });
+  const executor = { askForPods: noAnswer, askForSlot: noAnswer };
+  const dispatcher = new Dispatcher(fn, executor);
   const started = await startPod(pod);
   const backend = new Backend("pod", started.origin);
   dispatcher.add(backend);
 
-  const gate = gateWith({}, maxConnections);
+  const dispatchers = new Map([["ns", dispatcher]]);
+  for (const namespace of tenants) {
+    const theirs = new Dispatcher({ ...fn, metadata: { ...metadata, namespace } }, executor);
+    theirs.add(new Backend("pod", started.origin));
+    dispatchers.set(namespace, theirs);
+  }
+
+  const gate = gateWith(budget, maxConnections);
   const fleet = {
-    dispatcherFor: ({ namespace, name }: Ref) =>
-      namespace === "ns" && name === "f" ? dispatcher : undefined,
+    dispatcherFor: ({ namespace, name }: Ref) => (name === "f" ? dispatchers.get(namespace) : undefined),
     usage: () => ({ inFlight: [], used: [], stuck: [] }),
   };
   const logged: unknown[] = [];
