@@ -4,6 +4,7 @@ import type { QueueTrigger } from "../api/kinds.ts";
 import { sha256 } from "../base/data.ts";
 import type { Cache } from "../kube/cache.ts";
 import { keyOf, namespaceOf, type Stored } from "../kube/objects.ts";
+import { trimMetadata } from "./trim.ts";
 
 /** The keys of the functions that a request's token may call. */
 export type ConnectorGrants = (request: IncomingMessage) => string[];
@@ -32,6 +33,7 @@ export function withoutOrigin(target = "/"): string {
   return target.replace(/^http:\/\/[^/]*/, "");
 }
 
-export function trimToGrants({ metadata, status }: Stored<QueueTrigger>): Stored<QueueTrigger> {
-  return { metadata, spec: { topic: "" }, status: { connectorGrants: status?.connectorGrants } };
+export function trimToGrants(trigger: Stored<QueueTrigger>): Stored<QueueTrigger> {
+  const status = { connectorGrants: trigger.status?.connectorGrants };
+  return { metadata: trimMetadata(trigger), spec: { topic: "" }, status };
 }

@@ -17,7 +17,8 @@ import type { Failure } from "./failures.ts";
 export interface KnownPods {
   refresh(pod: FunctionPod): void;
   anticipate(pod: FunctionPod): void;
-  functionOf(fn: Ref): Fn | undefined;
+  /** The whole object, from the API server. */
+  functionOf(fn: Ref, signal: AbortSignal): Promise<Fn | undefined>;
   backendOf(fn: Ref, uid: string): Backend | undefined;
   /** By the address that Fission's executor has given the pod. */
   backendAt(fn: Ref, address: string): Backend | undefined;

@@ -34,7 +34,7 @@ async function againstFission(spec: Partial<Fn["spec"]> = {}, status = 200) {
   const client = executorClient(context as unknown as KeyedContext, {
     refresh: () => undefined,
     anticipate: () => undefined,
-    functionOf: () => fn,
+    functionOf: () => Promise.resolve(fn),
     backendOf: () => undefined,
     backendAt: (_, address) => (address === ADDRESS ? backend : undefined),
   });

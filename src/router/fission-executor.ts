@@ -7,6 +7,7 @@ import {
 } from "../api/fission-executor.ts";
 import { executorTypeOf } from "../api/defaults.ts";
 import type { Fn } from "../api/kinds.ts";
+import { messageOf } from "../base/errors.ts";
 import { textOf } from "../base/http-client.ts";
 import { childController, onAbort, SECOND, withDeadline } from "../base/time.ts";
 import type { Ref } from "../kube/objects.ts";
@@ -29,8 +30,11 @@ export function fissionExecutor(call: ExecutorCall, known: KnownPods): Executor 
     busy: number,
     signal: AbortSignal,
   ): Promise<Failure | Backend | undefined> => {
-    const fn = known.functionOf(ref);
+    const fn = await known
+      .functionOf(ref, signal)
+      .catch((error: unknown): Failure => ({ reason: "executor_unavailable", message: messageOf(error) }));
     if (!fn) return { reason: "no_function" };
+    if ("reason" in fn) return fn;
     const more: EnsureCapacityRequest = {
       function: fn,
       observedReadyEndpoints: busy,

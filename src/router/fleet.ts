@@ -23,6 +23,7 @@ import type { KeyedContext } from "../tenancy/component.ts";
 import { Backend } from "./backend.ts";
 import { Dispatcher, type Executor } from "./dispatcher.ts";
 import { executorClient } from "./executor-client.ts";
+import { trimFunction } from "./trim.ts";
 
 const STUCK_AFTER = 3;
 
@@ -36,6 +37,7 @@ export class Fleet {
   readonly #context: KeyedContext;
   readonly #podsOf: Index<FunctionPod>;
   readonly #podsByUid: Index<FunctionPod>;
+  /** Only of Functions that have been called or have a pod. */
   readonly #dispatchers = new Map<string, Dispatcher>();
   /** The pods in use, by UID and then by function, since a shared pod has many. */
   readonly #placed = new Map<string, Map<Dispatcher, Backend>>();
@@ -48,7 +50,7 @@ export class Fleet {
   constructor(context: KeyedContext) {
     const { tenants } = context;
     this.#context = context;
-    this.functions = tenants.follow(Functions);
+    this.functions = tenants.follow(Functions, trimFunction);
     this.pods = tenants.onDemand({ kind: Pods, scope: { labelSelector: FUNCTION_SELECTOR }, trim: trimPod });
     this.#podsOf = this.pods.index((pod) => functionsIn(pod).map(keyOf));
     this.#podsByUid = this.pods.index((pod) => [pod.metadata.uid]);
@@ -60,7 +62,7 @@ export class Fleet {
     this.#executor = executorClient(context, {
       refresh: (pod) => this.pods.refresh(pod),
       anticipate: (pod) => void setTimeout(this.pods.anticipate(pod), ON_TRUST_MS).unref(),
-      functionOf: (fn) => this.functions.get(fn),
+      functionOf: (fn, signal) => context.kube.get(Functions, fn, { signal }),
       backendOf,
       backendAt: (fn, address) =>
         this.#podsOfFunction(fn)
@@ -82,13 +84,13 @@ export class Fleet {
       const phase = tenants.phaseOf(tenant);
       if (phase !== "suspended" && phase !== "leaving") return;
       const reason = phase === "suspended" ? "tenant_suspended" : "no_function";
-      for (const fn of this.functions.inNamespace(tenant))
-        this.#dispatchers.get(keyOf(refOf(fn)))?.refuseWaiting({ reason });
+      for (const each of this.#dispatchers.values())
+        if (each.tenant === tenant) each.refuseWaiting({ reason });
     });
   }
 
   dispatcherFor(fn: Ref): Dispatcher | undefined {
-    return this.#context.tenants.serves(fn.namespace) ? this.#dispatchers.get(keyOf(fn)) : undefined;
+    return this.#context.tenants.serves(fn.namespace) ? this.#dispatcherOf(fn) : undefined;
   }
 
   usage({ retire, windowMs }: UsageRequest): UsageResponse {
@@ -108,6 +110,11 @@ export class Fleet {
     };
   }
 
+  #dispatcherOf(ref: Ref): Dispatcher | undefined {
+    const fn = this.functions.get(ref);
+    return fn && getOrCreate(this.#dispatchers, keyOf(ref), () => new Dispatcher(fn, this.#executor));
+  }
+
   #adjustWatch(namespace: string): void {
     const { tenants } = this.#context;
     this.pods.setOpen(
@@ -121,8 +128,7 @@ export class Fleet {
     const dispatcher = this.#dispatchers.get(key);
     if (dispatcher && !deleted) return dispatcher.update(fn);
 
-    if (deleted) this.#dispatchers.delete(key);
-    else this.#dispatchers.set(key, new Dispatcher(fn, this.#executor));
+    this.#dispatchers.delete(key);
     dispatcher?.refuseWaiting({ reason: "no_function" });
     for (const pod of this.#podsOfFunction(refOf(fn))) this.#place(pod);
   }
@@ -139,7 +145,7 @@ export class Fleet {
     const dispatchers = functionsIn(pod).flatMap(({ namespace, name }) => {
       const fn = this.functions.get({ namespace: tenants.ownerOf(namespace), name });
       const isLoaded = fn && (!isShared(pod) || revisionIn(pod, fn));
-      return (isLoaded && this.#dispatchers.get(keyOf(refOf(fn)))) || [];
+      return (isLoaded && this.#dispatcherOf(refOf(fn))) || [];
     });
 
     this.#withdraw(uid, dispatchers);

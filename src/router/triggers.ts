@@ -15,6 +15,7 @@ import { RouteTable, type Loss } from "./route-table.ts";
 import { claimOf, routeOf, type Route } from "./route.ts";
 import { Seniority } from "./seniority.ts";
 import { tallyFor } from "./tally.ts";
+import { trimTrigger } from "./trim.ts";
 
 const CONFLICT = "RouteConflict";
 
@@ -44,7 +45,7 @@ export async function followTriggers(
   const table = new RouteTable();
   const cap = new RouteCap(maxRoutesPerTenant);
   const seniority = new Seniority(context);
-  const triggers = tenants.follow(HttpTriggers);
+  const triggers = tenants.follow(HttpTriggers, trimTrigger);
   const calling = triggers.index((trigger) =>
     targetsOf(trigger).map(({ name }) => keyOf({ namespace: namespaceOf(trigger), name })),
   );
