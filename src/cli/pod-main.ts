@@ -1,6 +1,11 @@
 /** What `clad` is in our image. A component has no use for the CLI, and would hold its code for as long as it runs. */
 import { COMPONENTS } from "../api/names.ts";
+import { PROBE_COMMAND } from "./audit/probe-order.ts";
 import { launch } from "./serve/launch.ts";
 
-const component = COMPONENTS.find((name) => process.argv.slice(2).join(" ") === `serve ${name}`);
-void (component ? launch(component) : import(new URL("clad.js", import.meta.url).href));
+const command = process.argv.slice(2).join(" ");
+const component = COMPONENTS.find((name) => command === `serve ${name}`);
+if (component) void launch(component);
+else if (command === PROBE_COMMAND)
+  void import("./audit/probe-program.ts").then(({ runProbe }) => runProbe());
+else void import(new URL("clad.js", import.meta.url).href);

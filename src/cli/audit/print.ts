@@ -1,0 +1,99 @@
+/** An audit's report as text. */
+import { table } from "../support/output.ts";
+import { someOf } from "./findings.ts";
+import type { Reader } from "./readers.ts";
+import type { Report, RouteReport, TenantReport } from "./report.ts";
+import type { Flow } from "./secret-flows.ts";
+
+const NOT_CHECKED = "not checked";
+
+/** Of a tenant's routes and links, unless `-o wide` asks for all. */
+const SHOWN = 10;
+
+/** Findings come last, where they stay on the screen. */
+export function reportAsText(report: Report, wide: boolean): string {
+  const { controlPlane, mode, readersOfEveryTenant, tenants, probe, findings } = report;
+  const isPartial = (tenant?: string) =>
+    findings.some((each) => each.level === "unchecked" && each.check === "access" && each.tenant === tenant);
+  const sections = [
+    section(`Every tenant of the install in ${controlPlane}`, {
+      Mode: [mode ?? NOT_CHECKED],
+      Readers: readerLines(readersOfEveryTenant, isPartial(), wide),
+    }),
+    ...tenants.map((tenant) => tenantSection(tenant, isPartial(tenant.name), wide)),
+    ...(probe?.connections.length ? [probeSection(probe, wide)] : []),
+    ...findings.toReversed().map(({ level, check, tenant, message, fix }) => {
+      const heading = { breach: "BREACH", notice: "Notice", unchecked: "Not checked" }[level];
+      return `${heading} (${[check, tenant ?? []].flat().join(", ")}): ${oneLine(message)}${fix ? `\n  Fix: ${oneLine(fix)}` : ""}`;
+    }),
+  ];
+  return sections.join("\n\n");
+}
+
+function tenantSection(tenant: TenantReport, isPartial: boolean, wide: boolean): string {
+  const { name, namespaces, readers, routes, secrets, holdsMasterKey, limitsOff, grants } = tenant;
+  const listed = <T>(items: T[] | null | undefined, describe: (item: T) => string) => {
+    if (!items) return [NOT_CHECKED];
+    const shown = wide ? items : items.slice(0, SHOWN);
+    const more = items.length - shown.length;
+    return [...shown.map(describe), ...(more > 0 ? [`and ${more} more; see -o wide`] : [])];
+  };
+  const flow = ({ source, target, state }: Flow) => `${source} -> ${target} (${state})`;
+  const away = namespaces.length > 1 ? `, with pods in ${namespaces.slice(1).join(" and ")}` : "";
+  return section(`Tenant ${name}${away}`, {
+    "Further readers": readerLines(readers, isPartial, wide),
+    Routes: listed(routes, routeLine),
+    "Secrets in": listed(secrets?.in, flow),
+    "Secrets out": listed(secrets?.out, flow),
+    "Master key": [holdsMasterKey === null ? NOT_CHECKED : holdsMasterKey ? "HELD" : "not held"],
+    "Limits off": [limitsOff?.join(", ") ?? NOT_CHECKED].filter(Boolean),
+    Grants: listed(grants && Object.entries(grants), ([grant, value]) =>
+      Array.isArray(value) ? `${grant}: ${value.join(", ")}` : grant,
+    ),
+  });
+}
+
+function routeLine({ name, path, methods, public: isPublic, exposedOn }: RouteReport): string {
+  const who = isPublic === null ? `tokens ${NOT_CHECKED}` : isPublic ? "public" : "needs the router's token";
+  const exposed = exposedOn.length > 0 ? `, exposed on ${exposedOn.join(", ")}` : "";
+  return `${methods.join(",")} ${path} (${name}): ${who}${exposed}`;
+}
+
+function readerLines(readers: Reader[], isPartial: boolean, wide: boolean): string[] {
+  const counted = wide ? {} : { component: "Cladding's components", kubernetes: "Kubernetes' own accounts" };
+  const lines = readers
+    .filter(({ type }) => !(type in counted))
+    .map(({ subject, type, reaches, binding, rights, through }) => {
+      const how = someOf(rights, wide ? Infinity : 3) + (through ? ` in ${through}` : "");
+      return `${subject} (${type}) reaches ${reaches.join(", ")} by ${binding}: ${how}`;
+    });
+  const counts = Object.entries(counted).flatMap(([type, text]) => {
+    const { size } = new Set(readers.filter((each) => each.type === type).map(({ subject }) => subject));
+    return size > 0 ? `${size} of ${String(text)}; see -o wide` : [];
+  });
+  return [...lines, ...counts, ...(isPartial ? [`others ${NOT_CHECKED}`] : [])];
+}
+
+function probeSection({ from, connections }: NonNullable<Report["probe"]>, wide: boolean): string {
+  // Those that are not as expected come first, so that none of them is cut off.
+  const isOdd = ({ expected, outcome }: (typeof connections)[number]) => Number(expected !== outcome);
+  const shown = connections.toSorted((a, b) => isOdd(b) - isOdd(a)).slice(0, wide ? Infinity : 3 * SHOWN);
+  const rows = shown.map(({ pod, port, expected, outcome }) => [pod, String(port), expected, outcome]);
+  const more =
+    connections.length > shown.length ? `\nand ${connections.length - shown.length} more; see -o wide` : "";
+  return `Connections from a pod in ${from}\n${table([["TO POD", "PORT", "EXPECTED", "OUTCOME"], ...rows])}${more}`;
+}
+
+function section(title: string, fields: Record<string, string[]>): string {
+  const lines = Object.entries(fields).flatMap(([field, values]) =>
+    (values.length > 0 ? values : ["none"]).map(
+      (value, i) => `  ${(i === 0 ? `${field}:` : "").padEnd(17)}${oneLine(value)}`,
+    ),
+  );
+  return [title, ...lines].join("\n");
+}
+
+/** A subject's name can hold line breaks, and must not be able to add lines to the report. */
+function oneLine(text: string): string {
+  return text.replace(/\s+/g, " ");
+}

@@ -1,0 +1,61 @@
+/** What the pod of `clad tenant audit --probe` runs. It connects to the pods that it is given, and to nothing else. */
+import { ACTIVITY_PATH } from "../../api/activity.ts";
+import { endpoint, isListening, isSuccess, textOf } from "../../base/http-client.ts";
+import { MIB } from "../../base/streams.ts";
+import { poll, SECOND, sleep, withDeadline } from "../../base/time.ts";
+import { takingTurns } from "../../base/turns.ts";
+import { networkFromEnvironment, type Network } from "../../kube/network.ts";
+import { PROBE_VARIABLE, type ProbeAnswer, type ProbeOrder, type Target } from "./probe-order.ts";
+
+/** A plugin may drop packets and send no refusal. This is time for one lost packet to be sent again. */
+const CONNECT_MS = 2.5 * SECOND;
+
+const TENANT_LABEL = /[{,](tenant|namespace|function_namespace|function_name)="[^"]/;
+
+export async function runProbe(): Promise<void> {
+  const order = JSON.parse(process.env[PROBE_VARIABLE] ?? "") as ProbeOrder;
+  const answer = await probe(order, networkFromEnvironment());
+  // Idle connections would keep it running.
+  process.stdout.write(`${JSON.stringify(answer)}\n`, () => process.exit());
+}
+
+export async function probe(order: ProbeOrder, network: Pick<Network, "pod">): Promise<ProbeAnswer> {
+  const turns = takingTurns(200);
+  const originOf = ({ status, port }: Target) => network.pod({ status }, port);
+  const connects = async (target: Target) => {
+    const origin = originOf(target);
+    if (!origin) return false;
+    return turns(() => withDeadline(CONNECT_MS, undefined, (signal) => isListening(origin, signal)));
+  };
+  const tryControls = () => Promise.all(order.controls.map(connects));
+
+  const hasNetwork = async () => (await tryControls()).includes(true);
+  if (!(await poll(hasNetwork, { timeoutMs: order.startMs, everyMs: 250 })))
+    return { controls: order.controls.map(() => false), closed: [], metrics: [] };
+
+  // Until a plugin knows of a new pod it may refuse it too much or too little, so only a later try counts.
+  await sleep(order.settleMs / 2);
+  const first = await Promise.all(order.closed.map(connects));
+  if (first.includes(true)) await sleep(order.settleMs / 2);
+  const [closed, metrics] = await Promise.all([
+    Promise.all(order.closed.map(async (target, i) => first[i] === true && (await connects(target)))),
+    Promise.all(order.metrics.map((target) => readAnonymously(originOf(target)))),
+  ]);
+  return { controls: await tryControls(), closed, metrics };
+}
+
+async function readAnonymously(origin: string | undefined): Promise<ProbeAnswer["metrics"][number]> {
+  if (!origin) return "no answer";
+  const get = (target: string) =>
+    withDeadline(15 * SECOND, undefined, async (signal) => {
+      const answer = await endpoint(origin)({ target, signal });
+      const text = await textOf(answer, 32 * MIB);
+      return isSuccess(answer) ? text : undefined;
+    });
+  try {
+    if (TENANT_LABEL.test((await get("/metrics")) ?? "")) return "names tenants";
+    return (await get(ACTIVITY_PATH)) === undefined ? "names no tenant" : "names tenants";
+  } catch {
+    return "no answer";
+  }
+}

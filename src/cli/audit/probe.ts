@@ -1,0 +1,213 @@
+/** Tries the connections that NetworkPolicies should refuse, from a pod in a tenant's namespace to other pods of ours. */
+import type { Pod } from "kubernetes-types/core/v1.js";
+import { FUNCTION_POLICY } from "../../api/access.ts";
+import { executorOf, isReady, portOf } from "../../api/function-pods.ts";
+import { COMPONENTS, FETCHER_CONTAINER, Label, Port, type Component } from "../../api/names.ts";
+import { messageOf } from "../../base/errors.ts";
+import { SECOND } from "../../base/time.ts";
+import type { KubeClient } from "../../kube/client.ts";
+import { findCondition } from "../../kube/conditions.ts";
+import { Pods } from "../../kube/kinds.ts";
+import { PORT_MAP_CONDITION } from "../../kube/network.ts";
+import { isDeleting, keyOf, namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
+import { note } from "../support/terminal.ts";
+import { breach, notice, someOf, unchecked, type Finding } from "./findings.ts";
+import { closedPortsOf } from "./network.ts";
+import type { ProbeAnswer, ProbeOrder, Target } from "./probe-order.ts";
+import { InterruptedError, PROBE_LABEL, probePod, probeRef, remove, runPod } from "./probe-pod.ts";
+import { mapInTurns } from "./reading.ts";
+import { variablesIn, type AuditedTenant, type Snapshot } from "./snapshot.ts";
+
+export interface ProbeReport {
+  /** The namespace of the probe's pod. */
+  from: string;
+  connections: {
+    pod: string;
+    port: number;
+    expected: "connected" | "refused";
+    /** `unknown` if the pod has changed meanwhile, since a pod that has gone refuses too. */
+    outcome: "connected" | "refused" | "unknown";
+  }[];
+  findings: Finding[];
+}
+
+interface Place {
+  pod: Stored<Pod>;
+  port: number;
+}
+
+type Plan = Record<keyof ProbeAnswer, Place[]>;
+
+/** Their addresses must fit into one environment variable. */
+const MOST_FUNCTION_PODS = 250;
+
+export async function probeNetwork(kube: KubeClient, snapshot: Snapshot): Promise<ProbeReport> {
+  const isServed = ({ object }: AuditedTenant) => findCondition(object ?? {}, "Ready")?.status === "True";
+  const source = snapshot.chosen.find(isServed) ?? snapshot.chosen[0];
+  const from = source?.object?.status?.functionNamespace || (source?.name ?? "");
+  const notRun = (cause: string) => ({
+    from,
+    connections: [],
+    findings: [unchecked("probe", `The probe has tried nothing: ${cause}`)],
+  });
+  if (!source) return notRun("there is no tenant to start its pod in.");
+  if (!snapshot.components || !snapshot.componentPods)
+    return notRun(`you may not list Deployments and pods in ${snapshot.controlPlane}.`);
+  const { plan, findings } = planOf(from, snapshot);
+  if (plan.controls.length === 0)
+    return notRun("no router is ready, and a refusal alone would show nothing.");
+
+  const neighbours = snapshot.pods(from) ?? [];
+  for (const left of neighbours.filter(isAbandoned)) await remove(kube, refOf(left));
+  const ref = probeRef(from);
+  const pod = probePod(
+    ref,
+    orderOf(plan),
+    variablesIn(snapshot.components.executor),
+    neighbours.find(isFunctionPod),
+  );
+  note(`Trying connections from pod ${keyOf(ref)}.`);
+  let answer: ProbeAnswer;
+  try {
+    answer = await runPod(kube, pod);
+  } catch (error) {
+    if (error instanceof InterruptedError) throw error;
+    return notRun(messageOf(error));
+  }
+  const report = judge(from, plan, answer, await changedAmong(kube, plan.closed));
+  return { ...report, findings: [...report.findings, ...findings] };
+}
+
+/** The pod of an audit that was killed. One that has only just ended may be another audit's. */
+function isAbandoned({ metadata, status }: Pod): boolean {
+  const endedAt = Date.parse(status?.containerStatuses?.[0]?.state?.terminated?.finishedAt ?? "");
+  return metadata?.labels?.[PROBE_LABEL] === "true" && Date.now() - endedAt > 600 * SECOND;
+}
+
+/** A pod on the host's network has the address of its node, which is not ours to dial. */
+function isListeningPod(pod: Pod): boolean {
+  return isReady(pod) && !isDeleting(pod) && !pod.spec?.hostNetwork && Boolean(pod.status?.podIP);
+}
+
+function isFunctionPod(pod: Pod): boolean {
+  return executorOf(pod) !== "builder" && isListeningPod(pod);
+}
+
+function planOf(from: string, snapshot: Snapshot): { plan: Plan; findings: Finding[] } {
+  const podsOf = (component: Component) =>
+    (snapshot.componentPods ?? []).filter(
+      (pod) => pod.metadata.labels?.[Label.component] === component && isListeningPod(pod),
+    );
+  const at = (pods: Stored<Pod>[], ports: number[]) =>
+    pods.flatMap((pod) => ports.map((port) => ({ pod, port })));
+  const { pods, findings } = functionPodsToTry(from, snapshot);
+  const hasFetcher = ({ spec }: Pod) => spec?.containers.some(({ name }) => name === FETCHER_CONTAINER);
+  const plan = {
+    controls: at(podsOf("router").slice(0, 10), [Port.routerPublic]),
+    closed: [
+      ...pods.flatMap((pod) => at([pod], [portOf(pod), ...(hasFetcher(pod) ? [Port.fetcher] : [])])),
+      ...COMPONENTS.flatMap((component) => at(podsOf(component).slice(0, 10), closedPortsOf(component))),
+    ],
+    metrics: COMPONENTS.flatMap((component) => at(podsOf(component).slice(0, 1), [Port.health])),
+  };
+  return { plan, findings };
+}
+
+/** One pod on each node, since each node enforces policy for itself, and one of each tenant. */
+function functionPodsToTry(from: string, snapshot: Snapshot): { pods: Stored<Pod>[]; findings: Finding[] } {
+  const tenants = snapshot.tenants ?? snapshot.chosen;
+  // A tenant may open its functions to its own pods, with a policy of its own.
+  const isClosedToItself = (namespace: string) =>
+    snapshot.networkPolicies(namespace)?.every(({ metadata }) => metadata.name === FUNCTION_POLICY);
+  const namespaces = tenants.flatMap(({ namespaces: own }) =>
+    own.includes(from) ? own.filter(isClosedToItself) : own,
+  );
+  const all = namespaces.flatMap((namespace) => snapshot.pods(namespace)?.filter(isFunctionPod) ?? []);
+  const onePer = (key: (pod: Pod) => string | undefined) =>
+    new Map(all.map((pod) => [key(pod), pod])).values();
+  const pods = [...new Set([...onePer(({ spec }) => spec?.nodeName), ...onePer(namespaceOf)])];
+
+  const findings = [];
+  if (!snapshot.tenants || namespaces.some((namespace) => !snapshot.pods(namespace)))
+    findings.push(unchecked("probe", "You may not list every tenant's pods, so not all of them were tried."));
+  else if (pods.length === 0) findings.push(notice("probe", "No function pod is ready, so none was tried."));
+  if (pods.length > MOST_FUNCTION_PODS)
+    findings.push(
+      notice("probe", `The probe has tried ${MOST_FUNCTION_PODS} of ${pods.length} function pods.`),
+    );
+  return { pods: pods.slice(0, MOST_FUNCTION_PODS), findings };
+}
+
+function orderOf({ controls, closed, metrics }: Plan): ProbeOrder {
+  const targetOf = ({ pod: { status }, port }: Place): Target => {
+    const mapped = status?.conditions?.find(({ type }) => type === PORT_MAP_CONDITION);
+    const conditions = mapped && [{ type: mapped.type, status: mapped.status, message: mapped.message }];
+    return { status: { podIP: status?.podIP, conditions }, port };
+  };
+  return {
+    controls: controls.map(targetOf),
+    closed: closed.map(targetOf),
+    metrics: metrics.map(targetOf),
+    startMs: 30 * SECOND,
+    settleMs: 10 * SECOND,
+  };
+}
+
+/** The pods that have gone or restarted since they were listed. */
+async function changedAmong(kube: KubeClient, places: Place[]): Promise<Set<Pod>> {
+  const startOf = ({ metadata, status }: Pod) =>
+    [
+      metadata?.uid,
+      status?.podIP,
+      ...(status?.containerStatuses ?? []).map((each) => each.containerID),
+    ].join();
+  const changed = await mapInTurns([...new Set(places.map(({ pod }) => pod))], async (pod) => {
+    const now = await kube.get(Pods, refOf(pod)).catch(() => undefined);
+    return now && isListeningPod(now) && startOf(now) === startOf(pod) ? [] : [pod];
+  });
+  return new Set(changed.flat());
+}
+
+export function judge(from: string, plan: Plan, answer: ProbeAnswer, changed: Set<Pod>): ProbeReport {
+  const nameOf = ({ pod, port }: Place) => `${keyOf(refOf(pod))}:${port}`;
+  const hasControl = answer.controls.includes(true);
+  const row = ({ pod, port }: Place, expected: "connected" | "refused", connected: boolean | undefined) => {
+    const isSure =
+      expected === "connected" || (!changed.has(pod) && connected !== undefined && (connected || hasControl));
+    const outcome = isSure ? (connected ? "connected" : "refused") : "unknown";
+    return { pod: keyOf(refOf(pod)), port, expected, outcome } as const;
+  };
+  const closed = plan.closed.map((place, i) => row(place, "refused", answer.closed[i]));
+  const having = (outcome: string) =>
+    plan.closed.filter((_, i) => closed[i]?.outcome === outcome).map(nameOf);
+  const leaking = plan.metrics.filter((_, i) => answer.metrics[i] === "names tenants").map(nameOf);
+  const [open, unknown] = [having("connected"), having("unknown")];
+
+  const findings = [];
+  if (open.length > 0) {
+    const fix =
+      having("refused").length === 0
+        ? "If no NetworkPolicy is reported missing, the network does not enforce them. Use a network plugin that does, such as Calico or Cilium. The embedded cluster enforces none."
+        : "Mend the NetworkPolicies that are reported. If none is, see whether the network plugin runs on those pods' nodes.";
+    const message = `A pod in ${from} connected to ${open.length} of ${closed.length} ports that must be closed to it: ${someOf(open)}.`;
+    findings.push(breach("probe", message, fix));
+  }
+  if (leaking.length > 0) {
+    const message = `A pod in ${from} read tenants' names or usage without credentials, from ${someOf(leaking)}.`;
+    findings.push(
+      breach(
+        "metrics",
+        message,
+        "Upgrade the chart, whose components ask for the token in Secret cladding-metrics.",
+      ),
+    );
+  }
+  if (!hasControl) {
+    const message = `A pod in ${from} could not connect to the router, so its other refusals show nothing. See that namespace's egress policies.`;
+    findings.push(unchecked("probe", message));
+  } else if (unknown.length > 0) {
+    findings.push(notice("probe", `These pods changed while they were tried: ${someOf(unknown)}.`));
+  }
+  const controls = plan.controls.map((place, i) => row(place, "connected", answer.controls[i]));
+  return { from, connections: [...controls, ...closed], findings };
+}

@@ -1,0 +1,51 @@
+/** Lists that tell an empty namespace from one that the user may not read. */
+import { groupBy } from "../../base/data.ts";
+import { takingTurns } from "../../base/turns.ts";
+import { ignoreStatus, type KubeClient, type Scope } from "../../kube/client.ts";
+import { namespaceOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
+
+/** The objects of one kind in a namespace, or `undefined` if they were not read. */
+export type Reading<T extends KubeObject> = (namespace: string) => Stored<T>[] | undefined;
+
+export interface ReadOptions<T extends KubeObject> extends Scope {
+  trim?: (object: Stored<T>) => Stored<T>;
+}
+
+/** A few at a time, since there may be a thousand. */
+export function mapInTurns<T, R>(items: T[], work: (item: T) => Promise<R>): Promise<R[]> {
+  const turns = takingTurns(8);
+  return Promise.all(items.map((item) => turns(() => work(item))));
+}
+
+/** `undefined` if the user may not. */
+export async function listIfAllowed<T extends KubeObject>(
+  kube: KubeClient,
+  kind: Kind<T>,
+  { trim = (object) => object, ...scope }: ReadOptions<T> = {},
+): Promise<Stored<T>[] | undefined> {
+  const lean = (object: Stored<T>) =>
+    trim({ ...object, metadata: { ...object.metadata, managedFields: undefined } });
+  return (await kube.list(kind, scope, { trim: lean }).catch(ignoreStatus(403)))?.items;
+}
+
+export function readingOf<T extends KubeObject>(objects: Stored<T>[]): Reading<T> {
+  const byNamespace = groupBy(objects, namespaceOf);
+  return (namespace) => byNamespace.get(namespace) ?? [];
+}
+
+/** With `clusterWide`, one list of every namespace if the user may make it. Otherwise one list for each of these. */
+export async function readIn<T extends KubeObject>(
+  kube: KubeClient,
+  kind: Kind<T>,
+  { namespaces, clusterWide }: { namespaces: string[]; clusterWide: boolean },
+  options: ReadOptions<T> = {},
+): Promise<Reading<T>> {
+  const all = clusterWide && (await listIfAllowed(kube, kind, options));
+  if (all) return readingOf(all);
+  const lists = await mapInTurns(
+    namespaces,
+    async (namespace) => [namespace, await listIfAllowed(kube, kind, { ...options, namespace })] as const,
+  );
+  const byNamespace = new Map(lists);
+  return (namespace) => byNamespace.get(namespace);
+}

@@ -1,0 +1,203 @@
+/** Puts an audit's answers together, for the install and for each tenant. */
+import { withoutGrants } from "../../api/grants.ts";
+import { grantsArchives } from "../../api/identities.ts";
+import type { HttpTrigger } from "../../api/kinds.ts";
+import { exposedHostsOf, isCatchAll } from "../../api/routes.ts";
+import {
+  allowedOf,
+  budgetOf,
+  BUDGETS,
+  type Allowed,
+  type BudgetName,
+  type TenantSpec,
+} from "../../api/tenants.ts";
+import { currentCondition, findCondition } from "../../kube/conditions.ts";
+import { refOf, type Stored } from "../../kube/objects.ts";
+import { breach, notice, someOf, unchecked, type Finding } from "./findings.ts";
+import { identityFindings, identityOf } from "./identity.ts";
+import { earlierExposure, masterKeyIn } from "./master-key.ts";
+import { controlPlaneNetwork, tenantNetwork } from "./network.ts";
+import type { ProbeReport } from "./probe.ts";
+import { AccessIndex, type Reader } from "./readers.ts";
+import { mapInTurns } from "./reading.ts";
+import { flowsOf, type Flow } from "./secret-flows.ts";
+import { admissionFindings, settingFindings, settingsOf, type Settings } from "./settings.ts";
+import type { AuditedTenant, Snapshot } from "./snapshot.ts";
+
+export interface RouteReport {
+  name: string;
+  /** The host and path, with `*` after a prefix. */
+  path: string;
+  methods: string[];
+  /** Whether it is served without a token. */
+  public: boolean | null;
+  /** The hosts that an Ingress or a Gateway has for it. */
+  exposedOn: string[];
+}
+
+/** `null` stands throughout for what was not checked. A finding says why. */
+export interface TenantReport {
+  name: string;
+  namespaces: string[];
+  /** Besides the report's `readersOfEveryTenant`. */
+  readers: Reader[];
+  routes: RouteReport[] | null;
+  secrets: { in: Flow[]; out: Flow[] } | null;
+  holdsMasterKey: boolean | null;
+  limitsOff: BudgetName[] | null;
+  grants: (Allowed & { archivesOf?: string[] }) | null;
+}
+
+export interface Report {
+  /** `incomplete` means that no breach was found, and that something was not checked. */
+  result: "breach" | "incomplete" | "clean";
+  controlPlane: string;
+  mode: string | null;
+  /** Those without a tenant concern the whole install. */
+  findings: (Finding & { tenant?: string })[];
+  readersOfEveryTenant: Reader[];
+  tenants: TenantReport[];
+  probe?: Omit<ProbeReport, "findings">;
+}
+
+const ANYWHERE = { blockedRanges: [], openPorts: [] };
+
+const LEVELS: Finding["level"][] = ["breach", "unchecked", "notice"];
+
+export async function reportOn(snapshot: Snapshot, probed?: ProbeReport): Promise<Report> {
+  const settings = settingsOf(snapshot);
+  const access = new AccessIndex(snapshot);
+  const audited = await mapInTurns(snapshot.chosen, (tenant) =>
+    auditTenant(tenant, snapshot, settings, access),
+  );
+  const findings = [
+    ...settingFindings(snapshot),
+    ...admissionFindings(snapshot),
+    ...controlPlaneNetwork(snapshot),
+    ...earlierExposure(snapshot),
+    ...access.shared.findings,
+    ...(probed?.findings ?? []),
+    ...audited.flatMap(({ report, findings: own }) => own.map((each) => ({ ...each, tenant: report.name }))),
+  ].sort((a, b) => LEVELS.indexOf(a.level) - LEVELS.indexOf(b.level));
+
+  const worst = findings[0]?.level;
+  return {
+    result: worst === "breach" ? "breach" : worst === "unchecked" ? "incomplete" : "clean",
+    controlPlane: snapshot.controlPlane,
+    mode: settings?.mode ?? null,
+    findings,
+    readersOfEveryTenant: access.shared.readers,
+    tenants: audited.map(({ report }) => report),
+    probe: probed && { from: probed.from, connections: probed.connections },
+  };
+}
+
+async function auditTenant(
+  tenant: AuditedTenant,
+  snapshot: Snapshot,
+  settings: Settings | undefined,
+  access: AccessIndex,
+): Promise<{ report: TenantReport; findings: Finding[] }> {
+  const { name, namespaces } = tenant;
+  const { limitsOff = null, grants = null } = termsOf(tenant, snapshot, settings) ?? {};
+  const { readers, findings: accessFindings } = access.of(tenant);
+  const master = masterKeyIn(tenant, snapshot);
+  const served = snapshot.routes(name)?.filter(({ status }) => status?.admittedPath);
+  const survey = snapshot.surveyOf(name);
+  const secrets = survey ? await flowsOf(name, survey) : null;
+  const egress = settings && grants && !grants.metadataService ? settings.egress : ANYWHERE;
+
+  const findings = [
+    ...accessFindings,
+    ...master.findings,
+    ...identityFindings(tenant, snapshot),
+    ...tenantNetwork(tenant, egress, snapshot),
+    ...(served ? catchAllFindings(name, served, grants) : []),
+    ...archiveFindings(tenant, snapshot, settings?.mode),
+    ...(served ? [] : [unchecked("routes", `You may not list HTTPTriggers in ${name}.`)]),
+    ...(secrets ? [] : [unchecked("secret-flows", `You may not list Secrets in ${name}.`)]),
+    ...(grants
+      ? []
+      : [
+          unchecked(
+            "budget",
+            "You may not read its FissionTenant, the ledger and the install's settings, which give its limits, grants and egress rules.",
+          ),
+        ]),
+  ];
+  const routes = served?.map((trigger) => routeOf(trigger, settings)) ?? null;
+  const report = {
+    name,
+    namespaces,
+    readers,
+    routes,
+    secrets,
+    holdsMasterKey: master.holds,
+    limitsOff,
+    grants,
+  };
+  return { report, findings };
+}
+
+/** The spec as the components apply it. */
+function specOf({ name, object }: AuditedTenant, snapshot: Snapshot, mode?: string): Partial<TenantSpec> {
+  const spec = object && withoutGrants(object.spec, identityOf(name, snapshot).withheld);
+  if (mode !== "static") return spec ?? {};
+  // Only the tenant controller reads FissionTenants then, and it makes the NetworkPolicy.
+  const { allow, budget } = snapshot.upgradeGrants?.get(name) ?? {};
+  const { metadataService: _, ...others } = allow ?? {};
+  const metadataService = spec?.allow?.metadataService;
+  return { budget, allow: { ...others, ...(metadataService !== undefined && { metadataService }) } };
+}
+
+function termsOf(tenant: AuditedTenant, snapshot: Snapshot, settings: Settings | undefined) {
+  if (!settings || !snapshot.tenants || !snapshot.identities) return undefined;
+  const spec = specOf(tenant, snapshot, settings.mode);
+  const limits = budgetOf(spec, settings.defaults);
+  const given = Object.entries({ ...allowedOf(spec, settings.defaults), archivesOf: spec.archivesOf });
+  const held = given.filter(([, value]) => (Array.isArray(value) ? value.length > 0 : value));
+  return {
+    limitsOff: BUDGETS.filter((name) => limits[name] === undefined),
+    grants: Object.fromEntries(held) as NonNullable<TenantReport["grants"]>,
+  };
+}
+
+function routeOf(trigger: Stored<HttpTrigger>, settings: Settings | undefined): RouteReport {
+  const { metadata, spec, status } = trigger;
+  return {
+    name: metadata.name,
+    path: status?.admittedPath ?? "",
+    methods: status?.admittedMethods ?? [],
+    public: settings ? !settings.tokens : null,
+    exposedOn: findCondition(trigger, "Exposed")?.status === "True" ? exposedHostsOf(spec) : [],
+  };
+}
+
+function catchAllFindings(tenant: string, served: HttpTrigger[], grants: TenantReport["grants"]): Finding[] {
+  // A status from before a change of the spec says nothing of the new path.
+  const names = served
+    .filter((trigger) => isCatchAll(trigger.spec) && currentCondition(trigger, "RouteAdmitted"))
+    .map((trigger) => refOf(trigger).name);
+  if (names.length === 0) return [];
+  const message = `Tenant ${tenant} receives requests for hosts and paths that no other route has, with their credentials, through HTTPTrigger ${someOf(names)}.`;
+  if (!grants || grants.catchAllRoutes) return [notice("catch-all-route", message)];
+  const fix =
+    "Give each route a host or a literal first segment, and see that the router is of this release.";
+  return [breach("catch-all-route", `${message} It has no grant for that.`, fix)];
+}
+
+function archiveFindings({ name }: AuditedTenant, snapshot: Snapshot, mode: string | undefined): Finding[] {
+  const identity = identityOf(name, snapshot);
+  return (snapshot.tenants ?? [])
+    .filter((other) => other.name !== name && other.object?.spec.archivesOf?.length)
+    .filter((other) =>
+      grantsArchives(specOf(other, snapshot, mode).archivesOf, name, identity)(identity.present),
+    )
+    .map((other) =>
+      notice(
+        "archives",
+        `Tenant ${other.name} has a grant to read the archives of ${name}.`,
+        `If it no longer needs them, take ${name} out of spec.archivesOf of its FissionTenant.`,
+      ),
+    );
+}

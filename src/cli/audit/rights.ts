@@ -1,0 +1,125 @@
+/** Which of a role's rules lead to a tenant's Secrets, code or functions, by RBAC's own way of matching. No I/O. */
+import type { PolicyRule } from "kubernetes-types/rbac/v1.js";
+import { AUTH_SECRET, GROUP } from "../../api/names.ts";
+import { someOf } from "./findings.ts";
+
+/** `calls` are calls of its functions that need no route. */
+export const ASSETS = ["secrets", "code", "calls"] as const;
+export type Asset = (typeof ASSETS)[number];
+
+/**
+ * Where the rules hold. `accounts` is a namespace with a ServiceAccount that reaches the tenant, and `cluster` stands
+ * for resources that no namespace has.
+ */
+export type Place = "tenant" | "controlPlane" | "accounts" | "cluster";
+
+export interface Access {
+  reaches: Asset[];
+  /** The rights that give it, such as `create pods`. */
+  rights: string[];
+}
+
+interface Right {
+  group: string;
+  resources: string[];
+  verbs: string[];
+  reaches: readonly Asset[];
+  /** The one object that matters. */
+  name?: string;
+}
+
+const RBAC = "rbac.authorization.k8s.io";
+
+/** A patch is answered with the whole object. */
+const READ = ["get", "list", "watch", "patch"];
+const WRITE = ["create", "update", "patch"];
+
+const right = (
+  group: string,
+  resources: string[],
+  verbs: string[],
+  reaches: readonly Asset[] = ASSETS,
+): Right => ({ group, resources, verbs, reaches });
+
+/** Each lets its holder mount any Secret of a namespace, act as an account there, or take the right to. */
+const TAKE_NAMESPACE = [
+  right("", ["pods", "replicationcontrollers"], WRITE),
+  right("", ["pods/exec", "pods/attach"], ["create", "get"]),
+  right("", ["pods/ephemeralcontainers"], ["update", "patch"]),
+  right("apps", ["deployments", "replicasets", "statefulsets", "daemonsets"], WRITE),
+  right("batch", ["jobs", "cronjobs"], WRITE),
+  right("", ["serviceaccounts/token"], ["create"]),
+  right("", ["serviceaccounts"], ["impersonate"]),
+  right(RBAC, ["roles", "clusterroles"], ["bind", "escalate"]),
+];
+
+function rightsAt(place: Place, masterName: string): Right[] {
+  switch (place) {
+    case "tenant":
+      return [
+        // Its storage key downloads its archives, and calls its functions.
+        { ...right("", ["secrets"], READ), name: AUTH_SECRET },
+        right("", ["secrets"], READ, ["secrets"]),
+        right(GROUP, ["packages"], READ, ["code"]),
+        ...TAKE_NAMESPACE,
+        right(GROUP, ["functions", "environments", "packages"], WRITE),
+        right(GROUP, ["messagequeuetriggers"], WRITE, ["secrets", "calls"]),
+        right(GROUP, ["httptriggers", "timetriggers", "kuberneteswatchtriggers"], WRITE, ["calls"]),
+        right("", ["pods/portforward", "pods/proxy", "services/proxy"], ["create", "get"], ["calls"]),
+      ];
+    case "controlPlane":
+      return [{ ...right("", ["secrets"], READ), name: masterName }, ...TAKE_NAMESPACE];
+    case "accounts":
+      return TAKE_NAMESPACE;
+    case "cluster":
+      return [
+        right("", ["users", "groups"], ["impersonate"]),
+        right("", ["nodes/proxy"], ["create", "get"]),
+        right("admissionregistration.k8s.io", ["mutatingwebhookconfigurations"], WRITE),
+        // For `archivesOf`.
+        right(GROUP, ["fissiontenants"], WRITE, ["code"]),
+      ];
+  }
+}
+
+export function accessOf(rules: PolicyRule[], places: Place[], masterName: string): Access | undefined {
+  if (rules.some(allowsEverything)) return { reaches: [...ASSETS], rights: ["everything"] };
+  const held = places
+    .flatMap((place) => rightsAt(place, masterName))
+    .flatMap((each) => each.resources.flatMap((resource) => heldOf(rules, each, resource) ?? []));
+  if (held.length === 0) return undefined;
+  return {
+    reaches: ASSETS.filter((asset) => held.some(({ reaches }) => reaches.includes(asset))),
+    rights: [...new Set(held.map(({ text }) => text))],
+  };
+}
+
+export function allowsEverything({ apiGroups, resources, verbs, resourceNames }: PolicyRule): boolean {
+  return [apiGroups, resources, verbs].every((list) => list?.includes("*")) && !resourceNames?.length;
+}
+
+function heldOf(rules: PolicyRule[], { group, verbs, reaches, name }: Right, resource: string) {
+  const subresource = resource.split("/")[1];
+  const about = rules.filter(
+    ({ apiGroups, resources }) =>
+      has(apiGroups, group) &&
+      (has(resources, resource) || (subresource && resources?.includes(`*/${subresource}`))),
+  );
+  const granting = (verb: string) => about.filter((rule) => has(rule.verbs, verb));
+  const broad = verbs.find((verb) => granting(verb).some(({ resourceNames }) => !resourceNames?.length));
+  if (broad) return { reaches, text: `${broad} ${resource}` };
+
+  // A POST has no name when it is authorized, so no rule with names allows it.
+  const named = verbs.filter((verb) => verb !== "create" || subresource);
+  const namesFor = (verb: string) => granting(verb).flatMap(({ resourceNames = [] }) => resourceNames);
+  const verb = named.find((each) => namesFor(each).some((found) => found === (name ?? found)));
+  if (!verb) return undefined;
+  return {
+    reaches,
+    text: `${verb} ${resource} named ${name ?? someOf([...new Set(named.flatMap(namesFor))])}`,
+  };
+}
+
+function has(list: string[] | undefined, item: string): boolean {
+  return list?.some((each) => each === item || each === "*") ?? false;
+}

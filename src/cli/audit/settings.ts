@@ -1,0 +1,222 @@
+/** The install's settings, as its components have them, and the protections that they turn off. No I/O. */
+import { AUTH_VARIABLE, Label, type Component } from "../../api/names.ts";
+import { mayAct } from "../../api/takeover.ts";
+import { budgetOf, type BudgetName, type TenantDefaults } from "../../api/tenants.ts";
+import { objectBudgetPolicy } from "../../install/budget-policy.ts";
+import { namespaceLabelPolicy, propagationPolicy, provisionerPolicy } from "../../install/policies.ts";
+import { specPolicies } from "../../install/spec-policies.ts";
+import { refOf } from "../../kube/objects.ts";
+import type { EgressSettings } from "../../tenancy/controller/network-policy.ts";
+import { listSetting, tenantDefaults, wasStatic } from "../settings.ts";
+import { breach, chartFix, notice, someOf, unchecked, type Finding } from "./findings.ts";
+import { ENABLE_POLICIES } from "./network.ts";
+import { variablesIn, type Snapshot } from "./snapshot.ts";
+
+export interface Settings {
+  mode: string;
+  /** Whether a route's caller needs the router's token. */
+  tokens: boolean;
+  egress: EgressSettings;
+  defaults: TenantDefaults;
+}
+
+/** The budgets without which one tenant can exhaust what all of them share. */
+const NEEDED_BUDGETS: BudgetName[] = [
+  "functionPods",
+  "concurrentRequests",
+  "archiveBytes",
+  "objects",
+  "objectBytes",
+];
+
+const isOn = (value: string | undefined) => value?.trim().toLowerCase() === "true";
+
+export function settingsOf({ components }: Snapshot): Settings | undefined {
+  if (!components) return undefined;
+  const [router, controller] = [variablesIn(components.router), variablesIn(components.tenantcontroller)];
+  return {
+    mode: wasStatic(router) ? "static" : (router.FISSION_TENANCY_MODE ?? "").trim().toLowerCase(),
+    tokens: isOn(router.CLADDING_JWT),
+    egress: {
+      blockedRanges: listSetting("CLADDING_BLOCKED_RANGES", controller),
+      openPorts: listSetting("CLADDING_OPEN_PORTS", controller).map(Number),
+    },
+    defaults: tenantDefaults(router),
+  };
+}
+
+interface Protection {
+  check: string;
+  /** The components that have the setting. Absent for all of them. */
+  in?: Component[];
+  /** What is wrong with these variables, if anything. */
+  flaw(env: NodeJS.ProcessEnv): string | false;
+  fix: string;
+}
+
+const PROTECTIONS: Protection[] = [
+  {
+    check: "authentication",
+    flaw: (env) =>
+      env[AUTH_VARIABLE] === "false" &&
+      "Internal authentication is off, so any pod can call any function and read any archive.",
+    fix: chartFix("internalAuth.enabled=true"),
+  },
+  {
+    check: "authentication",
+    flaw: (env) =>
+      (isOn(env.CLADDING_ACCEPT_UNSIGNED) ||
+        Date.parse(env.CLADDING_ACCEPT_UNSIGNED_UNTIL ?? "") > Date.now()) &&
+      "Unsigned requests are still accepted, so any pod can call any function and read any archive.",
+    fix: `See "clad keys status". Then upgrade the chart with internalAuth.acceptUnsigned=false.`,
+  },
+  {
+    check: "authentication",
+    in: ["triggers"],
+    flaw: (env) =>
+      isOn(env.CLADDING_MCP) &&
+      isOn(env.MCP_ALLOW_INSECURE) &&
+      !isOn(env.CLADDING_JWT) &&
+      "MCP takes no token, so any pod can call every tenant's tools.",
+    fix: chartFix("mcp.allowInsecure=false"),
+  },
+  {
+    check: "tenancy-mode",
+    in: ["router"],
+    flaw: (env) =>
+      wasStatic(env) && "In static mode, reserved routes, suspension and a tenant's own budget do not apply.",
+    fix: chartFix("tenancy.mode=dynamic"),
+  },
+  {
+    check: "namespace-label",
+    in: ["tenantcontroller"],
+    flaw: (env) =>
+      !needsLabel(env) &&
+      env.FISSION_TENANCY_MODE !== "cluster" &&
+      "The tenant controller can give our components the Secrets of namespaces that no administrator has labelled.",
+    fix: chartFix("tenancy.requireNamespaceLabel=true"),
+  },
+  {
+    check: "function-network",
+    in: ["tenantcontroller"],
+    flaw: (env) => !isOn(env.CLADDING_NETWORK_POLICY) && "Tenants are given no NetworkPolicy.",
+    fix: ENABLE_POLICIES,
+  },
+  {
+    check: "metadata-service",
+    in: ["tenantcontroller", "triggers"],
+    flaw: (env) =>
+      listSetting("CLADDING_BLOCKED_RANGES", env).length === 0 &&
+      "No address range is blocked, so tenants can reach a cloud's metadata service.",
+    fix: chartFix("its default networkPolicy.blockedRanges"),
+  },
+  {
+    check: "metadata-service",
+    in: ["tenantcontroller"],
+    flaw: (env) =>
+      tenantDefaults(env).allow?.metadataService === true &&
+      "Every tenant may reach a cloud's metadata service.",
+    fix: `${chartFix("tenancy.defaults.allow.metadataService=false")} Allow it to single tenants with "clad tenant enable --allow-metadata-service".`,
+  },
+  {
+    check: "catch-all-route",
+    in: ["router"],
+    flaw: (env) =>
+      tenantDefaults(env).allow?.catchAllRoutes === true &&
+      "Every tenant may add a route that receives requests for any host and path.",
+    fix: `${chartFix("tenancy.defaults.allow.catchAllRoutes=false")} Allow it to single tenants with "clad tenant enable --allow-catch-all-routes".`,
+  },
+  {
+    check: "exposure",
+    in: ["router"],
+    flaw: (env) =>
+      !isOn(env.CLADDING_EXPOSE_REQUIRE_OWNERSHIP) &&
+      "A tenant can expose hosts that it was not given through an Ingress or a Gateway.",
+    fix: chartFix("router.expose.requireOwnership=true"),
+  },
+  {
+    check: "kafka-topics",
+    in: ["triggers"],
+    flaw: (env) =>
+      listSetting("MESSAGE_QUEUE_URL", env).length > 0 &&
+      !isOn(env.CLADDING_KAFKA_TENANT_TOPICS_ONLY) &&
+      "A tenant can read and write other tenants' topics with the platform's Kafka login.",
+    fix: chartFix("kafka.tenantTopicsOnly=true"),
+  },
+  {
+    check: "budget",
+    in: ["router", "executor", "storagesvc", "tenantcontroller"],
+    flaw(env) {
+      const limits = budgetOf({}, tenantDefaults(env));
+      const off = NEEDED_BUDGETS.filter((name) => limits[name] === undefined);
+      return (
+        off.length > 0 && `By default a tenant has no limit on ${off.join(", ")}, and can slow the others.`
+      );
+    },
+    fix: chartFix("a limit for each in tenancy.defaults.budget"),
+  },
+];
+
+function needsLabel(env: NodeJS.ProcessEnv): boolean {
+  return isOn(env.CLADDING_REQUIRE_NAMESPACE_LABEL);
+}
+
+export function settingFindings(snapshot: Snapshot): Finding[] {
+  const { controlPlane, components, componentPods } = snapshot;
+  if (!components) {
+    const message = `You may not list Deployments and DaemonSets in ${controlPlane}, which hold the install's settings.`;
+    return [unchecked("settings", message)];
+  }
+  // Pods too, because one from before a change serves on for as long as its rollout is stuck.
+  const running = (componentPods ?? []).filter(
+    (pod) => mayAct(pod) && pod.metadata.labels?.[Label.name] === "cladding",
+  );
+  const holders = [
+    ...Object.entries(components).map(([name, template]) => ({ name, env: variablesIn(template) })),
+    ...running.map((pod) => ({ name: pod.metadata.labels?.[Label.component], env: variablesIn(pod) })),
+  ];
+  const findings = PROTECTIONS.flatMap((protection) => {
+    const message = holders
+      .filter(({ name }) => protection.in?.some((each) => each === name) ?? true)
+      .map(({ env }) => protection.flaw(env))
+      .find(Boolean);
+    return message ? breach(protection.check, message, protection.fix) : [];
+  });
+  if (!componentPods)
+    findings.push(
+      unchecked("settings", `You may not list pods in ${controlPlane}, which may have older settings.`),
+    );
+  const settings = settingsOf(snapshot);
+  const { blockedRanges = [], openPorts = [] } = settings?.egress ?? {};
+  if (blockedRanges.length > 0 && openPorts.length > 0)
+    findings.push(
+      notice(
+        "metadata-service",
+        `Function pods may connect to the blocked ranges on port ${openPorts.join(", ")}.`,
+      ),
+    );
+  if (settings?.mode === "cluster")
+    findings.push(notice("tenancy-mode", "In cluster mode every namespace is a tenant until it opts out."));
+  return findings;
+}
+
+export function admissionFindings({ controlPlane, components, admissionBindings }: Snapshot): Finding[] {
+  if (!admissionBindings)
+    return [unchecked("admission", "You may not list ValidatingAdmissionPolicies and their bindings.")];
+  const wanted = [
+    ...specPolicies(),
+    ...propagationPolicy(),
+    ...provisionerPolicy(controlPlane),
+    ...objectBudgetPolicy(controlPlane),
+    ...(needsLabel(variablesIn(components?.tenantcontroller)) ? namespaceLabelPolicy(controlPlane) : []),
+  ];
+  const enforced = admissionBindings
+    .filter(({ spec }) => spec?.validationActions?.includes("Deny") && !spec.matchResources)
+    .map(({ spec }) => spec?.policyName);
+  const missing = [...new Set(wanted.map((each) => refOf(each).name))].filter(
+    (name) => !enforced.includes(name),
+  );
+  if (missing.length === 0) return [];
+  const message = `These ValidatingAdmissionPolicies are missing, or do not deny everywhere: ${someOf(missing, 10)}.`;
+  return [breach("admission", message, "Upgrade the chart, which puts them and their bindings back.")];
+}

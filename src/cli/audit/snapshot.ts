@@ -1,0 +1,246 @@
+/** Reads what an audit judges, in a number of requests that does not grow with the tenants. */
+import type { Pod, PodTemplateSpec, Secret } from "kubernetes-types/core/v1.js";
+import type { ValidatingAdmissionPolicyBinding } from "kubernetes-types/admissionregistration/v1.js";
+import type { ObjectMeta } from "kubernetes-types/meta/v1.js";
+import type { NetworkPolicy } from "kubernetes-types/networking/v1.js";
+import type { ClusterRole, ClusterRoleBinding, Role, RoleBinding } from "kubernetes-types/rbac/v1.js";
+import { FUNCTION_POLICY } from "../../api/access.ts";
+import { WORKLOAD_TYPES } from "../../api/function-pods.ts";
+import { IDENTITY_RECORDS, type IdentityRecord } from "../../api/identities.ts";
+import { FissionTenants, HttpTriggers, type FissionTenant, type HttpTrigger } from "../../api/kinds.ts";
+import { recordIn, type Topic } from "../../api/ledger.ts";
+import {
+  Annotation,
+  AUTH_SECRET,
+  COMPONENTS,
+  Label,
+  UPGRADE_GRANTS,
+  type Component,
+} from "../../api/names.ts";
+import { STORAGE_SERVICE } from "../../api/protocol.ts";
+import { WINDOW_RECORDS, type WindowRecord } from "../../api/takeover.ts";
+import { governing, isReservedNamespace, type TenantDefaults } from "../../api/tenants.ts";
+import { groupBy, isRecord, parseJson } from "../../base/data.ts";
+import { UserError } from "../../base/errors.ts";
+import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
+import {
+  AdmissionPolicies,
+  AdmissionPolicyBindings,
+  ClusterRoleBindings,
+  ClusterRoles,
+  ConfigMaps,
+  DaemonSets,
+  Deployments,
+  Namespaces,
+  NetworkPolicies,
+  Pods,
+  RoleBindings,
+  Roles,
+  Secrets,
+  Services,
+} from "../../kube/kinds.ts";
+import { selector, type Stored } from "../../kube/objects.ts";
+import { configuredListing, wasStatic } from "../settings.ts";
+import { findControlPlane, podNamespaces } from "../support/install.ts";
+import { Survey } from "../support/survey.ts";
+import { listIfAllowed, mapInTurns, readIn, type Reading } from "./reading.ts";
+
+export interface AuditedTenant {
+  name: string;
+  /** Its own, and then the others that its pods run in. */
+  namespaces: string[];
+  /** Absent if it cannot be read, or if static mode serves the namespace without one. */
+  object?: FissionTenant;
+}
+
+/** `undefined` stands throughout for what the user may not read. */
+export interface Snapshot {
+  controlPlane: string;
+  /** The tenants to report on. */
+  chosen: AuditedTenant[];
+  tenants: AuditedTenant[] | undefined;
+  /** The pod template of each component that is installed. */
+  components: Partial<Record<Component, PodTemplateSpec>> | undefined;
+  componentPods: Stored<Pod>[] | undefined;
+  namespaces: Map<string, ObjectMeta> | undefined;
+  clusterRoles: Stored<ClusterRole>[] | undefined;
+  clusterRoleBindings: Stored<ClusterRoleBinding>[] | undefined;
+  roles: Reading<Role>;
+  roleBindings: Reading<RoleBinding>;
+  networkPolicies: Reading<NetworkPolicy>;
+  /** Function and builder pods. They are read only for a probe, or to judge a NetworkPolicy that is not ours. */
+  pods: Reading<Pod>;
+  routes: Reading<HttpTrigger>;
+  /** The Secrets that have the name of a tenant's keys. */
+  keys: Reading<Secret>;
+  masterName: string;
+  master: Secret | undefined;
+  windows: Map<string, WindowRecord> | undefined;
+  identities: Map<string, IdentityRecord> | undefined;
+  /** What an upgrade has granted to each tenant. Components read it in static mode. */
+  upgradeGrants: Map<string, TenantDefaults> | undefined;
+  /** Those whose policy exists. */
+  admissionBindings: Stored<ValidatingAdmissionPolicyBinding>[] | undefined;
+  /** What can be seen of the links of a tenant's Secrets. */
+  surveyOf(tenant: string): Survey | undefined;
+}
+
+export function variablesIn({ spec }: Pick<Pod, "spec"> = {}): NodeJS.ProcessEnv {
+  return Object.fromEntries((spec?.containers[0]?.env ?? []).map(({ name, value = "" }) => [name, value]));
+}
+
+export async function takeSnapshot(
+  kube: KubeClient,
+  { only, withPods }: { only: string | undefined; withPods: boolean },
+): Promise<Snapshot> {
+  const controlPlane = await findControlPlane(kube, only);
+  const [components, objects] = await Promise.all([
+    readComponents(kube, controlPlane),
+    listIfAllowed(kube, FissionTenants),
+  ]);
+  const tenants = objects && tenantsAmong(objects, variablesIn(components?.router), controlPlane);
+  const chosen = await choose(kube, tenants, only);
+
+  const namespaces = [controlPlane, ...chosen.flatMap((tenant) => tenant.namespaces)];
+  const [narrow, wide] = [
+    { namespaces, clusterWide: !only },
+    { namespaces, clusterWide: true },
+  ];
+  const networkPolicies = readIn(kube, NetworkPolicies, narrow);
+  const readPods = async (policies: Reading<NetworkPolicy>): Promise<Reading<Pod>> => {
+    const isForeign = ({ metadata }: Stored) => metadata.name !== FUNCTION_POLICY;
+    if (!withPods && !namespaces.slice(1).some((each) => policies(each)?.some(isForeign))) return () => [];
+    const labelSelector = `${Label.executorType} in (${WORKLOAD_TYPES.join(",")})`;
+    return readIn(kube, Pods, wide, { labelSelector });
+  };
+  const read = await allOf({
+    networkPolicies,
+    pods: networkPolicies.then(readPods),
+    componentPods: listIfAllowed(kube, Pods, { namespace: controlPlane, labelSelector: Label.component }),
+    namespaces: listIfAllowed(kube, Namespaces, { metadataOnly: true }).then(
+      (all) => all && new Map(all.map(({ metadata }) => [metadata.name, metadata])),
+    ),
+    clusterRoles: listIfAllowed(kube, ClusterRoles),
+    clusterRoleBindings: listIfAllowed(kube, ClusterRoleBindings),
+    roles: readIn(kube, Roles, wide),
+    roleBindings: readIn(kube, RoleBindings, wide),
+    routes: readIn(kube, HttpTriggers, narrow),
+    keys: readIn(kube, Secrets, narrow, { fieldSelector: `metadata.name=${AUTH_SECRET}` }),
+    master: readMaster(kube, controlPlane),
+    windows: readRecords(kube, controlPlane, WINDOW_RECORDS),
+    identities: readRecords(kube, controlPlane, IDENTITY_RECORDS),
+    upgradeGrants: readUpgradeGrants(kube, controlPlane),
+    admissionBindings: readAdmission(kube),
+    surveyOf: readSurveys(kube, chosen, only),
+  });
+  return { controlPlane, chosen, tenants, components, ...read, ...read.master };
+}
+
+async function allOf<T extends object>(promises: T) {
+  const entries = Object.entries(promises as Record<string, Promise<unknown>>).map(
+    async ([key, promise]) => [key, await promise] as const,
+  );
+  return Object.fromEntries(await Promise.all(entries)) as { [K in keyof T]: Awaited<T[K]> };
+}
+
+async function readComponents(kube: KubeClient, namespace: string): Promise<Snapshot["components"]> {
+  const [deployments, daemonSets] = await Promise.all([
+    listIfAllowed(kube, Deployments, { namespace }),
+    listIfAllowed(kube, DaemonSets, { namespace }),
+  ]);
+  if (!deployments) return undefined;
+  const found = [...deployments, ...(daemonSets ?? [])].flatMap(({ metadata: { name }, spec }) =>
+    spec && COMPONENTS.some((component) => component === name) ? [[name, spec.template] as const] : [],
+  );
+  if (found.some(([name]) => name === "router")) return Object.fromEntries(found);
+  if (!daemonSets) return undefined;
+  throw new UserError(`Namespace ${namespace} has no router. Name Cladding's own in FISSION_NAMESPACE.`);
+}
+
+function tenantsAmong(
+  objects: Stored<FissionTenant>[],
+  router: NodeJS.ProcessEnv,
+  controlPlane: string,
+): AuditedTenant[] {
+  const claims = groupBy(objects, ({ spec }) => spec.namespace);
+  const listed =
+    Object.keys(router).length > 0 && wasStatic(router) ? configuredListing(router).namespaces : [];
+  return [...new Set([...claims.keys(), ...listed])]
+    .filter((name) => !isReservedNamespace(name, controlPlane))
+    .sort()
+    .map((name) => {
+      const object = governing(claims.get(name) ?? []);
+      return { name, object, namespaces: [name, ...(object?.status?.workloadNamespaces ?? [])] };
+    });
+}
+
+async function choose(
+  kube: KubeClient,
+  tenants: AuditedTenant[] | undefined,
+  only: string | undefined,
+): Promise<AuditedTenant[]> {
+  if (!only) {
+    if (tenants) return tenants;
+    throw new UserError("You may not list FissionTenants. Name your own tenant with -n.");
+  }
+  if (!tenants) return [{ name: only, namespaces: await podNamespaces({ kube, namespace: only }) }];
+  const chosen = tenants.filter(({ name }) => name === only);
+  if (chosen.length > 0) return chosen;
+  throw new UserError(`Namespace ${only} is not a tenant. See "clad tenant list".`);
+}
+
+async function readMaster(kube: KubeClient, namespace: string) {
+  const storage = await kube.get(Services, { namespace, name: STORAGE_SERVICE }).catch(ignoreStatus(403));
+  const masterName = storage?.metadata.annotations?.[Annotation.masterSecret] ?? AUTH_SECRET;
+  const master = await kube
+    .get(Secrets, { namespace, name: masterName })
+    .then((secret): Secret => secret ?? {}, ignoreStatus(403));
+  return { masterName, master };
+}
+
+async function readRecords<R>(
+  kube: KubeClient,
+  namespace: string,
+  topic: Topic<R>,
+): Promise<Map<string, R> | undefined> {
+  const labelSelector = selector({ [Label.ledger]: topic.name });
+  const entries = await listIfAllowed(kube, ConfigMaps, { namespace, labelSelector });
+  const records = new Map<string, R>();
+  for (const entry of entries ?? []) {
+    const tenant = entry.metadata.labels?.[Label.tenant] ?? "";
+    const [record, before] = [recordIn(entry, topic), records.get(tenant)];
+    if (record) records.set(tenant, before ? topic.merge(before, record) : record);
+  }
+  return entries && records;
+}
+
+async function readUpgradeGrants(kube: KubeClient, namespace: string): Promise<Snapshot["upgradeGrants"]> {
+  const found = await listIfAllowed(kube, ConfigMaps, {
+    namespace,
+    fieldSelector: `metadata.name=${UPGRADE_GRANTS}`,
+  });
+  const grants = parseJson(found?.[0]?.data?.grants ?? "");
+  return found && new Map(Object.entries(isRecord(grants) ? (grants as Record<string, TenantDefaults>) : {}));
+}
+
+async function readAdmission(kube: KubeClient): Promise<Snapshot["admissionBindings"]> {
+  const [policies, bindings] = await Promise.all([
+    listIfAllowed(kube, AdmissionPolicies, { metadataOnly: true }),
+    listIfAllowed(kube, AdmissionPolicyBindings),
+  ]);
+  const exists = (name: string | undefined) => policies?.some(({ metadata }) => metadata.name === name);
+  return policies && bindings?.filter(({ spec }) => exists(spec?.policyName));
+}
+
+async function readSurveys(
+  kube: KubeClient,
+  chosen: AuditedTenant[],
+  only: string | undefined,
+): Promise<Snapshot["surveyOf"]> {
+  const whole = await Survey.of(kube, only);
+  if (whole || only) return () => whole;
+  const surveys = new Map(
+    await mapInTurns(chosen, async ({ name }) => [name, await Survey.of(kube, name)] as const),
+  );
+  return (tenant) => surveys.get(tenant);
+}
