@@ -13,6 +13,7 @@ import { OUTPUT, printObjects } from "../support/output.ts";
 import { allTenants, awaitDeparture, claimsOn, connectToTenant, mustBeTenant } from "../support/tenants.ts";
 import { note, print } from "../support/terminal.ts";
 import { requireReady } from "../support/verdicts.ts";
+import { audit } from "./tenant-audit.ts";
 import { enable } from "./tenant-enable.ts";
 import { remap } from "./tenant-remap.ts";
 import { status } from "./tenant-status.ts";
@@ -113,5 +114,5 @@ const list = action({
 export const tenantCommands: Group = {
   names: ["tenant"],
   summary: "add and remove teams, with no restart",
-  actions: [enable, disable, list, status, usage, suspend, resume, remap],
+  actions: [enable, disable, list, status, usage, audit, suspend, resume, remap],
 };

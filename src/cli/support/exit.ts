@@ -18,5 +18,5 @@ export async function exitAfter(work: () => Promise<unknown>, isVerbose = () => 
   }
   // A pipe takes the output asynchronously.
   for (const stream of [process.stdout, process.stderr]) await new Promise((done) => stream.write("", done));
-  process.exit(status);
+  process.exit(status || process.exitCode);
 }
