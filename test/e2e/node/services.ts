@@ -6,8 +6,13 @@ import { Services } from "../../../src/kube/kinds.ts";
 import type { Ref } from "../../../src/kube/objects.ts";
 import { eventually } from "../../support/eventually.ts";
 
-/** Those that Fission and we both have. */
-const SERVING = ["router", "router-internal", "executor", "storagesvc"];
+/** Those that Fission and we both have. The executor's NetworkPolicy admits no other node than its own. */
+const SERVING = [
+  "router",
+  "router-internal",
+  ...(process.env.E2E_ENFORCES_POLICY ? [] : ["executor"]),
+  "storagesvc",
+];
 
 export async function originOf(kube: KubeClient, ref: Ref): Promise<string> {
   const { spec } = (await kube.get(Services, ref))!;
