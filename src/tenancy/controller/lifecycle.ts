@@ -37,6 +37,9 @@ type Tenant = Stored<FissionTenant>;
 /** A leaving tenant's pods get this long to drain. After that they are deleted, and its rights go anyway. */
 const DRAIN_LIMIT_MS = 10 * MINUTE;
 
+/** For pods that no executor stops. It covers a request with the default timeout. */
+const GRACE_SECONDS = 65;
+
 const WINDOW_OPEN = progressing(
   "WindowOpen",
   'Pods that Fission made may still serve here, and its master key may be here too. See "clad upgrade status".',
@@ -218,7 +221,9 @@ export class Lifecycle {
       await Promise.all(namespaces.map((each) => workloadsIn(pass, each, controlPlane)))
     ).flat();
     if (unattended)
-      for (const { kind, ref } of workloads) await pass.kube.delete(kind, ref, { signal: pass.signal });
+      // Pods before their Deployment, with which they would get the grace period that the tenant has chosen.
+      for (const { kind, ref } of workloads.toReversed())
+        await pass.kube.delete(kind, ref, { gracePeriodSeconds: GRACE_SECONDS, signal: pass.signal });
     return workloads.length === 0;
   }
 
