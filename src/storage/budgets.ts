@@ -1,17 +1,33 @@
 import { getOrCreate } from "../base/data.ts";
 import { HttpError } from "../base/http-server.ts";
-import { SECOND } from "../base/time.ts";
 import { Lanes } from "../base/lanes.ts";
+import { SECOND } from "../base/time.ts";
 import { bytesIn, type ArchiveStore } from "./store.ts";
 
 const REMEMBERED_MS = 2 * SECOND;
 
-/** Holds each tenant's archives to its `archiveBytes`. */
+/** How long after an upload the store is listed again, where the upload did not wait for that. */
+const RECOUNT_AFTER_MS = 10 * SECOND;
+
+/** The part of what was free at the last count that may be stored without another. Other replicas do the same. */
+const UNCOUNTED_SHARE = 1 / 16;
+
+interface Count {
+  listed: number;
+  /** What we have stored since that list began. */
+  added: number;
+}
+
+/** Holds each tenant's archives to its `archiveBytes`. Only near that does an upload wait for the store to be listed. */
 export class ArchiveBudgets {
   readonly #store: ArchiveStore;
   readonly #budgetOf: (tenant: string) => number | undefined;
   readonly #lanes = new Lanes();
   readonly #recent = new Map<string, Promise<number>>();
+  readonly #counts = new Map<string, Count>();
+  readonly #recounting = new Set<string>();
+  /** The stated sizes of each tenant's uploads that are arriving. */
+  readonly #arriving = new Map<string, number>();
 
   constructor(store: ArchiveStore, budgetOf: (tenant: string) => number | undefined) {
     this.#store = store;
@@ -20,9 +36,13 @@ export class ArchiveBudgets {
 
   /** Remembered for a moment, since anyone who can reach us can ask. */
   useOf(tenant: string): Promise<number> {
-    return getOrCreate(this.#recent, tenant, () => {
+    return getOrCreate(this.#recent, tenant, async () => {
       setTimeout(() => this.forget(tenant), REMEMBERED_MS).unref();
-      return this.#store.list(tenant).then(bytesIn);
+      const addedBefore = this.#counts.get(tenant)?.added ?? 0;
+      const listed = bytesIn(await this.#store.list(tenant));
+      const added = Math.max((this.#counts.get(tenant)?.added ?? 0) - addedBefore, 0);
+      this.#counts.set(tenant, { listed, added });
+      return listed;
     });
   }
 
@@ -33,7 +53,56 @@ export class ArchiveBudgets {
 
   /** Throws a 429 unless there is room for `size` more bytes. */
   async check(tenant: string | undefined, size: number): Promise<void> {
-    const budget = tenant && this.#budgetOf(tenant);
+    if (tenant && !this.#isFarBelow(tenant, size)) await this.#checkListed(tenant, size);
+  }
+
+  /**
+   * For an upload that is known to be the tenant's: those that are arriving must fit its budget together, or it could
+   * fill the store with ones that never end. Gives the way to say that it has ended.
+   */
+  async reserve(tenant: string | undefined, size: number): Promise<() => void> {
+    if (!tenant) return () => undefined;
+    const add = (bytes: number) => {
+      const total = (this.#arriving.get(tenant) ?? 0) + bytes;
+      if (total > 0) this.#arriving.set(tenant, total);
+      else this.#arriving.delete(tenant);
+      return total;
+    };
+    await this.check(tenant, add(size)).catch((error: unknown) => {
+      add(-size);
+      throw error;
+    });
+    return () => void add(-size);
+  }
+
+  /**
+   * Commits if there is room. If it throws, the caller must discard. Near its budget a tenant's uploads take turns.
+   * Replicas share no lock, so each looks again after its commit: of two that race, at least the later sees the other.
+   */
+  async spend(tenant: string | undefined, size: number, commit: () => Promise<void>): Promise<void> {
+    if (!tenant || this.#isFarBelow(tenant, size)) {
+      if (tenant) this.#add(tenant, size);
+      return commit().then(() => this.forget(tenant));
+    }
+    const checkAfresh = (more: number) => {
+      this.forget(tenant);
+      return this.#checkListed(tenant, more);
+    };
+    await this.#lanes.run(tenant, async () => {
+      await checkAfresh(size);
+      await commit();
+      await checkAfresh(0).finally(() => this.forget(tenant));
+    });
+  }
+
+  #isFarBelow(tenant: string, size: number): boolean {
+    const [budget, count] = [this.#budgetOf(tenant), this.#counts.get(tenant)];
+    if (!budget) return true;
+    return count !== undefined && count.added + size <= (budget - count.listed) * UNCOUNTED_SHARE;
+  }
+
+  async #checkListed(tenant: string, size: number): Promise<void> {
+    const budget = this.#budgetOf(tenant);
     if (!budget || (await this.useOf(tenant)) + size <= budget) return;
     const fix = `Remove some with "clad archive delete -n ${tenant}", or ask for a larger budget.`;
     throw new HttpError(
@@ -43,20 +112,16 @@ export class ArchiveBudgets {
     );
   }
 
-  /**
-   * Commits if there is room. If it throws, the caller must discard. Here a tenant's uploads take turns. Replicas
-   * share no lock, so each looks again after its commit: of two that race, at least the later sees the other.
-   */
-  async spend(tenant: string | undefined, size: number, commit: () => Promise<void>): Promise<void> {
-    if (!tenant || !this.#budgetOf(tenant)) return commit().then(() => this.forget(tenant));
-    const checkAfresh = (more: number) => {
-      this.forget(tenant);
-      return this.check(tenant, more);
-    };
-    await this.#lanes.run(tenant, async () => {
-      await checkAfresh(size);
-      await commit();
-      await checkAfresh(0).finally(() => this.forget(tenant));
-    });
+  #add(tenant: string, size: number): void {
+    const count = this.#counts.get(tenant);
+    if (!count) return;
+    count.added += size;
+    if (this.#recounting.has(tenant)) return;
+    this.#recounting.add(tenant);
+    setTimeout(() => {
+      this.#recounting.delete(tenant);
+      // After a failure the next upload lists for itself, and reports it.
+      this.useOf(tenant).catch(() => this.#counts.delete(tenant));
+    }, RECOUNT_AFTER_MS).unref();
   }
 }

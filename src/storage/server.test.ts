@@ -1,7 +1,8 @@
 import { randomBytes, randomUUID } from "node:crypto";
-import { basename } from "node:path";
+import { statSync } from "node:fs";
+import { basename, join } from "node:path";
 import { PassThrough } from "node:stream";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { eventually } from "../../test/support/eventually.ts";
 import { request } from "../../test/support/load.ts";
 import {
@@ -13,8 +14,11 @@ import {
   type Place,
 } from "../../test/support/storage/places.ts";
 import { form, formHeaders, SERVICE, tenant, type Options } from "../../test/support/storage/service.ts";
+import { authHeaders, BODY_DIGEST_HEADER } from "../auth/sign.ts";
 import { sha256 } from "../base/data.ts";
+import { MIB } from "../base/streams.ts";
 import { PART_BYTES } from "./s3/parts.ts";
+import { VolumeStore } from "./volume-store.ts";
 
 const minio = sharedMinio();
 const [a, b] = [tenant("a"), tenant("b")];
@@ -131,6 +135,52 @@ function storeSuite(newPlace: () => Place): void {
     await eventually(async () => expect(await place.contents()).toEqual([]));
   });
 
+  /** Sends the beginning of an upload of `size` bytes, and then waits. */
+  function begin(origin: string, signer: typeof a, size: number, { statesDigest = false } = {}) {
+    const [body, bodySha256] = [new PassThrough(), sha256("any")];
+    const headers = {
+      ...formHeaders(size),
+      ...authHeaders(signer, { method: "POST", target: "/v1/archive", bodySha256 }),
+      ...(statesDigest && { [BODY_DIGEST_HEADER]: bodySha256 }),
+    };
+    body.write(form("x".repeat(100)).subarray(0, -10));
+    onTestFinished(() => void body.destroy());
+    const answer = request(origin, "/v1/archive", { method: "POST", headers, body });
+    answer.catch(() => undefined);
+    return { body, answer };
+  }
+  const forged = { ...a, namespace: "b" };
+
+  test("a wrong signature is refused before the body where a digest is stated, and a large upload where none is", async () => {
+    const { origin, post, place } = await storage();
+    expect((await begin(origin, forged, 2000 * MIB, { statesDigest: true }).answer).status).toBe(401);
+    expect((await begin(origin, forged, 257 * MIB).answer).status).toBe(413);
+    expect(await place.contents()).toEqual([]);
+
+    const headers = { [BODY_DIGEST_HEADER]: sha256(form("code")) };
+    expect((await post(a, "code", { headers })).status).toBe(200);
+  });
+
+  test("a body that is not the one whose digest was signed is not kept", async () => {
+    const { origin, place } = await storage();
+    const { body, answer } = begin(origin, a, 100, { statesDigest: true });
+    body.end(form("x".repeat(100)).subarray(-10));
+    expect((await answer).status).toBe(401);
+    expect(await place.contents()).toEqual([]);
+  });
+
+  test("a tenant's unfinished uploads count against its own budget, and unverified ones against nobody's", async () => {
+    const { origin, post, place } = await storage({ budget: 1000 });
+    const headers = { [BODY_DIGEST_HEADER]: sha256(form("code")) };
+    const { body } = begin(origin, a, 999, { statesDigest: true });
+    begin(origin, forged, 999);
+    await eventually(async () => expect(await place.contents()).toHaveLength(2));
+    expect((await post(a, "code", { headers })).status).toBe(429);
+    expect((await post(b, "code", { headers })).status).toBe(200);
+    body.destroy();
+    await eventually(async () => expect((await post(a, "code", { headers })).status).toBe(200));
+  });
+
   test("uploads that race for the last of a budget do not both get it, and other tenants' archives do not count", async () => {
     const { post, get, list, place } = await storage({ budget: 9 });
     const answers = await Promise.all([a, a, a, a, b].map((signer) => post(signer)));
@@ -160,3 +210,50 @@ function storeSuite(newPlace: () => Place): void {
     expect(heard).toEqual(["a uploaded", "a requested"]);
   });
 }
+
+test("wrongly signed uploads that stall hold half of the free room at most, and give way to the stock CLI", async () => {
+  const place = volumePlace();
+  const held = async () =>
+    (await place.contents()).reduce((sum, path) => sum + statSync(join(place.settings.volume, path)).size, 0);
+  const free = vi
+    .spyOn(VolumeStore.prototype, "freeBytes")
+    .mockImplementation(async () => 8 * MIB - (await held()));
+  onTestFinished(() => free.mockRestore());
+  const { origin, post } = await storageOn(place);
+
+  const statuses: number[] = [];
+  const stall = () => {
+    const body = new PassThrough();
+    const signature = authHeaders(a, { method: "POST", target: "/v1/archive", bodySha256: sha256("other") });
+    const headers = { ...formHeaders(3 * MIB), ...signature };
+    request(origin, "/v1/archive", { method: "POST", headers, body }).then(
+      ({ status }) => statuses.push(status),
+      () => undefined,
+    );
+    body.write(form(Buffer.alloc(3 * MIB)).subarray(0, -4));
+    onTestFinished(() => void body.destroy());
+  };
+  for (let i = 0; i < 4; i++) stall();
+  await eventually(async () =>
+    expect([statuses, (await place.contents()).length]).toEqual([[503, 503, 503], 1]),
+  );
+  await eventually(async () => expect(await held()).toBe(3 * MIB));
+
+  const stock = await post({ key: b.key }, randomBytes(2 * MIB), {
+    headers: { "x-fission-auth-namespace": "b" },
+  });
+  expect(stock.status).toBe(200);
+  await eventually(async () => expect([statuses.length, await held()]).toEqual([4, 2 * MIB]));
+});
+
+test("far below a budget, uploads do not list the store, and it still holds to the byte", async () => {
+  const list = vi.spyOn(VolumeStore.prototype, "list");
+  onTestFinished(() => list.mockRestore());
+  const { upload, post } = await storageOn(volumePlace(), { budget: 10_000 });
+  for (let i = 0; i < 20; i++) await upload(a, "ten bytes.");
+  // Once for the first, and perhaps once beside them.
+  expect(list.mock.calls.length).toBeLessThanOrEqual(2);
+  expect((await post(a, "x".repeat(9801))).status).toBe(429);
+  expect((await post(a, "x".repeat(9800))).status).toBe(200);
+  expect((await post(a, "x")).status).toBe(429);
+});

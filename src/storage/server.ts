@@ -1,6 +1,7 @@
 import type { IncomingMessage } from "node:http";
 import { pipeline } from "node:stream/promises";
 import { ARCHIVE_PATH } from "../api/protocol.ts";
+import { BODY_DIGEST_HEADER } from "../auth/sign.ts";
 import {
   answerOk,
   bodyOf,
@@ -12,12 +13,20 @@ import {
   type Handler,
 } from "../base/http-server.ts";
 import type { Logger } from "../base/log.ts";
-import { formatBytes, GIB, MIB, readAll } from "../base/streams.ts";
-import { authenticate, mayReach, newArchive, type AccessPolicy, type Caller } from "./access.ts";
+import { formatBytes, GIB, MIB, readAll, tapped } from "../base/streams.ts";
+import {
+  authenticate,
+  mayReach,
+  newArchive,
+  type AccessPolicy,
+  type Authentication,
+  type Caller,
+} from "./access.ts";
 import type { ArchiveBudgets } from "./budgets.ts";
 import { countSpent } from "./garbage.ts";
 import { parseId, placeOf } from "./ids.ts";
-import { StoreError, type ArchiveKey, type ArchiveStore } from "./store.ts";
+import { StoreError, type ArchiveKey, type ArchiveStore, type Staged } from "./store.ts";
+import { UnverifiedUploads, type Intake } from "./unverified.ts";
 import { receiveUpload } from "./upload.ts";
 
 export interface StorageApi {
@@ -38,6 +47,7 @@ const STORAGE_TYPE = "local";
 
 export function storageRoutes(api: StorageApi): Handler {
   const { store, policy, budgets, log, onUse, uploadLimit = 2 * GIB } = api;
+  const unverified = new UnverifiedUploads(store);
   const idOf = (key: ArchiveKey) => store.idPrefix + placeOf(key);
 
   const identify = async (request: IncomingMessage): Promise<{ caller: Caller; id: string | null }> => {
@@ -78,24 +88,44 @@ export function storageRoutes(api: StorageApi): Handler {
     else response.end();
   };
 
+  /** Our clients state the body's digest, so that their signature can be checked before a byte is taken. */
+  const admit = async (
+    { headers }: IncomingMessage,
+    authentication: Authentication,
+    size: number,
+  ): Promise<Intake> => {
+    const digest = headers[BODY_DIGEST_HEADER];
+    if (typeof digest === "string") {
+      authentication.caller(digest);
+      return { end: await budgets.reserve(authentication.claimed, size) };
+    }
+    // Who is asking is not known until the body has ended. Until then the claim only saves a doomed upload.
+    await budgets.check(authentication.claimed, size);
+    return authentication.isSigned ? unverified.admit(size) : { end: () => undefined };
+  };
+
   const write: Handler = async (request, response) => {
     const authentication = authenticate(request, policy);
     const size = statedSize(request, uploadLimit);
-    // Who is asking is not known until the body has ended. Until then the claim only saves a doomed upload.
     const key = newArchive(authentication.claimed, policy);
-    await budgets.check(key.owner, size);
-    const staged = await receiveUpload(request, {
-      size,
-      limit: uploadLimit,
-      observe: authentication.update,
-      stage: (content) => store.stage(key, content, size),
-    });
+    const { count, signal, end } = await admit(request, authentication, size);
+    let staged: Staged | undefined;
     try {
+      const received = await receiveUpload(request, {
+        size,
+        limit: uploadLimit,
+        observe: authentication.update,
+        stage: (content) => store.stage(key, count ? tapped(content, count) : content, size),
+        signal,
+      });
+      staged = received;
       authentication.caller();
-      await budgets.spend(key.owner, size, () => staged.commit());
+      await budgets.spend(key.owner, size, () => received.commit());
     } catch (error) {
-      await staged.discard();
+      await staged?.discard();
       throw error;
+    } finally {
+      end();
     }
     onUse(key, "uploaded");
     sendJson(response, 200, { id: idOf(key) });

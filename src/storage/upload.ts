@@ -4,7 +4,7 @@ import { Busboy, type BusboyHeaders, type BusboyInstance } from "@fastify/busboy
 import { codeOf } from "../base/errors.ts";
 import { bodyOf, HttpError } from "../base/http-server.ts";
 import { limited, tapped, TooLargeError } from "../base/streams.ts";
-import { MINUTE } from "../base/time.ts";
+import { MINUTE, onAbort } from "../base/time.ts";
 import { countSpent } from "./garbage.ts";
 import { StoreError, type Staged } from "./store.ts";
 
@@ -20,12 +20,14 @@ interface Reception {
   /** Is shown every byte of the body. */
   observe: (chunk: Buffer) => unknown;
   stage: (content: AsyncIterable<Buffer>) => Promise<Staged>;
+  /** Ends the upload with its reason, however long the sender stalls. */
+  signal?: AbortSignal;
 }
 
 /** Streams the file of a multipart upload to `stage`. A failure leaves nothing. */
 export async function receiveUpload(
   request: IncomingMessage,
-  { size, limit, observe, stage }: Reception,
+  { size, limit, observe, stage, signal }: Reception,
 ): Promise<Staged> {
   const parser = multipartParser(request);
   let staging: Promise<Staged> | undefined;
@@ -53,8 +55,15 @@ export async function receiveUpload(
     if (!staging && parser.writableLength === 0) throw new Error("no file");
   }
 
+  const ended = new Promise<never>((_, reject) =>
+    onAbort(signal, () => {
+      reject(signal?.reason as Error);
+      parser.destroy(signal?.reason as Error);
+    }),
+  );
+
   try {
-    await pipeline(body(), parser).finally(() => clearTimeout(patience));
+    await Promise.race([pipeline(body(), parser), ended]).finally(() => clearTimeout(patience));
     if (!staging) throw new Error("no file");
     return await staging;
   } catch (error) {
