@@ -26,6 +26,8 @@ import { namespaceOf, type Ref, type Stored } from "../kube/objects.ts";
 /** Fission's label for a builder's Environment. A pool's is another, so that `env pods` lists only those. */
 export const ENVIRONMENT_LABEL = "envName";
 
+export const GRACE_SECONDS = 5;
+
 export const BUILDER_CONTAINER = "builder";
 const MOUNTS = [{ name: "userfunc", mountPath: Path.packages }];
 const FETCHER_MOUNTS = [...MOUNTS, { name: "cladding-outbox", mountPath: Path.outbox }];
@@ -110,7 +112,7 @@ function podSpec(
   const base: PodSpec = {
     serviceAccountName: accountName("builder"),
     automountServiceAccountToken: false,
-    terminationGracePeriodSeconds: 5,
+    terminationGracePeriodSeconds: GRACE_SECONDS,
     imagePullSecrets: imagepullsecret ? [{ name: imagepullsecret }] : undefined,
     containers: [
       [container, forBuilder].reduce(mergeContainer, builder),

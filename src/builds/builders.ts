@@ -7,6 +7,7 @@ import type { PodSettings } from "../api/pods/fetcher.ts";
 import { unsafeSetting } from "../api/pods/safety.ts";
 import { isUpToDate, refusalOf, troubleOf } from "../api/pods/trouble.ts";
 import { isFissionDeployment, isFissionPod } from "../api/takeover.ts";
+import { bareMetadata, trimDeployment, withOurAnnotations } from "../api/trim.ts";
 import { MINUTE, SECOND } from "../base/time.ts";
 import { isRefusal } from "../kube/client.ts";
 import { progressing, stalled, type Verdict } from "../kube/conditions.ts";
@@ -16,7 +17,14 @@ import { isDeleting, keyOf, namespaceOf, refOf, type Ref, type Stored } from "..
 import type { Reconciler } from "../kube/work-queue.ts";
 import type { KeyedContext } from "../tenancy/component.ts";
 import { followBuilderKeys, hasBuilderKey } from "./builder-keys.ts";
-import { builderRef, builderRevision, desiredBuilder, ENVIRONMENT_LABEL, hasBuilder } from "./builder-pod.ts";
+import {
+  builderRef,
+  builderRevision,
+  desiredBuilder,
+  ENVIRONMENT_LABEL,
+  GRACE_SECONDS,
+  hasBuilder,
+} from "./builder-pod.ts";
 import { ensureBuilderService } from "./builder-service.ts";
 
 /** Keeps one builder pod for each Environment that has a builder image, where its tenant's builders run. */
@@ -41,9 +49,9 @@ export class Builders {
     this.#context = context;
     this.#settings = settings;
     this.#busyPods = busyPods;
-    this.environments = tenants.follow(Environments);
-    this.#deployments = tenants.onDemand({ kind: Deployments, scope });
-    this.#pods = tenants.onDemand({ kind: Pods, scope, trim: trimPod });
+    this.environments = tenants.follow(Environments, trimEnvironment);
+    this.#deployments = tenants.onDemand({ kind: Deployments, scope, trim: trimDeployment });
+    this.#pods = tenants.onDemand({ kind: Pods, scope, trim: (pod) => withOurAnnotations(trimPod(pod)) });
     const building = this.environments.index((env) => (hasBuilder(env) ? [namespaceOf(env)] : []));
 
     const adjustWatches = (namespace: string) => {
@@ -164,6 +172,14 @@ export class Builders {
       .namespacesOf(ref.namespace)
       .flatMap(this.#deployments.inNamespace)
       .filter((each) => each.metadata.labels?.[ENVIRONMENT_LABEL] === ref.name && !isDeleting(each));
+    // With its Deployment, a pod would get the grace period that the tenant has chosen.
+    if (["suspended", "leaving"].includes(tenant.phase) && present.some(hasLongGrace))
+      for (const pod of this.podsOf(ref))
+        await kube.delete(Pods, refOf(pod), {
+          uid: pod.metadata.uid,
+          gracePeriodSeconds: GRACE_SECONDS,
+          signal,
+        });
     const current = wanted && this.#deployments.get(builderRef({ namespace, name: ref.name }));
     // One without its Environment holds nothing, so even a restored one can go.
     for (const surplus of present.filter(
@@ -266,4 +282,17 @@ export class Builders {
   #announce(environment: Ref): void {
     for (const listener of this.#listeners) listener(environment);
   }
+}
+
+function hasLongGrace({ spec }: Deployment): boolean {
+  return (spec?.template.spec?.terminationGracePeriodSeconds ?? 0) > GRACE_SECONDS;
+}
+
+/** A builder's pod is given the Environment's annotations. Nothing of the runtime is read. */
+function trimEnvironment(env: Stored<Environment>): Stored<Environment> {
+  const { version, builder, imagepullsecret, keeparchive } = env.spec;
+  return {
+    metadata: { ...bareMetadata(env), annotations: hasBuilder(env) ? env.metadata.annotations : undefined },
+    spec: { version, builder, imagepullsecret, keeparchive, runtime: { image: "" } },
+  };
 }

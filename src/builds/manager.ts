@@ -1,6 +1,7 @@
 import { Packages, type Package } from "../api/kinds.ts";
 import { trimPackage } from "../api/packages.ts";
 import type { PodSettings } from "../api/pods/fetcher.ts";
+import { withBareMetadata } from "../api/trim.ts";
 import { keyOf, namespaceOf, refOf, type Stored } from "../kube/objects.ts";
 import { WorkQueue } from "../kube/work-queue.ts";
 import type { KeyedContext, Running } from "../tenancy/component.ts";
@@ -20,7 +21,7 @@ export interface BuildSettings extends PodSettings, Pick<Workshop, "rebuildAfter
 /** Builds the Packages that have a source, and gives every Package its status. */
 export async function startBuildManager(context: KeyedContext, settings: BuildSettings): Promise<Running> {
   const { log, tenants } = context;
-  const packages = tenants.follow(Packages, trimPackage);
+  const packages = tenants.follow(Packages, (pkg) => trimPackage(withBareMetadata(pkg)));
   const using = packages.index((pkg) =>
     pkg.spec.source ? [keyOf(environmentOf(pkg)), namespaceOf(pkg)] : [],
   );

@@ -13,6 +13,7 @@ import { fissionTimerSeen, succeedFission } from "./succession.ts";
 import { Supervisor } from "./supervisor.ts";
 import { claimTicks } from "./ticks.ts";
 import { Timers } from "./timers.ts";
+import { trimFunction } from "./trim.ts";
 import { watchSource } from "./watches/source.ts";
 
 export interface TriggerSettings {
@@ -32,7 +33,7 @@ export async function startTriggers(context: KeyedContext, settings: TriggerSett
   const { kube, log, tenants, network, keys, controlPlane } = context;
   const router = network.service({ namespace: controlPlane, name: "router-internal" }, settings.routerPort);
   const invoker = new Invoker(endpoint(router), keys);
-  const functions = tenants.follow(Functions);
+  const functions = tenants.follow(Functions, trimFunction);
   const timers = new Timers({ invoker, log, claim: (until) => claimTicks(context, until) });
   const watches = new Supervisor(context, functions, watchSource(kube, invoker));
   const builtIn = new BuiltInConsumers(context, invoker, settings.queues);

@@ -1,4 +1,5 @@
 import type { Fn } from "../api/kinds.ts";
+import { withBareMetadata } from "../api/trim.ts";
 import { functionNotFound, notServed, suspended } from "../api/verdicts.ts";
 import { messageOf } from "../base/errors.ts";
 import { Lanes } from "../base/lanes.ts";
@@ -45,7 +46,7 @@ export class Supervisor<T extends Trigger> {
     this.#functions = functions;
     this.#source = source;
     this.#statusQueue = new WorkQueue({ reconcile: this.#writeStatus, log });
-    this.triggers = tenants.follow(source.kind);
+    this.triggers = tenants.follow(source.kind, withBareMetadata);
 
     const calling = this.triggers.index((trigger) => [keyOf(functionOf(trigger))]);
     const reconsider = (some: Stored<T>[]) => some.forEach((trigger) => this.#consider(refOf(trigger)));

@@ -2,6 +2,7 @@ import { CanaryConfigs, HttpTriggers, type CanaryConfig, type HttpTrigger } from
 import { Ledger } from "../../api/ledger.ts";
 import { CANARY_RECORDS, type CanaryEntry } from "../../api/records.ts";
 import { notServed, suspended } from "../../api/verdicts.ts";
+import { withBareMetadata } from "../../api/trim.ts";
 import { fingerprint } from "../../base/data.ts";
 import { LONGEST_TIMER_MS } from "../../base/time.ts";
 import {
@@ -17,6 +18,7 @@ import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../../kube/obj
 import { WorkQueue, type Reconciler } from "../../kube/work-queue.ts";
 import type { KeyedContext } from "../../tenancy/component.ts";
 import { whenSynced } from "../../tenancy/tenant-set.ts";
+import { trimRoute } from "../trim.ts";
 import { intervalOf, nextStep, obstacleTo, weightsOf, type Obstacle, type Weights } from "./step.ts";
 import { trafficOf } from "./traffic.ts";
 
@@ -40,8 +42,8 @@ export class Rollouts {
   constructor(context: KeyedContext) {
     const { tenants, log } = context;
     this.#context = context;
-    this.#canaries = tenants.follow(CanaryConfigs);
-    this.#routes = tenants.follow(HttpTriggers);
+    this.#canaries = tenants.follow(CanaryConfigs, withBareMetadata);
+    this.#routes = tenants.follow(HttpTriggers, trimRoute);
     this.#ends = new Ledger(context, CANARY_RECORDS);
     this.#onRoute = this.#canaries.index((canary) => [keyOf(routeOf(canary))]);
     this.#queue = new WorkQueue({ reconcile: this.#reconcile, log });

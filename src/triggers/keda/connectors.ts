@@ -1,6 +1,7 @@
 import { QueueTriggers, type QueueTrigger } from "../../api/kinds.ts";
 import { CONNECTOR_TOKENS, isDnsLabel, Label, RESERVED_SECRETS } from "../../api/names.ts";
 import { needsRestriction } from "../../api/pods/trouble.ts";
+import { withOurAnnotations } from "../../api/trim.ts";
 import { INVALID_NAME } from "../../api/verdicts.ts";
 import { contains, getOrCreate, sha256 } from "../../base/data.ts";
 import { messageOf } from "../../base/errors.ts";
@@ -97,7 +98,14 @@ export class Connectors {
   /** Not one of the tenant set's: a missing KEDA is the trigger's trouble, and not its tenant's. */
   #watch(kind: Kind, scope: Scope): Informer<KubeObject> {
     const { kube, log, signal } = this.#context;
-    const watch = new Informer({ kube, log, signal, kind, scope: { ...scope, metadataOnly: true } });
+    const watch = new Informer({
+      kube,
+      log,
+      signal,
+      kind,
+      scope: { ...scope, metadataOnly: true },
+      trim: withOurAnnotations,
+    });
     const reconsiderAll = (namespace: string) => this.#reconsider(this.#triggers.inNamespace(namespace));
     watch.onSyncChange(reconsiderAll);
     watch.onChange(({ object }) => {
