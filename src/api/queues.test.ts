@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { brokersOf, platformTopicsOf } from "./queues.ts";
 import { queueSettingsOf } from "./records.ts";
 
-const trigger = (spec) => ({
+const trigger = (spec: object) => ({
   metadata: { namespace: "shop", name: "orders" },
   spec: { messageQueueType: "kafka", topic: "orders", ...spec },
 });
@@ -34,7 +34,7 @@ test("only topics of other names that are used with the platform's login need a 
 
 test("settings that Fission did not read name no broker", () => {
   const own = trigger({ metadata: { bootstrapServers: "kafka.example:9092" } });
-  const inherited = { group: "uid", settings: queueSettingsOf(own.spec) };
+  const inherited = { at: 0, group: "uid", settings: queueSettingsOf(own.spec) };
   expect(platformTopicsOf(own)).toEqual([]);
   expect(platformTopicsOf(own, { inherited })).toEqual(["orders"]);
   expect(brokersOf(own, { inherited })).toEqual([]);

@@ -101,7 +101,11 @@ function plainDeployment(name: string, env: Record<string, string> = {}): Deploy
 }
 
 beforeAll(async () => {
-  await cluster.restart(["triggers"], { CLADDING_CONNECTOR_IMAGES: JSON.stringify({ kafka: IMAGE }) });
+  await cluster.restart(["triggers"], {
+    CLADDING_CONNECTOR_IMAGES: JSON.stringify({ kafka: IMAGE }),
+    // No connector is given the install's brokers.
+    MESSAGE_QUEUE_URL: "install.example:9092",
+  });
   await cluster.tenant(namespace);
   await cluster.environment(namespace);
   await cluster.deploy(namespace, "own", HEADERS);
@@ -109,6 +113,7 @@ beforeAll(async () => {
 });
 
 afterAll(async () => {
+  await cluster.restart(["triggers"], { MESSAGE_QUEUE_URL: "" });
   await kube.delete(FissionTenants, clusterRef(namespace));
   await cluster.kubectl("delete --ignore-not-found -f", CRDS);
 });
@@ -134,6 +139,10 @@ test("a trigger says what it lacks, and gets its objects when that has come", as
   await binding("orders", "WaitingForKeda");
 
   const deployment = await existing(Deployments, "orders");
+  expect(JSON.stringify([deployment, await existing(ScaledObjects, "orders")])).not.toContain(
+    "install.example",
+  );
+  expect(deployment.spec!.template.spec!.volumes).toBeUndefined();
   const { env, ...container } = containerOf(deployment);
   expect(container).toMatchObject({ name: "orders", image: IMAGE, resources: { limits: { cpu: "500m" } } });
   expect(

@@ -1,6 +1,6 @@
 /** The built-in MessageQueueTrigger, against real Kafka and NATS servers. */
 import { once } from "node:events";
-import { createServer, type AddressInfo, type Socket } from "node:net";
+import { connect, createServer, type AddressInfo, type Socket } from "node:net";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { Functions, QueueTriggers, type QueueTrigger } from "../../src/api/kinds.ts";
 import { AUTH_SECRET, Path } from "../../src/api/names.ts";
@@ -28,7 +28,7 @@ import { kafkaTopics, natsTopics, startWitness, type Topics } from "../support/q
 type Spec = Partial<QueueTrigger["spec"]>;
 
 const { kube } = cluster;
-const [TENANT, NEIGHBOUR] = ["queues", "queues-next-door"];
+const [TENANT, NEIGHBOUR, CONFINED] = ["queues", "queues-next-door", "queues-confined"];
 const TRIGGERS = { namespace: "cladding", name: "triggers" };
 const pem = await certificates(files);
 const witness = await startWitness();
@@ -132,7 +132,13 @@ async function setUpNats() {
 }
 
 async function setUpTenants() {
-  await Promise.all([cluster.tenant(TENANT), cluster.tenant(NEIGHBOUR)]);
+  const allow = { kafkaTopics: ["partitioned", "busy", "inherited", "bystander"] };
+  await Promise.all([
+    cluster.tenant(TENANT, {}, { allow }),
+    cluster.tenant(NEIGHBOUR),
+    // Without the embedded cluster's grant of loopback.
+    cluster.tenant(CONFINED, {}, { allow: { brokers: [] } }),
+  ]);
   await cluster.environment(TENANT);
   await cluster.deploy(TENANT, "witness", witness.code);
   // With the newline that `--from-file` keeps.
@@ -147,7 +153,7 @@ beforeAll(async () => {
 });
 
 afterAll(async () => {
-  await Promise.all([TENANT, NEIGHBOUR].map((name) => cluster.dropTenant(name)));
+  await Promise.all([TENANT, NEIGHBOUR, CONFINED].map((name) => cluster.dropTenant(name)));
   for (const stop of stops.reverse()) await stop();
 });
 
@@ -455,6 +461,99 @@ describe.runIf(NATS_PROGRAM)("on NATS", () => {
     expect(await says("silent", "SubscribeFailed")).toContain(`Cannot connect to ${natsServer}`);
     await closed;
   });
+});
+
+describe("a tenant with no grants", () => {
+  const confined = (name: string, reason: string) => says(name, reason, CONFINED);
+  const allow = (allow: object) => cluster.changeTenant(CONFINED, { allow });
+
+  /** A port of `host` that counts its connections, and passes them on to `target`. */
+  async function relay(host: string, target?: string) {
+    const open = new Set<Socket>();
+    let count = 0;
+    const server = createServer((socket) => {
+      count++;
+      open.add(socket.on("error", () => undefined).once("close", () => open.delete(socket)));
+      if (!target) return void socket.destroy();
+      const upstream = connect(Number(target.split(":")[1]), "127.0.0.1").on("error", () => socket.destroy());
+      socket.pipe(upstream).pipe(socket);
+    }).listen(0, host);
+    await once(server, "listening");
+    onTestFinished(async () => void (server.close(), await allow({ brokers: [] })));
+    return { port: (server.address() as AddressInfo).port, open, connections: () => count };
+  }
+
+  test("reaches loopback under no spelling, with either client", async () => {
+    const { port, connections } = await relay("127.0.0.1");
+    const names = ["127.0.0.1", "localhost", "0.0.0.0", "2130706433", "0x7f.1"];
+    const specs = [
+      ...names.map((host) => ({
+        messageQueueType: "kafka",
+        metadata: { bootstrapServers: `${host}:${port}` },
+      })),
+      { messageQueueType: "kafka", metadata: { bootstrapServers: `localhost:${port}`, tls: "enable" } },
+      ...["nats://127.0.0.1", "tls://127.0.0.1", "[::ffff:127.0.0.1]"].map((host) => ({
+        messageQueueType: "nats-jetstream",
+        metadata: { natsServer: `${host}:${port}` },
+      })),
+    ];
+    for (const [i, spec] of specs.entries()) await createTrigger(`loop-${i}`, spec, CONFINED);
+    for (const i of specs.keys())
+      expect(await confined(`loop-${i}`, "BrokerNotAllowed")).toContain("is a loopback address");
+    expect(connections()).toBe(0);
+  });
+
+  test.runIf(NATS_PROGRAM)(
+    "is told the command that allows its broker, and loses the connection with the grant",
+    async () => {
+      const { port, open } = await relay("127.0.0.1", natsHost);
+      await onNats.create("granted");
+      const metadata = { natsServer: `tls://127.0.0.1:${port}`, ...BROKER_LOGIN, ca: pem.ca };
+      await createTrigger("granted", { messageQueueType: "nats-jetstream", metadata }, CONFINED);
+      const [, command] = /"clad (.+)"/.exec(await confined("granted", "BrokerNotAllowed"))!;
+      expect(command).toBe(`tenant enable -n ${CONFINED} --allow-brokers 127.0.0.1:${port}`);
+      await cluster.clad(command!);
+      await confined("granted", "Subscribed");
+      expect(open.size).toBe(1);
+
+      await allow({ brokers: [] });
+      await confined("granted", "BrokerNotAllowed");
+      await eventually(() => expect(open.size).toBe(0));
+    },
+  );
+
+  test.runIf(HAS_MAVEN)(
+    "cannot be led to a refused address by its broker, unless that broker is granted",
+    async () => {
+      const bootstrapServers = `127.0.0.2:${(await relay("127.0.0.2", kafka.hosts.open)).port}`;
+      await onKafka.create("led");
+      await allow({ brokers: ["127.0.0.2/32"] });
+      await createTrigger("led", { messageQueueType: "kafka", metadata: { bootstrapServers } }, CONFINED);
+      await eventually(async () =>
+        expect(await confined("led", "BrokerNotAllowed")).toContain(
+          `${kafka.hosts.open}, which ${bootstrapServers} leads to`,
+        ),
+      );
+      await allow({ brokers: [bootstrapServers] });
+      await confined("led", "Subscribed");
+    },
+  );
+
+  test.runIf(HAS_MAVEN)(
+    "has the install's brokers for its own topics, and for others while they are granted",
+    async () => {
+      const topic = `${CONFINED}.in`;
+      await onKafka.create(topic);
+      await createTrigger("own", { messageQueueType: "kafka", topic }, CONFINED);
+      await confined("own", "Subscribed");
+      await createTrigger("foreign", { messageQueueType: "kafka", topic, errorTopic: "queues.in" }, CONFINED);
+      const [, command] = /"clad (.+)"/.exec(await confined("foreign", "SettingsInvalid"))!;
+      await cluster.clad(command!);
+      await confined("foreign", "Subscribed");
+      await allow({ kafkaTopics: [] });
+      await confined("foreign", "SettingsInvalid");
+    },
+  );
 });
 
 test.each([

@@ -1,11 +1,13 @@
 import { Path, Port } from "../../api/names.ts";
 import { LOGIN_DIR, mountedSigningKey } from "../../auth/login.ts";
+import { UserError } from "../../base/errors.ts";
 import { mountedPath } from "../../base/pod-root.ts";
 import { SECOND } from "../../base/time.ts";
 import type { TriggerSettings } from "../../triggers/component.ts";
 import type { McpSettings } from "../../triggers/mcp/tools.ts";
+import { isRange } from "../../triggers/queues/addresses.ts";
 import type { QueueSettings } from "../../triggers/queues/built-in.ts";
-import { flagSetting, objectSetting, secondsSetting, textSetting } from "../settings.ts";
+import { flagSetting, listSetting, objectSetting, secondsSetting, textSetting } from "../settings.ts";
 
 export function triggerSettings(): TriggerSettings {
   return {
@@ -17,6 +19,7 @@ export function triggerSettings(): TriggerSettings {
     queues: {
       program: new URL("queue-thread.js", import.meta.url),
       kafka: sharedKafka(),
+      blockedRanges: blockedRanges(),
       recheckMs: secondsSetting("CLADDING_QUEUE_RECHECK", 10) * SECOND,
     },
     mcp: flagSetting("CLADDING_MCP", false) ? mcpSettings() : undefined,
@@ -31,10 +34,16 @@ function mcpSettings(): McpSettings {
   };
 }
 
+function blockedRanges(): string[] {
+  const name = "CLADDING_BLOCKED_RANGES";
+  const ranges = listSetting(name);
+  const invalid = ranges.find((range) => !isRange(range));
+  if (invalid) throw new UserError(`"${invalid}" in ${name} is not a CIDR, such as 192.0.2.0/24.`);
+  return ranges;
+}
+
 function sharedKafka(): QueueSettings["kafka"] {
-  const servers = textSetting("MESSAGE_QUEUE_URL", "")
-    .split(",")
-    .flatMap((each) => each.trim() || []);
+  const servers = listSetting("MESSAGE_QUEUE_URL");
   if (servers.length === 0) return undefined;
   const tls = {
     dir: mountedPath(Path.kafkaTls),
@@ -43,6 +52,6 @@ function sharedKafka(): QueueSettings["kafka"] {
   return {
     servers,
     tls: flagSetting("TLS_ENABLED", false) ? tls : undefined,
-    tenantTopicsOnly: flagSetting("CLADDING_KAFKA_TENANT_TOPICS_ONLY", false),
+    tenantTopicsOnly: flagSetting("CLADDING_KAFKA_TENANT_TOPICS_ONLY", true),
   };
 }

@@ -17,6 +17,8 @@ interface Common {
   /** Where to begin if the broker has no position, in milliseconds since 1970. 0 is the oldest message. */
   since: number;
   tls?: Tls;
+  /** The servers are the install's own, which may be anywhere. */
+  isOnSharedBrokers?: boolean;
 }
 
 export interface KafkaSubscription extends Common {
@@ -65,6 +67,21 @@ export interface Receiver {
   report: (trouble?: string) => void;
 }
 
+export interface Destination {
+  address: string;
+  port: number;
+}
+
+/** A connection that a client is about to make. `addresses` are what its host has resolved to. */
+export interface Dial {
+  host: string;
+  port: number;
+  addresses: string[];
+}
+
+/** Where to connect, or why the connection fails. */
+export type Permitted = Destination[] | string;
+
 /** Each subscription has a channel of its own. */
 export interface Opening {
   subscription: Subscription;
@@ -72,9 +89,13 @@ export interface Opening {
 }
 
 export type ToThread =
-  { type: "stop" } | { type: "overdue" } | { type: "settlement"; id: number; settlement: Settlement };
+  | { type: "stop" }
+  | { type: "overdue" }
+  | { type: "settlement"; id: number; settlement: Settlement }
+  | { type: "permit"; id: number; outcome: Permitted };
 
 export type FromThread =
+  | { type: "dial"; id: number; dial: Dial }
   | { type: "message"; id: number; message: Message }
   | { type: "report"; trouble?: string }
   | { type: "end"; failure?: string };

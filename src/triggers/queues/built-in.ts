@@ -3,6 +3,7 @@ import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { QueueTrigger } from "../../api/kinds.ts";
 import { RESERVED_SECRETS } from "../../api/names.ts";
+import { isAsInherited } from "../../api/queues.ts";
 import { fingerprint } from "../../base/data.ts";
 import { ignoreMissing, messageOf, UserError } from "../../base/errors.ts";
 import { childController, jitter, onAbort, sleep } from "../../base/time.ts";
@@ -12,12 +13,13 @@ import { refOf } from "../../kube/objects.ts";
 import type { Context } from "../../tenancy/component.ts";
 import type { Invoker } from "../invoker.ts";
 import type { Job } from "../job.ts";
-import type { Subscription } from "./broker.ts";
+import type { Destination, Dial, Subscription } from "./broker.ts";
+import { BrokerNotAllowed, Destinations, type Caller } from "./destinations.ts";
 import { QueueFigures, type Consumer } from "./figures.ts";
 import { InheritedGroups } from "./groups.ts";
 import { unsendableField } from "./headers.ts";
 import { settler } from "./settle.ts";
-import { isAsInherited, secretsIn, subscriptionOf, type SharedKafka } from "./subscription.ts";
+import { secretsIn, subscriptionOf, type SharedKafka } from "./subscription.ts";
 import { BrokerThreads } from "./threads.ts";
 
 export interface QueueSettings {
@@ -26,7 +28,12 @@ export interface QueueSettings {
   kafka?: Omit<SharedKafka, "tls"> & { tls?: { dir: string; rejectUnauthorized: boolean } };
   /** How often a trigger's Secret is read again. To watch one would take the right to list them all. */
   recheckMs: number;
+  /** CIDRs that no trigger may connect to. */
+  blockedRanges: string[];
 }
+
+/** How many of a subscription's latest connections are checked again. */
+const MOST_RECHECKED = 256;
 
 export class BuiltInConsumers {
   readonly #context: Context;
@@ -35,6 +42,7 @@ export class BuiltInConsumers {
   readonly #groups: InheritedGroups;
   readonly #threads: BrokerThreads;
   readonly #figures: QueueFigures;
+  readonly #destinations: Destinations;
   /** By the job's signal, which is the same for every attempt at one spec. */
   readonly #specs = new WeakMap<AbortSignal, { seenAt: number; consumer: Consumer }>();
 
@@ -44,16 +52,18 @@ export class BuiltInConsumers {
     this.#settings = settings;
     this.#groups = new InheritedGroups(context);
     this.#threads = new BrokerThreads(settings.program);
+    this.#destinations = new Destinations(context, settings.blockedRanges);
     this.#figures = new QueueFigures(context.metrics);
   }
 
   async run(job: Job<QueueTrigger>): Promise<void> {
     while (!job.signal.aborted) {
       const wanted = await this.#resolve(job);
-      if (wanted instanceof UserError) {
-        job.report(stalled("SettingsInvalid", wanted.message));
-        await sleep(jitter(this.#settings.recheckMs), job.signal);
-      } else await this.#consume(job, wanted);
+      const obstacle = wanted instanceof UserError ? wanted : await this.#consume(job, wanted);
+      if (!obstacle) continue;
+      const reason = obstacle instanceof BrokerNotAllowed ? "BrokerNotAllowed" : "SettingsInvalid";
+      job.report(stalled(reason, obstacle.message));
+      await sleep(jitter(this.#settings.recheckMs), job.signal);
     }
   }
 
@@ -67,24 +77,37 @@ export class BuiltInConsumers {
     return spec;
   }
 
-  /** Until the job ends, or until the subscription should be another. */
-  async #consume(job: Job<QueueTrigger>, subscription: Subscription): Promise<void> {
+  /** Until the job ends, the subscription should be another, or it is refused a connection. */
+  async #consume(job: Job<QueueTrigger>, subscription: Subscription): Promise<BrokerNotAllowed | undefined> {
     const current = childController(job.signal);
     const { consumer } = this.#specOf(job);
     const redact = (text: string) =>
       secretsIn(subscription).reduce((rest, secret) => rest.replaceAll(secret, "[secret]"), text);
-    void this.#whenOutdated(job, subscription, current.signal).then(() => current.abort());
+    const caller = { tenant: job.fn.namespace, subscription, signal: job.signal };
+    const dialled = new Map<string, Dial>();
+    const permit = async (dial: Dial): Promise<Destination[]> => {
+      const destinations = await this.#destinations.permit(caller, dial);
+      dialled.set(`${dial.host} ${dial.port}`, dial);
+      for (const key of dialled.keys()) if (dialled.size > MOST_RECHECKED) dialled.delete(key);
+      return destinations;
+    };
+    void this.#whenOutdated(job, { caller, subscription, dialled }, current.signal).then(() =>
+      current.abort(),
+    );
     try {
       await this.#threads.consume(job.fn.namespace, subscription, {
         signal: current.signal,
+        permit,
         settle: consumer.counting(subscription.topic, settler(this.#invoker, job)),
         report(trouble) {
           consumer.isSubscribed = true;
           job.report(trouble ? stalled("PublishFailed", redact(trouble)) : subscribed(subscription));
         },
       });
+      return undefined;
     } catch (error) {
-      if (current.signal.aborted) return;
+      if (current.signal.aborted) return undefined;
+      if (error instanceof BrokerNotAllowed) return error;
       throw new Error(redact(messageOf(error)), { cause: error });
     } finally {
       consumer.isSubscribed = false;
@@ -92,13 +115,28 @@ export class BuiltInConsumers {
     }
   }
 
-  async #whenOutdated(job: Job<QueueTrigger>, subscription: Subscription, signal: AbortSignal) {
+  async #whenOutdated(
+    job: Job<QueueTrigger>,
+    {
+      caller,
+      subscription,
+      dialled,
+    }: { caller: Caller; subscription: Subscription; dialled: Map<string, Dial> },
+    signal: AbortSignal,
+  ) {
     for (;;) {
       await sleep(jitter(this.#settings.recheckMs), signal);
       if (signal.aborted) return;
       // Messages flow on while the API server is away.
       const wanted = await this.#resolve(job).catch(() => subscription);
       if (wanted instanceof UserError || fingerprint(wanted) !== fingerprint(subscription)) return;
+      // A grant may have ended, or an address may have become another tenant's.
+      for (const dial of [...dialled.values()]) {
+        const outcome: unknown = await this.#destinations
+          .permit(caller, dial)
+          .catch((error: unknown) => error);
+        if (outcome instanceof BrokerNotAllowed) return;
+      }
     }
   }
 
@@ -110,7 +148,15 @@ export class BuiltInConsumers {
       const field = unsendableField(trigger.spec);
       if (field) throw new UserError(`spec.${field} has a character that an HTTP header cannot carry.`);
       const secret = isAsInherited(trigger, inherited) ? {} : await this.#secretOf(job);
-      return subscriptionOf({ trigger, secret, inherited, seenAt, shared: await this.#shared() });
+      const grantedTopics = this.#context.tenants.get(job.fn.namespace)?.allow.kafkaTopics;
+      return subscriptionOf({
+        trigger,
+        secret,
+        inherited,
+        seenAt,
+        grantedTopics,
+        shared: await this.#shared(),
+      });
     } catch (error) {
       if (error instanceof UserError) return error;
       throw error;

@@ -77,6 +77,24 @@ test("a new trigger begins at its creation, a changed one at the change, and eit
 
 const confined = { shared: { ...shared, tenantTopicsOnly: true } };
 
+test("a granted topic may be used with the install's identity, and the refusal of another keeps the grant", () => {
+  const granted = { ...confined, grantedTopics: ["orders"] };
+  expect(resolve({ respTopic: "team.out" }, granted).tls).toEqual(operators);
+  expect(() => resolve({ errorTopic: "errors" }, granted)).toThrow(
+    "clad tenant enable -n team --allow-kafka-topics orders,errors",
+  );
+});
+
+test("to name the install's brokers gives their place in the network only for what the tenant may use there", () => {
+  const isExempt = (topic: string, bootstrapServers: string, more = {}) =>
+    resolve({ topic, metadata: { bootstrapServers, ...more } }, confined).isOnSharedBrokers ?? false;
+  expect(isExempt("team.in", "Shared:9093")).toBe(true);
+  expect(isExempt("orders", "shared:9093", { sasl: "plaintext", username: "a", password: "b" })).toBe(true);
+  expect(isExempt("orders", "shared:9093")).toBe(false);
+  expect(isExempt("team.in", "shared:9093", { consumerGroup: "theirs" })).toBe(false);
+  expect(isExempt("team.in", "shared:9093,mine:9093")).toBe(false);
+});
+
 test.each<[string, Spec, Partial<Inputs>?]>([
   ["This install has no default ones", {}, { shared: undefined }],
   ["must begin with cladding_team_", { metadata: { consumerGroup: "cladding_team-b_orders" } }],

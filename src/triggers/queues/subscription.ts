@@ -1,6 +1,7 @@
 /** Works out whom a trigger connects to, and as whom. Settings have the names that KEDA's scalers give them. */
 import type { QueueTrigger } from "../../api/kinds.ts";
-import { queueSettingsOf, type GroupEntry } from "../../api/records.ts";
+import { brokerEntry, foreignTopicsOf, queueSetting } from "../../api/queues.ts";
+import type { GroupEntry } from "../../api/records.ts";
 import { sha256 } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import { namespaceOf, type Stored } from "../../kube/objects.ts";
@@ -19,6 +20,8 @@ export interface Inputs {
   secret: Record<string, string>;
   inherited?: GroupEntry;
   shared?: SharedKafka;
+  /** The tenant's `allow.kafkaTopics`. */
+  grantedTopics?: string[];
   /** When this spec was first seen. */
   seenAt: number;
 }
@@ -31,17 +34,10 @@ const MECHANISMS = {
 
 const MOST_CONCURRENT = 64;
 
-/** Fission's own consumer reads neither `metadata` nor `secret`, so what it left there must not move a trigger. */
-export function isAsInherited({ spec }: QueueTrigger, inherited: GroupEntry | undefined): boolean {
-  return inherited?.settings === queueSettingsOf(spec);
-}
-
 /** Throws a `UserError` for settings that cannot work. It quotes no value, since any may be from the Secret. */
 export function subscriptionOf(inputs: Inputs): Subscription {
-  const { trigger, secret, inherited } = inputs;
-  const settings = new Settings(
-    isAsInherited(trigger, inherited) ? [] : [trigger.spec.metadata ?? {}, secret],
-  );
+  const { trigger } = inputs;
+  const settings = new Settings(inputs);
   if (trigger.spec.messageQueueType === "kafka") return kafka(inputs, settings);
   if (trigger.spec.messageQueueType === "nats-jetstream") return nats(inputs, settings);
   throw new UserError("Set spec.messageQueueType to kafka or nats-jetstream, or spec.mqtkind to keda.");
@@ -61,30 +57,47 @@ function kafka(inputs: Inputs, settings: Settings): KafkaSubscription {
     tls: tlsOf(settings),
     sasl: saslOf(settings),
   };
-  return servers.length > 0 ? own : onSharedBrokers(own, inputs, named);
+  if (servers.length === 0) return onSharedBrokers(own, inputs, named);
+
+  // Brokers that ask for no login may trust this pod for where it runs, so to name them must open no further topic.
+  const shared = inputs.shared?.servers.map((server) => brokerEntry("kafka", server)) ?? [];
+  const namesShared = servers.every((server) => shared.includes(brokerEntry("kafka", server)));
+  const isOnSharedBrokers = namesShared && (hasOwnLogin(own) || !trespassOf(inputs, named));
+  return isOnSharedBrokers ? { ...own, isOnSharedBrokers } : own;
 }
 
-function onSharedBrokers(own: KafkaSubscription, { trigger, shared }: Inputs, namedGroup?: string) {
+function hasOwnLogin({ sasl, tls }: KafkaSubscription): boolean {
+  return Boolean(sasl ?? tls?.cert);
+}
+
+function onSharedBrokers(own: KafkaSubscription, inputs: Inputs, namedGroup?: string): KafkaSubscription {
+  const { shared } = inputs;
   if (!shared)
     throw new UserError(
       "Name the brokers in spec.metadata.bootstrapServers. This install has no default ones.",
     );
-  if (own.sasl ?? own.tls?.cert) {
+  const moved = { ...own, servers: shared.servers, isOnSharedBrokers: true };
+  if (hasOwnLogin(own)) {
     const trust = shared.tls && { ca: shared.tls.ca, rejectUnauthorized: shared.tls.rejectUnauthorized };
-    return { ...own, servers: shared.servers, tls: trust ? { ...own.tls, ...trust } : own.tls };
+    return { ...moved, tls: trust ? { ...own.tls, ...trust } : own.tls };
   }
+  const trespass = trespassOf(inputs, namedGroup);
+  if (trespass) throw new UserError(trespass);
+  return { ...moved, tls: shared.tls };
+}
 
-  // To the brokers, all who use the install's identity are one, so it falls to us to keep them apart.
+/** To the brokers, all who use the install's identity are one, so it falls to us to keep them apart. */
+function trespassOf(
+  { trigger, shared, grantedTopics = [] }: Inputs,
+  namedGroup?: string,
+): string | undefined {
   const tenant = namespaceOf(trigger);
   if (namedGroup && !namedGroup.startsWith(groupPrefix(tenant)))
-    throw new UserError(`On the install's brokers, consumerGroup must begin with ${groupPrefix(tenant)}.`);
-  const { topic, respTopic, errorTopic } = trigger.spec;
-  const foreign = [topic, respTopic, errorTopic].find((each) => each && !each.startsWith(`${tenant}.`));
-  if (shared.tenantTopicsOnly && foreign)
-    throw new UserError(
-      `On the install's brokers, a topic must begin with "${tenant}.", and ${foreign} does not.`,
-    );
-  return { ...own, servers: shared.servers, tls: shared.tls };
+    return `On the install's brokers, consumerGroup must begin with ${groupPrefix(tenant)}.`;
+  const foreign = foreignTopicsOf(trigger).filter((topic) => !grantedTopics.includes(topic));
+  if (!shared?.tenantTopicsOnly || foreign.length === 0) return undefined;
+  const fix = `clad tenant enable -n ${tenant} --allow-kafka-topics ${[...grantedTopics, ...foreign].join(",")}`;
+  return `On the install's brokers, a topic must begin with "${tenant}.", and ${foreign[0] ?? ""} does not. An administrator can allow it with "${fix}".`;
 }
 
 function nats(inputs: Inputs, settings: Settings): NatsSubscription {
@@ -173,16 +186,15 @@ export function secretsIn(subscription: Subscription): string[] {
   return [pass, token, creds, tls?.key, tls?.passphrase].flatMap((each) => each || []);
 }
 
-/** The first of its sources that has a setting gives it. A file's last newline is not part of the value. */
 class Settings {
-  readonly #sources: Record<string, string>[];
+  readonly #inputs: Inputs;
 
-  constructor(sources: Record<string, string>[]) {
-    this.#sources = sources;
+  constructor(inputs: Inputs) {
+    this.#inputs = inputs;
   }
 
   text(name: string): string | undefined {
-    return this.#sources.map((source) => source[name]?.trim()).find(Boolean);
+    return queueSetting(this.#inputs.trigger, this.#inputs, name);
   }
 
   list(name: string): string[] {

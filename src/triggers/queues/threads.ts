@@ -2,7 +2,8 @@ import { MessageChannel, Worker } from "node:worker_threads";
 import { getOrCreate } from "../../base/data.ts";
 import { messageOf } from "../../base/errors.ts";
 import { childController, onAbort, SECOND, sleep, whenAborted } from "../../base/time.ts";
-import type { FromThread, Opening, Receiver, Subscription, ToThread } from "./broker.ts";
+import type { Destination, Dial, FromThread, Opening, Receiver, Subscription, ToThread } from "./broker.ts";
+import { BrokerNotAllowed } from "./destinations.ts";
 import type { Settle } from "./settle.ts";
 
 /** What a call that is under way gets when its subscription ends, then the broker to acknowledge it, then the thread to close. */
@@ -25,6 +26,8 @@ interface Thread {
 
 interface Subscriber extends Pick<Receiver, "signal" | "report"> {
   settle: Settle;
+  /** Gives the addresses that the client may connect to. A refusal ends the subscription, and another error only that connection. */
+  permit: (dial: Dial) => Promise<Destination[]>;
 }
 
 /**
@@ -71,6 +74,7 @@ async function converse({ worker, life }: Thread, subscription: Subscription, su
   const [until, calls, ended] = [childController(subscriber.signal), childController(), childController()];
   const settling = new Set<Promise<unknown>>();
   let failure: string | undefined;
+  let refusal: Error | undefined;
   const end = (cause?: string) => {
     if (!ended.signal.aborted) failure = cause;
     ended.abort();
@@ -80,6 +84,17 @@ async function converse({ worker, life }: Thread, subscription: Subscription, su
   port.on("message", (event: FromThread) => {
     if (event.type === "end") return end(event.failure);
     if (event.type === "report") return subscriber.report(event.trouble);
+    if (event.type === "dial")
+      return void subscriber
+        .permit(event.dial)
+        .catch((error: unknown) => {
+          if (error instanceof BrokerNotAllowed) {
+            refusal ??= error;
+            until.abort();
+          }
+          return messageOf(error);
+        })
+        .then((outcome) => send({ type: "permit", id: event.id, outcome }));
     const work = subscriber
       .settle(event.message, { until: until.signal, signal: calls.signal })
       .then((settlement) => send({ type: "settlement", id: event.id, settlement }))
@@ -103,5 +118,6 @@ async function converse({ worker, life }: Thread, subscription: Subscription, su
   if (!ended.signal.aborted) life.abort("a broker kept it from closing a connection");
   detach();
   port.close();
+  if (refusal) throw refusal;
   if (failure !== undefined) throw new Error(failure);
 }

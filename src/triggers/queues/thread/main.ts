@@ -3,8 +3,17 @@ import { getHeapStatistics } from "node:v8";
 import { parentPort } from "node:worker_threads";
 import { formatBytes, MIB } from "../../../base/streams.ts";
 import { childController, SECOND } from "../../../base/time.ts";
-import type { FromThread, Opening, Receiver, Settlement, Subscription, ToThread } from "../broker.ts";
+import type {
+  FromThread,
+  Opening,
+  Permitted,
+  Receiver,
+  Settlement,
+  Subscription,
+  ToThread,
+} from "../broker.ts";
 import { explain } from "./failures.ts";
+import { guardSockets, withSockets, type Permit } from "./sockets.ts";
 
 /** Buffers lie outside the heap, and so outside its limit. */
 const MOST_BUFFERED = 256 * MIB;
@@ -17,16 +26,23 @@ async function consume(subscription: Subscription, receiver: Receiver): Promise<
 function open({ subscription, port }: Opening): void {
   const [stop, overdue] = [childController(), childController()];
   const waiting = new Map<number, (settlement: Settlement) => void>();
+  const dialling = new Map<number, (outcome: Permitted) => void>();
   const send = (event: FromThread) => port.postMessage(event);
   let lastId = 0;
 
   port.on("message", (event: ToThread) => {
     if (event.type === "stop") return stop.abort();
     if (event.type === "overdue") return overdue.abort();
-    waiting.get(event.id)?.(event.settlement);
-    waiting.delete(event.id);
+    if (event.type === "permit") dialling.get(event.id)?.(event.outcome);
+    else waiting.get(event.id)?.(event.settlement);
+    for (const each of [dialling, waiting]) each.delete(event.id);
   });
-  void consume(subscription, {
+  const permit: Permit = (dial) =>
+    new Promise((resolve) => {
+      dialling.set(++lastId, resolve);
+      send({ type: "dial", id: lastId, dial });
+    });
+  const receiver: Receiver = {
     signal: stop.signal,
     overdue: overdue.signal,
     report: (trouble) => send({ type: "report", trouble }),
@@ -36,7 +52,8 @@ function open({ subscription, port }: Opening): void {
         // A view would take along all of the buffer that it was cut from.
         send({ type: "message", id: lastId, message: { ...message, body: new Uint8Array(message.body) } });
       }),
-  })
+  };
+  void withSockets(permit, () => consume(subscription, receiver))
     .then(
       () => send({ type: "end" }),
       (error: unknown) => send({ type: "end", failure: explain(error) }),
@@ -44,6 +61,7 @@ function open({ subscription, port }: Opening): void {
     .finally(() => stop.abort());
 }
 
+guardSockets();
 parentPort?.on("message", open);
 
 setInterval(() => {
