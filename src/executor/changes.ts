@@ -9,7 +9,8 @@ import {
 } from "../api/function-pods.ts";
 import { Environments, Packages } from "../api/kinds.ts";
 import { ConfigMaps, Secrets } from "../kube/kinds.ts";
-import { keyOf, namespaceOf, refOf, type Kind, type Ref, type Stored } from "../kube/objects.ts";
+import { keyOf, refOf, type Kind, type Ref, type Stored } from "../kube/objects.ts";
+import { followUse } from "./deployed/budget.ts";
 import type { Inventory } from "./inventory.ts";
 
 /** Turns each change in the cluster into the Functions and Environments that it concerns. */
@@ -29,12 +30,6 @@ export function routeChanges(
     const owner = tenants.homeOf(isDeployed(object) ? functionOf(object) : environmentOf(object));
     if (owner) (isDeployed(object) ? onFunction : onEnvironment)(owner);
   };
-  // What one function takes of the budget, or gives back, changes how far the others may scale.
-  const onUse = ({ object }: { object: Stored }) => {
-    const tenant = tenants.ownerOf(namespaceOf(object));
-    if (tenants.get(tenant)?.budget.functionPods)
-      for (const each of inventory.deploymentsIn(tenant)) onPart({ object: each });
-  };
 
   inventory.functions.onChange(({ object }) => onFunction(refOf(object)));
   inventory.environments.onChange(({ object }) => onEnvironment(refOf(object)));
@@ -44,7 +39,7 @@ export function routeChanges(
   inventory.configMaps.onChange(onDependency(ConfigMaps));
   for (const informer of [inventory.deployments, inventory.pods, inventory.services, inventory.autoscalers])
     informer.onChange(onPart);
-  for (const informer of [inventory.deployments, inventory.pods]) informer.onChange(onUse);
+  followUse(inventory, onFunction);
   // When the pool that a tenant is leaving has gone, its functions' pods follow.
   inventory.deployments.onChange(({ object, deleted }) => {
     const env = deleted && !isDeployed(object) && tenants.homeOf(environmentOf(object));

@@ -12,7 +12,9 @@ import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
 import type { ElectedContext, Running } from "../tenancy/component.ts";
 import { releaseFinalizer } from "./adoption.ts";
 import { batched, routeChanges } from "./changes.ts";
+import { Deadlines } from "./deadlines.ts";
 import { Deployer, DEPLOYMENT_REFUSED } from "./deployed/deployer.ts";
+import { hasSecretsRecord } from "./held-secrets.ts";
 import { Inventory } from "./inventory.ts";
 import type { Leadership } from "./leadership.ts";
 import { Loans } from "./loans.ts";
@@ -39,12 +41,14 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
   const actions = new PodActions(context, inventory);
   const meter = new Meter(inventory, context.metrics);
   const usage = new Usage(context, peers);
+  const deadlines = new Deadlines({ kube, inventory, actions, log });
   const retryOverQuota = quotaRetrier(kube);
   let leading: Leadership | undefined;
   const deployer = new Deployer({
     kube,
     inventory,
     usage,
+    deadlines,
     settings,
     isWanted: (fn) => leading?.scaler.isWanted(fn) ?? false,
   });
@@ -76,6 +80,10 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
     const { plan } = situation;
     if (plan && isPooled(plan))
       for (const pod of situation.serving.filter(isUnadopted)) await actions.adopt(pod, plan, signal);
+    if (plan?.fn.spec.secrets?.length)
+      for (const pod of situation.serving)
+        if (!hasSecretsRecord(pod) && !isUnadopted(pod) && !situation.outdated.includes(pod))
+          await actions.recordSecrets(pod, plan, signal);
     // Without its Service or its autoscaler, a function can still be called.
     if (plan && !isPooled(plan))
       leading?.scaler.noteRefusal(
@@ -90,7 +98,7 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
 
   const functionQueue: WorkQueue = new WorkQueue({ reconcile: reconcileFunction, log });
   const environmentQueue = new WorkQueue({
-    reconcile: environmentReconciler(kube, inventory, settings),
+    reconcile: environmentReconciler(kube, inventory, settings, deadlines),
     log,
   });
   const functionChanged = batched((ref) => {
@@ -143,6 +151,7 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
       };
       onAbort(term, () => (leading = undefined));
       void reap({ inventory, actions, usage, starter, slots, log }, term);
+      void deadlines.lead(term);
 
       // What runs too, since its owner may have gone while nobody led.
       const ownersOf = (deployed: boolean) =>

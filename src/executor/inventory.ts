@@ -11,19 +11,21 @@ import {
   functionsIn,
   isDeployed,
   stateOf,
-  trimPod,
   type FunctionPod,
 } from "../api/function-pods.ts";
 import { Environments, Functions, Packages, type Environment, type Fn, type Package } from "../api/kinds.ts";
-import { trimPackage } from "../api/packages.ts";
+import { trimDeployment, withOurAnnotations } from "../api/trim.ts";
 import type { Index } from "../kube/cache.ts";
 import type { Informer } from "../kube/informer.ts";
 import { Autoscalers, ConfigMaps, Deployments, Pods, Secrets, Services } from "../kube/kinds.ts";
 import { keyOf, namespaceOf, refOf, type Kind, type Ref, type Stored } from "../kube/objects.ts";
 import type { KeyedContext } from "../tenancy/component.ts";
 import { whenSynced, type TenantSet } from "../tenancy/tenant-set.ts";
+import { heldSecrets } from "./held-secrets.ts";
 import { kubeletReferences } from "./pool/references.ts";
-import { keepCarelessEditor } from "./right-of-way.ts";
+import { keepVersion, trimDeployedPackage, trimEnvironment, trimFunction, trimFunctionPod } from "./trim.ts";
+
+const ANY = "*";
 
 /** What the executor knows of the cluster. Outside `fission.io`, it watches only where a tenant needs it to. */
 export class Inventory {
@@ -45,6 +47,8 @@ export class Inventory {
   /** By namespace alone, too. */
   readonly #deploymentsByFunction: Index<Stored<Deployment>>;
   readonly #podsTaken: Index<FunctionPod>;
+  /** By the pod's namespace, and all of them under `ANY`. */
+  readonly #podsWithSecrets: Index<FunctionPod>;
   readonly #functionsByDependency: Index<Stored<Fn>>;
   readonly #environmentsByReference: Index<Stored<Environment>>;
 
@@ -53,12 +57,15 @@ export class Inventory {
     const versionsOnly = { scope: { metadataOnly: true }, trim: keepVersion };
     this.tenants = tenants;
     this.fission = fission;
-    this.functions = tenants.follow(Functions, keepCarelessEditor);
-    this.environments = tenants.follow(Environments, keepCarelessEditor);
-    this.packages = tenants.follow(Packages, trimPackage);
-    this.deployments = tenants.onDemand({ ...ours, kind: Deployments });
-    this.pods = tenants.onDemand({ ...ours, kind: Pods, trim: trimPod });
-    const companions = { scope: { labelSelector: DEPLOYED_SELECTOR, metadataOnly: true } };
+    this.functions = tenants.follow(Functions, trimFunction);
+    this.environments = tenants.follow(Environments, trimEnvironment);
+    this.packages = tenants.follow(Packages, trimDeployedPackage);
+    this.deployments = tenants.onDemand({ ...ours, kind: Deployments, trim: trimDeployment });
+    this.pods = tenants.onDemand({ ...ours, kind: Pods, trim: trimFunctionPod });
+    const companions = {
+      scope: { labelSelector: DEPLOYED_SELECTOR, metadataOnly: true },
+      trim: withOurAnnotations,
+    };
     this.services = tenants.onDemand({ ...companions, kind: Services });
     this.autoscalers = tenants.onDemand({ ...companions, kind: Autoscalers });
     this.secrets = tenants.onDemand({ ...versionsOnly, kind: Secrets });
@@ -72,8 +79,9 @@ export class Inventory {
     this.#deploymentsByFunction = this.deployments.index((each) =>
       isDeployed(each) ? [namespaceOf(each), ...keysOf(functionOf(each))] : [],
     );
-    this.#podsTaken = this.pods.index((pod) =>
-      !isDeployed(pod) && ["claimed", "serving"].includes(stateOf(pod)) ? [namespaceOf(pod)] : [],
+    this.#podsTaken = this.pods.index((pod) => (isTaken(pod) ? [namespaceOf(pod)] : []));
+    this.#podsWithSecrets = this.pods.index((pod) =>
+      heldSecrets(pod, "").length > 0 ? [namespaceOf(pod), ANY] : [],
     );
     this.#functionsByDependency = this.functions.index(dependencyKeys);
     this.#environmentsByReference = this.environments.index(referenceKeys);
@@ -125,6 +133,10 @@ export class Inventory {
   /** The pods that the tenant's functions have taken from pools. */
   podsTakenBy(tenant: string): FunctionPod[] {
     return this.tenants.namespacesOf(tenant).flatMap((namespace) => this.#podsTaken(namespace));
+  }
+
+  podsWithSecrets(): FunctionPod[] {
+    return this.#podsWithSecrets(ANY);
   }
 
   functionsUsing(kind: Kind, ref: Ref): Ref[] {
@@ -195,9 +207,16 @@ export class Inventory {
     this.pods.setOpen(namespace, allowed && inUse);
     for (const [, informer] of this.companions)
       informer.setOpen(namespace, allowed && this.#deploymentsByFunction.has(namespace));
-    this.secrets.setOpen(namespace, allowed && users.has(`${Secrets.kind} ${tenant}`));
+    // A pod can hold a Secret that no Function names any more.
+    const isHeld = this.tenants.namespacesOf(tenant).some((each) => this.#podsWithSecrets.has(each));
+    this.secrets.setOpen(namespace, allowed && (isHeld || users.has(`${Secrets.kind} ${tenant}`)));
     this.configMaps.setOpen(namespace, allowed && users.has(`${ConfigMaps.kind} ${tenant}`));
   }
+}
+
+/** Whether a function has taken it from a pool, so that it counts against the budget. */
+export function isTaken(pod: FunctionPod): boolean {
+  return !isDeployed(pod) && ["claimed", "serving"].includes(stateOf(pod));
 }
 
 export function replicasOf(deployments: Deployment[]): number {
@@ -225,8 +244,4 @@ function referenceKeys(env: Stored<Environment>): string[] {
     // A pod spec is kept as it was written. A malformed one is reported when its pool is refused.
     return [];
   }
-}
-
-function keepVersion({ metadata: { name, namespace, uid, resourceVersion } }: Stored) {
-  return { metadata: { name, namespace, uid, resourceVersion } };
 }

@@ -10,6 +10,7 @@ import { currentCondition, progressing, stalled, type Verdict } from "../kube/co
 import type { Informer } from "../kube/informer.ts";
 import { namespaceOf, type KubeObject, type Stored } from "../kube/objects.ts";
 import { mainContainerOf, servingPortOf } from "./deployed/pod-spec.ts";
+import { secretsRecord } from "./held-secrets.ts";
 import { environmentRevision } from "./pool/desired.ts";
 
 /** Everything needed to start a pod for a Function. */
@@ -20,6 +21,8 @@ export interface Plan {
   revision: string;
   /** The Package's deployment, if that is a URL. */
   download?: StoredArchive;
+  /** The annotation that tells of a pod which Secrets it was given. */
+  heldSecrets?: Record<string, string>;
 }
 
 /** Whether the function is loaded into the pod that its Environment's functions share. */
@@ -63,7 +66,11 @@ export function planFor(fn: Stored<Fn>, known: Dependencies): AnyPlan | Verdict 
     onceOnly: limitsOf(fn).onceOnly || undefined,
     deployment: executorTypeOf(fn) === "poolmgr" ? undefined : askedOfDeployment(fn, runtime?.env),
   });
-  return runtime ? { fn, env: runtime.env, revision, download: runtime.download } : { fn, revision };
+  const heldSecrets = secretsRecord(
+    (fn.spec.secrets ?? []).map(({ name }) => known.secrets.get({ namespace, name })),
+  );
+  const plan = { fn, revision, heldSecrets };
+  return runtime ? { ...plan, env: runtime.env, download: runtime.download } : plan;
 }
 
 function findRuntime(

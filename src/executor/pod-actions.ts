@@ -1,6 +1,6 @@
 import { setImmediate } from "node:timers/promises";
 import { limitsOf } from "../api/defaults.ts";
-import { functionOf, incarnationOf, isShared, stateOf, type FunctionPod } from "../api/function-pods.ts";
+import { functionsIn, incarnationOf, isShared, stateOf, type FunctionPod } from "../api/function-pods.ts";
 import { Environments, Functions } from "../api/kinds.ts";
 import { Annotation, Label, LOADED_PREFIX, Port } from "../api/names.ts";
 import { FAILURE_REASON_HEADER, FIRST_LOAD_PATH, SPECIALIZE_PATH } from "../api/protocol.ts";
@@ -17,13 +17,15 @@ import type { KeyedContext } from "../tenancy/component.ts";
 import { inheritedRevision } from "./adoption.ts";
 import { orderFetcher, type Errand } from "./errand.ts";
 import type { Inventory } from "./inventory.ts";
-import { isSharing, type Plan } from "./plan.ts";
+import { isSharing, type AnyPlan, type Plan } from "./plan.ts";
 import { keepsItsPods } from "./pool/health.ts";
 import { runtimeContainerName } from "./runtime-pod.ts";
 import { directRequest } from "./specialization.ts";
 
 /** For pods that have no request left: enough for a runtime to flush its logs. */
-const SHORT_GRACE_SECONDS = 3;
+export const SHORT_GRACE_SECONDS = 3;
+
+const DEFAULT_TIMEOUT_MS = 60 * SECOND;
 
 /** Covers the time that a router's watch may be behind. */
 const DRAIN_MARGIN_MS = 10 * SECOND;
@@ -126,8 +128,14 @@ export class PodActions {
 
   /** Records what Fission has loaded into a pod. From then on it is like any of ours. */
   async adopt(pod: FunctionPod, plan: Plan, signal: AbortSignal): Promise<void> {
-    const mark = markOf(pod, { ...plan, revision: inheritedRevision(pod, plan) });
+    const revision = inheritedRevision(pod, plan);
+    const mark = markOf(pod, revision === plan.revision ? plan : { ...plan, revision, heldSecrets: {} });
     await this.#patch(pod, { resourceVersion: pod.metadata.resourceVersion, ...mark }, signal);
+  }
+
+  /** For a pod of the plan's revision that Fission or an earlier release has started. */
+  async recordSecrets(pod: FunctionPod, { heldSecrets }: AnyPlan, signal: AbortSignal): Promise<void> {
+    await this.#patch(pod, { annotations: heldSecrets }, signal);
   }
 
   /** Says whether the pod was as we saw it, and so unused. */
@@ -144,10 +152,12 @@ export class PodActions {
   }
 
   /** Routers stop choosing the pod. It is deleted once its requests have ended. */
-  async retire(pod: FunctionPod, signal: AbortSignal): Promise<void> {
-    const annotations = {
-      [Annotation.drainUntil]: new Date(Date.now() + this.#drainTimeOf(pod)).toISOString(),
-    };
+  async retire(
+    pod: FunctionPod,
+    signal: AbortSignal,
+    until = Date.now() + this.timeoutOf(pod) + DRAIN_MARGIN_MS,
+  ): Promise<void> {
+    const annotations = { [Annotation.drainUntil]: new Date(until).toISOString() };
     // One that looks abandoned to us may have been marked as serving since.
     const resourceVersion = stateOf(pod) === "claimed" ? pod.metadata.resourceVersion : undefined;
     await this.#patch(pod, { resourceVersion, labels: { [Label.served]: null }, annotations }, signal);
@@ -161,12 +171,14 @@ export class PodActions {
   }
 
   /** No request outlasts its function's timeout, so after this long a pod is idle even if no router says so. */
-  #drainTimeOf(pod: FunctionPod): number {
-    const ref = this.#context.tenants.homeOf(functionOf(pod));
-    const fn = ref && this.#inventory.functions.get(ref);
+  timeoutOf(pod: FunctionPod): number {
+    const namespace = this.#context.tenants.ownerOf(namespaceOf(pod));
+    const timeouts = functionsIn(pod)
+      .flatMap(({ name }) => this.#inventory.functions.get({ namespace, name }) ?? [])
+      .map((fn) => limitsOf(fn).requestTimeoutMs);
     const recorded =
       Math.min(Number(pod.metadata.annotations?.[Annotation.requestTimeout]) || 0, 1e7) * SECOND;
-    return Math.max(recorded, fn ? limitsOf(fn).requestTimeoutMs : 0) + DRAIN_MARGIN_MS;
+    return Math.max(recorded, ...timeouts, 0) || DEFAULT_TIMEOUT_MS;
   }
 
   async #patch(pod: FunctionPod, metadata: object, signal?: AbortSignal): Promise<boolean> {
@@ -188,6 +200,7 @@ function markOf(pod: FunctionPod, plan: Plan) {
     ...(isSharing(plan)
       ? { [LOADED_PREFIX + fn.metadata.name]: `${fn.metadata.uid}/${revision}` }
       : { [Annotation.functionRevision]: revision }),
+    ...plan.heldSecrets,
     [Annotation.specializedFor]: incarnationOf(pod, runtime),
     [Annotation.requestTimeout]: String(limitsOf(fn).requestTimeoutMs / SECOND),
   };

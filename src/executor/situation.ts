@@ -58,7 +58,7 @@ export function situationOf(ref: Ref, inventory: Inventory): Situation {
   const pods = { serving, leftover: routable.filter((pod) => !isOwn(pod)), outdated: [], warm: [] };
   try {
     const plan = planOrObstacle(ref, inventory);
-    // Pods that serve go on serving: a missing dependency may be one that a restore has yet to bring.
+    // Pods that serve go on serving: a missing dependency may be one that a restore has yet to bring. See also `Deadlines`.
     if ("reason" in plan) return { ...pods, obstacle: plan };
     const prospects = isPooled(plan)
       ? inPool(plan, serving, inventory)

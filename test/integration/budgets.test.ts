@@ -6,9 +6,10 @@ import { Environments, FissionTenants, Functions } from "../../src/api/kinds.ts"
 import type { Amounts } from "../../src/api/tenants.ts";
 import { childController } from "../../src/base/time.ts";
 import { endpoint } from "../../src/base/http-client.ts";
-import { LimitRanges, ResourceQuotas } from "../../src/kube/kinds.ts";
+import { Deployments, LimitRanges, ResourceQuotas } from "../../src/kube/kinds.ts";
 import { clusterRef } from "../../src/kube/objects.ts";
 import { answering, SLEEPER } from "../support/cluster.ts";
+import { runBy, wordServer } from "../support/deployed.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
 import { metricsOf } from "../support/observe.ts";
@@ -105,6 +106,31 @@ test("function pods stop at the budget, are still updated there, and shrink to a
   await cluster.changeTenant(namespace, { budget: { functionPods: 1 } });
   await uses({ functionPods: 1 });
   await cluster.warmPods(namespace, "node", 1);
+});
+
+test("Deployments that are made at once share the budget, and one grows when another gives its pods back", async () => {
+  const [crowd, names] = ["crowd", ["a", "b", "c", "d"]];
+  await cluster.tenant(crowd, {}, { budget: { functionPods: 5 } });
+  // Their pods are never scheduled: only the replicas matter.
+  const podspec = { ...wordServer("node:22"), schedulerName: "none" };
+  const spec = { environment: {}, package: {}, podspec, ...runBy("container", { MinScale: 2, MaxScale: 2 }) };
+  const totals: number[] = [];
+  const replicas = async () => {
+    const { items } = await kube.list(Deployments, { namespace: crowd });
+    const each = items.map(({ spec }) => spec!.replicas!).sort();
+    totals.push(each.reduce((sum, count) => sum + count, 0));
+    return { items, each };
+  };
+  await Promise.all(
+    names.map((name) => kube.create(Functions, { metadata: { namespace: crowd, name }, spec })),
+  );
+  await eventually(async () => expect((await replicas()).each).toEqual([0, 1, 2, 2]));
+
+  const full = (await replicas()).items.find(({ spec }) => spec!.replicas === 2)!;
+  await kube.delete(Functions, { namespace: crowd, name: full.metadata.labels!.functionName! });
+  await eventually(async () => expect((await replicas()).each).toEqual([1, 2, 2]));
+  expect(Math.max(...totals)).toBe(5);
+  await cluster.dropTenant(crowd);
 });
 
 test("an upload past the archive budget is refused, and fits once an archive has been deleted", async () => {

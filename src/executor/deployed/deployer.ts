@@ -7,7 +7,6 @@ import { Annotation } from "../../api/names.ts";
 import type { PodSettings } from "../../api/pods/fetcher.ts";
 import { isUpToDate } from "../../api/pods/trouble.ts";
 import { isFissionDeployment, isFissionPod } from "../../api/takeover.ts";
-import { Lanes } from "../../base/lanes.ts";
 import { poll, SECOND } from "../../base/time.ts";
 import { isRefusal, type KubeClient } from "../../kube/client.ts";
 import { stalled, type Verdict } from "../../kube/conditions.ts";
@@ -22,11 +21,13 @@ import {
   type Stored,
 } from "../../kube/objects.ts";
 import { adopt, adoptedDeployment, askedOf, awaitsCleanup, isAskedToGo } from "../adoption.ts";
+import type { Deadlines } from "../deadlines.ts";
 import { replicasOf, type Inventory } from "../inventory.ts";
 import { Orphans } from "../orphans.ts";
 import type { AnyPlan } from "../plan.ts";
 import type { Situation } from "../situation.ts";
 import type { Usage } from "../usage.ts";
+import { ReplicaBudget } from "./budget.ts";
 import {
   deploymentRef,
   desiredAutoscaler,
@@ -41,6 +42,7 @@ export interface DeployerOptions {
   kube: KubeClient;
   inventory: Inventory;
   usage: Usage;
+  deadlines: Deadlines;
   settings: PodSettings;
   isWanted: (fn: Ref) => boolean;
 }
@@ -68,11 +70,11 @@ class Refused extends Error {
 export class Deployer {
   readonly #options: DeployerOptions;
   readonly #orphans = new Orphans();
-  /** The functions of a tenant with a budget take turns, since each must see what the last one took. */
-  readonly #lanes = new Lanes();
+  readonly #budget: ReplicaBudget;
 
   constructor(options: DeployerOptions) {
     this.#options = options;
+    this.#budget = new ReplicaBudget(options.inventory);
   }
 
   async sync(ref: Ref, situation: Situation, signal: AbortSignal): Promise<Outcome> {
@@ -88,6 +90,7 @@ export class Deployer {
     const isActive = tenant.phase === "active";
     const againInMs = isActive && !fn ? this.#orphans.patienceWith(ref, [...deployments, ...strays]) : 0;
     if (againInMs > 0) return { againInMs };
+    if (!isActive) await this.#options.deadlines.enforce(inventory.podsOfFunction(ref), signal);
     if (!isActive || !fn || awaitsCleanup(fn))
       return this.#remove(deployments, strays, signal).then(() => this.#forget(ref));
     this.#orphans.sawOwner(ref);
@@ -101,11 +104,9 @@ export class Deployer {
     if (!own) return {};
 
     try {
-      const deploy = () =>
-        adopted
-          ? this.#keep(adopted, plan, situation, signal)
-          : this.#deploy({ own, before: deployments }, plan, situation, signal);
-      return await (tenant.budget.functionPods ? this.#lanes.run(ref.namespace, deploy) : deploy());
+      return await (adopted
+        ? this.#keep(adopted, plan, situation, signal)
+        : this.#deploy({ own, before: deployments }, plan, situation, signal));
     } catch (error) {
       if (error instanceof Refused) return { refusal: error.verdict, againInMs: RECHECK_MS };
       throw error;
@@ -155,7 +156,9 @@ export class Deployer {
       isUnproven,
     });
     const isServed = situation.serving.length > situation.outdated.length;
-    const deployment = await this.#write(own, plan, { replicas: scale.replicas, isServed }, signal);
+    const deployment = await this.#budget.reserving(refOf(plan.fn), scale.replicas, () =>
+      this.#write(own, plan, { replicas: scale.replicas, isServed }, signal),
+    );
 
     const companions = await Promise.allSettled([
       this.#ensure(inventory.services, desiredService(deployment), signal),
@@ -175,7 +178,9 @@ export class Deployer {
     const adopted = await adopt(this.#options, found, askedOf(plan), signal);
     const demand = { replicas: replicasOf([adopted]), isUnproven: false };
     const { scale, outcome } = this.#scaleOf(plan.fn, situation, demand);
-    await this.#resize(adopted, scale.replicas, signal);
+    await this.#budget.reserving(refOf(plan.fn), scale.replicas, () =>
+      this.#resize(adopted, scale.replicas, signal),
+    );
     return outcome;
   }
 
@@ -188,12 +193,15 @@ export class Deployer {
     // One with no ready pod stays, so that its condition goes on saying why. So does a version that nothing replaces.
     const isSettled = serving.length > 0 && outdated.length === 0;
     const idleInMs = isSettled ? usage.idleInMs(serving, limitsOf(fn).idleTimeoutMs) : Infinity;
+    const { isProvisional, ...budget } = this.#budget.shareOf(refOf(fn));
     const scale = scaleOf(fn, {
       replicas,
       isWanted: isUnproven || isWanted(refOf(fn)),
       isIdle: idleInMs <= 0,
-      ...this.#budgetFor(refOf(fn)),
+      ...budget,
     });
+    if (isProvisional && scale.most >= budget.share - budget.pooled)
+      return { scale, outcome: { againInMs: SECOND } };
     const againInMs = idleInMs > 0 ? Math.max(idleInMs, SECOND / 2) : RECHECK_MS;
     return { scale, outcome: scale.replicas > scale.least && isSettled ? { againInMs } : {} };
   }
@@ -248,17 +256,6 @@ export class Deployer {
     );
     inventory.deployments.refresh(resized);
     return resized;
-  }
-
-  #budgetFor(fn: Ref): { share: number; pooled: number } {
-    const { inventory } = this.#options;
-    const budget = inventory.tenants.get(fn.namespace)?.budget.functionPods;
-    if (budget === undefined) return { share: Infinity, pooled: 0 };
-    const others = inventory.replicasIn(fn.namespace) - replicasOf(inventory.deploymentsOf(fn));
-    // Its own pods from a pool are about to be replaced.
-    const own = new Set(inventory.podsOfFunction(fn));
-    const pooled = inventory.podsTakenBy(fn.namespace).filter((pod) => !own.has(pod));
-    return { share: budget - others, pooled: pooled.length };
   }
 
   #serves(deployment: Stored<Deployment>, fn: Ref): boolean {

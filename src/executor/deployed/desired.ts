@@ -50,6 +50,7 @@ export function desiredDeployment(
   const isAway = namespace !== namespaceOf(fn);
   const annotations = {
     ...withoutOurs(env?.metadata.annotations),
+    ...plan.heldSecrets,
     [Annotation.functionRevision]: revision,
     ...(!env && { [Annotation.port]: String(servingPortOf(mainContainerOf(fn))) }),
   };

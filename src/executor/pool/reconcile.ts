@@ -17,6 +17,7 @@ import { isDeleting, namespaceOf, refOf, type Ref, type Stored } from "../../kub
 import type { Reconciler } from "../../kube/work-queue.ts";
 import type { Tenant } from "../../tenancy/tenant-set.ts";
 import { adopt, isHeldBack } from "../adoption.ts";
+import type { Deadlines } from "../deadlines.ts";
 import type { Inventory } from "../inventory.ts";
 import { Orphans } from "../orphans.ts";
 import { rightOfWay } from "../right-of-way.ts";
@@ -29,6 +30,7 @@ export function environmentReconciler(
   kube: KubeClient,
   inventory: Inventory,
   settings: PodSettings,
+  deadlines: Deadlines,
 ): Reconciler {
   const orphans = new Orphans();
   const waitOf = rightOfWay(inventory.environments);
@@ -104,6 +106,7 @@ export function environmentReconciler(
     if (tenant.phase !== "active") {
       // The status first, since a leaving tenant's rights go as soon as its pools have.
       await report((tenant.phase === "suspended" ? suspended : notServed)(ref.namespace));
+      await deadlines.enforce(inventory.podsOfEnvironment(ref), signal);
       return void (await remove(inventory.poolsOf(ref), signal));
     }
     if (!env) return removeOrphans(ref, signal);

@@ -1,4 +1,4 @@
-import type { Container, Volume } from "kubernetes-types/core/v1.js";
+import type { Container, PodSpec, Volume } from "kubernetes-types/core/v1.js";
 import type { Environment } from "../../api/kinds.ts";
 import { stalled, type Verdict } from "../../kube/conditions.ts";
 import { namespaceOf } from "../../kube/objects.ts";
@@ -15,14 +15,19 @@ type Named = { name?: string; optional?: boolean } | undefined;
 /** Those that an Environment's pods ask for and do not call optional. */
 export function kubeletReferences({ spec: { runtime, imagepullsecret } }: Environment): KubeletReference[] {
   const pod = runtime.podspec ?? {};
-  const containers = [runtime.container ?? [], pod.containers ?? [], pod.initContainers ?? []].flat();
   return [
-    ...containers.flatMap(inContainer),
-    ...(pod.volumes ?? []).flatMap(inVolume),
+    ...(runtime.container ? inContainer(runtime.container) : []),
+    ...mountedReferences(pod),
     ...[{ name: imagepullsecret }, ...(pod.imagePullSecrets ?? [])].flatMap((secret) =>
       required(secret, undefined),
     ),
   ];
+}
+
+/** Those of them that containers can read, as variables or as files. */
+export function mountedReferences(pod: Partial<PodSpec>): KubeletReference[] {
+  const containers = [pod.containers ?? [], pod.initContainers ?? []].flat();
+  return [...containers.flatMap(inContainer), ...(pod.volumes ?? []).flatMap(inVolume)];
 }
 
 /** For pods outside their tenant's namespace, where its owner would not think of looking. */

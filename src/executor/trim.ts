@@ -1,0 +1,72 @@
+/** What the executor's caches keep of each kind. */
+import type { ManagedFieldsEntry } from "kubernetes-types/meta/v1.js";
+import { executorTypeOf } from "../api/defaults.ts";
+import { trimPod, type FunctionPod } from "../api/function-pods.ts";
+import type { Environment, Fn, Package } from "../api/kinds.ts";
+import { Annotation } from "../api/names.ts";
+import { trimPackage } from "../api/packages.ts";
+import { bareMetadata, withOurAnnotations } from "../api/trim.ts";
+import type { Stored } from "../kube/objects.ts";
+import { clearedAtOf, mountedSecrets } from "./held-secrets.ts";
+import { keepCarelessEditor } from "./right-of-way.ts";
+
+/** A runtime is told a pooled function's labels and annotations, if each come to no more than this as JSON. */
+const MOST_PASSED_ON = 4096;
+
+const isSmall = (entries: object = {}) => JSON.stringify(entries).length <= MOST_PASSED_ON;
+
+export function trimFunction(fn: Stored<Fn>, writers: ManagedFieldsEntry[]): Stored<Fn> {
+  const { labels, annotations, finalizers } = fn.metadata;
+  const { tool: _, podspec, resources, InvokeStrategy, ...spec } = fn.spec;
+  const executor = executorTypeOf(fn);
+  const isStrict = annotations?.[Annotation.concurrencyEnforcement] === "strict";
+  const { SpecializationTimeout } = InvokeStrategy?.ExecutionStrategy ?? {};
+  const kept = {
+    metadata: {
+      ...bareMetadata(fn),
+      finalizers,
+      labels: executor !== "poolmgr" || isSmall(labels) ? labels : undefined,
+      annotations: isSmall(annotations)
+        ? annotations
+        : { ...(isStrict && { [Annotation.concurrencyEnforcement]: "strict" }) },
+    },
+    spec:
+      executor === "poolmgr"
+        ? { ...spec, InvokeStrategy: { ExecutionStrategy: { SpecializationTimeout } } }
+        : { ...spec, InvokeStrategy, resources, podspec: executor === "container" ? podspec : undefined },
+    status: fn.status,
+  };
+  return keepCarelessEditor<Fn>(kept, writers);
+}
+
+/** Its labels and annotations stay, since its pods are given them. */
+export function trimEnvironment(
+  env: Stored<Environment>,
+  writers: ManagedFieldsEntry[],
+): Stored<Environment> {
+  const { labels, annotations } = env.metadata;
+  const { builder: _, ...spec } = env.spec;
+  const metadata = { ...bareMetadata(env), labels, annotations };
+  return keepCarelessEditor<Environment>({ metadata, spec, status: env.status }, writers);
+}
+
+export function trimDeployedPackage(pkg: Stored<Package>): Stored<Package> {
+  const { environment, deployment } = pkg.spec;
+  return trimPackage({ metadata: bareMetadata(pkg), spec: { environment, deployment }, status: pkg.status });
+}
+
+/** Each Secret that its containers are given, in whatever way, is kept as a volume. */
+export function trimFunctionPod(pod: FunctionPod): FunctionPod {
+  const { spec = { containers: [] }, ...rest } = withOurAnnotations(trimPod(pod));
+  const volumes = mountedSecrets(pod).map((name) => ({ name, secret: { secretName: name } }));
+  const { terminationGracePeriodSeconds } = pod.spec ?? {};
+  return { ...rest, spec: { ...spec, volumes, terminationGracePeriodSeconds } };
+}
+
+/** Of a Secret or a ConfigMap. */
+export function keepVersion(object: Stored) {
+  const { name, namespace, uid, resourceVersion } = object.metadata;
+  const clearedAt = clearedAtOf(object);
+  const annotations = clearedAt ? { [Annotation.clearedAt]: clearedAt } : undefined;
+  return { metadata: { name, namespace, uid, resourceVersion, annotations } };
+}
