@@ -86,13 +86,22 @@ export class Identity {
     return this.keys.at(-1);
   }
 
+  /** Whether the name has had more than one tenant. */
+  get isReused(): boolean {
+    return this.#keysOf.size > 1;
+  }
+
   /** Those that have not been purged, oldest first. */
   get tenants(): string[] {
-    return this.keys.filter((key) => this.tenantOf(key) === key && !this.record[key]?.purge);
+    return this.keys.filter((key) => this.tenantOf(key) === key && !this.isPurged(key));
   }
 
   tenantOf(key: string | undefined): string | undefined {
     return this.#tenantOf.get(key ?? "") ?? this.first;
+  }
+
+  isPurged(tenant: string | undefined): boolean {
+    return this.record[tenant ?? ""]?.purge !== undefined;
   }
 
   keysOf(tenant: string | undefined): string[] {
@@ -105,7 +114,8 @@ export class Identity {
   }
 
   /** Whether a consent of this date was given to the present tenant. One with no date was given to the first. */
-  wasPresentAt(time: number): boolean {
+  wasPresentAt(date: string | undefined): boolean {
+    const time = Date.parse(date ?? "");
     return this.isPresent(this.keys.findLast((key) => (this.record[key]?.since ?? Infinity) <= time));
   }
 

@@ -1,4 +1,5 @@
 import type { Secret } from "kubernetes-types/core/v1.js";
+import type { Identity } from "../api/identities.ts";
 import { Propagations, type Propagation } from "../api/kinds.ts";
 import { Annotation, RESERVED_SECRETS } from "../api/names.ts";
 import type { LinkEntry } from "../api/records.ts";
@@ -84,6 +85,10 @@ export class Catalog implements World {
 
   history(source: Ref, target: Ref): LinkEntry | undefined {
     return this.#history.get(source, target);
+  }
+
+  identityOf(namespace: string): Identity {
+    return this.#tenants.identities.of(this.#tenants.ownerOf(namespace));
   }
 
   isEnrolled(namespace: string): boolean {

@@ -9,6 +9,14 @@ const DOMAINS = ["propagation.crossplane.io", "propagate.crossplane.io"] as cons
 const ONE_TO_ONE = { to: "crossplane.io/propagate-to-", from: "crossplane.io/propagate-from-" };
 
 const FROM = [...DOMAINS.map((domain) => `from.${domain}/`), ONE_TO_ONE.from];
+/** When consent was given. It matters only where a namespace's name has been reused: it says which tenant was meant. */
+export const Dated = {
+  /** On a source: `namespace/name=time` for each target, with commas between. */
+  shares: "cladding.dev/shared-at",
+  /** On a target. */
+  acceptance: "cladding.dev/accepted-at",
+} as const;
+
 const SECRET_NAME = /^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$/;
 
 export type Annotations = Record<string, string>;
@@ -28,6 +36,7 @@ export interface Grants {
 }
 
 export function isConsent(key: string): boolean {
+  if (key === Dated.shares || key === Dated.acceptance) return true;
   return /^((to|from)\.propagat(e|ion)\.crossplane\.io(\/|$)|crossplane\.io\/propagate-)/.test(key);
 }
 
@@ -111,6 +120,22 @@ function plainReadings(key: string): Ref[] {
   return [...suffix.matchAll(/-/g)].flatMap(
     ({ index }) => parseRef(`${suffix.slice(0, index)}/${suffix.slice(index + 1)}`) ?? [],
   );
+}
+
+/** By `namespace/name`. */
+export function shareDates(annotations: Annotations = {}): Map<string, string> {
+  const items = (annotations[Dated.shares] ?? "").split(",").map((item) => item.trim().split("="));
+  return new Map(items.flatMap(([target = "", date]) => (date ? [[target, date] as const] : [])));
+}
+
+/** Dates the grants to these targets, or without `date` takes their dates out. */
+export function withShareDates(annotations: Annotations, targets: Ref[], date?: string): AnnotationChanges {
+  const dates = shareDates(annotations);
+  for (const target of targets.map(keyOf)) {
+    if (date) dates.set(target, date);
+    else dates.delete(target);
+  }
+  return { [Dated.shares]: [...dates].map((pair) => pair.join("=")).join(",") || null };
 }
 
 /** The key with which a source allows `target`. It is Crossplane's, FNV-1a of namespace and name, unless that is taken. */

@@ -25,6 +25,7 @@ function reasons(
     propagationsOf: () => [],
     propagationsFor: () => [],
     access: () => "known",
+    identityOf: () => undefined,
     isEnrolled: (namespace) => enrolled.includes(namespace),
     history: (_, target) => history[keyOf(target)],
   };

@@ -1,9 +1,10 @@
 /** Whether data may flow to a target, judged from metadata alone. The propagator and the CLI both go by this. */
+import type { Identity } from "../api/identities.ts";
 import type { Propagation } from "../api/kinds.ts";
 import { Annotation } from "../api/names.ts";
 import type { LinkEntry } from "../api/records.ts";
 import { keyOf, refOf, type KubeObject, type Ref, type Stored } from "../kube/objects.ts";
-import { grantKey, grantsOf, sourceOf, sourceRefOf } from "./consent.ts";
+import { Dated, grantKey, grantsOf, shareDates, sourceOf, sourceRefOf } from "./consent.ts";
 
 export interface Blocked {
   reason: string;
@@ -25,6 +26,8 @@ export interface World {
   /** `pending` means that an absence there proves nothing yet. */
   access(namespace: string): "known" | "pending" | "forbidden";
   isEnrolled(namespace: string): boolean;
+  /** Which tenants have had a namespace's name. Absent if that cannot be seen. */
+  identityOf(namespace: string): Identity | undefined;
   /** What is on record of a link that has flowed. */
   history(source: Ref, target: Ref): LinkEntry | undefined;
 }
@@ -43,12 +46,41 @@ export function judge(target: Stored, world: World): Judgement | undefined {
   if (grant === "ambiguous") return ambiguous(claim.source, refOf(target));
   if (!source || !grant)
     return access === "pending" ? "pending" : withoutConsent(claim.source, source, target, world);
+  const unconfirmed = awaitedConfirmation(source, target, world);
+  if (unconfirmed) return unconfirmed;
   if (isInCycle(target, world))
     return {
       reason: "Cycle",
       message: "This Secret is its own source, directly or through others. Remove one link.",
     };
   return { source, grant };
+}
+
+/** Consent is given to a tenant, and a later tenant of the same name needs it again. It is no revocation, and clears nothing. */
+function awaitedConfirmation(source: Stored, target: Stored, world: World): Blocked | undefined {
+  const [from, to] = [refOf(source), refOf(target)];
+  if (from.namespace === to.namespace) return undefined;
+  const isMeant = (namespace: string, dates: () => (string | undefined)[]) => {
+    const identity = world.identityOf(namespace);
+    if (!identity?.isReused) return true;
+    const given = dates().filter(Boolean);
+    return (given.length > 0 ? given : [undefined]).some((date) => identity.wasPresentAt(date));
+  };
+  const shares = () => [
+    shareDates(source.metadata.annotations).get(keyOf(to)),
+    ...world
+      .propagationsFor(from, to)
+      .flatMap(({ spec }) => spec.propagateTo ?? [])
+      .flatMap(({ secretRef, sharedAt }) => (keyOf(secretRef) === keyOf(to) ? sharedAt : [])),
+  ];
+  const unconfirmed = (namespace: string, owner: Ref, command: string) => ({
+    reason: "Unconfirmed",
+    message: `Another tenant has had the name ${namespace}, so the owner of ${keyOf(owner)} must confirm: ${command}`,
+  });
+  if (!isMeant(to.namespace, shares)) return unconfirmed(to.namespace, from, shareCommand(from, to));
+  if (!isMeant(from.namespace, () => [target.metadata.annotations?.[Dated.acceptance]]))
+    return unconfirmed(from.namespace, to, acceptCommand(from, to));
+  return undefined;
 }
 
 export function consentOf(source: KubeObject, target: Ref, world: World): Grant | "ambiguous" | undefined {

@@ -1,3 +1,4 @@
+import { grantsArchives } from "../api/identities.ts";
 import { Port } from "../api/names.ts";
 import { ARCHIVE_PATH } from "../api/protocol.ts";
 import { listen } from "../base/http-server.ts";
@@ -7,6 +8,7 @@ import { MINUTE, sleep } from "../base/time.ts";
 import type { KeyedContext, Running } from "../tenancy/component.ts";
 import type { AccessPolicy } from "./access.ts";
 import { ArchiveBudgets } from "./budgets.ts";
+import { purging, withoutFormerTenants } from "./former-tenants.ts";
 import { ArchiveOwners } from "./owners.ts";
 import { History } from "./pruning/history.ts";
 import { Pruner, type PruningSettings } from "./pruning/pruner.ts";
@@ -32,10 +34,17 @@ export async function startStorage(
   { place, acceptStockCli, pruning }: StorageSettings,
 ): Promise<Running> {
   const { kube, keys, tenants, network, log, signal } = context;
-  const store: ArchiveStore =
+  const identityOf = (name: string) => tenants.identities.of(name);
+  const whole: ArchiveStore =
     "volume" in place ? await VolumeStore.open(place.volume, place.isShared) : await S3Store.open(place, log);
+  const store = withoutFormerTenants(whole, identityOf);
+  const purge = purging(context, whole);
   const budgets = new ArchiveBudgets(store, (tenant) => tenants.get(tenant)?.budget.archiveBytes);
   const unscoped = new UnscopedArchives(store, (tenant) => listReferences(kube, tenant, signal));
+  tenants.identities.onChange((name) => {
+    unscoped.forget(name);
+    budgets.forget(name);
+  });
   const owners = await ArchiveOwners.follow(context);
   const history = new History(context);
   const pruner = new Pruner(context, store, history, pruning);
@@ -45,7 +54,11 @@ export async function startStorage(
     acceptStockCli,
     fission: context.fission,
     isTenant: (namespace) => tenants.serves(namespace),
-    inherits: (tenant, owner) => tenants.get(tenant)?.archivesOf?.includes(owner) ?? false,
+    identityOf,
+    inherits(tenant, owner, name) {
+      const identity = identityOf(owner);
+      return grantsArchives(tenants.get(tenant)?.archivesOf, owner, identity)(identity.tenantOfArchive(name));
+    },
     isGranted: async (tenant, name) => owners.has(tenant, name) || unscoped.isGranted(tenant, name),
     onBadSignature: (tenant) => tenants.health.suspect(tenant),
   };
@@ -71,7 +84,7 @@ export async function startStorage(
 
   const keepHouse = async (term: AbortSignal) => {
     while (!term.aborted) {
-      await store
+      await whole
         .dropUnfinished?.(Date.now() - UNFINISHED_AFTER_MS)
         .catch((error: unknown) => log.warn("could not clear away unfinished uploads", { error }));
       await sleep(UNFINISHED_AFTER_MS, term);
@@ -81,6 +94,7 @@ export async function startStorage(
     lead(term) {
       void owners.complete(term);
       void keepHouse(term);
+      purge(term);
       if (pruning.enabled) void pruner.run(term);
     },
     useOf: async (tenant) => (tenants.get(tenant) ? { archiveBytes: await budgets.useOf(tenant) } : {}),

@@ -34,6 +34,11 @@ export class UnscopedArchives {
     return this.#granted.has(grant);
   }
 
+  /** The name may have another tenant now. */
+  forget(tenant: string): void {
+    for (const grant of this.#granted) if (grant.startsWith(`${tenant}/`)) this.#granted.delete(grant);
+  }
+
   async #digestOf(name: string): Promise<string | undefined> {
     let digest;
     try {

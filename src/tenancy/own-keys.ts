@@ -28,13 +28,13 @@ export class OwnKeys {
   readonly keyring: MasterKeyring | undefined;
   readonly epochs: Ledger<EpochRecord>;
 
-  constructor(options: LedgerOptions, source: KeySource | undefined, identities?: () => Identities) {
+  constructor(options: LedgerOptions, source: KeySource | undefined, identities: () => Identities) {
     this.epochs = new Ledger(options, EPOCH_RECORDS);
     this.keyring =
       source &&
       masterKeyring(source.dir, {
         epochsOf: (tenant, master) => acceptedEpochs(this.epochs.read(tenant)?.[master]),
-        scopeOf: (tenant) => identities?.().of(tenant).keyScope(tenant) ?? tenant,
+        scopeOf: (tenant) => identities().of(tenant).keyScope(tenant),
         unsignedUntil: source.unsignedUntil,
       });
   }

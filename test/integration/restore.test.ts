@@ -18,18 +18,25 @@ import { startLocal, stopLocal, TestCluster } from "../support/cluster.ts";
 import { scratch } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
 import { auditLog, writesIn } from "../support/observe.ts";
+import { namesOn } from "../support/reused-name.ts";
 import { asking, SECRET_MARK, secretsOn } from "../support/secrets.ts";
+import { storageClient } from "../support/storage/service.ts";
 
 const { VELERO_BIN_DIR, RESTORE_SEED = "1", RESTORE_RUNS = "1", RESTORE_PAUSE_SECONDS = "0" } = process.env;
 const LONG = { timeout: 600_000 + 40 * Number(RESTORE_PAUSE_SECONDS) * SECOND };
 
 const READERS = ["/zeta/db", "/alpha/db", "/zeta/deployed", "/alpha/deployed"];
 
+/** A name that has its second tenant. */
+const REUSED = { namespace: "reused", name: "db" };
+
 const files = scratch();
 const dir = join(files.dir, "cluster");
 const standIn = new StandIn();
 const tool: BackupTool = VELERO_BIN_DIR ? new Velero(VELERO_BIN_DIR, files) : standIn;
 let cluster: TestCluster;
+let storage: ReturnType<typeof storageClient>;
+let ofReused: { first: string; second: string; status: string };
 let before: { answers: object; standing: object; archives: string[] };
 
 const archivesIn = (root: string) =>
@@ -45,10 +52,23 @@ const largePackage = async (namespace: string) => ({
 async function wipe() {
   cluster?.kube.close();
   await stopLocal(dir, "--purge");
-  cluster = await TestCluster.connect(
-    await startLocal(dir, "--empty --audit --propagation-namespace platform"),
-  );
+  const summary = await startLocal(dir, "--empty --audit --propagation-namespace platform");
+  cluster = await TestCluster.connect(summary);
+  storage = storageClient(summary.storage);
   for (const each of new Set([standIn, tool])) await each.attach(cluster);
+}
+
+async function reuseName() {
+  const { signerOf, deleteNamespace, identified } = namesOn(cluster);
+  const { namespace } = REUSED;
+  await cluster.tenant(namespace, {}, { routes: [{ pathPrefix: "/reused" }] });
+  const first = await storage.upload(await signerOf(namespace));
+  await deleteNamespace(namespace);
+  await cluster.clad(`tenant enable -n ${namespace}`);
+  await cluster.clad(`secret share -n platform db --to ${namespace}`);
+  await secretsOn(cluster.kube).create(REUSED, asking(SOURCE));
+  const second = await storage.upload(await signerOf(namespace));
+  ofReused = { first, second, status: await identified(namespace, "NameReused") };
 }
 
 async function isAsBefore() {
@@ -61,7 +81,16 @@ async function isAsBefore() {
   });
   expect(archivesIn(dir)).toEqual(before.archives);
 
+  await eventually(async () => {
+    const { signerOf, identified } = namesOn(cluster);
+    expect(await identified(REUSED.namespace, "NameReused")).toBe(ofReused.status);
+    const signer = await signerOf(REUSED.namespace);
+    expect(await storage.list(signer)).toEqual([ofReused.second]);
+    expect((await storage.get(signer, ofReused.first)).status).toBe(404);
+  });
+
   await secretsOn(cluster.kube).rotate(SOURCE, "second");
+  await secretsOn(cluster.kube).arrives(REUSED, "second");
   for (const path of READERS) await cluster.answers(path, `${SECRET_MARK}second`);
   await secretsOn(cluster.kube).rotate(SOURCE, "first");
   for (const path of READERS) await cluster.answers(path, `${SECRET_MARK}first`);
@@ -70,6 +99,7 @@ async function isAsBefore() {
 beforeAll(async () => {
   await wipe();
   await populate(cluster, files);
+  await reuseName();
   const answers = await answersOf(cluster);
   expect(answers).toEqual(ANSWERS);
   for (const namespace of ["zeta", "alpha-pods"]) await cluster.warmPods(namespace, "node", 1);
@@ -146,7 +176,8 @@ test.for(SCENARIOS)(
     await wipe();
     if (archives === "first") restoreArchives();
     if (controllers === "restored last") await removeControllers();
-    const scope = controllers === "running" ? {} : { namespaces: NAMESPACES, clusterScoped: true };
+    const scope =
+      controllers === "running" ? {} : { namespaces: [...NAMESPACES, REUSED.namespace], clusterScoped: true };
     const rank = (kind: string) => order![standIn.kinds.indexOf(kind)]!;
     const kinds = standIn.kinds.filter((kind) => !without.includes(kind));
 

@@ -7,11 +7,13 @@ import { hasStatus, ignoreStatus } from "../../kube/client.ts";
 import { Secrets } from "../../kube/kinds.ts";
 import { keyOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import {
+  Dated,
   grantKey,
   grantsOf,
   parseRef,
   sourceOf,
   withoutGrant,
+  withShareDates,
   withSource,
   type AnnotationChanges,
   type Annotations,
@@ -68,10 +70,6 @@ async function propagationsOf({ kube, namespace }: Connection, name: string): Pr
   return found?.items.filter(({ spec }) => spec.secretRef.name === name) ?? [];
 }
 
-const asListed = (targets: Ref[]) => [
-  ...new Map(targets.map((secretRef) => [keyOf(secretRef), { secretRef }])).values(),
-];
-
 /** Takes targets off these resources, and says whether any was on one. */
 async function unlist(
   { kube }: Connection,
@@ -83,7 +81,10 @@ async function unlist(
   for (const each of listing)
     await kube.update(Propagations, {
       ...each,
-      spec: { ...each.spec, propagateTo: asListed(listedBy(each).filter(isOther)) },
+      spec: {
+        ...each.spec,
+        propagateTo: each.spec.propagateTo?.filter(({ secretRef }) => isOther(secretRef)),
+      },
     });
   return listing.length > 0;
 }
@@ -98,10 +99,15 @@ async function shareByResource(
   const { kube, namespace } = connection;
   const all = await propagationsOf(connection, name);
   const existing = all.find(({ spec }) => spec.onRevoke === onRevoke);
+  const sharedAt = new Date().toISOString();
+  const listed = [
+    ...(existing?.spec.propagateTo ?? []),
+    ...targets.map((secretRef) => ({ secretRef, sharedAt })),
+  ];
   const spec = {
     secretRef: { name },
     onRevoke,
-    propagateTo: asListed([...(existing ? listedBy(existing) : []), ...targets]),
+    propagateTo: [...new Map(listed.map((item) => [keyOf(item.secretRef), item])).values()],
   };
   const isFree = !(await kube.get(Propagations, { namespace, name }));
   const metadata = {
@@ -146,7 +152,7 @@ const share = action({
         const added: Annotations = {};
         for (const target of targets.filter((each) => !grantsOf(secret).named.has(keyOf(each))))
           added[grantKey(target, { ...annotations, ...added })] = keyOf(target);
-        return added;
+        return { ...added, ...withShareDates(annotations, targets, new Date().toISOString()) };
       });
     }
     print(`Secret "${name}" is shared. The receiving side consents with:`);
@@ -172,18 +178,19 @@ const accept = action({
     if (keyOf(source) === keyOf(target))
       throw new UserError("A Secret cannot be its own source. Name another with --from.");
 
+    const dated = { [Dated.acceptance]: new Date().toISOString() };
     if (await kube.get(Secrets, target)) {
       await annotate(connection, target.name, (annotations, secret) => {
         if (!flags.force && !sourceOf(secret) && Object.values(secret.data ?? {}).some(Boolean))
           throw new UserError(
             `Secret "${target.name}" has data, which the source's would replace. Choose another name, or pass --force.`,
           );
-        return withSource(annotations, source);
+        return { ...withSource(annotations, source), ...dated };
       });
     } else {
       const type = flags.type ?? (await kube.get(Secrets, source).catch(ignoreStatus(403)))?.type ?? "Opaque";
       await kube.create(Secrets, {
-        metadata: { ...target, annotations: withSource({}, source) as Annotations },
+        metadata: { ...target, annotations: { ...(withSource({}, source) as Annotations), ...dated } },
         type,
         data: placeholdersFor(type),
       });
@@ -208,7 +215,12 @@ const revoke = action({
   async run({ name, to }, session) {
     const connection = await session.connect();
     if (!to) {
-      if (!(await annotate(connection, name, (annotations) => withSource(annotations, undefined))))
+      if (
+        !(await annotate(connection, name, (annotations) => ({
+          ...withSource(annotations, undefined),
+          [Dated.acceptance]: null,
+        })))
+      )
         throw new UserError(
           `Secret "${name}" follows no source. To stop sharing it, name the target with --to.`,
         );
@@ -219,7 +231,13 @@ const revoke = action({
         unlist(connection, await propagationsOf(connection, name), [target]),
       );
       const exists = await connection.kube.get(Secrets, { namespace: connection.namespace, name });
-      if (exists && (await annotate(connection, name, (annotations) => withoutGrant(annotations, target))))
+      if (
+        exists &&
+        (await annotate(connection, name, (annotations) => ({
+          ...withoutGrant(annotations, target),
+          ...withShareDates(annotations, [target]),
+        })))
+      )
         revoked = true;
       if (!revoked)
         throw new UserError(

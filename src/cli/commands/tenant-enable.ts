@@ -1,15 +1,19 @@
 import { InvalidArgumentError } from "commander";
+import type { Identity } from "../../api/identities.ts";
 import { FissionTenants, type FissionTenant } from "../../api/kinds.ts";
 import type { Allowed, TenantSpec } from "../../api/tenants.ts";
-import { currentCondition } from "../../kube/conditions.ts";
-import { refOf, type Stored } from "../../kube/objects.ts";
+import { UserError } from "../../base/errors.ts";
+import { MINUTE, poll } from "../../base/time.ts";
+import { currentCondition, findCondition } from "../../kube/conditions.ts";
+import { Namespaces } from "../../kube/kinds.ts";
+import { clusterRef, refOf, type Stored } from "../../kube/objects.ts";
 import { parseQuantity } from "../../kube/quantity.ts";
 import { action, integer, list, text, toggle, type Flag, type Values } from "../support/flags.ts";
+import { chosenAmong, IDENTITY, tenantsIn, withIdentities } from "../support/identities.ts";
 import { assignGiven, NO_WAIT } from "../support/objects.ts";
-import { checkedName } from "../support/session.ts";
-import { connectToTenant, saveTenant } from "../support/tenants.ts";
+import { checkedName, type Connection } from "../support/session.ts";
+import { awaitTenant, connectToTenant, saveTenant } from "../support/tenants.ts";
 import { note, print } from "../support/terminal.ts";
-import { requireReady } from "../support/verdicts.ts";
 
 const size = (help: string): Flag<string> => ({
   ...text(help),
@@ -41,6 +45,8 @@ const FLAGS = {
       'a host, /prefix or host/prefix where only this tenant is served; replaces the list, and "" empties it',
     ),
   ),
+  reclaim: toggle("give it what an earlier namespace of this name had: archives, keys, shares and grants"),
+  ...IDENTITY,
   ...NO_WAIT,
 };
 
@@ -52,14 +58,48 @@ export const enable = action({
     const connection = await connectToTenant(session);
     const { kube, namespace } = connection;
     const spec = specFrom(namespace, flags);
+    if (flags.identity !== undefined && !flags.reclaim)
+      throw new UserError("--identity goes with --reclaim.");
+    const former = flags.reclaim ? await toReclaim(connection, flags.identity) : undefined;
     const tenant = await saveTenant(connection, spec, print);
+    if (former) await reclaim(connection, former);
     if (flags.nowait) return print(`Tenant "${namespace}" enabled`);
     if (tenant.spec.suspended) return print(`Tenant "${namespace}" is saved, and stays suspended`);
-    await requireReady(connection, FissionTenants, tenant);
+    const identified = async () => findCondition(await kube.get(FissionTenants, refOf(tenant)), "Identified");
+    if (former) await poll(async () => (await identified())?.reason === "Reclaimed", { timeoutMs: MINUTE });
+    await awaitTenant(connection, tenant);
     print(`Tenant "${namespace}" is ready`);
     remarkOn(await kube.get(FissionTenants, refOf(tenant)));
   },
 });
+
+/** `undefined` if the namespace is an earlier tenant already, so that running the command again takes no further one. */
+function toReclaim(connection: Connection, given: string | undefined): Promise<string | undefined> {
+  const { namespace } = connection;
+  return withIdentities(connection, async (identities) => {
+    const identity = identities.of(namespace);
+    const here = await tenantsIn(connection, identity);
+    const hasReclaimed = here
+      .flatMap((each) => identity.keysOf(each))
+      .some((key) => identity.record[key]?.reclaimed);
+    const isNamed = given && identity.keys.includes(given) && here.includes(identity.tenantOf(given) ?? "");
+    if (given === undefined ? hasReclaimed : isNamed) return undefined;
+    const former = identity.tenants.filter((tenant) => !here.includes(tenant));
+    if (former.length > 0) return chosenAmong(former, identity, given);
+    throw new UserError(`${namespace} has no former tenant whose data is kept. Leave --reclaim out.`);
+  });
+}
+
+async function reclaim(connection: Connection, former: string): Promise<void> {
+  const { kube, namespace } = connection;
+  const { uid = "" } = (await kube.get(Namespaces, clusterRef(namespace)))?.metadata ?? {};
+  const join = (identity: Identity) => {
+    if (identity.isPurged(former)) throw new UserError("That tenant has been purged in the meantime.");
+    const joined = identity.servedIn(uid, [former]);
+    return joined.with((_, key) => key === joined.latest && { reclaimed: true });
+  };
+  await withIdentities(connection, (identities, signal) => identities.change(namespace, join, signal));
+}
 
 function specFrom(namespace: string, flags: Values<typeof FLAGS>): TenantSpec {
   const place = (name: string | undefined) => name && checkedName(name, "namespace");
@@ -101,6 +141,8 @@ function specFrom(namespace: string, flags: Values<typeof FLAGS>): TenantSpec {
 }
 
 function remarkOn(tenant: Stored<FissionTenant> | undefined): void {
+  const identified = currentCondition(tenant, "Identified");
+  if (identified && identified.reason !== "IdRecorded") note(identified.message);
   const routes = currentCondition(tenant, "RoutesOwned");
   if (routes?.status === "False") note(routes.message);
   const listed = currentCondition(tenant, "Listed");

@@ -1,17 +1,19 @@
-import { FissionTenants } from "../../api/kinds.ts";
+import { withoutGrants } from "../../api/grants.ts";
+import type { Identity } from "../../api/identities.ts";
 import { governing } from "../../api/tenants.ts";
 import { UserError } from "../../base/errors.ts";
 import { findCondition } from "../../kube/conditions.ts";
-import { keyOf, type Ref } from "../../kube/objects.ts";
+import { Namespaces } from "../../kube/kinds.ts";
+import { clusterRef, keyOf, type Ref } from "../../kube/objects.ts";
 import { acceptCommand, shareCommand } from "../../propagation/link.ts";
 import { action, oneOf, required, text } from "../support/flags.ts";
+import { chosenAmong, IDENTITY, withIdentities } from "../support/identities.ts";
 import { printData } from "../support/output.ts";
 import { resourceModifiers } from "../support/resource-modifiers.ts";
 import { checkedName } from "../support/session.ts";
 import type { Survey } from "../support/survey.ts";
-import { allTenants, saveTenant } from "../support/tenants.ts";
+import { allTenants, awaitTenant, saveTenant } from "../support/tenants.ts";
 import { note } from "../support/terminal.ts";
-import { requireReady } from "../support/verdicts.ts";
 import { mustSurvey } from "./secret-reports.ts";
 
 export const remap = action({
@@ -21,6 +23,7 @@ export const remap = action({
   flags: {
     old: required(text("the namespace in the backup")),
     new: required(text("the namespace to restore it into")),
+    ...IDENTITY,
     output: oneOf(["yaml", "json"], "how to print the modifiers; yaml by default", "o"),
   },
   async run(flags, session) {
@@ -34,18 +37,32 @@ export const remap = action({
         "In static mode no tenant can be given another's archives. Set tenancy.mode=dynamic first.",
       );
 
-    const specOf = (name: string) => governing(tenants.filter(({ spec }) => spec.namespace === name))?.spec;
-    const [old, existing] = [specOf(from), specOf(to)];
+    const [ofOld, ofNew] = await withIdentities(connection, (identities) =>
+      Promise.resolve([identities.of(from), identities.of(to)] as const),
+    );
+    const specOf = (name: string, { withheld }: Identity) => {
+      const spec = governing(tenants.filter(({ spec }) => spec.namespace === name))?.spec;
+      return spec && withoutGrants(spec, withheld);
+    };
+    const hasChoice = ofOld.tenants.length > 0 || flags.identity !== undefined;
+    const saved = hasChoice ? chosenAmong(ofOld.tenants, ofOld, flags.identity) : ofOld.first;
+    const [old, existing] = [saved === ofOld.present ? specOf(from, ofOld) : undefined, specOf(to, ofNew)];
+    // The grants of a namespace that is gone are not for the one that this command makes.
+    const kept = (await connection.kube.get(Namespaces, clusterRef(to))) && existing?.archivesOf;
     const { budget, resourceQuota, limitRange } = (existing ? undefined : old) ?? {};
     const archivesOf = [
-      ...new Set([...(existing?.archivesOf ?? []), ...(old?.archivesOf ?? []), from]),
-    ].filter((name) => name !== to);
+      ...new Set([
+        ...(kept ?? []),
+        ...(old?.archivesOf ?? []),
+        saved === ofOld.first ? from : `${from}/${saved}`,
+      ]),
+    ];
     const tenant = await saveTenant(
       connection,
       { namespace: to, budget, resourceQuota, limitRange, archivesOf },
       note,
     );
-    await requireReady(connection, FissionTenants, tenant);
+    await awaitTenant(connection, tenant);
     await printData(resourceModifiers(from, to), flags.output ?? "yaml");
 
     const renewals = consentsToRenew(await mustSurvey(connection.kube, undefined), from, to);

@@ -15,6 +15,7 @@ import { note, print } from "../support/terminal.ts";
 import { requireReady } from "../support/verdicts.ts";
 import { audit } from "./tenant-audit.ts";
 import { enable } from "./tenant-enable.ts";
+import { purge } from "./tenant-purge.ts";
 import { remap } from "./tenant-remap.ts";
 import { status } from "./tenant-status.ts";
 import { usage } from "./tenant-usage.ts";
@@ -114,5 +115,5 @@ const list = action({
 export const tenantCommands: Group = {
   names: ["tenant"],
   summary: "add and remove teams, with no restart",
-  actions: [enable, disable, list, status, usage, audit, suspend, resume, remap],
+  actions: [enable, disable, list, status, usage, audit, suspend, resume, remap, purge],
 };

@@ -1,7 +1,8 @@
 /** Links between Secrets as far as the user may see them, judged by the propagator's own rules. */
 import type { Secret } from "kubernetes-types/core/v1.js";
+import { Identity, IDENTITY_RECORDS, type IdentityRecord } from "../../api/identities.ts";
 import { Propagations, type Propagation } from "../../api/kinds.ts";
-import { recordIn } from "../../api/ledger.ts";
+import { recordIn, type Topic } from "../../api/ledger.ts";
 import { accountName, Label } from "../../api/names.ts";
 import { LINK_RECORDS, linkKey, type LinkEntry, type LinkRecord } from "../../api/records.ts";
 import { compareText, getOrCreate } from "../../base/data.ts";
@@ -45,6 +46,7 @@ export class Survey implements World {
   /** By namespace, where the user may see RoleBindings: whether the propagator has one. */
   readonly #bound = new Map<string, boolean>();
   readonly #records = new Map<string, LinkRecord>();
+  readonly #identities = new Map<string, IdentityRecord>();
   readonly #contents = new Map<string, Promise<Content | undefined>>();
 
   private constructor(kube: KubeClient) {
@@ -84,6 +86,10 @@ export class Survey implements World {
 
   isEnrolled(namespace: string): boolean {
     return !this.#isKnownOutside(namespace) && (this.#bound.has(namespace) || this.#sees(namespace));
+  }
+
+  identityOf(namespace: string): Identity {
+    return new Identity(this.#identities.get(namespace));
   }
 
   history(source: Ref, target: Ref): LinkEntry | undefined {
@@ -219,16 +225,19 @@ export class Survey implements World {
     const own = await this.#kube.list(RoleBindings, { fieldSelector }).catch(ignoreStatus(403));
     const [home, ...others] = own?.items.map(namespaceOf) ?? [];
     if (!home || others.length > 0) return;
-    const labelSelector = selector({ [Label.ledger]: LINK_RECORDS.name });
+    await this.#loadTopic(home, LINK_RECORDS, this.#records);
+    await this.#loadTopic(home, IDENTITY_RECORDS, this.#identities);
+  }
+
+  async #loadTopic<R>(home: string, topic: Topic<R>, records: Map<string, R>): Promise<void> {
+    const labelSelector = selector({ [Label.ledger]: topic.name });
     const entries = await this.#kube
       .list(ConfigMaps, { namespace: home, labelSelector })
       .catch(ignoreStatus(403));
     for (const entry of entries?.items ?? []) {
       const namespace = entry.metadata.labels?.[Label.tenant] ?? "";
-      this.#records.set(
-        namespace,
-        LINK_RECORDS.merge(this.#records.get(namespace) ?? {}, recordIn(entry, LINK_RECORDS) ?? {}),
-      );
+      const [known, record] = [records.get(namespace), recordIn(entry, topic)];
+      if (record) records.set(namespace, known ? topic.merge(known, record) : record);
     }
   }
 }

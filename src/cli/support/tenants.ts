@@ -1,4 +1,6 @@
 /** Finding and saving tenants, for the `tenant` commands. */
+import { grantsIn } from "../../api/grants.ts";
+import type { Identity } from "../../api/identities.ts";
 import { FissionTenants, type FissionTenant } from "../../api/kinds.ts";
 import { Annotation, Label } from "../../api/names.ts";
 import {
@@ -12,10 +14,13 @@ import {
 import { UserError } from "../../base/errors.ts";
 import { MINUTE, poll } from "../../base/time.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
+import { findCondition } from "../../kube/conditions.ts";
 import { Namespaces } from "../../kube/kinds.ts";
 import { clusterRef, isDeleting, refOf, type Stored } from "../../kube/objects.ts";
+import { withIdentities } from "./identities.ts";
 import { findControlPlane } from "./install.ts";
 import type { Connection, Session } from "./session.ts";
+import { requireReady } from "./verdicts.ts";
 
 /** A tenant is never taken from the kubeconfig's default: that is too easy to hit by accident. */
 export function connectToTenant(session: Session): Promise<Connection> {
@@ -57,7 +62,8 @@ export async function saveTenant(
 ): Promise<Stored<FissionTenant>> {
   const { kube, namespace } = connection;
   await awaitDeparture(connection);
-  const whole = { ...governing(await claimsOn(connection))?.spec, ...spec };
+  const before = governing(await claimsOn(connection));
+  const whole = { ...before?.spec, ...spec };
   await checkNamespaces(kube, whole);
 
   const save = async (dryRun?: "All") => {
@@ -79,6 +85,7 @@ export async function saveTenant(
 
   // The label alone makes a tenant, so it is not set for a spec that would be refused.
   await save("All");
+  if (before) await grantAgain(connection, before, grantsIn(spec));
   await label(namespace, { [Label.enabled]: "true" });
   for (const away of namespacesAway(namespace, whole)) {
     for (const { namespace: name, key, value } of placementLabels(namespace, away))
@@ -86,6 +93,28 @@ export async function saveTenant(
   }
   // In cluster mode the controller may get there first.
   return (await save().catch(ignoreStatus(409))) ?? (await save());
+}
+
+/** A grant that is in the spec already may be an earlier tenant's. To give it once more is to give it to this one. */
+async function grantAgain(connection: Connection, tenant: FissionTenant, given: string[]): Promise<void> {
+  const repeated = grantsIn(tenant.spec).filter((grant) => given.includes(grant));
+  if (repeated.length === 0 || findCondition(tenant, "Identified")?.reason === "IdRecorded") return;
+  const without = (identity: Identity) =>
+    identity.with(({ grants }) => ({ grants: grants?.filter((grant) => !repeated.includes(grant)) }));
+  await withIdentities(connection, (identities, signal) =>
+    identities.change(connection.namespace, without, signal),
+  );
+}
+
+/** Waits until a tenant that has just been saved is ready. What its status said of its namespace before is over. */
+export async function awaitTenant(connection: Connection, tenant: Stored<FissionTenant>): Promise<void> {
+  const isNews = async () => {
+    const { reason = "" } =
+      findCondition(await connection.kube.get(FissionTenants, refOf(tenant)), "Ready") ?? {};
+    return !["NamespaceNotFound", "NamespaceNotLabelled"].includes(reason);
+  };
+  await poll(isNews, { timeoutMs: MINUTE / 4 });
+  await requireReady(connection, FissionTenants, tenant);
 }
 
 /** Before anything is labelled, since a label on someone else's namespace would disturb them. */

@@ -1,7 +1,7 @@
 import type { Metrics } from "../../base/metrics.ts";
 import { bytesIn, type Archive } from "../store.ts";
 
-const STATES = ["used", "uploaded", "quarantined", "kept", "unscoped"] as const;
+const STATES = ["used", "uploaded", "quarantined", "kept", "former", "unscoped"] as const;
 export type ArchiveState = (typeof STATES)[number];
 
 /** The pruner's metrics. No series depends on a tenant. */

@@ -1,3 +1,4 @@
+import { grantsArchives } from "../../api/identities.ts";
 import { groupBy } from "../../base/data.ts";
 import { poll, sleep } from "../../base/time.ts";
 import type { Context } from "../../tenancy/component.ts";
@@ -48,7 +49,10 @@ export class Pruner {
 
   async #round(term: AbortSignal): Promise<"complete" | "partial"> {
     const archives = await this.#store.list();
-    const byOwner = groupBy(archives, ({ owner }) => owner);
+    const byOwner = groupBy(
+      archives.filter((each) => !this.#isFormers(each)),
+      ({ owner }) => owner,
+    );
     const owners = new Set(
       [...byOwner.keys(), ...this.#history.ledger.tenants()].flatMap((each) => each ?? []),
     );
@@ -57,7 +61,10 @@ export class Pruner {
     const usedElsewhere = needsAll ? await this.#namesUsedIn(undefined, term) : new Set<string>();
 
     const states = new Map(
-      archives.map((each): [Archive, ArchiveState] => [each, each.owner ? "kept" : "unscoped"]),
+      archives.map((each): [Archive, ArchiveState] => [
+        each,
+        this.#isFormers(each) ? "former" : each.owner ? "kept" : "unscoped",
+      ]),
     );
     let result: "complete" | "partial" = "complete";
     for (const tenant of owners) {
@@ -86,10 +93,18 @@ export class Pruner {
   /** An heir's Packages come with a restore, at a time that we cannot know. */
   #mayPrune(tenant: string): boolean {
     const { tenants } = this.#context;
+    const identity = tenants.identities.of(tenant);
     return (
       tenants.phaseOf(tenant) === "active" &&
-      !tenants.names().some((heir) => tenants.get(heir)?.archivesOf?.includes(tenant))
+      !tenants
+        .names()
+        .some((heir) => grantsArchives(tenants.get(heir)?.archivesOf, tenant, identity)(identity.present))
     );
+  }
+
+  /** Those of an earlier tenant of the name stay until they are reclaimed or purged. */
+  #isFormers({ owner, name }: Archive): boolean {
+    return owner !== undefined && !this.#context.tenants.identities.of(owner).hasArchive(name);
   }
 
   /** Brings the tenant's record up to date, and says whether it could. */
@@ -106,7 +121,7 @@ export class Pruner {
   async #deleteIfDue(tenant: string, archive: Archive, term: AbortSignal): Promise<boolean> {
     const since = this.#history.quarantinedAt(tenant, archive.name);
     if (since === undefined || Date.now() - since < this.#settings.quarantineMs) return false;
-    if (term.aborted || !this.#mayPrune(tenant)) return false;
+    if (term.aborted || !this.#mayPrune(tenant) || this.#isFormers(archive)) return false;
 
     await this.#store.remove(archive);
     this.#figures.pruned.archives++;

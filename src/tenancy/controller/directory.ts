@@ -1,7 +1,15 @@
 import type { Namespace } from "kubernetes-types/core/v1.js";
+import { withoutGrants } from "../../api/grants.ts";
+import type { Identities } from "../../api/identities.ts";
 import { FissionTenants, type FissionTenant } from "../../api/kinds.ts";
 import { Annotation, Label } from "../../api/names.ts";
-import { describeClaim, governing, namespacesAway, routeClaimsOf } from "../../api/tenants.ts";
+import {
+  describeClaim,
+  governing,
+  namespacesAway,
+  routeClaimsOf,
+  type TenantSpec,
+} from "../../api/tenants.ts";
 import type { Index } from "../../kube/cache.ts";
 import { CLUSTER_SCOPE, Informer } from "../../kube/informer.ts";
 import { Namespaces } from "../../kube/kinds.ts";
@@ -25,7 +33,10 @@ export class Directory {
   /** Namespaces, by the tenant that their label names. */
   readonly givenTo: Index<Stored<Namespace>>;
 
-  constructor({ kube, log, signal }: Pick<Context, "kube" | "log" | "signal">) {
+  readonly #identities: Identities;
+
+  constructor({ kube, log, signal, tenants }: Pick<Context, "kube" | "log" | "signal" | "tenants">) {
+    this.#identities = tenants.identities;
     const scope = { metadataOnly: true };
     this.tenants = new Informer({ kube, log, signal, kind: FissionTenants }).open(CLUSTER_SCOPE);
     this.namespaces = new Informer({ kube, log, signal, kind: Namespaces, scope, trim }).open(CLUSTER_SCOPE);
@@ -38,6 +49,11 @@ export class Directory {
 
   namespace(name: string): Stored<Namespace> | undefined {
     return this.namespaces.get(clusterRef(name));
+  }
+
+  /** The tenant's spec, without what was granted to an earlier tenant of its name. */
+  specOf({ spec }: FissionTenant): TenantSpec {
+    return withoutGrants(spec, this.#identities.of(spec.namespace).withheld);
   }
 
   governorOf(namespace: string): Stored<FissionTenant> | undefined {

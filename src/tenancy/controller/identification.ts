@@ -158,11 +158,16 @@ export class Identification {
     const storageKey = secretValue(secret, TENANT_KEY_ENTRIES.storagesvc);
     const key = storageKey && sha256(decodeKey(storageKey));
     const ids = idsIn(name, items);
-    const proofs = key ? [...ids, key] : ids;
+    // In a Namespace that we have served before, the key may be one that we wrote while the ledger was missing.
+    const provenIn = (identity: Identity) =>
+      identity.provenBy(
+        uid,
+        key && !Object.values(identity.record).some((entry) => entry.uid === uid) ? [...ids, key] : ids,
+      );
 
     const before = this.identities.of(name);
     const awaitsKeys =
-      before.provenBy(uid, proofs).length === 0 &&
+      provenIn(before).length === 0 &&
       before.tenants.some((tenant) => before.record[tenant]?.key) &&
       Date.now() - Date.parse(creationTimestamp) < KEYS_HEAD_START_MS;
     if (awaitsKeys)
@@ -175,7 +180,7 @@ export class Identification {
     await this.identities.change(
       name,
       (identity) => {
-        const served = identity.servedIn(uid, identity.provenBy(uid, proofs));
+        const served = identity.servedIn(uid, provenIn(identity));
         const isFromBeforeIds = identity.keys.length === 0 && ids.length === 0;
         return withId(served, held).with(() => isFromBeforeIds && { key });
       },

@@ -1,4 +1,5 @@
 import { tenantRoleName } from "../../api/access.ts";
+import type { Identity } from "../../api/identities.ts";
 import { FissionTenants, type FissionTenant } from "../../api/kinds.ts";
 import type { Ledger } from "../../api/ledger.ts";
 import { Annotation, TENANT_FINALIZER } from "../../api/names.ts";
@@ -15,10 +16,10 @@ import type { Predecessor } from "../predecessor.ts";
 import type { Checks } from "./checks.ts";
 import { provisioningSteps, type Provisions, type Step } from "./desired.ts";
 import type { Directory } from "./directory.ts";
-import type { Identification } from "./identification.ts";
+import { identityVerdict, type Identification } from "./identification.ts";
 import type { Peers } from "./peers.ts";
 import { siteOf, vacated, type Site } from "./placement.ts";
-import { deprovision, provision, workloadsIn, type Outcome, type Pass } from "./provision.ts";
+import { deprovision, provision, refreshKeys, workloadsIn, type Outcome, type Pass } from "./provision.ts";
 import { isLabelled, obstacle, readiness, remarks, type Rules, type Verdicts } from "./standing.ts";
 
 export interface LifecycleOptions {
@@ -27,7 +28,7 @@ export interface LifecycleOptions {
   peers: Peers;
   checks: Checks;
   records: Ledger<TenantRecord>;
-  identification?: Identification;
+  identification: Identification;
   fission: Pick<Predecessor, "windowOf">;
   settings: Rules & Provisions;
 }
@@ -40,6 +41,8 @@ const DRAIN_LIMIT_MS = 10 * MINUTE;
 /** For pods that no executor stops. It covers a request with the default timeout. */
 const GRACE_SECONDS = 65;
 
+const NOWHERE = { functionNamespace: "", builderNamespace: "" };
+
 const WINDOW_OPEN = progressing(
   "WindowOpen",
   'Pods that Fission made may still serve here, and its master key may be here too. See "clad upgrade status".',
@@ -48,6 +51,8 @@ const WINDOW_OPEN = progressing(
 /** Takes each FissionTenant from its creation to its removal. */
 export class Lifecycle {
   readonly #options: LifecycleOptions;
+  /** By namespace: what the keys that we last wrote there derive from. */
+  readonly #keyScopes = new Map<string, string>();
   readonly #startedAt = performance.now();
 
   constructor(options: LifecycleOptions) {
@@ -55,28 +60,59 @@ export class Lifecycle {
   }
 
   readonly reconcile: Reconciler = async (ref, signal) => {
-    const { kube, directory, checks, settings } = this.#options;
+    const { kube, directory, checks, identification, settings } = this.#options;
     const pass = { kube, signal };
     const tenant = directory.tenants.get(ref);
     const blocked = tenant && obstacle(tenant, directory, settings, isProvisioned(tenant));
     if (tenant && !isDeleting(tenant) && !blocked)
-      return this.#onboard(pass, await this.#setFinalizer(pass, tenant, true));
+      return this.#identify(pass, await this.#setFinalizer(pass, tenant, true));
 
     checks.forget(ref.name);
+    if (tenant && directory.governorOf(tenant.spec.namespace) === tenant) {
+      identification.forget(tenant.spec.namespace);
+      this.#keyScopes.delete(tenant.spec.namespace);
+    }
     if (tenant && isDeleting(tenant)) return this.#offboard(pass, tenant);
     if (tenant && blocked) await this.#block(pass, tenant, blocked);
     return undefined;
   };
 
-  async #onboard(pass: Pass, tenant: Tenant) {
+  /** No component gets rights in a Namespace, and it gets no keys, before the ledger says which tenant it is. */
+  async #identify(pass: Pass, tenant: Tenant) {
+    const { checks, identification, settings } = this.#options;
+    const { name } = tenant.metadata;
+    const { obstacle: unknown, flaw } = await identification.identify(
+      pass,
+      tenant,
+      checks.dueInMs(name) === 0,
+    );
+    if (unknown) {
+      checks.forget(name);
+      await this.#block(pass, tenant, unknown);
+      return { againInMs: 2 * SECOND };
+    }
+    const identity = identification.identities.of(tenant.spec.namespace);
+    const { identity: servedAs, workloadNamespaces: away = [] } = tenant.status ?? {};
+    if (away.length === 0 || identity.isPresent(servedAs)) return this.#onboard(pass, tenant, identity, flaw);
+
+    // Where the pods of the tenant before have run, this one's keys must not go.
+    await this.#hasDrained(pass, away, true);
+    await deprovision(pass, provisioningSteps(tenant, { ...NOWHERE, away }, settings), away);
+    await this.#writeStatus(pass, tenant, {}, { ...NOWHERE, workloadNamespaces: [] });
+    return { againInMs: 0 };
+  }
+
+  async #onboard(pass: Pass, tenant: Tenant, identity: Identity, flaw: Verdict | undefined) {
     const { directory, peers, checks, fission, settings } = this.#options;
     const { name, uid, generation, annotations } = tenant.metadata;
+    const spec = directory.specOf(tenant);
     const site = this.#siteOf(tenant);
     const hasWindow = fission.windowOf(tenant.spec.namespace) !== undefined;
-    const steps = provisioningSteps(tenant, site, { ...settings, hasWindow });
+    const steps = provisioningSteps({ ...tenant, spec }, site, { ...settings, hasWindow });
     const digest = fingerprint([
       uid,
       generation,
+      identity.latest,
       annotations?.[Annotation.checkRequested],
       hasWindow,
       steps.map(({ objects }) => objects),
@@ -84,6 +120,8 @@ export class Lifecycle {
     const { verdicts: made, failure } =
       checks.current(name, digest) ??
       checks.record(name, digest, await this.#check(pass, tenant, site, steps));
+
+    if (!failure) await this.#followKeys(pass, spec.namespace, site, identity.keyScope(spec.namespace));
 
     const left = failure || isMoving(tenant, site) ? [] : await this.#vacate(pass, tenant, site);
     const { functionNamespace, builderNamespace } = site;
@@ -98,6 +136,7 @@ export class Lifecycle {
 
     const verdicts: Verdicts = {
       ...made,
+      Identified: flaw ?? identityVerdict(tenant, identity),
       WorkloadsPlaced: site.verdict,
       Isolated: hasWindow ? WINDOW_OPEN : undefined,
       ...remarks(tenant, directory, settings),
@@ -112,9 +151,16 @@ export class Lifecycle {
       pass,
       tenant,
       { ...verdicts, Ready: readiness(tenant, verdicts, failure) },
-      placed,
+      { ...placed, identity: identity.latest },
     );
     return { againInMs: Math.min(checks.dueInMs(name), vacated(site).length > 0 ? 2 * SECOND : Infinity) };
+  }
+
+  /** A tenant's keys change when its id comes late, or when it reclaims a name. */
+  async #followKeys(pass: Pass, home: string, site: Site, scope: string): Promise<void> {
+    if ((this.#keyScopes.get(home) ?? scope) !== scope)
+      for (const namespace of [home, ...site.away]) await refreshKeys(pass, namespace, fingerprint(scope));
+    this.#keyScopes.set(home, scope);
   }
 
   async #check(pass: Pass, tenant: Tenant, site: Site, steps: [Step, ...Step[]]): Promise<Outcome> {
@@ -173,16 +219,11 @@ export class Lifecycle {
     );
     // No executor looks after these any more, and they would run on after the tenant's own namespace has gone.
     if (Ready.reason === "NamespaceTerminating") await this.#hasDrained(pass, away, true);
-    await this.#writeStatus(
-      pass,
-      tenant,
-      { ...stale, Ready },
-      { functionNamespace: "", builderNamespace: "", workloadNamespaces: away },
-    );
+    await this.#writeStatus(pass, tenant, { ...stale, Ready }, { ...NOWHERE, workloadNamespaces: away });
   }
 
   async #offboard(pass: Pass, tenant: Tenant) {
-    const { directory, records, settings } = this.#options;
+    const { directory, records, identification, settings } = this.#options;
     const { controlPlane, source } = settings;
     const home = tenant.spec.namespace;
     if (!tenant.metadata.finalizers?.includes(TENANT_FINALIZER)) return undefined;
@@ -208,6 +249,7 @@ export class Lifecycle {
       }
       const labelled = namespace !== undefined && !isDeleting(namespace) && isLabelled(directory, home);
       await records.write(home, { at: new Date().toISOString(), offboarded: { labelled } }, pass.signal);
+      await identification.forgetGrants(home, pass.signal);
       await deprovision(pass, provisioningSteps(tenant, site, settings), namespaces);
     }
     await this.#setFinalizer(pass, tenant, false).catch(ignoreStatus(404));
@@ -232,7 +274,7 @@ export class Lifecycle {
     const { source, controlPlane } = settings;
     const ofStatic: Placement =
       source.mode === "static" && tenant.spec.namespace === "default" ? source.placement : {};
-    const wanted = source.mode === "static" ? ofStatic : tenant.spec;
+    const wanted = source.mode === "static" ? ofStatic : directory.specOf(tenant);
     return siteOf(tenant, wanted, { directory, controlPlane, provisioned: isProvisioned(tenant) });
   }
 

@@ -117,12 +117,18 @@ function held(name: string): Verdict {
   );
 }
 
-function routesVerdict({ spec }: FissionTenant, directory: Directory): Verdict | undefined {
-  const claims = routeClaimsOf(spec).map(describeClaim);
+function routesVerdict(tenant: FissionTenant, directory: Directory): Verdict | undefined {
+  const claimsOf = (each: FissionTenant) => routeClaimsOf(directory.specOf(each)).map(describeClaim);
+  const claims = claimsOf(tenant);
   for (const claim of claims) {
     const rival = directory
       .owning(claim)
-      .find((other) => other.spec.namespace !== spec.namespace && !isDeleting(other));
+      .find(
+        (other) =>
+          other.spec.namespace !== tenant.spec.namespace &&
+          !isDeleting(other) &&
+          claimsOf(other).includes(claim),
+      );
     if (rival) {
       const cause = `Tenant ${rival.spec.namespace} has been given ${claim} too, so the two share it.`;
       return stalled("ClaimConflict", `${cause} Take it out of spec.routes in one of them.`);
