@@ -1,4 +1,5 @@
 import { expect, onTestFinished, test } from "vitest";
+import { Identities } from "../../src/api/identities.ts";
 import { Ledger } from "../../src/api/ledger.ts";
 import { ROUTE_RECORDS } from "../../src/api/records.ts";
 import { silentLogger } from "../../src/base/log.ts";
@@ -15,10 +16,14 @@ async function ledgerIn(namespace: string) {
   const { signal } = stop;
   onTestFinished(() => stop.abort());
   await kube.apply(manifest(Namespaces, { metadata: { name: namespace } }));
-  const ledger = new Ledger({ kube, log: silentLogger, signal, controlPlane: namespace }, ROUTE_RECORDS);
+  const home = { kube, log: silentLogger, signal, controlPlane: namespace };
+  const identities = new Identities(home);
+  const ledger = new Ledger({ ...home, tenants: { identities } }, ROUTE_RECORDS);
+  await identities.ledger.informer.whenSynced();
   await ledger.informer.whenSynced();
   return {
     ledger,
+    identities,
     signal,
     entries: async () =>
       (await kube.list(ConfigMaps, { namespace, labelSelector: "cladding.dev/ledger" })).items,
@@ -48,4 +53,21 @@ test("a restored entry is merged with ours, and one that is damaged or of a late
 
   await ledger.write("a", undefined, signal);
   expect((await entries()).map(({ metadata }) => metadata.name)).toEqual(["damaged", "later"]);
+});
+
+test("a later tenant of a name neither reads nor replaces the first one's record, which is there on its return", async () => {
+  const { ledger, identities, signal } = await ledgerIn("ledger-reused");
+  const serve = (uid: string, tenants: string[] = []) =>
+    identities.change("a", (identity) => identity.servedIn(uid, tenants), signal);
+  await ledger.write("a", { first: 1 }, signal);
+  await serve("one");
+  expect(ledger.read("a")).toEqual({ first: 1 });
+
+  await serve("two");
+  expect(ledger.read("a")).toBeUndefined();
+  await ledger.write("a", { second: 2 }, signal);
+  expect(ledger.read("a")).toEqual({ second: 2 });
+
+  await serve("three", identities.of("a").former);
+  expect(ledger.read("a")).toEqual({ first: 1 });
 });

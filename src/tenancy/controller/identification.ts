@@ -13,7 +13,7 @@ import { decodeKey, TENANT_KEY_ENTRIES } from "../../auth/keys.ts";
 import { fingerprint, sha256 } from "../../base/data.ts";
 import { SECOND } from "../../base/time.ts";
 import { isRefusal } from "../../kube/client.ts";
-import { progressing, ready, stalled, type Verdict } from "../../kube/conditions.ts";
+import { progressing, stalled, type Verdict } from "../../kube/conditions.ts";
 import { Informer } from "../../kube/informer.ts";
 import { ConfigMaps, Namespaces, Secrets } from "../../kube/kinds.ts";
 import { clusterRef, isDeleting, namespaceOf, secretValue, type Stored } from "../../kube/objects.ts";
@@ -245,29 +245,6 @@ function withGrantsOf(tenant: FissionTenant, identity: Identity): Identity {
       : grants.filter((grant) => entry.grants?.includes(grant));
     return { grants: kept.length > 0 ? kept : undefined };
   });
-}
-
-/** The condition `Identified`. */
-export function identityVerdict({ spec }: FissionTenant, identity: Identity): Verdict {
-  const { namespace: name } = spec;
-  const withheld = grantsIn(spec).filter((grant) => identity.withheld.includes(grant));
-  const shown = withheld.length > 5 ? [...withheld.slice(0, 5), `${withheld.length - 5} more`] : withheld;
-  const notes = [
-    identity.former.length > 0 &&
-      `An earlier namespace ${name} was another tenant, whose data is kept in quarantine. If this is the same team, ` +
-        `run "clad tenant enable -n ${name} --reclaim". "clad tenant purge -n ${name}" deletes that data.`,
-    withheld.length > 0 &&
-      `These were granted to an earlier tenant, and do not apply: ${shown.join(", ")}. ` +
-        'Grant them again with "clad tenant enable", or take them out of the spec.',
-  ].filter(Boolean);
-  if (identity.record[identity.latest ?? ""]?.reclaimed)
-    return ready(
-      "Reclaimed",
-      [`It has been given back what an earlier namespace ${name} had.`, ...notes].join(" "),
-    );
-  return notes.length > 0
-    ? stalled("NameReused", notes.join(" "))
-    : ready("IdRecorded", `A backup of the namespace has its id, in a ConfigMap ${ID_PREFIX}*.`);
 }
 
 /** A tenant can give the label to any number of large ConfigMaps. */

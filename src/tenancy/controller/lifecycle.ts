@@ -16,11 +16,19 @@ import type { Predecessor } from "../predecessor.ts";
 import type { Checks } from "./checks.ts";
 import { provisioningSteps, type Provisions, type Step } from "./desired.ts";
 import type { Directory } from "./directory.ts";
-import { identityVerdict, type Identification } from "./identification.ts";
+import type { Identification } from "./identification.ts";
 import type { Peers } from "./peers.ts";
 import { siteOf, vacated, type Site } from "./placement.ts";
 import { deprovision, provision, refreshKeys, workloadsIn, type Outcome, type Pass } from "./provision.ts";
-import { isLabelled, obstacle, readiness, remarks, type Rules, type Verdicts } from "./standing.ts";
+import {
+  identityVerdict,
+  isLabelled,
+  obstacle,
+  readiness,
+  remarks,
+  type Rules,
+  type Verdicts,
+} from "./standing.ts";
 
 export interface LifecycleOptions {
   kube: KubeClient;

@@ -1,4 +1,6 @@
 /** The conditions of a tenant that follow from the caches alone. */
+import { grantsIn } from "../../api/grants.ts";
+import { ID_PREFIX, type Identity } from "../../api/identities.ts";
 import type { FissionTenant } from "../../api/kinds.ts";
 import { Annotation, Label } from "../../api/names.ts";
 import { describeClaim, isReservedNamespace, namespacesAway, routeClaimsOf } from "../../api/tenants.ts";
@@ -137,6 +139,29 @@ function routesVerdict(tenant: FissionTenant, directory: Directory): Verdict | u
   return claims.length > 0
     ? ready("RoutesOwned", `No other tenant is served at ${claims.join(", ")}.`)
     : undefined;
+}
+
+/** The condition `Identified`. */
+export function identityVerdict({ spec }: FissionTenant, identity: Identity): Verdict {
+  const { namespace: name } = spec;
+  const withheld = grantsIn(spec).filter((grant) => identity.withheld.includes(grant));
+  const shown = withheld.length > 5 ? [...withheld.slice(0, 5), `${withheld.length - 5} more`] : withheld;
+  const notes = [
+    identity.former.length > 0 &&
+      `An earlier namespace ${name} was another tenant, whose data is kept in quarantine. If this is the same team, ` +
+        `run "clad tenant enable -n ${name} --reclaim". "clad tenant purge -n ${name}" deletes that data.`,
+    withheld.length > 0 &&
+      `These were granted to an earlier tenant, and do not apply: ${shown.join(", ")}. ` +
+        'Grant them again with "clad tenant enable", or take them out of the spec.',
+  ].filter(Boolean);
+  if (identity.record[identity.latest ?? ""]?.reclaimed)
+    return ready(
+      "Reclaimed",
+      [`It has been given back what an earlier namespace ${name} had.`, ...notes].join(" "),
+    );
+  return notes.length > 0
+    ? stalled("NameReused", notes.join(" "))
+    : ready("IdRecorded", `A backup of the namespace has its id, in a ConfigMap ${ID_PREFIX}*.`);
 }
 
 /** `Ready`, from the other conditions. */
