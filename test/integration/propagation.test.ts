@@ -36,6 +36,7 @@ test("two teams, each with rights in its own namespace only, share a Secret and 
   expect(commandIn(shared)).toBe("secret accept -n taker --name theirs --from giver/api");
   await arrives(target, "first");
   expect(Object.keys((await read(source)).metadata.annotations!)).toEqual([
+    "cladding.dev/shared-at",
     expect.stringMatching(new RegExp(`^${TO}/[0-9a-f]{1,8}$`)),
   ]);
   await eventually(async () =>
