@@ -54,7 +54,7 @@ export type TenancySource =
       namespaces: string[];
       /** Of the tenant `default` alone, as with Fission's deprecated settings. */
       placement: Placement;
-      /** What an upgrade has granted, by tenant. */
+      /** What an upgrade has granted to the first tenant of each name. */
       granted?: Record<string, TenantDefaults>;
     }
   | {
@@ -100,9 +100,11 @@ export class TenantSet {
     const { kube, log, signal, source, controlPlane } = this.#options;
     await this.identities.ledger.informer.whenSynced();
     if (source.mode === "static") {
+      const grantedTo = (name: string) =>
+        this.identities.of(name).isPresent(undefined) ? source.granted?.[name] : undefined;
       const listed = (name: string) =>
         source.namespaces.includes(name)
-          ? this.#listed(name, name === "default" ? source.placement : {}, source.granted?.[name])
+          ? this.#listed(name, name === "default" ? source.placement : {}, grantedTo(name))
           : undefined;
       for (const name of source.namespaces) this.#set(name, listed(name));
       return this.#followIdentities(listed);
