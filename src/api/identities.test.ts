@@ -1,6 +1,5 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { isIssued } from "../storage/ids.ts";
 import { grantsIn, withoutGrants } from "./grants.ts";
 import { grantsArchives, Identity, IDENTITY_RECORDS } from "./identities.ts";
 
@@ -35,7 +34,7 @@ test("whichever teams have a name in turn, each has its own keys, archives and c
       expect(new Set(scopes.values()).size).toBe(scopes.size);
       expect(identity.keyScope("shop") === "shop").toBe(team === all[0]!.team);
       for (const { team: owner, archive, date } of stored) {
-        expect(isIssued({ name: archive })).toBe(true);
+        expect(archive).toMatch(/^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/);
         expect([identity.hasArchive(archive), identity.wasPresentAt(date)]).toEqual([
           owner === team,
           owner === team,

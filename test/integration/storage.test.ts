@@ -2,7 +2,6 @@
 import { randomBytes } from "node:crypto";
 import { basename, join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { ID_LABEL } from "../../src/api/identities.ts";
 import { FissionTenants, Packages } from "../../src/api/kinds.ts";
 import { recordIn } from "../../src/api/ledger.ts";
 import { accountName, AUTH_SECRET, Label } from "../../src/api/names.ts";
@@ -13,12 +12,12 @@ import type { Signer } from "../../src/auth/sign.ts";
 import { sha256 } from "../../src/base/data.ts";
 import { ClusterRoleBindings, ConfigMaps, Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef } from "../../src/kube/objects.ts";
-import { restored } from "../support/backup/stand-in.ts";
 import { answering } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
 import { findMinio, s3Variables, startMinio, type Minio } from "../support/minio.ts";
 import { auditLog, metricsOf, writesIn } from "../support/observe.ts";
+import { namesOn } from "../support/reused-name.ts";
 import { storageClient } from "../support/storage/service.ts";
 
 const { kube } = cluster;
@@ -156,11 +155,11 @@ describe.skipIf(!program)("on S3", () => {
     await cluster.changeTenant(SHOP, { archivesOf: [BEQUEATHS] });
 
     // The namespace is lost and comes back, and its Packages have yet to.
-    const [id] = (await kube.list(ConfigMaps, { namespace: RESTORED, labelSelector: ID_LABEL })).items;
+    const ids = await namesOn(cluster).idsOf(RESTORED);
     await kube.delete(Namespaces, clusterRef(RESTORED));
     await eventually(async () => expect(await kube.get(Namespaces, clusterRef(RESTORED))).toBeUndefined());
     await kube.create(Namespaces, { metadata: { name: RESTORED, labels: { "fission.io/enabled": "true" } } });
-    await kube.create(ConfigMaps, restored("configmaps", id!));
+    await namesOn(cluster).restoreIds(ids);
     await cluster.reason(FissionTenants, clusterRef(RESTORED), "IdRecorded", "Identified");
     await cluster.reason(FissionTenants, clusterRef(RESTORED), "Onboarded");
 

@@ -4,9 +4,8 @@ import { expect } from "vitest";
 import { ID_LABEL } from "../../src/api/identities.ts";
 import { FissionTenants } from "../../src/api/kinds.ts";
 import { tenantSigner } from "../../src/cli/support/install.ts";
-import type { Connection } from "../../src/cli/support/session.ts";
 import { ConfigMaps, Namespaces } from "../../src/kube/kinds.ts";
-import { clusterRef, type Stored } from "../../src/kube/objects.ts";
+import { clusterRef, type KubeObject, type Stored } from "../../src/kube/objects.ts";
 import { restored } from "./backup/stand-in.ts";
 import type { TestCluster } from "./cluster.ts";
 import { eventually } from "./eventually.ts";
@@ -15,11 +14,11 @@ export function namesOn(cluster: TestCluster) {
   const { kube } = cluster;
   return {
     /** With the `storageKey` that the namespace has now. */
-    signerOf: (namespace: string) => tenantSigner({ kube, namespace } as Connection),
+    signerOf: (namespace: string) => tenantSigner({ kube, namespace }),
     idsOf: async (namespace: string) =>
       (await kube.list(ConfigMaps, { namespace, labelSelector: ID_LABEL })).items,
     restoreIds: (ids: Stored<ConfigMap>[]) =>
-      Promise.all(ids.map((id) => kube.create(ConfigMaps, restored("configmaps", id)))),
+      Promise.all(ids.map((id) => kube.create<KubeObject>(ConfigMaps, restored("configmaps", id)))),
     identified: (name: string, reason: string) =>
       cluster.reason(FissionTenants, clusterRef(name), reason, "Identified"),
     deleteNamespace: async (name: string) => {
