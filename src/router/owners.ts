@@ -9,6 +9,12 @@ export class Owners {
   /** Tenants by host, and then by path. There is more than one only if an administrator has given a place twice. */
   readonly #places = new Map<string, Map<string, Set<string>>>();
 
+  readonly #onChange: () => void;
+
+  constructor(onChange: () => void) {
+    this.#onChange = onChange;
+  }
+
   /** Says whether anything changed. */
   set(tenant: string, claims: RouteClaim[]): boolean {
     const before = this.#claims.get(tenant) ?? [];
@@ -24,10 +30,11 @@ export class Owners {
     }
     if (claims.length > 0) this.#claims.set(tenant, claims);
     else this.#claims.delete(tenant);
+    this.#onChange();
     return true;
   }
 
-  /** The owners of the narrowest claim on a request, if there is one. A host counts for more than a path. */
+  /** The owners of the narrowest claim on a request, if there is one. `host` is normalized, and counts for more than a path. */
   of(host: string, path: string): ReadonlySet<string> | undefined {
     if (this.#places.size === 0) return undefined;
     for (const pattern of hostPatterns(host)) {
@@ -48,12 +55,8 @@ function nextBoundary(path: string, after: number): number {
   return slash < 0 ? path.length : slash;
 }
 
-/** A port or a final dot still names the same host. */
-function hostPatterns(header: string): string[] {
-  const labels = header
-    .replace(/\.?(:\d*)?$/, "")
-    .slice(-254)
-    .split(".");
+function hostPatterns(host: string): string[] {
+  const labels = host.slice(-254).split(".");
   const wildcards = labels.slice(1).map((_, i) => `*.${labels.slice(i + 1).join(".")}`);
-  return header ? [labels.join("."), ...wildcards, ""] : [""];
+  return host ? [labels.join("."), ...wildcards, ""] : [""];
 }

@@ -35,6 +35,7 @@ export function publicListener(table: RouteTable, functions: Functions, settings
       return sendVersion(response.setHeader("vary", "Origin"));
     if (!found)
       return rawPath === "/" ? sendText(response, 200, "") : sendFailure(caller, { reason: "no_route" });
+    if ("held" in found) return sendFailure(caller, { reason: "no_route" });
     if ("allow" in found) {
       response.setHeader("allow", found.allow.join(", "));
       return sendFailure(caller, { reason: "method_not_allowed" });
@@ -82,7 +83,7 @@ export function publicListener(table: RouteTable, functions: Functions, settings
  */
 function find(table: RouteTable, request: IncomingMessage, path: string): Found {
   const { method = "GET", headers } = request;
-  const host = headers.host?.toLowerCase() ?? "";
+  const host = headers.host ?? "";
   if (method !== "OPTIONS") return table.match(method, host, path);
 
   const withCors = (found: Found) => (found && "route" in found && found.route.cors ? found : undefined);

@@ -12,7 +12,9 @@ function tableOf(triggers: Record<string, Spec>, from = 0) {
   };
   const loss = (trigger: string) => {
     const lost = table.lossOf(table.get(refTo(trigger))!);
-    return typeof lost === "object" ? `${lost.method} to ${lost.to.trigger.name}` : lost;
+    return typeof lost === "object"
+      ? `${lost.method} to ${lost.to.front(lost.method)?.trigger.name ?? `tenant ${lost.to.tenant}`}`
+      : lost;
   };
   return { table, winner, loss };
 }
@@ -75,7 +77,7 @@ test("of two that clash the later loses the methods that they share, until the e
   table.set(refTo("z"), undefined);
   expect([winner("/x"), loss("y")]).toEqual(["y", undefined]);
   table.set(refTo("y"), undefined);
-  expect(winner("/x")).toBeUndefined();
+  expect(winner("/x")).toEqual({ held: true });
 });
 
 describe("between tenants", () => {
@@ -151,6 +153,103 @@ describe("between tenants", () => {
       undefined,
       "GET to pay",
     ]);
+  });
+});
+
+test.each(["b.example:8080", "B.Example.", "b.example.:80"])("the host %s is b.example", (host) => {
+  const { winner } = tableOf({
+    "b/login": { relativeurl: "/login", host: "b.example" },
+    "a/any": { relativeurl: "/login" },
+  });
+  expect([winner("/login", host), winner("/login", "[::1]:8080")]).toEqual(["login", "any"]);
+});
+
+describe.each<[string, Spec]>([
+  ["a catch-all", { relativeurl: "/{any:.*}" }],
+  ["the prefix /", { prefix: "/" }],
+  ["a template", { relativeurl: "/bank/{x:.*}" }],
+  ["a prefix", { prefix: "/bank" }],
+])("beside %s of another tenant, a path stays its tenant's", (_, wide) => {
+  const pay = { relativeurl: "/bank/pay" };
+  const start = () => tableOf({ "bank/pay": pay, "site/all": { ...wide, methods: ["GET", "POST"] } });
+
+  test("for all methods", () => {
+    const { winner, loss } = start();
+    expect([winner("/bank/pay", "", "POST"), winner("/bank/else", "", "POST"), loss("site/all")]).toEqual([
+      { allow: ["GET"] },
+      "all",
+      undefined,
+    ]);
+  });
+
+  test("while its Function is missing", () => {
+    const { table, winner } = start();
+    table.set(refTo("bank/pay"), { ...table.get(refTo("bank/pay"))!, targets: [] });
+    expect([winner("/bank/pay"), table.size]).toEqual([{ held: true }, 1]);
+  });
+
+  test("once its route has gone, and for a new route there, until it is released", () => {
+    const { table, winner } = start();
+    const slot = table.slotOf("bank", table.get(refTo("bank/pay"))!)!;
+    table.set(refTo("bank/pay"), undefined);
+    expect(winner("/bank/pay")).toEqual({ held: true });
+    table.set(refTo("bank/renamed"), wanted("bank/renamed", { ...pay, methods: ["POST"] }, 9) as Route);
+    table.release(slot);
+    expect([winner("/bank/pay", "", "POST"), winner("/bank/pay")]).toEqual(["renamed", { allow: ["POST"] }]);
+    table.set(refTo("bank/renamed"), undefined);
+    table.release(slot);
+    expect(winner("/bank/pay")).toBe("all");
+  });
+});
+
+test.each([0, 1])("a catch-all blocks no new route of another tenant (sharedBefore %i)", (sharedBefore) => {
+  const { table, winner, loss } = tableOf({
+    "site/all": { relativeurl: "/{any:.*}", methods: ["GET", "POST"] },
+    "bank/pay": { relativeurl: "/bank/pay" },
+    "bank/home": { relativeurl: "/{page}", host: "bank.example" },
+  });
+  table.sharedBefore = sharedBefore;
+  expect([winner("/bank/pay"), winner("/x", "bank.example"), winner("/x")]).toEqual(["pay", "home", "all"]);
+  expect(winner("/bank/pay", "", "POST")).toEqual({ allow: ["GET"] });
+  expect(["site/all", "bank/pay", "bank/home"].map(loss)).toEqual([undefined, undefined, undefined]);
+});
+
+test("a path that a tenant has left goes to its own wider route at once", () => {
+  const { table, winner } = tableOf({ "a/one": { relativeurl: "/a/1" }, "a/all": { prefix: "/a" } });
+  table.set(refTo("a/one"), undefined);
+  expect(winner("/a/1")).toBe("all");
+});
+
+describe("routes from before a path was one tenant's", () => {
+  const routes: Record<string, Spec> = {
+    "a/get": { relativeurl: "/x/y" },
+    "b/post": { relativeurl: "/x/y", methods: ["POST"] },
+    "c/preflights": { relativeurl: "/{any:.*}", methods: ["OPTIONS"] },
+    "d/site": { prefix: "/", methods: ["GET", "PUT"] },
+    "e/new": { relativeurl: "/x/y", methods: ["DELETE"] },
+  };
+
+  test("go on sharing it, but not with a new route, nor with a catch-all that only lists more methods", () => {
+    const { table, winner, loss } = tableOf(routes);
+    table.sharedBefore = 4;
+    const refused = { allow: ["GET", "POST", "OPTIONS"] };
+    expect(["GET", "POST", "OPTIONS", "PUT", "DELETE"].map((each) => winner("/x/y", "", each))).toEqual([
+      ...["get", "post", "preflights"],
+      ...[refused, refused],
+    ]);
+    expect([loss("b/post"), loss("e/new")]).toEqual([undefined, "DELETE to tenant a"]);
+  });
+
+  test("keep their method when they are made again", () => {
+    const { table, winner } = tableOf(routes);
+    table.sharedBefore = 4;
+    table.set(refTo("b/post"), undefined);
+    table.set(refTo("b/again"), wanted("b/again", routes["b/post"]!, 9) as Route);
+    expect(winner("/x/y", "", "POST")).toBe("again");
+  });
+
+  test("all keep what Fission gave them", () => {
+    expect(tableOf(routes, -9).winner("/x/y", "", "PUT")).toBe("site");
   });
 });
 
@@ -272,10 +371,33 @@ describe("the work of one look-up", () => {
     expect(among(20).winner).toBe("mine");
   });
 
+  test.each<[string, (i: number) => string, boolean]>([
+    ["earlier catch-alls", (i) => `/{org}/r${i}`, true],
+    ["earlier templates under the same segment", (i) => `/api/{x:.*}/r${i}/{y}`, true],
+    ["earlier templates that differ inside a segment", (i) => `/api/{x}/{y}-r${i}`, true],
+    ["later templates that differ only in their expressions", (i) => `/api/{x}/{y:[a-z]+${i}}`, false],
+  ])("does not grow with another tenant's %s", (_, url, areEarlier) => {
+    const mine = { "b/mine": { relativeurl: "/api/users/{id}" } };
+    const theirs = many(200, url);
+    const { table, winner } = tableOf(areEarlier ? { ...theirs, ...mine } : { ...mine, ...theirs });
+    const spies = Object.keys(theirs).map((name) => vi.spyOn(table.get(refTo(name))!.template!, "costOf"));
+    expect(winner("/api/users/7")).toBe("mine");
+    expect(spies.flatMap((spy) => spy.mock.calls).length).toBeLessThanOrEqual(2);
+  });
+
+  test("is not repeated for a path, where earlier templates differ only in their expressions", () => {
+    const theirs = many(50, (i) => `/api/{x:[a-z]+${i}}`);
+    const { table, winner } = tableOf({ ...theirs, "b/mine": { relativeurl: "/api/users" } });
+    const spy = vi.spyOn(table.get(refTo("a/t0"))!.template!, "costOf");
+    expect([winner("/api/users"), winner("/api/users"), spy.mock.calls.length]).toEqual(["mine", "mine", 1]);
+    table.set(refTo("b/mine"), undefined);
+    expect(winner("/api/users")).toEqual({ held: true });
+  });
+
   test("leaves room for thousands of ordinary templates, and for the longest path", () => {
     expect(
       lookUp(
-        many(2000, (i) => `/api/{id}/r${i}/{part}`),
+        many(2000, (i) => `/api/{id:[0-9]+}/r${i}/{part}`),
         "/api/7/r1999/x",
       ),
     ).toEqual({ winner: "t1999", runs: 1 });

@@ -1,211 +1,219 @@
 import { HTTP_METHODS } from "../api/names.ts";
+import { normalizeHost } from "../api/routes.ts";
 import { getOrCreate } from "../base/data.ts";
 import { keyOf, type Ref } from "../kube/objects.ts";
+import { Lookup, type Match } from "./lookup.ts";
 import { Owners } from "./owners.ts";
-import type { Route } from "./route.ts";
-import { bySeniority, Slot } from "./slot.ts";
-import { Allowance } from "./template-cost.ts";
-import type { Params } from "./template.ts";
+import { isServed, type Place, type Route } from "./route.ts";
+import { SlotIndex } from "./slot-index.ts";
+import { Slot, type Tenure } from "./slot.ts";
 
-export interface Match {
-  route: Route;
-  params: Params;
-}
-
-/** When only the method is wrong, `allow` has those that would have matched. */
-export type Found = Match | { allow: string[] } | undefined;
+/** When only the method is wrong, `allow` has those that would have matched. `held` is a tenant's path with no function. */
+export type Found = Match | { allow: string[] } | { held: true } | undefined;
 
 /** Why a route does not get the requests that it asks for. */
-export type Loss = { method: string; to: Route } | "owned";
-
-type Place = Omit<Route, "since">;
-
-const NO_PARAMS: Params = [];
-const ANY_SEGMENT = "*";
+export type Loss = { method: string; to: Slot } | "owned";
 
 /** Stands for any segment of a path. No literal route has it. */
 const WILDCARD = "\0";
 
-/** Finds the route for a request in time that does not grow with the number of literal routes. */
-export class RouteTable {
-  readonly owners = new Owners();
-  readonly #routes = new Map<string, Route>();
-  readonly #slots = new Map<string, Slot>();
-  /** Slots of templates, by host and first segment. */
-  readonly #templates = new Map<string, Set<Slot>>();
-  /** How many routes there are for each length of prefix: only these lengths need a look-up. */
-  readonly #prefixLengths = new Map<number, number>();
+/** The outcome of a look-up that tries more templates than this is kept, until the table changes. */
+const MANY_TEMPLATES = 8;
+const KEPT_OUTCOMES = 1000;
 
+/** Finds the route for a request. A path is one tenant's, for all methods, for as long as that has a slot there. */
+export class RouteTable {
+  readonly #outcomes = new Map<string, Found>();
+  readonly owners = new Owners(() => this.#outcomes.clear());
+  readonly #routes = new Map<string, Route>();
+  /** By tenant and place. `latest` is when the tenant last gained a route or a method. */
+  readonly #tenants = new Map<string, { slots: Map<string, Slot>; latest: number }>();
+  readonly #index = new SlotIndex();
+  #served = 0;
+  #sharedBefore = 0;
+
+  /** The routes that are served. */
   get size(): number {
-    return this.#routes.size;
+    return this.#served;
+  }
+
+  /** Until this time, tenants could have different methods of one path. Routes from then go on sharing their paths. */
+  get sharedBefore(): number {
+    return this.#sharedBefore;
+  }
+
+  set sharedBefore(time: number) {
+    this.#sharedBefore = time;
+    this.#outcomes.clear();
   }
 
   get(trigger: Ref): Route | undefined {
     return this.#routes.get(keyOf(trigger));
   }
 
-  /** Replaces or removes a trigger's route. */
+  slotOf(tenant: string, place: Place): Slot | undefined {
+    return this.#tenants.get(tenant)?.slots.get(slotKeyOf(place));
+  }
+
+  slotsOf(tenant: string): Iterable<Slot> {
+    return this.#tenants.get(tenant)?.slots.values() ?? [];
+  }
+
+  /** Replaces or removes a trigger's route. The slot that it leaves stays, until it is released. */
   set(trigger: Ref, route: Route | undefined): void {
     const before = this.get(trigger);
-    if (before) this.#file(before, false);
-    if (route) this.#file(route, true);
+    if (before) this.slotOf(trigger.namespace, before)?.set(before, false);
+    if (route) this.#extend(this.#open(trigger.namespace, route), tenureOf(route)).set(route, true);
     if (route) this.#routes.set(keyOf(trigger), route);
     else this.#routes.delete(keyOf(trigger));
+    this.#served += Number(isServed(route)) - Number(isServed(before));
+    this.#outcomes.clear();
   }
 
-  match(method: string, host: string, path: string): Found {
-    const match = this.#find(method, host, path);
-    if (match) return match;
-    const owners = this.owners.of(host, path);
-    const allowance = new Allowance();
-    const fits = ({ routes: [route] }: Slot) =>
-      route && allowance.match(route.trigger.namespace, route.template, path);
-    const slots = [...this.#literalSlots(host, path), ...this.#templateSlots(host, path).filter(fits)];
-    const allow = HTTP_METHODS.filter((other) => slots.some((slot) => slot?.front(other, owners).length));
-    return allow.length > 0 ? { allow } : undefined;
+  /** Gives a slot the tenure that the ledger has for it, or that of its routes if that is longer. */
+  restore(tenant: string, place: Place, tenure: Tenure): Slot {
+    const slot = this.#open(tenant, place);
+    const since = new Map(tenure.since);
+    for (const route of slot.routes) takeEarlier(since, route.since);
+    slot.since.clear();
+    takeEarlier(slot.since, since);
+    this.#refile(slot, Math.min(tenure.first, ...since.values()));
+    this.#outcomes.clear();
+    return slot;
   }
 
-  /** Tries the route's own path. One that loses only some of its paths to another pattern has no loss. */
-  lossOf(route: Route): Loss | undefined {
-    const { kind, host, path, template, trigger } = route;
+  /** Gives up what the slot's routes no longer ask for: some methods, or its place. */
+  release(slot: Slot): void {
+    for (const method of slot.unusedMethods()) slot.since.delete(method);
+    this.#outcomes.clear();
+    const slots = this.#tenants.get(slot.tenant)?.slots;
+    if (slot.routes.size > 0 || !slots?.delete(slotKeyOf(slot.place))) return;
+    this.#index.delete(slot);
+    if (slots.size === 0) this.#tenants.delete(slot.tenant);
+  }
+
+  /** `header` is the request's `Host`. */
+  match(method: string, header: string, path: string): Found {
+    const host = normalizeHost(header);
+    const key = () => JSON.stringify([method, host, path]);
+    if (this.#outcomes.size > 0 && this.#outcomes.has(key())) return this.#outcomes.get(key());
+    const lookup = this.#lookUp(host, path);
+    const found = outcomeOf(lookup, method);
+    if (lookup.effort <= MANY_TEMPLATES) return found;
+    if (this.#outcomes.size >= KEPT_OUTCOMES) this.#outcomes.clear();
+    this.#outcomes.set(key(), found);
+    return found;
+  }
+
+  /** Tries the route's own path, on `host`. One that loses only some of its paths to another pattern has no loss. */
+  lossOf(route: Route, host = route.host): Loss | undefined {
+    const { kind, path, template, trigger } = route;
     const below = `${path.replace(/\/$/, "")}/${WILDCARD}`;
-    const probes = kind === "prefix" ? [below, `${below}/${WILDCARD}`] : [template?.fill(WILDCARD) ?? path];
+    const probes =
+      kind === "prefix" ? [below, `${below}/${WILDCARD}`] : [template?.fixed.join(WILDCARD) ?? path];
     if (probes.every((probe) => this.owners.of(host, probe)?.has(trigger.namespace) === false))
       return "owned";
 
-    const slot = this.#slots.get(slotKeyOf(route));
-    const hasBeaten = (to: Route) =>
-      to !== route && (to.trigger.namespace !== trigger.namespace || slot?.routes.has(to));
+    const slot = this.slotOf(trigger.namespace, route);
+    const lookups = probes.map((probe) => this.#lookUp(host, probe, slot));
     for (const method of route.since.keys()) {
-      const winners = probes.map((probe) => this.#find(method, host, probe, slot)?.route ?? route);
-      if (winners[0] && winners.every(hasBeaten)) return { method, to: winners[0] };
+      const holders = lookups.map((each) =>
+        each.soleTenant === trigger.namespace ? slot : each.holder(method),
+      );
+      if (holders[0] && holders.every((holder) => holder && holder.tenant !== trigger.namespace))
+        return { method, to: holders[0] };
+      if (slot && (slot.front(method) ?? route) !== route) return { method, to: slot };
     }
     return undefined;
   }
 
-  /** Whether a route that came after `time` could lose requests to one in this place. */
-  wasTakenAfter(place: Place, time: number): boolean {
-    return [...this.#routes.values()].some(
-      (other) => [...other.since.values()].some((since) => since > time) && mayCollide(place, other),
-    );
+  /** Whether a route that came after `time` could lose requests to the tenant's in this place. */
+  wasTakenAfter(tenant: string, place: Place, time: number): boolean {
+    const isNewer = ({ since }: Pick<Tenure, "since">) => [...since.values()].some((each) => each > time);
+    // Within a tenant only equal routes compete by age.
+    if ([...(this.slotOf(tenant, place)?.routes ?? [])].some(isNewer)) return true;
+    for (const [other, { slots, latest }] of this.#tenants) {
+      if (other === tenant || latest <= time) continue;
+      for (const slot of slots.values()) if (mayCollide(place, slot.place) && isNewer(slot)) return true;
+    }
+    return false;
   }
 
   /** Whether another tenant may have had requests, of any method, for this host and prefix before `route` came. */
   hasSeniorWithin(route: Route, host: string, prefix: string): boolean {
-    const place: Place = { ...route, kind: "prefix", host, path: prefix, template: undefined };
-    const time = Math.min(...route.since.values());
-    return [...this.#routes.values()].some(
-      (other) =>
-        other.trigger.namespace !== route.trigger.namespace &&
-        Math.min(...other.since.values()) <= time &&
-        mayCollide(place, other),
-    );
+    const place: Place = { kind: "prefix", host, path: prefix, isCatchAll: false };
+    const { namespace: tenant } = route.trigger;
+    const time = this.slotOf(tenant, route)?.first ?? Infinity;
+    for (const [other, { slots }] of this.#tenants) {
+      if (other === tenant) continue;
+      for (const slot of slots.values()) if (slot.first <= time && mayCollide(place, slot.place)) return true;
+    }
+    return false;
   }
 
-  /** Where a tenant owns the request, only its routes count. `given` is a slot that is taken to fit the path. */
-  #find(method: string, host: string, path: string, given?: Slot): Match | undefined {
+  /** Where a tenant owns the request, only its slots count. */
+  #lookUp(host: string, path: string, given?: Slot): Lookup {
     const owners = this.owners.of(host, path);
-    const eligible = (slot: Slot | undefined) => slot?.front(method, owners) ?? [];
-    const since = (route: Route) => route.since.get(method) ?? Infinity;
-
-    const literals = [given, ...this.#literalSlots(host, path)].flatMap(eligible);
-    const matches = literals.map((route) => ({ route, params: NO_PARAMS }));
-    if (this.#templates.size === 0) return choose(matches, method);
-
-    // An expression is run only if it can change the outcome: first those that decide whose request it is.
-    const templates = this.#templateSlots(host, path).flatMap(eligible);
-    const allowance = new Allowance();
-    const tryOut = (routes: Route[]) => {
-      for (const route of routes) {
-        const params = allowance.match(route.trigger.namespace, route.template, path);
-        if (params) matches.push({ route, params });
-      }
-      return choose(matches, method);
-    };
-    const earliest = Math.max(0, Math.min(...literals.map(since)));
-    const leader = tryOut(templates.filter((route) => since(route) <= earliest))?.route;
-    const mayDisplace = (route: Route) =>
-      route.trigger.namespace === leader?.trigger.namespace &&
-      (specificity(route) > specificity(leader) || since(route) <= since(leader));
-    return tryOut(templates.filter((route) => since(route) > earliest && mayDisplace(route)));
+    const all = this.#index.candidates(host, path).concat(given ? [[given]] : []);
+    const candidates = owners ? all.filter(([slot]) => slot && owners.has(slot.tenant)) : all;
+    return new Lookup({ path, candidates, given, sharedBefore: this.#sharedBefore });
   }
 
-  #literalSlots(host: string, path: string): (Slot | undefined)[] {
-    const slots = [];
-    for (const scope of host ? [host, ""] : [""]) {
-      slots.push(this.#slots.get(`exact ${scope} ${path}`));
-      for (const length of this.#prefixLengths.keys()) {
-        const onBoundary = length === path.length || path[length] === "/" || path[length - 1] === "/";
-        if (onBoundary) slots.push(this.#slots.get(`prefix ${scope} ${path.slice(0, length)}`));
-      }
-    }
-    return slots;
+  #open(tenant: string, place: Place): Slot {
+    const { slots } = getOrCreate(this.#tenants, tenant, () => ({
+      slots: new Map<string, Slot>(),
+      latest: 0,
+    }));
+    return getOrCreate(slots, slotKeyOf(place), () => new Slot(tenant, place));
   }
 
-  #templateSlots(host: string, path: string): Slot[] {
-    return (host ? [host, ""] : [""]).flatMap((scope) =>
-      [firstSegment(path), ANY_SEGMENT].flatMap((segment) => [
-        ...(this.#templates.get(`${scope} ${segment}`) ?? []),
-      ]),
-    );
+  #extend(slot: Slot, { first, since }: Tenure): Slot {
+    takeEarlier(slot.since, since);
+    this.#refile(slot, Math.min(slot.first, first));
+    const tenant = this.#tenants.get(slot.tenant);
+    if (tenant) tenant.latest = Math.max(tenant.latest, ...since.values());
+    return slot;
   }
 
-  #file(route: Route, present: boolean): void {
-    const { kind, host, path, template } = route;
-    const slot = getOrCreate(this.#slots, slotKeyOf(route), () => new Slot());
-    slot.set(route, present);
-    if (slot.routes.size === 0) this.#slots.delete(slotKeyOf(route));
-
-    if (template) {
-      const key = `${host} ${firstSegment(path).includes("{") ? ANY_SEGMENT : firstSegment(path)}`;
-      const slots = getOrCreate(this.#templates, key, () => new Set()).add(slot);
-      if (slot.routes.size === 0) slots.delete(slot);
-      if (slots.size === 0) this.#templates.delete(key);
-    }
-    if (kind !== "prefix") return;
-    const count = (this.#prefixLengths.get(path.length) ?? 0) + (present ? 1 : -1);
-    if (count > 0) this.#prefixLengths.set(path.length, count);
-    else this.#prefixLengths.delete(path.length);
+  #refile(slot: Slot, first: number): void {
+    if (first === slot.first) return;
+    if (slot.first !== Infinity) this.#index.delete(slot);
+    slot.first = first;
+    this.#index.add(slot);
   }
 }
 
-/**
- * Replays the routes in the order in which they came. A later one takes the request by being more specific, but only
- * from its own tenant, or if both are from before there was this rule.
- */
-function choose(matches: Match[], method: string): Match | undefined {
-  if (matches.length < 2) return matches[0];
-  const order = bySeniority(method);
-  return matches
-    .toSorted((a, b) => order(a.route, b.route))
-    .reduce((winner, later) => {
-      const { trigger, since } = later.route;
-      const mayDisplace =
-        trigger.namespace === winner.route.trigger.namespace || (since.get(method) ?? 0) < 0;
-      return mayDisplace && specificity(later.route) > specificity(winner.route) ? later : winner;
-    });
+function outcomeOf(lookup: Lookup, method: string): Found {
+  const { soleTenant } = lookup;
+  const matchOf = (each: string) => {
+    const tenant = soleTenant ?? lookup.holder(each)?.tenant;
+    return tenant === undefined ? undefined : lookup.match(tenant, each);
+  };
+  const match = matchOf(method);
+  if (match) return match;
+  const holder = lookup.holder(method);
+  if (!holder) return undefined;
+  const allow = HTTP_METHODS.filter(matchOf);
+  return allow.length > 0 ? { allow } : { held: true };
 }
 
-/** A host first, then exact paths and templates, then the longer prefix. No path is 10,000 characters long. */
-function specificity({ host, kind, path }: Route): number {
-  return (host ? 20_000 : 0) + (kind === "exact" ? 10_000 : path.length);
+function tenureOf({ since }: Route): Tenure {
+  return { first: Math.min(...since.values()), since };
 }
 
-/** Errs toward yes. Within a tenant only equal routes compete by age. */
+function takeEarlier(times: Map<string, number>, others: Map<string, number>): void {
+  for (const [method, time] of others) times.set(method, Math.min(time, times.get(method) ?? time));
+}
+
+/** Errs toward yes. */
 function mayCollide(a: Place, b: Place): boolean {
-  if (a.trigger.namespace === b.trigger.namespace) return slotKeyOf(a) === slotKeyOf(b);
   const covers = (wide: Place, other: Place) =>
     wide.kind === "prefix" || wide.template
-      ? other.path.startsWith(wide.path.replace(/\{.*/s, ""))
+      ? other.path.startsWith(wide.template?.fixed[0] ?? wide.path)
       : wide.path === other.path;
   return (!a.host || !b.host || a.host === b.host) && (covers(a, b) || covers(b, a));
 }
 
 function slotKeyOf({ kind, host, path, template }: Place): string {
   return template ? `template ${host} ${template.shape}` : `${kind} ${host} ${path}`;
-}
-
-function firstSegment(path: string): string {
-  const end = path.indexOf("/", 1);
-  return end < 0 ? path : path.slice(0, end);
 }

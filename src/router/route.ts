@@ -1,66 +1,95 @@
 import { methodsOf, targetsOf } from "../api/defaults.ts";
 import type { HttpTrigger } from "../api/kinds.ts";
 import type { Tally } from "../api/protocol.ts";
+import { isCatchAll, normalizeHost, type PlaceFields } from "../api/routes.ts";
 import { functionNotFound } from "../api/verdicts.ts";
 import { stalled, type Verdict } from "../kube/conditions.ts";
-import { refOf, type Ref, type Stored } from "../kube/objects.ts";
+import { namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import { Cors } from "./cors.ts";
 import { compileTemplate, isTemplate, TemplateError, type Template } from "./template.ts";
 
-export interface Route {
-  trigger: Ref;
+/** The requests that a route asks for, apart from their methods. */
+export interface Place {
   kind: "exact" | "prefix";
-  /** Empty matches any. */
+  /** Normalized. Empty matches any. */
   host: string;
   path: string;
   template?: Template;
+  isCatchAll: boolean;
+}
+
+export interface Route extends Place {
+  trigger: Ref;
   cors?: Cors;
   keepPrefix: boolean;
+  /** Empty while a Function is missing, or none has a weight. The route then only keeps its place. */
   targets: { fn: Ref; weight: number }[];
   tally?: Tally;
   /** The methods that it takes, each with the time since when it has. See `Seniority`. */
   since: Map<string, number>;
 }
 
-/** The route that a trigger asks for, or why it cannot have one. */
-export function routeOf(
-  trigger: Stored<HttpTrigger>,
-  functionExists: (fn: Ref) => boolean,
-): Omit<Route, "since"> | Verdict {
-  const { prefix, relativeurl = "", host = "", keepPrefix = false, corsConfig } = trigger.spec;
-  const ref = refOf(trigger);
+export function isServed(route: Route | undefined): route is Route {
+  return route !== undefined && route.targets.length > 0;
+}
 
-  const targets = targetsOf(trigger).map(({ name, weight }) => ({
-    fn: { namespace: ref.namespace, name },
-    weight,
-  }));
+/** `before` saves compiling the same template again. */
+export function placeOf(spec: PlaceFields, before?: Place): Place | Verdict {
+  const { prefix, relativeurl = "", host = "" } = spec;
   const path = prefix || relativeurl;
-
-  const missing = targets.find(({ fn }) => !functionExists(fn))?.fn;
-  if (missing) return functionNotFound(missing);
-  if (!targets.some(({ weight }) => weight > 0))
-    return stalled("NoWeight", "Give at least one function a weight above 0.");
-  if (methodsOf(trigger).length === 0)
-    return stalled("NoMethods", "It matches no request. List at least one in spec.methods.");
   if (prefix && isTemplate(prefix))
     return stalled("InvalidRouteTemplate", "A prefix cannot hold variables. Use relativeurl.");
-
   try {
-    const template = isTemplate(path) ? compileTemplate(path) : undefined;
+    const known = before?.path === path ? before.template : undefined;
     return {
-      trigger: ref,
       kind: prefix ? "prefix" : "exact",
-      host,
+      host: normalizeHost(host),
       path,
-      template,
-      cors: corsConfig && new Cors(corsConfig, methodsOf(trigger)),
-      keepPrefix,
-      targets,
+      template: isTemplate(path) ? (known ?? compileTemplate(path)) : undefined,
+      isCatchAll: isCatchAll(spec),
     };
   } catch (error) {
     if (!(error instanceof TemplateError)) throw error;
     return stalled("InvalidRouteTemplate", `Mend the path ${path}: ${error.message}.`);
   }
+}
+
+/** Why no function can take the trigger's requests, if none can. */
+export function targetProblem(
+  trigger: Stored<HttpTrigger>,
+  functionExists: (fn: Ref) => boolean,
+): Verdict | undefined {
+  const targets = targetsIn(trigger);
+  const missing = targets.find(({ fn }) => !functionExists(fn))?.fn;
+  if (missing) return functionNotFound(missing);
+  if (targets.some(({ weight }) => weight > 0)) return undefined;
+  return stalled("NoWeight", "Give at least one function a weight above 0.");
+}
+
+/** The route that a trigger asks for, whatever has become of its functions, or why it cannot have one. */
+export function askedBy(trigger: Stored<HttpTrigger>, before?: Place): Omit<Route, "since"> | Verdict {
+  const { keepPrefix = false, corsConfig } = trigger.spec;
+  if (methodsOf(trigger).length === 0)
+    return stalled("NoMethods", "It matches no request. List at least one in spec.methods.");
+  const place = placeOf(trigger.spec, before);
+  if ("reason" in place) return place;
+  const cors = corsConfig && new Cors(corsConfig, methodsOf(trigger));
+  return { ...place, trigger: refOf(trigger), cors, keepPrefix, targets: targetsIn(trigger) };
+}
+
+/** The route that a trigger would be served with, or why it would not be. */
+export function routeOf(
+  trigger: Stored<HttpTrigger>,
+  functionExists: (fn: Ref) => boolean,
+): Omit<Route, "since"> | Verdict {
+  return targetProblem(trigger, functionExists) ?? askedBy(trigger);
+}
+
+function targetsIn(trigger: Stored<HttpTrigger>): Route["targets"] {
+  return targetsOf(trigger).map(({ name, weight }) => ({
+    fn: { namespace: namespaceOf(trigger), name },
+    weight,
+  }));
 }
 
 /** What a trigger asks for, apart from its methods. Its status records this while it is served. */

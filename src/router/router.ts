@@ -15,16 +15,16 @@ import { observeFailures } from "./failures.ts";
 import { Fleet } from "./fleet.ts";
 import { Gate } from "./gate.ts";
 import { HeldBodies } from "./held-bodies.ts";
+import type { HoldSettings } from "./held-paths.ts";
 import { internalListener } from "./internal-listener.ts";
 import { publicListener, type PublicSettings } from "./public-listener.ts";
 import { followTriggers } from "./triggers.ts";
 
-export interface RouterSettings extends Omit<PublicSettings, "accessLog" | "warn"> {
+export interface RouterSettings extends Omit<PublicSettings, "accessLog" | "warn">, HoldSettings {
   displayAccessLog: boolean;
   exposure: ExposureSettings;
   /** For each listener. */
   maxConnections: number;
-  maxRoutesPerTenant: number;
   /** How long we go on accepting once told to stop, because Services and load balancers hear of it later than we do. */
   lingerMs: number;
   /** How long requests in flight and open WebSockets may take once the router has been told to stop. */
@@ -41,6 +41,7 @@ export async function startRouter(
     drainMs,
     maxConnections,
     maxRoutesPerTenant,
+    routeHoldMs,
     ...settings
   }: RouterSettings,
 ): Promise<Running> {
@@ -57,6 +58,7 @@ export async function startRouter(
     loginPath: settings.tokens?.loginPath,
     exposure,
     maxRoutesPerTenant,
+    routeHoldMs,
   });
   await whenSynced(fleet.pods, queues);
   observeFailures(metrics);

@@ -7,11 +7,11 @@ export type Params = [name: string, value: string][];
 export interface Template {
   /** The same for two templates that differ only in the names of their variables. */
   shape: string;
+  /** The text before, between and after its variables. */
+  fixed: string[];
   /** At most how many steps `match` takes. 0 means that the path cannot match. */
   costOf(path: string): number;
   match(path: string): Params | undefined;
-  /** The path, with `value` for every variable. */
-  fill(value: string): string;
 }
 
 export class TemplateError extends Error {}
@@ -23,6 +23,8 @@ interface Variable {
 
 /** A variable's name becomes part of a header's name. */
 const VARIABLE_NAME = /^[\w.-]+$/;
+
+const ONE_SEGMENT = "[^/]+";
 
 /** Matching takes the program's size times the path's length, on a thread that every tenant shares. */
 const LARGEST_PROGRAM = 1000;
@@ -48,6 +50,12 @@ export function compileTemplate(path: string): Template {
       typeof part === "string" ? RE2JS.quote(part) : `(?P<v${variables.indexOf(part)}>${part.pattern})`,
     )
     .join("");
+  const fixed = parts.filter((part) => typeof part === "string");
+  const areSegments =
+    variables.every(({ pattern }) => pattern === ONE_SEGMENT) &&
+    fixed.every((text, i) => i === 0 || text.startsWith("/") || (!text && i === variables.length));
+  if (areSegments) return new SegmentTemplate(shape, fixed, variables);
+
   // Checked before compiling too, because that is what expands the repeats.
   const counts = [...shape.matchAll(/(\d+),?\}/g)].reduce((sum, [, count]) => sum + Number(count), 0);
   if (counts > LARGEST_PROGRAM) throw new TemplateError(TOO_LARGE);
@@ -56,18 +64,17 @@ export function compileTemplate(path: string): Template {
     const compiled = parts.map((part) => (typeof part === "string" ? part : RE2JS.compile(part.pattern)));
     const expression = RE2JS.compile(shape);
     if (expression.programSize() > LARGEST_PROGRAM) throw new Error(TOO_LARGE);
-    const [stem = "", ...fixed] = parts.filter((part) => typeof part === "string");
     const stepsOn = stepCounter(compiled, expression.groupCount());
     return {
       shape,
+      fixed,
       costOf(candidate) {
         const mayMatch =
           candidate.length <= LONGEST_PATH &&
-          candidate.startsWith(stem) &&
+          candidate.startsWith(fixed[0] ?? "") &&
           fixed.every((part) => candidate.includes(part));
         return mayMatch ? stepsOn(candidate) : 0;
       },
-      fill: (value) => parts.map((part) => (typeof part === "string" ? part : value)).join(""),
       match(candidate) {
         const matcher = expression.matcher(candidate);
         return matcher.matches()
@@ -77,6 +84,38 @@ export function compileTemplate(path: string): Template {
     };
   } catch (cause) {
     throw new TemplateError(messageOf(cause), { cause });
+  }
+}
+
+/** Each of its variables takes the rest of a segment. That is most templates, and needs no expression to compile and keep. */
+class SegmentTemplate implements Template {
+  readonly shape: string;
+  readonly fixed: string[];
+  readonly #names: string[];
+
+  constructor(shape: string, fixed: string[], variables: Variable[]) {
+    this.shape = shape;
+    this.fixed = fixed;
+    this.#names = variables.map(({ name }) => name);
+  }
+
+  costOf(path: string): number {
+    return path.length <= LONGEST_PATH && this.match(path) ? 1 : 0;
+  }
+
+  match(path: string): Params | undefined {
+    const params: Params = [];
+    let at = 0;
+    for (const [i, text] of this.fixed.entries()) {
+      if (!path.startsWith(text, at)) return undefined;
+      const [name, start] = [this.#names[i], at + text.length];
+      if (name === undefined) return start === path.length ? params : undefined;
+      const slash = path.indexOf("/", start);
+      at = slash < 0 ? path.length : slash;
+      if (at === start) return undefined;
+      params.push([name, path.slice(start, at)]);
+    }
+    return undefined;
   }
 }
 
@@ -105,6 +144,6 @@ function parseVariable(text: string): Variable {
       rest
         .join(":")
         .replace(/^\^/, "")
-        .replace(/(?<!\\)\$$/, "") || "[^/]+",
+        .replace(/(?<!\\)\$$/, "") || ONE_SEGMENT,
   };
 }

@@ -1,32 +1,32 @@
 import { targetsOf } from "../api/defaults.ts";
 import { HttpTriggers, type Fn, type HttpTrigger } from "../api/kinds.ts";
-import { WHOLE_INSTALL } from "../api/ledger.ts";
+import { isCatchAll } from "../api/routes.ts";
 import { notServed } from "../api/verdicts.ts";
-import { coalesced, SECOND } from "../base/time.ts";
-import { ready, stalled, writeStatus, type Verdict } from "../kube/conditions.ts";
+import { coalesced, MINUTE } from "../base/time.ts";
+import { stalled, writeStatus } from "../kube/conditions.ts";
 import type { Informer } from "../kube/informer.ts";
-import { clusterRef, keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
+import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
 import type { Context } from "../tenancy/component.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
+import { Backlog, NO_TENANT } from "./backlog.ts";
 import { Exposer, type ExposureSettings } from "./exposure/exposer.ts";
+import { HeldPaths, type HoldSettings } from "./held-paths.ts";
 import { RouteCap } from "./route-cap.ts";
-import { RouteTable, type Loss } from "./route-table.ts";
-import { claimOf, routeOf, type Route } from "./route.ts";
+import { RouteRecorder } from "./route-recorder.ts";
+import { catchAllRefusal, CONFLICT, verdictOn } from "./route-status.ts";
+import { RouteTable } from "./route-table.ts";
+import { askedBy, claimOf, isServed, targetProblem, type Route } from "./route.ts";
 import { Seniority } from "./seniority.ts";
 import { tallyFor } from "./tally.ts";
 import { trimTrigger } from "./trim.ts";
 
-const CONFLICT = "RouteConflict";
+type Trigger = Stored<HttpTrigger>;
 
-/** A tenant's record is written whole, by the thread that serves requests. So a large one gathers changes first. */
-const GATHER_MS_PER_ROUTE = 0.2;
-
-export interface RoutingSettings {
+export interface RoutingSettings extends HoldSettings {
   /** A path that the router keeps for itself, beyond those that the CRD refuses. */
   loginPath: string | undefined;
   exposure: ExposureSettings;
-  maxRoutesPerTenant: number;
 }
 
 export interface Routing {
@@ -35,15 +35,19 @@ export interface Routing {
   lead(term: AbortSignal): void;
 }
 
-/** Keeps a route table in step with the tenants' HTTPTriggers, one trigger at a time. Resolves once it is complete. */
+/**
+ * Keeps a route table in step with the tenants' HTTPTriggers, one trigger at a time. One event can concern all of a
+ * tenant's, so every change goes through a backlog. Resolves once the table is complete.
+ */
 export async function followTriggers(
   context: Context,
   functions: Informer<Fn>,
-  { loginPath, exposure, maxRoutesPerTenant }: RoutingSettings,
+  settings: RoutingSettings,
 ): Promise<Routing> {
   const { kube, log, tenants } = context;
-  const table = new RouteTable();
-  const cap = new RouteCap(maxRoutesPerTenant);
+  const { loginPath } = settings;
+  const [table, backlog] = [new RouteTable(), new Backlog(log)];
+  const cap = new RouteCap(settings.maxRoutesPerTenant);
   const seniority = new Seniority(context);
   const triggers = tenants.follow(HttpTriggers, trimTrigger);
   const calling = triggers.index((trigger) =>
@@ -52,28 +56,48 @@ export async function followTriggers(
   const losers = new Map<string, Ref>();
   await whenSynced(functions, triggers, seniority.ledger.informer);
 
+  const isListed = (tenant: string) => triggers.isSynced(tenant);
   const isComplete = (tenant: string) =>
-    tenants.hasRights(tenant) && triggers.isSynced(tenant) && functions.isSynced(tenant);
-  const exposer = new Exposer(context, { table, triggers, isComplete }, exposure);
+    tenants.hasRights(tenant) && isListed(tenant) && functions.isSynced(tenant);
+  const exposer = new Exposer(context, { table, triggers, backlog, isComplete }, settings.exposure);
+  const held = new HeldPaths(
+    {
+      table,
+      backlog,
+      seniority,
+      isAwaited: (tenant) => !isListed(tenant) && seniority.isRestoring(tenant),
+      onChange(tenant, how) {
+        recorder.saveSoon(tenant);
+        (how === "released" ? reportLosers : reportAll)();
+      },
+    },
+    settings,
+  );
+  const recorder: RouteRecorder = new RouteRecorder({ log, backlog, seniority, held, isListed, tenants });
 
-  const wantedBy = (trigger: Stored<HttpTrigger>) => {
-    const { prefix, relativeurl } = trigger.spec;
-    if (!tenants.serves(namespaceOf(trigger))) return notServed(namespaceOf(trigger));
+  const refusalOf = (trigger: Trigger) => {
+    const [tenant, { prefix, relativeurl }] = [namespaceOf(trigger), trigger.spec];
+    if (!tenants.serves(tenant)) return notServed(tenant);
     if (!prefix && relativeurl === loginPath)
       return stalled("RouteNotOwned", `${loginPath} is where callers log in. Choose another path.`);
-    return routeOf(trigger, (fn) => functions.get(fn) !== undefined);
+    const needsGrant = isCatchAll(trigger.spec) && !tenants.get(tenant)?.allow.catchAllRoutes;
+    return needsGrant ? catchAllRefusal(tenant) : undefined;
   };
+  const problemOf = (trigger: Trigger) => targetProblem(trigger, (fn) => functions.get(fn) !== undefined);
 
   const report: Reconciler = async (ref, signal) => {
+    if (backlog.postpone(ref.namespace, `report ${ref.name}`, () => statusQueue.add(ref))) return undefined;
     const [trigger, route] = [triggers.get(ref), table.get(ref)];
     losers.delete(keyOf(ref));
     exposer.consider(ref);
     if (!trigger || !tenants.hasRights(ref.namespace) || !functions.isSynced(ref.namespace)) return undefined;
-    const loss = route && table.lossOf(route);
-    const outcome = route ? verdictOn(route, loss) : wantedBy(trigger);
+    const loss = isServed(route) ? table.lossOf(route) : undefined;
+    const outcome = isServed(route)
+      ? verdictOn(route, loss)
+      : (refusalOf(trigger) ?? problemOf(trigger) ?? askedBy(trigger));
     const verdict = "reason" in outcome ? outcome : cap.refusal;
     if (verdict.reason === CONFLICT) losers.set(keyOf(ref), ref);
-    const admitted = route && !loss;
+    const admitted = isServed(route) && !loss;
     const fields = {
       admittedPath: admitted ? claimOf(trigger) : "",
       admittedMethods: admitted ? [...route.since.keys()] : [],
@@ -86,130 +110,115 @@ export async function followTriggers(
     );
     return undefined;
   };
+  const statusQueue: WorkQueue = new WorkQueue({ reconcile: report, log });
+  const reportEach = (key: string, refs: () => Iterable<Ref>) =>
+    coalesced(() => backlog.forEach(NO_TENANT, key, refs, (ref) => statusQueue.add(ref)));
+  const reportLosers = reportEach("losers", () => [...losers.values()]);
+  const reportAll = reportEach("all", function* () {
+    for (const trigger of triggers.all()) yield refOf(trigger);
+  });
 
-  const unsaved = new Set<string>();
-  const save: Reconciler = async ({ name: tenant }, signal) => {
-    if (!seniority.ledger.isSynced || (tenant === WHOLE_INSTALL && unsaved.size > 0))
-      return { againInMs: SECOND };
-    await (tenant === WHOLE_INSTALL
-      ? seniority.seal(signal)
-      : seniority.save(tenant, triggers.isSynced(tenant), signal));
-    unsaved.delete(tenant);
-    return undefined;
+  const fillPlaces = (tenant: string) =>
+    backlog.forEach(tenant, "places", () => cap.nextInLine(tenant), update);
+
+  /** One whose Function is missing has a route only if it has been served, and keeps it with no targets. */
+  const routeFor = (trigger: Trigger, before: Route | undefined): Route | undefined => {
+    const [tenant, canServe] = [namespaceOf(trigger), !problemOf(trigger)];
+    const asked = refusalOf(trigger) ?? askedBy(trigger, before);
+    if ("reason" in asked || !(canServe || seniority.knows(trigger))) return vacate(refOf(trigger));
+    if (!cap.admit(trigger)) return undefined;
+    const since = seniority.hold(trigger, canServe, (time) => table.wasTakenAfter(tenant, asked, time));
+    if (since.size === 0) return vacate(refOf(trigger));
+    const targets = canServe ? asked.targets : [];
+    return { ...asked, targets, since, tally: tallyFor({ targets }, before?.tally) };
   };
+  const vacate = (ref: Ref) => void (cap.release(ref) && fillPlaces(ref.namespace));
 
-  const [statusQueue, ledgerQueue] = [
-    new WorkQueue({ reconcile: report, log }),
-    new WorkQueue({ reconcile: save, log }),
-  ];
-  const gathering = new Set<string>();
-  const saveSoon = (tenant: string) => {
-    if (gathering.has(tenant)) return;
-    gathering.add(tenant);
-    const enqueue = () => gathering.delete(tenant) && ledgerQueue.add(clusterRef(tenant));
-    setTimeout(enqueue, seniority.countOf(tenant) * GATHER_MS_PER_ROUTE).unref();
-  };
-  const reportAll = coalesced(() => triggers.all().forEach((trigger) => statusQueue.add(refOf(trigger))));
-
-  const fillPlaces = (tenant: string) => {
-    for (const ref of cap.nextInLine(tenant)) update(ref);
-  };
-
-  const admit = (ref: Ref, trigger: Stored<HttpTrigger> | undefined) => {
-    const wanted = trigger && wantedBy(trigger);
-    if (trigger && wanted && "path" in wanted) return cap.admit(trigger) ? wanted : undefined;
-    // Not at once: many may be losing their routes together, as when their function goes.
-    if (cap.release(ref)) queueMicrotask(() => fillPlaces(ref.namespace));
-    return undefined;
-  };
-
-  const update = (ref: Ref, deleted?: Stored<HttpTrigger>): void => {
+  /** `mayReturn` is a trigger that has gone without being given up. */
+  const update = (ref: Ref, mayReturn?: Trigger): void => {
     const [trigger, before, newest] = [triggers.get(ref), table.get(ref), seniority.latest];
-    const wanted = admit(ref, trigger);
-    const route =
-      trigger && wanted
-        ? {
-            ...wanted,
-            tally: tallyFor(wanted, before?.tally),
-            since: seniority.hold(trigger, (time) => table.wasTakenAfter(wanted, time)),
-          }
-        : undefined;
-    // A trigger that goes with its namespace has not been given up, and a restore may bring it back.
-    const withNamespace =
-      triggers.isSynced(ref.namespace) && !tenants.hasRights(ref.namespace) ? deleted : undefined;
-    const idle = route ? undefined : (trigger ?? withNamespace);
+    const route = trigger ? routeFor(trigger, before) : vacate(ref);
+    const idle = route ? undefined : (trigger ?? mayReturn);
     if (idle) seniority.pause(idle, before !== undefined);
-    else if (!trigger) seniority.release(ref, triggers.isSynced(ref.namespace));
+    else if (!trigger) seniority.release(ref);
     table.set(ref, route);
+    for (const place of [route, before]) {
+      const slot = place && table.slotOf(ref.namespace, place);
+      if (slot) held.note(slot);
+    }
     statusQueue.add(ref);
+    if (isServed(before) !== isServed(route)) reportLosers();
     if (trigger && standingOf(before) === standingOf(route)) return;
-    saveSoon(ref.namespace);
+    recorder.saveSoon(ref.namespace);
     // A new route is the last in line and changes nothing for any other. A restored one takes its old place.
     const gained = [...(route?.since ?? [])].filter(([method, since]) => before?.since.get(method) !== since);
     if (gained.some(([, since]) => since <= newest)) reportAll();
-    else if (before) losers.forEach((loser) => statusQueue.add(loser));
+    else if (before) reportLosers();
   };
-  const updateTenant = (tenant: string) =>
-    triggers
-      .inNamespace(tenant)
-      .map(refOf)
-      .forEach((ref) => update(ref));
 
-  triggers.onChange(({ object, deleted }) => update(refOf(object), deleted ? object : undefined));
-  functions.onChange(({ object, previous, deleted }) => {
-    if (deleted || !previous)
-      calling(keyOf(refOf(object)))
-        .map(refOf)
-        .forEach((ref) => update(ref));
+  /** One that has been deleted meanwhile has its own turn. */
+  const revisit = (trigger: Trigger) => triggers.get(refOf(trigger)) && update(refOf(trigger));
+  const updateTenant = (tenant: string) =>
+    backlog.forEach(tenant, "tenant", () => triggers.inNamespace(tenant), revisit);
+
+  let isStarting = true;
+  triggers.onChange(({ object, deleted }) => {
+    const ref = refOf(object);
+    // A trigger that goes with its namespace or its tenant has not been given up, and a restore may bring it back.
+    const mayReturn = deleted && !(isListed(ref.namespace) && tenants.hasRights(ref.namespace));
+    backlog.add(ref.namespace, `trigger ${ref.name}`, () => {
+      // Whether a paused route keeps its place depends on the others, so at our start it waits for `updateTenant`.
+      if (!(isStarting && seniority.isPaused(object))) update(ref, mayReturn ? object : undefined);
+    });
   });
+  await backlog.whenEmpty();
+
+  functions.onChange(({ object, previous, deleted }) => {
+    const key = keyOf(refOf(object));
+    if (!isStarting && (deleted || !previous) && calling.has(key))
+      backlog.forEach(namespaceOf(object), `function ${key}`, () => calling(key), revisit);
+  });
+  isStarting = false;
   functions.onSyncChange((tenant) => {
     updateTenant(tenant);
     exposer.reconsider(tenant);
   });
   tenants.onChange((tenant) => {
     updateTenant(tenant);
-    if (!tenants.get(tenant)) seniority.forget(tenant);
+    // Not at once, since the leader has yet to record that its routes are paused.
+    if (!tenants.get(tenant))
+      setTimeout(() => tenants.get(tenant) ?? seniority.forget(tenant), MINUTE).unref();
     if (table.owners.set(tenant, tenants.serves(tenant) ? (tenants.get(tenant)?.routes ?? []) : []))
       reportAll();
   });
+  table.sharedBefore = seniority.sharedBefore;
   seniority.ledger.onChange((tenant) => {
-    const outdated = triggers
-      .inNamespace(tenant)
-      .filter(({ metadata }) => seniority.isOutdated(tenant, metadata.name));
-    outdated.map(refOf).forEach((ref) => update(ref));
-    saveSoon(tenant);
+    if (table.sharedBefore !== seniority.sharedBefore) reportAll();
+    table.sharedBefore = seniority.sharedBefore;
+    backlog.add(tenant, "record", function* () {
+      yield* seniority.dropLapsed(tenant);
+      for (const trigger of triggers.inNamespace(tenant))
+        yield seniority.isOutdated(tenant, trigger.metadata.name) && revisit(trigger);
+      yield* held.restore(tenant);
+      recorder.saveSoon(tenant);
+    });
   });
+  await backlog.whenEmpty();
   cap.start().forEach(fillPlaces);
+  await backlog.whenEmpty();
   seniority.start();
 
   return {
     table,
     lead(term) {
       exposer.lead(term);
-      statusQueue.run(term, triggers.all().map(refOf));
-      for (const tenant of seniority.tenants()) unsaved.add(tenant);
-      ledgerQueue.run(term, [...unsaved, WHOLE_INSTALL].map(clusterRef));
+      statusQueue.run(term, []);
+      reportAll();
+      recorder.lead(term);
     },
   };
 }
 
 function standingOf(route: Route | undefined): string {
   return route ? JSON.stringify([route.kind, route.host, route.path, ...route.since]) : "";
-}
-
-function verdictOn({ trigger, host, path, cors }: Route, loss: Loss | undefined): Verdict {
-  if (!loss && cors?.problem)
-    return stalled("InvalidCorsConfig", `No origin is allowed until corsConfig is mended: ${cors.problem}`);
-  if (!loss) return ready("RouteAdmitted", "The route is served.");
-  if (loss === "owned")
-    return stalled(
-      "RouteNotOwned",
-      `${host}${path} has been given to another tenant. Choose another host or path.`,
-    );
-  const { namespace, name } = loss.to.trigger;
-  const holder = namespace === trigger.namespace ? `HTTPTrigger "${name}"` : "Another tenant";
-  return stalled(
-    CONFLICT,
-    `${holder} already serves ${loss.method} ${host}${path}. Choose another path or method, or ask to be given this one.`,
-  );
 }

@@ -36,12 +36,12 @@ fuzz(
   () =>
     ([text, value]) => {
       const compiled = unlessRefused(TemplateError, () => compileTemplate(text));
-      const path = compiled?.fill(value) ?? "";
+      const path = compiled?.fixed.join(value) ?? "";
       const params = compiled?.match(path);
       if (!compiled || !params) return;
       expect(compiled.costOf(path)).toBeGreaterThan(0);
       const values = params.map(([, each]) => each);
-      expect(compiled.fill("\u{10FFFD}").replace(/\u{10FFFD}/gu, () => values.shift()!)).toBe(path);
+      expect(compiled.fixed.join("\u{10FFFD}").replace(/\u{10FFFD}/gu, () => values.shift()!)).toBe(path);
     },
 );
 

@@ -67,7 +67,10 @@ async function expose(namespace: string, name: string, spec: Spec, reason?: stri
 }
 
 beforeAll(async () => {
-  await Promise.all([cluster.tenant(A), cluster.tenant(B, {}, { routes: [{ host: "b.exposed.example" }] })]);
+  await Promise.all([
+    cluster.tenant(A, {}, { allow: { exposedHosts: ["*", "*.exposed.example", "not a host"] } }),
+    cluster.tenant(B, {}, { routes: [{ host: "b.exposed.example" }], allow: { exposedHosts: ["*"] } }),
+  ]);
   for (const namespace of [A, B])
     await kube.create(Functions, {
       metadata: { namespace, name: "f" },
@@ -123,6 +126,18 @@ test.each<[string, Spec, string]>([
   expect(await expose(A, name, spec, reason)).toContain(message);
   expect(await ingress(`${A}.${name}`)).toBeUndefined();
   await kube.delete(HttpTriggers, { namespace: A, name });
+});
+
+test("a tenant exposes only a host that it has been given, and a grant comes and goes without a restart", async () => {
+  const routeConfig = { provider: "ingress" as const, hostnames: ["Grafana.example."] };
+  expect(await expose(B, "granted", { routeConfig }, "HostNotAllowed")).toContain("--allow-exposed-hosts");
+  expect(await ingress(`${B}.granted`)).toBeUndefined();
+  await cluster.changeTenant(B, { allow: { exposedHosts: ["*", "grafana.example"] } });
+  await exposed(B, "granted");
+  expect((await ingress(`${B}.granted`))!.spec!.rules![0]!.host).toBe("grafana.example");
+  await cluster.changeTenant(B, { allow: { exposedHosts: ["*"] } });
+  await isGone(`${B}.granted`);
+  await kube.delete(HttpTriggers, { namespace: B, name: "granted" });
 });
 
 test("a refusal that is worded anew each time is recorded once", async () => {

@@ -1,10 +1,10 @@
-import { beforeAll, expect, test } from "vitest";
+import { afterAll, beforeAll, expect, test } from "vitest";
 import { FissionTenants, Functions, HttpTriggers, type HttpTrigger } from "../../src/api/kinds.ts";
 import { ConfigMaps } from "../../src/kube/kinds.ts";
 import { clusterRef, refOf } from "../../src/kube/objects.ts";
 import { answering } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
-import { cluster } from "../support/fixtures.ts";
+import { cluster, files } from "../support/fixtures.ts";
 
 const { kube } = cluster;
 const [shop, rival] = ["own-shop", "own-rival"];
@@ -23,15 +23,23 @@ const who = async (path: string, host?: string) =>
 const ledger = async (labelSelector = "cladding.dev/ledger=routes") =>
   (await kube.list(ConfigMaps, { namespace: "cladding", labelSelector })).items;
 
-beforeAll(() =>
-  Promise.all(
+const holdFor = (seconds: string) => cluster.restart(["router"], { CLADDING_ROUTE_HOLD: seconds });
+
+beforeAll(async () => {
+  await holdFor("1");
+  await Promise.all(
     [shop, rival].map(async (name) => {
       await cluster.tenant(name);
       await cluster.environment(name);
       await cluster.deploy(name, "who", answering(name));
     }),
-  ),
-);
+  );
+});
+
+afterAll(async () => {
+  await Promise.all([shop, rival].map((name) => cluster.dropTenant(name)));
+  await holdFor("");
+});
 
 test("a more specific trigger takes nothing from another tenant, until that one lets go", async () => {
   await route(shop, "cart", { prefix: "/cart" });
@@ -46,7 +54,7 @@ test("a more specific trigger takes nothing from another tenant, until that one 
   expect([await who("/cart/pay"), await who("/cart/x")]).toEqual([rival, shop]);
 });
 
-test("an old trigger gains nothing by adding a method, or by getting its function late", async () => {
+test("an old trigger gains nothing by getting its function late, and its path is its own for a new method", async () => {
   await route(rival, "get", { relativeurl: "/api/x", methods: ["GET"] });
   await route(
     rival,
@@ -55,13 +63,15 @@ test("an old trigger gains nothing by adding a method, or by getting its functio
     "FunctionNotFound",
   );
   await route(shop, "api", { prefix: "/api" });
+  expect((await cluster.call("/api/x", { method: "POST" })).status).toBe(405);
   await kube.patch(HttpTriggers, { namespace: rival, name: "get" }, { spec: { methods: ["GET", "POST"] } });
   await cluster.deploy(rival, "late", answering(rival));
 
-  for (const name of ["get", "sleeper"])
-    await cluster.reason(HttpTriggers, { namespace: rival, name }, "RouteConflict");
-  const posted = (await cluster.call("/api/x", { method: "POST" })).text;
-  expect([await who("/api/x"), posted, await who("/api/y")]).toEqual([rival, shop, shop]);
+  await cluster.reason(HttpTriggers, { namespace: rival, name: "sleeper" }, "RouteConflict");
+  await cluster.answers("/api/x", rival, { method: "POST" });
+  expect([await who("/api/x"), await who("/api/y")]).toEqual([rival, shop]);
+  const message = await route(shop, "put", { relativeurl: "/api/x", methods: ["PUT"] }, "RouteConflict");
+  expect(message).toContain("for all methods");
 });
 
 test("a route keeps its place while its function or its tenant is away, unless someone comes meanwhile", async () => {
@@ -70,7 +80,7 @@ test("a route keeps its place while its function or its tenant is away, unless s
   await route(shop, "wide", { prefix: "/wide" });
   const { spec } = (await kube.get(Functions, { namespace: rival, name: "who" }))!;
   await kube.delete(Functions, { namespace: rival, name: "who" });
-  await cluster.answers("/wide/narrow", shop);
+  await cluster.answers("/wide/narrow", 404);
   await kube.create(Functions, { metadata: { namespace: rival, name: "who" }, spec });
   await cluster.answers("/wide/narrow", rival);
 
@@ -84,6 +94,7 @@ test("a route keeps its place while its function or its tenant is away, unless s
 
 test("where a tenant owns a host or a prefix, nobody else is served, not even by an earlier route", async () => {
   await route(rival, "squat", { prefix: "/store" });
+  await cluster.changeTenant(rival, { allow: { catchAllRoutes: true } });
   await route(rival, "wild", { relativeurl: "/{first:st[a-z]+}/wild/{rest}" });
   await cluster.clad(`tenant enable -n ${shop} --own /store,Brand.example`);
 
@@ -100,6 +111,10 @@ test("where a tenant owns a host or a prefix, nobody else is served, not even by
   await cluster.reason(FissionTenants, clusterRef(shop), "ClaimConflict", "RoutesOwned");
   for (const name of [rival, shop]) await cluster.clad(`tenant enable -n ${name} --own`, "");
   await cluster.reason(HttpTriggers, { namespace: rival, name: "squat" }, "RouteAdmitted");
+
+  await cluster.changeTenant(rival, { allow: null });
+  await cluster.reason(HttpTriggers, { namespace: rival, name: "wild" }, "CatchAllNotAllowed");
+  expect(await who("/stand/wild/x")).toContain("no_route");
 });
 
 test("a restarted router gives the same answers, and believes no status that a tenant has written", async () => {
@@ -137,4 +152,58 @@ test("an install from before the ledger keeps the routes that it had", async () 
   );
   await cluster.restart(["router"]);
   expect([await who("/docs/forged"), await who("/docs/later")]).toEqual([rival, shop]);
+});
+
+test("a host is matched whatever its case, port and final dot", async () => {
+  await route(shop, "login", { relativeurl: "/own-login", host: "b.example" });
+  await route(rival, "login", { relativeurl: "/own-login" });
+  for (const host of ["b.example:8080", "B.example.", "b.example.:80"])
+    expect(await who("/own-login", host)).toBe(shop);
+  expect(await who("/own-login", "[::1]:8080")).toBe(rival);
+});
+
+test("a catch-all needs a grant, and even then gets none of another tenant's requests", async () => {
+  await holdFor("600");
+  const pay = { namespace: shop, name: "pay" };
+  const fix = `tenant enable -n ${rival} --allow-catch-all-routes`;
+  const statusOf = async (method = "GET") => (await cluster.call("/bank/pay", { method })).status;
+  await route(shop, "pay", { relativeurl: "/bank/pay", methods: ["GET"] });
+  expect(await route(rival, "any", { relativeurl: "/{any:.*}" }, "CatchAllNotAllowed")).toContain(fix);
+  expect(await who("/unclaimed")).toContain("no_route");
+  await cluster.clad(fix);
+  await cluster.answers("/unclaimed", rival);
+  await route(rival, "bank", { relativeurl: "/bank/{x:.*}" });
+  expect(await statusOf("POST")).toBe(405);
+
+  await route(shop, "pages", { relativeurl: "/{page}", host: "bank.example" });
+  await route(shop, "fresh", { relativeurl: "/fresh" });
+  expect([await who("/any", "bank.example"), await who("/fresh")]).toEqual([shop, shop]);
+
+  const { spec } = (await kube.get(HttpTriggers, pay))!;
+  const manifest = { apiVersion: "fission.io/v1", kind: "HTTPTrigger", metadata: pay, spec };
+  await cluster.kubectl("replace --force -f", files.file("pay.json", JSON.stringify(manifest)));
+  await cluster.reason(HttpTriggers, pay, "RouteAdmitted");
+  expect(await who("/bank/pay")).toBe(shop);
+
+  await kube.delete(HttpTriggers, pay);
+  await cluster.answers("/bank/pay", 404);
+  await cluster.restart(["router"]);
+  expect([await statusOf(), await statusOf("POST")]).toEqual([404, 404]);
+  await route(shop, "pay-again", spec);
+  expect(await who("/bank/pay")).toBe(shop);
+
+  await cluster.clad(`tenant suspend -n ${shop}`);
+  await cluster.answers("/bank/pay", 503);
+  expect(await statusOf("POST")).toBe(405);
+
+  // Other files' tests expect a path that nobody has to be free, once the hold is over.
+  await kube.delete(HttpTriggers, { namespace: rival, name: "any" });
+  await holdFor("1");
+  await eventually(async () =>
+    expect(await ledger()).not.toContainEqual(
+      expect.objectContaining({
+        data: expect.objectContaining({ record: expect.stringContaining("{any:") }),
+      }),
+    ),
+  );
 });

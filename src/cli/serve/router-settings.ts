@@ -20,10 +20,11 @@ export function routerSettings(): RouterSettings {
         .split(",")
         .flatMap((key) => key.trim() || []),
       tlsSecrets: tlsSecrets("CLADDING_EXPOSE_TLS_SECRETS"),
-      requireOwnership: flagSetting("CLADDING_EXPOSE_REQUIRE_OWNERSHIP", false),
+      requireOwnership: flagSetting("CLADDING_EXPOSE_REQUIRE_OWNERSHIP", true),
     },
     maxConnections: countSetting("CLADDING_ROUTER_MAX_CONNECTIONS", 20_000),
     maxRoutesPerTenant: countSetting("CLADDING_MAX_ROUTES_PER_TENANT", 20_000),
+    routeHoldMs: secondsSetting("CLADDING_ROUTE_HOLD", 600) * SECOND,
     lingerMs: secondsSetting("CLADDING_ROUTER_LINGER", 0) * SECOND,
     drainMs: secondsSetting("GRACEFUL_SHUTDOWN_TIMEOUT", 30) * SECOND,
   };

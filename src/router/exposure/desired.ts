@@ -1,6 +1,7 @@
 /** The Ingress or HTTPRoute that a trigger asks for. No I/O. */
 import type { HttpTrigger } from "../../api/kinds.ts";
 import { Label, Port } from "../../api/names.ts";
+import { ANY_HOST, exposedHostsOf } from "../../api/routes.ts";
 import { contains, fingerprint } from "../../base/data.ts";
 import { manifest, type Manifest } from "../../kube/kinds.ts";
 import { keyOf, refOf, type KubeObject, type Ref } from "../../kube/objects.ts";
@@ -31,20 +32,20 @@ const LONGEST_NAME = 253;
 const LONGEST_LABEL = 63;
 
 export function exposureOf({ spec }: HttpTrigger): Exposure | undefined {
-  if (spec.routeConfig?.provider === "gateway") return throughGateway(spec.routeConfig);
-  return spec.routeConfig || spec.createingress ? throughIngress(spec) : undefined;
+  const hosts = exposedHostsOf(spec).map((host) => (host === ANY_HOST ? "" : host));
+  if (hosts.length === 0) return undefined;
+  return spec.routeConfig?.provider === "gateway"
+    ? throughGateway(spec.routeConfig, hosts)
+    : throughIngress(spec, hosts);
 }
 
-function throughGateway({
-  hostnames = [],
-  path,
-  annotations,
-  gateway,
-}: NonNullable<Spec["routeConfig"]>): Exposure {
-  const hosts = hostsIn(hostnames).filter(Boolean);
+function throughGateway(
+  { path, annotations, gateway }: NonNullable<Spec["routeConfig"]>,
+  hosts: string[],
+): Exposure {
   return {
     provider: "gateway",
-    hosts: hosts.length > 0 ? hosts : [""],
+    hosts,
     path: path || "/",
     annotations: annotations ?? {},
     parentRefs: gateway?.parentRefs?.map(({ name, namespace, sectionName, port }) => ({
@@ -56,32 +57,25 @@ function throughGateway({
   };
 }
 
-function throughIngress(spec: Spec): Exposure {
+function throughIngress(spec: Spec, hosts: string[]): Exposure {
   const { routeConfig, ingressconfig } = spec;
   const { annotations, tls } = routeConfig ?? ingressconfig ?? {};
-  const { host, path } = ingressPlaceOf(spec);
   return {
     provider: "ingress",
-    hosts: hostsIn(routeConfig?.hostnames?.length ? routeConfig.hostnames : [host]),
-    path: routeConfig?.path || path,
+    hosts,
+    path: routeConfig?.path || ingressPathOf(spec),
     annotations: annotations ?? {},
     tls: tls || undefined,
   };
 }
 
-function ingressPlaceOf({ ingressconfig: older, host = "", prefix, relativeurl = "" }: Spec) {
-  return older?.host && older.path
-    ? { host: older.host, path: older.path }
-    : { host, path: stemOf(prefix || relativeurl) };
+function ingressPathOf({ ingressconfig: older, prefix, relativeurl = "" }: Spec): string {
+  return older?.host && older.path ? older.path : stemOf(prefix || relativeurl);
 }
 
 /** A path up to its first variable. No ingress controller reads our templates. */
 export function stemOf(path: string): string {
   return path.replace(/\{.*/s, "");
-}
-
-function hostsIn(names: string[]): string[] {
-  return [...new Set(names.map((name) => (name === "*" ? "" : name.toLowerCase())))];
 }
 
 /** A namespace's name has no dot, so no two tenants can come to the same name. */

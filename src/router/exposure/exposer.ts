@@ -17,7 +17,9 @@ import type { Manifest } from "../../kube/kinds.ts";
 import { refOf, type KubeObject, type Ref, type Stored } from "../../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../../kube/work-queue.ts";
 import type { Context } from "../../tenancy/component.ts";
+import type { Backlog } from "../backlog.ts";
 import type { RouteTable } from "../route-table.ts";
+import { isServed } from "../route.ts";
 import {
   desiredObject,
   EXPOSED_SELECTOR,
@@ -39,6 +41,8 @@ export interface ExposureSettings extends ExposurePolicy {
 export interface Routes {
   table: RouteTable;
   triggers: Informer<HttpTrigger>;
+  /** What the table has yet to be told. */
+  backlog: Backlog;
   /** Whether a trigger or a route that we do not have in this tenant does not exist. */
   isComplete: (tenant: string) => boolean;
 }
@@ -60,6 +64,7 @@ export class Exposer {
   readonly #ingresses: Informer<KubeObject>;
   readonly #httpRoutes: Informer<HttpRoute>;
   readonly #queue: WorkQueue;
+  readonly #objectsOf: (tenant: string) => KubeObject[];
   /** Tenants that we have seen leave. Any other that we do not know may be waiting to be restored. */
   readonly #departed = new Set<string>();
 
@@ -72,15 +77,21 @@ export class Exposer {
     this.#ingresses = new Informer<KubeObject>({ ...watch, kind: Ingresses });
     this.#httpRoutes = new Informer({ ...watch, kind: HttpRoutes });
     this.#queue = new WorkQueue({ reconcile: this.#reconcile, log });
+    const tenantOf = (object: KubeObject) => [triggerOf(object)?.namespace ?? ""];
+    const [ingresses, httpRoutes] = [this.#ingresses.index(tenantOf), this.#httpRoutes.index(tenantOf)];
+    this.#objectsOf = (tenant) => [...ingresses(tenant), ...httpRoutes(tenant)];
 
     for (const informer of [this.#ingresses, this.#httpRoutes]) {
       informer.onChange(({ object }) => this.#considerOwner(object));
-      informer.onSyncChange(() =>
-        routes.triggers
-          .all()
-          .map(refOf)
-          .forEach((ref) => this.consider(ref)),
-      );
+      informer.onSyncChange(() => {
+        for (const tenant of tenants.names())
+          routes.backlog.forEach(
+            tenant,
+            "expose",
+            () => routes.triggers.inNamespace(tenant),
+            (trigger) => this.consider(refOf(trigger)),
+          );
+      });
     }
     routes.triggers.onSyncChange((tenant) => this.reconsider(tenant));
     tenants.onChange((tenant) => {
@@ -106,12 +117,11 @@ export class Exposer {
 
   /** Call it when we may have come to know all of a tenant: objects whose trigger has gone hear of it no other way. */
   reconsider(tenant: string): void {
-    for (const object of this.#objectsOf(tenant)) this.#considerOwner(object);
-  }
-
-  #objectsOf(tenant: string): KubeObject[] {
-    return [...this.#ingresses.all(), ...this.#httpRoutes.all()].filter(
-      (object) => triggerOf(object)?.namespace === tenant,
+    this.#routes.backlog.forEach(
+      tenant,
+      "exposed",
+      () => this.#objectsOf(tenant),
+      (object) => this.#considerOwner(object),
     );
   }
 
@@ -122,6 +132,8 @@ export class Exposer {
 
   readonly #reconcile: Reconciler = async (ref, signal) => {
     const { kube } = this.#context;
+    if (this.#routes.backlog.postpone(ref.namespace, `expose ${ref.name}`, () => this.consider(ref)))
+      return undefined;
     if (!this.#routes.isComplete(ref.namespace)) {
       if (this.#departed.has(ref.namespace)) await this.#remove(ref, {}, signal);
       return undefined;
@@ -144,7 +156,7 @@ export class Exposer {
   #objectionTo(ref: Ref, exposure: Exposure): Verdict | undefined {
     const { table } = this.#routes;
     const route = table.get(ref);
-    if (!route || table.lossOf(route))
+    if (!isServed(route) || table.lossOf(route))
       return stalled(
         "RouteNotAdmitted",
         "Only a route that is served is exposed. See the condition RouteAdmitted.",
@@ -154,7 +166,8 @@ export class Exposer {
         "GatewayAPIDisabled",
         "An administrator must set the chart's gatewayAPI.enabled, or use the provider ingress.",
       );
-    return objectionTo(exposure, route, table, this.#settings);
+    const grantedHosts = this.#context.tenants.get(ref.namespace)?.allow.exposedHosts;
+    return objectionTo(exposure, route, table, { ...this.#settings, grantedHosts });
   }
 
   /** Gives `undefined` while there is nothing to say yet. */

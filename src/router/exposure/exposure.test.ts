@@ -71,6 +71,8 @@ describe("tenant a", () => {
   const REWRITE = { [`${NGINX}rewrite-target`]: "/$1" };
   const [HOST, TLS, ANNOTATION] = ["HostNotAllowed", "TLSSecretNotAllowed", "AnnotationNotAllowed"];
 
+  const granting = (host: string) => ({ requireOwnership: true, grantedHosts: [host] });
+
   function reasonAgainst(config: Config, policy: Partial<ExposurePolicy> = {}) {
     const table = routeTable({
       "b/earlier": { prefix: "/a", host: "first.example" },
@@ -106,6 +108,13 @@ describe("tenant a", () => {
     ["use its own certificate on its own host", { hostnames: ["a.example"], tls: "a.cert" }],
     ["use a certificate that it was given", { tls: "wild" }, { tlsSecrets: { wild: ["a"] } }],
     ["use a certificate that all were given", { tls: "wild" }, { tlsSecrets: { wild: ["*"] } }],
+    ["expose a host that it was granted", { hostnames: ["X.example.:443"] }, granting("x.Example")],
+    [
+      "expose a host below a domain that it was granted",
+      { hostnames: ["x.y.example"] },
+      granting("*.example"),
+    ],
+    ["expose with no host, once granted", {}, granting("*")],
     ["expose what it owns", { hostnames: ["a.example", "api.example"] }, { requireOwnership: true }],
   ])("may %s", (_, config, policy) => expect(reasonAgainst(config, policy)).toBeUndefined());
 
@@ -120,6 +129,11 @@ describe("tenant a", () => {
       HOST,
       { requireOwnership: true },
     ],
+    ["use any host because it may use none", { hostnames: ["x.example"] }, HOST, granting("*")],
+    ["use no host because it may use one", {}, HOST, granting("x.example")],
+    ["take another's host with a grant", { hostnames: ["www.b.example."] }, HOST, granting("www.b.example")],
+    ["take another's path with a grant", { path: "/b/pay" }, HOST, granting("*")],
+    ["come before another with a grant", { hostnames: ["first.example"] }, HOST, granting("first.example")],
     ["borrow a certificate", { hostnames: ["a.example"], tls: "b.cert" }, TLS],
     ["borrow that of a tenant with a longer name", { hostnames: ["a.example"], tls: "a-b.cert" }, TLS],
     ["name one of our Secrets", { hostnames: ["a.example"], tls: "fission-internal-auth" }, TLS],

@@ -2,6 +2,7 @@
  * What a tenant may have us write. The objects are made with our rights and in our namespace, so an ingress controller
  * cannot tell one tenant's from another's. No I/O.
  */
+import { ANY_HOST, normalizeHost } from "../../api/routes.ts";
 import { stalled, type Verdict } from "../../kube/conditions.ts";
 import type { RouteTable } from "../route-table.ts";
 import type { Route } from "../route.ts";
@@ -13,6 +14,8 @@ export interface ExposurePolicy {
   /** Secrets, each with the tenants that may use it. `*` is all of them. */
   tlsSecrets: Record<string, string[]>;
   requireOwnership: boolean;
+  /** The tenant's `allow.exposedHosts`. */
+  grantedHosts?: string[];
 }
 
 /** As in an HTTPRoute. Each one costs a look-up. */
@@ -81,22 +84,29 @@ function placeObjection(
   path: string,
   route: Route,
   table: RouteTable,
-  { requireOwnership }: ExposurePolicy,
+  { requireOwnership, grantedHosts = [] }: ExposurePolicy,
 ): Verdict | undefined {
   const tenant = route.trigger.namespace;
   const owners = table.owners.of(host, path);
-  const loss = host && !route.host ? table.lossOf({ ...route, host }) : undefined;
-  if (owners?.has(tenant) === false || loss === "owned" || (loss && loss.to.trigger.namespace !== tenant))
+  const loss = host && !route.host ? table.lossOf(route, host) : undefined;
+  if (owners?.has(tenant) === false || loss === "owned" || (loss && loss.to.tenant !== tenant))
     return stalled("HostNotAllowed", `${host}${path} is another tenant's. Choose another host or path.`);
 
   // A path that was given on every host is no right to a host.
   const isGiven = owners && (!host || owners !== table.owners.of("", path));
-  if (!requireOwnership || isGiven) return undefined;
+  if (!requireOwnership || isGiven || grantedHosts.some((each) => covers(each, host))) return undefined;
   const fix = `clad tenant enable -n ${tenant} --own ${host || path}`;
   return stalled(
     "HostNotAllowed",
-    `${host}${path} has not been given to this tenant. An administrator can run "${fix}".`,
+    `${host}${path} has not been given to this tenant. An administrator can run "${fix}", ` +
+      `or add '${host || ANY_HOST}' to its --allow-exposed-hosts.`,
   );
+}
+
+/** `*.DOMAIN` is every host below a domain, as in a claim. `*` is only an exposure with no host. */
+function covers(granted: string, host: string): boolean {
+  const name = normalizeHost(granted);
+  return name === (host || ANY_HOST) || (name.startsWith("*.") && host.endsWith(name.slice(1)));
 }
 
 /** A certificate is served for a whole host, whoever else has routes there. */
