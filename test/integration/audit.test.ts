@@ -301,7 +301,7 @@ describe("--probe", () => {
 
   test("deletes its pod on Ctrl-C. That pod has no token, and names no tenant", async () => {
     const [program, ...args] = [...CLAD, "tenant", "audit", "--probe", "-n", B];
-    const child = spawn(program!, args, { env: { ...process.env, ...cluster.env }, stdio: "ignore" });
+    const child = spawn(program, args, { env: { ...process.env, ...cluster.env }, stdio: "ignore" });
     const exited = once(child, "exit");
     const [pod] = await eventually(async () => {
       const found = await probes();

@@ -130,7 +130,7 @@ const PROTECTIONS: Protection[] = [
     check: "exposure",
     in: ["router"],
     flaw: (env) =>
-      !isOn(env.CLADDING_EXPOSE_REQUIRE_OWNERSHIP) &&
+      env.CLADDING_EXPOSE_REQUIRE_OWNERSHIP?.trim().toLowerCase() === "false" &&
       "A tenant can expose hosts that it was not given through an Ingress or a Gateway.",
     fix: chartFix("router.expose.requireOwnership=true"),
   },
