@@ -141,10 +141,12 @@ async function auditTenant(
 
 /** The spec as the components apply it. */
 function specOf({ name, object }: AuditedTenant, snapshot: Snapshot, mode?: string): Partial<TenantSpec> {
-  const spec = object && withoutGrants(object.spec, identityOf(name, snapshot).withheld);
+  const identity = identityOf(name, snapshot);
+  const spec = object && withoutGrants(object.spec, identity.withheld);
   if (mode !== "static") return spec ?? {};
   // Only the tenant controller reads FissionTenants then, and it makes the NetworkPolicy.
-  const { allow, budget } = snapshot.upgradeGrants?.get(name) ?? {};
+  const { allow, budget } =
+    (identity.isPresent(undefined) ? snapshot.upgradeGrants?.get(name) : undefined) ?? {};
   const { metadataService: _, ...others } = allow ?? {};
   const metadataService = spec?.allow?.metadataService;
   return { budget, allow: { ...others, ...(metadataService !== undefined && { metadataService }) } };
