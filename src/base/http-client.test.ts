@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { connect, type AddressInfo } from "node:net";
 import { test, type TestContext } from "vitest";
-import { endpoint, isUnreachable, textOf } from "./http-client.ts";
+import { endpoint, isListening, isUnreachable, textOf } from "./http-client.ts";
 
 /** A port on which the kernel drops every new connection, since its listener's queue is full. */
 async function silentPort({ onTestFinished }: TestContext): Promise<number> {
@@ -34,4 +34,11 @@ test.concurrent("an answer may take longer than a connection", async ({ expect, 
   onTestFinished(() => void server.close());
   const { port } = server.address() as AddressInfo;
   expect(await textOf(await endpoint(`http://localhost:${port}`)({ target: "/" }))).toBe("late");
+});
+
+test("a listener is found at an IPv6 address", async ({ expect, onTestFinished, skip }) => {
+  const server = createServer().listen(0, "::1");
+  await once(server, "listening").catch(() => skip("This machine has no IPv6 loopback."));
+  onTestFinished(() => void server.close());
+  expect(await isListening(`http://[::1]:${(server.address() as AddressInfo).port}`)).toBe(true);
 });

@@ -2,6 +2,7 @@ import { once } from "node:events";
 import { Agent, request, type IncomingHttpHeaders } from "node:http";
 import { connect, isIP, type Socket } from "node:net";
 import { pipeline, type Readable } from "node:stream";
+import { urlToHttpOptions } from "node:url";
 import { codeOf } from "./errors.ts";
 import { MIB, readAll } from "./streams.ts";
 import { backoff, SECOND, sleep } from "./time.ts";
@@ -96,9 +97,9 @@ export async function retrying<T>(
 }
 
 export async function isListening(origin: string, signal?: AbortSignal): Promise<boolean> {
-  const { hostname, port } = new URL(origin);
-  // A URL leaves HTTP's own port out.
-  const socket = connect({ host: hostname, port: Number(port || 80), signal });
+  // Unlike a URL's, this host name has no brackets around an IPv6 address. Both leave HTTP's own port out.
+  const { hostname, port } = urlToHttpOptions(new URL(origin));
+  const socket = connect({ host: hostname ?? "", port: Number(port ?? 80), signal });
   try {
     await once(socket, "connect");
     return true;
