@@ -19,11 +19,16 @@ export interface Subscription {
 /** The "namespace" to open for a cluster-scoped kind. */
 export const CLUSTER_SCOPE = "";
 
+/** How many of a namespace's objects come or go in one turn of the event loop, when it is opened or closed. */
+export const OBJECTS_PER_TURN = 500;
+
 /** A cache that follows the API server in the namespaces that have been opened, with one watch for each. */
 export class Informer<T extends KubeObject> extends Cache<T> {
   protected readonly options: InformerOptions<T>;
   protected readonly subscriptions = new Map<string, Subscription>();
   readonly #syncListeners: ((namespace: string) => void)[] = [];
+  /** Closed namespaces that still have objects here. */
+  readonly #emptying = new Set<string>();
 
   constructor(options: InformerOptions<T>) {
     super();
@@ -32,6 +37,7 @@ export class Informer<T extends KubeObject> extends Cache<T> {
 
   open(namespace: string): this {
     if (!this.subscriptions.has(namespace)) {
+      if (this.#emptying.delete(namespace)) this.replace(namespace, []);
       const subscription = { stop: childController(this.options.signal), synced: false };
       this.subscriptions.set(namespace, subscription);
       this.follow(namespace, subscription);
@@ -45,7 +51,7 @@ export class Informer<T extends KubeObject> extends Cache<T> {
     if (!subscription) return;
     subscription.stop.abort();
     this.subscriptions.delete(namespace);
-    this.replace(namespace, []);
+    this.#empty(namespace, this.inNamespace(namespace));
     if (subscription.error || !subscription.synced)
       for (const listener of this.#syncListeners) listener(namespace);
   }
@@ -84,6 +90,13 @@ export class Informer<T extends KubeObject> extends Cache<T> {
     const done = () =>
       [...this.subscriptions.values()].every(({ synced, error }) => synced || tolerate(error));
     await poll(done, { timeoutMs: Infinity, everyMs: 10, signal: this.options.signal });
+  }
+
+  #empty(namespace: string, objects: Stored<T>[]): void {
+    for (const object of objects.splice(0, OBJECTS_PER_TURN)) this.observe(object, true);
+    if (objects.length === 0) return void this.#emptying.delete(namespace);
+    this.#emptying.add(namespace);
+    setImmediate(() => this.#emptying.has(namespace) && this.#empty(namespace, objects));
   }
 
   protected follow(namespace: string, subscription: Subscription): void {

@@ -1,7 +1,8 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { groupBy } from "../base/data.ts";
 import { sleep } from "../base/time.ts";
 import type { Snapshot } from "./client.ts";
-import { Informer, type Subscription } from "./informer.ts";
+import { Informer, OBJECTS_PER_TURN, type Subscription } from "./informer.ts";
 import { listAndWatch, listOnce, retryPause } from "./list-watch.ts";
 import { isNewerVersion, namespaceOf, type KubeObject, type Stored } from "./objects.ts";
 
@@ -59,6 +60,14 @@ export class SharedInformer<T extends KubeObject> extends Informer<T> {
       this.#positions.set(subscription, position);
       try {
         const { items, resourceVersion } = await listOnce(this.sourceIn(namespace), signal);
+        for (
+          let end = OBJECTS_PER_TURN;
+          !signal.aborted && !subscription.synced && end < items.length;
+          end += OBJECTS_PER_TURN
+        ) {
+          for (const item of items.slice(end - OBJECTS_PER_TURN, end)) this.observe(item, false);
+          await nextTurn();
+        }
         if (signal.aborted || subscription.synced) return;
         this.#positions.set(subscription, { listedAt: resourceVersion });
         this.sync(namespace, subscription, items);
