@@ -122,6 +122,8 @@ test("no component asked for a core object outside the namespaces that it served
 
 test("without its cluster-wide binding a component goes on serving, tenants say why, and it recovers", async () => {
   const { kube } = cluster;
+  // Their watches are minutes old, and one that ended now would be the first to be refused.
+  await cluster.restart(["router", "storagesvc", "triggers", "propagator"]);
   const { roleRef, subjects } = (await kube.get(ClusterRoleBindings, clusterRef("cladding-reader")))!;
   await kube.delete(ClusterRoleBindings, clusterRef("cladding-reader"));
   // A watch is authorized only as it starts.
