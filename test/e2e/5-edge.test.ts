@@ -37,7 +37,9 @@ beforeAll(async () => {
 
 afterAll(() => cluster.clad(`tenant disable -n ${namespace} --force`));
 
-test("a trigger gets its Ingress", async () => {
+test("a trigger gets its Ingress once its tenant may have one with no host", async () => {
+  await cluster.reason(HttpTriggers, { namespace, name: "chat" }, "HostNotAllowed", "Exposed");
+  await cluster.clad(`tenant enable -n ${namespace} --allow-exposed-hosts`, "*");
   await cluster.reason(HttpTriggers, { namespace, name: "chat" }, "Exposed", "Exposed");
   const ingress = await cluster.kube.get(Ingresses, { namespace: "cladding", name: "edge.chat" });
   expect(ingress!.spec!.rules![0]!.http!.paths).toMatchObject([{ path: "/edge/chat" }]);
