@@ -1,4 +1,4 @@
-/** Reads what an audit judges, in a number of requests that does not grow with the tenants. */
+/** Reads what an audit judges. Each kind is listed once for all tenants, where the user may do that. */
 import type { Pod, PodTemplateSpec, Secret } from "kubernetes-types/core/v1.js";
 import type { ValidatingAdmissionPolicyBinding } from "kubernetes-types/admissionregistration/v1.js";
 import type { ObjectMeta } from "kubernetes-types/meta/v1.js";
