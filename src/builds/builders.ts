@@ -172,14 +172,7 @@ export class Builders {
       .namespacesOf(ref.namespace)
       .flatMap(this.#deployments.inNamespace)
       .filter((each) => each.metadata.labels?.[ENVIRONMENT_LABEL] === ref.name && !isDeleting(each));
-    // With its Deployment, a pod would get the grace period that the tenant has chosen.
-    if (["suspended", "leaving"].includes(tenant.phase) && present.some(hasLongGrace))
-      for (const pod of this.podsOf(ref))
-        await kube.delete(Pods, refOf(pod), {
-          uid: pod.metadata.uid,
-          gracePeriodSeconds: GRACE_SECONDS,
-          signal,
-        });
+    await this.#limitGrace(ref, present, signal);
     const current = wanted && this.#deployments.get(builderRef({ namespace, name: ref.name }));
     // One without its Environment holds nothing, so even a restored one can go.
     for (const surplus of present.filter(
@@ -200,6 +193,19 @@ export class Builders {
     if (this.#busyPods(ref).length > 0) return { againInMs: 2 * SECOND };
     return refusal ? { againInMs: MINUTE / 4 } : undefined;
   };
+
+  /** With its Deployment, the pod of a suspended or leaving tenant would get the grace period that the tenant has chosen. */
+  async #limitGrace(ref: Ref, deployments: Deployment[], signal: AbortSignal): Promise<void> {
+    const { kube, tenants } = this.#context;
+    const phase = tenants.phaseOf(ref.namespace);
+    if ((phase !== "suspended" && phase !== "leaving") || !deployments.some(hasLongGrace)) return;
+    for (const pod of this.podsOf(ref))
+      await kube.delete(Pods, refOf(pod), {
+        uid: pod.metadata.uid,
+        gracePeriodSeconds: GRACE_SECONDS,
+        signal,
+      });
+  }
 
   async #publish(ref: Ref, builder: Stored<Deployment> | undefined, signal: AbortSignal): Promise<void> {
     if (!builder || isDeleting(builder) || this.#published.get(keyOf(ref)) === builder.metadata.uid) return;

@@ -72,18 +72,23 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
     return undefined;
   };
 
+  /** Writes on the pods that Fission or an earlier release has started what ours are born with. */
+  const recordInherited = async ({ plan, serving, outdated }: Situation, signal: AbortSignal) => {
+    if (!plan) return;
+    for (const pod of serving) {
+      if (isUnadopted(pod) && isPooled(plan)) await actions.adopt(pod, plan, signal);
+      else if (plan.fn.spec.secrets?.length && !hasSecretsRecord(pod) && !outdated.includes(pod))
+        await actions.recordSecrets(pod, plan, signal);
+    }
+  };
+
   const reconcileFunction: Reconciler = async (ref, signal) => {
     const { refusal, againInMs } = await deployer.sync(ref, situationOf(ref, inventory), signal);
     const [fn, situation] = [inventory.functions.get(ref), situationOf(ref, inventory)];
     // Its change brings us back here.
     if (fn && inventory.knows(ref.namespace) && (await releaseFinalizer(kube, fn, signal))) return undefined;
     const { plan } = situation;
-    if (plan && isPooled(plan))
-      for (const pod of situation.serving.filter(isUnadopted)) await actions.adopt(pod, plan, signal);
-    if (plan?.fn.spec.secrets?.length)
-      for (const pod of situation.serving)
-        if (!hasSecretsRecord(pod) && !isUnadopted(pod) && !situation.outdated.includes(pod))
-          await actions.recordSecrets(pod, plan, signal);
+    await recordInherited(situation, signal);
     // Without its Service or its autoscaler, a function can still be called.
     if (plan && !isPooled(plan))
       leading?.scaler.noteRefusal(

@@ -2,6 +2,7 @@
 import { once } from "node:events";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { WebSocket } from "ws";
+import { isReady } from "../../src/api/function-pods.ts";
 import { FissionTenants, Functions, Propagations, type Fn } from "../../src/api/kinds.ts";
 import { MINUTE, SECOND, sleep } from "../../src/base/time.ts";
 import { Deployments, Pods, Secrets } from "../../src/kube/kinds.ts";
@@ -169,7 +170,16 @@ describe("a tenant", () => {
     ["leaving", (name: string) => cluster.dropTenant(name)],
   ])("that is %s loses its pods and their WebSockets", async (name, stop) => {
     await tenantWithSecret(name);
+    const builder = {
+      image: "ghcr.io/fission/node-builder",
+      container: { name: "builder", lifecycle: { preStop: { sleep: { seconds: HOUR } } } },
+      podspec: { containers: [], terminationGracePeriodSeconds: HOUR },
+    };
+    await cluster.environment(name, "building", { poolsize: 0, builder });
     const ended = await holdOpen(name, await deployAll(name, STREAMING));
+    await eventually(async () =>
+      expect((await cluster.pods(name, "owner=buildermgr")).filter(isReady)).toHaveLength(1),
+    );
     await Promise.all([stop(name), ended()]);
     await eventually(async () => expect(await cluster.pods(name)).toEqual([]), DEADLINE_MS);
     if (name === "leaving")
