@@ -26,7 +26,8 @@ import { namespaceOf, type Ref, type Stored } from "../kube/objects.ts";
 /** Fission's label for a builder's Environment. A pool's is another, so that `env pods` lists only those. */
 export const ENVIRONMENT_LABEL = "envName";
 
-export const GRACE_SECONDS = 5;
+/** No builder is replaced under a build, so more would only keep a suspended tenant's pod running. */
+const GRACE_SECONDS = { usual: 5, most: 15 };
 
 export const BUILDER_CONTAINER = "builder";
 const MOUNTS = [{ name: "userfunc", mountPath: Path.packages }];
@@ -112,7 +113,7 @@ function podSpec(
   const base: PodSpec = {
     serviceAccountName: accountName("builder"),
     automountServiceAccountToken: false,
-    terminationGracePeriodSeconds: GRACE_SECONDS,
+    terminationGracePeriodSeconds: GRACE_SECONDS.usual,
     imagePullSecrets: imagepullsecret ? [{ name: imagepullsecret }] : undefined,
     containers: [
       [container, forBuilder].reduce(mergeContainer, builder),
@@ -121,5 +122,7 @@ function podSpec(
     ],
     volumes: [...FETCHER_MOUNTS.map(({ name }) => ({ name, emptyDir: {} })), ...fetcherVolumes(settings)],
   };
-  return mergePod(patchPod(base, settings.podSpecPatch), podspec);
+  const pod = mergePod(patchPod(base, settings.podSpecPatch), podspec);
+  const grace = Math.min(pod.terminationGracePeriodSeconds ?? GRACE_SECONDS.usual, GRACE_SECONDS.most);
+  return { ...pod, terminationGracePeriodSeconds: grace };
 }

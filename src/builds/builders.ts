@@ -17,14 +17,7 @@ import { isDeleting, keyOf, namespaceOf, refOf, type Ref, type Stored } from "..
 import type { Reconciler } from "../kube/work-queue.ts";
 import type { KeyedContext } from "../tenancy/component.ts";
 import { followBuilderKeys, hasBuilderKey } from "./builder-keys.ts";
-import {
-  builderRef,
-  builderRevision,
-  desiredBuilder,
-  ENVIRONMENT_LABEL,
-  GRACE_SECONDS,
-  hasBuilder,
-} from "./builder-pod.ts";
+import { builderRef, builderRevision, desiredBuilder, ENVIRONMENT_LABEL, hasBuilder } from "./builder-pod.ts";
 import { ensureBuilderService } from "./builder-service.ts";
 
 /** Keeps one builder pod for each Environment that has a builder image, where its tenant's builders run. */
@@ -172,7 +165,6 @@ export class Builders {
       .namespacesOf(ref.namespace)
       .flatMap(this.#deployments.inNamespace)
       .filter((each) => each.metadata.labels?.[ENVIRONMENT_LABEL] === ref.name && !isDeleting(each));
-    await this.#limitGrace(ref, present, signal);
     const current = wanted && this.#deployments.get(builderRef({ namespace, name: ref.name }));
     // One without its Environment holds nothing, so even a restored one can go.
     for (const surplus of present.filter(
@@ -193,19 +185,6 @@ export class Builders {
     if (this.#busyPods(ref).length > 0) return { againInMs: 2 * SECOND };
     return refusal ? { againInMs: MINUTE / 4 } : undefined;
   };
-
-  /** With its Deployment, the pod of a suspended or leaving tenant would get the grace period that the tenant has chosen. */
-  async #limitGrace(ref: Ref, deployments: Deployment[], signal: AbortSignal): Promise<void> {
-    const { kube, tenants } = this.#context;
-    const phase = tenants.phaseOf(ref.namespace);
-    if ((phase !== "suspended" && phase !== "leaving") || !deployments.some(hasLongGrace)) return;
-    for (const pod of this.podsOf(ref))
-      await kube.delete(Pods, refOf(pod), {
-        uid: pod.metadata.uid,
-        gracePeriodSeconds: GRACE_SECONDS,
-        signal,
-      });
-  }
 
   async #publish(ref: Ref, builder: Stored<Deployment> | undefined, signal: AbortSignal): Promise<void> {
     if (!builder || isDeleting(builder) || this.#published.get(keyOf(ref)) === builder.metadata.uid) return;
@@ -288,10 +267,6 @@ export class Builders {
   #announce(environment: Ref): void {
     for (const listener of this.#listeners) listener(environment);
   }
-}
-
-function hasLongGrace({ spec }: Deployment): boolean {
-  return (spec?.template.spec?.terminationGracePeriodSeconds ?? 0) > GRACE_SECONDS;
 }
 
 /** A builder's pod is given the Environment's annotations. Nothing of the runtime is read. */
