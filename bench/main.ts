@@ -7,11 +7,12 @@ import { shippedNode } from "../test/support/tools.ts";
 import { archive } from "./archive.ts";
 import { CONTESTS } from "./contests/all.ts";
 import { growth } from "./growth.ts";
+import { neighbours } from "./neighbours.ts";
 import { Arena } from "./node/arena.ts";
 import { propagation } from "./propagation.ts";
 import { start } from "./start.ts";
 
-const BENCHMARKS = [...Object.entries({ start, growth, propagation, archive }), ...CONTESTS];
+const BENCHMARKS = [...Object.entries({ start, growth, propagation, archive, neighbours }), ...CONTESTS];
 
 const args = process.argv.slice(2);
 const names = new Set(args.filter((arg) => !arg.startsWith("-")));

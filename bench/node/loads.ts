@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { connect, type Socket } from "node:net";
+import { connect } from "node:net";
 import { SECOND, sleep } from "../../src/base/time.ts";
 import { succeed, words } from "../../test/support/commands.ts";
 import { range } from "../../test/support/load.ts";
@@ -21,40 +21,58 @@ export async function saturate(url: string, proxy: number[] = []) {
   };
 }
 
-/**
- * Each request is timed from when it was due, so that a stall counts for all that it holds up. It uses bare sockets,
- * since an HTTP client would take as much of the machine as the proxy does.
- */
-export async function p99AtRate(url: string, perSecond: number): Promise<number> {
+/** The same as `saturate` gives, with no `wrk`. */
+export function topRate(url: string, seconds = SECONDS): Promise<number> {
+  return withClients(url, async (clients) => {
+    const startedAt = performance.now();
+    let answered = 0;
+    const client = async (send: Send) => {
+      for (; performance.now() < startedAt + seconds * SECOND; answered++) await send();
+    };
+    await Promise.all(clients.map(client));
+    return (answered * SECOND) / (performance.now() - startedAt);
+  });
+}
+
+/** Each request is timed from when it was due, so that a stall counts for all that it holds up. */
+export function p99AtRate(url: string, perSecond: number, seconds = SECONDS): Promise<number> {
+  return withClients(url, async (clients) => {
+    const latencies: number[] = [];
+    const startedAt = performance.now();
+    let next = 0;
+    const client = async (send: Send) => {
+      while (next < perSecond * seconds) {
+        const dueAt = startedAt + (next++ * SECOND) / perSecond;
+        while (dueAt > performance.now()) await sleep(dueAt - performance.now());
+        await send();
+        latencies.push(performance.now() - dueAt);
+      }
+    };
+    await Promise.all(clients.map(client));
+    return percentile(latencies, 0.99);
+  });
+}
+
+/** Resolves with the answer. */
+type Send = () => Promise<void>;
+
+/** They are bare sockets, since an HTTP client would take as much of the machine as the proxy does. */
+async function withClients(url: string, measure: (clients: Send[]) => Promise<number>): Promise<number> {
   const { hostname, port, host, pathname } = new URL(url);
   const message = `GET ${pathname} HTTP/1.1\r\nHost: ${host}\r\n\r\n`;
   const sockets = range(0, CONNECTIONS).map(() =>
     connect(Number(port || 80), hostname).setEncoding("latin1"),
   );
-  const send = (socket: Socket) =>
-    new Promise<void>((resolve) => {
-      let received = "";
-      socket
-        .removeAllListeners("data")
-        .on("data", (chunk: string) => (received += chunk).includes(ANSWER) && resolve());
-      socket.write(message);
-    });
-
-  const latencies: number[] = [];
-  const measure = async () => {
-    await Promise.all(sockets.map(send));
-    const startedAt = performance.now();
-    let next = 0;
-    const client = async (socket: Socket) => {
-      while (next < perSecond * SECONDS) {
-        const dueAt = startedAt + (next++ * SECOND) / perSecond;
-        while (dueAt > performance.now()) await sleep(dueAt - performance.now());
-        await send(socket);
-        latencies.push(performance.now() - dueAt);
-      }
-    };
-    await Promise.all(sockets.map(client));
-  };
+  const clients = sockets.map(
+    (socket) => () =>
+      new Promise<void>((resolve) => {
+        let received = "";
+        socket
+          .removeAllListeners("data")
+          .on("data", (chunk: string) => (received += chunk).includes(ANSWER) && resolve());
+        socket.write(message);
+      }),
+  );
   // A request that fails is never answered as expected, and its connection ends by this.
   const failed = sockets.map(async (socket) => {
     await once(
@@ -64,8 +82,8 @@ export async function p99AtRate(url: string, perSecond: number): Promise<number>
     throw new Error(`a request to ${url} failed`);
   });
   try {
-    await Promise.race([measure(), ...failed]);
-    return percentile(latencies, 0.99);
+    const warm = Promise.all(clients.map((send) => send()));
+    return await Promise.race([warm.then(() => measure(clients)), ...failed]);
   } finally {
     for (const socket of sockets) socket.destroy();
   }
