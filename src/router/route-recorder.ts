@@ -63,9 +63,11 @@ export class RouteRecorder {
 
   #draft(tenant: string): Promise<Draft> {
     const { backlog, seniority, held, isListed } = this.#parts;
+    // A list that comes after this has its triggers in the backlog after the draft.
+    const wasListed = isListed(tenant);
     return new Promise((resolve) =>
       backlog.add(tenant, `draft ${this.#drafts++}`, function* () {
-        resolve(yield* seniority.compose(tenant, isListed(tenant), held.entries(tenant)));
+        resolve(yield* seniority.compose(tenant, wasListed && isListed(tenant), held.entries(tenant)));
       }),
     );
   }
