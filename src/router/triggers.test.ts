@@ -6,6 +6,7 @@ import { MemoryKube, startRouting } from "../../test/support/routing.ts";
 import { FissionTenants, Functions, HttpTriggers } from "../api/kinds.ts";
 import { ConfigMaps } from "../kube/kinds.ts";
 import { clusterRef, refOf } from "../kube/objects.ts";
+import { Backlog } from "./backlog.ts";
 
 async function start(kube: MemoryKube, settings?: Parameters<typeof startRouting>[1]) {
   const { table, stop } = await startRouting(kube, settings);
@@ -124,14 +125,17 @@ test("a tenant holds no more paths than it may have routes", async () => {
 
 test("a change to all of a tenant's routes leaves the event loop to others, and compiles no template again", async () => {
   const [kube, count] = [new MemoryKube(), 3000];
+  kube.tenant("quiet");
   kube.function("big");
   for (const i of range(0, count)) kube.route(`big/r${i}`, { relativeurl: `/big/{org}/r${i}` });
   const { table } = await start(kube);
-  const set = vi.spyOn(table, "set");
+  const [set, queued] = [vi.spyOn(table, "set"), vi.spyOn(Backlog.prototype, "add")];
+  const steps = () => set.mock.calls.length + queued.mock.calls.length;
+  onTestFinished(() => queued.mockRestore());
   let [most, seen] = [0, 0];
   const everyTurn = () => {
-    most = Math.max(most, set.mock.calls.length - seen);
-    seen = set.mock.calls.length;
+    most = Math.max(most, steps() - seen);
+    seen = steps();
     turn = setImmediate(everyTurn);
   };
   let turn = setImmediate(everyTurn);

@@ -22,7 +22,7 @@ export class MemoryKube {
 
   onRefusal = () => undefined;
   patch = () => Promise.resolve(undefined);
-  create = (kind: Kind, object: Draft) => Promise.resolve(this.put(kind, object));
+  create = (kind: Kind, object: Draft) => new Promise(setImmediate).then(() => this.put(kind, object));
   update = this.create;
 
   put(kind: Kind, object: Draft): Stored {
