@@ -63,17 +63,7 @@ export class HeldPaths {
   /** Brings the tenant's slots in line with the ledger. */
   *restore(tenant: string): Generator {
     const { table, seniority, onChange } = this.#parts;
-    const places = new Map<string, Recorded>();
-    for (const [key, time] of seniority.recordOf(tenant)) {
-      yield;
-      const field = KEY.exec(key)?.[1];
-      if (!field) continue;
-      const noTenure = (): Recorded => ({ first: Infinity, since: new Map() });
-      const tenure = getOrCreate(places, key.slice(field.length + 1), noTenure);
-      if (field === FIRST) tenure.first = Math.min(tenure.first, time);
-      else if (field === PAUSED) tenure.leftAt = time;
-      else tenure.since.set(field, time);
-    }
+    const places = yield* placesIn(seniority.recordOf(tenant));
 
     const slots = new Map<string, Slot>();
     for (const slot of table.slotsOf(tenant)) {
@@ -152,6 +142,22 @@ export class HeldPaths {
   #timeLeft(at: number): number {
     return at + this.#settings.routeHoldMs - Date.now();
   }
+}
+
+/** By the text of each place. */
+function* placesIn(record: Iterable<Entry>): Generator<undefined, Map<string, Recorded>> {
+  const places = new Map<string, Recorded>();
+  for (const [key, time] of record) {
+    yield;
+    const field = KEY.exec(key)?.[1];
+    if (!field) continue;
+    const noTenure = (): Recorded => ({ first: Infinity, since: new Map() });
+    const tenure = getOrCreate(places, key.slice(field.length + 1), noTenure);
+    if (field === FIRST) tenure.first = Math.min(tenure.first, time);
+    else if (field === PAUSED) tenure.leftAt = time;
+    else tenure.since.set(field, time);
+  }
+  return places;
 }
 
 function textOf({ kind, host, path }: Place): string {
