@@ -107,7 +107,7 @@ export class Timers implements Source<TimeTrigger> {
   ) {
     const scheduled = timestamp(new Date(tick));
     const patience = childController();
-    const expiry = setTimeout(() => patience.abort(), deadline - Date.now());
+    const expiry = setTimeout(() => patience.abort(), Math.max(deadline - Date.now(), 0));
     // The end of a term takes back no claim. A change to the trigger does.
     const detach = onAbort(job.signal, () => term.aborted || patience.abort());
     if (Date.now() > deadline) job.log.warn("skipped a tick that is too late", { scheduled });
