@@ -122,7 +122,21 @@ function podSpec(
     ],
     volumes: [...FETCHER_MOUNTS.map(({ name }) => ({ name, emptyDir: {} })), ...fetcherVolumes(settings)],
   };
-  const pod = mergePod(patchPod(base, settings.podSpecPatch), podspec);
-  const grace = Math.min(pod.terminationGracePeriodSeconds ?? GRACE_SECONDS.usual, GRACE_SECONDS.most);
-  return { ...pod, terminationGracePeriodSeconds: grace };
+  return withShortGrace(mergePod(patchPod(base, settings.podSpecPatch), podspec));
+}
+
+/** Kubernetes refuses a `preStop` sleep that is longer than the grace period, so those are shortened with it. */
+function withShortGrace(pod: PodSpec): PodSpec {
+  const { most } = GRACE_SECONDS;
+  if ((pod.terminationGracePeriodSeconds ?? 0) <= most) return pod;
+  const shorten = (container: Container): Container =>
+    (container.lifecycle?.preStop?.sleep?.seconds ?? 0) > most
+      ? { ...container, lifecycle: { ...container.lifecycle, preStop: { sleep: { seconds: most } } } }
+      : container;
+  return {
+    ...pod,
+    terminationGracePeriodSeconds: most,
+    containers: pod.containers.map(shorten),
+    initContainers: pod.initContainers?.map(shorten),
+  };
 }
