@@ -87,6 +87,11 @@ export class HeldPaths {
     }
   }
 
+  /** Gives up every slot of the tenant that has no route. */
+  *releaseAll(tenant: string): Generator {
+    for (const slot of [...this.#parts.table.slotsOf(tenant)]) yield this.#release(slot);
+  }
+
   /** What the ledger should have for the tenant's slots. */
   *entries(tenant: string): Generator<Entry> {
     const { table } = this.#parts;

@@ -183,6 +183,22 @@ export async function followTriggers(
     updateTenant(tenant);
     exposer.reconsider(tenant);
   });
+  /** By name. It outlasts the tenant, as its held paths do. */
+  const identities = new Map<string, string | undefined>();
+  const startAnew = function* (tenant: string) {
+    for (const slot of [...table.slotsOf(tenant)])
+      for (const { trigger } of [...slot.routes]) yield table.set(trigger, undefined);
+    seniority.forget(tenant);
+    yield* held.releaseAll(tenant);
+    updateTenant(tenant);
+  };
+  tenants.identities.onChange((tenant) => {
+    const [before, { present, latest }] = [identities.get(tenant), tenants.identities.of(tenant)];
+    identities.set(tenant, present);
+    // A new tenant of the name. One that is restored or reclaimed gets its standing from the ledger.
+    if (before && before !== present && present === latest)
+      backlog.add(tenant, "anew", () => startAnew(tenant));
+  });
   tenants.onChange((tenant) => {
     updateTenant(tenant);
     // Not at once, since the leader has yet to record that its routes are paused.

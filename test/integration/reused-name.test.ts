@@ -299,3 +299,22 @@ test("a namespace that is made afresh while no tenant controller runs is a new t
   expect(await secrets.passwordOf(target)).toBeUndefined();
   await reads(signer, archive, 401);
 });
+
+test("a new tenant with the same trigger does not inherit the former one's lead in a route conflict", async () => {
+  const namespace = "reuse-lead";
+  const claim = async (tenant: string, reason: string) => {
+    await cluster.environment(tenant, "contested");
+    await cluster.deploy(tenant, "contested", answering(tenant), { env: "contested" });
+    const ref = { namespace: tenant, name: "claim" };
+    await cluster.route(ref, { relativeurl: "/contested", functionref: { type: "name", name: "contested" } });
+    await cluster.reason(HttpTriggers, ref, reason);
+  };
+  await cluster.clad(`tenant enable -n ${namespace}`);
+  await claim(namespace, "RouteAdmitted");
+  await claim(OWNER, "RouteConflict");
+
+  await deleteNamespace(namespace);
+  await cluster.clad(`tenant enable -n ${namespace}`);
+  await claim(namespace, "RouteConflict");
+  await cluster.answers("/contested", OWNER);
+});
