@@ -1,13 +1,12 @@
 import type { NetworkPolicy } from "kubernetes-types/networking/v1.js";
 import { expect, test } from "vitest";
-import type { Allowed } from "../../api/tenants.ts";
 import { networkPolicyStep } from "./network-policy.ts";
 
 const site = { functionNamespace: "a", builderNamespace: "a", away: [] };
 const RANGES = ["192.0.2.0/24", "2001:db8::/64"];
 
 function specOf({ own = {}, all = {}, blockedRanges = RANGES, openPorts = [] as number[] }) {
-  const [policy] = networkPolicyStep({ spec: { namespace: "a", allow: own as Allowed } }, site, {
+  const [policy] = networkPolicyStep({ spec: { namespace: "a", allow: own } }, site, {
     controlPlane: "cp",
     networkPolicy: true,
     egress: { blockedRanges, openPorts },
