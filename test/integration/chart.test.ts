@@ -74,7 +74,7 @@ test("each component has a NetworkPolicy, which opens to everyone only the ports
   const openPorts = async (flags: string) =>
     Object.fromEntries(
       (ofKind(await render(flags), "NetworkPolicy") as NetworkPolicy[]).map(({ spec }) => [
-        spec!.podSelector!.matchLabels!.svc,
+        spec!.podSelector.matchLabels!.svc!,
         spec!.ingress!.flatMap(({ from, ports }) => (from ? [] : ports!.map(({ port }) => port))),
       ]),
     );
