@@ -211,6 +211,9 @@ test("one tenant alone comes back, into an install that has gone on without it",
     expect(await cluster.kube.get(Namespaces, clusterRef("zeta"))).toBeUndefined(),
   );
   await cluster.dropTenant("zeta");
+  await cluster.answers("/clash", 404);
+  // As if the ten minutes had passed for which its paths are held.
+  await cluster.restart(["router"], { CLADDING_ROUTE_HOLD: "1s" });
   await cluster.answers("/clash", "alpha");
   await cluster.route(
     { namespace: "alpha", name: "who-else" },
