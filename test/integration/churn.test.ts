@@ -18,7 +18,8 @@ let cluster: TestCluster;
 
 beforeAll(async () => {
   cluster = await TestCluster.connect(await startLocal(dir, "--empty --audit"));
-  await cluster.restart(COMPONENTS, { NODE_OPTIONS: "--expose-gc" });
+  // The paths of a tenant that has left are held for a while. What remains after that is a leak.
+  await cluster.restart(COMPONENTS, { NODE_OPTIONS: "--expose-gc", CLADDING_ROUTE_HOLD: "1s" });
   await cluster.tenant("steady");
   await cluster.environment("steady");
   await cluster.deploy("steady", "hello", answering("steady"), { spec: { idletimeout: 3600 } });
