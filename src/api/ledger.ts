@@ -176,6 +176,16 @@ export function recordIn<R>({ data }: ConfigMap, topic: Topic<R>): R | undefined
   return topic.isRecord(value) ? value : undefined;
 }
 
+/** By tenant, for a command that lists a topic's entries once. */
+export function recordsIn<R>(entries: Stored<ConfigMap>[], topic: Topic<R>): Map<string, R> {
+  const records = new Map<string, R>();
+  for (const entry of entries) {
+    const [record, before] = [recordIn(entry, topic), records.get(tenantOf(entry))];
+    if (record) records.set(tenantOf(entry), before ? topic.merge(before, record) : record);
+  }
+  return records;
+}
+
 function tenantOf({ metadata }: Stored): string {
   return metadata.labels?.[Label.tenant] ?? WHOLE_INSTALL;
 }

@@ -4,6 +4,7 @@ import type { TenantDefaults } from "../api/tenants.ts";
 import { isRecord, parseJson } from "../base/data.ts";
 import { UserError } from "../base/errors.ts";
 import type { Listing } from "../install/seed.ts";
+import type { EgressSettings } from "../tenancy/controller/network-policy.ts";
 import type { TenancySource } from "../tenancy/tenant-set.ts";
 
 export function textSetting(name: string, fallback?: string): string {
@@ -99,5 +100,12 @@ export function tenantDefaults(env = process.env): TenantDefaults {
     allow: objectSetting("CLADDING_DEFAULT_ALLOW", env),
     resourceQuota: objectSetting("CLADDING_DEFAULT_RESOURCE_QUOTA", env),
     limitRange: objectSetting("CLADDING_DEFAULT_LIMIT_RANGE", env),
+  };
+}
+
+export function egressSettings(env = process.env): EgressSettings {
+  return {
+    blockedRanges: listSetting("CLADDING_BLOCKED_RANGES", env),
+    openPorts: listSetting("CLADDING_OPEN_PORTS", env).map(Number),
   };
 }

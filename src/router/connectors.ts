@@ -1,10 +1,10 @@
 /** KEDA connectors cannot sign. They use the internal listener as their HTTP proxy, with a token as its password. */
 import type { IncomingMessage } from "node:http";
 import type { QueueTrigger } from "../api/kinds.ts";
+import { bareMetadata } from "../api/trim.ts";
 import { sha256 } from "../base/data.ts";
 import type { Cache } from "../kube/cache.ts";
 import { keyOf, namespaceOf, type Stored } from "../kube/objects.ts";
-import { trimMetadata } from "./trim.ts";
 
 /** The keys of the functions that a request's token may call. */
 export type ConnectorGrants = (request: IncomingMessage) => string[];
@@ -35,5 +35,5 @@ export function withoutOrigin(target = "/"): string {
 
 export function trimToGrants(trigger: Stored<QueueTrigger>): Stored<QueueTrigger> {
   const status = { connectorGrants: trigger.status?.connectorGrants };
-  return { metadata: trimMetadata(trigger), spec: { topic: "" }, status };
+  return { metadata: bareMetadata(trigger), spec: { topic: "" }, status };
 }

@@ -1,19 +1,15 @@
 /** The fields of Functions and HTTPTriggers that the router keeps. A tenant chooses how large the rest is. */
 import type { Fn, HttpTrigger } from "../api/kinds.ts";
 import { Annotation } from "../api/names.ts";
+import { bareMetadata } from "../api/trim.ts";
 import type { Stored } from "../kube/objects.ts";
-
-export function trimMetadata({ metadata }: Stored): Stored["metadata"] {
-  const { namespace, name, uid, resourceVersion, generation, creationTimestamp } = metadata;
-  return { namespace, name, uid, resourceVersion, generation, creationTimestamp };
-}
 
 /** What `limitsOf` reads. */
 export function trimFunction(fn: Stored<Fn>): Stored<Fn> {
   const { onceOnly, streaming, functionTimeout, idletimeout, concurrency, requestsPerPod, retainPods } =
     fn.spec;
   const { ExecutorType, SpecializationTimeout } = fn.spec.InvokeStrategy?.ExecutionStrategy ?? {};
-  const metadata = trimMetadata(fn);
+  const metadata = bareMetadata(fn);
   if (fn.metadata.annotations?.[Annotation.concurrencyEnforcement] === "strict")
     metadata.annotations = { [Annotation.concurrencyEnforcement]: "strict" };
   return {
@@ -38,7 +34,7 @@ export function trimTrigger(trigger: Stored<HttpTrigger>): Stored<HttpTrigger> {
   const { spec, status } = trigger;
   const usesIngressConfig = spec.createingress || spec.routeConfig;
   return {
-    metadata: trimMetadata(trigger),
+    metadata: bareMetadata(trigger),
     spec: spec.ingressconfig && !usesIngressConfig ? { ...spec, ingressconfig: undefined } : spec,
     status,
   };

@@ -7,7 +7,7 @@ import { namespaceLabelPolicy, propagationPolicy, provisionerPolicy } from "../.
 import { specPolicies } from "../../install/spec-policies.ts";
 import { refOf } from "../../kube/objects.ts";
 import type { EgressSettings } from "../../tenancy/controller/network-policy.ts";
-import { listSetting, tenantDefaults, wasStatic } from "../settings.ts";
+import { egressSettings, listSetting, tenantDefaults, wasStatic } from "../settings.ts";
 import { breach, chartFix, notice, someOf, unchecked, type Finding } from "./findings.ts";
 import { ENABLE_POLICIES } from "./network.ts";
 import { variablesIn, type Snapshot } from "./snapshot.ts";
@@ -37,10 +37,7 @@ export function settingsOf({ components }: Snapshot): Settings | undefined {
   return {
     mode: wasStatic(router) ? "static" : (router.FISSION_TENANCY_MODE ?? "").trim().toLowerCase(),
     tokens: isOn(router.CLADDING_JWT),
-    egress: {
-      blockedRanges: listSetting("CLADDING_BLOCKED_RANGES", controller),
-      openPorts: listSetting("CLADDING_OPEN_PORTS", controller).map(Number),
-    },
+    egress: egressSettings(controller),
     defaults: tenantDefaults(router),
   };
 }
@@ -106,7 +103,7 @@ const PROTECTIONS: Protection[] = [
     check: "metadata-service",
     in: ["tenantcontroller", "triggers"],
     flaw: (env) =>
-      listSetting("CLADDING_BLOCKED_RANGES", env).length === 0 &&
+      egressSettings(env).blockedRanges.length === 0 &&
       "No address range is blocked, so tenants can reach a cloud's metadata service.",
     fix: chartFix("its default networkPolicy.blockedRanges"),
   },

@@ -8,16 +8,8 @@ import { FUNCTION_POLICY } from "../../api/access.ts";
 import { WORKLOAD_TYPES } from "../../api/function-pods.ts";
 import { IDENTITY_RECORDS, type IdentityRecord } from "../../api/identities.ts";
 import { FissionTenants, HttpTriggers, type FissionTenant, type HttpTrigger } from "../../api/kinds.ts";
-import { recordIn, type Topic } from "../../api/ledger.ts";
-import {
-  Annotation,
-  AUTH_SECRET,
-  COMPONENTS,
-  Label,
-  UPGRADE_GRANTS,
-  type Component,
-} from "../../api/names.ts";
-import { STORAGE_SERVICE } from "../../api/protocol.ts";
+import { recordsIn, type Topic } from "../../api/ledger.ts";
+import { AUTH_SECRET, COMPONENTS, Label, UPGRADE_GRANTS, type Component } from "../../api/names.ts";
 import { WINDOW_RECORDS, type WindowRecord } from "../../api/takeover.ts";
 import { governing, isReservedNamespace, type TenantDefaults } from "../../api/tenants.ts";
 import { groupBy, isRecord, parseJson } from "../../base/data.ts";
@@ -37,11 +29,10 @@ import {
   RoleBindings,
   Roles,
   Secrets,
-  Services,
 } from "../../kube/kinds.ts";
 import { selector, type Stored } from "../../kube/objects.ts";
 import { configuredListing, wasStatic } from "../settings.ts";
-import { findControlPlane, podNamespaces } from "../support/install.ts";
+import { findControlPlane, masterSecretName, podNamespaces } from "../support/install.ts";
 import { Survey } from "../support/survey.ts";
 import { listIfAllowed, mapInTurns, readIn, type Reading } from "./reading.ts";
 
@@ -190,8 +181,7 @@ async function choose(
 }
 
 async function readMaster(kube: KubeClient, namespace: string) {
-  const storage = await kube.get(Services, { namespace, name: STORAGE_SERVICE }).catch(ignoreStatus(403));
-  const masterName = storage?.metadata.annotations?.[Annotation.masterSecret] ?? AUTH_SECRET;
+  const masterName = await masterSecretName(kube, namespace);
   const master = await kube
     .get(Secrets, { namespace, name: masterName })
     .then((secret): Secret => secret ?? {}, ignoreStatus(403));
@@ -205,13 +195,7 @@ async function readRecords<R>(
 ): Promise<Map<string, R> | undefined> {
   const labelSelector = selector({ [Label.ledger]: topic.name });
   const entries = await listIfAllowed(kube, ConfigMaps, { namespace, labelSelector });
-  const records = new Map<string, R>();
-  for (const entry of entries ?? []) {
-    const tenant = entry.metadata.labels?.[Label.tenant] ?? "";
-    const [record, before] = [recordIn(entry, topic), records.get(tenant)];
-    if (record) records.set(tenant, before ? topic.merge(before, record) : record);
-  }
-  return entries && records;
+  return entries && recordsIn(entries, topic);
 }
 
 async function readUpgradeGrants(kube: KubeClient, namespace: string): Promise<Snapshot["upgradeGrants"]> {

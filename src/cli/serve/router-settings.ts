@@ -5,7 +5,14 @@ import { mountedPath } from "../../base/pod-root.ts";
 import { SECOND } from "../../base/time.ts";
 import type { RouterSettings } from "../../router/router.ts";
 import type { TokenSettings } from "../../router/tokens.ts";
-import { choiceSetting, countSetting, flagSetting, secondsSetting, textSetting } from "../settings.ts";
+import {
+  choiceSetting,
+  countSetting,
+  flagSetting,
+  listSetting,
+  secondsSetting,
+  textSetting,
+} from "../settings.ts";
 
 export function routerSettings(): RouterSettings {
   return {
@@ -16,9 +23,7 @@ export function routerSettings(): RouterSettings {
     tokens: flagSetting("CLADDING_JWT", false) ? tokenSettings() : undefined,
     exposure: {
       gatewayApi: flagSetting("GATEWAY_API_ENABLED", false),
-      allowedAnnotations: textSetting("CLADDING_EXPOSE_ANNOTATIONS", "")
-        .split(",")
-        .flatMap((key) => key.trim() || []),
+      allowedAnnotations: listSetting("CLADDING_EXPOSE_ANNOTATIONS"),
       tlsSecrets: tlsSecrets("CLADDING_EXPOSE_TLS_SECRETS"),
       requireOwnership: flagSetting("CLADDING_EXPOSE_REQUIRE_OWNERSHIP", true),
     },

@@ -1,6 +1,6 @@
 import { startTenantController } from "../../tenancy/controller/controller.ts";
 import { withTakeover } from "../../tenancy/takeover/takeover.ts";
-import { flagSetting, listSetting, tenancyMode, tenancySource, tenantDefaults } from "../settings.ts";
+import { egressSettings, flagSetting, tenancyMode, tenancySource, tenantDefaults } from "../settings.ts";
 import { serve } from "./serve.ts";
 
 export const running = serve({
@@ -9,10 +9,7 @@ export const running = serve({
     const controller = await startTenantController(context, {
       requireNamespaceLabel: flagSetting("CLADDING_REQUIRE_NAMESPACE_LABEL", false),
       networkPolicy: flagSetting("CLADDING_NETWORK_POLICY", false),
-      egress: {
-        blockedRanges: listSetting("CLADDING_BLOCKED_RANGES"),
-        openPorts: listSetting("CLADDING_OPEN_PORTS").map(Number),
-      },
+      egress: egressSettings(),
       enrolAll: tenancyMode() === "cluster",
       source: tenancySource(),
       defaults: tenantDefaults(),

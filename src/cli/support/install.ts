@@ -176,13 +176,13 @@ function secureEndpoint(origin: string): Endpoint {
   };
 }
 
-export async function readMasterKey(kube: KubeClient, namespace: string): Promise<Buffer | undefined> {
+export async function masterSecretName(kube: KubeClient, namespace: string): Promise<string> {
   const storage = await kube.get(Services, { namespace, name: STORAGE_SERVICE }).catch(ignoreStatus(403));
-  return readKey(
-    kube,
-    { namespace, name: storage?.metadata.annotations?.[Annotation.masterSecret] ?? AUTH_SECRET },
-    MASTER_ENTRY,
-  );
+  return storage?.metadata.annotations?.[Annotation.masterSecret] ?? AUTH_SECRET;
+}
+
+export async function readMasterKey(kube: KubeClient, namespace: string): Promise<Buffer | undefined> {
+  return readKey(kube, { namespace, name: await masterSecretName(kube, namespace) }, MASTER_ENTRY);
 }
 
 /** There is none when internal authentication is off. */

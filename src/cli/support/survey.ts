@@ -2,7 +2,7 @@
 import type { Secret } from "kubernetes-types/core/v1.js";
 import { Identity, IDENTITY_RECORDS, type IdentityRecord } from "../../api/identities.ts";
 import { Propagations, type Propagation } from "../../api/kinds.ts";
-import { recordIn, type Topic } from "../../api/ledger.ts";
+import { recordsIn, type Topic } from "../../api/ledger.ts";
 import { accountName, Label } from "../../api/names.ts";
 import { LINK_RECORDS, linkKey, type LinkEntry, type LinkRecord } from "../../api/records.ts";
 import { compareText, getOrCreate } from "../../base/data.ts";
@@ -234,11 +234,7 @@ export class Survey implements World {
     const entries = await this.#kube
       .list(ConfigMaps, { namespace: home, labelSelector })
       .catch(ignoreStatus(403));
-    for (const entry of entries?.items ?? []) {
-      const namespace = entry.metadata.labels?.[Label.tenant] ?? "";
-      const [known, record] = [records.get(namespace), recordIn(entry, topic)];
-      if (record) records.set(namespace, known ? topic.merge(known, record) : record);
-    }
+    for (const [namespace, record] of recordsIn(entries?.items ?? [], topic)) records.set(namespace, record);
   }
 }
 
