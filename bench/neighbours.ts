@@ -1,9 +1,8 @@
 import { connect, type Socket } from "node:net";
 import { FissionTenants, Functions, Packages, TimeTriggers, type HttpTrigger } from "../src/api/kinds.ts";
-import { accountName } from "../src/api/names.ts";
 import { MIB } from "../src/base/streams.ts";
 import { MINUTE, poll, SECOND, sleep } from "../src/base/time.ts";
-import { Leases, Namespaces } from "../src/kube/kinds.ts";
+import { Namespaces } from "../src/kube/kinds.ts";
 import { clusterRef } from "../src/kube/objects.ts";
 import { affordableConnections } from "../src/router/connections.ts";
 import { SLEEPER, type TestCluster } from "../test/support/cluster.ts";
@@ -16,7 +15,7 @@ import { median, rounded, type Benchmark, type Row } from "./report.ts";
 import { TENANT, withCluster } from "./setup.ts";
 
 const SCALE = Number(process.env.BENCH_SCALE ?? 1);
-const ROUNDS = Number(process.env.BENCH_ROUNDS ?? 3);
+const ROUNDS = Number(process.env.BENCH_ROUNDS ?? 5);
 const scaled = (count: number) => Math.ceil(count * SCALE);
 
 const ROUTES = scaled(20_000);
@@ -155,20 +154,19 @@ async function compare(cluster: TestCluster): Promise<Row[]> {
   const route = { relativeurl: `${SHARED}/quiet/{id}` };
   await cluster.deploy(TENANT, "quiet", CODE, { spec: { requestsPerPod: 100, idletimeout: 3600 }, route });
   const url = `${cluster.access.router}${SHARED}/quiet/7`;
-  const holder = { holderIdentity: "benchmark", leaseDurationSeconds: 3600 };
-  await kube.patch(Leases, { namespace: "cladding", name: accountName("router") }, { spec: holder });
 
   const processes = processesOf(await cluster.pods("cladding"));
   if (processes.length === 0) throw new Error("the components' processes cannot be found");
   const isResting = async () => {
     const before = cpuSeconds(processes);
-    await sleep(SECOND / 2);
-    return cpuSeconds(processes) - before < 0.05;
+    // Longer than a router gathers changes before it writes the ledger.
+    await sleep(5 * SECOND);
+    return cpuSeconds(processes) - before < 0.5;
   };
   await topRate(url, 4);
   const rate = (await topRate(url, 1)) / 3;
   const measure = async () => {
-    const wasAtRest = await poll(isResting, { timeoutMs: 15 * SECOND, everyMs: 0 });
+    const wasAtRest = await poll(isResting, { timeoutMs: 30 * SECOND, everyMs: 0 });
     const [rates, p99s]: [number[], number[]] = [[], []];
     for (let round = 0; round < ROUNDS; round++) {
       rates.push(await topRate(url, 1));

@@ -45,7 +45,7 @@ export const routes: Contest = {
     await inParallel(range(1, size), 16, (i) => add(`route-${i}`));
     await answers(`route-${size - 1}`);
 
-    // The router goes on writing conditions long after it serves the routes.
+    // The router writes conditions after it serves the routes, at first as fast as it can.
     const router = processesOf(await side.controlPlanePods("svc=router"));
     const isResting = async () => {
       const before = cpuSeconds(router);

@@ -9,6 +9,7 @@ import { Informer } from "../kube/informer.ts";
 import { Pods } from "../kube/kinds.ts";
 import { refOf, type Stored } from "../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
+import { WriteRate } from "../kube/write-rate.ts";
 import type { ElectedContext, Running } from "../tenancy/component.ts";
 import { releaseFinalizer } from "./adoption.ts";
 import { batched, routeChanges } from "./changes.ts";
@@ -52,6 +53,7 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
     settings,
     isWanted: (fn) => leading?.scaler.isWanted(fn) ?? false,
   });
+  const rate = new WriteRate();
   const waitOf = rightOfWay(inventory.functions);
 
   /** Writes the Function's status, or says how long that has to wait. */
@@ -68,7 +70,7 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
     const waitMs = waitOf(fn, [Ready.reason, plan?.revision, serving.length > 0]);
     // A tenant that leaves may soon have taken our rights with it.
     if (waitMs > 0 && tenants.phaseOf(ref.namespace) === "active") return waitMs;
-    await writeStatus({ kube, kind: Functions, signal }, fn, { Ready }, { revision: plan?.revision });
+    await writeStatus({ kube, kind: Functions, signal, rate }, fn, { Ready }, { revision: plan?.revision });
     return undefined;
   };
 

@@ -1,6 +1,7 @@
 import { contains } from "../base/data.ts";
 import { ignoreStatus, type KubeClient } from "./client.ts";
-import { refOf, type Kind, type KubeObject, type Stored } from "./objects.ts";
+import { namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "./objects.ts";
+import type { WriteRate } from "./write-rate.ts";
 
 /** `False` is something a person must mend, and its message says how. `Unknown` passes by itself. */
 export interface Verdict {
@@ -70,9 +71,12 @@ export function timestamp(date: Date): string {
   return date.toISOString().replace(/\.\d+Z$/, "Z");
 }
 
-/** Writes status unless it is already so, and gives what it wrote. Throws a 409 if the object has changed since it was read. */
+/**
+ * Writes status unless it is already so, and gives what it wrote. Throws a 409 if the object has changed since it was
+ * read, and a `WriteRateError` if its namespace is past `rate`.
+ */
 export async function writeStatus<T extends HasConditions>(
-  { kube, kind, signal }: { kube: KubeClient; kind: Kind<T>; signal: AbortSignal },
+  { kube, kind, signal, rate }: { kube: KubeClient; kind: Kind<T>; signal: AbortSignal; rate?: WriteRate },
   object: Stored<T>,
   verdicts: Record<string, Verdict | undefined>,
   fields: Partial<NonNullable<T["status"]>> = {},
@@ -84,6 +88,7 @@ export async function writeStatus<T extends HasConditions>(
     conditions: mergeConditions(object, verdicts, new Date()),
   };
   if (contains(object.status, status)) return undefined;
+  rate?.take(namespaceOf(object));
   return kube
     .patch(kind, refOf(object), { metadata: { resourceVersion }, status }, { subresource: "status", signal })
     .catch(ignoreStatus(404));

@@ -2,6 +2,7 @@ import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { silentLogger as log } from "../base/log.ts";
 import { keyOf } from "./objects.ts";
 import { WorkQueue, type Reconciler } from "./work-queue.ts";
+import { WriteRate } from "./write-rate.ts";
 
 beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.useRealTimers());
@@ -61,4 +62,46 @@ test("a reconciler can ask to be called again", async () => {
   const { started } = running(["a/1"], () => Promise.resolve({ againInMs: 1000 }));
   await vi.advanceTimersByTimeAsync(2500);
   expect(started).toHaveLength(3);
+});
+
+function writing(keys: string[]) {
+  const [rate, written, unchanged] = [new WriteRate(), new Set<string>(), new Set<string>()];
+  const write: Reconciler = (each) => {
+    if (!unchanged.has(keyOf(each))) {
+      rate.take(each.namespace);
+      written.add(keyOf(each));
+    }
+    return Promise.resolve(undefined);
+  };
+  return { ...running(keys, write, 8), written, unchanged };
+}
+const many = Array.from({ length: 2500 }, (_, i) => `a/${i}`);
+
+test("a namespace writes 2,000 at once and then 5 a second, until all is written", async () => {
+  const { written, started } = writing(many);
+  await vi.advanceTimersByTimeAsync(10_000);
+  expect(written.size).toBeGreaterThan(2045);
+  expect(written.size).toBeLessThanOrEqual(2050);
+  await vi.advanceTimersByTimeAsync(91_000);
+  expect(written.size).toBe(2500);
+  expect(started.length).toBeLessThan(3600);
+});
+
+test("past that rate, another namespace does not wait, and its own latest change comes next", async () => {
+  const { queue, written } = writing(many);
+  await vi.advanceTimersByTimeAsync(2000);
+  for (const key of ["a/new", "b/1"]) queue.add(ref(key));
+  await vi.advanceTimersByTimeAsync(5);
+  expect(written).toContain("b/1");
+  await vi.advanceTimersByTimeAsync(450);
+  expect(written).toContain("a/new");
+});
+
+test("work that no longer has anything to write holds up none behind it", async () => {
+  const { written, unchanged } = writing(many);
+  await vi.advanceTimersByTimeAsync(2000);
+  const [last = "", ...others] = many.filter((key) => !written.has(key));
+  for (const key of others) unchanged.add(key);
+  await vi.advanceTimersByTimeAsync(2000);
+  expect(written).toContain(last);
 });

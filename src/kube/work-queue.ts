@@ -3,6 +3,7 @@ import type { Logger } from "../base/log.ts";
 import { backoff, MINUTE, onAbort, withDeadline } from "../base/time.ts";
 import { hasStatus } from "./client.ts";
 import { keyOf, type Ref } from "./objects.ts";
+import { WriteRateError } from "./write-rate.ts";
 
 /**
  * Brings one object in line with what should be, working from current state and not from an event.
@@ -16,6 +17,15 @@ export interface WorkQueueOptions {
   workers?: number;
   /** Whose turn a piece of work takes, if not that of its own namespace. */
   laneOf?: (ref: Ref) => string;
+}
+
+/** The work of one lane that has met its `WriteRate`. */
+interface Throttled {
+  /** The latest runs first, since that is the one that somebody may be waiting for. */
+  refs: Ref[];
+  keys: Set<string>;
+  /** Absent while the lane may write. */
+  timer?: NodeJS.Timeout;
 }
 
 const RECONCILE_DEADLINE_MS = 2 * MINUTE;
@@ -36,6 +46,7 @@ export class WorkQueue {
   readonly #running = new Map<string, { lane: string; dirty: boolean }>();
   readonly #timers = new Map<string, NodeJS.Timeout>();
   readonly #failures = new Map<string, number>();
+  readonly #throttled = new Map<string, Throttled>();
   #term?: AbortSignal;
   #scheduled = false;
 
@@ -66,7 +77,9 @@ export class WorkQueue {
     this.#term = signal;
     onAbort(signal, () => {
       for (const timer of this.#timers.values()) clearTimeout(timer);
-      for (const state of [this.#timers, this.#waiting, this.#lanes, this.#failures]) state.clear();
+      for (const { timer } of this.#throttled.values()) clearTimeout(timer);
+      for (const state of [this.#timers, this.#waiting, this.#lanes, this.#failures, this.#throttled])
+        state.clear();
     });
     for (const ref of initial) this.add(ref);
   }
@@ -114,14 +127,12 @@ export class WorkQueue {
       againInMs = result?.againInMs;
       this.#failures.delete(key);
     } catch (error) {
-      const failures = (this.#failures.get(key) ?? 0) + 1;
-      this.#failures.set(key, failures);
-      againInMs = backoff(failures, 50, MINUTE);
-      // A conflict only means that our cache was a moment behind.
-      if (!term.aborted && !hasStatus(error, 409)) this.#log.warn("will retry", { ...ref, failures, error });
+      if (!(error instanceof WriteRateError)) againInMs = this.#backOff(ref, error, term);
+      else if (!term.aborted) this.#throttle(lane, ref, error.waitMs);
     }
 
     this.#running.delete(key);
+    this.#resume(lane);
     if (state.dirty) this.add(ref);
     else if (againInMs !== undefined && !term.aborted)
       this.#timers.set(
@@ -129,5 +140,33 @@ export class WorkQueue {
         setTimeout(() => this.add(ref), againInMs),
       );
     this.#schedule();
+  }
+
+  #backOff(ref: Ref, error: unknown, term: AbortSignal): number {
+    const failures = (this.#failures.get(keyOf(ref)) ?? 0) + 1;
+    this.#failures.set(keyOf(ref), failures);
+    // A conflict only means that our cache was a moment behind.
+    if (!term.aborted && !hasStatus(error, 409)) this.#log.warn("will retry", { ...ref, failures, error });
+    return backoff(failures, 50, MINUTE);
+  }
+
+  #throttle(lane: string, ref: Ref, waitMs: number): void {
+    const throttled = getOrCreate(this.#throttled, lane, (): Throttled => ({ refs: [], keys: new Set() }));
+    if (!throttled.keys.has(keyOf(ref))) throttled.refs.push(ref);
+    throttled.keys.add(keyOf(ref));
+    throttled.timer ??= setTimeout(() => {
+      throttled.timer = undefined;
+      this.#resume(lane);
+    }, waitMs);
+  }
+
+  /** Adds one key. The end of its work adds the next, until one is throttled again. */
+  #resume(lane: string): void {
+    const throttled = this.#throttled.get(lane);
+    const ref = throttled?.timer ? undefined : throttled?.refs.pop();
+    if (!throttled || !ref) return;
+    throttled.keys.delete(keyOf(ref));
+    if (throttled.refs.length === 0) this.#throttled.delete(lane);
+    this.add(ref);
   }
 }

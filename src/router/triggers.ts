@@ -7,6 +7,7 @@ import { stalled, writeStatus } from "../kube/conditions.ts";
 import type { Informer } from "../kube/informer.ts";
 import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
+import { WriteRate } from "../kube/write-rate.ts";
 import type { Context } from "../tenancy/component.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
 import { Backlog, NO_TENANT } from "./backlog.ts";
@@ -85,6 +86,7 @@ export async function followTriggers(
   };
   const problemOf = (trigger: Trigger) => targetProblem(trigger, (fn) => functions.get(fn) !== undefined);
 
+  const rate = new WriteRate();
   const report: Reconciler = async (ref, signal) => {
     if (backlog.postpone(ref.namespace, `report ${ref.name}`, () => statusQueue.add(ref))) return undefined;
     const [trigger, route] = [triggers.get(ref), table.get(ref)];
@@ -103,7 +105,7 @@ export async function followTriggers(
       admittedMethods: admitted ? [...route.since.keys()] : [],
     };
     await writeStatus(
-      { kube, kind: HttpTriggers, signal },
+      { kube, kind: HttpTriggers, signal, rate },
       trigger,
       { Ready: verdict, RouteAdmitted: verdict },
       fields,

@@ -8,6 +8,7 @@ import { stalled, writeStatus, type Verdict } from "../kube/conditions.ts";
 import type { Informer } from "../kube/informer.ts";
 import { isDeleting, keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
+import { WriteRate } from "../kube/write-rate.ts";
 import type { Context } from "../tenancy/component.ts";
 import { verdictOnCall, type Job, type Source, type Trigger } from "./job.ts";
 
@@ -38,6 +39,7 @@ export class Supervisor<T extends Trigger> {
   readonly #lanes = new Lanes();
   readonly #unfinished = new Set<Promise<void>>();
   readonly #statusQueue: WorkQueue;
+  readonly #rate = new WriteRate();
   #term?: AbortSignal;
 
   constructor(context: Context, functions: Informer<Fn>, source: Source<T>) {
@@ -143,7 +145,7 @@ export class Supervisor<T extends Trigger> {
     const fn = functionOf(trigger);
     const Ready = own.status === "True" && !this.#functions.get(fn) ? functionNotFound(fn) : own;
     const verdicts = { [condition.type]: own, Ready, ...(run?.lastCall && { Delivered: run.lastCall }) };
-    const written = await writeStatus({ kube, kind, signal }, trigger, verdicts);
+    const written = await writeStatus({ kube, kind, signal, rate: this.#rate }, trigger, verdicts);
     if (written) this.triggers.refresh(written);
     return undefined;
   };

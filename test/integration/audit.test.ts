@@ -5,6 +5,7 @@ import type { PolicyRule, Subject } from "kubernetes-types/rbac/v1.js";
 import { afterEach, beforeAll, describe, expect, test } from "vitest";
 import { roleRef, rule } from "../../src/api/access.ts";
 import { HttpTriggers } from "../../src/api/kinds.ts";
+import { accountName } from "../../src/api/names.ts";
 import { sha256 } from "../../src/base/data.ts";
 import {
   AdmissionPolicyBindings,
@@ -12,6 +13,7 @@ import {
   ClusterRoles,
   ConfigMaps,
   Deployments,
+  Leases,
   Namespaces,
   NetworkPolicies,
   ResourceQuotas,
@@ -227,6 +229,21 @@ test("settings are read from the running install", async () => {
     routes: [{ public: false }],
     limitsOff: expect.arrayContaining(["objects"]),
   });
+});
+
+test("a route that is served and has no status yet is listed", async () => {
+  const lease = { namespace: "cladding", name: accountName("router") };
+  await kube.patch(Leases, lease, { spec: { holderIdentity: "another", leaseDurationSeconds: 3600 } });
+  undo.push(() => kube.patch(Leases, lease, { spec: { holderIdentity: "", leaseDurationSeconds: 1 } }));
+  await cluster.restart(["router"]);
+  const metadata = { namespace: A, name: "early" };
+  const functionref = { type: "name", name: "hello" } as const;
+  await add(HttpTriggers, { metadata, spec: { relativeurl: "/early", methods: ["GET"], functionref } });
+  await cluster.answers("/early", "hello");
+
+  const { tenants } = await audit(`-n ${A}`);
+  expect(tenants[0]!.routes).toContainEqual(expect.objectContaining({ path: "/early", methods: ["GET"] }));
+  expect((await kube.get(HttpTriggers, metadata))!.status?.admittedPath).toBeUndefined();
 });
 
 test("what an administrator has granted to one tenant is shown, and is no breach", async () => {

@@ -1,4 +1,5 @@
 /** Puts an audit's answers together, for the install and for each tenant. */
+import { methodsOf } from "../../api/defaults.ts";
 import { withoutGrants } from "../../api/grants.ts";
 import { grantsArchives } from "../../api/identities.ts";
 import type { HttpTrigger } from "../../api/kinds.ts";
@@ -13,6 +14,7 @@ import {
 } from "../../api/tenants.ts";
 import { currentCondition, findCondition } from "../../kube/conditions.ts";
 import { refOf, type Stored } from "../../kube/objects.ts";
+import { claimOf } from "../../router/route.ts";
 import { breach, notice, someOf, unchecked, type Finding } from "./findings.ts";
 import { identityFindings, identityOf } from "./identity.ts";
 import { earlierExposure, masterKeyIn } from "./master-key.ts";
@@ -102,7 +104,7 @@ async function auditTenant(
   const { limitsOff = null, grants = null } = termsOf(tenant, snapshot, settings) ?? {};
   const { readers, findings: accessFindings } = access.of(tenant);
   const master = masterKeyIn(tenant, snapshot);
-  const served = snapshot.routes(name)?.filter(({ status }) => status?.admittedPath);
+  const served = snapshot.routes(name)?.filter(mayBeServed);
   const survey = snapshot.surveyOf(name);
   const secrets = survey ? await flowsOf(name, survey) : null;
   const egress = settings && grants && !grants.metadataService ? settings.egress : ANYWHERE;
@@ -164,12 +166,18 @@ function termsOf(tenant: AuditedTenant, snapshot: Snapshot, settings: Settings |
   };
 }
 
+/** A route is served before its status says so. */
+function mayBeServed(trigger: HttpTrigger): boolean {
+  return !currentCondition(trigger, "RouteAdmitted") || Boolean(trigger.status?.admittedPath);
+}
+
 function routeOf(trigger: Stored<HttpTrigger>, settings: Settings | undefined): RouteReport {
   const { metadata, spec, status } = trigger;
+  const admitted = currentCondition(trigger, "RouteAdmitted") && status?.admittedMethods;
   return {
     name: metadata.name,
-    path: status?.admittedPath ?? "",
-    methods: status?.admittedMethods ?? [],
+    path: claimOf(trigger),
+    methods: admitted ?? methodsOf(trigger),
     public: settings ? !settings.tokens : null,
     exposedOn: findCondition(trigger, "Exposed")?.status === "True" ? exposedHostsOf(spec) : [],
   };
