@@ -1,4 +1,5 @@
 /** The settings of `clad serve`, which are environment variables. Where Fission has one, ours has its name. */
+import type { Pod } from "kubernetes-types/core/v1.js";
 import { isDnsLabel } from "../api/names.ts";
 import type { TenantDefaults } from "../api/tenants.ts";
 import { isRecord, parseJson } from "../base/data.ts";
@@ -6,6 +7,11 @@ import { UserError } from "../base/errors.ts";
 import type { Listing } from "../install/seed.ts";
 import type { EgressSettings } from "../tenancy/controller/network-policy.ts";
 import type { TenancySource } from "../tenancy/tenant-set.ts";
+
+/** The variables of a component's pod or pod template. */
+export function variablesIn({ spec }: Pick<Pod, "spec"> = {}): NodeJS.ProcessEnv {
+  return Object.fromEntries((spec?.containers[0]?.env ?? []).map(({ name, value = "" }) => [name, value]));
+}
 
 export function textSetting(name: string, fallback?: string): string {
   const value = process.env[name]?.trim() || fallback;

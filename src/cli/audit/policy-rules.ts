@@ -1,7 +1,7 @@
 /** What the parts of a NetworkPolicy match. No I/O. */
-import { BlockList, isIP } from "node:net";
 import type { LabelSelector, LabelSelectorRequirement } from "kubernetes-types/meta/v1.js";
 import type { IPBlock, NetworkPolicy, NetworkPolicyPort } from "kubernetes-types/networking/v1.js";
+import { rangeContains } from "../../base/addresses.ts";
 
 export type Labels = Record<string, string>;
 
@@ -41,21 +41,6 @@ export function coversPort(ports: NetworkPolicyPort[] | undefined, number: numbe
 
 /** Whether the block has any address of a range, or a single address. */
 export function blockHas({ cidr, except = [] }: IPBlock, range: string): boolean {
-  const shared = contains(cidr, range) ? range : contains(range, cidr) ? cidr : undefined;
-  return shared !== undefined && !except.some((each) => contains(each, shared));
-}
-
-function contains(outer: string, inner: string): boolean {
-  const [a, b] = [parseRange(outer), parseRange(inner)];
-  if (!a || a.family !== b?.family || a.prefix > b.prefix) return false;
-  const list = new BlockList();
-  list.addSubnet(a.address, a.prefix, a.family);
-  return list.check(b.address, b.family);
-}
-
-function parseRange(range: string) {
-  const [address = "", bits] = range.split("/");
-  const [family, longest] = isIP(address) === 6 ? (["ipv6", 128] as const) : (["ipv4", 32] as const);
-  const prefix = Number(bits ?? longest);
-  return isIP(address) && prefix >= 0 && prefix <= longest ? { address, prefix, family } : undefined;
+  const shared = rangeContains(cidr, range) ? range : rangeContains(range, cidr) ? cidr : undefined;
+  return shared !== undefined && !except.some((each) => rangeContains(each, shared));
 }

@@ -11,12 +11,13 @@ import { Pods } from "../../kube/kinds.ts";
 import { PORT_MAP_CONDITION } from "../../kube/network.ts";
 import { isDeleting, keyOf, namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
 import { note } from "../support/terminal.ts";
+import { variablesIn } from "../settings.ts";
 import { breach, notice, someOf, unchecked, type Finding } from "./findings.ts";
 import { closedPortsOf } from "./network.ts";
 import type { ProbeAnswer, ProbeOrder, Target } from "./probe-order.ts";
 import { InterruptedError, PROBE_LABEL, probePod, probeRef, remove, runPod } from "./probe-pod.ts";
 import { mapInTurns } from "./reading.ts";
-import { variablesIn, type AuditedTenant, type Snapshot } from "./snapshot.ts";
+import type { AuditedTenant, Snapshot } from "./snapshot.ts";
 
 export interface ProbeReport {
   /** The namespace of the probe's pod. */

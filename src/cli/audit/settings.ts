@@ -7,10 +7,10 @@ import { namespaceLabelPolicy, propagationPolicy, provisionerPolicy } from "../.
 import { specPolicies } from "../../install/spec-policies.ts";
 import { refOf } from "../../kube/objects.ts";
 import type { EgressSettings } from "../../tenancy/controller/network-policy.ts";
-import { egressSettings, listSetting, tenantDefaults, wasStatic } from "../settings.ts";
+import { egressSettings, listSetting, tenantDefaults, wasStatic, variablesIn } from "../settings.ts";
 import { breach, chartFix, notice, someOf, unchecked, type Finding } from "./findings.ts";
 import { ENABLE_POLICIES } from "./network.ts";
-import { variablesIn, type Snapshot } from "./snapshot.ts";
+import type { Snapshot } from "./snapshot.ts";
 
 export interface Settings {
   mode: string;

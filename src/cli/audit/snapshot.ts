@@ -31,7 +31,7 @@ import {
   Secrets,
 } from "../../kube/kinds.ts";
 import { selector, type Stored } from "../../kube/objects.ts";
-import { configuredListing, wasStatic } from "../settings.ts";
+import { configuredListing, variablesIn, wasStatic } from "../settings.ts";
 import { findControlPlane, masterSecretName, podNamespaces } from "../support/install.ts";
 import { Survey } from "../support/survey.ts";
 import { listIfAllowed, mapInTurns, readIn, type Reading } from "./reading.ts";
@@ -74,10 +74,6 @@ export interface Snapshot {
   admissionBindings: Stored<ValidatingAdmissionPolicyBinding>[] | undefined;
   /** What can be seen of the links of a tenant's Secrets. */
   surveyOf(tenant: string): Survey | undefined;
-}
-
-export function variablesIn({ spec }: Pick<Pod, "spec"> = {}): NodeJS.ProcessEnv {
-  return Object.fromEntries((spec?.containers[0]?.env ?? []).map(({ name, value = "" }) => [name, value]));
 }
 
 export async function takeSnapshot(

@@ -1,11 +1,11 @@
 import { Path, Port } from "../../api/names.ts";
 import { LOGIN_DIR, mountedSigningKey } from "../../auth/login.ts";
+import { isRange } from "../../base/addresses.ts";
 import { UserError } from "../../base/errors.ts";
 import { mountedPath } from "../../base/pod-root.ts";
 import { SECOND } from "../../base/time.ts";
 import type { TriggerSettings } from "../../triggers/component.ts";
 import type { McpSettings } from "../../triggers/mcp/tools.ts";
-import { isRange } from "../../triggers/queues/addresses.ts";
 import type { QueueSettings } from "../../triggers/queues/built-in.ts";
 import { flagSetting, listSetting, objectSetting, secondsSetting, textSetting } from "../settings.ts";
 

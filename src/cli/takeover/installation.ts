@@ -16,7 +16,7 @@ import {
   type KubeObject,
   type Stored,
 } from "../../kube/objects.ts";
-import { configuredListing, wasStatic } from "../settings.ts";
+import { configuredListing, wasStatic, variablesIn } from "../settings.ts";
 import type { ChartValues } from "./values.ts";
 
 export interface Installation {
@@ -54,8 +54,7 @@ export function runsFission(workload: Pick<Deployment, "spec"> | undefined): boo
 }
 
 export function variablesOf({ spec }: Pick<Deployment, "spec">): NodeJS.ProcessEnv {
-  const variables = spec?.template.spec?.containers[0]?.env ?? [];
-  return Object.fromEntries(variables.map(({ name, value = "" }) => [name, value]));
+  return variablesIn(spec?.template);
 }
 
 export async function namespacesWithFission(kube: KubeClient): Promise<string[]> {

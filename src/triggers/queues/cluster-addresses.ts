@@ -1,6 +1,7 @@
 import type { Pod, Service } from "kubernetes-types/core/v1.js";
 import type { EndpointSlice } from "kubernetes-types/discovery/v1.js";
 import { bareMetadata } from "../../api/trim.ts";
+import { canonicalAddress } from "../../base/addresses.ts";
 import { messageOf } from "../../base/errors.ts";
 import { onAbort, poll, SECOND } from "../../base/time.ts";
 import { hasStatus } from "../../kube/client.ts";
@@ -8,7 +9,6 @@ import { Informer } from "../../kube/informer.ts";
 import { EndpointSlices, Pods, Services } from "../../kube/kinds.ts";
 import { keyOf, namespaceOf, refOf, type KubeObject, type Stored } from "../../kube/objects.ts";
 import type { Context } from "../../tenancy/component.ts";
-import { canonicalAddress } from "./addresses.ts";
 import type { Destination } from "./broker.ts";
 
 export type AddressContext = Pick<Context, "kube" | "log" | "signal" | "controlPlane"> & {

@@ -1,8 +1,8 @@
 /** Where a tenant's triggers may connect to. The `triggers` pod can reach much that the tenant's own pods cannot. */
 import { brokerEntry } from "../../api/queues.ts";
+import { canonicalAddress, hostAndPort, inRanges, isLoopback } from "../../base/addresses.ts";
 import { UserError } from "../../base/errors.ts";
 import { namespaceOf } from "../../kube/objects.ts";
-import { canonicalAddress, hostAndPort, inRanges, isLoopback } from "./addresses.ts";
 import type { Destination, Dial, Subscription } from "./broker.ts";
 import { ClusterAddresses, type AddressContext } from "./cluster-addresses.ts";
 

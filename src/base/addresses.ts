@@ -9,11 +9,11 @@ export function canonicalAddress(text: string): string | undefined {
 }
 
 const familyOf = (address: string) => (isIP(address) === 4 ? "ipv4" : "ipv6");
+const widthOf = (address: string) => ({ 4: 32, 6: 128 })[isIP(address)] ?? -1;
 
 function parseRange(text: string): { address: string; bits: number } | undefined {
   const [, address = "", bits] = /^([^/%]+)\/(\d{1,3})$/.exec(text) ?? [];
-  const most = { 4: 32, 6: 128 }[isIP(address)] ?? -1;
-  return Number(bits) <= most ? { address, bits: Number(bits) } : undefined;
+  return Number(bits) <= widthOf(address) ? { address, bits: Number(bits) } : undefined;
 }
 
 export function isRange(text: string): boolean {
@@ -30,6 +30,13 @@ export function inRanges(entries: string[]): (address: string) => boolean {
 
 /** With the unspecified addresses, which reach this host too. */
 export const isLoopback = inRanges(["127.0.0.0/8", "0.0.0.0/8", "::1/128", "::/128"]);
+
+/** Whether every address of `inner` is in `outer`. Each is a CIDR, or a single address. */
+export function rangeContains(outer: string, inner: string): boolean {
+  const [a, b] = [outer, inner].map((text) => parseRange(isIP(text) ? `${text}/${widthOf(text)}` : text));
+  if (!a || !b || isIP(a.address) !== isIP(b.address) || a.bits > b.bits) return false;
+  return inRanges([`${a.address}/${a.bits}`])(b.address);
+}
 
 export function hostAndPort(host: string, port: number): string {
   return `${host.includes(":") ? `[${host}]` : host}:${port}`.toLowerCase();
