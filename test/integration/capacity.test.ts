@@ -15,7 +15,8 @@ const podsOf = (fn: string) => cluster.pods(namespace, `functionName=${fn}`);
 const calls = (count: number, path: string) => Promise.all(range(0, count).map(() => cluster.call(path)));
 
 beforeAll(async () => {
-  await cluster.tenant(namespace);
+  // The default budget would refuse requests before a function's queue is full.
+  await cluster.tenant(namespace, {}, { budget: { concurrentRequests: 3_000 } });
   await cluster.environment(namespace, "node", { poolsize: 3 });
   await cluster.warmPods(namespace, "node", 3);
 });
