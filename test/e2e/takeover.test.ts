@@ -185,7 +185,7 @@ describe(`${OLD.isReal ? "Fission" : "a stand-in for Fission"} ${OLD.version}, $
       expect((await kube.get(Secrets, { namespace, name: AUTH_SECRET }))!.data).toHaveProperty("fetcherKey");
     }
     await eventually(async () => {
-      const text = await scrape(kube, await install.originOf("tenantcontroller"));
+      const text = await scrape(kube, await install.originOf("tenantcontroller"), CONTROL_PLANE);
       expect(text).toMatch(/^cladding_pre_upgrade_pods\{.*namespace="team-a".*\} [1-9]/m);
     });
     if (OLD.mode === "static") expect(await holdersOf(fissionsMaster)).not.toEqual([]);

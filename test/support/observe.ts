@@ -18,14 +18,14 @@ function samples(exposition: string): Map<string, number> {
   return new Map(lines.map((line) => [line.slice(0, line.lastIndexOf(" ")), Number(line.split(" ").at(-1))]));
 }
 
-export async function metricsTokenOf(kube: KubeClient): Promise<string> {
-  const secret = await kube.get(Secrets, { namespace: "cladding", name: METRICS_SECRET });
+export async function metricsTokenOf(kube: KubeClient, namespace = "cladding"): Promise<string> {
+  const secret = await kube.get(Secrets, { namespace, name: METRICS_SECRET });
   return secretValue(secret, METRICS_ENTRY)?.toString() ?? "";
 }
 
 /** As Prometheus asks. */
-export async function scrape(kube: KubeClient, origin: string): Promise<string> {
-  const headers = { authorization: `Bearer ${await metricsTokenOf(kube)}` };
+export async function scrape(kube: KubeClient, origin: string, controlPlane?: string): Promise<string> {
+  const headers = { authorization: `Bearer ${await metricsTokenOf(kube, controlPlane)}` };
   return (await request(origin, "/metrics", { headers })).text;
 }
 
