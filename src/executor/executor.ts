@@ -86,6 +86,8 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
 
   const reconcileFunction: Reconciler = async (ref, signal) => {
     const { refusal, againInMs } = await deployer.sync(ref, situationOf(ref, inventory), signal);
+    // Now, since scaling must not wait for a status that is past its rate.
+    if (againInMs !== undefined) functionQueue.addAfter(ref, againInMs);
     const [fn, situation] = [inventory.functions.get(ref), situationOf(ref, inventory)];
     // Its change brings us back here.
     if (fn && inventory.knows(ref.namespace) && (await releaseFinalizer(kube, fn, signal))) return undefined;
@@ -99,8 +101,7 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
       );
 
     const waitMs = fn && (await report(fn, situation, refusal, signal));
-    const soonest = Math.min(waitMs ?? Infinity, againInMs ?? Infinity);
-    return soonest < Infinity ? { againInMs: soonest } : undefined;
+    return waitMs ? { againInMs: waitMs } : undefined;
   };
 
   const functionQueue: WorkQueue = new WorkQueue({ reconcile: reconcileFunction, log });

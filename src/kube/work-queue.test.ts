@@ -2,7 +2,7 @@ import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { silentLogger as log } from "../base/log.ts";
 import { keyOf } from "./objects.ts";
 import { WorkQueue, type Reconciler } from "./work-queue.ts";
-import { WriteRate } from "./write-rate.ts";
+import { WriteRate, WriteRateError } from "./write-rate.ts";
 
 beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.useRealTimers());
@@ -104,4 +104,13 @@ test("work that no longer has anything to write holds up none behind it", async 
   for (const key of others) unchanged.add(key);
   await vi.advanceTimersByTimeAsync(2000);
   expect(written).toContain(last);
+});
+
+test("a key that is added after a delay runs then, even if its write has to wait longer", async () => {
+  const { queue, started } = running(["a/1"], (each) => {
+    for (const ms of [5000, 1000, 3000]) queue.addAfter(each, ms);
+    return Promise.reject(new WriteRateError(60_000));
+  });
+  await vi.advanceTimersByTimeAsync(2500);
+  expect(started).toHaveLength(3);
 });

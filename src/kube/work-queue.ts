@@ -44,7 +44,7 @@ export class WorkQueue {
   /** The lane of each key that waits. */
   readonly #lanes = new Map<string, string>();
   readonly #running = new Map<string, { lane: string; dirty: boolean }>();
-  readonly #timers = new Map<string, NodeJS.Timeout>();
+  readonly #timers = new Map<string, { timer: NodeJS.Timeout; dueAt: number }>();
   readonly #failures = new Map<string, number>();
   readonly #throttled = new Map<string, Throttled>();
   #term?: AbortSignal;
@@ -72,12 +72,19 @@ export class WorkQueue {
     this.#schedule();
   }
 
+  /** Of several such calls the earliest holds. The key's next run, whatever brings it, cancels it. */
+  addAfter(ref: Ref, ms: number): void {
+    const [earlier, dueAt] = [this.#timers.get(keyOf(ref)), performance.now() + ms];
+    if (!this.#term || this.#term.aborted || (earlier && earlier.dueAt <= dueAt)) return;
+    clearTimeout(earlier?.timer);
+    this.#timers.set(keyOf(ref), { timer: setTimeout(() => this.add(ref), ms), dueAt });
+  }
+
   /** Works until `signal` aborts, beginning with `initial`. It can be called again for a later term. */
   run(signal: AbortSignal, initial: Ref[]): void {
     this.#term = signal;
     onAbort(signal, () => {
-      for (const timer of this.#timers.values()) clearTimeout(timer);
-      for (const { timer } of this.#throttled.values()) clearTimeout(timer);
+      for (const { timer } of [...this.#timers.values(), ...this.#throttled.values()]) clearTimeout(timer);
       for (const state of [this.#timers, this.#waiting, this.#lanes, this.#failures, this.#throttled])
         state.clear();
     });
@@ -116,7 +123,7 @@ export class WorkQueue {
     const key = keyOf(ref);
     const state = { lane, dirty: false };
     this.#running.set(key, state);
-    clearTimeout(this.#timers.get(key));
+    clearTimeout(this.#timers.get(key)?.timer);
     this.#timers.delete(key);
 
     let againInMs: number | undefined;
@@ -134,11 +141,7 @@ export class WorkQueue {
     this.#running.delete(key);
     this.#resume(lane);
     if (state.dirty) this.add(ref);
-    else if (againInMs !== undefined && !term.aborted)
-      this.#timers.set(
-        key,
-        setTimeout(() => this.add(ref), againInMs),
-      );
+    else if (againInMs !== undefined && !term.aborted) this.addAfter(ref, againInMs);
     this.#schedule();
   }
 
