@@ -86,6 +86,8 @@ test("a route keeps its place while its function or its tenant is away, unless s
 
   await cluster.clad(`tenant disable -n ${rival} --force`);
   await route(shop, "newcomer", { prefix: "/vacant" });
+  // A tenant that returns while its path is still held keeps it.
+  await cluster.answers("/vacant/spot", shop);
   await cluster.clad(`tenant enable -n ${rival}`);
   await cluster.answers("/wide/narrow", rival);
   await cluster.reason(HttpTriggers, { namespace: rival, name: "vacant" }, "RouteConflict");
