@@ -74,7 +74,7 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
     return undefined;
   };
 
-  /** Writes on the pods that Fission or an earlier release has started what ours are born with. */
+  /** Gives pods that Fission or an earlier release started the labels and annotations that our new pods have. */
   const recordInherited = async ({ plan, serving, outdated }: Situation, signal: AbortSignal) => {
     if (!plan) return;
     for (const pod of serving) {
@@ -86,7 +86,7 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
 
   const reconcileFunction: Reconciler = async (ref, signal) => {
     const { refusal, againInMs } = await deployer.sync(ref, situationOf(ref, inventory), signal);
-    // Now, since scaling must not wait for a status that is past its rate.
+    // Scheduled before the status write, which throws when it is rate-limited and must not delay scaling.
     if (againInMs !== undefined) functionQueue.addAfter(ref, againInMs);
     const [fn, situation] = [inventory.functions.get(ref), situationOf(ref, inventory)];
     // Its change brings us back here.

@@ -19,7 +19,7 @@ export interface WorkQueueOptions {
   laneOf?: (ref: Ref) => string;
 }
 
-/** The work of one lane that has met its `WriteRate`. */
+/** The keys of one lane whose writes were refused by a `WriteRate`. */
 interface Throttled {
   /** The latest runs first, since that is the one that somebody may be waiting for. */
   refs: Ref[];
@@ -72,7 +72,7 @@ export class WorkQueue {
     this.#schedule();
   }
 
-  /** Of several such calls the earliest holds. The key's next run, whatever brings it, cancels it. */
+  /** Adds the key after a delay. Only the earliest such delay is kept, and any run of the key before then cancels it. */
   addAfter(ref: Ref, ms: number): void {
     const [earlier, dueAt] = [this.#timers.get(keyOf(ref)), performance.now() + ms];
     if (!this.#term || this.#term.aborted || (earlier && earlier.dueAt <= dueAt)) return;

@@ -1,4 +1,5 @@
-import { SECOND } from "../base/time.ts";
+import { getOrCreate } from "../base/data.ts";
+import { TokenBucket } from "../base/token-bucket.ts";
 
 const BURST = 2_000;
 const PER_SECOND = 5;
@@ -18,16 +19,19 @@ export class WriteRateError extends Error {
  * statuses of one tenant's thousands of objects would otherwise keep it busy for minutes.
  */
 export class WriteRate {
-  /** When each bucket will be full again. */
-  readonly #fullAt = new Map<string, number>();
+  readonly #buckets = new Map<string, TokenBucket>();
 
   /** Counts one write, or throws `WriteRateError`. */
   take(namespace: string): void {
     const now = performance.now();
-    const fullAt = Math.max(this.#fullAt.get(namespace) ?? 0, now) + SECOND / PER_SECOND;
-    const waitMs = fullAt - now - (BURST * SECOND) / PER_SECOND;
+    const waitMs = getOrCreate(this.#buckets, namespace, () => new TokenBucket()).take(
+      PER_SECOND,
+      BURST,
+      now,
+    );
     if (waitMs > 0) throw new WriteRateError(Math.ceil(waitMs));
-    for (const [other, time] of this.#fullAt) if (time <= now) this.#fullAt.delete(other);
-    this.#fullAt.set(namespace, fullAt);
+    // A full bucket is the same as a new one, so none is kept for a tenant that has left.
+    for (const [other, bucket] of this.#buckets)
+      if (bucket.tokensAt(PER_SECOND, BURST, now) === BURST) this.#buckets.delete(other);
   }
 }

@@ -3,6 +3,7 @@ import type { Amounts, BudgetName } from "../api/tenants.ts";
 import { getOrCreate } from "../base/data.ts";
 import { whenOver } from "../base/http-server.ts";
 import { SECOND } from "../base/time.ts";
+import { TokenBucket } from "../base/token-bucket.ts";
 import type { Context } from "../tenancy/component.ts";
 import type { TenantSet } from "../tenancy/tenant-set.ts";
 import { FairShare } from "./fair-share.ts";
@@ -12,8 +13,7 @@ import type { Failure } from "./failures.ts";
 class Meter {
   inFlight = 0;
   readonly refused = new Map<BudgetName, number>();
-  #tokens = Infinity;
-  #filledAt = 0;
+  readonly #bucket = new TokenBucket();
   #second = 0;
   #thisSecond = 0;
   #lastSecond = 0;
@@ -24,12 +24,7 @@ class Meter {
     now: number,
   ): BudgetName | undefined {
     if (this.inFlight >= concurrentRequests) return "concurrentRequests";
-    if (rate !== undefined) {
-      this.#tokens = Math.min(rate, this.#tokens + (rate * (now - this.#filledAt)) / SECOND);
-      this.#filledAt = now;
-      if (this.#tokens < 1) return "requestsPerSecond";
-      this.#tokens--;
-    }
+    if (rate !== undefined && this.#bucket.take(rate, rate, now) > 0) return "requestsPerSecond";
     this.rateAt(now);
     this.#thisSecond++;
     this.inFlight++;

@@ -63,7 +63,7 @@ export class RouteRecorder {
 
   #draft(tenant: string): Promise<Draft> {
     const { backlog, seniority, held, isListed } = this.#parts;
-    // A list that comes after this has its triggers in the backlog after the draft.
+    // If the first list arrives after this line, its triggers are queued behind the draft, which then lacks them.
     const wasListed = isListed(tenant);
     return new Promise((resolve) =>
       backlog.add(tenant, `draft ${this.#drafts++}`, function* () {
