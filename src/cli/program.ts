@@ -36,7 +36,7 @@ export function runCommand(args: string[]): Promise<void> {
   );
 }
 
-function createProgram(): Command {
+export function createProgram(): Command {
   const program = new Command("clad")
     .description("Serverless functions for many teams on one Kubernetes cluster, behind Fission's API.")
     .option("-n, --namespace <namespace>", "the tenant to work in (default: the kubeconfig's)")

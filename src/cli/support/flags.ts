@@ -42,9 +42,11 @@ export const port = define<number>("<number>", (value) => {
   return Number(value);
 });
 
+const BOOLEAN = /^(true|false)$/i;
+
 /** On when bare. `--flag=false` turns it off again in an update. */
 export const toggle = define<boolean>("[bool]", (value) => {
-  if (!/^(true|false)$/i.test(value)) throw new InvalidArgumentError("Give true or false, or no value.");
+  if (!BOOLEAN.test(value)) throw new InvalidArgumentError("Give true or false, or no value.");
   return value.toLowerCase() === "true";
 });
 
@@ -147,8 +149,6 @@ export function addAction(parent: Command, definition: Action<Flags>, namespaceA
   for (const [key, flag] of Object.entries(definition.flags)) {
     for (const option of optionsOf(key, flag)) {
       command.addOption(option.argParser((value) => (values[key] = flag.parse(value, values[key]))));
-      // Commander skips the parser for a flag that has no value.
-      command.on(`option:${option.name()}`, (value: string | null) => value ?? (values[key] = true));
     }
   }
   for (const alias of namespaceAliases) {
@@ -194,20 +194,32 @@ function optionsOf(name: string, flag: Flag<unknown>): Option[] {
   ];
 }
 
-/** Commander picks the global flags out first, and would take the value of `--args "-v 2"` for one. */
+/**
+ * Joins each flag of the command that `args` name to its value. Commander picks the global flags out first, and would
+ * take the value of `--args "-v 2"` for one. It would also take whatever follows a bare toggle for its value.
+ */
 export function attachValues(program: Command, args: string[]): string[] {
-  const optionsIn = (command: Command): Option[] => [
-    ...command.options,
-    ...command.commands.flatMap(optionsIn),
-  ];
-  const takingValues = new Set(
-    optionsIn(program).flatMap(({ required, long, short }) => (required ? [long, short] : [])),
-  );
-  const attached: string[] = [];
-  for (const arg of args) {
-    const flag = attached.at(-1) ?? "";
-    if (!/^-[^-]/.test(arg) || !takingValues.has(flag) || attached.includes("--")) attached.push(arg);
-    else attached.splice(-1, 1, flag.startsWith("--") ? `${flag}=${arg}` : flag + arg);
+  const [attached, rest] = [[] as string[], [...args]];
+  let [command, options] = [program, program.options];
+  const optionOf = (arg: string) => options.find(({ long, short }) => arg === long || arg === short);
+
+  for (let arg = rest.shift(); arg !== undefined; arg = rest.shift()) {
+    if (arg === "--") return [...attached, arg, ...rest];
+    const [, short = "", more = ""] = /^(-[^-])(.+)/s.exec(arg) ?? [];
+    const [option, leading, next] = [optionOf(arg), optionOf(short), rest[0]];
+    if (leading?.optional) {
+      // `-f=false`, or `-fd` for `-f -d`.
+      attached.push(`--${leading.name()}${more.startsWith("=") ? more : "=true"}`);
+      if (!more.startsWith("=")) rest.unshift(`-${more}`);
+    } else if (option?.optional) {
+      attached.push(`--${option.name()}=${BOOLEAN.test(next ?? "") ? rest.shift() : true}`);
+    } else if (option?.required && next !== undefined) {
+      attached.push(`--${option.name()}=${rest.shift()}`);
+    } else {
+      attached.push(arg);
+      const sub = command.commands.find((each) => [each.name(), ...each.aliases()].includes(arg));
+      if (sub) [command, options] = [sub, [...options, ...sub.options]];
+    }
   }
   return attached;
 }
