@@ -14,13 +14,13 @@ import {
   deleteObject,
   DELETION,
   draftFor,
+  editObject,
   listObjects,
   mustGet,
   NAME,
   NO_WAIT,
   requireTenant,
   SPEC,
-  updateObject,
 } from "../support/objects.ts";
 import {
   asManifest,
@@ -125,12 +125,12 @@ const update = action({
 
     const code = await codeFrom(flags, packerFor(connection));
     const environment = flags.env ? { namespace: connection.namespace, name: flags.env } : undefined;
-    const pkg = await updateObject(connection, Packages, flags.name, (pkg) => {
+    const { object: pkg, isChanged } = await editObject(connection, Packages, flags.name, (pkg) => {
       replaceCode(pkg, code, { buildcmd: flags.buildcmd, environment });
       if (!code) replaceChecksums(pkg, flags);
     });
     if (!flags.nowait) await requireWorking(connection, pkg);
-    const told = await Promise.all(users.map((fn) => announceTo(connection, fn, pkg)));
+    const told = isChanged ? await Promise.all(users.map((fn) => announceTo(connection, fn, pkg))) : users;
     if (!flags.nowait) await Promise.all(told.map((fn) => requireReady(connection, Functions, fn)));
   },
 });

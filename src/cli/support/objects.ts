@@ -111,24 +111,36 @@ export function alreadyExists(kind: Kind, object: KubeObject): UserError {
   );
 }
 
-/** Reads, edits and writes, again if someone else wrote in between. */
+/** Reads, edits and writes, again if someone else wrote in between. It says whether that changed anything. */
+export async function editObject<T extends KubeObject>(
+  connection: Connection,
+  kind: Kind<T>,
+  name: string,
+  edit: (object: Stored<T>) => void,
+): Promise<{ object: Stored<T>; isChanged: boolean }> {
+  const attempt = async () => {
+    const read = await mustGet(connection, kind, name);
+    const edited = structuredClone(read);
+    edit(edited);
+    // The API server keeps the version of an object that a write leaves as it was, its defaults included.
+    const object = await connection.kube.update(kind, edited);
+    return { object, isChanged: object.metadata.resourceVersion !== read.metadata.resourceVersion };
+  };
+  const result = await retrying(attempt, {
+    patienceMs: 10 * SECOND,
+    isPassing: (error) => hasStatus(error, 409),
+  });
+  print(`${kind.kind} "${name}" ${result.isChanged ? "updated" : "unchanged: there is nothing to change"}`);
+  return result;
+}
+
 export async function updateObject<T extends KubeObject>(
   connection: Connection,
   kind: Kind<T>,
   name: string,
   edit: (object: Stored<T>) => void,
 ): Promise<Stored<T>> {
-  const attempt = async () => {
-    const object = await mustGet(connection, kind, name);
-    edit(object);
-    return connection.kube.update(kind, object);
-  };
-  const updated = await retrying(attempt, {
-    patienceMs: 10 * SECOND,
-    isPassing: (error) => hasStatus(error, 409),
-  });
-  print(`${kind.kind} "${name}" updated`);
-  return updated;
+  return (await editObject(connection, kind, name, edit)).object;
 }
 
 export async function deleteObject(
