@@ -2,6 +2,9 @@
 
 export const CONTROL_PORT = 8080;
 
+/** To most clients, a warm call that takes longer has failed. */
+export const SLOW_MS = 2000;
+
 export interface Plan {
   router: string;
   /** For each path, what its answer says before the pod's name. */
@@ -25,7 +28,9 @@ export interface Tally {
   resets: string[];
   /** The pods that have answered each warm path. */
   pods: Record<string, string[]>;
-  slowestWarm?: { ms: number; call: string };
+  /** The first few warm calls that took longer than `SLOW_MS`. */
+  slow: string[];
+  slowestMs: number;
 }
 
 export type Report = Record<string, Tally>;

@@ -7,7 +7,7 @@ import { MINUTE, poll, SECOND, sleep } from "../../../src/base/time.ts";
 import { KubeClient } from "../../../src/kube/client.ts";
 import { inCluster } from "../../../src/kube/cluster.ts";
 import type { Ref } from "../../../src/kube/objects.ts";
-import { CONTROL_PORT, WORK, type Plan, type Report, type Tally, type Work } from "./load-plan.ts";
+import { CONTROL_PORT, SLOW_MS, WORK, type Plan, type Report, type Tally, type Work } from "./load-plan.ts";
 import * as objects from "./objects.ts";
 
 /** Only there to end what has failed. */
@@ -27,17 +27,35 @@ const tally = (): Tally =>
     failures: [],
     resets: [],
     pods: {},
+    slow: [],
+    slowestMs: 0,
   });
 
 const stamped = (text: string) => `${new Date().toISOString()} ${text}`;
 
-function call(path: string, agent: Agent | false = false): Promise<{ status?: number; text: string }> {
+interface Answer {
+  status?: number;
+  text: string;
+  /** Tells a slow network from a slow router. It is 0 on a kept connection. */
+  connectMs?: number;
+}
+
+function call(path: string, agent: Agent | false = false): Promise<Answer> {
   return new Promise((resolve, reject) => {
+    const start = performance.now();
     let isAnswered = false;
+    let connectMs = 0;
     const options = { agent, signal: AbortSignal.timeout(PATIENCE_MS) };
     const request = get(plan.router + path, options, (response) => {
       isAnswered = true;
-      readAll(response).then((body) => resolve({ status: response.statusCode, text: String(body) }), reject);
+      readAll(response).then(
+        (body) => resolve({ status: response.statusCode, text: String(body), connectMs }),
+        reject,
+      );
+    });
+    request.on("socket", (socket) => {
+      if (socket.connecting)
+        socket.once("connect", () => (connectMs = Math.round(performance.now() - start)));
     });
     request.on("error", (error) => {
       if (isAnswered || !request.reusedSocket || !["ECONNRESET", "EPIPE"].includes(codeOf(error) ?? ""))
@@ -49,18 +67,21 @@ function call(path: string, agent: Agent | false = false): Promise<{ status?: nu
 }
 
 /** Gives the pod that has answered. */
-function podSaying(expected: string, path: string, { status, text }: Awaited<ReturnType<typeof call>>) {
+function podSaying(expected: string, path: string, { status, text }: Answer) {
   if (status !== 200 || !text.startsWith(`${expected} `)) throw new Error(`${path}: ${status} ${text}`);
   return text.slice(expected.length + 1);
 }
 
 async function warmCall(path: string, agent: Agent | false): Promise<void> {
   const start = performance.now();
-  const pod = podSaying(plan.warm[path]!, path, await call(path, agent));
+  const answer = await call(path, agent);
+  const pod = podSaying(plan.warm[path]!, path, answer);
   const pods = (tally().pods[path] ??= []);
   if (!pods.includes(pod)) pods.push(pod);
   const ms = Math.round(performance.now() - start);
-  if (ms > (tally().slowestWarm?.ms ?? 0)) tally().slowestWarm = { ms, call: stamped(`${path} ${pod}`) };
+  tally().slowestMs = Math.max(ms, tally().slowestMs);
+  if (ms > SLOW_MS && tally().slow.length < 100)
+    tally().slow.push(stamped(`${path} ${pod}: took ${ms} ms, ${answer.connectMs} of them to connect`));
 }
 
 /** A router hears of a new route in its own time. The first answer that is not a 404 decides. */

@@ -71,14 +71,13 @@ export class Load {
 }
 
 export function printCounts(report: Report): void {
-  const rows = Object.entries(report).map(([phase, { succeeded, failed, resets, slowestWarm }]) => [
+  const rows = Object.entries(report).map(([phase, { succeeded, failed, resets, slowestMs }]) => [
     phase,
-    { ...succeeded, failed, "resets on reuse": resets.length, "slowest warm call, ms": slowestWarm?.ms },
+    { ...succeeded, failed, "resets on reuse": resets.length, "slowest warm call, ms": slowestMs },
   ]);
   console.table(Object.fromEntries(rows));
-  for (const [phase, { failures, resets, slowestWarm }] of Object.entries(report)) {
-    const lines = [...failures, ...resets.map((reset) => `${reset}: reset on reuse`)];
-    if (slowestWarm && slowestWarm.ms > 2000) lines.push(`${slowestWarm.call}: took ${slowestWarm.ms} ms`);
+  for (const [phase, { failures, resets, slow }] of Object.entries(report)) {
+    const lines = [...failures, ...resets.map((reset) => `${reset}: reset on reuse`), ...slow];
     if (lines.length > 0) console.log(`${phase}:\n${lines.join("\n")}`);
   }
 }
