@@ -91,9 +91,7 @@ test("two tenants' triggers of one name each get an Ingress, which follows edits
     routeConfig: { provider: "ingress", hostnames: ["b.exposed.example"], tls: `${B}.cert`, annotations },
   });
   expect((await ingress(`${A}.web`))!.spec).toEqual({
-    rules: [
-      { http: { paths: [{ path: `/${A}/web`, pathType: "ImplementationSpecific", backend: BACKEND }] } },
-    ],
+    rules: [{ http: { paths: [{ path: `/${A}/web`, pathType: "Prefix", backend: BACKEND }] } }],
   });
   expect(await ingress(`${B}.web`)).toMatchObject({
     metadata: { annotations, labels: { triggerName: "web", triggerNamespace: B, functionName: "f" } },
@@ -199,7 +197,9 @@ test("Fission's Ingress is carried on under its name, and one that our policy re
   const { metadata, spec } = (await ingress("heir"))!;
   expect(metadata.uid).toBe(heir.metadata.uid);
   expect(metadata.annotations).not.toHaveProperty("old");
-  expect(spec).toEqual({ rules: [{ http: { paths: [{ ...http.paths[0], path: `/${A}/heir` }] } }] });
+  expect(spec).toEqual({
+    rules: [{ http: { paths: [{ ...http.paths[0], path: `/${A}/heir`, pathType: "Prefix" }] } }],
+  });
   expect(await ingress(`${A}.heir`)).toBeUndefined();
   await exposed(A, "frozen", "AnnotationNotAllowed");
   expect((await ingress("frozen"))?.metadata.resourceVersion).toBe(frozen.metadata.resourceVersion);

@@ -5,6 +5,7 @@ import { ANY_HOST, exposedHostsOf } from "../../api/routes.ts";
 import { contains, fingerprint } from "../../base/data.ts";
 import { manifest, type Manifest } from "../../kube/kinds.ts";
 import { keyOf, refOf, type KubeObject, type Ref } from "../../kube/objects.ts";
+import { ingressPathsFor, type IngressPath } from "./ingress-paths.ts";
 import { HttpRoutes, Ingresses, type HttpRoute } from "./kinds.ts";
 
 type Spec = HttpTrigger["spec"];
@@ -15,6 +16,8 @@ export interface Exposure {
   /** An empty host is any. There is at least one. */
   hosts: string[];
   path: string;
+  /** What an Ingress needs to match `path` and all below it. */
+  ingressPaths?: IngressPath[];
   annotations: Record<string, string>;
   tls?: string;
   parentRefs?: HttpRoute["spec"]["parentRefs"];
@@ -60,10 +63,12 @@ function throughGateway(
 function throughIngress(spec: Spec, hosts: string[]): Exposure {
   const { routeConfig, ingressconfig } = spec;
   const { annotations, tls } = routeConfig ?? ingressconfig ?? {};
+  const path = routeConfig?.path || ingressPathOf(spec);
   return {
     provider: "ingress",
     hosts,
-    path: routeConfig?.path || ingressPathOf(spec),
+    path,
+    ingressPaths: ingressPathsFor(path, spec.prefix || spec.relativeurl || ""),
     annotations: annotations ?? {},
     tls: tls || undefined,
   };
@@ -125,7 +130,7 @@ export function takingOver(
 }
 
 export function desiredObject(trigger: HttpTrigger, exposure: Exposure, controlPlane: string): Manifest {
-  const { provider, hosts, path, tls, parentRefs = [] } = exposure;
+  const { provider, hosts, path, ingressPaths = [], tls, parentRefs = [] } = exposure;
   const ref = refOf(trigger);
   const labels = {
     ...EXPOSED_LABELS,
@@ -149,7 +154,7 @@ export function desiredObject(trigger: HttpTrigger, exposure: Exposure, controlP
     return manifest(HttpRoutes, { metadata, spec: { parentRefs, hostnames: named, rules: [rule] } });
   }
   const backend = { service: { name: BACKEND, port: { number: Port.service } } };
-  const http = { paths: [{ path, pathType: "ImplementationSpecific", backend }] };
+  const http = { paths: ingressPaths.map((each) => ({ ...each, backend })) };
   return manifest(Ingresses, {
     metadata,
     spec: {

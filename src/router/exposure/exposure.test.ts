@@ -1,3 +1,4 @@
+import type { Ingress } from "kubernetes-types/networking/v1.js";
 import { describe, expect, test } from "vitest";
 import { refTo, routeTable, triggerWith, type Spec } from "../../../test/support/routes.ts";
 import { desiredObject, exposedName, exposureOf } from "./desired.ts";
@@ -46,6 +47,21 @@ describe("what a trigger asks for", () => {
     ],
   ])("%s", (_, spec, expected) => {
     expect([exposure(spec)]).toMatchObject([expected]);
+  });
+
+  test.each<[Spec, string[]]>([
+    [{ prefix: "/a" }, ["Prefix /a"]],
+    [{ prefix: "/" }, ["Prefix /"]],
+    [{ prefix: "", relativeurl: "/orders/{id}/items" }, ["Prefix /orders/"]],
+    [{ prefix: "/a/b", ...ingress({ path: "/a" }) }, ["Prefix /a"]],
+    [{ prefix: "/v1.0" }, ["ImplementationSpecific /v1.0", "ImplementationSpecific /v1.0/*"]],
+    [{ prefix: "", relativeurl: "/p-{id}" }, ["ImplementationSpecific /p-", "ImplementationSpecific /p-*"]],
+    [ingress({ path: "/a(/|$)(.*)" }), ["ImplementationSpecific /a(/|$)(.*)"]],
+  ])("the Ingress for %j matches all that the route does", (spec, expected) => {
+    const asked = exposure({ createingress: true, ...spec })!;
+    const { spec: made } = desiredObject(triggerWith("a/mine", {}), asked, "home") as Ingress;
+    const paths = made!.rules![0]!.http!.paths.map(({ pathType, path }) => `${pathType} ${path}`);
+    expect(paths).toEqual(expected);
   });
 
   test("a tenant's annotations cannot say whose object it is", () => {
