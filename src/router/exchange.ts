@@ -9,7 +9,7 @@ import type { Cause, Span } from "../base/tracing.ts";
 import type { Backend } from "./backend.ts";
 import type { Claimant, Dispatcher } from "./dispatcher.ts";
 import { sendFailure, type Caller, type Failure } from "./failures.ts";
-import { forwardedHeaders, returnedHeaders, type Withheld } from "./headers.ts";
+import { forwardedHeaders, returnedHeaders, returnedTrailers, type Withheld } from "./headers.ts";
 import type { Params } from "./template.ts";
 
 export interface Invocation {
@@ -21,6 +21,8 @@ export interface Invocation {
   isWithheld?: Withheld;
   /** The body, if it has been read already. */
   body?: Buffer;
+  /** Called once the response has closed and no pod works on the request any more. */
+  onEnd: () => void;
 }
 
 const CONNECTION_ATTEMPTS = 10;
@@ -41,6 +43,8 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
   #waiting?: Span;
   #attempts = 0;
   #over = false;
+  /** The caller has gone, and the request keeps its place in the pod until the function answers or times out. */
+  #isUnwanted = false;
 
   constructor(call: Invocation) {
     this.#call = call;
@@ -53,7 +57,7 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
 
   start(): void {
     const { caller, dispatcher } = this.#call;
-    whenOver(caller.response, () => this.#abandon());
+    whenOver(caller.response, () => this.#onClose());
     if (!this.#over) dispatcher.acquire(this);
     if (!this.#over && !this.#backend) this.#waiting ??= caller.span?.child("wait for a pod");
   }
@@ -82,7 +86,7 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
   refuse(failure: Failure): void {
     if (this.#over) return;
     this.#abandon();
-    sendFailure(this.#call.caller, failure);
+    if (!this.#isUnwanted) sendFailure(this.#call.caller, failure);
   }
 
   onRequestStart(upstream: Undici.DispatchController): void {
@@ -97,6 +101,7 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
 
   onResponseStart(_: Undici.DispatchController, status: number, headers: IncomingHttpHeaders): void {
     if (status < 200) return;
+    if (this.#isUnwanted) return this.#abandon();
     const { response } = this.#call.caller;
     this.#writeHead(status, headers);
     // These have no body even if they state a length, which undici would go on to report as an error.
@@ -128,9 +133,11 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
     response.once("drain", () => upstream.resume());
   }
 
-  onResponseEnd(): void {
+  onResponseEnd(_?: Undici.DispatchController, trailers: IncomingHttpHeaders = {}): void {
+    const { response } = this.#call.caller;
     this.#over = true;
-    const response = this.#call.caller.response.end();
+    if (response.chunkedEncoding) response.addTrailers(returnedTrailers(trailers));
+    response.end();
     if (response.writableLength > 0) cutIfUnread(response);
     this.#release();
   }
@@ -146,8 +153,9 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
   }
 
   #writeHead(status: number, given: IncomingHttpHeaders, ours?: OutgoingHttpHeaders): void {
-    const { response, requestId, cors, onStatus } = this.#call.caller;
-    const headers = Object.assign(returnedHeaders(given, requestId), ours);
+    const { caller } = this.#call;
+    const { response, cors, onStatus } = caller;
+    const headers = Object.assign(returnedHeaders(caller, status, given), ours);
     if (this.#backend) this.#backend.silentInARow = 0;
     response.writeHead(status, cors ? cors.applyTo(headers, response.req) : headers);
     onStatus?.(status);
@@ -159,6 +167,27 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
       if (this.#backend && !caller.response.headersSent) dispatcher.demote(this.#backend);
       this.refuse({ reason, message: `The limit is ${ms / SECOND} s.` });
     }, ms);
+  }
+
+  /**
+   * A function runs on when its connection closes, so only its answer shows that the pod has room again. Streams and
+   * WebSockets are made to end with their caller, and a body that is cut short cannot be answered.
+   */
+  #onClose(): void {
+    const { caller, dispatcher, onEnd } = this.#call;
+    const { req: request, headersSent } = caller.response;
+    const isRunning = !this.#over && this.#upstream !== undefined && !headersSent;
+    const endsWithCaller = dispatcher.limits.streaming || upgradeOf(request) || !this.#hasSentBody();
+    this.#isUnwanted = isRunning && !endsWithCaller && this.#backend?.takesAny === false;
+    if (this.#isUnwanted) return;
+    this.#abandon();
+    onEnd();
+  }
+
+  #hasSentBody(): boolean {
+    const { body, caller } = this.#call;
+    const request = caller.response.req;
+    return body !== undefined || !hasBody(request) || request.readableEnded;
   }
 
   /** The caller has gone, or is about to be refused. */
@@ -180,7 +209,9 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
     clearTimeout(this.#deadline);
     clearTimeout(this.#idle);
     this.#backend = undefined;
-    if (backend) this.#call.dispatcher.release(backend);
+    if (!backend) return;
+    this.#call.dispatcher.release(backend);
+    if (this.#isUnwanted) this.#call.onEnd();
   }
 }
 

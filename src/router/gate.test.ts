@@ -1,5 +1,3 @@
-import { EventEmitter } from "node:events";
-import type { ServerResponse } from "node:http";
 import { afterEach, expect, test, vi } from "vitest";
 import { gateWith } from "../../test/support/routes.ts";
 
@@ -8,11 +6,9 @@ afterEach(() => void vi.restoreAllMocks());
 test("a second's worth may come at once, idleness saves up no more, and a refusal costs nothing", () => {
   const clock = vi.spyOn(performance, "now");
   const gate = gateWith({ requestsPerSecond: 10 });
-  const response = () =>
-    Object.assign(new EventEmitter(), { req: { socket: {} }, socket: {} }) as ServerResponse;
   const admittedAt = (ms: number, name = "a") => {
     clock.mockReturnValue(ms);
-    return Array.from({ length: 50 }, () => gate.admit(name, response())).filter((refusal) => !refusal)
+    return Array.from({ length: 50 }, () => gate.admit(name)).filter((each) => typeof each === "function")
       .length;
   };
   expect([admittedAt(0), admittedAt(0, "b"), admittedAt(50), admittedAt(300), admittedAt(60_000)]).toEqual([

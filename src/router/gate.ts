@@ -1,7 +1,5 @@
-import type { ServerResponse } from "node:http";
 import type { Amounts, BudgetName } from "../api/tenants.ts";
 import { getOrCreate } from "../base/data.ts";
-import { whenOver } from "../base/http-server.ts";
 import { SECOND } from "../base/time.ts";
 import { TokenBucket } from "../base/token-bucket.ts";
 import type { Context } from "../tenancy/component.ts";
@@ -68,8 +66,8 @@ export class Gate {
     );
   }
 
-  /** A request that is let in counts until its `response` closes. */
-  admit(name: string, response: ServerResponse): Failure | undefined {
+  /** A request that is let in counts until the function that this gives is called. */
+  admit(name: string): Failure | (() => void) {
     const tenant = this.#tenants.get(name);
     if (!tenant) return { reason: "no_function" };
     if (tenant.phase === "suspended") return { reason: "tenant_suspended" };
@@ -78,10 +76,10 @@ export class Gate {
     const meter = getOrCreate(this.#meters, name, () => new Meter());
     const budget = meter.enter(tenant.budget, performance.now());
     if (!budget)
-      return void whenOver(response, () => {
+      return () => {
         meter.inFlight--;
         this.#places.giveBack(name);
-      });
+      };
     this.#places.giveBack(name);
     meter.refused.set(budget, (meter.refused.get(budget) ?? 0) + 1);
     return {

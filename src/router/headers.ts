@@ -1,6 +1,6 @@
 import type { IncomingHttpHeaders, IncomingMessage, OutgoingHttpHeaders } from "node:http";
 import type { Fn } from "../api/kinds.ts";
-import { REQUEST_ID_HEADER } from "../api/protocol.ts";
+import { COMPONENT_HEADER, REQUEST_ID_HEADER } from "../api/protocol.ts";
 import { canonicalCase, HOP_BY_HOP } from "../base/http-headers.ts";
 import { namespaceOf, type Stored } from "../kube/objects.ts";
 import type { Caller } from "./failures.ts";
@@ -56,6 +56,7 @@ export function forwardedHeaders(
     if (!span || lower !== "traceparent") forwarded.push(name, rawHeaders[i + 1] ?? "");
   }
   if (span) forwarded.push("traceparent", span.traceparent);
+  if (headers.te && /\btrailers\b/i.test(String(headers.te))) forwarded.push("TE", "trailers");
 
   const client = clientOf(request);
   const earlier = headers["x-forwarded-for"];
@@ -70,18 +71,38 @@ export function forwardedHeaders(
   return forwarded;
 }
 
-export function returnedHeaders(headers: IncomingHttpHeaders, requestId: string): OutgoingHttpHeaders {
+/** Callers repeat a request that the router has refused, so a function must not mark its own answer as the router's. */
+function isReturned(name: string): boolean {
+  return !HOP_BY_HOP.has(name) && name !== COMPONENT_HEADER && name !== REQUEST_ID_HEADER;
+}
+
+export function returnedHeaders(
+  { response: { req: request }, requestId }: Caller,
+  status: number,
+  headers: IncomingHttpHeaders,
+): OutgoingHttpHeaders {
   const dropped = namedInConnection(headers);
   const returned: OutgoingHttpHeaders = { "x-content-type-options": "nosniff" };
   for (const name in headers)
-    if (!HOP_BY_HOP.has(name) && !dropped?.includes(name)) returned[name] = headers[name];
+    if (isReturned(name) && !dropped?.includes(name)) returned[name] = headers[name];
   returned[REQUEST_ID_HEADER] = requestId;
+  // Node throws if trailers are announced in a response that it does not send in chunks.
+  if (headers.trailer && isChunked(request, status, returned)) returned.trailer = headers.trailer;
   // Node re-encodes a Content-Disposition that comes after the length, which spoils file names outside ASCII.
   if (returned["content-disposition"] && returned["content-length"]) {
     const { "content-length": length, ...others } = returned;
     return { ...others, "content-length": length };
   }
   return returned;
+}
+
+export function returnedTrailers(trailers: IncomingHttpHeaders): OutgoingHttpHeaders {
+  return Object.fromEntries(Object.entries(trailers).filter(([name]) => isReturned(name)));
+}
+
+function isChunked({ httpVersion, method }: IncomingMessage, status: number, headers: OutgoingHttpHeaders) {
+  const hasBody = method !== "HEAD" && status >= 200 && status !== 204 && status !== 304;
+  return hasBody && httpVersion === "1.1" && headers["content-length"] === undefined;
 }
 
 function namedInConnection({ connection }: IncomingHttpHeaders): string[] | undefined {

@@ -1,5 +1,5 @@
-import type { IncomingMessage, ServerResponse } from "node:http";
-import { bodyOf, whenOver } from "../base/http-server.ts";
+import type { IncomingMessage } from "node:http";
+import { bodyOf } from "../base/http-server.ts";
 import { MIB, readAll, tapped } from "../base/streams.ts";
 import { FairShare } from "./fair-share.ts";
 
@@ -34,10 +34,10 @@ export class HeldBodies {
     return readAll(tapped(bodyOf(request), count), BODY_LIMIT).finally(() => this.#forget(request));
   }
 
-  /** From then on, and until it has been answered, it counts against the function's tenant. */
-  keep({ length }: Buffer, tenant: string, response: ServerResponse): void {
+  /** From then on, it counts against the function's tenant, until the function that this gives is called. */
+  keep({ length }: Buffer, tenant: string): () => void {
     if (!this.#verified.take(tenant, length)) throw new NoRoomError("Too many large bodies are under way.");
-    whenOver(response, () => this.#verified.giveBack(tenant, length));
+    return () => this.#verified.giveBack(tenant, length);
   }
 
   #forget(request: IncomingMessage): void {

@@ -69,8 +69,15 @@ export function internalListener(
       const mayCall = (fn: Ref) =>
         granted.length > 0 ? granted.includes(keyOf(fn)) : tenant === undefined || fn.namespace === tenant;
       const target = internalTargets(path).find(({ fn }) => mayCall(fn) && fleet.dispatcherFor(fn));
-      if (target) bodies.keep(body, target.fn.namespace, response);
-      invoke(caller, functions, { fn: target?.fn, path: target?.rest ?? "/", query, params: [], body });
+      const onEnd = target && bodies.keep(body, target.fn.namespace);
+      invoke(caller, functions, {
+        fn: target?.fn,
+        path: target?.rest ?? "/",
+        query,
+        params: [],
+        body,
+        onEnd,
+      });
     } catch (error) {
       if (error instanceof TooLargeError)
         sendFailure(caller, { reason: "body_too_large", message: error.message });

@@ -9,7 +9,7 @@ import { logAccess } from "./access-log.ts";
 import type { CallMetrics } from "./call-metrics.ts";
 import type { Connections } from "./connections.ts";
 import { Exchange, type Invocation } from "./exchange.ts";
-import { sendFailure, type Caller } from "./failures.ts";
+import { sendFailure, type Caller, type Failure } from "./failures.ts";
 import type { Fleet } from "./fleet.ts";
 import type { Gate } from "./gate.ts";
 import { BY_NAME, isSpecializePath } from "./paths.ts";
@@ -35,6 +35,8 @@ interface Destination extends Pick<Invocation, "params" | "isWithheld" | "body">
   query: string;
   /** The path of the route that led here, as its trigger gives it. */
   route?: string;
+  /** Called when the request has been refused, or its exchange has ended. */
+  onEnd?: () => void;
 }
 
 export function receive(
@@ -65,18 +67,26 @@ export function receive(
 export function invoke(
   caller: Caller,
   { fleet, gate, calls, tracer, connections }: Functions,
-  { fn, path, query, params, isWithheld, body, route = "" }: Destination,
+  { fn, path, query, params, isWithheld, body, route = "", onEnd }: Destination,
 ): void {
+  const refuse = (failure: Failure) => {
+    onEnd?.();
+    sendFailure(caller, failure);
+  };
   caller.fn = fn;
   const dispatcher = fn && fleet.dispatcherFor(fn);
-  if (!dispatcher) return sendFailure(caller, { reason: "no_function" });
+  if (!dispatcher) return refuse({ reason: "no_function" });
   caller.onStatus = calls.begin(fn, route, caller.response);
   if (tracer) traceCall(tracer, caller, fn, route || BY_NAME);
   // A container is the tenant's own server, with no runtime in it that could be told to load code.
   if (dispatcher.limits.executor !== "container" && isSpecializePath(path))
-    return sendFailure(caller, { reason: "reserved_path" });
-  const refusal = gate.admit(dispatcher.tenant, caller.response);
-  if (refusal) return sendFailure(caller, refusal);
+    return refuse({ reason: "reserved_path" });
+  const admission = gate.admit(dispatcher.tenant);
+  if (typeof admission !== "function") return refuse(admission);
   connections.keep(caller.response);
-  new Exchange({ caller, dispatcher, target: path + query, params, isWithheld, body }).start();
+  const end = () => {
+    admission();
+    onEnd?.();
+  };
+  new Exchange({ caller, dispatcher, target: path + query, params, isWithheld, body, onEnd: end }).start();
 }

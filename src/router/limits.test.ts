@@ -1,5 +1,5 @@
 import { execSync } from "node:child_process";
-import { EventEmitter, once } from "node:events";
+import { once } from "node:events";
 import type { ServerResponse } from "node:http";
 import { connect, type Socket } from "node:net";
 import { expect, onTestFinished, test, vi } from "vitest";
@@ -95,10 +95,9 @@ test.each([
   ["no budget", {}],
 ])("with %s, tenants that hoard leave room for the rest", (_, budget) => {
   const gate = gateWith(budget, 20_000);
-  const response = Object.assign(new EventEmitter().setMaxListeners(0), { req: { socket: {} }, socket: {} });
   const hoard = (tenant: string) => {
     let held = 0;
-    while (!gate.admit(tenant, response as ServerResponse)) held++;
+    while (typeof gate.admit(tenant) === "function") held++;
     return held;
   };
   const held = range(0, 51).map((i) => hoard(`tenant-${i}`));

@@ -20,7 +20,7 @@ test("trace and authorization headers are passed on, and nothing is made up", as
     host: "[::1]:80",
     "x-forwarded-for": "192.0.2.1",
     "proxy-authorization": "x",
-    te: "trailers",
+    te: "gzip",
   };
   const { headers } = await bodyOf(router.call("/f", { headers: given }));
   expect(headers).toMatchObject({

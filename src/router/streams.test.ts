@@ -1,23 +1,14 @@
 import { once } from "node:events";
 import type { ServerResponse } from "node:http";
-import { connect } from "node:net";
-import { afterEach, describe, expect, onTestFinished, test, vi } from "vitest";
+import { afterEach, describe, expect, test, vi } from "vitest";
 import { eventually } from "../../test/support/eventually.ts";
-import { keys, startListeners } from "../../test/support/listeners.ts";
+import { keys, rawCall, startListeners } from "../../test/support/listeners.ts";
 import { authHeaders } from "../auth/sign.ts";
 import { sha256 } from "../base/data.ts";
 import { LOOPBACK } from "../kube/network.ts";
 
 const NOTHING = { slots: 0, budget: 0 };
 const UPGRADE = "GET /f HTTP/1.1\r\nHost: a\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n";
-
-function rawCall(port: number, text: string) {
-  const call = { socket: connect(port, LOOPBACK), received: "" };
-  call.socket.on("data", (chunk) => (call.received += chunk.toString())).on("error", () => undefined);
-  call.socket.write(text);
-  onTestFinished(() => void call.socket.destroy());
-  return call;
-}
 
 /** Time passes only when a test says so. Sockets, and the pauses of `eventually`, stay real. */
 const holdTheClock = () => vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });

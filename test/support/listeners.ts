@@ -1,7 +1,7 @@
 /** The router's two listeners on loopback, with one function behind them and no cluster. */
 import { once } from "node:events";
 import { createServer, type RequestListener } from "node:http";
-import type { AddressInfo } from "node:net";
+import { createConnection, type AddressInfo } from "node:net";
 import { onTestFinished } from "vitest";
 import { WebSocket, WebSocketServer, type ClientOptions } from "ws";
 import type { Fn } from "../../src/api/kinds.ts";
@@ -91,6 +91,14 @@ export async function connect(url: string, options?: ClientOptions) {
   onTestFinished(() => socket.terminate());
   await once(socket, "open");
   return { socket, messages, closed };
+}
+
+export function rawCall(port: number, text: string) {
+  const call = { socket: createConnection(port, LOOPBACK), received: "" };
+  call.socket.on("data", (chunk) => (call.received += chunk.toString())).on("error", () => undefined);
+  call.socket.write(text);
+  onTestFinished(() => void call.socket.destroy());
+  return call;
 }
 
 export async function startListeners({
