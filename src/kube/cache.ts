@@ -1,4 +1,6 @@
 import { getOrCreate } from "../base/data.ts";
+import { Listeners } from "../base/listeners.ts";
+import type { Logger } from "../base/log.ts";
 import {
   isNewerVersion,
   keyOf,
@@ -24,10 +26,17 @@ export interface Index<T> {
 /** Objects of one kind by namespace and name. Readers share them and must not change them. */
 export class Cache<T extends KubeObject> {
   readonly #objects = new Map<string, Stored<T>>();
-  readonly #indexers: ((change: Change<Stored<T>>) => void)[] = [];
-  readonly #listeners: ((change: Change<Stored<T>>) => void)[] = [];
+  readonly #indexers: Listeners<[Change<Stored<T>>]>;
+  readonly #listeners: Listeners<[Change<Stored<T>>]>;
   readonly #expected = new WeakSet<Stored<T>>();
-  readonly inNamespace = this.index((object) => [namespaceOf(object)]);
+  readonly inNamespace: Index<Stored<T>>;
+
+  /** `log` gets the errors of listeners and indexes. */
+  constructor(log?: Logger) {
+    this.#indexers = new Listeners(log);
+    this.#listeners = new Listeners(log);
+    this.inNamespace = this.index((object) => [namespaceOf(object)]);
+  }
 
   get(ref: Ref): Stored<T> | undefined {
     return this.#objects.get(keyOf(ref));
@@ -39,22 +48,24 @@ export class Cache<T extends KubeObject> {
 
   /** Listeners run at once, after every index has been updated. They are first told what is here already. */
   onChange(listener: (change: Change<Stored<T>>) => void): void {
-    this.#listeners.push(listener);
-    for (const object of this.all()) listener({ object, previous: undefined, deleted: false });
+    this.#listeners.add(listener, this.#asCreations());
   }
 
   /** Files each object under the keys that `keysOf` gives, and returns the look-up. */
   index(keysOf: (object: Stored<T>) => string[]): Index<Stored<T>> {
     const buckets = new Map<string, Set<Stored<T>>>();
-    const file = ({ object, previous, deleted }: Change<Stored<T>>) => {
+    const unfile = ({ previous }: Change<Stored<T>>) => {
       for (const key of previous ? keysOf(previous) : []) {
         const bucket = buckets.get(key);
         if (previous && bucket?.delete(previous) && bucket.size === 0) buckets.delete(key);
       }
+    };
+    const file = ({ object, deleted }: Change<Stored<T>>) => {
       for (const key of deleted ? [] : keysOf(object)) getOrCreate(buckets, key, () => new Set()).add(object);
     };
-    this.#indexers.push(file);
-    for (const object of this.all()) file({ object, previous: undefined, deleted: false });
+    // Apart, so that an object is filed even if `keysOf` throws for its previous version.
+    this.#indexers.add(unfile);
+    this.#indexers.add(file, this.#asCreations());
     return Object.assign((key: string) => [...(buckets.get(key) ?? [])], {
       has: (key: string) => buckets.has(key),
     });
@@ -120,8 +131,12 @@ export class Cache<T extends KubeObject> {
   }
 
   #announce(change: Change<Stored<T>>): void {
-    for (const file of this.#indexers) file(change);
-    for (const listener of this.#listeners) listener(change);
+    this.#indexers.call(change);
+    this.#listeners.call(change);
+  }
+
+  #asCreations(): [Change<Stored<T>>][] {
+    return this.all().map((object) => [{ object, previous: undefined, deleted: false }]);
   }
 }
 

@@ -1,4 +1,5 @@
 import { messageOf } from "../base/errors.ts";
+import { Listeners } from "../base/listeners.ts";
 import type { Logger } from "../base/log.ts";
 import { childController, poll } from "../base/time.ts";
 import { Cache } from "./cache.ts";
@@ -26,12 +27,14 @@ export const OBJECTS_PER_TURN = 500;
 export class Informer<T extends KubeObject> extends Cache<T> {
   protected readonly options: InformerOptions<T>;
   protected readonly subscriptions = new Map<string, Subscription>();
-  readonly #syncListeners: ((namespace: string) => void)[] = [];
+  readonly #syncListeners: Listeners<[namespace: string]>;
   /** Closed namespaces that still have objects here. */
   readonly #emptying = new Set<string>();
 
   constructor(options: InformerOptions<T>) {
-    super();
+    const log = options.log.with({ kind: options.kind.kind });
+    super(log);
+    this.#syncListeners = new Listeners(log);
     this.options = options;
   }
 
@@ -52,8 +55,7 @@ export class Informer<T extends KubeObject> extends Cache<T> {
     subscription.stop.abort();
     this.subscriptions.delete(namespace);
     this.#empty(namespace, this.inNamespace(namespace));
-    if (subscription.error || !subscription.synced)
-      for (const listener of this.#syncListeners) listener(namespace);
+    if (subscription.error || !subscription.synced) this.#syncListeners.call(namespace);
   }
 
   override refresh(object: Stored<T>): void {
@@ -82,7 +84,7 @@ export class Informer<T extends KubeObject> extends Cache<T> {
 
   /** Called when a namespace has been listed for the first time, and when it starts or stops failing. */
   onSyncChange(listener: (namespace: string) => void): void {
-    this.#syncListeners.push(listener);
+    this.#syncListeners.add(listener);
   }
 
   /** Resolves once every open namespace is synced, apart from those whose error `tolerate` accepts. */
@@ -120,7 +122,7 @@ export class Informer<T extends KubeObject> extends Cache<T> {
     if (subscription.synced) return;
     subscription.synced = true;
     subscription.error = undefined;
-    for (const listener of this.#syncListeners) listener(namespace);
+    this.#syncListeners.call(namespace);
   }
 
   protected report(namespace: string, subscription: Subscription, error: unknown): void {
@@ -129,6 +131,6 @@ export class Informer<T extends KubeObject> extends Cache<T> {
     const fields = { kind: this.options.kind.kind, namespace, error };
     if (error) this.options.log.warn("watch is failing; retrying", fields);
     else this.options.log.info("watch has recovered", fields);
-    for (const listener of this.#syncListeners) listener(namespace);
+    this.#syncListeners.call(namespace);
   }
 }

@@ -38,7 +38,10 @@ export class Election {
     return this.#term !== undefined;
   }
 
-  /** Calls `lead` at the start of each term with a signal for its end. Resolves after giving the Lease back. */
+  /**
+   * Calls `lead` at the start of each term with a signal for its end. If it throws, the term ends and the Lease goes to
+   * another candidate. Resolves after giving the Lease back.
+   */
   async run(signal: AbortSignal, lead: (term: AbortSignal) => void): Promise<void> {
     const { kube, log, lease, leaseSeconds } = this.#options;
     const periodMs = (leaseSeconds * SECOND) / 5;
@@ -57,13 +60,19 @@ export class Election {
     while (!signal.aborted) {
       pause = childController(signal);
       const startedAt = performance.now();
+      const held = await withDeadline(2 * periodMs, undefined, (attempt) => this.#tryToHold(attempt)).catch(
+        (error: unknown) => void (hasStatus(error, 409) || log.warn("cannot reach the lease", { error })),
+      );
       try {
-        const held = await withDeadline(2 * periodMs, undefined, (attempt) => this.#tryToHold(attempt));
         // We step down a third of the Lease's duration before anyone else may take it.
         if (held) this.#extendTerm(startedAt + (leaseSeconds * SECOND * 2) / 3, signal, lead);
-        else this.#endTerm();
+        else if (held === false) this.#endTerm();
       } catch (error) {
-        if (!hasStatus(error, 409)) log.warn("cannot reach the lease", { error });
+        const stack = error instanceof Error && error.stack;
+        log.error("cannot start leading; giving the lease back", { error, stack });
+        await this.#resign();
+        // The other candidates get the first try.
+        await sleep(periodMs, signal);
       }
       await sleep(Math.min(jitter(periodMs), this.#untilExpiry() || Infinity), pause.signal);
       pause.abort();

@@ -1,12 +1,13 @@
 /** Faults that a real API server cannot be made to show on demand. */
 import { PassThrough, Readable } from "node:stream";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { eventually } from "../../test/support/eventually.ts";
-import { silentLogger as log } from "../base/log.ts";
+import { jsonLogger, silentLogger } from "../base/log.ts";
 import { sleep } from "../base/time.ts";
 import { KubeClient } from "./client.ts";
 import { Informer } from "./informer.ts";
 import { ConfigMaps } from "./kinds.ts";
+import { listAndWatch } from "./list-watch.ts";
 
 const object = (name: string, version: number) => ({
   metadata: { namespace: "ns", name, uid: name, resourceVersion: String(version) },
@@ -32,7 +33,7 @@ function scripted(answers: (object[] | number)[]) {
   return { kube, calls };
 }
 
-function following(answers: (object[] | number)[]) {
+function following(answers: (object[] | number)[], log = silentLogger) {
   const { kube, calls } = scripted(answers);
   const stop = new AbortController();
   onTestFinished(() => stop.abort());
@@ -97,4 +98,38 @@ test("a page that is too large to read is asked for in smaller ones", async () =
   const { kube, calls } = scripted([[{ filler: "x".repeat(33 * 2 ** 20) }], list(5, object("a", 4))]);
   expect((await kube.list(ConfigMaps)).items).toHaveLength(1);
   expect(calls.map((query) => query.get("limit"))).toEqual(["500", "63"]);
+});
+
+test("a listener or an index that throws is logged, and stops neither the sync nor the others", async () => {
+  const lines: string[] = [];
+  const { informer, names } = following(
+    [list(5, object("a", 3), object("b", 4)), [{ type: "MODIFIED", object: object("a", 6) }]],
+    jsonLogger((line) => lines.push(line)),
+  );
+  const fail = (what: string): never => {
+    throw new Error(what);
+  };
+  const heard: string[] = [];
+  const byVersion = informer.index(({ metadata: { resourceVersion } }) =>
+    resourceVersion === "3" ? fail("in an index") : [resourceVersion],
+  );
+  informer.onChange(() => fail("in a listener"));
+  informer.onChange(({ object }) => heard.push(object.metadata.name));
+  informer.onSyncChange(() => fail("on sync"));
+  informer.onSyncChange(() => heard.push("synced"));
+
+  await eventually(() => expect(heard).toEqual(["a", "b", "synced", "a"]));
+  expect([informer.isSynced("ns"), names(), byVersion("6").length]).toEqual([true, ["a", "b"], 1]);
+  informer.onChange(() => fail("when added"));
+  for (const what of ["in an index", "in a listener", "on sync", "when added"])
+    expect(lines.join("")).toContain(`"kind":"ConfigMap","error":"${what}"`);
+});
+
+test("a list that the sink could not take is read again", async () => {
+  const { kube } = scripted([list(5, object("a", 4)), list(6, object("a", 4))]);
+  const stop = new AbortController();
+  onTestFinished(() => stop.abort());
+  const replace = vi.fn().mockImplementationOnce(() => JSON.parse("") as unknown);
+  void listAndWatch({ kube, kind: ConfigMaps }, { replace, change: vi.fn(), health: vi.fn() }, stop.signal);
+  await eventually(() => expect(replace).toHaveBeenCalledTimes(2));
 });

@@ -80,8 +80,8 @@ export async function listAndWatch<T extends KubeObject>(
       if (resourceVersion === undefined) {
         const snapshot = await listOnce(source, signal);
         signal.throwIfAborted();
-        resourceVersion = snapshot.resourceVersion;
         sink.replace(snapshot);
+        resourceVersion = snapshot.resourceVersion;
       }
       await watchOnce(resourceVersion);
     } catch (error) {

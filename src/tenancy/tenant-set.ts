@@ -14,6 +14,7 @@ import {
   type RouteClaim,
   type TenantDefaults,
 } from "../api/tenants.ts";
+import { Listeners } from "../base/listeners.ts";
 import type { Logger } from "../base/log.ts";
 import { hasStatus, type KubeClient } from "../kube/client.ts";
 import { findCondition } from "../kube/conditions.ts";
@@ -84,13 +85,14 @@ export class TenantSet {
   readonly #tenants = new Map<string, Tenant>();
   /** The tenant of each namespace that only runs its pods. */
   readonly #owners = new Map<string, string>();
-  readonly #listeners: Listener[] = [];
+  readonly #listeners: Listeners<Parameters<Listener>>;
   /** By tenant: the key of the Namespace that it was last served in. */
   readonly #servedIn = new Map<string, string | undefined>();
 
   constructor(options: TenantSetOptions) {
     this.#options = options;
-    this.health = new WatchHealth(this);
+    this.#listeners = new Listeners(options.log);
+    this.health = new WatchHealth(this, options.log);
     this.identities = new Identities(options);
     options.kube.onRefusal((namespace) => this.health.suspect(this.ownerOf(namespace)));
   }
@@ -166,8 +168,10 @@ export class TenantSet {
 
   /** Called for every tenant now, and whenever one comes, goes or changes. */
   onChange(listener: Listener): void {
-    this.#listeners.push(listener);
-    for (const [name, { namespaces }] of this.#tenants) listener(name, [...new Set([name, ...namespaces])]);
+    this.#listeners.add(
+      listener,
+      [...this.#tenants].map(([name, { namespaces }]) => [name, [...new Set([name, ...namespaces])]]),
+    );
   }
 
   /** A cache of a `fission.io` kind that holds every tenant's objects and nobody else's. */
@@ -249,7 +253,7 @@ export class TenantSet {
 
     if (tenant?.phase !== before?.phase)
       this.#options.log.info("tenant changed", { namespace: name, phase: tenant?.phase ?? "gone" });
-    for (const listener of this.#listeners) listener(name, [...new Set([name, ...had, ...has])]);
+    this.#listeners.call(name, [...new Set([name, ...had, ...has])]);
     this.health.assess(name);
   }
 }

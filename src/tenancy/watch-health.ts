@@ -1,4 +1,6 @@
 import { EVERY_TENANT, type WatchReport } from "../api/protocol.ts";
+import { Listeners } from "../base/listeners.ts";
+import type { Logger } from "../base/log.ts";
 import { SECOND } from "../base/time.ts";
 import { hasStatus } from "../kube/client.ts";
 import { CLUSTER_SCOPE, type Informer } from "../kube/informer.ts";
@@ -20,10 +22,11 @@ export class WatchHealth {
   /** By tenant: the API server's refusal, or `FOLLOWING`. A tenant that is still being listed is absent. */
   readonly #states = new Map<string, string>();
   readonly #suspected = new Set<string>();
-  readonly #subscribers = new Set<(report: WatchReport) => void>();
+  readonly #subscribers: Listeners<[WatchReport]>;
   #started = false;
 
-  constructor(tenants: TenantSet) {
+  constructor(tenants: TenantSet, log: Logger) {
+    this.#subscribers = new Listeners(log);
     this.#tenants = tenants;
   }
 
@@ -46,9 +49,10 @@ export class WatchHealth {
 
   /** Gives the present states, and then each change, until the function that it returns is called. */
   subscribe(subscriber: (report: WatchReport) => void): () => void {
-    this.#subscribers.add(subscriber);
-    for (const tenant of this.#states.keys()) subscriber(this.#reportOn(tenant));
-    return () => this.#subscribers.delete(subscriber);
+    return this.#subscribers.add(
+      subscriber,
+      [...this.#states.keys()].map((tenant) => [this.#reportOn(tenant)]),
+    );
   }
 
   /** Something suggests that the tenant's bindings or keys are damaged, so the controller should look now. */
@@ -56,7 +60,7 @@ export class WatchHealth {
     if (!this.#tenants.hasRights(tenant) || this.#suspected.has(tenant)) return;
     this.#suspected.add(tenant);
     setTimeout(() => this.#suspected.delete(tenant), SETTLING_MS).unref();
-    this.#publish({ tenant, state: "suspect" });
+    this.#subscribers.call({ tenant, state: "suspect" });
   }
 
   assess(tenant: string, settled = false): void {
@@ -66,7 +70,7 @@ export class WatchHealth {
       return void setTimeout(() => this.assess(tenant, true), SETTLING_MS).unref();
     if (now === undefined) this.#states.delete(tenant);
     else this.#states.set(tenant, now);
-    this.#publish(this.#reportOn(tenant));
+    this.#subscribers.call(this.#reportOn(tenant));
   }
 
   #stateOf(tenant: string): string | undefined {
@@ -91,9 +95,5 @@ export class WatchHealth {
     return state === FOLLOWING
       ? { tenant, state: "following" }
       : { tenant, state: "refused", message: state };
-  }
-
-  #publish(report: WatchReport): void {
-    for (const subscriber of this.#subscribers) subscriber(report);
   }
 }

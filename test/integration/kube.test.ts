@@ -13,6 +13,7 @@ import { loadKubeconfig } from "../../src/kube/kubeconfig.ts";
 import { Election } from "../../src/kube/leader-election.ts";
 import { SharedInformer } from "../../src/kube/shared-informer.ts";
 import { Http2Transport, type Liveness } from "../../src/kube/transport.ts";
+import { TenantSet } from "../../src/tenancy/tenant-set.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
 import { relayTo } from "../support/relay.ts";
@@ -130,6 +131,18 @@ describe("informers", () => {
     informer.open("plumbing-late");
     await Promise.all(writes);
     await eventually(() => expect(informer.inNamespace("plumbing-late")).toHaveLength(21));
+  });
+
+  test("a listener of the tenant set that throws keeps no tenant from the others", async () => {
+    const source = { mode: "dynamic" } as const;
+    const settings = { controlPlane: "cladding", source, defaults: {}, authEnabled: true };
+    const tenants = new TenantSet({ ...clientOf(admin), ...settings });
+    const heard = new Set<string>();
+    tenants.onChange(() => JSON.parse("") as unknown);
+    tenants.onChange((name) => heard.add(name));
+    await tenants.start();
+    await cluster.clad("tenant enable -n plumbing-late");
+    await eventually(() => expect(heard).toContain("plumbing-late"));
   });
 
   test("a metadata-only cache holds no value, not even in kubectl's annotation", async () => {
@@ -254,6 +267,17 @@ describe("leader election", () => {
     await candidate("handover", "second", 3600, history);
     first.stop.abort();
     await eventually(() => expect(history).toEqual(["first leads", "first stops", "second leads"]));
+  });
+
+  test("a leader whose start throws ends its term, gives the Lease back, and tries again later", async () => {
+    const { signal, ...client } = clientOf(admin);
+    const lease = { namespace, name: "failing" };
+    const terms: AbortSignal[] = [];
+    void new Election({ ...client, lease, identity: "first" }).run(signal, (term) => {
+      if (terms.push(term) === 1) throw new Error("broken");
+    });
+    await eventually(async () => expect((await kube.get(Leases, lease))?.spec?.holderIdentity).toBe(""));
+    await eventually(() => expect(terms.map(({ aborted }) => aborted)).toEqual([true, false]));
   });
 
   test("a leader that is cut off stops before its successor starts", async () => {
