@@ -70,6 +70,8 @@ export const TENANT_RULES = {
     rule(GROUP, ["environments", "functions", "packages"], READ),
     // To take Fission's finalizer off.
     rule(GROUP, ["functions"], ["patch"]),
+    // The copy of each function's code that last loaded.
+    rule(GROUP, ["packages"], ["create", "update"]),
     rule(GROUP, ["environments/status", "functions/status"], ["patch"]),
     rule("", ["pods"], ["list", "watch", "patch", "delete"]),
     rule("apps", ["deployments"], ["list", "watch", "create", "patch", "delete"]),

@@ -689,6 +689,13 @@ rules:
   - apiGroups:
       - fission.io
     resources:
+      - packages
+    verbs:
+      - create
+      - update
+  - apiGroups:
+      - fission.io
+    resources:
       - environments/status
       - functions/status
     verbs:
