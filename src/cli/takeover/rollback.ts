@@ -59,7 +59,8 @@ export async function widenServices({ kube, controlPlane: namespace }: Site): Pr
 export async function removePoolsAndBuilders(kube: KubeClient): Promise<number> {
   const ours = (await listWorkloads(kube, await namespacesWithPods(kube))).deployments.filter(
     (each) =>
-      !isFissionDeployment(each) && (each.metadata.labels?.[Label.executorType] ?? "poolmgr") === "poolmgr",
+      !isFissionDeployment(each) &&
+      ["poolmgr", "builder"].includes(each.metadata.labels?.[Label.executorType] ?? ""),
   );
   await removeAll(kube, Deployments, ours);
   return ours.length;
