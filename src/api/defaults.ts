@@ -1,5 +1,5 @@
 /** What the fields of a spec mean once zero values and defaults have been taken into account. */
-import { LONGEST_TIMER_MS, SECOND } from "../base/time.ts";
+import { LONGEST_TIMER_MS, MINUTE, SECOND } from "../base/time.ts";
 import type { Archive, Environment, Fn, HttpTrigger } from "./kinds.ts";
 import { Annotation } from "./names.ts";
 
@@ -45,6 +45,13 @@ export function limitsOf(fn: Fn): FunctionLimits {
     requestsPerPod: onceOnly ? 1 : positiveOr(spec.requestsPerPod, 1),
     retainPods: positiveOr(spec.retainPods, 0),
   };
+}
+
+/** What a stream with no limit counts as, where a wait for it needs one. */
+const UNLIMITED_STREAM_MS = 24 * 60 * MINUTE;
+
+export function longestRequestMs({ streaming, requestTimeoutMs }: FunctionLimits): number {
+  return streaming ? streaming.maxMs || UNLIMITED_STREAM_MS : requestTimeoutMs;
 }
 
 export function executorTypeOf({ spec }: Fn): ExecutorType {

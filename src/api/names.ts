@@ -88,6 +88,8 @@ export const Annotation = {
   drainUntil: "cladding.dev/drain-until",
   /** The `functionTimeout` at the time a pod was specialized, for when its Function is gone. */
   requestTimeout: "cladding.dev/request-timeout",
+  /** The same for the seconds that a streaming function's answer may last. */
+  streamDuration: "cladding.dev/stream-duration",
   /** On a KEDA connector's pod: the start of its token's digest. */
   connectorToken: "cladding.dev/connector-token",
   /** On a Service: where it can be reached from outside the cluster without the API server's proxy. */

@@ -72,7 +72,8 @@ export class Loans {
     const loans = getOrCreate(this.#open, key, () => new Set()).add(loan);
     // A router that has died gives nothing back.
     const known = this.#options.inventory.functions.get(fn);
-    const expiry = setTimeout(() => loan.abort(), known ? limitsOf(known).requestTimeoutMs : 0);
+    const { streaming, requestTimeoutMs = 0 } = known ? limitsOf(known) : {};
+    const expiry = setTimeout(() => loan.abort(), streaming?.maxMs || requestTimeoutMs);
     onAbort(loan.signal, () => {
       clearTimeout(expiry);
       if (loans.delete(loan) && loans.size === 0) this.#open.delete(key);

@@ -1,8 +1,9 @@
 import { setImmediate } from "node:timers/promises";
-import { limitsOf } from "../api/defaults.ts";
+import { limitsOf, longestRequestMs, type FunctionLimits } from "../api/defaults.ts";
 import { functionsIn, incarnationOf, isShared, stateOf, type FunctionPod } from "../api/function-pods.ts";
 import { Environments, Functions } from "../api/kinds.ts";
 import { Annotation, Label, LOADED_PREFIX, Port } from "../api/names.ts";
+import { SAFE_TO_EVICT } from "../api/pods/eviction.ts";
 import { FAILURE_REASON_HEADER, FIRST_LOAD_PATH, SPECIALIZE_PATH } from "../api/protocol.ts";
 import { isFissionPod } from "../api/takeover.ts";
 import { signedPost } from "../auth/sign.ts";
@@ -105,7 +106,11 @@ export class PodActions {
   /** After `loadUnclaimed`, both steps in one write. It needs no precondition, since no other load can have succeeded. */
   async claimAsServing(pod: FunctionPod, plan: Plan, signal: AbortSignal): Promise<void> {
     const [claim, mark] = [claimOf(pod, plan), markOf(pod, plan)];
-    const change = { ...claim, ...mark, labels: { ...claim.labels, ...mark.labels } };
+    const change = {
+      ...claim,
+      labels: { ...claim.labels, ...mark.labels },
+      annotations: { ...claim.annotations, ...mark.annotations },
+    };
     if (!this.#mayServeAtOnce(plan)) return void (await this.#patch(pod, change, signal));
 
     const { metadata } = pod;
@@ -155,7 +160,7 @@ export class PodActions {
   async retire(
     pod: FunctionPod,
     signal: AbortSignal,
-    until = Date.now() + this.timeoutOf(pod) + DRAIN_MARGIN_MS,
+    until = Date.now() + this.#longestRequestOf(pod) + DRAIN_MARGIN_MS,
   ): Promise<void> {
     const annotations = { [Annotation.drainUntil]: new Date(until).toISOString() };
     // One that looks abandoned to us may have been marked as serving since.
@@ -170,15 +175,23 @@ export class PodActions {
     await this.#context.kube.delete(Pods, refOf(pod), options);
   }
 
-  /** No request outlasts its function's timeout, so after this long a pod is idle even if no router says so. */
+  /** The longest `functionTimeout` of the pod's functions, now or when it was loaded. */
   timeoutOf(pod: FunctionPod): number {
+    const timeouts = this.#limitsIn(pod).map(({ requestTimeoutMs }) => requestTimeoutMs);
+    return Math.max(recordedMs(pod, Annotation.requestTimeout), ...timeouts) || DEFAULT_TIMEOUT_MS;
+  }
+
+  /** After this long a pod is idle even if no router says so. */
+  #longestRequestOf(pod: FunctionPod): number {
+    const allowed = this.#limitsIn(pod).map(longestRequestMs);
+    return Math.max(this.timeoutOf(pod), recordedMs(pod, Annotation.streamDuration), ...allowed);
+  }
+
+  #limitsIn(pod: FunctionPod): FunctionLimits[] {
     const namespace = this.#context.tenants.ownerOf(namespaceOf(pod));
-    const timeouts = functionsIn(pod)
+    return functionsIn(pod)
       .flatMap(({ name }) => this.#inventory.functions.get({ namespace, name }) ?? [])
-      .map((fn) => limitsOf(fn).requestTimeoutMs);
-    const recorded =
-      Math.min(Number(pod.metadata.annotations?.[Annotation.requestTimeout]) || 0, 1e7) * SECOND;
-    return Math.max(recorded, ...timeouts, 0) || DEFAULT_TIMEOUT_MS;
+      .map(limitsOf);
   }
 
   async #patch(pod: FunctionPod, metadata: object, signal?: AbortSignal): Promise<boolean> {
@@ -189,6 +202,10 @@ export class PodActions {
     if (patched) this.#inventory.pods.refresh(patched);
     return patched !== undefined;
   }
+}
+
+function recordedMs({ metadata }: FunctionPod, annotation: string): number {
+  return Math.max(Math.min(Number(metadata.annotations?.[annotation]) || 0, 1e7), 0) * SECOND;
 }
 
 /** `pod` is the pod as it was before loading: if its runtime has restarted since, the mark will not hold. */
@@ -203,6 +220,9 @@ function markOf(pod: FunctionPod, plan: Plan) {
     ...plan.heldSecrets,
     [Annotation.specializedFor]: incarnationOf(pod, runtime),
     [Annotation.requestTimeout]: String(limitsOf(fn).requestTimeoutMs / SECOND),
+    ...(fn.spec.streaming && {
+      [Annotation.streamDuration]: String(longestRequestMs(limitsOf(fn)) / SECOND),
+    }),
   };
   return { labels: { [Label.served]: "true" }, annotations };
 }
@@ -220,5 +240,7 @@ function claimOf(pod: FunctionPod, plan: Plan) {
     // An owner in another namespace counts as missing, and the pod would be collected.
     ownerReferences: namespaceOf(pod) === namespaceOf(fn) ? owner : null,
     labels: { [Label.managed]: "false", ...(isSharing(plan) ? { [Label.shared]: "true" } : ofFunction) },
+    // An eviction would cut off a request that outlasts the grace period. The pod goes when it is idle.
+    annotations: { [SAFE_TO_EVICT]: env.metadata.annotations?.[SAFE_TO_EVICT] ?? "false" },
   };
 }

@@ -141,12 +141,11 @@ function unwanted(ref: Ref, pods: FunctionPod[], { inventory, usage }: Reaper): 
 
 /** Pods idle for too long, sparing the `retainPods` last used, and those beyond `concurrency` plus an update's extra one. */
 function surplus(pods: FunctionPod[], usage: Usage, limits: FunctionLimits): FunctionPod[] {
-  // Use is sampled once a sweep, so a shorter timeout would retire pods that are busy.
-  const timeoutMs = Math.max(limits.idleTimeoutMs, SWEEP_EVERY_MS);
+  const isIdle = (pod: FunctionPod) => usage.idleInMs([pod], limits.idleTimeoutMs) <= 0;
   return pods
     .map((pod) => ({ pod, idleMs: usage.idleMs(pod) }))
     .sort((a, b) => a.idleMs - b.idleMs)
-    .filter(({ idleMs }, rank) => (rank >= limits.retainPods && idleMs > timeoutMs) || rank > limits.maxPods)
+    .filter(({ pod }, rank) => (rank >= limits.retainPods && isIdle(pod)) || rank > limits.maxPods)
     .map(({ pod }) => pod);
 }
 

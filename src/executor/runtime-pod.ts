@@ -6,7 +6,7 @@ import { mergeContainer, mergePod, patchPod } from "../api/pods/merge.ts";
 import { DRAIN_PATH } from "../api/protocol.ts";
 import { refOf } from "../kube/objects.ts";
 
-const SHARED_MOUNTS = [
+export const SHARED_MOUNTS = [
   { name: "userfunc", mountPath: Path.code },
   { name: "secrets", mountPath: Path.secrets },
   { name: "configmaps", mountPath: Path.configMaps },

@@ -1,4 +1,4 @@
-import { limitsOf, type FunctionLimits } from "../api/defaults.ts";
+import { limitsOf, longestRequestMs, type FunctionLimits } from "../api/defaults.ts";
 import { stateOf, type FunctionPod } from "../api/function-pods.ts";
 import { getOrCreate } from "../base/data.ts";
 import { HttpError } from "../base/http-server.ts";
@@ -108,10 +108,11 @@ export class Slots {
   }
 
   /** Gives out the slots that there are. Says how many pods the rest need, or 0 if no more than there are. */
-  #serve(line: Line, { requestsPerPod, maxPods, onceOnly, requestTimeoutMs }: FunctionLimits): number {
+  #serve(line: Line, limits: FunctionLimits): number {
+    const { requestsPerPod, maxPods, onceOnly } = limits;
     const { serving, outdated, leftover } = situationOf(line.fn, this.#options.inventory);
     const heldIn = ({ metadata }: FunctionPod) => line.held.get(metadata.uid) ?? 0;
-    const mayBeInherited = !line.isLent && performance.now() - this.#startedAt < requestTimeoutMs;
+    const mayBeInherited = !line.isLent && performance.now() - this.#startedAt < longestRequestMs(limits);
     // An outdated pod may be from before the function was onceOnly, and so not unused.
     const usable = (
       onceOnly ? serving.filter((pod) => !outdated.includes(pod)) : [...serving, ...leftover]

@@ -1,5 +1,5 @@
 import type { Pod } from "kubernetes-types/core/v1.js";
-import type { FunctionPod } from "../api/function-pods.ts";
+import { isReady, type FunctionPod } from "../api/function-pods.ts";
 import { Label, Port } from "../api/names.ts";
 import { USAGE_PATH, type UsageRequest, type UsageResponse } from "../api/protocol.ts";
 import { signedPost } from "../auth/sign.ts";
@@ -24,7 +24,7 @@ export class Usage {
   readonly #context: KeyedContext;
   readonly #controlPlanePods: Cache<Pod>;
   readonly #lastUsed = new Map<string, number>();
-  #askedAt = performance.now();
+  /** When the last census began that every router in service answered. */
   #completeAt = performance.now();
 
   constructor(context: KeyedContext, controlPlanePods: Cache<Pod>) {
@@ -39,6 +39,7 @@ export class Usage {
 
   /** How long until all of these pods will have been idle for `timeoutMs`. While a router is silent, none can be. */
   idleInMs(pods: FunctionPod[], timeoutMs: number): number {
+    // Use is sampled once a second, so a shorter timeout would count busy pods as idle.
     const leftMs = Math.max(timeoutMs, SECOND) - Math.min(...pods.map((pod) => this.idleMs(pod)));
     // The time since every router last answered is not known to be idle, and the next census may show that it was.
     return leftMs > 0 ? leftMs : Math.min(leftMs + performance.now() - this.#completeAt, SECOND);
@@ -55,8 +56,9 @@ export class Usage {
 
   /** Each router that answers has also promised to send no further request to the pods in `retire`. */
   async census(retire: string[], signal: AbortSignal): Promise<Census> {
-    const request = { retire, windowMs: performance.now() - this.#askedAt + SECOND / 10 };
-    this.#askedAt = performance.now();
+    const askedAt = performance.now();
+    // A router that was silent has yet to say what it used meanwhile.
+    const request = { retire, windowMs: askedAt - this.#completeAt + SECOND / 10 };
     const routers = this.#controlPlanePods.all().filter(isRunningRouter);
     const answers = await Promise.all(routers.map((router) => this.#ask(router, request, signal)));
 
@@ -66,7 +68,9 @@ export class Usage {
     }
     const stuck = new Set(answers.flatMap((answer) => answer?.stuck ?? []));
     const complete = routers.length > 0 && answers.every(Boolean);
-    if (complete) this.#completeAt = this.#askedAt;
+    // One that is not ready gets no new connections, and on a failed node it would keep every pod for good.
+    const isHeard = routers.every((router, i) => answers[i] !== undefined || !isReady(router));
+    if (isHeard && answers.some(Boolean)) this.#completeAt = askedAt;
     return { inFlight, stuck, complete };
   }
 

@@ -7,12 +7,14 @@ import { portOf } from "../../api/function-pods.ts";
 import { Functions, type Fn } from "../../api/kinds.ts";
 import { Annotation, Label, Port } from "../../api/names.ts";
 import { withoutOurs, workloadDeployment } from "../../api/pods/deployment.ts";
+import { disposableVolumes } from "../../api/pods/eviction.ts";
 import type { PodSettings } from "../../api/pods/fetcher.ts";
 import { needsRestriction } from "../../api/pods/trouble.ts";
 import { fingerprint } from "../../base/data.ts";
 import { Autoscalers, Deployments, manifest, Services, type Manifest } from "../../kube/kinds.ts";
 import { controlledBy, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import type { AnyPlan } from "../plan.ts";
+import { SHARED_MOUNTS } from "../runtime-pod.ts";
 import { deployedPodSpec, mainContainerOf, servingPortOf } from "./pod-spec.ts";
 
 const DEFAULT_CPU_PERCENT = 80;
@@ -48,7 +50,13 @@ export function desiredDeployment(
   };
   const labels = { ...withoutOurs({ ...env?.metadata.labels, ...fn.metadata.labels }), ...ours };
   const isAway = namespace !== namespaceOf(fn);
+  const pod = deployedPodSpec(plan, settings, { restricted, isAway });
   const annotations = {
+    ...(env &&
+      disposableVolumes(
+        pod,
+        SHARED_MOUNTS.map(({ name }) => name),
+      )),
     ...withoutOurs(env?.metadata.annotations),
     ...plan.heldSecrets,
     [Annotation.functionRevision]: revision,
@@ -60,7 +68,7 @@ export function desiredDeployment(
     selector: { matchLabels },
     template: {
       metadata: { labels, annotations },
-      spec: deployedPodSpec(plan, settings, { restricted, isAway }),
+      spec: pod,
     },
   };
   return workloadDeployment({

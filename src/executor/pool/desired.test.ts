@@ -114,3 +114,13 @@ test.each<[string, Runtime]>([
 ])("%s is unsafe", (what, runtime) => {
   expect(unsafeSetting(runtime)).toContain(what);
 });
+
+test("warm pods are marked safe to evict, unless their Environment says otherwise", () => {
+  const key = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+  const markOf = (annotations: Record<string, string>) => {
+    const env = environment();
+    const pool = desiredPool({ ...env, metadata: { ...env.metadata, annotations } }, undefined, settings);
+    return pool.spec!.template.metadata!.annotations![key];
+  };
+  expect([markOf({}), markOf({ [key]: "false" })]).toEqual(["true", "false"]);
+});

@@ -6,6 +6,7 @@ import { fingerprint } from "../../base/data.ts";
 import type { Manifest } from "../../kube/kinds.ts";
 import { namespaceOf, type Ref, type Stored } from "../../kube/objects.ts";
 import { withoutOurs, workloadDeployment } from "../../api/pods/deployment.ts";
+import { SAFE_TO_EVICT } from "../../api/pods/eviction.ts";
 import type { PodSettings } from "../../api/pods/fetcher.ts";
 import { needsRestriction } from "../../api/pods/trouble.ts";
 import { runtimePodSpec } from "../runtime-pod.ts";
@@ -50,6 +51,7 @@ export function desiredPool(
           [Label.environmentUid]: env.metadata.uid,
         },
         annotations: {
+          [SAFE_TO_EVICT]: "true",
           ...withoutOurs(env.metadata.annotations),
           ...(settings.authEnabled && { [Annotation.keyScheme]: "namespace" }),
           [Annotation.environmentRevision]: environmentRevision(env),
