@@ -941,7 +941,7 @@ spec:
                   description: Whether one pod holds one function (the default) or many.
                 allowAccessToExternalNetwork:
                   type: boolean
-                  description: "With Istio: leaves the sidecar out of the pods."
+                  description: Fission's setting for Istio. It has no effect.
                 resources:
                   type: object
                   properties:

@@ -541,7 +541,7 @@ spec:
                   properties:
                     protocol:
                       default: auto
-                      description: The kind of stream.
+                      description: "For information: every kind of stream is passed on alike."
                       type: string
                       enum:
                         - auto

@@ -1,4 +1,5 @@
 import { environmentOf, functionOf, isDeployed, isUnadopted, trimPod } from "../api/function-pods.ts";
+import { withIgnored } from "../api/ignored-fields.ts";
 import { Functions, type Fn } from "../api/kinds.ts";
 import { Label, Port } from "../api/names.ts";
 import type { PodSettings } from "../api/pods/fetcher.ts";
@@ -31,6 +32,7 @@ import { Scaler } from "./scaler.ts";
 import { executorRoutes } from "./server.ts";
 import { functionVerdict, isPooled, situationOf, type Situation } from "./situation.ts";
 import { Slots } from "./slots.ts";
+import { ignoredOf } from "./trim.ts";
 import { Usage } from "./usage.ts";
 
 /** Gives functions their pods, from warm pools or from Deployments of their own, and takes them away when idle. */
@@ -65,8 +67,9 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
   ) => {
     const [ref, { plan, obstacle, serving }] = [refOf(fn), situation];
     if (!tenants.hasRights(ref.namespace) || obstacle === SYNCING) return undefined;
-    const Ready =
+    const verdict =
       namingQuota(refusal) ?? functionVerdict(fn, situation, leading?.scaler.failureOf(ref, plan));
+    const Ready = withIgnored(verdict, ignoredOf(fn));
     const waitMs = waitOf(fn, [Ready.reason, plan?.revision, serving.length > 0]);
     // A tenant that leaves may soon have taken our rights with it.
     if (waitMs > 0 && tenants.phaseOf(ref.namespace) === "active") return waitMs;

@@ -14,6 +14,7 @@ import {
   type FunctionPod,
 } from "../api/function-pods.ts";
 import { Environments, Functions, Packages, type Environment, type Fn, type Package } from "../api/kinds.ts";
+import { Label } from "../api/names.ts";
 import { trimDeployment, withOurAnnotations } from "../api/trim.ts";
 import type { Index } from "../kube/cache.ts";
 import type { Informer } from "../kube/informer.ts";
@@ -63,7 +64,8 @@ export class Inventory {
     this.deployments = tenants.onDemand({ ...ours, kind: Deployments, trim: trimDeployment });
     this.pods = tenants.onDemand({ ...ours, kind: Pods, trim: trimFunctionPod });
     const companions = {
-      scope: { labelSelector: DEPLOYED_SELECTOR, metadataOnly: true },
+      // A tenant may label its own as the pods are labelled, but hardly with a UID.
+      scope: { labelSelector: `${DEPLOYED_SELECTOR},${Label.functionUid}`, metadataOnly: true },
       trim: withOurAnnotations,
     };
     this.services = tenants.onDemand({ ...companions, kind: Services });

@@ -2,6 +2,7 @@
 import type { ManagedFieldsEntry } from "kubernetes-types/meta/v1.js";
 import { executorTypeOf } from "../api/defaults.ts";
 import { trimPod, type FunctionPod } from "../api/function-pods.ts";
+import { ignoredInEnvironment, ignoredInFunction } from "../api/ignored-fields.ts";
 import type { Environment, Fn, Package } from "../api/kinds.ts";
 import { Annotation } from "../api/names.ts";
 import { trimPackage } from "../api/packages.ts";
@@ -14,6 +15,11 @@ import { keepCarelessEditor } from "./right-of-way.ts";
 const MOST_PASSED_ON = 4096;
 
 const isSmall = (entries: object = {}) => JSON.stringify(entries).length <= MOST_PASSED_ON;
+
+/** Which of its fields have no effect. It is worked out here, since those fields are not kept. */
+export function ignoredOf(trimmed: object): string | undefined {
+  return (trimmed as { ignored?: string }).ignored;
+}
 
 export function trimFunction(fn: Stored<Fn>, writers: ManagedFieldsEntry[]): Stored<Fn> {
   const { labels, annotations, finalizers } = fn.metadata;
@@ -35,6 +41,7 @@ export function trimFunction(fn: Stored<Fn>, writers: ManagedFieldsEntry[]): Sto
         ? { ...spec, InvokeStrategy: { ExecutionStrategy: { SpecializationTimeout } } }
         : { ...spec, InvokeStrategy, resources, podspec: executor === "container" ? podspec : undefined },
     status: fn.status,
+    ignored: ignoredInFunction(fn),
   };
   return keepCarelessEditor<Fn>(kept, writers);
 }
@@ -47,7 +54,8 @@ export function trimEnvironment(
   const { labels, annotations } = env.metadata;
   const { builder: _, ...spec } = env.spec;
   const metadata = { ...bareMetadata(env), labels, annotations };
-  return keepCarelessEditor<Environment>({ metadata, spec, status: env.status }, writers);
+  const kept = { metadata, spec, status: env.status, ignored: ignoredInEnvironment(env) };
+  return keepCarelessEditor<Environment>(kept, writers);
 }
 
 export function trimDeployedPackage(pkg: Stored<Package>): Stored<Package> {

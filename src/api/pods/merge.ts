@@ -32,6 +32,9 @@ const ADDED = [
   "volumes",
 ] as const satisfies (keyof PodSpec)[];
 
+/** The fields that `mergePod` passes on. */
+export const MERGED_FIELDS: string[] = [...REPLACED, ...ADDED];
+
 /** Values override, maps merge and lists append. The container keeps its name. */
 export function mergeContainer(base: Container, override: Partial<Container> | undefined): Container {
   return { ...(merge(base, override) as Container), name: base.name };

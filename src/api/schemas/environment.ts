@@ -34,7 +34,7 @@ export const environmentSpec = z.object({
     .enum(["", "single", "infinite"])
     .describe("Whether one pod holds one function (the default) or many.")
     .optional(),
-  allowAccessToExternalNetwork: flag("With Istio: leaves the sidecar out of the pods."),
+  allowAccessToExternalNetwork: flag("Fission's setting for Istio. It has no effect."),
   resources: resources.describe("Resources of the runtime container.").optional(),
   poolsize: count("Warm pods kept waiting for a function. Versions 1 and 2 always have 3."),
   terminationGracePeriod: count(

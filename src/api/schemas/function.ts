@@ -68,7 +68,10 @@ const packageReference = z.object({
 });
 
 const streaming = z.object({
-  protocol: z.enum(["auto", "sse", "chunked", "websocket"]).default("auto").describe("The kind of stream."),
+  protocol: z
+    .enum(["auto", "sse", "chunked", "websocket"])
+    .default("auto")
+    .describe("For information: every kind of stream is passed on alike."),
   idleTimeoutSeconds: count("Seconds without data after which a stream is cut. 60 when 0."),
   maxDurationSeconds: count("Seconds that a stream may last. 0 means no limit."),
 });

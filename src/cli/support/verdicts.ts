@@ -1,4 +1,5 @@
 /** Waits to hear from the controllers whether an object works. */
+import { ignoredIn } from "../../api/ignored-fields.ts";
 import { UserError } from "../../base/errors.ts";
 import { MINUTE, poll, SECOND } from "../../base/time.ts";
 import {
@@ -57,6 +58,12 @@ export async function requireReady<T extends HasConditions>(
 ) {
   const verdict = await awaitVerdict(connection, kind, object, { signal });
   if (verdict?.status !== "True") throw notReady(kind, object, verdict);
+  tellIgnored(kind, object, verdict);
+}
+
+export function tellIgnored({ kind }: Kind, { metadata }: Stored, { message }: Condition): void {
+  const ignored = ignoredIn(message);
+  if (ignored) note(`${kind} "${metadata.name}" has fields with no effect. ${ignored}`);
 }
 
 export function notReady({ kind }: Kind, { metadata }: Stored, verdict: Condition | undefined): UserError {

@@ -5,6 +5,7 @@ import { isKeyless } from "../../api/keys.ts";
 import type { Fn } from "../../api/kinds.ts";
 import { Annotation } from "../../api/names.ts";
 import type { PodSettings } from "../../api/pods/fetcher.ts";
+import { requireOwnName } from "../../api/pods/own-names.ts";
 import { isUpToDate } from "../../api/pods/trouble.ts";
 import { isFissionDeployment, isFissionPod } from "../../api/takeover.ts";
 import { poll, SECOND } from "../../base/time.ts";
@@ -286,6 +287,7 @@ export class Deployer {
     signal: AbortSignal,
   ): Promise<Stored<T>> {
     try {
+      if (!cache.get(refOf(desired))) await requireOwnName(this.#options.kube, desired, signal);
       const applied = await this.#options.kube.apply(desired, { signal });
       cache.refresh(applied);
       return applied;

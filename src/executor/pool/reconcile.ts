@@ -1,9 +1,11 @@
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { poolSizeOf } from "../../api/defaults.ts";
 import { isReady } from "../../api/function-pods.ts";
+import { withIgnored } from "../../api/ignored-fields.ts";
 import { Environments, type Environment } from "../../api/kinds.ts";
 import { isDnsLabel } from "../../api/names.ts";
 import type { PodSettings } from "../../api/pods/fetcher.ts";
+import { requireOwnName } from "../../api/pods/own-names.ts";
 import { unsafeSetting } from "../../api/pods/safety.ts";
 import { isUpToDate } from "../../api/pods/trouble.ts";
 import { isFissionDeployment } from "../../api/takeover.ts";
@@ -21,6 +23,7 @@ import type { Deadlines } from "../deadlines.ts";
 import type { Inventory } from "../inventory.ts";
 import { Orphans } from "../orphans.ts";
 import { rightOfWay } from "../right-of-way.ts";
+import { ignoredOf } from "../trim.ts";
 import { desiredPool, environmentRevision, poolRef } from "./desired.ts";
 import { poolVerdict, warmPods } from "./health.ts";
 import { missingReference } from "./references.ts";
@@ -87,6 +90,7 @@ export function environmentReconciler(
       return poolVerdict(env, current, pods, missingReference(env, namespace, inventory));
     }
     try {
+      if (!current) await requireOwnName(kube, desired, signal);
       inventory.deployments.refresh(await kube.apply(desired, { signal }));
     } catch (error) {
       if (!isRefusal(error)) throw error;
@@ -116,7 +120,7 @@ export function environmentReconciler(
     const Ready = await syncPool(env, tenant, signal);
     const waitMs = waitOf(env, [Ready.reason]);
     if (waitMs > 0) return { againInMs: waitMs };
-    await report(Ready);
+    await report(withIgnored(Ready, ignoredOf(env)));
     // The pods may lack their account or their keys.
     if (Ready.status === "False") inventory.tenants.health.suspect(ref.namespace);
     // What refused the Deployment may be a quota or a policy, whose change we would not see.

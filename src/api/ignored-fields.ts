@@ -1,0 +1,146 @@
+/** Fields that the schemas accept, and that have no effect beside the rest of their spec. */
+import type { PodSpec } from "kubernetes-types/core/v1.js";
+import { isRecord } from "../base/data.ts";
+import type { Verdict } from "../kube/conditions.ts";
+import { executorTypeOf, poolSizeOf, sharesPods } from "./defaults.ts";
+import type { Environment, Fn } from "./kinds.ts";
+import { Annotation, FETCHER_CONTAINER } from "./names.ts";
+import { MERGED_FIELDS } from "./pods/merge.ts";
+
+const HEADING = "Ignored: ";
+
+/** Of a pod spec, whose fields can have any name. */
+const MOST_NAMED = 10;
+
+/** Fields by path, each with a value that counts if it is set, and why they have no effect. */
+type Group = [fields: Record<string, unknown>, why: string];
+
+/** A sentence for the Function's condition, or "". */
+export function ignoredInFunction(fn: Fn): string {
+  const { spec, metadata } = fn;
+  const executor = executorTypeOf(fn);
+  const { SpecializationTimeout = 0, ...strategy } = spec.InvokeStrategy?.ExecutionStrategy ?? {};
+  const { MinScale, MaxScale, TargetCPUPercent, hpaMetrics, hpaBehavior } = strategy;
+  const ofPools = {
+    // Both CLIs write the defaults.
+    concurrency: spec.concurrency !== 500 && spec.concurrency,
+    requestsPerPod: spec.requestsPerPod !== 1 && spec.requestsPerPod,
+    onceOnly: spec.onceOnly,
+    retainPods: spec.retainPods,
+    [Annotation.concurrencyEnforcement]: metadata?.annotations?.[Annotation.concurrencyEnforcement],
+  };
+  const common: Group[] = [
+    [{ SpecializationTimeout: SpecializationTimeout < 120 && SpecializationTimeout }, "the least is 120"],
+    executor === "poolmgr"
+      ? [
+          { MinScale, MaxScale, TargetCPUPercent, hpaMetrics, hpaBehavior },
+          "not for poolmgr; use concurrency and retainPods",
+        ]
+      : [ofPools, "only for poolmgr"],
+  ];
+  if (executor === "container") {
+    const { packageref, functionName } = spec.package;
+    return sentence([
+      [
+        { environment: spec.environment.name, package: packageref?.name || functionName },
+        "the function runs its own image",
+      ],
+      [
+        unmerged("podspec", { ...spec.podspec, automountServiceAccountToken: undefined }),
+        "not passed on to pods",
+      ],
+      ...common,
+    ]);
+  }
+  return sentence([
+    [{ podspec: spec.podspec }, "only for the container executor; use the Environment's runtime.podspec"],
+    [
+      { resources: executor === "poolmgr" && spec.resources },
+      "a pool's pods have the Environment's resources",
+    ],
+    ...common,
+  ]);
+}
+
+/** The same for an Environment. */
+export function ignoredInEnvironment(env: Environment): string {
+  const { version, poolsize, runtime, builder, allowAccessToExternalNetwork, allowedFunctionsPerContainer } =
+    env.spec;
+  return sentence([
+    [
+      { poolsize: poolsize !== poolSizeOf(env) && poolsize },
+      sharesPods(env) ? "a shared pod has 1 spare" : "versions 1 and 2 have 3 pods",
+    ],
+    [
+      { allowedFunctionsPerContainer: allowedFunctionsPerContainer === "infinite" && !sharesPods(env) },
+      "version 1 and Fission's runtimes hold one function",
+    ],
+    [{ allowAccessToExternalNetwork }, 'annotate the Environment with sidecar.istio.io/inject: "false"'],
+    [
+      { builder: builder?.image ? version < 2 : builder?.command },
+      "builds need version 2 or 3, and builder.image",
+    ],
+    [
+      { ...unmerged("runtime.podspec", runtime.podspec), ...unmerged("builder.podspec", builder?.podspec) },
+      "not passed on to pods",
+    ],
+    [
+      { ...ofFetcher("runtime", runtime), ...ofFetcher("builder", builder) },
+      "only the fetcher's resources can be set",
+    ],
+  ]);
+}
+
+/** An object that does not work says that first, and alone. */
+export function withIgnored(verdict: Verdict, ignored: string | undefined): Verdict {
+  return ignored && verdict.status === "True"
+    ? { ...verdict, message: `${verdict.message} ${ignored}` }
+    : verdict;
+}
+
+/** What `withIgnored` has added to a message. */
+export function ignoredIn(message: string): string | undefined {
+  return message.includes(HEADING) ? message.slice(message.indexOf(HEADING)) : undefined;
+}
+
+function unmerged(path: string, podspec: Partial<PodSpec> = {}): Record<string, unknown> {
+  return under(path, podspec, ["containers", ...MERGED_FIELDS]);
+}
+
+function ofFetcher(
+  path: string,
+  { podspec, container }: Environment["spec"]["builder"] = {},
+): Record<string, unknown> {
+  const fetcher = podspec?.containers?.find(
+    ({ name }) => name === FETCHER_CONTAINER && name !== container?.name,
+  );
+  return under(`${path}.podspec.containers[fetcher]`, fetcher ?? {}, ["name", "resources"]);
+}
+
+function under(path: string, fields: object, used: string[]): Record<string, unknown> {
+  const others = Object.entries(fields).filter(
+    ([key, value]) => !used.includes(key) && (isSet(value) || isOptOut(key, value)),
+  );
+  return Object.fromEntries(
+    others.slice(0, MOST_NAMED).map(([key]) => [`${path}.${key.slice(0, 63)}`, true]),
+  );
+}
+
+/** The one field of a pod spec whose `false` asks for something. */
+function isOptOut(key: string, value: unknown): boolean {
+  return key === "hostUsers" && value === false;
+}
+
+function sentence(groups: Group[]): string {
+  const parts = groups.flatMap(([fields, why]) => {
+    const names = Object.keys(fields).filter((name) => isSet(fields[name]));
+    return names.length > 0 ? `${names.join(", ")} (${why})` : [];
+  });
+  return parts.length > 0 ? `${HEADING}${parts.join("; ")}.` : "";
+}
+
+/** Go clients write zero values and empty objects for what they leave unset. */
+function isSet(value: unknown, depth = 0): boolean {
+  if (!isRecord(value) && !Array.isArray(value)) return Boolean(value) && value !== "0";
+  return depth > 8 || Object.values(value).some((each) => isSet(each, depth + 1));
+}
