@@ -66,8 +66,14 @@ export function forwardedHeaders(
     const host = /^[\w.:-]*$/.test(headers.host) ? headers.host : JSON.stringify(headers.host);
     forwarded.push("Forwarded", `host=${host};`, "X-Forwarded-Host", headers.host);
   }
-  for (const [name, value] of params)
+  for (const [name, value] of params) {
     forwarded.push(`X-Fission-Params-${canonicalCase(name)}`, asHeaderValue(value));
+    if (!name.includes("_")) continue;
+    // Python's servers drop a header with `_` in its name. Flask finds this one under either spelling.
+    const hyphenated = canonicalCase(name.replaceAll("_", "-"));
+    if (!params.some(([other]) => canonicalCase(other) === hyphenated))
+      forwarded.push(`X-Fission-Params-${hyphenated}`, asHeaderValue(value));
+  }
   return forwarded;
 }
 

@@ -31,6 +31,8 @@ export function internalListener(
   const { fleet, table, bodies, grantsOf, activityOf } = functions;
   /** What other components and the CLI ask of the router itself. */
   const questions = new Map<string, (request: IncomingMessage) => Promise<unknown>>()
+    // The CLI asks, to learn whether the API server can connect to us.
+    .set("/healthz", () => Promise.resolve({}))
     .set(USAGE_PATH, async (request) => {
       const { retire, windowMs } = await verifiedJson(request, keys?.("router-internal"));
       if (!Array.isArray(retire) || typeof windowMs !== "number")

@@ -174,3 +174,16 @@ describe("on the internal listener, a tenant's storage key", () => {
     ).toBe(status);
   });
 });
+
+test("a variable with an underscore also comes with a hyphen, unless another variable has that name", async () => {
+  const routes = { a: { relativeurl: "/a/{order_id}" }, b: { relativeurl: "/b/{order_id}/{order-id}" } };
+  const { router } = await startListeners({ routes });
+  const paramsOf = async (path: string) => {
+    const { headers } = await bodyOf(router.call(path));
+    return [headers["x-fission-params-order_id"], headers["x-fission-params-order-id"]];
+  };
+  expect([await paramsOf("/a/1"), await paramsOf("/b/1/2")]).toEqual([
+    ["1", "1"],
+    ["1", "2"],
+  ]);
+});
