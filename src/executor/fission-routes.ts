@@ -1,17 +1,17 @@
 /** Answers Fission's router, which runs on until ours is ready. */
+import type { ServerResponse } from "node:http";
 import { ENSURE_CAPACITY_PATH, GET_SERVICE_PATH, TAP_PATH, UNTAP_PATH } from "../api/fission-executor.ts";
 import { isRecord } from "../base/data.ts";
 import { callerSignal, HttpError, sendText } from "../base/http-server.ts";
 import type { Ref } from "../kube/objects.ts";
-import type { Answerer } from "./leadership.ts";
+import type { InterimLoans } from "./interim-loans.ts";
+import type { Answerer, InterimAnswerer } from "./leadership.ts";
 
 const lending =
   (read: (body: unknown) => { fn: unknown; busy: number }): Answerer =>
   async ({ loans }, body, response) => {
     const { fn, busy } = read(body);
-    const address = await loans.lend(refIn(fieldOf(fn, "metadata")), busy, callerSignal(response));
-    // The router takes the whole body for the address, even a newline at its end.
-    response.writeHead(200, { "content-type": "text/plain" }).end(address);
+    sendAddress(response, await loans.lend(refIn(fieldOf(fn, "metadata")), busy, callerSignal(response)));
   };
 
 export const FISSION_ROUTES: Record<string, Answerer> = {
@@ -33,6 +33,24 @@ export const FISSION_ROUTES: Record<string, Answerer> = {
     sendText(response, 200, "");
   },
 };
+
+/** Answers the calls of warm requests while no executor leads. The others wait for the leader. */
+export function interimAnswerer(path: string, loans: InterimLoans): InterimAnswerer {
+  return (body, response) => {
+    if (path === GET_SERVICE_PATH) {
+      const address = loans.lend(refIn(fieldOf(body, "metadata")));
+      if (address) sendAddress(response, address);
+    } else if (path === UNTAP_PATH) {
+      loans.takeBack(readTap(body)[1]);
+      sendText(response, 200, "");
+    }
+  };
+}
+
+/** The router takes the whole body for the address, even a newline at its end. */
+function sendAddress(response: ServerResponse, address: string): void {
+  response.writeHead(200, { "content-type": "text/plain" }).end(address);
+}
 
 function readTap(tap: unknown): [fn: Ref, address: string] {
   return [refIn(fieldOf(tap, "FnMetadata")), String(fieldOf(tap, "ServiceURL")).replace("http://", "")];

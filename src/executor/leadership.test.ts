@@ -30,7 +30,9 @@ async function besideFission(metadata: object = {}) {
   const led = leaderRouting(context as unknown as ElectedContext, undefined!, () => state.leader);
   const ours = (_: Leadership, _body: unknown, response: Parameters<Handler>[1]) =>
     sendText(response, 200, "ours");
-  const server = await serve(routes(Object.fromEntries([led("/now", ours), led("/patient", ours, 60_000)])));
+  const interim = (_: unknown, response: Parameters<Handler>[1]) => sendText(response, 200, "interim");
+  const paths = [led("/now", ours), led("/patient", ours, 60_000), led("/warm", ours, 60_000, interim)];
+  const server = await serve(routes(Object.fromEntries(paths)));
   const post = (path: string, headers = {}) => {
     const call = signedPost(key, path, { a: 1 }, AbortSignal.abort());
     return request(server, path, { ...call, headers: { ...call.headers, ...headers } });
@@ -55,4 +57,12 @@ test("while it ends, a patient call waits until we lead", async () => {
   await sleep(100);
   state.leader = {} as Leadership;
   expect((await waiting).text).toBe("ours");
+});
+
+test("a call that needs no leader is answered while Fission's executor ends, and only then", async () => {
+  expect((await (await besideFission()).post("/warm")).text).toBe(`Fission's got {"a":1}`);
+  const { post, state } = await besideFission({ deletionTimestamp: "now" });
+  expect((await post("/warm")).text).toBe("interim");
+  state.leader = {} as Leadership;
+  expect((await post("/warm")).text).toBe("ours");
 });

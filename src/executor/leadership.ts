@@ -30,13 +30,19 @@ export interface Leadership {
 
 export type Answerer = (leader: Leadership, body: unknown, response: ServerResponse) => Promise<void> | void;
 
+/** Answers a call if it can do so without being the leader, and otherwise leaves the response alone. */
+export type InterimAnswerer = (body: unknown, response: ServerResponse) => void;
+
 /** A call is passed on once at most. */
 const FORWARDED_HEADER = "x-cladding-forwarded";
 
 /** Fission's router sends whole Functions. */
 const BODY_LIMIT = 4 * MIB;
 
-/** Gives a function that makes a route of an `Answerer`. For `patienceMs` a call waits for someone to lead. */
+/**
+ * Gives a function that makes a route of an `Answerer`. For `patienceMs` a call waits for someone to lead,
+ * unless `interim` answers it.
+ */
 export function leaderRouting(
   { keys, network, election, fission, controlPlane }: ElectedContext,
   peers: Cache<Pod>,
@@ -64,14 +70,20 @@ export function leaderRouting(
     pipeline(answer.body, response, () => undefined);
   };
 
-  return (path: string, answer: Answerer, patienceMs = 0): [string, Handler] => [
+  return (path: string, answer: Answerer, patienceMs = 0, interim?: InterimAnswerer): [string, Handler] => [
     `POST ${path}`,
     async (request, response) => {
       const raw = await verifiedBody(request, keys?.("executor"), BODY_LIMIT);
       const body = parseJson(raw);
       // A call can stay open and silent for long, and a caller whose node has died closes nothing.
       request.socket.setKeepAlive(true, 10 * SECOND);
-      if (patienceMs > 0) await poll(() => leadership() ?? leadingPeer(), { timeoutMs: patienceMs });
+      const hasLeader = () => Boolean(leadership() ?? leadingPeer());
+      const isSettled = () => {
+        if (!hasLeader()) interim?.(body, response);
+        return response.headersSent || hasLeader();
+      };
+      if (patienceMs > 0) await poll(isSettled, { timeoutMs: patienceMs, signal: callerSignal(response) });
+      if (response.headersSent) return;
 
       const leader = leadership();
       if (leader) return answer(leader, body, response);
