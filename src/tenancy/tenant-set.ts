@@ -223,7 +223,12 @@ export class TenantSet {
     const spec = withoutGrants(object.spec, withheld);
     // Until we have heard of its Namespace from the ledger too, we would take it for the tenant before.
     const isKnown = !status?.identity || keys.length === 0 || keys.includes(status.identity);
-    const provisioned = isKnown && isProvisioned(object, this.#options.authEnabled);
+    const before = this.get(spec.namespace);
+    // A rollback puts Fission's CRD back, which drops our fields of the status, while our router still serves.
+    const isDropped = status !== undefined && status.functionNamespace === undefined;
+    const kept = isDropped && before?.namespaces.length ? before : undefined;
+    const provisioned = isKnown && (kept !== undefined || isProvisioned(object, this.#options.authEnabled));
+    const namespaces = kept?.namespaces ?? [spec.namespace, ...(status?.workloadNamespaces ?? [])];
     const settled = spec.suspended ? "suspended" : provisioned ? "active" : "joining";
     return {
       phase: isDeleting(object) ? "leaving" : settled,
@@ -231,9 +236,9 @@ export class TenantSet {
       allow: allowedOf(spec, this.#options.defaults),
       routes: routeClaimsOf(spec),
       archivesOf: spec.archivesOf,
-      functionNamespace: status?.functionNamespace || spec.namespace,
-      builderNamespace: status?.builderNamespace || spec.namespace,
-      namespaces: provisioned ? [spec.namespace, ...(status?.workloadNamespaces ?? [])] : [],
+      functionNamespace: (kept ?? status)?.functionNamespace || spec.namespace,
+      builderNamespace: (kept ?? status)?.builderNamespace || spec.namespace,
+      namespaces: provisioned ? namespaces : [],
     };
   }
 
