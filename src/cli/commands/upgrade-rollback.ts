@@ -119,6 +119,8 @@ async function commandsFor({ kube, controlPlane }: Site, { from }: TakeoverRecor
     commandLine(
       ...["helm", "upgrade", latest.name, ...chart, "--namespace", latest.namespace],
       ...["--reset-values", "--values", VALUES_FILE, "--take-ownership", ...conflictFlags(latest)],
+      // Or Fission's executor deletes every serving pod as it starts.
+      ...["--set", "executor.adoptExistingResources=true"],
       ...["--wait", "--timeout", "15m"],
     ),
   ];
