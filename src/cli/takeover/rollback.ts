@@ -2,7 +2,7 @@
 import { isReady } from "../../api/function-pods.ts";
 import { PROVISIONED_LABELS } from "../../api/access.ts";
 import { FissionTenants, Packages } from "../../api/kinds.ts";
-import { Label, TENANT_FINALIZER, type Component } from "../../api/names.ts";
+import { Annotation, Label, TENANT_FINALIZER, type Component } from "../../api/names.ts";
 import { STORAGE_SERVICE } from "../../api/protocol.ts";
 import {
   isFissionComponent,
@@ -89,17 +89,7 @@ export async function clearAway(site: Site, fission: Installation): Promise<numb
   const { kube, controlPlane: namespace } = site;
   await awaitFission(site);
 
-  const { deployments, pods } = await listWorkloads(kube, await namespacesWithPods(kube));
-  const ours = deployments.filter((each) => !isFissionDeployment(each));
-  // A Deployment's Service and autoscaler have its name, and go first so that a second run can find them.
-  for (const kind of [Services, Autoscalers] as Kind[])
-    for (const each of ours) await kube.delete(kind, refOf(each));
-  await removeAll(kube, Deployments, ours);
-  const claimed = pods.filter(
-    (pod) => !isFissionPod(pod) && pod.metadata.labels?.[Label.managed] === "false",
-  );
-  await removeAll(kube, Pods, claimed);
-
+  const removed = await removeFunctionPods(kube);
   for (const kind of [Ingresses, HttpRoutes] as Kind[]) {
     const exposed = await listAll(kube, kind, { namespace, labelSelector: selector(EXPOSED_LABELS) });
     await removeAll(
@@ -121,6 +111,26 @@ export async function clearAway(site: Site, fission: Installation): Promise<numb
   await unmark(kube, await listKept(kube));
   for (const topic of [WINDOW_RECORDS, TAKEOVER_RECORDS])
     await removeAll(kube, ConfigMaps, await ledgerEntries(site, topic.name));
+  return removed;
+}
+
+/** Removes our Deployments and specialized pods, and gives their number. */
+export async function removeFunctionPods(kube: KubeClient): Promise<number> {
+  const { deployments, pods } = await listWorkloads(kube, await namespacesWithPods(kube));
+  const ours = deployments.filter((each) => !isFissionDeployment(each));
+  // A Deployment's Service and autoscaler have its name, and go first so that a second run can find them.
+  for (const kind of [Services, Autoscalers] as Kind[]) {
+    for (const deployment of ours) {
+      const found = await kube.get(kind, refOf(deployment));
+      // Without our annotation it is the tenant's own.
+      if (found?.metadata.annotations?.[Annotation.specDigest]) await removeAll(kube, kind, [found]);
+    }
+  }
+  await removeAll(kube, Deployments, ours);
+  const claimed = pods.filter(
+    (pod) => !isFissionPod(pod) && pod.metadata.labels?.[Label.managed] === "false",
+  );
+  await removeAll(kube, Pods, claimed);
   return ours.length + claimed.length;
 }
 

@@ -1,0 +1,76 @@
+/** Warm calls go on in the moments of a takeover and a rollback in which neither side's controller is in charge. */
+import { beforeAll, expect, onTestFinished, test } from "vitest";
+import { FissionTenants, Functions } from "../../src/api/kinds.ts";
+import { deriveKey } from "../../src/auth/keys.ts";
+import { signedPost } from "../../src/auth/sign.ts";
+import { readMasterKey } from "../../src/cli/support/install.ts";
+import { Leases } from "../../src/kube/kinds.ts";
+import { loopbackNetwork } from "../../src/kube/network.ts";
+import { clusterRef } from "../../src/kube/objects.ts";
+import { SLEEPER } from "../support/cluster.ts";
+import { eventually } from "../support/eventually.ts";
+import { cluster } from "../support/fixtures.ts";
+import { request } from "../support/load.ts";
+
+const { kube } = cluster;
+const namespace = "between";
+let path: string;
+let pod: string;
+
+beforeAll(async () => {
+  await cluster.tenant(namespace);
+  await cluster.environment(namespace, "node");
+  path = await cluster.deploy(namespace, "warm", SLEEPER, { spec: { idletimeout: 3600 } });
+  pod = await eventually(async () => {
+    const { status, text } = await cluster.call(path);
+    expect(status).toBe(200);
+    return text;
+  });
+});
+
+test("while no executor leads, Fission's router is lent a serving pod, within requestsPerPod", async () => {
+  const lease = { namespace: "cladding", name: "fission-executor" };
+  await kube.patch(Leases, lease, { spec: { holderIdentity: "nobody", leaseDurationSeconds: 3600 } });
+  onTestFinished(async () => void (await kube.patch(Leases, lease, { spec: { holderIdentity: "" } })));
+  await eventually(async () =>
+    expect(await cluster.kubectl("logs -n cladding -l svc=executor --tail 1")).toContain("no longer leading"),
+  );
+
+  const [executor] = await cluster.pods("cladding", "svc=executor");
+  const key = deriveKey((await readMasterKey(kube, "cladding"))!, "executor");
+  const post = (target: string, body: object) =>
+    request(
+      loopbackNetwork({}).pod(executor!, 8888)!,
+      target,
+      signedPost(key, target, body, AbortSignal.abort()),
+    );
+  const fn = (await kube.get(Functions, { namespace, name: "warm" }))!;
+
+  const { text: address } = await post("/v2/getServiceForFunction", fn);
+  expect((await request(`http://${address}`, "/")).text).toBe(pod);
+  let isGivenBack = false;
+  const second = post("/v2/getServiceForFunction", fn).then(({ text }) => ({ text, isGivenBack }));
+  await request(`http://${address}`, "/?ms=300");
+  isGivenBack = true;
+  await post("/v2/unTapService", { FnMetadata: fn.metadata, ServiceURL: address });
+  expect(await second).toEqual({ text: address, isGivenBack: true });
+});
+
+test("the router keeps a tenant's pods when Fission's controller rewrites the tenant's status", async () => {
+  const scale = (replicas: number) =>
+    cluster.kubectl(`scale -n cladding deployment tenantcontroller --replicas ${replicas}`);
+  await scale(0);
+  onTestFinished(async () => void (await scale(1)));
+  await eventually(async () => expect(await cluster.pods("cladding", "svc=tenantcontroller")).toEqual([]));
+
+  const tenant = (await kube.get(FissionTenants, clusterRef(namespace)))!;
+  const status = { functionNamespace: null, builderNamespace: null, identity: null, conditions: [] };
+  await kube.patch(FissionTenants, clusterRef(tenant.metadata.name), { status }, { subresource: "status" });
+  // The router follows the same watch to this later change, so its answer shows that it has seen the first.
+  await kube.patch(FissionTenants, clusterRef(namespace), { spec: { budget: { requestsPerSecond: 1 } } });
+  await eventually(async () => {
+    const answers = await Promise.all([cluster.call(path), cluster.call(path)]);
+    expect(answers.map((each) => each.status).sort()).toEqual([200, 429]);
+  });
+  await eventually(async () => expect(await cluster.call(path)).toMatchObject({ text: pod }));
+});
