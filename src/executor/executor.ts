@@ -17,6 +17,7 @@ import { batched, routeChanges } from "./changes.ts";
 import { Deadlines } from "./deadlines.ts";
 import { Deployer, DEPLOYMENT_REFUSED } from "./deployed/deployer.ts";
 import { hasSecretsRecord } from "./held-secrets.ts";
+import { InterimLoans } from "./interim-loans.ts";
 import { Inventory } from "./inventory.ts";
 import type { Leadership } from "./leadership.ts";
 import { Loans } from "./loans.ts";
@@ -124,7 +125,7 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
   await Promise.all([inventory.whenSynced(), peers.whenSynced()]);
   const listener = await listen(
     network.bind(Port.executor),
-    executorRoutes(context, peers, () => leading),
+    executorRoutes(context, peers, () => leading, new InterimLoans({ inventory, network, usage })),
     log,
   );
 

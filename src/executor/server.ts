@@ -17,7 +17,8 @@ import { causeFrom, type Cause } from "../base/tracing.ts";
 import type { Cache } from "../kube/cache.ts";
 import { isNewerVersion, type Ref } from "../kube/objects.ts";
 import type { ElectedContext } from "../tenancy/component.ts";
-import { FISSION_ROUTES } from "./fission-routes.ts";
+import { FISSION_ROUTES, interimAnswerer } from "./fission-routes.ts";
+import type { InterimLoans } from "./interim-loans.ts";
 import { leaderRouting, type Leadership } from "./leadership.ts";
 
 /** The rest of a large function's pods reach the router through its watch. */
@@ -30,6 +31,7 @@ export function executorRoutes(
   context: ElectedContext,
   peers: Cache<Pod>,
   leadership: () => Leadership | undefined,
+  interim: InterimLoans,
 ): Handler {
   const led = leaderRouting(context, peers, leadership);
   const handler = routes({
@@ -37,7 +39,9 @@ export function executorRoutes(
     ...Object.fromEntries([
       led(CAPACITY_PATH, provideCapacity),
       led(SLOT_PATH, holdSlot),
-      ...Object.entries(FISSION_ROUTES).map(([path, answer]) => led(path, answer, HANDOVER_MS)),
+      ...Object.entries(FISSION_ROUTES).map(([path, answer]) =>
+        led(path, answer, HANDOVER_MS, interimAnswerer(path, interim)),
+      ),
     ]),
   });
   const paths = [CAPACITY_PATH, SLOT_PATH, ...Object.keys(FISSION_ROUTES)];
