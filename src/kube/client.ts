@@ -1,14 +1,16 @@
+import type { Duplex } from "node:stream";
 import type { Status } from "kubernetes-types/meta/v1.js";
 import { isRecord, parseJson } from "../base/data.ts";
-import { isSuccess, textOf, type Answer, type Call } from "../base/http-client.ts";
+import { isStream, isSuccess, textOf, type Answer, type Call } from "../base/http-client.ts";
 import { lines, MIB, readAll, TooLargeError } from "../base/streams.ts";
 import { SECOND, sleep, withDeadline } from "../base/time.ts";
 import type { Turns } from "../base/turns.ts";
 import { VERSION } from "../base/version.ts";
 import type { Cluster } from "./cluster.ts";
+import { Http2Transport } from "./http2-transport.ts";
 import { kindOf, type Manifest } from "./kinds.ts";
 import { namespaceOf, refOf, type Kind, type KubeObject, type Ref, type Stored } from "./objects.ts";
-import { Http2Transport, type Lane, type Transport } from "./transport.ts";
+import type { Lane, Transport } from "./transport.ts";
 
 /** The API server's refusal, with its own explanation. */
 export class ApiError extends Error {
@@ -76,6 +78,7 @@ interface Cancellable {
 }
 
 export const FIELD_MANAGER = "cladding";
+export const USER_AGENT = `cladding/${VERSION}`;
 const REQUEST_DEADLINE_MS = 30 * SECOND;
 const THROTTLED_ATTEMPTS = 5;
 const LARGEST_ANSWER = 32 * MIB;
@@ -229,9 +232,21 @@ export class KubeClient {
 
   /** Any call that answers with JSON, under a deadline. It waits when the server asks us to slow down. */
   json<T>(call: Call): Promise<T> {
+    return this.#jsonOnce<T>(call).catch(
+      (error: unknown) => ignoreStatus(401)(error) ?? this.#jsonOnce<T>(call),
+    );
+  }
+
+  /** Gets credentials if there are none. A person may take minutes over that, so call it before a deadline starts. */
+  async signIn(): Promise<void> {
+    await this.#transport.credentials?.current();
+  }
+
+  async #jsonOnce<T>(call: Call): Promise<T> {
+    await this.signIn();
     return withDeadline(REQUEST_DEADLINE_MS, call.signal, async (signal) => {
       for (let attempt = 1; ; attempt++) {
-        const answer = await this.send({ ...call, signal });
+        const answer = await this.#sendOnce({ ...call, signal }, "requests");
         const body = await readAll(answer.body, LARGEST_ANSWER);
         signal.throwIfAborted();
         if (isSuccess(answer)) return decode(body) as T;
@@ -251,8 +266,24 @@ export class KubeClient {
 
   /** The answer as it comes, whatever its status. */
   async send(call: Call, lane: Lane = "requests"): Promise<Answer> {
-    const headers = { "user-agent": `cladding/${VERSION}`, ...call.headers };
+    const answer = await this.#sendOnce(call, lane);
+    if (!refusesCredentials(call, answer) || isStream(call.body)) return answer;
+    answer.body.resume();
+    return this.#sendOnce(call, lane);
+  }
+
+  /** Each write is one message, and so is each chunk that is read. `signal` limits the opening alone. */
+  async openWebSocket(target: string, protocol: string, signal: AbortSignal): Promise<Duplex> {
+    if (!this.#transport.openWebSocket) throw new Error("this client opens no WebSockets");
+    return this.#transport.openWebSocket(target, protocol, signal);
+  }
+
+  async #sendOnce(call: Call, lane: Lane): Promise<Answer> {
+    const headers = { "user-agent": USER_AGENT, ...call.headers };
+    const sent = await this.#transport.credentials?.current();
     const answer = await this.#transport.send({ ...call, headers }, lane);
+    // The token or certificate may have been replaced since we read it.
+    if (refusesCredentials(call, answer)) this.#transport.credentials?.forget(sent);
     const namespace = answer.status === 403 && /\/namespaces\/([^/?]+)/.exec(call.target)?.[1];
     if (namespace) this.#onRefusal?.(namespace);
     return answer;
@@ -273,6 +304,11 @@ export class KubeClient {
       signal,
     });
   }
+}
+
+/** Through the API server's proxy, a 401 can be a function's own answer, and its call must not be repeated. */
+function refusesCredentials({ target }: Call, { status }: Answer): boolean {
+  return status === 401 && !/^\/api\/v1\/namespaces\/[^/]+\/services\/[^/]+\/proxy\b/.test(target);
 }
 
 export function pathOf(kind: Kind, { namespace, name }: Partial<Ref>, subresource?: string): string {

@@ -8,6 +8,8 @@ import { MINUTE } from "../base/time.ts";
 export interface Cluster {
   server: string;
   tls: { ca?: string; servername?: string; rejectUnauthorized?: boolean };
+  /** A kubeconfig's `proxy-url`. */
+  proxyUrl?: string;
   /** The namespace meant when none is named. */
   namespace: string;
   /** Asked again after the last answer has expired or was refused. */

@@ -61,10 +61,13 @@ export async function loadKubeconfig(paths: string[], contextName?: string): Pro
   const cluster = find("cluster", context.cluster);
   const user = context.user ? find("user", context.user) : { dir: "" };
 
-  const server = cluster.server ?? "";
-  if (!server.startsWith("https://") || cluster["proxy-url"]) {
-    throw new UserError(`Context "${current}" must reach its server directly over https, with no proxy-url.`);
-  }
+  const given = cluster.server ?? "";
+  const server = given.includes("://") ? given : `http://${given}`;
+  const protocol = URL.parse(server)?.protocol;
+  if (protocol !== "https:" && protocol !== "http:")
+    throw new UserError(
+      `The server of context "${current}" must be a URL that starts with https:// or http://.`,
+    );
   const ca = await readPem(
     cluster.dir,
     cluster["certificate-authority-data"],
@@ -72,13 +75,16 @@ export async function loadKubeconfig(paths: string[], contextName?: string): Pro
   );
   return {
     server,
+    proxyUrl: cluster["proxy-url"],
     namespace: context.namespace || "default",
     tls: {
       ca,
       servername: cluster["tls-server-name"],
       rejectUnauthorized: !cluster["insecure-skip-tls-verify"],
     },
-    credentials: async () => impersonating(user, await credentialsOf(user, { server, ca })),
+    // As with kubectl, no credentials go over plain HTTP. "kubectl proxy" adds its own.
+    credentials: async () =>
+      impersonating(user, protocol === "https:" ? await credentialsOf(user, { server, ca }) : {}),
   };
 }
 

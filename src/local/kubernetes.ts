@@ -46,12 +46,12 @@ export class Kubernetes {
   }
 
   /** Gives an administrator's client once the API server is ready. */
-  async startApiServer(signal: AbortSignal): Promise<KubeClient> {
+  async startApiServer(signal: AbortSignal, flags: Flags = {}): Promise<KubeClient> {
     await writeFile(this.kubeconfig, await adminKubeconfig(this.#options), { mode: 0o600 });
 
     this.#start("etcd", etcdFlags(this.#options), ETCD_ENV);
     const audit = this.#options.audit ? await auditFlags(this.#options) : {};
-    this.#start("kube-apiserver", { ...apiServerFlags(this.#options), ...audit });
+    this.#start("kube-apiserver", { ...apiServerFlags(this.#options), ...audit, ...flags });
 
     const kube = KubeClient.connect(await loadKubeconfig([this.kubeconfig]));
     const isReady = () =>

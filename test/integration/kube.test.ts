@@ -12,7 +12,7 @@ import { ConfigMaps, Leases, manifest, Namespaces, Secrets, ServiceAccounts } fr
 import { loadKubeconfig } from "../../src/kube/kubeconfig.ts";
 import { Election } from "../../src/kube/leader-election.ts";
 import { SharedInformer } from "../../src/kube/shared-informer.ts";
-import { Http2Transport, type Liveness } from "../../src/kube/transport.ts";
+import { Http2Transport, type Liveness } from "../../src/kube/http2-transport.ts";
 import { TenantSet } from "../../src/tenancy/tenant-set.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";

@@ -13,7 +13,7 @@ import { Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { loadKubeconfig } from "../../src/kube/kubeconfig.ts";
 import { clusterNetwork } from "../../src/kube/network.ts";
 import type { Ref } from "../../src/kube/objects.ts";
-import { Http2Transport } from "../../src/kube/transport.ts";
+import { Http2Transport } from "../../src/kube/http2-transport.ts";
 import { startPropagator } from "../../src/propagation/propagator.ts";
 import { TenantSet } from "../../src/tenancy/tenant-set.ts";
 import { accountOf, may } from "../support/access.ts";

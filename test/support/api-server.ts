@@ -9,6 +9,7 @@ import { defineKind, ServiceAccounts } from "../../src/kube/kinds.ts";
 import { LOOPBACK } from "../../src/kube/network.ts";
 import { refOf, type Stored } from "../../src/kube/objects.ts";
 import { locateBinaries } from "../../src/local/binaries/locate.ts";
+import type { Flags } from "../../src/local/kubernetes-config.ts";
 import { Kubernetes } from "../../src/local/kubernetes.ts";
 import { ensurePki } from "../../src/local/pki.ts";
 import { PortBlock } from "../../src/local/ports.ts";
@@ -17,7 +18,7 @@ import { attempt, CLAD, scratch, type Outcome, type RunOptions } from "./command
 
 const Jobs = defineKind<Job>("batch/v1", "Job");
 
-export async function startApiServer() {
+export async function startApiServer(flags?: Flags) {
   const files = scratch();
   const { dir } = files;
   const { signal } = new AbortController();
@@ -28,7 +29,7 @@ export async function startApiServer() {
   const pki = await ensurePki(join(dir, "pki"));
   const options = { dir, binaries, pki, ports: block.fixed, audit: false, onCrash: console.error };
   const kubernetes = new Kubernetes(options);
-  (await kubernetes.startApiServer(signal)).close();
+  (await kubernetes.startApiServer(signal, flags)).close();
   const cluster = await TestCluster.connect({ kubeconfig: kubernetes.kubeconfig, kubectl: binaries.kubectl });
 
   /** Runs what one of the chart's Jobs would, with no rights but its account's. */

@@ -25,17 +25,22 @@ async function serverVersion(session: Session, signal: AbortSignal): Promise<str
   throw new UserError(`The router answered ${answer.status}. Set ${fix}.`);
 }
 
+async function serverVersionInTime(session: Session) {
+  if (!process.env.FISSION_ROUTER_URL) await (await session.connect()).kube.signIn();
+  return withDeadline(10 * SECOND, undefined, (signal) =>
+    Promise.race([serverVersion(session, signal), whenAborted(signal).then(() => signal.throwIfAborted())]),
+  );
+}
+
 export const version = action({
   names: ["version"],
   summary: "print the versions of this program and of the install",
   flags: { "client-only": toggle("do not ask the cluster"), ...OUTPUT },
   async run(flags, session) {
     const client = `v${VERSION}`;
-    const ask = (signal: AbortSignal) =>
-      Promise.race([serverVersion(session, signal), whenAborted(signal).then(() => signal.throwIfAborted())]);
     const server = flags["client-only"]
       ? undefined
-      : await withDeadline(10 * SECOND, undefined, ask).catch((error: unknown) =>
+      : await serverVersionInTime(session).catch((error: unknown) =>
           note(`The install's version is unknown: ${explain(error)}`),
         );
     if (await printData({ client, server }, flags.output)) return;

@@ -3,6 +3,7 @@ import { homedir } from "node:os";
 import { delimiter, join } from "node:path";
 import { isDnsLabel } from "../../api/names.ts";
 import { UserError } from "../../base/errors.ts";
+import { CliTransport } from "../../kube/cli-transport.ts";
 import { KubeClient } from "../../kube/client.ts";
 import { inCluster, type Cluster } from "../../kube/cluster.ts";
 import { defaultClusterDir } from "../../local/places.ts";
@@ -38,7 +39,7 @@ export class Session {
     const cluster = await findCluster(this.options.kubeContext);
     const namespace = this.givenNamespace ?? checkedName(cluster.namespace, "namespace");
     return (this.#connection = {
-      kube: KubeClient.connect(cluster),
+      kube: new KubeClient(new CliTransport(cluster)),
       namespace,
     });
   }

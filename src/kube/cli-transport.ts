@@ -1,0 +1,54 @@
+import type { Duplex } from "node:stream";
+import type { Answer, Call } from "../base/http-client.ts";
+import type { Cluster } from "./cluster.ts";
+import type { CredentialCache } from "./credential-cache.ts";
+import type { Http1Transport } from "./http1-transport.ts";
+import { Http2Transport, NoHttp2Error } from "./http2-transport.ts";
+import { proxyFor } from "./proxy.ts";
+import { ConnectionError, type Lane, type Transport } from "./transport.ts";
+
+/**
+ * Reaches an API server wherever kubectl does. It takes HTTP/2 where it can connect directly and the server speaks it, and
+ * otherwise HTTP/1.1, whose libraries are loaded only then.
+ */
+export class CliTransport implements Transport {
+  readonly credentials: CredentialCache;
+  readonly #cluster: Cluster;
+  readonly #proxy: URL | undefined;
+  readonly #http2: Http2Transport;
+  #http1?: Promise<Http1Transport>;
+  #usesHttp2: boolean;
+
+  constructor(cluster: Cluster, env = process.env) {
+    this.#cluster = cluster;
+    this.#proxy = proxyFor(cluster, env);
+    this.#http2 = new Http2Transport(cluster);
+    this.#usesHttp2 = !this.#proxy && new URL(cluster.server).protocol === "https:";
+    this.credentials = this.#http2.credentials;
+  }
+
+  async send(call: Call, lane: Lane): Promise<Answer> {
+    try {
+      if (this.#usesHttp2) return await this.#http2.send(call, lane);
+    } catch (error) {
+      if (!(error instanceof ConnectionError && error.cause instanceof NoHttp2Error)) throw error;
+      this.#usesHttp2 = false;
+    }
+    return (await this.#loadHttp1()).send(call);
+  }
+
+  async openWebSocket(target: string, protocol: string, signal: AbortSignal): Promise<Duplex> {
+    return (await this.#loadHttp1()).openWebSocket(target, protocol, signal);
+  }
+
+  close(): void {
+    this.#http2.close();
+    void this.#http1?.then((transport) => transport.close());
+  }
+
+  #loadHttp1(): Promise<Http1Transport> {
+    return (this.#http1 ??= import("./http1-transport.ts").then(
+      ({ Http1Transport }) => new Http1Transport(this.#cluster, this.credentials, this.#proxy),
+    ));
+  }
+}
