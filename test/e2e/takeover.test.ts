@@ -17,6 +17,7 @@ import * as install from "./takeover/install.ts";
 import { Load, printCounts } from "./takeover/load.ts";
 import { pathOf } from "./takeover/objects.ts";
 import { CONTROL_PLANE, OLD } from "./takeover/old-side.ts";
+import { unexplained } from "./takeover/slow-calls.ts";
 import * as steps from "./takeover/steps.ts";
 import { hasOldFetcher, isOurs, Witness } from "./takeover/witness.ts";
 
@@ -47,12 +48,13 @@ function step(name: string, take: () => Promise<void>): void {
   });
 }
 
-/** Runs a step under load. Nothing may fail or be refused in it, or in some more work of each kind afterwards. */
+/** Runs a step under load. Nothing may fail, be slow or be refused in it, or in some more work of each kind afterwards. */
 async function unnoticed(phase: string, work: () => Promise<unknown>) {
   await load.enter(phase);
   await work();
   const tally = await load.progress(2);
   expect.soft(tally.failures).toEqual([]);
+  expect.soft(unexplained(tally.slow, witness)).toEqual([]);
   expect.soft(await witness.refusals()).toEqual([]);
   expect.soft(witness.takeViolations()).toEqual([]);
   return tally;
@@ -157,6 +159,11 @@ describe(`${OLD.isReal ? "Fission" : "a stand-in for Fission"} ${OLD.version}, $
     });
     await servicesAnswer(kube, CONTROL_PLANE);
     await load.pause();
+    // The stand-in's executor adopts no pod, so its functions start cold.
+    if (OLD.isReal) {
+      const { failures, slow } = await load.tally();
+      expect.soft([...failures, ...unexplained(slow, witness, { isRollback: true })]).toEqual([]);
+    }
     await unnoticed("after the rollback", timerTicks);
   });
 

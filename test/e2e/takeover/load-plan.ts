@@ -18,6 +18,12 @@ export interface Plan {
 export const WORK = ["kept", "fresh", "cold starts", "builds", "writes"] as const;
 export type Work = (typeof WORK)[number];
 
+export interface SlowCall {
+  path: string;
+  startedAt: number;
+  description: string;
+}
+
 /** Work counts towards the phase in which it ends. */
 export interface Tally {
   succeeded: Record<Work, number>;
@@ -28,8 +34,8 @@ export interface Tally {
   resets: string[];
   /** The pods that have answered each warm path. */
   pods: Record<string, string[]>;
-  /** The first few warm calls that took longer than `SLOW_MS`. */
-  slow: string[];
+  /** The warm calls that took longer than `SLOW_MS`. */
+  slow: SlowCall[];
   slowestMs: number;
 }
 

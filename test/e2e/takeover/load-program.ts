@@ -80,8 +80,9 @@ async function warmCall(path: string, agent: Agent | false): Promise<void> {
   if (!pods.includes(pod)) pods.push(pod);
   const ms = Math.round(performance.now() - start);
   tally().slowestMs = Math.max(ms, tally().slowestMs);
-  if (ms > SLOW_MS && tally().slow.length < 100)
-    tally().slow.push(stamped(`${path} ${pod}: took ${ms} ms, ${answer.connectMs} of them to connect`));
+  if (ms <= SLOW_MS) return;
+  const description = stamped(`${path} ${pod}: took ${ms} ms, ${answer.connectMs} of them to connect`);
+  tally().slow.push({ path, startedAt: Date.now() - ms, description });
 }
 
 /** A router hears of a new route in its own time. The first answer that is not a 404 decides. */

@@ -77,7 +77,11 @@ export function printCounts(report: Report): void {
   ]);
   console.table(Object.fromEntries(rows));
   for (const [phase, { failures, resets, slow }] of Object.entries(report)) {
-    const lines = [...failures, ...resets.map((reset) => `${reset}: reset on reuse`), ...slow];
+    const lines = [
+      ...failures,
+      ...resets.map((reset) => `${reset}: reset on reuse`),
+      ...slow.map(({ description }) => description),
+    ];
     if (lines.length > 0) console.log(`${phase}:\n${lines.join("\n")}`);
   }
 }

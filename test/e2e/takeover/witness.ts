@@ -5,6 +5,7 @@ import type { Pod } from "kubernetes-types/core/v1.js";
 import { KEYS_PATH } from "../../../src/api/keys.ts";
 import { Environments } from "../../../src/api/kinds.ts";
 import { Port } from "../../../src/api/names.ts";
+import { getOrCreate } from "../../../src/base/data.ts";
 import { childController, SECOND, sleep } from "../../../src/base/time.ts";
 import { Pods } from "../../../src/kube/kinds.ts";
 import { listAndWatch } from "../../../src/kube/list-watch.ts";
@@ -56,6 +57,8 @@ export class Witness {
   readonly #authFailures = new Map<string, number>();
   #violations: string[] = [];
   #guarding: AbortController | undefined;
+  /** By pod: when it was first seen, and when it was told to stop. */
+  readonly #oldExecutors = new Map<string, { from: number; until: number }>();
 
   constructor() {
     this.#follow(Pods, this.#stop.signal, (pod, deleted) => this.#onPod(pod, deleted));
@@ -89,6 +92,10 @@ export class Witness {
   /** For when the old side is in charge again, and may write them. */
   lookAway(): void {
     this.#guarding?.abort();
+  }
+
+  hadOldExecutorAt(time: number): boolean {
+    return [...this.#oldExecutors.values()].some(({ from, until }) => from <= time && time <= until);
   }
 
   /** Those since the last call. */
@@ -131,6 +138,10 @@ export class Witness {
         (each) => each.metadata.labels?.svc === "storagesvc" && isOldComponent(each) && isRunning(each),
       );
       if (storage) this.#note(`${nameOf(pod)} was created while ${nameOf(storage)} ran`);
+    }
+    if (pod.metadata.labels?.svc === "executor" && isOldComponent(pod)) {
+      const life = getOrCreate(this.#oldExecutors, uid, () => ({ from: Date.now(), until: Infinity }));
+      if (deleted || pod.metadata.deletionTimestamp) life.until = Math.min(life.until, Date.now());
     }
     if (deleted) this.#pods.delete(uid);
     else this.#pods.set(uid, pod);
