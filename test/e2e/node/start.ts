@@ -85,6 +85,12 @@ async function startKubelet(node: TestNode, pki: Pki): Promise<void> {
   });
   await eventually(() => kubectl(`wait --for=condition=Ready --timeout=5s node/${node.name}`));
   if (!process.env.E2E_ENFORCES_POLICY) return;
+  // If kube-router spoils kube-proxy's first sync, the later ones do not mend it, and no Service can be reached.
+  await eventually(async () => {
+    const rules = await runOn(node.name, "iptables -t nat --list-rules KUBE-SERVICES");
+    if (!rules.includes(`${config.API_SERVICE_IP}/32`))
+      throw new Error("kube-proxy has yet to write its rules");
+  });
   start(node, "kube-router", {
     ...identity,
     "service-cluster-ip-range": config.SERVICE_RANGE,
