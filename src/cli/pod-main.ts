@@ -1,4 +1,5 @@
 /** What `clad` is in our image. A component has no use for the CLI, and would hold its code for as long as it runs. */
+import { FORWARDER_COMMAND } from "../api/forwarder.ts";
 import { COMPONENTS } from "../api/names.ts";
 import { PROBE_COMMAND } from "./audit/probe-order.ts";
 import { launch } from "./serve/launch.ts";
@@ -8,4 +9,6 @@ const component = COMPONENTS.find((name) => command === `serve ${name}`);
 if (component) void launch(component);
 else if (command === PROBE_COMMAND)
   void import("./audit/probe-program.ts").then(({ runProbe }) => runProbe());
+else if (command === FORWARDER_COMMAND)
+  void import("./serve/forwarder.ts").then(({ runForwarder }) => runForwarder());
 else void import(new URL("clad.js", import.meta.url).href);

@@ -11,6 +11,7 @@ import {
   TENANT_RULES,
   tenantRoleName,
 } from "../api/access.ts";
+import { FORWARDER_POD } from "../api/forwarder.ts";
 import { Packages, Propagations, TENANT_KINDS } from "../api/kinds.ts";
 import {
   accountName,
@@ -205,6 +206,8 @@ function uploaderRole(namespace: string): Manifest {
     rules: [
       proxy(STORAGE_SERVICE, Port.service, ["get", "create", "delete"]),
       proxy("router-internal", Port.routerInternal, ["get", "create", "update", "patch", "delete"]),
+      // It leads to those two ports and no others. A WebSocket takes `get`, and from Kubernetes 1.35 `create` as well.
+      rule("", ["pods/portforward"], ["get", "create"], [FORWARDER_POD]),
     ],
   });
 }

@@ -1,12 +1,17 @@
 /** The shortest path through a real install. It runs for every change, so it must stay short. */
-import { beforeAll, describe, expect, test } from "vitest";
+import { readFileSync } from "node:fs";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { FORWARDER_POD } from "../../src/api/forwarder.ts";
 import { Port } from "../../src/api/names.ts";
 import { NetworkPolicies } from "../../src/kube/kinds.ts";
+import { may } from "../support/access.ts";
 import { eventually } from "../support/eventually.ts";
+import { asMember, largeFunction } from "../support/member.ts";
 import { SHIPPED_NODE_MAJOR } from "../support/tools.ts";
 import {
   callOnceRouted,
   cluster,
+  controlPlaneSettled,
   enforcesPolicy,
   files,
   installChart,
@@ -15,6 +20,7 @@ import {
   RUNTIMES,
 } from "./fixtures.ts";
 import { NODE_1, NODE_2 } from "./node/config.ts";
+import { runOn } from "./node/processes.ts";
 
 /** With `?host=` and `?port=`, it says whether its pod can connect there. Otherwise it gives its Node.js version. */
 const PROBE = `module.exports = ({ request: { query } }) => new Promise((resolve) => {
@@ -32,7 +38,10 @@ const FUNCTIONS = [
 ];
 
 beforeAll(async () => {
-  const values = files.file("values.json", JSON.stringify(pinnedTo(NODE_1)));
+  const values = files.file(
+    "values.json",
+    JSON.stringify({ ...pinnedTo(NODE_1), forwarder: { enabled: true } }),
+  );
   // A node of ours stands for the metadata service.
   await installChart(`-f ${values} --set networkPolicy.blockedRanges={${NODE_2.ip}/32} --create-namespace`);
   for (const tenant of ["team-a", "team-b"]) await cluster.clad(`tenant enable -n ${tenant}`);
@@ -57,6 +66,73 @@ test.skipIf(process.env.E2E_NODE_PROGRAM)("the images run the Dockerfile's Node.
   const shipped = new RegExp(`^v${SHIPPED_NODE_MAJOR}\\.`);
   expect((await callOnceRouted("/team-b/far")).text).toMatch(shipped);
   expect(await cluster.kubectl("exec -n cladding deployment/router -- node --version")).toMatch(shipped);
+});
+
+describe("with a firewall between the API server and pods", () => {
+  const HIDDEN_PORTS = { storagesvc: "8000", router: "8888,8889", tenantcontroller: "8080" };
+  const change = async (action: string) => {
+    for (const [component, ports] of Object.entries(HIDDEN_PORTS))
+      for (const { status } of await cluster.pods("cladding", `svc=${component}`)) {
+        const rule = `OUTPUT -d ${status!.podIP!} -p tcp -m multiport --dports ${ports} -j DROP`;
+        await runOn(NODE_1.name, `iptables -t raw ${action} ${rule}`);
+      }
+  };
+
+  beforeAll(async () => {
+    // The API server shares the first node with a kubelet, whose probes of port 8080 must pass.
+    const moved = JSON.stringify({ spec: { template: { spec: pinnedTo(NODE_2) } } });
+    await cluster.kubectl("patch -n cladding deployment/tenantcontroller -p", moved);
+    await cluster.kubectl("rollout status -n cladding deployment/tenantcontroller");
+    await controlPlaneSettled();
+    await change("--insert");
+  });
+  afterAll(() => change("--delete"));
+
+  test("the service proxy gets no answer", async () => {
+    for (const service of ["storagesvc:80", "router-internal:8889", "tenantcontroller:80"]) {
+      const target = `/api/v1/namespaces/cladding/services/${service}/proxy/healthz`;
+      await expect(cluster.kube.send({ target, signal: AbortSignal.timeout(500) })).rejects.toThrow(
+        "timeout",
+      );
+    }
+  });
+
+  async function uploadsAndCalls({ clad }: { clad: (line: string) => Promise<string> }, name: string) {
+    const code = largeFunction(files, name, 8e6);
+    await clad(`fn create -n team-b --name ${name} --env far --code ${code}`);
+    expect(await eventually(() => clad(`fn test -n team-b --name ${name} --subpath a//b`))).toBe(name);
+    expect((await clad(`fn get -n team-b --name ${name}`)) === readFileSync(code, "utf8")).toBe(true);
+    await clad(`fn delete -n team-b --name ${name}`);
+  }
+
+  test("an administrator uploads, downloads, calls a function, and hears from the tenant controller", async () => {
+    await uploadsAndCalls({ clad: (line) => cluster.clad(line) }, "by-admin");
+    expect(await cluster.clad("keys status")).toContain("team-a");
+    expect(await cluster.clad("version")).toContain("server v");
+  });
+
+  test("a member does so through the forwarder, and can forward a port to nothing else", async () => {
+    const member = await asMember(cluster, files, "team-b", "admin");
+    await cluster.kubectl(
+      `create rolebinding team-b -n cladding --role cladding-uploader --user ${member.user}`,
+    );
+    await eventually(() => member.clad("archive list -n team-b"));
+    await uploadsAndCalls({ clad: (line) => member.clad(line) }, "by-member");
+
+    const right = { verb: "get", resource: "pods", subresource: "portforward", namespace: "cladding" };
+    const allowed = [];
+    for (const {
+      metadata: { name },
+    } of await cluster.pods("cladding", "app.kubernetes.io/name"))
+      if (await may(cluster.kube, member.user, { ...right, name })) allowed.push(name);
+    expect(allowed).toEqual([FORWARDER_POD]);
+    const script = `process.stdout.write(["tcp", "tcp6"].map((name) => fs.readFileSync("/proc/net/" + name)).join(""))`;
+    const sockets = await cluster.kubectl(`exec -n cladding ${FORWARDER_POD} -- node -e`, script);
+    const listening = [...sockets.matchAll(/ (\w+):(\w{4}) \w+:0000 0A /g)].map(
+      ([, host, port]) => `${host}:${parseInt(port!, 16)}`,
+    );
+    expect(listening.sort()).toEqual(["0100007F:8000", "0100007F:8889"]);
+  });
 });
 
 describe.runIf(enforcesPolicy)("NetworkPolicy (needs Go)", () => {

@@ -14,11 +14,23 @@ import { METRICS_ENTRY, METRICS_SECRET, withMetricsToken } from "../../auth/metr
 import { signed, type Signer } from "../../auth/sign.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
 import { endpoint, type Endpoint } from "../../base/http-client.ts";
-import { ignoreStatus, pathOf, type KubeClient } from "../../kube/client.ts";
+import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
 import { Secrets, ServiceAccounts, Services } from "../../kube/kinds.ts";
 import { keyOf, namespaceOf, secretValue, selector, type Ref } from "../../kube/objects.ts";
+import { accessTo, type Access } from "./service-access.ts";
 import { asProxied } from "./service-proxy.ts";
 import type { Connection, Session } from "./session.ts";
+
+const SERVICES = {
+  [STORAGE_SERVICE]: { port: Port.service, healthPath: "/healthz", forwarderPort: Port.storage },
+  "router-internal": {
+    port: Port.routerInternal,
+    healthPath: "/healthz",
+    forwarderPort: Port.routerInternal,
+  },
+  router: { port: Port.service, healthPath: "/router-healthz" },
+  [CONTROLLER_SERVICE]: { port: Port.service, healthPath: "/healthz" },
+};
 
 /** With `tenant`, it also works for someone who has rights in that namespace alone. */
 export async function findControlPlane(kube: KubeClient, tenant?: string): Promise<string> {
@@ -57,8 +69,7 @@ async function notesOf(kube: KubeClient, namespace: string): Promise<Record<stri
 export async function storageOf(connection: Connection) {
   const { kube, namespace } = connection;
   const controlPlane = await findControlPlane(kube, namespace);
-  const service = { namespace: controlPlane, name: STORAGE_SERVICE };
-  const { send } = await reach(kube, service, Port.service, process.env.FISSION_STORAGESVC_URL);
+  const { send } = await reach(kube, controlPlane, STORAGE_SERVICE, process.env.FISSION_STORAGESVC_URL);
   return { controlPlane, storage: send, signer: await tenantSigner(connection) };
 }
 
@@ -70,9 +81,8 @@ export async function tenantSigner({ kube, namespace }: Connection): Promise<Sig
 /** The router's internal listener. Each call is signed. */
 export async function signedRouter(connection: Connection) {
   const controlPlane = await findControlPlane(connection.kube, connection.namespace);
-  const service = { namespace: controlPlane, name: "router-internal" };
   const [{ send, isProxied }, signer] = await Promise.all([
-    reach(connection.kube, service, Port.routerInternal, process.env.FISSION_ROUTER_INTERNAL_URL),
+    reach(connection.kube, controlPlane, "router-internal", process.env.FISSION_ROUTER_INTERNAL_URL),
     routerSigner(connection, controlPlane),
   ]);
   const router = (call: Parameters<typeof signed>[1]) =>
@@ -116,38 +126,30 @@ export function proxyRefusal(
 export async function reachRouter(session: Session): Promise<Endpoint> {
   if (process.env.FISSION_ROUTER_URL) return direct("router", process.env.FISSION_ROUTER_URL);
   const { kube, namespace } = await session.connect();
-  const service = { namespace: await findControlPlane(kube, namespace), name: "router" };
-  return (await reach(kube, service, Port.service)).send;
+  return (await reach(kube, await findControlPlane(kube, namespace), "router")).send;
 }
 
 /** With the metrics token, for those who may read it. */
 export async function reachController(kube: KubeClient, namespace: string): Promise<Endpoint> {
   const [{ send }, secret] = await Promise.all([
-    reach(kube, { namespace, name: CONTROLLER_SERVICE }, Port.service),
+    reach(kube, namespace, CONTROLLER_SERVICE),
     kube.get(Secrets, { namespace, name: METRICS_SECRET }).catch(ignoreStatus(403)),
   ]);
   return withMetricsToken(send, secretValue(secret, METRICS_ENTRY)?.toString() ?? "");
 }
 
-/** At a URL that the user or the Service gives, and otherwise through the API server's proxy. */
+/** At a URL that the user or the Service gives, and otherwise through the API server. */
 async function reach(
   kube: KubeClient,
-  service: Ref,
-  port: number,
+  namespace: string,
+  name: keyof typeof SERVICES,
   given?: string,
-): Promise<{ send: Endpoint; isProxied: boolean }> {
-  const found = given ? undefined : await kube.get(Services, service).catch(ignoreStatus(403));
-  const url = given || found?.metadata.annotations?.[Annotation.directUrl];
-  if (url) return { send: direct(service.name, url), isProxied: false };
-  const proxy = pathOf(
-    Services,
-    { ...service, name: `${service.name}:${found?.spec?.ports?.[0]?.port ?? port}` },
-    "proxy",
-  );
-  // The API server would take an Authorization header for its own, and never passes one on.
-  const send: Endpoint = ({ headers: { authorization: _, ...headers } = {}, ...call }) =>
-    kube.send({ ...call, headers, target: proxy + call.target });
-  return { send, isProxied: true };
+): Promise<Access> {
+  const ref = { namespace, name };
+  const object = given ? undefined : await kube.get(Services, ref).catch(ignoreStatus(403));
+  const url = given || object?.metadata.annotations?.[Annotation.directUrl];
+  if (url) return { send: direct(name, url), isProxied: false };
+  return accessTo(kube, { ref, object, ...SERVICES[name] });
 }
 
 function direct(name: string, url: string): Endpoint {

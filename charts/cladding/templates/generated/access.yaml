@@ -534,6 +534,15 @@ rules:
     resourceNames:
       - router-internal
       - router-internal:8889
+  - apiGroups:
+      - ""
+    resources:
+      - pods/portforward
+    verbs:
+      - get
+      - create
+    resourceNames:
+      - cladding-forwarder-0
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

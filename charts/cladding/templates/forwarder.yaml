@@ -1,0 +1,37 @@
+{{- /* A StatefulSet, since the Role cladding-uploader must name its pod. It has no token, and no key. */}}
+{{- if (.Values.forwarder).enabled }}
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: cladding-forwarder
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "cladding.labels" . | nindent 4 }}
+spec:
+  serviceName: cladding-forwarder
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels: { app.kubernetes.io/component: forwarder }
+  template:
+    metadata:
+      # Whoever may forward a port would reach a sidecar's ports too, so service meshes are asked to add none.
+      labels:
+        {{- include "cladding.labels" . | nindent 8 }}
+        app.kubernetes.io/component: forwarder
+        sidecar.istio.io/inject: "false"
+      annotations:
+        linkerd.io/inject: disabled
+    spec:
+      automountServiceAccountToken: false
+      {{- include "cladding.pod" . | nindent 6 }}
+      containers:
+        - name: forwarder
+          command: [clad, forward-ports]
+          {{- include "cladding.container" . | nindent 10 }}
+          env:
+            - { name: CLADDING_ROUTER_INTERNAL_PORT, value: {{ .Values.router.internalPort | int | quote }} }
+            - { name: NODE_OPTIONS, value: --max-semi-space-size=1 --v8-pool-size=1 }
+          resources:
+            requests: { cpu: 10m, memory: 64Mi }
+            limits: { memory: 256Mi }
+{{- end }}
