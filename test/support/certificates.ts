@@ -5,7 +5,11 @@ import * as x509 from "@peculiar/x509";
 
 const ALGORITHM = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };
 
-async function issue(name: string, extension: x509.Extension, by?: { name: string; privateKey: CryptoKey }) {
+async function issue(
+  name: string,
+  extension: x509.Extension,
+  by?: { name: string; privateKey: webcrypto.CryptoKey },
+) {
   const { publicKey, privateKey } = await webcrypto.subtle.generateKey(ALGORITHM, true, ["sign", "verify"]);
   const certificate = await x509.X509CertificateGenerator.create({
     subject: `CN=${name}`,
