@@ -58,7 +58,7 @@ export async function bareSteps(side: Side, pool: number, name: string): Promise
   if (!fn || !env) throw new Error(`${name} is not deployed`);
   const { url, checksum } = pkg?.spec.deployment ?? {};
   const download = url ? { url, checksum } : undefined;
-  const { FetchReq, LoadReq } = directRequest({ fn, env, revision: "", download }, controlPlane);
+  const order = directRequest({ fn, env, revision: "", download }, controlPlane);
   const { origin, signer } = await side.storage();
   const network = { ...clusterNetwork, service: () => origin };
 
@@ -68,10 +68,10 @@ export async function bareSteps(side: Side, pool: number, name: string): Promise
     return timed(async () => {
       await fetchAll(
         { kube, network, keys: () => [signer.key], dirs, namespace: TENANT, controlPlane },
-        FetchReq,
+        order,
         signal,
       );
-      await load(runtime, LoadReq, signal);
+      await load({ network: { ...network, sibling: () => runtime }, dirs }, order, signal);
       await side.call("/", runtime);
     });
   });

@@ -155,6 +155,14 @@ export const FETCH_DEPLOYMENT = 1;
 export const FETCH_PATH = "/fetch";
 export const UPLOAD_PATH = "/upload";
 
+/** Fission's fetcher answers with nothing. */
+export interface FetchResponse {
+  /** What to send the builder in place of the command that the request had. */
+  command?: string;
+  /** The source was this one folder, and is built inside it. The upload puts the result back under the name. */
+  topFolder?: string;
+}
+
 export interface UploadResponse {
   archiveDownloadUrl: string;
   checksum: { type: "sha256"; sum: string };

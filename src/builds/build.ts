@@ -13,6 +13,7 @@ import {
   STORAGE_SERVICE,
   UPLOAD_PATH,
   type BuildResponse,
+  type FetchResponse,
   type UploadResponse,
 } from "../api/protocol.ts";
 import { encodeKey } from "../auth/keys.ts";
@@ -66,10 +67,9 @@ export async function build(
   let artifact: string | undefined;
   let isCommandRunning = false;
 
-  const runCommand = async () => {
+  const runCommand = async (command: string | undefined) => {
     const following = childController(calls.signal);
     const followed = followBuild(context.kube, { pod: refOf(pod), source, redact }, onLog, following.signal);
-    const command = pkg.spec.buildcmd || env.spec.builder?.command;
     isCommandRunning = true;
     try {
       const built = await post("builder", BUILD_PATH, { srcPkgFilename: source, command }, calls.signal);
@@ -82,13 +82,15 @@ export async function build(
   };
 
   try {
-    const wanted = { fetchType: FETCH_SOURCE, package: refOf(pkg), filename: source };
+    const command = pkg.spec.buildcmd || env.spec.builder?.command;
+    const wanted = { fetchType: FETCH_SOURCE, package: refOf(pkg), filename: source, command };
     const fetched = await post("fetcher", FETCH_PATH, wanted, calls.signal);
     if (fetched.reason === "ArchiveInvalid" || fetched.reason === "ChecksumMismatch")
       return lasting(fetched.text);
     if (!fetched.ok) return passing("SourceUnavailable", fetched.text);
 
-    const built = await runCommand();
+    const prepared = (parseJson(fetched.text) ?? {}) as FetchResponse;
+    const built = await runCommand(prepared.command ?? command);
     const { artifactFilename, log } = parseBuild(redact(built.text));
     artifact = artifactFilename;
     onLog(log);
@@ -101,7 +103,13 @@ export async function build(
 
     // Only Fission's fetcher has to be told where storage is.
     const storagesvcurl = `http://${STORAGE_SERVICE}.${context.controlPlane}`;
-    const made = { filename: artifact, archivepackage: !env.spec.keeparchive, storagesvcurl };
+    const made = {
+      filename: artifact,
+      source,
+      topFolder: prepared.topFolder,
+      archivepackage: !env.spec.keeparchive,
+      storagesvcurl,
+    };
     const uploaded = await post("fetcher", UPLOAD_PATH, made, calls.signal);
     if (uploaded.status === 400) return lasting(uploaded.text);
     if (!uploaded.ok) return passing("UploadFailed", `The result cannot be stored: ${uploaded.text}`);

@@ -1,6 +1,6 @@
 /** The fetcher in a builder pod: it brings each source, and stores what the builder has made of it. */
 import { createWriteStream } from "node:fs";
-import { chmod, rm, stat } from "node:fs/promises";
+import { chmod, lstat, rm, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { KEYS_PATH } from "../api/keys.ts";
@@ -10,16 +10,19 @@ import {
   FETCH_SOURCE,
   storageEndpoint,
   UPLOAD_PATH,
+  type FetchResponse,
   type UploadResponse,
 } from "../api/protocol.ts";
 import { verifiedJson } from "../auth/verify.ts";
 import { isRecord } from "../base/data.ts";
-import { messageOf, UserError } from "../base/errors.ts";
+import { ignoreMissing, messageOf, UserError } from "../base/errors.ts";
 import { answerOk, callerSignal, HttpError, routes, sendJson, type Handler } from "../base/http-server.ts";
-import { liesIn, readWithin, zipFiles } from "../base/zip.ts";
+import { commandForBuilder } from "./build-command.ts";
 import { fetchArchive, type Fetcher } from "./fetch.ts";
 import { keyReportOf, plainName, readinessOf } from "./server.ts";
+import { holdsProject, type TopFolder } from "./top-folder.ts";
 import { upload } from "./upload.ts";
+import { liesIn, readWithin, zipBuild } from "./zip-build.ts";
 
 /** The builder shares `dir`, and cannot reach `outbox`. */
 export function buildRoutes(fetcher: Fetcher, { dir, outbox }: { dir: string; outbox: string }): Handler {
@@ -30,30 +33,46 @@ export function buildRoutes(fetcher: Fetcher, { dir, outbox }: { dir: string; ou
     "GET /readiness-healthz": readinessOf(network.sibling(Port.builder)),
 
     [`POST ${FETCH_PATH}`]: async (request, response) => {
-      const { fetchType, package: pkg, filename } = await verifiedJson(request, keys?.("fetcher"));
+      const {
+        fetchType,
+        package: pkg,
+        filename,
+        command: given,
+      } = await verifiedJson(request, keys?.("fetcher"));
       if (fetchType !== FETCH_SOURCE || !isRecord(pkg) || typeof pkg.name !== "string")
         throw new HttpError(400, `Send a package, with fetchType ${FETCH_SOURCE}.`);
       const target = join(dir, plainName(filename));
-      await fetchArchive(
+      const command = typeof given === "string" ? given.trim() : "";
+      const isRoot = (folder: TopFolder) => holdsProject(folder, command);
+      const topFolder = await fetchArchive(
         fetcher,
-        { name: pkg.name, which: "source", target, keeparchive: false },
+        { name: pkg.name, which: "source", target, keeparchive: false, isRoot },
         callerSignal(response),
       );
       // The builder installs into it, and may run as another user.
       await chmod(target, 0o777);
-      await answerOk(request, response);
+      sendJson(response, 200, {
+        command: await commandForBuilder(command, target),
+        topFolder,
+      } satisfies FetchResponse);
     },
 
     [`POST ${UPLOAD_PATH}`]: async (request, response) => {
-      const { filename, archivepackage } = await verifiedJson(request, keys?.("fetcher"));
-      const artifact = join(dir, plainName(filename));
-      // We can read the tenant's keys and token, and a build must not have us pack them through a link.
+      const { filename, source, archivepackage, topFolder } = await verifiedJson(request, keys?.("fetcher"));
+      const made = join(dir, plainName(filename));
+      // A command such as `npm install` works in the source's folder, and knows nothing of $DEPLOY_PKG.
+      const isInPlace = source && !(await lstat(made).catch(ignoreMissing));
+      const artifact = isInPlace ? join(dir, plainName(source)) : made;
       if (!(await liesIn(dir, artifact)))
         throw new HttpError(400, "The build has made nothing at $DEPLOY_PKG.");
       const isFolder = (await stat(artifact)).isDirectory();
       const file = join(outbox, plainName(filename));
       try {
-        if (isFolder || archivepackage) await zipFiles([isFolder ? `${artifact}/.` : artifact], file, dir);
+        if (isFolder || archivepackage)
+          await zipBuild(
+            { artifact, shared: dir, topFolder: typeof topFolder === "string" ? topFolder : "" },
+            file,
+          );
         else await pipeline(await readWithin(dir, artifact), createWriteStream(file));
         const storage = storageEndpoint(fetcher);
         const signer = () => ({ key: keys?.("storagesvc")[0], namespace });

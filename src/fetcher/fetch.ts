@@ -12,30 +12,39 @@ import { ConfigMaps, Secrets } from "../kube/kinds.ts";
 import { download, type Downloader } from "./download.ts";
 import { Failure } from "./failure.ts";
 import { read, type Reader } from "./objects.ts";
+import { holdsEntryPoint, topFolderOf, type TopFolder } from "./top-folder.ts";
 import { unzip } from "./unzip.ts";
 
 export interface Fetcher extends Downloader, Reader {
   dirs: { code: string; secrets: string; configMaps: string };
 }
 
-type FetchRequest = SpecializeRequest["FetchReq"];
-
 /** Puts a function's code, Secrets and ConfigMaps into the pod's volumes. All come from its tenant's namespace. */
-export async function fetchAll(fetcher: Fetcher, request: FetchRequest, signal: AbortSignal): Promise<void> {
+export async function fetchAll(
+  fetcher: Fetcher,
+  order: SpecializeRequest,
+  signal: AbortSignal,
+): Promise<void> {
+  const { secretList, configMapList } = order.FetchReq;
   await Promise.all([
-    fetchCode(fetcher, request, signal),
-    ...(request.secretList ?? []).map(({ name }) => fetchSecret(fetcher, name, signal)),
-    ...(request.configMapList ?? []).map(({ name }) => fetchConfigMap(fetcher, name, signal)),
+    fetchCode(fetcher, order, signal),
+    ...(secretList ?? []).map(({ name }) => fetchSecret(fetcher, name, signal)),
+    ...(configMapList ?? []).map(({ name }) => fetchConfigMap(fetcher, name, signal)),
   ]);
 }
 
-function fetchCode(fetcher: Fetcher, request: FetchRequest, signal: AbortSignal): Promise<void> {
+function fetchCode(
+  fetcher: Fetcher,
+  { FetchReq: request, LoadReq }: SpecializeRequest,
+  signal: AbortSignal,
+): Promise<unknown> {
   const { filename, keeparchive, pullSecret, stored } = request;
   const target = join(fetcher.dirs.code, filename);
   // Without keys anyone can give an order, and then only a Package may say what runs here.
   const known = fetcher.keys && isStored(stored, fetcher.controlPlane) ? stored : undefined;
   const order = { name: request.package.name, target, keeparchive, pullSecret, known };
-  return fetchArchive(fetcher, { ...order, which: "deployment" }, signal);
+  const isRoot = (folder: TopFolder) => holdsEntryPoint(folder, LoadReq.functionName);
+  return fetchArchive(fetcher, { ...order, which: "deployment", isRoot }, signal);
 }
 
 interface ArchiveOrder {
@@ -47,23 +56,26 @@ interface ArchiveOrder {
   pullSecret?: string;
   /** What the Package would say. */
   known?: Archive;
+  /** Whether a zip's one top folder stands for the archive. */
+  isRoot: (folder: TopFolder) => boolean;
 }
 
 /**
  * An image becomes a folder, and so does a zip that is not to be kept. `target` appears whole or not at all.
- * The last good build is loaded even while another runs or has failed.
+ * The last good build is loaded even while another runs or has failed. Gives the name of a top folder that became `target`.
  */
 export async function fetchArchive(
   fetcher: Fetcher,
   order: ArchiveOrder,
   signal: AbortSignal,
-): Promise<void> {
-  const { name, which, target, keeparchive, pullSecret, known } = order;
+): Promise<string | undefined> {
+  const { name, which, target, keeparchive, pullSecret, known, isRoot } = order;
   const archive = known ?? (await read(fetcher, Packages, name, signal)).spec[which];
   if (!hasContent(archive))
     throw new Failure(500, "PackageNotReady", `Package ${name} has no ${which} archive. See its conditions.`);
 
   const [received, unpacked] = [`${target}.received`, `${target}.unpacked`];
+  let topFolder: string | undefined;
   const obtain = async () => {
     if (archive.oci) {
       const { pullPackage } = await import("./oci/package.ts");
@@ -72,11 +84,13 @@ export async function fetchArchive(
     }
     await receive(fetcher, { name, archive, path: received }, signal);
     if (keeparchive || !isZip(received)) return received;
-    await unzip(received, unpacked).catch((error: unknown) => {
+    const linked = await unzip(received, unpacked).catch((error: unknown) => {
       const message = `The zip of Package ${name} cannot be unpacked: ${messageOf(error)}. Make it again and update the function.`;
       throw new Failure(400, "ArchiveInvalid", message);
     });
-    return unpacked;
+    const folder = topFolderOf(unpacked, linked);
+    if (folder && isRoot(folder)) topFolder = folder.name;
+    return join(unpacked, topFolder ?? "");
   };
 
   await remove(target, unpacked);
@@ -84,6 +98,7 @@ export async function fetchArchive(
     const obtained = await obtain();
     signal.throwIfAborted();
     renameSync(obtained, target);
+    return topFolder;
   } finally {
     rmSync(received, { force: true });
     await remove(unpacked);

@@ -1,13 +1,17 @@
+import { join } from "node:path";
+import { Port } from "../api/names.ts";
 import type { SpecializeRequest } from "../api/protocol.ts";
 import { messageOf } from "../base/errors.ts";
 import { endpoint, isSuccess, isUnreachable, retrying, textOf } from "../base/http-client.ts";
 import { SECOND } from "../base/time.ts";
+import { adviceOnEncoding } from "../base/utf16.ts";
 import { Failure } from "./failure.ts";
+import type { Fetcher } from "./fetch.ts";
 
-/** Tells the runtime at `origin` to load the code. Runtimes take this once, so only an undelivered call is repeated. */
+/** Tells the runtime to load the code. Runtimes take this once, so only an undelivered call is repeated. */
 export async function load(
-  origin: string,
-  request: SpecializeRequest["LoadReq"],
+  { network, dirs }: Pick<Fetcher, "network" | "dirs">,
+  { FetchReq, LoadReq: request }: SpecializeRequest,
   signal: AbortSignal,
 ): Promise<void> {
   const call =
@@ -18,7 +22,7 @@ export async function load(
           headers: { "content-type": "application/json" },
           body: JSON.stringify(request),
         };
-  const send = () => endpoint(origin)({ method: "POST", ...call, signal });
+  const send = () => endpoint(network.sibling(Port.runtime))({ method: "POST", ...call, signal });
 
   const failure = (cause: string) =>
     new Failure(
@@ -32,5 +36,16 @@ export async function load(
     },
   );
   const text = await textOf(answer);
-  if (!isSuccess(answer)) throw failure(text.slice(0, 2000) || `the runtime answered ${answer.status}.`);
+  if (isSuccess(answer)) return;
+  const advice = await adviceOnEncoding(join(dirs.code, FetchReq.filename)).catch(() => undefined);
+  throw failure([advice, causeIn(text, answer.status)].filter(Boolean).join(" "));
+}
+
+/** Fission's node-env answers with its error as JSON, which leaves out the message, and its python-env with an error page. */
+function causeIn(text: string, status: number): string {
+  if (/^\s*(\{\}\s*$|<!doctype html>|$)/i.test(text))
+    return `the runtime answered ${status} and gave no cause. \`clad fn log\` may show one.`;
+  if (text.startsWith('{"code":"ERR_MODULE_NOT_FOUND"'))
+    return "a file or package is missing, or the code has a syntax error or throws. Fission's node-env does not say which, but running the file with `node` does.";
+  return text.slice(0, 2000).replaceAll("\0", "");
 }

@@ -42,16 +42,15 @@ interface Waits {
 }
 
 export function fetcherRoutes(fetcher: Fetcher, { drained, loaded }: Waits, log: Logger): Handler {
-  const runtime = fetcher.network.sibling(Port.runtime);
   const specialize = async (request: IncomingMessage, response: ServerResponse, mustBeFirst: boolean) => {
-    const { FetchReq, LoadReq } = parseRequest(await verifiedJson(request, fetcher.keys?.("fetcher")));
+    const order = parseRequest(await verifiedJson(request, fetcher.keys?.("fetcher")));
     if (!markUsed(fetcher) && mustBeFirst) throw new HttpError(409, "This pod has been used.");
     const signal = callerSignal(response);
     const { [REQUEST_ID_HEADER]: requestId, traceparent } = request.headers;
-    const fields = { package: FetchReq.package.name, ...idsOf(causeFrom(requestId, traceparent)) };
+    const fields = { package: order.FetchReq.package.name, ...idsOf(causeFrom(requestId, traceparent)) };
     try {
-      await reported("fetch", response, () => fetchAll(fetcher, FetchReq, signal));
-      await reported("load", response, () => load(runtime, LoadReq, signal));
+      await reported("fetch", response, () => fetchAll(fetcher, order, signal));
+      await reported("load", response, () => load(fetcher, order, signal));
     } catch (error) {
       if (error instanceof Failure) log.warn("cannot load the function", { ...fields, reason: error.reason });
       throw error;
@@ -67,7 +66,7 @@ export function fetcherRoutes(fetcher: Fetcher, { drained, loaded }: Waits, log:
     ...(loaded && {
       [`GET ${LOADED_PATH}`]: (request, response) => loaded().then(() => answerOk(request, response)),
     }),
-    "GET /readiness-healthz": readinessOf(runtime),
+    "GET /readiness-healthz": readinessOf(fetcher.network.sibling(Port.runtime)),
     [`POST ${SPECIALIZE_PATH}`]: (request, response) => specialize(request, response, false),
     ...(!loaded && {
       [`POST ${FIRST_LOAD_PATH}`]: async (request, response) => {
@@ -138,5 +137,6 @@ function parseRequest(body: Record<string, unknown>): SpecializeRequest {
     throw new HttpError(400, "The package, and each Secret and ConfigMap, needs a name.");
   }
   plainName(fetch.filename);
+  if (typeof load.functionName !== "string") load.functionName = "";
   return body as unknown as SpecializeRequest;
 }

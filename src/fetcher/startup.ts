@@ -14,10 +14,7 @@ import { socketsOn } from "./sockets.ts";
  * For a pod that holds one function from its start. The result resolves once the runtime that listens now has the
  * function. A restarted runtime has a new socket, and the mark is a file so that it outlives a restart of ours.
  */
-export function loaderOf(
-  fetcher: Fetcher,
-  { FetchReq, LoadReq, timeoutMs }: StartupOrder,
-): () => Promise<void> {
+export function loaderOf(fetcher: Fetcher, { timeoutMs, ...order }: StartupOrder): () => Promise<void> {
   const runtime = fetcher.network.sibling(Port.runtime);
   const mark = join(fetcher.dirs.code, ".loaded-into");
 
@@ -29,8 +26,8 @@ export function loaderOf(
     if (marked?.some((socket) => (listening.length > 0 ? listening.includes(socket) : true))) return;
 
     await withDeadline(timeoutMs, undefined, async (signal) => {
-      await fetchAll(fetcher, FetchReq, signal);
-      await load(runtime, LoadReq, signal);
+      await fetchAll(fetcher, order, signal);
+      await load(fetcher, order, signal);
     }).catch((error: unknown) => {
       if (!(error instanceof DeadlineError)) throw error;
       throw new Failure(

@@ -1,5 +1,5 @@
 import { closeSync, createWriteStream, mkdirSync, openSync, readSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { dirname, join, posix } from "node:path";
 import type { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { promisify } from "node:util";
@@ -7,18 +7,36 @@ import { constants, inflateRawSync } from "node:zlib";
 import yauzl, { type Entry, type ZipFile } from "yauzl";
 import { codeOf } from "../base/errors.ts";
 import { formatBytes, MIB } from "../base/streams.ts";
-import { sharedMode, UNPACKED, type Limits } from "./limits.ts";
+import {
+  entriesFor,
+  FILE_TYPE_MASK,
+  LONGEST_PATH,
+  sharedMode,
+  SYMBOLIC_LINK,
+  UNPACKED,
+  type Limits,
+} from "./limits.ts";
+import { makeLinks, type Links } from "./zip-links.ts";
 
-const FILE_TYPE_MASK = 0o170000;
-const SYMBOLIC_LINK = 0o120000;
 const UTF8_FLAG = 0x800;
 const STORED = 0;
 
 /** A stream makes several trips to the thread pool for each 16 KiB, so a file up to this size is unpacked at once. */
 const AT_ONCE = 8 * MIB;
 
-/** Unpacks into a new folder. No entry can be written outside it: links and escaping names are refused. */
-export async function unzip(path: string, into: string, limits: Limits = UNPACKED) {
+/** What Finder adds to a zip. */
+const OF_FINDER = /^__MACOSX(\/|$)|(^|\/)\.DS_Store$/;
+
+interface OpenZip {
+  zip: ZipFile;
+  fd: number;
+}
+
+/**
+ * Unpacks into a new folder, and gives the paths in it that links lead to.
+ * Nothing is written outside it: names and links that lead out are refused.
+ */
+export async function unzip(path: string, into: string, limits: Limits = UNPACKED): Promise<string[]> {
   const fd = openSync(path, "r");
   // From here on the zip closes it.
   const zip = await yauzl.fromFdPromise(fd, { decodeStrings: false }).catch((error: unknown) => {
@@ -26,15 +44,26 @@ export async function unzip(path: string, into: string, limits: Limits = UNPACKE
     throw error;
   });
   try {
-    if (zip.entryCount > limits.entries) throw new Error(`it has more than ${limits.entries} entries`);
+    let [entries, bytes] = [zip.entryCount, 0];
+    const tooMany = () => new Error(`it has more than ${limits.entries} entries`);
+    if (entries > limits.entries) throw tooMany();
     mkdirSync(into);
-    let bytes = 0;
+    const links: Links = new Map();
     for (let entry = await nextEntry(zip); entry; entry = await nextEntry(zip)) {
       // A file that is longer than its entry says fails, so the stated sizes can be trusted.
       bytes += entry.uncompressedSize;
       if (bytes > limits.bytes) throw new Error(`it unpacks to more than ${formatBytes(limits.bytes)}`);
-      await extract({ zip, fd }, entry, into);
+      const name = nameOf(entry);
+      if (yauzl.validateFileName(name))
+        throw new Error(`its entry "${name}" lies outside the archive's folder`);
+      if (OF_FINDER.test(name)) continue;
+      if ((modeOf(entry) & FILE_TYPE_MASK) === SYMBOLIC_LINK) {
+        const target = await targetOf({ zip, fd }, entry);
+        if ((entries += entriesFor(name, target) - 1) > limits.entries) throw tooMany();
+        links.set(posix.normalize(name).replace(/\/$/, ""), target);
+      } else await extract({ zip, fd }, entry, join(into, name));
     }
+    return makeLinks(into, links);
   } finally {
     zip.close();
   }
@@ -47,24 +76,35 @@ function nextEntry(zip: ZipFile): Promise<Entry | undefined> {
   });
 }
 
-async function extract({ zip, fd }: { zip: ZipFile; fd: number }, entry: Entry, into: string): Promise<void> {
-  const name = nameOf(entry);
-  const mode = entry.externalFileAttributes >>> 16;
-  if (yauzl.validateFileName(name)) throw new Error(`its entry "${name}" lies outside the archive's folder`);
-  if ((mode & FILE_TYPE_MASK) === SYMBOLIC_LINK) throw new Error(`its entry "${name}" is a symbolic link`);
+function modeOf(entry: Entry): number {
+  return entry.externalFileAttributes >>> 16;
+}
 
-  const target = join(into, name);
-  mkdirSync(name.endsWith("/") ? target : dirname(target), { recursive: true });
-  if (name.endsWith("/")) return;
-  if (entry.canDecodeFileData() && Math.max(entry.compressedSize, entry.uncompressedSize) <= AT_ONCE) {
-    const { fileDataStart } = await zip.readLocalFileHeaderPromise(entry, { minimal: true });
-    const content = contentAt(fd, fileDataStart, entry);
-    if (content?.length !== entry.uncompressedSize)
-      throw new Error(`its entry "${name}" is not of the size that it states`);
-    return writeFileSync(target, content, { mode: sharedMode(mode) });
-  }
-  const content = await promisify<Entry, Readable>(zip.openReadStream.bind(zip))(entry);
-  await pipeline(content, createWriteStream(target, { mode: sharedMode(mode) }));
+async function extract(open: OpenZip, entry: Entry, path: string): Promise<void> {
+  const isFolder = path.endsWith("/");
+  mkdirSync(isFolder ? path : dirname(path), { recursive: true });
+  if (isFolder) return;
+  const options = { mode: sharedMode(modeOf(entry)) };
+  if (fits(entry, AT_ONCE)) return writeFileSync(path, await contentOf(open, entry), options);
+  const content = await promisify<Entry, Readable>(open.zip.openReadStream.bind(open.zip))(entry);
+  await pipeline(content, createWriteStream(path, options));
+}
+
+async function targetOf(open: OpenZip, entry: Entry): Promise<string> {
+  const target = fits(entry, LONGEST_PATH) ? (await contentOf(open, entry)).toString() : "";
+  if (!target || target.includes("\0")) throw new Error(`its link "${nameOf(entry)}" does not hold a path`);
+  return target;
+}
+
+function fits(entry: Entry, size: number): boolean {
+  return entry.canDecodeFileData() && Math.max(entry.compressedSize, entry.uncompressedSize) <= size;
+}
+
+async function contentOf({ zip, fd }: OpenZip, entry: Entry): Promise<Buffer> {
+  const { fileDataStart } = await zip.readLocalFileHeaderPromise(entry, { minimal: true });
+  const content = contentAt(fd, fileDataStart, entry);
+  if (content?.length === entry.uncompressedSize) return content;
+  throw new Error(`its entry "${nameOf(entry)}" is not of the size that it states`);
 }
 
 /** `undefined` if there is more than the entry states. */

@@ -11,6 +11,7 @@ import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary, withoutPython } from "../support/fixtures.ts";
 import { underLoad } from "../support/load.ts";
 import { requireWord } from "../support/wheel.ts";
+import { finderZipOf } from "../support/zips.ts";
 
 const { kube } = cluster;
 const [namespace, away] = ["makers", "makers-builds"];
@@ -291,6 +292,42 @@ test("the binary builder runs build.sh, and keeparchive keeps a built file as it
   await cluster.clad(`fn create -n ${namespace} --name shell --env shell --url /makers/shell --src`, script);
   await cluster.answers("/makers/shell", "deployarchive");
   await kube.delete(Environments, { namespace, name: "shell" });
+});
+
+test("a command may use the shell, and need not know of $DEPLOY_PKG", async () => {
+  const scripts = { build: "cp template.js index.js" };
+  files.file("chained/package.json", JSON.stringify({ scripts }));
+  files.file(
+    "chained/template.js",
+    `module.exports = async () => ({ status: 200, body: require("fs").readdirSync(__dirname).join() })`,
+  );
+  await cluster.clad(
+    `fn create -n ${namespace} --name chained --env node --url /makers/chained --src ${files.dir}/chained/* --buildcmd`,
+    "npm install --no-audit && npm run build",
+  );
+  await cluster.answers("/makers/chained", "index.js,package-lock.json,package.json,template.js");
+  expect(
+    await built(await scripted("broken-chain", "", { buildcmd: "echo 'a  b' && false" }), "BuildFailed"),
+  ).toContain("a  b");
+});
+
+test("a source from Finder is built in its folder, keeps its links, and takes both spellings of its entry point", async () => {
+  const zip = await finderZipOf("shop", {
+    "package.json": JSON.stringify({ dependencies: { word: "file:word" } }),
+    "word/package.json": JSON.stringify({ name: "word", version: "1.0.0", bin: "cli.js" }),
+    "word/cli.js": "module.exports = require('./text')",
+    "word/text.js": "module.exports = 'through a link'",
+    "alias.js": { link: "index.js" },
+    "index.js": "module.exports = async () => ({ status: 200, body: require('./node_modules/.bin/word') })",
+  });
+  const create = (name: string) =>
+    `fn create -n ${namespace} --name ${name} --env node --url /makers/${name}`;
+  await cluster.clad(`${create("finder")} --entrypoint alias --src`, files.file("finder.zip", zip));
+  await cluster.answers("/makers/finder", "through a link");
+  await cluster.clad(
+    `${create("by-folder")} --entrypoint shop/index --pkg ${(await packageOf("finder")).name}`,
+  );
+  await cluster.answers("/makers/by-folder", "through a link");
 });
 
 test("a rebuild that was asked for and fails says so", async () => {

@@ -9,7 +9,7 @@ import { pipeline as connect } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { extract, type Header } from "tar-stream";
 import { formatBytes, tapped } from "../../base/streams.ts";
-import { sharedMode, type Limits } from "../limits.ts";
+import { entriesFor, LONGEST_PATH, sharedMode, type Limits } from "../limits.ts";
 import { decompressed } from "./decompress.ts";
 
 type Folder = Map<string, Node>;
@@ -24,9 +24,6 @@ interface Addition extends Pick<Header, "name" | "type"> {
 
 const WHITEOUT = ".wh.";
 const OPAQUE = ".wh..wh..opq";
-const LONGEST_PATH = 4096;
-/** Names are held in memory, so an entry with long ones counts as several. */
-const CHARACTERS_PER_ENTRY = 256;
 
 export class Overlay {
   readonly #root: Folder = new Map();
@@ -53,7 +50,7 @@ export class Overlay {
     for await (const entry of tar) {
       const { name, type } = entry.header;
       const [path, linkname] = [namesOf(name), entry.header.linkname ?? ""];
-      this.#count(0, 1 + Math.floor((name.length + linkname.length) / CHARACTERS_PER_ENTRY));
+      this.#count(0, entriesFor(name, linkname));
       // A whiteout hides only what lower layers have, wherever it stands in its own.
       if (path.at(-1)?.startsWith(WHITEOUT)) this.#hide(path);
       else if (path.length > 0) {
