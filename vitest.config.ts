@@ -19,6 +19,7 @@ const CORE = [
   "propagation-situations",
   "rights",
   "router",
+  "runtime-cases",
   "runtime-servers",
   "story",
   "tenants",

@@ -2,20 +2,28 @@ import { constants, existsSync } from "node:fs";
 import { access, chmod, copyFile, mkdtemp, open, readFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { basename, delimiter, join } from "node:path";
+import { hasUtf16Mark, utf16Advice } from "../src/base/utf16.ts";
 
 const ELF = "\x7fELF";
 
+/** The `sh` of Fission's images is Alpine's, which knows `[[`, `source` and `echo -e`. Debian's does not, but bash does. */
+const BASH = "/bin/bash";
+
 /**
  * The command that runs a user's program or script, which may have lost its executable bit or been saved on Windows.
- * A script whose interpreter is missing goes to `/bin/sh`, as every script does in Fission's binary-env.
+ * A script whose interpreter is missing goes to the shell, as every script does in Fission's binary-env.
  */
 export async function commandFor(path: string): Promise<string[]> {
-  const start = await startOf(path);
+  const bytes = await startOf(path);
+  if (hasUtf16Mark(bytes)) throw new Error(utf16Advice("The script"));
+  const start = bytes.toString();
   if (start.startsWith(ELF)) return [(await isExecutable(path)) ? path : await executableCopy(path)];
 
   const [, interpreter = "", rest = ""] = /^#!\s*(\S+)(.*)/.exec(cleaned(start)) ?? [];
   const option = rest.trim();
-  const command = isInstalled(interpreter, option) ? [interpreter, ...(option ? [option] : [])] : ["/bin/sh"];
+  const named = isInstalled(interpreter, option) ? [interpreter, ...(option ? [option] : [])] : ["/bin/sh"];
+  const shell = named.findIndex((word) => basename(word) === "sh");
+  const command = shell >= 0 && existsSync(BASH) ? [BASH, "--norc", ...named.slice(shell + 1)] : named;
   const isShell = command.some((word) => /^(ba|da|a|k|z)?sh$/.test(basename(word)));
   // Other interpreters cope by themselves. The last argument becomes `$0`.
   return isShell && /^(\uFEFF|.*\r\n)/.test(start)
@@ -33,11 +41,11 @@ function isInstalled(interpreter: string, option: string): boolean {
   return existsSync(interpreter) && folders.some((folder) => existsSync(join(folder, option)));
 }
 
-async function startOf(path: string): Promise<string> {
+async function startOf(path: string): Promise<Buffer> {
   const file = await open(path);
   try {
     const { buffer, bytesRead } = await file.read();
-    return buffer.toString("utf8", 0, bytesRead);
+    return buffer.subarray(0, bytesRead);
   } finally {
     await file.close();
   }

@@ -1,5 +1,4 @@
 /** Runs a program or script for each request, as Fission's binary-env does: the body is its input, and its output the answer. */
-import { isUtf8 } from "node:buffer";
 import { readdir, stat } from "node:fs/promises";
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { delimiter, dirname, join, posix } from "node:path";
@@ -21,6 +20,7 @@ import { LONGEST_TIMER_MS, terminationSignal, whenAborted } from "../../src/base
 import { commandFor } from "../executable.ts";
 import { Held } from "../held.ts";
 import { start } from "../process.ts";
+import { contentTypeOf } from "./content-type.ts";
 
 const { RUNTIME_HOST, RUNTIME_PORT = Port.runtime, USERFUNC_DIR = Path.code } = process.env;
 
@@ -81,14 +81,6 @@ function variablesOf({ method, url, headers }: IncomingMessage, folder: string):
   };
 }
 
-function typeOf(output: Buffer): string {
-  // Whole lines, so that no character is cut in two.
-  const sample = output.subarray(0, output.lastIndexOf("\n") + 1 || undefined);
-  if (sample.includes(0) || !isUtf8(sample)) return "application/octet-stream";
-  const isPage = /^\s*<(!doctype html|html|head|body)[\s>]/i.test(sample.toString("utf8", 0, 512));
-  return `text/${isPage ? "html" : "plain"}; charset=utf-8`;
-}
-
 async function invoke(request: IncomingMessage, response: ServerResponse): Promise<void> {
   const userFunction = functions.for(request);
   if (!userFunction) throw new HttpError(500, "This pod does not hold the function.");
@@ -102,7 +94,7 @@ async function invoke(request: IncomingMessage, response: ServerResponse): Promi
   let size = 0;
   const release = () => {
     const output = Buffer.concat(held.splice(0));
-    response.setHeader("content-type", typeOf(output));
+    response.setHeader("content-type", contentTypeOf(output));
     return output;
   };
   child.stdout.on("data", function hold(chunk: Buffer) {

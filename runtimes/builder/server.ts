@@ -24,10 +24,11 @@ import {
 import { stdoutLogger } from "../../src/base/log.ts";
 import { KIB } from "../../src/base/streams.ts";
 import { childController, terminationSignal, whenAborted } from "../../src/base/time.ts";
+import { adviceOnEncoding } from "../../src/base/utf16.ts";
 import { commandFor } from "../executable.ts";
 import { start } from "../process.ts";
 import { eachLine } from "./output.ts";
-import { RECIPES } from "./recipes.ts";
+import { npmLogin, RECIPES } from "./recipes.ts";
 
 const { FISSION_BUILDER_KEY: key, ...env } = process.env;
 const keys: Keys | undefined = key ? [decodeKey(Buffer.from(key))] : undefined;
@@ -36,7 +37,7 @@ const recipe = RECIPES[env.BUILDER_RECIPE ?? ""];
 const terminated = terminationSignal();
 
 const LONGEST_LOG = 256 * KIB;
-const DEFAULT_COMMANDS = ["", "build", "/build"];
+const DEFAULT_COMMANDS = ["", "build", "/build", "/usr/local/bin/build"];
 
 interface Task {
   source: string;
@@ -60,7 +61,7 @@ async function run(command: string, { source, artifact, signal, say }: Task): Pr
   const isOfSource = program.includes("/") && script.startsWith(`${source}/`) && existsSync(script);
   const { child, ended } = start([...(isOfSource ? await commandFor(script) : [program]), ...args], {
     cwd,
-    env: { ...env, SRC_PKG: source, DEPLOY_PKG: artifact, TMPDIR: temporaryOf(source) },
+    env: { ...env, ...npmLogin(env), SRC_PKG: source, DEPLOY_PKG: artifact, TMPDIR: temporaryOf(source) },
     signal,
   });
   child.stdin.end();
@@ -77,7 +78,8 @@ async function build(command: string, task: Task): Promise<void> {
   const { source, artifact } = task;
   await mkdir(temporaryOf(source), { recursive: true });
   if (!DEFAULT_COMMANDS.includes(command)) return run(command, task);
-  if (recipe && existsSync(join(source, recipe.manifest))) await run(recipe.command, task);
+  if (recipe && existsSync(join(source, recipe.manifest)))
+    for (const each of recipe.commands) await run(each, task);
   if (!existsSync(artifact)) await cp(source, artifact, { recursive: true, verbatimSymlinks: true });
 }
 
@@ -116,8 +118,10 @@ const handler = routes({
     const task = { source, artifact, signal: stop.signal, say };
     const ended = build(typeof command === "string" ? command.trim() : "", task).then(
       () => 200,
-      (error: unknown) => {
+      async (error: unknown) => {
         say(messageOf(error));
+        const advice = await adviceOnEncoding(source).catch(() => undefined);
+        if (advice) say(advice);
         return 500;
       },
     );

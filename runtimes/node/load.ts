@@ -1,14 +1,16 @@
-import { readdir, readFile, stat } from "node:fs/promises";
+import { readdir, readFile, realpath, stat } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { pathToFileURL } from "node:url";
 import type { Request, Response } from "express";
+import { isRecord, parseJson } from "../../src/base/data.ts";
+import { describeLoadError } from "./load-error.ts";
 
 export interface Context {
   request: Request;
   response: Response;
 }
 
-export type Callback = (status?: number, body?: unknown, headers?: Record<string, string | string[]>) => void;
+export type Callback = (status?: unknown, body?: unknown, headers?: unknown) => void;
 
 export type UserFunction = (context: Context, callback?: Callback) => unknown;
 
@@ -21,12 +23,14 @@ export async function loadFunction(code: string, entryPoint: string): Promise<Us
   const { file, name } = (await isFile(code))
     ? inSingleFile(code, entryPoint)
     : await inFolder(code, entryPoint);
-  const module = (await import(pathToFileURL(file).href)) as Exports;
+  const module = (await import(pathToFileURL(file).href).catch(async (error: unknown) => {
+    const described = await describeLoadError(error, await realpath(code), await realpath(file));
+    throw new Error(described, { cause: error });
+  })) as Exports;
   // CommonJS puts its exports under `default`.
-  const exports: Exports = { ...(module.default as Exports | undefined), ...module };
-  const candidates = name
-    ? [exports[name]]
-    : [module.default, (module.default as Exports | undefined)?.default];
+  const inner = module.default as Exports | undefined;
+  const exports: Exports = { ...inner, ...module };
+  const candidates = name ? [module[name], inner?.[name]] : [module.default, inner?.default];
   const found = candidates.find((candidate) => typeof candidate === "function");
   if (found) return found as UserFunction;
 
@@ -62,9 +66,10 @@ async function mainFile(dir: string): Promise<string> {
     (name) => !name.startsWith(".") && EXTENSIONS.some((end) => name.endsWith(end)),
   );
   const manifest = await readFile(join(dir, "package.json"), "utf8").catch(() => "{}");
-  const { main } = JSON.parse(manifest.trim()) as { main?: string };
+  const parsed = parseJson(manifest.trim());
+  const main = isRecord(parsed) && typeof parsed.main === "string" ? [parsed.main] : [];
 
-  for (const name of [...(main ? [main] : []), "index", "main", ...scripts]) {
+  for (const name of [...main, "index", "main", ...scripts]) {
     const file = await findModule(join(dir, name));
     if (file) return file;
   }
@@ -72,7 +77,7 @@ async function mainFile(dir: string): Promise<string> {
 }
 
 async function findModule(stem: string): Promise<string | undefined> {
-  for (const extension of ["", ...EXTENSIONS, "/index.js"])
+  for (const extension of [...EXTENSIONS, "", "/index.js"])
     if (await isFile(stem + extension)) return stem + extension;
   return undefined;
 }

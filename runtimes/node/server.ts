@@ -2,9 +2,10 @@
 import { request as httpRequest } from "node:http";
 import type { AddressInfo } from "node:net";
 import { join, posix } from "node:path";
-import { pipeline, Readable } from "node:stream";
 import express, { type ErrorRequestHandler, type Request, type Response } from "express";
+import { messageOf } from "../../src/base/errors.ts";
 import { Held } from "../held.ts";
+import { AnswerError, isAnswer, send, sendResult } from "./answer.ts";
 import { loadFunction, type Callback, type UserFunction } from "./load.ts";
 import { serveWebSockets } from "./websockets.ts";
 
@@ -32,44 +33,34 @@ async function specialize(response: Response, order: Record<string, unknown>): P
     response.status(202).end();
   } catch (error) {
     console.error(error);
-    plain(response, 500, describe(error));
+    plain(response, 500, messageOf(error));
   }
-}
-
-/** One line for a condition: what went wrong, and on which line of the user's code. */
-function describe(error: unknown): string {
-  if (!(error instanceof Error)) return String(error);
-  const [summary = ""] = error.message.split("\n");
-  const place = /deployarchive(?:\/(\S+?))?:(\d+)/.exec(error.stack ?? "");
-  const where = place ? ` (${place[1] ? `${place[1]}, ` : ""}line ${place[2] ?? ""})` : "";
-  return `${error.name === "Error" ? "" : `${error.name}: `}${summary}${where}`;
 }
 
 async function invoke(request: Request, response: Response): Promise<void> {
   const userFunction = held.for(request);
   if (!userFunction) return plain(response, 500, "This pod does not hold the function.");
-  const answer: Callback = (status, body, headers) => {
-    if (!status) return;
-    response.status(status).set(headers ?? {});
-    if (body instanceof Readable) pipeline(body, response, (error) => error && console.error(error));
-    else response.send(body);
-  };
+  if (userFunction.length <= 1)
+    return sendResult(response, await userFunction({ request, response }), userFunction.length > 0);
 
-  if (userFunction.length > 1) return void (await userFunction({ request, response }, answer));
-  const result = await userFunction({ request, response });
-  const { status, body, headers } = (result ?? {}) as {
-    status?: number;
-    body?: unknown;
-    headers?: Record<string, string>;
+  let isAnswered = false;
+  const callback: Callback = (status, body, headers) => {
+    // With nothing to send, the function answers through `response`.
+    if (!status && (body === undefined || response.headersSent)) return;
+    if (isAnswered || response.headersSent) return console.error("The function has answered twice.");
+    isAnswered = true;
+    // It may be called from a timer, where nobody would catch this.
+    try {
+      send(response, status, body, headers);
+    } catch (error) {
+      fail(response, error);
+    }
   };
-  // An object without a status says that the function answers through `response` itself, perhaps later.
-  if (response.headersSent || (typeof result === "object" && result && !status && body === undefined)) return;
-  if (!status)
-    throw new Error("The function must return { status, body }, or answer through context.response.");
-  answer(status, body, headers);
+  const result = await userFunction({ request, response }, callback);
+  if (isAnswer(result)) callback(result.status, result.body, result.headers);
 }
 
-const onError: ErrorRequestHandler = (error: unknown, _request, response, _next) => {
+function fail(response: Response, error: unknown): void {
   // A body parser marks the errors that are the caller's own.
   const {
     expose,
@@ -77,9 +68,16 @@ const onError: ErrorRequestHandler = (error: unknown, _request, response, _next)
     message = "",
   } = (error ?? {}) as { expose?: boolean; status?: number; message?: string };
   if (!expose) console.error(error);
-  if (response.headersSent) response.destroy();
-  else plain(response, expose ? status : 500, expose ? message : "Internal server error");
-};
+  if (response.writableEnded) return;
+  if (response.headersSent) return void response.destroy();
+  // They describe the answer that was not sent.
+  for (const name of ["content-encoding", "content-disposition", "cache-control"])
+    response.removeHeader(name);
+  if (expose) plain(response, status, message);
+  else plain(response, 500, error instanceof AnswerError ? message : "Internal server error");
+}
+
+const onError: ErrorRequestHandler = (error: unknown, _request, response, _next) => fail(response, error);
 
 function plain(response: Response, status: number, text: string): void {
   response.status(status).type("text/plain").send(text);

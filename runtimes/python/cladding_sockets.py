@@ -1,8 +1,6 @@
 """Serves WebSockets beside HTTP, for functions written as `main(ws, clients)`. Waitress cannot hand over a socket."""
 
 import contextlib
-import os
-import signal
 import threading
 import time
 from collections import defaultdict
@@ -47,7 +45,10 @@ class Socket:
             self._connection.close(status)
 
 
-def serve(app: Flask, host: str, port: int, requested_function: Callable[[], Optional[Callable]]) -> None:
+def server_for(
+    app: Flask, application: Callable, address: tuple[str, int], requested_function: Callable[[], Optional[Callable]]
+) -> tuple[Callable[[], None], Callable[[], None]]:
+    """Gives the way to run it, and the way to close its sockets and wait for its requests. HTTP goes to `application`."""
     clients: dict[Callable, list[Socket]] = defaultdict(list)
     busy: set[WSGIRequestHandler] = set()
 
@@ -81,14 +82,12 @@ def serve(app: Flask, host: str, port: int, requested_function: Callable[[], Opt
                     converse(function, Socket(environ))
                     # The one way to tell the server that it must not write an answer of its own.
                     raise ConnectionError
-        return app(environ, start_response)
+        return application(environ, start_response)
 
-    def exit_when_idle() -> None:
+    def wind_down() -> None:
         for socket in [each for sockets in list(clients.values()) for each in sockets]:
             socket.close(GOING_AWAY)
         while busy:
             time.sleep(0.05)
-        os._exit(0)
 
-    signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=exit_when_idle).start())
-    make_server(host, port, dispatch, threaded=True, request_handler=Handler).serve_forever()
+    return make_server(*address, dispatch, threaded=True, request_handler=Handler).serve_forever, wind_down

@@ -10,17 +10,25 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from types import ModuleType
 from typing import Any, Callable, Optional
 
 import waitress
-from flask import Flask, request
+from cladding_threads import STREAMED, GrowingDispatcher, MainThread, thread_bound_connections
+from flask import Flask, Response, request
 from flask.typing import ResponseReturnValue
+from werkzeug.http import remove_hop_by_hop_headers
 
 USERFUNC_DIR = Path(os.environ.get("USERFUNC_DIR", "/userfunc"))
 METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 PLAIN = {"Content-Type": "text/plain; charset=utf-8"}
+# How long a load waits for the main thread, in a pod that is serving other functions.
+LOAD_PATIENCE = 1
+FOR_EVER = -1
+ONE_THREAD = os.environ.get("RUNTIME_THREADS") == "1"
+LOG_FORMAT = "%(levelname)s %(message)s"
 
 UserFunction = Callable[[], ResponseReturnValue]
 
@@ -31,6 +39,9 @@ SOLE = ""
 functions: dict[str, UserFunction] = {}
 orders: dict[str, dict[str, Any]] = {}
 loading = threading.Lock()
+main_thread = MainThread()
+# The keys of the functions that work on the main thread only, and so take one call at a time.
+serial: set[str] = set()
 
 
 def load(code: Path, entry_point: str) -> UserFunction:
@@ -68,12 +79,23 @@ def import_file(path: Path) -> ModuleType:
     return module
 
 
-def describe(error: BaseException) -> str:
+def describe(error: BaseException, code: Path) -> str:
     """One line for a condition: what went wrong, and on which line of the user's code."""
     frames = traceback.extract_tb(error.__traceback__)
-    lines = [frame.lineno for frame in frames if frame.filename.startswith(str(USERFUNC_DIR))]
-    where = f" (line {lines[-1]})" if lines and not isinstance(error, SyntaxError) else ""
-    return f"{type(error).__name__}: {error}{where}"
+    places = [(frame.filename, frame.lineno) for frame in frames]
+    cause = str(error)
+    if isinstance(error, SyntaxError):
+        places.append((error.filename or "", error.lineno))
+        cause = error.msg
+    own = [(Path(file).relative_to(code), line) for file, line in places if Path(file).is_relative_to(code)]
+    where = "".join(f" ({file}, line {line})" if file.name else f" (line {line})" for file, line in own[-1:])
+    if isinstance(error, ModuleNotFoundError):
+        where += (
+            ". List its package in requirements.txt and deploy with --src, or put it into the archive."
+            if own
+            else f". At the archive's top are: {', '.join(sorted(os.listdir(code))[:20])}."
+        )
+    return f"{type(error).__name__}: {cause}{where}"
 
 
 def specialize(order: dict[str, Any]) -> ResponseReturnValue:
@@ -89,13 +111,21 @@ def specialize(order: dict[str, Any]) -> ResponseReturnValue:
     # Nobody signs this call, so it may only pick from what the fetcher has put in place.
     if not path.is_relative_to("/userfunc"):
         return "filepath must lie in /userfunc.", 400, PLAIN
+    code = USERFUNC_DIR / path.relative_to("/userfunc")
     try:
         with loading:
-            functions[key] = load(USERFUNC_DIR / path.relative_to("/userfunc"), entry_point.strip())
+            earlier = thread_bound_connections()
+            functions[key] = load(code, entry_point.strip())
             orders[key] = order
+            serial.discard(key)
+            if thread_bound_connections() - earlier:
+                serial.add(key)
+                app.logger.info("The function keeps a sqlite3 connection, so it takes one call at a time.")
     except (Exception, SystemExit) as error:
         app.logger.exception("The function does not load")
-        return describe(error), 500, PLAIN
+        return describe(error, code), 500, PLAIN
+    # Only the first call counts, and the function's own comes before ours.
+    logging.basicConfig(stream=sys.stdout, format=LOG_FORMAT)
     return ""
 
 
@@ -124,36 +154,96 @@ def invoke(_path: str = "") -> ResponseReturnValue:
     user_function = requested_function()
     if not user_function:
         return "This pod does not hold the function.", 500, PLAIN
-    return user_function()
+    try:
+        return user_function()
+    except SystemExit as error:
+        raise RuntimeError("The function has called exit()") from error
+
+
+@app.after_request
+def finish(response: Response) -> Response:
+    # Waitress fails an answer that has one, as event streams and relayed answers often do.
+    remove_hop_by_hop_headers(response.headers)
+    request.environ[STREAMED] = response.is_streamed and not response.direct_passthrough
+    return response
+
+
+def application(environ: dict, start_response: Callable) -> Iterable[bytes]:
+    path = environ["PATH_INFO"]
+    if path == "/healthz":
+        return app(environ, start_response)
+    if path in ("/specialize", "/v2/specialize"):
+        return main_thread.serve(app, environ, start_response, LOAD_PATIENCE)
+    is_serial = ONE_THREAD or SOLE in serial or environ.get("HTTP_X_FISSION_FUNCTION_UID") in serial
+    return main_thread.serve(app, environ, start_response, FOR_EVER if is_serial else 0)
+
+
+def set_up_logging() -> None:
+    """The root logger is left without a handler, so that a function can configure it as it loads."""
+    logging.getLogger().setLevel(logging.INFO)
+    # It warns of a request that waits for its new thread.
+    logging.getLogger("waitress.queue").disabled = True
+    handler = logging.StreamHandler(sys.stdout)
+    handler.setFormatter(logging.Formatter(LOG_FORMAT))
+    app.logger.handlers = [handler]
+    app.logger.propagate = False
+    app.logger.setLevel(logging.DEBUG)
+    if os.environ.get("SENTRY_DSN"):
+        import sentry_sdk
+
+        # It reads that variable and SENTRY_RELEASE, and finds Flask, by itself.
+        sentry_sdk.init()
+
+
+def http_server(host: str, port: int) -> tuple[Callable[[], None], Callable[[], None]]:
+    """Gives the way to run it, and the way to wait until it has no request left."""
+    server = waitress.create_server(
+        application,
+        host=host,
+        port=port,
+        _dispatcher=GrowingDispatcher(),
+        connection_limit=1000,
+        # `select` takes no descriptor above 1023.
+        asyncore_use_poll=True,
+        # The router wrote the X-Forwarded headers, and functions read them.
+        clear_untrusted_proxy_headers=False,
+    )
+
+    def wind_down() -> None:
+        # Waitress has no graceful stop of its own.
+        while any(each.requests or each.total_outbufs_len for each in list(server.active_channels.values())):
+            time.sleep(0.05)
+
+    return server.run, wind_down
 
 
 def serve() -> None:
-    logging.basicConfig(stream=sys.stdout, level=logging.INFO, format="%(levelname)s %(message)s")
+    set_up_logging()
     host, port = os.environ.get("RUNTIME_HOST", "0.0.0.0"), int(os.environ.get("RUNTIME_PORT", "8888"))
     # How an Environment asks Fission's image for WebSockets.
     if os.environ.get("WSGI_FRAMEWORK", "").upper() == "GEVENT":
         import cladding_sockets
 
-        return cladding_sockets.serve(app, host, port, requested_function)
-
-    server = waitress.create_server(
-        app,
-        host=host,
-        port=port,
-        threads=int(os.environ.get("RUNTIME_THREADS", "16")),
-        connection_limit=1000,
-        # The router wrote the X-Forwarded headers, and functions read them.
-        clear_untrusted_proxy_headers=False,
-    )
+        run, wind_down = cladding_sockets.server_for(app, application, (host, port), requested_function)
+    else:
+        run, wind_down = http_server(host, port)
 
     def exit_when_idle() -> None:
-        # Waitress has no graceful stop of its own.
-        while any(each.requests or each.total_outbufs_len for each in list(server.active_channels.values())):
-            time.sleep(0.05)
+        wind_down()
         os._exit(0)
 
+    def run_or_exit() -> None:
+        try:
+            run()
+        except BaseException:
+            traceback.print_exc()
+        os._exit(1)
+
     signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=exit_when_idle).start())
-    server.run()
+    # `multiprocessing` ends its workers with that signal.
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    threading.Thread(target=run_or_exit, daemon=True).start()
+    main_thread.work()
 
 
 if __name__ == "__main__":

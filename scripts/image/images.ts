@@ -34,11 +34,7 @@ const RECIPES = {
     return imageOf(
       [pythonBase("python3", extensions)],
       ["python3", "-u", "/app/server.py"],
-      [
-        ...packages,
-        ["/app/server.py", { from: "runtimes/python/server.py" }],
-        ["/app/cladding_sockets.py", { from: "runtimes/python/cladding_sockets.py" }],
-      ],
+      [...packages, ...filesUnder("runtimes/python", "/app", (path) => path.endsWith(".py"))],
       PYTHON_ENV,
     );
   },

@@ -1,5 +1,5 @@
 /** The runtimes' own servers, called as a fetcher and a router call them. */
-import { randomBytes, randomUUID } from "node:crypto";
+import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
@@ -7,54 +7,17 @@ import { setImmediate } from "node:timers/promises";
 import { afterAll, describe, expect, onTestFinished, test } from "vitest";
 import { WebSocket } from "ws";
 import { start as startCommand } from "../../runtimes/process.ts";
-import { Python, REQUIREMENTS } from "../../src/local/node/python.ts";
-import { cacheDir } from "../../src/local/places.ts";
+import { listen, sendText } from "../../src/base/http-server.ts";
+import { stdoutLogger } from "../../src/base/log.ts";
 import { answering } from "../support/cluster.ts";
-import { ROOT, scratch } from "../support/commands.ts";
+import { scratch } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
-import { serveProgram } from "../support/program.ts";
+import { python, startBuilder, startRuntime, type Code, type Runtime } from "../support/runtime-servers.ts";
 
 const files = scratch();
 afterAll(() => files.remove());
 
-const python = new Python(
-  cacheDir(),
-  { step: console.error, bytes: () => undefined },
-  new AbortController().signal,
-  join(ROOT, REQUIREMENTS),
-);
-
-type Code = string | Buffer | Record<string, string>;
-
-async function start(runtime: "binary" | "node" | "python", env = {}) {
-  const dir = randomUUID();
-  const command =
-    runtime === "python"
-      ? [await python.interpreter(), join(ROOT, "runtimes/python/server.py")]
-      : [process.execPath, join(ROOT, `dist/${runtime}-runtime.js`)];
-  const server = await serveProgram((port) => ({
-    command,
-    env: {
-      RUNTIME_HOST: "127.0.0.1",
-      RUNTIME_PORT: String(port),
-      USERFUNC_DIR: join(files.dir, dir),
-      TMPDIR: files.dir,
-      ...env,
-    },
-  }));
-  onTestFinished(server.stop);
-  const call = (path: string, options?: RequestInit) => fetch(`http://${server.host}${path}`, options);
-  const specialize = (name: string, code: Code, order: object) => {
-    const entries = typeof code === "string" || Buffer.isBuffer(code) ? { "": code } : code;
-    for (const [entry, content] of Object.entries(entries)) files.file(join(dir, name, entry), content);
-    return call("/v2/specialize", {
-      method: "POST",
-      headers: { "content-type": "application/json" },
-      body: JSON.stringify({ filepath: `/userfunc/${name}`, ...order }),
-    });
-  };
-  return { ...server, call, specialize };
-}
+const start = (runtime: Runtime, env = {}) => startRuntime(files, runtime, env);
 
 async function load(runtime: "binary" | "node", code: Code, functionName = "") {
   const server = await start(runtime);
@@ -178,18 +141,32 @@ test("output that is still in the pipe when a slow reader goes on is not lost", 
 test("the builder agent passes on a line that has no end, and the last words of a command", async () => {
   const script = `printf 'a\\r\\nb\\rc\\n%0100000d' 0; until [ -e open ]; do sleep 0.1; done; printf '\\nlast'`;
   files.file("packages/endless/build.sh", script);
-  const agent = await serveProgram((port) => ({
-    command: [process.execPath, join(ROOT, "dist/builder.js")],
-    env: { RUNTIME_HOST: "127.0.0.1", BUILDER_PORT: String(port), PACKAGES_DIR: join(files.dir, "packages") },
-  }));
-  onTestFinished(agent.stop);
-  const body = JSON.stringify({ srcPkgFilename: "endless", command: "sh build.sh" });
-  const answer = fetch(`http://${agent.host}/`, { method: "POST", body });
+  const agent = await startBuilder("binary", join(files.dir, "packages"));
+  const answer = agent.post("/", { srcPkgFilename: "endless", command: "sh build.sh" });
   await eventually(() => expect(agent.output()).toContain("[endless] 0000"));
   files.file("packages/endless/open", "");
   expect(await (await answer).json()).toMatchObject({
     buildLogs: expect.stringMatching(/^a\nb\nc\n[0\n]+\nlast\n$/),
   });
+});
+
+test("the Node.js builder gives NPM_TOKEN to NPM_REGISTRY", async () => {
+  const logins = new Set<unknown>();
+  const registry = await listen(
+    { host: "127.0.0.1", port: 0 },
+    ({ url, headers }, response) => {
+      if (url === "/private") logins.add(headers.authorization);
+      sendText(response, 404, "{}");
+    },
+    stdoutLogger,
+  );
+  onTestFinished(() => registry.close());
+  const NPM_REGISTRY = `127.0.0.1:${registry.port}`;
+  files.file("packages/private/package.json", JSON.stringify({ dependencies: { private: "1" } }));
+  const env = { NPM_REGISTRY, NPM_TOKEN: "Token", npm_config_registry: `http://${NPM_REGISTRY}` };
+  const agent = await startBuilder("node", join(files.dir, "packages"), env);
+  await agent.post("/", { srcPkgFilename: "private" });
+  expect([...logins]).toEqual(["Bearer Token"]);
 });
 
 const connect = async (host: string) => {

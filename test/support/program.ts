@@ -12,12 +12,13 @@ export interface Served {
   stop: () => Promise<void>;
 }
 
-/** Runs a server on a free port, and waits until it listens. */
+/** Runs a server on a free port, or on the only one that it takes, and waits until it listens. */
 export async function serveProgram(
   launch: (port: number) => { command: string[]; env?: NodeJS.ProcessEnv },
   address = "127.0.0.1",
+  fixedPort = 0,
 ): Promise<Served> {
-  const probe = createServer().listen(0, address);
+  const probe = createServer().listen(fixedPort, address);
   await once(probe, "listening");
   const { port } = probe.address() as AddressInfo;
   await once(probe.close(), "close");

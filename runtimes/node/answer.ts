@@ -1,0 +1,135 @@
+/** Turns what a function returns, or gives to its callback, into the response. */
+import { EventEmitter } from "node:events";
+import { pipeline, Readable } from "node:stream";
+import type { Response } from "express";
+import { isRecord } from "../../src/base/data.ts";
+import { HOP_BY_HOP } from "../../src/base/http-headers.ts";
+
+/** The function has answered with something that cannot be sent. The caller sees the message, so it holds no data. */
+export class AnswerError extends Error {}
+
+const EXAMPLE = '{ status: 200, body: { hello: "world" } }';
+
+/** For a function that takes no callback. */
+export function sendResult(response: Response, result: unknown, takesContext: boolean): void {
+  if (response.headersSent) return;
+  if (isRecord(result) && result.status && !(result instanceof EventEmitter))
+    return send(response, result.status, result.body, result.headers);
+  const isPiped = response.listenerCount("unpipe") > 0;
+  if (isPiped || (takesContext && promisesLaterAnswer(result, response))) return;
+  const kind =
+    isRecord(result) && kindOf(result) === "an object" ? "an object with no status" : kindOf(result);
+  throw new AnswerError(
+    `The function returned ${kind}. Return { status, body, headers }, as in ${EXAMPLE}, or answer through context.response.`,
+  );
+}
+
+/** `{}` is the usual way to say so. An arrow function may also end in `setTimeout(…)` or `request.on(…)`. */
+function promisesLaterAnswer(result: unknown, response: Response): boolean {
+  if (result instanceof Readable && result !== response.req && result.readableFlowing === null) return false;
+  if (result instanceof EventEmitter) return true;
+  return isRecord(result) && ("hasRef" in result || (isPlain(result) && Object.keys(result).length === 0));
+}
+
+/** A function that takes a callback may return anything, so only this exact form counts as its answer. */
+export function isAnswer(result: unknown): result is Record<string, unknown> {
+  return (
+    isPlain(result) &&
+    Number.isInteger(result.status) &&
+    Object.keys(result).every((key) => ["status", "body", "headers"].includes(key))
+  );
+}
+
+export function send(response: Response, status: unknown, body: unknown, headers: unknown): void {
+  if (typeof status !== "number" || !Number.isInteger(status) || status < 200 || status > 999) {
+    const given = typeof status === "number" ? status : kindOf(status);
+    throw new AnswerError(
+      `The function gave ${given} as its status. Return ${EXAMPLE}, or call callback(200, body, headers).`,
+    );
+  }
+  if (isUnsendable(body))
+    throw new AnswerError(
+      `The function gave ${kindOf(body)} as its body. Give a string, a Buffer, a stream, or data that JSON can hold.`,
+    );
+  response.status(status);
+  setHeaders(response, headers);
+  const tag = tagOf(body);
+  if (tag === "Blob" || tag === "File") {
+    const { type } = body as Blob;
+    if (type && !response.hasHeader("content-type")) response.type(type);
+    sendStream(response, (body as Blob).stream());
+  } else if (isRecord(body) && Symbol.asyncIterator in body)
+    sendStream(response, body as AsyncIterable<unknown>);
+  else sendWhole(response, body instanceof ArrayBuffer ? Buffer.from(body) : body);
+}
+
+/** As a Node.js stream, which stops its source when the caller goes. */
+function sendStream(response: Response, body: AsyncIterable<unknown>): void {
+  const converted = () =>
+    tagOf(body) === "ReadableStream"
+      ? Readable.fromWeb(body as ReadableStream)
+      : Readable.from(body, { objectMode: false });
+  pipeline(body instanceof Readable ? body : converted(), response, (error) => error && console.error(error));
+}
+
+function sendWhole(response: Response, body: unknown): void {
+  try {
+    response.send(body);
+  } catch (error) {
+    if (!(error instanceof TypeError)) throw error;
+    const message = "The function gave a body that JSON cannot hold. Take any cycle or BigInt out of it.";
+    throw new AnswerError(message, { cause: error });
+  }
+}
+
+/** JSON would make `{}` or nothing of these. */
+function isUnsendable(body: unknown): boolean {
+  return (
+    ["function", "symbol"].includes(typeof body) ||
+    /^(Promise|Map|Set|Response|FormData|URLSearchParams|Generator)$/.test(tagOf(body))
+  );
+}
+
+function setHeaders(response: Response, headers: unknown): void {
+  try {
+    if (tagOf(headers) === "Headers") appendWebHeaders(response, headers as Headers);
+    else response.set(headers instanceof Map ? Object.fromEntries(headers) : (headers ?? {}));
+  } catch (error) {
+    const message =
+      "The function gave a header that HTTP does not allow. Give names and values of one line, in Latin-1.";
+    throw new AnswerError(message, { cause: error });
+  }
+}
+
+function appendWebHeaders(response: Response, headers: Headers): void {
+  // `fetch` decodes a body, and leaves in its headers the encoding and length that it came with.
+  const stale = isFromFetch(headers) ? ["content-encoding", "content-length"] : [];
+  for (const [name, value] of headers)
+    if (!HOP_BY_HOP.has(name) && !stale.includes(name)) response.append(name, value);
+}
+
+/** Those cannot be changed. */
+function isFromFetch(headers: Headers): boolean {
+  try {
+    headers.delete("connection");
+    return false;
+  } catch {
+    return true;
+  }
+}
+
+function isPlain(value: unknown): value is Record<string, unknown> {
+  return isRecord(value) && Object.getPrototypeOf(value) === Object.prototype;
+}
+
+/** By name, since the first use of the globals `Headers` and `Response` loads all of `fetch`. */
+function tagOf(value: unknown): string {
+  return Object.prototype.toString.call(value).slice("[object ".length, -1);
+}
+
+function kindOf(value: unknown): string {
+  if (value === undefined || value === null) return String(value);
+  const tag = value instanceof Readable ? "stream" : tagOf(value);
+  const name = /^(Object|Array|String|Number|Boolean|Function)$/.test(tag) ? tag.toLowerCase() : tag;
+  return `${/^[aeio]/i.test(name) ? "an" : "a"} ${name}`;
+}

@@ -1,0 +1,48 @@
+import { execFile } from "node:child_process";
+import { readFile } from "node:fs/promises";
+import { join } from "node:path";
+import { isRecord, parseJson } from "../../src/base/data.ts";
+import { SECOND } from "../../src/base/time.ts";
+
+/** One line for a condition: what went wrong, where in the user's code, and what to do. `code` is one file or a folder. */
+export async function describeLoadError(error: unknown, code: string, file: string): Promise<string> {
+  if (!(error instanceof Error)) return String(error);
+  const [summary = ""] = error.message.split("\n");
+  // Node.js keeps the place of a syntax error in an ES module to itself, but prints it for `--check`.
+  const place =
+    placeIn(error.stack ?? "", code) ??
+    (error instanceof SyntaxError ? placeIn(await checked(file), code) : undefined);
+  const name = error.name === "Error" ? "" : `${error.name}: `;
+  return `${name}${summary}${place ? ` (${place})` : ""}${await adviceOnPackage(summary, code)}`;
+}
+
+function placeIn(stack: string, code: string): string | undefined {
+  const places = stack
+    .split(code)
+    .slice(1)
+    .map((rest) => /^(?:\/(.+?))?:(\d+)/.exec(rest));
+  const [, file, line] = places.find((place) => place && !place[1]?.startsWith("node_modules/")) ?? [];
+  return line && `${file ? `${file}, ` : ""}line ${line}`;
+}
+
+async function checked(file: string): Promise<string> {
+  const source = await readFile(file);
+  return new Promise((resolve) => {
+    const check = execFile(
+      process.execPath,
+      ["--check", "--input-type=module"],
+      { timeout: 10 * SECOND },
+      (_error, _output, said) => resolve(said.replace("[stdin]", () => file)),
+    );
+    check.stdin?.on("error", () => undefined).end(source);
+  });
+}
+
+async function adviceOnPackage(summary: string, code: string): Promise<string> {
+  const [, name] = /^Cannot find (?:module|package) '((?:@[\w.-]+\/)?\w[\w.-]*)/.exec(summary) ?? [];
+  if (!name) return "";
+  const manifest = parseJson((await readFile(join(code, "package.json"), "utf8").catch(() => "")).trim());
+  return isRecord(manifest) && isRecord(manifest.devDependencies) && name in manifest.devDependencies
+    ? `. Move ${name} from devDependencies to dependencies: a build removes the former.`
+    : `. Put node_modules into the archive, or list ${name} in package.json and deploy with --src.`;
+}
