@@ -57,6 +57,8 @@ export class Ledger<R> {
   readonly #holders: Holders | undefined;
   readonly #entriesNamed: Index<Stored<ConfigMap>>;
   readonly #merged = new Map<string, R>();
+  /** The UIDs of entries that we have deleted, until the watch says so too. */
+  readonly #deleted = new Set<string>();
   readonly #parsed = new WeakMap<ConfigMap, R | undefined>();
 
   constructor(options: LedgerOptions, topic: Topic<R>) {
@@ -67,6 +69,7 @@ export class Ledger<R> {
     this.#holders = topic.ofTenant ? options.tenants?.identities : undefined;
     this.informer = new Informer({ kube, log, signal, kind: ConfigMaps, scope }).open(controlPlane);
     this.#entriesNamed = this.informer.index((entry) => (this.#recordIn(entry) ? [tenantOf(entry)] : []));
+    this.informer.onChange(({ object, deleted }) => deleted && this.#deleted.delete(object.metadata.uid));
     this.onChange((tenant) => this.#merged.delete(tenant));
   }
 
@@ -135,13 +138,16 @@ export class Ledger<R> {
     for (const entry of entries) {
       const { uid, resourceVersion } = entry.metadata;
       await kube.delete(ConfigMaps, refOf(entry), { uid, resourceVersion, signal });
+      if (this.informer.get(refOf(entry))?.metadata.uid === uid) this.#deleted.add(uid);
+      this.#merged.delete(tenant);
     }
   }
 
   #entriesOf(tenant: string): Stored<ConfigMap>[] {
     const identity = this.#holders?.of(tenant);
     return this.#entriesNamed(tenant).filter(
-      ({ metadata }) => identity?.isPresent(metadata.labels?.[IDENTITY_LABEL]) ?? true,
+      ({ metadata }) =>
+        !this.#deleted.has(metadata.uid) && (identity?.isPresent(metadata.labels?.[IDENTITY_LABEL]) ?? true),
     );
   }
 

@@ -6,13 +6,15 @@ import type { Kind, Ref, Stored } from "../kube/objects.ts";
 import type { Outcome } from "./invoker.ts";
 
 export interface Trigger extends HasConditions {
-  spec: { functionref?: { name?: string } };
+  spec: { functionref?: { name?: string; functionweights?: object | null } };
 }
 
 export interface Source<T extends Trigger> {
   kind: Kind<T>;
   /** The condition that says whether the source itself works, and its reason when `run` throws. */
   condition: { type: string; failure: string };
+  /** The fields of this trigger that have no effect. */
+  ignoredFields?(trigger: Stored<T>): string[];
   /**
    * Serves one trigger until `job.signal` aborts, and resolves when it has wound up. To return earlier is to wait for
    * another spec. If it throws, it is run again after a pause.
@@ -29,8 +31,8 @@ export interface Job<T extends Trigger> {
   signal: AbortSignal;
   /** Sets the source's condition, and with it `Ready`. Only a change is written. */
   report: (verdict: Verdict) => void;
-  /** Sets `Delivered`, by the latest call. */
-  note: (outcome: Outcome) => void;
+  /** Sets `Delivered`, by the latest call or by what became of its answer. */
+  note: (outcome: Outcome | Verdict) => void;
 }
 
 export function verdictOnCall(outcome: Outcome): Verdict {
@@ -41,4 +43,16 @@ export function verdictOnCall(outcome: Outcome): Verdict {
   return isSuccess(outcome)
     ? ready("Answered", "The last call succeeded.")
     : stalled("FunctionFailed", `The last call was answered with ${outcome.status}. See "clad fn log".`);
+}
+
+const MOST_NAMED = 10;
+
+/** Adds to a verdict's message the fields that the API server has accepted and that nothing reads. */
+export function withIgnored(verdict: Verdict, fields: string[]): Verdict {
+  if (fields.length === 0) return verdict;
+  const more = fields.length > MOST_NAMED ? ` and ${fields.length - MOST_NAMED} more` : "";
+  return {
+    ...verdict,
+    message: `${verdict.message} These fields have no effect: ${fields.slice(0, MOST_NAMED).join(", ")}${more}.`,
+  };
 }

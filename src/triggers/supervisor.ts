@@ -10,7 +10,7 @@ import { isDeleting, keyOf, namespaceOf, refOf, type Ref, type Stored } from "..
 import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
 import { WriteRate } from "../kube/write-rate.ts";
 import type { Context } from "../tenancy/component.ts";
-import { verdictOnCall, type Job, type Source, type Trigger } from "./job.ts";
+import { verdictOnCall, withIgnored, type Job, type Source, type Trigger } from "./job.ts";
 
 interface Run {
   /** The trigger's UID and generation. */
@@ -125,7 +125,7 @@ export class Supervisor<T extends Trigger> {
         this.#statusQueue.add(ref);
       },
       note: (outcome) => {
-        latest = verdictOnCall(outcome);
+        latest = "result" in outcome ? verdictOnCall(outcome) : outcome;
         if (latest.message !== run.lastCall?.message) due ??= setTimeout(publish, LAST_CALL_DELAY_MS).unref();
       },
     };
@@ -138,9 +138,13 @@ export class Supervisor<T extends Trigger> {
     if (!trigger || !tenants.hasRights(ref.namespace) || !this.#functions.isSynced(ref.namespace))
       return undefined;
     const phase = tenants.phaseOf(ref.namespace);
-    const own =
+    const state =
       phase === "active" ? run?.source : (phase === "suspended" ? suspended : notServed)(ref.namespace);
-    if (!own) return undefined;
+    if (!state) return undefined;
+    const own = withIgnored(state, [
+      ...ignoredWeights(trigger),
+      ...(this.#source.ignoredFields?.(trigger) ?? []),
+    ]);
 
     const fn = functionOf(trigger);
     const Ready = own.status === "True" && !this.#functions.get(fn) ? functionNotFound(fn) : own;
@@ -153,6 +157,11 @@ export class Supervisor<T extends Trigger> {
 
 function functionOf(trigger: Trigger): Ref {
   return { namespace: namespaceOf(trigger), name: trigger.spec.functionref?.name ?? "" };
+}
+
+function ignoredWeights({ spec: { functionref } }: Trigger): string[] {
+  const hasWeights = Object.keys(functionref?.functionweights ?? {}).length > 0;
+  return hasWeights && functionref?.name ? ["functionref.functionweights"] : [];
 }
 
 function versionOf({ metadata }: Stored): string {

@@ -67,6 +67,19 @@ test("a function that fails is rolled back, stays so through a restore, and is t
   await eventually(async () => expect(await weightsOf("down")).toEqual({ old: 60, bad: 40 }));
 });
 
+test("a canary that is deleted and created at once never gets the result of the one before", async () => {
+  // With a tenant's only result, the whole ledger entry goes.
+  for (const name of ["up", "down"]) await kube.delete(CanaryConfigs, { namespace, name });
+  const { ref, path } = await rollOut("again", "bad");
+  const spec = { ...(await kube.get(CanaryConfigs, ref))!.spec, failureType: "latency" };
+  for (let round = 0; round < 4; round++) {
+    await underLoad(summary.router, path, () => cluster.reason(CanaryConfigs, ref, "Failed"));
+    await kube.delete(CanaryConfigs, ref);
+    await kube.create(CanaryConfigs, { metadata: ref, spec });
+    expect(await cluster.reason(CanaryConfigs, ref, "InProgress")).toContain("have no effect: failureType.");
+  }
+});
+
 test("a canary that cannot start says why, and two never move one route", async () => {
   const create = (name: string, route: string) =>
     cluster.tryClad(

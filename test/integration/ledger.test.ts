@@ -1,4 +1,4 @@
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { Identities } from "../../src/api/identities.ts";
 import { Ledger } from "../../src/api/ledger.ts";
 import { ROUTE_RECORDS } from "../../src/api/records.ts";
@@ -37,6 +37,17 @@ test("a record larger than a ConfigMap is kept in parts, which go again when it 
   expect((await ledgerIn("ledger-large")).ledger.read("a")).toEqual(record);
   await ledger.write("a", { one: 1 }, signal);
   expect(await entries()).toHaveLength(1);
+});
+
+test("what is written is read at once, also a removal that the watch has yet to bring", async () => {
+  const { ledger, signal } = await ledgerIn("ledger-own-writes");
+  await ledger.write("a", { one: 1 }, signal);
+  const deletion = vi.spyOn(kube, "delete").mockResolvedValueOnce(true);
+  onTestFinished(() => deletion.mockRestore());
+  await ledger.write("a", undefined, signal);
+  expect(ledger.read("a")).toBeUndefined();
+  await ledger.write("a", { two: 2 }, signal);
+  expect(ledger.read("a")).toEqual({ two: 2 });
 });
 
 test("a restored entry is merged with ours, and one that is damaged or of a later format is left alone", async () => {

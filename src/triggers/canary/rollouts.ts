@@ -18,8 +18,17 @@ import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../../kube/obj
 import { WorkQueue, type Reconciler } from "../../kube/work-queue.ts";
 import type { KeyedContext } from "../../tenancy/component.ts";
 import { whenSynced } from "../../tenancy/tenant-set.ts";
+import { withIgnored } from "../job.ts";
 import { trimRoute } from "../trim.ts";
-import { intervalOf, nextStep, obstacleTo, weightsOf, type Obstacle, type Weights } from "./step.ts";
+import {
+  ignoredFields,
+  intervalOf,
+  nextStep,
+  obstacleTo,
+  weightsOf,
+  type Obstacle,
+  type Weights,
+} from "./step.ts";
 import { trafficOf } from "./traffic.ts";
 
 type Canary = Stored<CanaryConfig>;
@@ -35,9 +44,11 @@ export class Rollouts {
   readonly #routes: Informer<HttpTrigger>;
   /** A restore drops status. Without this, it would give a function that has failed its traffic again. */
   readonly #ends: Ledger<Record<string, CanaryEntry>>;
+  /** Canaries that were deleted, and whose end must go from the ledger before a successor is looked at. */
   readonly #deleted = new Set<string>();
   readonly #onRoute: (key: string) => Canary[];
   readonly #queue: WorkQueue;
+  #term?: AbortSignal;
 
   constructor(context: KeyedContext) {
     const { tenants, log } = context;
@@ -57,7 +68,8 @@ export class Rollouts {
         deleted &&
         this.#canaries.isSynced(ref.namespace) &&
         tenants.hasRights(ref.namespace) &&
-        this.#endOf(ref)
+        // The leader may be recording its end at this moment.
+        (this.#isLeading() || this.#endOf(ref))
       )
         this.#deleted.add(keyOf(ref));
       requeue([object, ...this.#onRoute(keyOf(routeOf(object)))]);
@@ -67,6 +79,7 @@ export class Rollouts {
     this.#ends.onChange((tenant) => {
       for (const { metadata } of this.#canaries.inNamespace(tenant))
         this.#queue.add({ namespace: tenant, name: metadata.name });
+      if (this.#isLeading()) return;
       for (const key of this.#deleted) if (!this.#endOf(refFrom(key))) this.#deleted.delete(key);
     });
     tenants.onChange(requeueTenant);
@@ -77,12 +90,17 @@ export class Rollouts {
   }
 
   lead(term: AbortSignal): void {
+    this.#term = term;
     this.#queue.run(term, [...[...this.#deleted].map(refFrom), ...this.#canaries.all().map(refOf)]);
+  }
+
+  #isLeading(): boolean {
+    return this.#term?.aborted === false;
   }
 
   readonly #reconcile: Reconciler = async (ref, signal) => {
     const { tenants } = this.#context;
-    if (this.#deleted.has(keyOf(ref))) await this.#record(ref, undefined, signal);
+    if (this.#deleted.has(keyOf(ref)) && this.#endOf(ref)) await this.#record(ref, undefined, signal);
     this.#deleted.delete(keyOf(ref));
     const canary = this.#canaries.get(ref);
     if (!canary || !tenants.hasRights(ref.namespace) || !this.#routes.isSynced(ref.namespace))
@@ -157,7 +175,10 @@ export class Rollouts {
     if (this.#endOf(ref)?.spec !== spec)
       await this.#record(ref, { at: Date.now(), spec, status, message }, signal);
     const Progressing = stalled(ENDS[status], message);
-    const Ready = status === "succeeded" ? ready(ENDS[status], message) : Progressing;
+    const Ready = withIgnored(
+      status === "succeeded" ? ready(ENDS[status], message) : Progressing,
+      ignoredFields(canary.spec),
+    );
     await this.#write(canary, { Progressing, Ready }, { status }, signal);
     return undefined;
   }
@@ -169,7 +190,10 @@ export class Rollouts {
     signal: AbortSignal,
   ) {
     const { reason = "InProgress", ...fields } = change;
-    const verdicts = { Progressing: ready(reason, message), Ready: stalled(reason, message) };
+    const verdicts = {
+      Progressing: ready(reason, message),
+      Ready: withIgnored(stalled(reason, message), ignoredFields(canary.spec)),
+    };
     return this.#write(canary, verdicts, { status: "pending", ...fields }, signal);
   }
 

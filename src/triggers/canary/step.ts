@@ -31,6 +31,11 @@ export function intervalOf({ duration = "" }: Spec): number {
   return ms > 0 ? Math.max(ms, SECOND) : 0;
 }
 
+/** Failures are always judged by the status code. */
+export function ignoredFields({ failureType }: Spec): string[] {
+  return failureType && failureType !== "status-code" ? ["failureType"] : [];
+}
+
 export function weightsOf(route: HttpTrigger | undefined): Weights {
   const reference = route?.spec.functionref;
   return (reference?.type === "function-weights" && reference.functionweights) || {};
