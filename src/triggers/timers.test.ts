@@ -130,3 +130,13 @@ test("a trigger that is deleted is not called for the ticks that were waiting", 
   await pass(100);
   expect(fired).toEqual([1]);
 });
+
+test("nor is it when the term ends after the deletion", async () => {
+  answer = () => sleep(10 * SECOND).then(() => ANSWERED);
+  const { remove, resign } = leader("@every 1s");
+  await pass(5);
+  remove();
+  resign();
+  await pass(100);
+  expect(fired).toEqual([1]);
+});

@@ -109,13 +109,14 @@ export class Timers implements Source<TimeTrigger> {
     const patience = childController();
     const expiry = setTimeout(() => patience.abort(), Math.max(deadline - Date.now(), 0));
     // The end of a term takes back no claim. A change to the trigger does.
-    const detach = onAbort(job.signal, () => term.aborted || patience.abort());
+    const detach = onAbort(job.signal, () => job.signal.reason === term.reason || patience.abort());
     if (Date.now() > deadline) job.log.warn("skipped a tick that is too late", { scheduled });
     else if (!patience.signal.aborted) {
       const waiting = { until: patience.signal, onRefusal: job.note };
       const outcome = await this.#options.invoker.deliver(deliveryOf(job, scheduled), waiting);
       job.note(outcome);
-      if (outcome.result === "refused") job.log.warn("gave a tick up", { scheduled });
+      if (outcome.result === "refused" && (term.aborted || !job.signal.aborted))
+        job.log.warn("gave a tick up", { scheduled });
     }
     clearTimeout(expiry);
     detach();

@@ -8,7 +8,7 @@ import { Namespaces, Services } from "../../src/kube/kinds.ts";
 import { refOf, type Stored } from "../../src/kube/objects.ts";
 import { watchSource } from "../../src/triggers/watches/source.ts";
 import { eventually } from "../support/eventually.ts";
-import { cluster, files } from "../support/fixtures.ts";
+import { cluster, files, summary } from "../support/fixtures.ts";
 import { recorder, withoutTriggers, type Recorded } from "../support/recorder.ts";
 
 const { kube } = cluster;
@@ -53,6 +53,25 @@ test("a timer calls its function once for each tick, through a restart and a cha
   await cluster.reason(TimeTriggers, { namespace, name: "beat" }, "Answered", "Delivered");
   expect(await clad("tt list")).toMatch(/beat +@every 1s +ticked +\d{4}-\S+Z +Answered +True/);
   await clad("tt delete --name beat");
+});
+
+test("a function that relays the router's error, with its headers, runs once for each tick", async () => {
+  const { calls, code } = await recorder();
+  const relaying = `${code}
+    const record = module.exports;
+    module.exports = async (context) => {
+      await record(context);
+      const relayed = await fetch("${summary.router}/no-such-route");
+      return { status: relayed.status, headers: Object.fromEntries(relayed.headers), body: await relayed.text() };
+    };`;
+  await cluster.deploy(namespace, "relaying", relaying);
+  await clad("tt create --name relaying --function relaying --cron", "@every 1s");
+  await moreThan(calls, 2);
+  expect(new Set(secondsOf(calls)).size).toBe(calls.length);
+  expect(
+    await cluster.reason(TimeTriggers, { namespace, name: "relaying" }, "FunctionFailed", "Delivered"),
+  ).toContain("404");
+  await clad("tt delete --name relaying");
 });
 
 test("a timer says why it does not work, and works once that is mended", async () => {

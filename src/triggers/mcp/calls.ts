@@ -38,10 +38,14 @@ export function toolCaller(invoker: Pick<Invoker, "call">, log: Logger): ToolCal
       return failure(
         outcome.result === "refused"
           ? "The function cannot be called at present, and has not run. Try again later."
-          : `The function's answer broke off, or is larger than ${formatBytes(LARGEST_ANSWER)}.`,
+          : "The function's answer broke off.",
       );
     }
     const { status, body } = outcome;
+    if (isSuccess(outcome) && outcome.isTruncated)
+      return failure(
+        `The function has run and succeeded, but its answer is larger than ${formatBytes(LARGEST_ANSWER)}.`,
+      );
     if (isSuccess(outcome)) return { content: [{ type: "text", text: body.toString() }] };
     // The body of a crash can quote the function's code and secrets.
     return failure(
