@@ -15,7 +15,20 @@ const BROKERS = {
   "nats-jetstream": { setting: "natsServer", port: 4222 },
 };
 
+/** What both `clad` and `fission` write for these fields when no flag gives them. */
+export const DEFAULT_SCALING = {
+  pollingInterval: 30,
+  cooldownPeriod: 300,
+  minReplicaCount: 0,
+  maxReplicaCount: 100,
+};
+
 export type BrokerType = keyof typeof BROKERS;
+
+/** Whether the built-in consumer takes this `messageQueueType`. */
+export function isBrokerType(type: string | undefined): type is BrokerType {
+  return Object.hasOwn(BROKERS, type ?? "");
+}
 
 /** Fission's own consumer reads neither `metadata` nor `secret`, so what it left there must not move a trigger. */
 export function isAsInherited({ spec }: QueueTrigger, inherited: GroupEntry | undefined): boolean {
@@ -37,7 +50,7 @@ export function brokerEntry(type: BrokerType, server: string): string {
 /** The entries of `allow.brokers` that cover the servers that the trigger names. A KEDA connector dials by itself. */
 export function brokersOf(trigger: QueueTrigger, inputs: QueueInputs = {}): string[] {
   const { mqtkind, messageQueueType: type } = trigger.spec;
-  if (mqtkind === "keda" || (type !== "kafka" && type !== "nats-jetstream")) return [];
+  if (mqtkind === "keda" || !isBrokerType(type)) return [];
   const servers = queueSetting(trigger, inputs, BROKERS[type].setting)?.split(",") ?? [];
   return [...new Set(servers.flatMap((each) => (each.trim() ? brokerEntry(type, each.trim()) : [])))];
 }

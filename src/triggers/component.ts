@@ -40,7 +40,7 @@ export async function startTriggers(context: KeyedContext, settings: TriggerSett
   const queues = new Supervisor(
     context,
     functions,
-    queueSource({ builtIn: (job) => builtIn.run(job), keda: (job): Promise<void> => connectors.run(job) }),
+    queueSource(builtIn, (job): Promise<void> => connectors.run(job)),
   );
   const connectors = new Connectors(context, queues.triggers, {
     ...settings.keda,

@@ -230,6 +230,93 @@ describe.for(BROKERS)("$type", (broker) => {
     },
   );
 
+  run(
+    "an answer that is too large, for us or for the broker, is an error and causes no second call",
+    async () => {
+      const [topic, respTopic, errorTopic] = [named("large"), named("large-out"), named("large-errors")];
+      await broker.topics().create(topic, errorTopic);
+      await broker.topics().createSmall(respTopic, 10_000);
+      await createTrigger(topic, { ...specFor(broker), respTopic, errorTopic, maxRetries: 2 });
+      await broker.topics().publish(topic, ["for us"], { "answer-bytes": "2000000" });
+      await broker.topics().publish(topic, ["for the broker"], { "answer-bytes": "20000" });
+      await eventually(async () =>
+        expect((await broker.topics().read(errorTopic)).map(({ body }) => body)).toEqual([
+          "request succeeded, but its response is larger than 1000000 bytes",
+          `request succeeded, but its response is larger than the broker takes in ${respTopic}`,
+        ]),
+      );
+      await cluster.reason(QueueTriggers, ref(topic), "ResponseTooLarge", "Delivered");
+
+      await broker.topics().publish(topic, ["small"]);
+      await eventually(async () =>
+        expect(await broker.topics().read(respTopic)).toMatchObject([{ body: "re: small" }]),
+      );
+      expect(witness.bodies(topic)).toEqual(["for us", "for the broker", "small"]);
+    },
+  );
+
+  run("a function that relays the router's error has run, and its message is settled", async () => {
+    const [topic, errorTopic] = [named("relayed"), named("relayed-errors")];
+    await broker.topics().create(topic, errorTopic);
+    await createTrigger(topic, { ...specFor(broker), errorTopic });
+    await broker.topics().publish(topic, ["relayed"], { relay: `${summary.router}/no-such-route` });
+    await broker.topics().publish(topic, ["next"]);
+    await heard(topic, ["relayed", "next"]);
+    expect(await broker.topics().read(errorTopic)).toMatchObject([{ body: "request returned failure: 404" }]);
+  });
+
+  run("the lag grows while the function is stuck, and is 0 once it has caught up", async () => {
+    const topic = named("stuck");
+    const series = `fission_mqt_message_lag{trigger_namespace="queues",trigger_name="${topic}",topic="${topic}",partition="0"}`;
+    const lagIs = (messages: number) =>
+      eventually(async () => expect((await metricsOf(cluster, "triggers")).get(series)).toBe(messages));
+    await broker.topics().create(topic);
+    const held = gate(topic, "stuck");
+    await createTrigger(topic, specFor(broker));
+    await broker.topics().publish(topic, ["stuck"]);
+    await held.reached();
+    await lagIs(1);
+    await broker.topics().publish(topic, numbered(30));
+    await lagIs(31);
+    expect(witness.bodies(topic)).toEqual(["stuck"]);
+    held.open();
+    await lagIs(0);
+  });
+
+  run("a message whose connection ends between the call and the reply causes no second call", async () => {
+    const [topic, respTopic] = [named("reconnected"), named("reconnected-out")];
+    await broker.topics().create(topic);
+    await kube.create(Secrets, { metadata: ref(topic), stringData: { ...BROKER_LOGIN, ca: pem.ca } });
+    await createTrigger(topic, { ...specFor(broker), secret: topic, respTopic });
+    await broker.topics().publish(topic, ["once"]);
+    await says(topic, "PublishFailed");
+    await kube.patch(Secrets, ref(topic), { stringData: { password: "wrong" } });
+    await says(topic, "SubscribeFailed");
+
+    await broker.topics().create(respTopic);
+    await kube.patch(Secrets, ref(topic), { stringData: BROKER_LOGIN });
+    await eventually(async () =>
+      expect(await broker.topics().read(respTopic)).toMatchObject([{ body: "re: once" }]),
+    );
+    expect(witness.bodies(topic)).toEqual(["once"]);
+  });
+
+  run(
+    "a broker that is named by a host name may give its IP address, and unread settings are named",
+    async () => {
+      const topic = named("by-name");
+      const given = JSON.stringify(broker.metadata()).replace("127.0.0.1", "localhost");
+      await broker.topics().create(topic);
+      await createTrigger(topic, {
+        ...specFor(broker),
+        metadata: { ...(JSON.parse(given) as object), lagThreshold: "5" },
+      });
+      expect(await says(topic, "Subscribed")).toContain("have no effect: metadata.lagThreshold.");
+      await broker.topics().publish(topic, ["hello"]);
+      await heard(topic, ["hello"]);
+    },
+  );
+
   run("a trigger that is made anew, as by a restore, goes on where it was", async () => {
     const topic = named("restored");
     await broker.topics().create(topic);

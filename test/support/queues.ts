@@ -17,6 +17,8 @@ export interface Published {
 
 export interface Topics {
   create(...topics: string[]): Promise<void>;
+  /** One that takes no message over `bytes`. */
+  createSmall(topic: string, bytes: number): Promise<void>;
   publish(topic: string, bodies: string[], headers?: Record<string, string>): Promise<void>;
   /** All that it holds. */
   read(topic: string): Promise<Published[]>;
@@ -35,6 +37,11 @@ export function kafkaTopics(host: string) {
     async create(...topics) {
       await admin.createTopics({ topics, partitions: 1, replicas: 1 });
       await eventually(() => reader.listOffsets({ topics }));
+    },
+    async createSmall(topic, bytes) {
+      const configs = [{ name: "max.message.bytes", value: String(bytes) }];
+      await admin.createTopics({ topics: [topic], partitions: 1, replicas: 1, configs });
+      await eventually(() => reader.listOffsets({ topics: [topic] }));
     },
     async publish(topic, bodies, headers = {}) {
       await producer.send({ messages: bodies.map((value) => ({ topic, value, headers, partition: 0 })) });
@@ -76,6 +83,9 @@ export async function natsTopics(host: string, ca: string): Promise<Topics> {
       for (const topic of topics)
         await manager.streams.add({ name: topic.replace(".*", ""), subjects: [topic] });
     },
+    async createSmall(topic, bytes) {
+      await manager.streams.add({ name: topic, subjects: [topic], max_msg_size: bytes });
+    },
     async publish(topic, bodies, given = {}) {
       const headers = natsHeaders();
       for (const [name, value] of Object.entries(given)) headers.append(name, value);
@@ -100,7 +110,10 @@ export interface Heard {
   headers: IncomingHttpHeaders;
 }
 
-/** `code` is a function that tells the witness of each call, and answers with the status that `decide` gives. */
+/**
+ * `code` is a function that tells the witness of each call, and answers with the status that `decide` gives. A message's
+ * header `answer-bytes` pads the answer, and `relay` is a URL whose answer the function passes on, headers and all.
+ */
 export async function startWitness() {
   const calls: Heard[] = [];
   const deciders = new Map<string, (body: string) => number | Promise<number>>();
@@ -118,7 +131,12 @@ export async function startWitness() {
     code: `module.exports = async ({ request: { body, headers } }) => {
       const url = "http://${LOOPBACK}:${(server.address() as AddressInfo).port}";
       const verdict = await fetch(url, { method: "POST", body: JSON.stringify({ body, headers }) });
-      return { status: Number(await verdict.text()), headers: { "x-seen-by": "witness" }, body: "re: " + body };
+      if (headers.relay) {
+        const relayed = await fetch(headers.relay);
+        return { status: relayed.status, headers: Object.fromEntries(relayed.headers), body: await relayed.text() };
+      }
+      const answer = ("re: " + body).padEnd(Number(headers["answer-bytes"] ?? 0));
+      return { status: Number(await verdict.text()), headers: { "x-seen-by": "witness" }, body: answer };
     };`,
     decide: (topic: string, decider: (body: string) => number | Promise<number>) =>
       deciders.set(topic, decider),

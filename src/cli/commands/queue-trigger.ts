@@ -1,4 +1,5 @@
 import { QueueTriggers, type QueueTrigger } from "../../api/kinds.ts";
+import { DEFAULT_SCALING } from "../../api/queues.ts";
 import { findCondition } from "../../kube/conditions.ts";
 import {
   action,
@@ -40,8 +41,6 @@ const SETTINGS = {
   minreplicacount: integer("KEDA: the fewest connectors (default 0)"),
   maxreplicacount: integer("KEDA: the most connectors (default 100)"),
 };
-
-const SCALING = { pollingInterval: 30, cooldownPeriod: 300, minReplicaCount: 0, maxReplicaCount: 100 };
 
 const QUEUES: Listing<QueueTrigger> = {
   kind: QueueTriggers,
@@ -94,7 +93,7 @@ const create = action({
       messageQueueType,
       mqtkind,
       contentType: "application/json",
-      ...(mqtkind === "keda" && SCALING),
+      ...(mqtkind === "keda" && DEFAULT_SCALING),
     };
     return createTrigger(QueueTriggers, flags, session, () => applySettings(defaults, flags));
   },

@@ -1,5 +1,6 @@
 /** What passes between the component and the thread that talks to a tenant's brokers. All of it is plain data. */
 import type { MessagePort } from "node:worker_threads";
+import { SECOND } from "../../base/time.ts";
 
 export interface Tls {
   ca?: string;
@@ -40,17 +41,19 @@ export type Subscription = KafkaSubscription | NatsSubscription;
 export type Header = [name: string, value: string];
 
 export interface Message {
+  /** The same each time that it is delivered. Unlike its position, it is not reused when a topic is made anew. */
+  id: string;
   /** Where the broker has it: `PARTITION/OFFSET`, or `STREAM/SEQUENCE`. */
   position: string;
   /** A character of a value stands for one byte, as in Node's HTTP. */
   headers: Header[];
   body: Uint8Array;
-  /** How many came after it in its partition, when the broker sent it. */
-  backlog?: { partition: number; messages: number };
 }
 
 export interface Reply extends Pick<Message, "headers" | "body"> {
   topic: string;
+  /** It is the function's answer, and not an error. */
+  isAnswer?: boolean;
 }
 
 /** An unsettled message is delivered again. A settled one is acknowledged, once the broker has its reply. */
@@ -63,9 +66,18 @@ export interface Receiver {
   /** Asks it to wait no longer for the broker to acknowledge those. */
   overdue: AbortSignal;
   handle: (message: Message) => Promise<Settlement>;
+  /** Says that the function's answer is too large for the broker, and gives the error to publish in its place. */
+  answerRefused: (position: string) => Promise<Reply | undefined>;
+  /** Says that the broker will not deliver this message again. */
+  acknowledged: (messageId: string) => void;
+  /** Says how many of a partition's messages have yet to be acknowledged. */
+  lag: (partition: number, messages: number) => void;
   /** Says what holds the consumer up, or with no argument, that nothing does. */
   report: (trouble?: string) => void;
 }
+
+/** How often a consumer asks the broker for its lag while a call is under way. */
+export const LAG_INTERVAL_MS = 5 * SECOND;
 
 export interface Destination {
   address: string;
@@ -97,6 +109,9 @@ export type ToThread =
 export type FromThread =
   | { type: "dial"; id: number; dial: Dial }
   | { type: "message"; id: number; message: Message }
+  | { type: "answerRefused"; id: number; position: string }
+  | { type: "acknowledged"; messageId: string }
+  | { type: "lag"; partition: number; messages: number }
   | { type: "report"; trouble?: string }
   | { type: "end"; failure?: string };
 

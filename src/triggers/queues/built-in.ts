@@ -9,7 +9,7 @@ import { ignoreMissing, messageOf, UserError } from "../../base/errors.ts";
 import { childController, jitter, onAbort, sleep } from "../../base/time.ts";
 import { ready, stalled, type Verdict } from "../../kube/conditions.ts";
 import { Secrets } from "../../kube/kinds.ts";
-import { refOf } from "../../kube/objects.ts";
+import { refOf, type Stored } from "../../kube/objects.ts";
 import type { Context } from "../../tenancy/component.ts";
 import type { Invoker } from "../invoker.ts";
 import type { Job } from "../job.ts";
@@ -18,9 +18,11 @@ import { BrokerNotAllowed, Destinations, type Caller } from "./destinations.ts";
 import { QueueFigures, type Consumer } from "./figures.ts";
 import { InheritedGroups } from "./groups.ts";
 import { unsendableField } from "./headers.ts";
+import { ignoredByBuiltIn } from "./ignored.ts";
 import { settler } from "./settle.ts";
 import { secretsIn, subscriptionOf, type SharedKafka } from "./subscription.ts";
 import { BrokerThreads } from "./threads.ts";
+import { Unacknowledged } from "./unacknowledged.ts";
 
 export interface QueueSettings {
   /** The bundle of thread/main.ts. */
@@ -44,7 +46,10 @@ export class BuiltInConsumers {
   readonly #figures: QueueFigures;
   readonly #destinations: Destinations;
   /** By the job's signal, which is the same for every attempt at one spec. */
-  readonly #specs = new WeakMap<AbortSignal, { seenAt: number; consumer: Consumer }>();
+  readonly #specs = new WeakMap<
+    AbortSignal,
+    { seenAt: number; consumer: Consumer; unacknowledged: Unacknowledged }
+  >();
 
   constructor(context: Context, invoker: Invoker, settings: QueueSettings) {
     this.#context = context;
@@ -67,11 +72,18 @@ export class BuiltInConsumers {
     }
   }
 
+  ignoredFields(trigger: Stored<QueueTrigger>): string[] {
+    return ignoredByBuiltIn(trigger, isAsInherited(trigger, this.#groups.recorded(refOf(trigger))));
+  }
+
   #specOf({ trigger, signal }: Job<QueueTrigger>) {
     let spec = this.#specs.get(signal);
     if (!spec) {
-      const consumer = this.#figures.open(refOf(trigger));
-      this.#specs.set(signal, (spec = { seenAt: Date.now(), consumer }));
+      const consumer = this.#figures.open(refOf(trigger), trigger.spec.topic);
+      this.#specs.set(
+        signal,
+        (spec = { seenAt: Date.now(), consumer, unacknowledged: new Unacknowledged() }),
+      );
       onAbort(signal, () => consumer.close());
     }
     return spec;
@@ -80,7 +92,8 @@ export class BuiltInConsumers {
   /** Until the job ends, the subscription should be another, or it is refused a connection. */
   async #consume(job: Job<QueueTrigger>, subscription: Subscription): Promise<BrokerNotAllowed | undefined> {
     const current = childController(job.signal);
-    const { consumer } = this.#specOf(job);
+    const { consumer, unacknowledged } = this.#specOf(job);
+    const { settle, answerRefused } = settler(this.#invoker, job);
     const redact = (text: string) =>
       secretsIn(subscription).reduce((rest, secret) => rest.replaceAll(secret, "[secret]"), text);
     const caller = { tenant: job.fn.namespace, subscription, signal: job.signal };
@@ -98,7 +111,10 @@ export class BuiltInConsumers {
       await this.#threads.consume(job.fn.namespace, subscription, {
         signal: current.signal,
         permit,
-        settle: consumer.counting(subscription.topic, settler(this.#invoker, job)),
+        settle: unacknowledged.remembering(consumer.counting(settle)),
+        answerRefused,
+        acknowledged: (messageId) => unacknowledged.forget(messageId),
+        lag: consumer.setLag,
         report(trouble) {
           consumer.isSubscribed = true;
           job.report(trouble ? stalled("PublishFailed", redact(trouble)) : subscribed(subscription));

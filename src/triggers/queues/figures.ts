@@ -5,7 +5,8 @@ import type { Settle } from "./settle.ts";
 export interface Consumer {
   isSubscribed: boolean;
   /** Wraps the handler of a subscription's messages. */
-  counting(topic: string, settle: Settle): Settle;
+  counting(settle: Settle): Settle;
+  setLag: (partition: number, messages: number) => void;
   /** Its series go with it. */
   close(): void;
 }
@@ -54,7 +55,7 @@ export class QueueFigures {
     );
     metrics.gauge(
       "fission_mqt_message_lag",
-      "Messages that were left in a partition at its last delivery.",
+      "Messages of a partition that have yet to be acknowledged.",
       () =>
         [...this.#processed.values()].flatMap(({ trigger, topic, lag }) =>
           [...lag].map(([partition, left]) => [
@@ -66,21 +67,18 @@ export class QueueFigures {
     );
   }
 
-  open(trigger: Ref): Consumer {
-    const processed: Figures = { trigger, count: 0, topic: "", lag: new Map() };
+  open(trigger: Ref, topic: string): Consumer {
+    const processed: Figures = { trigger, count: 0, topic, lag: new Map() };
     const consumer: Consumer = {
       isSubscribed: false,
-      counting: (topic, settle) => async (message, limits) => {
-        const { partition = -1, messages = 0 } = message.backlog ?? {};
-        const { lag } = Object.assign(processed, { topic });
-        if (partition >= 0 && partition < PARTITIONS_SHOWN) lag.set(partition, messages + 1);
+      counting: (settle) => async (message, limits) => {
         this.#inProcess++;
         const settlement = await settle(message, limits).finally(() => this.#inProcess--);
-        if (!settlement.settled) return settlement;
-        processed.count++;
-        // NATS delivers side by side, and a later message has newer word.
-        if (lag.get(partition) === messages + 1) lag.set(partition, messages);
+        if (settlement.settled) processed.count++;
         return settlement;
+      },
+      setLag(partition, messages) {
+        if (partition >= 0 && partition < PARTITIONS_SHOWN) processed.lag.set(partition, messages);
       },
       close: () => void this.#processed.delete(consumer),
     };

@@ -3,7 +3,7 @@ import { Ledger, type LedgerOptions } from "../../api/ledger.ts";
 import { GROUP_RECORDS, groupUnderFission, type GroupEntry } from "../../api/records.ts";
 import { Lanes } from "../../base/lanes.ts";
 import { findCondition } from "../../kube/conditions.ts";
-import { refOf, type Stored } from "../../kube/objects.ts";
+import { refOf, type Ref, type Stored } from "../../kube/objects.ts";
 
 /** The consumer groups that triggers had under Fission. */
 export class InheritedGroups {
@@ -14,16 +14,20 @@ export class InheritedGroups {
     this.#ledger = new Ledger(options, GROUP_RECORDS);
   }
 
+  recorded({ namespace, name }: Ref): GroupEntry | undefined {
+    const record = this.#ledger.read(namespace) ?? {};
+    return Object.hasOwn(record, name) ? record[name] : undefined;
+  }
+
   /** Ask before writing the trigger's status, which may be all that tells of Fission. */
   async of(trigger: Stored<QueueTrigger>, signal: AbortSignal): Promise<GroupEntry | undefined> {
     const { namespace, name } = refOf(trigger);
     await this.#ledger.informer.whenSynced();
     return this.#writes.run(namespace, async () => {
-      const record = this.#ledger.read(namespace) ?? {};
-      if (Object.hasOwn(record, name)) return record[name];
-      if (!wasServedByFission(trigger)) return undefined;
+      const recorded = this.recorded({ namespace, name });
+      if (recorded || !wasServedByFission(trigger)) return recorded;
       const entry = groupUnderFission(trigger);
-      await this.#ledger.write(namespace, { ...record, [name]: entry }, signal);
+      await this.#ledger.write(namespace, { ...this.#ledger.read(namespace), [name]: entry }, signal);
       return entry;
     });
   }

@@ -1,9 +1,13 @@
-import { expect, test } from "vitest";
+import { beforeEach, expect, test, vi } from "vitest";
 import type { QueueTrigger } from "../../api/kinds.ts";
 import { COMPONENT_HEADER } from "../../api/protocol.ts";
 import { silentLogger } from "../../base/log.ts";
 import type { Outcome } from "../invoker.ts";
 import { settler } from "./settle.ts";
+
+const pauses = vi.hoisted((): number[] => []);
+vi.mock("node:timers/promises", () => ({ setTimeout: (ms: number) => Promise.resolve(pauses.push(ms)) }));
+beforeEach(() => void (pauses.length = 0));
 
 const answer = (status: number, headers = {}): Outcome => ({
   result: "answered",
@@ -34,8 +38,8 @@ async function settle(outcomes: Outcome[], spec: Partial<QueueTrigger["spec"]>, 
     report() {},
     note() {},
   };
-  const message = { position: "0/0", headers: [], body: Buffer.from("") };
-  const settlement = await settler({ deliver }, job)(message, { until: signal, signal });
+  const message = { id: "", position: "0/0", headers: [], body: Buffer.from("") };
+  const settlement = await settler({ deliver }, job).settle(message, { until: signal, signal });
   expect(left).toEqual([]);
   return settlement.settled ? (settlement.reply?.body.toString() ?? "done") : "unsettled";
 }
@@ -64,4 +68,19 @@ test("stopping settles an answered call, and never gives a message up", async ()
   expect(await settle([answer(200)], {}, true)).toBe("done");
   expect(await settle([answer(500)], { maxRetries: 1 }, true)).toBe("unsettled");
   expect(await settle([routerDied, routerDied, routerDied], {}, true)).toBe("unsettled");
+});
+
+test("an answer that is too large is not asked for again, and a large failure is one like any other", async () => {
+  const large = (status: number) => ({ ...answer(status), isTruncated: true });
+  expect(await settle([large(200)], { respTopic: "out", maxRetries: 5 })).toBe(
+    "request succeeded, but its response is larger than 1000000 bytes",
+  );
+  expect(await settle([large(500)], { respTopic: "out" })).toBe("request returned failure: 500");
+  expect(await settle([large(200)], {})).toBe("done");
+});
+
+test("the pauses between attempts double from a second to half a minute", async () => {
+  await settle(Array<Outcome>(8).fill(answer(500)), { maxRetries: 7 });
+  const deviations = [1, 2, 4, 8, 16, 30, 30].map((seconds, i) => Math.abs(pauses[i]! / 1000 / seconds - 1));
+  expect(Math.max(...deviations)).toBeLessThanOrEqual(0.25);
 });

@@ -2,6 +2,7 @@ import type { QueueTrigger } from "../../api/kinds.ts";
 import { COMPONENT_HEADER, REQUEST_ID_HEADER } from "../../api/protocol.ts";
 import { isSuccess } from "../../base/http-client.ts";
 import { backoff, SECOND, sleep } from "../../base/time.ts";
+import { stalled } from "../../kube/conditions.ts";
 import type { Invoker, Outcome } from "../invoker.ts";
 import type { Job } from "../job.ts";
 import { asBuffer, type Header, type Message, type Settlement } from "./broker.ts";
@@ -13,6 +14,9 @@ const LARGEST_ANSWER = 1_000_000;
 /** For calls that break off, whatever `maxRetries` is: a pod that is killed is not the message's fault. */
 const SPARE_ATTEMPTS = 2;
 
+/** Between attempts. What a function depends on takes seconds to come back. */
+const PAUSE_MS = { first: SECOND, longest: 30 * SECOND };
+
 export interface Limits {
   /** Ends the waiting between attempts. */
   until: AbortSignal;
@@ -22,11 +26,28 @@ export interface Limits {
 
 export type Settle = (message: Message, limits: Limits) => Promise<Settlement>;
 
-/** Calls a trigger's function until it has succeeded or its attempts are spent. A refused call is no attempt. */
-export function settler(invoker: Pick<Invoker, "deliver">, job: Job<QueueTrigger>): Settle {
+export interface Settler {
+  /** Calls a trigger's function until it has succeeded or its attempts are spent. A refused call is no attempt. */
+  settle: Settle;
+  /** For a message whose function has succeeded, with an answer that is too large for the broker. */
+  answerRefused: (position: string) => Settlement;
+}
+
+export function settler(invoker: Pick<Invoker, "deliver">, job: Job<QueueTrigger>): Settler {
   const { fn, note, log } = job;
   const { spec } = job.trigger;
   const failures = new Map<string, number>();
+
+  function withError(position: string, text: string): Settlement {
+    if (!spec.errorTopic) return { settled: true };
+    failures.set(text, (failures.get(text) ?? 0) + 1);
+    const headers: Header[] = [
+      ["MessageSource", spec.topic],
+      ["MessagePosition", position],
+      ["RecycleCounter", String(failures.get(text))],
+    ];
+    return { settled: true, reply: { topic: spec.errorTopic, headers, body: Buffer.from(text) } };
+  }
 
   function giveUp({ position }: Message, outcome: Outcome): Settlement {
     const text =
@@ -39,17 +60,19 @@ export function settler(invoker: Pick<Invoker, "deliver">, job: Job<QueueTrigger
         ? { cause: text, requestId: outcome.headers[REQUEST_ID_HEADER] }
         : { cause: outcome.cause }),
     });
-    if (!spec.errorTopic) return { settled: true };
-    failures.set(text, (failures.get(text) ?? 0) + 1);
-    const headers: Header[] = [
-      ["MessageSource", spec.topic],
-      ["MessagePosition", position],
-      ["RecycleCounter", String(failures.get(text))],
-    ];
-    return { settled: true, reply: { topic: spec.errorTopic, headers, body: Buffer.from(text) } };
+    return withError(position, text);
   }
 
-  return async (message, limits) => {
+  /** The function has done its work, so it is not called again. */
+  function dropAnswer(position: string, limit: string): Settlement {
+    const cause = `its response is larger than ${limit}`;
+    log.warn("dropped a function's answer", { position, cause });
+    const fix = "Store large results elsewhere, and answer with a reference.";
+    note(stalled("ResponseTooLarge", `The last call succeeded, but ${cause}, and was not published. ${fix}`));
+    return withError(position, `request succeeded, but ${cause}`);
+  }
+
+  const settle: Settle = async (message, limits) => {
     const headers = requestHeaders(message.headers, spec);
     const delivery = {
       fn,
@@ -64,14 +87,19 @@ export function settler(invoker: Pick<Invoker, "deliver">, job: Job<QueueTrigger
       note(outcome);
       if (outcome.result === "answered" && isSuccess(outcome)) {
         if (!spec.respTopic) return { settled: true };
-        const reply = { topic: spec.respTopic, headers: replyHeaders(outcome.headers), body: outcome.body };
-        return { settled: true, reply };
+        if (outcome.isTruncated) return dropAnswer(message.position, `${LARGEST_ANSWER} bytes`);
+        const answer = { headers: replyHeaders(outcome.headers), body: outcome.body };
+        return { settled: true, reply: { topic: spec.respTopic, ...answer, isAnswer: true } };
       }
       if (brokeOff(outcome) && spared < SPARE_ATTEMPTS) spared++;
       if (attempt - spared > (spec.maxRetries ?? 0)) return giveUp(message, outcome);
-      await sleep(backoff(attempt, SECOND / 10, 10 * SECOND), limits.until);
+      await sleep(backoff(attempt, PAUSE_MS.first, PAUSE_MS.longest), limits.until);
     }
     return { settled: false };
+  };
+  return {
+    settle,
+    answerRefused: (position) => dropAnswer(position, `the broker takes in ${spec.respTopic}`),
   };
 }
 

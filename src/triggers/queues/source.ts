@@ -1,12 +1,17 @@
 import { QueueTriggers, type QueueTrigger } from "../../api/kinds.ts";
 import type { Source } from "../job.ts";
+import type { BuiltInConsumers } from "./built-in.ts";
+import { ignoredByConnector } from "./ignored.ts";
 
-type Runner = Source<QueueTrigger>["run"];
-
-export function queueSource({ builtIn, keda }: { builtIn: Runner; keda: Runner }): Source<QueueTrigger> {
+export function queueSource(
+  builtIn: BuiltInConsumers,
+  keda: Source<QueueTrigger>["run"],
+): Source<QueueTrigger> {
   return {
     kind: QueueTriggers,
     condition: { type: "BindingReady", failure: "SubscribeFailed" },
-    run: (job) => (job.trigger.spec.mqtkind === "keda" ? keda(job) : builtIn(job)),
+    ignoredFields: (trigger) =>
+      trigger.spec.mqtkind === "keda" ? ignoredByConnector(trigger) : builtIn.ignoredFields(trigger),
+    run: (job) => (job.trigger.spec.mqtkind === "keda" ? keda(job) : builtIn.run(job)),
   };
 }

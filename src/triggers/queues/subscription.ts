@@ -1,6 +1,6 @@
 /** Works out whom a trigger connects to, and as whom. Settings have the names that KEDA's scalers give them. */
 import type { QueueTrigger } from "../../api/kinds.ts";
-import { brokerEntry, foreignTopicsOf, queueSetting } from "../../api/queues.ts";
+import { brokerEntry, foreignTopicsOf, queueSetting, type BrokerType } from "../../api/queues.ts";
 import type { GroupEntry } from "../../api/records.ts";
 import { sha256 } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
@@ -33,6 +33,26 @@ const MECHANISMS = {
 } as const;
 
 const MOST_CONCURRENT = 64;
+
+const COMMON_SETTINGS = [
+  "username",
+  "password",
+  "tls",
+  "ca",
+  "cert",
+  "key",
+  "keyPassword",
+  "unsafeSsl",
+  "offsetResetPolicy",
+] as const;
+
+/** The keys of `spec.metadata` and of the Secret that are read. */
+export const SETTINGS = {
+  kafka: [...COMMON_SETTINGS, "bootstrapServers", "consumerGroup", "sasl"],
+  "nats-jetstream": [...COMMON_SETTINGS, "natsServer", "stream", "consumer", "concurrency", "token", "creds"],
+} as const;
+
+type Setting = (typeof SETTINGS)[BrokerType][number];
 
 /** Throws a `UserError` for settings that cannot work. It quotes no value, since any may be from the Secret. */
 export function subscriptionOf(inputs: Inputs): Subscription {
@@ -110,7 +130,7 @@ function nats(inputs: Inputs, settings: Settings): NatsSubscription {
   const concurrency = Number(settings.text("concurrency") ?? 1);
   if (!Number.isInteger(concurrency) || concurrency < 1 || concurrency > MOST_CONCURRENT)
     throw new UserError(`Set concurrency to a number from 1 to ${MOST_CONCURRENT}.`);
-  const [user, pass, token, creds] = ["username", "password", "token", "creds"].map((name) =>
+  const [user, pass, token, creds] = (["username", "password", "token", "creds"] as const).map((name) =>
     settings.text(name),
   );
   return {
@@ -149,7 +169,9 @@ function sinceOf({ trigger: { metadata }, seenAt }: Inputs, settings: Settings):
 }
 
 function tlsOf(settings: Settings, isImplied = false): Tls | undefined {
-  const [ca, cert, key, passphrase] = ["ca", "cert", "key", "keyPassword"].map((name) => settings.text(name));
+  const [ca, cert, key, passphrase] = (["ca", "cert", "key", "keyPassword"] as const).map((name) =>
+    settings.text(name),
+  );
   const wanted = settings.choice("tls", ["", "enable", "disable"]);
   if (wanted === "disable" || !(wanted || isImplied || ca || cert || key)) return undefined;
   if (!cert !== !key) throw new UserError("A client certificate takes both cert and key in the Secret.");
@@ -193,16 +215,16 @@ class Settings {
     this.#inputs = inputs;
   }
 
-  text(name: string): string | undefined {
+  text(name: Setting): string | undefined {
     return queueSetting(this.#inputs.trigger, this.#inputs, name);
   }
 
-  list(name: string): string[] {
+  list(name: Setting): string[] {
     return (this.text(name) ?? "").split(",").flatMap((each) => each.trim() || []);
   }
 
   /** The first choice is the default. */
-  choice<const T extends string>(name: string, choices: [T, ...T[]]): T {
+  choice<const T extends string>(name: Setting, choices: [T, ...T[]]): T {
     const value = this.text(name)?.toLowerCase() ?? choices[0];
     const choice = choices.find((each) => each === value);
     if (choice === undefined)

@@ -4,7 +4,7 @@ import { messageOf } from "../../base/errors.ts";
 import { childController, onAbort, SECOND, sleep, whenAborted } from "../../base/time.ts";
 import type { Destination, Dial, FromThread, Opening, Receiver, Subscription, ToThread } from "./broker.ts";
 import { BrokerNotAllowed } from "./destinations.ts";
-import type { Settle } from "./settle.ts";
+import type { Settler } from "./settle.ts";
 
 /** What a call that is under way gets when its subscription ends, then the broker to acknowledge it, then the thread to close. */
 const CALL_GRACE_MS = 18 * SECOND;
@@ -24,8 +24,7 @@ interface Thread {
   idle?: NodeJS.Timeout;
 }
 
-interface Subscriber extends Pick<Receiver, "signal" | "report"> {
-  settle: Settle;
+interface Subscriber extends Pick<Receiver, "signal" | "report" | "acknowledged" | "lag">, Settler {
   /** Gives the addresses that the client may connect to. A refusal ends the subscription, and another error only that connection. */
   permit: (dial: Dial) => Promise<Destination[]>;
 }
@@ -84,6 +83,10 @@ async function converse({ worker, life }: Thread, subscription: Subscription, su
   port.on("message", (event: FromThread) => {
     if (event.type === "end") return end(event.failure);
     if (event.type === "report") return subscriber.report(event.trouble);
+    if (event.type === "acknowledged") return subscriber.acknowledged(event.messageId);
+    if (event.type === "lag") return subscriber.lag(event.partition, event.messages);
+    if (event.type === "answerRefused")
+      return send({ type: "settlement", id: event.id, settlement: subscriber.answerRefused(event.position) });
     if (event.type === "dial")
       return void subscriber
         .permit(event.dial)

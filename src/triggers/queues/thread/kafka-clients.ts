@@ -1,6 +1,12 @@
-import { isIP } from "node:net";
 import zlib from "node:zlib";
-import { compressionsAlgorithms, Consumer, ProduceAcks, Producer } from "@platformatic/kafka";
+import {
+  compressionsAlgorithms,
+  Consumer,
+  GenericError,
+  MultipleErrors,
+  ProduceAcks,
+  Producer,
+} from "@platformatic/kafka";
 import { MIB } from "../../../base/streams.ts";
 import { SECOND, sleep } from "../../../base/time.ts";
 import { asBuffer, type KafkaSubscription, type Reply } from "../broker.ts";
@@ -29,7 +35,7 @@ export class KafkaClients {
       clientId: "cladding",
       bootstrapBrokers: servers,
       tls,
-      tlsServerName: !servers.some((server) => isIP(server.replace(/:\d+$/, ""))),
+      tlsServerName: true,
       sasl,
       // As Fission does. The broker decides whether it will.
       autocreateTopics: true,
@@ -72,4 +78,11 @@ export class KafkaClients {
     await Promise.race([Promise.all(closing), sleep(2 * SECOND)]);
     for (const { connections } of clients) connections.close(() => undefined);
   }
+}
+
+/** Whether a broker has answered with one of these codes of Kafka's protocol. */
+export function hasErrorCode(error: unknown, ...codes: string[]): boolean {
+  if (!(error instanceof GenericError || error instanceof MultipleErrors)) return false;
+  const known: { findBy(property: string, value: unknown): unknown } = error;
+  return codes.some((code) => known.findBy("apiId", code));
 }

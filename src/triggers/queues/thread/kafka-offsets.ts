@@ -1,13 +1,8 @@
-import {
-  FetchIsolationLevels,
-  GenericError,
-  ListOffsetTimestamps,
-  MultipleErrors,
-  type Consumer,
-} from "@platformatic/kafka";
+import { FetchIsolationLevels, ListOffsetTimestamps, type Consumer } from "@platformatic/kafka";
 import { retrying } from "../../../base/http-client.ts";
 import { SECOND } from "../../../base/time.ts";
 import type { KafkaSubscription } from "../broker.ts";
+import { hasErrorCode } from "./kafka-clients.ts";
 
 /** One that crosses a rebalance is sent again, as the member that we are after it. */
 export function commit(member: Consumer, topic: string, given: [partition: number, offset: bigint][]) {
@@ -16,10 +11,14 @@ export function commit(member: Consumer, topic: string, given: [partition: numbe
 }
 
 function isRebalance(error: unknown): boolean {
-  const codes = ["REBALANCE_IN_PROGRESS", "ILLEGAL_GENERATION", "UNKNOWN_MEMBER_ID"];
-  if (!(error instanceof GenericError || error instanceof MultipleErrors)) return false;
-  const known: { findBy(property: string, value: unknown): unknown } = error;
-  return codes.some((code) => known.findBy("apiId", code));
+  return hasErrorCode(error, "REBALANCE_IN_PROGRESS", "ILLEGAL_GENERATION", "UNKNOWN_MEMBER_ID");
+}
+
+/** The offset that the next message of each partition will get, indexed by partition. */
+export async function endOffsets(client: Consumer, topic: string): Promise<bigint[]> {
+  const query = { topics: [topic], timestamp: ListOffsetTimestamps.LATEST };
+  const found = await client.listOffsets({ ...query, isolationLevel: FetchIsolationLevels.READ_UNCOMMITTED });
+  return found.get(topic) ?? [];
 }
 
 /** Where the group goes on in each partition. A new position is committed at once, so that no restart moves it. */

@@ -2,10 +2,16 @@ import { FetchIsolationLevels, IS_CONTROL, type RecordsBatch } from "@platformat
 import { groupBy } from "../../../base/data.ts";
 import { KIB, MIB } from "../../../base/streams.ts";
 import { backoff, childController, SECOND, sleep, whenAborted } from "../../../base/time.ts";
-import type { Header, KafkaSubscription, Receiver, Reply } from "../broker.ts";
-import { persistently } from "./failures.ts";
-import { KafkaClients } from "./kafka-clients.ts";
-import { commit, startingOffsets } from "./kafka-offsets.ts";
+import {
+  LAG_INTERVAL_MS,
+  type Header,
+  type KafkaSubscription,
+  type Receiver,
+  type Reply,
+} from "../broker.ts";
+import { hasErrorCode, KafkaClients } from "./kafka-clients.ts";
+import { commit, endOffsets, startingOffsets } from "./kafka-offsets.ts";
+import { persistently, type Publish } from "./replies.ts";
 
 const FETCH = { bytes: MIB, bytesPerPartition: 128 * KIB };
 
@@ -30,14 +36,16 @@ class GroupMember {
   readonly #subscription: KafkaSubscription;
   readonly #receiver: Receiver;
   readonly #clients: KafkaClients;
-  readonly #publish: (reply: Reply) => Promise<boolean>;
+  readonly #publish: Publish;
   /** Aborts with the first failure. */
   readonly #failed = childController();
   /** Aborts with that too, and when we are asked to stop. */
   readonly #over: AbortController;
   /** The next offset of each partition. Another member may have moved them, so each rebalance begins a new map. */
   #offsets = new Map<number, bigint>();
-  readonly #busy = new Map<number, { bytes: number; done: Promise<void> }>();
+  /** The offset after each partition's last message, by the broker's latest word. */
+  readonly #ends = new Map<number, bigint>();
+  readonly #busy = new Map<number, { bytes: number; offsets: Map<number, bigint>; done: Promise<void> }>();
   /** A broker fills its answer in the order asked, so the partition that has waited longest is asked for first. */
   readonly #servedAt = new Map<number, number>();
   #partitionCount?: number;
@@ -51,7 +59,11 @@ class GroupMember {
     this.#over = childController(receiver.signal);
     this.#clients = new KafkaClients(subscription, this.#fail);
     this.#clients.member.on("consumer:group:join", () => (this.#offsets = new Map<number, bigint>()));
-    this.#publish = persistently((reply) => this.#clients.publish(reply), {
+    const broker = {
+      publish: (reply: Reply) => this.#clients.publish(reply),
+      isTooLarge: (error: unknown) => hasErrorCode(error, "MESSAGE_TOO_LARGE", "RECORD_LIST_TOO_LARGE"),
+    };
+    this.#publish = persistently(broker, {
       ...receiver,
       signal: this.#over.signal,
     });
@@ -59,6 +71,7 @@ class GroupMember {
 
   async run(): Promise<void> {
     this.#follow().catch((error: unknown) => this.#over.signal.aborted || this.#fail(error));
+    void this.#pollLag();
     await whenAborted(this.#over.signal);
     const settled = Promise.all([...this.#busy.values()].map(({ done }) => done));
     await Promise.race([settled, whenAborted(this.#failed.signal), whenAborted(this.#receiver.overdue)]);
@@ -87,6 +100,24 @@ class GroupMember {
         await sleep(backoff(failures, SECOND / 4, SECOND), this.#over.signal);
       }
     }
+  }
+
+  /** Fetches bring a partition's end, but a partition whose function is stuck is not fetched. */
+  async #pollLag(): Promise<void> {
+    while (!this.#over.signal.aborted) {
+      const ends =
+        this.#busy.size > 0
+          ? await endOffsets(this.#clients.reader, this.#subscription.topic).catch(() => [])
+          : [];
+      ends.forEach((end, partition) => this.#reportLag(partition, end));
+      await sleep(LAG_INTERVAL_MS, this.#over.signal);
+    }
+  }
+
+  #reportLag(partition: number, end = this.#ends.get(partition) ?? 0n): void {
+    const next = this.#busy.get(partition)?.offsets.get(partition) ?? this.#offsets.get(partition);
+    this.#ends.set(partition, end);
+    if (next !== undefined) this.#receiver.lag(partition, Math.max(Number(end - next), 0));
   }
 
   /** One fetch for each partition that has nothing waiting. */
@@ -149,40 +180,42 @@ class GroupMember {
       []) {
       if (!batches?.length || this.#busy.has(partition) || !partitions.includes(partition)) continue;
       const bytes = batches.flatMap(({ records }) => records).reduce((sum, { length }) => sum + length, 0);
-      const done = this.#deliver(partition, batches, offsets, highWatermark)
+      const done = this.#deliver(partition, batches, offsets)
         .catch(this.#fail)
         .finally(() => {
           this.#busy.delete(partition);
           this.#freed?.abort();
         });
-      this.#busy.set(partition, { bytes, done });
+      this.#busy.set(partition, { bytes, offsets, done });
+      this.#reportLag(partition, highWatermark);
       this.#servedAt.set(partition, performance.now());
     }
   }
 
-  async #deliver(
-    partition: number,
-    batches: RecordsBatch[],
-    offsets: Map<number, bigint>,
-    end: bigint,
-  ): Promise<void> {
+  async #deliver(partition: number, batches: RecordsBatch[], offsets: Map<number, bigint>): Promise<void> {
     const from = offsets.get(partition) ?? 0n;
-    for (const { attributes, firstOffset, lastOffsetDelta, records } of batches) {
+    for (const { attributes, firstOffset, firstTimestamp, lastOffsetDelta, records } of batches) {
       for (const record of attributes & IS_CONTROL ? [] : records) {
         const offset = firstOffset + BigInt(record.offsetDelta);
         if (offset < from) continue;
         if (this.#over.signal.aborted || offsets !== this.#offsets) return;
+        const position = `${partition}/${offset}`;
+        const id = `${position} ${firstTimestamp + record.timestampDelta}`;
         const settlement = await this.#receiver.handle({
-          position: `${partition}/${offset}`,
+          id,
+          position,
           headers: record.headers.map(([name, value]): Header => [textOf(name), textOf(value)]),
           body: record.value ?? Buffer.alloc(0),
-          backlog: { partition, messages: Math.max(Number(end - offset) - 1, 0) },
         });
         if (!settlement.settled || this.#failed.signal.aborted) return;
-        if (settlement.reply && !(await this.#publish(settlement.reply))) return;
+        if (settlement.reply && !(await this.#publish(settlement.reply, position))) return;
         await commit(this.#clients.member, this.#subscription.topic, [[partition, offset + 1n]]);
+        this.#receiver.acknowledged(id);
+        offsets.set(partition, offset + 1n);
+        this.#reportLag(partition);
       }
       offsets.set(partition, firstOffset + BigInt(lastOffsetDelta) + 1n);
+      this.#reportLag(partition);
     }
   }
 }

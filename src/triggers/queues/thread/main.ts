@@ -13,6 +13,7 @@ import type {
   ToThread,
 } from "../broker.ts";
 import { explain } from "./failures.ts";
+import { correctServerNames } from "./server-names.ts";
 import { guardSockets, withSockets, type Permit } from "./sockets.ts";
 
 /** Buffers lie outside the heap, and so outside its limit. */
@@ -52,6 +53,13 @@ function open({ subscription, port }: Opening): void {
         // A view would take along all of the buffer that it was cut from.
         send({ type: "message", id: lastId, message: { ...message, body: new Uint8Array(message.body) } });
       }),
+    answerRefused: (position) =>
+      new Promise((resolve) => {
+        waiting.set(++lastId, (settlement) => resolve(settlement.settled ? settlement.reply : undefined));
+        send({ type: "answerRefused", id: lastId, position });
+      }),
+    acknowledged: (messageId) => send({ type: "acknowledged", messageId }),
+    lag: (partition, messages) => send({ type: "lag", partition, messages }),
   };
   void withSockets(permit, () => consume(subscription, receiver))
     .then(
@@ -62,6 +70,7 @@ function open({ subscription, port }: Opening): void {
 }
 
 guardSockets();
+correctServerNames();
 parentPort?.on("message", open);
 
 setInterval(() => {

@@ -11,15 +11,19 @@ import {
   type JsMsg,
 } from "@nats-io/jetstream";
 import { headers, millis, nanos, type NatsConnection } from "@nats-io/transport-node";
+import { messageOf } from "../../../base/errors.ts";
 import { childController, SECOND, sleep, whenAborted } from "../../../base/time.ts";
-import type { Header, NatsSubscription, Receiver, Reply } from "../broker.ts";
-import { persistently } from "./failures.ts";
+import { LAG_INTERVAL_MS, type Header, type NatsSubscription, type Receiver, type Reply } from "../broker.ts";
 import { dial } from "./nats-dial.ts";
+import { persistently } from "./replies.ts";
 
 /** How soon a message comes again when we have been killed. During a call, we keep asking for more time. */
 const ACK_WAIT_MS = 10 * SECOND;
 
 const PULL_MS = 10 * SECOND;
+
+/** JetStream's codes for a message over the stream's `max_msg_size`, and for headers over 64 KiB. */
+const TOO_LARGE = [10054, 10097];
 
 export async function consumeNats(subscription: NatsSubscription, receiver: Receiver): Promise<void> {
   const connecting = dial(subscription);
@@ -53,9 +57,23 @@ async function follow(
   const client = manager.jetstream();
   const info = await ensureConsumer(manager, subscription);
   const consumer = client.consumers.getConsumerFromInfo(info);
-  const publish = persistently((reply) => publishTo(client, reply), receiver);
+  const publish = persistently({ publish: (reply) => publishTo(client, reply), isTooLarge }, receiver);
   const ackWaitMs = millis(info.config.ack_wait ?? nanos(ACK_WAIT_MS));
   receiver.report();
+
+  /** How many messages the server has yet to hand out, by its latest word. */
+  let pending = info.num_pending;
+  const reportLag = () => receiver.lag(0, pending + settling.size);
+
+  /** Messages bring that figure, but none comes while the function is stuck. */
+  async function pollLag(): Promise<void> {
+    while (!receiver.signal.aborted) {
+      if (pending + settling.size > 0)
+        pending = (await consumer.info().catch(() => undefined))?.num_pending ?? pending;
+      reportLag();
+      await sleep(LAG_INTERVAL_MS, receiver.signal);
+    }
+  }
 
   async function settle(message: JsMsg): Promise<void> {
     const reminder = setInterval(
@@ -64,16 +82,17 @@ async function follow(
     );
     try {
       const position = `${info.stream_name}/${message.seq}`;
-      const backlog = { partition: 0, messages: message.info.pending };
+      const id = `${position} ${message.info.timestampNanos}`;
       const settlement = await receiver.handle({
+        id,
         position,
         headers: headersOf(message),
         body: message.data,
-        backlog,
       });
-      if (settlement.settled && (!settlement.reply || (await publish(settlement.reply))))
-        await message.ackAck();
-      else message.nak();
+      if (!settlement.settled || (settlement.reply && !(await publish(settlement.reply, position))))
+        return message.nak();
+      await message.ackAck();
+      receiver.acknowledged(id);
     } finally {
       clearInterval(reminder);
     }
@@ -85,10 +104,13 @@ async function follow(
       if (!message) continue;
       const work = settle(message).finally(() => settling.delete(work));
       settling.add(work);
+      pending = message.info.pending;
+      reportLag();
       await work;
+      reportLag();
     }
   }
-  await Promise.all(Array.from({ length: subscription.concurrency }, pull));
+  await Promise.all([pollLag(), ...Array.from({ length: subscription.concurrency }, pull)]);
 }
 
 async function ensureConsumer(
@@ -154,4 +176,10 @@ async function publishTo(client: JetStreamClient, reply: Reply): Promise<void> {
     const isUnheard = error instanceof Error && error.name === "JetStreamNotEnabled";
     throw isUnheard ? new Error("No stream holds that subject. Add it to one.") : error;
   });
+}
+
+/** For the stream, or for the server's `max_payload`, which the client checks by itself. */
+function isTooLarge(error: unknown): boolean {
+  if (error instanceof JetStreamApiError) return TOO_LARGE.includes(error.code);
+  return messageOf(error).includes("max_payload");
 }

@@ -19,6 +19,13 @@ type Arguments = [options: TcpSocketConnectOpts, onConnect?: (() => void) | null
 
 const scopes = new AsyncLocalStorage<Scope>();
 
+const hosts = new WeakMap<object, string>();
+
+/** The host that a client asked for, which may not be the address that it was connected to. */
+export function dialledHost(socket: object): string | undefined {
+  return hosts.get(socket);
+}
+
 /** Runs one subscription, and then closes what it has left open, as NATS's client does when a server never greets. */
 export async function withSockets(permit: Permit, work: () => Promise<void>): Promise<void> {
   const scope = { permit, sockets: new Set<Socket>(), isOver: false };
@@ -51,6 +58,7 @@ async function permitted(socket: Socket, options: TcpSocketConnectOpts): Promise
   const [host, port] = [(options.host ?? "").replace(/^\[(.*)\]$/, "$1"), Number(options.port)];
   if (!scope || scope.isOver) throw new Error("The subscription has ended.");
   if (!host || !Number.isInteger(port)) throw new Error("The broker's address has no host or no port.");
+  hosts.set(socket, host);
   scope.sockets.add(socket);
   socket.once("close", () => scope.sockets.delete(socket));
 
