@@ -2,12 +2,12 @@
 import { request as httpRequest, type IncomingMessage } from "node:http";
 import { once } from "node:events";
 import type { Deployment } from "kubernetes-types/apps/v1.js";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { FissionTenants, QueueTriggers, type QueueTrigger } from "../../src/api/kinds.ts";
-import { AUTH_SECRET, CONNECTOR_TOKENS } from "../../src/api/names.ts";
+import { AUTH_SECRET, CONNECTOR_TOKENS, Label } from "../../src/api/names.ts";
 import { readAll } from "../../src/base/streams.ts";
 import { Deployments, Secrets } from "../../src/kube/kinds.ts";
-import { clusterRef, secretValue, type Kind, type KubeObject } from "../../src/kube/objects.ts";
+import { clusterRef, refOf, secretValue, type Kind, type KubeObject } from "../../src/kube/objects.ts";
 import { ScaledObjects, TriggerAuthentications } from "../../src/triggers/keda/kinds.ts";
 import { answering } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
@@ -102,7 +102,7 @@ function plainDeployment(name: string, env: Record<string, string> = {}): Deploy
 
 beforeAll(async () => {
   await cluster.restart(["triggers"], {
-    CLADDING_CONNECTOR_IMAGES: JSON.stringify({ kafka: IMAGE }),
+    CLADDING_CONNECTOR_IMAGES: JSON.stringify({ kafka: IMAGE, stan: IMAGE }),
     // No connector is given the install's brokers.
     MESSAGE_QUEUE_URL: "install.example:9092",
   });
@@ -130,7 +130,7 @@ test("a trigger says what it lacks, and gets its objects when that has come", as
       containers: [{ name: "orders", resources: { limits: { cpu: "0.5" } } }],
     },
   });
-  expect(await binding("orders", "KedaMissing")).toContain("keda.sh");
+  expect(await binding("orders", "KedaMissing")).toMatch(/keda\.sh.*--name orders --mqtkind fission/);
   await cluster.kubectl("create -f", CRDS);
   expect(await binding("orders", "SecretNotFound")).toContain("keda/login");
   expect(await kube.get(Deployments, at("orders"))).toBeUndefined();
@@ -275,6 +275,106 @@ test("Fission's objects are adopted, and a stranger's are neither changed nor re
   await create("web");
   expect(await binding("web", "NameTaken")).toContain("Deployment web");
   expect(await kube.get(ScaledObjects, at("web"))).toBeUndefined();
+});
+
+test("a tenant's own KEDA objects are left alone, even if they look like a connector's", async () => {
+  const spec = {
+    scaleTargetRef: { kind: "StatefulSet", name: "worker" },
+    triggers: [{ type: "kafka", metadata: {} }],
+  };
+  const secretTargetRef = [{ parameter: "saslPassword", name: "login", key: "saslPassword" }];
+  const own = [
+    await kube.create(ScaledObjects, { metadata: at("worker"), spec }),
+    await kube.create(TriggerAuthentications, {
+      metadata: at("shared-auth-trigger"),
+      spec: { secretTargetRef },
+    }),
+    await kube.create(TriggerAuthentications, {
+      metadata: at("open-auth-trigger"),
+      spec: { secretTargetRef: [] },
+    }),
+  ];
+  await create("worker");
+  await create("shared", { secret: "login" });
+  await create("open");
+  expect(await binding("worker", "NameTaken")).toContain("ScaledObject worker");
+  expect(await binding("shared", "NameTaken")).toContain("TriggerAuthentication shared-auth-trigger");
+  await binding("open", "WaitingForKeda");
+  for (const name of ["worker", "shared", "open"]) {
+    await change(name, { mqtkind: "fission" });
+    await binding(name, "SettingsInvalid");
+  }
+  await gone(Deployments, "open");
+  for (const object of own) {
+    const kind: Kind = object.kind === ScaledObjects.kind ? ScaledObjects : TriggerAuthentications;
+    expect(await kube.get(kind, refOf(object))).toEqual(object);
+  }
+  await kube.delete(ScaledObjects, at("worker"));
+});
+
+test("a long name gets a short one for its autoscaler, and one that exists changes only when KEDA insists", async () => {
+  const [fits, fresh, old] = ["f".repeat(54), "n".repeat(55), "o".repeat(63)];
+  const autoscalerOf = async (name: string) =>
+    (await existing(ScaledObjects, name)).spec.advanced?.horizontalPodAutoscalerConfig?.name;
+  await kube.create(ScaledObjects, {
+    metadata: { ...at(old), labels: { [Label.connector]: old } },
+    spec: { scaleTargetRef: { name: old }, triggers: [] },
+  });
+  for (const name of [fits, fresh, old]) await create(name).then(() => binding(name, "WaitingForKeda"));
+  expect(await Promise.all([fits, fresh, old].map(autoscalerOf))).toEqual([
+    undefined,
+    expect.stringMatching(/^keda-hpa-n{45}-\w{8}$/),
+    undefined,
+  ]);
+
+  // As the webhook of KEDA 2.20 does.
+  const rule = {
+    apiGroups: ["keda.sh"],
+    apiVersions: ["*"],
+    operations: ["UPDATE"],
+    resources: ["scaledobjects"],
+  };
+  const validation = {
+    expression: "size(object.metadata.name) <= 54 || has(object.spec.advanced)",
+    message: "HPA name is too long",
+  };
+  const policy = [
+    {
+      kind: "ValidatingAdmissionPolicy",
+      spec: { matchConstraints: { resourceRules: [rule] }, validations: [validation] },
+    },
+    { kind: "ValidatingAdmissionPolicyBinding", spec: { policyName: "keda", validationActions: ["Deny"] } },
+  ].map((each) => ({ apiVersion: "admissionregistration.k8s.io/v1", metadata: { name: "keda" }, ...each }));
+  const file = files.file("webhook.json", JSON.stringify({ apiVersion: "v1", kind: "List", items: policy }));
+  await cluster.kubectl("create -f", file);
+  onTestFinished(async () => void (await cluster.kubectl("delete -f", file)));
+  await eventually(() =>
+    expect(
+      kube.patch(ScaledObjects, at(old), { spec: { cooldownPeriod: 1 } }, { dryRun: "All" }),
+    ).rejects.toThrow("HPA name"),
+  );
+  await change(old, { maxReplicaCount: 7 });
+  await eventually(async () => expect(await autoscalerOf(old)).toHaveLength(63));
+});
+
+test("a trigger names the fields that have no effect, and that KEDA has dropped stan", async () => {
+  await create("streaming", {
+    messageQueueType: "stan",
+    podspec: { containers: [{ name: "connector" }] },
+  });
+  expect(await binding("streaming", "WaitingForKeda")).toContain(
+    "have no effect: podspec.containers[connector].",
+  );
+  const conditions = [{ type: "Ready", status: "False", message: "no scaler found for type: stan" }];
+  await kube.patch(ScaledObjects, at("streaming"), { status: { conditions } }, { subresource: "status" });
+  expect(await binding("streaming", "ScalerFailed")).toContain("Move the trigger to nats-jetstream");
+});
+
+test("the command names the built-in consumer when NATS has no connector", async () => {
+  const create = `mqt create -n ${namespace} --name jet --function own --topic in --mqtype nats-jetstream`;
+  const [, fix] = /"clad (.+ --mqtkind fission)"/.exec((await cluster.tryClad(create)).stderr)!;
+  await cluster.clad(`${fix} --nowait`);
+  expect(await binding("jet", "SettingsInvalid")).toContain("natsServer");
 });
 
 test.each([

@@ -39,7 +39,10 @@ export interface Children {
   authentication: Child<TriggerAuthentication>;
 }
 
-/** Fission puts no label on its objects, and a restore drops their owners. Those are known by their shape. */
+/**
+ * Fission puts no label on its objects, and a restore drops their owners. Those are known by their shape. A tenant's own
+ * KEDA objects can have the same shape, so theirs counts only beside a connector's Deployment.
+ */
 export async function childrenOf({ kube, signal }: Pass, trigger: Stored<QueueTrigger>): Promise<Children> {
   const ref = refOf(trigger);
   const find = async <T extends Specified>(kind: Kind<T>, hasShape: (object: T) => unknown, at = ref) => {
@@ -62,14 +65,17 @@ export async function childrenOf({ kube, signal }: Pass, trigger: Stored<QueueTr
     find(
       ScaledObjects,
       ({ spec }) =>
-        !deployment.takenBy &&
+        deployment.live &&
+        (spec.scaleTargetRef.kind || Deployments.kind) === Deployments.kind &&
         contains(spec, { scaleTargetRef: { name: ref.name }, triggers: [{ type: messageQueueType }] }),
     ),
     find(
       TriggerAuthentications,
-      ({ spec }) =>
-        !deployment.takenBy &&
-        spec.secretTargetRef?.every((each) => each.name === secret && each.key === each.parameter),
+      ({ spec: { secretTargetRef = [], ...otherSources } }) =>
+        deployment.live &&
+        secretTargetRef.length > 0 &&
+        Object.keys(otherSources).length === 0 &&
+        secretTargetRef.every((each) => each.name === secret && each.key === each.parameter),
       authenticationRef(ref),
     ),
   ]);

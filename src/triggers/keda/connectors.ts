@@ -1,6 +1,7 @@
 import { QueueTriggers, type QueueTrigger } from "../../api/kinds.ts";
 import { CONNECTOR_TOKENS, isDnsLabel, Label, RESERVED_SECRETS } from "../../api/names.ts";
 import { needsRestriction } from "../../api/pods/trouble.ts";
+import { isBrokerType } from "../../api/queues.ts";
 import { withOurAnnotations } from "../../api/trim.ts";
 import { INVALID_NAME } from "../../api/verdicts.ts";
 import { contains, getOrCreate, sha256 } from "../../base/data.ts";
@@ -23,7 +24,13 @@ import { WorkQueue, type Reconciler } from "../../kube/work-queue.ts";
 import type { Context } from "../../tenancy/component.ts";
 import type { Job } from "../job.ts";
 import { childrenOf, isCurrent, syncChild, type Children, type Pass } from "./children.ts";
-import { desiredAuthentication, desiredDeployment, desiredScaledObject, type Connector } from "./desired.ts";
+import {
+  desiredAuthentication,
+  desiredDeployment,
+  desiredScaledObject,
+  shortAutoscalerName,
+  type Connector,
+} from "./desired.ts";
 import { connectorVerdict } from "./health.ts";
 import { KEDA_API, ScaledObjects, TriggerAuthentications } from "./kinds.ts";
 import { dropToken, ensureToken, grantsDuring, hasRolledOut, type Grant } from "./tokens.ts";
@@ -39,7 +46,7 @@ const RECHECK_MS = { working: MINUTE, stalled: 10 * SECOND };
 
 const NO_KEDA = stalled(
   "KedaMissing",
-  'KEDA is not installed. An administrator can install it from keda.sh. Kafka and NATS also work with mqtkind "fission".',
+  "KEDA is not installed. An administrator can install it from keda.sh.",
 );
 
 /** Keeps the connectors of `mqtkind: keda`. They outlive this process, so a job's end alone removes nothing. */
@@ -148,16 +155,19 @@ export class Connectors {
     const image = images[type];
     if (!isDnsLabel(ref.name)) return INVALID_NAME;
     if (typeof image !== "string")
-      return stalled("NoConnector", `This install has no connector for "${type}". See the chart's mqt_keda.`);
+      return withBuiltInHint(
+        stalled("NoConnector", `This install has no KEDA connector for "${type}". See the chart's mqt_keda.`),
+        trigger,
+      );
     if (secretName && RESERVED_SECRETS.includes(secretName))
       return stalled(
         "SecretReserved",
         `Secret ${secretName} holds Cladding's keys. Name another in spec.secret.`,
       );
     const children = await childrenOf(pass, trigger);
-    const obstacle =
-      nameClash(children, trigger) ?? (children.scaledObject.live ? undefined : await missingKeda(pass));
-    if (obstacle) return obstacle;
+    const clash = nameClash(children, trigger);
+    if (clash) return clash;
+    if (!children.scaledObject.live && !(await hasKeda(pass))) return withBuiltInHint(NO_KEDA, trigger);
 
     const { live } = children.deployment;
     const secret = secretName ? await pass.kube.get(Secrets, { ...ref, name: secretName }, pass) : undefined;
@@ -190,8 +200,8 @@ export class Connectors {
 
     await syncChild(pass, children.authentication, desiredAuthentication(connector));
     await syncChild(pass, children.deployment, deployment);
-    await syncChild(pass, children.scaledObject, desiredScaledObject(connector));
-    return connectorVerdict(children);
+    await syncScaledObject(pass, children, connector);
+    return connectorVerdict(children, type);
   }
 
   /** A connector that ran on would take messages off the queue and fail them. */
@@ -237,10 +247,29 @@ function nameClash(
   );
 }
 
-async function missingKeda({ kube, signal }: Pass): Promise<Verdict | undefined> {
+/** An autoscaler that KEDA has already made under a long name keeps that name, until KEDA refuses a change for it. */
+async function syncScaledObject(pass: Pass, { scaledObject }: Children, connector: Connector): Promise<void> {
+  const short = shortAutoscalerName(connector.trigger.metadata.name);
+  const sync = (name?: string) => syncChild(pass, scaledObject, desiredScaledObject(connector, name));
+  const { live } = scaledObject;
+  if (!short || !live || live.spec.advanced?.horizontalPodAutoscalerConfig?.name) return sync(short);
+  await sync().catch((error: unknown) => {
+    if (isRefusal(error) && error.message.includes("HPA name")) return sync(short);
+    throw error;
+  });
+}
+
+function withBuiltInHint(verdict: Verdict, trigger: Stored<QueueTrigger>): Verdict {
+  if (!isBrokerType(trigger.spec.messageQueueType)) return verdict;
+  const { namespace, name } = refOf(trigger);
+  const command = `clad mqtrigger update -n ${namespace} --name ${name} --mqtkind fission`;
+  return { ...verdict, message: `${verdict.message} The built-in consumer needs no KEDA: run "${command}".` };
+}
+
+async function hasKeda({ kube, signal }: Pass): Promise<boolean> {
   const served = await kube
     .json<{ resources: { name: string }[] }>({ target: `/apis/${KEDA_API}`, signal })
     .catch(ignoreStatus(404));
   const isServed = ({ plural }: Kind) => served?.resources.some(({ name }) => name === plural);
-  return [ScaledObjects, TriggerAuthentications].every(isServed) ? undefined : NO_KEDA;
+  return [ScaledObjects, TriggerAuthentications].every(isServed);
 }

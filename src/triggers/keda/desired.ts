@@ -5,7 +5,7 @@ import { QueueTriggers, type QueueTrigger } from "../../api/kinds.ts";
 import { Annotation, CONNECTOR_TOKENS, Label } from "../../api/names.ts";
 import { workloadDeployment } from "../../api/pods/deployment.ts";
 import { RESTRICTED } from "../../api/pods/fetcher.ts";
-import { compareText, fingerprint } from "../../base/data.ts";
+import { compareText, fingerprint, sha256 } from "../../base/data.ts";
 import { controlledBy, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import type { ScaledObject, TriggerAuthentication } from "./kinds.ts";
 
@@ -66,11 +66,21 @@ export function desiredDeployment(connector: Connector): Deployment {
   });
 }
 
-export function desiredScaledObject({ trigger }: Connector): ScaledObject {
+/**
+ * KEDA calls its HorizontalPodAutoscaler `keda-hpa-NAME`, and from 2.20 on refuses a ScaledObject for which that is
+ * longer than 63 characters. This is the name to give it then.
+ */
+export function shortAutoscalerName(trigger: string): string | undefined {
+  const name = `keda-hpa-${trigger}`;
+  return name.length > 63 ? `${name.slice(0, 54)}-${sha256(trigger).slice(0, 8)}` : undefined;
+}
+
+export function desiredScaledObject({ trigger }: Connector, autoscalerName?: string): ScaledObject {
   const { pollingInterval, cooldownPeriod, minReplicaCount, maxReplicaCount, ...queue } = trigger.spec;
   const ref = refOf(trigger);
   return childOf(trigger, ref, {
     scaleTargetRef: { name: ref.name },
+    ...(autoscalerName && { advanced: { horizontalPodAutoscalerConfig: { name: autoscalerName } } }),
     pollingInterval,
     cooldownPeriod,
     minReplicaCount,

@@ -7,7 +7,8 @@ export const KEDA_API = "keda.sh/v1alpha1";
 
 export interface ScaledObject extends HasConditions {
   spec: {
-    scaleTargetRef: { name: string };
+    scaleTargetRef: { name: string; kind?: string };
+    advanced?: { horizontalPodAutoscalerConfig?: { name?: string } };
     pollingInterval?: number;
     cooldownPeriod?: number;
     minReplicaCount?: number;
