@@ -2,7 +2,8 @@
 import type { Secret } from "kubernetes-types/core/v1.js";
 import { RESERVED_SECRETS } from "../api/names.ts";
 import { compareText, sha256 } from "../base/data.ts";
-import type { Blocked } from "./link.ts";
+import type { Ref } from "../kube/objects.ts";
+import { acceptCommand, type Blocked } from "./link.ts";
 
 /** All that we remember of a Secret that we have read. It stays in memory: a digest of a password gives it away. */
 export interface Content {
@@ -26,6 +27,38 @@ const PLACEHOLDERS: Record<string, Record<string, string> | undefined> = {
   "kubernetes.io/basic-auth": { username: "", password: "" },
   "kubernetes.io/ssh-auth": { "ssh-privatekey": "none" },
 };
+
+/** Kubernetes and ingress controllers use such a Secret only if it has the type, whatever its keys. */
+const TYPE_NEEDED_BY: Record<string, string | undefined> = {
+  "kubernetes.io/dockerconfigjson": "no pod can pull an image with it",
+  "kubernetes.io/dockercfg": "no pod can pull an image with it",
+  "kubernetes.io/tls": "an Ingress or a Gateway may refuse it",
+};
+
+export const TYPE_MISMATCH = "TypeMismatch";
+
+/** The type that a target needs for a source of this one, or `undefined` if any will do. */
+export function neededType(sourceType: string | undefined): string | undefined {
+  return sourceType && Object.hasOwn(TYPE_NEEDED_BY, sourceType) ? sourceType : undefined;
+}
+
+/** Which of those types a Secret with these keys can have. */
+export function typeForKeys(keys: string[]): string | undefined {
+  return Object.keys(TYPE_NEEDED_BY).find((type) =>
+    Object.keys(PLACEHOLDERS[type] ?? {}).every((key) => keys.includes(key)),
+  );
+}
+
+/** For a target that has its source's data. That goes on flowing, since a pod can mount a Secret of any type. */
+export function typeMismatch(
+  source: Ref & { type: string },
+  target: Ref & { type: string },
+): Blocked | undefined {
+  if (!neededType(source.type) || source.type === target.type) return undefined;
+  const cause = `It has the source's data, but its type is ${target.type} and not ${source.type}, so ${TYPE_NEEDED_BY[source.type]}.`;
+  const fix = `A type cannot change. Correct it in the Secret's manifest, or replace the Secret: ${acceptCommand(source, target, source.type)} --force`;
+  return { reason: TYPE_MISMATCH, message: `${cause} ${fix}` };
+}
 
 export function placeholdersFor(type: string): Record<string, string> {
   const entries = Object.entries(PLACEHOLDERS[type] ?? {});

@@ -148,8 +148,22 @@ export function shareCommand(source: Ref, target: Ref): string {
   return `clad secret share -n ${source.namespace} --name ${source.name} --to ${keyOf(target)}`;
 }
 
-export function acceptCommand(source: Ref, target: Ref): string {
-  return `clad secret accept -n ${target.namespace} --name ${target.name} --from ${keyOf(source)}`;
+export function acceptCommand(source: Ref, target: Ref, type?: string): string {
+  const command = `clad secret accept -n ${target.namespace} --name ${target.name} --from ${keyOf(source)}`;
+  return type ? `${command} --type ${type}` : command;
+}
+
+function revoked(source: Ref, target: Ref): Blocked {
+  const cause = `Secret ${keyOf(source)} no longer allows this Secret.`;
+  return { reason: "Revoked", message: `${cause} Its owner can run: ${shareCommand(source, target)}` };
+}
+
+export function cleared(source: Ref, target: Ref): Blocked {
+  const cause = `Secret ${keyOf(source)} no longer allows this Secret, whose data has been removed.`;
+  return {
+    reason: "Cleared",
+    message: `${cause} The source's owner can run: ${shareCommand(source, target)}`,
+  };
 }
 
 export function forbidden(namespace: string): Blocked {
@@ -180,11 +194,7 @@ function withoutConsent(ref: Ref, source: Stored | undefined, target: Stored, wo
       message: `${missing} is gone. This Secret keeps its data, and follows again when that returns.`,
     };
   }
-  if (entry?.state)
-    return {
-      reason: "Revoked",
-      message: `Secret ${keyOf(ref)} no longer allows this Secret. Its owner can run: ${shareCommand(ref, own)}`,
-    };
+  if (entry?.state) return wasCleared(target) ? cleared(ref, own) : revoked(ref, own);
 
   const filledAs = target.metadata.annotations?.[Annotation.filledAs] ?? keyOf(own);
   const fix = `kubectl annotate secret ${ref.name} -n ${ref.namespace} ${grantKey(own)}=${keyOf(own)}`;
@@ -199,6 +209,11 @@ function withoutConsent(ref: Ref, source: Stored | undefined, target: Stored, wo
     reason: "NoConsent",
     message: `Secret ${keyOf(ref)} does not exist, or does not allow this Secret. Its owner can run: ${fix}`,
   };
+}
+
+/** The time stays when a target is filled again. */
+function wasCleared({ metadata: { annotations = {} } }: Stored): boolean {
+  return Annotation.clearedAt in annotations && !(Annotation.filledAs in annotations);
 }
 
 function hasResource(source: Ref, name: string, world: World): boolean {

@@ -6,14 +6,19 @@ import { backoff, MINUTE, SECOND } from "../base/time.ts";
 import { keyOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import type { Catalog } from "./catalog.ts";
 import { sourceRefOf } from "./consent.ts";
-import { compare } from "./content.ts";
+import { compare, TYPE_MISMATCH, typeMismatch } from "./content.ts";
 import { Contest } from "./contest.ts";
 import { Overtaken, type Courier } from "./courier.ts";
 import type { History } from "./history.ts";
-import { ambiguous, judge, type Blocked, type Grant } from "./link.ts";
+import { ambiguous, cleared, judge, type Blocked, type Grant } from "./link.ts";
 import type { Reporter } from "./reporter.ts";
 
 export const SYNCED = "Synced";
+
+/** Whether a target in this state has its source's data, and follows its changes. */
+export function isReceiving(state: string): boolean {
+  return state === SYNCED || state === TYPE_MISMATCH;
+}
 
 /** Between a revocation and the clearing of its target: time to take back a slip, or for a replaced object to return. */
 const CLEAR_GRACE_MS = 10 * SECOND;
@@ -112,7 +117,18 @@ export class Links {
 
     const [wanted, present] = await Promise.all([courier.contentOf(source), courier.contentOf(target)]);
     const difference = compare(wanted, present);
-    if (difference === "in step") return this.#noteServed(source, grant, target);
+    const mismatch = typeMismatch(
+      { ...refOf(source), type: wanted.type },
+      { ...refOf(target), type: present.type },
+    );
+    const served = () => {
+      // A first delivery is news. A rotation is not, or each would take a second write for every target.
+      const isFirst = this.#options.history.get(refOf(source), refOf(target))?.state !== "served";
+      if (isFirst && !link.outcome && !mismatch) this.#tellSynced(target);
+      this.#noteServed(source, grant, target);
+      return mismatch ?? IN_STEP;
+    };
+    if (difference === "in step") return served();
     if (difference !== "differs") return difference;
 
     const write = `${wanted.digest} ${target.metadata.resourceVersion}`;
@@ -133,17 +149,14 @@ export class Links {
     link.contest.wrote(wanted.digest, performance.now());
     this.#options.onDelivery(source);
     log.info("propagated", { source: keyOf(refOf(source)), target: keyOf(refOf(target)) });
-    // A first delivery is news. A rotation is not, or each would take a second write for every target.
-    const isFirst = this.#options.history.get(refOf(source), refOf(target))?.state !== "served";
-    if (isFirst && !link.outcome) this.#tellSynced(target);
-    return this.#noteServed(source, grant, target);
+    return served();
   }
 
-  #noteServed(source: Stored, grant: Grant, target: Stored): Outcome {
+  #noteServed(source: Stored, grant: Grant, target: Stored): void {
     const { catalog, history, reporter } = this.#options;
     const [from, to] = [refOf(source), refOf(target)];
     // A target that was deleted during the write has been forgotten, and must stay so.
-    if (catalog.secret(to)?.metadata.uid !== target.metadata.uid) return IN_STEP;
+    if (catalog.secret(to)?.metadata.uid !== target.metadata.uid) return;
     const before = history.get(from, to);
     if (before?.state === "revoked") {
       const cause = `${keyOf(from)} allows ${keyOf(to)} again, after revoking it on ${new Date(before.at).toISOString()}.`;
@@ -165,14 +178,13 @@ export class Links {
         .name,
       pinned: grant.by === "plain key" || before?.pinned || undefined,
     });
-    return IN_STEP;
   }
 
   async #withhold(blocked: Blocked, target: Stored, signal: AbortSignal): Promise<Outcome> {
-    const { courier, history, reporter } = this.#options;
+    const { courier, history } = this.#options;
     const [source, ref] = [sourceRefOf(target), refOf(target)];
     const { at: _, ...before } = (source && history.get(source, ref)) ?? { at: 0 };
-    if (blocked.reason !== "Revoked" || !source) return blocked;
+    if (!["Revoked", "Cleared"].includes(blocked.reason) || !source) return blocked;
 
     history.set(source, ref, { ...before, state: "revoked" });
     const entry = history.get(source, ref);
@@ -190,11 +202,7 @@ export class Links {
         message: `Clearing it is refused, and is tried again. ${blocked.message}`,
         againInMs: MINUTE,
       };
-    reporter.tell(target, "Warning", {
-      reason: "Cleared",
-      message: `Its data has been removed, as ${keyOf(source)} asks on revoking.`,
-    });
-    return blocked;
+    return cleared(source, ref);
   }
 
   /** By the resource as it is now, or as it was if it has been deleted from beside the very same source. */

@@ -226,6 +226,8 @@ describe.concurrent("consent", () => {
         : kube.delete(Propagations, source));
       await reported(own, "Revoked");
       await reported(filled, "Cleared");
+      expect(await explained(filled)).toContain(": Cleared");
+      expect(await explained(own)).toContain(": Revoked");
       expect([(await read(filled)).data, await passwordOf(own)]).toEqual([
         { "tls.crt": "", "tls.key": "" },
         "first",

@@ -16,13 +16,16 @@ const { create, read, arrives, rotate, passwordOf } = secretsOn(kube);
 const [giver, taker] = ["giver", "taker"];
 const commandIn = (text: string) => /clad (secret (?:share|accept) [^"\n]*)/.exec(text)![1]!;
 
-beforeAll(() => Promise.all([giver, taker].map((name) => cluster.tenant(name))));
+let giving: Awaited<ReturnType<typeof asMember>>;
+let taking: typeof giving;
+
+beforeAll(async () => {
+  await Promise.all([giver, taker].map((name) => cluster.tenant(name)));
+  giving = await asMember(cluster, files, giver, "admin");
+  taking = await asMember(cluster, files, taker, "admin");
+});
 
 test("two teams, each with rights in its own namespace only, share a Secret and stop again", async () => {
-  const [giving, taking] = [
-    await asMember(cluster, files, giver, "admin"),
-    await asMember(cluster, files, taker, "admin"),
-  ];
   const [source, target] = [
     { namespace: giver, name: "api" },
     { namespace: taker, name: "theirs" },
@@ -50,6 +53,39 @@ test("two teams, each with rights in its own namespace only, share a Secret and 
   );
   await giving.clad(commandIn(await taking.clad("secret explain -n taker theirs")));
   await rotate(source, "second").then(() => arrives(target, "second"));
+});
+
+test("a registry login lands in a Secret of its own type, or the difference is reported with the fix", async () => {
+  const [source, type] = [{ namespace: giver, name: "registry" }, "kubernetes.io/dockerconfigjson"];
+  const target = (name: string) => ({ namespace: taker, name });
+  await create(source, {}, "first", { type, data: { ".dockerconfigjson": btoa('{"auths":{"a":{}}}') } });
+  await create(target("early"), { ...asking(source), note: "mine" });
+  const shared = await cluster.clad(
+    "secret share -n giver registry --to taker/told,taker/untold,taker/early",
+  );
+
+  // The taker may not read the source.
+  await taking.clad(commandIn(shared));
+  await taking.clad("secret accept -n taker untold --from giver/registry");
+  for (const name of ["told", "untold"]) expect((await read(target(name))).type).toBe(type);
+
+  const explain = "secret explain -n taker early";
+  await eventually(async () => expect(await taking.clad(explain)).toContain(": TypeMismatch"));
+  expect(await cluster.clad(explain)).toContain("no pod can pull an image with it");
+  expect(await cluster.clad("secret audit")).toMatch(/Receiving:.*taker\/early .*TypeMismatch.*Asking/s);
+  await rotate(source, "second").then(() => arrives(target("early"), "second"));
+
+  const fix = commandIn(await taking.clad(explain));
+  expect((await taking.tryClad(fix.replace(" --force", ""))).stderr).toContain("Pass --force to replace it");
+  await taking.clad(fix);
+  expect(await read(target("early"))).toMatchObject({ type, metadata: { annotations: { note: "mine" } } });
+  await rotate(source, "third");
+  for (const name of ["told", "untold", "early"]) {
+    await arrives(target(name), "third");
+    await eventually(async () =>
+      expect(await taking.clad(`secret explain -n taker ${name}`)).toContain(": Synced"),
+    );
+  }
 });
 
 test("the resource has each target's state, in its status and in kubectl's columns", async () => {
@@ -139,6 +175,7 @@ test.each([
   ["share -n giver api --to giver", "its own target"],
   ["share -n giver fission-internal-auth --to taker", "never propagated"],
   ["accept -n giver api --from taker", "pass --force"],
+  ["accept -n giver api --from taker --type kubernetes.io/service-account-token --force", "is unchanged"],
   ["revoke -n giver api --to nobody", "is not shared with nobody/api"],
   ["revoke -n giver api", "follows no source"],
   ["explain -n giver absent", "does not exist"],

@@ -3,7 +3,7 @@ import { takingTurns } from "../../base/turns.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { keyOf, type Ref } from "../../kube/objects.ts";
 import { flawsOf } from "../../propagation/link.ts";
-import { SYNCED } from "../../propagation/links.ts";
+import { isReceiving } from "../../propagation/links.ts";
 import { action } from "../support/flags.ts";
 import { NAME } from "../support/objects.ts";
 import { LISTING, OUTPUT, printData, table } from "../support/output.ts";
@@ -20,7 +20,6 @@ export async function mustSurvey(kube: KubeClient, namespace: string | undefined
   );
 }
 
-/** The links with an end that `matches`. */
 /** Of the links that have an end which `matches`. */
 export function reports(survey: Survey, matches: (end: Ref) => boolean = () => true): Promise<LinkReport[]> {
   const pairs = survey.pairs().filter(({ source, target }) => matches(target) || (source && matches(source)));
@@ -95,7 +94,7 @@ export const audit = action({
     const survey = await mustSurvey((await session.connect()).kube, undefined);
     const links = await reports(survey);
     const unclaimed = links.filter(({ source, target }) => source && !survey.asks(target, source));
-    const receiving = links.filter(({ state }) => state === SYNCED);
+    const receiving = links.filter(({ state }) => isReceiving(state));
     const blocked = links.filter((link) => !unclaimed.includes(link) && !receiving.includes(link));
     if (await printData({ receiving, blocked, unclaimed }, flags.output)) return;
 

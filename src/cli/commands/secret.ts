@@ -18,15 +18,22 @@ import {
   type AnnotationChanges,
   type Annotations,
 } from "../../propagation/consent.ts";
-import { contentOf, placeholdersFor } from "../../propagation/content.ts";
+import {
+  contentOf,
+  neededType,
+  placeholdersFor,
+  TYPE_MISMATCH,
+  typeForKeys,
+} from "../../propagation/content.ts";
 import { acceptCommand, listedBy } from "../../propagation/link.ts";
-import { SYNCED } from "../../propagation/links.ts";
+import { isReceiving, SYNCED } from "../../propagation/links.ts";
 import { action, list, oneOf, required, text, toggle, type Group } from "../support/flags.ts";
 import { mustGet, NAME, NO_WAIT } from "../support/objects.ts";
 import type { Connection } from "../support/session.ts";
 import { Survey } from "../support/survey.ts";
 import { note, print } from "../support/terminal.ts";
 import { audit, explain, listLinks } from "./secret-reports.ts";
+import { replaceWithType } from "./secret-type.ts";
 
 const OTHER = "NAMESPACE/NAME, or a namespace alone for the same name";
 
@@ -142,7 +149,8 @@ const share = action({
     const targets = to.map((each) => otherEnd(each, name));
     if (targets.some((target) => keyOf(target) === keyOf({ namespace, name })))
       throw new UserError("A Secret cannot be its own target. Name another with --to.");
-    if (contentOf(await mustGet(connection, Secrets, name)).isProtected)
+    const { isProtected, type } = contentOf(await mustGet(connection, Secrets, name));
+    if (isProtected)
       throw new UserError("Service account tokens, Helm releases and Cladding's keys are never propagated.");
 
     if (onRevoke) {
@@ -156,7 +164,7 @@ const share = action({
       });
     }
     print(`Secret "${name}" is shared. The receiving side consents with:`);
-    for (const target of targets) print(`  ${acceptCommand({ namespace, name }, target)}`);
+    for (const target of targets) print(`  ${acceptCommand({ namespace, name }, target, neededType(type))}`);
   },
 });
 
@@ -167,8 +175,11 @@ const accept = action({
   flags: {
     ...NAME,
     from: required(text(OTHER)),
-    type: text("the type of a new Secret (default: the source's if you may read that, or else Opaque)"),
-    force: toggle("even if it has data of its own, which is then lost", "f"),
+    type: text("its type (default for a new Secret: the source's, if that can be found out, or else Opaque)"),
+    force: toggle(
+      "even if it has data of its own, which is then lost, or another type, and is then replaced",
+      "f",
+    ),
     ...NO_WAIT,
   },
   async run(flags, session) {
@@ -179,7 +190,15 @@ const accept = action({
       throw new UserError("A Secret cannot be its own source. Name another with --from.");
 
     const dated = { [Dated.acceptance]: new Date().toISOString() };
-    if (await kube.get(Secrets, target)) {
+    const existing = await kube.get(Secrets, target);
+    if (existing) {
+      if (flags.type && flags.type !== existing.type) {
+        if (!flags.force)
+          throw new UserError(
+            `Secret "${target.name}" has the type ${existing.type}, and a type cannot change. Pass --force to replace it.`,
+          );
+        await replaceWithType(kube, existing, flags.type);
+      }
       await annotate(connection, target.name, (annotations, secret) => {
         if (!flags.force && !sourceOf(secret) && Object.values(secret.data ?? {}).some(Boolean))
           throw new UserError(
@@ -202,8 +221,15 @@ const accept = action({
     const isDecided = async () => !["Behind", "Unknown"].includes((await look())?.state ?? "");
     await poll(isDecided, { timeoutMs: 10 * SECOND, everyMs: 250 });
     const link = await look();
+    // We have made it Opaque for want of the source's type, which the data that has come now shows.
+    if (link?.state === TYPE_MISMATCH && !existing && !flags.type) {
+      const filled = await mustGet(connection, Secrets, target.name);
+      const type = typeForKeys(Object.keys(filled.data ?? {}));
+      if (type) return replaceWithType(kube, filled, type);
+    }
     // Either side may go first, so this is no failure.
-    if (link && link.state !== SYNCED) note(`It has no data from there yet. ${link.message}`);
+    if (link && link.state !== SYNCED)
+      note(isReceiving(link.state) ? link.message : `It has no data from there yet. ${link.message}`);
   },
 });
 

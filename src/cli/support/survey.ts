@@ -12,7 +12,7 @@ import { ConfigMaps, Events, RoleBindings, Secrets } from "../../kube/kinds.ts";
 import { keyOf, namespaceOf, refOf, selector, type Ref, type Stored } from "../../kube/objects.ts";
 import { keepConsent, sourceIn } from "../../propagation/catalog.ts";
 import { grantsOf, parseRef, sourceOf, sourceRefOf } from "../../propagation/consent.ts";
-import { compare, contentOf, type Content } from "../../propagation/content.ts";
+import { compare, contentOf, TYPE_MISMATCH, typeMismatch, type Content } from "../../propagation/content.ts";
 import {
   acceptCommand,
   consentOf,
@@ -146,8 +146,13 @@ export class Survey implements World {
 
     const [wanted, present] = await Promise.all([source, ref].map((each) => this.#contentOf(each)));
     const difference = wanted && present && compare(wanted, present);
-    if (difference === "in step")
-      return { reason: SYNCED, message: "Both sides consent, and the data is the same." };
+    if (source && wanted && present && difference === "in step")
+      return (
+        typeMismatch({ ...source, type: wanted.type }, { ...ref, type: present.type }) ?? {
+          reason: SYNCED,
+          message: "Both sides consent, and the data is the same.",
+        }
+      );
     if (typeof difference === "object") return difference;
     return (
       (await this.#lastWord(target, Boolean(difference))) ?? unsure(source ?? ref, ref, Boolean(difference))
@@ -172,7 +177,8 @@ export class Survey implements World {
     const [last] =
       events?.items.sort((a, b) => Number(b.metadata.resourceVersion) - Number(a.metadata.resourceVersion)) ??
       [];
-    if (!last?.reason || !last.message || (differs && last.type === "Normal")) return undefined;
+    if (!last?.reason || !last.message) return undefined;
+    if (differs && (last.type === "Normal" || last.reason === TYPE_MISMATCH)) return undefined;
     return { reason: last.type === "Normal" ? SYNCED : last.reason, message: last.message };
   }
 
