@@ -223,12 +223,8 @@ export class TenantSet {
     const spec = withoutGrants(object.spec, withheld);
     // Until we have heard of its Namespace from the ledger too, we would take it for the tenant before.
     const isKnown = !status?.identity || keys.length === 0 || keys.includes(status.identity);
-    const before = this.get(spec.namespace);
-    // A rollback puts Fission's CRD back, which drops our fields of the status, while our router still serves.
-    const isDropped = status !== undefined && status.functionNamespace === undefined;
-    const kept = isDropped && before?.namespaces.length ? before : undefined;
-    const provisioned = isKnown && (kept !== undefined || isProvisioned(object, this.#options.authEnabled));
-    const namespaces = kept?.namespaces ?? [spec.namespace, ...(status?.workloadNamespaces ?? [])];
+    const placement = this.#placementOf(object);
+    const provisioned = isKnown && placement.namespaces.length > 0;
     const settled = spec.suspended ? "suspended" : provisioned ? "active" : "joining";
     return {
       phase: isDeleting(object) ? "leaving" : settled,
@@ -236,9 +232,25 @@ export class TenantSet {
       allow: allowedOf(spec, this.#options.defaults),
       routes: routeClaimsOf(spec),
       archivesOf: spec.archivesOf,
-      functionNamespace: (kept ?? status)?.functionNamespace || spec.namespace,
-      builderNamespace: (kept ?? status)?.builderNamespace || spec.namespace,
-      namespaces: provisioned ? namespaces : [],
+      ...placement,
+      namespaces: provisioned ? placement.namespaces : [],
+    };
+  }
+
+  /** It has no `namespaces` until the tenant is provisioned. */
+  #placementOf(object: FissionTenant): Pick<Tenant, "functionNamespace" | "builderNamespace" | "namespaces"> {
+    const { spec, status } = object;
+    const before = this.get(spec.namespace);
+    // A rollback puts Fission's CRD back, which drops our fields of the status, while our router still serves.
+    if (status && status.functionNamespace === undefined && before?.namespaces.length) {
+      const { functionNamespace, builderNamespace, namespaces } = before;
+      return { functionNamespace, builderNamespace, namespaces };
+    }
+    const namespaces = [spec.namespace, ...(status?.workloadNamespaces ?? [])];
+    return {
+      functionNamespace: status?.functionNamespace || spec.namespace,
+      builderNamespace: status?.builderNamespace || spec.namespace,
+      namespaces: isProvisioned(object, this.#options.authEnabled) ? namespaces : [],
     };
   }
 
