@@ -1,7 +1,9 @@
 import { InvalidArgumentError } from "commander";
 import type { Identity } from "../../api/identities.ts";
 import { FissionTenants, type FissionTenant } from "../../api/kinds.ts";
+import { Label } from "../../api/names.ts";
 import type { Allowed, TenantSpec } from "../../api/tenants.ts";
+import { contains } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import { MINUTE, poll } from "../../base/time.ts";
 import { currentCondition, findCondition } from "../../kube/conditions.ts";
@@ -65,11 +67,18 @@ export const enable = action({
     if (former) await reclaim(connection, former);
     if (flags.nowait) return print(`Tenant "${namespace}" enabled`);
     if (tenant.spec.suspended) return print(`Tenant "${namespace}" is saved, and stays suspended`);
-    const identified = async () => findCondition(await kube.get(FissionTenants, refOf(tenant)), "Identified");
+    const current = () => kube.get(FissionTenants, refOf(tenant));
+    const identified = async () => findCondition(await current(), "Identified");
     if (former) await poll(async () => (await identified())?.reason === "Reclaimed", { timeoutMs: MINUTE });
-    await awaitTenant(connection, tenant);
-    print(`Tenant "${namespace}" is ready`);
-    remarkOn(await kube.get(FissionTenants, refOf(tenant)));
+    const latest = await awaitTenant(connection, tenant).then(current, async (error: unknown) => {
+      const found = await current();
+      if (found?.spec.suspended) return found;
+      throw error;
+    });
+    const restored = restoredIn(latest ?? tenant, tenant);
+    if (restored.length > 0) print(`Restored from before it was disabled: ${restored.join(", ")}`);
+    print(`Tenant "${namespace}" is ${latest?.spec.suspended ? "saved, and stays suspended" : "ready"}`);
+    remarkOn(latest);
   },
 });
 
@@ -137,6 +146,18 @@ function specFrom(namespace: string, flags: Values<typeof FLAGS>): TenantSpec {
         return { host: host?.toLowerCase(), pathPrefix };
       }),
     },
+  );
+}
+
+/** The fields that the tenant controller has added to what we saved. */
+function restoredIn(latest: FissionTenant, saved: FissionTenant): string[] {
+  const fieldsOf = ({ spec, metadata }: FissionTenant): Record<string, unknown> => {
+    const { [Label.overBudget]: _, ...labels } = metadata?.labels ?? {};
+    return { ...spec, labels, annotations: metadata?.annotations };
+  };
+  const before = fieldsOf(saved);
+  return Object.entries(fieldsOf(latest)).flatMap(([field, value]) =>
+    contains(before[field], value) ? [] : field,
   );
 }
 

@@ -1,3 +1,4 @@
+import { DISABLED_RECORDS } from "../../api/disabled-tenants.ts";
 import { grantsArchives, type Identity } from "../../api/identities.ts";
 import { IDENTITY_LABEL } from "../../api/ledger.ts";
 import { Label } from "../../api/names.ts";
@@ -15,7 +16,9 @@ import type { Connection } from "../support/session.ts";
 import { allTenants, claimsOn, connectToTenant } from "../support/tenants.ts";
 import { print } from "../support/terminal.ts";
 
-const TOPICS = [ROUTE_RECORDS, CANARY_RECORDS, GROUP_RECORDS, OWNER_RECORDS].map(({ name }) => name);
+const TOPICS = [ROUTE_RECORDS, CANARY_RECORDS, GROUP_RECORDS, OWNER_RECORDS, DISABLED_RECORDS].map(
+  ({ name }) => name,
+);
 
 export const purge = action({
   names: ["purge"],

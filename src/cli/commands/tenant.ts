@@ -1,5 +1,5 @@
 import { FissionTenants, Functions } from "../../api/kinds.ts";
-import { Label } from "../../api/names.ts";
+import { Label, TENANT_FINALIZER } from "../../api/names.ts";
 import { describeClaim, routeClaimsOf } from "../../api/tenants.ts";
 import { UserError } from "../../base/errors.ts";
 import { MINUTE, poll } from "../../base/time.ts";
@@ -22,12 +22,13 @@ import { usage } from "./tenant-usage.ts";
 
 const disable = action({
   names: ["disable"],
-  summary: "stop serving a namespace; its objects and archives stay",
+  summary: "stop serving a namespace; its objects, archives and settings stay",
   flags: { force: toggle("even if it has functions", "f"), ...NO_WAIT },
   async run(flags, session) {
     const connection = await connectToTenant(session);
     const { kube, namespace } = connection;
-    if (findCondition(await mustBeTenant(connection), "Listed")?.status === "True") {
+    const tenant = await mustBeTenant(connection);
+    if (findCondition(tenant, "Listed")?.status === "True") {
       throw new UserError(
         `In static mode the chart decides what is served. First take ${namespace} out of its defaultNamespace or additionalFissionNamespaces.`,
       );
@@ -39,12 +40,19 @@ const disable = action({
       );
     }
 
+    // The tenant controller keeps the settings, and it never gets to see this one leave.
+    if (!tenant.metadata.finalizers?.includes(TENANT_FINALIZER)) {
+      const { labels } = tenant.metadata;
+      if (labels ?? Object.keys(tenant.spec).length > 1)
+        note(
+          `It has never been served, so these settings are not kept: ${JSON.stringify({ labels, ...tenant.spec })}`,
+        );
+    }
+
     // Not just removed: in cluster mode, a namespace without the label is enrolled again.
     const unlabel = { metadata: { labels: { [Label.enabled]: "false" } } };
     await kube.patch(Namespaces, clusterRef(namespace), unlabel).catch(ignoreStatus(404));
-    await Promise.all(
-      (await claimsOn(connection)).map((tenant) => kube.delete(FissionTenants, refOf(tenant))),
-    );
+    await Promise.all((await claimsOn(connection)).map((each) => kube.delete(FissionTenants, refOf(each))));
     if (functions > 0 && !flags.nowait) note("Waiting for its requests to end and its pods to go.");
     if (!flags.nowait) await awaitDeparture(connection);
     print(`Tenant "${namespace}" disabled`);

@@ -68,12 +68,16 @@ export async function saveTenant(
 
   const save = async (dryRun?: "All") => {
     const existing = governing(await claimsOn(connection));
-    if (!existing) return kube.create(FissionTenants, { metadata: { name: namespace }, spec }, { dryRun });
+    // It also asks for the settings that the tenant had when it was disabled.
+    const requested = { [Annotation.checkRequested]: new Date().toISOString() };
+    if (!existing)
+      return kube.create(
+        FissionTenants,
+        { metadata: { name: namespace, annotations: requested }, spec },
+        { dryRun },
+      );
     const wasHeld = existing.metadata.annotations?.[Annotation.madeBy] === "flip";
-    const annotations = {
-      [Annotation.checkRequested]: new Date().toISOString(),
-      ...(wasHeld && { [Annotation.madeBy]: null }),
-    };
+    const annotations = { ...requested, ...(wasHeld && { [Annotation.madeBy]: null }) };
     return kube.patch(FissionTenants, refOf(existing), { metadata: { annotations }, spec }, { dryRun });
   };
   const label = async (name: string, labels: Record<string, string>) => {

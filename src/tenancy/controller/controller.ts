@@ -15,6 +15,7 @@ import type { Provisions } from "./desired.ts";
 import { Directory, namespacesNamedBy } from "./directory.ts";
 import { enrolment } from "./enrolment.ts";
 import { Identification } from "./identification.ts";
+import { KeptSettings } from "./kept-settings.ts";
 import { Keeper } from "./keys/keeper.ts";
 import { Lifecycle } from "./lifecycle.ts";
 import { ObjectBudgets } from "./object-budgets.ts";
@@ -33,6 +34,7 @@ export async function startTenantController(
   const settings = { controlPlane, keys, ...given };
   const directory = new Directory(context);
   const records = new Ledger(context, TENANT_RECORDS);
+  const kept = new KeptSettings(context, directory);
   const checks = new Checks();
 
   const queue = new WorkQueue({
@@ -63,6 +65,7 @@ export async function startTenantController(
     peers,
     checks,
     records,
+    kept,
     identification,
     fission,
     settings,
@@ -73,7 +76,7 @@ export async function startTenantController(
     requeue([...directory.concerning(object.metadata.name), ...directory.claiming("default")]),
   );
   directory.tenants.onChange((change) => requeue([change.object, ...affectedBy(change, directory)]));
-  for (const ledger of [fission.windows, epochs])
+  for (const ledger of [fission.windows, epochs, kept.ledger])
     ledger.onChange((name) => requeue(directory.claiming(name)));
   const enrol = enrolment(context, { directory, records, rules: settings });
   const { source, defaults } = settings;
@@ -86,7 +89,9 @@ export async function startTenantController(
   observe(context, directory);
 
   await Promise.all(
-    [directory.tenants, directory.namespaces, records.informer, peers.pods].map((each) => each.whenSynced()),
+    [directory.tenants, directory.namespaces, records.informer, kept.ledger.informer, peers.pods].map(
+      (each) => each.whenSynced(),
+    ),
   );
   await identification.identities.ledger.informer.whenSynced();
   return {

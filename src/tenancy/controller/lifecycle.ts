@@ -17,6 +17,7 @@ import type { Checks } from "./checks.ts";
 import { provisioningSteps, type Provisions, type Step } from "./desired.ts";
 import type { Directory } from "./directory.ts";
 import type { Identification } from "./identification.ts";
+import type { KeptSettings } from "./kept-settings.ts";
 import type { Peers } from "./peers.ts";
 import { siteOf, vacated, type Site } from "./placement.ts";
 import { deprovision, provision, refreshKeys, workloadsIn, type Outcome, type Pass } from "./provision.ts";
@@ -36,6 +37,7 @@ export interface LifecycleOptions {
   peers: Peers;
   checks: Checks;
   records: Ledger<TenantRecord>;
+  kept: KeptSettings;
   identification: Identification;
   fission: Pick<Predecessor, "windowOf">;
   settings: Rules & Provisions;
@@ -87,7 +89,7 @@ export class Lifecycle {
 
   /** No component gets rights in a Namespace, and it gets no keys, before the ledger says which tenant it is. */
   async #identify(pass: Pass, tenant: Tenant) {
-    const { checks, identification, settings } = this.#options;
+    const { checks, identification, kept, settings } = this.#options;
     const { name } = tenant.metadata;
     const { obstacle: unknown, flaw } = await identification.identify(
       pass,
@@ -99,6 +101,7 @@ export class Lifecycle {
       await this.#block(pass, tenant, unknown);
       return { againInMs: 2 * SECOND };
     }
+    if (await kept.restore(pass, tenant)) return { againInMs: 0 };
     const identity = identification.identities.of(tenant.spec.namespace);
     const { identity: servedAs, workloadNamespaces: away = [] } = tenant.status ?? {};
     if (away.length === 0 || identity.isPresent(servedAs)) return this.#onboard(pass, tenant, identity, flaw);
@@ -231,7 +234,7 @@ export class Lifecycle {
   }
 
   async #offboard(pass: Pass, tenant: Tenant) {
-    const { directory, records, identification, settings } = this.#options;
+    const { directory, records, kept, identification, settings } = this.#options;
     const { controlPlane, source } = settings;
     const home = tenant.spec.namespace;
     if (!tenant.metadata.finalizers?.includes(TENANT_FINALIZER)) return undefined;
@@ -256,6 +259,7 @@ export class Lifecycle {
         return { againInMs: SECOND / 2 };
       }
       const labelled = namespace !== undefined && !isDeleting(namespace) && isLabelled(directory, home);
+      await kept.keep(pass, tenant);
       await records.write(home, { at: new Date().toISOString(), offboarded: { labelled } }, pass.signal);
       await identification.forgetGrants(home, pass.signal);
       await deprovision(pass, provisioningSteps(tenant, site, settings), namespaces);
