@@ -1,51 +1,134 @@
 import { constants, createWriteStream } from "node:fs";
-import { open, readdir, realpath, stat } from "node:fs/promises";
-import { basename, join, posix } from "node:path";
+import { lstat, open, readdir, realpath, stat } from "node:fs/promises";
+import { basename, join, posix, relative, sep } from "node:path";
 import type { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 
 import { ZipFile } from "yazl";
-import { ignoreMissing, UserError } from "./errors.ts";
+import { codeOf, ignoreMissing, UserError } from "./errors.ts";
 
 /** The same files give the same bytes, so that deploying them again replaces no pod. */
 const FIXED_TIME = { mtime: new Date(2000, 0, 1), forceDosTimestamp: true };
 
-/**
- * Each path goes to the top of the zip under its own name. For `.`, that is its content.
- * Links are followed. With `within`, one that leads out of that folder or to nothing is left out.
- */
-export async function zipFiles(paths: string[], destination: string, within?: string): Promise<void> {
-  const files = new Map<string, { path: string; mode: number }>();
+const LINK_MODE = 0o120777;
 
-  const collect = async (path: string, name: string, ancestors: string[]): Promise<void> => {
-    if (within && !(await liesIn(within, path))) return;
-    const [found, real] = await Promise.all([stat(path), realpath(path)]);
-    if (found.isDirectory()) {
+export interface Found {
+  path: string;
+  /** With no link in it. Absent if a link leads to nothing. */
+  real: string | undefined;
+  isFolder: boolean;
+  size: number;
+}
+
+/** It goes to the top of the zip under its own name. For `.`, that is its content. */
+export interface ZipInput {
+  path: string;
+  /** Asked of the path itself, and of everything below it. */
+  keeps(found: Found): boolean;
+}
+
+export interface ZipEntry {
+  real: string;
+  mode: number;
+  size: number;
+  /** For a link: the name of the file or folder in the zip that it leads to. */
+  target?: string;
+}
+
+/** By name in the zip. */
+export type ZipEntries = Map<string, ZipEntry>;
+
+/** Links are followed. With `within`, one that leads out of that folder or to nothing is left out. */
+export async function zipFiles(paths: string[], destination: string, within?: string): Promise<void> {
+  const root = within && (await realpath(within));
+  const keeps = ({ real }: Found) => real !== undefined && (!root || isBelow(root, real));
+  const entries = await zipEntries(paths.map((path) => ({ path, keeps })));
+  if (entries.size === 0) throw new UserError(`There is no file in ${paths.join(", ")}.`);
+  await writeZip(entries, destination, within);
+}
+
+/** A link is followed, unless `staysLink` says so of its name and it leads to something else in the zip. */
+export async function zipEntries(
+  inputs: ZipInput[],
+  staysLink: (name: string) => boolean = () => false,
+): Promise<ZipEntries> {
+  const entries: ZipEntries = new Map();
+  const tops = await Promise.all(
+    inputs.map(async (input) => ({
+      ...input,
+      name: basename(input.path) === ".." ? "." : basename(input.path),
+      found: await look(input.path),
+    })),
+  );
+  const nameOf = (real: string) => {
+    const top = tops.find(({ found }) => !found.isLink && found.real && isBelow(found.real, real));
+    return top && posix.join(top.name, ...relative(top.found.real ?? "", real).split(sep));
+  };
+
+  type Looked = Awaited<ReturnType<typeof look>>;
+  const collect = async (input: ZipInput, found: Looked, name: string, ancestors: string[]) => {
+    const { path, real, size, mode } = found;
+    if (!input.keeps(found) || !real) return;
+    const target = found.isLink && staysLink(name) ? nameOf(real) : undefined;
+    if (found.isFolder && !target) {
       if (ancestors.includes(real))
         throw new UserError(`${path} links to a folder that holds it. Remove the link.`);
-      for (const entry of (await readdir(path)).sort())
-        await collect(join(path, entry), posix.join(name, entry), [...ancestors, real]);
-    } else if (found.isFile()) {
-      const other = files.get(name)?.path;
+      const names = (await readdir(path)).sort();
+      for (const each of await Promise.all(names.map((each) => look(join(path, each), join(real, each)))))
+        await collect(input, each, posix.join(name, basename(each.path)), [...ancestors, real]);
+    } else if (found.isFile || target) {
+      const other = entries.get(name)?.real;
       if (other && other !== real)
         throw new UserError(`${other} and ${path} would both be ${name} in the archive. Rename one.`);
-      files.set(name, { path: real, mode: found.mode & 0o111 ? 0o100755 : 0o100644 });
+      entries.set(name, target ? { real, mode: LINK_MODE, size: 0, target } : { real, mode, size });
     }
   };
-  for (const path of paths) await collect(path, basename(path) === ".." ? "." : basename(path), []);
-  if (files.size === 0) throw new UserError(`There is no file in ${paths.join(", ")}.`);
+  for (const top of tops) await collect(top, top.found, top.name, []);
+  return withoutBrokenLinks(entries);
+}
 
+/** `realUnlessLink` spares a lookup. */
+async function look(path: string, realUnlessLink?: string) {
+  const own = await lstat(path);
+  const isLink = own.isSymbolicLink();
+  const ignoreBroken = (error: unknown) => (codeOf(error) === "ELOOP" ? undefined : ignoreMissing(error));
+  const real = (!isLink && realUnlessLink) || (await realpath(path).catch(ignoreBroken));
+  const stats = isLink && real ? await stat(real) : own;
+  const mode = stats.mode & 0o111 ? 0o100755 : 0o100644;
+  return {
+    path,
+    real,
+    isLink,
+    isFolder: stats.isDirectory(),
+    isFile: stats.isFile(),
+    size: stats.size,
+    mode,
+  };
+}
+
+/** A zip of ours has no entry for a folder, so one without files is not there. */
+function withoutBrokenLinks(entries: ZipEntries): ZipEntries {
+  const present = new Set(["."]);
+  for (const [name, { target }] of entries)
+    for (let each = name; !target && !present.has(each); each = posix.dirname(each)) present.add(each);
+  return new Map([...entries].filter(([, { target }]) => !target || present.has(target)));
+}
+
+export async function writeZip(entries: ZipEntries, destination: string, within?: string): Promise<void> {
   const zip = new ZipFile();
   const failed = new Promise<never>((_, reject) => zip.on("error", reject));
-  for (const [name, { path, mode }] of files) {
+  for (const [name, { real, mode, target }] of entries) {
     const options = { ...FIXED_TIME, mode };
-    if (!within) zip.addFile(path, name, options);
+    if (target) {
+      const text = posix.relative(`/${posix.dirname(name)}`, `/${target}`) || ".";
+      zip.addBuffer(Buffer.from(text), name, { ...options, compress: false });
+    } else if (!within) zip.addFile(real, name, options);
     else
       zip.addReadStreamLazy(
         name,
         options,
         (give) =>
-          void readWithin(within, path).then(
+          void readWithin(within, real).then(
             (content) => give(null, content),
             (error: unknown) => zip.emit("error", error),
           ),
@@ -55,9 +138,14 @@ export async function zipFiles(paths: string[], destination: string, within?: st
   await Promise.race([pipeline(zip.outputStream, createWriteStream(destination)), failed]);
 }
 
+/** Or is that folder. Both paths are absolute. */
+export function isBelow(folder: string, path: string): boolean {
+  return (path + sep).startsWith(folder.endsWith(sep) ? folder : folder + sep);
+}
+
 export async function liesIn(folder: string, path: string): Promise<boolean> {
   const [root, real] = await Promise.all([realpath(folder), realpath(path).catch(ignoreMissing)]);
-  return `${real ?? ""}/`.startsWith(`${root}/`);
+  return real !== undefined && isBelow(root, real);
 }
 
 /** Checks what was opened, and not its name: whoever can write to the folder may swap a file for a link at any time. */

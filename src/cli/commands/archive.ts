@@ -4,6 +4,7 @@ import { ARCHIVE_PATH, archiveTarget, archiveUrl } from "../../api/protocol.ts";
 import { UserError } from "../../base/errors.ts";
 import { textOf } from "../../base/http-client.ts";
 import { MIB } from "../../base/streams.ts";
+import { requireArchiveSize } from "../support/file-size.ts";
 import { action, required, text, toggle, type Group } from "../support/flags.ts";
 import { findControlPlane } from "../support/install.ts";
 import { listObjects, requireTenant } from "../support/objects.ts";
@@ -49,6 +50,7 @@ const upload = action({
   summary: "put a file into storage; it is pruned unless a Package comes to use it",
   flags: { name: required(text("the file")) },
   async run({ name }, session) {
+    requireArchiveSize(name);
     const connection = await session.connect();
     await requireTenant(connection);
     const { url } = await uploadFile(connection, name);

@@ -3,6 +3,8 @@ import { executorTypeOf } from "../../api/defaults.ts";
 import type { Fn } from "../../api/kinds.ts";
 import { isRecord, parseJson } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
+import { MIB } from "../../base/streams.ts";
+import { requireAtMost } from "../support/file-size.ts";
 import { namespaceOf } from "../../kube/objects.ts";
 import { CODE } from "../support/code.ts";
 import { integer, list, oneOf, text, toggle, type Values } from "../support/flags.ts";
@@ -134,6 +136,7 @@ function applyTool(spec: Fn["spec"], flags: Settings): void {
   if (expose !== undefined) spec.tool = expose ? { ...spec.tool } : undefined;
   if (!spec.tool) return;
 
+  if (file) requireAtMost(file, MIB, "Give the file that holds the JSON Schema.");
   const inputSchema = file ? parseJson(readFileSync(file, "utf8").trim()) : spec.tool.inputSchema;
   if (file && !(isRecord(inputSchema) && "type" in inputSchema))
     throw new UserError(`${file} must hold a JSON object with a "type".`);

@@ -1,16 +1,17 @@
 /** Makes the archives that ArchiveUploadSpecs describe. */
 import { createReadStream } from "node:fs";
-import { cp, stat } from "node:fs/promises";
+import { stat } from "node:fs/promises";
 import { basename, join, relative, resolve } from "node:path";
 import ignore from "ignore";
 import type { Archive } from "../../api/kinds.ts";
 import { sha256 } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
-import { zipFiles } from "../../base/zip.ts";
 import { sha256Of } from "../../fetcher/upload.ts";
 import { literalOf } from "../support/code.ts";
 import { explain } from "../support/explain.ts";
-import { matchesOf } from "../support/globs.ts";
+import { matchesOf, type Match } from "../support/globs.ts";
+import { IGNORE_FILE } from "../support/left-out.ts";
+import { select, zip, type Selection } from "../support/packing.ts";
 import { ARCHIVE_SCHEME, type Findings, type Specs, type Upload } from "./model.ts";
 
 export interface Packed {
@@ -24,14 +25,14 @@ export function rootOf({ dir }: Pick<Specs, "dir">, { rootdir }: Pick<Upload, "r
 }
 
 /** For each entry of `include`, what it matches. As in Fission, `*` matches hidden files, and a last `**` is a `*`. */
-export function includedBy(specs: Specs, upload: Upload): Promise<string[][]> {
+export function includedBy(specs: Specs, upload: Upload): Promise<Match[][]> {
   const options = { cwd: rootOf(specs, upload), dot: true };
   return Promise.all(
     upload.include.map((pattern) => matchesOf(pattern.replace(/\*\*(\/\*)?$/, "*"), options)),
   );
 }
 
-export function keeperOf(specs: Specs, upload: Upload): (path: string, isFolder: boolean) => boolean {
+function keeperOf(specs: Specs, upload: Upload): (path: string, isFolder: boolean) => boolean {
   const excluded = ignore({ ignorecase: false }).add(
     upload.exclude?.map((pattern) => pattern.replace(/^\.\//, "/")) ?? [],
   );
@@ -39,6 +40,10 @@ export function keeperOf(specs: Specs, upload: Upload): (path: string, isFolder:
     const name = relative(rootOf(specs, upload), path).replace(/^(\.\.(\/|$))+/, "");
     return !name || !excluded.ignores(isFolder ? `${name}/` : name);
   };
+}
+
+export function selectionOf(specs: Specs, upload: Upload, matches: Match[]): Promise<Selection> {
+  return select(matches, rootOf(specs, upload), keeperOf(specs, upload));
 }
 
 /** With `tolerant`, files that are not there yet are only a warning: a later step of a pipeline may make them. */
@@ -61,11 +66,7 @@ export async function packAll(
           findings.warn(source, ["include", i], isEmpty ? `${absent} It must be there for "apply".` : absent);
       });
       if (isEmpty) continue;
-      const file = await fileOf(
-        [...new Set(matches.flat())],
-        upload.exclude && keeperOf(specs, upload),
-        join(scratch, sha256(name)),
-      );
+      const file = await fileOf(specs, upload, matches.flat(), join(scratch, `${sha256(name)}.zip`));
       packed.set(name, {
         file,
         archive: (await literalOf(file)) ?? {
@@ -81,24 +82,19 @@ export async function packAll(
   return packed;
 }
 
-/** One file is used as it is. Anything else is zipped, with each match at the top. */
-async function fileOf(
-  matches: string[],
-  keeps: ReturnType<typeof keeperOf> | undefined,
-  work: string,
-): Promise<string> {
-  const isKept = async (path: string) => !keeps || keeps(path, (await stat(path)).isDirectory());
-  const paths = [];
-  for (const path of matches) if (await isKept(path)) paths.push(path);
+/**
+ * One file is used as it is. Anything else is zipped, with each match at the top. A match such as `.env` counts
+ * although it is left out, because an entry point that names a file needs a zip.
+ */
+async function fileOf(specs: Specs, upload: Upload, matches: Match[], destination: string): Promise<string> {
+  const [keeps, selection] = [keeperOf(specs, upload), await selectionOf(specs, upload, matches)];
+  const paths = new Set<string>();
+  for (const { path } of matches)
+    if (![".git", IGNORE_FILE].includes(basename(path)) && keeps(path, (await stat(path)).isDirectory()))
+      paths.add(path);
   const [only] = paths;
   if (!only) throw new UserError("exclude leaves nothing of it.");
-  if (paths.length === 1 && (await stat(only)).isFile()) return only;
-
-  const copy = async (path: string, i: number) => {
-    const to = `${work}/${i}/${basename(path) === ".." ? "." : basename(path)}`;
-    await cp(path, resolve(to), { recursive: true, dereference: true, filter: isKept });
-    return to;
-  };
-  await zipFiles(keeps ? await Promise.all(paths.map(copy)) : paths, `${work}.zip`);
-  return `${work}.zip`;
+  if (paths.size === 1 && selection.entries.size === 1 && (await stat(only)).isFile()) return only;
+  await zip(selection, destination);
+  return destination;
 }

@@ -1,13 +1,12 @@
 /** `spec apply --watch`. It compares what files look like, since change events miss renames, mounts and network drives. */
 import { stat } from "node:fs/promises";
-import { glob } from "tinyglobby";
 import { fingerprint } from "../../base/data.ts";
 import { childController, sleep, terminationSignal } from "../../base/time.ts";
 import { explain } from "../support/explain.ts";
 import type { Session } from "../support/session.ts";
 import { remark } from "../support/terminal.ts";
 import { apply, type Applying } from "./apply.ts";
-import { includedBy, keeperOf } from "./archives.ts";
+import { includedBy, selectionOf } from "./archives.ts";
 import { Findings, type Specs } from "./model.ts";
 import { readSpecs, specFiles, type SpecLocation } from "./read.ts";
 
@@ -63,13 +62,8 @@ function observer(location: SpecLocation): () => Promise<string> {
 async function includedFiles(specs: Specs): Promise<string[]> {
   const files = [];
   for (const upload of specs.uploads) {
-    const keeps = keeperOf(specs, upload);
-    for (const path of (await includedBy(specs, upload)).flat()) {
-      const isFolder = (await stat(path)).isDirectory();
-      if (!keeps(path, isFolder)) continue;
-      const inside = isFolder ? await glob("**", { cwd: path, dot: true, absolute: true }) : [path];
-      files.push(inside.filter((file) => keeps(file, false)).sort());
-    }
+    const { entries } = await selectionOf(specs, upload, (await includedBy(specs, upload)).flat());
+    files.push([...entries.values()].map(({ real }) => real));
   }
   return files.flat();
 }

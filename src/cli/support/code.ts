@@ -5,9 +5,12 @@ import { join } from "node:path";
 import type { Archive, Package } from "../../api/kinds.ts";
 import { LITERAL_LIMIT } from "../../api/names.ts";
 import { codeOf, messageOf, UserError } from "../../base/errors.ts";
+import { limited, TooLargeError } from "../../base/streams.ts";
 import { MINUTE, withDeadline } from "../../base/time.ts";
 import { isZip } from "../../base/zip-magic.ts";
+import { LARGEST_DOWNLOAD } from "../../fetcher/limits.ts";
 import { sha256Of } from "../../fetcher/upload.ts";
+import { requireArchiveSize, SMALLER_ARCHIVE } from "./file-size.ts";
 import { repeated, text, toggle, type Values } from "./flags.ts";
 import type { Connection } from "./session.ts";
 import { contentAt, shownUrl, uploadFile } from "./transfer.ts";
@@ -72,12 +75,14 @@ export function packerFor(connection: Connection): Packer {
     (await literalOf(path)) ?? { type: "url", ...(await uploadFile(connection, path)) };
 
   const fromZipped = async (inputs: string[]) => {
-    const [{ expand }, { zipFiles }] = await Promise.all([import("./globs.ts"), import("../../base/zip.ts")]);
-    const paths = await expand(inputs);
-    const [only = ""] = paths;
-    if (paths.length === 1 && (await stat(only)).isFile() && isZip(only)) return fromFile(only);
+    const [{ expand }, packing] = await Promise.all([import("./globs.ts"), import("./packing.ts")]);
+    const matches = await expand(inputs);
+    const selection = await packing.select(matches, ".");
+    const only = matches.length === 1 ? (matches[0]?.path ?? "") : "";
+    if (only && selection.entries.size === 1 && (await stat(only)).isFile() && isZip(only))
+      return fromFile(only);
     return withScratch(async (dir) => {
-      await zipFiles(paths, join(dir, "code.zip"));
+      await packing.zip(selection, join(dir, "code.zip"));
       return fromFile(join(dir, "code.zip"));
     });
   };
@@ -89,11 +94,12 @@ export async function withScratch<T>(work: (dir: string) => Promise<T>): Promise
   return work(dir).finally(() => rm(dir, { recursive: true, force: true }));
 }
 
-/** Gives `undefined` for a file that is too large for its Package. */
+/** Gives `undefined` for a file that is too large for its Package, and refuses one that is too large for storage. */
 export async function literalOf(path: string): Promise<Archive | undefined> {
   const found = await stat(path);
   if (found.isDirectory())
     throw new UserError(`${path} is a folder. Deploy its content with --deployarchive '${join(path, "*")}'.`);
+  requireArchiveSize(path);
   if (found.size >= LITERAL_LIMIT) return undefined;
   const literal = await readFile(path, "base64");
   if (!literal) throw new UserError(`${path} is empty. Save the code into it first.`);
@@ -101,8 +107,11 @@ export async function literalOf(path: string): Promise<Archive | undefined> {
 }
 
 async function checksumOfUrl(url: string, flag: string): Promise<string> {
-  const take = async (signal: AbortSignal) => sha256Of(await contentAt(url, signal));
+  const take = async (signal: AbortSignal) =>
+    sha256Of(limited(await contentAt(url, signal), LARGEST_DOWNLOAD));
   return withDeadline(10 * MINUTE, undefined, take).catch((error: unknown) => {
+    if (error instanceof TooLargeError)
+      throw new UserError(`${shownUrl(url)} has ${error.message}. ${SMALLER_ARCHIVE}`);
     const cause =
       error instanceof UserError
         ? error.message
