@@ -18,7 +18,16 @@ const flag = z.boolean().nullish();
 const positive = z.int().min(1).nullish();
 const annotations = z.record(z.string(), z.string()).nullish();
 const podPatch = section({ enabled: flag, podSpec: section({}).nullish() }).nullish();
-const component = { replicas: z.int().min(0), resources };
+const named = z.array(section({ name: z.string().min(1) })).nullish();
+const extras = {
+  podLabels: annotations,
+  podAnnotations: annotations,
+  extraEnv: z.array(section({ name: z.string().min(1), value: z.string().optional() })).nullish(),
+  extraEnvFrom: z.array(section({})).nullish(),
+  extraVolumes: named,
+  extraVolumeMounts: named,
+};
+const component = { replicas: z.int().min(0), resources, ...extras };
 
 const values = section({
   repository: text,
@@ -107,6 +116,7 @@ const values = section({
       existingSecret: text,
     })
     .nullish(),
+  forwarder: z.strictObject({ enabled: flag }).nullish(),
   gatewayAPI: section({ enabled: flag }).nullish(),
   router: section({
     ...component,
@@ -162,6 +172,7 @@ const values = section({
   }).nullish(),
   propagator: section(component),
   storagesvc: section({
+    ...extras,
     resources,
     replicas: positive,
     serviceAccountAnnotations: annotations,
@@ -197,6 +208,8 @@ const values = section({
   nodeSelector: z.record(z.string(), z.string()),
   tolerations: z.array(section({})),
   priorityClassName: text,
+  ...extras,
+  hooks: z.strictObject(extras).nullish(),
 });
 
 export const valuesSchema = {
@@ -222,6 +235,10 @@ const standalone = values
     tolerations: true,
     priorityClassName: true,
   })
-  .extend({ propagation: z.strictObject({ namespaces: z.array(namespace) }), aggregateRoles: z.boolean() });
+  .extend({
+    ...extras,
+    propagation: z.strictObject({ namespaces: z.array(namespace) }),
+    aggregateRoles: z.boolean(),
+  });
 
 export const standaloneSchema = z.toJSONSchema(standalone, { target: "draft-7" });

@@ -36,3 +36,16 @@ nodeSelector: {}
 tolerations: []
 # Its PriorityClass.
 priorityClassName: ""
+
+# Labels of its pods. Those that the chart sets cannot be replaced.
+podLabels: {}
+# Annotations of the same.
+podAnnotations: {}
+# Further variables, as a container's `env`. One replaces the chart's of the same name.
+extraEnv: []
+# Secrets and ConfigMaps with further variables, as a container's `envFrom`.
+extraEnvFrom: []
+# Further volumes, as a pod's `volumes`.
+extraVolumes: []
+# Where those are mounted, as a container's `volumeMounts`.
+extraVolumeMounts: []

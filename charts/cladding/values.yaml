@@ -180,6 +180,11 @@ authentication:
   # A Secret of your own, with the entries username, password and jwtSigningKey. Nothing is generated then.
   existingSecret: ""
 
+# For clusters whose API server cannot connect to pods, such as private GKE. Members then reach storage and the router
+# by a port-forward to this one pod. See docs/troubleshooting.md.
+forwarder:
+  enabled: false
+
 gatewayAPI:
   # Makes an HTTPRoute for each trigger with the provider `gateway`. It needs the Gateway API's CRDs.
   enabled: false
@@ -389,3 +394,26 @@ nodeSelector: {}
 tolerations: []
 # The components' PriorityClass.
 priorityClassName: ""
+
+# Each component's section takes these six values too, for its own pods, as in storagesvc.extraEnv.
+# Labels of the components' pods. Those that the chart sets cannot be replaced.
+podLabels: {}
+# Annotations of the same.
+podAnnotations: {}
+# Further variables, as a container's `env`. One replaces the chart's of the same name.
+extraEnv: []
+# Secrets and ConfigMaps with further variables, as a container's `envFrom`.
+extraEnvFrom: []
+# Further volumes, as a pod's `volumes`.
+extraVolumes: []
+# Where those are mounted, as a container's `volumeMounts`.
+extraVolumeMounts: []
+
+# The same for the hook Jobs, which get none of those above. See docs/install.md on service meshes.
+hooks:
+  podLabels: {}
+  podAnnotations: {}
+  extraEnv: []
+  extraEnvFrom: []
+  extraVolumes: []
+  extraVolumeMounts: []

@@ -1,6 +1,7 @@
 {{- if not .Values.propagation.namespaces }}
 {{- fail "Name the namespaces that share or receive Secrets, as in --set propagation.namespaces={platform,team-a}." }}
 {{- end }}
+{{- $extra := include "cladding.extra" (list .Values .Values.propagator) | fromJson }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -15,12 +16,9 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "cladding.labels" . | nindent 8 }}
-        svc: propagator
+        {{- mergeOverwrite $extra.podLabels (include "cladding.labels" . | fromYaml) (dict "svc" "propagator") | toYaml | nindent 8 }}
       annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: "8080"
-        prometheus.io/path: /metrics
+        {{- mergeOverwrite (include "cladding.scrape" . | fromYaml) $extra.podAnnotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: fission-propagator
       {{- include "cladding.pod" . | nindent 6 }}
@@ -28,12 +26,6 @@ spec:
         - name: propagator
           command: [clad, serve, propagator]
           {{- include "cladding.container" . | nindent 10 }}
-          env:
-            - name: POD_NAME
-              valueFrom:
-                fieldRef: { fieldPath: metadata.name }
-            - { name: CLADDING_NO_TENANTS, value: "true" }
-            - { name: CLADDING_PROPAGATION_NAMESPACES, value: {{ join "," .Values.propagation.namespaces | quote }} }
           ports:
             - { name: health, containerPort: 8080 }
           readinessProbe:
@@ -46,3 +38,12 @@ spec:
             failureThreshold: 6
           resources:
             {{- toYaml .Values.propagator.resources | nindent 12 }}
+      {{- include "cladding.envAndVolumes" (list (include "cladding.propagatorEnv" .) $extra) | nindent 6 }}
+
+{{- define "cladding.propagatorEnv" -}}
+- name: POD_NAME
+  valueFrom:
+    fieldRef: { fieldPath: metadata.name }
+- { name: CLADDING_NO_TENANTS, value: "true" }
+- { name: CLADDING_PROPAGATION_NAMESPACES, value: {{ join "," .Values.propagation.namespaces | quote }} }
+{{- end }}

@@ -12,6 +12,7 @@
 {{- $unsigned := include "cladding.settings.unsigned" . | fromYaml }}
 {{- range $name, $component := $components }}
 {{- $values := $component.values }}
+{{- $extra := include "cladding.extra" (list $.Values $values) | fromJson }}
 {{- $isRouter := eq $name "router" }}
 {{- $isStorage := eq $name "storagesvc" }}
 {{- $daemonSet := and $isRouter $values.deployAsDaemonSet }}
@@ -70,12 +71,10 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "cladding.labels" $ | nindent 8 }}
-        {{- include "cladding.selector" $name | nindent 8 }}
+        {{- $labels := print (include "cladding.labels" $) "\n" (include "cladding.selector" $name) | fromYaml }}
+        {{- mergeOverwrite $extra.podLabels $labels | toYaml | nindent 8 }}
       annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: "8080"
-        prometheus.io/path: /metrics
+        {{- mergeOverwrite (include "cladding.scrape" $ | fromYaml) $extra.podAnnotations | toYaml | nindent 8 }}
         {{- if $s3.accessKeyId }}
         # A process reads its environment once, so new keys need a new pod.
         checksum/s3: {{ print $s3.accessKeyId $s3.secretAccessKey | sha256sum | quote }}
@@ -109,49 +108,11 @@ spec:
           command: [clad, serve, {{ $name }}]
           {{- include "cladding.container" $ | nindent 10 }}
           env:
-            - name: POD_NAME
-              valueFrom:
-                fieldRef: { fieldPath: metadata.name }
-            {{- if $isStorage }}
-            - { name: NODE_OPTIONS, value: --max-semi-space-size=1 }
-            {{- else if not $isRouter }}
-            # It mostly waits. So its young heap is small, one thread helps V8, and glibc returns what is freed.
-            - { name: NODE_OPTIONS, value: --max-semi-space-size=1 --v8-pool-size=1 }
-            - { name: MALLOC_TRIM_THRESHOLD_, value: "0" }
-            - { name: MALLOC_TOP_PAD_, value: "0" }
-            {{- end }}
-            {{- range list "common" $name }}
-            {{- with include (print "cladding.settings." .) $ | fromYaml }}
-            {{- include "cladding.env" . | trim | nindent 12 }}
-            {{- end }}
-            {{- end }}
-            {{- if eq $.Values.tenancy.mode "static" }}
-            - name: CLADDING_UPGRADE_GRANTS
-              valueFrom:
-                configMapKeyRef: { name: cladding-upgrade-grants, key: grants, optional: true }
-            {{- end }}
-            {{- if and $takeover (eq $name "executor") (ne $.Values.tenancy.mode "static") }}
-            - name: CLADDING_READ_AS
-              value: system:serviceaccount:{{ $.Release.Namespace }}:cladding-executor-reader
-            {{- end }}
-            {{- if $tracing }}
-            {{- include "cladding.settings.tracing" $ | fromYaml | include "cladding.env" | trim | nindent 12 }}
-            {{- end }}
-            {{- if or $tracing.existingSecret $tracing.otlpHeaders }}
-            - name: OTEL_EXPORTER_OTLP_HEADERS
-              valueFrom:
-                secretKeyRef: { name: {{ $tracing.existingSecret | default "otlp-headers" | quote }}, key: otlpHeaders }
-            {{- end }}
-            {{- with and $keyed $unsigned }}
-            {{- include "cladding.env" . | trim | nindent 12 }}
-            {{- end }}
-            {{- if or $s3.existingSecret $s3.accessKeyId }}
-            {{- range $variable, $entry := dict "STORAGE_S3_ACCESS_KEY_ID" "accessKeyId" "STORAGE_S3_SECRET_ACCESS_KEY" "secretAccessKey" }}
-            - name: {{ $variable }}
-              valueFrom:
-                secretKeyRef: { name: {{ $s3.existingSecret | default "storagesvc-s3" | quote }}, key: {{ $entry }} }
-            {{- end }}
-            {{- end }}
+            {{- $env := include "cladding.componentEnv" (dict "root" $ "name" $name "s3" $s3 "tracing" $tracing "unsigned" (and $keyed $unsigned)) }}
+            {{- include "cladding.withExtraEnv" (list $env $extra) | nindent 12 }}
+          {{- with $extra.extraEnvFrom }}
+          envFrom: {{ toJson . }}
+          {{- end }}
           ports:
             - { name: health, containerPort: 8080 }
             {{- range $port, $number := $component.ports }}
@@ -181,6 +142,9 @@ spec:
             {{- end }}
             {{- if $isStorage }}
             - { name: fission-storage, mountPath: /fission }
+            {{- end }}
+            {{- with $extra.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
             {{- end }}
       volumes:
         - name: metrics
@@ -217,6 +181,9 @@ spec:
           {{- else }}
           emptyDir: {}
           {{- end }}
+        {{- end }}
+        {{- with $extra.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
         {{- end }}
 {{- if and (not $daemonSet) (or $autoscaled (gt $replicas 1)) }}
 ---

@@ -15,8 +15,7 @@ spec:
   activeDeadlineSeconds: 600
   template:
     metadata:
-      labels:
-        {{- include "cladding.labels" . | nindent 8 }}
+      {{- include "cladding.hookMetadata" . | nindent 6 }}
     spec:
       serviceAccountName: cladding-installer
       restartPolicy: Never
@@ -25,7 +24,7 @@ spec:
         - name: installer
           command: [clad, prepare-cluster]
           {{- include "cladding.container" . | nindent 10 }}
-          env:
-            {{- include "cladding.settings.installer" . | fromYaml | include "cladding.env" | trim | nindent 12 }}
           resources:
             requests: { cpu: 50m, memory: 96Mi }
+      {{- $env := include "cladding.settings.installer" . | fromYaml | include "cladding.env" }}
+      {{- include "cladding.envAndVolumes" (list $env (include "cladding.hookExtra" . | fromJson)) | nindent 6 }}

@@ -22,8 +22,7 @@ spec:
   activeDeadlineSeconds: 600
   template:
     metadata:
-      labels:
-        {{- include "cladding.labels" $ | nindent 8 }}
+      {{- include "cladding.hookMetadata" $ | nindent 6 }}
     spec:
       serviceAccountName: {{ .name }}
       restartPolicy: Never
@@ -32,11 +31,9 @@ spec:
         - name: {{ .hook }}
           command: [clad, prepare-cluster]
           {{- include "cladding.container" $ | nindent 10 }}
-          env:
-            - { name: CLADDING_HOOK, value: {{ .hook }} }
-            - name: CLADDING_VALUES
-              value: {{ include "cladding.takeoverValues" $ | quote }}
           resources:
             requests: { cpu: 50m, memory: 96Mi }
+      {{- $env := dict "CLADDING_HOOK" .hook "CLADDING_VALUES" (include "cladding.takeoverValues" $) | include "cladding.env" }}
+      {{- include "cladding.envAndVolumes" (list $env (include "cladding.hookExtra" $ | fromJson)) | nindent 6 }}
 {{- end }}
 {{- end }}

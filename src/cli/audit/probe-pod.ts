@@ -40,8 +40,18 @@ export function probePod(
     securityContext: { ...RESTRICTED, readOnlyRootFilesystem: true },
   };
   return {
-    // The tenant's NetworkPolicy selects builders by this label. Our components find them by another, which it lacks.
-    metadata: { ...ref, labels: { [Label.executorType]: "builder", [PROBE_LABEL]: "true" } },
+    metadata: {
+      ...ref,
+      // The tenant's NetworkPolicy selects builders by the first label. Our components find them by another, which it lacks.
+      // A mesh's sidecar would accept every connection, so that closed ports looked open, and would never end.
+      labels: {
+        [Label.executorType]: "builder",
+        [PROBE_LABEL]: "true",
+        "sidecar.istio.io/inject": "false",
+        "istio.io/dataplane-mode": "none",
+      },
+      annotations: { "linkerd.io/inject": "disabled", "sidecar.istio.io/inject": "false" },
+    },
     spec: {
       containers: [container],
       // For its pull secrets.

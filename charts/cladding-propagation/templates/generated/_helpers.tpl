@@ -87,3 +87,52 @@ securityContext:
   capabilities:
     drop: [ALL]
 {{- end }}
+
+{{- define "cladding.scrape" -}}
+prometheus.io/scrape: "true"
+prometheus.io/port: "8080"
+prometheus.io/path: /metrics
+{{- end }}
+
+{{/* Given sections of the values, it joins what they add to a pod, as JSON. A later section wins. */}}
+{{- define "cladding.extra" -}}
+{{- $extra := dict "podLabels" dict "podAnnotations" dict }}
+{{- range $section := compact . }}
+{{- range list "podLabels" "podAnnotations" }}
+{{- $_ := mergeOverwrite (get $extra .) (get $section . | default dict) }}
+{{- end }}
+{{- range list "extraEnv" "extraEnvFrom" "extraVolumes" "extraVolumeMounts" }}
+{{- $_ := set $extra . (concat (get $extra . | default list) (get $section . | default list)) }}
+{{- end }}
+{{- end }}
+{{- toJson $extra }}
+{{- end }}
+
+{{/* Given our variables as YAML, and "cladding.extra". The last of a name stays, since server-side apply refuses two. */}}
+{{- define "cladding.withExtraEnv" -}}
+{{- $kept := list }}
+{{- $seen := dict }}
+{{- range concat (first . | fromYamlArray) ((last .).extraEnv | default list) | reverse }}
+{{- if not (hasKey $seen .name) }}
+{{- $_ := set $seen .name true }}
+{{- $kept = prepend $kept . }}
+{{- end }}
+{{- end }}
+{{- toYaml $kept }}
+{{- end }}
+
+{{/* The rest of the only container of a pod that has no volume of ours. Given the same as "cladding.withExtraEnv". */}}
+{{- define "cladding.envAndVolumes" -}}
+{{- $extra := last . -}}
+{{ "    " }}env:
+      {{- include "cladding.withExtraEnv" . | nindent 6 }}
+    {{- with $extra.extraEnvFrom }}
+    envFrom: {{ toJson . }}
+    {{- end }}
+    {{- with $extra.extraVolumeMounts }}
+    volumeMounts: {{ toJson . }}
+    {{- end }}
+{{- with $extra.extraVolumes }}
+volumes: {{ toJson . }}
+{{- end }}
+{{- end }}

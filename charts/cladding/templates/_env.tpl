@@ -1,0 +1,51 @@
+{{/* The variables that the chart gives a component. */}}
+{{- define "cladding.componentEnv" -}}
+{{- $root := .root }}
+{{- $name := .name }}
+{{- $s3 := .s3 }}
+{{- $tracing := .tracing }}
+{{- $unsigned := .unsigned }}
+- name: POD_NAME
+  valueFrom:
+    fieldRef: { fieldPath: metadata.name }
+{{- if eq $name "storagesvc" }}
+- { name: NODE_OPTIONS, value: --max-semi-space-size=1 }
+{{- else if ne $name "router" }}
+# It mostly waits. So its young heap is small, one thread helps V8, and glibc returns what is freed.
+- { name: NODE_OPTIONS, value: --max-semi-space-size=1 --v8-pool-size=1 }
+- { name: MALLOC_TRIM_THRESHOLD_, value: "0" }
+- { name: MALLOC_TOP_PAD_, value: "0" }
+{{- end }}
+{{- range list "common" $name }}
+{{- with include (print "cladding.settings." .) $root | fromYaml }}
+{{- include "cladding.env" . | trim | nindent 0 }}
+{{- end }}
+{{- end }}
+{{- if eq $root.Values.tenancy.mode "static" }}
+- name: CLADDING_UPGRADE_GRANTS
+  valueFrom:
+    configMapKeyRef: { name: cladding-upgrade-grants, key: grants, optional: true }
+{{- end }}
+{{- if and (include "cladding.takeover" $root) (eq $name "executor") (ne $root.Values.tenancy.mode "static") }}
+- name: CLADDING_READ_AS
+  value: system:serviceaccount:{{ $root.Release.Namespace }}:cladding-executor-reader
+{{- end }}
+{{- if $tracing }}
+{{- include "cladding.settings.tracing" $root | fromYaml | include "cladding.env" | trim | nindent 0 }}
+{{- end }}
+{{- if or $tracing.existingSecret $tracing.otlpHeaders }}
+- name: OTEL_EXPORTER_OTLP_HEADERS
+  valueFrom:
+    secretKeyRef: { name: {{ $tracing.existingSecret | default "otlp-headers" | quote }}, key: otlpHeaders }
+{{- end }}
+{{- with $unsigned }}
+{{- include "cladding.env" . | trim | nindent 0 }}
+{{- end }}
+{{- if or $s3.existingSecret $s3.accessKeyId }}
+{{- range $variable, $entry := dict "STORAGE_S3_ACCESS_KEY_ID" "accessKeyId" "STORAGE_S3_SECRET_ACCESS_KEY" "secretAccessKey" }}
+- name: {{ $variable }}
+  valueFrom:
+    secretKeyRef: { name: {{ $s3.existingSecret | default "storagesvc-s3" | quote }}, key: {{ $entry }} }
+{{- end }}
+{{- end }}
+{{- end }}
