@@ -141,7 +141,7 @@ describe.skipIf(!minioProgram)("a bucket", () => {
     const place = bucketPlace(minio().url);
     const id = await killMidway(place);
     const foreign = [`elsewhere/${place.idPrefix}${randomUUID()}`, `${place.idPrefix}report.pdf`];
-    for (const key of foreign) await place.s3.send({ method: "POST", key, query: { uploads: "" } });
+    for (const Key of foreign) await place.s3.createMultipartUpload({ Bucket: place.Bucket, Key });
 
     const store = await S3Store.open(place.settings, silentLogger);
     await store.dropUnfinished(Date.now() - 10 * MINUTE);
@@ -211,8 +211,8 @@ describe.skipIf(!minioProgram)("a bucket", () => {
   test("that cannot be used stops the start, and says why", async () => {
     const { faults, place } = await faultyBucket();
     const open = (changes = {}) => S3Store.open({ ...place.settings, ...changes }, silentLogger);
-    const identity = { ...place.settings.identity, secretAccessKey: "wrong" };
-    await expect(open({ identity })).rejects.toThrow(/SignatureDoesNotMatch.*persistence\.s3/);
+    const keys = { ...place.settings.keys, secretAccessKey: "wrong" };
+    await expect(open({ keys })).rejects.toThrow(/SignatureDoesNotMatch.*persistence\.s3/);
     faults.now = (_, response) => response.writeHead(301, { "x-amz-bucket-region": "eu-west-1" }).end();
     await expect(open()).rejects.toThrow("region is eu-west-1");
     faults.now = (_, response) => response.end("<html>Sign in</html>");
@@ -225,12 +225,41 @@ describe.skipIf(!minioProgram)("a bucket", () => {
     await Promise.all(range(0, 8).map(() => stalledUpload(origin, MIB, 1000)));
     await eventually(async () => expect(await place.contents()).toHaveLength(8));
     const digests: unknown[] = [];
-    faults.now = (incoming) =>
-      void (isPart(incoming) && digests.push(incoming.headers["x-amz-content-sha256"]));
+    // Such a part is sent again like any other.
+    faults.now = (incoming, response) =>
+      isPart(incoming) && digests.push(incoming.headers["x-amz-content-sha256"]) === 1 && response.destroy();
     const content = randomBytes(PART_BYTES + 1);
     expect(await digestOf(a, await upload(a, content))).toBe(sha256(content));
     expect(digests).toContain("UNSIGNED-PAYLOAD");
   });
+
+  test.each([0, 8])(
+    "with Object Lock takes an upload, while %i stalled ones hold buffers",
+    async (stalled) => {
+      const { faults, place } = await faultyBucket();
+      const { s3, Bucket } = place;
+      await s3.createBucket({ Bucket, ObjectLockEnabledForBucket: true });
+      const Rule = { DefaultRetention: { Mode: "GOVERNANCE", Days: 1 } } as const;
+      await s3.putObjectLockConfiguration({
+        Bucket,
+        ObjectLockConfiguration: { ObjectLockEnabled: "Enabled", Rule },
+      });
+      // AWS demands this of each part for such a bucket. MinIO checks it only if it is there.
+      faults.now = (incoming, response) =>
+        isPart(incoming) &&
+        !incoming.headers["content-md5"] &&
+        response.writeHead(400).end(failure("InvalidRequest"));
+
+      const { origin, upload, digestOf, get } = await storageOn(place, { keys: undefined });
+      await Promise.all(range(0, stalled).map(() => stalledUpload(origin, MIB, 1000)));
+      await eventually(async () => expect(await place.contents()).toHaveLength(stalled));
+      const content = randomBytes(PART_BYTES + 1);
+      const id = await upload(a, content);
+      expect(await digestOf(a, id)).toBe(sha256(content));
+      expect(await s3.headObject({ Bucket, Key: id })).toMatchObject({ ObjectLockMode: "GOVERNANCE" });
+      expect([(await get(a, id, "DELETE")).status, (await get(a, id)).status]).toEqual([200, 404]);
+    },
+  );
 
   test("is shared by replicas, which do not both give away the last of a budget", async () => {
     const { faults, place } = await faultyBucket();

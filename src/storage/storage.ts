@@ -13,7 +13,7 @@ import { ArchiveOwners } from "./owners.ts";
 import { History } from "./pruning/history.ts";
 import { Pruner, type PruningSettings } from "./pruning/pruner.ts";
 import { listReferences } from "./references.ts";
-import { S3Store, type S3Settings } from "./s3/store.ts";
+import type { S3Settings } from "./s3/settings.ts";
 import { storageRoutes } from "./server.ts";
 import type { ArchiveStore } from "./store.ts";
 import { UnscopedArchives } from "./unscoped.ts";
@@ -35,8 +35,11 @@ export async function startStorage(
 ): Promise<Running> {
   const { kube, keys, tenants, network, log, signal } = context;
   const identityOf = (name: string) => tenants.identities.of(name);
+  // The AWS SDK is loaded only where it is used.
   const whole: ArchiveStore =
-    "volume" in place ? await VolumeStore.open(place.volume, place.isShared) : await S3Store.open(place, log);
+    "volume" in place
+      ? await VolumeStore.open(place.volume, place.isShared)
+      : await (await import("./s3/store.ts")).S3Store.open(place, log);
   const store = withoutFormerTenants(whole, identityOf);
   const purge = purging(context, whole);
   const budgets = new ArchiveBudgets(store, (tenant) => tenants.get(tenant)?.budget.archiveBytes);

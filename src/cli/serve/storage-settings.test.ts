@@ -1,5 +1,7 @@
 /** Settings are only read here: nothing is connected to. */
 import { afterEach, expect, test, vi } from "vitest";
+import { sdkFor } from "../../storage/s3/client.ts";
+import type { S3Settings } from "../../storage/s3/settings.ts";
 import { storageSettings } from "./storage-settings.ts";
 
 afterEach(() => void vi.unstubAllEnvs());
@@ -30,8 +32,15 @@ test.each([
     "https://code.s3.us-west-2.amazonaws.com",
   ],
   [{ STORAGE_S3_BUCKET_NAME: "a.b" }, "https://s3.us-east-1.amazonaws.com/a.b"],
-])("%j gives %s", (variables, url) => {
-  expect(settings({ ...KEYS, ...variables }).place).toMatchObject({ bucket: { url } });
+])("%j gives %s", async (variables, url) => {
+  const place = settings({ ...KEYS, ...variables }).place as S3Settings;
+  const sdk = sdkFor(place);
+  // In the place of sending it.
+  sdk.config.requestHandler = {
+    handle: ({ protocol, hostname, port, path }: URL & { path: string }) =>
+      Promise.reject(new Error(`${protocol}//${hostname}${port ? `:${port}` : ""}${path}`)),
+  };
+  await expect(sdk.headObject({ Bucket: place.bucket.name, Key: "key" })).rejects.toThrow(`${url}/key`);
 });
 
 test.each([
@@ -42,29 +51,18 @@ test.each([
   expect(settings({ ...KEYS, STORAGE_S3_SUB_DIR }).place).toMatchObject({ prefix });
 });
 
-const WEB = {
-  AWS_WEB_IDENTITY_TOKEN_FILE: "/token",
-  AWS_ROLE_ARN: "role",
-  AWS_ENDPOINT_URL_STS: "https://sts.example",
-};
-const AGENT = { AWS_CONTAINER_CREDENTIALS_FULL_URI: "http://127.0.0.1/v1/credentials" };
-
 test.each([
+  [{ ...KEYS, AWS_ACCESS_KEY_ID: "other", AWS_SECRET_ACCESS_KEY: "other" }, "secret"],
   [
-    { ...KEYS, ...WEB, ...AGENT },
-    { kind: "keys", secretAccessKey: "secret" },
+    { ...S3, STORAGE_S3_ACCESS_KEY_ID: "", AWS_ACCESS_KEY_ID: "id", AWS_SECRET_ACCESS_KEY: "other\n" },
+    "other",
   ],
-  [
-    { ...S3, STORAGE_S3_ACCESS_KEY_ID: "", ...WEB, ...AGENT },
-    { kind: "web-identity", roleArn: "role" },
-  ],
-  [{ ...S3, ...AGENT }, { kind: "container" }],
-])("the first identity that is set counts: %#", (variables, identity) => {
-  expect(settings(variables).place).toMatchObject({ identity });
+  [S3, undefined],
+])("the first keys that are set count: %#", (variables, secret) => {
+  expect((settings(variables).place as S3Settings).keys?.secretAccessKey).toBe(secret);
 });
 
 test.each([
-  [S3, "no credentials for S3"],
   [{ ...S3, STORAGE_S3_ACCESS_KEY_ID: "id" }, "STORAGE_S3_SECRET_ACCESS_KEY"],
   [{ ...KEYS, STORAGE_S3_BUCKET_NAME: "s3://code" }, "Give the name alone"],
   [
@@ -72,7 +70,6 @@ test.each([
     /^STORAGE_S3_ENDPOINT (?!.*password)/,
   ],
   [{ ...KEYS, STORAGE_S3_SUB_DIR: "a/_tenant_" }, "Choose a folder"],
-  [{ ...S3, AWS_CONTAINER_CREDENTIALS_FULL_URI: "http://127.0.0.1.example/" }, "in the clear"],
   [{ PRUNE_INTERVAL: "0" }, "minutes above 0"],
   [{ CLADDING_STORAGE_TYPE: "gcs" }, "local, s3"],
 ])("%j is refused", (variables, message) => {

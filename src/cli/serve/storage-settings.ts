@@ -3,8 +3,7 @@ import { Path } from "../../api/names.ts";
 import { UserError } from "../../base/errors.ts";
 import { mountedPath } from "../../base/pod-root.ts";
 import { LONGEST_TIMER_MS, MINUTE, SECOND } from "../../base/time.ts";
-import type { Identity } from "../../storage/s3/credentials.ts";
-import type { S3Settings } from "../../storage/s3/store.ts";
+import type { S3Settings } from "../../storage/s3/settings.ts";
 import type { StorageSettings } from "../../storage/storage.ts";
 import { choiceSetting, flagSetting, secondsSetting, tenancyMode, textSetting } from "../settings.ts";
 
@@ -41,27 +40,26 @@ function s3Settings(): S3Settings {
     if (!/^\w[\w.-]*$/.test(value)) throw new UserError(`${what} is "${value}". Give the name alone.`);
   }
   return {
-    bucket: { url: bucketUrl(name, region), region },
+    bucket: { name, region, endpoint: endpoint() },
     prefix: keyPrefix(),
-    identity: identity(region),
+    keys: keys(),
+    scratch: mountedPath(Path.archives),
   };
 }
 
-function amazon(service: string, region: string): string {
-  return `${service}.${region}.amazonaws.com${region.startsWith("cn-") ? ".cn" : ""}`;
-}
-
 /** An endpoint with no scheme is plain HTTP, as in Fission, unless it is Amazon's. */
-function bucketUrl(name: string, region: string): string {
-  const given = optional("STORAGE_S3_ENDPOINT") ?? amazon("s3", region);
+function endpoint(): string | undefined {
+  const given = optional("STORAGE_S3_ENDPOINT");
+  if (!given) return undefined;
   const isAmazon = /\.amazonaws\.com(\.cn)?\/?$/.test(given);
-  const url = webUrl(
-    "STORAGE_S3_ENDPOINT",
-    given.includes("://") ? given : `http${isAmazon ? "s" : ""}://${given}`,
-  );
-  if (url.host === "s3.amazonaws.com") url.host = amazon("s3", region);
-  // Amazon's certificate does not cover a name with dots.
-  return isAmazon && !name.includes(".") ? `${url.protocol}//${name}.${url.host}` : `${url.origin}/${name}`;
+  const url = URL.parse(given.includes("://") ? given : `http${isAmazon ? "s" : ""}://${given}`);
+  // The value is not quoted, since it may hold a password.
+  if (!url || !["http:", "https:"].includes(url.protocol) || url.username || url.password)
+    throw new UserError(
+      "STORAGE_S3_ENDPOINT must be a URL with no login in it, such as https://store.example:9000.",
+    );
+  // The SDK knows the region's own.
+  return url.host === "s3.amazonaws.com" ? undefined : url.origin;
 }
 
 function keyPrefix(): string {
@@ -74,52 +72,13 @@ function keyPrefix(): string {
   return folders.flatMap((folder) => (["", "."].includes(folder) ? [] : `${folder}/`)).join("");
 }
 
-/** Keys come first. The other variables are those that EKS sets for a ServiceAccount, in the order of Amazon's SDKs. */
-function identity(region: string): Identity {
+/** The SDK reads the second pair too, but would keep the line break that a Secret's value often ends in. */
+function keys(): S3Settings["keys"] {
   for (const prefix of ["STORAGE_S3", "AWS"]) {
     const [id, secret] = [`${prefix}_ACCESS_KEY_ID`, `${prefix}_SECRET_ACCESS_KEY`];
     if (!optional(id) && !optional(secret)) continue;
     const sessionToken = optional(`${prefix}_SESSION_TOKEN`);
-    return { kind: "keys", accessKeyId: textSetting(id), secretAccessKey: textSetting(secret), sessionToken };
+    return { accessKeyId: textSetting(id), secretAccessKey: textSetting(secret), sessionToken };
   }
-  const tokenFile = optional("AWS_WEB_IDENTITY_TOKEN_FILE");
-  if (tokenFile) {
-    const sts = optional("AWS_ENDPOINT_URL_STS") ?? `https://${amazon("sts", region)}`;
-    return {
-      kind: "web-identity",
-      sts: webUrl("AWS_ENDPOINT_URL_STS", sts),
-      tokenFile,
-      roleArn: optional("AWS_ROLE_ARN"),
-      sessionName: textSetting("AWS_ROLE_SESSION_NAME", "cladding-storagesvc"),
-    };
-  }
-  const agent = optional("AWS_CONTAINER_CREDENTIALS_FULL_URI");
-  if (agent) {
-    return {
-      kind: "container",
-      url: agentUrl(agent),
-      tokenFile: optional("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"),
-      token: optional("AWS_CONTAINER_AUTHORIZATION_TOKEN"),
-    };
-  }
-  throw new UserError(
-    "There are no credentials for S3. Set persistence.s3.existingSecret, or give the ServiceAccount of storagesvc a role.",
-  );
-}
-
-/** Loopback, and the addresses at which the agent of EKS Pod Identity listens on each node. */
-const ON_THIS_NODE = /^(localhost|127(\.\d+){3}|\[::1\]|169\.254\.170\.23|\[fd00:ec2::23\])$/;
-
-function agentUrl(given: string): URL {
-  const name = "AWS_CONTAINER_CREDENTIALS_FULL_URI";
-  const url = webUrl(name, given);
-  if (url.protocol === "https:" || ON_THIS_NODE.test(url.hostname)) return url;
-  throw new UserError(`${name} would send our token to ${url.host} in the clear. Use https.`);
-}
-
-/** The value is not quoted, since it may hold a password. */
-function webUrl(name: string, given: string): URL {
-  const url = URL.parse(given);
-  if (url && ["http:", "https:"].includes(url.protocol) && !url.username && !url.password) return url;
-  throw new UserError(`${name} must be a URL with no login in it, such as https://store.example:9000.`);
+  return undefined;
 }

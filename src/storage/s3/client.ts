@@ -1,34 +1,23 @@
-import { AwsV4Signer } from "aws4fetch";
-import { sha256 } from "../../base/data.ts";
-import { isSuccess, retrying, type Answer } from "../../base/http-client.ts";
-import { MIB } from "../../base/streams.ts";
+import { S3, S3ServiceException } from "@aws-sdk/client-s3";
+import { codeOf, messageOf } from "../../base/errors.ts";
+import { retrying } from "../../base/http-client.ts";
 import { SECOND } from "../../base/time.ts";
-import type { Credentials, Keys } from "./credentials.ts";
-import { exchange, refusal, ServiceError, textFrom } from "./exchange.ts";
+import { StoreError } from "../store.ts";
+import type { S3Settings } from "./settings.ts";
+import { transport } from "./transport.ts";
 
-/** Content that passes through once, so that its request can be neither repeated nor signed with its digest. */
-export interface Passing {
-  length: number;
-  chunks: AsyncIterable<Buffer>;
+/** A failure of S3, or of a service that gives credentials for it. */
+class ServiceError extends StoreError {
+  readonly isPassing: boolean;
+  /** S3's own name for it, such as `NoSuchKey`. */
+  readonly reason?: string;
+
+  constructor(message: string, isPassing: boolean, reason?: string) {
+    super(message);
+    this.isPassing = isPassing;
+    this.reason = reason;
+  }
 }
-
-export interface S3Request {
-  method?: string;
-  /** Absent for a request to the bucket itself. */
-  key?: string;
-  query?: Record<string, string | undefined>;
-  body?: string | Buffer | Passing;
-}
-
-export interface Bucket {
-  /** With the bucket's name in its host or its path, and no slash after that. */
-  url: string;
-  region: string;
-  /** For how long a request is repeated while S3 fails or cannot be reached. */
-  patienceMs?: number;
-}
-
-const STALE_KEYS = ["ExpiredToken", "InvalidToken", "InvalidTokenId", "InvalidAccessKeyId"];
 
 export function hasReason(error: unknown, ...reasons: string[]): boolean {
   return error instanceof ServiceError && reasons.includes(error.reason ?? "");
@@ -42,85 +31,106 @@ export function ignoreReason(...reasons: string[]): (error: unknown) => undefine
   };
 }
 
-function isPassing(error: unknown): boolean {
-  if (!(error instanceof ServiceError)) return false;
-  const { status = 500 } = error;
-  // 507 is a full disk.
-  return [429, 500, 502, 503, 504].includes(status) || hasReason(error, "RequestTimeout", "InternalError");
+/** Not 507, which is a full disk. */
+const PASSING = [429, 500, 502, 503, 504, "RequestTimeout", "InternalError"];
+
+/** The SDK replaces only keys that have expired. `Unknown` is a refusal of HEAD, which has no body for the reason. */
+const STALE_KEYS = ["InvalidToken", "InvalidTokenId", "InvalidAccessKeyId", "Unknown"];
+
+export function sdkFor({ bucket: { endpoint, region }, keys }: S3Settings): S3 {
+  // The node's role is every pod's on that node, so it is not used unless the operator sets this to false.
+  process.env.AWS_EC2_METADATA_DISABLED ||= "true";
+  // The notice is about later versions than the one that package.json pins.
+  process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED = "true";
+  process.env.AWS_ROLE_SESSION_NAME ||= "cladding-storagesvc";
+  return new S3({
+    region,
+    endpoint,
+    forcePathStyle: endpoint !== undefined && !/\.amazonaws\.com(\.cn)?$/.test(endpoint),
+    // Without keys, the SDK looks for a web identity, a container's agent and a profile.
+    credentials: keys && { ...keys },
+    requestHandler: transport(),
+    // The second is for what the SDK mends itself: a wrong clock, and keys that have expired.
+    maxAttempts: 2,
+    // Many servers refuse the SDK's newer checksums. Each part has a Content-MD5, which Object Lock takes too.
+    requestChecksumCalculation: "WHEN_REQUIRED",
+    responseChecksumValidation: "WHEN_REQUIRED",
+    expectContinueHeader: false,
+  });
 }
 
-/** Signed requests to one bucket. Any answer but a success is thrown as a `ServiceError`. */
+/** Calls of the SDK that are repeated while S3 fails. What they throw is a `StoreError`. */
 export class S3Client {
-  readonly #bucket: Bucket;
-  readonly #credentials: Credentials;
+  readonly #sdk: S3;
+  readonly #host: string;
+  readonly #patienceMs: number;
 
-  constructor(bucket: Bucket, credentials: Credentials) {
-    this.#bucket = bucket;
-    this.#credentials = credentials;
+  constructor(settings: S3Settings) {
+    const { endpoint, patienceMs = 10 * SECOND } = settings.bucket;
+    this.#sdk = sdkFor(settings);
+    this.#host = endpoint ? new URL(endpoint).host : "S3";
+    this.#patienceMs = patienceMs;
   }
 
-  /** The caller must read or destroy the answer's body. */
-  stream(request: S3Request): Promise<Answer> {
-    return this.#patiently(request, (url) => this.#authorized(url, request));
+  call<T>(request: (sdk: S3) => Promise<T>): Promise<T> {
+    const send = () =>
+      request(this.#sdk).catch((error: unknown) => {
+        throw error instanceof StoreError ? error : failureOf(this.#host, error);
+      });
+    const attempt = async () => {
+      const used = await this.#keyId(false);
+      return send().catch(async (error: unknown) => {
+        if (!hasReason(error, ...STALE_KEYS) || (await this.#keyId(true)) === used) throw error;
+        return send();
+      });
+    };
+    const isPassing = (error: unknown) => error instanceof ServiceError && error.isPassing;
+    return retrying(attempt, { patienceMs: this.#patienceMs, isPassing });
   }
 
-  send(request: S3Request): Promise<{ headers: Answer["headers"]; text: string }> {
-    return this.#patiently(request, async (url) => {
-      const answer = await this.#authorized(url, request);
-      const text = await textFrom(url, answer, 16 * MIB);
-      // A request that takes long is answered with 200 at once, and its failure comes in the body.
-      if (/^(<\?xml.*?\?>)?\s*<Error[ >]/.test(text)) throw refusal(url, answer, text);
-      return { headers: answer.headers, text };
-    });
-  }
-
-  #patiently<T>({ key = "", query = {}, body }: S3Request, attempt: (url: URL) => Promise<T>): Promise<T> {
-    const path = key.split("/").map(encodeURIComponent).join("/");
-    const url = new URL(`${this.#bucket.url}/${path}`);
-    // Not URLSearchParams, whose + for a space S3 would sign differently.
-    url.search = Object.entries(query)
-      .flatMap(([name, value]) => (value === undefined ? [] : `${name}=${encodeURIComponent(value)}`))
-      .join("&");
-    if (passes(body)) return attempt(url);
-    return retrying(() => attempt(url), { patienceMs: this.#bucket.patienceMs ?? 10 * SECOND, isPassing });
-  }
-
-  async #authorized(url: URL, request: S3Request): Promise<Answer> {
-    const keys = await this.#credentials.get();
+  /** Asked apart from a request, so that a refusal by STS is never taken for S3's word on an object. */
+  async #keyId(forceRefresh: boolean): Promise<string> {
     try {
-      return await this.#signed(url, request, keys);
+      return (await this.#sdk.config.credentials({ forceRefresh })).accessKeyId;
     } catch (error) {
-      // A refusal of HEAD has no body to give the reason in.
-      const isMute = error instanceof ServiceError && !error.reason && [400, 403].includes(error.status ?? 0);
-      const canRenew = (isMute || hasReason(error, ...STALE_KEYS)) && this.#credentials.discard(keys);
-      if (!canRenew || passes(request.body)) throw error;
-      return this.#signed(url, request, await this.#credentials.get());
+      throw withoutCredentials(error);
     }
   }
-
-  async #signed(url: URL, { method = "GET", body = "" }: S3Request, keys: Keys): Promise<Answer> {
-    const [content, length, digest] = passes(body)
-      ? [body.chunks, body.length, "UNSIGNED-PAYLOAD"]
-      : [body, Buffer.byteLength(body), sha256(body)];
-    const { headers } = await new AwsV4Signer({
-      ...keys,
-      method,
-      url: url.href,
-      headers: { "x-amz-content-sha256": digest },
-      service: "s3",
-      region: this.#bucket.region,
-    }).sign();
-
-    const answer = await exchange(url, {
-      method,
-      headers: { ...Object.fromEntries(headers), "content-length": String(length) },
-      body: content,
-    });
-    if (isSuccess(answer)) return answer;
-    throw refusal(url, answer, await textFrom(url, answer));
-  }
 }
 
-function passes(body: S3Request["body"]): body is Passing {
-  return typeof body === "object" && !Buffer.isBuffer(body);
+type Answered = Partial<Pick<S3ServiceException, "$metadata" | "$response">> & { Region?: string };
+
+/** Of the answer it takes the code and the message alone, since the rest can repeat our session token. */
+function failureOf(host: string, error: unknown): ServiceError {
+  const { $metadata, $response, Region } = error as Answered;
+  const status = $metadata?.httpStatusCode;
+  if (!status) {
+    const isUntrusted = /ISSUER|SELF_SIGNED|LEAF_SIGNATURE/.test(codeOf(error) ?? "");
+    const hint = isUntrusted ? " (for a private CA, set NODE_EXTRA_CA_CERTS)" : "";
+    return new ServiceError(`no answer from ${host}: ${messageOf(error)}${hint}`, !isUntrusted);
+  }
+  if (!(error instanceof S3ServiceException))
+    return new ServiceError(
+      `the answer of ${host} is not one of S3, or is cut off (${status})`,
+      status < 300 || PASSING.includes(status),
+    );
+
+  const region = [301, 400].includes(status) && ($response?.headers["x-amz-bucket-region"] ?? Region);
+  const said = [error.name, error.message].filter((each) => !each.startsWith("Unknown"));
+  return new ServiceError(
+    [`${host} answered ${status}`, ...said].join(": ") +
+      (region ? ` (the bucket's region is ${region})` : ""),
+    PASSING.includes(status) || PASSING.includes(error.name),
+    error.name === "Unknown" && status >= 404 ? undefined : error.name,
+  );
+}
+
+function withoutCredentials(error: unknown): ServiceError {
+  if (messageOf(error).includes("from any providers"))
+    return new ServiceError(
+      "no credentials for S3. Set persistence.s3.existingSecret, or give the ServiceAccount of storagesvc a role",
+      false,
+    );
+  const status = (error as Answered).$metadata?.httpStatusCode ?? 503;
+  return new ServiceError(`no credentials for S3: ${messageOf(error)}`, PASSING.includes(status));
 }

@@ -1,19 +1,53 @@
 import { randomUUID } from "node:crypto";
 import { exportJWK, generateKeyPair, SignJWT } from "jose";
-import { afterAll, describe, expect, onTestFinished, test, vi } from "vitest";
+import { afterAll, beforeEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { scratch } from "../../../test/support/commands.ts";
 import { eventually } from "../../../test/support/eventually.ts";
 import { bucketPlace, minioProgram, sharedMinio, storageOn } from "../../../test/support/storage/places.ts";
 import { tenant } from "../../../test/support/storage/service.ts";
 import { listen, sendJson, sendText, type Handler } from "../../base/http-server.ts";
-import { jsonLogger, silentLogger } from "../../base/log.ts";
+import { silentLogger } from "../../base/log.ts";
 import { MINUTE } from "../../base/time.ts";
-import { S3Client } from "./client.ts";
-import { Credentials, type Identity, type Keys } from "./credentials.ts";
+import { sdkFor } from "./client.ts";
+import type { S3Settings } from "./settings.ts";
 
 vi.setConfig({ testTimeout: 180_000 });
 const files = scratch();
 afterAll(() => files.remove());
+
+type Keys = NonNullable<S3Settings["keys"]>;
+
+function setVariables(variables: Record<string, string | undefined>) {
+  for (const [name, value] of Object.entries(variables)) vi.stubEnv(name, value);
+}
+
+let metadataRequests = 0;
+
+// Nothing of this machine's is found, and the metadata service is one of the test's.
+beforeEach(async () => {
+  const metadata = await serve((_, response) => sendText(response, 404, String(++metadataRequests)));
+  const inherited = Object.keys(process.env).filter((name) => /^AWS_|_proxy$/i.test(name));
+  setVariables({
+    ...Object.fromEntries(inherited.map((name) => [name, undefined])),
+    AWS_EC2_METADATA_SERVICE_ENDPOINT: metadata.origin,
+    AWS_CONFIG_FILE: `${files.dir}/none`,
+    AWS_SHARED_CREDENTIALS_FILE: `${files.dir}/none`,
+  });
+  return async () => {
+    vi.useRealTimers();
+    vi.unstubAllEnvs();
+    await metadata.close();
+  };
+});
+
+const withoutKeys = (endpoint: string) => ({ ...bucketPlace(endpoint).settings, keys: undefined });
+
+/** For tests that get no further than the credentials. */
+const NO_SERVER = "http://127.0.0.1:1";
+
+function moveClock(minutes: number) {
+  vi.useFakeTimers({ toFake: ["Date"], now: Date.now() + minutes * MINUTE, shouldAdvanceTime: true });
+}
 
 async function serve(handler: Handler) {
   const listener = await listen({ host: "127.0.0.1", port: 0 }, handler, silentLogger);
@@ -21,50 +55,51 @@ async function serve(handler: Handler) {
 }
 
 /** Stands for the agent of EKS Pod Identity. */
-async function agent(issue: () => Keys | undefined, now = Date.now) {
+async function agent(issue: () => Keys | undefined) {
   const name = randomUUID();
   const seen: unknown[] = [];
   const { origin, close } = await serve(({ headers }, response) => {
     seen.push(headers.authorization);
     const keys = issue();
     if (!keys) return sendText(response, 500, "");
-    const Expiration = new Date(now() + 60 * MINUTE).toISOString();
+    const Expiration = new Date(Date.now() + 60 * MINUTE).toISOString();
     const { accessKeyId: AccessKeyId, secretAccessKey: SecretAccessKey, sessionToken: Token } = keys;
     sendJson(response, 200, { AccessKeyId, SecretAccessKey, Token, Expiration });
   });
   onTestFinished(close);
-  const url = new URL("/v1/credentials", origin);
-  const identity: Identity = { kind: "container", url, tokenFile: files.file(name, "first\n") };
-  return { identity, seen, rotate: (token: string) => files.file(name, token) };
+  setVariables({
+    AWS_CONTAINER_CREDENTIALS_FULL_URI: `${origin}/v1/credentials`,
+    AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE: files.file(name, "first"),
+  });
+  return { seen, rotate: (token: string) => files.file(name, token) };
 }
 
-test("temporary keys are renewed before they end, with the token as it is then, and outlast a failed renewal", async () => {
-  let [now, issued, isDown, logged] = [0, 0, false, ""];
-  const issue = () =>
-    isDown ? undefined : { accessKeyId: `key-${++issued}`, secretAccessKey: "s", sessionToken: "t" };
-  const { identity, seen, rotate } = await agent(issue, () => now);
-  const credentials = new Credentials(
-    identity,
-    jsonLogger((line) => (logged += line)),
-    () => now,
+test("with no credentials the start says what to set, and the node's role is not asked for", async () => {
+  await expect(storageOn({ settings: withoutKeys(NO_SERVER) })).rejects.toThrow(
+    "no credentials for S3. Set persistence.s3.existingSecret",
   );
-  const at = async (minutes: number) => {
-    now = minutes * MINUTE;
-    return (await credentials.get()).accessKeyId;
-  };
+  expect(metadataRequests).toBe(0);
+});
 
-  expect([...(await Promise.all([at(0), at(0)])), await at(29)]).toEqual(["key-1", "key-1", "key-1"]);
-  isDown = true;
-  expect(await at(31)).toBe("key-1");
-  await eventually(() => expect(logged).toContain("could not renew"));
-  isDown = false;
+test("temporary keys are renewed before they end, with the token as it is then, and outlast a failed renewal", async () => {
+  let [issued, isDown] = [0, false];
+  const { seen, rotate } = await agent(() =>
+    isDown ? undefined : { accessKeyId: `key-${++issued}`, secretAccessKey: "s", sessionToken: "t" },
+  );
+  const { config } = sdkFor(withoutKeys(NO_SERVER));
+  const key = async () => (await config.credentials()).accessKeyId;
+
+  expect(await Promise.all([key(), key()])).toEqual(["key-1", "key-1"]);
   rotate("second");
-  expect(await at(32)).toBe("key-1");
-  await eventually(async () => expect(await at(32)).toBe("key-2"));
-  expect(seen).toEqual(["first", "first", "second"]);
+  moveClock(57);
+  await eventually(async () => expect(await key()).toBe("key-2"));
+  expect(seen).toEqual(["first", "second"]);
 
   isDown = true;
-  await expect(at(92)).rejects.toThrow("no credentials for S3");
+  moveClock(57);
+  expect(await key()).toBe("key-2");
+  await eventually(() => expect(seen.length).toBeGreaterThan(2));
+  expect(await key()).toBe("key-2");
 });
 
 describe.skipIf(!minioProgram)("with MinIO's STS", async () => {
@@ -99,50 +134,51 @@ describe.skipIf(!minioProgram)("with MinIO's STS", async () => {
       .setExpirationTime(life)
       .sign(key);
 
-  async function webIdentity(content: string, name = randomUUID()): Promise<Identity> {
-    const roleArn = await eventually(() => /arn:minio:iam:\S+/.exec(minio().output())![0]);
-    const tokenFile = files.file(name, content);
-    return { kind: "web-identity", sts: new URL(minio().url), tokenFile, roleArn, sessionName: "test" };
+  async function useWebIdentity(content: string, name = randomUUID()) {
+    setVariables({
+      AWS_ROLE_ARN: await eventually(() => /arn:minio:iam:\S+/.exec(minio().output())![0]),
+      AWS_WEB_IDENTITY_TOKEN_FILE: files.file(name, content),
+      AWS_ENDPOINT_URL_STS: minio().url,
+    });
   }
 
-  const storageAs = (identity: Identity) =>
-    storageOn({ settings: { ...bucketPlace(minio().url).settings, identity } });
+  const storage = () => storageOn({ settings: withoutKeys(minio().url) });
 
   test("a projected token is exchanged for keys that work", async () => {
-    const { upload, get } = await storageAs(await webIdentity(await token("10m")));
+    await useWebIdentity(await token("10m"));
+    const { upload, get } = await storage();
     expect((await get(tenant("a"), await upload(tenant("a")))).text).toBe("code");
   });
 
   test("the kubelet's next token is exchanged before the keys of the last have ended", async () => {
     const name = randomUUID();
-    let ahead = 0;
-    const identity = await webIdentity(await token("20m"), name);
-    const credentials = new Credentials(identity, silentLogger, () => Date.now() + ahead);
-    const first = await credentials.get();
-    files.file(name, await token("60m"));
     // MinIO's keys end with the token that they were given for.
-    ahead = 11 * MINUTE;
-    expect(await credentials.get()).toBe(first);
-    await eventually(async () => expect(await credentials.get()).not.toBe(first));
-    const second = await credentials.get();
-    ahead = 25 * MINUTE;
-    expect(await credentials.get()).toBe(second);
-    const s3 = new S3Client(bucketPlace(minio().url).settings.bucket, credentials);
-    await expect(s3.send({ method: "PUT" })).resolves.toMatchObject({ text: "" });
+    await useWebIdentity(await token("20m"), name);
+    const sdk = sdkFor(withoutKeys(minio().url));
+    const key = async () => (await sdk.config.credentials()).accessKeyId;
+    const first = await key();
+    files.file(name, await token("60m"));
+    moveClock(17);
+    await eventually(async () => expect(await key()).not.toBe(first));
+    vi.useRealTimers();
+    await expect(sdk.createBucket({ Bucket: name })).resolves.toMatchObject({ Location: `/${name}` });
   });
 
   test("a token of another issuer stops the start, and is not repeated in the error", async () => {
     const forged = await token("10m", stranger.privateKey);
-    const error = await storageAs(await webIdentity(forged)).catch(String);
-    expect(error).toMatch(/no credentials for S3: .* answered 4\d\d/);
+    await useWebIdentity(forged);
+    const error = await storage().catch(String);
+    expect(error).toMatch(/no credentials for S3: \w/);
     expect(error).not.toContain(forged);
   });
 
   test("keys from a container endpoint are used, and replaced at once when S3 refuses them", async () => {
-    const good = await new Credentials(await webIdentity(await token("10m")), silentLogger).get();
+    await useWebIdentity(await token("10m"));
+    const good = await sdkFor(withoutKeys(minio().url)).config.credentials();
+    setVariables({ AWS_WEB_IDENTITY_TOKEN_FILE: undefined });
     const queue = [{ ...good, accessKeyId: "revoked" }, good];
-    const { identity, seen } = await agent(() => queue.shift());
-    const { upload, get } = await storageAs(identity);
+    const { seen } = await agent(() => queue.shift());
+    const { upload, get } = await storage();
     expect((await get(tenant("a"), await upload(tenant("a")))).text).toBe("code");
     expect(seen).toHaveLength(2);
   });

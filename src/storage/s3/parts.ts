@@ -1,55 +1,109 @@
-import { MIB } from "../../base/streams.ts";
-import type { Passing } from "./client.ts";
+import { createHash, randomUUID } from "node:crypto";
+import { mkdir, open, rm } from "node:fs/promises";
+import { join } from "node:path";
+import { Readable } from "node:stream";
+import { KIB, MIB, tapped } from "../../base/streams.ts";
 
 /** The smallest that S3 takes. */
 export const PART_BYTES = 5 * MIB;
 
 const MOST_BUFFERS = 8;
 
-/** The memory that all uploads share. Buffers are kept, because the collector is slow to free ones this large. */
-export class PartBuffers {
+/** It is held whole, since its digest goes before it, and so that it can be sent again. */
+export interface Part {
+  length: number;
+  /** In base64. */
+  md5: string;
+  content(): Buffer | Readable;
+  release(): Promise<void> | void;
+}
+
+type Held = Pick<Part, "content" | "release">;
+
+/**
+ * Holds parts in the memory that all uploads share, and when that is taken in files, so that slow senders hold nobody
+ * up. Buffers are kept, because the collector is slow to free ones this large.
+ */
+export class PartStore {
+  readonly #folder: string;
   readonly #spare: Buffer[] = [];
   #made = 0;
 
-  take(): Buffer | undefined {
-    if (this.#spare.length > 0 || this.#made === MOST_BUFFERS) return this.#spare.pop();
-    this.#made++;
-    return Buffer.allocUnsafeSlow(PART_BYTES);
+  constructor(folder: string) {
+    this.#folder = folder;
   }
 
-  giveBack(buffer: Buffer): void {
-    this.#spare.push(buffer);
+  async hold(chunks: AsyncIterable<Buffer>, length: number): Promise<Part> {
+    const hash = createHash("md5");
+    const hashed = tapped(chunks, (chunk) => hash.update(chunk));
+    const hasRoom = this.#spare.length > 0 || this.#made < MOST_BUFFERS;
+    const held = await (hasRoom ? this.#inMemory(hashed, length) : this.#inFile(hashed, length));
+    return { ...held, length, md5: hash.digest("base64") };
+  }
+
+  async #inMemory(chunks: AsyncIterable<Buffer>, length: number): Promise<Held> {
+    if (this.#spare.length === 0) this.#made++;
+    const buffer = this.#spare.pop() ?? Buffer.allocUnsafeSlow(PART_BYTES);
+    const release = () => void this.#spare.push(buffer);
+    try {
+      let filled = 0;
+      for await (const chunk of chunks) filled += chunk.copy(buffer, filled);
+    } catch (error) {
+      release();
+      throw error;
+    }
+    return { content: () => buffer.subarray(0, length), release };
+  }
+
+  async #inFile(chunks: AsyncIterable<Buffer>, length: number): Promise<Held> {
+    const path = join(this.#folder, `part-${randomUUID()}`);
+    await mkdir(this.#folder, { recursive: true });
+    const file = await open(path, "wx+", 0o600);
+    try {
+      // With no name it leaves nothing behind, however the process ends.
+      await rm(path);
+      for await (const chunk of chunks) await file.appendFile(chunk);
+    } catch (error) {
+      await file.close();
+      throw error;
+    }
+    // Not the handle's own stream, which keeps it from closing until that has been read to its end.
+    async function* read() {
+      for (let position = 0; position < length;) {
+        const { buffer, bytesRead } = await file.read({ buffer: Buffer.allocUnsafe(64 * KIB), position });
+        if (bytesRead === 0) throw new Error("a part's file is shorter than what was written to it");
+        position += bytesRead;
+        yield buffer.subarray(0, bytesRead);
+      }
+    }
+    // A failed request may leave its stream reading from the closed file.
+    const content = () => Readable.from(read(), { objectMode: false }).on("error", () => undefined);
+    return { content, release: () => file.close() };
   }
 }
 
-/**
- * Cuts `size` bytes into parts, and gives what `send` gave for each. A part is held so that it can be sent again, and
- * the next is filled meanwhile. With no buffer free it passes straight through, so slow senders hold nobody up.
- */
+/** Cuts `size` bytes into parts, and gives what `send` gave for each. While one is sent, the next is filled. */
 export async function sendParts<T>(
-  { length: size, chunks }: Passing,
-  buffers: PartBuffers,
-  send: (part: Buffer | Passing, number: number) => Promise<T>,
+  chunks: AsyncIterable<Buffer>,
+  size: number,
+  store: PartStore,
+  send: (part: Part, number: number) => Promise<T>,
 ): Promise<T[]> {
   const source = new Slices(chunks);
   const sent: Promise<T>[] = [];
   try {
     for (let number = 1; number <= Math.max(1, Math.ceil(size / PART_BYTES)); number++) {
       const length = Math.min(PART_BYTES, size - (number - 1) * PART_BYTES);
-      const buffer = buffers.take();
+      const part = await store.hold(source.next(length), length);
       try {
-        if (buffer) await fill(buffer, source.next(length));
         await sent.at(-1);
       } catch (error) {
-        if (buffer) buffers.giveBack(buffer);
+        await part.release();
         throw error;
       }
-      const sending = buffer
-        ? send(buffer.subarray(0, length), number).finally(() => buffers.giveBack(buffer))
-        : send({ length, chunks: source.next(length) }, number);
+      const sending = send(part, number).finally(() => part.release());
+      sending.catch(() => undefined);
       sent.push(sending);
-      if (buffer) sending.catch(() => undefined);
-      else await sending;
     }
     await source.finish();
     return await Promise.all(sent);
@@ -57,11 +111,6 @@ export async function sendParts<T>(
     // S3 can keep a part that arrives after its upload was aborted.
     await Promise.allSettled(sent);
   }
-}
-
-async function fill(buffer: Buffer, chunks: AsyncIterable<Buffer>): Promise<void> {
-  let filled = 0;
-  for await (const chunk of chunks) filled += chunk.copy(buffer, filled);
 }
 
 /** Reads a stream in stretches of chosen lengths. */

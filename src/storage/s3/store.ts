@@ -1,22 +1,12 @@
 import type { Readable } from "node:stream";
+import type { BucketLocationConstraint } from "@aws-sdk/client-s3";
 import { messageOf, UserError } from "../../base/errors.ts";
 import type { Logger } from "../../base/log.ts";
 import { folderOf, isIssued, keyUnder, placeOf } from "../ids.ts";
 import { StoreError, type Archive, type ArchiveKey, type ArchiveStore, type Staged } from "../store.ts";
-import { hasReason, ignoreReason, S3Client, type Bucket, type S3Request } from "./client.ts";
-import { Credentials, type Identity } from "./credentials.ts";
-import { ServiceError } from "./exchange.ts";
-import { PartBuffers, sendParts } from "./parts.ts";
-import { element, elements, textIn } from "./xml.ts";
-
-export interface S3Settings {
-  bucket: Bucket;
-  /** What every key begins with: nothing, or a folder with a slash at its end. */
-  prefix: string;
-  identity: Identity;
-  /** Of a list. By default it is the server's. */
-  pageSize?: number;
-}
+import { hasReason, ignoreReason, S3Client } from "./client.ts";
+import { PartStore, sendParts } from "./parts.ts";
+import type { S3Settings } from "./settings.ts";
 
 /** The only region that S3 must not be told of when a bucket is made. */
 const FIRST_REGION = "us-east-1";
@@ -29,56 +19,56 @@ export class S3Store implements ArchiveStore {
   /** An id is the object's key, as in Fission. */
   readonly idPrefix: string;
   readonly #s3: S3Client;
+  readonly #bucket: string;
   readonly #log: Logger;
-  readonly #pageSize?: string;
-  readonly #buffers = new PartBuffers();
+  readonly #pageSize?: number;
+  readonly #parts: PartStore;
 
-  private constructor({ bucket, prefix, identity, pageSize }: S3Settings, log: Logger) {
-    this.idPrefix = prefix;
-    this.#s3 = new S3Client(bucket, new Credentials(identity, log));
+  private constructor(settings: S3Settings, log: Logger) {
+    this.idPrefix = settings.prefix;
+    this.#s3 = new S3Client(settings);
+    this.#bucket = settings.bucket.name;
     this.#log = log;
-    this.#pageSize = pageSize?.toString();
+    this.#pageSize = settings.pageSize;
+    this.#parts = new PartStore(settings.scratch);
   }
 
   /** Makes the bucket if there is none. */
   static async open(settings: S3Settings, log: Logger): Promise<S3Store> {
     const store = new S3Store(settings, log);
-    const { url, region } = settings.bucket;
+    const { name, region, endpoint } = settings.bucket;
     try {
       await store.#ensureBucket(region);
     } catch (cause) {
       const fix = "Check the endpoint, the region and the credentials in the chart's persistence.s3.";
       throw new UserError(
-        `The bucket ${url} cannot be used: ${messageOf(cause).replace(/\.$/, "")}. ${fix}`,
+        `The bucket ${name} cannot be used: ${messageOf(cause).replace(/\.$/, "")}. ${fix}`,
         { cause },
       );
     }
-    log.info("archives are in S3", {
-      bucket: url,
-      prefix: settings.prefix,
-      identity: settings.identity.kind,
-    });
+    log.info("archives are in S3", { bucket: name, endpoint, region, prefix: settings.prefix });
     return store;
   }
 
   async stage(archive: ArchiveKey, chunks: AsyncIterable<Buffer>, size: number): Promise<Staged> {
-    const key = this.#keyOf(archive);
-    const { text } = await this.#s3.send({ method: "POST", key, query: { uploads: "" } });
-    const uploadId = required(text, "UploadId");
+    const object = this.#objectOf(archive);
+    const { Key: key } = object;
+    const { UploadId } = await this.#s3.call((s3) => s3.createMultipartUpload(object));
+    const upload = { ...object, UploadId: required(UploadId, "UploadId") };
     let mayExist = false;
 
     const discard = async () => {
       try {
-        await this.#abort(key, uploadId);
-        if (mayExist) await this.#s3.send({ method: "DELETE", key });
+        await this.#abort(key, upload.UploadId);
+        if (mayExist) await this.#s3.call((s3) => s3.deleteObject(object));
       } catch (error) {
         this.#log.warn("could not take back an upload", { key, error });
       }
     };
-    const parts = await sendParts({ length: size, chunks }, this.#buffers, async (body, number) => {
-      const query = { partNumber: String(number), uploadId };
-      const { headers } = await this.#s3.send({ method: "PUT", key, query, body });
-      return `<Part>${element("PartNumber", number)}${element("ETag", headers.etag ?? "")}</Part>`;
+    const Parts = await sendParts(chunks, size, this.#parts, async (part, PartNumber) => {
+      const fields = { ...upload, PartNumber, ContentLength: part.length, ContentMD5: part.md5 };
+      const { ETag } = await this.#s3.call((s3) => s3.uploadPart({ ...fields, Body: part.content() }));
+      return { PartNumber, ETag };
     }).catch(async (error: unknown) => {
       await discard();
       throw error;
@@ -86,10 +76,9 @@ export class S3Store implements ArchiveStore {
 
     const commit = async () => {
       mayExist = true;
-      const body = `<CompleteMultipartUpload>${parts.join("")}</CompleteMultipartUpload>`;
       // An attempt whose answer was lost may have completed it, so the object itself has the last word.
       await this.#s3
-        .send({ method: "POST", key, query: { uploadId }, body })
+        .call((s3) => s3.completeMultipartUpload({ ...upload, MultipartUpload: { Parts } }))
         .catch(ignoreReason("NoSuchUpload"));
       if ((await this.sizeOf(archive)) !== size) throw new StoreError(`S3 has not kept the whole of ${key}`);
     };
@@ -97,97 +86,89 @@ export class S3Store implements ArchiveStore {
   }
 
   async sizeOf(archive: ArchiveKey): Promise<number | undefined> {
-    try {
-      const { headers } = await this.#s3.send({ method: "HEAD", key: this.#keyOf(archive) });
-      return Number(headers["content-length"]);
-    } catch (error) {
-      if (error instanceof ServiceError && error.status === 404) return undefined;
-      throw error;
-    }
+    const found = await this.#s3
+      .call((s3) => s3.headObject(this.#objectOf(archive)))
+      .catch(ignoreReason("NotFound", "NoSuchKey"));
+    return found && required(found.ContentLength, "Content-Length");
   }
 
   async open(archive: ArchiveKey): Promise<{ size: number; content: Readable } | undefined> {
-    const answer = await this.#s3.stream({ key: this.#keyOf(archive) }).catch(ignoreReason("NoSuchKey"));
-    return answer && { size: Number(answer.headers["content-length"]), content: answer.body };
+    const found = await this.#s3
+      .call((s3) => s3.getObject(this.#objectOf(archive)))
+      .catch(ignoreReason("NoSuchKey"));
+    return found && { size: Number(found.ContentLength), content: found.Body as Readable };
   }
 
   async remove(archive: ArchiveKey): Promise<boolean> {
     // S3 deletes what is not there without a word.
     if ((await this.sizeOf(archive)) === undefined) return false;
-    await this.#s3.send({ method: "DELETE", key: this.#keyOf(archive) });
+    await this.#s3.call((s3) => s3.deleteObject(this.#objectOf(archive)));
     return true;
   }
 
   async list(owner?: string): Promise<Archive[]> {
-    const query = { "list-type": "2", prefix: this.idPrefix + folderOf(owner), "max-keys": this.#pageSize };
+    const query = { Bucket: this.#bucket, Prefix: this.idPrefix + folderOf(owner), MaxKeys: this.#pageSize };
     const archives = [];
-    for await (const page of this.#pages(query, { "continuation-token": "NextContinuationToken" })) {
-      for (const object of elements(page, "Contents")) {
-        const key = keyUnder(this.idPrefix, required(object, "Key"));
-        if (key) archives.push({ ...key, size: Number(required(object, "Size")) });
+    for (let from = {}; ;) {
+      const page = await this.#s3.call((s3) => s3.listObjectsV2({ ...query, ...from }));
+      for (const { Key, Size } of page.Contents ?? []) {
+        const key = keyUnder(this.idPrefix, required(Key, "Key"));
+        if (key) archives.push({ ...key, size: required(Size, "Size") });
       }
+      if (!required(page.IsTruncated, "IsTruncated")) return archives;
+      from = { ContinuationToken: required(page.NextContinuationToken, "NextContinuationToken") };
     }
-    return archives;
   }
 
   async dropUnfinished(before: number): Promise<void> {
-    // With no prefix, which MinIO takes for a whole key.
-    const markers = { "key-marker": "NextKeyMarker", "upload-id-marker": "NextUploadIdMarker" };
-    for await (const page of this.#pages({ uploads: "" }, markers)) {
-      for (const upload of elements(page, "Upload")) {
-        const key = required(upload, "Key");
+    for (let from = {}; ;) {
+      // With no prefix, which MinIO takes for a whole key.
+      const page = await this.#s3.call((s3) => s3.listMultipartUploads({ Bucket: this.#bucket, ...from }));
+      for (const { Key: key = "", UploadId, Initiated } of page.Uploads ?? []) {
         const archive = keyUnder(this.idPrefix, key);
-        if (!archive || !isIssued(archive) || !(Date.parse(required(upload, "Initiated")) < before)) continue;
-        if (await this.#abort(key, required(upload, "UploadId")))
+        if (!archive || !isIssued(archive) || !(Number(Initiated) < before)) continue;
+        if (await this.#abort(key, required(UploadId, "UploadId")))
           this.#log.info("unfinished upload cleared away", { key });
       }
+      if (!required(page.IsTruncated, "IsTruncated")) return;
+      from = {
+        KeyMarker: required(page.NextKeyMarker, "NextKeyMarker"),
+        UploadIdMarker: page.NextUploadIdMarker,
+      };
     }
   }
 
-  /** `markers` gives, for each parameter that asks for the next page, the element that holds its value. */
-  async *#pages(query: S3Request["query"], markers: Record<string, string>): AsyncGenerator<string> {
-    for (let from = {}; ;) {
-      const { text } = await this.#s3.send({ query: { ...query, ...from } });
-      yield text;
-      if (required(text, "IsTruncated") !== "true") return;
-      from = Object.fromEntries(
-        Object.entries(markers).map(([name, source]) => [name, required(text, source)]),
-      );
-    }
-  }
-
-  #abort(key: string, uploadId: string): Promise<true | undefined> {
+  #abort(Key: string, UploadId: string): Promise<true | undefined> {
     return this.#s3
-      .send({ method: "DELETE", key, query: { uploadId } })
+      .call((s3) => s3.abortMultipartUpload({ Bucket: this.#bucket, Key, UploadId }))
       .then(() => true, ignoreReason("NoSuchUpload"));
   }
 
   async #ensureBucket(region: string): Promise<void> {
+    const Bucket = this.#bucket;
     try {
-      const { text } = await this.#s3.send({
-        query: { "list-type": "2", "max-keys": "1", prefix: this.idPrefix },
-      });
-      required(text, "IsTruncated");
+      const page = await this.#s3.call((s3) =>
+        s3.listObjectsV2({ Bucket, MaxKeys: 1, Prefix: this.idPrefix }),
+      );
+      required(page.IsTruncated, "IsTruncated");
     } catch (error) {
       if (!hasReason(error, "NoSuchBucket")) throw error;
-      const location = element("LocationConstraint", region);
-      const body =
-        region === FIRST_REGION ? "" : `<CreateBucketConfiguration>${location}</CreateBucketConfiguration>`;
+      const LocationConstraint = region as BucketLocationConstraint;
+      const CreateBucketConfiguration = region === FIRST_REGION ? undefined : { LocationConstraint };
       // Another replica may be making it too.
       await this.#s3
-        .send({ method: "PUT", body })
+        .call((s3) => s3.createBucket({ Bucket, CreateBucketConfiguration }))
         .catch(ignoreReason("BucketAlreadyOwnedByYou", "OperationAborted"));
     }
   }
 
-  #keyOf(archive: ArchiveKey): string {
-    return this.idPrefix + placeOf(archive);
+  #objectOf(archive: ArchiveKey): { Bucket: string; Key: string } {
+    return { Bucket: this.#bucket, Key: this.idPrefix + placeOf(archive) };
   }
 }
 
 /** So that a page from something that is not S3 is never taken for an empty list. */
-function required(xml: string, name: string): string {
-  const text = textIn(xml, name);
-  if (text === undefined) throw new StoreError(`the answer is not one of S3: it has no ${name}`);
-  return text;
+function required<T>(value: T | undefined, name: string): T {
+  if (value === undefined) throw new StoreError(`the answer is not one of S3: it has no ${name}`);
+  return value;
 }

@@ -1,13 +1,11 @@
 /** Fresh places to keep archives in, and a look at them from behind. */
 import { randomUUID } from "node:crypto";
 import { readdirSync } from "node:fs";
+import { tmpdir } from "node:os";
 import { join, relative } from "node:path";
 import { afterAll, beforeAll, onTestFinished } from "vitest";
-import { silentLogger } from "../../../src/base/log.ts";
-import { S3Client } from "../../../src/storage/s3/client.ts";
-import { Credentials } from "../../../src/storage/s3/credentials.ts";
-import type { S3Settings } from "../../../src/storage/s3/store.ts";
-import { elements, textIn } from "../../../src/storage/s3/xml.ts";
+import { sdkFor } from "../../../src/storage/s3/client.ts";
+import type { S3Settings } from "../../../src/storage/s3/settings.ts";
 import type { StorageSettings } from "../../../src/storage/storage.ts";
 import { scratch } from "../commands.ts";
 import { findMinio, MINIO_KEYS, startMinio, type Minio } from "../minio.ts";
@@ -39,24 +37,23 @@ export function volumePlace(): Place & { settings: { volume: string } } {
   };
 }
 
-export function bucketPlace(origin: string): Place & { settings: S3Settings; s3: S3Client } {
-  const prefix = `our code/${randomUUID().slice(0, 8)}/`;
-  const bucket = { url: `${origin}/${randomUUID()}`, region: "us-east-1" };
-  const identity = { kind: "keys", ...MINIO_KEYS } as const;
-  const s3 = new S3Client(bucket, new Credentials(identity, silentLogger));
-  const keys = async (query: Record<string, string>, element: string) =>
-    elements((await s3.send({ query })).text, element).map((each) => textIn(each, "Key")!);
+export function bucketPlace(endpoint: string) {
+  const [Bucket, prefix] = [randomUUID(), `our code/${randomUUID().slice(0, 8)}/`];
+  const bucket = { name: Bucket, endpoint, region: "us-east-1" };
+  const settings: S3Settings = { bucket, prefix, keys: MINIO_KEYS, scratch: tmpdir() };
+  const s3 = sdkFor(settings);
   return {
-    settings: { bucket, prefix, identity },
+    settings,
     idPrefix: prefix,
     s3,
-    contents: async () => [
-      ...(await keys({ "list-type": "2" }, "Contents")),
-
+    Bucket,
+    async contents() {
+      const { Contents = [] } = await s3.listObjectsV2({ Bucket });
+      const { Uploads = [] } = await s3.listMultipartUploads({ Bucket });
       // MinIO lists the uploads of all its buckets.
-      ...(await keys({ uploads: "" }, "Upload")).filter((key) => key.includes(prefix)),
-    ],
-    put: (place, body) => s3.send({ method: "PUT", key: prefix + place, body }),
+      return [...Contents, ...Uploads.filter(({ Key }) => Key!.includes(prefix))].map(({ Key }) => Key!);
+    },
+    put: (place: string, Body: string) => s3.putObject({ Bucket, Key: prefix + place, Body }),
   };
 }
 

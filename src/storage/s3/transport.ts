@@ -1,0 +1,35 @@
+/** How the SDK connects to S3 and to STS. It does not read `HTTPS_PROXY` and `NO_PROXY` by itself. */
+import { NodeHttpHandler } from "@smithy/node-http-handler";
+import { HttpProxyAgent } from "http-proxy-agent";
+import { HttpsProxyAgent } from "https-proxy-agent";
+import { getProxyForUrl } from "proxy-from-env";
+import { getOrCreate } from "../../base/data.ts";
+import { MINUTE, SECOND } from "../../base/time.ts";
+import { StoreError } from "../store.ts";
+
+/** With no limit, since a download holds its connection for as long as its reader takes. */
+const POOLING = { keepAlive: true, maxSockets: Infinity, timeout: 4 * SECOND };
+
+export function transport(): Pick<NodeHttpHandler, "handle"> {
+  const byProxy = new Map<string, NodeHttpHandler>();
+  return {
+    handle(request, options) {
+      const { protocol, hostname, port } = request;
+      const proxy = getProxyForUrl(`${protocol}//${hostname}${port ? `:${port}` : ""}`);
+      return getOrCreate(byProxy, proxy, () => handlerFor(proxy)).handle(request, options);
+    },
+  };
+}
+
+function handlerFor(proxy: string): NodeHttpHandler {
+  // It is not quoted, since it may hold a password.
+  if (proxy && !/^https?:$/.test(URL.parse(proxy)?.protocol ?? ""))
+    throw new StoreError("HTTPS_PROXY and HTTP_PROXY must be URLs such as http://proxy.example:3128");
+  return new NodeHttpHandler({
+    connectionTimeout: 10 * SECOND,
+    socketTimeout: MINUTE,
+    // It rewrites the first request of a connection only, so its connections are not kept.
+    httpAgent: proxy ? new HttpProxyAgent(proxy) : POOLING,
+    httpsAgent: proxy ? new HttpsProxyAgent(proxy, { keepAlive: true }) : POOLING,
+  });
+}
