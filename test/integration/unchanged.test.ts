@@ -1,4 +1,5 @@
 import { beforeAll, expect, test } from "vitest";
+import { Functions, type Fn } from "../../src/api/kinds.ts";
 import { createProgram } from "../../src/cli/program.ts";
 import { answering } from "../support/cluster.ts";
 import { cluster, files } from "../support/fixtures.ts";
@@ -40,5 +41,15 @@ test.each(Object.entries(CASES))(
     for (const flags of ["", same])
       expect(await update(flags)).toMatch(/^\w+ "\S+" unchanged: there is nothing to change\n$/);
     expect(await update(other)).toMatch(/^\w+ "\S+" updated\n$/);
+  },
+);
+
+test.each([{}, { InvokeStrategy: { ExecutionStrategy: { ExecutorType: "newdeploy", MaxScale: 2 } } }])(
+  "an update adds no defaults to a Function from a manifest (%#)",
+  async (more) => {
+    const name = `declared-${Object.keys(more).length}`;
+    const spec = { environment: { name: "absent" }, package: {}, ...more } as Fn["spec"];
+    await cluster.kube.create(Functions, { metadata: { namespace: "unchanged", name }, spec });
+    expect(await clad(`fn update --name ${name}`)).toContain("nothing to change");
   },
 );

@@ -71,16 +71,24 @@ export function applySettings(fn: Fn, flags: Settings): void {
     onceOnly: flags.onceonly,
     resources: withResources(spec.resources, flags),
   });
-  applyStrategy(spec, flags);
+  applyStrategy(spec, flags, fn.metadata?.resourceVersion !== undefined);
   applyStreaming(spec, flags);
   applyTool(spec, flags);
 }
 
-function applyStrategy(spec: Fn["spec"], flags: Settings): void {
+function applyStrategy(spec: Fn["spec"], flags: Settings, isStored: boolean): void {
   const { minscale, maxscale, targetcpu, specializationtimeout } = flags;
   if ((specializationtimeout ?? 120) < 120)
     throw new UserError("--specializationtimeout must be 120 or more.");
   if (flags.executortype && executorTypeOf({ spec }) === "container") delete spec.podspec;
+  // An update that names none of these adds no defaults to what a manifest has left out.
+  const isAsked =
+    (flags.executortype ?? minscale ?? maxscale ?? targetcpu ?? specializationtimeout) !== undefined;
+  const isPooled = (flags.executortype ?? executorTypeOf({ spec })) === "poolmgr";
+  if (!isPooled && (flags.onceonly ?? flags.concurrency ?? flags.requestsperpod ?? flags.retainpods))
+    note("--onceonly, --concurrency, --requestsperpod and --retainpods have an effect only with poolmgr.");
+  const isComplete = isStored || isPooled || spec.InvokeStrategy?.ExecutionStrategy?.MaxScale;
+  if (isComplete && !isAsked) return;
   const strategy = assignGiven(
     (spec.InvokeStrategy ??= { StrategyType: "execution" }).ExecutionStrategy ?? {},
     {
@@ -90,14 +98,12 @@ function applyStrategy(spec: Fn["spec"], flags: Settings): void {
   );
   spec.InvokeStrategy.ExecutionStrategy = strategy;
 
-  if (executorTypeOf({ spec }) === "poolmgr") {
+  if (isPooled) {
     if ((minscale ?? maxscale ?? targetcpu) === undefined) return;
     throw new UserError(
       "--minscale, --maxscale and --targetcpu are for --executortype newdeploy. For poolmgr, use --concurrency.",
     );
   }
-  if (flags.onceonly ?? flags.concurrency ?? flags.requestsperpod ?? flags.retainpods)
-    note("--onceonly, --concurrency, --requestsperpod and --retainpods have an effect only with poolmgr.");
   applyScale(strategy, flags);
 }
 
