@@ -10,7 +10,7 @@ const CREDENTIALS = ignore().add([
   ...[".env", ".env.*", "*.env", ".envrc", "!.env.example", "!.env.sample", "!.env.template"],
   // A folder such as `process.env` is code.
   "!?*.env/",
-  ...[".ssh", ".aws", ".azure", ".gnupg", ".kube", ".docker/config.json", "**/.config/gcloud"],
+  ...[".ssh", ".aws", ".azure", ".gnupg", ".kube", "**/.docker/config.json", "**/.config/gcloud"],
   ...[".netrc", "_netrc", ".git-credentials", ".pypirc", ".pgpass", ".vault-token"],
   ...["id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "*.p12", "*.pfx"],
   ...[".terraform", "*.tfstate", "*.tfstate.backup"],
