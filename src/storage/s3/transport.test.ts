@@ -2,25 +2,26 @@
 import { spawn } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { readFileSync } from "node:fs";
 import { createServer, request, type IncomingMessage } from "node:http";
 import { connect, type AddressInfo, type Server, type Socket } from "node:net";
 import { join } from "node:path";
 import { createServer as createTlsServer } from "node:tls";
 import { afterAll, describe, expect, onTestFinished, test, vi } from "vitest";
+import { serverCertificate } from "../../../test/support/certificates.ts";
 import { ROOT, scratch } from "../../../test/support/commands.ts";
 import { bucketPlace, minioProgram, sharedMinio } from "../../../test/support/storage/places.ts";
 import { storageClient, tenant } from "../../../test/support/storage/service.ts";
 import { sha256 } from "../../base/data.ts";
-import { ensurePki } from "../../local/pki.ts";
 import { PART_BYTES } from "./parts.ts";
 
 vi.setConfig({ testTimeout: 180_000 });
 const minio = sharedMinio();
 const files = scratch();
 afterAll(() => files.remove());
-const pki = await ensurePki(join(files.dir, "pki"));
-const TRUSTING = { NODE_EXTRA_CA_CERTS: pki.cert("cluster-ca") };
+/** Only the test's proxy is asked for this name. Loopback by its own names is exempt from proxies. */
+const PROXIED = "s3.localhost";
+const { root, cert, key } = await serverCertificate("127.0.0.1", PROXIED);
+const TRUSTING = { NODE_EXTRA_CA_CERTS: files.file("ca.crt", root) };
 
 async function hostOf(server: Server): Promise<string> {
   await once(server.listen(0, "127.0.0.1"), "listening");
@@ -38,7 +39,6 @@ function joinTo(port: string, socket: Socket): void {
 
 /** MinIO behind a certificate of a private CA. */
 async function secureEndpoint(): Promise<string> {
-  const [cert, key] = [pki.cert("node"), pki.key("node")].map((path) => readFileSync(path));
   return `https://${await hostOf(createTlsServer({ cert, key }, (socket) => joinTo(new URL(minio().url).port, socket)))}`;
 }
 
@@ -88,17 +88,17 @@ describe.skipIf(!minioProgram)("S3", () => {
     expect(await roundTrip(endpoint, TRUSTING)).toBe("");
   });
 
-  test("is reached through HTTPS_PROXY, unless NO_PROXY names it", async () => {
+  test("is reached through HTTPS_PROXY, unless it is exempt", async () => {
     const [endpoint, { seen, url }] = [await secureEndpoint(), await startProxy()];
-    await roundTrip(endpoint, { ...TRUSTING, HTTPS_PROXY: url, NO_PROXY: "example.com,127.0.0.1" });
-    expect(seen).toEqual([]);
     await roundTrip(endpoint, { ...TRUSTING, HTTPS_PROXY: url });
+    expect(seen).toEqual([]);
+    await roundTrip(endpoint.replace("127.0.0.1", PROXIED), { ...TRUSTING, HTTPS_PROXY: url });
     expect(new Set(seen)).toEqual(new Set(["CONNECT ada:sesame"]));
   });
 
   test("over plain HTTP is reached through HTTP_PROXY", async () => {
     const { seen, url } = await startProxy();
-    await roundTrip(minio().url, { HTTP_PROXY: url });
+    await roundTrip(minio().url.replace("127.0.0.1", PROXIED), { HTTP_PROXY: url });
     expect(seen).toEqual(expect.arrayContaining(["PUT ada:sesame", "GET ada:sesame"]));
   });
 });

@@ -2,9 +2,9 @@
 import { NodeHttpHandler } from "@smithy/node-http-handler";
 import { HttpProxyAgent } from "http-proxy-agent";
 import { HttpsProxyAgent } from "https-proxy-agent";
-import { getProxyForUrl } from "proxy-from-env";
 import { getOrCreate } from "../../base/data.ts";
 import { MINUTE, SECOND } from "../../base/time.ts";
+import { proxyFor } from "../../kube/proxy.ts";
 import { StoreError } from "../store.ts";
 
 /** With no limit, since a download holds its connection for as long as its reader takes. */
@@ -15,16 +15,15 @@ export function transport(): Pick<NodeHttpHandler, "handle"> {
   return {
     handle(request, options) {
       const { protocol, hostname, port } = request;
-      const proxy = getProxyForUrl(`${protocol}//${hostname}${port ? `:${port}` : ""}`);
-      return getOrCreate(byProxy, proxy, () => handlerFor(proxy)).handle(request, options);
+      const proxy = proxyFor({ server: `${protocol}//${hostname}${port ? `:${port}` : ""}` });
+      return getOrCreate(byProxy, proxy?.href ?? "", () => handlerFor(proxy)).handle(request, options);
     },
   };
 }
 
-function handlerFor(proxy: string): NodeHttpHandler {
-  // It is not quoted, since it may hold a password.
-  if (proxy && !/^https?:$/.test(URL.parse(proxy)?.protocol ?? ""))
-    throw new StoreError("HTTPS_PROXY and HTTP_PROXY must be URLs such as http://proxy.example:3128");
+function handlerFor(proxy: URL | undefined): NodeHttpHandler {
+  if (proxy?.protocol.startsWith("socks"))
+    throw new StoreError("a proxy for S3 must be http:// or https://, and not SOCKS");
   return new NodeHttpHandler({
     connectionTimeout: 10 * SECOND,
     socketTimeout: MINUTE,
