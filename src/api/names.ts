@@ -26,6 +26,8 @@ export const Label = {
   ledger: "cladding.dev/ledger",
   /** On the objects and pods of a KEDA trigger: its name. */
   connector: "cladding.dev/connector",
+  /** On the Package in which we keep the code that last loaded: its Function's name. */
+  lastLoadedOf: "cladding.dev/last-loaded-of",
   executorType: "executorType",
   environmentName: "environmentName",
   environmentNamespace: "environmentNamespace",
@@ -47,6 +49,13 @@ export const LOADED_PREFIX = "loaded.cladding.dev/";
 export const Annotation = {
   /** On a Function, as `strict`: its requests are counted for all routers together. */
   concurrencyEnforcement: "fission.io/concurrency-enforcement",
+  /** On a Function: load its code once. Any new value asks again, and the executor takes it off when it has. */
+  loadRequested: "cladding.dev/load-requested",
+  /** On the copy of the code that last loaded: the Function's `functionName` and `packageref.resourceversion` then. */
+  entryPoint: "cladding.dev/entry-point",
+  packageVersion: "cladding.dev/package-version",
+  /** On a pod of a function's Deployment: it reads that copy, and not the Function's Package. */
+  fallback: "cladding.dev/fallback",
   /** On a FissionTenant: `helm` if it was seeded, `label` if it was made for a Namespace, `flip` if it is being held. */
   madeBy: "fission.io/managed-by",
   /** On a FissionTenant: any change of it has the tenant's objects checked and repaired at once. */

@@ -1,6 +1,7 @@
-import { sha256 } from "../base/data.ts";
+import { fingerprint, sha256 } from "../base/data.ts";
 import type { Stored } from "../kube/objects.ts";
 import type { Package } from "./kinds.ts";
+import { Label } from "./names.ts";
 
 /** For caches: each literal shrinks to its digest, which still shows that there is one and when it changes. */
 export function trimPackage(pkg: Stored<Package>): Stored<Package> {
@@ -26,4 +27,14 @@ export function markBuilt(url: string, inputs: string): string {
 /** Whether the status was last written by Fission's buildermgr or its CLI, which record no generation. */
 export function isFissionStatus({ status }: Package): boolean {
   return Boolean(status?.buildstatus) && status?.observedGeneration === undefined;
+}
+
+/** Of the Package in which the executor keeps the code that last loaded for a Function. */
+export function lastLoadedName(fn: string): string {
+  const name = `last-loaded-${fn}`;
+  return name.length <= 63 ? name : `${name.slice(0, 54)}-${fingerprint(name).slice(0, 8)}`;
+}
+
+export function isLastLoaded({ metadata }: Package): boolean {
+  return metadata?.labels?.[Label.lastLoadedOf] !== undefined;
 }

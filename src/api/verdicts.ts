@@ -28,3 +28,6 @@ export function functionNotFound({ namespace, name }: Ref): Verdict {
     `Function "${name}" does not exist in ${namespace}. Create it with "${fix} ...".`,
   );
 }
+
+/** The reason of a Function's `Loaded` condition while a load that was asked for waits for the tenant's budget. */
+export const LOAD_OVER_BUDGET = "BudgetExceeded";

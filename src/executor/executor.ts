@@ -1,16 +1,12 @@
 import { environmentOf, functionOf, isDeployed, isUnadopted, trimPod } from "../api/function-pods.ts";
-import { withIgnored } from "../api/ignored-fields.ts";
-import { Functions, type Fn } from "../api/kinds.ts";
 import { Label, Port } from "../api/names.ts";
 import type { PodSettings } from "../api/pods/fetcher.ts";
 import { listen } from "../base/http-server.ts";
 import { onAbort } from "../base/time.ts";
-import { writeStatus, type Verdict } from "../kube/conditions.ts";
 import { Informer } from "../kube/informer.ts";
 import { Pods } from "../kube/kinds.ts";
-import { refOf, type Stored } from "../kube/objects.ts";
+import { refOf } from "../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
-import { WriteRate } from "../kube/write-rate.ts";
 import type { ElectedContext, Running } from "../tenancy/component.ts";
 import { releaseFinalizer } from "./adoption.ts";
 import { batched, routeChanges } from "./changes.ts";
@@ -22,18 +18,16 @@ import { Inventory } from "./inventory.ts";
 import type { Leadership } from "./leadership.ts";
 import { Loans } from "./loans.ts";
 import { Meter } from "./meter.ts";
-import { SYNCING } from "./plan.ts";
 import { PodActions } from "./pod-actions.ts";
 import { environmentReconciler } from "./pool/reconcile.ts";
 import { Starter } from "./pool/starter.ts";
 import { namingQuota, quotaRetrier } from "./quota.ts";
 import { reap } from "./reaper.ts";
-import { rightOfWay } from "./right-of-way.ts";
 import { Scaler } from "./scaler.ts";
 import { executorRoutes } from "./server.ts";
-import { functionVerdict, isPooled, situationOf, type Situation } from "./situation.ts";
+import { isPooled, noteLoads, situationOf, type Situation } from "./situation.ts";
 import { Slots } from "./slots.ts";
-import { ignoredOf } from "./trim.ts";
+import { reporter } from "./status.ts";
 import { Usage } from "./usage.ts";
 
 /** Gives functions their pods, from warm pools or from Deployments of their own, and takes them away when idle. */
@@ -56,27 +50,7 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
     settings,
     isWanted: (fn) => leading?.scaler.isWanted(fn) ?? false,
   });
-  const rate = new WriteRate();
-  const waitOf = rightOfWay(inventory.functions);
-
-  /** Writes the Function's status, or says how long that has to wait. */
-  const report = async (
-    fn: Stored<Fn>,
-    situation: Situation,
-    refusal: Verdict | undefined,
-    signal: AbortSignal,
-  ) => {
-    const [ref, { plan, obstacle, serving }] = [refOf(fn), situation];
-    if (!tenants.hasRights(ref.namespace) || obstacle === SYNCING) return undefined;
-    const verdict =
-      namingQuota(refusal) ?? functionVerdict(fn, situation, leading?.scaler.failureOf(ref, plan));
-    const Ready = withIgnored(verdict, ignoredOf(fn));
-    const waitMs = waitOf(fn, [Ready.reason, plan?.revision, serving.length > 0]);
-    // A tenant that leaves may soon have taken our rights with it.
-    if (waitMs > 0 && tenants.phaseOf(ref.namespace) === "active") return waitMs;
-    await writeStatus({ kube, kind: Functions, signal, rate }, fn, { Ready }, { revision: plan?.revision });
-    return undefined;
-  };
+  const report = reporter(kube, inventory);
 
   /** Gives pods that Fission or an earlier release started the labels and annotations that our new pods have. */
   const recordInherited = async ({ plan, serving, outdated }: Situation, signal: AbortSignal) => {
@@ -89,6 +63,7 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
   };
 
   const reconcileFunction: Reconciler = async (ref, signal) => {
+    noteLoads(situationOf(ref, inventory), inventory);
     const { refusal, againInMs } = await deployer.sync(ref, situationOf(ref, inventory), signal);
     // Scheduled before the status write, which throws when it is rate-limited and must not delay scaling.
     if (againInMs !== undefined) functionQueue.addAfter(ref, againInMs);
@@ -96,6 +71,7 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
     // Its change brings us back here.
     if (fn && inventory.knows(ref.namespace) && (await releaseFinalizer(kube, fn, signal))) return undefined;
     const { plan } = situation;
+    noteLoads(situation, inventory);
     await recordInherited(situation, signal);
     // Without its Service or its autoscaler, a function can still be called.
     if (plan && !isPooled(plan))
@@ -104,7 +80,9 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
         refusal?.reason === DEPLOYMENT_REFUSED ? namingQuota(refusal) : undefined,
       );
 
-    const waitMs = fn && (await report(fn, situation, refusal, signal));
+    const failure = leading?.scaler.failureOf(ref, plan);
+    const isOverBudget = leading?.scaler.isLoadOverBudget(ref, situation);
+    const waitMs = fn && (await report(fn, situation, { refusal, failure, isOverBudget }, signal));
     return waitMs ? { againInMs: waitMs } : undefined;
   };
 

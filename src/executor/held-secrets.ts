@@ -1,9 +1,11 @@
 /** Which Secrets a pod has read, and whether one of them has been withdrawn since. */
 import type { Pod } from "kubernetes-types/core/v1.js";
-import { executorOf, isReady, stateOf, type FunctionPod } from "../api/function-pods.ts";
+import { executorOf, isReady, isShared, stateOf, type FunctionPod } from "../api/function-pods.ts";
+import type { Fn } from "../api/kinds.ts";
 import { Annotation, RESERVED_SECRETS } from "../api/names.ts";
 import { fingerprint } from "../base/data.ts";
-import { SECOND } from "../base/time.ts";
+import { MINUTE, SECOND } from "../base/time.ts";
+import { currentCondition } from "../kube/conditions.ts";
 import type { Informer } from "../kube/informer.ts";
 import { namespaceOf, type KubeObject, type Ref } from "../kube/objects.ts";
 import { mountedReferences } from "./pool/references.ts";
@@ -13,6 +15,9 @@ const PREFIX = "secrets.cladding.dev/";
 
 /** How far the propagator's clock may be behind the API server's. */
 const CLOCK_SKEW_MS = 5 * SECOND;
+
+/** Time to notice a failed update, and to mend it. */
+const UNNAMED_SECRET_MS = 10 * MINUTE;
 
 export interface HeldSecret extends Ref {
   /** The Secret's `cleared-at` when the pod was given it. */
@@ -39,16 +44,32 @@ export function mountedSecrets({ spec }: Pod): string[] {
 
 /** A fetcher reads Secrets in the tenant's own namespace, and the kubelet in the pod's. */
 export function heldSecrets(pod: FunctionPod, tenant: string): HeldSecret[] {
-  const recorded = Object.entries(pod.metadata.annotations ?? {})
-    .flatMap(([key, value]) => (key.startsWith(PREFIX) ? value.split(",") : []))
-    .map((entry) => entry.split("@"))
-    .map(([name = "", clearedAt]) => ({ namespace: tenant, name, clearedAt }));
+  const recorded = recordedSecrets(pod).map((secret) => ({ namespace: tenant, ...secret }));
   const mounted = mountedSecrets(pod).map((name) => ({
     namespace: namespaceOf(pod),
     name,
     clearedAt: recorded.find((each) => each.name === name)?.clearedAt,
   }));
   return executorOf(pod) === "container" ? mounted : [...recorded, ...mounted];
+}
+
+function recordedSecrets({ metadata }: FunctionPod): Omit<HeldSecret, "namespace">[] {
+  return Object.entries(metadata.annotations ?? {})
+    .flatMap(([key, value]) => (key.startsWith(PREFIX) ? value.split(",") : []))
+    .map((entry) => entry.split("@"))
+    .map(([name = "", clearedAt]) => ({ name, clearedAt }));
+}
+
+/**
+ * How much longer a pod may serve with a Secret that its Function no longer names. As a rule it is replaced at once, so
+ * this is for when neither the new code nor the last loaded works without that Secret. A shared pod has others' too.
+ */
+export function unnamedSecretMs(pod: FunctionPod, fn: Fn): number {
+  const ready = currentCondition(fn, "Ready");
+  if (ready?.status !== "False" || isShared(pod)) return Infinity;
+  const isNamed = ({ name }: { name: string }) => fn.spec.secrets?.some((each) => each.name === name);
+  if (recordedSecrets(pod).every(isNamed)) return Infinity;
+  return Date.parse(ready.lastTransitionTime) + UNNAMED_SECRET_MS - Date.now();
 }
 
 export interface Withdrawal {

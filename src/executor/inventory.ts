@@ -15,6 +15,7 @@ import {
 } from "../api/function-pods.ts";
 import { Environments, Functions, Packages, type Environment, type Fn, type Package } from "../api/kinds.ts";
 import { Label } from "../api/names.ts";
+import { lastLoadedName } from "../api/packages.ts";
 import { trimDeployment, withOurAnnotations } from "../api/trim.ts";
 import type { Index } from "../kube/cache.ts";
 import type { Informer } from "../kube/informer.ts";
@@ -23,6 +24,7 @@ import { keyOf, namespaceOf, refOf, type Kind, type Ref, type Stored } from "../
 import type { KeyedContext } from "../tenancy/component.ts";
 import { whenSynced, type TenantSet } from "../tenancy/tenant-set.ts";
 import { heldSecrets } from "./held-secrets.ts";
+import { Loads } from "./loads.ts";
 import { kubeletReferences } from "./pool/references.ts";
 import { keepVersion, trimDeployedPackage, trimEnvironment, trimFunction, trimFunctionPod } from "./trim.ts";
 
@@ -42,6 +44,7 @@ export class Inventory {
   readonly pods: Informer<Pod>;
   readonly secrets: Informer<Secret>;
   readonly configMaps: Informer<ConfigMap>;
+  readonly loads: Loads;
   readonly #podsByFunction: Index<FunctionPod>;
   readonly #podsByEnvironment: Index<FunctionPod>;
   readonly #poolsByEnvironment: Index<Stored<Deployment>>;
@@ -59,6 +62,7 @@ export class Inventory {
     this.tenants = tenants;
     this.fission = fission;
     this.functions = tenants.follow(Functions, trimFunction);
+    this.loads = new Loads(this.functions);
     this.environments = tenants.follow(Environments, trimEnvironment);
     this.packages = tenants.follow(Packages, trimDeployedPackage);
     this.deployments = tenants.onDemand({ ...ours, kind: Deployments, trim: trimDeployment });
@@ -234,6 +238,7 @@ function dependencyKeys(fn: Stored<Fn>): string[] {
   return [
     ...keysFor(fn, Environments.kind, fn.spec.environment.name),
     ...keysFor(fn, Packages.kind, packageNameOf(fn)),
+    ...keysFor(fn, Packages.kind, lastLoadedName(fn.metadata.name)),
     ...(fn.spec.secrets ?? []).flatMap(({ name }) => keysFor(fn, Secrets.kind, name)),
     ...(fn.spec.configmaps ?? []).flatMap(({ name }) => keysFor(fn, ConfigMaps.kind, name)),
   ];

@@ -23,6 +23,8 @@ export interface Plan {
   download?: StoredArchive;
   /** The annotation that tells of a pod which Secrets it was given. */
   heldSecrets?: Record<string, string>;
+  /** It runs the code that last loaded, and `fn` has been changed to name that. */
+  isFallback?: true;
 }
 
 /** Whether the function is loaded into the pod that its Environment's functions share. */
@@ -222,7 +224,7 @@ export function versionsOf(
 }
 
 /** Behind a tag, or a URL without a checksum, only the Function's `resourceversion` can tell us that the content has changed. */
-function contentOf(fn: Fn, { spec: { deployment } }: Package): unknown {
+export function contentOf(fn: Fn, { spec: { deployment } }: Package): unknown {
   if (deployment?.oci)
     return [deployment.oci, deployment.oci.digest || fn.spec.package.packageref?.resourceversion];
   return (

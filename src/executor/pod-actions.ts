@@ -9,11 +9,11 @@ import { isFissionPod } from "../api/takeover.ts";
 import { signedPost } from "../auth/sign.ts";
 import { authFailures } from "../auth/tally.ts";
 import { endpoint, isSuccess, textOf } from "../base/http-client.ts";
-import { SECOND } from "../base/time.ts";
+import { poll, SECOND } from "../base/time.ts";
 import { ignoreStatus } from "../kube/client.ts";
 import { stalled, type Verdict } from "../kube/conditions.ts";
 import { Pods } from "../kube/kinds.ts";
-import { controlledBy, namespaceOf, refOf } from "../kube/objects.ts";
+import { controlledBy, isDeleting, namespaceOf, refOf } from "../kube/objects.ts";
 import type { KeyedContext } from "../tenancy/component.ts";
 import { inheritedRevision } from "./adoption.ts";
 import { orderFetcher, type Errand } from "./errand.ts";
@@ -173,6 +173,17 @@ export class PodActions {
     const { uid, resourceVersion } = pod.metadata;
     const options = { uid, resourceVersion, gracePeriodSeconds: SHORT_GRACE_SECONDS, signal };
     await this.#context.kube.delete(Pods, refOf(pod), options);
+  }
+
+  /** For a pod that has loaded code and was never routed to. Until our cache has that, it would still look warm. */
+  async discard(pod: FunctionPod, signal: AbortSignal): Promise<void> {
+    const options = { uid: pod.metadata.uid, gracePeriodSeconds: 1, signal };
+    await this.#context.kube.delete(Pods, refOf(pod), options);
+    const isGone = () => {
+      const seen = this.#inventory.pods.get(refOf(pod));
+      return !seen || isDeleting(seen);
+    };
+    await poll(isGone, { timeoutMs: 2 * SECOND, everyMs: 5, signal });
   }
 
   /** The longest `functionTimeout` of the pod's functions, now or when it was loaded. */

@@ -23,6 +23,8 @@ export interface Progress {
   blockedSince?: number;
   failure?: { revision: string; count: number; retryAt: number; verdict?: Verdict };
   timer?: NodeJS.Timeout;
+  /** The same for the code that last loaded. It has the same `waiters`. */
+  ofFallback?: Progress;
 }
 
 /** A router can hear of a new object a moment before we do, and conditions trail their causes, so no obstacle is believed at once. */

@@ -13,6 +13,7 @@ import { groupBy } from "../base/data.ts";
 import type { Logger } from "../base/log.ts";
 import { SECOND, sleep } from "../base/time.ts";
 import { isDeleting, namespaceOf, type Ref } from "../kube/objects.ts";
+import { unnamedSecretMs } from "./held-secrets.ts";
 import type { Inventory } from "./inventory.ts";
 import { RESTORE_PATIENCE_MS } from "./orphans.ts";
 import type { PodActions } from "./pod-actions.ts";
@@ -124,6 +125,8 @@ function overBudget(
 function unwanted(ref: Ref, pods: FunctionPod[], { inventory, usage }: Reaper): FunctionPod[] {
   const fn = inventory.tenants.phaseOf(ref.namespace) === "active" ? inventory.functions.get(ref) : undefined;
   if (!fn) return pods;
+  const overdue = pods.filter((pod) => unnamedSecretMs(pod, fn) <= 0);
+  if (overdue.length > 0) return overdue;
   const limits = limitsOf(fn);
   if (limits.executor !== "poolmgr") return situationOf(ref, inventory).serving.length > 0 ? pods : [];
   if (pods.some(isShared)) {

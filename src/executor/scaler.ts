@@ -7,7 +7,7 @@ import type { Cause } from "../base/tracing.ts";
 import type { Verdict } from "../kube/conditions.ts";
 import { keyOf, refOf, type Ref } from "../kube/objects.ts";
 import { replicasOf, type Inventory } from "./inventory.ts";
-import type { AnyPlan } from "./plan.ts";
+import { isSharing, type AnyPlan } from "./plan.ts";
 import type { Starter } from "./pool/starter.ts";
 import { CACHE_LAG_MS, refusal, type Progress, type Waiter } from "./progress.ts";
 import { QUOTA_EXCEEDED } from "./quota.ts";
@@ -74,26 +74,56 @@ export class Scaler {
 
   /** Takes whatever step is due for a Function. Call it whenever something that concerns it has changed. */
   advance(fn: Ref): void {
-    const { inventory, starter, term } = this.#options;
+    const { inventory, starter, term, onWake } = this.#options;
     if (term.aborted) return;
     const progress = this.#progressOf(fn);
+    if (progress.waiters.size > 0 && inventory.loads.retryFallback(fn)) onWake(fn);
     const situation = situationOf(fn, inventory);
-    const { plan, outdated, leftover, obstacle } = situation;
-    if (plan ? progress.failure?.revision !== plan.revision : !inventory.functions.get(fn))
-      progress.failure = undefined;
+    const { plan, outdated, leftover, fallback, isToLoad } = situation;
+    this.#refresh(fn, progress, situation);
 
-    progress.blockedSince =
-      obstacle?.status === "False" ? (progress.blockedSince ?? performance.now()) : undefined;
     const pooled = plan && isPooled(plan) ? plan : undefined;
-    if (pooled) starter.startPods(progress, situation, pooled);
-    this.#answerWaiters(fn, progress, situation);
-    if (plan && progress.waiters.size > 0) this.#pressFor(plan, situation);
+    if (fallback) {
+      const ofFallback = (progress.ofFallback ??= { waiters: progress.waiters, starting: 0 });
+      this.#refresh(fn, ofFallback, fallback);
+      this.#serve(fn, ofFallback, fallback);
+      // The Function's own code is tried again only while no call waits, so that none waits longer for it.
+      if (pooled && (progress.waiters.size === 0 || isToLoad)) starter.startPods(progress, situation, pooled);
+    } else this.#serve(fn, progress, situation);
+    // After the other functions of this burst of changes, so that their calls have the warm pods first.
+    if (pooled && isToLoad && !isSharing(pooled))
+      setImmediate(() => starter.loadOnce(progress, situation, pooled));
 
     // Changes in the cluster call us again. The timer is for deadlines and pauses, which are no change.
     clearTimeout(progress.timer);
     const pending = progress.waiters.size > 0 || (pooled && outdated.length + leftover.length > 0);
+    const isBusy = progress.starting + (progress.ofFallback?.starting ?? 0) > 0 || isToLoad;
     if (pending) progress.timer = setTimeout(() => this.advance(fn), CACHE_LAG_MS / 4);
-    else if (progress.starting === 0 && !progress.failure) this.#progress.delete(keyOf(fn));
+    else if (!isBusy && !progress.failure) this.#progress.delete(keyOf(fn));
+  }
+
+  /** Whether a load that was asked for has to wait for the budget. One in a pod that is then discarded never does. */
+  isLoadOverBudget(fn: Ref, situation: Situation): boolean {
+    const { plan, isToLoad } = situation;
+    if (!plan || !isToLoad || (isPooled(plan) && !isSharing(plan))) return false;
+    const isUnderWay = situation.outdated.length > 0 || Boolean(this.#progress.get(keyOf(fn))?.starting);
+    return !isUnderWay && this.#options.starter.roomFor(fn, situation) <= 0;
+  }
+
+  #refresh(fn: Ref, progress: Progress, { plan, obstacle, isToLoad }: Situation): void {
+    if (plan ? progress.failure?.revision !== plan.revision : !this.#options.inventory.functions.get(fn))
+      progress.failure = undefined;
+    // Whoever asks for a load may have mended something that we cannot see.
+    if (isToLoad && plan && isPooled(plan) && progress.failure) progress.failure.retryAt = 0;
+    progress.blockedSince =
+      obstacle?.status === "False" ? (progress.blockedSince ?? performance.now()) : undefined;
+  }
+
+  #serve(fn: Ref, progress: Progress, situation: Situation): void {
+    const { plan } = situation;
+    if (plan && isPooled(plan)) this.#options.starter.startPods(progress, situation, plan);
+    this.#answerWaiters(fn, progress, situation);
+    if (plan && progress.waiters.size > 0) this.#pressFor(plan, situation);
   }
 
   #progressOf(fn: Ref): Progress {

@@ -1,4 +1,4 @@
-import { executorTypeOf } from "../api/defaults.ts";
+import { executorTypeOf, hasContent, packageNameOf } from "../api/defaults.ts";
 import {
   executorOf,
   isReady,
@@ -15,26 +15,21 @@ import { Annotation } from "../api/names.ts";
 import { isFissionPod } from "../api/takeover.ts";
 import { notServed, suspended } from "../api/verdicts.ts";
 import { messageOf } from "../base/errors.ts";
-import {
-  currentCondition,
-  findCondition,
-  progressing,
-  ready,
-  stalled,
-  type Verdict,
-} from "../kube/conditions.ts";
+import { currentCondition, progressing, stalled, type Verdict } from "../kube/conditions.ts";
 import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import { adoptedDeployment, inheritedRevision, inheritedWarmPods, isHeldBack, mustGo } from "./adoption.ts";
 import { deploymentRef } from "./deployed/desired.ts";
-import { deploymentObstacle, STARTING } from "./deployed/health.ts";
+import { deploymentObstacle } from "./deployed/health.ts";
 import type { Inventory } from "./inventory.ts";
+import { fallbackPlan } from "./last-loaded.ts";
+import { isLoadFailure, type LoadState } from "./loads.ts";
 import { isSharing, planFor, SYNCING, type AnyPlan, type Plan } from "./plan.ts";
 import { environmentRevision, poolRef } from "./pool/desired.ts";
 import { poolVerdict, warmPods } from "./pool/health.ts";
 import { namingQuota } from "./quota.ts";
 
 /** Where a Function stands, read from the caches alone. */
-export interface Situation {
+export interface Situation extends LoadState {
   serving: FunctionPod[];
   /** Those of `serving` that hold an earlier revision, run where the tenant no longer does, or must go for another reason. */
   outdated: FunctionPod[];
@@ -45,6 +40,8 @@ export interface Situation {
   /** The pods that a pooled function can be loaded into. */
   warm: FunctionPod[];
   obstacle?: Verdict;
+  /** While its own code cannot run: where it stands with the code that last loaded. */
+  fallback?: Situation;
 }
 
 type Prospects = Pick<Situation, "outdated" | "warm" | "obstacle">;
@@ -59,15 +56,56 @@ export function situationOf(ref: Ref, inventory: Inventory): Situation {
   try {
     const plan = planOrObstacle(ref, inventory);
     // Pods that serve go on serving: a missing dependency may be one that a restore has yet to bring. See also `Deadlines`.
-    if ("reason" in plan) return { ...pods, obstacle: plan };
-    const prospects = isPooled(plan)
-      ? inPool(plan, serving, inventory)
-      : inDeployment(plan, serving, inventory);
-    return { ...pods, ...prospects, plan, obstacle: namingQuota(prospects.obstacle) };
+    const own: Situation = "reason" in plan ? { ...pods, obstacle: plan } : under(plan, pods, inventory);
+    const earlier = fn && earlierPlan(fn, own, inventory);
+    const fallback = earlier && under(earlier, pods, inventory);
+    return fallback && !inventory.loads.stateOf(earlier).failure ? { ...own, fallback } : own;
   } catch (error) {
     const message = `The Function or its Environment cannot be read (${messageOf(error)}). Simplify their specs.`;
     return { ...pods, obstacle: stalled("Unreadable", message) };
   }
+}
+
+function under(plan: AnyPlan, pods: Situation, inventory: Inventory): Situation {
+  const { serving } = pods;
+  const prospects = isPooled(plan)
+    ? inPool(plan, serving, inventory)
+    : inDeployment(plan, serving, inventory);
+  const obstacle = namingQuota(prospects.obstacle);
+  const load: LoadState =
+    serving.length > prospects.outdated.length
+      ? { isLoaded: true }
+      : isLoadFailure(obstacle)
+        ? { failure: obstacle }
+        : inventory.loads.stateOf(plan);
+  return { ...pods, ...prospects, ...load, plan, obstacle };
+}
+
+/** What an update can run into before any pod is started. */
+const UNUSABLE_UPDATE = ["PackageNotReady", "EnvironmentNotFound", "EnvironmentHasNoPool"];
+
+/** The plan for the code that last loaded, if that differs from the Function's own and has to stand in for it. */
+function earlierPlan(fn: Stored<Fn>, { plan, obstacle, failure, isLoaded }: Situation, inventory: Inventory) {
+  if (isLoaded || !(failure ?? obstacle)) return undefined;
+  if (!plan) {
+    const pkg = inventory.packages.get({ namespace: namespaceOf(fn), name: packageNameOf(fn) });
+    const isBeingBuilt = obstacle?.reason === "PackagePending" && !hasContent(pkg?.spec.deployment);
+    return isBeingBuilt || UNUSABLE_UPDATE.includes(obstacle?.reason ?? "")
+      ? fallbackPlan(fn, inventory)
+      : undefined;
+  }
+  const earlier = failure || obstacle?.status === "False" ? fallbackPlan(fn, inventory) : undefined;
+  // Any other obstacle is in its way too, unless it runs in another Environment.
+  const isOfUse =
+    failure !== undefined || (isPooled(plan) && earlier?.env.metadata.name !== plan.env.metadata.name);
+  return isOfUse && earlier?.revision !== plan.revision ? earlier : undefined;
+}
+
+/** Remembers what only the present pods show. */
+export function noteLoads({ plan, obstacle, isLoaded, fallback }: Situation, inventory: Inventory): void {
+  if (plan && isLoaded) inventory.loads.note(plan);
+  else if (plan && isLoadFailure(obstacle)) inventory.loads.note(plan, obstacle);
+  if (fallback) noteLoads(fallback, inventory);
 }
 
 export function isPooled(plan: AnyPlan): plan is Plan {
@@ -149,44 +187,4 @@ function planOrObstacle(ref: Ref, inventory: Inventory): AnyPlan | Verdict {
   const error = inventory.errorIn(namespace);
   if (error) return progressing(SYNCING.reason, `${SYNCING.message} ${messageOf(error)}`);
   return plan ?? stalled("FunctionNotFound", `Function ${keyOf(ref)} does not exist.`);
-}
-
-/** The Function's `Ready` condition. `failure` is why the last start of its present revision failed, if it did. */
-export function functionVerdict(fn: Stored<Fn>, situation: Situation, failure: Verdict | undefined): Verdict {
-  const { plan, serving, leftover, obstacle } = situation;
-  const outdated = [...situation.outdated, ...leftover];
-  const available = ready("Available", "The function can be called.");
-  if (!plan) return obstacle ?? SYNCING;
-  if (serving.length > 0 && outdated.length === 0) return available;
-
-  const trouble = failure ?? (isPooled(plan) ? rememberedFailure(fn, plan) : undefined) ?? obstacle;
-  // Waking from zero is not worth two writes, nor a moment of not being ready.
-  const isWaking =
-    trouble === STARTING &&
-    fn.status?.revision === plan.revision &&
-    findCondition(fn, "Ready")?.status === "True";
-  if (outdated.length === 0) return isWaking ? available : (trouble ?? available);
-  if (trouble?.status !== "False")
-    return progressing("Updating", "Pods of the previous version are being replaced.");
-  return trouble.message.endsWith(STILL_SERVING)
-    ? trouble
-    : { ...trouble, message: trouble.message + STILL_SERVING };
-}
-
-const STILL_SERVING = "\nMeanwhile the previous version goes on serving.";
-
-/** Failures that only a start can show. They stay on the Function when the executor restarts. */
-const START_FAILURES = [
-  "LoadFailed",
-  "ArchiveUnavailable",
-  "ArchiveInvalid",
-  "ChecksumMismatch",
-  "StartTimedOut",
-];
-
-function rememberedFailure(fn: Stored<Fn>, { revision }: AnyPlan): Verdict | undefined {
-  const condition = findCondition(fn, "Ready");
-  if (fn.status?.revision !== revision || !condition || !START_FAILURES.includes(condition.reason))
-    return undefined;
-  return stalled(condition.reason, condition.message.replace(STILL_SERVING, ""));
 }

@@ -110,7 +110,8 @@ export class Slots {
   /** Gives out the slots that there are. Says how many pods the rest need, or 0 if no more than there are. */
   #serve(line: Line, limits: FunctionLimits): number {
     const { requestsPerPod, maxPods, onceOnly } = limits;
-    const { serving, outdated, leftover } = situationOf(line.fn, this.#options.inventory);
+    const situation = situationOf(line.fn, this.#options.inventory);
+    const { serving, outdated, leftover } = situation.fallback ?? situation;
     const heldIn = ({ metadata }: FunctionPod) => line.held.get(metadata.uid) ?? 0;
     const mayBeInherited = !line.isLent && performance.now() - this.#startedAt < longestRequestMs(limits);
     // An outdated pod may be from before the function was onceOnly, and so not unused.

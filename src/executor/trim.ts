@@ -4,8 +4,8 @@ import { executorTypeOf } from "../api/defaults.ts";
 import { trimPod, type FunctionPod } from "../api/function-pods.ts";
 import { ignoredInEnvironment, ignoredInFunction } from "../api/ignored-fields.ts";
 import type { Environment, Fn, Package } from "../api/kinds.ts";
-import { Annotation } from "../api/names.ts";
-import { trimPackage } from "../api/packages.ts";
+import { Annotation, Label } from "../api/names.ts";
+import { isLastLoaded, trimPackage } from "../api/packages.ts";
 import { bareMetadata, withOurAnnotations } from "../api/trim.ts";
 import type { Stored } from "../kube/objects.ts";
 import { clearedAtOf, mountedSecrets } from "./held-secrets.ts";
@@ -26,6 +26,7 @@ export function trimFunction(fn: Stored<Fn>, writers: ManagedFieldsEntry[]): Sto
   const { tool: _, podspec, resources, InvokeStrategy, ...spec } = fn.spec;
   const executor = executorTypeOf(fn);
   const isStrict = annotations?.[Annotation.concurrencyEnforcement] === "strict";
+  const request = annotations?.[Annotation.loadRequested];
   const { SpecializationTimeout } = InvokeStrategy?.ExecutionStrategy ?? {};
   const kept = {
     metadata: {
@@ -34,7 +35,10 @@ export function trimFunction(fn: Stored<Fn>, writers: ManagedFieldsEntry[]): Sto
       labels: executor !== "poolmgr" || isSmall(labels) ? labels : undefined,
       annotations: isSmall(annotations)
         ? annotations
-        : { ...(isStrict && { [Annotation.concurrencyEnforcement]: "strict" }) },
+        : {
+            ...(isStrict && { [Annotation.concurrencyEnforcement]: "strict" }),
+            ...(request !== undefined && { [Annotation.loadRequested]: request.slice(0, 64) }),
+          },
     },
     spec:
       executor === "poolmgr"
@@ -60,7 +64,20 @@ export function trimEnvironment(
 
 export function trimDeployedPackage(pkg: Stored<Package>): Stored<Package> {
   const { environment, deployment } = pkg.spec;
-  return trimPackage({ metadata: bareMetadata(pkg), spec: { environment, deployment }, status: pkg.status });
+  const metadata = { ...bareMetadata(pkg), ...(isLastLoaded(pkg) && ofCopy(pkg)) };
+  return trimPackage({ metadata, spec: { environment, deployment }, status: pkg.status });
+}
+
+function ofCopy({ metadata: { labels = {}, annotations = {}, ownerReferences } }: Stored<Package>) {
+  const kept = [Annotation.entryPoint, Annotation.packageVersion].map((key): [string, string] => [
+    key,
+    annotations[key]?.slice(0, MOST_PASSED_ON) ?? "",
+  ]);
+  return {
+    labels: { [Label.lastLoadedOf]: labels[Label.lastLoadedOf] ?? "" },
+    annotations: Object.fromEntries(kept),
+    ownerReferences: ownerReferences?.slice(0, 1),
+  };
 }
 
 /** Each Secret that its containers are given, in whatever way, is kept as a volume. */

@@ -116,9 +116,8 @@ test("an archive behind a URL: unreachable, then changed, then right", async () 
   expect(await cluster.reason(Functions, ref("remote"), "ArchiveUnavailable")).not.toContain("private");
 
   content = answering("changed");
-  await cluster.clad(
-    `fn update -n ${namespace} --name remote --code ${url} --deploychecksum ${"0".repeat(64)}`,
-  );
+  const mismatch = `fn update -n ${namespace} --name remote --code ${url} --deploychecksum ${"0".repeat(64)}`;
+  expectError(await cluster.tryClad(mismatch), "update the checksum");
   expectError(await call(), "update the checksum");
   await cluster.clad(`fn update -n ${namespace} --name remote --code ${url}`);
   expect((await call()).stdout).toBe("changed");

@@ -68,7 +68,7 @@ test("env takes Fission's flags, and update changes only those given", async () 
 });
 
 test("fn takes Fission's flags and their short names", async () => {
-  const code = files.file("flags.js", answering("hi"));
+  const code = files.file("flags.js", answering("hi").replace("module.exports", "exports.b"));
   await cluster.clad(
     `function create --fns ${namespace} --name flags --env node --code ${code} --entry a.b --con 7 --rpp 3 --ft 9 --st 200 --idletimeout 0`,
   );
@@ -153,7 +153,7 @@ test("fn update returns when the new code serves, and reports code that does not
   expect(await clad("fn test --name versioned")).toBe("two");
 
   const pkg = (await json<Fn>("fn getmeta --name versioned")).spec.package.packageref!.name!;
-  await clad(`fn create --name sharer --pkg ${pkg}`);
+  expect((await tryClad(`fn create --name sharer --pkg ${pkg}`)).stderr).toContain("does not load");
   expect(
     (await tryClad(`fn update --name versioned --code ${files.file("v.js", answering("three"))}`)).stderr,
   ).toContain("--force");

@@ -57,6 +57,9 @@ test("a namespace that is no tenant, and then what a new function lacks, one thi
   await recovers();
 
   const links = "install tenant rights keys environment package pool route secrets function".split(" ");
+  const untried = (await diagnose()).steps.at(-1)!;
+  expect(untried).toMatchObject({ link: "function", state: "unchecked" });
+  await obey(untried.message);
   expect((await diagnose()).steps).toMatchObject(links.map((link) => ({ link, state: "ok" })));
   await cluster.answers("/patient/cart", "well");
 });

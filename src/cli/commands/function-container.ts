@@ -4,6 +4,7 @@ import { Functions, type Fn } from "../../api/kinds.ts";
 import { Port } from "../../api/names.ts";
 import { UserError } from "../../base/errors.ts";
 import { action, integer, port as portFlag, required, text, type Values } from "../support/flags.ts";
+import { requireLoaded } from "../support/loading.ts";
 import {
   assignGiven,
   createObject,
@@ -14,7 +15,6 @@ import {
   updateObject,
 } from "../support/objects.ts";
 import { checkedName } from "../support/session.ts";
-import { requireReady } from "../support/verdicts.ts";
 import { applySettings, COMMON } from "./function-settings.ts";
 
 const SETTINGS = {
@@ -74,7 +74,7 @@ export const runContainer = action({
     const connection = await session.connect();
     await requireTenant(connection);
     const created = await createObject(connection, Functions, fn);
-    if (!flags.nowait) await requireReady(connection, Functions, created);
+    if (!flags.nowait) await requireLoaded(connection.kube, [created]);
   },
 });
 
@@ -90,7 +90,7 @@ export const updateContainer = action({
     }
     const connection = await session.connect();
     const updated = await updateObject(connection, Functions, flags.name, (fn) => applyContainer(fn, flags));
-    if (!flags.nowait) await requireReady(connection, Functions, updated);
+    if (!flags.nowait) await requireLoaded(connection.kube, [updated]);
   },
 });
 

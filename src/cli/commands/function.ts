@@ -14,15 +14,16 @@ import {
   deleteObject,
   DELETION,
   draftFor,
+  editObject,
   mustGet,
   requireTenant,
   SPEC,
   TO_SPEC,
   updateObject,
 } from "../support/objects.ts";
+import { requestLoad, requireLoaded } from "../support/loading.ts";
 import { functionsUsing, namesOf, replaceCode, requireBuilt } from "../support/packages.ts";
 import { checkedName, type Connection } from "../support/session.ts";
-import { requireReady } from "../support/verdicts.ts";
 import { runContainer, runLocal, updateContainer } from "./function-container.ts";
 import { log } from "./function-log.ts";
 import { describe, get, getmeta, list, pods, tools } from "./function-reports.ts";
@@ -73,6 +74,12 @@ function pointAt(fn: Fn, pkg: Package): void {
   fn.spec.package.packageref = { ...refOf(pkg), resourceversion: pkg.metadata?.resourceVersion };
 }
 
+/** Behind a tag, or a URL without a checksum, the content may have changed although the Package has not. */
+function isNewsTo(fn: Fn, pkg: Package): boolean {
+  const { literal, checksum, oci } = pkg.spec.deployment ?? {};
+  return packageNameOf(fn) !== refOf(pkg).name || !(literal || checksum?.sum || oci?.digest);
+}
+
 async function existingPackage({ kube, namespace }: Connection, name: string): Promise<Stored<Package>> {
   const pkg = await kube.get(Packages, { namespace, name });
   if (pkg) return pkg;
@@ -116,10 +123,10 @@ const create = action({
     pointAt(fn, pkg);
     const created = await createObject(connection, Functions, fn);
     const trigger = route && (await createObject(connection, HttpTriggers, route));
-    if (flags.nowait) return;
+    if (flags.nowait) return void (await requestLoad(kube, created));
     if (trigger) await requireAdmitted(connection, trigger);
     await requireBuilt(connection, pkg);
-    await requireReady(connection, Functions, created);
+    await requireLoaded(kube, [created]);
   },
 });
 
@@ -150,13 +157,15 @@ function requireUnshared(users: Fn[], pkg: string, flags: Update): void {
 async function packageForUpdate(connection: Connection, fn: Fn, flags: Update) {
   const { kube, namespace } = connection;
   const name = flags.pkgname ?? packageNameOf(fn);
-  if (!changesPackage(flags)) return flags.pkgname ? existingPackage(connection, name) : undefined;
-  if (!name || !(await kube.get(Packages, { namespace, name }))) return createPackage(connection, fn, flags);
+  if (!changesPackage(flags))
+    return flags.pkgname ? { object: await existingPackage(connection, name), isChanged: false } : undefined;
+  if (!name || !(await kube.get(Packages, { namespace, name })))
+    return { object: await createPackage(connection, fn, flags), isChanged: true };
 
   requireUnshared(await functionsUsing(connection, name), name, flags);
   const code = await codeFrom(flags, packerFor(connection));
   const change = { buildcmd: flags.buildcmd, environment: fn.spec.environment };
-  return updateObject(connection, Packages, name, (pkg) => replaceCode(pkg, code, change));
+  return editObject(connection, Packages, name, (pkg) => replaceCode(pkg, code, change));
 }
 
 async function updateDraft(draft: Draft, flags: Update): Promise<void> {
@@ -194,13 +203,13 @@ const update = action({
     await connection.kube.update(Functions, wanted, { dryRun: "All" }).catch(ignoreStatus(409));
     const pkg = await packageForUpdate(connection, wanted, flags);
     // Once the Package has its status, what the executor says of the Function is about the new code.
-    if (pkg && !flags.nowait) await requireBuilt(connection, pkg);
+    if (pkg && !flags.nowait) await requireBuilt(connection, pkg.object);
 
     const updated = await updateObject(connection, Functions, flags.name, (fn) => {
       applySettings(fn, flags);
-      if (pkg) pointAt(fn, pkg);
+      if (pkg && (pkg.isChanged || isNewsTo(fn, pkg.object))) pointAt(fn, pkg.object);
     });
-    if (!flags.nowait) await requireReady(connection, Functions, updated);
+    await (flags.nowait ? requestLoad(connection.kube, updated) : requireLoaded(connection.kube, [updated]));
   },
 });
 

@@ -2,12 +2,14 @@ import { randomUUID } from "node:crypto";
 import { stripVTControlCharacters } from "node:util";
 import { hasContent, packageNameOf } from "../../api/defaults.ts";
 import { Functions, Packages, type Archive, type Package } from "../../api/kinds.ts";
+import { isLastLoaded } from "../../api/packages.ts";
 import { UserError } from "../../base/errors.ts";
 import { formatBytes } from "../../base/streams.ts";
 import { keyOf, namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
 import { waitAction } from "../support/actions.ts";
 import { CODE, codeFrom, packerFor, type Packer } from "../support/code.ts";
 import { action, oneOf, required, text, toggle, type Group, type Values } from "../support/flags.ts";
+import { requestLoad, requireLoaded } from "../support/loading.ts";
 import {
   alreadyExists,
   createObject,
@@ -131,7 +133,8 @@ const update = action({
     });
     if (!flags.nowait) await requireWorking(connection, pkg);
     const told = isChanged ? await Promise.all(users.map((fn) => announceTo(connection, fn, pkg))) : users;
-    if (!flags.nowait) await Promise.all(told.map((fn) => requireReady(connection, Functions, fn)));
+    const { kube } = connection;
+    await (flags.nowait ? Promise.all(told.map((fn) => requestLoad(kube, fn))) : requireLoaded(kube, told));
   },
 });
 
@@ -217,7 +220,7 @@ async function listOrphans(connection: Connection, flags: Partial<Values<typeof 
   const packages = await listObjects(connection, Packages, flags);
   const functions = await listObjects(connection, Functions, flags);
   const used = new Set(functions.map((fn) => keyOf({ namespace: namespaceOf(fn), name: packageNameOf(fn) })));
-  return packages.filter((pkg) => !used.has(keyOf(refOf(pkg))));
+  return packages.filter((pkg) => !used.has(keyOf(refOf(pkg))) && !isLastLoaded(pkg));
 }
 
 const list = action({
@@ -235,7 +238,9 @@ const list = action({
       : listObjects(connection, Packages, flags));
     await printObjects(
       PACKAGES,
-      packages.filter(({ status }) => !flags.status || status?.buildstatus === flags.status),
+      packages.filter(
+        (pkg) => !isLastLoaded(pkg) && (!flags.status || pkg.status?.buildstatus === flags.status),
+      ),
       flags,
     );
   },

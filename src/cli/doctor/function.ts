@@ -38,7 +38,7 @@ export async function functionChains(connection: Connection): Promise<(fn: Fn) =
       ...(executor === "poolmgr" && { pool: () => checkPool(fn, seen) }),
       route: () => checkRoutes(fn, seen),
       secrets: () => checkSecrets(fn, seen),
-      function: () => readinessOf(kinds.Functions, fn),
+      function: () => checkFunction(fn),
     };
   };
 }
@@ -71,6 +71,13 @@ async function look({ kube, namespace }: Connection) {
 
 interface EventTrigger extends HasConditions {
   spec: { functionref?: { name?: string } };
+}
+
+/** Only a load shows whether code works. */
+function checkFunction(fn: Fn): Finding {
+  const found = readinessOf(kinds.Functions, fn);
+  const isUntried = found.state === "ok" && currentCondition(fn, "Loaded")?.status === "Unknown";
+  return isUntried ? unchecked(found.message) : found;
 }
 
 function checkEnvironment(fn: Fn, seen: Seen): Finding {

@@ -7,6 +7,7 @@ import {
   TimeTriggers,
   WatchTriggers,
   type Archive,
+  type Fn,
   type Package,
 } from "../../api/kinds.ts";
 import { getOrCreate, groupBy } from "../../base/data.ts";
@@ -16,6 +17,7 @@ import { keyOf, namespaceOf, refOf, type Kind, type Stored } from "../../kube/ob
 import { ConnectionError } from "../../kube/transport.ts";
 import { withScratch } from "../support/code.ts";
 import { explain } from "../support/explain.ts";
+import { requireLoaded } from "../support/loading.ts";
 import { isTenant, noTenant } from "../support/objects.ts";
 import { announceTo, requireBuilt } from "../support/packages.ts";
 import type { Session } from "../support/session.ts";
@@ -184,10 +186,12 @@ async function awaitAll(
     await requireBuilt(at(pkg), pkg, { onLine, signal });
     if (isNew) changed.set(keyOf(refOf(pkg)), pkg);
   });
+  const functions: Stored<Fn>[] = [];
   await each(Functions, async (fn) => {
     const pkg = changed.get(keyOf({ namespace: namespaceOf(fn), name: packageNameOf(fn) }));
-    await requireReady(at(fn), Functions, pkg ? await announceTo(at(fn), fn, pkg) : fn, signal);
+    functions.push(pkg ? await announceTo(at(fn), fn, pkg) : fn);
   });
+  await requireLoaded(kube, functions, signal);
   // Not for queue triggers, whose broker is often set up by a later step.
   for (const kind of [HttpTriggers, TimeTriggers, WatchTriggers] as Kind<SpecObject>[])
     await each(kind, (trigger) => requireReady(at(trigger), kind, trigger, signal));

@@ -21,8 +21,10 @@ import {
   type Ref,
   type Stored,
 } from "../../kube/objects.ts";
+import type { Tenant } from "../../tenancy/tenant-set.ts";
 import { adopt, adoptedDeployment, askedOf, awaitsCleanup, isAskedToGo } from "../adoption.ts";
 import type { Deadlines } from "../deadlines.ts";
+import { unnamedSecretMs } from "../held-secrets.ts";
 import { replicasOf, type Inventory } from "../inventory.ts";
 import { Orphans } from "../orphans.ts";
 import type { AnyPlan } from "../plan.ts";
@@ -36,6 +38,7 @@ import {
   desiredService,
   revisionOf,
 } from "./desired.ts";
+import { failedPodToReplace, toDeploy } from "./fallback.ts";
 import { STARTING } from "./health.ts";
 import { scaleOf, type Scale } from "./scale.ts";
 
@@ -78,7 +81,7 @@ export class Deployer {
     this.#budget = new ReplicaBudget(options.inventory);
   }
 
-  async sync(ref: Ref, situation: Situation, signal: AbortSignal): Promise<Outcome> {
+  async sync(ref: Ref, found: Situation, signal: AbortSignal): Promise<Outcome> {
     const { inventory } = this.#options;
     const [tenant, fn] = [inventory.tenants.get(ref.namespace), inventory.functions.get(ref)];
     if (!tenant || !inventory.knows(ref.namespace)) return this.#forget(ref);
@@ -95,6 +98,26 @@ export class Deployer {
     if (!isActive || !fn || awaitsCleanup(fn))
       return this.#remove(deployments, strays, signal).then(() => this.#forget(ref));
     this.#orphans.sawOwner(ref);
+
+    // Only with the Deployment does the ReplicaSet go that would start such pods again.
+    const deployed = [...found.serving, ...found.leftover].filter(isDeployed);
+    const leftMs = Math.min(...deployed.map((pod) => unnamedSecretMs(pod, fn)));
+    if (leftMs <= 0) return this.#remove(deployments, strays, signal).then(() => ({}));
+    const outcome = await this.#follow(fn, { tenant, deployments, strays }, toDeploy(found), signal);
+    const retry = found.fallback && failedPodToReplace(fn, found, inventory.podsOfFunction(ref));
+    if (retry && retry.inMs <= 0) await this.#remove([], [retry.pod], signal);
+    const dueMs = Math.min(leftMs, retry && retry.inMs > 0 ? retry.inMs : Infinity);
+    return dueMs < (outcome.againInMs ?? Infinity) ? { ...outcome, againInMs: dueMs } : outcome;
+  }
+
+  async #follow(
+    fn: Stored<Fn>,
+    { tenant, deployments, strays }: { tenant: Tenant; deployments: Deployment[]; strays: FunctionPod[] },
+    situation: Situation,
+    signal: AbortSignal,
+  ): Promise<Outcome> {
+    const { inventory } = this.#options;
+    const ref = refOf(fn);
     // What runs goes on running: a missing dependency may be one that a restore has yet to bring.
     const { plan } = situation;
     if (!plan || isDeleting(fn)) return {};
@@ -151,7 +174,7 @@ export class Deployer {
     const { inventory } = this.#options;
     const current = inventory.deployments.get(own);
     // A new Deployment takes over from those that are on their way out. What slept under Fission is not woken.
-    const isUnproven = !current && !before.some(isFissionDeployment);
+    const isUnproven = (!current && !before.some(isFissionDeployment)) || Boolean(situation.isToLoad);
     const { scale, outcome } = this.#scaleOf(plan.fn, situation, {
       replicas: replicasOf(current ? [current] : before),
       isUnproven,
@@ -187,12 +210,12 @@ export class Deployer {
 
   #scaleOf(
     fn: Stored<Fn>,
-    { serving, outdated }: Situation,
+    { serving, outdated, fallback }: Situation,
     { replicas, isUnproven }: { replicas: number; isUnproven: boolean },
   ): { scale: Scale; outcome: Outcome } {
     const { usage, isWanted } = this.#options;
     // One with no ready pod stays, so that its condition goes on saying why. So does a version that nothing replaces.
-    const isSettled = serving.length > 0 && outdated.length === 0;
+    const isSettled = serving.length > 0 && (fallback ?? { outdated }).outdated.length === 0;
     const idleInMs = isSettled ? usage.idleInMs(serving, limitsOf(fn).idleTimeoutMs) : Infinity;
     const { isProvisional, ...budget } = this.#budget.shareOf(refOf(fn));
     const scale = scaleOf(fn, {

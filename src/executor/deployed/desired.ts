@@ -59,6 +59,7 @@ export function desiredDeployment(
       )),
     ...withoutOurs(env?.metadata.annotations),
     ...plan.heldSecrets,
+    ...(plan.isFallback && { [Annotation.fallback]: "true" }),
     [Annotation.functionRevision]: revision,
     ...(!env && { [Annotation.port]: String(servingPortOf(mainContainerOf(fn))) }),
   };

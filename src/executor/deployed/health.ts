@@ -1,6 +1,6 @@
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { revisionIn, stateOf, type FunctionPod } from "../../api/function-pods.ts";
-import { FETCHER_CONTAINER } from "../../api/names.ts";
+import { Annotation, FETCHER_CONTAINER } from "../../api/names.ts";
 import { refusalOf, troubleOf } from "../../api/pods/trouble.ts";
 import { progressing, stalled, type Verdict } from "../../kube/conditions.ts";
 import type { AnyPlan } from "../plan.ts";
@@ -10,21 +10,24 @@ export const STARTING = progressing("Starting", "Waiting for the function's pods
 
 /** What keeps a function's Deployment from giving it pods of its present revision. One at zero has no obstacle. */
 export function deploymentObstacle(
-  { fn, revision }: AnyPlan,
+  { fn, revision, isFallback }: AnyPlan,
   deployment: Deployment | undefined,
   pods: FunctionPod[],
 ): Verdict | undefined {
   if (revisionOf(deployment) !== revision) return STARTING;
   if (deployment?.spec?.replicas === 0) return undefined;
 
-  const starting = pods.filter((pod) => stateOf(pod) === "starting" && revisionIn(pod, fn) === revision);
+  // A pod from before the update has the fallback's revision too, but reads the Package as it is now.
+  const isOfPlan = (pod: FunctionPod) =>
+    revisionIn(pod, fn) === revision && (!isFallback || pod.metadata.annotations?.[Annotation.fallback]);
+  const starting = pods.filter((pod) => stateOf(pod) === "starting" && isOfPlan(pod));
   const refusal = starting.length === 0 && refusalOf(deployment);
   if (refusal) return stalled("PodsRefused", `Kubernetes refuses the function's pods: ${refusal}`);
   return starting.map((pod) => loadFailureOf(pod) ?? troubleOf(pod)).find(Boolean) ?? STARTING;
 }
 
 /** A fetcher that cannot load its function exits, with the reason as its termination message. */
-function loadFailureOf({ status }: FunctionPod): Verdict | undefined {
+export function loadFailureOf({ status }: FunctionPod): Verdict | undefined {
   const { state, lastState } =
     status?.containerStatuses?.find(({ name }) => name === FETCHER_CONTAINER) ?? {};
   const said = (state?.terminated ?? lastState?.terminated)?.message ?? "";

@@ -8,12 +8,12 @@ import { stalled, type Verdict } from "../../kube/conditions.ts";
 import { namespaceOf, refOf, type Ref } from "../../kube/objects.ts";
 import { replicasOf, type Inventory } from "../inventory.ts";
 import type { Meter } from "../meter.ts";
-import type { Plan } from "../plan.ts";
+import { isSharing, type Plan } from "../plan.ts";
 import { StaleKeysError, type PodActions } from "../pod-actions.ts";
 import type { Progress } from "../progress.ts";
 import { situationOf, type Situation } from "../situation.ts";
 import type { Usage } from "../usage.ts";
-import { specialize } from "./specialize.ts";
+import { specialize, type Tools } from "./specialize.ts";
 
 export interface StarterOptions {
   inventory: Inventory;
@@ -41,11 +41,16 @@ const RECENTLY_MS = 10 * SECOND;
 /** Starts share our connections and our turn at the API server, so no tenant may have them all. */
 const STARTS_PER_TENANT = 32;
 
+/** Loads that no call waits for leave most of those to the ones that do. */
+const TRIALS_PER_TENANT = 8;
+
 /** Turns warm pods into function pods: when routers need more, and to replace those of an earlier revision. */
 export class Starter {
   readonly #options: StarterOptions;
   /** The pods that we are turning into function pods: their tenants, by UID. */
   readonly #inHand = new Map<string, string>();
+  /** Those of them that only show whether code loads. They are no part of a budget. */
+  readonly #trials = new Set<string>();
   /** When a pod was last unreachable, by its node's name. */
   readonly #unreachableAt = new Map<string | undefined, number>();
 
@@ -73,7 +78,8 @@ export class Starter {
     const budget = inventory.tenants.get(tenant)?.budget.functionPods;
     if (budget === undefined) return Infinity;
     const taken = inventory.podsTakenBy(tenant).map(({ metadata }) => metadata.uid);
-    return budget - inventory.replicasIn(tenant) - new Set([...taken, ...this.startingIn(tenant)]).size;
+    const counted = [...taken, ...this.startingIn(tenant)].filter((uid) => !this.#trials.has(uid));
+    return budget - inventory.replicasIn(tenant) - new Set(counted).size;
   }
 
   startPods(progress: Progress, situation: Situation, plan: Plan): void {
@@ -82,7 +88,8 @@ export class Starter {
     const demanded = Math.max(0, ...[...progress.waiters].map(({ pods }) => pods));
     // New before old, one at a time. After a failure too, so that broken code does not use up the pool.
     const replaces = outdated.length > 0 || (leftover.length > 0 && serving.length === 0);
-    const wanted = Math.max(demanded - serving.length - leftover.length, Number(replaces));
+    const isToShare = isSharing(plan) && Boolean(situation.isToLoad);
+    const wanted = Math.max(demanded - serving.length - leftover.length, Number(replaces || isToShare));
     // One whose record is being written is among those that serve.
     const starting =
       progress.starting - serving.filter((pod) => this.#options.inventory.pods.isExpected(pod)).length;
@@ -94,13 +101,45 @@ export class Starter {
       this.roomFor(refOf(plan.fn), situation) + Number(outdated.length > 0),
       STARTS_PER_TENANT - this.startingIn(tenant).length,
     );
-    const free = warm
-      .filter((pod) => !this.isStarting(pod))
-      .sort((a, b) => Number(this.#isOnUnreachableNode(a)) - Number(this.#isOnUnreachableNode(b)));
-    for (const [i, pod] of free.slice(0, Math.max(missing, 0)).entries()) {
+    for (const [i, pod] of this.#free(warm).slice(0, Math.max(missing, 0)).entries()) {
       const earlier = serving.length + leftover.length + starting + i;
       void this.#start(pod, plan, progress, [...progress.waiters].find(({ pods }) => pods > earlier)?.cause);
     }
+  }
+
+  /** Loads the code into a warm pod to see whether it loads. The pod is then deleted, unless a call waits for it. */
+  loadOnce(progress: Progress, { warm }: Situation, plan: Plan): void {
+    const [pod] = this.#free(warm);
+    const { inventory, term } = this.#options;
+    if (!pod || progress.starting > 0 || term.aborted || !inventory.loads.stateOf(plan).isToLoad) return;
+    if (this.startingIn(namespaceOf(plan.fn)).length >= TRIALS_PER_TENANT) return;
+    this.#trials.add(pod.metadata.uid);
+    void this.#start(pod, plan, progress, undefined);
+  }
+
+  #free(warm: FunctionPod[]): FunctionPod[] {
+    return warm
+      .filter((pod) => !this.isStarting(pod))
+      .sort((a, b) => Number(this.#isOnUnreachableNode(a)) - Number(this.#isOnUnreachableNode(b)));
+  }
+
+  /** The steps for a trial: where another pod would begin to serve, this one is deleted. */
+  #trialActions(progress: Progress): Tools["actions"] {
+    const { actions } = this.#options;
+    const ifWanted =
+      (step: "markServing" | "claimAsServing") => (pod: FunctionPod, plan: Plan, signal: AbortSignal) => {
+        if (progress.waiters.size === 0 || this.#roomIn(namespaceOf(plan.fn)) <= 0)
+          return actions.discard(pod, signal);
+        this.#trials.delete(pod.metadata.uid);
+        return actions[step](pod, plan, signal);
+      };
+    return {
+      claim: actions.claim.bind(actions),
+      load: actions.load.bind(actions),
+      loadUnclaimed: actions.loadUnclaimed.bind(actions),
+      markServing: ifWanted("markServing"),
+      claimAsServing: ifWanted("claimAsServing"),
+    };
   }
 
   #isOnUnreachableNode({ spec }: FunctionPod): boolean {
@@ -139,11 +178,14 @@ export class Starter {
 
     try {
       await withDeadline(startTimeoutMs, term, async (signal) => {
-        const tools = { actions, pods: inventory.pods, errand: { cause, span } };
+        const steps = this.#trials.has(pod.metadata.uid) ? this.#trialActions(progress) : actions;
+        const tools = { actions: steps, pods: inventory.pods, errand: { cause, span } };
         const outcome = await specialize(tools, pod, plan, signal);
         if (outcome === "lost") return;
         if (outcome !== "serving") return fail(outcome, 0);
         progress.failure = undefined;
+        inventory.loads.note(plan);
+        if (this.#trials.has(pod.metadata.uid)) return;
         log.info("started a pod", { ms: Math.round(performance.now() - startedAt) });
         await this.#retireReplaced(plan, progress, signal);
       });
@@ -165,13 +207,16 @@ export class Starter {
     span?.end({ error: failedWith });
     // If the pod is not serving by now, the reaper finds it claimed by nobody and retires it.
     this.#inHand.delete(pod.metadata.uid);
+    this.#trials.delete(pod.metadata.uid);
     progress.starting--;
     onOutcome(fn);
   }
 
-  #recordFailure(progress: Progress, { fn, revision }: Plan, verdict: Verdict, tolerated: number): void {
+  #recordFailure(progress: Progress, plan: Plan, verdict: Verdict, tolerated: number): void {
+    const { fn, revision } = plan;
     const count = (progress.failure?.revision === revision ? progress.failure.count : 0) + 1;
     this.#options.meter.noteFailedStart(refOf(fn));
+    if (count > tolerated) this.#options.inventory.loads.note(plan, verdict);
     progress.failure =
       count > tolerated
         ? { revision, count, verdict, retryAt: performance.now() + backoff(count, SECOND, MINUTE) }
@@ -179,9 +224,14 @@ export class Starter {
   }
 
   /** The new pod stands in for one outdated pod that is in use, and for all that are not. */
-  async #retireReplaced({ fn, revision }: Plan, progress: Progress, signal: AbortSignal): Promise<void> {
+  async #retireReplaced(
+    { fn, revision, isFallback }: Plan,
+    progress: Progress,
+    signal: AbortSignal,
+  ): Promise<void> {
     const { inventory, actions, usage } = this.#options;
-    const { plan, outdated, serving } = situationOf(refOf(fn), inventory);
+    const situation = situationOf(refOf(fn), inventory);
+    const { plan, outdated, serving } = (isFallback && situation.fallback) || situation;
     if (plan?.revision !== revision || outdated.length === serving.length) return;
     const idle = outdated.filter((pod) => usage.idleMs(pod) > RECENTLY_MS);
     const busy = outdated.filter((pod) => !idle.includes(pod));

@@ -1,0 +1,224 @@
+/** Code is loaded when it is deployed, and the code that last loaded serves until newer code does. */
+import { join } from "node:path";
+import { beforeAll, describe, expect, test } from "vitest";
+import { Functions, Packages } from "../../src/api/kinds.ts";
+import { sleep } from "../../src/base/time.ts";
+import { findCondition } from "../../src/kube/conditions.ts";
+import { Secrets } from "../../src/kube/kinds.ts";
+import { listReferences } from "../../src/storage/references.ts";
+import { answering, type TestCluster } from "../support/cluster.ts";
+import { runBy } from "../support/deployed.ts";
+import { eventually } from "../support/eventually.ts";
+import { cluster, files, summary } from "../support/fixtures.ts";
+import { range, underLoad } from "../support/load.ts";
+import { asMember, largeFunction } from "../support/member.ts";
+
+const { kube } = cluster;
+const namespace = "loading";
+const ref = (name: string) => ({ namespace, name });
+const BROKEN = "module.exports = (";
+const broken = files.file("broken.js", BROKEN);
+const file = (answer: string) => files.file(`${answer}.js`, answering(answer));
+const setCode = (name: string, code: string) =>
+  kube.patch(Packages, ref(name), { spec: { deployment: { literal: btoa(code) } } });
+const idle = (name: string) =>
+  eventually(async () => expect(await cluster.pods(namespace, `functionName=${name}`)).toEqual([]));
+const EXECUTORS = [
+  ["poolmgr", ""],
+  ["newdeploy", "--executortype newdeploy --minscale 0"],
+] as const;
+
+let member: TestCluster;
+
+beforeAll(async () => {
+  await cluster.tenant(namespace);
+  await cluster.environment(namespace, "node", { poolsize: 2 });
+  member = await asMember(cluster, files, namespace, "admin");
+});
+
+describe.each(EXECUTORS)("with %s", (executor, flags) => {
+  const create = (name: string) =>
+    `fn create -n ${namespace} --name ${name} --env node --url /${namespace}/${name} --idletimeout 2 ${flags} --code`;
+  const update = (name: string) => `fn update -n ${namespace} --name ${name}`;
+
+  test("a member who creates a function that does not load is told why, and so is doctor", async () => {
+    const name = `new-${executor}`;
+    const { status, stderr } = await member.tryClad(create(name), broken);
+    expect([status, stderr]).toEqual([
+      1,
+      expect.stringMatching(/does not load: .*(SyntaxError|Unexpected)/s),
+    ]);
+    await cluster.reason(Functions, ref(name), "LoadFailed");
+    expect(await member.tryClad(`doctor -n ${namespace} ${name}`)).toMatchObject({ status: 1 });
+
+    await member.clad(`${update(name)} --code`, file("mended"));
+    expect(await cluster.reason(Functions, ref(name), "Available")).toBe("The function can be called.");
+    expect(await member.clad(`${update(name)} --code`, file("mended"))).not.toContain("updated");
+    expect(await member.clad(update(name))).toContain("unchanged");
+    await member.clad(`fn delete -n ${namespace} --name ${name}`);
+    await eventually(async () =>
+      expect(await kube.get(Packages, ref(`last-loaded-${name}`))).toBeUndefined(),
+    );
+  });
+
+  test("the last code that loaded serves from a cold start, after a restart too, and then nothing is written", async () => {
+    const [name, path] = [`kept-${executor}`, `/${namespace}/kept-${executor}`];
+    await member.clad(create(name), largeFunction(files, executor, 300_000));
+    const archives = () => listReferences(kube, namespace, AbortSignal.timeout(30_000));
+    const before = new Set((await archives()).map((archive) => archive.name));
+    await idle(name);
+
+    const { status, stderr } = await member.tryClad(`${update(name)} --entrypoint other --code`, broken);
+    expect([status, stderr]).toEqual([1, expect.stringContaining("previous version goes on serving")]);
+    expect(new Set((await archives()).map((archive) => archive.name))).toEqual(before);
+    await idle(name);
+    expect(await cluster.call(path)).toMatchObject({ status: 200, text: executor });
+    await idle(name);
+    await cluster.restart(["executor"]);
+    expect(await cluster.call(path)).toMatchObject({ status: 200, text: executor });
+    await cluster.reason(Functions, ref(name), "LoadFailed");
+
+    await idle(name);
+    const versions = () =>
+      cluster.kubectl(
+        `get functions,packages,deployments -n ${namespace} -o`,
+        "jsonpath={..resourceVersion}",
+      );
+    await eventually(async () => {
+      const settled = await versions();
+      await sleep(4000);
+      expect(await versions()).toBe(settled);
+    });
+    await member.clad(`${update(name)} --entrypoint= --code`, file("newer"));
+    expect((await cluster.call(path)).text).toBe("newer");
+  });
+
+  const spec = (secrets: string[]) => ({ ...runBy(executor), secrets: secrets.map((name) => ({ name })) });
+  const SECRETS = `require("fs").readdirSync((process.env.SECRETS_DIR ?? "/secrets") + "/${namespace}").join()`;
+
+  test("under load, the last code that loaded is given the Function's present Secrets", async () => {
+    const name = `secrets-${executor}`;
+    const [first, second] = [`${name}-1`, `${name}-2`];
+    for (const secret of [first, second]) await kube.create(Secrets, { metadata: ref(secret) });
+    const code = `module.exports = async () => ({ status: 200, body: ${SECRETS} });`;
+    const path = await cluster.deploy(namespace, name, code, { spec: spec([first]) });
+    await cluster.answers(path, first);
+    await cluster.reason(Functions, ref(name), "Loaded", "Loaded");
+
+    const load = await underLoad(summary.router, path, async () => {
+      await setCode(name, BROKEN);
+      await cluster.reason(Functions, ref(name), "LoadFailed");
+      await kube.patch(Functions, ref(name), { spec: spec([second]) });
+      await eventually(async () => {
+        const pods = await cluster.servingPods(namespace, name);
+        expect(JSON.stringify(pods.map(({ metadata }) => metadata.annotations))).not.toContain(first);
+      });
+    });
+    expect(load.failures).toEqual([]);
+    await cluster.answers(path, second);
+    await kube.delete(Functions, ref(name));
+  });
+
+  test("a pod does not keep a Secret that is no longer named, even if nothing loads without it", async () => {
+    const name = `needy-${executor}`;
+    await kube.create(Secrets, { metadata: ref(name) });
+    const code = `const body = ${SECRETS}; module.exports = async () => ({ status: 200, body });`;
+    const path = await cluster.deploy(namespace, name, code, { spec: spec([name]) });
+    await cluster.answers(path, name);
+    await cluster.recordedPods(namespace, name);
+    await kube.patch(Functions, ref(name), { spec: spec([]) });
+    await cluster.reason(Functions, ref(name), "LoadFailed");
+    expect((await cluster.call(path)).text).toBe(name);
+
+    const { status } = (await kube.get(Functions, ref(name)))!;
+    const lastTransitionTime = new Date(Date.now() - 597_000).toISOString();
+    const conditions = status!.conditions!.map((each) => ({ ...each, lastTransitionTime }));
+    await kube.patch(Functions, ref(name), { status: { conditions } }, { subresource: "status" });
+    await eventually(async () => expect(await cluster.servingPods(namespace, name)).toEqual([]));
+    await kube.delete(Functions, ref(name));
+  });
+});
+
+test("new code whose failure passes takes over from the last that loaded", async () => {
+  await Promise.all(
+    EXECUTORS.map(async ([executor]) => {
+      const name = `passing-${executor}`;
+      const path = await cluster.deploy(namespace, name, answering("old"), { spec: runBy(executor) });
+      await cluster.answers(path, "old");
+      await cluster.reason(Functions, ref(name), "Loaded", "Loaded");
+      await setCode(
+        name,
+        `if (Date.now() < ${Date.now() + 15_000}) throw new Error("early"); ${answering("new")}`,
+      );
+      await cluster.reason(Functions, ref(name), "LoadFailed");
+      await cluster.answers(path, "new");
+      await cluster.reason(Functions, ref(name), "Available");
+      await kube.delete(Functions, ref(name));
+    }),
+  );
+});
+
+test("an update to an Environment that does not exist leaves the function serving", async () => {
+  await member.clad(
+    `fn create -n ${namespace} --name moved --env node --url /${namespace}/moved --code`,
+    file("here"),
+  );
+  expect((await member.tryClad(`fn update -n ${namespace} --name moved --env typo`)).stderr).toContain(
+    "does not exist",
+  );
+  expect((await cluster.call(`/${namespace}/moved`)).text).toBe("here");
+});
+
+test("code that nothing has loaded is not said to work", async () => {
+  await cluster.deploy(namespace, "untried", BROKEN);
+  expect(await cluster.reason(Functions, ref("untried"), "Available")).toContain("has not been loaded");
+  expect(await member.clad(`doctor -n ${namespace} untried`)).toMatch(/function +unchecked/);
+  expect(await member.tryClad(`fn update -n ${namespace} --name untried`)).toMatchObject({ status: 1 });
+});
+
+test("a load calls nothing and keeps no pod, and waits for an Environment that comes later", async () => {
+  const code = files.file("exits.js", "module.exports = () => process.exit(1);");
+  await member.clad(`fn create -n ${namespace} --name early --env later --nowait --code`, code);
+  await cluster.reason(Functions, ref("early"), "EnvironmentNotFound");
+  await cluster.environment(namespace, "later");
+  await cluster.reason(Functions, ref("early"), "Loaded", "Loaded");
+  await idle("early");
+  await eventually(async () =>
+    expect((await kube.get(Functions, ref("early")))!.metadata.annotations).toBeUndefined(),
+  );
+});
+
+test("with a full budget, pooled code is still loaded, and a Deployment's is said not to be", async () => {
+  await cluster.tenant("full", {}, { budget: { functionPods: 1 } });
+  await cluster.environment("full");
+  await cluster.answers(await cluster.deploy("full", "first", answering("hi")), "hi");
+  await cluster.recordedPods("full", "first");
+  const create = "fn create -n full --env node --name";
+  expect((await cluster.tryClad(`${create} pooled --code`, broken)).stderr).toContain("does not load");
+  expect(await cluster.tryClad(`${create} deployed --executortype newdeploy --code`, broken)).toMatchObject({
+    status: 0,
+    stderr: expect.stringContaining("functionPods budget") as string,
+  });
+});
+
+test("spec apply --wait loads more functions than the pool has pods, and names each that fails", async () => {
+  const names = range(0, 8).map((i) => `many-${i}`);
+  const documents = names.flatMap((name, i) => {
+    const [head, environment] = [{ apiVersion: "fission.io/v1", metadata: ref(name) }, { name: "node" }];
+    const deployment = { literal: btoa(i % 4 === 1 ? BROKEN : answering(name)) };
+    return [
+      { ...head, kind: "Package", spec: { environment, deployment } },
+      { ...head, kind: "Function", spec: { environment, package: { packageref: { name } } } },
+    ];
+  });
+  const specdir = join(files.dir, "specs");
+  await member.clad("spec init --specdir", specdir);
+  files.file("specs/all.yaml", documents.map((each) => JSON.stringify(each)).join("\n---\n"));
+
+  const { status, stderr } = await member.tryClad(`spec apply -n ${namespace} --wait --specdir`, specdir);
+  expect([status, stderr.match(/many-\d(?=" is saved)/g)?.sort()], stderr).toEqual([1, ["many-1", "many-5"]]);
+  const loaded = await Promise.all(
+    names.map(async (name) => findCondition(await kube.get(Functions, ref(name)), "Loaded")?.status),
+  );
+  expect(loaded.filter((status) => status === "True")).toHaveLength(6);
+});
