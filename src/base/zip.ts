@@ -1,7 +1,6 @@
-import { constants, createWriteStream } from "node:fs";
-import { lstat, open, readdir, realpath, stat } from "node:fs/promises";
+import { createWriteStream } from "node:fs";
+import { lstat, readdir, realpath, stat } from "node:fs/promises";
 import { basename, join, posix, relative, sep } from "node:path";
-import type { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 
 import { ZipFile } from "yazl";
@@ -38,13 +37,9 @@ export interface ZipEntry {
 /** By name in the zip. */
 export type ZipEntries = Map<string, ZipEntry>;
 
-/** Links are followed. With `within`, one that leads out of that folder or to nothing is left out. */
-export async function zipFiles(paths: string[], destination: string, within?: string): Promise<void> {
-  const root = within && (await realpath(within));
-  const keeps = ({ real }: Found) => real !== undefined && (!root || isBelow(root, real));
-  const entries = await zipEntries(paths.map((path) => ({ path, keeps })));
-  if (entries.size === 0) throw new UserError(`There is no file in ${paths.join(", ")}.`);
-  await writeZip(entries, destination, within);
+/** With nothing left out. */
+export async function zipFiles(paths: string[], destination: string): Promise<void> {
+  await writeZip(await zipEntries(paths.map((path) => ({ path, keeps: () => true }))), destination);
 }
 
 /** A link is followed, unless `staysLink` says so of its name and it leads to something else in the zip. */
@@ -114,7 +109,7 @@ function withoutBrokenLinks(entries: ZipEntries): ZipEntries {
   return new Map([...entries].filter(([, { target }]) => !target || present.has(target)));
 }
 
-export async function writeZip(entries: ZipEntries, destination: string, within?: string): Promise<void> {
+export async function writeZip(entries: ZipEntries, destination: string): Promise<void> {
   const zip = new ZipFile();
   const failed = new Promise<never>((_, reject) => zip.on("error", reject));
   for (const [name, { real, mode, target }] of entries) {
@@ -122,17 +117,7 @@ export async function writeZip(entries: ZipEntries, destination: string, within?
     if (target) {
       const text = posix.relative(`/${posix.dirname(name)}`, `/${target}`) || ".";
       zip.addBuffer(Buffer.from(text), name, { ...options, compress: false });
-    } else if (!within) zip.addFile(real, name, options);
-    else
-      zip.addReadStreamLazy(
-        name,
-        options,
-        (give) =>
-          void readWithin(within, real).then(
-            (content) => give(null, content),
-            (error: unknown) => zip.emit("error", error),
-          ),
-      );
+    } else zip.addFile(real, name, options);
   }
   zip.end();
   await Promise.race([pipeline(zip.outputStream, createWriteStream(destination)), failed]);
@@ -141,18 +126,4 @@ export async function writeZip(entries: ZipEntries, destination: string, within?
 /** Or is that folder. Both paths are absolute. */
 export function isBelow(folder: string, path: string): boolean {
   return (path + sep).startsWith(folder.endsWith(sep) ? folder : folder + sep);
-}
-
-export async function liesIn(folder: string, path: string): Promise<boolean> {
-  const [root, real] = await Promise.all([realpath(folder), realpath(path).catch(ignoreMissing)]);
-  return real !== undefined && isBelow(root, real);
-}
-
-/** Checks what was opened, and not its name: whoever can write to the folder may swap a file for a link at any time. */
-export async function readWithin(folder: string, path: string): Promise<Readable> {
-  const file = await open(path, constants.O_RDONLY | constants.O_NONBLOCK);
-  if ((await file.stat()).isFile() && (await liesIn(folder, `/proc/self/fd/${file.fd}`)))
-    return file.createReadStream();
-  await file.close();
-  throw new UserError(`${basename(path)} is not a file of the folder that is being packed.`);
 }
