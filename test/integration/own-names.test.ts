@@ -34,7 +34,7 @@ async function occupy(kind: Kind, name: string, labels: Record<string, string> =
     metadata: { uid: string };
   };
   return async () => {
-    const now = (await kube.get(kind, ref(name))) as typeof object & { metadata: { uid: string } };
+    const now = (await kube.get(kind, ref(name))) as unknown as typeof object & { metadata: { uid: string } };
     expect([now.metadata.uid, now.metadata.labels, now.spec]).toEqual([metadata.uid, metadata.labels, spec]);
   };
 }
