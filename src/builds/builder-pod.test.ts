@@ -27,6 +27,12 @@ test("a builder pod has its Environment's annotations, but none that we read", (
   expect([given["example.com/team"], given[Annotation.specializedFor]]).toEqual(["a", undefined]);
 });
 
+test("a builder's scratch space does not keep cluster-autoscaler from removing its node", () => {
+  expect(builderOf("team").spec!.template.metadata!.annotations).toMatchObject({
+    "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes": "userfunc,cladding-outbox",
+  });
+});
+
 test("the operator's patch reaches a builder pod, and the Environment's podspec comes after it", () => {
   const proxy = { name: "HTTPS_PROXY", value: "http://proxy.test" };
   const patch = {

@@ -13,6 +13,7 @@ import {
   Port,
 } from "../api/names.ts";
 import { withoutOurs, workloadDeployment } from "../api/pods/deployment.ts";
+import { disposableVolumes } from "../api/pods/eviction.ts";
 import { fetcherContainer, fetcherVolumes, RESTRICTED, type PodSettings } from "../api/pods/fetcher.ts";
 import { mergeContainer, mergePod, patchPod } from "../api/pods/merge.ts";
 import { needsRestriction } from "../api/pods/trouble.ts";
@@ -59,7 +60,13 @@ export function desiredBuilder(
   const restricted = needsRestriction(current);
   const matchLabels = { [Label.executorType]: "builder", [ENVIRONMENT_LABEL]: name };
   const labels = { ...matchLabels, envNamespace: namespace, owner: "buildermgr" };
+  const pod = podSpec(env, settings, { restricted, isAway, key });
   const annotations = {
+    // A build whose pod is evicted is tried again.
+    ...disposableVolumes(
+      pod,
+      FETCHER_MOUNTS.map(({ name }) => name),
+    ),
     ...withoutOurs(env.metadata.annotations),
     [Annotation.environmentRevision]: builderRevision(env),
     ...(key && { [KeyAnnotation.builderKey]: fingerprintOf(key) }),
@@ -70,7 +77,7 @@ export function desiredBuilder(
     selector: { matchLabels },
     template: {
       metadata: { labels, annotations },
-      spec: podSpec(env, settings, { restricted, isAway, key }),
+      spec: pod,
     },
   };
   const ref = builderRef({ namespace, name });

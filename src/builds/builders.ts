@@ -4,10 +4,12 @@ import { BUILDER_SELECTOR, isReady, trimPod } from "../api/function-pods.ts";
 import { Environments, type Environment } from "../api/kinds.ts";
 import { Annotation } from "../api/names.ts";
 import type { PodSettings } from "../api/pods/fetcher.ts";
+import { requireOwnName } from "../api/pods/own-names.ts";
 import { unsafeSetting } from "../api/pods/safety.ts";
 import { isUpToDate, refusalOf, troubleOf } from "../api/pods/trouble.ts";
 import { isFissionDeployment, isFissionPod } from "../api/takeover.ts";
 import { bareMetadata, trimDeployment, withOurAnnotations } from "../api/trim.ts";
+import { Listeners } from "../base/listeners.ts";
 import { MINUTE, SECOND } from "../base/time.ts";
 import { isRefusal } from "../kube/client.ts";
 import { progressing, stalled, type Verdict } from "../kube/conditions.ts";
@@ -34,10 +36,11 @@ export class Builders {
   readonly #published = new Map<string, string>();
   /** Pods by UID that are to be replaced once they have no build. */
   readonly #retired = new Set<string>();
-  readonly #listeners: ((environment: Ref) => void)[] = [];
+  readonly #listeners: Listeners<[environment: Ref]>;
 
   constructor(context: KeyedContext, settings: PodSettings, busyPods: (environment: Ref) => Pod[]) {
     const { tenants } = context;
+    this.#listeners = new Listeners(context.log);
     const scope = { labelSelector: BUILDER_SELECTOR };
     this.#context = context;
     this.#settings = settings;
@@ -89,7 +92,7 @@ export class Builders {
 
   /** Called when anything about an Environment or its builder changes. */
   onChange(listener: (environment: Ref) => void): void {
-    this.#listeners.push(listener);
+    this.#listeners.add(listener);
   }
 
   all(): Ref[] {
@@ -240,6 +243,7 @@ export class Builders {
     if (unsafe) return `Remove ${unsafe} from spec.builder: its pods may not have it.`;
     const desired = desiredBuilder(env, namespace, current, this.#settings, this.#keyOf(env));
     try {
+      if (!current) await requireOwnName(this.#context.kube, desired, signal);
       if (!isUpToDate(current, desired))
         this.#deployments.refresh(await this.#context.kube.apply(desired, { signal }));
       return undefined;
@@ -265,7 +269,7 @@ export class Builders {
   }
 
   #announce(environment: Ref): void {
-    for (const listener of this.#listeners) listener(environment);
+    this.#listeners.call(environment);
   }
 }
 

@@ -330,6 +330,19 @@ test("a source from Finder is built in its folder, keeps its links, and takes bo
   await cluster.answers("/makers/by-folder", "through a link");
 });
 
+test("a tenant's own Deployment with a builder's name is left as it is", async () => {
+  await cluster.kubectl(`create deployment builder-taken -n ${away} --image own --replicas 0`);
+  await kube.create(Environments, {
+    metadata: { namespace, name: "taken" },
+    spec: { version: 3, poolsize: 0, runtime: { image: PYTHON_IMAGE }, builder },
+  });
+  const ref = await scripted("blocked", COPY, { environment: { name: "taken" } });
+  await eventually(async () => expect(await built(ref, "BuilderNotReady")).toContain("is not Cladding's"));
+  const own = await kube.get(Deployments, { namespace: away, name: "builder-taken" });
+  expect(own!.spec!.template.spec!.containers).toMatchObject([{ image: "own" }]);
+  await kube.delete(Environments, { namespace, name: "taken" });
+});
+
 test("a rebuild that was asked for and fails says so", async () => {
   const ref = await scripted("fickle", `test ! -e ${files.dir}/fickle.broken && ${COPY}`);
   await built(ref, "BuildSucceeded");
