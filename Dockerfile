@@ -11,37 +11,48 @@ RUN npm run build
 FROM ${BASE} AS node-base
 COPY --from=build /app/LICENSE /app/dist/THIRD-PARTY-NOTICES.txt /app/
 
-FROM node-base AS node-env
+# Users' code starts programs. tini is PID 1, to reap those that are orphaned, and they need CA certificates for HTTPS.
+FROM node-base AS node-for-users
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates tini && rm -rf /var/lib/apt/lists
+ENV HOME=/tmp
+WORKDIR /tmp
+
+FROM ${PYTHON_BASE} AS python-for-users
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates tini && rm -rf /var/lib/apt/lists
+ENV HOME=/tmp
+WORKDIR /tmp
+
+FROM node-for-users AS node-env
 COPY --from=build /app/dist/node-runtime.js /app/server.mjs
 USER 10001:10001
-ENTRYPOINT ["node", "/app/server.mjs"]
+ENTRYPOINT ["tini", "--", "node", "/app/server.mjs"]
 
 FROM node-env AS binary-env
 COPY --from=build /app/dist/binary-runtime.js /app/server.mjs
 
-FROM ${PYTHON_BASE} AS python-env
+FROM python-for-users AS python-env
 COPY runtimes/python/ /app/
 RUN pip install --no-cache-dir --requirement /app/requirements.txt
 USER 10001:10001
-ENTRYPOINT ["python3", "-u", "/app/server.py"]
+ENTRYPOINT ["tini", "--", "python3", "-u", "/app/server.py"]
 
-FROM node-base AS node-builder
+FROM node-for-users AS node-builder
 COPY --from=build /app/dist/builder.js /app/builder.mjs
 COPY image/builder /builder
-ENV BUILDER_RECIPE=node HOME=/tmp
+ENV BUILDER_RECIPE=node
 USER 10001:10001
 ENTRYPOINT ["/builder"]
 
 FROM node-builder AS binary-builder
 ENV BUILDER_RECIPE=binary
 
-FROM ${PYTHON_BASE} AS python-builder
+FROM python-for-users AS python-builder
 # The agent runs on Node.js, which needs these.
 RUN apt-get update && apt-get install -y --no-install-recommends libatomic1 libstdc++6 && rm -rf /var/lib/apt/lists
 COPY --from=node-base /usr/local/bin/node /usr/local/bin/
 COPY --from=build /app/dist/builder.js /app/builder.mjs
 COPY image/builder /builder
-ENV BUILDER_RECIPE=python HOME=/tmp
+ENV BUILDER_RECIPE=python
 USER 10001:10001
 ENTRYPOINT ["/builder"]
 

@@ -7,7 +7,7 @@ import { buildImage } from "../../scripts/image/images.ts";
 import { isolated, nodePrograms, nodeVariables, writePauseImage } from "../../test/e2e/node/launch.ts";
 import { writeTakeoverImages } from "../../test/e2e/takeover/images.ts";
 import { OLD } from "../../test/e2e/takeover/old-side.ts";
-import { shippedNode } from "../../test/support/tools.ts";
+import { shippedNode, shippedTini } from "../../test/support/tools.ts";
 import type { Row } from "../report.ts";
 import { rowsOf, type Contest, type Entrant, type Sample } from "./contest.ts";
 import type { Order, Reply } from "./worker.ts";
@@ -107,6 +107,7 @@ export class Arena {
       await buildImage(name, {
         tags: [`localhost/${name}:e2e`],
         node,
+        tini: await shippedTini(),
         output: join(images, folder, `${name}.tar`),
       });
     await writePauseImage(join(images, "shared"));

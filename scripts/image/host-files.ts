@@ -2,6 +2,7 @@
 import { execFileSync, spawnSync } from "node:child_process";
 import { existsSync, readdirSync, statSync } from "node:fs";
 import { dirname, join, relative, resolve } from "node:path";
+import { rootCertificates } from "node:tls";
 import { IMAGE_USER } from "../../src/api/names.ts";
 import type { Layer, Source } from "./archive.ts";
 
@@ -60,6 +61,18 @@ export function shellBase(): Base {
   for (const { name, from } of tools)
     base.layer.set(`/usr/bin/${name}`, { from }).set(`/bin/${name}`, { link: `/usr/bin/${name}` });
   return base;
+}
+
+export const CA_FILE = "/etc/ssl/certs/ca-certificates.crt";
+
+/** What users' code needs around it: a shell, tini to reap orphans, and Mozilla's CAs, not those that this machine has added. */
+export function userCodeBase(tini: string | undefined): Base {
+  if (!tini)
+    throw new Error("There is no tini on PATH. Install it (on Debian: apt install tini), or pass --tini.");
+  const [shell, init] = [shellBase(), programs([], [tini])];
+  const layer: Layer = new Map([...shell.layer, ...init.layer]);
+  layer.set("/usr/bin/tini", { from: tini }).set(CA_FILE, { text: `${rootCertificates.join("\n")}\n` });
+  return { layer, libraries: [...shell.libraries, ...init.libraries] };
 }
 
 /** The npm that came with `node`. */

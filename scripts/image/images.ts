@@ -4,12 +4,19 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { IMAGE_USER } from "../../src/api/names.ts";
 import { writeImage, type Image, type Source } from "./archive.ts";
-import { filesUnder, nodeBase, npmFiles, pythonBase, shellBase, type Base } from "./host-files.ts";
+import {
+  CA_FILE,
+  filesUnder,
+  nodeBase,
+  npmFiles,
+  pythonBase,
+  userCodeBase,
+  type Base,
+} from "./host-files.ts";
 
 type Files = [string, Source][];
 
-interface Materials {
-  node: string;
+interface Materials extends Pick<Build, "node" | "tini"> {
   /** An empty folder. */
   scratch: string;
 }
@@ -26,24 +33,24 @@ const RECIPES = {
         ...filesUnder("image/bin", "/usr/local/bin"),
       ],
     ),
-  "node-env": ({ node }) => runtime("node", [nodeBase(node)]),
-  "binary-env": ({ node }) => runtime("binary", [nodeBase(node), shellBase()]),
-  "python-env": ({ scratch }) => {
+  "node-env": ({ node, tini }) => runtime("node", [nodeBase(node), userCodeBase(tini)]),
+  "binary-env": ({ node, tini }) => runtime("binary", [nodeBase(node), userCodeBase(tini)]),
+  "python-env": ({ tini, scratch }) => {
     const packages = pipInstall(scratch, "--requirement", "runtimes/python/requirements.txt");
     const extensions = filesUnder(join(scratch, "packages")).map(([path]) => path);
-    return imageOf(
-      [pythonBase("python3", extensions)],
-      ["python3", "-u", "/app/server.py"],
+    return userCodeImage(
+      [pythonBase("python3", extensions), userCodeBase(tini)],
+      [...INIT, "python3", "-u", "/app/server.py"],
       [...packages, ...filesUnder("runtimes/python", "/app", (path) => path.endsWith(".py"))],
       PYTHON_ENV,
     );
   },
-  "node-builder": ({ node }) => builder("node", [nodeBase(node)], npmFiles(node)),
-  "binary-builder": ({ node }) => builder("binary", [nodeBase(node)], []),
-  "python-builder": ({ node, scratch }) =>
+  "node-builder": ({ node, tini }) => builder("node", [nodeBase(node), userCodeBase(tini)], npmFiles(node)),
+  "binary-builder": ({ node, tini }) => builder("binary", [nodeBase(node), userCodeBase(tini)], []),
+  "python-builder": ({ node, tini, scratch }) =>
     builder(
       "python",
-      [nodeBase(node), pythonBase("python3", [])],
+      [nodeBase(node), pythonBase("python3", []), userCodeBase(tini)],
       [...pipInstall(scratch, "pip"), ...filesUnder("runtimes/builder/bin", "/usr/local/bin")],
       PYTHON_ENV,
     ),
@@ -56,20 +63,23 @@ export interface Build {
   output: string;
   /** The Node.js to put into the image. */
   node: string;
+  /** Every image but `cladding` needs it. */
+  tini: string | undefined;
 }
 
+const INIT = ["tini", "--"];
 const PYTHON_ENV = ["LANG=C.UTF-8", "PYTHONPATH=/app/packages"];
 
 /** Paths count from the repository's root, and dist/ must have been built. */
 export async function buildImage(
   name: (typeof IMAGES)[number],
-  { tags, output, node }: Build,
+  { tags, output, ...programs }: Build,
 ): Promise<void> {
   if (process.platform !== "linux")
     throw new Error("This takes its files from a Linux machine. Use the Dockerfile instead.");
   const scratch = mkdtempSync(join(tmpdir(), "cladding-image-"));
   try {
-    await writeImage(RECIPES[name]({ node, scratch }), tags, output);
+    await writeImage(RECIPES[name]({ ...programs, scratch }), tags, output);
   } finally {
     rmSync(scratch, { recursive: true, force: true });
   }
@@ -84,26 +94,30 @@ function imageOf(bases: Base[], Entrypoint: string[], files: Files, env: string[
   };
 }
 
+function userCodeImage(bases: Base[], Entrypoint: string[], files: Files, env: string[] = []): Image {
+  const { layers, config } = imageOf(bases, Entrypoint, files, [
+    "HOME=/tmp",
+    `SSL_CERT_FILE=${CA_FILE}`,
+    ...env,
+  ]);
+  return { layers, config: { ...config, WorkingDir: "/tmp" } };
+}
+
 function runtime(name: string, bases: Base[]): Image {
-  return imageOf(
+  return userCodeImage(
     bases,
-    ["node", "/app/server.mjs"],
+    [...INIT, "node", "/app/server.mjs"],
     [["/app/server.mjs", { from: `dist/${name}-runtime.js` }]],
   );
 }
 
-/** A builder's pod runs `/builder`, whatever the image's entry point. */
+/** A builder's pod runs `/builder`, whatever the image's entry point. Its first line starts tini. */
 function builder(recipe: string, bases: Base[], tools: Files, env: string[] = []): Image {
   const agent: Files = [
     ["/builder", { from: "image/builder" }],
     ["/app/builder.mjs", { from: "dist/builder.js" }],
   ];
-  return imageOf(
-    [...bases, shellBase()],
-    ["/builder"],
-    [...tools, ...agent],
-    [`BUILDER_RECIPE=${recipe}`, ...env],
-  );
+  return userCodeImage(bases, ["/builder"], [...tools, ...agent], [`BUILDER_RECIPE=${recipe}`, ...env]);
 }
 
 function pipInstall(scratch: string, ...wanted: string[]): Files {

@@ -1,6 +1,7 @@
 import { Argument, Command } from "commander";
 import { messageOf } from "../../src/base/errors.ts";
 import { VERSION } from "../../src/base/version.ts";
+import { onPath } from "../../src/local/places.ts";
 import { buildImage, IMAGES } from "./images.ts";
 
 await new Command("npm run image --")
@@ -13,14 +14,19 @@ await new Command("npm run image --")
   .option("--tag <name>", `the image's full name (default localhost/IMAGE:${VERSION})`)
   .option("--output <file>", "where to write it (default dist/IMAGE.tar)")
   .option("--node <program>", "the Node.js to put in (default: this one)")
+  .option("--tini <program>", "the tini to put into a runtime or builder (default: the one on PATH)")
   .action(
-    async (name: (typeof IMAGES)[number], options: { tag?: string; output?: string; node?: string }) => {
+    async (
+      name: (typeof IMAGES)[number],
+      options: { tag?: string; output?: string; node?: string; tini?: string },
+    ) => {
       const {
         tag = `localhost/${name}:${VERSION}`,
         output = `dist/${name}.tar`,
         node = process.execPath,
+        tini = (await onPath("tini"))[0],
       } = options;
-      await buildImage(name, { tags: [tag], output, node });
+      await buildImage(name, { tags: [tag], output, node, tini });
       console.log(`Wrote ${tag} to ${output}`);
     },
   )

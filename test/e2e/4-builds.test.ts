@@ -64,6 +64,29 @@ describe.runIf(ownNode)("our own images, for a new tenant with restricted pods",
     expect((await call(name, name === "binary" ? "--method POST -b built" : "")).trim()).toBe("built");
   });
 
+  test.for(["node", "python", "binary"])(
+    "the %s images reap orphans, have CA certificates, and can write",
+    async (name) => {
+      // The orphan's entry in /proc stays for as long as nobody has waited for it.
+      const script = `orphan=$(sleep 0.2 > /dev/null & echo $!)
+      for _ in $(seq 100); do [ -e /proc/$orphan ] && sleep 0.2; done
+      [ -e /proc/$orphan ] || echo reaped
+      [ $(grep -c BEGIN /etc/ssl/certs/ca-certificates.crt) -gt 100 ] && echo trusting
+      touch here ~/home && echo writing`;
+      const pods = await cluster.pods(namespace, `environmentName=${name}`);
+      const running = pods.find(
+        ({ metadata, status }) => status?.phase === "Running" && !metadata.deletionTimestamp,
+      )!;
+      for (const [pod, container] of [
+        [running.metadata.name, name],
+        [await builderOf(name), "builder"],
+      ])
+        expect(await cluster.kubectl(`exec -n ${namespace} ${pod} -c ${container} -- sh -c`, script)).toBe(
+          "reaped\ntrusting\nwriting\n",
+        );
+    },
+  );
+
   test.runIf(REGISTRY_PROGRAM)("a Package is pulled from a registry (needs REGISTRY_PROGRAM)", async () => {
     const registry = await startRegistry(files, askingForLogin(files), NODE_1.ip);
     onTestFinished(registry.stop);

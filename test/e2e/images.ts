@@ -4,7 +4,7 @@ import { buildImage, IMAGES } from "../../scripts/image/images.ts";
 import { VERSION } from "../../src/base/version.ts";
 import { succeed, words } from "../support/commands.ts";
 import { buildRelease } from "../support/release.ts";
-import { shippedNode } from "../support/tools.ts";
+import { shippedNode, shippedTini } from "../support/tools.ts";
 import { writePauseImage } from "./node/launch.ts";
 import type { Suite } from "./suites.ts";
 
@@ -14,7 +14,7 @@ async function writeOwnImages(folder: string, node: string, names: typeof IMAGES
   for (const name of names) {
     // With the chart's own tag too, so that the command that `clad upgrade check` prints runs as it is.
     const tags = ["e2e", "next", VERSION].map((tag) => `localhost/${name}:${tag}`);
-    await buildImage(name, { tags, node, output: join(folder, `${name}.tar`) });
+    await buildImage(name, { tags, node, tini: await shippedTini(), output: join(folder, `${name}.tar`) });
   }
 }
 

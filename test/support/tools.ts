@@ -64,3 +64,8 @@ export function goTool(module: string): Promise<string | undefined> {
 export async function shippedNode(): Promise<string> {
   return process.env.E2E_NODE_PROGRAM ?? join(await condaTools([`nodejs=${SHIPPED_NODE_MAJOR}`]), "node");
 }
+
+/** The tini to put into the images of runtimes and builders. */
+export async function shippedTini(): Promise<string> {
+  return (await onPath("tini"))[0] ?? join(await condaTools(["tini=0.19.0"]), "tini");
+}
