@@ -48,7 +48,7 @@ class Socket:
 def server_for(
     app: Flask, application: Callable, address: tuple[str, int], requested_function: Callable[[], Optional[Callable]]
 ) -> tuple[Callable[[], None], Callable[[], None]]:
-    """Gives the way to run it, and the way to close its sockets and wait for its requests. HTTP goes to `application`."""
+    """Gives the way to run it, and the way to close its sockets and wait for its requests."""
     clients: dict[Callable, list[Socket]] = defaultdict(list)
     busy: set[WSGIRequestHandler] = set()
 

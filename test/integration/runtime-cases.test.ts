@@ -100,15 +100,13 @@ const like = (text: string | RegExp): unknown =>
 
 async function check(side: Side, given: Case & { runtime: Runtime }, outcome: Outcome | string) {
   const { runtime, code, entryPoint = "", isBuilt, env = {}, request, atOnce = 1 } = given;
-  const wanted =
-    typeof outcome === "string" && outcome !== "no answer" ? { text: outcome } : (outcome as Outcome);
+  const wanted = typeof outcome === "string" ? { text: outcome } : outcome;
   const dir = randomUUID();
   writeCode(files, join(dir, isBuilt ? "source" : "deployarchive"), code, isBuilt && 0o755);
 
   // npm would otherwise ask its registry about advisories and its own version.
   const failure = isBuilt && (await side.build(runtime, dir, { ...env, npm_config_offline: "true" }));
-  if (wanted !== "no answer" && "buildFails" in wanted)
-    return expect(failure).toEqual(like(wanted.buildFails));
+  if ("buildFails" in wanted) return expect(failure).toEqual(like(wanted.buildFails));
   expect(failure).toBeUndefined();
 
   const server = await side.start(runtime, dir, env);
@@ -117,13 +115,12 @@ async function check(side: Side, given: Case & { runtime: Runtime }, outcome: Ou
     functionName: entryPoint,
   });
   const refusal = loaded.ok ? undefined : await loaded.text();
-  if (wanted !== "no answer" && "refused" in wanted) return expect(refusal).toEqual(like(wanted.refused));
+  if ("refused" in wanted) return expect(refusal).toEqual(like(wanted.refused));
   expect(refusal).toBeUndefined();
 
   const call = (patience: number) =>
     server.call(request?.path ?? "/", { ...request, signal: AbortSignal.timeout(patience) });
-  if (wanted === "no answer")
-    return expect(call(2 * SECOND).then((answer) => answer.text())).rejects.toThrow();
+  if ("noAnswer" in wanted) return expect(call(2 * SECOND).then((answer) => answer.text())).rejects.toThrow();
   const { status = 200, text = /^/, headers = {}, log = /^/ } = wanted;
   for (const answer of await Promise.all(Array.from({ length: atOnce }, () => call(90 * SECOND)))) {
     expect([answer.status, await answer.text()]).toEqual([status, like(text)]);

@@ -5,6 +5,7 @@ import { refOf } from "../../src/kube/objects.ts";
 import { ABRUPT_SLEEPER, NODE_IMAGE, PYTHON_IMAGE } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary, withoutPython } from "../support/fixtures.ts";
+import { finderZipOf } from "../support/zips.ts";
 
 const namespace = "runtimes";
 const JSON_BODY = { method: "POST", headers: { "content-type": "application/json" }, body: '{"n":2}' };
@@ -117,6 +118,32 @@ describe.skipIf(withoutPython)("Python", () => {
     const answer = await cluster.call(`${await deploy("flask", code, "main.handle")}?q=1`, JSON_BODY);
     expect(answer).toMatchObject({ status: 202, headers: { "x-mine": "yes" } });
     expect(JSON.parse(answer.text)).toEqual({ n: 2, q: "1", from: "127.0.0.1" });
+  });
+
+  test("gets a path variable with an underscore, and 36 calls at once in one pod", async () => {
+    const code = `import threading\nfrom flask import request\neveryone = threading.Barrier(36)\ndef main():
+    if request.args: everyone.wait(50)
+    return request.headers["X-Fission-Params-Order_id"]\n`;
+    await cluster.clad(
+      `fn create -n ${namespace} --name orders --env python --requestsperpod 40 --concurrency 1 --url /runtimes/orders/{order_id} --code`,
+      files.file("orders.py", code),
+    );
+    await cluster.answers("/runtimes/orders/42", "42");
+    const ids = Array.from({ length: 36 }, (_, id) => String(id));
+    const answers = await Promise.all(ids.map((id) => cluster.call(`/runtimes/orders/${id}?together=1`)));
+    expect(answers.map(({ text }) => text)).toEqual(ids);
+  });
+
+  test("runs a zip from Finder", async () => {
+    const zip = await finderZipOf("hello", {
+      "hello.py": "from word import main",
+      "word.py": "main = lambda: 'found'",
+    });
+    await cluster.clad(
+      `fn create -n ${namespace} --name finder --env python --entrypoint hello.main --deploy`,
+      files.file("hello.zip", zip),
+    );
+    expect(await cluster.clad(`fn test -n ${namespace} --name finder`)).toBe("found");
   });
 
   test("imports a zip's modules", async () => {

@@ -6,7 +6,7 @@ export type Outcome =
   | { buildFails: string | RegExp }
   | { status?: number; text?: string | RegExp; headers?: Record<string, string | null>; log?: RegExp }
   /** None in time, or one that is cut off. */
-  | "no answer";
+  | { noAnswer: true };
 
 export interface Case {
   title: string;

@@ -160,13 +160,13 @@ export const NODE_CASES: Case[] = [
     title: "the callback, twice",
     code: withCallback("callback(200, 'x'.repeat(9e6)); callback(200, 'no')"),
     gives: "x".repeat(9e6),
-    onFission: "no answer",
+    onFission: { noAnswer: true },
   },
   {
     title: "a throw after the callback",
     code: withCallback("callback(200, 'x'.repeat(9e6)); throw new Error()"),
     gives: "x".repeat(9e6),
-    onFission: "no answer",
+    onFission: { noAnswer: true },
   },
   {
     title: "the callback with nothing, and then the response",
@@ -232,7 +232,7 @@ export const NODE_CASES: Case[] = [
     title: "an answer that is returned beside an unused callback",
     code: withCallback("return { status: 200, body: 'yes' }"),
     gives: "yes",
-    onFission: "no answer",
+    onFission: { noAnswer: true },
   },
   ...[
     ['{ hello: "world" }', "an object with no status"],
@@ -245,13 +245,13 @@ export const NODE_CASES: Case[] = [
     title: `a returned ${value}`,
     code: returning(value),
     gives: error(new RegExp(`returned ${kind}\\. Return \\{ status, body`)),
-    onFission: "no answer",
+    onFission: { noAnswer: true },
   })),
   {
     title: "{} from a function that takes no context",
     code: "module.exports = () => ({})",
     gives: error(/no status/),
-    onFission: "no answer",
+    onFission: { noAnswer: true },
   },
   {
     title: "nothing",
@@ -269,7 +269,7 @@ export const NODE_CASES: Case[] = [
     title: "the callback with an error first",
     code: withCallback("setTimeout(callback, 0, null, 'yes')"),
     gives: error(/null as its status.*callback\(200/),
-    onFission: "no answer",
+    onFission: { noAnswer: true },
   },
   {
     title: "a body that was not awaited",
@@ -287,7 +287,7 @@ export const NODE_CASES: Case[] = [
     title: "a BigInt in the body, from a timer",
     code: withCallback("setTimeout(callback, 0, 200, { id: 1n })"),
     gives: error(/JSON cannot hold/),
-    onFission: "no answer",
+    onFission: { noAnswer: true },
   },
   {
     title: "a header of two lines",

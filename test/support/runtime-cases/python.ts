@@ -190,7 +190,7 @@ export const PYTHON_CASES: Case[] = [
     title: "exit()",
     code: main("raise SystemExit"),
     gives: { status: 500, log: /has called exit/ },
-    onFission: "no answer",
+    onFission: { noAnswer: true },
   },
 
   // Logs
