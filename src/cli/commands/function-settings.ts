@@ -71,24 +71,27 @@ export function applySettings(fn: Fn, flags: Settings): void {
     onceOnly: flags.onceonly,
     resources: withResources(spec.resources, flags),
   });
-  applyStrategy(spec, flags, fn.metadata?.resourceVersion !== undefined);
+  if (needsStrategy(fn, flags)) applyStrategy(spec, flags);
+  const hasPoolFlag = flags.onceonly ?? flags.concurrency ?? flags.requestsperpod ?? flags.retainpods;
+  if (hasPoolFlag && executorTypeOf(fn) !== "poolmgr")
+    note("--onceonly, --concurrency, --requestsperpod and --retainpods have an effect only with poolmgr.");
   applyStreaming(spec, flags);
   applyTool(spec, flags);
 }
 
-function applyStrategy(spec: Fn["spec"], flags: Settings, isStored: boolean): void {
+/** An update that names none of its flags adds no defaults to what a manifest has left out. */
+function needsStrategy(fn: Fn, flags: Settings): boolean {
+  const { executortype, minscale, maxscale, targetcpu, specializationtimeout } = flags;
+  if ((executortype ?? minscale ?? maxscale ?? targetcpu ?? specializationtimeout) !== undefined) return true;
+  const hasScale = executorTypeOf(fn) === "poolmgr" || fn.spec.InvokeStrategy?.ExecutionStrategy?.MaxScale;
+  return !hasScale && fn.metadata?.resourceVersion === undefined;
+}
+
+function applyStrategy(spec: Fn["spec"], flags: Settings): void {
   const { minscale, maxscale, targetcpu, specializationtimeout } = flags;
   if ((specializationtimeout ?? 120) < 120)
     throw new UserError("--specializationtimeout must be 120 or more.");
   if (flags.executortype && executorTypeOf({ spec }) === "container") delete spec.podspec;
-  // An update that names none of these adds no defaults to what a manifest has left out.
-  const isAsked =
-    (flags.executortype ?? minscale ?? maxscale ?? targetcpu ?? specializationtimeout) !== undefined;
-  const isPooled = (flags.executortype ?? executorTypeOf({ spec })) === "poolmgr";
-  if (!isPooled && (flags.onceonly ?? flags.concurrency ?? flags.requestsperpod ?? flags.retainpods))
-    note("--onceonly, --concurrency, --requestsperpod and --retainpods have an effect only with poolmgr.");
-  const isComplete = isStored || isPooled || spec.InvokeStrategy?.ExecutionStrategy?.MaxScale;
-  if (isComplete && !isAsked) return;
   const strategy = assignGiven(
     (spec.InvokeStrategy ??= { StrategyType: "execution" }).ExecutionStrategy ?? {},
     {
@@ -98,7 +101,7 @@ function applyStrategy(spec: Fn["spec"], flags: Settings, isStored: boolean): vo
   );
   spec.InvokeStrategy.ExecutionStrategy = strategy;
 
-  if (isPooled) {
+  if (executorTypeOf({ spec }) === "poolmgr") {
     if ((minscale ?? maxscale ?? targetcpu) === undefined) return;
     throw new UserError(
       "--minscale, --maxscale and --targetcpu are for --executortype newdeploy. For poolmgr, use --concurrency.",
