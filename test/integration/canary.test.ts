@@ -1,9 +1,11 @@
 import { beforeAll, expect, test } from "vitest";
 import { CanaryConfigs, HttpTriggers } from "../../src/api/kinds.ts";
+import { findRunning } from "../../src/local/state.ts";
 import { answering } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, summary } from "../support/fixtures.ts";
 import { underLoad } from "../support/load.ts";
+import { familyOf } from "../support/processes.ts";
 import { withoutTriggers } from "../support/recorder.ts";
 
 const { kube } = cluster;
@@ -72,10 +74,18 @@ test("a canary that is deleted and created at once never gets the result of the 
   for (const name of ["up", "down"]) await kube.delete(CanaryConfigs, { namespace, name });
   const { ref, path } = await rollOut("again", "bad");
   const spec = { ...(await kube.get(CanaryConfigs, ref))!.spec, failureType: "latency" };
-  for (let round = 0; round < 4; round++) {
+  const family = await familyOf((await findRunning(summary.dir))!.pid);
+  const { pid } = family.find(({ command }) => /^\S*node .*serve triggers$/.test(command))!;
+  for (let round = 0; round < 3; round++) {
     await underLoad(summary.router, path, () => cluster.reason(CanaryConfigs, ref, "Failed"));
-    await kube.delete(CanaryConfigs, ref);
-    await kube.create(CanaryConfigs, { metadata: ref, spec });
+    // So that it hears of both changes together.
+    process.kill(pid, "SIGSTOP");
+    try {
+      await kube.delete(CanaryConfigs, ref);
+      await kube.create(CanaryConfigs, { metadata: ref, spec });
+    } finally {
+      process.kill(pid, "SIGCONT");
+    }
     expect(await cluster.reason(CanaryConfigs, ref, "InProgress")).toContain("have no effect: failureType.");
   }
 });

@@ -318,7 +318,7 @@ test("a long name gets a short one for its autoscaler, and one that exists chang
     (await existing(ScaledObjects, name)).spec.advanced?.horizontalPodAutoscalerConfig?.name;
   await kube.create(ScaledObjects, {
     metadata: { ...at(old), labels: { [Label.connector]: old } },
-    spec: { scaleTargetRef: { name: old }, triggers: [] },
+    spec: { scaleTargetRef: { name: old }, triggers: [{ type: "kafka", metadata: {} }] },
   });
   for (const name of [fits, fresh, old]) await create(name).then(() => binding(name, "WaitingForKeda"));
   expect(await Promise.all([fits, fresh, old].map(autoscalerOf))).toEqual([
