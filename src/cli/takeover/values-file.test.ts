@@ -1,3 +1,4 @@
+import { truncateSync } from "node:fs";
 import { afterAll, expect, test } from "vitest";
 import { scratch } from "../../../test/support/commands.ts";
 import { readValues } from "./values-file.ts";
@@ -26,4 +27,10 @@ test.each([
 ])("%j is refused, and not quoted", async (content, cause) => {
   await expect(read(content)).rejects.toThrow(cause);
   await expect(read(content)).rejects.not.toThrow("hush");
+});
+
+test("a huge file is refused unread", async () => {
+  const path = files.file("huge.yaml", "");
+  truncateSync(path, 3 * 2 ** 30);
+  await expect(readValues(path)).rejects.toThrow("over the limit of 32");
 });

@@ -2,11 +2,14 @@ import { readFile } from "node:fs/promises";
 import { LineCounter, parseAllDocuments } from "yaml";
 import { isRecord } from "../../base/data.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
+import { MIB } from "../../base/streams.ts";
 import { decode } from "../spec/yaml-file.ts";
+import { requireAtMost } from "../support/file-size.ts";
 
 /** Gives each document of a file of Helm values. */
 export async function readValues(path: string): Promise<unknown[]> {
   try {
+    requireAtMost(path, 32 * MIB, "Give a file of Helm values.", "it");
     const lineCounter = new LineCounter();
     // The dialect that Helm reads, in which `no` is false. An error must not quote a line, which may hold a key.
     const options = { version: "1.1", uniqueKeys: false, prettyErrors: false, lineCounter } as const;
