@@ -7,7 +7,7 @@ import { Functions, Packages, type Fn, type Package } from "../api/kinds.ts";
 import { Annotation, Label } from "../api/names.ts";
 import { lastLoadedName } from "../api/packages.ts";
 import { fingerprint } from "../base/data.ts";
-import { isRefusal, type KubeClient } from "../kube/client.ts";
+import { ignoreStatus, isRefusal, type KubeClient } from "../kube/client.ts";
 import { controlledBy, isDeleting, namespaceOf, refOf, type Stored } from "../kube/objects.ts";
 import { contentOf, planFor, type Dependencies, type Plan } from "./plan.ts";
 import { trimDeployedPackage } from "./trim.ts";
@@ -15,9 +15,7 @@ import { trimDeployedPackage } from "./trim.ts";
 /** The copy's code, entry point and Environment, with the Function's present Secrets and other settings. */
 export function fallbackPlan(fn: Stored<Fn>, known: Dependencies): Plan | undefined {
   const copy = findCopy(fn, known);
-  // Another owner is an earlier Function of this name, and the copy is about to be collected with it.
-  if (!copy || !isCopyOf(copy, fn) || (ownerOf(copy) ?? fn.metadata.uid) !== fn.metadata.uid)
-    return undefined;
+  if (!copy || !isCopyOf(copy, fn) || !isForThis(copy, fn)) return undefined;
   const plan = planFor(running(fn, copy), known);
   return "reason" in plan || !plan.env ? undefined : { ...plan, isFallback: true };
 }
@@ -35,7 +33,7 @@ export async function keepLoaded(
   if (copy && !isCopyOf(copy, fn))
     return `Package "${copy.metadata.name}" is not Cladding's. Give it another name.`;
   const code = codeOf(fn, loaded);
-  if (copy && ownerOf(copy) === fn.metadata.uid && codeOf(running(fn, copy), copy) === code) return undefined;
+  if (copy && isForThis(copy, fn) && codeOf(running(fn, copy), copy) === code) return undefined;
 
   // The cache holds no literals. The Package may have moved on to code that has not loaded.
   const whole = await kube.get(Packages, source, { signal });
@@ -64,12 +62,33 @@ export async function keepLoaded(
   }
 }
 
+/** A restore brings the copy without its owner. It would then outlive the Function, and pass to the next of its name. */
+export async function ownCopy(
+  kube: KubeClient,
+  known: Dependencies,
+  fn: Stored<Fn>,
+  signal: AbortSignal,
+): Promise<void> {
+  const copy = findCopy(fn, known);
+  if (!copy || !isCopyOf(copy, fn) || ownerOf(copy) || isDeleting(fn)) return;
+  const whole = await kube.get(Packages, refOf(copy), { signal });
+  if (!whole || ownerOf(whole)) return;
+  const metadata = { ...whole.metadata, ownerReferences: controlledBy(Functions, fn) };
+  // The tenant's budget may refuse it, and the Function's status must be written all the same.
+  await kube.update(Packages, { ...whole, metadata }, { signal }).catch(ignoreStatus(403, 422));
+}
+
 function findCopy(fn: Stored<Fn>, { packages }: Dependencies): Stored<Package> | undefined {
   return packages.get({ namespace: namespaceOf(fn), name: lastLoadedName(fn.metadata.name) });
 }
 
 function isCopyOf({ metadata }: Stored<Package>, fn: Stored<Fn>): boolean {
   return metadata.labels?.[Label.lastLoadedOf] === fn.metadata.name;
+}
+
+/** Another owner is an earlier Function of this name, and the copy is about to be collected with it. */
+function isForThis(copy: Stored<Package>, { metadata }: Stored<Fn>): boolean {
+  return (ownerOf(copy) ?? metadata.uid) === metadata.uid;
 }
 
 function ownerOf({ metadata }: Stored<Package>): string | undefined {

@@ -7,7 +7,7 @@ import type { Cause } from "../base/tracing.ts";
 import type { Verdict } from "../kube/conditions.ts";
 import { keyOf, refOf, type Ref } from "../kube/objects.ts";
 import { replicasOf, type Inventory } from "./inventory.ts";
-import { isSharing, type AnyPlan } from "./plan.ts";
+import { isSharing, type AnyPlan, type Plan } from "./plan.ts";
 import type { Starter } from "./pool/starter.ts";
 import { CACHE_LAG_MS, refusal, type Progress, type Waiter } from "./progress.ts";
 import { QUOTA_EXCEEDED } from "./quota.ts";
@@ -74,7 +74,7 @@ export class Scaler {
 
   /** Takes whatever step is due for a Function. Call it whenever something that concerns it has changed. */
   advance(fn: Ref): void {
-    const { inventory, starter, term, onWake } = this.#options;
+    const { inventory, term, onWake } = this.#options;
     if (term.aborted) return;
     const progress = this.#progressOf(fn);
     if (progress.waiters.size > 0 && inventory.loads.retryFallback(fn)) onWake(fn);
@@ -87,12 +87,8 @@ export class Scaler {
       const ofFallback = (progress.ofFallback ??= { waiters: progress.waiters, starting: 0 });
       this.#refresh(fn, ofFallback, fallback);
       this.#serve(fn, ofFallback, fallback);
-      // The Function's own code is tried again only while no call waits, so that none waits longer for it.
-      if (pooled && (progress.waiters.size === 0 || isToLoad)) starter.startPods(progress, situation, pooled);
     } else this.#serve(fn, progress, situation);
-    // After the other functions of this burst of changes, so that their calls have the warm pods first.
-    if (pooled && isToLoad && !isSharing(pooled))
-      setImmediate(() => starter.loadOnce(progress, situation, pooled));
+    if (pooled) this.#tryCode(progress, situation, pooled);
 
     // Changes in the cluster call us again. The timer is for deadlines and pauses, which are no change.
     clearTimeout(progress.timer);
@@ -117,6 +113,16 @@ export class Scaler {
     if (isToLoad && plan && isPooled(plan) && progress.failure) progress.failure.retryAt = 0;
     progress.blockedSince =
       obstacle?.status === "False" ? (progress.blockedSince ?? performance.now()) : undefined;
+  }
+
+  /** The loads that no call waits for. */
+  #tryCode(progress: Progress, situation: Situation, plan: Plan): void {
+    const { starter } = this.#options;
+    const { fallback, isToLoad } = situation;
+    // Code that has failed is tried again only while no call waits, so that none waits longer for it.
+    if (fallback && (progress.waiters.size === 0 || isToLoad)) starter.startPods(progress, situation, plan);
+    // After the other functions of this burst of changes, so that their calls have the warm pods first.
+    if (isToLoad && !isSharing(plan)) setImmediate(() => starter.loadOnce(progress, situation, plan));
   }
 
   #serve(fn: Ref, progress: Progress, situation: Situation): void {

@@ -84,16 +84,16 @@ function under(plan: AnyPlan, pods: Situation, inventory: Inventory): Situation 
 /** What an update can run into before any pod is started. */
 const UNUSABLE_UPDATE = ["PackageNotReady", "EnvironmentNotFound", "EnvironmentHasNoPool"];
 
+function isUnusableUpdate(fn: Stored<Fn>, obstacle: Verdict | undefined, { packages }: Inventory): boolean {
+  if (obstacle?.reason !== "PackagePending") return UNUSABLE_UPDATE.includes(obstacle?.reason ?? "");
+  // Every change of a Package is pending for a moment. Only one that has nothing to run stays so.
+  return !hasContent(packages.get({ namespace: namespaceOf(fn), name: packageNameOf(fn) })?.spec.deployment);
+}
+
 /** The plan for the code that last loaded, if that differs from the Function's own and has to stand in for it. */
 function earlierPlan(fn: Stored<Fn>, { plan, obstacle, failure, isLoaded }: Situation, inventory: Inventory) {
-  if (isLoaded || !(failure ?? obstacle)) return undefined;
-  if (!plan) {
-    const pkg = inventory.packages.get({ namespace: namespaceOf(fn), name: packageNameOf(fn) });
-    const isBeingBuilt = obstacle?.reason === "PackagePending" && !hasContent(pkg?.spec.deployment);
-    return isBeingBuilt || UNUSABLE_UPDATE.includes(obstacle?.reason ?? "")
-      ? fallbackPlan(fn, inventory)
-      : undefined;
-  }
+  if (isLoaded) return undefined;
+  if (!plan) return isUnusableUpdate(fn, obstacle, inventory) ? fallbackPlan(fn, inventory) : undefined;
   const earlier = failure || obstacle?.status === "False" ? fallbackPlan(fn, inventory) : undefined;
   // Any other obstacle is in its way too, unless it runs in another Environment.
   const isOfUse =

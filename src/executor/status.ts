@@ -6,7 +6,7 @@ import { writeStatus, type Verdict } from "../kube/conditions.ts";
 import { namespaceOf, refOf, type Stored } from "../kube/objects.ts";
 import { WriteRate } from "../kube/write-rate.ts";
 import type { Inventory } from "./inventory.ts";
-import { keepLoaded } from "./last-loaded.ts";
+import { keepLoaded, ownCopy } from "./last-loaded.ts";
 import { loadRequestOf } from "./loads.ts";
 import { SYNCING } from "./plan.ts";
 import { namingQuota } from "./quota.ts";
@@ -33,6 +33,7 @@ export function reporter(kube: KubeClient, inventory: Inventory): Reporter {
     if (!tenants.hasRights(namespaceOf(fn)) || obstacle === SYNCING) return undefined;
     // Before the status, so that whoever has seen `Loaded` can overwrite the Package.
     const notKept = isLoaded && plan?.env ? await keepLoaded(kube, inventory, plan, signal) : undefined;
+    await ownCopy(kube, inventory, fn, signal);
     const Ready = withIgnored(
       namingQuota(findings.refusal) ?? readyVerdict(fn, situation, findings),
       ignoredOf(fn),

@@ -4,7 +4,7 @@ import { LOAD_OVER_BUDGET } from "../api/verdicts.ts";
 import { findCondition, progressing, ready, type Verdict } from "../kube/conditions.ts";
 import { refOf, type Stored } from "../kube/objects.ts";
 import { STARTING } from "./deployed/health.ts";
-import { SYNCING } from "./plan.ts";
+import { SYNCING, type AnyPlan } from "./plan.ts";
 import type { Situation } from "./situation.ts";
 
 export interface Findings {
@@ -32,15 +32,15 @@ export function readyVerdict(fn: Stored<Fn>, situation: Situation, findings: Fin
   if (isToLoad) return obstacle ?? (findings.isOverBudget ? available : LOADING);
 
   const trouble = findings.failure ?? situation.failure ?? obstacle;
-  // Waking from zero is not worth two writes, nor a moment of not being ready.
-  const isWaking =
-    trouble === STARTING &&
-    fn.status?.revision === plan.revision &&
-    findCondition(fn, "Ready")?.status === "True";
   if (trouble?.status === "False")
     return stillServing(trouble, outdated.length > 0 || fallback !== undefined);
   if (outdated.length > 0) return progressing("Updating", "Pods of the previous version are being replaced.");
-  return isWaking ? available : (trouble ?? available);
+  return !trouble || (trouble === STARTING && wasReady(fn, plan)) ? available : trouble;
+}
+
+/** Waking from zero is not worth two writes, nor a moment of not being ready. */
+function wasReady(fn: Stored<Fn>, { revision }: AnyPlan): boolean {
+  return fn.status?.revision === revision && findCondition(fn, "Ready")?.status === "True";
 }
 
 /** Of the revision in `status.revision`. */

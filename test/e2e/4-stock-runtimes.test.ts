@@ -46,7 +46,12 @@ describe.runIf(process.env.E2E_STOCK_IMAGES)("Fission's own runtime servers (nee
       ).stdout,
     ).toBe("zipped");
     expect(
-      (await deployAndCall(`${env}-bad`, `--env ${env} --code`, files.file("bad", "("))).stderr,
+      (
+        await cluster.tryClad(
+          `fn create -n ${namespace} --name ${env}-bad --env ${env} --code`,
+          files.file("bad", "("),
+        )
+      ).stderr,
     ).toContain("does not load");
   });
 

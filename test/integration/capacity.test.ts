@@ -66,8 +66,8 @@ describe.concurrent("pools", () => {
     expect(new Set(answers.map(({ text }) => text)).size).toBe(5);
     await eventually(async () => expect(await podsOf("once")).toEqual([]));
 
-    await kube.patch(Packages, ref("once"), { spec: { deployment: { literal: btoa("(") } } });
-    await eventually(async () => expect((await cluster.call(path)).text).toContain("SyntaxError"));
+    const broken = await cluster.deploy(namespace, "never", "(", { spec: { onceOnly: true } });
+    expect((await cluster.call(broken)).text).toContain("SyntaxError");
   });
 
   test("the functions of an infinite Environment share one pod, through updates and deletions", async () => {

@@ -169,11 +169,38 @@ test("an update to an Environment that does not exist leaves the function servin
   expect((await cluster.call(`/${namespace}/moved`)).text).toBe("here");
 });
 
+test("after a restore, which brings no owners or status, the copy serves and again goes with its Function", async () => {
+  const [name, copy] = ["restored", ref("last-loaded-restored")];
+  const labels = { "cladding.dev/last-loaded-of": name };
+  const spec = { environment: { name: "node" }, deployment: { literal: btoa(answering("earlier")) } };
+  await kube.create(Packages, { metadata: { ...copy, labels }, spec });
+  const path = await cluster.deploy(namespace, name, BROKEN);
+  expect(await cluster.call(path)).toMatchObject({ status: 200, text: "earlier" });
+  await cluster.reason(Functions, ref(name), "LoadFailed");
+  await kube.delete(Functions, ref(name));
+  await eventually(async () => expect(await kube.get(Packages, copy)).toBeUndefined());
+});
+
+test("functions that share a pod, or that use each pod once, are loaded and kept too", async () => {
+  await cluster.environment(namespace, "shared", {
+    allowedFunctionsPerContainer: "infinite",
+    runtime: { image: "localhost/node-env" },
+  });
+  for (const [name, flags] of Object.entries({ sharing: "--env shared", once: "--env node --onceonly" })) {
+    const named = `-n ${namespace} --name ${name}`;
+    await member.clad(`fn create ${named} --url /${namespace}/${name} ${flags} --code`, file(name));
+    expect((await member.tryClad(`fn update ${named} --code`, broken)).stderr).toContain("goes on serving");
+    await cluster.kubectl(`delete pods -n ${namespace} -l managed=false`);
+    for (const _ of range(0, 2)) expect((await cluster.call(`/${namespace}/${name}`)).text).toBe(name);
+  }
+});
+
 test("code that nothing has loaded is not said to work", async () => {
   await cluster.deploy(namespace, "untried", BROKEN);
   expect(await cluster.reason(Functions, ref("untried"), "Available")).toContain("has not been loaded");
   expect(await member.clad(`doctor -n ${namespace} untried`)).toMatch(/function +unchecked/);
-  expect(await member.tryClad(`fn update -n ${namespace} --name untried`)).toMatchObject({ status: 1 });
+  const { status, stdout } = await member.tryClad(`fn update -n ${namespace} --name untried`);
+  expect([status, stdout]).toEqual([1, expect.stringContaining("unchanged")]);
 });
 
 test("a load calls nothing and keeps no pod, and waits for an Environment that comes later", async () => {

@@ -8,6 +8,7 @@ import fc from "fast-check";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { stateOf } from "../../src/api/function-pods.ts";
 import { Environments, FissionTenants, Functions, Packages } from "../../src/api/kinds.ts";
+import { Label } from "../../src/api/names.ts";
 import { SECOND, sleep } from "../../src/base/time.ts";
 import { Deployments, Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef, refOf, type KubeObject } from "../../src/kube/objects.ts";
@@ -201,7 +202,11 @@ test.for(SCENARIOS)(
     await isAsBefore();
 
     const ofUsers = /\/fission\.io\/v1\/namespaces\/[^/]+\/\w+\/[^/?]+(\?|$)|^delete .*\/secrets\/db/;
-    expect(writesIn(auditLog(dir)).filter((write) => ofUsers.test(write))).toEqual([]);
+    expect(
+      writesIn(auditLog(dir)).filter(
+        (write) => ofUsers.test(write) && !write.includes("/packages/last-loaded-"),
+      ),
+    ).toEqual([]);
   },
 );
 
@@ -238,7 +243,9 @@ test("the stand-in sends what the tool in use has restored", async () => {
     "environments.fission.io",
   ]) {
     const { kind, items } = standIn.saved.get(name)!;
-    for (const saved of items.filter(({ metadata }) => metadata.namespace === "zeta")) {
+    // The executor may have made its copy of a function's code before the restore came to it.
+    const ofUsers = items.filter(({ metadata }) => !metadata.labels?.[Label.lastLoadedOf]);
+    for (const saved of ofUsers.filter(({ metadata }) => metadata.namespace === "zeta")) {
       const { metadata, ...body } = restored(name, saved);
       const labels = { ...metadata!.labels, "velero.io/restore-name": expect.stringMatching(/^restore/) };
       const live = (await cluster.kube.get<KubeObject>(kind, refOf(saved)))!;

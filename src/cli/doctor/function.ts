@@ -8,7 +8,7 @@ import { ignoreStatus } from "../../kube/client.ts";
 import { currentCondition, type HasConditions } from "../../kube/conditions.ts";
 import { ConfigMaps, Secrets } from "../../kube/kinds.ts";
 import { keyOf, namespaceOf, type Kind, type KubeObject, type Ref, type Stored } from "../../kube/objects.ts";
-import { SYNCED } from "../../propagation/links.ts";
+import { isReceiving } from "../../propagation/links.ts";
 import type { Connection } from "../support/session.ts";
 import { Survey } from "../support/survey.ts";
 import {
@@ -138,7 +138,7 @@ async function checkSecrets(fn: Fn, { secrets, configMaps, survey }: Seen): Prom
   for (const pair of survey?.pairs().filter(({ target }) => named.includes(keyOf(target))) ?? []) {
     const link = await survey?.report(pair);
     // A source may offer its data to a Secret that does not want it.
-    if (!link || [SYNCED, "NotAccepted"].includes(link.state)) continue;
+    if (!link || isReceiving(link.state) || link.state === "NotAccepted") continue;
     const message = `Secret "${pair.target.name}" comes from ${link.source || "another namespace"}. ${link.message}`;
     return link.state === "Unknown" ? unchecked(message) : broken(message);
   }

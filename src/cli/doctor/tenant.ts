@@ -125,7 +125,7 @@ async function checkKeys(connection: Connection): Promise<Finding> {
       : `Secret ${AUTH_SECRET} is missing`;
     return broken(`${cause}. ${repair(namespace)}`);
   }
-  return broken(
-    `Storage does not take the key: ${text} See "kubectl logs -n ${controlPlane} -l ${Label.component}=storagesvc".`,
-  );
+  const cause =
+    status === undefined || status >= 502 ? "Storage cannot be reached" : "Storage does not take the key";
+  return broken(`${cause}: ${text} See "kubectl logs -n ${controlPlane} -l ${Label.component}=storagesvc".`);
 }
