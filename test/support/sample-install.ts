@@ -8,6 +8,7 @@ import {
   Propagations,
   type HttpTrigger,
 } from "../../src/api/kinds.ts";
+import { Label } from "../../src/api/names.ts";
 import { findCondition, type HasConditions } from "../../src/kube/conditions.ts";
 
 import { keyOf, refOf, type Kind } from "../../src/kube/objects.ts";
@@ -116,6 +117,8 @@ export async function standingOf({ kube }: TestCluster): Promise<Record<string, 
     HasConditions & { spec?: object }
   >[]) {
     for (const object of (await kube.list(kind)).items) {
+      // The executor makes these as functions are called.
+      if (object.metadata.labels?.[Label.lastLoadedOf]) continue;
       const reason =
         object.metadata.namespace === "left" ? undefined : findCondition(object, "Ready")?.reason;
       standing[`${kind.kind} ${keyOf(refOf(object))}`] = { spec: object.spec, reason };
