@@ -26,13 +26,13 @@ export async function commandFor(path: string): Promise<string[]> {
   const command = shell >= 0 && existsSync(BASH) ? [BASH, "--norc", ...named.slice(shell + 1)] : named;
   const isShell = command.some((word) => /^(ba|da|a|k|z)?sh$/.test(basename(word)));
   // Other interpreters cope by themselves. The last argument becomes `$0`.
-  return isShell && /^(\uFEFF|.*\r\n)/.test(start)
+  return isShell && /^(\uFEFF|.*\r)/.test(start)
     ? [...command, "-c", cleaned(await readFile(path, "utf8")), path]
     : [...command, path];
 }
 
 function cleaned(script: string): string {
-  return script.replace(/^\uFEFF/, "").replaceAll("\r\n", "\n");
+  return script.replace(/^\uFEFF/, "").replaceAll(script.includes("\n") ? "\r\n" : "\r", "\n");
 }
 
 function isInstalled(interpreter: string, option: string): boolean {

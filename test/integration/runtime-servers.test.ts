@@ -57,6 +57,7 @@ describe("binary", () => {
     ["a script", "#!/bin/sh\ncat"],
     ["a script with no first line", "cat"],
     ["a script saved on Windows", "\uFEFF#!/bin/sh -e\r\nif true; then\r\ncat\r\nfi\r\n"],
+    ["a script whose lines end in CR", "#!/bin/sh\rcat\r"],
     ["a script for a shell that is not there", "#!/usr/bin/env absent-shell\ncat"],
     ["a script in another language", `#!${process.execPath}\nprocess.stdin.pipe(process.stdout)`],
     ["a program that has lost its executable bit", readFileSync("/bin/cat")],
