@@ -27,7 +27,11 @@ class MainThread:
 
     def work(self) -> NoReturn:
         while True:
-            job = self._jobs.get()
+            try:
+                # A signal's handler runs only on this thread, and one that comes just before the wait does not end it.
+                job = self._jobs.get(timeout=1)
+            except queue.Empty:
+                continue
             try:
                 self._results.put((job(), None))
             except BaseException as error:

@@ -331,14 +331,15 @@ test("a source from Finder is built in its folder, keeps its links, and takes bo
 });
 
 test("a tenant's own Deployment with a builder's name is left as it is", async () => {
-  await cluster.kubectl(`create deployment builder-taken -n ${away} --image own --replicas 0`);
+  const home = (await builderPod()).metadata.namespace!;
+  await cluster.kubectl(`create deployment builder-taken -n ${home} --image own --replicas 0`);
   await kube.create(Environments, {
     metadata: { namespace, name: "taken" },
     spec: { version: 3, poolsize: 0, runtime: { image: PYTHON_IMAGE }, builder },
   });
   const ref = await scripted("blocked", COPY, { environment: { name: "taken" } });
   await eventually(async () => expect(await built(ref, "BuilderNotReady")).toContain("is not Cladding's"));
-  const own = await kube.get(Deployments, { namespace: away, name: "builder-taken" });
+  const own = await kube.get(Deployments, { namespace: home, name: "builder-taken" });
   expect(own!.spec!.template.spec!.containers).toMatchObject([{ image: "own" }]);
   await kube.delete(Environments, { namespace, name: "taken" });
 });

@@ -7,6 +7,7 @@ import { setImmediate } from "node:timers/promises";
 import { afterAll, describe, expect, onTestFinished, test } from "vitest";
 import { WebSocket } from "ws";
 import { start as startCommand } from "../../runtimes/process.ts";
+import { isListening } from "../../src/base/http-client.ts";
 import { listen, sendText } from "../../src/base/http-server.ts";
 import { stdoutLogger } from "../../src/base/log.ts";
 import { answering } from "../support/cluster.ts";
@@ -193,6 +194,16 @@ describe("Node.js", () => {
     const { host } = await load("node", "module.exports = async () => { throw new Error('no') }");
     expect((await once(new WebSocket(`ws://${host}/`), "close"))[0]).toBe(1011);
   });
+});
+
+test("Python stops on a SIGTERM that does not wake its main thread", async ({ skip }) => {
+  await python.system().catch(() => skip("needs Python"));
+  const { specialize, host } = await start("python");
+  const code = `import signal, threading
+threading.Timer(1, lambda: signal.pthread_kill(threading.get_ident(), signal.SIGTERM)).start()
+main = str`;
+  expect((await specialize("deployarchive", code, {})).status).toBe(200);
+  await eventually(async () => expect(await isListening(`http://${host}`)).toBe(false), 20_000);
 });
 
 describe("Python with WSGI_FRAMEWORK=GEVENT", () => {

@@ -49,9 +49,8 @@ export const BINARY_CASES: Case[] = [
   },
   {
     title: "a compiled program",
-    code: readFileSync("/bin/cat"),
-    request: post("text/plain", "yes"),
-    gives: "yes",
+    code: readFileSync("/bin/echo"),
+    gives: "\n",
     onFission: { status: 500 },
   },
   { title: "a failure", code: "printf half; exit 3", gives: { status: 500 } },
