@@ -9,7 +9,7 @@ import { MERGED_FIELDS } from "./pods/merge.ts";
 
 const HEADING = "Ignored: ";
 
-/** Of a pod spec, whose fields can have any name. */
+/** Of a pod spec or a trigger's metadata, whose fields can have any name. */
 const MOST_NAMED = 10;
 
 /** Fields by path, each with a value that counts if it is set, and why they have no effect. */
@@ -96,6 +96,16 @@ export function withIgnored(verdict: Verdict, ignored: string | undefined): Verd
   return ignored && verdict.status === "True"
     ? { ...verdict, message: `${verdict.message} ${ignored}` }
     : verdict;
+}
+
+/** For a trigger, which says it whether or not it works: a canary is not `Ready` for as long as it runs. */
+export function withIgnoredFields(verdict: Verdict, fields: string[]): Verdict {
+  if (fields.length === 0) return verdict;
+  const more = fields.length > MOST_NAMED ? ` and ${fields.length - MOST_NAMED} more` : "";
+  return {
+    ...verdict,
+    message: `${verdict.message} ${HEADING}${fields.slice(0, MOST_NAMED).join(", ")}${more}.`,
+  };
 }
 
 /** What `withIgnored` has added to a message. */

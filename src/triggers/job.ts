@@ -44,15 +44,3 @@ export function verdictOnCall(outcome: Outcome): Verdict {
     ? ready("Answered", "The last call succeeded.")
     : stalled("FunctionFailed", `The last call was answered with ${outcome.status}. See "clad fn log".`);
 }
-
-const MOST_NAMED = 10;
-
-/** Adds to a verdict's message the fields that the API server has accepted and that nothing reads. */
-export function withIgnored(verdict: Verdict, fields: string[]): Verdict {
-  if (fields.length === 0) return verdict;
-  const more = fields.length > MOST_NAMED ? ` and ${fields.length - MOST_NAMED} more` : "";
-  return {
-    ...verdict,
-    message: `${verdict.message} These fields have no effect: ${fields.slice(0, MOST_NAMED).join(", ")}${more}.`,
-  };
-}

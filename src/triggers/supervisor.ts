@@ -1,3 +1,4 @@
+import { withIgnoredFields } from "../api/ignored-fields.ts";
 import type { Fn } from "../api/kinds.ts";
 import { withBareMetadata } from "../api/trim.ts";
 import { functionNotFound, notServed, suspended } from "../api/verdicts.ts";
@@ -10,7 +11,7 @@ import { isDeleting, keyOf, namespaceOf, refOf, type Ref, type Stored } from "..
 import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
 import { WriteRate } from "../kube/write-rate.ts";
 import type { Context } from "../tenancy/component.ts";
-import { verdictOnCall, withIgnored, type Job, type Source, type Trigger } from "./job.ts";
+import { verdictOnCall, type Job, type Source, type Trigger } from "./job.ts";
 
 interface Run {
   /** The trigger's UID and generation. */
@@ -141,7 +142,7 @@ export class Supervisor<T extends Trigger> {
     const state =
       phase === "active" ? run?.source : (phase === "suspended" ? suspended : notServed)(ref.namespace);
     if (!state) return undefined;
-    const own = withIgnored(state, [
+    const own = withIgnoredFields(state, [
       ...ignoredWeights(trigger),
       ...(this.#source.ignoredFields?.(trigger) ?? []),
     ]);

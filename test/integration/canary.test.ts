@@ -86,7 +86,7 @@ test("a canary that is deleted and created at once never gets the result of the 
     } finally {
       process.kill(pid, "SIGCONT");
     }
-    expect(await cluster.reason(CanaryConfigs, ref, "InProgress")).toContain("have no effect: failureType.");
+    expect(await cluster.reason(CanaryConfigs, ref, "InProgress")).toContain("Ignored: failureType.");
   }
 });
 

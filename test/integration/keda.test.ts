@@ -362,9 +362,7 @@ test("a trigger names the fields that have no effect, and that KEDA has dropped 
     messageQueueType: "stan",
     podspec: { containers: [{ name: "connector" }] },
   });
-  expect(await binding("streaming", "WaitingForKeda")).toContain(
-    "have no effect: podspec.containers[connector].",
-  );
+  expect(await binding("streaming", "WaitingForKeda")).toContain("Ignored: podspec.containers[connector].");
   const conditions = [{ type: "Ready", status: "False", message: "no scaler found for type: stan" }];
   await kube.patch(ScaledObjects, at("streaming"), { status: { conditions } }, { subresource: "status" });
   expect(await binding("streaming", "ScalerFailed")).toContain("Move the trigger to nats-jetstream");

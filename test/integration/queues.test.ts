@@ -311,7 +311,7 @@ describe.for(BROKERS)("$type", (broker) => {
         ...specFor(broker),
         metadata: { ...(JSON.parse(given) as object), lagThreshold: "5" },
       });
-      expect(await says(topic, "Subscribed")).toContain("have no effect: metadata.lagThreshold.");
+      expect(await says(topic, "Subscribed")).toContain("Ignored: metadata.lagThreshold.");
       await broker.topics().publish(topic, ["hello"]);
       await heard(topic, ["hello"]);
     },

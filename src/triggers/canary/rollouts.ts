@@ -1,3 +1,4 @@
+import { withIgnoredFields } from "../../api/ignored-fields.ts";
 import { CanaryConfigs, HttpTriggers, type CanaryConfig, type HttpTrigger } from "../../api/kinds.ts";
 import { Ledger } from "../../api/ledger.ts";
 import { CANARY_RECORDS, type CanaryEntry } from "../../api/records.ts";
@@ -18,7 +19,6 @@ import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../../kube/obj
 import { WorkQueue, type Reconciler } from "../../kube/work-queue.ts";
 import type { KeyedContext } from "../../tenancy/component.ts";
 import { whenSynced } from "../../tenancy/tenant-set.ts";
-import { withIgnored } from "../job.ts";
 import { trimRoute } from "../trim.ts";
 import {
   ignoredFields,
@@ -175,7 +175,7 @@ export class Rollouts {
     if (this.#endOf(ref)?.spec !== spec)
       await this.#record(ref, { at: Date.now(), spec, status, message }, signal);
     const Progressing = stalled(ENDS[status], message);
-    const Ready = withIgnored(
+    const Ready = withIgnoredFields(
       status === "succeeded" ? ready(ENDS[status], message) : Progressing,
       ignoredFields(canary.spec),
     );
@@ -192,7 +192,7 @@ export class Rollouts {
     const { reason = "InProgress", ...fields } = change;
     const verdicts = {
       Progressing: ready(reason, message),
-      Ready: withIgnored(stalled(reason, message), ignoredFields(canary.spec)),
+      Ready: withIgnoredFields(stalled(reason, message), ignoredFields(canary.spec)),
     };
     return this.#write(canary, verdicts, { status: "pending", ...fields }, signal);
   }
