@@ -223,3 +223,6 @@ export const PrivateVolume = { token: "fission-fetcher-sa-token", keys: "claddin
 
 /** The user and group of our image. Fission has the same, so its volume stays readable. */
 export const IMAGE_USER = 10001;
+
+/** With this after `serve executor`, that executor never leads. A rollback sets it. */
+export const STANDBY_FLAG = "--standby";

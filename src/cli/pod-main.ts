@@ -1,11 +1,13 @@
 /** What `clad` is in our image. A component has no use for the CLI, and would hold its code for as long as it runs. */
 import { FORWARDER_COMMAND } from "../api/forwarder.ts";
-import { COMPONENTS } from "../api/names.ts";
+import { COMPONENTS, STANDBY_FLAG } from "../api/names.ts";
 import { PROBE_COMMAND } from "./audit/probe-order.ts";
 import { launch } from "./serve/launch.ts";
 
 const command = process.argv.slice(2).join(" ");
-const component = COMPONENTS.find((name) => command === `serve ${name}`);
+const component = COMPONENTS.find((name) =>
+  [`serve ${name}`, `serve ${name} ${STANDBY_FLAG}`].includes(command),
+);
 if (component) void launch(component);
 else if (command === PROBE_COMMAND)
   void import("./audit/probe-program.ts").then(({ runProbe }) => runProbe());

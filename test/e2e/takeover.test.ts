@@ -2,7 +2,7 @@
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { isReady } from "../../src/api/function-pods.ts";
 import { KeyAnnotation } from "../../src/api/keys.ts";
-import { Functions } from "../../src/api/kinds.ts";
+import { Functions, Packages } from "../../src/api/kinds.ts";
 import { AUTH_SECRET, Label } from "../../src/api/names.ts";
 import { deriveKey } from "../../src/auth/keys.ts";
 import { signed } from "../../src/auth/sign.ts";
@@ -157,12 +157,13 @@ describe(`${OLD.isReal ? "Fission" : "a stand-in for Fission"} ${OLD.version}, $
           .map(({ metadata }) => metadata.name),
       ).toEqual([]);
     });
+    expect((await kube.list(Packages, { labelSelector: Label.lastLoadedOf })).items).toEqual([]);
     await servicesAnswer(kube, CONTROL_PLANE);
     await load.pause();
     // The stand-in's executor adopts no pod, so its functions start cold.
     if (OLD.isReal) {
       const { failures, slow } = await load.tally();
-      expect.soft([...failures, ...unexplained(slow, witness, { isRollback: true })]).toEqual([]);
+      expect.soft([...failures, ...unexplained(slow, witness)]).toEqual([]);
     }
     await unnoticed("after the rollback", timerTicks);
   });

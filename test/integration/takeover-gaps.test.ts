@@ -4,9 +4,10 @@ import { FissionTenants, Functions } from "../../src/api/kinds.ts";
 import { deriveKey } from "../../src/auth/keys.ts";
 import { signedPost } from "../../src/auth/sign.ts";
 import { readMasterKey } from "../../src/cli/support/install.ts";
-import { Leases } from "../../src/kube/kinds.ts";
+import { makeExecutorStandby } from "../../src/cli/takeover/rollback.ts";
+import { Deployments, Leases } from "../../src/kube/kinds.ts";
 import { loopbackNetwork } from "../../src/kube/network.ts";
-import { clusterRef } from "../../src/kube/objects.ts";
+import { clusterRef, isDeleting } from "../../src/kube/objects.ts";
 import { SLEEPER } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster } from "../support/fixtures.ts";
@@ -29,14 +30,13 @@ beforeAll(async () => {
 });
 
 test("while no executor leads, Fission's router is lent a serving pod, within requestsPerPod", async () => {
-  const lease = { namespace: "cladding", name: "fission-executor" };
-  await kube.patch(Leases, lease, { spec: { holderIdentity: "nobody", leaseDurationSeconds: 3600 } });
-  onTestFinished(async () => void (await kube.patch(Leases, lease, { spec: { holderIdentity: "" } })));
-  await eventually(async () =>
-    expect(await cluster.kubectl("logs -n cladding -l svc=executor --tail 1")).toContain("no longer leading"),
-  );
+  const ref = { namespace: "cladding", name: "executor" };
+  const { template } = (await kube.get(Deployments, ref))!.spec!;
+  onTestFinished(async () => void (await kube.patch(Deployments, ref, { spec: { template } })));
+  await makeExecutorStandby({ kube, controlPlane: "cladding" });
+  const executor = (await cluster.pods("cladding", "svc=executor")).find((each) => !isDeleting(each));
+  expect((await kube.get(Leases, { ...ref, name: "fission-executor" }))!.spec!.holderIdentity).toBeFalsy();
 
-  const [executor] = await cluster.pods("cladding", "svc=executor");
   const key = deriveKey((await readMasterKey(kube, "cladding"))!, "executor");
   const post = (target: string, body: object) =>
     request(

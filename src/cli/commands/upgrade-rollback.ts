@@ -73,7 +73,7 @@ async function reversibleTakeover(site: Site): Promise<TakeoverRecord> {
 }
 
 async function prepare(site: Site): Promise<void> {
-  const { removePoolsAndBuilders, requeueBuilds, stopComponent, widenServices } =
+  const { makeExecutorStandby, removePoolsAndBuilders, requeueBuilds, stopComponent, widenServices } =
     await import("../takeover/rollback.ts");
   // Or it would take the master key out of tenants' Secrets again.
   await stopComponent(site, "tenantcontroller");
@@ -82,10 +82,10 @@ async function prepare(site: Site): Promise<void> {
   // Until then Fission's components are all still there, and can simply stay.
   if (!(await latestTakeover(site))?.tenantsReadyAt) return;
 
-  await Promise.all([stopComponent(site, "executor"), stopComponent(site, "buildermgr")]);
+  await Promise.all([makeExecutorStandby(site), stopComponent(site, "buildermgr")]);
   const removed = await removePoolsAndBuilders(site.kube);
   await requeueBuilds(site.kube);
-  remark(`Stopped the executor and buildermgr, and removed ${removed} pools and builders.`);
+  remark(`Put the executor on standby, stopped buildermgr, and removed ${removed} pools and builders.`);
 }
 
 /** An upgrade to Fission's chart, since `helm rollback` stumbles over kept objects, and puts back old Secrets. */

@@ -1,5 +1,13 @@
 import { hostname } from "node:os";
-import { accountName, authEnabled, KEYED_COMPONENTS, Path, Port, type Component } from "../../api/names.ts";
+import {
+  accountName,
+  authEnabled,
+  KEYED_COMPONENTS,
+  Path,
+  Port,
+  STANDBY_FLAG,
+  type Component,
+} from "../../api/names.ts";
 import { UserError } from "../../base/errors.ts";
 import { answerOk, listen, routes, sendText } from "../../base/http-server.ts";
 import { stdoutLogger } from "../../base/log.ts";
@@ -100,8 +108,9 @@ async function run(service: Service): Promise<void> {
   ready = running;
   tenants.health.start();
   log.info("ready");
+  const mayLead = running.lead !== undefined && !process.argv.includes(STANDBY_FLAG);
   const compete = (signal: AbortSignal) =>
-    running.lead ? election.run(signal, (term) => running.lead?.(term)) : whenAborted(signal);
+    mayLead ? election.run(signal, (term) => running.lead?.(term)) : whenAborted(signal);
   // The Lease is given back first, so that a standby takes over while we finish our requests.
   await (fission ? whileAlone(component, { fission, signal: stopping }, compete) : compete(stopping));
   await running.stop?.();

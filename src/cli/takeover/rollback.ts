@@ -1,8 +1,9 @@
 /** The way back to Fission: what must be done before Helm installs its chart again, and what afterwards. */
+import type { Pod } from "kubernetes-types/core/v1.js";
 import { isReady } from "../../api/function-pods.ts";
 import { PROVISIONED_LABELS } from "../../api/access.ts";
 import { FissionTenants, Packages } from "../../api/kinds.ts";
-import { Annotation, Label, TENANT_FINALIZER, type Component } from "../../api/names.ts";
+import { Annotation, Label, STANDBY_FLAG, TENANT_FINALIZER, type Component } from "../../api/names.ts";
 import { STORAGE_SERVICE } from "../../api/protocol.ts";
 import {
   isFissionComponent,
@@ -40,12 +41,36 @@ export interface Site {
 }
 
 /** Waits until no pod of ours can act for it. */
-export async function stopComponent({ kube, controlPlane: namespace }: Site, name: Component): Promise<void> {
-  await kube.patch(Deployments, { namespace, name }, { spec: { replicas: 0 } }).catch(ignoreStatus(404));
-  const labelSelector = selector({ [Label.component]: name, [Label.name]: "cladding" });
-  const hasStopped = async () => !(await listAll(kube, Pods, { namespace, labelSelector })).some(mayAct);
-  if (!(await poll(hasStopped, { timeoutMs: 3 * MINUTE, everyMs: SECOND / 2 })))
+export async function stopComponent(site: Site, name: Component): Promise<void> {
+  const ref = { namespace: site.controlPlane, name };
+  await site.kube.patch(Deployments, ref, { spec: { replicas: 0 } }).catch(ignoreStatus(404));
+  if (!(await hasNoLeaderWithin(site, name, 3 * MINUTE)))
     throw new UserError(`Our ${name} still runs after three minutes. Delete its pods, and run this again.`);
+}
+
+/**
+ * Replaces our executor with one that never leads. That one lends serving pods to Fission's router, which can be ready
+ * before Fission's executor. The next Helm upgrade, to either chart, overwrites the command.
+ */
+export async function makeExecutorStandby(site: Site): Promise<void> {
+  const deployment = await site.kube.get(Deployments, { namespace: site.controlPlane, name: "executor" });
+  const command = deployment?.spec?.template.spec?.containers[0]?.command;
+  if (!deployment || command?.[1] !== "serve") return stopComponent(site, "executor");
+  if (!command.includes(STANDBY_FLAG)) command.push(STANDBY_FLAG);
+  await site.kube.patch(Deployments, refOf(deployment), { spec: { template: deployment.spec?.template } });
+  // The reason for the rollback may be that no pod of ours gets ready.
+  if (!(await hasNoLeaderWithin(site, "executor", MINUTE))) await stopComponent(site, "executor");
+}
+
+async function hasNoLeaderWithin(
+  { kube, controlPlane: namespace }: Site,
+  name: Component,
+  timeoutMs: number,
+) {
+  const labelSelector = selector({ [Label.component]: name, [Label.name]: "cladding" });
+  const mayLead = (pod: Pod) => mayAct(pod) && !pod.spec?.containers[0]?.command?.includes(STANDBY_FLAG);
+  const hasNone = async () => !(await listAll(kube, Pods, { namespace, labelSelector })).some(mayLead);
+  return poll(hasNone, { timeoutMs, everyMs: SECOND / 2 });
 }
 
 /** The tenant controller may have been stopped while a Service selected our pods alone. */
@@ -90,6 +115,8 @@ export async function clearAway(site: Site, fission: Installation): Promise<numb
   await awaitFission(site);
 
   const removed = await removeFunctionPods(kube);
+  const copies = { labelSelector: Label.lastLoadedOf, metadataOnly: true };
+  await removeAll(kube, Packages, await listAll(kube, Packages, copies));
   for (const kind of [Ingresses, HttpRoutes] as Kind[]) {
     const exposed = await listAll(kube, kind, { namespace, labelSelector: selector(EXPOSED_LABELS) });
     await removeAll(
