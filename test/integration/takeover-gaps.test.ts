@@ -1,5 +1,6 @@
 /** Warm calls go on in the moments of a takeover and a rollback in which neither side's controller is in charge. */
 import { beforeAll, expect, onTestFinished, test } from "vitest";
+import { isReady } from "../../src/api/function-pods.ts";
 import { FissionTenants, Functions } from "../../src/api/kinds.ts";
 import { deriveKey } from "../../src/auth/keys.ts";
 import { signedPost } from "../../src/auth/sign.ts";
@@ -7,7 +8,7 @@ import { readMasterKey } from "../../src/cli/support/install.ts";
 import { makeExecutorStandby } from "../../src/cli/takeover/rollback.ts";
 import { Deployments, Leases } from "../../src/kube/kinds.ts";
 import { loopbackNetwork } from "../../src/kube/network.ts";
-import { clusterRef, isDeleting } from "../../src/kube/objects.ts";
+import { clusterRef } from "../../src/kube/objects.ts";
 import { SLEEPER } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster } from "../support/fixtures.ts";
@@ -34,7 +35,11 @@ test("while no executor leads, Fission's router is lent a serving pod, within re
   const { template } = (await kube.get(Deployments, ref))!.spec!;
   onTestFinished(async () => void (await kube.patch(Deployments, ref, { spec: { template } })));
   await makeExecutorStandby({ kube, controlPlane: "cladding" });
-  const executor = (await cluster.pods("cladding", "svc=executor")).find((each) => !isDeleting(each));
+  const executor = await eventually(async () => {
+    const pods = await cluster.pods("cladding", "svc=executor");
+    expect(pods.map(isReady)).toEqual([true]);
+    return pods[0];
+  });
   expect((await kube.get(Leases, { ...ref, name: "fission-executor" }))!.spec!.holderIdentity).toBeFalsy();
 
   const key = deriveKey((await readMasterKey(kube, "cladding"))!, "executor");
