@@ -56,7 +56,7 @@ export function forwardedHeaders(
     if (!span || lower !== "traceparent") forwarded.push(name, rawHeaders[i + 1] ?? "");
   }
   if (span) forwarded.push("traceparent", span.traceparent);
-  if (headers.te && /\btrailers\b/i.test(String(headers.te))) forwarded.push("TE", "trailers");
+  if (acceptsTrailers(headers)) forwarded.push("TE", "trailers");
 
   const client = clientOf(request);
   const earlier = headers["x-forwarded-for"];
@@ -66,15 +66,22 @@ export function forwardedHeaders(
     const host = /^[\w.:-]*$/.test(headers.host) ? headers.host : JSON.stringify(headers.host);
     forwarded.push("Forwarded", `host=${host};`, "X-Forwarded-Host", headers.host);
   }
-  for (const [name, value] of params) {
-    forwarded.push(`X-Fission-Params-${canonicalCase(name)}`, asHeaderValue(value));
-    if (!name.includes("_")) continue;
-    // Python's servers drop a header with `_` in its name. Flask finds this one under either spelling.
-    const hyphenated = canonicalCase(name.replaceAll("_", "-"));
-    if (!params.some(([other]) => canonicalCase(other) === hyphenated))
-      forwarded.push(`X-Fission-Params-${hyphenated}`, asHeaderValue(value));
-  }
+  for (const [name, value] of params)
+    for (const spelling of spellingsOf(name, params))
+      forwarded.push(`X-Fission-Params-${spelling}`, asHeaderValue(value));
   return forwarded;
+}
+
+/** Python's servers drop a header with `_` in its name. Flask finds the one with `-` under either spelling. */
+function spellingsOf(name: string, params: Params): string[] {
+  if (!name.includes("_")) return [canonicalCase(name)];
+  const hyphenated = canonicalCase(name.replaceAll("_", "-"));
+  const isTaken = params.some(([other]) => canonicalCase(other) === hyphenated);
+  return isTaken ? [canonicalCase(name)] : [canonicalCase(name), hyphenated];
+}
+
+function acceptsTrailers({ te }: IncomingHttpHeaders): boolean {
+  return te !== undefined && /\btrailers\b/i.test(String(te));
 }
 
 /** Callers repeat a request that the router has refused, so a function must not mark its own answer as the router's. */
