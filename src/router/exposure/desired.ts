@@ -16,7 +16,7 @@ export interface Exposure {
   /** An empty host is any. There is at least one. */
   hosts: string[];
   path: string;
-  /** What an Ingress needs to match `path` and all below it. */
+  /** What an Ingress needs to match `path`, and what the route serves below it. */
   ingressPaths?: IngressPath[];
   annotations: Record<string, string>;
   tls?: string;
@@ -68,7 +68,7 @@ function throughIngress(spec: Spec, hosts: string[]): Exposure {
     provider: "ingress",
     hosts,
     path,
-    ingressPaths: ingressPathsFor(path, spec.prefix || spec.relativeurl || ""),
+    ingressPaths: ingressPathsFor(path, spec),
     annotations: annotations ?? {},
     tls: tls || undefined,
   };

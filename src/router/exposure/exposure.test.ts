@@ -52,6 +52,7 @@ describe("what a trigger asks for", () => {
   test.each<[Spec, string[]]>([
     [{ prefix: "/a" }, ["Prefix /a"]],
     [{ prefix: "/" }, ["Prefix /"]],
+    [{ prefix: "", relativeurl: "/" }, ["ImplementationSpecific /"]],
     [{ prefix: "", relativeurl: "/orders/{id}/items" }, ["Prefix /orders/"]],
     [{ prefix: "/a/b", ...ingress({ path: "/a" }) }, ["Prefix /a"]],
     [{ prefix: "/v1.0" }, ["ImplementationSpecific /v1.0", "ImplementationSpecific /v1.0/*"]],

@@ -1,3 +1,5 @@
+import type { HttpTrigger } from "../../api/kinds.ts";
+
 export interface IngressPath {
   path: string;
   pathType: "Prefix" | "ImplementationSpecific";
@@ -10,13 +12,18 @@ const FITS_PREFIX = /^(\/[\w-]+)*\/?$/;
 const IS_PATTERN = /[*?+^$|()[\]]/;
 
 /**
- * The paths of an Ingress that match `path` and everything below it. `Prefix` means the same to every controller, but
+ * The paths of an Ingress that match `path`, and what the route serves below it. `Prefix` means the same to every controller, but
  * matches whole segments only. Without it, ingress-nginx takes a path as a prefix, and AWS ALB needs a wildcard.
  */
-export function ingressPathsFor(path: string, routePath: string): IngressPath[] {
+export function ingressPathsFor(
+  path: string,
+  { prefix, relativeurl = "" }: HttpTrigger["spec"],
+): IngressPath[] {
+  const routePath = prefix || relativeurl;
   const specific = (...paths: string[]): IngressPath[] =>
     paths.map((each) => ({ path: each, pathType: "ImplementationSpecific" }));
-  if (IS_PATTERN.test(path)) return specific(path);
+  // An exact route needs nothing below it, where there may be routes that nobody has asked to expose.
+  if (IS_PATTERN.test(path) || (!prefix && path === relativeurl)) return specific(path);
   const endsInSegment =
     !path.endsWith("/") && routePath.startsWith(path) && /[^/]/.test(routePath.charAt(path.length));
   if (endsInSegment) return specific(path, `${path}*`);
