@@ -1,7 +1,8 @@
-import { limitsOf } from "../api/defaults.ts";
+import { limitsOf, longestRequestMs } from "../api/defaults.ts";
 import { isDeployed, isShared, portOf, type FunctionPod } from "../api/function-pods.ts";
+import { isFissionDeployment, isFissionPod } from "../api/takeover.ts";
 import type { Network } from "../kube/network.ts";
-import type { Ref } from "../kube/objects.ts";
+import { namespaceOf, type Ref } from "../kube/objects.ts";
 import type { Inventory } from "./inventory.ts";
 import { situationOf } from "./situation.ts";
 import type { Usage } from "./usage.ts";
@@ -13,33 +14,35 @@ interface Options {
 }
 
 /**
- * Lends Fission's router the pods that serve already, while no executor leads. That router asks the executor on every
- * call to a tenant that was onboarded after it started, and Fission's executor can take half a minute to end.
- * Nothing is written, so this needs no Lease.
+ * Lends Fission's router the pods that serve already, while no executor leads. Fission's executor can take half a minute
+ * to end in a takeover, and can be ready later than its router in a rollback. Nothing is written, so this needs no Lease.
  */
 export class InterimLoans {
   readonly #options: Options;
-  /** The number of requests that each address has been lent for. */
-  readonly #open = new Map<string, number>();
+  /** By address: when each loan expires, since a router that has died gives nothing back. */
+  readonly #open = new Map<string, number[]>();
 
   constructor(options: Options) {
     this.#options = options;
   }
 
-  /** Gives the address of a pod that has room, if there is one. */
+  /** Gives an address that has room for a request, if there is one. */
   lend(ref: Ref): string | undefined {
-    const { inventory, network, usage } = this.#options;
+    const { inventory, usage } = this.#options;
     const fn = inventory.functions.get(ref);
     const limits = fn && limitsOf(fn);
     // Only the leader knows how many requests such a function has.
     if (!limits || limits.isCountedCentrally) return undefined;
 
+    const now = performance.now();
     for (const pod of situationOf(ref, inventory).serving) {
-      const address = network.pod(pod, portOf(pod))?.replace("http://", "");
+      const address = this.#addressOf(pod, ref);
       if (!address) continue;
-      const lent = this.#open.get(address) ?? 0;
-      if (isCounted(pod) && lent >= limits.requestsPerPod) continue;
-      if (isCounted(pod)) this.#open.set(address, lent + 1);
+      if (!isDeployed(pod) && !isShared(pod)) {
+        const open = (this.#open.get(address) ?? []).filter((expiry) => expiry > now);
+        if (open.length >= limits.requestsPerPod) continue;
+        this.#open.set(address, [...open, now + longestRequestMs(limits)]);
+      }
       usage.touch(pod);
       return address;
     }
@@ -47,12 +50,15 @@ export class InterimLoans {
   }
 
   takeBack(address: string): void {
-    const lent = this.#open.get(address) ?? 0;
-    if (lent > 1) this.#open.set(address, lent - 1);
-    else this.#open.delete(address);
+    this.#open.get(address)?.shift();
   }
-}
 
-function isCounted(pod: FunctionPod): boolean {
-  return !isDeployed(pod) && !isShared(pod);
+  /** That router keeps the address of a Deployment, whose pods Fission's executor replaces. So it gets Fission's Service. */
+  #addressOf(pod: FunctionPod, fn: Ref): string | undefined {
+    const { inventory, network } = this.#options;
+    const fissions =
+      isDeployed(pod) && isFissionPod(pod) && inventory.deploymentsOf(fn).find(isFissionDeployment);
+    if (fissions) return `${fissions.metadata.name}.${namespaceOf(fissions)}`;
+    return network.pod(pod, portOf(pod))?.replace("http://", "");
+  }
 }

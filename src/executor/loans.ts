@@ -1,4 +1,4 @@
-import { limitsOf } from "../api/defaults.ts";
+import { limitsOf, longestRequestMs } from "../api/defaults.ts";
 import { portOf, type FunctionPod } from "../api/function-pods.ts";
 import { getOrCreate } from "../base/data.ts";
 import { HttpError } from "../base/http-server.ts";
@@ -72,8 +72,7 @@ export class Loans {
     const loans = getOrCreate(this.#open, key, () => new Set()).add(loan);
     // A router that has died gives nothing back.
     const known = this.#options.inventory.functions.get(fn);
-    const { streaming, requestTimeoutMs = 0 } = known ? limitsOf(known) : {};
-    const expiry = setTimeout(() => loan.abort(), streaming?.maxMs || requestTimeoutMs);
+    const expiry = setTimeout(() => loan.abort(), known ? longestRequestMs(limitsOf(known)) : 0);
     onAbort(loan.signal, () => {
       clearTimeout(expiry);
       if (loans.delete(loan) && loans.size === 0) this.#open.delete(key);

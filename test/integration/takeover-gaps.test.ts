@@ -22,7 +22,9 @@ let pod: string;
 beforeAll(async () => {
   await cluster.tenant(namespace);
   await cluster.environment(namespace, "node");
-  path = await cluster.deploy(namespace, "warm", SLEEPER, { spec: { idletimeout: 3600 } });
+  path = await cluster.deploy(namespace, "warm", SLEEPER, {
+    spec: { idletimeout: 3600, functionTimeout: 10 },
+  });
   pod = await eventually(async () => {
     const { status, text } = await cluster.call(path);
     expect(status).toBe(200);
@@ -59,6 +61,8 @@ test("while no executor leads, Fission's router is lent a serving pod, within re
   isGivenBack = true;
   await post("/v2/unTapService", { FnMetadata: fn.metadata, ServiceURL: address });
   expect(await second).toEqual({ text: address, isGivenBack: true });
+  // The second is never given back, and expires with the function's timeout.
+  expect((await post("/v2/getServiceForFunction", fn)).text).toBe(address);
 });
 
 test("the router keeps a tenant's pods when Fission's controller rewrites the tenant's status", async () => {
