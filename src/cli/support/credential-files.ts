@@ -7,7 +7,8 @@ import { KIB } from "../../base/streams.ts";
 const VERSION_CONTROL = ignore().add([".git", ".hg", ".svn", ".bzr", ".jj"]);
 
 const CREDENTIALS = ignore().add([
-  ...[".env", ".env.*", "*.env", ".envrc", "!.env.example", "!.env.sample", "!.env.template"],
+  ...[".env", ".env[-_.]*", "*.env", "*.env~", ".envrc", ".dev.vars", ".dev.vars.*"],
+  ...["example", "sample", "template"].flatMap((word) => [`!.env[-_.]${word}`, `!.dev.vars.${word}`]),
   // A folder such as `process.env` is code.
   "!?*.env/",
   ...[".ssh", ".aws", ".azure", ".gnupg", ".kube", "**/.docker/config.json", "**/.config/gcloud"],
@@ -16,11 +17,20 @@ const CREDENTIALS = ignore().add([
   ...[".terraform", "*.tfstate", "*.tfstate.backup"],
 ]);
 
+const KEY_HEADER = "-----BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----";
+const KEY_FILE = new RegExp(`^\\s*${KEY_HEADER}`);
+
+/** A function would not run without its code, whatever that holds. */
+const CODE_NAME =
+  /\.([cm]?[jt]sx?|py[ciw]?|go|rb|php|p[lm]|lua|(ba|z)?sh|ps1|java|kts?|scala|groovy|[cf]sx?|rs|swift|dart|exs?|r|[ch](pp)?|cc|class|jar|wasm|node|so|dll)$/i;
+const PROGRAM_STARTS = ["#!", "\x7fELF"];
+
 /** Files that code or a build often needs, and that only sometimes hold a secret. A `${VARIABLE}` is none. */
 const BY_CONTENT: [name: RegExp, secret: RegExp][] = [
+  [/^/, new RegExp(`^${KEY_HEADER}`, "m")],
   [/\.(pem|key)$/i, /PRIVATE KEY-----/],
   [/\.json$/i, /"private_key"\s*:\s*"-----BEGIN|"refresh_token"\s*:\s*"1\/\//],
-  [/kubeconfig/i, /^\s*(client-key-data|token|password): \S/m],
+  [/kubeconfig/i, /(^|[{,])[ \t]*"?(client-key-data|token|password)"?[ \t]*:[ \t]*["']?[^\s"']/m],
   [
     /^(\.npmrc|\.yarnrc(\.yml)?|pip\.(conf|ini))$/i,
     /(_auth|_authToken|_password|npmAuthToken|npmAuthIdent)"?[ \t]*[=: ][ \t]*["']?[^\s"'$=]|\/\/[^\s/:]+:[^\s/$][^\s/]*@/,
@@ -35,8 +45,13 @@ export const isCredentialName = (name: string) => CREDENTIALS.ignores(name);
 
 /** The keys in an installed package are published ones, which it may need. */
 export function holdsCredentials(file: string, size: number): boolean {
-  const [, secret] = BY_CONTENT.find(([name]) => name.test(basename(file))) ?? [];
-  if (!secret || size === 0 || size > LARGEST_READ || file.includes(`${sep}node_modules${sep}`)) return false;
-  // Without the zeros of UTF-16.
-  return secret.test(readFileSync(file, "latin1").replaceAll("\0", ""));
+  if (size === 0 || size > LARGEST_READ || file.includes(`${sep}node_modules${sep}`)) return false;
+  const name = basename(file);
+  // Without the zeros of UTF-16, and with no byte order mark.
+  const text = readFileSync(file, "latin1")
+    .replaceAll("\0", "")
+    .replace(/^(\xef\xbb\xbf|\xff\xfe|\xfe\xff)/, "");
+  if (KEY_FILE.test(text)) return true;
+  if (CODE_NAME.test(name) || PROGRAM_STARTS.some((start) => text.startsWith(start))) return false;
+  return BY_CONTENT.some(([names, secret]) => names.test(name) && secret.test(text));
 }

@@ -87,7 +87,13 @@ describe.each([
   test("files like them that hold no secret are packed", async () => {
     const harmless = {
       ".env.example": "A=",
+      ".env-sample": "A=",
       ".gitignore": "lib",
+      "keys.py": `KEY = """\n${KEY}\n"""`,
+      sign: `#!/bin/sh\ncat <<END\n${KEY}\nEND`,
+      "notes.md": `A key begins with ${KEY}.`,
+      "kubeconfig.js": "module.exports = {\n  token: process.env.TOKEN,\n}",
+      "kubeconfig.json": '{ "users": [{ "user": { "token": "" } }] }',
       ".npmrc": "registry=https://registry.example:8443/\n//registry.example/:_authToken=${TOKEN}",
       "certifi/cacert.pem": "-----BEGIN CERTIFICATE-----",
       "node_modules/server/default.key": KEY,
@@ -174,6 +180,34 @@ describe.each([
     truncateSync(join(folder.dir, "app/model"), 5 * GIB);
     await expect(pack(all)).rejects.toThrow(/5 GiB, over the limit of 4 GiB. The largest is \S+model/);
   });
+});
+
+test.each(
+  Object.entries({
+    deploy_key: KEY.replace("BEGIN", "BEGIN OPENSSH"),
+    id_rsa_github: `\uFEFF${KEY.replace("BEGIN", "BEGIN RSA")}\r\n`,
+    "AuthKey.p8": Buffer.from(`\uFEFF${KEY}`, "utf16le"),
+    "server.key.bak": `Bag Attributes\n${KEY}`,
+    "key.js": KEY,
+    ".env-production": "A=1",
+    ".env_local": "A=1",
+    ".env~": "A=1",
+    ".dev.vars": "A=1",
+    kubeconfig: "users:\n- user:\n    token: abc",
+    "kubeconfig.json": '{"users":[{"user":{"token":"abc"}}]}',
+    "prod.kubeconfig": JSON.stringify({ users: [{ user: { "client-key-data": "abc" } }] }, null, 2),
+  }),
+)("%s is left out, and named", async (name, content) => {
+  write({ [`app/${name}`]: content });
+  expect(await byFlags("app/.")).toEqual(CODE);
+  expect(said.find((line) => line.includes("(credentials)"))).toContain(name);
+});
+
+test("a flag's * matches no name with a dot in front, even one that the ignore file names", async () => {
+  write({ "app/.env": "A=1", "app/.cladignore": "!.env" });
+  expect(await byFlags("app/*")).toEqual(CODE);
+  for (const packed of [await byFlags("app/."), await bySpec("app/*")])
+    expect(packed).toEqual({ ...CODE, ".env": "A=1" });
 });
 
 test("an ignore file at the root counts, also in a folder that it lists and that is named", async () => {
