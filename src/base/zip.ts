@@ -1,12 +1,13 @@
 import { createWriteStream } from "node:fs";
 import { lstat, readdir, realpath, stat } from "node:fs/promises";
 import { basename, join, posix, relative, sep } from "node:path";
+import type { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 
 import { ZipFile } from "yazl";
 import { codeOf, ignoreMissing, UserError } from "./errors.ts";
 
-/** The same files give the same bytes, so that deploying them again replaces no pod. */
+/** The same files give the same bytes, so that deploying or building them again replaces no pod. */
 const FIXED_TIME = { mtime: new Date(2000, 0, 1), forceDosTimestamp: true };
 
 const LINK_MODE = 0o120777;
@@ -109,15 +110,30 @@ function withoutBrokenLinks(entries: ZipEntries): ZipEntries {
   return new Map([...entries].filter(([, { target }]) => !target || present.has(target)));
 }
 
-export async function writeZip(entries: ZipEntries, destination: string): Promise<void> {
+/** A file, a link, or an empty folder. */
+export type ZipItem = Pick<ZipEntry, "real" | "mode" | "target"> | { target: string } | { isEmpty: true };
+
+/** `read` is for a caller that must open each file itself. */
+export async function writeZip(
+  items: Iterable<[name: string, item: ZipItem]>,
+  destination: string,
+  read?: (real: string) => Promise<Readable>,
+): Promise<void> {
   const zip = new ZipFile();
   const failed = new Promise<never>((_, reject) => zip.on("error", reject));
-  for (const [name, { real, mode, target }] of entries) {
-    const options = { ...FIXED_TIME, mode };
-    if (target) {
-      const text = posix.relative(`/${posix.dirname(name)}`, `/${target}`) || ".";
-      zip.addBuffer(Buffer.from(text), name, { ...options, compress: false });
-    } else zip.addFile(real, name, options);
+  for (const [name, item] of items) {
+    if ("isEmpty" in item) zip.addEmptyDirectory(name, FIXED_TIME);
+    else if (!("real" in item) || item.target) {
+      const text = posix.relative(`/${posix.dirname(name)}`, `/${item.target ?? ""}`) || ".";
+      zip.addBuffer(Buffer.from(text), name, { ...FIXED_TIME, mode: LINK_MODE, compress: false });
+    } else if (read)
+      zip.addReadStreamLazy(name, { ...FIXED_TIME, mode: item.mode }, (give) => {
+        read(item.real).then(
+          (content) => give(null, content),
+          (error: unknown) => zip.emit("error", error),
+        );
+      });
+    else zip.addFile(item.real, name, { ...FIXED_TIME, mode: item.mode });
   }
   zip.end();
   await Promise.race([pipeline(zip.outputStream, createWriteStream(destination)), failed]);
