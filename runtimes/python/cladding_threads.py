@@ -9,7 +9,7 @@ import queue
 import sys
 import threading
 from collections.abc import Iterable, Iterator
-from typing import Any, Callable, NoReturn, TypeVar
+from typing import Any, Callable, TypeVar
 
 from waitress.task import Task, ThreadedTaskDispatcher
 
@@ -19,30 +19,41 @@ T = TypeVar("T")
 STREAMED = "cladding.streamed"
 
 
-class MainThread:
+class Worker:
+    """Takes jobs for the thread that calls `work`, one at a time."""
+
     def __init__(self) -> None:
         self._jobs: queue.SimpleQueue = queue.SimpleQueue()
         self._results: queue.SimpleQueue = queue.SimpleQueue()
         self._taken = threading.Lock()
 
-    def work(self) -> NoReturn:
+    def work(self) -> None:
         while True:
             try:
                 # A signal's handler runs only on this thread, and one that comes just before the wait does not end it.
                 job = self._jobs.get(timeout=1)
             except queue.Empty:
                 continue
+            if job is None:
+                return
             try:
                 self._results.put((job(), None))
             except BaseException as error:
                 self._results.put((None, error))
 
+    def start(self) -> "Worker":
+        threading.Thread(target=self.work, daemon=True).start()
+        return self
+
+    def stop(self) -> None:
+        self._jobs.put(None)
+
     def serve(self, app: Callable, environ: dict, start_response: Callable, patience: float) -> Iterable[bytes]:
-        """Calls a WSGI app on the main thread, or on this one if that is not free within `patience` seconds."""
+        """Calls a WSGI app on its thread, or on this one if that is not free within `patience` seconds."""
         if not self._taken.acquire(timeout=patience):
             return app(environ, start_response)
         try:
-            body = self._run(lambda: app(environ, start_response))
+            body = self.run(lambda: app(environ, start_response))
         except BaseException:
             self._taken.release()
             raise
@@ -55,15 +66,16 @@ class MainThread:
     def _stream(self, body: Iterable[bytes]) -> Iterator[bytes]:
         try:
             chunks = iter(body)
-            while (chunk := self._run(lambda: next(chunks, None))) is not None:
+            while (chunk := self.run(lambda: next(chunks, None))) is not None:
                 yield chunk
         finally:
             try:
-                self._run(getattr(body, "close", lambda: None))
+                self.run(getattr(body, "close", lambda: None))
             finally:
                 self._taken.release()
 
-    def _run(self, job: Callable[[], T]) -> T:
+    def run(self, job: Callable[[], T]) -> T:
+        """For a caller that has the worker to itself."""
         self._jobs.put(job)
         result, error = self._results.get()
         if error:

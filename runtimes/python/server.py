@@ -1,5 +1,6 @@
 """Runs one Python function, written as for Fission's python-env: it is called inside Flask's request context."""
 
+import contextvars
 import importlib
 import importlib.machinery
 import importlib.util
@@ -16,7 +17,7 @@ from types import ModuleType
 from typing import Any, Callable, Optional
 
 import waitress
-from cladding_threads import STREAMED, GrowingDispatcher, MainThread, thread_bound_connections
+from cladding_threads import STREAMED, GrowingDispatcher, Worker, thread_bound_connections
 from flask import Flask, Response, request
 from flask.typing import ResponseReturnValue
 from werkzeug.http import remove_hop_by_hop_headers
@@ -39,9 +40,9 @@ SOLE = ""
 functions: dict[str, UserFunction] = {}
 orders: dict[str, dict[str, Any]] = {}
 loading = threading.Lock()
-main_thread = MainThread()
-# The keys of the functions that work on the main thread only, and so take one call at a time.
-serial: set[str] = set()
+main_thread = Worker()
+# The functions that work only on the thread that has loaded them, and so take one call at a time.
+serial: dict[str, Worker] = {}
 
 
 def load(code: Path, entry_point: str) -> UserFunction:
@@ -98,6 +99,26 @@ def describe(error: BaseException, code: Path) -> str:
     return f"{type(error).__name__}: {cause}{where}"
 
 
+def load_on_lasting_thread(key: str, load_function: Callable[[], UserFunction]) -> UserFunction:
+    """That is the main thread or, if that was busy, a new one. It is kept if the function needs it."""
+    is_main = threading.current_thread() is threading.main_thread()
+    worker = main_thread if is_main else Worker().start()
+    earlier = thread_bound_connections()
+    # Code may use Flask's `current_app` as it loads.
+    context = contextvars.copy_context()
+    try:
+        loaded = load_function() if is_main else worker.run(lambda: context.run(load_function))
+        if thread_bound_connections() - earlier:
+            serial[key] = worker
+            app.logger.info("The function keeps a sqlite3 connection, so it takes one call at a time.")
+        else:
+            serial.pop(key, None)
+        return loaded
+    finally:
+        if not is_main and serial.get(key) is not worker:
+            worker.stop()
+
+
 def specialize(order: dict[str, Any]) -> ResponseReturnValue:
     uid = (order.get("FunctionMetadata") or {}).get("uid") or SOLE
     # Fission's fetcher gives its order again after a restart, and its pod is not ready until that has succeeded.
@@ -114,13 +135,8 @@ def specialize(order: dict[str, Any]) -> ResponseReturnValue:
     code = USERFUNC_DIR / path.relative_to("/userfunc")
     try:
         with loading:
-            earlier = thread_bound_connections()
-            functions[key] = load(code, entry_point.strip())
+            functions[key] = load_on_lasting_thread(key, lambda: load(code, entry_point.strip()))
             orders[key] = order
-            serial.discard(key)
-            if thread_bound_connections() - earlier:
-                serial.add(key)
-                app.logger.info("The function keeps a sqlite3 connection, so it takes one call at a time.")
     except (Exception, SystemExit) as error:
         app.logger.exception("The function does not load")
         return describe(error, code), 500, PLAIN
@@ -173,9 +189,9 @@ def application(environ: dict, start_response: Callable) -> Iterable[bytes]:
     if path == "/healthz":
         return app(environ, start_response)
     if path in ("/specialize", "/v2/specialize"):
-        return main_thread.serve(app, environ, start_response, LOAD_PATIENCE)
-    is_serial = ONE_THREAD or SOLE in serial or environ.get("HTTP_X_FISSION_FUNCTION_UID") in serial
-    return main_thread.serve(app, environ, start_response, FOR_EVER if is_serial else 0)
+        return main_thread.serve(app, environ, start_response, FOR_EVER if ONE_THREAD else LOAD_PATIENCE)
+    own = serial.get(SOLE) or serial.get(environ.get("HTTP_X_FISSION_FUNCTION_UID", SOLE))
+    return (own or main_thread).serve(app, environ, start_response, FOR_EVER if own or ONE_THREAD else 0)
 
 
 def set_up_logging() -> None:

@@ -196,6 +196,33 @@ describe("Node.js", () => {
   });
 });
 
+test("Python serves a function with a sqlite3 connection that was loaded while another was busy", async ({
+  skip,
+}) => {
+  await python.system().catch(() => skip("needs Python"));
+  const server = await startRuntime(files, "python");
+  const put = async (uid: string, code: string) =>
+    expect((await server.specialize(`${uid}-1`, code, { FunctionMetadata: { uid } })).ok).toBe(true);
+  const ask = async (uid: string) =>
+    (await server.call("/", { headers: { "x-fission-function-uid": uid } })).text();
+  const gate = join(files.dir, "busy.open");
+
+  await put(
+    "busy",
+    `import os, time\ndef main():\n  print("waiting")\n  while not os.path.exists("${gate}"): time.sleep(0.05)\n  return "done"`,
+  );
+  const busy = ask("busy");
+  await eventually(() => expect(server.output()).toContain("waiting"));
+  await put(
+    "db",
+    `import flask, sqlite3\nflask.current_app.name\ndb = sqlite3.connect(":memory:")\nmain = lambda: db.execute("select 'yes'").fetchone()[0]`,
+  );
+  await put("plain", "main = lambda: 'plain'");
+  files.file("busy.open", "");
+  expect(await busy).toBe("done");
+  expect(await Promise.all(["db", "db", "db", "plain"].map(ask))).toEqual(["yes", "yes", "yes", "plain"]);
+});
+
 test("Python stops on a SIGTERM that does not wake its main thread", async ({ skip }) => {
   await python.system().catch(() => skip("needs Python"));
   const { specialize, host } = await start("python");
