@@ -1,7 +1,7 @@
 /** A builder that speaks the protocol of Fission's. `BUILDER_RECIPE` says what its default command does. */
 import { randomBytes } from "node:crypto";
 import { existsSync } from "node:fs";
-import { cp, mkdir, rm, stat } from "node:fs/promises";
+import { cp, mkdir, readFile, rm, stat } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { logPrefix, STOPPED_HEADER } from "../../src/api/builder-agent.ts";
 import { KEYS_PATH, type KeyReport } from "../../src/api/keys.ts";
@@ -79,7 +79,8 @@ async function build(command: string, task: Task): Promise<void> {
   await mkdir(temporaryOf(source), { recursive: true });
   if (!DEFAULT_COMMANDS.includes(command)) return run(command, task);
   if (recipe && existsSync(join(source, recipe.manifest)))
-    for (const each of recipe.commands) await run(each, task);
+    for (const each of recipe.commands(await readFile(join(source, recipe.manifest), "utf8")))
+      await run(each, task);
   if (!existsSync(artifact)) await cp(source, artifact, { recursive: true, verbatimSymlinks: true });
 }
 

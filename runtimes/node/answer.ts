@@ -1,22 +1,21 @@
 /** Turns what a function returns, or gives to its callback, into the response. */
 import { EventEmitter } from "node:events";
-import { pipeline, Readable } from "node:stream";
+import { pipeline, Readable, Transform } from "node:stream";
+import { isUint8Array } from "node:util/types";
 import type { Response } from "express";
 import { isRecord } from "../../src/base/data.ts";
 import { HOP_BY_HOP } from "../../src/base/http-headers.ts";
-
-/** The function has answered with something that cannot be sent. The caller sees the message, so it holds no data. */
-export class AnswerError extends Error {}
+import { AnswerError, fail } from "./failure.ts";
 
 const EXAMPLE = '{ status: 200, body: { hello: "world" } }';
 
 /** For a function that takes no callback. */
-export function sendResult(response: Response, result: unknown, takesContext: boolean): void {
+export function sendResult(response: Response, result: unknown): void {
   if (response.headersSent) return;
   if (isRecord(result) && result.status && !(result instanceof EventEmitter))
     return send(response, result.status, result.body, result.headers);
   const isPiped = response.listenerCount("unpipe") > 0;
-  if (isPiped || (takesContext && promisesLaterAnswer(result, response))) return;
+  if (isPiped || promisesLaterAnswer(result, response)) return;
   const kind =
     isRecord(result) && kindOf(result) === "an object" ? "an object with no status" : kindOf(result);
   throw new AnswerError(
@@ -53,23 +52,44 @@ export function send(response: Response, status: unknown, body: unknown, headers
     );
   response.status(status);
   setHeaders(response, headers);
-  const tag = tagOf(body);
-  if (tag === "Blob" || tag === "File") {
-    const { type } = body as Blob;
-    if (type && !response.hasHeader("content-type")) response.type(type);
-    sendStream(response, (body as Blob).stream());
-  } else if (isRecord(body) && Symbol.asyncIterator in body)
-    sendStream(response, body as AsyncIterable<unknown>);
+  if (isBlob(body) && body.type && !response.hasHeader("content-type")) response.type(body.type);
+  const stream = streamOf(isBlob(body) ? body.stream() : body);
+  if (stream) sendStream(response, stream);
   else sendWhole(response, body instanceof ArrayBuffer ? Buffer.from(body) : body);
 }
 
-/** As a Node.js stream, which stops its source when the caller goes. */
-function sendStream(response: Response, body: AsyncIterable<unknown>): void {
-  const converted = () =>
-    tagOf(body) === "ReadableStream"
-      ? Readable.fromWeb(body as ReadableStream)
-      : Readable.from(body, { objectMode: false });
-  pipeline(body instanceof Readable ? body : converted(), response, (error) => error && console.error(error));
+function isBlob(body: unknown): body is Blob {
+  return ["Blob", "File"].includes(tagOf(body));
+}
+
+/** Data may be async iterable too, as a page of an API's results is, and is no stream for that. */
+function streamOf(body: unknown): Readable | undefined {
+  if (body instanceof Readable) return body;
+  const tag = tagOf(body);
+  if (tag === "ReadableStream")
+    return Readable.fromWeb(body as ReadableStream, { objectMode: true, highWaterMark: 1 });
+  const isOfStreamLibrary = isRecord(body) && typeof body.pipe === "function" && Symbol.asyncIterator in body;
+  return tag === "AsyncGenerator" || isOfStreamLibrary
+    ? Readable.from(body as AsyncIterable<unknown>)
+    : undefined;
+}
+
+/** The response is no part of the pipeline, which would destroy it while it can still carry a 500. */
+function sendStream(response: Response, source: Readable): void {
+  const checked = new Transform({
+    writableObjectMode: true,
+    writableHighWaterMark: 1,
+    transform(chunk: unknown, _encoding, done) {
+      if (typeof chunk === "string" || isUint8Array(chunk)) return done(null, chunk);
+      const advice = "Give strings or bytes, or return an array as the body to send JSON.";
+      done(new AnswerError(`The function's stream or generator gave ${kindOf(chunk)}. ${advice}`));
+    },
+  });
+  pipeline(source, checked, (error) => error && !response.destroyed && fail(response, error));
+  checked.pipe(response);
+  // The source is stopped when the caller goes.
+  if (response.destroyed) checked.destroy();
+  else response.once("close", () => checked.destroy());
 }
 
 function sendWhole(response: Response, body: unknown): void {

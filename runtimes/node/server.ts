@@ -5,7 +5,8 @@ import { join, posix } from "node:path";
 import express, { type ErrorRequestHandler, type Request, type Response } from "express";
 import { messageOf } from "../../src/base/errors.ts";
 import { Held } from "../held.ts";
-import { AnswerError, isAnswer, send, sendResult } from "./answer.ts";
+import { isAnswer, send, sendResult } from "./answer.ts";
+import { fail, plain } from "./failure.ts";
 import { loadFunction, type Callback, type UserFunction } from "./load.ts";
 import { serveWebSockets } from "./websockets.ts";
 
@@ -40,8 +41,7 @@ async function specialize(response: Response, order: Record<string, unknown>): P
 async function invoke(request: Request, response: Response): Promise<void> {
   const userFunction = held.for(request);
   if (!userFunction) return plain(response, 500, "This pod does not hold the function.");
-  if (userFunction.length <= 1)
-    return sendResult(response, await userFunction({ request, response }), userFunction.length > 0);
+  if (userFunction.length <= 1) return sendResult(response, await userFunction({ request, response }));
 
   let isAnswered = false;
   const callback: Callback = (status, body, headers) => {
@@ -60,28 +60,7 @@ async function invoke(request: Request, response: Response): Promise<void> {
   if (isAnswer(result)) callback(result.status, result.body, result.headers);
 }
 
-function fail(response: Response, error: unknown): void {
-  // A body parser marks the errors that are the caller's own.
-  const {
-    expose,
-    status = 400,
-    message = "",
-  } = (error ?? {}) as { expose?: boolean; status?: number; message?: string };
-  if (!expose) console.error(error);
-  if (response.writableEnded) return;
-  if (response.headersSent) return void response.destroy();
-  // They describe the answer that was not sent.
-  for (const name of ["content-encoding", "content-disposition", "cache-control"])
-    response.removeHeader(name);
-  if (expose) plain(response, status, message);
-  else plain(response, 500, error instanceof AnswerError ? message : "Internal server error");
-}
-
 const onError: ErrorRequestHandler = (error: unknown, _request, response, _next) => fail(response, error);
-
-function plain(response: Response, status: number, text: string): void {
-  response.status(status).type("text/plain").send(text);
-}
 
 const server = express()
   .disable("x-powered-by")

@@ -178,6 +178,17 @@ export const NODE_CASES: Case[] = [
     code: returning("setTimeout(() => context.response.send('yes'), 20), {}"),
     gives: "yes",
   },
+  ...["(...all) => later(...all)", "(context = {}) => later(context)"].map((wrapper) => ({
+    title: `the response, after returning {} from ${wrapper}`,
+    code: `const later = (context) => (setTimeout(() => context.response.send('yes'), 20), {});
+      module.exports = ${wrapper}`,
+    gives: "yes",
+  })),
+  {
+    title: "data that is async iterable",
+    code: body("{ items: [1], async *[Symbol.asyncIterator]() { yield { id: 1 } } }"),
+    gives: '{"items":[1]}',
+  },
   {
     title: "the response, after returning a timer",
     code: returning("setTimeout(() => context.response.send('yes'), 20)"),
@@ -214,6 +225,30 @@ export const NODE_CASES: Case[] = [
     gives: "yes",
     onFission: "{}",
   },
+  ...[
+    ["an async generator", "(async function* () { yield { id: 1 } })()", "{}"],
+    ["a web stream", "new ReadableStream({ pull: (queue) => queue.enqueue({ id: 1 }) })", "{}"],
+    ["a Node.js stream", "require('stream').Readable.from([{ id: 1 }])"],
+  ].map(([kind, value = "", onFission]): Case => ({
+    title: `${kind} of objects`,
+    code: body(value),
+    gives: error(/gave an object\. Give strings or bytes/),
+    onFission: onFission ?? { noAnswer: true },
+  })),
+  {
+    title: "an async generator that throws at once",
+    code: body("(async function* () { throw new Error('private') })()"),
+    gives: { ...error(/^Internal server error$/), log: /private/ },
+    onFission: "{}",
+  },
+  {
+    title: "an async generator that throws later",
+    code: body(
+      "(async function* () { yield 'y'; await require('timers/promises').setTimeout(50); throw new Error() })()",
+    ),
+    gives: { noAnswer: true },
+    onFission: "{}",
+  },
   {
     title: "a web Response",
     code: returning("Response.json({ a: 1 }, { status: 201, headers: { 'X-A': 'b' } })"),
@@ -247,12 +282,6 @@ export const NODE_CASES: Case[] = [
     gives: error(new RegExp(`returned ${kind}\\. Return \\{ status, body`)),
     onFission: { noAnswer: true },
   })),
-  {
-    title: "{} from a function that takes no context",
-    code: "module.exports = () => ({})",
-    gives: error(/no status/),
-    onFission: { noAnswer: true },
-  },
   {
     title: "nothing",
     code: returning("undefined"),
@@ -306,6 +335,17 @@ export const NODE_CASES: Case[] = [
       "index.js": body("require('./made.json')"),
     },
     gives: "made by the tool",
+  },
+  {
+    title: "a package in devDependencies that cannot be installed",
+    isBuilt: true,
+    code: {
+      "tool/package.json": JSON.stringify({ name: "tool", version: "1.0.0", scripts: { install: "exit 1" } }),
+      "package.json": withTool({ test: "tool" }),
+      "index.js": saying("yes"),
+    },
+    gives: "yes",
+    onFission: { buildFails: /command failed/ },
   },
   {
     title: "an import from devDependencies",
