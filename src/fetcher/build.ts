@@ -1,6 +1,6 @@
 /** The fetcher in a builder pod: it brings each source, and stores what the builder has made of it. */
 import { createWriteStream } from "node:fs";
-import { chmod, lstat, rm, stat } from "node:fs/promises";
+import { chmod, rm, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { KEYS_PATH } from "../api/keys.ts";
@@ -15,7 +15,7 @@ import {
 } from "../api/protocol.ts";
 import { verifiedJson } from "../auth/verify.ts";
 import { isRecord } from "../base/data.ts";
-import { ignoreMissing, messageOf, UserError } from "../base/errors.ts";
+import { messageOf, UserError } from "../base/errors.ts";
 import { answerOk, callerSignal, HttpError, routes, sendJson, type Handler } from "../base/http-server.ts";
 import { commandForBuilder } from "./build-command.ts";
 import { fetchArchive, type Fetcher } from "./fetch.ts";
@@ -58,13 +58,13 @@ export function buildRoutes(fetcher: Fetcher, { dir, outbox }: { dir: string; ou
     },
 
     [`POST ${UPLOAD_PATH}`]: async (request, response) => {
-      const { filename, source, archivepackage, topFolder } = await verifiedJson(request, keys?.("fetcher"));
-      const made = join(dir, plainName(filename));
-      // A command such as `npm install` works in the source's folder, and knows nothing of $DEPLOY_PKG.
-      const isInPlace = source && !(await lstat(made).catch(ignoreMissing));
-      const artifact = isInPlace ? join(dir, plainName(source)) : made;
+      const { filename, archivepackage, topFolder } = await verifiedJson(request, keys?.("fetcher"));
+      const artifact = join(dir, plainName(filename));
       if (!(await liesIn(dir, artifact)))
-        throw new HttpError(400, "The build has made nothing at $DEPLOY_PKG.");
+        throw new HttpError(
+          400,
+          'The build has made nothing at $DEPLOY_PKG. Have it put its result there, as with cp -r . "$DEPLOY_PKG".',
+        );
       const isFolder = (await stat(artifact)).isDirectory();
       const file = join(outbox, plainName(filename));
       try {

@@ -230,6 +230,10 @@ test("a build whose result is an empty folder fails at once", async () => {
   expect(await built(await scripted("hollow", 'mkdir "$DEPLOY_PKG"'), "BuildFailed")).toContain("no file");
 });
 
+test("a script that makes nothing at $DEPLOY_PKG fails its build", async () => {
+  expect(await built(await scripted("idle", "true"), "BuildFailed")).toContain("made nothing at $DEPLOY_PKG");
+});
+
 test("a build that kills its builder is tried three times, and its files go with the pods", async () => {
   const tally = files.file("fatal.tally", "");
   const ref = await scripted("fatal", `echo $HOSTNAME >> ${tally}; kill $PPID; sleep 600`);
