@@ -46,8 +46,10 @@ export function loadRequestOf({ metadata }: Fn): string | undefined {
 export class Loads {
   readonly #latest = new Map<string, Outcome>();
   readonly #ofFallbacks = new Map<string, Outcome>();
+  readonly #functions: Pick<Cache<Fn>, "get">;
 
-  constructor(functions: Pick<Cache<Fn>, "onChange">) {
+  constructor(functions: Pick<Cache<Fn>, "get" | "onChange">) {
+    this.#functions = functions;
     functions.onChange(({ object, previous, deleted }) => {
       if (!deleted && previous?.metadata.uid === object.metadata.uid) return;
       for (const outcomes of [this.#latest, this.#ofFallbacks]) outcomes.delete(keyOf(refOf(object)));
@@ -59,7 +61,8 @@ export class Loads {
     const outcome = {
       revision: plan.revision,
       failure,
-      request: loadRequestOf(plan.fn),
+      // A request that came during the load is answered by it too.
+      request: loadRequestOf(this.#functions.get(refOf(plan.fn)) ?? plan.fn),
       at: performance.now(),
     };
     this.#outcomesOf(plan).set(keyOf(refOf(plan.fn)), outcome);

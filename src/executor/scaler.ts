@@ -92,7 +92,10 @@ export class Scaler {
 
     // Changes in the cluster call us again. The timer is for deadlines and pauses, which are no change.
     clearTimeout(progress.timer);
-    const pending = progress.waiters.size > 0 || (pooled && outdated.length + leftover.length > 0);
+    // A load that has a warm pod may be waiting for the starts of other functions, whose ends do not call us.
+    const isQueued = isToLoad && situation.warm.length > 0;
+    const pending =
+      progress.waiters.size > 0 || (pooled && (outdated.length + leftover.length > 0 || isQueued));
     const isBusy = progress.starting + (progress.ofFallback?.starting ?? 0) > 0 || isToLoad;
     if (pending) progress.timer = setTimeout(() => this.advance(fn), CACHE_LAG_MS / 4);
     else if (!isBusy && !progress.failure) this.#progress.delete(keyOf(fn));

@@ -1,6 +1,8 @@
 /** Code is loaded when it is deployed, and the code that last loaded serves until newer code does. */
+import { once } from "node:events";
+import { createServer, type AddressInfo } from "node:net";
 import { join } from "node:path";
-import { beforeAll, describe, expect, test } from "vitest";
+import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { Functions, Packages } from "../../src/api/kinds.ts";
 import { sleep } from "../../src/base/time.ts";
 import { findCondition } from "../../src/kube/conditions.ts";
@@ -27,6 +29,21 @@ const EXECUTORS = [
   ["poolmgr", ""],
   ["newdeploy", "--executortype newdeploy --minscale 0"],
 ] as const;
+
+/** Its `code` waits at the top of a module until the test lets it go on. */
+async function closedGate() {
+  let open = () => {};
+  const opened = new Promise<void>((resolve) => (open = resolve));
+  const server = createServer((socket) => void opened.then(() => socket.on("error", open).end()));
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  onTestFinished(() => {
+    open();
+    server.close();
+  });
+  const wait = `net.connect(${(server.address() as AddressInfo).port}, "127.0.0.1").resume()`;
+  const code = `require("child_process").execFileSync(process.execPath, ["-e", ${JSON.stringify(wait)}]);`;
+  return { code, open };
+}
 
 let member: TestCluster;
 
@@ -248,4 +265,27 @@ test("spec apply --wait loads more functions than the pool has pods, and names e
     names.map(async (name) => findCondition(await kube.get(Functions, ref(name)), "Loaded")?.status),
   );
   expect(loaded.filter((status) => status === "True")).toHaveLength(6);
+});
+
+test("a load that waits for the tenant's other starts begins when they end", async () => {
+  const tenant = "queued";
+  await cluster.tenant(tenant);
+  await cluster.environment(tenant, "node", { poolsize: 4 });
+  // A pool of its own, in which no pod warms up meanwhile.
+  await cluster.environment(tenant, "quiet", { poolsize: 1 });
+  const gate = await closedGate();
+  const request = (name: string) =>
+    cluster.kubectl(`annotate function -n ${tenant} ${name} cladding.dev/load-requested=1`);
+  for (const i of range(0, 8)) {
+    await cluster.deploy(tenant, `slow-${i}`, gate.code + answering("hi"));
+    await request(`slow-${i}`);
+  }
+  await eventually(async () => expect(await cluster.pods(tenant, "managed=false")).toHaveLength(8), 90_000);
+
+  const last = { namespace: tenant, name: "last" };
+  await cluster.deploy(tenant, "last", answering("hi"), { spec: { environment: { name: "quiet" } } });
+  await request("last");
+  await cluster.reason(Functions, last, "Loading");
+  gate.open();
+  await cluster.reason(Functions, last, "Loaded", "Loaded");
 });
