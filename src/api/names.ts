@@ -67,6 +67,8 @@ export const Annotation = {
   filledAs: "cladding.dev/filled-as",
   /** On a Secret: when it was last emptied because its share was revoked. Pods that read it before then are stopped. */
   clearedAt: "cladding.dev/cleared-at",
+  /** On a function pod: when it was first seen to hold a Secret that its Function no longer names. */
+  unnamedSecretSince: "cladding.dev/unnamed-secret-since",
   /** On a Deployment of ours: its namespace has refused pods that are not `restricted`. */
   restricted: "cladding.dev/restricted",
   specDigest: "cladding.dev/spec-digest",

@@ -73,6 +73,8 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
     const { plan } = situation;
     noteLoads(situation, inventory);
     await recordInherited(situation, signal);
+    if (fn && tenants.hasRights(ref.namespace))
+      for (const pod of inventory.podsOfFunction(ref)) await actions.recordUnnamedSecret(pod, fn, signal);
     // Without its Service or its autoscaler, a function can still be called.
     if (plan && !isPooled(plan))
       leading?.scaler.noteRefusal(

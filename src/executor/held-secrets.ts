@@ -65,11 +65,17 @@ function recordedSecrets({ metadata }: FunctionPod): Omit<HeldSecret, "namespace
  * this is for when neither the new code nor the last loaded works without that Secret. A shared pod has others' too.
  */
 export function unnamedSecretMs(pod: FunctionPod, fn: Fn): number {
-  const ready = currentCondition(fn, "Ready");
-  if (ready?.status !== "False" || isShared(pod)) return Infinity;
+  if (currentCondition(fn, "Ready")?.status !== "False" || !holdsUnnamedSecret(pod, fn)) return Infinity;
+  return (unnamedSecretSince(pod) ?? Infinity) + UNNAMED_SECRET_MS - Date.now();
+}
+
+export function holdsUnnamedSecret(pod: FunctionPod, fn: Fn): boolean {
   const isNamed = ({ name }: { name: string }) => fn.spec.secrets?.some((each) => each.name === name);
-  if (recordedSecrets(pod).every(isNamed)) return Infinity;
-  return Date.parse(ready.lastTransitionTime) + UNNAMED_SECRET_MS - Date.now();
+  return !isShared(pod) && !recordedSecrets(pod).every(isNamed);
+}
+
+export function unnamedSecretSince({ metadata }: FunctionPod): number | undefined {
+  return Date.parse(metadata.annotations?.[Annotation.unnamedSecretSince] ?? "") || undefined;
 }
 
 export interface Withdrawal {

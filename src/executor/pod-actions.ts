@@ -1,7 +1,7 @@
 import { setImmediate } from "node:timers/promises";
 import { limitsOf, longestRequestMs, type FunctionLimits } from "../api/defaults.ts";
 import { functionsIn, incarnationOf, isShared, stateOf, type FunctionPod } from "../api/function-pods.ts";
-import { Environments, Functions } from "../api/kinds.ts";
+import { Environments, Functions, type Fn } from "../api/kinds.ts";
 import { Annotation, Label, LOADED_PREFIX, Port } from "../api/names.ts";
 import { SAFE_TO_EVICT } from "../api/pods/eviction.ts";
 import { FAILURE_REASON_HEADER, FIRST_LOAD_PATH, SPECIALIZE_PATH } from "../api/protocol.ts";
@@ -17,6 +17,7 @@ import { controlledBy, isDeleting, namespaceOf, refOf } from "../kube/objects.ts
 import type { KeyedContext } from "../tenancy/component.ts";
 import { inheritedRevision } from "./adoption.ts";
 import { orderFetcher, type Errand } from "./errand.ts";
+import { holdsUnnamedSecret, unnamedSecretSince } from "./held-secrets.ts";
 import type { Inventory } from "./inventory.ts";
 import { isSharing, type AnyPlan, type Plan } from "./plan.ts";
 import { keepsItsPods } from "./pool/health.ts";
@@ -141,6 +142,14 @@ export class PodActions {
   /** For a pod of the plan's revision that Fission or an earlier release has started. */
   async recordSecrets(pod: FunctionPod, { heldSecrets }: AnyPlan, signal: AbortSignal): Promise<void> {
     await this.#patch(pod, { annotations: heldSecrets }, signal);
+  }
+
+  /** Records since when the pod has held a Secret that its Function no longer names, or that it holds none now. */
+  async recordUnnamedSecret(pod: FunctionPod, fn: Fn, signal: AbortSignal): Promise<void> {
+    const holds = holdsUnnamedSecret(pod, fn);
+    if (stateOf(pod) === "draining" || holds === (unnamedSecretSince(pod) !== undefined)) return;
+    const annotations = { [Annotation.unnamedSecretSince]: holds ? new Date().toISOString() : null };
+    await this.#patch(pod, { annotations }, signal);
   }
 
   /** Says whether the pod was as we saw it, and so unused. */

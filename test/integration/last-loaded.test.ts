@@ -4,9 +4,10 @@ import { createServer, type AddressInfo } from "node:net";
 import { join } from "node:path";
 import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { Functions, Packages } from "../../src/api/kinds.ts";
+import { Annotation } from "../../src/api/names.ts";
 import { sleep } from "../../src/base/time.ts";
 import { findCondition } from "../../src/kube/conditions.ts";
-import { Secrets } from "../../src/kube/kinds.ts";
+import { Pods, Secrets } from "../../src/kube/kinds.ts";
 import { listReferences } from "../../src/storage/references.ts";
 import { answering, type TestCluster } from "../support/cluster.ts";
 import { runBy } from "../support/deployed.ts";
@@ -148,9 +149,18 @@ describe.each(EXECUTORS)("with %s", (executor, flags) => {
     expect((await cluster.call(path)).text).toBe(name);
 
     const { status } = (await kube.get(Functions, ref(name)))!;
-    const lastTransitionTime = new Date(Date.now() - 597_000).toISOString();
+    const lastTransitionTime = new Date(Date.now() - 3_600_000).toISOString();
     const conditions = status!.conditions!.map((each) => ({ ...each, lastTransitionTime }));
     await kube.patch(Functions, ref(name), { status: { conditions } }, { subresource: "status" });
+    // How long the Function has not been ready does not count.
+    await sleep(3000);
+    const pods = await cluster.servingPods(namespace, name);
+    expect(pods.map(({ metadata }) => metadata.annotations)).toContainEqual(
+      expect.objectContaining({ [Annotation.unnamedSecretSince]: expect.any(String) as string }),
+    );
+
+    const annotations = { [Annotation.unnamedSecretSince]: new Date(Date.now() - 597_000).toISOString() };
+    for (const pod of pods) await kube.patch(Pods, ref(pod.metadata.name), { metadata: { annotations } });
     await eventually(async () => expect(await cluster.servingPods(namespace, name)).toEqual([]));
     await kube.delete(Functions, ref(name));
   });
