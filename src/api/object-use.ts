@@ -1,15 +1,21 @@
 /** How objects count against the budgets `objects` and `objectBytes`. */
 import type { KubeObject, Stored } from "../kube/objects.ts";
+import { Label } from "./names.ts";
+import { lastLoadedName } from "./packages.ts";
 
 export interface Measured extends KubeObject {
   bytes?: number;
+  /** The Function for which it has the name and the label of the copy of the last loaded code. */
+  copyOf?: string;
 }
 
 /** For caches and lists: keeps an object's name and its size as JSON. */
 export function measure(object: Stored<Measured>): Stored<Measured> {
-  const { namespace, name, uid, resourceVersion } = object.metadata;
+  const { namespace, name, uid, resourceVersion, labels } = object.metadata;
+  const fn = labels?.[Label.lastLoadedOf];
   return {
     metadata: { namespace, name, uid, resourceVersion },
     bytes: Buffer.byteLength(JSON.stringify(object)),
+    ...(fn && name === lastLoadedName(fn) && { copyOf: fn }),
   };
 }

@@ -1,6 +1,6 @@
 /** The budgets `objects` and `objectBytes`. The tests follow on from each other. */
 import { beforeAll, expect, test } from "vitest";
-import { FissionTenants, Functions, TimeTriggers } from "../../src/api/kinds.ts";
+import { FissionTenants, Functions, Packages, TimeTriggers } from "../../src/api/kinds.ts";
 import { Label } from "../../src/api/names.ts";
 import { messageOf } from "../../src/base/errors.ts";
 import { clusterRef } from "../../src/kube/objects.ts";
@@ -77,4 +77,27 @@ test("a larger budget takes the label off", async () => {
   expect(
     (await kube.get(FissionTenants, clusterRef(namespace)))!.metadata.labels?.[Label.overBudget],
   ).toBeUndefined();
+});
+
+test("the copy of a Function's last loaded code is not counted, and its label exempts nothing else", async () => {
+  const tenant = "copied";
+  const status = (pattern: RegExp) =>
+    eventually(async () => expect(await cluster.clad(`tenant status -n ${tenant}`)).toMatch(pattern));
+  const usedUp = async () =>
+    (await kube.get(FissionTenants, clusterRef(tenant)))!.metadata.labels?.[Label.overBudget];
+  await cluster.clad(`tenant enable -n ${tenant} --objects 50 --object-bytes 100Ki`);
+  await cluster.environment(tenant);
+  await cluster.answers(await cluster.deploy(tenant, "f", `${answering("hi")}//${"x".repeat(50_000)}`), "hi");
+  await cluster.reason(Functions, { namespace: tenant, name: "f" }, "Loaded", "Loaded");
+
+  for (const [name, fn] of Object.entries({ "last-loaded-none": "none", second: "f" })) {
+    const metadata = { namespace: tenant, name, labels: { [Label.lastLoadedOf]: fn } };
+    await kube.create(Packages, { metadata, spec: { environment: { name: "node" } } });
+  }
+  await status(/^objects +(6 +50|50 +6) /m);
+  expect(await usedUp()).toBeUndefined();
+
+  const padded = { metadata: { annotations: { padding: "x".repeat(110_000) } } };
+  await kube.patch(Packages, { namespace: tenant, name: "last-loaded-f" }, padded);
+  await eventually(async () => expect(await usedUp()).toBe("objectBytes"));
 });

@@ -1,10 +1,10 @@
-import { FissionTenants, TENANT_KINDS } from "../../api/kinds.ts";
+import { FissionTenants, Functions, Packages, TENANT_KINDS } from "../../api/kinds.ts";
 import { Label } from "../../api/names.ts";
 import { measure, type Measured } from "../../api/object-use.ts";
 import type { Amounts } from "../../api/tenants.ts";
 import { ignoreStatus } from "../../kube/client.ts";
 import { CLUSTER_SCOPE, Informer } from "../../kube/informer.ts";
-import { namespaceOf, refOf, type Ref } from "../../kube/objects.ts";
+import { namespaceOf, refOf, type Kind, type Ref } from "../../kube/objects.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
 import type { Context } from "../component.ts";
 import type { Directory } from "./directory.ts";
@@ -20,6 +20,7 @@ export class ObjectBudgets {
   readonly #directory: Directory;
   readonly #budgetOf: (tenant: string) => Amounts;
   readonly #informers: Informer<Measured>[];
+  readonly #copiesIn: (tenant: string) => Measured[];
   readonly #use = new Map<string, typeof NOTHING>();
   readonly #queue: WorkQueue;
 
@@ -29,9 +30,14 @@ export class ObjectBudgets {
     this.#directory = directory;
     this.#budgetOf = budgetOf;
     this.#queue = new WorkQueue({ reconcile: (ref, signal) => this.#label(ref, signal), log });
-    this.#informers = TENANT_KINDS.map((kind) =>
-      new Informer<Measured>({ kube, log, signal, kind, trim: measure }).open(CLUSTER_SCOPE),
-    );
+    const watch = (kind: Kind) =>
+      new Informer<Measured>({ kube, log, signal, kind, trim: measure }).open(CLUSTER_SCOPE);
+    const [functions, packages] = [watch(Functions), watch(Packages)];
+    const others = TENANT_KINDS.filter((kind) => kind !== Functions && kind !== Packages);
+    this.#informers = [functions, packages, ...others.map(watch)];
+    const labelledIn = packages.index((pkg) => (pkg.copyOf ? [namespaceOf(pkg)] : []));
+    this.#copiesIn = (namespace) =>
+      labelledIn(namespace).filter(({ copyOf = "" }) => functions.get({ namespace, name: copyOf }));
     for (const informer of this.#informers) {
       informer.onSyncChange(() =>
         directory.tenants.all().forEach((tenant) => this.#queue.add(refOf(tenant))),
@@ -49,10 +55,19 @@ export class ObjectBudgets {
     this.#queue.run(term, this.#directory.tenants.all().map(refOf));
   }
 
-  /** Nothing until every kind has been listed. */
+  /**
+   * Nothing until every kind has been listed. Copies of last loaded code are left out. A tenant can write those too, so
+   * that holds for one of each Function, and for no more bytes in all than the budget has.
+   */
   useOf(tenant: string): typeof NOTHING | undefined {
     if (!this.#informers.every((informer) => informer.isSynced(CLUSTER_SCOPE))) return undefined;
-    return this.#use.get(tenant) ?? NOTHING;
+    const { objects, objectBytes } = this.#use.get(tenant) ?? NOTHING;
+    const copies = this.#copiesIn(tenant);
+    const copiedBytes = copies.reduce((sum, { bytes = 0 }) => sum + bytes, 0);
+    return {
+      objects: objects - copies.length,
+      objectBytes: objectBytes - Math.min(copiedBytes, this.#budgetOf(tenant).objectBytes ?? Infinity),
+    };
   }
 
   #count(object: Measured, sign: 1 | -1): void {
