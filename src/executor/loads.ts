@@ -13,6 +13,8 @@ export interface LoadState {
   failure?: Verdict;
   /** Someone has asked for a load, and is yet to be answered. */
   isToLoad?: boolean;
+  /** Calls have waited too long for it to load. */
+  isSlow?: boolean;
 }
 
 interface Outcome {
@@ -46,13 +48,14 @@ export function loadRequestOf({ metadata }: Fn): string | undefined {
 export class Loads {
   readonly #latest = new Map<string, Outcome>();
   readonly #ofFallbacks = new Map<string, Outcome>();
+  readonly #slow = new Map<string, Pick<Outcome, "revision" | "request">>();
   readonly #functions: Pick<Cache<Fn>, "get">;
 
   constructor(functions: Pick<Cache<Fn>, "get" | "onChange">) {
     this.#functions = functions;
     functions.onChange(({ object, previous, deleted }) => {
       if (!deleted && previous?.metadata.uid === object.metadata.uid) return;
-      for (const outcomes of [this.#latest, this.#ofFallbacks]) outcomes.delete(keyOf(refOf(object)));
+      for (const outcomes of [this.#latest, this.#ofFallbacks, this.#slow]) outcomes.delete(keyOf(refOf(object)));
     });
   }
 
@@ -68,12 +71,22 @@ export class Loads {
     this.#outcomesOf(plan).set(keyOf(refOf(plan.fn)), outcome);
   }
 
+  /** It holds until the revision has loaded, or a load is asked for anew. */
+  noteSlow({ fn, revision }: AnyPlan): void {
+    this.#slow.set(keyOf(refOf(fn)), { revision, request: loadRequestOf(fn) });
+  }
+
   stateOf(plan: AnyPlan): LoadState {
     const noted = this.#outcomesOf(plan).get(keyOf(refOf(plan.fn)));
     const outcome = noted?.revision === plan.revision ? noted : recordedOutcome(plan);
     if (outcome && !outcome.failure) return { isLoaded: true };
     const request = plan.isFallback ? undefined : loadRequestOf(plan.fn);
-    return { failure: outcome?.failure, isToLoad: request !== undefined && request !== outcome?.request };
+    const slow = this.#slow.get(keyOf(refOf(plan.fn)));
+    return {
+      failure: outcome?.failure,
+      isToLoad: request !== undefined && request !== outcome?.request,
+      isSlow: slow?.revision === plan.revision && slow.request === request,
+    };
   }
 
   /** Forgets that the last loaded code has failed too, if that was long enough ago. Says whether it did. */

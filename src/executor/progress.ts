@@ -21,6 +21,8 @@ export interface Progress {
   starting: number;
   /** Since when something has stood in the way that only a person can mend. */
   blockedSince?: number;
+  /** Since when calls have waited on a pod that is loading a revision which has never loaded. */
+  loading?: { revision: string; since: number };
   failure?: { revision: string; count: number; retryAt: number; verdict?: Verdict };
   timer?: NodeJS.Timeout;
   /** The same for the code that last loaded. It has the same `waiters`. */

@@ -6,6 +6,7 @@ import { onAbort, SECOND } from "../base/time.ts";
 import type { Cause } from "../base/tracing.ts";
 import type { Verdict } from "../kube/conditions.ts";
 import { keyOf, refOf, type Ref } from "../kube/objects.ts";
+import { isLoading } from "./deployed/health.ts";
 import { replicasOf, type Inventory } from "./inventory.ts";
 import { isSharing, type AnyPlan, type Plan } from "./plan.ts";
 import type { Starter } from "./pool/starter.ts";
@@ -24,6 +25,9 @@ export interface ScalerOptions {
 }
 
 const POOL_REFILL_MS = 5 * SECOND;
+
+/** Calls wait this long for new code to load. Then the code that last loaded serves them, and the load goes on. */
+const SLOW_LOAD_MS = 5 * SECOND;
 
 /** Holds the routers' requests for pods until they are met or cannot be. It lasts one term. */
 export class Scaler {
@@ -81,6 +85,7 @@ export class Scaler {
     const situation = situationOf(fn, inventory);
     const { plan, outdated, leftover, fallback, isToLoad } = situation;
     this.#refresh(fn, progress, situation);
+    this.#timeLoad(fn, progress, situation);
 
     const pooled = plan && isPooled(plan) ? plan : undefined;
     if (fallback) {
@@ -116,6 +121,20 @@ export class Scaler {
     if (isToLoad && plan && isPooled(plan) && progress.failure) progress.failure.retryAt = 0;
     progress.blockedSince =
       obstacle?.status === "False" ? (progress.blockedSince ?? performance.now()) : undefined;
+  }
+
+  #timeLoad(fn: Ref, progress: Progress, { plan, isLoaded, isSlow }: Situation): void {
+    const { inventory, onWake } = this.#options;
+    const isAwaited = plan && !isLoaded && !isSlow && progress.waiters.size > 0;
+    if (!isAwaited || !(isPooled(plan) ? progress.starting > 0 : isLoading(plan, inventory.podsOfFunction(fn)))) {
+      progress.loading = undefined;
+      return;
+    }
+    if (progress.loading?.revision !== plan.revision)
+      progress.loading = { revision: plan.revision, since: performance.now() };
+    if (performance.now() - progress.loading.since < SLOW_LOAD_MS) return;
+    inventory.loads.noteSlow(plan);
+    onWake(fn);
   }
 
   /** The loads that no call waits for. */

@@ -91,13 +91,15 @@ function isUnusableUpdate(fn: Stored<Fn>, obstacle: Verdict | undefined, { packa
 }
 
 /** The plan for the code that last loaded, if that differs from the Function's own and has to stand in for it. */
-function earlierPlan(fn: Stored<Fn>, { plan, obstacle, failure, isLoaded }: Situation, inventory: Inventory) {
+function earlierPlan(fn: Stored<Fn>, own: Situation, inventory: Inventory) {
+  const { plan, obstacle, failure, isLoaded, isSlow } = own;
   if (isLoaded) return undefined;
   if (!plan) return isUnusableUpdate(fn, obstacle, inventory) ? fallbackPlan(fn, inventory) : undefined;
-  const earlier = failure || obstacle?.status === "False" ? fallbackPlan(fn, inventory) : undefined;
+  const isCodeAtFault = failure !== undefined || isSlow;
+  const earlier = isCodeAtFault || obstacle?.status === "False" ? fallbackPlan(fn, inventory) : undefined;
   // Any other obstacle is in its way too, unless it runs in another Environment.
   const isOfUse =
-    failure !== undefined || (isPooled(plan) && earlier?.env.metadata.name !== plan.env.metadata.name);
+    isCodeAtFault || (isPooled(plan) && earlier?.env.metadata.name !== plan.env.metadata.name);
   return isOfUse && earlier?.revision !== plan.revision ? earlier : undefined;
 }
 

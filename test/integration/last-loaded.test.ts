@@ -3,11 +3,13 @@ import { once } from "node:events";
 import { createServer, type AddressInfo } from "node:net";
 import { join } from "node:path";
 import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { packageNameOf } from "../../src/api/defaults.ts";
 import { Functions, Packages } from "../../src/api/kinds.ts";
 import { Annotation } from "../../src/api/names.ts";
 import { sleep } from "../../src/base/time.ts";
 import { findCondition } from "../../src/kube/conditions.ts";
 import { Pods, Secrets } from "../../src/kube/kinds.ts";
+import { refOf } from "../../src/kube/objects.ts";
 import { listReferences } from "../../src/storage/references.ts";
 import { answering, type TestCluster } from "../support/cluster.ts";
 import { runBy } from "../support/deployed.ts";
@@ -109,6 +111,26 @@ describe.each(EXECUTORS)("with %s", (executor, flags) => {
     });
     await member.clad(`${update(name)} --entrypoint= --code`, file("newer"));
     expect((await cluster.call(path)).text).toBe("newer");
+  });
+
+  test("the last code that loaded serves while new code hangs, with a full budget too", async () => {
+    const [tenant, name] = [`hanging-${executor}`, "f"];
+    await cluster.tenant(tenant, {}, { budget: { functionPods: 1 } });
+    await cluster.environment(tenant);
+    const named = `-n ${tenant} --name ${name}`;
+    const path = `/${tenant}/${name}`;
+    await cluster.clad(`fn create ${named} --env node --url ${path} --idletimeout 2 ${flags} --code`, file("old"));
+    await eventually(async () => expect(await cluster.pods(tenant, `functionName=${name}`)).toEqual([]));
+
+    const gate = await closedGate();
+    const fn = (await kube.get(Functions, { namespace: tenant, name }))!;
+    const deployment = { literal: btoa(gate.code + answering("new")) };
+    await kube.patch(Packages, { namespace: tenant, name: packageNameOf(fn) }, { spec: { deployment } });
+    await cluster.reason(Functions, { namespace: tenant, name }, "NotLoaded", "Loaded");
+    expect(await cluster.call(path)).toMatchObject({ status: 200, text: "old" });
+    expect(findCondition(await kube.get(Functions, refOf(fn)), "Loaded")?.reason).toBe("NotLoaded");
+    gate.open();
+    await cluster.answers(path, "new");
   });
 
   const spec = (secrets: string[]) => ({ ...runBy(executor), secrets: secrets.map((name) => ({ name })) });

@@ -16,8 +16,8 @@ const PAUSE_MS = { least: 10 * SECOND, most: 10 * MINUTE };
  * they all are, the template names the new code again: the rollout then waits, with one pod that goes on trying it.
  */
 export function toDeploy(situation: Situation): Situation {
-  const { plan, serving, fallback, isToLoad } = situation;
-  if (!fallback || (plan && isToLoad)) return situation;
+  const { plan, serving, fallback, isToLoad, isSlow } = situation;
+  if (!fallback || (plan && isToLoad && !isSlow)) return situation;
   const isCovered =
     serving.length > 0 &&
     fallback.outdated.length === 0 &&

@@ -26,6 +26,16 @@ export function deploymentObstacle(
   return starting.map((pod) => loadFailureOf(pod) ?? troubleOf(pod)).find(Boolean) ?? STARTING;
 }
 
+/** Whether a pod of the plan runs and is not ready. One that waits for a node or an image says nothing of the code. */
+export function isLoading({ fn, revision }: AnyPlan, pods: FunctionPod[]): boolean {
+  return pods.some(
+    (pod) =>
+      stateOf(pod) === "starting" &&
+      revisionIn(pod, fn) === revision &&
+      pod.status?.containerStatuses?.every(({ state }) => state?.running),
+  );
+}
+
 /** A fetcher that cannot load its function exits, with the reason as its termination message. */
 export function loadFailureOf({ status }: FunctionPod): Verdict | undefined {
   const { state, lastState } =

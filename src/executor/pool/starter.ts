@@ -8,7 +8,7 @@ import { stalled, type Verdict } from "../../kube/conditions.ts";
 import { namespaceOf, refOf, type Ref } from "../../kube/objects.ts";
 import { replicasOf, type Inventory } from "../inventory.ts";
 import type { Meter } from "../meter.ts";
-import { isSharing, type Plan } from "../plan.ts";
+import { isSharing, type AnyPlan, type Plan } from "../plan.ts";
 import { StaleKeysError, type PodActions } from "../pod-actions.ts";
 import type { Progress } from "../progress.ts";
 import { situationOf, type Situation } from "../situation.ts";
@@ -47,8 +47,8 @@ const TRIALS_PER_TENANT = 8;
 /** Turns warm pods into function pods: when routers need more, and to replace those of an earlier revision. */
 export class Starter {
   readonly #options: StarterOptions;
-  /** The pods that we are turning into function pods: their tenants, by UID. */
-  readonly #inHand = new Map<string, string>();
+  /** The pods that we are turning into function pods: their plans, by UID. */
+  readonly #inHand = new Map<string, Plan>();
   /** Those of them that only show whether code loads. They are no part of a budget. */
   readonly #trials = new Set<string>();
   /** When a pod was last unreachable, by its node's name. */
@@ -63,13 +63,21 @@ export class Starter {
   }
 
   startingIn(tenant: string): string[] {
-    return [...this.#inHand].filter(([, owner]) => owner === tenant).map(([uid]) => uid);
+    return [...this.#inHand].filter(([, { fn }]) => namespaceOf(fn) === tenant).map(([uid]) => uid);
   }
 
   /** A shared pod, and a replica that is on its way, have been counted already. */
-  roomFor(fn: Ref, { warm }: Situation): number {
+  roomFor(fn: Ref, { warm, plan }: Situation): number {
     const counted = replicasOf(this.#options.inventory.deploymentsOf(fn));
-    return warm.some(isShared) ? Infinity : this.#roomIn(fn.namespace) + counted;
+    return warm.some(isShared) ? Infinity : this.#roomIn(fn.namespace) + counted + this.#extraFor(plan);
+  }
+
+  /** The code that last loaded may have one pod over the limits, if starts of the new code have used them up. */
+  #extraFor(plan: AnyPlan | undefined): number {
+    if (!plan?.isFallback) return 0;
+    const isOfNewCode = ([uid, { fn, isFallback }]: [string, Plan]) =>
+      fn.metadata.uid === plan.fn.metadata.uid && !isFallback && !this.#trials.has(uid);
+    return Number([...this.#inHand].some(isOfNewCode));
   }
 
   /** How many more pods the tenant's budget allows. */
@@ -99,7 +107,7 @@ export class Starter {
       (progress.failure ? Math.min(wanted, 1) : wanted) - starting,
       // A replacement may take the tenant one pod over its budget, or a full one could never be updated.
       this.roomFor(refOf(plan.fn), situation) + Number(outdated.length > 0),
-      STARTS_PER_TENANT - this.startingIn(tenant).length,
+      STARTS_PER_TENANT + this.#extraFor(plan) - this.startingIn(tenant).length,
     );
     for (const [i, pod] of this.#free(warm).slice(0, Math.max(missing, 0)).entries()) {
       const earlier = serving.length + leftover.length + starting + i;
@@ -153,7 +161,7 @@ export class Starter {
     const { startTimeoutMs } = limitsOf(plan.fn);
     const startedAt = performance.now();
     progress.starting++;
-    this.#inHand.set(pod.metadata.uid, fn.namespace);
+    this.#inHand.set(pod.metadata.uid, plan);
 
     const span = tracer?.start("start a pod", cause?.traceparent, {
       attributes: {
