@@ -1,3 +1,4 @@
+import { packageNameOf } from "../api/defaults.ts";
 import { withIgnored } from "../api/ignored-fields.ts";
 import { Functions, type Fn } from "../api/kinds.ts";
 import { Annotation } from "../api/names.ts";
@@ -49,11 +50,17 @@ export function reporter(kube: KubeClient, inventory: Inventory): Reporter {
     const written = await writeStatus({ kube, kind: Functions, signal, rate }, fn, verdicts, {
       revision: plan?.revision,
     });
-    if (plan && !isToLoad && loadRequestOf(fn) !== undefined) {
+    if (plan && !isToLoad && loadRequestOf(fn) !== undefined && !awaitsBuild(fn, inventory)) {
       const { resourceVersion } = (written ?? fn).metadata;
       const metadata = { resourceVersion, annotations: { [Annotation.loadRequested]: null } };
       await kube.patch(Functions, refOf(fn), { metadata }, { signal }).catch(ignoreStatus(404));
     }
     return undefined;
   };
+}
+
+/** Until a build ends, the Package holds the earlier code, and a request is for the code that is being built. */
+function awaitsBuild(fn: Stored<Fn>, { packages }: Inventory): boolean {
+  const pkg = packages.get({ namespace: namespaceOf(fn), name: packageNameOf(fn) });
+  return ["pending", "running"].includes(pkg?.status?.buildstatus ?? "");
 }

@@ -76,8 +76,8 @@ function outcomeOf(fn: Stored<Fn>): "works" | "failed" | "blocked" | undefined {
     // Otherwise it is the outcome of an earlier load.
     return isAnswered ? "failed" : undefined;
   }
-  // An executor that writes no `Loaded` takes no requests either.
-  const isFinal = isAnswered || !loaded || loaded.reason === LOAD_OVER_BUDGET;
+  // An executor that writes no `Loaded` takes no requests either. One that does keeps them during a build.
+  const isFinal = isAnswered || !loaded || loaded.status === "True" || loaded.reason === LOAD_OVER_BUDGET;
   return ready?.status === "True" && isFinal ? "works" : undefined;
 }
 
