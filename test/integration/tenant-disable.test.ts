@@ -1,8 +1,8 @@
 /** What a FissionTenant holds comes back when its tenant is enabled again, and goes to no other tenant. */
 import { expect, test } from "vitest";
 import { FissionTenants } from "../../src/api/kinds.ts";
-import { ConfigMaps } from "../../src/kube/kinds.ts";
-import { clusterRef } from "../../src/kube/objects.ts";
+import { ConfigMaps, Pods } from "../../src/kube/kinds.ts";
+import { clusterRef, refOf } from "../../src/kube/objects.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster } from "../support/fixtures.ts";
 import { namesOn } from "../support/reused-name.ts";
@@ -55,6 +55,25 @@ test("the label gives it back too", async () => {
   const spec = await disabled("back-by-label");
   await cluster.kubectl("label namespace back-by-label fission.io/enabled=true --overwrite");
   await eventually(async () => expect((await read("back-by-label")).spec).toEqual(spec));
+});
+
+test("a tenant that is enabled again while its pods drain gets it back", async () => {
+  const namespace = "back-draining";
+  const spec = await withSettings(namespace);
+  await cluster.environment(namespace);
+  const pod = await eventually(async () => refOf((await cluster.pods(namespace, "managed=true"))[0]!));
+  await kube.patch(Pods, pod, { metadata: { finalizers: ["example.com/hold"] } });
+  const { uid } = (await read(namespace)).metadata;
+
+  await cluster.kubectl(`label namespace ${namespace} fission.io/enabled=false --overwrite`);
+  await cluster.kubectl(`delete ftenant ${namespace} --wait=false`);
+  await cluster.reason(FissionTenants, clusterRef(namespace), "Offboarding");
+  await cluster.kubectl(`label namespace ${namespace} fission.io/enabled=true --overwrite`);
+  await kube.patch(Pods, pod, { metadata: { finalizers: null } });
+  await eventually(async () => expect((await read(namespace))?.metadata.uid).not.toBe(uid));
+
+  await cluster.clad(`tenant enable -n ${namespace}`);
+  expect((await read(namespace)).spec).toEqual(spec);
 });
 
 test("a suspended tenant comes back suspended", async () => {

@@ -253,6 +253,8 @@ export class Lifecycle {
       const overdue = Date.now() - Date.parse(tenant.metadata.deletionTimestamp ?? "") > DRAIN_LIMIT_MS;
       const unattended = source.mode === "static" || !isProvisioned(tenant);
       if (!(await this.#hasDrained(pass, namespaces, unattended || overdue)) && !overdue) {
+        // Now too, since the namespace may be enabled again before its pods have drained.
+        if (findCondition(tenant, "Ready")?.reason !== "Offboarding") await kept.keep(pass, tenant);
         await this.#writeStatus(pass, tenant, {
           Ready: progressing("Offboarding", "Waiting for function pods to drain."),
         });
