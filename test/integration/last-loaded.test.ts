@@ -321,3 +321,30 @@ test("a load that waits for the tenant's other starts begins when they end", asy
   gate.open();
   await cluster.reason(Functions, last, "Loaded", "Loaded");
 });
+
+test("with --nowait, the code that a build makes is loaded", async () => {
+  const builder = { image: "ghcr.io/fission/node-builder" };
+  await cluster.environment(namespace, "building", { builder });
+  const gate = join(files.dir, "built.open");
+  const source = (code: string, wait = "") => {
+    files.file("built/index.js", code);
+    files.file("built/build.sh", `${wait}\ncp -r "$SRC_PKG" "$DEPLOY_PKG"`);
+    return join(files.dir, "built/*");
+  };
+  const named = `-n ${namespace} --name built`;
+  await member.clad(
+    `fn create ${named} --env building --entrypoint index --src`,
+    source(answering("first")),
+    "--buildcmd",
+    "sh build.sh",
+  );
+  await member.clad(
+    `fn update ${named} --nowait --src`,
+    source(BROKEN, `until [ -e ${gate} ]; do sleep 0.1; done`),
+  );
+  // The earlier code, which is no answer to the request.
+  await cluster.reason(Functions, ref("built"), "Loaded", "Loaded");
+  await member.clad(`fn update ${named} --idletimeout 9`);
+  files.file("built.open", "");
+  await cluster.reason(Functions, ref("built"), "LoadFailed");
+});
