@@ -55,7 +55,8 @@ export class Loads {
     this.#functions = functions;
     functions.onChange(({ object, previous, deleted }) => {
       if (!deleted && previous?.metadata.uid === object.metadata.uid) return;
-      for (const outcomes of [this.#latest, this.#ofFallbacks, this.#slow]) outcomes.delete(keyOf(refOf(object)));
+      for (const outcomes of [this.#latest, this.#ofFallbacks, this.#slow])
+        outcomes.delete(keyOf(refOf(object)));
     });
   }
 

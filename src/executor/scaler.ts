@@ -126,7 +126,10 @@ export class Scaler {
   #timeLoad(fn: Ref, progress: Progress, { plan, isLoaded, isSlow }: Situation): void {
     const { inventory, onWake } = this.#options;
     const isAwaited = plan && !isLoaded && !isSlow && progress.waiters.size > 0;
-    if (!isAwaited || !(isPooled(plan) ? progress.starting > 0 : isLoading(plan, inventory.podsOfFunction(fn)))) {
+    if (
+      !isAwaited ||
+      !(isPooled(plan) ? progress.starting > 0 : isLoading(plan, inventory.podsOfFunction(fn)))
+    ) {
       progress.loading = undefined;
       return;
     }

@@ -98,8 +98,7 @@ function earlierPlan(fn: Stored<Fn>, own: Situation, inventory: Inventory) {
   const isCodeAtFault = failure !== undefined || isSlow;
   const earlier = isCodeAtFault || obstacle?.status === "False" ? fallbackPlan(fn, inventory) : undefined;
   // Any other obstacle is in its way too, unless it runs in another Environment.
-  const isOfUse =
-    isCodeAtFault || (isPooled(plan) && earlier?.env.metadata.name !== plan.env.metadata.name);
+  const isOfUse = isCodeAtFault || (isPooled(plan) && earlier?.env.metadata.name !== plan.env.metadata.name);
   return isOfUse && earlier?.revision !== plan.revision ? earlier : undefined;
 }
 

@@ -119,7 +119,10 @@ describe.each(EXECUTORS)("with %s", (executor, flags) => {
     await cluster.environment(tenant);
     const named = `-n ${tenant} --name ${name}`;
     const path = `/${tenant}/${name}`;
-    await cluster.clad(`fn create ${named} --env node --url ${path} --idletimeout 2 ${flags} --code`, file("old"));
+    await cluster.clad(
+      `fn create ${named} --env node --url ${path} --idletimeout 2 ${flags} --code`,
+      file("old"),
+    );
     await eventually(async () => expect(await cluster.pods(tenant, `functionName=${name}`)).toEqual([]));
 
     const gate = await closedGate();
