@@ -253,11 +253,7 @@ export class Lifecycle {
       const overdue = Date.now() - Date.parse(tenant.metadata.deletionTimestamp ?? "") > DRAIN_LIMIT_MS;
       const unattended = source.mode === "static" || !isProvisioned(tenant);
       if (!(await this.#hasDrained(pass, namespaces, unattended || overdue)) && !overdue) {
-        // Now too, since the namespace may be enabled again before its pods have drained.
-        if (findCondition(tenant, "Ready")?.reason !== "Offboarding") await kept.keep(pass, tenant);
-        await this.#writeStatus(pass, tenant, {
-          Ready: progressing("Offboarding", "Waiting for function pods to drain."),
-        });
+        await this.#noteDraining(pass, tenant);
         return { againInMs: SECOND / 2 };
       }
       const labelled = namespace !== undefined && !isDeleting(namespace) && isLabelled(directory, home);
@@ -268,6 +264,13 @@ export class Lifecycle {
     }
     await this.#setFinalizer(pass, tenant, false).catch(ignoreStatus(404));
     return undefined;
+  }
+
+  async #noteDraining(pass: Pass, tenant: Tenant): Promise<void> {
+    const Ready = progressing("Offboarding", "Waiting for function pods to drain.");
+    // On the first pass, since the namespace may be enabled again before its pods have drained.
+    if (findCondition(tenant, "Ready")?.reason !== Ready.reason) await this.#options.kept.keep(pass, tenant);
+    await this.#writeStatus(pass, tenant, { Ready });
   }
 
   /** With `unattended`, no executor is going to remove what is left, so we do. */
