@@ -183,6 +183,7 @@ export const NODE_CASES: Case[] = [
     code: `const later = (context) => (setTimeout(() => context.response.send('yes'), 20), {});
       module.exports = ${wrapper}`,
     gives: "yes",
+    onFission: { noAnswer: true as const },
   })),
   {
     title: "data that is async iterable",
@@ -228,12 +229,12 @@ export const NODE_CASES: Case[] = [
   ...[
     ["an async generator", "(async function* () { yield { id: 1 } })()", "{}"],
     ["a web stream", "new ReadableStream({ pull: (queue) => queue.enqueue({ id: 1 }) })", "{}"],
-    ["a Node.js stream", "require('stream').Readable.from([{ id: 1 }])"],
+    ["a Node.js stream", "require('stream').Readable.from([{ id: 1 }])", ""],
   ].map(([kind, value = "", onFission]): Case => ({
     title: `${kind} of objects`,
     code: body(value),
     gives: error(/gave an object\. Give strings or bytes/),
-    onFission: onFission ?? { noAnswer: true },
+    onFission,
   })),
   {
     title: "an async generator that throws at once",
