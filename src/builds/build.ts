@@ -105,7 +105,6 @@ export async function build(
     const storagesvcurl = `http://${STORAGE_SERVICE}.${context.controlPlane}`;
     const made = {
       filename: artifact,
-      source,
       topFolder: prepared.topFolder,
       archivepackage: !env.spec.keeparchive,
       storagesvcurl,
