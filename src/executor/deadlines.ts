@@ -96,11 +96,12 @@ export class Deadlines {
     if (Math.min(withdrawnAt, stoppedAt) === Infinity) return;
 
     const { uid, annotations, deletionTimestamp = "" } = pod.metadata;
+    // By an earlier executor, or by the reaper, which allows a stream its whole duration.
+    const recorded = Date.parse(annotations?.[Annotation.drainUntil] ?? "") || Infinity;
     const deadline = Math.min(
       withdrawnAt + timeoutMs - KILL_MS - SWEEP_EVERY_MS,
       stoppedAt + timeoutMs + SUSPENSION_MARGIN_MS,
-      // What an earlier executor has recorded.
-      Date.parse(annotations?.[Annotation.drainUntil] ?? "") || Infinity,
+      recorded,
     );
     const left = Math.max(Math.floor((deadline - Date.now()) / SECOND), 1);
     const ownGrace = Math.max(pod.spec?.terminationGracePeriodSeconds ?? Infinity, 1);
@@ -115,7 +116,7 @@ export class Deadlines {
       if (withdrawnAt < Infinity || ownGrace >= left) await remove(Math.min(ownGrace, left));
     } else if (left <= SHORT_GRACE_SECONDS) await remove(left);
     // The reaper deletes it sooner if its requests end.
-    else if (stateOf(pod) !== "draining") await actions.retire(pod, signal, deadline);
+    else if (stateOf(pod) !== "draining" || deadline < recorded) await actions.retire(pod, signal, deadline);
   }
 
   /** `Infinity` while it holds no withdrawn Secret. */

@@ -189,6 +189,14 @@ describe("a tenant", () => {
   test("cannot put its deadline off with a long timeout", async () => {
     await tenantWithSecret("patient");
     await holdOpen("patient", await deployAll("patient", { ...STREAMING, functionTimeout: 10 * HOUR }));
+    // This one is draining already, with the time that its stream may take.
+    const [pooled] = await cluster.servingPods("patient", "poolmgr");
+    await kube.patch(Pods, refOf(pooled!), { metadata: { annotations: { "cladding.dev/replace": "now" } } });
+    await eventually(async () =>
+      expect((await kube.get(Pods, refOf(pooled!)))!.metadata.annotations).toHaveProperty([
+        "cladding.dev/drain-until",
+      ]),
+    );
     await kube.patch(FissionTenants, clusterRef("patient"), { spec: { suspended: true } });
     onTestFinished(
       async () => void (await cluster.kubectl("delete pods -n patient --all --grace-period 1 --wait=false")),
