@@ -163,7 +163,7 @@ describe(`${OLD.isReal ? "Fission" : "a stand-in for Fission"} ${OLD.version}, $
     // The stand-in's executor adopts no pod, so its functions start cold.
     if (OLD.isReal) {
       const { failures, slow } = await load.tally();
-      expect.soft([...failures, ...unexplained(slow, witness)]).toEqual([]);
+      expect.soft([...failures, ...unexplained(slow, witness, { isRollback: true })]).toEqual([]);
     }
     await unnoticed("after the rollback", timerTicks);
   });
