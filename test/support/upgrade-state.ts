@@ -44,7 +44,8 @@ async function storedIn(cluster: TestCluster) {
   return {
     objects: await standingOf(cluster),
     timers: (await cluster.kube.list(TimeTriggers)).items.map(({ spec }) => spec),
-    archives: await cluster.clad("archive list -n zeta"),
+    // Once upgraded, the executor's copy of a Package names its archive too.
+    archives: (await cluster.clad("archive list -n zeta")).replace(/,last-loaded-\S+/g, ""),
     master: keys.master.fingerprint,
     epochs: Object.fromEntries(keys.tenants.map(({ name, epoch }) => [name, epoch])),
     keys: await Promise.all(["cladding", ...TENANTS].map(keySecret)),
