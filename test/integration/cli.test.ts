@@ -97,7 +97,7 @@ test("fn test signs its call and passes everything on; fn log shows what came of
   expect(JSON.parse(answer)).toEqual({ method: "POST", url: "/a/%C3%BC?x=1%262", body: "two words" });
   expect(await tryClad("fn test --name echo -H X-Status:418")).toMatchObject({
     status: 1,
-    stderr: expect.stringContaining("answered 418"),
+    stderr: expect.stringMatching(/^\nError: .*answered 418/),
   });
 
   await eventually(async () =>

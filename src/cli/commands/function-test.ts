@@ -1,6 +1,7 @@
 import { pipeline } from "node:stream/promises";
 import { HTTP_METHODS } from "../../api/names.ts";
 import { UserError } from "../../base/errors.ts";
+import { tapped } from "../../base/streams.ts";
 import { DeadlineError } from "../../base/time.ts";
 import { callFunction } from "../support/call.ts";
 import { action, duration, oneOf, pair, repeated, text, unlisted } from "../support/flags.ts";
@@ -24,8 +25,12 @@ export const test = action({
     requirePodLogs(flags);
     const connection = await session.connect();
     await callFunction(connection, flags, async ({ status, body }) => {
-      await pipeline(body, process.stdout, { end: false });
+      let endsLine = true;
+      const noteEnd = (chunk: Buffer) => void (endsLine = chunk.at(-1) === 0x0a);
+      await pipeline(tapped(body, noteEnd), process.stdout, { end: false });
       if (status < 400) return;
+      // On a terminal, the error would run on from the body.
+      if (!endsLine) process.stderr.write("\n");
       throw new UserError(
         `The function answered ${status}. See "clad fn log -n ${connection.namespace} --name ${flags.name}".`,
       );
