@@ -2,7 +2,7 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, describe, expect, test } from "vitest";
-import { Functions, HttpTriggers, Packages } from "../../src/api/kinds.ts";
+import { CanaryConfigs, Functions, HttpTriggers, Packages } from "../../src/api/kinds.ts";
 import { sha256 } from "../../src/base/data.ts";
 import { Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { secretValue } from "../../src/kube/objects.ts";
@@ -216,6 +216,8 @@ describe.runIf(program && ownNode)("the stock CLI (needs FISSION_CLI)", () => {
     await fission(
       "canary create --name trial --httptrigger split --oldfunction hello --newfunction next --increment-step 50 --increment-interval 1h",
     );
+    // That CLI does not retry an update that conflicts with the first status.
+    await cluster.reason(CanaryConfigs, { namespace, name: "trial" }, "InProgress");
     await fission("canary update --name trial --increment-interval 2s");
     await eventually(async () => {
       await cluster.call("/split");
