@@ -66,10 +66,14 @@ export function forwardedHeaders(
     const host = /^[\w.:-]*$/.test(headers.host) ? headers.host : JSON.stringify(headers.host);
     forwarded.push("Forwarded", `host=${host};`, "X-Forwarded-Host", headers.host);
   }
-  for (const [name, value] of params)
-    for (const spelling of spellingsOf(name, params))
-      forwarded.push(`X-Fission-Params-${spelling}`, asHeaderValue(value));
+  forwarded.push(...paramHeaders(params));
   return forwarded;
+}
+
+function paramHeaders(params: Params): string[] {
+  return params.flatMap(([name, value]) =>
+    spellingsOf(name, params).flatMap((spelling) => [`X-Fission-Params-${spelling}`, asHeaderValue(value)]),
+  );
 }
 
 /** Python's servers drop a header with `_` in its name. Flask finds the one with `-` under either spelling. */
