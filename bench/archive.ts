@@ -7,7 +7,7 @@ import { pipeline } from "node:stream/promises";
 import { Annotation, AUTH_SECRET } from "../src/api/names.ts";
 import { ARCHIVE_PATH, archiveTarget, STORAGE_SERVICE } from "../src/api/protocol.ts";
 import { decodeKey, TENANT_KEY_ENTRIES } from "../src/auth/keys.ts";
-import { authHeaders, signed, type Signer } from "../src/auth/sign.ts";
+import { authHeaders, BODY_DIGEST_HEADER, signed, type Signer } from "../src/auth/sign.ts";
 import { endpoint } from "../src/base/http-client.ts";
 import { GIB, MIB, tapped } from "../src/base/streams.ts";
 import { sleep } from "../src/base/time.ts";
@@ -68,7 +68,11 @@ async function round(subject: Subject) {
   let target = "";
   const up = await timed(async () => {
     const call = { method: "POST", target: ARCHIVE_PATH };
-    const headers = { ...formHeaders(SIZE), ...authHeaders(signer, { ...call, bodySha256 }) };
+    const headers = {
+      ...formHeaders(SIZE),
+      [BODY_DIGEST_HEADER]: bodySha256,
+      ...authHeaders(signer, { ...call, bodySha256 }),
+    };
     const answer = await request(origin, ARCHIVE_PATH, {
       ...call,
       headers,
@@ -138,7 +142,7 @@ export const archive: Benchmark = {
   summary: "1 GiB up and down on each store, beside a plain copy with SHA-256",
   run: (dir) =>
     withCluster(dir, async (cluster) => {
-      const subject = await prepare(cluster, join(dirname(dir), "archive"));
+      const subject = await prepare(cluster, join(dirname(dir), "random.bin"));
       const rows = await measure("volume", cluster, subject);
       const program = await findMinio();
       if (!program) return rows;
