@@ -1,9 +1,10 @@
 import { limitsOf, longestRequestMs } from "../api/defaults.ts";
-import { isDeployed, isShared, portOf, type FunctionPod } from "../api/function-pods.ts";
+import { isDeployed, isShared, type FunctionPod } from "../api/function-pods.ts";
 import { isFissionDeployment, isFissionPod } from "../api/takeover.ts";
 import type { Network } from "../kube/network.ts";
 import { namespaceOf, type Ref } from "../kube/objects.ts";
 import type { Inventory } from "./inventory.ts";
+import { addressOf } from "./loans.ts";
 import { situationOf } from "./situation.ts";
 import type { Usage } from "./usage.ts";
 
@@ -59,6 +60,6 @@ export class InterimLoans {
     const fissions =
       isDeployed(pod) && isFissionPod(pod) && inventory.deploymentsOf(fn).find(isFissionDeployment);
     if (fissions) return `${fissions.metadata.name}.${namespaceOf(fissions)}`;
-    return network.pod(pod, portOf(pod))?.replace("http://", "");
+    return addressOf(pod, network);
   }
 }

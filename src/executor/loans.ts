@@ -63,7 +63,7 @@ export class Loans {
   noteUse(fn: Ref, address: string): void {
     const { inventory, usage } = this.#options;
     const pods = inventory.podsOfFunction(fn);
-    const named = pods.filter((pod) => this.#addressOf(pod) === address);
+    const named = pods.filter((pod) => addressOf(pod, this.#options.network) === address);
     for (const pod of named.length > 0 ? named : pods) usage.touch(pod);
   }
 
@@ -81,15 +81,16 @@ export class Loans {
   }
 
   #use(pod: FunctionPod | undefined): string {
-    const address = pod && this.#addressOf(pod);
+    const address = pod && addressOf(pod, this.#options.network);
     if (!address) throw new HttpError(503, "The pod has no address. Ask again.");
     this.#options.usage.touch(pod);
     return address;
   }
+}
 
-  #addressOf(pod: FunctionPod): string | undefined {
-    return this.#options.network.pod(pod, portOf(pod))?.replace("http://", "");
-  }
+/** As Fission's router takes it: with no scheme. */
+export function addressOf(pod: FunctionPod, network: Pick<Network, "pod">): string | undefined {
+  return network.pod(pod, portOf(pod))?.replace("http://", "");
 }
 
 function oldestFirst(a: FunctionPod, b: FunctionPod): number {

@@ -44,7 +44,7 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
   #attempts = 0;
   #over = false;
   /** The caller has gone, and the request keeps its place in the pod until the function answers or times out. */
-  #isUnwanted = false;
+  #hasCallerGone = false;
 
   constructor(call: Invocation) {
     this.#call = call;
@@ -86,7 +86,7 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
   refuse(failure: Failure): void {
     if (this.#over) return;
     this.#abandon();
-    if (!this.#isUnwanted) sendFailure(this.#call.caller, failure);
+    if (!this.#hasCallerGone) sendFailure(this.#call.caller, failure);
   }
 
   onRequestStart(upstream: Undici.DispatchController): void {
@@ -101,7 +101,7 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
 
   onResponseStart(_: Undici.DispatchController, status: number, headers: IncomingHttpHeaders): void {
     if (status < 200) return;
-    if (this.#isUnwanted) return this.#abandon();
+    if (this.#hasCallerGone) return this.#abandon();
     const { response } = this.#call.caller;
     this.#writeHead(status, headers);
     // These have no body even if they state a length, which undici would go on to report as an error.
@@ -169,25 +169,22 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
     }, ms);
   }
 
-  /**
-   * A function runs on when its connection closes, so only its answer shows that the pod has room again. Streams and
-   * WebSockets are made to end with their caller, and a body that is cut short cannot be answered.
-   */
+  /** A function runs on when its connection closes, so only its answer shows that the pod has room again. */
   #onClose(): void {
-    const { caller, dispatcher, onEnd } = this.#call;
-    const { req: request, headersSent } = caller.response;
-    const isRunning = !this.#over && this.#upstream !== undefined && !headersSent;
-    const endsWithCaller = dispatcher.limits.streaming || upgradeOf(request) || !this.#hasSentBody();
-    this.#isUnwanted = isRunning && !endsWithCaller && this.#backend?.takesAny === false;
-    if (this.#isUnwanted) return;
+    const { caller, onEnd } = this.#call;
+    const isRunning = !this.#over && this.#upstream !== undefined && !caller.response.headersSent;
+    this.#hasCallerGone = isRunning && this.#backend?.takesAny === false && !this.#endsWithCaller();
+    if (this.#hasCallerGone) return;
     this.#abandon();
     onEnd();
   }
 
-  #hasSentBody(): boolean {
-    const { body, caller } = this.#call;
+  /** Streams and WebSockets are made to end with their caller, and a body that is cut short cannot be answered. */
+  #endsWithCaller(): boolean {
+    const { body, caller, dispatcher } = this.#call;
     const request = caller.response.req;
-    return body !== undefined || !hasBody(request) || request.readableEnded;
+    const hasSentBody = body !== undefined || !hasBody(request) || request.readableEnded;
+    return Boolean(dispatcher.limits.streaming || upgradeOf(request)) || !hasSentBody;
   }
 
   /** The caller has gone, or is about to be refused. */
@@ -211,7 +208,7 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
     this.#backend = undefined;
     if (!backend) return;
     this.#call.dispatcher.release(backend);
-    if (this.#isUnwanted) this.#call.onEnd();
+    if (this.#hasCallerGone) this.#call.onEnd();
   }
 }
 
