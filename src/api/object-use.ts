@@ -1,7 +1,7 @@
 /** How objects count against the budgets `objects` and `objectBytes`. */
 import type { KubeObject, Stored } from "../kube/objects.ts";
 import { Label } from "./names.ts";
-import { lastLoadedName } from "./packages.ts";
+import { isLastLoaded } from "./packages.ts";
 
 export interface Measured extends KubeObject {
   bytes?: number;
@@ -16,6 +16,6 @@ export function measure(object: Stored<Measured>): Stored<Measured> {
   return {
     metadata: { namespace, name, uid, resourceVersion },
     bytes: Buffer.byteLength(JSON.stringify(object)),
-    ...(fn && name === lastLoadedName(fn) && { copyOf: fn }),
+    ...(isLastLoaded(object) && { copyOf: fn }),
   };
 }

@@ -35,6 +35,8 @@ export function lastLoadedName(fn: string): string {
   return name.length <= 63 ? name : `${name.slice(0, 54)}-${fingerprint(name).slice(0, 8)}`;
 }
 
-export function isLastLoaded({ metadata }: Package): boolean {
-  return metadata?.labels?.[Label.lastLoadedOf] !== undefined;
+/** The label alone is not enough: a user who saves the copy under another name keeps it. */
+export function isLastLoaded({ metadata }: Pick<Package, "metadata">): boolean {
+  const fn = metadata?.labels?.[Label.lastLoadedOf];
+  return fn !== undefined && metadata?.name === lastLoadedName(fn);
 }

@@ -4,6 +4,7 @@ import { isReady } from "../../api/function-pods.ts";
 import { PROVISIONED_LABELS } from "../../api/access.ts";
 import { FissionTenants, Packages } from "../../api/kinds.ts";
 import { Annotation, Label, STANDBY_FLAG, TENANT_FINALIZER, type Component } from "../../api/names.ts";
+import { isLastLoaded } from "../../api/packages.ts";
 import { STORAGE_SERVICE } from "../../api/protocol.ts";
 import {
   isFissionComponent,
@@ -115,8 +116,8 @@ export async function clearAway(site: Site, fission: Installation): Promise<numb
   await awaitFission(site);
 
   const removed = await removeFunctionPods(kube);
-  const copies = { labelSelector: Label.lastLoadedOf, metadataOnly: true };
-  await removeAll(kube, Packages, await listAll(kube, Packages, copies));
+  const labelled = await listAll(kube, Packages, { labelSelector: Label.lastLoadedOf, metadataOnly: true });
+  await removeAll(kube, Packages, labelled.filter(isLastLoaded));
   for (const kind of [Ingresses, HttpRoutes] as Kind[]) {
     const exposed = await listAll(kube, kind, { namespace, labelSelector: selector(EXPOSED_LABELS) });
     await removeAll(
