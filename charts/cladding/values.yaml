@@ -46,7 +46,7 @@ tenancy:
       objects: 25000
       # The size of those objects.
       objectBytes: 128Mi
-    # What every tenant is allowed, with the fields of a FissionTenant's spec.allow. See docs/tenants.md.
+    # What every tenant is allowed, with the fields of a FissionTenant's spec.allow. See docs/guides/operators/tenants.md.
     allow: {}
     # The spec of a ResourceQuota for the namespaces that a tenant's pods run in.
     resourceQuota: {}
@@ -70,7 +70,7 @@ crds:
   install: true
 
 takeover:
-  # Runs the hooks that take a running Fission over; see docs/upgrade.md. Helm and Flux find Fission by themselves.
+  # Runs the hooks that take a running Fission over; see docs/guides/operators/upgrade.md. Helm and Flux find Fission by themselves.
   # Argo CD and `helm template` cannot look, and need this until "clad upgrade finish".
   enabled: false
   # Blockers of "clad upgrade check" to go on in spite of, by their codes.
@@ -88,12 +88,12 @@ internalAuth:
   oldSecret: ""
   # Lets storage accept the four-field signatures that Fission's own CLI makes.
   acceptStockCli: true
-  # Lets requests with no signature pass, while `enabled` is being turned on; see docs/keys.md. If unset, Helm and Flux
+  # Lets requests with no signature pass, while `enabled` is being turned on; see docs/guides/operators/keys.md. If unset, Helm and Flux
   # allow them for ten minutes from that upgrade. Argo CD and `helm template` cannot look, and need true and then false.
   acceptUnsigned: null
 
 prometheusRule:
-  # The alerts of docs/monitoring.md. This and the two monitors need the Prometheus Operator.
+  # The alerts of docs/guides/operators/monitoring.md. This and the two monitors need the Prometheus Operator.
   enabled: false
   # Labels by which your Prometheus selects its rules.
   labels: {}
@@ -117,7 +117,7 @@ grafana:
   dashboards:
     enable: false
 
-# Traces of calls and cold starts. See docs/monitoring.md.
+# Traces of calls and cold starts. See docs/guides/operators/monitoring.md.
 openTelemetry:
   # A collector that takes OTLP over gRPC, as host:port. Empty means no traces.
   otlpCollectorEndpoint: ""
@@ -133,7 +133,7 @@ openTelemetry:
   tracesSamplingRate: "0.1"
 
 networkPolicy:
-  # Makes NetworkPolicies for tenants' function and builder pods, and for our components. See docs/security.md.
+  # Makes NetworkPolicies for tenants' function and builder pods, and for our components. See docs/concepts/security.md.
   enabled: true
   # Where those pods, and the triggers' pods, may not connect: the metadata services of clouds. DNS stays open there.
   # With an empty list, tenants get no egress rules.
@@ -181,7 +181,7 @@ authentication:
   existingSecret: ""
 
 # For clusters whose API server cannot connect to pods, such as private GKE. Members then reach storage and the router
-# by a port-forward to this one pod. See docs/troubleshooting.md.
+# by a port-forward to this one pod. See docs/guides/authors/troubleshooting.md.
 forwarder:
   enabled: false
 
@@ -211,7 +211,7 @@ router:
   lingerSeconds: 5
   # Seconds that it then gives requests in flight. Keep it above your longest functionTimeout.
   drainSeconds: 65
-  # The connections that a router keeps on each listener, and the requests that it holds. See docs/limits.md.
+  # The connections that a router keeps on each listener, and the requests that it holds. See docs/reference/limits.md.
   maxConnections: 20000
   # A tenant's further HTTPTriggers are not served, and say so.
   maxRoutesPerTenant: 20000
@@ -221,7 +221,7 @@ router:
   displayAccessLog: false
   # When off, the router's own errors are plain text and not JSON.
   structuredErrors: true
-  # What tenants may put into the Ingresses and HTTPRoutes that are made for them here. See docs/routes.md.
+  # What tenants may put into the Ingresses and HTTPRoutes that are made for them here. See docs/guides/authors/routes.md.
   expose:
     # Annotations beyond the few that are always allowed. A final * matches any ending. These are taken with any value,
     # so list only what you would trust every tenant with.
@@ -270,7 +270,7 @@ triggers:
     requests: { cpu: 10m, memory: 64Mi }
 
 mqt_keda:
-  # Makes connectors for MessageQueueTriggers with mqtkind keda. Those need KEDA itself; see docs/keda.md.
+  # Makes connectors for MessageQueueTriggers with mqtkind keda. Those need KEDA itself; see docs/guides/authors/keda.md.
   enabled: true
   # The connector for each kind of broker.
   connector_images:
@@ -284,7 +284,7 @@ mqt_keda:
     redis: { image: ghcr.io/fission/keda-redis-http-connector, tag: v0.10 }
 
 mcp:
-  # Has the triggers' pods serve Functions with spec.tool as MCP tools, behind the Service mcp. See docs/mcp.md.
+  # Has the triggers' pods serve Functions with spec.tool as MCP tools, behind the Service mcp. See docs/guides/authors/mcp.md.
   enabled: false
   # The port of that Service.
   port: 8890
@@ -409,7 +409,7 @@ extraVolumes: []
 # Where those are mounted, as a container's `volumeMounts`.
 extraVolumeMounts: []
 
-# The same for the hook Jobs, which get none of those above. See docs/install.md on service meshes.
+# The same for the hook Jobs, which get none of those above. See docs/guides/operators/install.md on service meshes.
 hooks:
   podLabels: {}
   podAnnotations: {}

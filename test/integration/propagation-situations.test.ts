@@ -1,4 +1,4 @@
-/** Each situation has its number in docs/requirements.md. Those that need a fault are in propagation-faults. */
+/** Each situation has its number in docs/reference/requirements.md. Those that need a fault are in propagation-faults. */
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Secret } from "kubernetes-types/core/v1.js";

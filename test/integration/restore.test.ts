@@ -1,6 +1,6 @@
 /**
  * A whole install is backed up once, and restored into new clusters in orders and subsets that a seed chooses.
- * docs/backup.md has the variables that change the tool, the seed and the number of runs.
+ * docs/guides/operators/backup.md has the variables that change the tool, the seed and the number of runs.
  */
 import { cpSync, readdirSync } from "node:fs";
 import { join } from "node:path";

@@ -1,4 +1,4 @@
-/** One table of functions, for our runtimes and builders and for Fission's. docs/runtimes.md says how to run the latter. */
+/** One table of functions, for our runtimes and builders and for Fission's. docs/guides/authors/runtimes.md says how to run the latter. */
 import { randomUUID } from "node:crypto";
 import { realpathSync, renameSync, readFileSync } from "node:fs";
 import { networkInterfaces } from "node:os";

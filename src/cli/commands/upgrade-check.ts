@@ -112,7 +112,7 @@ function nextStep(
     return (
       "Flux runs this release, and would uninstall it when its chart's name changes. Set the HelmRelease's " +
       "spec.upgrade.chartNameChangeStrategy to InPlaceUpdate, and only then point it at our chart and image. " +
-      `If your Flux lacks that field, see docs/upgrade.md.${further}`
+      `If your Flux lacks that field, see docs/guides/operators/upgrade.md.${further}`
     );
   if (!command)
     return `Point the application at our chart and image, with the value takeover.enabled=true.${further}`;

@@ -1,4 +1,4 @@
-/** The files that are not packed unless they are named. docs/cli.md lists them. */
+/** The files that are not packed unless they are named. docs/reference/cli.md lists them. */
 import { readFileSync } from "node:fs";
 import { basename, sep } from "node:path";
 import ignore from "ignore";

@@ -1,4 +1,4 @@
-/** The warm calls that Fission's executor makes slow by itself, in dynamic mode. docs/upgrade.md has the causes. */
+/** The warm calls that Fission's executor makes slow by itself, in dynamic mode. docs/guides/operators/upgrade.md has the causes. */
 import type { SlowCall } from "./load-plan.ts";
 import { OLD } from "./old-side.ts";
 import type { Witness } from "./witness.ts";

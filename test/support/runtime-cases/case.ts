@@ -21,7 +21,7 @@ export interface Case {
   atOnce?: number;
   /** A string is the text of a 200. */
   gives: Outcome | string;
-  /** Only where we differ on purpose, which docs/runtimes.md then says too. */
+  /** Only where we differ on purpose, which docs/guides/authors/runtimes.md then says too. */
   onFission?: Outcome | string;
   /** On Fission it counts on the `sh` of the image, which is BusyBox's. */
   needsBusyBox?: true;
