@@ -7,7 +7,7 @@ import { Packages, type Archive } from "../api/kinds.ts";
 import { RESERVED_SECRETS } from "../api/names.ts";
 import { isStored, type SpecializeRequest } from "../api/protocol.ts";
 import { messageOf } from "../base/errors.ts";
-import { isZip } from "../base/zip-magic.ts";
+import { isZip } from "../base/is-zip.ts";
 import { ConfigMaps, Secrets } from "../kube/kinds.ts";
 import { download, type Downloader } from "./download.ts";
 import { Failure } from "./failure.ts";

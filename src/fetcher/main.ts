@@ -12,7 +12,7 @@ import type { StartupOrder } from "../api/protocol.ts";
 import { tenantKeyring } from "../auth/keyring.ts";
 import { listen } from "../base/http-server.ts";
 import { stdoutLogger } from "../base/log.ts";
-import { favourMemory } from "../base/memory.ts";
+import { favourMemory } from "../base/v8-flags.ts";
 import { mountedPath } from "../base/pod-root.ts";
 import { terminationSignal, whenAborted } from "../base/time.ts";
 import { KubeClient } from "../kube/client.ts";

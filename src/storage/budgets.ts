@@ -1,6 +1,6 @@
 import { getOrCreate } from "../base/data.ts";
 import { HttpError } from "../base/http-server.ts";
-import { Lanes } from "../base/lanes.ts";
+import { Lanes } from "../base/keyed-mutex.ts";
 import { SECOND } from "../base/time.ts";
 import { bytesIn, type ArchiveStore } from "./store.ts";
 

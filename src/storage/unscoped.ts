@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { getOrCreate } from "../base/data.ts";
-import { Lanes } from "../base/lanes.ts";
+import { Lanes } from "../base/keyed-mutex.ts";
 import type { Reference } from "./references.ts";
 import type { ArchiveStore } from "./store.ts";
 

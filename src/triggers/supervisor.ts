@@ -3,7 +3,7 @@ import type { Fn } from "../api/kinds.ts";
 import { withBareMetadata } from "../api/trim.ts";
 import { functionNotFound, notServed, suspended } from "../api/verdicts.ts";
 import { messageOf } from "../base/errors.ts";
-import { Lanes } from "../base/lanes.ts";
+import { Lanes } from "../base/keyed-mutex.ts";
 import { backoff, childController, MINUTE, SECOND, sleep } from "../base/time.ts";
 import { stalled, writeStatus, type Verdict } from "../kube/conditions.ts";
 import type { Informer } from "../kube/informer.ts";

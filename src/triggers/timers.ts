@@ -2,7 +2,7 @@ import { parseSchedule, type Schedule } from "../api/cron/schedule.ts";
 import { TimeTriggers, type TimeTrigger } from "../api/kinds.ts";
 import { HTTP_METHODS } from "../api/names.ts";
 import { messageOf } from "../base/errors.ts";
-import { Lanes } from "../base/lanes.ts";
+import { Lanes } from "../base/keyed-mutex.ts";
 import type { Logger } from "../base/log.ts";
 import { childController, MINUTE, onAbort, SECOND, sleep, whenAborted, wholeSecond } from "../base/time.ts";
 import { ready, stalled, timestamp } from "../kube/conditions.ts";

@@ -7,7 +7,7 @@ import { LITERAL_LIMIT } from "../../api/names.ts";
 import { codeOf, messageOf, UserError } from "../../base/errors.ts";
 import { limited, TooLargeError } from "../../base/streams.ts";
 import { MINUTE, withDeadline } from "../../base/time.ts";
-import { isZip } from "../../base/zip-magic.ts";
+import { isZip } from "../../base/is-zip.ts";
 import { LARGEST_DOWNLOAD } from "../../fetcher/limits.ts";
 import { sha256Of } from "../../fetcher/upload.ts";
 import { requireArchiveSize, SMALLER_ARCHIVE } from "./file-size.ts";
