@@ -8,7 +8,7 @@ import { directRequest } from "../../src/executor/specialization.ts";
 import { fetchAll } from "../../src/fetcher/fetch.ts";
 import { load } from "../../src/fetcher/runtime.ts";
 import { Pods } from "../../src/kube/kinds.ts";
-import { clusterNetwork } from "../../src/kube/network.ts";
+import { clusterNetwork } from "../../src/kube/address-resolver.ts";
 import { refOf } from "../../src/kube/objects.ts";
 import { ENVIRONMENT } from "../../test/e2e/takeover/objects.ts";
 import { request } from "../../test/support/load.ts";

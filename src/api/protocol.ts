@@ -2,7 +2,7 @@
 import type { ObjectMeta } from "kubernetes-types/meta/v1.js";
 import { endpoint, type Endpoint } from "../base/http-client.ts";
 import type { Cause } from "../base/tracing.ts";
-import type { Network } from "../kube/network.ts";
+import type { Network } from "../kube/address-resolver.ts";
 import type { Ref } from "../kube/objects.ts";
 import type { FunctionPod } from "./function-pods.ts";
 import { Port } from "./names.ts";

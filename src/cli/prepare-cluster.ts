@@ -11,9 +11,9 @@ import { flip, runningSettings } from "../install/flip.ts";
 import { grantExisting, labelExisting, predatesGrants } from "../install/grant-existing.ts";
 import { markNamespace, seedTenants, type Installer } from "../install/seed.ts";
 import { hasStatus, KubeClient } from "../kube/client.ts";
-import { inCluster } from "../kube/cluster.ts";
+import { inCluster } from "../kube/rest-config.ts";
 import { Deployments } from "../kube/kinds.ts";
-import { networkFromEnvironment } from "../kube/network.ts";
+import { networkFromEnvironment } from "../kube/address-resolver.ts";
 import {
   choiceSetting,
   configuredListing,

@@ -3,7 +3,7 @@ import { portOf, type FunctionPod } from "../api/function-pods.ts";
 import { getOrCreate } from "../base/data.ts";
 import { HttpError } from "../base/http-server.ts";
 import { childController, onAbort } from "../base/time.ts";
-import type { Network } from "../kube/network.ts";
+import type { Network } from "../kube/address-resolver.ts";
 import { keyOf, type Ref } from "../kube/objects.ts";
 import type { Inventory } from "./inventory.ts";
 import { isSharing } from "./plan.ts";

@@ -7,7 +7,7 @@ import { codeOf, messageOf } from "../base/errors.ts";
 import { isSuccess, isUnreachable, retrying } from "../base/http-client.ts";
 import { limited } from "../base/streams.ts";
 import { MINUTE } from "../base/time.ts";
-import type { Network } from "../kube/network.ts";
+import type { Network } from "../kube/address-resolver.ts";
 import { LARGEST_DOWNLOAD } from "./limits.ts";
 
 export interface Downloader {

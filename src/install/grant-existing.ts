@@ -15,7 +15,7 @@ import { budgetOf, governing, type Amounts, type TenantDefaults } from "../api/t
 import { groupBy, isRecord, parseJson } from "../base/data.ts";
 import { takingTurns } from "../base/turns.ts";
 import { ConfigMaps, manifest } from "../kube/kinds.ts";
-import { listOnce } from "../kube/list-watch.ts";
+import { listOnce } from "../kube/reflector.ts";
 import { isDeleting, namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "../kube/objects.ts";
 import { describeGrant, grantFor, type Grant } from "./grants.ts";
 import { markNamespace, type Installer } from "./seed.ts";

@@ -1,6 +1,6 @@
 import type { Duplex } from "node:stream";
 import type { Answer, Call } from "../base/http-client.ts";
-import type { Cluster } from "./cluster.ts";
+import type { Cluster } from "./rest-config.ts";
 import type { CredentialCache } from "./credential-cache.ts";
 import type { Http1Transport } from "./http1-transport.ts";
 import { Http2Transport, NoHttp2Error } from "./http2-transport.ts";

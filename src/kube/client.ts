@@ -6,7 +6,7 @@ import { lines, MIB, readAll, TooLargeError } from "../base/streams.ts";
 import { SECOND, sleep, withDeadline } from "../base/time.ts";
 import type { Turns } from "../base/turns.ts";
 import { VERSION } from "../base/version.ts";
-import type { Cluster } from "./cluster.ts";
+import type { Cluster } from "./rest-config.ts";
 import { Http2Transport } from "./http2-transport.ts";
 import { kindOf, type Manifest } from "./kinds.ts";
 import { namespaceOf, refOf, type Kind, type KubeObject, type Ref, type Stored } from "./objects.ts";

@@ -1,5 +1,5 @@
 import { SECOND } from "../base/time.ts";
-import type { Cluster, Credentials } from "./cluster.ts";
+import type { Cluster, Credentials } from "./rest-config.ts";
 
 /** A cluster's credentials, asked for once however many requests wait, and again when they expire or are refused. */
 export class CredentialCache {

@@ -5,7 +5,7 @@ import { connect as connectTls, rootCertificates } from "node:tls";
 import { Client } from "undici";
 import { Socks5Client } from "undici/lib/core/socks5-client.js";
 import { onAbort, SECOND, withDeadline } from "../base/time.ts";
-import type { Cluster, Credentials } from "./cluster.ts";
+import type { Cluster, Credentials } from "./rest-config.ts";
 import { hostOf, portOf, tlsOptions } from "./tls.ts";
 
 const CONNECT_DEADLINE_MS = 10 * SECOND;

@@ -5,7 +5,7 @@ import { parseJson } from "../base/data.ts";
 import { codeOf, messageOf, UserError } from "../base/errors.ts";
 import { readAll } from "../base/streams.ts";
 import { MINUTE, SECOND } from "../base/time.ts";
-import { bearer, type Credentials } from "./cluster.ts";
+import { bearer, type Credentials } from "./rest-config.ts";
 
 export interface ExecPlugin {
   apiVersion: string;

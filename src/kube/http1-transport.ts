@@ -7,7 +7,7 @@ import type { Answer, Call } from "../base/http-client.ts";
 import { MIB, readAll } from "../base/streams.ts";
 import { onAbort } from "../base/time.ts";
 import { ApiError, USER_AGENT } from "./client.ts";
-import type { Cluster } from "./cluster.ts";
+import type { Cluster } from "./rest-config.ts";
 import type { CredentialCache } from "./credential-cache.ts";
 import { dial } from "./dial.ts";
 import { ConnectionError, pathPrefixOf, type Transport } from "./transport.ts";

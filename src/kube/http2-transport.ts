@@ -3,7 +3,7 @@ import { PassThrough, pipeline, type Readable } from "node:stream";
 import { connect as connectTls } from "node:tls";
 import { isStream, type Answer, type Call } from "../base/http-client.ts";
 import { backoff, onAbort, SECOND, sleep } from "../base/time.ts";
-import type { Cluster, Credentials } from "./cluster.ts";
+import type { Cluster, Credentials } from "./rest-config.ts";
 import { CredentialCache } from "./credential-cache.ts";
 import { tlsOptions } from "./tls.ts";
 import { ConnectionError, pathPrefixOf, type Lane, type Transport } from "./transport.ts";

@@ -3,7 +3,7 @@ import { Listeners } from "../base/listeners.ts";
 import type { Logger } from "../base/log.ts";
 import { childController, poll } from "../base/time.ts";
 import { Cache } from "./cache.ts";
-import { listAndWatch, trimmed, type Source } from "./list-watch.ts";
+import { listAndWatch, trimmed, type Source } from "./reflector.ts";
 import type { KubeObject, Stored } from "./objects.ts";
 
 export interface InformerOptions<T extends KubeObject> extends Source<T> {

@@ -3,7 +3,7 @@ import { dirname, resolve } from "node:path";
 import { parse, YAMLParseError } from "yaml";
 import { isRecord } from "../base/data.ts";
 import { ignoreMissing, messageOf, UserError } from "../base/errors.ts";
-import { bearer, tokenFromFile, type Cluster, type Credentials } from "./cluster.ts";
+import { bearer, tokenFromFile, type Cluster, type Credentials } from "./rest-config.ts";
 import { runExecPlugin, type ExecPlugin } from "./exec-plugin.ts";
 
 interface Sections {

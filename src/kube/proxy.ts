@@ -1,7 +1,7 @@
 /** Which proxy leads to an API server. It follows kubectl, from whose rules undici's own differ. */
 import { canonicalAddress, inRanges, isLoopback } from "../base/addresses.ts";
 import { UserError } from "../base/errors.ts";
-import type { Cluster } from "./cluster.ts";
+import type { Cluster } from "./rest-config.ts";
 import { hostOf, portOf } from "./tls.ts";
 
 export function proxyFor(

@@ -1,6 +1,6 @@
 import { isIP } from "node:net";
 import { checkServerIdentity, type ConnectionOptions } from "node:tls";
-import type { Cluster, Credentials } from "./cluster.ts";
+import type { Cluster, Credentials } from "./rest-config.ts";
 
 /** Without the brackets of an IPv6 address. */
 export function hostOf(url: URL): string {

@@ -9,7 +9,7 @@ import { silentLogger as log } from "../base/log.ts";
 import { MINUTE } from "../base/time.ts";
 import { CliTransport } from "./cli-transport.ts";
 import { KubeClient } from "./client.ts";
-import { bearer, type Cluster } from "./cluster.ts";
+import { bearer, type Cluster } from "./rest-config.ts";
 import { Http2Transport } from "./http2-transport.ts";
 import { Informer } from "./informer.ts";
 import { ConfigMaps } from "./kinds.ts";

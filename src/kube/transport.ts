@@ -1,7 +1,7 @@
 import type { Duplex } from "node:stream";
 import { messageOf } from "../base/errors.ts";
 import type { Answer, Call } from "../base/http-client.ts";
-import type { Cluster } from "./cluster.ts";
+import type { Cluster } from "./rest-config.ts";
 import type { CredentialCache } from "./credential-cache.ts";
 
 /** Watches get connections of their own, so that an ordinary request never waits behind them. */

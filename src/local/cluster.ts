@@ -11,7 +11,7 @@ import { runningSettings } from "../install/flip.ts";
 import { grantExisting, predatesGrants } from "../install/grant-existing.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { Leases, Pods } from "../kube/kinds.ts";
-import { LOOPBACK } from "../kube/network.ts";
+import { LOOPBACK } from "../kube/address-resolver.ts";
 import { refOf } from "../kube/objects.ts";
 import { locateBinaries } from "./binaries/locate.ts";
 import {

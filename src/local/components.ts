@@ -31,7 +31,7 @@ import {
   Services,
   type Manifest,
 } from "../kube/kinds.ts";
-import { LOOPBACK, serviceKey, type PortMap } from "../kube/network.ts";
+import { LOOPBACK, serviceKey, type PortMap } from "../kube/address-resolver.ts";
 import { CLADDING_IMAGE } from "./node/images.ts";
 import type { FixedPorts } from "./ports.ts";
 

@@ -1,7 +1,7 @@
 import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { toYaml } from "../base/yaml.ts";
-import { LOOPBACK } from "../kube/network.ts";
+import { LOOPBACK } from "../kube/address-resolver.ts";
 import type { Pki } from "./pki.ts";
 import type { FixedPorts } from "./ports.ts";
 

@@ -4,7 +4,7 @@ import { existsSync } from "node:fs";
 import { mkdtemp, rename, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import * as x509 from "@peculiar/x509";
-import { LOOPBACK } from "../kube/network.ts";
+import { LOOPBACK } from "../kube/address-resolver.ts";
 
 /** etcd has an authority of its own, so that no certificate for the API server can get around RBAC through it. */
 const IDENTITIES = {

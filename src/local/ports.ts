@@ -4,7 +4,7 @@ import { isRecord, parseJson, sha256 } from "../base/data.ts";
 import { UserError } from "../base/errors.ts";
 import { MIB, readAll } from "../base/streams.ts";
 import { SECOND } from "../base/time.ts";
-import { LOOPBACK } from "../kube/network.ts";
+import { LOOPBACK } from "../kube/address-resolver.ts";
 
 /**
  * Each cluster takes a block of ports by listening on the first, so two clusters never race for a port.

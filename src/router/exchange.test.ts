@@ -4,7 +4,7 @@ import { afterEach, describe, expect, test, vi } from "vitest";
 import { eventually } from "../../test/support/eventually.ts";
 import { keys, rawCall, startListeners } from "../../test/support/listeners.ts";
 import { signed } from "../auth/sign.ts";
-import { LOOPBACK } from "../kube/network.ts";
+import { LOOPBACK } from "../kube/address-resolver.ts";
 
 const NOTHING = { slots: 0, budget: 0 };
 const GET = "GET /f HTTP/1.1\r\nHost: a\r\n\r\n";

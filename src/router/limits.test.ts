@@ -9,7 +9,7 @@ import { range } from "../../test/support/load.ts";
 import { gateWith } from "../../test/support/routes.ts";
 import { signed } from "../auth/sign.ts";
 import { KIB } from "../base/streams.ts";
-import { LOOPBACK } from "../kube/network.ts";
+import { LOOPBACK } from "../kube/address-resolver.ts";
 import { affordableConnections } from "./connections.ts";
 import { FairShare } from "./fair-share.ts";
 

@@ -5,7 +5,7 @@ import { eventually } from "../../test/support/eventually.ts";
 import { keys, rawCall, startListeners } from "../../test/support/listeners.ts";
 import { authHeaders } from "../auth/sign.ts";
 import { sha256 } from "../base/data.ts";
-import { LOOPBACK } from "../kube/network.ts";
+import { LOOPBACK } from "../kube/address-resolver.ts";
 
 const NOTHING = { slots: 0, budget: 0 };
 const UPGRADE = "GET /f HTTP/1.1\r\nHost: a\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n";

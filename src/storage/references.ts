@@ -1,7 +1,7 @@
 import { Packages } from "../api/kinds.ts";
 import { trimPackage } from "../api/packages.ts";
 import type { KubeClient } from "../kube/client.ts";
-import { listOnce } from "../kube/list-watch.ts";
+import { listOnce } from "../kube/reflector.ts";
 import { namesIn } from "./ids.ts";
 
 /** A Package's mention of an archive. */

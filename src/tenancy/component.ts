@@ -9,7 +9,7 @@ import type { Metrics } from "../base/metrics.ts";
 import type { Tracer } from "../base/tracing.ts";
 import type { KubeClient } from "../kube/client.ts";
 import type { Election } from "../kube/leader-election.ts";
-import type { Network } from "../kube/network.ts";
+import type { Network } from "../kube/address-resolver.ts";
 import type { Predecessor } from "./predecessor.ts";
 import type { TenantSet } from "./tenant-set.ts";
 

@@ -19,9 +19,9 @@ import type { Logger } from "../base/log.ts";
 import { hasStatus, type KubeClient } from "../kube/client.ts";
 import { findCondition } from "../kube/conditions.ts";
 import { CLUSTER_SCOPE, Informer } from "../kube/informer.ts";
-import type { Source } from "../kube/list-watch.ts";
+import type { Source } from "../kube/reflector.ts";
 import { isDeleting, type Kind, type KubeObject, type Ref } from "../kube/objects.ts";
-import { SharedInformer } from "../kube/shared-informer.ts";
+import { SharedInformer } from "../kube/cluster-wide-informer.ts";
 import { WatchHealth } from "./watch-health.ts";
 
 export type TenantPhase =

@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { connect, createSecureServer, type Http2Session, type ServerHttp2Stream } from "node:http2";
 import type { AddressInfo } from "node:net";
-import { LOOPBACK } from "../../src/kube/network.ts";
+import { LOOPBACK } from "../../src/kube/address-resolver.ts";
 import type { Pki } from "../../src/local/pki.ts";
 
 export interface Refusal {

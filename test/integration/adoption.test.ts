@@ -9,7 +9,7 @@ import { deriveKey } from "../../src/auth/keys.ts";
 import { signedPost } from "../../src/auth/sign.ts";
 import { zipFiles } from "../../src/base/zip.ts";
 import { ConfigMaps, Deployments, Pods, ResourceQuotas } from "../../src/kube/kinds.ts";
-import { loopbackNetwork } from "../../src/kube/network.ts";
+import { loopbackNetwork } from "../../src/kube/address-resolver.ts";
 import { answering, SLEEPER } from "../support/cluster.ts";
 import { runBy, wordServer } from "../support/deployed.ts";
 import { eventually } from "../support/eventually.ts";

@@ -8,7 +8,7 @@ import { signedPost } from "../../src/auth/sign.ts";
 import { sleep } from "../../src/base/time.ts";
 import { specializeRequest } from "../../src/executor/specialization.ts";
 import { ConfigMaps, Deployments, Pods, Secrets } from "../../src/kube/kinds.ts";
-import { loopbackNetwork } from "../../src/kube/network.ts";
+import { loopbackNetwork } from "../../src/kube/address-resolver.ts";
 import { refOf, secretValue, type Kind } from "../../src/kube/objects.ts";
 import { ABRUPT_SLEEPER, answering, crowdLimited, NODE_IMAGE, reading, SLEEPER } from "../support/cluster.ts";
 import { runBy } from "../support/deployed.ts";

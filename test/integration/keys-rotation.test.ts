@@ -16,7 +16,7 @@ import { childController, MINUTE } from "../../src/base/time.ts";
 import { zipFiles } from "../../src/base/zip.ts";
 import { Informer } from "../../src/kube/informer.ts";
 import { Leases, Pods, Secrets, Services } from "../../src/kube/kinds.ts";
-import { loopbackNetwork } from "../../src/kube/network.ts";
+import { loopbackNetwork } from "../../src/kube/address-resolver.ts";
 import { keyOf, refOf, secretValue } from "../../src/kube/objects.ts";
 import type { Summary } from "../../src/local/state.ts";
 import { answering, startLocal, stopLocal, TestCluster } from "../support/cluster.ts";

@@ -5,7 +5,7 @@ import { Functions, Packages } from "../../src/api/kinds.ts";
 import { decodeKey, deriveKey } from "../../src/auth/keys.ts";
 import { signed, type Signer } from "../../src/auth/sign.ts";
 import { Secrets, Services } from "../../src/kube/kinds.ts";
-import { loopbackNetwork } from "../../src/kube/network.ts";
+import { loopbackNetwork } from "../../src/kube/address-resolver.ts";
 import { secretValue } from "../../src/kube/objects.ts";
 import { answering } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";

@@ -14,7 +14,7 @@ import { silentLogger } from "../../src/base/log.ts";
 import { SECOND } from "../../src/base/time.ts";
 import { withQuery } from "../../src/kube/client.ts";
 import type { Manifest } from "../../src/kube/kinds.ts";
-import { LOOPBACK, loopbackNetwork } from "../../src/kube/network.ts";
+import { LOOPBACK, loopbackNetwork } from "../../src/kube/address-resolver.ts";
 import { answering, type TestCluster } from "../support/cluster.ts";
 import { ROOT, succeed, words } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";

@@ -11,7 +11,7 @@ import { standaloneAccess } from "../../src/install/rbac.ts";
 import { KubeClient } from "../../src/kube/client.ts";
 import { Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { loadKubeconfig } from "../../src/kube/kubeconfig.ts";
-import { clusterNetwork } from "../../src/kube/network.ts";
+import { clusterNetwork } from "../../src/kube/address-resolver.ts";
 import type { Ref } from "../../src/kube/objects.ts";
 import { Http2Transport } from "../../src/kube/http2-transport.ts";
 import { startPropagator } from "../../src/propagation/propagator.ts";

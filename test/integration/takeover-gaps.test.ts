@@ -7,7 +7,7 @@ import { signedPost } from "../../src/auth/sign.ts";
 import { readMasterKey } from "../../src/cli/support/install.ts";
 import { makeExecutorStandby } from "../../src/cli/takeover/rollback.ts";
 import { Deployments, Leases } from "../../src/kube/kinds.ts";
-import { loopbackNetwork } from "../../src/kube/network.ts";
+import { loopbackNetwork } from "../../src/kube/address-resolver.ts";
 import { clusterRef } from "../../src/kube/objects.ts";
 import { SLEEPER } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";

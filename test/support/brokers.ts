@@ -3,7 +3,7 @@ import { randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { isListening } from "../../src/base/http-client.ts";
-import { LOOPBACK } from "../../src/kube/network.ts";
+import { LOOPBACK } from "../../src/kube/address-resolver.ts";
 import { Child } from "../../src/local/child.ts";
 import { ensurePki } from "../../src/local/pki.ts";
 import { cacheDir, onPath } from "../../src/local/places.ts";

@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { createServer, type Http2Session, type IncomingHttpHeaders } from "node:http2";
 import type { AddressInfo } from "node:net";
 import { readAll } from "../../src/base/streams.ts";
-import { LOOPBACK } from "../../src/kube/network.ts";
+import { LOOPBACK } from "../../src/kube/address-resolver.ts";
 
 export interface SeenSpan {
   service: string;

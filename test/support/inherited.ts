@@ -8,7 +8,7 @@ import { desiredDeployment } from "../../src/executor/deployed/desired.ts";
 import { desiredPool } from "../../src/executor/pool/desired.ts";
 import { specializeRequest } from "../../src/executor/specialization.ts";
 import { Deployments, Pods, Secrets } from "../../src/kube/kinds.ts";
-import { loopbackNetwork } from "../../src/kube/network.ts";
+import { loopbackNetwork } from "../../src/kube/address-resolver.ts";
 import { refOf } from "../../src/kube/objects.ts";
 import { CLADDING_IMAGE } from "../../src/local/node/images.ts";
 import type { TestCluster } from "./cluster.ts";

@@ -12,7 +12,7 @@ import { listen, type Handler } from "../../src/base/http-server.ts";
 import { jsonLogger, silentLogger } from "../../src/base/log.ts";
 import { Metrics } from "../../src/base/metrics.ts";
 import { Cache } from "../../src/kube/cache.ts";
-import { LOOPBACK } from "../../src/kube/network.ts";
+import { LOOPBACK } from "../../src/kube/address-resolver.ts";
 import type { Ref } from "../../src/kube/objects.ts";
 import { Backend } from "../../src/router/backend.ts";
 import { CallMetrics } from "../../src/router/call-metrics.ts";

@@ -1,7 +1,7 @@
 /** A real S3 server, as a process of the test's own. */
 import { join } from "node:path";
 import { SECOND } from "../../src/base/time.ts";
-import { LOOPBACK } from "../../src/kube/network.ts";
+import { LOOPBACK } from "../../src/kube/address-resolver.ts";
 import { findCondaTool } from "../../src/local/binaries/conda.ts";
 import { Child } from "../../src/local/child.ts";
 import { onPath } from "../../src/local/places.ts";

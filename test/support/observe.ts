@@ -7,7 +7,7 @@ import { textOf } from "../../src/base/http-client.ts";
 import { MIB } from "../../src/base/streams.ts";
 import type { KubeClient } from "../../src/kube/client.ts";
 import { Secrets } from "../../src/kube/kinds.ts";
-import { loopbackNetwork } from "../../src/kube/network.ts";
+import { loopbackNetwork } from "../../src/kube/address-resolver.ts";
 import { secretValue } from "../../src/kube/objects.ts";
 import type { TestCluster } from "./cluster.ts";
 import { request } from "./load.ts";

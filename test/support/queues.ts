@@ -6,7 +6,7 @@ import { jetstreamManager } from "@nats-io/jetstream";
 import { connect, headers as natsHeaders } from "@nats-io/transport-node";
 import { Admin, Consumer, Producer, stringSerializers } from "@platformatic/kafka";
 import { readAll } from "../../src/base/streams.ts";
-import { LOOPBACK } from "../../src/kube/network.ts";
+import { LOOPBACK } from "../../src/kube/address-resolver.ts";
 import { BROKER_LOGIN } from "./brokers.ts";
 import { eventually } from "./eventually.ts";
 

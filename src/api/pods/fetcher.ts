@@ -7,7 +7,7 @@ import type {
   Volume,
   VolumeMount,
 } from "kubernetes-types/core/v1.js";
-import { SERVICE_ACCOUNT_DIR } from "../../kube/cluster.ts";
+import { SERVICE_ACCOUNT_DIR } from "../../kube/rest-config.ts";
 import {
   AUTH_SECRET,
   AUTH_VARIABLE,

@@ -5,7 +5,7 @@ import type { NetworkPolicy, NetworkPolicyPeer } from "kubernetes-types/networki
 import { FUNCTION_POLICY } from "../../api/access.ts";
 import { WORKLOAD_TYPES } from "../../api/function-pods.ts";
 import { COMPONENTS, Label, Port, type Component } from "../../api/names.ts";
-import { PORT_MAP_CONDITION } from "../../kube/network.ts";
+import { PORT_MAP_CONDITION } from "../../kube/address-resolver.ts";
 import { keyOf, namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
 import type { EgressSettings } from "../../tenancy/controller/network-policy.ts";
 import { variablesIn } from "../settings.ts";

@@ -4,7 +4,7 @@ import { endpoint, isListening, isSuccess, textOf } from "../../base/http-client
 import { MIB } from "../../base/streams.ts";
 import { poll, SECOND, sleep, withDeadline } from "../../base/time.ts";
 import { takingTurns } from "../../base/turns.ts";
-import { networkFromEnvironment, type Network } from "../../kube/network.ts";
+import { networkFromEnvironment, type Network } from "../../kube/address-resolver.ts";
 import { PROBE_VARIABLE, type ProbeAnswer, type ProbeOrder, type Target } from "./probe-order.ts";
 
 /** A plugin may drop packets and send no refusal. This is time for one lost packet to be sent again. */

@@ -3,7 +3,7 @@ import { createServer, type RequestListener } from "node:http";
 import type { AddressInfo } from "node:net";
 import { expect, onTestFinished, test } from "vitest";
 import { stored } from "../../../test/support/audit.ts";
-import { clusterNetwork } from "../../kube/network.ts";
+import { clusterNetwork } from "../../kube/address-resolver.ts";
 import type { ProbeAnswer, ProbeOrder } from "./probe-order.ts";
 import { probe } from "./probe-program.ts";
 import { judge } from "./probe.ts";

@@ -8,7 +8,7 @@ import { SECOND } from "../../base/time.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { findCondition } from "../../kube/conditions.ts";
 import { Pods } from "../../kube/kinds.ts";
-import { PORT_MAP_CONDITION } from "../../kube/network.ts";
+import { PORT_MAP_CONDITION } from "../../kube/address-resolver.ts";
 import { isDeleting, keyOf, namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
 import { variablesIn } from "../settings.ts";
 import { note } from "../support/terminal.ts";

@@ -5,7 +5,7 @@ import { messageOf, UserError } from "../../base/errors.ts";
 import { SECOND, sleep, terminationSignal } from "../../base/time.ts";
 import type { KubeClient, Scope } from "../../kube/client.ts";
 import { Pods } from "../../kube/kinds.ts";
-import { listAndWatch } from "../../kube/list-watch.ts";
+import { listAndWatch } from "../../kube/reflector.ts";
 import { action, integer, oneOf, text, toggle, unlisted } from "../support/flags.ts";
 import {
   podScope,

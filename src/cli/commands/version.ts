@@ -3,7 +3,7 @@ import { UserError } from "../../base/errors.ts";
 import { textOf } from "../../base/http-client.ts";
 import { SECOND, whenAborted, withDeadline } from "../../base/time.ts";
 import { VERSION } from "../../base/version.ts";
-import { bearer } from "../../kube/cluster.ts";
+import { bearer } from "../../kube/rest-config.ts";
 import { explain } from "../support/explain.ts";
 import { action, toggle } from "../support/flags.ts";
 import { reachRouter } from "../support/install.ts";

@@ -7,7 +7,7 @@ import { silentLogger } from "../../base/log.ts";
 import { KIB, MIB, readAll } from "../../base/streams.ts";
 import { onAbort } from "../../base/time.ts";
 import type { Questions } from "../../console/views.ts";
-import { LOOPBACK } from "../../kube/network.ts";
+import { LOOPBACK } from "../../kube/address-resolver.ts";
 import { packaged } from "../../local/places.ts";
 import { explain } from "../support/explain.ts";
 import { checkedName, type Connection } from "../support/session.ts";

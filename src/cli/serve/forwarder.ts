@@ -4,7 +4,7 @@ import { Port } from "../../api/names.ts";
 import { STORAGE_SERVICE } from "../../api/protocol.ts";
 import { stdoutLogger as log } from "../../base/log.ts";
 import { terminationSignal, whenAborted } from "../../base/time.ts";
-import { LOOPBACK } from "../../kube/network.ts";
+import { LOOPBACK } from "../../kube/address-resolver.ts";
 
 export async function runForwarder(): Promise<void> {
   relay(Port.storage, STORAGE_SERVICE, Port.service);

@@ -5,7 +5,7 @@ import { isDnsLabel } from "../../api/names.ts";
 import { UserError } from "../../base/errors.ts";
 import { CliTransport } from "../../kube/cli-transport.ts";
 import { KubeClient } from "../../kube/client.ts";
-import { inCluster, type Cluster } from "../../kube/cluster.ts";
+import { inCluster, type Cluster } from "../../kube/rest-config.ts";
 import { defaultClusterDir } from "../../local/places.ts";
 
 export interface GlobalOptions {

@@ -8,7 +8,7 @@ import { messageOf } from "../../base/errors.ts";
 import { POD_ROOT_VARIABLE } from "../../base/pod-root.ts";
 import { backoff, childController, MINUTE, poll, SECOND, sleep } from "../../base/time.ts";
 import { timestamp } from "../../kube/conditions.ts";
-import { LOOPBACK, PORT_MAP_VARIABLE, type PortMap } from "../../kube/network.ts";
+import { LOOPBACK, PORT_MAP_VARIABLE, type PortMap } from "../../kube/address-resolver.ts";
 import { namespaceOf } from "../../kube/objects.ts";
 import { Child } from "../child.ts";
 import { ContainerLog } from "./container-log.ts";

@@ -1,6 +1,6 @@
 import type { Logger } from "../../base/log.ts";
 import type { KubeClient } from "../../kube/client.ts";
-import type { PortMap } from "../../kube/network.ts";
+import type { PortMap } from "../../kube/address-resolver.ts";
 import type { Pki } from "../pki.ts";
 import type { FixedPorts, PortBlock } from "../ports.ts";
 import type { Python } from "./python.ts";

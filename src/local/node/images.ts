@@ -3,7 +3,7 @@ import { basename, delimiter, dirname, join } from "node:path";
 import type { Container } from "kubernetes-types/core/v1.js";
 import { Path, Port } from "../../api/names.ts";
 import { messageOf } from "../../base/errors.ts";
-import { LOOPBACK, type PortMap } from "../../kube/network.ts";
+import { LOOPBACK, type PortMap } from "../../kube/address-resolver.ts";
 import { packaged } from "../places.ts";
 import { Waiting, type Host } from "./host.ts";
 

@@ -5,7 +5,7 @@ import { createServer, type Server } from "node:https";
 import { sendText, splitTarget } from "../../base/http-server.ts";
 import { MIB } from "../../base/streams.ts";
 import { SECOND } from "../../base/time.ts";
-import { LOOPBACK } from "../../kube/network.ts";
+import { LOOPBACK } from "../../kube/address-resolver.ts";
 import type { Ref } from "../../kube/objects.ts";
 import type { ContainerLog, LogLine } from "./container-log.ts";
 import type { ContainerProcess } from "./container.ts";

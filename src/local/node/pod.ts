@@ -15,7 +15,7 @@ import {
 import { hasStatus, ignoreStatus, pathOf } from "../../kube/client.ts";
 import { timestamp } from "../../kube/conditions.ts";
 import { Pods } from "../../kube/kinds.ts";
-import { LOOPBACK, PORT_MAP_CONDITION, type PortMap } from "../../kube/network.ts";
+import { LOOPBACK, PORT_MAP_CONDITION, type PortMap } from "../../kube/address-resolver.ts";
 import { refOf, type Stored } from "../../kube/objects.ts";
 import { ContainerProcess } from "./container.ts";
 import { Waiting, type Host } from "./host.ts";

@@ -1,7 +1,7 @@
 import type { Container, Probe } from "kubernetes-types/core/v1.js";
 import { endpoint, isListening } from "../../base/http-client.ts";
 import { SECOND, sleep, withDeadline } from "../../base/time.ts";
-import { LOOPBACK, type PortMap } from "../../kube/network.ts";
+import { LOOPBACK, type PortMap } from "../../kube/address-resolver.ts";
 
 export interface Probing {
   container: Container;

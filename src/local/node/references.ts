@@ -2,7 +2,7 @@
 import type { Container, EnvVar, Pod } from "kubernetes-types/core/v1.js";
 import type { KubeClient } from "../../kube/client.ts";
 import { ConfigMaps, Secrets } from "../../kube/kinds.ts";
-import { LOOPBACK } from "../../kube/network.ts";
+import { LOOPBACK } from "../../kube/address-resolver.ts";
 import { namespaceOf } from "../../kube/objects.ts";
 import { Waiting } from "./host.ts";
 

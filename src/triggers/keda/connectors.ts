@@ -11,7 +11,7 @@ import { hasStatus, ignoreStatus, isRefusal, type Scope } from "../../kube/clien
 import { stalled, type Verdict } from "../../kube/conditions.ts";
 import { Informer } from "../../kube/informer.ts";
 import { Deployments, Secrets } from "../../kube/kinds.ts";
-import { clusterNetwork } from "../../kube/network.ts";
+import { clusterNetwork } from "../../kube/address-resolver.ts";
 import {
   isDeleting,
   namespaceOf,

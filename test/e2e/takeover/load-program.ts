@@ -5,7 +5,7 @@ import { codeOf, messageOf } from "../../../src/base/errors.ts";
 import { readAll } from "../../../src/base/streams.ts";
 import { MINUTE, poll, SECOND, sleep } from "../../../src/base/time.ts";
 import { KubeClient } from "../../../src/kube/client.ts";
-import { inCluster } from "../../../src/kube/cluster.ts";
+import { inCluster } from "../../../src/kube/rest-config.ts";
 import type { Ref } from "../../../src/kube/objects.ts";
 import { CONTROL_PORT, SLOW_MS, WORK, type Plan, type Report, type Tally, type Work } from "./load-plan.ts";
 import * as objects from "./objects.ts";

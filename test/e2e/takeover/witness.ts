@@ -8,7 +8,7 @@ import { Port } from "../../../src/api/names.ts";
 import { getOrCreate } from "../../../src/base/data.ts";
 import { childController, SECOND, sleep } from "../../../src/base/time.ts";
 import { Pods } from "../../../src/kube/kinds.ts";
-import { listAndWatch } from "../../../src/kube/list-watch.ts";
+import { listAndWatch } from "../../../src/kube/reflector.ts";
 import type { Kind, KubeObject, Stored } from "../../../src/kube/objects.ts";
 import { request } from "../../support/load.ts";
 import { cluster } from "../fixtures.ts";

@@ -3,7 +3,7 @@ import { groupBy } from "../base/data.ts";
 import { sleep } from "../base/time.ts";
 import type { Snapshot } from "./client.ts";
 import { Informer, OBJECTS_PER_TURN, type Subscription } from "./informer.ts";
-import { listAndWatch, listOnce, retryPause } from "./list-watch.ts";
+import { listAndWatch, listOnce, retryPause } from "./reflector.ts";
 import { isNewerVersion, namespaceOf, type KubeObject, type Stored } from "./objects.ts";
 
 /** Where a namespace stands in the shared stream: listed at some version, or holding events until it is. */

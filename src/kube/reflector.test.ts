@@ -7,7 +7,7 @@ import { sleep } from "../base/time.ts";
 import { KubeClient } from "./client.ts";
 import { Informer } from "./informer.ts";
 import { ConfigMaps } from "./kinds.ts";
-import { listAndWatch } from "./list-watch.ts";
+import { listAndWatch } from "./reflector.ts";
 
 const object = (name: string, version: number) => ({
   metadata: { namespace: "ns", name, uid: name, resourceVersion: String(version) },
