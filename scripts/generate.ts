@@ -1,7 +1,7 @@
 // Writes the files that are derived from others. With --check, it only fails if one is out of date.
 import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
-import { enrolment } from "../src/api/access.ts";
+import { enrolment } from "../src/api/rbac-rules.ts";
 import { customResourceDefinitions } from "../src/api/crds.ts";
 import { Propagations } from "../src/api/kinds.ts";
 import { accountName } from "../src/api/names.ts";

@@ -1,4 +1,4 @@
-import { latestWins } from "./records.ts";
+import { latestWins } from "./ledger-records.ts";
 import type { TenantSpec } from "./tenants.ts";
 
 /** What the FissionTenant of a disabled tenant held. */

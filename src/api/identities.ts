@@ -9,7 +9,7 @@ import { retrying } from "../base/http-client.ts";
 import { SECOND } from "../base/time.ts";
 import { hasStatus } from "../kube/client.ts";
 import { Ledger, type LedgerOptions } from "./ledger.ts";
-import { latestEntryWins } from "./records.ts";
+import { latestEntryWins } from "./ledger-records.ts";
 
 /** The label of a ConfigMap that holds a tenant's id, and the start of its name. */
 export const ID_LABEL = "cladding.dev/tenant-id";

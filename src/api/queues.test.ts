@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { brokersOf, platformTopicsOf } from "./queues.ts";
-import { queueSettingsOf } from "./records.ts";
+import { queueSettingsOf } from "./ledger-records.ts";
 
 const trigger = (spec: object) => ({
   metadata: { namespace: "shop", name: "orders" },

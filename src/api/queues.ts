@@ -1,6 +1,6 @@
 /** What the fields of a MessageQueueTrigger mean: which brokers `triggers` dials for it, and with whose login. */
 import type { QueueTrigger } from "./kinds.ts";
-import { queueSettingsOf, type GroupEntry } from "./records.ts";
+import { queueSettingsOf, type GroupEntry } from "./ledger-records.ts";
 
 /** What decides besides the trigger. A caller that cannot read these gets the answer for the trigger alone. */
 export interface QueueInputs {

@@ -1,7 +1,7 @@
 /** One build: the calls to a builder pod. */
 import { randomBytes } from "node:crypto";
 import type { Pod } from "kubernetes-types/core/v1.js";
-import { STOPPED_HEADER } from "../api/builder-agent.ts";
+import { STOPPED_HEADER } from "../api/builder-protocol.ts";
 import type { Environment, Package } from "../api/kinds.ts";
 import { Port } from "../api/names.ts";
 import {

@@ -1,5 +1,5 @@
 /** Picks one build's output from the log of a builder container, which holds that of all its builds. */
-import { logPrefix } from "../api/builder-agent.ts";
+import { logPrefix } from "../api/builder-protocol.ts";
 
 /** A stock builder's own entries. One of them lists its variables, its key included. */
 const OWN_ENTRY =

@@ -1,6 +1,6 @@
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { Container, PodSpec } from "kubernetes-types/core/v1.js";
-import { KeyAnnotation } from "../api/keys.ts";
+import { KeyAnnotation } from "../api/key-rotation.ts";
 import { Environments, type Environment } from "../api/kinds.ts";
 import {
   accountName,
@@ -16,7 +16,7 @@ import { withoutOurs, workloadDeployment } from "../api/pods/deployment.ts";
 import { disposableVolumes } from "../api/pods/eviction.ts";
 import { fetcherContainer, fetcherVolumes, RESTRICTED, type PodSettings } from "../api/pods/fetcher.ts";
 import { mergeContainer, mergePod, patchPod } from "../api/pods/merge.ts";
-import { needsRestriction } from "../api/pods/trouble.ts";
+import { needsRestriction } from "../api/pods/status.ts";
 import { fingerprintOf } from "../auth/fingerprint.ts";
 import { builderEntry } from "../auth/keyring.ts";
 import { TENANT_KEY_ENTRIES } from "../auth/keys.ts";

@@ -1,7 +1,7 @@
 import { Packages, type Package } from "../api/kinds.ts";
 import { trimPackage } from "../api/packages.ts";
 import type { PodSettings } from "../api/pods/fetcher.ts";
-import { withBareMetadata } from "../api/trim.ts";
+import { withBareMetadata } from "../api/transforms.ts";
 import { keyOf, namespaceOf, refOf, type Stored } from "../kube/objects.ts";
 import { WorkQueue } from "../kube/work-queue.ts";
 import type { KeyedContext, Running } from "../tenancy/component.ts";

@@ -1,7 +1,7 @@
 /** Takes a Package one step towards being built, and says where it stands then. */
 import { hasContent } from "../api/defaults.ts";
 import type { Package } from "../api/kinds.ts";
-import { suspended } from "../api/verdicts.ts";
+import { suspended } from "../api/conditions.ts";
 import { fingerprint } from "../base/data.ts";
 import { findCondition, progressing, type Verdict } from "../kube/conditions.ts";
 import { namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";

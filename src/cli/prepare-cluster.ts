@@ -1,7 +1,7 @@
 import { WHOLE_INSTALL } from "../api/ledger.ts";
 import { Port } from "../api/names.ts";
 import { CONTROLLER_SERVICE } from "../api/protocol.ts";
-import { FLIP_RECORDS, GROUP_RECORDS, TENANT_RECORDS } from "../api/records.ts";
+import { FLIP_RECORDS, GROUP_RECORDS, TENANT_RECORDS } from "../api/ledger-records.ts";
 import { UserError } from "../base/errors.ts";
 import { endpoint } from "../base/http-client.ts";
 import { stdoutLogger as log } from "../base/log.ts";

@@ -4,7 +4,7 @@ import { executorTypeOf, limitsOf } from "../api/defaults.ts";
 import { executorOf, isRoutable, stateOf, type FunctionPod } from "../api/function-pods.ts";
 import { Functions, type Environment, type Fn } from "../api/kinds.ts";
 import { Annotation, Label } from "../api/names.ts";
-import { FUNCTION_FINALIZER, isFissionDeployment, isFissionPod } from "../api/takeover.ts";
+import { FUNCTION_FINALIZER, isFissionDeployment, isFissionPod } from "../api/fission-compat.ts";
 import { ignoreStatus, type KubeClient } from "../kube/client.ts";
 import { Deployments } from "../kube/kinds.ts";
 import { isDeleting, namespaceOf, refOf, type Stored } from "../kube/objects.ts";

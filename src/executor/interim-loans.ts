@@ -1,6 +1,6 @@
 import { limitsOf, longestRequestMs } from "../api/defaults.ts";
 import { isDeployed, isShared, type FunctionPod } from "../api/function-pods.ts";
-import { isFissionDeployment, isFissionPod } from "../api/takeover.ts";
+import { isFissionDeployment, isFissionPod } from "../api/fission-compat.ts";
 import type { Network } from "../kube/address-resolver.ts";
 import { namespaceOf, type Ref } from "../kube/objects.ts";
 import type { Inventory } from "./inventory.ts";

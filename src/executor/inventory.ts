@@ -16,7 +16,7 @@ import {
 import { Environments, Functions, Packages, type Environment, type Fn, type Package } from "../api/kinds.ts";
 import { Label } from "../api/names.ts";
 import { lastLoadedName } from "../api/packages.ts";
-import { trimDeployment, withOurAnnotations } from "../api/trim.ts";
+import { trimDeployment, withOurAnnotations } from "../api/transforms.ts";
 import type { Index } from "../kube/cache.ts";
 import type { Informer } from "../kube/informer.ts";
 import { Autoscalers, ConfigMaps, Deployments, Pods, Secrets, Services } from "../kube/kinds.ts";

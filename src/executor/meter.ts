@@ -1,6 +1,6 @@
 import type { Pod } from "kubernetes-types/core/v1.js";
 import type { Histogram } from "prom-client";
-import { ActivityBook, DELETED, type Activity, type ActivityReport } from "../api/activity.ts";
+import { ActivityBook, DELETED, type Activity, type ActivityReport } from "../api/usage-report.ts";
 import { functionsIn, stateOf, type FunctionPod } from "../api/function-pods.ts";
 import type { Metrics } from "../base/metrics.ts";
 import { onAbort, SECOND } from "../base/time.ts";

@@ -2,9 +2,9 @@ import { executorTypeOf, limitsOf, packageNameOf, poolSizeOf, sharesPods } from 
 import type { Environment, Fn, Package } from "../api/kinds.ts";
 import { isDnsLabel, RESERVED_SECRETS } from "../api/names.ts";
 import { isFissionStatus } from "../api/packages.ts";
-import { unsafeSetting } from "../api/pods/safety.ts";
+import { unsafeSetting } from "../api/pods/security.ts";
 import type { StoredArchive } from "../api/protocol.ts";
-import { INVALID_NAME } from "../api/verdicts.ts";
+import { INVALID_NAME } from "../api/conditions.ts";
 import { fingerprint } from "../base/data.ts";
 import { currentCondition, progressing, stalled, type Verdict } from "../kube/conditions.ts";
 import type { Informer } from "../kube/informer.ts";

@@ -5,7 +5,7 @@ import { Environments, Functions, type Fn } from "../api/kinds.ts";
 import { Annotation, Label, LOADED_PREFIX, Port } from "../api/names.ts";
 import { SAFE_TO_EVICT } from "../api/pods/eviction.ts";
 import { FAILURE_REASON_HEADER, FIRST_LOAD_PATH, SPECIALIZE_PATH } from "../api/protocol.ts";
-import { isFissionPod } from "../api/takeover.ts";
+import { isFissionPod } from "../api/fission-compat.ts";
 import { signedPost } from "../auth/sign.ts";
 import { authFailures } from "../auth/tally.ts";
 import { endpoint, isSuccess, textOf } from "../base/http-client.ts";

@@ -1,6 +1,6 @@
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { Annotation } from "../api/names.ts";
-import { quotaNamedIn, refusalOf } from "../api/pods/trouble.ts";
+import { quotaNamedIn, refusalOf } from "../api/pods/status.ts";
 import { SECOND } from "../base/time.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { stalled, type Verdict } from "../kube/conditions.ts";

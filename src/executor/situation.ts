@@ -12,8 +12,8 @@ import {
 } from "../api/function-pods.ts";
 import type { Fn } from "../api/kinds.ts";
 import { Annotation } from "../api/names.ts";
-import { isFissionPod } from "../api/takeover.ts";
-import { notServed, suspended } from "../api/verdicts.ts";
+import { isFissionPod } from "../api/fission-compat.ts";
+import { notServed, suspended } from "../api/conditions.ts";
 import { messageOf } from "../base/errors.ts";
 import { currentCondition, progressing, stalled, type Verdict } from "../kube/conditions.ts";
 import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";

@@ -6,7 +6,7 @@ import { ignoredInEnvironment, ignoredInFunction } from "../api/ignored-fields.t
 import type { Environment, Fn, Package } from "../api/kinds.ts";
 import { Annotation, Label } from "../api/names.ts";
 import { isLastLoaded, trimPackage } from "../api/packages.ts";
-import { bareMetadata, withOurAnnotations } from "../api/trim.ts";
+import { bareMetadata, withOurAnnotations } from "../api/transforms.ts";
 import type { Stored } from "../kube/objects.ts";
 import { clearedAtOf, mountedSecrets } from "./held-secrets.ts";
 import { keepCarelessEditor } from "./right-of-way.ts";

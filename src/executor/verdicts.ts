@@ -1,6 +1,6 @@
 /** A Function's conditions. */
 import type { Fn } from "../api/kinds.ts";
-import { LOAD_OVER_BUDGET } from "../api/verdicts.ts";
+import { LOAD_OVER_BUDGET } from "../api/conditions.ts";
 import { findCondition, progressing, ready, type Verdict } from "../kube/conditions.ts";
 import { refOf, type Stored } from "../kube/objects.ts";
 import { STARTING } from "./deployed/health.ts";

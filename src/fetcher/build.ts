@@ -3,7 +3,7 @@ import { createWriteStream } from "node:fs";
 import { chmod, rm, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
-import { KEYS_PATH } from "../api/keys.ts";
+import { KEYS_PATH } from "../api/key-rotation.ts";
 import { Port } from "../api/names.ts";
 import {
   FETCH_PATH,

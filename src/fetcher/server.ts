@@ -1,7 +1,7 @@
 import { writeFileSync } from "node:fs";
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { join } from "node:path";
-import { KEYS_PATH, type KeyReport } from "../api/keys.ts";
+import { KEYS_PATH, type KeyReport } from "../api/key-rotation.ts";
 import { Port } from "../api/names.ts";
 import {
   DRAIN_PATH,

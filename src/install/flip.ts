@@ -1,6 +1,6 @@
 /** The change from static mode, where settings say what is served, to the modes where FissionTenants do. */
 import { FissionTenants, type FissionTenant } from "../api/kinds.ts";
-import type { FlipRecord } from "../api/records.ts";
+import type { FlipRecord } from "../api/ledger-records.ts";
 import { Annotation, type Component } from "../api/names.ts";
 import { routeClaimsOf } from "../api/tenants.ts";
 import { Deployments } from "../kube/kinds.ts";

@@ -10,7 +10,7 @@ import {
 import type { Ledger } from "../api/ledger.ts";
 import { Label, UPGRADE_GRANTS } from "../api/names.ts";
 import { measure, type Measured } from "../api/object-use.ts";
-import type { GroupEntry } from "../api/records.ts";
+import type { GroupEntry } from "../api/ledger-records.ts";
 import { budgetOf, governing, type Amounts, type TenantDefaults } from "../api/tenants.ts";
 import { groupBy, isRecord, parseJson } from "../base/data.ts";
 import { takingTurns } from "../base/turns.ts";

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import type { HttpTrigger, QueueTrigger } from "../api/kinds.ts";
-import { queueSettingsOf } from "../api/records.ts";
+import { queueSettingsOf } from "../api/ledger-records.ts";
 import { describeGrant, grantFor, type Found } from "./grants.ts";
 
 const functionref = { type: "name", name: "f" } as const;

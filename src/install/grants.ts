@@ -4,7 +4,7 @@
  */
 import type { HttpTrigger, QueueTrigger } from "../api/kinds.ts";
 import { brokersOf, isAsInherited, platformTopicsOf } from "../api/queues.ts";
-import type { GroupEntry } from "../api/records.ts";
+import type { GroupEntry } from "../api/ledger-records.ts";
 import { exposedHostsOf, isCatchAll } from "../api/routes.ts";
 import { BUDGETS, type Allowed, type Amounts, type TenantSpec } from "../api/tenants.ts";
 import { findCondition } from "../kube/conditions.ts";

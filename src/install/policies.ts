@@ -1,5 +1,5 @@
 import type { ValidatingAdmissionPolicySpec } from "kubernetes-types/admissionregistration/v1.js";
-import { GRANTEES, isWorkload, tenantRoleName } from "../api/access.ts";
+import { GRANTEES, isWorkload, tenantRoleName } from "../api/rbac-rules.ts";
 import { Propagations } from "../api/kinds.ts";
 import { accountName, Label, PROPAGATION_GROUP, SYSTEM_NAMESPACES } from "../api/names.ts";
 import type { Manifest } from "../kube/kinds.ts";

@@ -10,7 +10,7 @@ import {
   subject,
   TENANT_RULES,
   tenantRoleName,
-} from "../api/access.ts";
+} from "../api/rbac-rules.ts";
 import { FORWARDER_POD } from "../api/forwarder.ts";
 import { Packages, Propagations, TENANT_KINDS } from "../api/kinds.ts";
 import {
@@ -24,7 +24,7 @@ import {
   type Component,
 } from "../api/names.ts";
 import { STORAGE_SERVICE } from "../api/protocol.ts";
-import { KEPT_SOURCES } from "../api/takeover.ts";
+import { KEPT_SOURCES } from "../api/fission-compat.ts";
 import { LOGIN_SECRET } from "../auth/login.ts";
 import { METRICS_SECRET } from "../auth/metrics-token.ts";
 import { groupBy } from "../base/data.ts";

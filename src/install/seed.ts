@@ -1,7 +1,7 @@
 import { FissionTenants, type FissionTenant } from "../api/kinds.ts";
 import type { Ledger } from "../api/ledger.ts";
 import { Annotation, Label } from "../api/names.ts";
-import type { TenantRecord } from "../api/records.ts";
+import type { TenantRecord } from "../api/ledger-records.ts";
 import { governing, namespacesAway, placementLabels, type Placement } from "../api/tenants.ts";
 import { contains } from "../base/data.ts";
 import { ignoreStatus, type KubeClient } from "../kube/client.ts";

@@ -1,8 +1,8 @@
 /** The rights of the two Jobs that take Fission over. Each has them only while it runs. */
 import type { PolicyRule } from "kubernetes-types/rbac/v1.js";
-import { roleRef, rule } from "../api/access.ts";
+import { roleRef, rule } from "../api/rbac-rules.ts";
 import { AUTH_SECRET, GROUP } from "../api/names.ts";
-import { KAFKA_SECRET } from "../api/takeover.ts";
+import { KAFKA_SECRET } from "../api/fission-compat.ts";
 import {
   ClusterRoleBindings,
   ClusterRoles,

@@ -1,7 +1,7 @@
 /** Our components as Deployments for the embedded node: the production programs, each under its own account. */
 import { join } from "node:path";
 import type { Container, Volume } from "kubernetes-types/core/v1.js";
-import { enrolment, roleRef, rule } from "../api/access.ts";
+import { enrolment, roleRef, rule } from "../api/rbac-rules.ts";
 import {
   accountName,
   Annotation,

@@ -2,7 +2,7 @@ import type { Secret } from "kubernetes-types/core/v1.js";
 import type { Identity } from "../api/identities.ts";
 import { Propagations, type Propagation } from "../api/kinds.ts";
 import { Annotation, RESERVED_SECRETS } from "../api/names.ts";
-import type { LinkEntry } from "../api/records.ts";
+import type { LinkEntry } from "../api/ledger-records.ts";
 import { takingTurns } from "../base/turns.ts";
 import type { Index } from "../kube/cache.ts";
 import { hasStatus } from "../kube/client.ts";

@@ -1,5 +1,5 @@
 import { Ledger, type LedgerOptions } from "../api/ledger.ts";
-import { LINK_RECORDS, linkKey, type LinkEntry, type LinkRecord } from "../api/records.ts";
+import { LINK_RECORDS, linkKey, type LinkEntry, type LinkRecord } from "../api/ledger-records.ts";
 import { fingerprint, getOrCreate } from "../base/data.ts";
 import { coalesced, onAbort } from "../base/time.ts";
 import { clusterRef, type Ref } from "../kube/objects.ts";

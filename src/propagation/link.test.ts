@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import type { LinkEntry } from "../api/records.ts";
+import type { LinkEntry } from "../api/ledger-records.ts";
 import { keyOf, refOf, type Stored } from "../kube/objects.ts";
 import { grantKey, grantsOf, parseRef, sourceOf, withoutGrant } from "./consent.ts";
 import { compare, contentOf } from "./content.ts";

@@ -1,5 +1,5 @@
 import { Annotation } from "../api/names.ts";
-import type { LinkEntry } from "../api/records.ts";
+import type { LinkEntry } from "../api/ledger-records.ts";
 import { getOrCreate } from "../base/data.ts";
 import type { Logger } from "../base/log.ts";
 import { backoff, MINUTE, SECOND } from "../base/time.ts";

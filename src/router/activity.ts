@@ -1,4 +1,4 @@
-import { ACTIVITY_PATH } from "../api/activity.ts";
+import { ACTIVITY_PATH } from "../api/usage-report.ts";
 import { Port } from "../api/names.ts";
 import { CONTROLLER_SERVICE } from "../api/protocol.ts";
 import { withMetricsToken } from "../auth/metrics-token.ts";

@@ -1,6 +1,6 @@
 import type { ServerResponse } from "node:http";
 import type { Histogram } from "prom-client";
-import { ActivityBook, countCall } from "../api/activity.ts";
+import { ActivityBook, countCall } from "../api/usage-report.ts";
 import { getOrCreate } from "../base/data.ts";
 import type { Metrics } from "../base/metrics.ts";
 import { RequestMetrics } from "../base/request-metrics.ts";

@@ -1,7 +1,7 @@
 /** KEDA connectors cannot sign. They use the internal listener as their HTTP proxy, with a token as its password. */
 import type { IncomingMessage } from "node:http";
 import type { QueueTrigger } from "../api/kinds.ts";
-import { bareMetadata } from "../api/trim.ts";
+import { bareMetadata } from "../api/transforms.ts";
 import { sha256 } from "../base/data.ts";
 import type { Cache } from "../kube/cache.ts";
 import { keyOf, namespaceOf, type Stored } from "../kube/objects.ts";

@@ -2,7 +2,7 @@
 import type { FunctionPod } from "../api/function-pods.ts";
 import type { Fn } from "../api/kinds.ts";
 import { Port } from "../api/names.ts";
-import { quotaNamedIn } from "../api/pods/trouble.ts";
+import { quotaNamedIn } from "../api/pods/status.ts";
 import { OVER_POD_BUDGET, OVER_QUOTA } from "../api/protocol.ts";
 import { signedPost } from "../auth/sign.ts";
 import { messageOf } from "../base/errors.ts";

@@ -4,7 +4,7 @@ import {
   UNTAP_PATH,
   type EnsureCapacityRequest,
   type Tap,
-} from "../api/fission-executor.ts";
+} from "../api/fission-executor-protocol.ts";
 import { executorTypeOf } from "../api/defaults.ts";
 import type { Fn } from "../api/kinds.ts";
 import { messageOf } from "../base/errors.ts";

@@ -1,5 +1,5 @@
 import type { IncomingMessage } from "node:http";
-import { ACTIVITY_PATH } from "../api/activity.ts";
+import { ACTIVITY_PATH } from "../api/usage-report.ts";
 import { isDnsLabel } from "../api/names.ts";
 import { TALLY_PATH, USAGE_PATH } from "../api/protocol.ts";
 import type { MasterKeyring } from "../auth/keyring.ts";

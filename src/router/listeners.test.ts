@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { describe, expect, test } from "vitest";
 import { eventually } from "../../test/support/eventually.ts";
 import { keys, startListeners } from "../../test/support/listeners.ts";
-import { ACTIVITY_PATH } from "../api/activity.ts";
+import { ACTIVITY_PATH } from "../api/usage-report.ts";
 import { USAGE_PATH } from "../api/protocol.ts";
 import { signed } from "../auth/sign.ts";
 import { Backend } from "./backend.ts";

@@ -2,7 +2,7 @@ import { methodsOf, targetsOf } from "../api/defaults.ts";
 import type { HttpTrigger } from "../api/kinds.ts";
 import type { Tally } from "../api/protocol.ts";
 import { isCatchAll, normalizeHost, type PlaceFields } from "../api/routes.ts";
-import { functionNotFound } from "../api/verdicts.ts";
+import { functionNotFound } from "../api/conditions.ts";
 import { stalled, type Verdict } from "../kube/conditions.ts";
 import { namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import { Cors } from "./cors.ts";

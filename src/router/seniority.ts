@@ -1,7 +1,7 @@
 import { methodsOf } from "../api/defaults.ts";
 import type { HttpTrigger } from "../api/kinds.ts";
 import { Ledger, partCount, partOf, WHOLE_INSTALL, type LedgerOptions } from "../api/ledger.ts";
-import { ROUTE_RECORDS, type RouteRecord } from "../api/records.ts";
+import { ROUTE_RECORDS, type RouteRecord } from "../api/ledger-records.ts";
 import { fingerprint, getOrCreate } from "../base/data.ts";
 import { MINUTE } from "../base/time.ts";
 import { namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";

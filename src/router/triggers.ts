@@ -1,7 +1,7 @@
 import { targetsOf } from "../api/defaults.ts";
 import { HttpTriggers, type Fn, type HttpTrigger } from "../api/kinds.ts";
 import { isCatchAll } from "../api/routes.ts";
-import { notServed } from "../api/verdicts.ts";
+import { notServed } from "../api/conditions.ts";
 import { coalesced, MINUTE } from "../base/time.ts";
 import { stalled, writeStatus } from "../kube/conditions.ts";
 import type { Informer } from "../kube/informer.ts";

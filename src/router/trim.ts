@@ -1,7 +1,7 @@
 /** The fields of Functions and HTTPTriggers that the router keeps. A tenant chooses how large the rest is. */
 import type { Fn, HttpTrigger } from "../api/kinds.ts";
 import { Annotation } from "../api/names.ts";
-import { bareMetadata } from "../api/trim.ts";
+import { bareMetadata } from "../api/transforms.ts";
 import type { Stored } from "../kube/objects.ts";
 
 /** What `limitsOf` reads. */

@@ -1,7 +1,7 @@
 import type { IncomingMessage } from "node:http";
 import { UNRECORDED, type Identity } from "../api/identities.ts";
 import { isDnsLabel } from "../api/names.ts";
-import { notServed } from "../api/verdicts.ts";
+import { notServed } from "../api/conditions.ts";
 import type { MasterKeyring } from "../auth/keyring.ts";
 import { NAMESPACE_HEADER } from "../auth/sign.ts";
 import { verificationOf, type Candidate } from "../auth/verify.ts";

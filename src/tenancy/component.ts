@@ -1,5 +1,5 @@
-import type { ActivityReport } from "../api/activity.ts";
-import type { EpochRecord, KeyStatus } from "../api/keys.ts";
+import type { ActivityReport } from "../api/usage-report.ts";
+import type { EpochRecord, KeyStatus } from "../api/key-rotation.ts";
 import type { Ledger } from "../api/ledger.ts";
 import type { TenantUse } from "../api/protocol.ts";
 import type { Amounts } from "../api/tenants.ts";

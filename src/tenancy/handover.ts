@@ -1,6 +1,6 @@
 /** The order in which our components replace Fission's. Each of Fission's runs on until ours is ready. */
 import type { Component } from "../api/names.ts";
-import type { TakeoverRecord } from "../api/takeover.ts";
+import type { TakeoverRecord } from "../api/fission-compat.ts";
 import { childController, SECOND, sleep } from "../base/time.ts";
 import type { KeyedContext } from "./component.ts";
 

@@ -1,5 +1,5 @@
 /** What every component says about itself, on its health port. All of it is read-only. */
-import { ACTIVITY_PATH } from "../api/activity.ts";
+import { ACTIVITY_PATH } from "../api/usage-report.ts";
 import { NAMESPACE_PATH, TENANT_USE_PATH, WATCH_HEARTBEAT_MS, WATCHES_PATH } from "../api/protocol.ts";
 import { hasMetricsToken, requiringMetricsToken } from "../auth/metrics-token.ts";
 import { callerSignal, HttpError, sendJson, splitTarget, type Handler } from "../base/http-server.ts";

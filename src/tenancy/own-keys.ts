@@ -6,7 +6,7 @@ import {
   KEYS_PATH,
   type EpochRecord,
   type KeyReport,
-} from "../api/keys.ts";
+} from "../api/key-rotation.ts";
 import { Ledger, type LedgerOptions } from "../api/ledger.ts";
 import { isDnsLabel, type Component } from "../api/names.ts";
 import { componentKeyIds, masterKeyring, type KeyringOptions, type MasterKeyring } from "../auth/keyring.ts";

@@ -12,7 +12,7 @@ import {
   WINDOW_RECORDS,
   type TakeoverRecord,
   type WindowRecord,
-} from "../api/takeover.ts";
+} from "../api/fission-compat.ts";
 import { fingerprintOf } from "../auth/fingerprint.ts";
 import type { MasterKeyring } from "../auth/keyring.ts";
 import { Informer } from "../kube/informer.ts";

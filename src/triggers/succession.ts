@@ -1,7 +1,7 @@
 /** How this component takes the place of Fission's timer, kubewatcher and queue consumers, which a takeover keeps for it. */
 import type { WatchTrigger } from "../api/kinds.ts";
 import { Label } from "../api/names.ts";
-import { isFissionComponent, KEPT_SOURCES } from "../api/takeover.ts";
+import { isFissionComponent, KEPT_SOURCES } from "../api/fission-compat.ts";
 import { contains } from "../base/data.ts";
 import { SECOND, sleep } from "../base/time.ts";
 import type { Cache } from "../kube/cache.ts";

@@ -1,7 +1,7 @@
 import { withIgnoredFields } from "../api/ignored-fields.ts";
 import type { Fn } from "../api/kinds.ts";
-import { withBareMetadata } from "../api/trim.ts";
-import { functionNotFound, notServed, suspended } from "../api/verdicts.ts";
+import { withBareMetadata } from "../api/transforms.ts";
+import { functionNotFound, notServed, suspended } from "../api/conditions.ts";
 import { messageOf } from "../base/errors.ts";
 import { Lanes } from "../base/keyed-mutex.ts";
 import { backoff, childController, MINUTE, SECOND, sleep } from "../base/time.ts";

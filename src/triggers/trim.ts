@@ -1,6 +1,6 @@
 /** What this component's caches keep of Functions and HTTPTriggers. */
 import type { Fn, HttpTrigger } from "../api/kinds.ts";
-import { bareMetadata } from "../api/trim.ts";
+import { bareMetadata } from "../api/transforms.ts";
 import type { Stored } from "../kube/objects.ts";
 
 /** The conditions stay, because a write of one has to repeat the others. */

@@ -1,7 +1,7 @@
 /** One story, under load from its start to its end: a takeover, the way back, and a takeover that is finished. */
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { isReady } from "../../src/api/function-pods.ts";
-import { KeyAnnotation } from "../../src/api/keys.ts";
+import { KeyAnnotation } from "../../src/api/key-rotation.ts";
 import { Functions, Packages } from "../../src/api/kinds.ts";
 import { AUTH_SECRET, Label } from "../../src/api/names.ts";
 import { deriveKey } from "../../src/auth/keys.ts";

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { isRoutable } from "../../src/api/function-pods.ts";
 import { Environments, Functions, Packages } from "../../src/api/kinds.ts";
-import { isFissionPod } from "../../src/api/takeover.ts";
+import { isFissionPod } from "../../src/api/fission-compat.ts";
 import { masterFingerprint } from "../../src/auth/fingerprint.ts";
 import { deriveKey } from "../../src/auth/keys.ts";
 import { signedPost } from "../../src/auth/sign.ts";

@@ -3,7 +3,7 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import type { PolicyRule, Subject } from "kubernetes-types/rbac/v1.js";
 import { afterEach, beforeAll, describe, expect, test } from "vitest";
-import { roleRef, rule } from "../../src/api/access.ts";
+import { roleRef, rule } from "../../src/api/rbac-rules.ts";
 import { HttpTriggers } from "../../src/api/kinds.ts";
 import { accountName } from "../../src/api/names.ts";
 import { sha256 } from "../../src/base/data.ts";

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { beforeAll, expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
-import { KeyAnnotation } from "../../src/api/keys.ts";
+import { KeyAnnotation } from "../../src/api/key-rotation.ts";
 import { KEYED_COMPONENTS } from "../../src/api/names.ts";
 import { MINUTE, SECOND } from "../../src/base/time.ts";
 import { Deployments, Namespaces, type Manifest } from "../../src/kube/kinds.ts";

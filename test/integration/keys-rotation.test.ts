@@ -2,11 +2,11 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { EPOCH_RECORDS, KeyAnnotation, type KeyStatus } from "../../src/api/keys.ts";
+import { EPOCH_RECORDS, KeyAnnotation, type KeyStatus } from "../../src/api/key-rotation.ts";
 import { Functions, Packages } from "../../src/api/kinds.ts";
 import { Ledger } from "../../src/api/ledger.ts";
 import { KEYED_COMPONENTS } from "../../src/api/names.ts";
-import { WINDOW_RECORDS } from "../../src/api/takeover.ts";
+import { WINDOW_RECORDS } from "../../src/api/fission-compat.ts";
 import { masterFingerprint } from "../../src/auth/fingerprint.ts";
 import { deriveKey } from "../../src/auth/keys.ts";
 import { signed, type Signer } from "../../src/auth/sign.ts";

@@ -2,7 +2,7 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { FissionTenants } from "../../src/api/kinds.ts";
 import { Ledger } from "../../src/api/ledger.ts";
-import { WINDOW_RECORDS, type WindowRecord } from "../../src/api/takeover.ts";
+import { WINDOW_RECORDS, type WindowRecord } from "../../src/api/fission-compat.ts";
 import { masterFingerprint } from "../../src/auth/fingerprint.ts";
 import { silentLogger } from "../../src/base/log.ts";
 import { childController } from "../../src/base/time.ts";

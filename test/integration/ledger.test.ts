@@ -1,7 +1,7 @@
 import { expect, onTestFinished, test, vi } from "vitest";
 import { Identities } from "../../src/api/identities.ts";
 import { Ledger } from "../../src/api/ledger.ts";
-import { ROUTE_RECORDS } from "../../src/api/records.ts";
+import { ROUTE_RECORDS } from "../../src/api/ledger-records.ts";
 import { silentLogger } from "../../src/base/log.ts";
 import { childController } from "../../src/base/time.ts";
 import { ConfigMaps, manifest, Namespaces } from "../../src/kube/kinds.ts";

@@ -2,7 +2,7 @@
 import { expect, onTestFinished, test } from "vitest";
 import { Environments, FissionTenants, Functions } from "../../src/api/kinds.ts";
 import { Ledger } from "../../src/api/ledger.ts";
-import { TENANT_RECORDS } from "../../src/api/records.ts";
+import { TENANT_RECORDS } from "../../src/api/ledger-records.ts";
 import { silentLogger } from "../../src/base/log.ts";
 import { childController } from "../../src/base/time.ts";
 import { flip } from "../../src/install/flip.ts";

@@ -4,7 +4,7 @@ import { connect, createServer, type AddressInfo, type Socket } from "node:net";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { Functions, QueueTriggers, type QueueTrigger } from "../../src/api/kinds.ts";
 import { AUTH_SECRET, Path } from "../../src/api/names.ts";
-import { KAFKA_SECRET } from "../../src/api/takeover.ts";
+import { KAFKA_SECRET } from "../../src/api/fission-compat.ts";
 import { MIB } from "../../src/base/streams.ts";
 import { SECOND, sleep } from "../../src/base/time.ts";
 import { timestamp } from "../../src/kube/conditions.ts";

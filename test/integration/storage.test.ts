@@ -6,7 +6,7 @@ import { FissionTenants, Packages } from "../../src/api/kinds.ts";
 import { recordIn } from "../../src/api/ledger.ts";
 import { accountName, AUTH_SECRET, Label } from "../../src/api/names.ts";
 import { archiveUrl } from "../../src/api/protocol.ts";
-import { ARCHIVE_RECORDS } from "../../src/api/records.ts";
+import { ARCHIVE_RECORDS } from "../../src/api/ledger-records.ts";
 import { deriveKey } from "../../src/auth/keys.ts";
 import type { Signer } from "../../src/auth/sign.ts";
 import { sha256 } from "../../src/base/data.ts";

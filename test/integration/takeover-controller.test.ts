@@ -13,7 +13,7 @@ import {
   WINDOW_RECORDS,
   type TakeoverRecord,
   type WindowRecord,
-} from "../../src/api/takeover.ts";
+} from "../../src/api/fission-compat.ts";
 import { masterFingerprint } from "../../src/auth/fingerprint.ts";
 import { silentLogger } from "../../src/base/log.ts";
 import { childController, SECOND, sleep } from "../../src/base/time.ts";

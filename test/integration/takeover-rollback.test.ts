@@ -1,6 +1,6 @@
 /** What `clad upgrade rollback` deletes in a tenant's namespace. No controller runs. */
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { PROVISIONED_LABELS } from "../../src/api/access.ts";
+import { PROVISIONED_LABELS } from "../../src/api/rbac-rules.ts";
 import { desiredBuilder } from "../../src/builds/builder-pod.ts";
 import { removeFunctionPods, removePoolsAndBuilders } from "../../src/cli/takeover/rollback.ts";
 import { desiredAutoscaler, desiredDeployment, desiredService } from "../../src/executor/deployed/desired.ts";

@@ -1,6 +1,6 @@
 /** A rotator's surroundings, in which every holder of a key gets it late, and at a time of its own. */
 import type { Pod } from "kubernetes-types/core/v1.js";
-import { acceptedEpochs, KeyAnnotation, type Epoch, type EpochRecord } from "../../src/api/keys.ts";
+import { acceptedEpochs, KeyAnnotation, type Epoch, type EpochRecord } from "../../src/api/key-rotation.ts";
 import { Annotation, FETCHER_CONTAINER, Label } from "../../src/api/names.ts";
 import { fingerprintOf, masterFingerprint } from "../../src/auth/fingerprint.ts";
 import {

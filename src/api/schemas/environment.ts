@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { container, podSpec, resources } from "./embedded.ts";
+import { container, podSpec, resources } from "./core-types.ts";
 import { count, flag, rules, text } from "./fields.ts";
 
 const overrides = (subject: string) => ({

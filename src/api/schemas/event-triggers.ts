@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { podSpec } from "./embedded.ts";
+import { podSpec } from "./core-types.ts";
 import { dnsLabel, functionReference, integer, rules, statusFields, text, textMap } from "./fields.ts";
 
 export const timeTriggerSpec = z.object({

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { RESERVED_SECRETS } from "../names.ts";
-import { anyObject, podSpec, resources } from "./embedded.ts";
+import { anyObject, podSpec, resources } from "./core-types.ts";
 import {
   count,
   environmentReference,

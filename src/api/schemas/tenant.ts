@@ -1,6 +1,6 @@
 import type { LimitRangeSpec, ResourceQuotaSpec } from "kubernetes-types/core/v1.js";
 import { z } from "zod";
-import { anyObject, quantities, standingFor } from "./embedded.ts";
+import { anyObject, quantities, standingFor } from "./core-types.ts";
 import {
   count,
   dnsLabel,

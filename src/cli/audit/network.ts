@@ -2,7 +2,7 @@
 import type { PodTemplateSpec } from "kubernetes-types/core/v1.js";
 import type { LabelSelector } from "kubernetes-types/meta/v1.js";
 import type { NetworkPolicy, NetworkPolicyPeer } from "kubernetes-types/networking/v1.js";
-import { FUNCTION_POLICY } from "../../api/access.ts";
+import { FUNCTION_POLICY } from "../../api/rbac-rules.ts";
 import { WORKLOAD_TYPES } from "../../api/function-pods.ts";
 import { COMPONENTS, Label, Port, type Component } from "../../api/names.ts";
 import { PORT_MAP_CONDITION } from "../../kube/address-resolver.ts";

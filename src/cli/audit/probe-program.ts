@@ -1,5 +1,5 @@
 /** What the pod of `clad tenant audit --probe` runs. It connects to the pods that it is given, and to nothing else. */
-import { ACTIVITY_PATH } from "../../api/activity.ts";
+import { ACTIVITY_PATH } from "../../api/usage-report.ts";
 import { endpoint, isListening, isSuccess, textOf } from "../../base/http-client.ts";
 import { MIB } from "../../base/streams.ts";
 import { poll, SECOND, sleep, withDeadline } from "../../base/time.ts";

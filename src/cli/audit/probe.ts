@@ -1,6 +1,6 @@
 /** Tries the connections that NetworkPolicies should refuse, from a pod in a tenant's namespace to other pods of ours. */
 import type { Pod } from "kubernetes-types/core/v1.js";
-import { FUNCTION_POLICY } from "../../api/access.ts";
+import { FUNCTION_POLICY } from "../../api/rbac-rules.ts";
 import { executorOf, isReady, portOf } from "../../api/function-pods.ts";
 import { COMPONENTS, FETCHER_CONTAINER, Label, Port, type Component } from "../../api/names.ts";
 import { messageOf } from "../../base/errors.ts";

@@ -1,7 +1,7 @@
 import type { PolicyRule, Subject } from "kubernetes-types/rbac/v1.js";
 import { expect, test } from "vitest";
 import { snapshotWith, stored } from "../../../test/support/audit.ts";
-import { roleRef, rule } from "../../api/access.ts";
+import { roleRef, rule } from "../../api/rbac-rules.ts";
 import { AccessIndex } from "./readers.ts";
 import { readingOf } from "./reading.ts";
 import { accessOf } from "./rights.ts";

@@ -1,6 +1,6 @@
 /** The install's settings, as its components have them, and the protections that they turn off. No I/O. */
 import { AUTH_VARIABLE, Label, type Component } from "../../api/names.ts";
-import { mayAct } from "../../api/takeover.ts";
+import { mayAct } from "../../api/fission-compat.ts";
 import { budgetOf, type BudgetName, type TenantDefaults } from "../../api/tenants.ts";
 import { objectBudgetPolicy } from "../../install/budget-policy.ts";
 import { namespaceLabelPolicy, propagationPolicy, provisionerPolicy } from "../../install/policies.ts";

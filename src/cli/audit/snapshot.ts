@@ -4,13 +4,13 @@ import type { ValidatingAdmissionPolicyBinding } from "kubernetes-types/admissio
 import type { ObjectMeta } from "kubernetes-types/meta/v1.js";
 import type { NetworkPolicy } from "kubernetes-types/networking/v1.js";
 import type { ClusterRole, ClusterRoleBinding, Role, RoleBinding } from "kubernetes-types/rbac/v1.js";
-import { FUNCTION_POLICY } from "../../api/access.ts";
+import { FUNCTION_POLICY } from "../../api/rbac-rules.ts";
 import { WORKLOAD_TYPES } from "../../api/function-pods.ts";
 import { IDENTITY_RECORDS, type IdentityRecord } from "../../api/identities.ts";
 import { FissionTenants, HttpTriggers, type FissionTenant, type HttpTrigger } from "../../api/kinds.ts";
 import { recordsIn, type Topic } from "../../api/ledger.ts";
 import { AUTH_SECRET, COMPONENTS, Label, UPGRADE_GRANTS, type Component } from "../../api/names.ts";
-import { WINDOW_RECORDS, type WindowRecord } from "../../api/takeover.ts";
+import { WINDOW_RECORDS, type WindowRecord } from "../../api/fission-compat.ts";
 import { governing, isReservedNamespace, type TenantDefaults } from "../../api/tenants.ts";
 import { groupBy, isRecord, parseJson } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";

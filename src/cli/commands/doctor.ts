@@ -1,5 +1,5 @@
 import { Functions } from "../../api/kinds.ts";
-import { functionNotFound } from "../../api/verdicts.ts";
+import { functionNotFound } from "../../api/conditions.ts";
 import { UserError } from "../../base/errors.ts";
 import { functionChains } from "../doctor/function.ts";
 import { findingOf, stops, walk, type Step } from "../doctor/links.ts";

@@ -2,7 +2,7 @@ import type { Container } from "kubernetes-types/core/v1.js";
 import { poolSizeOf } from "../../api/defaults.ts";
 import { environmentOf, FUNCTION_SELECTOR } from "../../api/function-pods.ts";
 import { Environments, Functions, type Environment } from "../../api/kinds.ts";
-import { isFissionPod } from "../../api/takeover.ts";
+import { isFissionPod } from "../../api/fission-compat.ts";
 import { UserError } from "../../base/errors.ts";
 import { podsAction, showAction } from "../support/actions.ts";
 import {

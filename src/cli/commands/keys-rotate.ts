@@ -1,6 +1,6 @@
-import { EPOCH_RECORDS, FIRST_EPOCH, KeyAnnotation, type Step } from "../../api/keys.ts";
+import { EPOCH_RECORDS, FIRST_EPOCH, KeyAnnotation, type Step } from "../../api/key-rotation.ts";
 import { AUTH_VARIABLE } from "../../api/names.ts";
-import { isOpen, WINDOW_RECORDS } from "../../api/takeover.ts";
+import { isOpen, WINDOW_RECORDS } from "../../api/fission-compat.ts";
 import { UserError } from "../../base/errors.ts";
 import { MINUTE, poll, SECOND } from "../../base/time.ts";
 import type { KubeClient } from "../../kube/client.ts";

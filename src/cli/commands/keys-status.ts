@@ -1,4 +1,4 @@
-import type { Holdout, KeyStatus, Step } from "../../api/keys.ts";
+import type { Holdout, KeyStatus, Step } from "../../api/key-rotation.ts";
 import { groupBy } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import { MINUTE, poll, SECOND } from "../../base/time.ts";

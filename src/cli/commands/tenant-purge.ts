@@ -2,7 +2,7 @@ import { DISABLED_RECORDS } from "../../api/disabled-tenants.ts";
 import { grantsArchives, type Identity } from "../../api/identities.ts";
 import { IDENTITY_LABEL } from "../../api/ledger.ts";
 import { Label } from "../../api/names.ts";
-import { CANARY_RECORDS, GROUP_RECORDS, ROUTE_RECORDS } from "../../api/records.ts";
+import { CANARY_RECORDS, GROUP_RECORDS, ROUTE_RECORDS } from "../../api/ledger-records.ts";
 import { UserError } from "../../base/errors.ts";
 import { MINUTE, poll } from "../../base/time.ts";
 import { ConfigMaps } from "../../kube/kinds.ts";

@@ -1,4 +1,4 @@
-import { addTo, DELETED, noActivity, type Activity } from "../../api/activity.ts";
+import { addTo, DELETED, noActivity, type Activity } from "../../api/usage-report.ts";
 import { compareText, groupBy } from "../../base/data.ts";
 import { action, oneOf } from "../support/flags.ts";
 import { requireTenant } from "../support/objects.ts";

@@ -1,6 +1,6 @@
 import { WHOLE_INSTALL } from "../../api/ledger.ts";
 import { AUTH_SECRET } from "../../api/names.ts";
-import type { WindowRecord } from "../../api/takeover.ts";
+import type { WindowRecord } from "../../api/fission-compat.ts";
 import { MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../auth/keys.ts";
 import { UserError } from "../../base/errors.ts";
 import { MINUTE, poll, SECOND } from "../../base/time.ts";

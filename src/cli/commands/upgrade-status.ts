@@ -1,5 +1,5 @@
 import type { Component } from "../../api/names.ts";
-import { isFissionDeployment, isFissionPod, type TakeoverRecord } from "../../api/takeover.ts";
+import { isFissionDeployment, isFissionPod, type TakeoverRecord } from "../../api/fission-compat.ts";
 import { awaited, HANDOVER } from "../../tenancy/handover.ts";
 import { POD_KINDS, podKindOf, remnantsAmong, type PodKind } from "../../tenancy/takeover/remnants.ts";
 import { awaitsProvisioning, isOursAndReady, podsOf } from "../../tenancy/takeover/rules.ts";

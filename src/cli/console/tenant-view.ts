@@ -1,6 +1,6 @@
 /** One tenant's page. What the user may not read is left out, with a note. */
 import { stripVTControlCharacters } from "node:util";
-import { LATENCY_BOUNDS } from "../../api/activity.ts";
+import { LATENCY_BOUNDS } from "../../api/usage-report.ts";
 import { executorTypeOf, hasContent } from "../../api/defaults.ts";
 import { executorOf, functionsIn, isReady, stateOf, type FunctionPod } from "../../api/function-pods.ts";
 import { Functions, HttpTriggers, Packages } from "../../api/kinds.ts";

@@ -1,12 +1,12 @@
 /** What all of a tenant's functions rest on. Rights and keys are tried, since their conditions can be ten minutes old. */
 import type { PolicyRule } from "kubernetes-types/rbac/v1.js";
-import { TENANT_RULES } from "../../api/access.ts";
+import { TENANT_RULES } from "../../api/rbac-rules.ts";
 import { isReady } from "../../api/function-pods.ts";
 import { FissionTenants } from "../../api/kinds.ts";
 import { accountName, AUTH_SECRET, COMPONENTS, Label, WORKLOADS } from "../../api/names.ts";
 import { archiveTarget } from "../../api/protocol.ts";
 import { governing } from "../../api/tenants.ts";
-import { notServed } from "../../api/verdicts.ts";
+import { notServed } from "../../api/conditions.ts";
 import { TENANT_KEY_ENTRIES } from "../../auth/keys.ts";
 import { signed } from "../../auth/sign.ts";
 import { messageOf } from "../../base/errors.ts";

@@ -2,7 +2,7 @@
 import { limitsOf } from "../../api/defaults.ts";
 import { Functions, type Fn } from "../../api/kinds.ts";
 import { Annotation } from "../../api/names.ts";
-import { LOAD_OVER_BUDGET } from "../../api/verdicts.ts";
+import { LOAD_OVER_BUDGET } from "../../api/conditions.ts";
 import { UserError } from "../../base/errors.ts";
 import { SECOND, sleep } from "../../base/time.ts";
 import type { KubeClient } from "../../kube/client.ts";

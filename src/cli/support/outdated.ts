@@ -3,7 +3,7 @@ import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { Container, Pod } from "kubernetes-types/core/v1.js";
 import { environmentOf, isDeployed, stateOf } from "../../api/function-pods.ts";
 import { AUTH_VARIABLE, FETCHER_CONTAINER, Label } from "../../api/names.ts";
-import { isFissionDeployment, isFissionPod } from "../../api/takeover.ts";
+import { isFissionDeployment, isFissionPod } from "../../api/fission-compat.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { Deployments } from "../../kube/kinds.ts";
 import { isDeleting, namespaceOf, type Stored } from "../../kube/objects.ts";

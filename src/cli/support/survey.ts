@@ -4,7 +4,7 @@ import { Identity, IDENTITY_RECORDS, type IdentityRecord } from "../../api/ident
 import { Propagations, type Propagation } from "../../api/kinds.ts";
 import { recordsIn, type Topic } from "../../api/ledger.ts";
 import { accountName, Label } from "../../api/names.ts";
-import { LINK_RECORDS, linkKey, type LinkEntry, type LinkRecord } from "../../api/records.ts";
+import { LINK_RECORDS, linkKey, type LinkEntry, type LinkRecord } from "../../api/ledger-records.ts";
 import { compareText, getOrCreate } from "../../base/data.ts";
 import { Cache } from "../../kube/cache.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";

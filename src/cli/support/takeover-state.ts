@@ -3,14 +3,14 @@ import type { Namespace, Pod } from "kubernetes-types/core/v1.js";
 import type { FissionTenant } from "../../api/kinds.ts";
 import { WHOLE_INSTALL, type Ledger } from "../../api/ledger.ts";
 import { AUTH_SECRET, Label } from "../../api/names.ts";
-import { TENANT_RECORDS, type TenantRecord } from "../../api/records.ts";
+import { TENANT_RECORDS, type TenantRecord } from "../../api/ledger-records.ts";
 import {
   isOpen,
   TAKEOVER_RECORDS,
   WINDOW_RECORDS,
   type TakeoverRecord,
   type WindowRecord,
-} from "../../api/takeover.ts";
+} from "../../api/fission-compat.ts";
 import { governing, isReservedNamespace } from "../../api/tenants.ts";
 import { masterFingerprint } from "../../auth/fingerprint.ts";
 import { MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../auth/keys.ts";

@@ -1,5 +1,5 @@
 /** Asks the running components what tenants use. It is never stored: that would be a write for every change in traffic. */
-import { ACTIVITY_PATH, type ActivityReport } from "../../api/activity.ts";
+import { ACTIVITY_PATH, type ActivityReport } from "../../api/usage-report.ts";
 import { TENANT_USE_PATH, type TenantUse } from "../../api/protocol.ts";
 import type { BudgetName } from "../../api/tenants.ts";
 import { METRICS_SECRET } from "../../auth/metrics-token.ts";

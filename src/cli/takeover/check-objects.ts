@@ -5,7 +5,7 @@ import { customResourceDefinitions } from "../../api/crds.ts";
 import { methodsOf } from "../../api/defaults.ts";
 import type { Environment, Fn, HttpTrigger, Package } from "../../api/kinds.ts";
 import { RESERVED_SECRETS } from "../../api/names.ts";
-import { unsafeSetting } from "../../api/pods/safety.ts";
+import { unsafeSetting } from "../../api/pods/security.ts";
 import { ARCHIVE_PATH } from "../../api/protocol.ts";
 import { groupBy, isRecord } from "../../base/data.ts";
 import { keyOf, namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";

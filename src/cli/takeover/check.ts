@@ -1,7 +1,7 @@
 /** Reads a running Fission, and says what a takeover would do to it. It changes nothing. */
 import * as kinds from "../../api/kinds.ts";
 import { trimPackage } from "../../api/packages.ts";
-import { KEPT_SOURCES } from "../../api/takeover.ts";
+import { KEPT_SOURCES } from "../../api/fission-compat.ts";
 import { MASTER_ENTRY } from "../../auth/keys.ts";
 import { groupBy, isRecord } from "../../base/data.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";

@@ -2,7 +2,7 @@
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { FissionTenants, type FissionTenant } from "../../api/kinds.ts";
 import { AUTH_SECRET } from "../../api/names.ts";
-import { isFissionComponent } from "../../api/takeover.ts";
+import { isFissionComponent } from "../../api/fission-compat.ts";
 import { isReservedNamespace } from "../../api/tenants.ts";
 import { MASTER_ENTRY } from "../../auth/keys.ts";
 import type { Listing } from "../../install/seed.ts";

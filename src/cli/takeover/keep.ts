@@ -3,7 +3,7 @@ import type { PersistentVolumeClaim } from "kubernetes-types/core/v1.js";
 import type { RoleBinding } from "kubernetes-types/rbac/v1.js";
 import { QueueTriggers, TimeTriggers, WatchTriggers } from "../../api/kinds.ts";
 import { accountName, AUTH_SECRET, Label, WORKLOADS } from "../../api/names.ts";
-import { KAFKA_SECRET } from "../../api/takeover.ts";
+import { KAFKA_SECRET } from "../../api/fission-compat.ts";
 import { namespacesAway } from "../../api/tenants.ts";
 import { contains } from "../../base/data.ts";
 import { takingTurns } from "../../base/turns.ts";

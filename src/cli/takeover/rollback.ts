@@ -1,7 +1,7 @@
 /** The way back to Fission: what must be done before Helm installs its chart again, and what afterwards. */
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { isReady } from "../../api/function-pods.ts";
-import { PROVISIONED_LABELS } from "../../api/access.ts";
+import { PROVISIONED_LABELS } from "../../api/rbac-rules.ts";
 import { FissionTenants, Packages } from "../../api/kinds.ts";
 import { Annotation, Label, STANDBY_FLAG, TENANT_FINALIZER, type Component } from "../../api/names.ts";
 import { isLastLoaded } from "../../api/packages.ts";
@@ -13,7 +13,7 @@ import {
   mayAct,
   TAKEOVER_RECORDS,
   WINDOW_RECORDS,
-} from "../../api/takeover.ts";
+} from "../../api/fission-compat.ts";
 import { UserError } from "../../base/errors.ts";
 import { MINUTE, poll, SECOND } from "../../base/time.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";

@@ -1,13 +1,13 @@
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { executorTypeOf, limitsOf } from "../../api/defaults.ts";
 import { executorOf, isDeployed, isRoutable, type FunctionPod } from "../../api/function-pods.ts";
-import { isKeyless } from "../../api/keys.ts";
+import { isKeyless } from "../../api/key-rotation.ts";
 import type { Fn } from "../../api/kinds.ts";
 import { Annotation } from "../../api/names.ts";
 import type { PodSettings } from "../../api/pods/fetcher.ts";
-import { requireOwnName } from "../../api/pods/own-names.ts";
-import { isUpToDate } from "../../api/pods/trouble.ts";
-import { isFissionDeployment, isFissionPod } from "../../api/takeover.ts";
+import { requireOwnName } from "../../api/pods/reserved-names.ts";
+import { isUpToDate } from "../../api/pods/status.ts";
+import { isFissionDeployment, isFissionPod } from "../../api/fission-compat.ts";
 import { poll, SECOND } from "../../base/time.ts";
 import { isRefusal, type KubeClient } from "../../kube/client.ts";
 import { stalled, type Verdict } from "../../kube/conditions.ts";

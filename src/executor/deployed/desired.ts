@@ -9,7 +9,7 @@ import { Annotation, Label, Port } from "../../api/names.ts";
 import { withoutOurs, workloadDeployment } from "../../api/pods/deployment.ts";
 import { disposableVolumes } from "../../api/pods/eviction.ts";
 import type { PodSettings } from "../../api/pods/fetcher.ts";
-import { needsRestriction } from "../../api/pods/trouble.ts";
+import { needsRestriction } from "../../api/pods/status.ts";
 import { fingerprint } from "../../base/data.ts";
 import { Autoscalers, Deployments, manifest, Services, type Manifest } from "../../kube/kinds.ts";
 import { controlledBy, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";

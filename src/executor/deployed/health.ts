@@ -1,7 +1,7 @@
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { revisionIn, stateOf, type FunctionPod } from "../../api/function-pods.ts";
 import { Annotation, FETCHER_CONTAINER } from "../../api/names.ts";
-import { refusalOf, troubleOf } from "../../api/pods/trouble.ts";
+import { refusalOf, troubleOf } from "../../api/pods/status.ts";
 import { progressing, stalled, type Verdict } from "../../kube/conditions.ts";
 import type { AnyPlan } from "../plan.ts";
 import { revisionOf } from "./desired.ts";

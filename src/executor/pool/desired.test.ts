@@ -2,8 +2,8 @@ import { expect, test } from "vitest";
 import { settings } from "../../../test/support/pod-settings.ts";
 import type { Environment } from "../../api/kinds.ts";
 import { desiredPool, environmentRevision } from "./desired.ts";
-import { isUpToDate } from "../../api/pods/trouble.ts";
-import { unsafeSetting } from "../../api/pods/safety.ts";
+import { isUpToDate } from "../../api/pods/status.ts";
+import { unsafeSetting } from "../../api/pods/security.ts";
 
 type Runtime = Partial<Environment["spec"]["runtime"]>;
 

@@ -8,7 +8,7 @@ import { namespaceOf, type Ref, type Stored } from "../../kube/objects.ts";
 import { withoutOurs, workloadDeployment } from "../../api/pods/deployment.ts";
 import { SAFE_TO_EVICT } from "../../api/pods/eviction.ts";
 import type { PodSettings } from "../../api/pods/fetcher.ts";
-import { needsRestriction } from "../../api/pods/trouble.ts";
+import { needsRestriction } from "../../api/pods/status.ts";
 import { runtimePodSpec } from "../runtime-pod.ts";
 
 /** By name, so that a restored Environment finds its pool again. */

@@ -2,7 +2,7 @@ import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { isReady, stateOf, type FunctionPod } from "../../api/function-pods.ts";
 import type { Environment } from "../../api/kinds.ts";
 import { Annotation } from "../../api/names.ts";
-import { quotaNamedIn, refusalOf, troubleOf } from "../../api/pods/trouble.ts";
+import { quotaNamedIn, refusalOf, troubleOf } from "../../api/pods/status.ts";
 import { currentCondition, progressing, ready, stalled, type Verdict } from "../../kube/conditions.ts";
 
 import { environmentRevision } from "./desired.ts";

@@ -1,5 +1,5 @@
 import { Ledger } from "../../api/ledger.ts";
-import { ARCHIVE_RECORDS, type ArchiveEntry, type ArchiveRecord } from "../../api/records.ts";
+import { ARCHIVE_RECORDS, type ArchiveEntry, type ArchiveRecord } from "../../api/ledger-records.ts";
 import { fingerprint, getOrCreate } from "../../base/data.ts";
 import { retrying } from "../../base/http-client.ts";
 import { SECOND } from "../../base/time.ts";

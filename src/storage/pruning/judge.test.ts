@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { range } from "../../../test/support/load.ts";
-import type { ArchiveEntry } from "../../api/records.ts";
+import type { ArchiveEntry } from "../../api/ledger-records.ts";
 import { namesIn } from "../ids.ts";
 import { judge, MOST_ENTRIES, UPLOAD_GRACE_MS, type Findings } from "./judge.ts";
 

@@ -2,7 +2,7 @@
  * Which archives go. That no Package names an archive proves nothing: after a restore its Package may be weeks away.
  * So only an archive that we have seen uploaded or used in the Namespace as it now exists can enter quarantine.
  */
-import type { ArchiveEntry, ArchiveRecord } from "../../api/records.ts";
+import type { ArchiveEntry, ArchiveRecord } from "../../api/ledger-records.ts";
 import { MINUTE } from "../../base/time.ts";
 
 /** How long an upload may wait for its Package before its quarantine even begins. */

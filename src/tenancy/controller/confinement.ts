@@ -1,4 +1,4 @@
-import { tenantBinding } from "../../api/access.ts";
+import { tenantBinding } from "../../api/rbac-rules.ts";
 import { backoff, SECOND, sleep } from "../../base/time.ts";
 import { hasStatus } from "../../kube/client.ts";
 import type { Context } from "../component.ts";

@@ -2,7 +2,7 @@ import type { FissionTenant } from "../../api/kinds.ts";
 import { Ledger, WHOLE_INSTALL } from "../../api/ledger.ts";
 import { Annotation } from "../../api/names.ts";
 import { EVERY_TENANT, type TenantUse } from "../../api/protocol.ts";
-import { FLIP_RECORDS, TENANT_RECORDS } from "../../api/records.ts";
+import { FLIP_RECORDS, TENANT_RECORDS } from "../../api/ledger-records.ts";
 import { budgetOf, describeClaim, routeClaimsOf } from "../../api/tenants.ts";
 import type { Change } from "../../kube/cache.ts";
 import { findCondition } from "../../kube/conditions.ts";

@@ -5,7 +5,7 @@ import {
   isWorkload,
   PROVISIONED_LABELS,
   tenantBinding,
-} from "../../api/access.ts";
+} from "../../api/rbac-rules.ts";
 import type { FissionTenant } from "../../api/kinds.ts";
 import { accountName, Annotation, AUTH_SECRET, WORKLOADS } from "../../api/names.ts";
 import type { TenantDefaults } from "../../api/tenants.ts";

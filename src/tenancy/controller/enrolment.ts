@@ -3,7 +3,7 @@ import type { Namespace } from "kubernetes-types/core/v1.js";
 import { FissionTenants, type FissionTenant } from "../../api/kinds.ts";
 import type { Ledger } from "../../api/ledger.ts";
 import { Annotation, Label } from "../../api/names.ts";
-import type { TenantRecord } from "../../api/records.ts";
+import type { TenantRecord } from "../../api/ledger-records.ts";
 import { isReservedNamespace, isStandIn } from "../../api/tenants.ts";
 import { contains, fingerprint, getOrCreate } from "../../base/data.ts";
 import { SECOND } from "../../base/time.ts";

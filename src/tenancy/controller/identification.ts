@@ -1,13 +1,13 @@
 /** Decides which tenant a Namespace is, and keeps its id there. */
 import { randomBytes } from "node:crypto";
 import type { ConfigMap } from "kubernetes-types/core/v1.js";
-import { PROVISIONED_LABELS } from "../../api/access.ts";
+import { PROVISIONED_LABELS } from "../../api/rbac-rules.ts";
 import { grantsIn } from "../../api/grants.ts";
 import { ID_LABEL, ID_PREFIX, Identity, idsIn, newEntryKey, type Identities } from "../../api/identities.ts";
 import type { FissionTenant } from "../../api/kinds.ts";
 import type { Ledger } from "../../api/ledger.ts";
 import { Annotation, AUTH_SECRET } from "../../api/names.ts";
-import type { TenantRecord } from "../../api/records.ts";
+import type { TenantRecord } from "../../api/ledger-records.ts";
 import { isStandIn } from "../../api/tenants.ts";
 import { decodeKey, TENANT_KEY_ENTRIES } from "../../auth/keys.ts";
 import { fingerprint, sha256 } from "../../base/data.ts";

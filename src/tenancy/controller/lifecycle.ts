@@ -1,9 +1,9 @@
-import { tenantRoleName } from "../../api/access.ts";
+import { tenantRoleName } from "../../api/rbac-rules.ts";
 import type { Identity } from "../../api/identities.ts";
 import { FissionTenants, type FissionTenant } from "../../api/kinds.ts";
 import type { Ledger } from "../../api/ledger.ts";
 import { Annotation, TENANT_FINALIZER } from "../../api/names.ts";
-import type { TenantRecord } from "../../api/records.ts";
+import type { TenantRecord } from "../../api/ledger-records.ts";
 import { isReservedNamespace, type Placement } from "../../api/tenants.ts";
 import { fingerprint } from "../../base/data.ts";
 import { MINUTE, SECOND } from "../../base/time.ts";

@@ -4,7 +4,7 @@ import type {
   NetworkPolicyIngressRule,
   NetworkPolicySpec,
 } from "kubernetes-types/networking/v1.js";
-import { FUNCTION_POLICY, PROVISIONED_LABELS } from "../../api/access.ts";
+import { FUNCTION_POLICY, PROVISIONED_LABELS } from "../../api/rbac-rules.ts";
 import { WORKLOAD_TYPES } from "../../api/function-pods.ts";
 import type { FissionTenant } from "../../api/kinds.ts";
 import { Label, Port, type Component } from "../../api/names.ts";

@@ -1,5 +1,5 @@
 import type { Pod } from "kubernetes-types/core/v1.js";
-import { ACTIVITY_PATH, mergeReports, type ActivityReport } from "../../api/activity.ts";
+import { ACTIVITY_PATH, mergeReports, type ActivityReport } from "../../api/usage-report.ts";
 import { isReady, trimPod } from "../../api/function-pods.ts";
 import { COMPONENTS, Label, Port } from "../../api/names.ts";
 import {

@@ -1,9 +1,9 @@
 /** Makes and removes the objects of a tenant. */
 import type { Secret } from "kubernetes-types/core/v1.js";
-import { tenantBinding } from "../../api/access.ts";
-import { KeyAnnotation } from "../../api/keys.ts";
+import { tenantBinding } from "../../api/rbac-rules.ts";
+import { KeyAnnotation } from "../../api/key-rotation.ts";
 import { Label } from "../../api/names.ts";
-import { WORKLOAD_SELECTORS } from "../../api/takeover.ts";
+import { WORKLOAD_SELECTORS } from "../../api/fission-compat.ts";
 import { MASTER_ENTRY } from "../../auth/keys.ts";
 import { contains } from "../../base/data.ts";
 import { messageOf } from "../../base/errors.ts";

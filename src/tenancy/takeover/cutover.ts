@@ -5,7 +5,7 @@
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { Label } from "../../api/names.ts";
 import { STORAGE_SERVICE } from "../../api/protocol.ts";
-import { isFissionComponent } from "../../api/takeover.ts";
+import { isFissionComponent } from "../../api/fission-compat.ts";
 import { SECOND, withDeadline } from "../../base/time.ts";
 import { Informer } from "../../kube/informer.ts";
 import { DaemonSets, Deployments, Pods, Services } from "../../kube/kinds.ts";

@@ -3,7 +3,7 @@ import type { Deployment, ReplicaSet } from "kubernetes-types/apps/v1.js";
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { isDeployed } from "../../api/function-pods.ts";
 import { Label } from "../../api/names.ts";
-import { isFissionPod, WORKLOAD_SELECTORS } from "../../api/takeover.ts";
+import { isFissionPod, WORKLOAD_SELECTORS } from "../../api/fission-compat.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { Deployments, Pods, ReplicaSets } from "../../kube/kinds.ts";
 import { isDeleting, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";

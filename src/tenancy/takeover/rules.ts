@@ -3,7 +3,7 @@ import type { Namespace, Pod } from "kubernetes-types/core/v1.js";
 import { isReady } from "../../api/function-pods.ts";
 import type { FissionTenant } from "../../api/kinds.ts";
 import { Label, type Component } from "../../api/names.ts";
-import type { TenantRecord } from "../../api/records.ts";
+import type { TenantRecord } from "../../api/ledger-records.ts";
 import { findCondition } from "../../kube/conditions.ts";
 import { isDeleting } from "../../kube/objects.ts";
 import { runningAmong } from "../predecessor.ts";

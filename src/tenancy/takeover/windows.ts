@@ -1,7 +1,7 @@
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { Ledger, WHOLE_INSTALL } from "../../api/ledger.ts";
 import { Label } from "../../api/names.ts";
-import { TENANT_RECORDS } from "../../api/records.ts";
+import { TENANT_RECORDS } from "../../api/ledger-records.ts";
 import { groupBy } from "../../base/data.ts";
 import { childController, jitter, SECOND, sleep } from "../../base/time.ts";
 import { takingTurns } from "../../base/turns.ts";

@@ -1,9 +1,9 @@
 import { withIgnoredFields } from "../../api/ignored-fields.ts";
 import { CanaryConfigs, HttpTriggers, type CanaryConfig, type HttpTrigger } from "../../api/kinds.ts";
 import { Ledger } from "../../api/ledger.ts";
-import { CANARY_RECORDS, type CanaryEntry } from "../../api/records.ts";
-import { notServed, suspended } from "../../api/verdicts.ts";
-import { withBareMetadata } from "../../api/trim.ts";
+import { CANARY_RECORDS, type CanaryEntry } from "../../api/ledger-records.ts";
+import { notServed, suspended } from "../../api/conditions.ts";
+import { withBareMetadata } from "../../api/transforms.ts";
 import { fingerprint } from "../../base/data.ts";
 import { LONGEST_TIMER_MS } from "../../base/time.ts";
 import {

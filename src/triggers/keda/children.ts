@@ -2,7 +2,7 @@
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { QueueTriggers, type QueueTrigger } from "../../api/kinds.ts";
 import { Label } from "../../api/names.ts";
-import { isUpToDate } from "../../api/pods/trouble.ts";
+import { isUpToDate } from "../../api/pods/status.ts";
 import { contains } from "../../base/data.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { Deployments } from "../../kube/kinds.ts";

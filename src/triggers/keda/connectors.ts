@@ -1,9 +1,9 @@
 import { QueueTriggers, type QueueTrigger } from "../../api/kinds.ts";
 import { CONNECTOR_TOKENS, isDnsLabel, Label, RESERVED_SECRETS } from "../../api/names.ts";
-import { needsRestriction } from "../../api/pods/trouble.ts";
+import { needsRestriction } from "../../api/pods/status.ts";
 import { isBrokerType } from "../../api/queues.ts";
-import { withOurAnnotations } from "../../api/trim.ts";
-import { INVALID_NAME } from "../../api/verdicts.ts";
+import { withOurAnnotations } from "../../api/transforms.ts";
+import { INVALID_NAME } from "../../api/conditions.ts";
 import { contains, getOrCreate, sha256 } from "../../base/data.ts";
 import { messageOf } from "../../base/errors.ts";
 import { MINUTE, SECOND, whenAborted } from "../../base/time.ts";

@@ -1,4 +1,4 @@
-import { refusalOf } from "../../api/pods/trouble.ts";
+import { refusalOf } from "../../api/pods/status.ts";
 import { findCondition, progressing, ready, stalled, type Verdict } from "../../kube/conditions.ts";
 import { keyOf, namespaceOf, refOf } from "../../kube/objects.ts";
 import type { Children } from "./children.ts";

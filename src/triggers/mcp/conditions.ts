@@ -1,5 +1,5 @@
 import { Functions, type Fn } from "../../api/kinds.ts";
-import { notServed, suspended } from "../../api/verdicts.ts";
+import { notServed, suspended } from "../../api/conditions.ts";
 import { contains } from "../../base/data.ts";
 import { ignoreStatus } from "../../kube/client.ts";
 import { findCondition, mergeConditions, stalled, type Verdict } from "../../kube/conditions.ts";

@@ -1,6 +1,6 @@
 import type { Pod, Service } from "kubernetes-types/core/v1.js";
 import type { EndpointSlice } from "kubernetes-types/discovery/v1.js";
-import { bareMetadata } from "../../api/trim.ts";
+import { bareMetadata } from "../../api/transforms.ts";
 import { canonicalAddress } from "../../base/addresses.ts";
 import { messageOf } from "../../base/errors.ts";
 import { onAbort, poll, SECOND } from "../../base/time.ts";

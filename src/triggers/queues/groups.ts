@@ -1,6 +1,6 @@
 import type { QueueTrigger } from "../../api/kinds.ts";
 import { Ledger, type LedgerOptions } from "../../api/ledger.ts";
-import { GROUP_RECORDS, groupUnderFission, type GroupEntry } from "../../api/records.ts";
+import { GROUP_RECORDS, groupUnderFission, type GroupEntry } from "../../api/ledger-records.ts";
 import { Lanes } from "../../base/keyed-mutex.ts";
 import { findCondition } from "../../kube/conditions.ts";
 import { refOf, type Ref, type Stored } from "../../kube/objects.ts";

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import type { QueueTrigger } from "../../api/kinds.ts";
-import { groupUnderFission } from "../../api/records.ts";
+import { groupUnderFission } from "../../api/ledger-records.ts";
 import type { Stored } from "../../kube/objects.ts";
 import { subscriptionOf, type Inputs } from "./subscription.ts";
 

@@ -1,7 +1,7 @@
 /** Works out whom a trigger connects to, and as whom. Settings have the names that KEDA's scalers give them. */
 import type { QueueTrigger } from "../../api/kinds.ts";
 import { brokerEntry, foreignTopicsOf, queueSetting, type BrokerType } from "../../api/queues.ts";
-import type { GroupEntry } from "../../api/records.ts";
+import type { GroupEntry } from "../../api/ledger-records.ts";
 import { sha256 } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import { namespaceOf, type Stored } from "../../kube/objects.ts";

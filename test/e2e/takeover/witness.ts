@@ -2,7 +2,7 @@
 import { existsSync, linkSync, mkdirSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { basename, join } from "node:path";
 import type { Pod } from "kubernetes-types/core/v1.js";
-import { KEYS_PATH } from "../../../src/api/keys.ts";
+import { KEYS_PATH } from "../../../src/api/key-rotation.ts";
 import { Environments } from "../../../src/api/kinds.ts";
 import { Port } from "../../../src/api/names.ts";
 import { getOrCreate } from "../../../src/base/data.ts";

@@ -7,7 +7,7 @@ import {
   WINDOW_RECORDS,
   type TakeoverRecord,
   type WindowRecord,
-} from "../../../src/api/takeover.ts";
+} from "../../../src/api/fission-compat.ts";
 import { keyringOf, type Keys, type MasterKeyring, type TenantKeyring } from "../../../src/auth/keyring.ts";
 import { decodeKey, TENANT_KEY_ENTRIES, type Service } from "../../../src/auth/keys.ts";
 import type { Stored } from "../../../src/kube/objects.ts";

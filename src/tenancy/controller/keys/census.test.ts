@@ -1,7 +1,7 @@
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { expect, test } from "vitest";
 import { Annotation, AUTH_SECRET, Port } from "../../../api/names.ts";
-import { FISSION_KEYS_SECRET } from "../../../api/access.ts";
+import { FISSION_KEYS_SECRET } from "../../../api/rbac-rules.ts";
 import type { Stored } from "../../../kube/objects.ts";
 import { Census } from "./census.ts";
 

@@ -1,8 +1,8 @@
 import type { Pod } from "kubernetes-types/core/v1.js";
-import { isKeyless, KEYS_PATH, type TenantPods } from "../../../api/keys.ts";
+import { isKeyless, KEYS_PATH, type TenantPods } from "../../../api/key-rotation.ts";
 import { FETCHER_CONTAINER, Port } from "../../../api/names.ts";
 import { BUILD_PATH } from "../../../api/protocol.ts";
-import { isFissionPod } from "../../../api/takeover.ts";
+import { isFissionPod } from "../../../api/fission-compat.ts";
 import { Deployments } from "../../../kube/kinds.ts";
 import { isDeleting, keyOf, namespaceOf, refOf, type Stored } from "../../../kube/objects.ts";
 import { reportIn, type ClusterHolders } from "./holders.ts";

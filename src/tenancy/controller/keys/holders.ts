@@ -1,7 +1,7 @@
 import type { Pod } from "kubernetes-types/core/v1.js";
-import { KEYS_PATH, type KeyReport } from "../../../api/keys.ts";
+import { KEYS_PATH, type KeyReport } from "../../../api/key-rotation.ts";
 import { AUTH_SECRET, Label } from "../../../api/names.ts";
-import { WORKLOAD_SELECTORS } from "../../../api/takeover.ts";
+import { WORKLOAD_SELECTORS } from "../../../api/fission-compat.ts";
 import { withMetricsToken } from "../../../auth/metrics-token.ts";
 import { getOrCreate, isRecord, parseJson } from "../../../base/data.ts";
 import { endpoint, textOf, type Call } from "../../../base/http-client.ts";

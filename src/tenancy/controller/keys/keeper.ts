@@ -1,4 +1,4 @@
-import { FIRST_EPOCH, type KeyStatus } from "../../../api/keys.ts";
+import { FIRST_EPOCH, type KeyStatus } from "../../../api/key-rotation.ts";
 import { componentKeyIds, tenantsShare, type MasterKeyring } from "../../../auth/keyring.ts";
 import { jitter, MINUTE, SECOND, sleep } from "../../../base/time.ts";
 import { takingTurns } from "../../../base/turns.ts";

@@ -1,4 +1,4 @@
-import type { Holdout } from "../../../api/keys.ts";
+import type { Holdout } from "../../../api/key-rotation.ts";
 import { getOrCreate } from "../../../base/data.ts";
 import { MINUTE } from "../../../base/time.ts";
 import { keyOf } from "../../../kube/objects.ts";

@@ -1,5 +1,5 @@
 import { randomBytes } from "node:crypto";
-import { epochAfter, stepAfter, type Epoch, type Holdout, type Step } from "../../../api/keys.ts";
+import { epochAfter, stepAfter, type Epoch, type Holdout, type Step } from "../../../api/key-rotation.ts";
 import { masterFingerprint } from "../../../auth/fingerprint.ts";
 import { componentKeyIds, tenantsShare, type Keys, type MasterKeyring } from "../../../auth/keyring.ts";
 import { fingerprint } from "../../../base/data.ts";

@@ -6,7 +6,7 @@ import {
   type Epoch,
   type EpochRecord,
   type Holdout,
-} from "../../../api/keys.ts";
+} from "../../../api/key-rotation.ts";
 import { Ledger, WHOLE_INSTALL } from "../../../api/ledger.ts";
 import { AUTH_SECRET } from "../../../api/names.ts";
 import { fingerprintOf } from "../../../auth/fingerprint.ts";

@@ -1,9 +1,9 @@
 /** Finds out who has yet to get the keys that they should hold. It changes nothing. */
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { isReady } from "../../../api/function-pods.ts";
-import { isKeyless, KeyAnnotation, type Holdout, type KeyReport } from "../../../api/keys.ts";
+import { isKeyless, KeyAnnotation, type Holdout, type KeyReport } from "../../../api/key-rotation.ts";
 import { AUTH_SECRET, FETCHER_CONTAINER, KEYED_COMPONENTS, Label, Port } from "../../../api/names.ts";
-import { isFissionComponent, isFissionPod, mayAct } from "../../../api/takeover.ts";
+import { isFissionComponent, isFissionPod, mayAct } from "../../../api/fission-compat.ts";
 import { fingerprintOf } from "../../../auth/fingerprint.ts";
 import { fetcherKeyIds, isTenantEntry, tenantEntries, type TenantKeyring } from "../../../auth/keyring.ts";
 import { fingerprint } from "../../../base/data.ts";

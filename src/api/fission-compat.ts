@@ -3,7 +3,7 @@ import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { Pod } from "kubernetes-types/core/v1.js";
 import type { KubeObject } from "../kube/objects.ts";
 import { Annotation, Label } from "./names.ts";
-import { latestWins } from "./records.ts";
+import { latestWins } from "./ledger-records.ts";
 
 export interface TakeoverRecord {
   at: string;

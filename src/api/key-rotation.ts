@@ -3,7 +3,7 @@ import type { Pod } from "kubernetes-types/core/v1.js";
 import { isRecord } from "../base/data.ts";
 import type { Topic } from "./ledger.ts";
 import { AUTH_VARIABLE, FETCHER_CONTAINER } from "./names.ts";
-import { latestWins } from "./records.ts";
+import { latestWins } from "./ledger-records.ts";
 
 /**
  * A rotation's steps. Each is safe whoever has yet to hear of it, provided that all have heard of the one before:
