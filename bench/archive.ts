@@ -6,7 +6,7 @@ import { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { Annotation, AUTH_SECRET } from "../src/api/names.ts";
 import { ARCHIVE_PATH, archiveTarget, STORAGE_SERVICE } from "../src/api/protocol.ts";
-import { decodeKey, TENANT_KEY_ENTRIES } from "../src/auth/keys.ts";
+import { decodeKey, TENANT_KEY_ENTRIES } from "../src/auth/derive.ts";
 import { authHeaders, BODY_DIGEST_HEADER, signed, type Signer } from "../src/auth/sign.ts";
 import { endpoint } from "../src/base/http-client.ts";
 import { GIB, MIB, tapped } from "../src/base/streams.ts";

@@ -2,7 +2,7 @@
 import { customResourceDefinitions } from "../src/api/crds.ts";
 import { FissionTenants, type FissionTenant } from "../src/api/kinds.ts";
 import { Label, TENANT_FINALIZER } from "../src/api/names.ts";
-import { deriveKey } from "../src/auth/keys.ts";
+import { deriveKey } from "../src/auth/derive.ts";
 import { silentLogger } from "../src/base/log.ts";
 import { ignoreStatus, type KubeClient } from "../src/kube/client.ts";
 import { findCondition, progressing, ready, writeStatus } from "../src/kube/conditions.ts";

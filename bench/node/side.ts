@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { isReady } from "../../src/api/function-pods.ts";
 import type { Archive, Fn } from "../../src/api/kinds.ts";
 import { AUTH_SECRET, Port } from "../../src/api/names.ts";
-import { deriveKey } from "../../src/auth/keys.ts";
+import { deriveKey } from "../../src/auth/derive.ts";
 import { SECOND, sleep } from "../../src/base/time.ts";
 import { Namespaces, Pods, Secrets } from "../../src/kube/kinds.ts";
 import { isDeleting, refOf, secretValue, type Ref } from "../../src/kube/objects.ts";

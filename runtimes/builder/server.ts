@@ -7,9 +7,9 @@ import { logPrefix, STOPPED_HEADER } from "../../src/api/builder-protocol.ts";
 import { KEYS_PATH, type KeyReport } from "../../src/api/key-rotation.ts";
 import { Path, Port } from "../../src/api/names.ts";
 import { BUILD_PATH, CLEAN_PATH, type BuildResponse } from "../../src/api/protocol.ts";
-import { fingerprintOf } from "../../src/auth/fingerprint.ts";
+import { fingerprintOf } from "../../src/auth/key-id.ts";
 import type { Keys } from "../../src/auth/keyring.ts";
-import { decodeKey } from "../../src/auth/keys.ts";
+import { decodeKey } from "../../src/auth/derive.ts";
 import { verifiedBody, verifiedJson } from "../../src/auth/verify.ts";
 import { messageOf } from "../../src/base/errors.ts";
 import {

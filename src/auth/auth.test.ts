@@ -7,7 +7,7 @@ import { scratch } from "../../test/support/commands.ts";
 import { eventually } from "../../test/support/eventually.ts";
 import { sha256 } from "../base/data.ts";
 import { keyringOf, masterKeyring, tenantKeyring } from "./keyring.ts";
-import { decodeKey, deriveKey, encodeKey } from "./keys.ts";
+import { decodeKey, deriveKey, encodeKey } from "./derive.ts";
 import { authHeaders, signature } from "./sign.ts";
 import { Verification, verifiedBody } from "./verify.ts";
 

@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { fingerprintOf, masterFingerprint } from "./fingerprint.ts";
+import { fingerprintOf, masterFingerprint } from "./key-id.ts";
 import {
   decodeKey,
   deriveKey,
@@ -10,8 +10,8 @@ import {
   TENANT_SERVICES,
   type Service,
   type TenantService,
-} from "./keys.ts";
-import { followMounted, readNonEmpty } from "./mounted.ts";
+} from "./derive.ts";
+import { followMounted, readNonEmpty } from "./secret-files.ts";
 
 /** Sign with the first; accept any. With `acceptsUnsigned`, a request that has no signature at all passes too. */
 export type Keys = [current: Buffer, ...others: Buffer[]] & { acceptsUnsigned?: boolean };

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import type { Endpoint } from "../base/http-client.ts";
 import { HttpError, type Handler } from "../base/http-server.ts";
 import { mountedPath } from "../base/pod-root.ts";
-import { readNonEmpty } from "./mounted.ts";
+import { readNonEmpty } from "./secret-files.ts";
 
 export const METRICS_SECRET = "cladding-metrics";
 export const METRICS_ENTRY = "token";

@@ -5,7 +5,7 @@ import { bodyOf, HttpError } from "../base/http-server.ts";
 import { MIB, readAll } from "../base/streams.ts";
 import type { Keys } from "./keyring.ts";
 import { signature, SIGNATURE_HEADER, TIMESTAMP_HEADER } from "./sign.ts";
-import { authFailures, unverifiedRequests } from "./tally.ts";
+import { authFailures, unverifiedRequests } from "./metrics.ts";
 
 /** One way in which a request may have been signed. With `namespace`, the string has five fields. */
 export interface Candidate {

@@ -16,9 +16,9 @@ import {
   type FetchResponse,
   type UploadResponse,
 } from "../api/protocol.ts";
-import { encodeKey } from "../auth/keys.ts";
+import { encodeKey } from "../auth/derive.ts";
 import { signed, signedPost } from "../auth/sign.ts";
-import { authFailures } from "../auth/tally.ts";
+import { authFailures } from "../auth/metrics.ts";
 import { parseJson } from "../base/data.ts";
 import { messageOf } from "../base/errors.ts";
 import { endpoint, isSuccess, textOf } from "../base/http-client.ts";

@@ -1,6 +1,6 @@
 /** A builder reads its key once, so it is called with the one that it has, and replaced when that is not the latest. */
 import { KeyAnnotation } from "../api/key-rotation.ts";
-import { fingerprintOf } from "../auth/fingerprint.ts";
+import { fingerprintOf } from "../auth/key-id.ts";
 import { SECOND, sleep } from "../base/time.ts";
 import type { KubeObject } from "../kube/objects.ts";
 import type { KeyedContext } from "../tenancy/component.ts";

@@ -1,6 +1,6 @@
 import { afterEach, expect, test } from "vitest";
 import { request } from "../../test/support/load.ts";
-import { deriveKey } from "../auth/keys.ts";
+import { deriveKey } from "../auth/derive.ts";
 import { signedPost } from "../auth/sign.ts";
 import { verifiedJson } from "../auth/verify.ts";
 import { listen, routes, sendText, type Handler, type Listener } from "../base/http-server.ts";

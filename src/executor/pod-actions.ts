@@ -7,7 +7,7 @@ import { SAFE_TO_EVICT } from "../api/pods/eviction.ts";
 import { FAILURE_REASON_HEADER, FIRST_LOAD_PATH, SPECIALIZE_PATH } from "../api/protocol.ts";
 import { isFissionPod } from "../api/fission-compat.ts";
 import { signedPost } from "../auth/sign.ts";
-import { authFailures } from "../auth/tally.ts";
+import { authFailures } from "../auth/metrics.ts";
 import { endpoint, isSuccess, textOf } from "../base/http-client.ts";
 import { poll, SECOND } from "../base/time.ts";
 import { ignoreStatus } from "../kube/client.ts";

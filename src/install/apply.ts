@@ -1,8 +1,8 @@
 import { randomBytes } from "node:crypto";
 import { customResourceDefinitions } from "../api/crds.ts";
 import { AUTH_SECRET } from "../api/names.ts";
-import { MASTER_ENTRY } from "../auth/keys.ts";
-import { LOGIN_SECRET, type Login } from "../auth/login.ts";
+import { MASTER_ENTRY } from "../auth/derive.ts";
+import { LOGIN_SECRET, type Login } from "../auth/router-credentials.ts";
 import { METRICS_ENTRY, METRICS_SECRET } from "../auth/metrics-token.ts";
 import { MINUTE, poll, SECOND } from "../base/time.ts";
 import { ignoreStatus, type KubeClient } from "../kube/client.ts";

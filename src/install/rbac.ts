@@ -25,7 +25,7 @@ import {
 } from "../api/names.ts";
 import { STORAGE_SERVICE } from "../api/protocol.ts";
 import { KEPT_SOURCES } from "../api/fission-compat.ts";
-import { LOGIN_SECRET } from "../auth/login.ts";
+import { LOGIN_SECRET } from "../auth/router-credentials.ts";
 import { METRICS_SECRET } from "../auth/metrics-token.ts";
 import { groupBy } from "../base/data.ts";
 import {

@@ -16,7 +16,7 @@ import {
 } from "../api/names.ts";
 import { CONTROLLER_SERVICE } from "../api/protocol.ts";
 import type { TenantDefaults } from "../api/tenants.ts";
-import { LOGIN_DIR, LOGIN_SECRET } from "../auth/login.ts";
+import { LOGIN_DIR, LOGIN_SECRET } from "../auth/router-credentials.ts";
 import { METRICS_DIR, METRICS_SECRET } from "../auth/metrics-token.ts";
 import { objectBudgetPolicy } from "../install/budget-policy.ts";
 import { namespaceLabelPolicy, propagationPolicy, provisionerPolicy } from "../install/policies.ts";

@@ -1,6 +1,6 @@
 import type { ServerResponse } from "node:http";
 import type { Socket } from "node:net";
-import { readNonEmpty } from "../auth/mounted.ts";
+import { readNonEmpty } from "../auth/secret-files.ts";
 import { whenOver } from "../base/http-server.ts";
 
 /** For the API server, the executor and files. */

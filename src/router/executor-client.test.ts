@@ -1,6 +1,6 @@
 import { afterEach, expect, test, vi } from "vitest";
 import type { Fn } from "../api/kinds.ts";
-import { deriveKey } from "../auth/keys.ts";
+import { deriveKey } from "../auth/derive.ts";
 import { verifiedJson } from "../auth/verify.ts";
 import { HttpError, listen, sendText, type Listener } from "../base/http-server.ts";
 import { stdoutLogger } from "../base/log.ts";

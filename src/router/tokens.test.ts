@@ -3,7 +3,7 @@ import type { IncomingMessage } from "node:http";
 import { expect, onTestFinished, test } from "vitest";
 import { scratch } from "../../test/support/commands.ts";
 import { startListeners } from "../../test/support/listeners.ts";
-import { mountedLogin } from "../auth/login.ts";
+import { mountedLogin } from "../auth/router-credentials.ts";
 
 const login = () => ({
   username: "admin",

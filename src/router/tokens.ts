@@ -1,7 +1,7 @@
 import { createHash, timingSafeEqual } from "node:crypto";
 import type { IncomingMessage } from "node:http";
 import { errors, jwtVerify, SignJWT } from "jose";
-import type { Login } from "../auth/login.ts";
+import type { Login } from "../auth/router-credentials.ts";
 import { isRecord, parseJson } from "../base/data.ts";
 import { bodyOf, sendJson } from "../base/http-server.ts";
 import { readAll, TooLargeError } from "../base/streams.ts";

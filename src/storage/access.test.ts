@@ -1,6 +1,6 @@
 import type { IncomingMessage } from "node:http";
 import { expect, test } from "vitest";
-import { deriveKey } from "../auth/keys.ts";
+import { deriveKey } from "../auth/derive.ts";
 import { NAMESPACE_HEADER, signed } from "../auth/sign.ts";
 import { authenticate, type AccessPolicy } from "./access.ts";
 

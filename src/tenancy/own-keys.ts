@@ -11,7 +11,7 @@ import { Ledger, type LedgerOptions } from "../api/ledger.ts";
 import { isDnsLabel, type Component } from "../api/names.ts";
 import { componentKeyIds, masterKeyring, type KeyringOptions, type MasterKeyring } from "../auth/keyring.ts";
 import { requiringMetricsToken } from "../auth/metrics-token.ts";
-import { authFailures, unverifiedRequests } from "../auth/tally.ts";
+import { authFailures, unverifiedRequests } from "../auth/metrics.ts";
 import { verifiedBody } from "../auth/verify.ts";
 import { HttpError, sendJson, splitTarget, type Handler } from "../base/http-server.ts";
 import type { Metrics } from "../base/metrics.ts";

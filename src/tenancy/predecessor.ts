@@ -13,7 +13,7 @@ import {
   type TakeoverRecord,
   type WindowRecord,
 } from "../api/fission-compat.ts";
-import { fingerprintOf } from "../auth/fingerprint.ts";
+import { fingerprintOf } from "../auth/key-id.ts";
 import type { MasterKeyring } from "../auth/keyring.ts";
 import { Informer } from "../kube/informer.ts";
 import { Pods } from "../kube/kinds.ts";

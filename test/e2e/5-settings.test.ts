@@ -1,7 +1,7 @@
 /** The chart with other values than its defaults. */
 import { beforeAll, expect, test } from "vitest";
 import { FissionTenants } from "../../src/api/kinds.ts";
-import { decodeKey, deriveKey } from "../../src/auth/keys.ts";
+import { decodeKey, deriveKey } from "../../src/auth/derive.ts";
 import { Namespaces, NetworkPolicies, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef, secretValue } from "../../src/kube/objects.ts";
 import { answering } from "../support/cluster.ts";

@@ -4,7 +4,7 @@ import { isReady } from "../../src/api/function-pods.ts";
 import { KeyAnnotation } from "../../src/api/key-rotation.ts";
 import { Functions, Packages } from "../../src/api/kinds.ts";
 import { AUTH_SECRET, Label } from "../../src/api/names.ts";
-import { deriveKey } from "../../src/auth/keys.ts";
+import { deriveKey } from "../../src/auth/derive.ts";
 import { signed } from "../../src/auth/sign.ts";
 import { Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef } from "../../src/kube/objects.ts";

@@ -2,7 +2,7 @@
 import { randomBytes } from "node:crypto";
 import { FissionTenants, Packages, TimeTriggers } from "../../src/api/kinds.ts";
 import { AUTH_SECRET } from "../../src/api/names.ts";
-import { decodeKey } from "../../src/auth/keys.ts";
+import { decodeKey } from "../../src/auth/derive.ts";
 import { signed } from "../../src/auth/sign.ts";
 import { sha256 } from "../../src/base/data.ts";
 import { messageOf } from "../../src/base/errors.ts";

@@ -3,7 +3,7 @@ import { stateOf } from "../../src/api/function-pods.ts";
 import { Environments, Functions, Packages, type Environment, type Fn } from "../../src/api/kinds.ts";
 import { AUTH_SECRET, Port } from "../../src/api/names.ts";
 import { FIRST_LOAD_PATH } from "../../src/api/protocol.ts";
-import { decodeKey } from "../../src/auth/keys.ts";
+import { decodeKey } from "../../src/auth/derive.ts";
 import { signedPost } from "../../src/auth/sign.ts";
 import { sleep } from "../../src/base/time.ts";
 import { specializeRequest } from "../../src/executor/specialization.ts";

@@ -3,7 +3,7 @@ import { afterAll, beforeAll, expect, test } from "vitest";
 import { FissionTenants } from "../../src/api/kinds.ts";
 import { Ledger } from "../../src/api/ledger.ts";
 import { WINDOW_RECORDS, type WindowRecord } from "../../src/api/fission-compat.ts";
-import { masterFingerprint } from "../../src/auth/fingerprint.ts";
+import { masterFingerprint } from "../../src/auth/key-id.ts";
 import { silentLogger } from "../../src/base/log.ts";
 import { childController } from "../../src/base/time.ts";
 import { Namespaces, ReplicaSets, RoleBindings, Secrets } from "../../src/kube/kinds.ts";

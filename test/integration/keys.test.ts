@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { beforeAll, describe, expect, test } from "vitest";
 import { packageNameOf } from "../../src/api/defaults.ts";
 import { Functions, Packages } from "../../src/api/kinds.ts";
-import { decodeKey, deriveKey } from "../../src/auth/keys.ts";
+import { decodeKey, deriveKey } from "../../src/auth/derive.ts";
 import { signed, type Signer } from "../../src/auth/sign.ts";
 import { Secrets, Services } from "../../src/kube/kinds.ts";
 import { loopbackNetwork } from "../../src/kube/address-resolver.ts";

@@ -4,7 +4,7 @@ import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { ID_LABEL } from "../../src/api/identities.ts";
 import { FissionTenants, HttpTriggers, Packages } from "../../src/api/kinds.ts";
 import { AUTH_SECRET } from "../../src/api/names.ts";
-import { deriveKey } from "../../src/auth/keys.ts";
+import { deriveKey } from "../../src/auth/derive.ts";
 import type { Signer } from "../../src/auth/sign.ts";
 import { readMasterKey } from "../../src/cli/support/install.ts";
 import { ConfigMaps, Namespaces, Secrets } from "../../src/kube/kinds.ts";

@@ -7,7 +7,7 @@ import { recordIn } from "../../src/api/ledger.ts";
 import { accountName, AUTH_SECRET, Label } from "../../src/api/names.ts";
 import { archiveUrl } from "../../src/api/protocol.ts";
 import { ARCHIVE_RECORDS } from "../../src/api/ledger-records.ts";
-import { deriveKey } from "../../src/auth/keys.ts";
+import { deriveKey } from "../../src/auth/derive.ts";
 import type { Signer } from "../../src/auth/sign.ts";
 import { sha256 } from "../../src/base/data.ts";
 import { ClusterRoleBindings, ConfigMaps, Namespaces, Secrets } from "../../src/kube/kinds.ts";

@@ -9,7 +9,7 @@ import { FissionTenants, QueueTriggers, TimeTriggers } from "../../src/api/kinds
 import { WHOLE_INSTALL, type Topic } from "../../src/api/ledger.ts";
 import { GROUP_RECORDS, ROUTE_RECORDS } from "../../src/api/ledger-records.ts";
 import { TAKEOVER_RECORDS, WINDOW_RECORDS } from "../../src/api/fission-compat.ts";
-import { masterFingerprint } from "../../src/auth/fingerprint.ts";
+import { masterFingerprint } from "../../src/auth/key-id.ts";
 import { silentLogger } from "../../src/base/log.ts";
 import { childController } from "../../src/base/time.ts";
 import { openLedger } from "../../src/cli/support/ledgers.ts";

@@ -14,7 +14,7 @@ import {
   type TakeoverRecord,
   type WindowRecord,
 } from "../../src/api/fission-compat.ts";
-import { masterFingerprint } from "../../src/auth/fingerprint.ts";
+import { masterFingerprint } from "../../src/auth/key-id.ts";
 import { silentLogger } from "../../src/base/log.ts";
 import { childController, SECOND, sleep } from "../../src/base/time.ts";
 import type { UpgradeStatus } from "../../src/cli/commands/upgrade-status.ts";

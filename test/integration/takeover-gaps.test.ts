@@ -2,7 +2,7 @@
 import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { isReady } from "../../src/api/function-pods.ts";
 import { FissionTenants, Functions } from "../../src/api/kinds.ts";
-import { deriveKey } from "../../src/auth/keys.ts";
+import { deriveKey } from "../../src/auth/derive.ts";
 import { signedPost } from "../../src/auth/sign.ts";
 import { readMasterKey } from "../../src/cli/support/install.ts";
 import { makeExecutorStandby } from "../../src/cli/takeover/rollback.ts";

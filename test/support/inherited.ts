@@ -1,7 +1,7 @@
 /** Objects with the labels, names and keys that Fission 1.26 leaves. Our own programs run in them, as no others can here. */
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { Environments, Functions } from "../../src/api/kinds.ts";
-import { deriveKey } from "../../src/auth/keys.ts";
+import { deriveKey } from "../../src/auth/derive.ts";
 import { signedPost } from "../../src/auth/sign.ts";
 import { desiredBuilder } from "../../src/builds/builder-pod.ts";
 import { desiredDeployment } from "../../src/executor/deployed/desired.ts";

@@ -2,7 +2,7 @@
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { acceptedEpochs, KeyAnnotation, type Epoch, type EpochRecord } from "../../src/api/key-rotation.ts";
 import { Annotation, FETCHER_CONTAINER, Label } from "../../src/api/names.ts";
-import { fingerprintOf, masterFingerprint } from "../../src/auth/fingerprint.ts";
+import { fingerprintOf, masterFingerprint } from "../../src/auth/key-id.ts";
 import {
   builderEntry,
   componentKeyIds,
@@ -14,7 +14,7 @@ import {
   type MasterKeyring,
   type TenantKeyring,
 } from "../../src/auth/keyring.ts";
-import { TENANT_SERVICES, type TenantService } from "../../src/auth/keys.ts";
+import { TENANT_SERVICES, type TenantService } from "../../src/auth/derive.ts";
 import { getOrCreate } from "../../src/base/data.ts";
 import type { Stored } from "../../src/kube/objects.ts";
 import type { MasterState, Stage } from "../../src/tenancy/controller/keys/rotator.ts";

@@ -7,7 +7,7 @@ import { WebSocket, WebSocketServer, type ClientOptions } from "ws";
 import type { Fn } from "../../src/api/kinds.ts";
 import type { Amounts } from "../../src/api/tenants.ts";
 import type { MasterKeyring } from "../../src/auth/keyring.ts";
-import { deriveKey } from "../../src/auth/keys.ts";
+import { deriveKey } from "../../src/auth/derive.ts";
 import { listen, type Handler } from "../../src/base/http-server.ts";
 import { jsonLogger, silentLogger } from "../../src/base/log.ts";
 import { Metrics } from "../../src/base/metrics.ts";

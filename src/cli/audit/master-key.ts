@@ -1,8 +1,8 @@
 /** Whether a tenant has the master key, from which every tenant's keys are derived. No I/O. */
 import type { Secret } from "kubernetes-types/core/v1.js";
 import { AUTH_SECRET } from "../../api/names.ts";
-import { masterFingerprint } from "../../auth/fingerprint.ts";
-import { MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../auth/keys.ts";
+import { masterFingerprint } from "../../auth/key-id.ts";
+import { MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../auth/derive.ts";
 import { secretValue } from "../../kube/objects.ts";
 import { breach, notice, someOf, unchecked, type Finding } from "./findings.ts";
 import type { AuditedTenant, Snapshot } from "./snapshot.ts";

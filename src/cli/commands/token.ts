@@ -1,4 +1,4 @@
-import { tenantToken } from "../../auth/tool-tokens.ts";
+import { tenantToken } from "../../auth/mcp-tokens.ts";
 import { isRecord, parseJson } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import { textOf } from "../../base/http-client.ts";

@@ -1,7 +1,7 @@
 import { WHOLE_INSTALL } from "../../api/ledger.ts";
 import { AUTH_SECRET } from "../../api/names.ts";
 import type { WindowRecord } from "../../api/fission-compat.ts";
-import { MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../auth/keys.ts";
+import { MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../auth/derive.ts";
 import { UserError } from "../../base/errors.ts";
 import { MINUTE, poll, SECOND } from "../../base/time.ts";
 import { ignoreStatus } from "../../kube/client.ts";

@@ -1,7 +1,7 @@
 import { recordIn, type Topic } from "../../api/ledger.ts";
 import { Label } from "../../api/names.ts";
 import { TAKEOVER_RECORDS, WINDOW_RECORDS, type TakeoverRecord } from "../../api/fission-compat.ts";
-import { masterFingerprint } from "../../auth/fingerprint.ts";
+import { masterFingerprint } from "../../auth/key-id.ts";
 import { UserError } from "../../base/errors.ts";
 import { ConfigMaps, Deployments } from "../../kube/kinds.ts";
 import { selector } from "../../kube/objects.ts";

@@ -7,7 +7,7 @@ import { accountName, AUTH_SECRET, COMPONENTS, Label, WORKLOADS } from "../../ap
 import { archiveTarget } from "../../api/protocol.ts";
 import { governing } from "../../api/tenants.ts";
 import { notServed } from "../../api/conditions.ts";
-import { TENANT_KEY_ENTRIES } from "../../auth/keys.ts";
+import { TENANT_KEY_ENTRIES } from "../../auth/derive.ts";
 import { signed } from "../../auth/sign.ts";
 import { messageOf } from "../../base/errors.ts";
 import { textOf } from "../../base/http-client.ts";

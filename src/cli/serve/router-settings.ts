@@ -1,4 +1,4 @@
-import { LOGIN_DIR, mountedLogin } from "../../auth/login.ts";
+import { LOGIN_DIR, mountedLogin } from "../../auth/router-credentials.ts";
 import { isRecord, parseJson } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import { mountedPath } from "../../base/pod-root.ts";

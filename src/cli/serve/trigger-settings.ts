@@ -1,5 +1,5 @@
 import { Path, Port } from "../../api/names.ts";
-import { LOGIN_DIR, mountedSigningKey } from "../../auth/login.ts";
+import { LOGIN_DIR, mountedSigningKey } from "../../auth/router-credentials.ts";
 import { isRange } from "../../base/addresses.ts";
 import { UserError } from "../../base/errors.ts";
 import { mountedPath } from "../../base/pod-root.ts";

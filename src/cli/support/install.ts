@@ -9,7 +9,7 @@ import {
   Port,
 } from "../../api/names.ts";
 import { CONTROLLER_SERVICE, STORAGE_SERVICE } from "../../api/protocol.ts";
-import { decodeKey, deriveKey, MASTER_ENTRY, TENANT_KEY_ENTRIES } from "../../auth/keys.ts";
+import { decodeKey, deriveKey, MASTER_ENTRY, TENANT_KEY_ENTRIES } from "../../auth/derive.ts";
 import { METRICS_ENTRY, METRICS_SECRET, withMetricsToken } from "../../auth/metrics-token.ts";
 import { signed, type Signer } from "../../auth/sign.ts";
 import { messageOf, UserError } from "../../base/errors.ts";

@@ -2,8 +2,8 @@
 import { KEY_STATUS_PATH, KeyAnnotation, stepNamed, type KeyStatus, type Step } from "../../api/key-rotation.ts";
 import { Annotation, AUTH_SECRET } from "../../api/names.ts";
 import { STORAGE_SERVICE } from "../../api/protocol.ts";
-import { masterFingerprint } from "../../auth/fingerprint.ts";
-import { deriveKey, MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../auth/keys.ts";
+import { masterFingerprint } from "../../auth/key-id.ts";
+import { deriveKey, MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../auth/derive.ts";
 import { signed } from "../../auth/sign.ts";
 import { UserError } from "../../base/errors.ts";
 import { isSuccess, textOf } from "../../base/http-client.ts";

@@ -12,8 +12,8 @@ import {
   type WindowRecord,
 } from "../../api/fission-compat.ts";
 import { governing, isReservedNamespace } from "../../api/tenants.ts";
-import { masterFingerprint } from "../../auth/fingerprint.ts";
-import { MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../auth/keys.ts";
+import { masterFingerprint } from "../../auth/key-id.ts";
+import { MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../auth/derive.ts";
 import { compareText, groupBy } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import { takingTurns } from "../../base/turns.ts";

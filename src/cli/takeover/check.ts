@@ -2,7 +2,7 @@
 import * as kinds from "../../api/kinds.ts";
 import { trimPackage } from "../../api/packages.ts";
 import { KEPT_SOURCES } from "../../api/fission-compat.ts";
-import { MASTER_ENTRY } from "../../auth/keys.ts";
+import { MASTER_ENTRY } from "../../auth/derive.ts";
 import { groupBy, isRecord } from "../../base/data.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
 import { DaemonSets, Deployments, Secrets } from "../../kube/kinds.ts";

@@ -4,7 +4,7 @@ import { FissionTenants, type FissionTenant } from "../../api/kinds.ts";
 import { AUTH_SECRET } from "../../api/names.ts";
 import { isFissionComponent } from "../../api/fission-compat.ts";
 import { isReservedNamespace } from "../../api/tenants.ts";
-import { MASTER_ENTRY } from "../../auth/keys.ts";
+import { MASTER_ENTRY } from "../../auth/derive.ts";
 import type { Listing } from "../../install/seed.ts";
 import { ignoreStatus, type KubeClient, type Scope } from "../../kube/client.ts";
 import { Deployments, Namespaces, NetworkPolicies, Secrets } from "../../kube/kinds.ts";

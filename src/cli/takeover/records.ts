@@ -4,7 +4,7 @@ import { Functions, HttpTriggers, QueueTriggers } from "../../api/kinds.ts";
 import { WHOLE_INSTALL, type LedgerOptions } from "../../api/ledger.ts";
 import { GROUP_RECORDS, groupUnderFission, ROUTE_RECORDS } from "../../api/ledger-records.ts";
 import { TAKEOVER_RECORDS, WINDOW_RECORDS } from "../../api/fission-compat.ts";
-import { masterFingerprint } from "../../auth/fingerprint.ts";
+import { masterFingerprint } from "../../auth/key-id.ts";
 import { inheritedStanding } from "../../router/seniority.ts";
 import { OWNER_RECORDS, recordOwner } from "../../storage/owners.ts";
 import { openLedger } from "../support/ledgers.ts";

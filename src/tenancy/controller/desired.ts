@@ -10,7 +10,7 @@ import type { FissionTenant } from "../../api/kinds.ts";
 import { accountName, Annotation, AUTH_SECRET, WORKLOADS } from "../../api/names.ts";
 import type { TenantDefaults } from "../../api/tenants.ts";
 import { isTenantEntry, tenantEntries, tenantsShare, type MasterKeyring } from "../../auth/keyring.ts";
-import { MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../auth/keys.ts";
+import { MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../auth/derive.ts";
 import { fingerprint } from "../../base/data.ts";
 import { findCondition, ready, type Verdict } from "../../kube/conditions.ts";
 import {

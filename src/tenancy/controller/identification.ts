@@ -9,7 +9,7 @@ import type { Ledger } from "../../api/ledger.ts";
 import { Annotation, AUTH_SECRET } from "../../api/names.ts";
 import type { TenantRecord } from "../../api/ledger-records.ts";
 import { isStandIn } from "../../api/tenants.ts";
-import { decodeKey, TENANT_KEY_ENTRIES } from "../../auth/keys.ts";
+import { decodeKey, TENANT_KEY_ENTRIES } from "../../auth/derive.ts";
 import { fingerprint, sha256 } from "../../base/data.ts";
 import { SECOND } from "../../base/time.ts";
 import { isRefusal } from "../../kube/client.ts";

@@ -4,7 +4,7 @@ import { tenantBinding } from "../../api/rbac-rules.ts";
 import { KeyAnnotation } from "../../api/key-rotation.ts";
 import { Label } from "../../api/names.ts";
 import { WORKLOAD_SELECTORS } from "../../api/fission-compat.ts";
-import { MASTER_ENTRY } from "../../auth/keys.ts";
+import { MASTER_ENTRY } from "../../auth/derive.ts";
 import { contains } from "../../base/data.ts";
 import { messageOf } from "../../base/errors.ts";
 import { retrying } from "../../base/http-client.ts";

@@ -1,5 +1,5 @@
 import type { Fn } from "../../api/kinds.ts";
-import type { ToolScope } from "../../auth/tool-tokens.ts";
+import type { ToolScope } from "../../auth/mcp-tokens.ts";
 import { compareText, groupBy, isRecord } from "../../base/data.ts";
 import type { Cache, Index } from "../../kube/cache.ts";
 import { ready, stalled, type Verdict } from "../../kube/conditions.ts";

@@ -9,7 +9,7 @@ import {
   McpError,
 } from "@modelcontextprotocol/sdk/types.js";
 import { AjvJsonSchemaValidator } from "@modelcontextprotocol/sdk/validation/ajv";
-import { scopeOfToken, type TokenKeys, type ToolScope } from "../../auth/tool-tokens.ts";
+import { scopeOfToken, type TokenKeys, type ToolScope } from "../../auth/mcp-tokens.ts";
 import { isRecord, parseJson } from "../../base/data.ts";
 import { answerOk, bodyOf, callerSignal, HttpError, routes, type Handler } from "../../base/http-server.ts";
 import { MIB, readAll } from "../../base/streams.ts";

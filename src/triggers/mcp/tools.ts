@@ -1,6 +1,6 @@
 import type { Fn } from "../../api/kinds.ts";
 import { Port } from "../../api/names.ts";
-import type { TokenKeys } from "../../auth/tool-tokens.ts";
+import type { TokenKeys } from "../../auth/mcp-tokens.ts";
 import { listen } from "../../base/http-server.ts";
 import { SECOND, sleep } from "../../base/time.ts";
 import type { Informer } from "../../kube/informer.ts";

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { expect } from "vitest";
 import { FissionTenants, Functions, Packages, TimeTriggers, WatchTriggers } from "../../../src/api/kinds.ts";
 import { AUTH_SECRET } from "../../../src/api/names.ts";
-import { deriveKey } from "../../../src/auth/keys.ts";
+import { deriveKey } from "../../../src/auth/derive.ts";
 import { SECOND, sleep } from "../../../src/base/time.ts";
 import { Secrets, Services } from "../../../src/kube/kinds.ts";
 import type { Ref } from "../../../src/kube/objects.ts";

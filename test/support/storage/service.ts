@@ -1,6 +1,6 @@
 /** The API of storagesvc with no cluster around it, and a client for it. */
 import { archiveTarget } from "../../../src/api/protocol.ts";
-import { deriveKey } from "../../../src/auth/keys.ts";
+import { deriveKey } from "../../../src/auth/derive.ts";
 import { signed, type Signer } from "../../../src/auth/sign.ts";
 import { sha256 } from "../../../src/base/data.ts";
 import { endpoint } from "../../../src/base/http-client.ts";

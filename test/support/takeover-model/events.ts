@@ -1,5 +1,5 @@
 /** What can happen next in a takeover. */
-import { masterFingerprint } from "../../../src/auth/fingerprint.ts";
+import { masterFingerprint } from "../../../src/auth/key-id.ts";
 import { MINUTE, SECOND } from "../../../src/base/time.ts";
 import { awaited, HANDOVER } from "../../../src/tenancy/handover.ts";
 import { countOf, remnantsAmong } from "../../../src/tenancy/takeover/remnants.ts";

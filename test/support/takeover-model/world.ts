@@ -9,7 +9,7 @@ import {
   type WindowRecord,
 } from "../../../src/api/fission-compat.ts";
 import { keyringOf, type Keys, type MasterKeyring, type TenantKeyring } from "../../../src/auth/keyring.ts";
-import { decodeKey, TENANT_KEY_ENTRIES, type Service } from "../../../src/auth/keys.ts";
+import { decodeKey, TENANT_KEY_ENTRIES, type Service } from "../../../src/auth/derive.ts";
 import type { Stored } from "../../../src/kube/objects.ts";
 import type { MasterState, Rotator } from "../../../src/tenancy/controller/keys/rotator.ts";
 import { openUnder, runningAmong } from "../../../src/tenancy/predecessor.ts";

@@ -2,8 +2,8 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { FIRST_MASTER, KeyWorld, TENANTS } from "../../../../test/support/key-world.ts";
-import { masterFingerprint } from "../../../auth/fingerprint.ts";
-import { deriveKey } from "../../../auth/keys.ts";
+import { masterFingerprint } from "../../../auth/key-id.ts";
+import { deriveKey } from "../../../auth/derive.ts";
 import { silentLogger } from "../../../base/log.ts";
 import { SECOND } from "../../../base/time.ts";
 import { Rotator } from "./rotator.ts";

@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { epochAfter, stepAfter, type Epoch, type Holdout, type Step } from "../../../api/key-rotation.ts";
-import { masterFingerprint } from "../../../auth/fingerprint.ts";
+import { masterFingerprint } from "../../../auth/key-id.ts";
 import { componentKeyIds, tenantsShare, type Keys, type MasterKeyring } from "../../../auth/keyring.ts";
 import { fingerprint } from "../../../base/data.ts";
 import type { Logger } from "../../../base/log.ts";

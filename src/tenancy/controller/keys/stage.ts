@@ -9,8 +9,8 @@ import {
 } from "../../../api/key-rotation.ts";
 import { Ledger, WHOLE_INSTALL } from "../../../api/ledger.ts";
 import { AUTH_SECRET } from "../../../api/names.ts";
-import { fingerprintOf } from "../../../auth/fingerprint.ts";
-import { MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../../auth/keys.ts";
+import { fingerprintOf } from "../../../auth/key-id.ts";
+import { MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../../auth/derive.ts";
 import { fingerprint } from "../../../base/data.ts";
 import { ignoreStatus } from "../../../kube/client.ts";
 import { Informer } from "../../../kube/informer.ts";

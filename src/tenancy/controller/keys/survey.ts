@@ -4,7 +4,7 @@ import { isReady } from "../../../api/function-pods.ts";
 import { isKeyless, KeyAnnotation, type Holdout, type KeyReport } from "../../../api/key-rotation.ts";
 import { AUTH_SECRET, FETCHER_CONTAINER, KEYED_COMPONENTS, Label, Port } from "../../../api/names.ts";
 import { isFissionComponent, isFissionPod, mayAct } from "../../../api/fission-compat.ts";
-import { fingerprintOf } from "../../../auth/fingerprint.ts";
+import { fingerprintOf } from "../../../auth/key-id.ts";
 import { fetcherKeyIds, isTenantEntry, tenantEntries, type TenantKeyring } from "../../../auth/keyring.ts";
 import { fingerprint } from "../../../base/data.ts";
 import { isDeleting, refOf, type Stored } from "../../../kube/objects.ts";

@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { followMounted, readNonEmpty } from "./mounted.ts";
+import { followMounted, readNonEmpty } from "./secret-files.ts";
 
 /** The Secret with the public router's credentials, and where it is mounted. */
 export const LOGIN_SECRET = "router";

@@ -1,8 +1,8 @@
 import { createHmac } from "node:crypto";
 import { SignJWT, UnsecuredJWT } from "jose";
 import { expect, test } from "vitest";
-import { deriveKey } from "./keys.ts";
-import { scopeOfToken, tenantToken } from "./tool-tokens.ts";
+import { deriveKey } from "./derive.ts";
+import { scopeOfToken, tenantToken } from "./mcp-tokens.ts";
 
 const SIGNING_KEY = Buffer.from("the router's key");
 const keyOf = (tenant: string, epoch = 0) => deriveKey(Buffer.from("master"), "storagesvc", tenant, epoch);

@@ -1,5 +1,5 @@
 import { sha256 } from "../base/data.ts";
-import { deriveKey } from "./keys.ts";
+import { deriveKey } from "./derive.ts";
 
 /** Stands for the master where internal authentication is off. */
 export const NO_MASTER = "none";
