@@ -6,11 +6,11 @@ import { keyOf, namespaceOf, refOf, type Stored } from "../kube/objects.ts";
 import { WorkQueue } from "../kube/work-queue.ts";
 import type { KeyedContext, Running } from "../tenancy/component.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
-import { Builders } from "./builders.ts";
-import { Jobs } from "./jobs.ts";
-import { packageReconciler } from "./reconcile.ts";
-import { Retries } from "./retries.ts";
-import { environmentOf, type Workshop } from "./steps.ts";
+import { Builders } from "./builder-controller.ts";
+import { Jobs } from "./running-builds.ts";
+import { packageReconciler } from "./package-controller.ts";
+import { Retries } from "./retry-backoff.ts";
+import { environmentOf, type Workshop } from "./state-machine.ts";
 
 export interface BuildSettings extends PodSettings, Pick<Workshop, "rebuildAfterMs"> {
   buildTimeoutMs: number;

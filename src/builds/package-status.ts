@@ -11,7 +11,7 @@ import {
   stalled,
   type Verdict,
 } from "../kube/conditions.ts";
-import type { Presence } from "./archives.ts";
+import type { Presence } from "./archive-check.ts";
 
 export interface BuildState {
   buildstatus: "none" | "succeeded" | "pending" | "running" | "failed";

@@ -3,7 +3,7 @@ import { SECOND, sleep } from "../base/time.ts";
 import { pathOf, withQuery, type KubeClient } from "../kube/client.ts";
 import { Pods } from "../kube/kinds.ts";
 import type { Ref } from "../kube/objects.ts";
-import { outputOf } from "./builder-log.ts";
+import { outputOf } from "./log-filter.ts";
 import { BUILDER_CONTAINER } from "./builder-pod.ts";
 
 /** Less than is kept at the end, because every update is a write to etcd and an event for each watcher. */

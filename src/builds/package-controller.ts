@@ -6,10 +6,10 @@ import { currentCondition, timestamp, writeStatus } from "../kube/conditions.ts"
 import type { Informer } from "../kube/informer.ts";
 import { refOf, type Stored } from "../kube/objects.ts";
 import type { Reconciler } from "../kube/work-queue.ts";
-import { askAgainMs, presenceOf } from "./archives.ts";
-import type { Job } from "./jobs.ts";
+import { askAgainMs, presenceOf } from "./archive-check.ts";
+import type { Job } from "./running-builds.ts";
 import { basisOf, inputsOf, needsBuild, readinessOf } from "./package-status.ts";
-import { advance, type Workshop } from "./steps.ts";
+import { advance, type Workshop } from "./state-machine.ts";
 
 export function packageReconciler(workshop: Workshop, packages: Informer<Package>): Reconciler {
   const { context, jobs, retries } = workshop;

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { outputOf } from "./builder-log.ts";
+import { outputOf } from "./log-filter.ts";
 
 const entry = (msg: string, fields = {}) =>
   JSON.stringify({ level: "info", logger: "builder", msg, ...fields });

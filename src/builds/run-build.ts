@@ -29,7 +29,7 @@ import { stalled, type Verdict } from "../kube/conditions.ts";
 import { namespaceOf, refOf, type Stored } from "../kube/objects.ts";
 import type { KeyedContext } from "../tenancy/component.ts";
 import { hasBuilderKey } from "./builder-keys.ts";
-import { followBuild } from "./live-log.ts";
+import { followBuild } from "./log-tail.ts";
 
 export type Outcome = { stored: UploadResponse } | { failure: Verdict; mayPass: boolean };
 

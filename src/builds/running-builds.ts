@@ -3,7 +3,7 @@ import { childController, SECOND, sleep, withDeadline } from "../base/time.ts";
 import { stalled } from "../kube/conditions.ts";
 import { keyOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import type { KeyedContext } from "../tenancy/component.ts";
-import { build, type Order, type Outcome } from "./build.ts";
+import { build, type Order, type Outcome } from "./run-build.ts";
 
 /** Of failures that are not the source's own. */
 const ATTEMPTS = 3;

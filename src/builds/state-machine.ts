@@ -6,9 +6,9 @@ import { fingerprint } from "../base/data.ts";
 import { findCondition, progressing, type Verdict } from "../kube/conditions.ts";
 import { namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import type { KeyedContext } from "../tenancy/component.ts";
-import { askAgainMs, isStorageUp, presenceOf, type Presence } from "./archives.ts";
-import type { Builders } from "./builders.ts";
-import type { Job, Jobs } from "./jobs.ts";
+import { askAgainMs, isStorageUp, presenceOf, type Presence } from "./archive-check.ts";
+import type { Builders } from "./builder-controller.ts";
+import type { Job, Jobs } from "./running-builds.ts";
 import {
   archiveMissing,
   basisOf,
@@ -20,7 +20,7 @@ import {
   STORAGE_DOWN,
   type BuildState,
 } from "./package-status.ts";
-import type { Retries } from "./retries.ts";
+import type { Retries } from "./retry-backoff.ts";
 
 export interface Workshop {
   context: KeyedContext;
