@@ -23,7 +23,7 @@ import { endpoint } from "../base/http-client.ts";
 import { jsonLogger, silentLogger } from "../base/log.ts";
 import { MIB, readAll } from "../base/streams.ts";
 import { MINUTE } from "../base/time.ts";
-import { PART_BYTES } from "./s3/parts.ts";
+import { PART_BYTES } from "./s3/multipart.ts";
 import { S3Store } from "./s3/store.ts";
 
 vi.setConfig({ testTimeout: 180_000 });

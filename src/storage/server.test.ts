@@ -17,7 +17,7 @@ import { form, formHeaders, SERVICE, tenant, type Options } from "../../test/sup
 import { authHeaders, BODY_DIGEST_HEADER } from "../auth/sign.ts";
 import { sha256 } from "../base/data.ts";
 import { MIB } from "../base/streams.ts";
-import { PART_BYTES } from "./s3/parts.ts";
+import { PART_BYTES } from "./s3/multipart.ts";
 import { VolumeStore } from "./volume-store.ts";
 
 const minio = sharedMinio();

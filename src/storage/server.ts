@@ -21,9 +21,9 @@ import {
   type AccessPolicy,
   type Authentication,
   type Caller,
-} from "./access.ts";
+} from "./authorize.ts";
 import type { ArchiveBudgets } from "./budgets.ts";
-import { countSpent } from "./garbage.ts";
+import { countSpent } from "./gc-hint.ts";
 import { parseId, placeOf } from "./ids.ts";
 import { StoreError, type ArchiveKey, type ArchiveStore, type Staged } from "./store.ts";
 import { UnverifiedUploads, type Intake } from "./unverified.ts";

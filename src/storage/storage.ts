@@ -6,17 +6,17 @@ import { RequestMetrics } from "../base/request-metrics.ts";
 import { KIB } from "../base/streams.ts";
 import { MINUTE, sleep } from "../base/time.ts";
 import type { KeyedContext, Running } from "../tenancy/component.ts";
-import type { AccessPolicy } from "./access.ts";
+import type { AccessPolicy } from "./authorize.ts";
 import { ArchiveBudgets } from "./budgets.ts";
 import { purging, withoutFormerTenants } from "./former-tenants.ts";
-import { ArchiveOwners } from "./owners.ts";
-import { History } from "./pruning/history.ts";
+import { ArchiveOwners } from "./fission/archive-owners.ts";
+import { History } from "./pruning/records.ts";
 import { Pruner, type PruningSettings } from "./pruning/pruner.ts";
 import { listReferences } from "./references.ts";
 import type { S3Settings } from "./s3/settings.ts";
 import { storageRoutes } from "./server.ts";
 import type { ArchiveStore } from "./store.ts";
-import { UnscopedArchives } from "./unscoped.ts";
+import { UnscopedArchives } from "./fission/unscoped-archives.ts";
 import { VolumeStore } from "./volume-store.ts";
 
 export interface StorageSettings {

@@ -5,7 +5,7 @@ import { codeOf } from "../base/errors.ts";
 import { bodyOf, HttpError } from "../base/http-server.ts";
 import { limited, tapped, TooLargeError } from "../base/streams.ts";
 import { MINUTE, onAbort } from "../base/time.ts";
-import { countSpent } from "./garbage.ts";
+import { countSpent } from "./gc-hint.ts";
 import { StoreError, type Staged } from "./store.ts";
 
 const FIELD = "uploadfile";

@@ -27,7 +27,7 @@ import {
   Services,
 } from "../../src/kube/kinds.ts";
 import { clusterRef, secretValue, type Stored } from "../../src/kube/objects.ts";
-import { OWNER_RECORDS } from "../../src/storage/owners.ts";
+import { OWNER_RECORDS } from "../../src/storage/fission/archive-owners.ts";
 import { accountOf, may } from "../support/access.ts";
 import { startApiServer } from "../support/api-server.ts";
 import { ROOT, succeed, words } from "../support/commands.ts";

@@ -7,7 +7,7 @@ import { UserError } from "../../base/errors.ts";
 import { MINUTE, poll } from "../../base/time.ts";
 import { ConfigMaps } from "../../kube/kinds.ts";
 import { refOf } from "../../kube/objects.ts";
-import { OWNER_RECORDS } from "../../storage/owners.ts";
+import { OWNER_RECORDS } from "../../storage/fission/archive-owners.ts";
 import { action, toggle } from "../support/flags.ts";
 import { chosenAmong, describeTenant, IDENTITY, tenantsIn, withIdentities } from "../support/identities.ts";
 import { findControlPlane } from "../support/install.ts";

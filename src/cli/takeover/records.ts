@@ -6,7 +6,7 @@ import { GROUP_RECORDS, groupUnderFission, ROUTE_RECORDS } from "../../api/ledge
 import { TAKEOVER_RECORDS, WINDOW_RECORDS } from "../../api/fission-compat.ts";
 import { masterFingerprint } from "../../auth/key-id.ts";
 import { inheritedStanding } from "../../router/seniority.ts";
-import { OWNER_RECORDS, recordOwner } from "../../storage/owners.ts";
+import { OWNER_RECORDS, recordOwner } from "../../storage/fission/archive-owners.ts";
 import { openLedger } from "../support/ledgers.ts";
 import { listAll, type Installation } from "./installation.ts";
 

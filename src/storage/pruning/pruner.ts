@@ -4,9 +4,9 @@ import { poll, sleep } from "../../base/time.ts";
 import type { Context } from "../../tenancy/component.ts";
 import { listReferences } from "../references.ts";
 import type { Archive, ArchiveStore } from "../store.ts";
-import { Figures, type ArchiveState } from "./figures.ts";
-import type { History } from "./history.ts";
-import { judge, release } from "./judge.ts";
+import { Figures, type ArchiveState } from "./metrics.ts";
+import type { History } from "./records.ts";
+import { judge, release } from "./policy.ts";
 
 export interface PruningSettings {
   intervalMs: number;

@@ -5,7 +5,7 @@ import type { Logger } from "../../base/log.ts";
 import { folderOf, isIssued, keyUnder, placeOf } from "../ids.ts";
 import { StoreError, type Archive, type ArchiveKey, type ArchiveStore, type Staged } from "../store.ts";
 import { hasReason, ignoreReason, S3Client } from "./client.ts";
-import { PartStore, sendParts } from "./parts.ts";
+import { PartStore, sendParts } from "./multipart.ts";
 import type { S3Settings } from "./settings.ts";
 
 /** The only region that S3 must not be told of when a bucket is made. */

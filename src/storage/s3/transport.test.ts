@@ -12,7 +12,7 @@ import { ROOT, scratch } from "../../../test/support/commands.ts";
 import { bucketPlace, minioProgram, sharedMinio } from "../../../test/support/storage/places.ts";
 import { storageClient, tenant } from "../../../test/support/storage/service.ts";
 import { sha256 } from "../../base/data.ts";
-import { PART_BYTES } from "./parts.ts";
+import { PART_BYTES } from "./multipart.ts";
 
 vi.setConfig({ testTimeout: 180_000 });
 const minio = sharedMinio();

@@ -7,13 +7,13 @@ import { endpoint } from "../../../src/base/http-client.ts";
 import { listen, type Listener } from "../../../src/base/http-server.ts";
 import { silentLogger, type Logger } from "../../../src/base/log.ts";
 import { readAll } from "../../../src/base/streams.ts";
-import type { AccessPolicy } from "../../../src/storage/access.ts";
+import type { AccessPolicy } from "../../../src/storage/authorize.ts";
 import { ArchiveBudgets } from "../../../src/storage/budgets.ts";
 import type { Reference } from "../../../src/storage/references.ts";
 import { S3Store } from "../../../src/storage/s3/store.ts";
 import { storageRoutes, type StorageApi } from "../../../src/storage/server.ts";
 import type { StorageSettings } from "../../../src/storage/storage.ts";
-import { UnscopedArchives } from "../../../src/storage/unscoped.ts";
+import { UnscopedArchives } from "../../../src/storage/fission/unscoped-archives.ts";
 import { VolumeStore } from "../../../src/storage/volume-store.ts";
 import { request } from "../load.ts";
 

@@ -5,7 +5,7 @@ import { NAMESPACE_HEADER, signed } from "../../../src/auth/sign.ts";
 import { Verification } from "../../../src/auth/verify.ts";
 import { HttpError } from "../../../src/base/http-server.ts";
 import type { KubeObject } from "../../../src/kube/objects.ts";
-import { authenticate } from "../../../src/storage/access.ts";
+import { authenticate } from "../../../src/storage/authorize.ts";
 import { keyExpectedBy } from "../../../src/tenancy/predecessor.ts";
 import { remembered } from "./remembered.ts";
 import {

@@ -2,7 +2,7 @@ import type { IncomingMessage } from "node:http";
 import { expect, test } from "vitest";
 import { deriveKey } from "../auth/derive.ts";
 import { NAMESPACE_HEADER, signed } from "../auth/sign.ts";
-import { authenticate, type AccessPolicy } from "./access.ts";
+import { authenticate, type AccessPolicy } from "./authorize.ts";
 
 const master = Buffer.from("master");
 const call = { target: "/v1/archive" };

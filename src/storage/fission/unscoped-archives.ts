@@ -1,8 +1,8 @@
 import { createHash } from "node:crypto";
-import { getOrCreate } from "../base/data.ts";
-import { Lanes } from "../base/keyed-mutex.ts";
-import type { Reference } from "./references.ts";
-import type { ArchiveStore } from "./store.ts";
+import { getOrCreate } from "../../base/data.ts";
+import { Lanes } from "../../base/keyed-mutex.ts";
+import type { Reference } from "../references.ts";
+import type { ArchiveStore } from "../store.ts";
 
 /**
  * Decides who reads an archive that was uploaded for no tenant, as by `fission spec apply`: one whose Package gives its

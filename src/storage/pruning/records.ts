@@ -9,7 +9,7 @@ import { clusterRef, isDeleting } from "../../kube/objects.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
 import type { Context } from "../../tenancy/component.ts";
 import type { ArchiveKey } from "../store.ts";
-import { MOST_ENTRIES, release } from "./judge.ts";
+import { MOST_ENTRIES, release } from "./policy.ts";
 
 type Use = "uploaded" | "requested";
 

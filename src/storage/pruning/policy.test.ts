@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { range } from "../../../test/support/load.ts";
 import type { ArchiveEntry } from "../../api/ledger-records.ts";
 import { namesIn } from "../ids.ts";
-import { judge, MOST_ENTRIES, UPLOAD_GRACE_MS, type Findings } from "./judge.ts";
+import { judge, MOST_ENTRIES, UPLOAD_GRACE_MS, type Findings } from "./policy.ts";
 
 const NOW = 10 * UPLOAD_GRACE_MS;
 const entry = (state: ArchiveEntry["state"], at = 0, uid = "ours"): ArchiveEntry => ({ state, at, uid });
