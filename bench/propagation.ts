@@ -3,7 +3,7 @@ import { silentLogger as log } from "../src/base/log.ts";
 import { Informer } from "../src/kube/informer.ts";
 import { Secrets } from "../src/kube/kinds.ts";
 import { keyOf, refOf, secretValue, type Ref } from "../src/kube/objects.ts";
-import { grantKey } from "../src/propagation/consent.ts";
+import { grantKey } from "../src/propagation/consent-annotations.ts";
 import { startLocal, stopLocal, TestCluster } from "../test/support/cluster.ts";
 
 import { inParallel } from "../test/support/load.ts";

@@ -9,14 +9,14 @@ import { keyOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import { WorkQueue } from "../kube/work-queue.ts";
 import type { Context, Running } from "../tenancy/component.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
-import { Catalog, sourceIn } from "./catalog.ts";
-import { sourceOf, sourceRefOf } from "./consent.ts";
-import { Courier } from "./courier.ts";
-import { History } from "./history.ts";
-import { consentOf, flawsOf, granteesOf } from "./link.ts";
-import { Links } from "./links.ts";
-import { Reporter } from "./reporter.ts";
-import { statusReconciler } from "./status.ts";
+import { Catalog, sourceIn } from "./secret-index.ts";
+import { sourceOf, sourceRefOf } from "./consent-annotations.ts";
+import { Courier } from "./secret-copier.ts";
+import { History } from "./link-records.ts";
+import { consentOf, flawsOf, granteesOf } from "./link-policy.ts";
+import { Links } from "./link-controller.ts";
+import { Reporter } from "./event-recorder.ts";
+import { statusReconciler } from "./status-controller.ts";
 
 /** Keeps each target Secret's data equal to its source's, in tenants' namespaces and in `namespaces`. */
 export async function startPropagator(

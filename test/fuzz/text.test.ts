@@ -15,7 +15,7 @@ import {
   withoutGrant,
   withSource,
   type AnnotationChanges,
-} from "../../src/propagation/consent.ts";
+} from "../../src/propagation/consent-annotations.ts";
 import { compileTemplate, TemplateError } from "../../src/router/template.ts";
 import { fuzz, textFrom, unlessRefused } from "./fuzzing.ts";
 

@@ -1,7 +1,7 @@
 /** The links between Secrets that cross a tenant's border. No Secret's data is read for them. */
 import { getOrCreate } from "../../base/data.ts";
 import { keyOf, type Ref } from "../../kube/objects.ts";
-import { judge } from "../../propagation/link.ts";
+import { judge } from "../../propagation/link-policy.ts";
 import type { Survey } from "../support/survey.ts";
 
 export interface Flow {

@@ -5,7 +5,7 @@ import { SECOND } from "../../base/time.ts";
 import { hasStatus, ignoreStatus, isRefusal, type KubeClient } from "../../kube/client.ts";
 import { Secrets } from "../../kube/kinds.ts";
 import { refOf, type Stored } from "../../kube/objects.ts";
-import { contentOf, placeholdersFor } from "../../propagation/content.ts";
+import { contentOf, placeholdersFor } from "../../propagation/secret-digest.ts";
 
 /** Kubernetes cannot change a Secret's type, so this deletes the Secret and creates it again with all else as it was. */
 export async function replaceWithType(kube: KubeClient, secret: Stored<Secret>, type: string): Promise<void> {

@@ -17,16 +17,16 @@ import {
   withSource,
   type AnnotationChanges,
   type Annotations,
-} from "../../propagation/consent.ts";
+} from "../../propagation/consent-annotations.ts";
 import {
   contentOf,
   neededType,
   placeholdersFor,
   TYPE_MISMATCH,
   typeForKeys,
-} from "../../propagation/content.ts";
-import { acceptCommand, listedBy } from "../../propagation/link.ts";
-import { isReceiving, SYNCED } from "../../propagation/links.ts";
+} from "../../propagation/secret-digest.ts";
+import { acceptCommand, listedBy } from "../../propagation/link-policy.ts";
+import { isReceiving, SYNCED } from "../../propagation/link-controller.ts";
 import { action, list, oneOf, required, text, toggle, type Group } from "../support/flags.ts";
 import { mustGet, NAME, NO_WAIT } from "../support/objects.ts";
 import type { Connection } from "../support/session.ts";

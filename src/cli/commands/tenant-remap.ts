@@ -5,7 +5,7 @@ import { UserError } from "../../base/errors.ts";
 import { findCondition } from "../../kube/conditions.ts";
 import { Namespaces } from "../../kube/kinds.ts";
 import { clusterRef, keyOf, type Ref } from "../../kube/objects.ts";
-import { acceptCommand, shareCommand } from "../../propagation/link.ts";
+import { acceptCommand, shareCommand } from "../../propagation/link-policy.ts";
 import { action, oneOf, required, text } from "../support/flags.ts";
 import { chosenAmong, IDENTITY, withIdentities } from "../support/identities.ts";
 import { printData } from "../support/output.ts";

@@ -1,6 +1,6 @@
 /** The pages about the whole install. */
 import type { LinksPage, UpgradePage } from "../../console/views.ts";
-import { SYNCED } from "../../propagation/links.ts";
+import { SYNCED } from "../../propagation/link-controller.ts";
 import { mustSurvey, reports } from "../commands/secret-reports.ts";
 import { headline, statusOf } from "../commands/upgrade-status.ts";
 import type { Connection } from "../support/session.ts";

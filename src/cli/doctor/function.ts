@@ -8,7 +8,7 @@ import { ignoreStatus } from "../../kube/client.ts";
 import { currentCondition, type HasConditions } from "../../kube/conditions.ts";
 import { ConfigMaps, Secrets } from "../../kube/kinds.ts";
 import { keyOf, namespaceOf, type Kind, type KubeObject, type Ref, type Stored } from "../../kube/objects.ts";
-import { isReceiving } from "../../propagation/links.ts";
+import { isReceiving } from "../../propagation/link-controller.ts";
 import type { Connection } from "../support/session.ts";
 import { Survey } from "../support/survey.ts";
 import {

@@ -10,9 +10,9 @@ import { Cache } from "../../kube/cache.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
 import { ConfigMaps, Events, RoleBindings, Secrets } from "../../kube/kinds.ts";
 import { keyOf, namespaceOf, refOf, selector, type Ref, type Stored } from "../../kube/objects.ts";
-import { keepConsent, sourceIn } from "../../propagation/catalog.ts";
-import { grantsOf, parseRef, sourceOf, sourceRefOf } from "../../propagation/consent.ts";
-import { compare, contentOf, TYPE_MISMATCH, typeMismatch, type Content } from "../../propagation/content.ts";
+import { keepConsent, sourceIn } from "../../propagation/secret-index.ts";
+import { grantsOf, parseRef, sourceOf, sourceRefOf } from "../../propagation/consent-annotations.ts";
+import { compare, contentOf, TYPE_MISMATCH, typeMismatch, type Content } from "../../propagation/secret-digest.ts";
 import {
   acceptCommand,
   consentOf,
@@ -23,9 +23,9 @@ import {
   shareCommand,
   type Blocked,
   type World,
-} from "../../propagation/link.ts";
-import { SYNCED } from "../../propagation/links.ts";
-import { EVENT_SOURCE } from "../../propagation/reporter.ts";
+} from "../../propagation/link-policy.ts";
+import { SYNCED } from "../../propagation/link-controller.ts";
+import { EVENT_SOURCE } from "../../propagation/event-recorder.ts";
 
 export interface LinkReport {
   source: string;

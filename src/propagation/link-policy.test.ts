@@ -1,10 +1,10 @@
 import { expect, test } from "vitest";
 import type { LinkEntry } from "../api/ledger-records.ts";
 import { keyOf, refOf, type Stored } from "../kube/objects.ts";
-import { grantKey, grantsOf, parseRef, sourceOf, withoutGrant } from "./consent.ts";
-import { compare, contentOf } from "./content.ts";
-import { Contest } from "./contest.ts";
-import { judge, type World } from "./link.ts";
+import { grantKey, grantsOf, parseRef, sourceOf, withoutGrant } from "./consent-annotations.ts";
+import { compare, contentOf } from "./secret-digest.ts";
+import { Contest } from "./conflict-backoff.ts";
+import { judge, type World } from "./link-policy.ts";
 
 const TO = "to.propagation.crossplane.io";
 const to = (value: string, word = "propagation") => ({ [`to.${word}.crossplane.io/any`]: value });

@@ -3,7 +3,7 @@ import type { Secret } from "kubernetes-types/core/v1.js";
 import { RESERVED_SECRETS } from "../api/names.ts";
 import { compareText, sha256 } from "../base/data.ts";
 import type { Ref } from "../kube/objects.ts";
-import { acceptCommand, type Blocked } from "./link.ts";
+import { acceptCommand, type Blocked } from "./link-policy.ts";
 
 /** All that we remember of a Secret that we have read. It stays in memory: a digest of a password gives it away. */
 export interface Content {

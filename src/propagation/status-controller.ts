@@ -3,10 +3,10 @@ import type { KubeClient } from "../kube/client.ts";
 import { ready, stalled, writeStatus, type Verdict } from "../kube/conditions.ts";
 import { keyOf, type Ref } from "../kube/objects.ts";
 import type { Reconciler } from "../kube/work-queue.ts";
-import { sourceIn, type Catalog } from "./catalog.ts";
-import { sourceRefOf } from "./consent.ts";
-import { acceptCommand, listedBy } from "./link.ts";
-import { SYNCED, type Links } from "./links.ts";
+import { sourceIn, type Catalog } from "./secret-index.ts";
+import { sourceRefOf } from "./consent-annotations.ts";
+import { acceptCommand, listedBy } from "./link-policy.ts";
+import { SYNCED, type Links } from "./link-controller.ts";
 
 /** Whether the target is missing or does not ask: the source's owner has no right to know which. */
 export const NOT_ACCEPTED = "NotAccepted";

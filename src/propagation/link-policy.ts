@@ -4,7 +4,7 @@ import type { Propagation } from "../api/kinds.ts";
 import { Annotation } from "../api/names.ts";
 import type { LinkEntry } from "../api/ledger-records.ts";
 import { keyOf, refOf, type KubeObject, type Ref, type Stored } from "../kube/objects.ts";
-import { Dated, grantKey, grantsOf, shareDates, sourceOf, sourceRefOf } from "./consent.ts";
+import { Dated, grantKey, grantsOf, shareDates, sourceOf, sourceRefOf } from "./consent-annotations.ts";
 
 export interface Blocked {
   reason: string;

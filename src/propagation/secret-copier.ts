@@ -6,9 +6,9 @@ import { SECOND } from "../base/time.ts";
 import { ApiError, hasStatus, type KubeClient } from "../kube/client.ts";
 import { Secrets } from "../kube/kinds.ts";
 import { keyOf, namespaceOf, refOf, type Stored } from "../kube/objects.ts";
-import type { Catalog } from "./catalog.ts";
-import { contentOf, placeholdersFor, type Content } from "./content.ts";
-import type { Blocked, Grant } from "./link.ts";
+import type { Catalog } from "./secret-index.ts";
+import { contentOf, placeholdersFor, type Content } from "./secret-digest.ts";
+import type { Blocked, Grant } from "./link-policy.ts";
 
 /** An object has changed since it was judged. The watch brings that, and with it another pass. */
 export class Overtaken extends Error {}

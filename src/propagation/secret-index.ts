@@ -11,9 +11,9 @@ import { Secrets } from "../kube/kinds.ts";
 import { keyOf, namespaceOf, type Ref, type Stored } from "../kube/objects.ts";
 import type { Context } from "../tenancy/component.ts";
 import type { TenantSet } from "../tenancy/tenant-set.ts";
-import { grantsOf, isConsent, sourceRefOf } from "./consent.ts";
-import type { History } from "./history.ts";
-import { listedBy, type World } from "./link.ts";
+import { grantsOf, isConsent, sourceRefOf } from "./consent-annotations.ts";
+import type { History } from "./link-records.ts";
+import { listedBy, type World } from "./link-policy.ts";
 
 /** The metadata of the Secrets in enrolled namespaces, and the resources beside them. It never holds a Secret's data. */
 export class Catalog implements World {

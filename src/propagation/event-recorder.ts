@@ -6,7 +6,7 @@ import { timestamp } from "../kube/conditions.ts";
 import { Events } from "../kube/kinds.ts";
 import { keyOf, refOf, type Stored } from "../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
-import type { Blocked } from "./link.ts";
+import type { Blocked } from "./link-policy.ts";
 
 export const EVENT_SOURCE = "cladding-propagator";
 

@@ -4,14 +4,14 @@ import { getOrCreate } from "../base/data.ts";
 import type { Logger } from "../base/log.ts";
 import { backoff, MINUTE, SECOND } from "../base/time.ts";
 import { keyOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
-import type { Catalog } from "./catalog.ts";
-import { sourceRefOf } from "./consent.ts";
-import { compare, TYPE_MISMATCH, typeMismatch } from "./content.ts";
-import { Contest } from "./contest.ts";
-import { Overtaken, type Courier } from "./courier.ts";
-import type { History } from "./history.ts";
-import { ambiguous, cleared, judge, type Blocked, type Grant } from "./link.ts";
-import type { Reporter } from "./reporter.ts";
+import type { Catalog } from "./secret-index.ts";
+import { sourceRefOf } from "./consent-annotations.ts";
+import { compare, TYPE_MISMATCH, typeMismatch } from "./secret-digest.ts";
+import { Contest } from "./conflict-backoff.ts";
+import { Overtaken, type Courier } from "./secret-copier.ts";
+import type { History } from "./link-records.ts";
+import { ambiguous, cleared, judge, type Blocked, type Grant } from "./link-policy.ts";
+import type { Reporter } from "./event-recorder.ts";
 
 export const SYNCED = "Synced";
 
