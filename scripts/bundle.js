@@ -86,7 +86,7 @@ export async function bundle() {
     build({ ...COMMON, entryPoints: { clad: "src/cli/main.ts" }, splitting: true }),
     // One by one, since each chunk that two shared would cost memory in both.
     ...COMPONENTS.map((name) => buildForPod({ [name]: `src/cli/serve/${name}.ts` })),
-    buildForPod({ fetcher: "src/fetcher/main.ts" }),
+    buildForPod({ fetcher: "src/bin/fetcher.ts" }),
     build({
       ...LEAN,
       entryPoints: ["src/cli/pod-main.ts"],

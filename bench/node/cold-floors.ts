@@ -6,7 +6,7 @@ import { Port } from "../../src/api/names.ts";
 import { MINUTE } from "../../src/base/time.ts";
 import { directRequest } from "../../src/executor/specialization.ts";
 import { fetchAll } from "../../src/fetcher/fetch.ts";
-import { load } from "../../src/fetcher/runtime.ts";
+import { load } from "../../src/fetcher/runtime-client.ts";
 import { Pods } from "../../src/kube/kinds.ts";
 import { clusterNetwork } from "../../src/kube/address-resolver.ts";
 import { refOf } from "../../src/kube/objects.ts";

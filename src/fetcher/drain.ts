@@ -1,5 +1,5 @@
 import { SECOND, sleep } from "../base/time.ts";
-import { socketsOn } from "./sockets.ts";
+import { socketsOn } from "./proc-net.ts";
 
 /** Routers hear that a pod is going a moment after its kubelet does. */
 const QUIET_MS = SECOND;

@@ -8,7 +8,7 @@ import { sha256 } from "../base/data.ts";
 import { listen, sendText } from "../base/http-server.ts";
 import { stdoutLogger } from "../base/log.ts";
 import { fetchAll, type Fetcher } from "./fetch.ts";
-import { load } from "./runtime.ts";
+import { load } from "./runtime-client.ts";
 
 const files = scratch();
 const storage = await listen(

@@ -10,8 +10,8 @@ import { messageOf } from "../base/errors.ts";
 import { isZip } from "../base/is-zip.ts";
 import { ConfigMaps, Secrets } from "../kube/kinds.ts";
 import { download, type Downloader } from "./download.ts";
-import { Failure } from "./failure.ts";
-import { read, type Reader } from "./objects.ts";
+import { Failure } from "./errors.ts";
+import { read, type Reader } from "./kube-reader.ts";
 import { holdsEntryPoint, topFolderOf, type TopFolder } from "./top-folder.ts";
 import { unzip } from "./unzip.ts";
 

@@ -30,9 +30,9 @@ import {
 } from "../base/http-server.ts";
 import type { Logger } from "../base/log.ts";
 import { causeFrom, idsOf } from "../base/tracing.ts";
-import { Failure } from "./failure.ts";
+import { Failure } from "./errors.ts";
 import { fetchAll, type Fetcher } from "./fetch.ts";
-import { load } from "./runtime.ts";
+import { load } from "./runtime-client.ts";
 
 /** What the kubelet waits for on the runtime's behalf. */
 interface Waits {

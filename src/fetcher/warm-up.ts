@@ -5,7 +5,7 @@ import { signedPost } from "../auth/sign.ts";
 import { endpoint, textOf } from "../base/http-client.ts";
 import { SECOND, withDeadline } from "../base/time.ts";
 import type { Fetcher } from "./fetch.ts";
-import { lookUp } from "./objects.ts";
+import { lookUp } from "./kube-reader.ts";
 
 /**
  * Does in the pool what a cold start would otherwise wait for: it opens the connection to the API server, and has the

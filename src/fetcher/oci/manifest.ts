@@ -1,6 +1,6 @@
 import { isRecord, parseJson, sha256 } from "../../base/data.ts";
 import { MIB, readAll } from "../../base/streams.ts";
-import { Failure } from "../failure.ts";
+import { Failure } from "../errors.ts";
 import { isDigest } from "./reference.ts";
 import type { Repository } from "./registry.ts";
 

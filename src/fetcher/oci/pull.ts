@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { messageOf } from "../../base/errors.ts";
 import { formatBytes, limited } from "../../base/streams.ts";
 import { save } from "../download.ts";
-import { Failure } from "../failure.ts";
+import { Failure } from "../errors.ts";
 import { LARGEST_DOWNLOAD, UNPACKED, type Limits } from "../limits.ts";
 import { Overlay } from "./layers.ts";
 import { layersOf, verify } from "./manifest.ts";

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { loginsIn } from "./logins.ts";
+import { loginsIn } from "./pull-secrets.ts";
 import { parseReference } from "./reference.ts";
 import { mayBePlain } from "./registry.ts";
 

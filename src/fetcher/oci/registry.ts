@@ -3,7 +3,7 @@ import { BlockList, isIP } from "node:net";
 import { isRecord, parseJson } from "../../base/data.ts";
 import { codeOf, messageOf } from "../../base/errors.ts";
 import { MIB, readAll } from "../../base/streams.ts";
-import { Failure } from "../failure.ts";
+import { Failure } from "../errors.ts";
 import { DOCKER_HUB, type Reference } from "./reference.ts";
 
 export interface Access {

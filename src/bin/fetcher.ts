@@ -18,11 +18,11 @@ import { terminationSignal, whenAborted } from "../base/time.ts";
 import { KubeClient } from "../kube/client.ts";
 import { inCluster } from "../kube/rest-config.ts";
 import { networkFromEnvironment } from "../kube/address-resolver.ts";
-import { buildRoutes } from "./build.ts";
-import { drainOf } from "./drain.ts";
-import { fetcherRoutes } from "./server.ts";
-import { loaderOf, terminationMessage } from "./startup.ts";
-import { warmUp } from "./warm-up.ts";
+import { buildRoutes } from "../fetcher/builder-routes.ts";
+import { drainOf } from "../fetcher/drain.ts";
+import { fetcherRoutes } from "../fetcher/server.ts";
+import { loaderOf, terminationMessage } from "../fetcher/startup-loader.ts";
+import { warmUp } from "../fetcher/warm-up.ts";
 
 favourMemory();
 let log = stdoutLogger.with({ component: "fetcher" });

@@ -5,7 +5,7 @@ import { messageOf } from "../base/errors.ts";
 import { endpoint, isSuccess, isUnreachable, retrying, textOf } from "../base/http-client.ts";
 import { SECOND } from "../base/time.ts";
 import { adviceOnEncoding } from "../base/utf16.ts";
-import { Failure } from "./failure.ts";
+import { Failure } from "./errors.ts";
 import type { Fetcher } from "./fetch.ts";
 
 /** Tells the runtime to load the code. Runtimes take this once, so only an undelivered call is repeated. */

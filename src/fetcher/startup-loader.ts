@@ -5,10 +5,10 @@ import type { StartupOrder } from "../api/protocol.ts";
 import { messageOf } from "../base/errors.ts";
 import { isListening } from "../base/http-client.ts";
 import { DeadlineError, poll, SECOND, withDeadline } from "../base/time.ts";
-import { Failure } from "./failure.ts";
+import { Failure } from "./errors.ts";
 import { fetchAll, type Fetcher } from "./fetch.ts";
-import { load } from "./runtime.ts";
-import { socketsOn } from "./sockets.ts";
+import { load } from "./runtime-client.ts";
+import { socketsOn } from "./proc-net.ts";
 
 /**
  * For a pod that holds one function from its start. The result resolves once the runtime that listens now has the

@@ -5,7 +5,7 @@ import { SECOND } from "../base/time.ts";
 import { hasStatus, type KubeClient } from "../kube/client.ts";
 import type { Kind, KubeObject, Stored } from "../kube/objects.ts";
 import { ConnectionError } from "../kube/transport.ts";
-import { Failure } from "./failure.ts";
+import { Failure } from "./errors.ts";
 
 export interface Reader {
   kube: KubeClient;
