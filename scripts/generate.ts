@@ -18,7 +18,7 @@ import {
   standaloneAccess,
 } from "../src/install/rbac.ts";
 import { specPolicies } from "../src/install/spec-policies.ts";
-import { takeoverAccess } from "../src/install/takeover-access.ts";
+import { takeoverAccess } from "../src/takeover/rbac.ts";
 import type { Manifest } from "../src/kube/kinds.ts";
 import { refOf } from "../src/kube/objects.ts";
 import { dashboard } from "./dashboard.ts";

@@ -4,7 +4,7 @@ import { isDnsLabel } from "../api/names.ts";
 import type { TenantDefaults } from "../api/tenants.ts";
 import { isRecord, parseJson } from "../base/data.ts";
 import { UserError } from "../base/errors.ts";
-import type { Listing } from "../install/seed.ts";
+import type { Listing } from "../install/seed-tenants.ts";
 import type { EgressSettings } from "../tenancy/controller/network-policy.ts";
 import type { TenancySource } from "../tenancy/tenant-set.ts";
 

@@ -1,7 +1,7 @@
 import { FissionTenants, TENANT_KINDS } from "../api/kinds.ts";
 import { GROUP, Label } from "../api/names.ts";
 import type { Manifest } from "../kube/kinds.ts";
-import { cel, enforced, writesTo } from "./admission.ts";
+import { cel, enforced, writesTo } from "./cel.ts";
 
 /**
  * Refuses more objects to a tenant that has used up `objects` or `objectBytes`. CEL can neither count nor measure, so

@@ -17,8 +17,8 @@ import { takingTurns } from "../base/turns.ts";
 import { ConfigMaps, manifest } from "../kube/kinds.ts";
 import { listOnce } from "../kube/reflector.ts";
 import { isDeleting, namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "../kube/objects.ts";
-import { describeGrant, grantFor, type Grant } from "./grants.ts";
-import { markNamespace, type Installer } from "./seed.ts";
+import { describeGrant, grantFor, type Grant } from "./required-grants.ts";
+import { markNamespace, type Installer } from "./seed-tenants.ts";
 
 export interface Settings {
   isStatic: boolean;

@@ -3,7 +3,7 @@ import { GRANTEES, isWorkload, tenantRoleName } from "../api/rbac-rules.ts";
 import { Propagations } from "../api/kinds.ts";
 import { accountName, Label, PROPAGATION_GROUP, SYSTEM_NAMESPACES } from "../api/names.ts";
 import type { Manifest } from "../kube/kinds.ts";
-import { cel, enforced, writesTo } from "./admission.ts";
+import { cel, enforced, writesTo } from "./cel.ts";
 
 /** RBAC lets the tenant controller bind our roles. This says to whom, and where. */
 export function provisionerPolicy(controlPlane: string): Manifest[] {

@@ -3,7 +3,7 @@ import { Environments, Functions, Packages, QueueTriggers, WatchTriggers } from 
 import { GROUP, PrivateVolume, RESERVED_SECRETS } from "../api/names.ts";
 import type { Manifest } from "../kube/kinds.ts";
 import type { Kind } from "../kube/objects.ts";
-import { cel, enforced, writesTo } from "./admission.ts";
+import { cel, enforced, writesTo } from "./cel.ts";
 
 type Check = [expression: string, message: string];
 

@@ -5,7 +5,7 @@ import type { Secret } from "kubernetes-types/core/v1.js";
 import { beforeAll, describe, expect, test } from "vitest";
 import { Propagations, type Propagation } from "../../src/api/kinds.ts";
 import { sha256 } from "../../src/base/data.ts";
-import { enforced, writesTo } from "../../src/install/admission.ts";
+import { enforced, writesTo } from "../../src/install/cel.ts";
 import { ConfigMaps, Events, kindOf, Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef, controlledBy, keyOf, refOf, type Ref, type Stored } from "../../src/kube/objects.ts";
 import { attempt } from "../support/commands.ts";

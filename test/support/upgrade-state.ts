@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { expect } from "vitest";
 import { TimeTriggers, type FissionTenant } from "../../src/api/kinds.ts";
 import { AUTH_SECRET, UPGRADE_GRANTS } from "../../src/api/names.ts";
-import type { Grant } from "../../src/install/grants.ts";
+import type { Grant } from "../../src/install/required-grants.ts";
 import { ConfigMaps, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef, keyOf } from "../../src/kube/objects.ts";
 import { answering, type TestCluster } from "./cluster.ts";

@@ -4,7 +4,7 @@ import type { PersistentVolumeClaim } from "kubernetes-types/core/v1.js";
 import { Label } from "../../api/names.ts";
 import { isReservedNamespace, namespacesAway, type Placement } from "../../api/tenants.ts";
 import { sha256 } from "../../base/data.ts";
-import { placementIn } from "../../install/seed.ts";
+import { placementIn } from "../../install/seed-tenants.ts";
 import { parseQuantity } from "../../kube/quantity.ts";
 import { when, type Finding } from "./findings.ts";
 import { carriedOver, runsFission, settingsAsNow, variablesOf, type Installation } from "./installation.ts";

@@ -1,7 +1,7 @@
 /** The chart's takeover hooks. They run before Helm touches anything, so one that fails leaves Fission serving. */
 import type { LedgerOptions } from "../../api/ledger.ts";
 import { UserError } from "../../base/errors.ts";
-import { HOOK_ACCOUNTS, type TakeoverHook } from "../../install/takeover-access.ts";
+import { HOOK_ACCOUNTS, type TakeoverHook } from "../../takeover/rbac.ts";
 import { ClusterRoleBindings, Deployments, RoleBindings } from "../../kube/kinds.ts";
 import { clusterRef } from "../../kube/objects.ts";
 import { print } from "../support/terminal.ts";

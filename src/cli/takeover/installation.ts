@@ -5,7 +5,7 @@ import { AUTH_SECRET } from "../../api/names.ts";
 import { isFissionComponent } from "../../api/fission-compat.ts";
 import { isReservedNamespace } from "../../api/tenants.ts";
 import { MASTER_ENTRY } from "../../auth/derive.ts";
-import type { Listing } from "../../install/seed.ts";
+import type { Listing } from "../../install/seed-tenants.ts";
 import { ignoreStatus, type KubeClient, type Scope } from "../../kube/client.ts";
 import { Deployments, Namespaces, NetworkPolicies, Secrets } from "../../kube/kinds.ts";
 import {

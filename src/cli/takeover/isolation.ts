@@ -1,4 +1,4 @@
-import { runningSettings } from "../../install/flip.ts";
+import { runningSettings } from "../../install/tenancy-migration.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { wasStatic } from "../settings.ts";
 

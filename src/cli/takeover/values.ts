@@ -1,6 +1,6 @@
 import { AUTH_SECRET } from "../../api/names.ts";
 import { isRecord } from "../../base/data.ts";
-import type { Listing } from "../../install/seed.ts";
+import type { Listing } from "../../install/seed-tenants.ts";
 
 /** A release's values, which may be Fission's. What is absent or null has the chart's default. */
 export class ChartValues {

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import type { HttpTrigger, QueueTrigger } from "../api/kinds.ts";
 import { queueSettingsOf } from "../api/ledger-records.ts";
-import { describeGrant, grantFor, type Found } from "./grants.ts";
+import { describeGrant, grantFor, type Found } from "./required-grants.ts";
 
 const functionref = { type: "name", name: "f" } as const;
 const route = (spec: object, exposed?: string) =>
