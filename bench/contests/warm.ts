@@ -1,7 +1,7 @@
 import { spawn } from "node:child_process";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { onPath } from "../../src/local/places.ts";
+import { onPath } from "../../src/local/paths.ts";
 import { eventually } from "../../test/support/eventually.ts";
 import { againstFission, CLADDING, FISSION, valuesOf, type Contest } from "../node/contest.ts";
 import { p99AtRate, saturate } from "../node/loads.ts";

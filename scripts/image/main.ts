@@ -1,7 +1,7 @@
 import { Argument, Command } from "commander";
 import { messageOf } from "../../src/base/errors.ts";
 import { VERSION } from "../../src/base/version.ts";
-import { onPath } from "../../src/local/places.ts";
+import { onPath } from "../../src/local/paths.ts";
 import { buildImage, IMAGES } from "./images.ts";
 
 await new Command("npm run image --")

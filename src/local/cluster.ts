@@ -28,7 +28,7 @@ import { NODE_NAME, startNode } from "./node/node.ts";
 import { Python } from "./node/python.ts";
 import { findBubblewrap } from "./node/sandbox.ts";
 import { ensurePki } from "./pki.ts";
-import { cacheDir } from "./places.ts";
+import { cacheDir } from "./paths.ts";
 import { isFree, PortBlock } from "./ports.ts";
 import type { Progress } from "./progress.ts";
 import { writeShellEnv } from "./shell-env.ts";

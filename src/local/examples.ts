@@ -7,7 +7,7 @@ import { endpoint, isSuccess, textOf } from "../base/http-client.ts";
 import { MINUTE, poll } from "../base/time.ts";
 import type { KubeClient } from "../kube/client.ts";
 import type { Manifest } from "../kube/kinds.ts";
-import { packaged } from "./places.ts";
+import { packaged } from "./paths.ts";
 
 /** Where the examples keep the Secret that they share. */
 export const EXAMPLE_PLATFORM = "platform";

@@ -10,7 +10,7 @@ import { KubeClient } from "../kube/client.ts";
 import { loadKubeconfig } from "../kube/kubeconfig.ts";
 
 import type { Binaries } from "./binaries/locate.ts";
-import { Child, lastLines } from "./child.ts";
+import { Child, lastLines } from "./child-process.ts";
 import {
   adminKubeconfig,
   apiServerFlags,

@@ -1,6 +1,6 @@
 import { mkdir, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { packaged } from "./places.ts";
+import { packaged } from "./paths.ts";
 import type { Summary } from "./state.ts";
 
 export function shellQuote(text: string): string {

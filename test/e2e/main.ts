@@ -4,7 +4,7 @@ import { once } from "node:events";
 import { delimiter, join } from "node:path";
 import { messageOf } from "../../src/base/errors.ts";
 import { SECOND } from "../../src/base/time.ts";
-import { onPath } from "../../src/local/places.ts";
+import { onPath } from "../../src/local/paths.ts";
 import { scratch } from "../support/commands.ts";
 import { inParallel } from "../support/load.ts";
 import { findMinio } from "../support/minio.ts";

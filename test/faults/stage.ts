@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { COMPONENTS, type Component } from "../../src/api/names.ts";
 import { MIB } from "../../src/base/streams.ts";
 import { loadKubeconfig } from "../../src/kube/kubeconfig.ts";
-import { Child } from "../../src/local/child.ts";
+import { Child } from "../../src/local/child-process.ts";
 import { findBubblewrap } from "../../src/local/node/sandbox.ts";
 import { ensurePki } from "../../src/local/pki.ts";
 import { readState } from "../../src/local/state.ts";

@@ -7,7 +7,7 @@ import { basename, join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { Secrets } from "../../src/kube/kinds.ts";
 import { locateBinaries } from "../../src/local/binaries/locate.ts";
-import { onPath } from "../../src/local/places.ts";
+import { onPath } from "../../src/local/paths.ts";
 import { findRunning, readState } from "../../src/local/state.ts";
 import { reading, startLocal, stopLocal, TestCluster } from "../support/cluster.ts";
 import { CLAD, succeed } from "../support/commands.ts";

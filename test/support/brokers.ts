@@ -4,9 +4,9 @@ import { existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 
 import { join } from "node:path";
 import { isListening } from "../../src/base/http-client.ts";
 import { LOOPBACK } from "../../src/kube/address-resolver.ts";
-import { Child } from "../../src/local/child.ts";
+import { Child } from "../../src/local/child-process.ts";
 import { ensurePki } from "../../src/local/pki.ts";
-import { cacheDir, onPath } from "../../src/local/places.ts";
+import { cacheDir, onPath } from "../../src/local/paths.ts";
 import { PortBlock } from "../../src/local/ports.ts";
 import { succeed, type Scratch } from "./commands.ts";
 import { eventually } from "./eventually.ts";

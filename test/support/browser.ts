@@ -3,7 +3,7 @@ import { createInterface } from "node:readline";
 import { chromium, type Page } from "playwright-core";
 import { expect, onTestFinished } from "vitest";
 import { MINUTE } from "../../src/base/time.ts";
-import { onPath } from "../../src/local/places.ts";
+import { onPath } from "../../src/local/paths.ts";
 import type { TestCluster } from "./cluster.ts";
 import { CLAD, words } from "./commands.ts";
 

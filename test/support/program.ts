@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { createServer, type AddressInfo } from "node:net";
 import { isListening } from "../../src/base/http-client.ts";
 import { SECOND } from "../../src/base/time.ts";
-import { Child } from "../../src/local/child.ts";
+import { Child } from "../../src/local/child-process.ts";
 import { eventually } from "./eventually.ts";
 
 export interface Served {

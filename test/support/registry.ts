@@ -3,7 +3,7 @@ import { gzipSync } from "node:zlib";
 import { pack, type Header } from "tar-stream";
 import { sha256 } from "../../src/base/data.ts";
 import { readAll } from "../../src/base/streams.ts";
-import { onPath } from "../../src/local/places.ts";
+import { onPath } from "../../src/local/paths.ts";
 import type { Scratch } from "./commands.ts";
 import { serveProgram } from "./program.ts";
 

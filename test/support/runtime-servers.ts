@@ -3,7 +3,7 @@ import { randomUUID } from "node:crypto";
 import { dirname, join } from "node:path";
 import { onTestFinished } from "vitest";
 import { Python, REQUIREMENTS } from "../../src/local/node/python.ts";
-import { cacheDir } from "../../src/local/places.ts";
+import { cacheDir } from "../../src/local/paths.ts";
 import { ROOT, type Scratch } from "./commands.ts";
 import { serveProgram, type Served } from "./program.ts";
 

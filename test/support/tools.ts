@@ -4,7 +4,7 @@ import { existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from "
 import { join } from "node:path";
 import { fingerprint } from "../../src/base/data.ts";
 import { condaInstall, findCondaTool } from "../../src/local/binaries/conda.ts";
-import { cacheDir, onPath } from "../../src/local/places.ts";
+import { cacheDir, onPath } from "../../src/local/paths.ts";
 import { ROOT, succeed } from "./commands.ts";
 
 export const HELM = "kubernetes-helm=4.2.0";

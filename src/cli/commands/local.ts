@@ -3,7 +3,7 @@ import { join, relative } from "node:path";
 import { ignoreMissing, messageOf, UserError } from "../../base/errors.ts";
 import { MINUTE, poll, terminationSignal } from "../../base/time.ts";
 import type { KubeClient } from "../../kube/client.ts";
-import { defaultClusterDir, packaged } from "../../local/places.ts";
+import { defaultClusterDir, packaged } from "../../local/paths.ts";
 import { shellQuote } from "../../local/shell-env.ts";
 import { canonicalDir, findRunning, readState, type Summary } from "../../local/state.ts";
 import { detachedFrom, startDetached } from "../support/detach.ts";

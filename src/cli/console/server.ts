@@ -8,7 +8,7 @@ import { KIB, MIB, readAll } from "../../base/streams.ts";
 import { onAbort } from "../../base/time.ts";
 import type { Questions } from "../../console/views.ts";
 import { LOOPBACK } from "../../kube/address-resolver.ts";
-import { packaged } from "../../local/places.ts";
+import { packaged } from "../../local/paths.ts";
 import { explain } from "../support/explain.ts";
 import { checkedName, type Connection } from "../support/session.ts";
 import { Door } from "./door.ts";

@@ -6,7 +6,7 @@ import { UserError } from "../../base/errors.ts";
 import { CliTransport } from "../../kube/cli-transport.ts";
 import { KubeClient } from "../../kube/client.ts";
 import { inCluster, type Cluster } from "../../kube/rest-config.ts";
-import { defaultClusterDir } from "../../local/places.ts";
+import { defaultClusterDir } from "../../local/paths.ts";
 
 export interface GlobalOptions {
   namespace?: string;

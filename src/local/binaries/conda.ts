@@ -1,6 +1,6 @@
 import { basename, join } from "node:path";
-import { lastLines, run } from "../child.ts";
-import { onPath } from "../places.ts";
+import { lastLines, run } from "../child-process.ts";
+import { onPath } from "../paths.ts";
 
 export async function findCondaTool(env: NodeJS.ProcessEnv): Promise<string | undefined> {
   const found = await Promise.all(["micromamba", "mamba", "conda", "pixi"].map((name) => onPath(name, env)));

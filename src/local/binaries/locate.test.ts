@@ -6,7 +6,7 @@ import { basename, join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { scratch, succeed } from "../../../test/support/commands.ts";
 import { sha256 } from "../../base/data.ts";
-import { catalog } from "./catalog.ts";
+import { catalog } from "./versions.ts";
 import { locateBinaries } from "./locate.ts";
 
 type Fault = (response: ServerResponse, content: Buffer, attempt: number) => void;

@@ -2,10 +2,10 @@ import { copyFile, mkdir, mkdtemp, readdir, rename, rm, stat } from "node:fs/pro
 import { basename, join } from "node:path";
 import { ignoreMissing, messageOf, UserError } from "../../base/errors.ts";
 import { MINUTE } from "../../base/time.ts";
-import { run } from "../child.ts";
-import { cacheDir, isExecutable, onPath } from "../places.ts";
+import { run } from "../child-process.ts";
+import { cacheDir, isExecutable, onPath } from "../paths.ts";
 import type { Progress } from "../progress.ts";
-import { catalog, OLDEST_KUBERNETES_MINOR, type Program, type Suite } from "./catalog.ts";
+import { catalog, OLDEST_KUBERNETES_MINOR, type Program, type Suite } from "./versions.ts";
 import { condaInstall, findCondaTool } from "./conda.ts";
 import { download } from "./download.ts";
 

@@ -10,12 +10,12 @@ import { backoff, childController, MINUTE, poll, SECOND, sleep } from "../../bas
 import { timestamp } from "../../kube/conditions.ts";
 import { LOOPBACK, PORT_MAP_VARIABLE, type PortMap } from "../../kube/address-resolver.ts";
 import { namespaceOf } from "../../kube/objects.ts";
-import { Child } from "../child.ts";
+import { Child } from "../child-process.ts";
 import { ContainerLog } from "./container-log.ts";
-import { Waiting, type Host } from "./host.ts";
+import { Waiting, type Host } from "./context.ts";
 import { programFor, runtimeEnv } from "./images.ts";
 import { passes, runProbes } from "./probes.ts";
-import { environmentOf, type PodScope } from "./references.ts";
+import { environmentOf, type PodScope } from "./env.ts";
 import { sandboxed, terminator } from "./sandbox.ts";
 import type { Volumes } from "./volumes.ts";
 

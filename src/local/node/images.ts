@@ -4,8 +4,8 @@ import type { Container } from "kubernetes-types/core/v1.js";
 import { Path, Port } from "../../api/names.ts";
 import { messageOf } from "../../base/errors.ts";
 import { LOOPBACK, type PortMap } from "../../kube/address-resolver.ts";
-import { packaged } from "../places.ts";
-import { Waiting, type Host } from "./host.ts";
+import { packaged } from "../paths.ts";
+import { Waiting, type Host } from "./context.ts";
 
 export const CLADDING_IMAGE = "cladding";
 

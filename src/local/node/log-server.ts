@@ -9,7 +9,7 @@ import { LOOPBACK } from "../../kube/address-resolver.ts";
 import type { Ref } from "../../kube/objects.ts";
 import type { ContainerLog, LogLine } from "./container-log.ts";
 import type { ContainerProcess } from "./container.ts";
-import type { Host } from "./host.ts";
+import type { Host } from "./context.ts";
 
 /** The part of a kubelet's API through which the API server reads logs. It takes client certificates only. */
 export async function serveLogs(

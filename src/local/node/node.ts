@@ -9,7 +9,7 @@ import { listAndWatch } from "../../kube/reflector.ts";
 import { LOOPBACK } from "../../kube/address-resolver.ts";
 import { clusterRef, isDeleting, keyOf, refOf, type Stored } from "../../kube/objects.ts";
 import { PODS_PER_NODE } from "../ports.ts";
-import type { Host } from "./host.ts";
+import type { Host } from "./context.ts";
 import { serveLogs } from "./log-server.ts";
 import { PodProcesses } from "./pod.ts";
 

@@ -18,7 +18,7 @@ import { Pods } from "../../kube/kinds.ts";
 import { LOOPBACK, PORT_MAP_CONDITION, type PortMap } from "../../kube/address-resolver.ts";
 import { refOf, type Stored } from "../../kube/objects.ts";
 import { ContainerProcess } from "./container.ts";
-import { Waiting, type Host } from "./host.ts";
+import { Waiting, type Host } from "./context.ts";
 import { Volumes } from "./volumes.ts";
 
 const VOLUME_REFRESH_MS = 10 * SECOND;

@@ -2,8 +2,8 @@ import { mkdir, mkdtemp, readFile, rename, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { fingerprint } from "../../base/data.ts";
 import { MINUTE, withDeadline } from "../../base/time.ts";
-import { lastLines, run } from "../child.ts";
-import { isExecutable, onPath, packaged } from "../places.ts";
+import { lastLines, run } from "../child-process.ts";
+import { isExecutable, onPath, packaged } from "../paths.ts";
 import type { Progress } from "../progress.ts";
 
 export const REQUIREMENTS = "runtimes/python/requirements.txt";

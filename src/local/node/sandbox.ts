@@ -4,8 +4,8 @@ import { Path } from "../../api/names.ts";
 import { isRecord, parseJson } from "../../base/data.ts";
 import { readAll } from "../../base/streams.ts";
 import { childController, SECOND, sleep } from "../../base/time.ts";
-import { run, type Child } from "../child.ts";
-import { onPath } from "../places.ts";
+import { run, type Child } from "../child-process.ts";
+import { onPath } from "../paths.ts";
 
 export interface Mount {
   source: string;

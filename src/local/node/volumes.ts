@@ -11,8 +11,8 @@ import { SECOND } from "../../base/time.ts";
 import { pathOf } from "../../kube/client.ts";
 import { ServiceAccounts } from "../../kube/kinds.ts";
 import { namespaceOf } from "../../kube/objects.ts";
-import { Waiting } from "./host.ts";
-import { fieldOf, readEntries, type Entries, type PodScope } from "./references.ts";
+import { Waiting } from "./context.ts";
+import { fieldOf, readEntries, type Entries, type PodScope } from "./env.ts";
 import type { Mount } from "./sandbox.ts";
 
 const CURRENT = "..data";

@@ -2,7 +2,7 @@
 import { delimiter, join } from "node:path";
 import { writeImage } from "../../../scripts/image/archive.ts";
 import { programs } from "../../../scripts/image/host-files.ts";
-import { onPath } from "../../../src/local/places.ts";
+import { onPath } from "../../../src/local/paths.ts";
 import { words } from "../../support/commands.ts";
 import { condaTools, goTool, HELM } from "../../support/tools.ts";
 import { PAUSE_IMAGE } from "./config.ts";

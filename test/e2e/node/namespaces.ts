@@ -1,7 +1,7 @@
 /** The Linux namespaces that stand for the nodes' machines, and the link between them. */
 import { readFileSync } from "node:fs";
 import { onAbort } from "../../../src/base/time.ts";
-import { Child } from "../../../src/local/child.ts";
+import { Child } from "../../../src/local/child-process.ts";
 import { succeed, words } from "../../support/commands.ts";
 import { eventually } from "../../support/eventually.ts";
 import { NODE_1, NODE_2, type TestNode } from "./config.ts";

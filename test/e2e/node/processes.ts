@@ -2,7 +2,7 @@
 import { appendFileSync, existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { onAbort, poll, SECOND, sleep } from "../../../src/base/time.ts";
-import { Child } from "../../../src/local/child.ts";
+import { Child } from "../../../src/local/child-process.ts";
 import { asArguments, tuningEnv, type Flags } from "../../../src/local/kubernetes-config.ts";
 import { succeed, words } from "../../support/commands.ts";
 import { NODE_1, type TestNode } from "./config.ts";

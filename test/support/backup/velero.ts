@@ -5,7 +5,7 @@ import { expect } from "vitest";
 import { SECOND } from "../../../src/base/time.ts";
 import { ConfigMaps, defineKind, Deployments, Namespaces } from "../../../src/kube/kinds.ts";
 import type { KubeObject } from "../../../src/kube/objects.ts";
-import { Child } from "../../../src/local/child.ts";
+import { Child } from "../../../src/local/child-process.ts";
 import type { TestCluster } from "../cluster.ts";
 import { succeed, words, type Scratch } from "../commands.ts";
 import { eventually } from "../eventually.ts";

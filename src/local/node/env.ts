@@ -4,7 +4,7 @@ import type { KubeClient } from "../../kube/client.ts";
 import { ConfigMaps, Secrets } from "../../kube/kinds.ts";
 import { LOOPBACK } from "../../kube/address-resolver.ts";
 import { namespaceOf } from "../../kube/objects.ts";
-import { Waiting } from "./host.ts";
+import { Waiting } from "./context.ts";
 
 export interface PodScope {
   kube: KubeClient;
