@@ -1,5 +1,5 @@
 /** Turns running counts into what the charts show. */
-import type { Counts, Sample } from "./views.ts";
+import type { Counts, Sample } from "./api-types.ts";
 
 export interface Point {
   at: number;

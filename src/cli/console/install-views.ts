@@ -1,5 +1,5 @@
 /** The pages about the whole install. */
-import type { LinksPage, UpgradePage } from "../../console/views.ts";
+import type { LinksPage, UpgradePage } from "../../console/api-types.ts";
 import { SYNCED } from "../../propagation/link-controller.ts";
 import { mustSurvey, reports } from "../commands/secret-reports.ts";
 import { headline, statusOf } from "../commands/upgrade-status.ts";

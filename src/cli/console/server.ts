@@ -6,7 +6,7 @@ import { bodyOf, HttpError, listen, routes, sendJson, type Handler } from "../..
 import { silentLogger } from "../../base/log.ts";
 import { KIB, MIB, readAll } from "../../base/streams.ts";
 import { onAbort } from "../../base/time.ts";
-import type { Questions } from "../../console/views.ts";
+import type { Questions } from "../../console/api-types.ts";
 import { LOOPBACK } from "../../kube/address-resolver.ts";
 import { packaged } from "../../local/paths.ts";
 import { explain } from "../support/explain.ts";

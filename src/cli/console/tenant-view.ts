@@ -8,7 +8,7 @@ import { HTTP_METHODS, Label } from "../../api/names.ts";
 import { trimPackage } from "../../api/packages.ts";
 import { UserError } from "../../base/errors.ts";
 import { KIB } from "../../base/streams.ts";
-import type { CallResult, Row, TenantPage, TenantRow } from "../../console/views.ts";
+import type { CallResult, Row, TenantPage, TenantRow } from "../../console/api-types.ts";
 import { currentCondition, type HasConditions } from "../../kube/conditions.ts";
 import type { Stored } from "../../kube/objects.ts";
 import { ROUTES } from "../commands/route.ts";

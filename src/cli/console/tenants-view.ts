@@ -5,7 +5,7 @@ import { groupBy } from "../../base/data.ts";
 import { messageOf } from "../../base/errors.ts";
 import { silentLogger } from "../../base/log.ts";
 import { takingTurns } from "../../base/turns.ts";
-import type { BudgetView, TenantRow, TenantsPage } from "../../console/views.ts";
+import type { BudgetView, TenantRow, TenantsPage } from "../../console/api-types.ts";
 import { hasStatus } from "../../kube/client.ts";
 import { CLUSTER_SCOPE, Informer } from "../../kube/informer.ts";
 import type { Stored } from "../../kube/objects.ts";

@@ -1,5 +1,5 @@
 import { useEffect, useState } from "preact/hooks";
-import type { Questions } from "../views.ts";
+import type { Questions } from "../api-types.ts";
 
 type Name = keyof Questions;
 export type AnswerTo<N extends Name> = Questions[N]["answer"];

@@ -1,7 +1,7 @@
 import { useState } from "preact/hooks";
-import type { Link } from "../views.ts";
+import type { Link } from "../api-types.ts";
 import { useLive } from "./api.ts";
-import { Remarks, Status, TONES } from "./parts.tsx";
+import { Remarks, Status, TONES } from "./components.tsx";
 
 const LINKS_SHOWN = 200;
 

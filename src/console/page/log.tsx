@@ -1,6 +1,6 @@
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { useLive } from "./api.ts";
-import { Card, Remarks } from "./parts.tsx";
+import { Card, Remarks } from "./components.tsx";
 
 const KINDS = {
   log: { title: "Log", empty: "Nothing yet. A log goes with its pod." },

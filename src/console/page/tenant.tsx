@@ -1,11 +1,11 @@
 import { useEffect, useState } from "preact/hooks";
 import { pointsOf } from "../series.ts";
-import type { Sample } from "../views.ts";
+import type { Sample } from "../api-types.ts";
 import { useLive } from "./api.ts";
-import { CallBox } from "./call-box.tsx";
+import { CallBox } from "./invoke-form.tsx";
 import { Charts, WINDOW_MS } from "./charts.tsx";
 import { Log } from "./log.tsx";
-import { Budget, budgetTitle, Remarks, Status, Table } from "./parts.tsx";
+import { Budget, budgetTitle, Remarks, Status, Table } from "./components.tsx";
 
 export function Tenant({ tenant, fn, build }: { tenant: string; fn?: string; build?: string }) {
   const live = useLive("tenant", { tenant }, 2000);

@@ -1,7 +1,7 @@
 import { useState } from "preact/hooks";
-import type { TenantRow } from "../views.ts";
+import type { TenantRow } from "../api-types.ts";
 import { useLive } from "./api.ts";
-import { Budget, budgetTitle, Head, Remarks, Status } from "./parts.tsx";
+import { Budget, budgetTitle, Head, Remarks, Status } from "./components.tsx";
 
 export function Tenants() {
   const [filter, setFilter] = useState("");

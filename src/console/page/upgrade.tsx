@@ -1,5 +1,5 @@
 import { useLive } from "./api.ts";
-import { Remarks, Table } from "./parts.tsx";
+import { Remarks, Table } from "./components.tsx";
 
 export function Upgrade() {
   const live = useLive("upgrade", {}, 5000);

@@ -1,7 +1,7 @@
 /** What several views are made of. */
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
-import type { BudgetView, Row, State } from "../views.ts";
+import type { BudgetView, Row, State } from "../api-types.ts";
 
 export const TONES = { True: "good", False: "bad", Unknown: "waiting" };
 

@@ -1,7 +1,7 @@
 import { useState } from "preact/hooks";
-import type { CallResult } from "../views.ts";
+import type { CallResult } from "../api-types.ts";
 import { ask, textOf } from "./api.ts";
-import { Card } from "./parts.tsx";
+import { Card } from "./components.tsx";
 
 export function CallBox({ tenant, name }: { tenant: string; name: string }) {
   const [call, setCall] = useState<{ isBusy?: true; result?: CallResult; error?: string }>({});
