@@ -18,7 +18,7 @@ import { stdoutLogger } from "../../src/base/log.ts";
 import { MIB, readAll } from "../../src/base/streams.ts";
 import { LONGEST_TIMER_MS, terminationSignal, whenAborted } from "../../src/base/time.ts";
 import { commandFor } from "../executable.ts";
-import { Held } from "../held.ts";
+import { Held } from "../loaded-functions.ts";
 import { start } from "../process.ts";
 import { contentTypeOf } from "./content-type.ts";
 

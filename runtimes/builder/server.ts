@@ -28,7 +28,7 @@ import { adviceOnEncoding } from "../../src/base/utf16.ts";
 import { commandFor } from "../executable.ts";
 import { start } from "../process.ts";
 import { eachLine } from "./output.ts";
-import { npmLogin, RECIPES } from "./recipes.ts";
+import { npmLogin, RECIPES } from "./default-commands.ts";
 
 const { FISSION_BUILDER_KEY: key, ...env } = process.env;
 const keys: Keys | undefined = key ? [decodeKey(Buffer.from(key))] : undefined;
