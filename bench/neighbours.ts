@@ -4,7 +4,7 @@ import { MIB } from "../src/base/streams.ts";
 import { MINUTE, poll, SECOND, sleep } from "../src/base/time.ts";
 import { Namespaces } from "../src/kube/kinds.ts";
 import { clusterRef } from "../src/kube/objects.ts";
-import { affordableConnections } from "../src/router/connections.ts";
+import { affordableConnections } from "../src/router/limits/connection-limiter.ts";
 import { SLEEPER, type TestCluster } from "../test/support/cluster.ts";
 import { inParallel, range } from "../test/support/load.ts";
 import { metricsOf } from "../test/support/observe.ts";

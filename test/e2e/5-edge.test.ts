@@ -3,7 +3,7 @@ import { afterAll, beforeAll, expect, test } from "vitest";
 import { HttpTriggers } from "../../src/api/kinds.ts";
 import { Pods, Secrets } from "../../src/kube/kinds.ts";
 import { secretValue } from "../../src/kube/objects.ts";
-import { Ingresses } from "../../src/router/exposure/kinds.ts";
+import { Ingresses } from "../../src/router/ingress/kinds.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, installChart, logOf, RECOMMENDED, runScript } from "./fixtures.ts";
 

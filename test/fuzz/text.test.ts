@@ -16,7 +16,7 @@ import {
   withSource,
   type AnnotationChanges,
 } from "../../src/propagation/consent-annotations.ts";
-import { compileTemplate, TemplateError } from "../../src/router/template.ts";
+import { compileTemplate, TemplateError } from "../../src/router/routing/path-template.ts";
 import { fuzz, textFrom, unlessRefused } from "./fuzzing.ts";
 
 const EXPRESSION = "[a-z] [^/] . + * ? | ( ) (?: (?i) (?P<v0> {2} {1,9} \\d \\ ^ $ a /".split(" ");

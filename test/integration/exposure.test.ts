@@ -3,7 +3,7 @@ import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { FissionTenants, Functions, HttpTriggers } from "../../src/api/kinds.ts";
 import { findCondition } from "../../src/kube/conditions.ts";
 import { clusterRef } from "../../src/kube/objects.ts";
-import { HttpRoutes, Ingresses } from "../../src/router/exposure/kinds.ts";
+import { HttpRoutes, Ingresses } from "../../src/router/ingress/kinds.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
 import { auditLog, writesIn } from "../support/observe.ts";

@@ -2,9 +2,9 @@ import { methodsOf } from "../../src/api/defaults.ts";
 import type { HttpTrigger } from "../../src/api/kinds.ts";
 import type { Amounts } from "../../src/api/tenants.ts";
 import { Metrics } from "../../src/base/metrics.ts";
-import { Gate } from "../../src/router/gate.ts";
-import { RouteTable } from "../../src/router/route-table.ts";
-import { routeOf, type Route } from "../../src/router/route.ts";
+import { Gate } from "../../src/router/limits/tenant-limiter.ts";
+import { RouteTable } from "../../src/router/routing/route-table.ts";
+import { routeOf, type Route } from "../../src/router/routing/route.ts";
 
 export type Spec = Partial<HttpTrigger["spec"]>;
 

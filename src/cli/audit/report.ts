@@ -14,7 +14,7 @@ import {
 } from "../../api/tenants.ts";
 import { currentCondition, findCondition } from "../../kube/conditions.ts";
 import { refOf, type Stored } from "../../kube/objects.ts";
-import { claimOf } from "../../router/route.ts";
+import { claimOf } from "../../router/routing/route.ts";
 import { breach, notice, someOf, unchecked, type Finding } from "./findings.ts";
 import { identityFindings, identityOf } from "./identity.ts";
 import { earlierExposure, masterKeyIn } from "./master-key.ts";

@@ -4,7 +4,7 @@ import { UserError } from "../../base/errors.ts";
 import { mountedPath } from "../../base/pod-root.ts";
 import { SECOND } from "../../base/time.ts";
 import type { RouterSettings } from "../../router/router.ts";
-import type { TokenSettings } from "../../router/tokens.ts";
+import type { TokenSettings } from "../../router/server/jwt.ts";
 import {
   choiceSetting,
   countSetting,

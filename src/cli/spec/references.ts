@@ -15,7 +15,7 @@ import {
 import { groupBy } from "../../base/data.ts";
 import { messageOf } from "../../base/errors.ts";
 import { namespaceOf, refOf } from "../../kube/objects.ts";
-import { compileTemplate, isTemplate } from "../../router/template.ts";
+import { compileTemplate, isTemplate } from "../../router/routing/path-template.ts";
 import {
   ARCHIVE_SCHEME,
   entriesOf,

@@ -7,7 +7,7 @@ import { groupBy, isRecord } from "../../base/data.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
 import { DaemonSets, Deployments, Secrets } from "../../kube/kinds.ts";
 import { namespaceOf, secretValue, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
-import type { ExposurePolicy } from "../../router/exposure/policy.ts";
+import type { ExposurePolicy } from "../../router/ingress/policy.ts";
 import {
   checkArchives,
   checkEnvironment,

@@ -5,7 +5,7 @@ import { WHOLE_INSTALL, type LedgerOptions } from "../../api/ledger.ts";
 import { GROUP_RECORDS, groupUnderFission, ROUTE_RECORDS } from "../../api/ledger-records.ts";
 import { TAKEOVER_RECORDS, WINDOW_RECORDS } from "../../api/fission-compat.ts";
 import { masterFingerprint } from "../../auth/key-id.ts";
-import { inheritedStanding } from "../../router/seniority.ts";
+import { inheritedStanding } from "../../router/controller/route-precedence.ts";
 import { OWNER_RECORDS, recordOwner } from "../../storage/fission/archive-owners.ts";
 import { openLedger } from "../support/ledgers.ts";
 import { listAll, type Installation } from "./installation.ts";

@@ -29,8 +29,8 @@ import {
   Services,
 } from "../../kube/kinds.ts";
 import { isDeleting, refOf, selector, type Kind, type Stored } from "../../kube/objects.ts";
-import { EXPOSED_LABELS, isInherited } from "../../router/exposure/desired.ts";
-import { HttpRoutes, Ingresses } from "../../router/exposure/kinds.ts";
+import { EXPOSED_LABELS, isInherited } from "../../router/ingress/desired.ts";
+import { HttpRoutes, Ingresses } from "../../router/ingress/kinds.ts";
 import { listWorkloads } from "../../tenancy/takeover/remnants.ts";
 import { listAll, type Installation } from "./installation.ts";
 import { listKept, unmark } from "./keep.ts";

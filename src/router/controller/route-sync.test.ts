@@ -1,0 +1,156 @@
+import { expect, onTestFinished, test, vi } from "vitest";
+import { eventually } from "../../../test/support/eventually.ts";
+import { range } from "../../../test/support/load.ts";
+import { refTo } from "../../../test/support/routes.ts";
+import { MemoryKube, startRouting } from "../../../test/support/routing.ts";
+import { FissionTenants, Functions, HttpTriggers } from "../../api/kinds.ts";
+import { ConfigMaps } from "../../kube/kinds.ts";
+import { clusterRef, refOf } from "../../kube/objects.ts";
+import { Backlog } from "./task-queue.ts";
+
+async function start(kube: MemoryKube, settings?: Parameters<typeof startRouting>[1]) {
+  const { table, stop } = await startRouting(kube, settings);
+  onTestFinished(stop);
+  const tenantAt = (path: string, method = "GET") => {
+    const found = table.match(method, "", path);
+    return found && ("route" in found ? found.route.trigger.namespace : Object.keys(found)[0]);
+  };
+  const comesTo = (path: string, outcome: string | undefined, method?: string) =>
+    eventually(() => expect(tenantAt(path, method)).toBe(outcome));
+  return { table, stop, tenantAt, comesTo };
+}
+
+const isSealed = (kube: MemoryKube) => eventually(() => expect(kube.recordOf("")).toContain("sharedBefore"));
+
+/** `bank` has /bank/pay, and `site` has come later with all of /bank. */
+async function bankAndSite(settings?: Parameters<typeof startRouting>[1]) {
+  const kube = new MemoryKube();
+  for (const name of ["bank", "site"]) {
+    kube.tenant(name);
+    kube.function(name);
+  }
+  const router = await start(kube, settings);
+  await isSealed(kube);
+  kube.route("bank/pay", { relativeurl: "/bank/pay" });
+  await router.comesTo("/bank/pay", "bank");
+  kube.route("site/all", { relativeurl: "/bank/{x:.*}", methods: ["GET", "POST"] });
+  await eventually(() => expect(kube.recordOf("site")).not.toEqual([]));
+  return { kube, router };
+}
+
+test("a route that goes while no router runs leaves its path held, until the hold ends", async () => {
+  const { kube, router } = await bankAndSite();
+  router.stop();
+  kube.delete(HttpTriggers, refTo("bank/pay"));
+  const next = await start(kube, { routeHoldMs: 1500 });
+  expect(next.tenantAt("/bank/pay")).toBe("held");
+  await next.comesTo("/bank/pay", "site");
+  await eventually(() => expect(kube.recordOf("bank").join()).not.toContain("/bank/pay"));
+});
+
+test("a route under a new name keeps the path for good, across the end of the hold and a restart", async () => {
+  const { kube, router } = await bankAndSite({ routeHoldMs: 3000 });
+  kube.delete(HttpTriggers, refTo("bank/pay"));
+  kube.route("bank/brief", { relativeurl: "/brief" });
+  kube.route("bank/renamed", { relativeurl: "/bank/pay" });
+  await router.comesTo("/brief", "bank");
+  kube.delete(HttpTriggers, refTo("bank/brief"));
+  await router.comesTo("/brief", undefined);
+  expect(router.tenantAt("/bank/pay")).toBe("bank");
+  router.stop();
+  const next = await start(kube);
+  expect([next.tenantAt("/bank/pay"), next.tenantAt("/bank/pay", "POST")]).toEqual(["bank", "allow"]);
+});
+
+test("a path is held for as long as its Function is missing, and for a while once its tenant has gone", async () => {
+  const { kube, router } = await bankAndSite();
+  kube.delete(Functions, refTo("bank/f"));
+  await router.comesTo("/bank/pay", "held");
+  router.stop();
+  const next = await start(kube, { routeHoldMs: 1500 });
+  kube.route("bank/never", { relativeurl: "/never" });
+  await new Promise((resolve) => setTimeout(resolve, 2000));
+  expect([next.tenantAt("/bank/pay"), next.tenantAt("/never")]).toEqual(["held", undefined]);
+
+  kube.function("bank");
+  await next.comesTo("/bank/pay", "bank");
+  kube.delete(FissionTenants, clusterRef("bank"));
+  await next.comesTo("/bank/pay", "held");
+  await next.comesTo("/bank/pay", "site");
+  kube.tenant("bank");
+  await next.comesTo("/bank/pay", "bank");
+});
+
+test("tenants that share a path under an earlier release's ledger go on sharing it, and nobody new joins them", async () => {
+  const { kube, router } = await bankAndSite();
+  router.stop();
+  // That release has neither `sharedBefore` nor an entry with a path in it.
+  for (const entry of kube.all(ConfigMaps) as unknown as { data: { record: string } }[]) {
+    const kept = Object.entries(JSON.parse(entry.data.record) as object).filter(
+      ([key]) => !/ |^shared/.test(key),
+    );
+    entry.data.record = JSON.stringify(Object.fromEntries(kept));
+  }
+  const next = await start(kube);
+  expect(next.tenantAt("/bank/pay", "POST")).toBe("site");
+  await isSealed(kube);
+  kube.route("site/put", { prefix: "/bank", methods: ["PUT"] });
+  await next.comesTo("/bank/else", "site", "PUT");
+  next.stop();
+  const last = await start(kube);
+  expect(["GET", "POST", "PUT"].map((each) => last.tenantAt("/bank/pay", each))).toEqual([
+    "bank",
+    "site",
+    "allow",
+  ]);
+});
+
+test("a tenant holds no more paths than it may have routes", async () => {
+  const kube = new MemoryKube();
+  kube.tenant("a");
+  kube.function("a");
+  const router = await start(kube, { maxRoutesPerTenant: 2 });
+  for (const i of range(0, 5)) {
+    kube.route("a/moving", { relativeurl: `/${i}` });
+    await router.comesTo(`/${i}`, "a");
+  }
+  expect(range(0, 5).map((i) => router.tenantAt(`/${i}`))).toEqual([
+    undefined,
+    undefined,
+    "held",
+    "held",
+    "a",
+  ]);
+});
+
+test("a change to all of a tenant's routes leaves the event loop to others, and compiles no template again", async () => {
+  const [kube, count] = [new MemoryKube(), 3000];
+  kube.tenant("quiet");
+  kube.function("big");
+  for (const i of range(0, count)) kube.route(`big/r${i}`, { relativeurl: `/big/{org}/r${i}` });
+  const { table } = await start(kube);
+  const [set, queued] = [vi.spyOn(table, "set"), vi.spyOn(Backlog.prototype, "add")];
+  const steps = () => set.mock.calls.length + queued.mock.calls.length;
+  onTestFinished(() => queued.mockRestore());
+  let [most, seen] = [0, 0];
+  const everyTurn = () => {
+    most = Math.max(most, steps() - seen);
+    seen = steps();
+    turn = setImmediate(everyTurn);
+  };
+  let turn = setImmediate(everyTurn);
+  onTestFinished(() => clearImmediate(turn));
+  const serves = (size: number) => eventually(() => expect(table.size).toBe(size));
+
+  kube.tenant("big");
+  await serves(count);
+  const { template } = table.get(refTo("big/r7"))!;
+  kube.delete(Functions, refTo("big/f"));
+  await serves(0);
+  kube.function("big");
+  await serves(count);
+  expect(table.get(refTo("big/r7"))!.template).toBe(template);
+  for (const tenant of kube.all(FissionTenants)) kube.delete(FissionTenants, refOf(tenant));
+  await serves(0);
+  expect(most).toBeLessThan(count / 2);
+});

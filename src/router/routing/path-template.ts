@@ -1,0 +1,149 @@
+import { RE2JS } from "re2js";
+import { messageOf } from "../../base/errors.ts";
+import { stepCounter } from "./path-template-cost.ts";
+
+export type Params = [name: string, value: string][];
+
+export interface Template {
+  /** The same for two templates that differ only in the names of their variables. */
+  shape: string;
+  /** The text before, between and after its variables. */
+  fixed: string[];
+  /** At most how many steps `match` takes. 0 means that the path cannot match. */
+  costOf(path: string): number;
+  match(path: string): Params | undefined;
+}
+
+export class TemplateError extends Error {}
+
+interface Variable {
+  name: string;
+  pattern: string;
+}
+
+/** A variable's name becomes part of a header's name. */
+const VARIABLE_NAME = /^[\w.-]+$/;
+
+const ONE_SEGMENT = "[^/]+";
+
+/** Matching takes the program's size times the path's length, on a thread that every tenant shares. */
+const LARGEST_PROGRAM = 1000;
+const LONGEST_PATH = 4096;
+const TOO_LARGE = "its expressions are too large; use + or * in place of long counted repeats";
+
+export function isTemplate(path: string): boolean {
+  return /[{}]/.test(path);
+}
+
+/**
+ * Compiles a path with `{name}` and `{name:regex}` in it.
+ * RE2 takes time in proportion to the path, so the cost of a match is known before it is tried.
+ */
+export function compileTemplate(path: string): Template {
+  const parts = split(path);
+  const variables = parts.filter((part) => typeof part !== "string");
+  const names = variables.map(({ name }) => name.toLowerCase());
+  if (new Set(names).size < names.length) throw new TemplateError("two variables have the same name");
+
+  const shape = parts
+    .map((part) =>
+      typeof part === "string" ? RE2JS.quote(part) : `(?P<v${variables.indexOf(part)}>${part.pattern})`,
+    )
+    .join("");
+  const fixed = parts.filter((part) => typeof part === "string");
+  const areSegments =
+    variables.every(({ pattern }) => pattern === ONE_SEGMENT) &&
+    fixed.every((text, i) => i === 0 || text.startsWith("/") || (!text && i === variables.length));
+  if (areSegments) return new SegmentTemplate(shape, fixed, variables);
+
+  // Checked before compiling too, because that is what expands the repeats.
+  const counts = [...shape.matchAll(/(\d+),?\}/g)].reduce((sum, [, count]) => sum + Number(count), 0);
+  if (counts > LARGEST_PROGRAM) throw new TemplateError(TOO_LARGE);
+  try {
+    // One by one first, so that an unbalanced bracket cannot reach outside its own variable.
+    const compiled = parts.map((part) => (typeof part === "string" ? part : RE2JS.compile(part.pattern)));
+    const expression = RE2JS.compile(shape);
+    if (expression.programSize() > LARGEST_PROGRAM) throw new Error(TOO_LARGE);
+    const stepsOn = stepCounter(compiled, expression.groupCount());
+    return {
+      shape,
+      fixed,
+      costOf(candidate) {
+        const mayMatch =
+          candidate.length <= LONGEST_PATH &&
+          candidate.startsWith(fixed[0] ?? "") &&
+          fixed.every((part) => candidate.includes(part));
+        return mayMatch ? stepsOn(candidate) : 0;
+      },
+      match(candidate) {
+        const matcher = expression.matcher(candidate);
+        return matcher.matches()
+          ? variables.map(({ name }, i) => [name, matcher.group(`v${i}`) ?? ""])
+          : undefined;
+      },
+    };
+  } catch (cause) {
+    throw new TemplateError(messageOf(cause), { cause });
+  }
+}
+
+/** Each of its variables takes the rest of a segment. That is most templates, and needs no expression to compile and keep. */
+class SegmentTemplate implements Template {
+  readonly shape: string;
+  readonly fixed: string[];
+  readonly #names: string[];
+
+  constructor(shape: string, fixed: string[], variables: Variable[]) {
+    this.shape = shape;
+    this.fixed = fixed;
+    this.#names = variables.map(({ name }) => name);
+  }
+
+  costOf(path: string): number {
+    return path.length <= LONGEST_PATH && this.match(path) ? 1 : 0;
+  }
+
+  match(path: string): Params | undefined {
+    const params: Params = [];
+    let at = 0;
+    for (const [i, text] of this.fixed.entries()) {
+      if (!path.startsWith(text, at)) return undefined;
+      const [name, start] = [this.#names[i], at + text.length];
+      if (name === undefined) return start === path.length ? params : undefined;
+      const slash = path.indexOf("/", start);
+      at = slash < 0 ? path.length : slash;
+      if (at === start) return undefined;
+      params.push([name, path.slice(start, at)]);
+    }
+    return undefined;
+  }
+}
+
+function split(path: string): (string | Variable)[] {
+  const parts: (string | Variable)[] = [];
+  let depth = 0;
+  let start = 0;
+  for (let i = 0; i < path.length && depth >= 0; i++) {
+    const opens = path[i] === "{" && depth++ === 0;
+    const closes = path[i] === "}" && --depth === 0;
+    if (!opens && !closes) continue;
+    parts.push(opens ? path.slice(start, i) : parseVariable(path.slice(start, i)));
+    start = i + 1;
+  }
+  if (depth !== 0) throw new TemplateError("its braces do not balance");
+  return [...parts, path.slice(start)];
+}
+
+function parseVariable(text: string): Variable {
+  const [name = "", ...rest] = text.split(":");
+  if (!VARIABLE_NAME.test(name))
+    throw new TemplateError(`"${name}" is not a name of letters, digits, "_", "." and "-"`);
+  return {
+    name,
+    pattern:
+      rest
+        .join(":")
+        .replace(/^\^/, "")
+        .replace(/(?<!\\)\$$/, "") || ONE_SEGMENT,
+  };
+}

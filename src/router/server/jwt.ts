@@ -1,0 +1,72 @@
+import { createHash, timingSafeEqual } from "node:crypto";
+import type { IncomingMessage } from "node:http";
+import { errors, jwtVerify, SignJWT } from "jose";
+import type { Login } from "../../auth/router-credentials.ts";
+import { isRecord, parseJson } from "../../base/data.ts";
+import { bodyOf, sendJson } from "../../base/http-server.ts";
+import { readAll, TooLargeError } from "../../base/streams.ts";
+import { SECOND } from "../../base/time.ts";
+import { sendFailure, type Caller, type Failure } from "./errors.ts";
+
+export interface TokenSettings {
+  loginPath: string;
+  lifetimeMs: number;
+  issuer: string;
+  login: () => Login;
+}
+
+const ALGORITHM = "HS256";
+const LARGEST_LOGIN = 8192;
+
+/** A new token is backdated by this, because the next router's clock may be behind ours. */
+const CLOCK_SKEW_SECONDS = 5;
+
+/** Gives a token for the right name and password. */
+export async function logIn(caller: Caller, { login, lifetimeMs, issuer }: TokenSettings): Promise<void> {
+  const { response } = caller;
+  if (response.req.method !== "POST") {
+    response.setHeader("allow", "POST");
+    return sendFailure(caller, { reason: "method_not_allowed" });
+  }
+  const given = await readAll(bodyOf(response.req), LARGEST_LOGIN).then(parseJson, (error: unknown) => {
+    if (!(error instanceof TooLargeError)) throw error;
+  });
+  if (!isRecord(given) || typeof given.username !== "string" || typeof given.password !== "string")
+    return sendFailure(caller, { reason: "bad_login" });
+
+  const { username, password, jwtSigningKey } = login();
+  if (!timingSafeEqual(digestOf(given.username, given.password), digestOf(username, password)))
+    return sendFailure(caller, { reason: "wrong_credentials" });
+
+  const now = Math.floor(Date.now() / SECOND);
+  const accesstoken = await new SignJWT({
+    iss: issuer,
+    nbf: now - CLOCK_SKEW_SECONDS,
+    exp: now + lifetimeMs / SECOND,
+  })
+    .setProtectedHeader({ alg: ALGORITHM, typ: "JWT" })
+    .sign(jwtSigningKey);
+  sendJson(response.setHeader("cache-control", "no-store"), 201, { accesstoken, tokentype: "Bearer" });
+}
+
+/** Why the request may not pass, if it may not. Only the signature and the times count, so others can issue tokens too. */
+export async function checkToken(
+  { headers }: IncomingMessage,
+  { login }: TokenSettings,
+): Promise<Failure | undefined> {
+  const token = /^Bearer +(\S+)$/i.exec(headers.authorization ?? "")?.[1];
+  if (!token) return { reason: "token_required" };
+  try {
+    await jwtVerify(token, login().jwtSigningKey, { algorithms: [ALGORITHM] });
+    return undefined;
+  } catch (error) {
+    return { reason: error instanceof errors.JWTExpired ? "token_expired" : "token_invalid" };
+  }
+}
+
+/** Of one length whatever was sent, so that comparing tells nothing of either part. */
+function digestOf(username: string, password: string): Buffer {
+  return createHash("sha256")
+    .update(JSON.stringify([username, password]))
+    .digest();
+}

@@ -1,0 +1,93 @@
+import type { ServerResponse } from "node:http";
+import type { Histogram } from "prom-client";
+import { ActivityBook, countCall } from "../../api/usage-report.ts";
+import { getOrCreate } from "../../base/data.ts";
+import type { Metrics } from "../../base/metrics.ts";
+import { RequestMetrics } from "../../base/request-metrics.ts";
+import { SECOND } from "../../base/time.ts";
+import type { Cache } from "../../kube/cache.ts";
+import { keyOf, refOf, type KubeObject, type Ref } from "../../kube/objects.ts";
+import { BY_NAME } from "../server/paths.ts";
+
+const LABELS = ["function_namespace", "function_name", "path", "method", "code"] as const;
+
+/** A function chooses its own status codes, and its tenant the paths. Beyond this, the oldest series gives way. */
+const SERIES_PER_FUNCTION = 100;
+
+interface Series {
+  labels: Record<(typeof LABELS)[number], string>;
+  calls: number;
+}
+
+/** Counts and times the calls of functions, under Fission's names. */
+export class CallMetrics {
+  /** The same calls in sum, which outlasts a series and a function. */
+  readonly book: ActivityBook;
+  readonly #requests: RequestMetrics;
+  readonly #byFunction = new Map<string, Map<string, Series>>();
+  readonly #functions: Pick<Cache<KubeObject>, "get" | "onChange">;
+  readonly #seconds: Histogram;
+
+  constructor(metrics: Metrics, functions: Pick<Cache<KubeObject>, "get" | "onChange">) {
+    const countsFrom = (lowestCode: number) => () =>
+      [...this.#byFunction.values()]
+        .flatMap((series) => [...series.values()])
+        .filter(({ labels }) => Number(labels.code) >= lowestCode)
+        .map(({ labels, calls }) => [labels, calls] as const);
+    metrics.counter("fission_function_calls_total", "Calls of functions.", countsFrom(0), [...LABELS]);
+    metrics.counter("fission_function_errors_total", "Those with a status of 400 or more.", countsFrom(400), [
+      ...LABELS,
+    ]);
+    this.#seconds = metrics.labelledHistogram(
+      "fission_function_overhead_seconds",
+      "The time until a call's status was known.",
+      [...LABELS],
+    );
+    this.#functions = functions;
+    this.#requests = new RequestMetrics(metrics);
+    this.book = new ActivityBook(functions);
+    functions.onChange(({ object, deleted }) => deleted && this.#forget(keyOf(refOf(object))));
+  }
+
+  /** Gives what to call with the status. `path` is the route's, and empty on the internal listener. */
+  begin(fn: Ref, path: string, response: ServerResponse): (status: number) => void {
+    const { method = "" } = response.req;
+    this.#requests.count(path || BY_NAME, response);
+    const startedAt = performance.now();
+    return (status) => {
+      if (!this.#functions.get(fn)) return;
+      const series = this.#seriesOf(fn, path, method, status);
+      const seconds = (performance.now() - startedAt) / SECOND;
+      series.calls++;
+      this.#seconds.observe(series.labels, seconds);
+      countCall(this.book.of(fn), status, seconds);
+    };
+  }
+
+  #seriesOf(fn: Ref, path: string, method: string, status: number): Series {
+    const own = getOrCreate(this.#byFunction, keyOf(fn), () => new Map<string, Series>());
+    return getOrCreate(own, `${status} ${method} ${path}`, () => {
+      const [oldest] = own;
+      if (oldest && own.size >= SERIES_PER_FUNCTION) {
+        own.delete(oldest[0]);
+        this.#seconds.remove(oldest[1].labels);
+      }
+      const labels = {
+        function_namespace: fn.namespace,
+        function_name: fn.name,
+        path,
+        method,
+        code: `${status}`,
+      };
+      return { labels, calls: 0 };
+    });
+  }
+
+  #forget(key: string): void {
+    for (const { labels } of this.#byFunction.get(key)?.values() ?? []) {
+      this.#seconds.remove(labels);
+      this.#requests.forget(labels.path, labels.method);
+    }
+    this.#byFunction.delete(key);
+  }
+}

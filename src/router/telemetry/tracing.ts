@@ -1,0 +1,29 @@
+import { statusOf, whenOver } from "../../base/http-server.ts";
+import type { Tracer } from "../../base/tracing.ts";
+import type { Ref } from "../../kube/objects.ts";
+import type { Caller } from "../server/errors.ts";
+
+/** Gives a call its span, which becomes the parent of the function's own. Path and query may hold keys, and stay out. */
+export function traceCall(tracer: Tracer, caller: Caller, fn: Ref, route: string): void {
+  const { response, requestId } = caller;
+  const { method = "" } = response.req;
+  const span = tracer.start(`${method} ${route}`, caller.traceparent, {
+    kind: "server",
+    attributes: {
+      "http.request.method": method,
+      "http.route": route,
+      "cladding.tenant": fn.namespace,
+      "faas.name": fn.name,
+      "cladding.request_id": requestId,
+    },
+  });
+  caller.span = span;
+  caller.traceparent = span.traceparent;
+  whenOver(response, () => {
+    const status = statusOf(response);
+    span.end({
+      attributes: { "http.response.status_code": status },
+      error: caller.failedWith ?? (status >= 500 ? `${status}` : undefined),
+    });
+  });
+}
