@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { Environments, Functions, Packages } from "../../src/api/kinds.ts";
 import { Port } from "../../src/api/names.ts";
 import { MINUTE } from "../../src/base/time.ts";
-import { directRequest } from "../../src/executor/specialization.ts";
+import { directRequest } from "../../src/executor/pod/specialize-request.ts";
 import { fetchAll } from "../../src/fetcher/fetch.ts";
 import { load } from "../../src/fetcher/runtime-client.ts";
 import { Pods } from "../../src/kube/kinds.ts";

@@ -6,7 +6,7 @@ import { FIRST_LOAD_PATH } from "../../src/api/protocol.ts";
 import { decodeKey } from "../../src/auth/derive.ts";
 import { signedPost } from "../../src/auth/sign.ts";
 import { sleep } from "../../src/base/time.ts";
-import { specializeRequest } from "../../src/executor/specialization.ts";
+import { specializeRequest } from "../../src/executor/pod/specialize-request.ts";
 import { ConfigMaps, Deployments, Pods, Secrets } from "../../src/kube/kinds.ts";
 import { loopbackNetwork } from "../../src/kube/address-resolver.ts";
 import { refOf, secretValue, type Kind } from "../../src/kube/objects.ts";

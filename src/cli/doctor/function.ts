@@ -2,7 +2,7 @@
 import { executorTypeOf, packageNameOf, targetsOf } from "../../api/defaults.ts";
 import * as kinds from "../../api/kinds.ts";
 import { trimPackage } from "../../api/packages.ts";
-import { findEnvironment, findPackage, flawInSpec, versionsOf } from "../../executor/plan.ts";
+import { findEnvironment, findPackage, flawInSpec, versionsOf } from "../../executor/function/resolve.ts";
 import { Cache } from "../../kube/cache.ts";
 import { ignoreStatus } from "../../kube/client.ts";
 import { currentCondition, type HasConditions } from "../../kube/conditions.ts";

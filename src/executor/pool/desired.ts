@@ -9,7 +9,7 @@ import { withoutOurs, workloadDeployment } from "../../api/pods/deployment.ts";
 import { SAFE_TO_EVICT } from "../../api/pods/eviction.ts";
 import type { PodSettings } from "../../api/pods/fetcher.ts";
 import { needsRestriction } from "../../api/pods/status.ts";
-import { runtimePodSpec } from "../runtime-pod.ts";
+import { runtimePodSpec } from "../pod/runtime-pod-spec.ts";
 
 /** By name, so that a restored Environment finds its pool again. */
 export function poolRef({ namespace, name }: Ref): Ref {

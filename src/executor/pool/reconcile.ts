@@ -18,15 +18,15 @@ import { Deployments } from "../../kube/kinds.ts";
 import { isDeleting, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import type { Reconciler } from "../../kube/work-queue.ts";
 import type { Tenant } from "../../tenancy/tenant-set.ts";
-import { adopt, isHeldBack } from "../adoption.ts";
-import type { Deadlines } from "../deadlines.ts";
-import type { Inventory } from "../inventory.ts";
-import { Orphans } from "../orphans.ts";
-import { rightOfWay } from "../right-of-way.ts";
-import { ignoredOf } from "../trim.ts";
+import { adopt, isHeldBack } from "../fission/adoption.ts";
+import type { Deadlines } from "../pod/deadlines.ts";
+import type { Inventory } from "../cache/informers.ts";
+import { Orphans } from "../function/orphan-grace.ts";
+import { rightOfWay } from "../function/status-debounce.ts";
+import { ignoredOf } from "../cache/transforms.ts";
 import { desiredPool, environmentRevision, poolRef } from "./desired.ts";
-import { poolVerdict, warmPods } from "./health.ts";
-import { missingReference } from "./references.ts";
+import { poolVerdict, warmPods } from "./status.ts";
+import { missingReference } from "./kubelet-references.ts";
 
 /** Keeps one Deployment of warm pods for each Environment, where its tenant's pods run. */
 export function environmentReconciler(

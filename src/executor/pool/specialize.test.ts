@@ -2,8 +2,8 @@ import { expect, test } from "vitest";
 import type { FunctionPod } from "../../api/function-pods.ts";
 import { sleep } from "../../base/time.ts";
 import { stalled } from "../../kube/conditions.ts";
-import type { Plan } from "../plan.ts";
-import { NeedsClaimError } from "../pod-actions.ts";
+import type { Plan } from "../function/resolve.ts";
+import { NeedsClaimError } from "./pod-lifecycle.ts";
 import { specialize, type Tools } from "./specialize.ts";
 
 const podAt = (resourceVersion: string, labels = {}): FunctionPod => ({

@@ -4,9 +4,9 @@ import { childController, SECOND, sleep } from "../../base/time.ts";
 import type { Cache } from "../../kube/cache.ts";
 import type { Verdict } from "../../kube/conditions.ts";
 import { refOf } from "../../kube/objects.ts";
-import type { Errand } from "../errand.ts";
-import type { Plan } from "../plan.ts";
-import { NeedsClaimError, type PodActions } from "../pod-actions.ts";
+import type { Errand } from "../pod/fetcher-client.ts";
+import type { Plan } from "../function/resolve.ts";
+import { NeedsClaimError, type PodActions } from "./pod-lifecycle.ts";
 
 export interface Tools {
   actions: Pick<PodActions, "claim" | "load" | "loadUnclaimed" | "markServing" | "claimAsServing">;

@@ -1,0 +1,254 @@
+import type { Deployment } from "kubernetes-types/apps/v1.js";
+import type { HorizontalPodAutoscaler } from "kubernetes-types/autoscaling/v2.js";
+import type { ConfigMap, Pod, Secret, Service } from "kubernetes-types/core/v1.js";
+import { packageNameOf } from "../../api/defaults.ts";
+import {
+  DEPLOYED_SELECTOR,
+  environmentOf,
+  functionOf,
+  keysOf,
+  FUNCTION_SELECTOR,
+  functionsIn,
+  isDeployed,
+  stateOf,
+  type FunctionPod,
+} from "../../api/function-pods.ts";
+import { Environments, Functions, Packages, type Environment, type Fn, type Package } from "../../api/kinds.ts";
+import { Label } from "../../api/names.ts";
+import { lastLoadedName } from "../../api/packages.ts";
+import { trimDeployment, withOurAnnotations } from "../../api/transforms.ts";
+import type { Index } from "../../kube/cache.ts";
+import type { Informer } from "../../kube/informer.ts";
+import { Autoscalers, ConfigMaps, Deployments, Pods, Secrets, Services } from "../../kube/kinds.ts";
+import { keyOf, namespaceOf, refOf, type Kind, type Ref, type Stored } from "../../kube/objects.ts";
+import type { KeyedContext } from "../../tenancy/component.ts";
+import { whenSynced, type TenantSet } from "../../tenancy/tenant-set.ts";
+import { heldSecrets } from "../pod/loaded-secrets.ts";
+import { Loads } from "../function/load-tracker.ts";
+import { kubeletReferences } from "../pool/kubelet-references.ts";
+import { keepVersion, trimDeployedPackage, trimEnvironment, trimFunction, trimFunctionPod } from "./transforms.ts";
+
+const ANY = "*";
+
+/** What the executor knows of the cluster. Outside `fission.io`, it watches only where a tenant needs it to. */
+export class Inventory {
+  readonly tenants: TenantSet;
+  readonly fission: KeyedContext["fission"];
+  readonly functions: Informer<Fn>;
+  readonly environments: Informer<Environment>;
+  readonly packages: Informer<Package>;
+  /** Those of pools, and those of functions. */
+  readonly deployments: Informer<Deployment>;
+  readonly services: Informer<Service>;
+  readonly autoscalers: Informer<HorizontalPodAutoscaler>;
+  readonly pods: Informer<Pod>;
+  readonly secrets: Informer<Secret>;
+  readonly configMaps: Informer<ConfigMap>;
+  readonly loads: Loads;
+  readonly #podsByFunction: Index<FunctionPod>;
+  readonly #podsByEnvironment: Index<FunctionPod>;
+  readonly #poolsByEnvironment: Index<Stored<Deployment>>;
+  /** By namespace alone, too. */
+  readonly #deploymentsByFunction: Index<Stored<Deployment>>;
+  readonly #podsTaken: Index<FunctionPod>;
+  /** By the pod's namespace, and all of them under `ANY`. */
+  readonly #podsWithSecrets: Index<FunctionPod>;
+  readonly #functionsByDependency: Index<Stored<Fn>>;
+  readonly #environmentsByReference: Index<Stored<Environment>>;
+
+  constructor({ tenants, fission }: KeyedContext) {
+    const ours = { scope: { labelSelector: FUNCTION_SELECTOR } };
+    const versionsOnly = { scope: { metadataOnly: true }, trim: keepVersion };
+    this.tenants = tenants;
+    this.fission = fission;
+    this.functions = tenants.follow(Functions, trimFunction);
+    this.loads = new Loads(this.functions);
+    this.environments = tenants.follow(Environments, trimEnvironment);
+    this.packages = tenants.follow(Packages, trimDeployedPackage);
+    this.deployments = tenants.onDemand({ ...ours, kind: Deployments, trim: trimDeployment });
+    this.pods = tenants.onDemand({ ...ours, kind: Pods, trim: trimFunctionPod });
+    const companions = {
+      // A tenant may label its own as the pods are labelled, but hardly with a UID.
+      scope: { labelSelector: `${DEPLOYED_SELECTOR},${Label.functionUid}`, metadataOnly: true },
+      trim: withOurAnnotations,
+    };
+    this.services = tenants.onDemand({ ...companions, kind: Services });
+    this.autoscalers = tenants.onDemand({ ...companions, kind: Autoscalers });
+    this.secrets = tenants.onDemand({ ...versionsOnly, kind: Secrets });
+    this.configMaps = tenants.onDemand({ ...versionsOnly, kind: ConfigMaps });
+
+    this.#podsByFunction = this.pods.index((pod) => functionsIn(pod).map(keyOf));
+    this.#podsByEnvironment = this.pods.index((pod) => (isDeployed(pod) ? [] : keysOf(environmentOf(pod))));
+    this.#poolsByEnvironment = this.deployments.index((each) =>
+      isDeployed(each) ? [] : keysOf(environmentOf(each)),
+    );
+    this.#deploymentsByFunction = this.deployments.index((each) =>
+      isDeployed(each) ? [namespaceOf(each), ...keysOf(functionOf(each))] : [],
+    );
+    this.#podsTaken = this.pods.index((pod) => (isTaken(pod) ? [namespaceOf(pod)] : []));
+    this.#podsWithSecrets = this.pods.index((pod) =>
+      heldSecrets(pod, "").length > 0 ? [namespaceOf(pod), ANY] : [],
+    );
+    this.#functionsByDependency = this.functions.index(dependencyKeys);
+    this.#environmentsByReference = this.environments.index(referenceKeys);
+
+    tenants.onChange((_, namespaces) => namespaces.forEach((namespace) => this.#adjustWatches(namespace)));
+    for (const informer of [this.functions, this.environments, this.deployments, this.pods]) {
+      informer.onChange(({ object }) => {
+        for (const namespace of tenants.namespacesOf(tenants.ownerOf(namespaceOf(object))))
+          this.#adjustWatches(namespace);
+      });
+    }
+  }
+
+  podsOfFunction(fn: Ref): FunctionPod[] {
+    return this.tenants.wherePodsRun(fn).flatMap((ref) => this.#podsByFunction(keyOf(ref)));
+  }
+
+  podsOfEnvironment(environment: Ref): FunctionPod[] {
+    return this.tenants.wherePodsRun(environment).flatMap((ref) => this.#podsByEnvironment(keyOf(ref)));
+  }
+
+  /** More than one while the tenant moves, or after a restore has brought a pool under another name. */
+  poolsOf(environment: Ref): Stored<Deployment>[] {
+    return this.tenants.wherePodsRun(environment).flatMap((ref) => this.#poolsByEnvironment(keyOf(ref)));
+  }
+
+  /** More than one while the function changes its executor, or its tenant moves. */
+  deploymentsOf(fn: Ref): Stored<Deployment>[] {
+    return this.tenants.wherePodsRun(fn).flatMap((ref) => this.#deploymentsByFunction(keyOf(ref)));
+  }
+
+  /** Those of functions, and not of pools. */
+  deploymentsIn(tenant: string): Stored<Deployment>[] {
+    return this.tenants.namespacesOf(tenant).flatMap((namespace) => this.#deploymentsByFunction(namespace));
+  }
+
+  /** With `podsTakenBy`, this is what counts against the tenant's budget. */
+  replicasIn(tenant: string): number {
+    return replicasOf(this.deploymentsIn(tenant));
+  }
+
+  get companions() {
+    return [
+      [Services, this.services],
+      [Autoscalers, this.autoscalers],
+    ] as const;
+  }
+
+  /** The pods that the tenant's functions have taken from pools. */
+  podsTakenBy(tenant: string): FunctionPod[] {
+    return this.tenants.namespacesOf(tenant).flatMap((namespace) => this.#podsTaken(namespace));
+  }
+
+  podsWithSecrets(): FunctionPod[] {
+    return this.#podsWithSecrets(ANY);
+  }
+
+  functionsUsing(kind: Kind, ref: Ref): Ref[] {
+    return this.#functionsByDependency(`${kind.kind} ${keyOf(ref)}`).map(refOf);
+  }
+
+  /** Those whose pods need this object, if it is in the namespace that they run in. */
+  environmentsUsing(kind: Kind, { namespace, name }: Ref): Ref[] {
+    return this.#environmentsByReference(`${kind.kind} ${this.tenants.ownerOf(namespace)}/${name}`).map(
+      refOf,
+    );
+  }
+
+  /** Called when anything about a tenant as a whole changes: its settings, its window, or how much we know of it. */
+  onTenantChange(listener: (tenant: string) => void): void {
+    this.tenants.onChange(listener);
+    this.fission.windows.onChange(listener);
+    for (const informer of this.#informers)
+      informer.onSyncChange((namespace) => listener(this.tenants.ownerOf(namespace)));
+  }
+
+  /** Whether what is absent from the caches is absent from the tenant. Nothing is deleted unless it is. */
+  knows(tenant: string): boolean {
+    const namespaces = this.tenants.namespacesOf(tenant);
+    return (
+      namespaces.length > 0 &&
+      [this.functions, this.environments, this.packages].every((informer) => informer.isSynced(tenant)) &&
+      namespaces.every((namespace) => this.deployments.isSynced(namespace) && this.pods.isSynced(namespace))
+    );
+  }
+
+  /** The first error that keeps us from following the tenant. */
+  errorIn(tenant: string): unknown {
+    const namespaces = this.tenants.namespacesOf(tenant);
+    return this.#informers
+      .flatMap((informer) => namespaces.map((each) => informer.errorIn(each)))
+      .find(Boolean);
+  }
+
+  whenSynced(): Promise<void> {
+    return whenSynced(...this.#informers);
+  }
+
+  /** Those that open others come first. */
+  get #informers() {
+    return [
+      this.functions,
+      this.environments,
+      this.packages,
+      this.deployments,
+      this.pods,
+      this.services,
+      this.autoscalers,
+      this.secrets,
+      this.configMaps,
+    ];
+  }
+
+  #adjustWatches(namespace: string): void {
+    const tenant = this.tenants.ownerOf(namespace);
+    const allowed = this.tenants.hasRights(namespace);
+    // Pods outlive their Function for a while, and the watch stays until they are gone too.
+    const inUse = [this.functions, this.environments, this.deployments, this.pods].some((informer) =>
+      this.tenants.namespacesOf(tenant).some((each) => informer.inNamespace.has(each)),
+    );
+    const users = namespace === tenant ? this.#functionsByDependency : this.#environmentsByReference;
+    this.deployments.setOpen(namespace, allowed && inUse);
+    this.pods.setOpen(namespace, allowed && inUse);
+    for (const [, informer] of this.companions)
+      informer.setOpen(namespace, allowed && this.#deploymentsByFunction.has(namespace));
+    // A pod can hold a Secret that no Function names any more.
+    const isHeld = this.tenants.namespacesOf(tenant).some((each) => this.#podsWithSecrets.has(each));
+    this.secrets.setOpen(namespace, allowed && (isHeld || users.has(`${Secrets.kind} ${tenant}`)));
+    this.configMaps.setOpen(namespace, allowed && users.has(`${ConfigMaps.kind} ${tenant}`));
+  }
+}
+
+/** Whether a function has taken it from a pool, so that it counts against the budget. */
+export function isTaken(pod: FunctionPod): boolean {
+  return !isDeployed(pod) && ["claimed", "serving"].includes(stateOf(pod));
+}
+
+export function replicasOf(deployments: Deployment[]): number {
+  return deployments.reduce((sum, { spec }) => sum + (spec?.replicas ?? 0), 0);
+}
+
+/** Each dependency twice: by its name, and by its kind and tenant alone. */
+function keysFor(user: Stored, kind: string, name = ""): string[] {
+  return [`${kind} ${keyOf({ namespace: namespaceOf(user), name })}`, `${kind} ${namespaceOf(user)}`];
+}
+
+function dependencyKeys(fn: Stored<Fn>): string[] {
+  return [
+    ...keysFor(fn, Environments.kind, fn.spec.environment.name),
+    ...keysFor(fn, Packages.kind, packageNameOf(fn)),
+    ...keysFor(fn, Packages.kind, lastLoadedName(fn.metadata.name)),
+    ...(fn.spec.secrets ?? []).flatMap(({ name }) => keysFor(fn, Secrets.kind, name)),
+    ...(fn.spec.configmaps ?? []).flatMap(({ name }) => keysFor(fn, ConfigMaps.kind, name)),
+  ];
+}
+
+function referenceKeys(env: Stored<Environment>): string[] {
+  try {
+    return kubeletReferences(env).flatMap(({ kind, name }) => keysFor(env, kind, name));
+  } catch {
+    // A pod spec is kept as it was written. A malformed one is reported when its pool is refused.
+    return [];
+  }
+}

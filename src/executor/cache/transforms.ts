@@ -1,0 +1,97 @@
+/** What the executor's caches keep of each kind. */
+import type { ManagedFieldsEntry } from "kubernetes-types/meta/v1.js";
+import { executorTypeOf } from "../../api/defaults.ts";
+import { trimPod, type FunctionPod } from "../../api/function-pods.ts";
+import { ignoredInEnvironment, ignoredInFunction } from "../../api/ignored-fields.ts";
+import type { Environment, Fn, Package } from "../../api/kinds.ts";
+import { Annotation, Label } from "../../api/names.ts";
+import { isLastLoaded, trimPackage } from "../../api/packages.ts";
+import { bareMetadata, withOurAnnotations } from "../../api/transforms.ts";
+import type { Stored } from "../../kube/objects.ts";
+import { clearedAtOf, mountedSecrets } from "../pod/loaded-secrets.ts";
+import { keepCarelessEditor } from "../function/status-debounce.ts";
+
+/** A runtime is told a pooled function's labels and annotations, if each come to no more than this as JSON. */
+const MOST_PASSED_ON = 4096;
+
+const isSmall = (entries: object = {}) => JSON.stringify(entries).length <= MOST_PASSED_ON;
+
+/** Which of its fields have no effect. It is worked out here, since those fields are not kept. */
+export function ignoredOf(trimmed: object): string | undefined {
+  return (trimmed as { ignored?: string }).ignored;
+}
+
+export function trimFunction(fn: Stored<Fn>, writers: ManagedFieldsEntry[]): Stored<Fn> {
+  const { labels, annotations, finalizers } = fn.metadata;
+  const { tool: _, podspec, resources, InvokeStrategy, ...spec } = fn.spec;
+  const executor = executorTypeOf(fn);
+  const isStrict = annotations?.[Annotation.concurrencyEnforcement] === "strict";
+  const request = annotations?.[Annotation.loadRequested];
+  const { SpecializationTimeout } = InvokeStrategy?.ExecutionStrategy ?? {};
+  const kept = {
+    metadata: {
+      ...bareMetadata(fn),
+      finalizers,
+      labels: executor !== "poolmgr" || isSmall(labels) ? labels : undefined,
+      annotations: isSmall(annotations)
+        ? annotations
+        : {
+            ...(isStrict && { [Annotation.concurrencyEnforcement]: "strict" }),
+            ...(request !== undefined && { [Annotation.loadRequested]: request.slice(0, 64) }),
+          },
+    },
+    spec:
+      executor === "poolmgr"
+        ? { ...spec, InvokeStrategy: { ExecutionStrategy: { SpecializationTimeout } } }
+        : { ...spec, InvokeStrategy, resources, podspec: executor === "container" ? podspec : undefined },
+    status: fn.status,
+    ignored: ignoredInFunction(fn),
+  };
+  return keepCarelessEditor<Fn>(kept, writers);
+}
+
+/** Its labels and annotations stay, since its pods are given them. */
+export function trimEnvironment(
+  env: Stored<Environment>,
+  writers: ManagedFieldsEntry[],
+): Stored<Environment> {
+  const { labels, annotations } = env.metadata;
+  const { builder: _, ...spec } = env.spec;
+  const metadata = { ...bareMetadata(env), labels, annotations };
+  const kept = { metadata, spec, status: env.status, ignored: ignoredInEnvironment(env) };
+  return keepCarelessEditor<Environment>(kept, writers);
+}
+
+export function trimDeployedPackage(pkg: Stored<Package>): Stored<Package> {
+  const { environment, deployment } = pkg.spec;
+  const metadata = { ...bareMetadata(pkg), ...(isLastLoaded(pkg) && ofCopy(pkg)) };
+  return trimPackage({ metadata, spec: { environment, deployment }, status: pkg.status });
+}
+
+function ofCopy({ metadata: { labels = {}, annotations = {}, ownerReferences } }: Stored<Package>) {
+  const kept = [Annotation.entryPoint, Annotation.packageVersion].map((key): [string, string] => [
+    key,
+    annotations[key]?.slice(0, MOST_PASSED_ON) ?? "",
+  ]);
+  return {
+    labels: { [Label.lastLoadedOf]: labels[Label.lastLoadedOf] ?? "" },
+    annotations: Object.fromEntries(kept),
+    ownerReferences: ownerReferences?.slice(0, 1),
+  };
+}
+
+/** Each Secret that its containers are given, in whatever way, is kept as a volume. */
+export function trimFunctionPod(pod: FunctionPod): FunctionPod {
+  const { spec = { containers: [] }, ...rest } = withOurAnnotations(trimPod(pod));
+  const volumes = mountedSecrets(pod).map((name) => ({ name, secret: { secretName: name } }));
+  const { terminationGracePeriodSeconds } = pod.spec ?? {};
+  return { ...rest, spec: { ...spec, volumes, terminationGracePeriodSeconds } };
+}
+
+/** Of a Secret or a ConfigMap. */
+export function keepVersion(object: Stored) {
+  const { name, namespace, uid, resourceVersion } = object.metadata;
+  const clearedAt = clearedAtOf(object);
+  const annotations = clearedAt ? { [Annotation.clearedAt]: clearedAt } : undefined;
+  return { metadata: { name, namespace, uid, resourceVersion, annotations } };
+}

@@ -1,0 +1,143 @@
+/** The Deployment, Service and HorizontalPodAutoscaler of a `newdeploy` or `container` function. */
+import type { Deployment, DeploymentSpec } from "kubernetes-types/apps/v1.js";
+import type { HorizontalPodAutoscaler, MetricSpec } from "kubernetes-types/autoscaling/v2.js";
+import type { Service } from "kubernetes-types/core/v1.js";
+import { executorTypeOf } from "../../api/defaults.ts";
+import { portOf } from "../../api/function-pods.ts";
+import { Functions, type Fn } from "../../api/kinds.ts";
+import { Annotation, Label, Port } from "../../api/names.ts";
+import { withoutOurs, workloadDeployment } from "../../api/pods/deployment.ts";
+import { disposableVolumes } from "../../api/pods/eviction.ts";
+import type { PodSettings } from "../../api/pods/fetcher.ts";
+import { needsRestriction } from "../../api/pods/status.ts";
+import { fingerprint } from "../../base/data.ts";
+import { Autoscalers, Deployments, manifest, Services, type Manifest } from "../../kube/kinds.ts";
+import { controlledBy, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
+import type { AnyPlan } from "../function/resolve.ts";
+import { SHARED_MOUNTS } from "../pod/runtime-pod-spec.ts";
+import { deployedPodSpec, mainContainerOf, servingPortOf } from "./pod-spec.ts";
+
+const DEFAULT_CPU_PERCENT = 80;
+
+/** All three objects have this name. It holds no UID, so that a restored Function finds them again. */
+export function deploymentRef(fn: Fn, namespace: string): Ref {
+  const name = `${executorTypeOf(fn)}-${refOf(fn).name}`;
+  return {
+    namespace,
+    name: name.length <= 63 ? name : `${name.slice(0, 54)}-${fingerprint(name).slice(0, 8)}`,
+  };
+}
+
+/** Without `replicas`, which are no part of its digest. */
+export function desiredDeployment(
+  plan: AnyPlan,
+  namespace: string,
+  current: Deployment | undefined,
+  settings: PodSettings,
+): Manifest<Deployment> {
+  const { fn, env, revision } = plan;
+  const restricted = needsRestriction(current);
+  const matchLabels = { [Label.executorType]: executorTypeOf(fn), [Label.functionName]: fn.metadata.name };
+  const ours = {
+    ...matchLabels,
+    [Label.functionNamespace]: namespaceOf(fn),
+    [Label.functionUid]: fn.metadata.uid,
+    ...(env && {
+      [Label.environmentName]: env.metadata.name,
+      [Label.environmentNamespace]: namespaceOf(env),
+      [Label.environmentUid]: env.metadata.uid,
+    }),
+  };
+  const labels = { ...withoutOurs({ ...env?.metadata.labels, ...fn.metadata.labels }), ...ours };
+  const isAway = namespace !== namespaceOf(fn);
+  const pod = deployedPodSpec(plan, settings, { restricted, isAway });
+  const annotations = {
+    ...(env &&
+      disposableVolumes(
+        pod,
+        SHARED_MOUNTS.map(({ name }) => name),
+      )),
+    ...withoutOurs(env?.metadata.annotations),
+    ...plan.heldSecrets,
+    ...(plan.isFallback && { [Annotation.fallback]: "true" }),
+    [Annotation.functionRevision]: revision,
+    ...(!env && { [Annotation.port]: String(servingPortOf(mainContainerOf(fn))) }),
+  };
+  const spec: DeploymentSpec = {
+    revisionHistoryLimit: 0,
+    strategy: { rollingUpdate: { maxSurge: "25%", maxUnavailable: 0 } },
+    selector: { matchLabels },
+    template: {
+      metadata: { labels, annotations },
+      spec: pod,
+    },
+  };
+  return workloadDeployment({
+    ref: deploymentRef(fn, namespace),
+    // With no owner, a tool that tracks its objects by label would take it for one of its own, and prune it.
+    labels: isAway ? ours : labels,
+    spec,
+    restricted,
+    owner: [Functions, fn],
+  });
+}
+
+export function revisionOf(deployment: Deployment | undefined): string | undefined {
+  return deployment?.spec?.template.metadata?.annotations?.[Annotation.functionRevision];
+}
+
+/** For the tenant's own use. Routers go to the pods. */
+export function desiredService(deployment: Stored<Deployment>): Manifest<Service> {
+  const { selector, template } = deployment.spec ?? {};
+  const spec = {
+    selector: selector?.matchLabels,
+    ports: [{ name: "http-env", port: Port.service, targetPort: portOf(template ?? {}) }],
+  };
+  return manifest(Services, { metadata: companionOf(deployment, spec), spec });
+}
+
+export function desiredAutoscaler(
+  fn: Fn,
+  deployment: Stored<Deployment>,
+  { least, most }: { least: number; most: number },
+): Manifest<HorizontalPodAutoscaler> {
+  const { TargetCPUPercent, hpaMetrics = [], hpaBehavior } = fn.spec.InvokeStrategy?.ExecutionStrategy ?? {};
+  const container = deployment.spec?.template.spec?.containers[0]?.name ?? "";
+  const given = hpaMetrics as unknown as MetricSpec[];
+  const percent = TargetCPUPercent || (given.length === 0 ? DEFAULT_CPU_PERCENT : undefined);
+  const cpu = {
+    type: "Resource",
+    resource: { name: "cpu", target: { type: "Utilization", averageUtilization: percent } },
+  };
+  const spec = {
+    scaleTargetRef: {
+      apiVersion: Deployments.apiVersion,
+      kind: Deployments.kind,
+      name: deployment.metadata.name,
+    },
+    // It cannot scale to zero, and leaves alone a Deployment that we have.
+    minReplicas: Math.max(least, 1),
+    maxReplicas: Math.max(most, 1),
+    metrics: [...(percent ? [cpu] : []), ...given].map((metric) => ofContainer(metric, container)),
+    // The default, spelled out. With no behavior at all, it would bring back the replicas that we take from an idle function.
+    behavior: hpaBehavior ?? { scaleUp: { stabilizationWindowSeconds: 0 } },
+  };
+  return manifest(Autoscalers, { metadata: companionOf(deployment, spec), spec });
+}
+
+/** Over the whole pod, the fetcher's small request would skew the percentage. */
+function ofContainer(metric: MetricSpec, container: string): MetricSpec {
+  if (metric.type !== "Resource" || !metric.resource) return metric;
+  return { type: "ContainerResource", containerResource: { ...metric.resource, container } };
+}
+
+/** Owned by the Deployment, which unlike the Function is always in the same namespace. */
+function companionOf(deployment: Stored<Deployment>, spec: object) {
+  const { labels } = deployment.metadata;
+  return {
+    ...refOf(deployment),
+    labels,
+    annotations: { [Annotation.specDigest]: fingerprint([spec, labels]) },
+    ownerReferences: controlledBy(Deployments, deployment),
+  };
+}

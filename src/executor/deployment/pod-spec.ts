@@ -1,0 +1,123 @@
+import type { Container, PodSpec, ResourceRequirements } from "kubernetes-types/core/v1.js";
+import { limitsOf } from "../../api/defaults.ts";
+import type { Fn } from "../../api/kinds.ts";
+import { FETCHER_CONTAINER, Port, STARTUP_VARIABLE } from "../../api/names.ts";
+import { RESTRICTED, type PodSettings } from "../../api/pods/fetcher.ts";
+import { mergeContainer, mergePod, patchPod } from "../../api/pods/merge.ts";
+import { LOADED_PATH, type StartupOrder } from "../../api/protocol.ts";
+import { SECOND } from "../../base/time.ts";
+import { parseQuantity } from "../../kube/quantity.ts";
+import type { AnyPlan, Plan } from "../function/resolve.ts";
+import { runtimePodSpec, type Placing } from "../pod/runtime-pod-spec.ts";
+import { specializeRequest } from "../pod/specialize-request.ts";
+
+const KUBERNETES_GRACE_SECONDS = 30;
+
+/** Routers hear that a pod is going a moment after its kubelet does. */
+const WATCH_LAG_SECONDS = 2;
+
+/** The first container is the one that serves. */
+export function deployedPodSpec(plan: AnyPlan, settings: PodSettings, placing: Placing): PodSpec {
+  return plan.env ? newdeployPod(plan, settings, placing) : containerPod(plan.fn, settings, placing);
+}
+
+/** Of a `container` function: the container with the function's name, or else the first. */
+export function mainContainerOf({ metadata, spec }: Fn): Container | undefined {
+  const containers = spec.podspec?.containers ?? [];
+  return containers.find(({ name }) => name === metadata?.name) ?? containers[0];
+}
+
+export function servingPortOf(container: Container | undefined): number | undefined {
+  const ports = container?.ports ?? [];
+  return (ports.find(({ name }) => name === "http-env") ?? ports[0])?.containerPort;
+}
+
+function newdeployPod(plan: Plan, settings: PodSettings, placing: Placing): PodSpec {
+  const { fn, env } = plan;
+  const pod = runtimePodSpec(env, settings, placing);
+  const { FetchReq, LoadReq } = specializeRequest(plan);
+  // Not the whole metadata, whose every change would be a new template.
+  const { name, namespace, uid } = fn.metadata;
+  const order: StartupOrder = {
+    FetchReq,
+    LoadReq: { ...LoadReq, FunctionMetadata: { name, namespace, uid } },
+    timeoutMs: limitsOf(fn).startTimeoutMs,
+  };
+  // The kubelet expands $(NAME) in a value, and reads $$ as $.
+  const startup = { name: STARTUP_VARIABLE, value: JSON.stringify(order).replaceAll("$", "$$$$") };
+
+  const containers = pod.containers.map((container, index): Container => {
+    if (container.name === FETCHER_CONTAINER) return mergeContainer(container, { env: [startup] });
+    if (index > 0) return container;
+    return {
+      ...container,
+      resources: overridden(container.resources, fn.spec.resources),
+      // On the runtime and not the fetcher, so that it is asked again whenever the runtime has restarted.
+      startupProbe: {
+        httpGet: { path: LOADED_PATH, port: Port.fetcher },
+        periodSeconds: 1,
+        timeoutSeconds: 10,
+        failureThreshold: Math.ceil(order.timeoutMs / SECOND) + 600,
+      },
+    };
+  });
+  // A rollout deletes pods that have requests, so the grace period must cover the longest.
+  const grace = Math.max(pod.terminationGracePeriodSeconds ?? KUBERNETES_GRACE_SECONDS, drainSecondsOf(fn));
+  return { ...pod, containers, terminationGracePeriodSeconds: grace };
+}
+
+function containerPod(fn: Fn, settings: PodSettings, { restricted }: Placing): PodSpec {
+  const { podspec = {}, secrets, configmaps, resources } = fn.spec;
+  const given = mainContainerOf(fn);
+  const { grace, seconds } = stoppingOf(fn, settings);
+  const listening = { tcpSocket: { port: servingPortOf(given) ?? Port.runtime }, periodSeconds: 1 };
+
+  const ours: Container = {
+    name: given?.name || (fn.metadata?.name ?? ""),
+    imagePullPolicy: settings.runtimePullPolicy,
+    envFrom: [
+      ...(configmaps ?? []).map(({ name }) => ({ configMapRef: { name } })),
+      ...(secrets ?? []).map(({ name }) => ({ secretRef: { name } })),
+    ],
+    securityContext: restricted ? RESTRICTED : undefined,
+    startupProbe: given?.startupProbe ? undefined : { ...listening, failureThreshold: 600 },
+    lifecycle: given?.lifecycle?.preStop || seconds <= 0 ? undefined : { preStop: { sleep: { seconds } } },
+  };
+  const main = mergeContainer(ours, given);
+  const base: PodSpec = {
+    automountServiceAccountToken: podspec.automountServiceAccountToken,
+    terminationGracePeriodSeconds: grace,
+    containers: [
+      { ...main, resources: overridden(main.resources, resources) },
+      ...(podspec.containers ?? []).filter((container) => container !== given),
+    ],
+  };
+  // Fission's CLI writes one with an empty name when it is given none.
+  const imagePullSecrets = podspec.imagePullSecrets?.filter(({ name }) => name);
+  return mergePod(patchPod(base, settings.podSpecPatch), { ...podspec, imagePullSecrets });
+}
+
+/** Any image may drop its requests on SIGTERM, and there is no fetcher to tell when it has none. So it waits `seconds`. */
+function stoppingOf(fn: Fn, { podSpecPatch }: PodSettings): { grace: number; seconds: number } {
+  const grace =
+    fn.spec.podspec?.terminationGracePeriodSeconds ??
+    podSpecPatch?.terminationGracePeriodSeconds ??
+    drainSecondsOf(fn) + KUBERNETES_GRACE_SECONDS;
+  return { grace, seconds: Math.min(fn.spec.streaming ? grace : drainSecondsOf(fn), grace) };
+}
+
+function drainSecondsOf(fn: Fn): number {
+  const { requestTimeoutMs, streaming } = limitsOf(fn);
+  return Math.ceil((streaming?.maxMs || requestTimeoutMs) / SECOND) + WATCH_LAG_SECONDS;
+}
+
+/** A function's amounts win, unless they are zero. */
+function overridden(base: ResourceRequirements = {}, own: ResourceRequirements = {}): ResourceRequirements {
+  const merged = (side: "requests" | "limits") => ({
+    ...base[side],
+    ...Object.fromEntries(
+      Object.entries(own[side] ?? {}).filter(([, amount]) => parseQuantity(amount) !== 0),
+    ),
+  });
+  return { ...base, requests: merged("requests"), limits: merged("limits") };
+}

@@ -1,0 +1,46 @@
+import type { Deployment } from "kubernetes-types/apps/v1.js";
+import { revisionIn, stateOf, type FunctionPod } from "../../api/function-pods.ts";
+import { Annotation, FETCHER_CONTAINER } from "../../api/names.ts";
+import { refusalOf, troubleOf } from "../../api/pods/status.ts";
+import { progressing, stalled, type Verdict } from "../../kube/conditions.ts";
+import type { AnyPlan } from "../function/resolve.ts";
+import { revisionOf } from "./desired.ts";
+
+export const STARTING = progressing("Starting", "Waiting for the function's pods to become ready.");
+
+/** What keeps a function's Deployment from giving it pods of its present revision. One at zero has no obstacle. */
+export function deploymentObstacle(
+  { fn, revision, isFallback }: AnyPlan,
+  deployment: Deployment | undefined,
+  pods: FunctionPod[],
+): Verdict | undefined {
+  if (revisionOf(deployment) !== revision) return STARTING;
+  if (deployment?.spec?.replicas === 0) return undefined;
+
+  // A pod from before the update has the fallback's revision too, but reads the Package as it is now.
+  const isOfPlan = (pod: FunctionPod) =>
+    revisionIn(pod, fn) === revision && (!isFallback || pod.metadata.annotations?.[Annotation.fallback]);
+  const starting = pods.filter((pod) => stateOf(pod) === "starting" && isOfPlan(pod));
+  const refusal = starting.length === 0 && refusalOf(deployment);
+  if (refusal) return stalled("PodsRefused", `Kubernetes refuses the function's pods: ${refusal}`);
+  return starting.map((pod) => loadFailureOf(pod) ?? troubleOf(pod)).find(Boolean) ?? STARTING;
+}
+
+/** Whether a pod of the plan runs and is not ready. One that waits for a node or an image says nothing of the code. */
+export function isLoading({ fn, revision }: AnyPlan, pods: FunctionPod[]): boolean {
+  return pods.some(
+    (pod) =>
+      stateOf(pod) === "starting" &&
+      revisionIn(pod, fn) === revision &&
+      pod.status?.containerStatuses?.every(({ state }) => state?.running),
+  );
+}
+
+/** A fetcher that cannot load its function exits, with the reason as its termination message. */
+export function loadFailureOf({ status }: FunctionPod): Verdict | undefined {
+  const { state, lastState } =
+    status?.containerStatuses?.find(({ name }) => name === FETCHER_CONTAINER) ?? {};
+  const said = (state?.terminated ?? lastState?.terminated)?.message ?? "";
+  const [, reason, message] = /^([A-Za-z]{1,64}): (.+)$/s.exec(said) ?? [];
+  return reason && message ? stalled(reason, message) : undefined;
+}

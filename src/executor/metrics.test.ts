@@ -1,0 +1,35 @@
+import { expect, test } from "vitest";
+import { incarnationOf, type FunctionPod } from "../api/function-pods.ts";
+import { Annotation, Label } from "../api/names.ts";
+import { Metrics } from "../base/metrics.ts";
+import { Cache } from "../kube/cache.ts";
+import type { Ref } from "../kube/objects.ts";
+import { Meter } from "./metrics.ts";
+
+const runtime = { name: "node", containerID: "c1", restartCount: 0, state: { running: {} } };
+
+function pod(resourceVersion: string, state: "warm" | "serving"): FunctionPod {
+  const metadata = { namespace: "shop", name: "pod", uid: "u1", resourceVersion };
+  const warm = { metadata, status: { containerStatuses: [runtime] } } as FunctionPod;
+  if (state === "warm") return warm;
+  const labels = { [Label.functionName]: "cart", [Label.served]: "true" };
+  const annotations = { [Annotation.specializedFor]: incarnationOf(warm, runtime as never) };
+  return { ...warm, metadata: { ...metadata, labels, annotations } };
+}
+
+test("a pod has started once, though its status changed while its record was being written", () => {
+  const [pods, functions] = [new Cache<FunctionPod>(), new Cache()];
+  functions.observe(
+    { metadata: { namespace: "shop", name: "cart", uid: "f1", resourceVersion: "1" } },
+    false,
+  );
+  const tenants = { get: () => ({}), homeOf: (ref: Ref) => ref, onChange: () => undefined } as never;
+  const meter = new Meter({ pods, functions, tenants }, new Metrics());
+  meter.lead(new AbortController().signal);
+
+  pods.observe(pod("1", "warm"), false);
+  pods.anticipate(pod("1", "serving"));
+  pods.observe(pod("2", "warm"), false);
+  pods.observe(pod("3", "serving"), false);
+  expect(meter.report().functions).toMatchObject([{ name: "cart", coldStarts: 1 }]);
+});

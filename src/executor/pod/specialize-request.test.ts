@@ -1,0 +1,15 @@
+import { expect, test } from "vitest";
+import type { Plan } from "../function/resolve.ts";
+import { directRequest } from "./specialize-request.ts";
+
+function storedIn(url: string) {
+  const fn = { metadata: { namespace: "shop", name: "cart" }, spec: { package: {} } };
+  const plan = { fn, env: { spec: { version: 3 } }, download: { url } } as Plan;
+  return directRequest(plan, "cladding").FetchReq.stored;
+}
+
+test("an order names an archive in our storage, and no other server's", () => {
+  const url = "http://storagesvc.cladding/v1/archive?id=a";
+  expect(storedIn(url)).toEqual({ url });
+  expect(storedIn("https://bucket.example.com/code.zip?signature=secret")).toBeUndefined();
+});

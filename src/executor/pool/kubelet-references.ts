@@ -1,0 +1,68 @@
+import type { Container, PodSpec, Volume } from "kubernetes-types/core/v1.js";
+import type { Environment } from "../../api/kinds.ts";
+import { stalled, type Verdict } from "../../kube/conditions.ts";
+import { namespaceOf } from "../../kube/objects.ts";
+import type { Dependencies } from "../function/resolve.ts";
+
+/** An object that the kubelet reads for a pod, and so looks for in the pod's own namespace. */
+export interface KubeletReference {
+  kind: "Secret" | "ConfigMap";
+  name: string;
+}
+
+type Named = { name?: string; optional?: boolean } | undefined;
+
+/** Those that an Environment's pods ask for and do not call optional. */
+export function kubeletReferences({ spec: { runtime, imagepullsecret } }: Environment): KubeletReference[] {
+  const pod = runtime.podspec ?? {};
+  return [
+    ...(runtime.container ? inContainer(runtime.container) : []),
+    ...mountedReferences(pod),
+    ...[{ name: imagepullsecret }, ...(pod.imagePullSecrets ?? [])].flatMap((secret) =>
+      required(secret, undefined),
+    ),
+  ];
+}
+
+/** Those of them that containers can read, as variables or as files. */
+export function mountedReferences(pod: Partial<PodSpec>): KubeletReference[] {
+  const containers = [pod.containers ?? [], pod.initContainers ?? []].flat();
+  return [...containers.flatMap(inContainer), ...(pod.volumes ?? []).flatMap(inVolume)];
+}
+
+/** For pods outside their tenant's namespace, where its owner would not think of looking. */
+export function missingReference(
+  env: Environment,
+  namespace: string,
+  { secrets, configMaps }: Pick<Dependencies, "secrets" | "configMaps">,
+): Verdict | undefined {
+  if (namespace === namespaceOf(env)) return undefined;
+  const missing = kubeletReferences(env).find(({ kind, name }) => {
+    const known = kind === "Secret" ? secrets : configMaps;
+    return known.isSynced(namespace) && !known.get({ namespace, name });
+  });
+  if (!missing) return undefined;
+  return stalled(
+    `${missing.kind}NotFound`,
+    `The pods run in ${namespace}, and the kubelet finds no ${missing.kind} "${missing.name}" there. Create it in ${namespace}.`,
+  );
+}
+
+function inContainer({ env = [], envFrom = [] }: Container): KubeletReference[] {
+  return [
+    ...env.flatMap(({ valueFrom }) => required(valueFrom?.secretKeyRef, valueFrom?.configMapKeyRef)),
+    ...envFrom.flatMap(({ secretRef, configMapRef }) => required(secretRef, configMapRef)),
+  ];
+}
+
+function inVolume({ secret, configMap, projected }: Volume): KubeletReference[] {
+  return [
+    ...required(secret && { ...secret, name: secret.secretName }, configMap),
+    ...(projected?.sources ?? []).flatMap((source) => required(source.secret, source.configMap)),
+  ];
+}
+
+function required(secret: Named, configMap: Named): KubeletReference[] {
+  const { name, optional } = secret ?? configMap ?? {};
+  return name && !optional ? [{ kind: secret ? "Secret" : "ConfigMap", name }] : [];
+}

@@ -1,0 +1,94 @@
+import type { Pod } from "kubernetes-types/core/v1.js";
+import { isReady, type FunctionPod } from "../../api/function-pods.ts";
+import { Label, Port } from "../../api/names.ts";
+import { USAGE_PATH, type UsageRequest, type UsageResponse } from "../../api/protocol.ts";
+import { signedPost } from "../../auth/sign.ts";
+import { getOrCreate } from "../../base/data.ts";
+import { endpoint, isSuccess, textOf } from "../../base/http-client.ts";
+import { MIB } from "../../base/streams.ts";
+import { SECOND, withDeadline } from "../../base/time.ts";
+import type { Cache } from "../../kube/cache.ts";
+import type { KeyedContext } from "../../tenancy/component.ts";
+
+export interface Census {
+  inFlight: Set<string>;
+  stuck: Set<string>;
+  /** Whether every router answered. Only then is a pod that is not in flight certain to be idle. */
+  complete: boolean;
+}
+
+const ANSWER_DEADLINE_MS = 2 * SECOND;
+
+/** When each pod was last used. We ask the routers instead of waiting to be told, so we know when one is silent. */
+export class Usage {
+  readonly #context: KeyedContext;
+  readonly #controlPlanePods: Cache<Pod>;
+  readonly #lastUsed = new Map<string, number>();
+  /** When the last census began that every router in service answered. */
+  #completeAt = performance.now();
+
+  constructor(context: KeyedContext, controlPlanePods: Cache<Pod>) {
+    this.#context = context;
+    this.#controlPlanePods = controlPlanePods;
+  }
+
+  /** A pod that we meet for the first time, as after a restart, counts as just used. */
+  idleMs(pod: FunctionPod): number {
+    return performance.now() - getOrCreate(this.#lastUsed, pod.metadata.uid, () => performance.now());
+  }
+
+  /** How long until all of these pods will have been idle for `timeoutMs`. While a router is silent, none can be. */
+  idleInMs(pods: FunctionPod[], timeoutMs: number): number {
+    // Use is sampled once a second, so a shorter timeout would count busy pods as idle.
+    const leftMs = Math.max(timeoutMs, SECOND) - Math.min(...pods.map((pod) => this.idleMs(pod)));
+    // The time since every router last answered is not known to be idle, and the next census may show that it was.
+    return leftMs > 0 ? leftMs : Math.min(leftMs + performance.now() - this.#completeAt, SECOND);
+  }
+
+  /** For what no census shows. */
+  touch(pod: FunctionPod): void {
+    this.#lastUsed.set(pod.metadata.uid, performance.now());
+  }
+
+  forget(pod: FunctionPod): void {
+    this.#lastUsed.delete(pod.metadata.uid);
+  }
+
+  /** Each router that answers has also promised to send no further request to the pods in `retire`. */
+  async census(retire: string[], signal: AbortSignal): Promise<Census> {
+    const askedAt = performance.now();
+    // A router that was silent has yet to say what it used meanwhile.
+    const request = { retire, windowMs: askedAt - this.#completeAt + SECOND / 10 };
+    const routers = this.#controlPlanePods.all().filter(isRunningRouter);
+    const answers = await Promise.all(routers.map((router) => this.#ask(router, request, signal)));
+
+    const inFlight = new Set(answers.flatMap((answer) => answer?.inFlight ?? []));
+    for (const uid of [...inFlight, ...answers.flatMap((answer) => answer?.used ?? [])]) {
+      if (this.#lastUsed.has(uid)) this.#lastUsed.set(uid, performance.now());
+    }
+    const stuck = new Set(answers.flatMap((answer) => answer?.stuck ?? []));
+    const complete = routers.length > 0 && answers.every(Boolean);
+    // One that is not ready gets no new connections, and on a failed node it would keep every pod for good.
+    const isHeard = routers.every((router, i) => answers[i] !== undefined || !isReady(router));
+    if (isHeard && answers.some(Boolean)) this.#completeAt = askedAt;
+    return { inFlight, stuck, complete };
+  }
+
+  #ask(router: Pod, request: UsageRequest, signal: AbortSignal): Promise<UsageResponse | undefined> {
+    const { network, keys } = this.#context;
+    return withDeadline(ANSWER_DEADLINE_MS, signal, async (signal) => {
+      const origin = network.pod(router, Port.routerInternal);
+      if (!origin) return undefined;
+      const answer = await endpoint(origin)(
+        signedPost(keys?.("router-internal")[0], USAGE_PATH, request, signal),
+      );
+      const text = await textOf(answer, 16 * MIB);
+      return isSuccess(answer) ? (JSON.parse(text) as UsageResponse) : undefined;
+    }).catch(() => undefined);
+  }
+}
+
+function isRunningRouter({ metadata, status }: Pod): boolean {
+  const running = status?.containerStatuses?.some(({ state }) => state?.running) ?? false;
+  return running && metadata?.labels?.[Label.component] === "router";
+}

@@ -1,0 +1,42 @@
+import type { Deployment } from "kubernetes-types/apps/v1.js";
+import { Annotation } from "../../api/names.ts";
+import { quotaNamedIn, refusalOf } from "../../api/pods/status.ts";
+import { SECOND } from "../../base/time.ts";
+import type { KubeClient } from "../../kube/client.ts";
+import { stalled, type Verdict } from "../../kube/conditions.ts";
+import { Deployments } from "../../kube/kinds.ts";
+import { refOf, type Stored } from "../../kube/objects.ts";
+
+export const QUOTA_EXCEEDED = "QuotaExceeded";
+
+const RETRY_EVERY_MS = SECOND / 2;
+
+/** Gives a refusal by a ResourceQuota a reason of its own, since callers get another status for it. */
+export function namingQuota<V extends Verdict | undefined>(verdict: V): V | Verdict {
+  if (verdict?.status !== "False" || !quotaNamedIn(verdict.message)) return verdict;
+  const cause = /exceeded quota: .*/.exec(verdict.message)?.[0] ?? "";
+  return stalled(QUOTA_EXCEEDED, `A ResourceQuota leaves no room (${cause}). Free some, or have it raised.`);
+}
+
+/**
+ * A ReplicaSet that has been refused waits up to a quarter of an hour before it tries again, however soon there is
+ * room. Any change has it try at once, and it inherits its Deployment's annotations.
+ */
+export function quotaRetrier(
+  kube: KubeClient,
+): (deployments: Stored<Deployment>[], signal: AbortSignal) => void {
+  const recent = new Set<string>();
+  return (deployments, signal) => {
+    for (const deployment of deployments) {
+      const { uid } = deployment.metadata;
+      if (recent.has(uid) || !quotaNamedIn(refusalOf(deployment))) continue;
+      recent.add(uid);
+      const patch = { metadata: { uid, annotations: { [Annotation.retriedAt]: new Date().toISOString() } } };
+      void kube
+        .patch(Deployments, refOf(deployment), patch, { signal })
+        // The next request tries again.
+        .catch(() => undefined)
+        .then(() => setTimeout(() => recent.delete(uid), RETRY_EVERY_MS).unref());
+    }
+  };
+}
