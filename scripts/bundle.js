@@ -97,7 +97,7 @@ export async function bundle() {
     }),
     build({
       ...COMMON,
-      entryPoints: { "queue-thread": "src/triggers/queues/thread/main.ts" },
+      entryPoints: { "queue-thread": "src/triggers/mq/worker/main.ts" },
       splitting: true,
       // This form holds its WebAssembly, which the other reads from a file beside it.
       alias: { "@platformatic/wasm-utils": "@platformatic/wasm-utils/bundled" },

@@ -11,7 +11,7 @@ import { isDeleting, keyOf, namespaceOf, refOf, type Ref, type Stored } from "..
 import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
 import { WriteRate } from "../kube/write-rate.ts";
 import type { Context } from "../tenancy/component.ts";
-import { verdictOnCall, type Job, type Source, type Trigger } from "./job.ts";
+import { verdictOnCall, type Job, type Source, type Trigger } from "./source.ts";
 
 interface Run {
   /** The trigger's UID and generation. */

@@ -8,7 +8,7 @@ import { KubeClient } from "../../src/kube/client.ts";
 import { EndpointSlices, Namespaces, Pods, Services } from "../../src/kube/kinds.ts";
 import { loadKubeconfig } from "../../src/kube/kubeconfig.ts";
 import { TenantSet } from "../../src/tenancy/tenant-set.ts";
-import { Destinations } from "../../src/triggers/queues/destinations.ts";
+import { Destinations } from "../../src/triggers/mq/destinations.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files } from "../support/fixtures.ts";
 

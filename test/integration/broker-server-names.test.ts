@@ -7,8 +7,8 @@ import tls, { type ConnectionOptions } from "node:tls";
 import { afterAll, expect, test } from "vitest";
 import { readAll } from "../../src/base/streams.ts";
 import { ensurePki } from "../../src/local/pki.ts";
-import { correctServerNames } from "../../src/triggers/queues/thread/server-names.ts";
-import { guardSockets, withSockets } from "../../src/triggers/queues/thread/sockets.ts";
+import { correctServerNames } from "../../src/triggers/mq/worker/server-names.ts";
+import { guardSockets, withSockets } from "../../src/triggers/mq/worker/sockets.ts";
 
 // The certificate is for localhost and 127.0.0.1.
 const dir = mkdtempSync(join(tmpdir(), "server-names-"));

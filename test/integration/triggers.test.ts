@@ -6,7 +6,7 @@ import { ApiError } from "../../src/kube/client.ts";
 import { timestamp } from "../../src/kube/conditions.ts";
 import { Namespaces, Services } from "../../src/kube/kinds.ts";
 import { refOf, type Stored } from "../../src/kube/objects.ts";
-import { watchSource } from "../../src/triggers/watches/source.ts";
+import { watchSource } from "../../src/triggers/kubewatch/source.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
 import { recorder, withoutTriggers, type Recorded } from "../support/recorder.ts";

@@ -4,9 +4,9 @@ import { isRange } from "../../base/addresses.ts";
 import { UserError } from "../../base/errors.ts";
 import { mountedPath } from "../../base/pod-root.ts";
 import { SECOND } from "../../base/time.ts";
-import type { TriggerSettings } from "../../triggers/component.ts";
-import type { McpSettings } from "../../triggers/mcp/tools.ts";
-import type { QueueSettings } from "../../triggers/queues/built-in.ts";
+import type { TriggerSettings } from "../../triggers/triggers.ts";
+import type { McpSettings } from "../../triggers/mcp/mcp.ts";
+import type { QueueSettings } from "../../triggers/mq/consumers.ts";
 import { flagSetting, listSetting, objectSetting, secondsSetting, textSetting } from "../settings.ts";
 
 export function triggerSettings(): TriggerSettings {

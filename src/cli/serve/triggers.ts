@@ -1,4 +1,4 @@
-import { startTriggers } from "../../triggers/component.ts";
+import { startTriggers } from "../../triggers/triggers.ts";
 import { triggerSettings } from "./trigger-settings.ts";
 import { serve } from "./serve.ts";
 

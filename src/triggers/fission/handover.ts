@@ -1,0 +1,77 @@
+/** How this component takes the place of Fission's timer, kubewatcher and queue consumers, which a takeover keeps for it. */
+import type { WatchTrigger } from "../../api/kinds.ts";
+import { Label } from "../../api/names.ts";
+import { isFissionComponent, KEPT_SOURCES } from "../../api/fission-compat.ts";
+import { contains } from "../../base/data.ts";
+import { SECOND, sleep } from "../../base/time.ts";
+import type { Cache } from "../../kube/cache.ts";
+import { Deployments } from "../../kube/kinds.ts";
+import { refOf } from "../../kube/objects.ts";
+import type { KeyedContext } from "../../tenancy/component.ts";
+import { subjectOf, takeUp } from "../kubewatch/checkpoint.ts";
+
+/** Call it once we could lead, which we do when the last of them has ended. */
+export async function succeedFission(context: KeyedContext, watches: Cache<WatchTrigger>): Promise<void> {
+  const { log, signal, fission } = context;
+  let said = "";
+  while (!signal.aborted && fission.running("triggers").length > 0) {
+    const staying = await retire(context, watches).catch((error: unknown) => {
+      log.warn("cannot retire Fission's triggers; will retry", { error });
+      return [];
+    });
+    if (staying.length > 0 && staying.join() !== said)
+      log.info("not leading until these pods of Fission's have been removed", { pods: staying });
+    said = staying.join();
+    await sleep(2 * SECOND, signal);
+  }
+}
+
+/** Retires all or none, since we could not lead beside the rest. Gives the pods that are not ours to remove. */
+async function retire(context: KeyedContext, watches: Cache<WatchTrigger>): Promise<string[]> {
+  const { kube, log, signal, fission, controlPlane: namespace } = context;
+  const found = await Promise.all(
+    KEPT_SOURCES.map((name) => kube.get(Deployments, { namespace, name }, { signal })),
+  );
+  // One that a rollback has brought back has no mark.
+  const kept = found.flatMap((each) =>
+    each?.metadata.labels?.[Label.kept] && isFissionComponent(each.spec?.template ?? {}) ? each : [],
+  );
+  const staying = fission
+    .running("triggers")
+    .filter((pod) => !kept.some(({ spec }) => contains(pod.metadata.labels, spec?.selector.matchLabels)));
+  if (staying.length > 0) return staying.map(({ metadata }) => metadata.name);
+
+  if (kept.length > 0) await markPositions(context, watches);
+  for (const {
+    metadata: { name, uid },
+  } of kept) {
+    await kube.delete(Deployments, { namespace, name }, { uid, signal });
+    log.info(`took over from Fission's ${name}`);
+  }
+  return [];
+}
+
+/** While Fission still delivers, so that no event falls between its end and our beginning. */
+async function markPositions(
+  { kube, log, signal }: KeyedContext,
+  watches: Cache<WatchTrigger>,
+): Promise<void> {
+  for (const trigger of watches.all()) {
+    const subject = subjectOf(trigger);
+    const warn = (error: unknown) => log.warn("cannot mark a watch's position", { ...refOf(trigger), error });
+    if (subject) await takeUp(kube, trigger, subject, signal).catch(warn);
+  }
+}
+
+/** Gives the time when Fission's timer was last seen running, or 0. */
+export function fissionTimerSeen({ fission }: Pick<KeyedContext, "fission">): () => number {
+  let [seenAt, wasRunning] = [0, false];
+  const look = () => {
+    const isRunning = fission.running("timer").length > 0;
+    if (isRunning || wasRunning) seenAt = Date.now();
+    wasRunning = isRunning;
+    return seenAt;
+  };
+  fission.onComponentChange(look);
+  return look;
+}

@@ -1,0 +1,62 @@
+import type { Fn } from "../../api/kinds.ts";
+import { Port } from "../../api/names.ts";
+import type { TokenKeys } from "../../auth/mcp-tokens.ts";
+import { listen } from "../../base/http-server.ts";
+import { SECOND, sleep } from "../../base/time.ts";
+import type { Informer } from "../../kube/informer.ts";
+import type { KeyedContext, Running } from "../../tenancy/component.ts";
+import type { Invoker } from "../../invoke/client.ts";
+import { toolCaller } from "./tool-call.ts";
+import { Catalog } from "./tool-registry.ts";
+import { toolConditions } from "./status-controller.ts";
+
+export interface McpSettings {
+  /** The router's, if it has authentication on. */
+  signingKey?: () => Buffer;
+  /** As with Fission, it counts only where there is no signing key. */
+  allowInsecure: boolean;
+  /** How long a stopping replica goes on accepting, until the Service has dropped it. */
+  lingerMs: number;
+}
+
+const DRAIN_MS = 20 * SECOND;
+
+/** Every replica serves the tools. Without `settings` none does, and the Functions' conditions say so. */
+export async function startTools(
+  context: KeyedContext,
+  { functions, invoker }: { functions: Informer<Fn>; invoker: Invoker },
+  settings: McpSettings | undefined,
+): Promise<Required<Pick<Running, "lead" | "stop">>> {
+  const { log, network, tenants } = context;
+  const catalog = new Catalog(functions, tenants);
+  const lead = toolConditions(context, functions, catalog, settings !== undefined);
+  if (!settings) return { lead, stop: () => Promise.resolve() };
+
+  const { mcpEndpoint } = await import("./server.ts");
+  const handler = mcpEndpoint({ catalog, call: toolCaller(invoker, log) }, accessOf(context, settings));
+  const listener = await listen(network.bind(Port.mcp), handler, log);
+  return {
+    lead,
+    async stop() {
+      listener.shedConnections();
+      await sleep(settings.lingerMs);
+      await listener.close(DRAIN_MS);
+    },
+  };
+}
+
+function accessOf(
+  { keys, log }: KeyedContext,
+  { signingKey, allowInsecure }: McpSettings,
+): TokenKeys | "open" {
+  if (allowInsecure && !signingKey) {
+    log.warn("MCP has no authentication: anyone who reaches it can call every tenant's tools");
+    return "open";
+  }
+  // No reason to stop the timers and queues of this process.
+  if (!signingKey && !keys)
+    log.warn(
+      "MCP has no key to check tokens with, and refuses everyone: turn on internalAuth or authentication",
+    );
+  return { signingKey, tenantKeys: keys && ((tenant) => keys("storagesvc", tenant)) };
+}

@@ -1,0 +1,83 @@
+/** Stateless Streamable HTTP: each request gets a server of its own, which knows only that caller's tools. */
+import type { IncomingMessage, ServerResponse } from "node:http";
+import { Server } from "@modelcontextprotocol/sdk/server/index.js";
+import { StreamableHTTPServerTransport } from "@modelcontextprotocol/sdk/server/streamableHttp.js";
+import {
+  CallToolRequestSchema,
+  ErrorCode,
+  ListToolsRequestSchema,
+  McpError,
+} from "@modelcontextprotocol/sdk/types.js";
+import { AjvJsonSchemaValidator } from "@modelcontextprotocol/sdk/validation/ajv";
+import { scopeOfToken, type TokenKeys, type ToolScope } from "../../auth/mcp-tokens.ts";
+import { isRecord, parseJson } from "../../base/data.ts";
+import { answerOk, bodyOf, callerSignal, HttpError, routes, type Handler } from "../../base/http-server.ts";
+import { MIB, readAll } from "../../base/streams.ts";
+import { onAbort } from "../../base/time.ts";
+import { VERSION } from "../../base/version.ts";
+import type { ToolCaller } from "./tool-call.ts";
+import { qualified, type Catalog } from "./tool-registry.ts";
+
+interface Tools {
+  catalog: Catalog;
+  call: ToolCaller;
+}
+
+const LARGEST_REQUEST = MIB;
+
+/** Otherwise every server would build its own. */
+const jsonSchemaValidator = new AjvJsonSchemaValidator();
+
+export function mcpEndpoint(tools: Tools, access: TokenKeys | "open"): Handler {
+  return routes({
+    "GET /healthz": answerOk,
+    async "POST /mcp"(request, response) {
+      const scope = access === "open" ? anyoneButBrowsers(request) : await authenticate(response, access);
+      const message = parseJson(await readAll(bodyOf(request), LARGEST_REQUEST));
+      if (!isRecord(message)) throw new HttpError(400, "Send one JSON-RPC message, and not a batch.");
+
+      const signal = callerSignal(response);
+      const server = serverFor(scope, tools, signal);
+      const transport = new StreamableHTTPServerTransport({ enableJsonResponse: true });
+      await server.connect(transport);
+      onAbort(signal, () => void server.close());
+      await transport.handleRequest(request, response, message);
+    },
+  });
+}
+
+/** Any web page could otherwise reach a forwarded port, by pointing its own host name there. */
+function anyoneButBrowsers({ headers }: IncomingMessage): ToolScope {
+  if (headers.origin) throw new HttpError(403, "Without authentication, web pages may not call tools.");
+  return "all";
+}
+
+async function authenticate(response: ServerResponse, keys: TokenKeys): Promise<ToolScope> {
+  const token = /^Bearer +(\S+)$/i.exec(response.req.headers.authorization ?? "")?.[1];
+  try {
+    if (token) return await scopeOfToken(token, keys);
+    throw new HttpError(401, 'Send "Authorization: Bearer" with a token from "clad token create --mcp".');
+  } catch (error) {
+    response.setHeader("www-authenticate", token ? 'Bearer error="invalid_token"' : "Bearer");
+    throw error;
+  }
+}
+
+function serverFor(scope: ToolScope, { catalog, call }: Tools, signal: AbortSignal): Server {
+  const server = new Server(
+    { name: "cladding", version: VERSION },
+    { capabilities: { tools: {} }, jsonSchemaValidator },
+  );
+  server.setRequestHandler(ListToolsRequestSchema, () => ({
+    tools: catalog.list(scope).map(({ fn: _, ...tool }) => tool),
+  }));
+  server.setRequestHandler(CallToolRequestSchema, ({ params }) => {
+    const found = catalog.find(scope, params.name);
+    const [tool] = found;
+    if (!tool) throw new McpError(ErrorCode.InvalidParams, `There is no tool ${params.name}.`);
+    if (found.length > 1)
+      throw new McpError(ErrorCode.InvalidParams, `Say which one: ${found.map(qualified).join(" or ")}.`);
+    return call(tool.fn, params.arguments ?? {}, signal);
+  });
+  return server;
+}

@@ -1,0 +1,27 @@
+import { expect, test } from "vitest";
+import { jsonLogger } from "../../base/log.ts";
+import { childController, whenAborted } from "../../base/time.ts";
+import { toolCaller } from "./tool-call.ts";
+
+test("a tenant with 32 calls running is refused more until they end, and no other is", async () => {
+  const release = childController();
+  const caller = toolCaller(
+    {
+      async call({ fn }) {
+        if (fn.name === "slow") await whenAborted(release.signal);
+        return { result: "answered", status: 200, headers: {}, body: Buffer.from("done") };
+      },
+    },
+    jsonLogger(() => undefined),
+  );
+  const call = (namespace: string, name: string) =>
+    caller({ namespace, name }, {}, new AbortController().signal);
+  const done = { content: [{ type: "text", text: "done" }] };
+
+  const running = Array.from({ length: 32 }, () => call("a", "slow"));
+  expect(await call("a", "quick")).toMatchObject({ isError: true });
+  expect(await call("b", "quick")).toEqual(done);
+  release.abort();
+  expect(await Promise.all(running)).toEqual(running.map(() => done));
+  expect(await call("a", "quick")).toEqual(done);
+});

@@ -1,0 +1,176 @@
+import type { Pod, Service } from "kubernetes-types/core/v1.js";
+import type { EndpointSlice } from "kubernetes-types/discovery/v1.js";
+import { bareMetadata } from "../../api/transforms.ts";
+import { canonicalAddress } from "../../base/addresses.ts";
+import { messageOf } from "../../base/errors.ts";
+import { onAbort, poll, SECOND } from "../../base/time.ts";
+import { hasStatus } from "../../kube/client.ts";
+import { Informer } from "../../kube/informer.ts";
+import { EndpointSlices, Pods, Services } from "../../kube/kinds.ts";
+import { keyOf, namespaceOf, refOf, type KubeObject, type Stored } from "../../kube/objects.ts";
+import type { Context } from "../../tenancy/component.ts";
+import type { Destination } from "./worker/protocol.ts";
+
+export type AddressContext = Pick<Context, "kube" | "log" | "signal" | "controlPlane"> & {
+  tenants: Pick<Context["tenants"], "names" | "get" | "namespacesOf" | "ownerOf" | "onChange">;
+};
+
+const SERVICE_LABEL = "kubernetes.io/service-name";
+
+/** Less than a broker's client waits for its connection. */
+const LIST_DEADLINE_MS = 4 * SECOND;
+
+/**
+ * The addresses of the pods and Services in our namespace and in the tenants'. We have no right to see others. The
+ * watches are open only while a trigger needs them.
+ */
+export class ClusterAddresses {
+  readonly #context: AddressContext;
+  readonly #pods: Informer<Pod>;
+  readonly #services: Informer<Service>;
+  readonly #slices: Informer<EndpointSlice>;
+  readonly #podsAt;
+  readonly #servicesAt;
+  readonly #slicesOf;
+  /** The signal of each job that has asked, and its tenant. */
+  readonly #users = new Map<AbortSignal, string>();
+
+  constructor(context: AddressContext) {
+    const { kube, log, signal, tenants } = context;
+    this.#context = context;
+    this.#pods = new Informer({ kube, log, signal, kind: Pods, trim: trimPod });
+    this.#services = new Informer({ kube, log, signal, kind: Services, trim: trimService });
+    this.#slices = new Informer({ kube, log, signal, kind: EndpointSlices, trim: trimSlice });
+    this.#podsAt = this.#pods.index(({ status }) => [
+      ...canonical(status?.podIPs?.map(({ ip }) => ip)),
+      ...canonical(status?.hostIPs?.map(({ ip }) => ip)).map((ip) => `node ${ip}`),
+    ]);
+    this.#servicesAt = this.#services.index(keysOfService);
+    this.#slicesOf = this.#slices.index((slice) => [
+      keyOf({ namespace: namespaceOf(slice), name: slice.metadata.labels?.[SERVICE_LABEL] ?? "" }),
+    ]);
+    tenants.onChange((_, namespaces) => this.#adjustWatches(namespaces));
+  }
+
+  /** Resolves when the other methods can answer for `tenant`. The watches stay open until `job` aborts. */
+  async whenKnown(tenant: string, job: AbortSignal): Promise<void> {
+    const { controlPlane, tenants } = this.#context;
+    const all = () => [controlPlane, ...tenants.names().flatMap((name) => tenants.namespacesOf(name))];
+    if (!this.#users.has(job)) {
+      this.#users.set(job, tenant);
+      onAbort(job, () => {
+        this.#users.delete(job);
+        this.#adjustWatches(all());
+      });
+      this.#adjustWatches(all());
+    }
+
+    const unknown = () =>
+      all().flatMap((namespace) => {
+        const isOwn = tenants.ownerOf(namespace) === tenant;
+        const informers: Pick<Informer<KubeObject>, "isSynced" | "errorIn">[] = isOwn
+          ? [this.#pods, this.#services, this.#slices]
+          : [this.#pods, this.#services];
+        // Another tenant that has taken our rights away must not stop this one's triggers.
+        const mayRefuse = !isOwn && namespace !== controlPlane;
+        return informers
+          .filter(
+            (each) => !each.isSynced(namespace) && !(mayRefuse && hasStatus(each.errorIn(namespace), 403)),
+          )
+          .map((each) => (mayRefuse ? undefined : each.errorIn(namespace)));
+      });
+    if (await poll(() => unknown().length === 0, { timeoutMs: LIST_DEADLINE_MS, signal: job })) return;
+    const cause = messageOf(unknown().find(Boolean) ?? "The lists have yet to come.");
+    throw new Error(`Cannot tell whose address the broker has. ${cause}`);
+  }
+
+  /** The pods and Services that a connection there would reach. */
+  at({ address, port }: Destination): { pods: Stored<Pod>[]; services: Stored<Service>[] } {
+    const keys = [
+      address,
+      `${address} ${port}`,
+      ...(this.#podsAt.has(`node ${address}`) ? [`node ${port}`] : []),
+    ];
+    return { pods: this.#podsAt(address), services: keys.flatMap((key) => this.#servicesAt(key)) };
+  }
+
+  /** The ready endpoints to which a Service passes a connection to one of its ports, or node ports. */
+  endpointsOf(service: Stored<Service>, port: number): Destination[] {
+    const ports = service.spec?.ports ?? [];
+    const dialled = ports.find((each) => each.port === port) ?? ports.find((each) => each.nodePort === port);
+    return this.#slicesOf(keyOf(refOf(service))).flatMap(({ ports = [], endpoints }) => {
+      const target = dialled && ports.find(({ name = "" }) => name === (dialled.name ?? ""))?.port;
+      if (!target) return [];
+      return canonical(endpoints.flatMap(({ addresses }) => addresses)).map((address) => ({
+        address,
+        port: target,
+      }));
+    });
+  }
+
+  #adjustWatches(namespaces: string[]): void {
+    const { controlPlane, tenants } = this.#context;
+    const asking = new Set(this.#users.values());
+    for (const namespace of namespaces) {
+      const tenant = tenants.ownerOf(namespace);
+      const hasRights = tenants.namespacesOf(tenant).includes(namespace);
+      for (const informer of [this.#pods, this.#services])
+        informer.setOpen(namespace, asking.size > 0 && (hasRights || namespace === controlPlane));
+      this.#slices.setOpen(namespace, hasRights && asking.has(tenant));
+    }
+  }
+}
+
+function canonical(addresses: (string | undefined)[] = []): string[] {
+  return addresses.flatMap((each) => canonicalAddress(each ?? "") ?? []);
+}
+
+/** A cluster IP is the Service's alone. Other addresses can be shared, so they count with its ports only. */
+function keysOfService({ spec, status }: Service): string[] {
+  const { clusterIPs, externalIPs = [], ports = [] } = spec ?? {};
+  const outer = canonical([...externalIPs, ...(status?.loadBalancer?.ingress ?? []).map(({ ip }) => ip)]);
+  return [
+    ...canonical(clusterIPs),
+    ...outer.flatMap((address) => ports.map(({ port }) => `${address} ${port}`)),
+    ...ports.flatMap(({ nodePort }) => (nodePort ? `node ${nodePort}` : [])),
+  ];
+}
+
+/** One that has ended keeps an address that may be another's by now, and a host-network pod has its node's. */
+function trimPod(pod: Stored<Pod>): Stored<Pod> {
+  const { phase = "", podIPs, hostIP } = pod.status ?? {};
+  const hasAddress = !pod.spec?.hostNetwork && !["Succeeded", "Failed"].includes(phase);
+  const hostIPs = pod.status?.hostIPs ?? (hostIP ? [{ ip: hostIP }] : []);
+  return { metadata: bareMetadata(pod), status: { podIPs: hasAddress ? podIPs : [], hostIPs } };
+}
+
+/** kube-proxy takes connections to a load balancer's address straight to the endpoints, unless its mode is `Proxy`. */
+function trimService(service: Stored<Service>): Stored<Service> {
+  const { clusterIPs, externalIPs, ports = [] } = service.spec ?? {};
+  const ingress = service.status?.loadBalancer?.ingress?.filter(({ ipMode }) => ipMode !== "Proxy");
+  const tcp = ports.filter(({ protocol }) => protocol === "TCP");
+  return {
+    metadata: bareMetadata(service),
+    spec: {
+      clusterIPs,
+      externalIPs,
+      ports: tcp.map(({ name, port, nodePort }) => ({ name, port, nodePort })),
+    },
+    status: { loadBalancer: { ingress: ingress?.map(({ ip }) => ({ ip })) } },
+  };
+}
+
+function trimSlice(slice: Stored<EndpointSlice>): Stored<EndpointSlice> {
+  // Both are null when there are none.
+  const { endpoints, ports } = slice as Partial<Record<"endpoints" | "ports", null>> | EndpointSlice;
+  const ready = (endpoints ?? []).filter(({ conditions }) => conditions?.ready !== false);
+  return {
+    metadata: {
+      ...bareMetadata(slice),
+      labels: { [SERVICE_LABEL]: slice.metadata.labels?.[SERVICE_LABEL] ?? "" },
+    },
+    addressType: slice.addressType,
+    ports: ports ?? [],
+    endpoints: ready.map(({ addresses }) => ({ addresses: addresses.slice(0, 1) })),
+  };
+}

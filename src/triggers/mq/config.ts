@@ -1,0 +1,234 @@
+/** Works out whom a trigger connects to, and as whom. Settings have the names that KEDA's scalers give them. */
+import type { QueueTrigger } from "../../api/kinds.ts";
+import { brokerEntry, foreignTopicsOf, queueSetting, type BrokerType } from "../../api/queues.ts";
+import type { GroupEntry } from "../../api/ledger-records.ts";
+import { sha256 } from "../../base/data.ts";
+import { UserError } from "../../base/errors.ts";
+import { namespaceOf, type Stored } from "../../kube/objects.ts";
+import type { KafkaSubscription, NatsSubscription, Subscription, Tls } from "./worker/protocol.ts";
+
+/** The Kafka brokers of the install, for a trigger that names none. */
+export interface SharedKafka {
+  servers: string[];
+  tls?: Tls;
+  /** Without credentials of its own, a tenant has only the topics that begin with its name and a dot. */
+  tenantTopicsOnly: boolean;
+}
+
+export interface Inputs {
+  trigger: Stored<QueueTrigger>;
+  secret: Record<string, string>;
+  inherited?: GroupEntry;
+  shared?: SharedKafka;
+  /** The tenant's `allow.kafkaTopics`. */
+  grantedTopics?: string[];
+  /** When this spec was first seen. */
+  seenAt: number;
+}
+
+const MECHANISMS = {
+  plaintext: "PLAIN",
+  scram_sha256: "SCRAM-SHA-256",
+  scram_sha512: "SCRAM-SHA-512",
+} as const;
+
+const MOST_CONCURRENT = 64;
+
+const COMMON_SETTINGS = [
+  "username",
+  "password",
+  "tls",
+  "ca",
+  "cert",
+  "key",
+  "keyPassword",
+  "unsafeSsl",
+  "offsetResetPolicy",
+] as const;
+
+/** The keys of `spec.metadata` and of the Secret that are read. */
+export const SETTINGS = {
+  kafka: [...COMMON_SETTINGS, "bootstrapServers", "consumerGroup", "sasl"],
+  "nats-jetstream": [...COMMON_SETTINGS, "natsServer", "stream", "consumer", "concurrency", "token", "creds"],
+} as const;
+
+type Setting = (typeof SETTINGS)[BrokerType][number];
+
+/** Throws a `UserError` for settings that cannot work. It quotes no value, since any may be from the Secret. */
+export function subscriptionOf(inputs: Inputs): Subscription {
+  const { trigger } = inputs;
+  const settings = new Settings(inputs);
+  if (trigger.spec.messageQueueType === "kafka") return kafka(inputs, settings);
+  if (trigger.spec.messageQueueType === "nats-jetstream") return nats(inputs, settings);
+  throw new UserError("Set spec.messageQueueType to kafka or nats-jetstream, or spec.mqtkind to keda.");
+}
+
+function kafka(inputs: Inputs, settings: Settings): KafkaSubscription {
+  const { trigger, inherited } = inputs;
+  const [servers, named] = [settings.list("bootstrapServers"), settings.text("consumerGroup")];
+  if (!servers.every((server) => /^[\w.-]+(:\d{1,5})?$/.test(server)))
+    throw new UserError("Write bootstrapServers as HOST:PORT, with commas between them.");
+  const own: KafkaSubscription = {
+    type: "kafka",
+    servers,
+    topic: trigger.spec.topic,
+    group: named ?? inherited?.group ?? derivedGroup(trigger),
+    since: sinceOf(inputs, settings),
+    tls: tlsOf(settings),
+    sasl: saslOf(settings),
+  };
+  if (servers.length === 0) return onSharedBrokers(own, inputs, named);
+
+  // Brokers that ask for no login may trust this pod for where it runs, so to name them must open no further topic.
+  const shared = inputs.shared?.servers.map((server) => brokerEntry("kafka", server)) ?? [];
+  const namesShared = servers.every((server) => shared.includes(brokerEntry("kafka", server)));
+  const isOnSharedBrokers = namesShared && (hasOwnLogin(own) || !trespassOf(inputs, named));
+  return isOnSharedBrokers ? { ...own, isOnSharedBrokers } : own;
+}
+
+function hasOwnLogin({ sasl, tls }: KafkaSubscription): boolean {
+  return Boolean(sasl ?? tls?.cert);
+}
+
+function onSharedBrokers(own: KafkaSubscription, inputs: Inputs, namedGroup?: string): KafkaSubscription {
+  const { shared } = inputs;
+  if (!shared)
+    throw new UserError(
+      "Name the brokers in spec.metadata.bootstrapServers. This install has no default ones.",
+    );
+  const moved = { ...own, servers: shared.servers, isOnSharedBrokers: true };
+  if (hasOwnLogin(own)) {
+    const trust = shared.tls && { ca: shared.tls.ca, rejectUnauthorized: shared.tls.rejectUnauthorized };
+    return { ...moved, tls: trust ? { ...own.tls, ...trust } : own.tls };
+  }
+  const trespass = trespassOf(inputs, namedGroup);
+  if (trespass) throw new UserError(trespass);
+  return { ...moved, tls: shared.tls };
+}
+
+/** To the brokers, all who use the install's identity are one, so it falls to us to keep them apart. */
+function trespassOf(
+  { trigger, shared, grantedTopics = [] }: Inputs,
+  namedGroup?: string,
+): string | undefined {
+  const tenant = namespaceOf(trigger);
+  if (namedGroup && !namedGroup.startsWith(groupPrefix(tenant)))
+    return `On the install's brokers, consumerGroup must begin with ${groupPrefix(tenant)}.`;
+  const foreign = foreignTopicsOf(trigger).filter((topic) => !grantedTopics.includes(topic));
+  if (!shared?.tenantTopicsOnly || foreign.length === 0) return undefined;
+  const fix = `clad tenant enable -n ${tenant} --allow-kafka-topics ${[...grantedTopics, ...foreign].join(",")}`;
+  return `On the install's brokers, a topic must begin with "${tenant}.", and ${foreign[0] ?? ""} does not. An administrator can allow it with "${fix}".`;
+}
+
+function nats(inputs: Inputs, settings: Settings): NatsSubscription {
+  const { trigger } = inputs;
+  const [servers, named] = [settings.list("natsServer"), settings.text("consumer")];
+  if (servers.length === 0 || !servers.every((server) => /^((nats|tls):\/\/)?[\w.:[\]-]+$/.test(server)))
+    throw new UserError(
+      "Set spec.metadata.natsServer to nats://HOST:PORT, and put any username and password into the Secret.",
+    );
+  const concurrency = Number(settings.text("concurrency") ?? 1);
+  if (!Number.isInteger(concurrency) || concurrency < 1 || concurrency > MOST_CONCURRENT)
+    throw new UserError(`Set concurrency to a number from 1 to ${MOST_CONCURRENT}.`);
+  const [user, pass, token, creds] = (["username", "password", "token", "creds"] as const).map((name) =>
+    settings.text(name),
+  );
+  return {
+    type: "nats-jetstream",
+    servers,
+    topic: trigger.spec.topic,
+    stream: settings.text("stream"),
+    group: named ?? derivedGroup(trigger),
+    isNamed: named !== undefined,
+    since: sinceOf(inputs, settings),
+    concurrency,
+    tls: tlsOf(
+      settings,
+      servers.some((server) => server.startsWith("tls:")),
+    ),
+    login: { user, pass, token, creds },
+  };
+}
+
+function groupPrefix(tenant: string): string {
+  return `cladding_${tenant}_`;
+}
+
+/** By name, so that a restored trigger finds its position. NATS allows no dot, and no more than 255 characters. */
+function derivedGroup(trigger: Stored): string {
+  const { name } = trigger.metadata;
+  return groupPrefix(namespaceOf(trigger)) + (name.length > 128 ? sha256(name) : name.replaceAll(".", "_"));
+}
+
+/** `latest` counts from when the trigger was made, so nothing is missed while we have yet to connect. */
+function sinceOf({ trigger: { metadata }, seenAt }: Inputs, settings: Settings): number {
+  if (settings.choice("offsetResetPolicy", ["latest", "earliest"]) === "earliest") return 0;
+  return metadata.generation === 1 && metadata.creationTimestamp
+    ? Date.parse(metadata.creationTimestamp)
+    : seenAt;
+}
+
+function tlsOf(settings: Settings, isImplied = false): Tls | undefined {
+  const [ca, cert, key, passphrase] = (["ca", "cert", "key", "keyPassword"] as const).map((name) =>
+    settings.text(name),
+  );
+  const wanted = settings.choice("tls", ["", "enable", "disable"]);
+  if (wanted === "disable" || !(wanted || isImplied || ca || cert || key)) return undefined;
+  if (!cert !== !key) throw new UserError("A client certificate takes both cert and key in the Secret.");
+  const broken = Object.entries({ ca, cert, key }).find(([, pem]) => pem && !pem.includes("-----BEGIN "));
+  if (broken) throw new UserError(`${broken[0]} must hold the text of a PEM file.`);
+  return {
+    ca,
+    cert,
+    key,
+    passphrase,
+    rejectUnauthorized: settings.choice("unsafeSsl", ["false", "true"]) === "false",
+  };
+}
+
+function saslOf(settings: Settings): KafkaSubscription["sasl"] {
+  const [username, password] = [settings.text("username"), settings.text("password")];
+  const sasl = settings.choice("sasl", ["", "none", "plaintext", "scram_sha256", "scram_sha512"]);
+  if (!sasl && (username ?? password))
+    throw new UserError(
+      `To use a username and password, set sasl to one of ${Object.keys(MECHANISMS).join(", ")}.`,
+    );
+  if (!sasl || sasl === "none") return undefined;
+  if (!username || !password) throw new UserError("With sasl, the Secret needs a username and a password.");
+  return { mechanism: MECHANISMS[sasl], username, password };
+}
+
+/** What must not be repeated, should a broker or a library quote it. */
+export function secretsIn(subscription: Subscription): string[] {
+  const { tls } = subscription;
+  const { pass, token, creds } =
+    subscription.type === "kafka"
+      ? { pass: subscription.sasl?.password, token: "", creds: "" }
+      : subscription.login;
+  return [pass, token, creds, tls?.key, tls?.passphrase].flatMap((each) => each || []);
+}
+
+class Settings {
+  readonly #inputs: Inputs;
+
+  constructor(inputs: Inputs) {
+    this.#inputs = inputs;
+  }
+
+  text(name: Setting): string | undefined {
+    return queueSetting(this.#inputs.trigger, this.#inputs, name);
+  }
+
+  list(name: Setting): string[] {
+    return (this.text(name) ?? "").split(",").flatMap((each) => each.trim() || []);
+  }
+
+  /** The first choice is the default. */
+  choice<const T extends string>(name: Setting, choices: [T, ...T[]]): T {
+    const value = this.text(name)?.toLowerCase() ?? choices[0];
+    const choice = choices.find((each) => each === value);
+    if (choice === undefined)
+      throw new UserError(`Set ${name} to one of ${choices.filter(Boolean).join(", ")}.`);
+    return choice;
+  }
+}

@@ -1,0 +1,97 @@
+/** Where a tenant's triggers may connect to. The `triggers` pod can reach much that the tenant's own pods cannot. */
+import { brokerEntry } from "../../api/queues.ts";
+import { canonicalAddress, hostAndPort, inRanges, isLoopback } from "../../base/addresses.ts";
+import { UserError } from "../../base/errors.ts";
+import { namespaceOf } from "../../kube/objects.ts";
+import type { Destination, Dial, Subscription } from "./worker/protocol.ts";
+import { ClusterAddresses, type AddressContext } from "./cluster-addresses.ts";
+
+export class BrokerNotAllowed extends UserError {}
+
+export interface Caller {
+  tenant: string;
+  subscription: Pick<Subscription, "type" | "servers" | "isOnSharedBrokers">;
+  /** Aborts when the trigger's job ends. */
+  signal: AbortSignal;
+}
+
+/** Where to connect, or why not, as the end of a sentence about the address. */
+type Ruling = Destination[] | string;
+
+const MOST_ENDPOINTS = 32;
+
+export class Destinations {
+  readonly #context: AddressContext;
+  readonly #isBlocked: (address: string) => boolean;
+  readonly #cluster: ClusterAddresses;
+
+  constructor(context: AddressContext, blockedRanges: string[]) {
+    this.#context = context;
+    this.#isBlocked = inRanges(blockedRanges);
+    this.#cluster = new ClusterAddresses(context);
+  }
+
+  /** The addresses to connect to in place of those that were asked for. It is never empty. */
+  async permit(caller: Caller, { host, port, addresses }: Dial): Promise<Destination[]> {
+    const { tenant, subscription } = caller;
+    const granted = this.#context.tenants.get(tenant)?.allow.brokers ?? [];
+    const isGranted = (entry: string) => granted.some((each) => each.toLowerCase() === entry);
+    const named = subscription.servers.map((server) => brokerEntry(subscription.type, server));
+    const asked = addresses
+      .flatMap((each) => canonicalAddress(each) ?? [])
+      .map((address) => ({ address, port }));
+    // We cannot tell which of a trigger's servers has advertised another, so each must have been granted.
+    const isTrusted =
+      subscription.isOnSharedBrokers || named.every(isGranted) || isGranted(hostAndPort(host, port));
+
+    const inGrantedRange = inRanges(granted);
+    const rulings: Ruling[] = [];
+    for (const each of asked)
+      rulings.push(isTrusted ? [each] : await this.#rule(caller, each, inGrantedRange));
+    const permitted = rulings.flatMap((ruling) => (typeof ruling === "string" ? [] : ruling));
+    if (permitted.length > 0) return permitted;
+
+    const [dialled, refusal] = [
+      hostAndPort(host, port),
+      rulings.find((ruling) => typeof ruling === "string"),
+    ];
+    if (!refusal)
+      throw new Error(`${dialled} has no ready endpoint. Check the broker's pods, and the Service's port.`);
+    const subject = named.includes(dialled) ? dialled : `${dialled}, which ${named.join(" or ")} leads to,`;
+    const entries = [...new Set([...granted, ...named])].join(",");
+    throw new BrokerNotAllowed(
+      `${subject} ${refusal}. An administrator can allow it with "clad tenant enable -n ${tenant} --allow-brokers ${entries}".`,
+    );
+  }
+
+  async #rule(
+    caller: Caller,
+    destination: Destination,
+    inGrantedRange: (address: string) => boolean,
+    isEndpoint = false,
+  ): Promise<Ruling> {
+    const { controlPlane, tenants } = this.#context;
+    const { address, port } = destination;
+    if (inGrantedRange(address)) return [destination];
+    if (isLoopback(address)) return "is a loopback address";
+    if (this.#isBlocked(address)) return "is in a blocked range";
+
+    if (!isEndpoint) await this.#cluster.whenKnown(caller.tenant, caller.signal);
+    const { pods, services } = this.#cluster.at(destination);
+    const namespaces = [...pods, ...services].map(namespaceOf);
+    if (namespaces.includes(controlPlane)) return "is in Cladding's own namespace";
+    if (namespaces.some((namespace) => tenants.ownerOf(namespace) !== caller.tenant))
+      return "is another tenant's";
+    const [service] = services;
+    if (!service) return [destination];
+    if (isEndpoint) return "is another Service";
+
+    // A tenant can point its Service anywhere, and at any moment. So we connect to the endpoints that we have checked.
+    const rulings: Ruling[] = [];
+    for (const endpoint of this.#cluster.endpointsOf(service, port).slice(0, MOST_ENDPOINTS))
+      rulings.push(await this.#rule(caller, endpoint, inGrantedRange, true));
+    const permitted = rulings.flatMap((ruling) => (typeof ruling === "string" ? [] : ruling));
+    const refusal = rulings.find((ruling) => typeof ruling === "string");
+    return permitted.length === 0 && refusal ? `is a Service whose endpoint ${refusal}` : permitted;
+  }
+}

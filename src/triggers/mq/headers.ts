@@ -1,0 +1,46 @@
+/** Between the headers of messages, which may hold anything, and those of HTTP. */
+import type { IncomingHttpHeaders } from "node:http";
+import type { QueueTrigger } from "../../api/kinds.ts";
+import { canonicalCase, HOP_BY_HOP } from "../../base/http-headers.ts";
+import { KIB } from "../../base/streams.ts";
+import type { Header } from "./worker/protocol.ts";
+
+const NAME = /^[!#$%&'*+.^`|~\w-]+$/;
+const VALUE = /^[\t -~\x80-\xff]*$/;
+
+/** Whoever can publish must not speak for us. Some servers read `_` in a name as `-`. */
+const OURS = /^(host|expect|content.length|forwarded|x.forwarded.+|x.fission.+)$/;
+
+/** Servers refuse a request with 16 KiB of headers, or with a hundred of them, and the router adds its own. */
+const ROOM = { bytes: 8 * KIB, names: 64 };
+
+/** A message's header is left out if HTTP cannot carry it, since the message could never be delivered. */
+export function requestHeaders(given: Header[], spec: QueueTrigger["spec"]): Record<string, string> {
+  const headers = new Map<string, string>();
+  let room = ROOM.bytes;
+  for (const [anyCase, value] of given) {
+    const [name, size] = [anyCase.toLowerCase(), anyCase.length + value.length + ": \r\n".length];
+    if (!NAME.test(anyCase) || !VALUE.test(value) || HOP_BY_HOP.has(name) || OURS.test(name)) continue;
+    if (size > room || headers.size === ROOM.names) continue;
+    room -= size;
+    headers.set(name, headers.has(name) ? `${headers.get(name)}, ${value}` : value);
+  }
+  if (spec.contentType) headers.set("content-type", spec.contentType);
+  headers.set("x-fission-mqtrigger-topic", spec.topic);
+  headers.set("x-fission-mqtrigger-resptopic", spec.respTopic ?? "");
+  headers.set("x-fission-mqtrigger-errortopic", spec.errorTopic ?? "");
+  return Object.fromEntries(headers);
+}
+
+/** The field of the spec, if any, that no call could carry as a header. */
+export function unsendableField(spec: QueueTrigger["spec"]): string | undefined {
+  const fields = ["topic", "respTopic", "errorTopic", "contentType"] as const;
+  return fields.find((field) => !VALUE.test(spec[field] ?? ""));
+}
+
+/** A broker's header names are case sensitive, and Fission's consumers expect `Content-Type`. */
+export function replyHeaders(headers: IncomingHttpHeaders): Header[] {
+  return Object.entries(headers).flatMap(([name, values = []]) =>
+    HOP_BY_HOP.has(name) ? [] : [values].flat().map((value): Header => [canonicalCase(name), value]),
+  );
+}

@@ -1,0 +1,26 @@
+/** The fields of a MessageQueueTrigger that the API server accepts and that its `mqtkind` does not read. */
+import type { QueueTrigger } from "../../api/kinds.ts";
+import { DEFAULT_SCALING, isBrokerType } from "../../api/queues.ts";
+import { SETTINGS } from "./config.ts";
+
+/** An admission policy refuses the rest of what a connector does not take from `podspec`. */
+export function ignoredByConnector({ metadata, spec }: QueueTrigger): string[] {
+  const others = spec.podspec?.containers?.filter(({ name }) => name !== metadata?.name) ?? [];
+  return others.map(({ name }) => `podspec.containers[${name}]`);
+}
+
+/** `isInherited` means that its settings are as Fission left them, which never read them. */
+export function ignoredByBuiltIn({ spec }: QueueTrigger, isInherited: boolean): string[] {
+  const { messageQueueType: type, metadata = {}, podspec = {}, secret } = spec;
+  const scaling = Object.entries(DEFAULT_SCALING).flatMap(([field, standard]) =>
+    (spec[field as keyof typeof DEFAULT_SCALING] ?? standard) === standard ? [] : field,
+  );
+  const read: readonly string[] = isBrokerType(type) && !isInherited ? SETTINGS[type] : [];
+  const hasPodSpec = Object.entries(podspec).some(([, value]) => !Array.isArray(value) || value.length > 0);
+  return [
+    ...Object.keys(metadata).flatMap((key) => (read.includes(key) ? [] : `metadata.${key}`)),
+    ...(isInherited && secret ? ["secret"] : []),
+    ...scaling,
+    ...(hasPodSpec ? ["podspec"] : []),
+  ];
+}

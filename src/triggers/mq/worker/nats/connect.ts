@@ -1,0 +1,25 @@
+import { connect, credsAuthenticator, type NatsConnection } from "@nats-io/transport-node";
+import { SECOND } from "../../../../base/time.ts";
+import type { NatsSubscription } from "../protocol.ts";
+
+export async function dial({
+  servers,
+  tls,
+  login: { creds, ...login },
+}: NatsSubscription): Promise<NatsConnection> {
+  try {
+    return await connect({
+      servers,
+      tls,
+      ...login,
+      ...(creds && { authenticator: credsAuthenticator(Buffer.from(creds)) }),
+      name: "cladding",
+      timeout: 5 * SECOND,
+      pingInterval: 10 * SECOND,
+      // The supervisor starts us again, with the Secret as it is by then, and says why on the trigger.
+      reconnect: false,
+    });
+  } catch (cause) {
+    throw new Error(`Cannot connect to ${servers.join(", ")}.`, { cause });
+  }
+}

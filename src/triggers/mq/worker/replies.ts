@@ -1,0 +1,37 @@
+import { backoff, SECOND, sleep } from "../../../base/time.ts";
+import type { Receiver, Reply } from "./protocol.ts";
+import { explain } from "./errors.ts";
+
+/** Says whether the broker had the reply to the message at `position` before the subscription ended. */
+export type Publish = (reply: Reply, position: string) => Promise<boolean>;
+
+interface Broker {
+  publish(reply: Reply): Promise<unknown>;
+  isTooLarge(error: unknown): boolean;
+}
+
+/**
+ * Tries until the broker has a reply, since to give up would be to lose it. An answer that is too large for the broker
+ * would hold up every later message for ever, so an error takes its place.
+ */
+export function persistently(broker: Broker, { signal, report, answerRefused }: Receiver): Publish {
+  return async (first, position) => {
+    let failures = 0;
+    for (let reply: Reply | undefined = first; reply;) {
+      try {
+        await broker.publish(reply);
+        reply = undefined;
+      } catch (error) {
+        if (reply?.isAnswer && broker.isTooLarge(error)) {
+          reply = await answerRefused(position);
+          continue;
+        }
+        report(`Messages wait, because nothing can be published to ${reply?.topic}. ${explain(error)}`);
+        await sleep(backoff(++failures, SECOND / 4, 10 * SECOND), signal);
+        if (signal.aborted) return false;
+      }
+    }
+    if (failures > 0) report();
+    return true;
+  };
+}

@@ -1,0 +1,81 @@
+/**
+ * Every connection of this thread waits for the component's permission, and goes to the address that was permitted.
+ * Neither client has an option for that, and both dial servers that a broker names later.
+ */
+import { AsyncLocalStorage } from "node:async_hooks";
+import { lookup } from "node:dns/promises";
+import { isIP, Socket, type LookupFunction, type TcpSocketConnectOpts } from "node:net";
+import type { Dial, Permitted } from "./protocol.ts";
+
+export type Permit = (dial: Dial) => Promise<Permitted>;
+
+interface Scope {
+  permit: Permit;
+  sockets: Set<Socket>;
+  isOver: boolean;
+}
+
+type Arguments = [options: TcpSocketConnectOpts, onConnect?: (() => void) | null];
+
+const scopes = new AsyncLocalStorage<Scope>();
+
+const hosts = new WeakMap<object, string>();
+
+/** The host that a client asked for, which may not be the address that it was connected to. */
+export function dialledHost(socket: object): string | undefined {
+  return hosts.get(socket);
+}
+
+/** Runs one subscription, and then closes what it has left open, as NATS's client does when a server never greets. */
+export async function withSockets(permit: Permit, work: () => Promise<void>): Promise<void> {
+  const scope = { permit, sockets: new Set<Socket>(), isOver: false };
+  try {
+    await scopes.run(scope, work);
+  } finally {
+    scope.isOver = true;
+    for (const socket of scope.sockets) socket.destroy();
+  }
+}
+
+/** A thread has its own copy of `node:net`, so this changes nothing for the rest of the process. */
+export function guardSockets(): void {
+  const prototype = Socket.prototype as { connect: (this: Socket, ...given: Arguments) => Socket };
+  const { connect } = prototype;
+  prototype.connect = function (...given) {
+    // `net.connect` passes its arguments as one array, and `tls.connect` passes them as they are.
+    const [options, onConnect] = Array.isArray(given[0]) ? (given[0] as unknown as Arguments) : given;
+    // Writes then wait for the connection.
+    Object.assign(this, { connecting: true });
+    permitted(this, options)
+      .then((checked) => this.destroyed || connect.call(this, checked, onConnect))
+      .catch((error: Error) => this.destroy(error));
+    return this;
+  };
+}
+
+async function permitted(socket: Socket, options: TcpSocketConnectOpts): Promise<TcpSocketConnectOpts> {
+  const scope = scopes.getStore();
+  const [host, port] = [(options.host ?? "").replace(/^\[(.*)\]$/, "$1"), Number(options.port)];
+  if (!scope || scope.isOver) throw new Error("The subscription has ended.");
+  if (!host || !Number.isInteger(port)) throw new Error("The broker's address has no host or no port.");
+  hosts.set(socket, host);
+  scope.sockets.add(socket);
+  socket.once("close", () => scope.sockets.delete(socket));
+
+  const addresses = (await lookup(host, { all: true })).map(({ address }) => address);
+  const destinations = await scope.permit({ host, port, addresses });
+  if (typeof destinations === "string") throw new Error(destinations);
+  const [first] = destinations;
+  if (!first) throw new Error(`${host} has no address.`);
+  const found = destinations
+    .filter((each) => each.port === first.port)
+    .map(({ address }) => ({ address, family: isIP(address) }));
+  const answer: LookupFunction = (_, { all }, done) =>
+    all ? done(null, found) : done(null, first.address, isIP(first.address));
+  // A name stays, because TLS checks the certificate against it.
+  return {
+    host: isIP(host) ? first.address : host,
+    port: first.port,
+    lookup: (...call) => process.nextTick(answer, ...call),
+  };
+}

@@ -1,0 +1,142 @@
+import { afterEach, beforeEach, expect, test, vi } from "vitest";
+import type { TimeTrigger } from "../../api/kinds.ts";
+import { silentLogger as log } from "../../base/log.ts";
+import { childController, MINUTE, SECOND, sleep, whenAborted } from "../../base/time.ts";
+import type { Stored } from "../../kube/objects.ts";
+import type { Delivery, Outcome, Patience } from "../../invoke/client.ts";
+import { Timers } from "./scheduler.ts";
+
+// Vitest's clock does not reach this module by itself.
+vi.mock("node:timers/promises", () => ({
+  setTimeout: (ms: number, _: unknown, { signal }: { signal?: AbortSignal }) =>
+    new Promise((resolve) => {
+      setTimeout(resolve, signal?.aborted ? 0 : ms);
+      signal?.addEventListener("abort", resolve);
+    }),
+}));
+
+const ANSWERED: Outcome = { result: "answered", status: 200, headers: {}, body: Buffer.alloc(0) };
+
+let claimed: number | undefined;
+/** The seconds of the ticks that were delivered. */
+let fired: number[];
+let claimTakesMs: number;
+let answer: (patience: Patience) => Promise<Outcome>;
+
+beforeEach(() => {
+  vi.useFakeTimers({ now: 0 });
+  [claimed, fired, claimTakesMs, answer] = [undefined, [], 10, () => Promise.resolve(ANSWERED)];
+});
+afterEach(() => void vi.useRealTimers());
+
+const pass = (seconds: number) => vi.advanceTimersByTimeAsync(seconds * SECOND);
+
+function leader(cron: string, inheritedAt?: number) {
+  const timers = new Timers({
+    log,
+    invoker: {
+      deliver({ headers }: Delivery, patience: Patience) {
+        fired.push(Date.parse(headers["X-Cladding-Scheduled-Time"]!) / SECOND);
+        return answer(patience);
+      },
+    },
+    async claim(until) {
+      const before = claimed;
+      if (claimTakesMs === Infinity) throw new Error("the API server is away");
+      claimed = Math.max(claimed ?? 0, until);
+      await sleep(claimTakesMs);
+      return before;
+    },
+  });
+  const term = childController();
+  const run = childController(term.signal);
+  const metadata = { namespace: "a", name: "t", creationTimestamp: new Date(0).toISOString() };
+  const trigger = { metadata, spec: { cron } } as Stored<TimeTrigger>;
+  void timers.run({ trigger, fn: metadata, log, signal: run.signal, report: vi.fn(), note: vi.fn() });
+  void timers.lead(term.signal, inheritedAt);
+  return { resign: () => term.abort(), remove: () => run.abort() };
+}
+
+test("two replicas that both believe that they lead fire each tick once", async () => {
+  leader("@every 2s");
+  leader("@every 2s");
+  await pass(8.5);
+  expect(fired).toEqual([2, 4, 6, 8]);
+});
+
+test("a successor makes up the ticks of the gap, and a tick that was claimed as the term ended is still delivered", async () => {
+  claimTakesMs = 500;
+  const first = leader("@every 2s");
+  await pass(4.2);
+  first.resign();
+  await pass(5);
+  expect(fired).toEqual([2, 4]);
+  leader("@every 2s");
+  await pass(3.5);
+  expect(fired).toEqual([2, 4, 6, 8, 10, 12]);
+});
+
+test("ticks wait for the API server to come back", async () => {
+  leader("@every 2s");
+  await pass(2.5);
+  claimTakesMs = Infinity;
+  await pass(4);
+  expect(fired).toEqual([2]);
+  claimTakesMs = 10;
+  await pass(1);
+  expect(fired).toEqual([2, 4, 6]);
+});
+
+test.each([
+  ["@every 20s", 5, [260, 280, 300]],
+  ["@every 4m", 7, [240]],
+  ["@every 1h", 69, [3600]],
+  ["@every 1h", 71, []],
+])(
+  "%s, after %d minutes with no leader, fires only the ticks that are not too late: %j",
+  async (cron, minutes, expected) => {
+    claimed = 0;
+    vi.setSystemTime(minutes * MINUTE);
+    leader(cron);
+    await pass(1.5);
+    expect(fired).toEqual(expected);
+  },
+);
+
+test.each([
+  ["the first leader ever", undefined, undefined, [12]],
+  ["Fission's successor", undefined, 7 * SECOND, [8, 10, 12]],
+  ["Fission's successor after a rollback", 0, 7 * SECOND, [8, 10, 12]],
+])("%s repeats no tick from before its time", async (_, before, inheritedAt, expected) => {
+  claimed = before;
+  vi.setSystemTime(11 * SECOND);
+  leader("@every 2s", inheritedAt);
+  await pass(1.5);
+  expect(fired).toEqual(expected);
+});
+
+test("a slow function's calls do not overlap, and it does not fall further and further behind", async () => {
+  answer = () => sleep(45 * SECOND).then(() => ANSWERED);
+  leader("@every 10s");
+  await pass(200);
+  expect(fired).toEqual([10, 20, 50, 90, 140]);
+});
+
+test("a trigger that is deleted is not called for the ticks that were waiting", async () => {
+  answer = ({ until }) => whenAborted(until).then(() => ({ result: "refused", cause: "" }));
+  const { remove } = leader("@every 1s");
+  await pass(5);
+  remove();
+  await pass(100);
+  expect(fired).toEqual([1]);
+});
+
+test("nor is it when the term ends after the deletion", async () => {
+  answer = () => sleep(10 * SECOND).then(() => ANSWERED);
+  const { remove, resign } = leader("@every 1s");
+  await pass(5);
+  remove();
+  resign();
+  await pass(100);
+  expect(fired).toEqual([1]);
+});

@@ -1,0 +1,69 @@
+import { Functions } from "../api/kinds.ts";
+import { endpoint } from "../base/http-client.ts";
+import { SECOND, sleep } from "../base/time.ts";
+import type { KeyedContext, Running } from "../tenancy/component.ts";
+import { whenSynced } from "../tenancy/tenant-set.ts";
+import { Rollouts } from "./canary/controller.ts";
+import { Invoker } from "../invoke/client.ts";
+import { Connectors, type KedaSettings } from "./keda/controller.ts";
+import { startTools, type McpSettings } from "./mcp/mcp.ts";
+import { BuiltInConsumers, type QueueSettings } from "./mq/consumers.ts";
+import { queueSource } from "./mq/source.ts";
+import { fissionTimerSeen, succeedFission } from "./fission/handover.ts";
+import { Supervisor } from "./supervisor.ts";
+import { claimTicks } from "./timer/checkpoint.ts";
+import { Timers } from "./timer/scheduler.ts";
+import { trimFunction } from "./transforms.ts";
+import { watchSource } from "./kubewatch/source.ts";
+
+export interface TriggerSettings {
+  /** Of the Service router-internal. */
+  routerPort: number;
+  keda: KedaSettings;
+  /** Absent when MCP is off. */
+  mcp?: McpSettings;
+  queues: QueueSettings;
+}
+
+/** What calls that are under way get when we stop. A pod has 30 s. */
+const DRAIN_MS = 25 * SECOND;
+
+/** Calls functions on a schedule and for events, offers them as MCP tools, and moves canaries. */
+export async function startTriggers(context: KeyedContext, settings: TriggerSettings): Promise<Running> {
+  const { kube, log, tenants, network, keys, controlPlane } = context;
+  const router = network.service({ namespace: controlPlane, name: "router-internal" }, settings.routerPort);
+  const invoker = new Invoker(endpoint(router), keys);
+  const functions = tenants.follow(Functions, trimFunction);
+  const timers = new Timers({ invoker, log, claim: (until) => claimTicks(context, until) });
+  const watches = new Supervisor(context, functions, watchSource(kube, invoker));
+  const builtIn = new BuiltInConsumers(context, invoker, settings.queues);
+  const queues = new Supervisor(
+    context,
+    functions,
+    queueSource(builtIn, (job): Promise<void> => connectors.run(job)),
+  );
+  const connectors = new Connectors(context, queues.triggers, {
+    ...settings.keda,
+    routerPort: settings.routerPort,
+  });
+  const supervisors = [new Supervisor(context, functions, timers), watches, queues];
+  const rollouts = new Rollouts(context);
+  const inheritedAt = fissionTimerSeen(context);
+
+  await whenSynced(functions, ...supervisors.map(({ triggers }) => triggers));
+  await rollouts.whenSynced();
+  const tools = await startTools(context, { functions, invoker }, settings.mcp);
+  void succeedFission(context, watches.triggers);
+
+  let clock: Promise<void> | undefined;
+  return {
+    lead(term) {
+      for (const each of [...supervisors, connectors, rollouts, tools]) each.lead(term);
+      clock = timers.lead(term, inheritedAt());
+    },
+    async stop() {
+      const wound = Promise.all([clock, tools.stop(), ...supervisors.map((each) => each.whenIdle())]);
+      await Promise.race([wound, sleep(DRAIN_MS, context.signal)]);
+    },
+  };
+}
