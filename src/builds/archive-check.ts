@@ -5,7 +5,7 @@ import { isSuccess, textOf } from "../base/http-client.ts";
 import { MINUTE, SECOND, withDeadline } from "../base/time.ts";
 import type { Condition } from "../kube/conditions.ts";
 import { namespaceOf } from "../kube/objects.ts";
-import type { KeyedContext } from "../tenancy/component.ts";
+import type { KeyedContext } from "../component/context.ts";
 
 export type Presence = "present" | "missing" | "unknown";
 

@@ -17,7 +17,7 @@ import type { Informer } from "../kube/informer.ts";
 import { Deployments, Pods } from "../kube/kinds.ts";
 import { isDeleting, keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import type { Reconciler } from "../kube/work-queue.ts";
-import type { KeyedContext } from "../tenancy/component.ts";
+import type { KeyedContext } from "../component/context.ts";
 import { followBuilderKeys, hasBuilderKey } from "./builder-keys.ts";
 import { builderRef, builderRevision, desiredBuilder, ENVIRONMENT_LABEL, hasBuilder } from "./builder-pod.ts";
 import { ensureBuilderService } from "./builder-service.ts";

@@ -3,7 +3,7 @@ import { KeyAnnotation } from "../api/key-rotation.ts";
 import { fingerprintOf } from "../auth/key-id.ts";
 import { SECOND, sleep } from "../base/time.ts";
 import type { KubeObject } from "../kube/objects.ts";
-import type { KeyedContext } from "../tenancy/component.ts";
+import type { KeyedContext } from "../component/context.ts";
 
 export function hasBuilderKey({ metadata }: KubeObject, key: Buffer | undefined): boolean {
   return metadata?.annotations?.[KeyAnnotation.builderKey] === (key && fingerprintOf(key));

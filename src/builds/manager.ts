@@ -4,7 +4,7 @@ import type { PodSettings } from "../api/pods/fetcher.ts";
 import { withBareMetadata } from "../api/transforms.ts";
 import { keyOf, namespaceOf, refOf, type Stored } from "../kube/objects.ts";
 import { WorkQueue } from "../kube/work-queue.ts";
-import type { KeyedContext, Running } from "../tenancy/component.ts";
+import type { KeyedContext, Running } from "../component/context.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
 import { Builders } from "./builder-controller.ts";
 import { Jobs } from "./running-builds.ts";

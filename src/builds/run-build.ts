@@ -27,7 +27,7 @@ import { childController, MINUTE, onAbort, withDeadline } from "../base/time.ts"
 import { withQuery } from "../kube/client.ts";
 import { stalled, type Verdict } from "../kube/conditions.ts";
 import { namespaceOf, refOf, type Stored } from "../kube/objects.ts";
-import type { KeyedContext } from "../tenancy/component.ts";
+import type { KeyedContext } from "../component/context.ts";
 import { hasBuilderKey } from "./builder-keys.ts";
 import { followBuild } from "./log-tail.ts";
 

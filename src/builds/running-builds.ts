@@ -2,7 +2,7 @@ import type { Pod } from "kubernetes-types/core/v1.js";
 import { childController, SECOND, sleep, withDeadline } from "../base/time.ts";
 import { stalled } from "../kube/conditions.ts";
 import { keyOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
-import type { KeyedContext } from "../tenancy/component.ts";
+import type { KeyedContext } from "../component/context.ts";
 import { build, type Order, type Outcome } from "./run-build.ts";
 
 /** Of failures that are not the source's own. */

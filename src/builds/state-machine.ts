@@ -5,7 +5,7 @@ import { suspended } from "../api/conditions.ts";
 import { fingerprint } from "../base/data.ts";
 import { findCondition, progressing, type Verdict } from "../kube/conditions.ts";
 import { namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
-import type { KeyedContext } from "../tenancy/component.ts";
+import type { KeyedContext } from "../component/context.ts";
 import { askAgainMs, isStorageUp, presenceOf, type Presence } from "./archive-check.ts";
 import type { Builders } from "./builder-controller.ts";
 import type { Job, Jobs } from "./running-builds.ts";

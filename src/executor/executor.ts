@@ -7,7 +7,7 @@ import { Informer } from "../kube/informer.ts";
 import { Pods } from "../kube/kinds.ts";
 import { refOf } from "../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
-import type { ElectedContext, Running } from "../tenancy/component.ts";
+import type { ElectedContext, Running } from "../component/context.ts";
 import { releaseFinalizer } from "./fission/adoption.ts";
 import { batched, routeChanges } from "./cache/event-handlers.ts";
 import { Deadlines } from "./pod/deadlines.ts";

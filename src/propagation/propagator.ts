@@ -7,7 +7,7 @@ import { coalesced, SECOND, withDeadline } from "../base/time.ts";
 import { withQuery } from "../kube/client.ts";
 import { keyOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import { WorkQueue } from "../kube/work-queue.ts";
-import type { Context, Running } from "../tenancy/component.ts";
+import type { Context, Running } from "../component/context.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
 import { Catalog, sourceIn } from "./secret-index.ts";
 import { sourceOf, sourceRefOf } from "./consent-annotations.ts";

@@ -9,7 +9,7 @@ import { hasStatus } from "../kube/client.ts";
 import type { Informer } from "../kube/informer.ts";
 import { Secrets } from "../kube/kinds.ts";
 import { keyOf, namespaceOf, type Ref, type Stored } from "../kube/objects.ts";
-import type { Context } from "../tenancy/component.ts";
+import type { Context } from "../component/context.ts";
 import type { TenantSet } from "../tenancy/tenant-set.ts";
 import { grantsOf, isConsent, sourceRefOf } from "./consent-annotations.ts";
 import type { History } from "./link-records.ts";

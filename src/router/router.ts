@@ -4,7 +4,7 @@ import { listen, type Handler } from "../base/http-server.ts";
 import { throttled } from "../base/log.ts";
 import type { Metrics } from "../base/metrics.ts";
 import { SECOND, sleep } from "../base/time.ts";
-import type { KeyedContext, Running } from "../tenancy/component.ts";
+import type { KeyedContext, Running } from "../component/context.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
 import { activityFromController } from "./server/usage-report.ts";
 import { CallMetrics } from "./telemetry/metrics.ts";

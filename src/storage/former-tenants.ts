@@ -2,7 +2,7 @@
 import type { Identity } from "../api/identities.ts";
 import { clusterRef } from "../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
-import type { Context } from "../tenancy/component.ts";
+import type { Context } from "../component/context.ts";
 import type { ArchiveStore } from "./store.ts";
 
 /** The store, whose list of a tenant's archives leaves those out. So they are not shown, and count toward no budget. */

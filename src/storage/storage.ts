@@ -5,7 +5,7 @@ import { listen } from "../base/http-server.ts";
 import { RequestMetrics } from "../base/request-metrics.ts";
 import { KIB } from "../base/streams.ts";
 import { MINUTE, sleep } from "../base/time.ts";
-import type { KeyedContext, Running } from "../tenancy/component.ts";
+import type { KeyedContext, Running } from "../component/context.ts";
 import type { AccessPolicy } from "./authorize.ts";
 import { ArchiveBudgets } from "./budgets.ts";
 import { purging, withoutFormerTenants } from "./former-tenants.ts";

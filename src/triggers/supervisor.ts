@@ -10,7 +10,7 @@ import type { Informer } from "../kube/informer.ts";
 import { isDeleting, keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
 import { WriteRate } from "../kube/write-rate.ts";
-import type { Context } from "../tenancy/component.ts";
+import type { Context } from "../component/context.ts";
 import { verdictOnCall, type Job, type Source, type Trigger } from "./source.ts";
 
 interface Run {

@@ -1,7 +1,7 @@
 import { Functions } from "../api/kinds.ts";
 import { endpoint } from "../base/http-client.ts";
 import { SECOND, sleep } from "../base/time.ts";
-import type { KeyedContext, Running } from "../tenancy/component.ts";
+import type { KeyedContext, Running } from "../component/context.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
 import { Rollouts } from "./canary/controller.ts";
 import { Invoker } from "../invoke/client.ts";

@@ -17,7 +17,7 @@ import {
 import { TENANT_SERVICES, type TenantService } from "../../src/auth/derive.ts";
 import { getOrCreate } from "../../src/base/data.ts";
 import type { Stored } from "../../src/kube/objects.ts";
-import type { MasterState, Stage } from "../../src/tenancy/controller/keys/rotator.ts";
+import type { MasterState, Stage } from "../../src/tenancy/keys/rotator.ts";
 
 export const TENANTS = ["a", "b"];
 export const FIRST_MASTER = Buffer.from("the first master");

@@ -8,7 +8,7 @@ import { ConfigMaps } from "../../src/kube/kinds.ts";
 import type { Kind, KubeObject, Ref, Stored } from "../../src/kube/objects.ts";
 import { followTriggers } from "../../src/router/controller/route-sync.ts";
 import { trimFunction } from "../../src/router/transforms.ts";
-import type { Context } from "../../src/tenancy/component.ts";
+import type { Context } from "../../src/component/context.ts";
 import { TenantSet } from "../../src/tenancy/tenant-set.ts";
 import { refTo, triggerWith, type Spec } from "./routes.ts";
 

@@ -4,7 +4,7 @@ import { UserError } from "../../base/errors.ts";
 import { MINUTE, poll, SECOND } from "../../base/time.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { keyOf } from "../../kube/objects.ts";
-import { Patience } from "../../tenancy/controller/keys/patience.ts";
+import { Patience } from "../../tenancy/keys/wait-limits.ts";
 import { action, duration, toggle } from "../support/flags.ts";
 import { findControlPlane } from "../support/install.ts";
 import { askKeyStatus, readMaster, type Master } from "../support/key-state.ts";

@@ -10,7 +10,7 @@ import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
 import { findCondition, type HasConditions } from "../../kube/conditions.ts";
 import { Deployments, Pods } from "../../kube/kinds.ts";
 import { isDeleting, keyOf, refOf, type Kind, type Stored } from "../../kube/objects.ts";
-import { isLive } from "../../tenancy/takeover/remnants.ts";
+import { isLive } from "../../takeover/fission-workloads.ts";
 import { action, duration, integer, toggle } from "../support/flags.ts";
 import {
   currentFetcher,

@@ -1,8 +1,8 @@
 import type { Component } from "../../api/names.ts";
 import { isFissionDeployment, isFissionPod, type TakeoverRecord } from "../../api/fission-compat.ts";
-import { awaited, HANDOVER } from "../../tenancy/handover.ts";
-import { POD_KINDS, podKindOf, remnantsAmong, type PodKind } from "../../tenancy/takeover/remnants.ts";
-import { awaitsProvisioning, isOursAndReady, podsOf } from "../../tenancy/takeover/rules.ts";
+import { awaited, HANDOVER } from "../../takeover/runtime/startup-order.ts";
+import { POD_KINDS, podKindOf, remnantsAmong, type PodKind } from "../../takeover/fission-workloads.ts";
+import { awaitsProvisioning, isOursAndReady, podsOf } from "../../takeover/preconditions.ts";
 import { action } from "../support/flags.ts";
 import { currentFetcher, outdatedAmong, type Fetcher } from "../support/outdated.ts";
 import { OUTPUT, printData, table } from "../support/output.ts";

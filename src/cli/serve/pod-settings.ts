@@ -1,5 +1,5 @@
 import type { PodSettings } from "../../api/pods/fetcher.ts";
-import type { KeyedContext } from "../../tenancy/component.ts";
+import type { KeyedContext } from "../../component/context.ts";
 import { objectSetting, textSetting } from "../settings.ts";
 
 const pullPolicy = (name: string) => textSetting(name, "IfNotPresent");

@@ -1,5 +1,5 @@
 import { startTenantController } from "../../tenancy/controller/controller.ts";
-import { withTakeover } from "../../tenancy/takeover/takeover.ts";
+import { withTakeover } from "../../takeover/controller/controller.ts";
 import { egressSettings, flagSetting, tenancyMode, tenancySource, tenantDefaults } from "../settings.ts";
 import { serve } from "./serve.ts";
 

@@ -1,6 +1,6 @@
 import { UserError } from "../../base/errors.ts";
 import type { Sampling } from "../../base/otlp.ts";
-import type { Context, Running } from "../../tenancy/component.ts";
+import type { Context, Running } from "../../component/context.ts";
 import { choiceSetting, textSetting } from "../settings.ts";
 
 /** Gives a component a tracer, if a collector has been named. */

@@ -7,7 +7,7 @@ import { isFissionDeployment, isFissionPod } from "../../api/fission-compat.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { Deployments } from "../../kube/kinds.ts";
 import { isDeleting, namespaceOf, type Stored } from "../../kube/objects.ts";
-import { isLive, podKindOf, type Workloads } from "../../tenancy/takeover/remnants.ts";
+import { isLive, podKindOf, type Workloads } from "../../takeover/fission-workloads.ts";
 
 const REVISION = "deployment.kubernetes.io/revision";
 const TEMPLATE_HASH = "pod-template-hash";

@@ -20,16 +20,16 @@ import { takingTurns } from "../../base/turns.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { Namespaces, Pods, Secrets } from "../../kube/kinds.ts";
 import { secretValue, type Stored } from "../../kube/objects.ts";
-import { HANDOVER } from "../../tenancy/handover.ts";
-import { runningAmong } from "../../tenancy/predecessor.ts";
-import { listWorkloads, remnantsAmong, type Workloads } from "../../tenancy/takeover/remnants.ts";
+import { HANDOVER } from "../../takeover/runtime/startup-order.ts";
+import { runningAmong } from "../../takeover/runtime/fission-state.ts";
+import { listWorkloads, remnantsAmong, type Workloads } from "../../takeover/fission-workloads.ts";
 import {
   isOursAndReady,
   namespacesToSearch,
   podsOf,
   whatHolds,
   type Register,
-} from "../../tenancy/takeover/rules.ts";
+} from "../../takeover/preconditions.ts";
 import { findControlPlane, readMasterKey } from "./install.ts";
 import { withLedgers } from "./ledgers.ts";
 import { allTenants } from "./tenants.ts";

@@ -31,7 +31,7 @@ import {
 import { isDeleting, refOf, selector, type Kind, type Stored } from "../../kube/objects.ts";
 import { EXPOSED_LABELS, isInherited } from "../../router/ingress/desired.ts";
 import { HttpRoutes, Ingresses } from "../../router/ingress/kinds.ts";
-import { listWorkloads } from "../../tenancy/takeover/remnants.ts";
+import { listWorkloads } from "../../takeover/fission-workloads.ts";
 import { listAll, type Installation } from "./installation.ts";
 import { listKept, unmark } from "./keep.ts";
 import { setPrecautions } from "./precautions.ts";

@@ -21,7 +21,7 @@ import type { Index } from "../../kube/cache.ts";
 import type { Informer } from "../../kube/informer.ts";
 import { Autoscalers, ConfigMaps, Deployments, Pods, Secrets, Services } from "../../kube/kinds.ts";
 import { keyOf, namespaceOf, refOf, type Kind, type Ref, type Stored } from "../../kube/objects.ts";
-import type { KeyedContext } from "../../tenancy/component.ts";
+import type { KeyedContext } from "../../component/context.ts";
 import { whenSynced, type TenantSet } from "../../tenancy/tenant-set.ts";
 import { heldSecrets } from "../pod/loaded-secrets.ts";
 import { Loads } from "../function/load-tracker.ts";

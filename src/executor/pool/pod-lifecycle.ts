@@ -14,7 +14,7 @@ import { ignoreStatus } from "../../kube/client.ts";
 import { stalled, type Verdict } from "../../kube/conditions.ts";
 import { Pods } from "../../kube/kinds.ts";
 import { controlledBy, isDeleting, namespaceOf, refOf } from "../../kube/objects.ts";
-import type { KeyedContext } from "../../tenancy/component.ts";
+import type { KeyedContext } from "../../component/context.ts";
 import { inheritedRevision } from "../fission/adoption.ts";
 import { orderFetcher, type Errand } from "../pod/fetcher-client.ts";
 import { holdsUnnamedSecret, unnamedSecretSince } from "../pod/loaded-secrets.ts";

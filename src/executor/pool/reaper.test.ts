@@ -9,7 +9,7 @@ import { Annotation, Label } from "../../api/names.ts";
 import type { UsageRequest } from "../../api/protocol.ts";
 import { sleep } from "../../base/time.ts";
 import type { Cache } from "../../kube/cache.ts";
-import type { KeyedContext } from "../../tenancy/component.ts";
+import type { KeyedContext } from "../../component/context.ts";
 import type { Inventory } from "../cache/informers.ts";
 import { PodActions } from "./pod-lifecycle.ts";
 import { reap, type Reaper } from "./reaper.ts";

@@ -1,6 +1,6 @@
 import { afterEach, expect, test, vi } from "vitest";
 import { Cache } from "../../kube/cache.ts";
-import type { KeyedContext } from "../../tenancy/component.ts";
+import type { KeyedContext } from "../../component/context.ts";
 import { Usage } from "./idle-tracker.ts";
 
 afterEach(() => void vi.restoreAllMocks());

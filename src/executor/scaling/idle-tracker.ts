@@ -8,7 +8,7 @@ import { endpoint, isSuccess, textOf } from "../../base/http-client.ts";
 import { MIB } from "../../base/streams.ts";
 import { SECOND, withDeadline } from "../../base/time.ts";
 import type { Cache } from "../../kube/cache.ts";
-import type { KeyedContext } from "../../tenancy/component.ts";
+import type { KeyedContext } from "../../component/context.ts";
 
 export interface Census {
   inFlight: Set<string>;

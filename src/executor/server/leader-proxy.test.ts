@@ -6,7 +6,7 @@ import { verifiedJson } from "../../auth/verify.ts";
 import { listen, routes, sendText, type Handler, type Listener } from "../../base/http-server.ts";
 import { stdoutLogger } from "../../base/log.ts";
 import { sleep } from "../../base/time.ts";
-import type { ElectedContext } from "../../tenancy/component.ts";
+import type { ElectedContext } from "../../component/context.ts";
 import { leaderRouting, type Leadership } from "./leader-proxy.ts";
 
 const key = deriveKey(Buffer.from("master"), "executor");

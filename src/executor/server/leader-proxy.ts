@@ -14,7 +14,7 @@ import { MIB } from "../../base/streams.ts";
 import { poll, SECOND } from "../../base/time.ts";
 import type { Cache } from "../../kube/cache.ts";
 import { isDeleting } from "../../kube/objects.ts";
-import type { ElectedContext } from "../../tenancy/component.ts";
+import type { ElectedContext } from "../../component/context.ts";
 import type { Loans } from "../fission/address-leases.ts";
 import type { Scaler } from "../scaling/scaler.ts";
 import type { Slots } from "../scaling/permits.ts";

@@ -16,7 +16,7 @@ import { RequestMetrics } from "../../base/request-metrics.ts";
 import { causeFrom, type Cause } from "../../base/tracing.ts";
 import type { Cache } from "../../kube/cache.ts";
 import { isNewerVersion, type Ref } from "../../kube/objects.ts";
-import type { ElectedContext } from "../../tenancy/component.ts";
+import type { ElectedContext } from "../../component/context.ts";
 import { FISSION_ROUTES, interimAnswerer } from "../fission/routes.ts";
 import type { InterimLoans } from "../fission/interim-leases.ts";
 import { leaderRouting, type Leadership } from "./leader-proxy.ts";

@@ -19,7 +19,7 @@ import type { Index } from "../../kube/cache.ts";
 import type { Informer } from "../../kube/informer.ts";
 import { Pods } from "../../kube/kinds.ts";
 import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
-import type { KeyedContext } from "../../tenancy/component.ts";
+import type { KeyedContext } from "../../component/context.ts";
 import { Backend } from "./backend.ts";
 import { Dispatcher, type Executor } from "./load-balancer.ts";
 import { executorClient } from "../executor-client/client.ts";

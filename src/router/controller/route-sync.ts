@@ -8,7 +8,7 @@ import type { Informer } from "../../kube/informer.ts";
 import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../../kube/work-queue.ts";
 import { WriteRate } from "../../kube/write-rate.ts";
-import type { Context } from "../../tenancy/component.ts";
+import type { Context } from "../../component/context.ts";
 import { whenSynced } from "../../tenancy/tenant-set.ts";
 import { Backlog, NO_TENANT } from "./task-queue.ts";
 import { Exposer, type ExposureSettings } from "../ingress/controller.ts";

@@ -4,7 +4,7 @@ import { deriveKey } from "../../auth/derive.ts";
 import { verifiedJson } from "../../auth/verify.ts";
 import { HttpError, listen, sendText, type Listener } from "../../base/http-server.ts";
 import { stdoutLogger } from "../../base/log.ts";
-import type { KeyedContext } from "../../tenancy/component.ts";
+import type { KeyedContext } from "../../component/context.ts";
 import { Backend } from "../balancer/backend.ts";
 import { executorClient } from "./client.ts";
 

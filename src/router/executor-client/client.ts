@@ -7,7 +7,7 @@ import {
   type SlotRequest,
 } from "../../api/protocol.ts";
 import { textOf } from "../../base/http-client.ts";
-import type { KeyedContext } from "../../tenancy/component.ts";
+import type { KeyedContext } from "../../component/context.ts";
 import type { Executor } from "../balancer/load-balancer.ts";
 import { executorCall, UNKNOWN_PATH, whenWatched, type KnownPods } from "./transport.ts";
 import { fissionExecutor } from "../fission/executor-client.ts";

@@ -9,7 +9,7 @@ import { messageOf } from "../../base/errors.ts";
 import { endpoint, isSuccess, textOf, type Answer } from "../../base/http-client.ts";
 import { poll, SECOND } from "../../base/time.ts";
 import type { Ref } from "../../kube/objects.ts";
-import type { KeyedContext } from "../../tenancy/component.ts";
+import type { KeyedContext } from "../../component/context.ts";
 import type { Backend } from "../balancer/backend.ts";
 import type { Failure } from "../server/errors.ts";
 

@@ -16,7 +16,7 @@ import { Informer } from "../../kube/informer.ts";
 import type { Manifest } from "../../kube/kinds.ts";
 import { refOf, type KubeObject, type Ref, type Stored } from "../../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../../kube/work-queue.ts";
-import type { Context } from "../../tenancy/component.ts";
+import type { Context } from "../../component/context.ts";
 import type { Backlog } from "../controller/task-queue.ts";
 import type { RouteTable } from "../routing/route-table.ts";
 import { isServed } from "../routing/route.ts";

@@ -2,7 +2,7 @@ import type { Amounts, BudgetName } from "../../api/tenants.ts";
 import { getOrCreate } from "../../base/data.ts";
 import { SECOND } from "../../base/time.ts";
 import { TokenBucket } from "../../base/token-bucket.ts";
-import type { Context } from "../../tenancy/component.ts";
+import type { Context } from "../../component/context.ts";
 import type { TenantSet } from "../../tenancy/tenant-set.ts";
 import { FairShare } from "./fair-share.ts";
 import type { Failure } from "../server/errors.ts";

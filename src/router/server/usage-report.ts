@@ -8,7 +8,7 @@ import { HttpError } from "../../base/http-server.ts";
 import { MIB } from "../../base/streams.ts";
 import { SECOND, withDeadline } from "../../base/time.ts";
 import { withQuery } from "../../kube/client.ts";
-import type { Context } from "../../tenancy/component.ts";
+import type { Context } from "../../component/context.ts";
 
 export type ActivitySource = (tenant: string | undefined) => Promise<unknown>;
 

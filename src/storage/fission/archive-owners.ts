@@ -2,7 +2,7 @@ import { Ledger, type Topic } from "../../api/ledger.ts";
 import { isRecord } from "../../base/data.ts";
 import { SECOND, sleep } from "../../base/time.ts";
 import type { KubeClient } from "../../kube/client.ts";
-import type { KeyedContext } from "../../tenancy/component.ts";
+import type { KeyedContext } from "../../component/context.ts";
 import { listReferences } from "../references.ts";
 
 /** The archives that a tenant's Packages named while Fission's storage ran, which let it read every unscoped one. */

@@ -1,7 +1,7 @@
 import { grantsArchives } from "../../api/identities.ts";
 import { groupBy } from "../../base/data.ts";
 import { poll, sleep } from "../../base/time.ts";
-import type { Context } from "../../tenancy/component.ts";
+import type { Context } from "../../component/context.ts";
 import { listReferences } from "../references.ts";
 import type { Archive, ArchiveStore } from "../store.ts";
 import { Figures, type ArchiveState } from "./metrics.ts";

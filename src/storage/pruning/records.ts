@@ -7,7 +7,7 @@ import { hasStatus } from "../../kube/client.ts";
 import { Namespaces } from "../../kube/kinds.ts";
 import { clusterRef, isDeleting } from "../../kube/objects.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
-import type { Context } from "../../tenancy/component.ts";
+import type { Context } from "../../component/context.ts";
 import type { ArchiveKey } from "../store.ts";
 import { MOST_ENTRIES, release } from "./policy.ts";
 

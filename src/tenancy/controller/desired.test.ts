@@ -2,7 +2,7 @@ import type { NetworkPolicy } from "kubernetes-types/networking/v1.js";
 import { expect, test } from "vitest";
 import { manifest, ResourceQuotas } from "../../kube/kinds.ts";
 import { provisioningSteps } from "./desired.ts";
-import { isAsWanted } from "./provision.ts";
+import { isAsWanted } from "./apply.ts";
 
 const site = { functionNamespace: "pods", builderNamespace: "pods", away: ["pods"] };
 const objectsOf = (kind: string) =>

@@ -18,9 +18,9 @@ import { Informer } from "../../kube/informer.ts";
 import { ConfigMaps, Namespaces, Secrets } from "../../kube/kinds.ts";
 import { clusterRef, isDeleting, namespaceOf, secretValue, type Stored } from "../../kube/objects.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
-import type { KeyedContext } from "../component.ts";
-import type { Directory } from "./directory.ts";
-import { withRights, type Pass } from "./provision.ts";
+import type { KeyedContext } from "../../component/context.ts";
+import type { Directory } from "./informers.ts";
+import { withRights, type Pass } from "./apply.ts";
 
 /** A backup from before there were ids has only the tenant's keys, and a restore skips those once we have written ours. */
 const KEYS_HEAD_START_MS = 20 * SECOND;

@@ -6,8 +6,8 @@ import { ignoreStatus } from "../../kube/client.ts";
 import { CLUSTER_SCOPE, Informer } from "../../kube/informer.ts";
 import { namespaceOf, refOf, type Kind, type Ref } from "../../kube/objects.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
-import type { Context } from "../component.ts";
-import type { Directory } from "./directory.ts";
+import type { Context } from "../../component/context.ts";
+import type { Directory } from "./informers.ts";
 
 const NOTHING = { objects: 0, objectBytes: 0 };
 

@@ -3,7 +3,7 @@ import { Label } from "../../api/names.ts";
 import { isReservedNamespace, namespacesAway, placementLabels, type Placement } from "../../api/tenants.ts";
 import { ready, stalled, type Verdict } from "../../kube/conditions.ts";
 import { isDeleting } from "../../kube/objects.ts";
-import type { Directory } from "./directory.ts";
+import type { Directory } from "./informers.ts";
 
 /** Where a tenant's pods are to run. */
 export interface Site {

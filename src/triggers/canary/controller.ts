@@ -17,7 +17,7 @@ import {
 import type { Informer } from "../../kube/informer.ts";
 import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../../kube/work-queue.ts";
-import type { KeyedContext } from "../../tenancy/component.ts";
+import type { KeyedContext } from "../../component/context.ts";
 import { whenSynced } from "../../tenancy/tenant-set.ts";
 import { trimRoute } from "../transforms.ts";
 import {

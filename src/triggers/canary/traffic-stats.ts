@@ -8,7 +8,7 @@ import { endpoint, isSuccess, textOf } from "../../base/http-client.ts";
 import { SECOND, withDeadline } from "../../base/time.ts";
 import { Pods } from "../../kube/kinds.ts";
 import { isDeleting, selector, type Ref } from "../../kube/objects.ts";
-import type { KeyedContext } from "../../tenancy/component.ts";
+import type { KeyedContext } from "../../component/context.ts";
 import type { Traffic, Weights } from "./step.ts";
 
 export interface Question {

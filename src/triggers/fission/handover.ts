@@ -7,7 +7,7 @@ import { SECOND, sleep } from "../../base/time.ts";
 import type { Cache } from "../../kube/cache.ts";
 import { Deployments } from "../../kube/kinds.ts";
 import { refOf } from "../../kube/objects.ts";
-import type { KeyedContext } from "../../tenancy/component.ts";
+import type { KeyedContext } from "../../component/context.ts";
 import { subjectOf, takeUp } from "../kubewatch/checkpoint.ts";
 
 /** Call it once we could lead, which we do when the last of them has ended. */

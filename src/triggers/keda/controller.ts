@@ -21,7 +21,7 @@ import {
   type Stored,
 } from "../../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../../kube/work-queue.ts";
-import type { Context } from "../../tenancy/component.ts";
+import type { Context } from "../../component/context.ts";
 import type { Job } from "../source.ts";
 import { childrenOf, isCurrent, syncChild, type Children, type Pass } from "./children.ts";
 import {

@@ -4,7 +4,7 @@ import type { TokenKeys } from "../../auth/mcp-tokens.ts";
 import { listen } from "../../base/http-server.ts";
 import { SECOND, sleep } from "../../base/time.ts";
 import type { Informer } from "../../kube/informer.ts";
-import type { KeyedContext, Running } from "../../tenancy/component.ts";
+import type { KeyedContext, Running } from "../../component/context.ts";
 import type { Invoker } from "../../invoke/client.ts";
 import { toolCaller } from "./tool-call.ts";
 import { Catalog } from "./tool-registry.ts";

@@ -6,7 +6,7 @@ import { findCondition, mergeConditions, stalled, type Verdict } from "../../kub
 import type { Informer } from "../../kube/informer.ts";
 import { namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../../kube/work-queue.ts";
-import type { Context } from "../../tenancy/component.ts";
+import type { Context } from "../../component/context.ts";
 import type { Catalog } from "./tool-registry.ts";
 
 const TYPE = "ToolExposed";

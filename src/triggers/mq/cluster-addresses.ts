@@ -8,7 +8,7 @@ import { hasStatus } from "../../kube/client.ts";
 import { Informer } from "../../kube/informer.ts";
 import { EndpointSlices, Pods, Services } from "../../kube/kinds.ts";
 import { keyOf, namespaceOf, refOf, type KubeObject, type Stored } from "../../kube/objects.ts";
-import type { Context } from "../../tenancy/component.ts";
+import type { Context } from "../../component/context.ts";
 import type { Destination } from "./worker/protocol.ts";
 
 export type AddressContext = Pick<Context, "kube" | "log" | "signal" | "controlPlane"> & {

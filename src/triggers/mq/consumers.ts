@@ -10,7 +10,7 @@ import { childController, jitter, onAbort, sleep } from "../../base/time.ts";
 import { ready, stalled, type Verdict } from "../../kube/conditions.ts";
 import { Secrets } from "../../kube/kinds.ts";
 import { refOf, type Stored } from "../../kube/objects.ts";
-import type { Context } from "../../tenancy/component.ts";
+import type { Context } from "../../component/context.ts";
 import type { Invoker } from "../../invoke/client.ts";
 import type { Job } from "../source.ts";
 import type { Destination, Dial, Subscription } from "./worker/protocol.ts";

@@ -1,6 +1,6 @@
 import { TICKS_LEASE } from "../../api/names.ts";
 import { Leases } from "../../kube/kinds.ts";
-import type { Context } from "../../tenancy/component.ts";
+import type { Context } from "../../component/context.ts";
 
 /**
  * Claims the ticks of all timers up to `until`, and gives the time up to which they had been claimed before, if ever.

@@ -7,14 +7,14 @@ import type { KubeClient } from "../../../src/kube/client.ts";
 import { Deployments, ReplicaSets } from "../../../src/kube/kinds.ts";
 import { refOf, type Kind } from "../../../src/kube/objects.ts";
 import { provisioningSteps } from "../../../src/tenancy/controller/desired.ts";
-import { Rotator, type Stage } from "../../../src/tenancy/controller/keys/rotator.ts";
-import { listWorkloads, remnantsAmong } from "../../../src/tenancy/takeover/remnants.ts";
+import { Rotator, type Stage } from "../../../src/tenancy/keys/rotator.ts";
+import { listWorkloads, remnantsAmong } from "../../../src/takeover/fission-workloads.ts";
 import {
   amended,
   namespacesToSearch,
   whatHolds,
   type Register,
-} from "../../../src/tenancy/takeover/rules.ts";
+} from "../../../src/takeover/preconditions.ts";
 import { AUTH, keysMountedIn, type Process, type Tenant, type World } from "./world.ts";
 
 export function registerOf(world: World): Register {

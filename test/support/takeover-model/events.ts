@@ -1,9 +1,9 @@
 /** What can happen next in a takeover. */
 import { masterFingerprint } from "../../../src/auth/key-id.ts";
 import { MINUTE, SECOND } from "../../../src/base/time.ts";
-import { awaited, HANDOVER } from "../../../src/tenancy/handover.ts";
-import { countOf, remnantsAmong } from "../../../src/tenancy/takeover/remnants.ts";
-import { amended, awaitsProvisioning } from "../../../src/tenancy/takeover/rules.ts";
+import { awaited, HANDOVER } from "../../../src/takeover/runtime/startup-order.ts";
+import { countOf, remnantsAmong } from "../../../src/takeover/fission-workloads.ts";
+import { amended, awaitsProvisioning } from "../../../src/takeover/preconditions.ts";
 import { beginSearch, close, provision, registerOf, rotatorOf } from "./controller.ts";
 import {
   AUTH,

@@ -6,7 +6,7 @@ import { Verification } from "../../../src/auth/verify.ts";
 import { HttpError } from "../../../src/base/http-server.ts";
 import type { KubeObject } from "../../../src/kube/objects.ts";
 import { authenticate } from "../../../src/storage/authorize.ts";
-import { keyExpectedBy } from "../../../src/tenancy/predecessor.ts";
+import { keyExpectedBy } from "../../../src/takeover/runtime/fission-state.ts";
 import { remembered } from "./remembered.ts";
 import {
   FISSIONS_MASTER,

@@ -11,9 +11,9 @@ import {
 import { keyringOf, type Keys, type MasterKeyring, type TenantKeyring } from "../../../src/auth/keyring.ts";
 import { decodeKey, TENANT_KEY_ENTRIES, type Service } from "../../../src/auth/derive.ts";
 import type { Stored } from "../../../src/kube/objects.ts";
-import type { MasterState, Rotator } from "../../../src/tenancy/controller/keys/rotator.ts";
-import { openUnder, runningAmong } from "../../../src/tenancy/predecessor.ts";
-import type { Workloads } from "../../../src/tenancy/takeover/remnants.ts";
+import type { MasterState, Rotator } from "../../../src/tenancy/keys/rotator.ts";
+import { openUnder, runningAmong } from "../../../src/takeover/runtime/fission-state.ts";
+import type { Workloads } from "../../../src/takeover/fission-workloads.ts";
 import { remembered } from "./remembered.ts";
 
 export const ORIGINS = ["1.26", "1.27 static", "1.27 dynamic"] as const;

@@ -1,0 +1,62 @@
+/** What every component says about itself, on its health port. All of it is read-only. */
+import { ACTIVITY_PATH } from "../api/usage-report.ts";
+import { NAMESPACE_PATH, TENANT_USE_PATH, WATCH_HEARTBEAT_MS, WATCHES_PATH } from "../api/protocol.ts";
+import { hasMetricsToken, requiringMetricsToken } from "../auth/metrics-token.ts";
+import { callerSignal, HttpError, sendJson, splitTarget, type Handler } from "../base/http-server.ts";
+import type { Metrics } from "../base/metrics.ts";
+import { MIB } from "../base/streams.ts";
+import { onAbort } from "../base/time.ts";
+import type { KubeClient } from "../kube/client.ts";
+import type { Running } from "./context.ts";
+import type { TenantSet } from "../tenancy/tenant-set.ts";
+
+/** A reader that falls this far behind is cut off. It gets the present states when it connects again. */
+const LARGEST_BACKLOG = 4 * MIB;
+
+export function introspection(
+  { kube, tenants, metrics }: { kube: KubeClient; tenants: TenantSet; metrics: Metrics },
+  running: () => Running | undefined,
+): Record<string, Handler> {
+  metrics.gauge("cladding_watches", "Watches that are open on the API server.", () => kube.openWatches);
+  metrics.gauge("cladding_tenants", "Tenants that this process follows.", () => tenants.names().length);
+
+  const aboutTenants: Record<string, Handler> = {
+    [`GET ${TENANT_USE_PATH}`]: async (request, response) => {
+      const tenant = new URLSearchParams(splitTarget(request.url).query).get("tenant");
+      if (!tenant) throw new HttpError(400, "Name the tenant with ?tenant=.");
+      sendJson(response, 200, (await running()?.useOf?.(tenant)) ?? {});
+    },
+
+    [`GET ${ACTIVITY_PATH}`]: async (request, response) => {
+      const tenant = new URLSearchParams(splitTarget(request.url).query).get("tenant") ?? undefined;
+      const report = await running()?.activityOf?.(tenant);
+      if (!report) throw new HttpError(503, "This process has no figures.");
+      sendJson(response, 200, report);
+    },
+
+    [`GET ${NAMESPACE_PATH}`]: (request, response) => {
+      const name = new URLSearchParams(splitTarget(request.url).query).get("name") ?? "";
+      sendJson(response, 200, running()?.hasNamespace?.(name) ?? null);
+    },
+
+    [`GET ${WATCHES_PATH}`]: (_, response) => {
+      const cut = () => void response.destroy();
+      const write = (line: string) =>
+        response.write(`${line}\n`) || (response.writableLength > LARGEST_BACKLOG && cut());
+      response.writeHead(200, { "content-type": "application/x-ndjson" }).flushHeaders();
+      const unsubscribe = tenants.health.subscribe((report) => write(JSON.stringify(report)));
+      const heartbeat = setInterval(() => write("{}"), WATCH_HEARTBEAT_MS);
+      onAbort(callerSignal(response), () => {
+        unsubscribe();
+        clearInterval(heartbeat);
+      });
+    },
+  };
+  return {
+    "GET /metrics": (request, response) =>
+      metrics.send(response, hasMetricsToken(request) ? "all" : "public"),
+    ...Object.fromEntries(
+      Object.entries(aboutTenants).map(([route, handler]) => [route, requiringMetricsToken(handler)]),
+    ),
+  };
+}

@@ -1,0 +1,94 @@
+import type { Identities } from "../api/identities.ts";
+import {
+  acceptedEpochs,
+  EPOCH_RECORDS,
+  KEY_STATUS_PATH,
+  KEYS_PATH,
+  type EpochRecord,
+  type KeyReport,
+} from "../api/key-rotation.ts";
+import { Ledger, type LedgerOptions } from "../api/ledger.ts";
+import { isDnsLabel, type Component } from "../api/names.ts";
+import { componentKeyIds, masterKeyring, type KeyringOptions, type MasterKeyring } from "../auth/keyring.ts";
+import { requiringMetricsToken } from "../auth/metrics-token.ts";
+import { authFailures, unverifiedRequests } from "../auth/metrics.ts";
+import { verifiedBody } from "../auth/verify.ts";
+import { HttpError, sendJson, splitTarget, type Handler } from "../base/http-server.ts";
+import type { Metrics } from "../base/metrics.ts";
+import type { Running } from "./context.ts";
+
+export interface KeySource extends Pick<KeyringOptions, "unsignedUntil"> {
+  /** Where the master's Secret is mounted. */
+  dir: string;
+}
+
+/** A component's keys: its mounted master, and the identities and epochs that the ledger gives its tenants. */
+export class OwnKeys {
+  /** Absent only when internal authentication is off. */
+  readonly keyring: MasterKeyring | undefined;
+  readonly epochs: Ledger<EpochRecord>;
+
+  constructor(options: LedgerOptions, source: KeySource | undefined, identities: () => Identities) {
+    this.epochs = new Ledger(options, EPOCH_RECORDS);
+    this.keyring =
+      source &&
+      masterKeyring(source.dir, {
+        epochsOf: (tenant, master) => acceptedEpochs(this.epochs.read(tenant)?.[master]),
+        scopeOf: (tenant) => identities().of(tenant).keyScope(tenant),
+        unsignedUntil: source.unsignedUntil,
+      });
+  }
+
+  get acceptsUnsigned(): boolean {
+    return !this.keyring || Boolean(this.keyring("executor").acceptsUnsigned);
+  }
+
+  /** For the health port. A rotation takes its next step on what every component reports here. */
+  routes(running: () => Running | undefined): Record<string, Handler> {
+    const keys = this.keyring;
+    return {
+      [`GET ${KEYS_PATH}`]: requiringMetricsToken((request, response) => {
+        if (!this.epochs.isSynced) throw new HttpError(503, "The ledger has yet to be read.");
+        sendJson(response, 200, {
+          keys: keys ? componentKeyIds(keys, tenantAskedFor(request.url)) : [],
+          acceptsUnsigned: this.acceptsUnsigned,
+        } satisfies KeyReport);
+      }),
+      // Signed, since it names every tenant's pods and costs a call to each.
+      [`GET ${KEY_STATUS_PATH}`]: async (request, response) => {
+        await verifiedBody(request, keys?.("executor"));
+        const status = await running()?.keyStatus?.(tenantAskedFor(request.url));
+        if (!status) throw new HttpError(503, "Ask a tenant controller that is ready.");
+        sendJson(response, 200, status);
+      },
+    };
+  }
+
+  observedIn(metrics: Metrics, component: Component): this {
+    const service = component === "router" ? "router-internal" : component;
+    metrics.counter(
+      "cladding_auth_failures_total",
+      "Requests that a service has refused for their signature.",
+      () => authFailures.samples(service, ["unsigned", "stale", "bad_signature"]),
+      ["service", "reason"],
+    );
+    metrics.counter(
+      "cladding_auth_unverified_total",
+      "Requests that a service has passed through with no signature checked.",
+      () => unverifiedRequests.samples(service, ["auth_off", "accept_unsigned"]),
+      ["service", "reason"],
+    );
+    metrics.gauge(
+      "cladding_accepting_unsigned",
+      "1 while this component accepts requests with no signature.",
+      () => Number(this.acceptsUnsigned),
+    );
+    return this;
+  }
+}
+
+function tenantAskedFor(target: string | undefined): string | undefined {
+  const tenant = new URLSearchParams(splitTarget(target).query).get("tenant") ?? undefined;
+  if (tenant === undefined || isDnsLabel(tenant)) return tenant;
+  throw new HttpError(400, "?tenant= must be the name of a namespace.");
+}

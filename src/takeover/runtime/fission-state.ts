@@ -1,0 +1,91 @@
+import type { Pod } from "kubernetes-types/core/v1.js";
+import { Ledger, WHOLE_INSTALL, type LedgerOptions } from "../../api/ledger.ts";
+import { Annotation, Label } from "../../api/names.ts";
+import {
+  FISSION_COMPONENT_SELECTOR,
+  isFissionComponent,
+  isFissionPod,
+  isOpen,
+  mayAct,
+  TAKEOVER_RECORDS,
+  TRIGGER_COUNTERPARTS,
+  WINDOW_RECORDS,
+  type TakeoverRecord,
+  type WindowRecord,
+} from "../../api/fission-compat.ts";
+import { fingerprintOf } from "../../auth/key-id.ts";
+import type { MasterKeyring } from "../../auth/keyring.ts";
+import { Informer } from "../../kube/informer.ts";
+import { Pods } from "../../kube/kinds.ts";
+import type { KubeObject, Stored } from "../../kube/objects.ts";
+
+/** What is left of the Fission that this install has taken over. In any other install, it is empty. */
+export class Predecessor {
+  readonly takeovers: Ledger<TakeoverRecord>;
+  readonly windows: Ledger<WindowRecord>;
+  readonly #pods: Informer<Pod>;
+  readonly #keys: MasterKeyring | undefined;
+
+  constructor(options: LedgerOptions, keys: MasterKeyring | undefined) {
+    const { kube, log, signal, controlPlane } = options;
+    const scope = { labelSelector: FISSION_COMPONENT_SELECTOR };
+    this.#keys = keys;
+    this.takeovers = new Ledger(options, TAKEOVER_RECORDS);
+    this.windows = new Ledger(options, WINDOW_RECORDS);
+    this.#pods = new Informer({ kube, log, signal, kind: Pods, scope }).open(controlPlane);
+  }
+
+  async whenSynced(): Promise<void> {
+    for (const informer of [this.takeovers.informer, this.windows.informer, this.#pods])
+      await informer.whenSynced();
+  }
+
+  get takeover(): TakeoverRecord | undefined {
+    return this.takeovers.read(WHOLE_INSTALL);
+  }
+
+  /** The tenant's window, if it is open. */
+  windowOf(tenant: string): WindowRecord | undefined {
+    return openUnder(this.#keys, this.windows.read(tenant));
+  }
+
+  /** Fission's pods of a component, by their `svc` label, that may still act. */
+  running(component: string): Stored<Pod>[] {
+    return runningAmong(this.#pods.all(), component);
+  }
+
+  onComponentChange(listener: () => void): void {
+    this.#pods.onChange(listener);
+  }
+
+  /** The key that a pod's fetcher or builder expects. */
+  keyFor(service: "fetcher" | "builder", tenant: string, pod: KubeObject): Buffer | undefined {
+    return keyExpectedBy(pod, { service, tenant, window: this.windowOf(tenant) }, this.#keys);
+  }
+}
+
+export function runningAmong<P extends Pod>(pods: P[], component: string): P[] {
+  const names = component === "triggers" ? TRIGGER_COUNTERPARTS : [component];
+  return pods.filter(
+    (pod) =>
+      names.includes(pod.metadata?.labels?.[Label.component] ?? "") && isFissionComponent(pod) && mayAct(pod),
+  );
+}
+
+export function openUnder(
+  keys: MasterKeyring | undefined,
+  window: WindowRecord | undefined,
+): WindowRecord | undefined {
+  return window && isOpen(window, fingerprintOf(keys?.("executor")[0])) ? window : undefined;
+}
+
+/** A pod can ask for a key that all tenants share only inside a `window` that is open. */
+export function keyExpectedBy(
+  pod: KubeObject,
+  { service, tenant, window }: { service: "fetcher" | "builder"; tenant: string; window?: WindowRecord },
+  keys: MasterKeyring | undefined,
+): Buffer | undefined {
+  const isShared =
+    window && isFissionPod(pod) && pod.metadata?.annotations?.[Annotation.keyScheme] !== "namespace";
+  return keys?.(service, isShared ? undefined : tenant)[0];
+}

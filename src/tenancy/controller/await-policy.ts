@@ -1,0 +1,29 @@
+import { tenantBinding } from "../../api/rbac-rules.ts";
+import { backoff, SECOND, sleep } from "../../base/time.ts";
+import { hasStatus } from "../../kube/client.ts";
+import type { Context } from "../../component/context.ts";
+
+/**
+ * Waits until admission refuses us a binding that we must never make. Helm creates admission policies last,
+ * and they take a moment to apply, so this is how the controller never works unconfined.
+ */
+export async function awaitConfinement({
+  kube,
+  log,
+  signal,
+  controlPlane,
+}: Pick<Context, "kube" | "log" | "signal" | "controlPlane">) {
+  const forbidden = tenantBinding("router", controlPlane, controlPlane);
+  for (let attempt = 1; ; attempt++) {
+    signal.throwIfAborted();
+    const error: unknown = await kube.apply(forbidden, { dryRun: "All", signal }).then(
+      () => undefined,
+      (refusal: unknown) => refusal,
+    );
+    if (hasStatus(error, 403) && error.message.includes("ValidatingAdmissionPolicy 'cladding-provisioner'"))
+      return;
+    if (attempt % 10 === 0)
+      log.warn("waiting for the ValidatingAdmissionPolicy cladding-provisioner to be in force", { error });
+    await sleep(backoff(attempt, 50, SECOND), signal);
+  }
+}

@@ -1,0 +1,80 @@
+/** Keeps a disabled tenant's settings in the ledger, where no tenant can write, and gives them back when it is enabled. */
+import { FissionTenants, type FissionTenant } from "../../api/kinds.ts";
+import { DISABLED_RECORDS, type DisabledRecord } from "../../api/disabled-tenants.ts";
+import { Ledger } from "../../api/ledger.ts";
+import { Annotation, Label } from "../../api/names.ts";
+import { isStandIn } from "../../api/tenants.ts";
+import { Namespaces } from "../../kube/kinds.ts";
+import { clusterRef, isDeleting, refOf, type Stored } from "../../kube/objects.ts";
+import type { Context } from "../../component/context.ts";
+import type { Directory } from "./informers.ts";
+import type { Pass } from "./apply.ts";
+
+type Tenant = Stored<FissionTenant>;
+
+/** The labels and annotations that describe one object, and are no settings. */
+const NOT_KEPT: string[] = [
+  Label.overBudget,
+  Annotation.madeBy,
+  Annotation.checkRequested,
+  "kubectl.kubernetes.io/last-applied-configuration",
+];
+
+export class KeptSettings {
+  readonly ledger: Ledger<DisabledRecord>;
+  readonly #directory: Directory;
+
+  constructor(context: Context, directory: Directory) {
+    this.ledger = new Ledger(context, DISABLED_RECORDS);
+    this.#directory = directory;
+  }
+
+  /** Of a tenant that is leaving. Deleting a FissionTenant without disabling its namespace deletes its settings. */
+  async keep({ kube, signal }: Pass, tenant: Tenant): Promise<void> {
+    const { namespace: name, ...spec } = this.#directory.specOf(tenant);
+    const [labels, annotations] = [kept(tenant.metadata.labels), kept(tenant.metadata.annotations)];
+    if (Object.keys({ ...spec, ...labels, ...annotations }).length === 0) return;
+    // From no cache, since the label is set only a moment before the deletion.
+    const namespace = await kube.get(Namespaces, clusterRef(name), { signal });
+    if (namespace && !isDeleting(namespace) && namespace.metadata.labels?.[Label.enabled] !== "false") return;
+    await this.ledger.write(name, { at: new Date().toISOString(), spec, labels, annotations }, signal);
+  }
+
+  /** Fills in what the tenant does not set itself, and says whether it did. A manifest is taken as it is written. */
+  async restore({ kube, signal }: Pass, tenant: Tenant): Promise<boolean> {
+    const { metadata, spec } = tenant;
+    const record = this.ledger.read(spec.namespace);
+    if (!record) return false;
+    const isAskedFor =
+      metadata.annotations?.[Annotation.checkRequested] !== undefined ||
+      metadata.annotations?.[Annotation.madeBy] === "label";
+    // One that the chart has made during a restore may be about to be removed again.
+    if (!isAskedFor && isStandIn(tenant)) return false;
+
+    let latest = tenant;
+    if (isAskedFor) {
+      const { budget, allow } = record.spec;
+      const patch = {
+        metadata: {
+          resourceVersion: metadata.resourceVersion,
+          labels: { ...record.labels, ...metadata.labels },
+          annotations: { ...record.annotations, ...metadata.annotations },
+        },
+        spec: {
+          ...record.spec,
+          ...spec,
+          budget: budget && { ...budget, ...spec.budget },
+          allow: allow && { ...allow, ...spec.allow },
+        },
+      };
+      latest = await kube.patch(FissionTenants, refOf(tenant), patch, { signal });
+      this.#directory.tenants.refresh(latest);
+    }
+    await this.ledger.write(spec.namespace, undefined, signal);
+    return latest.metadata.resourceVersion !== metadata.resourceVersion;
+  }
+}
+
+function kept(entries: Record<string, string> = {}): Record<string, string> {
+  return Object.fromEntries(Object.entries(entries).filter(([key]) => !NOT_KEPT.includes(key)));
+}

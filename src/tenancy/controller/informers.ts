@@ -1,0 +1,71 @@
+import type { Namespace } from "kubernetes-types/core/v1.js";
+import { withoutGrants } from "../../api/grants.ts";
+import type { Identities } from "../../api/identities.ts";
+import { FissionTenants, type FissionTenant } from "../../api/kinds.ts";
+import { Annotation, Label } from "../../api/names.ts";
+import {
+  describeClaim,
+  governing,
+  namespacesAway,
+  routeClaimsOf,
+  type TenantSpec,
+} from "../../api/tenants.ts";
+import type { Index } from "../../kube/cache.ts";
+import { CLUSTER_SCOPE, Informer } from "../../kube/informer.ts";
+import { Namespaces } from "../../kube/kinds.ts";
+import { clusterRef, type Stored } from "../../kube/objects.ts";
+import type { Context } from "../../component/context.ts";
+
+type Tenants = Index<Stored<FissionTenant>>;
+
+/** Every Namespace and FissionTenant, and how they refer to each other. */
+export class Directory {
+  readonly tenants: Informer<FissionTenant>;
+  readonly namespaces: Informer<Namespace>;
+  /** By `spec.namespace`. */
+  readonly claiming: Tenants;
+  /** By each further namespace that has been provisioned for them. */
+  readonly occupying: Tenants;
+  /** By every namespace that they name at all. */
+  readonly concerning: Tenants;
+  /** By each host and path that they own. */
+  readonly owning: Tenants;
+  /** Namespaces, by the tenant that their label names. */
+  readonly givenTo: Index<Stored<Namespace>>;
+
+  readonly #identities: Identities;
+
+  constructor({ kube, log, signal, tenants }: Pick<Context, "kube" | "log" | "signal" | "tenants">) {
+    this.#identities = tenants.identities;
+    const scope = { metadataOnly: true };
+    this.tenants = new Informer({ kube, log, signal, kind: FissionTenants }).open(CLUSTER_SCOPE);
+    this.namespaces = new Informer({ kube, log, signal, kind: Namespaces, scope, trim }).open(CLUSTER_SCOPE);
+    this.givenTo = this.namespaces.index(({ metadata }) => [metadata.labels?.[Label.tenant] ?? []].flat());
+    this.claiming = this.tenants.index(({ spec }) => [spec.namespace]);
+    this.occupying = this.tenants.index(({ status }) => status?.workloadNamespaces ?? []);
+    this.concerning = this.tenants.index(namespacesNamedBy);
+    this.owning = this.tenants.index(({ spec }) => routeClaimsOf(spec).map(describeClaim));
+  }
+
+  namespace(name: string): Stored<Namespace> | undefined {
+    return this.namespaces.get(clusterRef(name));
+  }
+
+  /** The tenant's spec, without what was granted to an earlier tenant of its name. */
+  specOf({ spec }: FissionTenant): TenantSpec {
+    return withoutGrants(spec, this.#identities.of(spec.namespace).withheld);
+  }
+
+  governorOf(namespace: string): Stored<FissionTenant> | undefined {
+    return governing(this.claiming(namespace));
+  }
+}
+
+export function namespacesNamedBy({ spec, status }: FissionTenant): string[] {
+  return [spec.namespace, ...namespacesAway(spec.namespace, spec), ...(status?.workloadNamespaces ?? [])];
+}
+
+function trim({ metadata }: Stored<Namespace>): Stored<Namespace> {
+  const seeded = metadata.annotations?.[Annotation.seeded];
+  return { metadata: { ...metadata, annotations: seeded ? { [Annotation.seeded]: seeded } : undefined } };
+}
