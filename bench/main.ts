@@ -1,7 +1,7 @@
 import { availableParallelism, cpus } from "node:os";
 import { join } from "node:path";
 import { messageOf } from "../src/base/errors.ts";
-import { table } from "../src/cli/support/output.ts";
+import { table } from "../src/cli/output/printers.ts";
 import { scratch, succeed } from "../test/support/commands.ts";
 import { shippedNode } from "../test/support/tools.ts";
 import { archive } from "./archive.ts";

@@ -83,13 +83,13 @@ async function buildForPod(entryPoints) {
 export async function bundle() {
   const results = await Promise.all([
     // Split, so that what is imported late is loaded late.
-    build({ ...COMMON, entryPoints: { clad: "src/cli/main.ts" }, splitting: true }),
+    build({ ...COMMON, entryPoints: { clad: "src/bin/clad.ts" }, splitting: true }),
     // One by one, since each chunk that two shared would cost memory in both.
-    ...COMPONENTS.map((name) => buildForPod({ [name]: `src/cli/serve/${name}.ts` })),
+    ...COMPONENTS.map((name) => buildForPod({ [name]: `src/bin/${name}.ts` })),
     buildForPod({ fetcher: "src/bin/fetcher.ts" }),
     build({
       ...LEAN,
-      entryPoints: ["src/cli/pod-main.ts"],
+      entryPoints: ["src/bin/pod.ts"],
       format: "cjs",
       splitting: false,
       define: OWN_URL.define,

@@ -4,26 +4,26 @@ import { archiveCommands } from "./commands/archive.ts";
 import { canaryCommands } from "./commands/canary.ts";
 import { addCompletion } from "./commands/completion.ts";
 import { consoleCommand } from "./commands/console.ts";
-import { doctor } from "./commands/doctor.ts";
+import { doctor } from "./commands/doctor/index.ts";
 import { environmentCommands } from "./commands/environment.ts";
-import { functionCommands } from "./commands/function.ts";
-import { keyCommands } from "./commands/keys.ts";
-import { localCommands } from "./commands/local.ts";
-import { packageCommands } from "./commands/package.ts";
-import { queueTriggerCommands } from "./commands/queue-trigger.ts";
+import { functionCommands } from "./commands/function/index.ts";
+import { keyCommands } from "./commands/keys/index.ts";
+import { localCommands } from "./commands/local/index.ts";
+import { packageCommands } from "./commands/package/index.ts";
+import { queueTriggerCommands } from "./commands/trigger/mq.ts";
 import { routeCommands } from "./commands/route.ts";
-import { secretCommands } from "./commands/secret.ts";
+import { secretCommands } from "./commands/secret/index.ts";
 import { specCommands } from "./commands/spec.ts";
-import { supportCommands } from "./commands/support.ts";
-import { tenantCommands } from "./commands/tenant.ts";
-import { timeTriggerCommands } from "./commands/time-trigger.ts";
+import { supportCommands } from "./commands/support/index.ts";
+import { tenantCommands } from "./commands/tenant/index.ts";
+import { timeTriggerCommands } from "./commands/trigger/time.ts";
 import { tokenCommands } from "./commands/token.ts";
-import { upgradeCommands } from "./commands/upgrade.ts";
+import { upgradeCommands } from "./commands/upgrade/index.ts";
 import { version } from "./commands/version.ts";
-import { watchTriggerCommands } from "./commands/watch-trigger.ts";
-import { launch } from "./serve/launch.ts";
-import { exitAfter } from "./support/exit.ts";
-import { addAction, addGroup, attachValues } from "./support/flags.ts";
+import { watchTriggerCommands } from "./commands/trigger/watch.ts";
+import { launch } from "../bin/launch.ts";
+import { exitAfter } from "./framework/exit.ts";
+import { addAction, addGroup, attachValues } from "./framework/flags.ts";
 
 export function runCommand(args: string[]): Promise<void> {
   const program = createProgram();
@@ -74,7 +74,7 @@ export function createProgram(): Command {
   program
     .command("prepare-cluster", { hidden: true })
     .description("what the chart's hook does before an install or upgrade")
-    .action(async () => (await import("./prepare-cluster.ts")).prepareCluster());
+    .action(async () => (await import("../bin/prepare-cluster.ts")).prepareCluster());
   addAction(program, consoleCommand);
   addAction(program, doctor);
   addAction(program, version);

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
 import { FissionTenants, HttpTriggers, Packages } from "../../src/api/kinds.ts";
 import { AUTH_SECRET } from "../../src/api/names.ts";
-import type { Diagnosis } from "../../src/cli/commands/doctor.ts";
+import type { Diagnosis } from "../../src/cli/commands/doctor/index.ts";
 import { unzip } from "../../src/fetcher/unzip.ts";
 import { Namespaces, RoleBindings, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef, refOf } from "../../src/kube/objects.ts";

@@ -6,7 +6,7 @@ import { FissionTenants, HttpTriggers, Packages } from "../../src/api/kinds.ts";
 import { AUTH_SECRET } from "../../src/api/names.ts";
 import { deriveKey } from "../../src/auth/derive.ts";
 import type { Signer } from "../../src/auth/sign.ts";
-import { readMasterKey } from "../../src/cli/support/install.ts";
+import { readMasterKey } from "../../src/cli/client/discovery.ts";
 import { ConfigMaps, Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef, refOf } from "../../src/kube/objects.ts";
 import { answering } from "../support/cluster.ts";

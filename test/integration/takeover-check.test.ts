@@ -12,12 +12,12 @@ import { TAKEOVER_RECORDS, WINDOW_RECORDS } from "../../src/api/fission-compat.t
 import { masterFingerprint } from "../../src/auth/key-id.ts";
 import { silentLogger } from "../../src/base/log.ts";
 import { childController } from "../../src/base/time.ts";
-import { openLedger } from "../../src/cli/support/ledgers.ts";
-import type { Judged } from "../../src/cli/takeover/findings.ts";
-import { KEEP_ANNOTATIONS, listKept } from "../../src/cli/takeover/keep.ts";
-import { stepsToIsolation } from "../../src/cli/takeover/isolation.ts";
-import { removeLeftovers } from "../../src/cli/takeover/leftovers.ts";
-import { setPrecautions } from "../../src/cli/takeover/precautions.ts";
+import { openLedger } from "../../src/api/open-ledger.ts";
+import type { Judged } from "../../src/takeover/preflight/findings.ts";
+import { KEEP_ANNOTATIONS, listKept } from "../../src/takeover/steps/retain.ts";
+import { stepsToIsolation } from "../../src/takeover/remaining-steps.ts";
+import { removeLeftovers } from "../../src/takeover/steps/cleanup.ts";
+import { setPrecautions } from "../../src/takeover/steps/patch-fission.ts";
 import {
   ConfigMaps,
   Deployments,

@@ -17,7 +17,7 @@ import {
 import { masterFingerprint } from "../../src/auth/key-id.ts";
 import { silentLogger } from "../../src/base/log.ts";
 import { childController, SECOND, sleep } from "../../src/base/time.ts";
-import type { UpgradeStatus } from "../../src/cli/commands/upgrade-status.ts";
+import type { UpgradeStatus } from "../../src/cli/commands/upgrade/status.ts";
 import {
   ClusterRoles,
   Deployments,

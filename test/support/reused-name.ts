@@ -3,7 +3,7 @@ import type { ConfigMap } from "kubernetes-types/core/v1.js";
 import { expect } from "vitest";
 import { ID_LABEL } from "../../src/api/identities.ts";
 import { FissionTenants } from "../../src/api/kinds.ts";
-import { tenantSigner } from "../../src/cli/support/install.ts";
+import { tenantSigner } from "../../src/cli/client/discovery.ts";
 import { ConfigMaps, Namespaces } from "../../src/kube/kinds.ts";
 import { clusterRef, type KubeObject, type Stored } from "../../src/kube/objects.ts";
 import { restored } from "./backup/stand-in.ts";

@@ -8,7 +8,7 @@ import { COMPONENTS, Label, Port, type Component } from "../../api/names.ts";
 import { PORT_MAP_CONDITION } from "../../kube/address-resolver.ts";
 import { keyOf, namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
 import type { EgressSettings } from "../../tenancy/controller/network-policy.ts";
-import { variablesIn } from "../settings.ts";
+import { variablesIn } from "../../component/env.ts";
 import { breach, chartFix, kubectl, notice, someOf, unchecked, type Finding } from "./findings.ts";
 import { blockHas, coversPort, governs, meets, requirementsOf, selects } from "./policy-rules.ts";
 import type { AuditedTenant, Snapshot } from "./snapshot.ts";

@@ -1,5 +1,5 @@
 /** An audit's report as text. */
-import { table } from "../support/output.ts";
+import { table } from "../output/printers.ts";
 import { someOf } from "./findings.ts";
 import type { Reader } from "./readers.ts";
 import type { Report, RouteReport, TenantReport } from "./report.ts";

@@ -10,9 +10,9 @@ import { MINUTE, poll, SECOND, terminationSignal } from "../../base/time.ts";
 import { isRefusal, pathOf, type KubeClient } from "../../kube/client.ts";
 import { Pods } from "../../kube/kinds.ts";
 import { keyOf, refOf, type Ref } from "../../kube/objects.ts";
-import { note } from "../support/terminal.ts";
+import { note } from "../output/terminal.ts";
 import { kubectl } from "./findings.ts";
-import { PROBE_COMMAND, PROBE_VARIABLE, type ProbeAnswer, type ProbeOrder } from "./probe-order.ts";
+import { PROBE_COMMAND, PROBE_VARIABLE, type ProbeAnswer, type ProbeOrder } from "./probe-request.ts";
 
 export const PROBE_LABEL = "cladding.dev/probe";
 

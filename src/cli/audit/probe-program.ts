@@ -5,7 +5,7 @@ import { MIB } from "../../base/streams.ts";
 import { poll, SECOND, sleep, withDeadline } from "../../base/time.ts";
 import { takingTurns } from "../../base/turns.ts";
 import { networkFromEnvironment, type Network } from "../../kube/address-resolver.ts";
-import { PROBE_VARIABLE, type ProbeAnswer, type ProbeOrder, type Target } from "./probe-order.ts";
+import { PROBE_VARIABLE, type ProbeAnswer, type ProbeOrder, type Target } from "./probe-request.ts";
 
 /** A plugin may drop packets and send no refusal. This is time for one lost packet to be sent again. */
 const CONNECT_MS = 2.5 * SECOND;

@@ -4,7 +4,7 @@ import type { AddressInfo } from "node:net";
 import { expect, onTestFinished, test } from "vitest";
 import { stored } from "../../../test/support/audit.ts";
 import { clusterNetwork } from "../../kube/address-resolver.ts";
-import type { ProbeAnswer, ProbeOrder } from "./probe-order.ts";
+import type { ProbeAnswer, ProbeOrder } from "./probe-request.ts";
 import { probe } from "./probe-program.ts";
 import { judge } from "./probe.ts";
 

@@ -2,7 +2,7 @@
 import { getOrCreate } from "../../base/data.ts";
 import { keyOf, type Ref } from "../../kube/objects.ts";
 import { judge } from "../../propagation/link-policy.ts";
-import type { Survey } from "../support/survey.ts";
+import type { Survey } from "../commands/secret/link-inspector.ts";
 
 export interface Flow {
   source: string;

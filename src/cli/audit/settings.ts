@@ -7,7 +7,7 @@ import { namespaceLabelPolicy, propagationPolicy, provisionerPolicy } from "../.
 import { specPolicies } from "../../install/spec-policies.ts";
 import { refOf } from "../../kube/objects.ts";
 import type { EgressSettings } from "../../tenancy/controller/network-policy.ts";
-import { egressSettings, listSetting, tenantDefaults, wasStatic, variablesIn } from "../settings.ts";
+import { egressSettings, listSetting, tenantDefaults, wasStatic, variablesIn } from "../../component/env.ts";
 import { breach, chartFix, notice, someOf, unchecked, type Finding } from "./findings.ts";
 import { ENABLE_POLICIES } from "./network.ts";
 import type { Snapshot } from "./snapshot.ts";

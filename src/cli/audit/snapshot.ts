@@ -31,9 +31,9 @@ import {
   Secrets,
 } from "../../kube/kinds.ts";
 import { selector, type Stored } from "../../kube/objects.ts";
-import { configuredListing, variablesIn, wasStatic } from "../settings.ts";
-import { findControlPlane, masterSecretName, podNamespaces } from "../support/install.ts";
-import { Survey } from "../support/survey.ts";
+import { configuredListing, variablesIn, wasStatic } from "../../component/env.ts";
+import { findControlPlane, masterSecretName, podNamespaces } from "../client/discovery.ts";
+import { Survey } from "../commands/secret/link-inspector.ts";
 import { listIfAllowed, mapInTurns, readIn, type Reading } from "./reading.ts";
 
 export interface AuditedTenant {

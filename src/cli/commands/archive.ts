@@ -4,14 +4,14 @@ import { ARCHIVE_PATH, archiveTarget, archiveUrl } from "../../api/protocol.ts";
 import { UserError } from "../../base/errors.ts";
 import { textOf } from "../../base/http-client.ts";
 import { MIB } from "../../base/streams.ts";
-import { requireArchiveSize } from "../support/file-size.ts";
-import { action, required, text, toggle, type Group } from "../support/flags.ts";
-import { findControlPlane } from "../support/install.ts";
-import { listObjects, requireTenant } from "../support/objects.ts";
-import { OUTPUT, printData, table } from "../support/output.ts";
-import type { Connection } from "../support/session.ts";
-import { note, print } from "../support/terminal.ts";
-import { callStorage, download, storedId, uploadFile } from "../support/transfer.ts";
+import { requireArchiveSize } from "../../base/file-size.ts";
+import { action, required, text, toggle, type Group } from "../framework/flags.ts";
+import { findControlPlane } from "../client/discovery.ts";
+import { listObjects, requireTenant } from "../resources/crud.ts";
+import { OUTPUT, printData, table } from "../output/printers.ts";
+import type { Connection } from "../framework/context.ts";
+import { note, print } from "../output/terminal.ts";
+import { callStorage, download, storedId, uploadFile } from "../client/storage.ts";
 
 const ID = { id: required(text("its id")) };
 

@@ -3,13 +3,13 @@ import { parseDuration } from "../../base/duration.ts";
 import { UserError } from "../../base/errors.ts";
 import { currentCondition } from "../../kube/conditions.ts";
 import { refOf, type Stored } from "../../kube/objects.ts";
-import { action, integer, required, text, type Group, type Values } from "../support/flags.ts";
-import { assignGiven, createObject, NAME, NO_WAIT, requireTenant, updateObject } from "../support/objects.ts";
-import { type Listing } from "../support/output.ts";
-import type { Connection } from "../support/session.ts";
-import { note } from "../support/terminal.ts";
-import { plainActions } from "../support/triggers.ts";
-import { awaitVerdict, notReady } from "../support/verdicts.ts";
+import { action, integer, required, text, type Group, type Values } from "../framework/flags.ts";
+import { assignGiven, createObject, NAME, NO_WAIT, requireTenant, updateObject } from "../resources/crud.ts";
+import { type Listing } from "../output/printers.ts";
+import type { Connection } from "../framework/context.ts";
+import { note } from "../output/terminal.ts";
+import { plainActions } from "./trigger/shared.ts";
+import { awaitVerdict, notReady } from "../resources/wait.ts";
 
 const PACE = {
   "increment-step": integer("percentage points to move in each step (default 20)", "step"),

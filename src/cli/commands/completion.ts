@@ -1,6 +1,6 @@
 /** Each shell's script only hands the words to `clad __complete`, so it stays right when clad is upgraded. */
 import { Argument, type Command } from "commander";
-import { print } from "../support/terminal.ts";
+import { print } from "../output/terminal.ts";
 
 const SCRIPTS = {
   bash: `_clad() {
@@ -50,7 +50,7 @@ export function addCompletion(program: Command): void {
     .command("__complete", { hidden: true })
     .argument("[words...]")
     .action(async (words: string[]) => {
-      const { complete } = await import("../support/complete.ts");
+      const { complete } = await import("../framework/completion.ts");
       for (const { word, help } of await complete(program, words)) print(help ? `${word}\t${help}` : word);
     });
 }

@@ -1,6 +1,6 @@
 import { terminationSignal, whenAborted } from "../../base/time.ts";
-import { action, port } from "../support/flags.ts";
-import { note, print } from "../support/terminal.ts";
+import { action, port } from "../framework/flags.ts";
+import { note, print } from "../output/terminal.ts";
 
 export const consoleCommand = action({
   names: ["console"],

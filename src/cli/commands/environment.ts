@@ -4,7 +4,7 @@ import { environmentOf, FUNCTION_SELECTOR } from "../../api/function-pods.ts";
 import { Environments, Functions, type Environment } from "../../api/kinds.ts";
 import { isFissionPod } from "../../api/fission-compat.ts";
 import { UserError } from "../../base/errors.ts";
-import { podsAction, showAction } from "../support/actions.ts";
+import { podsAction, showAction } from "../resources/generic-commands.ts";
 import {
   action,
   integer,
@@ -15,7 +15,7 @@ import {
   toggle,
   type Group,
   type Values,
-} from "../support/flags.ts";
+} from "../framework/flags.ts";
 import {
   applyMetadata,
   assignGiven,
@@ -31,13 +31,13 @@ import {
   requireTenant,
   SPEC,
   updateObject,
-} from "../support/objects.ts";
-import { LISTING, printObjects, type Listing } from "../support/output.ts";
-import { namesOf } from "../support/packages.ts";
-import { RESOURCES, withResources } from "../support/resources.ts";
-import { checkedName } from "../support/session.ts";
-import { note } from "../support/terminal.ts";
-import { requireReady } from "../support/verdicts.ts";
+} from "../resources/crud.ts";
+import { LISTING, printObjects, type Listing } from "../output/printers.ts";
+import { namesOf } from "../resources/packages.ts";
+import { RESOURCES, withResources } from "../framework/cpu-memory-flags.ts";
+import { checkedName } from "../framework/context.ts";
+import { note } from "../output/terminal.ts";
+import { requireReady } from "../resources/wait.ts";
 
 const SETTINGS = {
   ...NAME,

@@ -5,7 +5,7 @@ import { UserError } from "../../base/errors.ts";
 import { SECOND } from "../../base/time.ts";
 import { findCondition } from "../../kube/conditions.ts";
 import { refOf, type Stored } from "../../kube/objects.ts";
-import { showAction, waitAction } from "../support/actions.ts";
+import { showAction, waitAction } from "../resources/generic-commands.ts";
 import {
   action,
   integer,
@@ -18,7 +18,7 @@ import {
   toggle,
   type Group,
   type Values,
-} from "../support/flags.ts";
+} from "../framework/flags.ts";
 import {
   assignGiven,
   createObject,
@@ -31,12 +31,12 @@ import {
   requireTenant,
   SPEC,
   updateObject,
-} from "../support/objects.ts";
-import { LISTING, printObjects, type Listing } from "../support/output.ts";
-import type { Connection } from "../support/session.ts";
-import { note } from "../support/terminal.ts";
-import { generatedName, NAMESPACE_ALIASES } from "../support/triggers.ts";
-import { awaitVerdict, notReady, requireReady } from "../support/verdicts.ts";
+} from "../resources/crud.ts";
+import { LISTING, printObjects, type Listing } from "../output/printers.ts";
+import type { Connection } from "../framework/context.ts";
+import { note } from "../output/terminal.ts";
+import { generatedName, NAMESPACE_ALIASES } from "./trigger/shared.ts";
+import { awaitVerdict, notReady, requireReady } from "../resources/wait.ts";
 
 export const PATH = {
   url: text("the exact path to serve; it may hold {name} and {name:regex}"),

@@ -1,7 +1,7 @@
 /** The work is in ../spec, which is loaded only when it is needed: it brings the schemas along. */
-import { action, text, toggle, type Group } from "../support/flags.ts";
-import { SPECDIR } from "../support/objects.ts";
-import { LISTING } from "../support/output.ts";
+import { action, text, toggle, type Group } from "../framework/flags.ts";
+import { SPECDIR } from "../resources/crud.ts";
+import { LISTING } from "../output/printers.ts";
 
 const FORCE_NAMESPACE = "put every object into the current namespace, whatever its file says";
 
@@ -57,14 +57,14 @@ const list = action({
   names: ["list"],
   summary: "list what the specs have in the cluster",
   flags: { ...WHERE, deployid: text("list by this uid, without reading any specs", "id"), ...LISTING },
-  run: async (flags, session) => (await import("../spec/deployed.ts")).list(flags, session),
+  run: async (flags, session) => (await import("../spec/list-destroy.ts")).list(flags, session),
 });
 
 const destroy = action({
   names: ["destroy"],
   summary: "delete the objects of the specs from the cluster",
   flags: { ...WHERE, force: toggle("also what they have applied and no longer hold"), ...DRY_RUN },
-  run: async (flags, session) => (await import("../spec/deployed.ts")).destroy(flags, session),
+  run: async (flags, session) => (await import("../spec/list-destroy.ts")).destroy(flags, session),
 });
 
 export const specCommands: Group = {

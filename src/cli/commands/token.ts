@@ -4,10 +4,10 @@ import { UserError } from "../../base/errors.ts";
 import { textOf } from "../../base/http-client.ts";
 import { readAll } from "../../base/streams.ts";
 import { MINUTE, SECOND, withDeadline } from "../../base/time.ts";
-import { action, duration, text, toggle, type Group } from "../support/flags.ts";
-import { reachRouter, tenantSigner } from "../support/install.ts";
-import type { Session } from "../support/session.ts";
-import { print } from "../support/terminal.ts";
+import { action, duration, text, toggle, type Group } from "../framework/flags.ts";
+import { reachRouter, tenantSigner } from "../client/discovery.ts";
+import type { Session } from "../framework/context.ts";
+import { print } from "../output/terminal.ts";
 
 const ADVICE: Record<number, string> = {
   401: "Check the username, the password and --authuri.",

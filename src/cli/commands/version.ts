@@ -4,12 +4,12 @@ import { textOf } from "../../base/http-client.ts";
 import { SECOND, whenAborted, withDeadline } from "../../base/time.ts";
 import { VERSION } from "../../base/version.ts";
 import { bearer } from "../../kube/rest-config.ts";
-import { explain } from "../support/explain.ts";
-import { action, toggle } from "../support/flags.ts";
-import { reachRouter } from "../support/install.ts";
-import { OUTPUT, printData } from "../support/output.ts";
-import type { Session } from "../support/session.ts";
-import { note, print } from "../support/terminal.ts";
+import { explain } from "../framework/format-error.ts";
+import { action, toggle } from "../framework/flags.ts";
+import { reachRouter } from "../client/discovery.ts";
+import { OUTPUT, printData } from "../output/printers.ts";
+import type { Session } from "../framework/context.ts";
+import { note, print } from "../output/terminal.ts";
 
 async function serverVersion(session: Session, signal: AbortSignal): Promise<string> {
   const router = await reachRouter(session);

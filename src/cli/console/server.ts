@@ -9,12 +9,12 @@ import { onAbort } from "../../base/time.ts";
 import type { Questions } from "../../console/api-types.ts";
 import { LOOPBACK } from "../../kube/address-resolver.ts";
 import { packaged } from "../../local/paths.ts";
-import { explain } from "../support/explain.ts";
-import { checkedName, type Connection } from "../support/session.ts";
-import { Door } from "./door.ts";
-import { linksView, upgradeView } from "./install-views.ts";
+import { explain } from "../framework/format-error.ts";
+import { checkedName, type Connection } from "../framework/context.ts";
+import { Door } from "./auth.ts";
+import { linksView, upgradeView } from "./cluster-views.ts";
 import { buildLogView, callView, logView, tenantView } from "./tenant-view.ts";
-import { TenantsView } from "./tenants-view.ts";
+import { TenantsView } from "./tenant-list-view.ts";
 
 export interface ConsoleOptions {
   port?: number;

@@ -12,13 +12,13 @@ import type { CallResult, Row, TenantPage, TenantRow } from "../../console/api-t
 import { currentCondition, type HasConditions } from "../../kube/conditions.ts";
 import type { Stored } from "../../kube/objects.ts";
 import { ROUTES } from "../commands/route.ts";
-import { callFunction, type FunctionCall } from "../support/call.ts";
-import { explain } from "../support/explain.ts";
-import { recentLog } from "../support/function-logs.ts";
-import { podNamespaces } from "../support/install.ts";
-import { listObjects, listPods, mustGet } from "../support/objects.ts";
-import type { Connection } from "../support/session.ts";
-import { askActivity } from "../support/use.ts";
+import { callFunction, type FunctionCall } from "../client/invoke.ts";
+import { explain } from "../framework/format-error.ts";
+import { recentLog } from "../client/logs.ts";
+import { podNamespaces } from "../client/discovery.ts";
+import { listObjects, listPods, mustGet } from "../resources/crud.ts";
+import type { Connection } from "../framework/context.ts";
+import { askActivity } from "../client/usage.ts";
 
 const LOG_LINES = 200;
 const SHOWN_ANSWER = 256 * KIB;

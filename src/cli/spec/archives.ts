@@ -7,11 +7,11 @@ import type { Archive } from "../../api/kinds.ts";
 import { sha256 } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import { sha256Of } from "../../fetcher/upload.ts";
-import { literalOf } from "../support/code.ts";
-import { explain } from "../support/explain.ts";
-import { matchesOf, type Match } from "../support/globs.ts";
-import { IGNORE_FILE } from "../support/left-out.ts";
-import { select, zip, type Selection } from "../support/packing.ts";
+import { literalOf } from "../archive/code.ts";
+import { explain } from "../framework/format-error.ts";
+import { matchesOf, type Match } from "../archive/globs.ts";
+import { IGNORE_FILE } from "../archive/exclusions.ts";
+import { select, zip, type Selection } from "../archive/zip.ts";
 import { ARCHIVE_SCHEME, type Findings, type Specs, type Upload } from "./model.ts";
 
 export interface Packed {

@@ -6,7 +6,7 @@ import { fingerprint, isRecord, parseJson } from "../../base/data.ts";
 import type { Stored } from "../../kube/objects.ts";
 import type { Deployment, Entry, SpecObject } from "./model.ts";
 import { isMarkedFor, Mark, markOf } from "./ownership.ts";
-import { tidy } from "./tidy.ts";
+import { tidy } from "./normalize.ts";
 
 /** What the last apply gave that cannot be told from the object, since others write there too. */
 const APPLIED = "cladding.dev/spec-applied";

@@ -5,10 +5,10 @@ import { API_VERSION } from "../../api/names.ts";
 import { isRecord } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import { toYaml } from "../../base/yaml.ts";
-import { print } from "../support/terminal.ts";
+import { print } from "../output/terminal.ts";
 import { Findings } from "./model.ts";
 import { DEFAULT_SPECDIR, specFiles } from "./read.ts";
-import { DEPLOYMENT_CONFIG } from "./shapes.ts";
+import { DEPLOYMENT_CONFIG } from "./schemas.ts";
 import { readYaml } from "./yaml-file.ts";
 
 export async function initSpecs({

@@ -12,7 +12,7 @@ import { compareText } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import type { HasConditions } from "../../kube/conditions.ts";
 import { keyOf, refOf, type Kind, type KubeObject } from "../../kube/objects.ts";
-import { remark } from "../support/terminal.ts";
+import { remark } from "../output/terminal.ts";
 
 export interface SpecObject extends HasConditions {
   spec: object;

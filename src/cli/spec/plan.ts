@@ -7,8 +7,8 @@ import { SECOND } from "../../base/time.ts";
 import { findCondition } from "../../kube/conditions.ts";
 import { hasStatus, type KubeClient } from "../../kube/client.ts";
 import { isDeleting, namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
-import { flawsOf } from "../support/explain.ts";
-import { storedId } from "../support/transfer.ts";
+import { flawsOf } from "../framework/format-error.ts";
+import { storedId } from "../client/storage.ts";
 import type { Packed } from "./archives.ts";
 import { desiredObject, isSame } from "./desired.ts";
 import {

@@ -10,9 +10,9 @@ import { API_VERSION, GROUP } from "../../api/names.ts";
 import { isRecord } from "../../base/data.ts";
 import { ignoreMissing, UserError } from "../../base/errors.ts";
 import { SPEC_KINDS, type Findings, type Path, type Source, type SpecObject, type Specs } from "./model.ts";
-import { DEPLOYMENT_CONFIG, deploymentConfig, SHAPES, UPLOAD_SPEC, uploadSpec } from "./shapes.ts";
+import { DEPLOYMENT_CONFIG, deploymentConfig, SHAPES, UPLOAD_SPEC, uploadSpec } from "./schemas.ts";
 import { suggestion } from "./suggest.ts";
-import { tidy } from "./tidy.ts";
+import { tidy } from "./normalize.ts";
 import { decode, readYaml, type YamlFile, type YamlItem } from "./yaml-file.ts";
 
 export interface SpecLocation {

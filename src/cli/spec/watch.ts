@@ -2,9 +2,9 @@
 import { stat } from "node:fs/promises";
 import { fingerprint } from "../../base/data.ts";
 import { childController, sleep, terminationSignal } from "../../base/time.ts";
-import { explain } from "../support/explain.ts";
-import type { Session } from "../support/session.ts";
-import { remark } from "../support/terminal.ts";
+import { explain } from "../framework/format-error.ts";
+import type { Session } from "../framework/context.ts";
+import { remark } from "../output/terminal.ts";
 import { apply, type Applying } from "./apply.ts";
 import { includedBy, selectionOf } from "./archives.ts";
 import { Findings, type Specs } from "./model.ts";

@@ -1,0 +1,16 @@
+/** What `clad` is in our image. A component has no use for the CLI, and would hold its code for as long as it runs. */
+import { FORWARDER_COMMAND } from "../api/forwarder.ts";
+import { COMPONENTS, STANDBY_FLAG } from "../api/names.ts";
+import { PROBE_COMMAND } from "../cli/audit/probe-request.ts";
+import { launch } from "./launch.ts";
+
+const command = process.argv.slice(2).join(" ");
+const component = COMPONENTS.find((name) =>
+  [`serve ${name}`, `serve ${name} ${STANDBY_FLAG}`].includes(command),
+);
+if (component) void launch(component);
+else if (command === PROBE_COMMAND)
+  void import("../cli/audit/probe-program.ts").then(({ runProbe }) => runProbe());
+else if (command === FORWARDER_COMMAND)
+  void import("./forwarder.ts").then(({ runForwarder }) => runForwarder());
+else void import(new URL("clad.js", import.meta.url).href);

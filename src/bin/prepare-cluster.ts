@@ -1,0 +1,136 @@
+import { WHOLE_INSTALL } from "../api/ledger.ts";
+import { Port } from "../api/names.ts";
+import { CONTROLLER_SERVICE } from "../api/protocol.ts";
+import { FLIP_RECORDS, GROUP_RECORDS, TENANT_RECORDS } from "../api/ledger-records.ts";
+import { UserError } from "../base/errors.ts";
+import { endpoint } from "../base/http-client.ts";
+import { stdoutLogger as log } from "../base/log.ts";
+import { sleep, terminationSignal } from "../base/time.ts";
+import { ensureLogin, ensureMasterKey, ensureMetricsToken, installCrds } from "../install/bootstrap.ts";
+import { flip, runningSettings } from "../install/tenancy-migration.ts";
+import { grantExisting, labelExisting, predatesGrants } from "../install/grant-existing.ts";
+import { markNamespace, seedTenants, type Installer } from "../install/seed-tenants.ts";
+import { hasStatus, KubeClient } from "../kube/client.ts";
+import { inCluster } from "../kube/rest-config.ts";
+import { Deployments } from "../kube/kinds.ts";
+import { networkFromEnvironment } from "../kube/address-resolver.ts";
+import {
+  choiceSetting,
+  configuredListing,
+  flagSetting,
+  namespacesSetting,
+  objectSetting,
+  tenancyMode,
+  tenantDefaults,
+  textSetting,
+  wasStatic,
+} from "../component/env.ts";
+import { openLedger } from "../api/open-ledger.ts";
+import { askUse } from "../cli/client/usage.ts";
+import { runHook } from "../takeover/steps/hooks.ts";
+import { runsFission, variablesOf } from "../takeover/discover.ts";
+import { OLD_WATCHES_MS } from "../takeover/steps/patch-fission.ts";
+import { ChartValues } from "../takeover/helm/values.ts";
+
+/** Makes what a chart cannot render: CRDs too large for a release, a random key, and objects of those CRDs. */
+export async function prepareCluster(): Promise<void> {
+  const cluster = inCluster();
+  if (!cluster) throw new UserError("This command is run by the chart's hook, in a pod.");
+  const kube = KubeClient.connect(cluster);
+  const signal = terminationSignal();
+  const hook = choiceSetting("CLADDING_HOOK", ["installer", "check", "takeover"]);
+  if (hook !== "installer") {
+    const home = { kube, log, signal, controlPlane: cluster.namespace };
+    return runHook(hook, home, new ChartValues(objectSetting("CLADDING_VALUES")));
+  }
+
+  const executor = await kube.get(Deployments, { namespace: cluster.namespace, name: "executor" });
+  if (runsFission(executor) && !flagSetting("CLADDING_TAKEOVER", false))
+    throw new UserError(
+      "Fission runs here, and this upgrade would delete its archives and keys. Set takeover.enabled=true.",
+    );
+  const installer = { kube, signal, createNamespaces: flagSetting("CLADDING_CREATE_NAMESPACES", true) };
+
+  if (flagSetting("CLADDING_INSTALL_CRDS", true)) {
+    await installCrds(kube, signal);
+    log.info("the CRDs are established");
+    // Until then Fission's executor would still hear of what we write to its FissionTenants.
+    if (executor && runsFission(executor) && !wasStatic(variablesOf(executor)))
+      await sleep(OLD_WATCHES_MS, signal);
+  }
+  if (flagSetting("CLADDING_GENERATE_MASTER_KEY", true))
+    await ensureMasterKey(kube, cluster.namespace, signal);
+  const [copyTo] = namespacesSetting("CLADDING_MONITOR_NAMESPACE");
+  await ensureMetricsToken(kube, { namespace: cluster.namespace, copyTo }, signal);
+  const username = textSetting("CLADDING_GENERATE_LOGIN_FOR", "");
+  if (username) await ensureLogin(kube, { namespace: cluster.namespace, username }, signal);
+  for (const name of namespacesSetting("CLADDING_PROPAGATION_NAMESPACES"))
+    await markNamespace(installer, name);
+
+  await prepareTenants(installer, cluster.namespace).catch((error: unknown) => {
+    if (!hasStatus(error, 404)) throw error;
+    throw new UserError(
+      'The CRDs are missing. Run "kubectl apply --server-side -f crds/", or set crds.install=true.',
+    );
+  });
+}
+
+async function prepareTenants(installer: Installer, controlPlane: string): Promise<void> {
+  const home = { ...installer, log, controlPlane };
+  const records = await openLedger(home, TENANT_RECORDS);
+
+  const mode = tenancyMode();
+  const seeds = mode === "static" || (mode === "dynamic" && flagSetting("CLADDING_SEED_TENANTS", true));
+  const listing = seeds ? configuredListing() : { namespaces: [], placement: {} };
+  const seeded = await seedTenants(installer, listing, { always: mode === "static", records });
+  log.info("the tenants are seeded", { seeded });
+
+  const running = await runningSettings(installer, controlPlane);
+  if (!running) return;
+  if (mode !== "static" && wasStatic(running)) await recordFlip(installer, controlPlane, running);
+  const controller = await runningSettings(installer, controlPlane, "tenantcontroller");
+  if (
+    flagSetting("CLADDING_REQUIRE_NAMESPACE_LABEL", false) &&
+    controller?.CLADDING_REQUIRE_NAMESPACE_LABEL === "false"
+  )
+    await labelExisting(installer);
+  if (predatesGrants(running)) await grantWhatIsUsed(installer, controlPlane, running);
+}
+
+async function grantWhatIsUsed(
+  installer: Installer,
+  controlPlane: string,
+  running: NodeJS.ProcessEnv,
+): Promise<void> {
+  const service = { namespace: controlPlane, name: CONTROLLER_SERVICE };
+  const controller = endpoint(networkFromEnvironment().service(service, Port.service));
+  const listed = configuredListing(running).namespaces;
+  let isAnswering = !flagSetting("CLADDING_TAKEOVER", false);
+  const sentences = await grantExisting(installer, {
+    controlPlane,
+    from: { isStatic: wasStatic(running), defaults: tenantDefaults(running) },
+    to: { isStatic: tenancyMode() === "static", defaults: tenantDefaults() },
+    wasServed: (tenant) => !wasStatic(running) || listed.includes(tenant),
+    async useOf(tenant) {
+      // After one failure it is not waited for again, so that many tenants do not outlast the Job.
+      const answer = isAnswering ? await askUse(controller, tenant).catch(() => undefined) : undefined;
+      isAnswering &&= answer !== undefined;
+      return answer?.use ?? {};
+    },
+    groups: await openLedger({ ...installer, log, controlPlane }, GROUP_RECORDS),
+  });
+  for (const sentence of sentences) log.warn(sentence);
+}
+
+async function recordFlip(
+  installer: Installer,
+  controlPlane: string,
+  running: NodeJS.ProcessEnv,
+): Promise<void> {
+  const mode = tenancyMode();
+  const flips = await openLedger({ ...installer, log, controlPlane }, FLIP_RECORDS);
+  const record = await flip(installer, configuredListing(running), mode);
+  await flips.write(WHOLE_INSTALL, record, installer.signal);
+  log.info("FissionTenants now decide what is served", { from: record.from, to: mode });
+  for (const difference of record.differences) log.warn(difference);
+}

@@ -1,0 +1,19 @@
+import { startTenantController } from "../tenancy/controller/controller.ts";
+import { withTakeover } from "../takeover/controller/controller.ts";
+import { egressSettings, flagSetting, tenancyMode, tenancySource, tenantDefaults } from "../component/env.ts";
+import { serve } from "../component/run.ts";
+
+export const running = serve({
+  component: "tenantcontroller",
+  async start(context) {
+    const controller = await startTenantController(context, {
+      requireNamespaceLabel: flagSetting("CLADDING_REQUIRE_NAMESPACE_LABEL", false),
+      networkPolicy: flagSetting("CLADDING_NETWORK_POLICY", false),
+      egress: egressSettings(),
+      enrolAll: tenancyMode() === "cluster",
+      source: tenancySource(),
+      defaults: tenantDefaults(),
+    });
+    return withTakeover(context, controller);
+  },
+});

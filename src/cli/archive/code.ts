@@ -1,0 +1,121 @@
+/** Turns the flags that name code into the archives of a Package. */
+import { mkdtemp, readFile, rm, stat } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import type { Archive, Package } from "../../api/kinds.ts";
+import { LITERAL_LIMIT } from "../../api/names.ts";
+import { codeOf, messageOf, UserError } from "../../base/errors.ts";
+import { limited, TooLargeError } from "../../base/streams.ts";
+import { MINUTE, withDeadline } from "../../base/time.ts";
+import { isZip } from "../../base/is-zip.ts";
+import { LARGEST_DOWNLOAD } from "../../fetcher/limits.ts";
+import { sha256Of } from "../../fetcher/upload.ts";
+import { requireArchiveSize, SMALLER_ARCHIVE } from "../../base/file-size.ts";
+import { repeated, text, toggle, type Values } from "../framework/flags.ts";
+import type { Connection } from "../framework/context.ts";
+import { contentAt, shownUrl, uploadFile } from "../client/storage.ts";
+
+export const CODE = {
+  code: text("one file, or its URL, to run as it is"),
+  deployarchive: repeated(text("a zip or its URL, or files, folders and globs to zip", "deploy")),
+  deploychecksum: text("the SHA-256 of the deployment URL's content"),
+  sourcearchive: repeated(text("as --deployarchive, but to be built", "source", "src")),
+  srcchecksum: text("the SHA-256 of the source URL's content"),
+  insecure: toggle("store a URL without a checksum"),
+  oci: text("an OCI image that holds the code"),
+  buildcmd: text("the command that builds the source"),
+};
+
+export type Code = Pick<Package["spec"], "source" | "deployment">;
+
+/** Makes an archive of local files. Without `zip`, there is one, and it is used as it is. */
+export type Packer = (inputs: string[], zip: boolean) => Promise<Archive>;
+
+export function namesCode({
+  code,
+  deployarchive,
+  sourcearchive,
+  oci,
+}: Partial<Values<typeof CODE>>): boolean {
+  return Boolean(code ?? deployarchive ?? sourcearchive ?? oci);
+}
+
+/** Gives `undefined` if no flag names any code. */
+export async function codeFrom(flags: Partial<Values<typeof CODE>>, pack: Packer): Promise<Code | undefined> {
+  const { code, deployarchive, sourcearchive, oci } = flags;
+  if ([code, deployarchive, oci].filter(Boolean).length > 1 || (oci && sourcearchive)) {
+    throw new UserError("Give only one of --code, --deployarchive and --oci.");
+  }
+  if (oci) return { source: undefined, deployment: { type: "oci", oci: { image: oci } } };
+
+  const archiveOf = async (
+    inputs: string[],
+    flag: "deploychecksum" | "srcchecksum",
+    zip: boolean,
+  ): Promise<Archive> => {
+    if (!inputs.some((input) => /^https?:\/\//.test(input))) return pack(inputs, zip);
+    const [url = "", ...others] = inputs;
+    if (others.length > 0) throw new UserError("A URL cannot be combined with other inputs. Give it alone.");
+    const sum =
+      flags[flag]?.toLowerCase() ?? (flags.insecure ? undefined : await checksumOfUrl(url, `--${flag}`));
+    return { type: "url", url, checksum: sum ? { type: "sha256", sum } : undefined };
+  };
+
+  const deploy = code ? [code] : deployarchive;
+  if (!deploy && !sourcearchive) return undefined;
+  return {
+    deployment: deploy && (await archiveOf(deploy, "deploychecksum", !code)),
+    source: sourcearchive && (await archiveOf(sourcearchive, "srcchecksum", true)),
+  };
+}
+
+/** Small archives go into their Package, and large ones to storage. */
+export function packerFor(connection: Connection): Packer {
+  const fromFile = async (path: string): Promise<Archive> =>
+    (await literalOf(path)) ?? { type: "url", ...(await uploadFile(connection, path)) };
+
+  const fromZipped = async (inputs: string[]) => {
+    const [{ expand }, packing] = await Promise.all([import("./globs.ts"), import("./zip.ts")]);
+    const matches = await expand(inputs);
+    const selection = await packing.select(matches, ".");
+    const only = matches.length === 1 ? (matches[0]?.path ?? "") : "";
+    if (only && selection.entries.size === 1 && (await stat(only)).isFile() && isZip(only))
+      return fromFile(only);
+    return withScratch(async (dir) => {
+      await packing.zip(selection, join(dir, "code.zip"));
+      return fromFile(join(dir, "code.zip"));
+    });
+  };
+  return (inputs, zip) => (zip ? fromZipped(inputs) : fromFile(inputs[0] ?? ""));
+}
+
+export async function withScratch<T>(work: (dir: string) => Promise<T>): Promise<T> {
+  const dir = await mkdtemp(join(tmpdir(), "clad-"));
+  return work(dir).finally(() => rm(dir, { recursive: true, force: true }));
+}
+
+/** Gives `undefined` for a file that is too large for its Package, and refuses one that is too large for storage. */
+export async function literalOf(path: string): Promise<Archive | undefined> {
+  const found = await stat(path);
+  if (found.isDirectory())
+    throw new UserError(`${path} is a folder. Deploy its content with --deployarchive '${join(path, "*")}'.`);
+  requireArchiveSize(path);
+  if (found.size >= LITERAL_LIMIT) return undefined;
+  const literal = await readFile(path, "base64");
+  if (!literal) throw new UserError(`${path} is empty. Save the code into it first.`);
+  return { type: "literal", literal };
+}
+
+async function checksumOfUrl(url: string, flag: string): Promise<string> {
+  const take = async (signal: AbortSignal) =>
+    sha256Of(limited(await contentAt(url, signal), LARGEST_DOWNLOAD));
+  return withDeadline(10 * MINUTE, undefined, take).catch((error: unknown) => {
+    if (error instanceof TooLargeError)
+      throw new UserError(`${shownUrl(url)} has ${error.message}. ${SMALLER_ARCHIVE}`);
+    const cause =
+      error instanceof UserError
+        ? error.message
+        : `Cannot download ${shownUrl(url)} (${codeOf(error) ?? messageOf(error)}).`;
+    throw new UserError(`${cause} It is needed for its checksum: check it, or pass ${flag} or --insecure.`);
+  });
+}

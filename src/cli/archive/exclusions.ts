@@ -1,0 +1,117 @@
+/** Decides what stays out of an archive, the same for every command. */
+import { readFileSync, realpathSync, statSync } from "node:fs";
+import { dirname, join, relative, resolve, sep } from "node:path";
+import ignore, { type Ignore } from "ignore";
+import { getOrCreate } from "../../base/data.ts";
+import { MIB } from "../../base/streams.ts";
+import { isBelow, type Found } from "../../base/zip.ts";
+import { decode } from "../spec/yaml-file.ts";
+import { holdsCredentials, isCredentialName, isVersionControl } from "./credential-files.ts";
+import { requireAtMost } from "../../base/file-size.ts";
+import type { Match } from "./globs.ts";
+
+export const IGNORE_FILE = ".cladignore";
+
+export type Reason =
+  | "version control"
+  | "credentials"
+  | "links that lead outside"
+  | "links that lead to nothing"
+  | typeof IGNORE_FILE;
+
+interface IgnoreFile {
+  folder: string;
+  rules: Ignore;
+  /** What a `!` names without a wildcard, as absolute paths. */
+  named: string[];
+}
+
+export class Exclusions {
+  readonly #root: string;
+  /** What the user has written out, as absolute paths. */
+  readonly #named: Set<string>;
+  /** Where links may lead: for each real path, how it was written. */
+  readonly #inside = new Map<string, string>();
+  readonly #ignoreFiles = new Map<string, IgnoreFile[]>();
+
+  /** The ignore files between `root` and a match count for it too. */
+  constructor(matches: Match[], root: string) {
+    this.#root = resolve(root);
+    this.#named = new Set(matches.map(({ named }) => resolve(named)));
+    for (const path of this.#named) this.#inside.set(realpathSync(path), path);
+  }
+
+  /** For the match itself, or for something below it. `undefined` if it is packed. */
+  reasonFor(match: Match, { path: given, real, ...found }: Found): Reason | undefined {
+    const [base, path] = [resolve(match.named), resolve(given)];
+    if (!real) return "links that lead to nothing";
+    if (this.#isNamed(base, path)) {
+      if (path !== base) this.#inside.set(real, path);
+      return undefined;
+    }
+    const own = this.#byName(base, path, found.isFolder);
+    if (own) return own;
+
+    // A link is judged by what it leads to as well.
+    const [realBase, writtenBase] = this.#nearest(real) ?? [];
+    if (!realBase || !writtenBase) return "links that lead outside";
+    const target = join(writtenBase, relative(realBase, real));
+    if (target !== path && this.#isNamed(writtenBase, target)) return undefined;
+    const ofTarget = target === path ? undefined : this.#byName(writtenBase, target, found.isFolder);
+    return ofTarget ?? (!found.isFolder && holdsCredentials(real, found.size) ? "credentials" : undefined);
+  }
+
+  #nearest(real: string): [real: string, written: string] | undefined {
+    for (let folder = real; ; folder = dirname(folder)) {
+      const written = this.#inside.get(folder);
+      if (written) return [folder, written];
+      if (folder === dirname(folder)) return undefined;
+    }
+  }
+
+  #isNamed(base: string, path: string): boolean {
+    return (
+      this.#named.has(path) || this.#rulesIn(base, dirname(path)).some(({ named }) => named.includes(path))
+    );
+  }
+
+  #byName(base: string, path: string, isFolder: boolean): Reason | undefined {
+    const nameFrom = (folder: string) => nameOf(folder, path) + (isFolder ? "/" : "");
+    // Below a folder that is named, such as `.aws`, that folder's own name is no reason.
+    let from = dirname(path);
+    while (from !== base && from !== dirname(from) && !this.#isNamed(base, from)) from = dirname(from);
+    if (isVersionControl(nameFrom(from))) return "version control";
+    if (isCredentialName(nameFrom(from))) return "credentials";
+    for (const { folder, rules } of this.#rulesIn(base, dirname(path))) {
+      const { ignored, unignored } = rules.test(nameFrom(folder));
+      if (ignored || unignored) return ignored ? IGNORE_FILE : undefined;
+    }
+    return undefined;
+  }
+
+  /** The ignore files that count in a folder, the nearest first. */
+  #rulesIn(base: string, folder: string): IgnoreFile[] {
+    if (!isBelow(base, folder) && !isBelow(this.#root, folder)) return [];
+    return getOrCreate(this.#ignoreFiles, `${base}\0${folder}`, () => [
+      ...readIgnoreFile(folder, base),
+      ...(folder === dirname(folder) ? [] : this.#rulesIn(base, dirname(folder))),
+    ]);
+  }
+}
+
+function readIgnoreFile(folder: string, base: string): IgnoreFile[] {
+  const file = join(folder, IGNORE_FILE);
+  if (!statSync(file, { throwIfNoEntry: false })?.isFile()) return [];
+  requireAtMost(file, MIB, "Write it as a .gitignore.");
+  const lines = decode(readFileSync(file)).split(/\r\n?|\n/);
+  const rules = ignore({ ignorecase: false }).add(lines);
+  // A folder that the user has named is packed although it is listed, and the rules hold for what is in it.
+  for (let each = base; each !== folder && isBelow(folder, each); each = dirname(each))
+    rules.add(`!/${nameOf(folder, each).replace(/[\\*?[\] ]/g, "\\$&")}/`);
+  const named = lines.flatMap((line) => /^!\/?([^*?[]+?)\/?\s*$/.exec(line)?.[1] ?? []);
+  return [{ folder, rules, named: named.map((name) => join(folder, name)) }];
+}
+
+function nameOf(folder: string, path: string): string {
+  return relative(folder, path).split(sep).join("/");
+}

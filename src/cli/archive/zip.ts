@@ -1,0 +1,98 @@
+/** Zips a user's files, for every command that does. */
+import { open } from "node:fs/promises";
+import { basename, relative } from "node:path";
+import { deflateRawSync } from "node:zlib";
+import { getOrCreate } from "../../base/data.ts";
+import { UserError } from "../../base/errors.ts";
+import { formatBytes, KIB } from "../../base/streams.ts";
+import { writeZip, zipEntries, type Found, type ZipEntries, type ZipEntry } from "../../base/zip.ts";
+import { LARGEST_DOWNLOAD, UNPACKED } from "../../fetcher/limits.ts";
+import { requireArchiveSize, SMALLER_ARCHIVE } from "../../base/file-size.ts";
+import type { Match } from "./globs.ts";
+import { Exclusions, IGNORE_FILE, type Reason } from "./exclusions.ts";
+import { note } from "../output/terminal.ts";
+
+export interface Selection {
+  entries: ZipEntries;
+  leftOut: Map<Reason, Set<string>>;
+}
+
+const MOST_SHOWN = 10;
+
+/** Paths count from `root`. What `isWanted` refuses is left out without a word. */
+export async function select(
+  matches: Match[],
+  root: string,
+  isWanted: (path: string, isFolder: boolean) => boolean = () => true,
+): Promise<Selection> {
+  const exclusions = new Exclusions(matches, root);
+  const leftOut: Selection["leftOut"] = new Map();
+  const inputs = matches.map((match) => ({
+    path: match.path,
+    keeps(found: Found) {
+      if (!isWanted(found.path, found.isFolder)) return false;
+      if (basename(found.path) === IGNORE_FILE && found.path !== match.named) return false;
+      const reason = exclusions.reasonFor(match, found);
+      const shown = relative(".", found.path) + (found.isFolder ? "/" : "");
+      if (reason) getOrCreate(leftOut, reason, () => new Set()).add(shown);
+      return !reason;
+    },
+  }));
+  // A copy of one of these would not find the files beside its original. Elsewhere a copy works on every fetcher.
+  const entries = await zipEntries(inputs, (name) => name.split("/").includes("node_modules"));
+  return { entries, leftOut };
+}
+
+/** Says what was left out, and refuses what no pod would take. */
+async function check({ entries, leftOut }: Selection): Promise<void> {
+  for (const [reason, paths] of leftOut) {
+    const more = paths.size > MOST_SHOWN ? ` and ${paths.size - MOST_SHOWN} more` : "";
+    note(`Left out (${reason}): ${[...paths].slice(0, MOST_SHOWN).join(", ")}${more}`);
+  }
+  if (leftOut.has("credentials") || leftOut.has("links that lead outside"))
+    note(
+      `To pack one all the same, name it, or add "!PATH" to ${IGNORE_FILE}. Whoever may view the Package can read it.`,
+    );
+  if (entries.size === 0) throw new UserError("There is no file to pack. Name the code's files or folder.");
+
+  const files = [...entries.values()];
+  const bytes = files.reduce((sum, { size }) => sum + size, 0);
+  const refuse = (cause: string) => {
+    const { real, size } = files.reduce((a, b) => (b.size > a.size ? b : a));
+    const largest = `The largest is ${relative(".", real)}, with ${formatBytes(size)}.`;
+    return new UserError(`${cause} ${largest} List what is not needed in ${IGNORE_FILE}. ${SMALLER_ARCHIVE}`);
+  };
+  if (files.length > UNPACKED.entries)
+    throw refuse(`There are ${files.length} files, over the limit of ${UNPACKED.entries}.`);
+  if (bytes > UNPACKED.bytes)
+    throw refuse(`The files have ${formatBytes(bytes)}, over the limit of ${formatBytes(UNPACKED.bytes)}.`);
+  const zipped = bytes > LARGEST_DOWNLOAD ? bytes * (await compressionRatio(files, bytes)) : 0;
+  if (zipped > LARGEST_DOWNLOAD * ESTIMATE_MARGIN)
+    throw refuse(
+      `The zip would have about ${formatBytes(zipped)}, over the limit of ${formatBytes(LARGEST_DOWNLOAD)}.`,
+    );
+}
+
+export async function zip(selection: Selection, destination: string): Promise<void> {
+  await check(selection);
+  await writeZip(selection.entries, destination);
+  requireArchiveSize(destination, "The zip");
+}
+
+const [SAMPLES, SAMPLE_BYTES, ESTIMATE_MARGIN] = [256, 64 * KIB, 1.02];
+
+/** From samples at even distances, since zipping gigabytes to find out takes a minute. */
+async function compressionRatio(files: ZipEntry[], bytes: number): Promise<number> {
+  const [step, buffer] = [Math.ceil(bytes / SAMPLES), Buffer.alloc(SAMPLE_BYTES)];
+  const ratios = [];
+  let position = 0;
+  for (const { real, size } of files) {
+    for (; position < size; position += step) {
+      const file = await open(real);
+      const { bytesRead } = await file.read({ buffer, position }).finally(() => file.close());
+      ratios.push(Math.min(deflateRawSync(buffer.subarray(0, bytesRead)).length / bytesRead, 1));
+    }
+    position -= size;
+  }
+  return ratios.reduce((sum, ratio) => sum + ratio) / ratios.length;
+}

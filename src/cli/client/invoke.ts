@@ -1,0 +1,66 @@
+/** Calls a function by its name, on the router's internal listener. */
+import { Readable } from "node:stream";
+import { limitsOf } from "../../api/defaults.ts";
+import { Functions } from "../../api/kinds.ts";
+import { COMPONENT_HEADER, internalFunctionPath, type RouterError } from "../../api/protocol.ts";
+import { parseJson } from "../../base/data.ts";
+import { UserError } from "../../base/errors.ts";
+import { textOf, type Answer } from "../../base/http-client.ts";
+import { MIB, readAll } from "../../base/streams.ts";
+import { SECOND, withDeadline } from "../../base/time.ts";
+import { refOf } from "../../kube/objects.ts";
+import { proxyRefusal, signedRouter } from "./discovery.ts";
+import { mustGet, requireTenant } from "../resources/crud.ts";
+import type { Connection } from "../framework/context.ts";
+
+export interface FunctionCall {
+  name: string;
+  method?: string;
+  subpath?: string;
+  query?: [string, string][];
+  header?: [string, string][];
+  body?: string;
+  /** In milliseconds. The default is as long as the function may take. */
+  timeout?: number;
+}
+
+/** `read` is given the function's own answer. An error of the router's is thrown. */
+export async function callFunction<T>(
+  connection: Connection,
+  { name, method, subpath = "", query = [], header = [], body, timeout }: FunctionCall,
+  read: (answer: Answer) => Promise<T>,
+): Promise<T> {
+  await requireTenant(connection);
+  const fn = await mustGet(connection, Functions, name);
+  const { router, controlPlane } = await signedRouter(connection);
+
+  // Parsed as a URL so that it is escaped once, and no `..` leads out of the function's path.
+  const url = new URL(`http://router/${subpath.replace(/^\/+/, "")}`);
+  for (const [key, value] of query) url.searchParams.append(key, value);
+  const target = internalFunctionPath(refOf(fn)) + url.pathname + url.search;
+  const headers = {
+    ...Object.fromEntries(header.map(([key, value]) => [key.toLowerCase(), value.trim()])),
+    ...(body !== undefined && { "content-length": String(Buffer.byteLength(body)) }),
+  };
+  const { startTimeoutMs, requestTimeoutMs } = limitsOf(fn);
+
+  return withDeadline(
+    timeout || startTimeoutMs + requestTimeoutMs + 15 * SECOND,
+    undefined,
+    async (signal) => {
+      const answer = await router({ method, target, headers, body, signal });
+      if (answer.headers[COMPONENT_HEADER]) {
+        const error = parseJson(await textOf(answer)) as Partial<RouterError> | undefined;
+        throw new UserError(
+          (error?.component === "executor" && error.message) ||
+            [error?.message, error?.hint].filter(Boolean).join(" "),
+        );
+      }
+      if (answer.status !== 403) return read(answer);
+      const whole = await readAll(answer.body, 64 * MIB);
+      const refusal = proxyRefusal("the router", answer.status, whole.toString(), controlPlane);
+      if (refusal) throw refusal;
+      return read({ ...answer, body: Readable.from([whole]) });
+    },
+  );
+}

@@ -1,0 +1,72 @@
+/** Reads what a function's pods have written. */
+import { stripVTControlCharacters } from "node:util";
+import { FUNCTION_SELECTOR, type FunctionPod } from "../../api/function-pods.ts";
+import { FETCHER_CONTAINER } from "../../api/names.ts";
+import { lines } from "../../base/streams.ts";
+import { ignoreStatus, pathOf, withQuery, type KubeClient, type Scope } from "../../kube/client.ts";
+import { Pods } from "../../kube/kinds.ts";
+import { refOf } from "../../kube/objects.ts";
+import { runsFunction } from "../resources/generic-commands.ts";
+
+export interface Entry {
+  time: string;
+  pod: string;
+  text: string;
+}
+
+export interface Source {
+  pod: FunctionPod;
+  container: string;
+}
+
+export function podScope(namespace: string, pod: string | undefined): Scope {
+  return { namespace, labelSelector: FUNCTION_SELECTOR, fieldSelector: pod && `metadata.name=${pod}` };
+}
+
+/** The last lines, oldest first, or `undefined` if the function has no pod. */
+export async function recentLog(
+  kube: KubeClient,
+  {
+    namespaces,
+    name,
+    pod,
+    tailLines,
+  }: { namespaces: string[]; name: string; pod?: string; tailLines: number },
+): Promise<Entry[] | undefined> {
+  const lists = await Promise.all(namespaces.map((namespace) => kube.list(Pods, podScope(namespace, pod))));
+  const sources = lists.flatMap(({ items }) => items.flatMap((each) => sourcesOf(each, name)));
+  if (sources.length === 0) return undefined;
+  const entries: Entry[] = [];
+  await Promise.all(
+    sources.map((source) => readLog(kube, source, { tailLines }, (entry) => entries.push(entry))),
+  );
+  entries.sort((a, b) => Date.parse(a.time) - Date.parse(b.time)).splice(0, entries.length - tailLines);
+  return entries;
+}
+
+export function sourcesOf(pod: FunctionPod, fn: string): Source[] {
+  if (!runsFunction(pod, fn)) return [];
+  return (pod.status?.containerStatuses ?? []).flatMap(({ name, containerID }) =>
+    containerID && name !== FETCHER_CONTAINER ? { pod, container: name } : [],
+  );
+}
+
+export async function readLog(
+  kube: KubeClient,
+  { pod, container }: Source,
+  { signal, ...query }: { tailLines?: number; sinceTime?: string; follow?: true; signal?: AbortSignal },
+  onEntry: (entry: Entry) => unknown,
+): Promise<void> {
+  const target = withQuery(pathOf(Pods, refOf(pod), "log"), { container, timestamps: true, ...query });
+  // The pod may have been reaped since it was listed.
+  const answer = await kube.stream({ target, signal }).catch(ignoreStatus(400, 404));
+  if (!answer) return;
+  for await (const line of lines(answer.body)) {
+    const space = line.indexOf(" ");
+    onEntry({
+      time: line.slice(0, space),
+      pod: pod.metadata.name,
+      text: stripVTControlCharacters(line.slice(space + 1)).trimEnd(),
+    });
+  }
+}

@@ -1,0 +1,140 @@
+/** Moves archives to and from storage. */
+import { createHash } from "node:crypto";
+import { createWriteStream } from "node:fs";
+import { rename, rm, stat } from "node:fs/promises";
+import { dirname } from "node:path";
+import { Readable } from "node:stream";
+import { pipeline } from "node:stream/promises";
+import type { Archive } from "../../api/kinds.ts";
+import { ARCHIVE_PATH, archiveTarget, isOurStorage } from "../../api/protocol.ts";
+import { signed } from "../../auth/sign.ts";
+import { codeOf, ignoreMissing, messageOf, UserError } from "../../base/errors.ts";
+import { isStream, isSuccess, textOf, type Answer, type Endpoint } from "../../base/http-client.ts";
+import { HttpError } from "../../base/http-server.ts";
+import { formatBytes, tapped } from "../../base/streams.ts";
+import { MINUTE, withDeadline } from "../../base/time.ts";
+import { upload } from "../../fetcher/upload.ts";
+import { findControlPlane, storageOf, storageRefusal, tenantSigner } from "./discovery.ts";
+import { terminalProgress } from "../output/progress.ts";
+import type { Connection } from "../framework/context.ts";
+
+const TRANSFER_DEADLINE_MS = 30 * MINUTE;
+
+/** The id in a URL that has the form of storage's. */
+export function storedId(url = ""): string | undefined {
+  const { pathname, searchParams } = URL.parse(url) ?? {};
+  return (pathname === ARCHIVE_PATH && searchParams?.get("id")) || undefined;
+}
+
+/** Without the login or the signed query that it may hold. */
+export function shownUrl(url: string): string {
+  const id = storedId(url);
+  return url.replace(/\/\/[^/?]*@/, "//").replace(/\?.*/s, () => (id ? `?id=${encodeURIComponent(id)}` : ""));
+}
+
+export async function callStorage<T>(
+  connection: Connection,
+  call: { method: string; target: string },
+  read: (answer: Answer) => Promise<T>,
+  deadlineMs = MINUTE,
+): Promise<T> {
+  const { storage, signer, controlPlane } = await storageOf(connection);
+  return withDeadline(deadlineMs, undefined, async (signal) => {
+    const answer = await storage(signed(signer, { ...call, signal }));
+    if (isSuccess(answer)) return read(answer);
+    // The answer to a HEAD has no body.
+    const body = (await textOf(answer)) || (answer.status === 404 ? "No such archive." : "");
+    throw storageRefusal(answer.status, body, controlPlane);
+  });
+}
+
+/** Shows how far it has come on stderr. */
+export async function uploadFile(connection: Connection, path: string) {
+  const found = await stat(path);
+  if (!found.isFile()) throw new UserError(`${path} is not a file. Zip it first.`);
+  const { storage, controlPlane } = await storageOf(connection);
+  const progress = terminalProgress();
+  progress.step(`Uploading ${formatBytes(found.size)}`);
+
+  const reporting: Endpoint = (call) => {
+    if (!isStream(call.body)) return storage(call);
+    let sent = 0;
+    const report = ({ length }: Buffer) => progress.bytes(Math.min((sent += length), found.size), found.size);
+    return storage({ ...call, body: Readable.from(tapped(call.body, report)) });
+  };
+  const signer = () => tenantSigner(connection);
+  return upload({ storage: reporting, signer, controlPlane }, path, found.size).catch((error: unknown) => {
+    throw error instanceof HttpError ? storageRefusal(error.status, error.message, controlPlane) : error;
+  });
+}
+
+/** To standard output without `file`. A file appears whole and checked, or not at all. */
+export async function download(connection: Connection, archive: Archive, file?: string): Promise<void> {
+  const existing = file ? await stat(file).catch(ignoreMissing) : undefined;
+  if (existing?.isDirectory()) throw new UserError(`${file} is a folder. Name a file with --output.`);
+  if (!file)
+    return read(connection, archive, (content) =>
+      pipeline(content, offTerminal, process.stdout, { end: false }),
+    );
+  // A device or a pipe must be written to, never replaced.
+  if (existing && !existing.isFile())
+    return read(connection, archive, (content) => pipeline(content, createWriteStream(file)));
+
+  await stat(dirname(file));
+  const partial = `${file}.${process.pid}.part`;
+  try {
+    await read(connection, archive, (content) => pipeline(content, createWriteStream(partial)));
+    await rename(partial, file);
+  } finally {
+    await rm(partial, { force: true });
+  }
+}
+
+async function read(
+  connection: Connection,
+  { oci, literal, url = "", checksum }: Archive,
+  consume: (content: AsyncIterable<Buffer>) => Promise<void>,
+): Promise<void> {
+  if (oci) throw new UserError(`The code is in the image ${oci.image}. Pull that with a registry client.`);
+  if (literal) return consume(Readable.from([Buffer.from(literal, "base64")]));
+
+  const id = storedId(url);
+  if (id && isOurStorage(new URL(url), await findControlPlane(connection.kube, connection.namespace))) {
+    const call = { method: "GET", target: archiveTarget(id) };
+    return callStorage(
+      connection,
+      call,
+      ({ body }) => consume(verified(body, checksum?.sum)),
+      TRANSFER_DEADLINE_MS,
+    );
+  }
+  await withDeadline(TRANSFER_DEADLINE_MS, undefined, async (signal) => {
+    await consume(verified(await contentAt(url, signal), checksum?.sum));
+  });
+}
+
+/** For a URL that is not storage's. */
+export async function contentAt(url: string, signal: AbortSignal): Promise<Readable> {
+  const refusal = (cause: string) => new UserError(`Cannot download ${shownUrl(url)} (${cause}).`);
+  const { ok, status, body } = await fetch(url, { signal }).catch((error: unknown) => {
+    throw refusal(codeOf(error) ?? messageOf(error).replaceAll(url, shownUrl(url)));
+  });
+  if (!ok || !body) throw refusal(`it answered ${status}`);
+  return Readable.from(body);
+}
+
+async function* verified(content: AsyncIterable<Buffer>, sum: string | undefined): AsyncGenerator<Buffer> {
+  const hash = createHash("sha256");
+  yield* tapped(content, (chunk) => hash.update(chunk));
+  if (sum && hash.digest("hex") !== sum)
+    throw new UserError(
+      "The archive does not match its Package's checksum. It has changed since it was deployed.",
+    );
+}
+
+function offTerminal(content: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
+  return tapped(content, (chunk) => {
+    if (process.stdout.isTTY && chunk.includes(0))
+      throw new UserError("The code is a zip or a program, not text. Send the output to a file.");
+  });
+}

@@ -1,0 +1,146 @@
+/** What one function rests on, judged by the executor's and the propagator's own rules. */
+import { executorTypeOf, packageNameOf, targetsOf } from "../../../api/defaults.ts";
+import * as kinds from "../../../api/kinds.ts";
+import { trimPackage } from "../../../api/packages.ts";
+import { findEnvironment, findPackage, flawInSpec, versionsOf } from "../../../executor/function/resolve.ts";
+import { Cache } from "../../../kube/cache.ts";
+import { ignoreStatus } from "../../../kube/client.ts";
+import { currentCondition, type HasConditions } from "../../../kube/conditions.ts";
+import { ConfigMaps, Secrets } from "../../../kube/kinds.ts";
+import { keyOf, namespaceOf, type Kind, type KubeObject, type Ref, type Stored } from "../../../kube/objects.ts";
+import { isReceiving } from "../../../propagation/link-controller.ts";
+import type { Connection } from "../../framework/context.ts";
+import { Survey } from "../secret/link-inspector.ts";
+import {
+  broken,
+  findingOf,
+  notice,
+  ok,
+  readinessOf,
+  stops,
+  unchecked,
+  type Chain,
+  type Finding,
+} from "./checks.ts";
+
+type Fn = Stored<kinds.Fn>;
+
+/** Gives the chain of any function of the namespace, which is read once for all of them. */
+export async function functionChains(connection: Connection): Promise<(fn: Fn) => Chain> {
+  const seen = await look(connection);
+  return (fn) => {
+    const executor = executorTypeOf(fn);
+    return {
+      ...(executor !== "container" && {
+        environment: () => checkEnvironment(fn, seen),
+        package: () => checkPackage(fn, seen),
+      }),
+      ...(executor === "poolmgr" && { pool: () => checkPool(fn, seen) }),
+      route: () => checkRoutes(fn, seen),
+      secrets: () => checkSecrets(fn, seen),
+      function: () => checkFunction(fn),
+    };
+  };
+}
+
+type Seen = Awaited<ReturnType<typeof look>>;
+
+async function look({ kube, namespace }: Connection) {
+  const lookup = <T extends KubeObject>(list: { items: Stored<T>[] } | undefined) => {
+    const cache = new Cache<T>();
+    for (const object of list?.items ?? []) cache.observe(object, false);
+    return { get: (ref: Ref) => cache.get(ref), isSynced: () => list !== undefined };
+  };
+  const names = (kind: Kind) => kube.list(kind, { namespace, metadataOnly: true }).catch(ignoreStatus(403));
+  const eventKinds = [kinds.TimeTriggers, kinds.WatchTriggers, kinds.QueueTriggers] as Kind<EventTrigger>[];
+  const events = await Promise.all(
+    eventKinds.map(async (kind) =>
+      (await kube.list(kind, { namespace })).items.map((object) => ({ kind, object })),
+    ),
+  );
+  return {
+    environments: lookup(await kube.list(kinds.Environments, { namespace })),
+    packages: lookup(await kube.list(kinds.Packages, { namespace }, { trim: trimPackage })),
+    secrets: lookup(await names(Secrets)),
+    configMaps: lookup(await names(ConfigMaps)),
+    routes: (await kube.list(kinds.HttpTriggers, { namespace })).items,
+    events: events.flat(),
+    survey: await Survey.of(kube, namespace),
+  };
+}
+
+interface EventTrigger extends HasConditions {
+  spec: { functionref?: { name?: string } };
+}
+
+/** Only a load shows whether code works. */
+function checkFunction(fn: Fn): Finding {
+  const found = readinessOf(kinds.Functions, fn);
+  const isUntried = found.state === "ok" && currentCondition(fn, "Loaded")?.status === "Unknown";
+  return isUntried ? unchecked(found.message) : found;
+}
+
+function checkEnvironment(fn: Fn, seen: Seen): Finding {
+  const env = flawInSpec(fn) ?? findEnvironment(fn, seen);
+  return "reason" in env ? findingOf(env) : ok(`Environment "${env.metadata.name}" exists.`);
+}
+
+function checkPackage(fn: Fn, seen: Seen): Finding {
+  const pkg = findPackage(fn, seen);
+  return "reason" in pkg ? findingOf(pkg) : ok(`Package "${packageNameOf(fn)}" has its code.`);
+}
+
+function checkPool(fn: Fn, seen: Seen): Finding {
+  const env = findEnvironment(fn, seen);
+  if ("reason" in env) return findingOf(env);
+  // As in a takeover's window. The Function's own condition then speaks for the pool.
+  if (!env.status) return unchecked(`Environment "${env.metadata.name}" has no status.`);
+  return readinessOf(kinds.Environments, env);
+}
+
+function checkRoutes(fn: Fn, { routes, events }: Seen): Finding {
+  const { name } = fn.metadata;
+  const own = routes.filter((route) => targetsOf(route).some((target) => target.name === name));
+  const callers = [
+    ...own.map((route) => readinessOf(kinds.HttpTriggers, route)),
+    ...events
+      .filter(({ object }) => object.spec.functionref?.name === name)
+      .map(({ kind, object }) => readinessOf(kind, object)),
+  ];
+  if (callers.length === 0) {
+    const fix = `clad route create -n ${namespaceOf(fn)} --function ${name} --url /PATH`;
+    return notice(`No route or trigger calls it. To give it a route, run "${fix}".`);
+  }
+  return (
+    callers.find(stops) ?? own.flatMap(notExposed)[0] ?? ok("Each route and trigger that calls it is ready.")
+  );
+}
+
+/** Such a route is ready all the same, since the router serves it. */
+function notExposed(route: Stored<kinds.HttpTrigger>): Finding[] {
+  const exposed = currentCondition(route, "Exposed");
+  if (exposed?.status !== "False") return [];
+  return [notice(`HTTPTrigger "${route.metadata.name}" is served, but not exposed. ${exposed.message}`)];
+}
+
+async function checkSecrets(fn: Fn, { secrets, configMaps, survey }: Seen): Promise<Finding> {
+  const namespace = namespaceOf(fn);
+  const named = fn.spec.secrets?.map(({ name }) => keyOf({ namespace, name })) ?? [];
+  if (named.length + (fn.spec.configmaps?.length ?? 0) === 0) return ok("It names no Secret or ConfigMap.");
+  if (named.length > 0 && !secrets.isSynced()) return unchecked("You may not list Secrets here.");
+
+  for (const found of [
+    versionsOf("Secret", namespace, fn.spec.secrets, secrets),
+    versionsOf("ConfigMap", namespace, fn.spec.configmaps, configMaps),
+  ])
+    if ("reason" in found) return findingOf(found);
+
+  for (const pair of survey?.pairs().filter(({ target }) => named.includes(keyOf(target))) ?? []) {
+    const link = await survey?.report(pair);
+    // A source may offer its data to a Secret that does not want it.
+    if (!link || isReceiving(link.state) || link.state === "NotAccepted") continue;
+    const message = `Secret "${pair.target.name}" comes from ${link.source || "another namespace"}. ${link.message}`;
+    return link.state === "Unknown" ? unchecked(message) : broken(message);
+  }
+  return ok("Its Secrets and ConfigMaps are there.");
+}

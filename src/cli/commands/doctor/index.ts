@@ -1,0 +1,69 @@
+import { Functions } from "../../../api/kinds.ts";
+import { functionNotFound } from "../../../api/conditions.ts";
+import { UserError } from "../../../base/errors.ts";
+import { functionChains } from "./function-checks.ts";
+import { findingOf, stops, walk, type Step } from "./checks.ts";
+import { tenantChain } from "./tenant-checks.ts";
+import { action, text } from "../../framework/flags.ts";
+import { listObjects } from "../../resources/crud.ts";
+import { OUTPUT, printData, table } from "../../output/printers.ts";
+import type { Connection } from "../../framework/context.ts";
+import { print } from "../../output/terminal.ts";
+
+export interface Diagnosis {
+  namespace: string;
+  links: Step[];
+  /** Empty if a link that they all share is broken. */
+  functions: { name: string; links: Step[] }[];
+}
+
+export const doctor = action({
+  names: ["doctor"],
+  summary: "find the first broken link between a tenant and a function's answer, and say how to mend it",
+  arguments: ["function"],
+  flags: { function: text("the one function to look at (default: all of the tenant's)", "name"), ...OUTPUT },
+  async run(flags, session) {
+    const diagnosis = await diagnose(await session.connect(), flags.function);
+    const { links, functions } = diagnosis;
+    if (!(await printData(diagnosis, flags.output))) {
+      const isBrief = !flags.function && flags.output !== "wide";
+      const rows = functions.flatMap(({ name, links: own }) =>
+        (isBrief ? [mostTelling(own)] : own).map((step) => rowOf(step, `${name}: `)),
+      );
+      print(table([["LINK", "STATE", "DETAIL"], ...links.map((step) => rowOf(step)), ...rows]));
+    }
+
+    const shared = links.find(stops);
+    if (shared) throw new UserError(shared.message);
+    const failing = functions.flatMap(({ links: own }) => own.filter(stops));
+    if (failing[0] && failing.length === 1) throw new UserError(failing[0].message);
+    if (failing.length > 1)
+      throw new UserError(`${failing.length} of ${functions.length} functions do not work.`);
+  },
+});
+
+async function diagnose(connection: Connection, only: string | undefined): Promise<Diagnosis> {
+  const { namespace } = connection;
+  const links = await walk(tenantChain(connection));
+  if (links.some(stops)) return { namespace, links, functions: [] };
+
+  const chosen = (await listObjects(connection, Functions)).filter(
+    (fn) => !only || fn.metadata.name === only,
+  );
+  if (only && chosen.length === 0) {
+    const missing = { link: "function", ...findingOf(functionNotFound({ namespace, name: only })) };
+    return { namespace, links, functions: [{ name: only, links: [missing] }] };
+  }
+  const chainOf = await functionChains(connection);
+  const functions = [];
+  for (const fn of chosen) functions.push({ name: fn.metadata.name, links: await walk(chainOf(fn)) });
+  return { namespace, links, functions };
+}
+
+function mostTelling(steps: Step[]): Step {
+  return steps.reduce((chosen, step) => (stops(step) || chosen.state === "ok" ? step : chosen));
+}
+
+function rowOf({ link, state, message }: Step, prefix = ""): string[] {
+  return [prefix + link, state, message];
+}

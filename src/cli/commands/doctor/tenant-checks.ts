@@ -1,0 +1,131 @@
+/** What all of a tenant's functions rest on. Rights and keys are tried, since their conditions can be ten minutes old. */
+import type { PolicyRule } from "kubernetes-types/rbac/v1.js";
+import { TENANT_RULES } from "../../../api/rbac-rules.ts";
+import { isReady } from "../../../api/function-pods.ts";
+import { FissionTenants } from "../../../api/kinds.ts";
+import { accountName, AUTH_SECRET, COMPONENTS, Label, WORKLOADS } from "../../../api/names.ts";
+import { archiveTarget } from "../../../api/protocol.ts";
+import { governing } from "../../../api/tenants.ts";
+import { notServed } from "../../../api/conditions.ts";
+import { TENANT_KEY_ENTRIES } from "../../../auth/derive.ts";
+import { signed } from "../../../auth/sign.ts";
+import { messageOf } from "../../../base/errors.ts";
+import { textOf } from "../../../base/http-client.ts";
+import { SECOND, withDeadline } from "../../../base/time.ts";
+import { hasStatus } from "../../../kube/client.ts";
+import { Pods, Secrets, ServiceAccounts } from "../../../kube/kinds.ts";
+import { isDeleting } from "../../../kube/objects.ts";
+import { findControlPlane, proxyRefusal, storageOf } from "../../client/discovery.ts";
+import { isTenant } from "../../resources/crud.ts";
+import type { Connection } from "../../framework/context.ts";
+import { claimsOn } from "../../resources/tenants.ts";
+import { broken, ok, readinessOf, unchecked, type Chain, type Finding } from "./checks.ts";
+
+/** The propagator is optional, and its absence shows at the Secrets that need it. */
+const NEEDED = COMPONENTS.filter((component) => component !== "propagator");
+
+export function tenantChain(connection: Connection): Chain {
+  return {
+    install: () => checkInstall(connection),
+    tenant: () => checkTenant(connection),
+    rights: () => checkRights(connection),
+    keys: () => checkKeys(connection),
+  };
+}
+
+const repair = (namespace: string) => `Run "clad tenant enable -n ${namespace}" to repair it now.`;
+
+async function checkInstall({ kube, namespace: tenant }: Connection): Promise<Finding> {
+  const namespace = await findControlPlane(kube, tenant);
+  const pods = (await kube.list(Pods, { namespace })).items.filter((pod) => !isDeleting(pod));
+  for (const component of NEEDED) {
+    const own = pods.filter(({ metadata }) => metadata.labels?.[Label.component] === component);
+    if (own.some(isReady)) continue;
+    const where = `-n ${namespace} -l ${Label.component}=${component}`;
+    return broken(
+      own.length > 0
+        ? `No pod of the ${component} is ready. See "kubectl describe pods ${where}" and "kubectl logs ${where}".`
+        : `The ${component} has no pod. See "kubectl describe deployment -n ${namespace} ${component}", and scale it up if it is at 0.`,
+    );
+  }
+  return ok(`Each component in ${namespace} has a ready pod.`);
+}
+
+async function checkTenant(connection: Connection): Promise<Finding> {
+  const missing = broken(notServed(connection.namespace).message);
+  try {
+    const tenant = governing(await claimsOn(connection));
+    return tenant ? readinessOf(FissionTenants, tenant) : missing;
+  } catch (error) {
+    if (hasStatus(error, 403) && !(await isTenant(connection))) return missing;
+    throw error;
+  }
+}
+
+async function checkRights(connection: Connection): Promise<Finding> {
+  const { kube, namespace } = connection;
+  for (const name of WORKLOADS.map(accountName)) {
+    if (!(await kube.get(ServiceAccounts, { namespace, name })))
+      return broken(`ServiceAccount ${name} is missing. ${repair(namespace)}`);
+  }
+  const controlPlane = await findControlPlane(kube, namespace);
+  const holders = [
+    ...NEEDED.map((holder) => ({ holder, home: controlPlane })),
+    ...WORKLOADS.map((holder) => ({ holder, home: namespace })),
+  ];
+  for (const { holder, home } of holders) {
+    const rules = TENANT_RULES[holder];
+    const granted = await Promise.all(rules.map((rule) => may(connection, home, accountName(holder), rule)));
+    const lacking = rules[granted.indexOf(false)];
+    if (lacking) {
+      const right = `${lacking.verbs[0] ?? ""} ${lacking.resources?.[0] ?? ""}`;
+      return broken(`The ${holder} may not ${right} in ${namespace}. ${repair(namespace)}`);
+    }
+  }
+  return ok("Our accounts have their rights here.");
+}
+
+/** Asks the API server's own authorizer about the first thing that a rule grants. */
+async function may({ kube, namespace }: Connection, home: string, account: string, rule: PolicyRule) {
+  const [resource, subresource] = rule.resources?.[0]?.split("/") ?? [];
+  const [group, verb, name] = [rule.apiGroups?.[0], rule.verbs[0], rule.resourceNames?.[0]];
+  const spec = {
+    user: `system:serviceaccount:${home}:${account}`,
+    resourceAttributes: { namespace, group, resource, subresource, verb, name },
+  };
+  const review = await kube.json<{ status: { allowed: boolean } }>({
+    method: "POST",
+    target: `/apis/authorization.k8s.io/v1/namespaces/${namespace}/localsubjectaccessreviews`,
+    headers: { "content-type": "application/json" },
+    body: JSON.stringify({ metadata: { namespace }, spec }),
+  });
+  return review.status.allowed;
+}
+
+async function checkKeys(connection: Connection): Promise<Finding> {
+  const { kube, namespace } = connection;
+  const secret = await kube.get(Secrets, { namespace, name: AUTH_SECRET });
+  const lacking = secret && Object.values(TENANT_KEY_ENTRIES).find((entry) => !secret.data?.[entry]);
+  if (lacking) return broken(`Secret ${AUTH_SECRET} has no ${lacking}. ${repair(namespace)}`);
+
+  const { storage, signer, controlPlane } = await storageOf(connection);
+  // No archive has this id, so whoever is let in gets a 404.
+  const { status, text } = await withDeadline(10 * SECOND, undefined, async (signal) => {
+    const answer = await storage(signed(signer, { target: archiveTarget("doctor"), signal }));
+    return { status: answer.status, text: await textOf(answer) };
+  }).catch((error: unknown) => ({ status: undefined, text: messageOf(error) }));
+
+  if (status === 404)
+    return ok(secret ? "Storage takes the tenant's key." : "Internal authentication is off.");
+  const refusal = proxyRefusal("storage", status ?? 0, text, controlPlane);
+  if (refusal) return unchecked(refusal.message);
+  if (status === 401) {
+    const cause = secret
+      ? `Storage refuses the key in Secret ${AUTH_SECRET}`
+      : `Secret ${AUTH_SECRET} is missing`;
+    return broken(`${cause}. ${repair(namespace)}`);
+  }
+  const cause =
+    status === undefined || status >= 502 ? "Storage cannot be reached" : "Storage does not take the key";
+  return broken(`${cause}: ${text} See "kubectl logs -n ${controlPlane} -l ${Label.component}=storagesvc".`);
+}

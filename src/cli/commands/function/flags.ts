@@ -1,0 +1,159 @@
+import { readFileSync } from "node:fs";
+import { executorTypeOf } from "../../../api/defaults.ts";
+import type { Fn } from "../../../api/kinds.ts";
+import { isRecord, parseJson } from "../../../base/data.ts";
+import { UserError } from "../../../base/errors.ts";
+import { MIB } from "../../../base/streams.ts";
+import { requireAtMost } from "../../../base/file-size.ts";
+import { namespaceOf } from "../../../kube/objects.ts";
+import { CODE } from "../../archive/code.ts";
+import { integer, list, oneOf, text, toggle, type Values } from "../../framework/flags.ts";
+import { applyMetadata, assignGiven, METADATA, NAME, NO_WAIT } from "../../resources/crud.ts";
+import { RESOURCES, withResources } from "../../framework/cpu-memory-flags.ts";
+import { note } from "../../output/terminal.ts";
+
+/** The flags that functions of every executor type have. */
+export const COMMON = {
+  ...NAME,
+  secret: list(text("a Secret to give the function")),
+  configmap: list(text("a ConfigMap to give the function")),
+  fntimeout: integer("seconds that a request may take (default 60)", "ft"),
+  idletimeout: integer("idle seconds after which a pod is given up (default 120)"),
+  minscale: integer("not for poolmgr: the fewest replicas (default 1)"),
+  maxscale: integer("not for poolmgr: the most replicas (default --minscale)"),
+  targetcpu: integer("not for poolmgr: the CPU percentage to scale at"),
+  ...RESOURCES,
+  ...METADATA,
+  ...NO_WAIT,
+};
+
+/** The flags of `fn create` and `fn update`. */
+export const SETTINGS = {
+  ...NAME,
+  env: text("the environment to run in"),
+  pkgname: text("an existing package to run", "pkg"),
+  entrypoint: text("file.export for Node.js, module.function for Python", "entry"),
+  ...CODE,
+  specializationtimeout: integer("seconds that a cold start may take (default and least 120)", "st"),
+  concurrency: integer("the most pods (default 500)", "con"),
+  requestsperpod: integer("requests that a pod takes at a time (default 1)", "rpp"),
+  retainpods: integer("pods to keep even when idle (default 0)"),
+  onceonly: toggle("use each pod for one request", "yolo"),
+  executortype: oneOf(["poolmgr", "newdeploy"], "how pods are made (default poolmgr)"),
+  streaming: toggle("mark the function as one that streams"),
+  streamingprotocol: oneOf(["auto", "sse", "chunked", "websocket"], "the kind of stream"),
+  streamingidletimeout: integer("seconds that a stream may be silent"),
+  streamingmaxduration: integer("seconds that a stream may last"),
+  "expose-as-mcp": toggle("offer the function as an MCP tool"),
+  "tool-description": text("what the tool does"),
+  "tool-input-schema": text("a file with the tool's JSON Schema"),
+  "tool-name": text("the tool's name"),
+  ...COMMON,
+};
+
+export type Settings = Partial<Values<typeof SETTINGS>> & { name: string };
+
+export function applySettings(fn: Fn, flags: Settings): void {
+  const { spec } = fn;
+  const namespace = namespaceOf(fn);
+  const references = (names?: string[]) => names && [...new Set(names)].map((name) => ({ namespace, name }));
+  applyMetadata(fn, flags);
+  assignGiven(spec.package, { functionName: flags.entrypoint });
+  assignGiven(spec, {
+    environment: flags.env ? { namespace, name: flags.env } : undefined,
+    secrets: references(flags.secret),
+    configmaps: references(flags.configmap),
+    functionTimeout: flags.fntimeout,
+    idletimeout: flags.idletimeout,
+    concurrency: flags.concurrency,
+    requestsPerPod: flags.requestsperpod,
+    retainPods: flags.retainpods,
+    onceOnly: flags.onceonly,
+    resources: withResources(spec.resources, flags),
+  });
+  if (needsStrategy(fn, flags)) applyStrategy(spec, flags);
+  const hasPoolFlag = flags.onceonly ?? flags.concurrency ?? flags.requestsperpod ?? flags.retainpods;
+  if (hasPoolFlag && executorTypeOf(fn) !== "poolmgr")
+    note("--onceonly, --concurrency, --requestsperpod and --retainpods have an effect only with poolmgr.");
+  applyStreaming(spec, flags);
+  applyTool(spec, flags);
+}
+
+/** An update that names none of its flags adds no defaults to what a manifest has left out. */
+function needsStrategy(fn: Fn, flags: Settings): boolean {
+  const { executortype, minscale, maxscale, targetcpu, specializationtimeout } = flags;
+  if ((executortype ?? minscale ?? maxscale ?? targetcpu ?? specializationtimeout) !== undefined) return true;
+  const hasScale = executorTypeOf(fn) === "poolmgr" || fn.spec.InvokeStrategy?.ExecutionStrategy?.MaxScale;
+  return !hasScale && fn.metadata?.resourceVersion === undefined;
+}
+
+function applyStrategy(spec: Fn["spec"], flags: Settings): void {
+  const { minscale, maxscale, targetcpu, specializationtimeout } = flags;
+  if ((specializationtimeout ?? 120) < 120)
+    throw new UserError("--specializationtimeout must be 120 or more.");
+  if (flags.executortype && executorTypeOf({ spec }) === "container") delete spec.podspec;
+  const strategy = assignGiven(
+    (spec.InvokeStrategy ??= { StrategyType: "execution" }).ExecutionStrategy ?? {},
+    {
+      ExecutorType: flags.executortype,
+      SpecializationTimeout: specializationtimeout,
+    },
+  );
+  spec.InvokeStrategy.ExecutionStrategy = strategy;
+
+  if (executorTypeOf({ spec }) === "poolmgr") {
+    if ((minscale ?? maxscale ?? targetcpu) === undefined) return;
+    throw new UserError(
+      "--minscale, --maxscale and --targetcpu are for --executortype newdeploy. For poolmgr, use --concurrency.",
+    );
+  }
+  applyScale(strategy, flags);
+}
+
+type Strategy = NonNullable<NonNullable<Fn["spec"]["InvokeStrategy"]>["ExecutionStrategy"]>;
+
+function applyScale(strategy: Strategy, { minscale, maxscale, targetcpu }: Settings): void {
+  strategy.MinScale = minscale ?? strategy.MinScale ?? 1;
+  strategy.MaxScale = maxscale ?? Math.max(strategy.MaxScale ?? 0, strategy.MinScale, 1);
+  if (strategy.MaxScale < Math.max(strategy.MinScale, 1))
+    throw new UserError(`--maxscale must be at least ${Math.max(strategy.MinScale, 1)}.`);
+  if (!targetcpu) return;
+  const target = { type: "Utilization", averageUtilization: targetcpu };
+  const others = strategy.hpaMetrics?.filter(
+    ({ resource }) => !(isRecord(resource) && resource.name === "cpu"),
+  );
+  strategy.hpaMetrics = [...(others ?? []), { type: "Resource", resource: { name: "cpu", target } }];
+  delete strategy.TargetCPUPercent;
+}
+
+function applyStreaming(spec: Fn["spec"], flags: Settings): void {
+  if (flags.streaming !== undefined) spec.streaming = flags.streaming ? { ...spec.streaming } : undefined;
+  const given = {
+    protocol: flags.streamingprotocol,
+    idleTimeoutSeconds: flags.streamingidletimeout,
+    maxDurationSeconds: flags.streamingmaxduration,
+  };
+  if (Object.values(given).every((value) => value === undefined)) return;
+  if (!spec.streaming) return note("The --streaming... flags have an effect only with --streaming.");
+  const { idleTimeoutSeconds, maxDurationSeconds } = assignGiven(spec.streaming, given);
+  if (maxDurationSeconds && maxDurationSeconds < (idleTimeoutSeconds ?? 0))
+    note("--streamingmaxduration ends a stream before --streamingidletimeout can.");
+}
+
+function applyTool(spec: Fn["spec"], flags: Settings): void {
+  const { "expose-as-mcp": expose, "tool-input-schema": file } = flags;
+  if (expose !== undefined) spec.tool = expose ? { ...spec.tool } : undefined;
+  if (!spec.tool) return;
+
+  if (file) requireAtMost(file, MIB, "Give the file that holds the JSON Schema.");
+  const inputSchema = file ? parseJson(readFileSync(file, "utf8").trim()) : spec.tool.inputSchema;
+  if (file && !(isRecord(inputSchema) && "type" in inputSchema))
+    throw new UserError(`${file} must hold a JSON object with a "type".`);
+  assignGiven(spec.tool, {
+    description: flags["tool-description"],
+    toolName: flags["tool-name"],
+    inputSchema: isRecord(inputSchema) ? inputSchema : undefined,
+  });
+  if (expose && !spec.tool.description?.trim())
+    note("Without a --tool-description, no model can tell what the tool is for.");
+}

@@ -1,0 +1,244 @@
+import { randomUUID } from "node:crypto";
+import { executorTypeOf, packageNameOf } from "../../../api/defaults.ts";
+import { Functions, HttpTriggers, Packages, type Fn, type Package } from "../../../api/kinds.ts";
+import { UserError } from "../../../base/errors.ts";
+import { ignoreStatus } from "../../../kube/client.ts";
+import { namespaceOf, refOf, type Stored } from "../../../kube/objects.ts";
+import type { Draft } from "../../spec/writer.ts";
+import { waitAction } from "../../resources/generic-commands.ts";
+import { codeFrom, namesCode, packerFor, type Packer } from "../../archive/code.ts";
+import { action, toggle, type Group } from "../../framework/flags.ts";
+import {
+  alreadyExists,
+  createObject,
+  deleteObject,
+  DELETION,
+  draftFor,
+  editObject,
+  mustGet,
+  requireTenant,
+  SPEC,
+  TO_SPEC,
+  updateObject,
+} from "../../resources/crud.ts";
+import { requestLoad, requireLoaded } from "../../client/load-check.ts";
+import { functionsUsing, namesOf, replaceCode, requireBuilt } from "../../resources/packages.ts";
+import { checkedName, type Connection } from "../../framework/context.ts";
+import { runContainer, runLocal, updateContainer } from "./container.ts";
+import { log } from "./log.ts";
+import { describe, get, getmeta, list, pods, tools } from "./inspect.ts";
+import { applySettings, SETTINGS, type Settings } from "./flags.ts";
+import { test } from "./test.ts";
+import { newRoute, PATH, requireAdmitted } from "../route.ts";
+
+function newFunction(namespace: string, flags: Settings): Fn {
+  const fn: Fn = {
+    metadata: { name: checkedName(flags.name, "name"), namespace },
+    spec: {
+      environment: { namespace },
+      package: {},
+      InvokeStrategy: {
+        StrategyType: "execution",
+        ExecutionStrategy: { ExecutorType: "poolmgr", SpecializationTimeout: 120 },
+      },
+      functionTimeout: 60,
+      idletimeout: 120,
+      concurrency: 500,
+      requestsPerPod: 1,
+    },
+  };
+  applySettings(fn, flags);
+  return fn;
+}
+
+async function newPackage(fn: Fn, flags: Settings, pack: Packer): Promise<Package> {
+  const { environment } = fn.spec;
+  if (!environment.name) throw new UserError('Give --env. "clad env list" shows the environments.');
+  const code = await codeFrom(flags, pack);
+  if (!code)
+    throw new UserError(
+      "Give the code with --code, --deployarchive or --src, or name a package with --pkgname.",
+    );
+  return {
+    metadata: { name: `${refOf(fn).name.slice(0, 26)}-${randomUUID()}`, namespace: namespaceOf(fn) },
+    spec: { environment, ...code, buildcmd: flags.buildcmd },
+  };
+}
+
+async function createPackage(connection: Connection, fn: Fn, flags: Settings): Promise<Stored<Package>> {
+  return createObject(connection, Packages, await newPackage(fn, flags, packerFor(connection)));
+}
+
+function pointAt(fn: Fn, pkg: Package): void {
+  fn.spec.environment.name ||= pkg.spec.environment.name;
+  fn.spec.package.packageref = { ...refOf(pkg), resourceversion: pkg.metadata?.resourceVersion };
+}
+
+/** Behind a tag, or a URL without a checksum, the content may have changed although the Package has not. */
+function isNewsTo(fn: Fn, pkg: Package): boolean {
+  const { literal, checksum, oci } = pkg.spec.deployment ?? {};
+  return packageNameOf(fn) !== refOf(pkg).name || !(literal || checksum?.sum || oci?.digest);
+}
+
+async function existingPackage({ kube, namespace }: Connection, name: string): Promise<Stored<Package>> {
+  const pkg = await kube.get(Packages, { namespace, name });
+  if (pkg) return pkg;
+  throw new UserError(
+    `Package "${name}" does not exist in ${namespace}. See "clad pkg list -n ${namespace}", or pass --code.`,
+  );
+}
+
+const create = action({
+  names: ["create"],
+  summary: "create a function, and with --url or --prefix a route to it",
+  flags: { ...SETTINGS, ...PATH, ...SPEC },
+  async run(flags, session) {
+    const draft = await draftFor(flags, session);
+    const { namespace } = draft ?? (await session.connect());
+    const fn = newFunction(namespace, flags);
+    const { url, prefix, method, pkgname } = flags;
+    const route =
+      (url ?? prefix) ? newRoute(namespace, { url, prefix, method, function: [flags.name] }) : undefined;
+    if (pkgname && namesCode(flags)) throw new UserError("Give --pkgname or code, not both.");
+
+    if (draft) {
+      const pkg = pkgname ? draft.get(Packages, pkgname) : await newPackage(fn, flags, draft.pack);
+      pointAt(fn, pkg);
+      if (!pkgname) draft.add(Packages, pkg);
+      draft.add(Functions, fn);
+      return (route ? draft.add(HttpTriggers, route) : draft).save();
+    }
+
+    // Whatever would be refused is refused before anything has been created.
+    const connection = await session.connect();
+    const { kube } = connection;
+    await requireTenant(connection);
+    if (await kube.get(Functions, refOf(fn))) throw alreadyExists(Functions, fn);
+    await Promise.all([
+      kube.create(Functions, fn, { dryRun: "All" }),
+      route && kube.create(HttpTriggers, route, { dryRun: "All" }),
+    ]);
+
+    const pkg = await (pkgname ? existingPackage(connection, pkgname) : createPackage(connection, fn, flags));
+    pointAt(fn, pkg);
+    const created = await createObject(connection, Functions, fn);
+    const trigger = route && (await createObject(connection, HttpTriggers, route));
+    if (flags.nowait) return void (await requestLoad(kube, created));
+    if (trigger) await requireAdmitted(connection, trigger);
+    await requireBuilt(connection, pkg);
+    await requireLoaded(kube, [created]);
+  },
+});
+
+type Update = Settings & { force?: boolean };
+
+const changesPackage = (flags: Update) => namesCode(flags) || Boolean(flags.buildcmd);
+
+function applyUpdate(fn: Fn, flags: Update): void {
+  applySettings(fn, flags);
+  const hasCode = namesCode(flags) || Boolean(flags.pkgname);
+  if (executorTypeOf(fn) === "container" && hasCode)
+    throw new UserError(
+      `Function "${flags.name}" runs an image. Use "update-container", or pass --executortype too.`,
+    );
+  if (flags.executortype && !hasCode && !packageNameOf(fn))
+    throw new UserError(`Function "${flags.name}" has no package. Give it --env and --code, or --pkgname.`);
+}
+
+function requireUnshared(users: Fn[], pkg: string, flags: Update): void {
+  const others = users.filter((each) => refOf(each).name !== flags.name);
+  if (others.length === 0 || flags.force) return;
+  throw new UserError(
+    `Package "${pkg}" is also the code of ${namesOf(others)}. Pass --force to change it for all of them.`,
+  );
+}
+
+/** The Package that the Function should run after the update, if the flags change anything about it. */
+async function packageForUpdate(connection: Connection, fn: Fn, flags: Update) {
+  const { kube, namespace } = connection;
+  const name = flags.pkgname ?? packageNameOf(fn);
+  if (!changesPackage(flags))
+    return flags.pkgname ? { object: await existingPackage(connection, name), isChanged: false } : undefined;
+  if (!name || !(await kube.get(Packages, { namespace, name })))
+    return { object: await createPackage(connection, fn, flags), isChanged: true };
+
+  requireUnshared(await functionsUsing(connection, name), name, flags);
+  const code = await codeFrom(flags, packerFor(connection));
+  const change = { buildcmd: flags.buildcmd, environment: fn.spec.environment };
+  return editObject(connection, Packages, name, (pkg) => replaceCode(pkg, code, change));
+}
+
+async function updateDraft(draft: Draft, flags: Update): Promise<void> {
+  const fn = draft.get(Functions, flags.name);
+  applyUpdate(fn, flags);
+  if (flags.pkgname) pointAt(fn, draft.get(Packages, flags.pkgname));
+  if (changesPackage(flags)) {
+    const pkg = draft.get(Packages, packageNameOf(fn));
+    const { name } = refOf(pkg);
+    requireUnshared(
+      draft.all(Functions).filter((each) => packageNameOf(each) === name),
+      name,
+      flags,
+    );
+    const code = await codeFrom(flags, draft.pack);
+    replaceCode(pkg, code, { buildcmd: flags.buildcmd, environment: fn.spec.environment });
+    // A file has no build to go on serving.
+    if (code && !code.deployment) delete pkg.spec.deployment;
+  }
+  await draft.save();
+}
+
+const update = action({
+  names: ["update"],
+  summary: "change a function; its pods are replaced without a failed request",
+  flags: { ...SETTINGS, force: toggle("change the package even if other functions use it", "f"), ...TO_SPEC },
+  async run(flags, session) {
+    const draft = await draftFor(flags, session);
+    if (draft) return updateDraft(draft, flags);
+
+    const connection = await session.connect();
+    const wanted = await mustGet(connection, Functions, flags.name);
+    applyUpdate(wanted, flags);
+    // The Package is written first, so anything that would refuse the Function has to be known before that.
+    await connection.kube.update(Functions, wanted, { dryRun: "All" }).catch(ignoreStatus(409));
+    const pkg = await packageForUpdate(connection, wanted, flags);
+    // Once the Package has its status, what the executor says of the Function is about the new code.
+    if (pkg && !flags.nowait) await requireBuilt(connection, pkg.object);
+
+    const updated = await updateObject(connection, Functions, flags.name, (fn) => {
+      applySettings(fn, flags);
+      if (pkg && (pkg.isChanged || isNewsTo(fn, pkg.object))) pointAt(fn, pkg.object);
+    });
+    await (flags.nowait ? requestLoad(connection.kube, updated) : requireLoaded(connection.kube, [updated]));
+  },
+});
+
+const remove = action({
+  names: ["delete"],
+  summary: "delete a function; its package and routes stay",
+  flags: DELETION,
+  run: async (flags, session) => deleteObject(await session.connect(), Functions, flags),
+});
+
+export const functionCommands: Group = {
+  names: ["function", "fn"],
+  summary: "deploy, call and inspect functions",
+  namespaceAliases: ["fnNamespace", "fns"],
+  actions: [
+    create,
+    update,
+    runContainer,
+    updateContainer,
+    remove,
+    list,
+    get,
+    getmeta,
+    describe,
+    waitAction(Functions),
+    test,
+    log,
+    pods,
+    tools,
+    runLocal,
+  ],
+};

@@ -1,0 +1,137 @@
+/** The `fn` commands that only read. */
+import { executorTypeOf, hasContent, limitsOf, packageNameOf } from "../../../api/defaults.ts";
+import { FUNCTION_SELECTOR } from "../../../api/function-pods.ts";
+import { Functions, HttpTriggers, Packages, type Fn } from "../../../api/kinds.ts";
+import { UserError } from "../../../base/errors.ts";
+import { SECOND } from "../../../base/time.ts";
+import { namespaceOf } from "../../../kube/objects.ts";
+import { podsAction, podTable, runsFunction, showAction } from "../../resources/generic-commands.ts";
+import { action } from "../../framework/flags.ts";
+import { listObjects, listPods, mustGet, NAME } from "../../resources/crud.ts";
+import { conditionTable, fieldTable, LISTING, printObjects, type Listing } from "../../output/printers.ts";
+import { print } from "../../output/terminal.ts";
+import { download } from "../../client/storage.ts";
+import { PACKAGES } from "../package/index.ts";
+import { calls, ROUTES } from "../route.ts";
+
+const joined = (references: Fn["spec"]["secrets"]) => references?.map(({ name }) => name).join(",");
+
+/** The fewest and the most pods. */
+function scaleOf(fn: Fn): string {
+  const { MinScale = 0, MaxScale = 0 } = fn.spec.InvokeStrategy?.ExecutionStrategy ?? {};
+  const { retainPods, maxPods } = limitsOf(fn);
+  return executorTypeOf(fn) === "poolmgr" ? `${retainPods}-${maxPods}` : `${MinScale}-${MaxScale}`;
+}
+
+const FUNCTIONS: Listing<Fn> = {
+  kind: Functions,
+  columns: {
+    ENV: ({ spec }) => spec.environment.name,
+    EXECUTOR: executorTypeOf,
+    SECRETS: ({ spec }) => joined(spec.secrets),
+    CONFIGMAPS: ({ spec }) => joined(spec.configmaps),
+  },
+  wide: {
+    PACKAGE: packageNameOf,
+    CONCURRENCY: (fn) => limitsOf(fn).maxPods,
+    "REQUESTS/POD": (fn) => limitsOf(fn).requestsPerPod,
+    TIMEOUT: (fn) => `${limitsOf(fn).requestTimeoutMs / SECOND}s`,
+    PODS: scaleOf,
+  },
+};
+
+export const list = action({
+  names: ["list"],
+  summary: "list functions, and say why any is not ready",
+  flags: LISTING,
+  async run(flags, session) {
+    await printObjects(FUNCTIONS, await listObjects(await session.connect(), Functions, flags), flags);
+  },
+});
+
+export const getmeta = showAction("getmeta", "show one function", FUNCTIONS);
+
+export const pods = podsAction("list a function's pods", Functions, runsFunction);
+
+export const get = action({
+  names: ["get"],
+  summary: "print a function's code: its source, if it has one",
+  flags: NAME,
+  async run({ name }, session) {
+    const connection = await session.connect();
+    const fn = await mustGet(connection, Functions, name);
+    const pkg = packageNameOf(fn) ? await mustGet(connection, Packages, packageNameOf(fn)) : undefined;
+    const archive = [pkg?.spec.source, pkg?.spec.deployment].find(hasContent);
+    if (!archive)
+      throw new UserError(
+        `Function "${name}" has no code in a package. See "clad fn describe --name ${name}".`,
+      );
+    await download(connection, archive);
+  },
+});
+
+export const describe = action({
+  names: ["describe"],
+  summary: "show a function with its conditions, build, routes and pods",
+  flags: NAME,
+  async run({ name }, session) {
+    const connection = await session.connect();
+    const { kube, namespace } = connection;
+    const fn = await mustGet(connection, Functions, name);
+    const { spec } = fn;
+    const [pkg, triggers, allPods] = await Promise.all([
+      packageNameOf(fn) ? kube.get(Packages, { namespace, name: packageNameOf(fn) }) : undefined,
+      listObjects(connection, HttpTriggers),
+      listPods(connection, { labelSelector: FUNCTION_SELECTOR }),
+    ]);
+    print(
+      fieldTable({
+        Name: name,
+        Namespace: namespace,
+        Executor: executorTypeOf(fn),
+        Environment: spec.environment.name,
+        Image: spec.podspec?.containers?.[0]?.image,
+        "Entry point": spec.package.functionName,
+        Pods: scaleOf(fn),
+        Timeout: `${limitsOf(fn).requestTimeoutMs / SECOND}s`,
+        Secrets: joined(spec.secrets),
+        ConfigMaps: joined(spec.configmaps),
+      }),
+    );
+    print(`\n${conditionTable(fn)}`);
+
+    if (pkg) {
+      print("\nPackage:");
+      await printObjects(PACKAGES, [pkg], {});
+      if (pkg.status?.buildstatus === "failed")
+        print(`See "clad pkg info -n ${namespace} --name ${pkg.metadata.name}".`);
+    }
+    const routes = triggers.filter(calls(name));
+    print(`\nRoutes:${routes.length > 0 ? "" : " none"}`);
+    if (routes.length > 0) await printObjects(ROUTES, routes, {});
+    const pods = allPods.filter((pod) => runsFunction(pod, name));
+    print(`\nPods:${pods.length > 0 ? `\n${podTable(pods)}` : " none"}`);
+  },
+});
+
+const TOOLS: Listing<Fn> = {
+  kind: Functions,
+  columns: {
+    TOOL: (fn) => fn.spec.tool?.toolName || `${namespaceOf(fn)}-${fn.metadata.name}`,
+    DESCRIPTION: ({ spec }) => spec.tool?.description,
+  },
+};
+
+export const tools = action({
+  names: ["tools"],
+  summary: "list the functions that are marked as MCP tools",
+  flags: LISTING,
+  async run(flags, session) {
+    const functions = await listObjects(await session.connect(), Functions, flags);
+    await printObjects(
+      TOOLS,
+      functions.filter(({ spec }) => spec.tool),
+      flags,
+    );
+  },
+});

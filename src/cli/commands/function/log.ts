@@ -1,0 +1,128 @@
+import type { FunctionPod } from "../../../api/function-pods.ts";
+import { Functions } from "../../../api/kinds.ts";
+import { getOrCreate } from "../../../base/data.ts";
+import { messageOf, UserError } from "../../../base/errors.ts";
+import { SECOND, sleep, terminationSignal } from "../../../base/time.ts";
+import type { KubeClient, Scope } from "../../../kube/client.ts";
+import { Pods } from "../../../kube/kinds.ts";
+import { listAndWatch } from "../../../kube/reflector.ts";
+import { action, integer, oneOf, text, toggle, unlisted } from "../../framework/flags.ts";
+import {
+  podScope,
+  readLog,
+  recentLog,
+  sourcesOf,
+  type Entry,
+  type Source,
+} from "../../client/logs.ts";
+import { podNamespaces } from "../../client/discovery.ts";
+import { mustGet, NAME } from "../../resources/crud.ts";
+import { note, print } from "../../output/terminal.ts";
+
+export const DBTYPE = oneOf(
+  ["kubernetes", "influxdb", "loki"],
+  "where the logs are read; only kubernetes works",
+);
+
+const LOKI_FILTERS = {
+  "request-id": unlisted(text("")),
+  "trace-id": unlisted(text("")),
+  level: unlisted(text("")),
+};
+
+export function requirePodLogs(flags: { dbtype?: string }): void {
+  const { dbtype = "kubernetes" } = flags;
+  const filter = Object.keys(LOKI_FILTERS).find((name) => name in flags);
+  if (dbtype === "kubernetes" && !filter) return;
+  throw new UserError(
+    `--${filter ?? `dbtype ${dbtype}`} needs a log database, and clad reads logs from pods alone. Leave it out, or ask that database for the pod label functionName.`,
+  );
+}
+
+export const log = action({
+  names: ["log", "logs"],
+  summary: "print what a function's pods have written",
+  flags: {
+    ...NAME,
+    follow: toggle("go on printing, from new pods too", "f"),
+    reverse: toggle("newest first", "r"),
+    recordcount: integer("how many lines to show (default 20)"),
+    detail: toggle("put the time and the pod before each line", "d"),
+    pod: text("only this pod"),
+    "all-pods": toggle("every pod, which is the default"),
+    "pod-namespace": text("look for pods only here (default: wherever the tenant's pods run)"),
+    dbtype: DBTYPE,
+    ...LOKI_FILTERS,
+  },
+  async run(flags, session) {
+    requirePodLogs(flags);
+    const connection = await session.connect();
+    const { kube } = connection;
+    const { name, pod, recordcount: tailLines = 20 } = flags;
+    await mustGet(connection, Functions, name);
+    const show = (entry: Entry) =>
+      print(flags.detail ? `${entry.time} ${entry.pod} ${entry.text}` : entry.text);
+
+    const namespaces = flags["pod-namespace"] ? [flags["pod-namespace"]] : await podNamespaces(connection);
+    if (flags.follow) {
+      const followIn = (namespace: string) =>
+        follow({ kube, scope: podScope(namespace, pod), name, tailLines, show });
+      return void (await Promise.all(namespaces.map(followIn)));
+    }
+    const entries = await recentLog(kube, { namespaces, name, pod, tailLines });
+    if (!entries) {
+      throw new UserError(
+        `Function "${name}" has no pod${pod ? ` ${pod}` : ""} now, and logs go with their pod. Call it, or pass --follow.`,
+      );
+    }
+    (flags.reverse ? entries.reverse() : entries).forEach(show);
+  },
+});
+
+async function follow(options: {
+  kube: KubeClient;
+  scope: Scope;
+  name: string;
+  tailLines: number;
+  show: (entry: Entry) => void;
+}) {
+  const { kube, scope, name: fn, tailLines, show } = options;
+  const signal = terminationSignal();
+  const followed = new Map<string, Set<string>>();
+
+  /** A log ends when its container restarts or a proxy tires of it, so it is taken up again for as long as the pod is there. */
+  const keepReading = async (source: Source, tail: number | undefined) => {
+    const { uid, name } = source.pod.metadata;
+    let last = "";
+    while (followed.has(uid) && !signal.aborted) {
+      const seen = last;
+      const from = seen ? { sinceTime: seen.replace(/\.\d+/, "") } : { tailLines: tail };
+      await readLog(kube, source, { ...from, follow: true, signal }, (entry) => {
+        if (entry.time <= seen) return;
+        last = entry.time;
+        show(entry);
+      }).catch((error: unknown) => signal.aborted || note(`Lost the log of ${name}: ${messageOf(error)}`));
+      await sleep(SECOND, signal);
+    }
+  };
+  const attach = (pod: FunctionPod, tail?: number) => {
+    const containers = getOrCreate(followed, pod.metadata.uid, () => new Set());
+    for (const source of sourcesOf(pod, fn).filter(({ container }) => !containers.has(container))) {
+      containers.add(source.container);
+      void keepReading(source, tail);
+    }
+  };
+  await listAndWatch(
+    { kube, kind: Pods, scope },
+    {
+      replace({ items }) {
+        for (const uid of followed.keys())
+          if (!items.some((pod) => pod.metadata.uid === uid)) followed.delete(uid);
+        for (const pod of items) attach(pod, tailLines);
+      },
+      change: (pod, deleted) => (deleted ? followed.delete(pod.metadata.uid) : attach(pod)),
+      health: (error) => error && note(`Cannot watch for new pods: ${messageOf(error)}`),
+    },
+    signal,
+  );
+}

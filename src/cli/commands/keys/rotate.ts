@@ -1,0 +1,163 @@
+import { EPOCH_RECORDS, FIRST_EPOCH, KeyAnnotation, type Step } from "../../../api/key-rotation.ts";
+import { AUTH_VARIABLE } from "../../../api/names.ts";
+import { isOpen, WINDOW_RECORDS } from "../../../api/fission-compat.ts";
+import { UserError } from "../../../base/errors.ts";
+import { MINUTE, poll, SECOND } from "../../../base/time.ts";
+import type { KubeClient } from "../../../kube/client.ts";
+import { Deployments, Secrets } from "../../../kube/kinds.ts";
+import { keyOf } from "../../../kube/objects.ts";
+import { action, duration, toggle } from "../../framework/flags.ts";
+import { findControlPlane } from "../../client/discovery.ts";
+import { readMaster, type Master } from "./client.ts";
+import { withLedgers } from "../../../api/open-ledger.ts";
+import { NO_WAIT } from "../../resources/crud.ts";
+import { mustBeTenant } from "../../resources/tenants.ts";
+import { print, remark } from "../../output/terminal.ts";
+
+interface Install {
+  kube: KubeClient;
+  controlPlane: string;
+}
+
+const TIMEOUT_MS = 30 * MINUTE;
+
+export const STEP_MEANINGS: Record<Step, string> = {
+  requested: "waiting for its turn",
+  accept: "having everybody accept the new key",
+  sign: "having everybody sign with the new key",
+  retire: "retiring the old key",
+};
+
+export const rotate = action({
+  names: ["rotate"],
+  summary:
+    "replace one tenant's keys (-n) or the master, live; run it again to wait for one that is under way",
+  flags: {
+    master: toggle("the master, and with it every tenant's keys"),
+    timeout: duration("how long to wait (default 30m); the rotation goes on regardless"),
+    ...NO_WAIT,
+  },
+  async run({ master: isOfMaster = false, timeout = TIMEOUT_MS, nowait }, session) {
+    const tenant = session.options.namespace;
+    if (isOfMaster === Boolean(tenant))
+      throw new UserError("Give either -n with a tenant's namespace, or --master.");
+    const connection = await session.connect();
+    const install = { kube: connection.kube, controlPlane: await findControlPlane(connection.kube) };
+    const master = await readMasterInUse(install);
+    if (!master) throw new UserError("There are no keys to rotate: internalAuth.enabled is false.");
+
+    if (tenant) {
+      await mustBeTenant(connection);
+      return rotateTenant(install, master, tenant, nowait ? undefined : timeout);
+    }
+    await beginMaster(install, master);
+    if (nowait) return print('The master is being rotated. See "clad keys status".');
+    print(`The master is now ${await awaitMaster(install, timeout)}, and the old one is retired`);
+  },
+});
+
+/**
+ * Returns once the master is no longer `unlessChangedFrom`, and that one is retired. It starts a rotation only if
+ * there is need, so it can be called again after any failure.
+ */
+export async function rotateMaster(
+  kube: KubeClient,
+  controlPlane: string,
+  { unlessChangedFrom, timeoutMs = TIMEOUT_MS }: { unlessChangedFrom?: string; timeoutMs?: number } = {},
+): Promise<void> {
+  const install = { kube, controlPlane };
+  const master = await readMasterInUse(install);
+  if (!master) return;
+  if (unlessChangedFrom === undefined || master.fingerprints.includes(unlessChangedFrom))
+    await beginMaster(install, master);
+  await awaitMaster(install, timeoutMs);
+}
+
+/** A generated master outlasts `internalAuth.enabled=false`. */
+async function readMasterInUse({ kube, controlPlane: namespace }: Install): Promise<Master | undefined> {
+  const controller = await kube.get(Deployments, { namespace, name: "tenantcontroller" });
+  const settings = controller?.spec?.template.spec?.containers.flatMap(({ env = [] }) => env) ?? [];
+  const isOff = settings.some(({ name, value }) => name === AUTH_VARIABLE && value === "false");
+  return isOff ? undefined : readMaster(kube, namespace);
+}
+
+async function beginMaster(install: Install, master: Master): Promise<void> {
+  if (master.step) return;
+  await refuseInWindow(install, master);
+  if (master.source !== "generated") throw new UserError(byHand(master));
+  if (master.isImmutable)
+    throw new UserError(`Secret ${keyOf(master.ref)} is immutable. Replace it with a copy that is not.`);
+  const { resourceVersion } = master;
+  const annotations = { [KeyAnnotation.rotation]: "requested" satisfies Step };
+  await install.kube.patch(Secrets, master.ref, { metadata: { resourceVersion, annotations } });
+}
+
+/** Gives the master's fingerprint. */
+async function awaitMaster({ kube, controlPlane }: Install, timeoutMs: number): Promise<string> {
+  let master: Master | undefined;
+  await awaitSteps(async () => (master = await readMaster(kube, controlPlane))?.step, timeoutMs);
+  return master?.fingerprints[0] ?? "gone";
+}
+
+async function rotateTenant(install: Install, master: Master, tenant: string, timeoutMs: number | undefined) {
+  const [bound] = master.fingerprints;
+  await withLedgers(install, async (open, signal) => {
+    const epochs = await open(EPOCH_RECORDS);
+    const state = () => epochs.read(tenant)?.[bound] ?? FIRST_EPOCH;
+    if (!state().step) {
+      if (master.step)
+        throw new UserError(
+          'The master is being rotated, and with it every tenant\'s keys. Wait with "clad keys rotate --master".',
+        );
+      await refuseInWindow(install, master, tenant);
+      const requested = { epoch: state().epoch, step: "requested" } as const;
+      await epochs.write(tenant, { ...epochs.read(tenant), [bound]: requested }, signal);
+    }
+    if (timeoutMs === undefined)
+      return print(`The keys of tenant "${tenant}" are being rotated. See "clad keys status".`);
+    await awaitSteps(() => state().step, timeoutMs);
+    print(`The keys of tenant "${tenant}" are at epoch ${state().epoch}, and the old ones are retired`);
+    remark("Fission's CLI knows only epoch 0, so it can no longer store this tenant's archives. Use clad.");
+  });
+}
+
+async function awaitSteps(read: () => Step | undefined | Promise<Step | undefined>, timeoutMs: number) {
+  let shown: Step | undefined;
+  const isOver = async () => {
+    const step = await read();
+    if (step && step !== shown) remark(`Step ${step}: ${STEP_MEANINGS[step]}`);
+    return (shown = step) === undefined;
+  };
+  if (await poll(isOver, { timeoutMs, everyMs: SECOND / 4 })) return;
+  throw new UserError(
+    'The rotation is not over, and goes on by itself. "clad keys status" shows what it waits for.',
+  );
+}
+
+async function refuseInWindow(install: Install, { fingerprints: [master] }: Master, only?: string) {
+  const open = await withLedgers(install, async (openTopic) => {
+    const windows = await openTopic(WINDOW_RECORDS);
+    return (only ? [only] : windows.tenants()).filter((tenant) => isOpen(windows.read(tenant), master));
+  });
+  if (open.length === 0) return;
+  throw new UserError(
+    `Fission's pods may still serve ${open.sort().join(", ")}, and cannot be given another key. ` +
+      'Replace them with "clad upgrade cycle", and see "clad upgrade status".',
+  );
+}
+
+function byHand({ source, ref }: Master): string {
+  const isInValues = source === "internalAuth.secret";
+  const [secret, other] = isInValues ? [source, "internalAuth.oldSecret"] : ["secret", "oldSecret"];
+  const where = isInValues ? 'with "helm upgrade"' : `to the entries of Secret ${keyOf(ref)}`;
+  return [
+    `The master is yours, by ${source}, and whatever writes it would put the old one back.`,
+    `Make these changes ${where}, and run "clad keys status --wait" after each:`,
+    `  1. Set ${other} to a new random key.`,
+    `  2. Swap ${secret} and ${other}.`,
+    `  3. Remove ${other}.`,
+    ...(isInValues
+      ? [`Or upgrade with ${source} empty, which keeps the key, and run this command again.`]
+      : []),
+  ].join("\n");
+}

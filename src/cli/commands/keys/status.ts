@@ -1,0 +1,103 @@
+import type { Holdout, KeyStatus, Step } from "../../../api/key-rotation.ts";
+import { groupBy } from "../../../base/data.ts";
+import { UserError } from "../../../base/errors.ts";
+import { MINUTE, poll, SECOND } from "../../../base/time.ts";
+import type { KubeClient } from "../../../kube/client.ts";
+import { keyOf } from "../../../kube/objects.ts";
+import { Patience } from "../../../tenancy/keys/wait-limits.ts";
+import { action, duration, toggle } from "../../framework/flags.ts";
+import { findControlPlane } from "../../client/discovery.ts";
+import { askKeyStatus, readMaster, type Master } from "./client.ts";
+import { fieldTable, OUTPUT, printData, table } from "../../output/printers.ts";
+import { mustBeTenant } from "../../resources/tenants.ts";
+import { note, print } from "../../output/terminal.ts";
+import { STEP_MEANINGS } from "./rotate.ts";
+
+interface Report extends Omit<KeyStatus, "masters"> {
+  master?: { fingerprint: string; alsoAccepted?: string; source: Master["source"]; step?: Step };
+}
+
+/** Of each list, unless `-o wide` asks for all. */
+const SHOWN = 10;
+
+export const status = action({
+  names: ["status"],
+  summary: "show the master, each tenant's epoch, rotations, and pods that accept unsigned requests",
+  flags: {
+    wait: toggle("first wait until no rotation is under way and every holder has the present keys"),
+    timeout: duration("how long to wait (default 30m)"),
+    ...OUTPUT,
+  },
+  async run({ wait, timeout = 30 * MINUTE, output }, session) {
+    const connection = await session.connect();
+    const tenant = session.options.namespace;
+    if (tenant) await mustBeTenant(connection);
+    const install = { kube: connection.kube, controlPlane: await findControlPlane(connection.kube) };
+
+    let report = await look(install, tenant);
+    const patience = new Patience();
+    const isOver = async () => isSettled((report = await look(install, tenant)), patience);
+    const hasTimedOut = wait && !(await poll(isOver, { timeoutMs: timeout, everyMs: 2 * SECOND }));
+    if (!(await printData(report, output))) show(report, output === "wide" ? Infinity : SHOWN);
+    if (hasTimedOut) throw new UserError(`The keys have not settled in ${timeout / SECOND} s.`);
+  },
+});
+
+async function look(install: { kube: KubeClient; controlPlane: string }, tenant?: string): Promise<Report> {
+  const master = await readMaster(install.kube, install.controlPlane);
+  const { masters, authentication, tenants, holdouts } = await askKeyStatus(install, master, tenant);
+  if (!master || authentication === "off") return { authentication, tenants, holdouts: [] };
+
+  const { fingerprints, source, step, ref } = master;
+  // The controller compares everybody else's keys with its own.
+  const behind: Holdout = { ...ref, kind: "component", cause: "has yet to reach the tenant controller" };
+  return {
+    authentication,
+    master: { fingerprint: fingerprints[0], alsoAccepted: fingerprints[1], source, step },
+    tenants,
+    holdouts: masters.join() === fingerprints.join() ? holdouts : [behind],
+  };
+}
+
+function isSettled({ master, tenants, holdouts }: Report, patience: Patience): boolean {
+  const left = [...groupBy(holdouts, ({ tenant }) => tenant)].flatMap(([tenant, found]) =>
+    patience.outstanding(tenant, found),
+  );
+  return left.length === 0 && !master?.step && !tenants.some(({ step }) => step);
+}
+
+function show({ authentication, master, tenants, holdouts }: Report, most: number): void {
+  const progress = (step: Step | undefined) => step && `${step}: ${STEP_MEANINGS[step]}`;
+  print(
+    fieldTable({
+      Authentication: authentication,
+      Master: master && `${master.fingerprint} (${master.source})`,
+      "Also accepted": master?.alsoAccepted,
+      Rotation: progress(master?.step),
+    }),
+  );
+  const rows = tenants.map(({ name, epoch, step, unsigned, keyless }) =>
+    [name, master ? epoch : "-", progress(step) ?? "-", unsigned.length, keyless.length].map(String),
+  );
+  if (rows.length > 0)
+    print(`\n${table([["TENANT", "EPOCH", "ROTATION", "ACCEPT UNSIGNED", "CANNOT SIGN"], ...rows])}`);
+  if (authentication === "off")
+    return note("\nAny pod in the cluster can call any function and read any archive.");
+
+  const list = (heading: string, lines: string[]) => {
+    const more = lines.length > most ? [`and ${lines.length - most} more; see -o wide`] : [];
+    if (lines.length > 0) print([`\n${heading}:`, ...lines.slice(0, most), ...more].join("\n  "));
+  };
+  const keyless = tenants.flatMap((tenant) => tenant.keyless);
+  list(
+    "Not known to hold the present keys",
+    holdouts.map((holdout) => `${keyOf(holdout)} ${holdout.cause}`),
+  );
+  list('Made with no keys; "clad upgrade cycle" replaces those that serve', keyless);
+  list(
+    "Accepting unsigned requests, as Fission's pods and older builder images may",
+    tenants.flatMap(({ unsigned }) => unsigned.filter((pod) => !keyless.includes(pod))),
+  );
+  if (authentication === "accepting unsigned" && keyless.length + holdouts.length === 0)
+    note("\nEverything here signs its requests. Set internalAuth.acceptUnsigned=false, if it is true.");
+}

@@ -1,0 +1,145 @@
+import { appendFile, readFile, rm, writeFile } from "node:fs/promises";
+import { join, relative } from "node:path";
+import { ignoreMissing, messageOf, UserError } from "../../../base/errors.ts";
+import { MINUTE, poll, terminationSignal } from "../../../base/time.ts";
+import type { KubeClient } from "../../../kube/client.ts";
+import { defaultClusterDir, packaged } from "../../../local/paths.ts";
+import { shellQuote } from "../../../local/shell-env.ts";
+import { canonicalDir, findRunning, readState, type Summary } from "../../../local/state.ts";
+import { detachedFrom, startDetached } from "./detach.ts";
+import { action, list, oneOf, port, text, toggle, type Group } from "../../framework/flags.ts";
+import { printData, table } from "../../output/printers.ts";
+import { terminalProgress } from "../../output/progress.ts";
+import { checkedName } from "../../framework/context.ts";
+import { note, print } from "../../output/terminal.ts";
+
+const DIR = { dir: text("where the cluster keeps its state (default ~/.local/state/cladding/local)") };
+
+/** In the cluster's folder, which only its user may read. The summary is no place for it, since any user can ask for that. */
+const CONSOLE_LINK = "console-link";
+
+async function serveConsole(dir: string, kube: KubeClient, signal: AbortSignal): Promise<void> {
+  const { startConsole } = await import("../../console/server.ts");
+  const onLink = (url: string) => writeFile(join(dir, CONSOLE_LINK), url, { mode: 0o600 });
+  await startConsole({ kube, namespace: "default" }, { signal, onLink });
+}
+
+function describe(summary: Summary & { console?: string }, detached: boolean): string {
+  const { dir, env, examples, notes, router, storage, mcp, kubeconfig, kubectl } = summary;
+  const places = {
+    ...(summary.console && { console: summary.console }),
+    router,
+    storage,
+    ...(mcp && { mcp }),
+    kubeconfig,
+    kubectl,
+  };
+  const indent = (lines: string[]) => lines.map((line) => `  ${line}`).join("\n");
+  const hello = shellQuote(relative(process.cwd(), packaged("examples/hello.js")));
+  const tour = [
+    `source ${shellQuote(env)}`,
+    ...examples.map((url) => `curl ${url.replace(router, "$ROUTER")}`),
+    "clad tenant enable -n team-c",
+    "clad env create -n team-c --name node --image ghcr.io/fission/node-env",
+    `clad fn create -n team-c --name hello --env node --code ${hello}${examples.length > 0 ? " --secret db" : ""} --url /team-c/hello`,
+    "curl $ROUTER/team-c/hello",
+  ];
+  const down = `clad local down${dir === defaultClusterDir() ? "" : ` --dir ${shellQuote(dir)}`}`;
+  return [
+    "\nCladding is running.",
+    indent(table(Object.entries(places)).split("\n")),
+    `Try this${detached ? "" : " in another terminal"}. The first line sets KUBECONFIG and ROUTER, and puts clad and kubectl on PATH.`,
+    indent(tour),
+    "Functions run as processes of your user: this cluster does not isolate code.",
+    ...notes,
+    `Stop it with ${detached ? `"${down}"` : "Ctrl-C"}. Its state is kept.`,
+  ].join("\n\n");
+}
+
+const up = action({
+  names: ["up"],
+  summary: "start Kubernetes and Cladding as processes on this machine",
+  flags: {
+    ...DIR,
+    empty: toggle("deploy no examples"),
+    detach: toggle("return once it is ready, and leave it running", "d"),
+    audit: toggle("record every request that a pod makes of the API server, in logs/audit.log"),
+    port: port("the router's port (default: a free one)"),
+    "propagation-namespace": list(text("a namespace that is no tenant but shares or receives Secrets")),
+    output: oneOf(["json", "yaml"], "print for programs", "o"),
+  },
+  async run(flags) {
+    const dir = await canonicalDir(flags.dir ?? defaultClusterDir());
+    const propagationNamespaces = (flags["propagation-namespace"] ?? []).map((name) =>
+      checkedName(name, "namespace"),
+    );
+    const show = async (shared: Summary, detached: boolean) => {
+      const link = await readFile(join(dir, CONSOLE_LINK), "utf8").catch(ignoreMissing);
+      const summary = { ...shared, console: link };
+      if (!(await printData(summary, flags.output))) print(describe(summary, detached));
+    };
+
+    const running = await findRunning(dir);
+    if (running && !running.summary)
+      throw new UserError(`The cluster in ${dir} is already starting. Wait, or run "clad local down".`);
+    if (running?.summary) {
+      note("This cluster is running already, and has been left as it is.");
+      return show(running.summary, true);
+    }
+    const parent = detachedFrom();
+    if (flags.detach && !parent) return show(await startDetached(terminalProgress()), true);
+
+    const { runCluster } = await import("../../../local/cluster.ts");
+    const progress = parent?.progress ?? terminalProgress();
+    const onReady = parent?.ready ?? ((summary: Summary) => void show(summary, false));
+    const stop = terminationSignal();
+    stop.addEventListener("abort", () => progress.step("\nStopping"));
+    try {
+      await runCluster(
+        {
+          dir,
+          withExamples: !flags.empty,
+          audit: flags.audit ?? false,
+          routerPort: flags.port,
+          propagationNamespaces,
+          progress,
+          alongside: (kube, signal) => serveConsole(dir, kube, signal),
+          onReady,
+        },
+        stop,
+      );
+    } catch (error) {
+      // Nobody may be listening to a detached cluster any more.
+      await appendFile(join(dir, "logs", "node.log"), `${messageOf(error)}\n`).catch(() => undefined);
+      await parent?.failed(messageOf(error));
+      throw error;
+    }
+  },
+});
+
+const down = action({
+  names: ["down"],
+  summary: "stop the cluster, keeping its state",
+  flags: { ...DIR, purge: toggle("delete its state too") },
+  async run(flags) {
+    const dir = await canonicalDir(flags.dir ?? defaultClusterDir());
+    if (!(await readState(dir))) return print(`There is no cluster in ${dir}`);
+
+    const running = await findRunning(dir);
+    if (running) {
+      process.kill(running.pid, "SIGTERM");
+      const stopped = await poll(async () => !(await findRunning(dir)), { timeoutMs: MINUTE, everyMs: 100 });
+      if (!stopped) process.kill(running.pid, "SIGKILL");
+    }
+    print(running ? "The cluster has stopped" : "The cluster was not running");
+    if (!flags.purge) return;
+    await rm(dir, { recursive: true, force: true, maxRetries: 3 });
+    print(`Deleted ${dir}`);
+  },
+});
+
+export const localCommands: Group = {
+  names: ["local"],
+  summary: "run a whole cluster on this machine, with no root and no Docker",
+  actions: [up, down],
+};

@@ -1,0 +1,282 @@
+import type { Secret } from "kubernetes-types/core/v1.js";
+import { Propagations, type Propagation } from "../../../api/kinds.ts";
+import { UserError } from "../../../base/errors.ts";
+import { retrying } from "../../../base/http-client.ts";
+import { poll, SECOND } from "../../../base/time.ts";
+import { hasStatus, ignoreStatus } from "../../../kube/client.ts";
+import { Secrets } from "../../../kube/kinds.ts";
+import { keyOf, refOf, type Ref, type Stored } from "../../../kube/objects.ts";
+import {
+  Dated,
+  grantKey,
+  grantsOf,
+  parseRef,
+  sourceOf,
+  withoutGrant,
+  withShareDates,
+  withSource,
+  type AnnotationChanges,
+  type Annotations,
+} from "../../../propagation/consent-annotations.ts";
+import {
+  contentOf,
+  neededType,
+  placeholdersFor,
+  TYPE_MISMATCH,
+  typeForKeys,
+} from "../../../propagation/secret-digest.ts";
+import { acceptCommand, listedBy } from "../../../propagation/link-policy.ts";
+import { isReceiving, SYNCED } from "../../../propagation/link-controller.ts";
+import { action, list, oneOf, required, text, toggle, type Group } from "../../framework/flags.ts";
+import { mustGet, NAME, NO_WAIT } from "../../resources/crud.ts";
+import type { Connection } from "../../framework/context.ts";
+import { Survey } from "./link-inspector.ts";
+import { note, print } from "../../output/terminal.ts";
+import { audit, explain, listLinks } from "./inspect.ts";
+import { replaceWithType } from "./type.ts";
+
+const OTHER = "NAMESPACE/NAME, or a namespace alone for the same name";
+
+function otherEnd(given: string, name: string): Ref {
+  const ref = parseRef(given.includes("/") ? given : `${given}/${name}`);
+  if (!ref) throw new UserError(`${JSON.stringify(given)} names no Secret. Write ${OTHER}.`);
+  return ref;
+}
+
+/** For a change that was worked out from what was read: again, if someone else wrote in between. */
+function untilUncontested<T>(change: () => Promise<T>): Promise<T> {
+  return retrying(change, { patienceMs: 10 * SECOND, isPassing: (error) => hasStatus(error, 409) });
+}
+
+/** Says whether anything changed. */
+function annotate(
+  connection: Connection,
+  name: string,
+  edit: (annotations: Annotations, secret: Stored<Secret>) => AnnotationChanges,
+) {
+  return untilUncontested(async () => {
+    const secret = await mustGet(connection, Secrets, name);
+    const { resourceVersion, annotations: before = {} } = secret.metadata;
+    const annotations = edit(before, secret);
+    if (Object.entries(annotations).every(([key, value]) => before[key] === (value ?? undefined)))
+      return false;
+    await connection.kube
+      .patch(Secrets, refOf(secret), { metadata: { resourceVersion, annotations } })
+      .catch((error: unknown) => {
+        if (!hasStatus(error, 422) || !/too long/i.test(error.message)) throw error;
+        throw new UserError(
+          `Secret "${name}" has no room for more annotations, and is unchanged. Pass --on-revoke Retain to use a ConnectionSecretPropagation.`,
+        );
+      });
+    return true;
+  });
+}
+
+async function propagationsOf({ kube, namespace }: Connection, name: string): Promise<Stored<Propagation>[]> {
+  const found = await kube.list(Propagations, { namespace }).catch(ignoreStatus(404));
+  return found?.items.filter(({ spec }) => spec.secretRef.name === name) ?? [];
+}
+
+/** Takes targets off these resources, and says whether any was on one. */
+async function unlist(
+  { kube }: Connection,
+  resources: Stored<Propagation>[],
+  targets: Ref[],
+): Promise<boolean> {
+  const isOther = (listed: Ref) => !targets.some((target) => keyOf(target) === keyOf(listed));
+  const listing = resources.filter((each) => !listedBy(each).every(isOther));
+  for (const each of listing)
+    await kube.update(Propagations, {
+      ...each,
+      spec: {
+        ...each.spec,
+        propagateTo: each.spec.propagateTo?.filter(({ secretRef }) => isOther(secretRef)),
+      },
+    });
+  return listing.length > 0;
+}
+
+/** There is one resource for each option, so that choosing one for a target changes it for no other. */
+async function shareByResource(
+  connection: Connection,
+  name: string,
+  targets: Ref[],
+  onRevoke: "Retain" | "Clear",
+) {
+  const { kube, namespace } = connection;
+  const all = await propagationsOf(connection, name);
+  const existing = all.find(({ spec }) => spec.onRevoke === onRevoke);
+  const sharedAt = new Date().toISOString();
+  const listed = [
+    ...(existing?.spec.propagateTo ?? []),
+    ...targets.map((secretRef) => ({ secretRef, sharedAt })),
+  ];
+  const spec = {
+    secretRef: { name },
+    onRevoke,
+    propagateTo: [...new Map(listed.map((item) => [keyOf(item.secretRef), item])).values()],
+  };
+  const isFree = !(await kube.get(Propagations, { namespace, name }));
+  const metadata = {
+    namespace,
+    ...(isFree ? { name } : { generateName: `${name.slice(0, 40).replace(/\W+$/, "")}-` }),
+  };
+  await (existing
+    ? kube.update(Propagations, { ...existing, spec })
+    : kube.create(Propagations, { metadata, spec }));
+  await unlist(
+    connection,
+    all.filter((each) => each !== existing),
+    targets,
+  );
+}
+
+const share = action({
+  names: ["share"],
+  summary: "let other Secrets have this one's data, once their owners accept it",
+  arguments: ["name"],
+  flags: {
+    ...NAME,
+    to: required(list(text(OTHER))),
+    "on-revoke": oneOf(
+      ["Retain", "Clear"],
+      "use a ConnectionSecretPropagation with this option, and no annotation",
+    ),
+  },
+  async run({ name, to, "on-revoke": onRevoke }, session) {
+    const connection = await session.connect();
+    const { namespace } = connection;
+    const targets = to.map((each) => otherEnd(each, name));
+    if (targets.some((target) => keyOf(target) === keyOf({ namespace, name })))
+      throw new UserError("A Secret cannot be its own target. Name another with --to.");
+    const { isProtected, type } = contentOf(await mustGet(connection, Secrets, name));
+    if (isProtected)
+      throw new UserError("Service account tokens, Helm releases and Cladding's keys are never propagated.");
+
+    if (onRevoke) {
+      await untilUncontested(() => shareByResource(connection, name, targets, onRevoke));
+    } else {
+      await annotate(connection, name, (annotations, secret) => {
+        const added: Annotations = {};
+        for (const target of targets.filter((each) => !grantsOf(secret).named.has(keyOf(each))))
+          added[grantKey(target, { ...annotations, ...added })] = keyOf(target);
+        return { ...added, ...withShareDates(annotations, targets, new Date().toISOString()) };
+      });
+    }
+    print(`Secret "${name}" is shared. The receiving side consents with:`);
+    for (const target of targets) print(`  ${acceptCommand({ namespace, name }, target, neededType(type))}`);
+  },
+});
+
+const accept = action({
+  names: ["accept"],
+  summary: "have a Secret follow one that is shared with it, creating it if needed",
+  arguments: ["name"],
+  flags: {
+    ...NAME,
+    from: required(text(OTHER)),
+    type: text("its type (default for a new Secret: the source's, if that can be found out, or else Opaque)"),
+    force: toggle(
+      "even if it has data of its own, which is then lost, or another type, and is then replaced",
+      "f",
+    ),
+    ...NO_WAIT,
+  },
+  async run(flags, session) {
+    const connection = await session.connect();
+    const { kube, namespace } = connection;
+    const [target, source] = [otherEnd(namespace, flags.name), otherEnd(flags.from, flags.name)];
+    if (keyOf(source) === keyOf(target))
+      throw new UserError("A Secret cannot be its own source. Name another with --from.");
+
+    const dated = { [Dated.acceptance]: new Date().toISOString() };
+    const existing = await kube.get(Secrets, target);
+    if (existing) {
+      if (flags.type && flags.type !== existing.type) {
+        if (!flags.force)
+          throw new UserError(
+            `Secret "${target.name}" has the type ${existing.type}, and a type cannot change. Pass --force to replace it.`,
+          );
+        await replaceWithType(kube, existing, flags.type);
+      }
+      await annotate(connection, target.name, (annotations, secret) => {
+        if (!flags.force && !sourceOf(secret) && Object.values(secret.data ?? {}).some(Boolean))
+          throw new UserError(
+            `Secret "${target.name}" has data, which the source's would replace. Choose another name, or pass --force.`,
+          );
+        return { ...withSource(annotations, source), ...dated };
+      });
+    } else {
+      const type = flags.type ?? (await kube.get(Secrets, source).catch(ignoreStatus(403)))?.type ?? "Opaque";
+      await kube.create(Secrets, {
+        metadata: { ...target, annotations: { ...(withSource({}, source) as Annotations), ...dated } },
+        type,
+        data: placeholdersFor(type),
+      });
+    }
+    print(`Secret "${target.name}" accepts ${keyOf(source)}`);
+    if (flags.nowait) return;
+
+    const look = async () => (await Survey.of(kube, namespace))?.report({ source, target });
+    const isDecided = async () => !["Behind", "Unknown"].includes((await look())?.state ?? "");
+    await poll(isDecided, { timeoutMs: 10 * SECOND, everyMs: 250 });
+    const link = await look();
+    // We have made it Opaque for want of the source's type, which the data that has come now shows.
+    if (link?.state === TYPE_MISMATCH && !existing && !flags.type) {
+      const filled = await mustGet(connection, Secrets, target.name);
+      const type = typeForKeys(Object.keys(filled.data ?? {}));
+      if (type) return replaceWithType(kube, filled, type);
+    }
+    // Either side may go first, so this is no failure.
+    if (link && link.state !== SYNCED)
+      note(isReceiving(link.state) ? link.message : `It has no data from there yet. ${link.message}`);
+  },
+});
+
+const revoke = action({
+  names: ["revoke"],
+  summary: "stop sharing a Secret with others, or without --to stop it following its source",
+  arguments: ["name"],
+  flags: { ...NAME, to: list(text(OTHER)) },
+  async run({ name, to }, session) {
+    const connection = await session.connect();
+    if (!to) {
+      if (
+        !(await annotate(connection, name, (annotations) => ({
+          ...withSource(annotations, undefined),
+          [Dated.acceptance]: null,
+        })))
+      )
+        throw new UserError(
+          `Secret "${name}" follows no source. To stop sharing it, name the target with --to.`,
+        );
+      return print(`Secret "${name}" follows no source now, and keeps its data`);
+    }
+    for (const target of to.map((each) => otherEnd(each, name))) {
+      let revoked = await untilUncontested(async () =>
+        unlist(connection, await propagationsOf(connection, name), [target]),
+      );
+      const exists = await connection.kube.get(Secrets, { namespace: connection.namespace, name });
+      if (
+        exists &&
+        (await annotate(connection, name, (annotations) => ({
+          ...withoutGrant(annotations, target),
+          ...withShareDates(annotations, [target]),
+        })))
+      )
+        revoked = true;
+      if (!revoked)
+        throw new UserError(
+          `Secret "${name}" is not shared with ${keyOf(target)}. See "clad secret list -n ${connection.namespace}".`,
+        );
+      print(`Secret "${name}" is no longer shared with ${keyOf(target)}`);
+    }
+    note("Its owner may have kept the data. Change the Secret if that matters.");
+  },
+});
+
+export const secretCommands: Group = {
+  names: ["secret"],
+  summary: "keep Secrets in step across namespaces, where both sides consent",
+  actions: [share, accept, revoke, listLinks, explain, audit],
+};

@@ -1,0 +1,112 @@
+import { UserError } from "../../../base/errors.ts";
+import { takingTurns } from "../../../base/turns.ts";
+import type { KubeClient } from "../../../kube/client.ts";
+import { keyOf, type Ref } from "../../../kube/objects.ts";
+import { flawsOf } from "../../../propagation/link-policy.ts";
+import { isReceiving } from "../../../propagation/link-controller.ts";
+import { action } from "../../framework/flags.ts";
+import { NAME } from "../../resources/crud.ts";
+import { LISTING, OUTPUT, printData, table } from "../../output/printers.ts";
+import { Survey, type LinkReport } from "./link-inspector.ts";
+import { note, print } from "../../output/terminal.ts";
+
+export async function mustSurvey(kube: KubeClient, namespace: string | undefined): Promise<Survey> {
+  const survey = await Survey.of(kube, namespace);
+  if (survey) return survey;
+  throw new UserError(
+    namespace
+      ? `You may not list Secrets in ${namespace}. Choose another namespace with -n.`
+      : 'You may not list Secrets in every namespace. Use "clad secret list -n NAMESPACE".',
+  );
+}
+
+/** Of the links that have an end which `matches`. */
+export function reports(survey: Survey, matches: (end: Ref) => boolean = () => true): Promise<LinkReport[]> {
+  const pairs = survey.pairs().filter(({ source, target }) => matches(target) || (source && matches(source)));
+  const turns = takingTurns(8);
+  return Promise.all(pairs.map((pair) => turns(() => survey.report(pair))));
+}
+
+function linkTable(links: LinkReport[], wide = false): string {
+  const rows = links.map(({ source, target, consent, state, message }) => [
+    source || "-",
+    target,
+    consent || "-",
+    state,
+    message,
+  ]);
+  return table(
+    [["SOURCE", "TARGET", "CONSENT", "STATE", "MESSAGE"], ...rows].map((row) =>
+      wide ? row : row.slice(0, -1),
+    ),
+  );
+}
+
+export const listLinks = action({
+  names: ["list"],
+  summary: "list what a namespace shares and receives",
+  flags: LISTING,
+  async run(flags, session) {
+    const { kube, namespace: given } = await session.connect();
+    const namespace = flags["all-namespaces"] ? undefined : given;
+    const links = await reports(
+      await mustSurvey(kube, namespace),
+      (end) => end.namespace === (namespace ?? end.namespace),
+    );
+    if (await printData(links, flags.output)) return;
+    if (links.length === 0) return note("No links found.");
+    print(linkTable(links, flags.output === "wide"));
+  },
+});
+
+export const explain = action({
+  names: ["explain"],
+  summary: "say why each link of a Secret flows or does not, and how to mend it",
+  arguments: ["name"],
+  flags: { ...NAME, ...OUTPUT },
+  async run({ name, output }, session) {
+    const { kube, namespace } = await session.connect();
+    const survey = await mustSurvey(kube, namespace);
+    const [links, secret] = [
+      await reports(survey, (end) => keyOf(end) === keyOf({ namespace, name })),
+      survey.secret({ namespace, name }),
+    ];
+    if (!secret && links.length === 0)
+      throw new UserError(`Secret "${name}" does not exist in ${namespace}.`);
+    if (await printData(links, output)) return;
+
+    const flaws = secret ? flawsOf(secret, survey) : [];
+    if (links.length + flaws.length === 0)
+      return print(
+        `Secret "${name}" is not shared and follows no source. See "clad secret share" and "accept".`,
+      );
+    for (const { source, target, state, message } of links)
+      print(`${source || "?"} -> ${target}: ${state}\n  ${message}`);
+    for (const { reason, message } of flaws) print(`${namespace}/${name}: ${reason}\n  ${message}`);
+  },
+});
+
+export const audit = action({
+  names: ["audit"],
+  summary: "show who receives what in the whole cluster, and the grants that nobody uses",
+  flags: OUTPUT,
+  async run(flags, session) {
+    const survey = await mustSurvey((await session.connect()).kube, undefined);
+    const links = await reports(survey);
+    const unclaimed = links.filter(({ source, target }) => source && !survey.asks(target, source));
+    const receiving = links.filter(({ state }) => isReceiving(state));
+    const blocked = links.filter((link) => !unclaimed.includes(link) && !receiving.includes(link));
+    if (await printData({ receiving, blocked, unclaimed }, flags.output)) return;
+
+    const sections = {
+      "Receiving:": receiving,
+      "Asking, and not receiving:": blocked,
+      'Granted to no target. Whoever takes the name gets the data, so end what is not needed with "clad secret revoke":':
+        unclaimed,
+    };
+    const shown = Object.entries(sections).map(
+      ([title, each]) => `${title}\n${each.length > 0 ? linkTable(each, flags.output === "wide") : "None"}`,
+    );
+    print(shown.join("\n\n"));
+  },
+});

@@ -1,0 +1,259 @@
+/** Links between Secrets as far as the user may see them, judged by the propagator's own rules. */
+import type { Secret } from "kubernetes-types/core/v1.js";
+import { Identity, IDENTITY_RECORDS, type IdentityRecord } from "../../../api/identities.ts";
+import { Propagations, type Propagation } from "../../../api/kinds.ts";
+import { recordsIn, type Topic } from "../../../api/ledger.ts";
+import { accountName, Label } from "../../../api/names.ts";
+import { LINK_RECORDS, linkKey, type LinkEntry, type LinkRecord } from "../../../api/ledger-records.ts";
+import { compareText, getOrCreate } from "../../../base/data.ts";
+import { Cache } from "../../../kube/cache.ts";
+import { ignoreStatus, type KubeClient } from "../../../kube/client.ts";
+import { ConfigMaps, Events, RoleBindings, Secrets } from "../../../kube/kinds.ts";
+import { keyOf, namespaceOf, refOf, selector, type Ref, type Stored } from "../../../kube/objects.ts";
+import { keepConsent, sourceIn } from "../../../propagation/secret-index.ts";
+import { grantsOf, parseRef, sourceOf, sourceRefOf } from "../../../propagation/consent-annotations.ts";
+import { compare, contentOf, TYPE_MISMATCH, typeMismatch, type Content } from "../../../propagation/secret-digest.ts";
+import {
+  acceptCommand,
+  consentOf,
+  forbidden,
+  granteesOf,
+  judge,
+  listedBy,
+  shareCommand,
+  type Blocked,
+  type World,
+} from "../../../propagation/link-policy.ts";
+import { SYNCED } from "../../../propagation/link-controller.ts";
+import { EVENT_SOURCE } from "../../../propagation/event-recorder.ts";
+
+export interface LinkReport {
+  source: string;
+  target: string;
+  /** How the source consents, or empty if it does not or the user cannot see it. */
+  consent: string;
+  state: string;
+  message: string;
+}
+
+const EVERYWHERE = undefined;
+
+export class Survey implements World {
+  readonly #kube: KubeClient;
+  readonly #secrets = new Cache<Secret>();
+  readonly #propagations = new Cache<Propagation>();
+  readonly #loaded = new Map<string | undefined, boolean>();
+  /** By namespace, where the user may see RoleBindings: whether the propagator has one. */
+  readonly #bound = new Map<string, boolean>();
+  readonly #records = new Map<string, LinkRecord>();
+  readonly #identities = new Map<string, IdentityRecord>();
+  readonly #contents = new Map<string, Promise<Content | undefined>>();
+
+  private constructor(kube: KubeClient) {
+    this.#kube = kube;
+  }
+
+  /** A namespace and those that its Secrets name, or without one the whole cluster. `undefined` if that is forbidden. */
+  static async of(kube: KubeClient, namespace: string | undefined): Promise<Survey | undefined> {
+    const survey = new Survey(kube);
+    if (!(await survey.#load(namespace))) return undefined;
+    await survey.#loadRecords();
+    for (let more = survey.#unloaded(namespace); more.length > 0; more = survey.#unloaded(namespace))
+      await Promise.all(more.map((each) => survey.#load(each)));
+    return survey;
+  }
+
+  secret(ref: Ref): Stored | undefined {
+    return this.#secrets.get(ref);
+  }
+
+  propagationsOf(source: Ref): Stored<Propagation>[] {
+    return this.#propagations
+      .inNamespace(source.namespace)
+      .filter(({ spec }) => spec.secretRef.name === source.name);
+  }
+
+  propagationsFor(source: Ref, target: Ref): Stored<Propagation>[] {
+    return this.propagationsOf(source).filter((each) =>
+      listedBy(each).some((listed) => keyOf(listed) === keyOf(target)),
+    );
+  }
+
+  access(namespace: string): "known" | "pending" | "forbidden" {
+    if (this.#isKnownOutside(namespace)) return "forbidden";
+    return this.#sees(namespace) ? "known" : "pending";
+  }
+
+  isEnrolled(namespace: string): boolean {
+    return !this.#isKnownOutside(namespace) && (this.#bound.has(namespace) || this.#sees(namespace));
+  }
+
+  identityOf(namespace: string): Identity {
+    return new Identity(this.#identities.get(namespace));
+  }
+
+  history(source: Ref, target: Ref): LinkEntry | undefined {
+    return this.#records.get(source.namespace)?.[linkKey(source, target)];
+  }
+
+  /** Both as `namespace/name`. */
+  asks(target: string, source: string): boolean {
+    const ref = parseRef(target);
+    const asked = ref && sourceRefOf(this.secret(ref));
+    return asked !== undefined && keyOf(asked) === source;
+  }
+
+  allows(source: Ref, target: Ref): boolean {
+    return granteesOf(source, this).some((each) => keyOf(each) === keyOf(target));
+  }
+
+  /** Each pair in which either side names the other, and each target whose annotations are broken. */
+  pairs(): { source: Ref | undefined; target: Ref }[] {
+    const sources = [...this.#secrets.all().map(refOf), ...this.#propagations.all().map(sourceIn)];
+    const pairs = [
+      ...this.#secrets
+        .all()
+        .filter(sourceOf)
+        .map((target) => ({ source: sourceRefOf(target), target: refOf(target) })),
+      ...sources.flatMap((source) => granteesOf(source, this).map((target) => ({ source, target }))),
+    ];
+    const byKey = new Map(
+      pairs.map((pair) => [`${pair.source ? keyOf(pair.source) : ""} ${keyOf(pair.target)}`, pair]),
+    );
+    return [...byKey].sort(([a], [b]) => compareText(a, b)).map(([, pair]) => pair);
+  }
+
+  async report({ source, target }: { source: Ref | undefined; target: Ref }): Promise<LinkReport> {
+    const grant = source && consentOf(this.secret(source) ?? { metadata: source }, target, this);
+    const consent = typeof grant === "object" ? ("name" in grant ? `resource ${grant.name}` : grant.by) : "";
+    const { reason, message } = await this.#stateOf(source, target);
+    return { source: source ? keyOf(source) : "", target: keyOf(target), consent, state: reason, message };
+  }
+
+  async #stateOf(source: Ref | undefined, ref: Ref): Promise<Blocked> {
+    const target = this.secret(ref);
+    if (this.#isKnownOutside(ref.namespace)) return forbidden(ref.namespace);
+    if (!this.#sees(ref.namespace))
+      return { reason: "Unknown", message: `You may not list Secrets in ${ref.namespace}. Ask its owner.` };
+    if (source && !this.asks(keyOf(ref), keyOf(source))) {
+      const fix = `Its owner can run: ${acceptCommand(source, ref)}`;
+      return target
+        ? { reason: "NotAccepted", message: `Secret ${keyOf(ref)} does not ask for this source. ${fix}` }
+        : { reason: "NoTarget", message: `Whoever creates Secret ${keyOf(ref)} can have the data. ${fix}` };
+    }
+    const judgement = target && judge(target, this);
+    if (typeof judgement === "object" && "reason" in judgement) return judgement;
+
+    const [wanted, present] = await Promise.all([source, ref].map((each) => this.#contentOf(each)));
+    const difference = wanted && present && compare(wanted, present);
+    if (source && wanted && present && difference === "in step")
+      return (
+        typeMismatch({ ...source, type: wanted.type }, { ...ref, type: present.type }) ?? {
+          reason: SYNCED,
+          message: "Both sides consent, and the data is the same.",
+        }
+      );
+    if (typeof difference === "object") return difference;
+    return (
+      (await this.#lastWord(target, Boolean(difference))) ?? unsure(source ?? ref, ref, Boolean(difference))
+    );
+  }
+
+  #contentOf(ref: Ref | undefined): Promise<Content | undefined> {
+    const read = async () => {
+      const secret = ref && (await this.#kube.get(Secrets, ref).catch(ignoreStatus(403)));
+      return secret && contentOf(secret);
+    };
+    return getOrCreate(this.#contents, ref ? keyOf(ref) : "", read);
+  }
+
+  /** What only the propagator knows, or what the user may not see for themselves. */
+  async #lastWord(target: Stored | undefined, differs: boolean): Promise<Blocked | undefined> {
+    if (!target) return undefined;
+    const fieldSelector = selector({ "involvedObject.uid": target.metadata.uid, source: EVENT_SOURCE });
+    const events = await this.#kube
+      .list(Events, { namespace: namespaceOf(target), fieldSelector })
+      .catch(ignoreStatus(403));
+    const [last] =
+      events?.items.sort((a, b) => Number(b.metadata.resourceVersion) - Number(a.metadata.resourceVersion)) ??
+      [];
+    if (!last?.reason || !last.message) return undefined;
+    if (differs && (last.type === "Normal" || last.reason === TYPE_MISMATCH)) return undefined;
+    return { reason: last.type === "Normal" ? SYNCED : last.reason, message: last.message };
+  }
+
+  #isKnownOutside(namespace: string): boolean {
+    return !(this.#bound.get(namespace) ?? !this.#bound.has(""));
+  }
+
+  #sees(namespace: string): boolean {
+    return this.#loaded.get(EVERYWHERE) ?? this.#loaded.get(namespace) ?? false;
+  }
+
+  /** Upstream all the way, for cycles, and downstream by one step. */
+  #unloaded(home: string | undefined): string[] {
+    if (home === EVERYWHERE) return [];
+    const named = [
+      ...this.#secrets.all().flatMap((secret) => sourceRefOf(secret) ?? []),
+      ...this.#secrets
+        .inNamespace(home)
+        .map(grantsOf)
+        .flatMap(({ named, plain }) => [
+          ...named.values(),
+          ...[...plain.values()].flatMap(({ readings }) => readings),
+        ]),
+      ...this.#propagations.inNamespace(home).flatMap(listedBy),
+    ];
+    return [...new Set(named.map(({ namespace }) => namespace))].filter((each) => !this.#loaded.has(each));
+  }
+
+  async #load(namespace: string | undefined): Promise<boolean> {
+    const [secrets, propagations, bindings] = await Promise.all([
+      this.#kube
+        .list(Secrets, { namespace, metadataOnly: true }, { trim: keepConsent })
+        .catch(ignoreStatus(403)),
+      this.#kube.list(Propagations, { namespace }).catch(ignoreStatus(403, 404)),
+      this.#kube.list(RoleBindings, { namespace }).catch(ignoreStatus(403)),
+    ]);
+    for (const secret of secrets?.items ?? []) this.#secrets.observe(secret, false);
+    for (const propagation of propagations?.items ?? []) this.#propagations.observe(propagation, false);
+    if (bindings) this.#bound.set(namespace ?? "", false);
+    for (const binding of bindings?.items ?? [])
+      if (binding.subjects?.some(({ name }) => name === accountName("propagator")))
+        this.#bound.set(namespaceOf(binding), true);
+    this.#loaded.set(namespace, secrets !== undefined);
+    return secrets !== undefined;
+  }
+
+  /** For administrators. Only entries beside the propagator's own Role count, since anyone can label a ConfigMap. */
+  async #loadRecords(): Promise<void> {
+    const fieldSelector = "metadata.name=cladding-propagator";
+    const own = await this.#kube.list(RoleBindings, { fieldSelector }).catch(ignoreStatus(403));
+    const [home, ...others] = own?.items.map(namespaceOf) ?? [];
+    if (!home || others.length > 0) return;
+    await this.#loadTopic(home, LINK_RECORDS, this.#records);
+    await this.#loadTopic(home, IDENTITY_RECORDS, this.#identities);
+  }
+
+  async #loadTopic<R>(home: string, topic: Topic<R>, records: Map<string, R>): Promise<void> {
+    const labelSelector = selector({ [Label.ledger]: topic.name });
+    const entries = await this.#kube
+      .list(ConfigMaps, { namespace: home, labelSelector })
+      .catch(ignoreStatus(403));
+    for (const [namespace, record] of recordsIn(entries?.items ?? [], topic)) records.set(namespace, record);
+  }
+}
+
+function unsure(source: Ref, target: Ref, differs: boolean): Blocked {
+  if (differs)
+    return {
+      reason: "Behind",
+      message:
+        'Both sides consent, but the data differs. See whether the propagator runs: "kubectl get pods -A -l svc=propagator".',
+    };
+  const cause = `You may not read ${keyOf(source)}, and the propagator has said nothing of late.`;
+  return {
+    reason: "Unknown",
+    message: `${cause} If the data is missing, its owner can run: ${shareCommand(source, target)}`,
+  };
+}

@@ -1,0 +1,171 @@
+import { InvalidArgumentError } from "commander";
+import type { Identity } from "../../../api/identities.ts";
+import { FissionTenants, type FissionTenant } from "../../../api/kinds.ts";
+import { Label } from "../../../api/names.ts";
+import type { Allowed, TenantSpec } from "../../../api/tenants.ts";
+import { contains } from "../../../base/data.ts";
+import { UserError } from "../../../base/errors.ts";
+import { MINUTE, poll } from "../../../base/time.ts";
+import { currentCondition, findCondition } from "../../../kube/conditions.ts";
+import { Namespaces } from "../../../kube/kinds.ts";
+import { clusterRef, refOf, type Stored } from "../../../kube/objects.ts";
+import { parseQuantity } from "../../../kube/quantity.ts";
+import { action, integer, list, text, toggle, type Flag, type Values } from "../../framework/flags.ts";
+import { chosenAmong, IDENTITY, tenantsIn, withIdentities } from "./identities.ts";
+import { assignGiven, NO_WAIT } from "../../resources/crud.ts";
+import { checkedName, type Connection } from "../../framework/context.ts";
+import { awaitTenant, connectToTenant, saveTenant } from "../../resources/tenants.ts";
+import { note, print } from "../../output/terminal.ts";
+
+const size = (help: string): Flag<string> => ({
+  ...text(help),
+  placeholder: "<size>",
+  parse(value) {
+    if (!(parseQuantity(value) >= 0) || value.endsWith("m"))
+      throw new InvalidArgumentError("Give a size such as 500Mi or 10Gi.");
+    return value;
+  },
+});
+
+const FLAGS = {
+  "function-namespace": text('run its function pods in this namespace, or with "" in its own'),
+  "builder-namespace": text("the same for its builder pods"),
+  "function-pods": integer("budget: pods that hold a function (0: no limit, as for every budget)"),
+  "concurrent-requests": integer("budget: requests at one time, on each router"),
+  "requests-per-second": integer("budget: requests a second, on each router"),
+  "concurrent-builds": integer("budget: builds at one time"),
+  "archive-bytes": size("budget: the size of its archives, such as 10Gi"),
+  objects: integer("budget: its fission.io objects"),
+  "object-bytes": size("budget: the size of those objects, such as 256Mi"),
+  "allow-catch-all-routes": toggle("allow routes with no host that do not begin with a literal segment"),
+  "allow-metadata-service": toggle("allow its pods to connect to the cloud's metadata service"),
+  "allow-exposed-hosts": list(text("hosts that it may expose without owning them; replaces the list")),
+  "allow-kafka-topics": list(text("further topics for the platform's Kafka login; replaces the list")),
+  "allow-brokers": list(text("brokers in other namespaces, as HOST:PORT or a CIDR; replaces the list")),
+  own: list(
+    text(
+      'a host, /prefix or host/prefix where only this tenant is served; replaces the list, and "" empties it',
+    ),
+  ),
+  reclaim: toggle("give it what an earlier namespace of this name had: archives, keys, shares and grants"),
+  ...IDENTITY,
+  ...NO_WAIT,
+};
+
+export const enable = action({
+  names: ["enable"],
+  summary: "make a namespace a tenant, or change one, and wait until it is served",
+  flags: FLAGS,
+  async run(flags, session) {
+    const connection = await connectToTenant(session);
+    const { kube, namespace } = connection;
+    const spec = specFrom(namespace, flags);
+    if (flags.identity !== undefined && !flags.reclaim)
+      throw new UserError("--identity goes with --reclaim.");
+    const former = flags.reclaim ? await toReclaim(connection, flags.identity) : undefined;
+    const tenant = await saveTenant(connection, spec, print);
+    if (former) await reclaim(connection, former);
+    if (flags.nowait) return print(`Tenant "${namespace}" enabled`);
+    if (tenant.spec.suspended) return print(`Tenant "${namespace}" is saved, and stays suspended`);
+    const current = () => kube.get(FissionTenants, refOf(tenant));
+    const identified = async () => findCondition(await current(), "Identified");
+    if (former) await poll(async () => (await identified())?.reason === "Reclaimed", { timeoutMs: MINUTE });
+    const latest = await awaitTenant(connection, tenant).then(current, async (error: unknown) => {
+      const found = await current();
+      if (found?.spec.suspended) return found;
+      throw error;
+    });
+    const restored = restoredIn(latest ?? tenant, tenant);
+    if (restored.length > 0) print(`Restored from before it was disabled: ${restored.join(", ")}`);
+    print(`Tenant "${namespace}" is ${latest?.spec.suspended ? "saved, and stays suspended" : "ready"}`);
+    remarkOn(latest);
+  },
+});
+
+/** `undefined` if the namespace is an earlier tenant already, so that running the command again takes no further one. */
+function toReclaim(connection: Connection, given: string | undefined): Promise<string | undefined> {
+  const { namespace } = connection;
+  return withIdentities(connection, async (identities) => {
+    const identity = identities.of(namespace);
+    const here = await tenantsIn(connection, identity);
+    const hasReclaimed = here
+      .flatMap((each) => identity.keysOf(each))
+      .some((key) => identity.record[key]?.reclaimed);
+    const isNamed = given && identity.keys.includes(given) && here.includes(identity.tenantOf(given) ?? "");
+    if (given === undefined ? hasReclaimed : isNamed) return undefined;
+    const former = identity.tenants.filter((tenant) => !here.includes(tenant));
+    if (former.length > 0) return chosenAmong(former, identity, given);
+    throw new UserError(`${namespace} has no former tenant whose data is kept. Leave --reclaim out.`);
+  });
+}
+
+async function reclaim(connection: Connection, former: string): Promise<void> {
+  const { kube, namespace } = connection;
+  const { uid = "" } = (await kube.get(Namespaces, clusterRef(namespace)))?.metadata ?? {};
+  const join = (identity: Identity) => {
+    if (identity.isPurged(former)) throw new UserError("That tenant has been purged in the meantime.");
+    const joined = identity.servedIn(uid, [former]);
+    return joined.with((_, key) => key === joined.latest && { reclaimed: true });
+  };
+  await withIdentities(connection, (identities, signal) => identities.change(namespace, join, signal));
+}
+
+function specFrom(namespace: string, flags: Values<typeof FLAGS>): TenantSpec {
+  const place = (name: string | undefined) => name && checkedName(name, "namespace");
+  const budget = assignGiven<NonNullable<TenantSpec["budget"]>>(
+    {},
+    {
+      functionPods: flags["function-pods"],
+      concurrentRequests: flags["concurrent-requests"],
+      requestsPerSecond: flags["requests-per-second"],
+      concurrentBuilds: flags["concurrent-builds"],
+      archiveBytes: flags["archive-bytes"],
+      objects: flags.objects,
+      objectBytes: flags["object-bytes"],
+    },
+  );
+  const allow = assignGiven<Allowed>(
+    {},
+    {
+      catchAllRoutes: flags["allow-catch-all-routes"],
+      metadataService: flags["allow-metadata-service"],
+      exposedHosts: flags["allow-exposed-hosts"],
+      kafkaTopics: flags["allow-kafka-topics"],
+      brokers: flags["allow-brokers"],
+    },
+  );
+  return assignGiven<TenantSpec>(
+    { namespace },
+    {
+      functionNamespace: place(flags["function-namespace"]),
+      builderNamespace: place(flags["builder-namespace"]),
+      budget: Object.keys(budget).length > 0 ? budget : undefined,
+      allow: Object.keys(allow).length > 0 ? allow : undefined,
+      routes: flags.own?.map((claim) => {
+        const [, host, pathPrefix] = /^([^/]+)?(\/.*)?$/s.exec(claim) ?? [];
+        return { host: host?.toLowerCase(), pathPrefix };
+      }),
+    },
+  );
+}
+
+/** The fields that the tenant controller has added to what we saved. */
+function restoredIn(latest: FissionTenant, saved: FissionTenant): string[] {
+  const fieldsOf = ({ spec, metadata }: FissionTenant): Record<string, unknown> => {
+    const { [Label.overBudget]: _, ...labels } = metadata?.labels ?? {};
+    return { ...spec, labels, annotations: metadata?.annotations };
+  };
+  const before = fieldsOf(saved);
+  return Object.entries(fieldsOf(latest)).flatMap(([field, value]) =>
+    contains(before[field], value) ? [] : field,
+  );
+}
+
+function remarkOn(tenant: Stored<FissionTenant> | undefined): void {
+  const identified = currentCondition(tenant, "Identified");
+  if (identified && identified.reason !== "IdRecorded") note(identified.message);
+  const routes = currentCondition(tenant, "RoutesOwned");
+  if (routes?.status === "False") note(routes.message);
+  const listed = currentCondition(tenant, "Listed");
+  if (listed?.reason === "SpecNotApplied") note(listed.message);
+}

@@ -1,0 +1,127 @@
+import { FissionTenants, Functions } from "../../../api/kinds.ts";
+import { Label, TENANT_FINALIZER } from "../../../api/names.ts";
+import { describeClaim, routeClaimsOf } from "../../../api/tenants.ts";
+import { UserError } from "../../../base/errors.ts";
+import { MINUTE, poll } from "../../../base/time.ts";
+import { ignoreStatus } from "../../../kube/client.ts";
+import { currentCondition, findCondition } from "../../../kube/conditions.ts";
+import { Namespaces } from "../../../kube/kinds.ts";
+import { clusterRef, refOf } from "../../../kube/objects.ts";
+import { action, toggle, type Group } from "../../framework/flags.ts";
+import { listObjects, NO_WAIT } from "../../resources/crud.ts";
+import { OUTPUT, printObjects } from "../../output/printers.ts";
+import { allTenants, awaitDeparture, claimsOn, connectToTenant, mustBeTenant } from "../../resources/tenants.ts";
+import { note, print } from "../../output/terminal.ts";
+import { requireReady } from "../../resources/wait.ts";
+import { audit } from "./audit.ts";
+import { enable } from "./enable.ts";
+import { purge } from "./purge.ts";
+import { remap } from "./remap.ts";
+import { status } from "./status.ts";
+import { usage } from "./usage.ts";
+
+const disable = action({
+  names: ["disable"],
+  summary: "stop serving a namespace; its objects, archives and settings stay",
+  flags: { force: toggle("even if it has functions", "f"), ...NO_WAIT },
+  async run(flags, session) {
+    const connection = await connectToTenant(session);
+    const { kube, namespace } = connection;
+    const tenant = await mustBeTenant(connection);
+    if (findCondition(tenant, "Listed")?.status === "True") {
+      throw new UserError(
+        `In static mode the chart decides what is served. First take ${namespace} out of its defaultNamespace or additionalFissionNamespaces.`,
+      );
+    }
+    const functions = (await listObjects(connection, Functions)).length;
+    if (functions > 0 && !flags.force) {
+      throw new UserError(
+        `Tenant ${namespace} has ${functions} function(s), which would stop answering. Delete them, or pass --force.`,
+      );
+    }
+
+    // The tenant controller keeps the settings, and it never gets to see this one leave.
+    if (!tenant.metadata.finalizers?.includes(TENANT_FINALIZER)) {
+      const { labels } = tenant.metadata;
+      if (labels ?? Object.keys(tenant.spec).length > 1)
+        note(
+          `It has never been served, so these settings are not kept: ${JSON.stringify({ labels, ...tenant.spec })}`,
+        );
+    }
+
+    // Not just removed: in cluster mode, a namespace without the label is enrolled again.
+    const unlabel = { metadata: { labels: { [Label.enabled]: "false" } } };
+    await kube.patch(Namespaces, clusterRef(namespace), unlabel).catch(ignoreStatus(404));
+    await Promise.all((await claimsOn(connection)).map((each) => kube.delete(FissionTenants, refOf(each))));
+    if (functions > 0 && !flags.nowait) note("Waiting for its requests to end and its pods to go.");
+    if (!flags.nowait) await awaitDeparture(connection);
+    print(`Tenant "${namespace}" disabled`);
+  },
+});
+
+const suspend = action({
+  names: ["suspend"],
+  summary: "stop a tenant's pods and answer its routes with 503, keeping all else",
+  flags: NO_WAIT,
+  async run(flags, session) {
+    const connection = await connectToTenant(session);
+    const { kube, namespace } = connection;
+    const tenant = await mustBeTenant(connection);
+    if (findCondition(tenant, "Listed"))
+      throw new UserError(
+        "In static mode the chart decides what is served. Set tenancy.mode=dynamic to suspend a tenant.",
+      );
+
+    await kube.patch(FissionTenants, refOf(tenant), { spec: { suspended: true } });
+    const isHeard = async () =>
+      currentCondition(await kube.get(FissionTenants, refOf(tenant)), "Ready")?.status === "False";
+    if (!flags.nowait && !(await poll(isHeard, { timeoutMs: MINUTE })))
+      note("The tenant controller has not answered. Routers act on it all the same.");
+    print(`Tenant "${namespace}" suspended`);
+  },
+});
+
+const resume = action({
+  names: ["resume"],
+  summary: "serve a suspended tenant again",
+  flags: NO_WAIT,
+  async run(flags, session) {
+    const connection = await connectToTenant(session);
+    const ref = refOf(await mustBeTenant(connection));
+    const tenant = await connection.kube.patch(FissionTenants, ref, { spec: { suspended: null } });
+    if (!flags.nowait) await requireReady(connection, FissionTenants, tenant);
+    print(`Tenant "${connection.namespace}" resumed`);
+  },
+});
+
+const list = action({
+  names: ["list"],
+  summary: "list the tenants",
+  flags: OUTPUT,
+  async run(flags, session) {
+    const tenants = await allTenants((await session.connect()).kube);
+    await printObjects(
+      {
+        kind: FissionTenants,
+        columns: { NAMESPACE: ({ spec }) => spec.namespace },
+        wide: {
+          "PODS IN": ({ status }) => status?.functionNamespace,
+          OWNS: ({ spec }) => routeClaimsOf(spec).map(describeClaim).join(","),
+        },
+      },
+      tenants,
+      flags,
+    );
+    // What needs an administrator although the tenant is served.
+    for (const tenant of tenants.filter((each) => findCondition(each, "Ready")?.status === "True")) {
+      for (const { status, message } of tenant.status?.conditions ?? [])
+        if (status === "False") note(`\n${tenant.metadata.name}: ${message}`);
+    }
+  },
+});
+
+export const tenantCommands: Group = {
+  names: ["tenant"],
+  summary: "add and remove teams, with no restart",
+  actions: [enable, disable, list, status, usage, audit, suspend, resume, remap, purge],
+};

@@ -1,0 +1,91 @@
+import { DISABLED_RECORDS } from "../../../api/disabled-tenants.ts";
+import { grantsArchives, type Identity } from "../../../api/identities.ts";
+import { IDENTITY_LABEL } from "../../../api/ledger.ts";
+import { Label } from "../../../api/names.ts";
+import { CANARY_RECORDS, GROUP_RECORDS, ROUTE_RECORDS } from "../../../api/ledger-records.ts";
+import { UserError } from "../../../base/errors.ts";
+import { MINUTE, poll } from "../../../base/time.ts";
+import { ConfigMaps } from "../../../kube/kinds.ts";
+import { refOf } from "../../../kube/objects.ts";
+import { OWNER_RECORDS } from "../../../storage/fission/archive-owners.ts";
+import { action, toggle } from "../../framework/flags.ts";
+import { chosenAmong, describeTenant, IDENTITY, tenantsIn, withIdentities } from "./identities.ts";
+import { findControlPlane } from "../../client/discovery.ts";
+import { NO_WAIT } from "../../resources/crud.ts";
+import type { Connection } from "../../framework/context.ts";
+import { allTenants, claimsOn, connectToTenant } from "../../resources/tenants.ts";
+import { print } from "../../output/terminal.ts";
+
+const TOPICS = [ROUTE_RECORDS, CANARY_RECORDS, GROUP_RECORDS, OWNER_RECORDS, DISABLED_RECORDS].map(
+  ({ name }) => name,
+);
+
+export const purge = action({
+  names: ["purge"],
+  summary: "delete for good the archives and records of a name's former tenants",
+  flags: {
+    ...IDENTITY,
+    force: toggle("even if its namespace still exists, or another tenant reads its archives", "f"),
+    ...NO_WAIT,
+  },
+  async run(flags, session) {
+    const connection = await connectToTenant(session);
+    const { namespace } = connection;
+    await withIdentities(connection, async (identities, signal) => {
+      const now = () => identities.of(namespace);
+      const isUnderWay = () => Object.values(now().record).some(({ purge }) => purge === "requested");
+      const chosen = isUnderWay() && now().former.length === 0 ? [] : await choose(connection, now(), flags);
+
+      const request = (identity: Identity) =>
+        identity.with(
+          (_, key) =>
+            chosen.includes(identity.tenantOf(key) ?? "") && { purge: "requested", ids: [], key: undefined },
+        );
+      await identities.change(namespace, request, signal);
+      await deleteRecords(connection, now());
+      if (flags.nowait) return print(`The former tenants of "${namespace}" are being purged`);
+      if (!(await poll(() => !isUnderWay(), { timeoutMs: 10 * MINUTE })))
+        throw new UserError(
+          "The archives are not all deleted yet. That goes on by itself; see the log of storagesvc.",
+        );
+      for (const tenant of chosen)
+        print(`Former tenant of "${namespace}" purged: ${describeTenant(tenant, now())}`);
+    });
+  },
+});
+
+async function choose(
+  connection: Connection,
+  identity: Identity,
+  { identity: given, force }: { identity?: string; force?: boolean },
+): Promise<string[]> {
+  const { kube, namespace } = connection;
+  const here = await tenantsIn(connection, identity);
+  const isServed = (await claimsOn(connection)).length > 0;
+  const gone = identity.tenants.filter((tenant) => !here.includes(tenant));
+  const candidates = force && !isServed ? identity.tenants : gone;
+  if (candidates.length === 0) {
+    const fix = isServed
+      ? `To purge the present one, first run "clad tenant disable -n ${namespace}".`
+      : "The namespace of the disabled one still exists, and may need its archives. Delete that, or pass --force.";
+    throw new UserError(`${namespace} has no former tenant.${here.length > 0 ? ` ${fix}` : ""}`);
+  }
+  const chosen = given === undefined ? candidates : [chosenAmong(candidates, identity, given)];
+
+  const heir = (await allTenants(kube)).find(({ spec }) =>
+    chosen.some(grantsArchives(spec.archivesOf, namespace, identity)),
+  );
+  if (heir && !force)
+    throw new UserError(
+      `Tenant ${heir.spec.namespace} reads these archives. Take ${namespace} out of its spec.archivesOf, or pass --force.`,
+    );
+  return chosen;
+}
+
+async function deleteRecords({ kube, namespace }: Connection, identity: Identity): Promise<void> {
+  const labelSelector = `${Label.tenant}=${namespace},${Label.ledger} in (${TOPICS.join(",")})`;
+  const { items } = await kube.list(ConfigMaps, { namespace: await findControlPlane(kube), labelSelector });
+  for (const entry of items)
+    if (identity.isPurged(identity.tenantOf(entry.metadata.labels?.[IDENTITY_LABEL])))
+      await kube.delete(ConfigMaps, refOf(entry));
+}

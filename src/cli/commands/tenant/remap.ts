@@ -1,0 +1,104 @@
+import { withoutGrants } from "../../../api/grants.ts";
+import type { Identity } from "../../../api/identities.ts";
+import { governing } from "../../../api/tenants.ts";
+import { UserError } from "../../../base/errors.ts";
+import { findCondition } from "../../../kube/conditions.ts";
+import { Namespaces } from "../../../kube/kinds.ts";
+import { clusterRef, keyOf, type Ref } from "../../../kube/objects.ts";
+import { acceptCommand, shareCommand } from "../../../propagation/link-policy.ts";
+import { action, oneOf, required, text } from "../../framework/flags.ts";
+import { chosenAmong, IDENTITY, withIdentities } from "./identities.ts";
+import { printData } from "../../output/printers.ts";
+import { resourceModifiers } from "./velero-modifiers.ts";
+import { checkedName } from "../../framework/context.ts";
+import type { Survey } from "../secret/link-inspector.ts";
+import { allTenants, awaitTenant, saveTenant } from "../../resources/tenants.ts";
+import { note } from "../../output/terminal.ts";
+import { mustSurvey } from "../secret/inspect.ts";
+
+export const remap = action({
+  names: ["remap"],
+  summary: "prepare to restore a tenant under another name, and print Velero's resource modifiers for that",
+  arguments: ["old", "new"],
+  flags: {
+    old: required(text("the namespace in the backup")),
+    new: required(text("the namespace to restore it into")),
+    ...IDENTITY,
+    output: oneOf(["yaml", "json"], "how to print the modifiers; yaml by default", "o"),
+  },
+  async run(flags, session) {
+    const [from, to] = [checkedName(flags.old, "namespace"), checkedName(flags.new, "namespace")];
+    if (from === to)
+      throw new UserError("The two names are the same. A restore under the same name needs no step.");
+    const connection = { ...(await session.connect()), namespace: to };
+    const tenants = await allTenants(connection.kube);
+    if (tenants.some((tenant) => findCondition(tenant, "Listed")))
+      throw new UserError(
+        "In static mode no tenant can be given another's archives. Set tenancy.mode=dynamic first.",
+      );
+
+    const [ofOld, ofNew] = await withIdentities(connection, (identities) =>
+      Promise.resolve([identities.of(from), identities.of(to)] as const),
+    );
+    const specOf = (name: string, { withheld }: Identity) => {
+      const spec = governing(tenants.filter(({ spec }) => spec.namespace === name))?.spec;
+      return spec && withoutGrants(spec, withheld);
+    };
+    const hasChoice = ofOld.tenants.length > 0 || flags.identity !== undefined;
+    const saved = hasChoice ? chosenAmong(ofOld.tenants, ofOld, flags.identity) : ofOld.first;
+    const [old, existing] = [saved === ofOld.present ? specOf(from, ofOld) : undefined, specOf(to, ofNew)];
+    // The grants of a namespace that is gone are not for the one that this command makes.
+    const kept = (await connection.kube.get(Namespaces, clusterRef(to))) && existing?.archivesOf;
+    const { budget, resourceQuota, limitRange } = (existing ? undefined : old) ?? {};
+    const archivesOf = [
+      ...new Set([
+        ...(kept ?? []),
+        ...(old?.archivesOf ?? []),
+        saved === ofOld.first ? from : `${from}/${saved}`,
+      ]),
+    ];
+    const tenant = await saveTenant(
+      connection,
+      { namespace: to, budget, resourceQuota, limitRange, archivesOf },
+      note,
+    );
+    await awaitTenant(connection, tenant);
+    await printData(resourceModifiers(from, to), flags.output ?? "yaml");
+
+    const renewals = consentsToRenew(await mustSurvey(connection.kube, undefined), from, to);
+    note(
+      [
+        `Tenant "${to}" is ready, and may read the archives of ${from}. With the output saved as modifiers.yaml:`,
+        `  kubectl create configmap remap-${to} -n velero --from-file modifiers.yaml`,
+        `  velero restore create --from-backup BACKUP --include-namespaces ${from} --namespace-mappings ${from}:${to} --resource-modifier-configmap remap-${to}`,
+        `Functions will find their files in /secrets/${to} and /configs/${to}.`,
+        "Consent to share a Secret is by name. After the restore, the owners can renew it with:",
+        ...(renewals.length > 0
+          ? renewals
+          : ["(none is known; if the other namespaces are restored later, run this again then)"]
+        ).map((line) => `  ${line}`),
+      ].join("\n"),
+    );
+  },
+});
+
+/** Each link with an end in the old namespace, with that end moved, apart from the consents that are in place. */
+function consentsToRenew(survey: Survey, from: string, to: string): string[] {
+  const moved = (ref: Ref) => (ref.namespace === from ? { ...ref, namespace: to } : ref);
+  const commands = survey.pairs().flatMap(({ source, target }) => {
+    if (!source || ![source.namespace, target.namespace].includes(from)) return [];
+    // A copy of a source has its grants, and a copy of a target its request. Only the name of a moved end is out of date.
+    const [newSource, newTarget] = [moved(source), moved(target)];
+    // A request that nobody has granted must not come out looking like a consent to renew.
+    if (!survey.allows(source, target) && !survey.allows(newSource, target)) return [];
+    return [
+      ...(newTarget !== target && !survey.allows(newSource, newTarget)
+        ? [shareCommand(newSource, newTarget)]
+        : []),
+      ...(newSource !== source && !survey.asks(keyOf(newTarget), keyOf(newSource))
+        ? [acceptCommand(newSource, newTarget)]
+        : []),
+    ];
+  });
+  return [...new Set(commands)];
+}

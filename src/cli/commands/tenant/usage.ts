@@ -1,0 +1,49 @@
+import { addTo, DELETED, noActivity, type Activity } from "../../../api/usage-report.ts";
+import { compareText, groupBy } from "../../../base/data.ts";
+import { action, oneOf } from "../../framework/flags.ts";
+import { requireTenant } from "../../resources/crud.ts";
+import { csv, printData, table } from "../../output/printers.ts";
+import { allTenants } from "../../resources/tenants.ts";
+import { note, print } from "../../output/terminal.ts";
+import { askActivity } from "../../client/usage.ts";
+
+export const usage = action({
+  names: ["usage"],
+  summary: "report calls and pod-seconds: by tenant, or with -n by function",
+  flags: { output: oneOf(["json", "yaml", "csv"], "how to print; a table by default", "o") },
+  async run({ output }, session) {
+    const connection = await session.connect();
+    const only = session.givenNamespace;
+    if (only) await requireTenant(connection);
+    const tenants = only ? [] : (await allTenants(connection.kube)).map(({ spec }) => spec.namespace);
+    const { functions, ...coverage } = await askActivity(connection, only);
+
+    const byTenant = groupBy(functions, ({ namespace }) => namespace);
+    const rows = only
+      ? functions
+          .sort((a, b) => compareText(a.name, b.name))
+          .map((each) => ({
+            tenant: each.namespace,
+            function: each.name === DELETED ? "(deleted)" : each.name,
+            ...figuresOf(each),
+          }))
+      : [...new Set(tenants)].sort().map((tenant) => ({
+          tenant,
+          ...figuresOf((byTenant.get(tenant) ?? []).reduce<Activity>(addTo, noActivity())),
+        }));
+
+    if (coverage.missing.length > 0)
+      note(`No answer came from ${coverage.missing.join(", ")}, so the figures are too low.`);
+    if (await printData({ ...coverage, usage: rows }, output)) return;
+
+    const header = ["tenant", ...(only ? ["function"] : []), ...Object.keys(figuresOf(noActivity()))];
+    const cells = rows.map((row) => Object.values(row).map(String));
+    if (output === "csv") process.stdout.write(csv([header, ...cells]));
+    else print(table([header.map((name) => name.replace(/[A-Z]/, " $&").toUpperCase()), ...cells]));
+    note(`Complete since ${coverage.completeSince}, when a router or an executor last started.`);
+  },
+});
+
+function figuresOf({ calls, errors, coldStarts, podSeconds }: Activity) {
+  return { calls, errors, coldStarts, podSeconds: Math.round(podSeconds) };
+}

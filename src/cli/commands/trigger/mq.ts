@@ -1,0 +1,114 @@
+import { QueueTriggers, type QueueTrigger } from "../../../api/kinds.ts";
+import { DEFAULT_SCALING } from "../../../api/queues.ts";
+import { findCondition } from "../../../kube/conditions.ts";
+import {
+  action,
+  integer,
+  oneOf,
+  pair,
+  repeated,
+  required,
+  text,
+  type Group,
+  type Values,
+} from "../../framework/flags.ts";
+import { assignGiven, NAME, NO_WAIT } from "../../resources/crud.ts";
+import type { Listing } from "../../output/printers.ts";
+import {
+  createTrigger,
+  CREATION,
+  NAMESPACE_ALIASES,
+  plainActions,
+  referenceTo,
+  updateTrigger,
+} from "./shared.ts";
+
+const SETTINGS = {
+  function: text("the function to call"),
+  topic: text("the topic or subject to consume"),
+  mqtkind: oneOf(
+    ["keda", "fission"],
+    "keda for a KEDA connector (the default), fission for the built-in consumer",
+  ),
+  resptopic: text("where the function's answers go"),
+  errortopic: text("where failures go"),
+  maxretries: integer("attempts after the first (default 0)"),
+  contenttype: text("the Content-Type to call it with (default application/json)", "c"),
+  secret: text("the Secret with the broker's credentials"),
+  metadata: repeated(pair("=", "a setting of the broker, such as bootstrapServers")),
+  pollinginterval: integer("KEDA: seconds between checks of the queue (default 30)"),
+  cooldownperiod: integer("KEDA: seconds of quiet before scaling down (default 300)"),
+  minreplicacount: integer("KEDA: the fewest connectors (default 0)"),
+  maxreplicacount: integer("KEDA: the most connectors (default 100)"),
+};
+
+const QUEUES: Listing<QueueTrigger> = {
+  kind: QueueTriggers,
+  columns: {
+    QUEUE: ({ spec }) => spec.messageQueueType,
+    KIND: ({ spec }) => (spec.mqtkind === "keda" ? "keda" : "built-in"),
+    TOPIC: ({ spec }) => spec.topic,
+    FUNCTION: ({ spec }) => spec.functionref?.name,
+    "LAST CALL": (trigger) => findCondition(trigger, "Delivered")?.reason,
+  },
+  wide: {
+    RESPONSES: ({ spec }) => spec.respTopic,
+    ERRORS: ({ spec }) => spec.errorTopic,
+    RETRIES: ({ spec }) => spec.maxRetries ?? 0,
+  },
+};
+
+function applySettings(spec: QueueTrigger["spec"], flags: Values<typeof SETTINGS>): QueueTrigger["spec"] {
+  return assignGiven(spec, {
+    functionref: flags.function ? referenceTo(flags.function) : undefined,
+    topic: flags.topic,
+    mqtkind: flags.mqtkind,
+    respTopic: flags.resptopic,
+    errorTopic: flags.errortopic,
+    maxRetries: flags.maxretries,
+    contentType: flags.contenttype,
+    secret: flags.secret,
+    metadata: flags.metadata && { ...spec.metadata, ...Object.fromEntries(flags.metadata) },
+    pollingInterval: flags.pollinginterval,
+    cooldownPeriod: flags.cooldownperiod,
+    minReplicaCount: flags.minreplicacount,
+    maxReplicaCount: flags.maxreplicacount,
+  });
+}
+
+const create = action({
+  names: ["create"],
+  summary: "call a function for each message of a topic",
+  flags: {
+    ...CREATION,
+    mqtype: text("the kind of broker, such as nats-jetstream (default kafka)"),
+    ...SETTINGS,
+    function: required(SETTINGS.function),
+    topic: required(SETTINGS.topic),
+  },
+  run(flags, session) {
+    const { topic, mqtype: messageQueueType = "kafka", mqtkind = "keda" } = flags;
+    const defaults = {
+      topic,
+      messageQueueType,
+      mqtkind,
+      contentType: "application/json",
+      ...(mqtkind === "keda" && DEFAULT_SCALING),
+    };
+    return createTrigger(QueueTriggers, flags, session, () => applySettings(defaults, flags));
+  },
+});
+
+const update = action({
+  names: ["update"],
+  summary: "change a message queue trigger",
+  flags: { ...NAME, ...SETTINGS, ...NO_WAIT },
+  run: (flags, session) => updateTrigger(QueueTriggers, flags, session, (spec) => applySettings(spec, flags)),
+});
+
+export const queueTriggerCommands: Group = {
+  names: ["mqtrigger", "mqt"],
+  summary: "call functions for the messages of a queue",
+  namespaceAliases: NAMESPACE_ALIASES,
+  actions: [create, update, ...plainActions(QUEUES)],
+};

@@ -1,0 +1,49 @@
+import { WatchTriggers, type WatchTrigger } from "../../../api/kinds.ts";
+import { findCondition } from "../../../kube/conditions.ts";
+import { selector } from "../../../kube/objects.ts";
+import { action, list, oneOf, pair, required, text, type Group } from "../../framework/flags.ts";
+import type { Listing } from "../../output/printers.ts";
+import {
+  createTrigger,
+  CREATION,
+  NAMESPACE_ALIASES,
+  plainActions,
+  referenceTo,
+} from "./shared.ts";
+
+const WATCHES: Listing<WatchTrigger> = {
+  kind: WatchTriggers,
+  columns: {
+    TYPE: ({ spec }) => spec.type,
+    LABELS: ({ spec }) => selector(spec.labelselector ?? {}),
+    FUNCTION: ({ spec }) => spec.functionref.name,
+    "LAST CALL": (trigger) => findCondition(trigger, "Delivered")?.reason,
+  },
+};
+
+const create = action({
+  names: ["create"],
+  summary: "call a function when objects of its namespace change",
+  flags: {
+    ...CREATION,
+    function: required(text("the function to call")),
+    type: oneOf(["pod", "service", "replicationcontroller", "job"], "the kind to watch (default pod)"),
+    labels: list(pair("=", "labels that the objects must have")),
+  },
+  run(flags, session) {
+    const { type = "pod", labels } = flags;
+    return createTrigger(WatchTriggers, flags, session, (namespace) => ({
+      namespace,
+      type,
+      labelselector: labels && Object.fromEntries(labels),
+      functionref: referenceTo(flags.function),
+    }));
+  },
+});
+
+export const watchTriggerCommands: Group = {
+  names: ["watch", "w"],
+  summary: "call functions when Kubernetes objects change",
+  namespaceAliases: NAMESPACE_ALIASES,
+  actions: [create, ...plainActions(WATCHES)],
+};

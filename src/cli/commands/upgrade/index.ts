@@ -1,0 +1,12 @@
+import type { Group } from "../../framework/flags.ts";
+import { check } from "./check.ts";
+import { cycle } from "./cycle.ts";
+import { finish } from "./finish.ts";
+import { rollback } from "./rollback.ts";
+import { status } from "./status.ts";
+
+export const upgradeCommands: Group = {
+  names: ["upgrade"],
+  summary: "take over from Fission, and replace pods that an upgrade has left running",
+  actions: [check, status, cycle, finish, rollback],
+};

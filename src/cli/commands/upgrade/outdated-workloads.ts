@@ -1,0 +1,82 @@
+/** What serves from an earlier template, Fission's or ours. No upgrade replaces it unasked. */
+import type { Deployment } from "kubernetes-types/apps/v1.js";
+import type { Container, Pod } from "kubernetes-types/core/v1.js";
+import { environmentOf, isDeployed, stateOf } from "../../../api/function-pods.ts";
+import { AUTH_VARIABLE, FETCHER_CONTAINER, Label } from "../../../api/names.ts";
+import { isFissionDeployment, isFissionPod } from "../../../api/fission-compat.ts";
+import type { KubeClient } from "../../../kube/client.ts";
+import { Deployments } from "../../../kube/kinds.ts";
+import { isDeleting, namespaceOf, type Stored } from "../../../kube/objects.ts";
+import { isLive, podKindOf, type Workloads } from "../../../takeover/fission-workloads.ts";
+
+const REVISION = "deployment.kubernetes.io/revision";
+const TEMPLATE_HASH = "pod-template-hash";
+
+/** What the executor gives a fetcher today. */
+export interface Fetcher {
+  image: string | undefined;
+  hasKeys: boolean;
+}
+
+/** What can be asked to be replaced. Waiting pods and builders move to the current template by themselves. */
+export interface Replaceable {
+  pods: Stored<Pod>[];
+  deployments: Stored<Deployment>[];
+}
+
+export async function currentFetcher(kube: KubeClient, namespace: string): Promise<Fetcher> {
+  const executor = await kube.get(Deployments, { namespace, name: "executor" });
+  const container = executor?.spec?.template.spec?.containers.find(({ name }) => name === "executor");
+  return { image: settingOf(container, "FETCHER_IMAGE"), hasKeys: hasKeys(container) };
+}
+
+export function replaceableAmong({ pods, deployments }: Workloads): Replaceable {
+  return {
+    pods: pods.filter((pod) => isLive(pod) && podKindOf(pod) === "serving" && stateOf(pod) !== "draining"),
+    deployments: deployments.filter((deployment) => isDeployed(deployment) && !isDeleting(deployment)),
+  };
+}
+
+export function outdatedAmong(workloads: Workloads, fetcher: Fetcher): Replaceable {
+  const { pods, deployments } = replaceableAmong(workloads);
+  return {
+    pods: pods.filter((pod) => isFissionPod(pod) || isBehindItsPool(pod, workloads)),
+    deployments: deployments.filter((deployment) => isOutdated(deployment, fetcher)),
+  };
+}
+
+export function isOutdated(deployment: Deployment, { image, hasKeys: shouldHaveKeys }: Fetcher): boolean {
+  if (isFissionDeployment(deployment)) return true;
+  // A `container` function has no fetcher, whatever its own containers are called.
+  if (deployment.metadata?.labels?.[Label.executorType] !== "newdeploy") return false;
+  const fetcher = deployment.spec?.template.spec?.containers.find(({ name }) => name === FETCHER_CONTAINER);
+  return (image !== undefined && fetcher?.image !== image) || hasKeys(fetcher) !== shouldHaveKeys;
+}
+
+/** By the template's hash, since an admission webhook may have changed any field of the pod. */
+function isBehindItsPool(pod: Stored<Pod>, { deployments, replicaSets }: Workloads): boolean {
+  const pool = deployments.find(
+    (each) =>
+      each.metadata.labels?.[Label.executorType] === "poolmgr" &&
+      !isFissionDeployment(each) &&
+      namespaceOf(each) === namespaceOf(pod) &&
+      environmentOf(each)?.name === environmentOf(pod)?.name,
+  );
+  const current = replicaSets.find(
+    ({ metadata }) =>
+      pool &&
+      metadata.ownerReferences?.[0]?.uid === pool.metadata.uid &&
+      metadata.annotations?.[REVISION] === pool.metadata.annotations?.[REVISION],
+  );
+  return (
+    current !== undefined && current.metadata.labels?.[TEMPLATE_HASH] !== pod.metadata.labels?.[TEMPLATE_HASH]
+  );
+}
+
+function settingOf(container: Container | undefined, variable: string): string | undefined {
+  return container?.env?.find(({ name }) => name === variable)?.value;
+}
+
+function hasKeys(container: Container | undefined): boolean {
+  return settingOf(container, AUTH_VARIABLE) !== "false";
+}

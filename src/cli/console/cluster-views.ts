@@ -1,0 +1,61 @@
+/** The pages about the whole install. */
+import type { LinksPage, UpgradePage } from "../../console/api-types.ts";
+import { SYNCED } from "../../propagation/link-controller.ts";
+import { mustSurvey, reports } from "../commands/secret/inspect.ts";
+import { headline, statusOf } from "../commands/upgrade/status.ts";
+import type { Connection } from "../framework/context.ts";
+import { Survey } from "../commands/secret/link-inspector.ts";
+import { TakeoverState } from "../../takeover/status.ts";
+
+/** Each takes several requests. */
+const TENANTS_SHOWN = 50;
+
+/** Every link for those who may see all, and otherwise those of the user's own namespace. */
+export async function linksView({ kube, namespace }: Connection): Promise<LinksPage> {
+  const whole = await Survey.of(kube, undefined);
+  const survey = whole ?? (await mustSurvey(kube, namespace));
+  const links = await reports(survey, whole ? undefined : (end) => end.namespace === namespace);
+  return {
+    only: whole ? undefined : namespace,
+    links: links.map(({ source, target, state: reason, message }) => {
+      const status = reason === SYNCED ? "True" : reason === "Unknown" ? "Unknown" : "False";
+      return { source, target, state: { status, reason, message } };
+    }),
+  };
+}
+
+export function upgradeView({ kube }: Connection): Promise<UpgradePage> {
+  return TakeoverState.use(kube, async (state) => {
+    const tenants = state.tenants();
+    const open = tenants.filter((tenant) => state.windowOf(tenant) === "open");
+    const shown = [...new Set([...open, ...tenants])].slice(0, TENANTS_SHOWN);
+    const { takeover, components, namespaces, next } = await statusOf(state, shown);
+    const isUnderWay = takeover !== null && !takeover.finishedAt;
+    return {
+      headline: takeover ? headline(takeover) : "This install has taken over no Fission.",
+      next:
+        isUnderWay || shown.length === tenants.length
+          ? next
+          : `These are ${shown.length} of ${tenants.length} tenants. "clad upgrade status" looks at all.`,
+      windows: isUnderWay ? { open: open.length, all: state.windows.tenants().length } : undefined,
+      components: (isUnderWay ? components : []).map(({ name, fission, ours, waitsFor }) => ({
+        name,
+        cells: [String(fission), String(ours)],
+        state: waitsFor
+          ? { status: "Unknown", reason: "Waiting", message: waitsFor }
+          : { status: "True", reason: "Done", message: "" },
+      })),
+      namespaces: namespaces.map(
+        ({ namespace, window, heldBy = "", preUpgradePods, hasMaster, outdated }) => ({
+          name: namespace,
+          cells: [
+            String(Object.values(preUpgradePods).reduce((sum, pods) => sum + pods, 0)),
+            hasMaster ? "present" : "absent",
+            String(outdated),
+          ],
+          state: { status: window === "open" ? "Unknown" : "True", reason: window, message: heldBy },
+        }),
+      ),
+    };
+  });
+}

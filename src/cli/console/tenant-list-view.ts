@@ -1,0 +1,107 @@
+import { FissionTenants, type FissionTenant } from "../../api/kinds.ts";
+import type { TenantUse } from "../../api/protocol.ts";
+import { BUDGETS, governing } from "../../api/tenants.ts";
+import { groupBy } from "../../base/data.ts";
+import { messageOf } from "../../base/errors.ts";
+import { silentLogger } from "../../base/log.ts";
+import { takingTurns } from "../../base/turns.ts";
+import type { BudgetView, TenantRow, TenantsPage } from "../../console/api-types.ts";
+import { hasStatus } from "../../kube/client.ts";
+import { CLUSTER_SCOPE, Informer } from "../../kube/informer.ts";
+import type { Stored } from "../../kube/objects.ts";
+import { findControlPlane, reachController } from "../client/discovery.ts";
+import { requireTenant } from "../resources/crud.ts";
+import type { Connection } from "../framework/context.ts";
+import { amountOf, askUse } from "../client/usage.ts";
+
+/** Budget use takes a question to every component, so it is asked only for the tenants on show. */
+const PAGE_SIZE = 20;
+
+const ONLY_OWN = "You may not list tenants, so this is the one of your kubeconfig or of -n.";
+
+/** The tenants, from a watch that begins with the first question. Those that need someone come first. */
+export class TenantsView {
+  readonly #connection: Connection;
+  readonly #tenants: Informer<FissionTenant>;
+
+  constructor(connection: Connection, signal: AbortSignal) {
+    this.#connection = connection;
+    this.#tenants = new Informer({ kube: connection.kube, kind: FissionTenants, log: silentLogger, signal });
+  }
+
+  async page(filter: string, wanted: number): Promise<TenantsPage> {
+    const all = await this.#rows();
+    if (!all) {
+      await requireTenant(this.#connection);
+      const rows = [{ name: this.#connection.namespace, conditions: [], budgets: [] }];
+      return { total: 1, troubled: 0, page: 0, pages: 1, rows, notes: [ONLY_OWN] };
+    }
+    const troubled = all.filter(isTroubled);
+    const matching = [...troubled, ...all.filter((row) => !isTroubled(row))].filter(({ name }) =>
+      name.includes(filter.trim().toLowerCase()),
+    );
+    const pages = Math.max(Math.ceil(matching.length / PAGE_SIZE), 1);
+    const page = Math.min(Math.max(Math.floor(wanted), 0), pages - 1);
+    const rows = matching.slice(page * PAGE_SIZE, (page + 1) * PAGE_SIZE);
+    return {
+      total: all.length,
+      troubled: troubled.length,
+      page,
+      pages,
+      rows,
+      notes: await this.#addUse(rows),
+    };
+  }
+
+  /** Absent for one whom the user may not see among the tenants. */
+  async one(name: string): Promise<TenantRow | undefined> {
+    const row = (await this.#rows())?.find((each) => each.name === name);
+    if (row) await this.#addUse([row]);
+    return row;
+  }
+
+  async #rows(): Promise<TenantRow[] | undefined> {
+    await this.#tenants.open(CLUSTER_SCOPE).whenSynced(Boolean);
+    const error = this.#tenants.errorIn(CLUSTER_SCOPE);
+    if (hasStatus(error, 403)) return undefined;
+    if (error instanceof Error) throw error;
+    const claims = groupBy(this.#tenants.all(), ({ spec }) => spec.namespace);
+    return [...claims.keys()].sort().map((name) => rowOf(name, governing(claims.get(name) ?? [])));
+  }
+
+  /** Gives what there is to say about those whose use is unknown. */
+  async #addUse(rows: TenantRow[]): Promise<string[]> {
+    const { kube } = this.#connection;
+    const turns = takingTurns(8);
+    try {
+      const controller = await reachController(kube, await findControlPlane(kube));
+      const add = async (row: TenantRow) =>
+        void (row.budgets = budgetsOf(await askUse(controller, row.name)));
+      const failures = await Promise.all(rows.map((row) => turns(() => add(row)).catch(messageOf)));
+      return [...new Set(failures)].flatMap((cause) =>
+        cause ? `Some budget use is not shown: ${cause}` : [],
+      );
+    } catch (error) {
+      return [`Budget use is not shown: ${messageOf(error)}`];
+    }
+  }
+}
+
+function rowOf(name: string, tenant: Stored<FissionTenant> | undefined): TenantRow {
+  return { name, conditions: tenant?.status?.conditions ?? [], budgets: [] };
+}
+
+function isTroubled({ conditions }: TenantRow): boolean {
+  return conditions.length === 0 || conditions.some(({ status }) => status !== "True");
+}
+
+function budgetsOf({ budget, use }: TenantUse): BudgetView[] {
+  return BUDGETS.map((name) => {
+    const [used = 0, limit] = [use[name], budget[name]];
+    return {
+      name,
+      used: amountOf(name, used),
+      ...(limit !== undefined && { limit: amountOf(name, limit), share: limit > 0 ? used / limit : 1 }),
+    };
+  });
+}

@@ -1,0 +1,116 @@
+/** What may come next on a command line. */
+import type { Command, Option } from "commander";
+import {
+  CanaryConfigs,
+  Environments,
+  FissionTenants,
+  Functions,
+  HttpTriggers,
+  Packages,
+  QueueTriggers,
+  TimeTriggers,
+  WatchTriggers,
+} from "../../api/kinds.ts";
+import { SECOND } from "../../base/time.ts";
+import { ConfigMaps, Secrets } from "../../kube/kinds.ts";
+import type { Kind } from "../../kube/objects.ts";
+import { FlagOption } from "./flags.ts";
+import { Session } from "./context.ts";
+
+interface Candidate {
+  word: string;
+  help?: string;
+}
+
+/** What `--name` names in each group of commands. */
+const GROUP_KINDS: Record<string, Kind> = {
+  environment: Environments,
+  function: Functions,
+  package: Packages,
+  route: HttpTriggers,
+  timetrigger: TimeTriggers,
+  watch: WatchTriggers,
+  mqtrigger: QueueTriggers,
+  canary: CanaryConfigs,
+};
+
+const FLAG_KINDS: Record<string, Kind> = {
+  env: Environments,
+  function: Functions,
+  newfunction: Functions,
+  oldfunction: Functions,
+  httptrigger: HttpTriggers,
+  pkgname: Packages,
+  secret: Secrets,
+  configmap: ConfigMaps,
+  namespace: FissionTenants,
+};
+
+/** `words` come after the program's name, and the last is the one being typed. */
+export async function complete(program: Command, words: string[]): Promise<Candidate[]> {
+  // Bash makes three words of `--flag=value` and replaces the last. The others make one, and replace all of it.
+  const [, attached = "", typed = ""] = /^(--[^=]+=)?=?(.*)$/s.exec(words.at(-1) ?? "") ?? [];
+  const before = [...words.slice(0, -1), attached].flatMap((word) =>
+    word.startsWith("--") ? word.split("=") : word,
+  );
+
+  let command = program;
+  let awaiting: Option | undefined;
+  const given: Record<string, string> = {};
+  for (const word of before.filter((each) => each && each !== "=")) {
+    if (awaiting) given[awaiting.attributeName()] = word;
+    else
+      command = command.commands.find((each) => [each.name(), ...each.aliases()].includes(word)) ?? command;
+    const options: Option[] = awaiting ? [] : [...command.options, ...program.options];
+    awaiting = options.find(({ long, short, required }) => required && [long, short].includes(word));
+  }
+
+  const candidates: Candidate[] = awaiting
+    ? (await valuesOf(awaiting, command, given)).map((word) => ({ word }))
+    : wordsOf(command, typed);
+  return candidates
+    .filter(({ word }) => word.startsWith(typed))
+    .map((each) => ({ ...each, word: attached + each.word }));
+}
+
+function wordsOf(command: Command, typed: string): Candidate[] {
+  const help = command.createHelp();
+  const next = [
+    ...help.visibleCommands(command).flatMap((each) =>
+      // An alias is offered only where its command's name does not fit, or it would stand in that one's way.
+      [each.name(), ...each.aliases()]
+        .filter((word) => word.startsWith(typed))
+        .slice(0, 1)
+        .map((word) => ({ word, help: each.description() })),
+    ),
+    ...command.registeredArguments.flatMap(({ argChoices = [] }) => argChoices.map((word) => ({ word }))),
+  ];
+  if (next.length > 0 && !typed.startsWith("-")) return next;
+  return [...help.visibleOptions(command), ...help.visibleGlobalOptions(command)].map(
+    ({ long = "", description }) => ({ word: long, help: description }),
+  );
+}
+
+async function valuesOf(
+  option: Option,
+  command: Command,
+  given: Record<string, string>,
+): Promise<readonly string[]> {
+  const { key, flag } = option instanceof FlagOption ? option : { key: option.name(), flag: undefined };
+  const namesExisting = key === "name" && !["create", "run-container"].includes(command.name());
+  const kind = namesExisting ? GROUP_KINDS[command.parent?.name() ?? ""] : FLAG_KINDS[key];
+  if (!kind) return flag?.choices ?? [];
+
+  const session = new Session(given);
+  try {
+    const { kube, namespace } = await session.connect();
+    const scope = { namespace: kind === FissionTenants ? undefined : namespace, metadataOnly: true };
+    const { items } = await kube.list(kind, scope, { signal: AbortSignal.timeout(3 * SECOND) });
+    return items.map(({ metadata }) => metadata.name);
+  } catch {
+    // A prompt is no place for an error.
+    return [];
+  } finally {
+    session.close();
+  }
+}

@@ -1,0 +1,128 @@
+/** Commands that are the same for several kinds. */
+import { executorOf, functionsIn, isReady, stateOf, type FunctionPod } from "../../api/function-pods.ts";
+import { Label } from "../../api/names.ts";
+import { UserError } from "../../base/errors.ts";
+import { MINUTE, poll, SECOND } from "../../base/time.ts";
+import { currentCondition, type HasConditions } from "../../kube/conditions.ts";
+import { Pods } from "../../kube/kinds.ts";
+import { namespaceOf, type Kind } from "../../kube/objects.ts";
+import { action, duration, oneOf, required, text } from "../framework/flags.ts";
+import { deleteObject, DELETION, listObjects, listPods, mustGet, NAME } from "./crud.ts";
+import { asManifest, LISTING, OUTPUT, printData, printObjects, table, type Listing } from "../output/printers.ts";
+import { note, print } from "../output/terminal.ts";
+
+/** Shows one object: bare in JSON and YAML, and otherwise as a table of one row. */
+export function showAction<T extends HasConditions>(name: string, summary: string, listing: Listing<T>) {
+  return action({
+    names: [name],
+    summary,
+    flags: { ...NAME, ...OUTPUT },
+    async run(flags, session) {
+      const object = await mustGet(await session.connect(), listing.kind, flags.name);
+      if (!(await printData(asManifest(listing.kind, object), flags.output)))
+        await printObjects(listing, [object], flags);
+    },
+  });
+}
+
+export function listAction<T extends HasConditions>(listing: Listing<T>) {
+  return action({
+    names: ["list"],
+    summary: "list them",
+    flags: LISTING,
+    run: async (flags, session) =>
+      printObjects(listing, await listObjects(await session.connect(), listing.kind, flags), flags),
+  });
+}
+
+export function deleteAction(kind: Kind) {
+  return action({
+    names: ["delete"],
+    summary: "delete one",
+    flags: DELETION,
+    run: async (flags, session) => deleteObject(await session.connect(), kind, flags),
+  });
+}
+
+export function waitAction<T extends HasConditions>(kind: Kind<T>) {
+  return action({
+    names: ["wait"],
+    summary: "wait until it has a condition",
+    flags: {
+      ...NAME,
+      for: required(text("condition=TYPE, or condition=TYPE=STATUS")),
+      timeout: duration("how long to wait (default 60s)"),
+    },
+    async run({ name, for: wanted, timeout = MINUTE }, session) {
+      const [, type, status = "True"] = /^condition=([^=]+)(?:=(true|false|unknown))?$/i.exec(wanted) ?? [];
+      if (!type) throw new UserError("Write --for as condition=Ready, or as condition=Ready=False.");
+      const { kube, namespace } = await session.connect();
+      const same = (a: string, b = "") => a.toLowerCase() === b.toLowerCase();
+      let state = "";
+      const isMet = async () => {
+        const object = await kube.get(kind, { namespace, name });
+        const spelled = object?.status?.conditions?.find((each) => same(type, each.type))?.type;
+        const condition = currentCondition(object, spelled ?? type);
+        if (!object) state = `It does not exist in ${namespace}.`;
+        else if (!condition) state = "No controller has given it that condition for its present spec.";
+        else state = `It is ${condition.status}: ${condition.message}`;
+        return same(status, condition?.status);
+      };
+      if (!(await poll(isMet, { timeoutMs: timeout, everyMs: 250 })))
+        throw new UserError(
+          `${kind.kind} "${name}" was not ${type}=${status} within ${timeout / SECOND} s. ${state}`,
+        );
+      print(`${kind.kind} "${name}" is ${type}=${status}`);
+    },
+  });
+}
+
+export function podsAction(summary: string, kind: Kind, isOf: (pod: FunctionPod, name: string) => boolean) {
+  return action({
+    names: ["pods", "pod", "po"],
+    summary,
+    flags: {
+      ...NAME,
+      executortype: oneOf(["poolmgr", "newdeploy", "container", "builder"], "only pods of this kind"),
+      ...OUTPUT,
+    },
+    async run({ name, executortype, output }, session) {
+      const connection = await session.connect();
+      await mustGet(connection, kind, name);
+      const labelSelector = executortype ? `${Label.executorType}=${executortype}` : Label.executorType;
+      const pods = (await listPods(connection, { labelSelector })).filter((pod) => isOf(pod, name));
+      if (
+        await printData(
+          pods.map((pod) => asManifest(Pods, pod)),
+          output,
+        )
+      )
+        return;
+      if (pods.length === 0) return note("No pods found.");
+      print(podTable(pods, output === "wide"));
+    },
+  });
+}
+
+/** A label would not do: a pod that many functions share has none of their names. */
+export function runsFunction(pod: FunctionPod, name: string): boolean {
+  return functionsIn(pod).some((fn) => fn.name === name);
+}
+
+export function podTable(pods: FunctionPod[], wide = false): string {
+  const rows = pods.map((pod) => [
+    pod.metadata.name,
+    stateOf(pod),
+    functionsIn(pod)
+      .map(({ name }) => name)
+      .join(",") || "-",
+    isReady(pod) ? "True" : "False",
+    ...(wide ? [executorOf(pod), namespaceOf(pod), pod.status?.podIP, pod.spec?.nodeName] : []).map(
+      (cell) => cell ?? "-",
+    ),
+  ]);
+  return table([
+    ["NAME", "STATE", "FUNCTION", "READY", ...(wide ? ["EXECUTOR", "NAMESPACE", "IP", "NODE"] : [])],
+    ...rows,
+  ]);
+}

@@ -1,8 +1,0 @@
-import { startStorage } from "../../storage/storage.ts";
-import { storageSettings } from "./storage-settings.ts";
-import { serve } from "./serve.ts";
-
-export const running = serve({
-  component: "storagesvc",
-  start: (context) => startStorage(context, storageSettings()),
-});

@@ -1,0 +1,170 @@
+/** What `--spec` and `--dry` write to: the spec directory, or standard output. It needs no cluster. */
+import { stat, writeFile } from "node:fs/promises";
+import { basename, join, relative, resolve } from "node:path";
+import {
+  Environments,
+  Functions,
+  HttpTriggers,
+  Packages,
+  QueueTriggers,
+  TimeTriggers,
+  WatchTriggers,
+} from "../../api/kinds.ts";
+import { API_VERSION } from "../../api/names.ts";
+import { fingerprint } from "../../base/data.ts";
+import { ignoreMissing, UserError } from "../../base/errors.ts";
+import { toYaml } from "../../base/yaml.ts";
+import { keyOf, namespaceOf, refOf, type Kind } from "../../kube/objects.ts";
+import type { Packer } from "../archive/code.ts";
+import { matchesOf } from "../archive/globs.ts";
+import { note, print } from "../output/terminal.ts";
+import { rootOf } from "./archives.ts";
+import { ARCHIVE_SCHEME, entriesOf, Findings, type Entry, type SpecObject } from "./model.ts";
+import { DEFAULT_SPECDIR, flawsIn, readSpecs } from "./read.ts";
+import { UPLOAD_SPEC } from "./schemas.ts";
+import { tidy } from "./normalize.ts";
+
+type Read = Awaited<ReturnType<typeof readSpecs>>;
+
+const FILE_PREFIXES = new Map<Kind, string>([
+  [Environments, "env"],
+  [Packages, "package"],
+  [Functions, "function"],
+  [HttpTriggers, "route"],
+  [TimeTriggers, "timetrigger"],
+  [WatchTriggers, "kubewatch"],
+  [QueueTriggers, "mqtrigger"],
+]);
+
+export class Draft {
+  /** Empty unless the user has named one, so that the specs can go to any tenant. */
+  readonly namespace: string;
+  readonly #specs: Read;
+  readonly #isDry: boolean;
+  readonly #added: Pick<Entry, "kind" | "object">[] = [];
+  readonly #uploads: { kind: string; name: string; include: string[] }[] = [];
+  /** Each entry that has been handed out, with its object as it was then. */
+  readonly #lent = new Map<Entry, SpecObject>();
+
+  private constructor(specs: Read, namespace: string, isDry: boolean) {
+    this.#specs = specs;
+    this.namespace = namespace;
+    this.#isDry = isDry;
+  }
+
+  static async open({ specdir = DEFAULT_SPECDIR, dry = false }, namespace = ""): Promise<Draft> {
+    const none = { dir: specdir, deployment: { name: "", uid: "" }, entries: [], uploads: [], files: [] };
+    const reading = readSpecs({ specdir }, new Findings({ strict: false, show: () => undefined }));
+    // Its output may be on its way into a file there, and it can do without them.
+    return new Draft(await (dry ? reading.catch(() => none) : reading), namespace, dry);
+  }
+
+  /** The objects that are, or may come to be, in the draft's namespace. */
+  #entries<T extends SpecObject>(kind: Kind<T>): Entry<T>[] {
+    return entriesOf(this.#specs, kind).filter(
+      ({ object }) => !this.namespace || ["", this.namespace].includes(namespaceOf(object)),
+    );
+  }
+
+  all<T extends SpecObject>(kind: Kind<T>): T[] {
+    return this.#entries(kind).map(({ object }) => object);
+  }
+
+  /** Changes to the object are saved with the draft. */
+  get<T extends SpecObject>(kind: Kind<T>, name: string): T {
+    const [entry, other] = this.#entries(kind).filter(({ object }) => refOf(object).name === name);
+    if (!entry)
+      throw new UserError(`${this.#specs.dir} has no ${kind.kind} "${name}". Create it with --spec first.`);
+    if (other)
+      throw new UserError(
+        `${this.#specs.dir} has several of ${kind.kind} "${name}". Choose a namespace with -n.`,
+      );
+    if (!this.#lent.has(entry)) this.#lent.set(entry, structuredClone(entry.object));
+    return entry.object;
+  }
+
+  add<T extends SpecObject>(kind: Kind<T>, object: T): this {
+    const twin = entriesOf(this.#specs, kind).find(
+      (entry) => keyOf(refOf(entry.object)) === keyOf(refOf(object)),
+    );
+    if (twin && !this.#isDry)
+      throw new UserError(
+        `${twin.source.file} has ${kind.kind} "${refOf(object).name}" already. Edit that, or choose another name.`,
+      );
+    this.#added.push({ kind, object });
+    return this;
+  }
+
+  readonly pack: Packer = async (inputs) => {
+    for (const input of inputs)
+      if ((await matchesOf(input)).length === 0)
+        note(`Nothing matches ${input} yet. It must be there for "clad spec apply".`);
+    const root = rootOf(this.#specs);
+    const include = inputs.map((input) => {
+      const path = relative(root, resolve(input));
+      return basename(input) === "." ? `${path}/.`.replace(/^\//, "") : path;
+    });
+    const same = this.#specs.uploads.find(
+      (upload) => !upload.rootdir && !upload.exclude && fingerprint(upload.include) === fingerprint(include),
+    );
+    const stem =
+      (include[0] ?? "")
+        .replace(/[^a-z0-9]+/gi, "-")
+        .replace(/^-|-$/g, "")
+        .slice(0, 40) || "code";
+    const name = same?.name ?? `${stem}-${fingerprint(include).slice(0, 6)}`;
+    if (!same || this.#isDry) this.#uploads.push({ kind: UPLOAD_SPEC, name, include });
+    return { type: "url", url: ARCHIVE_SCHEME + name };
+  };
+
+  async save(): Promise<void> {
+    const texts = new Map<string, string>();
+    for (const { kind, object } of this.#added) {
+      const manifest = { apiVersion: API_VERSION, kind: kind.kind, ...checked(kind, object) };
+      texts.set(
+        await this.#freeName(`${FILE_PREFIXES.get(kind)}-${refOf(object).name}`),
+        this.#beside(kind) + toYaml(manifest),
+      );
+    }
+    if (this.#isDry)
+      return void process.stdout.write([...texts.values()].map((text) => `---\n${text}`).join(""));
+
+    for (const [{ kind, object, source }, before] of this.#lent) {
+      const file = this.#specs.files.find(({ path }) => path === source.file);
+      const after = checked(kind, object);
+      if (!file || fingerprint(before) === fingerprint(after)) continue;
+      file.items.find((item) => item === source)?.edit(before, after);
+      texts.set(file.path, file.render());
+    }
+    const [upload] = this.#uploads;
+    if (upload)
+      texts.set(await this.#freeName(`archive-${upload.name}`), this.#beside(Packages).replace(/---\n$/, ""));
+    for (const [path, text] of texts) {
+      await writeFile(path, text);
+      print(`Saved ${path}`);
+    }
+    if (texts.size === 0) print("The specs say so already.");
+  }
+
+  /** The archives that no file has yet go before the Package that they are for. */
+  #beside(kind: Kind): string {
+    return (kind === Packages ? this.#uploads.splice(0) : [])
+      .map((upload) => `${toYaml(upload)}---\n`)
+      .join("");
+  }
+
+  async #freeName(stem: string): Promise<string> {
+    for (let n = 1; ; n++) {
+      const path = join(this.#specs.dir, `${stem}${n > 1 ? `-${n}` : ""}.yaml`);
+      if (!(await stat(path).catch(ignoreMissing))) return path;
+    }
+  }
+}
+
+/** No API server sees it now, and the mistake would only show at the next apply. */
+function checked({ kind }: Kind, object: SpecObject): Record<string, unknown> {
+  const fields = tidy(kind, object);
+  const flaws = flawsIn(kind, fields).map(({ path, message }) => `\n  ${path.join(".")}: ${message}`);
+  if (flaws.length > 0) throw new UserError(`The ${kind} is not valid:${flaws.join("")}`);
+  return fields;
+}

@@ -1,0 +1,25 @@
+import type { PodSettings } from "../api/pods/fetcher.ts";
+import type { KeyedContext } from "./context.ts";
+import { objectSetting, textSetting } from "./env.ts";
+
+const pullPolicy = (name: string) => textSetting(name, "IfNotPresent");
+
+function quantities(cpu: string, memory: string): Record<string, string> {
+  return { ...(cpu && { cpu }), ...(memory && { memory }) };
+}
+
+export function podSettings(context: KeyedContext, patchVariable = "CLADDING_RUNTIME_POD_SPEC"): PodSettings {
+  return {
+    controlPlane: context.controlPlane,
+    authEnabled: context.keys !== undefined,
+    fetcherImage: textSetting("FETCHER_IMAGE"),
+    fetcherPullPolicy: pullPolicy("FETCHER_IMAGE_PULL_POLICY"),
+    runtimePullPolicy: pullPolicy("RUNTIME_IMAGE_PULL_POLICY"),
+    insecureRegistries: textSetting("FETCHER_ALLOW_INSECURE_REGISTRIES", ""),
+    podSpecPatch: objectSetting(patchVariable),
+    fetcherResources: {
+      requests: quantities(textSetting("FETCHER_MINCPU", "10m"), textSetting("FETCHER_MINMEM", "48Mi")),
+      limits: quantities(textSetting("FETCHER_MAXCPU", ""), textSetting("FETCHER_MAXMEM", "")),
+    },
+  };
+}

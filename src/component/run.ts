@@ -1,0 +1,119 @@
+import { hostname } from "node:os";
+import {
+  accountName,
+  authEnabled,
+  KEYED_COMPONENTS,
+  Path,
+  Port,
+  STANDBY_FLAG,
+  type Component,
+} from "../api/names.ts";
+import { UserError } from "../base/errors.ts";
+import { answerOk, listen, routes, sendText } from "../base/http-server.ts";
+import { stdoutLogger } from "../base/log.ts";
+import { Metrics } from "../base/metrics.ts";
+import { mountedPath } from "../base/pod-root.ts";
+import { childController, terminationSignal, whenAborted } from "../base/time.ts";
+import { VERSION } from "../base/version.ts";
+import { KubeClient } from "../kube/client.ts";
+import { inCluster } from "../kube/rest-config.ts";
+import { Election } from "../kube/leader-election.ts";
+import { networkFromEnvironment } from "../kube/address-resolver.ts";
+import type { Context, ElectedContext, Running } from "./context.ts";
+import { awaitTurn, whileAlone } from "../takeover/runtime/startup-order.ts";
+import { introspection } from "./health-routes.ts";
+import { OwnKeys } from "./keys.ts";
+import { Predecessor } from "../takeover/runtime/fission-state.ts";
+import { TenantSet } from "../tenancy/tenant-set.ts";
+import { tenancySource, tenantDefaults, textSetting, unsignedUntil } from "./env.ts";
+import { exitAfter } from "../cli/framework/exit.ts";
+
+/** The propagator has no key, and no counterpart in Fission. */
+type Service =
+  | { component: "propagator"; start(context: Context): Promise<Running> }
+  | { component: Exclude<Component, "propagator">; start(context: ElectedContext): Promise<Running> };
+
+/** Runs a component until SIGTERM. It is ready once its caches have synced, whether or not it leads. */
+export function serve(service: Service): Promise<void> {
+  return exitAfter(() => run(service));
+}
+
+async function run(service: Service): Promise<void> {
+  const { component } = service;
+  const cluster = inCluster();
+  if (!cluster)
+    throw new UserError('"clad serve" runs in a pod. To run Cladding on this machine, use "clad local up".');
+
+  const stopping = terminationSignal();
+  const lifetime = childController();
+  const log = stdoutLogger.with({ component });
+  const kube = KubeClient.connect(cluster);
+  const network = networkFromEnvironment();
+  const base = { kube, log, network, signal: lifetime.signal, controlPlane: cluster.namespace };
+  const metrics = new Metrics().withProcess();
+  const source = { dir: mountedPath(Path.keys), unsignedUntil: unsignedUntil() };
+  const own = KEYED_COMPONENTS.includes(component)
+    ? new OwnKeys(base, authEnabled() ? source : undefined, () => tenants.identities).observedIn(
+        metrics,
+        component,
+      )
+    : undefined;
+  if (!authEnabled()) log.warn("internal authentication is off: unsigned requests are accepted");
+  else if (own?.acceptsUnsigned)
+    log.warn("internal authentication is being turned on: unsigned requests are still accepted");
+
+  const tenants: TenantSet = new TenantSet({
+    ...base,
+    source: tenancySource(),
+    defaults: tenantDefaults(),
+    authEnabled: authEnabled(),
+  });
+  let ready: Running | undefined = undefined;
+  const isReady = () => ready !== undefined && !stopping.aborted;
+  metrics.gauge(
+    "cladding_ready",
+    "1 while this process is ready.",
+    () => [[{ component, version: VERSION }, Number(isReady())]],
+    ["component", "version"],
+  );
+  const probes = routes({
+    ...introspection({ kube, tenants, metrics }, () => ready),
+    ...own?.routes(() => ready),
+    "GET /healthz": answerOk,
+    "GET /readyz": (_, response) => sendText(response, isReady() ? 200 : 503, ""),
+  });
+  await listen(network.bind(Port.health), probes, log);
+
+  const lease = { namespace: cluster.namespace, name: accountName(component) };
+  const election = new Election({ kube, log, lease, identity: textSetting("POD_NAME", hostname()) });
+  const start = async () => {
+    // The controller is what the set is made from, and has a cache of its own.
+    if (component !== "tenantcontroller") await tenants.start();
+    if (service.component === "propagator")
+      return { running: await service.start({ ...base, tenants, metrics }) };
+    if (!own) throw new Error(`${component} has no keys`);
+
+    const { keyring: keys, epochs } = own;
+    const fission = new Predecessor(base, keys);
+    const context = { ...base, tenants, metrics, keys, epochs, fission, election };
+    await epochs.informer.whenSynced();
+    await fission.whenSynced();
+    await awaitTurn(service.component, context);
+    return { running: await service.start(context), fission };
+  };
+  const started = await Promise.race([start(), whenAborted(stopping)]);
+  if (!started) return;
+
+  const { running, fission } = started;
+  ready = running;
+  tenants.health.start();
+  log.info("ready");
+  const mayLead = running.lead !== undefined && !process.argv.includes(STANDBY_FLAG);
+  const compete = (signal: AbortSignal) =>
+    mayLead ? election.run(signal, (term) => running.lead?.(term)) : whenAborted(signal);
+  // The Lease is given back first, so that a standby takes over while we finish our requests.
+  await (fission ? whileAlone(component, { fission, signal: stopping }, compete) : compete(stopping));
+  await running.stop?.();
+  lifetime.abort();
+  log.info("stopped");
+}

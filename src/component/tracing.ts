@@ -1,0 +1,35 @@
+import { UserError } from "../base/errors.ts";
+import type { Sampling } from "../base/otlp.ts";
+import type { Context, Running } from "./context.ts";
+import { choiceSetting, textSetting } from "./env.ts";
+
+/** Gives a component a tracer, if a collector has been named. */
+export function traced<C extends Context>(component: string, start: (context: C) => Promise<Running>) {
+  return async (context: C): Promise<Running> => {
+    if (!textSetting("OTEL_EXPORTER_OTLP_ENDPOINT", "")) return start(context);
+    const { otlpTracer } = await import("../base/otlp.ts");
+    const tracer = otlpTracer(component, sampling(), context.log);
+    const running = await start({ ...context, tracer });
+    const stop = async () => {
+      await running.stop?.();
+      await tracer.close();
+    };
+    return { ...running, stop };
+  };
+}
+
+function sampling(): Sampling {
+  const sampler = choiceSetting("OTEL_TRACES_SAMPLER", [
+    "parentbased_traceidratio",
+    "parentbased_always_on",
+    "parentbased_always_off",
+    "traceidratio",
+    "always_on",
+    "always_off",
+  ]);
+  const ratio = sampler.endsWith("ratio")
+    ? Number(textSetting("OTEL_TRACES_SAMPLER_ARG", "0.1"))
+    : Number(sampler.endsWith("_on"));
+  if (!(ratio >= 0 && ratio <= 1)) throw new UserError("OTEL_TRACES_SAMPLER_ARG must be from 0 to 1.");
+  return { ratio, followsParent: sampler.startsWith("parentbased") };
+}

@@ -1,0 +1,84 @@
+import { posix } from "node:path";
+import { Path } from "../api/names.ts";
+import { UserError } from "../base/errors.ts";
+import { mountedPath } from "../base/pod-root.ts";
+import { LONGEST_TIMER_MS, MINUTE, SECOND } from "../base/time.ts";
+import type { S3Settings } from "./s3/settings.ts";
+import type { StorageSettings } from "./storage.ts";
+import { choiceSetting, flagSetting, secondsSetting, tenancyMode, textSetting } from "../component/env.ts";
+
+const WEEK_SECONDS = 7 * 24 * 60 * 60;
+
+export function storageSettings(): StorageSettings {
+  const isLocal = choiceSetting("CLADDING_STORAGE_TYPE", ["local", "s3"]) === "local";
+  return {
+    place: isLocal
+      ? { volume: mountedPath(Path.archives), isShared: flagSetting("CLADDING_VOLUME_IS_SHARED", false) }
+      : s3Settings(),
+    acceptStockCli: flagSetting("CLADDING_ACCEPT_STOCK_CLI", true),
+    pruning: {
+      enabled: flagSetting("PRUNE_ENABLED", true),
+      intervalMs: pruneInterval(),
+      quarantineMs: secondsSetting("CLADDING_PRUNE_QUARANTINE", WEEK_SECONDS) * SECOND,
+      seesAllPackages: tenancyMode() !== "static",
+    },
+  };
+}
+
+function pruneInterval(): number {
+  const [, count, seconds] = /^([1-9]\d*)(s)?$/.exec(textSetting("PRUNE_INTERVAL", "60")) ?? [];
+  if (!count) throw new UserError("PRUNE_INTERVAL must be a number of minutes above 0, such as 60.");
+  return Math.min(Number(count) * (seconds ? SECOND : MINUTE), LONGEST_TIMER_MS);
+}
+
+const optional = (name: string) => textSetting(name, "") || undefined;
+
+function s3Settings(): S3Settings {
+  const region = optional("STORAGE_S3_REGION") ?? optional("AWS_REGION") ?? "us-east-1";
+  const name = textSetting("STORAGE_S3_BUCKET_NAME");
+  for (const [what, value] of Object.entries({ STORAGE_S3_BUCKET_NAME: name, STORAGE_S3_REGION: region })) {
+    if (!/^\w[\w.-]*$/.test(value)) throw new UserError(`${what} is "${value}". Give the name alone.`);
+  }
+  return {
+    bucket: { name, region, endpoint: endpoint() },
+    prefix: keyPrefix(),
+    keys: keys(),
+    scratch: mountedPath(Path.archives),
+  };
+}
+
+/** An endpoint with no scheme is plain HTTP, as in Fission, unless it is Amazon's. */
+function endpoint(): string | undefined {
+  const given = optional("STORAGE_S3_ENDPOINT");
+  if (!given) return undefined;
+  const isAmazon = /\.amazonaws\.com(\.cn)?\/?$/.test(given);
+  const url = URL.parse(given.includes("://") ? given : `http${isAmazon ? "s" : ""}://${given}`);
+  // The value is not quoted, since it may hold a password.
+  if (!url || !["http:", "https:"].includes(url.protocol) || url.username || url.password)
+    throw new UserError(
+      "STORAGE_S3_ENDPOINT must be a URL with no login in it, such as https://store.example:9000.",
+    );
+  // The SDK knows the region's own.
+  return url.host === "s3.amazonaws.com" ? undefined : url.origin;
+}
+
+function keyPrefix(): string {
+  const given = textSetting("STORAGE_S3_SUB_DIR", "");
+  const folders = posix.normalize(given).split("/");
+  if (folders.includes("..") || folders.includes("_tenant_"))
+    throw new UserError(
+      `STORAGE_S3_SUB_DIR is "${given}". Choose a folder with no ".." or "_tenant_" in it.`,
+    );
+  return folders.flatMap((folder) => (["", "."].includes(folder) ? [] : `${folder}/`)).join("");
+}
+
+/** The SDK reads the second pair too, but would keep the line break that a Secret's value often ends in. */
+function keys(): S3Settings["keys"] {
+  for (const prefix of ["STORAGE_S3", "AWS"]) {
+    const [id, secret] = [`${prefix}_ACCESS_KEY_ID`, `${prefix}_SECRET_ACCESS_KEY`];
+    if (!optional(id) && !optional(secret)) continue;
+    const sessionToken = optional(`${prefix}_SESSION_TOKEN`);
+    return { accessKeyId: textSetting(id), secretAccessKey: textSetting(secret), sessionToken };
+  }
+  return undefined;
+}

@@ -1,0 +1,53 @@
+import { gunzipSync } from "node:zlib";
+import { z } from "zod";
+import { parseJson } from "../../base/data.ts";
+import type { KubeClient } from "../../kube/client.ts";
+import { Secrets } from "../../kube/kinds.ts";
+import { secretValue, selector, type Stored } from "../../kube/objects.ts";
+import { HELM_NAMESPACE, HELM_RELEASE, listAll } from "../discover.ts";
+
+const revision = z.object({
+  name: z.string(),
+  namespace: z.string(),
+  version: z.int(),
+  info: z.object({ status: z.string() }),
+  chart: z.object({ metadata: z.object({ name: z.string(), version: z.string() }) }),
+  /** The values that the user gave. */
+  config: z.record(z.string(), z.unknown()).nullish(),
+  /** Helm 3 leaves it out. */
+  apply_method: z.string().nullish(),
+});
+
+export type Revision = z.infer<typeof revision>;
+
+/** Of the release that an object belongs to, the latest first. Without Helm's own Secrets, as under Argo CD, there are none. */
+export async function revisionsOf(kube: KubeClient, { metadata }: Stored): Promise<Revision[]> {
+  const { [HELM_RELEASE]: name, [HELM_NAMESPACE]: namespace } = metadata.annotations ?? {};
+  if (!name || !namespace) return [];
+  const secrets = await listAll(kube, Secrets, {
+    namespace,
+    labelSelector: selector({ owner: "helm", name }),
+  });
+  return secrets
+    .flatMap((secret) => decode(secretValue(secret, "release")) ?? [])
+    .sort((a, b) => b.version - a.version);
+}
+
+function decode(stored: Buffer | undefined): Revision | undefined {
+  try {
+    return revision.parse(parseJson(gunzipSync(Buffer.from(String(stored), "base64"))));
+  } catch {
+    return undefined;
+  }
+}
+
+/** Helm 4 goes on as the last revision was applied. Server-side it stops half way at a conflict, and otherwise it refuses the flag. */
+export function conflictFlags({ apply_method: method }: Revision): string[] {
+  return method === "ssa" ? ["--force-conflicts"] : [];
+}
+
+export function commandLine(...words: string[]): string {
+  return words
+    .map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`))
+    .join(" ");
+}

@@ -1,0 +1,172 @@
+/** What would become of tenants' objects under our CRDs, policies, router and storage. No I/O. */
+import type { JSONSchemaProps } from "kubernetes-types/apiextensions/v1.js";
+import { unescape } from "node:querystring";
+import { customResourceDefinitions } from "../../api/crds.ts";
+import { methodsOf } from "../../api/defaults.ts";
+import type { Environment, Fn, HttpTrigger, Package } from "../../api/kinds.ts";
+import { RESERVED_SECRETS } from "../../api/names.ts";
+import { unsafeSetting } from "../../api/pods/security.ts";
+import { ARCHIVE_PATH } from "../../api/protocol.ts";
+import { groupBy, isRecord } from "../../base/data.ts";
+import { keyOf, namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
+import { exposureOf } from "../../router/ingress/desired.ts";
+import { objectionTo, type ExposurePolicy } from "../../router/ingress/policy.ts";
+import { RouteTable } from "../../router/routing/route-table.ts";
+import { routeOf } from "../../router/routing/route.ts";
+import { beforeTheLedger } from "../../router/controller/route-precedence.ts";
+import { namesIn } from "../../storage/ids.ts";
+import { SHAPES } from "../../cli/spec/schemas.ts";
+import { when, type Finding } from "./findings.ts";
+
+const nameOf = (kind: string, object: KubeObject) => `${kind} ${keyOf(refOf(object)).replace(/^\//, "")}`;
+
+export function checkFields({ kind }: Kind, objects: Stored<KubeObject & { spec?: unknown }>[]): Finding[] {
+  const crd = customResourceDefinitions().find(({ spec }) => spec.names.kind === kind);
+  const schema = crd?.spec.versions[0]?.schema?.openAPIV3Schema?.properties?.spec ?? {};
+  return objects.flatMap((object) => {
+    const dropped = unlisted(object.spec, schema, "spec");
+    // The API server takes a null for an absent field.
+    const present: unknown = JSON.parse(JSON.stringify(object), (_, value: unknown) => value ?? undefined);
+    const refused = SHAPES[kind]?.safeParse(present).error?.issues.map(({ path }) => path.join(".")) ?? [];
+    return [
+      ...when(
+        dropped.length > 0,
+        "dropped-field",
+        `${nameOf(kind, object)} would lose ${dropped.join(", ")}, which our CRD does not have.`,
+      ),
+      ...when(
+        refused.length > 0,
+        "invalid-field",
+        `${nameOf(kind, object)} stays, but our CRD would refuse its ${[...new Set(refused)].join(", ")}, as in a restore. Mend it.`,
+      ),
+    ];
+  });
+}
+
+/** The paths that the API server would prune, and that say something. */
+function unlisted(value: unknown, schema: JSONSchemaProps, path: string): string[] {
+  const part = (each: unknown) => (isRecord(each) ? (each as JSONSchemaProps) : undefined);
+  if (Array.isArray(value))
+    return value.flatMap((item, i) =>
+      part(schema.items) ? unlisted(item, part(schema.items) ?? {}, `${path}[${i}]`) : [],
+    );
+  if (!isRecord(value)) return [];
+  return Object.entries(value).flatMap(([key, field]) => {
+    const known = Object.hasOwn(schema.properties ?? {}, key)
+      ? schema.properties?.[key]
+      : part(schema.additionalProperties);
+    if (known) return unlisted(field, known, `${path}.${key}`);
+    return "x-kubernetes-preserve-unknown-fields" in schema || isBlank(field) ? [] : `${path}.${key}`;
+  });
+}
+
+function isBlank(value: unknown): boolean {
+  return typeof value === "object" ? Object.values(value ?? {}).every(isBlank) : !value;
+}
+
+export function checkFunction(fn: Fn): Finding[] {
+  const { environment, package: pkg, secrets, configmaps, podspec } = fn.spec;
+  const reserved = secrets?.find(({ name }) => RESERVED_SECRETS.includes(name));
+  return [
+    ...checkReferences("Function", fn, [
+      environment,
+      pkg.packageref,
+      ...(secrets ?? []),
+      ...(configmaps ?? []),
+    ]),
+    ...checkPod(
+      "Function",
+      fn,
+      reserved ? `the reference to Secret ${reserved.name}` : unsafeSetting({ podspec }),
+    ),
+  ];
+}
+
+export function checkEnvironment(env: Environment): Finding[] {
+  return checkPod(
+    "Environment",
+    env,
+    unsafeSetting(env.spec.runtime) ?? unsafeSetting(env.spec.builder ?? {}),
+  );
+}
+
+function checkPod(kind: string, object: KubeObject, setting: string | undefined): Finding[] {
+  return when(
+    setting,
+    "unsafe-pod",
+    `${nameOf(kind, object)} would get no new pod, because of ${setting}. Remove that.`,
+  );
+}
+
+export function checkReferences(
+  kind: string,
+  object: KubeObject,
+  references: ({ namespace?: string } | undefined)[],
+): Finding[] {
+  const others = new Set(references.map((each) => each?.namespace || namespaceOf(object)));
+  others.delete(namespaceOf(object));
+  return when(
+    others.size > 0,
+    "cross-namespace",
+    `${nameOf(kind, object)} refers to ${[...others].join(", ")}, and we look in its own namespace only. Copy what it needs there.`,
+  );
+}
+
+/** The URLs of a Package that lead to storagesvc. */
+export function storedUrls({ spec }: Package): string[] {
+  return [spec.source?.url, spec.deployment?.url].flatMap((url) =>
+    url?.includes(`${ARCHIVE_PATH}?`) ? url : [],
+  );
+}
+
+export function checkArchives(packages: Package[]): Finding[] {
+  const uses = packages.flatMap((pkg) =>
+    storedUrls(pkg).map((url) => ({ pkg, url, owner: /_tenant_\/([^/]+)\//.exec(unescape(url))?.[1] })),
+  );
+  const foreign = uses.flatMap(({ pkg, owner }) =>
+    when(
+      owner && owner !== namespaceOf(pkg),
+      "foreign-archive",
+      `${nameOf("Package", pkg)} could no longer read an archive that was uploaded for ${owner}. Upload it again in its own namespace.`,
+    ),
+  );
+  const unscoped = groupBy(
+    uses.filter(({ owner }) => !owner),
+    ({ url }) => namesIn(url)[0],
+  );
+  const shared = [...unscoped].flatMap(([name, each]) => {
+    const readers = [...new Set(each.map(({ pkg }) => namespaceOf(pkg)))];
+    return when(
+      name && readers.length > 1,
+      "shared-archive",
+      `Packages in ${readers.join(", ")} name archive ${name}, so each of these tenants may go on reading it.`,
+    );
+  });
+  return [...foreign, ...shared];
+}
+
+export function checkRoutes(triggers: Stored<HttpTrigger>[], policy: ExposurePolicy): Finding[] {
+  const table = new RouteTable();
+  const refused = triggers.flatMap((trigger) => {
+    const wanted = routeOf(trigger, () => true);
+    const since = new Map(methodsOf(trigger).map((method) => [method, beforeTheLedger(trigger)]));
+    if ("path" in wanted) table.set(refOf(trigger), { ...wanted, since });
+    return "path" in wanted
+      ? []
+      : when(
+          since.size > 0,
+          "route-refused",
+          `${nameOf("HTTPTrigger", trigger)} would not be served. ${wanted.message}`,
+        );
+  });
+  const frozen = triggers.flatMap((trigger) => {
+    const [route, exposure] = [table.get(refOf(trigger)), exposureOf(trigger)];
+    const objection = route && exposure && objectionTo(exposure, route, table, policy);
+    return when(
+      objection,
+      "exposure-frozen",
+      `What Fission has made to expose ${nameOf("HTTPTrigger", trigger)} stays, but will not follow its changes. ${objection?.message}`,
+    );
+  });
+  return [...refused, ...frozen];
+}

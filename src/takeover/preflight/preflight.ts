@@ -1,0 +1,142 @@
+/** Reads a running Fission, and says what a takeover would do to it. It changes nothing. */
+import * as kinds from "../../api/kinds.ts";
+import { trimPackage } from "../../api/packages.ts";
+import { KEPT_SOURCES } from "../../api/fission-compat.ts";
+import { MASTER_ENTRY } from "../../auth/derive.ts";
+import { groupBy, isRecord } from "../../base/data.ts";
+import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
+import { DaemonSets, Deployments, Secrets } from "../../kube/kinds.ts";
+import { namespaceOf, secretValue, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
+import type { ExposurePolicy } from "../../router/ingress/policy.ts";
+import {
+  checkArchives,
+  checkEnvironment,
+  checkFields,
+  checkFunction,
+  checkReferences,
+  checkRoutes,
+  storedUrls,
+} from "./check-objects.ts";
+import { checkSettings } from "./check-settings.ts";
+import { when, type Finding } from "./findings.ts";
+import { carriedOver, listAll, namespacesWithFission, type Installation } from "../discover.ts";
+import { Claims, describe, findKept, type Kept } from "../steps/retain.ts";
+import type { ChartValues } from "../helm/values.ts";
+
+export interface Outlook {
+  /** The namespaces that get a window. */
+  tenants: string[];
+  /** What will happen, a sentence each. */
+  plan: string[];
+  kept: { object: string; why: Kept["why"] }[];
+  findings: Finding[];
+}
+
+export async function foresee(
+  kube: KubeClient,
+  fission: Installation,
+  values: ChartValues,
+): Promise<Outlook> {
+  const { controlPlane: namespace } = fission;
+  const tenants = carriedOver(fission, values);
+  const objects = await checkObjects(kube, fission, tenants, values);
+  const deployments = await listAll(kube, Deployments, { namespace });
+  const around = {
+    deployments: new Map(deployments.map((each) => [each.metadata.name, each])),
+    routerDaemonSet: await kube.get(DaemonSets, { namespace, name: "router" }),
+    claim: await kube.get(Claims, { namespace, name: "fission-storage-pvc" }),
+    namedMaster: secretValue(await kube.get(Secrets, { namespace, name: values.masterSecret }), MASTER_ENTRY),
+    fissions: await namespacesWithFission(kube),
+    packagesInStorage: objects.packagesInStorage,
+  };
+  const kept = await findKept(kube, fission, tenants);
+  return {
+    tenants,
+    plan: planOf(fission, values, { tenants, kept, running: [...around.deployments.keys()] }),
+    kept: kept.map((each) => ({ object: describe(each), why: each.why })),
+    findings: [...checkSettings(fission, around, values), ...objects.findings],
+  };
+}
+
+async function checkObjects(kube: KubeClient, fission: Installation, tenants: string[], values: ChartValues) {
+  const findings: Finding[][] = [];
+  const isServed = new Set(tenants);
+  // The CRDs hold in every namespace. The rest matters only where we serve.
+  const read = async <T extends KubeObject>(kind: Kind<T>, trim?: (object: Stored<T>) => Stored<T>) => {
+    const objects = (await kube.list(kind, {}, { trim }).catch(ignoreStatus(404)))?.items ?? [];
+    findings.push(checkFields(kind, objects));
+    return objects.filter((object) => isServed.has(namespaceOf(object)));
+  };
+
+  for (const kind of [kinds.FissionTenants, kinds.TimeTriggers, kinds.CanaryConfigs] as Kind[])
+    await read(kind);
+  const packages = await read(kinds.Packages, trimPackage);
+  const queues = await read(kinds.QueueTriggers);
+  const connectors = queues.filter(({ spec }) => spec.mqtkind === "keda");
+  const watches = await read(kinds.WatchTriggers);
+  findings.push(
+    (await read(kinds.Functions)).flatMap(checkFunction),
+    (await read(kinds.Environments)).flatMap(checkEnvironment),
+    watches.flatMap((each) => checkReferences(kinds.WatchTriggers.kind, each, [each.spec])),
+    packages.flatMap((pkg) => checkReferences("Package", pkg, [pkg.spec.environment])),
+    checkArchives(packages),
+    checkRoutes(await read(kinds.HttpTriggers), exposurePolicy(values)),
+    when(
+      connectors.length > 0,
+      "keda-connectors",
+      `The KEDA connectors of ${connectors.length} MessageQueueTriggers are restarted once, with a token for their function.`,
+    ),
+    when(
+      queues.length > connectors.length,
+      "kafka-version",
+      "Built-in Kafka triggers need brokers of version 3.5 or later. Upgrade older ones first.",
+    ),
+    when(
+      watches.length > 0 && fission.mode !== "static",
+      "watches-replayed",
+      "Fission's kubewatcher delivers every watched object as new whenever its FissionTenant is written, which the takeover does a few times. Make sure that the functions of KubernetesWatchTriggers can take that.",
+    ),
+  );
+  const packagesInStorage = packages.filter((pkg) => storedUrls(pkg).length > 0).length;
+  return { findings: findings.flat(), packagesInStorage };
+}
+
+function exposurePolicy(values: ChartValues): ExposurePolicy {
+  const secrets = values.at("router.expose.tlsSecrets");
+  const users = Object.entries(isRecord(secrets) ? secrets : {});
+  return {
+    allowedAnnotations: values.list("router.expose.allowedAnnotations"),
+    tlsSecrets: Object.fromEntries(users.map(([name, each]) => [name, [each].flat().map(String)])),
+    // The installer grants each tenant the hosts that it exposes.
+    requireOwnership: false,
+  };
+}
+
+function planOf(
+  fission: Installation,
+  values: ChartValues,
+  { tenants, kept, running }: { tenants: string[]; kept: Kept[]; running: string[] },
+): string[] {
+  const byWhy = groupBy(kept, ({ why }) => why);
+  const counted = (objects: Kept[] = []) =>
+    [...groupBy(objects, ({ kind }) => kind.kind)]
+      .map(([kind, { length }]) => `${kind} (${length})`)
+      .join(", ");
+  const sources = kept.flatMap(({ kind, object }) => (kind === Deployments ? object.metadata.name : []));
+  const removed = ["webhook", "canaryconfig", "mcp", ...KEPT_SOURCES].filter(
+    (name) => running.includes(name) && !sources.includes(name),
+  );
+  return [
+    "Our CRDs replace Fission's. No object of theirs is rewritten.",
+    `Our storagesvc, executor, buildermgr and router replace Fission's in that order, in ${values.mode} mode. Function pods are adopted.`,
+    `Until "clad upgrade finish" has rotated the master key, these tenants are no better isolated than now: ${tenants.join(", ") || "none"}.`,
+    byWhy.has("shared") && `Kept for good: ${counted(byWhy.get("shared"))}.`,
+    byWhy.has("handover") && `Kept until "clad upgrade finish": ${counted(byWhy.get("handover"))}.`,
+    sources.length > 0 &&
+      `Fission's ${sources.join(", ")} will go on running until our triggers component takes over, after the router.`,
+    removed.length > 0 && `Removed: Fission's ${removed.join(", ")}.`,
+    fission.hasPolicies &&
+      `Fission's NetworkPolicies in ${fission.controlPlane} are ${values.hasPolicies ? "replaced by ours" : "removed"}.`,
+    "Each tenant is granted the routes, hosts and topics that it uses, and gets no limit on its pods, requests or archives.",
+  ].flatMap((sentence) => sentence || []);
+}

@@ -1,0 +1,26 @@
+import { runningSettings } from "../install/tenancy-migration.ts";
+import type { KubeClient } from "../kube/client.ts";
+import { wasStatic } from "../component/env.ts";
+
+/** What an operator has yet to do after a takeover, which has kept Fission's mode and policies. */
+export async function stepsToIsolation(
+  kube: KubeClient,
+  controlPlane: string,
+  signal: AbortSignal,
+): Promise<string> {
+  const running = (await runningSettings({ kube, signal }, controlPlane, "tenantcontroller")) ?? {};
+  const set = [
+    wasStatic(running) && "tenancy.mode=dynamic",
+    running.CLADDING_REQUIRE_NAMESPACE_LABEL !== "true" && "tenancy.requireNamespaceLabel=true",
+    running.CLADDING_NETWORK_POLICY !== "true" && "networkPolicy.enabled=true",
+  ].filter(Boolean);
+  const steps = [
+    set.length > 0 &&
+      "Upgrade with our defaults, after which function pods take no direct calls: " +
+        `helm upgrade RELEASE CHART --namespace ${controlPlane} --reset-then-reuse-values --set ${set.join(",")}`,
+    'Run "clad tenant audit --probe". It lists what the takeover has granted to each tenant.',
+    "Withdraw what a tenant does not need, as in: " +
+      "clad tenant enable -n NS --allow-metadata-service=false --function-pods 200 --concurrent-requests 2000 --archive-bytes 5Gi",
+  ].filter(Boolean);
+  return ["", "To keep tenants apart:", ...steps.map((step, i) => `  ${i + 1}. ${step}`)].join("\n");
+}

@@ -1,0 +1,181 @@
+/** How far an upgrade is, for the `upgrade` commands. */
+import type { Namespace, Pod } from "kubernetes-types/core/v1.js";
+import type { FissionTenant } from "../api/kinds.ts";
+import { WHOLE_INSTALL, type Ledger } from "../api/ledger.ts";
+import { AUTH_SECRET, Label } from "../api/names.ts";
+import { TENANT_RECORDS, type TenantRecord } from "../api/ledger-records.ts";
+import {
+  isOpen,
+  TAKEOVER_RECORDS,
+  WINDOW_RECORDS,
+  type TakeoverRecord,
+  type WindowRecord,
+} from "../api/fission-compat.ts";
+import { governing, isReservedNamespace } from "../api/tenants.ts";
+import { masterFingerprint } from "../auth/key-id.ts";
+import { MASTER_ENTRY, OLD_MASTER_ENTRY } from "../auth/derive.ts";
+import { compareText, groupBy } from "../base/data.ts";
+import { UserError } from "../base/errors.ts";
+import { takingTurns } from "../base/turns.ts";
+import type { KubeClient } from "../kube/client.ts";
+import { Namespaces, Pods, Secrets } from "../kube/kinds.ts";
+import { secretValue, type Stored } from "../kube/objects.ts";
+import { HANDOVER } from "./runtime/startup-order.ts";
+import { runningAmong } from "./runtime/fission-state.ts";
+import { listWorkloads, remnantsAmong, type Workloads } from "./fission-workloads.ts";
+import {
+  isOursAndReady,
+  namespacesToSearch,
+  podsOf,
+  whatHolds,
+  type Register,
+} from "./preconditions.ts";
+import { findControlPlane, readMasterKey } from "../cli/client/discovery.ts";
+import { withLedgers } from "../api/open-ledger.ts";
+import { allTenants } from "../cli/resources/tenants.ts";
+
+/** `outlived` is one that was never closed, but whose master has been replaced. */
+export type WindowState = "none" | "open" | "drained" | "forced" | "outlived";
+
+interface Lists {
+  components: Stored<Pod>[];
+  namespaces: Map<string, Namespace>;
+  claims: Map<string, Stored<FissionTenant>[]>;
+  master: string;
+  takeovers: Ledger<TakeoverRecord>;
+  windows: Ledger<WindowRecord>;
+  records: Ledger<TenantRecord>;
+}
+
+/** The ledger is followed. All else is as it was when it was read. */
+export class TakeoverState implements Register {
+  readonly kube: KubeClient;
+  readonly controlPlane: string;
+  readonly #lists: Lists;
+
+  private constructor(kube: KubeClient, controlPlane: string, lists: Lists) {
+    this.kube = kube;
+    this.controlPlane = controlPlane;
+    this.#lists = lists;
+  }
+
+  static async use<T>(kube: KubeClient, work: (state: TakeoverState, signal: AbortSignal) => Promise<T>) {
+    const controlPlane = await findControlPlane(kube);
+    return withLedgers({ kube, controlPlane }, async (open, signal) => {
+      const components = await kube.list(Pods, { namespace: controlPlane, labelSelector: Label.component });
+      const namespaces = await kube.list(Namespaces, { metadataOnly: true });
+      const state = new TakeoverState(kube, controlPlane, {
+        components: components.items,
+        namespaces: new Map(namespaces.items.map((each) => [each.metadata.name, each])),
+        claims: groupBy(await allTenants(kube), ({ spec }) => spec.namespace),
+        master: masterFingerprint(await readMasterKey(kube, controlPlane)),
+        takeovers: await open(TAKEOVER_RECORDS),
+        windows: await open(WINDOW_RECORDS),
+        records: await open(TENANT_RECORDS),
+      });
+      return work(state, signal);
+    });
+  }
+
+  get takeovers(): Ledger<TakeoverRecord> {
+    return this.#lists.takeovers;
+  }
+
+  get windows(): Ledger<WindowRecord> {
+    return this.#lists.windows;
+  }
+
+  get takeover(): TakeoverRecord | undefined {
+    return this.takeovers.read(WHOLE_INSTALL);
+  }
+
+  /** The control plane's pods, ours and Fission's. */
+  get components(): Stored<Pod>[] {
+    return this.#lists.components;
+  }
+
+  /** The fingerprint of the master that the takeover found. Records from before a rollback may name another. */
+  get fissionsMaster(): string | undefined {
+    const windows = this.windows.tenants().flatMap((tenant) => this.windows.read(tenant) ?? []);
+    return windows.sort((a, b) => compareText(b.openedAt, a.openedAt))[0]?.master;
+  }
+
+  running(component: string): Stored<Pod>[] {
+    return runningAmong(this.components, component);
+  }
+
+  /** Throws while one of Fission's components has yet to be replaced, or nobody could replace a pod. */
+  requireHandover(): void {
+    const running = HANDOVER.find((component) => this.running(component).length > 0);
+    if (running) throw new UserError(`Fission's ${running} is still running. See "clad upgrade status".`);
+    if (!podsOf("executor", this.components).some(isOursAndReady))
+      throw new UserError(`Our executor is not ready. See "kubectl get pods -n ${this.controlPlane}".`);
+  }
+
+  namespace(name: string): Namespace | undefined {
+    return this.#lists.namespaces.get(name);
+  }
+
+  governorOf(name: string): Stored<FissionTenant> | undefined {
+    return governing(this.#lists.claims.get(name) ?? []);
+  }
+
+  recordOf(name: string): TenantRecord | undefined {
+    return this.#lists.records.read(name);
+  }
+
+  /** Those that have a FissionTenant or have had a window. */
+  tenants(): string[] {
+    const names = new Set([...this.#lists.claims.keys(), ...this.windows.tenants()]);
+    return [...names].filter((name) => !isReservedNamespace(name, this.controlPlane)).sort();
+  }
+
+  /** The tenant that was named, or all of them. */
+  chosen(tenant: string | undefined): string[] {
+    if (tenant === undefined) return this.tenants();
+    if (this.tenants().includes(tenant)) return [tenant];
+    throw new UserError(`Namespace ${tenant} is not a tenant. See "clad tenant list".`);
+  }
+
+  windowOf(tenant: string): WindowState {
+    const window = this.windows.read(tenant);
+    if (!window) return "none";
+    return window.closed ?? (isOpen(window, this.#lists.master) ? "open" : "outlived");
+  }
+
+  /** An administrator can also look where the controller has no rights. */
+  namespacesOf(tenant: string): string[] {
+    const away = this.governorOf(tenant)?.status?.workloadNamespaces ?? [];
+    return [tenant, ...away].filter((name) => this.namespace(name));
+  }
+
+  workloadsOf(tenant: string): Promise<Workloads> {
+    return listWorkloads(this.kube, this.namespacesOf(tenant));
+  }
+
+  /** What keeps the tenant's window open, by the controller's own rule. */
+  whatHolds(tenant: string, workloads: Workloads): string | undefined {
+    const searched = namespacesToSearch(tenant, this);
+    return whatHolds(this.components, searched && remnantsAmong(workloadsIn(searched, workloads)));
+  }
+
+  async holdsMaster(namespace: string): Promise<boolean> {
+    const secret = await this.kube.get(Secrets, { namespace, name: AUTH_SECRET });
+    return [MASTER_ENTRY, OLD_MASTER_ENTRY].some((entry) => secretValue(secret, entry));
+  }
+}
+
+export function workloadsIn(namespaces: string[], { deployments, replicaSets, pods }: Workloads): Workloads {
+  const isThere = ({ metadata }: Stored) => namespaces.includes(metadata.namespace ?? "");
+  return {
+    deployments: deployments.filter(isThere),
+    replicaSets: replicaSets.filter(isThere),
+    pods: pods.filter(isThere),
+  };
+}
+
+/** A few at a time, since there may be a thousand. */
+export function forEachTenant<T>(tenants: string[], work: (tenant: string) => Promise<T>): Promise<T[]> {
+  const turns = takingTurns(8);
+  return Promise.all(tenants.map((tenant) => turns(() => work(tenant))));
+}

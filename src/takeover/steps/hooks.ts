@@ -1,0 +1,55 @@
+/** The chart's takeover hooks. They run before Helm touches anything, so one that fails leaves Fission serving. */
+import type { LedgerOptions } from "../../api/ledger.ts";
+import { UserError } from "../../base/errors.ts";
+import { HOOK_ACCOUNTS, type TakeoverHook } from "../rbac.ts";
+import { ClusterRoleBindings, Deployments, RoleBindings } from "../../kube/kinds.ts";
+import { clusterRef } from "../../kube/objects.ts";
+import { print } from "../../cli/output/terminal.ts";
+import { foresee } from "../preflight/preflight.ts";
+import { judge, lineOf, refusalOf } from "../preflight/findings.ts";
+import { carriedOver, findInstallation, type Installation } from "../discover.ts";
+import { findKept, listKept, markKept, unmark } from "./retain.ts";
+import { setPrecautions } from "./patch-fission.ts";
+import { seedLedger } from "./seed-ledger.ts";
+import type { ChartValues } from "../helm/values.ts";
+
+export async function runHook(hook: TakeoverHook, home: LedgerOptions, values: ChartValues): Promise<void> {
+  const { kube, log, controlPlane } = home;
+  try {
+    const fission = await findInstallation(kube, controlPlane);
+    if (!fission) log.info("there is no Fission left to take over");
+    else await (hook === "check" ? check : takeOver)(home, fission, values);
+  } finally {
+    // Older versions of Helm leave a hook's rights behind when a later hook fails.
+    const name = HOOK_ACCOUNTS[hook];
+    await kube.delete(RoleBindings, { namespace: controlPlane, name });
+    await kube.delete(ClusterRoleBindings, clusterRef(name));
+  }
+}
+
+/** In plain lines, since Helm shows the log of a hook that has failed. */
+async function check({ kube }: LedgerOptions, fission: Installation, values: ChartValues): Promise<void> {
+  const outlook = await foresee(kube, fission, values);
+  const findings = judge(outlook.findings, values.list("takeover.accept"));
+  print([...outlook.plan, ...findings.map(lineOf)].join("\n"));
+  const refusal = refusalOf(findings);
+  if (refusal) throw new UserError(refusal);
+}
+
+async function takeOver(home: LedgerOptions, fission: Installation, values: ChartValues): Promise<void> {
+  const { kube, log, controlPlane } = home;
+  const tenants = carriedOver(fission, values);
+  const kept = await findKept(kube, fission, tenants);
+  await markKept(kube, kept);
+  // An earlier attempt may have kept one for a trigger that has gone since.
+  const sources = await listKept(kube, [Deployments], controlPlane);
+  const wanted = new Set(kept.map(({ object }) => object.metadata.uid));
+  await unmark(
+    kube,
+    sources.filter(({ object }) => !wanted.has(object.metadata.uid)),
+  );
+  log.info("marked what must survive the upgrade", { objects: kept.length });
+  await seedLedger(home, fission, tenants);
+  log.info("the ledger is seeded", { version: fission.version, mode: fission.mode, windows: tenants });
+  await setPrecautions(kube, controlPlane, true);
+}

@@ -1,0 +1,229 @@
+/** What must survive of Fission's release, of which Helm deletes all that our chart does not render. */
+import type { PersistentVolumeClaim } from "kubernetes-types/core/v1.js";
+import type { RoleBinding } from "kubernetes-types/rbac/v1.js";
+import { QueueTriggers, TimeTriggers, WatchTriggers } from "../../api/kinds.ts";
+import { accountName, AUTH_SECRET, Label, WORKLOADS } from "../../api/names.ts";
+import { KAFKA_SECRET } from "../../api/fission-compat.ts";
+import { namespacesAway } from "../../api/tenants.ts";
+import { contains } from "../../base/data.ts";
+import { takingTurns } from "../../base/turns.ts";
+import { baseAccess, dynamicAccessBesideFission } from "../../install/rbac.ts";
+import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
+import {
+  AdmissionPolicies,
+  AdmissionPolicyBindings,
+  ClusterRoleBindings,
+  ClusterRoles,
+  ConfigMaps,
+  defineKind,
+  Deployments,
+  Namespaces,
+  NetworkPolicies,
+  RoleBindings,
+  Roles,
+  Secrets,
+  ServiceAccounts,
+} from "../../kube/kinds.ts";
+import { keyOf, namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
+import { HELM_NAMESPACE, HELM_RELEASE, listAll, runsFission, type Installation } from "../discover.ts";
+
+/** `shared` is ours too and stays. `handover` goes at the finish, and so does `triggers` unless its source still serves. */
+export type Why = "shared" | "handover" | "triggers";
+
+export interface Found {
+  kind: Kind;
+  object: Stored;
+}
+
+export interface Kept extends Found {
+  why: Why;
+}
+
+export const Claims = defineKind<PersistentVolumeClaim>("v1", "PersistentVolumeClaim");
+
+/** Kept while they have triggers, so that none is missed before our `triggers` component retires them. */
+export const EVENT_SOURCES = [
+  { deployment: "timer", account: "fission-timer", kind: TimeTriggers as Kind },
+  { deployment: "kubewatcher", account: "fission-kubewatcher", kind: WatchTriggers as Kind },
+  { deployment: "mqtrigger-kafka", account: "fission-kafka", kind: QueueTriggers as Kind },
+  { deployment: "mqtrigger-keda", account: "fission-keda", kind: QueueTriggers as Kind },
+];
+
+export const KEEP_ANNOTATIONS = {
+  "helm.sh/resource-policy": "keep",
+  "argocd.argoproj.io/sync-options": "Delete=false,Prune=false",
+  "argocd.argoproj.io/compare-options": "IgnoreExtraneous",
+  "kustomize.toolkit.fluxcd.io/prune": "disabled",
+};
+
+const COMPONENT =
+  "buildermgr|canaryconfig|executor|fluentbit|kafka|keda|kubewatcher|mcp|preupgrade|router|storagesvc|tenant-controller|timer|webhook";
+const COMPONENT_ACCOUNT = new RegExp(`^fission-(${COMPONENT})$`);
+
+/** After the release's name. */
+const ROLE_NAME = new RegExp(
+  `^((${COMPONENT})(-fission-cr(-cluster)?|-dataplane)?|fission-(fetcher(-websocket)?|builder|tenant-controller))$`,
+);
+const TENANT_ROLE_NAME = /^fission-[a-z-]+-tenant-workload$/;
+
+export const WORKLOAD_ACCOUNTS = WORKLOADS.map(accountName);
+
+export function describe({ kind, object }: Found): string {
+  return `${kind.kind} ${keyOf(refOf(object)).replace(/^\//, "")}`;
+}
+
+/** `tenants` are those that get a window. */
+export async function findKept(kube: KubeClient, fission: Installation, tenants: string[]): Promise<Kept[]> {
+  const { controlPlane, release, listing } = fission;
+  const named = async (kind: Kind, namespaces: string[], names: string[], why: Why) => {
+    const kept: Kept[] = [];
+    for (const namespace of namespaces) {
+      const objects = await Promise.all(names.map((name) => kube.get(kind, { namespace, name })));
+      kept.push(...objects.flatMap((object) => (object ? { kind, object, why } : [])));
+    }
+    return kept;
+  };
+
+  const away = namespacesAway("default", listing.placement);
+  const withPods = [...new Set([...tenants, ...away])].filter((name) => name !== controlPlane);
+  const sources = await eventSourcesInUse(kube, controlPlane);
+  const policy = [`${release}-fission-tenant-workload-binding`];
+  const settings = ["feature-config", "runtime-podspec-patch", "builder-podspec-patch"];
+  const networkPolicies = ["functionpods-allow-internal", "builderpods-allow-buildermgr"];
+  const kept = await Promise.all([
+    named(Claims, [controlPlane], ["fission-storage-pvc"], "shared"),
+    named(Secrets, [controlPlane, ...withPods], [AUTH_SECRET], "shared"),
+    named(Secrets, [controlPlane], [KAFKA_SECRET], "shared"),
+    named(Namespaces, [""], away, "shared"),
+    named(NetworkPolicies, withPods, networkPolicies, "shared"),
+    // One of Fission's containers may restart before it has been replaced.
+    named(ConfigMaps, [controlPlane], settings, "handover"),
+    // It confines a right to bind, which stays until the finish.
+    named(AdmissionPolicies, [""], policy, "handover"),
+    named(AdmissionPolicyBindings, [""], policy, "handover"),
+    ...sources.map(({ deployment }) => named(Deployments, [controlPlane], [deployment], "triggers")),
+    findRights(kube, fission, { withPods, running: sources.map(({ account }) => account) }),
+  ]);
+  return kept.flat();
+}
+
+export async function eventSourcesInUse(kube: KubeClient, namespace: string): Promise<typeof EVENT_SOURCES> {
+  const inUse = [];
+  for (const source of EVENT_SOURCES) {
+    const isThere = runsFission(await kube.get(Deployments, { namespace, name: source.deployment }));
+    if (isThere && (await listAll(kube, source.kind, { metadataOnly: true })).length > 0) inUse.push(source);
+  }
+  return inUse;
+}
+
+/** The one account that a binding is for. */
+export function accountOf({ subjects = [] }: Pick<RoleBinding, "subjects">) {
+  const [first] = subjects;
+  const isOne = subjects.every(({ kind, name }) => kind === "ServiceAccount" && name === first?.name);
+  return isOne ? first : undefined;
+}
+
+/** Fission's accounts, with the roles and bindings that its chart made. What an operator has added is not among them. */
+async function findRights(
+  kube: KubeClient,
+  { controlPlane, release, executor }: Installation,
+  { withPods, running }: { withPods: string[]; running: string[] },
+): Promise<Kept[]> {
+  const ours = new Set(
+    [...baseAccess(controlPlane), ...dynamicAccessBesideFission(controlPlane)].map((each) =>
+      idOf(each.kind, each),
+    ),
+  );
+  const isFromChart = (object: Stored) => {
+    const { name } = object.metadata;
+    const isNamedSo = [release, "fission"].some(
+      (prefix) => name.startsWith(`${prefix}-`) && ROLE_NAME.test(name.slice(prefix.length + 1)),
+    );
+    return isNamedSo || (releaseOf(object) !== undefined && releaseOf(object) === releaseOf(executor));
+  };
+  const whyOf = ({ name, namespace = "" }: { name: string; namespace?: string }): Why | undefined => {
+    if (WORKLOAD_ACCOUNTS.includes(name)) return "handover";
+    if (namespace !== controlPlane || !COMPONENT_ACCOUNT.test(name)) return undefined;
+    return running.includes(name) ? "triggers" : "handover";
+  };
+
+  const kept: Kept[] = [];
+  const bound = new Map<string, Why>();
+  for (const kind of [RoleBindings, ClusterRoleBindings] as Kind<RoleBinding>[]) {
+    for (const object of await listAll(kube, kind)) {
+      const account = accountOf(object);
+      const why = account && isFromChart(object) ? whyOf(account) : undefined;
+      if (!why) continue;
+      const { kind: roleKind, name } = object.roleRef;
+      const namespace = roleKind === Roles.kind ? namespaceOf(object) : "";
+      kept.push({ kind, object, why });
+      bound.set(idOf(roleKind, { metadata: { namespace, name } }), why);
+    }
+  }
+  for (const kind of [Roles, ClusterRoles]) {
+    for (const object of await listAll<KubeObject>(kube, kind, { metadataOnly: true })) {
+      const why = isFromChart(object) ? bound.get(idOf(kind.kind, object)) : undefined;
+      if (why) kept.push({ kind, object, why });
+      else if (kind === ClusterRoles && TENANT_ROLE_NAME.test(object.metadata.name))
+        kept.push({ kind, object, why: "handover" });
+    }
+  }
+  for (const object of await listAll(kube, ServiceAccounts, { metadataOnly: true })) {
+    const isShared = withPods.includes(namespaceOf(object)) && "shared";
+    const why = WORKLOAD_ACCOUNTS.includes(object.metadata.name) ? isShared : whyOf(refOf(object));
+    if (why) kept.push({ kind: ServiceAccounts, object, why });
+  }
+  return kept.filter(({ kind, object }) => !ours.has(idOf(kind.kind, object)));
+}
+
+function idOf(kind: string, object: KubeObject): string {
+  return `${kind} ${keyOf(refOf(object))}`;
+}
+
+/** The Helm release or the Argo CD application that an object belongs to. */
+function releaseOf({ metadata: { annotations = {}, labels = {} } }: Stored): string | undefined {
+  if (annotations[HELM_RELEASE]) return `${annotations[HELM_NAMESPACE]}/${annotations[HELM_RELEASE]}`;
+  return (
+    annotations["argocd.argoproj.io/tracking-id"]?.split(":")[0] ??
+    labels["argocd.argoproj.io/instance"] ??
+    labels["app.kubernetes.io/instance"]
+  );
+}
+
+export async function markKept(kube: KubeClient, kept: Kept[]): Promise<void> {
+  const mark = async ({ kind, object, why }: Kept) => {
+    const metadata = { labels: { [Label.kept]: why }, annotations: KEEP_ANNOTATIONS };
+    if (!contains(object.metadata, metadata))
+      await kube.patch(kind, refOf(object), { metadata }).catch(ignoreStatus(404));
+  };
+  // Each tenant has some forty, and the hook has a deadline.
+  const turns = takingTurns(8);
+  await Promise.all(kept.map((each) => turns(() => mark(each))));
+}
+
+/** In this order they can be removed: whoever uses a right before it, and a policy after the right that it confines. */
+const KEPT_KINDS: Kind[] = [
+  ...[Deployments, RoleBindings, ClusterRoleBindings, Roles, ClusterRoles, ServiceAccounts, ConfigMaps],
+  ...[AdmissionPolicyBindings, AdmissionPolicies, NetworkPolicies, Secrets, Claims, Namespaces],
+];
+
+/** What has been marked. */
+export async function listKept(kube: KubeClient, kinds = KEPT_KINDS, namespace?: string): Promise<Kept[]> {
+  const kept: Kept[] = [];
+  for (const kind of kinds) {
+    const scope = { namespace, labelSelector: Label.kept, metadataOnly: kind === Secrets };
+    for (const object of await listAll(kube, kind, scope))
+      kept.push({ kind, object, why: object.metadata.labels?.[Label.kept] as Why });
+  }
+  return kept;
+}
+
+/** What holds data stays protected, as its owner may have had it before. */
+export async function unmark(kube: KubeClient, kept: Kept[]): Promise<void> {
+  const none = Object.fromEntries(Object.keys(KEEP_ANNOTATIONS).map((key) => [key, null]));
+  for (const { kind, object } of kept) {
+    const annotations = kind === Claims || kind === Namespaces ? {} : none;
+    const metadata = { labels: { [Label.kept]: null }, annotations };
+    await kube.patch(kind, refOf(object), { metadata }).catch(ignoreStatus(404));
+  }
+}

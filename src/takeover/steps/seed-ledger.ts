@@ -1,0 +1,49 @@
+/** Writes into the ledger what Fission knew without one. */
+import { targetsOf } from "../../api/defaults.ts";
+import { Functions, HttpTriggers, QueueTriggers } from "../../api/kinds.ts";
+import { WHOLE_INSTALL, type LedgerOptions } from "../../api/ledger.ts";
+import { GROUP_RECORDS, groupUnderFission, ROUTE_RECORDS } from "../../api/ledger-records.ts";
+import { TAKEOVER_RECORDS, WINDOW_RECORDS } from "../../api/fission-compat.ts";
+import { masterFingerprint } from "../../auth/key-id.ts";
+import { inheritedStanding } from "../../router/controller/route-precedence.ts";
+import { OWNER_RECORDS, recordOwner } from "../../storage/fission/archive-owners.ts";
+import { openLedger } from "../../api/open-ledger.ts";
+import { listAll, type Installation } from "../discover.ts";
+
+/** All is written anew, since Fission is in charge: what is there dates from before a rollback, or from a failed attempt. */
+export async function seedLedger(home: LedgerOptions, fission: Installation, tenants: string[]) {
+  const { kube, signal } = home;
+  const at = new Date().toISOString();
+  const routes = await openLedger(home, ROUTE_RECORDS);
+  const owners = await openLedger(home, OWNER_RECORDS);
+  const groups = await openLedger(home, GROUP_RECORDS);
+  const windows = await openLedger(home, WINDOW_RECORDS);
+  const takeovers = await openLedger(home, TAKEOVER_RECORDS);
+
+  for (const namespace of tenants) {
+    const functions = await listAll(kube, Functions, { namespace, metadataOnly: true });
+    const names = new Set(functions.map(({ metadata }) => metadata.name));
+    // One that has no function serves nothing, and must not take a route from another tenant later.
+    const served = (await listAll(kube, HttpTriggers, { namespace })).filter((trigger) =>
+      targetsOf(trigger).every(({ name }) => names.has(name)),
+    );
+    await routes.write(namespace, served.length > 0 ? inheritedStanding(served) : undefined, signal);
+    const consumers = (await listAll(kube, QueueTriggers, { namespace }))
+      .filter(({ spec }) => spec.mqtkind !== "keda" && spec.messageQueueType === "kafka")
+      .map((trigger) => [trigger.metadata.name, groupUnderFission(trigger)] as const);
+    await groups.write(namespace, consumers.length > 0 ? Object.fromEntries(consumers) : undefined, signal);
+    await recordOwner(kube, owners, namespace, signal);
+    await windows.write(namespace, { at, openedAt: at, master: masterFingerprint(fission.master) }, signal);
+  }
+  // The handover would wait for ever for a tenant that is not served.
+  for (const namespace of windows.tenants()) {
+    const window = windows.read(namespace);
+    if (window && !window.closed && !tenants.includes(namespace))
+      await windows.write(namespace, { ...window, at, closed: "forced" }, signal);
+  }
+  await takeovers.write(
+    WHOLE_INSTALL,
+    { at, from: { version: fission.version, mode: fission.mode } },
+    signal,
+  );
+}
