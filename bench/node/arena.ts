@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { buildImage } from "../../scripts/image/images.ts";
 import { isolated, nodePrograms, nodeVariables, writePauseImage } from "../../test/e2e/node/launch.ts";
 import { writeTakeoverImages } from "../../test/e2e/takeover/images.ts";
-import { OLD } from "../../test/e2e/takeover/old-side.ts";
+import { OLD } from "../../test/e2e/takeover/fission-install.ts";
 import { shippedNode, shippedTini } from "../../test/support/tools.ts";
 import type { Row } from "../report.ts";
 import { rowsOf, type Contest, type Entrant, type Sample } from "./contest.ts";

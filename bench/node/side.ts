@@ -10,7 +10,7 @@ import { Namespaces, Pods, Secrets } from "../../src/kube/kinds.ts";
 import { isDeleting, refOf, secretValue, type Ref } from "../../src/kube/objects.ts";
 import { originOf, servicesAnswer } from "../../test/e2e/node/services.ts";
 import * as objects from "../../test/e2e/takeover/objects.ts";
-import { OLD, OLD_VALUES, oldCrdFlags } from "../../test/e2e/takeover/old-side.ts";
+import { OLD, OLD_VALUES, oldCrdFlags } from "../../test/e2e/takeover/fission-install.ts";
 import { upload } from "../../test/e2e/takeover/upload.ts";
 import { answering, TestCluster } from "../../test/support/cluster.ts";
 import { succeed, words } from "../../test/support/commands.ts";

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { runBy } from "../../test/support/deployed.ts";
+import { runBy } from "../../test/support/deployments.ts";
 import { ignoredInEnvironment, ignoredInFunction } from "./ignored-fields.ts";
 import type { Environment, Fn } from "./kinds.ts";
 

@@ -16,7 +16,7 @@ import {
   storageOn,
   volumePlace,
   type Place,
-} from "../../test/support/storage/places.ts";
+} from "../../test/support/storage/backends.ts";
 import { form, formHeaders, storageClient, tenant } from "../../test/support/storage/service.ts";
 import { sha256 } from "../base/data.ts";
 import { endpoint } from "../base/http-client.ts";

@@ -12,7 +12,7 @@ import {
   storageOn,
   volumePlace,
   type Place,
-} from "../../test/support/storage/places.ts";
+} from "../../test/support/storage/backends.ts";
 import { form, formHeaders, SERVICE, tenant, type Options } from "../../test/support/storage/service.ts";
 import { authHeaders, BODY_DIGEST_HEADER } from "../auth/sign.ts";
 import { sha256 } from "../base/data.ts";

@@ -2,14 +2,14 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { DISTURBANCES, PROGRESS } from "../../test/support/takeover-model/events.ts";
-import { flawsOf } from "../../test/support/takeover-model/promises.ts";
+import { flawsOf } from "../../test/support/takeover-model/invariants.ts";
 import {
   AUTH,
   FISSIONS_KEYS,
   FISSIONS_MASTER,
   ORIGINS,
   World,
-} from "../../test/support/takeover-model/world.ts";
+} from "../../test/support/takeover-model/model.ts";
 import { MINUTE } from "../base/time.ts";
 
 const { TAKEOVER_SEED = "1", TAKEOVER_RUNS = "200" } = process.env;

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { startConsole } from "../support/browser.ts";
 import { eventually } from "../support/eventually.ts";
-import { follow } from "../support/follow.ts";
+import { follow } from "../support/background-cli.ts";
 import { request } from "../support/load.ts";
 import { asMember, largeFunction } from "../support/member.ts";
 import { cluster, files, killContainer, ownNode, RUNTIMES } from "./fixtures.ts";

@@ -2,7 +2,7 @@ import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { Functions, Packages } from "../../src/api/kinds.ts";
 import { Deployments, NetworkPolicies, Pods, Secrets } from "../../src/kube/kinds.ts";
 import { ABRUPT_SLEEPER, answering, crowdLimited, SLEEPER } from "../support/cluster.ts";
-import { runBy, wordServer } from "../support/deployed.ts";
+import { runBy, wordServer } from "../support/deployments.ts";
 import { eventually } from "../support/eventually.ts";
 import { range } from "../support/load.ts";
 import {

@@ -5,7 +5,7 @@ import { Environments, Functions, Packages } from "../../src/api/kinds.ts";
 import { messageOf } from "../../src/base/errors.ts";
 import { MINUTE, SECOND, sleep } from "../../src/base/time.ts";
 import type { Deployment } from "../support/cluster.ts";
-import { runBy } from "../support/deployed.ts";
+import { runBy } from "../support/deployments.ts";
 import { eventually } from "../support/eventually.ts";
 import { request } from "../support/load.ts";
 import {

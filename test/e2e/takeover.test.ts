@@ -16,10 +16,10 @@ import { servicesAnswer } from "./node/services.ts";
 import * as install from "./takeover/install.ts";
 import { Load, printCounts } from "./takeover/load.ts";
 import { pathOf } from "./takeover/objects.ts";
-import { CONTROL_PLANE, OLD } from "./takeover/old-side.ts";
+import { CONTROL_PLANE, OLD } from "./takeover/fission-install.ts";
 import { unexplained } from "./takeover/slow-calls.ts";
 import * as steps from "./takeover/steps.ts";
-import { hasOldFetcher, isOurs, Witness } from "./takeover/witness.ts";
+import { hasOldFetcher, isOurs, Witness } from "./takeover/invariant-watcher.ts";
 
 const { callRouter, CHART_NAMESPACE, DOOMED, DORMANT, TENANTS, TICKED } = install;
 const { kube } = cluster;

@@ -10,9 +10,9 @@ import { clusterRef } from "../../src/kube/objects.ts";
 import { eventually } from "../support/eventually.ts";
 import { heapOf, metricsOf } from "../support/observe.ts";
 import { SECRET_MARK } from "../support/secrets.ts";
-import { dice } from "./dice.ts";
+import { dice } from "./random.ts";
 import { faultsFor, type Fault } from "./faults.ts";
-import { startStage, type Stage } from "./stage.ts";
+import { startStage, type Stage } from "./harness.ts";
 import { TENANTS, Workload } from "./workload.ts";
 
 const soakMs = Number(process.env.SOAK_MINUTES ?? 0) * MINUTE;

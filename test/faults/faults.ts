@@ -9,8 +9,8 @@ import { MIB } from "../../src/base/streams.ts";
 import { sleep } from "../../src/base/time.ts";
 import { eventually } from "../support/eventually.ts";
 import type { Refusal } from "./api-proxy.ts";
-import type { Dice } from "./dice.ts";
-import type { Stage } from "./stage.ts";
+import type { Dice } from "./random.ts";
+import type { Stage } from "./harness.ts";
 import type { Workload } from "./workload.ts";
 
 export interface Scene {

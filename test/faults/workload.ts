@@ -17,7 +17,7 @@ import { upload } from "../e2e/takeover/upload.ts";
 import { answering } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
 import { secretsOn } from "../support/secrets.ts";
-import type { Stage } from "./stage.ts";
+import type { Stage } from "./harness.ts";
 
 /** All have functions of the same names, so that a mix-up has somewhere to go. */
 export const TENANTS = ["red", "green", "blue"];

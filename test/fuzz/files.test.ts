@@ -9,7 +9,7 @@ import { readSpecs } from "../../src/cli/spec/read.ts";
 import { unzip } from "../../src/fetcher/unzip.ts";
 import { ROOT, scratch } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
-import { storageOn, volumePlace } from "../support/storage/places.ts";
+import { storageOn, volumePlace } from "../support/storage/backends.ts";
 import { form, tenant } from "../support/storage/service.ts";
 import { damaged, fuzz } from "./fuzzing.ts";
 

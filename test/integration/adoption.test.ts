@@ -11,10 +11,10 @@ import { zipFiles } from "../../src/base/zip.ts";
 import { ConfigMaps, Deployments, Pods, ResourceQuotas } from "../../src/kube/kinds.ts";
 import { loopbackNetwork } from "../../src/kube/address-resolver.ts";
 import { answering, SLEEPER } from "../support/cluster.ts";
-import { runBy, wordServer } from "../support/deployed.ts";
+import { runBy, wordServer } from "../support/deployments.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
-import { inherited } from "../support/inherited.ts";
+import { inherited } from "../support/fission-objects.ts";
 import { request, underLoad } from "../support/load.ts";
 
 const { kube } = cluster;

@@ -9,7 +9,7 @@ import { endpoint } from "../../src/base/http-client.ts";
 import { Deployments, LimitRanges, ResourceQuotas } from "../../src/kube/kinds.ts";
 import { clusterRef } from "../../src/kube/objects.ts";
 import { answering, SLEEPER } from "../support/cluster.ts";
-import { runBy, wordServer } from "../support/deployed.ts";
+import { runBy, wordServer } from "../support/deployments.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
 import { metricsOf } from "../support/observe.ts";

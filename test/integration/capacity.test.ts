@@ -3,7 +3,7 @@ import { beforeAll, describe, expect, test } from "vitest";
 import { Environments, Functions, Packages } from "../../src/api/kinds.ts";
 import { ResourceQuotas } from "../../src/kube/kinds.ts";
 import { ABRUPT_SLEEPER, answering, SLEEPER } from "../support/cluster.ts";
-import { runBy } from "../support/deployed.ts";
+import { runBy } from "../support/deployments.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
 import { range, underLoad } from "../support/load.ts";

@@ -11,7 +11,7 @@ import { answering } from "../support/cluster.ts";
 import { CLAD, succeed } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
-import { follow } from "../support/follow.ts";
+import { follow } from "../support/background-cli.ts";
 import { largeFunction } from "../support/member.ts";
 
 const namespace = "commands";

@@ -7,7 +7,7 @@ import { FissionTenants, Functions, Propagations, type Fn } from "../../src/api/
 import { MINUTE, SECOND, sleep } from "../../src/base/time.ts";
 import { Deployments, Pods, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef, refOf } from "../../src/kube/objects.ts";
-import { runBy, wordServer } from "../support/deployed.ts";
+import { runBy, wordServer } from "../support/deployments.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, summary } from "../support/fixtures.ts";
 import { underLoad } from "../support/load.ts";

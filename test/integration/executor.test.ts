@@ -11,7 +11,7 @@ import { ConfigMaps, Deployments, Pods, Secrets } from "../../src/kube/kinds.ts"
 import { loopbackNetwork } from "../../src/kube/address-resolver.ts";
 import { refOf, secretValue, type Kind } from "../../src/kube/objects.ts";
 import { ABRUPT_SLEEPER, answering, crowdLimited, NODE_IMAGE, reading, SLEEPER } from "../support/cluster.ts";
-import { runBy } from "../support/deployed.ts";
+import { runBy } from "../support/deployments.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
 import { request, underLoad } from "../support/load.ts";

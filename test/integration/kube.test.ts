@@ -16,7 +16,7 @@ import { Http2Transport, type Liveness } from "../../src/kube/http2-transport.ts
 import { TenantSet } from "../../src/tenancy/tenant-set.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
-import { relayTo } from "../support/relay.ts";
+import { relayTo } from "../support/tcp-proxy.ts";
 
 const { kube } = cluster;
 const namespace = "plumbing";

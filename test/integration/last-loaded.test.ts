@@ -12,7 +12,7 @@ import { Pods, Secrets } from "../../src/kube/kinds.ts";
 import { refOf } from "../../src/kube/objects.ts";
 import { listReferences } from "../../src/storage/references.ts";
 import { answering, type TestCluster } from "../support/cluster.ts";
-import { runBy } from "../support/deployed.ts";
+import { runBy } from "../support/deployments.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
 import { range, underLoad } from "../support/load.ts";

@@ -13,7 +13,7 @@ import {
 import { clusterRef, type KubeObject } from "../../src/kube/objects.ts";
 import { accountOf, may, tryBinding } from "../support/access.ts";
 import { answering, NODE_IMAGE, reading } from "../support/cluster.ts";
-import { runBy } from "../support/deployed.ts";
+import { runBy } from "../support/deployments.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
 import { underLoad } from "../support/load.ts";

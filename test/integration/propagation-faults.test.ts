@@ -20,7 +20,7 @@ import { accountOf, may } from "../support/access.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, summary } from "../support/fixtures.ts";
 import { request } from "../support/load.ts";
-import { relayTo } from "../support/relay.ts";
+import { relayTo } from "../support/tcp-proxy.ts";
 import { asking, granting, secretsOn, TO } from "../support/secrets.ts";
 
 const { create, link, arrives, rotate, annotate, passwordOf, reported } = secretsOn(cluster.kube);

@@ -13,7 +13,7 @@ import { SECOND, sleep } from "../../src/base/time.ts";
 import { Deployments, Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef, refOf, type KubeObject } from "../../src/kube/objects.ts";
 import { ANSWERS, answersOf, NAMESPACES, populate, SOURCE, standingOf } from "../support/sample-install.ts";
-import { restored, StandIn, type BackupTool } from "../support/backup/stand-in.ts";
+import { restored, StandIn, type BackupTool } from "../support/backup/fake-velero.ts";
 import { Velero } from "../support/backup/velero.ts";
 import { startLocal, stopLocal, TestCluster } from "../support/cluster.ts";
 import { scratch } from "../support/commands.ts";

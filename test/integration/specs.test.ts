@@ -10,7 +10,7 @@ import { attempt, CLAD, ROOT, succeed, words } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files } from "../support/fixtures.ts";
 import { asMember } from "../support/member.ts";
-import { follow } from "../support/follow.ts";
+import { follow } from "../support/background-cli.ts";
 
 const [namespace, neighbour] = ["specs", "specs-next-door"];
 const KINDS =

@@ -33,7 +33,7 @@ import { CHROMIUM, openPage, startConsole } from "../support/browser.ts";
 import { startLocal, stopLocal, TestCluster } from "../support/cluster.ts";
 import { scratch } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
-import { follow } from "../support/follow.ts";
+import { follow } from "../support/background-cli.ts";
 import { auditLog, metricsOf } from "../support/observe.ts";
 
 const files = scratch();

@@ -7,7 +7,7 @@ import { desiredAutoscaler, desiredDeployment, desiredService } from "../../src/
 import { Autoscalers, Deployments, Namespaces, RoleBindings, Services } from "../../src/kube/kinds.ts";
 import type { Kind } from "../../src/kube/objects.ts";
 import { startApiServer } from "../support/api-server.ts";
-import { runBy } from "../support/deployed.ts";
+import { runBy } from "../support/deployments.ts";
 import { settings } from "../support/pod-settings.ts";
 
 const namespace = "team";

@@ -6,7 +6,7 @@ import { FissionTenants } from "../../src/api/kinds.ts";
 import { tenantSigner } from "../../src/cli/client/discovery.ts";
 import { ConfigMaps, Namespaces } from "../../src/kube/kinds.ts";
 import { clusterRef, type KubeObject, type Stored } from "../../src/kube/objects.ts";
-import { restored } from "./backup/stand-in.ts";
+import { restored } from "./backup/fake-velero.ts";
 import type { TestCluster } from "./cluster.ts";
 import { eventually } from "./eventually.ts";
 

@@ -14,7 +14,7 @@ import { findCondition, type HasConditions } from "../../src/kube/conditions.ts"
 import { keyOf, refOf, type Kind } from "../../src/kube/objects.ts";
 import { answering, type TestCluster } from "./cluster.ts";
 import type { Scratch } from "./commands.ts";
-import { runBy } from "./deployed.ts";
+import { runBy } from "./deployments.ts";
 import { largeFunction } from "./member.ts";
 import { asking, SECRET_MARK, secretsOn } from "./secrets.ts";
 

@@ -3,7 +3,7 @@ import { exportJWK, generateKeyPair, SignJWT } from "jose";
 import { afterAll, beforeEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { scratch } from "../../../test/support/commands.ts";
 import { eventually } from "../../../test/support/eventually.ts";
-import { bucketPlace, minioProgram, sharedMinio, storageOn } from "../../../test/support/storage/places.ts";
+import { bucketPlace, minioProgram, sharedMinio, storageOn } from "../../../test/support/storage/backends.ts";
 import { tenant } from "../../../test/support/storage/service.ts";
 import { listen, sendJson, sendText, type Handler } from "../../base/http-server.ts";
 import { silentLogger } from "../../base/log.ts";

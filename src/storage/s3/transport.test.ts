@@ -9,7 +9,7 @@ import { createServer as createTlsServer } from "node:tls";
 import { afterAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { serverCertificate } from "../../../test/support/certificates.ts";
 import { ROOT, scratch } from "../../../test/support/commands.ts";
-import { bucketPlace, minioProgram, sharedMinio } from "../../../test/support/storage/places.ts";
+import { bucketPlace, minioProgram, sharedMinio } from "../../../test/support/storage/backends.ts";
 import { storageClient, tenant } from "../../../test/support/storage/service.ts";
 import { sha256 } from "../../base/data.ts";
 import { PART_BYTES } from "./multipart.ts";

@@ -1,7 +1,7 @@
 /** Rotations, in orders of events that a seed chooses. ROTATION_SEED and ROTATION_RUNS give others, and more. */
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { FIRST_MASTER, KeyWorld, TENANTS } from "../../../test/support/key-world.ts";
+import { FIRST_MASTER, KeyWorld, TENANTS } from "../../../test/support/fake-rotation-store.ts";
 import { masterFingerprint } from "../../auth/key-id.ts";
 import { deriveKey } from "../../auth/derive.ts";
 import { silentLogger } from "../../base/log.ts";

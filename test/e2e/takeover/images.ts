@@ -6,7 +6,7 @@ import { writeImage, type Layer, type Source } from "../../../scripts/image/arch
 import { filesUnder, nodeBase, shellBase, type Base } from "../../../scripts/image/host-files.ts";
 import { IMAGE_USER } from "../../../src/api/names.ts";
 import { LOAD_IMAGE } from "./objects.ts";
-import { OLD, oldImage } from "./old-side.ts";
+import { OLD, oldImage } from "./fission-install.ts";
 
 type Files = [string, Source][];
 

@@ -8,14 +8,14 @@ import { SECOND, sleep } from "../../../src/base/time.ts";
 import { Secrets, Services } from "../../../src/kube/kinds.ts";
 import type { Ref } from "../../../src/kube/objects.ts";
 import { succeed, words } from "../../support/commands.ts";
-import { runBy } from "../../support/deployed.ts";
+import { runBy } from "../../support/deployments.ts";
 import { eventually } from "../../support/eventually.ts";
 import { request } from "../../support/load.ts";
 import { cluster, files, RUNTIMES } from "../fixtures.ts";
 import * as services from "../node/services.ts";
 import type { Plan } from "./load-plan.ts";
 import * as objects from "./objects.ts";
-import { CONTROL_PLANE, OLD, OLD_VALUES, oldCrdFlags, oldImage, RELEASE } from "./old-side.ts";
+import { CONTROL_PLANE, OLD, OLD_VALUES, oldCrdFlags, oldImage, RELEASE } from "./fission-install.ts";
 import { upload } from "./upload.ts";
 
 const { kube } = cluster;

@@ -5,7 +5,7 @@ import { Functions, HttpTriggers, Packages, type Fn, type Package } from "../../
 import { readAll } from "../../../src/base/streams.ts";
 import type { KubeClient } from "../../../src/kube/client.ts";
 import type { Ref } from "../../../src/kube/objects.ts";
-import { runBy } from "../../support/deployed.ts";
+import { runBy } from "../../support/deployments.ts";
 
 export const LOAD_IMAGE = "localhost/load:e2e";
 export const ENVIRONMENT = "node";

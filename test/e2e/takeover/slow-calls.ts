@@ -1,7 +1,7 @@
 /** The warm calls that Fission's executor makes slow by itself, in dynamic mode. docs/guides/operators/upgrade.md has the causes. */
 import type { SlowCall } from "./load-plan.ts";
-import { OLD } from "./old-side.ts";
-import type { Witness } from "./witness.ts";
+import { OLD } from "./fission-install.ts";
+import type { Witness } from "./invariant-watcher.ts";
 
 /** Those of the tenant that was onboarded after Fission's router had started. */
 const ONBOARDED_LATER = ["/team-b/stored", "/clash"];

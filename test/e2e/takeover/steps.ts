@@ -8,8 +8,8 @@ import { refOf } from "../../../src/kube/objects.ts";
 import { ROOT, succeed } from "../../support/commands.ts";
 import { eventually } from "../../support/eventually.ts";
 import { CHART, cluster, files, IMAGE, killContainer } from "../fixtures.ts";
-import { CONTROL_PLANE, OLD } from "./old-side.ts";
-import { isOldComponent, isOurs } from "./witness.ts";
+import { CONTROL_PLANE, OLD } from "./fission-install.ts";
+import { isOldComponent, isOurs } from "./invariant-watcher.ts";
 
 /** Runs a line that `clad` has printed, as it is. */
 export function runPrinted(line: string): Promise<string> {

@@ -10,7 +10,7 @@ import type { TestCluster } from "../cluster.ts";
 import { succeed, words, type Scratch } from "../commands.ts";
 import { eventually } from "../eventually.ts";
 import { MINIO_KEYS, startMinio, type Minio } from "../minio.ts";
-import { NOT_BACKED_UP, type BackupTool, type Selection } from "./stand-in.ts";
+import { NOT_BACKED_UP, type BackupTool, type Selection } from "./fake-velero.ts";
 
 type Resource = KubeObject & { spec?: object; status?: { phase?: string } };
 const [Backups, Restores, Locations] = ["Backup", "Restore", "BackupStorageLocation"].map((kind) =>

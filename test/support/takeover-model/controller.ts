@@ -15,7 +15,7 @@ import {
   whatHolds,
   type Register,
 } from "../../../src/takeover/preconditions.ts";
-import { AUTH, keysMountedIn, type Process, type Tenant, type World } from "./world.ts";
+import { AUTH, keysMountedIn, type Process, type Tenant, type World } from "./model.ts";
 
 export function registerOf(world: World): Register {
   return {

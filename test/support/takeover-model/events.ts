@@ -14,7 +14,7 @@ import {
   type Role,
   type Tenant,
   type World,
-} from "./world.ts";
+} from "./model.ts";
 
 /** Whom or what it happens to, and how. */
 type Chance = [subject: string, happen: () => unknown];

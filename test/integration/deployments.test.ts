@@ -3,7 +3,7 @@ import { Functions, HttpTriggers, Packages } from "../../src/api/kinds.ts";
 import { sleep } from "../../src/base/time.ts";
 import { Autoscalers, ConfigMaps, Deployments, Pods, Services } from "../../src/kube/kinds.ts";
 import { answering, ABRUPT_SLEEPER, reading, SLEEPER } from "../support/cluster.ts";
-import { runBy, wordServer } from "../support/deployed.ts";
+import { runBy, wordServer } from "../support/deployments.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, summary } from "../support/fixtures.ts";
 import { range, underLoad } from "../support/load.ts";

@@ -14,7 +14,7 @@ import { request } from "../../support/load.ts";
 import { cluster } from "../fixtures.ts";
 import { NODE_1, NODE_2 } from "../node/config.ts";
 import { pathOn } from "../node/processes.ts";
-import { CONTROL_PLANE, OLD_IMAGES } from "./old-side.ts";
+import { CONTROL_PLANE, OLD_IMAGES } from "./fission-install.ts";
 
 /** Each node's /var/log, as this process reaches it. */
 const LOG_FOLDERS = [NODE_1, NODE_2].map(({ name }) => pathOn(name, "/var/log"));

@@ -5,7 +5,7 @@ import { SAFE_TO_EVICT } from "../../src/api/pods/eviction.ts";
 import { Autoscalers, Deployments, Services } from "../../src/kube/kinds.ts";
 import type { Kind } from "../../src/kube/objects.ts";
 import { answering } from "../support/cluster.ts";
-import { runBy } from "../support/deployed.ts";
+import { runBy } from "../support/deployments.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster } from "../support/fixtures.ts";
 

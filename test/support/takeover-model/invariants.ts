@@ -7,7 +7,7 @@ import { HttpError } from "../../../src/base/http-server.ts";
 import type { KubeObject } from "../../../src/kube/objects.ts";
 import { authenticate } from "../../../src/storage/authorize.ts";
 import { keyExpectedBy } from "../../../src/takeover/runtime/fission-state.ts";
-import { remembered } from "./remembered.ts";
+import { remembered } from "./memoize.ts";
 import {
   FISSIONS_MASTER,
   keyOfOldPod,
@@ -18,7 +18,7 @@ import {
   type Process,
   type Tenant,
   type World,
-} from "./world.ts";
+} from "./model.ts";
 
 /** The key, the tenant that is signed for, and the one that is only named in a header. */
 type Caller = [key: Buffer | undefined, signed?: string, named?: string];

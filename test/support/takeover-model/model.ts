@@ -14,7 +14,7 @@ import type { Stored } from "../../../src/kube/objects.ts";
 import type { MasterState, Rotator } from "../../../src/tenancy/keys/rotator.ts";
 import { openUnder, runningAmong } from "../../../src/takeover/runtime/fission-state.ts";
 import type { Workloads } from "../../../src/takeover/fission-workloads.ts";
-import { remembered } from "./remembered.ts";
+import { remembered } from "./memoize.ts";
 
 export const ORIGINS = ["1.26", "1.27 static", "1.27 dynamic"] as const;
 export const FISSIONS_MASTER = Buffer.from("0123456789abcdef0123456789abcdef");
