@@ -5,10 +5,10 @@ import { table } from "../src/cli/output/printers.ts";
 import { scratch, succeed } from "../test/support/commands.ts";
 import { shippedNode } from "../test/support/tools.ts";
 import { archive } from "./archive.ts";
-import { CONTESTS } from "./contests/all.ts";
+import { CONTESTS } from "./scenarios/all.ts";
 import { growth } from "./growth.ts";
 import { neighbours } from "./neighbours.ts";
-import { Arena } from "./node/arena.ts";
+import { Arena } from "./node/runner.ts";
 import { propagation } from "./propagation.ts";
 import { start } from "./start.ts";
 

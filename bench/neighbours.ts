@@ -10,7 +10,7 @@ import { inParallel, range } from "../test/support/load.ts";
 import { metricsOf } from "../test/support/observe.ts";
 import { p99AtRate, topRate } from "./node/loads.ts";
 import { cpuSeconds, processesOf } from "./node/processes.ts";
-import { CODE } from "./node/side.ts";
+import { CODE } from "./node/platform.ts";
 import { median, rounded, type Benchmark, type Row } from "./report.ts";
 import { TENANT, withCluster } from "./setup.ts";
 

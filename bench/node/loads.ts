@@ -5,7 +5,7 @@ import { succeed, words } from "../../test/support/commands.ts";
 import { range } from "../../test/support/load.ts";
 import { percentile } from "../report.ts";
 import { cpuSeconds } from "./processes.ts";
-import { ANSWER } from "./side.ts";
+import { ANSWER } from "./platform.ts";
 
 const SECONDS = 3;
 const CONNECTIONS = 32;

@@ -2,9 +2,9 @@
 import { messageOf } from "../../src/base/errors.ts";
 import { NODE_1 } from "../../test/e2e/node/config.ts";
 import { startCluster } from "../../test/e2e/node/start.ts";
-import { CONTESTS } from "../contests/all.ts";
-import type { Attempt, Entrant, Sample } from "./contest.ts";
-import { Side } from "./side.ts";
+import { CONTESTS } from "../scenarios/all.ts";
+import type { Attempt, Entrant, Sample } from "./scenario.ts";
+import { Side } from "./platform.ts";
 
 export type Order =
   | { step: "install"; entrant: Entrant }

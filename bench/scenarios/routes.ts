@@ -1,10 +1,10 @@
 import { HttpTriggers } from "../../src/api/kinds.ts";
 import { MINUTE, poll, SECOND, sleep } from "../../src/base/time.ts";
 import { inParallel, range, request } from "../../test/support/load.ts";
-import { CLADDING, FISSION, type Contest, type Entrant } from "../node/contest.ts";
+import { CLADDING, FISSION, type Contest, type Entrant } from "../node/scenario.ts";
 import { saturate } from "../node/loads.ts";
 import { cpuSeconds, processesOf } from "../node/processes.ts";
-import { TENANT } from "../node/side.ts";
+import { TENANT } from "../node/platform.ts";
 import { timed } from "../report.ts";
 
 const RATE = "requests/s";

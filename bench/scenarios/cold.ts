@@ -2,9 +2,9 @@ import { randomBytes } from "node:crypto";
 import type { Archive, Fn } from "../../src/api/kinds.ts";
 import { Secrets } from "../../src/kube/kinds.ts";
 import { fromZip, zipOf } from "../../test/e2e/takeover/objects.ts";
-import { bareSteps, runtimeAlone } from "../node/cold-floors.ts";
-import { againstFission, CLADDING, FISSION, type Contest } from "../node/contest.ts";
-import { CODE, TENANT } from "../node/side.ts";
+import { bareSteps, runtimeAlone } from "../node/cold-baselines.ts";
+import { againstFission, CLADDING, FISSION, type Contest } from "../node/scenario.ts";
+import { CODE, TENANT } from "../node/platform.ts";
 import { timed } from "../report.ts";
 
 const LITERAL = "ms, literal code";

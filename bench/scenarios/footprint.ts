@@ -3,9 +3,9 @@ import { MINUTE, SECOND, sleep } from "../../src/base/time.ts";
 import { scratch } from "../../test/support/commands.ts";
 import { range } from "../../test/support/load.ts";
 import { shippedNode } from "../../test/support/tools.ts";
-import { againstFission, CLADDING, FISSION, type Contest } from "../node/contest.ts";
+import { againstFission, CLADDING, FISSION, type Contest } from "../node/scenario.ts";
 import { privateMib, processesOf, pssMib } from "../node/processes.ts";
-import { TENANT } from "../node/side.ts";
+import { TENANT } from "../node/platform.ts";
 
 const CONTROL_PLANE = "MiB, idle control plane";
 const POD = "MiB added by a function pod";

@@ -3,10 +3,10 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { onPath } from "../../src/local/paths.ts";
 import { eventually } from "../../test/support/eventually.ts";
-import { againstFission, CLADDING, FISSION, valuesOf, type Contest } from "../node/contest.ts";
+import { againstFission, CLADDING, FISSION, valuesOf, type Contest } from "../node/scenario.ts";
 import { p99AtRate, saturate } from "../node/loads.ts";
 import { processesOf } from "../node/processes.ts";
-import type { Side } from "../node/side.ts";
+import type { Side } from "../node/platform.ts";
 
 const RATE = "requests/s";
 const EFFICIENCY = "requests per proxy CPU-second";

@@ -2,7 +2,7 @@ import { childController, MINUTE, SECOND, sleep, withDeadline, whenAborted } fro
 import { eventually } from "../../test/support/eventually.ts";
 import { inParallel, range } from "../../test/support/load.ts";
 import { apiServerCount } from "../../test/support/observe.ts";
-import { CLADDING, FISSION, type Contest, type Entrant } from "../node/contest.ts";
+import { CLADDING, FISSION, type Contest, type Entrant } from "../node/scenario.ts";
 import { Onboarding } from "../onboarding.ts";
 import { timed } from "../report.ts";
 

@@ -1,6 +1,6 @@
 /** A benchmark in which platforms take turns, each on a real node of its own. */
 import { median, percentile, rounded, spread, type Row } from "../report.ts";
-import type { Side } from "./side.ts";
+import type { Side } from "./platform.ts";
 
 export interface Entrant {
   name: string;

@@ -1,6 +1,6 @@
 import { range } from "../../test/support/load.ts";
-import { againstFission, CLADDING, FISSION, type Contest } from "../node/contest.ts";
-import { TENANT } from "../node/side.ts";
+import { againstFission, CLADDING, FISSION, type Contest } from "../node/scenario.ts";
+import { TENANT } from "../node/platform.ts";
 import { median, timed } from "../report.ts";
 
 const WIDTH = 20;

@@ -13,7 +13,7 @@ import { refOf } from "../../src/kube/objects.ts";
 import { ENVIRONMENT } from "../../test/e2e/takeover/objects.ts";
 import { request } from "../../test/support/load.ts";
 import { timed } from "../report.ts";
-import { CODE, TENANT, type Side } from "./side.ts";
+import { CODE, TENANT, type Side } from "./platform.ts";
 
 interface WaitingPod {
   runtime: string;
