@@ -5,7 +5,13 @@ import { Annotation, type Component } from "../api/names.ts";
 import { routeClaimsOf } from "../api/tenants.ts";
 import { Deployments } from "../kube/kinds.ts";
 import { isDeleting } from "../kube/objects.ts";
-import { declareTenant, placementIn, tenantsByNamespace, type Installer, type Listing } from "./seed-tenants.ts";
+import {
+  declareTenant,
+  placementIn,
+  tenantsByNamespace,
+  type Installer,
+  type Listing,
+} from "./seed-tenants.ts";
 
 /** The settings of a component that runs now, ours or Fission's. There are none before a first install. */
 export async function runningSettings(

@@ -23,13 +23,7 @@ import { secretValue, type Stored } from "../kube/objects.ts";
 import { HANDOVER } from "./runtime/startup-order.ts";
 import { runningAmong } from "./runtime/fission-state.ts";
 import { listWorkloads, remnantsAmong, type Workloads } from "./fission-workloads.ts";
-import {
-  isOursAndReady,
-  namespacesToSearch,
-  podsOf,
-  whatHolds,
-  type Register,
-} from "./preconditions.ts";
+import { isOursAndReady, namespacesToSearch, podsOf, whatHolds, type Register } from "./preconditions.ts";
 import { findControlPlane, readMasterKey } from "../cli/client/discovery.ts";
 import { withLedgers } from "../api/open-ledger.ts";
 import { allTenants } from "../cli/resources/tenants.ts";

@@ -3,7 +3,11 @@ import { afterAll, beforeAll, expect, test } from "vitest";
 import { PROVISIONED_LABELS } from "../../src/api/rbac-rules.ts";
 import { desiredBuilder } from "../../src/builds/builder-pod.ts";
 import { removeFunctionPods, removePoolsAndBuilders } from "../../src/takeover/steps/rollback.ts";
-import { desiredAutoscaler, desiredDeployment, desiredService } from "../../src/executor/deployment/desired.ts";
+import {
+  desiredAutoscaler,
+  desiredDeployment,
+  desiredService,
+} from "../../src/executor/deployment/desired.ts";
 import { Autoscalers, Deployments, Namespaces, RoleBindings, Services } from "../../src/kube/kinds.ts";
 import type { Kind } from "../../src/kube/objects.ts";
 import { startApiServer } from "../support/api-server.ts";

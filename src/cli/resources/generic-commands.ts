@@ -8,7 +8,15 @@ import { Pods } from "../../kube/kinds.ts";
 import { namespaceOf, type Kind } from "../../kube/objects.ts";
 import { action, duration, oneOf, required, text } from "../framework/flags.ts";
 import { deleteObject, DELETION, listObjects, listPods, mustGet, NAME } from "./crud.ts";
-import { asManifest, LISTING, OUTPUT, printData, printObjects, table, type Listing } from "../output/printers.ts";
+import {
+  asManifest,
+  LISTING,
+  OUTPUT,
+  printData,
+  printObjects,
+  table,
+  type Listing,
+} from "../output/printers.ts";
 import { note, print } from "../output/terminal.ts";
 
 /** Shows one object: bare in JSON and YAML, and otherwise as a table of one row. */

@@ -13,7 +13,14 @@ import {
   stateOf,
   type FunctionPod,
 } from "../../api/function-pods.ts";
-import { Environments, Functions, Packages, type Environment, type Fn, type Package } from "../../api/kinds.ts";
+import {
+  Environments,
+  Functions,
+  Packages,
+  type Environment,
+  type Fn,
+  type Package,
+} from "../../api/kinds.ts";
 import { Label } from "../../api/names.ts";
 import { lastLoadedName } from "../../api/packages.ts";
 import { trimDeployment, withOurAnnotations } from "../../api/transforms.ts";
@@ -26,7 +33,13 @@ import { whenSynced, type TenantSet } from "../../tenancy/tenant-set.ts";
 import { heldSecrets } from "../pod/loaded-secrets.ts";
 import { Loads } from "../function/load-tracker.ts";
 import { kubeletReferences } from "../pool/kubelet-references.ts";
-import { keepVersion, trimDeployedPackage, trimEnvironment, trimFunction, trimFunctionPod } from "./transforms.ts";
+import {
+  keepVersion,
+  trimDeployedPackage,
+  trimEnvironment,
+  trimFunction,
+  trimFunctionPod,
+} from "./transforms.ts";
 
 const ANY = "*";
 

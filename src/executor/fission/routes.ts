@@ -1,6 +1,11 @@
 /** Answers Fission's router, which runs on until ours is ready. */
 import type { ServerResponse } from "node:http";
-import { ENSURE_CAPACITY_PATH, GET_SERVICE_PATH, TAP_PATH, UNTAP_PATH } from "../../api/fission-executor-protocol.ts";
+import {
+  ENSURE_CAPACITY_PATH,
+  GET_SERVICE_PATH,
+  TAP_PATH,
+  UNTAP_PATH,
+} from "../../api/fission-executor-protocol.ts";
 import { isRecord } from "../../base/data.ts";
 import { callerSignal, HttpError, sendText } from "../../base/http-server.ts";
 import type { Ref } from "../../kube/objects.ts";

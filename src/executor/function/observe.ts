@@ -17,7 +17,13 @@ import { notServed, suspended } from "../../api/conditions.ts";
 import { messageOf } from "../../base/errors.ts";
 import { currentCondition, progressing, stalled, type Verdict } from "../../kube/conditions.ts";
 import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
-import { adoptedDeployment, inheritedRevision, inheritedWarmPods, isHeldBack, mustGo } from "../fission/adoption.ts";
+import {
+  adoptedDeployment,
+  inheritedRevision,
+  inheritedWarmPods,
+  isHeldBack,
+  mustGo,
+} from "../fission/adoption.ts";
 import { deploymentRef } from "../deployment/desired.ts";
 import { deploymentObstacle } from "../deployment/status.ts";
 import type { Inventory } from "../cache/informers.ts";

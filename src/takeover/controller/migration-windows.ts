@@ -11,7 +11,13 @@ import { namespaceOf } from "../../kube/objects.ts";
 import type { KeyedContext } from "../../component/context.ts";
 import { Directory } from "../../tenancy/controller/informers.ts";
 import { countOf, listWorkloads, remnantsAmong } from "../fission-workloads.ts";
-import { amended, awaitsProvisioning, namespacesToSearch, whatHolds, type Register } from "../preconditions.ts";
+import {
+  amended,
+  awaitsProvisioning,
+  namespacesToSearch,
+  whatHolds,
+  type Register,
+} from "../preconditions.ts";
 
 /** We may only list in a tenant, and a search takes six lists. This keeps them to about twenty a second. */
 const PAUSE_PER_TENANT_MS = 300;

@@ -2,7 +2,15 @@ import { MessageChannel, Worker } from "node:worker_threads";
 import { getOrCreate } from "../../base/data.ts";
 import { messageOf } from "../../base/errors.ts";
 import { childController, onAbort, SECOND, sleep, whenAborted } from "../../base/time.ts";
-import type { Destination, Dial, FromThread, Opening, Receiver, Subscription, ToThread } from "./worker/protocol.ts";
+import type {
+  Destination,
+  Dial,
+  FromThread,
+  Opening,
+  Receiver,
+  Subscription,
+  ToThread,
+} from "./worker/protocol.ts";
 import { BrokerNotAllowed } from "./destinations.ts";
 import type { Settler } from "./deliver.ts";
 

@@ -4,7 +4,15 @@ import { HTTP_METHODS } from "../../api/names.ts";
 import { messageOf } from "../../base/errors.ts";
 import { Lanes } from "../../base/keyed-mutex.ts";
 import type { Logger } from "../../base/log.ts";
-import { childController, MINUTE, onAbort, SECOND, sleep, whenAborted, wholeSecond } from "../../base/time.ts";
+import {
+  childController,
+  MINUTE,
+  onAbort,
+  SECOND,
+  sleep,
+  whenAborted,
+  wholeSecond,
+} from "../../base/time.ts";
 import { ready, stalled, timestamp } from "../../kube/conditions.ts";
 import { keyOf, refOf } from "../../kube/objects.ts";
 import type { Delivery, Invoker } from "../../invoke/client.ts";

@@ -19,7 +19,7 @@ function versionOfChart(dir: string): string {
 }
 
 const isReal = Boolean(env.FISSION_DIR);
-const dir = resolve(env.FISSION_DIR || join(ROOT, "test/e2e/stand-in"));
+const dir = resolve(env.FISSION_DIR || join(ROOT, "test/e2e/fake-fission"));
 
 export const OLD = {
   isReal,

@@ -7,7 +7,14 @@ import { Cache } from "../../../kube/cache.ts";
 import { ignoreStatus } from "../../../kube/client.ts";
 import { currentCondition, type HasConditions } from "../../../kube/conditions.ts";
 import { ConfigMaps, Secrets } from "../../../kube/kinds.ts";
-import { keyOf, namespaceOf, type Kind, type KubeObject, type Ref, type Stored } from "../../../kube/objects.ts";
+import {
+  keyOf,
+  namespaceOf,
+  type Kind,
+  type KubeObject,
+  type Ref,
+  type Stored,
+} from "../../../kube/objects.ts";
 import { isReceiving } from "../../../propagation/link-controller.ts";
 import type { Connection } from "../../framework/context.ts";
 import { Survey } from "../secret/link-inspector.ts";

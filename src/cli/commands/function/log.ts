@@ -7,14 +7,7 @@ import type { KubeClient, Scope } from "../../../kube/client.ts";
 import { Pods } from "../../../kube/kinds.ts";
 import { listAndWatch } from "../../../kube/reflector.ts";
 import { action, integer, oneOf, text, toggle, unlisted } from "../../framework/flags.ts";
-import {
-  podScope,
-  readLog,
-  recentLog,
-  sourcesOf,
-  type Entry,
-  type Source,
-} from "../../client/logs.ts";
+import { podScope, readLog, recentLog, sourcesOf, type Entry, type Source } from "../../client/logs.ts";
 import { podNamespaces } from "../../client/discovery.ts";
 import { mustGet, NAME } from "../../resources/crud.ts";
 import { note, print } from "../../output/terminal.ts";

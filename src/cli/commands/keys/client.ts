@@ -1,5 +1,11 @@
 /** What the `keys` commands read: the master's Secret, and the tenant controller's survey. */
-import { KEY_STATUS_PATH, KeyAnnotation, stepNamed, type KeyStatus, type Step } from "../../../api/key-rotation.ts";
+import {
+  KEY_STATUS_PATH,
+  KeyAnnotation,
+  stepNamed,
+  type KeyStatus,
+  type Step,
+} from "../../../api/key-rotation.ts";
 import { Annotation, AUTH_SECRET } from "../../../api/names.ts";
 import { STORAGE_SERVICE } from "../../../api/protocol.ts";
 import { masterFingerprint } from "../../../auth/key-id.ts";

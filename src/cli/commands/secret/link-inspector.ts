@@ -12,7 +12,13 @@ import { ConfigMaps, Events, RoleBindings, Secrets } from "../../../kube/kinds.t
 import { keyOf, namespaceOf, refOf, selector, type Ref, type Stored } from "../../../kube/objects.ts";
 import { keepConsent, sourceIn } from "../../../propagation/secret-index.ts";
 import { grantsOf, parseRef, sourceOf, sourceRefOf } from "../../../propagation/consent-annotations.ts";
-import { compare, contentOf, TYPE_MISMATCH, typeMismatch, type Content } from "../../../propagation/secret-digest.ts";
+import {
+  compare,
+  contentOf,
+  TYPE_MISMATCH,
+  typeMismatch,
+  type Content,
+} from "../../../propagation/secret-digest.ts";
 import {
   acceptCommand,
   consentOf,

@@ -10,7 +10,13 @@ import { clusterRef, refOf } from "../../../kube/objects.ts";
 import { action, toggle, type Group } from "../../framework/flags.ts";
 import { listObjects, NO_WAIT } from "../../resources/crud.ts";
 import { OUTPUT, printObjects } from "../../output/printers.ts";
-import { allTenants, awaitDeparture, claimsOn, connectToTenant, mustBeTenant } from "../../resources/tenants.ts";
+import {
+  allTenants,
+  awaitDeparture,
+  claimsOn,
+  connectToTenant,
+  mustBeTenant,
+} from "../../resources/tenants.ts";
 import { note, print } from "../../output/terminal.ts";
 import { requireReady } from "../../resources/wait.ts";
 import { audit } from "./audit.ts";

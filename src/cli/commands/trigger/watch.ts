@@ -3,13 +3,7 @@ import { findCondition } from "../../../kube/conditions.ts";
 import { selector } from "../../../kube/objects.ts";
 import { action, list, oneOf, pair, required, text, type Group } from "../../framework/flags.ts";
 import type { Listing } from "../../output/printers.ts";
-import {
-  createTrigger,
-  CREATION,
-  NAMESPACE_ALIASES,
-  plainActions,
-  referenceTo,
-} from "./shared.ts";
+import { createTrigger, CREATION, NAMESPACE_ALIASES, plainActions, referenceTo } from "./shared.ts";
 
 const WATCHES: Listing<WatchTrigger> = {
   kind: WatchTriggers,

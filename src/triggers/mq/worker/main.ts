@@ -20,7 +20,8 @@ import { guardSockets, withSockets, type Permit } from "./sockets.ts";
 const MOST_BUFFERED = 256 * MIB;
 
 async function consume(subscription: Subscription, receiver: Receiver): Promise<void> {
-  if (subscription.type === "kafka") await (await import("./kafka/consumer.ts")).consumeKafka(subscription, receiver);
+  if (subscription.type === "kafka")
+    await (await import("./kafka/consumer.ts")).consumeKafka(subscription, receiver);
   else await (await import("./nats/consumer.ts")).consumeNats(subscription, receiver);
 }
 

@@ -13,7 +13,13 @@ import {
 import { headers, millis, nanos, type NatsConnection } from "@nats-io/transport-node";
 import { messageOf } from "../../../../base/errors.ts";
 import { childController, SECOND, sleep, whenAborted } from "../../../../base/time.ts";
-import { LAG_INTERVAL_MS, type Header, type NatsSubscription, type Receiver, type Reply } from "../protocol.ts";
+import {
+  LAG_INTERVAL_MS,
+  type Header,
+  type NatsSubscription,
+  type Receiver,
+  type Reply,
+} from "../protocol.ts";
 import { dial } from "./connect.ts";
 import { persistently } from "../replies.ts";
 
