@@ -8,9 +8,9 @@ import { Annotation, AUTH_SECRET } from "../src/api/names.ts";
 import { ARCHIVE_PATH, archiveTarget, STORAGE_SERVICE } from "../src/api/protocol.ts";
 import { decodeKey, TENANT_KEY_ENTRIES } from "../src/auth/derive.ts";
 import { authHeaders, BODY_DIGEST_HEADER, signed, type Signer } from "../src/auth/sign.ts";
-import { endpoint } from "../src/base/http-client.ts";
+import { httpClient } from "../src/base/http-client.ts";
 import { GIB, MIB, tapped } from "../src/base/streams.ts";
-import { sleep } from "../src/base/time.ts";
+import { sleepOrAbort } from "../src/base/time.ts";
 import { sha256Of } from "../src/fetcher/upload.ts";
 import { Secrets, Services } from "../src/kube/kinds.ts";
 import { secretValue } from "../src/kube/objects.ts";
@@ -81,7 +81,7 @@ async function round(subject: Subject) {
     mustSucceed(answer);
     target = archiveTarget((JSON.parse(answer.text) as { id: string }).id);
   });
-  const down = await timedCopy(async () => (await endpoint(origin)(signed(signer, { target }))).body);
+  const down = await timedCopy(async () => (await httpClient(origin)(signed(signer, { target }))).body);
   mustSucceed(await request(origin, target, signed(signer, { method: "DELETE", target })));
   return { copy, up, down };
 }
@@ -96,7 +96,7 @@ async function measure(store: string, cluster: TestCluster, subject: Subject): P
     };
   };
   // What start-up left behind must not pass for room that a transfer can use for nothing.
-  await sleep(15_000);
+  await sleepOrAbort(15_000);
   const idle = (await memory()).now;
   const rounds: Awaited<ReturnType<typeof round>>[] = [];
   while (rounds.length < ROUNDS) rounds.push(await round(subject));

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { FissionTenants } from "../src/api/kinds.ts";
 import { COMPONENTS } from "../src/api/names.ts";
-import { childController, SECOND, sleep } from "../src/base/time.ts";
+import { linkedAbortController, SECOND, sleepOrAbort } from "../src/base/time.ts";
 import { Secrets } from "../src/kube/kinds.ts";
 import { clusterRef } from "../src/kube/objects.ts";
 import { answering, NODE_IMAGE, startLocal, stopLocal, TestCluster } from "../test/support/cluster.ts";
@@ -42,7 +42,7 @@ async function timeToReady(
   const [ours, together, inTurn]: [number[], number[], number[]] = [[], [], []];
   for (let sample = 0; sample < (width > 1 ? 3 : SAMPLES); sample++) {
     const time = async (way: string, onboard: (name: string) => Promise<void>) => {
-      await sleep(width > 1 ? 2 * SECOND : 200);
+      await sleepOrAbort(width > 1 ? 2 * SECOND : 200);
       return timed(() =>
         inParallel(range(0, width), width, (i) => onboard(`${way}-${label}-${sample}-${i}`)),
       );
@@ -67,7 +67,7 @@ async function footprint(cluster: TestCluster, components: readonly string[] = C
 
 async function series(dir: string, kind: "idle" | "active"): Promise<Row[]> {
   const cluster = await TestCluster.connect(await startLocal(dir, "--empty --audit"));
-  const stop = childController();
+  const stop = linkedAbortController();
   try {
     await cluster.restart(COMPONENTS, { NODE_OPTIONS: "--expose-gc" });
     const onboarding = new Onboarding(cluster.kube, stop.signal);
@@ -85,9 +85,9 @@ async function series(dir: string, kind: "idle" | "active"): Promise<Row[]> {
         if (kind === "active") await activate(cluster, `tenant-${i}`);
       });
       present = size;
-      await sleep(kind === "active" ? QUIET_MS + 20 * size : QUIET_MS / 2);
+      await sleepOrAbort(kind === "active" ? QUIET_MS + 20 * size : QUIET_MS / 2);
       const settledAt = new Date();
-      await sleep(QUIET_MS);
+      await sleepOrAbort(QUIET_MS);
       const writes = writesIn(auditLog(dir, settledAt)).length;
       const { watches, heaps } = await footprint(cluster);
       const growth = [...heaps].map(
@@ -106,7 +106,7 @@ async function series(dir: string, kind: "idle" | "active"): Promise<Row[]> {
     if (kind === "active") return rows;
 
     await cluster.kubectl("scale -n cladding deployment/propagator --replicas 0");
-    await sleep(QUIET_MS);
+    await sleepOrAbort(QUIET_MS);
 
     const watches = (await namespacedWatches(cluster)) - empty.watches;
     const off = {

@@ -1,7 +1,7 @@
 import { connect, type Socket } from "node:net";
 import { FissionTenants, Functions, Packages, TimeTriggers, type HttpTrigger } from "../src/api/kinds.ts";
 import { MIB } from "../src/base/streams.ts";
-import { MINUTE, poll, SECOND, sleep } from "../src/base/time.ts";
+import { MINUTE, poll, SECOND, sleepOrAbort } from "../src/base/time.ts";
 import { Namespaces } from "../src/kube/kinds.ts";
 import { clusterRef } from "../src/kube/objects.ts";
 import { affordableConnections } from "../src/router/limits/connection-limiter.ts";
@@ -160,7 +160,7 @@ async function compare(cluster: TestCluster): Promise<Row[]> {
   const isResting = async () => {
     const before = cpuSeconds(processes);
     // Longer than a router gathers changes before it writes the ledger.
-    await sleep(5 * SECOND);
+    await sleepOrAbort(5 * SECOND);
     return cpuSeconds(processes) - before < 0.5;
   };
   await topRate(url, 4);

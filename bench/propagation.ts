@@ -1,4 +1,4 @@
-import { SECOND, childController, sleep } from "../src/base/time.ts";
+import { SECOND, linkedAbortController, sleepOrAbort } from "../src/base/time.ts";
 import { silentLogger as log } from "../src/base/log.ts";
 import { Informer } from "../src/kube/informer.ts";
 import { Secrets } from "../src/kube/kinds.ts";
@@ -32,7 +32,7 @@ async function fanOut(cluster: TestCluster, dir: string, count: number): Promise
     name: `${name}-${count}`,
   })) as [Ref, Ref];
   const [linked, copies] = [spreadOut(`linked-${count}`, count), spreadOut(`copy-${count}`, count)];
-  const stop = childController();
+  const stop = linkedAbortController();
   const seen = new Informer({ kube, log, signal: stop.signal, kind: Secrets });
   let awaited: { password: string; missing: Set<string>; done: () => void } | undefined;
   for (const namespace of NAMESPACES) seen.open(namespace);
@@ -57,7 +57,7 @@ async function fanOut(cluster: TestCluster, dir: string, count: number): Promise
   await inParallel(copies, WIDTH, (each) => create(each, {}, "first"));
   await create(twin, grants, "first").then(() => create(source, grants, "first"));
   await until(linked, "first", () => inParallel(linked, WIDTH, (each) => create(each, asking(source))));
-  await sleep(3 * SECOND + 10 * count);
+  await sleepOrAbort(3 * SECOND + 10 * count);
 
   const [ours, direct]: [number[], number[]] = [[], []];
   for (let round = 0; round < (count > 1 ? 7 : 41); round++) {
@@ -67,14 +67,14 @@ async function fanOut(cluster: TestCluster, dir: string, count: number): Promise
         rotate(twin, password).then(() => inParallel(copies, WIDTH, (each) => rotate(each, password))),
       ),
     );
-    await sleep(100);
+    await sleepOrAbort(100);
     ours.push(await until(linked, password, () => rotate(source, password)));
-    await sleep(100);
+    await sleepOrAbort(100);
   }
   stop.abort();
-  await sleep(2 * SECOND);
+  await sleepOrAbort(2 * SECOND);
   const settledAt = new Date();
-  await sleep(10 * SECOND);
+  await sleepOrAbort(10 * SECOND);
   return {
     case: `1 source to ${count}`,
     measured: `${rounded(median(ours))} ms`,
@@ -88,9 +88,9 @@ async function fanOut(cluster: TestCluster, dir: string, count: number): Promise
 async function memory(cluster: TestCluster): Promise<Row[]> {
   const measure = async () => {
     // The engine gives freed pages back only once it has been idle for a while.
-    await sleep(30 * SECOND);
+    await sleepOrAbort(30 * SECOND);
     // Buffers are freed a moment after the collection that the first scrape causes.
-    await metricsOf(cluster, "propagator").then(() => sleep(SECOND));
+    await metricsOf(cluster, "propagator").then(() => sleepOrAbort(SECOND));
     const metrics = await metricsOf(cluster, "propagator");
     return { heap: heapOf(metrics), resident: metrics.get("process_resident_memory_bytes") ?? NaN };
   };

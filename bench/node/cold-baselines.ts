@@ -8,7 +8,7 @@ import { directRequest } from "../../src/executor/pod/specialize-request.ts";
 import { fetchAll } from "../../src/fetcher/fetch.ts";
 import { load } from "../../src/fetcher/runtime-client.ts";
 import { Pods } from "../../src/kube/kinds.ts";
-import { clusterNetwork } from "../../src/kube/address-resolver.ts";
+import { clusterResolver } from "../../src/kube/address-resolver.ts";
 import { refOf } from "../../src/kube/objects.ts";
 import { ENVIRONMENT } from "../../test/e2e/takeover/objects.ts";
 import { request } from "../../test/support/load.ts";
@@ -60,18 +60,18 @@ export async function bareSteps(side: Side, pool: number, name: string): Promise
   const download = url ? { url, checksum } : undefined;
   const order = directRequest({ fn, env, revision: "", download }, controlPlane);
   const { origin, signer } = await side.storage();
-  const network = { ...clusterNetwork, service: () => origin };
+  const addresses = { ...clusterResolver, service: () => origin };
 
   return useUp(side, pool, ({ runtime, volume }) => {
     const dirs = { code: volume("userfunc"), secrets: volume("secrets"), configMaps: volume("configmaps") };
     const signal = AbortSignal.timeout(MINUTE);
     return timed(async () => {
       await fetchAll(
-        { kube, network, keys: () => [signer.key], dirs, namespace: TENANT, controlPlane },
+        { kube, addresses, keys: () => [signer.key], dirs, namespace: TENANT, controlPlane },
         order,
         signal,
       );
-      await load({ network: { ...network, sibling: () => runtime }, dirs }, order, signal);
+      await load({ addresses: { ...addresses, sibling: () => runtime }, dirs }, order, signal);
       await side.call("/", runtime);
     });
   });

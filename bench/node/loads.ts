@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import { connect } from "node:net";
-import { SECOND, sleep } from "../../src/base/time.ts";
+import { SECOND, sleepOrAbort } from "../../src/base/time.ts";
 import { succeed, words } from "../../test/support/commands.ts";
 import { range } from "../../test/support/load.ts";
 import { percentile } from "../report.ts";
@@ -43,7 +43,7 @@ export function p99AtRate(url: string, perSecond: number, seconds = SECONDS): Pr
     const client = async (send: Send) => {
       while (next < perSecond * seconds) {
         const dueAt = startedAt + (next++ * SECOND) / perSecond;
-        while (dueAt > performance.now()) await sleep(dueAt - performance.now());
+        while (dueAt > performance.now()) await sleepOrAbort(dueAt - performance.now());
         await send();
         latencies.push(performance.now() - dueAt);
       }

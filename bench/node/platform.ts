@@ -5,7 +5,7 @@ import { isReady } from "../../src/api/function-pods.ts";
 import type { Archive, Fn } from "../../src/api/kinds.ts";
 import { AUTH_SECRET, Port } from "../../src/api/names.ts";
 import { deriveKey } from "../../src/auth/derive.ts";
-import { SECOND, sleep } from "../../src/base/time.ts";
+import { SECOND, sleepOrAbort } from "../../src/base/time.ts";
 import { Namespaces, Pods, Secrets } from "../../src/kube/kinds.ts";
 import { isDeleting, refOf, secretValue, type Ref } from "../../src/kube/objects.ts";
 import { originOf, servicesAnswer } from "../../test/e2e/node/services.ts";
@@ -143,7 +143,7 @@ export class Side {
   /** Waits until the pool is full, no pod is on its way in or out, and the node has had a moment's rest. */
   async settled(poolsize: number) {
     const warm = await eventually(async () => {
-      await sleep(250);
+      await sleepOrAbort(250);
       const pods = await this.cluster.pods(TENANT);
       const pool = pods.filter(({ metadata }) => metadata.labels?.managed === "true");
       if (pool.length === poolsize && pods.every((pod) => isReady(pod) && !isDeleting(pod))) return pool;
@@ -151,7 +151,7 @@ export class Side {
         `the pool has ${pool.filter(isReady).length} of ${poolsize} pods ready, or others are changing`,
       );
     });
-    await sleep(SECOND);
+    await sleepOrAbort(SECOND);
     return warm;
   }
 

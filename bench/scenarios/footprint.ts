@@ -1,5 +1,5 @@
 import { spawn } from "node:child_process";
-import { MINUTE, SECOND, sleep } from "../../src/base/time.ts";
+import { MINUTE, SECOND, sleepOrAbort } from "../../src/base/time.ts";
 import { scratch } from "../../test/support/commands.ts";
 import { range } from "../../test/support/load.ts";
 import { shippedNode } from "../../test/support/tools.ts";
@@ -18,7 +18,7 @@ async function bareNode(): Promise<number> {
   const program = 'require("http").createServer().listen(0, "127.0.0.1")';
   const files = scratch();
   const child = spawn(await shippedNode(), ["--optimize-for-size", files.file("bare.cjs", program)]);
-  await sleep(MINUTE / 2);
+  await sleepOrAbort(MINUTE / 2);
   const mib = privateMib([child.pid ?? 0]);
   child.kill();
   files.remove();
@@ -31,19 +31,19 @@ export const footprint: Contest = {
   rounds: 3,
   targets: [againstFission(CONTROL_PLANE, { atMost: 1 }), againstFission(POD, { atMost: 1 })],
   async prepare(side) {
-    await sleep(MINUTE);
+    await sleepOrAbort(MINUTE);
     const everything = async () =>
       pssMib(processesOf([...(await side.controlPlanePods()), ...(await side.cluster.pods(TENANT))]));
     const growTo = async (names: string[]) => {
       for (const name of names) await side.deployRunning(name);
       await side.settled(1);
-      await sleep(MINUTE / 2);
+      await sleepOrAbort(MINUTE / 2);
       return everything();
     };
 
     return {
       async round() {
-        await sleep(2 * SECOND);
+        await sleepOrAbort(2 * SECOND);
         const pods = await side.controlPlanePods();
         const parts = pods.map((pod) => {
           const component = pod.metadata.name.replace(/(-\w+){2}$/, "");

@@ -1,5 +1,5 @@
 import { HttpTriggers } from "../../src/api/kinds.ts";
-import { MINUTE, poll, SECOND, sleep } from "../../src/base/time.ts";
+import { MINUTE, poll, SECOND, sleepOrAbort } from "../../src/base/time.ts";
 import { inParallel, range, request } from "../../test/support/load.ts";
 import { CLADDING, FISSION, type Contest, type Entrant } from "../node/scenario.ts";
 import { saturate } from "../node/loads.ts";
@@ -49,7 +49,7 @@ export const routes: Contest = {
     const router = processesOf(await side.controlPlanePods("svc=router"));
     const isResting = async () => {
       const before = cpuSeconds(router);
-      await sleep(2 * SECOND);
+      await sleepOrAbort(2 * SECOND);
       return cpuSeconds(router) - before < 0.05;
     };
     if (!(await poll(isResting, { timeoutMs: 10 * MINUTE })))
@@ -60,7 +60,7 @@ export const routes: Contest = {
       async round() {
         const samples = [side.sample(RATE, (await saturate(`${side.router}/route-${size / 2}`)).perSecond)];
         for (const name of range(0, 3).map(() => `new-${added++}`)) {
-          await sleep(300);
+          await sleepOrAbort(300);
           samples.push(side.sample(CHANGE, await timed(() => add(name).then(() => answers(name)))));
           await side.cluster.kube.delete(HttpTriggers, { namespace: TENANT, name });
         }

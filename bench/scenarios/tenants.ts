@@ -1,4 +1,11 @@
-import { childController, MINUTE, SECOND, sleep, withDeadline, whenAborted } from "../../src/base/time.ts";
+import {
+  linkedAbortController,
+  MINUTE,
+  SECOND,
+  sleepOrAbort,
+  withDeadline,
+  whenAborted,
+} from "../../src/base/time.ts";
 import { eventually } from "../../test/support/eventually.ts";
 import { inParallel, range } from "../../test/support/load.ts";
 import { apiServerCount } from "../../test/support/observe.ts";
@@ -38,7 +45,7 @@ export const tenants: Contest = {
   ],
   async prepare(side) {
     const isDynamic = side.entrant.name !== STATIC.name;
-    const onboarding = new Onboarding(side.cluster.kube, childController().signal);
+    const onboarding = new Onboarding(side.cluster.kube, linkedAbortController().signal);
     const onboard = (name: string) =>
       withDeadline(5 * MINUTE, undefined, (signal) =>
         Promise.race([
@@ -55,7 +62,7 @@ export const tenants: Contest = {
     await inParallel(ACTIVE, 4, (namespace) => eventually(() => side.cluster.warmPods(namespace, "node", 1)));
 
     let round = 0;
-    const timeOf = (work: () => Promise<void>) => sleep(SECOND).then(() => timed(work));
+    const timeOf = (work: () => Promise<void>) => sleepOrAbort(SECOND).then(() => timed(work));
     return {
       async round() {
         if (!isDynamic) return [];
@@ -68,7 +75,7 @@ export const tenants: Contest = {
       },
       async finish() {
         const before = await apiServerCount(side.cluster, REQUESTS);
-        await sleep(COUNTED_MINUTES * MINUTE);
+        await sleepOrAbort(COUNTED_MINUTES * MINUTE);
         const requests = (await apiServerCount(side.cluster, REQUESTS)) - before;
         return [side.sample(WATCHES, await side.watches()), side.sample(SETTLED, requests / COUNTED_MINUTES)];
       },

@@ -6,17 +6,17 @@ import { Path, Port } from "../../src/api/names.ts";
 import { isRecord, parseJson } from "../../src/base/data.ts";
 import { ignoreMissing, messageOf } from "../../src/base/errors.ts";
 import {
-  answerOk,
+  sendOk,
   bodyOf,
-  callerSignal,
+  clientAbortSignal,
   HttpError,
   listen,
   splitTarget,
   type Handler,
 } from "../../src/base/http-server.ts";
 import { stdoutLogger } from "../../src/base/log.ts";
-import { MIB, readAll } from "../../src/base/streams.ts";
-import { LONGEST_TIMER_MS, terminationSignal, whenAborted } from "../../src/base/time.ts";
+import { MIB, readLimited } from "../../src/base/streams.ts";
+import { MAX_TIMER_MS, terminationSignal, whenAborted } from "../../src/base/time.ts";
 import { commandFor } from "../executable.ts";
 import { Held } from "../loaded-functions.ts";
 import { start } from "../process.ts";
@@ -30,9 +30,9 @@ const HELD_BACK = MIB;
 const functions = new Held<{ command: string[]; folder: string }>();
 
 const specialize: Handler = async (request, response) => {
-  const body = parseJson(await readAll(bodyOf(request), MIB));
+  const body = parseJson(await readLimited(bodyOf(request), MIB));
   const order = isRecord(body) ? body : {};
-  if (functions.hasMet(order)) return answerOk(request, response);
+  if (functions.hasMet(order)) return sendOk(request, response);
   const { filepath, functionName } = order;
   const code = typeof filepath === "string" && filepath ? filepath : `${Path.code}/user`;
   const put = functions.placeFor(code, order);
@@ -42,7 +42,7 @@ const specialize: Handler = async (request, response) => {
     throw new HttpError(500, messageOf(error));
   });
   put({ command, folder: dirname(file) });
-  await answerOk(request, response);
+  await sendOk(request, response);
 };
 
 /** Nobody signs a specialization, so it may only pick from what the fetcher has put in place. */
@@ -86,7 +86,7 @@ async function invoke(request: IncomingMessage, response: ServerResponse): Promi
   if (!userFunction) throw new HttpError(500, "This pod does not hold the function.");
   const { command, folder } = userFunction;
   const env = variablesOf(request, folder);
-  const { child, ended } = start(command, { cwd: folder, env, signal: callerSignal(response) });
+  const { child, ended } = start(command, { cwd: folder, env, signal: clientAbortSignal(response) });
   request.pipe(child.stdin);
   child.stderr.on("data", (chunk: Buffer) => process.stderr.write(chunk));
 
@@ -114,11 +114,11 @@ async function invoke(request: IncomingMessage, response: ServerResponse): Promi
 const handler: Handler = (request, response) => {
   const { path } = splitTarget(request.url);
   if (request.method === "POST" && /^(\/v2)?\/specialize$/.test(path)) return specialize(request, response);
-  return (path === "/healthz" ? answerOk : invoke)(request, response);
+  return (path === "/healthz" ? sendOk : invoke)(request, response);
 };
 
 const listener = await listen({ host: RUNTIME_HOST, port: Number(RUNTIME_PORT) }, handler, stdoutLogger);
 await whenAborted(terminationSignal());
 // The pod's grace period is the limit.
-await listener.close(LONGEST_TIMER_MS);
+await listener.close(MAX_TIMER_MS);
 process.exit(0);

@@ -7,14 +7,14 @@ import { logPrefix, STOPPED_HEADER } from "../../src/api/builder-protocol.ts";
 import { KEYS_PATH, type KeyReport } from "../../src/api/key-rotation.ts";
 import { Path, Port } from "../../src/api/names.ts";
 import { BUILD_PATH, CLEAN_PATH, type BuildResponse } from "../../src/api/protocol.ts";
-import { fingerprintOf } from "../../src/auth/key-id.ts";
+import { keyIdOf } from "../../src/auth/key-id.ts";
 import type { Keys } from "../../src/auth/keyring.ts";
 import { decodeKey } from "../../src/auth/derive.ts";
 import { verifiedBody, verifiedJson } from "../../src/auth/verify.ts";
 import { messageOf } from "../../src/base/errors.ts";
 import {
-  answerOk,
-  callerSignal,
+  sendOk,
+  clientAbortSignal,
   HttpError,
   listen,
   routes,
@@ -23,7 +23,7 @@ import {
 } from "../../src/base/http-server.ts";
 import { stdoutLogger } from "../../src/base/log.ts";
 import { KIB } from "../../src/base/streams.ts";
-import { childController, terminationSignal, whenAborted } from "../../src/base/time.ts";
+import { linkedAbortController, terminationSignal, whenAborted } from "../../src/base/time.ts";
 import { adviceOnEncoding } from "../../src/base/utf16.ts";
 import { commandFor } from "../executable.ts";
 import { start } from "../process.ts";
@@ -85,10 +85,10 @@ async function build(command: string, task: Task): Promise<void> {
 }
 
 const handler = routes({
-  "GET /healthz": answerOk,
+  "GET /healthz": sendOk,
   [`GET ${KEYS_PATH}`]: (_, response) =>
     sendJson(response, 200, {
-      keys: keys?.map(fingerprintOf) ?? [],
+      keys: keys?.map(keyIdOf) ?? [],
       acceptsUnsigned: !keys,
     } satisfies KeyReport),
   [`DELETE ${CLEAN_PATH}`]: async (request, response) => {
@@ -100,7 +100,7 @@ const handler = routes({
     for (const path of [source, temporaryOf(source), artifact])
       await rm(path, { recursive: true, force: true });
     if (builds.delete(source)) response.setHeader(STOPPED_HEADER, "true");
-    await answerOk(request, response);
+    await sendOk(request, response);
   },
   [`POST ${BUILD_PATH}`]: async (request, response) => {
     const { srcPkgFilename, command } = await verifiedJson(request, keys);
@@ -115,7 +115,7 @@ const handler = routes({
       result.buildLogs += `${line}\n`;
       if (result.buildLogs.length > 2 * LONGEST_LOG) result.buildLogs = result.buildLogs.slice(-LONGEST_LOG);
     };
-    const stop = childController(callerSignal(response));
+    const stop = linkedAbortController(clientAbortSignal(response));
     const task = { source, artifact, signal: stop.signal, say };
     const ended = build(typeof command === "string" ? command.trim() : "", task).then(
       () => 200,

@@ -4,7 +4,7 @@ import { dirname } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { pack, type Pack } from "tar-stream";
 import { compareText, sha256 } from "../../src/base/data.ts";
-import { readAll } from "../../src/base/streams.ts";
+import { readLimited } from "../../src/base/streams.ts";
 
 /** A file of this machine, given content, or a symbolic link. */
 export type Source = { from: string } | { text: string } | { link: string };
@@ -63,7 +63,7 @@ async function tarOf(layer: Layer): Promise<Buffer> {
     await addFile(tar, path.slice(1), source);
   }
   tar.finalize();
-  return readAll(tar as AsyncIterable<Buffer>);
+  return readLimited(tar as AsyncIterable<Buffer>);
 }
 
 async function addFile(tar: Pack, name: string, source: Source): Promise<void> {

@@ -1,15 +1,15 @@
 /** Conditions that more than one controller reports, so that they read the same on every kind. */
-import { stalled, type Verdict } from "../kube/conditions.ts";
+import { stalled, type ConditionState } from "../kube/conditions.ts";
 import type { Ref } from "../kube/objects.ts";
 
-export function notServed(namespace: string): Verdict {
+export function notServed(namespace: string): ConditionState {
   return stalled(
     "NotServed",
     `Namespace ${namespace} is not a tenant. Run "clad tenant enable -n ${namespace}".`,
   );
 }
 
-export function suspended(namespace: string): Verdict {
+export function suspended(namespace: string): ConditionState {
   return stalled(
     "TenantSuspended",
     `Tenant ${namespace} is suspended. An administrator can run "clad tenant resume -n ${namespace}".`,
@@ -21,7 +21,7 @@ export const INVALID_NAME = stalled(
   "Create it again with a name of at most 63 lower-case letters, digits and dashes.",
 );
 
-export function functionNotFound({ namespace, name }: Ref): Verdict {
+export function functionNotFound({ namespace, name }: Ref): ConditionState {
   const fix = `clad fn create -n ${namespace} --name ${name}`;
   return stalled(
     "FunctionNotFound",

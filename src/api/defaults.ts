@@ -1,5 +1,5 @@
 /** What the fields of a spec mean once zero values and defaults have been taken into account. */
-import { LONGEST_TIMER_MS, MINUTE, SECOND } from "../base/time.ts";
+import { MAX_TIMER_MS, MINUTE, SECOND } from "../base/time.ts";
 import type { Archive, Environment, Fn, HttpTrigger } from "./kinds.ts";
 import { Annotation } from "./names.ts";
 
@@ -22,7 +22,7 @@ export interface FunctionLimits {
 }
 
 const positiveOr = (value: number | undefined, fallback: number) => (value && value > 0 ? value : fallback);
-const toMs = (seconds: number) => Math.min(seconds * SECOND, LONGEST_TIMER_MS);
+const toMs = (seconds: number) => Math.min(seconds * SECOND, MAX_TIMER_MS);
 
 export function limitsOf(fn: Fn): FunctionLimits {
   const { metadata, spec } = fn;

@@ -15,7 +15,7 @@ export interface TakeoverRecord {
 }
 
 /** While a tenant's window is open, Fission's pods may serve it, and a master key that was found there stays. */
-export interface WindowRecord {
+export interface MigrationWindowRecord {
   at: string;
   openedAt: string;
   /** The `masterFingerprint` that it is bound to. Under any other master it is closed. */
@@ -25,9 +25,12 @@ export interface WindowRecord {
 }
 
 export const TAKEOVER_RECORDS = latestWins<TakeoverRecord>("takeover");
-export const WINDOW_RECORDS = latestWins<WindowRecord>("windows");
+export const MIGRATION_WINDOW_RECORDS = latestWins<MigrationWindowRecord>("windows");
 
-export function isOpen(window: WindowRecord | undefined, master: string): window is WindowRecord {
+export function isMigrationWindowOpen(
+  window: MigrationWindowRecord | undefined,
+  master: string,
+): window is MigrationWindowRecord {
   return window?.master === master && !window.closed;
 }
 
@@ -56,10 +59,16 @@ export function isFissionDeployment({ spec }: Pick<Deployment, "spec">): boolean
 export const FISSION_COMPONENT_SELECTOR = `${Label.component},${Label.name}!=cladding`;
 
 /** Fission's Deployments that a takeover keeps until our `triggers` component can take their place. */
-export const KEPT_SOURCES = ["timer", "kubewatcher", "mqtrigger-kafka", "mqtrigger-keda"];
+export const RETAINED_TRIGGER_DEPLOYMENTS = ["timer", "kubewatcher", "mqtrigger-kafka", "mqtrigger-keda"];
 
 /** The `svc` labels of all of Fission's pods whose work that component does. */
-export const TRIGGER_COUNTERPARTS = ["timer", "kubewatcher", "mqtrigger", "mqtrigger-keda", "canaryconfig"];
+export const FISSION_TRIGGER_COMPONENTS = [
+  "timer",
+  "kubewatcher",
+  "mqtrigger",
+  "mqtrigger-keda",
+  "canaryconfig",
+];
 
 /** For a pod or a pod template in the control plane. */
 export function isFissionComponent({ spec }: Pick<Pod, "spec">): boolean {
@@ -67,7 +76,7 @@ export function isFissionComponent({ spec }: Pick<Pod, "spec">): boolean {
 }
 
 /** A terminating pod counts until its process has ended, and one that is starting counts already. */
-export function mayAct({ metadata, status }: Pod): boolean {
+export function mayBeRunning({ metadata, status }: Pod): boolean {
   if (["Succeeded", "Failed"].includes(status?.phase ?? "")) return false;
   return (
     !metadata?.deletionTimestamp || (status?.containerStatuses ?? []).some(({ state }) => state?.running)

@@ -16,7 +16,7 @@ export type FunctionPod = Stored<Pod>;
 export const FUNCTION_SELECTOR = `${Label.executorType} in (poolmgr,newdeploy,container)`;
 
 /** The objects of functions that have a Deployment of their own. */
-export const DEPLOYED_SELECTOR = `${Label.executorType} in (newdeploy,container)`;
+export const DEPLOYMENT_BACKED_SELECTOR = `${Label.executorType} in (newdeploy,container)`;
 
 /** Ours and Fission's. */
 export const BUILDER_SELECTOR = selector({ [Label.owner]: "buildermgr" });
@@ -40,13 +40,14 @@ export type PodState =
 export function stateOf(pod: FunctionPod): PodState {
   const { labels = {}, annotations = {} } = pod.metadata;
   if (isDeleting(pod) || annotations[Annotation.drainUntil]) return "draining";
-  if (isDeployed(pod)) return isReady(pod) ? "serving" : "starting";
+  if (isDeploymentBacked(pod)) return isReady(pod) ? "serving" : "starting";
   if (!labels[Label.functionName] && !isShared(pod)) return "warm";
   if (isUnadopted(pod)) return isAsFissionLeftIt(pod) ? "serving" : "void";
   if (labels[Label.served] !== "true") return "claimed";
   const intact = pod.status?.containerStatuses?.some(
     (container) =>
-      container.state?.running && incarnationOf(pod, container) === annotations[Annotation.specializedFor],
+      container.state?.running &&
+      podAndContainerId(pod, container) === annotations[Annotation.specializedFor],
   );
   return intact ? "serving" : "void";
 }
@@ -71,7 +72,7 @@ export function executorOf({ metadata }: KubeObject): string | undefined {
 }
 
 /** Whether it is of a function's own Deployment, and so for Kubernetes to start and stop. */
-export function isDeployed(object: KubeObject): boolean {
+export function isDeploymentBacked(object: KubeObject): boolean {
   return executorOf(object) === "newdeploy" || executorOf(object) === "container";
 }
 
@@ -79,7 +80,7 @@ export function isShared({ metadata }: FunctionPod): boolean {
   return metadata.labels?.[Label.shared] === "true";
 }
 
-export function isSpent({ metadata }: FunctionPod): boolean {
+export function isUsed({ metadata }: FunctionPod): boolean {
   return metadata.annotations?.[Annotation.spent] !== undefined;
 }
 
@@ -99,7 +100,7 @@ export function revisionIn(pod: FunctionPod, { metadata }: Stored): string | und
   return uid === metadata.uid ? revision : undefined;
 }
 
-export function incarnationOf(pod: FunctionPod, container: ContainerStatus): string {
+export function podAndContainerId(pod: FunctionPod, container: ContainerStatus): string {
   return `${pod.metadata.uid}/${container.containerID ?? ""}`;
 }
 
@@ -139,8 +140,8 @@ export function keysOf(ref: Ref | undefined): string[] {
 }
 
 /** For caches: of a pod's spec, only `hostNetwork` and the first port are ever read. */
-export function trimPod({ metadata, spec, status }: FunctionPod): FunctionPod {
-  const trim = (containers?: ContainerStatus[]) =>
+export function transformPod({ metadata, spec, status }: FunctionPod): FunctionPod {
+  const transform = (containers?: ContainerStatus[]) =>
     containers?.map(({ name, image, imageID, containerID, ready, restartCount, state, lastState }) => {
       return { name, image, imageID, containerID, ready, restartCount, state, lastState };
     });

@@ -12,8 +12,8 @@ function serve(identity: Identity, uid: string, id: string): Identity {
 }
 
 test("whichever teams have a name in turn, each has its own keys, archives and consents, and always the same", () => {
-  const turns = fc.array(fc.record({ team: fc.nat(3), idComesLate: fc.boolean() }), { maxLength: 12 });
-  const property = fc.property(turns, (all) => {
+  const limiter = fc.array(fc.record({ team: fc.nat(3), idComesLate: fc.boolean() }), { maxLength: 12 });
+  const property = fc.property(limiter, (all) => {
     let identity = new Identity();
     const stored = [{ team: all[0]?.team, archive: LEGACY_ARCHIVE, date: undefined as string | undefined }];
     const scopes = new Map<number, string>();

@@ -4,8 +4,8 @@
  */
 import { randomBytes, randomUUID } from "node:crypto";
 import type { ConfigMap } from "kubernetes-types/core/v1.js";
-import { compareText, fingerprint, groupBy, sha256 } from "../base/data.ts";
-import { retrying } from "../base/http-client.ts";
+import { compareText, hashObject, groupBy, sha256 } from "../base/data.ts";
+import { withRetry } from "../base/http-client.ts";
 import { SECOND } from "../base/time.ts";
 import { hasStatus } from "../kube/client.ts";
 import { Ledger, type LedgerOptions } from "./ledger.ts";
@@ -150,7 +150,7 @@ export class Identity {
   with(changeOf: (entry: IdentityEntry, key: string) => Partial<IdentityEntry> | false): Identity {
     const entries = Object.entries(this.record).map(([key, entry]): [string, IdentityEntry] => {
       const changed = { ...entry, ...changeOf(entry, key) };
-      const isSame = fingerprint(changed) === fingerprint(entry);
+      const isSame = hashObject(changed) === hashObject(entry);
       return [key, isSame ? entry : { ...changed, at: Math.max(Date.now(), entry.at + 1) }];
     });
     return new Identity(Object.fromEntries(entries));
@@ -197,11 +197,11 @@ export class Identities {
     const attempt = async () => {
       const before = this.of(name);
       const { record } = change(before);
-      if (fingerprint(record) !== fingerprint(before.record)) await this.ledger.write(name, record, signal);
+      if (hashObject(record) !== hashObject(before.record)) await this.ledger.write(name, record, signal);
     };
-    return retrying(attempt, {
-      patienceMs: 10 * SECOND,
-      isPassing: (error) => hasStatus(error, 409),
+    return withRetry(attempt, {
+      retryForMs: 10 * SECOND,
+      isRetryable: (error) => hasStatus(error, 409),
       signal,
     });
   }

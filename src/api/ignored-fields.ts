@@ -1,7 +1,7 @@
 /** Fields that the schemas accept, and that have no effect beside the rest of their spec. */
 import type { PodSpec } from "kubernetes-types/core/v1.js";
 import { isRecord } from "../base/data.ts";
-import type { Verdict } from "../kube/conditions.ts";
+import type { ConditionState } from "../kube/conditions.ts";
 import { executorTypeOf, poolSizeOf, sharesPods } from "./defaults.ts";
 import type { Environment, Fn } from "./kinds.ts";
 import { Annotation, FETCHER_CONTAINER } from "./names.ts";
@@ -92,14 +92,14 @@ export function ignoredInEnvironment(env: Environment): string {
 }
 
 /** An object that does not work says that first, and alone. */
-export function withIgnored(verdict: Verdict, ignored: string | undefined): Verdict {
+export function withIgnored(verdict: ConditionState, ignored: string | undefined): ConditionState {
   return ignored && verdict.status === "True"
     ? { ...verdict, message: `${verdict.message} ${ignored}` }
     : verdict;
 }
 
 /** For a trigger, which says it whether or not it works: a canary is not `Ready` for as long as it runs. */
-export function withIgnoredFields(verdict: Verdict, fields: string[]): Verdict {
+export function withIgnoredFields(verdict: ConditionState, fields: string[]): ConditionState {
   if (fields.length === 0) return verdict;
   const more = fields.length > MOST_NAMED ? ` and ${fields.length - MOST_NAMED} more` : "";
   return {

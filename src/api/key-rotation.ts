@@ -1,7 +1,7 @@
 /** What is recorded of the keys and their rotations, and what their holders say of them. Nothing here is secret. */
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { isRecord } from "../base/data.ts";
-import type { Topic } from "./ledger.ts";
+import type { RecordType } from "./ledger.ts";
 import { AUTH_VARIABLE, FETCHER_CONTAINER } from "./names.ts";
 import { latestWins } from "./ledger-records.ts";
 
@@ -9,15 +9,15 @@ import { latestWins } from "./ledger-records.ts";
  * A rotation's steps. Each is safe whoever has yet to hear of it, provided that all have heard of the one before:
  * everybody accepts the new key, then signs with it, and then stops accepting the old one.
  */
-export const STEPS = ["requested", "accept", "sign", "retire"] as const;
-export type Step = (typeof STEPS)[number];
+export const ROTATION_STEPS = ["requested", "accept", "sign", "retire"] as const;
+export type RotationStep = (typeof ROTATION_STEPS)[number];
 
-export function stepNamed(name: unknown): Step | undefined {
-  return STEPS.find((step) => step === name);
+export function stepNamed(name: unknown): RotationStep | undefined {
+  return ROTATION_STEPS.find((step) => step === name);
 }
 
-export function stepAfter(step: Step): Step | undefined {
-  return STEPS[STEPS.indexOf(step) + 1];
+export function stepAfter(step: RotationStep): RotationStep | undefined {
+  return ROTATION_STEPS[ROTATION_STEPS.indexOf(step) + 1];
 }
 
 export const KeyAnnotation = {
@@ -34,7 +34,7 @@ export const KeyAnnotation = {
 export interface Epoch {
   /** The one to sign with. */
   epoch: number;
-  step?: Step;
+  step?: RotationStep;
 }
 
 /** A tenant's, by the fingerprint of the master, since under a new one it starts at 0 again. */
@@ -56,7 +56,7 @@ export function epochAfter({ epoch, step = "retire" }: Epoch): Epoch {
 const AGES = ["sign", "retire", undefined, "requested", "accept"];
 
 /** The furthest wins, so that no record from a backup brings a retired key back. */
-export const EPOCH_RECORDS: Topic<EpochRecord> = {
+export const EPOCH_RECORDS: RecordType<EpochRecord> = {
   name: "epochs",
   isRecord: (value): value is EpochRecord =>
     isRecord(value) &&
@@ -85,7 +85,7 @@ export interface KeyReport {
 }
 
 /** Someone who is not known to hold the keys that they should. */
-export interface Holdout {
+export interface StaleKeyHolder {
   /** Absent in the control plane. */
   tenant?: string;
   namespace: string;
@@ -101,7 +101,7 @@ export interface KeyStatus {
   authentication: "on" | "accepting unsigned" | "off";
   /** The fingerprints of the masters that the controller has, with the one that it signs with first. */
   masters: string[];
-  holdouts: Holdout[];
+  holdouts: StaleKeyHolder[];
   tenants: (Epoch & TenantPods & { name: string })[];
 }
 

@@ -1,8 +1,8 @@
 /** The topics of the ledger. */
-import { fingerprint, isRecord } from "../base/data.ts";
+import { hashObject, isRecord } from "../base/data.ts";
 import { keyOf, type Ref, type Stored } from "../kube/objects.ts";
 import type { QueueTrigger } from "./kinds.ts";
-import type { Topic } from "./ledger.ts";
+import type { RecordType } from "./ledger.ts";
 import type { TenantSpec } from "./tenants.ts";
 
 /** Only a tenant that has left, or that has more than a namespace in its spec, has one. */
@@ -14,7 +14,7 @@ export interface TenantRecord {
   offboarded?: { labelled: boolean };
 }
 
-export interface FlipRecord {
+export interface TenancyMigrationRecord {
   at: string;
   from: "static";
   to: string;
@@ -77,7 +77,7 @@ export interface GroupEntry {
 }
 
 export function queueSettingsOf({ metadata, secret }: QueueTrigger["spec"]): string {
-  return fingerprint([metadata ?? {}, secret ?? ""]);
+  return hashObject([metadata ?? {}, secret ?? ""]);
 }
 
 /** Fission names it after the trigger's UID, which a restore does not keep. */
@@ -85,7 +85,7 @@ export function groupUnderFission({ metadata, spec }: Stored<QueueTrigger>): Gro
   return { at: Date.now(), group: metadata.uid, settings: queueSettingsOf(spec) };
 }
 
-export function latestWins<R extends { at: string }>(name: string): Topic<R> {
+export function latestWins<R extends { at: string }>(name: string): RecordType<R> {
   return {
     name,
     isRecord: (value): value is R => isRecord(value) && typeof value.at === "string",
@@ -94,12 +94,12 @@ export function latestWins<R extends { at: string }>(name: string): Topic<R> {
 }
 
 export const TENANT_RECORDS = latestWins<TenantRecord>("tenants");
-export const FLIP_RECORDS = latestWins<FlipRecord>("flip");
+export const TENANCY_MIGRATION_RECORDS = latestWins<TenancyMigrationRecord>("flip");
 
-export const ROUTE_RECORDS: Topic<RouteRecord> = {
+export const ROUTE_RECORDS: RecordType<RouteRecord> = {
   name: "routes",
-  ofTenant: true,
-  divisible: true,
+  perIdentity: true,
+  shardable: true,
   isRecord: (value): value is RouteRecord => isRecord(value) && Object.values(value).every(Number.isFinite),
   merge: (a, b) => ({
     ...a,
@@ -107,10 +107,10 @@ export const ROUTE_RECORDS: Topic<RouteRecord> = {
   }),
 };
 
-export function latestEntryWins<E extends { at: number }>(name: string): Topic<Record<string, E>> {
+export function latestEntryWins<E extends { at: number }>(name: string): RecordType<Record<string, E>> {
   return {
     name,
-    divisible: true,
+    shardable: true,
     isRecord: (value): value is Record<string, E> =>
       isRecord(value) && Object.values(value).every((entry) => isRecord(entry) && Number.isFinite(entry.at)),
     merge: (a, b) => ({

@@ -1,5 +1,5 @@
 import type { ConfigMap } from "kubernetes-types/core/v1.js";
-import { contains, getOrCreate, groupBy, parseJson, sha256 } from "../base/data.ts";
+import { containsFields, getOrCreate, groupBy, parseJson, sha256 } from "../base/data.ts";
 import type { Logger } from "../base/log.ts";
 import type { Index } from "../kube/cache.ts";
 import type { KubeClient } from "../kube/client.ts";
@@ -9,12 +9,12 @@ import { refOf, selector, type Stored } from "../kube/objects.ts";
 import { Label } from "./names.ts";
 
 /** One kind of record. */
-export interface Topic<R> {
+export interface RecordType<R> {
   name: string;
   /** Its entries stand alone, so a record that is too large for one ConfigMap can be spread over several. */
-  divisible?: true;
+  shardable?: true;
   /** Its records are one tenant's, and a later tenant of the same name does not see them. */
-  ofTenant?: boolean;
+  perIdentity?: boolean;
   isRecord(value: unknown): value is R;
   /** A restore can put an old record beside a new one. The result must not depend on their order. */
   merge(a: R, b: R): R;
@@ -35,11 +35,11 @@ interface Holders {
   onChange(listener: (name: string) => void): void;
 }
 
-/** On an entry of a topic that is `ofTenant`: the key of that tenant's identity. */
+/** On an entry of a topic that is `perIdentity`: the key of that tenant's identity. */
 export const IDENTITY_LABEL = "cladding.dev/identity";
 
 /** The shard for what concerns no one tenant. */
-export const WHOLE_INSTALL = "";
+export const GLOBAL_SHARD = "";
 
 const FORMAT = "1";
 
@@ -53,7 +53,7 @@ const PART_BYTES = 512 * 1024;
 export class Ledger<R> {
   readonly informer: Informer<ConfigMap>;
   readonly #options: LedgerOptions;
-  readonly #topic: Topic<R>;
+  readonly #topic: RecordType<R>;
   readonly #holders: Holders | undefined;
   readonly #entriesNamed: Index<Stored<ConfigMap>>;
   readonly #merged = new Map<string, R>();
@@ -61,12 +61,12 @@ export class Ledger<R> {
   readonly #deleted = new Set<string>();
   readonly #parsed = new WeakMap<ConfigMap, R | undefined>();
 
-  constructor(options: LedgerOptions, topic: Topic<R>) {
+  constructor(options: LedgerOptions, topic: RecordType<R>) {
     const { kube, log, signal, controlPlane } = options;
     const scope = { labelSelector: selector({ [Label.ledger]: topic.name }) };
     this.#options = options;
     this.#topic = topic;
-    this.#holders = topic.ofTenant ? options.tenants?.identities : undefined;
+    this.#holders = topic.perIdentity ? options.tenants?.identities : undefined;
     this.informer = new Informer({ kube, log, signal, kind: ConfigMaps, scope }).open(controlPlane);
     this.#entriesNamed = this.informer.index((entry) => (this.#recordIn(entry) ? [tenantOf(entry)] : []));
     this.informer.onChange(({ object, deleted }) => deleted && this.#deleted.delete(object.metadata.uid));
@@ -131,9 +131,10 @@ export class Ledger<R> {
     for (const [part, text] of [...parts.entries()].reverse()) {
       const data = { format: FORMAT, part: String(part), record: text };
       const kept = [...entries].find((entry) => entry.data?.part === data.part);
-      if (!kept) this.informer.observe(await kube.create(ConfigMaps, { metadata, data }, { signal }), false);
-      else if (entries.delete(kept) && !contains(kept.data, data))
-        this.informer.refresh(await kube.update(ConfigMaps, { ...kept, data }, { signal }));
+      if (!kept)
+        this.informer.applyWatchEvent(await kube.create(ConfigMaps, { metadata, data }, { signal }), false);
+      else if (entries.delete(kept) && !containsFields(kept.data, data))
+        this.informer.updateFromWrite(await kube.update(ConfigMaps, { ...kept, data }, { signal }));
     }
     for (const entry of entries) {
       const { uid, resourceVersion } = entry.metadata;
@@ -154,7 +155,7 @@ export class Ledger<R> {
   #divide(record: NonNullable<R>): string[] {
     const text = JSON.stringify(record);
     const count = partCount(text.length);
-    if (count === 1 || !this.#topic.divisible) return [text];
+    if (count === 1 || !this.#topic.shardable) return [text];
     const parts = groupBy(Object.entries(record), ([key]) => partOf(key, count));
     return Array.from({ length: count }, (_, part) =>
       JSON.stringify(Object.fromEntries(parts.get(part) ?? [])),
@@ -177,13 +178,13 @@ export function partOf(key: string, count: number): number {
 }
 
 /** An entry that is damaged, or of a later format, is neither used nor touched. */
-export function recordIn<R>({ data }: ConfigMap, topic: Topic<R>): R | undefined {
+export function recordIn<R>({ data }: ConfigMap, topic: RecordType<R>): R | undefined {
   const value = data?.format === FORMAT ? parseJson(data.record ?? "") : undefined;
   return topic.isRecord(value) ? value : undefined;
 }
 
 /** By tenant, for a command that lists a topic's entries once. */
-export function recordsIn<R>(entries: Stored<ConfigMap>[], topic: Topic<R>): Map<string, R> {
+export function recordsIn<R>(entries: Stored<ConfigMap>[], topic: RecordType<R>): Map<string, R> {
   const records = new Map<string, R>();
   for (const entry of entries) {
     const [record, before] = [recordIn(entry, topic), records.get(tenantOf(entry))];
@@ -193,5 +194,5 @@ export function recordsIn<R>(entries: Stored<ConfigMap>[], topic: Topic<R>): Map
 }
 
 function tenantOf({ metadata }: Stored): string {
-  return metadata.labels?.[Label.tenant] ?? WHOLE_INSTALL;
+  return metadata.labels?.[Label.tenant] ?? GLOBAL_SHARD;
 }

@@ -1,10 +1,10 @@
-import { fingerprint, sha256 } from "../base/data.ts";
+import { hashObject, sha256 } from "../base/data.ts";
 import type { Stored } from "../kube/objects.ts";
 import type { Package } from "./kinds.ts";
 import { Label } from "./names.ts";
 
 /** For caches: each literal shrinks to its digest, which still shows that there is one and when it changes. */
-export function trimPackage(pkg: Stored<Package>): Stored<Package> {
+export function transformPackage(pkg: Stored<Package>): Stored<Package> {
   for (const archive of [pkg.spec.source, pkg.spec.deployment]) {
     if (archive?.literal) archive.literal = sha256(archive.literal);
   }
@@ -32,7 +32,7 @@ export function isFissionStatus({ status }: Package): boolean {
 /** Of the Package in which the executor keeps the code that last loaded for a Function. */
 export function lastLoadedName(fn: string): string {
   const name = `last-loaded-${fn}`;
-  return name.length <= 63 ? name : `${name.slice(0, 54)}-${fingerprint(name).slice(0, 8)}`;
+  return name.length <= 63 ? name : `${name.slice(0, 54)}-${hashObject(name).slice(0, 8)}`;
 }
 
 /** The label alone is not enough: a user who saves the copy under another name keeps it. */

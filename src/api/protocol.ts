@@ -1,8 +1,8 @@
 /** What our processes say to each other. Paths under `/cladding/` are ours; the others are Fission's. */
 import type { ObjectMeta } from "kubernetes-types/meta/v1.js";
-import { endpoint, type Endpoint } from "../base/http-client.ts";
-import type { Cause } from "../base/tracing.ts";
-import type { Network } from "../kube/address-resolver.ts";
+import { httpClient, type HttpClient } from "../base/http-client.ts";
+import type { TraceContext } from "../base/tracing.ts";
+import type { AddressResolver } from "../kube/address-resolver.ts";
 import type { Ref } from "../kube/objects.ts";
 import type { FunctionPod } from "./function-pods.ts";
 import { Port } from "./names.ts";
@@ -15,7 +15,7 @@ export const CAPACITY_PATH = "/cladding/v1/capacity";
 
 export interface CapacityRequest extends Ref {
   pods: number;
-  cause?: Cause;
+  cause?: TraceContext;
 }
 
 export interface CapacityResponse {
@@ -26,32 +26,32 @@ export interface CapacityResponse {
 }
 
 /** In a fetcher's answer to an order: how long each of its steps took, in milliseconds. */
-export const STEPS_HEADER = "server-timing";
+export const SERVER_TIMING_HEADER = "server-timing";
 export const FETCHER_STEPS = ["fetch", "load"] as const;
 
 /** Router to executor: "hold room for one request for as long as this call stays open". */
-export const SLOT_PATH = "/cladding/v1/slot";
+export const PERMIT_PATH = "/cladding/v1/slot";
 
-export interface SlotRequest extends Ref {
+export interface PermitRequest extends Ref {
   /** UIDs of pods that the router cannot reach. */
   avoid: string[];
-  cause?: Cause;
+  cause?: TraceContext;
 }
 
 /** In the answer: the UID of the pod that has the room. */
-export const SLOT_POD_HEADER = "x-cladding-pod";
+export const PERMIT_POD_HEADER = "x-cladding-pod";
 
 /** Executor to router: "stop using these pods, and tell me which pods you use". */
-export const USAGE_PATH = "/cladding/v1/usage";
+export const POD_USAGE_PATH = "/cladding/v1/usage";
 
-export interface UsageRequest {
+export interface PodUsageRequest {
   retire: string[];
   /** How far back `used` should reach. */
   windowMs: number;
 }
 
 /** Pods by UID. */
-export interface UsageResponse {
+export interface PodUsageResponse {
   inFlight: string[];
   used: string[];
   /** Pods that have stopped answering. */
@@ -59,17 +59,17 @@ export interface UsageResponse {
 }
 
 /** To a router, with an HTTPTrigger's `Ref`: "what have you sent along this route under its present weights?" */
-export const TALLY_PATH = "/cladding/v1/tally";
+export const CANARY_STATS_PATH = "/cladding/v1/tally";
 
-export interface Count {
+export interface RequestCounts {
   calls: number;
   failures: number;
 }
 
 /** Both by Function name. */
-export interface Tally {
+export interface CanaryStats {
   weights: Record<string, number>;
-  counts: Record<string, Count>;
+  counts: Record<string, RequestCounts>;
 }
 
 /** Tenant controller to every component's health port: a `WatchReport` a line, for as long as it listens. */
@@ -87,14 +87,14 @@ export interface WatchReport {
   message?: string;
 }
 
-/** On the health port, with `?tenant=`. A component gives `Amounts`, and the tenant controller a `TenantUse`. */
-export const TENANT_USE_PATH = "/cladding/v1/use";
+/** On the health port, with `?tenant=`. A component gives `Amounts`, and the tenant controller a `BudgetUsage`. */
+export const BUDGET_USAGE_PATH = "/cladding/v1/use";
 export const CONTROLLER_SERVICE = "tenantcontroller";
 
 /** Propagator to tenant controller, with `?name=`: `true` if that namespace exists. Cluster DNS tells any pod as much. */
 export const NAMESPACE_PATH = "/cladding/v1/namespace";
 
-export interface TenantUse {
+export interface BudgetUsage {
   budget: Amounts;
   use: Amounts;
 }
@@ -138,11 +138,11 @@ export interface SpecializeRequest {
   };
 }
 
-export interface StartupOrder extends SpecializeRequest {
+export interface StartupRequest extends SpecializeRequest {
   timeoutMs: number;
 }
 
-/** Kubelet to fetcher, as the runtime's startup probe: it answers when the runtime has loaded the `StartupOrder`. */
+/** Kubelet to fetcher, as the runtime's startup probe: it answers when the runtime has loaded the `StartupRequest`. */
 export const LOADED_PATH = "/cladding/v1/loaded";
 
 /** Kubelet to fetcher, as the runtime's `preStop` hook: it answers when the runtime has no request left. */
@@ -183,14 +183,14 @@ export const FAILURE_REASON_HEADER = "x-cladding-reason";
 export const ARCHIVE_PATH = "/v1/archive";
 export const STORAGE_SERVICE = "storagesvc";
 
-export function storageEndpoint({
-  network,
+export function storageClient({
+  addresses,
   controlPlane,
 }: {
-  network: Network;
+  addresses: AddressResolver;
   controlPlane: string;
-}): Endpoint {
-  return endpoint(network.service({ namespace: controlPlane, name: STORAGE_SERVICE }, Port.service));
+}): HttpClient {
+  return httpClient(addresses.service({ namespace: controlPlane, name: STORAGE_SERVICE }, Port.service));
 }
 
 export function archiveTarget(id: string): string {
@@ -203,7 +203,10 @@ export function archiveUrl(controlPlane: string, id: string): string {
 }
 
 /** Only these URLs are signed, and they are sent to our own Service, so a signature never goes where a tenant says. */
-export function isOurStorage({ protocol, hostname, port, pathname }: URL, controlPlane: string): boolean {
+export function isStorageServiceUrl(
+  { protocol, hostname, port, pathname }: URL,
+  controlPlane: string,
+): boolean {
   const service = `${STORAGE_SERVICE}.${controlPlane}`;
   const named = [service, `${service}.svc`].includes(hostname) || hostname.startsWith(`${service}.svc.`);
   return protocol === "http:" && named && port === "" && pathname === ARCHIVE_PATH;
@@ -211,7 +214,7 @@ export function isOurStorage({ protocol, hostname, port, pathname }: URL, contro
 
 export function isStored(archive: StoredArchive | undefined, controlPlane: string): archive is StoredArchive {
   const url = URL.parse(archive?.url ?? "");
-  return url !== null && isOurStorage(url, controlPlane);
+  return url !== null && isStorageServiceUrl(url, controlPlane);
 }
 
 /** The internal listener's path for a function. Those in `default` go without their namespace. */

@@ -31,13 +31,13 @@ export function isBrokerType(type: string | undefined): type is BrokerType {
 }
 
 /** Fission's own consumer reads neither `metadata` nor `secret`, so what it left there must not move a trigger. */
-export function isAsInherited({ spec }: QueueTrigger, inherited: GroupEntry | undefined): boolean {
+export function isUnchangedSinceTakeover({ spec }: QueueTrigger, inherited: GroupEntry | undefined): boolean {
   return inherited?.settings === queueSettingsOf(spec);
 }
 
 /** A setting comes from `spec.metadata`, or else from the Secret. A file's last newline is not part of the value. */
 export function queueSetting(trigger: QueueTrigger, inputs: QueueInputs, name: string): string | undefined {
-  if (isAsInherited(trigger, inputs.inherited)) return undefined;
+  if (isUnchangedSinceTakeover(trigger, inputs.inherited)) return undefined;
   return trigger.spec.metadata?.[name]?.trim() || inputs.secret?.[name]?.trim() || undefined;
 }
 

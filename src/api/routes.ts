@@ -3,7 +3,7 @@ import type { HttpTrigger } from "./kinds.ts";
 
 type Spec = HttpTrigger["spec"];
 
-export type PlaceFields = Pick<Spec, "host" | "prefix" | "relativeurl">;
+export type RouteKeyFields = Pick<Spec, "host" | "prefix" | "relativeurl">;
 
 /** An exposure with no host, as an HTTPTrigger and `allow.exposedHosts` write it. */
 export const ANY_HOST = "*";
@@ -16,7 +16,7 @@ export function normalizeHost(host: string): string {
 }
 
 /** Whether the route has no host, and its path does not begin with a literal segment. It needs `allow.catchAllRoutes`. */
-export function isCatchAll({ host = "", prefix, relativeurl = "" }: PlaceFields): boolean {
+export function isCatchAll({ host = "", prefix, relativeurl = "" }: RouteKeyFields): boolean {
   return !normalizeHost(host) && (prefix ? prefix === "/" : /^\/?[^/]*\{/.test(relativeurl));
 }
 

@@ -59,23 +59,26 @@ export function isReservedNamespace(namespace: string, controlPlane: string): bo
 }
 
 /** One that we made, and that nobody has changed since. */
-export function isStandIn({ metadata, spec }: FissionTenant): boolean {
+export function isAutoCreated({ metadata, spec }: FissionTenant): boolean {
   const { namespace: _, functionNamespace: _function, builderNamespace: _builder, ...own } = spec;
   const isOurs = ["label", "helm", "flip"].includes(metadata?.annotations?.[Annotation.madeBy] ?? "");
   return isOurs && metadata?.generation === 1 && Object.keys(own).length === 0;
 }
 
 /** Of several FissionTenants for one namespace, the one that counts. Age plays no part, since a restore resets it. */
-export function governing(tenants: Stored<FissionTenant>[]): Stored<FissionTenant> | undefined {
+export function activeTenantAmong(tenants: Stored<FissionTenant>[]): Stored<FissionTenant> | undefined {
   const rank = (tenant: Stored<FissionTenant>) =>
     4 * Number(isDeleting(tenant)) +
-    2 * Number(isStandIn(tenant)) +
+    2 * Number(isAutoCreated(tenant)) +
     Number(tenant.metadata.name !== tenant.spec.namespace);
   return tenants.toSorted((a, b) => rank(a) - rank(b) || compareText(a.metadata.name, b.metadata.name))[0];
 }
 
 /** The namespaces besides the tenant's own that a placement names. */
-export function namespacesAway(tenant: string, { functionNamespace, builderNamespace }: Placement): string[] {
+export function workloadNamespacesOf(
+  tenant: string,
+  { functionNamespace, builderNamespace }: Placement,
+): string[] {
   return [...new Set([functionNamespace, builderNamespace])].flatMap((name) =>
     name && name !== tenant ? name : [],
   );

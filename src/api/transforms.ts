@@ -18,15 +18,15 @@ export function withBareMetadata<T extends KubeObject>(object: Stored<T>): Store
 const OURS = /^(([\w.-]+\.)?(cladding\.dev|fission\.io)\/|svcHost$)/;
 
 /** Drops the annotations that are neither ours nor Fission's. Pods and templates have all of their Environment's. */
-export function withOurAnnotations<T extends KubeObject>(object: T): T {
+export function withCladdingAnnotations<T extends KubeObject>(object: T): T {
   const kept = Object.entries(object.metadata?.annotations ?? {}).filter(([key]) => OURS.test(key));
   return { ...object, metadata: { ...object.metadata, annotations: Object.fromEntries(kept) } };
 }
 
-export function trimDeployment(deployment: Stored<Deployment>): Stored<Deployment> {
+export function transformDeployment(deployment: Stored<Deployment>): Stored<Deployment> {
   const { spec } = deployment;
   return {
-    ...withOurAnnotations(deployment),
-    spec: spec && { ...spec, template: withOurAnnotations(spec.template) },
+    ...withCladdingAnnotations(deployment),
+    spec: spec && { ...spec, template: withCladdingAnnotations(spec.template) },
   };
 }

@@ -7,7 +7,7 @@ import { keyOf, refOf, type KubeObject, type Ref } from "../kube/objects.ts";
  * With `?tenant=`, or without it for all. On the health port a component gives its own figures, and the tenant
  * controller their sum. A router's internal listener passes that sum on, of the tenant that has signed.
  */
-export const ACTIVITY_PATH = "/cladding/v1/activity";
+export const USAGE_REPORT_PATH = "/cladding/v1/activity";
 
 /** In seconds. */
 export const LATENCY_BOUNDS = [
@@ -19,32 +19,32 @@ export const DELETED = "";
 
 const COUNTS = ["calls", "errors", "coldStarts", "failedStarts", "podSeconds"] as const;
 
-export interface Activity extends Record<(typeof COUNTS)[number], number> {
+export interface UsageCounts extends Record<(typeof COUNTS)[number], number> {
   /** The calls that were answered within each of `LATENCY_BOUNDS`, and not the one before. The last has the rest. */
   latency: number[];
 }
 
-export type FunctionActivity = Ref & Activity;
+export type FunctionUsage = Ref & UsageCounts;
 
-export interface ActivityReport {
+export interface UsageReport {
   /** When the youngest of the counting processes started. What its predecessor had counted is lost. */
   completeSince: string;
   /** Pods that did not answer. */
   missing: string[];
-  functions: FunctionActivity[];
+  functions: FunctionUsage[];
 }
 
-export function noActivity(): Activity {
+export function emptyUsage(): UsageCounts {
   return { calls: 0, errors: 0, coldStarts: 0, failedStarts: 0, podSeconds: 0, latency: [] };
 }
 
-export function addTo<T extends Activity>(sum: T, part: Activity): T {
+export function addTo<T extends UsageCounts>(sum: T, part: UsageCounts): T {
   for (const count of COUNTS) sum[count] += part[count];
   part.latency.forEach((calls, i) => (sum.latency[i] = (sum.latency[i] ?? 0) + calls));
   return sum;
 }
 
-export function countCall(activity: Activity, status: number, seconds: number): void {
+export function countCall(activity: UsageCounts, status: number, seconds: number): void {
   if (activity.latency.length === 0) activity.latency = Array<number>(LATENCY_BOUNDS.length).fill(0);
   let bucket = 0;
   while (bucket < LATENCY_BOUNDS.length - 1 && seconds > (LATENCY_BOUNDS[bucket] ?? 0)) bucket++;
@@ -53,11 +53,11 @@ export function countCall(activity: Activity, status: number, seconds: number): 
   if (status >= 400) activity.errors++;
 }
 
-export function mergeReports(reports: ActivityReport[], missing: string[]): ActivityReport {
-  const sums = new Map<string, FunctionActivity>();
+export function mergeReports(reports: UsageReport[], missing: string[]): UsageReport {
+  const sums = new Map<string, FunctionUsage>();
   for (const { namespace, name, ...part } of reports.flatMap(({ functions }) => functions))
     addTo(
-      getOrCreate(sums, keyOf({ namespace, name }), () => ({ namespace, name, ...noActivity() })),
+      getOrCreate(sums, keyOf({ namespace, name }), () => ({ namespace, name, ...emptyUsage() })),
       part,
     );
   const starts = reports.map(({ completeSince }) => completeSince).sort();
@@ -65,9 +65,9 @@ export function mergeReports(reports: ActivityReport[], missing: string[]): Acti
 }
 
 /** One process's counts. It has an entry for no more than each Function that exists, and one for each tenant. */
-export class ActivityBook {
+export class UsageCounters {
   readonly #functions: Pick<Cache<KubeObject>, "get">;
-  readonly #tenants = new Map<string, Map<string, Activity>>();
+  readonly #tenants = new Map<string, Map<string, UsageCounts>>();
   readonly #openedAt = new Date().toISOString();
 
   constructor(functions: Pick<Cache<KubeObject>, "get" | "onChange">) {
@@ -81,16 +81,16 @@ export class ActivityBook {
     });
   }
 
-  of(fn: Ref): Activity {
-    const own = getOrCreate(this.#tenants, fn.namespace, () => new Map<string, Activity>());
-    return getOrCreate(own, this.#functions.get(fn) ? fn.name : DELETED, noActivity);
+  of(fn: Ref): UsageCounts {
+    const own = getOrCreate(this.#tenants, fn.namespace, () => new Map<string, UsageCounts>());
+    return getOrCreate(own, this.#functions.get(fn) ? fn.name : DELETED, emptyUsage);
   }
 
   forget(tenant: string): void {
     this.#tenants.delete(tenant);
   }
 
-  report(tenant?: string): ActivityReport {
+  report(tenant?: string): UsageReport {
     const functions = (tenant === undefined ? [...this.#tenants.keys()] : [tenant]).flatMap((namespace) =>
       [...(this.#tenants.get(namespace) ?? [])].map(([name, activity]) => ({ namespace, name, ...activity })),
     );

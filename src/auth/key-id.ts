@@ -8,14 +8,14 @@ export const NO_MASTER = "none";
 const known = new WeakMap<Buffer, string>();
 
 /** Tells masters apart in records and reports, and reveals none. */
-export function masterFingerprint(master: Buffer | undefined): string {
+export function masterKeyId(master: Buffer | undefined): string {
   if (!master) return NO_MASTER;
-  const found = known.get(master) ?? fingerprintOf(deriveKey(master, "executor"));
+  const found = known.get(master) ?? keyIdOf(deriveKey(master, "executor"));
   known.set(master, found);
   return found;
 }
 
 /** A derived key's id. That of the executor's key is the master's fingerprint. */
-export function fingerprintOf(key: Buffer | undefined): string {
+export function keyIdOf(key: Buffer | undefined): string {
   return key ? sha256(key).slice(0, 16) : NO_MASTER;
 }

@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { fingerprintOf, masterFingerprint } from "./key-id.ts";
+import { keyIdOf, masterKeyId } from "./key-id.ts";
 import {
   decodeKey,
   deriveKey,
@@ -11,7 +11,7 @@ import {
   type Service,
   type TenantService,
 } from "./derive.ts";
-import { followMounted, readNonEmpty } from "./secret-files.ts";
+import { watchMountedSecret, readNonEmpty } from "./secret-files.ts";
 
 /** Sign with the first; accept any. With `acceptsUnsigned`, a request that has no signature at all passes too. */
 export type Keys = [current: Buffer, ...others: Buffer[]] & { acceptsUnsigned?: boolean };
@@ -41,7 +41,7 @@ export function keyringOf(
 ): MasterKeyring {
   return (service, tenant) => {
     const keys = masters().flatMap((master) =>
-      (tenant === undefined ? [0] : epochsOf(tenant, masterFingerprint(master))).map((epoch) =>
+      (tenant === undefined ? [0] : epochsOf(tenant, masterKeyId(master))).map((epoch) =>
         deriveKey(master, service, tenant && scopeOf(tenant), epoch),
       ),
     ) as Keys;
@@ -61,7 +61,7 @@ export function tenantKeyring(dir: string): TenantKeyring {
 }
 
 /** What a tenant's Secret has room for: the key to sign with, and one more. */
-export function tenantsShare(keys: MasterKeyring, tenant: string): TenantKeyring {
+export function tenantKeyringFromMaster(keys: MasterKeyring, tenant: string): TenantKeyring {
   return (service) => keys(service, tenant).slice(0, 2) as Keys;
 }
 
@@ -86,17 +86,17 @@ export function isTenantEntry(entry: string): boolean {
 
 /** A builder reads its key whenever it starts. From an entry that is named after the key, it cannot get another. */
 export function builderEntry(key: Buffer): string {
-  return `${TENANT_KEY_ENTRIES.builder}.${fingerprintOf(key)}`;
+  return `${TENANT_KEY_ENTRIES.builder}.${keyIdOf(key)}`;
 }
 
 /** What a fetcher reports: the keys that it verifies with, and then those that it signs with. */
 export function fetcherKeyIds(keys: TenantKeyring): string[] {
-  return [...keys("fetcher"), ...keys("storagesvc")].map(fingerprintOf);
+  return [...keys("fetcher"), ...keys("storagesvc")].map(keyIdOf);
 }
 
 /** What a component reports. Without `tenant`, these are the fingerprints of the masters. */
 export function componentKeyIds(keys: MasterKeyring, tenant?: string): string[] {
-  return (tenant === undefined ? keys("executor") : keys("fetcher", tenant)).map(fingerprintOf);
+  return (tenant === undefined ? keys("executor") : keys("fetcher", tenant)).map(keyIdOf);
 }
 
 function otherEntry(entry: string): string {
@@ -111,7 +111,7 @@ function mountedKeys(dir: string, entry: string, other: string): () => Keys {
     if (!current.equals(again)) return read();
     return second ? [current, second] : [current];
   };
-  return followMounted(
+  return watchMountedSecret(
     read,
     `Internal authentication is on, but ${join(dir, entry)} is missing or empty. ` +
       `Give Secret fission-internal-auth the entry "${entry}".`,

@@ -2,7 +2,7 @@
 import { createHash, timingSafeEqual } from "node:crypto";
 import type { IncomingMessage } from "node:http";
 import { join } from "node:path";
-import type { Endpoint } from "../base/http-client.ts";
+import type { HttpClient } from "../base/http-client.ts";
 import { HttpError, type Handler } from "../base/http-server.ts";
 import { mountedPath } from "../base/pod-root.ts";
 import { readNonEmpty } from "./secret-files.ts";
@@ -19,7 +19,7 @@ function mountedToken(): string | undefined {
   return readNonEmpty(join(mountedPath(METRICS_DIR), METRICS_ENTRY))?.toString();
 }
 
-export function withMetricsToken(send: Endpoint, token = mountedToken()): Endpoint {
+export function withMetricsToken(send: HttpClient, token = mountedToken()): HttpClient {
   return (call) => send({ ...call, headers: { ...call.headers, [TOKEN_HEADER]: token?.trim() ?? "" } });
 }
 

@@ -3,7 +3,7 @@ import { getOrCreate } from "../base/data.ts";
 
 type Labels = Record<"service" | "reason", string>;
 
-export class Tally<Reason extends string> {
+export class ReasonCounter<Reason extends string> {
   readonly #counts = new Map<string, { service: string | undefined; reason: Reason; count: number }>();
 
   /** `service` is for a verifier other than this process. */
@@ -24,6 +24,6 @@ export class Tally<Reason extends string> {
 }
 
 /** A fetcher's or builder's 401 is counted by its caller, as `refused`: stock ones have no metrics. */
-export const authFailures = new Tally<"unsigned" | "stale" | "bad_signature" | "refused">();
+export const authFailures = new ReasonCounter<"unsigned" | "stale" | "bad_signature" | "refused">();
 
-export const unverifiedRequests = new Tally<"auth_off" | "accept_unsigned">();
+export const unverifiedRequests = new ReasonCounter<"auth_off" | "accept_unsigned">();

@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { followMounted, readNonEmpty } from "./secret-files.ts";
+import { watchMountedSecret, readNonEmpty } from "./secret-files.ts";
 
 /** The Secret with the public router's credentials, and where it is mounted. */
 export const LOGIN_SECRET = "router";
@@ -24,7 +24,7 @@ export function mountedLogin(dir: string): () => Login {
     const jwtSigningKey = readNonEmpty(join(dir, "jwtSigningKey"));
     return username && password && jwtSigningKey ? { username, password, jwtSigningKey } : undefined;
   };
-  return followMounted(
+  return watchMountedSecret(
     read,
     `Authentication is on, but ${dir} is incomplete. ` +
       `Give Secret ${LOGIN_SECRET} the entries "username", "password" and "jwtSigningKey".`,
@@ -33,7 +33,7 @@ export function mountedLogin(dir: string): () => Login {
 
 /** For those who check tokens and issue none. */
 export function mountedSigningKey(dir: string): () => Buffer {
-  return followMounted(
+  return watchMountedSecret(
     () => readNonEmpty(join(dir, "jwtSigningKey")),
     `Authentication is on, but ${dir} has no key. Give Secret ${LOGIN_SECRET} the entry "jwtSigningKey".`,
   );

@@ -8,7 +8,7 @@ const REREAD_MS = SECOND;
  * Follows a Secret's files as the kubelet replaces them. It throws `whenMissing` if they are not there at first, and
  * keeps the last value if they vanish later: we never fall open.
  */
-export function followMounted<T>(read: () => T | undefined, whenMissing: string): () => T {
+export function watchMountedSecret<T>(read: () => T | undefined, whenMissing: string): () => T {
   const first = read();
   if (!first) throw new UserError(whenMissing);
   let value: T = first;

@@ -1,6 +1,6 @@
 import { createHmac } from "node:crypto";
 import { sha256 } from "../base/data.ts";
-import type { Call } from "../base/http-client.ts";
+import type { HttpRequest } from "../base/http-client.ts";
 
 export const TIMESTAMP_HEADER = "x-fission-auth-timestamp";
 export const SIGNATURE_HEADER = "x-fission-auth-signature";
@@ -55,7 +55,7 @@ export function authHeaders(
 }
 
 /** A signature is good for a minute, so sign each attempt afresh. */
-export function signed(signer: Signer, call: Call & { body?: string | Buffer }): Call {
+export function signed(signer: Signer, call: HttpRequest & { body?: string | Buffer }): HttpRequest {
   const request = { method: call.method ?? "GET", target: call.target, bodySha256: sha256(call.body ?? "") };
   return { ...call, headers: { ...call.headers, ...authHeaders(signer, request) } };
 }
@@ -65,7 +65,7 @@ export function signedPost(
   target: string,
   value: unknown,
   signal: AbortSignal,
-): Call {
+): HttpRequest {
   const headers = { "content-type": "application/json" };
   return signed({ key }, { method: "POST", target, headers, body: JSON.stringify(value), signal });
 }

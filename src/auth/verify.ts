@@ -2,7 +2,7 @@ import { createHash, timingSafeEqual } from "node:crypto";
 import type { IncomingMessage } from "node:http";
 import { isRecord, parseJson } from "../base/data.ts";
 import { bodyOf, HttpError } from "../base/http-server.ts";
-import { MIB, readAll } from "../base/streams.ts";
+import { MIB, readLimited } from "../base/streams.ts";
 import type { Keys } from "./keyring.ts";
 import { signature, SIGNATURE_HEADER, TIMESTAMP_HEADER } from "./sign.ts";
 import { authFailures, unverifiedRequests } from "./metrics.ts";
@@ -78,7 +78,7 @@ export async function verifiedBody(
   limit = MIB,
 ): Promise<Buffer> {
   const verification = verificationOf(request, keys);
-  const body = await readAll(bodyOf(request), limit);
+  const body = await readLimited(bodyOf(request), limit);
   if (keys) verification?.update(body).match(keys.map((key) => ({ key })));
   return body;
 }

@@ -9,7 +9,7 @@ export function sha256(data: string | Buffer): string {
 }
 
 /** A short digest of a JSON value that does not depend on the order of its keys. */
-export function fingerprint(value: unknown): string {
+export function hashObject(value: unknown): string {
   const sorted = (_: string, item: unknown) =>
     isRecord(item) ? Object.fromEntries(Object.entries(item).sort(([a], [b]) => compareText(a, b))) : item;
   return sha256(JSON.stringify(value, sorted)).slice(0, 16);
@@ -21,7 +21,7 @@ export function compareText(a: string, b: string): number {
 }
 
 /** Whether `actual` has everything in `wanted`. Further keys, such as a server's defaults, do not matter. */
-export function contains(
+export function containsFields(
   actual: unknown,
   wanted: unknown,
   same = (a: unknown, b: unknown) => a === b,
@@ -32,19 +32,24 @@ export function contains(
     return (
       Array.isArray(items) &&
       items.length === wanted.length &&
-      wanted.every((item, i) => contains(items[i], item, same))
+      wanted.every((item, i) => containsFields(items[i], item, same))
     );
   }
   if (isRecord(wanted)) {
     const fields = actual ?? {};
     return (
-      isRecord(fields) && Object.entries(wanted).every(([key, item]) => contains(fields[key], item, same))
+      isRecord(fields) &&
+      Object.entries(wanted).every(([key, item]) => containsFields(fields[key], item, same))
     );
   }
   return same(actual, wanted);
 }
 
-export function getOrCreate<K, V>(map: Map<K, V>, key: K, create: () => V): V {
+export function getOrCreate<K, V>(
+  map: Pick<Map<K, V>, "get"> & { set(key: K, value: V): unknown },
+  key: K,
+  create: () => V,
+): V {
   let value = map.get(key);
   if (value === undefined) map.set(key, (value = create()));
   return value;

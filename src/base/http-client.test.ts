@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { connect, type AddressInfo } from "node:net";
 import { test, type TestContext } from "vitest";
-import { endpoint, isListening, isUnreachable, textOf } from "./http-client.ts";
+import { httpClient, isListening, isUnreachable, textOf } from "./http-client.ts";
 
 /** A port on which the kernel drops every new connection, since its listener's queue is full. */
 async function silentPort({ onTestFinished }: TestContext): Promise<number> {
@@ -24,7 +24,7 @@ async function silentPort({ onTestFinished }: TestContext): Promise<number> {
 }
 
 test.concurrent("a host that never accepts the connection counts as unreachable", async (context) => {
-  const call = endpoint(`http://127.0.0.1:${await silentPort(context)}`)({ target: "/" });
+  const call = httpClient(`http://127.0.0.1:${await silentPort(context)}`)({ target: "/" });
   await context.expect(call).rejects.toSatisfy(isUnreachable);
 });
 
@@ -33,7 +33,7 @@ test.concurrent("an answer may take longer than a connection", async ({ expect, 
   await once(server.listen(0, "127.0.0.1"), "listening");
   onTestFinished(() => void server.close());
   const { port } = server.address() as AddressInfo;
-  expect(await textOf(await endpoint(`http://localhost:${port}`)({ target: "/" }))).toBe("late");
+  expect(await textOf(await httpClient(`http://localhost:${port}`)({ target: "/" }))).toBe("late");
 });
 
 test("a listener is found at an IPv6 address", async ({ expect, onTestFinished, skip }) => {

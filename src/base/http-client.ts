@@ -3,11 +3,11 @@ import { Agent, request, type IncomingHttpHeaders } from "node:http";
 import { connect, isIP, type Socket } from "node:net";
 import { pipeline, type Readable } from "node:stream";
 import { urlToHttpOptions } from "node:url";
-import { codeOf } from "./errors.ts";
-import { MIB, readAll } from "./streams.ts";
-import { backoff, SECOND, sleep } from "./time.ts";
+import { errorCodeOf } from "./errors.ts";
+import { MIB, readLimited } from "./streams.ts";
+import { backoff, SECOND, sleepOrAbort, withDeadline } from "./time.ts";
 
-export interface Call {
+export interface HttpRequest {
   method?: string;
   /** Path and query. Sent exactly as given, since signatures cover it. */
   target: string;
@@ -16,14 +16,14 @@ export interface Call {
   signal?: AbortSignal;
 }
 
-export interface Answer {
+export interface HttpResponse {
   status: number;
   headers: IncomingHttpHeaders;
   body: Readable;
 }
 
 /** Something that takes HTTP calls: a server, or a way to reach one. */
-export type Endpoint = (call: Call) => Promise<Answer>;
+export type HttpClient = (call: HttpRequest) => Promise<HttpResponse>;
 
 // Shorter than the 5 s after which common servers close an idle connection.
 const agent = new Agent({ keepAlive: true, timeout: 4 * SECOND });
@@ -32,7 +32,7 @@ const agent = new Agent({ keepAlive: true, timeout: 4 * SECOND });
 const CONNECT_TIMEOUT_MS = 4 * SECOND;
 
 /** A plain HTTP server at `origin`, such as `http://127.0.0.1:8000`. */
-export function endpoint(origin: string): Endpoint {
+export function httpClient(origin: string): HttpClient {
   return ({ method = "GET", target, headers, body, signal }) =>
     new Promise((resolve, reject) => {
       const outgoing = request(origin, { method, path: target, headers, signal, agent }, (incoming) =>
@@ -61,12 +61,29 @@ function limitConnectTime(socket: Socket, host: string): void {
   else socket.once("lookup", startTimer);
 }
 
-export function isStream(body: Call["body"]): body is Readable {
+export function isStream(body: HttpRequest["body"]): body is Readable {
   return typeof body === "object" && !Buffer.isBuffer(body);
 }
 
-export async function textOf(answer: Answer, limit = MIB): Promise<string> {
-  return (await readAll(answer.body, limit)).toString().trim();
+export async function textOf(answer: HttpResponse, limit = MIB): Promise<string> {
+  return (await readLimited(answer.body, limit)).toString().trim();
+}
+
+/**
+ * Sends a request to another Cladding process, and returns its JSON body. It throws if the status is not 2xx, if the
+ * body is larger than `maxBytes`, or after `timeoutMs`.
+ */
+export function requestJson<T>(
+  client: HttpClient,
+  request: HttpRequest,
+  { timeoutMs, maxBytes }: { timeoutMs: number; maxBytes?: number },
+): Promise<T> {
+  return withDeadline(timeoutMs, request.signal, async (signal) => {
+    const response = await client({ ...request, signal });
+    const text = await textOf(response, maxBytes);
+    if (!isSuccess(response)) throw new Error(`HTTP status ${response.status}: ${text}`);
+    return JSON.parse(text) as T;
+  });
 }
 
 export function isSuccess({ status }: { status: number }): boolean {
@@ -77,21 +94,21 @@ const UNREACHABLE = new Set(["ECONNREFUSED", "EHOSTUNREACH", "ENETUNREACH", "EAI
 
 /** Whether the call failed before anything was delivered, which makes it safe to repeat. */
 export function isUnreachable(error: unknown): boolean {
-  return UNREACHABLE.has(codeOf(error) ?? "");
+  return UNREACHABLE.has(errorCodeOf(error) ?? "");
 }
 
-/** Repeats `attempt` for up to `patienceMs` while it fails in a way that `isPassing` accepts. */
-export async function retrying<T>(
+/** Repeats `attempt` for up to `retryForMs` while it fails in a way that `isRetryable` accepts. */
+export async function withRetry<T>(
   attempt: () => Promise<T>,
-  options: { patienceMs: number; isPassing: (error: unknown) => boolean; signal?: AbortSignal },
+  options: { retryForMs: number; isRetryable: (error: unknown) => boolean; signal?: AbortSignal },
 ): Promise<T> {
-  const end = performance.now() + options.patienceMs;
+  const end = performance.now() + options.retryForMs;
   for (let failures = 1; ; failures++) {
     try {
       return await attempt();
     } catch (error) {
-      if (options.signal?.aborted || !options.isPassing(error) || performance.now() > end) throw error;
-      await sleep(backoff(failures, 20, SECOND), options.signal);
+      if (options.signal?.aborted || !options.isRetryable(error) || performance.now() > end) throw error;
+      await sleepOrAbort(backoff(failures, 20, SECOND), options.signal);
     }
   }
 }

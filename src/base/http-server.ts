@@ -1,11 +1,11 @@
 import { once } from "node:events";
 import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
 import type { AddressInfo, Socket } from "node:net";
-import { codeOf, UserError } from "./errors.ts";
+import { errorCodeOf, UserError } from "./errors.ts";
 import { responseToUpgrade, UpgradableRequest } from "./http-upgrade.ts";
 import type { Logger } from "./log.ts";
 import { TooLargeError } from "./streams.ts";
-import { childController, MINUTE, SECOND } from "./time.ts";
+import { linkedAbortController, MINUTE, SECOND } from "./time.ts";
 
 export interface Address {
   /** Absent means every interface. */
@@ -31,7 +31,7 @@ export class HttpError extends Error {
 
 export type Handler = (request: IncomingMessage, response: ServerResponse) => void | Promise<void>;
 
-export interface Listener {
+export interface HttpListener {
   port: number;
   /** Goes on serving, but ends each connection after its next answer, so that clients move elsewhere by themselves. */
   shedConnections(): void;
@@ -50,7 +50,7 @@ export async function listen(
   handler: Handler,
   log: Logger,
   { upgrades, onConnection }: ListenOptions = {},
-): Promise<Listener> {
+): Promise<HttpListener> {
   let closing = false;
   const handle = (request: IncomingMessage, response: ServerResponse) => {
     if (closing) response.shouldKeepAlive = false;
@@ -80,7 +80,7 @@ export async function listen(
     });
 
   await once(server.listen(address), "listening").catch((error: unknown) => {
-    if (codeOf(error) !== "EADDRINUSE") throw error;
+    if (errorCodeOf(error) !== "EADDRINUSE") throw error;
     throw new UserError(
       `Port ${address.port} is in use. Stop the program that holds it, or choose another port.`,
     );
@@ -158,10 +158,10 @@ export function routes(table: Record<string, Handler>): Handler {
   };
 }
 
-export const answerOk: Handler = (_, response) => sendText(response, 200, "");
+export const sendOk: Handler = (_, response) => sendText(response, 200, "");
 
 /** Calls `listener` once, when the response has ended or the caller has gone. */
-export function whenOver(response: ServerResponse, listener: () => void): void {
+export function onResponseClosed(response: ServerResponse, listener: () => void): void {
   const { socket } = response.req;
   if (response.destroyed || socket.destroyed) return listener();
   if (response.socket) return void response.once("close", listener);
@@ -183,9 +183,9 @@ export function statusOf({ headersSent, statusCode }: ServerResponse): number {
 }
 
 /** Aborts when the response has ended or the caller has gone. */
-export function callerSignal(response: ServerResponse): AbortSignal {
-  const controller = childController();
-  whenOver(response, () => controller.abort());
+export function clientAbortSignal(response: ServerResponse): AbortSignal {
+  const controller = linkedAbortController();
+  onResponseClosed(response, () => controller.abort());
   return controller.signal;
 }
 

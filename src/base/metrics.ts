@@ -5,7 +5,7 @@ type Sample = readonly [labels: Record<string, string>, value: number];
 
 /** Labels whose values we choose ourselves. Any other may hold the name of a tenant, or of something of a tenant's. */
 const PUBLIC_LABELS = new Set([
-  ...["component", "listener", "reason", "service", "state", "version"],
+  ...["component", "controller", "listener", "outcome", "reason", "service", "state", "version"],
   ...["kind", "major", "minor", "patch", "space", "type"],
 ]);
 

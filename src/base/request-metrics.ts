@@ -1,7 +1,7 @@
 import { STATUS_CODES, type ServerResponse } from "node:http";
 import type { Histogram } from "prom-client";
 import { getOrCreate } from "./data.ts";
-import { splitTarget, statusOf, whenOver, type Handler } from "./http-server.ts";
+import { splitTarget, statusOf, onResponseClosed, type Handler } from "./http-server.ts";
 import type { Metrics } from "./metrics.ts";
 import { SECOND } from "./time.ts";
 
@@ -43,7 +43,7 @@ export class RequestMetrics {
     const series = getOrCreate(this.#series, `${method} ${path}`, () => this.#open({ path, method }));
     const startedAt = performance.now();
     series.inFlight++;
-    whenOver(response, () => {
+    onResponseClosed(response, () => {
       const status = statusOf(response);
       const code = status in STATUS_CODES || !response.headersSent ? `${status}` : "other";
       series.inFlight--;

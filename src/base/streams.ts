@@ -23,7 +23,7 @@ export async function* tapped(
   }
 }
 
-export async function readAll(source: AsyncIterable<Buffer>, limit = Infinity): Promise<Buffer> {
+export async function readLimited(source: AsyncIterable<Buffer>, limit = Infinity): Promise<Buffer> {
   const chunks = [];
   for await (const chunk of limited(source, limit)) chunks.push(chunk);
   return Buffer.concat(chunks);

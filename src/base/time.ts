@@ -5,14 +5,14 @@ export const SECOND = 1000;
 export const MINUTE = 60 * SECOND;
 
 /** Node fires a longer timer at once, so durations that users choose are capped by this. */
-export const LONGEST_TIMER_MS = 2 ** 31 - 1;
+export const MAX_TIMER_MS = 2 ** 31 - 1;
 
 export function wholeSecond(ms: number): number {
   return Math.floor(ms / SECOND) * SECOND;
 }
 
 /** Resolves after `ms`, or as soon as `signal` aborts. It never rejects. */
-export async function sleep(ms: number, signal?: AbortSignal): Promise<void> {
+export async function sleepOrAbort(ms: number, signal?: AbortSignal): Promise<void> {
   await delay(ms, undefined, { signal }).catch(() => undefined);
 }
 
@@ -30,7 +30,7 @@ export function whenAborted(signal: AbortSignal): Promise<void> {
  * A controller that also aborts with `parent`, and lets go of it once aborted.
  * `AbortSignal.any` would leak an entry on a long-lived parent for every call on Node 20.
  */
-export function childController(parent?: AbortSignal): AbortController {
+export function linkedAbortController(parent?: AbortSignal): AbortController {
   const controller = new AbortController();
   setMaxListeners(0, controller.signal);
   const detach = onAbort(parent, () => controller.abort(parent?.reason));
@@ -46,9 +46,9 @@ export async function withDeadline<T>(
   parent: AbortSignal | undefined,
   work: (signal: AbortSignal) => Promise<T>,
 ): Promise<T> {
-  const controller = childController(parent);
+  const controller = linkedAbortController(parent);
   const expire = () => controller.abort(new DeadlineError(`no answer within ${ms / SECOND} s`));
-  const timer = setTimeout(expire, Math.min(ms, LONGEST_TIMER_MS));
+  const timer = setTimeout(expire, Math.min(ms, MAX_TIMER_MS));
   try {
     return await work(controller.signal);
   } catch (error) {
@@ -80,19 +80,19 @@ export async function poll<T>(
     const result = await check();
     if (result) return result;
     if (performance.now() >= end) return undefined;
-    await sleep(everyMs, signal);
+    await sleepOrAbort(everyMs, signal);
   }
 }
 
 /** Aborts on the first SIGINT, SIGTERM or SIGHUP. */
 export function terminationSignal(): AbortSignal {
-  const controller = childController();
+  const controller = linkedAbortController();
   for (const name of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(name, () => controller.abort());
   return controller.signal;
 }
 
 /** Runs `work` once, a moment later, however often the result is called until then. */
-export function coalesced(work: () => void, ms = 50): () => void {
+export function debounce(work: () => void, ms = 50): () => void {
   let timer: NodeJS.Timeout | undefined;
   const run = () => {
     timer = undefined;

@@ -3,7 +3,7 @@
 export type Attributes = Record<string, string | number | undefined>;
 
 /** The request for whose sake something is done, as it travels between processes. */
-export interface Cause {
+export interface TraceContext {
   requestId?: string;
   /** The W3C header. */
   traceparent?: string;
@@ -44,13 +44,13 @@ export function traceIdIn(traceparent: string | undefined): string | undefined {
 }
 
 /** Keeps only what is well-formed, since it comes from outside and goes into headers and logs. */
-export function causeFrom(requestId: unknown, traceparent: unknown): Cause {
+export function traceContextFrom(requestId: unknown, traceparent: unknown): TraceContext {
   const printable = (value: unknown) =>
     typeof value === "string" && /^[!-~]{1,192}$/.test(value) ? value : undefined;
   return { requestId: printable(requestId), traceparent: printable(traceparent) };
 }
 
 /** For a log line. */
-export function idsOf({ requestId, traceparent }: Cause = {}) {
+export function idsOf({ requestId, traceparent }: TraceContext = {}) {
   return { requestId, traceId: traceIdIn(traceparent) };
 }

@@ -5,14 +5,14 @@ import type { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 
 import { ZipFile } from "yazl";
-import { codeOf, ignoreMissing, UserError } from "./errors.ts";
+import { errorCodeOf, ignoreMissing, UserError } from "./errors.ts";
 
 /** The same files give the same bytes, so that deploying or building them again replaces no pod. */
 const FIXED_TIME = { mtime: new Date(2000, 0, 1), forceDosTimestamp: true };
 
 const LINK_MODE = 0o120777;
 
-export interface Found {
+export interface FoundFile {
   path: string;
   /** With no link in it. Absent if a link leads to nothing. */
   real: string | undefined;
@@ -24,7 +24,7 @@ export interface Found {
 export interface ZipInput {
   path: string;
   /** Asked of the path itself, and of everything below it. */
-  keeps(found: Found): boolean;
+  keeps(found: FoundFile): boolean;
 }
 
 export interface ZipEntry {
@@ -87,7 +87,8 @@ export async function zipEntries(
 async function look(path: string, realUnlessLink?: string) {
   const own = await lstat(path);
   const isLink = own.isSymbolicLink();
-  const ignoreBroken = (error: unknown) => (codeOf(error) === "ELOOP" ? undefined : ignoreMissing(error));
+  const ignoreBroken = (error: unknown) =>
+    errorCodeOf(error) === "ELOOP" ? undefined : ignoreMissing(error);
   const real = (!isLink && realUnlessLink) || (await realpath(path).catch(ignoreBroken));
   const stats = isLink && real ? await stat(real) : own;
   const mode = stats.mode & 0o111 ? 0o100755 : 0o100644;

@@ -8,23 +8,23 @@ import {
   STARTUP_VARIABLE,
   TENANT_VARIABLE,
 } from "../api/names.ts";
-import type { StartupOrder } from "../api/protocol.ts";
+import type { StartupRequest } from "../api/protocol.ts";
 import { tenantKeyring } from "../auth/keyring.ts";
 import { listen } from "../base/http-server.ts";
 import { stdoutLogger } from "../base/log.ts";
-import { favourMemory } from "../base/v8-flags.ts";
+import { optimizeForMemory } from "../base/v8-flags.ts";
 import { mountedPath } from "../base/pod-root.ts";
 import { terminationSignal, whenAborted } from "../base/time.ts";
 import { KubeClient } from "../kube/client.ts";
 import { inCluster } from "../kube/rest-config.ts";
-import { networkFromEnvironment } from "../kube/address-resolver.ts";
+import { resolverFromEnvironment } from "../kube/address-resolver.ts";
 import { buildRoutes } from "../fetcher/builder-routes.ts";
 import { drainOf } from "../fetcher/drain.ts";
 import { fetcherRoutes } from "../fetcher/server.ts";
 import { loaderOf, terminationMessage } from "../fetcher/startup-loader.ts";
 import { warmUp } from "../fetcher/warm-up.ts";
 
-favourMemory();
+optimizeForMemory();
 let log = stdoutLogger.with({ component: "fetcher" });
 
 /** The kubelet starts us again, after a pause that grows. */
@@ -43,7 +43,7 @@ async function run(): Promise<void> {
   const tenant = process.env[TENANT_VARIABLE] ?? cluster.namespace;
   log = log.with({ tenant });
 
-  const network = networkFromEnvironment();
+  const addresses = resolverFromEnvironment();
   const fetcher = {
     kube: KubeClient.connect(cluster),
     keys: authEnabled() ? tenantKeyring(mountedPath(Path.keys)) : undefined,
@@ -54,18 +54,18 @@ async function run(): Promise<void> {
     },
     namespace: tenant,
     controlPlane,
-    network,
+    addresses,
   };
   const inBuilder = BUILDER_VARIABLE in process.env;
-  const drained = inBuilder ? () => Promise.resolve() : drainOf(network.bind(Port.runtime).port);
+  const drained = inBuilder ? () => Promise.resolve() : drainOf(addresses.bind(Port.runtime).port);
   const order = process.env[STARTUP_VARIABLE];
-  const loader = order ? loaderOf(fetcher, JSON.parse(order) as StartupOrder) : undefined;
+  const loader = order ? loaderOf(fetcher, JSON.parse(order) as StartupRequest) : undefined;
   const loaded = loader && (() => loader().catch(giveUp));
   void loaded?.();
   const handler = inBuilder
     ? buildRoutes(fetcher, { dir: mountedPath(Path.packages), outbox: mountedPath(Path.outbox) })
     : fetcherRoutes(fetcher, { drained, loaded }, log);
-  const listener = await listen(network.bind(Port.fetcher), handler, log);
+  const listener = await listen(addresses.bind(Port.fetcher), handler, log);
   if (!inBuilder && !loader) void warmUp(fetcher);
   await stopped;
   // Our SIGTERM comes as the runtime's hook starts, and we must still be here to answer it.

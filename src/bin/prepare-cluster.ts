@@ -1,11 +1,11 @@
-import { WHOLE_INSTALL } from "../api/ledger.ts";
+import { GLOBAL_SHARD } from "../api/ledger.ts";
 import { Port } from "../api/names.ts";
 import { CONTROLLER_SERVICE } from "../api/protocol.ts";
-import { FLIP_RECORDS, GROUP_RECORDS, TENANT_RECORDS } from "../api/ledger-records.ts";
+import { TENANCY_MIGRATION_RECORDS, GROUP_RECORDS, TENANT_RECORDS } from "../api/ledger-records.ts";
 import { UserError } from "../base/errors.ts";
-import { endpoint } from "../base/http-client.ts";
+import { httpClient } from "../base/http-client.ts";
 import { stdoutLogger as log } from "../base/log.ts";
-import { sleep, terminationSignal } from "../base/time.ts";
+import { sleepOrAbort, terminationSignal } from "../base/time.ts";
 import { ensureLogin, ensureMasterKey, ensureMetricsToken, installCrds } from "../install/bootstrap.ts";
 import { flip, runningSettings } from "../install/tenancy-migration.ts";
 import { grantExisting, labelExisting, predatesGrants } from "../install/grant-existing.ts";
@@ -13,7 +13,7 @@ import { markNamespace, seedTenants, type Installer } from "../install/seed-tena
 import { hasStatus, KubeClient } from "../kube/client.ts";
 import { inCluster } from "../kube/rest-config.ts";
 import { Deployments } from "../kube/kinds.ts";
-import { networkFromEnvironment } from "../kube/address-resolver.ts";
+import { resolverFromEnvironment } from "../kube/address-resolver.ts";
 import {
   choiceSetting,
   configuredListing,
@@ -56,7 +56,7 @@ export async function prepareCluster(): Promise<void> {
     log.info("the CRDs are established");
     // Until then Fission's executor would still hear of what we write to its FissionTenants.
     if (executor && runsFission(executor) && !wasStatic(variablesOf(executor)))
-      await sleep(OLD_WATCHES_MS, signal);
+      await sleepOrAbort(OLD_WATCHES_MS, signal);
   }
   if (flagSetting("CLADDING_GENERATE_MASTER_KEY", true))
     await ensureMasterKey(kube, cluster.namespace, signal);
@@ -103,7 +103,7 @@ async function grantWhatIsUsed(
   running: NodeJS.ProcessEnv,
 ): Promise<void> {
   const service = { namespace: controlPlane, name: CONTROLLER_SERVICE };
-  const controller = endpoint(networkFromEnvironment().service(service, Port.service));
+  const controller = httpClient(resolverFromEnvironment().service(service, Port.service));
   const listed = configuredListing(running).namespaces;
   let isAnswering = !flagSetting("CLADDING_TAKEOVER", false);
   const sentences = await grantExisting(installer, {
@@ -128,9 +128,9 @@ async function recordFlip(
   running: NodeJS.ProcessEnv,
 ): Promise<void> {
   const mode = tenancyMode();
-  const flips = await openLedger({ ...installer, log, controlPlane }, FLIP_RECORDS);
+  const flips = await openLedger({ ...installer, log, controlPlane }, TENANCY_MIGRATION_RECORDS);
   const record = await flip(installer, configuredListing(running), mode);
-  await flips.write(WHOLE_INSTALL, record, installer.signal);
+  await flips.write(GLOBAL_SHARD, record, installer.signal);
   log.info("FissionTenants now decide what is served", { from: record.from, to: mode });
   for (const difference of record.differences) log.warn(difference);
 }

@@ -1,5 +1,5 @@
 import type { Package } from "../api/kinds.ts";
-import { isOurStorage, storageEndpoint } from "../api/protocol.ts";
+import { isStorageServiceUrl, storageClient } from "../api/protocol.ts";
 import { signed } from "../auth/sign.ts";
 import { isSuccess, textOf } from "../base/http-client.ts";
 import { MINUTE, SECOND, withDeadline } from "../base/time.ts";
@@ -13,7 +13,7 @@ const PATIENCE_MS = 5 * SECOND;
 
 export function isStorageUp(context: KeyedContext, signal: AbortSignal): Promise<boolean> {
   return withDeadline(PATIENCE_MS, signal, async (signal) => {
-    const answer = await storageEndpoint(context)({ target: "/healthz", signal });
+    const answer = await storageClient(context)({ target: "/healthz", signal });
     await textOf(answer);
     return isSuccess(answer);
   }).catch(() => false);
@@ -29,12 +29,12 @@ export async function presenceOf(
   const { keys, controlPlane } = context;
   const { literal, url: given = "" } = pkg.spec[which] ?? {};
   const url = literal ? null : URL.parse(given);
-  if (!url || !isOurStorage(url, controlPlane)) return undefined;
+  if (!url || !isStorageServiceUrl(url, controlPlane)) return undefined;
 
   const namespace = namespaceOf(pkg);
   const signer = { key: keys?.("storagesvc", namespace)[0], namespace };
   return withDeadline<Presence>(PATIENCE_MS, signal, async (signal) => {
-    const answer = await storageEndpoint(context)(
+    const answer = await storageClient(context)(
       signed(signer, { method: "HEAD", target: url.pathname + url.search, signal }),
     );
     answer.body.resume();

@@ -1,18 +1,18 @@
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { Pod } from "kubernetes-types/core/v1.js";
-import { BUILDER_SELECTOR, isReady, trimPod } from "../api/function-pods.ts";
+import { BUILDER_SELECTOR, isReady, transformPod } from "../api/function-pods.ts";
 import { Environments, type Environment } from "../api/kinds.ts";
 import { Annotation } from "../api/names.ts";
 import type { PodSettings } from "../api/pods/fetcher.ts";
 import { requireOwnName } from "../api/pods/reserved-names.ts";
 import { unsafeSetting } from "../api/pods/security.ts";
-import { isUpToDate, refusalOf, troubleOf } from "../api/pods/status.ts";
+import { isUpToDate, replicaFailureOf, podFailureOf } from "../api/pods/status.ts";
 import { isFissionDeployment, isFissionPod } from "../api/fission-compat.ts";
-import { bareMetadata, trimDeployment, withOurAnnotations } from "../api/transforms.ts";
+import { bareMetadata, transformDeployment, withCladdingAnnotations } from "../api/transforms.ts";
 import { Listeners } from "../base/listeners.ts";
 import { MINUTE, SECOND } from "../base/time.ts";
-import { isRefusal } from "../kube/client.ts";
-import { progressing, stalled, type Verdict } from "../kube/conditions.ts";
+import { isRejectedByApiServer } from "../kube/client.ts";
+import { progressing, stalled, type ConditionState } from "../kube/conditions.ts";
 import type { Informer } from "../kube/informer.ts";
 import { Deployments, Pods } from "../kube/kinds.ts";
 import { isDeleting, keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
@@ -45,21 +45,25 @@ export class Builders {
     this.#context = context;
     this.#settings = settings;
     this.#busyPods = busyPods;
-    this.environments = tenants.follow(Environments, trimEnvironment);
-    this.#deployments = tenants.onDemand({ kind: Deployments, scope, trim: trimDeployment });
-    this.#pods = tenants.onDemand({ kind: Pods, scope, trim: (pod) => withOurAnnotations(trimPod(pod)) });
+    this.environments = tenants.informerFor(Environments, trimEnvironment);
+    this.#deployments = tenants.lazyInformerFor({ kind: Deployments, scope, transform: transformDeployment });
+    this.#pods = tenants.lazyInformerFor({
+      kind: Pods,
+      scope,
+      transform: (pod) => withCladdingAnnotations(transformPod(pod)),
+    });
     const building = this.environments.index((env) => (hasBuilder(env) ? [namespaceOf(env)] : []));
 
     const adjustWatches = (namespace: string) => {
-      const tenant = tenants.ownerOf(namespace);
+      const tenant = tenants.tenantOf(namespace);
       // Away from its Environment a builder has no owner, so nobody else would find one that is left over.
       const inUse =
         building.has(tenant) || namespace !== tenant || this.#deployments.inNamespace.has(namespace);
       for (const informer of [this.#deployments, this.#pods])
-        informer.setOpen(namespace, tenants.hasRights(namespace) && inUse);
+        informer.setOpen(namespace, tenants.hasRoleBindings(namespace) && inUse);
     };
     const tenantChanged = (namespace: string) =>
-      this.#environmentsOf(tenants.ownerOf(namespace)).forEach((ref) => this.#announce(ref));
+      this.#environmentsOf(tenants.tenantOf(namespace)).forEach((ref) => this.#announce(ref));
     tenants.onChange((tenant, namespaces) => {
       namespaces.forEach(adjustWatches);
       tenantChanged(tenant);
@@ -120,7 +124,7 @@ export class Builders {
   }
 
   /** A pod that can build for this Environment now, or why there is none. */
-  podFor(ref: Ref): Stored<Pod> | Verdict {
+  podFor(ref: Ref): Stored<Pod> | ConditionState {
     const env = this.environments.get(ref);
     const where = `-n ${ref.namespace} --name ${ref.name}`;
     const waiting = (why = "") =>
@@ -145,8 +149,8 @@ export class Builders {
 
     const refusal =
       this.#refusals.get(keyOf(ref)) ??
-      refusalOf(this.#deployments.get(builderRef({ namespace, name: ref.name })));
-    const troubles = pods.flatMap((each) => troubleOf(each) ?? []);
+      replicaFailureOf(this.#deployments.get(builderRef({ namespace, name: ref.name })));
+    const troubles = pods.flatMap((each) => podFailureOf(each) ?? []);
     const cause = pods.length === 0 ? refusal : troubles.find(({ status }) => status === "False")?.message;
     return cause
       ? stalled(
@@ -174,7 +178,8 @@ export class Builders {
       (each) => each !== current && !(wanted && this.#isNeeded(each, wanted)),
     ))
       await kube.delete(Deployments, refOf(surplus), { uid: surplus.metadata.uid, signal });
-    if (wanted && this.#busyPods(ref).some((pod) => !isFissionPod(pod))) return { againInMs: 2 * SECOND };
+    if (wanted && this.#busyPods(ref).some((pod) => !isFissionPod(pod)))
+      return { requeueAfterMs: 2 * SECOND };
     if (!wanted || !this.#deployments.isSynced(namespace)) return undefined;
     for (const pod of this.podsOf(ref).filter((each) => this.#isSpent(each)))
       await kube.delete(Pods, refOf(pod), { uid: pod.metadata.uid, signal });
@@ -185,8 +190,8 @@ export class Builders {
     else this.#refusals.delete(keyOf(ref));
     if (refusal !== before) this.#announce(ref);
     await this.#publish(ref, current, signal);
-    if (this.#busyPods(ref).length > 0) return { againInMs: 2 * SECOND };
-    return refusal ? { againInMs: MINUTE / 4 } : undefined;
+    if (this.#busyPods(ref).length > 0) return { requeueAfterMs: 2 * SECOND };
+    return refusal ? { requeueAfterMs: MINUTE / 4 } : undefined;
   };
 
   async #publish(ref: Ref, builder: Stored<Deployment> | undefined, signal: AbortSignal): Promise<void> {
@@ -215,7 +220,7 @@ export class Builders {
     const { labels, uid } = builder.metadata;
     return (
       labels?.envResourceVersion === env.metadata.resourceVersion &&
-      this.#context.fission.windowOf(namespaceOf(env)) !== undefined &&
+      this.#context.fission.migrationWindowOf(namespaceOf(env)) !== undefined &&
       !this.#retired.has(uid)
     );
   }
@@ -245,10 +250,10 @@ export class Builders {
     try {
       if (!current) await requireOwnName(this.#context.kube, desired, signal);
       if (!isUpToDate(current, desired))
-        this.#deployments.refresh(await this.#context.kube.apply(desired, { signal }));
+        this.#deployments.updateFromWrite(await this.#context.kube.apply(desired, { signal }));
       return undefined;
     } catch (error) {
-      if (!isRefusal(error)) throw error;
+      if (!isRejectedByApiServer(error)) throw error;
       return `Kubernetes refuses its Deployment: ${error.message}`;
     }
   }
@@ -263,7 +268,7 @@ export class Builders {
 
   #environmentOf(object: Stored): Ref {
     return {
-      namespace: this.#context.tenants.ownerOf(namespaceOf(object)),
+      namespace: this.#context.tenants.tenantOf(namespaceOf(object)),
       name: object.metadata.labels?.[ENVIRONMENT_LABEL] ?? "",
     };
   }

@@ -12,15 +12,15 @@ import {
   Path,
   Port,
 } from "../api/names.ts";
-import { withoutOurs, workloadDeployment } from "../api/pods/deployment.ts";
+import { withoutReservedKeys, workloadDeployment } from "../api/pods/deployment.ts";
 import { disposableVolumes } from "../api/pods/eviction.ts";
 import { fetcherContainer, fetcherVolumes, RESTRICTED, type PodSettings } from "../api/pods/fetcher.ts";
 import { mergeContainer, mergePod, patchPod } from "../api/pods/merge.ts";
 import { needsRestriction } from "../api/pods/status.ts";
-import { fingerprintOf } from "../auth/key-id.ts";
+import { keyIdOf } from "../auth/key-id.ts";
 import { builderEntry } from "../auth/keyring.ts";
 import { TENANT_KEY_ENTRIES } from "../auth/derive.ts";
-import { fingerprint } from "../base/data.ts";
+import { hashObject } from "../base/data.ts";
 import type { Manifest } from "../kube/kinds.ts";
 import { namespaceOf, type Ref, type Stored } from "../kube/objects.ts";
 
@@ -44,7 +44,7 @@ export function builderRef({ namespace, name }: Ref): Ref {
 
 /** What the user asked of the builder. A build waits for a pod that has it. */
 export function builderRevision({ spec: { builder, imagepullsecret } }: Environment): string {
-  return fingerprint({ ...builder, command: undefined, imagepullsecret });
+  return hashObject({ ...builder, command: undefined, imagepullsecret });
 }
 
 /** `key` is the one that the tenant's builders are called with at present. */
@@ -67,9 +67,9 @@ export function desiredBuilder(
       pod,
       FETCHER_MOUNTS.map(({ name }) => name),
     ),
-    ...withoutOurs(env.metadata.annotations),
+    ...withoutReservedKeys(env.metadata.annotations),
     [Annotation.environmentRevision]: builderRevision(env),
-    ...(key && { [KeyAnnotation.builderKey]: fingerprintOf(key) }),
+    ...(key && { [KeyAnnotation.builderKey]: keyIdOf(key) }),
   };
   const spec: Deployment["spec"] = {
     replicas: 1,

@@ -1,5 +1,5 @@
 import { KIB, lines, MIB } from "../base/streams.ts";
-import { SECOND, sleep } from "../base/time.ts";
+import { SECOND, sleepOrAbort } from "../base/time.ts";
 import { pathOf, withQuery, type KubeClient } from "../kube/client.ts";
 import { Pods } from "../kube/kinds.ts";
 import type { Ref } from "../kube/objects.ts";
@@ -52,7 +52,7 @@ export async function followBuild(
       )
     )
       break;
-    await sleep(2 ** tries * SECOND, signal);
+    await sleepOrAbort(2 ** tries * SECOND, signal);
   }
   clearInterval(timer);
   report();

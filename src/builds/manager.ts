@@ -1,10 +1,10 @@
 import { Packages, type Package } from "../api/kinds.ts";
-import { trimPackage } from "../api/packages.ts";
+import { transformPackage } from "../api/packages.ts";
 import type { PodSettings } from "../api/pods/fetcher.ts";
 import { withBareMetadata } from "../api/transforms.ts";
 import { keyOf, namespaceOf, refOf, type Stored } from "../kube/objects.ts";
 import { WorkQueue } from "../kube/work-queue.ts";
-import type { KeyedContext, Running } from "../component/context.ts";
+import type { KeyedContext, RunningComponent } from "../component/context.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
 import { Builders } from "./builder-controller.ts";
 import { Jobs } from "./running-builds.ts";
@@ -19,9 +19,12 @@ export interface BuildSettings extends PodSettings, Pick<Workshop, "rebuildAfter
 }
 
 /** Builds the Packages that have a source, and gives every Package its status. */
-export async function startBuildManager(context: KeyedContext, settings: BuildSettings): Promise<Running> {
+export async function startBuildManager(
+  context: KeyedContext,
+  settings: BuildSettings,
+): Promise<RunningComponent> {
   const { log, tenants } = context;
-  const packages = tenants.follow(Packages, (pkg) => trimPackage(withBareMetadata(pkg)));
+  const packages = tenants.informerFor(Packages, (pkg) => transformPackage(withBareMetadata(pkg)));
   const using = packages.index((pkg) =>
     pkg.spec.source ? [keyOf(environmentOf(pkg)), namespaceOf(pkg)] : [],
   );
@@ -54,14 +57,14 @@ export async function startBuildManager(context: KeyedContext, settings: BuildSe
 
   await whenSynced(packages, ...builders.informers);
   return {
-    lead(term) {
+    onStartedLeading(leaderSignal) {
       // Our predecessor left these builds in the middle.
       for (const pkg of packages.all().filter(({ status }) => status?.buildstatus === "running"))
         builders.podsOf(environmentOf(pkg)).forEach((pod) => builders.retire(pod));
-      jobs.lead(term);
-      queue.run(term, packages.all().map(refOf));
-      builderQueue.run(term, builders.all());
+      jobs.onStartedLeading(leaderSignal);
+      queue.run(leaderSignal, packages.all().map(refOf));
+      builderQueue.run(leaderSignal, builders.all());
     },
-    useOf: (tenant) => ({ concurrentBuilds: jobs.runningIn(tenant).length }),
+    budgetUsageOf: (tenant) => ({ concurrentBuilds: jobs.runningIn(tenant).length }),
   };
 }

@@ -1,6 +1,6 @@
 /** Writes to a Package what its build has come to. */
 import { Packages, type Package } from "../api/kinds.ts";
-import { markBuilt, trimPackage } from "../api/packages.ts";
+import { markBuilt, transformPackage } from "../api/packages.ts";
 import { jitter } from "../base/time.ts";
 import { currentCondition, timestamp, writeStatus } from "../kube/conditions.ts";
 import type { Informer } from "../kube/informer.ts";
@@ -21,7 +21,7 @@ export function packageReconciler(workshop: Workshop, packages: Informer<Package
     if (job && (!known || isOvertaken(job, known) || tenants.phaseOf(ref.namespace) !== "active"))
       jobs.drop(ref);
     if (!known || !needsBuild(known)) retries.forget(ref);
-    if (!known || !tenants.serves(ref.namespace) || !tenants.hasRights(ref.namespace)) return undefined;
+    if (!known || !tenants.serves(ref.namespace) || !tenants.hasRoleBindings(ref.namespace)) return undefined;
 
     const hadEnded = jobs.hasEnded(ref);
     const pkg = await withResult(workshop, known, signal);
@@ -41,9 +41,10 @@ export function packageReconciler(workshop: Workshop, packages: Informer<Package
     });
     if (hadEnded) jobs.drop(ref);
     else jobs.noteSaved(ref, fields?.buildlog);
-    if (written) packages.refresh(written);
-    const againInMs = step.againInMs ?? (presence && askAgainMs(presence, currentCondition(pkg, "Ready")));
-    return againInMs ? { againInMs: jitter(againInMs) } : undefined;
+    if (written) packages.updateFromWrite(written);
+    const requeueAfterMs =
+      step.requeueAfterMs ?? (presence && askAgainMs(presence, currentCondition(pkg, "Ready")));
+    return requeueAfterMs ? { requeueAfterMs: jitter(requeueAfterMs) } : undefined;
   };
 }
 
@@ -58,7 +59,7 @@ async function withResult(
   if (!result || pkg.spec.deployment?.url === result.url) return pkg;
   const deployment = { type: "url", ...result, literal: null, oci: null };
   const patch = { metadata: { resourceVersion: pkg.metadata.resourceVersion }, spec: { deployment } };
-  return trimPackage(await kube.patch(Packages, refOf(pkg), patch, { signal }));
+  return transformPackage(await kube.patch(Packages, refOf(pkg), patch, { signal }));
 }
 
 function resultOf({ state, origin }: Job) {

@@ -2,20 +2,20 @@
 import { hasContent } from "../api/defaults.ts";
 import type { Package } from "../api/kinds.ts";
 import { builtFrom, isFissionStatus } from "../api/packages.ts";
-import { fingerprint } from "../base/data.ts";
+import { hashObject } from "../base/data.ts";
 import {
   currentCondition,
   findCondition,
   progressing,
   ready,
   stalled,
-  type Verdict,
+  type ConditionState,
 } from "../kube/conditions.ts";
 import type { Presence } from "./archive-check.ts";
 
 export interface BuildState {
   buildstatus: "none" | "succeeded" | "pending" | "running" | "failed";
-  verdict: Verdict;
+  verdict: ConditionState;
 }
 
 export const BUILT: BuildState = {
@@ -31,7 +31,7 @@ const MISSING = "ArchiveMissing";
 
 /** Of a Package as the cache holds it, with digests for literals. */
 export function inputsOf({ spec: { source, buildcmd, environment } }: Package): string {
-  return fingerprint([
+  return hashObject([
     source?.literal ?? "",
     source?.url ?? "",
     source?.checksum?.sum ?? "",
@@ -42,7 +42,7 @@ export function inputsOf({ spec: { source, buildcmd, environment } }: Package): 
 }
 
 export function basisOf(pkg: Package): string {
-  return `${fingerprint([pkg.spec.deployment])}/${inputsOf(pkg)}`;
+  return `${hashObject([pkg.spec.deployment])}/${inputsOf(pkg)}`;
 }
 
 /** Under a deployment that the user gave, and has not changed along with it. */
@@ -84,13 +84,17 @@ export function restingState(pkg: Package): BuildState {
   };
 }
 
-export function archiveMissing(which: string): Verdict {
+export function archiveMissing(which: string): ConditionState {
   const fix = 'Restore the volume of storagesvc, or upload the code again with "clad fn update".';
   return stalled(MISSING, `Storage has no such ${which} for this tenant. ${fix}`);
 }
 
 /** Whether there is something to run. An outage of storage changes nothing that was known. */
-export function readinessOf(pkg: Package, { verdict }: BuildState, presence: Presence | undefined): Verdict {
+export function readinessOf(
+  pkg: Package,
+  { verdict }: BuildState,
+  presence: Presence | undefined,
+): ConditionState {
   if (!hasContent(pkg.spec.deployment)) return verdict;
   if (presence === "missing") return archiveMissing("archive");
   if (presence === "unknown")

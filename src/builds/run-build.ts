@@ -21,17 +21,17 @@ import { signed, signedPost } from "../auth/sign.ts";
 import { authFailures } from "../auth/metrics.ts";
 import { parseJson } from "../base/data.ts";
 import { messageOf } from "../base/errors.ts";
-import { endpoint, isSuccess, textOf } from "../base/http-client.ts";
+import { httpClient, isSuccess, textOf } from "../base/http-client.ts";
 import { KIB, MIB } from "../base/streams.ts";
-import { childController, MINUTE, onAbort, withDeadline } from "../base/time.ts";
+import { linkedAbortController, MINUTE, onAbort, withDeadline } from "../base/time.ts";
 import { withQuery } from "../kube/client.ts";
-import { stalled, type Verdict } from "../kube/conditions.ts";
+import { stalled, type ConditionState } from "../kube/conditions.ts";
 import { namespaceOf, refOf, type Stored } from "../kube/objects.ts";
 import type { KeyedContext } from "../component/context.ts";
 import { hasBuilderKey } from "./builder-keys.ts";
 import { followBuild } from "./log-tail.ts";
 
-export type Outcome = { stored: UploadResponse } | { failure: Verdict; mayPass: boolean };
+export type Outcome = { stored: UploadResponse } | { failure: ConditionState; mayPass: boolean };
 
 export interface Order {
   pkg: Package;
@@ -59,7 +59,7 @@ export async function build(
   { signal, podGone, onLog, onLitter }: Supervision,
 ): Promise<Outcome> {
   const { pkg, env, pod } = order;
-  const calls = childController(signal);
+  const calls = linkedAbortController(signal);
   onAbort(podGone, () => calls.abort());
   const { post, clean } = clientOf(context, order);
   const redact = redactorOf(context, order);
@@ -68,7 +68,7 @@ export async function build(
   let isCommandRunning = false;
 
   const runCommand = async (command: string | undefined) => {
-    const following = childController(calls.signal);
+    const following = linkedAbortController(calls.signal);
     const followed = followBuild(context.kube, { pod: refOf(pod), source, redact }, onLog, following.signal);
     isCommandRunning = true;
     try {
@@ -156,22 +156,22 @@ function parseBuild(text: string) {
   };
 }
 
-function clientOf({ network, keys, fission, tenants }: KeyedContext, { pkg, pod }: Order) {
+function clientOf({ addresses, keys, fission, tenants }: KeyedContext, { pkg, pod }: Order) {
   const tenant = namespaceOf(pkg);
   // A builder keeps the key that it started with, and a build may outlast a step of a rotation.
   const keyOf = (service: Service) =>
     keys?.(service, tenant).find((key) => hasBuilderKey(pod, key)) ?? fission.keyFor(service, tenant, pod);
   const at = (service: Service) => {
-    const origin = network.pod(pod, Port[service]);
+    const origin = addresses.pod(pod, Port[service]);
     if (!origin) throw new Error("it has no address");
-    return endpoint(origin);
+    return httpClient(origin);
   };
   return {
     post: async (service: Service, target: string, body: object, signal: AbortSignal) => {
       const answer = await at(service)(signedPost(keyOf(service), target, body, signal));
       if (answer.status === 401) {
         authFailures.add("refused", service);
-        tenants.health.suspect(tenant);
+        tenants.health.requestRepair(tenant);
       }
       const reason = answer.headers[FAILURE_REASON_HEADER];
       return { ok: isSuccess(answer), status: answer.status, reason, text: await textOf(answer, 32 * MIB) };

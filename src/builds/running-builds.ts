@@ -1,5 +1,5 @@
 import type { Pod } from "kubernetes-types/core/v1.js";
-import { childController, SECOND, sleep, withDeadline } from "../base/time.ts";
+import { linkedAbortController, SECOND, sleepOrAbort, withDeadline } from "../base/time.ts";
 import { stalled } from "../kube/conditions.ts";
 import { keyOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import type { KeyedContext } from "../component/context.ts";
@@ -43,7 +43,7 @@ export class Jobs {
   readonly #timeoutMs: number;
   readonly #events: JobEvents;
   readonly #jobs = new Map<string, Job>();
-  #term = AbortSignal.abort();
+  #leaderSignal = AbortSignal.abort();
 
   constructor(context: KeyedContext, timeoutMs: number, events: JobEvents) {
     this.#context = context;
@@ -51,8 +51,8 @@ export class Jobs {
     this.#events = events;
   }
 
-  lead(term: AbortSignal): void {
-    this.#term = term;
+  onStartedLeading(leaderSignal: AbortSignal): void {
+    this.#leaderSignal = leaderSignal;
   }
 
   get(pkg: Ref): Job | undefined {
@@ -84,8 +84,8 @@ export class Jobs {
       origin,
       attempts: attempts + 1,
       setback,
-      stop: childController(this.#term),
-      loss: childController(),
+      stop: linkedAbortController(this.#leaderSignal),
+      loss: linkedAbortController(),
       state: "running",
       log: "",
     };
@@ -120,7 +120,7 @@ export class Jobs {
     const again = "failure" in outcome && outcome.mayPass && job.attempts < ATTEMPTS;
     if (again) {
       job.setback = `Attempt ${job.attempts} of ${ATTEMPTS} failed: ${outcome.failure.message}`;
-      await sleep(2 ** job.attempts * SECOND, job.stop.signal);
+      await sleepOrAbort(2 ** job.attempts * SECOND, job.stop.signal);
     }
     job.state = again ? "to retry" : outcome;
     if (job.stop.signal.aborted && this.get(job.pkg) === job) this.drop(job.pkg);

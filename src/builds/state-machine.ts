@@ -2,8 +2,8 @@
 import { hasContent } from "../api/defaults.ts";
 import type { Package } from "../api/kinds.ts";
 import { suspended } from "../api/conditions.ts";
-import { fingerprint } from "../base/data.ts";
-import { findCondition, progressing, type Verdict } from "../kube/conditions.ts";
+import { hashObject } from "../base/data.ts";
+import { findCondition, progressing, type ConditionState } from "../kube/conditions.ts";
 import { namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import type { KeyedContext } from "../component/context.ts";
 import { askAgainMs, isStorageUp, presenceOf, type Presence } from "./archive-check.ts";
@@ -31,7 +31,7 @@ export interface Workshop {
   rebuildAfterMs: number;
 }
 
-export type Step = BuildState & { fields?: Package["status"]; againInMs?: number };
+export type Step = BuildState & { fields?: Package["status"]; requeueAfterMs?: number };
 
 /** For a tenant with no budget, or a larger one. */
 const MOST_BUILDS_PER_TENANT = 8;
@@ -84,15 +84,15 @@ async function begin(
   pkg: Stored<Package>,
   signal: AbortSignal,
 ): Promise<Step> {
-  const pending = (verdict: Verdict): Step => ({ buildstatus: "pending", verdict });
+  const pending = (verdict: ConditionState): Step => ({ buildstatus: "pending", verdict });
   const environment = environmentOf(pkg);
   /** A failed build is tried again when its inputs or its builder change. */
-  const attempt = () => fingerprint([inputsOf(pkg), builders.environments.get(environment)?.spec.builder]);
+  const attempt = () => hashObject([inputsOf(pkg), builders.environments.get(environment)?.spec.builder]);
   const tenant = context.tenants.get(namespaceOf(pkg));
   const before = findCondition(pkg, "BuildSucceeded");
   if (before && pkg.status?.buildstatus === "failed" && pkg.status.failedInputs === attempt()) {
-    const againInMs = retries.waitMs(refOf(pkg), attempt(), before.reason);
-    if (againInMs !== 0) return { buildstatus: "failed", verdict: before, againInMs };
+    const requeueAfterMs = retries.waitMs(refOf(pkg), attempt(), before.reason);
+    if (requeueAfterMs !== 0) return { buildstatus: "failed", verdict: before, requeueAfterMs };
   }
   if (tenant?.phase !== "active") return pending(suspended(namespaceOf(pkg)));
 
@@ -102,11 +102,11 @@ async function begin(
       buildstatus: "failed",
       verdict: archiveMissing("source"),
       fields: { failedInputs: "" },
-      againInMs: askAgainMs(source, before),
+      requeueAfterMs: askAgainMs(source, before),
     };
   // An outage is waited out, and uses up no attempts.
   if (!(source ? source === "present" : await isStorageUp(context, signal)))
-    return { ...pending(STORAGE_DOWN), againInMs: askAgainMs("unknown", before) };
+    return { ...pending(STORAGE_DOWN), requeueAfterMs: askAgainMs("unknown", before) };
 
   const [pod, env] = [builders.podFor(environment), builders.environments.get(environment)];
   if ("reason" in pod) return pending(pod);

@@ -1,35 +1,35 @@
 /** What every component says about itself, on its health port. All of it is read-only. */
-import { ACTIVITY_PATH } from "../api/usage-report.ts";
-import { NAMESPACE_PATH, TENANT_USE_PATH, WATCH_HEARTBEAT_MS, WATCHES_PATH } from "../api/protocol.ts";
+import { USAGE_REPORT_PATH } from "../api/usage-report.ts";
+import { NAMESPACE_PATH, BUDGET_USAGE_PATH, WATCH_HEARTBEAT_MS, WATCHES_PATH } from "../api/protocol.ts";
 import { hasMetricsToken, requiringMetricsToken } from "../auth/metrics-token.ts";
-import { callerSignal, HttpError, sendJson, splitTarget, type Handler } from "../base/http-server.ts";
+import { clientAbortSignal, HttpError, sendJson, splitTarget, type Handler } from "../base/http-server.ts";
 import type { Metrics } from "../base/metrics.ts";
 import { MIB } from "../base/streams.ts";
 import { onAbort } from "../base/time.ts";
 import type { KubeClient } from "../kube/client.ts";
-import type { Running } from "./context.ts";
+import type { RunningComponent } from "./context.ts";
 import type { TenantSet } from "../tenancy/tenant-set.ts";
 
 /** A reader that falls this far behind is cut off. It gets the present states when it connects again. */
 const LARGEST_BACKLOG = 4 * MIB;
 
-export function introspection(
+export function healthRoutes(
   { kube, tenants, metrics }: { kube: KubeClient; tenants: TenantSet; metrics: Metrics },
-  running: () => Running | undefined,
+  running: () => RunningComponent | undefined,
 ): Record<string, Handler> {
   metrics.gauge("cladding_watches", "Watches that are open on the API server.", () => kube.openWatches);
   metrics.gauge("cladding_tenants", "Tenants that this process follows.", () => tenants.names().length);
 
   const aboutTenants: Record<string, Handler> = {
-    [`GET ${TENANT_USE_PATH}`]: async (request, response) => {
+    [`GET ${BUDGET_USAGE_PATH}`]: async (request, response) => {
       const tenant = new URLSearchParams(splitTarget(request.url).query).get("tenant");
       if (!tenant) throw new HttpError(400, "Name the tenant with ?tenant=.");
-      sendJson(response, 200, (await running()?.useOf?.(tenant)) ?? {});
+      sendJson(response, 200, (await running()?.budgetUsageOf?.(tenant)) ?? {});
     },
 
-    [`GET ${ACTIVITY_PATH}`]: async (request, response) => {
+    [`GET ${USAGE_REPORT_PATH}`]: async (request, response) => {
       const tenant = new URLSearchParams(splitTarget(request.url).query).get("tenant") ?? undefined;
-      const report = await running()?.activityOf?.(tenant);
+      const report = await running()?.usageReportOf?.(tenant);
       if (!report) throw new HttpError(503, "This process has no figures.");
       sendJson(response, 200, report);
     },
@@ -46,7 +46,7 @@ export function introspection(
       response.writeHead(200, { "content-type": "application/x-ndjson" }).flushHeaders();
       const unsubscribe = tenants.health.subscribe((report) => write(JSON.stringify(report)));
       const heartbeat = setInterval(() => write("{}"), WATCH_HEARTBEAT_MS);
-      onAbort(callerSignal(response), () => {
+      onAbort(clientAbortSignal(response), () => {
         unsubscribe();
         clearInterval(heartbeat);
       });

@@ -15,7 +15,7 @@ import { authFailures, unverifiedRequests } from "../auth/metrics.ts";
 import { verifiedBody } from "../auth/verify.ts";
 import { HttpError, sendJson, splitTarget, type Handler } from "../base/http-server.ts";
 import type { Metrics } from "../base/metrics.ts";
-import type { Running } from "./context.ts";
+import type { RunningComponent } from "./context.ts";
 
 export interface KeySource extends Pick<KeyringOptions, "unsignedUntil"> {
   /** Where the master's Secret is mounted. */
@@ -23,7 +23,7 @@ export interface KeySource extends Pick<KeyringOptions, "unsignedUntil"> {
 }
 
 /** A component's keys: its mounted master, and the identities and epochs that the ledger gives its tenants. */
-export class OwnKeys {
+export class ComponentKeys {
   /** Absent only when internal authentication is off. */
   readonly keyring: MasterKeyring | undefined;
   readonly epochs: Ledger<EpochRecord>;
@@ -44,7 +44,7 @@ export class OwnKeys {
   }
 
   /** For the health port. A rotation takes its next step on what every component reports here. */
-  routes(running: () => Running | undefined): Record<string, Handler> {
+  routes(running: () => RunningComponent | undefined): Record<string, Handler> {
     const keys = this.keyring;
     return {
       [`GET ${KEYS_PATH}`]: requiringMetricsToken((request, response) => {

@@ -9,29 +9,32 @@ import {
   type Component,
 } from "../api/names.ts";
 import { UserError } from "../base/errors.ts";
-import { answerOk, listen, routes, sendText } from "../base/http-server.ts";
+import { sendOk, listen, routes, sendText } from "../base/http-server.ts";
 import { stdoutLogger } from "../base/log.ts";
 import { Metrics } from "../base/metrics.ts";
 import { mountedPath } from "../base/pod-root.ts";
-import { childController, terminationSignal, whenAborted } from "../base/time.ts";
+import { linkedAbortController, terminationSignal, whenAborted } from "../base/time.ts";
 import { VERSION } from "../base/version.ts";
 import { KubeClient } from "../kube/client.ts";
 import { inCluster } from "../kube/rest-config.ts";
-import { Election } from "../kube/leader-election.ts";
-import { networkFromEnvironment } from "../kube/address-resolver.ts";
-import type { Context, ElectedContext, Running } from "./context.ts";
-import { awaitTurn, whileAlone } from "../takeover/runtime/startup-order.ts";
-import { introspection } from "./health-routes.ts";
-import { OwnKeys } from "./keys.ts";
-import { Predecessor } from "../takeover/runtime/fission-state.ts";
+import { LeaderElector } from "../kube/leader-election.ts";
+import { resolverFromEnvironment } from "../kube/address-resolver.ts";
+import type { Context, ElectedContext, RunningComponent } from "./context.ts";
+import { waitForStartupOrder, whileFissionAbsent } from "../takeover/runtime/startup-order.ts";
+import { healthRoutes } from "./health-routes.ts";
+import { ComponentKeys } from "./keys.ts";
+import { FissionState } from "../takeover/runtime/fission-state.ts";
 import { TenantSet } from "../tenancy/tenant-set.ts";
 import { tenancySource, tenantDefaults, textSetting, unsignedUntil } from "./env.ts";
 import { exitAfter } from "../cli/framework/exit.ts";
 
 /** The propagator has no key, and no counterpart in Fission. */
 type Service =
-  | { component: "propagator"; start(context: Context): Promise<Running> }
-  | { component: Exclude<Component, "propagator">; start(context: ElectedContext): Promise<Running> };
+  | { component: "propagator"; start(context: Context): Promise<RunningComponent> }
+  | {
+      component: Exclude<Component, "propagator">;
+      start(context: ElectedContext): Promise<RunningComponent>;
+    };
 
 /** Runs a component until SIGTERM. It is ready once its caches have synced, whether or not it leads. */
 export function serve(service: Service): Promise<void> {
@@ -45,15 +48,15 @@ async function run(service: Service): Promise<void> {
     throw new UserError('"clad serve" runs in a pod. To run Cladding on this machine, use "clad local up".');
 
   const stopping = terminationSignal();
-  const lifetime = childController();
+  const lifetime = linkedAbortController();
   const log = stdoutLogger.with({ component });
   const kube = KubeClient.connect(cluster);
-  const network = networkFromEnvironment();
-  const base = { kube, log, network, signal: lifetime.signal, controlPlane: cluster.namespace };
+  const addresses = resolverFromEnvironment();
+  const base = { kube, log, addresses, signal: lifetime.signal, controlPlane: cluster.namespace };
   const metrics = new Metrics().withProcess();
   const source = { dir: mountedPath(Path.keys), unsignedUntil: unsignedUntil() };
   const own = KEYED_COMPONENTS.includes(component)
-    ? new OwnKeys(base, authEnabled() ? source : undefined, () => tenants.identities).observedIn(
+    ? new ComponentKeys(base, authEnabled() ? source : undefined, () => tenants.identities).observedIn(
         metrics,
         component,
       )
@@ -68,7 +71,7 @@ async function run(service: Service): Promise<void> {
     defaults: tenantDefaults(),
     authEnabled: authEnabled(),
   });
-  let ready: Running | undefined = undefined;
+  let ready: RunningComponent | undefined = undefined;
   const isReady = () => ready !== undefined && !stopping.aborted;
   metrics.gauge(
     "cladding_ready",
@@ -77,15 +80,15 @@ async function run(service: Service): Promise<void> {
     ["component", "version"],
   );
   const probes = routes({
-    ...introspection({ kube, tenants, metrics }, () => ready),
+    ...healthRoutes({ kube, tenants, metrics }, () => ready),
     ...own?.routes(() => ready),
-    "GET /healthz": answerOk,
+    "GET /healthz": sendOk,
     "GET /readyz": (_, response) => sendText(response, isReady() ? 200 : 503, ""),
   });
-  await listen(network.bind(Port.health), probes, log);
+  await listen(addresses.bind(Port.health), probes, log);
 
   const lease = { namespace: cluster.namespace, name: accountName(component) };
-  const election = new Election({ kube, log, lease, identity: textSetting("POD_NAME", hostname()) });
+  const election = new LeaderElector({ kube, log, lease, identity: textSetting("POD_NAME", hostname()) });
   const start = async () => {
     // The controller is what the set is made from, and has a cache of its own.
     if (component !== "tenantcontroller") await tenants.start();
@@ -94,11 +97,11 @@ async function run(service: Service): Promise<void> {
     if (!own) throw new Error(`${component} has no keys`);
 
     const { keyring: keys, epochs } = own;
-    const fission = new Predecessor(base, keys);
+    const fission = new FissionState(base, keys);
     const context = { ...base, tenants, metrics, keys, epochs, fission, election };
     await epochs.informer.whenSynced();
     await fission.whenSynced();
-    await awaitTurn(service.component, context);
+    await waitForStartupOrder(service.component, context);
     return { running: await service.start(context), fission };
   };
   const started = await Promise.race([start(), whenAborted(stopping)]);
@@ -108,11 +111,13 @@ async function run(service: Service): Promise<void> {
   ready = running;
   tenants.health.start();
   log.info("ready");
-  const mayLead = running.lead !== undefined && !process.argv.includes(STANDBY_FLAG);
+  const mayLead = running.onStartedLeading !== undefined && !process.argv.includes(STANDBY_FLAG);
   const compete = (signal: AbortSignal) =>
-    mayLead ? election.run(signal, (term) => running.lead?.(term)) : whenAborted(signal);
+    mayLead
+      ? election.run(signal, (leaderSignal) => running.onStartedLeading?.(leaderSignal))
+      : whenAborted(signal);
   // The Lease is given back first, so that a standby takes over while we finish our requests.
-  await (fission ? whileAlone(component, { fission, signal: stopping }, compete) : compete(stopping));
+  await (fission ? whileFissionAbsent(component, { fission, signal: stopping }, compete) : compete(stopping));
   await running.stop?.();
   lifetime.abort();
   log.info("stopped");

@@ -1,11 +1,14 @@
 import { UserError } from "../base/errors.ts";
 import type { Sampling } from "../base/otlp.ts";
-import type { Context, Running } from "./context.ts";
+import type { Context, RunningComponent } from "./context.ts";
 import { choiceSetting, textSetting } from "./env.ts";
 
 /** Gives a component a tracer, if a collector has been named. */
-export function traced<C extends Context>(component: string, start: (context: C) => Promise<Running>) {
-  return async (context: C): Promise<Running> => {
+export function withTracing<C extends Context>(
+  component: string,
+  start: (context: C) => Promise<RunningComponent>,
+) {
+  return async (context: C): Promise<RunningComponent> => {
     if (!textSetting("OTEL_EXPORTER_OTLP_ENDPOINT", "")) return start(context);
     const { otlpTracer } = await import("../base/otlp.ts");
     const tracer = otlpTracer(component, sampling(), context.log);

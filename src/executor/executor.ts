@@ -1,4 +1,10 @@
-import { environmentOf, functionOf, isDeployed, isUnadopted, trimPod } from "../api/function-pods.ts";
+import {
+  environmentOf,
+  functionOf,
+  isDeploymentBacked,
+  isUnadopted,
+  transformPod,
+} from "../api/function-pods.ts";
 import { Label, Port } from "../api/names.ts";
 import type { PodSettings } from "../api/pods/fetcher.ts";
 import { listen } from "../base/http-server.ts";
@@ -7,7 +13,7 @@ import { Informer } from "../kube/informer.ts";
 import { Pods } from "../kube/kinds.ts";
 import { refOf } from "../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
-import type { ElectedContext, Running } from "../component/context.ts";
+import type { ElectedContext, RunningComponent } from "../component/context.ts";
 import { releaseFinalizer } from "./fission/adoption.ts";
 import { batched, routeChanges } from "./cache/event-handlers.ts";
 import { Deadlines } from "./pod/deadlines.ts";
@@ -31,11 +37,16 @@ import { reporter } from "./function/status-writer.ts";
 import { Usage } from "./scaling/idle-tracker.ts";
 
 /** Gives functions their pods, from warm pools or from Deployments of their own, and takes them away when idle. */
-export async function startExecutor(context: ElectedContext, settings: PodSettings): Promise<Running> {
-  const { kube, log, signal, network, controlPlane, tenants } = context;
+export async function startExecutor(
+  context: ElectedContext,
+  settings: PodSettings,
+): Promise<RunningComponent> {
+  const { kube, log, signal, addresses, controlPlane, tenants } = context;
   const inventory = new Inventory(context);
   const scope = { labelSelector: `${Label.component} in (router,executor)` };
-  const peers = new Informer({ kube, log, signal, kind: Pods, scope, trim: trimPod }).open(controlPlane);
+  const peers = new Informer({ kube, log, signal, kind: Pods, scope, transform: transformPod }).open(
+    controlPlane,
+  );
   const actions = new PodActions(context, inventory);
   const meter = new Meter(inventory, context.metrics);
   const usage = new Usage(context, peers);
@@ -64,16 +75,16 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
 
   const reconcileFunction: Reconciler = async (ref, signal) => {
     noteLoads(situationOf(ref, inventory), inventory);
-    const { refusal, againInMs } = await deployer.sync(ref, situationOf(ref, inventory), signal);
+    const { refusal, requeueAfterMs } = await deployer.sync(ref, situationOf(ref, inventory), signal);
     // Scheduled before the status write, which throws when it is rate-limited and must not delay scaling.
-    if (againInMs !== undefined) functionQueue.addAfter(ref, againInMs);
+    if (requeueAfterMs !== undefined) functionQueue.addAfter(ref, requeueAfterMs);
     const [fn, situation] = [inventory.functions.get(ref), situationOf(ref, inventory)];
     // Its change brings us back here.
     if (fn && inventory.knows(ref.namespace) && (await releaseFinalizer(kube, fn, signal))) return undefined;
     const { plan } = situation;
     noteLoads(situation, inventory);
     await recordInherited(situation, signal);
-    if (fn && tenants.hasRights(ref.namespace))
+    if (fn && tenants.hasRoleBindings(ref.namespace))
       for (const pod of inventory.podsOfFunction(ref)) await actions.recordUnnamedSecret(pod, fn, signal);
     // Without its Service or its autoscaler, a function can still be called.
     if (plan && !isPooled(plan))
@@ -85,7 +96,7 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
     const failure = leading?.scaler.failureOf(ref, plan);
     const isOverBudget = leading?.scaler.isLoadOverBudget(ref, situation);
     const waitMs = fn && (await report(fn, situation, { refusal, failure, isOverBudget }, signal));
-    return waitMs ? { againInMs: waitMs } : undefined;
+    return waitMs ? { requeueAfterMs: waitMs } : undefined;
   };
 
   const functionQueue: WorkQueue = new WorkQueue({ reconcile: reconcileFunction, log });
@@ -104,14 +115,14 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
 
   await Promise.all([inventory.whenSynced(), peers.whenSynced()]);
   const listener = await listen(
-    network.bind(Port.executor),
-    executorRoutes(context, peers, () => leading, new InterimLoans({ inventory, network, usage })),
+    addresses.bind(Port.executor),
+    executorRoutes(context, peers, () => leading, new InterimLoans({ inventory, addresses, usage })),
     log,
   );
 
   return {
-    lead(term) {
-      meter.lead(term);
+    onStartedLeading(leaderSignal) {
+      meter.onStartedLeading(leaderSignal);
       const starter = new Starter({
         inventory,
         actions,
@@ -119,45 +130,45 @@ export async function startExecutor(context: ElectedContext, settings: PodSettin
         meter,
         log,
         tracer: context.tracer,
-        term,
+        leaderSignal,
         onOutcome: functionChanged,
       });
       const scaler = new Scaler({
         inventory,
         starter,
-        term,
+        leaderSignal,
         onWake: (ref) => functionQueue.add(ref),
         onOverQuota: (plan) =>
           retryOverQuota(
             isPooled(plan) ? inventory.poolsOf(refOf(plan.env)) : inventory.deploymentsOf(refOf(plan.fn)),
-            term,
+            leaderSignal,
           ),
       });
-      const slots = new Slots({ inventory, actions, scaler, term });
+      const slots = new Slots({ inventory, actions, scaler, leaderSignal });
       leading = {
         pods: inventory.pods,
         scaler,
         slots,
-        term,
-        loans: new Loans({ inventory, network, scaler, slots, usage, term }),
+        leaderSignal,
+        loans: new Loans({ inventory, addresses, scaler, slots, usage, leaderSignal }),
       };
-      onAbort(term, () => (leading = undefined));
-      void reap({ inventory, actions, usage, starter, slots, log }, term);
-      void deadlines.lead(term);
+      onAbort(leaderSignal, () => (leading = undefined));
+      void reap({ inventory, actions, usage, starter, slots, log }, leaderSignal);
+      void deadlines.onStartedLeading(leaderSignal);
 
       // What runs too, since its owner may have gone while nobody led.
       const ownersOf = (deployed: boolean) =>
         [...inventory.deployments.all(), ...inventory.pods.all()]
-          .filter((each) => isDeployed(each) === deployed)
-          .flatMap((each) => tenants.homeOf(deployed ? functionOf(each) : environmentOf(each)) ?? []);
-      environmentQueue.run(term, [...inventory.environments.all().map(refOf), ...ownersOf(false)]);
-      functionQueue.run(term, ownersOf(true));
+          .filter((each) => isDeploymentBacked(each) === deployed)
+          .flatMap((each) => tenants.toTenantRef(deployed ? functionOf(each) : environmentOf(each)) ?? []);
+      environmentQueue.run(leaderSignal, [...inventory.environments.all().map(refOf), ...ownersOf(false)]);
+      functionQueue.run(leaderSignal, ownersOf(true));
       inventory.functions.all().map(refOf).forEach(functionChanged);
     },
-    useOf: (tenant) => ({
+    budgetUsageOf: (tenant) => ({
       functionPods: inventory.podsTakenBy(tenant).length + inventory.replicasIn(tenant),
     }),
-    activityOf: (tenant) => meter.report(tenant),
+    usageReportOf: (tenant) => meter.report(tenant),
     stop: () => listener.close(),
   };
 }

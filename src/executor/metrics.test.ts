@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { incarnationOf, type FunctionPod } from "../api/function-pods.ts";
+import { podAndContainerId, type FunctionPod } from "../api/function-pods.ts";
 import { Annotation, Label } from "../api/names.ts";
 import { Metrics } from "../base/metrics.ts";
 import { Cache } from "../kube/cache.ts";
@@ -13,23 +13,23 @@ function pod(resourceVersion: string, state: "warm" | "serving"): FunctionPod {
   const warm = { metadata, status: { containerStatuses: [runtime] } } as FunctionPod;
   if (state === "warm") return warm;
   const labels = { [Label.functionName]: "cart", [Label.served]: "true" };
-  const annotations = { [Annotation.specializedFor]: incarnationOf(warm, runtime as never) };
+  const annotations = { [Annotation.specializedFor]: podAndContainerId(warm, runtime as never) };
   return { ...warm, metadata: { ...metadata, labels, annotations } };
 }
 
 test("a pod has started once, though its status changed while its record was being written", () => {
   const [pods, functions] = [new Cache<FunctionPod>(), new Cache()];
-  functions.observe(
+  functions.applyWatchEvent(
     { metadata: { namespace: "shop", name: "cart", uid: "f1", resourceVersion: "1" } },
     false,
   );
-  const tenants = { get: () => ({}), homeOf: (ref: Ref) => ref, onChange: () => undefined } as never;
+  const tenants = { get: () => ({}), toTenantRef: (ref: Ref) => ref, onChange: () => undefined } as never;
   const meter = new Meter({ pods, functions, tenants }, new Metrics());
-  meter.lead(new AbortController().signal);
+  meter.onStartedLeading(new AbortController().signal);
 
-  pods.observe(pod("1", "warm"), false);
-  pods.anticipate(pod("1", "serving"));
-  pods.observe(pod("2", "warm"), false);
-  pods.observe(pod("3", "serving"), false);
+  pods.applyWatchEvent(pod("1", "warm"), false);
+  pods.assume(pod("1", "serving"));
+  pods.applyWatchEvent(pod("2", "warm"), false);
+  pods.applyWatchEvent(pod("3", "serving"), false);
   expect(meter.report().functions).toMatchObject([{ name: "cart", coldStarts: 1 }]);
 });

@@ -1,6 +1,6 @@
 import type { Pod } from "kubernetes-types/core/v1.js";
 import type { Histogram } from "prom-client";
-import { ActivityBook, DELETED, type Activity, type ActivityReport } from "../api/usage-report.ts";
+import { UsageCounters, DELETED, type UsageCounts, type UsageReport } from "../api/usage-report.ts";
 import { functionsIn, stateOf, type FunctionPod } from "../api/function-pods.ts";
 import type { Metrics } from "../base/metrics.ts";
 import { onAbort, SECOND } from "../base/time.ts";
@@ -11,7 +11,7 @@ import type { TenantSet } from "../tenancy/tenant-set.ts";
 interface Sources {
   pods: Pick<Cache<Pod>, "all" | "onChange">;
   functions: Pick<Cache<KubeObject>, "get" | "onChange">;
-  tenants: Pick<TenantSet, "get" | "homeOf" | "onChange">;
+  tenants: Pick<TenantSet, "get" | "toTenantRef" | "onChange">;
 }
 
 interface Tab {
@@ -32,7 +32,7 @@ const LIFETIME_BUCKETS = Array.from({ length: 10 }, (_, i) => 4 ** i);
 /** Counts functions' starts and their pods' time. Only the leader does, so that the replicas' figures add up. */
 export class Meter {
   readonly #sources: Sources;
-  readonly #book: ActivityBook;
+  readonly #book: UsageCounters;
   readonly #lifetimes: Histogram;
   /** By the pod's UID. Absent while we do not lead. */
   #tabs?: Map<string, Tab>;
@@ -40,7 +40,7 @@ export class Meter {
   constructor(sources: Sources, metrics: Metrics) {
     const { pods, functions, tenants } = sources;
     this.#sources = sources;
-    this.#book = new ActivityBook(functions);
+    this.#book = new UsageCounters(functions);
     tenants.onChange((name) => tenants.get(name) ?? this.#book.forget(name));
     pods.onChange(({ object, previous, deleted }) => {
       const started = this.#observe(object, deleted);
@@ -48,7 +48,7 @@ export class Meter {
       if (previous) for (const fn of started) this.#book.of(fn).coldStarts++;
     });
 
-    const counter = (name: string, help: string, count: Exclude<keyof Activity, "latency">) =>
+    const counter = (name: string, help: string, count: Exclude<keyof UsageCounts, "latency">) =>
       metrics.counter(
         name,
         help,
@@ -70,10 +70,10 @@ export class Meter {
     functions.onChange(({ object, deleted }) => deleted && this.#lifetimes.remove(labelsOf(refOf(object))));
   }
 
-  lead(term: AbortSignal): void {
+  onStartedLeading(leaderSignal: AbortSignal): void {
     this.#tabs = new Map();
     for (const pod of this.#sources.pods.all()) this.#observe(pod, false);
-    onAbort(term, () => {
+    onAbort(leaderSignal, () => {
       this.#tabs?.forEach((tab) => this.#settle(tab));
       this.#tabs = undefined;
     });
@@ -83,7 +83,7 @@ export class Meter {
     if (this.#sources.tenants.get(fn.namespace)) this.#book.of(fn).failedStarts++;
   }
 
-  report(tenant?: string): ActivityReport {
+  report(tenant?: string): UsageReport {
     this.#tabs?.forEach((tab) => this.#settle(tab));
     return this.#book.report(tenant);
   }
@@ -94,7 +94,7 @@ export class Meter {
     const tab = this.#tabs?.get(pod.metadata.uid);
     if (tab) this.#settle(tab);
     const functions = (deleted ? [] : functionsIn(pod))
-      .flatMap((fn) => tenants.homeOf(fn) ?? [])
+      .flatMap((fn) => tenants.toTenantRef(fn) ?? [])
       .filter(({ namespace }) => tenants.get(namespace));
     // A change of its status can arrive while its record is being written, and shows it in its pool again.
     const isBetween = tab && !deleted && stateOf(pod) === "warm";

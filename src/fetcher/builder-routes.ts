@@ -8,7 +8,7 @@ import { Port } from "../api/names.ts";
 import {
   FETCH_PATH,
   FETCH_SOURCE,
-  storageEndpoint,
+  storageClient,
   UPLOAD_PATH,
   type FetchResponse,
   type UploadResponse,
@@ -16,7 +16,7 @@ import {
 import { verifiedJson } from "../auth/verify.ts";
 import { isRecord } from "../base/data.ts";
 import { messageOf, UserError } from "../base/errors.ts";
-import { answerOk, callerSignal, HttpError, routes, sendJson, type Handler } from "../base/http-server.ts";
+import { sendOk, clientAbortSignal, HttpError, routes, sendJson, type Handler } from "../base/http-server.ts";
 import { commandForBuilder } from "./build-command.ts";
 import { fetchArchive, type Fetcher } from "./fetch.ts";
 import { keyReportOf, plainName, readinessOf } from "./server.ts";
@@ -26,11 +26,11 @@ import { liesIn, readWithin, zipBuild } from "./zip-build.ts";
 
 /** The builder shares `dir`, and cannot reach `outbox`. */
 export function buildRoutes(fetcher: Fetcher, { dir, outbox }: { dir: string; outbox: string }): Handler {
-  const { network, keys, namespace, controlPlane } = fetcher;
+  const { addresses, keys, namespace, controlPlane } = fetcher;
   return routes({
-    "GET /healthz": answerOk,
+    "GET /healthz": sendOk,
     [`GET ${KEYS_PATH}`]: keyReportOf(fetcher),
-    "GET /readiness-healthz": readinessOf(network.sibling(Port.builder)),
+    "GET /readiness-healthz": readinessOf(addresses.sibling(Port.builder)),
 
     [`POST ${FETCH_PATH}`]: async (request, response) => {
       const {
@@ -47,7 +47,7 @@ export function buildRoutes(fetcher: Fetcher, { dir, outbox }: { dir: string; ou
       const topFolder = await fetchArchive(
         fetcher,
         { name: pkg.name, which: "source", target, keeparchive: false, isRoot },
-        callerSignal(response),
+        clientAbortSignal(response),
       );
       // The builder installs into it, and may run as another user.
       await chmod(target, 0o777);
@@ -74,7 +74,7 @@ export function buildRoutes(fetcher: Fetcher, { dir, outbox }: { dir: string; ou
             file,
           );
         else await pipeline(await readWithin(dir, artifact), createWriteStream(file));
-        const storage = storageEndpoint(fetcher);
+        const storage = storageClient(fetcher);
         const signer = () => ({ key: keys?.("storagesvc")[0], namespace });
         const { url, checksum } = await upload(
           { storage, signer, controlPlane },

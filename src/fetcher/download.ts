@@ -1,17 +1,17 @@
 import { createHash } from "node:crypto";
 import { closeSync, openSync, writeFileSync } from "node:fs";
-import { isOurStorage, storageEndpoint } from "../api/protocol.ts";
+import { isStorageServiceUrl, storageClient } from "../api/protocol.ts";
 import type { TenantKeyring } from "../auth/keyring.ts";
 import { signed } from "../auth/sign.ts";
-import { codeOf, messageOf } from "../base/errors.ts";
-import { isSuccess, isUnreachable, retrying } from "../base/http-client.ts";
+import { errorCodeOf, messageOf } from "../base/errors.ts";
+import { isSuccess, isUnreachable, withRetry } from "../base/http-client.ts";
 import { limited } from "../base/streams.ts";
 import { MINUTE } from "../base/time.ts";
-import type { Network } from "../kube/address-resolver.ts";
+import type { AddressResolver } from "../kube/address-resolver.ts";
 import { LARGEST_DOWNLOAD } from "./limits.ts";
 
 export interface Downloader {
-  network: Network;
+  addresses: AddressResolver;
   keys: TenantKeyring | undefined;
   namespace: string;
   controlPlane: string;
@@ -24,14 +24,14 @@ export async function download(
   path: string,
   signal: AbortSignal,
 ): Promise<string> {
-  const ours = isOurStorage(url, from.controlPlane);
+  const ours = isStorageServiceUrl(url, from.controlPlane);
   const attempt = async () => {
     const content = await (ours ? fromStorage(from, url, signal) : fromElsewhere(url, signal));
     return save(limited(content, LARGEST_DOWNLOAD), path, signal);
   };
   // Storage on a volume has one replica, so a download has to outlast its restart.
-  const isPassing = (error: unknown) => ours && (isUnreachable(error) || codeOf(error) === "ECONNRESET");
-  return retrying(attempt, { patienceMs: MINUTE, isPassing, signal });
+  const isPassing = (error: unknown) => ours && (isUnreachable(error) || errorCodeOf(error) === "ECONNRESET");
+  return withRetry(attempt, { retryForMs: MINUTE, isRetryable: isPassing, signal });
 }
 
 /** Gives the content's SHA-256. */
@@ -54,11 +54,11 @@ export async function save(
 }
 
 async function fromStorage(
-  { network, keys, namespace, controlPlane }: Downloader,
+  { addresses, keys, namespace, controlPlane }: Downloader,
   url: URL,
   signal: AbortSignal,
 ) {
-  const storage = storageEndpoint({ network, controlPlane });
+  const storage = storageClient({ addresses, controlPlane });
   const signer = { key: keys?.("storagesvc")[0], namespace };
   const answer = await storage(signed(signer, { target: url.pathname + url.search, signal }));
   if (isSuccess(answer)) return answer.body;

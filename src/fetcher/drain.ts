@@ -1,4 +1,4 @@
-import { SECOND, sleep } from "../base/time.ts";
+import { SECOND, sleepOrAbort } from "../base/time.ts";
 import { socketsOn } from "./proc-net.ts";
 
 /** Routers hear that a pod is going a moment after its kubelet does. */
@@ -6,12 +6,16 @@ const QUIET_MS = SECOND;
 
 /**
  * Holds a stopping pod open for exactly as long as routers are connected to its runtime.
- * Stock runtimes drop their requests on SIGTERM, and a kubelet never cuts a `sleep` hook short.
+ * Stock runtimes drop their requests on SIGTERM, and a kubelet never cuts a `sleepOrAbort` hook short.
  */
 export function drainOf(runtimePort: number): () => Promise<void> {
   let waiting: Promise<void> | undefined;
   const untilQuiet = async () => {
-    for (let quietSince = performance.now(); performance.now() - quietSince < QUIET_MS; await sleep(100)) {
+    for (
+      let quietSince = performance.now();
+      performance.now() - quietSince < QUIET_MS;
+      await sleepOrAbort(100)
+    ) {
       if ((await socketsOn(runtimePort, "established")).length > 0) quietSince = performance.now();
     }
   };

@@ -29,7 +29,7 @@ async function fetched(stored: StoredArchive, settings: object) {
   const code = mkdtempSync(join(files.dir, "code"));
   const pkg = { spec: { deployment: { literal: btoa("from the Package") } } };
   const kube = { get: () => Promise.resolve(pkg) };
-  const fetcher = { kube, network: { service: () => origin }, dirs: { code }, controlPlane: "cladding" };
+  const fetcher = { kube, addresses: { service: () => origin }, dirs: { code }, controlPlane: "cladding" };
   await fetchAll({ ...fetcher, ...settings } as unknown as Fetcher, order, AbortSignal.timeout(60_000));
   return readFileSync(join(code, "user"), "utf8");
 }
@@ -91,6 +91,6 @@ test.each([
   );
   onTestFinished(() => runtime.close());
   const { fetcher, order } = await deployed(await archive());
-  const network = { sibling: () => `http://127.0.0.1:${runtime.port}` } as unknown as Fetcher["network"];
-  await expect(load({ ...fetcher, network }, order, AbortSignal.timeout(60_000))).rejects.toThrow(message);
+  const addresses = { sibling: () => `http://127.0.0.1:${runtime.port}` } as unknown as Fetcher["addresses"];
+  await expect(load({ ...fetcher, addresses }, order, AbortSignal.timeout(60_000))).rejects.toThrow(message);
 });

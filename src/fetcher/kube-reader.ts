@@ -1,6 +1,6 @@
 /** Reads from the API server, in the tenant's namespace and no other. */
 import { messageOf } from "../base/errors.ts";
-import { retrying } from "../base/http-client.ts";
+import { withRetry } from "../base/http-client.ts";
 import { SECOND } from "../base/time.ts";
 import { hasStatus, type KubeClient } from "../kube/client.ts";
 import type { Kind, KubeObject, Stored } from "../kube/objects.ts";
@@ -20,10 +20,12 @@ export function lookUp<T extends KubeObject>(
 ): Promise<Stored<T> | undefined> {
   const isPassing = (error: unknown) => error instanceof ConnectionError || hasStatus(error, 500, 503, 504);
   const get = () => kube.get(kind, { namespace, name }, { signal });
-  return retrying(get, { patienceMs: 10 * SECOND, isPassing, signal }).catch((cause: unknown) => {
-    const message = `The pod cannot read ${kind.kind} ${name}: ${messageOf(cause)}`;
-    throw new Failure(500, "FetchFailed", message, { cause });
-  });
+  return withRetry(get, { retryForMs: 10 * SECOND, isRetryable: isPassing, signal }).catch(
+    (cause: unknown) => {
+      const message = `The pod cannot read ${kind.kind} ${name}: ${messageOf(cause)}`;
+      throw new Failure(500, "FetchFailed", message, { cause });
+    },
+  );
 }
 
 export async function read<T extends KubeObject>(

@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { Port } from "../api/names.ts";
 import type { SpecializeRequest } from "../api/protocol.ts";
 import { messageOf } from "../base/errors.ts";
-import { endpoint, isSuccess, isUnreachable, retrying, textOf } from "../base/http-client.ts";
+import { httpClient, isSuccess, isUnreachable, withRetry, textOf } from "../base/http-client.ts";
 import { SECOND } from "../base/time.ts";
 import { adviceOnEncoding } from "../base/utf16.ts";
 import { Failure } from "./errors.ts";
@@ -10,7 +10,7 @@ import type { Fetcher } from "./fetch.ts";
 
 /** Tells the runtime to load the code. Runtimes take this once, so only an undelivered call is repeated. */
 export async function load(
-  { network, dirs }: Pick<Fetcher, "network" | "dirs">,
+  { addresses, dirs }: Pick<Fetcher, "addresses" | "dirs">,
   { FetchReq, LoadReq: request }: SpecializeRequest,
   signal: AbortSignal,
 ): Promise<void> {
@@ -22,7 +22,7 @@ export async function load(
           headers: { "content-type": "application/json" },
           body: JSON.stringify(request),
         };
-  const send = () => endpoint(network.sibling(Port.runtime))({ method: "POST", ...call, signal });
+  const send = () => httpClient(addresses.sibling(Port.runtime))({ method: "POST", ...call, signal });
 
   const failure = (cause: string) =>
     new Failure(
@@ -30,7 +30,7 @@ export async function load(
       "LoadFailed",
       `The code does not load: ${cause}\nMend the code or its entry point, and update the function.`,
     );
-  const answer = await retrying(send, { patienceMs: 30 * SECOND, isPassing: isUnreachable, signal }).catch(
+  const answer = await withRetry(send, { retryForMs: 30 * SECOND, isRetryable: isUnreachable, signal }).catch(
     (error: unknown) => {
       throw failure(`the runtime stopped without an answer (${messageOf(error)}).`);
     },

@@ -10,18 +10,18 @@ import {
   LOADED_PATH,
   REQUEST_ID_HEADER,
   SPECIALIZE_PATH,
-  STEPS_HEADER,
+  SERVER_TIMING_HEADER,
   type FETCHER_STEPS,
   type SpecializeRequest,
 } from "../api/protocol.ts";
 import { fetcherKeyIds } from "../auth/keyring.ts";
 import { verifiedJson } from "../auth/verify.ts";
 import { isRecord } from "../base/data.ts";
-import { codeOf } from "../base/errors.ts";
+import { errorCodeOf } from "../base/errors.ts";
 import { isListening } from "../base/http-client.ts";
 import {
-  answerOk,
-  callerSignal,
+  sendOk,
+  clientAbortSignal,
   HttpError,
   routes,
   sendJson,
@@ -29,7 +29,7 @@ import {
   type Handler,
 } from "../base/http-server.ts";
 import type { Logger } from "../base/log.ts";
-import { causeFrom, idsOf } from "../base/tracing.ts";
+import { traceContextFrom, idsOf } from "../base/tracing.ts";
 import { Failure } from "./errors.ts";
 import { fetchAll, type Fetcher } from "./fetch.ts";
 import { load } from "./runtime-client.ts";
@@ -45,9 +45,12 @@ export function fetcherRoutes(fetcher: Fetcher, { drained, loaded }: Waits, log:
   const specialize = async (request: IncomingMessage, response: ServerResponse, mustBeFirst: boolean) => {
     const order = parseRequest(await verifiedJson(request, fetcher.keys?.("fetcher")));
     if (!markUsed(fetcher) && mustBeFirst) throw new HttpError(409, "This pod has been used.");
-    const signal = callerSignal(response);
+    const signal = clientAbortSignal(response);
     const { [REQUEST_ID_HEADER]: requestId, traceparent } = request.headers;
-    const fields = { package: order.FetchReq.package.name, ...idsOf(causeFrom(requestId, traceparent)) };
+    const fields = {
+      package: order.FetchReq.package.name,
+      ...idsOf(traceContextFrom(requestId, traceparent)),
+    };
     try {
       await reported("fetch", response, () => fetchAll(fetcher, order, signal));
       await reported("load", response, () => load(fetcher, order, signal));
@@ -60,13 +63,13 @@ export function fetcherRoutes(fetcher: Fetcher, { drained, loaded }: Waits, log:
   };
 
   return routes({
-    "GET /healthz": answerOk,
+    "GET /healthz": sendOk,
     [`GET ${KEYS_PATH}`]: keyReportOf(fetcher),
-    [`GET ${DRAIN_PATH}`]: (request, response) => drained().then(() => answerOk(request, response)),
+    [`GET ${DRAIN_PATH}`]: (request, response) => drained().then(() => sendOk(request, response)),
     ...(loaded && {
-      [`GET ${LOADED_PATH}`]: (request, response) => loaded().then(() => answerOk(request, response)),
+      [`GET ${LOADED_PATH}`]: (request, response) => loaded().then(() => sendOk(request, response)),
     }),
-    "GET /readiness-healthz": readinessOf(fetcher.network.sibling(Port.runtime)),
+    "GET /readiness-healthz": readinessOf(fetcher.addresses.sibling(Port.runtime)),
     [`POST ${SPECIALIZE_PATH}`]: (request, response) => specialize(request, response, false),
     ...(!loaded && {
       [`POST ${FIRST_LOAD_PATH}`]: async (request, response) => {
@@ -88,7 +91,7 @@ async function reported(
   try {
     await work();
   } finally {
-    response.appendHeader(STEPS_HEADER, `${step};dur=${(performance.now() - startedAt).toFixed(2)}`);
+    response.appendHeader(SERVER_TIMING_HEADER, `${step};dur=${(performance.now() - startedAt).toFixed(2)}`);
   }
 }
 
@@ -98,7 +101,7 @@ function markUsed({ dirs }: Fetcher): boolean {
     writeFileSync(join(dirs.code, ".used"), "", { flag: "wx" });
     return true;
   } catch (error) {
-    if (codeOf(error) === "EEXIST") return false;
+    if (errorCodeOf(error) === "EEXIST") return false;
     throw error;
   }
 }

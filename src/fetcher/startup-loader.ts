@@ -1,7 +1,7 @@
 import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { Port } from "../api/names.ts";
-import type { StartupOrder } from "../api/protocol.ts";
+import type { StartupRequest } from "../api/protocol.ts";
 import { messageOf } from "../base/errors.ts";
 import { isListening } from "../base/http-client.ts";
 import { DeadlineError, poll, SECOND, withDeadline } from "../base/time.ts";
@@ -14,14 +14,14 @@ import { socketsOn } from "./proc-net.ts";
  * For a pod that holds one function from its start. The result resolves once the runtime that listens now has the
  * function. A restarted runtime has a new socket, and the mark is a file so that it outlives a restart of ours.
  */
-export function loaderOf(fetcher: Fetcher, { timeoutMs, ...order }: StartupOrder): () => Promise<void> {
-  const runtime = fetcher.network.sibling(Port.runtime);
+export function loaderOf(fetcher: Fetcher, { timeoutMs, ...order }: StartupRequest): () => Promise<void> {
+  const runtime = fetcher.addresses.sibling(Port.runtime);
   const mark = join(fetcher.dirs.code, ".loaded-into");
 
   const ensureLoaded = async () => {
     // No deadline: the kubelet says why a runtime does not start.
     await poll(() => isListening(runtime), { timeoutMs: Infinity });
-    const listening = await socketsOn(fetcher.network.bind(Port.runtime).port, "listening");
+    const listening = await socketsOn(fetcher.addresses.bind(Port.runtime).port, "listening");
     const marked = (await readFile(mark, "utf8").catch(() => undefined))?.split(",");
     if (marked?.some((socket) => (listening.length > 0 ? listening.includes(socket) : true))) return;
 

@@ -4,8 +4,8 @@ import { join } from "node:path";
 import { afterAll, expect, test } from "vitest";
 import { ZipFile } from "yazl";
 import { scratch } from "../../test/support/commands.ts";
-import { MIB, readAll } from "../base/streams.ts";
-import { isOurStorage } from "../api/protocol.ts";
+import { MIB, readLimited } from "../base/streams.ts";
+import { isStorageServiceUrl } from "../api/protocol.ts";
 import type { Limits } from "./limits.ts";
 import { unzip } from "./unzip.ts";
 
@@ -20,7 +20,7 @@ async function unpack(
   const zip = new ZipFile();
   for (const [name, mode] of entries) zip.addBuffer(Buffer.from("content"), name, { mode });
   zip.end();
-  const bytes = (await readAll(zip.outputStream as AsyncIterable<Buffer>))
+  const bytes = (await readLimited(zip.outputStream as AsyncIterable<Buffer>))
     .toString("latin1")
     .replaceAll(disguise[0]!, disguise[1]!);
   const into = join(files.dir, randomUUID());
@@ -67,7 +67,7 @@ test.each([true, false])(
     const zip = new ZipFile();
     contents.forEach((content, i) => zip.addBuffer(content, `${i}`, { compress }));
     zip.end();
-    const bytes = await readAll(zip.outputStream as AsyncIterable<Buffer>);
+    const bytes = await readLimited(zip.outputStream as AsyncIterable<Buffer>);
     const open = async (name: string) => {
       await unzip(files.file(`${name}.zip`, bytes), join(files.dir, name));
       return contents.map((content, i) => readFileSync(join(files.dir, name, `${i}`)).equals(content));
@@ -89,4 +89,4 @@ test.each([
   ["http://storagesvc.team-a/v1/archive?id=x", false],
   ["http://storagesvc.cladding.example/v1/archive?id=x", false],
   ["http://storagesvc.cladding@example/v1/archive?id=x", false],
-])("is %s signed? %s", (url, signed) => expect(isOurStorage(new URL(url), "cladding")).toBe(signed));
+])("is %s signed? %s", (url, signed) => expect(isStorageServiceUrl(new URL(url), "cladding")).toBe(signed));

@@ -5,7 +5,7 @@ import { pipeline } from "node:stream/promises";
 import { promisify } from "node:util";
 import { constants, inflateRawSync } from "node:zlib";
 import yauzl, { type Entry, type ZipFile } from "yauzl";
-import { codeOf } from "../base/errors.ts";
+import { errorCodeOf } from "../base/errors.ts";
 import { formatBytes, MIB } from "../base/streams.ts";
 import {
   entriesFor,
@@ -116,7 +116,7 @@ function contentAt(fd: number, position: number, entry: Entry): Buffer | undefin
   try {
     return inflateRawSync(packed, { chunkSize: room, maxOutputLength: room });
   } catch (error) {
-    if (codeOf(error) === "ERR_BUFFER_TOO_LARGE") return undefined;
+    if (errorCodeOf(error) === "ERR_BUFFER_TOO_LARGE") return undefined;
     throw error;
   }
 }

@@ -3,12 +3,12 @@ import { createReadStream } from "node:fs";
 import { Readable } from "node:stream";
 import { ARCHIVE_PATH, archiveUrl } from "../api/protocol.ts";
 import { authHeaders, BODY_DIGEST_HEADER, type Signer } from "../auth/sign.ts";
-import { isSuccess, textOf, type Endpoint } from "../base/http-client.ts";
+import { isSuccess, textOf, type HttpClient } from "../base/http-client.ts";
 import { HttpError } from "../base/http-server.ts";
 import { MINUTE, withDeadline } from "../base/time.ts";
 
 export interface Storage {
-  storage: Endpoint;
+  storage: HttpClient;
   /** Asked once the file has been hashed, which can take longer than a rotation leaves a key. */
   signer: () => Signer | Promise<Signer>;
   controlPlane: string;

@@ -2,7 +2,7 @@ import { Packages } from "../api/kinds.ts";
 import { Port } from "../api/names.ts";
 import { FIRST_LOAD_PATH } from "../api/protocol.ts";
 import { signedPost } from "../auth/sign.ts";
-import { endpoint, textOf } from "../base/http-client.ts";
+import { httpClient, textOf } from "../base/http-client.ts";
 import { SECOND, withDeadline } from "../base/time.ts";
 import type { Fetcher } from "./fetch.ts";
 import { lookUp } from "./kube-reader.ts";
@@ -12,8 +12,8 @@ import { lookUp } from "./kube-reader.ts";
  * code that takes an order compiled. A failure costs only that head start.
  */
 export async function warmUp(fetcher: Fetcher): Promise<void> {
-  const { network, keys } = fetcher;
-  const self = endpoint(network.sibling(Port.fetcher));
+  const { addresses, keys } = fetcher;
+  const self = httpClient(addresses.sibling(Port.fetcher));
   await withDeadline(10 * SECOND, undefined, (signal) =>
     Promise.allSettled([
       lookUp(fetcher, Packages, "warm-up", signal),

@@ -2,7 +2,7 @@ import { lstatSync, mkdirSync, readdirSync, readFileSync, readlinkSync, symlinkS
 import { join } from "node:path";
 import { afterAll, expect, test } from "vitest";
 import { scratch } from "../../test/support/commands.ts";
-import { readAll } from "../base/streams.ts";
+import { readLimited } from "../base/streams.ts";
 import { unzip } from "./unzip.ts";
 import { readWithin, zipBuild } from "./zip-build.ts";
 
@@ -46,6 +46,6 @@ test.each(["", "shop"])(
 test("a file is read only if what was opened lies in the folder", async () => {
   symlinkSync(files.file("shared/own", "own"), join(shared, "inward"));
   symlinkSync(key, join(shared, "outward"));
-  expect((await readAll(await readWithin(shared, join(shared, "inward")))).toString()).toBe("own");
+  expect((await readLimited(await readWithin(shared, join(shared, "inward")))).toString()).toBe("own");
   await expect(readWithin(shared, join(shared, "outward"))).rejects.toThrow("not a file of the folder");
 });

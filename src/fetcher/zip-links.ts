@@ -1,7 +1,7 @@
 /** A zip's symbolic links. They are made after all of its files and folders, so nothing is ever written through one. */
 import { mkdirSync, symlinkSync } from "node:fs";
 import { dirname, join, posix } from "node:path";
-import { codeOf } from "../base/errors.ts";
+import { errorCodeOf } from "../base/errors.ts";
 
 /** Each link's target, by the link's normalized name. */
 export type Links = Map<string, string>;
@@ -19,7 +19,7 @@ export function makeLinks(into: string, links: Links): string[] {
       // The shortest way climbs only through real folders, so it stays inside whatever other links say.
       symlinkSync(posix.relative(`/${posix.dirname(name)}`, `/${destination}`) || ".", join(into, name));
     } catch (error) {
-      if (codeOf(error) !== "EEXIST") throw error;
+      if (errorCodeOf(error) !== "EEXIST") throw error;
       throw new Error(`its entry "${name}" is a link, and also a file or folder`, { cause: error });
     }
     return destination;

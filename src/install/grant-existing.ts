@@ -11,9 +11,9 @@ import type { Ledger } from "../api/ledger.ts";
 import { Label, UPGRADE_GRANTS } from "../api/names.ts";
 import { measure, type Measured } from "../api/object-use.ts";
 import type { GroupEntry } from "../api/ledger-records.ts";
-import { budgetOf, governing, type Amounts, type TenantDefaults } from "../api/tenants.ts";
+import { budgetOf, activeTenantAmong, type Amounts, type TenantDefaults } from "../api/tenants.ts";
 import { groupBy, isRecord, parseJson } from "../base/data.ts";
-import { takingTurns } from "../base/turns.ts";
+import { createLimiter } from "../base/limiter.ts";
 import { ConfigMaps, manifest } from "../kube/kinds.ts";
 import { listOnce } from "../kube/reflector.ts";
 import { isDeleting, namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "../kube/objects.ts";
@@ -46,10 +46,10 @@ export async function grantExisting(installer: Installer, upgrade: Upgrade): Pro
   const { kube, signal } = installer;
   const byNamespace = async <T extends KubeObject>(
     kinds: Kind<T>[],
-    trim?: (object: Stored<T>) => Stored<T>,
+    transform?: (object: Stored<T>) => Stored<T>,
   ) => {
     const lists = [];
-    for (const kind of kinds) lists.push((await listOnce({ kube, kind, trim }, signal)).items);
+    for (const kind of kinds) lists.push((await listOnce({ kube, kind, transform }, signal)).items);
     return groupBy(lists.flat(), namespaceOf);
   };
   const routes = await byNamespace<HttpTrigger>([HttpTriggers]);
@@ -61,7 +61,7 @@ export async function grantExisting(installer: Installer, upgrade: Upgrade): Pro
   const earlier = parseJson((await kube.get(ConfigMaps, ref, { signal }))?.data?.grants ?? "");
   const grants = new Map(Object.entries(isRecord(earlier) ? (earlier as Record<string, Grant>) : {}));
 
-  const turns = takingTurns(16);
+  const limiter = createLimiter(16);
   const tenants = (await servedTenants(installer)).filter(({ spec }) => upgrade.wasServed(spec.namespace));
   const grantTo = async (tenant: (typeof tenants)[number]) => {
     const name = tenant.spec.namespace;
@@ -79,7 +79,7 @@ export async function grantExisting(installer: Installer, upgrade: Upgrade): Pro
     await kube.patch(FissionTenants, refOf(tenant), { spec: { allow, budget } }, { signal });
     grants.set(name, { allow, budget: { ...grants.get(name)?.budget, ...budget } });
   };
-  await Promise.all(tenants.map((tenant) => turns(() => grantTo(tenant))));
+  await Promise.all(tenants.map((tenant) => limiter(() => grantTo(tenant))));
 
   const sentences = [...grants].map(([name, grant]) => describeGrant(name, grant)).sort();
   const data = { grants: JSON.stringify(Object.fromEntries(grants)), summary: sentences.join("\n") };
@@ -100,6 +100,6 @@ export async function labelExisting(installer: Installer): Promise<void> {
 async function servedTenants({ kube, signal }: Installer) {
   const { items } = await kube.list(FissionTenants, {}, { signal });
   return [...groupBy(items, ({ spec }) => spec.namespace).values()]
-    .flatMap((claims) => governing(claims) ?? [])
+    .flatMap((claims) => activeTenantAmong(claims) ?? [])
     .filter((tenant) => !isDeleting(tenant));
 }

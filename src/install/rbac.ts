@@ -24,7 +24,7 @@ import {
   type Component,
 } from "../api/names.ts";
 import { STORAGE_SERVICE } from "../api/protocol.ts";
-import { KEPT_SOURCES } from "../api/fission-compat.ts";
+import { RETAINED_TRIGGER_DEPLOYMENTS } from "../api/fission-compat.ts";
 import { LOGIN_SECRET } from "../auth/router-credentials.ts";
 import { METRICS_SECRET } from "../auth/metrics-token.ts";
 import { groupBy } from "../base/data.ts";
@@ -90,7 +90,7 @@ const HOME_RULES: Record<Component, PolicyRule[]> = {
     rule("", ["services"], ["list", "watch"]),
     LEDGER,
     // To retire Fission's, which a takeover keeps until ours is ready.
-    rule("apps", ["deployments"], ["get", "delete"], KEPT_SOURCES),
+    rule("apps", ["deployments"], ["get", "delete"], RETAINED_TRIGGER_DEPLOYMENTS),
   ],
 };
 

@@ -3,7 +3,7 @@
  * first release, or Fission's. What cannot be measured or seen is granted. No I/O.
  */
 import type { HttpTrigger, QueueTrigger } from "../api/kinds.ts";
-import { brokersOf, isAsInherited, platformTopicsOf } from "../api/queues.ts";
+import { brokersOf, isUnchangedSinceTakeover, platformTopicsOf } from "../api/queues.ts";
 import type { GroupEntry } from "../api/ledger-records.ts";
 import { exposedHostsOf, isCatchAll } from "../api/routes.ts";
 import { BUDGETS, type Allowed, type Amounts, type TenantSpec } from "../api/tenants.ts";
@@ -35,7 +35,7 @@ function allowFor({ routes, queues, groups }: Found): Allowed {
     const { secret, mqtkind } = trigger.spec;
     // We may not read the Secret.
     const mayBeInSecret =
-      secret && mqtkind !== "keda" && !isAsInherited(trigger, inputsOf(trigger).inherited);
+      secret && mqtkind !== "keda" && !isUnchangedSinceTakeover(trigger, inputsOf(trigger).inherited);
     return named.length === 0 && mayBeInSecret ? ANY_ADDRESS : named;
   };
   const exposed = routes.filter((route) => findCondition(route, "Exposed")?.reason !== "HostNotAllowed");

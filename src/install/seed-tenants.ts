@@ -2,8 +2,8 @@ import { FissionTenants, type FissionTenant } from "../api/kinds.ts";
 import type { Ledger } from "../api/ledger.ts";
 import { Annotation, Label } from "../api/names.ts";
 import type { TenantRecord } from "../api/ledger-records.ts";
-import { governing, namespacesAway, placementLabels, type Placement } from "../api/tenants.ts";
-import { contains } from "../base/data.ts";
+import { activeTenantAmong, workloadNamespacesOf, placementLabels, type Placement } from "../api/tenants.ts";
+import { containsFields } from "../base/data.ts";
 import { ignoreStatus, type KubeClient } from "../kube/client.ts";
 import { Namespaces } from "../kube/kinds.ts";
 import { clusterRef, refOf, type Stored } from "../kube/objects.ts";
@@ -29,7 +29,7 @@ export async function markNamespace(
   marks: object = {},
 ) {
   const namespace = await kube.get(Namespaces, clusterRef(name), { signal });
-  if (namespace && !contains(namespace.metadata, marks))
+  if (namespace && !containsFields(namespace.metadata, marks))
     await kube.patch(Namespaces, clusterRef(name), { metadata: marks }, { signal });
   if (!namespace && createNamespaces)
     await kube.create(Namespaces, { metadata: { name, ...marks } }, { signal }).catch(ignoreStatus(409));
@@ -40,7 +40,7 @@ export async function tenantsByNamespace({
   signal,
 }: Installer): Promise<(namespace: string) => Stored<FissionTenant> | undefined> {
   const { items } = await kube.list(FissionTenants, {}, { signal });
-  return (namespace) => governing(items.filter(({ spec }) => spec.namespace === namespace));
+  return (namespace) => activeTenantAmong(items.filter(({ spec }) => spec.namespace === namespace));
 }
 
 export function placementIn({ placement }: Listing, namespace: string): Placement {
@@ -63,10 +63,10 @@ export async function declareTenant(
   if (!existing) {
     const metadata = { name: namespace, annotations: { [Annotation.madeBy]: madeBy } };
     await kube.create(FissionTenants, { metadata, spec: { namespace, ...placement } }, { signal });
-  } else if (!contains(existing.spec, placement)) {
+  } else if (!containsFields(existing.spec, placement)) {
     await kube.patch(FissionTenants, refOf(existing), { spec: placement }, { signal });
   }
-  for (const away of namespacesAway(namespace, placement)) {
+  for (const away of workloadNamespacesOf(namespace, placement)) {
     for (const { namespace: name, key, value } of placementLabels(namespace, away))
       await markNamespace(installer, name, { labels: { [key]: value } });
   }

@@ -1,6 +1,6 @@
 /** The change from static mode, where settings say what is served, to the modes where FissionTenants do. */
 import { FissionTenants, type FissionTenant } from "../api/kinds.ts";
-import type { FlipRecord } from "../api/ledger-records.ts";
+import type { TenancyMigrationRecord } from "../api/ledger-records.ts";
 import { Annotation, type Component } from "../api/names.ts";
 import { routeClaimsOf } from "../api/tenants.ts";
 import { Deployments } from "../kube/kinds.ts";
@@ -25,7 +25,11 @@ export async function runningSettings(
 }
 
 /** Runs before any component rolls, so that none of them ever sees a set that lacks a namespace which was served. */
-export async function flip(installer: Installer, served: Listing, to: string): Promise<FlipRecord> {
+export async function flip(
+  installer: Installer,
+  served: Listing,
+  to: string,
+): Promise<TenancyMigrationRecord> {
   const tenantOf = await tenantsByNamespace(installer);
   for (const name of served.namespaces.filter((each) => !tenantOf(each)))
     await declareTenant(installer, name, {

@@ -1,6 +1,6 @@
 import { Readable } from "node:stream";
 import { expect, test } from "vitest";
-import { childController, whenAborted } from "../base/time.ts";
+import { linkedAbortController, whenAborted } from "../base/time.ts";
 import { Invoker } from "./client.ts";
 
 const delivery = { fn: { namespace: "a", name: "f" }, headers: {} };
@@ -11,7 +11,7 @@ const answer = (status: number, ...chunks: string[]) => ({
 });
 
 test("calls that wait behind a tenant's 64 are not made once their trigger is gone", async () => {
-  const [release, deleted] = [childController(), childController()];
+  const [release, deleted] = [linkedAbortController(), linkedAbortController()];
   let sent = 0;
   const invoker = new Invoker(() => (sent++, whenAborted(release.signal).then(() => answer(200))), undefined);
   const calls = Array.from({ length: 400 }, () => invoker.deliver(delivery, { until: deleted.signal }));

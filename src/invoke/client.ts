@@ -4,9 +4,9 @@ import type { MasterKeyring } from "../auth/keyring.ts";
 import { signed } from "../auth/sign.ts";
 import { getOrCreate, isRecord, parseJson } from "../base/data.ts";
 import { messageOf } from "../base/errors.ts";
-import { isUnreachable, textOf, type Answer, type Endpoint } from "../base/http-client.ts";
-import { backoff, MINUTE, SECOND, sleep, withDeadline } from "../base/time.ts";
-import { takingTurns, type Turns } from "../base/turns.ts";
+import { isUnreachable, textOf, type HttpResponse, type HttpClient } from "../base/http-client.ts";
+import { backoff, MINUTE, SECOND, sleepOrAbort, withDeadline } from "../base/time.ts";
+import { createLimiter, type Limiter } from "../base/limiter.ts";
 import type { Ref } from "../kube/objects.ts";
 
 export interface Delivery {
@@ -52,11 +52,11 @@ const NO_TURN: Outcome = {
 
 /** Calls functions through the router's internal listener, each with its own tenant's key, which reaches no other's. */
 export class Invoker {
-  readonly #router: Endpoint;
+  readonly #router: HttpClient;
   readonly #keys: MasterKeyring | undefined;
-  readonly #tenants = new Map<string, { turns: Turns; calls: number }>();
+  readonly #tenants = new Map<string, { limiter: Limiter; calls: number }>();
 
-  constructor(router: Endpoint, keys: MasterKeyring | undefined) {
+  constructor(router: HttpClient, keys: MasterKeyring | undefined) {
     this.#router = router;
     this.#keys = keys;
   }
@@ -65,7 +65,7 @@ export class Invoker {
   async call(delivery: Delivery, signal?: AbortSignal, until = signal): Promise<Outcome> {
     const { namespace } = delivery.fn;
     const tenant = getOrCreate(this.#tenants, namespace, () => ({
-      turns: takingTurns(CALLS_PER_TENANT),
+      limiter: createLimiter(CALLS_PER_TENANT),
       calls: 0,
     }));
     tenant.calls++;
@@ -76,7 +76,7 @@ export class Invoker {
           cause: messageOf(error),
         }),
       );
-    const outcome = await tenant.turns(attempt, until).catch(() => NO_TURN);
+    const outcome = await tenant.limiter(attempt, until).catch(() => NO_TURN);
     if (--tenant.calls === 0) this.#tenants.delete(namespace);
     return outcome;
   }
@@ -87,7 +87,7 @@ export class Invoker {
       const outcome = await this.call(delivery, signal, until);
       if (outcome.result !== "refused" || until.aborted) return outcome;
       onRefusal?.(outcome);
-      await sleep(backoff(failures, SECOND / 10, 10 * SECOND), until);
+      await sleepOrAbort(backoff(failures, SECOND / 10, 10 * SECOND), until);
       if (until.aborted) return outcome;
     }
   }
@@ -119,7 +119,7 @@ async function firstBytes(source: AsyncIterable<Buffer>, keep: number) {
   return { body: Buffer.concat(chunks, Math.min(size, keep)), isTruncated: size > keep };
 }
 
-async function refusalIn(answer: Answer): Promise<string> {
+async function refusalIn(answer: HttpResponse): Promise<string> {
   const text = await textOf(answer);
   const error = parseJson(text);
   return isRecord(error) ? [error.hint, error.message].filter(Boolean).join(" ") : text;

@@ -4,7 +4,7 @@ import type { Address } from "../base/http-server.ts";
 import type { Ref } from "./objects.ts";
 
 /** How ports become addresses: the one thing that differs between a real cluster and the embedded one. */
-export interface Network {
+export interface AddressResolver {
   /** Where to listen on one of this pod's ports. */
   bind(port: number): Address;
   /** The origin of a port of another container in this pod. */
@@ -14,7 +14,7 @@ export interface Network {
   service(service: Ref, port: number): string;
 }
 
-export const clusterNetwork: Network = {
+export const clusterResolver: AddressResolver = {
   bind: (port) => ({ port }),
   sibling: (port) => `http://127.0.0.1:${port}`,
   pod({ spec, status }, port) {
@@ -41,7 +41,7 @@ export function serviceKey({ namespace, name }: Ref, port: number): string {
   return `${name}.${namespace}:${port}`;
 }
 
-export function loopbackNetwork(ports: PortMap): Network {
+export function loopbackResolver(ports: PortMap): AddressResolver {
   const mapped = (key: string | number) => {
     const port = ports[key];
     if (port === undefined) throw new Error(`${PORT_MAP_VARIABLE} has no entry for ${key}`);
@@ -59,7 +59,7 @@ export function loopbackNetwork(ports: PortMap): Network {
   };
 }
 
-export function networkFromEnvironment(): Network {
+export function resolverFromEnvironment(): AddressResolver {
   const ports = process.env[PORT_MAP_VARIABLE];
-  return ports ? loopbackNetwork(JSON.parse(ports) as PortMap) : clusterNetwork;
+  return ports ? loopbackResolver(JSON.parse(ports) as PortMap) : clusterResolver;
 }

@@ -8,23 +8,23 @@ const version = (resourceVersion: string, colour = "red", uid = "first") => ({
 
 test("an index follows changes and deletions", () => {
   const cache = new Cache();
-  cache.observe(version("1"), false);
+  cache.applyWatchEvent(version("1"), false);
   const byColour = cache.index(({ metadata }) => [metadata.labels!.colour!]);
   expect(byColour("red")).toHaveLength(1);
-  cache.observe(version("2", "blue"), false);
+  cache.applyWatchEvent(version("2", "blue"), false);
   expect([byColour.has("red"), byColour.has("blue")]).toEqual([false, true]);
-  cache.observe(version("3", "blue"), true);
+  cache.applyWatchEvent(version("3", "blue"), true);
   expect(byColour.has("blue")).toBe(false);
 });
 
 test("our own write is not undone by a late event, and does not revive a deleted object", () => {
   const cache = new Cache();
-  cache.observe(version("8"), false);
-  cache.refresh(version("10"));
-  cache.observe(version("9"), false);
+  cache.applyWatchEvent(version("8"), false);
+  cache.updateFromWrite(version("10"));
+  cache.applyWatchEvent(version("9"), false);
   expect(cache.get(ref)).toEqual(version("10"));
-  cache.observe(version("11"), true);
-  cache.refresh(version("12"));
+  cache.applyWatchEvent(version("11"), true);
+  cache.updateFromWrite(version("12"));
   expect(cache.get(ref)).toBeUndefined();
 });
 
@@ -41,19 +41,19 @@ test("a restored namesake is a deletion and a creation, even with a lower versio
 test("an expected write shows until it is taken back or overtaken, and only on the version that it was made from", () => {
   const cache = new Cache();
   const colour = () => cache.get(ref)?.metadata.labels!.colour;
-  cache.observe(version("2"), false);
+  cache.applyWatchEvent(version("2"), false);
   for (const other of [version("1", "blue"), version("3", "blue"), version("2", "blue", "second")])
-    cache.anticipate(other);
+    cache.assume(other);
   expect(colour()).toBe("red");
 
-  const takeBack = cache.anticipate(version("2", "blue"));
-  cache.anticipate(version("2", "green"))();
-  expect([colour(), cache.isExpected(cache.get(ref)!)]).toEqual(["blue", true]);
+  const takeBack = cache.assume(version("2", "blue"));
+  cache.assume(version("2", "green"))();
+  expect([colour(), cache.isAssumed(cache.get(ref)!)]).toEqual(["blue", true]);
   takeBack();
-  expect([colour(), cache.isExpected(cache.get(ref)!)]).toEqual(["red", false]);
+  expect([colour(), cache.isAssumed(cache.get(ref)!)]).toEqual(["red", false]);
 
-  const tooLate = cache.anticipate(version("2", "blue"));
-  cache.observe(version("3", "green"), false);
+  const tooLate = cache.assume(version("2", "blue"));
+  cache.applyWatchEvent(version("3", "green"), false);
   tooLate();
   expect(colour()).toBe("green");
 });

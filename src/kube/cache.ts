@@ -71,15 +71,15 @@ export class Cache<T extends KubeObject> {
     });
   }
 
-  /** Takes a watch event. One that `refresh` has overtaken is dropped. */
-  observe(object: Stored<T>, deleted: boolean): void {
+  /** Takes a watch event. One that `updateFromWrite` has overtaken is dropped. */
+  applyWatchEvent(object: Stored<T>, deleted: boolean): void {
     const known = this.get(refOf(object));
     if (deleted) this.#remove(known);
     else if (known?.metadata.uid !== object.metadata.uid || isNewer(object, known)) this.#put(object);
   }
 
   /** Takes a version seen before the watch brought it, as from our own write. It never revives a deleted object. */
-  refresh(object: Stored<T>): void {
+  updateFromWrite(object: Stored<T>): void {
     const known = this.get(refOf(object));
 
     if (known?.metadata.uid === object.metadata.uid && isNewer(object, known)) this.#put(object);
@@ -89,18 +89,18 @@ export class Cache<T extends KubeObject> {
    * Shows an object as a write that is under way will leave it, if we hold the version that it was made from. Any newer
    * version takes its place. Gives the way to take it back.
    */
-  anticipate(expected: Stored<T>): () => void {
+  assume(expected: Stored<T>): () => void {
     const { uid, resourceVersion } = expected.metadata;
     const known = this.get(refOf(expected));
     const fits = known?.metadata.uid === uid && known.metadata.resourceVersion === resourceVersion;
-    if (!fits || this.isExpected(known)) return () => undefined;
+    if (!fits || this.isAssumed(known)) return () => undefined;
     this.#expected.add(expected);
     this.#put(expected);
     return () => void (this.get(refOf(expected)) === expected && this.#put(known));
   }
 
-  /** Whether it came from `anticipate`, and so is not what its version says. */
-  isExpected(object: Stored<T>): boolean {
+  /** Whether it came from `assume`, and so is not what its version says. */
+  isAssumed(object: Stored<T>): boolean {
     return this.#expected.has(object);
   }
 

@@ -1,11 +1,11 @@
 import type { Duplex } from "node:stream";
-import type { Answer, Call } from "../base/http-client.ts";
-import type { Cluster } from "./rest-config.ts";
+import type { HttpResponse, HttpRequest } from "../base/http-client.ts";
+import type { RestConfig } from "./rest-config.ts";
 import type { CredentialCache } from "./credential-cache.ts";
 import type { Http1Transport } from "./http1-transport.ts";
 import { Http2Transport, NoHttp2Error } from "./http2-transport.ts";
 import { proxyFor } from "./proxy.ts";
-import { ConnectionError, type Lane, type Transport } from "./transport.ts";
+import { ConnectionError, type ConnectionPool, type Transport } from "./transport.ts";
 
 /**
  * Reaches an API server wherever kubectl does. It takes HTTP/2 where it can connect directly and the server speaks it, and
@@ -13,13 +13,13 @@ import { ConnectionError, type Lane, type Transport } from "./transport.ts";
  */
 export class CliTransport implements Transport {
   readonly credentials: CredentialCache;
-  readonly #cluster: Cluster;
+  readonly #cluster: RestConfig;
   readonly #proxy: URL | undefined;
   readonly #http2: Http2Transport;
   #http1?: Promise<Http1Transport>;
   #usesHttp2: boolean;
 
-  constructor(cluster: Cluster, env = process.env) {
+  constructor(cluster: RestConfig, env = process.env) {
     this.#cluster = cluster;
     this.#proxy = proxyFor(cluster, env);
     this.#http2 = new Http2Transport(cluster);
@@ -27,7 +27,7 @@ export class CliTransport implements Transport {
     this.credentials = this.#http2.credentials;
   }
 
-  async send(call: Call, lane: Lane): Promise<Answer> {
+  async send(call: HttpRequest, lane: ConnectionPool): Promise<HttpResponse> {
     try {
       if (this.#usesHttp2) return await this.#http2.send(call, lane);
     } catch (error) {

@@ -1,16 +1,16 @@
 import type { Duplex } from "node:stream";
 import type { Status } from "kubernetes-types/meta/v1.js";
 import { isRecord, parseJson } from "../base/data.ts";
-import { isStream, isSuccess, textOf, type Answer, type Call } from "../base/http-client.ts";
-import { lines, MIB, readAll, TooLargeError } from "../base/streams.ts";
-import { SECOND, sleep, withDeadline } from "../base/time.ts";
-import type { Turns } from "../base/turns.ts";
+import { isStream, isSuccess, textOf, type HttpResponse, type HttpRequest } from "../base/http-client.ts";
+import { lines, MIB, readLimited, TooLargeError } from "../base/streams.ts";
+import { SECOND, sleepOrAbort, withDeadline } from "../base/time.ts";
+import type { Limiter } from "../base/limiter.ts";
 import { VERSION } from "../base/version.ts";
-import type { Cluster } from "./rest-config.ts";
+import type { RestConfig } from "./rest-config.ts";
 import { Http2Transport } from "./http2-transport.ts";
 import { kindOf, type Manifest } from "./kinds.ts";
 import { namespaceOf, refOf, type Kind, type KubeObject, type Ref, type Stored } from "./objects.ts";
-import type { Lane, Transport } from "./transport.ts";
+import type { ConnectionPool, Transport } from "./transport.ts";
 
 /** The API server's refusal, with its own explanation. */
 export class ApiError extends Error {
@@ -35,7 +35,7 @@ export function isMalformedApply(error: unknown): error is ApiError {
 }
 
 /** The API server will not have the object as it is, whereas other errors pass by themselves. */
-export function isRefusal(error: unknown): error is ApiError {
+export function isRejectedByApiServer(error: unknown): error is ApiError {
   return hasStatus(error, 400, 403, 422) || isMalformedApply(error);
 }
 
@@ -85,14 +85,14 @@ const LARGEST_ANSWER = 32 * MIB;
 
 export class KubeClient {
   readonly #transport: Transport;
-  #onRefusal?: (namespace: string) => void;
+  #onAccessDenied?: (namespace: string) => void;
   #openWatches = 0;
 
   constructor(transport: Transport) {
     this.#transport = transport;
   }
 
-  static connect(cluster: Cluster): KubeClient {
+  static connect(cluster: RestConfig): KubeClient {
     return new KubeClient(new Http2Transport(cluster));
   }
 
@@ -105,8 +105,8 @@ export class KubeClient {
   }
 
   /** Called with the namespace of each request that is answered with 403. */
-  onRefusal(listener: (namespace: string) => void): void {
-    this.#onRefusal = listener;
+  onAccessDenied(listener: (namespace: string) => void): void {
+    this.#onAccessDenied = listener;
   }
 
   /** Gives `undefined` for an object that does not exist. */
@@ -122,14 +122,18 @@ export class KubeClient {
   async list<T extends KubeObject>(
     kind: Kind<T>,
     scope: Scope = {},
-    options: Cancellable & { pageSize?: number; turns?: Turns; trim?: (item: Stored<T>) => Stored<T> } = {},
+    options: Cancellable & {
+      pageSize?: number;
+      limiter?: Limiter;
+      transform?: (item: Stored<T>) => Stored<T>;
+    } = {},
   ): Promise<Snapshot<Stored<T>>> {
-    const { signal, trim = (item) => item, turns = (work) => work() } = options;
+    const { signal, transform = (item) => item, limiter = (work) => work() } = options;
     const headers = headersFor(scope, "PartialObjectMetadataList");
     const items: Stored<T>[] = [];
     for (let token: string | undefined, limit = options.pageSize ?? 500; ;) {
       const target = collectionTarget(kind, scope, { limit, continue: token });
-      const page = await turns(() => this.json<Page<Stored<T>>>({ target, headers, signal })).catch(
+      const page = await limiter(() => this.json<Page<Stored<T>>>({ target, headers, signal })).catch(
         (error: unknown) => {
           // A page is counted in objects, and one namespace's large ones must not stop the list for everyone.
           if (limit === 1 || !(error instanceof TooLargeError)) throw error;
@@ -137,7 +141,7 @@ export class KubeClient {
         },
       );
       if (!page) continue;
-      items.push(...(page.items ?? []).map(trim));
+      items.push(...(page.items ?? []).map(transform));
       token = page.metadata.continue;
       if (!token) return { items, resourceVersion: page.metadata.resourceVersion };
     }
@@ -231,7 +235,7 @@ export class KubeClient {
   }
 
   /** Any call that answers with JSON, under a deadline. It waits when the server asks us to slow down. */
-  json<T>(call: Call): Promise<T> {
+  json<T>(call: HttpRequest): Promise<T> {
     return this.#jsonOnce<T>(call).catch(
       (error: unknown) => ignoreStatus(401)(error) ?? this.#jsonOnce<T>(call),
     );
@@ -242,30 +246,30 @@ export class KubeClient {
     await this.#transport.credentials?.current();
   }
 
-  async #jsonOnce<T>(call: Call): Promise<T> {
+  async #jsonOnce<T>(call: HttpRequest): Promise<T> {
     await this.signIn();
     return withDeadline(REQUEST_DEADLINE_MS, call.signal, async (signal) => {
       for (let attempt = 1; ; attempt++) {
         const answer = await this.#sendOnce({ ...call, signal }, "requests");
-        const body = await readAll(answer.body, LARGEST_ANSWER);
+        const body = await readLimited(answer.body, LARGEST_ANSWER);
         signal.throwIfAborted();
         if (isSuccess(answer)) return decode(body) as T;
         if (answer.status !== 429 || attempt === THROTTLED_ATTEMPTS)
           throw new ApiError(answer.status, parseJson(body));
-        await sleep((Number(answer.headers["retry-after"]) || 1) * SECOND, signal);
+        await sleepOrAbort((Number(answer.headers["retry-after"]) || 1) * SECOND, signal);
       }
     });
   }
 
   /** A successful answer that may go on for long, such as a log. */
-  async stream(call: Call): Promise<Answer> {
+  async stream(call: HttpRequest): Promise<HttpResponse> {
     const answer = await this.send(call, "watches");
     if (isSuccess(answer)) return answer;
     throw new ApiError(answer.status, parseJson(await textOf(answer)));
   }
 
   /** The answer as it comes, whatever its status. */
-  async send(call: Call, lane: Lane = "requests"): Promise<Answer> {
+  async send(call: HttpRequest, lane: ConnectionPool = "requests"): Promise<HttpResponse> {
     const answer = await this.#sendOnce(call, lane);
     if (!refusesCredentials(call, answer) || isStream(call.body)) return answer;
     answer.body.resume();
@@ -278,14 +282,14 @@ export class KubeClient {
     return this.#transport.openWebSocket(target, protocol, signal);
   }
 
-  async #sendOnce(call: Call, lane: Lane): Promise<Answer> {
+  async #sendOnce(call: HttpRequest, lane: ConnectionPool): Promise<HttpResponse> {
     const headers = { "user-agent": USER_AGENT, ...call.headers };
     const sent = await this.#transport.credentials?.current();
     const answer = await this.#transport.send({ ...call, headers }, lane);
     // The token or certificate may have been replaced since we read it.
     if (refusesCredentials(call, answer)) this.#transport.credentials?.forget(sent);
     const namespace = answer.status === 403 && /\/namespaces\/([^/?]+)/.exec(call.target)?.[1];
-    if (namespace) this.#onRefusal?.(namespace);
+    if (namespace) this.#onAccessDenied?.(namespace);
     return answer;
   }
 
@@ -307,7 +311,7 @@ export class KubeClient {
 }
 
 /** Through the API server's proxy, a 401 can be a function's own answer, and its call must not be repeated. */
-function refusesCredentials({ target }: Call, { status }: Answer): boolean {
+function refusesCredentials({ target }: HttpRequest, { status }: HttpResponse): boolean {
   return status === 401 && !/^\/api\/v1\/namespaces\/[^/]+\/services\/[^/]+\/proxy\b/.test(target);
 }
 

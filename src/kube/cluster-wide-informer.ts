@@ -1,9 +1,9 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { groupBy } from "../base/data.ts";
-import { sleep } from "../base/time.ts";
+import { sleepOrAbort } from "../base/time.ts";
 import type { Snapshot } from "./client.ts";
 import { Informer, OBJECTS_PER_TURN, type Subscription } from "./informer.ts";
-import { listAndWatch, listOnce, retryPause } from "./reflector.ts";
+import { listAndWatch, listOnce, retryDelayMs } from "./reflector.ts";
 import { isNewerVersion, namespaceOf, type KubeObject, type Stored } from "./objects.ts";
 
 /** Where a namespace stands in the shared stream: listed at some version, or holding events until it is. */
@@ -13,7 +13,7 @@ type Position<T> = { listedAt: string } | { held: [object: T, deleted: boolean][
  * An informer with a single cluster-wide watch, however many namespaces are open.
  * It keeps nothing of the others, so a namespace opened later is listed then.
  */
-export class SharedInformer<T extends KubeObject> extends Informer<T> {
+export class ClusterWideInformer<T extends KubeObject> extends Informer<T> {
   readonly #positions = new WeakMap<Subscription, Position<Stored<T>>>();
   #state: "idle" | "listing" | "watching" = "idle";
 
@@ -49,7 +49,7 @@ export class SharedInformer<T extends KubeObject> extends Informer<T> {
     if (!position) return;
     if ("held" in position) position.held.push([object, deleted]);
     else if (isNewerVersion(object.metadata.resourceVersion, position.listedAt))
-      this.observe(object, deleted);
+      this.applyWatchEvent(object, deleted);
   }
 
   async #catchUp(namespace: string, subscription: Subscription): Promise<void> {
@@ -65,7 +65,7 @@ export class SharedInformer<T extends KubeObject> extends Informer<T> {
           !signal.aborted && !subscription.synced && end < items.length;
           end += OBJECTS_PER_TURN
         ) {
-          for (const item of items.slice(end - OBJECTS_PER_TURN, end)) this.observe(item, false);
+          for (const item of items.slice(end - OBJECTS_PER_TURN, end)) this.applyWatchEvent(item, false);
           await nextTurn();
         }
         if (signal.aborted || subscription.synced) return;
@@ -74,7 +74,7 @@ export class SharedInformer<T extends KubeObject> extends Informer<T> {
         for (const [object, deleted] of position.held) this.#change(object, deleted);
       } catch (error) {
         if (!signal.aborted && !subscription.synced) this.report(namespace, subscription, error);
-        await sleep(retryPause(failures), signal);
+        await sleepOrAbort(retryDelayMs(failures), signal);
       }
     }
   }

@@ -1,16 +1,16 @@
-import { contains } from "../base/data.ts";
+import { containsFields } from "../base/data.ts";
 import { ignoreStatus, type KubeClient } from "./client.ts";
 import { namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "./objects.ts";
 import type { WriteRate } from "./write-rate.ts";
 
 /** `False` is something a person must mend, and its message says how. `Unknown` passes by itself. */
-export interface Verdict {
+export interface ConditionState {
   status: "True" | "False" | "Unknown";
   reason: string;
   message: string;
 }
 
-export interface Condition extends Verdict {
+export interface Condition extends ConditionState {
   type: string;
   lastTransitionTime: string;
   observedGeneration?: number;
@@ -20,11 +20,35 @@ export interface HasConditions extends KubeObject {
   status?: { conditions?: Condition[] };
 }
 
-const MESSAGE_LIMIT = 8192;
+export interface StatusUpdate<T extends KubeObject> {
+  /** The conditions to set, by type. A type given as `undefined` is removed, and other types are kept. */
+  conditions: Record<string, ConditionState | undefined>;
+  /** Other fields of the status to set. */
+  fields?: T extends { status?: infer Status } ? Partial<NonNullable<Status>> : never;
+}
 
-export const ready = (reason: string, message: string): Verdict => ({ status: "True", reason, message });
-export const stalled = (reason: string, message: string): Verdict => ({ status: "False", reason, message });
-export const progressing = (reason: string, message: string): Verdict => ({
+interface StatusTarget<T extends KubeObject> {
+  kube: KubeClient;
+  kind: Kind<T>;
+  signal: AbortSignal;
+  rate?: WriteRate;
+  /** Leaves `status.observedGeneration` as it is. */
+  conditionsOnly?: boolean;
+}
+
+const MAX_MESSAGE_LENGTH = 8192;
+
+export const ready = (reason: string, message: string): ConditionState => ({
+  status: "True",
+  reason,
+  message,
+});
+export const stalled = (reason: string, message: string): ConditionState => ({
+  status: "False",
+  reason,
+  message,
+});
+export const progressing = (reason: string, message: string): ConditionState => ({
   status: "Unknown",
   reason,
   message,
@@ -43,23 +67,23 @@ export function currentCondition(object: HasConditions | undefined, type: string
 /** Sets the given types, removes those given as `undefined`, and keeps the rest. Times move only when a status flips. */
 export function mergeConditions(
   object: HasConditions,
-  verdicts: Record<string, Verdict | undefined>,
+  conditions: Record<string, ConditionState | undefined>,
   now: Date,
 ): Condition[] {
   const merged = new Map(object.status?.conditions?.map((condition) => [condition.type, condition]));
-  for (const [type, verdict] of Object.entries(verdicts)) {
+  for (const [type, condition] of Object.entries(conditions)) {
     const before = merged.get(type);
-    if (!verdict) {
+    if (!condition) {
       merged.delete(type);
       continue;
     }
     // A condition without a generation is a schema's default, and its time means nothing.
-    const unchanged = before?.observedGeneration !== undefined && before.status === verdict.status;
+    const unchanged = before?.observedGeneration !== undefined && before.status === condition.status;
     merged.set(type, {
       type,
-      status: verdict.status,
-      reason: verdict.reason,
-      message: verdict.message.slice(0, MESSAGE_LIMIT).toWellFormed(),
+      status: condition.status,
+      reason: condition.reason,
+      message: condition.message.slice(0, MAX_MESSAGE_LENGTH).toWellFormed(),
       observedGeneration: object.metadata?.generation,
       lastTransitionTime: unchanged ? before.lastTransitionTime : timestamp(now),
     });
@@ -76,18 +100,18 @@ export function timestamp(date: Date): string {
  * read, and a `WriteRateError` if its namespace is past `rate`.
  */
 export async function writeStatus<T extends HasConditions>(
-  { kube, kind, signal, rate }: { kube: KubeClient; kind: Kind<T>; signal: AbortSignal; rate?: WriteRate },
+  { kube, kind, signal, rate, conditionsOnly }: StatusTarget<T>,
   object: Stored<T>,
-  verdicts: Record<string, Verdict | undefined>,
-  fields: Partial<NonNullable<T["status"]>> = {},
+  conditions: Record<string, ConditionState | undefined>,
+  fields?: object,
 ): Promise<Stored<T> | undefined> {
   const { generation, resourceVersion } = object.metadata;
   const status = {
     ...fields,
-    observedGeneration: generation,
-    conditions: mergeConditions(object, verdicts, new Date()),
+    observedGeneration: conditionsOnly ? undefined : generation,
+    conditions: mergeConditions(object, conditions, new Date()),
   };
-  if (contains(object.status, status)) return undefined;
+  if (containsFields(object.status, status)) return undefined;
   rate?.take(namespaceOf(object));
   return kube
     .patch(kind, refOf(object), { metadata: { resourceVersion }, status }, { subresource: "status", signal })

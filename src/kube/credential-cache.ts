@@ -1,13 +1,13 @@
 import { SECOND } from "../base/time.ts";
-import type { Cluster, Credentials } from "./rest-config.ts";
+import type { RestConfig, Credentials } from "./rest-config.ts";
 
 /** A cluster's credentials, asked for once however many requests wait, and again when they expire or are refused. */
 export class CredentialCache {
-  readonly #cluster: Cluster;
+  readonly #cluster: RestConfig;
   #held?: { credentials: Credentials; until: number };
   #asking?: Promise<Credentials>;
 
-  constructor(cluster: Cluster) {
+  constructor(cluster: RestConfig) {
     this.#cluster = cluster;
   }
 

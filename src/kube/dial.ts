@@ -5,12 +5,12 @@ import { connect as connectTls, rootCertificates } from "node:tls";
 import { Client } from "undici";
 import { Socks5Client } from "undici/lib/core/socks5-client.js";
 import { onAbort, SECOND, withDeadline } from "../base/time.ts";
-import type { Cluster, Credentials } from "./rest-config.ts";
+import type { RestConfig, Credentials } from "./rest-config.ts";
 import { hostOf, portOf, tlsOptions } from "./tls.ts";
 
 const CONNECT_DEADLINE_MS = 10 * SECOND;
 
-export function dial(cluster: Cluster, credentials: Credentials, proxy: URL | undefined): Promise<Socket> {
+export function dial(cluster: RestConfig, credentials: Credentials, proxy: URL | undefined): Promise<Socket> {
   const server = new URL(cluster.server);
   return withDeadline(CONNECT_DEADLINE_MS, undefined, async (signal) => {
     const socket = await (!proxy
@@ -40,7 +40,7 @@ function direct(url: URL, signal: AbortSignal, port = portOf(url)): Promise<Sock
   return ready(connect(options), "connect", signal);
 }
 
-async function throughHttp(proxy: URL, cluster: Cluster, signal: AbortSignal): Promise<Socket> {
+async function throughHttp(proxy: URL, cluster: RestConfig, signal: AbortSignal): Promise<Socket> {
   const server = new URL(cluster.server);
   const path = `${server.hostname}:${portOf(server)}`;
   const login = Buffer.from(decodeURIComponent(`${proxy.username}:${proxy.password}`)).toString("base64");

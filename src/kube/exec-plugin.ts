@@ -2,8 +2,8 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { resolve } from "node:path";
 import { parseJson } from "../base/data.ts";
-import { codeOf, messageOf, UserError } from "../base/errors.ts";
-import { readAll } from "../base/streams.ts";
+import { errorCodeOf, messageOf, UserError } from "../base/errors.ts";
+import { readLimited } from "../base/streams.ts";
 import { MINUTE, SECOND } from "../base/time.ts";
 import { bearer, type Credentials } from "./rest-config.ts";
 
@@ -54,9 +54,10 @@ export async function runExecPlugin(
   });
 
   const subject = `The kubeconfig's credential plugin "${plugin.command}"`;
-  const [output] = await Promise.all([readAll(child.stdout), once(child, "close")]).catch(
+  const [output] = await Promise.all([readLimited(child.stdout), once(child, "close")]).catch(
     (error: unknown) => {
-      if (codeOf(error) !== "ENOENT") throw new UserError(`${subject} cannot be run: ${messageOf(error)}`);
+      if (errorCodeOf(error) !== "ENOENT")
+        throw new UserError(`${subject} cannot be run: ${messageOf(error)}`);
       throw new UserError(`${subject} is not installed. ${plugin.installHint ?? "Put it on PATH."}`);
     },
   );

@@ -3,11 +3,11 @@ import { Pool } from "undici";
 import { createWebSocketStream, WebSocket } from "ws";
 import { getOrCreate, parseJson } from "../base/data.ts";
 import { messageOf } from "../base/errors.ts";
-import type { Answer, Call } from "../base/http-client.ts";
-import { MIB, readAll } from "../base/streams.ts";
+import type { HttpResponse, HttpRequest } from "../base/http-client.ts";
+import { MIB, readLimited } from "../base/streams.ts";
 import { onAbort } from "../base/time.ts";
 import { ApiError, USER_AGENT } from "./client.ts";
-import type { Cluster } from "./rest-config.ts";
+import type { RestConfig } from "./rest-config.ts";
 import type { CredentialCache } from "./credential-cache.ts";
 import { dial } from "./dial.ts";
 import { ConnectionError, pathPrefixOf, type Transport } from "./transport.ts";
@@ -15,18 +15,18 @@ import { ConnectionError, pathPrefixOf, type Transport } from "./transport.ts";
 /** HTTP/1.1 connections to one API server. Each watch takes one, so it is for the CLI and not for components. */
 export class Http1Transport implements Transport {
   readonly credentials: CredentialCache;
-  readonly #cluster: Cluster;
+  readonly #cluster: RestConfig;
   readonly #proxy: URL | undefined;
   /** By client certificate, which belongs to a connection. */
   readonly #pools = new Map<string | undefined, Pool>();
 
-  constructor(cluster: Cluster, credentials: CredentialCache, proxy: URL | undefined) {
+  constructor(cluster: RestConfig, credentials: CredentialCache, proxy: URL | undefined) {
     this.credentials = credentials;
     this.#cluster = cluster;
     this.#proxy = proxy;
   }
 
-  async send({ method = "GET", target, headers, body, signal }: Call): Promise<Answer> {
+  async send({ method = "GET", target, headers, body, signal }: HttpRequest): Promise<HttpResponse> {
     const credentials = await this.credentials.current();
     const pool = getOrCreate(
       this.#pools,
@@ -75,7 +75,7 @@ export class Http1Transport implements Transport {
       webSocket.once("open", () => resolve(messages));
       webSocket.once("unexpected-response", (_, response) => {
         const refusal = (body: Buffer) => new ApiError(response.statusCode ?? 0, parseJson(body));
-        void readAll(response, MIB)
+        void readLimited(response, MIB)
           .then(refusal)
           .then(reject, reject)
           .finally(() => messages.destroy());

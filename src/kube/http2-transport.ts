@@ -1,12 +1,12 @@
 import { connect, constants, type ClientHttp2Session, type ClientHttp2Stream } from "node:http2";
 import { PassThrough, pipeline, type Readable } from "node:stream";
 import { connect as connectTls } from "node:tls";
-import { isStream, type Answer, type Call } from "../base/http-client.ts";
-import { backoff, onAbort, SECOND, sleep } from "../base/time.ts";
-import type { Cluster, Credentials } from "./rest-config.ts";
+import { isStream, type HttpResponse, type HttpRequest } from "../base/http-client.ts";
+import { backoff, onAbort, SECOND, sleepOrAbort } from "../base/time.ts";
+import type { RestConfig, Credentials } from "./rest-config.ts";
 import { CredentialCache } from "./credential-cache.ts";
 import { tlsOptions } from "./tls.ts";
-import { ConnectionError, pathPrefixOf, type Lane, type Transport } from "./transport.ts";
+import { ConnectionError, pathPrefixOf, type ConnectionPool, type Transport } from "./transport.ts";
 
 /** The cause of a `ConnectionError`, before anything was sent. */
 export class NoHttp2Error extends Error {}
@@ -39,14 +39,17 @@ function readingHalf(stream: Readable): Readable {
 /** HTTP/2 connections to one API server, each filled to the stream limit that the server announces. */
 export class Http2Transport implements Transport {
   readonly credentials: CredentialCache;
-  readonly #cluster: Cluster;
+  readonly #cluster: RestConfig;
   readonly #liveness: Liveness;
   readonly #prefix: string;
   readonly #sessions = new Set<ClientHttp2Session>();
-  readonly #usable: Record<Lane, Set<Connection>> = { requests: new Set(), watches: new Set() };
-  readonly #connecting: Partial<Record<Lane, Promise<unknown>>> = {};
+  readonly #usable: Record<ConnectionPool, Set<Connection>> = { requests: new Set(), watches: new Set() };
+  readonly #connecting: Partial<Record<ConnectionPool, Promise<unknown>>> = {};
 
-  constructor(cluster: Cluster, liveness: Liveness = { pingEveryMs: 15 * SECOND, deadlineMs: 10 * SECOND }) {
+  constructor(
+    cluster: RestConfig,
+    liveness: Liveness = { pingEveryMs: 15 * SECOND, deadlineMs: 10 * SECOND },
+  ) {
     this.credentials = new CredentialCache(cluster);
     this.#cluster = cluster;
     this.#liveness = liveness;
@@ -54,7 +57,7 @@ export class Http2Transport implements Transport {
   }
 
   /** A call that the server says it has not processed, as around a GOAWAY, is sent again whatever its method. */
-  async send(call: Call, lane: Lane): Promise<Answer> {
+  async send(call: HttpRequest, lane: ConnectionPool): Promise<HttpResponse> {
     for (let attempt = 1; ; attempt++) {
       call.signal?.throwIfAborted();
       const credentials = await this.credentials.current();
@@ -65,7 +68,7 @@ export class Http2Transport implements Transport {
       if (answer) return answer;
       if (isUpload || attempt === UNPROCESSED_ATTEMPTS)
         throw new ConnectionError(this.#cluster, "it has refused to take the request");
-      if (attempt > 3) await sleep(backoff(attempt - 3, 10, SECOND), call.signal);
+      if (attempt > 3) await sleepOrAbort(backoff(attempt - 3, 10, SECOND), call.signal);
     }
   }
 
@@ -74,7 +77,11 @@ export class Http2Transport implements Transport {
   }
 
   /** Gives `undefined` if the server has not processed it. */
-  #request(connection: Connection, call: Call, credentials: Credentials): Promise<Answer | undefined> {
+  #request(
+    connection: Connection,
+    call: HttpRequest,
+    credentials: Credentials,
+  ): Promise<HttpResponse | undefined> {
     const { method = "GET", target, headers, body, signal } = call;
     const { session, watches } = connection;
     return new Promise((resolve, reject) => {
@@ -112,7 +119,7 @@ export class Http2Transport implements Transport {
   }
 
   /** Past the server's limit, HTTP/2 queues a stream without any error. So we count, and open another connection. */
-  async #reserve(lane: Lane, credentials: Credentials): Promise<Connection> {
+  async #reserve(lane: ConnectionPool, credentials: Credentials): Promise<Connection> {
     const usable = this.#usable[lane];
     // A client certificate belongs to a connection, so a new one needs new connections.
     for (const { session, cert } of usable) if (cert !== credentials.cert) session.close();

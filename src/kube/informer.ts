@@ -1,12 +1,12 @@
 import { messageOf } from "../base/errors.ts";
 import { Listeners } from "../base/listeners.ts";
 import type { Logger } from "../base/log.ts";
-import { childController, poll } from "../base/time.ts";
+import { linkedAbortController, poll } from "../base/time.ts";
 import { Cache } from "./cache.ts";
-import { listAndWatch, trimmed, type Source } from "./reflector.ts";
-import type { KubeObject, Stored } from "./objects.ts";
+import { listAndWatch, transformed, type ListWatchOptions } from "./reflector.ts";
+import { keyOf, refOf, type Kind, type KubeObject, type Ref, type Stored } from "./objects.ts";
 
-export interface InformerOptions<T extends KubeObject> extends Source<T> {
+export interface InformerOptions<T extends KubeObject> extends ListWatchOptions<T> {
   log: Logger;
   signal: AbortSignal;
 }
@@ -30,6 +30,7 @@ export class Informer<T extends KubeObject> extends Cache<T> {
   readonly #syncListeners: Listeners<[namespace: string]>;
   /** Closed namespaces that still have objects here. */
   readonly #emptying = new Set<string>();
+  readonly #pendingWrites = new Set<{ ref: Ref; mayBeDeleted: boolean }>();
 
   constructor(options: InformerOptions<T>) {
     const log = options.log.with({ kind: options.kind.kind });
@@ -38,10 +39,14 @@ export class Informer<T extends KubeObject> extends Cache<T> {
     this.options = options;
   }
 
+  get kind(): Kind<T> {
+    return this.options.kind;
+  }
+
   open(namespace: string): this {
     if (!this.subscriptions.has(namespace)) {
       if (this.#emptying.delete(namespace)) this.replace(namespace, []);
-      const subscription = { stop: childController(this.options.signal), synced: false };
+      const subscription = { stop: linkedAbortController(this.options.signal), synced: false };
       this.subscriptions.set(namespace, subscription);
       this.follow(namespace, subscription);
     }
@@ -58,8 +63,35 @@ export class Informer<T extends KubeObject> extends Cache<T> {
     if (subscription.error || !subscription.synced) this.#syncListeners.call(namespace);
   }
 
-  override refresh(object: Stored<T>): void {
-    super.refresh(trimmed(this.options, object));
+  override updateFromWrite(object: Stored<T>): void {
+    super.updateFromWrite(transformed(this.options, object));
+  }
+
+  /**
+   * Awaits a write, and puts its result in the cache even if the write has created the object. A new object is left
+   * out if the watch may have reported its deletion in the meantime, because no later event would remove it.
+   */
+  async recordWrite(ref: Ref, write: Promise<Stored<T>>): Promise<Stored<T>> {
+    const subscription = this.subscriptions.get(ref.namespace);
+    const pending = { ref, mayBeDeleted: false };
+    this.#pendingWrites.add(pending);
+    const written = await write.finally(() => this.#pendingWrites.delete(pending));
+    const isWatched = subscription?.synced && subscription === this.subscriptions.get(ref.namespace);
+    if (isWatched && !pending.mayBeDeleted && !this.get(ref))
+      this.applyWatchEvent(transformed(this.options, written), false);
+    else this.updateFromWrite(written);
+    return written;
+  }
+
+  override applyWatchEvent(object: Stored<T>, deleted: boolean): void {
+    for (const pending of deleted ? this.#pendingWrites : [])
+      pending.mayBeDeleted ||= keyOf(pending.ref) === keyOf(refOf(object));
+    super.applyWatchEvent(object, deleted);
+  }
+
+  override replace(namespace: string, items: Stored<T>[]): void {
+    for (const pending of this.#pendingWrites) pending.mayBeDeleted ||= pending.ref.namespace === namespace;
+    super.replace(namespace, items);
   }
 
   setOpen(namespace: string, wanted: boolean): void {
@@ -95,7 +127,7 @@ export class Informer<T extends KubeObject> extends Cache<T> {
   }
 
   #empty(namespace: string, objects: Stored<T>[]): void {
-    for (const object of objects.splice(0, OBJECTS_PER_TURN)) this.observe(object, true);
+    for (const object of objects.splice(0, OBJECTS_PER_TURN)) this.applyWatchEvent(object, true);
     if (objects.length === 0) return void this.#emptying.delete(namespace);
     this.#emptying.add(namespace);
     setImmediate(() => this.#emptying.has(namespace) && this.#empty(namespace, objects));
@@ -106,14 +138,14 @@ export class Informer<T extends KubeObject> extends Cache<T> {
       this.sourceIn(namespace),
       {
         replace: ({ items }) => this.sync(namespace, subscription, items),
-        change: (object, deleted) => this.observe(object, deleted),
+        change: (object, deleted) => this.applyWatchEvent(object, deleted),
         health: (error) => this.report(namespace, subscription, error),
       },
       subscription.stop.signal,
     );
   }
 
-  protected sourceIn(namespace: string): Source<T> {
+  protected sourceIn(namespace: string): ListWatchOptions<T> {
     return { ...this.options, scope: { ...this.options.scope, namespace } };
   }
 

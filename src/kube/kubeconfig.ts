@@ -3,7 +3,7 @@ import { dirname, resolve } from "node:path";
 import { parse, YAMLParseError } from "yaml";
 import { isRecord } from "../base/data.ts";
 import { ignoreMissing, messageOf, UserError } from "../base/errors.ts";
-import { bearer, tokenFromFile, type Cluster, type Credentials } from "./rest-config.ts";
+import { bearer, tokenFromFile, type RestConfig, type Credentials } from "./rest-config.ts";
 import { runExecPlugin, type ExecPlugin } from "./exec-plugin.ts";
 
 interface Sections {
@@ -39,7 +39,7 @@ interface File {
 type Entry<S extends keyof Sections> = Sections[S] & { dir: string };
 
 /** Merges kubeconfig files as kubectl does: missing files are skipped, and the first to define a name wins. */
-export async function loadKubeconfig(paths: string[], contextName?: string): Promise<Cluster> {
+export async function loadKubeconfig(paths: string[], contextName?: string): Promise<RestConfig> {
   const files = (await Promise.all(paths.map(readKubeconfig))).filter((file) => file !== undefined);
   const source = paths.join(", ");
   if (files.length === 0) {

@@ -1,12 +1,12 @@
 import type { Lease, LeaseSpec } from "kubernetes-types/coordination/v1.js";
 import type { Logger } from "../base/log.ts";
-import { childController, jitter, SECOND, sleep, withDeadline } from "../base/time.ts";
+import { linkedAbortController, jitter, SECOND, sleepOrAbort, withDeadline } from "../base/time.ts";
 import { hasStatus, type KubeClient } from "./client.ts";
 import { Informer } from "./informer.ts";
 import { Leases } from "./kinds.ts";
 import type { Ref, Stored } from "./objects.ts";
 
-export interface ElectionOptions {
+export interface LeaderElectorOptions {
   kube: KubeClient;
   log: Logger;
   lease: Ref;
@@ -19,13 +19,13 @@ export interface ElectionOptions {
  * Competes for a Lease. Expiry is measured on our own clock from the last change that we saw,
  * so clocks need not agree. Losing the Lease ends the term, not the process.
  */
-export class Election {
-  readonly #options: Required<ElectionOptions>;
-  #term?: AbortController;
+export class LeaderElector {
+  readonly #options: Required<LeaderElectorOptions>;
+  #leaderSignal?: AbortController;
   #expiry?: NodeJS.Timeout;
   #seen?: { lease: Stored<Lease>; at: number };
 
-  constructor(options: ElectionOptions) {
+  constructor(options: LeaderElectorOptions) {
     this.#options = { leaseSeconds: 15, ...options };
   }
 
@@ -35,17 +35,17 @@ export class Election {
   }
 
   get isLeading(): boolean {
-    return this.#term !== undefined;
+    return this.#leaderSignal !== undefined;
   }
 
   /**
    * Calls `lead` at the start of each term with a signal for its end. If it throws, the term ends and the Lease goes to
    * another candidate. Resolves after giving the Lease back.
    */
-  async run(signal: AbortSignal, lead: (term: AbortSignal) => void): Promise<void> {
+  async run(signal: AbortSignal, onStartedLeading: (leaderSignal: AbortSignal) => void): Promise<void> {
     const { kube, log, lease, leaseSeconds } = this.#options;
     const periodMs = (leaseSeconds * SECOND) / 5;
-    let pause = childController(signal);
+    let pause = linkedAbortController(signal);
 
     // The watch only makes a standby quick: it need not sleep on after the leader has given the Lease back.
     const scope = { fieldSelector: `metadata.name=${lease.name}` };
@@ -58,23 +58,23 @@ export class Election {
       });
 
     while (!signal.aborted) {
-      pause = childController(signal);
+      pause = linkedAbortController(signal);
       const startedAt = performance.now();
       const held = await withDeadline(2 * periodMs, undefined, (attempt) => this.#tryToHold(attempt)).catch(
         (error: unknown) => void (hasStatus(error, 409) || log.warn("cannot reach the lease", { error })),
       );
       try {
         // We step down a third of the Lease's duration before anyone else may take it.
-        if (held) this.#extendTerm(startedAt + (leaseSeconds * SECOND * 2) / 3, signal, lead);
+        if (held) this.#extendTerm(startedAt + (leaseSeconds * SECOND * 2) / 3, signal, onStartedLeading);
         else if (held === false) this.#endTerm();
       } catch (error) {
         const stack = error instanceof Error && error.stack;
         log.error("cannot start leading; giving the lease back", { error, stack });
         await this.#resign();
         // The other candidates get the first try.
-        await sleep(periodMs, signal);
+        await sleepOrAbort(periodMs, signal);
       }
-      await sleep(Math.min(jitter(periodMs), this.#untilExpiry() || Infinity), pause.signal);
+      await sleepOrAbort(Math.min(jitter(periodMs), this.#untilExpiry() || Infinity), pause.signal);
       pause.abort();
     }
     await this.#resign();
@@ -131,20 +131,24 @@ export class Election {
     return Math.max(0, this.#seen.at + seconds * SECOND - performance.now());
   }
 
-  #extendTerm(until: number, signal: AbortSignal, lead: (term: AbortSignal) => void): void {
+  #extendTerm(
+    until: number,
+    signal: AbortSignal,
+    onStartedLeading: (leaderSignal: AbortSignal) => void,
+  ): void {
     clearTimeout(this.#expiry);
     this.#expiry = setTimeout(() => this.#endTerm(), until - performance.now());
-    if (this.#term) return;
-    this.#term = childController(signal);
+    if (this.#leaderSignal) return;
+    this.#leaderSignal = linkedAbortController(signal);
     this.#options.log.info("leading", { lease: this.#options.lease.name });
-    lead(this.#term.signal);
+    onStartedLeading(this.#leaderSignal.signal);
   }
 
   #endTerm(): void {
     clearTimeout(this.#expiry);
-    if (this.#term) this.#options.log.info("no longer leading", { lease: this.#options.lease.name });
-    this.#term?.abort();
-    this.#term = undefined;
+    if (this.#leaderSignal) this.#options.log.info("no longer leading", { lease: this.#options.lease.name });
+    this.#leaderSignal?.abort();
+    this.#leaderSignal = undefined;
   }
 
   async #resign(): Promise<void> {

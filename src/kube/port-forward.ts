@@ -1,7 +1,7 @@
 /** A pod's port through the API server and the kubelet, in the WebSocket protocol `v4.channel.k8s.io`. */
 import { request } from "node:http";
 import { Duplex, pipeline } from "node:stream";
-import { isStream, type Answer, type Call } from "../base/http-client.ts";
+import { isStream, type HttpResponse, type HttpRequest } from "../base/http-client.ts";
 import { pathOf, withQuery, type KubeClient } from "./client.ts";
 import { Pods } from "./kinds.ts";
 import { keyOf, type Ref } from "./objects.ts";
@@ -49,8 +49,8 @@ export async function forwardPort(
 /** Sends one HTTP call, and closes the connection after the answer. */
 export function sendOver(
   connection: Duplex,
-  { method = "GET", target, headers, body, signal }: Call,
-): Promise<Answer> {
+  { method = "GET", target, headers, body, signal }: HttpRequest,
+): Promise<HttpResponse> {
   return new Promise((resolve, reject) => {
     // If the pod closed first, the node could drop the end of its answer.
     const kept = { ...headers, connection: "keep-alive" };

@@ -1,11 +1,11 @@
 /** Which proxy leads to an API server. It follows kubectl, from whose rules undici's own differ. */
 import { canonicalAddress, inRanges, isLoopback } from "../base/addresses.ts";
 import { UserError } from "../base/errors.ts";
-import type { Cluster } from "./rest-config.ts";
+import type { RestConfig } from "./rest-config.ts";
 import { hostOf, portOf } from "./tls.ts";
 
 export function proxyFor(
-  { server, proxyUrl }: Pick<Cluster, "server" | "proxyUrl">,
+  { server, proxyUrl }: Pick<RestConfig, "server" | "proxyUrl">,
   env = process.env,
 ): URL | undefined {
   if (proxyUrl) return parseProxy(proxyUrl, "The kubeconfig's proxy-url");

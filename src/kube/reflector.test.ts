@@ -3,7 +3,7 @@ import { PassThrough, Readable } from "node:stream";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { eventually } from "../../test/support/eventually.ts";
 import { jsonLogger, silentLogger } from "../base/log.ts";
-import { sleep } from "../base/time.ts";
+import { sleepOrAbort } from "../base/time.ts";
 import { KubeClient } from "./client.ts";
 import { Informer } from "./informer.ts";
 import { ConfigMaps } from "./kinds.ts";
@@ -90,7 +90,7 @@ test("a refused list leaves the namespace unsynced, and is tried again", async (
 
 test("a server that closes every watch is not hammered", async () => {
   const { steps } = following([list(5), ...Array.from({ length: 1000 }, () => [])]);
-  await sleep(1000);
+  await sleepOrAbort(1000);
   expect(steps().length).toBeLessThan(8);
 });
 

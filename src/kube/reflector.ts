@@ -1,21 +1,21 @@
 import type { ManagedFieldsEntry } from "kubernetes-types/meta/v1.js";
-import { backoff, jitter, MINUTE, SECOND, sleep, withDeadline } from "../base/time.ts";
-import type { Turns } from "../base/turns.ts";
+import { backoff, jitter, MINUTE, SECOND, sleepOrAbort, withDeadline } from "../base/time.ts";
+import type { Limiter } from "../base/limiter.ts";
 import { hasStatus, type KubeClient, type Scope, type Snapshot } from "./client.ts";
 import type { Kind, KubeObject, Stored } from "./objects.ts";
 
-export interface Source<T extends KubeObject> {
+export interface ListWatchOptions<T extends KubeObject> {
   kube: KubeClient;
   kind: Kind<T>;
   scope?: Scope;
   pageSize?: number;
   /** Each page of a list takes one. */
-  turns?: Turns;
+  limiter?: Limiter;
   /** Drops what the reader does not need, before an object is kept. `writers` were its `managedFields`. */
-  trim?: (object: Stored<T>, writers: ManagedFieldsEntry[]) => Stored<T>;
+  transform?: (object: Stored<T>, writers: ManagedFieldsEntry[]) => Stored<T>;
 }
 
-export interface Sink<T> {
+export interface ReflectorSink<T> {
   /** Everything there is. What the sink holds beyond this has been deleted. */
   replace(snapshot: Snapshot<T>): void;
   change(object: T, deleted: boolean): void;
@@ -28,33 +28,33 @@ const WATCH_DURATION_MS = 7 * MINUTE;
 /** It can hold a whole Secret, even in a metadata-only answer. */
 const LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration";
 
-export function retryPause(failures: number): number {
+export function retryDelayMs(failures: number): number {
   return backoff(failures, 100, 8 * SECOND);
 }
 
-export function trimmed<T extends KubeObject>(source: Source<T>, object: Stored<T>): Stored<T> {
+export function transformed<T extends KubeObject>(source: ListWatchOptions<T>, object: Stored<T>): Stored<T> {
   const writers = object.metadata.managedFields ?? [];
   delete object.metadata.managedFields;
   delete object.metadata.annotations?.[LAST_APPLIED];
-  return source.trim?.(object, writers) ?? object;
+  return source.transform?.(object, writers) ?? object;
 }
 
 export function listOnce<T extends KubeObject>(
-  source: Source<T>,
+  source: ListWatchOptions<T>,
   signal: AbortSignal,
 ): Promise<Snapshot<Stored<T>>> {
   return source.kube.list(source.kind, source.scope, {
     signal,
     pageSize: source.pageSize,
-    turns: source.turns,
-    trim: (item) => trimmed(source, item),
+    limiter: source.limiter,
+    transform: (item) => transformed(source, item),
   });
 }
 
 /** Keeps `sink` in step with the API server until `signal` aborts. It never rejects. */
 export async function listAndWatch<T extends KubeObject>(
-  source: Source<T>,
-  sink: Sink<Stored<T>>,
+  source: ListWatchOptions<T>,
+  sink: ReflectorSink<Stored<T>>,
   signal: AbortSignal,
 ): Promise<void> {
   let resourceVersion: string | undefined;
@@ -69,7 +69,7 @@ export async function listAndWatch<T extends KubeObject>(
         if (signal.aborted) return;
         failures = 0;
         resourceVersion = object.metadata.resourceVersion;
-        if (type !== "BOOKMARK") sink.change(trimmed(source, object), type === "DELETED");
+        if (type !== "BOOKMARK") sink.change(transformed(source, object), type === "DELETED");
       }
     });
   };
@@ -95,6 +95,6 @@ export async function listAndWatch<T extends KubeObject>(
     }
     // A watch that ends at once counts as a failure too, or a server that keeps closing would be hammered.
     if (performance.now() - startedAt > MINUTE) failures = 0;
-    await sleep(retryPause(++failures), signal);
+    await sleepOrAbort(retryDelayMs(++failures), signal);
   }
 }

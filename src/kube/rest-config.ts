@@ -5,7 +5,7 @@ import { mountedPath } from "../base/pod-root.ts";
 import { MINUTE } from "../base/time.ts";
 
 /** Where an API server is and how to prove who we are. */
-export interface Cluster {
+export interface RestConfig {
   server: string;
   tls: { ca?: string; servername?: string; rejectUnauthorized?: boolean };
   /** A kubeconfig's `proxy-url`. */
@@ -35,7 +35,7 @@ export async function tokenFromFile(path: string): Promise<Credentials> {
 }
 
 /** The cluster that this pod runs in, or `undefined` outside a pod. */
-export function inCluster(env = process.env, dir = mountedPath(SERVICE_ACCOUNT_DIR)): Cluster | undefined {
+export function inCluster(env = process.env, dir = mountedPath(SERVICE_ACCOUNT_DIR)): RestConfig | undefined {
   const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port } = env;
   if (!host || !port) return undefined;
   return {

@@ -1,6 +1,6 @@
 import { isIP } from "node:net";
 import { checkServerIdentity, type ConnectionOptions } from "node:tls";
-import type { Cluster, Credentials } from "./rest-config.ts";
+import type { RestConfig, Credentials } from "./rest-config.ts";
 
 /** Without the brackets of an IPv6 address. */
 export function hostOf(url: URL): string {
@@ -13,7 +13,7 @@ export function portOf(url: URL): number {
 
 /** For every TLS connection to an API server. They accept the certificates that kubectl does. */
 export function tlsOptions(
-  { server, tls }: Pick<Cluster, "server" | "tls">,
+  { server, tls }: Pick<RestConfig, "server" | "tls">,
   { cert, key }: Credentials,
 ): ConnectionOptions {
   const url = new URL(server);

@@ -9,7 +9,7 @@ import { silentLogger as log } from "../base/log.ts";
 import { MINUTE } from "../base/time.ts";
 import { CliTransport } from "./cli-transport.ts";
 import { KubeClient } from "./client.ts";
-import { bearer, type Cluster } from "./rest-config.ts";
+import { bearer, type RestConfig } from "./rest-config.ts";
 import { Http2Transport } from "./http2-transport.ts";
 import { Informer } from "./informer.ts";
 import { ConfigMaps } from "./kinds.ts";
@@ -17,7 +17,7 @@ import type { Transport } from "./transport.ts";
 
 const { ca, ...identity } = await serverCertificate("127.0.0.1", "10.0.0.1", "fd00::1", "api.test");
 
-function clusterAt(port: number, more: Partial<Cluster> = {}): Cluster {
+function clusterAt(port: number, more: Partial<RestConfig> = {}): RestConfig {
   const credentials = () => Promise.resolve({});
   return { server: `https://127.0.0.1:${port}`, tls: { ca }, namespace: "default", credentials, ...more };
 }
@@ -34,7 +34,7 @@ describe.each([
   ["HTTP/2", () => serve((_, response) => response.end("{}"))],
   ["HTTP/1.1", () => listening(createServer(identity, (_, response) => response.end("{}")))],
 ])("over %s", (_, start) => {
-  const ask = async (tls: Cluster["tls"]) =>
+  const ask = async (tls: RestConfig["tls"]) =>
     clientOn(new CliTransport(clusterAt(await start(), { tls }))).json({ target: "/" });
 
   test.each([undefined, "api.test", "10.0.0.1"])(

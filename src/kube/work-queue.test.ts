@@ -13,14 +13,14 @@ const taking = (ms: number) => () =>
 
 function running(keys: string[], work: Reconciler, workers = 1) {
   const started: string[] = [];
-  const term = new AbortController();
+  const leaderSignal = new AbortController();
   const queue = new WorkQueue({
     log,
     workers,
     reconcile: (each, signal) => (started.push(keyOf(each)), work(each, signal)),
   });
-  queue.run(term.signal, keys.map(ref));
-  return { queue, started, term };
+  queue.run(leaderSignal.signal, keys.map(ref));
+  return { queue, started, leaderSignal };
 }
 
 test("a key waits once, and runs again if it was added while it ran", async () => {
@@ -47,19 +47,19 @@ test("a namespace whose work hangs leaves workers for the others", async () => {
   expect(started).toEqual(["a/1", "a/2", "b/1"]);
 });
 
-test("failures are retried ever more slowly, until the term ends", async () => {
-  const { started, term } = running(["a/1"], () => Promise.reject(new Error("no")));
+test("failures are retried ever more slowly, until leadership ends", async () => {
+  const { started, leaderSignal } = running(["a/1"], () => Promise.reject(new Error("no")));
   await vi.advanceTimersByTimeAsync(10_000);
   const attempts = started.length;
   expect(attempts).toBeGreaterThan(5);
   expect(attempts).toBeLessThan(11);
-  term.abort();
+  leaderSignal.abort();
   await vi.advanceTimersByTimeAsync(600_000);
   expect(started).toHaveLength(attempts);
 });
 
 test("a reconciler can ask to be called again", async () => {
-  const { started } = running(["a/1"], () => Promise.resolve({ againInMs: 1000 }));
+  const { started } = running(["a/1"], () => Promise.resolve({ requeueAfterMs: 1000 }));
   await vi.advanceTimersByTimeAsync(2500);
   expect(started).toHaveLength(3);
 });

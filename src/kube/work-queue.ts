@@ -7,16 +7,16 @@ import { WriteRateError } from "./write-rate.ts";
 
 /**
  * Brings one object in line with what should be, working from current state and not from an event.
- * Return `againInMs` to be called again unprompted. Throw to be retried with backoff.
+ * Return `requeueAfterMs` to be called again unprompted. Throw to be retried with backoff.
  */
-export type Reconciler = (ref: Ref, signal: AbortSignal) => Promise<{ againInMs: number } | undefined>;
+export type Reconciler = (ref: Ref, signal: AbortSignal) => Promise<{ requeueAfterMs: number } | undefined>;
 
 export interface WorkQueueOptions {
   reconcile: Reconciler;
   log: Logger;
   workers?: number;
   /** Whose turn a piece of work takes, if not that of its own namespace. */
-  laneOf?: (ref: Ref) => string;
+  fairnessKey?: (ref: Ref) => string;
 }
 
 /** The keys of one lane whose writes were refused by a `WriteRate`. */
@@ -47,19 +47,29 @@ export class WorkQueue {
   readonly #timers = new Map<string, { timer: NodeJS.Timeout; dueAt: number }>();
   readonly #failures = new Map<string, number>();
   readonly #throttled = new Map<string, Throttled>();
-  #term?: AbortSignal;
+  #leaderSignal?: AbortSignal;
   #scheduled = false;
 
-  constructor({ reconcile, log, workers = 8, laneOf = (ref) => ref.namespace }: WorkQueueOptions) {
+  constructor({
+    reconcile,
+    log,
+    workers = 8,
+    fairnessKey: laneOf = (ref) => ref.namespace,
+  }: WorkQueueOptions) {
     this.#laneOf = laneOf;
     this.#reconcile = reconcile;
     this.#log = log;
     this.#workers = workers;
   }
 
+  /** How many keys wait for a worker. */
+  get depth(): number {
+    return this.#lanes.size;
+  }
+
   /** Does nothing while the queue is not running: `run` starts from a full list. */
   add(ref: Ref): void {
-    if (!this.#term || this.#term.aborted) return;
+    if (!this.#leaderSignal || this.#leaderSignal.aborted) return;
     const key = keyOf(ref);
     const running = this.#running.get(key);
     if (running) running.dirty = true;
@@ -75,14 +85,14 @@ export class WorkQueue {
   /** Adds the key after a delay. Only the earliest such delay is kept, and any run of the key before then cancels it. */
   addAfter(ref: Ref, ms: number): void {
     const [earlier, dueAt] = [this.#timers.get(keyOf(ref)), performance.now() + ms];
-    if (!this.#term || this.#term.aborted || (earlier && earlier.dueAt <= dueAt)) return;
+    if (!this.#leaderSignal || this.#leaderSignal.aborted || (earlier && earlier.dueAt <= dueAt)) return;
     clearTimeout(earlier?.timer);
     this.#timers.set(keyOf(ref), { timer: setTimeout(() => this.add(ref), ms), dueAt });
   }
 
   /** Works until `signal` aborts, beginning with `initial`. It can be called again for a later term. */
   run(signal: AbortSignal, initial: Ref[]): void {
-    this.#term = signal;
+    this.#leaderSignal = signal;
     onAbort(signal, () => {
       for (const { timer } of [...this.#timers.values(), ...this.#throttled.values()]) clearTimeout(timer);
       for (const state of [this.#timers, this.#waiting, this.#lanes, this.#failures, this.#throttled])
@@ -97,10 +107,10 @@ export class WorkQueue {
     this.#scheduled = true;
     setImmediate(() => {
       this.#scheduled = false;
-      while (this.#term && this.#running.size < this.#workers) {
+      while (this.#leaderSignal && this.#running.size < this.#workers) {
         const turn = this.#takeTurn();
         if (!turn) return;
-        void this.#process(turn, this.#term);
+        void this.#process(turn, this.#leaderSignal);
       }
     });
   }
@@ -119,37 +129,38 @@ export class WorkQueue {
     return undefined;
   }
 
-  async #process({ ref, lane }: { ref: Ref; lane: string }, term: AbortSignal): Promise<void> {
+  async #process({ ref, lane }: { ref: Ref; lane: string }, leaderSignal: AbortSignal): Promise<void> {
     const key = keyOf(ref);
     const state = { lane, dirty: false };
     this.#running.set(key, state);
     clearTimeout(this.#timers.get(key)?.timer);
     this.#timers.delete(key);
 
-    let againInMs: number | undefined;
+    let requeueAfterMs: number | undefined;
     try {
-      const result = await withDeadline(RECONCILE_DEADLINE_MS, term, (signal) =>
+      const result = await withDeadline(RECONCILE_DEADLINE_MS, leaderSignal, (signal) =>
         this.#reconcile(ref, signal),
       );
-      againInMs = result?.againInMs;
+      requeueAfterMs = result?.requeueAfterMs;
       this.#failures.delete(key);
     } catch (error) {
-      if (!(error instanceof WriteRateError)) againInMs = this.#backOff(ref, error, term);
-      else if (!term.aborted) this.#throttle(lane, ref, error.waitMs);
+      if (!(error instanceof WriteRateError)) requeueAfterMs = this.#backOff(ref, error, leaderSignal);
+      else if (!leaderSignal.aborted) this.#throttle(lane, ref, error.waitMs);
     }
 
     this.#running.delete(key);
     this.#resume(lane);
     if (state.dirty) this.add(ref);
-    else if (againInMs !== undefined && !term.aborted) this.addAfter(ref, againInMs);
+    else if (requeueAfterMs !== undefined && !leaderSignal.aborted) this.addAfter(ref, requeueAfterMs);
     this.#schedule();
   }
 
-  #backOff(ref: Ref, error: unknown, term: AbortSignal): number {
+  #backOff(ref: Ref, error: unknown, leaderSignal: AbortSignal): number {
     const failures = (this.#failures.get(keyOf(ref)) ?? 0) + 1;
     this.#failures.set(keyOf(ref), failures);
     // A conflict only means that our cache was a moment behind.
-    if (!term.aborted && !hasStatus(error, 409)) this.#log.warn("will retry", { ...ref, failures, error });
+    if (!leaderSignal.aborted && !hasStatus(error, 409))
+      this.#log.warn("will retry", { ...ref, failures, error });
     return backoff(failures, 50, MINUTE);
   }
 

@@ -5,7 +5,7 @@ import { isReady } from "../api/function-pods.ts";
 import { COMPONENTS, Label } from "../api/names.ts";
 import { messageOf, UserError } from "../base/errors.ts";
 import { jsonLogger } from "../base/log.ts";
-import { childController, MINUTE, poll, whenAborted } from "../base/time.ts";
+import { linkedAbortController, MINUTE, poll, whenAborted } from "../base/time.ts";
 import { ensureMasterKey, ensureMetricsToken, installCrds } from "../install/bootstrap.ts";
 import { runningSettings } from "../install/tenancy-migration.ts";
 import { grantExisting, predatesGrants } from "../install/grant-existing.ts";
@@ -62,7 +62,7 @@ const NO_BUBBLEWRAP =
 export async function runCluster(options: ClusterOptions, stop: AbortSignal): Promise<void> {
   const state = await openState(options.dir);
   const dir = await canonicalDir(options.dir);
-  const controller = childController(stop);
+  const controller = linkedAbortController(stop);
   const shutdown: (() => unknown)[] = [];
   const { signal } = controller;
   const run: Run = {

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { parseAllDocuments } from "yaml";
 import { HttpTriggers } from "../api/kinds.ts";
 import { UserError } from "../base/errors.ts";
-import { endpoint, isSuccess, textOf } from "../base/http-client.ts";
+import { httpClient, isSuccess, textOf } from "../base/http-client.ts";
 import { MINUTE, poll } from "../base/time.ts";
 import type { KubeClient } from "../kube/client.ts";
 import type { Manifest } from "../kube/kinds.ts";
@@ -34,7 +34,7 @@ export async function examplePaths(kube: KubeClient, signal: AbortSignal): Promi
 export async function awaitAnswer(router: string, path: string, signal: AbortSignal): Promise<void> {
   let last = "";
   const answers = async () => {
-    const answer = await endpoint(router)({ target: path, signal });
+    const answer = await httpClient(router)({ target: path, signal });
     last = await textOf(answer);
     return isSuccess(answer);
   };

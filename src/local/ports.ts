@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { connect, createServer, type Server } from "node:net";
 import { isRecord, parseJson, sha256 } from "../base/data.ts";
 import { UserError } from "../base/errors.ts";
-import { MIB, readAll } from "../base/streams.ts";
+import { MIB, readLimited } from "../base/streams.ts";
 import { SECOND } from "../base/time.ts";
 import { LOOPBACK } from "../kube/address-resolver.ts";
 
@@ -91,7 +91,7 @@ export class PortBlock {
 /** What the cluster that holds a block says of itself. */
 export async function askBlock(base: number): Promise<Record<string, unknown> | undefined> {
   const socket = connect(base, LOOPBACK).setTimeout(2 * SECOND, () => socket.destroy());
-  const answer = await readAll(socket, MIB).then(parseJson, () => undefined);
+  const answer = await readLimited(socket, MIB).then(parseJson, () => undefined);
   return isRecord(answer) ? answer : undefined;
 }
 

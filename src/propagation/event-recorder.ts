@@ -18,11 +18,11 @@ export class Reporter {
   readonly #queue: WorkQueue;
   readonly #waiting = new Map<string, { uid: string; type: string; at: Date; said: Blocked }[]>();
 
-  constructor(kube: KubeClient, log: Logger, term: AbortSignal) {
+  constructor(kube: KubeClient, log: Logger, leaderSignal: AbortSignal) {
     this.#kube = kube;
     this.#queue = new WorkQueue({ reconcile: this.#send, log, workers: 2 });
-    this.#queue.run(term, []);
-    onAbort(term, () => this.#waiting.clear());
+    this.#queue.run(leaderSignal, []);
+    onAbort(leaderSignal, () => this.#waiting.clear());
   }
 
   tell(secret: Stored, type: "Normal" | "Warning", said: Blocked): void {

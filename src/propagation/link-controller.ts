@@ -38,7 +38,7 @@ export interface LinksOptions {
   onDelivery(source: Stored): void;
 }
 
-type Outcome = Blocked & { againInMs?: number };
+type Outcome = Blocked & { requeueAfterMs?: number };
 
 /** What we hold in memory for a target. A successor needs none of it. */
 interface Link {
@@ -80,7 +80,7 @@ export class Links {
     this.#options.onStateChange(source);
   }
 
-  async reconcile(ref: Ref, signal: AbortSignal): Promise<{ againInMs: number } | undefined> {
+  async reconcile(ref: Ref, signal: AbortSignal): Promise<{ requeueAfterMs: number } | undefined> {
     const { catalog } = this.#options;
     const target = catalog.secret(ref);
     const judgement = target && judge(target, catalog);
@@ -95,10 +95,10 @@ export class Links {
       this.#settle(link, target, outcome);
       return outcome === IN_STEP
         ? undefined
-        : { againInMs: Math.min(outcome.againInMs ?? Infinity, REMIND_MS) };
+        : { requeueAfterMs: Math.min(outcome.requeueAfterMs ?? Infinity, REMIND_MS) };
     } catch (error) {
       // The timer is for a change that leaves this target's own version alone.
-      if (error instanceof Overtaken) return { againInMs: SECOND };
+      if (error instanceof Overtaken) return { requeueAfterMs: SECOND };
       throw error;
     }
   }
@@ -113,7 +113,7 @@ export class Links {
     const rivals = grant.by === "plain key" ? grant.rivals : [];
     for (const { namespace } of rivals)
       if (await this.#options.exists(namespace))
-        return { ...ambiguous(refOf(source), refOf(target)), againInMs: MINUTE };
+        return { ...ambiguous(refOf(source), refOf(target)), requeueAfterMs: MINUTE };
 
     const [wanted, present] = await Promise.all([courier.contentOf(source), courier.contentOf(target)]);
     const difference = compare(wanted, present);
@@ -134,10 +134,10 @@ export class Links {
     const write = `${wanted.digest} ${target.metadata.resourceVersion}`;
     if (link.refused?.write === write && performance.now() < link.refused.retryAt)
       return untilRetry(link.refused);
-    const againInMs = link.contest.pauseBefore(wanted.digest, performance.now());
-    if (againInMs > 0) {
+    const requeueAfterMs = link.contest.pauseBefore(wanted.digest, performance.now());
+    if (requeueAfterMs > 0) {
       const message = `${present.otherManager ?? "Something"} keeps resetting this Secret's data, so it is filled less often. Have that ignore the field data.`;
-      return { reason: "Contested", message, againInMs };
+      return { reason: "Contested", message, requeueAfterMs };
     }
 
     const refusal = await courier.copy(source, grant, target, signal);
@@ -190,8 +190,8 @@ export class Links {
     const entry = history.get(source, ref);
     const isOurs = target.metadata.annotations?.[Annotation.filledAs] === keyOf(ref);
     if (!entry || !isOurs || !this.#isToClear(source, entry)) return blocked;
-    const againInMs = entry.at + CLEAR_GRACE_MS - Date.now();
-    if (againInMs > 0) return { ...blocked, againInMs };
+    const requeueAfterMs = entry.at + CLEAR_GRACE_MS - Date.now();
+    if (requeueAfterMs > 0) return { ...blocked, requeueAfterMs };
 
     if ((await courier.contentOf(target)).immutable)
       return { ...blocked, message: `It is immutable, so it cannot be cleared. ${blocked.message}` };
@@ -200,7 +200,7 @@ export class Links {
       return {
         ...blocked,
         message: `Clearing it is refused, and is tried again. ${blocked.message}`,
-        againInMs: MINUTE,
+        requeueAfterMs: MINUTE,
       };
     return cleared(source, ref);
   }
@@ -232,5 +232,5 @@ export class Links {
 }
 
 function untilRetry({ refusal, retryAt }: NonNullable<Link["refused"]>): Outcome {
-  return retryAt === Infinity ? refusal : { ...refusal, againInMs: retryAt - performance.now() };
+  return retryAt === Infinity ? refusal : { ...refusal, requeueAfterMs: retryAt - performance.now() };
 }

@@ -1,7 +1,7 @@
 import { Ledger, type LedgerOptions } from "../api/ledger.ts";
 import { LINK_RECORDS, linkKey, type LinkEntry, type LinkRecord } from "../api/ledger-records.ts";
-import { fingerprint, getOrCreate } from "../base/data.ts";
-import { coalesced, onAbort } from "../base/time.ts";
+import { hashObject, getOrCreate } from "../base/data.ts";
+import { debounce, onAbort } from "../base/time.ts";
 import { clusterRef, type Ref } from "../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
 
@@ -17,9 +17,9 @@ export class History {
     this.#queue = new WorkQueue({ reconcile: this.#save, log: options.log });
   }
 
-  lead(term: AbortSignal): void {
-    this.#queue.run(term, []);
-    onAbort(term, () => this.#unsaved.clear());
+  onStartedLeading(leaderSignal: AbortSignal): void {
+    this.#queue.run(leaderSignal, []);
+    onAbort(leaderSignal, () => this.#unsaved.clear());
   }
 
   get(source: Ref, target: Ref): LinkEntry | undefined {
@@ -31,14 +31,14 @@ export class History {
   /** Writes nothing if only the time would change. */
   set(source: Ref, target: Ref, entry: Omit<LinkEntry, "at"> | undefined): void {
     const before = this.get(source, target);
-    if (fingerprint([before && { ...before, at: undefined }]) === fingerprint([entry])) return;
+    if (hashObject([before && { ...before, at: undefined }]) === hashObject([entry])) return;
     const changes = getOrCreate(this.#unsaved, source.namespace, () => new Map());
     changes.set(linkKey(source, target), entry ? { ...entry, at: Date.now() } : null);
     this.#saveSoon();
   }
 
   /** A source with a thousand new targets then takes a few writes. */
-  readonly #saveSoon = coalesced(() => {
+  readonly #saveSoon = debounce(() => {
     for (const namespace of this.#unsaved.keys()) this.#queue.add(clusterRef(namespace));
   }, 500);
 

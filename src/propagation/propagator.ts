@@ -2,12 +2,12 @@ import { Port } from "../api/names.ts";
 import { CONTROLLER_SERVICE, NAMESPACE_PATH } from "../api/protocol.ts";
 import { withMetricsToken } from "../auth/metrics-token.ts";
 import { groupBy } from "../base/data.ts";
-import { endpoint, textOf } from "../base/http-client.ts";
-import { coalesced, SECOND, withDeadline } from "../base/time.ts";
+import { httpClient, textOf } from "../base/http-client.ts";
+import { debounce, SECOND, withDeadline } from "../base/time.ts";
 import { withQuery } from "../kube/client.ts";
 import { keyOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import { WorkQueue } from "../kube/work-queue.ts";
-import type { Context, Running } from "../component/context.ts";
+import type { Context, RunningComponent } from "../component/context.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
 import { Catalog, sourceIn } from "./secret-index.ts";
 import { sourceOf, sourceRefOf } from "./consent-annotations.ts";
@@ -22,20 +22,20 @@ import { statusReconciler } from "./status-controller.ts";
 export async function startPropagator(
   context: Context,
   { namespaces, isAlone }: { namespaces: string[]; isAlone: boolean },
-): Promise<Running> {
+): Promise<RunningComponent> {
   const { kube, log, tenants, metrics } = context;
   const history = new History(context);
   const catalog = new Catalog(context, namespaces, history);
   const courier = new Courier(kube, catalog);
-  let leader: { links: Links; reporter: Reporter; term: AbortSignal } | undefined;
-  const leading = () => (leader?.term.aborted ? undefined : leader);
+  let leader: { links: Links; reporter: Reporter; leaderSignal: AbortSignal } | undefined;
+  const leading = () => (leader?.leaderSignal.aborted ? undefined : leader);
 
   const deliveries = new WorkQueue({
     reconcile: async (ref, signal) => leading()?.links.reconcile(ref, signal),
     log,
     workers: 32,
     // By whoever causes the work: the source's namespace if it has consented, and otherwise the target's.
-    laneOf(target) {
+    fairnessKey(target) {
       const source = catalog.secret(sourceRefOf(catalog.secret(target)) ?? target);
       return source && consentOf(source, target, catalog) ? refOf(source).namespace : target.namespace;
     },
@@ -47,7 +47,7 @@ export async function startPropagator(
 
   const revisit = (target: Stored) => deliveries.add(refOf(target));
   const outdated = new Map<string, Ref>();
-  const reportSoon = coalesced(() => {
+  const reportSoon = debounce(() => {
     for (const source of outdated.values())
       for (const each of catalog.propagationsOf(source)) statuses.add(refOf(each));
     outdated.clear();
@@ -88,7 +88,7 @@ export async function startPropagator(
       for (const each of [object, previous ?? object]) sourceChanged(sourceIn(each));
   });
   // These can change any link: who is enrolled, what is known, and a record that a restore has brought.
-  const revisitSoon = coalesced(revisitAll, 200);
+  const revisitSoon = debounce(revisitAll, 200);
   tenants.onChange(revisitSoon);
   for (const informer of [catalog.secrets, catalog.propagations]) informer.onSyncChange(revisitSoon);
   history.ledger.informer.onChange(({ previous }) => previous ?? revisitSoon());
@@ -104,27 +104,27 @@ export async function startPropagator(
   await whenSynced(catalog.secrets, history.ledger.informer);
 
   return {
-    lead(term) {
-      const reporter = new Reporter(kube, log, term);
+    onStartedLeading(leaderSignal) {
+      const reporter = new Reporter(kube, log, leaderSignal);
       const onDelivery = (source: Stored) => {
         const since = changedAt.get(source);
         if (since !== undefined) lag((performance.now() - since) / SECOND);
       };
       leader = {
-        term,
+        leaderSignal,
         reporter,
         links: new Links({ catalog, courier, history, reporter, log, exists, onStateChange, onDelivery }),
       };
-      history.lead(term);
-      for (const queue of [deliveries, statuses]) queue.run(term, []);
+      history.onStartedLeading(leaderSignal);
+      for (const queue of [deliveries, statuses]) queue.run(leaderSignal, []);
       revisitAll();
     },
   };
 }
 
-function namespaceExists({ network, controlPlane }: Context, name: string): Promise<boolean> {
+function namespaceExists({ addresses, controlPlane }: Context, name: string): Promise<boolean> {
   const controller = withMetricsToken(
-    endpoint(network.service({ namespace: controlPlane, name: CONTROLLER_SERVICE }, Port.service)),
+    httpClient(addresses.service({ namespace: controlPlane, name: CONTROLLER_SERVICE }, Port.service)),
   );
   return withDeadline(5 * SECOND, undefined, async (signal) => {
     const answer = await textOf(await controller({ target: withQuery(NAMESPACE_PATH, { name }), signal }));

@@ -107,7 +107,7 @@ export class Courier {
   /** Gives the cached object of this very version, if there is one. */
   #remember(secret: Stored<Secret>): Stored | undefined {
     const content = contentOf(secret);
-    this.#catalog.secrets.refresh(secret);
+    this.#catalog.secrets.updateFromWrite(secret);
     const known = this.#catalog.secret(refOf(secret));
     if (known?.metadata.resourceVersion !== secret.metadata.resourceVersion) return undefined;
     this.#contents.set(known, content);

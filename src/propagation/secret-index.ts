@@ -3,7 +3,7 @@ import type { Identity } from "../api/identities.ts";
 import { Propagations, type Propagation } from "../api/kinds.ts";
 import { Annotation, RESERVED_SECRETS } from "../api/names.ts";
 import type { LinkEntry } from "../api/ledger-records.ts";
-import { takingTurns } from "../base/turns.ts";
+import { createLimiter } from "../base/limiter.ts";
 import type { Index } from "../kube/cache.ts";
 import { hasStatus } from "../kube/client.ts";
 import type { Informer } from "../kube/informer.ts";
@@ -33,14 +33,14 @@ export class Catalog implements World {
     this.#listed = listed;
     this.#history = history;
     // The last-applied annotation can make metadata as large as the data, so pages are small and few at a time.
-    this.secrets = tenants.onDemand({
+    this.secrets = tenants.lazyInformerFor({
       kind: Secrets,
       scope: { metadataOnly: true },
-      trim: keepConsent,
+      transform: keepConsent,
       pageSize: 25,
-      turns: takingTurns(3),
+      limiter: createLimiter(3),
     });
-    this.propagations = tenants.onDemand({ kind: Propagations });
+    this.propagations = tenants.lazyInformerFor({ kind: Propagations });
 
     this.#targets = this.secrets.index((secret) => {
       const source = sourceRefOf(secret);
@@ -88,11 +88,11 @@ export class Catalog implements World {
   }
 
   identityOf(namespace: string): Identity {
-    return this.#tenants.identities.of(this.#tenants.ownerOf(namespace));
+    return this.#tenants.identities.of(this.#tenants.tenantOf(namespace));
   }
 
   isEnrolled(namespace: string): boolean {
-    return this.#listed.includes(namespace) || this.#tenants.serves(this.#tenants.ownerOf(namespace));
+    return this.#listed.includes(namespace) || this.#tenants.serves(this.#tenants.tenantOf(namespace));
   }
 
   access(namespace: string): "known" | "pending" | "forbidden" {
@@ -116,7 +116,7 @@ export class Catalog implements World {
 
   #adjustWatches(namespace: string): void {
     const isListed = this.#listed.includes(namespace);
-    const allowed = isListed || (this.isEnrolled(namespace) && this.#tenants.hasRights(namespace));
+    const allowed = isListed || (this.isEnrolled(namespace) && this.#tenants.hasRoleBindings(namespace));
     // A resource does nothing without a Secret beside it, so a tenant that has none is spared the watch.
     const inUse = isListed || this.#shareable.has(namespace) || this.propagations.inNamespace.has(namespace);
     this.secrets.setOpen(namespace, allowed);

@@ -1,6 +1,6 @@
 import { Propagations } from "../api/kinds.ts";
 import type { KubeClient } from "../kube/client.ts";
-import { ready, stalled, writeStatus, type Verdict } from "../kube/conditions.ts";
+import { ready, stalled, writeStatus, type ConditionState } from "../kube/conditions.ts";
 import { keyOf, type Ref } from "../kube/objects.ts";
 import type { Reconciler } from "../kube/work-queue.ts";
 import { sourceIn, type Catalog } from "./secret-index.ts";
@@ -30,7 +30,7 @@ export function statusReconciler(kube: KubeClient, catalog: Catalog, links: Link
       state: stateOf(source, target) ?? "",
     }));
     // Those that have yet to be looked at call us again, so a new leader rewrites nothing.
-    if (targets.some(({ state }) => !state)) return { againInMs: 1000 };
+    if (targets.some(({ state }) => !state)) return { requeueAfterMs: 1000 };
 
     const behind = targets.filter(({ state }) => state !== SYNCED);
     const Ready = catalog.secret(source)
@@ -42,7 +42,7 @@ export function statusReconciler(kube: KubeClient, catalog: Catalog, links: Link
   };
 }
 
-function verdictOn(source: Ref, [first, ...others]: (Ref & { state: string })[]): Verdict {
+function verdictOn(source: Ref, [first, ...others]: (Ref & { state: string })[]): ConditionState {
   if (!first) return ready(SYNCED, "Every target has the source's data.");
   const fix =
     first.state === NOT_ACCEPTED

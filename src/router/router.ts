@@ -3,8 +3,8 @@ import { Port } from "../api/names.ts";
 import { listen, type Handler } from "../base/http-server.ts";
 import { throttled } from "../base/log.ts";
 import type { Metrics } from "../base/metrics.ts";
-import { SECOND, sleep } from "../base/time.ts";
-import type { KeyedContext, Running } from "../component/context.ts";
+import { SECOND, sleepOrAbort } from "../base/time.ts";
+import type { KeyedContext, RunningComponent } from "../component/context.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
 import { activityFromController } from "./server/usage-report.ts";
 import { CallMetrics } from "./telemetry/metrics.ts";
@@ -44,8 +44,8 @@ export async function startRouter(
     routeHoldMs,
     ...settings
   }: RouterSettings,
-): Promise<Running> {
-  const { network, keys, log, metrics, tenants, tracer } = context;
+): Promise<RunningComponent> {
+  const { addresses, keys, log, metrics, tenants, tracer } = context;
   const capacity = Math.min(maxConnections, affordableConnections());
   if (capacity < maxConnections) log.warn("the limit on open files allows fewer connections", { capacity });
   const fleet = new Fleet(context);
@@ -53,7 +53,7 @@ export async function startRouter(
   const calls = new CallMetrics(metrics, fleet.functions);
   const functions = { fleet, gate, calls, tracer };
   tenants.onChange((name) => tenants.get(name) ?? calls.book.forget(name));
-  const queues = tenants.follow(QueueTriggers, trimToGrants);
+  const queues = tenants.informerFor(QueueTriggers, trimToGrants);
   const routing = await followTriggers(context, fleet.functions, {
     loginPath: settings.tokens?.loginPath,
     exposure,
@@ -81,7 +81,7 @@ export async function startRouter(
     warn: throttled(log, 10 * SECOND),
   };
   const open = (port: number, { accept }: Connections, handler: Handler) =>
-    listen(network.bind(port), handler, log, { upgrades: true, onConnection: accept });
+    listen(addresses.bind(port), handler, log, { upgrades: true, onConnection: accept });
   // The executor learns of our requests through the internal listener, so it opens first and closes last.
   const internal = await open(
     Port.routerInternal,
@@ -105,12 +105,12 @@ export async function startRouter(
     publicListener(routing.table, { ...functions, connections: connections.public }, serving),
   );
   return {
-    lead: (term) => routing.lead(term),
-    useOf: (tenant) => gate.useOf(tenant),
-    activityOf: (tenant) => calls.book.report(tenant),
+    onStartedLeading: (leaderSignal) => routing.onStartedLeading(leaderSignal),
+    budgetUsageOf: (tenant) => gate.useOf(tenant),
+    usageReportOf: (tenant) => calls.book.report(tenant),
     async stop() {
       for (const listener of [external, internal]) listener.shedConnections();
-      await sleep(lingerMs);
+      await sleepOrAbort(lingerMs);
       const end = performance.now() + drainMs;
       for (const listener of [external, internal]) await listener.close(Math.max(end - performance.now(), 0));
     },

@@ -27,7 +27,7 @@ test.each([
       keys: (service, namespace) => [deriveKey(master, service, namespace)],
       acceptStockCli,
       fission: {
-        windowOf: (tenant) => open.find((each) => each === tenant),
+        migrationWindowOf: (tenant) => open.find((each) => each === tenant),
         windows: { tenants: () => ["a", "b"] },
       },
       isTenant: () => true,

@@ -13,7 +13,7 @@ export interface AccessPolicy {
   /** Whether four-field signatures, which the stock CLI makes, are accepted beside ours. */
   acceptStockCli: boolean;
   /** Fission's pods make those too, and may while a window is open. */
-  fission?: { windowOf(tenant: string): unknown; windows: { tenants(): string[] } };
+  fission?: { migrationWindowOf(tenant: string): unknown; windows: { tenants(): string[] } };
   isTenant: (namespace: string) => boolean;
   /** Which tenant has a name, and so which of the archives under it. Without it, each name has had only one. */
   identityOf?: (namespace: string) => Identity;
@@ -78,7 +78,8 @@ function candidates(
   tenant: string | undefined,
   { acceptStockCli, fission }: AccessPolicy,
 ): (Candidate & Caller)[] {
-  const hasWindow = (name: string | undefined) => name !== undefined && fission?.windowOf(name) !== undefined;
+  const hasWindow = (name: string | undefined) =>
+    name !== undefined && fission?.migrationWindowOf(name) !== undefined;
   const tenantKeys = tenant ? keys("storagesvc", tenant) : [];
   const stockKeys = acceptStockCli || hasWindow(tenant) ? tenantKeys : [];
   const serviceKeys = acceptStockCli || fission?.windows.tenants().some(hasWindow) ? keys("storagesvc") : [];

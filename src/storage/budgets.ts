@@ -1,6 +1,6 @@
 import { getOrCreate } from "../base/data.ts";
 import { HttpError } from "../base/http-server.ts";
-import { Lanes } from "../base/keyed-mutex.ts";
+import { KeyedLimiter } from "../base/limiter.ts";
 import { SECOND } from "../base/time.ts";
 import { bytesIn, type ArchiveStore } from "./store.ts";
 
@@ -22,7 +22,7 @@ interface Count {
 export class ArchiveBudgets {
   readonly #store: ArchiveStore;
   readonly #budgetOf: (tenant: string) => number | undefined;
-  readonly #lanes = new Lanes();
+  readonly #lanes = new KeyedLimiter(1);
   readonly #recent = new Map<string, Promise<number>>();
   readonly #counts = new Map<string, Count>();
   readonly #recounting = new Set<string>();

@@ -19,9 +19,9 @@ import {
 } from "../../test/support/storage/backends.ts";
 import { form, formHeaders, storageClient, tenant } from "../../test/support/storage/service.ts";
 import { sha256 } from "../base/data.ts";
-import { endpoint } from "../base/http-client.ts";
+import { httpClient } from "../base/http-client.ts";
 import { jsonLogger, silentLogger } from "../base/log.ts";
-import { MIB, readAll } from "../base/streams.ts";
+import { MIB, readLimited } from "../base/streams.ts";
 import { MINUTE } from "../base/time.ts";
 import { PART_BYTES } from "./s3/multipart.ts";
 import { S3Store } from "./s3/store.ts";
@@ -118,8 +118,8 @@ async function faultyBucket() {
       target: incoming.url!,
       headers: incoming.headers as Record<string, string>,
     };
-    const pass = () => endpoint(minio().url)({ ...call, body: incoming });
-    if (await faults.now?.(incoming, response, async () => readAll((await pass()).body))) return;
+    const pass = () => httpClient(minio().url)({ ...call, body: incoming });
+    if (await faults.now?.(incoming, response, async () => readLimited((await pass()).body))) return;
     const answer = await pass();
     answer.body.pipe(response.writeHead(answer.status, answer.headers));
   };

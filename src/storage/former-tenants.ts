@@ -25,7 +25,7 @@ export function withoutFormerTenants(
 }
 
 /** Deletes the archives that `clad tenant purge` has asked it to. Gives the work for the leader. */
-export function purging({ tenants, log }: Context, store: ArchiveStore): (term: AbortSignal) => void {
+export function purging({ tenants, log }: Context, store: ArchiveStore): (leaderSignal: AbortSignal) => void {
   const { identities } = tenants;
   const reconcile: Reconciler = async ({ name }, signal) => {
     const identity = identities.of(name);
@@ -43,5 +43,5 @@ export function purging({ tenants, log }: Context, store: ArchiveStore): (term: 
   };
   const queue = new WorkQueue({ reconcile, log, workers: 2 });
   identities.onChange((name) => queue.add(clusterRef(name)));
-  return (term) => queue.run(term, identities.ledger.tenants().map(clusterRef));
+  return (leaderSignal) => queue.run(leaderSignal, identities.ledger.tenants().map(clusterRef));
 }

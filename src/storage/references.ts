@@ -1,5 +1,5 @@
 import { Packages } from "../api/kinds.ts";
-import { trimPackage } from "../api/packages.ts";
+import { transformPackage } from "../api/packages.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { listOnce } from "../kube/reflector.ts";
 import { namesIn } from "./ids.ts";
@@ -19,7 +19,10 @@ export async function listReferences(
   namespace: string | undefined,
   signal: AbortSignal,
 ): Promise<Reference[]> {
-  const { items } = await listOnce({ kube, kind: Packages, scope: { namespace }, trim: trimPackage }, signal);
+  const { items } = await listOnce(
+    { kube, kind: Packages, scope: { namespace }, transform: transformPackage },
+    signal,
+  );
   return items
     .flatMap(({ spec }) => [spec.source, spec.deployment])
     .flatMap((archive) => namesIn(archive?.url).map((name) => ({ name, sha256: archive?.checksum?.sum })));

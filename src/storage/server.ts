@@ -3,7 +3,7 @@ import { pipeline } from "node:stream/promises";
 import { ARCHIVE_PATH } from "../api/protocol.ts";
 import { BODY_DIGEST_HEADER } from "../auth/sign.ts";
 import {
-  answerOk,
+  sendOk,
   bodyOf,
   HttpError,
   routes,
@@ -13,7 +13,7 @@ import {
   type Handler,
 } from "../base/http-server.ts";
 import type { Logger } from "../base/log.ts";
-import { formatBytes, GIB, MIB, readAll, tapped } from "../base/streams.ts";
+import { formatBytes, GIB, MIB, readLimited, tapped } from "../base/streams.ts";
 import {
   authenticate,
   mayReach,
@@ -52,7 +52,7 @@ export function storageRoutes(api: StorageApi): Handler {
 
   const identify = async (request: IncomingMessage): Promise<{ caller: Caller; id: string | null }> => {
     const authentication = authenticate(request, policy);
-    authentication.update(await readAll(bodyOf(request), MIB));
+    authentication.update(await readLimited(bodyOf(request), MIB));
     return {
       caller: authentication.caller(),
       id: new URLSearchParams(splitTarget(request.url).query).get("id"),
@@ -140,7 +140,7 @@ export function storageRoutes(api: StorageApi): Handler {
   };
 
   const handler = routes({
-    "GET /healthz": answerOk,
+    "GET /healthz": sendOk,
     [`GET ${ARCHIVE_PATH}`]: read,
     [`HEAD ${ARCHIVE_PATH}`]: read,
     [`POST ${ARCHIVE_PATH}`]: write,

@@ -2,7 +2,7 @@ import { posix } from "node:path";
 import { Path } from "../api/names.ts";
 import { UserError } from "../base/errors.ts";
 import { mountedPath } from "../base/pod-root.ts";
-import { LONGEST_TIMER_MS, MINUTE, SECOND } from "../base/time.ts";
+import { MAX_TIMER_MS, MINUTE, SECOND } from "../base/time.ts";
 import type { S3Settings } from "./s3/settings.ts";
 import type { StorageSettings } from "./storage.ts";
 import { choiceSetting, flagSetting, secondsSetting, tenancyMode, textSetting } from "../component/env.ts";
@@ -28,7 +28,7 @@ export function storageSettings(): StorageSettings {
 function pruneInterval(): number {
   const [, count, seconds] = /^([1-9]\d*)(s)?$/.exec(textSetting("PRUNE_INTERVAL", "60")) ?? [];
   if (!count) throw new UserError("PRUNE_INTERVAL must be a number of minutes above 0, such as 60.");
-  return Math.min(Number(count) * (seconds ? SECOND : MINUTE), LONGEST_TIMER_MS);
+  return Math.min(Number(count) * (seconds ? SECOND : MINUTE), MAX_TIMER_MS);
 }
 
 const optional = (name: string) => textSetting(name, "") || undefined;

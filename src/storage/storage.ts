@@ -4,8 +4,8 @@ import { ARCHIVE_PATH } from "../api/protocol.ts";
 import { listen } from "../base/http-server.ts";
 import { RequestMetrics } from "../base/request-metrics.ts";
 import { KIB } from "../base/streams.ts";
-import { MINUTE, sleep } from "../base/time.ts";
-import type { KeyedContext, Running } from "../component/context.ts";
+import { MINUTE, sleepOrAbort } from "../base/time.ts";
+import type { KeyedContext, RunningComponent } from "../component/context.ts";
 import type { AccessPolicy } from "./authorize.ts";
 import { ArchiveBudgets } from "./budgets.ts";
 import { purging, withoutFormerTenants } from "./former-tenants.ts";
@@ -32,8 +32,8 @@ const UNFINISHED_AFTER_MS = 60 * MINUTE;
 export async function startStorage(
   context: KeyedContext,
   { place, acceptStockCli, pruning }: StorageSettings,
-): Promise<Running> {
-  const { kube, keys, tenants, network, log, signal } = context;
+): Promise<RunningComponent> {
+  const { kube, keys, tenants, addresses, log, signal } = context;
   const identityOf = (name: string) => tenants.identities.of(name);
   // The AWS SDK is loaded only where it is used.
   const whole: ArchiveStore =
@@ -63,7 +63,7 @@ export async function startStorage(
       return grantsArchives(tenants.get(tenant)?.archivesOf, owner, identity)(identity.tenantOfArchive(name));
     },
     isGranted: async (tenant, name) => owners.has(tenant, name) || unscoped.isGranted(tenant, name),
-    onBadSignature: (tenant) => tenants.health.suspect(tenant),
+    onBadSignature: (tenant) => tenants.health.requestRepair(tenant),
   };
   const handler = storageRoutes({
     store,
@@ -74,7 +74,7 @@ export async function startStorage(
     onUse: (key, how) => (pruning.enabled || how === "requested") && history.note(key, how),
   });
   const listener = await listen(
-    network.bind(Port.storage),
+    addresses.bind(Port.storage),
     new RequestMetrics(context.metrics).counting([ARCHIVE_PATH], handler),
     log,
   );
@@ -85,22 +85,23 @@ export async function startStorage(
     () => process.resourceUsage().maxRSS * KIB,
   );
 
-  const keepHouse = async (term: AbortSignal) => {
-    while (!term.aborted) {
+  const keepHouse = async (leaderSignal: AbortSignal) => {
+    while (!leaderSignal.aborted) {
       await whole
         .dropUnfinished?.(Date.now() - UNFINISHED_AFTER_MS)
         .catch((error: unknown) => log.warn("could not clear away unfinished uploads", { error }));
-      await sleep(UNFINISHED_AFTER_MS, term);
+      await sleepOrAbort(UNFINISHED_AFTER_MS, leaderSignal);
     }
   };
   return {
-    lead(term) {
-      void owners.complete(term);
-      void keepHouse(term);
-      purge(term);
-      if (pruning.enabled) void pruner.run(term);
+    onStartedLeading(leaderSignal) {
+      void owners.complete(leaderSignal);
+      void keepHouse(leaderSignal);
+      purge(leaderSignal);
+      if (pruning.enabled) void pruner.run(leaderSignal);
     },
-    useOf: async (tenant) => (tenants.get(tenant) ? { archiveBytes: await budgets.useOf(tenant) } : {}),
+    budgetUsageOf: async (tenant) =>
+      tenants.get(tenant) ? { archiveBytes: await budgets.useOf(tenant) } : {},
     stop: () => listener.close(),
   };
 }

@@ -1,7 +1,7 @@
 import type { IncomingMessage } from "node:http";
 import { pipeline } from "node:stream/promises";
 import { Busboy, type BusboyHeaders, type BusboyInstance } from "@fastify/busboy";
-import { codeOf } from "../base/errors.ts";
+import { errorCodeOf } from "../base/errors.ts";
 import { bodyOf, HttpError } from "../base/http-server.ts";
 import { limited, tapped, TooLargeError } from "../base/streams.ts";
 import { MINUTE, onAbort } from "../base/time.ts";
@@ -72,7 +72,7 @@ export async function receiveUpload(
       () => undefined,
     );
     const isExplained = [HttpError, StoreError, TooLargeError].some((kind) => error instanceof kind);
-    throw isExplained || codeOf(error) ? error : new HttpError(400, MALFORMED, { cause: error });
+    throw isExplained || errorCodeOf(error) ? error : new HttpError(400, MALFORMED, { cause: error });
   }
 }
 

@@ -4,7 +4,7 @@ import { dirname, join, relative } from "node:path";
 import type { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { Path } from "../api/names.ts";
-import { codeOf, ignoreMissing } from "../base/errors.ts";
+import { errorCodeOf, ignoreMissing } from "../base/errors.ts";
 import { HttpError } from "../base/http-server.ts";
 import { KIB } from "../base/streams.ts";
 import { folderOf, keyUnder, placeOf } from "./ids.ts";
@@ -101,7 +101,7 @@ export class VolumeStore implements ArchiveStore {
 
 /** Some filesystems find out only when the file is flushed. */
 function explainFull(cause: unknown): never {
-  if (!["ENOSPC", "EDQUOT", "EFBIG"].includes(codeOf(cause) ?? "")) throw cause;
+  if (!["ENOSPC", "EDQUOT", "EFBIG"].includes(errorCodeOf(cause) ?? "")) throw cause;
   throw new HttpError(507, "The storage volume has no room for this archive. Enlarge it.", { cause });
 }
 

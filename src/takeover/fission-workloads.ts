@@ -1,7 +1,7 @@
 /** What Fission has left in a tenant: its pods, and the templates that could bring one back. */
 import type { Deployment, ReplicaSet } from "kubernetes-types/apps/v1.js";
 import type { Pod } from "kubernetes-types/core/v1.js";
-import { isDeployed } from "../api/function-pods.ts";
+import { isDeploymentBacked } from "../api/function-pods.ts";
 import { Label } from "../api/names.ts";
 import { isFissionPod, WORKLOAD_SELECTORS } from "../api/fission-compat.ts";
 import type { KubeClient } from "../kube/client.ts";
@@ -60,7 +60,7 @@ export function countOf({ deployments, replicaSets, pods }: Workloads): number {
 
 export function podKindOf(pod: Pod): PodKind {
   const labels = pod.metadata?.labels ?? {};
-  if (isDeployed(pod)) return "deployed";
+  if (isDeploymentBacked(pod)) return "deployed";
   if (labels[Label.executorType] !== "poolmgr") return "builder";
   return labels[Label.functionName] || labels[Label.shared] ? "serving" : "waiting";
 }

@@ -1,26 +1,26 @@
 /** How far an upgrade is, for the `upgrade` commands. */
 import type { Namespace, Pod } from "kubernetes-types/core/v1.js";
 import type { FissionTenant } from "../api/kinds.ts";
-import { WHOLE_INSTALL, type Ledger } from "../api/ledger.ts";
+import { GLOBAL_SHARD, type Ledger } from "../api/ledger.ts";
 import { AUTH_SECRET, Label } from "../api/names.ts";
 import { TENANT_RECORDS, type TenantRecord } from "../api/ledger-records.ts";
 import {
-  isOpen,
+  isMigrationWindowOpen,
   TAKEOVER_RECORDS,
-  WINDOW_RECORDS,
+  MIGRATION_WINDOW_RECORDS,
   type TakeoverRecord,
-  type WindowRecord,
+  type MigrationWindowRecord,
 } from "../api/fission-compat.ts";
-import { governing, isReservedNamespace } from "../api/tenants.ts";
-import { masterFingerprint } from "../auth/key-id.ts";
+import { activeTenantAmong, isReservedNamespace } from "../api/tenants.ts";
+import { masterKeyId } from "../auth/key-id.ts";
 import { MASTER_ENTRY, OLD_MASTER_ENTRY } from "../auth/derive.ts";
 import { compareText, groupBy } from "../base/data.ts";
 import { UserError } from "../base/errors.ts";
-import { takingTurns } from "../base/turns.ts";
+import { createLimiter } from "../base/limiter.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { Namespaces, Pods, Secrets } from "../kube/kinds.ts";
 import { secretValue, type Stored } from "../kube/objects.ts";
-import { HANDOVER } from "./runtime/startup-order.ts";
+import { STARTUP_ORDER } from "./runtime/startup-order.ts";
 import { runningAmong } from "./runtime/fission-state.ts";
 import { listWorkloads, remnantsAmong, type Workloads } from "./fission-workloads.ts";
 import { isOursAndReady, namespacesToSearch, podsOf, whatHolds, type Register } from "./preconditions.ts";
@@ -37,7 +37,7 @@ interface Lists {
   claims: Map<string, Stored<FissionTenant>[]>;
   master: string;
   takeovers: Ledger<TakeoverRecord>;
-  windows: Ledger<WindowRecord>;
+  windows: Ledger<MigrationWindowRecord>;
   records: Ledger<TenantRecord>;
 }
 
@@ -62,9 +62,9 @@ export class TakeoverState implements Register {
         components: components.items,
         namespaces: new Map(namespaces.items.map((each) => [each.metadata.name, each])),
         claims: groupBy(await allTenants(kube), ({ spec }) => spec.namespace),
-        master: masterFingerprint(await readMasterKey(kube, controlPlane)),
+        master: masterKeyId(await readMasterKey(kube, controlPlane)),
         takeovers: await open(TAKEOVER_RECORDS),
-        windows: await open(WINDOW_RECORDS),
+        windows: await open(MIGRATION_WINDOW_RECORDS),
         records: await open(TENANT_RECORDS),
       });
       return work(state, signal);
@@ -75,12 +75,12 @@ export class TakeoverState implements Register {
     return this.#lists.takeovers;
   }
 
-  get windows(): Ledger<WindowRecord> {
+  get windows(): Ledger<MigrationWindowRecord> {
     return this.#lists.windows;
   }
 
   get takeover(): TakeoverRecord | undefined {
-    return this.takeovers.read(WHOLE_INSTALL);
+    return this.takeovers.read(GLOBAL_SHARD);
   }
 
   /** The control plane's pods, ours and Fission's. */
@@ -100,7 +100,7 @@ export class TakeoverState implements Register {
 
   /** Throws while one of Fission's components has yet to be replaced, or nobody could replace a pod. */
   requireHandover(): void {
-    const running = HANDOVER.find((component) => this.running(component).length > 0);
+    const running = STARTUP_ORDER.find((component) => this.running(component).length > 0);
     if (running) throw new UserError(`Fission's ${running} is still running. See "clad upgrade status".`);
     if (!podsOf("executor", this.components).some(isOursAndReady))
       throw new UserError(`Our executor is not ready. See "kubectl get pods -n ${this.controlPlane}".`);
@@ -111,7 +111,7 @@ export class TakeoverState implements Register {
   }
 
   governorOf(name: string): Stored<FissionTenant> | undefined {
-    return governing(this.#lists.claims.get(name) ?? []);
+    return activeTenantAmong(this.#lists.claims.get(name) ?? []);
   }
 
   recordOf(name: string): TenantRecord | undefined {
@@ -131,10 +131,10 @@ export class TakeoverState implements Register {
     throw new UserError(`Namespace ${tenant} is not a tenant. See "clad tenant list".`);
   }
 
-  windowOf(tenant: string): WindowState {
+  migrationWindowOf(tenant: string): WindowState {
     const window = this.windows.read(tenant);
     if (!window) return "none";
-    return window.closed ?? (isOpen(window, this.#lists.master) ? "open" : "outlived");
+    return window.closed ?? (isMigrationWindowOpen(window, this.#lists.master) ? "open" : "outlived");
   }
 
   /** An administrator can also look where the controller has no rights. */
@@ -170,6 +170,6 @@ export function workloadsIn(namespaces: string[], { deployments, replicaSets, po
 
 /** A few at a time, since there may be a thousand. */
 export function forEachTenant<T>(tenants: string[], work: (tenant: string) => Promise<T>): Promise<T[]> {
-  const turns = takingTurns(8);
-  return Promise.all(tenants.map((tenant) => turns(() => work(tenant))));
+  const limiter = createLimiter(8);
+  return Promise.all(tenants.map((tenant) => limiter(() => work(tenant))));
 }

@@ -4,9 +4,9 @@ import { FissionTenants, type FissionTenant } from "../api/kinds.ts";
 import {
   allowedOf,
   budgetOf,
-  governing,
+  activeTenantAmong,
   isReservedNamespace,
-  namespacesAway,
+  workloadNamespacesOf,
   routeClaimsOf,
   type Allowed,
   type Amounts,
@@ -19,9 +19,9 @@ import type { Logger } from "../base/log.ts";
 import { hasStatus, type KubeClient } from "../kube/client.ts";
 import { findCondition } from "../kube/conditions.ts";
 import { CLUSTER_SCOPE, Informer } from "../kube/informer.ts";
-import type { Source } from "../kube/reflector.ts";
+import type { ListWatchOptions } from "../kube/reflector.ts";
 import { isDeleting, type Kind, type KubeObject, type Ref } from "../kube/objects.ts";
-import { SharedInformer } from "../kube/cluster-wide-informer.ts";
+import { ClusterWideInformer } from "../kube/cluster-wide-informer.ts";
 import { WatchHealth } from "./watch-health.ts";
 
 export type TenantPhase =
@@ -94,7 +94,7 @@ export class TenantSet {
     this.#listeners = new Listeners(options.log);
     this.health = new WatchHealth(this, options.log);
     this.identities = new Identities(options);
-    options.kube.onRefusal((namespace) => this.health.suspect(this.ownerOf(namespace)));
+    options.kube.onAccessDenied((namespace) => this.health.requestRepair(this.tenantOf(namespace)));
   }
 
   /** Resolves once the set is complete. */
@@ -116,7 +116,7 @@ export class TenantSet {
     const claiming = objects.index(({ spec }) => [spec.namespace]);
     this.health.trackSource(objects);
     const declared = (name: string) => {
-      const object = isReservedNamespace(name, controlPlane) ? undefined : governing(claiming(name));
+      const object = isReservedNamespace(name, controlPlane) ? undefined : activeTenantAmong(claiming(name));
       return object && this.#declared(object);
     };
     objects.onChange(({ object: { spec } }) => this.#set(spec.namespace, declared(spec.namespace)));
@@ -147,22 +147,22 @@ export class TenantSet {
   }
 
   /** Whether our RoleBindings are in this namespace, without which nothing but `fission.io` can be read there. */
-  hasRights(namespace: string): boolean {
-    return this.namespacesOf(this.ownerOf(namespace)).includes(namespace);
+  hasRoleBindings(namespace: string): boolean {
+    return this.namespacesOf(this.tenantOf(namespace)).includes(namespace);
   }
 
   /** The tenant whose pods run in this namespace. */
-  ownerOf(namespace: string): string {
+  tenantOf(namespace: string): string {
     return this.#owners.get(namespace) ?? namespace;
   }
 
   /** What a name in the labels of a pod or a pool refers to. */
-  homeOf(ref: Ref | undefined): Ref | undefined {
-    return ref && { namespace: this.ownerOf(ref.namespace), name: ref.name };
+  toTenantRef(ref: Ref | undefined): Ref | undefined {
+    return ref && { namespace: this.tenantOf(ref.namespace), name: ref.name };
   }
 
   /** The other way round: a tenant's object, by its name in each namespace that its pods can be in. */
-  wherePodsRun({ namespace: tenant, name }: Ref): Ref[] {
+  toWorkloadRefs({ namespace: tenant, name }: Ref): Ref[] {
     return this.namespacesOf(tenant).map((namespace) => ({ namespace, name }));
   }
 
@@ -175,20 +175,23 @@ export class TenantSet {
   }
 
   /** A cache of a `fission.io` kind that holds every tenant's objects and nobody else's. */
-  follow<T extends KubeObject>(kind: Kind<T>, trim?: Source<T>["trim"]): Informer<T> {
+  informerFor<T extends KubeObject>(
+    kind: Kind<T>,
+    transform?: ListWatchOptions<T>["transform"],
+  ): Informer<T> {
     const { kube, log, signal, source } = this.#options;
-    const options = { kube, log, signal, kind, trim };
+    const options = { kube, log, signal, kind, transform };
     const informer =
       source.mode === "static"
         ? new Informer(options)
-        : new SharedInformer({ ...options, scope: { as: source.readAs } });
+        : new ClusterWideInformer({ ...options, scope: { as: source.readAs } });
     this.health.track(informer);
     this.onChange((tenant) => informer.setOpen(tenant, this.#tenants.has(tenant)));
     return informer;
   }
 
   /** A cache of any other kind. The caller opens it where it is needed, and its failures show on the tenant. */
-  onDemand<T extends KubeObject>(source: Omit<Source<T>, "kube">): Informer<T> {
+  lazyInformerFor<T extends KubeObject>(source: Omit<ListWatchOptions<T>, "kube">): Informer<T> {
     const { kube, log, signal } = this.#options;
     const informer = new Informer({ kube, log, signal, ...source });
     this.health.track(informer);
@@ -213,7 +216,7 @@ export class TenantSet {
       routes: [],
       functionNamespace: placement.functionNamespace || name,
       builderNamespace: placement.builderNamespace || name,
-      namespaces: [name, ...namespacesAway(name, placement)],
+      namespaces: [name, ...workloadNamespacesOf(name, placement)],
     };
   }
 

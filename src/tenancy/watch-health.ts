@@ -32,7 +32,7 @@ export class WatchHealth {
 
   track(informer: Watched): void {
     this.#informers.push(informer);
-    informer.onSyncChange((namespace) => this.assess(this.#tenants.ownerOf(namespace)));
+    informer.onSyncChange((namespace) => this.assess(this.#tenants.tenantOf(namespace)));
   }
 
   /** The watch of the FissionTenants themselves. */
@@ -56,8 +56,8 @@ export class WatchHealth {
   }
 
   /** Something suggests that the tenant's bindings or keys are damaged, so the controller should look now. */
-  suspect(tenant: string): void {
-    if (!this.#tenants.hasRights(tenant) || this.#suspected.has(tenant)) return;
+  requestRepair(tenant: string): void {
+    if (!this.#tenants.hasRoleBindings(tenant) || this.#suspected.has(tenant)) return;
     this.#suspected.add(tenant);
     setTimeout(() => this.#suspected.delete(tenant), SETTLING_MS).unref();
     this.#subscribers.call({ tenant, state: "suspect" });

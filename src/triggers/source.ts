@@ -1,7 +1,7 @@
 /** What a kind of trigger has to provide, and what it is given for each trigger. */
 import { isSuccess } from "../base/http-client.ts";
 import type { Logger } from "../base/log.ts";
-import { progressing, ready, stalled, type HasConditions, type Verdict } from "../kube/conditions.ts";
+import { progressing, ready, stalled, type HasConditions, type ConditionState } from "../kube/conditions.ts";
 import type { Kind, Ref, Stored } from "../kube/objects.ts";
 import type { Outcome } from "../invoke/client.ts";
 
@@ -30,12 +30,12 @@ export interface Job<T extends Trigger> {
   /** Aborts when the spec changes, the trigger or its tenant goes, or this replica stops leading. */
   signal: AbortSignal;
   /** Sets the source's condition, and with it `Ready`. Only a change is written. */
-  report: (verdict: Verdict) => void;
+  report: (verdict: ConditionState) => void;
   /** Sets `Delivered`, by the latest call or by what became of its answer. */
-  note: (outcome: Outcome | Verdict) => void;
+  note: (outcome: Outcome | ConditionState) => void;
 }
 
-export function verdictOnCall(outcome: Outcome): Verdict {
+export function verdictOnCall(outcome: Outcome): ConditionState {
   if (outcome.result === "refused")
     return progressing("Refused", `The function cannot be called. ${outcome.cause}`);
   if (outcome.result === "broken")

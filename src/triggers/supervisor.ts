@@ -3,9 +3,9 @@ import type { Fn } from "../api/kinds.ts";
 import { withBareMetadata } from "../api/transforms.ts";
 import { functionNotFound, notServed, suspended } from "../api/conditions.ts";
 import { messageOf } from "../base/errors.ts";
-import { Lanes } from "../base/keyed-mutex.ts";
-import { backoff, childController, MINUTE, SECOND, sleep } from "../base/time.ts";
-import { stalled, writeStatus, type Verdict } from "../kube/conditions.ts";
+import { KeyedLimiter } from "../base/limiter.ts";
+import { backoff, linkedAbortController, MINUTE, SECOND, sleepOrAbort } from "../base/time.ts";
+import { stalled, writeStatus, type ConditionState } from "../kube/conditions.ts";
 import type { Informer } from "../kube/informer.ts";
 import { isDeleting, keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
@@ -17,8 +17,8 @@ interface Run {
   /** The trigger's UID and generation. */
   version: string;
   stop: AbortController;
-  source?: Verdict;
-  lastCall?: Verdict;
+  source?: ConditionState;
+  lastCall?: ConditionState;
 }
 
 /** A function that fails every other call must not become a write to the API server each time. */
@@ -37,11 +37,11 @@ export class Supervisor<T extends Trigger> {
   readonly #source: Source<T>;
   readonly #runs = new Map<string, Run>();
   /** A job begins only when the one before it has wound up. */
-  readonly #lanes = new Lanes();
+  readonly #lanes = new KeyedLimiter(1);
   readonly #unfinished = new Set<Promise<void>>();
   readonly #statusQueue: WorkQueue;
   readonly #rate = new WriteRate();
-  #term?: AbortSignal;
+  #leaderSignal?: AbortSignal;
 
   constructor(context: Context, functions: Informer<Fn>, source: Source<T>) {
     const { tenants, log } = context;
@@ -49,7 +49,7 @@ export class Supervisor<T extends Trigger> {
     this.#functions = functions;
     this.#source = source;
     this.#statusQueue = new WorkQueue({ reconcile: this.#writeStatus, log });
-    this.triggers = tenants.follow(source.kind, withBareMetadata);
+    this.triggers = tenants.informerFor(source.kind, withBareMetadata);
 
     const calling = this.triggers.index((trigger) => [keyOf(functionOf(trigger))]);
     const reconsider = (some: Stored<T>[]) => some.forEach((trigger) => this.#consider(refOf(trigger)));
@@ -61,10 +61,10 @@ export class Supervisor<T extends Trigger> {
     tenants.onChange((tenant) => reconsider(this.triggers.inNamespace(tenant)));
   }
 
-  lead(term: AbortSignal): void {
-    this.#term = term;
+  onStartedLeading(leaderSignal: AbortSignal): void {
+    this.#leaderSignal = leaderSignal;
     this.#runs.clear();
-    this.#statusQueue.run(term, []);
+    this.#statusQueue.run(leaderSignal, []);
     for (const trigger of this.triggers.all()) this.#consider(refOf(trigger));
   }
 
@@ -74,7 +74,7 @@ export class Supervisor<T extends Trigger> {
   }
 
   #consider(ref: Ref): void {
-    if (!this.#term || this.#term.aborted) return;
+    if (!this.#leaderSignal || this.#leaderSignal.aborted) return;
     const [key, trigger] = [keyOf(ref), this.triggers.get(ref)];
     const isActive = this.#context.tenants.phaseOf(ref.namespace) === "active";
     const version = trigger && isActive && !isDeleting(trigger) ? versionOf(trigger) : undefined;
@@ -84,7 +84,7 @@ export class Supervisor<T extends Trigger> {
     this.#runs.get(key)?.stop.abort();
     this.#runs.delete(key);
     if (!version) return;
-    const run = { version, stop: childController(this.#term) };
+    const run = { version, stop: linkedAbortController(this.#leaderSignal) };
     this.#runs.set(key, run);
     const job = this.#lanes.run(key, () => this.#keepRunning(ref, run));
     this.#unfinished.add(job);
@@ -108,14 +108,14 @@ export class Supervisor<T extends Trigger> {
         if (performance.now() - startedAt > MINUTE) failures = 1;
         log.warn("will retry", { failures, error });
         job.report(stalled(condition.failure, messageOf(error)));
-        await sleep(backoff(failures, SECOND / 4, MINUTE / 2), signal);
+        await sleepOrAbort(backoff(failures, SECOND / 4, MINUTE / 2), signal);
       }
     }
   }
 
   #reporting(ref: Ref, run: Run): Pick<Job<T>, "report" | "note"> {
     let due: NodeJS.Timeout | undefined;
-    let latest: Verdict | undefined;
+    let latest: ConditionState | undefined;
     const publish = () => {
       [run.lastCall, due] = [latest, undefined];
       this.#statusQueue.add(ref);
@@ -136,7 +136,7 @@ export class Supervisor<T extends Trigger> {
     const { kube, tenants } = this.#context;
     const { kind, condition } = this.#source;
     const [trigger, run] = [this.triggers.get(ref), this.#runs.get(keyOf(ref))];
-    if (!trigger || !tenants.hasRights(ref.namespace) || !this.#functions.isSynced(ref.namespace))
+    if (!trigger || !tenants.hasRoleBindings(ref.namespace) || !this.#functions.isSynced(ref.namespace))
       return undefined;
     const phase = tenants.phaseOf(ref.namespace);
     const state =
@@ -151,7 +151,7 @@ export class Supervisor<T extends Trigger> {
     const Ready = own.status === "True" && !this.#functions.get(fn) ? functionNotFound(fn) : own;
     const verdicts = { [condition.type]: own, Ready, ...(run?.lastCall && { Delivered: run.lastCall }) };
     const written = await writeStatus({ kube, kind, signal, rate: this.#rate }, trigger, verdicts);
-    if (written) this.triggers.refresh(written);
+    if (written) this.triggers.updateFromWrite(written);
     return undefined;
   };
 }

@@ -1,7 +1,7 @@
 import { Functions } from "../api/kinds.ts";
-import { endpoint } from "../base/http-client.ts";
-import { SECOND, sleep } from "../base/time.ts";
-import type { KeyedContext, Running } from "../component/context.ts";
+import { httpClient } from "../base/http-client.ts";
+import { SECOND, sleepOrAbort } from "../base/time.ts";
+import type { KeyedContext, RunningComponent } from "../component/context.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
 import { Rollouts } from "./canary/controller.ts";
 import { Invoker } from "../invoke/client.ts";
@@ -29,11 +29,14 @@ export interface TriggerSettings {
 const DRAIN_MS = 25 * SECOND;
 
 /** Calls functions on a schedule and for events, offers them as MCP tools, and moves canaries. */
-export async function startTriggers(context: KeyedContext, settings: TriggerSettings): Promise<Running> {
-  const { kube, log, tenants, network, keys, controlPlane } = context;
-  const router = network.service({ namespace: controlPlane, name: "router-internal" }, settings.routerPort);
-  const invoker = new Invoker(endpoint(router), keys);
-  const functions = tenants.follow(Functions, trimFunction);
+export async function startTriggers(
+  context: KeyedContext,
+  settings: TriggerSettings,
+): Promise<RunningComponent> {
+  const { kube, log, tenants, addresses, keys, controlPlane } = context;
+  const router = addresses.service({ namespace: controlPlane, name: "router-internal" }, settings.routerPort);
+  const invoker = new Invoker(httpClient(router), keys);
+  const functions = tenants.informerFor(Functions, trimFunction);
   const timers = new Timers({ invoker, log, claim: (until) => claimTicks(context, until) });
   const watches = new Supervisor(context, functions, watchSource(kube, invoker));
   const builtIn = new BuiltInConsumers(context, invoker, settings.queues);
@@ -57,13 +60,13 @@ export async function startTriggers(context: KeyedContext, settings: TriggerSett
 
   let clock: Promise<void> | undefined;
   return {
-    lead(term) {
-      for (const each of [...supervisors, connectors, rollouts, tools]) each.lead(term);
-      clock = timers.lead(term, inheritedAt());
+    onStartedLeading(leaderSignal) {
+      for (const each of [...supervisors, connectors, rollouts, tools]) each.onStartedLeading(leaderSignal);
+      clock = timers.onStartedLeading(leaderSignal, inheritedAt());
     },
     async stop() {
       const wound = Promise.all([clock, tools.stop(), ...supervisors.map((each) => each.whenIdle())]);
-      await Promise.race([wound, sleep(DRAIN_MS, context.signal)]);
+      await Promise.race([wound, sleepOrAbort(DRAIN_MS, context.signal)]);
     },
   };
 }

@@ -1,6 +1,6 @@
 import { beforeAll, expect, test } from "vitest";
 import { isReady } from "../../src/api/function-pods.ts";
-import { sleep } from "../../src/base/time.ts";
+import { sleepOrAbort } from "../../src/base/time.ts";
 import { CustomResourceDefinitions, Pods } from "../../src/kube/kinds.ts";
 import { clusterRef } from "../../src/kube/objects.ts";
 import { answering, SLEEPER } from "../support/cluster.ts";
@@ -131,7 +131,7 @@ test.runIf(ownNode)("60 s without the API server go unnoticed, and restart no co
     await coldStart("reconnected");
     // Until Kubernetes' own controllers are back and have had their say too.
     await cluster.warmPods(namespace, "node", 1);
-    await sleep(5000);
+    await sleepOrAbort(5000);
   });
   expect(await cluster.incarnations("cladding")).toEqual(components);
 });

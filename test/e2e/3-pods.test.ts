@@ -1,6 +1,6 @@
 import { writeFileSync } from "node:fs";
 import { beforeAll, expect, test } from "vitest";
-import { incarnationOf } from "../../src/api/function-pods.ts";
+import { podAndContainerId } from "../../src/api/function-pods.ts";
 import { Pods } from "../../src/kube/kinds.ts";
 import { refOf, type Ref, type Stored } from "../../src/kube/objects.ts";
 import { ABRUPT_SLEEPER, SLEEPER } from "../support/cluster.ts";
@@ -105,7 +105,7 @@ test("forged labels and svcHost draw no other tenant's traffic, and lead to no o
     const annotations = {
       ...real.metadata.annotations,
       svcHost: `${real.status!.podIP}:8888`,
-      "cladding.dev/specialized-for": incarnationOf(pod, pod.status!.containerStatuses![0]!),
+      "cladding.dev/specialized-for": podAndContainerId(pod, pod.status!.containerStatuses![0]!),
     };
     await kube.patch(Pods, refOf(pod), { metadata: { labels: real.metadata.labels, annotations } });
     return refOf(pod);

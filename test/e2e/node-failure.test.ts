@@ -3,7 +3,7 @@ import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { isReady } from "../../src/api/function-pods.ts";
 import { Environments, Functions, Packages } from "../../src/api/kinds.ts";
 import { messageOf } from "../../src/base/errors.ts";
-import { MINUTE, SECOND, sleep } from "../../src/base/time.ts";
+import { MINUTE, SECOND, sleepOrAbort } from "../../src/base/time.ts";
 import type { Deployment } from "../support/cluster.ts";
 import { runBy } from "../support/deployments.ts";
 import { eventually } from "../support/eventually.ts";
@@ -69,7 +69,7 @@ function startCalls(origin: string, path: string) {
   const calls: { path: string; sentAt: number; answeredAt?: number; status?: number; text?: string }[] = [];
   let until = performance.now() + 5 * MINUTE;
   void (async () => {
-    for (; performance.now() < until; await sleep(200)) {
+    for (; performance.now() < until; await sleepOrAbort(200)) {
       const call = { path, sentAt: performance.now() };
       calls.push(call);
       void request(origin, path, {}, 5 * MINUTE)

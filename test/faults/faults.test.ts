@@ -5,7 +5,7 @@ import { stateOf } from "../../src/api/function-pods.ts";
 import { FissionTenants } from "../../src/api/kinds.ts";
 import { COMPONENTS } from "../../src/api/names.ts";
 import { MIB } from "../../src/base/streams.ts";
-import { MINUTE, SECOND, sleep } from "../../src/base/time.ts";
+import { MINUTE, SECOND, sleepOrAbort } from "../../src/base/time.ts";
 import { clusterRef } from "../../src/kube/objects.ts";
 import { eventually } from "../support/eventually.ts";
 import { heapOf, metricsOf } from "../support/observe.ts";
@@ -39,7 +39,7 @@ async function suffer(faults: Fault[], forMs: number): Promise<void> {
       if (soakMs) console.log(`${new Date().toISOString()} ${fault.name}`);
       suffered.push(fault);
       await fault.run({ stage, workload, dice: luck, ms });
-      await sleep(pauseMs);
+      await sleepOrAbort(pauseMs);
     }
   }
 }
@@ -137,7 +137,7 @@ test("every tenant is ready, and the cluster comes to rest", async () => {
   for (const tenant of TENANTS) await stage.cluster.reason(FissionTenants, clusterRef(tenant), "Onboarded");
   await eventually(async () => {
     stage.api.writes.length = 0;
-    await sleep(5 * SECOND);
+    await sleepOrAbort(5 * SECOND);
     expect(stage.api.writes).toEqual([]);
   });
 });

@@ -6,7 +6,7 @@ import { Agent, request } from "undici";
 import { expect } from "vitest";
 import { COMPONENTS, type Component } from "../../src/api/names.ts";
 import { MIB } from "../../src/base/streams.ts";
-import { sleep } from "../../src/base/time.ts";
+import { sleepOrAbort } from "../../src/base/time.ts";
 import { eventually } from "../support/eventually.ts";
 import type { Refusal } from "./api-proxy.ts";
 import type { Dice } from "./random.ts";
@@ -52,7 +52,7 @@ const skew = (component: Component): Fault => ({
 async function signalled({ stage, ms }: Scene, component: Component, first: string, last: string) {
   const pid = await stage.pidOf(component);
   process.kill(pid, first);
-  await sleep(ms);
+  await sleepOrAbort(ms);
   process.kill(pid, last);
 }
 
@@ -65,7 +65,7 @@ async function refusing({ stage: { api }, ms }: Scene, pick: (isWatch: boolean) 
     return refusal;
   };
   api.cut();
-  await sleep(ms);
+  await sleepOrAbort(ms);
   await eventually(() => expect(refused).toBeGreaterThan(0));
   api.refusal = () => undefined;
 }
@@ -101,7 +101,7 @@ async function fillDisk({ stage, workload, ms }: Scene): Promise<void> {
   const ballast = join(stage.disk!, "ballast");
   await expect(writeFile(ballast, Buffer.alloc(64 * MIB))).rejects.toMatchObject({ code: "ENOSPC" });
   await eventually(() => expect(workload.uploadOf(4 * MIB)).rejects.toThrow("507"));
-  await sleep(ms);
+  await sleepOrAbort(ms);
   await rm(ballast);
 }
 
@@ -114,7 +114,7 @@ export function faultsFor({ disk }: Stage): Fault[] {
       name: "stall the watches",
       async run({ stage, ms }) {
         const resume = stage.api.stall();
-        await sleep(ms);
+        await sleepOrAbort(ms);
         resume();
       },
     },

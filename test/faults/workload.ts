@@ -6,9 +6,9 @@ import { decodeKey } from "../../src/auth/derive.ts";
 import { signed } from "../../src/auth/sign.ts";
 import { sha256 } from "../../src/base/data.ts";
 import { messageOf } from "../../src/base/errors.ts";
-import { endpoint } from "../../src/base/http-client.ts";
-import { KIB, readAll } from "../../src/base/streams.ts";
-import { childController, SECOND, sleep } from "../../src/base/time.ts";
+import { httpClient } from "../../src/base/http-client.ts";
+import { KIB, readLimited } from "../../src/base/streams.ts";
+import { linkedAbortController, SECOND, sleepOrAbort } from "../../src/base/time.ts";
 import { ignoreStatus } from "../../src/kube/client.ts";
 import { Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef, secretValue, type Ref } from "../../src/kube/objects.ts";
@@ -70,9 +70,9 @@ export class Workload {
   }
 
   start(): void {
-    const stop = childController();
+    const stop = linkedAbortController();
     const repeat = async (pauseMs: number, chore: () => Promise<unknown>) => {
-      for (; !stop.signal.aborted; await sleep(pauseMs, stop.signal))
+      for (; !stop.signal.aborted; await sleepOrAbort(pauseMs, stop.signal))
         await chore().catch((error: unknown) => this.errors.push(messageOf(error)));
     };
     const ended = Promise.all([
@@ -216,8 +216,8 @@ export class Workload {
     const { pathname, search } = new URL(url);
     return eventually(async () => {
       const call = signed(await this.#signerOf(tenant), { method, target: pathname + search });
-      const answer = await endpoint(this.#stage.summary.storage)(call);
-      const body = await readAll(answer.body);
+      const answer = await httpClient(this.#stage.summary.storage)(call);
+      const body = await readLimited(answer.body);
       if (![200, 404].includes(answer.status)) throw new Error(`storage answers ${answer.status}`);
       return body;
     });

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { afterAll, expect } from "vitest";
 import { ZipFile } from "yazl";
 import { UserError } from "../../src/base/errors.ts";
-import { KIB, readAll } from "../../src/base/streams.ts";
+import { KIB, readLimited } from "../../src/base/streams.ts";
 import { Findings } from "../../src/cli/spec/model.ts";
 import { readSpecs } from "../../src/cli/spec/read.ts";
 import { unzip } from "../../src/fetcher/unzip.ts";
@@ -32,7 +32,7 @@ zip.addBuffer(Buffer.alloc(4 * KIB, "packed"), "aa/bb/cc", options);
 zip.addBuffer(Buffer.from("stored"), "dd/ee", { ...options, compress: false });
 zip.addEmptyDirectory("ff/gg", options);
 zip.end();
-const archive = await readAll(zip.outputStream as AsyncIterable<Buffer>);
+const archive = await readLimited(zip.outputStream as AsyncIterable<Buffer>);
 
 fuzz(
   "a damaged zip writes only plain files, inside its folder and within its limit, and leaves no file open",

@@ -4,12 +4,12 @@ import { afterAll, beforeAll, expect, test } from "vitest";
 import { isRoutable } from "../../src/api/function-pods.ts";
 import { Environments, Functions, Packages } from "../../src/api/kinds.ts";
 import { isFissionPod } from "../../src/api/fission-compat.ts";
-import { masterFingerprint } from "../../src/auth/key-id.ts";
+import { masterKeyId } from "../../src/auth/key-id.ts";
 import { deriveKey } from "../../src/auth/derive.ts";
 import { signedPost } from "../../src/auth/sign.ts";
 import { zipFiles } from "../../src/base/zip.ts";
 import { ConfigMaps, Deployments, Pods, ResourceQuotas } from "../../src/kube/kinds.ts";
-import { loopbackNetwork } from "../../src/kube/address-resolver.ts";
+import { loopbackResolver } from "../../src/kube/address-resolver.ts";
 import { answering, SLEEPER } from "../support/cluster.ts";
 import { runBy, wordServer } from "../support/deployments.ts";
 import { eventually } from "../support/eventually.ts";
@@ -36,7 +36,7 @@ const before: Record<string, string> = {};
 
 function windowData(closed?: string) {
   const at = new Date().toISOString();
-  const record = { at, openedAt: at, master: masterFingerprint(fission.master), closed };
+  const record = { at, openedAt: at, master: masterKeyId(fission.master), closed };
   return { format: "1", part: "0", record: JSON.stringify(record) };
 }
 
@@ -148,7 +148,7 @@ test("Fission's router is lent a pod for each request, up to the function's conc
   const [executor] = await cluster.pods("cladding", "svc=executor");
   const post = (target: string, body: object, key = deriveKey(fission.master, "executor")) =>
     request(
-      loopbackNetwork({}).pod(executor!, 8888)!,
+      loopbackResolver({}).pod(executor!, 8888)!,
       target,
       signedPost(key, target, body, AbortSignal.abort()),
     );

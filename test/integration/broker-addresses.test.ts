@@ -3,7 +3,7 @@ import type { ServiceSpec } from "kubernetes-types/core/v1.js";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { messageOf } from "../../src/base/errors.ts";
 import { silentLogger } from "../../src/base/log.ts";
-import { childController } from "../../src/base/time.ts";
+import { linkedAbortController } from "../../src/base/time.ts";
 import { KubeClient } from "../../src/kube/client.ts";
 import { EndpointSlices, Namespaces, Pods, Services } from "../../src/kube/kinds.ts";
 import { loadKubeconfig } from "../../src/kube/kubeconfig.ts";
@@ -18,7 +18,7 @@ const [OWN_POD, OTHER_POD, OUR_POD, PLATFORM_POD, NODE, OUTSIDE] = [1, 2, 3, 4, 
   (n) => `198.51.100.${n}`,
 ) as [string, string, string, string, string, string];
 const BLOCKED = ["192.0.2.0/24", "2001:db8:b::/48"];
-const life = childController();
+const life = linkedAbortController();
 let destinations: Destinations;
 
 /** It is never scheduled. */

@@ -5,7 +5,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import tls, { type ConnectionOptions } from "node:tls";
 import { afterAll, expect, test } from "vitest";
-import { readAll } from "../../src/base/streams.ts";
+import { readLimited } from "../../src/base/streams.ts";
 import { ensurePki } from "../../src/local/pki.ts";
 import { correctServerNames } from "../../src/triggers/mq/worker/server-names.ts";
 import { guardSockets, withSockets } from "../../src/triggers/mq/worker/sockets.ts";
@@ -29,7 +29,7 @@ async function nameSent(options: () => ConnectionOptions | Promise<ConnectionOpt
   let name = "";
   await withSockets(
     () => Promise.resolve([{ address: "127.0.0.1", port }]),
-    async () => void (name = String(await readAll(tls.connect({ ca, ...(await options()) })))),
+    async () => void (name = String(await readLimited(tls.connect({ ca, ...(await options()) })))),
   );
   return name;
 }

@@ -4,8 +4,8 @@ import { connect } from "node:net";
 import { beforeAll, expect, test } from "vitest";
 import { Environments, FissionTenants, Functions } from "../../src/api/kinds.ts";
 import type { Amounts } from "../../src/api/tenants.ts";
-import { childController } from "../../src/base/time.ts";
-import { endpoint } from "../../src/base/http-client.ts";
+import { linkedAbortController } from "../../src/base/time.ts";
+import { httpClient } from "../../src/base/http-client.ts";
 import { Deployments, LimitRanges, ResourceQuotas } from "../../src/kube/kinds.ts";
 import { clusterRef } from "../../src/kube/objects.ts";
 import { answering, SLEEPER } from "../support/cluster.ts";
@@ -41,9 +41,9 @@ async function isRefused(target: string, budget: string) {
 
 /** Keeps requests open until the result is called. */
 function hold(targets: string[]) {
-  const leaving = childController();
+  const leaving = linkedAbortController();
   for (const target of targets)
-    endpoint(summary.router)({ target, signal: leaving.signal }).catch(() => undefined);
+    httpClient(summary.router)({ target, signal: leaving.signal }).catch(() => undefined);
   return () => leaving.abort();
 }
 

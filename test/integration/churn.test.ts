@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { Environments, FissionTenants, Functions, HttpTriggers } from "../../src/api/kinds.ts";
 import { COMPONENTS } from "../../src/api/names.ts";
-import { sleep } from "../../src/base/time.ts";
+import { sleepOrAbort } from "../../src/base/time.ts";
 import { ClusterRoleBindings, manifest, Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef } from "../../src/kube/objects.ts";
 import { answering, NODE_IMAGE, startLocal, stopLocal, TestCluster } from "../support/cluster.ts";
@@ -104,7 +104,7 @@ test("no component asked for a core object outside the namespaces that it served
   await eventually(() =>
     expect(auditLog(dir, settledAt).map(({ objectRef }) => objectRef?.resource)).toContain("networkpolicies"),
   );
-  await sleep(1000);
+  await sleepOrAbort(1000);
 
   const namespacesAsked = (since?: Date) => {
     const core = auditLog(dir, since).filter(

@@ -4,7 +4,7 @@ import { describe, expect, onTestFinished, test } from "vitest";
 import { WebSocket } from "ws";
 import { isReady } from "../../src/api/function-pods.ts";
 import { FissionTenants, Functions, Propagations, type Fn } from "../../src/api/kinds.ts";
-import { MINUTE, SECOND, sleep } from "../../src/base/time.ts";
+import { MINUTE, SECOND, sleepOrAbort } from "../../src/base/time.ts";
 import { Deployments, Pods, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef, refOf } from "../../src/kube/objects.ts";
 import { runBy, wordServer } from "../support/deployments.ts";
@@ -98,7 +98,7 @@ describe("a Secret", () => {
       Promise.all(paths.map((path) => cluster.answers(path, SECRET_MARK + password)));
     const { failures } = await underLoad(summary.router, paths, async () => {
       await secrets.rotate(db, "second").then(() => serve("second"));
-      await kube.delete(Secrets, db).then(() => sleep(SECOND));
+      await kube.delete(Secrets, db).then(() => sleepOrAbort(SECOND));
       await secrets.create(db, {}, "third").then(() => serve("third"));
     });
     expect(failures).toEqual([]);
@@ -157,7 +157,7 @@ describe("a Secret", () => {
         { namespace: "dropped", name },
         { spec: { secrets: [{ name: "awaited" }] } },
       );
-    await sleep(TIMEOUT * SECOND);
+    await sleepOrAbort(TIMEOUT * SECOND);
     for (const path of paths) expect((await cluster.call(path)).text).toBe(`${SECRET_MARK}first`);
     await whileNoExecutorRuns(() => kube.delete(Secrets, db));
     await ended();

@@ -1,6 +1,6 @@
 import { beforeAll, describe, expect, test } from "vitest";
 import { Functions, HttpTriggers, Packages } from "../../src/api/kinds.ts";
-import { sleep } from "../../src/base/time.ts";
+import { sleepOrAbort } from "../../src/base/time.ts";
 import { Autoscalers, ConfigMaps, Deployments, Pods, Services } from "../../src/kube/kinds.ts";
 import { answering, ABRUPT_SLEEPER, reading, SLEEPER } from "../support/cluster.ts";
 import { runBy, wordServer } from "../support/deployments.ts";
@@ -97,7 +97,7 @@ describe.concurrent("functions with a Deployment of their own", () => {
     });
     await cluster.call(path);
     const long = cluster.call(`${path}?ms=7000`);
-    await sleep(6000);
+    await sleepOrAbort(6000);
     expect((await kube.get(Deployments, ref("newdeploy-sleepy")))!.spec!.replicas).toBe(1);
     expect((await long).status).toBe(200);
 

@@ -5,10 +5,10 @@ import { AUTH_SECRET, Port } from "../../src/api/names.ts";
 import { FIRST_LOAD_PATH } from "../../src/api/protocol.ts";
 import { decodeKey } from "../../src/auth/derive.ts";
 import { signedPost } from "../../src/auth/sign.ts";
-import { sleep } from "../../src/base/time.ts";
+import { sleepOrAbort } from "../../src/base/time.ts";
 import { specializeRequest } from "../../src/executor/pod/specialize-request.ts";
 import { ConfigMaps, Deployments, Pods, Secrets } from "../../src/kube/kinds.ts";
-import { loopbackNetwork } from "../../src/kube/address-resolver.ts";
+import { loopbackResolver } from "../../src/kube/address-resolver.ts";
 import { refOf, secretValue, type Kind } from "../../src/kube/objects.ts";
 import { ABRUPT_SLEEPER, answering, crowdLimited, NODE_IMAGE, reading, SLEEPER } from "../support/cluster.ts";
 import { runBy } from "../support/deployments.ts";
@@ -55,7 +55,7 @@ test("a request outlives the idle timeout, and its pod is reaped afterwards", as
   await eventually(async () =>
     expect(await cluster.clad(`fn log -n ${namespace} --name patient`)).toContain("started"),
   );
-  await sleep(4000);
+  await sleepOrAbort(4000);
   // Our runtime would finish the request even if told to stop, so the answer alone would not show a deletion.
   expect((await podsOf("patient")).map((pod) => pod.metadata.deletionTimestamp)).toEqual([undefined]);
 
@@ -68,7 +68,7 @@ test("retainPods keeps that many through the idle timeout", async () => {
   const path = await cluster.deploy(namespace, "kept", SLEEPER, { spec: { idletimeout: 1, retainPods: 1 } });
   expect((await burst(`${path}?ms=4000`, 2)).size).toBe(2);
   await eventually(async () => expect(await podsOf("kept")).toHaveLength(1));
-  await sleep(3000);
+  await sleepOrAbort(3000);
   expect((await podsOf("kept")).map(stateOf)).toEqual(["serving"]);
 });
 
@@ -98,7 +98,7 @@ test("Fission's CLI, which reads and writes back once, can update again and agai
     const read = (await kube.get(kind, ref(name)))!;
     await meanwhile?.();
     // Time enough for the executor to have heard of what came before.
-    await sleep(200);
+    await sleepOrAbort(200);
     await kube.json({
       method: "PUT",
       target: `/apis/fission.io/v1/namespaces/${namespace}/${kind.plural}/${name}?fieldManager=fission`,
@@ -172,7 +172,7 @@ test("a pod that an executor has loaded but died before claiming is never given 
   const key = decodeKey(secretValue(await kube.get(Secrets, ref(AUTH_SECRET)), "fetcherKey")!);
   const load = async (signer: Buffer | undefined) => {
     const call = signedPost(signer, FIRST_LOAD_PATH, specializeRequest(plan), AbortSignal.timeout(60_000));
-    return (await request(loopbackNetwork({}).pod(pod!, Port.fetcher)!, call.target, call)).status;
+    return (await request(loopbackResolver({}).pod(pod!, Port.fetcher)!, call.target, call)).status;
   };
   expect([await load(undefined), await load(key), await load(key)]).toEqual([401, 200, 409]);
 
@@ -281,7 +281,7 @@ test("a settled cluster writes nothing to our kinds, pools, bindings or Secrets"
   };
   await eventually(async () => {
     const before = await writes();
-    await sleep(6000);
+    await sleepOrAbort(6000);
     expect(before).not.toEqual([]);
     expect(await writes()).toEqual(before);
   });

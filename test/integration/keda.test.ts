@@ -5,7 +5,7 @@ import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { FissionTenants, QueueTriggers, type QueueTrigger } from "../../src/api/kinds.ts";
 import { AUTH_SECRET, CONNECTOR_TOKENS, Label } from "../../src/api/names.ts";
-import { readAll } from "../../src/base/streams.ts";
+import { readLimited } from "../../src/base/streams.ts";
 import { Deployments, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef, refOf, secretValue, type Kind, type KubeObject } from "../../src/kube/objects.ts";
 import { ScaledObjects, TriggerAuthentications } from "../../src/triggers/keda/kinds.ts";
@@ -79,7 +79,7 @@ async function connectorOf(name: string) {
     };
     const call = httpRequest(proxy.origin, { method: "POST", path, headers }).end();
     const [answer] = (await once(call, "response")) as [IncomingMessage];
-    return { status: answer.statusCode, text: (await readAll(answer)).toString() };
+    return { status: answer.statusCode, text: (await readLimited(answer)).toString() };
   };
   return Object.assign(send, { token });
 }

@@ -6,17 +6,17 @@ import { EPOCH_RECORDS, KeyAnnotation, type KeyStatus } from "../../src/api/key-
 import { Functions, Packages } from "../../src/api/kinds.ts";
 import { Ledger } from "../../src/api/ledger.ts";
 import { KEYED_COMPONENTS } from "../../src/api/names.ts";
-import { WINDOW_RECORDS } from "../../src/api/fission-compat.ts";
-import { masterFingerprint } from "../../src/auth/key-id.ts";
+import { MIGRATION_WINDOW_RECORDS } from "../../src/api/fission-compat.ts";
+import { masterKeyId } from "../../src/auth/key-id.ts";
 import { deriveKey } from "../../src/auth/derive.ts";
 import { signed, type Signer } from "../../src/auth/sign.ts";
-import { endpoint } from "../../src/base/http-client.ts";
+import { httpClient } from "../../src/base/http-client.ts";
 import { silentLogger } from "../../src/base/log.ts";
-import { childController, MINUTE } from "../../src/base/time.ts";
+import { linkedAbortController, MINUTE } from "../../src/base/time.ts";
 import { zipFiles } from "../../src/base/zip.ts";
 import { Informer } from "../../src/kube/informer.ts";
 import { Leases, Pods, Secrets, Services } from "../../src/kube/kinds.ts";
-import { loopbackNetwork } from "../../src/kube/address-resolver.ts";
+import { loopbackResolver } from "../../src/kube/address-resolver.ts";
 import { keyOf, refOf, secretValue } from "../../src/kube/objects.ts";
 import type { Summary } from "../../src/local/state.ts";
 import { answering, startLocal, stopLocal, TestCluster } from "../support/cluster.ts";
@@ -27,7 +27,7 @@ import { metricsOf } from "../support/observe.ts";
 
 const files = scratch();
 const dir = join(files.dir, "cluster");
-const lifetime = childController();
+const lifetime = linkedAbortController();
 const { signal } = lifetime;
 const namespace = "shop";
 const MASTER = { namespace: "cladding", name: "fission-internal-auth" };
@@ -106,7 +106,7 @@ async function answersTo(master: Buffer, epoch: number): Promise<number[]> {
   const post = async (selector: string, service: "fetcher" | "builder", port: number, target: string) => {
     const pod = (await cluster.pods(namespace, selector)).find(({ metadata }) => !metadata.deletionTimestamp);
     const call = signed({ key: deriveKey(master, service, namespace, epoch) }, { method: "POST", target });
-    return (await request(loopbackNetwork({}).pod(pod!, port)!, target, call)).status;
+    return (await request(loopbackResolver({}).pod(pod!, port)!, target, call)).status;
   };
   return [
     await storageAnswers({ key: deriveKey(master, "storagesvc", namespace, epoch), namespace }),
@@ -251,7 +251,7 @@ test("a tenant's keys are rotated under load, though the command and the control
   const key = await master();
   await unharmedBy(async () => {
     const said = await rotateWithCrashes(`-n ${namespace}`, (listener) =>
-      epochs.onChange(() => listener(epochs.read(namespace)?.[masterFingerprint(key)]?.step)),
+      epochs.onChange(() => listener(epochs.read(namespace)?.[masterKeyId(key)]?.step)),
     );
     expect(said).toContain("at epoch 1");
   });
@@ -294,8 +294,8 @@ test("a fetcher's refusal is counted by the executor", async () => {
   await cluster.kube.patch(Secrets, { ...MASTER, namespace }, { stringData: { fetcherKey: "00" } });
   await cluster.environment(namespace, "estranged");
   const path = await cluster.deploy(namespace, "estranged", answering(""), { env: "estranged" });
-  const impatience = childController();
-  const call = endpoint(summary.router)({ target: path, signal: impatience.signal }).catch(() => undefined);
+  const impatience = linkedAbortController();
+  const call = httpClient(summary.router)({ target: path, signal: impatience.signal }).catch(() => undefined);
   await eventually(async () =>
     expect(Object.keys(await refusals())).toContain(
       'cladding_auth_failures_total{service="fetcher",reason="refused"}',
@@ -307,10 +307,10 @@ test("a fetcher's refusal is counted by the executor", async () => {
 
 test("nothing is rotated while Fission's pods may serve", async () => {
   const at = new Date().toISOString();
-  const window = { at, openedAt: at, master: masterFingerprint(await master()) };
+  const window = { at, openedAt: at, master: masterKeyId(await master()) };
   // With no controller to close it.
   await stopController();
-  await new Ledger(home(), WINDOW_RECORDS).write(namespace, window, signal);
+  await new Ledger(home(), MIGRATION_WINDOW_RECORDS).write(namespace, window, signal);
   for (const flags of ["--master", `-n ${namespace}`])
     expect((await cluster.tryClad(`keys rotate ${flags}`)).stderr).toContain(
       "Fission's pods may still serve shop",

@@ -2,19 +2,22 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { FissionTenants } from "../../src/api/kinds.ts";
 import { Ledger } from "../../src/api/ledger.ts";
-import { WINDOW_RECORDS, type WindowRecord } from "../../src/api/fission-compat.ts";
-import { masterFingerprint } from "../../src/auth/key-id.ts";
+import { MIGRATION_WINDOW_RECORDS, type MigrationWindowRecord } from "../../src/api/fission-compat.ts";
+import { masterKeyId } from "../../src/auth/key-id.ts";
 import { silentLogger } from "../../src/base/log.ts";
-import { childController } from "../../src/base/time.ts";
+import { linkedAbortController } from "../../src/base/time.ts";
 import { Namespaces, ReplicaSets, RoleBindings, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef, secretValue } from "../../src/kube/objects.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster, files } from "../support/fixtures.ts";
 
 const { kube } = cluster;
-const lifetime = childController();
+const lifetime = linkedAbortController();
 const { signal } = lifetime;
-const windows = new Ledger({ kube, log: silentLogger, signal, controlPlane: "cladding" }, WINDOW_RECORDS);
+const windows = new Ledger(
+  { kube, log: silentLogger, signal, controlPlane: "cladding" },
+  MIGRATION_WINDOW_RECORDS,
+);
 const OWN: unknown[] = ["builderKey", expect.stringMatching(/^builderKey\./), "fetcherKey", "storageKey"];
 let master: Buffer;
 
@@ -22,13 +25,13 @@ const secretIn = (namespace: string, name = "fission-internal-auth") =>
   kube.get(Secrets, { namespace, name });
 const fissionsKeys = (namespace: string) => secretIn(namespace, "fission-internal-auth-keys");
 
-function setWindow(tenant: string, change: Partial<WindowRecord> = {}) {
+function setWindow(tenant: string, change: Partial<MigrationWindowRecord> = {}) {
   const at = new Date().toISOString();
-  return windows.write(tenant, { at, openedAt: at, master: masterFingerprint(master), ...change }, signal);
+  return windows.write(tenant, { at, openedAt: at, master: masterKeyId(master), ...change }, signal);
 }
 
 /** A namespace as Fission leaves it, then its window, and then its FissionTenant. */
-async function takeOver(namespace: string, window: Partial<WindowRecord> = {}) {
+async function takeOver(namespace: string, window: Partial<MigrationWindowRecord> = {}) {
   await kube.create(Namespaces, { metadata: { name: namespace } });
   // With nothing of Fission's in the namespace, the controller would close the window by itself.
   const labels = { executorType: "poolmgr", environmentName: "node", managed: "true" };

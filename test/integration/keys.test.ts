@@ -5,7 +5,7 @@ import { Functions, Packages } from "../../src/api/kinds.ts";
 import { decodeKey, deriveKey } from "../../src/auth/derive.ts";
 import { signed, type Signer } from "../../src/auth/sign.ts";
 import { Secrets, Services } from "../../src/kube/kinds.ts";
-import { loopbackNetwork } from "../../src/kube/address-resolver.ts";
+import { loopbackResolver } from "../../src/kube/address-resolver.ts";
 import { secretValue } from "../../src/kube/objects.ts";
 import { answering } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
@@ -48,7 +48,7 @@ test("a tenant's namespace holds keys of its own, and never the master", async (
 
 test("a fetcher takes its own tenant's key, and no other", async () => {
   const [pod] = await cluster.warmPods(B, "node", 1);
-  const fetcher = loopbackNetwork({}).pod(pod!, 8000)!;
+  const fetcher = loopbackResolver({}).pod(pod!, 8000)!;
   const call = { method: "POST", target: "/specialize", body: "{}" };
 
   expect(await status(fetcher, { key: undefined }, call)).toBe(401);

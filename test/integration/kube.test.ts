@@ -4,14 +4,14 @@ import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { textOf } from "../../src/base/http-client.ts";
 import { silentLogger as log } from "../../src/base/log.ts";
 import { MIB } from "../../src/base/streams.ts";
-import { childController } from "../../src/base/time.ts";
+import { linkedAbortController } from "../../src/base/time.ts";
 import { KubeClient } from "../../src/kube/client.ts";
-import { inCluster, type Cluster } from "../../src/kube/rest-config.ts";
+import { inCluster, type RestConfig } from "../../src/kube/rest-config.ts";
 import { Informer } from "../../src/kube/informer.ts";
 import { ConfigMaps, Leases, manifest, Namespaces, Secrets, ServiceAccounts } from "../../src/kube/kinds.ts";
 import { loadKubeconfig } from "../../src/kube/kubeconfig.ts";
-import { Election } from "../../src/kube/leader-election.ts";
-import { SharedInformer } from "../../src/kube/cluster-wide-informer.ts";
+import { LeaderElector } from "../../src/kube/leader-election.ts";
+import { ClusterWideInformer } from "../../src/kube/cluster-wide-informer.ts";
 import { Http2Transport, type Liveness } from "../../src/kube/http2-transport.ts";
 import { TenantSet } from "../../src/tenancy/tenant-set.ts";
 import { eventually } from "../support/eventually.ts";
@@ -29,9 +29,9 @@ const put = (name: string, value: string, where = namespace) =>
     }),
   );
 
-function clientOf(target: Cluster, liveness?: Liveness) {
+function clientOf(target: RestConfig, liveness?: Liveness) {
   const client = new KubeClient(new Http2Transport(target, liveness));
-  const stop = childController();
+  const stop = linkedAbortController();
   onTestFinished(() => {
     stop.abort();
     client.close();
@@ -116,7 +116,7 @@ describe("informers", () => {
   });
 
   test("a shared informer holds only open namespaces, and misses nothing of one opened mid-change", async () => {
-    const informer = new SharedInformer({
+    const informer = new ClusterWideInformer({
       ...clientOf(admin),
       kind: ConfigMaps,
       scope: { labelSelector: "test=plumbing" },
@@ -221,8 +221,8 @@ describe("credentials", () => {
 describe("leader election", () => {
   async function candidate(name: string, identity: string, leaseSeconds: number, history: string[]) {
     const { relay, signal, ...client } = await throughRelay();
-    const stop = childController(signal);
-    const election = new Election({ ...client, lease: { namespace, name }, identity, leaseSeconds });
+    const stop = linkedAbortController(signal);
+    const election = new LeaderElector({ ...client, lease: { namespace, name }, identity, leaseSeconds });
     void election.run(stop.signal, (term) => {
       history.push(`${identity} leads`);
       term.addEventListener("abort", () => history.push(`${identity} stops`));
@@ -273,7 +273,7 @@ describe("leader election", () => {
     const { signal, ...client } = clientOf(admin);
     const lease = { namespace, name: "failing" };
     const terms: AbortSignal[] = [];
-    void new Election({ ...client, lease, identity: "first" }).run(signal, (term) => {
+    void new LeaderElector({ ...client, lease, identity: "first" }).run(signal, (term) => {
       if (terms.push(term) === 1) throw new Error("broken");
     });
     await eventually(async () => expect((await kube.get(Leases, lease))?.spec?.holderIdentity).toBe(""));

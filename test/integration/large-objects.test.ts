@@ -2,7 +2,7 @@
 import { randomBytes } from "node:crypto";
 import { afterAll, expect, test } from "vitest";
 import { Functions, HttpTriggers, Packages, TimeTriggers } from "../../src/api/kinds.ts";
-import { MIB, readAll } from "../../src/base/streams.ts";
+import { MIB, readLimited } from "../../src/base/streams.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster } from "../support/fixtures.ts";
 import { inParallel, range } from "../support/load.ts";
@@ -18,7 +18,7 @@ afterAll(async () => {
   await cluster.dropTenant(namespace);
   for (const { apiVersion, plural } of [Functions, Packages, HttpTriggers, TimeTriggers]) {
     const target = `/apis/${apiVersion}/namespaces/${namespace}/${plural}`;
-    await readAll((await kube.send({ method: "DELETE", target })).body);
+    await readLimited((await kube.send({ method: "DELETE", target })).body);
   }
   await cluster.restart(COMPONENTS, { NODE_OPTIONS: "" });
 });

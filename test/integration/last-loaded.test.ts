@@ -6,7 +6,7 @@ import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { packageNameOf } from "../../src/api/defaults.ts";
 import { Functions, Packages } from "../../src/api/kinds.ts";
 import { Annotation } from "../../src/api/names.ts";
-import { sleep } from "../../src/base/time.ts";
+import { sleepOrAbort } from "../../src/base/time.ts";
 import { findCondition } from "../../src/kube/conditions.ts";
 import { Pods, Secrets } from "../../src/kube/kinds.ts";
 import { refOf } from "../../src/kube/objects.ts";
@@ -106,7 +106,7 @@ describe.each(EXECUTORS)("with %s", (executor, flags) => {
       );
     await eventually(async () => {
       const settled = await versions();
-      await sleep(4000);
+      await sleepOrAbort(4000);
       expect(await versions()).toBe(settled);
     });
     await member.clad(`${update(name)} --entrypoint= --code`, file("newer"));
@@ -178,7 +178,7 @@ describe.each(EXECUTORS)("with %s", (executor, flags) => {
     const conditions = status!.conditions!.map((each) => ({ ...each, lastTransitionTime }));
     await kube.patch(Functions, ref(name), { status: { conditions } }, { subresource: "status" });
     // How long the Function has not been ready does not count.
-    await sleep(3000);
+    await sleepOrAbort(3000);
     const pods = await cluster.servingPods(namespace, name);
     expect(pods.map(({ metadata }) => metadata.annotations)).toContainEqual(
       expect.objectContaining({ [Annotation.unnamedSecretSince]: expect.any(String) as string }),

@@ -3,7 +3,7 @@ import { Identities } from "../../src/api/identities.ts";
 import { Ledger } from "../../src/api/ledger.ts";
 import { ROUTE_RECORDS } from "../../src/api/ledger-records.ts";
 import { silentLogger } from "../../src/base/log.ts";
-import { childController } from "../../src/base/time.ts";
+import { linkedAbortController } from "../../src/base/time.ts";
 import { ConfigMaps, manifest, Namespaces } from "../../src/kube/kinds.ts";
 import { eventually } from "../support/eventually.ts";
 import { cluster } from "../support/fixtures.ts";
@@ -12,7 +12,7 @@ import { range } from "../support/load.ts";
 const { kube } = cluster;
 
 async function ledgerIn(namespace: string) {
-  const stop = childController();
+  const stop = linkedAbortController();
   const { signal } = stop;
   onTestFinished(() => stop.abort());
   await kube.apply(manifest(Namespaces, { metadata: { name: namespace } }));

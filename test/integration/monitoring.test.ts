@@ -9,12 +9,12 @@ import { parse, parseAllDocuments } from "yaml";
 import { dashboard } from "../../scripts/dashboard.ts";
 import { Functions } from "../../src/api/kinds.ts";
 import { COMPONENTS, Port } from "../../src/api/names.ts";
-import { answerOk, listen } from "../../src/base/http-server.ts";
+import { sendOk, listen } from "../../src/base/http-server.ts";
 import { silentLogger } from "../../src/base/log.ts";
 import { SECOND } from "../../src/base/time.ts";
 import { withQuery } from "../../src/kube/client.ts";
 import type { Manifest } from "../../src/kube/kinds.ts";
-import { LOOPBACK, loopbackNetwork } from "../../src/kube/address-resolver.ts";
+import { LOOPBACK, loopbackResolver } from "../../src/kube/address-resolver.ts";
 import { answering, type TestCluster } from "../support/cluster.ts";
 import { ROOT, succeed, words } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
@@ -108,7 +108,7 @@ test.runIf(PROMTOOL)("each alert fires as it should", async () => {
 test("the alerts and the dashboard read metrics that exist", async () => {
   const pods = await cluster.pods("cladding");
   const pages = await Promise.all(
-    pods.map((pod) => scrape(cluster.kube, loopbackNetwork({}).pod(pod, Port.health)!)),
+    pods.map((pod) => scrape(cluster.kube, loopbackResolver({}).pod(pod, Port.health)!)),
   );
   const declared = pages.join("");
   const read = `${alerts} ${JSON.stringify(dashboard)}`.match(/(cladding|fission|process)_\w+/g)!;
@@ -119,7 +119,7 @@ test("without the token, port 8080 names no tenant, and its probes and process f
   await cluster.call("/metered/good");
   const named = [];
   for (const pod of await cluster.pods("cladding")) {
-    const origin = loopbackNetwork({}).pod(pod, Port.health)!;
+    const origin = loopbackResolver({}).pod(pod, Port.health)!;
     if ((await scrape(cluster.kube, origin)).includes(namespace)) named.push(pod.metadata.labels!.svc);
     const { text } = await request(origin, "/metrics");
     expect(text).toMatch(/^cladding_ready\{.*\} 1$/m);
@@ -137,7 +137,7 @@ test("without the token, port 8080 names no tenant, and its probes and process f
 });
 
 test.runIf(PROMETHEUS)("Prometheus has lines for the dashboard's panels", async () => {
-  const origins = (await cluster.pods("cladding")).map((pod) => loopbackNetwork({}).pod(pod, Port.health)!);
+  const origins = (await cluster.pods("cladding")).map((pod) => loopbackResolver({}).pod(pod, Port.health)!);
   const config = {
     global: { scrape_interval: "1s" },
     scrape_configs: [
@@ -148,7 +148,7 @@ test.runIf(PROMETHEUS)("Prometheus has lines for the dashboard's panels", async 
       },
     ],
   };
-  const probe = await listen({ host: LOOPBACK, port: 0 }, answerOk, silentLogger);
+  const probe = await listen({ host: LOOPBACK, port: 0 }, sendOk, silentLogger);
   await probe.close();
   const address = `${LOOPBACK}:${probe.port}`;
   const server = spawn(
@@ -165,7 +165,7 @@ test.runIf(PROMETHEUS)("Prometheus has lines for the dashboard's panels", async 
   await cluster.changeTenant(namespace, { budget: { requestsPerSecond: 1 } });
   await secretsOn(cluster.kube).link({ namespace, name: "from" }, { namespace, name: "to" });
   await request(
-    loopbackNetwork({}).pod((await cluster.pods("cladding", "svc=router"))[0]!, Port.routerInternal)!,
+    loopbackResolver({}).pod((await cluster.pods("cladding", "svc=router"))[0]!, Port.routerInternal)!,
     "/",
   );
   const queries = dashboard.panels.flatMap((panel) => ("targets" in panel ? panel.targets : []));

@@ -4,7 +4,7 @@ import { Environments, FissionTenants, Functions } from "../../src/api/kinds.ts"
 import { Ledger } from "../../src/api/ledger.ts";
 import { TENANT_RECORDS } from "../../src/api/ledger-records.ts";
 import { silentLogger } from "../../src/base/log.ts";
-import { childController } from "../../src/base/time.ts";
+import { linkedAbortController } from "../../src/base/time.ts";
 import { flip } from "../../src/install/tenancy-migration.ts";
 import { seedTenants } from "../../src/install/seed-tenants.ts";
 import { Namespaces, Secrets } from "../../src/kube/kinds.ts";
@@ -20,7 +20,7 @@ const label = (name: string, value: string | null) =>
   kube.patch(Namespaces, clusterRef(name), { metadata: { labels: { "fission.io/enabled": value } } });
 
 async function installer() {
-  const stop = childController();
+  const stop = linkedAbortController();
   onTestFinished(() => stop.abort());
   const context = {
     kube,

@@ -2,16 +2,16 @@
 import { setImmediate } from "node:timers/promises";
 import { expect, onTestFinished, test } from "vitest";
 import { Propagations } from "../../src/api/kinds.ts";
-import type { Call } from "../../src/base/http-client.ts";
+import type { HttpRequest } from "../../src/base/http-client.ts";
 import { listen } from "../../src/base/http-server.ts";
 import { silentLogger as log } from "../../src/base/log.ts";
 import { Metrics } from "../../src/base/metrics.ts";
-import { childController, whenAborted } from "../../src/base/time.ts";
+import { linkedAbortController, whenAborted } from "../../src/base/time.ts";
 import { standaloneAccess } from "../../src/install/rbac.ts";
 import { KubeClient } from "../../src/kube/client.ts";
 import { Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { loadKubeconfig } from "../../src/kube/kubeconfig.ts";
-import { clusterNetwork } from "../../src/kube/address-resolver.ts";
+import { clusterResolver } from "../../src/kube/address-resolver.ts";
 import type { Ref } from "../../src/kube/objects.ts";
 import { Http2Transport } from "../../src/kube/http2-transport.ts";
 import { startPropagator } from "../../src/propagation/propagator.ts";
@@ -45,7 +45,7 @@ async function propagator(home: string) {
     { ...direct, server: `https://127.0.0.1:${relay.port}` },
     { pingEveryMs: 500, deadlineMs: 5000 },
   );
-  const faults: { before?: (call: Call) => Promise<Call | void> | Call | void } = {};
+  const faults: { before?: (call: HttpRequest) => Promise<HttpRequest | void> | HttpRequest | void } = {};
   const kube = new KubeClient({
     close: () => transport.close(),
     send: async (given, lane) => {
@@ -54,7 +54,7 @@ async function propagator(home: string) {
     },
   });
 
-  const [stop, metrics] = [childController(), new Metrics()];
+  const [stop, metrics] = [linkedAbortController(), new Metrics()];
   const base = { kube, log, signal: stop.signal, controlPlane: home };
   const tenants = new TenantSet({
     ...base,
@@ -76,10 +76,10 @@ async function propagator(home: string) {
   });
   (
     await startPropagator(
-      { ...base, tenants, metrics, network: clusterNetwork },
+      { ...base, tenants, metrics, addresses: clusterResolver },
       { namespaces, isAlone: true },
     )
-  ).lead?.(stop.signal);
+  ).onStartedLeading?.(stop.signal);
 
   const shows = (line: string) =>
     eventually(async () =>
@@ -89,7 +89,7 @@ async function propagator(home: string) {
   return { faults, relay, shows, ends, stopped: stop.signal };
 }
 
-const isWriteTo = ({ method, target }: Call, { namespace, name }: Ref) =>
+const isWriteTo = ({ method, target }: HttpRequest, { namespace, name }: Ref) =>
   method === "PATCH" && target.includes(`/${namespace}/secrets/${name}`);
 
 test.each(["withdraws", "is replaced"])(

@@ -6,7 +6,7 @@ import { Functions, QueueTriggers, type QueueTrigger } from "../../src/api/kinds
 import { AUTH_SECRET, Path } from "../../src/api/names.ts";
 import { KAFKA_SECRET } from "../../src/api/fission-compat.ts";
 import { MIB } from "../../src/base/streams.ts";
-import { SECOND, sleep } from "../../src/base/time.ts";
+import { SECOND, sleepOrAbort } from "../../src/base/time.ts";
 import { timestamp } from "../../src/kube/conditions.ts";
 import { Deployments, Secrets } from "../../src/kube/kinds.ts";
 import { findRunning } from "../../src/local/state.ts";
@@ -382,7 +382,7 @@ test.runIf(HAS_MAVEN || NATS_PROGRAM)(
     for (const broker of brokers) {
       const topic = `${broker.type}-long`;
       await broker.topics().create(topic);
-      witness.decide(topic, (body) => sleep(body === "m0" ? LONGER_MS : 0).then(() => 200));
+      witness.decide(topic, (body) => sleepOrAbort(body === "m0" ? LONGER_MS : 0).then(() => 200));
       // With a second place free, JetStream could hand the message out again.
       await createTrigger(topic, {
         ...specFor(broker),
@@ -428,7 +428,7 @@ describe.runIf(HAS_MAVEN)("on the install's Kafka brokers", () => {
     const [topic, consumerGroup, bodies] = ["busy", "cladding_queues_both", numbered(400)];
     await onKafka.admin.createTopics({ topics: [topic], partitions: 8, replicas: 1 });
     let pace = 500;
-    witness.decide(topic, () => sleep(pace).then(() => 200));
+    witness.decide(topic, () => sleepOrAbort(pace).then(() => 200));
     const spec = { ...shared, topic, metadata: { consumerGroup } };
     await createTrigger("first", spec);
     await says("first", "Subscribed");

@@ -9,7 +9,7 @@ import { afterAll, beforeAll, expect, test } from "vitest";
 import { stateOf } from "../../src/api/function-pods.ts";
 import { Environments, FissionTenants, Functions, Packages } from "../../src/api/kinds.ts";
 import { Label } from "../../src/api/names.ts";
-import { SECOND, sleep } from "../../src/base/time.ts";
+import { SECOND, sleepOrAbort } from "../../src/base/time.ts";
 import { Deployments, Namespaces, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef, refOf, type KubeObject } from "../../src/kube/objects.ts";
 import { ANSWERS, answersOf, NAMESPACES, populate, SOURCE, standingOf } from "../support/sample-install.ts";
@@ -187,7 +187,7 @@ test.for(SCENARIOS)(
       await cluster.reason(FissionTenants, clusterRef("alpha"), "Onboarded");
     for (const step of order ? kinds.sort((a, b) => rank(a) - rank(b)).map((kind) => [kind]) : [undefined]) {
       await tool.restore({ ...scope, kinds: step });
-      await sleep(Number(RESTORE_PAUSE_SECONDS) * SECOND);
+      await sleepOrAbort(Number(RESTORE_PAUSE_SECONDS) * SECOND);
     }
     if (controllers === "restored last") await tool.restore({ namespaces: ["cladding"] });
 

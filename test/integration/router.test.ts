@@ -4,7 +4,7 @@ import { Readable } from "node:stream";
 import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { Functions, HttpTriggers, type HttpTrigger } from "../../src/api/kinds.ts";
 import { sha256 } from "../../src/base/data.ts";
-import { endpoint } from "../../src/base/http-client.ts";
+import { httpClient } from "../../src/base/http-client.ts";
 import { Secrets } from "../../src/kube/kinds.ts";
 import { answering, SLEEPER } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
@@ -132,7 +132,7 @@ test("a timeout is a 504, and frees the pod's only slot; a caller who leaves fre
   await cluster.kube.patch(Functions, { namespace, name: "slow" }, { spec: { functionTimeout: 600 } });
   await cluster.reason(Functions, { namespace, name: "slow" }, "Available");
   const [leaving, startedAt] = [new AbortController(), Date.now()];
-  const left = endpoint(summary.router)({ target: `${path}?ms=6000`, signal: leaving.signal }).catch(
+  const left = httpClient(summary.router)({ target: `${path}?ms=6000`, signal: leaving.signal }).catch(
     () => undefined,
   );
   await eventually(async () =>

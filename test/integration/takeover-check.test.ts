@@ -6,12 +6,12 @@ import { readdirSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { FissionTenants, QueueTriggers, TimeTriggers } from "../../src/api/kinds.ts";
-import { WHOLE_INSTALL, type Topic } from "../../src/api/ledger.ts";
+import { GLOBAL_SHARD, type RecordType } from "../../src/api/ledger.ts";
 import { GROUP_RECORDS, ROUTE_RECORDS } from "../../src/api/ledger-records.ts";
-import { TAKEOVER_RECORDS, WINDOW_RECORDS } from "../../src/api/fission-compat.ts";
-import { masterFingerprint } from "../../src/auth/key-id.ts";
+import { TAKEOVER_RECORDS, MIGRATION_WINDOW_RECORDS } from "../../src/api/fission-compat.ts";
+import { masterKeyId } from "../../src/auth/key-id.ts";
 import { silentLogger } from "../../src/base/log.ts";
-import { childController } from "../../src/base/time.ts";
+import { linkedAbortController } from "../../src/base/time.ts";
 import { openLedger } from "../../src/api/open-ledger.ts";
 import type { Judged } from "../../src/takeover/preflight/findings.ts";
 import { KEEP_ANNOTATIONS, listKept } from "../../src/takeover/steps/retain.ts";
@@ -34,7 +34,7 @@ import { ROOT, succeed, words } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
 import { condaTools, HELM } from "../support/tools.ts";
 
-const STAND_IN = join(ROOT, "test/e2e/stand-in");
+const STAND_IN = join(ROOT, "test/e2e/fake-fission");
 const TENANTS = ["default", "team-a", "team-b"];
 const AUTH = "fission-internal-auth";
 const ARCHIVE = "0b9c6d0e-8a5f-4c57-9d55-0d3f1f6f2a11";
@@ -68,7 +68,7 @@ describe.each([
   { version: "v1.27.0", mode: "dynamic" },
 ])("from Fission $version in $mode mode", ({ version, mode }) => {
   const isDynamic = mode === "dynamic";
-  const lifetime = childController();
+  const lifetime = linkedAbortController();
   let server: Awaited<ReturnType<typeof startApiServer>>;
   let env: NodeJS.ProcessEnv;
   let before: Map<string, Stored["metadata"]>;
@@ -286,14 +286,14 @@ describe.each([
 
   test("the ledger has the windows, the routes that were served, the consumer groups, and who owns which archive", async () => {
     const home = { kube: server.cluster.kube, log: silentLogger, signal: lifetime.signal };
-    const recordsOf = async <R>(topic: Topic<R>) => {
+    const recordsOf = async <R>(topic: RecordType<R>) => {
       const ledger = await openLedger({ ...home, controlPlane: "fission" }, topic);
       return Object.fromEntries(ledger.tenants().map((tenant) => [tenant, ledger.read(tenant)]));
     };
     const at = expect.any(String);
-    const window = { at, openedAt: at, master: masterFingerprint(master) };
-    expect(await recordsOf(TAKEOVER_RECORDS)).toEqual({ [WHOLE_INSTALL]: { at, from: { version, mode } } });
-    expect(await recordsOf(WINDOW_RECORDS)).toEqual(
+    const window = { at, openedAt: at, master: masterKeyId(master) };
+    expect(await recordsOf(TAKEOVER_RECORDS)).toEqual({ [GLOBAL_SHARD]: { at, from: { version, mode } } });
+    expect(await recordsOf(MIGRATION_WINDOW_RECORDS)).toEqual(
       Object.fromEntries(TENANTS.map((name) => [name, window])),
     );
     expect(Object.keys(await recordsOf(ROUTE_RECORDS))).toEqual(["team-a"]);

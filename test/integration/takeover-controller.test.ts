@@ -7,16 +7,16 @@ import type { PodTemplateSpec } from "kubernetes-types/core/v1.js";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { isReady } from "../../src/api/function-pods.ts";
 import { FissionTenants } from "../../src/api/kinds.ts";
-import { Ledger, WHOLE_INSTALL } from "../../src/api/ledger.ts";
+import { Ledger, GLOBAL_SHARD } from "../../src/api/ledger.ts";
 import {
   TAKEOVER_RECORDS,
-  WINDOW_RECORDS,
+  MIGRATION_WINDOW_RECORDS,
   type TakeoverRecord,
-  type WindowRecord,
+  type MigrationWindowRecord,
 } from "../../src/api/fission-compat.ts";
-import { masterFingerprint } from "../../src/auth/key-id.ts";
+import { masterKeyId } from "../../src/auth/key-id.ts";
 import { silentLogger } from "../../src/base/log.ts";
-import { childController, SECOND, sleep } from "../../src/base/time.ts";
+import { linkedAbortController, SECOND, sleepOrAbort } from "../../src/base/time.ts";
 import type { UpgradeStatus } from "../../src/cli/commands/upgrade/status.ts";
 import {
   ClusterRoles,
@@ -38,12 +38,12 @@ import { auditLog, metricsOf } from "../support/observe.ts";
 
 const files = scratch();
 const dir = join(files.dir, "cluster");
-const lifetime = childController();
+const lifetime = linkedAbortController();
 const { signal } = lifetime;
 const ours = (name: string) => ({ namespace: "cladding", name });
 let cluster: TestCluster;
 let takeovers: Ledger<TakeoverRecord>;
-let windows: Ledger<WindowRecord>;
+let windows: Ledger<MigrationWindowRecord>;
 let master: Buffer;
 
 const secretIn = (namespace: string) =>
@@ -124,7 +124,10 @@ function narrowed(expected: string[]) {
 beforeAll(async () => {
   cluster = await TestCluster.connect(await startLocal(dir, "--empty --audit"));
   const options = { kube: cluster.kube, log: silentLogger, signal, controlPlane: "cladding" };
-  [takeovers, windows] = [new Ledger(options, TAKEOVER_RECORDS), new Ledger(options, WINDOW_RECORDS)];
+  [takeovers, windows] = [
+    new Ledger(options, TAKEOVER_RECORDS),
+    new Ledger(options, MIGRATION_WINDOW_RECORDS),
+  ];
   master = (await masterIn("cladding"))!;
 });
 
@@ -151,7 +154,7 @@ test("the handover begins once every tenant that is still there has been provisi
   for (const svc of ["executor", "buildermgr"]) await startFissions(svc);
   const at = new Date().toISOString();
   for (const name of ["drains", "holds", "leaves", "placed", "gone", "going"])
-    await windows.write(name, { at, openedAt: at, master: masterFingerprint(master) }, signal);
+    await windows.write(name, { at, openedAt: at, master: masterKeyId(master) }, signal);
   await kube.create(Namespaces, { metadata: { name: "going", finalizers: ["example.com/slow"] } });
   await kube.delete(Namespaces, clusterRef("going"));
   await kube.create(Namespaces, { metadata: { name: "placed" } });
@@ -160,10 +163,10 @@ test("the handover begins once every tenant that is still there has been provisi
     const data = { secret: master.toString("base64") };
     await kube.patch(Secrets, { namespace, name: "fission-internal-auth" }, { data });
   }
-  await takeovers.write(WHOLE_INSTALL, { at, from: { version: "v1.27.0", mode: "static" } }, signal);
+  await takeovers.write(GLOBAL_SHARD, { at, from: { version: "v1.27.0", mode: "static" } }, signal);
 
   await killController();
-  await sleep(2 * SECOND);
+  await sleepOrAbort(2 * SECOND);
   expect(await status()).toMatchObject({
     unprovisioned: ["placed"],
     components: expect.arrayContaining([
@@ -171,10 +174,10 @@ test("the handover begins once every tenant that is still there has been provisi
     ]),
     next: expect.stringContaining("clad tenant status -n placed"),
   });
-  expect(takeovers.read(WHOLE_INSTALL)?.tenantsReadyAt).toBeUndefined();
+  expect(takeovers.read(GLOBAL_SHARD)?.tenantsReadyAt).toBeUndefined();
 
   await cluster.clad("tenant enable -n placed --builder-namespace builders");
-  await eventually(() => expect(takeovers.read(WHOLE_INSTALL)?.tenantsReadyAt).toBeDefined());
+  await eventually(() => expect(takeovers.read(GLOBAL_SHARD)?.tenantsReadyAt).toBeDefined());
 });
 
 test("a Service selects our pods alone only while they are ready, Fission's run, and no rollback has begun", async () => {

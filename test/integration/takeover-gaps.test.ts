@@ -7,7 +7,7 @@ import { signedPost } from "../../src/auth/sign.ts";
 import { readMasterKey } from "../../src/cli/client/discovery.ts";
 import { makeExecutorStandby } from "../../src/takeover/steps/rollback.ts";
 import { Deployments, Leases } from "../../src/kube/kinds.ts";
-import { loopbackNetwork } from "../../src/kube/address-resolver.ts";
+import { loopbackResolver } from "../../src/kube/address-resolver.ts";
 import { clusterRef } from "../../src/kube/objects.ts";
 import { SLEEPER } from "../support/cluster.ts";
 import { eventually } from "../support/eventually.ts";
@@ -47,7 +47,7 @@ test("while no executor leads, Fission's router is lent a serving pod, within re
   const key = deriveKey((await readMasterKey(kube, "cladding"))!, "executor");
   const post = (target: string, body: object) =>
     request(
-      loopbackNetwork({}).pod(executor!, 8888)!,
+      loopbackResolver({}).pod(executor!, 8888)!,
       target,
       signedPost(key, target, body, AbortSignal.abort()),
     );

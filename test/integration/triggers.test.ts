@@ -1,7 +1,7 @@
 import { beforeAll, expect, test, vi } from "vitest";
 import { TimeTriggers, WatchTriggers } from "../../src/api/kinds.ts";
 import { silentLogger } from "../../src/base/log.ts";
-import { childController, SECOND } from "../../src/base/time.ts";
+import { linkedAbortController, SECOND } from "../../src/base/time.ts";
 import { ApiError } from "../../src/kube/client.ts";
 import { timestamp } from "../../src/kube/conditions.ts";
 import { Namespaces, Services } from "../../src/kube/kinds.ts";
@@ -216,7 +216,7 @@ test("a watch whose history is gone delivers what has changed since, and nothing
         return Promise.resolve({ result: "answered", status: 200, headers: {}, body: Buffer.alloc(0) });
       },
     });
-    const stop = childController();
+    const stop = linkedAbortController();
     const job = {
       trigger,
       fn: refOf(trigger),

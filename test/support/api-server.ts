@@ -2,7 +2,7 @@
 import { mkdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Job } from "kubernetes-types/batch/v1.js";
-import { sleep } from "../../src/base/time.ts";
+import { sleepOrAbort } from "../../src/base/time.ts";
 import { pathOf } from "../../src/kube/client.ts";
 import { SERVICE_ACCOUNT_DIR } from "../../src/kube/rest-config.ts";
 import { defineKind, ServiceAccounts } from "../../src/kube/kinds.ts";
@@ -74,7 +74,7 @@ export async function startApiServer(flags?: Flags) {
       const hooks: Record<string, Outcome> = {};
       const ended = attempt(command, { ...options, env: { ...cluster.env, ...options?.env } });
       for (;;) {
-        const outcome = await Promise.race([ended, sleep(100)]);
+        const outcome = await Promise.race([ended, sleepOrAbort(100)]);
         if (outcome) return { ...outcome, hooks };
         for (const job of (await cluster.kube.list(Jobs)).items.filter(({ status }) => !status?.startTime)) {
           const { status } = (hooks[job.metadata.name] = await runHook(job));

@@ -2,7 +2,7 @@
 import { once } from "node:events";
 import { createServer, type Http2Session, type IncomingHttpHeaders } from "node:http2";
 import type { AddressInfo } from "node:net";
-import { readAll } from "../../src/base/streams.ts";
+import { readLimited } from "../../src/base/streams.ts";
 import { LOOPBACK } from "../../src/kube/address-resolver.ts";
 
 export interface SeenSpan {
@@ -68,7 +68,7 @@ export async function startCollector() {
   const sessions: Http2Session[] = [];
   const server = createServer((request, response) => {
     heads.push(request.headers);
-    void readAll(request).then((frame) => {
+    void readLimited(request).then((frame) => {
       spans.push(...spansIn(frame.subarray(5)));
       response.writeHead(200, { "content-type": "application/grpc" }).addTrailers({ "grpc-status": "0" });
       response.end(Buffer.alloc(5));

@@ -1,4 +1,4 @@
-import { sleep } from "../../src/base/time.ts";
+import { sleepOrAbort } from "../../src/base/time.ts";
 
 /** Repeats `check` until it does not throw. The limit is only there to end a test that has failed. */
 export async function eventually<T>(
@@ -13,7 +13,7 @@ export async function eventually<T>(
       const waitedMs = performance.now() - startedAt;
       if (waitedMs > limitMs) throw error;
       // Less often in a long wait, or the checks would take the CPU from what they wait for.
-      await sleep(Math.min(50 + waitedMs / 10, 400));
+      await sleepOrAbort(Math.min(50 + waitedMs / 10, 400));
     }
   }
 }

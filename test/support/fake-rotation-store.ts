@@ -2,14 +2,14 @@
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { acceptedEpochs, KeyAnnotation, type Epoch, type EpochRecord } from "../../src/api/key-rotation.ts";
 import { Annotation, FETCHER_CONTAINER, Label } from "../../src/api/names.ts";
-import { fingerprintOf, masterFingerprint } from "../../src/auth/key-id.ts";
+import { keyIdOf, masterKeyId } from "../../src/auth/key-id.ts";
 import {
   builderEntry,
   componentKeyIds,
   fetcherKeyIds,
   keyringOf,
   tenantEntries,
-  tenantsShare,
+  tenantKeyringFromMaster,
   type Keys,
   type MasterKeyring,
   type TenantKeyring,
@@ -73,7 +73,7 @@ export class KeyWorld implements Stage {
 
   /** The tenant's Secret, as the controller would write it now. */
   provisionOf(tenant: string): TenantKeyring {
-    const share = tenantsShare(this.controller.keys, tenant);
+    const share = tenantKeyringFromMaster(this.controller.keys, tenant);
     const keys = Object.fromEntries(TENANT_SERVICES.map((service) => [service, share(service)]));
     return (service) => (keys as Record<TenantService, Keys>)[service];
   }
@@ -115,7 +115,7 @@ export class KeyWorld implements Stage {
 
   rotations() {
     return TENANTS.flatMap((tenant): [string, Epoch][] => {
-      const state = this.controller.epochs[tenant]?.[masterFingerprint(this.controller.masters[0])];
+      const state = this.controller.epochs[tenant]?.[masterKeyId(this.controller.masters[0])];
       return state?.step ? [[tenant, state]] : [];
     });
   }
@@ -128,7 +128,7 @@ export class KeyWorld implements Stage {
   record(tenant: string, master: Buffer, state: Epoch): void {
     this.epochs = {
       ...this.epochs,
-      [tenant]: { ...this.epochs[tenant], [masterFingerprint(master)]: state },
+      [tenant]: { ...this.epochs[tenant], [masterKeyId(master)]: state },
     };
     this.controller.epochs = this.epochs;
   }
@@ -142,7 +142,7 @@ export class KeyWorld implements Stage {
   podsIn(namespace: string) {
     return this.#answer(() => {
       const { fetchers, builder } = this.#tenant(namespace);
-      const held = { [KeyAnnotation.builderKey]: fingerprintOf(builder) };
+      const held = { [KeyAnnotation.builderKey]: keyIdOf(builder) };
       return [
         ...Object.keys(fetchers).map((name) => pod(namespace, name)),
         pod(namespace, "builder", { [Label.owner]: "buildermgr" }, held),

@@ -8,7 +8,7 @@ import { desiredDeployment } from "../../src/executor/deployment/desired.ts";
 import { desiredPool } from "../../src/executor/pool/desired.ts";
 import { specializeRequest } from "../../src/executor/pod/specialize-request.ts";
 import { Deployments, Pods, Secrets } from "../../src/kube/kinds.ts";
-import { loopbackNetwork } from "../../src/kube/address-resolver.ts";
+import { loopbackResolver } from "../../src/kube/address-resolver.ts";
 import { refOf } from "../../src/kube/objects.ts";
 import { CLADDING_IMAGE } from "../../src/local/node/images.ts";
 import type { TestCluster } from "./cluster.ts";
@@ -91,7 +91,7 @@ export async function inherited(cluster: TestCluster, namespace: string) {
         specializeRequest(plan),
         AbortSignal.abort(),
       );
-      const answer = await request(loopbackNetwork({}).pod(pod, 8000)!, "/specialize", call);
+      const answer = await request(loopbackResolver({}).pod(pod, 8000)!, "/specialize", call);
       if (answer.status !== 200) throw new Error(answer.text);
       return kube.patch(Pods, refOf(pod), {
         metadata: { labels: { "fission.io/served": "true" }, annotations: { svcHost } },

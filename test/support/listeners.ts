@@ -142,7 +142,7 @@ export async function startListeners({
   };
   const table = routeTable(routes);
   const [functions, metrics] = [new Cache<Fn>(), new Metrics()];
-  functions.observe(fn, false);
+  functions.applyWatchEvent(fn, false);
   const calls = new CallMetrics(metrics, functions);
   const shared = { fleet, gate, calls };
   const [outer, inner] = [new Connections(maxConnections), new Connections(maxConnections)];
@@ -154,7 +154,7 @@ export async function startListeners({
     dispatcher,
     logged,
     metrics: await open((_, response) => metrics.send(response, "all")),
-    deleteFunction: () => functions.observe(fn, true),
+    deleteFunction: () => functions.applyWatchEvent(fn, true),
     held: () => ({ slots: backend.inFlight, budget: gate.useOf("ns").concurrentRequests }),
   };
 }

@@ -1,16 +1,16 @@
 import { messageOf } from "../../src/base/errors.ts";
-import { endpoint, textOf, type Call, type Endpoint } from "../../src/base/http-client.ts";
+import { httpClient, textOf, type HttpRequest, type HttpClient } from "../../src/base/http-client.ts";
 import { MIB } from "../../src/base/streams.ts";
-import { MINUTE, sleep, withDeadline } from "../../src/base/time.ts";
+import { MINUTE, sleepOrAbort, withDeadline } from "../../src/base/time.ts";
 
 export function request(
-  server: string | Endpoint,
+  server: string | HttpClient,
   target: string,
-  call: Partial<Call> = {},
+  call: Partial<HttpRequest> = {},
   timeoutMs = 2 * MINUTE,
 ) {
   return withDeadline(timeoutMs, undefined, async (signal) => {
-    const answer = await (typeof server === "string" ? endpoint(server) : server)({
+    const answer = await (typeof server === "string" ? httpClient(server) : server)({
       ...call,
       target,
       signal,
@@ -51,7 +51,7 @@ export async function underLoad(
     if (!report.bodies.includes(text)) report.bodies.push(text);
   };
   const client = async () => {
-    while (performance.now() < until) await once().then(() => sleep(5));
+    while (performance.now() < until) await once().then(() => sleepOrAbort(5));
   };
 
   await once();

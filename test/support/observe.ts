@@ -7,7 +7,7 @@ import { textOf } from "../../src/base/http-client.ts";
 import { MIB } from "../../src/base/streams.ts";
 import type { KubeClient } from "../../src/kube/client.ts";
 import { Secrets } from "../../src/kube/kinds.ts";
-import { loopbackNetwork } from "../../src/kube/address-resolver.ts";
+import { loopbackResolver } from "../../src/kube/address-resolver.ts";
 import { secretValue } from "../../src/kube/objects.ts";
 import type { TestCluster } from "./cluster.ts";
 import { request } from "./load.ts";
@@ -31,7 +31,7 @@ export async function scrape(kube: KubeClient, origin: string, controlPlane?: st
 
 export async function metricsOf(cluster: TestCluster, component: string): Promise<Map<string, number>> {
   const [pod] = await cluster.pods("cladding", `svc=${component}`);
-  return samples(await scrape(cluster.kube, loopbackNetwork({}).pod(pod!, Port.health)!));
+  return samples(await scrape(cluster.kube, loopbackResolver({}).pod(pod!, Port.health)!));
 }
 
 /** Under `--expose-gc`: what a process holds, in and beside its heap. Compiled code is left out, as it grows with use. */

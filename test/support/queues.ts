@@ -5,7 +5,7 @@ import type { AddressInfo } from "node:net";
 import { jetstreamManager } from "@nats-io/jetstream";
 import { connect, headers as natsHeaders } from "@nats-io/transport-node";
 import { Admin, Consumer, Producer, stringSerializers } from "@platformatic/kafka";
-import { readAll } from "../../src/base/streams.ts";
+import { readLimited } from "../../src/base/streams.ts";
 import { LOOPBACK } from "../../src/kube/address-resolver.ts";
 import { BROKER_LOGIN } from "./brokers.ts";
 import { eventually } from "./eventually.ts";
@@ -119,7 +119,7 @@ export async function startWitness() {
   const deciders = new Map<string, (body: string) => number | Promise<number>>();
   const topicOf = ({ headers }: Heard) => String(headers["x-fission-mqtrigger-topic"]);
   const server = createServer((request, response) => {
-    void readAll(request).then(async (text) => {
+    void readLimited(request).then(async (text) => {
       const call = JSON.parse(text.toString()) as Heard;
       calls.push(call);
       response.end(String((await deciders.get(topicOf(call))?.(call.body)) ?? 200));

@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { onTestFinished } from "vitest";
-import { readAll } from "../../src/base/streams.ts";
+import { readLimited } from "../../src/base/streams.ts";
 import type { TestCluster } from "./cluster.ts";
 import { eventually } from "./eventually.ts";
 
@@ -19,7 +19,7 @@ export async function recorder<Body>(
 ) {
   const calls: Recorded<Body>[] = [];
   const server = createServer((request, response) => {
-    void readAll(request).then(async (text) => {
+    void readLimited(request).then(async (text) => {
       const call = JSON.parse(text.toString()) as Recorded<Body>;
       calls.push(call);
       response.writeHead(await statusFor(call)).end();

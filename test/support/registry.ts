@@ -2,7 +2,7 @@
 import { gzipSync } from "node:zlib";
 import { pack, type Header } from "tar-stream";
 import { sha256 } from "../../src/base/data.ts";
-import { readAll } from "../../src/base/streams.ts";
+import { readLimited } from "../../src/base/streams.ts";
 import { onPath } from "../../src/local/paths.ts";
 import type { Scratch } from "./commands.ts";
 import { serveProgram } from "./program.ts";
@@ -43,7 +43,7 @@ export function tarOf(entries: Entries): Promise<Buffer> {
     else tar.entry({ name, ...entry }, "");
   }
   tar.finalize();
-  return readAll(tar as AsyncIterable<Buffer>);
+  return readLimited(tar as AsyncIterable<Buffer>);
 }
 
 const OCI = "application/vnd.oci.image";

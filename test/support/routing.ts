@@ -2,7 +2,7 @@
 import { EventEmitter, on } from "node:events";
 import { FissionTenants, Functions, HttpTriggers } from "../../src/api/kinds.ts";
 import { silentLogger } from "../../src/base/log.ts";
-import { childController } from "../../src/base/time.ts";
+import { linkedAbortController } from "../../src/base/time.ts";
 import type { Scope } from "../../src/kube/client.ts";
 import { ConfigMaps } from "../../src/kube/kinds.ts";
 import type { Kind, KubeObject, Ref, Stored } from "../../src/kube/objects.ts";
@@ -20,7 +20,7 @@ export class MemoryKube {
   readonly #events = new EventEmitter().setMaxListeners(0);
   #version = 0;
 
-  onRefusal = () => undefined;
+  onAccessDenied = () => undefined;
   patch = () => Promise.resolve(undefined);
   create = (kind: Kind, object: Draft) => new Promise(setImmediate).then(() => this.put(kind, object));
   update = this.create;
@@ -55,12 +55,12 @@ export class MemoryKube {
     return found;
   }
 
-  async list(kind: Kind, scope: Scope, { trim }: { trim: (item: Stored) => Stored }) {
+  async list(kind: Kind, scope: Scope, { transform }: { transform: (item: Stored) => Stored }) {
     const [resourceVersion, items] = [String(this.#version), [] as Stored[]];
     const all = this.all(kind, scope);
     for (let i = 0; i < all.length; i += 500) {
       await new Promise(setImmediate);
-      items.push(...(JSON.parse(JSON.stringify(all.slice(i, i + 500))) as Stored[]).map(trim));
+      items.push(...(JSON.parse(JSON.stringify(all.slice(i, i + 500))) as Stored[]).map(transform));
     }
     return { items, resourceVersion };
   }
@@ -108,7 +108,7 @@ export async function startRouting(
   kube: MemoryKube,
   { routeHoldMs = 600_000, maxRoutesPerTenant = 20_000 } = {},
 ) {
-  const stop = childController();
+  const stop = linkedAbortController();
   const base = {
     kube,
     log: silentLogger,
@@ -121,9 +121,9 @@ export async function startRouting(
   const settings = { loginPath: undefined, exposure, routeHoldMs, maxRoutesPerTenant };
   const routing = await followTriggers(
     { ...base, tenants },
-    tenants.follow(Functions, trimFunction),
+    tenants.informerFor(Functions, trimFunction),
     settings,
   );
-  routing.lead(stop.signal);
+  routing.onStartedLeading(stop.signal);
   return { table: routing.table, stop: () => stop.abort() };
 }

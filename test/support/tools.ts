@@ -2,7 +2,7 @@
 import { randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { fingerprint } from "../../src/base/data.ts";
+import { hashObject } from "../../src/base/data.ts";
 import { condaInstall, findCondaTool } from "../../src/local/binaries/conda.ts";
 import { cacheDir, onPath } from "../../src/local/paths.ts";
 import { ROOT, succeed } from "./commands.ts";
@@ -23,7 +23,7 @@ export async function installOnce<T extends string | undefined>(
   wanted: string[],
   install: (dir: string) => Promise<T>,
 ): Promise<string | T> {
-  const dir = join(cacheDir(), `tools-${fingerprint(wanted)}`);
+  const dir = join(cacheDir(), `tools-${hashObject(wanted)}`);
   const marker = join(dir, "bin-folder");
   if (existsSync(marker)) return readFileSync(marker, "utf8");
 

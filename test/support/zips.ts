@@ -1,5 +1,5 @@
 import { ZipFile } from "yazl";
-import { readAll } from "../../src/base/streams.ts";
+import { readLimited } from "../../src/base/streams.ts";
 
 export type ZipContent = string | Buffer | { link: string };
 
@@ -11,7 +11,7 @@ export function zipOf(entries: Record<string, ZipContent> | [string, ZipContent]
     else zip.addBuffer(Buffer.from(content.link), name, { mode: 0o120777 });
   }
   zip.end();
-  return readAll(zip.outputStream as AsyncIterable<Buffer>);
+  return readLimited(zip.outputStream as AsyncIterable<Buffer>);
 }
 
 /** What Finder's "Compress" makes of a folder. */

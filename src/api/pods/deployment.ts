@@ -1,5 +1,5 @@
 import type { Deployment, DeploymentSpec } from "kubernetes-types/apps/v1.js";
-import { fingerprint } from "../../base/data.ts";
+import { hashObject } from "../../base/data.ts";
 import { Deployments, manifest, type Manifest } from "../../kube/kinds.ts";
 import { controlledBy, namespaceOf, type Kind, type Ref, type Stored } from "../../kube/objects.ts";
 import { Annotation, Label, LOADED_PREFIX } from "../names.ts";
@@ -19,7 +19,7 @@ export function workloadDeployment({ ref, labels, spec, restricted, owner }: Wor
       ...ref,
       labels,
       annotations: {
-        [Annotation.specDigest]: fingerprint(spec),
+        [Annotation.specDigest]: hashObject(spec),
         ...(restricted && { [Annotation.restricted]: "true" }),
       },
       // An owner in another namespace counts as missing, and the Deployment would be collected.
@@ -32,7 +32,7 @@ export function workloadDeployment({ ref, labels, spec, restricted, owner }: Wor
 const STATE_KEYS: string[] = [...Object.values(Annotation), Label.functionName, Label.served, Label.shared];
 
 /** A user's labels or annotations, less those from which a pod's state is read. */
-export function withoutOurs(entries: Record<string, string> = {}): Record<string, string> {
+export function withoutReservedKeys(entries: Record<string, string> = {}): Record<string, string> {
   return Object.fromEntries(
     Object.entries(entries).filter(([key]) => !STATE_KEYS.includes(key) && !key.startsWith(LOADED_PREFIX)),
   );

@@ -1,6 +1,6 @@
 /** What the Deployments and pods of pools, builders and functions say of themselves. */
 import type { Deployment } from "kubernetes-types/apps/v1.js";
-import { progressing, stalled, type Verdict } from "../../kube/conditions.ts";
+import { progressing, stalled, type ConditionState } from "../../kube/conditions.ts";
 import { namespaceOf, type KubeObject } from "../../kube/objects.ts";
 import type { FunctionPod } from "../function-pods.ts";
 import { Annotation } from "../names.ts";
@@ -23,7 +23,7 @@ export function quotaNamedIn(refusal = ""): string | undefined {
   return /exceeded quota: ([a-z0-9.-]{1,253}),/.exec(refusal)?.[1];
 }
 
-export function refusalOf(pool: Deployment | undefined): string | undefined {
+export function replicaFailureOf(pool: Deployment | undefined): string | undefined {
   return pool?.status?.conditions?.find(({ type, status }) => type === "ReplicaFailure" && status === "True")
     ?.message;
 }
@@ -33,11 +33,11 @@ export function refusalOf(pool: Deployment | undefined): string | undefined {
  * That also covers a cluster-wide default, which no label on the namespace shows.
  */
 export function needsRestriction(pool: Deployment | undefined): boolean {
-  const refused = refusalOf(pool)?.includes('violates PodSecurity "restricted') ?? false;
+  const refused = replicaFailureOf(pool)?.includes('violates PodSecurity "restricted') ?? false;
   return refused || pool?.metadata?.annotations?.[Annotation.restricted] === "true";
 }
 
-export function troubleOf(pod: FunctionPod): Verdict | undefined {
+export function podFailureOf(pod: FunctionPod): ConditionState | undefined {
   const { conditions = [], containerStatuses = [], initContainerStatuses = [] } = pod.status ?? {};
   const unplaced = conditions.find(({ type, status }) => type === "PodScheduled" && status === "False");
   // An autoscaler may be adding a node, so this is not yet a reason to fail requests.

@@ -4,7 +4,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import type { Archive, Package } from "../../api/kinds.ts";
 import { LITERAL_LIMIT } from "../../api/names.ts";
-import { codeOf, messageOf, UserError } from "../../base/errors.ts";
+import { errorCodeOf, messageOf, UserError } from "../../base/errors.ts";
 import { limited, TooLargeError } from "../../base/streams.ts";
 import { MINUTE, withDeadline } from "../../base/time.ts";
 import { isZip } from "../../base/is-zip.ts";
@@ -115,7 +115,7 @@ async function checksumOfUrl(url: string, flag: string): Promise<string> {
     const cause =
       error instanceof UserError
         ? error.message
-        : `Cannot download ${shownUrl(url)} (${codeOf(error) ?? messageOf(error)}).`;
+        : `Cannot download ${shownUrl(url)} (${errorCodeOf(error) ?? messageOf(error)}).`;
     throw new UserError(`${cause} It is needed for its checksum: check it, or pass ${flag} or --insecure.`);
   });
 }

@@ -4,7 +4,7 @@ import { dirname, join, relative, resolve, sep } from "node:path";
 import ignore, { type Ignore } from "ignore";
 import { getOrCreate } from "../../base/data.ts";
 import { MIB } from "../../base/streams.ts";
-import { isBelow, type Found } from "../../base/zip.ts";
+import { isBelow, type FoundFile } from "../../base/zip.ts";
 import { decode } from "../spec/yaml-file.ts";
 import { holdsCredentials, isCredentialName, isVersionControl } from "./credential-files.ts";
 import { requireAtMost } from "../../base/file-size.ts";
@@ -42,7 +42,7 @@ export class Exclusions {
   }
 
   /** For the match itself, or for something below it. `undefined` if it is packed. */
-  reasonFor(match: Match, { path: given, real, ...found }: Found): Reason | undefined {
+  reasonFor(match: Match, { path: given, real, ...found }: FoundFile): Reason | undefined {
     const [base, path] = [resolve(match.named), resolve(given)];
     if (!real) return "links that lead to nothing";
     if (this.#isNamed(base, path)) {

@@ -4,7 +4,7 @@ import { dirname, join } from "node:path";
 import { beforeEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import yauzl, { type Entry } from "yauzl";
 import { attempt, CLAD, scratch } from "../../../test/support/commands.ts";
-import { GIB, MIB, readAll } from "../../base/streams.ts";
+import { GIB, MIB, readLimited } from "../../base/streams.ts";
 import { packAll } from "../spec/archives.ts";
 import { Findings } from "../spec/model.ts";
 import { packerFor } from "./code.ts";
@@ -36,7 +36,7 @@ async function contentOf(archive: Buffer): Promise<Record<string, string>> {
   for await (const entry of zip.eachEntry() as AsyncIterable<Entry>) {
     const isLink = entry.externalFileAttributes >>> 28 === 0o12;
     content[entry.fileName] =
-      (isLink ? "-> " : "") + String(await readAll(await zip.openReadStreamPromise(entry)));
+      (isLink ? "-> " : "") + String(await readLimited(await zip.openReadStreamPromise(entry)));
   }
   return content;
 }

@@ -5,7 +5,7 @@ import { deflateRawSync } from "node:zlib";
 import { getOrCreate } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import { formatBytes, KIB } from "../../base/streams.ts";
-import { writeZip, zipEntries, type Found, type ZipEntries, type ZipEntry } from "../../base/zip.ts";
+import { writeZip, zipEntries, type FoundFile, type ZipEntries, type ZipEntry } from "../../base/zip.ts";
 import { LARGEST_DOWNLOAD, UNPACKED } from "../../fetcher/limits.ts";
 import { requireArchiveSize, SMALLER_ARCHIVE } from "../../base/file-size.ts";
 import type { Match } from "./globs.ts";
@@ -29,7 +29,7 @@ export async function select(
   const leftOut: Selection["leftOut"] = new Map();
   const inputs = matches.map((match) => ({
     path: match.path,
-    keeps(found: Found) {
+    keeps(found: FoundFile) {
       if (!isWanted(found.path, found.isFolder)) return false;
       if (basename(found.path) === IGNORE_FILE && found.path !== match.named) return false;
       const reason = exclusions.reasonFor(match, found);

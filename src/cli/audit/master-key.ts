@@ -1,7 +1,7 @@
 /** Whether a tenant has the master key, from which every tenant's keys are derived. No I/O. */
 import type { Secret } from "kubernetes-types/core/v1.js";
 import { AUTH_SECRET } from "../../api/names.ts";
-import { masterFingerprint } from "../../auth/key-id.ts";
+import { masterKeyId } from "../../auth/key-id.ts";
 import { MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../auth/derive.ts";
 import { secretValue } from "../../kube/objects.ts";
 import { breach, notice, someOf, unchecked, type Finding } from "./findings.ts";
@@ -12,7 +12,7 @@ const ROTATE = '"clad keys rotate --master"';
 function mastersIn(secret: Secret | undefined): string[] {
   return [MASTER_ENTRY, OLD_MASTER_ENTRY].flatMap((entry) => {
     const key = secretValue(secret, entry);
-    return key ? masterFingerprint(key) : [];
+    return key ? masterKeyId(key) : [];
   });
 }
 

@@ -7,7 +7,7 @@ import { isRecord, parseJson } from "../../base/data.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
 import { textOf } from "../../base/http-client.ts";
 import { MINUTE, poll, SECOND, terminationSignal } from "../../base/time.ts";
-import { isRefusal, pathOf, type KubeClient } from "../../kube/client.ts";
+import { isRejectedByApiServer, pathOf, type KubeClient } from "../../kube/client.ts";
 import { Pods } from "../../kube/kinds.ts";
 import { keyOf, refOf, type Ref } from "../../kube/objects.ts";
 import { note } from "../output/terminal.ts";
@@ -79,7 +79,7 @@ export async function runPod(kube: KubeClient, pod: Pod): Promise<ProbeAnswer> {
   let isRefused = false;
   try {
     await kube.create(Pods, pod).catch((error: unknown) => {
-      isRefused = isRefusal(error);
+      isRefused = isRejectedByApiServer(error);
       throw error;
     });
     return await answerOf(kube, ref, signal);

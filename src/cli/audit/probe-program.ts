@@ -1,10 +1,10 @@
 /** What the pod of `clad tenant audit --probe` runs. It connects to the pods that it is given, and to nothing else. */
-import { ACTIVITY_PATH } from "../../api/usage-report.ts";
-import { endpoint, isListening, isSuccess, textOf } from "../../base/http-client.ts";
+import { USAGE_REPORT_PATH } from "../../api/usage-report.ts";
+import { httpClient, isListening, isSuccess, textOf } from "../../base/http-client.ts";
 import { MIB } from "../../base/streams.ts";
-import { poll, SECOND, sleep, withDeadline } from "../../base/time.ts";
-import { takingTurns } from "../../base/turns.ts";
-import { networkFromEnvironment, type Network } from "../../kube/address-resolver.ts";
+import { poll, SECOND, sleepOrAbort, withDeadline } from "../../base/time.ts";
+import { createLimiter } from "../../base/limiter.ts";
+import { resolverFromEnvironment, type AddressResolver } from "../../kube/address-resolver.ts";
 import { PROBE_VARIABLE, type ProbeAnswer, type ProbeOrder, type Target } from "./probe-request.ts";
 
 /** A plugin may drop packets and send no refusal. This is time for one lost packet to be sent again. */
@@ -14,18 +14,18 @@ const TENANT_LABEL = /[{,](tenant|namespace|function_namespace|function_name)="[
 
 export async function runProbe(): Promise<void> {
   const order = JSON.parse(process.env[PROBE_VARIABLE] ?? "") as ProbeOrder;
-  const answer = await probe(order, networkFromEnvironment());
+  const answer = await probe(order, resolverFromEnvironment());
   // Idle connections would keep it running.
   process.stdout.write(`${JSON.stringify(answer)}\n`, () => process.exit());
 }
 
-export async function probe(order: ProbeOrder, network: Pick<Network, "pod">): Promise<ProbeAnswer> {
-  const turns = takingTurns(200);
+export async function probe(order: ProbeOrder, network: Pick<AddressResolver, "pod">): Promise<ProbeAnswer> {
+  const limiter = createLimiter(200);
   const originOf = ({ status, port }: Target) => network.pod({ status }, port);
   const connects = async (target: Target) => {
     const origin = originOf(target);
     if (!origin) return false;
-    return turns(() => withDeadline(CONNECT_MS, undefined, (signal) => isListening(origin, signal)));
+    return limiter(() => withDeadline(CONNECT_MS, undefined, (signal) => isListening(origin, signal)));
   };
   const tryControls = () => Promise.all(order.controls.map(connects));
 
@@ -34,9 +34,9 @@ export async function probe(order: ProbeOrder, network: Pick<Network, "pod">): P
     return { controls: order.controls.map(() => false), closed: [], metrics: [] };
 
   // Until a plugin knows of a new pod it may refuse it too much or too little, so only a later try counts.
-  await sleep(order.settleMs / 2);
+  await sleepOrAbort(order.settleMs / 2);
   const first = await Promise.all(order.closed.map(connects));
-  if (first.includes(true)) await sleep(order.settleMs / 2);
+  if (first.includes(true)) await sleepOrAbort(order.settleMs / 2);
   const [closed, metrics] = await Promise.all([
     Promise.all(order.closed.map(async (target, i) => first[i] === true && (await connects(target)))),
     Promise.all(order.metrics.map((target) => readAnonymously(originOf(target)))),
@@ -48,13 +48,13 @@ async function readAnonymously(origin: string | undefined): Promise<ProbeAnswer[
   if (!origin) return "no answer";
   const get = (target: string) =>
     withDeadline(15 * SECOND, undefined, async (signal) => {
-      const answer = await endpoint(origin)({ target, signal });
+      const answer = await httpClient(origin)({ target, signal });
       const text = await textOf(answer, 32 * MIB);
       return isSuccess(answer) ? text : undefined;
     });
   try {
     if (TENANT_LABEL.test((await get("/metrics")) ?? "")) return "names tenants";
-    return (await get(ACTIVITY_PATH)) === undefined ? "names no tenant" : "names tenants";
+    return (await get(USAGE_REPORT_PATH)) === undefined ? "names no tenant" : "names tenants";
   } catch {
     return "no answer";
   }

@@ -3,7 +3,7 @@ import { createServer, type RequestListener } from "node:http";
 import type { AddressInfo } from "node:net";
 import { expect, onTestFinished, test } from "vitest";
 import { stored } from "../../../test/support/audit.ts";
-import { clusterNetwork } from "../../kube/address-resolver.ts";
+import { clusterResolver } from "../../kube/address-resolver.ts";
 import type { ProbeAnswer, ProbeOrder } from "./probe-request.ts";
 import { probe } from "./probe-program.ts";
 import { judge } from "./probe.ts";
@@ -18,7 +18,7 @@ async function listener(handle: RequestListener = (_, response) => response.end(
 }
 
 const run = (order: Partial<ProbeOrder>) =>
-  probe({ controls: [], closed: [], metrics: [], startMs: 300, settleMs: 200, ...order }, clusterNetwork);
+  probe({ controls: [], closed: [], metrics: [], startMs: 300, settleMs: 200, ...order }, clusterResolver);
 
 test("a port counts as open only if it stays so after the plugin has had its time", async () => {
   const [control, open, shut, late] = [

@@ -105,7 +105,7 @@ export class AccessIndex {
     if (!access) return;
 
     for (const subject of subjects) {
-      const home = homeOf(subject, namespace);
+      const home = toTenantRef(subject, namespace);
       if (home && search.tenant?.namespaces.includes(home)) continue;
       const name = subject.kind === "ServiceAccount" ? `${home ?? ""}/${subject.name}` : subject.name;
       const isDirect = places.includes("tenant");
@@ -150,7 +150,7 @@ function typeByBinding(namespace: string, isDirect: boolean, rules: PolicyRule[]
 }
 
 /** The namespace of a ServiceAccount, in any of the three ways in which a binding can name one. */
-function homeOf({ kind, name, namespace }: Subject, bindingNamespace: string): string | undefined {
+function toTenantRef({ kind, name, namespace }: Subject, bindingNamespace: string): string | undefined {
   if (kind === "ServiceAccount") return namespace || bindingNamespace;
   return (kind === "User" ? /^system:serviceaccount:([^:]+):/ : /^system:serviceaccounts:(.+)/).exec(
     name,

@@ -1,6 +1,6 @@
 /** Lists that tell an empty namespace from one that the user may not read. */
 import { groupBy } from "../../base/data.ts";
-import { takingTurns } from "../../base/turns.ts";
+import { createLimiter } from "../../base/limiter.ts";
 import { ignoreStatus, type KubeClient, type Scope } from "../../kube/client.ts";
 import { namespaceOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
 
@@ -8,24 +8,24 @@ import { namespaceOf, type Kind, type KubeObject, type Stored } from "../../kube
 export type Reading<T extends KubeObject> = (namespace: string) => Stored<T>[] | undefined;
 
 export interface ReadOptions<T extends KubeObject> extends Scope {
-  trim?: (object: Stored<T>) => Stored<T>;
+  transform?: (object: Stored<T>) => Stored<T>;
 }
 
 /** A few at a time, since there may be a thousand. */
 export function mapInTurns<T, R>(items: T[], work: (item: T) => Promise<R>): Promise<R[]> {
-  const turns = takingTurns(8);
-  return Promise.all(items.map((item) => turns(() => work(item))));
+  const limiter = createLimiter(8);
+  return Promise.all(items.map((item) => limiter(() => work(item))));
 }
 
 /** `undefined` if the user may not. */
 export async function listIfAllowed<T extends KubeObject>(
   kube: KubeClient,
   kind: Kind<T>,
-  { trim = (object) => object, ...scope }: ReadOptions<T> = {},
+  { transform = (object) => object, ...scope }: ReadOptions<T> = {},
 ): Promise<Stored<T>[] | undefined> {
   const lean = (object: Stored<T>) =>
     trim({ ...object, metadata: { ...object.metadata, managedFields: undefined } });
-  return (await kube.list(kind, scope, { trim: lean }).catch(ignoreStatus(403)))?.items;
+  return (await kube.list(kind, scope, { transform: lean }).catch(ignoreStatus(403)))?.items;
 }
 
 export function readingOf<T extends KubeObject>(objects: Stored<T>[]): Reading<T> {

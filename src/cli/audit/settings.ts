@@ -1,6 +1,6 @@
 /** The install's settings, as its components have them, and the protections that they turn off. No I/O. */
 import { AUTH_VARIABLE, Label, type Component } from "../../api/names.ts";
-import { mayAct } from "../../api/fission-compat.ts";
+import { mayBeRunning } from "../../api/fission-compat.ts";
 import { budgetOf, type BudgetName, type TenantDefaults } from "../../api/tenants.ts";
 import { objectBudgetPolicy } from "../../install/budget-policy.ts";
 import { namespaceLabelPolicy, propagationPolicy, provisionerPolicy } from "../../install/policies.ts";
@@ -166,7 +166,7 @@ export function settingFindings(snapshot: Snapshot): Finding[] {
   }
   // Pods too, because one from before a change serves on for as long as its rollout is stuck.
   const running = (componentPods ?? []).filter(
-    (pod) => mayAct(pod) && pod.metadata.labels?.[Label.name] === "cladding",
+    (pod) => mayBeRunning(pod) && pod.metadata.labels?.[Label.name] === "cladding",
   );
   const holders = [
     ...Object.entries(components).map(([name, template]) => ({ name, env: variablesIn(template) })),

@@ -8,10 +8,10 @@ import { FUNCTION_POLICY } from "../../api/rbac-rules.ts";
 import { WORKLOAD_TYPES } from "../../api/function-pods.ts";
 import { IDENTITY_RECORDS, type IdentityRecord } from "../../api/identities.ts";
 import { FissionTenants, HttpTriggers, type FissionTenant, type HttpTrigger } from "../../api/kinds.ts";
-import { recordsIn, type Topic } from "../../api/ledger.ts";
+import { recordsIn, type RecordType } from "../../api/ledger.ts";
 import { AUTH_SECRET, COMPONENTS, Label, UPGRADE_GRANTS, type Component } from "../../api/names.ts";
-import { WINDOW_RECORDS, type WindowRecord } from "../../api/fission-compat.ts";
-import { governing, isReservedNamespace, type TenantDefaults } from "../../api/tenants.ts";
+import { MIGRATION_WINDOW_RECORDS, type MigrationWindowRecord } from "../../api/fission-compat.ts";
+import { activeTenantAmong, isReservedNamespace, type TenantDefaults } from "../../api/tenants.ts";
 import { groupBy, isRecord, parseJson } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
@@ -66,7 +66,7 @@ export interface Snapshot {
   keys: Reading<Secret>;
   masterName: string;
   master: Secret | undefined;
-  windows: Map<string, WindowRecord> | undefined;
+  windows: Map<string, MigrationWindowRecord> | undefined;
   identities: Map<string, IdentityRecord> | undefined;
   /** What an upgrade has granted to each tenant. Components read it in static mode. */
   upgradeGrants: Map<string, TenantDefaults> | undefined;
@@ -114,7 +114,7 @@ export async function takeSnapshot(
     routes: readIn(kube, HttpTriggers, narrow),
     keys: readIn(kube, Secrets, narrow, { fieldSelector: `metadata.name=${AUTH_SECRET}` }),
     master: readMaster(kube, controlPlane),
-    windows: readRecords(kube, controlPlane, WINDOW_RECORDS),
+    windows: readRecords(kube, controlPlane, MIGRATION_WINDOW_RECORDS),
     identities: readRecords(kube, controlPlane, IDENTITY_RECORDS),
     upgradeGrants: readUpgradeGrants(kube, controlPlane),
     admissionBindings: readAdmission(kube),
@@ -156,7 +156,7 @@ function tenantsAmong(
     .filter((name) => !isReservedNamespace(name, controlPlane))
     .sort()
     .map((name) => {
-      const object = governing(claims.get(name) ?? []);
+      const object = activeTenantAmong(claims.get(name) ?? []);
       return { name, object, namespaces: [name, ...(object?.status?.workloadNamespaces ?? [])] };
     });
 }
@@ -187,7 +187,7 @@ async function readMaster(kube: KubeClient, namespace: string) {
 async function readRecords<R>(
   kube: KubeClient,
   namespace: string,
-  topic: Topic<R>,
+  topic: RecordType<R>,
 ): Promise<Map<string, R> | undefined> {
   const labelSelector = selector({ [Label.ledger]: topic.name });
   const entries = await listIfAllowed(kube, ConfigMaps, { namespace, labelSelector });

@@ -13,7 +13,7 @@ import { decodeKey, deriveKey, MASTER_ENTRY, TENANT_KEY_ENTRIES } from "../../au
 import { METRICS_ENTRY, METRICS_SECRET, withMetricsToken } from "../../auth/metrics-token.ts";
 import { signed, type Signer } from "../../auth/sign.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
-import { endpoint, type Endpoint } from "../../base/http-client.ts";
+import { httpClient, type HttpClient } from "../../base/http-client.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
 import { Secrets, ServiceAccounts, Services } from "../../kube/kinds.ts";
 import { keyOf, namespaceOf, secretValue, selector, type Ref } from "../../kube/objects.ts";
@@ -123,14 +123,14 @@ export function proxyRefusal(
 }
 
 /** The public listener. With FISSION_ROUTER_URL it takes no kubeconfig. */
-export async function reachRouter(session: Session): Promise<Endpoint> {
+export async function reachRouter(session: Session): Promise<HttpClient> {
   if (process.env.FISSION_ROUTER_URL) return direct("router", process.env.FISSION_ROUTER_URL);
   const { kube, namespace } = await session.connect();
   return (await reach(kube, await findControlPlane(kube, namespace), "router")).send;
 }
 
 /** With the metrics token, for those who may read it. */
-export async function reachController(kube: KubeClient, namespace: string): Promise<Endpoint> {
+export async function reachController(kube: KubeClient, namespace: string): Promise<HttpClient> {
   const [{ send }, secret] = await Promise.all([
     reach(kube, namespace, CONTROLLER_SERVICE),
     kube.get(Secrets, { namespace, name: METRICS_SECRET }).catch(ignoreStatus(403)),
@@ -152,11 +152,11 @@ async function reach(
   return accessTo(kube, { ref, object, ...SERVICES[name] });
 }
 
-function direct(name: string, url: string): Endpoint {
+function direct(name: string, url: string): HttpClient {
   const { protocol = "", origin = "", pathname = "" } = URL.parse(url) ?? {};
   if (!/^https?:$/.test(protocol))
     throw new UserError(`The address of ${name}, ${url}, must start with http:// or https://.`);
-  const send = protocol === "https:" ? secureEndpoint(origin) : endpoint(origin);
+  const send = protocol === "https:" ? secureEndpoint(origin) : httpClient(origin);
   return (call) =>
     send({ ...call, target: pathname.replace(/\/$/, "") + call.target }).catch((error: unknown) => {
       throw call.signal?.aborted
@@ -165,7 +165,7 @@ function direct(name: string, url: string): Endpoint {
     });
 }
 
-function secureEndpoint(origin: string): Endpoint {
+function secureEndpoint(origin: string): HttpClient {
   return async ({ target: path, method = "GET", ...call }) => {
     const { getGlobalDispatcher } = (await import("undici")).default;
     const { statusCode, headers, body } = await getGlobalDispatcher().request({

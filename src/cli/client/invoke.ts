@@ -5,8 +5,8 @@ import { Functions } from "../../api/kinds.ts";
 import { COMPONENT_HEADER, internalFunctionPath, type RouterError } from "../../api/protocol.ts";
 import { parseJson } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
-import { textOf, type Answer } from "../../base/http-client.ts";
-import { MIB, readAll } from "../../base/streams.ts";
+import { textOf, type HttpResponse } from "../../base/http-client.ts";
+import { MIB, readLimited } from "../../base/streams.ts";
 import { SECOND, withDeadline } from "../../base/time.ts";
 import { refOf } from "../../kube/objects.ts";
 import { proxyRefusal, signedRouter } from "./discovery.ts";
@@ -28,7 +28,7 @@ export interface FunctionCall {
 export async function callFunction<T>(
   connection: Connection,
   { name, method, subpath = "", query = [], header = [], body, timeout }: FunctionCall,
-  read: (answer: Answer) => Promise<T>,
+  read: (answer: HttpResponse) => Promise<T>,
 ): Promise<T> {
   await requireTenant(connection);
   const fn = await mustGet(connection, Functions, name);
@@ -57,7 +57,7 @@ export async function callFunction<T>(
         );
       }
       if (answer.status !== 403) return read(answer);
-      const whole = await readAll(answer.body, 64 * MIB);
+      const whole = await readLimited(answer.body, 64 * MIB);
       const refusal = proxyRefusal("the router", answer.status, whole.toString(), controlPlane);
       if (refusal) throw refusal;
       return read({ ...answer, body: Readable.from([whole]) });

@@ -4,7 +4,7 @@ import { Functions, type Fn } from "../../api/kinds.ts";
 import { Annotation } from "../../api/names.ts";
 import { LOAD_OVER_BUDGET } from "../../api/conditions.ts";
 import { UserError } from "../../base/errors.ts";
-import { SECOND, sleep } from "../../base/time.ts";
+import { SECOND, sleepOrAbort } from "../../base/time.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { currentCondition, findCondition } from "../../kube/conditions.ts";
 import { keyOf, namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
@@ -61,7 +61,7 @@ export async function requireLoaded(
         `Waiting for Function "${next.fn.metadata.name}"${others}. ${findCondition(next.fn, "Ready")?.message ?? ""}`,
       );
     }
-    await sleep(waiting.size > 1 ? 500 : 50, signal);
+    await sleepOrAbort(waiting.size > 1 ? 500 : 50, signal);
     signal?.throwIfAborted();
   }
   if (failures.length > 0) throw new UserError(failures.join("\n"));

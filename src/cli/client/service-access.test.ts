@@ -1,7 +1,7 @@
 /** The choice between the proxy and a port-forward. test/e2e/smoke.test.ts has a real firewall and a real kubelet. */
 import { Readable } from "node:stream";
 import { expect, onTestFinished, test, vi } from "vitest";
-import type { Answer } from "../../base/http-client.ts";
+import type { HttpResponse } from "../../base/http-client.ts";
 import { SECOND, whenAborted } from "../../base/time.ts";
 import { ApiError, KubeClient } from "../../kube/client.ts";
 import { accessTo } from "./service-access.ts";
@@ -14,7 +14,7 @@ function proxyAnswering(status?: number) {
   const sent: string[] = [];
   const kube = new KubeClient({
     close: () => undefined,
-    async send({ target, signal }): Promise<Answer> {
+    async send({ target, signal }): Promise<HttpResponse> {
       sent.push(target.replace(/.*\/proxy/, ""));
       if (status) return { status, headers: {}, body: Readable.from([]) };
       await whenAborted(signal!);

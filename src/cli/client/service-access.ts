@@ -4,8 +4,8 @@ import type { Service } from "kubernetes-types/core/v1.js";
 import { FORWARDER_POD } from "../../api/forwarder.ts";
 import { isReady } from "../../api/function-pods.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
-import type { Endpoint } from "../../base/http-client.ts";
-import { DeadlineError, SECOND, sleep, withDeadline } from "../../base/time.ts";
+import type { HttpClient } from "../../base/http-client.ts";
+import { DeadlineError, SECOND, sleepOrAbort, withDeadline } from "../../base/time.ts";
 import { hasStatus, ignoreStatus, pathOf, type KubeClient } from "../../kube/client.ts";
 import { Pods, Services } from "../../kube/kinds.ts";
 import { isDeleting, keyOf, refOf, selector, type Ref } from "../../kube/objects.ts";
@@ -23,7 +23,7 @@ export interface ServiceTarget {
 }
 
 export interface Access {
-  send: Endpoint;
+  send: HttpClient;
   /** The API server's proxy changes paths, and drops `Authorization`. */
   isProxied: boolean;
 }
@@ -55,9 +55,10 @@ export async function accessTo(kube: KubeClient, target: ServiceTarget): Promise
       return way;
     };
     const proxied = check("proxy");
-    const forwarded = Promise.race([proxied.catch(() => undefined), sleep(HEAD_START_MS, signal)]).then(
-      (worked) => worked ?? check("port-forward"),
-    );
+    const forwarded = Promise.race([
+      proxied.catch(() => undefined),
+      sleepOrAbort(HEAD_START_MS, signal),
+    ]).then((worked) => worked ?? check("port-forward"));
     return Promise.any([proxied, forwarded]).catch((error: AggregateError) => error.errors as unknown[]);
   });
   if (typeof way === "string") {
@@ -70,7 +71,7 @@ export async function accessTo(kube: KubeClient, target: ServiceTarget): Promise
   return { send: () => Promise.reject(unreachable(target, ofPortForward)), isProxied: false };
 }
 
-function throughProxy(kube: KubeClient, { ref, object, port }: ServiceTarget): Endpoint {
+function throughProxy(kube: KubeClient, { ref, object, port }: ServiceTarget): HttpClient {
   const proxy = pathOf(
     Services,
     { ...ref, name: `${ref.name}:${object?.spec?.ports?.[0]?.port ?? port}` },
@@ -82,7 +83,7 @@ function throughProxy(kube: KubeClient, { ref, object, port }: ServiceTarget): E
 }
 
 /** Each call looks for a pod afresh, so that a long command outlasts a rollout. */
-function throughPortForward(kube: KubeClient, target: ServiceTarget): Endpoint {
+function throughPortForward(kube: KubeClient, target: ServiceTarget): HttpClient {
   return async (call) =>
     sendOver(
       await withDeadline(30 * SECOND, call.signal, (signal) => connectToPod(kube, target, signal)),

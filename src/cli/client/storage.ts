@@ -6,10 +6,10 @@ import { dirname } from "node:path";
 import { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import type { Archive } from "../../api/kinds.ts";
-import { ARCHIVE_PATH, archiveTarget, isOurStorage } from "../../api/protocol.ts";
+import { ARCHIVE_PATH, archiveTarget, isStorageServiceUrl } from "../../api/protocol.ts";
 import { signed } from "../../auth/sign.ts";
-import { codeOf, ignoreMissing, messageOf, UserError } from "../../base/errors.ts";
-import { isStream, isSuccess, textOf, type Answer, type Endpoint } from "../../base/http-client.ts";
+import { errorCodeOf, ignoreMissing, messageOf, UserError } from "../../base/errors.ts";
+import { isStream, isSuccess, textOf, type HttpResponse, type HttpClient } from "../../base/http-client.ts";
 import { HttpError } from "../../base/http-server.ts";
 import { formatBytes, tapped } from "../../base/streams.ts";
 import { MINUTE, withDeadline } from "../../base/time.ts";
@@ -35,7 +35,7 @@ export function shownUrl(url: string): string {
 export async function callStorage<T>(
   connection: Connection,
   call: { method: string; target: string },
-  read: (answer: Answer) => Promise<T>,
+  read: (answer: HttpResponse) => Promise<T>,
   deadlineMs = MINUTE,
 ): Promise<T> {
   const { storage, signer, controlPlane } = await storageOf(connection);
@@ -56,7 +56,7 @@ export async function uploadFile(connection: Connection, path: string) {
   const progress = terminalProgress();
   progress.step(`Uploading ${formatBytes(found.size)}`);
 
-  const reporting: Endpoint = (call) => {
+  const reporting: HttpClient = (call) => {
     if (!isStream(call.body)) return storage(call);
     let sent = 0;
     const report = ({ length }: Buffer) => progress.bytes(Math.min((sent += length), found.size), found.size);
@@ -99,7 +99,10 @@ async function read(
   if (literal) return consume(Readable.from([Buffer.from(literal, "base64")]));
 
   const id = storedId(url);
-  if (id && isOurStorage(new URL(url), await findControlPlane(connection.kube, connection.namespace))) {
+  if (
+    id &&
+    isStorageServiceUrl(new URL(url), await findControlPlane(connection.kube, connection.namespace))
+  ) {
     const call = { method: "GET", target: archiveTarget(id) };
     return callStorage(
       connection,
@@ -117,7 +120,7 @@ async function read(
 export async function contentAt(url: string, signal: AbortSignal): Promise<Readable> {
   const refusal = (cause: string) => new UserError(`Cannot download ${shownUrl(url)} (${cause}).`);
   const { ok, status, body } = await fetch(url, { signal }).catch((error: unknown) => {
-    throw refusal(codeOf(error) ?? messageOf(error).replaceAll(url, shownUrl(url)));
+    throw refusal(errorCodeOf(error) ?? messageOf(error).replaceAll(url, shownUrl(url)));
   });
   if (!ok || !body) throw refusal(`it answered ${status}`);
   return Readable.from(body);

@@ -2,7 +2,7 @@ import { tenantToken } from "../../auth/mcp-tokens.ts";
 import { isRecord, parseJson } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import { textOf } from "../../base/http-client.ts";
-import { readAll } from "../../base/streams.ts";
+import { readLimited } from "../../base/streams.ts";
 import { MINUTE, SECOND, withDeadline } from "../../base/time.ts";
 import { action, duration, text, toggle, type Group } from "../framework/flags.ts";
 import { reachRouter, tenantSigner } from "../client/discovery.ts";
@@ -34,7 +34,7 @@ const create = action({
     if (missing.length > 0) throw new UserError(`Give ${missing.join(" and ")}. See --help.`);
     const password =
       flags.password === "-"
-        ? (await readAll(process.stdin)).toString().replace(/\r?\n$/, "")
+        ? (await readLimited(process.stdin)).toString().replace(/\r?\n$/, "")
         : flags.password;
     const target = (authuri || process.env.FISSION_AUTH_URI || "/auth/login").replace(/^\/?/, "/");
     const router = await reachRouter(session);

@@ -27,7 +27,7 @@ export async function linksView({ kube, namespace }: Connection): Promise<LinksP
 export function upgradeView({ kube }: Connection): Promise<UpgradePage> {
   return TakeoverState.use(kube, async (state) => {
     const tenants = state.tenants();
-    const open = tenants.filter((tenant) => state.windowOf(tenant) === "open");
+    const open = tenants.filter((tenant) => state.migrationWindowOf(tenant) === "open");
     const shown = [...new Set([...open, ...tenants])].slice(0, TENANTS_SHOWN);
     const { takeover, components, namespaces, next } = await statusOf(state, shown);
     const isUnderWay = takeover !== null && !takeover.finishedAt;

@@ -4,7 +4,7 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import { isRecord, parseJson } from "../../base/data.ts";
 import { bodyOf, HttpError, listen, routes, sendJson, type Handler } from "../../base/http-server.ts";
 import { silentLogger } from "../../base/log.ts";
-import { KIB, MIB, readAll } from "../../base/streams.ts";
+import { KIB, MIB, readLimited } from "../../base/streams.ts";
 import { onAbort } from "../../base/time.ts";
 import type { Questions } from "../../console/api-types.ts";
 import { LOOPBACK } from "../../kube/address-resolver.ts";
@@ -110,7 +110,7 @@ function answersFor(connection: Connection, signal: AbortSignal): Answers {
 }
 
 async function fieldsOf(request: IncomingMessage, limit: number): Promise<(name: string) => string> {
-  const body = parseJson(await readAll(bodyOf(request), limit));
+  const body = parseJson(await readLimited(bodyOf(request), limit));
   if (!isRecord(body)) throw new HttpError(400, "The body must be a JSON object.");
   return (name) => (typeof body[name] === "string" ? body[name] : "");
 }

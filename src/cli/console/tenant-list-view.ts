@@ -1,10 +1,10 @@
 import { FissionTenants, type FissionTenant } from "../../api/kinds.ts";
-import type { TenantUse } from "../../api/protocol.ts";
-import { BUDGETS, governing } from "../../api/tenants.ts";
+import type { BudgetUsage } from "../../api/protocol.ts";
+import { BUDGETS, activeTenantAmong } from "../../api/tenants.ts";
 import { groupBy } from "../../base/data.ts";
 import { messageOf } from "../../base/errors.ts";
 import { silentLogger } from "../../base/log.ts";
-import { takingTurns } from "../../base/turns.ts";
+import { createLimiter } from "../../base/limiter.ts";
 import type { BudgetView, TenantRow, TenantsPage } from "../../console/api-types.ts";
 import { hasStatus } from "../../kube/client.ts";
 import { CLUSTER_SCOPE, Informer } from "../../kube/informer.ts";
@@ -66,18 +66,18 @@ export class TenantsView {
     if (hasStatus(error, 403)) return undefined;
     if (error instanceof Error) throw error;
     const claims = groupBy(this.#tenants.all(), ({ spec }) => spec.namespace);
-    return [...claims.keys()].sort().map((name) => rowOf(name, governing(claims.get(name) ?? [])));
+    return [...claims.keys()].sort().map((name) => rowOf(name, activeTenantAmong(claims.get(name) ?? [])));
   }
 
   /** Gives what there is to say about those whose use is unknown. */
   async #addUse(rows: TenantRow[]): Promise<string[]> {
     const { kube } = this.#connection;
-    const turns = takingTurns(8);
+    const limiter = createLimiter(8);
     try {
       const controller = await reachController(kube, await findControlPlane(kube));
       const add = async (row: TenantRow) =>
         void (row.budgets = budgetsOf(await askUse(controller, row.name)));
-      const failures = await Promise.all(rows.map((row) => turns(() => add(row)).catch(messageOf)));
+      const failures = await Promise.all(rows.map((row) => limiter(() => add(row)).catch(messageOf)));
       return [...new Set(failures)].flatMap((cause) =>
         cause ? `Some budget use is not shown: ${cause}` : [],
       );
@@ -95,7 +95,7 @@ function isTroubled({ conditions }: TenantRow): boolean {
   return conditions.length === 0 || conditions.some(({ status }) => status !== "True");
 }
 
-function budgetsOf({ budget, use }: TenantUse): BudgetView[] {
+function budgetsOf({ budget, use }: BudgetUsage): BudgetView[] {
   return BUDGETS.map((name) => {
     const [used = 0, limit] = [use[name], budget[name]];
     return {

@@ -5,7 +5,7 @@ import { executorTypeOf, hasContent } from "../../api/defaults.ts";
 import { executorOf, functionsIn, isReady, stateOf, type FunctionPod } from "../../api/function-pods.ts";
 import { Functions, HttpTriggers, Packages } from "../../api/kinds.ts";
 import { HTTP_METHODS, Label } from "../../api/names.ts";
-import { trimPackage } from "../../api/packages.ts";
+import { transformPackage } from "../../api/packages.ts";
 import { UserError } from "../../base/errors.ts";
 import { KIB } from "../../base/streams.ts";
 import type { CallResult, Row, TenantPage, TenantRow } from "../../console/api-types.ts";
@@ -32,7 +32,7 @@ export async function tenantView(connection: Connection, row: TenantRow | undefi
     read.catch((error: unknown) => void notes.push(`${what} are not shown. ${explain(error)}`));
   const [routes = [], packages, pods = [], activity] = await Promise.all([
     orNote("Routes", listObjects(connection, HttpTriggers)),
-    orNote("Builds", kube.list(Packages, { namespace }, { trim: trimPackage })),
+    orNote("Builds", kube.list(Packages, { namespace }, { transform: transformPackage })),
     orNote("Pods", listPods(connection, { labelSelector: Label.executorType })),
     orNote("Charts", askActivity(connection, namespace)),
   ]);

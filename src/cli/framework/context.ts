@@ -5,7 +5,7 @@ import { isDnsLabel } from "../../api/names.ts";
 import { UserError } from "../../base/errors.ts";
 import { CliTransport } from "../../kube/cli-transport.ts";
 import { KubeClient } from "../../kube/client.ts";
-import { inCluster, type Cluster } from "../../kube/rest-config.ts";
+import { inCluster, type RestConfig } from "../../kube/rest-config.ts";
 import { defaultClusterDir } from "../../local/paths.ts";
 
 export interface GlobalOptions {
@@ -57,7 +57,7 @@ export function checkedName(name: string, what: string): string {
 }
 
 /** As kubectl does. Only someone with no other cluster at all gets the embedded one without asking for it. */
-async function findCluster(context: string | undefined): Promise<Cluster> {
+async function findCluster(context: string | undefined): Promise<RestConfig> {
   const named = (process.env.KUBECONFIG ?? "").split(delimiter).filter(Boolean);
   const own = join(homedir(), ".kube", "config");
   const embedded = join(defaultClusterDir(), "kubeconfig");

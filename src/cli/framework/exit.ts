@@ -1,11 +1,11 @@
-import { codeOf, messageOf } from "../../base/errors.ts";
+import { errorCodeOf, messageOf } from "../../base/errors.ts";
 import { explain } from "./format-error.ts";
 import { note } from "../output/terminal.ts";
 
 /** Does a process's whole work, explains a failure, and ends the process. */
 export async function exitAfter(work: () => Promise<unknown>, isVerbose = () => false): Promise<void> {
   // A reader such as `head` may leave before we have finished.
-  process.stdout.on("error", (error) => codeOf(error) === "EPIPE" || note(messageOf(error)));
+  process.stdout.on("error", (error) => errorCodeOf(error) === "EPIPE" || note(messageOf(error)));
   process.stderr.on("error", () => undefined);
 
   let status = 0;

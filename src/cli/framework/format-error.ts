@@ -1,4 +1,4 @@
-import { codeOf, messageOf } from "../../base/errors.ts";
+import { errorCodeOf, messageOf } from "../../base/errors.ts";
 import { ApiError } from "../../kube/client.ts";
 import { ConnectionError } from "../../kube/transport.ts";
 
@@ -35,6 +35,7 @@ export function flawsOf({ status, details }: ApiError): { field: string; message
 function explainFileError(error: unknown): string | undefined {
   if (!(error instanceof Error && "path" in error && typeof error.path === "string")) return undefined;
   if (error.message.startsWith("spawn")) return undefined;
-  if (codeOf(error) === "ENOENT") return `${error.path} does not exist. Paths count from ${process.cwd()}.`;
-  return codeOf(error) === "EACCES" ? `You may not open ${error.path}.` : undefined;
+  if (errorCodeOf(error) === "ENOENT")
+    return `${error.path} does not exist. Paths count from ${process.cwd()}.`;
+  return errorCodeOf(error) === "EACCES" ? `You may not open ${error.path}.` : undefined;
 }

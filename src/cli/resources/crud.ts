@@ -2,7 +2,7 @@
 import type { FunctionPod } from "../../api/function-pods.ts";
 import { accountName } from "../../api/names.ts";
 import { UserError } from "../../base/errors.ts";
-import { retrying } from "../../base/http-client.ts";
+import { withRetry } from "../../base/http-client.ts";
 import { poll, SECOND } from "../../base/time.ts";
 import { hasStatus, ignoreStatus, type Scope } from "../../kube/client.ts";
 import { Pods, ServiceAccounts } from "../../kube/kinds.ts";
@@ -126,9 +126,9 @@ export async function editObject<T extends KubeObject>(
     const object = await connection.kube.update(kind, edited);
     return { object, isChanged: object.metadata.resourceVersion !== read.metadata.resourceVersion };
   };
-  const result = await retrying(attempt, {
-    patienceMs: 10 * SECOND,
-    isPassing: (error) => hasStatus(error, 409),
+  const result = await withRetry(attempt, {
+    retryForMs: 10 * SECOND,
+    isRetryable: (error) => hasStatus(error, 409),
   });
   print(`${kind.kind} "${name}" ${result.isChanged ? "updated" : "unchanged: there is nothing to change"}`);
   return result;

@@ -4,9 +4,9 @@ import type { Identity } from "../../api/identities.ts";
 import { FissionTenants, type FissionTenant } from "../../api/kinds.ts";
 import { Annotation, Label } from "../../api/names.ts";
 import {
-  governing,
+  activeTenantAmong,
   isReservedNamespace,
-  namespacesAway,
+  workloadNamespacesOf,
   placementLabels,
   type Placement,
   type TenantSpec,
@@ -40,7 +40,7 @@ export async function claimsOn({ kube, namespace }: Connection): Promise<Stored<
 
 export async function mustBeTenant(connection: Connection): Promise<Stored<FissionTenant>> {
   const { namespace } = connection;
-  const tenant = governing(await claimsOn(connection));
+  const tenant = activeTenantAmong(await claimsOn(connection));
   if (tenant) return tenant;
   throw new UserError(
     `Namespace ${namespace} is not a tenant. Run "clad tenant enable -n ${namespace}" to make it one.`,
@@ -62,12 +62,12 @@ export async function saveTenant(
 ): Promise<Stored<FissionTenant>> {
   const { kube, namespace } = connection;
   await awaitDeparture(connection);
-  const before = governing(await claimsOn(connection));
+  const before = activeTenantAmong(await claimsOn(connection));
   const whole = { ...before?.spec, ...spec };
   await checkNamespaces(kube, whole);
 
   const save = async (dryRun?: "All") => {
-    const existing = governing(await claimsOn(connection));
+    const existing = activeTenantAmong(await claimsOn(connection));
     // It also asks for the settings that the tenant had when it was disabled.
     const requested = { [Annotation.checkRequested]: new Date().toISOString() };
     if (!existing)
@@ -91,7 +91,7 @@ export async function saveTenant(
   await save("All");
   if (before) await grantAgain(connection, before, grantsIn(spec));
   await label(namespace, { [Label.enabled]: "true" });
-  for (const away of namespacesAway(namespace, whole)) {
+  for (const away of workloadNamespacesOf(namespace, whole)) {
     for (const { namespace: name, key, value } of placementLabels(namespace, away))
       await label(name, { [key]: value });
   }
@@ -125,7 +125,7 @@ export async function awaitTenant(connection: Connection, tenant: Stored<Fission
 async function checkNamespaces(kube: KubeClient, spec: Placement & { namespace: string }): Promise<void> {
   const controlPlane = await findControlPlane(kube).catch(() => "");
   const tenants = await allTenants(kube);
-  for (const name of [spec.namespace, ...namespacesAway(spec.namespace, spec)]) {
+  for (const name of [spec.namespace, ...workloadNamespacesOf(spec.namespace, spec)]) {
     const isHome = name === spec.namespace;
     const refuse = (cause: string) =>
       new UserError(

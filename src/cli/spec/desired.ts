@@ -2,7 +2,7 @@
 import { hasContent } from "../../api/defaults.ts";
 import { Functions, Packages, type Fn, type Package } from "../../api/kinds.ts";
 import { builtFrom } from "../../api/packages.ts";
-import { fingerprint, isRecord, parseJson } from "../../base/data.ts";
+import { hashObject, isRecord, parseJson } from "../../base/data.ts";
 import type { Stored } from "../../kube/objects.ts";
 import type { Deployment, Entry, SpecObject } from "./model.ts";
 import { isMarkedFor, Mark, markOf } from "./ownership.ts";
@@ -56,7 +56,7 @@ export function desiredObject(
 }
 
 export function isSame({ kind }: Entry["kind"], desired: SpecObject, stored: SpecObject): boolean {
-  return fingerprint(tidy(kind, desired)) === fingerprint(tidy(kind, stored));
+  return hashObject(tidy(kind, desired)) === hashObject(tidy(kind, stored));
 }
 
 function without(map: Record<string, string> = {}, keys: unknown): Record<string, string> {
@@ -69,7 +69,7 @@ function without(map: Record<string, string> = {}, keys: unknown): Record<string
 function keepBuild({ spec }: Package, stored: Package | undefined, before: Applied): string | undefined {
   if (!hasContent(spec.source)) return undefined;
   const { literal, url, checksum, oci } = spec.deployment ?? {};
-  const given = hasContent(spec.deployment) ? fingerprint([literal, checksum?.sum ?? url, oci]) : undefined;
+  const given = hasContent(spec.deployment) ? hashObject([literal, checksum?.sum ?? url, oci]) : undefined;
   if (!stored) return given;
 
   const isBuilt = Boolean(builtFrom(stored));

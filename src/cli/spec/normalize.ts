@@ -6,7 +6,7 @@ import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
 import { methodsOf } from "../../api/defaults.ts";
 import { Functions, HttpTriggers, type Fn, type HttpTrigger } from "../../api/kinds.ts";
-import { fingerprint, getOrCreate, isRecord } from "../../base/data.ts";
+import { hashObject, getOrCreate, isRecord } from "../../base/data.ts";
 import type { Path } from "./model.ts";
 import { SHAPES } from "./schemas.ts";
 
@@ -69,7 +69,7 @@ function completeFunction(fn: Fn): void {
   for (const list of ["secrets", "configmaps"] as const) {
     const references = spec[list];
     if (Array.isArray(references))
-      spec[list] = [...new Map(references.map((each) => [fingerprint(each), each])).values()];
+      spec[list] = [...new Map(references.map((each) => [hashObject(each), each])).values()];
   }
   // It is the cluster's to count.
   delete (spec.package as Fn["spec"]["package"] | undefined)?.packageref?.resourceversion;

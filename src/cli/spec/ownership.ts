@@ -1,7 +1,7 @@
 /** Which objects in a cluster are a spec directory's. Only its own namespaces are ever looked at. */
 import { realpath } from "node:fs/promises";
 import { Environments } from "../../api/kinds.ts";
-import { fingerprint } from "../../base/data.ts";
+import { hashObject } from "../../base/data.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
 import { namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
 import { placeInRepository } from "./git.ts";
@@ -63,7 +63,7 @@ export async function ownershipOf(specs: Specs, found: Found[]): Promise<Ownersh
     (each) => (titles.has(titleOf(each)) && markOf(each.object, "origin")) || [],
   );
   // A path alone would not do: CI checks every repository out to the same one, or one to a new path each time.
-  const here = fingerprint((await placeInRepository(specs.dir)) ?? (await realpath(specs.dir)));
+  const here = hashObject((await placeInRepository(specs.dir)) ?? (await realpath(specs.dir)));
   const origins = new Set(["", here, ...inherited]);
   return {
     origin: inherited[0] ?? here,

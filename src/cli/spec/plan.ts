@@ -2,7 +2,7 @@
 import { Packages, type Archive, type Package } from "../../api/kinds.ts";
 import { builtFrom } from "../../api/packages.ts";
 import { UserError } from "../../base/errors.ts";
-import { retrying } from "../../base/http-client.ts";
+import { withRetry } from "../../base/http-client.ts";
 import { SECOND } from "../../base/time.ts";
 import { findCondition } from "../../kube/conditions.ts";
 import { hasStatus, type KubeClient } from "../../kube/client.ts";
@@ -164,9 +164,9 @@ export function overLatest<T>(
       }
       throw error;
     });
-  return retrying(once, {
-    patienceMs: 10 * SECOND,
-    isPassing: (error) => Boolean(stored) && hasStatus(error, 409),
+  return withRetry(once, {
+    retryForMs: 10 * SECOND,
+    isRetryable: (error) => Boolean(stored) && hasStatus(error, 409),
   });
 }
 

@@ -1,7 +1,7 @@
 /** `spec apply --watch`. It compares what files look like, since change events miss renames, mounts and network drives. */
 import { stat } from "node:fs/promises";
-import { fingerprint } from "../../base/data.ts";
-import { childController, sleep, terminationSignal } from "../../base/time.ts";
+import { hashObject } from "../../base/data.ts";
+import { linkedAbortController, sleepOrAbort, terminationSignal } from "../../base/time.ts";
 import { explain } from "../framework/format-error.ts";
 import type { Session } from "../framework/context.ts";
 import { remark } from "../output/terminal.ts";
@@ -20,7 +20,7 @@ export async function applyOnChange(flags: Applying, session: Session): Promise<
 
   for (let seen = await look(); !signal.aborted;) {
     // A further edit ends the wait for a build, but never the writes.
-    const round = childController(signal);
+    const round = linkedAbortController(signal);
     const applying = apply(flags, session, round.signal)
       .catch((error: unknown) => round.signal.aborted || remark(`Error: ${explain(error)}`))
       .then(() => round.signal.aborted || remark("Watching for changes. Press Ctrl-C to stop."));
@@ -34,7 +34,7 @@ export async function applyOnChange(flags: Applying, session: Session): Promise<
 async function nextState(look: () => Promise<string>, seen: string, signal: AbortSignal): Promise<string> {
   let [last, pauseMs] = [seen, SHORTEST_PAUSE_MS];
   while (!signal.aborted) {
-    await sleep(pauseMs, signal);
+    await sleepOrAbort(pauseMs, signal);
     const startedAt = performance.now();
     const state = await look();
     if (state !== seen && state === last) break;
@@ -73,5 +73,5 @@ async function stateOf(files: string[]): Promise<string> {
     const { size, ctimeMs, ino } = await stat(file);
     return [file, size, ctimeMs, ino];
   };
-  return fingerprint(await Promise.all(files.map(look)));
+  return hashObject(await Promise.all(files.map(look)));
 }

@@ -11,7 +11,7 @@ import {
   WatchTriggers,
 } from "../../api/kinds.ts";
 import { API_VERSION } from "../../api/names.ts";
-import { fingerprint } from "../../base/data.ts";
+import { hashObject } from "../../base/data.ts";
 import { ignoreMissing, UserError } from "../../base/errors.ts";
 import { toYaml } from "../../base/yaml.ts";
 import { keyOf, namespaceOf, refOf, type Kind } from "../../kube/objects.ts";
@@ -105,14 +105,14 @@ export class Draft {
       return basename(input) === "." ? `${path}/.`.replace(/^\//, "") : path;
     });
     const same = this.#specs.uploads.find(
-      (upload) => !upload.rootdir && !upload.exclude && fingerprint(upload.include) === fingerprint(include),
+      (upload) => !upload.rootdir && !upload.exclude && hashObject(upload.include) === hashObject(include),
     );
     const stem =
       (include[0] ?? "")
         .replace(/[^a-z0-9]+/gi, "-")
         .replace(/^-|-$/g, "")
         .slice(0, 40) || "code";
-    const name = same?.name ?? `${stem}-${fingerprint(include).slice(0, 6)}`;
+    const name = same?.name ?? `${stem}-${hashObject(include).slice(0, 6)}`;
     if (!same || this.#isDry) this.#uploads.push({ kind: UPLOAD_SPEC, name, include });
     return { type: "url", url: ARCHIVE_SCHEME + name };
   };
@@ -132,7 +132,7 @@ export class Draft {
     for (const [{ kind, object, source }, before] of this.#lent) {
       const file = this.#specs.files.find(({ path }) => path === source.file);
       const after = checked(kind, object);
-      if (!file || fingerprint(before) === fingerprint(after)) continue;
+      if (!file || hashObject(before) === hashObject(after)) continue;
       file.items.find((item) => item === source)?.edit(before, after);
       texts.set(file.path, file.render());
     }

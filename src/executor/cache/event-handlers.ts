@@ -2,7 +2,7 @@ import {
   environmentOf,
   functionOf,
   functionsIn,
-  isDeployed,
+  isDeploymentBacked,
   isReady,
   isShared,
   stateOf,
@@ -27,8 +27,10 @@ export function routeChanges(
       inventory.environmentsUsing(kind, refOf(object)).forEach(onEnvironment);
     };
   const onPart = ({ object }: { object: Stored }) => {
-    const owner = tenants.homeOf(isDeployed(object) ? functionOf(object) : environmentOf(object));
-    if (owner) (isDeployed(object) ? onFunction : onEnvironment)(owner);
+    const owner = tenants.toTenantRef(
+      isDeploymentBacked(object) ? functionOf(object) : environmentOf(object),
+    );
+    if (owner) (isDeploymentBacked(object) ? onFunction : onEnvironment)(owner);
   };
 
   inventory.functions.onChange(({ object }) => onFunction(refOf(object)));
@@ -42,12 +44,12 @@ export function routeChanges(
   followUse(inventory, onFunction);
   // When the pool that a tenant is leaving has gone, its functions' pods follow.
   inventory.deployments.onChange(({ object, deleted }) => {
-    const env = deleted && !isDeployed(object) && tenants.homeOf(environmentOf(object));
+    const env = deleted && !isDeploymentBacked(object) && tenants.toTenantRef(environmentOf(object));
     if (env) inventory.functionsUsing(Environments, env).forEach(onFunction);
   });
   inventory.pods.onChange(({ object: pod, previous }) => {
-    for (const fn of functionsIn(pod)) onFunction({ ...fn, namespace: tenants.ownerOf(fn.namespace) });
-    const env = tenants.homeOf(environmentOf(pod));
+    for (const fn of functionsIn(pod)) onFunction({ ...fn, namespace: tenants.tenantOf(fn.namespace) });
+    const env = tenants.toTenantRef(environmentOf(pod));
     const hasWarmedUp = stateOf(pod) === "warm" && isReady(pod) && !(previous && isReady(previous));
     if (env && (hasWarmedUp || isShared(pod)))
       inventory.functionsUsing(Environments, env).forEach(onFunction);

@@ -3,13 +3,13 @@ import type { HorizontalPodAutoscaler } from "kubernetes-types/autoscaling/v2.js
 import type { ConfigMap, Pod, Secret, Service } from "kubernetes-types/core/v1.js";
 import { packageNameOf } from "../../api/defaults.ts";
 import {
-  DEPLOYED_SELECTOR,
+  DEPLOYMENT_BACKED_SELECTOR,
   environmentOf,
   functionOf,
   keysOf,
   FUNCTION_SELECTOR,
   functionsIn,
-  isDeployed,
+  isDeploymentBacked,
   stateOf,
   type FunctionPod,
 } from "../../api/function-pods.ts";
@@ -23,7 +23,7 @@ import {
 } from "../../api/kinds.ts";
 import { Label } from "../../api/names.ts";
 import { lastLoadedName } from "../../api/packages.ts";
-import { trimDeployment, withOurAnnotations } from "../../api/transforms.ts";
+import { transformDeployment, withCladdingAnnotations } from "../../api/transforms.ts";
 import type { Index } from "../../kube/cache.ts";
 import type { Informer } from "../../kube/informer.ts";
 import { Autoscalers, ConfigMaps, Deployments, Pods, Secrets, Services } from "../../kube/kinds.ts";
@@ -71,32 +71,38 @@ export class Inventory {
 
   constructor({ tenants, fission }: KeyedContext) {
     const ours = { scope: { labelSelector: FUNCTION_SELECTOR } };
-    const versionsOnly = { scope: { metadataOnly: true }, trim: keepVersion };
+    const versionsOnly = { scope: { metadataOnly: true }, transform: keepVersion };
     this.tenants = tenants;
     this.fission = fission;
-    this.functions = tenants.follow(Functions, trimFunction);
+    this.functions = tenants.informerFor(Functions, trimFunction);
     this.loads = new Loads(this.functions);
-    this.environments = tenants.follow(Environments, trimEnvironment);
-    this.packages = tenants.follow(Packages, trimDeployedPackage);
-    this.deployments = tenants.onDemand({ ...ours, kind: Deployments, trim: trimDeployment });
-    this.pods = tenants.onDemand({ ...ours, kind: Pods, trim: trimFunctionPod });
+    this.environments = tenants.informerFor(Environments, trimEnvironment);
+    this.packages = tenants.informerFor(Packages, trimDeployedPackage);
+    this.deployments = tenants.lazyInformerFor({
+      ...ours,
+      kind: Deployments,
+      transform: transformDeployment,
+    });
+    this.pods = tenants.lazyInformerFor({ ...ours, kind: Pods, transform: trimFunctionPod });
     const companions = {
       // A tenant may label its own as the pods are labelled, but hardly with a UID.
-      scope: { labelSelector: `${DEPLOYED_SELECTOR},${Label.functionUid}`, metadataOnly: true },
-      trim: withOurAnnotations,
+      scope: { labelSelector: `${DEPLOYMENT_BACKED_SELECTOR},${Label.functionUid}`, metadataOnly: true },
+      transform: withCladdingAnnotations,
     };
-    this.services = tenants.onDemand({ ...companions, kind: Services });
-    this.autoscalers = tenants.onDemand({ ...companions, kind: Autoscalers });
-    this.secrets = tenants.onDemand({ ...versionsOnly, kind: Secrets });
-    this.configMaps = tenants.onDemand({ ...versionsOnly, kind: ConfigMaps });
+    this.services = tenants.lazyInformerFor({ ...companions, kind: Services });
+    this.autoscalers = tenants.lazyInformerFor({ ...companions, kind: Autoscalers });
+    this.secrets = tenants.lazyInformerFor({ ...versionsOnly, kind: Secrets });
+    this.configMaps = tenants.lazyInformerFor({ ...versionsOnly, kind: ConfigMaps });
 
     this.#podsByFunction = this.pods.index((pod) => functionsIn(pod).map(keyOf));
-    this.#podsByEnvironment = this.pods.index((pod) => (isDeployed(pod) ? [] : keysOf(environmentOf(pod))));
+    this.#podsByEnvironment = this.pods.index((pod) =>
+      isDeploymentBacked(pod) ? [] : keysOf(environmentOf(pod)),
+    );
     this.#poolsByEnvironment = this.deployments.index((each) =>
-      isDeployed(each) ? [] : keysOf(environmentOf(each)),
+      isDeploymentBacked(each) ? [] : keysOf(environmentOf(each)),
     );
     this.#deploymentsByFunction = this.deployments.index((each) =>
-      isDeployed(each) ? [namespaceOf(each), ...keysOf(functionOf(each))] : [],
+      isDeploymentBacked(each) ? [namespaceOf(each), ...keysOf(functionOf(each))] : [],
     );
     this.#podsTaken = this.pods.index((pod) => (isTaken(pod) ? [namespaceOf(pod)] : []));
     this.#podsWithSecrets = this.pods.index((pod) =>
@@ -108,28 +114,28 @@ export class Inventory {
     tenants.onChange((_, namespaces) => namespaces.forEach((namespace) => this.#adjustWatches(namespace)));
     for (const informer of [this.functions, this.environments, this.deployments, this.pods]) {
       informer.onChange(({ object }) => {
-        for (const namespace of tenants.namespacesOf(tenants.ownerOf(namespaceOf(object))))
+        for (const namespace of tenants.namespacesOf(tenants.tenantOf(namespaceOf(object))))
           this.#adjustWatches(namespace);
       });
     }
   }
 
   podsOfFunction(fn: Ref): FunctionPod[] {
-    return this.tenants.wherePodsRun(fn).flatMap((ref) => this.#podsByFunction(keyOf(ref)));
+    return this.tenants.toWorkloadRefs(fn).flatMap((ref) => this.#podsByFunction(keyOf(ref)));
   }
 
   podsOfEnvironment(environment: Ref): FunctionPod[] {
-    return this.tenants.wherePodsRun(environment).flatMap((ref) => this.#podsByEnvironment(keyOf(ref)));
+    return this.tenants.toWorkloadRefs(environment).flatMap((ref) => this.#podsByEnvironment(keyOf(ref)));
   }
 
   /** More than one while the tenant moves, or after a restore has brought a pool under another name. */
   poolsOf(environment: Ref): Stored<Deployment>[] {
-    return this.tenants.wherePodsRun(environment).flatMap((ref) => this.#poolsByEnvironment(keyOf(ref)));
+    return this.tenants.toWorkloadRefs(environment).flatMap((ref) => this.#poolsByEnvironment(keyOf(ref)));
   }
 
   /** More than one while the function changes its executor, or its tenant moves. */
   deploymentsOf(fn: Ref): Stored<Deployment>[] {
-    return this.tenants.wherePodsRun(fn).flatMap((ref) => this.#deploymentsByFunction(keyOf(ref)));
+    return this.tenants.toWorkloadRefs(fn).flatMap((ref) => this.#deploymentsByFunction(keyOf(ref)));
   }
 
   /** Those of functions, and not of pools. */
@@ -164,7 +170,7 @@ export class Inventory {
 
   /** Those whose pods need this object, if it is in the namespace that they run in. */
   environmentsUsing(kind: Kind, { namespace, name }: Ref): Ref[] {
-    return this.#environmentsByReference(`${kind.kind} ${this.tenants.ownerOf(namespace)}/${name}`).map(
+    return this.#environmentsByReference(`${kind.kind} ${this.tenants.tenantOf(namespace)}/${name}`).map(
       refOf,
     );
   }
@@ -174,7 +180,7 @@ export class Inventory {
     this.tenants.onChange(listener);
     this.fission.windows.onChange(listener);
     for (const informer of this.#informers)
-      informer.onSyncChange((namespace) => listener(this.tenants.ownerOf(namespace)));
+      informer.onSyncChange((namespace) => listener(this.tenants.tenantOf(namespace)));
   }
 
   /** Whether what is absent from the caches is absent from the tenant. Nothing is deleted unless it is. */
@@ -215,8 +221,8 @@ export class Inventory {
   }
 
   #adjustWatches(namespace: string): void {
-    const tenant = this.tenants.ownerOf(namespace);
-    const allowed = this.tenants.hasRights(namespace);
+    const tenant = this.tenants.tenantOf(namespace);
+    const allowed = this.tenants.hasRoleBindings(namespace);
     // Pods outlive their Function for a while, and the watch stays until they are gone too.
     const inUse = [this.functions, this.environments, this.deployments, this.pods].some((informer) =>
       this.tenants.namespacesOf(tenant).some((each) => informer.inNamespace.has(each)),
@@ -235,7 +241,7 @@ export class Inventory {
 
 /** Whether a function has taken it from a pool, so that it counts against the budget. */
 export function isTaken(pod: FunctionPod): boolean {
-  return !isDeployed(pod) && ["claimed", "serving"].includes(stateOf(pod));
+  return !isDeploymentBacked(pod) && ["claimed", "serving"].includes(stateOf(pod));
 }
 
 export function replicasOf(deployments: Deployment[]): number {

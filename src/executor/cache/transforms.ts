@@ -1,12 +1,12 @@
 /** What the executor's caches keep of each kind. */
 import type { ManagedFieldsEntry } from "kubernetes-types/meta/v1.js";
 import { executorTypeOf } from "../../api/defaults.ts";
-import { trimPod, type FunctionPod } from "../../api/function-pods.ts";
+import { transformPod, type FunctionPod } from "../../api/function-pods.ts";
 import { ignoredInEnvironment, ignoredInFunction } from "../../api/ignored-fields.ts";
 import type { Environment, Fn, Package } from "../../api/kinds.ts";
 import { Annotation, Label } from "../../api/names.ts";
-import { isLastLoaded, trimPackage } from "../../api/packages.ts";
-import { bareMetadata, withOurAnnotations } from "../../api/transforms.ts";
+import { isLastLoaded, transformPackage } from "../../api/packages.ts";
+import { bareMetadata, withCladdingAnnotations } from "../../api/transforms.ts";
 import type { Stored } from "../../kube/objects.ts";
 import { clearedAtOf, mountedSecrets } from "../pod/loaded-secrets.ts";
 import { keepCarelessEditor } from "../function/status-debounce.ts";
@@ -65,7 +65,7 @@ export function trimEnvironment(
 export function trimDeployedPackage(pkg: Stored<Package>): Stored<Package> {
   const { environment, deployment } = pkg.spec;
   const metadata = { ...bareMetadata(pkg), ...(isLastLoaded(pkg) && ofCopy(pkg)) };
-  return trimPackage({ metadata, spec: { environment, deployment }, status: pkg.status });
+  return transformPackage({ metadata, spec: { environment, deployment }, status: pkg.status });
 }
 
 function ofCopy({ metadata: { labels = {}, annotations = {}, ownerReferences } }: Stored<Package>) {
@@ -82,7 +82,7 @@ function ofCopy({ metadata: { labels = {}, annotations = {}, ownerReferences } }
 
 /** Each Secret that its containers are given, in whatever way, is kept as a volume. */
 export function trimFunctionPod(pod: FunctionPod): FunctionPod {
-  const { spec = { containers: [] }, ...rest } = withOurAnnotations(trimPod(pod));
+  const { spec = { containers: [] }, ...rest } = withCladdingAnnotations(transformPod(pod));
   const volumes = mountedSecrets(pod).map((name) => ({ name, secret: { secretName: name } }));
   const { terminationGracePeriodSeconds } = pod.spec ?? {};
   return { ...rest, spec: { ...spec, volumes, terminationGracePeriodSeconds } };

@@ -6,11 +6,11 @@ import { executorTypeOf } from "../../api/defaults.ts";
 import { portOf } from "../../api/function-pods.ts";
 import { Functions, type Fn } from "../../api/kinds.ts";
 import { Annotation, Label, Port } from "../../api/names.ts";
-import { withoutOurs, workloadDeployment } from "../../api/pods/deployment.ts";
+import { withoutReservedKeys, workloadDeployment } from "../../api/pods/deployment.ts";
 import { disposableVolumes } from "../../api/pods/eviction.ts";
 import type { PodSettings } from "../../api/pods/fetcher.ts";
 import { needsRestriction } from "../../api/pods/status.ts";
-import { fingerprint } from "../../base/data.ts";
+import { hashObject } from "../../base/data.ts";
 import { Autoscalers, Deployments, manifest, Services, type Manifest } from "../../kube/kinds.ts";
 import { controlledBy, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import type { AnyPlan } from "../function/resolve.ts";
@@ -24,7 +24,7 @@ export function deploymentRef(fn: Fn, namespace: string): Ref {
   const name = `${executorTypeOf(fn)}-${refOf(fn).name}`;
   return {
     namespace,
-    name: name.length <= 63 ? name : `${name.slice(0, 54)}-${fingerprint(name).slice(0, 8)}`,
+    name: name.length <= 63 ? name : `${name.slice(0, 54)}-${hashObject(name).slice(0, 8)}`,
   };
 }
 
@@ -48,7 +48,7 @@ export function desiredDeployment(
       [Label.environmentUid]: env.metadata.uid,
     }),
   };
-  const labels = { ...withoutOurs({ ...env?.metadata.labels, ...fn.metadata.labels }), ...ours };
+  const labels = { ...withoutReservedKeys({ ...env?.metadata.labels, ...fn.metadata.labels }), ...ours };
   const isAway = namespace !== namespaceOf(fn);
   const pod = deployedPodSpec(plan, settings, { restricted, isAway });
   const annotations = {
@@ -57,7 +57,7 @@ export function desiredDeployment(
         pod,
         SHARED_MOUNTS.map(({ name }) => name),
       )),
-    ...withoutOurs(env?.metadata.annotations),
+    ...withoutReservedKeys(env?.metadata.annotations),
     ...plan.heldSecrets,
     ...(plan.isFallback && { [Annotation.fallback]: "true" }),
     [Annotation.functionRevision]: revision,
@@ -137,7 +137,7 @@ function companionOf(deployment: Stored<Deployment>, spec: object) {
   return {
     ...refOf(deployment),
     labels,
-    annotations: { [Annotation.specDigest]: fingerprint([spec, labels]) },
+    annotations: { [Annotation.specDigest]: hashObject([spec, labels]) },
     ownerReferences: controlledBy(Deployments, deployment),
   };
 }

@@ -4,7 +4,7 @@ import type { Fn } from "../../api/kinds.ts";
 import { FETCHER_CONTAINER, Port, STARTUP_VARIABLE } from "../../api/names.ts";
 import { RESTRICTED, type PodSettings } from "../../api/pods/fetcher.ts";
 import { mergeContainer, mergePod, patchPod } from "../../api/pods/merge.ts";
-import { LOADED_PATH, type StartupOrder } from "../../api/protocol.ts";
+import { LOADED_PATH, type StartupRequest } from "../../api/protocol.ts";
 import { SECOND } from "../../base/time.ts";
 import { parseQuantity } from "../../kube/quantity.ts";
 import type { AnyPlan, Plan } from "../function/resolve.ts";
@@ -38,7 +38,7 @@ function newdeployPod(plan: Plan, settings: PodSettings, placing: Placing): PodS
   const { FetchReq, LoadReq } = specializeRequest(plan);
   // Not the whole metadata, whose every change would be a new template.
   const { name, namespace, uid } = fn.metadata;
-  const order: StartupOrder = {
+  const order: StartupRequest = {
     FetchReq,
     LoadReq: { ...LoadReq, FunctionMetadata: { name, namespace, uid } },
     timeoutMs: limitsOf(fn).startTimeoutMs,

@@ -1,6 +1,6 @@
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { executorTypeOf, limitsOf } from "../../api/defaults.ts";
-import { executorOf, isDeployed, isRoutable, type FunctionPod } from "../../api/function-pods.ts";
+import { executorOf, isDeploymentBacked, isRoutable, type FunctionPod } from "../../api/function-pods.ts";
 import { isKeyless } from "../../api/key-rotation.ts";
 import type { Fn } from "../../api/kinds.ts";
 import { Annotation } from "../../api/names.ts";
@@ -9,8 +9,8 @@ import { requireOwnName } from "../../api/pods/reserved-names.ts";
 import { isUpToDate } from "../../api/pods/status.ts";
 import { isFissionDeployment, isFissionPod } from "../../api/fission-compat.ts";
 import { poll, SECOND } from "../../base/time.ts";
-import { isRefusal, type KubeClient } from "../../kube/client.ts";
-import { stalled, type Verdict } from "../../kube/conditions.ts";
+import { isRejectedByApiServer, type KubeClient } from "../../kube/client.ts";
+import { stalled, type ConditionState } from "../../kube/conditions.ts";
 import type { Informer } from "../../kube/informer.ts";
 import { Deployments, Pods, type Manifest } from "../../kube/kinds.ts";
 import {
@@ -52,8 +52,8 @@ export interface DeployerOptions {
 }
 
 export interface Outcome {
-  refusal?: Verdict;
-  againInMs?: number;
+  refusal?: ConditionState;
+  requeueAfterMs?: number;
 }
 
 /** What refused an object may be a quota or a policy, whose change we would not see. */
@@ -62,7 +62,7 @@ const RECHECK_MS = 15 * SECOND;
 export const DEPLOYMENT_REFUSED = "DeploymentRefused";
 
 class Refused extends Error {
-  readonly verdict: Verdict;
+  readonly verdict: ConditionState;
 
   constructor({ kind }: Manifest, cause: Error) {
     super(cause.message);
@@ -89,25 +89,25 @@ export class Deployer {
     // Restored without their ReplicaSet. They load the function and serve, but no rollout would ever replace them.
     const strays = inventory
       .podsOfFunction(ref)
-      .filter((pod) => isDeployed(pod) && !pod.metadata.ownerReferences?.length);
+      .filter((pod) => isDeploymentBacked(pod) && !pod.metadata.ownerReferences?.length);
 
     const isActive = tenant.phase === "active";
-    const againInMs = isActive && !fn ? this.#orphans.patienceWith(ref, [...deployments, ...strays]) : 0;
-    if (againInMs > 0) return { againInMs };
+    const requeueAfterMs = isActive && !fn ? this.#orphans.patienceWith(ref, [...deployments, ...strays]) : 0;
+    if (requeueAfterMs > 0) return { requeueAfterMs };
     if (!isActive) await this.#options.deadlines.enforce(inventory.podsOfFunction(ref), signal);
     if (!isActive || !fn || awaitsCleanup(fn))
       return this.#remove(deployments, strays, signal).then(() => this.#forget(ref));
     this.#orphans.sawOwner(ref);
 
     // Only with the Deployment does the ReplicaSet go that would start such pods again.
-    const deployed = [...found.serving, ...found.leftover].filter(isDeployed);
+    const deployed = [...found.serving, ...found.leftover].filter(isDeploymentBacked);
     const leftMs = Math.min(...deployed.map((pod) => unnamedSecretMs(pod, fn)));
     if (leftMs <= 0) return this.#remove(deployments, strays, signal).then(() => ({}));
     const outcome = await this.#follow(fn, { tenant, deployments, strays }, toDeploy(found), signal);
     const retry = found.fallback && failedPodToReplace(fn, found, inventory.podsOfFunction(ref));
     if (retry && retry.inMs <= 0) await this.#remove([], [retry.pod], signal);
     const dueMs = Math.min(leftMs, retry && retry.inMs > 0 ? retry.inMs : Infinity);
-    return dueMs < (outcome.againInMs ?? Infinity) ? { ...outcome, againInMs: dueMs } : outcome;
+    return dueMs < (outcome.requeueAfterMs ?? Infinity) ? { ...outcome, requeueAfterMs: dueMs } : outcome;
   }
 
   async #follow(
@@ -132,7 +132,7 @@ export class Deployer {
         ? this.#keep(adopted, plan, situation, signal)
         : this.#deploy({ own, before: deployments }, plan, situation, signal));
     } catch (error) {
-      if (error instanceof Refused) return { refusal: error.verdict, againInMs: RECHECK_MS };
+      if (error instanceof Refused) return { refusal: error.verdict, requeueAfterMs: RECHECK_MS };
       throw error;
     }
   }
@@ -225,9 +225,9 @@ export class Deployer {
       ...budget,
     });
     if (isProvisional && scale.most >= budget.share - budget.pooled)
-      return { scale, outcome: { againInMs: SECOND } };
-    const againInMs = idleInMs > 0 ? Math.max(idleInMs, SECOND / 2) : RECHECK_MS;
-    return { scale, outcome: scale.replicas > scale.least && isSettled ? { againInMs } : {} };
+      return { scale, outcome: { requeueAfterMs: SECOND } };
+    const requeueAfterMs = idleInMs > 0 ? Math.max(idleInMs, SECOND / 2) : RECHECK_MS;
+    return { scale, outcome: scale.replicas > scale.least && isSettled ? { requeueAfterMs } : {} };
   }
 
   async #write(
@@ -278,7 +278,7 @@ export class Deployer {
       { metadata, spec: { replicas } },
       { signal },
     );
-    inventory.deployments.refresh(resized);
+    inventory.deployments.updateFromWrite(resized);
     return resized;
   }
 
@@ -312,10 +312,10 @@ export class Deployer {
     try {
       if (!cache.get(refOf(desired))) await requireOwnName(this.#options.kube, desired, signal);
       const applied = await this.#options.kube.apply(desired, { signal });
-      cache.refresh(applied);
+      cache.updateFromWrite(applied);
       return applied;
     } catch (error) {
-      throw isRefusal(error) ? new Refused(desired, error) : error;
+      throw isRejectedByApiServer(error) ? new Refused(desired, error) : error;
     }
   }
 

@@ -11,13 +11,17 @@ function tenantWith(functionPods: number, most: Record<string, number>) {
   const meta = (name: string) => ({ namespace: "t", name, uid: name, resourceVersion: "1" });
   for (const name of Object.keys(most)) {
     const metadata = { ...meta(name), labels: { executorType: "newdeploy", functionName: name } };
-    deployments.observe({ metadata, spec: { replicas: 1 } } as never, false);
+    deployments.applyWatchEvent({ metadata, spec: { replicas: 1 } } as never, false);
   }
   const told: string[] = [];
   const inventory = {
     pods,
     deployments,
-    tenants: { ownerOf: () => "t", homeOf: (ref: object) => ref, get: () => ({ budget: { functionPods } }) },
+    tenants: {
+      tenantOf: () => "t",
+      toTenantRef: (ref: object) => ref,
+      get: () => ({ budget: { functionPods } }),
+    },
     functions: {
       get: ({ name }: { name: string }) => ({
         spec: { InvokeStrategy: { ExecutionStrategy: { MaxScale: most[name] } } },
@@ -32,7 +36,7 @@ function tenantWith(functionPods: number, most: Record<string, number>) {
   vi.runAllTimers();
   told.length = 0;
   const pod = (name: string, deleted = false) =>
-    pods.observe({ metadata: { ...meta(name), labels: { functionName: "pooled" } } }, deleted);
+    pods.applyWatchEvent({ metadata: { ...meta(name), labels: { functionName: "pooled" } } }, deleted);
   return { told, pod };
 }
 

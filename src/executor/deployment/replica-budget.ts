@@ -63,14 +63,14 @@ export function followUse(inventory: Inventory, onFunction: (fn: Ref) => void): 
     const { room = Infinity } = pending.get(tenant) ?? {};
     pending.delete(tenant);
     for (const deployment of inventory.deploymentsIn(tenant)) {
-      const ref = tenants.homeOf(functionOf(deployment));
+      const ref = tenants.toTenantRef(functionOf(deployment));
       const strategy = ref && inventory.functions.get(ref)?.spec.InvokeStrategy?.ExecutionStrategy;
       const most = Math.max(strategy?.MaxScale ?? 0, strategy?.MinScale ?? 0, 1);
       if (ref && most - replicasOf([deployment]) > room) onFunction(ref);
     }
   };
   const onUse = (object: Stored, more: number) => {
-    const tenant = tenants.ownerOf(namespaceOf(object));
+    const tenant = tenants.tenantOf(namespaceOf(object));
     const budget = tenants.get(tenant)?.budget.functionPods;
     if (more === 0 || !budget) return;
     const free = budget - inventory.replicasIn(tenant) - inventory.podsTakenBy(tenant).length;

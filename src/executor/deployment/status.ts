@@ -1,8 +1,8 @@
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { revisionIn, stateOf, type FunctionPod } from "../../api/function-pods.ts";
 import { Annotation, FETCHER_CONTAINER } from "../../api/names.ts";
-import { refusalOf, troubleOf } from "../../api/pods/status.ts";
-import { progressing, stalled, type Verdict } from "../../kube/conditions.ts";
+import { replicaFailureOf, podFailureOf } from "../../api/pods/status.ts";
+import { progressing, stalled, type ConditionState } from "../../kube/conditions.ts";
 import type { AnyPlan } from "../function/resolve.ts";
 import { revisionOf } from "./desired.ts";
 
@@ -13,7 +13,7 @@ export function deploymentObstacle(
   { fn, revision, isFallback }: AnyPlan,
   deployment: Deployment | undefined,
   pods: FunctionPod[],
-): Verdict | undefined {
+): ConditionState | undefined {
   if (revisionOf(deployment) !== revision) return STARTING;
   if (deployment?.spec?.replicas === 0) return undefined;
 
@@ -21,9 +21,9 @@ export function deploymentObstacle(
   const isOfPlan = (pod: FunctionPod) =>
     revisionIn(pod, fn) === revision && (!isFallback || pod.metadata.annotations?.[Annotation.fallback]);
   const starting = pods.filter((pod) => stateOf(pod) === "starting" && isOfPlan(pod));
-  const refusal = starting.length === 0 && refusalOf(deployment);
+  const refusal = starting.length === 0 && replicaFailureOf(deployment);
   if (refusal) return stalled("PodsRefused", `Kubernetes refuses the function's pods: ${refusal}`);
-  return starting.map((pod) => loadFailureOf(pod) ?? troubleOf(pod)).find(Boolean) ?? STARTING;
+  return starting.map((pod) => loadFailureOf(pod) ?? podFailureOf(pod)).find(Boolean) ?? STARTING;
 }
 
 /** Whether a pod of the plan runs and is not ready. One that waits for a node or an image says nothing of the code. */
@@ -37,7 +37,7 @@ export function isLoading({ fn, revision }: AnyPlan, pods: FunctionPod[]): boole
 }
 
 /** A fetcher that cannot load its function exits, with the reason as its termination message. */
-export function loadFailureOf({ status }: FunctionPod): Verdict | undefined {
+export function loadFailureOf({ status }: FunctionPod): ConditionState | undefined {
   const { state, lastState } =
     status?.containerStatuses?.find(({ name }) => name === FETCHER_CONTAINER) ?? {};
   const said = (state?.terminated ?? lastState?.terminated)?.message ?? "";

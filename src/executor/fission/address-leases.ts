@@ -2,8 +2,8 @@ import { limitsOf, longestRequestMs } from "../../api/defaults.ts";
 import { portOf, type FunctionPod } from "../../api/function-pods.ts";
 import { getOrCreate } from "../../base/data.ts";
 import { HttpError } from "../../base/http-server.ts";
-import { childController, onAbort } from "../../base/time.ts";
-import type { Network } from "../../kube/address-resolver.ts";
+import { linkedAbortController, onAbort } from "../../base/time.ts";
+import type { AddressResolver } from "../../kube/address-resolver.ts";
 import { keyOf, type Ref } from "../../kube/objects.ts";
 import type { Inventory } from "../cache/informers.ts";
 import { isSharing } from "../function/resolve.ts";
@@ -14,11 +14,11 @@ import type { Usage } from "../scaling/idle-tracker.ts";
 
 export interface LoansOptions {
   inventory: Inventory;
-  network: Network;
+  addresses: AddressResolver;
   scaler: Scaler;
   slots: Slots;
   usage: Usage;
-  term: AbortSignal;
+  leaderSignal: AbortSignal;
 }
 
 /** Lends pods to Fission's routers, which ask for an address with one call and give it back with another. */
@@ -33,14 +33,14 @@ export class Loans {
 
   /** The router counts its own requests to the `busy` oldest pods, and has no room left in them. */
   async lend(fn: Ref, busy: number, caller: AbortSignal): Promise<string> {
-    const { inventory, scaler, slots, term } = this.#options;
+    const { inventory, scaler, slots, leaderSignal } = this.#options;
     const { plan, serving } = situationOf(fn, inventory);
     if (plan && (!isPooled(plan) || isSharing(plan))) {
       const pods = await scaler.ensure(fn, 1, caller);
       return this.#use(pods[Math.floor(Math.random() * pods.length)]);
     }
 
-    const loan = childController(term);
+    const loan = linkedAbortController(leaderSignal);
     const detach = onAbort(caller, () => loan.abort());
     try {
       const avoid = serving.toSorted(oldestFirst).slice(0, busy);
@@ -63,7 +63,7 @@ export class Loans {
   noteUse(fn: Ref, address: string): void {
     const { inventory, usage } = this.#options;
     const pods = inventory.podsOfFunction(fn);
-    const named = pods.filter((pod) => addressOf(pod, this.#options.network) === address);
+    const named = pods.filter((pod) => addressOf(pod, this.#options.addresses) === address);
     for (const pod of named.length > 0 ? named : pods) usage.touch(pod);
   }
 
@@ -81,7 +81,7 @@ export class Loans {
   }
 
   #use(pod: FunctionPod | undefined): string {
-    const address = pod && addressOf(pod, this.#options.network);
+    const address = pod && addressOf(pod, this.#options.addresses);
     if (!address) throw new HttpError(503, "The pod has no address. Ask again.");
     this.#options.usage.touch(pod);
     return address;
@@ -89,8 +89,8 @@ export class Loans {
 }
 
 /** As Fission's router takes it: with no scheme. */
-export function addressOf(pod: FunctionPod, network: Pick<Network, "pod">): string | undefined {
-  return network.pod(pod, portOf(pod))?.replace("http://", "");
+export function addressOf(pod: FunctionPod, addresses: Pick<AddressResolver, "pod">): string | undefined {
+  return addresses.pod(pod, portOf(pod))?.replace("http://", "");
 }
 
 function oldestFirst(a: FunctionPod, b: FunctionPod): number {

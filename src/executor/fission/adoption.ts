@@ -18,8 +18,8 @@ const ONE_PACKAGE_LABEL = "ociImageHash";
 
 /** Whether a pod or a Deployment is to be replaced, however up to date its function may be. */
 export function mustGo(object: Stored, isFissions: boolean, inventory: Inventory): boolean {
-  const tenant = inventory.tenants.ownerOf(namespaceOf(object));
-  return isAskedToGo(object) || (isFissions && !inventory.fission.windowOf(tenant));
+  const tenant = inventory.tenants.tenantOf(namespaceOf(object));
+  return isAskedToGo(object) || (isFissions && !inventory.fission.migrationWindowOf(tenant));
 }
 
 export function isAskedToGo(object: Stored | undefined): boolean {
@@ -82,7 +82,7 @@ export async function adopt(
   if (annotations?.[Annotation.adopted]) return deployment;
   const metadata = { resourceVersion, annotations: { [Annotation.adopted]: revision } };
   const adopted = await kube.patch(Deployments, refOf(deployment), { metadata }, { signal });
-  inventory.deployments.refresh(adopted);
+  inventory.deployments.updateFromWrite(adopted);
   return adopted;
 }
 
@@ -93,7 +93,7 @@ function holds({ metadata }: Stored<Deployment>, revision: string): boolean {
 
 /** Fission names pools and builders after an Environment's resourceVersion, so a rollback needs that unchanged. */
 export function isHeldBack(env: Stored<Environment>, inventory: Inventory): boolean {
-  const window = inventory.fission.windowOf(namespaceOf(env));
+  const window = inventory.fission.migrationWindowOf(namespaceOf(env));
   if (!window) return false;
   return (
     Date.parse(env.metadata.creationTimestamp ?? "") <= Date.parse(window.openedAt) ||

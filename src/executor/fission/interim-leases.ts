@@ -1,7 +1,7 @@
 import { limitsOf, longestRequestMs } from "../../api/defaults.ts";
-import { isDeployed, isShared, type FunctionPod } from "../../api/function-pods.ts";
+import { isDeploymentBacked, isShared, type FunctionPod } from "../../api/function-pods.ts";
 import { isFissionDeployment, isFissionPod } from "../../api/fission-compat.ts";
-import type { Network } from "../../kube/address-resolver.ts";
+import type { AddressResolver } from "../../kube/address-resolver.ts";
 import { namespaceOf, type Ref } from "../../kube/objects.ts";
 import type { Inventory } from "../cache/informers.ts";
 import { addressOf } from "./address-leases.ts";
@@ -10,7 +10,7 @@ import type { Usage } from "../scaling/idle-tracker.ts";
 
 interface Options {
   inventory: Inventory;
-  network: Pick<Network, "pod">;
+  addresses: Pick<AddressResolver, "pod">;
   usage: Pick<Usage, "touch">;
 }
 
@@ -39,7 +39,7 @@ export class InterimLoans {
     for (const pod of situationOf(ref, inventory).serving) {
       const address = this.#addressOf(pod, ref);
       if (!address) continue;
-      if (!isDeployed(pod) && !isShared(pod)) {
+      if (!isDeploymentBacked(pod) && !isShared(pod)) {
         const open = (this.#open.get(address) ?? []).filter((expiry) => expiry > now);
         if (open.length >= limits.requestsPerPod) continue;
         this.#open.set(address, [...open, now + longestRequestMs(limits)]);
@@ -56,10 +56,10 @@ export class InterimLoans {
 
   /** That router keeps the address of a Deployment, whose pods Fission's executor replaces. So it gets Fission's Service. */
   #addressOf(pod: FunctionPod, fn: Ref): string | undefined {
-    const { inventory, network } = this.#options;
+    const { inventory, addresses } = this.#options;
     const fissions =
-      isDeployed(pod) && isFissionPod(pod) && inventory.deploymentsOf(fn).find(isFissionDeployment);
+      isDeploymentBacked(pod) && isFissionPod(pod) && inventory.deploymentsOf(fn).find(isFissionDeployment);
     if (fissions) return `${fissions.metadata.name}.${namespaceOf(fissions)}`;
-    return addressOf(pod, network);
+    return addressOf(pod, addresses);
   }
 }

@@ -7,7 +7,7 @@ import {
   UNTAP_PATH,
 } from "../../api/fission-executor-protocol.ts";
 import { isRecord } from "../../base/data.ts";
-import { callerSignal, HttpError, sendText } from "../../base/http-server.ts";
+import { clientAbortSignal, HttpError, sendText } from "../../base/http-server.ts";
 import type { Ref } from "../../kube/objects.ts";
 import type { InterimLoans } from "./interim-leases.ts";
 import type { Answerer, InterimAnswerer } from "../server/leader-proxy.ts";
@@ -16,7 +16,10 @@ const lending =
   (read: (body: unknown) => { fn: unknown; busy: number }): Answerer =>
   async ({ loans }, body, response) => {
     const { fn, busy } = read(body);
-    sendAddress(response, await loans.lend(refIn(fieldOf(fn, "metadata")), busy, callerSignal(response)));
+    sendAddress(
+      response,
+      await loans.lend(refIn(fieldOf(fn, "metadata")), busy, clientAbortSignal(response)),
+    );
   };
 
 export const FISSION_ROUTES: Record<string, Answerer> = {

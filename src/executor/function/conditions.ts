@@ -1,7 +1,7 @@
 /** A Function's conditions. */
 import type { Fn } from "../../api/kinds.ts";
 import { LOAD_OVER_BUDGET } from "../../api/conditions.ts";
-import { findCondition, progressing, ready, type Verdict } from "../../kube/conditions.ts";
+import { findCondition, progressing, ready, type ConditionState } from "../../kube/conditions.ts";
 import { refOf, type Stored } from "../../kube/objects.ts";
 import { STARTING } from "../deployment/status.ts";
 import { SYNCING, type AnyPlan } from "./resolve.ts";
@@ -9,7 +9,7 @@ import type { Situation } from "./observe.ts";
 
 export interface Findings {
   /** Why the last start of its present revision failed, if it did. */
-  failure?: Verdict;
+  failure?: ConditionState;
   /** A load has been asked for, and the tenant's budget has no pod for it. */
   isOverBudget?: boolean;
   /** Why the code that has loaded could not be copied. */
@@ -20,7 +20,7 @@ const STILL_SERVING = "\nMeanwhile the previous version goes on serving.";
 
 const LOADING = progressing("Loading", "Waiting for a pod to load the code.");
 
-export function readyVerdict(fn: Stored<Fn>, situation: Situation, findings: Findings): Verdict {
+export function readyVerdict(fn: Stored<Fn>, situation: Situation, findings: Findings): ConditionState {
   const { plan, serving, leftover, obstacle, fallback, isLoaded, isToLoad } = situation;
   const outdated = [...situation.outdated, ...leftover];
   const available = ready(
@@ -48,7 +48,7 @@ export function loadedVerdict(
   fn: Stored<Fn>,
   { isLoaded, isToLoad, failure }: Situation,
   findings: Findings,
-): Verdict {
+): ConditionState {
   const { notKept, isOverBudget } = findings;
   if (isLoaded && notKept)
     return ready(
@@ -60,7 +60,7 @@ export function loadedVerdict(
   return failure && !isToLoad ? failure : notLoaded(fn, findings);
 }
 
-function notLoaded(fn: Stored<Fn>, { isOverBudget }: Findings): Verdict {
+function notLoaded(fn: Stored<Fn>, { isOverBudget }: Findings): ConditionState {
   const { namespace, name } = refOf(fn);
   return isOverBudget
     ? progressing(
@@ -73,7 +73,7 @@ function notLoaded(fn: Stored<Fn>, { isOverBudget }: Findings): Verdict {
       );
 }
 
-function stillServing(verdict: Verdict, isServing: boolean): Verdict {
+function stillServing(verdict: ConditionState, isServing: boolean): ConditionState {
   const message = verdict.message.replace(STILL_SERVING, "");
   return isServing && verdict.status === "False" ? { ...verdict, message: message + STILL_SERVING } : verdict;
 }

@@ -6,8 +6,8 @@ import { hasContent, packageNameOf } from "../../api/defaults.ts";
 import { Functions, Packages, type Fn, type Package } from "../../api/kinds.ts";
 import { Annotation, Label } from "../../api/names.ts";
 import { lastLoadedName } from "../../api/packages.ts";
-import { fingerprint } from "../../base/data.ts";
-import { ignoreStatus, isRefusal, type KubeClient } from "../../kube/client.ts";
+import { hashObject } from "../../base/data.ts";
+import { ignoreStatus, isRejectedByApiServer, type KubeClient } from "../../kube/client.ts";
 import { controlledBy, isDeleting, namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
 import { contentOf, planFor, type Dependencies, type Plan } from "./resolve.ts";
 import { trimDeployedPackage } from "../cache/transforms.ts";
@@ -57,7 +57,7 @@ export async function keepLoaded(
       : kube.create(Packages, { metadata, spec }, { signal }));
     return undefined;
   } catch (error) {
-    if (isRefusal(error)) return error.message;
+    if (isRejectedByApiServer(error)) return error.message;
     throw error;
   }
 }
@@ -104,7 +104,7 @@ function running(fn: Stored<Fn>, copy: Stored<Package>): Stored<Fn> {
 }
 
 function codeOf(fn: Fn, pkg: Package): string {
-  return fingerprint([
+  return hashObject([
     fn.spec.environment.name,
     fn.spec.package.functionName ?? "",
     contentOf(fn, pkg) || null,

@@ -3,14 +3,14 @@ import type { Fn } from "../../api/kinds.ts";
 import { Annotation } from "../../api/names.ts";
 import { SECOND } from "../../base/time.ts";
 import type { Cache } from "../../kube/cache.ts";
-import { findCondition, stalled, type Verdict } from "../../kube/conditions.ts";
+import { findCondition, stalled, type ConditionState } from "../../kube/conditions.ts";
 import { keyOf, refOf, type Ref } from "../../kube/objects.ts";
 import type { AnyPlan } from "./resolve.ts";
 
 export interface LoadState {
   isLoaded?: boolean;
   /** Why the last load failed. */
-  failure?: Verdict;
+  failure?: ConditionState;
   /** Someone has asked for a load, and is yet to be answered. */
   isToLoad?: boolean;
   /** Calls have waited too long for it to load. */
@@ -19,7 +19,7 @@ export interface LoadState {
 
 interface Outcome {
   revision: string;
-  failure?: Verdict;
+  failure?: ConditionState;
   /** The request that it answers. */
   request?: string;
   at: number;
@@ -37,7 +37,7 @@ const LOAD_FAILURES = [
 /** After this, a call has the last loaded code tried again, if that has failed too. */
 const FALLBACK_PAUSE_MS = 15 * SECOND;
 
-export function isLoadFailure(verdict: Verdict | undefined): verdict is Verdict {
+export function isLoadFailure(verdict: ConditionState | undefined): verdict is ConditionState {
   return verdict?.status === "False" && LOAD_FAILURES.includes(verdict.reason);
 }
 
@@ -61,7 +61,7 @@ export class Loads {
   }
 
   /** Without `failure`, the plan has loaded. */
-  note(plan: AnyPlan, failure?: Verdict): void {
+  note(plan: AnyPlan, failure?: ConditionState): void {
     const outcome = {
       revision: plan.revision,
       failure,

@@ -4,7 +4,7 @@ import {
   isReady,
   isRoutable,
   isShared,
-  isSpent,
+  isUsed,
   isUnadopted,
   revisionIn,
   stateOf,
@@ -15,7 +15,7 @@ import { Annotation } from "../../api/names.ts";
 import { isFissionPod } from "../../api/fission-compat.ts";
 import { notServed, suspended } from "../../api/conditions.ts";
 import { messageOf } from "../../base/errors.ts";
-import { currentCondition, progressing, stalled, type Verdict } from "../../kube/conditions.ts";
+import { currentCondition, progressing, stalled, type ConditionState } from "../../kube/conditions.ts";
 import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import {
   adoptedDeployment,
@@ -45,7 +45,7 @@ export interface Situation extends LoadState {
   plan?: AnyPlan;
   /** The pods that a pooled function can be loaded into. */
   warm: FunctionPod[];
-  obstacle?: Verdict;
+  obstacle?: ConditionState;
   /** While its own code cannot run: where it stands with the code that last loaded. */
   fallback?: Situation;
 }
@@ -55,7 +55,7 @@ type Prospects = Pick<Situation, "outdated" | "warm" | "obstacle">;
 /** It never throws: it runs on tenants' objects, outside any work queue, in a process that they all share. */
 export function situationOf(ref: Ref, inventory: Inventory): Situation {
   const fn = inventory.functions.get(ref);
-  const routable = inventory.podsOfFunction(ref).filter((pod) => isRoutable(pod) && !isSpent(pod));
+  const routable = inventory.podsOfFunction(ref).filter((pod) => isRoutable(pod) && !isUsed(pod));
   const isOwn = (pod: FunctionPod) => !fn || executorOf(pod) === executorTypeOf(fn);
   const serving = routable.filter(isOwn);
   const pods = { serving, leftover: routable.filter((pod) => !isOwn(pod)), outdated: [], warm: [] };
@@ -90,7 +90,11 @@ function under(plan: AnyPlan, pods: Situation, inventory: Inventory): Situation 
 /** What an update can run into before any pod is started. */
 const UNUSABLE_UPDATE = ["PackageNotReady", "EnvironmentNotFound", "EnvironmentHasNoPool"];
 
-function isUnusableUpdate(fn: Stored<Fn>, obstacle: Verdict | undefined, { packages }: Inventory): boolean {
+function isUnusableUpdate(
+  fn: Stored<Fn>,
+  obstacle: ConditionState | undefined,
+  { packages }: Inventory,
+): boolean {
   if (obstacle?.reason !== "PackagePending") return UNUSABLE_UPDATE.includes(obstacle?.reason ?? "");
   // Every change of a Package is pending for a moment. Only one that has nothing to run stays so.
   return !hasContent(packages.get({ namespace: namespaceOf(fn), name: packageNameOf(fn) })?.spec.deployment);
@@ -174,13 +178,13 @@ function isHost(pod: FunctionPod, revision: string): boolean {
   return isShared(pod) && isAlive && pod.metadata.annotations?.[Annotation.environmentRevision] === revision;
 }
 
-function planOrObstacle(ref: Ref, inventory: Inventory): AnyPlan | Verdict {
+function planOrObstacle(ref: Ref, inventory: Inventory): AnyPlan | ConditionState {
   const { namespace } = ref;
   if (!inventory.tenants.serves(namespace)) {
     return notServed(namespace);
   }
   if (inventory.tenants.phaseOf(namespace) === "suspended") return suspended(namespace);
-  if (!inventory.tenants.hasRights(namespace)) {
+  if (!inventory.tenants.hasRoleBindings(namespace)) {
     return progressing(
       "TenantNotReady",
       `Waiting for the tenant's keys. See "clad tenant status -n ${namespace}".`,

@@ -5,8 +5,8 @@ import { isFissionStatus } from "../../api/packages.ts";
 import { unsafeSetting } from "../../api/pods/security.ts";
 import type { StoredArchive } from "../../api/protocol.ts";
 import { INVALID_NAME } from "../../api/conditions.ts";
-import { fingerprint } from "../../base/data.ts";
-import { currentCondition, progressing, stalled, type Verdict } from "../../kube/conditions.ts";
+import { hashObject } from "../../base/data.ts";
+import { currentCondition, progressing, stalled, type ConditionState } from "../../kube/conditions.ts";
 import type { Informer } from "../../kube/informer.ts";
 import { namespaceOf, type KubeObject, type Stored } from "../../kube/objects.ts";
 import { mainContainerOf, servingPortOf } from "../deployment/pod-spec.ts";
@@ -48,7 +48,7 @@ export interface Dependencies {
 export const SYNCING = progressing("Syncing", "Waiting for the namespace's objects to be listed.");
 
 /** Resolves a Function's references, or says which one is broken and how to mend it. */
-export function planFor(fn: Stored<Fn>, known: Dependencies): AnyPlan | Verdict {
+export function planFor(fn: Stored<Fn>, known: Dependencies): AnyPlan | ConditionState {
   const namespace = namespaceOf(fn);
   const flaw = flawInSpec(fn);
   if (flaw) return flaw;
@@ -61,7 +61,7 @@ export function planFor(fn: Stored<Fn>, known: Dependencies): AnyPlan | Verdict 
   if ("reason" in configMaps) return configMaps;
 
   // What is undefined leaves the digest as it is, so a new entry must be undefined for every pod that runs today.
-  const revision = fingerprint({
+  const revision = hashObject({
     ...runtime?.inputs,
     secrets,
     configMaps,
@@ -78,7 +78,7 @@ export function planFor(fn: Stored<Fn>, known: Dependencies): AnyPlan | Verdict 
 function findRuntime(
   fn: Stored<Fn>,
   known: Dependencies,
-): (Pick<Plan, "env" | "download"> & { inputs: object }) | Verdict {
+): (Pick<Plan, "env" | "download"> & { inputs: object }) | ConditionState {
   const env = findEnvironment(fn, known);
   if ("reason" in env) return env;
   const pkg = findPackage(fn, known);
@@ -115,7 +115,7 @@ function askedOfDeployment(fn: Stored<Fn>, env: Stored<Environment> | undefined)
   ];
 }
 
-function flawInPodSpec(fn: Fn): Verdict | undefined {
+function flawInPodSpec(fn: Fn): ConditionState | undefined {
   const unsafe = unsafeSetting({ podspec: fn.spec.podspec });
   if (unsafe)
     return stalled("UnsafePodSpec", `Remove ${unsafe} from spec.podspec: function pods may not have it.`);
@@ -127,7 +127,7 @@ function flawInPodSpec(fn: Fn): Verdict | undefined {
   );
 }
 
-export function flawInSpec(fn: Stored<Fn>): Verdict | undefined {
+export function flawInSpec(fn: Stored<Fn>): ConditionState | undefined {
   const { spec } = fn;
   const references = [
     spec.environment,
@@ -156,7 +156,7 @@ export function flawInSpec(fn: Stored<Fn>): Verdict | undefined {
   return executorTypeOf(fn) === "container" ? flawInPodSpec(fn) : undefined;
 }
 
-export function findEnvironment(fn: Fn, known: Dependencies): Stored<Environment> | Verdict {
+export function findEnvironment(fn: Fn, known: Dependencies): Stored<Environment> | ConditionState {
   const [namespace, name] = [namespaceOf(fn), fn.spec.environment.name ?? ""];
   const env = known.environments.get({ namespace, name });
   if (!env) {
@@ -180,7 +180,7 @@ export function findEnvironment(fn: Fn, known: Dependencies): Stored<Environment
   return stalled("EnvironmentHasNoPool", `Environment "${name}" has a poolsize of 0. Run "${fix}".`);
 }
 
-export function findPackage(fn: Stored<Fn>, known: Dependencies): Stored<Package> | Verdict {
+export function findPackage(fn: Stored<Fn>, known: Dependencies): Stored<Package> | ConditionState {
   const [namespace, name] = [namespaceOf(fn), packageNameOf(fn)];
   const pkg = known.packages.get({ namespace, name });
   if (!pkg) {
@@ -209,7 +209,7 @@ export function versionsOf(
   namespace: string,
   references: { name: string }[] | null | undefined,
   known: Lookup<KubeObject>,
-): string[] | Verdict {
+): string[] | ConditionState {
   const versions = [];
   for (const { name } of references ?? []) {
     if (!known.isSynced(namespace)) return SYNCING;

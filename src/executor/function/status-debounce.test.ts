@@ -54,9 +54,9 @@ test("an object that never rests gets a status every fifteen seconds", () => {
 test("an object that is made again waits again", () => {
   const cache = new Cache();
   const waitOf = rightOfWay(cache);
-  cache.observe(stock(), false);
+  cache.applyWatchEvent(stock(), false);
   waitOf(stock(), []);
   vi.advanceTimersByTime(3000);
-  cache.observe(stock(2), true);
+  cache.applyWatchEvent(stock(2), true);
   expect(waitOf(stock(), [])).toBe(3000);
 });

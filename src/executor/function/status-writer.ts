@@ -3,7 +3,7 @@ import { withIgnored } from "../../api/ignored-fields.ts";
 import { Functions, type Fn } from "../../api/kinds.ts";
 import { Annotation } from "../../api/names.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
-import { writeStatus, type Verdict } from "../../kube/conditions.ts";
+import { writeStatus, type ConditionState } from "../../kube/conditions.ts";
 import { namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
 import { WriteRate } from "../../kube/write-rate.ts";
 import type { Inventory } from "../cache/informers.ts";
@@ -20,7 +20,7 @@ import { loadedVerdict, readyVerdict, type Findings } from "./conditions.ts";
 export type Reporter = (
   fn: Stored<Fn>,
   situation: Situation,
-  findings: Findings & { refusal?: Verdict },
+  findings: Findings & { refusal?: ConditionState },
   signal: AbortSignal,
 ) => Promise<number | undefined>;
 
@@ -31,7 +31,7 @@ export function reporter(kube: KubeClient, inventory: Inventory): Reporter {
 
   return async (fn, situation, findings, signal) => {
     const { plan, obstacle, serving, isLoaded, isToLoad } = situation;
-    if (!tenants.hasRights(namespaceOf(fn)) || obstacle === SYNCING) return undefined;
+    if (!tenants.hasRoleBindings(namespaceOf(fn)) || obstacle === SYNCING) return undefined;
     // Before the status, so that whoever has seen `Loaded` can overwrite the Package.
     const notKept = isLoaded && plan?.env ? await keepLoaded(kube, inventory, plan, signal) : undefined;
     await ownCopy(kube, inventory, fn, signal);

@@ -1,7 +1,7 @@
-import { isDeployed, stateOf, type FunctionPod } from "../../api/function-pods.ts";
+import { isDeploymentBacked, stateOf, type FunctionPod } from "../../api/function-pods.ts";
 import { Annotation } from "../../api/names.ts";
 import type { Logger } from "../../base/log.ts";
-import { MINUTE, SECOND, sleep } from "../../base/time.ts";
+import { MINUTE, SECOND, sleepOrAbort } from "../../base/time.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { Pods, Secrets } from "../../kube/kinds.ts";
 import { isDeleting, namespaceOf, refOf, type Ref } from "../../kube/objects.ts";
@@ -53,15 +53,15 @@ export class Deadlines {
     pods.onChange(({ object, deleted }) => deleted && this.#withdrawals.delete(object.metadata.uid));
   }
 
-  async lead(term: AbortSignal): Promise<void> {
+  async onStartedLeading(leaderSignal: AbortSignal): Promise<void> {
     const { inventory } = this.#options;
-    while (!term.aborted) {
+    while (!leaderSignal.aborted) {
       const ofStopped = [...this.#stoppedAt.keys()]
         .flatMap((tenant) => inventory.tenants.namespacesOf(tenant))
         .flatMap(inventory.pods.inNamespace);
       // A call that hangs on one tenant's pod holds up no other.
-      void this.enforce([...ofStopped, ...inventory.podsWithSecrets()], term);
-      await sleep(SWEEP_EVERY_MS, term);
+      void this.enforce([...ofStopped, ...inventory.podsWithSecrets()], leaderSignal);
+      await sleepOrAbort(SWEEP_EVERY_MS, leaderSignal);
     }
   }
 
@@ -89,7 +89,7 @@ export class Deadlines {
 
   async #advance(pod: FunctionPod, signal: AbortSignal): Promise<void> {
     const { kube, inventory, actions } = this.#options;
-    const tenant = inventory.tenants.ownerOf(namespaceOf(pod));
+    const tenant = inventory.tenants.tenantOf(namespaceOf(pod));
     const timeoutMs = Math.min(actions.timeoutOf(pod), LONGEST_STOP_MS);
     const withdrawnAt = await this.#withdrawnAt(pod, tenant, timeoutMs, signal);
     const stoppedAt = this.#stoppedAt.get(tenant) ?? Infinity;
@@ -111,7 +111,7 @@ export class Deadlines {
     if (isDeleting(pod)) {
       if (Date.parse(deletionTimestamp) > Date.now() + (left + SHORT_GRACE_SECONDS) * SECOND)
         await remove(left);
-    } else if (isDeployed(pod) || stateOf(pod) === "warm") {
+    } else if (isDeploymentBacked(pod) || stateOf(pod) === "warm") {
       // Otherwise it goes in time with its Deployment.
       if (withdrawnAt < Infinity || ownGrace >= left) await remove(Math.min(ownGrace, left));
     } else if (left <= SHORT_GRACE_SECONDS) await remove(left);

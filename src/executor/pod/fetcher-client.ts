@@ -1,19 +1,19 @@
 /** Ties the start of a pod to the request that waits for it, in logs and in traces. */
-import { FETCHER_STEPS, REQUEST_ID_HEADER, STEPS_HEADER } from "../../api/protocol.ts";
-import type { Answer, Call } from "../../base/http-client.ts";
-import type { Cause, Span } from "../../base/tracing.ts";
+import { FETCHER_STEPS, REQUEST_ID_HEADER, SERVER_TIMING_HEADER } from "../../api/protocol.ts";
+import type { HttpResponse, HttpRequest } from "../../base/http-client.ts";
+import type { TraceContext, Span } from "../../base/tracing.ts";
 
 export interface Errand {
   /** Absent when nobody waits, as for a new version. */
-  cause?: Cause;
+  cause?: TraceContext;
   span?: Span;
 }
 
 /** Sends an order to a fetcher. That gets no collector's address or key, so it reports its steps and we record them. */
 export async function orderFetcher(
   { cause, span: parent }: Errand,
-  send: (headers: Call["headers"]) => Promise<Answer>,
-): Promise<Answer> {
+  send: (headers: HttpRequest["headers"]) => Promise<HttpResponse>,
+): Promise<HttpResponse> {
   const startedAt = performance.now();
   const span = parent?.child("order the fetcher", { kind: "client", at: startedAt });
   const traceparent = span?.traceparent ?? cause?.traceparent;
@@ -24,7 +24,7 @@ export async function orderFetcher(
     span?.end({ error: "no_answer" });
     throw error;
   });
-  if (span) recordSteps(span, String(answer.headers[STEPS_HEADER]), startedAt);
+  if (span) recordSteps(span, String(answer.headers[SERVER_TIMING_HEADER]), startedAt);
   span?.end({ error: answer.status >= 400 ? `${answer.status}` : undefined });
   return answer;
 }

@@ -3,7 +3,7 @@ import type { Pod } from "kubernetes-types/core/v1.js";
 import { executorOf, isReady, isShared, stateOf, type FunctionPod } from "../../api/function-pods.ts";
 import type { Fn } from "../../api/kinds.ts";
 import { Annotation, RESERVED_SECRETS } from "../../api/names.ts";
-import { fingerprint } from "../../base/data.ts";
+import { hashObject } from "../../base/data.ts";
 import { MINUTE, SECOND } from "../../base/time.ts";
 import { currentCondition } from "../../kube/conditions.ts";
 import type { Informer } from "../../kube/informer.ts";
@@ -29,7 +29,7 @@ export function secretsRecord(secrets: (KubeObject | undefined)[]): Record<strin
   const value = secrets
     .map((secret) => [secret?.metadata?.name, clearedAtOf(secret)].filter(Boolean).join("@"))
     .join();
-  return value ? { [PREFIX + fingerprint(value)]: value } : {};
+  return value ? { [PREFIX + hashObject(value)]: value } : {};
 }
 
 export function hasSecretsRecord({ metadata }: FunctionPod): boolean {

@@ -2,10 +2,10 @@ import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { poolSizeOf } from "../../api/defaults.ts";
 import { Environments, type Environment } from "../../api/kinds.ts";
 import { Annotation, Label } from "../../api/names.ts";
-import { fingerprint } from "../../base/data.ts";
+import { hashObject } from "../../base/data.ts";
 import type { Manifest } from "../../kube/kinds.ts";
 import { namespaceOf, type Ref, type Stored } from "../../kube/objects.ts";
-import { withoutOurs, workloadDeployment } from "../../api/pods/deployment.ts";
+import { withoutReservedKeys, workloadDeployment } from "../../api/pods/deployment.ts";
 import { SAFE_TO_EVICT } from "../../api/pods/eviction.ts";
 import type { PodSettings } from "../../api/pods/fetcher.ts";
 import { needsRestriction } from "../../api/pods/status.ts";
@@ -19,7 +19,7 @@ export function poolRef({ namespace, name }: Ref): Ref {
 /** Covers what the user asked of the pods and nothing of ours, so that our upgrades replace no serving pod. */
 export function environmentRevision({ spec }: Environment): string {
   const { version, runtime, resources, keeparchive } = spec;
-  return fingerprint({ version, runtime, resources: resources ?? {}, keeparchive: keeparchive ?? false });
+  return hashObject({ version, runtime, resources: resources ?? {}, keeparchive: keeparchive ?? false });
 }
 
 export function desiredPool(
@@ -46,13 +46,13 @@ export function desiredPool(
     template: {
       metadata: {
         labels: {
-          ...withoutOurs(env.metadata.labels),
+          ...withoutReservedKeys(env.metadata.labels),
           ...matchLabels,
           [Label.environmentUid]: env.metadata.uid,
         },
         annotations: {
           [SAFE_TO_EVICT]: "true",
-          ...withoutOurs(env.metadata.annotations),
+          ...withoutReservedKeys(env.metadata.annotations),
           ...(settings.authEnabled && { [Annotation.keyScheme]: "namespace" }),
           [Annotation.environmentRevision]: environmentRevision(env),
         },

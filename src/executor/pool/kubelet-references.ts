@@ -1,6 +1,6 @@
 import type { Container, PodSpec, Volume } from "kubernetes-types/core/v1.js";
 import type { Environment } from "../../api/kinds.ts";
-import { stalled, type Verdict } from "../../kube/conditions.ts";
+import { stalled, type ConditionState } from "../../kube/conditions.ts";
 import { namespaceOf } from "../../kube/objects.ts";
 import type { Dependencies } from "../function/resolve.ts";
 
@@ -35,7 +35,7 @@ export function missingReference(
   env: Environment,
   namespace: string,
   { secrets, configMaps }: Pick<Dependencies, "secrets" | "configMaps">,
-): Verdict | undefined {
+): ConditionState | undefined {
   if (namespace === namespaceOf(env)) return undefined;
   const missing = kubeletReferences(env).find(({ kind, name }) => {
     const known = kind === "Secret" ? secrets : configMaps;

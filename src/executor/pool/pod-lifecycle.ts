@@ -1,6 +1,12 @@
 import { setImmediate } from "node:timers/promises";
 import { limitsOf, longestRequestMs, type FunctionLimits } from "../../api/defaults.ts";
-import { functionsIn, incarnationOf, isShared, stateOf, type FunctionPod } from "../../api/function-pods.ts";
+import {
+  functionsIn,
+  podAndContainerId,
+  isShared,
+  stateOf,
+  type FunctionPod,
+} from "../../api/function-pods.ts";
 import { Environments, Functions, type Fn } from "../../api/kinds.ts";
 import { Annotation, Label, LOADED_PREFIX, Port } from "../../api/names.ts";
 import { SAFE_TO_EVICT } from "../../api/pods/eviction.ts";
@@ -8,10 +14,10 @@ import { FAILURE_REASON_HEADER, FIRST_LOAD_PATH, SPECIALIZE_PATH } from "../../a
 import { isFissionPod } from "../../api/fission-compat.ts";
 import { signedPost } from "../../auth/sign.ts";
 import { authFailures } from "../../auth/metrics.ts";
-import { endpoint, isSuccess, textOf } from "../../base/http-client.ts";
+import { httpClient, isSuccess, textOf } from "../../base/http-client.ts";
 import { poll, SECOND } from "../../base/time.ts";
 import { ignoreStatus } from "../../kube/client.ts";
-import { stalled, type Verdict } from "../../kube/conditions.ts";
+import { stalled, type ConditionState } from "../../kube/conditions.ts";
 import { Pods } from "../../kube/kinds.ts";
 import { controlledBy, isDeleting, namespaceOf, refOf } from "../../kube/objects.ts";
 import type { KeyedContext } from "../../component/context.ts";
@@ -55,7 +61,12 @@ export class PodActions {
   }
 
   /** Has the pod's fetcher load the function. Gives its refusal, if it is one that another pod would repeat. */
-  load(pod: FunctionPod, plan: Plan, signal: AbortSignal, errand?: Errand): Promise<Verdict | undefined> {
+  load(
+    pod: FunctionPod,
+    plan: Plan,
+    signal: AbortSignal,
+    errand?: Errand,
+  ): Promise<ConditionState | undefined> {
     return this.#order(pod, plan, SPECIALIZE_PATH, signal, errand);
   }
 
@@ -65,7 +76,7 @@ export class PodActions {
     plan: Plan,
     signal: AbortSignal,
     errand?: Errand,
-  ): Promise<Verdict | undefined> {
+  ): Promise<ConditionState | undefined> {
     if (isSharing(plan) || isFissionPod(pod)) throw new NeedsClaimError();
     return this.#order(pod, plan, FIRST_LOAD_PATH, signal, errand);
   }
@@ -76,22 +87,22 @@ export class PodActions {
     path: string,
     signal: AbortSignal,
     errand: Errand = {},
-  ): Promise<Verdict | undefined> {
-    const { network, fission, tenants, controlPlane } = this.#context;
-    const tenant = tenants.ownerOf(namespaceOf(pod));
-    const origin = network.pod(pod, Port.fetcher);
+  ): Promise<ConditionState | undefined> {
+    const { addresses, fission, tenants, controlPlane } = this.#context;
+    const tenant = tenants.tenantOf(namespaceOf(pod));
+    const origin = addresses.pod(pod, Port.fetcher);
     if (!origin) throw new Error(`pod ${pod.metadata.name} has no address`);
 
     const key = fission.keyFor("fetcher", tenant, pod);
     const order = signedPost(key, path, directRequest(plan, controlPlane), signal);
     const answer = await orderFetcher(errand, (headers) =>
-      endpoint(origin)({ ...order, headers: { ...order.headers, ...headers } }),
+      httpClient(origin)({ ...order, headers: { ...order.headers, ...headers } }),
     );
     const text = await textOf(answer);
     if (isSuccess(answer)) return undefined;
     const reason = answer.headers[FAILURE_REASON_HEADER];
     if (answer.status === 401) authFailures.add("refused", "fetcher");
-    if (answer.status === 401 || reason === "FetchFailed") tenants.health.suspect(tenant);
+    if (answer.status === 401 || reason === "FetchFailed") tenants.health.requestRepair(tenant);
     if (typeof reason === "string" && /^[A-Za-z]{1,64}$/.test(reason)) return stalled(reason, text);
     // A fetcher of an earlier release.
     if (answer.status === 404 && path === FIRST_LOAD_PATH) throw new NeedsClaimError();
@@ -117,7 +128,7 @@ export class PodActions {
     const { metadata } = pod;
     const labels = { ...metadata.labels, ...change.labels };
     const annotations = { ...metadata.annotations, ...change.annotations };
-    const takeBack = this.#inventory.pods.anticipate({
+    const takeBack = this.#inventory.pods.assume({
       ...pod,
       metadata: { ...metadata, labels, annotations },
     });
@@ -208,7 +219,7 @@ export class PodActions {
   }
 
   #limitsIn(pod: FunctionPod): FunctionLimits[] {
-    const namespace = this.#context.tenants.ownerOf(namespaceOf(pod));
+    const namespace = this.#context.tenants.tenantOf(namespaceOf(pod));
     return functionsIn(pod)
       .flatMap(({ name }) => this.#inventory.functions.get({ namespace, name }) ?? [])
       .map(limitsOf);
@@ -219,7 +230,7 @@ export class PodActions {
     const patched = await this.#context.kube
       .patch(Pods, refOf(pod), patch, { signal })
       .catch(ignoreStatus(404, 409));
-    if (patched) this.#inventory.pods.refresh(patched);
+    if (patched) this.#inventory.pods.updateFromWrite(patched);
     return patched !== undefined;
   }
 }
@@ -238,7 +249,7 @@ function markOf(pod: FunctionPod, plan: Plan) {
       ? { [LOADED_PREFIX + fn.metadata.name]: `${fn.metadata.uid}/${revision}` }
       : { [Annotation.functionRevision]: revision }),
     ...plan.heldSecrets,
-    [Annotation.specializedFor]: incarnationOf(pod, runtime),
+    [Annotation.specializedFor]: podAndContainerId(pod, runtime),
     [Annotation.requestTimeout]: String(limitsOf(fn).requestTimeoutMs / SECOND),
     ...(fn.spec.streaming && {
       [Annotation.streamDuration]: String(longestRequestMs(limitsOf(fn)) / SECOND),

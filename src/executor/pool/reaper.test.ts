@@ -6,8 +6,8 @@ import { expect, onTestFinished, test } from "vitest";
 import { eventually } from "../../../test/support/eventually.ts";
 import type { FunctionPod } from "../../api/function-pods.ts";
 import { Annotation, Label } from "../../api/names.ts";
-import type { UsageRequest } from "../../api/protocol.ts";
-import { sleep } from "../../base/time.ts";
+import type { PodUsageRequest } from "../../api/protocol.ts";
+import { sleepOrAbort } from "../../base/time.ts";
 import type { Cache } from "../../kube/cache.ts";
 import type { KeyedContext } from "../../component/context.ts";
 import type { Inventory } from "../cache/informers.ts";
@@ -34,7 +34,7 @@ const pod = {
 /** One pod of one function. Gives the times until which it was told to drain. */
 function install(spec: object, context: object = {}) {
   const drains: number[] = [];
-  const tenants = { ownerOf: () => "ns", phaseOf: () => "active", get: () => undefined };
+  const tenants = { tenantOf: () => "ns", phaseOf: () => "active", get: () => undefined };
   const inventory = {
     tenants,
     knows: () => true,
@@ -62,7 +62,7 @@ test("a pod is not idle while a router in service is silent, and is once that ha
   const windows: number[] = [];
   const router = createServer((request, response) => {
     void text(request).then((body) => {
-      windows.push((JSON.parse(body) as UsageRequest).windowMs);
+      windows.push((JSON.parse(body) as PodUsageRequest).windowMs);
       response.end(JSON.stringify({ inFlight: [], used: [], stuck: [] }));
     });
   }).listen(0, "127.0.0.1");
@@ -72,17 +72,20 @@ test("a pod is not idle while a router in service is silent, and is once that ha
     metadata: { name, labels: { [Label.component]: "router" } },
     status: running(true),
   }));
-  const network = { pod: ({ metadata }: Pod) => (metadata?.name === "heard" ? origin : undefined) };
-  const { inventory, keyed, actions, drains } = install({ idletimeout: 1 }, { network });
+  const addresses = { pod: ({ metadata }: Pod) => (metadata?.name === "heard" ? origin : undefined) };
+  const { inventory, keyed, actions, drains } = install({ idletimeout: 1 }, { addresses });
   const usage = new Usage(keyed, { all: () => routers } as unknown as Cache<Pod>);
-  const term = new AbortController();
+  const leaderSignal = new AbortController();
   onTestFinished(() => {
-    term.abort();
+    leaderSignal.abort();
     router.close();
   });
-  void reap({ inventory, actions, usage, slots: { sawCensus() {} } } as unknown as Reaper, term.signal);
+  void reap(
+    { inventory, actions, usage, slots: { sawCensus() {} } } as unknown as Reaper,
+    leaderSignal.signal,
+  );
 
-  await sleep(3500);
+  await sleepOrAbort(3500);
   expect(drains).toEqual([]);
   // Once it answers, it must tell of all the time that it has missed.
   await eventually(() => expect(windows.at(-1)).toBeGreaterThan(3000));

@@ -1,9 +1,9 @@
 import { limitsOf, type FunctionLimits } from "../../api/defaults.ts";
 import {
   functionsIn,
-  isDeployed,
+  isDeploymentBacked,
   isShared,
-  isSpent,
+  isUsed,
   stateOf,
   type FunctionPod,
   type PodState,
@@ -11,7 +11,7 @@ import {
 import { Annotation } from "../../api/names.ts";
 import { groupBy } from "../../base/data.ts";
 import type { Logger } from "../../base/log.ts";
-import { SECOND, sleep } from "../../base/time.ts";
+import { SECOND, sleepOrAbort } from "../../base/time.ts";
 import { isDeleting, namespaceOf, type Ref } from "../../kube/objects.ts";
 import { unnamedSecretMs } from "../pod/loaded-secrets.ts";
 import type { Inventory } from "../cache/informers.ts";
@@ -37,35 +37,35 @@ type Act = (step: "retire" | "delete", pod: FunctionPod, fn?: string) => void;
 const SWEEP_EVERY_MS = SECOND;
 
 /** Retires pods that are no longer needed, and deletes each only when its last request has ended. */
-export async function reap(reaper: Reaper, term: AbortSignal): Promise<void> {
+export async function reap(reaper: Reaper, leaderSignal: AbortSignal): Promise<void> {
   // A step that hangs on one tenant's pod holds up neither the next sweep nor anyone else's pods.
   const underWay = new Set<string>();
   const act: Act = (step, pod, fn) => {
     const { uid, name, namespace } = pod.metadata;
     if (underWay.has(uid)) return;
     underWay.add(uid);
-    void (fn ? reaper.actions.withdraw(pod, fn, term) : reaper.actions[step](pod, term))
+    void (fn ? reaper.actions.withdraw(pod, fn, leaderSignal) : reaper.actions[step](pod, leaderSignal))
       .catch(
         (error: unknown) =>
-          term.aborted || reaper.log.warn(`cannot ${step} a pod`, { namespace, name, error }),
+          leaderSignal.aborted || reaper.log.warn(`cannot ${step} a pod`, { namespace, name, error }),
       )
       .finally(() => underWay.delete(uid));
   };
 
-  while (!term.aborted) {
-    await sweep(reaper, act, term);
-    await sleep(SWEEP_EVERY_MS, term);
+  while (!leaderSignal.aborted) {
+    await sweep(reaper, act, leaderSignal);
+    await sleepOrAbort(SWEEP_EVERY_MS, leaderSignal);
   }
 }
 
-async function sweep(reaper: Reaper, act: Act, term: AbortSignal) {
+async function sweep(reaper: Reaper, act: Act, leaderSignal: AbortSignal) {
   const { inventory, usage, starter, slots } = reaper;
-  const tenantOf = (pod: FunctionPod) => inventory.tenants.ownerOf(namespaceOf(pod));
+  const tenantOf = (pod: FunctionPod) => inventory.tenants.tenantOf(namespaceOf(pod));
   // The pods of a function's own Deployment come and go with its replicas.
   const inState = (state: PodState) =>
     inventory.pods
       .all()
-      .filter((pod) => stateOf(pod) === state && !isDeployed(pod) && inventory.knows(tenantOf(pod)));
+      .filter((pod) => stateOf(pod) === state && !isDeploymentBacked(pod) && inventory.knows(tenantOf(pod)));
 
   // A failed load leaves these, and so does an executor that died, whose word may have sent a request there.
   for (const pod of inState("claimed")) if (!starter.isStarting(pod)) act("retire", pod);
@@ -76,7 +76,7 @@ async function sweep(reaper: Reaper, act: Act, term: AbortSignal) {
   if (draining.length === 0 && !inventory.pods.all().some((pod) => stateOf(pod) === "serving")) return;
   const census = await usage.census(
     draining.map((pod) => pod.metadata.uid),
-    term,
+    leaderSignal,
   );
 
   const { inFlight, stuck, complete } = census;
@@ -87,7 +87,7 @@ async function sweep(reaper: Reaper, act: Act, term: AbortSignal) {
 
   const isDone = (pod: FunctionPod) =>
     stuck.has(pod.metadata.uid) ||
-    (isSpent(pod) && !slots.isHeld(pod)) ||
+    (isUsed(pod) && !slots.isHeld(pod)) ||
     (functionsIn(pod).length === 0 && !starter.isStarting(pod));
   const serving = inState("serving");
   for (const pod of serving) if (isDone(pod)) act("retire", pod);
@@ -136,7 +136,7 @@ function unwanted(ref: Ref, pods: FunctionPod[], { inventory, usage }: Reaper): 
       return outdated;
   }
   return surplus(
-    pods.filter((pod) => !isShared(pod) && !isSpent(pod)),
+    pods.filter((pod) => !isShared(pod) && !isUsed(pod)),
     usage,
     limits,
   );

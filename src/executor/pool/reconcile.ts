@@ -10,10 +10,10 @@ import { unsafeSetting } from "../../api/pods/security.ts";
 import { isUpToDate } from "../../api/pods/status.ts";
 import { isFissionDeployment } from "../../api/fission-compat.ts";
 import { INVALID_NAME, notServed, suspended } from "../../api/conditions.ts";
-import { fingerprint } from "../../base/data.ts";
+import { hashObject } from "../../base/data.ts";
 import { MINUTE } from "../../base/time.ts";
-import { isRefusal, type KubeClient } from "../../kube/client.ts";
-import { ready, stalled, writeStatus, type Verdict } from "../../kube/conditions.ts";
+import { isRejectedByApiServer, type KubeClient } from "../../kube/client.ts";
+import { ready, stalled, writeStatus, type ConditionState } from "../../kube/conditions.ts";
 import { Deployments } from "../../kube/kinds.ts";
 import { isDeleting, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import type { Reconciler } from "../../kube/work-queue.ts";
@@ -46,8 +46,8 @@ export function environmentReconciler(
   /** The garbage collector does this for a pool beside its Environment, but no owner can be in another namespace. */
   const removeOrphans = async (ref: Ref, signal: AbortSignal) => {
     const pools = inventory.poolsOf(ref);
-    const againInMs = orphans.patienceWith(ref, pools);
-    if (againInMs > 0) return { againInMs };
+    const requeueAfterMs = orphans.patienceWith(ref, pools);
+    if (requeueAfterMs > 0) return { requeueAfterMs };
     await remove(pools, signal);
     orphans.forget(ref);
     return undefined;
@@ -57,7 +57,7 @@ export function environmentReconciler(
     env: Stored<Environment>,
     tenant: Tenant,
     signal: AbortSignal,
-  ): Promise<Verdict> => {
+  ): Promise<ConditionState> => {
     const unsafe = unsafeSetting(env.spec.runtime);
     if (unsafe)
       return stalled("UnsafePodSpec", `Remove ${unsafe} from spec.runtime: function pods may not have it.`);
@@ -76,7 +76,7 @@ export function environmentReconciler(
     const pods = inventory.podsOfEnvironment(refOf(env)).filter((pod) => namespaceOf(pod) === namespace);
     const desired = desiredPool(env, current, settings, { namespace, largest: tenant.budget.functionPods });
     // A selector cannot be changed. One that was restored may name an old UID, or another tenant.
-    if (current && fingerprint([current.spec?.selector]) !== fingerprint([desired.spec?.selector])) {
+    if (current && hashObject([current.spec?.selector]) !== hashObject([desired.spec?.selector])) {
       await remove([current], signal);
       return poolVerdict(env, undefined, pods);
     }
@@ -91,9 +91,9 @@ export function environmentReconciler(
     }
     try {
       if (!current) await requireOwnName(kube, desired, signal);
-      inventory.deployments.refresh(await kube.apply(desired, { signal }));
+      inventory.deployments.updateFromWrite(await kube.apply(desired, { signal }));
     } catch (error) {
-      if (!isRefusal(error)) throw error;
+      if (!isRejectedByApiServer(error)) throw error;
       return stalled("PoolRefused", `Kubernetes refuses the pool's Deployment: ${error.message}`);
     }
     return poolVerdict(env, undefined, pods, missingReference(env, namespace, inventory));
@@ -102,7 +102,7 @@ export function environmentReconciler(
   return async (ref, signal) => {
     const [tenant, env] = [inventory.tenants.get(ref.namespace), inventory.environments.get(ref)];
     if (!tenant || !inventory.knows(ref.namespace)) return void (env || orphans.forget(ref));
-    const report = async (Ready: Verdict) => {
+    const report = async (Ready: ConditionState) => {
       if (env && !isHeldBack(env, inventory))
         await writeStatus({ kube, kind: Environments, signal }, env, { Ready });
     };
@@ -119,11 +119,11 @@ export function environmentReconciler(
 
     const Ready = await syncPool(env, tenant, signal);
     const waitMs = waitOf(env, [Ready.reason]);
-    if (waitMs > 0) return { againInMs: waitMs };
+    if (waitMs > 0) return { requeueAfterMs: waitMs };
     await report(withIgnored(Ready, ignoredOf(env)));
     // The pods may lack their account or their keys.
-    if (Ready.status === "False") inventory.tenants.health.suspect(ref.namespace);
+    if (Ready.status === "False") inventory.tenants.health.requestRepair(ref.namespace);
     // What refused the Deployment may be a quota or a policy, whose change we would not see.
-    return Ready.reason === "PoolRefused" ? { againInMs: MINUTE / 4 } : undefined;
+    return Ready.reason === "PoolRefused" ? { requeueAfterMs: MINUTE / 4 } : undefined;
   };
 }

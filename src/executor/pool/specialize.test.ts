@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import type { FunctionPod } from "../../api/function-pods.ts";
-import { sleep } from "../../base/time.ts";
+import { sleepOrAbort } from "../../base/time.ts";
 import { stalled } from "../../kube/conditions.ts";
 import type { Plan } from "../function/resolve.ts";
 import { NeedsClaimError } from "./pod-lifecycle.ts";
@@ -32,7 +32,7 @@ async function run(loadUnclaimed: (steps: string[]) => Promise<unknown>, stored 
 }
 
 const untilClaimed = async (steps: string[]) => {
-  while (steps.length === 0) await sleep(5);
+  while (steps.length === 0) await sleepOrAbort(5);
 };
 
 test("a quick load takes one write", async () => {

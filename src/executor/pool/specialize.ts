@@ -1,8 +1,8 @@
 /** The order of the steps that turn one warm pod into a function pod. */
 import { isReady, stateOf, type FunctionPod } from "../../api/function-pods.ts";
-import { childController, SECOND, sleep } from "../../base/time.ts";
+import { linkedAbortController, SECOND, sleepOrAbort } from "../../base/time.ts";
 import type { Cache } from "../../kube/cache.ts";
-import type { Verdict } from "../../kube/conditions.ts";
+import type { ConditionState } from "../../kube/conditions.ts";
 import { refOf } from "../../kube/objects.ts";
 import type { Errand } from "../pod/fetcher-client.ts";
 import type { Plan } from "../function/resolve.ts";
@@ -23,16 +23,16 @@ export async function specialize(
   pod: FunctionPod,
   plan: Plan,
   signal: AbortSignal,
-): Promise<"serving" | "lost" | Verdict> {
+): Promise<"serving" | "lost" | ConditionState> {
   const { actions, errand } = tools;
-  const attempt = childController(signal);
+  const attempt = linkedAbortController(signal);
   try {
     const loading = actions.loadUnclaimed(pod, plan, attempt.signal, errand);
     const hasLoaded = loading.then(
       (refused) => !refused,
       () => false,
     );
-    if (await Promise.race([hasLoaded, sleep(HEAD_START_MS, attempt.signal)])) {
+    if (await Promise.race([hasLoaded, sleepOrAbort(HEAD_START_MS, attempt.signal)])) {
       await actions.claimAsServing(pod, plan, signal);
       return "serving";
     }
@@ -58,7 +58,7 @@ async function claim(
 ): Promise<boolean> {
   for (let seen = pod; !(await actions.claim(seen, plan, signal));) {
     // Our view of the pod was behind. The pause lets the watch catch up.
-    await sleep(10);
+    await sleepOrAbort(10);
     const latest = pods.get(refOf(pod));
     if (latest?.metadata.uid !== pod.metadata.uid || stateOf(latest) !== "warm" || !isReady(latest))
       return false;

@@ -1,10 +1,10 @@
 import { limitsOf } from "../../api/defaults.ts";
 import { isShared, type FunctionPod } from "../../api/function-pods.ts";
-import { codeOf, messageOf } from "../../base/errors.ts";
+import { errorCodeOf, messageOf } from "../../base/errors.ts";
 import type { Logger } from "../../base/log.ts";
 import { backoff, DeadlineError, MINUTE, SECOND, withDeadline } from "../../base/time.ts";
-import { idsOf, type Cause, type Tracer } from "../../base/tracing.ts";
-import { stalled, type Verdict } from "../../kube/conditions.ts";
+import { idsOf, type TraceContext, type Tracer } from "../../base/tracing.ts";
+import { stalled, type ConditionState } from "../../kube/conditions.ts";
 import { namespaceOf, refOf, type Ref } from "../../kube/objects.ts";
 import { replicasOf, type Inventory } from "../cache/informers.ts";
 import type { Meter } from "../metrics.ts";
@@ -22,7 +22,7 @@ export interface StarterOptions {
   meter: Meter;
   log: Logger;
   tracer?: Tracer;
-  term: AbortSignal;
+  leaderSignal: AbortSignal;
   /** A start has ended, well or badly. */
   onOutcome: (fn: Ref) => void;
 }
@@ -100,7 +100,7 @@ export class Starter {
     const wanted = Math.max(demanded - serving.length - leftover.length, Number(replaces || isToShare));
     // One whose record is being written is among those that serve.
     const starting =
-      progress.starting - serving.filter((pod) => this.#options.inventory.pods.isExpected(pod)).length;
+      progress.starting - serving.filter((pod) => this.#options.inventory.pods.isAssumed(pod)).length;
     if (wanted <= starting) return;
     const tenant = namespaceOf(plan.fn);
     const missing = Math.min(
@@ -118,8 +118,9 @@ export class Starter {
   /** Loads the code into a warm pod to see whether it loads. The pod is then deleted, unless a call waits for it. */
   loadOnce(progress: Progress, { warm }: Situation, plan: Plan): void {
     const [pod] = this.#free(warm);
-    const { inventory, term } = this.#options;
-    if (!pod || progress.starting > 0 || term.aborted || !inventory.loads.stateOf(plan).isToLoad) return;
+    const { inventory, leaderSignal } = this.#options;
+    if (!pod || progress.starting > 0 || leaderSignal.aborted || !inventory.loads.stateOf(plan).isToLoad)
+      return;
     if (this.startingIn(namespaceOf(plan.fn)).length >= TRIALS_PER_TENANT) return;
     this.#trials.add(pod.metadata.uid);
     void this.#start(pod, plan, progress, undefined);
@@ -155,8 +156,13 @@ export class Starter {
     return since !== undefined && performance.now() - since < AVOID_NODE_MS;
   }
 
-  async #start(pod: FunctionPod, plan: Plan, progress: Progress, cause: Cause | undefined): Promise<void> {
-    const { inventory, actions, tracer, term, onOutcome } = this.#options;
+  async #start(
+    pod: FunctionPod,
+    plan: Plan,
+    progress: Progress,
+    cause: TraceContext | undefined,
+  ): Promise<void> {
+    const { inventory, actions, tracer, leaderSignal, onOutcome } = this.#options;
     const fn = refOf(plan.fn);
     const { startTimeoutMs } = limitsOf(plan.fn);
     const startedAt = performance.now();
@@ -177,7 +183,7 @@ export class Starter {
       ...idsOf(cause),
     });
     let failedWith: string | undefined;
-    const fail = (verdict: Verdict, tolerated: number) => {
+    const fail = (verdict: ConditionState, tolerated: number) => {
       failedWith = verdict.reason;
       // The message can quote the user's code, so it goes on their Function and not into our log.
       log.warn("a pod did not start", { reason: failedWith, error: tolerated ? verdict.message : undefined });
@@ -185,7 +191,7 @@ export class Starter {
     };
 
     try {
-      await withDeadline(startTimeoutMs, term, async (signal) => {
+      await withDeadline(startTimeoutMs, leaderSignal, async (signal) => {
         const steps = this.#trials.has(pod.metadata.uid) ? this.#trialActions(progress) : actions;
         const tools = { actions: steps, pods: inventory.pods, errand: { cause, span } };
         const outcome = await specialize(tools, pod, plan, signal);
@@ -205,11 +211,11 @@ export class Starter {
             `The code did not load within ${startTimeoutMs / SECOND} s. Raise --specializationtimeout.`,
           )
         : stalled("StartFailed", `No pod could be started: ${messageOf(error)}`);
-      const isUnreachable = codeOf(error) === "EHOSTUNREACH";
+      const isUnreachable = errorCodeOf(error) === "EHOSTUNREACH";
       if (isUnreachable) this.#unreachableAt.set(pod.spec?.nodeName, performance.now());
       const tolerated =
         isUnreachable || error instanceof StaleKeysError ? POOL_FAULTS_TOLERATED : POD_FAULTS_TOLERATED;
-      if (!term.aborted) fail(verdict, timedOut ? 0 : tolerated);
+      if (!leaderSignal.aborted) fail(verdict, timedOut ? 0 : tolerated);
     }
 
     span?.end({ error: failedWith });
@@ -220,7 +226,7 @@ export class Starter {
     onOutcome(fn);
   }
 
-  #recordFailure(progress: Progress, plan: Plan, verdict: Verdict, tolerated: number): void {
+  #recordFailure(progress: Progress, plan: Plan, verdict: ConditionState, tolerated: number): void {
     const { fn, revision } = plan;
     const count = (progress.failure?.revision === revision ? progress.failure.count : 0) + 1;
     this.#options.meter.noteFailedStart(refOf(fn));

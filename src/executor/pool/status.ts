@@ -2,8 +2,8 @@ import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { isReady, stateOf, type FunctionPod } from "../../api/function-pods.ts";
 import type { Environment } from "../../api/kinds.ts";
 import { Annotation } from "../../api/names.ts";
-import { quotaNamedIn, refusalOf, troubleOf } from "../../api/pods/status.ts";
-import { currentCondition, progressing, ready, stalled, type Verdict } from "../../kube/conditions.ts";
+import { quotaNamedIn, replicaFailureOf, podFailureOf } from "../../api/pods/status.ts";
+import { currentCondition, progressing, ready, stalled, type ConditionState } from "../../kube/conditions.ts";
 
 import { environmentRevision } from "./desired.ts";
 
@@ -28,8 +28,8 @@ export function poolVerdict(
   env: Environment,
   pool: Deployment | undefined,
   pods: FunctionPod[],
-  missing?: Verdict,
-): Verdict {
+  missing?: ConditionState,
+): ConditionState {
   const warm = warmPods(env, pods);
   const available = ready("PoolReady", "The pool has warm pods.");
   if (missing) return missing;
@@ -37,9 +37,10 @@ export function poolVerdict(
 
   // A Deployment goes on showing an earlier template's refusal until the new one has rolled out.
   const isCurrent = pool?.status?.observedGeneration === pool?.metadata?.generation;
-  const refusal = warm.length === 0 && (isCurrent || quotaNamedIn(refusalOf(pool))) && refusalOf(pool);
+  const refusal =
+    warm.length === 0 && (isCurrent || quotaNamedIn(replicaFailureOf(pool))) && replicaFailureOf(pool);
   if (refusal) return stalled("PodsRefused", `Kubernetes refuses the pool's pods: ${refusal}`);
-  const trouble = warm.map(troubleOf).find(Boolean);
+  const trouble = warm.map(podFailureOf).find(Boolean);
   if (trouble) return trouble;
 
   // A burst of cold starts empties a healthy pool for a moment, which is not worth two writes.

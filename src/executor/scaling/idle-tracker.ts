@@ -1,10 +1,10 @@
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { isReady, type FunctionPod } from "../../api/function-pods.ts";
 import { Label, Port } from "../../api/names.ts";
-import { USAGE_PATH, type UsageRequest, type UsageResponse } from "../../api/protocol.ts";
+import { POD_USAGE_PATH, type PodUsageRequest, type PodUsageResponse } from "../../api/protocol.ts";
 import { signedPost } from "../../auth/sign.ts";
 import { getOrCreate } from "../../base/data.ts";
-import { endpoint, isSuccess, textOf } from "../../base/http-client.ts";
+import { httpClient, isSuccess, textOf } from "../../base/http-client.ts";
 import { MIB } from "../../base/streams.ts";
 import { SECOND, withDeadline } from "../../base/time.ts";
 import type { Cache } from "../../kube/cache.ts";
@@ -74,16 +74,16 @@ export class Usage {
     return { inFlight, stuck, complete };
   }
 
-  #ask(router: Pod, request: UsageRequest, signal: AbortSignal): Promise<UsageResponse | undefined> {
-    const { network, keys } = this.#context;
+  #ask(router: Pod, request: PodUsageRequest, signal: AbortSignal): Promise<PodUsageResponse | undefined> {
+    const { addresses, keys } = this.#context;
     return withDeadline(ANSWER_DEADLINE_MS, signal, async (signal) => {
-      const origin = network.pod(router, Port.routerInternal);
+      const origin = addresses.pod(router, Port.routerInternal);
       if (!origin) return undefined;
-      const answer = await endpoint(origin)(
-        signedPost(keys?.("router-internal")[0], USAGE_PATH, request, signal),
+      const answer = await httpClient(origin)(
+        signedPost(keys?.("router-internal")[0], POD_USAGE_PATH, request, signal),
       );
       const text = await textOf(answer, 16 * MIB);
-      return isSuccess(answer) ? (JSON.parse(text) as UsageResponse) : undefined;
+      return isSuccess(answer) ? (JSON.parse(text) as PodUsageResponse) : undefined;
     }).catch(() => undefined);
   }
 }

@@ -20,7 +20,10 @@ function slotsFor(annotations: Record<string, string>, uids: string[], inherited
   };
   vi.mocked(situationOf).mockReturnValue({ serving: uids.map(pod), outdated: [], leftover: [], warm: [] });
   const inventory = { functions: { get: () => fn }, pods: { all: () => inherited.map(pod) } };
-  const slots = new Slots({ inventory, term: new AbortController().signal } as unknown as SlotsOptions);
+  const slots = new Slots({
+    inventory,
+    leaderSignal: new AbortController().signal,
+  } as unknown as SlotsOptions);
   const outcomes: unknown[] = [];
   const take = (...avoid: string[]) => {
     const holding = new AbortController();

@@ -2,8 +2,8 @@ import { limitsOf, longestRequestMs, type FunctionLimits } from "../../api/defau
 import { stateOf, type FunctionPod } from "../../api/function-pods.ts";
 import { getOrCreate } from "../../base/data.ts";
 import { HttpError } from "../../base/http-server.ts";
-import { childController, onAbort, SECOND } from "../../base/time.ts";
-import type { Cause } from "../../base/tracing.ts";
+import { linkedAbortController, onAbort, SECOND } from "../../base/time.ts";
+import type { TraceContext } from "../../base/tracing.ts";
 import { keyOf, type Ref } from "../../kube/objects.ts";
 import type { Inventory } from "../cache/informers.ts";
 import type { PodActions } from "../pool/pod-lifecycle.ts";
@@ -15,7 +15,7 @@ export interface SlotsOptions {
   inventory: Inventory;
   actions: PodActions;
   scaler: Scaler;
-  term: AbortSignal;
+  leaderSignal: AbortSignal;
 }
 
 interface Claim {
@@ -23,7 +23,7 @@ interface Claim {
   /** UIDs of pods that its router has just failed to reach. */
   avoid: string[];
   since: number;
-  cause?: Cause;
+  cause?: TraceContext;
   grant(pod: FunctionPod): void;
   refuse(error: unknown): void;
 }
@@ -56,7 +56,7 @@ export class Slots {
   }
 
   /** Resolves with a pod that has room for one request. The slot is free again when `signal` aborts. */
-  take(fn: Ref, avoid: string[], signal: AbortSignal, cause?: Cause): Promise<FunctionPod> {
+  take(fn: Ref, avoid: string[], signal: AbortSignal, cause?: TraceContext): Promise<FunctionPod> {
     return new Promise((grant, refuse) => {
       const line = this.#lineOf(fn);
       const claim = { signal, avoid, cause, since: performance.now(), grant, refuse };
@@ -87,9 +87,9 @@ export class Slots {
 
   /** Call it whenever something that concerns the Function has changed. */
   advance(ref: Ref): void {
-    const { inventory, term } = this.#options;
+    const { inventory, leaderSignal } = this.#options;
     const line = this.#lines.get(keyOf(ref));
-    if (!line || term.aborted) return;
+    if (!line || leaderSignal.aborted) return;
     const fn = inventory.functions.get(ref);
     const limits = fn && limitsOf(fn);
 
@@ -130,7 +130,7 @@ export class Slots {
   }
 
   async #grant(line: Line, claim: Claim, pod: FunctionPod, onceOnly: boolean): Promise<void> {
-    const { actions, term } = this.#options;
+    const { actions, leaderSignal } = this.#options;
     const { uid } = pod.metadata;
     const count = (change: number) => {
       const held = (line.held.get(uid) ?? 0) + change;
@@ -141,7 +141,7 @@ export class Slots {
     count(1);
     try {
       // Recorded before the request is let in, so that no successor can give the pod out again.
-      if (onceOnly && !(await actions.spend(pod, term))) throw new Error("the pod has changed");
+      if (onceOnly && !(await actions.spend(pod, leaderSignal))) throw new Error("the pod has changed");
       claim.grant(pod);
     } catch {
       claim.refuse(new HttpError(429, "The pod has gone. Ask again."));
@@ -156,7 +156,8 @@ export class Slots {
   #ask(line: Line, pods: number): void {
     if (pods === (line.ask?.pods ?? 0)) return;
     line.ask?.controller.abort();
-    const ask = pods > 0 ? { pods, controller: childController(this.#options.term) } : undefined;
+    const ask =
+      pods > 0 ? { pods, controller: linkedAbortController(this.#options.leaderSignal) } : undefined;
     line.ask = ask;
     if (!ask) return;
 

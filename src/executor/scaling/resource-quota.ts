@@ -1,9 +1,9 @@
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { Annotation } from "../../api/names.ts";
-import { quotaNamedIn, refusalOf } from "../../api/pods/status.ts";
+import { quotaNamedIn, replicaFailureOf } from "../../api/pods/status.ts";
 import { SECOND } from "../../base/time.ts";
 import type { KubeClient } from "../../kube/client.ts";
-import { stalled, type Verdict } from "../../kube/conditions.ts";
+import { stalled, type ConditionState } from "../../kube/conditions.ts";
 import { Deployments } from "../../kube/kinds.ts";
 import { refOf, type Stored } from "../../kube/objects.ts";
 
@@ -12,7 +12,7 @@ export const QUOTA_EXCEEDED = "QuotaExceeded";
 const RETRY_EVERY_MS = SECOND / 2;
 
 /** Gives a refusal by a ResourceQuota a reason of its own, since callers get another status for it. */
-export function namingQuota<V extends Verdict | undefined>(verdict: V): V | Verdict {
+export function namingQuota<V extends ConditionState | undefined>(verdict: V): V | ConditionState {
   if (verdict?.status !== "False" || !quotaNamedIn(verdict.message)) return verdict;
   const cause = /exceeded quota: .*/.exec(verdict.message)?.[0] ?? "";
   return stalled(QUOTA_EXCEEDED, `A ResourceQuota leaves no room (${cause}). Free some, or have it raised.`);
@@ -29,7 +29,7 @@ export function quotaRetrier(
   return (deployments, signal) => {
     for (const deployment of deployments) {
       const { uid } = deployment.metadata;
-      if (recent.has(uid) || !quotaNamedIn(refusalOf(deployment))) continue;
+      if (recent.has(uid) || !quotaNamedIn(replicaFailureOf(deployment))) continue;
       recent.add(uid);
       const patch = { metadata: { uid, annotations: { [Annotation.retriedAt]: new Date().toISOString() } } };
       void kube

@@ -3,15 +3,15 @@ import type { FunctionPod } from "../../api/function-pods.ts";
 import { OVER_QUOTA } from "../../api/protocol.ts";
 import { HttpError } from "../../base/http-server.ts";
 import { MINUTE, SECOND } from "../../base/time.ts";
-import type { Cause } from "../../base/tracing.ts";
-import type { Verdict } from "../../kube/conditions.ts";
+import type { TraceContext } from "../../base/tracing.ts";
+import type { ConditionState } from "../../kube/conditions.ts";
 import { QUOTA_EXCEEDED } from "./resource-quota.ts";
 import type { Situation } from "../function/observe.ts";
 
 export interface Waiter {
   pods: number;
   since: number;
-  cause?: Cause;
+  cause?: TraceContext;
   settle(outcome: FunctionPod[] | HttpError): void;
 }
 
@@ -23,7 +23,7 @@ export interface Progress {
   blockedSince?: number;
   /** Since when calls have waited on a pod that is loading a revision which has never loaded. */
   loading?: { revision: string; since: number };
-  failure?: { revision: string; count: number; retryAt: number; verdict?: Verdict };
+  failure?: { revision: string; count: number; retryAt: number; verdict?: ConditionState };
   timer?: NodeJS.Timeout;
   /** The same for the code that last loaded. It has the same `waiters`. */
   ofFallback?: Progress;
@@ -56,6 +56,6 @@ export function refusal(
   );
 }
 
-function asError({ reason, message }: Verdict): HttpError {
+function asError({ reason, message }: ConditionState): HttpError {
   return new HttpError(reason === QUOTA_EXCEEDED ? OVER_QUOTA : 424, message);
 }

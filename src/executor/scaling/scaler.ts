@@ -3,8 +3,8 @@ import { OVER_POD_BUDGET } from "../../api/protocol.ts";
 import { getOrCreate } from "../../base/data.ts";
 import { HttpError } from "../../base/http-server.ts";
 import { onAbort, SECOND } from "../../base/time.ts";
-import type { Cause } from "../../base/tracing.ts";
-import type { Verdict } from "../../kube/conditions.ts";
+import type { TraceContext } from "../../base/tracing.ts";
+import type { ConditionState } from "../../kube/conditions.ts";
 import { keyOf, refOf, type Ref } from "../../kube/objects.ts";
 import { isLoading } from "../deployment/status.ts";
 import { replicasOf, type Inventory } from "../cache/informers.ts";
@@ -17,7 +17,7 @@ import { isPooled, situationOf, type Situation } from "../function/observe.ts";
 export interface ScalerOptions {
   inventory: Inventory;
   starter: Starter;
-  term: AbortSignal;
+  leaderSignal: AbortSignal;
   /** Someone is waiting for a Function that is scaled to zero. */
   onWake: (fn: Ref) => void;
   /** Someone is waiting for a pod that a ResourceQuota has refused. */
@@ -36,7 +36,7 @@ export class Scaler {
 
   constructor(options: ScalerOptions) {
     this.#options = options;
-    onAbort(options.term, () => {
+    onAbort(options.leaderSignal, () => {
       for (const { waiters, timer } of this.#progress.values()) {
         clearTimeout(timer);
         for (const waiter of waiters) waiter.settle(new HttpError(503, "This executor no longer leads."));
@@ -45,7 +45,7 @@ export class Scaler {
   }
 
   /** Resolves with the serving pods once there are at least `pods`. The demand lapses with `signal`. */
-  ensure(fn: Ref, pods: number, signal: AbortSignal, cause?: Cause): Promise<FunctionPod[]> {
+  ensure(fn: Ref, pods: number, signal: AbortSignal, cause?: TraceContext): Promise<FunctionPod[]> {
     return new Promise((resolve, reject) => {
       const { waiters } = this.#progressOf(fn);
       const settle: Waiter["settle"] = (outcome) => {
@@ -65,21 +65,21 @@ export class Scaler {
   }
 
   /** For a Function with a Deployment: why Kubernetes will not have it, or that it does now. */
-  noteRefusal(plan: AnyPlan, verdict: Verdict | undefined): void {
+  noteRefusal(plan: AnyPlan, verdict: ConditionState | undefined): void {
     const progress = verdict ? this.#progressOf(refOf(plan.fn)) : this.#progress.get(keyOf(refOf(plan.fn)));
     if (progress)
       progress.failure = verdict && { revision: plan.revision, count: 1, retryAt: Infinity, verdict };
   }
 
-  failureOf(fn: Ref, plan: AnyPlan | undefined): Verdict | undefined {
+  failureOf(fn: Ref, plan: AnyPlan | undefined): ConditionState | undefined {
     const failure = this.#progress.get(keyOf(fn))?.failure;
     return failure?.revision === plan?.revision ? failure?.verdict : undefined;
   }
 
   /** Takes whatever step is due for a Function. Call it whenever something that concerns it has changed. */
   advance(fn: Ref): void {
-    const { inventory, term, onWake } = this.#options;
-    if (term.aborted) return;
+    const { inventory, leaderSignal, onWake } = this.#options;
+    if (leaderSignal.aborted) return;
     const progress = this.#progressOf(fn);
     if (progress.waiters.size > 0 && inventory.loads.retryFallback(fn)) onWake(fn);
     const situation = situationOf(fn, inventory);
@@ -180,7 +180,7 @@ export class Scaler {
         waiter.settle(this.#overBudget(fn.namespace));
       // Pods that cannot mount their keys never become ready, and nothing else shows it.
       else if (warm.length === 0 && performance.now() - waiter.since > POOL_REFILL_MS)
-        this.#options.inventory.tenants.health.suspect(fn.namespace);
+        this.#options.inventory.tenants.health.requestRepair(fn.namespace);
     }
   }
 

@@ -3,14 +3,14 @@ import { request } from "../../../test/support/load.ts";
 import { deriveKey } from "../../auth/derive.ts";
 import { signedPost } from "../../auth/sign.ts";
 import { verifiedJson } from "../../auth/verify.ts";
-import { listen, routes, sendText, type Handler, type Listener } from "../../base/http-server.ts";
+import { listen, routes, sendText, type Handler, type HttpListener } from "../../base/http-server.ts";
 import { stdoutLogger } from "../../base/log.ts";
-import { sleep } from "../../base/time.ts";
+import { sleepOrAbort } from "../../base/time.ts";
 import type { ElectedContext } from "../../component/context.ts";
 import { leaderRouting, type Leadership } from "./leader-proxy.ts";
 
 const key = deriveKey(Buffer.from("master"), "executor");
-const listeners: Listener[] = [];
+const listeners: HttpListener[] = [];
 afterEach(() => Promise.all(listeners.splice(0).map((each) => each.close())));
 
 async function serve(handler: Handler): Promise<string> {
@@ -25,7 +25,7 @@ async function besideFission(metadata: object = {}) {
     sendText(response, 200, `Fission's got ${JSON.stringify(await verifiedJson(request, [key]))}`),
   );
   const pod = { metadata, status: { conditions: [{ type: "Ready", status: "True" }] } };
-  const context = { keys: () => [key], network: { pod: () => origin }, fission: { running: () => [pod] } };
+  const context = { keys: () => [key], addresses: { pod: () => origin }, fission: { running: () => [pod] } };
   const state: { leader?: Leadership } = {};
   const led = leaderRouting(context as unknown as ElectedContext, undefined!, () => state.leader);
   const ours = (_: Leadership, _body: unknown, response: Parameters<Handler>[1]) =>
@@ -54,7 +54,7 @@ test("while it ends, a patient call waits until we lead", async () => {
   const { post, state } = await besideFission({ deletionTimestamp: "now" });
   const waiting = post("/patient");
   expect((await post("/now")).status).toBe(503);
-  await sleep(100);
+  await sleepOrAbort(100);
   state.leader = {} as Leadership;
   expect((await waiting).text).toBe("ours");
 });

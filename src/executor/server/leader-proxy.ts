@@ -4,12 +4,12 @@ import { pipeline } from "node:stream";
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { isReady } from "../../api/function-pods.ts";
 import { Port } from "../../api/names.ts";
-import { SLOT_POD_HEADER } from "../../api/protocol.ts";
+import { PERMIT_POD_HEADER } from "../../api/protocol.ts";
 import { signed } from "../../auth/sign.ts";
 import { verifiedBody } from "../../auth/verify.ts";
 import { isRecord, parseJson } from "../../base/data.ts";
-import { endpoint } from "../../base/http-client.ts";
-import { callerSignal, HttpError, type Handler } from "../../base/http-server.ts";
+import { httpClient } from "../../base/http-client.ts";
+import { clientAbortSignal, HttpError, type Handler } from "../../base/http-server.ts";
 import { MIB } from "../../base/streams.ts";
 import { poll, SECOND } from "../../base/time.ts";
 import type { Cache } from "../../kube/cache.ts";
@@ -21,11 +21,11 @@ import type { Slots } from "../scaling/permits.ts";
 
 /** What only the leading executor has. */
 export interface Leadership {
-  pods: Pick<Cache<Pod>, "isExpected">;
+  pods: Pick<Cache<Pod>, "isAssumed">;
   scaler: Scaler;
   slots: Slots;
   loans: Loans;
-  term: AbortSignal;
+  leaderSignal: AbortSignal;
 }
 
 export type Answerer = (leader: Leadership, body: unknown, response: ServerResponse) => Promise<void> | void;
@@ -44,7 +44,7 @@ const BODY_LIMIT = 4 * MIB;
  * unless `interim` answers it.
  */
 export function leaderRouting(
-  { keys, network, election, fission, controlPlane }: ElectedContext,
+  { keys, addresses, election, fission, controlPlane }: ElectedContext,
   peers: Cache<Pod>,
   leadership: () => Leadership | undefined,
 ) {
@@ -56,17 +56,17 @@ export function leaderRouting(
 
   const forward = async (target: string, body: Buffer, response: ServerResponse) => {
     const leader = leadingPeer();
-    const origin = leader && network.pod(leader, Port.executor);
+    const origin = leader && addresses.pod(leader, Port.executor);
     const noLeader = () => new HttpError(503, "No executor is leading at the moment.");
     if (!origin) throw noLeader();
 
     const headers = { "content-type": "application/json", [FORWARDED_HEADER]: "true" };
-    const call = { method: "POST", target, headers, body, signal: callerSignal(response) };
-    const answer = await endpoint(origin)(signed({ key: keys?.("executor")[0] }, call)).catch(() =>
+    const call = { method: "POST", target, headers, body, signal: clientAbortSignal(response) };
+    const answer = await httpClient(origin)(signed({ key: keys?.("executor")[0] }, call)).catch(() =>
       Promise.reject(noLeader()),
     );
-    const pod = answer.headers[SLOT_POD_HEADER];
-    response.writeHead(answer.status, pod ? { [SLOT_POD_HEADER]: pod } : {}).flushHeaders();
+    const pod = answer.headers[PERMIT_POD_HEADER];
+    response.writeHead(answer.status, pod ? { [PERMIT_POD_HEADER]: pod } : {}).flushHeaders();
     pipeline(answer.body, response, () => undefined);
   };
 
@@ -82,7 +82,8 @@ export function leaderRouting(
         if (!hasLeader()) interim?.(body, response);
         return response.headersSent || hasLeader();
       };
-      if (patienceMs > 0) await poll(isSettled, { timeoutMs: patienceMs, signal: callerSignal(response) });
+      if (patienceMs > 0)
+        await poll(isSettled, { timeoutMs: patienceMs, signal: clientAbortSignal(response) });
       if (response.headersSent) return;
 
       const leader = leadership();

@@ -1,19 +1,19 @@
 import type { ServerResponse } from "node:http";
 import type { Pod } from "kubernetes-types/core/v1.js";
-import { CAPACITY_PATH, SLOT_PATH, SLOT_POD_HEADER, type CapacityResponse } from "../../api/protocol.ts";
+import { CAPACITY_PATH, PERMIT_PATH, PERMIT_POD_HEADER, type CapacityResponse } from "../../api/protocol.ts";
 import { isRecord } from "../../base/data.ts";
 import {
-  answerOk,
-  callerSignal,
+  sendOk,
+  clientAbortSignal,
   HttpError,
   routes,
   sendJson,
-  whenOver,
+  onResponseClosed,
   type Handler,
 } from "../../base/http-server.ts";
-import { childController, SECOND, whenAborted } from "../../base/time.ts";
+import { linkedAbortController, SECOND, whenAborted } from "../../base/time.ts";
 import { RequestMetrics } from "../../base/request-metrics.ts";
-import { causeFrom, type Cause } from "../../base/tracing.ts";
+import { traceContextFrom, type TraceContext } from "../../base/tracing.ts";
 import type { Cache } from "../../kube/cache.ts";
 import { isNewerVersion, type Ref } from "../../kube/objects.ts";
 import type { ElectedContext } from "../../component/context.ts";
@@ -35,34 +35,34 @@ export function executorRoutes(
 ): Handler {
   const led = leaderRouting(context, peers, leadership);
   const handler = routes({
-    "GET /healthz": answerOk,
+    "GET /healthz": sendOk,
     ...Object.fromEntries([
       led(CAPACITY_PATH, provideCapacity),
-      led(SLOT_PATH, holdSlot),
+      led(PERMIT_PATH, holdSlot),
       ...Object.entries(FISSION_ROUTES).map(([path, answer]) =>
         led(path, answer, HANDOVER_MS, interimAnswerer(path, interim)),
       ),
     ]),
   });
-  const paths = [CAPACITY_PATH, SLOT_PATH, ...Object.keys(FISSION_ROUTES)];
+  const paths = [CAPACITY_PATH, PERMIT_PATH, ...Object.keys(FISSION_ROUTES)];
   return new RequestMetrics(context.metrics).counting(paths, handler);
 }
 
-function orderIn(body: unknown): Ref & { cause: Cause } & Record<string, unknown> {
+function orderIn(body: unknown): Ref & { cause: TraceContext } & Record<string, unknown> {
   const { namespace, name, cause, ...rest } = isRecord(body) ? body : {};
   const { requestId, traceparent } = isRecord(cause) ? cause : {};
   if (typeof namespace === "string" && typeof name === "string")
-    return { ...rest, namespace, name, cause: causeFrom(requestId, traceparent) };
+    return { ...rest, namespace, name, cause: traceContextFrom(requestId, traceparent) };
   throw new HttpError(400, "Send namespace and name.");
 }
 
 async function provideCapacity({ scaler, pods: cache }: Leadership, body: unknown, response: ServerResponse) {
   const { namespace, name, pods, cause } = orderIn(body);
   if (typeof pods !== "number") throw new HttpError(400, "Send the number of pods.");
-  const serving = await scaler.ensure({ namespace, name }, pods, callerSignal(response), cause);
-  const expected = serving.filter((pod) => cache.isExpected(pod));
+  const serving = await scaler.ensure({ namespace, name }, pods, clientAbortSignal(response), cause);
+  const expected = serving.filter((pod) => cache.isAssumed(pod));
   const newestFirst = serving
-    .filter((pod) => !cache.isExpected(pod))
+    .filter((pod) => !cache.isAssumed(pod))
     .sort((a, b) => (isNewerVersion(a.metadata.resourceVersion, b.metadata.resourceVersion) ? -1 : 1));
   sendJson(response, 200, {
     pods: newestFirst.slice(0, PODS_PER_ANSWER),
@@ -70,17 +70,17 @@ async function provideCapacity({ scaler, pods: cache }: Leadership, body: unknow
   } satisfies CapacityResponse);
 }
 
-async function holdSlot({ slots, term }: Leadership, body: unknown, response: ServerResponse) {
+async function holdSlot({ slots, leaderSignal }: Leadership, body: unknown, response: ServerResponse) {
   const { namespace, name, avoid, cause } = orderIn(body);
-  const holding = childController(term);
-  whenOver(response, () => holding.abort());
+  const holding = linkedAbortController(leaderSignal);
+  onResponseClosed(response, () => holding.abort());
   const pod = await slots.take(
     { namespace, name },
     Array.isArray(avoid) ? avoid.map(String) : [],
     holding.signal,
     cause,
   );
-  response.writeHead(200, { [SLOT_POD_HEADER]: pod.metadata.uid }).flushHeaders();
+  response.writeHead(200, { [PERMIT_POD_HEADER]: pod.metadata.uid }).flushHeaders();
   await whenAborted(holding.signal);
   response.end();
 }

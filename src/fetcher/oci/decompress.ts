@@ -3,7 +3,7 @@ import { open, type FileHandle } from "node:fs/promises";
 import { pipeline, type Transform } from "node:stream";
 import { promisify } from "node:util";
 import zlib, { type Zlib } from "node:zlib";
-import { KIB, readAll } from "../../base/streams.ts";
+import { KIB, readLimited } from "../../base/streams.ts";
 
 type Decoder = Transform & Zlib;
 
@@ -13,7 +13,7 @@ const ZSTD = /^(28b52ffd|5.2a4d18)/;
 
 /** A layer's tar file. The compression is told by content, since tools disagree about media types. */
 export async function* decompressed(layer: string, signal: AbortSignal): AsyncGenerator<Buffer, void> {
-  const magic = (await readAll(createReadStream(layer, { end: 3 }))).toString("hex");
+  const magic = (await readLimited(createReadStream(layer, { end: 3 }))).toString("hex");
   if (ZSTD.test(magic)) return yield* zstdFrames(layer, signal);
   const content = createReadStream(layer, { signal });
   // A failure of either comes out of the last.

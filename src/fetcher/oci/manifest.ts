@@ -1,5 +1,5 @@
 import { isRecord, parseJson, sha256 } from "../../base/data.ts";
-import { MIB, readAll } from "../../base/streams.ts";
+import { MIB, readLimited } from "../../base/streams.ts";
 import { Failure } from "../errors.ts";
 import { isDigest } from "./reference.ts";
 import type { Repository } from "./registry.ts";
@@ -24,7 +24,10 @@ export const ARCHITECTURE = { x64: "amd64", ppc64: "ppc64le" }[process.arch as s
 
 /** The layers of the image for this machine, the lowest first. Each manifest that has a digest is held to it. */
 export async function layersOf(repository: Repository, version: string, depth = 0): Promise<Descriptor[]> {
-  const bytes = await readAll(await repository.get(`manifests/${version}`, MANIFEST_TYPES), LARGEST_MANIFEST);
+  const bytes = await readLimited(
+    await repository.get(`manifests/${version}`, MANIFEST_TYPES),
+    LARGEST_MANIFEST,
+  );
   if (isDigest(version)) verify(version, sha256(bytes));
   const manifest = parseJson(bytes);
   const { layers, manifests } = isRecord(manifest) ? manifest : {};

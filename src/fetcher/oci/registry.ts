@@ -1,8 +1,8 @@
 /** The reading half of the OCI distribution protocol. */
 import { BlockList, isIP } from "node:net";
 import { isRecord, parseJson } from "../../base/data.ts";
-import { codeOf, messageOf } from "../../base/errors.ts";
-import { MIB, readAll } from "../../base/streams.ts";
+import { errorCodeOf, messageOf } from "../../base/errors.ts";
+import { MIB, readLimited } from "../../base/streams.ts";
 import { Failure } from "../errors.ts";
 import { DOCKER_HUB, type Reference } from "./reference.ts";
 
@@ -76,7 +76,7 @@ export class Repository {
 
   /** A bad certificate is no reason to go without one. */
   #fallBackToPlain(error: unknown): boolean {
-    const speaksTls = /CERT|SIGNATURE/.test(codeOf(error) ?? "");
+    const speaksTls = /CERT|SIGNATURE/.test(errorCodeOf(error) ?? "");
     if (this.#hasAnswered || speaksTls || !mayBePlain(this.#origin, this.#access.insecure)) return false;
     this.#origin.protocol = "http:";
     return true;
@@ -133,7 +133,7 @@ function unavailable(message: string, options?: ErrorOptions): Failure {
 /** Without the URL's query, where a signed one keeps its credentials. */
 function unreachable({ host }: URL, error: unknown): Failure {
   const cause = error instanceof Error && error.cause ? error.cause : error;
-  const advice = /^ERR_SSL_(WRONG_VERSION|PACKET_LENGTH)/.test(codeOf(error) ?? "")
+  const advice = /^ERR_SSL_(WRONG_VERSION|PACKET_LENGTH)/.test(errorCodeOf(error) ?? "")
     ? "it does not speak TLS. The operator can allow that in the chart's fetcher.allowInsecureRegistries."
     : `${messageOf(cause).trim()}.`;
   return unavailable(`The connection to ${host} has failed: ${advice}`, { cause });
@@ -149,7 +149,7 @@ async function* guarded(url: URL, body: AsyncIterable<Buffer>): AsyncGenerator<B
 }
 
 async function jsonOf({ body }: Response): Promise<Record<string, unknown>> {
-  const value = body && (await readAll(body, MIB).then(parseJson, () => undefined));
+  const value = body && (await readLimited(body, MIB).then(parseJson, () => undefined));
   return isRecord(value) ? value : {};
 }
 

@@ -6,7 +6,7 @@ import { pipeline } from "node:stream/promises";
 import { EnvHttpProxyAgent, interceptors, request, type Dispatcher } from "undici";
 import { messageOf } from "../../base/errors.ts";
 import { tapped } from "../../base/streams.ts";
-import { backoff, SECOND, sleep } from "../../base/time.ts";
+import { backoff, SECOND, sleepOrAbort } from "../../base/time.ts";
 import type { Progress } from "../progress.ts";
 
 export interface Release {
@@ -49,7 +49,7 @@ export async function download(
         await rm(path, { force: true });
         if (signal.aborted || error instanceof Refused || attempt === ATTEMPTS) throw error;
         progress.step(`Trying again, because ${messageOf(error)}`);
-        await sleep(backoff(attempt, 250, SECOND), signal);
+        await sleepOrAbort(backoff(attempt, 250, SECOND), signal);
       }
     }
   } finally {

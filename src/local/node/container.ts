@@ -6,7 +6,7 @@ import type { Container, ContainerState, ContainerStatus } from "kubernetes-type
 import { Path } from "../../api/names.ts";
 import { messageOf } from "../../base/errors.ts";
 import { POD_ROOT_VARIABLE } from "../../base/pod-root.ts";
-import { backoff, childController, MINUTE, poll, SECOND, sleep } from "../../base/time.ts";
+import { backoff, linkedAbortController, MINUTE, poll, SECOND, sleepOrAbort } from "../../base/time.ts";
 import { timestamp } from "../../kube/conditions.ts";
 import { LOOPBACK, PORT_MAP_VARIABLE, type PortMap } from "../../kube/address-resolver.ts";
 import { namespaceOf } from "../../kube/objects.ts";
@@ -78,7 +78,7 @@ export class ContainerProcess {
       } catch (error) {
         this.wait(error);
       }
-      await sleep(backoff(failures, 250, 30 * SECOND), signal);
+      await sleepOrAbort(backoff(failures, 250, 30 * SECOND), signal);
     }
   }
 
@@ -86,7 +86,7 @@ export class ContainerProcess {
   async stop(grace: AbortSignal): Promise<void> {
     const { sleep: pause, httpGet } = this.#spec.lifecycle?.preStop ?? {};
     if (!this.#process) return;
-    if (pause) await sleep(pause.seconds * SECOND, grace);
+    if (pause) await sleepOrAbort(pause.seconds * SECOND, grace);
     if (httpGet)
       await passes(
         { container: this.#spec, ports: this.#runtime.ports, signal: grace },
@@ -101,7 +101,7 @@ export class ContainerProcess {
 
   async #runOnce(): Promise<number> {
     const { child, messageFile } = await this.#launch();
-    const alive = childController();
+    const alive = linkedAbortController();
     const startedAt = timestamp(new Date());
     const containerID = `process://${randomBytes(16).toString("hex")}`;
     const restartCount = this.status.restartCount + Number(this.status.containerID !== undefined);

@@ -1,7 +1,7 @@
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { Pod } from "kubernetes-types/core/v1.js";
-import { childController, SECOND } from "../../base/time.ts";
+import { linkedAbortController, SECOND } from "../../base/time.ts";
 import { VERSION } from "../../base/version.ts";
 import { timestamp } from "../../kube/conditions.ts";
 import { manifest, Nodes, Pods } from "../../kube/kinds.ts";
@@ -18,7 +18,7 @@ export const NODE_NAME = "local";
 /** Stands in for a kubelet: it runs the pods that are scheduled to it as processes. */
 export async function startNode(host: Host, signal: AbortSignal): Promise<{ stop(): Promise<void> }> {
   const pods = new Map<string, PodProcesses>();
-  const watching = childController(signal);
+  const watching = linkedAbortController(signal);
 
   const change = (pod: Stored<Pod>, deleted: boolean) => {
     const { uid, deletionGracePeriodSeconds = 0 } = pod.metadata;

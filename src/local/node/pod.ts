@@ -1,15 +1,15 @@
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import type { Pod, PodCondition, PodStatus } from "kubernetes-types/core/v1.js";
-import { retrying } from "../../base/http-client.ts";
+import { withRetry } from "../../base/http-client.ts";
 import {
   backoff,
-  childController,
+  linkedAbortController,
   jitter,
-  LONGEST_TIMER_MS,
+  MAX_TIMER_MS,
   MINUTE,
   SECOND,
-  sleep,
+  sleepOrAbort,
   whenAborted,
 } from "../../base/time.ts";
 import { hasStatus, ignoreStatus, pathOf } from "../../kube/client.ts";
@@ -34,15 +34,15 @@ export class PodProcesses {
   readonly #volumes: Volumes;
   readonly #ports: PortMap = {};
   readonly #allocated: number[] = [];
-  readonly #terminating = childController();
+  readonly #terminating = linkedAbortController();
   readonly #startTime = timestamp(new Date());
   #conditions: PodCondition[] = [];
-  readonly #grace = childController();
+  readonly #grace = linkedAbortController();
   #publishing = Promise.resolve();
   #publishQueued = false;
   #abandoned = false;
   #annotations: string;
-  #refreshPause = childController(this.#terminating.signal);
+  #refreshPause = linkedAbortController(this.#terminating.signal);
 
   constructor(pod: Stored<Pod>, host: Host) {
     const scope = { kube: host.kube, pod, signal: this.#terminating.signal };
@@ -75,7 +75,7 @@ export class PodProcesses {
 
   /** Starts a graceful stop. A later call can shorten it. */
   terminate(graceMs: number): void {
-    setTimeout(() => this.#grace.abort(), Math.min(graceMs, LONGEST_TIMER_MS)).unref();
+    setTimeout(() => this.#grace.abort(), Math.min(graceMs, MAX_TIMER_MS)).unref();
     this.#terminating.abort();
   }
 
@@ -125,7 +125,7 @@ export class PodProcesses {
       } catch (error) {
         // A new namespace gets its kube-root-ca.crt a moment late, and that is no news.
         if (failures > 4) for (const container of this.containers) container.wait(error);
-        await sleep(backoff(failures, 100, 5 * SECOND), signal);
+        await sleepOrAbort(backoff(failures, 100, 5 * SECOND), signal);
       }
     }
   }
@@ -139,9 +139,9 @@ export class PodProcesses {
   async #refreshVolumes(): Promise<void> {
     const { signal } = this.#terminating;
     for (;;) {
-      await sleep(jitter(VOLUME_REFRESH_MS), this.#refreshPause.signal);
+      await sleepOrAbort(jitter(VOLUME_REFRESH_MS), this.#refreshPause.signal);
       if (signal.aborted) return;
-      if (this.#refreshPause.signal.aborted) this.#refreshPause = childController(signal);
+      if (this.#refreshPause.signal.aborted) this.#refreshPause = linkedAbortController(signal);
       // As on a real node, files stay as they were when their source has gone.
       await this.#volumes.sync().catch(() => undefined);
     }
@@ -152,7 +152,7 @@ export class PodProcesses {
     if (this.#publishQueued) return;
     this.#publishQueued = true;
     this.#publishing = this.#publishing.then(async () => {
-      await sleep(5);
+      await sleepOrAbort(5);
       this.#publishQueued = false;
       await this.#persistently(() => this.#writeStatus()).catch((error: unknown) => {
         this.#host.log.warn("cannot write a pod's status", { ...refOf(this.pod), error });
@@ -181,9 +181,9 @@ export class PodProcesses {
 
   async #persistently(call: () => Promise<unknown>): Promise<void> {
     const attempt = async () => this.#abandoned || call();
-    await retrying(attempt, {
-      patienceMs: 5 * MINUTE,
-      isPassing: (error) => !hasStatus(error, 400, 403, 422),
+    await withRetry(attempt, {
+      retryForMs: 5 * MINUTE,
+      isRetryable: (error) => !hasStatus(error, 400, 403, 422),
     });
   }
 

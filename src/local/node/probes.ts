@@ -1,6 +1,6 @@
 import type { Container, Probe } from "kubernetes-types/core/v1.js";
-import { endpoint, isListening } from "../../base/http-client.ts";
-import { SECOND, sleep, withDeadline } from "../../base/time.ts";
+import { httpClient, isListening } from "../../base/http-client.ts";
+import { SECOND, sleepOrAbort, withDeadline } from "../../base/time.ts";
 import { LOOPBACK, type PortMap } from "../../kube/address-resolver.ts";
 
 export interface Probing {
@@ -23,7 +23,7 @@ export async function runProbes(probing: Probing): Promise<void> {
   if (startupProbe && !(await untilFirstSuccess(probing, startupProbe, patienceOf(startupProbe))))
     return kill();
   if (livenessProbe) {
-    void sleep((livenessProbe.initialDelaySeconds ?? 0) * SECOND, signal).then(() =>
+    void sleepOrAbort((livenessProbe.initialDelaySeconds ?? 0) * SECOND, signal).then(() =>
       keepProbing(probing, livenessProbe, (healthy) => healthy || kill()),
     );
   }
@@ -40,7 +40,7 @@ async function untilFirstSuccess(probing: Probing, probe: Probe, patienceMs: num
   const startedAt = performance.now();
   while (!probing.signal.aborted && performance.now() - startedAt < patienceMs) {
     if (await passes(probing, probe)) return true;
-    await sleep(performance.now() - startedAt < 30 * SECOND ? EAGER_MS : SECOND, probing.signal);
+    await sleepOrAbort(performance.now() - startedAt < 30 * SECOND ? EAGER_MS : SECOND, probing.signal);
   }
   return false;
 }
@@ -52,7 +52,7 @@ async function keepProbing(
 ): Promise<void> {
   const { periodSeconds = 10, failureThreshold = 3 } = probe;
   for (let failures = 0; ;) {
-    await sleep(periodSeconds * SECOND, probing.signal);
+    await sleepOrAbort(periodSeconds * SECOND, probing.signal);
     failures = (await passes(probing, probe)) ? 0 : failures + 1;
     if (probing.signal.aborted) return;
     if (failures === 0 || failures >= failureThreshold) report(failures === 0);
@@ -72,7 +72,7 @@ export async function passes(
   const origin = `http://${LOOPBACK}:${port}`;
   if (!httpGet) return isListening(origin);
   return withDeadline(timeoutSeconds * SECOND, signal, async (signal) => {
-    const { status, body } = await endpoint(origin)({ target: httpGet.path ?? "/", signal });
+    const { status, body } = await httpClient(origin)({ target: httpGet.path ?? "/", signal });
     body.on("error", () => undefined).resume();
     return status >= 200 && status < 400;
   }).catch(() => false);

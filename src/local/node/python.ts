@@ -1,6 +1,6 @@
 import { mkdir, mkdtemp, readFile, rename, rm } from "node:fs/promises";
 import { join } from "node:path";
-import { fingerprint } from "../../base/data.ts";
+import { hashObject } from "../../base/data.ts";
 import { MINUTE, withDeadline } from "../../base/time.ts";
 import { lastLines, run } from "../child-process.ts";
 import { isExecutable, onPath, packaged } from "../paths.ts";
@@ -48,7 +48,7 @@ export class Python {
   async #prepare(): Promise<string> {
     const system = await this.system();
     const requirements = this.#requirements;
-    const venv = join(this.#cache, `python-${fingerprint([system, await readFile(requirements, "utf8")])}`);
+    const venv = join(this.#cache, `python-${hashObject([system, await readFile(requirements, "utf8")])}`);
     const python = (dir: string) => join(dir, "bin", "python");
     if (await isExecutable(python(venv))) return python(venv);
 

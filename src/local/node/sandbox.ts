@@ -2,8 +2,8 @@
 import { existsSync, readdirSync, readlinkSync } from "node:fs";
 import { Path } from "../../api/names.ts";
 import { isRecord, parseJson } from "../../base/data.ts";
-import { readAll } from "../../base/streams.ts";
-import { childController, SECOND, sleep } from "../../base/time.ts";
+import { readLimited } from "../../base/streams.ts";
+import { linkedAbortController, SECOND, sleepOrAbort } from "../../base/time.ts";
 import { run, type Child } from "../child-process.ts";
 import { onPath } from "../paths.ts";
 
@@ -38,8 +38,8 @@ export function sandboxed(bubblewrap: string, mounts: Mount[], command: string[]
 
 /** Gives the way to stop a sandboxed command gracefully. A signal to bubblewrap itself would end it without warning. */
 export function terminator(child: Child): () => void {
-  const info = readAll(child.reports).then(parseJson, () => undefined);
-  const running = childController();
+  const info = readLimited(child.reports).then(parseJson, () => undefined);
+  const running = linkedAbortController();
   void child.exited.then(() => running.abort());
 
   const insist = async () => {
@@ -47,7 +47,7 @@ export function terminator(child: Child): () => void {
     const pid = isRecord(report) ? report["child-pid"] : undefined;
     if (typeof pid !== "number") return child.signal("SIGTERM");
     // As process 1 of its namespace, the command misses every signal that comes before it has set a handler.
-    for (; !running.signal.aborted; await sleep(SECOND, running.signal)) process.kill(pid, "SIGTERM");
+    for (; !running.signal.aborted; await sleepOrAbort(SECOND, running.signal)) process.kill(pid, "SIGTERM");
   };
   return () => void insist().catch(() => undefined);
 }

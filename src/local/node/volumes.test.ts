@@ -2,7 +2,7 @@ import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { scratch } from "../../../test/support/commands.ts";
-import { sleep } from "../../base/time.ts";
+import { sleepOrAbort } from "../../base/time.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import type { Kind, Ref } from "../../kube/objects.ts";
 import { Volumes } from "./volumes.ts";
@@ -11,7 +11,9 @@ test("a sync that fails has finished all its writing", async () => {
   const files = scratch();
   onTestFinished(() => files.remove());
   const get = (_: Kind, { name }: Ref) =>
-    name === "slow" ? sleep(50).then(() => ({ data: { key: "" } })) : Promise.reject(new Error("aborted"));
+    name === "slow"
+      ? sleepOrAbort(50).then(() => ({ data: { key: "" } }))
+      : Promise.reject(new Error("aborted"));
   const volumes = ["failing", "slow"].map((name) => ({ name, secret: { secretName: name } }));
   const pod = { spec: { containers: [], volumes } };
   const scope = { kube: { get } as unknown as KubeClient, pod, signal: new AbortController().signal };

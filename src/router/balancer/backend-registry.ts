@@ -2,17 +2,17 @@ import type { Pod } from "kubernetes-types/core/v1.js";
 import {
   FUNCTION_SELECTOR,
   functionsIn,
-  isDeployed,
+  isDeploymentBacked,
   isRoutable,
   isShared,
   portOf,
   revisionIn,
-  trimPod,
+  transformPod,
   type FunctionPod,
 } from "../../api/function-pods.ts";
 import { Functions, type Fn } from "../../api/kinds.ts";
 import { Annotation } from "../../api/names.ts";
-import type { UsageRequest, UsageResponse } from "../../api/protocol.ts";
+import type { PodUsageRequest, PodUsageResponse } from "../../api/protocol.ts";
 import { getOrCreate } from "../../base/data.ts";
 import { SECOND } from "../../base/time.ts";
 import type { Index } from "../../kube/cache.ts";
@@ -50,8 +50,12 @@ export class Fleet {
   constructor(context: KeyedContext) {
     const { tenants } = context;
     this.#context = context;
-    this.functions = tenants.follow(Functions, trimFunction);
-    this.pods = tenants.onDemand({ kind: Pods, scope: { labelSelector: FUNCTION_SELECTOR }, trim: trimPod });
+    this.functions = tenants.informerFor(Functions, trimFunction);
+    this.pods = tenants.lazyInformerFor({
+      kind: Pods,
+      scope: { labelSelector: FUNCTION_SELECTOR },
+      transform: transformPod,
+    });
     this.#podsOf = this.pods.index((pod) => functionsIn(pod).map(keyOf));
     this.#podsByUid = this.pods.index((pod) => [pod.metadata.uid]);
 
@@ -60,8 +64,8 @@ export class Fleet {
       return dispatcher && this.#placed.get(uid)?.get(dispatcher);
     };
     this.#executor = executorClient(context, {
-      refresh: (pod) => this.pods.refresh(pod),
-      anticipate: (pod) => void setTimeout(this.pods.anticipate(pod), ON_TRUST_MS).unref(),
+      updateFromWrite: (pod) => this.pods.updateFromWrite(pod),
+      assume: (pod) => void setTimeout(this.pods.assume(pod), ON_TRUST_MS).unref(),
       functionOf: (fn, signal) => context.kube.get(Functions, fn, { signal }),
       backendOf,
       backendAt: (fn, address) =>
@@ -93,7 +97,7 @@ export class Fleet {
     return this.#context.tenants.serves(fn.namespace) ? this.#dispatcherOf(fn) : undefined;
   }
 
-  usage({ retire, windowMs }: UsageRequest): UsageResponse {
+  usage({ retire, windowMs }: PodUsageRequest): PodUsageResponse {
     this.#retired = new Set([...retire, ...[...this.#retired].filter((uid) => this.#podsByUid.has(uid))]);
     for (const uid of retire) this.#withdraw(uid);
     for (const backend of this.#finishing) if (backend.inFlight === 0) this.#finishing.delete(backend);
@@ -119,7 +123,7 @@ export class Fleet {
     const { tenants } = this.#context;
     this.pods.setOpen(
       namespace,
-      tenants.hasRights(namespace) && this.functions.inNamespace.has(tenants.ownerOf(namespace)),
+      tenants.hasRoleBindings(namespace) && this.functions.inNamespace.has(tenants.tenantOf(namespace)),
     );
   }
 
@@ -134,16 +138,16 @@ export class Fleet {
   }
 
   #podsOfFunction(fn: Ref): FunctionPod[] {
-    return this.#context.tenants.wherePodsRun(fn).flatMap((ref) => this.#podsOf(keyOf(ref)));
+    return this.#context.tenants.toWorkloadRefs(fn).flatMap((ref) => this.#podsOf(keyOf(ref)));
   }
 
   #place(pod: FunctionPod): void {
-    const { network, tenants } = this.#context;
+    const { addresses, tenants } = this.#context;
     const { uid } = pod.metadata;
-    const origin = isRoutable(pod) && !this.#retired.has(uid) && network.pod(pod, portOf(pod));
+    const origin = isRoutable(pod) && !this.#retired.has(uid) && addresses.pod(pod, portOf(pod));
     if (!origin) return this.#withdraw(uid);
     const dispatchers = functionsIn(pod).flatMap(({ namespace, name }) => {
-      const fn = this.functions.get({ namespace: tenants.ownerOf(namespace), name });
+      const fn = this.functions.get({ namespace: tenants.tenantOf(namespace), name });
       const isLoaded = fn && (!isShared(pod) || revisionIn(pod, fn));
       return (isLoaded && this.#dispatcherOf(refOf(fn))) || [];
     });
@@ -152,7 +156,7 @@ export class Fleet {
     for (const dispatcher of dispatchers) {
       const backends = getOrCreate(this.#placed, uid, () => new Map<Dispatcher, Backend>());
       if (backends.has(dispatcher)) continue;
-      const backend = new Backend(uid, origin, isDeployed(pod) || isShared(pod));
+      const backend = new Backend(uid, origin, isDeploymentBacked(pod) || isShared(pod));
       backend.earlier = [...this.#finishing].filter((each) => each.uid === uid);
       backends.set(dispatcher, backend);
       dispatcher.add(backend);

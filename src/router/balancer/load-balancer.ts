@@ -1,7 +1,7 @@
 import { limitsOf, type FunctionLimits } from "../../api/defaults.ts";
 import type { Fn } from "../../api/kinds.ts";
-import { backoff, LONGEST_TIMER_MS, SECOND, sleep } from "../../base/time.ts";
-import type { Cause } from "../../base/tracing.ts";
+import { backoff, MAX_TIMER_MS, SECOND, sleepOrAbort } from "../../base/time.ts";
+import type { TraceContext } from "../../base/tracing.ts";
 import { namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import type { Backend } from "./backend.ts";
 import type { Failure } from "../server/errors.ts";
@@ -10,16 +10,16 @@ import { SlotCalls } from "../executor-client/permits.ts";
 
 /** A request that needs a pod. Exactly one of the two is called, unless it is cancelled first. */
 export interface Claimant {
-  readonly cause?: Cause;
+  readonly cause?: TraceContext;
   grant(backend: Backend): void;
   refuse(failure: Failure): void;
 }
 
 export interface Executor {
   /** Gives `undefined` once the function has that many pods. */
-  askForPods(fn: Ref, pods: number, signal: AbortSignal, cause?: Cause): Promise<Failure | undefined>;
+  askForPods(fn: Ref, pods: number, signal: AbortSignal, cause?: TraceContext): Promise<Failure | undefined>;
   /** Gives a pod with room for one request, which is ours until `signal` aborts. */
-  askForSlot(fn: Ref, avoid: string[], signal: AbortSignal, cause?: Cause): Promise<Failure | Backend>;
+  askForSlot(fn: Ref, avoid: string[], signal: AbortSignal, cause?: TraceContext): Promise<Failure | Backend>;
 }
 
 const QUEUE_LIMIT = 2000;
@@ -86,7 +86,7 @@ export class Dispatcher {
     if (this.#waiting.size >= QUEUE_LIMIT) return claimant.refuse({ reason: "capacity_exceeded" });
 
     // The executor gives up a little earlier, and knows better why.
-    const patienceMs = Math.min(this.limits.startTimeoutMs + 10 * SECOND, LONGEST_TIMER_MS);
+    const patienceMs = Math.min(this.limits.startTimeoutMs + 10 * SECOND, MAX_TIMER_MS);
     const giveUp = () => {
       this.cancel(claimant);
       claimant.refuse({ reason: this.#backends.length > 0 ? "capacity_exceeded" : "specialization_failed" });
@@ -194,7 +194,7 @@ export class Dispatcher {
     this.#slots.keepWaiting(isCountedCentrally ? Math.min(this.#waiting.size, PARALLEL_SLOTS) : 0);
   }
 
-  #causeAt(placeInLine: number): Cause | undefined {
+  #causeAt(placeInLine: number): TraceContext | undefined {
     return [...this.#waiting.keys()].at(placeInLine)?.cause;
   }
 
@@ -224,7 +224,7 @@ export class Dispatcher {
       silentSince =
         failure?.reason === "executor_unavailable" ? (silentSince ?? performance.now()) : undefined;
       if (failure) this.#heed(failure, performance.now() - (silentSince ?? Infinity));
-      await sleep(
+      await sleepOrAbort(
         backoff(attempt, 25, failure && isShortage(failure) ? BUDGET_PATIENCE_MS / 2 : SECOND),
         signal,
       );

@@ -1,11 +1,11 @@
 /** What an HTTPTrigger's conditions say of its route. No I/O. */
-import { ready, stalled, type Verdict } from "../../kube/conditions.ts";
+import { ready, stalled, type ConditionState } from "../../kube/conditions.ts";
 import type { Loss } from "../routing/route-table.ts";
 import type { Route } from "../routing/route.ts";
 
 export const CONFLICT = "RouteConflict";
 
-export function catchAllRefusal(tenant: string): Verdict {
+export function catchAllRefusal(tenant: string): ConditionState {
   return stalled(
     "CatchAllNotAllowed",
     "With no host, and no literal first segment, it would get requests that are meant for other tenants. " +
@@ -13,7 +13,7 @@ export function catchAllRefusal(tenant: string): Verdict {
   );
 }
 
-export function verdictOn({ trigger, host, path, cors }: Route, loss: Loss | undefined): Verdict {
+export function verdictOn({ trigger, host, path, cors }: Route, loss: Loss | undefined): ConditionState {
   if (!loss && cors?.problem)
     return stalled("InvalidCorsConfig", `No origin is allowed until corsConfig is mended: ${cors.problem}`);
   if (!loss) return ready("RouteAdmitted", "The route is served.");

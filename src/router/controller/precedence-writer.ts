@@ -1,4 +1,4 @@
-import { WHOLE_INSTALL } from "../../api/ledger.ts";
+import { GLOBAL_SHARD } from "../../api/ledger.ts";
 import type { Logger } from "../../base/log.ts";
 import { SECOND } from "../../base/time.ts";
 import { clusterRef } from "../../kube/objects.ts";
@@ -35,9 +35,9 @@ export class RouteRecorder {
     this.#queue = new WorkQueue({ reconcile: this.#save, log: parts.log });
   }
 
-  lead(term: AbortSignal): void {
+  onStartedLeading(leaderSignal: AbortSignal): void {
     for (const tenant of this.#parts.seniority.tenants()) this.#unsaved.add(tenant);
-    this.#queue.run(term, [...this.#unsaved, WHOLE_INSTALL].map(clusterRef));
+    this.#queue.run(leaderSignal, [...this.#unsaved, GLOBAL_SHARD].map(clusterRef));
   }
 
   saveSoon(tenant: string): void {
@@ -49,13 +49,13 @@ export class RouteRecorder {
 
   readonly #save: Reconciler = async ({ name: tenant }, signal) => {
     const { seniority, tenants } = this.#parts;
-    if (!seniority.ledger.isSynced || (tenant === WHOLE_INSTALL && this.#unsaved.size > 0))
-      return { againInMs: SECOND };
-    if (tenant === WHOLE_INSTALL) await seniority.seal(signal);
+    if (!seniority.ledger.isSynced || (tenant === GLOBAL_SHARD && this.#unsaved.size > 0))
+      return { requeueAfterMs: SECOND };
+    if (tenant === GLOBAL_SHARD) await seniority.seal(signal);
     // What has been purged of a former tenant is not written again.
     else if (tenants.get(tenant) ?? seniority.ledger.parts(tenant).length > 0) {
       const isSaved = await seniority.save(tenant, await this.#draft(tenant), signal);
-      if (!isSaved) return { againInMs: SECOND };
+      if (!isSaved) return { requeueAfterMs: SECOND };
     }
     this.#unsaved.delete(tenant);
     return undefined;

@@ -1,5 +1,5 @@
 import { getOrCreate } from "../../base/data.ts";
-import { LONGEST_TIMER_MS, SECOND } from "../../base/time.ts";
+import { MAX_TIMER_MS, SECOND } from "../../base/time.ts";
 import type { Backlog } from "./task-queue.ts";
 import type { RouteTable } from "../routing/route-table.ts";
 import { placeOf, type Place } from "../routing/route.ts";
@@ -122,7 +122,7 @@ export class HeldPaths {
       this.#parts.backlog.add(tenant, "holds", () => this.#expire(tenant));
     };
     // Holds that end within a second end together.
-    const ms = Math.min(Math.max(this.#timeLeft(at), SECOND), LONGEST_TIMER_MS);
+    const ms = Math.min(Math.max(this.#timeLeft(at), SECOND), MAX_TIMER_MS);
     this.#timers.set(tenant, { at, timer: setTimeout(due, ms).unref() });
   }
 

@@ -1,8 +1,8 @@
 import { methodsOf } from "../../api/defaults.ts";
 import type { HttpTrigger } from "../../api/kinds.ts";
-import { Ledger, partCount, partOf, WHOLE_INSTALL, type LedgerOptions } from "../../api/ledger.ts";
+import { Ledger, partCount, partOf, GLOBAL_SHARD, type LedgerOptions } from "../../api/ledger.ts";
 import { ROUTE_RECORDS, type RouteRecord } from "../../api/ledger-records.ts";
-import { fingerprint, getOrCreate } from "../../base/data.ts";
+import { hashObject, getOrCreate } from "../../base/data.ts";
 import { MINUTE } from "../../base/time.ts";
 import { namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import { claimOf } from "../routing/route.ts";
@@ -44,7 +44,7 @@ export function inheritedStanding(triggers: Stored<HttpTrigger>[]): RouteRecord 
 }
 
 function entryKey(trigger: Stored<HttpTrigger>, method: string): string {
-  return fingerprint([trigger.metadata.name, claimOf(trigger), method]);
+  return hashObject([trigger.metadata.name, claimOf(trigger), method]);
 }
 
 export function beforeTheLedger({ metadata }: Stored): number {
@@ -79,7 +79,7 @@ export class Seniority {
 
   /** See `RouteTable.sharedBefore`. Until one of us has led, a router that shares paths may still be admitting routes. */
   get sharedBefore(): number {
-    return this.#recorded(WHOLE_INSTALL, SHARED_BEFORE) ?? Infinity;
+    return this.#recorded(GLOBAL_SHARD, SHARED_BEFORE) ?? Infinity;
   }
 
   *recordOf(tenant: string): Generator<Entry> {
@@ -179,7 +179,7 @@ export class Seniority {
   /** The tenants that have, or should have, a record. */
   tenants(): string[] {
     return [...new Set([...this.#held.keys(), ...this.#records.keys()])].filter(
-      (name) => name !== WHOLE_INSTALL,
+      (name) => name !== GLOBAL_SHARD,
     );
   }
 
@@ -224,8 +224,8 @@ export class Seniority {
   async seal(signal: AbortSignal): Promise<void> {
     if (this.sharedBefore !== Infinity) return;
     const now = Math.max(Date.now(), this.#latest + 1);
-    const record = { [SEALED]: now, ...this.ledger.read(WHOLE_INSTALL), [SHARED_BEFORE]: now };
-    await this.ledger.write(WHOLE_INSTALL, record, signal);
+    const record = { [SEALED]: now, ...this.ledger.read(GLOBAL_SHARD), [SHARED_BEFORE]: now };
+    await this.ledger.write(GLOBAL_SHARD, record, signal);
   }
 
   /** The earliest, as when the ledger merges records. */
@@ -269,7 +269,7 @@ export class Seniority {
     const { creationTimestamp = "", generation } = trigger.metadata;
     const { admittedPath, admittedMethods } = trigger.status ?? {};
     const wasServed = admittedPath === claimOf(trigger) && admittedMethods?.includes(method);
-    if (wasServed && !this.#records.has(WHOLE_INSTALL)) return beforeTheLedger(trigger);
+    if (wasServed && !this.#records.has(GLOBAL_SHARD)) return beforeTheLedger(trigger);
     // Triggers that were made while no router ran come in the order of their creation, but after all that are recorded.
     if (!this.#started && generation === 1) return Math.max(Date.parse(creationTimestamp), this.#latest + 1);
     return (this.#latest = Math.max(Date.now(), this.#latest + 1));

@@ -1,6 +1,6 @@
 import type { HttpTrigger } from "../../api/kinds.ts";
 import { getOrCreate } from "../../base/data.ts";
-import { findCondition, stalled, type Verdict } from "../../kube/conditions.ts";
+import { findCondition, stalled, type ConditionState } from "../../kube/conditions.ts";
 import { refOf, type Ref, type Stored } from "../../kube/objects.ts";
 
 const TOO_MANY = "TooManyRoutes";
@@ -12,7 +12,7 @@ interface Count {
 
 /** Bounds each tenant's routes. One that is served is never put out for another. */
 export class RouteCap {
-  readonly refusal: Verdict;
+  readonly refusal: ConditionState;
   readonly #limit: number;
   readonly #tenants = new Map<string, Count>();
   #started = false;

@@ -2,7 +2,7 @@ import { targetsOf } from "../../api/defaults.ts";
 import { HttpTriggers, type Fn, type HttpTrigger } from "../../api/kinds.ts";
 import { isCatchAll } from "../../api/routes.ts";
 import { notServed } from "../../api/conditions.ts";
-import { coalesced, MINUTE } from "../../base/time.ts";
+import { debounce, MINUTE } from "../../base/time.ts";
 import { stalled, writeStatus } from "../../kube/conditions.ts";
 import type { Informer } from "../../kube/informer.ts";
 import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
@@ -33,7 +33,7 @@ export interface RoutingSettings extends HoldSettings {
 export interface Routing {
   table: RouteTable;
   /** Every replica keeps the table, but only the leader writes conditions, the ledger and Ingresses. */
-  lead(term: AbortSignal): void;
+  onStartedLeading(leaderSignal: AbortSignal): void;
 }
 
 /**
@@ -50,7 +50,7 @@ export async function followTriggers(
   const [table, backlog] = [new RouteTable(), new Backlog(log)];
   const cap = new RouteCap(settings.maxRoutesPerTenant);
   const seniority = new Seniority(context);
-  const triggers = tenants.follow(HttpTriggers, trimTrigger);
+  const triggers = tenants.informerFor(HttpTriggers, trimTrigger);
   const calling = triggers.index((trigger) =>
     targetsOf(trigger).map(({ name }) => keyOf({ namespace: namespaceOf(trigger), name })),
   );
@@ -59,7 +59,7 @@ export async function followTriggers(
 
   const isListed = (tenant: string) => triggers.isSynced(tenant);
   const isComplete = (tenant: string) =>
-    tenants.hasRights(tenant) && isListed(tenant) && functions.isSynced(tenant);
+    tenants.hasRoleBindings(tenant) && isListed(tenant) && functions.isSynced(tenant);
   const exposer = new Exposer(context, { table, triggers, backlog, isComplete }, settings.exposure);
   const held = new HeldPaths(
     {
@@ -92,7 +92,8 @@ export async function followTriggers(
     const [trigger, route] = [triggers.get(ref), table.get(ref)];
     losers.delete(keyOf(ref));
     exposer.consider(ref);
-    if (!trigger || !tenants.hasRights(ref.namespace) || !functions.isSynced(ref.namespace)) return undefined;
+    if (!trigger || !tenants.hasRoleBindings(ref.namespace) || !functions.isSynced(ref.namespace))
+      return undefined;
     const loss = isServed(route) ? table.lossOf(route) : undefined;
     const outcome = isServed(route)
       ? verdictOn(route, loss)
@@ -114,7 +115,7 @@ export async function followTriggers(
   };
   const statusQueue: WorkQueue = new WorkQueue({ reconcile: report, log });
   const reportEach = (key: string, refs: () => Iterable<Ref>) =>
-    coalesced(() => backlog.forEach(NO_TENANT, key, refs, (ref) => statusQueue.add(ref)));
+    debounce(() => backlog.forEach(NO_TENANT, key, refs, (ref) => statusQueue.add(ref)));
   const reportLosers = reportEach("losers", () => [...losers.values()]);
   const reportAll = reportEach("all", function* () {
     for (const trigger of triggers.all()) yield refOf(trigger);
@@ -167,7 +168,7 @@ export async function followTriggers(
   triggers.onChange(({ object, deleted }) => {
     const ref = refOf(object);
     // A trigger that goes with its namespace or its tenant has not been given up, and a restore may bring it back.
-    const mayReturn = deleted && !(isListed(ref.namespace) && tenants.hasRights(ref.namespace));
+    const mayReturn = deleted && !(isListed(ref.namespace) && tenants.hasRoleBindings(ref.namespace));
     backlog.add(ref.namespace, `trigger ${ref.name}`, () => {
       // Whether a paused route keeps its place depends on the others, so at our start it waits for `updateTenant`.
       if (!(isStarting && seniority.isPaused(object))) update(ref, mayReturn ? object : undefined);
@@ -228,11 +229,11 @@ export async function followTriggers(
 
   return {
     table,
-    lead(term) {
-      exposer.lead(term);
-      statusQueue.run(term, []);
+    onStartedLeading(leaderSignal) {
+      exposer.onStartedLeading(leaderSignal);
+      statusQueue.run(leaderSignal, []);
       reportAll();
-      recorder.lead(term);
+      recorder.onStartedLeading(leaderSignal);
     },
   };
 }

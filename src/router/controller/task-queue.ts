@@ -14,7 +14,7 @@ export type Task = () => Iterator<unknown> | undefined;
 interface Lane {
   waiting: Map<string, Task>;
   /** It stays valid as the map changes, and does not go over the deleted entries again as a new one would. */
-  turns: Iterator<[string, Task]>;
+  limiter: Iterator<[string, Task]>;
   running?: Iterator<unknown>;
   postponed: Map<string, () => void>;
 }
@@ -77,7 +77,7 @@ export class Backlog {
   #step(tenant: string, lane: Lane): boolean {
     try {
       if (!lane.running) {
-        const [key, task] = lane.turns.next().value as [string, Task];
+        const [key, task] = lane.limiter.next().value as [string, Task];
         lane.waiting.delete(key);
         lane.running = task();
       }
@@ -93,5 +93,5 @@ export class Backlog {
 
 function newLane(): Lane {
   const waiting = new Map<string, Task>();
-  return { waiting, turns: waiting.entries(), postponed: new Map() };
+  return { waiting, limiter: waiting.entries(), postponed: new Map() };
 }

@@ -2,7 +2,7 @@ import { afterEach, expect, test, vi } from "vitest";
 import type { Fn } from "../../api/kinds.ts";
 import { deriveKey } from "../../auth/derive.ts";
 import { verifiedJson } from "../../auth/verify.ts";
-import { HttpError, listen, sendText, type Listener } from "../../base/http-server.ts";
+import { HttpError, listen, sendText, type HttpListener } from "../../base/http-server.ts";
 import { stdoutLogger } from "../../base/log.ts";
 import type { KeyedContext } from "../../component/context.ts";
 import { Backend } from "../balancer/backend.ts";
@@ -13,7 +13,7 @@ const key = deriveKey(Buffer.from("master"), "executor");
 const ADDRESS = "10.1.2.3:8888";
 const backend = new Backend("uid", `http://${ADDRESS}`, false);
 
-let listener: Listener;
+let listener: HttpListener;
 afterEach(() => listener.close());
 
 /** A client of an executor that knows only Fission's paths. */
@@ -30,10 +30,10 @@ async function againstFission(spec: Partial<Fn["spec"]> = {}, status = 200) {
     },
     stdoutLogger,
   );
-  const context = { network: { service: () => `http://127.0.0.1:${listener.port}` }, keys: () => [key] };
+  const context = { addresses: { service: () => `http://127.0.0.1:${listener.port}` }, keys: () => [key] };
   const client = executorClient(context as unknown as KeyedContext, {
-    refresh: () => undefined,
-    anticipate: () => undefined,
+    updateFromWrite: () => undefined,
+    assume: () => undefined,
     functionOf: () => Promise.resolve(fn),
     backendOf: () => undefined,
     backendAt: (_, address) => (address === ADDRESS ? backend : undefined),

@@ -1,10 +1,10 @@
 import {
   CAPACITY_PATH,
-  SLOT_PATH,
-  SLOT_POD_HEADER,
+  PERMIT_PATH,
+  PERMIT_POD_HEADER,
   type CapacityRequest,
   type CapacityResponse,
-  type SlotRequest,
+  type PermitRequest,
 } from "../../api/protocol.ts";
 import { textOf } from "../../base/http-client.ts";
 import type { KeyedContext } from "../../component/context.ts";
@@ -22,19 +22,19 @@ export function executorClient(context: KeyedContext, known: KnownPods): Executo
       const request: CapacityRequest = { ...fn, pods, cause };
       const outcome = await call(CAPACITY_PATH, request, signal, async (answer) => {
         const { pods, expected = [] } = JSON.parse(await textOf(answer)) as CapacityResponse;
-        for (const pod of pods) known.refresh(pod);
-        for (const pod of expected) known.anticipate(pod);
+        for (const pod of pods) known.updateFromWrite(pod);
+        for (const pod of expected) known.assume(pod);
         return undefined;
       });
       return outcome === UNKNOWN_PATH ? fissions.askForPods(fn, pods, signal) : outcome;
     },
 
     async askForSlot(fn, avoid, signal, cause) {
-      const request: SlotRequest = { ...fn, avoid, cause };
-      const outcome = await call(SLOT_PATH, request, signal, ({ headers, body }) => {
+      const request: PermitRequest = { ...fn, avoid, cause };
+      const outcome = await call(PERMIT_PATH, request, signal, ({ headers, body }) => {
         // It has no content, and ends only with the slot.
         body.on("error", () => undefined).resume();
-        return whenWatched(() => known.backendOf(fn, String(headers[SLOT_POD_HEADER])), signal);
+        return whenWatched(() => known.backendOf(fn, String(headers[PERMIT_POD_HEADER])), signal);
       });
       return outcome === UNKNOWN_PATH ? fissions.askForSlot(fn, avoid, signal) : outcome;
     },

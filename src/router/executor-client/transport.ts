@@ -6,7 +6,7 @@ import { quotaNamedIn } from "../../api/pods/status.ts";
 import { OVER_POD_BUDGET, OVER_QUOTA } from "../../api/protocol.ts";
 import { signedPost } from "../../auth/sign.ts";
 import { messageOf } from "../../base/errors.ts";
-import { endpoint, isSuccess, textOf, type Answer } from "../../base/http-client.ts";
+import { httpClient, isSuccess, textOf, type HttpResponse } from "../../base/http-client.ts";
 import { poll, SECOND } from "../../base/time.ts";
 import type { Ref } from "../../kube/objects.ts";
 import type { KeyedContext } from "../../component/context.ts";
@@ -15,8 +15,8 @@ import type { Failure } from "../server/errors.ts";
 
 /** The router's own view of the pods. */
 export interface KnownPods {
-  refresh(pod: FunctionPod): void;
-  anticipate(pod: FunctionPod): void;
+  updateFromWrite(pod: FunctionPod): void;
+  assume(pod: FunctionPod): void;
   /** The whole object, from the API server. */
   functionOf(fn: Ref, signal: AbortSignal): Promise<Fn | undefined>;
   backendOf(fn: Ref, uid: string): Backend | undefined;
@@ -28,7 +28,7 @@ export type ExecutorCall = <T>(
   path: string,
   body: object,
   signal: AbortSignal,
-  read: (answer: Answer) => Promise<T>,
+  read: (answer: HttpResponse) => Promise<T>,
 ) => Promise<T | Failure>;
 
 export const UNKNOWN_PATH: Failure = { reason: "executor_unavailable", message: "It answers 404." };
@@ -36,10 +36,12 @@ export const UNKNOWN_PATH: Failure = { reason: "executor_unavailable", message: 
 /** How far our watch may be behind the executor's. */
 const WATCH_LAG_MS = 5 * SECOND;
 
-export function executorCall({ network, keys, controlPlane }: KeyedContext): ExecutorCall {
+export function executorCall({ addresses, keys, controlPlane }: KeyedContext): ExecutorCall {
   return async (path, body, signal, read) => {
     try {
-      const executor = endpoint(network.service({ namespace: controlPlane, name: "executor" }, Port.service));
+      const executor = httpClient(
+        addresses.service({ namespace: controlPlane, name: "executor" }, Port.service),
+      );
       const answer = await executor(signedPost(keys?.("executor")[0], path, body, signal));
       return isSuccess(answer) ? await read(answer) : failureOf(answer.status, await textOf(answer));
     } catch (error) {

@@ -9,7 +9,7 @@ import { executorTypeOf } from "../../api/defaults.ts";
 import type { Fn } from "../../api/kinds.ts";
 import { messageOf } from "../../base/errors.ts";
 import { textOf } from "../../base/http-client.ts";
-import { childController, onAbort, SECOND, withDeadline } from "../../base/time.ts";
+import { linkedAbortController, onAbort, SECOND, withDeadline } from "../../base/time.ts";
 import type { Ref } from "../../kube/objects.ts";
 import type { Backend } from "../balancer/backend.ts";
 import type { Executor } from "../balancer/load-balancer.ts";
@@ -51,7 +51,7 @@ export function fissionExecutor(call: ExecutorCall, known: KnownPods): Executor 
 
   return {
     async askForPods(fn, pods, signal) {
-      const loan = childController(signal);
+      const loan = linkedAbortController(signal);
       const outcome = await borrow(fn, pods - 1, loan.signal).finally(() => loan.abort());
       return outcome && "reason" in outcome ? outcome : undefined;
     },

@@ -1,5 +1,5 @@
 import { HttpTriggers, type HttpTrigger } from "../../api/kinds.ts";
-import { contains } from "../../base/data.ts";
+import { containsFields } from "../../base/data.ts";
 import { messageOf } from "../../base/errors.ts";
 import { MINUTE, onAbort } from "../../base/time.ts";
 import { hasStatus, isMalformedApply } from "../../kube/client.ts";
@@ -10,7 +10,7 @@ import {
   ready,
   stalled,
   writeStatus,
-  type Verdict,
+  type ConditionState,
 } from "../../kube/conditions.ts";
 import { Informer } from "../../kube/informer.ts";
 import type { Manifest } from "../../kube/kinds.ts";
@@ -101,12 +101,12 @@ export class Exposer {
     });
   }
 
-  lead(term: AbortSignal): void {
+  onStartedLeading(leaderSignal: AbortSignal): void {
     const { controlPlane } = this.#context;
-    this.#queue.run(term, []);
+    this.#queue.run(leaderSignal, []);
     for (const informer of [this.#ingresses, ...(this.#settings.gatewayApi ? [this.#httpRoutes] : [])]) {
       informer.open(controlPlane);
-      onAbort(term, () => informer.close(controlPlane));
+      onAbort(leaderSignal, () => informer.close(controlPlane));
     }
   }
 
@@ -150,10 +150,10 @@ export class Exposer {
 
     if (trigger && (exposure ? verdict : findCondition(trigger, CONDITION)))
       await writeStatus({ kube, kind: HttpTriggers, signal }, trigger, { [CONDITION]: verdict });
-    return verdict && ASKED_AGAIN.includes(verdict.reason) ? { againInMs: MINUTE } : undefined;
+    return verdict && ASKED_AGAIN.includes(verdict.reason) ? { requeueAfterMs: MINUTE } : undefined;
   };
 
-  #objectionTo(ref: Ref, exposure: Exposure): Verdict | undefined {
+  #objectionTo(ref: Ref, exposure: Exposure): ConditionState | undefined {
     const { table } = this.#routes;
     const route = table.get(ref);
     if (!isServed(route) || table.lossOf(route))
@@ -175,7 +175,7 @@ export class Exposer {
     trigger: Stored<HttpTrigger>,
     exposure: Exposure,
     signal: AbortSignal,
-  ): Promise<Verdict | undefined> {
+  ): Promise<ConditionState | undefined> {
     const { kube, controlPlane } = this.#context;
     const isGateway = exposure.provider === "gateway";
     const [informer, kind] = isGateway ? [this.#httpRoutes, HttpRoutes] : [this.#ingresses, Ingresses];
@@ -217,7 +217,7 @@ export class Exposer {
     const { controlPlane: namespace } = this.#context;
     return [trigger.name, exposedName(trigger)]
       .flatMap((name) => informer.get({ namespace, name }) ?? [])
-      .filter((object) => contains(triggerOf(object), trigger));
+      .filter((object) => containsFields(triggerOf(object), trigger));
   }
 
   /** One that Fission made and that we have yet to write was serving before our policy, and stays while it is `asked` for. */
@@ -241,18 +241,18 @@ export class Exposer {
 }
 
 /** A webhook's message can differ each time, by a port or a file's name, and each write of it prompts another try. */
-function asFirstSaid(trigger: HttpTrigger, verdict: Verdict): Verdict {
+function asFirstSaid(trigger: HttpTrigger, verdict: ConditionState): ConditionState {
   const said = currentCondition(trigger, CONDITION);
   return said?.reason === verdict.reason ? said : verdict;
 }
 
 /** Items of a list come without their kind. */
 function isInStep(existing: KubeObject, { apiVersion: _, kind: _kind, ...fields }: Manifest): boolean {
-  return contains(existing, fields);
+  return containsFields(existing, fields);
 }
 
 /** What a Gateway has said against the route as it is now. */
-function rejectionOf(route: Stored<HttpRoute> | undefined): Verdict | undefined {
+function rejectionOf(route: Stored<HttpRoute> | undefined): ConditionState | undefined {
   for (const { parentRef, conditions } of route?.status?.parents ?? []) {
     const accepted = conditions?.find(({ type }) => type === "Accepted");
     if (accepted?.status === "False" && accepted.observedGeneration === route?.metadata.generation)

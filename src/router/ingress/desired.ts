@@ -2,7 +2,7 @@
 import type { HttpTrigger } from "../../api/kinds.ts";
 import { Label, Port } from "../../api/names.ts";
 import { ANY_HOST, exposedHostsOf } from "../../api/routes.ts";
-import { contains, fingerprint } from "../../base/data.ts";
+import { containsFields, hashObject } from "../../base/data.ts";
 import { manifest, type Manifest } from "../../kube/kinds.ts";
 import { keyOf, refOf, type KubeObject, type Ref } from "../../kube/objects.ts";
 import { ingressPathsFor, type IngressPath } from "./paths.ts";
@@ -86,7 +86,7 @@ export function stemOf(path: string): string {
 /** A namespace's name has no dot, so no two tenants can come to the same name. */
 export function exposedName({ namespace, name }: Ref): string {
   const whole = `${namespace}.${name}`;
-  const hash = fingerprint(name);
+  const hash = hashObject(name);
   return whole.length <= LONGEST_NAME ? whole : whole.slice(0, LONGEST_NAME - hash.length) + hash;
 }
 
@@ -99,7 +99,7 @@ export function isInherited({ metadata }: KubeObject): boolean {
 }
 
 export function isOurs({ metadata }: KubeObject): boolean {
-  return contains(metadata?.labels, EXPOSED_LABELS);
+  return containsFields(metadata?.labels, EXPOSED_LABELS);
 }
 
 /** The trigger that an object was made for. On Fission's, every annotation is the tenant's to choose. */
@@ -141,7 +141,7 @@ export function desiredObject(trigger: HttpTrigger, exposure: Exposure, controlP
   const annotations = {
     ...exposure.annotations,
     [TRIGGER_ANNOTATION]: keyOf(ref),
-    [HASH_ANNOTATION]: fingerprint(exposure),
+    [HASH_ANNOTATION]: hashObject(exposure),
   };
   const metadata = { name: exposedName(ref), namespace: controlPlane, labels, annotations };
   const named = hosts.some(Boolean) ? hosts.filter(Boolean) : undefined;

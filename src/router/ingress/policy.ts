@@ -3,7 +3,7 @@
  * cannot tell one tenant's from another's. No I/O.
  */
 import { ANY_HOST, normalizeHost } from "../../api/routes.ts";
-import { stalled, type Verdict } from "../../kube/conditions.ts";
+import { stalled, type ConditionState } from "../../kube/conditions.ts";
 import type { RouteTable } from "../routing/route-table.ts";
 import type { Route } from "../routing/route.ts";
 import { stemOf, type Exposure } from "./desired.ts";
@@ -50,7 +50,7 @@ export function objectionTo(
   route: Route,
   table: RouteTable,
   policy: ExposurePolicy,
-): Verdict | undefined {
+): ConditionState | undefined {
   const { hosts, path, tls } = exposure;
   const tenant = route.trigger.namespace;
   if (UNSAFE_IN_PATH.test(path))
@@ -85,7 +85,7 @@ function placeObjection(
   route: Route,
   table: RouteTable,
   { requireOwnership, grantedHosts = [] }: ExposurePolicy,
-): Verdict | undefined {
+): ConditionState | undefined {
   const tenant = route.trigger.namespace;
   const owners = table.owners.of(host, path);
   const loss = host && !route.host ? table.lossOf(route, host) : undefined;

@@ -1,6 +1,6 @@
 import type { IncomingMessage } from "node:http";
 import { bodyOf } from "../../base/http-server.ts";
-import { MIB, readAll, tapped } from "../../base/streams.ts";
+import { MIB, readLimited, tapped } from "../../base/streams.ts";
 import { FairShare } from "./fair-share.ts";
 
 export class NoRoomError extends Error {}
@@ -31,7 +31,7 @@ export class HeldBodies {
         this.#forget(oldest.destroy());
       }
     };
-    return readAll(tapped(bodyOf(request), count), BODY_LIMIT).finally(() => this.#forget(request));
+    return readLimited(tapped(bodyOf(request), count), BODY_LIMIT).finally(() => this.#forget(request));
   }
 
   /** From then on, it counts against the function's tenant, until the function that this gives is called. */

@@ -1,7 +1,7 @@
 import type { ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import { readNonEmpty } from "../../auth/secret-files.ts";
-import { whenOver } from "../../base/http-server.ts";
+import { onResponseClosed } from "../../base/http-server.ts";
 
 /** For the API server, the executor and files. */
 const SPARE_DESCRIPTORS = 256;
@@ -45,7 +45,7 @@ export class Connections {
     const { socket } = response.req;
     this.#spare.delete(socket);
     this.#serving.set(socket, (this.#serving.get(socket) ?? 0) + 1);
-    whenOver(response, () => {
+    onResponseClosed(response, () => {
       const left = (this.#serving.get(socket) ?? 1) - 1;
       if (left > 0) return void this.#serving.set(socket, left);
       this.#serving.delete(socket);

@@ -1,11 +1,11 @@
 import type { IncomingHttpHeaders, OutgoingHttpHeaders, ServerResponse } from "node:http";
 import type { Duplex, Readable } from "node:stream";
 import type { Dispatcher as Undici } from "undici";
-import { codeOf, messageOf } from "../../base/errors.ts";
-import { bodyOf, hasBody, whenOver } from "../../base/http-server.ts";
+import { errorCodeOf, messageOf } from "../../base/errors.ts";
+import { bodyOf, hasBody, onResponseClosed } from "../../base/http-server.ts";
 import { splice, upgradeOf } from "../../base/http-upgrade.ts";
 import { MINUTE, SECOND } from "../../base/time.ts";
-import type { Cause, Span } from "../../base/tracing.ts";
+import type { TraceContext, Span } from "../../base/tracing.ts";
 import type { Backend } from "../balancer/backend.ts";
 import type { Claimant, Dispatcher } from "../balancer/load-balancer.ts";
 import { sendFailure, type Caller, type Failure } from "../server/errors.ts";
@@ -50,14 +50,14 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
     this.#call = call;
   }
 
-  get cause(): Cause {
+  get cause(): TraceContext {
     const { requestId, traceparent } = this.#call.caller;
     return { requestId, traceparent };
   }
 
   start(): void {
     const { caller, dispatcher } = this.#call;
-    whenOver(caller.response, () => this.#onClose());
+    onResponseClosed(caller.response, () => this.#onClose());
     if (!this.#over) dispatcher.acquire(this);
     if (!this.#over && !this.#backend) this.#waiting ??= caller.span?.child("wait for a pod");
   }
@@ -121,7 +121,7 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
     response.flushHeaders();
     this.#upstream = undefined;
     clearTimeout(this.#idle ?? this.#deadline);
-    whenOver(response, () => this.#release());
+    onResponseClosed(response, () => this.#release());
     splice(response.req.socket, pod);
   }
 
@@ -148,7 +148,7 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
     if (undelivered && this.#backend) dispatcher.shun(this.#backend);
     this.#release();
     if (undelivered && this.#attempts < CONNECTION_ATTEMPTS) return dispatcher.acquire(this);
-    const unreachable = codeOf(error) === "ECONNREFUSED" ? "connection_refused" : "dial_error";
+    const unreachable = errorCodeOf(error) === "ECONNREFUSED" ? "connection_refused" : "dial_error";
     this.refuse({ reason: undelivered ? unreachable : "function_error", message: messageOf(error) });
   }
 

@@ -1,9 +1,9 @@
 import { methodsOf, targetsOf } from "../../api/defaults.ts";
 import type { HttpTrigger } from "../../api/kinds.ts";
-import type { Tally } from "../../api/protocol.ts";
-import { isCatchAll, normalizeHost, type PlaceFields } from "../../api/routes.ts";
+import type { CanaryStats } from "../../api/protocol.ts";
+import { isCatchAll, normalizeHost, type RouteKeyFields } from "../../api/routes.ts";
 import { functionNotFound } from "../../api/conditions.ts";
-import { stalled, type Verdict } from "../../kube/conditions.ts";
+import { stalled, type ConditionState } from "../../kube/conditions.ts";
 import { namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import { Cors } from "../server/cors.ts";
 import { compileTemplate, isTemplate, TemplateError, type Template } from "./path-template.ts";
@@ -24,7 +24,7 @@ export interface Route extends Place {
   keepPrefix: boolean;
   /** Empty while a Function is missing, or none has a weight. The route then only keeps its place. */
   targets: { fn: Ref; weight: number }[];
-  tally?: Tally;
+  tally?: CanaryStats;
   /** The methods that it takes, each with the time since when it has. See `Seniority`. */
   since: Map<string, number>;
 }
@@ -34,7 +34,7 @@ export function isServed(route: Route | undefined): route is Route {
 }
 
 /** `before` saves compiling the same template again. */
-export function placeOf(spec: PlaceFields, before?: Place): Place | Verdict {
+export function placeOf(spec: RouteKeyFields, before?: Place): Place | ConditionState {
   const { prefix, relativeurl = "", host = "" } = spec;
   const path = prefix || relativeurl;
   if (prefix && isTemplate(prefix))
@@ -58,7 +58,7 @@ export function placeOf(spec: PlaceFields, before?: Place): Place | Verdict {
 export function targetProblem(
   trigger: Stored<HttpTrigger>,
   functionExists: (fn: Ref) => boolean,
-): Verdict | undefined {
+): ConditionState | undefined {
   const targets = targetsIn(trigger);
   const missing = targets.find(({ fn }) => !functionExists(fn))?.fn;
   if (missing) return functionNotFound(missing);
@@ -67,7 +67,7 @@ export function targetProblem(
 }
 
 /** The route that a trigger asks for, whatever has become of its functions, or why it cannot have one. */
-export function askedBy(trigger: Stored<HttpTrigger>, before?: Place): Omit<Route, "since"> | Verdict {
+export function askedBy(trigger: Stored<HttpTrigger>, before?: Place): Omit<Route, "since"> | ConditionState {
   const { keepPrefix = false, corsConfig } = trigger.spec;
   if (methodsOf(trigger).length === 0)
     return stalled("NoMethods", "It matches no request. List at least one in spec.methods.");
@@ -81,7 +81,7 @@ export function askedBy(trigger: Stored<HttpTrigger>, before?: Place): Omit<Rout
 export function routeOf(
   trigger: Stored<HttpTrigger>,
   functionExists: (fn: Ref) => boolean,
-): Omit<Route, "since"> | Verdict {
+): Omit<Route, "since"> | ConditionState {
   return targetProblem(trigger, functionExists) ?? askedBy(trigger);
 }
 

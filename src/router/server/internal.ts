@@ -1,7 +1,7 @@
 import type { IncomingMessage } from "node:http";
-import { ACTIVITY_PATH } from "../../api/usage-report.ts";
+import { USAGE_REPORT_PATH } from "../../api/usage-report.ts";
 import { isDnsLabel } from "../../api/names.ts";
-import { TALLY_PATH, USAGE_PATH } from "../../api/protocol.ts";
+import { CANARY_STATS_PATH, POD_USAGE_PATH } from "../../api/protocol.ts";
 import type { MasterKeyring } from "../../auth/keyring.ts";
 import { NAMESPACE_HEADER } from "../../auth/sign.ts";
 import { verificationOf, verifiedJson, type Candidate } from "../../auth/verify.ts";
@@ -33,19 +33,19 @@ export function internalListener(
   const questions = new Map<string, (request: IncomingMessage) => Promise<unknown>>()
     // The CLI asks, to learn whether the API server can connect to us.
     .set("/healthz", () => Promise.resolve({}))
-    .set(USAGE_PATH, async (request) => {
+    .set(POD_USAGE_PATH, async (request) => {
       const { retire, windowMs } = await verifiedJson(request, keys?.("router-internal"));
       if (!Array.isArray(retire) || typeof windowMs !== "number")
         throw new HttpError(400, "Send retire and windowMs.");
       return fleet.usage({ retire: retire.map(String), windowMs });
     })
-    .set(TALLY_PATH, async (request) => {
+    .set(CANARY_STATS_PATH, async (request) => {
       const { namespace, name } = await verifiedJson(request, keys?.("router-internal"));
       const tally = table.get({ namespace: String(namespace), name: String(name) })?.tally;
       if (!tally) throw new HttpError(404, "No such route with weights is served here.");
       return tally;
     })
-    .set(ACTIVITY_PATH, (request) => {
+    .set(USAGE_REPORT_PATH, (request) => {
       const verification = verificationOf(request, keys?.("router-internal"));
       const signer = keys && verification?.match(signers(request, keys)).namespace;
       const asked = new URLSearchParams(splitTarget(request.url).query).get("tenant");

@@ -4,7 +4,7 @@ import { errors, jwtVerify, SignJWT } from "jose";
 import type { Login } from "../../auth/router-credentials.ts";
 import { isRecord, parseJson } from "../../base/data.ts";
 import { bodyOf, sendJson } from "../../base/http-server.ts";
-import { readAll, TooLargeError } from "../../base/streams.ts";
+import { readLimited, TooLargeError } from "../../base/streams.ts";
 import { SECOND } from "../../base/time.ts";
 import { sendFailure, type Caller, type Failure } from "./errors.ts";
 
@@ -28,7 +28,7 @@ export async function logIn(caller: Caller, { login, lifetimeMs, issuer }: Token
     response.setHeader("allow", "POST");
     return sendFailure(caller, { reason: "method_not_allowed" });
   }
-  const given = await readAll(bodyOf(response.req), LARGEST_LOGIN).then(parseJson, (error: unknown) => {
+  const given = await readLimited(bodyOf(response.req), LARGEST_LOGIN).then(parseJson, (error: unknown) => {
     if (!(error instanceof TooLargeError)) throw error;
   });
   if (!isRecord(given) || typeof given.username !== "string" || typeof given.password !== "string")

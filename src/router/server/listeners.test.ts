@@ -2,8 +2,8 @@ import { once } from "node:events";
 import { describe, expect, test } from "vitest";
 import { eventually } from "../../../test/support/eventually.ts";
 import { keys, startListeners } from "../../../test/support/listeners.ts";
-import { ACTIVITY_PATH } from "../../api/usage-report.ts";
-import { USAGE_PATH } from "../../api/protocol.ts";
+import { USAGE_REPORT_PATH } from "../../api/usage-report.ts";
+import { POD_USAGE_PATH } from "../../api/protocol.ts";
 import { signed } from "../../auth/sign.ts";
 import { Backend } from "../balancer/backend.ts";
 
@@ -58,7 +58,7 @@ test("the headers of triggers are dropped from public callers, in any spelling, 
 test("a tenant's key gets that tenant's activity, whichever it asks for, and no key gets none", async () => {
   const { internal } = await startListeners();
   const ask = async (signer: Parameters<typeof signed>[0], query: string) => {
-    const { target, ...call } = signed(signer, { target: ACTIVITY_PATH + query });
+    const { target, ...call } = signed(signer, { target: USAGE_REPORT_PATH + query });
     const { status, text } = await internal.call(target, call);
     return status === 200 ? (JSON.parse(text) as { of: string }).of : status;
   };
@@ -165,7 +165,7 @@ describe("on the internal listener, a tenant's storage key", () => {
     ["finds no other tenant's", "other", "other", own, 404],
     ["cannot speak for another tenant", "other", "ns", own, 401],
     ["needs the fifth field", "ns", undefined, own, 401],
-    ["cannot retire pods", "ns", "ns", USAGE_PATH, 401],
+    ["cannot retire pods", "ns", "ns", POD_USAGE_PATH, 401],
   ])("%s", async (_, owner, namespace, target, status) => {
     const { internal } = await startListeners();
     const call = { method: "POST", target, body: '{"retire":[],"windowMs":0}' };

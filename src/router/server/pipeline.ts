@@ -3,7 +3,7 @@ import { randomUUID } from "node:crypto";
 import type { ServerResponse } from "node:http";
 import { REQUEST_ID_HEADER } from "../../api/protocol.ts";
 import type { Logger } from "../../base/log.ts";
-import { causeFrom, type Tracer } from "../../base/tracing.ts";
+import { traceContextFrom, type Tracer } from "../../base/tracing.ts";
 import type { Ref } from "../../kube/objects.ts";
 import { logAccess } from "../telemetry/access-log.ts";
 import type { CallMetrics } from "../telemetry/metrics.ts";
@@ -45,7 +45,7 @@ export function receive(
   { structuredErrors, accessLog, warn }: Reporting,
 ): Caller {
   const { headers } = response.req;
-  const { requestId = randomUUID(), traceparent } = causeFrom(
+  const { requestId = randomUUID(), traceparent } = traceContextFrom(
     headers[REQUEST_ID_HEADER],
     headers.traceparent,
   );

@@ -1,5 +1,5 @@
 import type { Logger } from "../../base/log.ts";
-import { splitTarget, statusOf, whenOver } from "../../base/http-server.ts";
+import { splitTarget, statusOf, onResponseClosed } from "../../base/http-server.ts";
 import { idsOf } from "../../base/tracing.ts";
 import type { Caller } from "../server/errors.ts";
 import { clientOf } from "../proxy/headers.ts";
@@ -9,7 +9,7 @@ export function logAccess(caller: Caller, log: Logger): void {
   const { response } = caller;
   const { req: request } = response;
   const [startedAt, client] = [performance.now(), clientOf(request)];
-  whenOver(response, () => {
+  onResponseClosed(response, () => {
     const { statusCode, writableEnded } = response;
     log.info("request", {
       method: request.method,

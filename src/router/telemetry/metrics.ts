@@ -1,6 +1,6 @@
 import type { ServerResponse } from "node:http";
 import type { Histogram } from "prom-client";
-import { ActivityBook, countCall } from "../../api/usage-report.ts";
+import { UsageCounters, countCall } from "../../api/usage-report.ts";
 import { getOrCreate } from "../../base/data.ts";
 import type { Metrics } from "../../base/metrics.ts";
 import { RequestMetrics } from "../../base/request-metrics.ts";
@@ -22,7 +22,7 @@ interface Series {
 /** Counts and times the calls of functions, under Fission's names. */
 export class CallMetrics {
   /** The same calls in sum, which outlasts a series and a function. */
-  readonly book: ActivityBook;
+  readonly book: UsageCounters;
   readonly #requests: RequestMetrics;
   readonly #byFunction = new Map<string, Map<string, Series>>();
   readonly #functions: Pick<Cache<KubeObject>, "get" | "onChange">;
@@ -45,7 +45,7 @@ export class CallMetrics {
     );
     this.#functions = functions;
     this.#requests = new RequestMetrics(metrics);
-    this.book = new ActivityBook(functions);
+    this.book = new UsageCounters(functions);
     functions.onChange(({ object, deleted }) => deleted && this.#forget(keyOf(refOf(object))));
   }
 

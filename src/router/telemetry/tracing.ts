@@ -1,4 +1,4 @@
-import { statusOf, whenOver } from "../../base/http-server.ts";
+import { statusOf, onResponseClosed } from "../../base/http-server.ts";
 import type { Tracer } from "../../base/tracing.ts";
 import type { Ref } from "../../kube/objects.ts";
 import type { Caller } from "../server/errors.ts";
@@ -19,7 +19,7 @@ export function traceCall(tracer: Tracer, caller: Caller, fn: Ref, route: string
   });
   caller.span = span;
   caller.traceparent = span.traceparent;
-  whenOver(response, () => {
+  onResponseClosed(response, () => {
     const status = statusOf(response);
     span.end({
       attributes: { "http.response.status_code": status },

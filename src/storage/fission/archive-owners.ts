@@ -1,6 +1,6 @@
-import { Ledger, type Topic } from "../../api/ledger.ts";
+import { Ledger, type RecordType } from "../../api/ledger.ts";
 import { isRecord } from "../../base/data.ts";
-import { SECOND, sleep } from "../../base/time.ts";
+import { SECOND, sleepOrAbort } from "../../base/time.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import type { KeyedContext } from "../../component/context.ts";
 import { listReferences } from "../references.ts";
@@ -8,10 +8,10 @@ import { listReferences } from "../references.ts";
 /** The archives that a tenant's Packages named while Fission's storage ran, which let it read every unscoped one. */
 export type OwnerRecord = Record<string, true>;
 
-export const OWNER_RECORDS: Topic<OwnerRecord> = {
+export const OWNER_RECORDS: RecordType<OwnerRecord> = {
   name: "owners",
-  ofTenant: true,
-  divisible: true,
+  perIdentity: true,
+  shardable: true,
   isRecord: (value): value is OwnerRecord =>
     isRecord(value) && Object.values(value).every((entry) => entry === true),
   merge: (a, b) => ({ ...a, ...b }),
@@ -53,14 +53,14 @@ export class ArchiveOwners {
   }
 
   /** Adds the Packages that were made after the chart's hook. Call it as soon as Fission's storage has gone. Never rejects. */
-  async complete(term: AbortSignal): Promise<void> {
+  async complete(leaderSignal: AbortSignal): Promise<void> {
     if (!this.#isRelieving) return;
     this.#isRelieving = false;
     const { kube, log, fission } = this.#context;
-    for (const tenant of fission.windows.tenants().filter((each) => fission.windowOf(each))) {
-      const record = () => recordOwner(kube, this.#ledger, tenant, term);
+    for (const tenant of fission.windows.tenants().filter((each) => fission.migrationWindowOf(each))) {
+      const record = () => recordOwner(kube, this.#ledger, tenant, leaderSignal);
       await record()
-        .catch(() => sleep(SECOND, term).then(record))
+        .catch(() => sleepOrAbort(SECOND, leaderSignal).then(record))
         .catch((error: unknown) =>
           log.warn("Packages made during the takeover need a checksum here", { namespace: tenant, error }),
         );

@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { getOrCreate } from "../../base/data.ts";
-import { Lanes } from "../../base/keyed-mutex.ts";
+import { KeyedLimiter } from "../../base/limiter.ts";
 import type { Reference } from "../references.ts";
 import type { ArchiveStore } from "../store.ts";
 
@@ -12,7 +12,7 @@ export class UnscopedArchives {
   readonly #store: ArchiveStore;
   readonly #referencesOf: (tenant: string) => Promise<Reference[]>;
   /** One list of Packages at a time for each tenant, however often it asks. */
-  readonly #lanes = new Lanes();
+  readonly #lanes = new KeyedLimiter(1);
   /** By name, since an archive never changes. */
   readonly #digests = new Map<string, Promise<string | undefined>>();
   readonly #granted = new Set<string>();

@@ -1,6 +1,6 @@
 import { grantsArchives } from "../../api/identities.ts";
 import { groupBy } from "../../base/data.ts";
-import { poll, sleep } from "../../base/time.ts";
+import { poll, sleepOrAbort } from "../../base/time.ts";
 import type { Context } from "../../component/context.ts";
 import { listReferences } from "../references.ts";
 import type { Archive, ArchiveStore } from "../store.ts";
@@ -32,22 +32,22 @@ export class Pruner {
   }
 
   /** Never rejects. */
-  async run(term: AbortSignal): Promise<void> {
-    await poll(() => term.aborted || this.#history.ledger.isSynced, { timeoutMs: Infinity });
-    while (!term.aborted) {
+  async run(leaderSignal: AbortSignal): Promise<void> {
+    await poll(() => leaderSignal.aborted || this.#history.ledger.isSynced, { timeoutMs: Infinity });
+    while (!leaderSignal.aborted) {
       try {
-        this.#figures.rounds[await this.#round(term)]++;
+        this.#figures.rounds[await this.#round(leaderSignal)]++;
       } catch (error) {
-        if (term.aborted) break;
+        if (leaderSignal.aborted) break;
         this.#figures.rounds.failed++;
         this.#context.log.warn("nothing was pruned in this round", { error });
       }
-      await sleep(this.#settings.intervalMs, term);
+      await sleepOrAbort(this.#settings.intervalMs, leaderSignal);
     }
     this.#figures.archives.clear();
   }
 
-  async #round(term: AbortSignal): Promise<"complete" | "partial"> {
+  async #round(leaderSignal: AbortSignal): Promise<"complete" | "partial"> {
     const archives = await this.#store.list();
     const byOwner = groupBy(
       archives.filter((each) => !this.#isFormers(each)),
@@ -58,7 +58,7 @@ export class Pruner {
     );
     const prunable = new Set([...owners].filter((owner) => this.#mayPrune(owner)));
     const needsAll = this.#settings.seesAllPackages && prunable.size > 0;
-    const usedElsewhere = needsAll ? await this.#namesUsedIn(undefined, term) : new Set<string>();
+    const usedElsewhere = needsAll ? await this.#namesUsedIn(undefined, leaderSignal) : new Set<string>();
 
     const states = new Map(
       archives.map((each): [Archive, ArchiveState] => [
@@ -68,20 +68,20 @@ export class Pruner {
     );
     let result: "complete" | "partial" = "complete";
     for (const tenant of owners) {
-      term.throwIfAborted();
+      leaderSignal.throwIfAborted();
       const stored = byOwner.get(tenant) ?? [];
       try {
-        if (!prunable.has(tenant) || !(await this.#judge(tenant, stored, usedElsewhere, term))) {
+        if (!prunable.has(tenant) || !(await this.#judge(tenant, stored, usedElsewhere, leaderSignal))) {
           // Its quarantines start anew when it is back.
-          await this.#history.change(tenant, (record) => release(record, Date.now()), term);
+          await this.#history.change(tenant, (record) => release(record, Date.now()), leaderSignal);
           continue;
         }
         for (const archive of stored) {
-          if (await this.#deleteIfDue(tenant, archive, term)) states.delete(archive);
+          if (await this.#deleteIfDue(tenant, archive, leaderSignal)) states.delete(archive);
           else states.set(archive, this.#history.ledger.read(tenant)?.[archive.name]?.state ?? "kept");
         }
       } catch (error) {
-        term.throwIfAborted();
+        leaderSignal.throwIfAborted();
         result = "partial";
         this.#context.log.warn("a tenant's archives could not be pruned", { namespace: tenant, error });
       }
@@ -108,20 +108,24 @@ export class Pruner {
   }
 
   /** Brings the tenant's record up to date, and says whether it could. */
-  async #judge(tenant: string, archives: Archive[], usedElsewhere: Set<string>, term: AbortSignal) {
+  async #judge(tenant: string, archives: Archive[], usedElsewhere: Set<string>, leaderSignal: AbortSignal) {
     // In this order, so that no Package of an earlier Namespace can vouch for a later one.
-    const uid = await this.#history.incarnationOf(tenant, term);
+    const uid = await this.#history.incarnationOf(tenant, leaderSignal);
     if (!uid) return false;
-    const used = await this.#namesUsedIn(tenant, term);
+    const used = await this.#namesUsedIn(tenant, leaderSignal);
     const findings = { uid, used, usedElsewhere, stored: archives.map(({ name }) => name) };
-    await this.#history.change(tenant, (record) => judge(record, { ...findings, now: Date.now() }), term);
+    await this.#history.change(
+      tenant,
+      (record) => judge(record, { ...findings, now: Date.now() }),
+      leaderSignal,
+    );
     return true;
   }
 
-  async #deleteIfDue(tenant: string, archive: Archive, term: AbortSignal): Promise<boolean> {
+  async #deleteIfDue(tenant: string, archive: Archive, leaderSignal: AbortSignal): Promise<boolean> {
     const since = this.#history.quarantinedAt(tenant, archive.name);
     if (since === undefined || Date.now() - since < this.#settings.quarantineMs) return false;
-    if (term.aborted || !this.#mayPrune(tenant) || this.#isFormers(archive)) return false;
+    if (leaderSignal.aborted || !this.#mayPrune(tenant) || this.#isFormers(archive)) return false;
 
     await this.#store.remove(archive);
     this.#figures.pruned.archives++;
@@ -135,7 +139,9 @@ export class Pruner {
     return true;
   }
 
-  async #namesUsedIn(namespace: string | undefined, term: AbortSignal): Promise<Set<string>> {
-    return new Set((await listReferences(this.#context.kube, namespace, term)).map(({ name }) => name));
+  async #namesUsedIn(namespace: string | undefined, leaderSignal: AbortSignal): Promise<Set<string>> {
+    return new Set(
+      (await listReferences(this.#context.kube, namespace, leaderSignal)).map(({ name }) => name),
+    );
   }
 }

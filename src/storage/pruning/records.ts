@@ -1,7 +1,7 @@
 import { Ledger } from "../../api/ledger.ts";
 import { ARCHIVE_RECORDS, type ArchiveEntry, type ArchiveRecord } from "../../api/ledger-records.ts";
-import { fingerprint, getOrCreate } from "../../base/data.ts";
-import { retrying } from "../../base/http-client.ts";
+import { hashObject, getOrCreate } from "../../base/data.ts";
+import { withRetry } from "../../base/http-client.ts";
 import { SECOND } from "../../base/time.ts";
 import { hasStatus } from "../../kube/client.ts";
 import { Namespaces } from "../../kube/kinds.ts";
@@ -65,22 +65,22 @@ export class History {
     const attempt = async () => {
       const before = this.ledger.read(tenant) ?? {};
       const after = change(before);
-      if (fingerprint(after) === fingerprint(before)) return;
+      if (hashObject(after) === hashObject(before)) return;
       await this.ledger.write(tenant, Object.keys(after).length > 0 ? after : undefined, signal);
     };
-    return retrying(attempt, {
-      patienceMs: 10 * SECOND,
-      isPassing: (error) => hasStatus(error, 409),
+    return withRetry(attempt, {
+      retryForMs: 10 * SECOND,
+      isRetryable: (error) => hasStatus(error, 409),
       signal,
     });
   }
 
-  async #writeNotes(tenant: string, signal: AbortSignal): Promise<{ againInMs: number } | undefined> {
-    if (!this.ledger.isSynced) return { againInMs: SECOND };
+  async #writeNotes(tenant: string, signal: AbortSignal): Promise<{ requeueAfterMs: number } | undefined> {
+    if (!this.ledger.isSynced) return { requeueAfterMs: SECOND };
     const pending = this.#unwritten.get(tenant);
     const notes = new Map(pending);
     const uploads = [...notes].flatMap(([name, use]) => (use === "uploaded" ? name : []));
-    const canAsk = uploads.length > 0 && this.#context.tenants.hasRights(tenant);
+    const canAsk = uploads.length > 0 && this.#context.tenants.hasRoleBindings(tenant);
     const uid = canAsk ? await this.incarnationOf(tenant, signal) : undefined;
 
     const withNotes = (record: ArchiveRecord) => {

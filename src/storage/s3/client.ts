@@ -1,6 +1,6 @@
 import { S3, S3ServiceException } from "@aws-sdk/client-s3";
-import { codeOf, messageOf } from "../../base/errors.ts";
-import { retrying } from "../../base/http-client.ts";
+import { errorCodeOf, messageOf } from "../../base/errors.ts";
+import { withRetry } from "../../base/http-client.ts";
 import { SECOND } from "../../base/time.ts";
 import { StoreError } from "../store.ts";
 import type { S3Settings } from "./settings.ts";
@@ -85,7 +85,7 @@ export class S3Client {
       });
     };
     const isPassing = (error: unknown) => error instanceof ServiceError && error.isPassing;
-    return retrying(attempt, { patienceMs: this.#patienceMs, isPassing });
+    return withRetry(attempt, { retryForMs: this.#patienceMs, isRetryable: isPassing });
   }
 
   /** Asked apart from a request, so that a refusal by STS is never taken for S3's word on an object. */
@@ -105,7 +105,7 @@ function failureOf(host: string, error: unknown): ServiceError {
   const { $metadata, $response, Region } = error as Answered;
   const status = $metadata?.httpStatusCode;
   if (!status) {
-    const isUntrusted = /ISSUER|SELF_SIGNED|LEAF_SIGNATURE/.test(codeOf(error) ?? "");
+    const isUntrusted = /ISSUER|SELF_SIGNED|LEAF_SIGNATURE/.test(errorCodeOf(error) ?? "");
     const hint = isUntrusted ? " (for a private CA, set NODE_EXTRA_CA_CERTS)" : "";
     return new ServiceError(`no answer from ${host}: ${messageOf(error)}${hint}`, !isUntrusted);
   }

@@ -1,10 +1,10 @@
 import type { Pod } from "kubernetes-types/core/v1.js";
-import { Ledger, WHOLE_INSTALL } from "../../api/ledger.ts";
+import { Ledger, GLOBAL_SHARD } from "../../api/ledger.ts";
 import { Label } from "../../api/names.ts";
 import { TENANT_RECORDS } from "../../api/ledger-records.ts";
 import { groupBy } from "../../base/data.ts";
-import { childController, jitter, SECOND, sleep } from "../../base/time.ts";
-import { takingTurns } from "../../base/turns.ts";
+import { linkedAbortController, jitter, SECOND, sleepOrAbort } from "../../base/time.ts";
+import { createLimiter } from "../../base/limiter.ts";
 import { hasStatus } from "../../kube/client.ts";
 import { Pods } from "../../kube/kinds.ts";
 import { namespaceOf } from "../../kube/objects.ts";
@@ -51,16 +51,16 @@ export class Windows {
     );
   }
 
-  async lead(term: AbortSignal): Promise<void> {
-    while (!term.aborted) {
-      if (this.#hasWork()) await this.#work(term);
-      await sleep(SECOND / 2, term);
+  async onStartedLeading(leaderSignal: AbortSignal): Promise<void> {
+    while (!leaderSignal.aborted) {
+      if (this.#hasWork()) await this.#work(leaderSignal);
+      await sleepOrAbort(SECOND / 2, leaderSignal);
     }
   }
 
   #open(): string[] {
     const { fission } = this.#context;
-    return fission.windows.tenants().filter((tenant) => fission.windowOf(tenant));
+    return fission.windows.tenants().filter((tenant) => fission.migrationWindowOf(tenant));
   }
 
   /** A forced window's pods are counted until they have gone. */
@@ -69,7 +69,9 @@ export class Windows {
     const isUnderWay = fission.takeover && !fission.takeover.finishedAt;
     const isForced = (tenant: string) =>
       isUnderWay && fission.windows.read(tenant)?.closed === "forced" && !this.#emptied.has(tenant);
-    return fission.windows.tenants().filter((tenant) => fission.windowOf(tenant) ?? isForced(tenant));
+    return fission.windows
+      .tenants()
+      .filter((tenant) => fission.migrationWindowOf(tenant) ?? isForced(tenant));
   }
 
   #hasWork(): boolean {
@@ -78,8 +80,8 @@ export class Windows {
   }
 
   /** Its watches last only as long as there is work. */
-  async #work(term: AbortSignal): Promise<void> {
-    const scope = childController(term);
+  async #work(leaderSignal: AbortSignal): Promise<void> {
+    const scope = linkedAbortController(leaderSignal);
     const { signal } = scope;
     const directory = new Directory({ ...this.#context, signal });
     const records = new Ledger({ ...this.#context, signal }, TENANT_RECORDS);
@@ -97,7 +99,7 @@ export class Windows {
         await this.#searchAll(register, signal);
       });
       if (JSON.stringify([...this.#counts]) !== before) changedAt = performance.now();
-      await sleep(this.#pause(performance.now() - changedAt), signal);
+      await sleepOrAbort(this.#pause(performance.now() - changedAt), signal);
     }
     scope.abort();
     this.#counts.clear();
@@ -116,7 +118,7 @@ export class Windows {
     if (!takeover || takeover.tenantsReadyAt) return;
     if (this.#open().some((tenant) => awaitsProvisioning(tenant, register))) return;
     const tenantsReadyAt = new Date().toISOString();
-    await fission.takeovers.write(WHOLE_INSTALL, amended(takeover, { tenantsReadyAt }), signal);
+    await fission.takeovers.write(GLOBAL_SHARD, amended(takeover, { tenantsReadyAt }), signal);
     log.info("every tenant has its rights and keys, so Fission's components can be replaced");
   }
 
@@ -129,10 +131,10 @@ export class Windows {
     // Not from a cache, which could have yet to hear of a rollback.
     const labelSelector = `${Label.component} in (executor,buildermgr)`;
     const { items: components } = await kube.list(Pods, { namespace, labelSelector }, { signal });
-    const turns = takingTurns(4);
+    const limiter = createLimiter(4);
     await Promise.all(
       tenants.map((tenant) =>
-        turns(() =>
+        limiter(() =>
           this.#tolerating({ tenant }, signal, () => this.#search(tenant, { register, components }, signal)),
         ),
       ),
@@ -145,7 +147,7 @@ export class Windows {
     signal: AbortSignal,
   ): Promise<void> {
     const { kube, log, fission } = this.#context;
-    const window = fission.windowOf(tenant);
+    const window = fission.migrationWindowOf(tenant);
     const namespaces = namespacesToSearch(tenant, register);
     if (!namespaces) return;
     const remnants = remnantsAmong(await listWorkloads(kube, namespaces, signal));
@@ -156,7 +158,8 @@ export class Windows {
     );
 
     if (!window && countOf(remnants) === 0) this.#emptied.add(tenant);
-    if (!window || window.at !== fission.windowOf(tenant)?.at || whatHolds(components, remnants)) return;
+    if (!window || window.at !== fission.migrationWindowOf(tenant)?.at || whatHolds(components, remnants))
+      return;
     await fission.windows.write(tenant, amended(window, { closed: "drained" }), signal);
     log.info("closed a window: nothing of Fission's is left in it", { tenant });
   }

@@ -103,7 +103,7 @@ export class Cutover {
       await kube.patch(Services, ref, { metadata: { resourceVersion }, spec: { selector } }, { signal });
       log.info(isNarrow ? "a Service selects all its pods again" : "a Service selects our pods alone", ref);
     }
-    return mayOverlap ? { againInMs: RECHECK_MS } : undefined;
+    return mayOverlap ? { requeueAfterMs: RECHECK_MS } : undefined;
   };
 
   async #isTemplateOurs(name: Server, signal: AbortSignal): Promise<boolean> {

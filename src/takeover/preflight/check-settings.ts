@@ -2,7 +2,7 @@
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { PersistentVolumeClaim } from "kubernetes-types/core/v1.js";
 import { Label } from "../../api/names.ts";
-import { isReservedNamespace, namespacesAway, type Placement } from "../../api/tenants.ts";
+import { isReservedNamespace, workloadNamespacesOf, type Placement } from "../../api/tenants.ts";
 import { sha256 } from "../../base/data.ts";
 import { placementIn } from "../../install/seed-tenants.ts";
 import { parseQuantity } from "../../kube/quantity.ts";
@@ -141,7 +141,7 @@ function checkNamespaces(fission: Installation, values: ChartValues): Finding[] 
       ),
     ];
   });
-  const ofPlaces = namespacesAway("default", values.listing.placement).flatMap((name) =>
+  const ofPlaces = workloadNamespacesOf("default", values.listing.placement).flatMap((name) =>
     when(
       taken(name),
       "reserved-namespace",

@@ -1,7 +1,7 @@
 /** Reads a running Fission, and says what a takeover would do to it. It changes nothing. */
 import * as kinds from "../../api/kinds.ts";
-import { trimPackage } from "../../api/packages.ts";
-import { KEPT_SOURCES } from "../../api/fission-compat.ts";
+import { transformPackage } from "../../api/packages.ts";
+import { RETAINED_TRIGGER_DEPLOYMENTS } from "../../api/fission-compat.ts";
 import { MASTER_ENTRY } from "../../auth/derive.ts";
 import { groupBy, isRecord } from "../../base/data.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
@@ -62,15 +62,15 @@ async function checkObjects(kube: KubeClient, fission: Installation, tenants: st
   const findings: Finding[][] = [];
   const isServed = new Set(tenants);
   // The CRDs hold in every namespace. The rest matters only where we serve.
-  const read = async <T extends KubeObject>(kind: Kind<T>, trim?: (object: Stored<T>) => Stored<T>) => {
-    const objects = (await kube.list(kind, {}, { trim }).catch(ignoreStatus(404)))?.items ?? [];
+  const read = async <T extends KubeObject>(kind: Kind<T>, transform?: (object: Stored<T>) => Stored<T>) => {
+    const objects = (await kube.list(kind, {}, { transform }).catch(ignoreStatus(404)))?.items ?? [];
     findings.push(checkFields(kind, objects));
     return objects.filter((object) => isServed.has(namespaceOf(object)));
   };
 
   for (const kind of [kinds.FissionTenants, kinds.TimeTriggers, kinds.CanaryConfigs] as Kind[])
     await read(kind);
-  const packages = await read(kinds.Packages, trimPackage);
+  const packages = await read(kinds.Packages, transformPackage);
   const queues = await read(kinds.QueueTriggers);
   const connectors = queues.filter(({ spec }) => spec.mqtkind === "keda");
   const watches = await read(kinds.WatchTriggers);
@@ -123,7 +123,7 @@ function planOf(
       .map(([kind, { length }]) => `${kind} (${length})`)
       .join(", ");
   const sources = kept.flatMap(({ kind, object }) => (kind === Deployments ? object.metadata.name : []));
-  const removed = ["webhook", "canaryconfig", "mcp", ...KEPT_SOURCES].filter(
+  const removed = ["webhook", "canaryconfig", "mcp", ...RETAINED_TRIGGER_DEPLOYMENTS].filter(
     (name) => running.includes(name) && !sources.includes(name),
   );
   return [

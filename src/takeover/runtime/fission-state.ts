@@ -1,28 +1,28 @@
 import type { Pod } from "kubernetes-types/core/v1.js";
-import { Ledger, WHOLE_INSTALL, type LedgerOptions } from "../../api/ledger.ts";
+import { Ledger, GLOBAL_SHARD, type LedgerOptions } from "../../api/ledger.ts";
 import { Annotation, Label } from "../../api/names.ts";
 import {
   FISSION_COMPONENT_SELECTOR,
   isFissionComponent,
   isFissionPod,
-  isOpen,
-  mayAct,
+  isMigrationWindowOpen,
+  mayBeRunning,
   TAKEOVER_RECORDS,
-  TRIGGER_COUNTERPARTS,
-  WINDOW_RECORDS,
+  FISSION_TRIGGER_COMPONENTS,
+  MIGRATION_WINDOW_RECORDS,
   type TakeoverRecord,
-  type WindowRecord,
+  type MigrationWindowRecord,
 } from "../../api/fission-compat.ts";
-import { fingerprintOf } from "../../auth/key-id.ts";
+import { keyIdOf } from "../../auth/key-id.ts";
 import type { MasterKeyring } from "../../auth/keyring.ts";
 import { Informer } from "../../kube/informer.ts";
 import { Pods } from "../../kube/kinds.ts";
 import type { KubeObject, Stored } from "../../kube/objects.ts";
 
 /** What is left of the Fission that this install has taken over. In any other install, it is empty. */
-export class Predecessor {
+export class FissionState {
   readonly takeovers: Ledger<TakeoverRecord>;
-  readonly windows: Ledger<WindowRecord>;
+  readonly windows: Ledger<MigrationWindowRecord>;
   readonly #pods: Informer<Pod>;
   readonly #keys: MasterKeyring | undefined;
 
@@ -31,7 +31,7 @@ export class Predecessor {
     const scope = { labelSelector: FISSION_COMPONENT_SELECTOR };
     this.#keys = keys;
     this.takeovers = new Ledger(options, TAKEOVER_RECORDS);
-    this.windows = new Ledger(options, WINDOW_RECORDS);
+    this.windows = new Ledger(options, MIGRATION_WINDOW_RECORDS);
     this.#pods = new Informer({ kube, log, signal, kind: Pods, scope }).open(controlPlane);
   }
 
@@ -41,11 +41,11 @@ export class Predecessor {
   }
 
   get takeover(): TakeoverRecord | undefined {
-    return this.takeovers.read(WHOLE_INSTALL);
+    return this.takeovers.read(GLOBAL_SHARD);
   }
 
   /** The tenant's window, if it is open. */
-  windowOf(tenant: string): WindowRecord | undefined {
+  migrationWindowOf(tenant: string): MigrationWindowRecord | undefined {
     return openUnder(this.#keys, this.windows.read(tenant));
   }
 
@@ -60,29 +60,35 @@ export class Predecessor {
 
   /** The key that a pod's fetcher or builder expects. */
   keyFor(service: "fetcher" | "builder", tenant: string, pod: KubeObject): Buffer | undefined {
-    return keyExpectedBy(pod, { service, tenant, window: this.windowOf(tenant) }, this.#keys);
+    return keyExpectedBy(pod, { service, tenant, window: this.migrationWindowOf(tenant) }, this.#keys);
   }
 }
 
 export function runningAmong<P extends Pod>(pods: P[], component: string): P[] {
-  const names = component === "triggers" ? TRIGGER_COUNTERPARTS : [component];
+  const names = component === "triggers" ? FISSION_TRIGGER_COMPONENTS : [component];
   return pods.filter(
     (pod) =>
-      names.includes(pod.metadata?.labels?.[Label.component] ?? "") && isFissionComponent(pod) && mayAct(pod),
+      names.includes(pod.metadata?.labels?.[Label.component] ?? "") &&
+      isFissionComponent(pod) &&
+      mayBeRunning(pod),
   );
 }
 
 export function openUnder(
   keys: MasterKeyring | undefined,
-  window: WindowRecord | undefined,
-): WindowRecord | undefined {
-  return window && isOpen(window, fingerprintOf(keys?.("executor")[0])) ? window : undefined;
+  window: MigrationWindowRecord | undefined,
+): MigrationWindowRecord | undefined {
+  return window && isMigrationWindowOpen(window, keyIdOf(keys?.("executor")[0])) ? window : undefined;
 }
 
 /** A pod can ask for a key that all tenants share only inside a `window` that is open. */
 export function keyExpectedBy(
   pod: KubeObject,
-  { service, tenant, window }: { service: "fetcher" | "builder"; tenant: string; window?: WindowRecord },
+  {
+    service,
+    tenant,
+    window,
+  }: { service: "fetcher" | "builder"; tenant: string; window?: MigrationWindowRecord },
   keys: MasterKeyring | undefined,
 ): Buffer | undefined {
   const isShared =

@@ -1,7 +1,7 @@
 /** The order in which our components replace Fission's. Each of Fission's runs on until ours is ready. */
 import type { Component } from "../../api/names.ts";
 import type { TakeoverRecord } from "../../api/fission-compat.ts";
-import { childController, SECOND, sleep } from "../../base/time.ts";
+import { linkedAbortController, SECOND, sleepOrAbort } from "../../base/time.ts";
 import type { KeyedContext } from "../../component/context.ts";
 
 type Waiting = Pick<KeyedContext, "fission" | "log" | "signal">;
@@ -12,7 +12,13 @@ interface Progress {
 }
 
 /** Those of Fission's components that one of ours replaces, in the order in which they go. */
-export const HANDOVER: Component[] = ["tenantcontroller", "storagesvc", "executor", "buildermgr", "router"];
+export const STARTUP_ORDER: Component[] = [
+  "tenantcontroller",
+  "storagesvc",
+  "executor",
+  "buildermgr",
+  "router",
+];
 
 const GOES_AFTER: Partial<Record<Component, Component>> = {
   // Fission's storage refuses the signatures of our pods.
@@ -35,19 +41,19 @@ export function awaited(component: Component, fission: Progress): string | undef
   return before && fission.running(before).length > 0 ? `Fission's ${before} is still running` : undefined;
 }
 
-export async function awaitTurn(component: Component, context: Waiting): Promise<void> {
+export async function waitForStartupOrder(component: Component, context: Waiting): Promise<void> {
   let said: string | undefined;
   while (!context.signal.aborted) {
     const cause = awaited(component, context.fission);
     if (!cause) return;
     if (cause !== said) context.log.info(`not ready to replace Fission's ${component}: ${cause}`);
     said = cause;
-    await sleep(SECOND / 10, context.signal);
+    await sleepOrAbort(SECOND / 10, context.signal);
   }
 }
 
 /** Runs `compete` whenever Fission's counterpart does not run. It knows no Lease of ours, and would claim the same pods. */
-export async function whileAlone(
+export async function whileFissionAbsent(
   component: Component,
   { fission, signal }: Omit<Waiting, "log">,
   compete: (alone: AbortSignal) => Promise<void>,
@@ -56,8 +62,8 @@ export async function whileAlone(
   let alone: AbortController | undefined;
   fission.onComponentChange(() => isAlone() || alone?.abort());
   while (!signal.aborted) {
-    alone = childController(signal);
-    await (isAlone() ? compete(alone.signal) : sleep(SECOND / 50, signal));
+    alone = linkedAbortController(signal);
+    await (isAlone() ? compete(alone.signal) : sleepOrAbort(SECOND / 50, signal));
     alone.abort();
   }
 }

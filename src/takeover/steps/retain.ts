@@ -4,9 +4,9 @@ import type { RoleBinding } from "kubernetes-types/rbac/v1.js";
 import { QueueTriggers, TimeTriggers, WatchTriggers } from "../../api/kinds.ts";
 import { accountName, AUTH_SECRET, Label, WORKLOADS } from "../../api/names.ts";
 import { KAFKA_SECRET } from "../../api/fission-compat.ts";
-import { namespacesAway } from "../../api/tenants.ts";
-import { contains } from "../../base/data.ts";
-import { takingTurns } from "../../base/turns.ts";
+import { workloadNamespacesOf } from "../../api/tenants.ts";
+import { containsFields } from "../../base/data.ts";
+import { createLimiter } from "../../base/limiter.ts";
 import { baseAccess, dynamicAccessBesideFission } from "../../install/rbac.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
 import {
@@ -84,7 +84,7 @@ export async function findKept(kube: KubeClient, fission: Installation, tenants:
     return kept;
   };
 
-  const away = namespacesAway("default", listing.placement);
+  const away = workloadNamespacesOf("default", listing.placement);
   const withPods = [...new Set([...tenants, ...away])].filter((name) => name !== controlPlane);
   const sources = await eventSourcesInUse(kube, controlPlane);
   const policy = [`${release}-fission-tenant-workload-binding`];
@@ -193,12 +193,12 @@ function releaseOf({ metadata: { annotations = {}, labels = {} } }: Stored): str
 export async function markKept(kube: KubeClient, kept: Kept[]): Promise<void> {
   const mark = async ({ kind, object, why }: Kept) => {
     const metadata = { labels: { [Label.kept]: why }, annotations: KEEP_ANNOTATIONS };
-    if (!contains(object.metadata, metadata))
+    if (!containsFields(object.metadata, metadata))
       await kube.patch(kind, refOf(object), { metadata }).catch(ignoreStatus(404));
   };
   // Each tenant has some forty, and the hook has a deadline.
-  const turns = takingTurns(8);
-  await Promise.all(kept.map((each) => turns(() => mark(each))));
+  const limiter = createLimiter(8);
+  await Promise.all(kept.map((each) => limiter(() => mark(each))));
 }
 
 /** In this order they can be removed: whoever uses a right before it, and a policy after the right that it confines. */

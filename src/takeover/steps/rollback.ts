@@ -10,9 +10,9 @@ import {
   isFissionComponent,
   isFissionDeployment,
   isFissionPod,
-  mayAct,
+  mayBeRunning,
   TAKEOVER_RECORDS,
-  WINDOW_RECORDS,
+  MIGRATION_WINDOW_RECORDS,
 } from "../../api/fission-compat.ts";
 import { UserError } from "../../base/errors.ts";
 import { MINUTE, poll, SECOND } from "../../base/time.ts";
@@ -69,7 +69,8 @@ async function hasNoLeaderWithin(
   timeoutMs: number,
 ) {
   const labelSelector = selector({ [Label.component]: name, [Label.name]: "cladding" });
-  const mayLead = (pod: Pod) => mayAct(pod) && !pod.spec?.containers[0]?.command?.includes(STANDBY_FLAG);
+  const mayLead = (pod: Pod) =>
+    mayBeRunning(pod) && !pod.spec?.containers[0]?.command?.includes(STANDBY_FLAG);
   const hasNone = async () => !(await listAll(kube, Pods, { namespace, labelSelector })).some(mayLead);
   return poll(hasNone, { timeoutMs, everyMs: SECOND / 2 });
 }
@@ -137,7 +138,7 @@ export async function clearAway(site: Site, fission: Installation): Promise<numb
   }
   await setPrecautions(kube, namespace, false);
   await unmark(kube, await listKept(kube));
-  for (const topic of [WINDOW_RECORDS, TAKEOVER_RECORDS])
+  for (const topic of [MIGRATION_WINDOW_RECORDS, TAKEOVER_RECORDS])
     await removeAll(kube, ConfigMaps, await ledgerEntries(site, topic.name));
   return removed;
 }

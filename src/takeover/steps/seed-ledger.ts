@@ -1,10 +1,10 @@
 /** Writes into the ledger what Fission knew without one. */
 import { targetsOf } from "../../api/defaults.ts";
 import { Functions, HttpTriggers, QueueTriggers } from "../../api/kinds.ts";
-import { WHOLE_INSTALL, type LedgerOptions } from "../../api/ledger.ts";
+import { GLOBAL_SHARD, type LedgerOptions } from "../../api/ledger.ts";
 import { GROUP_RECORDS, groupUnderFission, ROUTE_RECORDS } from "../../api/ledger-records.ts";
-import { TAKEOVER_RECORDS, WINDOW_RECORDS } from "../../api/fission-compat.ts";
-import { masterFingerprint } from "../../auth/key-id.ts";
+import { TAKEOVER_RECORDS, MIGRATION_WINDOW_RECORDS } from "../../api/fission-compat.ts";
+import { masterKeyId } from "../../auth/key-id.ts";
 import { inheritedStanding } from "../../router/controller/route-precedence.ts";
 import { OWNER_RECORDS, recordOwner } from "../../storage/fission/archive-owners.ts";
 import { openLedger } from "../../api/open-ledger.ts";
@@ -17,7 +17,7 @@ export async function seedLedger(home: LedgerOptions, fission: Installation, ten
   const routes = await openLedger(home, ROUTE_RECORDS);
   const owners = await openLedger(home, OWNER_RECORDS);
   const groups = await openLedger(home, GROUP_RECORDS);
-  const windows = await openLedger(home, WINDOW_RECORDS);
+  const windows = await openLedger(home, MIGRATION_WINDOW_RECORDS);
   const takeovers = await openLedger(home, TAKEOVER_RECORDS);
 
   for (const namespace of tenants) {
@@ -33,7 +33,7 @@ export async function seedLedger(home: LedgerOptions, fission: Installation, ten
       .map((trigger) => [trigger.metadata.name, groupUnderFission(trigger)] as const);
     await groups.write(namespace, consumers.length > 0 ? Object.fromEntries(consumers) : undefined, signal);
     await recordOwner(kube, owners, namespace, signal);
-    await windows.write(namespace, { at, openedAt: at, master: masterFingerprint(fission.master) }, signal);
+    await windows.write(namespace, { at, openedAt: at, master: masterKeyId(fission.master) }, signal);
   }
   // The handover would wait for ever for a tenant that is not served.
   for (const namespace of windows.tenants()) {
@@ -41,9 +41,5 @@ export async function seedLedger(home: LedgerOptions, fission: Installation, ten
     if (window && !window.closed && !tenants.includes(namespace))
       await windows.write(namespace, { ...window, at, closed: "forced" }, signal);
   }
-  await takeovers.write(
-    WHOLE_INSTALL,
-    { at, from: { version: fission.version, mode: fission.mode } },
-    signal,
-  );
+  await takeovers.write(GLOBAL_SHARD, { at, from: { version: fission.version, mode: fission.mode } }, signal);
 }

@@ -5,12 +5,12 @@ import { KeyAnnotation } from "../../api/key-rotation.ts";
 import { Label } from "../../api/names.ts";
 import { WORKLOAD_SELECTORS } from "../../api/fission-compat.ts";
 import { MASTER_ENTRY } from "../../auth/derive.ts";
-import { contains } from "../../base/data.ts";
+import { containsFields } from "../../base/data.ts";
 import { messageOf } from "../../base/errors.ts";
-import { retrying } from "../../base/http-client.ts";
+import { withRetry } from "../../base/http-client.ts";
 import { SECOND } from "../../base/time.ts";
-import { hasStatus, ignoreStatus, isRefusal, type KubeClient } from "../../kube/client.ts";
-import { stalled, type Verdict } from "../../kube/conditions.ts";
+import { hasStatus, ignoreStatus, isRejectedByApiServer, type KubeClient } from "../../kube/client.ts";
+import { stalled, type ConditionState } from "../../kube/conditions.ts";
 import {
   Deployments,
   kindOf,
@@ -37,7 +37,7 @@ export interface Pass {
 export interface Outcome {
   verdicts: Verdicts;
   /** The first step that the API server refused. */
-  failure?: Verdict;
+  failure?: ConditionState;
   /** Whether anything had to be written. */
   changed: boolean;
 }
@@ -57,7 +57,7 @@ export async function provision(
     outcome.changed ||= results.some((result) => result.status === "fulfilled" && result.value);
     const error: unknown = results.find((result) => result.status === "rejected")?.reason;
     if (!error) return done;
-    if (!isRefusal(error)) throw new Error(`${condition}: ${messageOf(error)}`, { cause: error });
+    if (!isRejectedByApiServer(error)) throw new Error(`${condition}: ${messageOf(error)}`, { cause: error });
     return stalled("ProvisioningFailed", `${error.message}. Mend that, and it is tried again.`);
   };
 
@@ -190,15 +190,20 @@ type Specified = KubeObject & { spec?: { podSelector?: unknown; hard?: unknown }
 export function isAsWanted(actual: Specified | undefined, wanted: Manifest<Specified>): boolean {
   // The API server rewrites quantities, as 1000m to 1.
   if ([ResourceQuotas.kind, LimitRanges.kind].includes(wanted.kind))
-    return contains(actual, wanted, (a, b) => a === b || parseQuantity(a) === parseQuantity(b));
-  if (!contains(actual, wanted)) return false;
+    return containsFields(actual, wanted, (a, b) => a === b || parseQuantity(a) === parseQuantity(b));
+  if (!containsFields(actual, wanted)) return false;
   // One more label in a selector would leave the pods without a policy.
   return (
-    wanted.kind !== NetworkPolicies.kind || contains(wanted.spec?.podSelector, actual?.spec?.podSelector)
+    wanted.kind !== NetworkPolicies.kind ||
+    containsFields(wanted.spec?.podSelector, actual?.spec?.podSelector)
   );
 }
 
 /** A new RoleBinding or namespace label takes a moment to reach the API server's own caches. */
 function patiently<T>({ signal }: Pass, attempt: () => Promise<T>): Promise<T> {
-  return retrying(attempt, { patienceMs: 3 * SECOND, isPassing: (error) => hasStatus(error, 403), signal });
+  return withRetry(attempt, {
+    retryForMs: 3 * SECOND,
+    isRetryable: (error) => hasStatus(error, 403),
+    signal,
+  });
 }

@@ -1,5 +1,5 @@
 import { tenantBinding } from "../../api/rbac-rules.ts";
-import { backoff, SECOND, sleep } from "../../base/time.ts";
+import { backoff, SECOND, sleepOrAbort } from "../../base/time.ts";
 import { hasStatus } from "../../kube/client.ts";
 import type { Context } from "../../component/context.ts";
 
@@ -24,6 +24,6 @@ export async function awaitConfinement({
       return;
     if (attempt % 10 === 0)
       log.warn("waiting for the ValidatingAdmissionPolicy cladding-provisioner to be in force", { error });
-    await sleep(backoff(attempt, 50, SECOND), signal);
+    await sleepOrAbort(backoff(attempt, 50, SECOND), signal);
   }
 }

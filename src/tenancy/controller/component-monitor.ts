@@ -1,21 +1,21 @@
 import type { Pod } from "kubernetes-types/core/v1.js";
-import { ACTIVITY_PATH, mergeReports, type ActivityReport } from "../../api/usage-report.ts";
-import { isReady, trimPod } from "../../api/function-pods.ts";
+import { USAGE_REPORT_PATH, mergeReports, type UsageReport } from "../../api/usage-report.ts";
+import { isReady, transformPod } from "../../api/function-pods.ts";
 import { COMPONENTS, Label, Port } from "../../api/names.ts";
 import {
   EVERY_TENANT,
-  TENANT_USE_PATH,
+  BUDGET_USAGE_PATH,
   WATCH_HEARTBEAT_MS,
   WATCHES_PATH,
   type WatchReport,
 } from "../../api/protocol.ts";
 import { BUDGETS, type Amounts } from "../../api/tenants.ts";
 import { withMetricsToken } from "../../auth/metrics-token.ts";
-import { endpoint, isSuccess, textOf } from "../../base/http-client.ts";
+import { httpClient, isSuccess, textOf } from "../../base/http-client.ts";
 import { lines, MIB } from "../../base/streams.ts";
-import { backoff, childController, SECOND, sleep, withDeadline } from "../../base/time.ts";
+import { backoff, linkedAbortController, SECOND, sleepOrAbort, withDeadline } from "../../base/time.ts";
 import { withQuery } from "../../kube/client.ts";
-import { progressing, ready, stalled, type Verdict } from "../../kube/conditions.ts";
+import { progressing, ready, stalled, type ConditionState } from "../../kube/conditions.ts";
 import { Informer } from "../../kube/informer.ts";
 import { Pods } from "../../kube/kinds.ts";
 import { isDeleting, type Stored } from "../../kube/objects.ts";
@@ -50,12 +50,14 @@ export class Peers {
     const scope = { labelSelector: `${Label.component} in (${others.join(",")})` };
     this.#context = context;
     this.#events = events;
-    this.pods = new Informer({ kube, log, signal, kind: Pods, scope, trim: trimPod }).open(controlPlane);
+    this.pods = new Informer({ kube, log, signal, kind: Pods, scope, transform: transformPod }).open(
+      controlPlane,
+    );
     this.pods.onChange(({ object, deleted }) => this.#adjust(object, !deleted && !isDeleting(object)));
   }
 
   /** `WatchActive`. Once true, only a refusal makes it false, so that a restart does not rewrite every tenant. */
-  verdictOn(tenant: string, wasActive: boolean): Verdict {
+  verdictOn(tenant: string, wasActive: boolean): ConditionState {
     const peers = [...this.#peers.values()];
     const refusals = peers.flatMap(
       (peer) => peer.refusals.get(tenant) ?? peer.refusals.get(EVERY_TENANT) ?? [],
@@ -85,7 +87,7 @@ export class Peers {
   async useOf(tenant: string): Promise<Amounts> {
     const answers = await Promise.all(
       [...this.#peers.values()].map(({ pod }) =>
-        this.#ask<Amounts>(pod, withQuery(TENANT_USE_PATH, { tenant })),
+        this.#ask<Amounts>(pod, withQuery(BUDGET_USAGE_PATH, { tenant })),
       ),
     );
     const highest = BUDGETS.map(
@@ -94,12 +96,12 @@ export class Peers {
     return Object.fromEntries(highest.filter(([, amount]) => amount >= 0));
   }
 
-  async activityOf(tenant: string | undefined): Promise<ActivityReport> {
+  async activityOf(tenant: string | undefined): Promise<UsageReport> {
     const counting = [...this.#peers.values()]
       .map(({ pod }) => pod)
       .filter((pod) => isReady(pod) && ESSENTIAL.includes(pod.metadata.labels?.[Label.component] ?? ""));
-    const target = withQuery(ACTIVITY_PATH, { tenant });
-    const answers = await Promise.all(counting.map((pod) => this.#ask<ActivityReport>(pod, target)));
+    const target = withQuery(USAGE_REPORT_PATH, { tenant });
+    const answers = await Promise.all(counting.map((pod) => this.#ask<UsageReport>(pod, target)));
     return mergeReports(
       answers.flatMap((answer) => answer ?? []),
       counting.filter((_, i) => !answers[i]).map(({ metadata }) => metadata.name),
@@ -115,9 +117,9 @@ export class Peers {
   }
 
   #reach(pod: Pod) {
-    const origin = this.#context.network.pod(pod, Port.health);
+    const origin = this.#context.addresses.pod(pod, Port.health);
     if (!origin) throw new Error("the pod has no address");
-    return withMetricsToken(endpoint(origin));
+    return withMetricsToken(httpClient(origin));
   }
 
   #adjust(pod: Stored<Pod>, present: boolean): void {
@@ -131,7 +133,7 @@ export class Peers {
     } else {
       const peer = {
         pod,
-        stop: childController(this.#context.signal),
+        stop: linkedAbortController(this.#context.signal),
         following: new Set<string>(),
         refusals: new Map<string, string>(),
       };
@@ -144,7 +146,7 @@ export class Peers {
   async #listen(peer: Peer): Promise<void> {
     const { signal } = peer.stop;
     for (let failures = 1; !signal.aborted; failures++) {
-      const connection = childController(signal);
+      const connection = linkedAbortController(signal);
       const silence = setTimeout(() => connection.abort(), 3 * WATCH_HEARTBEAT_MS);
       try {
         const answer = await this.#reach(peer.pod)({ target: WATCHES_PATH, signal: connection.signal });
@@ -160,7 +162,7 @@ export class Peers {
       connection.abort();
       peer.following.clear();
       for (const tenant of peer.refusals.keys()) this.#take(peer, { tenant, state: "unknown" });
-      await sleep(backoff(Math.max(failures, 1), 50, SECOND), signal);
+      await sleepOrAbort(backoff(Math.max(failures, 1), 50, SECOND), signal);
     }
   }
 

@@ -1,14 +1,14 @@
 import type { FissionTenant } from "../../api/kinds.ts";
-import { Ledger, WHOLE_INSTALL } from "../../api/ledger.ts";
+import { Ledger, GLOBAL_SHARD } from "../../api/ledger.ts";
 import { Annotation } from "../../api/names.ts";
-import { EVERY_TENANT, type TenantUse } from "../../api/protocol.ts";
-import { FLIP_RECORDS, TENANT_RECORDS } from "../../api/ledger-records.ts";
+import { EVERY_TENANT, type BudgetUsage } from "../../api/protocol.ts";
+import { TENANCY_MIGRATION_RECORDS, TENANT_RECORDS } from "../../api/ledger-records.ts";
 import { budgetOf, describeClaim, routeClaimsOf } from "../../api/tenants.ts";
 import type { Change } from "../../kube/cache.ts";
 import { findCondition } from "../../kube/conditions.ts";
 import { isDeleting, refOf, type Stored } from "../../kube/objects.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
-import type { ElectedContext, KeyedContext, Running } from "../../component/context.ts";
+import type { ElectedContext, KeyedContext, RunningComponent } from "../../component/context.ts";
 import { Checks } from "./resync-schedule.ts";
 import { awaitConfinement } from "./await-policy.ts";
 import type { Provisions } from "./desired.ts";
@@ -28,7 +28,7 @@ export type TenantSettings = Omit<Rules & Provisions, "controlPlane" | "keys" | 
 export async function startTenantController(
   context: ElectedContext,
   given: TenantSettings,
-): Promise<Running> {
+): Promise<RunningComponent> {
   const { kube, log, keys, epochs, fission, controlPlane } = context;
   await awaitConfinement(context);
   const settings = { controlPlane, keys, ...given };
@@ -95,17 +95,17 @@ export async function startTenantController(
   );
   await identification.identities.ledger.informer.whenSynced();
   return {
-    lead(term) {
-      identification.lead(term);
-      queue.run(term, directory.tenants.all().map(refOf));
-      enrol(term);
-      keeper.lead(term);
-      objects.lead(term);
+    onStartedLeading(leaderSignal) {
+      identification.onStartedLeading(leaderSignal);
+      queue.run(leaderSignal, directory.tenants.all().map(refOf));
+      enrol(leaderSignal);
+      keeper.onStartedLeading(leaderSignal);
+      objects.onStartedLeading(leaderSignal);
     },
     keyStatus: (tenant) => keeper.status(tenant),
-    activityOf: (tenant) => peers.activityOf(tenant),
+    usageReportOf: (tenant) => peers.activityOf(tenant),
     hasNamespace: (name) => directory.namespace(name) !== undefined,
-    async useOf(name): Promise<TenantUse | undefined> {
+    async budgetUsageOf(name): Promise<BudgetUsage | undefined> {
       if (!directory.governorOf(name)) return undefined;
       return { budget: budgetFor(name), use: { ...(await peers.useOf(name)), ...objects.useOf(name) } };
     },
@@ -140,9 +140,9 @@ function observe(context: KeyedContext, directory: Directory): void {
     () => tenants().filter(({ metadata }) => metadata.annotations?.[Annotation.madeBy] === "flip").length,
   );
 
-  const flips = new Ledger(context, FLIP_RECORDS);
+  const flips = new Ledger(context, TENANCY_MIGRATION_RECORDS);
   flips.onChange(() => {
-    const flip = flips.read(WHOLE_INSTALL);
+    const flip = flips.read(GLOBAL_SHARD);
     if (flip)
       log[flip.differences.length > 0 ? "warn" : "info"]("the source of tenants was flipped", { ...flip });
   });

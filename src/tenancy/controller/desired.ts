@@ -9,10 +9,15 @@ import {
 import type { FissionTenant } from "../../api/kinds.ts";
 import { accountName, Annotation, AUTH_SECRET, WORKLOADS } from "../../api/names.ts";
 import type { TenantDefaults } from "../../api/tenants.ts";
-import { isTenantEntry, tenantEntries, tenantsShare, type MasterKeyring } from "../../auth/keyring.ts";
+import {
+  isTenantEntry,
+  tenantEntries,
+  tenantKeyringFromMaster,
+  type MasterKeyring,
+} from "../../auth/keyring.ts";
 import { MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../auth/derive.ts";
-import { fingerprint } from "../../base/data.ts";
-import { findCondition, ready, type Verdict } from "../../kube/conditions.ts";
+import { hashObject } from "../../base/data.ts";
+import { findCondition, ready, type ConditionState } from "../../kube/conditions.ts";
 import {
   LimitRanges,
   manifest,
@@ -39,7 +44,7 @@ export interface Provisions {
 export interface Step {
   condition: string;
   /** Absent where the tenant has no use for the condition. */
-  done: Verdict | undefined;
+  done: ConditionState | undefined;
   objects: Manifest[];
   /** What an earlier setting may have left. */
   unwanted: Manifest[];
@@ -81,7 +86,7 @@ export function provisioningSteps(
       manifest(ServiceAccounts, { metadata: { ...shared(namespace, accountName(workload)), annotations } }),
     ),
   );
-  const data = keys && tenantEntries(tenantsShare(keys, home));
+  const data = keys && tenantEntries(tenantKeyringFromMaster(keys, home));
   const secrets = everywhere((namespace) =>
     data ? [manifest(Secrets, { metadata: shared(namespace, AUTH_SECRET), data })] : [],
   );
@@ -126,7 +131,7 @@ function quotaStep(tenant: FissionTenant, site: Site, defaults: TenantDefaults):
     // The digest makes a removed entry a difference too.
     const labelled = (spec: object = {}) => ({
       ...metadata(namespace, BUDGET_OBJECTS),
-      annotations: { [Annotation.specDigest]: fingerprint(spec) },
+      annotations: { [Annotation.specDigest]: hashObject(spec) },
     });
     return [
       {

@@ -3,7 +3,7 @@ import { FissionTenants, type FissionTenant } from "../../api/kinds.ts";
 import { DISABLED_RECORDS, type DisabledRecord } from "../../api/disabled-tenants.ts";
 import { Ledger } from "../../api/ledger.ts";
 import { Annotation, Label } from "../../api/names.ts";
-import { isStandIn } from "../../api/tenants.ts";
+import { isAutoCreated } from "../../api/tenants.ts";
 import { Namespaces } from "../../kube/kinds.ts";
 import { clusterRef, isDeleting, refOf, type Stored } from "../../kube/objects.ts";
 import type { Context } from "../../component/context.ts";
@@ -49,7 +49,7 @@ export class KeptSettings {
       metadata.annotations?.[Annotation.checkRequested] !== undefined ||
       metadata.annotations?.[Annotation.madeBy] === "label";
     // One that the chart has made during a restore may be about to be removed again.
-    if (!isAskedFor && isStandIn(tenant)) return false;
+    if (!isAskedFor && isAutoCreated(tenant)) return false;
 
     let latest = tenant;
     if (isAskedFor) {
@@ -68,7 +68,7 @@ export class KeptSettings {
         },
       };
       latest = await kube.patch(FissionTenants, refOf(tenant), patch, { signal });
-      this.#directory.tenants.refresh(latest);
+      this.#directory.tenants.updateFromWrite(latest);
     }
     await this.ledger.write(spec.namespace, undefined, signal);
     return latest.metadata.resourceVersion !== metadata.resourceVersion;

@@ -8,12 +8,12 @@ import type { FissionTenant } from "../../api/kinds.ts";
 import type { Ledger } from "../../api/ledger.ts";
 import { Annotation, AUTH_SECRET } from "../../api/names.ts";
 import type { TenantRecord } from "../../api/ledger-records.ts";
-import { isStandIn } from "../../api/tenants.ts";
+import { isAutoCreated } from "../../api/tenants.ts";
 import { decodeKey, TENANT_KEY_ENTRIES } from "../../auth/derive.ts";
-import { fingerprint, sha256 } from "../../base/data.ts";
+import { hashObject, sha256 } from "../../base/data.ts";
 import { SECOND } from "../../base/time.ts";
-import { isRefusal } from "../../kube/client.ts";
-import { progressing, stalled, type Verdict } from "../../kube/conditions.ts";
+import { isRejectedByApiServer } from "../../kube/client.ts";
+import { progressing, stalled, type ConditionState } from "../../kube/conditions.ts";
 import { Informer } from "../../kube/informer.ts";
 import { ConfigMaps, Namespaces, Secrets } from "../../kube/kinds.ts";
 import { clusterRef, isDeleting, namespaceOf, secretValue, type Stored } from "../../kube/objects.ts";
@@ -37,9 +37,9 @@ interface Sources {
 
 export interface Finding {
   /** Why nothing may be provisioned yet. */
-  obstacle?: Verdict;
+  obstacle?: ConditionState;
   /** Why the namespace has no id. */
-  flaw?: Verdict;
+  flaw?: ConditionState;
 }
 
 export class Identification {
@@ -61,14 +61,14 @@ export class Identification {
       signal,
       kind: ConfigMaps,
       scope: { labelSelector: ID_LABEL },
-      trim,
+      transform,
     });
     this.#ids.onChange(({ object }) => sources.onChange(namespaceOf(object)));
     this.identities.onChange(sources.onChange);
   }
 
   /** Records the tenants that left before there were ids, whose names could otherwise be taken for unused. */
-  lead(term: AbortSignal): void {
+  onStartedLeading(leaderSignal: AbortSignal): void {
     const { records } = this.#sources;
     const entries = this.identities.ledger
       .tenants()
@@ -84,13 +84,13 @@ export class Identification {
     new WorkQueue({
       log: this.#context.log,
       reconcile: ({ name }, signal) => this.#recordLeft(name, times.get(name) ?? 0, signal),
-    }).run(term, names.map(clusterRef));
+    }).run(leaderSignal, names.map(clusterRef));
   }
 
   /** Reads the namespace only if `isDue`, or if something that it depends on has changed. */
   async identify(pass: Pass, tenant: Stored<FissionTenant>, isDue: boolean): Promise<Finding> {
     const name = tenant.spec.namespace;
-    const digest = fingerprint([
+    const digest = hashObject([
       this.#sources.directory.namespace(name)?.metadata.uid,
       tenant.metadata.annotations?.[Annotation.checkRequested],
       this.#ids.inNamespace(name).map(({ metadata }) => metadata.resourceVersion),
@@ -123,7 +123,7 @@ export class Identification {
     try {
       return await this.#record(pass, name);
     } catch (error) {
-      if (!isRefusal(error)) throw error;
+      if (!isRejectedByApiServer(error)) throw error;
       const verdict = stalled("ProvisioningFailed", `${error.message}. Mend that, and it is tried again.`);
       // A tenant that we know, or the first of its name, is served without that.
       return this.#isRecorded(name) || !this.identities.of(name).first
@@ -146,7 +146,7 @@ export class Identification {
     const { kube, signal } = pass;
     const [{ items }, secret] = await withRights(pass, name, this.#context.controlPlane, () =>
       Promise.all([
-        kube.list(ConfigMaps, { namespace: name, labelSelector: ID_LABEL }, { signal, trim }),
+        kube.list(ConfigMaps, { namespace: name, labelSelector: ID_LABEL }, { signal, transform }),
         kube.get(Secrets, { namespace: name, name: AUTH_SECRET }, { signal }),
       ]),
     );
@@ -193,7 +193,7 @@ export class Identification {
   }
 
   /** Under a name of its own, because a restore skips an object that exists. */
-  async #makeId({ kube, signal }: Pass, namespace: string): Promise<{ id?: string; flaw?: Verdict }> {
+  async #makeId({ kube, signal }: Pass, namespace: string): Promise<{ id?: string; flaw?: ConditionState }> {
     const id = randomBytes(32).toString("hex");
     const labels = { ...PROVISIONED_LABELS, [ID_LABEL]: "" };
     const metadata = { namespace, name: ID_PREFIX + newEntryKey(), labels };
@@ -201,7 +201,7 @@ export class Identification {
       await kube.create(ConfigMaps, { metadata, immutable: true, data: { namespace, id } }, { signal });
       return { id: sha256(id) };
     } catch (error) {
-      if (!isRefusal(error)) throw error;
+      if (!isRejectedByApiServer(error)) throw error;
       const cause = `Its id cannot be written, so a restore of it would be a new tenant: ${error.message}.`;
       return { flaw: stalled("IdNotWritten", `${cause} Mend that, and it is tried again.`) };
     }
@@ -237,7 +237,7 @@ function withId(identity: Identity, held: string[]): Identity {
 /** A former tenant's grant is forgotten once it has left the spec, so that writing it again gives it to the present one. */
 function withGrantsOf(tenant: FissionTenant, identity: Identity): Identity {
   // One that we have made may be about to get the spec that the ledger has for it.
-  if (isStandIn(tenant)) return identity;
+  if (isAutoCreated(tenant)) return identity;
   const grants = grantsIn(tenant.spec);
   return identity.with((entry, key) => {
     const kept = identity.isPresent(key)

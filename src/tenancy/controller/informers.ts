@@ -5,8 +5,8 @@ import { FissionTenants, type FissionTenant } from "../../api/kinds.ts";
 import { Annotation, Label } from "../../api/names.ts";
 import {
   describeClaim,
-  governing,
-  namespacesAway,
+  activeTenantAmong,
+  workloadNamespacesOf,
   routeClaimsOf,
   type TenantSpec,
 } from "../../api/tenants.ts";
@@ -39,7 +39,9 @@ export class Directory {
     this.#identities = tenants.identities;
     const scope = { metadataOnly: true };
     this.tenants = new Informer({ kube, log, signal, kind: FissionTenants }).open(CLUSTER_SCOPE);
-    this.namespaces = new Informer({ kube, log, signal, kind: Namespaces, scope, trim }).open(CLUSTER_SCOPE);
+    this.namespaces = new Informer({ kube, log, signal, kind: Namespaces, scope, transform }).open(
+      CLUSTER_SCOPE,
+    );
     this.givenTo = this.namespaces.index(({ metadata }) => [metadata.labels?.[Label.tenant] ?? []].flat());
     this.claiming = this.tenants.index(({ spec }) => [spec.namespace]);
     this.occupying = this.tenants.index(({ status }) => status?.workloadNamespaces ?? []);
@@ -57,12 +59,16 @@ export class Directory {
   }
 
   governorOf(namespace: string): Stored<FissionTenant> | undefined {
-    return governing(this.claiming(namespace));
+    return activeTenantAmong(this.claiming(namespace));
   }
 }
 
 export function namespacesNamedBy({ spec, status }: FissionTenant): string[] {
-  return [spec.namespace, ...namespacesAway(spec.namespace, spec), ...(status?.workloadNamespaces ?? [])];
+  return [
+    spec.namespace,
+    ...workloadNamespacesOf(spec.namespace, spec),
+    ...(status?.workloadNamespaces ?? []),
+  ];
 }
 
 function trim({ metadata }: Stored<Namespace>): Stored<Namespace> {

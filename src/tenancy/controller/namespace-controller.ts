@@ -4,8 +4,8 @@ import { FissionTenants, type FissionTenant } from "../../api/kinds.ts";
 import type { Ledger } from "../../api/ledger.ts";
 import { Annotation, Label } from "../../api/names.ts";
 import type { TenantRecord } from "../../api/ledger-records.ts";
-import { isReservedNamespace, isStandIn } from "../../api/tenants.ts";
-import { contains, fingerprint, getOrCreate } from "../../base/data.ts";
+import { isReservedNamespace, isAutoCreated } from "../../api/tenants.ts";
+import { containsFields, hashObject, getOrCreate } from "../../base/data.ts";
 import { SECOND } from "../../base/time.ts";
 import { Namespaces } from "../../kube/kinds.ts";
 import { clusterRef, controlledBy, isDeleting, refOf, type Stored } from "../../kube/objects.ts";
@@ -47,15 +47,15 @@ function withTenant(
 ): Move | undefined {
   const { spec: saved, offboarded } = record ?? {};
   // A restore skips the FissionTenant that was saved if we have made one first. Ours then gives way to the record.
-  if (isStandIn(tenant)) {
-    if (saved) return contains(tenant.spec, saved) ? undefined : { adopt: saved };
+  if (isAutoCreated(tenant)) {
+    if (saved) return containsFields(tenant.spec, saved) ? undefined : { adopt: saved };
     const cameFirst = Date.parse(tenant.metadata.creationTimestamp ?? "") <= recordArrivedAt;
     const wasAskedFor = tenant.metadata.annotations?.[Annotation.madeBy] === "label" && !offboarded?.labelled;
     if (offboarded && mode === "dynamic" && cameFirst && !wasAskedFor) return "remove";
     return offboarded ? { record: {} } : undefined;
   }
   const spec = Object.keys(tenant.spec).length > 1 ? tenant.spec : undefined;
-  return offboarded || fingerprint([saved]) !== fingerprint([spec]) ? { record: { spec } } : undefined;
+  return offboarded || hashObject([saved]) !== hashObject([spec]) ? { record: { spec } } : undefined;
 }
 
 function withoutTenant(
@@ -78,7 +78,7 @@ function withoutTenant(
 export function enrolment(
   { kube, log }: Context,
   { directory, records, rules }: { directory: Directory; records: Ledger<TenantRecord>; rules: Rules },
-): (term: AbortSignal) => void {
+): (leaderSignal: AbortSignal) => void {
   const mode = rules.enrolAll ? "cluster" : rules.source.mode;
   const askedAt = new Map<string, number>();
 
@@ -87,7 +87,7 @@ export function enrolment(
     const [namespace, tenant] = [directory.namespace(name), directory.governorOf(name)];
     for (const other of directory
       .claiming(name)
-      .filter((each) => each !== tenant && isStandIn(each) && !isDeleting(each)))
+      .filter((each) => each !== tenant && isAutoCreated(each) && !isDeleting(each)))
       await kube.delete(FissionTenants, refOf(other), { uid: other.metadata.uid, signal });
     const hostsPods = directory.concerning.has(name);
     const move = nextMove(
@@ -98,7 +98,7 @@ export function enrolment(
 
     if (move === "enrol" && namespace) {
       const waitedMs = performance.now() - getOrCreate(askedAt, name, () => performance.now());
-      if (mode === "dynamic" && waitedMs < HEAD_START_MS) return { againInMs: HEAD_START_MS - waitedMs };
+      if (mode === "dynamic" && waitedMs < HEAD_START_MS) return { requeueAfterMs: HEAD_START_MS - waitedMs };
       const metadata = {
         name,
         annotations: { [Annotation.madeBy]: "label" },
@@ -127,5 +127,5 @@ export function enrolment(
   directory.namespaces.onChange(({ object }) => queue.add(refOf(object)));
   directory.tenants.onChange(({ object }) => queue.add(clusterRef(object.spec.namespace)));
   records.onChange((name) => queue.add(clusterRef(name)));
-  return (term) => queue.run(term, directory.namespaces.all().map(refOf));
+  return (leaderSignal) => queue.run(leaderSignal, directory.namespaces.all().map(refOf));
 }

@@ -31,7 +31,7 @@ export class ObjectBudgets {
     this.#budgetOf = budgetOf;
     this.#queue = new WorkQueue({ reconcile: (ref, signal) => this.#label(ref, signal), log });
     const watch = (kind: Kind) =>
-      new Informer<Measured>({ kube, log, signal, kind, trim: measure }).open(CLUSTER_SCOPE);
+      new Informer<Measured>({ kube, log, signal, kind, transform: measure }).open(CLUSTER_SCOPE);
     const [functions, packages] = [watch(Functions), watch(Packages)];
     const others = TENANT_KINDS.filter((kind) => kind !== Functions && kind !== Packages);
     this.#informers = [functions, packages, ...others.map(watch)];
@@ -51,8 +51,8 @@ export class ObjectBudgets {
     directory.tenants.onChange(({ object }) => this.#queue.add(refOf(object)));
   }
 
-  lead(term: AbortSignal): void {
-    this.#queue.run(term, this.#directory.tenants.all().map(refOf));
+  onStartedLeading(leaderSignal: AbortSignal): void {
+    this.#queue.run(leaderSignal, this.#directory.tenants.all().map(refOf));
   }
 
   /**
@@ -92,7 +92,7 @@ export class ObjectBudgets {
     const patched = await this.#context.kube
       .patch(FissionTenants, ref, patch, { signal })
       .catch(ignoreStatus(404));
-    if (patched) this.#directory.tenants.refresh(patched);
+    if (patched) this.#directory.tenants.updateFromWrite(patched);
     if (usedUp) this.#context.log.warn("a tenant has used up a budget", { tenant: ref.name, budget: usedUp });
   }
 }

@@ -1,7 +1,12 @@
 import type { FissionTenant } from "../../api/kinds.ts";
 import { Label } from "../../api/names.ts";
-import { isReservedNamespace, namespacesAway, placementLabels, type Placement } from "../../api/tenants.ts";
-import { ready, stalled, type Verdict } from "../../kube/conditions.ts";
+import {
+  isReservedNamespace,
+  workloadNamespacesOf,
+  placementLabels,
+  type Placement,
+} from "../../api/tenants.ts";
+import { ready, stalled, type ConditionState } from "../../kube/conditions.ts";
 import { isDeleting } from "../../kube/objects.ts";
 import type { Directory } from "./informers.ts";
 
@@ -13,7 +18,7 @@ export interface Site {
   /** The namespaces besides its own that it has: those above, and any that its pods have yet to leave. */
   away: string[];
   /** Absent for a tenant that keeps to its own namespace. */
-  verdict?: Verdict;
+  verdict?: ConditionState;
 }
 
 /** A placement that is refused changes nothing: pods stay where they are, or start nowhere if they have not yet. */
@@ -32,7 +37,7 @@ export function siteOf(
     return namespace !== undefined && !isDeleting(namespace);
   };
   const held = (tenant.status?.workloadNamespaces ?? []).filter(exists);
-  const asked = namespacesAway(home, wanted);
+  const asked = workloadNamespacesOf(home, wanted);
   const refusals = new Map(asked.map((name) => [name, refusalOf(home, name, directory, controlPlane)]));
 
   const settle = (field: keyof Placement) => {
@@ -45,7 +50,7 @@ export function siteOf(
     functionNamespace: settle("functionNamespace"),
     builderNamespace: settle("builderNamespace"),
   };
-  const away = [...new Set([...namespacesAway(home, site), ...held])].sort();
+  const away = [...new Set([...workloadNamespacesOf(home, site), ...held])].sort();
   if (asked.length === 0 && away.length === 0) return { ...site, away };
 
   const leaving = vacated({ ...site, away });
@@ -67,7 +72,7 @@ function refusalOf(
   name: string,
   directory: Directory,
   controlPlane: string,
-): Verdict | undefined {
+): ConditionState | undefined {
   const namespace = directory.namespace(name);
   const occupant = directory.occupying(name)[0]?.spec.namespace;
   const owner = occupant ?? namespace?.metadata.labels?.[Label.tenant];

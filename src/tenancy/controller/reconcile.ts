@@ -5,14 +5,14 @@ import type { Ledger } from "../../api/ledger.ts";
 import { Annotation, TENANT_FINALIZER } from "../../api/names.ts";
 import type { TenantRecord } from "../../api/ledger-records.ts";
 import { isReservedNamespace, type Placement } from "../../api/tenants.ts";
-import { fingerprint } from "../../base/data.ts";
+import { hashObject } from "../../base/data.ts";
 import { MINUTE, SECOND } from "../../base/time.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
-import { findCondition, progressing, writeStatus, type Verdict } from "../../kube/conditions.ts";
+import { findCondition, progressing, writeStatus, type ConditionState } from "../../kube/conditions.ts";
 import { RoleBindings } from "../../kube/kinds.ts";
 import { isDeleting, refOf, type Stored } from "../../kube/objects.ts";
 import type { Reconciler } from "../../kube/work-queue.ts";
-import type { Predecessor } from "../../takeover/runtime/fission-state.ts";
+import type { FissionState } from "../../takeover/runtime/fission-state.ts";
 import type { Checks } from "./resync-schedule.ts";
 import { provisioningSteps, type Provisions, type Step } from "./desired.ts";
 import type { Directory } from "./informers.ts";
@@ -39,7 +39,7 @@ export interface LifecycleOptions {
   records: Ledger<TenantRecord>;
   kept: KeptSettings;
   identification: Identification;
-  fission: Pick<Predecessor, "windowOf">;
+  fission: Pick<FissionState, "migrationWindowOf">;
   settings: Rules & Provisions;
 }
 
@@ -99,9 +99,9 @@ export class Lifecycle {
     if (unknown) {
       checks.forget(name);
       await this.#block(pass, tenant, unknown);
-      return { againInMs: 2 * SECOND };
+      return { requeueAfterMs: 2 * SECOND };
     }
-    if (await kept.restore(pass, tenant)) return { againInMs: 0 };
+    if (await kept.restore(pass, tenant)) return { requeueAfterMs: 0 };
     const identity = identification.identities.of(tenant.spec.namespace);
     const { identity: servedAs, workloadNamespaces: away = [] } = tenant.status ?? {};
     if (away.length === 0 || identity.isPresent(servedAs)) return this.#onboard(pass, tenant, identity, flaw);
@@ -110,17 +110,17 @@ export class Lifecycle {
     await this.#hasDrained(pass, away, true);
     await deprovision(pass, provisioningSteps(tenant, { ...NOWHERE, away }, settings), away);
     await this.#writeStatus(pass, tenant, {}, { ...NOWHERE, workloadNamespaces: [] });
-    return { againInMs: 0 };
+    return { requeueAfterMs: 0 };
   }
 
-  async #onboard(pass: Pass, tenant: Tenant, identity: Identity, flaw: Verdict | undefined) {
+  async #onboard(pass: Pass, tenant: Tenant, identity: Identity, flaw: ConditionState | undefined) {
     const { directory, peers, checks, fission, settings } = this.#options;
     const { name, uid, generation, annotations } = tenant.metadata;
     const spec = directory.specOf(tenant);
     const site = this.#siteOf(tenant);
-    const hasWindow = fission.windowOf(tenant.spec.namespace) !== undefined;
+    const hasWindow = fission.migrationWindowOf(tenant.spec.namespace) !== undefined;
     const steps = provisioningSteps({ ...tenant, spec }, site, { ...settings, hasWindow });
-    const digest = fingerprint([
+    const digest = hashObject([
       uid,
       generation,
       identity.latest,
@@ -164,13 +164,15 @@ export class Lifecycle {
       { ...verdicts, Ready: readiness(tenant, verdicts, failure) },
       { ...placed, identity: identity.latest },
     );
-    return { againInMs: Math.min(checks.dueInMs(name), vacated(site).length > 0 ? 2 * SECOND : Infinity) };
+    return {
+      requeueAfterMs: Math.min(checks.dueInMs(name), vacated(site).length > 0 ? 2 * SECOND : Infinity),
+    };
   }
 
   /** A tenant's keys change when its id comes late, or when it reclaims a name. */
   async #followKeys(pass: Pass, home: string, site: Site, scope: string): Promise<void> {
     if ((this.#keyScopes.get(home) ?? scope) !== scope)
-      for (const namespace of [home, ...site.away]) await refreshKeys(pass, namespace, fingerprint(scope));
+      for (const namespace of [home, ...site.away]) await refreshKeys(pass, namespace, hashObject(scope));
     this.#keyScopes.set(home, scope);
   }
 
@@ -222,7 +224,7 @@ export class Lifecycle {
   }
 
   /** Nothing is removed, and no condition that may have ceased to hold is kept. */
-  async #block(pass: Pass, tenant: Tenant, Ready: Verdict): Promise<void> {
+  async #block(pass: Pass, tenant: Tenant, Ready: ConditionState): Promise<void> {
     const stale = Object.fromEntries(tenant.status?.conditions?.map(({ type }) => [type, undefined]) ?? []);
     // What a duplicate had is now for the tenant in charge to keep or to clear.
     const away = this.#siteOf(tenant).away.filter(
@@ -254,7 +256,7 @@ export class Lifecycle {
       const unattended = source.mode === "static" || !isProvisioned(tenant);
       if (!(await this.#hasDrained(pass, namespaces, unattended || overdue)) && !overdue) {
         await this.#noteDraining(pass, tenant);
-        return { againInMs: SECOND / 2 };
+        return { requeueAfterMs: SECOND / 2 };
       }
       const labelled = namespace !== undefined && !isDeleting(namespace) && isLabelled(directory, home);
       await kept.keep(pass, tenant);
@@ -297,7 +299,7 @@ export class Lifecycle {
 
   async #writeStatus(pass: Pass, tenant: Tenant, verdicts: Verdicts, fields: FissionTenant["status"] = {}) {
     const written = await writeStatus({ ...pass, kind: FissionTenants }, tenant, verdicts, fields);
-    if (written) this.#options.directory.tenants.refresh(written);
+    if (written) this.#options.directory.tenants.updateFromWrite(written);
   }
 
   async #setFinalizer({ kube, signal }: Pass, tenant: Tenant, wanted: boolean): Promise<Tenant> {

@@ -3,13 +3,18 @@ import { grantsIn } from "../../api/grants.ts";
 import { ID_PREFIX, type Identity } from "../../api/identities.ts";
 import type { FissionTenant } from "../../api/kinds.ts";
 import { Annotation, Label } from "../../api/names.ts";
-import { describeClaim, isReservedNamespace, namespacesAway, routeClaimsOf } from "../../api/tenants.ts";
-import { findCondition, ready, stalled, type Verdict } from "../../kube/conditions.ts";
+import {
+  describeClaim,
+  isReservedNamespace,
+  workloadNamespacesOf,
+  routeClaimsOf,
+} from "../../api/tenants.ts";
+import { findCondition, ready, stalled, type ConditionState } from "../../kube/conditions.ts";
 import { isDeleting, type Stored } from "../../kube/objects.ts";
 import type { TenancySource } from "../tenant-set.ts";
 import type { Directory } from "./informers.ts";
 
-export type Verdicts = Record<string, Verdict | undefined>;
+export type Verdicts = Record<string, ConditionState | undefined>;
 
 export interface Rules {
   controlPlane: string;
@@ -25,7 +30,7 @@ export function obstacle(
   directory: Directory,
   { controlPlane, requireNamespaceLabel }: Rules,
   provisioned: boolean,
-): Verdict | undefined {
+): ConditionState | undefined {
   const name = tenant.spec.namespace;
   const namespace = directory.namespace(name);
   const governor = directory.governorOf(name)?.metadata.name ?? "";
@@ -81,7 +86,7 @@ export function remarks(tenant: FissionTenant, directory: Directory, rules: Rule
   };
 }
 
-function labelVerdict(tenant: FissionTenant, directory: Directory, rules: Rules): Verdict | undefined {
+function labelVerdict(tenant: FissionTenant, directory: Directory, rules: Rules): ConditionState | undefined {
   const name = tenant.spec.namespace;
   if (rules.enrolAll) return undefined;
   if (isLabelled(directory, name))
@@ -95,13 +100,13 @@ function labelVerdict(tenant: FissionTenant, directory: Directory, rules: Rules)
   );
 }
 
-function listingVerdict({ spec }: FissionTenant, source: TenancySource): Verdict | undefined {
+function listingVerdict({ spec }: FissionTenant, source: TenancySource): ConditionState | undefined {
   if (source.mode !== "static") return undefined;
   if (!source.namespaces.includes(spec.namespace)) {
     const fix = "Add it to the chart's additionalFissionNamespaces, or set tenancy.mode=dynamic.";
     return stalled("NotListed", `In static mode, only listed namespaces are served. ${fix}`);
   }
-  const placed = spec.namespace !== "default" && namespacesAway(spec.namespace, spec).length > 0;
+  const placed = spec.namespace !== "default" && workloadNamespacesOf(spec.namespace, spec).length > 0;
   const unread = placed || spec.suspended || spec.budget || spec.routes;
   return unread
     ? ready(
@@ -111,7 +116,7 @@ function listingVerdict({ spec }: FissionTenant, source: TenancySource): Verdict
     : ready("Listed", "The chart's values name this namespace.");
 }
 
-function held(name: string): Verdict {
+function held(name: string): ConditionState {
   return stalled(
     "HeldByFlip",
     `${name} was served in static mode and had no FissionTenant, so this one keeps it served. ` +
@@ -119,7 +124,7 @@ function held(name: string): Verdict {
   );
 }
 
-function routesVerdict(tenant: FissionTenant, directory: Directory): Verdict | undefined {
+function routesVerdict(tenant: FissionTenant, directory: Directory): ConditionState | undefined {
   const claimsOf = (each: FissionTenant) => routeClaimsOf(directory.specOf(each)).map(describeClaim);
   const claims = claimsOf(tenant);
   for (const claim of claims) {
@@ -142,7 +147,7 @@ function routesVerdict(tenant: FissionTenant, directory: Directory): Verdict | u
 }
 
 /** The condition `Identified`. */
-export function identityVerdict({ spec }: FissionTenant, identity: Identity): Verdict {
+export function identityVerdict({ spec }: FissionTenant, identity: Identity): ConditionState {
   const { namespace: name } = spec;
   const withheld = grantsIn(spec).filter((grant) => identity.withheld.includes(grant));
   const shown = withheld.length > 5 ? [...withheld.slice(0, 5), `${withheld.length - 5} more`] : withheld;
@@ -168,8 +173,8 @@ export function identityVerdict({ spec }: FissionTenant, identity: Identity): Ve
 export function readiness(
   { spec }: FissionTenant,
   verdicts: Verdicts,
-  provisioning: Verdict | undefined,
-): Verdict {
+  provisioning: ConditionState | undefined,
+): ConditionState {
   const flaw = [verdicts.Listed, provisioning, verdicts.WorkloadsPlaced].find(
     (each) => each?.status === "False",
   );

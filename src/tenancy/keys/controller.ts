@@ -1,7 +1,7 @@
 import { FIRST_EPOCH, type KeyStatus } from "../../api/key-rotation.ts";
-import { componentKeyIds, tenantsShare, type MasterKeyring } from "../../auth/keyring.ts";
-import { jitter, MINUTE, SECOND, sleep } from "../../base/time.ts";
-import { takingTurns } from "../../base/turns.ts";
+import { componentKeyIds, tenantKeyringFromMaster, type MasterKeyring } from "../../auth/keyring.ts";
+import { jitter, MINUTE, SECOND, sleepOrAbort } from "../../base/time.ts";
+import { createLimiter } from "../../base/limiter.ts";
 import { clusterRef } from "../../kube/objects.ts";
 import { WorkQueue } from "../../kube/work-queue.ts";
 import type { KeyedContext } from "../../component/context.ts";
@@ -23,7 +23,7 @@ export class Keeper {
   readonly #census: Census;
   readonly #counting: WorkQueue;
   readonly #reprovision: () => void;
-  #term = AbortSignal.abort();
+  #leaderSignal = AbortSignal.abort();
 
   /** `reprovision` is called when the mounted master has changed, of which no watch tells. */
   constructor(context: KeyedContext, surroundings: Surroundings, reprovision: () => void) {
@@ -39,8 +39,8 @@ export class Keeper {
       reconcile: async ({ name }) => {
         const { unsigned } = await this.#census.take(name);
         if (!directory.claiming.has(name)) return undefined;
-        const mayChange = unsigned.length > 0 || fission.windowOf(name) !== undefined;
-        return { againInMs: jitter(mayChange ? RECOUNT_MS : COUNT_MS) };
+        const mayChange = unsigned.length > 0 || fission.migrationWindowOf(name) !== undefined;
+        return { requeueAfterMs: jitter(mayChange ? RECOUNT_MS : COUNT_MS) };
       },
     });
     directory.tenants.onChange(({ object, previous, deleted }) => {
@@ -51,16 +51,17 @@ export class Keeper {
     metrics.gauge(
       "cladding_pods_accepting_unsigned",
       "Function and builder pods that accept requests with no signature.",
-      () => (this.#term.aborted ? [] : this.#census.counts().map(([tenant, count]) => [{ tenant }, count])),
+      () =>
+        this.#leaderSignal.aborted ? [] : this.#census.counts().map(([tenant, count]) => [{ tenant }, count]),
       ["tenant"],
     );
   }
 
-  lead(term: AbortSignal): void {
+  onStartedLeading(leaderSignal: AbortSignal): void {
     const { keys } = this.#context;
-    this.#term = term;
-    this.#counting.run(term, this.#stage.tenants().map(clusterRef));
-    if (keys) void this.#rotate(keys, term);
+    this.#leaderSignal = leaderSignal;
+    this.#counting.run(leaderSignal, this.#stage.tenants().map(clusterRef));
+    if (keys) void this.#rotate(keys, leaderSignal);
   }
 
   /** From a fresh look, so any replica can give it. */
@@ -68,19 +69,19 @@ export class Keeper {
     const { keys } = this.#context;
     const stage = this.#stage;
     const masters = keys ? componentKeyIds(keys) : [];
-    const turns = takingTurns(8);
+    const limiter = createLimiter(8);
     const look = async (name: string) => {
       const state = stage.epochOf(name) ?? FIRST_EPOCH;
       const { unsigned, keyless } = await this.#census.take(name);
       keyless.push(...(await this.#census.keylessDeployments(name)));
       const holdouts = [
         ...(keys && state.step ? await componentHoldouts(stage, componentKeyIds(keys, name), name) : []),
-        ...(keys ? await tenantHoldouts(stage, name, tenantsShare(keys, name)) : []),
+        ...(keys ? await tenantHoldouts(stage, name, tenantKeyringFromMaster(keys, name)) : []),
       ];
       return { tenant: { name, ...state, unsigned, keyless }, holdouts };
     };
     const names = stage.tenants().filter((name) => only === undefined || name === only);
-    const looks = await Promise.all(names.map((name) => turns(() => look(name))));
+    const looks = await Promise.all(names.map((name) => limiter(() => look(name))));
     return {
       authentication: !keys ? "off" : keys("executor").acceptsUnsigned ? "accepting unsigned" : "on",
       masters,
@@ -92,20 +93,20 @@ export class Keeper {
     };
   }
 
-  async #rotate(keys: MasterKeyring, term: AbortSignal): Promise<void> {
+  async #rotate(keys: MasterKeyring, leaderSignal: AbortSignal): Promise<void> {
     const { log } = this.#context;
     const rotator = new Rotator(this.#stage, keys, log);
     let masters = componentKeyIds(keys);
-    while (!term.aborted) {
+    while (!leaderSignal.aborted) {
       const before = masters;
       if (!areSame(before, (masters = componentKeyIds(keys)))) this.#reprovision();
       try {
         if (this.#stage.isSynced) await rotator.pass();
       } catch (error) {
-        if (!term.aborted) log.warn("a rotation is held up; retrying", { error });
-        await sleep(5 * PASS_MS, term);
+        if (!leaderSignal.aborted) log.warn("a rotation is held up; retrying", { error });
+        await sleepOrAbort(5 * PASS_MS, leaderSignal);
       }
-      await sleep(PASS_MS, term);
+      await sleepOrAbort(PASS_MS, leaderSignal);
     }
   }
 }

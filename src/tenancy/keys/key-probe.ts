@@ -4,10 +4,10 @@ import { AUTH_SECRET, Label } from "../../api/names.ts";
 import { WORKLOAD_SELECTORS } from "../../api/fission-compat.ts";
 import { withMetricsToken } from "../../auth/metrics-token.ts";
 import { getOrCreate, isRecord, parseJson } from "../../base/data.ts";
-import { endpoint, textOf, type Call } from "../../base/http-client.ts";
+import { httpClient, textOf, type HttpRequest } from "../../base/http-client.ts";
 import { KIB } from "../../base/streams.ts";
 import { SECOND, withDeadline } from "../../base/time.ts";
-import { takingTurns, type Turns } from "../../base/turns.ts";
+import { createLimiter, type Limiter } from "../../base/limiter.ts";
 import { ignoreStatus, withQuery } from "../../kube/client.ts";
 import { Pods, Secrets } from "../../kube/kinds.ts";
 import { isDeleting, namespaceOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
@@ -32,7 +32,7 @@ export interface Sources {
 export class ClusterHolders implements Holders {
   readonly #context: Context;
   readonly #sources: Sources;
-  readonly #lanes = new Map<string, { turns: Turns; calls: number }>();
+  readonly #lanes = new Map<string, { limiter: Limiter; calls: number }>();
 
   constructor(context: Context, sources: Sources) {
     this.#context = context;
@@ -76,16 +76,16 @@ export class ClusterHolders implements Holders {
   }
 
   /** `undefined` if there is no answer. The server may be a tenant's own, so time and size are bounded. */
-  async call(pod: Stored<Pod>, port: number, call: Call) {
-    const { network, signal, controlPlane } = this.#context;
-    const origin = network.pod(pod, port);
+  async call(pod: Stored<Pod>, port: number, call: HttpRequest) {
+    const { addresses, signal, controlPlane } = this.#context;
+    const origin = addresses.pod(pod, port);
     if (!origin) return undefined;
     const namespace = namespaceOf(pod);
     const lane = getOrCreate(this.#lanes, namespace, () => ({
-      turns: takingTurns(CALLS_PER_NAMESPACE),
+      limiter: createLimiter(CALLS_PER_NAMESPACE),
       calls: 0,
     }));
-    const server = namespace === controlPlane ? withMetricsToken(endpoint(origin)) : endpoint(origin);
+    const server = namespace === controlPlane ? withMetricsToken(httpClient(origin)) : httpClient(origin);
     const send = async (signal: AbortSignal) => {
       const answer = await server({ ...call, signal });
       return { status: answer.status, text: await textOf(answer, 16 * KIB) };
@@ -93,7 +93,7 @@ export class ClusterHolders implements Holders {
     const latest = performance.now() + QUEUE_MS;
     lane.calls++;
     const answer = await lane
-      .turns(async () => (performance.now() > latest ? undefined : withDeadline(ANSWER_MS, signal, send)))
+      .limiter(async () => (performance.now() > latest ? undefined : withDeadline(ANSWER_MS, signal, send)))
       .catch(() => undefined);
     if (--lane.calls === 0) this.#lanes.delete(namespace);
     return answer;

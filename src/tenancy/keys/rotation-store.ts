@@ -5,13 +5,13 @@ import {
   stepNamed,
   type Epoch,
   type EpochRecord,
-  type Holdout,
+  type StaleKeyHolder,
 } from "../../api/key-rotation.ts";
-import { Ledger, WHOLE_INSTALL } from "../../api/ledger.ts";
+import { Ledger, GLOBAL_SHARD } from "../../api/ledger.ts";
 import { AUTH_SECRET } from "../../api/names.ts";
-import { fingerprintOf } from "../../auth/key-id.ts";
+import { keyIdOf } from "../../auth/key-id.ts";
 import { MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../auth/derive.ts";
-import { fingerprint } from "../../base/data.ts";
+import { hashObject } from "../../base/data.ts";
 import { ignoreStatus } from "../../kube/client.ts";
 import { Informer } from "../../kube/informer.ts";
 import { Pods, Secrets } from "../../kube/kinds.ts";
@@ -44,7 +44,7 @@ export class ClusterStage extends ClusterHolders implements Stage {
     const found = () => fission.windows.read(fission.windows.tenants()[0] ?? "");
     super(context, {
       ...surroundings,
-      fissionsMaster: () => (restarts.read(WHOLE_INSTALL) ?? found())?.master,
+      fissionsMaster: () => (restarts.read(GLOBAL_SHARD) ?? found())?.master,
     });
     const scope = { fieldSelector: `metadata.name=${AUTH_SECRET}` };
     this.#context = context;
@@ -78,7 +78,7 @@ export class ClusterStage extends ClusterHolders implements Stage {
         [OLD_MASTER_ENTRY]: other?.toString("base64") ?? null,
       },
     };
-    this.#secrets.refresh(await kube.patch(Secrets, this.#masterRef, patch, { signal }));
+    this.#secrets.updateFromWrite(await kube.patch(Secrets, this.#masterRef, patch, { signal }));
     this.#urged.clear();
   }
 
@@ -103,11 +103,11 @@ export class ClusterStage extends ClusterHolders implements Stage {
   isWindowOpen(tenant?: string): boolean {
     const { fission } = this.#context;
     return (tenant === undefined ? fission.windows.tenants() : [tenant]).some((each) =>
-      fission.windowOf(each),
+      fission.migrationWindowOf(each),
     );
   }
 
-  async urge(holdouts: Holdout[], mark: string): Promise<void> {
+  async urge(holdouts: StaleKeyHolder[], mark: string): Promise<void> {
     const { kube, signal } = this.#context;
     const metadata = { annotations: { [KeyAnnotation.refresh]: mark } };
     for (const holdout of holdouts) {
@@ -128,14 +128,14 @@ export class ClusterStage extends ClusterHolders implements Stage {
       await kube.delete(Pods, refOf(pod), { uid: pod.metadata.uid, signal });
       log.info("restarted a pod of Fission's, to give it the new master", { pod: pod.metadata.name });
     }
-    await this.#restarts.write(WHOLE_INSTALL, { at: new Date().toISOString(), master }, signal);
+    await this.#restarts.write(GLOBAL_SHARD, { at: new Date().toISOString(), master }, signal);
   }
 
   #ownMaster(): string {
-    return fingerprintOf(this.#context.keys?.("executor")[0]);
+    return keyIdOf(this.#context.keys?.("executor")[0]);
   }
 }
 
 function mustBeAsItWas<T>(now: T | undefined, then: T): void {
-  if (fingerprint([now]) !== fingerprint([then])) throw new Error("the rotation has been changed meanwhile");
+  if (hashObject([now]) !== hashObject([then])) throw new Error("the rotation has been changed meanwhile");
 }

@@ -2,7 +2,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { FIRST_MASTER, KeyWorld, TENANTS } from "../../../test/support/fake-rotation-store.ts";
-import { masterFingerprint } from "../../auth/key-id.ts";
+import { masterKeyId } from "../../auth/key-id.ts";
 import { deriveKey } from "../../auth/derive.ts";
 import { silentLogger } from "../../base/log.ts";
 import { SECOND } from "../../base/time.ts";
@@ -37,7 +37,7 @@ function simulation() {
   const doomed: { tenant: string; key: Buffer }[] = [];
   const doom = (tenant: string, epoch = 0) =>
     doomed.push({ tenant, key: deriveKey(world.secret.masters[0], "storagesvc", tenant, epoch) });
-  const epochOf = (tenant: string) => world.epochs[tenant]?.[masterFingerprint(world.secret.masters[0])];
+  const epochOf = (tenant: string) => world.epochs[tenant]?.[masterKeyId(world.secret.masters[0])];
 
   const mounts = world.holders.flatMap((tenant) =>
     (["reporting", "silent"] as const).map((kind) => () => (tenant.fetchers[kind] = tenant.secret)),

@@ -1,18 +1,29 @@
 import { randomBytes } from "node:crypto";
-import { epochAfter, stepAfter, type Epoch, type Holdout, type Step } from "../../api/key-rotation.ts";
-import { masterFingerprint } from "../../auth/key-id.ts";
-import { componentKeyIds, tenantsShare, type Keys, type MasterKeyring } from "../../auth/keyring.ts";
-import { fingerprint } from "../../base/data.ts";
+import {
+  epochAfter,
+  stepAfter,
+  type Epoch,
+  type StaleKeyHolder,
+  type RotationStep,
+} from "../../api/key-rotation.ts";
+import { masterKeyId } from "../../auth/key-id.ts";
+import {
+  componentKeyIds,
+  tenantKeyringFromMaster,
+  type Keys,
+  type MasterKeyring,
+} from "../../auth/keyring.ts";
+import { hashObject } from "../../base/data.ts";
 import type { Logger } from "../../base/log.ts";
 import { SECOND } from "../../base/time.ts";
-import { takingTurns } from "../../base/turns.ts";
+import { createLimiter } from "../../base/limiter.ts";
 import { Patience } from "./wait-limits.ts";
 import { areSame, componentHoldouts, tenantHoldouts, type Holders } from "./stale-holders.ts";
 
 export interface MasterState {
   /** The entries `secret` and `oldSecret`. */
   masters: Keys;
-  step?: Step;
+  step?: RotationStep;
 }
 
 /** What a rotator reads and writes. Each write must fail if `from` is no longer so. */
@@ -27,7 +38,7 @@ export interface Stage extends Holders {
   /** Without `tenant`: whether any is. */
   isWindowOpen(tenant?: string): boolean;
   /** Hastens them. A pod that has been given this `mark` before is left alone. */
-  urge(holdouts: Holdout[], mark: string): Promise<void>;
+  urge(holdouts: StaleKeyHolder[], mark: string): Promise<void>;
   restartFissions(master: string): Promise<void>;
 }
 
@@ -50,7 +61,7 @@ interface Progress {
 
 export function masterAfter({ masters, step = "retire" }: MasterState): MasterState {
   const [current, other = current] = masters;
-  const next: Record<Step, () => Keys> = {
+  const next: Record<RotationStep, () => Keys> = {
     // Text, since Fission's components take it from a variable.
     requested: () => [current, Buffer.from(randomBytes(32).toString("hex"))],
     accept: () => [other, current],
@@ -105,7 +116,7 @@ export class Rotator {
 
   async #tendMaster(): Promise<void> {
     const state = this.#stage.master();
-    const wanted = state?.masters.map(masterFingerprint) ?? componentKeyIds(this.#keys);
+    const wanted = state?.masters.map(masterKeyId) ?? componentKeyIds(this.#keys);
     // An `oldSecret` that was there before is about to be replaced, so nobody may still sign with it.
     const mayBegin = state?.step === "requested" && wanted.length === 1;
     if (!mayBegin && !(await this.#hasSpread(undefined, wanted, state?.step))) return;
@@ -124,8 +135,12 @@ export class Rotator {
     this.#log.info("a tenant's rotation has taken a step", { tenant, ...next, step: next.step ?? "done" });
   }
 
-  async #hasSpread(tenant: string | undefined, wanted: string[], step: Step | undefined): Promise<boolean> {
-    const goal = fingerprint([wanted, step]);
+  async #hasSpread(
+    tenant: string | undefined,
+    wanted: string[],
+    step: RotationStep | undefined,
+  ): Promise<boolean> {
+    const goal = hashObject([wanted, step]);
     let progress = this.#progress.get(tenant);
     if (progress?.goal !== goal)
       this.#progress.set(tenant, (progress = { goal, patience: new Patience(this.#now), done: new Set() }));
@@ -149,13 +164,18 @@ export class Rotator {
       (each) => !progress.done.has(each),
     );
     await inTurns(tenants, async (tenant) => {
-      const holdouts = await tenantHoldouts(stage, tenant, tenantsShare(this.#keys, tenant));
+      const holdouts = await tenantHoldouts(stage, tenant, tenantKeyringFromMaster(this.#keys, tenant));
       if (await this.#isOver(progress, tenant, holdouts, true)) progress.done.add(tenant);
     });
     return tenants.every((tenant) => progress.done.has(tenant));
   }
 
-  async #isOver({ goal, patience }: Progress, tenant: string | undefined, found: Holdout[], urge: boolean) {
+  async #isOver(
+    { goal, patience }: Progress,
+    tenant: string | undefined,
+    found: StaleKeyHolder[],
+    urge: boolean,
+  ) {
     const outstanding = patience.outstanding(tenant, found);
     if (outstanding.length === 0) {
       if (tenant !== undefined && found.length > 0)
@@ -174,8 +194,8 @@ export class Rotator {
 
 /** Throws only once all have ended, so that no work outlives its pass. */
 async function inTurns<T>(items: T[], work: (item: T) => Promise<void>): Promise<void> {
-  const turns = takingTurns(TENANTS_AT_A_TIME);
-  const all = items.map((item) => turns(() => work(item)));
+  const limiter = createLimiter(TENANTS_AT_A_TIME);
+  const all = items.map((item) => limiter(() => work(item)));
   await Promise.allSettled(all);
   await Promise.all(all);
 }

@@ -1,12 +1,12 @@
 /** Finds out who has yet to get the keys that they should hold. It changes nothing. */
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { isReady } from "../../api/function-pods.ts";
-import { isKeyless, KeyAnnotation, type Holdout, type KeyReport } from "../../api/key-rotation.ts";
+import { isKeyless, KeyAnnotation, type StaleKeyHolder, type KeyReport } from "../../api/key-rotation.ts";
 import { AUTH_SECRET, FETCHER_CONTAINER, KEYED_COMPONENTS, Label, Port } from "../../api/names.ts";
-import { isFissionComponent, isFissionPod, mayAct } from "../../api/fission-compat.ts";
-import { fingerprintOf } from "../../auth/key-id.ts";
+import { isFissionComponent, isFissionPod, mayBeRunning } from "../../api/fission-compat.ts";
+import { keyIdOf } from "../../auth/key-id.ts";
 import { fetcherKeyIds, isTenantEntry, tenantEntries, type TenantKeyring } from "../../auth/keyring.ts";
-import { fingerprint } from "../../base/data.ts";
+import { hashObject } from "../../base/data.ts";
 import { isDeleting, refOf, type Stored } from "../../kube/objects.ts";
 
 /** What a survey can see. Lists must come from the API server itself: a cache could miss a pod that has old keys. */
@@ -28,9 +28,9 @@ export async function componentHoldouts(
   holders: Holders,
   wanted: string[],
   tenant?: string,
-): Promise<Holdout[]> {
-  const judge = async (pod: Stored<Pod>): Promise<Holdout[]> => {
-    const found = (kind: Holdout["kind"], cause: string) => [{ ...refOf(pod), kind, cause }];
+): Promise<StaleKeyHolder[]> {
+  const judge = async (pod: Stored<Pod>): Promise<StaleKeyHolder[]> => {
+    const found = (kind: StaleKeyHolder["kind"], cause: string) => [{ ...refOf(pod), kind, cause }];
     if (isKeyedComponent(pod)) {
       const report = isFissionComponent(pod) ? undefined : await holders.ask(pod, Port.health, tenant);
       if (report) return areSame(report.keys, wanted) ? [] : found("component", difference(report));
@@ -49,19 +49,19 @@ export async function tenantHoldouts(
   holders: Holders,
   tenant: string,
   keys: TenantKeyring,
-): Promise<Holdout[]> {
+): Promise<StaleKeyHolder[]> {
   const namespaces = holders.namespacesOf(tenant);
-  const wanted = fingerprint(tenantEntries(keys));
+  const wanted = hashObject(tenantEntries(keys));
   for (const namespace of namespaces) {
     const ours = Object.entries(await holders.entriesIn(namespace)).filter(([entry]) => isTenantEntry(entry));
-    if (fingerprint(Object.fromEntries(ours)) === wanted) continue;
+    if (hashObject(Object.fromEntries(ours)) === wanted) continue;
     return [{ tenant, namespace, name: AUTH_SECRET, kind: "secret", cause: "has yet to be written" }];
   }
 
-  const judge = async (pod: Stored<Pod>): Promise<Holdout[]> => {
-    const found = (kind: Holdout["kind"], cause: string) => [{ tenant, ...refOf(pod), kind, cause }];
+  const judge = async (pod: Stored<Pod>): Promise<StaleKeyHolder[]> => {
+    const found = (kind: StaleKeyHolder["kind"], cause: string) => [{ tenant, ...refOf(pod), kind, cause }];
     const held = pod.metadata.annotations?.[KeyAnnotation.builderKey];
-    if (isBuilder(pod) && held !== fingerprintOf(keys("builder")[0]))
+    if (isBuilder(pod) && held !== keyIdOf(keys("builder")[0]))
       return (await holders.isBuilding(tenant))
         ? found("build", "is a builder, and is replaced when its builds have ended")
         : found("builder", "is a builder, and is being replaced");
@@ -99,7 +99,7 @@ export function readsMasterOnce(pod: Pod): boolean {
 
 /** One that has no node has mounted nothing yet. */
 function mayHoldKeys(pod: Pod): boolean {
-  return Boolean(pod.spec?.nodeName) && mayAct(pod);
+  return Boolean(pod.spec?.nodeName) && mayBeRunning(pod);
 }
 
 /** A terminating pod is given no more work. */

@@ -1,4 +1,4 @@
-import type { Holdout } from "../../api/key-rotation.ts";
+import type { StaleKeyHolder } from "../../api/key-rotation.ts";
 import { getOrCreate } from "../../base/data.ts";
 import { MINUTE } from "../../base/time.ts";
 import { keyOf } from "../../kube/objects.ts";
@@ -7,7 +7,7 @@ import { keyOf } from "../../kube/objects.ts";
 const KUBELET_MS = 2 * MINUTE;
 
 /** Whatever a tenant has a hand in is waited for only so long, and then harms that tenant alone. */
-const PATIENCE_MS: Record<Holdout["kind"], number> = {
+const PATIENCE_MS: Record<StaleKeyHolder["kind"], number> = {
   component: Infinity,
   restart: Infinity,
   silent: KUBELET_MS,
@@ -29,7 +29,7 @@ export class Patience {
   }
 
   /** `holdouts` are all that one look at a tenant has found, or with no `tenant` at the control plane. */
-  outstanding(tenant: string | undefined, holdouts: Holdout[]): Holdout[] {
+  outstanding(tenant: string | undefined, holdouts: StaleKeyHolder[]): StaleKeyHolder[] {
     // A pod that is made after its Secret was written starts with that, so there is no need to hear from it.
     const early = holdouts.some(({ kind }) => kind === "secret")
       ? undefined
@@ -40,7 +40,7 @@ export class Patience {
   }
 
   /** By tenant and kind, so that a tenant gains no time by making new pods. */
-  waitedMs({ tenant = "", kind }: Holdout): number {
+  waitedMs({ tenant = "", kind }: StaleKeyHolder): number {
     return this.#now() - getOrCreate(this.#since, `${tenant}/${kind}`, this.#now);
   }
 }

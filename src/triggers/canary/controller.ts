@@ -4,15 +4,15 @@ import { Ledger } from "../../api/ledger.ts";
 import { CANARY_RECORDS, type CanaryEntry } from "../../api/ledger-records.ts";
 import { notServed, suspended } from "../../api/conditions.ts";
 import { withBareMetadata } from "../../api/transforms.ts";
-import { fingerprint } from "../../base/data.ts";
-import { LONGEST_TIMER_MS } from "../../base/time.ts";
+import { hashObject } from "../../base/data.ts";
+import { MAX_TIMER_MS } from "../../base/time.ts";
 import {
   currentCondition,
   findCondition,
   ready,
   stalled,
   writeStatus,
-  type Verdict,
+  type ConditionState,
 } from "../../kube/conditions.ts";
 import type { Informer } from "../../kube/informer.ts";
 import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
@@ -48,13 +48,13 @@ export class Rollouts {
   readonly #deleted = new Set<string>();
   readonly #onRoute: (key: string) => Canary[];
   readonly #queue: WorkQueue;
-  #term?: AbortSignal;
+  #leaderSignal?: AbortSignal;
 
   constructor(context: KeyedContext) {
     const { tenants, log } = context;
     this.#context = context;
-    this.#canaries = tenants.follow(CanaryConfigs, withBareMetadata);
-    this.#routes = tenants.follow(HttpTriggers, trimRoute);
+    this.#canaries = tenants.informerFor(CanaryConfigs, withBareMetadata);
+    this.#routes = tenants.informerFor(HttpTriggers, trimRoute);
     this.#ends = new Ledger(context, CANARY_RECORDS);
     this.#onRoute = this.#canaries.index((canary) => [keyOf(routeOf(canary))]);
     this.#queue = new WorkQueue({ reconcile: this.#reconcile, log });
@@ -67,7 +67,7 @@ export class Rollouts {
       if (
         deleted &&
         this.#canaries.isSynced(ref.namespace) &&
-        tenants.hasRights(ref.namespace) &&
+        tenants.hasRoleBindings(ref.namespace) &&
         // The leader may be recording its end at this moment.
         (this.#isLeading() || this.#endOf(ref))
       )
@@ -89,13 +89,13 @@ export class Rollouts {
     return whenSynced(this.#canaries, this.#routes, this.#ends.informer);
   }
 
-  lead(term: AbortSignal): void {
-    this.#term = term;
-    this.#queue.run(term, [...[...this.#deleted].map(refFrom), ...this.#canaries.all().map(refOf)]);
+  onStartedLeading(leaderSignal: AbortSignal): void {
+    this.#leaderSignal = leaderSignal;
+    this.#queue.run(leaderSignal, [...[...this.#deleted].map(refFrom), ...this.#canaries.all().map(refOf)]);
   }
 
   #isLeading(): boolean {
-    return this.#term?.aborted === false;
+    return this.#leaderSignal?.aborted === false;
   }
 
   readonly #reconcile: Reconciler = async (ref, signal) => {
@@ -103,11 +103,11 @@ export class Rollouts {
     if (this.#deleted.has(keyOf(ref)) && this.#endOf(ref)) await this.#record(ref, undefined, signal);
     this.#deleted.delete(keyOf(ref));
     const canary = this.#canaries.get(ref);
-    if (!canary || !tenants.hasRights(ref.namespace) || !this.#routes.isSynced(ref.namespace))
+    if (!canary || !tenants.hasRoleBindings(ref.namespace) || !this.#routes.isSynced(ref.namespace))
       return undefined;
 
     const recorded = this.#endOf(ref);
-    const end = endInStatus(canary) ?? (recorded?.spec === fingerprint(canary.spec) ? recorded : undefined);
+    const end = endInStatus(canary) ?? (recorded?.spec === hashObject(canary.spec) ? recorded : undefined);
     if (end) return this.#end(canary, end, signal);
 
     const route = this.#routes.get(routeOf(canary));
@@ -135,12 +135,12 @@ export class Rollouts {
         signal,
       );
 
-    const interval = Math.min(intervalOf(spec), LONGEST_TIMER_MS);
+    const interval = Math.min(intervalOf(spec), MAX_TIMER_MS);
     const remainingMs = Date.parse(status?.lastStepTime ?? "") + interval - Date.now();
     if (remainingMs > 0) {
       if (progress?.status !== "True")
         await this.#progress(canary, `${fn} has ${weights[fn]}% of the traffic.`, {}, signal);
-      return { againInMs: remainingMs };
+      return { requeueAfterMs: remainingMs };
     }
 
     const step = nextStep(
@@ -155,7 +155,7 @@ export class Rollouts {
       await this.#progress(canary, message, { lastStepTime: new Date().toISOString() }, signal);
       await this.#weigh(route, step.weights, signal);
     }
-    return { againInMs: interval };
+    return { requeueAfterMs: interval };
   }
 
   #obstacleInTenant(canary: Canary): Obstacle | undefined {
@@ -171,7 +171,7 @@ export class Rollouts {
   }
 
   async #end(canary: Canary, { status, message }: End, signal: AbortSignal): Promise<undefined> {
-    const [ref, spec] = [refOf(canary), fingerprint(canary.spec)];
+    const [ref, spec] = [refOf(canary), hashObject(canary.spec)];
     if (this.#endOf(ref)?.spec !== spec)
       await this.#record(ref, { at: Date.now(), spec, status, message }, signal);
     const Progressing = stalled(ENDS[status], message);
@@ -199,7 +199,7 @@ export class Rollouts {
 
   async #write(
     canary: Canary,
-    verdicts: Record<string, Verdict | undefined>,
+    verdicts: Record<string, ConditionState | undefined>,
     fields: Canary["status"],
     signal: AbortSignal,
   ) {
@@ -209,7 +209,7 @@ export class Rollouts {
       verdicts,
       fields,
     );
-    if (written) this.#canaries.refresh(written);
+    if (written) this.#canaries.updateFromWrite(written);
   }
 
   async #weigh(route: Stored<HttpTrigger>, functionweights: Weights, signal: AbortSignal): Promise<void> {
@@ -218,7 +218,7 @@ export class Rollouts {
       metadata: { resourceVersion: route.metadata.resourceVersion },
       spec: { functionref: { functionweights } },
     };
-    this.#routes.refresh(await kube.patch(HttpTriggers, refOf(route), patch, { signal }));
+    this.#routes.updateFromWrite(await kube.patch(HttpTriggers, refOf(route), patch, { signal }));
     log.info("moved a route's weights", { ...refOf(route), weights: functionweights });
   }
 

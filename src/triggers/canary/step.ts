@@ -1,6 +1,6 @@
 /** What a canary does next, from its route's weights and what the routers have counted under them. */
 import type { CanaryConfig, HttpTrigger } from "../../api/kinds.ts";
-import type { Count } from "../../api/protocol.ts";
+import type { RequestCounts } from "../../api/protocol.ts";
 import { parseDuration } from "../../base/duration.ts";
 import { SECOND } from "../../base/time.ts";
 
@@ -11,7 +11,7 @@ export interface Obstacle {
   message: string;
 }
 
-export interface Traffic extends Count {
+export interface Traffic extends RequestCounts {
   /** A router that gave no figures for the present weights. */
   silent?: string;
 }

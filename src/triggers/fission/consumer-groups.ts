@@ -1,14 +1,14 @@
 import type { QueueTrigger } from "../../api/kinds.ts";
 import { Ledger, type LedgerOptions } from "../../api/ledger.ts";
 import { GROUP_RECORDS, groupUnderFission, type GroupEntry } from "../../api/ledger-records.ts";
-import { Lanes } from "../../base/keyed-mutex.ts";
+import { KeyedLimiter } from "../../base/limiter.ts";
 import { findCondition } from "../../kube/conditions.ts";
 import { refOf, type Ref, type Stored } from "../../kube/objects.ts";
 
 /** The consumer groups that triggers had under Fission. */
 export class InheritedGroups {
   readonly #ledger: Ledger<Record<string, GroupEntry>>;
-  readonly #writes = new Lanes();
+  readonly #writes = new KeyedLimiter(1);
 
   constructor(options: LedgerOptions) {
     this.#ledger = new Ledger(options, GROUP_RECORDS);

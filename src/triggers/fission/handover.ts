@@ -1,9 +1,9 @@
 /** How this component takes the place of Fission's timer, kubewatcher and queue consumers, which a takeover keeps for it. */
 import type { WatchTrigger } from "../../api/kinds.ts";
 import { Label } from "../../api/names.ts";
-import { isFissionComponent, KEPT_SOURCES } from "../../api/fission-compat.ts";
-import { contains } from "../../base/data.ts";
-import { SECOND, sleep } from "../../base/time.ts";
+import { isFissionComponent, RETAINED_TRIGGER_DEPLOYMENTS } from "../../api/fission-compat.ts";
+import { containsFields } from "../../base/data.ts";
+import { SECOND, sleepOrAbort } from "../../base/time.ts";
 import type { Cache } from "../../kube/cache.ts";
 import { Deployments } from "../../kube/kinds.ts";
 import { refOf } from "../../kube/objects.ts";
@@ -22,7 +22,7 @@ export async function succeedFission(context: KeyedContext, watches: Cache<Watch
     if (staying.length > 0 && staying.join() !== said)
       log.info("not leading until these pods of Fission's have been removed", { pods: staying });
     said = staying.join();
-    await sleep(2 * SECOND, signal);
+    await sleepOrAbort(2 * SECOND, signal);
   }
 }
 
@@ -30,7 +30,7 @@ export async function succeedFission(context: KeyedContext, watches: Cache<Watch
 async function retire(context: KeyedContext, watches: Cache<WatchTrigger>): Promise<string[]> {
   const { kube, log, signal, fission, controlPlane: namespace } = context;
   const found = await Promise.all(
-    KEPT_SOURCES.map((name) => kube.get(Deployments, { namespace, name }, { signal })),
+    RETAINED_TRIGGER_DEPLOYMENTS.map((name) => kube.get(Deployments, { namespace, name }, { signal })),
   );
   // One that a rollback has brought back has no mark.
   const kept = found.flatMap((each) =>
@@ -38,7 +38,9 @@ async function retire(context: KeyedContext, watches: Cache<WatchTrigger>): Prom
   );
   const staying = fission
     .running("triggers")
-    .filter((pod) => !kept.some(({ spec }) => contains(pod.metadata.labels, spec?.selector.matchLabels)));
+    .filter(
+      (pod) => !kept.some(({ spec }) => containsFields(pod.metadata.labels, spec?.selector.matchLabels)),
+    );
   if (staying.length > 0) return staying.map(({ metadata }) => metadata.name);
 
   if (kept.length > 0) await markPositions(context, watches);

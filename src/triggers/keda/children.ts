@@ -3,7 +3,7 @@ import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { QueueTriggers, type QueueTrigger } from "../../api/kinds.ts";
 import { Label } from "../../api/names.ts";
 import { isUpToDate } from "../../api/pods/status.ts";
-import { contains } from "../../base/data.ts";
+import { containsFields } from "../../base/data.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { Deployments } from "../../kube/kinds.ts";
 import { isDeleting, refOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
@@ -67,7 +67,7 @@ export async function childrenOf({ kube, signal }: Pass, trigger: Stored<QueueTr
       ({ spec }) =>
         deployment.live &&
         (spec.scaleTargetRef.kind || Deployments.kind) === Deployments.kind &&
-        contains(spec, { scaleTargetRef: { name: ref.name }, triggers: [{ type: messageQueueType }] }),
+        containsFields(spec, { scaleTargetRef: { name: ref.name }, triggers: [{ type: messageQueueType }] }),
     ),
     find(
       TriggerAuthentications,
@@ -87,8 +87,8 @@ export function isCurrent(live: Specified | undefined, wanted: Specified): boole
   const same = (a: unknown, b: unknown) => a === b || (!a && !b) || parseQuantity(a) === parseQuantity(b);
   return (
     isUpToDate(live, wanted) &&
-    contains(live?.metadata?.labels, wanted.metadata?.labels) &&
-    contains(live?.spec, wanted.spec, same)
+    containsFields(live?.metadata?.labels, wanted.metadata?.labels) &&
+    containsFields(live?.spec, wanted.spec, same)
   );
 }
 

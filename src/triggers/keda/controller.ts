@@ -2,16 +2,16 @@ import { QueueTriggers, type QueueTrigger } from "../../api/kinds.ts";
 import { CONNECTOR_TOKENS, isDnsLabel, Label, RESERVED_SECRETS } from "../../api/names.ts";
 import { needsRestriction } from "../../api/pods/status.ts";
 import { isBrokerType } from "../../api/queues.ts";
-import { withOurAnnotations } from "../../api/transforms.ts";
+import { withCladdingAnnotations } from "../../api/transforms.ts";
 import { INVALID_NAME } from "../../api/conditions.ts";
-import { contains, getOrCreate, sha256 } from "../../base/data.ts";
+import { containsFields, getOrCreate, sha256 } from "../../base/data.ts";
 import { messageOf } from "../../base/errors.ts";
 import { MINUTE, SECOND, whenAborted } from "../../base/time.ts";
-import { hasStatus, ignoreStatus, isRefusal, type Scope } from "../../kube/client.ts";
-import { stalled, type Verdict } from "../../kube/conditions.ts";
+import { hasStatus, ignoreStatus, isRejectedByApiServer, type Scope } from "../../kube/client.ts";
+import { stalled, type ConditionState } from "../../kube/conditions.ts";
 import { Informer } from "../../kube/informer.ts";
 import { Deployments, Secrets } from "../../kube/kinds.ts";
-import { clusterNetwork } from "../../kube/address-resolver.ts";
+import { clusterResolver } from "../../kube/address-resolver.ts";
 import {
   isDeleting,
   namespaceOf,
@@ -70,8 +70,8 @@ export class Connectors {
     this.#settings = settings;
     const service = { namespace: context.controlPlane, name: "router-internal" };
     this.#router = {
-      named: clusterNetwork.service(service, routerPort),
-      dialled: context.network.service(service, routerPort),
+      named: clusterResolver.service(service, routerPort),
+      dialled: context.addresses.service(service, routerPort),
     };
     this.#queue = new WorkQueue({ reconcile: this.#reconcile, log: context.log });
     const labelled = { labelSelector: Label.connector };
@@ -83,8 +83,8 @@ export class Connectors {
     context.tenants.onChange((tenant) => this.#reconsider(triggers.inNamespace(tenant)));
   }
 
-  lead(term: AbortSignal): void {
-    this.#queue.run(term, []);
+  onStartedLeading(leaderSignal: AbortSignal): void {
+    this.#queue.run(leaderSignal, []);
     this.#reconsider(this.#triggers.all());
   }
 
@@ -111,7 +111,7 @@ export class Connectors {
       signal,
       kind,
       scope: { ...scope, metadataOnly: true },
-      trim: withOurAnnotations,
+      transform: withCladdingAnnotations,
     });
     const reconsiderAll = (namespace: string) => this.#reconsider(this.#triggers.inNamespace(namespace));
     watch.onSyncChange(reconsiderAll);
@@ -130,7 +130,7 @@ export class Connectors {
   readonly #reconcile: Reconciler = async (ref, signal) => {
     const { kube, tenants } = this.#context;
     const [pass, trigger] = [{ kube, signal }, this.#triggers.get(ref)];
-    if (!tenants.hasRights(ref.namespace) || !this.#triggers.isSynced(ref.namespace)) return undefined;
+    if (!tenants.hasRoleBindings(ref.namespace) || !this.#triggers.isSynced(ref.namespace)) return undefined;
     // The rest goes with its owner.
     if (!trigger) return void (await dropToken(pass, ref));
     if (trigger.spec.mqtkind !== "keda" || tenants.phaseOf(ref.namespace) !== "active")
@@ -139,16 +139,17 @@ export class Connectors {
     const job = this.#jobs.get(ref.namespace)?.get(ref.name);
     if (!job || job.signal.aborted || isDeleting(trigger)) return undefined;
     const verdict = await this.#converge(pass, trigger).catch((error: unknown) => {
-      if (isRefusal(error)) return stalled("ConnectorRefused", `Kubernetes refuses it: ${error.message}`);
+      if (isRejectedByApiServer(error))
+        return stalled("ConnectorRefused", `Kubernetes refuses it: ${error.message}`);
       if (!signal.aborted && !hasStatus(error, 409))
         job.report(stalled("ConnectorNotMade", messageOf(error)));
       throw error;
     });
     job.report(verdict);
-    return { againInMs: verdict.status === "False" ? RECHECK_MS.stalled : RECHECK_MS.working };
+    return { requeueAfterMs: verdict.status === "False" ? RECHECK_MS.stalled : RECHECK_MS.working };
   };
 
-  async #converge(pass: Pass, trigger: Stored<QueueTrigger>): Promise<Verdict> {
+  async #converge(pass: Pass, trigger: Stored<QueueTrigger>): Promise<ConditionState> {
     const { images, pullPolicy } = this.#settings;
     const { messageQueueType: type = "", secret: secretName, functionref } = trigger.spec;
     const ref = refOf(trigger);
@@ -216,12 +217,12 @@ export class Connectors {
   }
 
   async #setGrants({ kube, signal }: Pass, trigger: Stored<QueueTrigger>, grants: Grant[]): Promise<void> {
-    if (contains(trigger.status?.connectorGrants, grants)) return;
+    if (containsFields(trigger.status?.connectorGrants, grants)) return;
     const patch = {
       metadata: { resourceVersion: trigger.metadata.resourceVersion },
       status: { connectorGrants: grants.length > 0 ? grants : null },
     };
-    this.#triggers.refresh(
+    this.#triggers.updateFromWrite(
       await kube.patch(QueueTriggers, refOf(trigger), patch, { subresource: "status", signal }),
     );
   }
@@ -234,7 +235,7 @@ function mayHaveConnector({ spec, status }: QueueTrigger): boolean {
 function nameClash(
   { deployment, scaledObject, authentication }: Children,
   { spec }: QueueTrigger,
-): Verdict | undefined {
+): ConditionState | undefined {
   const taken = [deployment, scaledObject, ...(spec.secret ? [authentication] : [])].find(
     (each) => each.takenBy,
   );
@@ -254,12 +255,12 @@ async function syncScaledObject(pass: Pass, { scaledObject }: Children, connecto
   const { live } = scaledObject;
   if (!short || !live || live.spec.advanced?.horizontalPodAutoscalerConfig?.name) return sync(short);
   await sync().catch((error: unknown) => {
-    if (isRefusal(error) && error.message.includes("HPA name")) return sync(short);
+    if (isRejectedByApiServer(error) && error.message.includes("HPA name")) return sync(short);
     throw error;
   });
 }
 
-function withBuiltInHint(verdict: Verdict, trigger: Stored<QueueTrigger>): Verdict {
+function withBuiltInHint(verdict: ConditionState, trigger: Stored<QueueTrigger>): ConditionState {
   if (!isBrokerType(trigger.spec.messageQueueType)) return verdict;
   const { namespace, name } = refOf(trigger);
   const command = `clad mqtrigger update -n ${namespace} --name ${name} --mqtkind fission`;

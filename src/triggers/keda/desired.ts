@@ -5,7 +5,7 @@ import { QueueTriggers, type QueueTrigger } from "../../api/kinds.ts";
 import { Annotation, CONNECTOR_TOKENS, Label } from "../../api/names.ts";
 import { workloadDeployment } from "../../api/pods/deployment.ts";
 import { RESTRICTED } from "../../api/pods/fetcher.ts";
-import { compareText, fingerprint, sha256 } from "../../base/data.ts";
+import { compareText, hashObject, sha256 } from "../../base/data.ts";
 import { controlledBy, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import type { ScaledObject, TriggerAuthentication } from "./kinds.ts";
 
@@ -106,7 +106,7 @@ function childOf<Spec>(trigger: Stored<QueueTrigger>, ref: Ref, spec: Spec) {
   const metadata = {
     ...ref,
     labels: { [Label.connector]: trigger.metadata.name },
-    annotations: { [Annotation.specDigest]: fingerprint(spec) },
+    annotations: { [Annotation.specDigest]: hashObject(spec) },
     ownerReferences: controlledBy(QueueTriggers, trigger),
   };
   return { metadata, spec };

@@ -1,5 +1,5 @@
-import { refusalOf } from "../../api/pods/status.ts";
-import { findCondition, progressing, ready, stalled, type Verdict } from "../../kube/conditions.ts";
+import { replicaFailureOf } from "../../api/pods/status.ts";
+import { findCondition, progressing, ready, stalled, type ConditionState } from "../../kube/conditions.ts";
 import { keyOf, namespaceOf, refOf } from "../../kube/objects.ts";
 import type { Children } from "./children.ts";
 
@@ -7,9 +7,9 @@ const STAN_REMOVED =
   "KEDA 2.19 and later cannot scale stan (NATS Streaming). Move the trigger to nats-jetstream, or keep KEDA 2.18.";
 
 /** What Kubernetes and KEDA say of a trigger's objects. */
-export function connectorVerdict({ deployment, scaledObject }: Children, type: string): Verdict {
+export function connectorVerdict({ deployment, scaledObject }: Children, type: string): ConditionState {
   const { live } = deployment;
-  const refusal = refusalOf(live);
+  const refusal = replicaFailureOf(live);
   if (refusal) return stalled("PodsRefused", `Kubernetes refuses the connector's pods: ${refusal}`);
   if (!live || !scaledObject.live) return progressing("Starting", "The connector is being made.");
 

@@ -3,7 +3,7 @@ import { randomBytes } from "node:crypto";
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { QueueTrigger } from "../../api/kinds.ts";
 import { CONNECTOR_TOKENS } from "../../api/names.ts";
-import { contains } from "../../base/data.ts";
+import { containsFields } from "../../base/data.ts";
 import { manifest, Secrets } from "../../kube/kinds.ts";
 import { secretValue, type Ref } from "../../kube/objects.ts";
 import type { Pass } from "./children.ts";
@@ -33,7 +33,7 @@ export async function dropToken({ kube, signal }: Pass, { namespace, name }: Ref
 
 /** Pods of an earlier template go on with their own token and function until they have been replaced. */
 export function grantsDuring(wanted: Grant, earlier: Grant[], hasOldPods: boolean): Grant[] {
-  const others = hasOldPods ? earlier.filter((each) => !contains(each, wanted)) : [];
+  const others = hasOldPods ? earlier.filter((each) => !containsFields(each, wanted)) : [];
   // The oldest stays, since a rollout that is stuck leaves those pods running.
   return [wanted, ...others.slice(1 - MOST_GRANTS)];
 }

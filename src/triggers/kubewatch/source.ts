@@ -1,6 +1,6 @@
 import { WatchTriggers, type WatchTrigger } from "../../api/kinds.ts";
-import { backoff, coalesced, jitter, MINUTE, SECOND, sleep } from "../../base/time.ts";
-import { takingTurns } from "../../base/turns.ts";
+import { backoff, debounce, jitter, MINUTE, SECOND, sleepOrAbort } from "../../base/time.ts";
+import { createLimiter } from "../../base/limiter.ts";
 import { hasStatus, type KubeClient } from "../../kube/client.ts";
 import { ready, stalled } from "../../kube/conditions.ts";
 import { isNewerVersion, type Stored } from "../../kube/objects.ts";
@@ -46,7 +46,7 @@ export function watchSource(kube: KubeClient, invoker: Watch["invoker"]): Source
 /** Delivers one trigger's events in order. It reads no faster than the function answers, so nothing piles up here. */
 class Subscription {
   readonly #watch: Watch;
-  readonly #oneAtATime = takingTurns(1);
+  readonly #oneAtATime = createLimiter(1);
   #position: Position;
   #unsaved = false;
 
@@ -62,7 +62,7 @@ class Subscription {
       while (!job.signal.aborted) {
         if (hasNoHistory) await this.#catchUp();
         hasNoHistory = await this.#stream();
-        await sleep(jitter(SECOND / 4), job.signal);
+        await sleepOrAbort(jitter(SECOND / 4), job.signal);
       }
     } finally {
       await this.#save();
@@ -127,7 +127,7 @@ class Subscription {
       if (outcome.result !== "answered") signal.throwIfAborted();
       note(outcome);
       if (outcome.result === "answered") return;
-      await sleep(backoff(attempt, SECOND, MINUTE), signal);
+      await sleepOrAbort(backoff(attempt, SECOND, MINUTE), signal);
     }
     job.log.warn("gave an event up", { type, object: object.metadata.name });
   }
@@ -144,7 +144,7 @@ class Subscription {
     this.#saveSoon();
   }
 
-  readonly #saveSoon = coalesced(() => {
+  readonly #saveSoon = debounce(() => {
     const { log } = this.#watch.job;
     this.#save().catch((error: unknown) => log.warn("cannot save the position", { error }));
   }, SECOND / 2);

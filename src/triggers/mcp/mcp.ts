@@ -2,9 +2,9 @@ import type { Fn } from "../../api/kinds.ts";
 import { Port } from "../../api/names.ts";
 import type { TokenKeys } from "../../auth/mcp-tokens.ts";
 import { listen } from "../../base/http-server.ts";
-import { SECOND, sleep } from "../../base/time.ts";
+import { SECOND, sleepOrAbort } from "../../base/time.ts";
 import type { Informer } from "../../kube/informer.ts";
-import type { KeyedContext, Running } from "../../component/context.ts";
+import type { KeyedContext, RunningComponent } from "../../component/context.ts";
 import type { Invoker } from "../../invoke/client.ts";
 import { toolCaller } from "./tool-call.ts";
 import { Catalog } from "./tool-registry.ts";
@@ -26,20 +26,20 @@ export async function startTools(
   context: KeyedContext,
   { functions, invoker }: { functions: Informer<Fn>; invoker: Invoker },
   settings: McpSettings | undefined,
-): Promise<Required<Pick<Running, "lead" | "stop">>> {
-  const { log, network, tenants } = context;
+): Promise<Required<Pick<RunningComponent, "onStartedLeading" | "stop">>> {
+  const { log, addresses, tenants } = context;
   const catalog = new Catalog(functions, tenants);
   const lead = toolConditions(context, functions, catalog, settings !== undefined);
-  if (!settings) return { lead, stop: () => Promise.resolve() };
+  if (!settings) return { onStartedLeading: lead, stop: () => Promise.resolve() };
 
   const { mcpEndpoint } = await import("./server.ts");
   const handler = mcpEndpoint({ catalog, call: toolCaller(invoker, log) }, accessOf(context, settings));
-  const listener = await listen(network.bind(Port.mcp), handler, log);
+  const listener = await listen(addresses.bind(Port.mcp), handler, log);
   return {
-    lead,
+    onStartedLeading: lead,
     async stop() {
       listener.shedConnections();
-      await sleep(settings.lingerMs);
+      await sleepOrAbort(settings.lingerMs);
       await listener.close(DRAIN_MS);
     },
   };

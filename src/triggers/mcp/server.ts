@@ -11,8 +11,15 @@ import {
 import { AjvJsonSchemaValidator } from "@modelcontextprotocol/sdk/validation/ajv";
 import { scopeOfToken, type TokenKeys, type ToolScope } from "../../auth/mcp-tokens.ts";
 import { isRecord, parseJson } from "../../base/data.ts";
-import { answerOk, bodyOf, callerSignal, HttpError, routes, type Handler } from "../../base/http-server.ts";
-import { MIB, readAll } from "../../base/streams.ts";
+import {
+  sendOk,
+  bodyOf,
+  clientAbortSignal,
+  HttpError,
+  routes,
+  type Handler,
+} from "../../base/http-server.ts";
+import { MIB, readLimited } from "../../base/streams.ts";
 import { onAbort } from "../../base/time.ts";
 import { VERSION } from "../../base/version.ts";
 import type { ToolCaller } from "./tool-call.ts";
@@ -30,13 +37,13 @@ const jsonSchemaValidator = new AjvJsonSchemaValidator();
 
 export function mcpEndpoint(tools: Tools, access: TokenKeys | "open"): Handler {
   return routes({
-    "GET /healthz": answerOk,
+    "GET /healthz": sendOk,
     async "POST /mcp"(request, response) {
       const scope = access === "open" ? anyoneButBrowsers(request) : await authenticate(response, access);
-      const message = parseJson(await readAll(bodyOf(request), LARGEST_REQUEST));
+      const message = parseJson(await readLimited(bodyOf(request), LARGEST_REQUEST));
       if (!isRecord(message)) throw new HttpError(400, "Send one JSON-RPC message, and not a batch.");
 
-      const signal = callerSignal(response);
+      const signal = clientAbortSignal(response);
       const server = serverFor(scope, tools, signal);
       const transport = new StreamableHTTPServerTransport({ enableJsonResponse: true });
       await server.connect(transport);

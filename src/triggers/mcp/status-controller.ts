@@ -1,8 +1,8 @@
 import { Functions, type Fn } from "../../api/kinds.ts";
 import { notServed, suspended } from "../../api/conditions.ts";
-import { contains } from "../../base/data.ts";
+import { containsFields } from "../../base/data.ts";
 import { ignoreStatus } from "../../kube/client.ts";
-import { findCondition, mergeConditions, stalled, type Verdict } from "../../kube/conditions.ts";
+import { findCondition, mergeConditions, stalled, type ConditionState } from "../../kube/conditions.ts";
 import type { Informer } from "../../kube/informer.ts";
 import { namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../../kube/work-queue.ts";
@@ -19,8 +19,8 @@ export function toolConditions(
   functions: Informer<Fn>,
   catalog: Catalog,
   isServed: boolean,
-): (term: AbortSignal) => void {
-  const verdictOn = (fn: Stored<Fn>): Verdict | undefined => {
+): (leaderSignal: AbortSignal) => void {
+  const verdictOn = (fn: Stored<Fn>): ConditionState | undefined => {
     const tenant = namespaceOf(fn);
     const phase = tenants.phaseOf(tenant);
     if (!fn.spec.tool) return undefined;
@@ -30,14 +30,14 @@ export function toolConditions(
 
   const reconcile: Reconciler = async (ref, signal) => {
     const fn = functions.get(ref);
-    if (!fn || !tenants.hasRights(ref.namespace)) return undefined;
+    if (!fn || !tenants.hasRoleBindings(ref.namespace)) return undefined;
     const conditions = mergeConditions(fn, { [TYPE]: verdictOn(fn) }, new Date());
-    if (contains(fn.status?.conditions, conditions)) return undefined;
+    if (containsFields(fn.status?.conditions, conditions)) return undefined;
     const patch = { metadata: { resourceVersion: fn.metadata.resourceVersion }, status: { conditions } };
     const written = await kube
       .patch(Functions, ref, patch, { subresource: "status", signal })
       .catch(ignoreStatus(404));
-    if (written) functions.refresh(written);
+    if (written) functions.updateFromWrite(written);
     return undefined;
   };
 
@@ -52,5 +52,5 @@ export function toolConditions(
         reconsider(catalog.offeredBy(namespaceOf(object)));
   });
   tenants.onChange((tenant) => reconsider(functions.inNamespace(tenant)));
-  return (term) => queue.run(term, functions.all().filter(isConcerned).map(refOf));
+  return (leaderSignal) => queue.run(leaderSignal, functions.all().filter(isConcerned).map(refOf));
 }

@@ -1,10 +1,10 @@
 import { expect, test } from "vitest";
 import { jsonLogger } from "../../base/log.ts";
-import { childController, whenAborted } from "../../base/time.ts";
+import { linkedAbortController, whenAborted } from "../../base/time.ts";
 import { toolCaller } from "./tool-call.ts";
 
 test("a tenant with 32 calls running is refused more until they end, and no other is", async () => {
-  const release = childController();
+  const release = linkedAbortController();
   const caller = toolCaller(
     {
       async call({ fn }) {

@@ -2,7 +2,7 @@ import type { Fn } from "../../api/kinds.ts";
 import type { ToolScope } from "../../auth/mcp-tokens.ts";
 import { compareText, groupBy, isRecord } from "../../base/data.ts";
 import type { Cache, Index } from "../../kube/cache.ts";
-import { ready, stalled, type Verdict } from "../../kube/conditions.ts";
+import { ready, stalled, type ConditionState } from "../../kube/conditions.ts";
 import { isDeleting, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import type { TenantSet } from "../../tenancy/tenant-set.ts";
 
@@ -67,7 +67,7 @@ export class Catalog {
   }
 
   /** For a function of an active tenant that has `spec.tool`. It tells nothing of other tenants. */
-  verdictOn(fn: Stored<Fn>): Verdict {
+  verdictOn(fn: Stored<Fn>): ConditionState {
     const flaw = flawIn(fn);
     if (flaw) return stalled("ToolSchemaInvalid", `Mend spec.tool.inputSchema.${flaw}.`);
     const name = nameOf(fn);

@@ -12,7 +12,7 @@ import type { Context } from "../../component/context.ts";
 import type { Destination } from "./worker/protocol.ts";
 
 export type AddressContext = Pick<Context, "kube" | "log" | "signal" | "controlPlane"> & {
-  tenants: Pick<Context["tenants"], "names" | "get" | "namespacesOf" | "ownerOf" | "onChange">;
+  tenants: Pick<Context["tenants"], "names" | "get" | "namespacesOf" | "tenantOf" | "onChange">;
 };
 
 const SERVICE_LABEL = "kubernetes.io/service-name";
@@ -38,9 +38,9 @@ export class ClusterAddresses {
   constructor(context: AddressContext) {
     const { kube, log, signal, tenants } = context;
     this.#context = context;
-    this.#pods = new Informer({ kube, log, signal, kind: Pods, trim: trimPod });
-    this.#services = new Informer({ kube, log, signal, kind: Services, trim: trimService });
-    this.#slices = new Informer({ kube, log, signal, kind: EndpointSlices, trim: trimSlice });
+    this.#pods = new Informer({ kube, log, signal, kind: Pods, transform: trimPod });
+    this.#services = new Informer({ kube, log, signal, kind: Services, transform: trimService });
+    this.#slices = new Informer({ kube, log, signal, kind: EndpointSlices, transform: trimSlice });
     this.#podsAt = this.#pods.index(({ status }) => [
       ...canonical(status?.podIPs?.map(({ ip }) => ip)),
       ...canonical(status?.hostIPs?.map(({ ip }) => ip)).map((ip) => `node ${ip}`),
@@ -67,7 +67,7 @@ export class ClusterAddresses {
 
     const unknown = () =>
       all().flatMap((namespace) => {
-        const isOwn = tenants.ownerOf(namespace) === tenant;
+        const isOwn = tenants.tenantOf(namespace) === tenant;
         const informers: Pick<Informer<KubeObject>, "isSynced" | "errorIn">[] = isOwn
           ? [this.#pods, this.#services, this.#slices]
           : [this.#pods, this.#services];
@@ -112,11 +112,11 @@ export class ClusterAddresses {
     const { controlPlane, tenants } = this.#context;
     const asking = new Set(this.#users.values());
     for (const namespace of namespaces) {
-      const tenant = tenants.ownerOf(namespace);
-      const hasRights = tenants.namespacesOf(tenant).includes(namespace);
+      const tenant = tenants.tenantOf(namespace);
+      const hasRoleBindings = tenants.namespacesOf(tenant).includes(namespace);
       for (const informer of [this.#pods, this.#services])
-        informer.setOpen(namespace, asking.size > 0 && (hasRights || namespace === controlPlane));
-      this.#slices.setOpen(namespace, hasRights && asking.has(tenant));
+        informer.setOpen(namespace, asking.size > 0 && (hasRoleBindings || namespace === controlPlane));
+      this.#slices.setOpen(namespace, hasRoleBindings && asking.has(tenant));
     }
   }
 }

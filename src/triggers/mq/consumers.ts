@@ -3,11 +3,11 @@ import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { QueueTrigger } from "../../api/kinds.ts";
 import { RESERVED_SECRETS } from "../../api/names.ts";
-import { isAsInherited } from "../../api/queues.ts";
-import { fingerprint } from "../../base/data.ts";
+import { isUnchangedSinceTakeover } from "../../api/queues.ts";
+import { hashObject } from "../../base/data.ts";
 import { ignoreMissing, messageOf, UserError } from "../../base/errors.ts";
-import { childController, jitter, onAbort, sleep } from "../../base/time.ts";
-import { ready, stalled, type Verdict } from "../../kube/conditions.ts";
+import { linkedAbortController, jitter, onAbort, sleepOrAbort } from "../../base/time.ts";
+import { ready, stalled, type ConditionState } from "../../kube/conditions.ts";
 import { Secrets } from "../../kube/kinds.ts";
 import { refOf, type Stored } from "../../kube/objects.ts";
 import type { Context } from "../../component/context.ts";
@@ -68,12 +68,15 @@ export class BuiltInConsumers {
       if (!obstacle) continue;
       const reason = obstacle instanceof BrokerNotAllowed ? "BrokerNotAllowed" : "SettingsInvalid";
       job.report(stalled(reason, obstacle.message));
-      await sleep(jitter(this.#settings.recheckMs), job.signal);
+      await sleepOrAbort(jitter(this.#settings.recheckMs), job.signal);
     }
   }
 
   ignoredFields(trigger: Stored<QueueTrigger>): string[] {
-    return ignoredByBuiltIn(trigger, isAsInherited(trigger, this.#groups.recorded(refOf(trigger))));
+    return ignoredByBuiltIn(
+      trigger,
+      isUnchangedSinceTakeover(trigger, this.#groups.recorded(refOf(trigger))),
+    );
   }
 
   #specOf({ trigger, signal }: Job<QueueTrigger>) {
@@ -91,7 +94,7 @@ export class BuiltInConsumers {
 
   /** Until the job ends, the subscription should be another, or it is refused a connection. */
   async #consume(job: Job<QueueTrigger>, subscription: Subscription): Promise<BrokerNotAllowed | undefined> {
-    const current = childController(job.signal);
+    const current = linkedAbortController(job.signal);
     const { consumer, unacknowledged } = this.#specOf(job);
     const { settle, answerRefused } = settler(this.#invoker, job);
     const redact = (text: string) =>
@@ -141,11 +144,11 @@ export class BuiltInConsumers {
     signal: AbortSignal,
   ) {
     for (;;) {
-      await sleep(jitter(this.#settings.recheckMs), signal);
+      await sleepOrAbort(jitter(this.#settings.recheckMs), signal);
       if (signal.aborted) return;
       // Messages flow on while the API server is away.
       const wanted = await this.#resolve(job).catch(() => subscription);
-      if (wanted instanceof UserError || fingerprint(wanted) !== fingerprint(subscription)) return;
+      if (wanted instanceof UserError || hashObject(wanted) !== hashObject(subscription)) return;
       // A grant may have ended, or an address may have become another tenant's.
       for (const dial of [...dialled.values()]) {
         const outcome: unknown = await this.#destinations
@@ -163,7 +166,7 @@ export class BuiltInConsumers {
     try {
       const field = unsendableField(trigger.spec);
       if (field) throw new UserError(`spec.${field} has a character that an HTTP header cannot carry.`);
-      const secret = isAsInherited(trigger, inherited) ? {} : await this.#secretOf(job);
+      const secret = isUnchangedSinceTakeover(trigger, inherited) ? {} : await this.#secretOf(job);
       const grantedTopics = this.#context.tenants.get(job.fn.namespace)?.allow.kafkaTopics;
       return subscriptionOf({
         trigger,
@@ -212,6 +215,6 @@ export class BuiltInConsumers {
   }
 }
 
-function subscribed({ type, topic, group }: Subscription): Verdict {
+function subscribed({ type, topic, group }: Subscription): ConditionState {
   return ready("Subscribed", `It consumes ${topic} as ${type === "kafka" ? "group" : "consumer"} ${group}.`);
 }

@@ -1,7 +1,7 @@
 import type { QueueTrigger } from "../../api/kinds.ts";
 import { COMPONENT_HEADER, REQUEST_ID_HEADER } from "../../api/protocol.ts";
 import { isSuccess } from "../../base/http-client.ts";
-import { backoff, SECOND, sleep } from "../../base/time.ts";
+import { backoff, SECOND, sleepOrAbort } from "../../base/time.ts";
 import { stalled } from "../../kube/conditions.ts";
 import type { Invoker, Outcome } from "../../invoke/client.ts";
 import type { Job } from "../source.ts";
@@ -93,7 +93,7 @@ export function settler(invoker: Pick<Invoker, "deliver">, job: Job<QueueTrigger
       }
       if (brokeOff(outcome) && spared < SPARE_ATTEMPTS) spared++;
       if (attempt - spared > (spec.maxRetries ?? 0)) return giveUp(message, outcome);
-      await sleep(backoff(attempt, PAUSE_MS.first, PAUSE_MS.longest), limits.until);
+      await sleepOrAbort(backoff(attempt, PAUSE_MS.first, PAUSE_MS.longest), limits.until);
     }
     return { settled: false };
   };

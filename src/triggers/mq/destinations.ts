@@ -80,7 +80,7 @@ export class Destinations {
     const { pods, services } = this.#cluster.at(destination);
     const namespaces = [...pods, ...services].map(namespaceOf);
     if (namespaces.includes(controlPlane)) return "is in Cladding's own namespace";
-    if (namespaces.some((namespace) => tenants.ownerOf(namespace) !== caller.tenant))
+    if (namespaces.some((namespace) => tenants.tenantOf(namespace) !== caller.tenant))
       return "is another tenant's";
     const [service] = services;
     if (!service) return [destination];

@@ -1,7 +1,7 @@
 import { MessageChannel, Worker } from "node:worker_threads";
 import { getOrCreate } from "../../base/data.ts";
 import { messageOf } from "../../base/errors.ts";
-import { childController, onAbort, SECOND, sleep, whenAborted } from "../../base/time.ts";
+import { linkedAbortController, onAbort, SECOND, sleepOrAbort, whenAborted } from "../../base/time.ts";
 import type {
   Destination,
   Dial,
@@ -64,7 +64,7 @@ export class BrokerThreads {
 
   #start(tenant: string): Thread {
     const worker = new Worker(this.#program, { resourceLimits: { maxOldGenerationSizeMb: HEAP_MIB } });
-    const life = childController();
+    const life = linkedAbortController();
     worker.on("error", (error) => life.abort(messageOf(error))).on("exit", () => life.abort("it has ended"));
     worker.unref();
     onAbort(life.signal, () => {
@@ -78,7 +78,11 @@ export class BrokerThreads {
 async function converse({ worker, life }: Thread, subscription: Subscription, subscriber: Subscriber) {
   const { port1: port, port2 } = new MessageChannel();
   const send = (event: ToThread) => port.postMessage(event);
-  const [until, calls, ended] = [childController(subscriber.signal), childController(), childController()];
+  const [until, calls, ended] = [
+    linkedAbortController(subscriber.signal),
+    linkedAbortController(),
+    linkedAbortController(),
+  ];
   const settling = new Set<Promise<unknown>>();
   let failure: string | undefined;
   let refusal: Error | undefined;
@@ -122,9 +126,9 @@ async function converse({ worker, life }: Thread, subscription: Subscription, su
   const impatience = setTimeout(() => calls.abort(), CALL_GRACE_MS);
   await Promise.all(settling);
   clearTimeout(impatience);
-  await sleep(BROKER_GRACE_MS, ended.signal);
+  await sleepOrAbort(BROKER_GRACE_MS, ended.signal);
   send({ type: "overdue" });
-  await sleep(THREAD_GRACE_MS, ended.signal);
+  await sleepOrAbort(THREAD_GRACE_MS, ended.signal);
   // Nothing else would make sure that it consumes no more.
   if (!ended.signal.aborted) life.abort("a broker kept it from closing a connection");
   detach();

@@ -1,7 +1,7 @@
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import type { TimeTrigger } from "../../api/kinds.ts";
 import { silentLogger as log } from "../../base/log.ts";
-import { childController, MINUTE, SECOND, sleep, whenAborted } from "../../base/time.ts";
+import { linkedAbortController, MINUTE, SECOND, sleepOrAbort, whenAborted } from "../../base/time.ts";
 import type { Stored } from "../../kube/objects.ts";
 import type { Delivery, Outcome, Patience } from "../../invoke/client.ts";
 import { Timers } from "./scheduler.ts";
@@ -44,17 +44,17 @@ function leader(cron: string, inheritedAt?: number) {
       const before = claimed;
       if (claimTakesMs === Infinity) throw new Error("the API server is away");
       claimed = Math.max(claimed ?? 0, until);
-      await sleep(claimTakesMs);
+      await sleepOrAbort(claimTakesMs);
       return before;
     },
   });
-  const term = childController();
-  const run = childController(term.signal);
+  const leaderSignal = linkedAbortController();
+  const run = linkedAbortController(leaderSignal.signal);
   const metadata = { namespace: "a", name: "t", creationTimestamp: new Date(0).toISOString() };
   const trigger = { metadata, spec: { cron } } as Stored<TimeTrigger>;
   void timers.run({ trigger, fn: metadata, log, signal: run.signal, report: vi.fn(), note: vi.fn() });
-  void timers.lead(term.signal, inheritedAt);
-  return { resign: () => term.abort(), remove: () => run.abort() };
+  void timers.onStartedLeading(leaderSignal.signal, inheritedAt);
+  return { resign: () => leaderSignal.abort(), remove: () => run.abort() };
 }
 
 test("two replicas that both believe that they lead fire each tick once", async () => {
@@ -64,7 +64,7 @@ test("two replicas that both believe that they lead fire each tick once", async 
   expect(fired).toEqual([2, 4, 6, 8]);
 });
 
-test("a successor makes up the ticks of the gap, and a tick that was claimed as the term ended is still delivered", async () => {
+test("a successor makes up the ticks of the gap, and a tick that was claimed as leadership ended is still delivered", async () => {
   claimTakesMs = 500;
   const first = leader("@every 2s");
   await pass(4.2);
@@ -116,7 +116,7 @@ test.each([
 });
 
 test("a slow function's calls do not overlap, and it does not fall further and further behind", async () => {
-  answer = () => sleep(45 * SECOND).then(() => ANSWERED);
+  answer = () => sleepOrAbort(45 * SECOND).then(() => ANSWERED);
   leader("@every 10s");
   await pass(200);
   expect(fired).toEqual([10, 20, 50, 90, 140]);
@@ -131,8 +131,8 @@ test("a trigger that is deleted is not called for the ticks that were waiting", 
   expect(fired).toEqual([1]);
 });
 
-test("nor is it when the term ends after the deletion", async () => {
-  answer = () => sleep(10 * SECOND).then(() => ANSWERED);
+test("nor is it when leadership ends after the deletion", async () => {
+  answer = () => sleepOrAbort(10 * SECOND).then(() => ANSWERED);
   const { remove, resign } = leader("@every 1s");
   await pass(5);
   remove();

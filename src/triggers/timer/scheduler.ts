@@ -2,14 +2,14 @@ import { parseSchedule, type Schedule } from "../../api/cron/schedule.ts";
 import { TimeTriggers, type TimeTrigger } from "../../api/kinds.ts";
 import { HTTP_METHODS } from "../../api/names.ts";
 import { messageOf } from "../../base/errors.ts";
-import { Lanes } from "../../base/keyed-mutex.ts";
+import { KeyedLimiter } from "../../base/limiter.ts";
 import type { Logger } from "../../base/log.ts";
 import {
-  childController,
+  linkedAbortController,
   MINUTE,
   onAbort,
   SECOND,
-  sleep,
+  sleepOrAbort,
   whenAborted,
   wholeSecond,
 } from "../../base/time.ts";
@@ -45,7 +45,7 @@ export class Timers implements Source<TimeTrigger> {
   readonly #options: TimerOptions;
   readonly #timers = new Set<Timer>();
   /** One trigger's calls never overlap. */
-  readonly #lanes = new Lanes();
+  readonly #lanes = new KeyedLimiter(1);
   readonly #calls = new Set<Promise<void>>();
 
   constructor(options: TimerOptions) {
@@ -73,19 +73,19 @@ export class Timers implements Source<TimeTrigger> {
    * Runs the clock, and resolves once the ticks that it claimed have been delivered. It first makes up those that no
    * leader has claimed. `inheritedAt` is when Fission's timer, which claims none, was last running.
    */
-  async lead(term: AbortSignal, inheritedAt = 0): Promise<void> {
+  async onStartedLeading(leaderSignal: AbortSignal, inheritedAt = 0): Promise<void> {
     const startedAt = wholeSecond(Date.now());
     let position = inheritedAt;
     for (;;) {
-      await sleep(SECOND - (Date.now() % SECOND), term);
-      if (term.aborted) break;
+      await sleepOrAbort(SECOND - (Date.now() % SECOND), leaderSignal);
+      if (leaderSignal.aborted) break;
       const now = wholeSecond(Date.now());
       // Taken before the claim, since the term may end during it and nobody else would deliver these.
       const due = [...this.#timers].filter(({ next = 0 }) => next <= now);
       try {
         const claimed = due.length > 0 ? await this.#options.claim(now) : now;
         const after = Math.max(claimed ?? (inheritedAt || startedAt), position, now - PATIENCE_MS.most);
-        for (const timer of due) this.#advance(timer, { after, now }, term);
+        for (const timer of due) this.#advance(timer, { after, now }, leaderSignal);
         position = now;
       } catch (error) {
         this.#options.log.warn("cannot claim the timers' ticks; will retry", { error });
@@ -94,14 +94,14 @@ export class Timers implements Source<TimeTrigger> {
     await Promise.all(this.#calls);
   }
 
-  #advance(timer: Timer, { after, now }: { after: number; now: number }, term: AbortSignal): void {
+  #advance(timer: Timer, { after, now }: { after: number; now: number }, leaderSignal: AbortSignal): void {
     const { job, schedule, createdAt } = timer;
     for (timer.next = schedule(Math.max(after, createdAt)); timer.next <= now;) {
       const tick = timer.next;
       timer.next = schedule(tick);
       const deadline = tick + Math.min(Math.max(timer.next - tick, PATIENCE_MS.least), PATIENCE_MS.most);
       const call = this.#lanes.run(keyOf(refOf(job.trigger)), () =>
-        this.#fire(job, { tick, deadline }, term),
+        this.#fire(job, { tick, deadline }, leaderSignal),
       );
       this.#calls.add(call);
       void call.then(() => this.#calls.delete(call));
@@ -111,19 +111,19 @@ export class Timers implements Source<TimeTrigger> {
   async #fire(
     job: Job<TimeTrigger>,
     { tick, deadline }: { tick: number; deadline: number },
-    term: AbortSignal,
+    leaderSignal: AbortSignal,
   ) {
     const scheduled = timestamp(new Date(tick));
-    const patience = childController();
+    const patience = linkedAbortController();
     const expiry = setTimeout(() => patience.abort(), Math.max(deadline - Date.now(), 0));
     // The end of a term takes back no claim. A change to the trigger does.
-    const detach = onAbort(job.signal, () => job.signal.reason === term.reason || patience.abort());
+    const detach = onAbort(job.signal, () => job.signal.reason === leaderSignal.reason || patience.abort());
     if (Date.now() > deadline) job.log.warn("skipped a tick that is too late", { scheduled });
     else if (!patience.signal.aborted) {
       const waiting = { until: patience.signal, onRefusal: job.note };
       const outcome = await this.#options.invoker.deliver(deliveryOf(job, scheduled), waiting);
       job.note(outcome);
-      if (outcome.result === "refused" && (term.aborted || !job.signal.aborted))
+      if (outcome.result === "refused" && (leaderSignal.aborted || !job.signal.aborted))
         job.log.warn("gave a tick up", { scheduled });
     }
     clearTimeout(expiry);

@@ -1,7 +1,7 @@
 /** Runs programs on the real nodes. Its state is in files, since Vitest's setup and its tests are different processes. */
 import { appendFileSync, existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { onAbort, poll, SECOND, sleep } from "../../../src/base/time.ts";
+import { onAbort, poll, SECOND, sleepOrAbort } from "../../../src/base/time.ts";
 import { Child } from "../../../src/local/child-process.ts";
 import { asArguments, tuningEnv, type Flags } from "../../../src/local/kubernetes-config.ts";
 import { succeed, words } from "../../support/commands.ts";
@@ -54,7 +54,7 @@ export async function supervise(
     const detach = onAbort(signal, () => child.signal("SIGKILL"));
     await child.exited;
     detach();
-    await sleep(SECOND, signal);
+    await sleepOrAbort(SECOND, signal);
     await poll(() => !existsSync(join(CLUSTER_DIR, name, `${program}.held`)), { timeoutMs: Infinity });
   }
 }
@@ -63,6 +63,6 @@ export async function supervise(
 export async function stopFor(program: string, ms: number): Promise<void> {
   const held = writeFile(`${NODE_1.name}/${program}.held`, "");
   process.kill(pidOf(NODE_1.name, program), "SIGKILL");
-  await sleep(ms);
+  await sleepOrAbort(ms);
   rmSync(held);
 }

@@ -1,7 +1,7 @@
 /** Starts a real Kubernetes cluster. `launch.ts` has put this process into private namespaces, which end with it. */
 import { existsSync, mkdirSync, readdirSync } from "node:fs";
 import { delimiter, dirname, join } from "node:path";
-import { childController, MINUTE, poll } from "../../../src/base/time.ts";
+import { linkedAbortController, MINUTE, poll } from "../../../src/base/time.ts";
 import {
   adminKubeconfig,
   apiServerFlags,
@@ -19,7 +19,11 @@ import { createMachines } from "./namespaces.ts";
 import { CLUSTER_DIR, onNode, runOn, supervise, writeFile } from "./processes.ts";
 
 const kubeconfig = join(CLUSTER_DIR, "kubeconfig");
-const [machines, programs, kubelets] = [childController(), childController(), childController()];
+const [machines, programs, kubelets] = [
+  linkedAbortController(),
+  linkedAbortController(),
+  linkedAbortController(),
+];
 
 const kubectl = (line: string, ...more: string[]) => succeed(words(`kubectl ${line}`, more));
 

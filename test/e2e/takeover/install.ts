@@ -4,7 +4,7 @@ import { expect } from "vitest";
 import { FissionTenants, Functions, Packages, TimeTriggers, WatchTriggers } from "../../../src/api/kinds.ts";
 import { AUTH_SECRET } from "../../../src/api/names.ts";
 import { deriveKey } from "../../../src/auth/derive.ts";
-import { SECOND, sleep } from "../../../src/base/time.ts";
+import { SECOND, sleepOrAbort } from "../../../src/base/time.ts";
 import { Secrets, Services } from "../../../src/kube/kinds.ts";
 import type { Ref } from "../../../src/kube/objects.ts";
 import { succeed, words } from "../../support/commands.ts";
@@ -121,7 +121,7 @@ async function clash(): Promise<void> {
     await deployLiteral(ref, objects.saying(`"${namespace}"`));
     await objects.createRoute(kube, ref, "/clash");
     // Creation times count whole seconds.
-    await sleep(1.1 * SECOND);
+    await sleepOrAbort(1.1 * SECOND);
   }
 }
 

@@ -6,7 +6,7 @@ import { KEYS_PATH } from "../../../src/api/key-rotation.ts";
 import { Environments } from "../../../src/api/kinds.ts";
 import { Port } from "../../../src/api/names.ts";
 import { getOrCreate } from "../../../src/base/data.ts";
-import { childController, SECOND, sleep } from "../../../src/base/time.ts";
+import { linkedAbortController, SECOND, sleepOrAbort } from "../../../src/base/time.ts";
 import { Pods } from "../../../src/kube/kinds.ts";
 import { listAndWatch } from "../../../src/kube/reflector.ts";
 import type { Kind, KubeObject, Stored } from "../../../src/kube/objects.ts";
@@ -51,7 +51,7 @@ function keepLogs(logs: string): void {
 }
 
 export class Witness {
-  readonly #stop = childController();
+  readonly #stop = linkedAbortController();
   readonly #pods = new Map<string, Stored<Pod>>();
   /** By container and series, since a counter starts again with its process. */
   readonly #authFailures = new Map<string, number>();
@@ -73,7 +73,7 @@ export class Witness {
 
   /** From now on, an Environment may be written only once its tenant has none of the old side's pods. */
   guardEnvironments(): void {
-    this.#guarding = childController(this.#stop.signal);
+    this.#guarding = linkedAbortController(this.#stop.signal);
     const versions = new Map<string, string>();
     // By version, since the watch starts again when the CRD is replaced.
     this.#follow(Environments, this.#guarding.signal, (environment) => {
@@ -165,7 +165,7 @@ export class Witness {
   }
 
   async #every(ms: number, work: () => unknown): Promise<void> {
-    for (const { signal } = this.#stop; !signal.aborted; await sleep(ms, signal)) await work();
+    for (const { signal } = this.#stop; !signal.aborted; await sleepOrAbort(ms, signal)) await work();
   }
 
   async #scrape(): Promise<void> {

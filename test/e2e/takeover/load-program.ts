@@ -1,9 +1,9 @@
 /** Runs in a pod, and uses the install as its tenants and their clients would. It ends by itself. */
 import { Agent, createServer, get } from "node:http";
 import { Environments, Functions, Packages } from "../../../src/api/kinds.ts";
-import { codeOf, messageOf } from "../../../src/base/errors.ts";
-import { readAll } from "../../../src/base/streams.ts";
-import { MINUTE, poll, SECOND, sleep } from "../../../src/base/time.ts";
+import { errorCodeOf, messageOf } from "../../../src/base/errors.ts";
+import { readLimited } from "../../../src/base/streams.ts";
+import { MINUTE, poll, SECOND, sleepOrAbort } from "../../../src/base/time.ts";
 import { KubeClient } from "../../../src/kube/client.ts";
 import { inCluster } from "../../../src/kube/rest-config.ts";
 import type { Ref } from "../../../src/kube/objects.ts";
@@ -48,7 +48,7 @@ function call(path: string, agent: Agent | false = false): Promise<Answer> {
     const options = { agent, signal: AbortSignal.timeout(PATIENCE_MS) };
     const request = get(plan.router + path, options, (response) => {
       isAnswered = true;
-      readAll(response).then(
+      readLimited(response).then(
         (body) => resolve({ status: response.statusCode, text: String(body), connectMs }),
         reject,
       );
@@ -58,7 +58,7 @@ function call(path: string, agent: Agent | false = false): Promise<Answer> {
         socket.once("connect", () => (connectMs = Math.round(performance.now() - start)));
     });
     request.on("error", (error) => {
-      if (isAnswered || !request.reusedSocket || !["ECONNRESET", "EPIPE"].includes(codeOf(error) ?? ""))
+      if (isAnswered || !request.reusedSocket || !["ECONNRESET", "EPIPE"].includes(errorCodeOf(error) ?? ""))
         return reject(new Error(`${path}: ${messageOf(error)}`));
       tally().resets.push(stamped(path));
       resolve(call(path));
@@ -123,7 +123,7 @@ async function write(ref: Ref): Promise<void> {
 }
 
 async function repeat(work: Work, pauseMs: number, once: (turn: number) => Promise<void>): Promise<never> {
-  for (let turn = 0; ; await sleep(pauseMs)) {
+  for (let turn = 0; ; await sleepOrAbort(pauseMs)) {
     if (!allowed.includes(work)) continue;
     working++;
     try {

@@ -2,7 +2,7 @@
 import { createHash } from "node:crypto";
 import { ZipFile } from "yazl";
 import { Functions, HttpTriggers, Packages, type Fn, type Package } from "../../../src/api/kinds.ts";
-import { readAll } from "../../../src/base/streams.ts";
+import { readLimited } from "../../../src/base/streams.ts";
 import type { KubeClient } from "../../../src/kube/client.ts";
 import type { Ref } from "../../../src/kube/objects.ts";
 import { runBy } from "../../support/deployments.ts";
@@ -31,7 +31,7 @@ export function zipOf(code: string, ballast?: Buffer): Promise<Buffer> {
   if (ballast) zip.addBuffer(ballast, "ballast");
   zip.addBuffer(Buffer.from(code), "index.js");
   zip.end();
-  return readAll(zip.outputStream as AsyncIterable<Buffer>);
+  return readLimited(zip.outputStream as AsyncIterable<Buffer>);
 }
 
 /** A source that, once built, says `built` and then `word`. */

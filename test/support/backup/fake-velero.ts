@@ -70,7 +70,9 @@ export class StandIn implements BackupTool {
   async backup(): Promise<void> {
     for (const [name, kind] of await discover(this.#kube)) {
       const { items } = await this.#kube.list<Saved>(kind as Kind<Saved>);
-      const kept = items.filter((item) => !isDeleting(item) && !NOT_BACKED_UP.includes(homeOf(name, item)));
+      const kept = items.filter(
+        (item) => !isDeleting(item) && !NOT_BACKED_UP.includes(toTenantRef(name, item)),
+      );
       if (kept.length > 0 && !NEVER_RESTORED.test(name)) this.saved.set(name, { kind, items: kept });
     }
   }
@@ -80,7 +82,7 @@ export class StandIn implements BackupTool {
     for (const name of this.kinds.filter((each) => kinds.includes(each))) {
       const { kind, items } = this.saved.get(name)!;
       for (const item of items) {
-        const home = homeOf(name, item);
+        const home = toTenantRef(name, item);
         if (home ? namespaces && !namespaces.includes(home) : !clusterScoped) continue;
         if (home && name !== "namespaces") await this.#ensureNamespace(home, selection);
         await this.#kube.create(kind, restored(name, item, selection)).catch((error: unknown) => {
@@ -159,7 +161,7 @@ function modify(kind: string, object: Saved, modifiers: string): void {
   }
 }
 
-function homeOf(kind: string, item: Stored): string {
+function toTenantRef(kind: string, item: Stored): string {
   return kind === "namespaces" ? item.metadata.name : namespaceOf(item);
 }
 

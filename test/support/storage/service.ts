@@ -3,10 +3,10 @@ import { archiveTarget } from "../../../src/api/protocol.ts";
 import { deriveKey } from "../../../src/auth/derive.ts";
 import { signed, type Signer } from "../../../src/auth/sign.ts";
 import { sha256 } from "../../../src/base/data.ts";
-import { endpoint } from "../../../src/base/http-client.ts";
-import { listen, type Listener } from "../../../src/base/http-server.ts";
+import { httpClient } from "../../../src/base/http-client.ts";
+import { listen, type HttpListener } from "../../../src/base/http-server.ts";
 import { silentLogger, type Logger } from "../../../src/base/log.ts";
-import { readAll } from "../../../src/base/streams.ts";
+import { readLimited } from "../../../src/base/streams.ts";
 import type { AccessPolicy } from "../../../src/storage/authorize.ts";
 import { ArchiveBudgets } from "../../../src/storage/budgets.ts";
 import type { Reference } from "../../../src/storage/references.ts";
@@ -33,7 +33,7 @@ export interface Options extends Partial<AccessPolicy>, Partial<Pick<StorageApi,
 export async function serveStorage(
   place: StorageSettings["place"],
   options: Options = {},
-): Promise<Listener> {
+): Promise<HttpListener> {
   const {
     budget,
     references = () => [],
@@ -93,6 +93,8 @@ export function storageClient(origin: string) {
     list: async (signer: Signer) =>
       JSON.parse((await send(signer, { target: "/v1/archive" })).text) as string[],
     digestOf: async (signer: Signer, id: string) =>
-      sha256(await readAll((await endpoint(origin)(signed(signer, { target: archiveTarget(id) }))).body)),
+      sha256(
+        await readLimited((await httpClient(origin)(signed(signer, { target: archiveTarget(id) }))).body),
+      ),
   };
 }

@@ -40,7 +40,7 @@ export function provision(tenant: Tenant, controller: Process): void {
       networkPolicy: false,
       keys: controller.keys,
       defaults: {},
-      hasWindow: controller.windowOf(namespace) !== undefined,
+      hasWindow: controller.migrationWindowOf(namespace) !== undefined,
     },
   );
   for (const { objects, unwanted, isBanned } of steps) {
@@ -54,7 +54,7 @@ export function provision(tenant: Tenant, controller: Process): void {
 }
 
 export function close(world: World, tenant: Tenant, closed: "drained" | "forced"): void {
-  const window = world.windowOf(tenant)!;
+  const window = world.migrationWindowOf(tenant)!;
   const now = Date.parse(window.openedAt) + world.setting.skewMs;
   if (!window.closed) tenant.windows = [amended(window, { closed }, now)];
 }
@@ -97,7 +97,7 @@ export function rotatorOf(world: World, controller: Process): Rotator {
     master: () => (world.master.step ? world.master : undefined),
     writeMaster: (_, to) => Promise.resolve(void (world.master = to)),
     tenants: () => world.tenants.map(({ name }) => name),
-    isWindowOpen: () => world.tenants.some(({ name }) => controller.windowOf(name)),
+    isWindowOpen: () => world.tenants.some(({ name }) => controller.migrationWindowOf(name)),
     componentPods: () => Promise.resolve(world.components()),
     namespacesOf: (tenant) => [tenant],
     podsIn: (namespace) => Promise.resolve(world.workloadsOf(world.tenant(namespace)).pods),

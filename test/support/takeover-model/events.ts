@@ -1,7 +1,7 @@
 /** What can happen next in a takeover. */
-import { masterFingerprint } from "../../../src/auth/key-id.ts";
+import { masterKeyId } from "../../../src/auth/key-id.ts";
 import { MINUTE, SECOND } from "../../../src/base/time.ts";
-import { awaited, HANDOVER } from "../../../src/takeover/runtime/startup-order.ts";
+import { awaited, STARTUP_ORDER } from "../../../src/takeover/runtime/startup-order.ts";
 import { countOf, remnantsAmong } from "../../../src/takeover/fission-workloads.ts";
 import { amended, awaitsProvisioning } from "../../../src/takeover/preconditions.ts";
 import { beginSearch, close, provision, registerOf, rotatorOf } from "./controller.ts";
@@ -65,7 +65,7 @@ const byController =
   };
 
 const differs = (a: unknown, b: unknown) => JSON.stringify(a) !== JSON.stringify(b);
-const isClosed = (tenant: Tenant, world: World) => world.windowOf(tenant)?.closed;
+const isClosed = (tenant: Tenant, world: World) => world.migrationWindowOf(tenant)?.closed;
 
 function drop(tenant: Tenant, pod: OldPod): void {
   tenant.oldPods = tenant.oldPods.filter((each) => each !== pod);
@@ -82,7 +82,7 @@ export const PROGRESS: Record<string, Event> = {
   "the hook runs": (world) =>
     when(!world.takeover, "", () => {
       const at = "2030-01-01T00:00:00.000Z";
-      const window = { at, openedAt: at, master: masterFingerprint(FISSIONS_MASTER) };
+      const window = { at, openedAt: at, master: masterKeyId(FISSIONS_MASTER) };
       const takeover = { at, from: { version: world.setting.from, mode: "" } };
       for (const tenant of world.tenants) tenant.windows = [window];
       world.takeovers = [takeover];
@@ -90,7 +90,7 @@ export const PROGRESS: Record<string, Event> = {
     }),
 
   "a component of ours starts": (world) =>
-    HANDOVER.flatMap((name) =>
+    STARTUP_ORDER.flatMap((name) =>
       when(world.takeover && !world.ours.has(name), name, () =>
         world.ours.set(name, new Process(name, world)),
       ),
@@ -118,7 +118,7 @@ export const PROGRESS: Record<string, Event> = {
 
   "a cache of the components catches up": ofProcess((process, world) =>
     when(
-      HANDOVER.some((name) => process.running(name).length > 0 !== world.fissions.has(name)),
+      STARTUP_ORDER.some((name) => process.running(name).length > 0 !== world.fissions.has(name)),
       process.name,
       () => (process.components = world.components()),
     ),
@@ -142,7 +142,7 @@ export const PROGRESS: Record<string, Event> = {
     when(
       !world.takeover?.tenantsReadyAt &&
         !world.tenants.some(
-          ({ name }) => controller.windowOf(name) && awaitsProvisioning(name, registerOf(world)),
+          ({ name }) => controller.migrationWindowOf(name) && awaitsProvisioning(name, registerOf(world)),
         ),
       "",
       () => (world.takeovers = [amended(world.takeover!, { tenantsReadyAt: "now" })]),
@@ -153,7 +153,9 @@ export const PROGRESS: Record<string, Event> = {
     const { search } = controller;
     if (search) return [["further", () => search.advance()]];
     return world.tenants.flatMap((tenant) =>
-      when(controller.windowOf(tenant.name), tenant.name, () => beginSearch(world, tenant, controller)),
+      when(controller.migrationWindowOf(tenant.name), tenant.name, () =>
+        beginSearch(world, tenant, controller),
+      ),
     );
   }),
 

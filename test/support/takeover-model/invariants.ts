@@ -48,7 +48,7 @@ const ourStorageAccepts = remembered(
       keys: keyringOf(() => masters),
       acceptStockCli,
       fission: {
-        windowOf: (tenant: string) => open.find((each) => each === tenant),
+        migrationWindowOf: (tenant: string) => open.find((each) => each === tenant),
         windows: { tenants: () => open },
       },
       isTenant: () => true,
@@ -61,7 +61,11 @@ const ourStorageAccepts = remembered(
 );
 
 function keyUsedBy(caller: Process, pod: KubeObject, tenant: string): Buffer | undefined {
-  return keyExpectedBy(pod, { service: "fetcher", tenant, window: caller.windowOf(tenant) }, caller.keys);
+  return keyExpectedBy(
+    pod,
+    { service: "fetcher", tenant, window: caller.migrationWindowOf(tenant) },
+    caller.keys,
+  );
 }
 
 /** While both run, a request can reach either. */
@@ -76,7 +80,7 @@ function* storageRefusals(world: World, { name }: Tenant, caller: Caller): Gener
 
   const storage = world.ours.get("storagesvc");
   if (!storage?.isReady) return;
-  const open = [...storage.windows.keys()].filter((tenant) => storage.windowOf(tenant));
+  const open = [...storage.windows.keys()].filter((tenant) => storage.migrationWindowOf(tenant));
   if (!ourStorageAccepts(caller, storage.mounted, open, acceptStockCli)) yield "our storage refuses it";
 }
 
@@ -92,7 +96,7 @@ function* flawsOfOldPod(world: World, tenant: Tenant, pod: OldPod): Generator<st
   )
     yield "it is sent a shared key, though its window has closed";
   // Forcing gives up on them. They are replaced, and meanwhile only the above is promised.
-  if (pod.isRestored || world.windowOf(tenant)?.closed === "forced") return;
+  if (pod.isRestored || world.migrationWindowOf(tenant)?.closed === "forced") return;
 
   const key = keyOfOldPod(pod, "fetcher");
   if (!key) {
@@ -127,7 +131,7 @@ export function* flawsOf(world: World): Generator<string> {
 
   for (const tenant of world.tenants) {
     if (serving && !tenant.isProvisioned) yield `our ${serving.name} has no rights in ${tenant.name}`;
-    if (tenant.windows.some(({ closed }) => closed) && !world.windowOf(tenant)?.closed)
+    if (tenant.windows.some(({ closed }) => closed) && !world.migrationWindowOf(tenant)?.closed)
       yield `the window of ${tenant.name} has opened again`;
     for (const pod of tenant.oldPods)
       for (const flaw of flawsOfOldPod(world, tenant, pod))

@@ -1,12 +1,12 @@
 /** A cluster in the middle of a takeover, in memory. It keeps state and delays; every decision is the product's own. */
 import type { Pod } from "kubernetes-types/core/v1.js";
-import type { Topic } from "../../../src/api/ledger.ts";
+import type { RecordType } from "../../../src/api/ledger.ts";
 import type { Component } from "../../../src/api/names.ts";
 import {
   TAKEOVER_RECORDS,
-  WINDOW_RECORDS,
+  MIGRATION_WINDOW_RECORDS,
   type TakeoverRecord,
-  type WindowRecord,
+  type MigrationWindowRecord,
 } from "../../../src/api/fission-compat.ts";
 import { keyringOf, type Keys, type MasterKeyring, type TenantKeyring } from "../../../src/auth/keyring.ts";
 import { decodeKey, TENANT_KEY_ENTRIES, type Service } from "../../../src/auth/derive.ts";
@@ -51,7 +51,7 @@ export interface Tenant {
   name: string;
   isProvisioned: boolean;
   /** A restore puts a record beside the one that is there. */
-  windows: WindowRecord[];
+  windows: MigrationWindowRecord[];
   secrets: Map<string, Entries>;
   deployments: Set<Role>;
   replicaSets: Set<Role>;
@@ -69,7 +69,7 @@ export const keysUnder = remembered((masters: Keys, service: Service, tenant?: s
   keyringOf(() => masters)(service, tenant),
 );
 
-const merged = <R>(topic: Topic<R>, [first, ...others]: R[]) =>
+const merged = <R>(topic: RecordType<R>, [first, ...others]: R[]) =>
   first && others.reduce((a, b) => topic.merge(a, b), first);
 
 /** A component of ours. What it knows can be behind, each part on its own. */
@@ -79,7 +79,7 @@ export class Process {
   readonly keys: MasterKeyring = (service, tenant) => keysUnder(this.mounted, service, tenant);
   mounted: Keys;
   takeover: TakeoverRecord | undefined;
-  windows: Map<string, WindowRecord | undefined>;
+  windows: Map<string, MigrationWindowRecord | undefined>;
   components: Stored<Pod>[];
   isReady = false;
   /** The tenant controller's work in progress, which dies with it. */
@@ -103,7 +103,7 @@ export class Process {
     return runningAmong(this.components, component);
   }
 
-  windowOf(tenant: string): WindowRecord | undefined {
+  migrationWindowOf(tenant: string): MigrationWindowRecord | undefined {
     return openUnder(this.keys, this.windows.get(tenant));
   }
 }
@@ -116,7 +116,7 @@ export class World {
   master: MasterState = { masters: [FISSIONS_MASTER] };
   takeovers: TakeoverRecord[] = [];
   /** What the hook wrote, as a backup has it. */
-  backup?: { takeover: TakeoverRecord; window: WindowRecord };
+  backup?: { takeover: TakeoverRecord; window: MigrationWindowRecord };
   clockMs = 0;
   #pods = 0;
 
@@ -147,12 +147,12 @@ export class World {
     return merged(TAKEOVER_RECORDS, this.takeovers);
   }
 
-  windowOf(tenant: Tenant): WindowRecord | undefined {
-    return merged(WINDOW_RECORDS, tenant.windows);
+  migrationWindowOf(tenant: Tenant): MigrationWindowRecord | undefined {
+    return merged(MIGRATION_WINDOW_RECORDS, tenant.windows);
   }
 
-  windows(): Map<string, WindowRecord | undefined> {
-    return new Map(this.tenants.map((tenant) => [tenant.name, this.windowOf(tenant)]));
+  windows(): Map<string, MigrationWindowRecord | undefined> {
+    return new Map(this.tenants.map((tenant) => [tenant.name, this.migrationWindowOf(tenant)]));
   }
 
   tenant(name: string): Tenant {

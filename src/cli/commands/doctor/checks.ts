@@ -1,7 +1,7 @@
 /** A chain of things that must all work, and the walk along it. */
 import { UserError } from "../../../base/errors.ts";
 import { hasStatus } from "../../../kube/client.ts";
-import { currentCondition, type HasConditions, type Verdict } from "../../../kube/conditions.ts";
+import { currentCondition, type HasConditions, type ConditionState } from "../../../kube/conditions.ts";
 import type { Kind, Stored } from "../../../kube/objects.ts";
 
 export interface Finding {
@@ -49,7 +49,7 @@ function outOfReach(error: unknown): Finding {
   throw error;
 }
 
-export function findingOf({ status, message }: Verdict): Finding {
+export function findingOf({ status, message }: ConditionState): Finding {
   return { True: ok, False: broken, Unknown: waiting }[status](message);
 }
 

@@ -1,7 +1,7 @@
 /** What one function rests on, judged by the executor's and the propagator's own rules. */
 import { executorTypeOf, packageNameOf, targetsOf } from "../../../api/defaults.ts";
 import * as kinds from "../../../api/kinds.ts";
-import { trimPackage } from "../../../api/packages.ts";
+import { transformPackage } from "../../../api/packages.ts";
 import { findEnvironment, findPackage, flawInSpec, versionsOf } from "../../../executor/function/resolve.ts";
 import { Cache } from "../../../kube/cache.ts";
 import { ignoreStatus } from "../../../kube/client.ts";
@@ -55,7 +55,7 @@ type Seen = Awaited<ReturnType<typeof look>>;
 async function look({ kube, namespace }: Connection) {
   const lookup = <T extends KubeObject>(list: { items: Stored<T>[] } | undefined) => {
     const cache = new Cache<T>();
-    for (const object of list?.items ?? []) cache.observe(object, false);
+    for (const object of list?.items ?? []) cache.applyWatchEvent(object, false);
     return { get: (ref: Ref) => cache.get(ref), isSynced: () => list !== undefined };
   };
   const names = (kind: Kind) => kube.list(kind, { namespace, metadataOnly: true }).catch(ignoreStatus(403));
@@ -67,7 +67,7 @@ async function look({ kube, namespace }: Connection) {
   );
   return {
     environments: lookup(await kube.list(kinds.Environments, { namespace })),
-    packages: lookup(await kube.list(kinds.Packages, { namespace }, { trim: trimPackage })),
+    packages: lookup(await kube.list(kinds.Packages, { namespace }, { transform: transformPackage })),
     secrets: lookup(await names(Secrets)),
     configMaps: lookup(await names(ConfigMaps)),
     routes: (await kube.list(kinds.HttpTriggers, { namespace })).items,

@@ -5,7 +5,7 @@ import { isReady } from "../../../api/function-pods.ts";
 import { FissionTenants } from "../../../api/kinds.ts";
 import { accountName, AUTH_SECRET, COMPONENTS, Label, WORKLOADS } from "../../../api/names.ts";
 import { archiveTarget } from "../../../api/protocol.ts";
-import { governing } from "../../../api/tenants.ts";
+import { activeTenantAmong } from "../../../api/tenants.ts";
 import { notServed } from "../../../api/conditions.ts";
 import { TENANT_KEY_ENTRIES } from "../../../auth/derive.ts";
 import { signed } from "../../../auth/sign.ts";
@@ -54,7 +54,7 @@ async function checkInstall({ kube, namespace: tenant }: Connection): Promise<Fi
 async function checkTenant(connection: Connection): Promise<Finding> {
   const missing = broken(notServed(connection.namespace).message);
   try {
-    const tenant = governing(await claimsOn(connection));
+    const tenant = activeTenantAmong(await claimsOn(connection));
     return tenant ? readinessOf(FissionTenants, tenant) : missing;
   } catch (error) {
     if (hasStatus(error, 403) && !(await isTenant(connection))) return missing;

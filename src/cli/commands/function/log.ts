@@ -2,7 +2,7 @@ import type { FunctionPod } from "../../../api/function-pods.ts";
 import { Functions } from "../../../api/kinds.ts";
 import { getOrCreate } from "../../../base/data.ts";
 import { messageOf, UserError } from "../../../base/errors.ts";
-import { SECOND, sleep, terminationSignal } from "../../../base/time.ts";
+import { SECOND, sleepOrAbort, terminationSignal } from "../../../base/time.ts";
 import type { KubeClient, Scope } from "../../../kube/client.ts";
 import { Pods } from "../../../kube/kinds.ts";
 import { listAndWatch } from "../../../kube/reflector.ts";
@@ -95,7 +95,7 @@ async function follow(options: {
         last = entry.time;
         show(entry);
       }).catch((error: unknown) => signal.aborted || note(`Lost the log of ${name}: ${messageOf(error)}`));
-      await sleep(SECOND, signal);
+      await sleepOrAbort(SECOND, signal);
     }
   };
   const attach = (pod: FunctionPod, tail?: number) => {

@@ -4,11 +4,11 @@ import {
   KeyAnnotation,
   stepNamed,
   type KeyStatus,
-  type Step,
+  type RotationStep,
 } from "../../../api/key-rotation.ts";
 import { Annotation, AUTH_SECRET } from "../../../api/names.ts";
 import { STORAGE_SERVICE } from "../../../api/protocol.ts";
-import { masterFingerprint } from "../../../auth/key-id.ts";
+import { masterKeyId } from "../../../auth/key-id.ts";
 import { deriveKey, MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../../auth/derive.ts";
 import { signed } from "../../../auth/sign.ts";
 import { UserError } from "../../../base/errors.ts";
@@ -28,7 +28,7 @@ export interface Master {
   isImmutable: boolean;
   /** That of `secret`, and then that of `oldSecret` if it is there. */
   fingerprints: [string, ...string[]];
-  step: Step | undefined;
+  step: RotationStep | undefined;
   /** Signs a call to the tenant controller. */
   key: Buffer;
 }
@@ -52,7 +52,7 @@ export async function readMaster(kube: KubeClient, namespace: string): Promise<M
           ? "internalAuth.existingSecret"
           : "generated",
     isImmutable: secret.immutable ?? false,
-    fingerprints: [masterFingerprint(current), ...(other ? [masterFingerprint(other)] : [])],
+    fingerprints: [masterKeyId(current), ...(other ? [masterKeyId(other)] : [])],
     step: stepNamed(secret.metadata.annotations?.[KeyAnnotation.rotation]),
     key: deriveKey(current, "executor"),
   };

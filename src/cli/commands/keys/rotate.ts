@@ -1,6 +1,6 @@
-import { EPOCH_RECORDS, FIRST_EPOCH, KeyAnnotation, type Step } from "../../../api/key-rotation.ts";
+import { EPOCH_RECORDS, FIRST_EPOCH, KeyAnnotation, type RotationStep } from "../../../api/key-rotation.ts";
 import { AUTH_VARIABLE } from "../../../api/names.ts";
-import { isOpen, WINDOW_RECORDS } from "../../../api/fission-compat.ts";
+import { isMigrationWindowOpen, MIGRATION_WINDOW_RECORDS } from "../../../api/fission-compat.ts";
 import { UserError } from "../../../base/errors.ts";
 import { MINUTE, poll, SECOND } from "../../../base/time.ts";
 import type { KubeClient } from "../../../kube/client.ts";
@@ -21,7 +21,7 @@ interface Install {
 
 const TIMEOUT_MS = 30 * MINUTE;
 
-export const STEP_MEANINGS: Record<Step, string> = {
+export const STEP_MEANINGS: Record<RotationStep, string> = {
   requested: "waiting for its turn",
   accept: "having everybody accept the new key",
   sign: "having everybody sign with the new key",
@@ -88,7 +88,7 @@ async function beginMaster(install: Install, master: Master): Promise<void> {
   if (master.isImmutable)
     throw new UserError(`Secret ${keyOf(master.ref)} is immutable. Replace it with a copy that is not.`);
   const { resourceVersion } = master;
-  const annotations = { [KeyAnnotation.rotation]: "requested" satisfies Step };
+  const annotations = { [KeyAnnotation.rotation]: "requested" satisfies RotationStep };
   await install.kube.patch(Secrets, master.ref, { metadata: { resourceVersion, annotations } });
 }
 
@@ -121,8 +121,11 @@ async function rotateTenant(install: Install, master: Master, tenant: string, ti
   });
 }
 
-async function awaitSteps(read: () => Step | undefined | Promise<Step | undefined>, timeoutMs: number) {
-  let shown: Step | undefined;
+async function awaitSteps(
+  read: () => RotationStep | undefined | Promise<RotationStep | undefined>,
+  timeoutMs: number,
+) {
+  let shown: RotationStep | undefined;
   const isOver = async () => {
     const step = await read();
     if (step && step !== shown) remark(`Step ${step}: ${STEP_MEANINGS[step]}`);
@@ -136,8 +139,10 @@ async function awaitSteps(read: () => Step | undefined | Promise<Step | undefine
 
 async function refuseInWindow(install: Install, { fingerprints: [master] }: Master, only?: string) {
   const open = await withLedgers(install, async (openTopic) => {
-    const windows = await openTopic(WINDOW_RECORDS);
-    return (only ? [only] : windows.tenants()).filter((tenant) => isOpen(windows.read(tenant), master));
+    const windows = await openTopic(MIGRATION_WINDOW_RECORDS);
+    return (only ? [only] : windows.tenants()).filter((tenant) =>
+      isMigrationWindowOpen(windows.read(tenant), master),
+    );
   });
   if (open.length === 0) return;
   throw new UserError(

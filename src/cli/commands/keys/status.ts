@@ -1,4 +1,4 @@
-import type { Holdout, KeyStatus, Step } from "../../../api/key-rotation.ts";
+import type { StaleKeyHolder, KeyStatus, RotationStep } from "../../../api/key-rotation.ts";
 import { groupBy } from "../../../base/data.ts";
 import { UserError } from "../../../base/errors.ts";
 import { MINUTE, poll, SECOND } from "../../../base/time.ts";
@@ -14,7 +14,7 @@ import { note, print } from "../../output/terminal.ts";
 import { STEP_MEANINGS } from "./rotate.ts";
 
 interface Report extends Omit<KeyStatus, "masters"> {
-  master?: { fingerprint: string; alsoAccepted?: string; source: Master["source"]; step?: Step };
+  master?: { fingerprint: string; alsoAccepted?: string; source: Master["source"]; step?: RotationStep };
 }
 
 /** Of each list, unless `-o wide` asks for all. */
@@ -50,7 +50,11 @@ async function look(install: { kube: KubeClient; controlPlane: string }, tenant?
 
   const { fingerprints, source, step, ref } = master;
   // The controller compares everybody else's keys with its own.
-  const behind: Holdout = { ...ref, kind: "component", cause: "has yet to reach the tenant controller" };
+  const behind: StaleKeyHolder = {
+    ...ref,
+    kind: "component",
+    cause: "has yet to reach the tenant controller",
+  };
   return {
     authentication,
     master: { fingerprint: fingerprints[0], alsoAccepted: fingerprints[1], source, step },
@@ -67,7 +71,7 @@ function isSettled({ master, tenants, holdouts }: Report, patience: Patience): b
 }
 
 function show({ authentication, master, tenants, holdouts }: Report, most: number): void {
-  const progress = (step: Step | undefined) => step && `${step}: ${STEP_MEANINGS[step]}`;
+  const progress = (step: RotationStep | undefined) => step && `${step}: ${STEP_MEANINGS[step]}`;
   print(
     fieldTable({
       Authentication: authentication,

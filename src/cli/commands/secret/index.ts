@@ -1,7 +1,7 @@
 import type { Secret } from "kubernetes-types/core/v1.js";
 import { Propagations, type Propagation } from "../../../api/kinds.ts";
 import { UserError } from "../../../base/errors.ts";
-import { retrying } from "../../../base/http-client.ts";
+import { withRetry } from "../../../base/http-client.ts";
 import { poll, SECOND } from "../../../base/time.ts";
 import { hasStatus, ignoreStatus } from "../../../kube/client.ts";
 import { Secrets } from "../../../kube/kinds.ts";
@@ -45,7 +45,7 @@ function otherEnd(given: string, name: string): Ref {
 
 /** For a change that was worked out from what was read: again, if someone else wrote in between. */
 function untilUncontested<T>(change: () => Promise<T>): Promise<T> {
-  return retrying(change, { patienceMs: 10 * SECOND, isPassing: (error) => hasStatus(error, 409) });
+  return withRetry(change, { retryForMs: 10 * SECOND, isRetryable: (error) => hasStatus(error, 409) });
 }
 
 /** Says whether anything changed. */

@@ -1,5 +1,5 @@
 import { UserError } from "../../../base/errors.ts";
-import { takingTurns } from "../../../base/turns.ts";
+import { createLimiter } from "../../../base/limiter.ts";
 import type { KubeClient } from "../../../kube/client.ts";
 import { keyOf, type Ref } from "../../../kube/objects.ts";
 import { flawsOf } from "../../../propagation/link-policy.ts";
@@ -23,8 +23,8 @@ export async function mustSurvey(kube: KubeClient, namespace: string | undefined
 /** Of the links that have an end which `matches`. */
 export function reports(survey: Survey, matches: (end: Ref) => boolean = () => true): Promise<LinkReport[]> {
   const pairs = survey.pairs().filter(({ source, target }) => matches(target) || (source && matches(source)));
-  const turns = takingTurns(8);
-  return Promise.all(pairs.map((pair) => turns(() => survey.report(pair))));
+  const limiter = createLimiter(8);
+  return Promise.all(pairs.map((pair) => limiter(() => survey.report(pair))));
 }
 
 function linkTable(links: LinkReport[], wide = false): string {

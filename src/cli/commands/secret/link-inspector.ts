@@ -2,7 +2,7 @@
 import type { Secret } from "kubernetes-types/core/v1.js";
 import { Identity, IDENTITY_RECORDS, type IdentityRecord } from "../../../api/identities.ts";
 import { Propagations, type Propagation } from "../../../api/kinds.ts";
-import { recordsIn, type Topic } from "../../../api/ledger.ts";
+import { recordsIn, type RecordType } from "../../../api/ledger.ts";
 import { accountName, Label } from "../../../api/names.ts";
 import { LINK_RECORDS, linkKey, type LinkEntry, type LinkRecord } from "../../../api/ledger-records.ts";
 import { compareText, getOrCreate } from "../../../base/data.ts";
@@ -216,13 +216,14 @@ export class Survey implements World {
   async #load(namespace: string | undefined): Promise<boolean> {
     const [secrets, propagations, bindings] = await Promise.all([
       this.#kube
-        .list(Secrets, { namespace, metadataOnly: true }, { trim: keepConsent })
+        .list(Secrets, { namespace, metadataOnly: true }, { transform: keepConsent })
         .catch(ignoreStatus(403)),
       this.#kube.list(Propagations, { namespace }).catch(ignoreStatus(403, 404)),
       this.#kube.list(RoleBindings, { namespace }).catch(ignoreStatus(403)),
     ]);
-    for (const secret of secrets?.items ?? []) this.#secrets.observe(secret, false);
-    for (const propagation of propagations?.items ?? []) this.#propagations.observe(propagation, false);
+    for (const secret of secrets?.items ?? []) this.#secrets.applyWatchEvent(secret, false);
+    for (const propagation of propagations?.items ?? [])
+      this.#propagations.applyWatchEvent(propagation, false);
     if (bindings) this.#bound.set(namespace ?? "", false);
     for (const binding of bindings?.items ?? [])
       if (binding.subjects?.some(({ name }) => name === accountName("propagator")))
@@ -241,7 +242,7 @@ export class Survey implements World {
     await this.#loadTopic(home, IDENTITY_RECORDS, this.#identities);
   }
 
-  async #loadTopic<R>(home: string, topic: Topic<R>, records: Map<string, R>): Promise<void> {
+  async #loadTopic<R>(home: string, topic: RecordType<R>, records: Map<string, R>): Promise<void> {
     const labelSelector = selector({ [Label.ledger]: topic.name });
     const entries = await this.#kube
       .list(ConfigMaps, { namespace: home, labelSelector })

@@ -1,8 +1,8 @@
 import type { Secret } from "kubernetes-types/core/v1.js";
 import { messageOf, UserError } from "../../../base/errors.ts";
-import { retrying } from "../../../base/http-client.ts";
+import { withRetry } from "../../../base/http-client.ts";
 import { SECOND } from "../../../base/time.ts";
-import { hasStatus, ignoreStatus, isRefusal, type KubeClient } from "../../../kube/client.ts";
+import { hasStatus, ignoreStatus, isRejectedByApiServer, type KubeClient } from "../../../kube/client.ts";
 import { Secrets } from "../../../kube/kinds.ts";
 import { refOf, type Stored } from "../../../kube/objects.ts";
 import { contentOf, placeholdersFor } from "../../../propagation/secret-digest.ts";
@@ -27,8 +27,8 @@ export async function replaceWithType(kube: KubeClient, secret: Stored<Secret>, 
     .catch(ignoreStatus(409))
     .catch((error: unknown) => Promise.reject(unchanged(messageOf(error))));
   await kube.delete(Secrets, refOf(secret), { uid, resourceVersion });
-  await retrying(() => kube.create(Secrets, replacement), {
-    patienceMs: 30 * SECOND,
-    isPassing: (error) => !isRefusal(error) && !hasStatus(error, 409),
+  await withRetry(() => kube.create(Secrets, replacement), {
+    retryForMs: 30 * SECOND,
+    isRetryable: (error) => !isRejectedByApiServer(error) && !hasStatus(error, 409),
   });
 }

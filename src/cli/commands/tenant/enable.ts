@@ -3,7 +3,7 @@ import type { Identity } from "../../../api/identities.ts";
 import { FissionTenants, type FissionTenant } from "../../../api/kinds.ts";
 import { Label } from "../../../api/names.ts";
 import type { Allowed, TenantSpec } from "../../../api/tenants.ts";
-import { contains } from "../../../base/data.ts";
+import { containsFields } from "../../../base/data.ts";
 import { UserError } from "../../../base/errors.ts";
 import { MINUTE, poll } from "../../../base/time.ts";
 import { currentCondition, findCondition } from "../../../kube/conditions.ts";
@@ -157,7 +157,7 @@ function restoredIn(latest: FissionTenant, saved: FissionTenant): string[] {
   };
   const before = fieldsOf(saved);
   return Object.entries(fieldsOf(latest)).flatMap(([field, value]) =>
-    contains(before[field], value) ? [] : field,
+    containsFields(before[field], value) ? [] : field,
   );
 }
 

@@ -1,6 +1,6 @@
 import { withoutGrants } from "../../../api/grants.ts";
 import type { Identity } from "../../../api/identities.ts";
-import { governing } from "../../../api/tenants.ts";
+import { activeTenantAmong } from "../../../api/tenants.ts";
 import { UserError } from "../../../base/errors.ts";
 import { findCondition } from "../../../kube/conditions.ts";
 import { Namespaces } from "../../../kube/kinds.ts";
@@ -41,7 +41,7 @@ export const remap = action({
       Promise.resolve([identities.of(from), identities.of(to)] as const),
     );
     const specOf = (name: string, { withheld }: Identity) => {
-      const spec = governing(tenants.filter(({ spec }) => spec.namespace === name))?.spec;
+      const spec = activeTenantAmong(tenants.filter(({ spec }) => spec.namespace === name))?.spec;
       return spec && withoutGrants(spec, withheld);
     };
     const hasChoice = ofOld.tenants.length > 0 || flags.identity !== undefined;

@@ -1,5 +1,5 @@
 import { Environments, FissionTenants, Functions, HttpTriggers } from "../../../api/kinds.ts";
-import type { TenantUse } from "../../../api/protocol.ts";
+import type { BudgetUsage } from "../../../api/protocol.ts";
 import { BUDGETS, type BudgetName } from "../../../api/tenants.ts";
 import { messageOf } from "../../../base/errors.ts";
 import type { Kind } from "../../../kube/objects.ts";
@@ -45,7 +45,7 @@ export const status = action({
   },
 });
 
-function budgetRow(name: BudgetName, { budget, use }: TenantUse): string[] {
+function budgetRow(name: BudgetName, { budget, use }: BudgetUsage): string[] {
   const show = (amount: number | undefined, otherwise: string) =>
     amount === undefined ? otherwise : amountOf(name, amount);
   return [

@@ -1,4 +1,4 @@
-import { addTo, DELETED, noActivity, type Activity } from "../../../api/usage-report.ts";
+import { addTo, DELETED, emptyUsage, type UsageCounts } from "../../../api/usage-report.ts";
 import { compareText, groupBy } from "../../../base/data.ts";
 import { action, oneOf } from "../../framework/flags.ts";
 import { requireTenant } from "../../resources/crud.ts";
@@ -29,14 +29,14 @@ export const usage = action({
           }))
       : [...new Set(tenants)].sort().map((tenant) => ({
           tenant,
-          ...figuresOf((byTenant.get(tenant) ?? []).reduce<Activity>(addTo, noActivity())),
+          ...figuresOf((byTenant.get(tenant) ?? []).reduce<UsageCounts>(addTo, emptyUsage())),
         }));
 
     if (coverage.missing.length > 0)
       note(`No answer came from ${coverage.missing.join(", ")}, so the figures are too low.`);
     if (await printData({ ...coverage, usage: rows }, output)) return;
 
-    const header = ["tenant", ...(only ? ["function"] : []), ...Object.keys(figuresOf(noActivity()))];
+    const header = ["tenant", ...(only ? ["function"] : []), ...Object.keys(figuresOf(emptyUsage()))];
     const cells = rows.map((row) => Object.values(row).map(String));
     if (output === "csv") process.stdout.write(csv([header, ...cells]));
     else print(table([header.map((name) => name.replace(/[A-Z]/, " $&").toUpperCase()), ...cells]));
@@ -44,6 +44,6 @@ export const usage = action({
   },
 });
 
-function figuresOf({ calls, errors, coldStarts, podSeconds }: Activity) {
+function figuresOf({ calls, errors, coldStarts, podSeconds }: UsageCounts) {
   return { calls, errors, coldStarts, podSeconds: Math.round(podSeconds) };
 }

@@ -4,8 +4,8 @@ import { environmentOf, functionsIn, functionOf, stateOf } from "../../../api/fu
 import { Environments, Functions } from "../../../api/kinds.ts";
 import { Annotation } from "../../../api/names.ts";
 import { UserError } from "../../../base/errors.ts";
-import { MINUTE, poll, SECOND, sleep } from "../../../base/time.ts";
-import { takingTurns } from "../../../base/turns.ts";
+import { MINUTE, poll, SECOND, sleepOrAbort } from "../../../base/time.ts";
+import { createLimiter } from "../../../base/limiter.ts";
 import { ignoreStatus, type KubeClient } from "../../../kube/client.ts";
 import { findCondition, type HasConditions } from "../../../kube/conditions.ts";
 import { Deployments, Pods } from "../../../kube/kinds.ts";
@@ -60,16 +60,16 @@ export const cycle = action({
     if (targets.length === 0) return print("Nothing serves from an earlier template.");
     if (dryRun) return print(targets.map((target) => `Would replace ${nameOf(target)}`).join("\n"));
 
-    const turns = takingTurns(parallel);
+    const limiter = createLimiter(parallel);
     const cycleOne = async (target: Target, i: number) => {
-      if (i >= parallel) await sleep(pause);
+      if (i >= parallel) await sleepOrAbort(pause);
       const isReplaced = await replace(kube, target, timeout);
       if (isReplaced) print(`Replaced ${nameOf(target)}`);
       else
         remark(`Not replaced in ${timeout / SECOND} s: ${nameOf(target)}. ${await troubleOf(kube, target)}`);
       return isReplaced;
     };
-    const outcomes = await Promise.all(targets.map((target, i) => turns(() => cycleOne(target, i))));
+    const outcomes = await Promise.all(targets.map((target, i) => limiter(() => cycleOne(target, i))));
     const left = outcomes.filter((isReplaced) => !isReplaced).length;
     if (left === 0) return print(`Replaced all ${targets.length}.`);
     throw new UserError(

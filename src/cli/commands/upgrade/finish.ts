@@ -1,6 +1,6 @@
-import { WHOLE_INSTALL } from "../../../api/ledger.ts";
+import { GLOBAL_SHARD } from "../../../api/ledger.ts";
 import { AUTH_SECRET } from "../../../api/names.ts";
-import type { WindowRecord } from "../../../api/fission-compat.ts";
+import type { MigrationWindowRecord } from "../../../api/fission-compat.ts";
 import { MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../../auth/derive.ts";
 import { UserError } from "../../../base/errors.ts";
 import { MINUTE, poll, SECOND } from "../../../base/time.ts";
@@ -56,7 +56,7 @@ export const finish = action({
       const { takeover } = state;
       const finishedAt = takeover.finishedAt ?? new Date().toISOString();
       if (!takeover.finishedAt)
-        await state.takeovers.write(WHOLE_INSTALL, amended(takeover, { finishedAt }), signal);
+        await state.takeovers.write(GLOBAL_SHARD, amended(takeover, { finishedAt }), signal);
       print(`The takeover was finished at ${finishedAt}.`);
       print(await stepsToIsolation(kube, state.controlPlane, signal));
     });
@@ -64,7 +64,7 @@ export const finish = action({
 });
 
 async function closeWindows({ state, signal }: Run, force: boolean): Promise<void> {
-  const close = async (tenant: string, closed: NonNullable<WindowRecord["closed"]>) => {
+  const close = async (tenant: string, closed: NonNullable<MigrationWindowRecord["closed"]>) => {
     const isClosed = async () => {
       const window = state.windows.read(tenant);
       if (!window || window.closed) return true;
@@ -78,7 +78,7 @@ async function closeWindows({ state, signal }: Run, force: boolean): Promise<voi
   };
 
   const held = await forEachTenant(state.windows.tenants().sort(), async (tenant) => {
-    const window = state.windowOf(tenant);
+    const window = state.migrationWindowOf(tenant);
     // One that an interrupted run has forced may still have pods, and only --force deletes any.
     if (window !== "open" && (window !== "forced" || force)) return [];
     const workloads = await state.workloadsOf(tenant);
@@ -97,7 +97,7 @@ async function closeWindows({ state, signal }: Run, force: boolean): Promise<voi
 
 /** The executor replaces what it can. A window that an earlier run has forced counts too. */
 async function clearForcedWindows({ state, timeoutMs }: Run): Promise<void> {
-  let tenants = state.windows.tenants().filter((tenant) => state.windowOf(tenant) === "forced");
+  let tenants = state.windows.tenants().filter((tenant) => state.migrationWindowOf(tenant) === "forced");
   const remnantsOf = async (tenant: string) => remnantsAmong(await state.workloadsOf(tenant));
   const areClear = async () => {
     const counts = await forEachTenant(tenants, async (tenant) => countOf(await remnantsOf(tenant)));

@@ -1,7 +1,7 @@
 /** What serves from an earlier template, Fission's or ours. No upgrade replaces it unasked. */
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { Container, Pod } from "kubernetes-types/core/v1.js";
-import { environmentOf, isDeployed, stateOf } from "../../../api/function-pods.ts";
+import { environmentOf, isDeploymentBacked, stateOf } from "../../../api/function-pods.ts";
 import { AUTH_VARIABLE, FETCHER_CONTAINER, Label } from "../../../api/names.ts";
 import { isFissionDeployment, isFissionPod } from "../../../api/fission-compat.ts";
 import type { KubeClient } from "../../../kube/client.ts";
@@ -33,7 +33,9 @@ export async function currentFetcher(kube: KubeClient, namespace: string): Promi
 export function replaceableAmong({ pods, deployments }: Workloads): Replaceable {
   return {
     pods: pods.filter((pod) => isLive(pod) && podKindOf(pod) === "serving" && stateOf(pod) !== "draining"),
-    deployments: deployments.filter((deployment) => isDeployed(deployment) && !isDeleting(deployment)),
+    deployments: deployments.filter(
+      (deployment) => isDeploymentBacked(deployment) && !isDeleting(deployment),
+    ),
   };
 }
 

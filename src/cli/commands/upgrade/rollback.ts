@@ -1,7 +1,11 @@
-import { recordIn, type Topic } from "../../../api/ledger.ts";
+import { recordIn, type RecordType } from "../../../api/ledger.ts";
 import { Label } from "../../../api/names.ts";
-import { TAKEOVER_RECORDS, WINDOW_RECORDS, type TakeoverRecord } from "../../../api/fission-compat.ts";
-import { masterFingerprint } from "../../../auth/key-id.ts";
+import {
+  TAKEOVER_RECORDS,
+  MIGRATION_WINDOW_RECORDS,
+  type TakeoverRecord,
+} from "../../../api/fission-compat.ts";
+import { masterKeyId } from "../../../auth/key-id.ts";
 import { UserError } from "../../../base/errors.ts";
 import { ConfigMaps, Deployments } from "../../../kube/kinds.ts";
 import { selector } from "../../../kube/objects.ts";
@@ -47,7 +51,7 @@ export const rollback = action({
   },
 });
 
-async function recordsOf<R>({ kube, controlPlane: namespace }: Site, topic: Topic<R>): Promise<R[]> {
+async function recordsOf<R>({ kube, controlPlane: namespace }: Site, topic: RecordType<R>): Promise<R[]> {
   const { items } = await kube.list(ConfigMaps, {
     namespace,
     labelSelector: selector({ [Label.ledger]: topic.name }),
@@ -63,8 +67,8 @@ async function latestTakeover(site: Site): Promise<TakeoverRecord | undefined> {
 async function reversibleTakeover(site: Site): Promise<TakeoverRecord> {
   const takeover = await latestTakeover(site);
   if (!takeover) throw new UserError(`The install in ${site.controlPlane} has not taken a Fission over.`);
-  const master = masterFingerprint(await readMasterKey(site.kube, site.controlPlane));
-  const windows = await recordsOf(site, WINDOW_RECORDS);
+  const master = masterKeyId(await readMasterKey(site.kube, site.controlPlane));
+  const windows = await recordsOf(site, MIGRATION_WINDOW_RECORDS);
   if (takeover.finishedAt || (windows.length > 0 && !windows.some((window) => window.master === master)))
     throw new UserError(
       "The takeover is finished or its master key has been replaced, so there is no way back but a fresh install of Fission.",

@@ -1,6 +1,6 @@
 import type { Component } from "../../../api/names.ts";
 import { isFissionDeployment, isFissionPod, type TakeoverRecord } from "../../../api/fission-compat.ts";
-import { awaited, HANDOVER } from "../../../takeover/runtime/startup-order.ts";
+import { awaited, STARTUP_ORDER } from "../../../takeover/runtime/startup-order.ts";
 import { POD_KINDS, podKindOf, remnantsAmong, type PodKind } from "../../../takeover/fission-workloads.ts";
 import { awaitsProvisioning, isOursAndReady, podsOf } from "../../../takeover/preconditions.ts";
 import { action } from "../../framework/flags.ts";
@@ -65,7 +65,7 @@ export const status = action({
 export async function statusOf(state: TakeoverState, tenants: string[]): Promise<UpgradeStatus> {
   const fetcher = await currentFetcher(state.kube, state.controlPlane);
   const { takeover = null } = state;
-  const components = HANDOVER.map((name) => {
+  const components = STARTUP_ORDER.map((name) => {
     const fission = state.running(name).length;
     const ours = podsOf(name, state.components).filter(isOursAndReady).length;
     const waitsFor = awaited(name, state) ?? (ours > 0 ? "its rollout" : "a ready pod of ours");
@@ -73,7 +73,7 @@ export async function statusOf(state: TakeoverState, tenants: string[]): Promise
   });
   const unprovisioned = state
     .tenants()
-    .filter((tenant) => state.windowOf(tenant) === "open" && awaitsProvisioning(tenant, state));
+    .filter((tenant) => state.migrationWindowOf(tenant) === "open" && awaitsProvisioning(tenant, state));
   const namespaces = await forEachTenant(tenants, (tenant) => namespacesOf(tenant, state, fetcher));
   const report = { takeover, components, unprovisioned, namespaces: namespaces.flat() };
   return { ...report, next: nextStep(report, state) };
@@ -85,7 +85,7 @@ async function namespacesOf(
   fetcher: Fetcher,
 ): Promise<NamespaceStatus[]> {
   const all = await state.workloadsOf(tenant);
-  const window = state.windowOf(tenant);
+  const window = state.migrationWindowOf(tenant);
   const heldBy = window === "open" ? state.whatHolds(tenant, all) : undefined;
   const describe = async (namespace: string): Promise<NamespaceStatus> => {
     const workloads = workloadsIn([namespace], all);
@@ -124,7 +124,7 @@ function nextStep(
     return `Waiting for ${unprovisioned.join(", ")} to get rights and keys. See why with "clad tenant status -n ${unprovisioned[0] ?? ""}".`;
   if (running.length > 0) return `Wait until ours have replaced Fission's ${running.join(", ")}.`;
   const exposure = "Until then, isolation is no better than Fission's.";
-  return state.tenants().some((tenant) => state.windowOf(tenant) === "open")
+  return state.tenants().some((tenant) => state.migrationWindowOf(tenant) === "open")
     ? `Let Fission's pods age out, or run "clad upgrade cycle". Then run "clad upgrade finish". ${exposure}`
     : `Every window is closed. Run "clad upgrade finish", which rotates the master key. ${exposure}`;
 }

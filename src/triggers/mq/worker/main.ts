@@ -2,7 +2,7 @@
 import { getHeapStatistics } from "node:v8";
 import { parentPort } from "node:worker_threads";
 import { formatBytes, MIB } from "../../../base/streams.ts";
-import { childController, SECOND } from "../../../base/time.ts";
+import { linkedAbortController, SECOND } from "../../../base/time.ts";
 import type {
   FromThread,
   Opening,
@@ -26,7 +26,7 @@ async function consume(subscription: Subscription, receiver: Receiver): Promise<
 }
 
 function open({ subscription, port }: Opening): void {
-  const [stop, overdue] = [childController(), childController()];
+  const [stop, overdue] = [linkedAbortController(), linkedAbortController()];
   const waiting = new Map<number, (settlement: Settlement) => void>();
   const dialling = new Map<number, (outcome: Permitted) => void>();
   const send = (event: FromThread) => port.postMessage(event);

@@ -1,4 +1,4 @@
-import { backoff, SECOND, sleep } from "../../../base/time.ts";
+import { backoff, SECOND, sleepOrAbort } from "../../../base/time.ts";
 import type { Receiver, Reply } from "./protocol.ts";
 import { explain } from "./errors.ts";
 
@@ -27,7 +27,7 @@ export function persistently(broker: Broker, { signal, report, answerRefused }: 
           continue;
         }
         report(`Messages wait, because nothing can be published to ${reply?.topic}. ${explain(error)}`);
-        await sleep(backoff(++failures, SECOND / 4, 10 * SECOND), signal);
+        await sleepOrAbort(backoff(++failures, SECOND / 4, 10 * SECOND), signal);
         if (signal.aborted) return false;
       }
     }

@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { connect, createServer, type AddressInfo } from "node:net";
 import { afterAll, expect, test } from "vitest";
-import { readAll } from "../../../base/streams.ts";
+import { readLimited } from "../../../base/streams.ts";
 import { guardSockets, withSockets } from "./sockets.ts";
 
 async function serve(word: string) {
@@ -19,7 +19,7 @@ guardSockets();
 async function call(host: string) {
   const socket = connect(asked, host);
   socket.write("early");
-  return String(await readAll(socket));
+  return String(await readLimited(socket));
 }
 
 test.each(["127.0.0.1", "localhost"])("a connection to %s goes where it was permitted to", async (host) => {

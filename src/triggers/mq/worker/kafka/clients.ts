@@ -8,7 +8,7 @@ import {
   Producer,
 } from "@platformatic/kafka";
 import { MIB } from "../../../../base/streams.ts";
-import { SECOND, sleep } from "../../../../base/time.ts";
+import { SECOND, sleepOrAbort } from "../../../../base/time.ts";
 import { asBuffer, type KafkaSubscription, type Reply } from "../protocol.ts";
 
 // These two can inflate a small batch to gigabytes, in one step that nothing could interrupt.
@@ -75,7 +75,7 @@ export class KafkaClients {
   async close(): Promise<void> {
     const clients = [this.member, this.reader, this.#producer];
     const closing = clients.map((client) => new Promise((resolve) => client.close(true, resolve)));
-    await Promise.race([Promise.all(closing), sleep(2 * SECOND)]);
+    await Promise.race([Promise.all(closing), sleepOrAbort(2 * SECOND)]);
     for (const { connections } of clients) connections.close(() => undefined);
   }
 }

@@ -1,7 +1,7 @@
 import { FetchIsolationLevels, IS_CONTROL, type RecordsBatch } from "@platformatic/kafka";
 import { groupBy } from "../../../../base/data.ts";
 import { KIB, MIB } from "../../../../base/streams.ts";
-import { backoff, childController, SECOND, sleep, whenAborted } from "../../../../base/time.ts";
+import { backoff, linkedAbortController, SECOND, sleepOrAbort, whenAborted } from "../../../../base/time.ts";
 import {
   LAG_INTERVAL_MS,
   type Header,
@@ -38,7 +38,7 @@ class GroupMember {
   readonly #clients: KafkaClients;
   readonly #publish: Publish;
   /** Aborts with the first failure. */
-  readonly #failed = childController();
+  readonly #failed = linkedAbortController();
   /** Aborts with that too, and when we are asked to stop. */
   readonly #over: AbortController;
   /** The next offset of each partition. Another member may have moved them, so each rebalance begins a new map. */
@@ -56,7 +56,7 @@ class GroupMember {
   constructor(subscription: KafkaSubscription, receiver: Receiver) {
     this.#subscription = subscription;
     this.#receiver = receiver;
-    this.#over = childController(receiver.signal);
+    this.#over = linkedAbortController(receiver.signal);
     this.#clients = new KafkaClients(subscription, this.#fail);
     this.#clients.member.on("consumer:group:join", () => (this.#offsets = new Map<number, bigint>()));
     const broker = {
@@ -97,7 +97,7 @@ class GroupMember {
         // A partition may have another leader, or have dropped the messages at our offset.
         for (const client of [member, reader]) client.clearMetadata();
         for (const partition of this.#freePartitions()) this.#offsets.delete(partition);
-        await sleep(backoff(failures, SECOND / 4, SECOND), this.#over.signal);
+        await sleepOrAbort(backoff(failures, SECOND / 4, SECOND), this.#over.signal);
       }
     }
   }
@@ -110,7 +110,7 @@ class GroupMember {
           ? await endOffsets(this.#clients.reader, this.#subscription.topic).catch(() => [])
           : [];
       ends.forEach((end, partition) => this.#reportLag(partition, end));
-      await sleep(LAG_INTERVAL_MS, this.#over.signal);
+      await sleepOrAbort(LAG_INTERVAL_MS, this.#over.signal);
     }
   }
 
@@ -149,7 +149,7 @@ class GroupMember {
     for (const result of await Promise.allSettled(fetches))
       if (result.status === "rejected") throw result.reason;
     if (free.length === 0)
-      await sleep(WAIT_MS.idle, (this.#freed = childController(this.#over.signal)).signal);
+      await sleepOrAbort(WAIT_MS.idle, (this.#freed = linkedAbortController(this.#over.signal)).signal);
     this.#freed?.abort();
   }
 

@@ -1,5 +1,5 @@
 import { FetchIsolationLevels, ListOffsetTimestamps, type Consumer } from "@platformatic/kafka";
-import { retrying } from "../../../../base/http-client.ts";
+import { withRetry } from "../../../../base/http-client.ts";
 import { SECOND } from "../../../../base/time.ts";
 import type { KafkaSubscription } from "../protocol.ts";
 import { hasErrorCode } from "./clients.ts";
@@ -7,7 +7,7 @@ import { hasErrorCode } from "./clients.ts";
 /** One that crosses a rebalance is sent again, as the member that we are after it. */
 export function commit(member: Consumer, topic: string, given: [partition: number, offset: bigint][]) {
   const offsets = given.map(([partition, offset]) => ({ topic, partition, offset, leaderEpoch: -1 }));
-  return retrying(() => member.commit({ offsets }), { patienceMs: 30 * SECOND, isPassing: isRebalance });
+  return withRetry(() => member.commit({ offsets }), { retryForMs: 30 * SECOND, isRetryable: isRebalance });
 }
 
 function isRebalance(error: unknown): boolean {

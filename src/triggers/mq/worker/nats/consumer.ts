@@ -12,7 +12,7 @@ import {
 } from "@nats-io/jetstream";
 import { headers, millis, nanos, type NatsConnection } from "@nats-io/transport-node";
 import { messageOf } from "../../../../base/errors.ts";
-import { childController, SECOND, sleep, whenAborted } from "../../../../base/time.ts";
+import { linkedAbortController, SECOND, sleepOrAbort, whenAborted } from "../../../../base/time.ts";
 import {
   LAG_INTERVAL_MS,
   type Header,
@@ -36,7 +36,7 @@ export async function consumeNats(subscription: NatsSubscription, receiver: Rece
   const connection = await Promise.race([connecting, whenAborted(receiver.signal)]);
   if (!connection) return void connecting.then((late) => late.close()).catch(() => undefined);
 
-  const over = childController(receiver.signal);
+  const over = linkedAbortController(receiver.signal);
   const settling = new Set<Promise<void>>();
   const lost = connection.closed().then((error) => {
     throw error ?? new Error("The server has closed the connection.");
@@ -47,8 +47,8 @@ export async function consumeNats(subscription: NatsSubscription, receiver: Rece
     await Promise.race([Promise.allSettled(settling), lost, whenAborted(receiver.overdue)]);
   } finally {
     over.abort();
-    await Promise.race([connection.flush().catch(() => undefined), sleep(SECOND)]);
-    await Promise.race([connection.close(), sleep(SECOND)]);
+    await Promise.race([connection.flush().catch(() => undefined), sleepOrAbort(SECOND)]);
+    await Promise.race([connection.close(), sleepOrAbort(SECOND)]);
   }
 }
 
@@ -77,7 +77,7 @@ async function follow(
       if (pending + settling.size > 0)
         pending = (await consumer.info().catch(() => undefined))?.num_pending ?? pending;
       reportLag();
-      await sleep(LAG_INTERVAL_MS, receiver.signal);
+      await sleepOrAbort(LAG_INTERVAL_MS, receiver.signal);
     }
   }
 
