@@ -9,4 +9,4 @@ export interface DisabledRecord {
   annotations: Record<string, string>;
 }
 
-export const DISABLED_RECORDS = { ...latestWins<DisabledRecord>("disabled"), ofTenant: true };
+export const DISABLED_RECORDS = { ...latestWins<DisabledRecord>("disabled"), perIdentity: true };

@@ -156,8 +156,8 @@ export function transformPod({ metadata, spec, status }: FunctionPod): FunctionP
       phase: status?.phase,
       podIP: status?.podIP,
       conditions: status?.conditions,
-      containerStatuses: trim(status?.containerStatuses),
-      initContainerStatuses: trim(status?.initContainerStatuses),
+      containerStatuses: transform(status?.containerStatuses),
+      initContainerStatuses: transform(status?.initContainerStatuses),
     },
   };
 }

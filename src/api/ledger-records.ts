@@ -122,5 +122,5 @@ export function latestEntryWins<E extends { at: number }>(name: string): RecordT
 
 export const LINK_RECORDS = latestEntryWins<LinkEntry>("links");
 export const ARCHIVE_RECORDS = latestEntryWins<ArchiveEntry>("archives");
-export const CANARY_RECORDS = { ...latestEntryWins<CanaryEntry>("canaries"), ofTenant: true };
-export const GROUP_RECORDS = { ...latestEntryWins<GroupEntry>("groups"), ofTenant: true };
+export const CANARY_RECORDS = { ...latestEntryWins<CanaryEntry>("canaries"), perIdentity: true };
+export const GROUP_RECORDS = { ...latestEntryWins<GroupEntry>("groups"), perIdentity: true };

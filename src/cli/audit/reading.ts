@@ -24,7 +24,7 @@ export async function listIfAllowed<T extends KubeObject>(
   { transform = (object) => object, ...scope }: ReadOptions<T> = {},
 ): Promise<Stored<T>[] | undefined> {
   const lean = (object: Stored<T>) =>
-    trim({ ...object, metadata: { ...object.metadata, managedFields: undefined } });
+    transform({ ...object, metadata: { ...object.metadata, managedFields: undefined } });
   return (await kube.list(kind, scope, { transform: lean }).catch(ignoreStatus(403)))?.items;
 }
 

@@ -248,7 +248,7 @@ function withGrantsOf(tenant: FissionTenant, identity: Identity): Identity {
 }
 
 /** A tenant can give the label to any number of large ConfigMaps. */
-function trim({ metadata: { name, namespace, uid, resourceVersion }, data = {} }: Stored<ConfigMap>) {
+function transform({ metadata: { name, namespace, uid, resourceVersion }, data = {} }: Stored<ConfigMap>) {
   return {
     metadata: { name, namespace, uid, resourceVersion },
     data: {

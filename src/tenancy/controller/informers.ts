@@ -71,7 +71,7 @@ export function namespacesNamedBy({ spec, status }: FissionTenant): string[] {
   ];
 }
 
-function trim({ metadata }: Stored<Namespace>): Stored<Namespace> {
+function transform({ metadata }: Stored<Namespace>): Stored<Namespace> {
   const seeded = metadata.annotations?.[Annotation.seeded];
   return { metadata: { ...metadata, annotations: seeded ? { [Annotation.seeded]: seeded } : undefined } };
 }
