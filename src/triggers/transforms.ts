@@ -4,7 +4,7 @@ import { bareMetadata } from "../api/transforms.ts";
 import type { Stored } from "../kube/objects.ts";
 
 /** The conditions stay, because a write of one has to repeat the others. */
-export function trimFunction(fn: Stored<Fn>): Stored<Fn> {
+export function transformFunction(fn: Stored<Fn>): Stored<Fn> {
   return {
     metadata: bareMetadata(fn),
     spec: { environment: {}, package: {}, tool: fn.spec.tool },
@@ -12,6 +12,6 @@ export function trimFunction(fn: Stored<Fn>): Stored<Fn> {
   };
 }
 
-export function trimRoute(route: Stored<HttpTrigger>): Stored<HttpTrigger> {
+export function transformRoute(route: Stored<HttpTrigger>): Stored<HttpTrigger> {
   return { metadata: bareMetadata(route), spec: { functionref: route.spec.functionref } };
 }

@@ -3,7 +3,7 @@ import { httpClient } from "../base/http-client.ts";
 import { SECOND, sleepOrAbort } from "../base/time.ts";
 import type { KeyedContext, RunningComponent } from "../component/context.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
-import { Rollouts } from "./canary/controller.ts";
+import { CanaryController } from "./canary/controller.ts";
 import { Invoker } from "../invoke/client.ts";
 import { Connectors, type KedaSettings } from "./keda/controller.ts";
 import { startTools, type McpSettings } from "./mcp/mcp.ts";
@@ -13,7 +13,7 @@ import { fissionTimerSeen, succeedFission } from "./fission/handover.ts";
 import { Supervisor } from "./supervisor.ts";
 import { claimTicks } from "./timer/checkpoint.ts";
 import { Timers } from "./timer/scheduler.ts";
-import { trimFunction } from "./transforms.ts";
+import { transformFunction } from "./transforms.ts";
 import { watchSource } from "./kubewatch/source.ts";
 
 export interface TriggerSettings {
@@ -36,7 +36,7 @@ export async function startTriggers(
   const { kube, log, tenants, addresses, keys, controlPlane } = context;
   const router = addresses.service({ namespace: controlPlane, name: "router-internal" }, settings.routerPort);
   const invoker = new Invoker(httpClient(router), keys);
-  const functions = tenants.informerFor(Functions, trimFunction);
+  const functions = tenants.informerFor(Functions, transformFunction);
   const timers = new Timers({ invoker, log, claim: (until) => claimTicks(context, until) });
   const watches = new Supervisor(context, functions, watchSource(kube, invoker));
   const builtIn = new BuiltInConsumers(context, invoker, settings.queues);
@@ -50,18 +50,18 @@ export async function startTriggers(
     routerPort: settings.routerPort,
   });
   const supervisors = [new Supervisor(context, functions, timers), watches, queues];
-  const rollouts = new Rollouts(context);
+  const canaries = new CanaryController(context);
   const inheritedAt = fissionTimerSeen(context);
 
   await whenSynced(functions, ...supervisors.map(({ triggers }) => triggers));
-  await rollouts.whenSynced();
+  await canaries.whenSynced();
   const tools = await startTools(context, { functions, invoker }, settings.mcp);
   void succeedFission(context, watches.triggers);
 
   let clock: Promise<void> | undefined;
   return {
     onStartedLeading(leaderSignal) {
-      for (const each of [...supervisors, connectors, rollouts, tools]) each.onStartedLeading(leaderSignal);
+      for (const each of [...supervisors, connectors, canaries, tools]) each.onStartedLeading(leaderSignal);
       clock = timers.onStartedLeading(leaderSignal, inheritedAt());
     },
     async stop() {

@@ -101,6 +101,6 @@ test("a canary that cannot start says why, and two never move one route", async 
   );
   await rollOut("shared", "good");
   expect((await create("shared-too", "shared")).stderr).toContain(
-    'CanaryConfig "shared" moves the same route',
+    'CanaryConfig "shared" is using the same route',
   );
 });
