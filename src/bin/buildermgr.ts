@@ -1,11 +1,15 @@
+/** The entry point of the build manager: `clad serve buildermgr`. */
+
 import { SECOND } from "../base/time.ts";
 import { startBuildManager } from "../builds/manager.ts";
 import { secondsSetting } from "../component/env.ts";
 import { podSettings } from "../component/pod-settings.ts";
 import { serve } from "../component/run.ts";
+import { takeoverHooks } from "../takeover/runtime/hooks.ts";
 
 export const running = serve({
   component: "buildermgr",
+  takeover: takeoverHooks,
   start: (context) =>
     startBuildManager(context, {
       ...podSettings(context, "CLADDING_BUILDER_POD_SPEC"),

@@ -1,4 +1,10 @@
 #!/usr/bin/env node
-import { runCommand } from "../cli/program.ts";
+/** The entry point of the `clad` command. */
 
-await runCommand(process.argv.slice(2));
+import { runCommand } from "../cli/program.ts";
+import { launch } from "./launch.ts";
+
+await runCommand(process.argv.slice(2), {
+  serve: launch,
+  prepareCluster: async () => (await import("./prepare-cluster.ts")).prepareCluster(),
+});

@@ -1,3 +1,5 @@
+/** The entry point of the Secret propagator: `clad serve propagator`. */
+
 import { startPropagator } from "../propagation/propagator.ts";
 import { flagSetting, namespacesSetting } from "../component/env.ts";
 import { serve } from "../component/run.ts";

@@ -1,5 +1,5 @@
 import { Argument, Command, Option } from "commander";
-import { COMPONENTS } from "../api/names.ts";
+import { COMPONENTS, type Component } from "../api/names.ts";
 import { archiveCommands } from "./commands/archive.ts";
 import { canaryCommands } from "./commands/canary.ts";
 import { addCompletion } from "./commands/completion.ts";
@@ -21,22 +21,30 @@ import { tokenCommands } from "./commands/token.ts";
 import { upgradeCommands } from "./commands/upgrade/index.ts";
 import { version } from "./commands/version.ts";
 import { watchTriggerCommands } from "./commands/trigger/watch.ts";
-import { launch } from "../bin/launch.ts";
-import { exitAfter } from "./framework/exit.ts";
+import { exitAfter } from "../component/exit.ts";
+import { explain } from "./framework/format-error.ts";
 import { addAction, addGroup, attachValues } from "./framework/flags.ts";
 
-export function runCommand(args: string[]): Promise<void> {
-  const program = createProgram();
+/** The commands that only Cladding's own pods run. They are implemented in `bin/`, which passes them in. */
+export interface PodCommands {
+  serve(component: Component): Promise<void>;
+  prepareCluster(): Promise<void>;
+}
+
+export function runCommand(args: string[], podCommands: PodCommands): Promise<void> {
+  const program = createProgram(podCommands);
   // `--version` cannot be a global flag, because `env create` has one of its own.
   const parsed = () =>
     args.join() === "--version" ? ["version", "--client-only"] : attachValues(program, args);
   return exitAfter(
     () => program.parseAsync(parsed(), { from: "user" }),
+    explain,
     () => Number(program.opts().verbosity) >= 2,
   );
 }
 
-export function createProgram(): Command {
+/** Returns the tree of commands. A caller that only reads the tree can leave out `podCommands`. */
+export function createProgram(podCommands?: PodCommands): Command {
   const program = new Command("clad")
     .description("Serverless functions for many teams on one Kubernetes cluster, behind Fission's API.")
     .option("-n, --namespace <namespace>", "the tenant to work in (default: the kubeconfig's)")
@@ -70,11 +78,11 @@ export function createProgram(): Command {
     .command("serve")
     .description("run one component; this is what Cladding's own pods do")
     .addArgument(new Argument("<component>").choices(COMPONENTS))
-    .action(launch);
+    .action((component: Component) => podCommands?.serve(component));
   program
     .command("prepare-cluster", { hidden: true })
     .description("what the chart's hook does before an install or upgrade")
-    .action(async () => (await import("../bin/prepare-cluster.ts")).prepareCluster());
+    .action(() => podCommands?.prepareCluster());
   addAction(program, consoleCommand);
   addAction(program, doctor);
   addAction(program, version);

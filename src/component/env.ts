@@ -1,11 +1,9 @@
 /** The settings of `clad serve`, which are environment variables. Where Fission has one, ours has its name. */
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { isDnsLabel } from "../api/names.ts";
-import type { TenantDefaults } from "../api/tenants.ts";
+import type { Placement, TenantDefaults } from "../api/tenants.ts";
 import { isRecord, parseJson } from "../base/data.ts";
 import { UserError } from "../base/errors.ts";
-import type { Listing } from "../install/seed-tenants.ts";
-import type { EgressSettings } from "../tenancy/controller/network-policy.ts";
 import type { TenancySource } from "../tenancy/tenant-set.ts";
 
 /** The variables of a component's pod or pod template. */
@@ -79,7 +77,7 @@ export function wasStatic(env: NodeJS.ProcessEnv): boolean {
 }
 
 /** The namespaces that the install's own settings name. */
-export function configuredListing(env = process.env): Listing {
+export function configuredListing(env = process.env): { namespaces: string[]; placement: Placement } {
   const named = ["FISSION_DEFAULT_NAMESPACE", "FISSION_RESOURCE_NAMESPACES"].flatMap((name) =>
     namespacesSetting(name, env),
   );
@@ -109,7 +107,7 @@ export function tenantDefaults(env = process.env): TenantDefaults {
   };
 }
 
-export function egressSettings(env = process.env): EgressSettings {
+export function egressSettings(env = process.env): { blockedRanges: string[]; openPorts: number[] } {
   return {
     blockedRanges: listSetting("CLADDING_BLOCKED_RANGES", env),
     openPorts: listSetting("CLADDING_OPEN_PORTS", env).map(Number),

@@ -1,3 +1,5 @@
+/** Runs one component as a process: health probes, keys, the tenant set, leader election and graceful shutdown. */
+
 import { hostname } from "node:os";
 import {
   accountName,
@@ -8,7 +10,9 @@ import {
   STANDBY_FLAG,
   type Component,
 } from "../api/names.ts";
-import { UserError } from "../base/errors.ts";
+import type { LedgerOptions } from "../api/ledger.ts";
+import type { MasterKeyring } from "../auth/keyring.ts";
+import { messageOf, UserError } from "../base/errors.ts";
 import { sendOk, listen, routes, sendText } from "../base/http-server.ts";
 import { stdoutLogger } from "../base/log.ts";
 import { Metrics } from "../base/metrics.ts";
@@ -19,29 +23,42 @@ import { KubeClient } from "../kube/client.ts";
 import { inCluster } from "../kube/rest-config.ts";
 import { LeaderElector } from "../kube/leader-election.ts";
 import { resolverFromEnvironment } from "../kube/address-resolver.ts";
-import type { Context, ElectedContext, RunningComponent } from "./context.ts";
-import { waitForStartupOrder, whileFissionAbsent } from "../takeover/runtime/startup-order.ts";
+import type { Context, ElectedContext, FissionView, RunningComponent } from "./context.ts";
 import { healthRoutes } from "./health-routes.ts";
 import { ComponentKeys } from "./keys.ts";
-import { FissionState } from "../takeover/runtime/fission-state.ts";
 import { TenantSet } from "../tenancy/tenant-set.ts";
 import { tenancySource, tenantDefaults, textSetting, unsignedUntil } from "./env.ts";
-import { exitAfter } from "../cli/framework/exit.ts";
+import { exitAfter } from "./exit.ts";
 
-/** The propagator has no key, and no counterpart in Fission. */
-type Service =
+/**
+ * Coordinates a component with the Fission component that it replaces. It resolves when the component may start, which
+ * outside a takeover is as soon as its caches have synced. `takeover/runtime/` implements it, and `bin/` passes it in.
+ */
+export type TakeoverHooks<F extends FissionView> = (
+  component: Component,
+  options: LedgerOptions,
+  keys: MasterKeyring | undefined,
+) => Promise<{
+  fission: F;
+  /** Runs `runElection` whenever this component may be the leader, until `signal` aborts. */
+  whileMayLead: (signal: AbortSignal, runElection: (signal: AbortSignal) => Promise<void>) => Promise<void>;
+}>;
+
+/** A component to run. The propagator has no keys, and replaces no Fission component. */
+type ComponentDefinition<F extends FissionView> =
   | { component: "propagator"; start(context: Context): Promise<RunningComponent> }
   | {
       component: Exclude<Component, "propagator">;
-      start(context: ElectedContext): Promise<RunningComponent>;
+      takeover: TakeoverHooks<F>;
+      start(context: ElectedContext & { fission: F }): Promise<RunningComponent>;
     };
 
-/** Runs a component until SIGTERM. It is ready once its caches have synced, whether or not it leads. */
-export function serve(service: Service): Promise<void> {
-  return exitAfter(() => run(service));
+/** Runs a component until SIGTERM. The pod is ready once its caches have synced, whether or not it is the leader. */
+export function serve<F extends FissionView>(service: ComponentDefinition<F>): Promise<void> {
+  return exitAfter(() => run(service), messageOf);
 }
 
-async function run(service: Service): Promise<void> {
+async function run<F extends FissionView>(service: ComponentDefinition<F>): Promise<void> {
   const { component } = service;
   const cluster = inCluster();
   if (!cluster)
@@ -97,17 +114,17 @@ async function run(service: Service): Promise<void> {
     if (!own) throw new Error(`${component} has no keys`);
 
     const { keyring: keys, epochs } = own;
-    const fission = new FissionState(base, keys);
+    const [{ fission, whileMayLead }] = await Promise.all([
+      service.takeover(component, base, keys),
+      epochs.informer.whenSynced(),
+    ]);
     const context = { ...base, tenants, metrics, keys, epochs, fission, election };
-    await epochs.informer.whenSynced();
-    await fission.whenSynced();
-    await waitForStartupOrder(service.component, context);
-    return { running: await service.start(context), fission };
+    return { running: await service.start(context), whileMayLead };
   };
   const started = await Promise.race([start(), whenAborted(stopping)]);
   if (!started) return;
 
-  const { running, fission } = started;
+  const { running, whileMayLead } = started;
   ready = running;
   tenants.health.start();
   log.info("ready");
@@ -117,7 +134,7 @@ async function run(service: Service): Promise<void> {
       ? election.run(signal, (leaderSignal) => running.onStartedLeading?.(leaderSignal))
       : whenAborted(signal);
   // The Lease is given back first, so that a standby takes over while we finish our requests.
-  await (fission ? whileFissionAbsent(component, { fission, signal: stopping }, compete) : compete(stopping));
+  await (whileMayLead ? whileMayLead(stopping, compete) : compete(stopping));
   await running.stop?.();
   lifetime.abort();
   log.info("stopped");

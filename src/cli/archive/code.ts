@@ -10,7 +10,7 @@ import { MINUTE, withDeadline } from "../../base/time.ts";
 import { isZip } from "../../base/is-zip.ts";
 import { LARGEST_DOWNLOAD } from "../../fetcher/limits.ts";
 import { sha256Of } from "../../fetcher/upload.ts";
-import { requireArchiveSize, SMALLER_ARCHIVE } from "../../base/file-size.ts";
+import { requireArchiveSize, SMALLER_ARCHIVE } from "./size-limit.ts";
 import { repeated, text, toggle, type Values } from "../framework/flags.ts";
 import type { Connection } from "../framework/context.ts";
 import { contentAt, shownUrl, uploadFile } from "../client/storage.ts";

@@ -5,7 +5,7 @@ import ignore, { type Ignore } from "ignore";
 import { getOrCreate } from "../../base/data.ts";
 import { MIB } from "../../base/streams.ts";
 import { isBelow, type FoundFile } from "../../base/zip.ts";
-import { decode } from "../spec/yaml-file.ts";
+import { decodeText } from "../../base/decode-text.ts";
 import { holdsCredentials, isCredentialName, isVersionControl } from "./credential-files.ts";
 import { requireAtMost } from "../../base/file-size.ts";
 import type { Match } from "./globs.ts";
@@ -103,7 +103,7 @@ function readIgnoreFile(folder: string, base: string): IgnoreFile[] {
   const file = join(folder, IGNORE_FILE);
   if (!statSync(file, { throwIfNoEntry: false })?.isFile()) return [];
   requireAtMost(file, MIB, "Write it as a .gitignore.");
-  const lines = decode(readFileSync(file)).split(/\r\n?|\n/);
+  const lines = decodeText(readFileSync(file)).split(/\r\n?|\n/);
   const rules = ignore({ ignorecase: false }).add(lines);
   // A folder that the user has named is packed although it is listed, and the rules hold for what is in it.
   for (let each = base; each !== folder && isBelow(folder, each); each = dirname(each))

@@ -7,7 +7,7 @@ import { UserError } from "../../base/errors.ts";
 import { formatBytes, KIB } from "../../base/streams.ts";
 import { writeZip, zipEntries, type FoundFile, type ZipEntries, type ZipEntry } from "../../base/zip.ts";
 import { LARGEST_DOWNLOAD, UNPACKED } from "../../fetcher/limits.ts";
-import { requireArchiveSize, SMALLER_ARCHIVE } from "../../base/file-size.ts";
+import { requireArchiveSize, SMALLER_ARCHIVE } from "./size-limit.ts";
 import type { Match } from "./globs.ts";
 import { Exclusions, IGNORE_FILE, type Reason } from "./exclusions.ts";
 import { note } from "../output/terminal.ts";

@@ -1,6 +1,6 @@
 /** What an audit concludes. */
 import type { Ref } from "../../kube/objects.ts";
-import { shellQuote } from "../../local/shell-env.ts";
+import { shellQuote } from "../../base/shell.ts";
 
 export interface Finding {
   /** A `notice` is for an auditor to judge. `unchecked` is what the audit could not find out. */

@@ -4,7 +4,7 @@ import { ARCHIVE_PATH, archiveTarget, archiveUrl } from "../../api/protocol.ts";
 import { UserError } from "../../base/errors.ts";
 import { textOf } from "../../base/http-client.ts";
 import { MIB } from "../../base/streams.ts";
-import { requireArchiveSize } from "../../base/file-size.ts";
+import { requireArchiveSize } from "../archive/size-limit.ts";
 import { action, required, text, toggle, type Group } from "../framework/flags.ts";
 import { findControlPlane } from "../client/discovery.ts";
 import { listObjects, requireTenant } from "../resources/crud.ts";

@@ -2,10 +2,12 @@
 import type { LinksPage, UpgradePage } from "../../console/api-types.ts";
 import { SYNCED } from "../../propagation/link-controller.ts";
 import { mustSurvey, reports } from "../commands/secret/inspect.ts";
-import { headline, statusOf } from "../commands/upgrade/status.ts";
+import { adminAccess } from "../commands/upgrade/access.ts";
+import { headline } from "../commands/upgrade/status.ts";
+import { upgradeStatusOf } from "../../takeover/steps/status.ts";
 import type { Connection } from "../framework/context.ts";
 import { Survey } from "../commands/secret/link-inspector.ts";
-import { TakeoverState } from "../../takeover/status.ts";
+import { TakeoverState } from "../../takeover/state.ts";
 
 /** Each takes several requests. */
 const TENANTS_SHOWN = 50;
@@ -24,12 +26,12 @@ export async function linksView({ kube, namespace }: Connection): Promise<LinksP
   };
 }
 
-export function upgradeView({ kube }: Connection): Promise<UpgradePage> {
-  return TakeoverState.use(kube, async (state) => {
+export async function upgradeView(connection: Connection): Promise<UpgradePage> {
+  return TakeoverState.use(await adminAccess(connection), async (state) => {
     const tenants = state.tenants();
     const open = tenants.filter((tenant) => state.migrationWindowOf(tenant) === "open");
     const shown = [...new Set([...open, ...tenants])].slice(0, TENANTS_SHOWN);
-    const { takeover, components, namespaces, next } = await statusOf(state, shown);
+    const { takeover, components, namespaces, next } = await upgradeStatusOf(state, shown);
     const isUnderWay = takeover !== null && !takeover.finishedAt;
     return {
       headline: takeover ? headline(takeover) : "This install has taken over no Fission.",

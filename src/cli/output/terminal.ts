@@ -1,7 +1,4 @@
-/** Text from a cluster is someone else's, and must not be able to steer the terminal. */
-export function printable(text: string): string {
-  return text.replace(/[^\P{Cc}\n\t]/gu, "\uFFFD");
-}
+import { printable } from "../../base/printable.ts";
 
 export function print(text: string): void {
   process.stdout.write(`${printable(text)}\n`);

@@ -3,6 +3,7 @@ import { hasContent } from "../../api/defaults.ts";
 import { Functions, Packages, type Fn, type Package } from "../../api/kinds.ts";
 import { builtFrom } from "../../api/packages.ts";
 import { hashObject, isRecord, parseJson } from "../../base/data.ts";
+import { LAST_APPLIED } from "../../kube/metadata.ts";
 import type { Stored } from "../../kube/objects.ts";
 import type { Deployment, Entry, SpecObject } from "./model.ts";
 import { isMarkedFor, Mark, markOf } from "./ownership.ts";
@@ -19,7 +20,7 @@ interface Applied {
 }
 
 /** An export from a cluster has these, and they are not the file's to give. */
-const NOT_THEIRS = [...Object.values(Mark), APPLIED, "kubectl.kubernetes.io/last-applied-configuration"];
+const NOT_THEIRS = [...Object.values(Mark), APPLIED, LAST_APPLIED];
 
 export function desiredObject(
   { kind, object }: Entry,

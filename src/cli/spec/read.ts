@@ -13,7 +13,8 @@ import { SPEC_KINDS, type Findings, type Path, type Source, type SpecObject, typ
 import { DEPLOYMENT_CONFIG, deploymentConfig, SHAPES, UPLOAD_SPEC, uploadSpec } from "./schemas.ts";
 import { suggestion } from "./suggest.ts";
 import { tidy } from "./normalize.ts";
-import { decode, readYaml, type YamlFile, type YamlItem } from "./yaml-file.ts";
+import { decodeText } from "../../base/decode-text.ts";
+import { readYaml, type YamlFile, type YamlItem } from "./yaml-file.ts";
 
 export interface SpecLocation {
   specdir?: string;
@@ -32,7 +33,7 @@ export async function specFiles({ specdir = DEFAULT_SPECDIR, specignore }: SpecL
     );
   const rules =
     specignore && isAbsolute(specignore) ? specignore : join(specdir, specignore ?? ".specignore");
-  const reading = readFile(rules).then(decode);
+  const reading = readFile(rules).then(decodeText);
   const ignored = ignore({ ignorecase: false })
     .add(LITTER)
     .add((await (specignore ? reading : reading.catch(ignoreMissing))) ?? "");

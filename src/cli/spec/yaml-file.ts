@@ -17,6 +17,7 @@ import {
   type YAMLMap,
 } from "yaml";
 import { isRecord } from "../../base/data.ts";
+import { decodeText } from "../../base/decode-text.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
 import { formatBytes, MIB } from "../../base/streams.ts";
 import type { Findings, Path, Source } from "./model.ts";
@@ -46,7 +47,7 @@ export async function readYaml(path: string, findings: Findings): Promise<YamlFi
     throw new UserError(
       `${path} is larger than ${formatBytes(LARGEST_FILE)}. Split it, or list it in .specignore.`,
     );
-  const original = decode(await readFile(path));
+  const original = decodeText(await readFile(path));
   // Joined files have a byte order mark in the middle, and Fission ends a document at any row of dashes.
   const text = original
     .replace(/\r\n?/g, "\n")
@@ -105,12 +106,6 @@ function aliasInItsAnchor(document: Document): Alias | undefined {
     },
   });
   return found;
-}
-
-/** Windows PowerShell's `>` writes UTF-16. */
-export function decode(bytes: Buffer): string {
-  const encoding = { fffe: "utf-16le", feff: "utf-16be" }[bytes.toString("hex", 0, 2)];
-  return new TextDecoder(encoding).decode(bytes);
 }
 
 /** Kubernetes reads YAML 1.1, but leaves dates and `12:30` as text. */

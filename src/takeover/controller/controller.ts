@@ -1,9 +1,10 @@
-import type { KeyedContext, RunningComponent } from "../../component/context.ts";
+import type { RunningComponent } from "../../component/context.ts";
+import type { TakeoverContext } from "../runtime/fission-state.ts";
 import { Cutover } from "./service-cutover.ts";
 import { Windows } from "./migration-windows.ts";
 
 /** Adds its part in a takeover to the tenant controller. Where there has been none, this makes no request. */
-export function withTakeover(context: KeyedContext, controller: RunningComponent): RunningComponent {
+export function withTakeover(context: TakeoverContext, controller: RunningComponent): RunningComponent {
   const cutover = new Cutover(context);
   const windows = new Windows(context);
   return {

@@ -8,7 +8,7 @@ import { createLimiter } from "../../base/limiter.ts";
 import { hasStatus } from "../../kube/client.ts";
 import { Pods } from "../../kube/kinds.ts";
 import { namespaceOf } from "../../kube/objects.ts";
-import type { KeyedContext } from "../../component/context.ts";
+import type { TakeoverContext } from "../runtime/fission-state.ts";
 import { Directory } from "../../tenancy/controller/informers.ts";
 import { countOf, listWorkloads, remnantsAmong } from "../fission-workloads.ts";
 import {
@@ -26,13 +26,13 @@ const LONGEST_PAUSE_MS = 30 * SECOND;
 
 /** The leader's part in a takeover: it lets the other components begin, and closes each window that has drained. */
 export class Windows {
-  readonly #context: KeyedContext;
+  readonly #context: TakeoverContext;
   /** Of Fission's pods, by tenant and namespace, as last counted. */
   readonly #counts = new Map<string, [namespace: string, pods: number][]>();
   /** Those whose forced window has nothing left in it. */
   readonly #emptied = new Set<string>();
 
-  constructor(context: KeyedContext) {
+  constructor(context: TakeoverContext) {
     const { metrics } = context;
     this.#context = context;
     metrics.gauge(

@@ -11,7 +11,7 @@ import { Informer } from "../../kube/informer.ts";
 import { DaemonSets, Deployments, Pods, Services } from "../../kube/kinds.ts";
 import { clusterRef } from "../../kube/objects.ts";
 import { WorkQueue, type Reconciler } from "../../kube/work-queue.ts";
-import type { KeyedContext } from "../../component/context.ts";
+import type { TakeoverContext } from "../runtime/fission-state.ts";
 import { isOursAndReady, podsOf } from "../preconditions.ts";
 
 const SERVICES_OF = { router: ["router", "router-internal"], storagesvc: [STORAGE_SERVICE] };
@@ -41,12 +41,12 @@ export function selectsOursAlone(
 
 /** Every replica runs one, so that none of this waits for a Lease. It asks for nothing outside a takeover. */
 export class Cutover {
-  readonly #context: KeyedContext;
+  readonly #context: TakeoverContext;
   readonly #ours: Informer<Pod>;
   readonly #readySince = new Map<Server, number>();
   #hasRun = false;
 
-  constructor(context: KeyedContext) {
+  constructor(context: TakeoverContext) {
     const { kube, log, signal, fission, controlPlane } = context;
     const scope = { labelSelector: `${Label.component} in (${SERVERS.join()}),${Label.name}=cladding` };
     this.#context = context;

@@ -3,7 +3,7 @@ import { LineCounter, parseAllDocuments } from "yaml";
 import { isRecord } from "../../base/data.ts";
 import { messageOf, UserError } from "../../base/errors.ts";
 import { MIB } from "../../base/streams.ts";
-import { decode } from "../../cli/spec/yaml-file.ts";
+import { decodeText } from "../../base/decode-text.ts";
 import { requireAtMost } from "../../base/file-size.ts";
 
 /** Gives each document of a file of Helm values. */
@@ -13,7 +13,7 @@ export async function readValues(path: string): Promise<unknown[]> {
     const lineCounter = new LineCounter();
     // The dialect that Helm reads, in which `no` is false. An error must not quote a line, which may hold a key.
     const options = { version: "1.1", uniqueKeys: false, prettyErrors: false, lineCounter } as const;
-    const text = decode(await readFile(path)).replace(/\r\n?/g, "\n");
+    const text = decodeText(await readFile(path)).replace(/\r\n?/g, "\n");
     // YAML would take it for a letter, and the key for text.
     const pasted = text.split("\n").findIndex((line) => /^ *([\w.-]+:)?\u00A0/.test(line));
     if (pasted >= 0) throw new Error(`line ${pasted + 1} has a no-break space. Type a plain one.`);

@@ -15,7 +15,7 @@ import { RouteTable } from "../../router/routing/route-table.ts";
 import { routeOf } from "../../router/routing/route.ts";
 import { beforeTheLedger } from "../../router/controller/route-precedence.ts";
 import { namesIn } from "../../storage/ids.ts";
-import { SHAPES } from "../../cli/spec/schemas.ts";
+import { RESOURCE_SCHEMAS } from "../../api/schemas/resources.ts";
 import { when, type Finding } from "./findings.ts";
 
 const nameOf = (kind: string, object: KubeObject) => `${kind} ${keyOf(refOf(object)).replace(/^\//, "")}`;
@@ -27,7 +27,8 @@ export function checkFields({ kind }: Kind, objects: Stored<KubeObject & { spec?
     const dropped = unlisted(object.spec, schema, "spec");
     // The API server takes a null for an absent field.
     const present: unknown = JSON.parse(JSON.stringify(object), (_, value: unknown) => value ?? undefined);
-    const refused = SHAPES[kind]?.safeParse(present).error?.issues.map(({ path }) => path.join(".")) ?? [];
+    const refused =
+      RESOURCE_SCHEMAS[kind]?.safeParse(present).error?.issues.map(({ path }) => path.join(".")) ?? [];
     return [
       ...when(
         dropped.length > 0,

@@ -15,12 +15,16 @@ import {
 } from "../../api/fission-compat.ts";
 import { keyIdOf } from "../../auth/key-id.ts";
 import type { MasterKeyring } from "../../auth/keyring.ts";
+import type { FissionView, KeyedContext } from "../../component/context.ts";
 import { Informer } from "../../kube/informer.ts";
 import { Pods } from "../../kube/kinds.ts";
 import type { KubeObject, Stored } from "../../kube/objects.ts";
 
+/** The context of the code in `takeover/` that runs inside a component. It may also write the takeover's records. */
+export type TakeoverContext = KeyedContext & { fission: FissionState };
+
 /** What is left of the Fission that this install has taken over. In any other install, it is empty. */
-export class FissionState {
+export class FissionState implements FissionView {
   readonly takeovers: Ledger<TakeoverRecord>;
   readonly windows: Ledger<MigrationWindowRecord>;
   readonly #pods: Informer<Pod>;

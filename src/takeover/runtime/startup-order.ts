@@ -2,9 +2,9 @@
 import type { Component } from "../../api/names.ts";
 import type { TakeoverRecord } from "../../api/fission-compat.ts";
 import { linkedAbortController, SECOND, sleepOrAbort } from "../../base/time.ts";
-import type { KeyedContext } from "../../component/context.ts";
+import type { TakeoverContext } from "./fission-state.ts";
 
-type Waiting = Pick<KeyedContext, "fission" | "log" | "signal">;
+type Waiting = Pick<TakeoverContext, "fission" | "log" | "signal">;
 
 interface Progress {
   takeover: TakeoverRecord | undefined;

@@ -4,7 +4,7 @@ import { UserError } from "../../base/errors.ts";
 import { HOOK_ACCOUNTS, type TakeoverHook } from "../rbac.ts";
 import { ClusterRoleBindings, Deployments, RoleBindings } from "../../kube/kinds.ts";
 import { clusterRef } from "../../kube/objects.ts";
-import { print } from "../../cli/output/terminal.ts";
+import { printable } from "../../base/printable.ts";
 import { foresee } from "../preflight/preflight.ts";
 import { judge, lineOf, refusalOf } from "../preflight/findings.ts";
 import { carriedOver, findInstallation, type Installation } from "../discover.ts";
@@ -31,7 +31,7 @@ export async function runHook(hook: TakeoverHook, home: LedgerOptions, values: C
 async function check({ kube }: LedgerOptions, fission: Installation, values: ChartValues): Promise<void> {
   const outlook = await foresee(kube, fission, values);
   const findings = judge(outlook.findings, values.list("takeover.accept"));
-  print([...outlook.plan, ...findings.map(lineOf)].join("\n"));
+  process.stdout.write(`${printable([...outlook.plan, ...findings.map(lineOf)].join("\n"))}\n`);
   const refusal = refusalOf(findings);
   if (refusal) throw new UserError(refusal);
 }

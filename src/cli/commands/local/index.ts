@@ -4,7 +4,7 @@ import { ignoreMissing, messageOf, UserError } from "../../../base/errors.ts";
 import { MINUTE, poll, terminationSignal } from "../../../base/time.ts";
 import type { KubeClient } from "../../../kube/client.ts";
 import { defaultClusterDir, packaged } from "../../../local/paths.ts";
-import { shellQuote } from "../../../local/shell-env.ts";
+import { shellQuote } from "../../../base/shell.ts";
 import { canonicalDir, findRunning, readState, type Summary } from "../../../local/state.ts";
 import { detachedFrom, startDetached } from "./detach.ts";
 import { action, list, oneOf, port, text, toggle, type Group } from "../../framework/flags.ts";

@@ -1,16 +1,12 @@
 /** Takes out of a dump whatever could be secret. */
 import type { Secret } from "kubernetes-types/core/v1.js";
 import { isRecord } from "../../../base/data.ts";
+import { LAST_APPLIED } from "../../../kube/metadata.ts";
 
 export const REDACTED = "[redacted]";
 
 /** Code, build output, and copies of a whole object. */
-const LEFT_OUT = new Set([
-  "literal",
-  "buildlog",
-  "managedFields",
-  "kubectl.kubernetes.io/last-applied-configuration",
-]);
+const LEFT_OUT = new Set(["literal", "buildlog", "managedFields", LAST_APPLIED]);
 
 /** Shorter values, such as `true` or a port, would blot out much that has nothing to do with them. */
 const SHORTEST_SECRET = 6;

@@ -11,6 +11,7 @@ import { findCondition, type HasConditions } from "../../../kube/conditions.ts";
 import { Deployments, Pods } from "../../../kube/kinds.ts";
 import { isDeleting, keyOf, refOf, type Kind, type Stored } from "../../../kube/objects.ts";
 import { isLive } from "../../../takeover/fission-workloads.ts";
+import { adminAccess } from "./access.ts";
 import { action, duration, integer, toggle } from "../../framework/flags.ts";
 import {
   currentFetcher,
@@ -18,8 +19,8 @@ import {
   outdatedAmong,
   replaceableAmong,
   type Fetcher,
-} from "./outdated-workloads.ts";
-import { forEachTenant, TakeoverState } from "../../../takeover/status.ts";
+} from "../../../takeover/outdated-workloads.ts";
+import { forEachTenant, TakeoverState } from "../../../takeover/state.ts";
 import { print, remark } from "../../output/terminal.ts";
 
 interface Target {
@@ -44,7 +45,7 @@ export const cycle = action({
   async run({ parallel = 1, pause = 0, timeout = 5 * MINUTE, all, "dry-run": dryRun }, session) {
     if (parallel < 1) throw new UserError("Give --parallel 1 or more.");
     const { kube } = await session.connect();
-    const targets = await TakeoverState.use(kube, async (state) => {
+    const targets = await TakeoverState.use(await adminAccess({ kube }), async (state) => {
       if (!dryRun) state.requireHandover();
       const fetcher = await currentFetcher(kube, state.controlPlane);
       const found = await forEachTenant(state.chosen(session.options.namespace), async (tenant) => {

@@ -9,8 +9,9 @@ import { Deployments, Pods, ReplicaSets, Secrets } from "../../../kube/kinds.ts"
 import { keyOf, refOf, type Kind, type Stored } from "../../../kube/objects.ts";
 import { countOf, remnantsAmong } from "../../../takeover/fission-workloads.ts";
 import { amended, describeRemnants, namespacesToSearch } from "../../../takeover/preconditions.ts";
+import { adminAccess } from "./access.ts";
 import { action, duration, toggle } from "../../framework/flags.ts";
-import { forEachTenant, TakeoverState } from "../../../takeover/status.ts";
+import { forEachTenant, TakeoverState } from "../../../takeover/state.ts";
 import { note, print } from "../../output/terminal.ts";
 import { stepsToIsolation } from "../../../takeover/remaining-steps.ts";
 import { removeLeftovers } from "../../../takeover/steps/cleanup.ts";
@@ -36,7 +37,7 @@ export const finish = action({
     if (session.options.namespace)
       throw new UserError("A takeover is finished for all tenants at once. Leave out -n.");
     const { kube } = await session.connect();
-    await TakeoverState.use(kube, async (state, signal) => {
+    await TakeoverState.use(await adminAccess({ kube }), async (state, signal) => {
       const run = { state, signal, timeoutMs };
       if (!state.takeover)
         throw new UserError("This install has not taken over from Fission, so there is nothing to finish.");

@@ -1,42 +1,15 @@
-import type { Component } from "../../../api/names.ts";
-import { isFissionDeployment, isFissionPod, type TakeoverRecord } from "../../../api/fission-compat.ts";
-import { awaited, STARTUP_ORDER } from "../../../takeover/runtime/startup-order.ts";
-import { POD_KINDS, podKindOf, remnantsAmong, type PodKind } from "../../../takeover/fission-workloads.ts";
-import { awaitsProvisioning, isOursAndReady, podsOf } from "../../../takeover/preconditions.ts";
+import type { TakeoverRecord } from "../../../api/fission-compat.ts";
+import { POD_KINDS } from "../../../takeover/fission-workloads.ts";
+import { TakeoverState } from "../../../takeover/state.ts";
+import {
+  upgradeStatusOf,
+  type ComponentStatus,
+  type NamespaceStatus,
+} from "../../../takeover/steps/status.ts";
 import { action } from "../../framework/flags.ts";
-import { currentFetcher, outdatedAmong, type Fetcher } from "./outdated-workloads.ts";
 import { OUTPUT, printData, table } from "../../output/printers.ts";
-import { forEachTenant, TakeoverState, workloadsIn, type WindowState } from "../../../takeover/status.ts";
 import { print } from "../../output/terminal.ts";
-
-interface ComponentStatus {
-  name: Component;
-  /** Pods of Fission's that may still act, and ready ones of ours. */
-  fission: number;
-  ours: number;
-  waitsFor?: string;
-}
-
-interface NamespaceStatus {
-  namespace: string;
-  tenant: string;
-  window: WindowState;
-  heldBy?: string;
-  preUpgradePods: Record<PodKind, number>;
-  oldTemplates: { deployments: number; replicaSets: number };
-  /** Serving pods and function Deployments from an earlier template of ours. */
-  outdated: number;
-  hasMaster: boolean;
-}
-
-export interface UpgradeStatus {
-  takeover: TakeoverRecord | null;
-  components: ComponentStatus[];
-  /** The tenants that the handover waits for. */
-  unprovisioned: string[];
-  namespaces: NamespaceStatus[];
-  next: string;
-}
+import { adminAccess } from "./access.ts";
 
 export const status = action({
   names: ["status"],
@@ -44,8 +17,8 @@ export const status = action({
   flags: OUTPUT,
   async run({ output }, session) {
     const { kube } = await session.connect();
-    const report = await TakeoverState.use(kube, (state) =>
-      statusOf(state, state.chosen(session.options.namespace)),
+    const report = await TakeoverState.use(await adminAccess({ kube }), (state) =>
+      upgradeStatusOf(state, state.chosen(session.options.namespace)),
     );
     if (await printData(report, output)) return;
 
@@ -61,73 +34,6 @@ export const status = action({
     print(next);
   },
 });
-
-export async function statusOf(state: TakeoverState, tenants: string[]): Promise<UpgradeStatus> {
-  const fetcher = await currentFetcher(state.kube, state.controlPlane);
-  const { takeover = null } = state;
-  const components = STARTUP_ORDER.map((name) => {
-    const fission = state.running(name).length;
-    const ours = podsOf(name, state.components).filter(isOursAndReady).length;
-    const waitsFor = awaited(name, state) ?? (ours > 0 ? "its rollout" : "a ready pod of ours");
-    return { name, fission, ours, waitsFor: fission > 0 || ours === 0 ? waitsFor : undefined };
-  });
-  const unprovisioned = state
-    .tenants()
-    .filter((tenant) => state.migrationWindowOf(tenant) === "open" && awaitsProvisioning(tenant, state));
-  const namespaces = await forEachTenant(tenants, (tenant) => namespacesOf(tenant, state, fetcher));
-  const report = { takeover, components, unprovisioned, namespaces: namespaces.flat() };
-  return { ...report, next: nextStep(report, state) };
-}
-
-async function namespacesOf(
-  tenant: string,
-  state: TakeoverState,
-  fetcher: Fetcher,
-): Promise<NamespaceStatus[]> {
-  const all = await state.workloadsOf(tenant);
-  const window = state.migrationWindowOf(tenant);
-  const heldBy = window === "open" ? state.whatHolds(tenant, all) : undefined;
-  const describe = async (namespace: string): Promise<NamespaceStatus> => {
-    const workloads = workloadsIn([namespace], all);
-    const { pods, deployments, replicaSets } = remnantsAmong(workloads);
-    const outdated = outdatedAmong(workloads, fetcher);
-    const counts = POD_KINDS.map((kind) => [kind, pods.filter((pod) => podKindOf(pod) === kind).length]);
-    return {
-      namespace,
-      tenant,
-      window,
-      heldBy,
-      preUpgradePods: Object.fromEntries(counts) as Record<PodKind, number>,
-      oldTemplates: { deployments: deployments.length, replicaSets: replicaSets.length },
-      outdated:
-        outdated.pods.filter((pod) => !isFissionPod(pod)).length +
-        outdated.deployments.filter((deployment) => !isFissionDeployment(deployment)).length,
-      hasMaster: await state.holdsMaster(namespace),
-    };
-  };
-  return Promise.all(state.namespacesOf(tenant).map(describe));
-}
-
-function nextStep(
-  { takeover, components, unprovisioned, namespaces }: Omit<UpgradeStatus, "next">,
-  state: TakeoverState,
-): string {
-  const running = components.filter(({ fission }) => fission > 0).map(({ name }) => name);
-  if (!takeover && running.length > 0)
-    return 'Fission runs here, and no takeover has begun. Start with "clad upgrade check".';
-  if (!takeover || takeover.finishedAt) {
-    return namespaces.some(({ outdated }) => outdated > 0)
-      ? 'Some pods serve from an earlier template. Let them age out, or run "clad upgrade cycle".'
-      : "Nothing is left to do.";
-  }
-  if (unprovisioned.length > 0)
-    return `Waiting for ${unprovisioned.join(", ")} to get rights and keys. See why with "clad tenant status -n ${unprovisioned[0] ?? ""}".`;
-  if (running.length > 0) return `Wait until ours have replaced Fission's ${running.join(", ")}.`;
-  const exposure = "Until then, isolation is no better than Fission's.";
-  return state.tenants().some((tenant) => state.migrationWindowOf(tenant) === "open")
-    ? `Let Fission's pods age out, or run "clad upgrade cycle". Then run "clad upgrade finish". ${exposure}`
-    : `Every window is closed. Run "clad upgrade finish", which rotates the master key. ${exposure}`;
-}
 
 export function headline({ from, finishedAt }: TakeoverRecord): string {
   const fission = `Fission ${from.version} (${from.mode})`;

@@ -24,12 +24,18 @@ import { STARTUP_ORDER } from "./runtime/startup-order.ts";
 import { runningAmong } from "./runtime/fission-state.ts";
 import { listWorkloads, remnantsAmong, type Workloads } from "./fission-workloads.ts";
 import { isOursAndReady, namespacesToSearch, podsOf, whatHolds, type Register } from "./preconditions.ts";
-import { findControlPlane, readMasterKey } from "../cli/client/discovery.ts";
 import { withLedgers } from "../api/open-ledger.ts";
-import { allTenants } from "../cli/resources/tenants.ts";
 
 /** `outlived` is one that was never closed, but whose master has been replaced. */
 export type WindowState = "none" | "open" | "drained" | "forced" | "outlived";
+
+/** An administrator's access to an install. The CLI supplies it, with its own messages for missing rights and CRDs. */
+export interface AdminAccess {
+  kube: KubeClient;
+  controlPlane: string;
+  readMasterKey(): Promise<Buffer | undefined>;
+  listTenants(): Promise<Stored<FissionTenant>[]>;
+}
 
 interface Lists {
   components: Stored<Pod>[];
@@ -53,16 +59,16 @@ export class TakeoverState implements Register {
     this.#lists = lists;
   }
 
-  static async use<T>(kube: KubeClient, work: (state: TakeoverState, signal: AbortSignal) => Promise<T>) {
-    const controlPlane = await findControlPlane(kube);
+  static async use<T>(cluster: AdminAccess, work: (state: TakeoverState, signal: AbortSignal) => Promise<T>) {
+    const { kube, controlPlane } = cluster;
     return withLedgers({ kube, controlPlane }, async (open, signal) => {
       const components = await kube.list(Pods, { namespace: controlPlane, labelSelector: Label.component });
       const namespaces = await kube.list(Namespaces, { metadataOnly: true });
       const state = new TakeoverState(kube, controlPlane, {
         components: components.items,
         namespaces: new Map(namespaces.items.map((each) => [each.metadata.name, each])),
-        claims: groupBy(await allTenants(kube), ({ spec }) => spec.namespace),
-        master: masterKeyId(await readMasterKey(kube, controlPlane)),
+        claims: groupBy(await cluster.listTenants(), ({ spec }) => spec.namespace),
+        master: masterKeyId(await cluster.readMasterKey()),
         takeovers: await open(TAKEOVER_RECORDS),
         windows: await open(MIGRATION_WINDOW_RECORDS),
         records: await open(TENANT_RECORDS),
