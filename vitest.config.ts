@@ -8,6 +8,7 @@ const CORE = [
   "admission",
   "budgets",
   "cli",
+  "controller",
   "crds",
   "deployments",
   "executor",

@@ -1,7 +1,11 @@
-/** IP addresses in one spelling, and lists of ranges. */
+/** Normalizes IP addresses, and matches them against CIDR ranges. */
+
 import { BlockList, isIP, SocketAddress } from "node:net";
 
-/** An IPv4-mapped address reaches the IPv4 address, so it is given as that. `undefined` for what is no address. */
+/**
+ * Returns the normal form of an IP address, or `undefined` if the text is not one. An IPv4-mapped IPv6
+ * address is returned as IPv4, because that is the host it reaches.
+ */
 export function canonicalAddress(text: string): string | undefined {
   const [address = ""] = text.split("%");
   if (isIP(address) !== 6) return isIP(address) === 4 ? address : undefined;
@@ -20,7 +24,10 @@ export function isRange(text: string): boolean {
   return parseRange(text) !== undefined;
 }
 
-/** Says whether a canonical address is in one of the entries that are CIDRs. */
+/**
+ * Returns a function that tests whether a canonical address is in one of the CIDRs. Other entries are
+ * ignored.
+ */
 export function inRanges(entries: string[]): (address: string) => boolean {
   const list = new BlockList();
   for (const { address, bits } of entries.flatMap((entry) => parseRange(entry) ?? []))
@@ -28,10 +35,10 @@ export function inRanges(entries: string[]): (address: string) => boolean {
   return (address) => list.check(address, familyOf(address));
 }
 
-/** With the unspecified addresses, which reach this host too. */
+/** Tests for a loopback address. The unspecified addresses count too, because they also reach this host. */
 export const isLoopback = inRanges(["127.0.0.0/8", "0.0.0.0/8", "::1/128", "::/128"]);
 
-/** Whether every address of `inner` is in `outer`. Each is a CIDR, or a single address. */
+/** Returns whether every address of `inner` is in `outer`. Each is a CIDR or a single address. */
 export function rangeContains(outer: string, inner: string): boolean {
   const [a, b] = [outer, inner].map((text) => parseRange(isIP(text) ? `${text}/${widthOf(text)}` : text));
   if (!a || !b || isIP(a.address) !== isIP(b.address) || a.bits > b.bits) return false;

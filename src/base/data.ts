@@ -1,3 +1,5 @@
+/** Small functions for hashing, comparing and grouping JSON values and collections. */
+
 import { createHash } from "node:crypto";
 
 export function isRecord(value: unknown): value is Record<string, unknown> {
@@ -8,19 +10,22 @@ export function sha256(data: string | Buffer): string {
   return createHash("sha256").update(data).digest("hex");
 }
 
-/** A short digest of a JSON value that does not depend on the order of its keys. */
+/** Returns a short hash of a JSON value. The order of keys does not affect it. */
 export function hashObject(value: unknown): string {
   const sorted = (_: string, item: unknown) =>
     isRecord(item) ? Object.fromEntries(Object.entries(item).sort(([a], [b]) => compareText(a, b))) : item;
   return sha256(JSON.stringify(value, sorted)).slice(0, 16);
 }
 
-/** Orders by code unit: unlike `localeCompare`, the same on every machine. */
+/** Orders strings by code unit. Unlike `localeCompare`, the result is the same on every machine. */
 export function compareText(a: string, b: string): number {
   return a < b ? -1 : Number(a > b);
 }
 
-/** Whether `actual` has everything in `wanted`. Further keys, such as a server's defaults, do not matter. */
+/**
+ * Returns whether `actual` has every field of `wanted`. Extra fields, such as a server's defaults, are
+ * ignored.
+ */
 export function containsFields(
   actual: unknown,
   wanted: unknown,
@@ -61,6 +66,7 @@ export function groupBy<T, K>(items: Iterable<T>, keyOf: (item: T) => K): Map<K,
   return groups;
 }
 
+/** Returns the parsed value, or `undefined` if the text is not JSON. */
 export function parseJson(text: string | Buffer): unknown {
   try {
     return JSON.parse(text.toString());

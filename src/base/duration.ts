@@ -1,3 +1,5 @@
+/** Parses durations in Go's syntax, which Fission's resources and flags use. */
+
 const UNIT_MS: Record<string, number> = {
   ns: 1e-6,
   us: 1e-3,
@@ -9,17 +11,20 @@ const UNIT_MS: Record<string, number> = {
   h: 36e5,
 };
 
-/** Go's, at about 292 years. Much longer ones would lead to no date. */
-const LONGEST_MS = 2 ** 63 / 1e6;
+/** Go's maximum duration, about 292 years. A much longer one would overflow a `Date`. */
+const MAX_MS = 2 ** 63 / 1e6;
 
 const PART = /(\d+(?:\.\d*)?|\.\d+)(ns|[uµμm]s|s|m|h)/g;
 
-/** A duration as Go writes it, such as `90s` or `1h30m`, in milliseconds. One below zero is not taken. */
+/**
+ * Returns the milliseconds in a duration such as `90s` or `1h30m`, or `undefined` if it is invalid or
+ * negative.
+ */
 export function parseDuration(text: string): number | undefined {
   if (text === "0") return 0;
   const parts = [...text.matchAll(PART)];
   if (parts.length === 0 || parts.map(([part]) => part).join("") !== text.replace(/^\+/, ""))
     return undefined;
   const ms = parts.reduce((sum, [, amount, unit = ""]) => sum + Number(amount) * (UNIT_MS[unit] ?? 0), 0);
-  return ms <= LONGEST_MS ? ms : undefined;
+  return ms <= MAX_MS ? ms : undefined;
 }

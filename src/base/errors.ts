@@ -1,4 +1,9 @@
-/** A failure that the person running us can mend. Its message names the cause and the fix, and is shown bare. */
+/** The error type for mistakes that users can fix, and functions that read errors. */
+
+/**
+ * An error that the user can fix. Its message names the cause and the fix, and is shown without a stack
+ * trace.
+ */
 export class UserError extends Error {}
 
 export function messageOf(error: unknown): string {
@@ -7,13 +12,13 @@ export function messageOf(error: unknown): string {
   return error.message || (errorCodeOf(error) ?? error.name);
 }
 
-/** The system error code, such as `ENOENT`, of an error or of its cause. */
+/** Returns the system error code, such as `ENOENT`, of an error or of its cause. */
 export function errorCodeOf(error: unknown): string | undefined {
   if (!(error instanceof Error)) return undefined;
   return "code" in error && typeof error.code === "string" ? error.code : errorCodeOf(error.cause);
 }
 
-/** For `.catch()`: a missing file becomes `undefined`, and any other error stays one. */
+/** A `.catch()` handler that returns `undefined` for a missing file, and rethrows any other error. */
 export function ignoreMissing(error: unknown): undefined {
   if (errorCodeOf(error) === "ENOENT") return undefined;
   throw error;

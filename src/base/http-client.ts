@@ -1,3 +1,5 @@
+/** A small HTTP client for requests between Cladding's processes, with timeouts and retries. */
+
 import { once } from "node:events";
 import { Agent, request, type IncomingHttpHeaders } from "node:http";
 import { connect, isIP, type Socket } from "node:net";
@@ -9,7 +11,7 @@ import { backoff, SECOND, sleepOrAbort, withDeadline } from "./time.ts";
 
 export interface HttpRequest {
   method?: string;
-  /** Path and query. Sent exactly as given, since signatures cover it. */
+  /** The path and query. They are sent exactly as given, because signatures cover them. */
   target: string;
   headers?: Record<string, string>;
   body?: string | Buffer | Readable;
@@ -22,16 +24,19 @@ export interface HttpResponse {
   body: Readable;
 }
 
-/** Something that takes HTTP calls: a server, or a way to reach one. */
-export type HttpClient = (call: HttpRequest) => Promise<HttpResponse>;
+/** Sends a request to one server, either directly or through a proxy such as the API server's. */
+export type HttpClient = (request: HttpRequest) => Promise<HttpResponse>;
 
-// Shorter than the 5 s after which common servers close an idle connection.
+// The idle timeout is below the 5 s after which common servers close a connection.
 const agent = new Agent({ keepAlive: true, timeout: 4 * SECOND });
 
-/** Time for two lost packets to be sent again. Without a limit, Linux tries a silent host for two minutes. */
+/**
+ * Allows for two lost packets to be resent. Without a limit, Linux keeps trying a silent host for two
+ * minutes.
+ */
 const CONNECT_TIMEOUT_MS = 4 * SECOND;
 
-/** A plain HTTP server at `origin`, such as `http://127.0.0.1:8000`. */
+/** Returns a client for the plain HTTP server at `origin`, such as `http://127.0.0.1:8000`. */
 export function httpClient(origin: string): HttpClient {
   return ({ method = "GET", target, headers, body, signal }) =>
     new Promise((resolve, reject) => {
@@ -44,17 +49,20 @@ export function httpClient(origin: string): HttpClient {
     });
 }
 
-/** Fails a new connection with EHOSTUNREACH if the host stays silent. The time to look its name up does not count. */
+/**
+ * Fails a new connection with EHOSTUNREACH if the host does not accept it in time. The DNS lookup does not
+ * count.
+ */
 function limitConnectTime(socket: Socket, host: string): void {
   if (!socket.connecting) return;
-  const giveUp = () => {
+  const fail = () => {
     if (!socket.connecting) return;
     const message = `${host} has not accepted a connection within ${CONNECT_TIMEOUT_MS / SECOND} s`;
     socket.destroy(Object.assign(new Error(message), { code: "EHOSTUNREACH" }));
   };
   const startTimer = () => {
-    // A busy process runs its timers before it hears of the connection, so the check waits one more turn.
-    const timer = setTimeout(() => setImmediate(giveUp), CONNECT_TIMEOUT_MS).unref();
+    // A busy process runs its timers before it handles the connect event, so the check waits one more tick.
+    const timer = setTimeout(() => setImmediate(fail), CONNECT_TIMEOUT_MS).unref();
     socket.once("connect", () => clearTimeout(timer));
   };
   if (isIP(host)) startTimer();
@@ -65,8 +73,8 @@ export function isStream(body: HttpRequest["body"]): body is Readable {
   return typeof body === "object" && !Buffer.isBuffer(body);
 }
 
-export async function textOf(answer: HttpResponse, limit = MIB): Promise<string> {
-  return (await readLimited(answer.body, limit)).toString().trim();
+export async function textOf(response: HttpResponse, limit = MIB): Promise<string> {
+  return (await readLimited(response.body, limit)).toString().trim();
 }
 
 /**
@@ -92,12 +100,12 @@ export function isSuccess({ status }: { status: number }): boolean {
 
 const UNREACHABLE = new Set(["ECONNREFUSED", "EHOSTUNREACH", "ENETUNREACH", "EAI_AGAIN"]);
 
-/** Whether the call failed before anything was delivered, which makes it safe to repeat. */
+/** Returns whether a request failed before anything was sent, which makes it safe to retry. */
 export function isUnreachable(error: unknown): boolean {
   return UNREACHABLE.has(errorCodeOf(error) ?? "");
 }
 
-/** Repeats `attempt` for up to `retryForMs` while it fails in a way that `isRetryable` accepts. */
+/** Retries `attempt` with backoff for up to `retryForMs`, as long as `isRetryable` accepts its error. */
 export async function withRetry<T>(
   attempt: () => Promise<T>,
   options: { retryForMs: number; isRetryable: (error: unknown) => boolean; signal?: AbortSignal },
@@ -113,8 +121,10 @@ export async function withRetry<T>(
   }
 }
 
+/** Returns whether a TCP connection to `origin` succeeds. */
 export async function isListening(origin: string, signal?: AbortSignal): Promise<boolean> {
-  // Unlike a URL's, this host name has no brackets around an IPv6 address. Both leave HTTP's own port out.
+  // Unlike `URL.hostname`, this host name has no brackets around an IPv6 address. The port is absent if it is
+  // 80.
   const { hostname, port } = urlToHttpOptions(new URL(origin));
   const socket = connect({ host: hostname ?? "", port: Number(port ?? 80), signal });
   try {

@@ -1,4 +1,6 @@
-/** They concern one connection, and are not passed on. */
+/** HTTP header names that proxies treat specially. */
+
+/** The headers that apply to one connection only. A proxy does not forward them. */
 export const HOP_BY_HOP = new Set([
   "connection",
   "keep-alive",
@@ -11,6 +13,7 @@ export const HOP_BY_HOP = new Set([
   "upgrade",
 ]);
 
+/** Returns a header name as Go writes it, such as `Content-Type`. */
 export function canonicalCase(name: string): string {
   return name.toLowerCase().replace(/(^|-)[a-z]/g, (start) => start.toUpperCase());
 }

@@ -1,3 +1,5 @@
+/** The HTTP server that every component uses: listening, graceful shutdown, routing and error responses. */
+
 import { once } from "node:events";
 import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
 import type { AddressInfo, Socket } from "node:net";
@@ -8,12 +10,12 @@ import { TooLargeError } from "./streams.ts";
 import { linkedAbortController, MINUTE, SECOND } from "./time.ts";
 
 export interface Address {
-  /** Absent means every interface. */
+  /** The interface to listen on. Default: all of them. */
   host?: string;
   port: number;
 }
 
-/** Thrown by a handler to answer with this status and message. */
+/** An error that a handler throws in order to respond with this status and message. */
 export class HttpError extends Error {
   readonly status: number;
   readonly headers: Record<string, string>;
@@ -33,18 +35,26 @@ export type Handler = (request: IncomingMessage, response: ServerResponse) => vo
 
 export interface HttpListener {
   port: number;
-  /** Goes on serving, but ends each connection after its next answer, so that clients move elsewhere by themselves. */
+  /**
+   * Keeps serving, but closes each connection after its next response, so that clients reconnect elsewhere.
+   */
   shedConnections(): void;
-  /** Stops accepting, lets requests in flight finish within `graceMs`, then cuts what is left. */
+  /**
+   * Stops accepting connections, gives requests in flight `graceMs` to finish, and then closes what is left.
+   */
   close(graceMs?: number): Promise<void>;
 }
 
 interface ListenOptions {
-  /** The handler may answer 101 to a request that has an `upgradeOf`, and keep its connection. */
+  /**
+   * Allows the handler to respond with 101 to an upgrade request (see `upgradeOf`) and take over its
+   * connection.
+   */
   upgrades?: boolean;
   onConnection?: (socket: Socket) => void;
 }
 
+/** Starts a server. An error that the handler throws becomes a response. */
 export async function listen(
   address: Address,
   handler: Handler,
@@ -61,7 +71,8 @@ export async function listen(
       sendError(response, error, log);
     }
   };
-  // Idle connections outlive those of our clients and of common load balancers, so the client always closes first.
+  // The keep-alive timeout is longer than that of Cladding's clients and of common load balancers, so that
+  // the client always closes first.
   const timeouts = { keepAliveTimeout: 11 * MINUTE, requestTimeout: 30 * MINUTE };
   const server = createServer(
     { ...timeouts, ...(upgrades && { IncomingMessage: UpgradableRequest }) },
@@ -69,7 +80,7 @@ export async function listen(
   );
   if (onConnection) server.on("connection", onConnection);
 
-  // The server waits for these when it closes, but no longer knows how to cut them.
+  // `server.close` waits for upgraded sockets, but `closeAllConnections` does not close them.
   const upgraded = new Set<Socket>();
   if (upgrades)
     server.on("upgrade", (request, _, head) => {
@@ -92,13 +103,13 @@ export async function listen(
     async close(graceMs = 30 * SECOND) {
       closing = true;
       const sweep = setInterval(() => server.closeIdleConnections(), 100);
-      const cut = setTimeout(() => {
+      const forceClose = setTimeout(() => {
         server.closeAllConnections();
         for (const socket of upgraded) socket.destroy();
       }, graceMs);
       await new Promise((resolve) => server.close(resolve));
       clearInterval(sweep);
-      clearTimeout(cut);
+      clearTimeout(forceClose);
     },
   };
 }
@@ -107,12 +118,15 @@ export function hasBody({ headers }: IncomingMessage): boolean {
   return headers["transfer-encoding"] !== undefined || Number(headers["content-length"]) > 0;
 }
 
-/** Node leaves a half-read body in the connection, where it would block the next request for ever. */
+/**
+ * Discards the unread part of a body. Node would leave it in the connection, where it blocks the next
+ * request.
+ */
 function discardRest(request: IncomingMessage): void {
   if (!request.readableEnded) request.removeAllListeners("readable").resume();
 }
 
-/** The one place where errors become responses. What we did not expect is logged, and not shown. */
+/** Turns an error into a response. An unexpected error is logged, and the client sees only a 500. */
 function sendError(response: ServerResponse, error: unknown, log: Logger): void {
   if (response.destroyed) return;
   const known = error instanceof TooLargeError ? new HttpError(413, `The body is ${error.message}.`) : error;
@@ -141,13 +155,13 @@ function send(response: ServerResponse, status: number, type: string, body: stri
   response.end(body);
 }
 
-/** Splits a request target at its `?`, decoding nothing. The query keeps its `?`. */
+/** Splits a request target at its `?`, without decoding it. The query keeps the `?`. */
 export function splitTarget(target = "/"): { path: string; query: string } {
   const mark = target.indexOf("?");
   return mark < 0 ? { path: target, query: "" } : { path: target.slice(0, mark), query: target.slice(mark) };
 }
 
-/** Dispatches on keys such as `"POST /specialize"`. */
+/** Returns a handler that dispatches by method and path, with keys such as `"POST /specialize"`. */
 export function routes(table: Record<string, Handler>): Handler {
   return (request, response) => {
     const { path } = splitTarget(request.url);
@@ -160,36 +174,39 @@ export function routes(table: Record<string, Handler>): Handler {
 
 export const sendOk: Handler = (_, response) => sendText(response, 200, "");
 
-/** Calls `listener` once, when the response has ended or the caller has gone. */
+/** Calls `listener` once, when the response has ended or the client has disconnected. */
 export function onResponseClosed(response: ServerResponse, listener: () => void): void {
   const { socket } = response.req;
   if (response.destroyed || socket.destroyed) return listener();
   if (response.socket) return void response.once("close", listener);
 
-  // A pipelined request waits for its turn at the socket, and is not told if that closes first.
+  // A pipelined request has no socket yet, so its response gets no close event if the socket closes first.
   let called = false;
-  const over = () => {
-    socket.off("close", over);
+  const onClose = () => {
+    socket.off("close", onClose);
     if (!called) listener();
     called = true;
   };
-  response.once("close", over);
-  socket.setMaxListeners(0).once("close", over);
+  response.once("close", onClose);
+  socket.setMaxListeners(0).once("close", onClose);
 }
 
-/** Of a response that is over. No caller ever gets 499, which stands for one who left before the answer. */
+/**
+ * Returns the status of a closed response, for logs and metrics. As in nginx, 499 means that the client left
+ * first.
+ */
 export function statusOf({ headersSent, statusCode }: ServerResponse): number {
   return headersSent ? statusCode : 499;
 }
 
-/** Aborts when the response has ended or the caller has gone. */
+/** Returns a signal that aborts when the response has ended or the client has disconnected. */
 export function clientAbortSignal(response: ServerResponse): AbortSignal {
   const controller = linkedAbortController();
   onResponseClosed(response, () => controller.abort());
   return controller.signal;
 }
 
-/** The request's body, read so that giving up on it leaves the connection open for our answer. */
+/** Returns the request's body. If reading stops early, the connection stays open for the response. */
 export function bodyOf(request: IncomingMessage): AsyncIterable<Buffer> {
   return request.iterator({ destroyOnReturn: false });
 }

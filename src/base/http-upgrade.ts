@@ -1,15 +1,18 @@
-/** Lets one handler serve requests that ask for another protocol, such as WebSocket, as it serves any other. */
+/** Lets an ordinary request handler also serve protocol upgrades, such as WebSocket. */
+
 import { IncomingMessage, ServerResponse } from "node:http";
 import type { Duplex } from "node:stream";
 import { SECOND } from "./time.ts";
 
 /**
- * Once a server listens for upgrades, Node stops parsing every request that offers one. Java's client and curl offer
- * HTTP/2 with plain requests, bodies included, and those must stay what they are. Node 24 has `shouldUpgradeCallback`
- * for this; before it, the only say that we have is in this property.
+ * A request that counts as an upgrade only if it has no body and does not ask for HTTP/2.
+ *
+ * When a server listens for upgrades, Node stops parsing every request that has an `Upgrade` header. Java's
+ * client and curl offer HTTP/2 on ordinary requests, which must still be parsed. Node 24 has
+ * `shouldUpgradeCallback` for this. On earlier versions, overriding the `upgrade` property is the only way.
  */
 export class UpgradableRequest extends IncomingMessage {
-  // Set by the base's constructor, so it cannot be initialized here.
+  // The base class's constructor sets this field, so an initializer here would overwrite it.
   declare private offersUpgrade: boolean | null;
 
   get upgrade(): boolean {
@@ -23,15 +26,18 @@ export class UpgradableRequest extends IncomingMessage {
   }
 }
 
-/** The protocols that the request asks for, if its connection is ours to hand over. */
+/** Returns the `Upgrade` header if the request is an upgrade whose connection the handler can take over. */
 export function upgradeOf(request: IncomingMessage): string | undefined {
   return request instanceof UpgradableRequest && request.upgrade ? request.headers.upgrade : undefined;
 }
 
-const PROBE_AFTER_MS = 30 * SECOND;
-const LAST_BYTES_MS = 30 * SECOND;
+const KEEP_ALIVE_DELAY_MS = 30 * SECOND;
+const CLOSE_TIMEOUT_MS = 30 * SECOND;
 
-/** A response on a connection that Node has let go of. It closes with the connection, and the connection with it. */
+/**
+ * Returns a response for an upgrade request, for which Node creates none. Closing either it or its socket
+ * closes both.
+ */
 export function responseToUpgrade(request: IncomingMessage, head: Buffer): ServerResponse | undefined {
   const { socket } = request;
   const response = new ServerResponse(request);
@@ -39,7 +45,7 @@ export function responseToUpgrade(request: IncomingMessage, head: Buffer): Serve
   try {
     response.assignSocket(socket);
   } catch {
-    // It was pipelined behind a request that has yet to be answered.
+    // The request was pipelined behind another that has no response yet.
     return void socket.destroy();
   }
   response.shouldKeepAlive = false;
@@ -47,22 +53,25 @@ export function responseToUpgrade(request: IncomingMessage, head: Buffer): Serve
   socket.unshift(head);
   socket.on("drain", () => response.emit("drain"));
   socket.once("end", () => socket.destroySoon());
-  // No timeout applies from here on, so this is how we learn of a caller who has vanished.
-  socket.setKeepAlive(true, PROBE_AFTER_MS);
+  // No HTTP timeout applies from here on, so only TCP keep-alive detects a client that has disappeared.
+  socket.setKeepAlive(true, KEEP_ALIVE_DELAY_MS);
   return response;
 }
 
-/** Passes bytes both ways until one side ends. What the other has been sent by then still reaches it, if it reads. */
-export function splice(caller: Duplex, upstream: Duplex): void {
-  upstream.on("error", () => caller.destroy());
-  upstream.once("close", () => hangUp(caller));
-  caller.once("close", () => hangUp(upstream));
-  caller.pipe(upstream).pipe(caller);
+/** Pipes two connections together until one ends. Bytes already sent to the other are still delivered. */
+export function splice(client: Duplex, upstream: Duplex): void {
+  upstream.on("error", () => client.destroy());
+  upstream.once("close", () => endOrDestroy(client));
+  client.once("close", () => endOrDestroy(upstream));
+  client.pipe(upstream).pipe(client);
 }
 
-/** A peer that has stopped reading would otherwise keep the connection, and all that is held for it, for ever. */
-function hangUp(connection: Duplex): void {
+/**
+ * Ends a connection, and destroys it after a timeout. A peer that has stopped reading would otherwise keep it
+ * open.
+ */
+function endOrDestroy(connection: Duplex): void {
   if (connection.destroyed) return;
-  const cut = setTimeout(() => connection.destroy(), LAST_BYTES_MS).unref();
-  connection.once("close", () => clearTimeout(cut)).end(() => connection.destroy());
+  const forceClose = setTimeout(() => connection.destroy(), CLOSE_TIMEOUT_MS).unref();
+  connection.once("close", () => clearTimeout(forceClose)).end(() => connection.destroy());
 }

@@ -1,6 +1,8 @@
+/** Recognizes zip files. */
+
 import { closeSync, openSync, readSync } from "node:fs";
 
-/** By content, because an archive arrives without a name. */
+/** Returns whether a file starts with a zip signature. A downloaded archive has no name to go by. */
 export function isZip(path: string): boolean {
   const [file, start] = [openSync(path, "r"), Buffer.alloc(4)];
   try {

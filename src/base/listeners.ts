@@ -1,8 +1,10 @@
+/** A list of callbacks for change events. */
+
 import type { Logger } from "./log.ts";
 
 /**
- * Functions to call when something changes. One that throws is logged, and stops neither the others nor the caller, since
- * one tenant's object could otherwise stop the work for all. Without a log, its error is thrown.
+ * A set of callbacks. If one throws, the error is logged and the others still run, because one tenant's
+ * object must not stop the work for every tenant. Without a log, the error is rethrown.
  */
 export class Listeners<Arguments extends unknown[]> {
   readonly #listeners = new Set<(...args: Arguments) => void>();
@@ -12,7 +14,7 @@ export class Listeners<Arguments extends unknown[]> {
     this.#log = log;
   }
 
-  /** It is first called with each of `present`. Gives the way to remove it. */
+  /** Adds a listener, calls it with each of `present`, and returns a function that removes it. */
   add(listener: (...args: Arguments) => void, present: Iterable<Arguments> = []): () => void {
     this.#listeners.add(listener);
     for (const args of present) this.#callOne(listener, args);

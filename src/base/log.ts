@@ -1,3 +1,5 @@
+/** Structured logging, as one JSON object per line. */
+
 import { messageOf } from "./errors.ts";
 
 export type Fields = Record<string, unknown>;
@@ -9,7 +11,10 @@ export interface Logger {
   with(fields: Fields): Logger;
 }
 
-/** One JSON object a line. Not a logging library, because every function pod carries a copy in its fetcher. */
+/**
+ * Returns a logger that writes JSON lines. No library is used, because the fetcher in every function pod
+ * includes this.
+ */
 export function jsonLogger(write: (line: string) => void, context: Fields = {}): Logger {
   const at = (level: string) => (message: string, fields?: Fields) => {
     const entry = { time: new Date().toISOString(), level, message, ...context, ...fields };
@@ -26,7 +31,10 @@ export function jsonLogger(write: (line: string) => void, context: Fields = {}):
   };
 }
 
-/** Gives a way to warn of what may happen thousands of times a second. Each `subject` gets one line in `everyMs`. */
+/**
+ * Returns a function that logs at most one warning per `subject` in `everyMs`, for events that can be very
+ * frequent.
+ */
 export function throttled(log: Logger, everyMs: number) {
   const recent = new Set<string>();
   return (subject: string, message: string, fields: Fields): void => {

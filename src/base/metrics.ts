@@ -1,19 +1,25 @@
+/** A process's Prometheus registry, with a public subset that reveals nothing about tenants. */
+
 import type { ServerResponse } from "node:http";
 import { collectDefaultMetrics, Counter, Gauge, Histogram, Registry, type Metric } from "prom-client";
 
 type Sample = readonly [labels: Record<string, string>, value: number];
 
-/** Labels whose values we choose ourselves. Any other may hold the name of a tenant, or of something of a tenant's. */
+/**
+ * The labels whose values Cladding chooses. Any other label may hold the name of a tenant or of its objects.
+ */
 const PUBLIC_LABELS = new Set([
   ...["component", "controller", "listener", "outcome", "reason", "service", "state", "version"],
   ...["kind", "major", "minor", "patch", "space", "type"],
 ]);
 
-/** A process's Prometheus metrics. Those with labels are read at a scrape, so a series goes when its subject does. */
+/**
+ * A process's metrics. Gauges and counters are read at each scrape, so a series disappears with its subject.
+ */
 export class Metrics {
   readonly #registry = new Registry();
 
-  /** Adds the figures of the process itself: CPU, memory, file descriptors and the event loop. */
+  /** Adds the process's own metrics: CPU, memory, file descriptors and event loop lag. */
   withProcess(): this {
     collectDefaultMetrics({ register: this.#registry, eventLoopMonitoringPrecision: 100 });
     return this;
@@ -47,13 +53,13 @@ export class Metrics {
     });
   }
 
-  /** Gives the function that records a duration in seconds. */
+  /** Registers a histogram, and returns the function that records a duration in seconds. */
   histogram(name: string, help: string): (seconds: number) => void {
     const histogram = new Histogram({ name, help, registers: [this.#registry] });
     return (seconds) => histogram.observe(seconds);
   }
 
-  /** For what is recorded as it happens. The caller removes a series when its subject goes. */
+  /** Registers a histogram with labels. The caller must remove a series when its subject is deleted. */
   labelledHistogram(name: string, help: string, labelNames: string[], buckets?: number[]): Histogram {
     return new Histogram({
       name,
@@ -65,8 +71,8 @@ export class Metrics {
   }
 
   async send(response: ServerResponse, which: "all" | "public"): Promise<void> {
-    // Only under --expose-gc, which is how to see what the heap really holds.
-    // Twice, since the buffers that one collection frees are counted until the next.
+    // `gc` exists only under --expose-gc, which memory tests use to measure the live heap. It runs twice,
+    // because the buffers that one collection frees are still counted until the next.
     globalThis.gc?.();
     globalThis.gc?.();
     const text = await (which === "all" ? this.#registry : this.#publicRegistry()).metrics();

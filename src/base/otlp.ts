@@ -1,4 +1,5 @@
-/** Sends spans to an OpenTelemetry collector over gRPC. The exporter reads `OTEL_EXPORTER_OTLP_*` for itself. */
+/** Sends spans to an OpenTelemetry collector over gRPC. The exporter itself reads `OTEL_EXPORTER_OTLP_*`. */
+
 import { defaultTextMapGetter, ROOT_CONTEXT, SpanKind, SpanStatusCode, trace } from "@opentelemetry/api";
 import type { Context } from "@opentelemetry/api";
 import { setGlobalErrorHandler, W3CTraceContextPropagator } from "@opentelemetry/core";
@@ -20,7 +21,7 @@ import { VERSION } from "./version.ts";
 export interface Sampling {
   /** The share of traces that are recorded, from 0 to 1. */
   ratio: number;
-  /** Whether a caller's own decision comes first. */
+  /** Whether the sampling decision in an incoming `traceparent` overrides the ratio. */
   followsParent: boolean;
 }
 
@@ -32,7 +33,7 @@ export function otlpTracer(component: string, { ratio, followsParent }: Sampling
 
   const root = new TraceIdRatioBasedSampler(ratio);
   const sampler = followsParent ? new ParentBasedSampler({ root }) : root;
-  // Its queue is bounded, and drops spans while the collector is away.
+  // The processor's queue is bounded, so it drops spans while the collector is unreachable.
   const processor = new BatchSpanProcessor({
     exporter: exporter(),
     scheduledDelayMillis: SECOND,
@@ -75,7 +76,7 @@ function exporter(): OTLPTraceExporter {
   try {
     return new OTLPTraceExporter({ timeoutMillis: 3 * SECOND });
   } catch {
-    // Its own message can quote a header's value.
+    // The exporter's own message can quote a header's value, which may be a credential.
     throw new UserError(
       "The collector's settings cannot be used. Give the endpoint as host:port, and headers in ASCII as name=value.",
     );
@@ -84,7 +85,10 @@ function exporter(): OTLPTraceExporter {
 
 let origin = performance.timeOrigin;
 
-/** `Date.now()` is too coarse for a span, and the fine clock does not follow when the time is set. */
+/**
+ * Converts a `performance.now()` time to wall-clock time. `Date.now()` is too coarse for a span, and
+ * `performance.timeOrigin` does not change when the system clock is set.
+ */
 function onWallClock(at: number): number {
   const present = Date.now() - performance.now();
   if (Math.abs(present - origin) > 2) origin = present;

@@ -1,6 +1,10 @@
+/**
+ * Resolves the paths of a pod's volumes, which the embedded cluster cannot always mount at their real paths.
+ */
+
 import { join } from "node:path";
 
-/** Names the folder that stands for `/` when a pod's volumes could not be mounted at their real paths. */
+/** The env variable that names the folder to use in place of `/`. */
 export const POD_ROOT_VARIABLE = "CLADDING_POD_ROOT";
 
 export function mountedPath(path: string): string {

@@ -1,3 +1,5 @@
+/** The `http_requests_*` metrics of a server, under the names that Fission uses. */
+
 import { STATUS_CODES, type ServerResponse } from "node:http";
 import type { Histogram } from "prom-client";
 import { getOrCreate } from "./data.ts";
@@ -5,8 +7,10 @@ import { splitTarget, statusOf, onResponseClosed, type Handler } from "./http-se
 import type { Metrics } from "./metrics.ts";
 import { SECOND } from "./time.ts";
 
-/** Tenants choose the paths of routes. Beyond this, the oldest idle one gives way. */
-const MOST_PATHS = 1000;
+/**
+ * Limits the number of series, because tenants choose the paths. Past it, the oldest idle series is removed.
+ */
+const MAX_SERIES = 1000;
 
 interface Series {
   labels: { path: string; method: string };
@@ -14,7 +18,7 @@ interface Series {
   byCode: Map<string, number>;
 }
 
-/** Counts a server's requests from their start to their last byte, under Fission's names. */
+/** Counts and times a server's requests, from their start to their last byte. */
 export class RequestMetrics {
   readonly #series = new Map<string, Series>();
   readonly #seconds: Histogram;
@@ -24,20 +28,24 @@ export class RequestMetrics {
     const all = () => [...this.#series.values()];
     metrics.counter(
       "http_requests_total",
-      "Requests that are over.",
+      "Completed requests.",
       () => all().flatMap(({ labels, byCode }) => [...byCode].map(([code, n]) => [{ ...labels, code }, n])),
       [...labels, "code"],
     );
     metrics.gauge(
       "http_requests_in_flight",
-      "Requests that are under way.",
+      "Requests in flight.",
       () => all().map(({ labels, inFlight }) => [labels, inFlight]),
       labels,
     );
-    this.#seconds = metrics.labelledHistogram("http_requests_duration_seconds", "Their durations.", labels);
+    this.#seconds = metrics.labelledHistogram(
+      "http_requests_duration_seconds",
+      "The duration of requests, in seconds.",
+      labels,
+    );
   }
 
-  /** `path` is a pattern, and never what the caller has sent. */
+  /** Counts one request. `path` must be a route's pattern, and never the path that the client sent. */
   count(path: string, response: ServerResponse): void {
     const { method = "" } = response.req;
     const series = getOrCreate(this.#series, `${method} ${path}`, () => this.#open({ path, method }));
@@ -52,7 +60,7 @@ export class RequestMetrics {
     });
   }
 
-  /** What the path led to has gone. */
+  /** Removes the series of a route that has been deleted, unless it has requests in flight. */
   forget(path: string, method: string): void {
     const series = this.#series.get(`${method} ${path}`);
     if (series?.inFlight !== 0) return;
@@ -60,7 +68,7 @@ export class RequestMetrics {
     this.#seconds.remove(series.labels);
   }
 
-  /** For a server with fixed paths. Requests for any other are not counted. */
+  /** Wraps the handler of a server with fixed paths. Requests for other paths are not counted. */
   counting(paths: string[], handler: Handler): Handler {
     return (request, response) => {
       const { path } = splitTarget(request.url);
@@ -71,7 +79,7 @@ export class RequestMetrics {
 
   #open(labels: Series["labels"]): Series {
     for (const { labels: oldest } of this.#series.values()) {
-      if (this.#series.size < MOST_PATHS) break;
+      if (this.#series.size < MAX_SERIES) break;
       this.forget(oldest.path, oldest.method);
     }
     return { labels, inFlight: 0, byCode: new Map() };

@@ -1,8 +1,10 @@
+/** Reads streams with size limits, and formats byte counts. */
+
 import type { Readable } from "node:stream";
 
 export class TooLargeError extends Error {}
 
-/** Passes chunks on, and throws once there have been more than `limit` bytes. */
+/** Yields the source's chunks, and throws `TooLargeError` after more than `limit` bytes. */
 export async function* limited(source: AsyncIterable<Buffer>, limit: number): AsyncGenerator<Buffer> {
   let size = 0;
   for await (const chunk of source) {
@@ -12,7 +14,7 @@ export async function* limited(source: AsyncIterable<Buffer>, limit: number): As
   }
 }
 
-/** Passes chunks on, showing each to `observe` first. */
+/** Yields the source's chunks, and passes each to `observe` first. */
 export async function* tapped(
   source: AsyncIterable<Buffer>,
   observe: (chunk: Buffer) => unknown,
@@ -29,7 +31,7 @@ export async function readLimited(source: AsyncIterable<Buffer>, limit = Infinit
   return Buffer.concat(chunks);
 }
 
-/** The complete lines of a stream. A last line that was cut off is dropped. */
+/** Yields the complete lines of a stream. A last line with no newline is dropped. */
 export async function* lines(source: Readable): AsyncGenerator<string> {
   let rest = "";
   for await (const chunk of source.setEncoding("utf8") as AsyncIterable<string>) {

@@ -1,10 +1,12 @@
+/** Timers, deadlines, backoff and abort signals. */
+
 import { setMaxListeners } from "node:events";
 import { setTimeout as delay } from "node:timers/promises";
 
 export const SECOND = 1000;
 export const MINUTE = 60 * SECOND;
 
-/** Node fires a longer timer at once, so durations that users choose are capped by this. */
+/** The longest delay that Node supports. A longer timer fires at once, so cap users' durations with this. */
 export const MAX_TIMER_MS = 2 ** 31 - 1;
 
 export function wholeSecond(ms: number): number {
@@ -16,6 +18,10 @@ export async function sleepOrAbort(ms: number, signal?: AbortSignal): Promise<vo
   await delay(ms, undefined, { signal }).catch(() => undefined);
 }
 
+/**
+ * Calls `listener` when `signal` aborts, or now if it already has. Returns a function that removes the
+ * listener.
+ */
 export function onAbort(signal: AbortSignal | undefined, listener: () => void): () => void {
   if (signal?.aborted) listener();
   else signal?.addEventListener("abort", listener, { once: true });
@@ -27,8 +33,8 @@ export function whenAborted(signal: AbortSignal): Promise<void> {
 }
 
 /**
- * A controller that also aborts with `parent`, and lets go of it once aborted.
- * `AbortSignal.any` would leak an entry on a long-lived parent for every call on Node 20.
+ * Returns an AbortController that also aborts with `parent`, and then removes its listener from `parent`. On
+ * Node 20, `AbortSignal.any` would leak one entry on a long-lived parent for each call.
  */
 export function linkedAbortController(parent?: AbortSignal): AbortController {
   const controller = new AbortController();
@@ -40,7 +46,7 @@ export function linkedAbortController(parent?: AbortSignal): AbortController {
 
 export class DeadlineError extends Error {}
 
-/** Runs `work` with a signal that aborts after `ms`, with `parent`, or when the work ends. */
+/** Runs `work` with a signal that aborts after `ms`, when `parent` aborts, or when the work ends. */
 export async function withDeadline<T>(
   ms: number,
   parent: AbortSignal | undefined,
@@ -59,17 +65,20 @@ export async function withDeadline<T>(
   }
 }
 
-/** Spreads a pause over 75% to 125% of itself, so that many waiters do not wake together. */
+/** Returns a random delay between 75% and 125% of `ms`, so that many timers do not fire together. */
 export function jitter(ms: number): number {
   return ms * (0.75 + Math.random() / 2);
 }
 
-/** The pause after the given number of failures in a row, the first being 1. */
-export function backoff(failures: number, firstMs: number, longestMs: number): number {
-  return jitter(Math.min(firstMs * 2 ** (failures - 1), longestMs));
+/** Returns the exponential backoff, with jitter, after a number of consecutive failures that starts at 1. */
+export function backoff(failures: number, firstMs: number, maxMs: number): number {
+  return jitter(Math.min(firstMs * 2 ** (failures - 1), maxMs));
 }
 
-/** Calls `check` until it gives something truthy. Gives `undefined` when time runs out; throws on abort. */
+/**
+ * Calls `check` until it returns a truthy value. Returns `undefined` on timeout, and throws if `signal`
+ * aborts.
+ */
 export async function poll<T>(
   check: () => T | Promise<T>,
   { timeoutMs, everyMs = 50, signal }: { timeoutMs: number; everyMs?: number; signal?: AbortSignal },
@@ -84,14 +93,17 @@ export async function poll<T>(
   }
 }
 
-/** Aborts on the first SIGINT, SIGTERM or SIGHUP. */
+/** Returns a signal that aborts on the first SIGINT, SIGTERM or SIGHUP. */
 export function terminationSignal(): AbortSignal {
   const controller = linkedAbortController();
   for (const name of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(name, () => controller.abort());
   return controller.signal;
 }
 
-/** Runs `work` once, a moment later, however often the result is called until then. */
+/**
+ * Returns a function that runs `work` after `ms`. Further calls during that time are merged into the same
+ * run.
+ */
 export function debounce(work: () => void, ms = 50): () => void {
   let timer: NodeJS.Timeout | undefined;
   const run = () => {

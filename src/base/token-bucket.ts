@@ -1,11 +1,18 @@
+/** A token bucket for rate limits. */
+
 import { SECOND } from "./time.ts";
 
-/** A rate limit that allows bursts. It starts full. The limits are given at each use, since a tenant's can change. */
+/**
+ * A rate limit that allows bursts. It starts full. Each call passes the limits, because a tenant's can
+ * change.
+ */
 export class TokenBucket {
   #tokens = Infinity;
   #filledAt = 0;
 
-  /** Takes a token and gives 0. If there is none, it gives the milliseconds until there will be one. */
+  /**
+   * Takes a token and returns 0. If the bucket is empty, it returns the milliseconds until the next token.
+   */
   take(perSecond: number, burst: number, now: number): number {
     this.#tokens = this.tokensAt(perSecond, burst, now);
     this.#filledAt = now;

@@ -1,41 +1,44 @@
-/** What components know of tracing. The SDK is in otlp.ts, and is loaded only when there is a collector. */
+/**
+ * The tracing interface that components use. otlp.ts implements it, and is loaded only if there is a
+ * collector.
+ */
 
 export type Attributes = Record<string, string | number | undefined>;
 
-/** The request for whose sake something is done, as it travels between processes. */
+/** Identifies the request that caused some work. It is passed between processes. */
 export interface TraceContext {
   requestId?: string;
-  /** The W3C header. */
+  /** The W3C `traceparent` header. */
   traceparent?: string;
 }
 
 export interface SpanStart {
   kind?: "server" | "client";
   attributes?: Attributes;
-  /** For work that a process without a tracer has reported. */
+  /** The service to record the span under, for work done by a process that has no tracer. */
   service?: string;
-  /** By `performance.now()`. */
+  /** The start time, by `performance.now()`. Default: now. */
   at?: number;
 }
 
 export interface SpanEnd {
   attributes?: Attributes;
-  /** A reason, and never a message: those can quote a tenant's code. */
+  /** A short reason. It must not be an error message, which can quote a tenant's code. */
   error?: string;
   at?: number;
 }
 
 export interface Span {
-  /** Makes this the parent of what a callee records. */
+  /** The header that makes this span the parent of the spans in another process. */
   readonly traceparent: string;
   child(name: string, start?: SpanStart): Span;
   end(end?: SpanEnd): void;
 }
 
 export interface Tracer {
-  /** Without a valid `traceparent`, it begins a trace. */
+  /** Starts a span. Without a valid `traceparent`, it starts a new trace. */
   start(name: string, traceparent: string | undefined, start?: SpanStart): Span;
-  /** Sends what is left. */
+  /** Exports the spans that are still queued. */
   close(): Promise<void>;
 }
 
@@ -43,14 +46,17 @@ export function traceIdIn(traceparent: string | undefined): string | undefined {
   return /^[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-/.exec(traceparent ?? "")?.[1];
 }
 
-/** Keeps only what is well-formed, since it comes from outside and goes into headers and logs. */
+/**
+ * Returns a trace context without malformed values, because they come from clients and go into headers and
+ * logs.
+ */
 export function traceContextFrom(requestId: unknown, traceparent: unknown): TraceContext {
   const printable = (value: unknown) =>
     typeof value === "string" && /^[!-~]{1,192}$/.test(value) ? value : undefined;
   return { requestId: printable(requestId), traceparent: printable(traceparent) };
 }
 
-/** For a log line. */
+/** Returns the request id and the trace id as log fields. */
 export function idsOf({ requestId, traceparent }: TraceContext = {}) {
   return { requestId, traceId: traceIdIn(traceparent) };
 }

@@ -1,10 +1,14 @@
-/** Windows PowerShell's `>` and Notepad's "Unicode" save UTF-16, which no shell, Node.js or Python reads. */
+/**
+ * Detects source files saved as UTF-16, which Windows PowerShell's `>` and Notepad's "Unicode" produce. No
+ * shell, Node.js or Python can run them.
+ */
+
 import { open, readdir, stat } from "node:fs/promises";
 import { join, relative } from "node:path";
 
 const SOURCE_FILE = /\.([cm]?[jt]s|json|py|sh)$/;
-const NOT_THE_USERS = /^(\.|node_modules$)/;
-const MOST_ENTRIES = 2000;
+const SKIPPED_FOLDERS = /^(\.|node_modules$)/;
+const MAX_ENTRIES = 2000;
 
 export function hasUtf16Mark(start: Buffer): boolean {
   return ["fffe", "feff"].includes(start.toString("hex", 0, 2));
@@ -14,16 +18,18 @@ export function utf16Advice(name: string): string {
   return `${name} is saved as UTF-16. Save it as UTF-8.`;
 }
 
-/** For code that has failed: says which of its source files are UTF-16, if any is. `code` is one file or a folder. */
+/**
+ * Returns a message that names the UTF-16 source files in `code`, a file or a folder that has failed to load.
+ */
 export async function adviceOnEncoding(code: string): Promise<string | undefined> {
   if (!(await stat(code)).isDirectory()) return (await isUtf16(code)) ? utf16Advice("The file") : undefined;
   const [folders, found] = [[code], [] as string[]];
   let seen = 0;
   for (const folder of folders)
     for (const entry of await readdir(folder, { withFileTypes: true })) {
-      if (++seen > MOST_ENTRIES) break;
+      if (++seen > MAX_ENTRIES) break;
       const path = join(folder, entry.name);
-      if (entry.isDirectory() && !NOT_THE_USERS.test(entry.name)) folders.push(path);
+      if (entry.isDirectory() && !SKIPPED_FOLDERS.test(entry.name)) folders.push(path);
       else if (entry.isFile() && SOURCE_FILE.test(entry.name) && (await isUtf16(path)))
         found.push(relative(code, path));
     }

@@ -1,8 +1,10 @@
+/** V8 settings that trade speed for memory. */
+
 import { setFlagsFromString } from "node:v8";
 
 /**
- * For a process that mostly waits: V8 keeps its heap small, collects more often, and makes machine code only of what is
- * hot. Call it before any work.
+ * Makes V8 keep its heap small, collect garbage more often, and compile only hot code. A process that is
+ * mostly idle calls this before it does any work.
  */
 export function optimizeForMemory(): void {
   setFlagsFromString("--optimize-for-size");

@@ -1,3 +1,5 @@
+/** Cladding's version, from package.json. */
+
 import { version } from "../../package.json";
 
 export const VERSION: string = version;

@@ -1,3 +1,5 @@
+/** Creates reproducible zip archives from files, folders and symbolic links. */
+
 import { createWriteStream } from "node:fs";
 import { lstat, readdir, realpath, stat } from "node:fs/promises";
 import { basename, join, posix, relative, sep } from "node:path";
@@ -7,23 +9,25 @@ import { pipeline } from "node:stream/promises";
 import { ZipFile } from "yazl";
 import { errorCodeOf, ignoreMissing, UserError } from "./errors.ts";
 
-/** The same files give the same bytes, so that deploying or building them again replaces no pod. */
+/** Makes the same files produce the same bytes, so that deploying or building them again replaces no pod. */
 const FIXED_TIME = { mtime: new Date(2000, 0, 1), forceDosTimestamp: true };
 
 const LINK_MODE = 0o120777;
 
 export interface FoundFile {
   path: string;
-  /** With no link in it. Absent if a link leads to nothing. */
+  /** The path with all links resolved. It is absent for a broken link. */
   real: string | undefined;
   isFolder: boolean;
   size: number;
 }
 
-/** It goes to the top of the zip under its own name. For `.`, that is its content. */
+/**
+ * A file or folder to add at the top of the zip under its own name. For `.`, the folder's content is added.
+ */
 export interface ZipInput {
   path: string;
-  /** Asked of the path itself, and of everything below it. */
+  /** Returns whether to include a file or folder. It is called for `path` and for everything below it. */
   keeps(found: FoundFile): boolean;
 }
 
@@ -31,19 +35,22 @@ export interface ZipEntry {
   real: string;
   mode: number;
   size: number;
-  /** For a link: the name of the file or folder in the zip that it leads to. */
+  /** For a link, the name in the zip of the file or folder that it points to. */
   target?: string;
 }
 
-/** By name in the zip. */
+/** The entries of a zip, by their name in it. */
 export type ZipEntries = Map<string, ZipEntry>;
 
-/** With nothing left out. */
+/** Zips the paths with all of their content. */
 export async function zipFiles(paths: string[], destination: string): Promise<void> {
   await writeZip(await zipEntries(paths.map((path) => ({ path, keeps: () => true }))), destination);
 }
 
-/** A link is followed, unless `staysLink` says so of its name and it leads to something else in the zip. */
+/**
+ * Lists the entries of a zip. Links are followed, except those that `staysLink` accepts and that point to
+ * another entry.
+ */
 export async function zipEntries(
   inputs: ZipInput[],
   staysLink: (name: string) => boolean = () => false,
@@ -53,7 +60,7 @@ export async function zipEntries(
     inputs.map(async (input) => ({
       ...input,
       name: basename(input.path) === ".." ? "." : basename(input.path),
-      found: await look(input.path),
+      found: await inspect(input.path),
     })),
   );
   const nameOf = (real: string) => {
@@ -61,8 +68,8 @@ export async function zipEntries(
     return top && posix.join(top.name, ...relative(top.found.real ?? "", real).split(sep));
   };
 
-  type Looked = Awaited<ReturnType<typeof look>>;
-  const collect = async (input: ZipInput, found: Looked, name: string, ancestors: string[]) => {
+  type Inspected = Awaited<ReturnType<typeof inspect>>;
+  const collect = async (input: ZipInput, found: Inspected, name: string, ancestors: string[]) => {
     const { path, real, size, mode } = found;
     if (!input.keeps(found) || !real) return;
     const target = found.isLink && staysLink(name) ? nameOf(real) : undefined;
@@ -70,7 +77,7 @@ export async function zipEntries(
       if (ancestors.includes(real))
         throw new UserError(`${path} links to a folder that holds it. Remove the link.`);
       const names = (await readdir(path)).sort();
-      for (const each of await Promise.all(names.map((each) => look(join(path, each), join(real, each)))))
+      for (const each of await Promise.all(names.map((each) => inspect(join(path, each), join(real, each)))))
         await collect(input, each, posix.join(name, basename(each.path)), [...ancestors, real]);
     } else if (found.isFile || target) {
       const other = entries.get(name)?.real;
@@ -83,8 +90,8 @@ export async function zipEntries(
   return withoutBrokenLinks(entries);
 }
 
-/** `realUnlessLink` spares a lookup. */
-async function look(path: string, realUnlessLink?: string) {
+/** Returns a path's type, size and mode. Pass `realUnlessLink` to save a `realpath` call. */
+async function inspect(path: string, realUnlessLink?: string) {
   const own = await lstat(path);
   const isLink = own.isSymbolicLink();
   const ignoreBroken = (error: unknown) =>
@@ -103,7 +110,9 @@ async function look(path: string, realUnlessLink?: string) {
   };
 }
 
-/** A zip of ours has no entry for a folder, so one without files is not there. */
+/**
+ * Removes links whose target is not in the zip. Folders have no entries, so a folder without files is absent.
+ */
 function withoutBrokenLinks(entries: ZipEntries): ZipEntries {
   const present = new Set(["."]);
   for (const [name, { target }] of entries)
@@ -114,7 +123,7 @@ function withoutBrokenLinks(entries: ZipEntries): ZipEntries {
 /** A file, a link, or an empty folder. */
 export type ZipItem = Pick<ZipEntry, "real" | "mode" | "target"> | { target: string } | { isEmpty: true };
 
-/** `read` is for a caller that must open each file itself. */
+/** Writes a zip file. Pass `read` to open each file yourself. */
 export async function writeZip(
   items: Iterable<[name: string, item: ZipItem]>,
   destination: string,
@@ -128,9 +137,9 @@ export async function writeZip(
       const text = posix.relative(`/${posix.dirname(name)}`, `/${item.target ?? ""}`) || ".";
       zip.addBuffer(Buffer.from(text), name, { ...FIXED_TIME, mode: LINK_MODE, compress: false });
     } else if (read)
-      zip.addReadStreamLazy(name, { ...FIXED_TIME, mode: item.mode }, (give) => {
+      zip.addReadStreamLazy(name, { ...FIXED_TIME, mode: item.mode }, (callback) => {
         read(item.real).then(
-          (content) => give(null, content),
+          (content) => callback(null, content),
           (error: unknown) => zip.emit("error", error),
         );
       });
@@ -140,7 +149,7 @@ export async function writeZip(
   await Promise.race([pipeline(zip.outputStream, createWriteStream(destination)), failed]);
 }
 
-/** Or is that folder. Both paths are absolute. */
+/** Returns whether `path` is `folder` or is inside it. Both must be absolute. */
 export function isBelow(folder: string, path: string): boolean {
   return (path + sep).startsWith(folder.endsWith(sep) ? folder : folder + sep);
 }

@@ -1,15 +1,22 @@
+/**
+ * Turns the ports of pods and Services into addresses. This is the only code that differs between a real
+ * cluster and the embedded one.
+ */
+
 import { isIPv6 } from "node:net";
 import type { Pod } from "kubernetes-types/core/v1.js";
 import type { Address } from "../base/http-server.ts";
 import type { Ref } from "./objects.ts";
 
-/** How ports become addresses: the one thing that differs between a real cluster and the embedded one. */
 export interface AddressResolver {
-  /** Where to listen on one of this pod's ports. */
+  /** Returns the address to listen on for one of this pod's ports. */
   bind(port: number): Address;
-  /** The origin of a port of another container in this pod. */
+  /** Returns the origin of another container in this pod. */
   sibling(port: number): string;
-  /** The origin of a port of a pod, once it has one. It comes from status alone, which a tenant cannot write. */
+  /**
+   * Returns the origin of a pod, once it has an IP. It reads only the pod's status, which a tenant cannot
+   * write.
+   */
   pod(pod: Pod, port: number): string | undefined;
   service(service: Ref, port: number): string;
 }
@@ -19,17 +26,20 @@ export const clusterResolver: AddressResolver = {
   sibling: (port) => `http://127.0.0.1:${port}`,
   pod({ spec, status }, port) {
     const ip = status?.podIP;
-    // A host-network pod reports its node's address, where anything at all may be listening.
+    // A host-network pod reports its node's address, where any other program may be listening.
     if (!ip || spec?.hostNetwork) return undefined;
     return `http://${isIPv6(ip) ? `[${ip}]` : ip}:${port}`;
   },
   service: ({ namespace, name }, port) => `http://${name}.${namespace}:${port}`,
 };
 
-/** Real ports by the declared port (`8888`) or Service (`storagesvc.cladding:80`) that they stand for. */
+/**
+ * Maps a declared port (`8888`) or Service (`storagesvc.cladding:80`) to a real port on the loopback
+ * interface.
+ */
 export type PortMap = Record<string, number>;
 
-/** Holds a `PortMap` in JSON, on nodes whose pods all share one loopback interface. */
+/** The env variable that holds a `PortMap` as JSON, on a node whose pods all share one loopback interface. */
 export const PORT_MAP_VARIABLE = "CLADDING_PORT_MAP";
 
 /** The pod condition in which such a node publishes each pod's `PortMap`. */

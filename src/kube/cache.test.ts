@@ -28,7 +28,7 @@ test("our own write is not undone by a late event, and does not revive a deleted
   expect(cache.get(ref)).toBeUndefined();
 });
 
-test("a restored namesake is a deletion and a creation, even with a lower version", () => {
+test("a restored object of the same name is a deletion and a creation, even with a lower version", () => {
   const cache = new Cache();
   const changes: string[] = [];
   cache.onChange(({ object, deleted }) => changes.push(`${deleted ? "-" : "+"}${object.metadata.uid}`));
@@ -38,7 +38,7 @@ test("a restored namesake is a deletion and a creation, even with a lower versio
   expect(changes).toEqual(["+first", "-first", "+second"]);
 });
 
-test("an expected write shows until it is taken back or overtaken, and only on the version that it was made from", () => {
+test("an assumed write shows until it is undone or replaced, and only on the version that it was made from", () => {
   const cache = new Cache();
   const colour = () => cache.get(ref)?.metadata.labels!.colour;
   cache.applyWatchEvent(version("2"), false);

@@ -1,3 +1,5 @@
+/** An in-memory store of Kubernetes objects, with indexes and change listeners. */
+
 import { getOrCreate } from "../base/data.ts";
 import { Listeners } from "../base/listeners.ts";
 import type { Logger } from "../base/log.ts";
@@ -23,15 +25,17 @@ export interface Index<T> {
   has(key: string): boolean;
 }
 
-/** Objects of one kind by namespace and name. Readers share them and must not change them. */
+/**
+ * Holds objects of one kind by namespace and name. All readers share the objects, and must not modify them.
+ */
 export class Cache<T extends KubeObject> {
   readonly #objects = new Map<string, Stored<T>>();
   readonly #indexers: Listeners<[Change<Stored<T>>]>;
   readonly #listeners: Listeners<[Change<Stored<T>>]>;
-  readonly #expected = new WeakSet<Stored<T>>();
+  readonly #assumed = new WeakSet<Stored<T>>();
   readonly inNamespace: Index<Stored<T>>;
 
-  /** `log` gets the errors of listeners and indexes. */
+  /** `log` receives the errors that listeners and index functions throw. */
   constructor(log?: Logger) {
     this.#indexers = new Listeners(log);
     this.#listeners = new Listeners(log);
@@ -46,91 +50,99 @@ export class Cache<T extends KubeObject> {
     return [...this.#objects.values()];
   }
 
-  /** Listeners run at once, after every index has been updated. They are first told what is here already. */
+  /**
+   * Adds a listener, and calls it for each existing object. Listeners run synchronously, after all indexes
+   * are updated.
+   */
   onChange(listener: (change: Change<Stored<T>>) => void): void {
     this.#listeners.add(listener, this.#asCreations());
   }
 
-  /** Files each object under the keys that `keysOf` gives, and returns the look-up. */
+  /** Adds an index on the keys that `keysOf` returns, and returns its lookup function. */
   index(keysOf: (object: Stored<T>) => string[]): Index<Stored<T>> {
     const buckets = new Map<string, Set<Stored<T>>>();
-    const unfile = ({ previous }: Change<Stored<T>>) => {
+    const removeFromIndex = ({ previous }: Change<Stored<T>>) => {
       for (const key of previous ? keysOf(previous) : []) {
         const bucket = buckets.get(key);
         if (previous && bucket?.delete(previous) && bucket.size === 0) buckets.delete(key);
       }
     };
-    const file = ({ object, deleted }: Change<Stored<T>>) => {
+    const addToIndex = ({ object, deleted }: Change<Stored<T>>) => {
       for (const key of deleted ? [] : keysOf(object)) getOrCreate(buckets, key, () => new Set()).add(object);
     };
-    // Apart, so that an object is filed even if `keysOf` throws for its previous version.
-    this.#indexers.add(unfile);
-    this.#indexers.add(file, this.#asCreations());
+    // These are two listeners, so that an object is indexed even if `keysOf` throws for its previous version.
+    this.#indexers.add(removeFromIndex);
+    this.#indexers.add(addToIndex, this.#asCreations());
     return Object.assign((key: string) => [...(buckets.get(key) ?? [])], {
       has: (key: string) => buckets.has(key),
     });
   }
 
-  /** Takes a watch event. One that `updateFromWrite` has overtaken is dropped. */
+  /** Applies a watch event. An event that is older than the cached version is ignored. */
   applyWatchEvent(object: Stored<T>, deleted: boolean): void {
-    const known = this.get(refOf(object));
-    if (deleted) this.#remove(known);
-    else if (known?.metadata.uid !== object.metadata.uid || isNewer(object, known)) this.#put(object);
-  }
-
-  /** Takes a version seen before the watch brought it, as from our own write. It never revives a deleted object. */
-  updateFromWrite(object: Stored<T>): void {
-    const known = this.get(refOf(object));
-
-    if (known?.metadata.uid === object.metadata.uid && isNewer(object, known)) this.#put(object);
+    const cached = this.get(refOf(object));
+    if (deleted) this.#remove(cached);
+    else if (cached?.metadata.uid !== object.metadata.uid || isNewer(object, cached)) this.#put(object);
   }
 
   /**
-   * Shows an object as a write that is under way will leave it, if we hold the version that it was made from. Any newer
-   * version takes its place. Gives the way to take it back.
+   * Stores a version that arrived before its watch event, such as the result of a write. It never adds an
+   * object.
    */
-  assume(expected: Stored<T>): () => void {
-    const { uid, resourceVersion } = expected.metadata;
-    const known = this.get(refOf(expected));
-    const fits = known?.metadata.uid === uid && known.metadata.resourceVersion === resourceVersion;
-    if (!fits || this.isAssumed(known)) return () => undefined;
-    this.#expected.add(expected);
-    this.#put(expected);
-    return () => void (this.get(refOf(expected)) === expected && this.#put(known));
+  updateFromWrite(object: Stored<T>): void {
+    const cached = this.get(refOf(object));
+
+    if (cached?.metadata.uid === object.metadata.uid && isNewer(object, cached)) this.#put(object);
   }
 
-  /** Whether it came from `assume`, and so is not what its version says. */
+  /**
+   * Stores the expected result of a write that is still in flight, like kube-scheduler's assume cache. It
+   * does so only if the cache holds the version that the write is based on. Any newer version replaces it.
+   * Returns a function that undoes it.
+   */
+  assume(assumed: Stored<T>): () => void {
+    const { uid, resourceVersion } = assumed.metadata;
+    const cached = this.get(refOf(assumed));
+    const fits = cached?.metadata.uid === uid && cached.metadata.resourceVersion === resourceVersion;
+    if (!fits || this.isAssumed(cached)) return () => undefined;
+    this.#assumed.add(assumed);
+    this.#put(assumed);
+    return () => void (this.get(refOf(assumed)) === assumed && this.#put(cached));
+  }
+
+  /** Returns whether an object came from `assume`, so that its content is ahead of its `resourceVersion`. */
   isAssumed(object: Stored<T>): boolean {
-    return this.#expected.has(object);
+    return this.#assumed.has(object);
   }
 
-  /** Makes `items` the whole content of a namespace. */
+  /** Replaces all objects of a namespace with `items`. */
   replace(namespace: string, items: Stored<T>[]): void {
     const names = new Set(items.map((item) => item.metadata.name));
-    for (const known of this.inNamespace(namespace)) if (!names.has(known.metadata.name)) this.#remove(known);
+    for (const cached of this.inNamespace(namespace))
+      if (!names.has(cached.metadata.name)) this.#remove(cached);
     for (const item of items) {
-      const known = this.get(refOf(item))?.metadata;
-      if (known?.uid !== item.metadata.uid || known.resourceVersion !== item.metadata.resourceVersion)
+      const cached = this.get(refOf(item))?.metadata;
+      if (cached?.uid !== item.metadata.uid || cached.resourceVersion !== item.metadata.resourceVersion)
         this.#put(item);
     }
   }
 
   #put(object: Stored<T>): void {
     const key = keyOf(refOf(object));
-    // To listeners, a successor of the same name is a deletion and then a creation.
+    // Listeners see an object with the same name and a new UID as a deletion followed by a creation.
     if (this.#objects.get(key)?.metadata.uid !== object.metadata.uid) this.#remove(this.#objects.get(key));
     const previous = this.#objects.get(key);
     this.#objects.set(key, object);
-    this.#announce({ object, previous, deleted: false });
+    this.#notify({ object, previous, deleted: false });
   }
 
   #remove(object: Stored<T> | undefined): void {
     if (!object) return;
     this.#objects.delete(keyOf(refOf(object)));
-    this.#announce({ object, previous: object, deleted: true });
+    this.#notify({ object, previous: object, deleted: true });
   }
 
-  #announce(change: Change<Stored<T>>): void {
+  #notify(change: Change<Stored<T>>): void {
     this.#indexers.call(change);
     this.#listeners.call(change);
   }

@@ -1,3 +1,5 @@
+/** The CLI's transport to the API server, which works with every proxy and server that kubectl does. */
+
 import type { Duplex } from "node:stream";
 import type { HttpResponse, HttpRequest } from "../base/http-client.ts";
 import type { RestConfig } from "./rest-config.ts";
@@ -8,33 +10,33 @@ import { proxyFor } from "./proxy.ts";
 import { ConnectionError, type ConnectionPool, type Transport } from "./transport.ts";
 
 /**
- * Reaches an API server wherever kubectl does. It takes HTTP/2 where it can connect directly and the server speaks it, and
- * otherwise HTTP/1.1, whose libraries are loaded only then.
+ * Uses HTTP/2 if there is no proxy and the server supports it. Otherwise it loads and uses the HTTP/1.1
+ * transport.
  */
 export class CliTransport implements Transport {
   readonly credentials: CredentialCache;
-  readonly #cluster: RestConfig;
+  readonly #config: RestConfig;
   readonly #proxy: URL | undefined;
   readonly #http2: Http2Transport;
   #http1?: Promise<Http1Transport>;
   #usesHttp2: boolean;
 
-  constructor(cluster: RestConfig, env = process.env) {
-    this.#cluster = cluster;
-    this.#proxy = proxyFor(cluster, env);
-    this.#http2 = new Http2Transport(cluster);
-    this.#usesHttp2 = !this.#proxy && new URL(cluster.server).protocol === "https:";
+  constructor(config: RestConfig, env = process.env) {
+    this.#config = config;
+    this.#proxy = proxyFor(config, env);
+    this.#http2 = new Http2Transport(config);
+    this.#usesHttp2 = !this.#proxy && new URL(config.server).protocol === "https:";
     this.credentials = this.#http2.credentials;
   }
 
-  async send(call: HttpRequest, lane: ConnectionPool): Promise<HttpResponse> {
+  async send(request: HttpRequest, pool: ConnectionPool): Promise<HttpResponse> {
     try {
-      if (this.#usesHttp2) return await this.#http2.send(call, lane);
+      if (this.#usesHttp2) return await this.#http2.send(request, pool);
     } catch (error) {
       if (!(error instanceof ConnectionError && error.cause instanceof NoHttp2Error)) throw error;
       this.#usesHttp2 = false;
     }
-    return (await this.#loadHttp1()).send(call);
+    return (await this.#loadHttp1()).send(request);
   }
 
   async openWebSocket(target: string, protocol: string, signal: AbortSignal): Promise<Duplex> {
@@ -48,7 +50,7 @@ export class CliTransport implements Transport {
 
   #loadHttp1(): Promise<Http1Transport> {
     return (this.#http1 ??= import("./http1-transport.ts").then(
-      ({ Http1Transport }) => new Http1Transport(this.#cluster, this.credentials, this.#proxy),
+      ({ Http1Transport }) => new Http1Transport(this.#config, this.credentials, this.#proxy),
     ));
   }
 }

@@ -1,3 +1,8 @@
+/**
+ * The Kubernetes API client. The official client opens a connection for each watch, and a thousand tenants
+ * mean a thousand watches, so this one shares HTTP/2 connections.
+ */
+
 import type { Duplex } from "node:stream";
 import type { Status } from "kubernetes-types/meta/v1.js";
 import { isRecord, parseJson } from "../base/data.ts";
@@ -12,7 +17,7 @@ import { kindOf, type Manifest } from "./kinds.ts";
 import { namespaceOf, refOf, type Kind, type KubeObject, type Ref, type Stored } from "./objects.ts";
 import type { ConnectionPool, Transport } from "./transport.ts";
 
-/** The API server's refusal, with its own explanation. */
+/** An error response from the API server, with the server's message. */
 export class ApiError extends Error {
   readonly status: number;
   readonly details: Status["details"];
@@ -29,17 +34,22 @@ export function hasStatus(error: unknown, ...statuses: number[]): error is ApiEr
   return error instanceof ApiError && statuses.includes(error.status);
 }
 
-/** Server-side apply answers 500 to a field of the wrong name, type or form. */
+/**
+ * Returns whether a server-side apply had a field of the wrong name, type or form. The API server responds
+ * 500 to that.
+ */
 export function isMalformedApply(error: unknown): error is ApiError {
   return hasStatus(error, 500) && /typed patch object|to proper version/.test(error.message);
 }
 
-/** The API server will not have the object as it is, whereas other errors pass by themselves. */
+/**
+ * Returns whether the API server has rejected the object itself, so that an immediate retry would fail too.
+ */
 export function isRejectedByApiServer(error: unknown): error is ApiError {
   return hasStatus(error, 400, 403, 422) || isMalformedApply(error);
 }
 
-/** For `.catch()`: these statuses become `undefined`, and any other error stays one. */
+/** Returns a `.catch()` handler that turns these statuses into `undefined`, and rethrows any other error. */
 export function ignoreStatus(...statuses: number[]): (error: unknown) => undefined {
   return (error) => {
     if (hasStatus(error, ...statuses)) return undefined;
@@ -47,12 +57,13 @@ export function ignoreStatus(...statuses: number[]): (error: unknown) => undefin
   };
 }
 
+/** Selects the objects of a list or a watch. */
 export interface Scope {
-  /** Absent means every namespace. */
+  /** Default: all namespaces. */
   namespace?: string;
   labelSelector?: string;
   fieldSelector?: string;
-  /** Leaves out everything but `metadata`. It saves traffic and memory, but needs the same rights. */
+  /** Returns only `metadata`. This saves traffic and memory, but needs the same RBAC permissions. */
   metadataOnly?: boolean;
   /** A user to impersonate. */
   as?: string;
@@ -81,7 +92,7 @@ export const FIELD_MANAGER = "cladding";
 export const USER_AGENT = `cladding/${VERSION}`;
 const REQUEST_DEADLINE_MS = 30 * SECOND;
 const THROTTLED_ATTEMPTS = 5;
-const LARGEST_ANSWER = 32 * MIB;
+const MAX_RESPONSE_BYTES = 32 * MIB;
 
 export class KubeClient {
   readonly #transport: Transport;
@@ -92,8 +103,8 @@ export class KubeClient {
     this.#transport = transport;
   }
 
-  static connect(cluster: RestConfig): KubeClient {
-    return new KubeClient(new Http2Transport(cluster));
+  static connect(config: RestConfig): KubeClient {
+    return new KubeClient(new Http2Transport(config));
   }
 
   close(): void {
@@ -104,12 +115,12 @@ export class KubeClient {
     return this.#openWatches;
   }
 
-  /** Called with the namespace of each request that is answered with 403. */
+  /** Sets the function that is called with the namespace of each request that gets a 403. */
   onAccessDenied(listener: (namespace: string) => void): void {
     this.#onAccessDenied = listener;
   }
 
-  /** Gives `undefined` for an object that does not exist. */
+  /** Returns the object, or `undefined` if it does not exist. */
   get<T extends KubeObject>(
     kind: Kind<T>,
     ref: Ref,
@@ -118,7 +129,10 @@ export class KubeClient {
     return this.json<Stored<T>>({ target: pathOf(kind, ref), signal }).catch(ignoreStatus(404));
   }
 
-  /** Reads every page. `trim` runs page by page, so that a large list is never held whole. */
+  /**
+   * Lists all pages. `transform` runs on each page as it arrives, so that a large list is never in memory in
+   * full.
+   */
   async list<T extends KubeObject>(
     kind: Kind<T>,
     scope: Scope = {},
@@ -135,7 +149,8 @@ export class KubeClient {
       const target = collectionTarget(kind, scope, { limit, continue: token });
       const page = await limiter(() => this.json<Page<Stored<T>>>({ target, headers, signal })).catch(
         (error: unknown) => {
-          // A page is counted in objects, and one namespace's large ones must not stop the list for everyone.
+          // Retry with a smaller page, so that one namespace's large objects do not stop the list for
+          // everyone.
           if (limit === 1 || !(error instanceof TooLargeError)) throw error;
           limit = Math.ceil(limit / 8);
         },
@@ -147,7 +162,10 @@ export class KubeClient {
     }
   }
 
-  /** One watch request: it ends when the server closes it, and throws what the server reports. */
+  /**
+   * Makes one watch request. It ends when the server closes it, and throws if the server sends an error
+   * event.
+   */
   async *watch<T extends KubeObject>(
     kind: Kind<T>,
     scope: Scope,
@@ -170,7 +188,7 @@ export class KubeClient {
     }
   }
 
-  /** With `dryRun`, the object is checked as if it were created, and is not. */
+  /** Creates an object. With `dryRun`, the API server validates it and stores nothing. */
   create<T extends KubeObject>(
     kind: Kind<T>,
     object: NoInfer<T>,
@@ -180,7 +198,7 @@ export class KubeClient {
     return this.#write("POST", target, { body: typed(kind, object), ...options });
   }
 
-  /** Fails with 409 if the object has changed since it was read. */
+  /** Replaces an object. It fails with 409 if the object has changed since it was read. */
   update<T extends KubeObject>(
     kind: Kind<T>,
     object: Stored<T>,
@@ -189,7 +207,9 @@ export class KubeClient {
     return this.#write("PUT", pathOf(kind, refOf(object)), { body: typed(kind, object), ...options });
   }
 
-  /** A JSON merge patch. A `metadata.resourceVersion` in it makes the write conditional. */
+  /**
+   * Sends a JSON merge patch. If the patch has `metadata.resourceVersion`, it applies only to that version.
+   */
   patch<T extends KubeObject>(
     kind: Kind<T>,
     ref: Ref,
@@ -200,7 +220,10 @@ export class KubeClient {
     return this.#write("PATCH", pathOf(kind, ref, subresource), { body: patch, type, ...options });
   }
 
-  /** Server-side apply: we own the fields given, drop those we gave before, and leave everyone else's. */
+  /**
+   * Does a server-side apply. It sets the given fields, removes those that Cladding applied before, and keeps
+   * others.
+   */
   apply<T extends KubeObject>(
     object: Manifest<T>,
     options: Cancellable & { dryRun?: "All" } = {},
@@ -214,7 +237,10 @@ export class KubeClient {
     });
   }
 
-  /** Says whether there was anything to delete. With `uid` or `resourceVersion`, any other version is left alone. */
+  /**
+   * Deletes an object, and returns whether it did. With `uid` or `resourceVersion`, it deletes only that
+   * version.
+   */
   async delete(
     kind: Kind,
     ref: Ref,
@@ -230,67 +256,75 @@ export class KubeClient {
       propagationPolicy: "Background",
     });
     const headers = { "content-type": "application/json" };
-    const call = { method: "DELETE", target: pathOf(kind, ref), headers, body, signal };
-    return (await this.json(call).catch(ignoreStatus(404, 409))) !== undefined;
+    const request = { method: "DELETE", target: pathOf(kind, ref), headers, body, signal };
+    return (await this.json(request).catch(ignoreStatus(404, 409))) !== undefined;
   }
 
-  /** Any call that answers with JSON, under a deadline. It waits when the server asks us to slow down. */
-  json<T>(call: HttpRequest): Promise<T> {
-    return this.#jsonOnce<T>(call).catch(
-      (error: unknown) => ignoreStatus(401)(error) ?? this.#jsonOnce<T>(call),
+  /**
+   * Sends a request with a deadline, and returns its JSON body. It retries after a 429, and once after a 401.
+   */
+  json<T>(request: HttpRequest): Promise<T> {
+    return this.#jsonOnce<T>(request).catch(
+      (error: unknown) => ignoreStatus(401)(error) ?? this.#jsonOnce<T>(request),
     );
   }
 
-  /** Gets credentials if there are none. A person may take minutes over that, so call it before a deadline starts. */
+  /**
+   * Gets credentials if there are none. An interactive sign-in can take minutes, so call this before a
+   * deadline starts.
+   */
   async signIn(): Promise<void> {
     await this.#transport.credentials?.current();
   }
 
-  async #jsonOnce<T>(call: HttpRequest): Promise<T> {
+  async #jsonOnce<T>(request: HttpRequest): Promise<T> {
     await this.signIn();
-    return withDeadline(REQUEST_DEADLINE_MS, call.signal, async (signal) => {
+    return withDeadline(REQUEST_DEADLINE_MS, request.signal, async (signal) => {
       for (let attempt = 1; ; attempt++) {
-        const answer = await this.#sendOnce({ ...call, signal }, "requests");
-        const body = await readLimited(answer.body, LARGEST_ANSWER);
+        const response = await this.#sendOnce({ ...request, signal }, "requests");
+        const body = await readLimited(response.body, MAX_RESPONSE_BYTES);
         signal.throwIfAborted();
-        if (isSuccess(answer)) return decode(body) as T;
-        if (answer.status !== 429 || attempt === THROTTLED_ATTEMPTS)
-          throw new ApiError(answer.status, parseJson(body));
-        await sleepOrAbort((Number(answer.headers["retry-after"]) || 1) * SECOND, signal);
+        if (isSuccess(response)) return decode(body) as T;
+        if (response.status !== 429 || attempt === THROTTLED_ATTEMPTS)
+          throw new ApiError(response.status, parseJson(body));
+        await sleepOrAbort((Number(response.headers["retry-after"]) || 1) * SECOND, signal);
       }
     });
   }
 
-  /** A successful answer that may go on for long, such as a log. */
-  async stream(call: HttpRequest): Promise<HttpResponse> {
-    const answer = await this.send(call, "watches");
-    if (isSuccess(answer)) return answer;
-    throw new ApiError(answer.status, parseJson(await textOf(answer)));
+  /** Returns a long-running response, such as a watch or a log. It throws if the status is not 2xx. */
+  async stream(request: HttpRequest): Promise<HttpResponse> {
+    const response = await this.send(request, "watches");
+    if (isSuccess(response)) return response;
+    throw new ApiError(response.status, parseJson(await textOf(response)));
   }
 
-  /** The answer as it comes, whatever its status. */
-  async send(call: HttpRequest, lane: ConnectionPool = "requests"): Promise<HttpResponse> {
-    const answer = await this.#sendOnce(call, lane);
-    if (!refusesCredentials(call, answer) || isStream(call.body)) return answer;
-    answer.body.resume();
-    return this.#sendOnce(call, lane);
+  /** Returns the response, whatever its status. */
+  async send(request: HttpRequest, pool: ConnectionPool = "requests"): Promise<HttpResponse> {
+    const response = await this.#sendOnce(request, pool);
+    if (!areCredentialsRejected(request, response) || isStream(request.body)) return response;
+    response.body.resume();
+    return this.#sendOnce(request, pool);
   }
 
-  /** Each write is one message, and so is each chunk that is read. `signal` limits the opening alone. */
+  /**
+   * Opens a WebSocket, on which each write and each chunk read is one message. `signal` applies only to the
+   * handshake.
+   */
   async openWebSocket(target: string, protocol: string, signal: AbortSignal): Promise<Duplex> {
     if (!this.#transport.openWebSocket) throw new Error("this client opens no WebSockets");
     return this.#transport.openWebSocket(target, protocol, signal);
   }
 
-  async #sendOnce(call: HttpRequest, lane: ConnectionPool): Promise<HttpResponse> {
-    const headers = { "user-agent": USER_AGENT, ...call.headers };
+  async #sendOnce(request: HttpRequest, pool: ConnectionPool): Promise<HttpResponse> {
+    const headers = { "user-agent": USER_AGENT, ...request.headers };
     const sent = await this.#transport.credentials?.current();
-    const answer = await this.#transport.send({ ...call, headers }, lane);
-    // The token or certificate may have been replaced since we read it.
-    if (refusesCredentials(call, answer)) this.#transport.credentials?.forget(sent);
-    const namespace = answer.status === 403 && /\/namespaces\/([^/?]+)/.exec(call.target)?.[1];
+    const response = await this.#transport.send({ ...request, headers }, pool);
+    // The token or certificate may have been rotated since it was read.
+    if (areCredentialsRejected(request, response)) this.#transport.credentials?.forget(sent);
+    const namespace = response.status === 403 && /\/namespaces\/([^/?]+)/.exec(request.target)?.[1];
     if (namespace) this.#onAccessDenied?.(namespace);
-    return answer;
+    return response;
   }
 
   #write<T>(
@@ -310,8 +344,11 @@ export class KubeClient {
   }
 }
 
-/** Through the API server's proxy, a 401 can be a function's own answer, and its call must not be repeated. */
-function refusesCredentials({ target }: HttpRequest, { status }: HttpResponse): boolean {
+/**
+ * Returns whether the API server has rejected the credentials. A 401 that comes through its Service proxy
+ * does not count, because it can be a function's own response, and that request must not be sent again.
+ */
+function areCredentialsRejected({ target }: HttpRequest, { status }: HttpResponse): boolean {
   return status === 401 && !/^\/api\/v1\/namespaces\/[^/]+\/services\/[^/]+\/proxy\b/.test(target);
 }
 
@@ -355,12 +392,12 @@ function headersFor({ metadataOnly, as }: Scope, partialKind: string): Record<st
   return { accept, ...(as && { "impersonate-user": as }) };
 }
 
-/** Items of a list come without their kind, and a write needs it. */
+/** Adds `apiVersion` and `kind`, which a write needs and the items of a list lack. */
 function typed({ apiVersion, kind }: Kind, object: KubeObject): KubeObject {
   return { ...object, apiVersion, kind };
 }
 
-/** `JSON.parse` quotes its input when it fails, and this input can be a Secret. */
+/** Parses JSON. The error of `JSON.parse` is not used, because it quotes the input, which can be a Secret. */
 function decode(text: string | Buffer): unknown {
   const value = parseJson(text);
   if (value === undefined) throw new Error("the API server's answer was cut off or is not JSON");

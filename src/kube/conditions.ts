@@ -1,9 +1,14 @@
+/** Reads, merges and writes the conditions in an object's status. */
+
 import { containsFields } from "../base/data.ts";
 import { ignoreStatus, type KubeClient } from "./client.ts";
 import { namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "./objects.ts";
 import type { WriteRate } from "./write-rate.ts";
 
-/** `False` is something a person must mend, and its message says how. `Unknown` passes by itself. */
+/**
+ * The state of one condition. `False` means that the user must fix something, and the message says how.
+ * `Unknown` means that Cladding is still working on it.
+ */
 export interface ConditionState {
   status: "True" | "False" | "Unknown";
   reason: string;
@@ -58,13 +63,16 @@ export function findCondition(object: HasConditions | undefined, type: string): 
   return object?.status?.conditions?.find((condition) => condition.type === type);
 }
 
-/** The condition, unless it speaks of an earlier spec. */
+/** Returns a condition only if it describes the object's current generation. */
 export function currentCondition(object: HasConditions | undefined, type: string): Condition | undefined {
   const condition = findCondition(object, type);
   return condition?.observedGeneration === object?.metadata?.generation ? condition : undefined;
 }
 
-/** Sets the given types, removes those given as `undefined`, and keeps the rest. Times move only when a status flips. */
+/**
+ * Returns the object's conditions with the given types set, and those given as `undefined` removed.
+ * `lastTransitionTime` changes only when a status does.
+ */
 export function mergeConditions(
   object: HasConditions,
   conditions: Record<string, ConditionState | undefined>,
@@ -77,7 +85,7 @@ export function mergeConditions(
       merged.delete(type);
       continue;
     }
-    // A condition without a generation is a schema's default, and its time means nothing.
+    // A condition without a generation is the schema's default, whose time is meaningless.
     const unchanged = before?.observedGeneration !== undefined && before.status === condition.status;
     merged.set(type, {
       type,
@@ -96,8 +104,8 @@ export function timestamp(date: Date): string {
 }
 
 /**
- * Writes status unless it is already so, and gives what it wrote. Throws a 409 if the object has changed since it was
- * read, and a `WriteRateError` if its namespace is past `rate`.
+ * Writes an object's status unless it already matches, and returns the written object. It throws a 409 if the
+ * object has changed since it was read, and a `WriteRateError` if its namespace is over `rate`.
  */
 export async function writeStatus<T extends HasConditions>(
   { kube, kind, signal, rate, conditionsOnly }: StatusTarget<T>,

@@ -1,31 +1,37 @@
+/** Caches the credentials for an API server. */
+
 import { SECOND } from "../base/time.ts";
 import type { RestConfig, Credentials } from "./rest-config.ts";
 
-/** A cluster's credentials, asked for once however many requests wait, and again when they expire or are refused. */
+/** Fetches credentials once for all waiting requests, and again when they expire or are rejected. */
 export class CredentialCache {
-  readonly #cluster: RestConfig;
-  #held?: { credentials: Credentials; until: number };
-  #asking?: Promise<Credentials>;
+  readonly #config: RestConfig;
+  #cached?: { credentials: Credentials; until: number };
+  #fetching?: Promise<Credentials>;
 
-  constructor(cluster: RestConfig) {
-    this.#cluster = cluster;
+  constructor(config: RestConfig) {
+    this.#config = config;
   }
 
-  /** It can take minutes, if a person has to sign in. */
+  /** Returns valid credentials. This can take minutes if the user has to sign in. */
   async current(): Promise<Credentials> {
-    if (this.#held && Date.now() < this.#held.until) return this.#held.credentials;
-    return (this.#asking ??= this.#ask().finally(() => (this.#asking = undefined)));
+    if (this.#cached && Date.now() < this.#cached.until) return this.#cached.credentials;
+    return (this.#fetching ??= this.#fetch().finally(() => (this.#fetching = undefined)));
   }
 
-  /** Newer ones stay, so that many refused requests lead to one sign-in. */
-  forget(refused: Credentials | undefined): void {
-    if (this.#held?.credentials === refused) this.#held = undefined;
+  /**
+   * Drops credentials that were rejected. Newer ones are kept, so that many rejected requests cause only one
+   * sign-in.
+   */
+  forget(rejected: Credentials | undefined): void {
+    if (this.#cached?.credentials === rejected) this.#cached = undefined;
   }
 
-  async #ask(): Promise<Credentials> {
-    const credentials = await this.#cluster.credentials();
-    // They serve the requests that have waited for them, even if our clock says that they have expired.
-    this.#held = { credentials, until: Math.max(credentials.expiresAt ?? Infinity, Date.now() + SECOND) };
+  async #fetch(): Promise<Credentials> {
+    const credentials = await this.#config.credentials();
+    // Keep them for at least a second, so that waiting requests use them even if the local clock says they
+    // have expired.
+    this.#cached = { credentials, until: Math.max(credentials.expiresAt ?? Infinity, Date.now() + SECOND) };
     return credentials;
   }
 }

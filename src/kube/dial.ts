@@ -10,16 +10,16 @@ import { hostOf, portOf, tlsOptions } from "./tls.ts";
 
 const CONNECT_DEADLINE_MS = 10 * SECOND;
 
-export function dial(cluster: RestConfig, credentials: Credentials, proxy: URL | undefined): Promise<Socket> {
-  const server = new URL(cluster.server);
+export function dial(config: RestConfig, credentials: Credentials, proxy: URL | undefined): Promise<Socket> {
+  const server = new URL(config.server);
   return withDeadline(CONNECT_DEADLINE_MS, undefined, async (signal) => {
     const socket = await (!proxy
       ? direct(server, signal)
       : proxy.protocol.startsWith("socks")
         ? throughSocks(proxy, server, signal)
-        : throughHttp(proxy, cluster, signal));
+        : throughHttp(proxy, config, signal));
     if (server.protocol === "http:") return socket;
-    return ready(connectTls({ ...tlsOptions(cluster, credentials), socket }), "secureConnect", signal);
+    return ready(connectTls({ ...tlsOptions(config, credentials), socket }), "secureConnect", signal);
   });
 }
 
@@ -40,15 +40,15 @@ function direct(url: URL, signal: AbortSignal, port = portOf(url)): Promise<Sock
   return ready(connect(options), "connect", signal);
 }
 
-async function throughHttp(proxy: URL, cluster: RestConfig, signal: AbortSignal): Promise<Socket> {
-  const server = new URL(cluster.server);
+async function throughHttp(proxy: URL, config: RestConfig, signal: AbortSignal): Promise<Socket> {
+  const server = new URL(config.server);
   const path = `${server.hostname}:${portOf(server)}`;
   const login = Buffer.from(decodeURIComponent(`${proxy.username}:${proxy.password}`)).toString("base64");
   const headers = { host: path, ...(proxy.username && { "proxy-authorization": `Basic ${login}` }) };
   const plain = await direct(proxy, signal);
-  // The kubeconfig's CA vouches for the proxy too, as with kubectl.
-  const ca = cluster.tls.ca && [cluster.tls.ca, ...rootCertificates].join("\n");
-  const trust = { ...cluster.tls, ca, servername: undefined };
+  // As with kubectl, the kubeconfig's CA is also trusted for the proxy.
+  const ca = config.tls.ca && [config.tls.ca, ...rootCertificates].join("\n");
+  const trust = { ...config.tls, ca, servername: undefined };
   const tls = { ...tlsOptions({ server: proxy.origin, tls: trust }, {}), socket: plain };
   const opened = proxy.protocol === "https:" ? await ready(connectTls(tls), "secureConnect", signal) : plain;
 

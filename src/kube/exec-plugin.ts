@@ -1,3 +1,5 @@
+/** Runs a kubeconfig's `exec` credential plugin, such as `aws eks get-token`. */
+
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { resolve } from "node:path";
@@ -26,10 +28,10 @@ interface ExecCredential {
   };
 }
 
-/** Long enough for a person to sign in through a browser. */
+/** Allows time for the user to sign in through a browser. */
 const PLUGIN_DEADLINE_MS = 5 * MINUTE;
 
-/** Asks a kubeconfig's credential plugin, such as `aws eks get-token`. `dir` is the kubeconfig's folder. */
+/** Returns the credentials that the plugin prints. `dir` is the kubeconfig's folder. */
 export async function runExecPlugin(
   plugin: ExecPlugin,
   dir: string,

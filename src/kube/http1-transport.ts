@@ -1,3 +1,5 @@
+/** The HTTP/1.1 transport to an API server, for proxies and WebSockets. */
+
 import type { Duplex } from "node:stream";
 import { Pool } from "undici";
 import { createWebSocketStream, WebSocket } from "ws";
@@ -12,17 +14,17 @@ import type { CredentialCache } from "./credential-cache.ts";
 import { dial } from "./dial.ts";
 import { ConnectionError, pathPrefixOf, type Transport } from "./transport.ts";
 
-/** HTTP/1.1 connections to one API server. Each watch takes one, so it is for the CLI and not for components. */
+/** Pools HTTP/1.1 connections. Each watch uses a whole connection, so only the CLI uses this transport. */
 export class Http1Transport implements Transport {
   readonly credentials: CredentialCache;
-  readonly #cluster: RestConfig;
+  readonly #config: RestConfig;
   readonly #proxy: URL | undefined;
-  /** By client certificate, which belongs to a connection. */
+  /** One pool for each client certificate, because a certificate belongs to a connection. */
   readonly #pools = new Map<string | undefined, Pool>();
 
-  constructor(cluster: RestConfig, credentials: CredentialCache, proxy: URL | undefined) {
+  constructor(config: RestConfig, credentials: CredentialCache, proxy: URL | undefined) {
     this.credentials = credentials;
-    this.#cluster = cluster;
+    this.#config = config;
     this.#proxy = proxy;
   }
 
@@ -32,11 +34,11 @@ export class Http1Transport implements Transport {
       this.#pools,
       credentials.cert,
       () =>
-        new Pool(new URL(this.#cluster.server).origin, {
+        new Pool(new URL(this.#config.server).origin, {
           connect: (_, done) =>
-            void dial(this.#cluster, credentials, this.#proxy).then(
+            void dial(this.#config, credentials, this.#proxy).then(
               (socket) => done(null, socket),
-              // In an error of our own, since undici connects again without end after some of its own.
+              // Wrap the error, because undici reconnects without end after some of its own error types.
               (error: unknown) => done(new Error(messageOf(error)), null),
             ),
           // Callers set the deadlines, and a watch may be silent for minutes.
@@ -44,25 +46,25 @@ export class Http1Transport implements Transport {
           bodyTimeout: 0,
         }),
     );
-    const path = pathPrefixOf(this.#cluster) + target;
-    const answer = await pool
+    const path = pathPrefixOf(this.#config) + target;
+    const response = await pool
       .request({ method, path, headers: { ...headers, ...credentials.headers }, body, signal })
       .catch((cause: unknown) => {
         throw signal?.aborted ? signal.reason : this.#failure(cause);
       });
     return {
-      status: answer.statusCode,
-      headers: answer.headers,
-      body: answer.body.on("error", () => undefined),
+      status: response.statusCode,
+      headers: response.headers,
+      body: response.body.on("error", () => undefined),
     };
   }
 
   async openWebSocket(target: string, protocol: string, signal: AbortSignal): Promise<Duplex> {
     const credentials = await this.credentials.current();
-    const socket = await dial(this.#cluster, credentials, this.#proxy).catch((cause: unknown) => {
+    const socket = await dial(this.#config, credentials, this.#proxy).catch((cause: unknown) => {
       throw this.#failure(cause);
     });
-    const url = new URL(pathPrefixOf(this.#cluster) + target, this.#cluster.server);
+    const url = new URL(pathPrefixOf(this.#config) + target, this.#config.server);
     const webSocket = new WebSocket(url, protocol, {
       createConnection: () => socket,
       headers: { "user-agent": USER_AGENT, ...credentials.headers },
@@ -74,9 +76,9 @@ export class Http1Transport implements Transport {
       messages.on("error", reject);
       webSocket.once("open", () => resolve(messages));
       webSocket.once("unexpected-response", (_, response) => {
-        const refusal = (body: Buffer) => new ApiError(response.statusCode ?? 0, parseJson(body));
+        const toError = (body: Buffer) => new ApiError(response.statusCode ?? 0, parseJson(body));
         void readLimited(response, MIB)
-          .then(refusal)
+          .then(toError)
           .then(reject, reject)
           .finally(() => messages.destroy());
       });
@@ -89,6 +91,6 @@ export class Http1Transport implements Transport {
   }
 
   #failure(cause: unknown): ConnectionError {
-    return new ConnectionError(this.#cluster, cause, this.#proxy?.host);
+    return new ConnectionError(this.#config, cause, this.#proxy?.host);
   }
 }

@@ -1,3 +1,5 @@
+/** The HTTP/2 transport to an API server, which all components use. */
+
 import { connect, constants, type ClientHttp2Session, type ClientHttp2Stream } from "node:http2";
 import { PassThrough, pipeline, type Readable } from "node:stream";
 import { connect as connectTls } from "node:tls";
@@ -8,18 +10,18 @@ import { CredentialCache } from "./credential-cache.ts";
 import { tlsOptions } from "./tls.ts";
 import { ConnectionError, pathPrefixOf, type ConnectionPool, type Transport } from "./transport.ts";
 
-/** The cause of a `ConnectionError`, before anything was sent. */
+/** The cause of a `ConnectionError` when the server does not support HTTP/2. No request has been sent. */
 export class NoHttp2Error extends Error {}
 
 export interface Liveness {
   pingEveryMs: number;
-  /** How long a connection attempt or a PING may go unanswered. */
+  /** The timeout for connecting, and for the reply to a PING. */
   deadlineMs: number;
 }
 
 interface Connection {
   session: ClientHttp2Session;
-  /** The client certificate that it was made with. */
+  /** The client certificate that the connection was opened with. */
   cert: string | undefined;
   streams: number;
   watches: Set<ClientHttp2Stream>;
@@ -29,17 +31,20 @@ interface Connection {
 
 const UNPROCESSED_ATTEMPTS = 12;
 
-/** A server that refuses an upload resets the stream after its answer. That must not spoil the reading of it. */
-function readingHalf(stream: Readable): Readable {
+/**
+ * Returns the response body as a separate stream. A server that rejects an upload resets the stream after its
+ * response, and that reset must not fail the reader.
+ */
+function responseBodyOf(stream: Readable): Readable {
   const half = stream.pipe(new PassThrough());
   stream.once("close", () => half.end());
   return half.once("close", () => stream.destroy());
 }
 
-/** HTTP/2 connections to one API server, each filled to the stream limit that the server announces. */
+/** Pools HTTP/2 connections, and fills each up to the stream limit that the server announces. */
 export class Http2Transport implements Transport {
   readonly credentials: CredentialCache;
-  readonly #cluster: RestConfig;
+  readonly #config: RestConfig;
   readonly #liveness: Liveness;
   readonly #prefix: string;
   readonly #sessions = new Set<ClientHttp2Session>();
@@ -47,28 +52,32 @@ export class Http2Transport implements Transport {
   readonly #connecting: Partial<Record<ConnectionPool, Promise<unknown>>> = {};
 
   constructor(
-    cluster: RestConfig,
+    config: RestConfig,
     liveness: Liveness = { pingEveryMs: 15 * SECOND, deadlineMs: 10 * SECOND },
   ) {
-    this.credentials = new CredentialCache(cluster);
-    this.#cluster = cluster;
+    this.credentials = new CredentialCache(config);
+    this.#config = config;
     this.#liveness = liveness;
-    this.#prefix = pathPrefixOf(cluster);
+    this.#prefix = pathPrefixOf(config);
   }
 
-  /** A call that the server says it has not processed, as around a GOAWAY, is sent again whatever its method. */
-  async send(call: HttpRequest, lane: ConnectionPool): Promise<HttpResponse> {
+  /**
+   * Sends a request. If the server says that it has not processed it, as after a GOAWAY, it is retried
+   * whatever its method.
+   */
+  async send(request: HttpRequest, pool: ConnectionPool): Promise<HttpResponse> {
     for (let attempt = 1; ; attempt++) {
-      call.signal?.throwIfAborted();
+      request.signal?.throwIfAborted();
       const credentials = await this.credentials.current();
-      // A stream can be read only once. On a connection of its own, no other request can bring it a GOAWAY.
-      const isUpload = isStream(call.body);
-      const connection = await (isUpload ? this.#connect(credentials) : this.#reserve(lane, credentials));
-      const answer = await this.#request(connection, call, credentials);
-      if (answer) return answer;
+      // A streamed body cannot be sent twice. It gets its own connection, where no other request can cause a
+      // GOAWAY.
+      const isUpload = isStream(request.body);
+      const connection = await (isUpload ? this.#connect(credentials) : this.#reserve(pool, credentials));
+      const response = await this.#request(connection, request, credentials);
+      if (response) return response;
       if (isUpload || attempt === UNPROCESSED_ATTEMPTS)
-        throw new ConnectionError(this.#cluster, "it has refused to take the request");
-      if (attempt > 3) await sleepOrAbort(backoff(attempt - 3, 10, SECOND), call.signal);
+        throw new ConnectionError(this.#config, "it has refused to take the request");
+      if (attempt > 3) await sleepOrAbort(backoff(attempt - 3, 10, SECOND), request.signal);
     }
   }
 
@@ -76,13 +85,13 @@ export class Http2Transport implements Transport {
     for (const session of this.#sessions) session.destroy();
   }
 
-  /** Gives `undefined` if the server has not processed it. */
+  /** Sends one attempt. Returns `undefined` if the server has not processed it. */
   #request(
     connection: Connection,
-    call: HttpRequest,
+    request: HttpRequest,
     credentials: Credentials,
   ): Promise<HttpResponse | undefined> {
-    const { method = "GET", target, headers, body, signal } = call;
+    const { method = "GET", target, headers, body, signal } = request;
     const { session, watches } = connection;
     return new Promise((resolve, reject) => {
       if (session.closed || session.destroyed) return resolve(undefined);
@@ -95,7 +104,7 @@ export class Http2Transport implements Transport {
         const isRefused = stream.rstCode === constants.NGHTTP2_REFUSED_STREAM;
         if (signal?.aborted) reject(signal.reason as Error);
         else if (isRefused || (stream.id ?? 0) > connection.lastStreamId) resolve(undefined);
-        else reject(new ConnectionError(this.#cluster, cause));
+        else reject(new ConnectionError(this.#config, cause));
       };
       const detach = onAbort(signal, () => stream.close(constants.NGHTTP2_CANCEL));
       stream.on("error", fail);
@@ -110,7 +119,7 @@ export class Http2Transport implements Transport {
         resolve({
           status: head[":status"] ?? 0,
           headers: head,
-          body: isStream(body) ? readingHalf(stream) : stream,
+          body: isStream(body) ? responseBodyOf(stream) : stream,
         }),
       );
       if (isStream(body)) pipeline(body, stream, () => undefined);
@@ -118,10 +127,13 @@ export class Http2Transport implements Transport {
     });
   }
 
-  /** Past the server's limit, HTTP/2 queues a stream without any error. So we count, and open another connection. */
-  async #reserve(lane: ConnectionPool, credentials: Credentials): Promise<Connection> {
-    const usable = this.#usable[lane];
-    // A client certificate belongs to a connection, so a new one needs new connections.
+  /**
+   * Returns a connection with a free stream, and opens one if there is none. Node would silently queue a
+   * stream that exceeds the server's limit.
+   */
+  async #reserve(pool: ConnectionPool, credentials: Credentials): Promise<Connection> {
+    const usable = this.#usable[pool];
+    // A client certificate belongs to a connection, so a new certificate needs new connections.
     for (const { session, cert } of usable) if (cert !== credentials.cert) session.close();
     for (;;) {
       for (const connection of usable) {
@@ -131,41 +143,42 @@ export class Http2Transport implements Transport {
         connection.streams++;
         return connection;
       }
-      await (this.#connecting[lane] ??= this.#connect(credentials, usable).finally(() => {
-        this.#connecting[lane] = undefined;
+      await (this.#connecting[pool] ??= this.#connect(credentials, usable).finally(() => {
+        this.#connecting[pool] = undefined;
       }));
     }
   }
 
-  /** It is in `usable` for as long as it lasts. */
+  /** Opens a connection, which stays in `usable` until it closes. */
   #connect(credentials: Credentials, usable = new Set<Connection>()): Promise<Connection> {
     const socket = connectTls({
-      ...tlsOptions(this.#cluster, credentials),
+      ...tlsOptions(this.#config, credentials),
       ALPNProtocols: ["h2", "http/1.1"],
     });
     socket.once("secureConnect", () => {
       if (socket.alpnProtocol !== "h2") session.destroy(new NoHttp2Error("it does not speak HTTP/2"));
     });
-    const session = connect(this.#cluster.server, { createConnection: () => socket, maxSessionMemory: 256 });
+    const session = connect(this.#config.server, { createConnection: () => socket, maxSessionMemory: 256 });
     const { cert } = credentials;
     const connection: Connection = { session, cert, streams: 0, watches: new Set(), lastStreamId: Infinity };
-    const giveUp = (what: string) =>
+    const destroyAfterTimeout = (what: string) =>
       setTimeout(() => session.destroy(new Error(`${what} timed out`)), this.#liveness.deadlineMs).unref();
-    let deadline = giveUp("connecting");
+    let deadline = destroyAfterTimeout("connecting");
 
     const heartbeat = setInterval(() => {
       if (session.connecting || session.destroyed) return;
-      // A closing connection takes no PING, so its watches end, and resume on another.
+      // A closing connection cannot be pinged. End its watches, so that they resume on another connection.
       if (session.closed) return connection.watches.forEach((stream) => stream.close());
       if (connection.streams === 0 && usable.size > 1) return session.close();
-      // A dropped route leaves a watch silent for ever, and only an unanswered PING shows it.
-      const pending = (deadline = giveUp("a PING"));
+      // If the network drops the connection silently, a watch just stays quiet. Only a PING timeout detects
+      // that.
+      const pending = (deadline = destroyAfterTimeout("a PING"));
       session.ping(() => clearTimeout(pending));
     }, this.#liveness.pingEveryMs).unref();
 
     this.#sessions.add(session);
     return new Promise((resolve, reject) => {
-      session.on("error", (error) => reject(new ConnectionError(this.#cluster, error)));
+      session.on("error", (error) => reject(new ConnectionError(this.#config, error)));
       session.on("goaway", (_, lastStreamId: number) => (connection.lastStreamId = lastStreamId));
       session.once("remoteSettings", () => {
         clearTimeout(deadline);
@@ -177,7 +190,7 @@ export class Http2Transport implements Transport {
         clearInterval(heartbeat);
         usable.delete(connection);
         this.#sessions.delete(session);
-        reject(new ConnectionError(this.#cluster, "it closed the connection"));
+        reject(new ConnectionError(this.#config, "it closed the connection"));
       });
     });
   }

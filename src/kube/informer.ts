@@ -1,3 +1,5 @@
+/** An informer: a cache that watches keep up to date, in a set of namespaces that can change at run time. */
+
 import { messageOf } from "../base/errors.ts";
 import { Listeners } from "../base/listeners.ts";
 import type { Logger } from "../base/log.ts";
@@ -17,19 +19,22 @@ export interface Subscription {
   error?: unknown;
 }
 
-/** The "namespace" to open for a cluster-scoped kind. */
+/** The namespace to open for a cluster-scoped kind. */
 export const CLUSTER_SCOPE = "";
 
-/** How many of a namespace's objects come or go in one turn of the event loop, when it is opened or closed. */
-export const OBJECTS_PER_TURN = 500;
+/**
+ * How many objects are added or removed in one tick when a namespace opens or closes, so that the event loop
+ * is not blocked.
+ */
+export const OBJECTS_PER_TICK = 500;
 
-/** A cache that follows the API server in the namespaces that have been opened, with one watch for each. */
+/** A cache with one watch for each namespace that has been opened. */
 export class Informer<T extends KubeObject> extends Cache<T> {
   protected readonly options: InformerOptions<T>;
   protected readonly subscriptions = new Map<string, Subscription>();
   readonly #syncListeners: Listeners<[namespace: string]>;
-  /** Closed namespaces that still have objects here. */
-  readonly #emptying = new Set<string>();
+  /** Closed namespaces whose objects are still being removed. */
+  readonly #closing = new Set<string>();
   readonly #pendingWrites = new Set<{ ref: Ref; mayBeDeleted: boolean }>();
 
   constructor(options: InformerOptions<T>) {
@@ -45,21 +50,24 @@ export class Informer<T extends KubeObject> extends Cache<T> {
 
   open(namespace: string): this {
     if (!this.subscriptions.has(namespace)) {
-      if (this.#emptying.delete(namespace)) this.replace(namespace, []);
+      if (this.#closing.delete(namespace)) this.replace(namespace, []);
       const subscription = { stop: linkedAbortController(this.options.signal), synced: false };
       this.subscriptions.set(namespace, subscription);
-      this.follow(namespace, subscription);
+      this.startWatch(namespace, subscription);
     }
     return this;
   }
 
-  /** Listeners see the namespace's objects go. `isSynced` tells that apart from real deletions. */
+  /**
+   * Stops watching a namespace. Listeners see its objects as deleted, and can tell that from a real deletion
+   * by `isSynced`.
+   */
   close(namespace: string): void {
     const subscription = this.subscriptions.get(namespace);
     if (!subscription) return;
     subscription.stop.abort();
     this.subscriptions.delete(namespace);
-    this.#empty(namespace, this.inNamespace(namespace));
+    this.#removeInBatches(namespace, this.inNamespace(namespace));
     if (subscription.error || !subscription.synced) this.#syncListeners.call(namespace);
   }
 
@@ -99,53 +107,58 @@ export class Informer<T extends KubeObject> extends Cache<T> {
     else this.close(namespace);
   }
 
-  /** Whether an object's absence from this namespace means that it does not exist. */
+  /**
+   * Returns whether the namespace has been listed, so that an object that is not in the cache does not exist.
+   */
   isSynced(namespace: string): boolean {
     return this.subscriptions.get(namespace)?.synced ?? false;
   }
 
-  /** Whether the namespace is open, and its first list has yet to come. */
+  /** Returns whether the namespace is open and its first list has not arrived yet. */
   isListing(namespace: string): boolean {
     return this.subscriptions.get(namespace)?.synced === false;
   }
 
-  /** Why the namespace cannot be followed at present, if it cannot. */
+  /** Returns the error if the namespace's list or watch is failing. */
   errorIn(namespace: string): unknown {
     return this.subscriptions.get(namespace)?.error;
   }
 
-  /** Called when a namespace has been listed for the first time, and when it starts or stops failing. */
+  /**
+   * Adds a listener that is called when a namespace is first listed, and when its watch starts or stops
+   * failing.
+   */
   onSyncChange(listener: (namespace: string) => void): void {
     this.#syncListeners.add(listener);
   }
 
-  /** Resolves once every open namespace is synced, apart from those whose error `tolerate` accepts. */
+  /** Resolves when every open namespace has synced or has an error that `tolerate` accepts. */
   async whenSynced(tolerate: (error: unknown) => boolean = () => false): Promise<void> {
     const done = () =>
       [...this.subscriptions.values()].every(({ synced, error }) => synced || tolerate(error));
     await poll(done, { timeoutMs: Infinity, everyMs: 10, signal: this.options.signal });
   }
 
-  #empty(namespace: string, objects: Stored<T>[]): void {
-    for (const object of objects.splice(0, OBJECTS_PER_TURN)) this.applyWatchEvent(object, true);
-    if (objects.length === 0) return void this.#emptying.delete(namespace);
-    this.#emptying.add(namespace);
-    setImmediate(() => this.#emptying.has(namespace) && this.#empty(namespace, objects));
+  #removeInBatches(namespace: string, objects: Stored<T>[]): void {
+    for (const object of objects.splice(0, OBJECTS_PER_TICK)) this.applyWatchEvent(object, true);
+    if (objects.length === 0) return void this.#closing.delete(namespace);
+    this.#closing.add(namespace);
+    setImmediate(() => this.#closing.has(namespace) && this.#removeInBatches(namespace, objects));
   }
 
-  protected follow(namespace: string, subscription: Subscription): void {
+  protected startWatch(namespace: string, subscription: Subscription): void {
     void listAndWatch(
-      this.sourceIn(namespace),
+      this.optionsFor(namespace),
       {
         replace: ({ items }) => this.sync(namespace, subscription, items),
         change: (object, deleted) => this.applyWatchEvent(object, deleted),
-        health: (error) => this.report(namespace, subscription, error),
+        health: (error) => this.setError(namespace, subscription, error),
       },
       subscription.stop.signal,
     );
   }
 
-  protected sourceIn(namespace: string): ListWatchOptions<T> {
+  protected optionsFor(namespace: string): ListWatchOptions<T> {
     return { ...this.options, scope: { ...this.options.scope, namespace } };
   }
 
@@ -157,7 +170,7 @@ export class Informer<T extends KubeObject> extends Cache<T> {
     this.#syncListeners.call(namespace);
   }
 
-  protected report(namespace: string, subscription: Subscription, error: unknown): void {
+  protected setError(namespace: string, subscription: Subscription, error: unknown): void {
     if (messageOf(subscription.error) === messageOf(error)) return;
     subscription.error = error;
     const fields = { kind: this.options.kind.kind, namespace, error };

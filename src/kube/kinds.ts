@@ -1,3 +1,5 @@
+/** The built-in Kubernetes kinds that Cladding uses. */
+
 import type * as admission from "kubernetes-types/admissionregistration/v1.js";
 import type * as apiextensions from "kubernetes-types/apiextensions/v1.js";
 import type * as apps from "kubernetes-types/apps/v1.js";
@@ -57,7 +59,7 @@ export const CustomResourceDefinitions = defineKind<apiextensions.CustomResource
   "CustomResourceDefinition",
 );
 
-/** An object that names its own kind, as in a YAML file. */
+/** An object with its `apiVersion` and `kind`, as in a YAML file. */
 export type Manifest<T extends KubeObject = KubeObject> = T & { apiVersion: string; kind: string };
 
 export function manifest<T extends KubeObject>(
@@ -67,7 +69,10 @@ export function manifest<T extends KubeObject>(
   return { apiVersion, kind, ...object };
 }
 
-/** Right for every kind that we write. It is no substitute for discovery on arbitrary input. */
+/**
+ * Returns an object's `Kind` by guessing its plural. The guess is right for the kinds that Cladding writes,
+ * but not for all.
+ */
 export function kindOf<T extends KubeObject>(object: Manifest<T>): Kind<T> {
   return defineKind(object.apiVersion, object.kind);
 }

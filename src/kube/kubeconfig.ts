@@ -1,3 +1,5 @@
+/** Loads kubeconfig files. */
+
 import { readFile } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
 import { parse, YAMLParseError } from "yaml";
@@ -35,7 +37,7 @@ interface File {
   content: Record<string, unknown>;
 }
 
-/** An entry with the folder of its file, against which its relative paths count. */
+/** A kubeconfig entry, with the folder that its relative paths are resolved against. */
 type Entry<S extends keyof Sections> = Sections[S] & { dir: string };
 
 /** Merges kubeconfig files as kubectl does: missing files are skipped, and the first to define a name wins. */
@@ -97,7 +99,7 @@ async function readKubeconfig(path: string): Promise<File | undefined> {
   } catch (error) {
     // The parser's own message quotes the line, which may hold a token.
     const line = error instanceof YAMLParseError ? ` at line ${error.linePos?.[0].line ?? 1}` : "";
-    throw new UserError(`${path} is not valid YAML${line}. Mend it, or point KUBECONFIG at another file.`);
+    throw new UserError(`${path} is not valid YAML${line}. Fix it, or point KUBECONFIG at another file.`);
   }
 }
 

@@ -1,3 +1,5 @@
+/** The types that every Kubernetes object shares, and functions that read its metadata. */
+
 import type { ObjectMeta, OwnerReference } from "kubernetes-types/meta/v1.js";
 
 export interface KubeObject {
@@ -11,7 +13,7 @@ export type Stored<T extends KubeObject = KubeObject> = T & {
   metadata: ObjectMeta & { name: string; uid: string; resourceVersion: string };
 };
 
-/** Says where a kind lives in the API, and carries the type of its objects. */
+/** Describes a kind's API path, and carries the TypeScript type of its objects. */
 export interface Kind<T extends KubeObject = KubeObject> {
   apiVersion: string;
   kind: string;
@@ -20,6 +22,7 @@ export interface Kind<T extends KubeObject = KubeObject> {
   readonly type?: T;
 }
 
+/** The namespace and name of an object. */
 export interface Ref {
   /** Empty for cluster-scoped kinds. */
   namespace: string;
@@ -46,7 +49,7 @@ export function isDeleting(object: KubeObject): boolean {
   return object.metadata?.deletionTimestamp !== undefined;
 }
 
-/** Orders resource versions of one kind. They are decimal numbers of any length. */
+/** Returns whether resource version `a` is newer than `b`. Versions are decimal numbers of any length. */
 export function isNewerVersion(a: string, b: string): boolean {
   return a.length === b.length ? a > b : a.length > b.length;
 }

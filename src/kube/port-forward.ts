@@ -1,4 +1,5 @@
-/** A pod's port through the API server and the kubelet, in the WebSocket protocol `v4.channel.k8s.io`. */
+/** Port-forwards to a pod through the API server, with the WebSocket protocol `v4.channel.k8s.io`. */
+
 import { request } from "node:http";
 import { Duplex, pipeline } from "node:stream";
 import { isStream, type HttpResponse, type HttpRequest } from "../base/http-client.ts";
@@ -6,12 +7,12 @@ import { pathOf, withQuery, type KubeClient } from "./client.ts";
 import { Pods } from "./kinds.ts";
 import { keyOf, type Ref } from "./objects.ts";
 
-/** The first byte of each message. The other channel carries the kubelet's errors. */
+/** The first byte of each message is its channel. The other channel carries the kubelet's errors. */
 const DATA_CHANNEL = 0;
-/** The first message on each channel gives the port's number. */
+/** The first message on each channel starts with the port number. */
 const PORT_BYTES = 2;
 
-/** One TCP connection to the pod. `signal` limits the opening alone. */
+/** Opens one TCP connection to a pod's port. `signal` applies only to opening it. */
 export async function forwardPort(
   kube: KubeClient,
   pod: Ref,
@@ -42,17 +43,17 @@ export async function forwardPort(
     else if (!connection.push(payload)) messages.pause();
   });
   messages.on("end", () => connection.push(null)).on("error", (error) => connection.destroy(error));
-  // Its user hears of an error from the next turn on.
+  // An error can come before the caller has added its own listener, and would crash the process.
   return connection.on("error", () => undefined);
 }
 
-/** Sends one HTTP call, and closes the connection after the answer. */
+/** Sends one HTTP request on a forwarded connection, and closes the connection after the response. */
 export function sendOver(
   connection: Duplex,
   { method = "GET", target, headers, body, signal }: HttpRequest,
 ): Promise<HttpResponse> {
   return new Promise((resolve, reject) => {
-    // If the pod closed first, the node could drop the end of its answer.
+    // Keep-alive stops the pod from closing first, in which case the node could drop the end of the response.
     const kept = { ...headers, connection: "keep-alive" };
     const options = { method, path: target, headers: kept, signal, createConnection: () => connection };
     const outgoing = request(options, (incoming) => {

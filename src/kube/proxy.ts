@@ -1,4 +1,5 @@
-/** Which proxy leads to an API server. It follows kubectl, from whose rules undici's own differ. */
+/** Chooses the proxy for an API server by kubectl's rules, which differ from undici's. */
+
 import { canonicalAddress, inRanges, isLoopback } from "../base/addresses.ts";
 import { UserError } from "../base/errors.ts";
 import type { RestConfig } from "./rest-config.ts";
@@ -19,7 +20,7 @@ export function proxyFor(
 function parseProxy(text: string, source: string): URL {
   const url = URL.parse(text);
   if (url?.host && /^(https?|socks5h?):$/.test(url.protocol)) return url;
-  // It is not quoted, since it may hold a password.
+  // The URL is not quoted, because it may hold a password.
   throw new UserError(`${source} must be a URL that starts with http://, https:// or socks5://.`);
 }
 
@@ -37,7 +38,7 @@ function isExempt(server: URL, noProxy: string): boolean {
     const [, name = entry, port] = /^\[(.*)\](?::(\d+))?$/.exec(entry) ?? /^([^:]*):(\d+)$/.exec(entry) ?? [];
     if (!name || (port && Number(port) !== portOf(server))) return false;
     if (address) return canonicalAddress(name) === address;
-    // "example.com" stands for that host and those under it, and ".example.com" for those alone.
+    // "example.com" matches that host and its subdomains. ".example.com" matches only the subdomains.
     return host === name || host.endsWith(`.${name.replace(/^\*?\./, "")}`);
   });
 }

@@ -62,7 +62,7 @@ test.each([[410], [[{ type: "ERROR", object: { code: 410 } }]]])(
   },
 );
 
-test("from a 410 until the new list, the informer does not pass for healthy", async () => {
+test("from a 410 until the new list, the informer does not report itself healthy", async () => {
   const { informer } = following([
     list(5, object("a", 4)),
     [{ type: "ERROR", object: { code: 410 } }],

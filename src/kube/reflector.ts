@@ -1,3 +1,7 @@
+/**
+ * Lists a kind and then watches it, and lists again when the watch expires, as client-go's Reflector does.
+ */
+
 import type { ManagedFieldsEntry } from "kubernetes-types/meta/v1.js";
 import { backoff, jitter, MINUTE, SECOND, sleepOrAbort, withDeadline } from "../base/time.ts";
 import type { Limiter } from "../base/limiter.ts";
@@ -9,23 +13,26 @@ export interface ListWatchOptions<T extends KubeObject> {
   kind: Kind<T>;
   scope?: Scope;
   pageSize?: number;
-  /** Each page of a list takes one. */
+  /** Limits how many list requests run at once. */
   limiter?: Limiter;
-  /** Drops what the reader does not need, before an object is kept. `writers` were its `managedFields`. */
+  /**
+   * Removes fields that are not needed before an object is cached. `writers` is its removed `managedFields`.
+   */
   transform?: (object: Stored<T>, writers: ManagedFieldsEntry[]) => Stored<T>;
 }
 
+/** Receives what `listAndWatch` sees. */
 export interface ReflectorSink<T> {
-  /** Everything there is. What the sink holds beyond this has been deleted. */
+  /** Receives a full list. Any other object that the sink holds has been deleted. */
   replace(snapshot: Snapshot<T>): void;
   change(object: T, deleted: boolean): void;
-  /** The error while the source cannot be followed, then `undefined` once it can again. */
+  /** Receives the error while listing or watching fails, and `undefined` when it has recovered. */
   health(error: unknown): void;
 }
 
 const WATCH_DURATION_MS = 7 * MINUTE;
 
-/** It can hold a whole Secret, even in a metadata-only answer. */
+/** This annotation is never cached, because it can hold a Secret's data, even in a metadata-only response. */
 const LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration";
 
 export function retryDelayMs(failures: number): number {
@@ -51,7 +58,7 @@ export function listOnce<T extends KubeObject>(
   });
 }
 
-/** Keeps `sink` in step with the API server until `signal` aborts. It never rejects. */
+/** Keeps `sink` up to date with the API server until `signal` aborts. It never rejects. */
 export async function listAndWatch<T extends KubeObject>(
   source: ListWatchOptions<T>,
   sink: ReflectorSink<Stored<T>>,
@@ -85,15 +92,17 @@ export async function listAndWatch<T extends KubeObject>(
       }
       await watchOnce(resourceVersion);
     } catch (error) {
-      // 410: our version was compacted away. 504: it lies in the future, as after a restore of etcd.
+      // 410 means that the version has been compacted. 504 means that it is in the future, as after an etcd
+      // restore.
       const expired = hasStatus(error, 410, 504);
       if (expired) resourceVersion = undefined;
-      // The server is back, and we know that we are behind. Only if it keeps saying so do we slow down.
+      // The server is reachable and the cache is stale, so list again at once. Back off only if this repeats.
       if (expired && !wasExpired) failures = 0;
       wasExpired = expired;
       if (!signal.aborted) sink.health(error);
     }
-    // A watch that ends at once counts as a failure too, or a server that keeps closing would be hammered.
+    // A watch that ends quickly counts as a failure, so that a server that keeps closing watches is not
+    // overloaded.
     if (performance.now() - startedAt > MINUTE) failures = 0;
     await sleepOrAbort(retryDelayMs(++failures), signal);
   }

@@ -1,18 +1,20 @@
+/** The address and credentials of an API server, and their in-cluster source. */
+
 import { readFileSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { isIPv6 } from "node:net";
 import { mountedPath } from "../base/pod-root.ts";
 import { MINUTE } from "../base/time.ts";
 
-/** Where an API server is and how to prove who we are. */
+/** How to reach and authenticate to an API server, like client-go's `rest.Config`. */
 export interface RestConfig {
   server: string;
   tls: { ca?: string; servername?: string; rejectUnauthorized?: boolean };
   /** A kubeconfig's `proxy-url`. */
   proxyUrl?: string;
-  /** The namespace meant when none is named. */
+  /** The default namespace. */
   namespace: string;
-  /** Asked again after the last answer has expired or was refused. */
+  /** Returns credentials. It is called again after they expire or are rejected. */
   credentials(): Promise<Credentials>;
 }
 
@@ -29,12 +31,12 @@ export function bearer(token: string | undefined): Record<string, string> {
   return token ? { authorization: `Bearer ${token.trim()}` } : {};
 }
 
-/** The kubelet replaces a token file well before its token ends, so reading it once a minute is enough. */
+/** Reads a token file. The kubelet replaces it well before the token expires, so it is read once a minute. */
 export async function tokenFromFile(path: string): Promise<Credentials> {
   return { headers: bearer(await readFile(path, "utf8")), expiresAt: Date.now() + MINUTE };
 }
 
-/** The cluster that this pod runs in, or `undefined` outside a pod. */
+/** Returns the config of the cluster that this pod runs in, or `undefined` outside a pod. */
 export function inCluster(env = process.env, dir = mountedPath(SERVICE_ACCOUNT_DIR)): RestConfig | undefined {
   const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port } = env;
   if (!host || !port) return undefined;

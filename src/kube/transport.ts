@@ -1,3 +1,5 @@
+/** The interface between the Kubernetes client and its HTTP/1.1 and HTTP/2 transports. */
+
 import type { Duplex } from "node:stream";
 import { messageOf } from "../base/errors.ts";
 import type { HttpResponse, HttpRequest } from "../base/http-client.ts";
@@ -7,12 +9,12 @@ import type { CredentialCache } from "./credential-cache.ts";
 /** Watches get connections of their own, so that an ordinary request never waits behind them. */
 export type ConnectionPool = "requests" | "watches";
 
-/** Carries calls to one API server. */
+/** Sends requests to one API server. */
 export interface Transport {
-  /** Those that it sends. */
+  /** The credentials that the transport adds to each request. */
   readonly credentials?: CredentialCache;
-  send(call: HttpRequest, lane: ConnectionPool): Promise<HttpResponse>;
-  /** Each write is one message, and so is each chunk that is read. Only the CLI's transport has it. */
+  send(request: HttpRequest, pool: ConnectionPool): Promise<HttpResponse>;
+  /** Opens a WebSocket. Only the CLI's transport supports this. */
   openWebSocket?(target: string, protocol: string, signal: AbortSignal): Promise<Duplex>;
   close(): void;
 }
@@ -24,7 +26,9 @@ export class ConnectionError extends Error {
   }
 }
 
-/** What comes before each target, for a server behind a front end such as Rancher's. */
+/**
+ * Returns the path prefix of a server URL. It is not empty for a server behind a front end such as Rancher.
+ */
 export function pathPrefixOf({ server }: RestConfig): string {
   return new URL(server).pathname.replace(/\/+$/, "");
 }

@@ -1,4 +1,7 @@
-/** The package's index gives only an agent around this, which sets its own TLS options and prints a warning. */
+/**
+ * Types for undici's SOCKS5 client. Its public agent is not used, because it sets its own TLS options and
+ * prints a warning.
+ */
 declare module "undici/lib/core/socks5-client.js" {
   import { EventEmitter } from "node:events";
   import type { Socket } from "node:net";

@@ -33,7 +33,7 @@ test("a key waits once, and runs again if it was added while it ran", async () =
   expect(started).toEqual(["a/1", "a/1"]);
 });
 
-test("namespaces take turns", async () => {
+test("namespaces are served round robin", async () => {
   const { started } = running(["a/1", "a/2", "a/3", "b/1", "c/1", "b/2"], taking(1));
   await vi.advanceTimersByTimeAsync(100);
   expect(started).toEqual(["a/1", "b/1", "c/1", "a/2", "b/2", "a/3"]);

@@ -1,22 +1,24 @@
+/** Limits the rate of status writes in each namespace. */
+
 import { getOrCreate } from "../base/data.ts";
 import { TokenBucket } from "../base/token-bucket.ts";
 
 const BURST = 2_000;
 const PER_SECOND = 5;
 
-/** A write that was not made. A `WorkQueue` runs its key again when the namespace may write. */
+/** Thrown in place of a write that is over the limit. The work queue retries the key when there is room. */
 export class WriteRateError extends Error {
   readonly waitMs: number;
 
   constructor(waitMs: number) {
-    super("the namespace's statuses are being written as fast as they may be");
+    super("the namespace has reached its limit on status writes");
     this.waitMs = waitMs;
   }
 }
 
 /**
- * A token bucket for each namespace, for writes that no call waits for. All tenants share the API server, and the
- * statuses of one tenant's thousands of objects would otherwise keep it busy for minutes.
+ * A token bucket for each namespace, for writes that no request waits for. All tenants share the API server,
+ * and the statuses of one tenant's thousands of objects would otherwise keep it busy for minutes.
  */
 export class WriteRate {
   readonly #buckets = new Map<string, TokenBucket>();
@@ -30,7 +32,7 @@ export class WriteRate {
       now,
     );
     if (waitMs > 0) throw new WriteRateError(Math.ceil(waitMs));
-    // A full bucket is the same as a new one, so none is kept for a tenant that has left.
+    // Drop full buckets, which are the same as new ones, so that none is kept for a tenant that has left.
     for (const [other, bucket] of this.#buckets)
       if (bucket.tokensAt(PER_SECOND, BURST, now) === BURST) this.#buckets.delete(other);
   }
