@@ -89,7 +89,7 @@ export async function bundle() {
     buildForPod({ fetcher: "src/bin/fetcher.ts" }),
     build({
       ...LEAN,
-      entryPoints: ["src/bin/pod.ts"],
+      entryPoints: { "pod-main": "src/bin/pod.ts" },
       format: "cjs",
       splitting: false,
       define: OWN_URL.define,

@@ -6,6 +6,7 @@ import type { ManagedFieldsEntry } from "kubernetes-types/meta/v1.js";
 import { backoff, jitter, MINUTE, SECOND, sleepOrAbort, withDeadline } from "../base/time.ts";
 import type { Limiter } from "../base/limiter.ts";
 import { hasStatus, type KubeClient, type Scope, type Snapshot } from "./client.ts";
+import { LAST_APPLIED } from "./metadata.ts";
 import type { Kind, KubeObject, Stored } from "./objects.ts";
 
 export interface ListWatchOptions<T extends KubeObject> {
@@ -32,9 +33,6 @@ export interface ReflectorSink<T> {
 
 const WATCH_DURATION_MS = 7 * MINUTE;
 
-/** This annotation is never cached, because it can hold a Secret's data, even in a metadata-only response. */
-const LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration";
-
 export function retryDelayMs(failures: number): number {
   return backoff(failures, 100, 8 * SECOND);
 }
@@ -42,6 +40,7 @@ export function retryDelayMs(failures: number): number {
 export function transformed<T extends KubeObject>(source: ListWatchOptions<T>, object: Stored<T>): Stored<T> {
   const writers = object.metadata.managedFields ?? [];
   delete object.metadata.managedFields;
+  // This annotation can hold a Secret's data, even in a metadata-only response.
   delete object.metadata.annotations?.[LAST_APPLIED];
   return source.transform?.(object, writers) ?? object;
 }
