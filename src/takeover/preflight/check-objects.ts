@@ -4,10 +4,15 @@ import { unescape } from "node:querystring";
 import { customResourceDefinitions } from "../../api/crds.ts";
 import { methodsOf } from "../../api/defaults.ts";
 import type { Environment, Fn, HttpTrigger, Package } from "../../api/kinds.ts";
-import { RESERVED_SECRETS } from "../../api/names.ts";
 import { unsafeSetting } from "../../api/pods/security.ts";
 import { ARCHIVE_PATH } from "../../api/protocol.ts";
 import { groupBy, isRecord } from "../../base/data.ts";
+import {
+  crossNamespaceReferences,
+  referencesOf,
+  reservedSecretOf,
+  type ObjectReference,
+} from "../../executor/function/references.ts";
 import { keyOf, namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
 import { exposureOf } from "../../router/ingress/desired.ts";
 import { objectionTo, type ExposurePolicy } from "../../router/ingress/policy.ts";
@@ -66,21 +71,11 @@ function isBlank(value: unknown): boolean {
 }
 
 export function checkFunction(fn: Fn): Finding[] {
-  const { environment, package: pkg, secrets, configmaps, podspec } = fn.spec;
-  const reserved = secrets?.find(({ name }) => RESERVED_SECRETS.includes(name));
-  return [
-    ...checkReferences("Function", fn, [
-      environment,
-      pkg.packageref,
-      ...(secrets ?? []),
-      ...(configmaps ?? []),
-    ]),
-    ...checkPod(
-      "Function",
-      fn,
-      reserved ? `the reference to Secret ${reserved.name}` : unsafeSetting({ podspec }),
-    ),
-  ];
+  const reserved = reservedSecretOf(fn);
+  const setting = reserved
+    ? `the reference to Secret ${reserved}`
+    : unsafeSetting({ podspec: fn.spec.podspec });
+  return [...checkReferences("Function", fn, referencesOf(fn)), ...checkPod("Function", fn, setting)];
 }
 
 export function checkEnvironment(env: Environment): Finding[] {
@@ -102,10 +97,9 @@ function checkPod(kind: string, object: KubeObject, setting: string | undefined)
 export function checkReferences(
   kind: string,
   object: KubeObject,
-  references: ({ namespace?: string } | undefined)[],
+  references: (ObjectReference | undefined)[],
 ): Finding[] {
-  const others = new Set(references.map((each) => each?.namespace || namespaceOf(object)));
-  others.delete(namespaceOf(object));
+  const others = new Set(crossNamespaceReferences(object, references).map(({ namespace }) => namespace));
   return when(
     others.size > 0,
     "cross-namespace",
