@@ -7,49 +7,49 @@ import type { Condition } from "../kube/conditions.ts";
 import { namespaceOf } from "../kube/objects.ts";
 import type { KeyedContext } from "../component/context.ts";
 
-export type Presence = "present" | "missing" | "unknown";
+export type ArchiveAvailability = "present" | "missing" | "unknown";
 
-const PATIENCE_MS = 5 * SECOND;
+const TIMEOUT_MS = 5 * SECOND;
 
 export function isStorageUp(context: KeyedContext, signal: AbortSignal): Promise<boolean> {
-  return withDeadline(PATIENCE_MS, signal, async (signal) => {
-    const answer = await storageClient(context)({ target: "/healthz", signal });
-    await textOf(answer);
-    return isSuccess(answer);
+  return withDeadline(TIMEOUT_MS, signal, async (signal) => {
+    const response = await storageClient(context)({ target: "/healthz", signal });
+    await textOf(response);
+    return isSuccess(response);
   }).catch(() => false);
 }
 
 /** Whether storage has a Package's archive for its tenant. `undefined` for one that is kept elsewhere. */
-export async function presenceOf(
+export async function checkArchive(
   pkg: Package,
-  which: "source" | "deployment",
+  field: "source" | "deployment",
   context: KeyedContext,
   signal: AbortSignal,
-): Promise<Presence | undefined> {
+): Promise<ArchiveAvailability | undefined> {
   const { keys, controlPlane } = context;
-  const { literal, url: given = "" } = pkg.spec[which] ?? {};
-  const url = literal ? null : URL.parse(given);
+  const { literal, url: urlText = "" } = pkg.spec[field] ?? {};
+  const url = literal ? null : URL.parse(urlText);
   if (!url || !isStorageServiceUrl(url, controlPlane)) return undefined;
 
   const namespace = namespaceOf(pkg);
   const signer = { key: keys?.("storagesvc", namespace)[0], namespace };
-  return withDeadline<Presence>(PATIENCE_MS, signal, async (signal) => {
-    const answer = await storageClient(context)(
+  return withDeadline<ArchiveAvailability>(TIMEOUT_MS, signal, async (signal) => {
+    const response = await storageClient(context)(
       signed(signer, { method: "HEAD", target: url.pathname + url.search, signal }),
     );
-    answer.body.resume();
-    if (isSuccess(answer)) return "present";
-    return [400, 404].includes(answer.status) ? "missing" : "unknown";
-  }).catch((): Presence => "unknown");
+    response.body.resume();
+    if (isSuccess(response)) return "present";
+    return [400, 404].includes(response.status) ? "missing" : "unknown";
+  }).catch((): ArchiveAvailability => "unknown");
 }
 
 /** Storage tells nobody when a restore puts a file back, or when its volume loses one. We ask less as time goes on. */
-export function askAgainMs(
-  presence: Presence,
+export function recheckAfterMs(
+  availability: ArchiveAvailability,
   { status, lastTransitionTime = "" }: Partial<Condition> = {},
 ): number {
-  if (presence === "present") return 10 * MINUTE;
-  const lastedMs =
-    (presence === "missing") === (status === "False") ? Date.now() - Date.parse(lastTransitionTime) : 0;
-  return Math.min(Math.max(lastedMs / 10 || 0, 2 * SECOND), 2 * MINUTE);
+  if (availability === "present") return 10 * MINUTE;
+  const elapsedMs =
+    (availability === "missing") === (status === "False") ? Date.now() - Date.parse(lastTransitionTime) : 0;
+  return Math.min(Math.max(elapsedMs / 10 || 0, 2 * SECOND), 2 * MINUTE);
 }

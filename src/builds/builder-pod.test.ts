@@ -23,8 +23,11 @@ test("a builder is owned by its Environment only in that one's namespace", () =>
 });
 
 test("a builder pod has its Environment's annotations, but none that we read", () => {
-  const given = builderOf("team").spec!.template.metadata!.annotations!;
-  expect([given["example.com/team"], given[Annotation.specializedFor]]).toEqual(["a", undefined]);
+  const podAnnotations = builderOf("team").spec!.template.metadata!.annotations!;
+  expect([podAnnotations["example.com/team"], podAnnotations[Annotation.specializedFor]]).toEqual([
+    "a",
+    undefined,
+  ]);
 });
 
 test("a builder's scratch space does not keep cluster-autoscaler from removing its node", () => {

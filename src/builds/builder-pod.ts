@@ -28,7 +28,7 @@ import { namespaceOf, type Ref, type Stored } from "../kube/objects.ts";
 export const ENVIRONMENT_LABEL = "envName";
 
 /** No builder is replaced under a build, so more would only keep a suspended tenant's pod running. */
-const GRACE_SECONDS = { usual: 5, most: 15 };
+const GRACE_SECONDS = { default: 5, most: 15 };
 
 export const BUILDER_CONTAINER = "builder";
 const MOUNTS = [{ name: "userfunc", mountPath: Path.packages }];
@@ -56,11 +56,11 @@ export function desiredBuilder(
   key?: Buffer,
 ): Manifest<Deployment> {
   const { name } = env.metadata;
-  const isAway = namespace !== namespaceOf(env);
+  const inWorkloadNamespace = namespace !== namespaceOf(env);
   const restricted = needsRestriction(current);
   const matchLabels = { [Label.executorType]: "builder", [ENVIRONMENT_LABEL]: name };
   const labels = { ...matchLabels, envNamespace: namespace, owner: "buildermgr" };
-  const pod = podSpec(env, settings, { restricted, isAway, key });
+  const pod = podSpec(env, settings, { restricted, inWorkloadNamespace, key });
   const annotations = {
     // A build whose pod is evicted is tried again.
     ...disposableVolumes(
@@ -87,12 +87,16 @@ export function desiredBuilder(
 function podSpec(
   env: Environment,
   settings: PodSettings,
-  { restricted, isAway, key }: { restricted: boolean; isAway: boolean; key: Buffer | undefined },
+  {
+    restricted,
+    inWorkloadNamespace,
+    key,
+  }: { restricted: boolean; inWorkloadNamespace: boolean; key: Buffer | undefined },
 ): PodSpec {
   const { builder: { image, container, podspec } = {}, imagepullsecret } = env.spec;
-  const given = podspec?.containers ?? [];
+  const userContainers = podspec?.containers ?? [];
   const [forBuilder, forFetcher] = [container?.name || BUILDER_CONTAINER, FETCHER_CONTAINER].map((name) =>
-    given.find((each) => each.name === name),
+    userContainers.find((each) => each.name === name),
   );
   const keyVariable = {
     name: "FISSION_BUILDER_KEY",
@@ -112,7 +116,7 @@ function podSpec(
   };
   const fetcher = fetcherContainer(settings, {
     mounts: FETCHER_MOUNTS,
-    tenant: isAway ? namespaceOf(env) : undefined,
+    tenant: inWorkloadNamespace ? namespaceOf(env) : undefined,
     podspec,
     given: forFetcher,
   });
@@ -120,12 +124,12 @@ function podSpec(
   const base: PodSpec = {
     serviceAccountName: accountName("builder"),
     automountServiceAccountToken: false,
-    terminationGracePeriodSeconds: GRACE_SECONDS.usual,
+    terminationGracePeriodSeconds: GRACE_SECONDS.default,
     imagePullSecrets: imagepullsecret ? [{ name: imagepullsecret }] : undefined,
     containers: [
       [container, forBuilder].reduce(mergeContainer, builder),
       mergeContainer(fetcher, { env: [{ name: BUILDER_VARIABLE, value: "true" }] }),
-      ...given.filter((each) => each !== forBuilder && each !== forFetcher),
+      ...userContainers.filter((each) => each !== forBuilder && each !== forFetcher),
     ],
     volumes: [...FETCHER_MOUNTS.map(({ name }) => ({ name, emptyDir: {} })), ...fetcherVolumes(settings)],
   };
@@ -134,15 +138,15 @@ function podSpec(
 
 /** Kubernetes refuses a `preStop` sleep that is longer than the grace period, so those are shortened with it. */
 function withShortGrace(pod: PodSpec): PodSpec {
-  const { most } = GRACE_SECONDS;
-  if ((pod.terminationGracePeriodSeconds ?? 0) <= most) return pod;
+  const { most: max } = GRACE_SECONDS;
+  if ((pod.terminationGracePeriodSeconds ?? 0) <= max) return pod;
   const shorten = (container: Container): Container =>
-    (container.lifecycle?.preStop?.sleep?.seconds ?? 0) > most
-      ? { ...container, lifecycle: { ...container.lifecycle, preStop: { sleep: { seconds: most } } } }
+    (container.lifecycle?.preStop?.sleep?.seconds ?? 0) > max
+      ? { ...container, lifecycle: { ...container.lifecycle, preStop: { sleep: { seconds: max } } } }
       : container;
   return {
     ...pod,
-    terminationGracePeriodSeconds: most,
+    terminationGracePeriodSeconds: max,
     containers: pod.containers.map(shorten),
     initContainers: pod.initContainers?.map(shorten),
   };

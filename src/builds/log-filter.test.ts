@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { outputOf } from "./log-filter.ts";
+import { buildLogFilter } from "./log-filter.ts";
 
 const entry = (msg: string, fields = {}) =>
   JSON.stringify({ level: "info", logger: "builder", msg, ...fields });
@@ -53,6 +53,6 @@ test.each<[string, string[], string[]]>([
   ],
   ["a log of an unknown form shows nothing", ["mine", "x"], []],
 ])("%s", (_, log, shown) => {
-  const pick = outputOf("mine");
-  expect(log.flatMap((line) => pick(line) ?? [])).toEqual(shown);
+  const filter = buildLogFilter("mine");
+  expect(log.flatMap((line) => filter(line) ?? [])).toEqual(shown);
 });

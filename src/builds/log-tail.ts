@@ -1,22 +1,24 @@
 import { KIB, lines, MIB } from "../base/streams.ts";
-import { SECOND, sleepOrAbort } from "../base/time.ts";
-import { pathOf, withQuery, type KubeClient } from "../kube/client.ts";
+import { periodic } from "../base/periodic.ts";
+import { backoff, MINUTE, SECOND, sleepOrAbort } from "../base/time.ts";
+import type { Context } from "../component/context.ts";
+import { pathOf, withQuery } from "../kube/client.ts";
 import { Pods } from "../kube/kinds.ts";
 import type { Ref } from "../kube/objects.ts";
-import { outputOf } from "./log-filter.ts";
+import { buildLogFilter } from "./log-filter.ts";
 import { BUILDER_CONTAINER } from "./builder-pod.ts";
 
 /** Less than is kept at the end, because every update is a write to etcd and an event for each watcher. */
-const LONGEST_TAIL = 16 * KIB;
-const UPDATE_EVERY_MS = 1.5 * SECOND;
+const MAX_TAIL_LENGTH = 16 * KIB;
+const UPDATE_INTERVAL_MS = 1.5 * SECOND;
 
 /** What a build that floods its log may cost us. The kubelet keeps 10 MiB of earlier builds. */
-const MOST_READ = 32 * MIB;
-const MOST_CONNECTIONS = 5;
+const MAX_READ_BYTES = 32 * MIB;
+const MAX_CONNECTIONS = 5;
 
 /** Gives `onTail` the end of a build's output now and then, when it has changed, until `signal` aborts. It never rejects. */
-export async function followBuild(
-  kube: KubeClient,
+export async function tailBuildLog(
+  { kube, log }: Context,
   { pod, source, redact }: { pod: Ref; source: string; redact: (line: string) => string },
   onTail: (tail: string) => void,
   signal: AbortSignal,
@@ -24,36 +26,33 @@ export async function followBuild(
   const target = withQuery(pathOf(Pods, pod, "log"), {
     container: BUILDER_CONTAINER,
     follow: true,
-    limitBytes: MOST_READ,
+    limitBytes: MAX_READ_BYTES,
   });
-  let [output, given] = ["", ""];
+  let [output, reported] = ["", ""];
   const report = () => {
-    const tail = output.slice(-LONGEST_TAIL).toWellFormed();
-    if (tail && tail !== given) onTail((given = tail));
+    const tail = output.slice(-MAX_TAIL_LENGTH).toWellFormed();
+    if (tail && tail !== reported) onTail((reported = tail));
   };
   const read = async () => {
     const { body } = await kube.stream({ target, signal });
-    const pick = outputOf(source);
+    const filter = buildLogFilter(source);
     output = "";
     for await (const line of lines(body)) {
-      const shown = pick(line);
+      const shown = filter(line);
       if (shown !== undefined) output += `${redact(shown)}\n`;
-      if (output.length > 2 * LONGEST_TAIL) output = output.slice(-LONGEST_TAIL);
+      if (output.length > 2 * MAX_TAIL_LENGTH) output = output.slice(-MAX_TAIL_LENGTH);
     }
   };
 
-  const timer = setInterval(report, UPDATE_EVERY_MS);
-  // Only a broken connection is made again. The build's own answer brings its output in any case.
-  for (let tries = 1; tries <= MOST_CONNECTIONS && !signal.aborted; tries++) {
-    if (
-      await read().then(
-        () => true,
-        () => false,
-      )
-    )
+  void periodic({ name: "build-log", intervalMs: UPDATE_INTERVAL_MS, log, signal }, report);
+  // Only a broken connection is opened again. The builder's response contains the output in any case.
+  for (let attempt = 1; attempt <= MAX_CONNECTIONS && !signal.aborted; attempt++) {
+    try {
+      await read();
       break;
-    await sleepOrAbort(2 ** tries * SECOND, signal);
+    } catch {
+      await sleepOrAbort(backoff(attempt, 2 * SECOND, MINUTE), signal);
+    }
   }
-  clearInterval(timer);
   report();
 }

@@ -1,76 +1,93 @@
-/** Writes to a Package what its build has come to. */
+/** Reconciles Packages: starts their builds, writes each result to the spec, and reports progress in the status. */
+
 import { Packages, type Package } from "../api/kinds.ts";
 import { markBuilt, transformPackage } from "../api/packages.ts";
 import { jitter } from "../base/time.ts";
-import { currentCondition, timestamp, writeStatus } from "../kube/conditions.ts";
+import { currentCondition, timestamp } from "../kube/conditions.ts";
+import { Controller, watch, watchSync } from "../kube/controller.ts";
 import type { Informer } from "../kube/informer.ts";
-import { refOf, type Stored } from "../kube/objects.ts";
-import type { Reconciler } from "../kube/work-queue.ts";
-import { askAgainMs, presenceOf } from "./archive-check.ts";
-import type { Job } from "./running-builds.ts";
-import { basisOf, inputsOf, needsBuild, readinessOf } from "./package-status.ts";
-import { advance, type Workshop } from "./state-machine.ts";
+import { keyOf, namespaceOf, refOf, type Stored } from "../kube/objects.ts";
+import { checkArchive, recheckAfterMs } from "./archive-check.ts";
+import { inputsHashOf, needsBuild, readinessOf, specHashOf } from "./package-status.ts";
+import type { Build } from "./running-builds.ts";
+import { advanceBuild, environmentOf, type BuildDeps } from "./state-machine.ts";
 
-export function packageReconciler(workshop: Workshop, packages: Informer<Package>): Reconciler {
-  const { context, jobs, retries } = workshop;
-  const { kube, tenants } = context;
+export function packageController(deps: BuildDeps, packages: Informer<Package>): Controller<Package> {
+  const { context, builders, builds, retries } = deps;
+  const { tenants } = context;
+  const index = packages.index((pkg) =>
+    pkg.spec.source ? [keyOf(environmentOf(pkg)), namespaceOf(pkg)] : [],
+  );
+  /** Returns the Packages that have a source, by namespace or by the key of their Environment. */
+  const withSource = (key: string) => index(key).map(refOf);
 
-  return async (ref, signal) => {
-    const known = packages.get(ref);
-    const job = jobs.get(ref);
-    if (job && (!known || isOvertaken(job, known) || tenants.phaseOf(ref.namespace) !== "active"))
-      jobs.drop(ref);
-    if (!known || !needsBuild(known)) retries.forget(ref);
-    if (!known || !tenants.serves(ref.namespace) || !tenants.hasRoleBindings(ref.namespace)) return undefined;
+  const controller: Controller<Package> = new Controller(context, {
+    name: "package",
+    for: packages,
+    namespaceWatches: [tenants],
+    watches: [
+      watch(builders, (environment) => withSource(keyOf(environment))),
+      watchSync(builders.environments, withSource),
+      // The end of a build frees capacity for the tenant's other Packages.
+      watch(builds, ({ pkg }, event) => (event === "ended" ? withSource(pkg.namespace) : [pkg])),
+    ],
+    // An offboarded tenant's cache never syncs again, but its builds must still be stopped.
+    hasSynced: () => true,
+    async reconcile({ ref, object, signal }) {
+      const build = builds.get(ref);
+      if (build && (!object || isSuperseded(build, object) || tenants.phaseOf(ref.namespace) !== "active"))
+        builds.remove(ref);
+      if (!object || !needsBuild(object)) retries.forget(ref);
+      if (!object || !tenants.serves(ref.namespace) || !tenants.hasRoleBindings(ref.namespace))
+        return undefined;
 
-    const hadEnded = jobs.hasEnded(ref);
-    const pkg = await withResult(workshop, known, signal);
-    const presence = await presenceOf(pkg, "deployment", context, signal);
-    // A build that has ended since is left to the pass that its end brings.
-    if (!hadEnded && jobs.hasEnded(ref)) return undefined;
-    const step = await advance(workshop, pkg, presence, signal);
+      const hadEnded = builds.hasEnded(ref);
+      const pkg = await writeDeployment(deps, object, signal);
+      const availability = await checkArchive(pkg, "deployment", context, signal);
+      // If the build ended in the meantime, its result is not in the spec yet. Its end has queued another reconcile.
+      if (!hadEnded && builds.hasEnded(ref)) return undefined;
+      const step = await advanceBuild(deps, pkg, availability, signal);
 
-    const { buildstatus, verdict, fields } = step;
-    const moved =
-      buildstatus === pkg.status?.buildstatus ? {} : { lastUpdateTimestamp: timestamp(new Date()) };
-    const verdicts = { Ready: readinessOf(pkg, step, presence), BuildSucceeded: verdict };
-    const written = await writeStatus({ kube, kind: Packages, signal }, pkg, verdicts, {
-      buildstatus,
-      ...moved,
-      ...fields,
-    });
-    if (hadEnded) jobs.drop(ref);
-    else jobs.noteSaved(ref, fields?.buildlog);
-    if (written) packages.updateFromWrite(written);
-    const requeueAfterMs =
-      step.requeueAfterMs ?? (presence && askAgainMs(presence, currentCondition(pkg, "Ready")));
-    return requeueAfterMs ? { requeueAfterMs: jitter(requeueAfterMs) } : undefined;
-  };
+      const { buildstatus } = step;
+      const lastUpdateTimestamp = buildstatus === pkg.status?.buildstatus ? undefined : timestamp(new Date());
+      const conditions = { Ready: readinessOf(pkg, step, availability), BuildSucceeded: step.condition };
+      const fields = { buildstatus, lastUpdateTimestamp, ...step.fields };
+      // The status is written here, because the build may be removed only after its result has been stored.
+      await controller.writeStatus(pkg, { conditions, fields }, signal);
+      if (hadEnded) builds.remove(ref);
+      else builds.markLogSaved(ref, fields.buildlog);
+
+      const delayMs =
+        step.requeueAfterMs ?? (availability && recheckAfterMs(availability, currentCondition(pkg, "Ready")));
+      return delayMs ? { requeueAfterMs: jitter(delayMs) } : undefined;
+    },
+  });
+  return controller;
 }
 
-/** Puts a finished build into the spec. Gives the Package as it is then. */
-async function withResult(
-  { context: { kube }, jobs }: Workshop,
+/** Writes the archive of a successful build to `spec.deployment`, and returns the Package as it is afterwards. */
+async function writeDeployment(
+  { context: { kube }, builds }: BuildDeps,
   pkg: Stored<Package>,
   signal: AbortSignal,
 ): Promise<Stored<Package>> {
-  const job = jobs.get(refOf(pkg));
-  const result = job && resultOf(job);
-  if (!result || pkg.spec.deployment?.url === result.url) return pkg;
-  const deployment = { type: "url", ...result, literal: null, oci: null };
+  const build = builds.get(refOf(pkg));
+  const archive = build && archiveOf(build);
+  if (!archive || pkg.spec.deployment?.url === archive.url) return pkg;
+  const deployment = { type: "url", ...archive, literal: null, oci: null };
   const patch = { metadata: { resourceVersion: pkg.metadata.resourceVersion }, spec: { deployment } };
   return transformPackage(await kube.patch(Packages, refOf(pkg), patch, { signal }));
 }
 
-function resultOf({ state, origin }: Job) {
-  if (typeof state !== "object" || !("stored" in state)) return undefined;
-  return { url: markBuilt(state.stored.archiveDownloadUrl, origin.inputs), checksum: state.stored.checksum };
+function archiveOf({ state, hashes }: Build) {
+  if (state.phase !== "succeeded") return undefined;
+  return { url: markBuilt(state.upload.archiveDownloadUrl, hashes.inputs), checksum: state.upload.checksum };
 }
 
-/** The user has changed the source, or has given a deployment that the build must not replace. */
-function isOvertaken(job: Job, pkg: Package): boolean {
-  const result = resultOf(job);
-  return result && pkg.spec.deployment?.url === result.url
-    ? job.origin.inputs !== inputsOf(pkg)
-    : job.origin.basis !== basisOf(pkg);
+/** Returns whether, since the build started, the user has changed the source or set a deployment of their own. */
+function isSuperseded(build: Build, pkg: Package): boolean {
+  const archive = archiveOf(build);
+  return archive && pkg.spec.deployment?.url === archive.url
+    ? build.hashes.inputs !== inputsHashOf(pkg)
+    : build.hashes.spec !== specHashOf(pkg);
 }

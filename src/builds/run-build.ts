@@ -29,159 +29,168 @@ import { stalled, type ConditionState } from "../kube/conditions.ts";
 import { namespaceOf, refOf, type Stored } from "../kube/objects.ts";
 import type { KeyedContext } from "../component/context.ts";
 import { hasBuilderKey } from "./builder-keys.ts";
-import { followBuild } from "./log-tail.ts";
+import { tailBuildLog } from "./log-tail.ts";
 
-export type Outcome = { stored: UploadResponse } | { failure: ConditionState; mayPass: boolean };
+export type BuildResult =
+  | { phase: "succeeded"; upload: UploadResponse }
+  | { phase: "failed"; condition: ConditionState; isRetryable: boolean };
 
-export interface Order {
+export interface BuildRequest {
   pkg: Package;
   env: Environment;
   pod: Stored<Pod>;
 }
 
-export interface Supervision {
+export interface BuildHooks {
   signal: AbortSignal;
   podGone: AbortSignal;
   /** With the end of the output so far. */
   onLog: (log: string) => void;
   /** The pod is left with files or a running command that only its replacement will get rid of. */
-  onLitter: () => void;
+  onNeedsCleanup: () => void;
 }
 
 type Service = "fetcher" | "builder";
 
-const LONGEST_LOG = 64 * KIB;
+const MAX_LOG_LENGTH = 64 * KIB;
 
 /** It never rejects. The pod's scratch space is given back however it ends. */
-export async function build(
+export async function runBuild(
   context: KeyedContext,
-  order: Order,
-  { signal, podGone, onLog, onLitter }: Supervision,
-): Promise<Outcome> {
-  const { pkg, env, pod } = order;
-  const calls = linkedAbortController(signal);
-  onAbort(podGone, () => calls.abort());
-  const { post, clean } = clientOf(context, order);
-  const redact = redactorOf(context, order);
+  request: BuildRequest,
+  { signal, podGone, onLog, onNeedsCleanup }: BuildHooks,
+): Promise<BuildResult> {
+  const { pkg, env, pod } = request;
+  const requests = linkedAbortController(signal);
+  onAbort(podGone, () => requests.abort());
+  const { post, clean } = podClientOf(context, request);
+  const redact = redactorOf(context, request);
   const source = `source-${randomBytes(6).toString("hex")}`;
   let artifact: string | undefined;
   let isCommandRunning = false;
 
   const runCommand = async (command: string | undefined) => {
-    const following = linkedAbortController(calls.signal);
-    const followed = followBuild(context.kube, { pod: refOf(pod), source, redact }, onLog, following.signal);
+    const tailing = linkedAbortController(requests.signal);
+    const tailed = tailBuildLog(context, { pod: refOf(pod), source, redact }, onLog, tailing.signal);
     isCommandRunning = true;
     try {
-      const built = await post("builder", BUILD_PATH, { srcPkgFilename: source, command }, calls.signal);
+      const built = await post("builder", BUILD_PATH, { srcPkgFilename: source, command }, requests.signal);
       isCommandRunning = false;
       return built;
     } finally {
-      following.abort();
-      await followed;
+      tailing.abort();
+      await tailed;
     }
   };
 
   try {
     const command = pkg.spec.buildcmd || env.spec.builder?.command;
-    const wanted = { fetchType: FETCH_SOURCE, package: refOf(pkg), filename: source, command };
-    const fetched = await post("fetcher", FETCH_PATH, wanted, calls.signal);
+    const fetchRequest = { fetchType: FETCH_SOURCE, package: refOf(pkg), filename: source, command };
+    const fetched = await post("fetcher", FETCH_PATH, fetchRequest, requests.signal);
     if (fetched.reason === "ArchiveInvalid" || fetched.reason === "ChecksumMismatch")
-      return lasting(fetched.text);
-    if (!fetched.ok) return passing("SourceUnavailable", fetched.text);
+      return permanentFailure(fetched.text);
+    if (!fetched.ok) return transientFailure("SourceUnavailable", fetched.text);
 
     const prepared = (parseJson(fetched.text) ?? {}) as FetchResponse;
     const built = await runCommand(prepared.command ?? command);
-    const { artifactFilename, log } = parseBuild(redact(built.text));
+    const { artifactFilename, log } = parseBuildResponse(redact(built.text));
     artifact = artifactFilename;
     onLog(log);
     // It refuses to clean too, and so is replaced by one that has read the present key.
-    if (built.status === 401) return passing("BuilderLost", "The builder has other keys than the tenant's.");
+    if (built.status === 401)
+      return transientFailure("BuilderLost", "The builder does not have the tenant's current key.");
     if (!built.ok)
-      return lasting(
+      return permanentFailure(
         `The build failed. The end of status.buildlog:\n${log.trim().split("\n").slice(-8).join("\n")}`,
       );
 
     // Only Fission's fetcher has to be told where storage is.
     const storagesvcurl = `http://${STORAGE_SERVICE}.${context.controlPlane}`;
-    const made = {
+    const uploadRequest = {
       filename: artifact,
       topFolder: prepared.topFolder,
       archivepackage: !env.spec.keeparchive,
       storagesvcurl,
     };
-    const uploaded = await post("fetcher", UPLOAD_PATH, made, calls.signal);
-    if (uploaded.status === 400) return lasting(uploaded.text);
-    if (!uploaded.ok) return passing("UploadFailed", `The result cannot be stored: ${uploaded.text}`);
-    return { stored: JSON.parse(uploaded.text) as UploadResponse };
+    const uploaded = await post("fetcher", UPLOAD_PATH, uploadRequest, requests.signal);
+    if (uploaded.status === 400) return permanentFailure(uploaded.text);
+    if (!uploaded.ok)
+      return transientFailure("UploadFailed", `The result cannot be stored: ${uploaded.text}`);
+    return { phase: "succeeded", upload: JSON.parse(uploaded.text) as UploadResponse };
   } catch (error) {
-    return passing(
+    return transientFailure(
       "BuilderLost",
       podGone.aborted
         ? "The builder pod was deleted or evicted."
         : `The builder pod has stopped answering (${messageOf(error)}). It may need more memory.`,
     );
   } finally {
-    const tidy = async (signal: AbortSignal) => {
+    const cleanUp = async (signal: AbortSignal) => {
       const { headers } = await clean(source, signal);
       if (artifact) await clean(artifact, signal);
       return !isCommandRunning || STOPPED_HEADER in headers;
     };
-    calls.abort();
-    if (!(await withDeadline(MINUTE, podGone, tidy).catch(() => false))) onLitter();
+    requests.abort();
+    if (!(await withDeadline(MINUTE, podGone, cleanUp).catch(() => false))) onNeedsCleanup();
   }
 }
 
-function passing(reason: string, message: string): Outcome {
-  return { failure: stalled(reason, message), mayPass: true };
+function transientFailure(reason: string, message: string): BuildResult {
+  return { phase: "failed", condition: stalled(reason, message), isRetryable: true };
 }
 
-function lasting(message: string): Outcome {
-  return { failure: stalled("BuildFailed", message), mayPass: false };
+function permanentFailure(message: string): BuildResult {
+  return { phase: "failed", condition: stalled("BuildFailed", message), isRetryable: false };
 }
 
 /** A stock builder hands its key to the command, which may well print its variables. More people read Packages than Secrets. */
-function redactorOf({ keys }: KeyedContext, { pkg }: Order): (text: string) => string {
+function redactorOf({ keys }: KeyedContext, { pkg }: BuildRequest): (text: string) => string {
   const secrets = keys?.("builder", namespaceOf(pkg)).map((key) => encodeKey(key).toString()) ?? [];
   return (text) => secrets.reduce((rest, secret) => rest.replaceAll(secret, "[hidden]"), text);
 }
 
 /** The server is part of the tenant's image, and may answer anything. */
-function parseBuild(text: string) {
+function parseBuildResponse(text: string) {
   const { artifactFilename, buildLogs } = (parseJson(text) ?? {}) as Partial<
     Record<keyof BuildResponse, unknown>
   >;
   return {
     artifactFilename: typeof artifactFilename === "string" ? artifactFilename : undefined,
-    log: (typeof buildLogs === "string" ? buildLogs : text).slice(-LONGEST_LOG).toWellFormed(),
+    log: (typeof buildLogs === "string" ? buildLogs : text).slice(-MAX_LOG_LENGTH).toWellFormed(),
   };
 }
 
-function clientOf({ addresses, keys, fission, tenants }: KeyedContext, { pkg, pod }: Order) {
+function podClientOf({ addresses, keys, fission, tenants }: KeyedContext, { pkg, pod }: BuildRequest) {
   const tenant = namespaceOf(pkg);
   // A builder keeps the key that it started with, and a build may outlast a step of a rotation.
   const keyOf = (service: Service) =>
     keys?.(service, tenant).find((key) => hasBuilderKey(pod, key)) ?? fission.keyFor(service, tenant, pod);
-  const at = (service: Service) => {
+  const clientFor = (service: Service) => {
     const origin = addresses.pod(pod, Port[service]);
-    if (!origin) throw new Error("it has no address");
+    if (!origin) throw new Error("the pod has no address");
     return httpClient(origin);
   };
   return {
     post: async (service: Service, target: string, body: object, signal: AbortSignal) => {
-      const answer = await at(service)(signedPost(keyOf(service), target, body, signal));
-      if (answer.status === 401) {
+      const response = await clientFor(service)(signedPost(keyOf(service), target, body, signal));
+      if (response.status === 401) {
         authFailures.add("refused", service);
         tenants.health.requestRepair(tenant);
       }
-      const reason = answer.headers[FAILURE_REASON_HEADER];
-      return { ok: isSuccess(answer), status: answer.status, reason, text: await textOf(answer, 32 * MIB) };
+      const reason = response.headers[FAILURE_REASON_HEADER];
+      return {
+        ok: isSuccess(response),
+        status: response.status,
+        reason,
+        text: await textOf(response, 32 * MIB),
+      };
     },
     clean: async (name: string, signal: AbortSignal) => {
-      const call = { method: "DELETE", target: withQuery(CLEAN_PATH, { name }), signal };
-      const answer = await at("builder")(signed({ key: keyOf("builder") }, call));
-      const text = await textOf(answer);
-      if (!isSuccess(answer)) throw new Error(text);
-      return answer;
+      const request = { method: "DELETE", target: withQuery(CLEAN_PATH, { name }), signal };
+      const response = await clientFor("builder")(signed({ key: keyOf("builder") }, request));
+      const text = await textOf(response);
+      if (!isSuccess(response)) throw new Error(text);
+      return response;
     },
   };
 }

@@ -1,129 +1,143 @@
+/**
+ * Runs builds in the background, because a build can last longer than a reconcile may. Builds are tracked only in
+ * memory, so a new leader starts them again.
+ */
+
 import type { Pod } from "kubernetes-types/core/v1.js";
-import { linkedAbortController, SECOND, sleepOrAbort, withDeadline } from "../base/time.ts";
+import { Listeners } from "../base/listeners.ts";
+import { backoff, linkedAbortController, MINUTE, SECOND, sleepOrAbort, withDeadline } from "../base/time.ts";
+import type { KeyedContext } from "../component/context.ts";
 import { stalled } from "../kube/conditions.ts";
 import { keyOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
-import type { KeyedContext } from "../component/context.ts";
-import { build, type Order, type Outcome } from "./run-build.ts";
+import { runBuild, type BuildRequest, type BuildResult } from "./run-build.ts";
 
-/** Of failures that are not the source's own. */
-const ATTEMPTS = 3;
+/** How many times a build is tried when its failures are transient. */
+const MAX_ATTEMPTS = 3;
 
-export interface Origin {
-  /** Of the source and command alone. */
+/** Hashes of what a build was started from. */
+export interface InputHashes {
+  /** Covers the source, the build command and the name of the Environment. */
   inputs: string;
-  /** Of those and the deployment that was there. */
-  basis: string;
-  /** Of the inputs and the builder. */
+  /** Covers `inputs` and the deployment archive that the Package had. */
+  spec: string;
+  /** Covers `inputs` and the Environment's builder. */
   attempt: string;
 }
 
-export interface Job {
+export interface Build {
   pkg: Ref;
   environment: Ref;
   pod: Stored<Pod>;
-  /** What it was started from. */
-  origin: Origin;
+  hashes: InputHashes;
   attempts: number;
-  /** Why the attempt before this one failed. */
-  setback?: string;
+  /** Why the previous attempt failed. */
+  lastError?: string;
   stop: AbortController;
-  /** To be aborted when the pod has gone. */
-  loss: AbortController;
-  state: "running" | "to retry" | Outcome;
-  /** The end of the output so far, and what the Package's status has of that. */
+  /** Abort this when the pod no longer exists. */
+  podGone: AbortController;
+  state: { phase: "running" | "awaitingRetry" } | BuildResult;
+  /** The end of the output so far. */
   log: string;
+  /** The output that was last written to the Package's status. */
   savedLog?: string;
 }
 
-export type JobEvents = Record<"onLog" | "onLitter" | "onEnd", (job: Job) => void>;
+type BuildEvent = [build: Build, event: "log" | "ended"];
 
-/** The builds that are under way. They last longer than a reconciler may, and a successor simply starts them again. */
-export class Jobs {
+export class RunningBuilds {
   readonly #context: KeyedContext;
   readonly #timeoutMs: number;
-  readonly #events: JobEvents;
-  readonly #jobs = new Map<string, Job>();
+  readonly #retire: (pod: Stored<Pod>) => void;
+  readonly #listeners = new Listeners<BuildEvent>();
+  readonly #builds = new Map<string, Build>();
   #leaderSignal = AbortSignal.abort();
 
-  constructor(context: KeyedContext, timeoutMs: number, events: JobEvents) {
+  /** `retire` is called for a pod that a build could not clean up. */
+  constructor(context: KeyedContext, timeoutMs: number, retire: (pod: Stored<Pod>) => void) {
     this.#context = context;
     this.#timeoutMs = timeoutMs;
-    this.#events = events;
+    this.#retire = retire;
   }
 
   onStartedLeading(leaderSignal: AbortSignal): void {
     this.#leaderSignal = leaderSignal;
   }
 
-  get(pkg: Ref): Job | undefined {
-    return this.#jobs.get(keyOf(pkg));
+  /** Calls `listener` when a build has new output, and when an attempt ends. */
+  onChange(listener: (...event: BuildEvent) => void): void {
+    this.#listeners.add(listener);
+  }
+
+  get(pkg: Ref): Build | undefined {
+    return this.#builds.get(keyOf(pkg));
   }
 
   hasEnded(pkg: Ref): boolean {
-    return typeof this.get(pkg)?.state === "object";
+    return ["succeeded", "failed"].includes(this.get(pkg)?.state.phase ?? "");
   }
 
-  runningIn(tenant: string): Job[] {
-    return [...this.#jobs.values()].filter(
-      ({ pkg, state }) => pkg.namespace === tenant && state === "running",
+  runningIn(tenant: string): Build[] {
+    return [...this.#builds.values()].filter(
+      ({ pkg, state }) => pkg.namespace === tenant && state.phase === "running",
     );
   }
 
-  runningFor({ namespace, name }: Ref): Job[] {
+  runningFor({ namespace, name }: Ref): Build[] {
     return this.runningIn(namespace).filter(({ environment }) => environment.name === name);
   }
 
-  start(order: Order, origin: Origin): Job {
-    const pkg = refOf(order.pkg);
-    const { attempts = 0, setback } = this.get(pkg) ?? {};
-    this.drop(pkg);
-    const job: Job = {
+  /** Starts the first attempt of a build, or the next attempt of a build that is awaiting a retry. */
+  start(request: BuildRequest, hashes: InputHashes): Build {
+    const pkg = refOf(request.pkg);
+    const { attempts = 0, lastError } = this.get(pkg) ?? {};
+    this.remove(pkg);
+    const build: Build = {
       pkg,
-      environment: refOf(order.env),
-      pod: order.pod,
-      origin,
+      environment: refOf(request.env),
+      pod: request.pod,
+      hashes,
       attempts: attempts + 1,
-      setback,
+      lastError,
       stop: linkedAbortController(this.#leaderSignal),
-      loss: linkedAbortController(),
-      state: "running",
+      podGone: linkedAbortController(),
+      state: { phase: "running" },
       log: "",
     };
-    this.#jobs.set(keyOf(pkg), job);
-    void this.#run(job, order);
-    return job;
+    this.#builds.set(keyOf(pkg), build);
+    void this.#run(build, request);
+    return build;
   }
 
-  noteSaved(pkg: Ref, log: string | undefined): void {
-    const job = this.get(pkg);
-    if (job && log !== undefined) job.savedLog = log;
+  markLogSaved(pkg: Ref, log: string | undefined): void {
+    const build = this.get(pkg);
+    if (build && log !== undefined) build.savedLog = log;
   }
 
-  /** Stops it if it still runs. */
-  drop(pkg: Ref): void {
+  /** Removes the Package's build, and stops it if it is still running. */
+  remove(pkg: Ref): void {
     this.get(pkg)?.stop.abort();
-    this.#jobs.delete(keyOf(pkg));
+    this.#builds.delete(keyOf(pkg));
   }
 
-  async #run(job: Job, order: Order): Promise<void> {
+  async #run(build: Build, request: BuildRequest): Promise<void> {
     const onLog = (log: string) => {
-      job.log = log;
-      this.#events.onLog(job);
+      build.log = log;
+      this.#listeners.call(build, "log");
     };
-    const onLitter = () => this.#events.onLitter(job);
-    const outcome = await withDeadline(this.#timeoutMs, job.stop.signal, async (signal): Promise<Outcome> => {
-      const ended = await build(this.#context, order, { signal, podGone: job.loss.signal, onLog, onLitter });
-      if (!signal.aborted || "stored" in ended) return ended;
+    const hooks = { podGone: build.podGone.signal, onLog, onNeedsCleanup: () => this.#retire(build.pod) };
+    const result = await withDeadline<BuildResult>(this.#timeoutMs, build.stop.signal, async (signal) => {
+      const ended = await runBuild(this.#context, request, { ...hooks, signal });
+      if (!signal.aborted || ended.phase === "succeeded") return ended;
       const message = `The build took longer than ${this.#timeoutMs / SECOND} s. Shorten it, or raise buildermgr.timeoutSeconds.`;
-      return { failure: stalled("BuildTimedOut", message), mayPass: false };
+      return { phase: "failed", condition: stalled("BuildTimedOut", message), isRetryable: false };
     });
-    const again = "failure" in outcome && outcome.mayPass && job.attempts < ATTEMPTS;
-    if (again) {
-      job.setback = `Attempt ${job.attempts} of ${ATTEMPTS} failed: ${outcome.failure.message}`;
-      await sleepOrAbort(2 ** job.attempts * SECOND, job.stop.signal);
+    const willRetry = result.phase === "failed" && result.isRetryable && build.attempts < MAX_ATTEMPTS;
+    if (willRetry) {
+      build.lastError = `Attempt ${build.attempts} of ${MAX_ATTEMPTS} failed: ${result.condition.message}`;
+      await sleepOrAbort(backoff(build.attempts, 2 * SECOND, MINUTE), build.stop.signal);
     }
-    job.state = again ? "to retry" : outcome;
-    if (job.stop.signal.aborted && this.get(job.pkg) === job) this.drop(job.pkg);
-    this.#events.onEnd(job);
+    build.state = willRetry ? { phase: "awaitingRetry" } : result;
+    if (build.stop.signal.aborted && this.get(build.pkg) === build) this.remove(build.pkg);
+    this.#listeners.call(build, "ended");
   }
 }

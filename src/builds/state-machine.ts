@@ -1,123 +1,122 @@
-/** Takes a Package one step towards being built, and says where it stands then. */
+/** Advances a Package's build by one step, and returns the status that the Package should have afterwards. */
+
+import { suspended } from "../api/conditions.ts";
 import { hasContent } from "../api/defaults.ts";
 import type { Package } from "../api/kinds.ts";
-import { suspended } from "../api/conditions.ts";
 import { hashObject } from "../base/data.ts";
+import type { KeyedContext } from "../component/context.ts";
 import { findCondition, progressing, type ConditionState } from "../kube/conditions.ts";
 import { namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
-import type { KeyedContext } from "../component/context.ts";
-import { askAgainMs, isStorageUp, presenceOf, type Presence } from "./archive-check.ts";
-import type { Builders } from "./builder-controller.ts";
-import type { Job, Jobs } from "./running-builds.ts";
+import { checkArchive, isStorageUp, recheckAfterMs, type ArchiveAvailability } from "./archive-check.ts";
+import type { BuilderCache } from "./builder-cache.ts";
+import { selectPod, waitingForBuilder } from "./builder-policy.ts";
 import {
   archiveMissing,
-  basisOf,
   BUILT,
-  inputsOf,
+  inputsHashOf,
   missingForMs,
   needsBuild,
-  restingState,
-  STORAGE_DOWN,
+  specHashOf,
+  stateWithoutBuild,
+  STORAGE_UNAVAILABLE,
   type BuildState,
 } from "./package-status.ts";
-import type { Retries } from "./retry-backoff.ts";
+import type { RetryBackoff } from "./retry-backoff.ts";
+import type { Build, RunningBuilds } from "./running-builds.ts";
 
-export interface Workshop {
+export interface BuildDeps {
   context: KeyedContext;
-  builders: Builders;
-  jobs: Jobs;
-  retries: Retries;
-  /** How long a restore is given to bring an archive back, before its Package is built again. */
+  builders: BuilderCache;
+  builds: RunningBuilds;
+  retries: RetryBackoff;
+  /** How long to wait for a restore to bring back a missing archive before the Package is built again. */
   rebuildAfterMs: number;
 }
 
-export type Step = BuildState & { fields?: Package["status"]; requeueAfterMs?: number };
+export type BuildStep = BuildState & { fields?: Package["status"]; requeueAfterMs?: number };
 
-/** For a tenant with no budget, or a larger one. */
-const MOST_BUILDS_PER_TENANT = 8;
+/** The limit for a tenant whose `concurrentBuilds` budget is unset or higher. */
+const MAX_BUILDS_PER_TENANT = 8;
 
 export function environmentOf(pkg: Stored<Package>): Ref {
   return { namespace: namespaceOf(pkg), name: pkg.spec.environment.name ?? "" };
 }
 
-/** `presence` is that of the Package's deployment. */
-export async function advance(
-  workshop: Workshop,
+/** Starts a build if the Package needs one. `availability` says whether storage has the deployment archive. */
+export async function advanceBuild(
+  deps: BuildDeps,
   pkg: Stored<Package>,
-  presence: Presence | undefined,
+  availability: ArchiveAvailability | undefined,
   signal: AbortSignal,
-): Promise<Step> {
-  const job = workshop.jobs.get(refOf(pkg));
-  if (job && job.state !== "to retry") return stepOf(job, pkg);
-  if (job || needsBuild(pkg)) return begin(workshop, pkg, signal);
+): Promise<BuildStep> {
+  const build = deps.builds.get(refOf(pkg));
+  if (build && build.state.phase !== "awaitingRetry") return stepOf(build, pkg);
+  if (build || needsBuild(pkg)) return tryToStart(deps, pkg, signal);
   const isLost =
-    presence === "missing" && hasContent(pkg.spec.source) && missingForMs(pkg) > workshop.rebuildAfterMs;
-  if (!isLost) return { ...restingState(pkg), fields: { basis: basisOf(pkg) } };
-  // Not `pending`, which would go on asking for a build after a restore has brought the archive back.
-  const step = await begin(workshop, pkg, signal);
+    availability === "missing" && hasContent(pkg.spec.source) && missingForMs(pkg) > deps.rebuildAfterMs;
+  if (!isLost) return { ...stateWithoutBuild(pkg), fields: { basis: specHashOf(pkg) } };
+  const step = await tryToStart(deps, pkg, signal);
+  // The status `pending` would keep requesting a build even after a restore has brought the archive back.
   return step.buildstatus === "pending"
     ? { ...step, buildstatus: "failed", fields: { failedInputs: "" } }
     : step;
 }
 
-function stepOf({ state, origin, setback, log, savedLog }: Job, pkg: Package): Step {
-  if (typeof state === "string") {
-    const message = setback ? `It is being built again. ${setback}` : "It is being built.";
-    return {
-      buildstatus: "running",
-      verdict: progressing("BuildRunning", message),
-      // The cache holds no logs to compare with.
-      fields: log === savedLog ? {} : { buildlog: log },
-    };
+function stepOf({ state, hashes, lastError, log, savedLog }: Build, pkg: Package): BuildStep {
+  if (state.phase === "succeeded")
+    return { ...BUILT, fields: { buildlog: log, failedInputs: "", basis: specHashOf(pkg) } };
+  if (state.phase === "failed") {
+    const fields = { buildlog: log, failedInputs: hashes.attempt };
+    return { buildstatus: "failed", condition: state.condition, fields };
   }
-  return "failure" in state
-    ? {
-        buildstatus: "failed",
-        verdict: state.failure,
-        fields: { buildlog: log, failedInputs: origin.attempt },
-      }
-    : { ...BUILT, fields: { buildlog: log, failedInputs: "", basis: basisOf(pkg) } };
+  const message = lastError
+    ? `The Package is being built again. ${lastError}`
+    : "The Package is being built.";
+  // The cache holds no logs, so the status write cannot tell by itself whether the log has changed.
+  const fields = log === savedLog ? {} : { buildlog: log };
+  return { buildstatus: "running", condition: progressing("BuildRunning", message), fields };
 }
 
-async function begin(
-  { context, builders, jobs, retries }: Workshop,
+async function tryToStart(
+  { context, builders, builds, retries }: BuildDeps,
   pkg: Stored<Package>,
   signal: AbortSignal,
-): Promise<Step> {
-  const pending = (verdict: ConditionState): Step => ({ buildstatus: "pending", verdict });
+): Promise<BuildStep> {
+  const pending = (condition: ConditionState): BuildStep => ({ buildstatus: "pending", condition });
   const environment = environmentOf(pkg);
-  /** A failed build is tried again when its inputs or its builder change. */
-  const attempt = () => hashObject([inputsOf(pkg), builders.environments.get(environment)?.spec.builder]);
+  // A failed build is tried again when its inputs or its builder change.
+  const attemptHash = () =>
+    hashObject([inputsHashOf(pkg), builders.environments.get(environment)?.spec.builder]);
   const tenant = context.tenants.get(namespaceOf(pkg));
   const before = findCondition(pkg, "BuildSucceeded");
-  if (before && pkg.status?.buildstatus === "failed" && pkg.status.failedInputs === attempt()) {
-    const requeueAfterMs = retries.waitMs(refOf(pkg), attempt(), before.reason);
-    if (requeueAfterMs !== 0) return { buildstatus: "failed", verdict: before, requeueAfterMs };
+  if (before && pkg.status?.buildstatus === "failed" && pkg.status.failedInputs === attemptHash()) {
+    const requeueAfterMs = retries.takeDelayMs(refOf(pkg), attemptHash(), before.reason);
+    if (requeueAfterMs !== 0) return { buildstatus: "failed", condition: before, requeueAfterMs };
   }
   if (tenant?.phase !== "active") return pending(suspended(namespaceOf(pkg)));
 
-  const source = await presenceOf(pkg, "source", context, signal);
+  const source = await checkArchive(pkg, "source", context, signal);
   if (source === "missing")
     return {
       buildstatus: "failed",
-      verdict: archiveMissing("source"),
+      condition: archiveMissing("source"),
       fields: { failedInputs: "" },
-      requeueAfterMs: askAgainMs(source, before),
+      requeueAfterMs: recheckAfterMs(source, before),
     };
-  // An outage is waited out, and uses up no attempts.
+  // The build waits while storage is down, so that an outage does not use up its attempts.
   if (!(source ? source === "present" : await isStorageUp(context, signal)))
-    return { ...pending(STORAGE_DOWN), requeueAfterMs: askAgainMs("unknown", before) };
+    return { ...pending(STORAGE_UNAVAILABLE), requeueAfterMs: recheckAfterMs("unknown", before) };
 
-  const [pod, env] = [builders.podFor(environment), builders.environments.get(environment)];
-  if ("reason" in pod) return pending(pod);
-  const most = Math.min(tenant.budget.concurrentBuilds ?? Infinity, MOST_BUILDS_PER_TENANT);
-  if (!env || jobs.runningIn(namespaceOf(pkg)).length >= most)
-    return pending(
-      progressing(
-        "BuildPending",
-        `Waiting for its turn: the tenant's concurrentBuilds allows ${most} at a time.`,
-      ),
-    );
-  const origin = { inputs: inputsOf(pkg), basis: basisOf(pkg), attempt: attempt() };
-  return stepOf(jobs.start({ pkg, env, pod }, origin), pkg);
+  const env = builders.environments.get(environment);
+  const selected = builders.environments.isSynced(environment.namespace)
+    ? selectPod(environment, env && builders.stateOf(env))
+    : waitingForBuilder(environment.name);
+  if (!selected.isReady) return pending(selected.condition);
+  const limit = Math.min(tenant.budget.concurrentBuilds ?? MAX_BUILDS_PER_TENANT, MAX_BUILDS_PER_TENANT);
+  if (builds.runningIn(namespaceOf(pkg)).length >= limit) {
+    const message = `Waiting for another build to finish: the tenant's concurrentBuilds allows ${limit} at a time.`;
+    return pending(progressing("BuildPending", message));
+  }
+  const hashes = { inputs: inputsHashOf(pkg), spec: specHashOf(pkg), attempt: attemptHash() };
+  return stepOf(builds.start({ pkg, env: selected.env, pod: selected.pod }, hashes), pkg);
 }

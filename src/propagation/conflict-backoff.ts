@@ -1,29 +1,24 @@
-import { MINUTE, SECOND } from "../base/time.ts";
+/** Slows down the writes to a target Secret whose data another program, such as a GitOps tool, keeps resetting. */
 
-/** This many resets in a row are put right at once. */
+import { backoff, MINUTE, SECOND } from "../base/time.ts";
+
+/** This many resets in a row are corrected without delay. */
 const RESETS_TOLERATED = 3;
-const LONGEST_PAUSE_MS = 5 * MINUTE;
 
-/** Notices that something keeps undoing our writes to a target, as a GitOps tool does, and slows our side of it. */
-export class Contest {
-  #digest?: string;
-  #resets = 0;
-  #wroteAt = -Infinity;
+export class ConflictBackoff {
+  #last?: { digest: string; resets: number; nextWriteAt: number };
 
-  /** How long to wait before writing this content. New content never waits. */
-  pauseBefore(digest: string, now: number): number {
-    if (digest !== this.#digest || this.#resets < RESETS_TOLERATED) return 0;
-    return Math.max(0, this.#wroteAt + this.#pauseMs - now);
+  /** Returns how long to wait before writing the data that has this digest. New data is never delayed. */
+  delayBefore(digest: string, now: number): number {
+    return digest === this.#last?.digest ? Math.max(0, this.#last.nextWriteAt - now) : 0;
   }
 
-  wrote(digest: string, now: number): void {
-    const isReset = digest === this.#digest && now - this.#wroteAt < this.#pauseMs + MINUTE;
-    this.#resets = isReset ? this.#resets + 1 : 0;
-    this.#digest = digest;
-    this.#wroteAt = now;
-  }
-
-  get #pauseMs(): number {
-    return Math.min(5 * SECOND * 2 ** (this.#resets - RESETS_TOLERATED), LONGEST_PAUSE_MS);
+  /** Records a write. It counts as a reset if the same data had to be written again within a minute of the delay. */
+  recordWrite(digest: string, now: number): void {
+    const last = this.#last;
+    const resets = digest === last?.digest && now < last.nextWriteAt + MINUTE ? last.resets + 1 : 0;
+    const delayMs =
+      resets < RESETS_TOLERATED ? 0 : backoff(resets - RESETS_TOLERATED + 1, 5 * SECOND, 5 * MINUTE);
+    this.#last = { digest, resets, nextWriteAt: now + delayMs };
   }
 }

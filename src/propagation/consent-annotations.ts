@@ -8,7 +8,7 @@ const DOMAINS = ["propagation.crossplane.io", "propagate.crossplane.io"] as cons
 /** Crossplane's first form, which named one target. `namespace` or `name` follows. */
 const ONE_TO_ONE = { to: "crossplane.io/propagate-to-", from: "crossplane.io/propagate-from-" };
 
-const FROM = [...DOMAINS.map((domain) => `from.${domain}/`), ONE_TO_ONE.from];
+const FROM_PREFIXES = [...DOMAINS.map((domain) => `from.${domain}/`), ONE_TO_ONE.from];
 /** When consent was given. It matters only where a namespace's name has been reused: it says which tenant was meant. */
 export const Dated = {
   /** On a source: `namespace/name=time` for each target, with commas between. */
@@ -24,7 +24,7 @@ export type Annotations = Record<string, string>;
 /** For a merge patch: `null` removes an annotation. */
 export type AnnotationChanges = Record<string, string | null>;
 
-export type SourceClaim = { source: Ref } | { problem: string };
+export type SourceClaim = { source: Ref } | { source?: undefined; problem: string };
 
 export interface Grants {
   /** The targets that are named outright, by `namespace/name`. */
@@ -35,7 +35,7 @@ export interface Grants {
   malformed: string[];
 }
 
-export function isConsent(key: string): boolean {
+export function isConsentAnnotation(key: string): boolean {
   if (key === Dated.shares || key === Dated.acceptance) return true;
   return /^((to|from)\.propagat(e|ion)\.crossplane\.io(\/|$)|crossplane\.io\/propagate-)/.test(key);
 }
@@ -52,43 +52,44 @@ export function parseRef(text: string): Ref | undefined {
 export function sourceOf(secret: KubeObject): SourceClaim | undefined {
   const annotations = secret.metadata?.annotations;
   if (!annotations) return undefined;
-  const given = (field: string) => [
-    ...new Set(FROM.flatMap((prefix) => annotations[prefix + field]?.trim() || [])),
+  const valuesOf = (field: string) => [
+    ...new Set(FROM_PREFIXES.flatMap((prefix) => annotations[prefix + field]?.trim() || [])),
   ];
-  const [[namespace, otherNamespace], [name, otherName]] = [given("namespace"), given("name")];
+  const [[namespace, otherNamespace], [name, otherName]] = [valuesOf("namespace"), valuesOf("name")];
 
   if (!namespace && !name) return undefined;
   if (otherNamespace || otherName)
     return {
-      problem: "Its from.propagation and from.propagate annotations name different sources. Remove one.",
+      problem:
+        "This Secret's from.propagation and from.propagate annotations name different sources. Remove one.",
     };
-  if (!namespace || !name) return { problem: `Add the annotation ${FROM[0]}${name ? "namespace" : "name"}.` };
+  if (!namespace || !name)
+    return { problem: `Add the annotation ${FROM_PREFIXES[0]}${name ? "namespace" : "name"}.` };
   const source = parseRef(`${namespace}/${name}`);
   return source
     ? { source }
-    : { problem: `${FROM[0]}namespace and /name must be the names of a namespace and a Secret.` };
+    : { problem: `${FROM_PREFIXES[0]}namespace and /name must be the names of a namespace and a Secret.` };
 }
 
 export function sourceRefOf(secret: KubeObject | undefined): Ref | undefined {
-  const claim = secret && sourceOf(secret);
-  return claim && "source" in claim ? claim.source : undefined;
+  return secret && sourceOf(secret)?.source;
 }
 
 /** A source with a thousand targets is asked once for each. */
-const parsed = new WeakMap<Annotations, Grants>();
+const grantsCache = new WeakMap<Annotations, Grants>();
 
 /** The union of every form. The value of an annotation decides, whatever its key ends in. */
 export function grantsOf(source: KubeObject): Grants {
   const annotations = source.metadata?.annotations ?? {};
-  const grants = parsed.get(annotations) ?? readGrants(annotations);
-  parsed.set(annotations, grants);
+  const grants = grantsCache.get(annotations) ?? parseGrants(annotations);
+  grantsCache.set(annotations, grants);
   return grants;
 }
 
-function readGrants(annotations: Annotations): Grants {
+function parseGrants(annotations: Annotations): Grants {
   const grants: Grants = { named: new Map(), plain: new Map(), malformed: [] };
   for (const [key, value] of Object.entries(annotations)) {
-    const readings = value.trim() === "true" ? plainReadings(key) : [];
+    const readings = value.trim() === "true" ? plainKeyCandidates(key) : [];
     if (readings.length > 0) grants.plain.set(suffixOf(key) ?? "", { key, readings });
     const targets = readings.length > 0 ? [] : itemsOf(key, annotations).map(parseRef);
     for (const target of targets) if (target) grants.named.set(keyOf(target), target);
@@ -115,7 +116,7 @@ function suffixOf(key: string): string | undefined {
   return domain && key.slice(`to.${domain}/`.length);
 }
 
-function plainReadings(key: string): Ref[] {
+function plainKeyCandidates(key: string): Ref[] {
   const suffix = suffixOf(key) ?? "";
   return [...suffix.matchAll(/-/g)].flatMap(
     ({ index }) => parseRef(`${suffix.slice(0, index)}/${suffix.slice(index + 1)}`) ?? [],
@@ -157,7 +158,7 @@ export function withoutGrant(annotations: Annotations, target: Ref): AnnotationC
   for (const [key, value] of Object.entries(annotations)) {
     const items =
       value.trim() === "true" && !isList(key) && suffixOf(key)
-        ? plainReadings(key).map(keyOf)
+        ? plainKeyCandidates(key).map(keyOf)
         : itemsOf(key, annotations);
     if (!items.some(isTarget)) continue;
     changes[key] = (isList(key) && items.filter((item) => !isTarget(item)).join(",")) || null;
@@ -169,9 +170,14 @@ export function withoutGrant(annotations: Annotations, target: Ref): AnnotationC
 
 /** Makes a Secret ask for `source`, or for nothing, whatever form it used before. */
 export function withSource(annotations: Annotations, source: Ref | undefined): AnnotationChanges {
-  const old = Object.keys(annotations).filter((key) => FROM.some((prefix) => key.startsWith(prefix)));
+  const old = Object.keys(annotations).filter((key) =>
+    FROM_PREFIXES.some((prefix) => key.startsWith(prefix)),
+  );
   return {
     ...Object.fromEntries(old.map((key) => [key, null])),
-    ...(source && { [`${FROM[0]}namespace`]: source.namespace, [`${FROM[0]}name`]: source.name }),
+    ...(source && {
+      [`${FROM_PREFIXES[0]}namespace`]: source.namespace,
+      [`${FROM_PREFIXES[0]}name`]: source.name,
+    }),
   };
 }

@@ -1,55 +1,65 @@
+/** Records Events on Secrets. It has its own queue, so that copying a Secret never waits for an Event to be written. */
+
+import type { Event } from "kubernetes-types/core/v1.js";
 import { getOrCreate } from "../base/data.ts";
-import type { Logger } from "../base/log.ts";
 import { onAbort } from "../base/time.ts";
-import { ignoreStatus, type KubeClient } from "../kube/client.ts";
+import { ignoreStatus } from "../kube/client.ts";
 import { timestamp } from "../kube/conditions.ts";
+import { Controller, type ControllerDeps } from "../kube/controller.ts";
 import { Events } from "../kube/kinds.ts";
 import { keyOf, refOf, type Stored } from "../kube/objects.ts";
-import { WorkQueue, type Reconciler } from "../kube/work-queue.ts";
 import type { Blocked } from "./link-policy.ts";
 
 export const EVENT_SOURCE = "cladding-propagator";
 
-const MOST_WAITING_PER_SECRET = 10;
+/** When a Secret has more pending Events than this, the oldest is dropped. */
+const MAX_PENDING_PER_SECRET = 10;
 
-/** Records Events on Secrets. It has a small queue of its own, so that no delivery waits for one. */
-export class Reporter {
-  readonly #kube: KubeClient;
-  readonly #queue: WorkQueue;
-  readonly #waiting = new Map<string, { uid: string; type: string; at: Date; said: Blocked }[]>();
+export class EventRecorder {
+  readonly #controller: Controller;
+  readonly #pending = new Map<string, Event[]>();
 
-  constructor(kube: KubeClient, log: Logger, leaderSignal: AbortSignal) {
-    this.#kube = kube;
-    this.#queue = new WorkQueue({ reconcile: this.#send, log, workers: 2 });
-    this.#queue.run(leaderSignal, []);
-    onAbort(leaderSignal, () => this.#waiting.clear());
+  constructor(deps: ControllerDeps) {
+    this.#controller = new Controller(deps, {
+      name: "event-recorder",
+      workers: 2,
+      reconcile: async ({ ref, signal }) => {
+        const pending = this.#pending.get(keyOf(ref)) ?? [];
+        for (let next = pending[0]; next; next = pending[0]) {
+          // A terminating namespace rejects Events, and does not need them.
+          await deps.kube.create(Events, next, { signal }).catch(ignoreStatus(403, 404, 422));
+          if (pending[0] === next) pending.shift();
+        }
+        this.#pending.delete(keyOf(ref));
+        return undefined;
+      },
+    });
   }
 
-  tell(secret: Stored, type: "Normal" | "Warning", said: Blocked): void {
-    const waiting = getOrCreate(this.#waiting, keyOf(refOf(secret)), () => []);
-    if (waiting.push({ uid: secret.metadata.uid, type, at: new Date(), said }) > MOST_WAITING_PER_SECRET)
-      waiting.shift();
-    this.#queue.add(refOf(secret));
+  start(leaderSignal: AbortSignal): void {
+    this.#controller.start(leaderSignal);
+    onAbort(leaderSignal, () => this.#pending.clear());
   }
 
-  readonly #send: Reconciler = async (ref, signal) => {
-    const waiting = this.#waiting.get(keyOf(ref)) ?? [];
-    for (let next = waiting[0]; next; next = waiting[0]) {
-      const { uid, type, at, said } = next;
-      const event = {
-        metadata: { generateName: "propagation-", namespace: ref.namespace },
-        involvedObject: { apiVersion: "v1", kind: "Secret", ...ref, uid },
-        source: { component: EVENT_SOURCE },
-        type,
-        lastTimestamp: timestamp(at),
-        reason: said.reason,
-        message: said.message,
-      };
-      // A namespace that is going takes no Events, and needs none.
-      await this.#kube.create(Events, event, { signal }).catch(ignoreStatus(403, 404, 422));
-      if (waiting[0] === next) waiting.shift();
-    }
-    this.#waiting.delete(keyOf(ref));
-    return undefined;
-  };
+  get isRunning(): boolean {
+    return this.#controller.isRunning;
+  }
+
+  /** Queues an Event. It does nothing on a replica that is not the leader. */
+  record(secret: Stored, type: "Normal" | "Warning", { reason, message }: Blocked): void {
+    if (!this.isRunning) return;
+    const ref = refOf(secret);
+    const pending = getOrCreate(this.#pending, keyOf(ref), () => []);
+    pending.push({
+      metadata: { generateName: "propagation-", namespace: ref.namespace },
+      involvedObject: { apiVersion: "v1", kind: "Secret", ...ref, uid: secret.metadata.uid },
+      source: { component: EVENT_SOURCE },
+      type,
+      lastTimestamp: timestamp(new Date()),
+      reason,
+      message,
+    });
+    if (pending.length > MAX_PENDING_PER_SECRET) pending.shift();
+    this.#controller.enqueue(ref);
+  }
 }

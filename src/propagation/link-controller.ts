@@ -1,236 +1,291 @@
-import { Annotation } from "../api/names.ts";
+/**
+ * Reconciles each Secret that asks for a source. A link is the pair of a source and such a target Secret. If both sides
+ * consent, the controller copies the data. Otherwise it reports the reason in an Event.
+ */
+
+import { isDeepStrictEqual } from "node:util";
+import type { Secret } from "kubernetes-types/core/v1.js";
 import type { LinkEntry } from "../api/ledger-records.ts";
+import { Annotation } from "../api/names.ts";
 import { getOrCreate } from "../base/data.ts";
+import { Listeners } from "../base/listeners.ts";
 import type { Logger } from "../base/log.ts";
-import { backoff, MINUTE, SECOND } from "../base/time.ts";
+import { backoff, MINUTE, onAbort, SECOND } from "../base/time.ts";
+import { Controller, watch, type ControllerDeps } from "../kube/controller.ts";
 import { keyOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
-import type { Catalog } from "./secret-index.ts";
-import { sourceRefOf } from "./consent-annotations.ts";
+import { ConflictBackoff } from "./conflict-backoff.ts";
+import { sourceOf, sourceRefOf } from "./consent-annotations.ts";
+import type { EventRecorder } from "./event-recorder.ts";
+import {
+  ambiguousStatus,
+  clearedStatus,
+  consentOf,
+  judge,
+  type Blocked,
+  type SourceGrant,
+} from "./link-policy.ts";
+import type { LinkRecords } from "./link-records.ts";
+import { StaleCacheError, type SecretCopier } from "./secret-copier.ts";
 import { compare, TYPE_MISMATCH, typeMismatch } from "./secret-digest.ts";
-import { Contest } from "./conflict-backoff.ts";
-import { Overtaken, type Courier } from "./secret-copier.ts";
-import type { History } from "./link-records.ts";
-import { ambiguous, cleared, judge, type Blocked, type Grant } from "./link-policy.ts";
-import type { Reporter } from "./event-recorder.ts";
+import type { SecretIndex } from "./secret-index.ts";
 
 export const SYNCED = "Synced";
 
-/** Whether a target in this state has its source's data, and follows its changes. */
+/** Returns whether a target in this state has its source's data and receives later changes. */
 export function isReceiving(state: string): boolean {
   return state === SYNCED || state === TYPE_MISMATCH;
 }
 
-/** Between a revocation and the clearing of its target: time to take back a slip, or for a replaced object to return. */
+/** The delay between a revocation and clearing the target. It leaves time to undo a mistake or to replace an object. */
 const CLEAR_GRACE_MS = 10 * SECOND;
 
-/** Kubernetes keeps an Event for an hour, and a blocked target has no other place for its reason. */
-const REMIND_MS = 50 * MINUTE;
+/** How often a blocked target's Event is repeated. Kubernetes keeps an Event for an hour, and a Secret has no status. */
+const REPEAT_EVENT_MS = 50 * MINUTE;
 
-export interface LinksOptions {
-  catalog: Catalog;
-  courier: Courier;
-  history: History;
-  reporter: Reporter;
-  log: Logger;
-  /** Whether a namespace that takes no part exists. */
-  exists(namespace: string): Promise<boolean>;
-  onStateChange(source: Ref): void;
-  onDelivery(source: Stored): void;
+export interface LinkControllerOptions {
+  index: SecretIndex;
+  copier: SecretCopier;
+  records: LinkRecords;
+  events: EventRecorder;
+  /** Returns whether a namespace exists, even if it is not enrolled. */
+  namespaceExists: (namespace: string) => Promise<boolean>;
+  onCopied: (source: Stored) => void;
 }
 
-type Outcome = Blocked & { requeueAfterMs?: number };
+type LinkResult = Blocked & { requeueAfterMs?: number };
 
-/** What we hold in memory for a target. A successor needs none of it. */
+/** A write that the API server rejected. The same write is not sent again before `retryAt`, or at all without it. */
+interface RejectedWrite {
+  write: string;
+  rejection: Blocked;
+  retryAt?: number;
+}
+
+/** What the leader holds in memory for a target. A new leader does not need any of it. */
 interface Link {
-  outcome?: Outcome;
-  toldAt?: number;
-  contest: Contest;
-  refusals: number;
-  /** The last write that the API server refused. The very same is not sent again before `retryAt`. */
-  refused?: { write: string; retryAt: number; refusal: Blocked };
+  result?: LinkResult;
+  lastEventAt?: number;
+  conflicts: ConflictBackoff;
+  rejections: number;
+  rejected?: RejectedWrite;
 }
 
-const IN_STEP: Outcome = { reason: SYNCED, message: "" };
+const SYNCED_RESULT: LinkResult = { reason: SYNCED, message: "" };
 
-/** Keeps each target as its source and both consents say. It lasts one term. */
-export class Links {
-  readonly #options: LinksOptions;
+export class LinkController {
+  readonly #options: LinkControllerOptions;
+  readonly #log: Logger;
+  readonly #controller: Controller<Secret>;
   readonly #links = new Map<string, Link>();
+  readonly #listeners = new Listeners<[source: Ref]>();
 
-  constructor(options: LinksOptions) {
+  constructor(deps: ControllerDeps, options: LinkControllerOptions) {
+    const { index } = options;
     this.#options = options;
+    this.#log = deps.log;
+    this.#controller = new Controller(deps, {
+      name: "secret-link",
+      for: index.secrets,
+      predicate: ({ object, deleted }) => !deleted && sourceOf(object) !== undefined,
+      watches: [
+        watch(index.sources, (source) => index.targetsOf(source).map(refOf)),
+        watch(index.resync, () => index.secrets.all().filter(sourceOf).map(refOf)),
+      ],
+      workers: 32,
+      // The work counts against the namespace that causes it: the source's if it has consented, or else the target's.
+      fairnessKey(target) {
+        const source = index.secret(sourceRefOf(index.secret(target)) ?? target);
+        return source && consentOf(source, target, index) ? refOf(source).namespace : target.namespace;
+      },
+      reconcile: ({ object, signal }) => object && this.#reconcile(object, signal),
+    });
+    index.secrets.onChange(({ object, previous, deleted }) => {
+      const before = this.#controller.isRunning && previous && sourceOf(previous);
+      if (before && (deleted || !isDeepStrictEqual(before, sourceOf(object)))) this.#forget(previous);
+    });
   }
 
-  /** `Synced`, or why not. Absent until the target has been looked at. */
+  start(leaderSignal: AbortSignal): void {
+    this.#controller.start(leaderSignal);
+    onAbort(leaderSignal, () => this.#links.clear());
+  }
+
+  /** Calls `listener` with the source of a link whose state has changed. */
+  onStateChange(listener: (source: Ref) => void): void {
+    this.#listeners.add(listener);
+  }
+
+  /** Returns `Synced`, or the reason why the target is not synced. It is `undefined` before the first reconcile. */
   stateOf(target: Ref): string | undefined {
-    return this.#links.get(keyOf(target))?.outcome?.reason;
+    return this.#links.get(keyOf(target))?.result?.reason;
   }
 
   states(): string[] {
-    return [...this.#links.values()].flatMap(({ outcome }) => outcome?.reason ?? []);
+    return [...this.#links.values()].flatMap(({ result }) => result?.reason ?? []);
   }
 
-  /** The target is gone, or asks for this source no longer. Unless `forGood`, it is only out of our sight. */
-  forget(target: Stored, forGood: boolean): void {
-    const { history } = this.#options;
+  /** Drops the link of a target that has been deleted, or that no longer asks for the same source. */
+  #forget(target: Stored): void {
+    const { index, records } = this.#options;
     const [ref, source] = [refOf(target), sourceRefOf(target)];
     this.#links.delete(keyOf(ref));
     if (!source) return;
-    if (forGood) history.set(source, ref, history.get(source, ref)?.pinned ? { pinned: true } : undefined);
-    this.#options.onStateChange(source);
+    // If the namespace is no longer watched, the target may still exist, so its record stays.
+    if (index.secrets.isSynced(ref.namespace))
+      records.set(source, ref, records.get(source, ref)?.pinned ? { pinned: true } : undefined);
+    this.#listeners.call(source);
   }
 
-  async reconcile(ref: Ref, signal: AbortSignal): Promise<{ requeueAfterMs: number } | undefined> {
-    const { catalog } = this.#options;
-    const target = catalog.secret(ref);
-    const judgement = target && judge(target, catalog);
-    if (!judgement || judgement === "pending") return undefined;
+  async #reconcile(target: Stored, signal: AbortSignal): Promise<{ requeueAfterMs: number } | undefined> {
+    const decision = judge(target, this.#options.index);
+    if (!decision || decision.outcome === "pending") return undefined;
 
-    const link = getOrCreate(this.#links, keyOf(ref), (): Link => ({ contest: new Contest(), refusals: 0 }));
+    const newLink = (): Link => ({ conflicts: new ConflictBackoff(), rejections: 0 });
+    const link = getOrCreate(this.#links, keyOf(refOf(target)), newLink);
     try {
-      const outcome =
-        "grant" in judgement
-          ? await this.#deliver(link, judgement, target, signal)
-          : await this.#withhold(judgement, target, signal);
-      this.#settle(link, target, outcome);
-      return outcome === IN_STEP
-        ? undefined
-        : { requeueAfterMs: Math.min(outcome.requeueAfterMs ?? Infinity, REMIND_MS) };
+      const result =
+        decision.outcome === "allowed"
+          ? await this.#handleAllowed(link, decision, target, signal)
+          : await this.#handleBlocked(decision, target, signal);
+      this.#report(link, target, result);
+      if (result === SYNCED_RESULT) return undefined;
+      return { requeueAfterMs: Math.min(result.requeueAfterMs ?? REPEAT_EVENT_MS, REPEAT_EVENT_MS) };
     } catch (error) {
-      // The timer is for a change that leaves this target's own version alone.
-      if (error instanceof Overtaken) return { requeueAfterMs: SECOND };
+      // The watch event usually queues the target. The timer covers a change that causes no event for this target.
+      if (error instanceof StaleCacheError) return { requeueAfterMs: SECOND };
       throw error;
     }
   }
 
-  async #deliver(
+  async #handleAllowed(
     link: Link,
-    { source, grant }: { source: Stored; grant: Grant },
+    { source, grant }: { source: Stored; grant: SourceGrant },
     target: Stored,
     signal: AbortSignal,
-  ): Promise<Outcome> {
-    const { courier, log } = this.#options;
-    const rivals = grant.by === "plain key" ? grant.rivals : [];
-    for (const { namespace } of rivals)
-      if (await this.#options.exists(namespace))
-        return { ...ambiguous(refOf(source), refOf(target)), requeueAfterMs: MINUTE };
+  ): Promise<LinkResult> {
+    const { copier, records, namespaceExists, onCopied } = this.#options;
+    const [from, to] = [refOf(source), refOf(target)];
+    for (const { namespace } of grant.by === "plain key" ? grant.otherCandidates : [])
+      if (await namespaceExists(namespace)) return { ...ambiguousStatus(from, to), requeueAfterMs: MINUTE };
 
-    const [wanted, present] = await Promise.all([courier.contentOf(source), courier.contentOf(target)]);
-    const difference = compare(wanted, present);
-    const mismatch = typeMismatch(
-      { ...refOf(source), type: wanted.type },
-      { ...refOf(target), type: present.type },
-    );
-    const served = () => {
-      // A first delivery is news. A rotation is not, or each would take a second write for every target.
-      const isFirst = this.#options.history.get(refOf(source), refOf(target))?.state !== "served";
-      if (isFirst && !link.outcome && !mismatch) this.#tellSynced(target);
-      this.#noteServed(source, grant, target);
-      return mismatch ?? IN_STEP;
+    const [desired, current] = await Promise.all([copier.summaryOf(source), copier.summaryOf(target)]);
+    const difference = compare(desired, current);
+    const mismatch = typeMismatch({ ...from, type: desired.type }, { ...to, type: current.type });
+    const markSynced = () => {
+      // Only the first copy gets an Event. Otherwise each rotation would need a second write for every target.
+      const isFirst = records.get(from, to)?.state !== "served";
+      if (isFirst && !link.result && !mismatch) this.#recordSyncedEvent(target);
+      this.#recordServed(source, grant, target);
+      return mismatch ?? SYNCED_RESULT;
     };
-    if (difference === "in step") return served();
+    if (difference === "in step") return markSynced();
     if (difference !== "differs") return difference;
 
-    const write = `${wanted.digest} ${target.metadata.resourceVersion}`;
-    if (link.refused?.write === write && performance.now() < link.refused.retryAt)
-      return untilRetry(link.refused);
-    const requeueAfterMs = link.contest.pauseBefore(wanted.digest, performance.now());
+    const write = `${desired.digest} ${target.metadata.resourceVersion}`;
+    const { rejected } = link;
+    if (rejected?.write === write && (rejected.retryAt === undefined || performance.now() < rejected.retryAt))
+      return resultOf(rejected);
+    const requeueAfterMs = link.conflicts.delayBefore(desired.digest, performance.now());
     if (requeueAfterMs > 0) {
-      const message = `${present.otherManager ?? "Something"} keeps resetting this Secret's data, so it is filled less often. Have that ignore the field data.`;
+      const message = `${current.otherManager ?? "Another program"} keeps resetting this Secret's data, so Cladding writes it less often. Configure that program to ignore the field "data".`;
       return { reason: "Contested", message, requeueAfterMs };
     }
 
-    const refusal = await courier.copy(source, grant, target, signal);
-    if (refusal) {
-      const pauseMs = refusal.reason === "Rejected" ? Infinity : backoff(++link.refusals, SECOND, 5 * MINUTE);
-      return untilRetry((link.refused = { write, refusal, retryAt: performance.now() + pauseMs }));
+    const rejection = await copier.copy(source, grant, target, signal);
+    if (rejection) {
+      const isPermanent = rejection.reason === "Rejected";
+      const retryAt = isPermanent
+        ? undefined
+        : performance.now() + backoff(++link.rejections, SECOND, 5 * MINUTE);
+      return resultOf((link.rejected = { write, rejection, retryAt }));
     }
-    link.refusals = 0;
-    link.contest.wrote(wanted.digest, performance.now());
-    this.#options.onDelivery(source);
-    log.info("propagated", { source: keyOf(refOf(source)), target: keyOf(refOf(target)) });
-    return served();
+    link.rejections = 0;
+    link.conflicts.recordWrite(desired.digest, performance.now());
+    onCopied(source);
+    this.#log.info("propagated", { source: keyOf(from), target: keyOf(to) });
+    return markSynced();
   }
 
-  #noteServed(source: Stored, grant: Grant, target: Stored): void {
-    const { catalog, history, reporter } = this.#options;
+  #recordServed(source: Stored, grant: SourceGrant, target: Stored): void {
+    const { index, records, events } = this.#options;
     const [from, to] = [refOf(source), refOf(target)];
-    // A target that was deleted during the write has been forgotten, and must stay so.
-    if (catalog.secret(to)?.metadata.uid !== target.metadata.uid) return;
-    const before = history.get(from, to);
+    // If the target was deleted during the write, its record has been removed and must not come back.
+    if (index.secret(to)?.metadata.uid !== target.metadata.uid) return;
+    const before = records.get(from, to);
     if (before?.state === "revoked") {
       const cause = `${keyOf(from)} allows ${keyOf(to)} again, after revoking it on ${new Date(before.at).toISOString()}.`;
-      const revived = {
-        reason: "ConsentRevived",
-        message: `${cause} If a restore has done that, revoke it again.`,
-      };
-      for (const secret of [source, target]) reporter.tell(secret, "Warning", revived);
+      const message = `${cause} If a restore brought the consent back, revoke it again.`;
+      for (const secret of [source, target])
+        events.record(secret, "Warning", { reason: "ConsentRevived", message });
     }
-    const clearing = catalog.propagationsOf(from).filter(({ spec }) => spec.onRevoke === "Clear");
     const resource = grant.by === "resource" ? grant.name : undefined;
-    history.set(from, to, {
+    // A link that a ConnectionSecretPropagation allows has that resource's `onRevoke`. Other links take it from any
+    // resource of the source.
+    const clearing = index
+      .propagationsOf(from)
+      .find(
+        ({ metadata, spec }) => spec.onRevoke === "Clear" && metadata.name === (resource ?? metadata.name),
+      );
+    records.set(from, to, {
       state: "served",
       uid: source.metadata.uid,
       targetUid: target.metadata.uid,
       resource,
-      // A link that a resource allows has that one's options, and any other has those of the source.
-      clearedBy: clearing.find(({ metadata }) => metadata.name === (resource ?? metadata.name))?.metadata
-        .name,
+      clearedBy: clearing?.metadata.name,
       pinned: grant.by === "plain key" || before?.pinned || undefined,
     });
   }
 
-  async #withhold(blocked: Blocked, target: Stored, signal: AbortSignal): Promise<Outcome> {
-    const { courier, history } = this.#options;
+  /** Records a revocation, and clears the target if the source asks for that. Other reasons are only reported. */
+  async #handleBlocked(blocked: Blocked, target: Stored, signal: AbortSignal): Promise<LinkResult> {
+    const { copier, records } = this.#options;
     const [source, ref] = [sourceRefOf(target), refOf(target)];
-    const { at: _, ...before } = (source && history.get(source, ref)) ?? { at: 0 };
     if (!["Revoked", "Cleared"].includes(blocked.reason) || !source) return blocked;
 
-    history.set(source, ref, { ...before, state: "revoked" });
-    const entry = history.get(source, ref);
-    const isOurs = target.metadata.annotations?.[Annotation.filledAs] === keyOf(ref);
-    if (!entry || !isOurs || !this.#isToClear(source, entry)) return blocked;
+    records.set(source, ref, { ...records.get(source, ref), state: "revoked" });
+    const entry = records.get(source, ref);
+    const isFilledByCladding = target.metadata.annotations?.[Annotation.filledAs] === keyOf(ref);
+    if (!entry || !isFilledByCladding || !this.#clearsOnRevoke(source, entry)) return blocked;
     const requeueAfterMs = entry.at + CLEAR_GRACE_MS - Date.now();
     if (requeueAfterMs > 0) return { ...blocked, requeueAfterMs };
 
-    if ((await courier.contentOf(target)).immutable)
-      return { ...blocked, message: `It is immutable, so it cannot be cleared. ${blocked.message}` };
-    const refusal = await courier.clear(target, signal);
-    if (refusal)
-      return {
-        ...blocked,
-        message: `Clearing it is refused, and is tried again. ${blocked.message}`,
-        requeueAfterMs: MINUTE,
-      };
-    return cleared(source, ref);
+    if ((await copier.summaryOf(target)).immutable)
+      return { ...blocked, message: `This Secret is immutable, so it cannot be cleared. ${blocked.message}` };
+    if (!(await copier.clear(target, signal))) return clearedStatus(source, ref);
+    const message = `The API server refused to clear this Secret, and Cladding will try again. ${blocked.message}`;
+    return { ...blocked, message, requeueAfterMs: MINUTE };
   }
 
-  /** By the resource as it is now, or as it was if it has been deleted from beside the very same source. */
-  #isToClear(ref: Ref, { clearedBy, uid }: LinkEntry): boolean {
-    const { catalog } = this.#options;
-    const resource = clearedBy && catalog.propagations.get({ namespace: ref.namespace, name: clearedBy });
-    if (!clearedBy || !catalog.secret(ref)) return false;
-    return resource ? resource.spec.onRevoke === "Clear" : catalog.secret(ref)?.metadata.uid === uid;
+  /**
+   * Returns whether the ConnectionSecretPropagation has `onRevoke: Clear`. If that resource has been deleted, the record
+   * decides, but only while the source has the same UID, because a restore may bring the resource later.
+   */
+  #clearsOnRevoke(source: Ref, { clearedBy, uid }: LinkEntry): boolean {
+    const { index } = this.#options;
+    if (!clearedBy || !index.secret(source)) return false;
+    const resource = index.propagations.get({ namespace: source.namespace, name: clearedBy });
+    return resource ? resource.spec.onRevoke === "Clear" : index.secret(source)?.metadata.uid === uid;
   }
 
-  /** Each outcome is told once, however often it is reached, until its Event is about to expire. */
-  #settle(link: Link, target: Stored, outcome: Outcome): void {
-    const [before, source] = [link.outcome, sourceRefOf(target)];
-    link.outcome = outcome;
-    const isDue = outcome !== IN_STEP && performance.now() - (link.toldAt ?? 0) > 0.9 * REMIND_MS;
-    if (before?.reason === outcome.reason && before.message === outcome.message && !isDue) return;
-    link.toldAt = performance.now();
-    if (outcome.reason !== SYNCED) this.#options.reporter.tell(target, "Warning", outcome);
-    else if (before) this.#tellSynced(target);
-    if (source) this.#options.onStateChange(source);
+  /** Stores the result. It records an Event if the result has changed, or if the previous Event will expire soon. */
+  #report(link: Link, target: Stored, result: LinkResult): void {
+    const [before, source] = [link.result, sourceRefOf(target)];
+    link.result = result;
+    const isDue =
+      result !== SYNCED_RESULT && performance.now() - (link.lastEventAt ?? 0) > 0.9 * REPEAT_EVENT_MS;
+    if (before?.reason === result.reason && before.message === result.message && !isDue) return;
+    link.lastEventAt = performance.now();
+    if (result.reason !== SYNCED) this.#options.events.record(target, "Warning", result);
+    else if (before) this.#recordSyncedEvent(target);
+    if (source) this.#listeners.call(source);
   }
 
-  #tellSynced(target: Stored): void {
-    const message = `It has the data of ${keyOf(sourceRefOf(target) ?? refOf(target))}, and follows its changes.`;
-    this.#options.reporter.tell(target, "Normal", { reason: "Propagated", message });
+  #recordSyncedEvent(target: Stored): void {
+    const message = `This Secret has the data of ${keyOf(sourceRefOf(target) ?? refOf(target))}, and receives its changes.`;
+    this.#options.events.record(target, "Normal", { reason: "Propagated", message });
   }
 }
 
-function untilRetry({ refusal, retryAt }: NonNullable<Link["refused"]>): Outcome {
-  return retryAt === Infinity ? refusal : { ...refusal, requeueAfterMs: retryAt - performance.now() };
+function resultOf({ rejection, retryAt }: RejectedWrite): LinkResult {
+  return { ...rejection, requeueAfterMs: retryAt && retryAt - performance.now() };
 }

@@ -3,7 +3,7 @@ import type { LinkEntry } from "../api/ledger-records.ts";
 import { keyOf, refOf, type Stored } from "../kube/objects.ts";
 import { grantKey, grantsOf, parseRef, sourceOf, withoutGrant } from "./consent-annotations.ts";
 import { compare, contentOf } from "./secret-digest.ts";
-import { Contest } from "./conflict-backoff.ts";
+import { ConflictBackoff } from "./conflict-backoff.ts";
 import { judge, type World } from "./link-policy.ts";
 
 const TO = "to.propagation.crossplane.io";
@@ -20,7 +20,7 @@ function reasons(
   secrets: Stored[],
   { enrolled = ["ns"], history = {} }: { enrolled?: string[]; history?: Record<string, LinkEntry> } = {},
 ) {
-  const world: World = {
+  const lookup: World = {
     secret: (ref) => secrets.find((each) => keyOf(refOf(each)) === keyOf(ref)),
     propagationsOf: () => [],
     propagationsFor: () => [],
@@ -30,8 +30,8 @@ function reasons(
     history: (_, target) => history[keyOf(target)],
   };
   return secrets
-    .map((each) => judge(each, world))
-    .map((judged) => (typeof judged === "object" ? ("grant" in judged ? "flows" : judged.reason) : judged));
+    .map((each) => judge(each, lookup))
+    .map((decision) => (decision?.outcome === "blocked" ? decision.reason : decision?.outcome));
 }
 
 test.each([
@@ -62,7 +62,7 @@ const FORMS: [string, Record<string, string>][] = [
 ];
 
 test.each(FORMS)("%s is consent, and can be taken out", (_, grant) => {
-  expect(reasons([secret("a", grant), secret("b", from("a"))])).toEqual([undefined, "flows"]);
+  expect(reasons([secret("a", grant), secret("b", from("a"))])).toEqual([undefined, "allowed"]);
   expect(withoutGrant({ ...grant, other: "ns/b" }, parseRef("ns/b")!)).toMatchObject(
     Object.fromEntries(Object.keys(grant).map((key) => [key, null])),
   );
@@ -95,7 +95,7 @@ test("a plain key that can be read two ways serves neither, unless one has been 
   const enrolled = ["ns", "team", "team-a"];
   expect(reasons(secrets, { enrolled }).slice(1)).toEqual(["Ambiguous", "Ambiguous"]);
   expect(reasons(secrets, { enrolled, history: { "team-a/db": { at: 0, pinned: true } } }).slice(1)).toEqual([
-    "flows",
+    "allowed",
     "NoConsent",
   ]);
 });
@@ -124,33 +124,36 @@ test("only a cycle in which every hop consents is one, and what hangs off it is 
     secret("b", { ...from("a"), ...to("ns/a") }),
     secret("c", from("a")),
   ];
-  expect(reasons([a, b, c])).toEqual(["Cycle", "Cycle", "flows"]);
-  expect(reasons([a, secret("b", from("a"))])).toEqual(["NoConsent", "flows"]);
+  expect(reasons([a, b, c])).toEqual(["Cycle", "Cycle", "allowed"]);
+  expect(reasons([a, secret("b", from("a"))])).toEqual(["NoConsent", "allowed"]);
 });
 
 test("content is compared by value, and protected Secrets are refused on either side", () => {
   const plain = contentOf({ data: { a: "MQ==", b: "" } });
   expect(compare(plain, contentOf({ data: { b: "", a: "MQ==" }, immutable: true }))).toBe("in step");
   expect(compare(plain, contentOf({ data: { a: "MQ==" } }))).toBe("differs");
-  for (const guarded of [{ type: "helm.sh/release.v1" }, { metadata: { name: "fission-internal-auth" } }].map(
-    contentOf,
-  ))
-    expect([compare(guarded, plain), compare(plain, guarded)]).toMatchObject([
+  for (const protectedSecret of [
+    { type: "helm.sh/release.v1" },
+    { metadata: { name: "fission-internal-auth" } },
+  ].map(contentOf))
+    expect([compare(protectedSecret, plain), compare(plain, protectedSecret)]).toMatchObject([
       { reason: "ProtectedSecret" },
       { reason: "ProtectedSecret" },
     ]);
 });
 
 test("resets are mended at once at first, then ever more slowly, and new content or a quiet spell ends that", () => {
-  const contest = new Contest();
+  const conflicts = new ConflictBackoff();
   let now = 0;
   const pauses = Array.from({ length: 7 }, () => {
-    const pause = contest.pauseBefore("same", now);
-    contest.wrote("same", (now += pause));
+    const pause = conflicts.delayBefore("same", now);
+    conflicts.recordWrite("same", (now += pause));
     return pause;
   });
-  expect(pauses).toEqual([0, 0, 0, 0, 5000, 10_000, 20_000]);
-  expect(contest.pauseBefore("new", now)).toBe(0);
-  contest.wrote("same", (now += 600_000));
-  expect(contest.pauseBefore("same", now)).toBe(0);
+  // Each delay has a jitter of up to 25%.
+  for (const [i, ms] of [0, 0, 0, 0, 5000, 10_000, 20_000].entries())
+    expect(Math.abs(pauses[i]! - ms)).toBeLessThanOrEqual(ms / 4);
+  expect(conflicts.delayBefore("new", now)).toBe(0);
+  conflicts.recordWrite("same", (now += 600_000));
+  expect(conflicts.delayBefore("same", now)).toBe(0);
 });

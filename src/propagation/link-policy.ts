@@ -12,9 +12,10 @@ export interface Blocked {
 }
 
 /** How a source has consented. */
-export type Grant =
-  | { by: "annotation" } /** It holds only if the namespaces of the other readings do not exist. */
-  | { by: "plain key"; rivals: Ref[] }
+export type SourceGrant =
+  | { by: "annotation" }
+  /** The grant is valid only if none of the namespaces of `otherCandidates` exists. */
+  | { by: "plain key"; otherCandidates: Ref[] }
   | { by: "resource"; name: string };
 
 export interface World {
@@ -32,43 +33,47 @@ export interface World {
   history(source: Ref, target: Ref): LinkEntry | undefined;
 }
 
-export type Judgement = { source: Stored; grant: Grant } | Blocked | "pending";
+export type LinkDecision =
+  | { outcome: "allowed"; source: Stored; grant: SourceGrant }
+  | ({ outcome: "blocked" } & Blocked)
+  | { outcome: "pending" };
 
-export function judge(target: Stored, world: World): Judgement | undefined {
+/** Decides whether a Secret may receive its source's data. It returns `undefined` if the Secret asks for no source. */
+export function judge(target: Stored, lookup: World): LinkDecision | undefined {
+  const blocked = (status: Blocked): LinkDecision => ({ outcome: "blocked", ...status });
   const claim = sourceOf(target);
   if (!claim) return undefined;
-  if ("problem" in claim) return { reason: "InvalidAnnotations", message: claim.problem };
+  if (!claim.source) return blocked({ reason: "InvalidAnnotations", message: claim.problem });
 
-  const access = world.access(claim.source.namespace);
-  if (access === "forbidden") return forbidden(claim.source.namespace);
-  const source = world.secret(claim.source);
-  const grant = source && consentOf(source, refOf(target), world);
-  if (grant === "ambiguous") return ambiguous(claim.source, refOf(target));
+  const access = lookup.access(claim.source.namespace);
+  if (access === "forbidden") return blocked(forbidden(claim.source.namespace));
+  const source = lookup.secret(claim.source);
+  const grant = source && consentOf(source, refOf(target), lookup);
+  if (grant === "ambiguous") return blocked(ambiguousStatus(claim.source, refOf(target)));
   if (!source || !grant)
-    return access === "pending" ? "pending" : withoutConsent(claim.source, source, target, world);
-  const unconfirmed = awaitedConfirmation(source, target, world);
-  if (unconfirmed) return unconfirmed;
-  if (isInCycle(target, world))
-    return {
-      reason: "Cycle",
-      message: "This Secret is its own source, directly or through others. Remove one link.",
-    };
-  return { source, grant };
+    return access === "pending"
+      ? { outcome: "pending" }
+      : blocked(withoutConsent(claim.source, source, target, lookup));
+  const unconfirmed = missingConfirmation(source, target, lookup);
+  if (unconfirmed) return blocked(unconfirmed);
+  if (!isInCycle(target, lookup)) return { outcome: "allowed", source, grant };
+  const message = "This Secret is its own source, directly or through other Secrets. Remove one link.";
+  return blocked({ reason: "Cycle", message });
 }
 
 /** Consent is given to a tenant, and a later tenant of the same name needs it again. It is no revocation, and clears nothing. */
-function awaitedConfirmation(source: Stored, target: Stored, world: World): Blocked | undefined {
+function missingConfirmation(source: Stored, target: Stored, lookup: World): Blocked | undefined {
   const [from, to] = [refOf(source), refOf(target)];
   if (from.namespace === to.namespace) return undefined;
-  const isMeant = (namespace: string, dates: () => (string | undefined)[]) => {
-    const identity = world.identityOf(namespace);
+  const isForCurrentTenant = (namespace: string, dates: () => (string | undefined)[]) => {
+    const identity = lookup.identityOf(namespace);
     if (!identity?.isReused) return true;
-    const given = dates().filter(Boolean);
-    return (given.length > 0 ? given : [undefined]).some((date) => identity.wasPresentAt(date));
+    const presentDates = dates().filter(Boolean);
+    return (presentDates.length > 0 ? presentDates : [undefined]).some((date) => identity.wasPresentAt(date));
   };
   const shares = () => [
     shareDates(source.metadata.annotations).get(keyOf(to)),
-    ...world
+    ...lookup
       .propagationsFor(from, to)
       .flatMap(({ spec }) => spec.propagateTo ?? [])
       .flatMap(({ secretRef, sharedAt }) => (keyOf(secretRef) === keyOf(to) ? sharedAt : [])),
@@ -77,47 +82,52 @@ function awaitedConfirmation(source: Stored, target: Stored, world: World): Bloc
     reason: "Unconfirmed",
     message: `Another tenant has had the name ${namespace}, so the owner of ${keyOf(owner)} must confirm: ${command}`,
   });
-  if (!isMeant(to.namespace, shares)) return unconfirmed(to.namespace, from, shareCommand(from, to));
-  if (!isMeant(from.namespace, () => [target.metadata.annotations?.[Dated.acceptance]]))
+  if (!isForCurrentTenant(to.namespace, shares))
+    return unconfirmed(to.namespace, from, shareCommand(from, to));
+  if (!isForCurrentTenant(from.namespace, () => [target.metadata.annotations?.[Dated.acceptance]]))
     return unconfirmed(from.namespace, to, acceptCommand(from, to));
   return undefined;
 }
 
-export function consentOf(source: KubeObject, target: Ref, world: World): Grant | "ambiguous" | undefined {
+export function consentOf(
+  source: KubeObject,
+  target: Ref,
+  lookup: World,
+): SourceGrant | "ambiguous" | undefined {
   const { named, plain } = grantsOf(source);
   // The resource comes first, and of several the one that clears, since it holds the options.
-  const resources = world.propagationsFor(refOf(source), target);
+  const resources = lookup.propagationsFor(refOf(source), target);
   const resource = resources.find(({ spec }) => spec.onRevoke === "Clear") ?? resources[0];
   if (resource) return { by: "resource", name: resource.metadata.name };
   if (named.has(keyOf(target))) return { by: "annotation" };
 
   const isTarget = (ref: Ref) => keyOf(ref) === keyOf(target);
   const key = plain.get(`${target.namespace}-${target.name}`);
-  const meant = key ? meantBy(refOf(source), key.readings, world) : [];
-  if (!key || !meant.some(isTarget)) return undefined;
-  const rivals = world.history(refOf(source), target)?.pinned
+  const resolved = key ? resolveTargets(refOf(source), key.readings, lookup) : [];
+  if (!key || !resolved.some(isTarget)) return undefined;
+  const otherCandidates = lookup.history(refOf(source), target)?.pinned
     ? []
     : key.readings.filter((each) => !isTarget(each));
-  return meant.length === 1 ? { by: "plain key", rivals } : "ambiguous";
+  return resolved.length === 1 ? { by: "plain key", otherCandidates } : "ambiguous";
 }
 
 /** The readings of a plain key that count: the one that has been served, or else each in an enrolled namespace. */
-export function meantBy(source: Ref, readings: Ref[], world: World): Ref[] {
-  const pinned = readings.filter((reading) => world.history(source, reading)?.pinned);
-  return pinned.length > 0 ? pinned : readings.filter(({ namespace }) => world.isEnrolled(namespace));
+export function resolveTargets(source: Ref, candidates: Ref[], lookup: World): Ref[] {
+  const pinned = candidates.filter((candidate) => lookup.history(source, candidate)?.pinned);
+  return pinned.length > 0 ? pinned : candidates.filter(({ namespace }) => lookup.isEnrolled(namespace));
 }
 
 /** Every target that a source allows, each once. */
-export function granteesOf(ref: Ref, world: World): Ref[] {
-  const { named, plain } = grantsOf(world.secret(ref) ?? {});
+export function granteesOf(ref: Ref, lookup: World): Ref[] {
+  const { named, plain } = grantsOf(lookup.secret(ref) ?? {});
   const all = [
     ...named.values(),
     // A key that means nobody yet will mean whoever is given one of those namespaces.
-    ...[...plain.values()].flatMap(({ readings }) => {
-      const meant = meantBy(ref, readings, world);
-      return meant.length > 0 ? meant : readings;
+    ...[...plain.values()].flatMap(({ readings: candidates }) => {
+      const resolved = resolveTargets(ref, candidates, lookup);
+      return resolved.length > 0 ? resolved : candidates;
     }),
-    ...world.propagationsOf(ref).flatMap(listedBy),
+    ...lookup.propagationsOf(ref).flatMap(listedBy),
   ];
   return [...new Map(all.map((target) => [keyOf(target), target])).values()];
 }
@@ -127,18 +137,18 @@ export function listedBy({ spec }: Propagation): Ref[] {
 }
 
 /** What a source's owner should mend. Only keys are named. */
-export function flawsOf(source: KubeObject, world: World): Blocked[] {
+export function flawsOf(source: KubeObject, lookup: World): Blocked[] {
   const { malformed, plain } = grantsOf(source);
   const fix = 'Use "clad secret share" instead.';
   return [
     ...malformed.map((key) => ({
       reason: "MalformedGrant",
-      message: `The annotation ${key} has an entry that is not NAMESPACE/NAME, and so allows nobody. ${fix}`,
+      message: `The annotation ${key} has an entry that is not NAMESPACE/NAME, so that entry allows no Secret. ${fix}`,
     })),
-    ...[...plain.values()].flatMap(({ key, readings }) => {
-      const meant = meantBy(refOf(source), readings, world).map(keyOf);
-      return meant.length > 1
-        ? { reason: "Ambiguous", message: `The annotation ${key} can mean ${meant.join(" or ")}. ${fix}` }
+    ...[...plain.values()].flatMap(({ key, readings: candidates }) => {
+      const resolved = resolveTargets(refOf(source), candidates, lookup).map(keyOf);
+      return resolved.length > 1
+        ? { reason: "Ambiguous", message: `The annotation ${key} can mean ${resolved.join(" or ")}. ${fix}` }
         : [];
     }),
   ];
@@ -153,12 +163,12 @@ export function acceptCommand(source: Ref, target: Ref, type?: string): string {
   return type ? `${command} --type ${type}` : command;
 }
 
-function revoked(source: Ref, target: Ref): Blocked {
+function revokedStatus(source: Ref, target: Ref): Blocked {
   const cause = `Secret ${keyOf(source)} no longer allows this Secret.`;
   return { reason: "Revoked", message: `${cause} Its owner can run: ${shareCommand(source, target)}` };
 }
 
-export function cleared(source: Ref, target: Ref): Blocked {
+export function clearedStatus(source: Ref, target: Ref): Blocked {
   const cause = `Secret ${keyOf(source)} no longer allows this Secret, whose data has been removed.`;
   return {
     reason: "Cleared",
@@ -171,38 +181,38 @@ export function forbidden(namespace: string): Blocked {
   return { reason: "Forbidden", message: `The propagator has no rights in namespace ${namespace}. ${fix}` };
 }
 
-export function ambiguous(source: Ref, target: Ref): Blocked {
-  const cause = `The annotation of ${keyOf(source)} that may mean this Secret can also mean another.`;
+export function ambiguousStatus(source: Ref, target: Ref): Blocked {
+  const cause = `The annotation of ${keyOf(source)} could mean this Secret, but could also mean another Secret.`;
   return { reason: "Ambiguous", message: `${cause} Its owner can run: ${shareCommand(source, target)}` };
 }
 
 /** Only a target that has had the data may learn whether the source exists, and only our own record says that it has. */
-function withoutConsent(ref: Ref, source: Stored | undefined, target: Stored, world: World): Blocked {
-  const own = refOf(target);
-  const recorded = world.history(ref, own);
+function withoutConsent(ref: Ref, source: Stored | undefined, target: Stored, lookup: World): Blocked {
+  const targetRef = refOf(target);
+  const recorded = lookup.history(ref, targetRef);
   // A newcomer under the same name has had nothing.
   const entry = recorded?.targetUid === target.metadata.uid ? recorded : undefined;
   // A restore brings a source under a new UID, and may bring its resource much later.
   const awaitsResource =
-    entry?.resource && entry.uid !== source?.metadata.uid && !hasResource(ref, entry.resource, world);
+    entry?.resource && entry.uid !== source?.metadata.uid && !hasResource(ref, entry.resource, lookup);
   if (entry?.state === "served" && (!source || awaitsResource)) {
     const missing = source
       ? `ConnectionSecretPropagation ${ref.namespace}/${entry.resource}`
       : `Secret ${keyOf(ref)}`;
     return {
       reason: "Stale",
-      message: `${missing} is gone. This Secret keeps its data, and follows again when that returns.`,
+      message: `${missing} is gone. This Secret keeps its data, and receives changes again when that object is recreated.`,
     };
   }
-  if (entry?.state) return wasCleared(target) ? cleared(ref, own) : revoked(ref, own);
+  if (entry?.state) return wasCleared(target) ? clearedStatus(ref, targetRef) : revokedStatus(ref, targetRef);
 
-  const filledAs = target.metadata.annotations?.[Annotation.filledAs] ?? keyOf(own);
-  const fix = `kubectl annotate secret ${ref.name} -n ${ref.namespace} ${grantKey(own)}=${keyOf(own)}`;
-  if (filledAs !== keyOf(own)) {
-    const cause = `This is a copy of ${filledAs}, and consent is by name. It keeps its data.`;
+  const filledAs = target.metadata.annotations?.[Annotation.filledAs] ?? keyOf(targetRef);
+  const fix = `kubectl annotate secret ${ref.name} -n ${ref.namespace} ${grantKey(targetRef)}=${keyOf(targetRef)}`;
+  if (filledAs !== keyOf(targetRef)) {
+    const cause = `This is a copy of ${filledAs}, and consent applies only to that name. This Secret keeps its data.`;
     return {
       reason: "Renamed",
-      message: `${cause} See "clad tenant remap", or have the source's owner run: ${shareCommand(ref, own)}`,
+      message: `${cause} See "clad tenant remap", or have the source's owner run: ${shareCommand(ref, targetRef)}`,
     };
   }
   return {
@@ -216,18 +226,18 @@ function wasCleared({ metadata: { annotations = {} } }: Stored): boolean {
   return Annotation.clearedAt in annotations && !(Annotation.filledAs in annotations);
 }
 
-function hasResource(source: Ref, name: string, world: World): boolean {
-  return world.propagationsOf(source).some(({ metadata }) => metadata.name === name);
+function hasResource(source: Ref, name: string, lookup: World): boolean {
+  return lookup.propagationsOf(source).some(({ metadata }) => metadata.name === name);
 }
 
 /** Whether following agreed links upstream from `target` leads back to it. */
-function isInCycle(target: Stored, world: World): boolean {
+function isInCycle(target: Stored, lookup: World): boolean {
   const seen = new Set<string>();
   for (let current = target; !seen.has(keyOf(refOf(current)));) {
     seen.add(keyOf(refOf(current)));
     const ref = sourceRefOf(current);
-    const source = ref && world.secret(ref);
-    if (!source || typeof consentOf(source, refOf(current), world) !== "object") return false;
+    const source = ref && lookup.secret(ref);
+    if (!source || typeof consentOf(source, refOf(current), lookup) !== "object") return false;
     if (keyOf(ref) === keyOf(refOf(target))) return true;
     current = source;
   }

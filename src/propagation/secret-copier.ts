@@ -6,57 +6,55 @@ import { SECOND } from "../base/time.ts";
 import { ApiError, hasStatus, type KubeClient } from "../kube/client.ts";
 import { Secrets } from "../kube/kinds.ts";
 import { keyOf, namespaceOf, refOf, type Stored } from "../kube/objects.ts";
-import type { Catalog } from "./secret-index.ts";
+import type { SecretIndex } from "./secret-index.ts";
 import { contentOf, placeholdersFor, type Content } from "./secret-digest.ts";
-import type { Blocked, Grant } from "./link-policy.ts";
+import type { Blocked, SourceGrant } from "./link-policy.ts";
 
 /** An object has changed since it was judged. The watch brings that, and with it another pass. */
-export class Overtaken extends Error {}
+export class StaleCacheError extends Error {}
 
 /** Long enough for one read of a source to serve many targets. */
-const HOLD_DATA_MS = 2 * SECOND;
+const DATA_TTL_MS = 2 * SECOND;
 
-interface Reading {
+interface SecretRead {
   data: Promise<Record<string, string>>;
   /** By the name of a resource: that it was still as we know it after the data had been read. */
   confirmations: Map<string, Promise<void>>;
 }
 
 /** The only part that reads and writes data. It acts on exactly the versions whose consent was judged, or not at all. */
-export class Courier {
+export class SecretCopier {
   readonly #kube: KubeClient;
-  readonly #catalog: Catalog;
+  readonly #index: SecretIndex;
   /** Both by the cached object, so they go when its version does. */
-  readonly #contents = new WeakMap<Stored, Content>();
-  readonly #readings = new WeakMap<Stored, Reading>();
+  readonly #summaries = new WeakMap<Stored, Content>();
+  readonly #reads = new WeakMap<Stored, SecretRead>();
 
-  constructor(kube: KubeClient, catalog: Catalog) {
+  constructor(kube: KubeClient, index: SecretIndex) {
     this.#kube = kube;
-    this.#catalog = catalog;
+    this.#index = index;
   }
 
-  async contentOf(known: Stored): Promise<Content> {
-    if (!this.#contents.has(known)) await this.#reading(known).data;
-    const content = this.#contents.get(known);
-    if (!content) throw new Overtaken();
-    return content;
+  async summaryOf(cached: Stored): Promise<Content> {
+    if (!this.#summaries.has(cached)) await this.#sharedRead(cached).data;
+    const summary = this.#summaries.get(cached);
+    if (!summary) throw new StaleCacheError();
+    return summary;
   }
 
   async copy(
     source: Stored,
-    grant: Grant,
+    grant: SourceGrant,
     target: Stored,
     signal: AbortSignal,
   ): Promise<Blocked | undefined> {
-    const reading = this.#reading(source);
-    const data = await reading.data;
+    const read = this.#sharedRead(source);
+    const data = await read.data;
     // Resources have a watch of their own, which may not yet have shown a revocation that came before this data.
     if (grant.by === "resource") {
-      await getOrCreate(reading.confirmations, grant.name, () =>
-        this.#confirm(namespaceOf(source), grant.name),
-      );
-      const allowing = this.#catalog.propagationsFor(refOf(source), refOf(target));
-      if (!allowing.some(({ metadata }) => metadata.name === grant.name)) throw new Overtaken();
+      await getOrCreate(read.confirmations, grant.name, () => this.#confirm(namespaceOf(source), grant.name));
+      const allowing = this.#index.propagationsFor(refOf(source), refOf(target));
+      if (!allowing.some(({ metadata }) => metadata.name === grant.name)) throw new StaleCacheError();
     }
     const annotations = {
       [Annotation.filledAs]: keyOf(refOf(target)),
@@ -68,73 +66,74 @@ export class Courier {
 
   async clear(target: Stored, signal: AbortSignal): Promise<Blocked | undefined> {
     const annotations = { [Annotation.filledAs]: null, [Annotation.clearedAt]: new Date().toISOString() };
-    return this.#write(target, placeholdersFor((await this.contentOf(target)).type), annotations, signal);
+    return this.#write(target, placeholdersFor((await this.summaryOf(target)).type), annotations, signal);
   }
 
   async #write(target: Stored, data: Record<string, string>, annotations: object, signal: AbortSignal) {
-    const { keys, type } = await this.contentOf(target);
+    const { keys, type } = await this.summaryOf(target);
     const { uid, resourceVersion } = target.metadata;
     const patch = {
       metadata: { uid, resourceVersion, annotations },
       data: { ...Object.fromEntries(keys.map((key) => [key, null])), ...data },
     };
     try {
-      this.#remember(await this.#kube.patch(Secrets, refOf(target), patch, { signal }));
+      this.#cacheSummary(await this.#kube.patch(Secrets, refOf(target), patch, { signal }));
       return undefined;
     } catch (error) {
-      if (hasStatus(error, 404, 409)) throw new Overtaken();
-      if (error instanceof ApiError) return refusal(error, type);
+      if (hasStatus(error, 404, 409)) throw new StaleCacheError();
+      if (error instanceof ApiError) return rejectionOf(error, type);
       throw error;
     }
   }
 
-  #reading(known: Stored): Reading {
-    const held = this.#readings.get(known);
-    if (held) return held;
-    const reading = { data: this.#read(known), confirmations: new Map<string, Promise<void>>() };
-    const drop = () => this.#readings.delete(known);
-    this.#readings.set(known, reading);
-    reading.data.then(() => setTimeout(drop, HOLD_DATA_MS).unref(), drop);
-    return reading;
+  #sharedRead(cached: Stored): SecretRead {
+    const existing = this.#reads.get(cached);
+    if (existing) return existing;
+    const read = { data: this.#read(cached), confirmations: new Map<string, Promise<void>>() };
+    const drop = () => this.#reads.delete(cached);
+    this.#reads.set(cached, read);
+    read.data.then(() => setTimeout(drop, DATA_TTL_MS).unref(), drop);
+    return read;
   }
 
-  async #read(known: Stored): Promise<Record<string, string>> {
-    const secret = await this.#kube.get(Secrets, refOf(known));
-    if (!secret || this.#remember(secret) !== known) throw new Overtaken();
+  async #read(cached: Stored): Promise<Record<string, string>> {
+    const secret = await this.#kube.get(Secrets, refOf(cached));
+    if (!secret || this.#cacheSummary(secret) !== cached) throw new StaleCacheError();
     return secret.data ?? {};
   }
 
   /** Gives the cached object of this very version, if there is one. */
-  #remember(secret: Stored<Secret>): Stored | undefined {
-    const content = contentOf(secret);
-    this.#catalog.secrets.updateFromWrite(secret);
-    const known = this.#catalog.secret(refOf(secret));
-    if (known?.metadata.resourceVersion !== secret.metadata.resourceVersion) return undefined;
-    this.#contents.set(known, content);
-    return known;
+  #cacheSummary(secret: Stored<Secret>): Stored | undefined {
+    const summary = contentOf(secret);
+    this.#index.secrets.updateFromWrite(secret);
+    const cached = this.#index.secret(refOf(secret));
+    if (cached?.metadata.resourceVersion !== secret.metadata.resourceVersion) return undefined;
+    this.#summaries.set(cached, summary);
+    return cached;
   }
 
   async #confirm(namespace: string, name: string): Promise<void> {
-    const { propagations } = this.#catalog;
-    const known = propagations.get({ namespace, name })?.metadata;
+    const { propagations } = this.#index;
+    const cached = propagations.get({ namespace, name })?.metadata;
     const live = (await this.#kube.get(Propagations, { namespace, name }))?.metadata;
-    if (!live || live.uid !== known?.uid || live.generation !== known.generation) throw new Overtaken();
+    if (!live || live.uid !== cached?.uid || live.generation !== cached.generation)
+      throw new StaleCacheError();
   }
 }
 
 /** The server's own words are left out, since a webhook or a policy may quote the data in them. */
-function refusal({ status, message }: ApiError, type: string): Blocked {
-  const [, guard] =
+function rejectionOf({ status, message }: ApiError, type: string): Blocked {
+  const [, rejectedBy] =
     /(admission webhook "[\w.-]+"|calling webhook "[\w.-]+"|ValidatingAdmissionPolicy '[\w.-]+'|exceeded quota)/.exec(
       message,
     ) ?? [];
-  if (status === 422 && !guard)
+  if (status === 422 && !rejectedBy)
     return {
       reason: "Rejected",
-      message: `The source's data does not suit a Secret of type ${type}. Create it again with the source's type.`,
+      message: `The source's data is not valid for a Secret of type ${type}. Create this Secret again with the source's type.`,
     };
   return {
     reason: "WriteRefused",
-    message: `The API server answers ${status} to a write of this Secret${guard ? ` (${guard})` : ""}. Mend that, and it is tried again.`,
+    message: `The API server answers ${status} to a write of this Secret${rejectedBy ? ` (${rejectedBy})` : ""}. Fix the cause. Cladding keeps retrying.`,
   };
 }

@@ -55,7 +55,7 @@ export function typeMismatch(
   target: Ref & { type: string },
 ): Blocked | undefined {
   if (!neededType(source.type) || source.type === target.type) return undefined;
-  const cause = `It has the source's data, but its type is ${target.type} and not ${source.type}, so ${TYPE_NEEDED_BY[source.type]}.`;
+  const cause = `This Secret has the source's data, but its type is ${target.type} and not ${source.type}, so ${TYPE_NEEDED_BY[source.type]}.`;
   const fix = `A type cannot change. Correct it in the Secret's manifest, or replace the Secret: ${acceptCommand(source, target, source.type)} --force`;
   return { reason: TYPE_MISMATCH, message: `${cause} ${fix}` };
 }

@@ -4,34 +4,42 @@ import { Propagations, type Propagation } from "../api/kinds.ts";
 import { Annotation, RESERVED_SECRETS } from "../api/names.ts";
 import type { LinkEntry } from "../api/ledger-records.ts";
 import { createLimiter } from "../base/limiter.ts";
+import { Listeners } from "../base/listeners.ts";
+import { debounce } from "../base/time.ts";
 import type { Index } from "../kube/cache.ts";
 import { hasStatus } from "../kube/client.ts";
 import type { Informer } from "../kube/informer.ts";
 import { Secrets } from "../kube/kinds.ts";
-import { keyOf, namespaceOf, type Ref, type Stored } from "../kube/objects.ts";
+import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import type { Context } from "../component/context.ts";
 import type { TenantSet } from "../tenancy/tenant-set.ts";
-import { grantsOf, isConsent, sourceRefOf } from "./consent-annotations.ts";
-import type { History } from "./link-records.ts";
+import { grantsOf, isConsentAnnotation, sourceRefOf } from "./consent-annotations.ts";
+import type { LinkRecords } from "./link-records.ts";
 import { listedBy, type World } from "./link-policy.ts";
 
 /** The metadata of the Secrets in enrolled namespaces, and the resources beside them. It never holds a Secret's data. */
-export class Catalog implements World {
+export class SecretIndex implements World {
   readonly secrets: Informer<Secret>;
   readonly propagations: Informer<Propagation>;
+  /** Reports a Secret that has changed, or that is the source of a ConnectionSecretPropagation whose spec has changed. */
+  readonly sources = { onChange: (listener: (source: Ref) => void) => this.#sourceListeners.add(listener) };
+  /** Reports a change that can affect any link: in the tenants, in a watch's health, or in the ledger after a restore. */
+  readonly resync = { onChange: (listener: () => void) => this.#resyncListeners.add(listener) };
+  readonly #sourceListeners = new Listeners<[source: Ref]>();
+  readonly #resyncListeners = new Listeners<[]>();
   readonly #tenants: TenantSet;
-  readonly #listed: string[];
-  readonly #history: History;
+  readonly #extraNamespaces: string[];
+  readonly #records: LinkRecords;
   readonly #targets: Index<Stored>;
-  readonly #granting: Index<Stored>;
+  readonly #withGrants: Index<Stored>;
   readonly #shareable: Index<Stored>;
   readonly #propagations: Index<Stored<Propagation>>;
 
-  /** `listed` are the namespaces that take part without being tenants. */
-  constructor({ tenants }: Context, listed: string[], history: History) {
+  /** `extraNamespaces` are the namespaces that take part without being tenants. */
+  constructor({ tenants }: Context, extraNamespaces: string[], records: LinkRecords) {
     this.#tenants = tenants;
-    this.#listed = listed;
-    this.#history = history;
+    this.#extraNamespaces = extraNamespaces;
+    this.#records = records;
     // The last-applied annotation can make metadata as large as the data, so pages are small and few at a time.
     this.secrets = tenants.lazyInformerFor({
       kind: Secrets,
@@ -46,7 +54,7 @@ export class Catalog implements World {
       const source = sourceRefOf(secret);
       return source ? [keyOf(source)] : [];
     });
-    this.#granting = this.secrets.index((secret) => (hasGrants(secret) ? [""] : []));
+    this.#withGrants = this.secrets.index((secret) => (hasGrants(secret) ? [""] : []));
     this.#shareable = this.secrets.index((secret) =>
       RESERVED_SECRETS.includes(secret.metadata.name) ? [] : [namespaceOf(secret)],
     );
@@ -55,10 +63,20 @@ export class Catalog implements World {
       return [source, ...listedBy(propagation).map((target) => `${source} ${keyOf(target)}`)];
     });
 
-    for (const namespace of listed) this.#adjustWatches(namespace);
+    for (const namespace of extraNamespaces) this.#adjustWatches(namespace);
     tenants.onChange((_, namespaces) => namespaces.forEach((namespace) => this.#adjustWatches(namespace)));
     for (const informer of [this.secrets, this.propagations])
       informer.onChange(({ object }) => this.#adjustWatches(namespaceOf(object)));
+
+    this.secrets.onChange(({ object }) => this.#sourceListeners.call(refOf(object)));
+    this.propagations.onChange(({ object, previous, deleted }) => {
+      if (deleted || object.metadata.generation !== previous?.metadata.generation)
+        for (const each of [object, previous ?? object]) this.#sourceListeners.call(sourceIn(each));
+    });
+    const resyncSoon = debounce(() => this.#resyncListeners.call(), 200);
+    tenants.onChange(resyncSoon);
+    for (const informer of [this.secrets, this.propagations]) informer.onSyncChange(resyncSoon);
+    records.ledger.informer.onChange(({ previous }) => previous ?? resyncSoon());
   }
 
   secret(ref: Ref): Stored | undefined {
@@ -71,8 +89,8 @@ export class Catalog implements World {
   }
 
   /** The Secrets that have annotations of a source. */
-  granting(): Stored[] {
-    return this.#granting("");
+  secretsWithGrants(): Stored[] {
+    return this.#withGrants("");
   }
 
   propagationsOf(source: Ref): Stored<Propagation>[] {
@@ -84,7 +102,7 @@ export class Catalog implements World {
   }
 
   history(source: Ref, target: Ref): LinkEntry | undefined {
-    return this.#history.get(source, target);
+    return this.#records.get(source, target);
   }
 
   identityOf(namespace: string): Identity {
@@ -92,7 +110,9 @@ export class Catalog implements World {
   }
 
   isEnrolled(namespace: string): boolean {
-    return this.#listed.includes(namespace) || this.#tenants.serves(this.#tenants.tenantOf(namespace));
+    return (
+      this.#extraNamespaces.includes(namespace) || this.#tenants.serves(this.#tenants.tenantOf(namespace))
+    );
   }
 
   access(namespace: string): "known" | "pending" | "forbidden" {
@@ -104,9 +124,9 @@ export class Catalog implements World {
   }
 
   /** The namespaces in which a watch is failing. */
-  stalled(): string[] {
+  stalledNamespaces(): string[] {
     const namespaces = [
-      ...this.#listed,
+      ...this.#extraNamespaces,
       ...this.#tenants.names().flatMap((name) => this.#tenants.namespacesOf(name)),
     ];
     return [...new Set(namespaces)].filter(
@@ -115,10 +135,10 @@ export class Catalog implements World {
   }
 
   #adjustWatches(namespace: string): void {
-    const isListed = this.#listed.includes(namespace);
-    const allowed = isListed || (this.isEnrolled(namespace) && this.#tenants.hasRoleBindings(namespace));
+    const isExtra = this.#extraNamespaces.includes(namespace);
+    const allowed = isExtra || (this.isEnrolled(namespace) && this.#tenants.hasRoleBindings(namespace));
     // A resource does nothing without a Secret beside it, so a tenant that has none is spared the watch.
-    const inUse = isListed || this.#shareable.has(namespace) || this.propagations.inNamespace.has(namespace);
+    const inUse = isExtra || this.#shareable.has(namespace) || this.propagations.inNamespace.has(namespace);
     this.secrets.setOpen(namespace, allowed);
     this.propagations.setOpen(namespace, allowed && inUse);
   }
@@ -137,7 +157,7 @@ function hasGrants(secret: Stored): boolean {
 /** Most Secrets take no part in propagation, so the cache holds little more than their names. */
 export function keepConsent({ metadata: { name, namespace, uid, resourceVersion, annotations } }: Stored) {
   const kept = Object.entries(annotations ?? {}).filter(
-    ([key]) => isConsent(key) || key === Annotation.filledAs || key === Annotation.clearedAt,
+    ([key]) => isConsentAnnotation(key) || key === Annotation.filledAs || key === Annotation.clearedAt,
   );
   return {
     metadata: {

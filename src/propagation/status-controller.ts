@@ -1,48 +1,69 @@
-import { Propagations } from "../api/kinds.ts";
-import type { KubeClient } from "../kube/client.ts";
-import { ready, stalled, writeStatus, type ConditionState } from "../kube/conditions.ts";
-import { keyOf, type Ref } from "../kube/objects.ts";
-import type { Reconciler } from "../kube/work-queue.ts";
-import { sourceIn, type Catalog } from "./secret-index.ts";
+/** Writes the state of each target to the status of the ConnectionSecretPropagation that lists it. */
+
+import type { Propagation } from "../api/kinds.ts";
+import { SECOND } from "../base/time.ts";
+import { ready, stalled, type ConditionState } from "../kube/conditions.ts";
+import { Controller, watch, type ControllerDeps } from "../kube/controller.ts";
+import { keyOf, refOf, type Ref } from "../kube/objects.ts";
 import { sourceRefOf } from "./consent-annotations.ts";
+import { SYNCED, type LinkController } from "./link-controller.ts";
 import { acceptCommand, listedBy } from "./link-policy.ts";
-import { SYNCED, type Links } from "./link-controller.ts";
+import { sourceIn, type SecretIndex } from "./secret-index.ts";
 
-/** Whether the target is missing or does not ask: the source's owner has no right to know which. */
-export const NOT_ACCEPTED = "NotAccepted";
+/** The target is missing, or does not ask for the source. The source's owner has no right to know which is the case. */
+const NOT_ACCEPTED = "NotAccepted";
 
-/** Gives each ConnectionSecretPropagation the state of its targets. */
-export function statusReconciler(kube: KubeClient, catalog: Catalog, links: Links): Reconciler {
+/** How long a status write waits after a change, so that the targets are reconciled first and one write reports all. */
+const BATCH_MS = 100;
+
+export function statusController(deps: ControllerDeps, index: SecretIndex, links: LinkController) {
   const stateOf = (source: Ref, target: Ref): string | undefined => {
-    const access = catalog.access(target.namespace);
-    const asked = sourceRefOf(catalog.secret(target));
+    const access = index.access(target.namespace);
+    const requested = sourceRefOf(index.secret(target));
     if (access === "forbidden") return "Forbidden";
-    if (!asked || keyOf(asked) !== keyOf(source)) return access === "pending" ? undefined : NOT_ACCEPTED;
-    return catalog.secret(source) ? links.stateOf(target) : "SourceMissing";
+    if (!requested || keyOf(requested) !== keyOf(source))
+      return access === "pending" ? undefined : NOT_ACCEPTED;
+    return index.secret(source) ? links.stateOf(target) : "SourceMissing";
   };
+  const all = () => index.propagations.all().map(refOf);
 
-  return async (ref, signal) => {
-    const propagation = catalog.propagations.get(ref);
-    if (!propagation || catalog.access(ref.namespace) !== "known") return undefined;
-    const source = sourceIn(propagation);
-    const targets = listedBy(propagation).map((target) => ({
-      ...target,
-      state: stateOf(source, target) ?? "",
-    }));
-    // Those that have yet to be looked at call us again, so a new leader rewrites nothing.
-    if (targets.some(({ state }) => !state)) return { requeueAfterMs: 1000 };
+  const controller = new Controller<Propagation>(deps, {
+    name: "propagation-status",
+    for: index.propagations,
+    // A change of the spec is a change of the source, and is queued by `enqueueSoon` instead.
+    predicate: () => false,
+    initialRefs: all,
+    watches: [watch(index.resync, all)],
+    hasSynced: ({ namespace }) => index.access(namespace) === "known",
+    reconcile({ object: propagation }) {
+      if (!propagation) return undefined;
+      const source = sourceIn(propagation);
+      const targets = listedBy(propagation).map((target) => ({
+        ...target,
+        state: stateOf(source, target) ?? "",
+      }));
+      // Wait until every target has been reconciled, so that a new leader does not rewrite a correct status.
+      if (targets.some(({ state }) => !state)) return { requeueAfterMs: SECOND };
 
-    const behind = targets.filter(({ state }) => state !== SYNCED);
-    const Ready = catalog.secret(source)
-      ? verdictOn(source, behind)
-      : stalled("SourceMissing", `Secret "${source.name}" does not exist in ${source.namespace}. Create it.`);
-    const synced = `${targets.length - behind.length}/${targets.length}`;
-    await writeStatus({ kube, kind: Propagations, signal }, propagation, { Ready }, { targets, synced });
-    return undefined;
-  };
+      const behind = targets.filter(({ state }) => state !== SYNCED);
+      const Ready = index.secret(source)
+        ? readyConditionFor(source, behind)
+        : stalled(
+            "SourceMissing",
+            `Secret "${source.name}" does not exist in ${source.namespace}. Create it.`,
+          );
+      const synced = `${targets.length - behind.length}/${targets.length}`;
+      return { conditions: { Ready }, fields: { targets, synced } };
+    },
+  });
+  const enqueueSoon = (source: Ref) =>
+    index.propagationsOf(source).forEach((each) => controller.enqueueAfter(refOf(each), BATCH_MS));
+  index.sources.onChange(enqueueSoon);
+  links.onStateChange(enqueueSoon);
+  return controller;
 }
 
-function verdictOn(source: Ref, [first, ...others]: (Ref & { state: string })[]): ConditionState {
+function readyConditionFor(source: Ref, [first, ...others]: (Ref & { state: string })[]): ConditionState {
   if (!first) return ready(SYNCED, "Every target has the source's data.");
   const fix =
     first.state === NOT_ACCEPTED

@@ -5,14 +5,14 @@ import { NAMESPACE_HEADER, signed } from "../auth/sign.ts";
 import { authenticate, type AccessPolicy } from "./authorize.ts";
 
 const master = Buffer.from("master");
-const call = { target: "/v1/archive" };
+const request = { target: "/v1/archive" };
 const FORMS = {
-  ours: signed({ key: deriveKey(master, "storagesvc", "a"), namespace: "a" }, call),
+  ours: signed({ key: deriveKey(master, "storagesvc", "a"), namespace: "a" }, request),
   tenant: signed(
     { key: deriveKey(master, "storagesvc", "a") },
-    { ...call, headers: { [NAMESPACE_HEADER]: "a" } },
+    { ...request, headers: { [NAMESPACE_HEADER]: "a" } },
   ),
-  service: signed({ key: deriveKey(master, "storagesvc") }, call),
+  service: signed({ key: deriveKey(master, "storagesvc") }, request),
 };
 
 test.each([

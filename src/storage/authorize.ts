@@ -26,18 +26,18 @@ export interface AccessPolicy {
 }
 
 /** Whom a request speaks for. Without `tenant` it holds the service's own key, which reaches everything. */
-export interface Caller {
+export interface StorageCaller {
   tenant?: string;
 }
 
 export interface Authentication {
   /** The tenant that the request says it is. Nothing has been checked. */
-  claimed: string | undefined;
+  claimedTenant: string | undefined;
   update: (chunk: Buffer) => unknown;
   /** Whether it has a signature to check. */
   isSigned: boolean;
   /** Call it once the whole body has been through `update`, or sooner with a stated digest. Throws a 401 or 403. */
-  caller(bodySha256?: string): Caller;
+  caller(bodySha256?: string): StorageCaller;
 }
 
 export function authenticate(request: IncomingMessage, policy: AccessPolicy): Authentication {
@@ -46,10 +46,15 @@ export function authenticate(request: IncomingMessage, policy: AccessPolicy): Au
   const { keys } = policy;
   const verification = verificationOf(request, keys?.("storagesvc"));
   if (!keys || !verification)
-    return { claimed, isSigned: false, update: () => undefined, caller: () => ({ tenant: claimed }) };
+    return {
+      claimedTenant: claimed,
+      isSigned: false,
+      update: () => undefined,
+      caller: () => ({ tenant: claimed }),
+    };
 
   // As of now: an upload may outlast the key that it was signed with.
-  const accepted = candidates(keys, claimed, policy);
+  const accepted = candidateKeys(keys, claimed, policy);
   const match = (bodySha256?: string) => {
     try {
       return verification.match(accepted, bodySha256);
@@ -59,7 +64,7 @@ export function authenticate(request: IncomingMessage, policy: AccessPolicy): Au
     }
   };
   return {
-    claimed,
+    claimedTenant: claimed,
     update: (chunk) => verification.update(chunk),
     isSigned: true,
     caller(bodySha256) {
@@ -73,16 +78,17 @@ export function authenticate(request: IncomingMessage, policy: AccessPolicy): Au
   };
 }
 
-function candidates(
+function candidateKeys(
   keys: MasterKeyring,
   tenant: string | undefined,
   { acceptStockCli, fission }: AccessPolicy,
-): (Candidate & Caller)[] {
-  const hasWindow = (name: string | undefined) =>
+): (Candidate & StorageCaller)[] {
+  const hasMigrationWindow = (name: string | undefined) =>
     name !== undefined && fission?.migrationWindowOf(name) !== undefined;
   const tenantKeys = tenant ? keys("storagesvc", tenant) : [];
-  const stockKeys = acceptStockCli || hasWindow(tenant) ? tenantKeys : [];
-  const serviceKeys = acceptStockCli || fission?.windows.tenants().some(hasWindow) ? keys("storagesvc") : [];
+  const stockKeys = acceptStockCli || hasMigrationWindow(tenant) ? tenantKeys : [];
+  const serviceKeys =
+    acceptStockCli || fission?.windows.tenants().some(hasMigrationWindow) ? keys("storagesvc") : [];
   return [
     ...tenantKeys.map((key) => ({ key, tenant, namespace: tenant })),
     ...stockKeys.map((key) => ({ key, tenant })),
@@ -91,15 +97,15 @@ function candidates(
 }
 
 /** Where an upload for this tenant goes. */
-export function newArchive(owner: string | undefined, { identityOf }: AccessPolicy): ArchiveKey {
+export function newArchiveKey(owner: string | undefined, { identityOf }: AccessPolicy): ArchiveKey {
   return { owner, name: (owner && identityOf ? identityOf(owner) : UNRECORDED).newArchiveName() };
 }
 
-export async function mayReach(
-  { tenant }: Caller,
+export async function mayAccess(
+  { tenant }: StorageCaller,
   { owner, name }: ArchiveKey,
   method: string | undefined,
-  { identityOf, inherits, isGranted }: AccessPolicy,
+  { identityOf, inherits: inherits, isGranted: isGranted }: AccessPolicy,
 ): Promise<boolean> {
   if (tenant === undefined) return true;
   if (tenant === owner && (identityOf?.(owner) ?? UNRECORDED).hasArchive(name)) return true;

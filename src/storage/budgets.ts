@@ -4,7 +4,7 @@ import { KeyedLimiter } from "../base/limiter.ts";
 import { SECOND } from "../base/time.ts";
 import { bytesIn, type ArchiveStore } from "./store.ts";
 
-const REMEMBERED_MS = 2 * SECOND;
+const CACHE_TTL_MS = 2 * SECOND;
 
 /** How long after an upload the store is listed again, where the upload did not wait for that. */
 const RECOUNT_AFTER_MS = 10 * SECOND;
@@ -12,7 +12,7 @@ const RECOUNT_AFTER_MS = 10 * SECOND;
 /** The part of what was free at the last count that may be stored without another. Other replicas do the same. */
 const UNCOUNTED_SHARE = 1 / 16;
 
-interface Count {
+interface UsageCount {
   listed: number;
   /** What we have stored since that list began. */
   added: number;
@@ -22,12 +22,12 @@ interface Count {
 export class ArchiveBudgets {
   readonly #store: ArchiveStore;
   readonly #budgetOf: (tenant: string) => number | undefined;
-  readonly #lanes = new KeyedLimiter(1);
-  readonly #recent = new Map<string, Promise<number>>();
-  readonly #counts = new Map<string, Count>();
+  readonly #mutex = new KeyedLimiter(1);
+  readonly #cachedUsage = new Map<string, Promise<number>>();
+  readonly #counts = new Map<string, UsageCount>();
   readonly #recounting = new Set<string>();
   /** The stated sizes of each tenant's uploads that are arriving. */
-  readonly #arriving = new Map<string, number>();
+  readonly #reserved = new Map<string, number>();
 
   constructor(store: ArchiveStore, budgetOf: (tenant: string) => number | undefined) {
     this.#store = store;
@@ -35,9 +35,9 @@ export class ArchiveBudgets {
   }
 
   /** Remembered for a moment, since anyone who can reach us can ask. */
-  useOf(tenant: string): Promise<number> {
-    return getOrCreate(this.#recent, tenant, async () => {
-      setTimeout(() => this.forget(tenant), REMEMBERED_MS).unref();
+  usageOf(tenant: string): Promise<number> {
+    return getOrCreate(this.#cachedUsage, tenant, async () => {
+      setTimeout(() => this.invalidate(tenant), CACHE_TTL_MS).unref();
       const addedBefore = this.#counts.get(tenant)?.added ?? 0;
       const listed = bytesIn(await this.#store.list(tenant));
       const added = Math.max((this.#counts.get(tenant)?.added ?? 0) - addedBefore, 0);
@@ -47,8 +47,8 @@ export class ArchiveBudgets {
   }
 
   /** The tenant's archives have changed. */
-  forget(tenant = ""): void {
-    this.#recent.delete(tenant);
+  invalidate(tenant = ""): void {
+    this.#cachedUsage.delete(tenant);
   }
 
   /** Throws a 429 unless there is room for `size` more bytes. */
@@ -63,9 +63,9 @@ export class ArchiveBudgets {
   async reserve(tenant: string | undefined, size: number): Promise<() => void> {
     if (!tenant) return () => undefined;
     const add = (bytes: number) => {
-      const total = (this.#arriving.get(tenant) ?? 0) + bytes;
-      if (total > 0) this.#arriving.set(tenant, total);
-      else this.#arriving.delete(tenant);
+      const total = (this.#reserved.get(tenant) ?? 0) + bytes;
+      if (total > 0) this.#reserved.set(tenant, total);
+      else this.#reserved.delete(tenant);
       return total;
     };
     await this.check(tenant, add(size)).catch((error: unknown) => {
@@ -79,19 +79,23 @@ export class ArchiveBudgets {
    * Commits if there is room. If it throws, the caller must discard. Near its budget a tenant's uploads take turns.
    * Replicas share no lock, so each looks again after its commit: of two that race, at least the later sees the other.
    */
-  async spend(tenant: string | undefined, size: number, commit: () => Promise<void>): Promise<void> {
+  async commitWithinBudget(
+    tenant: string | undefined,
+    size: number,
+    commit: () => Promise<void>,
+  ): Promise<void> {
     if (!tenant || this.#isFarBelow(tenant, size)) {
       if (tenant) this.#add(tenant, size);
-      return commit().then(() => this.forget(tenant));
+      return commit().then(() => this.invalidate(tenant));
     }
-    const checkAfresh = (more: number) => {
-      this.forget(tenant);
-      return this.#checkListed(tenant, more);
+    const checkUncached = (extraBytes: number) => {
+      this.invalidate(tenant);
+      return this.#checkListed(tenant, extraBytes);
     };
-    await this.#lanes.run(tenant, async () => {
-      await checkAfresh(size);
+    await this.#mutex.run(tenant, async () => {
+      await checkUncached(size);
       await commit();
-      await checkAfresh(0).finally(() => this.forget(tenant));
+      await checkUncached(0).finally(() => this.invalidate(tenant));
     });
   }
 
@@ -103,7 +107,7 @@ export class ArchiveBudgets {
 
   async #checkListed(tenant: string, size: number): Promise<void> {
     const budget = this.#budgetOf(tenant);
-    if (!budget || (await this.useOf(tenant)) + size <= budget) return;
+    if (!budget || (await this.usageOf(tenant)) + size <= budget) return;
     const fix = `Remove some with "clad archive delete -n ${tenant}", or ask for a larger budget.`;
     throw new HttpError(
       429,
@@ -121,7 +125,7 @@ export class ArchiveBudgets {
     setTimeout(() => {
       this.#recounting.delete(tenant);
       // After a failure the next upload lists for itself, and reports it.
-      this.useOf(tenant).catch(() => this.#counts.delete(tenant));
+      this.usageOf(tenant).catch(() => this.#counts.delete(tenant));
     }, RECOUNT_AFTER_MS).unref();
   }
 }

@@ -10,12 +10,12 @@ import { attempt, ROOT } from "../../test/support/commands.ts";
 import { eventually } from "../../test/support/eventually.ts";
 import { inParallel, range, request } from "../../test/support/load.ts";
 import {
-  bucketPlace,
+  bucketBackend,
   minioProgram,
   sharedMinio,
   storageOn,
-  volumePlace,
-  type Place,
+  volumeBackend,
+  type Backend,
 } from "../../test/support/storage/backends.ts";
 import { form, formHeaders, storageClient, tenant } from "../../test/support/storage/service.ts";
 import { sha256 } from "../base/data.ts";
@@ -31,7 +31,7 @@ const minio = sharedMinio();
 const a = tenant("a");
 
 /** The service as a process of its own. `wrapper` is a command that ends by running its arguments. */
-async function processOn({ settings }: Place, wrapper: string[] = []) {
+async function processOn({ settings }: Backend, wrapper: string[] = []) {
   const program = [process.execPath, "--import", "tsx", join(ROOT, "test/support/storage/process.ts")];
   const [command = "", ...args] = [...wrapper, ...program, JSON.stringify(settings)];
   const env = { ...process.env, TSX_DISABLE_CACHE: wrapper.length > 0 ? "1" : "" };
@@ -53,18 +53,18 @@ function stalledUpload(origin: string, size: number, sent: number) {
 }
 
 /** Gives the archive that was acknowledged before the kill. */
-async function killMidway(place: Place): Promise<string> {
-  const service = await processOn(place);
+async function killMidway(backend: Backend): Promise<string> {
+  const service = await processOn(backend);
   const content = randomBytes(MIB);
   await stalledUpload(service.origin, 20 * MIB, 12 * MIB);
-  await eventually(async () => expect(await place.contents()).toHaveLength(1));
+  await eventually(async () => expect(await backend.contents()).toHaveLength(1));
   const id = await service.upload(a, content);
   await service.kill();
-  expect(await place.contents()).toHaveLength(2);
+  expect(await backend.contents()).toHaveLength(2);
 
-  const successor = await storageOn(place);
-  expect(await successor.list(a)).toEqual([id]);
-  expect(await successor.digestOf(a, id)).toBe(sha256(content));
+  const restarted = await storageOn(backend);
+  expect(await restarted.list(a)).toEqual([id]);
+  expect(await restarted.digestOf(a, id)).toBe(sha256(content));
   return id;
 }
 
@@ -72,14 +72,14 @@ const canMount = (await attempt(["unshare", "-rm", "mount", "-t", "tmpfs", "none
 
 describe("a volume", () => {
   test("keeps what was acknowledged before SIGKILL, and nothing of what was not", async () => {
-    const place = volumePlace();
-    const id = await killMidway(place);
-    expect(await place.contents()).toEqual([id.replace("/fission/", "")]);
+    const backend = volumeBackend();
+    const id = await killMidway(backend);
+    expect(await backend.contents()).toEqual([id.replace("/fission/", "")]);
   });
 
   async function overfill(wrapper: (dir: string) => string[]) {
-    const place = volumePlace();
-    const { post, upload, list } = await processOn(place, wrapper(place.settings.volume));
+    const backend = volumeBackend();
+    const { post, upload, list } = await processOn(backend, wrapper(backend.settings.volume));
     expect(await post(a, randomBytes(8 * MIB))).toMatchObject({
       status: 507,
       text: expect.stringContaining("Enlarge"),
@@ -87,7 +87,7 @@ describe("a volume", () => {
     // On the small filesystem, this fits only if the room was given back.
     const id = await upload(a, randomBytes(MIB));
     expect(await list(a)).toEqual([id]);
-    return place;
+    return backend;
   }
 
   test.skipIf(!canMount)("that is full refuses an upload, and gives its room back", () =>
@@ -102,8 +102,8 @@ describe("a volume", () => {
   );
 
   test("that limits a file's size refuses an upload, and keeps none of it", async () => {
-    const place = await overfill(() => ["sh", "-c", 'ulimit -f 4096 && exec "$@"', "sh"]);
-    expect(await place.contents()).toHaveLength(1);
+    const backend = await overfill(() => ["sh", "-c", 'ulimit -f 4096 && exec "$@"', "sh"]);
+    expect(await backend.contents()).toHaveLength(1);
   });
 });
 
@@ -113,22 +113,22 @@ type Fault = (request: IncomingMessage, response: ServerResponse, pass: () => Pr
 async function faultyBucket() {
   const faults: { now?: Fault } = {};
   const relay = async (incoming: IncomingMessage, response: ServerResponse) => {
-    const call = {
+    const forwarded = {
       method: incoming.method,
       target: incoming.url!,
       headers: incoming.headers as Record<string, string>,
     };
-    const pass = () => httpClient(minio().url)({ ...call, body: incoming });
+    const pass = () => httpClient(minio().url)({ ...forwarded, body: incoming });
     if (await faults.now?.(incoming, response, async () => readLimited((await pass()).body))) return;
-    const answer = await pass();
-    answer.body.pipe(response.writeHead(answer.status, answer.headers));
+    const upstream = await pass();
+    upstream.body.pipe(response.writeHead(upstream.status, upstream.headers));
   };
   const server = createServer(
     (incoming, response) => void relay(incoming, response).catch(() => response.destroy()),
   );
   await once(server.listen(0, "127.0.0.1"), "listening");
   onTestFinished(() => void server.close().closeAllConnections());
-  return { faults, place: bucketPlace(`http://127.0.0.1:${(server.address() as AddressInfo).port}`) };
+  return { faults, place: bucketBackend(`http://127.0.0.1:${(server.address() as AddressInfo).port}`) };
 }
 
 const failure = (code: string) =>
@@ -138,16 +138,16 @@ const isCompletion = ({ method, url }: IncomingMessage) => method === "POST" && 
 
 describe.skipIf(!minioProgram)("a bucket", () => {
   test("keeps what was acknowledged before SIGKILL, and what was not is cleared away once it is old", async () => {
-    const place = bucketPlace(minio().url);
-    const id = await killMidway(place);
-    const foreign = [`elsewhere/${place.idPrefix}${randomUUID()}`, `${place.idPrefix}report.pdf`];
-    for (const Key of foreign) await place.s3.createMultipartUpload({ Bucket: place.Bucket, Key });
+    const backend = bucketBackend(minio().url);
+    const id = await killMidway(backend);
+    const foreign = [`elsewhere/${backend.idPrefix}${randomUUID()}`, `${backend.idPrefix}report.pdf`];
+    for (const Key of foreign) await backend.s3.createMultipartUpload({ Bucket: backend.Bucket, Key });
 
-    const store = await S3Store.open(place.settings, silentLogger);
-    await store.dropUnfinished(Date.now() - 10 * MINUTE);
-    expect(await place.contents()).toHaveLength(4);
-    await store.dropUnfinished(Date.now() + MINUTE);
-    expect((await place.contents()).sort()).toEqual([id, ...foreign].sort());
+    const store = await S3Store.open(backend.settings, silentLogger);
+    await store.abortUploadsBefore(Date.now() - 10 * MINUTE);
+    expect(await backend.contents()).toHaveLength(4);
+    await store.abortUploadsBefore(Date.now() + MINUTE);
+    expect((await backend.contents()).sort()).toEqual([id, ...foreign].sort());
   });
 
   test.each<[string, (request: IncomingMessage) => boolean, Fault]>([
@@ -168,40 +168,40 @@ describe.skipIf(!minioProgram)("a bucket", () => {
       (_, response, pass) => pass().then(() => response.destroy()),
     ],
   ])("takes an upload whole although %s", async (_, isTarget, fault) => {
-    const { faults, place } = await faultyBucket();
-    const { upload, digestOf } = await storageOn(place);
+    const { faults, place: backend } = await faultyBucket();
+    const { upload, digestOf } = await storageOn(backend);
     faults.now = (incoming, ...rest) => isTarget(incoming) && delete faults.now && fault(incoming, ...rest);
     const content = randomBytes(2 * PART_BYTES + 1);
     const id = await upload(a, content);
     expect(faults.now).toBeUndefined();
     expect(await digestOf(a, id)).toBe(sha256(content));
-    expect(await place.contents()).toEqual([id]);
+    expect(await backend.contents()).toEqual([id]);
   });
 
   test.each([
     ["is full", isPart, 507, "XMinioStorageFull"],
     ["has lost the upload", isCompletion, 404, "NoSuchUpload"],
   ])("that %s acknowledges nothing and keeps nothing", async (_, isTarget, status, code) => {
-    const { faults, place } = await faultyBucket();
-    const { post } = await storageOn(place);
+    const { faults, place: backend } = await faultyBucket();
+    const { post } = await storageOn(backend);
     faults.now = (incoming, response) => isTarget(incoming) && response.writeHead(status).end(failure(code));
     expect((await post(a, randomBytes(2 * PART_BYTES))).status).toBe(503);
-    expect(await place.contents()).toEqual([]);
+    expect(await backend.contents()).toEqual([]);
   });
 
   test.each<[string, Fault]>([
     ["is down", (_, response) => response.destroy()],
     ["refuses us", (_, response) => response.writeHead(403).end(failure("AccessDenied"))],
   ])("that %s gives 503 and never 404, with the cause in the log alone", async (_, fault) => {
-    const { faults, place } = await faultyBucket();
-    place.settings.bucket.patienceMs = 0;
+    const { faults, place: backend } = await faultyBucket();
+    backend.settings.bucket.retryForMs = 0;
     let logged = "";
-    const { upload, post, get } = await storageOn(place, { log: jsonLogger((line) => (logged += line)) });
+    const { upload, post, get } = await storageOn(backend, { log: jsonLogger((line) => (logged += line)) });
     const id = await upload(a);
     faults.now = fault;
-    const answers = [await post(a), await get(a, id), await get(a, id, "HEAD"), await get(a, id, "DELETE")];
-    expect(answers.map(({ status }) => status)).toEqual([503, 503, 503, 503]);
-    expect(answers[0]?.text).not.toContain("127.0.0.1");
+    const responses = [await post(a), await get(a, id), await get(a, id, "HEAD"), await get(a, id, "DELETE")];
+    expect(responses.map(({ status }) => status)).toEqual([503, 503, 503, 503]);
+    expect(responses[0]?.text).not.toContain("127.0.0.1");
     expect(logged).toMatch(/no answer from 127|answered 403: AccessDenied/);
     expect(logged).not.toContain("secret");
     delete faults.now;
@@ -209,9 +209,9 @@ describe.skipIf(!minioProgram)("a bucket", () => {
   });
 
   test("that cannot be used stops the start, and says why", async () => {
-    const { faults, place } = await faultyBucket();
-    const open = (changes = {}) => S3Store.open({ ...place.settings, ...changes }, silentLogger);
-    const keys = { ...place.settings.keys, secretAccessKey: "wrong" };
+    const { faults, place: backend } = await faultyBucket();
+    const open = (changes = {}) => S3Store.open({ ...backend.settings, ...changes }, silentLogger);
+    const keys = { ...backend.settings.keys, secretAccessKey: "wrong" };
     await expect(open({ keys })).rejects.toThrow(/SignatureDoesNotMatch.*persistence\.s3/);
     faults.now = (_, response) => response.writeHead(301, { "x-amz-bucket-region": "eu-west-1" }).end();
     await expect(open()).rejects.toThrow("region is eu-west-1");
@@ -220,10 +220,10 @@ describe.skipIf(!minioProgram)("a bucket", () => {
   });
 
   test("takes an upload while stalled ones hold every buffer", async () => {
-    const { faults, place } = await faultyBucket();
-    const { origin, upload, digestOf } = await storageOn(place, { keys: undefined });
+    const { faults, place: backend } = await faultyBucket();
+    const { origin, upload, digestOf } = await storageOn(backend, { keys: undefined });
     await Promise.all(range(0, 8).map(() => stalledUpload(origin, MIB, 1000)));
-    await eventually(async () => expect(await place.contents()).toHaveLength(8));
+    await eventually(async () => expect(await backend.contents()).toHaveLength(8));
     const digests: unknown[] = [];
     // Such a part is sent again like any other.
     faults.now = (incoming, response) =>
@@ -236,8 +236,8 @@ describe.skipIf(!minioProgram)("a bucket", () => {
   test.each([0, 8])(
     "with Object Lock takes an upload, while %i stalled ones hold buffers",
     async (stalled) => {
-      const { faults, place } = await faultyBucket();
-      const { s3, Bucket } = place;
+      const { faults, place: backend } = await faultyBucket();
+      const { s3, Bucket } = backend;
       await s3.createBucket({ Bucket, ObjectLockEnabledForBucket: true });
       const Rule = { DefaultRetention: { Mode: "GOVERNANCE", Days: 1 } } as const;
       await s3.putObjectLockConfiguration({
@@ -250,9 +250,9 @@ describe.skipIf(!minioProgram)("a bucket", () => {
         !incoming.headers["content-md5"] &&
         response.writeHead(400).end(failure("InvalidRequest"));
 
-      const { origin, upload, digestOf, get } = await storageOn(place, { keys: undefined });
+      const { origin, upload, digestOf, get } = await storageOn(backend, { keys: undefined });
       await Promise.all(range(0, stalled).map(() => stalledUpload(origin, MIB, 1000)));
-      await eventually(async () => expect(await place.contents()).toHaveLength(stalled));
+      await eventually(async () => expect(await backend.contents()).toHaveLength(stalled));
       const content = randomBytes(PART_BYTES + 1);
       const id = await upload(a, content);
       expect(await digestOf(a, id)).toBe(sha256(content));
@@ -262,8 +262,8 @@ describe.skipIf(!minioProgram)("a bucket", () => {
   );
 
   test("is shared by replicas, which do not both give away the last of a budget", async () => {
-    const { faults, place } = await faultyBucket();
-    const replicas = await Promise.all([0, 1].map(() => storageOn(place, { budget: 9 })));
+    const { faults, place: backend } = await faultyBucket();
+    const replicas = await Promise.all([0, 1].map(() => storageOn(backend, { budget: 9 })));
     expect((await replicas[1]!.get(a, await replicas[0]!.upload(a))).text).toBe("code");
 
     // Each has found room before either commits.
@@ -275,14 +275,14 @@ describe.skipIf(!minioProgram)("a bucket", () => {
       .map(({ status }) => status)
       .sort();
     expect(["200,429", "429,429"]).toContain(statuses.join());
-    expect(await place.contents()).toHaveLength(statuses.includes(200) ? 2 : 1);
+    expect(await backend.contents()).toHaveLength(statuses.includes(200) ? 2 : 1);
   });
 
   test("is listed over several pages, without what others keep in it", async () => {
-    const { faults, place } = await faultyBucket();
-    const store = await S3Store.open({ ...place.settings, pageSize: 2 }, silentLogger);
-    await place.put(`another-install/_tenant_/a/${randomUUID()}`, "x");
-    await inParallel(range(0, 4), 4, () => place.put(`_tenant_/a/${randomUUID()}`, "x"));
+    const { faults, place: backend } = await faultyBucket();
+    const store = await S3Store.open({ ...backend.settings, pageSize: 2 }, silentLogger);
+    await backend.put(`another-install/_tenant_/a/${randomUUID()}`, "x");
+    await inParallel(range(0, 4), 4, () => backend.put(`_tenant_/a/${randomUUID()}`, "x"));
     let pages = 0;
     faults.now = () => void pages++;
     expect([(await store.list()).length, pages]).toEqual([4, 3]);

@@ -14,7 +14,7 @@ let uncollected = 0;
  * Call it for each chunk of a transfer. Node allocates every chunk anew, and V8 lets tens of MiB of spent ones lie
  * before it looks, so we ask for a collection of the young generation sooner.
  */
-export function countSpent({ length }: Buffer): void {
+export function hintGc({ length }: Buffer): void {
   uncollected += length;
   if (uncollected < COLLECT_EVERY_BYTES) return;
   uncollected = 0;

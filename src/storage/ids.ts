@@ -2,39 +2,42 @@
 import { unescape } from "node:querystring";
 import type { ArchiveKey } from "./store.ts";
 
-const TENANTS = "_tenant_";
+const TENANTS_FOLDER = "_tenant_";
 const UUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}";
-const PLACE = new RegExp(`^(?:${TENANTS}/([a-z0-9-]{1,63})/)?([A-Za-z0-9][\\w.-]{0,127})$`);
-const ISSUED_NAME = new RegExp(`^${UUID}$`);
+const ARCHIVE_PATH_PATTERN = new RegExp(
+  `^(?:${TENANTS_FOLDER}/([a-z0-9-]{1,63})/)?([A-Za-z0-9][\\w.-]{0,127})$`,
+);
+const GENERATED_NAME = new RegExp(`^${UUID}$`);
 
 /** The folder of a tenant's archives, with a slash at its end. Without a tenant it is empty. */
 export function folderOf(owner: string | undefined): string {
-  return owner ? `${TENANTS}/${owner}/` : "";
+  return owner ? `${TENANTS_FOLDER}/${owner}/` : "";
 }
 
-export function placeOf({ owner, name }: ArchiveKey): string {
+export function relativePathOf({ owner, name }: ArchiveKey): string {
   return folderOf(owner) + name;
 }
 
 /** The key of what lies directly under `prefix`, if it can be an archive. */
 export function keyUnder(prefix: string, path: string): ArchiveKey | undefined {
-  const [, owner, name] = (path.startsWith(prefix) && PLACE.exec(path.slice(prefix.length))) || [];
+  const [, owner, name] =
+    (path.startsWith(prefix) && ARCHIVE_PATH_PATTERN.exec(path.slice(prefix.length))) || [];
   return name ? { owner, name } : undefined;
 }
 
 /** Whether we or Fission could have chosen this name. */
-export function isIssued({ name }: ArchiveKey): boolean {
-  return ISSUED_NAME.test(name);
+export function hasGeneratedName({ name }: ArchiveKey): boolean {
+  return GENERATED_NAME.test(name);
 }
 
 /** An id that another store or another folder issued counts too, so that archives can move and Packages need not. */
 export function parseId(id: string, prefix: string): ArchiveKey | undefined {
-  const own = keyUnder(prefix, id) ?? keyUnder("", id);
-  if (own) return own;
+  const direct = keyUnder(prefix, id) ?? keyUnder("", id);
+  if (direct) return direct;
   const segments = id.split("/");
   if (segments.includes("..")) return undefined;
-  const moved = keyUnder("", segments.slice(segments.indexOf(TENANTS)).join("/"));
-  return moved && isIssued(moved) ? moved : undefined;
+  const moved = keyUnder("", segments.slice(segments.indexOf(TENANTS_FOLDER)).join("/"));
+  return moved && hasGeneratedName(moved) ? moved : undefined;
 }
 
 /** Every archive that a URL may mean, whether it leads to us, straight to the bucket or to a cache in front of it. */

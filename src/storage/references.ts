@@ -5,7 +5,7 @@ import { listOnce } from "../kube/reflector.ts";
 import { namesIn } from "./ids.ts";
 
 /** A Package's mention of an archive. */
-export interface Reference {
+export interface ArchiveReference {
   name: string;
   sha256?: string;
 }
@@ -18,7 +18,7 @@ export async function listReferences(
   kube: KubeClient,
   namespace: string | undefined,
   signal: AbortSignal,
-): Promise<Reference[]> {
+): Promise<ArchiveReference[]> {
   const { items } = await listOnce(
     { kube, kind: Packages, scope: { namespace }, transform: transformPackage },
     signal,

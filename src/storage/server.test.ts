@@ -6,12 +6,12 @@ import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { eventually } from "../../test/support/eventually.ts";
 import { request } from "../../test/support/load.ts";
 import {
-  bucketPlace,
+  bucketBackend,
   minioProgram,
   sharedMinio,
   storageOn,
-  volumePlace,
-  type Place,
+  volumeBackend,
+  type Backend,
 } from "../../test/support/storage/backends.ts";
 import { form, formHeaders, SERVICE, tenant, type Options } from "../../test/support/storage/service.ts";
 import { authHeaders, BODY_DIGEST_HEADER } from "../auth/sign.ts";
@@ -23,20 +23,20 @@ import { VolumeStore } from "./volume-store.ts";
 const minio = sharedMinio();
 const [a, b] = [tenant("a"), tenant("b")];
 
-describe("on a volume", () => storeSuite(volumePlace));
-describe.skipIf(!minioProgram)("on S3", () => storeSuite(() => bucketPlace(minio().url)));
+describe("on a volume", () => storeSuite(volumeBackend));
+describe.skipIf(!minioProgram)("on S3", () => storeSuite(() => bucketBackend(minio().url)));
 
-function storeSuite(newPlace: () => Place): void {
+function storeSuite(newBackend: () => Backend): void {
   async function storage(options?: Options) {
-    const place = newPlace();
-    return { ...(await storageOn(place, options)), place };
+    const backend = newBackend();
+    return { ...(await storageOn(backend, options)), place: backend };
   }
 
   test("a tenant stores, lists, reads and deletes its own archives, and sees no others", async () => {
-    const { upload, get, list, place } = await storage();
+    const { upload, get, list, place: backend } = await storage();
     const [own, other, unscoped] = [await upload(a), await upload(tenant("ab")), await upload(SERVICE)];
 
-    expect(own).toMatch(new RegExp(`^${place.idPrefix}_tenant_/a/[\\w-]{36}$`));
+    expect(own).toMatch(new RegExp(`^${backend.idPrefix}_tenant_/a/[\\w-]{36}$`));
     expect((await get(a, own)).text).toBe("code");
     expect(await list(a)).toEqual([own]);
     expect((await list(SERVICE)).sort()).toEqual([own, other, unscoped].sort());
@@ -61,22 +61,22 @@ function storeSuite(newPlace: () => Place): void {
   });
 
   test("every form of id is served, whichever store issued it", async () => {
-    const { get, place } = await storage();
+    const { get, place: backend } = await storage();
     const [scoped, unscoped] = [`_tenant_/a/${randomUUID()}`, randomUUID()];
-    await Promise.all([place.put(scoped, "scoped"), place.put(unscoped, "unscoped")]);
+    await Promise.all([backend.put(scoped, "scoped"), backend.put(unscoped, "unscoped")]);
     for (const prefix of [
       "",
-      place.idPrefix,
+      backend.idPrefix,
       "/fission/fission-functions/",
       "/fission/custom/",
       "some/folder/",
     ]) {
-      const answers = [
+      const responses = [
         await get(a, prefix + scoped),
         await get(SERVICE, prefix + unscoped),
         await get(b, prefix + scoped),
       ];
-      expect(answers.map(({ text }) => text)).toEqual(["scoped", "unscoped", "No such archive."]);
+      expect(responses.map(({ text }) => text)).toEqual(["scoped", "unscoped", "No such archive."]);
     }
   });
 
@@ -116,23 +116,23 @@ function storeSuite(newPlace: () => Place): void {
     ["a form with no part", a, Buffer.from("--b--\r\n"), 400],
     ["too large", a, form("x".repeat(2000)), 413],
   ])("an upload that is %s leaves nothing", async (_, signer, body, status) => {
-    const { post, place } = await storage({ uploadLimit: 1000 });
+    const { post, place: backend } = await storage({ uploadLimit: 1000 });
     expect((await post(signer, "code", { body })).status).toBe(status);
-    expect(await place.contents()).toEqual([]);
+    expect(await backend.contents()).toEqual([]);
   });
 
   test("an upload cannot be seen while it arrives, and leaves nothing if its sender goes away", async () => {
-    const { origin, list, place } = await storage({ keys: undefined });
+    const { origin, list, place: backend } = await storage({ keys: undefined });
     const body = new PassThrough();
-    const call = { method: "POST", headers: formHeaders(500), body };
-    const sending = request(origin, "/v1/archive", call).catch(() => undefined);
+    const options = { method: "POST", headers: formHeaders(500), body };
+    const sending = request(origin, "/v1/archive", options).catch(() => undefined);
     // The whole file, but not the end of the form.
     body.write(form("x".repeat(500)).subarray(0, -4));
-    await eventually(async () => expect(await place.contents()).toHaveLength(1));
+    await eventually(async () => expect(await backend.contents()).toHaveLength(1));
     expect(await list(SERVICE)).toEqual([]);
     body.destroy();
     await sending;
-    await eventually(async () => expect(await place.contents()).toEqual([]));
+    await eventually(async () => expect(await backend.contents()).toEqual([]));
   });
 
   /** Sends the beginning of an upload of `size` bytes, and then waits. */
@@ -145,36 +145,36 @@ function storeSuite(newPlace: () => Place): void {
     };
     body.write(form("x".repeat(100)).subarray(0, -10));
     onTestFinished(() => void body.destroy());
-    const answer = request(origin, "/v1/archive", { method: "POST", headers, body });
-    answer.catch(() => undefined);
-    return { body, answer };
+    const response = request(origin, "/v1/archive", { method: "POST", headers, body });
+    response.catch(() => undefined);
+    return { body, answer: response };
   }
   const forged = { ...a, namespace: "b" };
 
   test("a wrong signature is refused before the body where a digest is stated, and a large upload where none is", async () => {
-    const { origin, post, place } = await storage();
+    const { origin, post, place: backend } = await storage();
     expect((await begin(origin, forged, 2000 * MIB, { statesDigest: true }).answer).status).toBe(401);
     expect((await begin(origin, forged, 257 * MIB).answer).status).toBe(413);
-    expect(await place.contents()).toEqual([]);
+    expect(await backend.contents()).toEqual([]);
 
     const headers = { [BODY_DIGEST_HEADER]: sha256(form("code")) };
     expect((await post(a, "code", { headers })).status).toBe(200);
   });
 
   test("a body that is not the one whose digest was signed is not kept", async () => {
-    const { origin, place } = await storage();
-    const { body, answer } = begin(origin, a, 100, { statesDigest: true });
+    const { origin, place: backend } = await storage();
+    const { body, answer: response } = begin(origin, a, 100, { statesDigest: true });
     body.end(form("x".repeat(100)).subarray(-10));
-    expect((await answer).status).toBe(401);
-    expect(await place.contents()).toEqual([]);
+    expect((await response).status).toBe(401);
+    expect(await backend.contents()).toEqual([]);
   });
 
   test("a tenant's unfinished uploads count against its own budget, and unverified ones against nobody's", async () => {
-    const { origin, post, place } = await storage({ budget: 1000 });
+    const { origin, post, place: backend } = await storage({ budget: 1000 });
     const headers = { [BODY_DIGEST_HEADER]: sha256(form("code")) };
     const { body } = begin(origin, a, 999, { statesDigest: true });
     begin(origin, forged, 999);
-    await eventually(async () => expect(await place.contents()).toHaveLength(2));
+    await eventually(async () => expect(await backend.contents()).toHaveLength(2));
     expect((await post(a, "code", { headers })).status).toBe(429);
     expect((await post(b, "code", { headers })).status).toBe(200);
     body.destroy();
@@ -182,17 +182,19 @@ function storeSuite(newPlace: () => Place): void {
   });
 
   test("uploads that race for the last of a budget do not both get it, and other tenants' archives do not count", async () => {
-    const { post, get, list, place } = await storage({ budget: 9 });
-    const answers = await Promise.all([a, a, a, a, b].map((signer) => post(signer)));
-    expect(answers.map(({ status }) => status).sort()).toEqual([200, 200, 200, 429, 429]);
-    expect(answers.find(({ status }) => status === 429)?.headers["retry-after"]).toBe("60");
-    expect(await place.contents()).toHaveLength(3);
+    const { post, get, list, place: backend } = await storage({ budget: 9 });
+    const responses = await Promise.all([a, a, a, a, b].map((signer) => post(signer)));
+    expect(responses.map(({ status }) => status).sort()).toEqual([200, 200, 200, 429, 429]);
+    expect(responses.find(({ status }) => status === 429)?.headers["retry-after"]).toBe("60");
+    expect(await backend.contents()).toHaveLength(3);
     await get(a, (await list(a))[0]!, "DELETE");
     expect((await post(a)).status).toBe(200);
   });
 
   test("a tenant that has been granted another's archives reads them, and deletes none", async () => {
-    const { upload, get } = await storage({ inherits: (heir, owner) => heir === "new" && owner === "old" });
+    const { upload, get } = await storage({
+      inherits: (grantee, owner) => grantee === "new" && owner === "old",
+    });
     const id = await upload(tenant("old"));
     const statusOf = async (name: string, method: string) => (await get(tenant(name), id, method)).status;
     expect([
@@ -203,23 +205,26 @@ function storeSuite(newPlace: () => Place): void {
   });
 
   test("the pruner hears of uploads and of requests, but not of refused ones", async () => {
-    const heard: string[] = [];
-    const { upload, post, get } = await storage({ onUse: ({ owner }, how) => heard.push(`${owner} ${how}`) });
+    const uses: string[] = [];
+    const { upload, post, get } = await storage({ onUse: ({ owner }, use) => uses.push(`${owner} ${use}`) });
     const id = await upload(a);
     await Promise.all([get(b, id), post(tenant("gone")), get(a, id, "HEAD")]);
-    expect(heard).toEqual(["a uploaded", "a requested"]);
+    expect(uses).toEqual(["a uploaded", "a requested"]);
   });
 }
 
 test("wrongly signed uploads that stall hold half of the free room at most, and give way to the stock CLI", async () => {
-  const place = volumePlace();
+  const backend = volumeBackend();
   const held = async () =>
-    (await place.contents()).reduce((sum, path) => sum + statSync(join(place.settings.volume, path)).size, 0);
+    (await backend.contents()).reduce(
+      (sum, path) => sum + statSync(join(backend.settings.volume, path)).size,
+      0,
+    );
   const free = vi
     .spyOn(VolumeStore.prototype, "freeBytes")
     .mockImplementation(async () => 8 * MIB - (await held()));
   onTestFinished(() => free.mockRestore());
-  const { origin, post } = await storageOn(place);
+  const { origin, post } = await storageOn(backend);
 
   const statuses: number[] = [];
   const stall = () => {
@@ -235,7 +240,7 @@ test("wrongly signed uploads that stall hold half of the free room at most, and 
   };
   for (let i = 0; i < 4; i++) stall();
   await eventually(async () =>
-    expect([statuses, (await place.contents()).length]).toEqual([[503, 503, 503], 1]),
+    expect([statuses, (await backend.contents()).length]).toEqual([[503, 503, 503], 1]),
   );
   await eventually(async () => expect(await held()).toBe(3 * MIB));
 
@@ -249,7 +254,7 @@ test("wrongly signed uploads that stall hold half of the free room at most, and 
 test("far below a budget, uploads do not list the store, and it still holds to the byte", async () => {
   const list = vi.spyOn(VolumeStore.prototype, "list");
   onTestFinished(() => list.mockRestore());
-  const { upload, post } = await storageOn(volumePlace(), { budget: 10_000 });
+  const { upload, post } = await storageOn(volumeBackend(), { budget: 10_000 });
   for (let i = 0; i < 20; i++) await upload(a, "ten bytes.");
   // Once for the first, and perhaps once beside them.
   expect(list.mock.calls.length).toBeLessThanOrEqual(2);

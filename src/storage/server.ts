@@ -16,17 +16,17 @@ import type { Logger } from "../base/log.ts";
 import { formatBytes, GIB, MIB, readLimited, tapped } from "../base/streams.ts";
 import {
   authenticate,
-  mayReach,
-  newArchive,
+  mayAccess,
+  newArchiveKey,
   type AccessPolicy,
   type Authentication,
-  type Caller,
+  type StorageCaller,
 } from "./authorize.ts";
 import type { ArchiveBudgets } from "./budgets.ts";
-import { countSpent } from "./gc-hint.ts";
-import { parseId, placeOf } from "./ids.ts";
-import { StoreError, type ArchiveKey, type ArchiveStore, type Staged } from "./store.ts";
-import { UnverifiedUploads, type Intake } from "./unverified.ts";
+import { hintGc } from "./gc-hint.ts";
+import { parseId, relativePathOf } from "./ids.ts";
+import { StoreError, type ArchiveKey, type ArchiveStore, type StagedArchive } from "./store.ts";
+import { UnverifiedUploads, type AdmittedUpload } from "./unverified.ts";
 import { receiveUpload } from "./upload.ts";
 
 export interface StorageApi {
@@ -35,7 +35,7 @@ export interface StorageApi {
   budgets: ArchiveBudgets;
   log: Logger;
   /** Told of each archive that has been stored, or that someone who may read it has asked for. */
-  onUse: (key: ArchiveKey, how: "uploaded" | "requested") => void;
+  onUse: (key: ArchiveKey, use: "uploaded" | "requested") => void;
   uploadLimit?: number;
 }
 
@@ -48,9 +48,11 @@ const STORAGE_TYPE = "local";
 export function storageRoutes(api: StorageApi): Handler {
   const { store, policy, budgets, log, onUse, uploadLimit = 2 * GIB } = api;
   const unverified = new UnverifiedUploads(store);
-  const idOf = (key: ArchiveKey) => store.idPrefix + placeOf(key);
+  const idOf = (key: ArchiveKey) => store.idPrefix + relativePathOf(key);
 
-  const identify = async (request: IncomingMessage): Promise<{ caller: Caller; id: string | null }> => {
+  const authenticateRequest = async (
+    request: IncomingMessage,
+  ): Promise<{ caller: StorageCaller; id: string | null }> => {
     const authentication = authenticate(request, policy);
     authentication.update(await readLimited(bodyOf(request), MIB));
     return {
@@ -61,20 +63,20 @@ export function storageRoutes(api: StorageApi): Handler {
 
   // Another tenant's archive gets the same answer as one that does not exist.
   const notFound = () => new HttpError(404, "No such archive.");
-  const locate = async ({ method }: IncomingMessage, caller: Caller, id: string | null) => {
+  const resolveArchive = async ({ method }: IncomingMessage, caller: StorageCaller, id: string | null) => {
     if (!id) throw new HttpError(400, "Name the archive with ?id=.");
     const key = parseId(id, store.idPrefix);
-    if (!key || !(await mayReach(caller, key, method, policy))) throw notFound();
+    if (!key || !(await mayAccess(caller, key, method, policy))) throw notFound();
     return key;
   };
 
   const read: Handler = async (request, response) => {
-    const { caller, id } = await identify(request);
+    const { caller, id } = await authenticateRequest(request);
     const wantsContent = request.method === "GET";
     if (id === null && wantsContent)
       return sendJson(response, 200, (await store.list(caller.tenant)).map(idOf));
 
-    const key = await locate(request, caller, id);
+    const key = await resolveArchive(request, caller, id);
     onUse(key, "requested");
     const archive = wantsContent ? await store.open(key) : undefined;
     const size = wantsContent ? archive?.size : await store.sizeOf(key);
@@ -84,7 +86,7 @@ export function storageRoutes(api: StorageApi): Handler {
       "content-length": size,
       "x-fission-storagetype": STORAGE_TYPE,
     });
-    if (archive) await pipeline(archive.content.on("data", countSpent), response);
+    if (archive) await pipeline(archive.content.on("data", hintGc), response);
     else response.end();
   };
 
@@ -93,23 +95,23 @@ export function storageRoutes(api: StorageApi): Handler {
     { headers }: IncomingMessage,
     authentication: Authentication,
     size: number,
-  ): Promise<Intake> => {
+  ): Promise<AdmittedUpload> => {
     const digest = headers[BODY_DIGEST_HEADER];
     if (typeof digest === "string") {
       authentication.caller(digest);
-      return { end: await budgets.reserve(authentication.claimed, size) };
+      return { end: await budgets.reserve(authentication.claimedTenant, size) };
     }
     // Who is asking is not known until the body has ended. Until then the claim only saves a doomed upload.
-    await budgets.check(authentication.claimed, size);
+    await budgets.check(authentication.claimedTenant, size);
     return authentication.isSigned ? unverified.admit(size) : { end: () => undefined };
   };
 
   const write: Handler = async (request, response) => {
     const authentication = authenticate(request, policy);
-    const size = statedSize(request, uploadLimit);
-    const key = newArchive(authentication.claimed, policy);
+    const size = declaredSize(request, uploadLimit);
+    const key = newArchiveKey(authentication.claimedTenant, policy);
     const { count, signal, end } = await admit(request, authentication, size);
-    let staged: Staged | undefined;
+    let staged: StagedArchive | undefined;
     try {
       const received = await receiveUpload(request, {
         size,
@@ -120,7 +122,7 @@ export function storageRoutes(api: StorageApi): Handler {
       });
       staged = received;
       authentication.caller();
-      await budgets.spend(key.owner, size, () => received.commit());
+      await budgets.commitWithinBudget(key.owner, size, () => received.commit());
     } catch (error) {
       await staged?.discard();
       throw error;
@@ -132,10 +134,10 @@ export function storageRoutes(api: StorageApi): Handler {
   };
 
   const remove: Handler = async (request, response) => {
-    const { caller, id } = await identify(request);
-    const key = await locate(request, caller, id);
+    const { caller, id } = await authenticateRequest(request);
+    const key = await resolveArchive(request, caller, id);
     if (!(await store.remove(key))) throw notFound();
-    budgets.forget(key.owner);
+    budgets.invalidate(key.owner);
     sendText(response, 200, "");
   };
 
@@ -159,7 +161,7 @@ export function storageRoutes(api: StorageApi): Handler {
   };
 }
 
-function statedSize({ headers }: IncomingMessage, limit: number): number {
+function declaredSize({ headers }: IncomingMessage, limit: number): number {
   const size = String(headers["x-file-size"]);
   if (!/^\d+$/.test(size)) throw new HttpError(400, "Give the archive's size in bytes in X-File-Size.");
   if (Number(size) > limit) throw new HttpError(413, `An archive may hold ${formatBytes(limit)} at most.`);

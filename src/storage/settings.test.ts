@@ -33,7 +33,7 @@ test.each([
   ],
   [{ STORAGE_S3_BUCKET_NAME: "a.b" }, "https://s3.us-east-1.amazonaws.com/a.b"],
 ])("%j gives %s", async (variables, url) => {
-  const place = settings({ ...KEYS, ...variables }).place as S3Settings;
+  const place = settings({ ...KEYS, ...variables }).backend as S3Settings;
   const sdk = sdkFor(place);
   // In the place of sending it.
   sdk.config.requestHandler = {
@@ -48,7 +48,7 @@ test.each([
   ["a/b", "a/b/"],
   ["/a//b/", "a/b/"],
 ])("the folder %j gives the prefix %j", (STORAGE_S3_SUB_DIR, prefix) => {
-  expect(settings({ ...KEYS, STORAGE_S3_SUB_DIR }).place).toMatchObject({ prefix });
+  expect(settings({ ...KEYS, STORAGE_S3_SUB_DIR }).backend).toMatchObject({ prefix });
 });
 
 test.each([
@@ -59,7 +59,7 @@ test.each([
   ],
   [S3, undefined],
 ])("the first keys that are set count: %#", (variables, secret) => {
-  expect((settings(variables).place as S3Settings).keys?.secretAccessKey).toBe(secret);
+  expect((settings(variables).backend as S3Settings).keys?.secretAccessKey).toBe(secret);
 });
 
 test.each([

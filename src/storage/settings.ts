@@ -12,7 +12,7 @@ const WEEK_SECONDS = 7 * 24 * 60 * 60;
 export function storageSettings(): StorageSettings {
   const isLocal = choiceSetting("CLADDING_STORAGE_TYPE", ["local", "s3"]) === "local";
   return {
-    place: isLocal
+    backend: isLocal
       ? { volume: mountedPath(Path.archives), isShared: flagSetting("CLADDING_VOLUME_IS_SHARED", false) }
       : s3Settings(),
     acceptStockCli: flagSetting("CLADDING_ACCEPT_STOCK_CLI", true),
@@ -49,10 +49,10 @@ function s3Settings(): S3Settings {
 
 /** An endpoint with no scheme is plain HTTP, as in Fission, unless it is Amazon's. */
 function endpoint(): string | undefined {
-  const given = optional("STORAGE_S3_ENDPOINT");
-  if (!given) return undefined;
-  const isAmazon = /\.amazonaws\.com(\.cn)?\/?$/.test(given);
-  const url = URL.parse(given.includes("://") ? given : `http${isAmazon ? "s" : ""}://${given}`);
+  const value = optional("STORAGE_S3_ENDPOINT");
+  if (!value) return undefined;
+  const isAmazon = /\.amazonaws\.com(\.cn)?\/?$/.test(value);
+  const url = URL.parse(value.includes("://") ? value : `http${isAmazon ? "s" : ""}://${value}`);
   // The value is not quoted, since it may hold a password.
   if (!url || !["http:", "https:"].includes(url.protocol) || url.username || url.password)
     throw new UserError(
@@ -63,11 +63,11 @@ function endpoint(): string | undefined {
 }
 
 function keyPrefix(): string {
-  const given = textSetting("STORAGE_S3_SUB_DIR", "");
-  const folders = posix.normalize(given).split("/");
+  const value = textSetting("STORAGE_S3_SUB_DIR", "");
+  const folders = posix.normalize(value).split("/");
   if (folders.includes("..") || folders.includes("_tenant_"))
     throw new UserError(
-      `STORAGE_S3_SUB_DIR is "${given}". Choose a folder with no ".." or "_tenant_" in it.`,
+      `STORAGE_S3_SUB_DIR is "${value}". Choose a folder with no ".." or "_tenant_" in it.`,
     );
   return folders.flatMap((folder) => (["", "."].includes(folder) ? [] : `${folder}/`)).join("");
 }

@@ -2,15 +2,16 @@ import { grantsArchives } from "../api/identities.ts";
 import { Port } from "../api/names.ts";
 import { ARCHIVE_PATH } from "../api/protocol.ts";
 import { listen } from "../base/http-server.ts";
+import { periodic } from "../base/periodic.ts";
 import { RequestMetrics } from "../base/request-metrics.ts";
 import { KIB } from "../base/streams.ts";
-import { MINUTE, sleepOrAbort } from "../base/time.ts";
+import { MINUTE } from "../base/time.ts";
 import type { KeyedContext, RunningComponent } from "../component/context.ts";
 import type { AccessPolicy } from "./authorize.ts";
 import { ArchiveBudgets } from "./budgets.ts";
-import { purging, withoutFormerTenants } from "./former-tenants.ts";
+import { purgeController, withoutFormerTenants } from "./former-tenants.ts";
 import { ArchiveOwners } from "./fission/archive-owners.ts";
-import { History } from "./pruning/records.ts";
+import { ArchiveRecords } from "./pruning/records.ts";
 import { Pruner, type PruningSettings } from "./pruning/pruner.ts";
 import { listReferences } from "./references.ts";
 import type { S3Settings } from "./s3/settings.ts";
@@ -20,37 +21,37 @@ import { UnscopedArchives } from "./fission/unscoped-archives.ts";
 import { VolumeStore } from "./volume-store.ts";
 
 export interface StorageSettings {
-  place: { volume: string; isShared?: boolean } | S3Settings;
+  backend: { volume: string; isShared?: boolean } | S3Settings;
   acceptStockCli: boolean;
   pruning: PruningSettings & { enabled: boolean };
 }
 
 /** Twice the longest that a request may last. */
-const UNFINISHED_AFTER_MS = 60 * MINUTE;
+const ABANDONED_UPLOAD_MS = 60 * MINUTE;
 
 /** Every replica serves. The leader alone deletes anything unasked. */
 export async function startStorage(
   context: KeyedContext,
-  { place, acceptStockCli, pruning }: StorageSettings,
+  { backend: place, acceptStockCli, pruning }: StorageSettings,
 ): Promise<RunningComponent> {
   const { kube, keys, tenants, addresses, log, signal } = context;
   const identityOf = (name: string) => tenants.identities.of(name);
   // The AWS SDK is loaded only where it is used.
-  const whole: ArchiveStore =
+  const fullStore: ArchiveStore =
     "volume" in place
       ? await VolumeStore.open(place.volume, place.isShared)
       : await (await import("./s3/store.ts")).S3Store.open(place, log);
-  const store = withoutFormerTenants(whole, identityOf);
-  const purge = purging(context, whole);
+  const store = withoutFormerTenants(fullStore, identityOf);
+  const purge = purgeController(context, fullStore);
   const budgets = new ArchiveBudgets(store, (tenant) => tenants.get(tenant)?.budget.archiveBytes);
   const unscoped = new UnscopedArchives(store, (tenant) => listReferences(kube, tenant, signal));
   tenants.identities.onChange((name) => {
     unscoped.forget(name);
-    budgets.forget(name);
+    budgets.invalidate(name);
   });
-  const owners = await ArchiveOwners.follow(context);
-  const history = new History(context);
-  const pruner = new Pruner(context, store, history, pruning);
+  const owners = await ArchiveOwners.open(context);
+  const records = new ArchiveRecords(context);
+  const pruner = new Pruner(context, store, records, pruning);
 
   const policy: AccessPolicy = {
     keys,
@@ -71,7 +72,7 @@ export async function startStorage(
     budgets,
     log,
     // With pruning off, a request still ends a quarantine, which would otherwise run out unseen.
-    onUse: (key, how) => (pruning.enabled || how === "requested") && history.note(key, how),
+    onUse: (key, use) => (pruning.enabled || use === "requested") && records.recordUse(key, use),
   });
   const listener = await listen(
     addresses.bind(Port.storage),
@@ -81,27 +82,22 @@ export async function startStorage(
 
   context.metrics.gauge(
     "cladding_peak_resident_memory_bytes",
-    "The most memory that this process has held. A transfer can be over between two scrapes.",
+    "Peak resident memory of the process. It also shows a transfer that ended between two scrapes.",
     () => process.resourceUsage().maxRSS * KIB,
   );
 
-  const keepHouse = async (leaderSignal: AbortSignal) => {
-    while (!leaderSignal.aborted) {
-      await whole
-        .dropUnfinished?.(Date.now() - UNFINISHED_AFTER_MS)
-        .catch((error: unknown) => log.warn("could not clear away unfinished uploads", { error }));
-      await sleepOrAbort(UNFINISHED_AFTER_MS, leaderSignal);
-    }
-  };
   return {
     onStartedLeading(leaderSignal) {
-      void owners.complete(leaderSignal);
-      void keepHouse(leaderSignal);
-      purge(leaderSignal);
+      void owners.recordLatePackages(leaderSignal);
+      void periodic(
+        { name: "abort-uploads", intervalMs: ABANDONED_UPLOAD_MS, log, signal: leaderSignal },
+        () => fullStore.abortUploadsBefore?.(Date.now() - ABANDONED_UPLOAD_MS),
+      );
+      purge.start(leaderSignal);
       if (pruning.enabled) void pruner.run(leaderSignal);
     },
     budgetUsageOf: async (tenant) =>
-      tenants.get(tenant) ? { archiveBytes: await budgets.useOf(tenant) } : {},
+      tenants.get(tenant) ? { archiveBytes: await budgets.usageOf(tenant) } : {},
     stop: () => listener.close(),
   };
 }

@@ -11,7 +11,7 @@ export interface Archive extends ArchiveKey {
 }
 
 /** Content that has been received, but that nobody can read yet. */
-export interface Staged {
+export interface StagedArchive {
   /** Durable once it resolves. */
   commit(): Promise<void>;
   /** Leaves nothing, even after a commit that has failed halfway. */
@@ -22,7 +22,7 @@ export interface ArchiveStore {
   /** What the ids of new archives begin with. */
   readonly idPrefix: string;
   /** `content` gives exactly `size` bytes or throws. A failure leaves nothing. */
-  stage(key: ArchiveKey, content: AsyncIterable<Buffer>, size: number): Promise<Staged>;
+  stage(key: ArchiveKey, content: AsyncIterable<Buffer>, size: number): Promise<StagedArchive>;
   sizeOf(key: ArchiveKey): Promise<number | undefined>;
   open(key: ArchiveKey): Promise<{ size: number; content: Readable } | undefined>;
   /** Says whether there was anything to remove. */
@@ -32,7 +32,7 @@ export interface ArchiveStore {
   /** The bytes that are free, where there is an end to them. */
   freeBytes?(): Promise<number>;
   /** Clears away uploads that began before this time and never ended, where a restart does not. */
-  dropUnfinished?(before: number): Promise<void>;
+  abortUploadsBefore?(before: number): Promise<void>;
 }
 
 /** What is behind a store has failed or refused. The message is for the operator, and not for a tenant. */

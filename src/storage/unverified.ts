@@ -3,15 +3,15 @@ import { formatBytes, MIB } from "../base/streams.ts";
 import type { ArchiveStore } from "./store.ts";
 
 interface UnverifiedLimits {
-  bytesEach: number;
+  bytesPerUpload: number;
   bytes: number;
   uploads: number;
 }
 
-/** `bytesEach` is what Fission's own storage takes of a signed request. */
-const LIMITS: UnverifiedLimits = { bytesEach: 256 * MIB, bytes: 512 * MIB, uploads: 256 };
+/** `bytesPerUpload` is what Fission's own storage takes of a signed request. */
+const LIMITS: UnverifiedLimits = { bytesPerUpload: 256 * MIB, bytes: 512 * MIB, uploads: 256 };
 
-export interface Intake {
+export interface AdmittedUpload {
   /** Is shown each chunk before the store is. */
   count?: (chunk: Buffer) => void;
   /** Aborts, with the answer, when the upload has to make room. */
@@ -41,19 +41,20 @@ export class UnverifiedUploads {
     this.#limits = limits;
   }
 
-  async admit(size: number): Promise<Intake> {
-    const { bytesEach, bytes, uploads } = this.#limits;
-    if (size > bytesEach)
+  async admit(size: number): Promise<AdmittedUpload> {
+    const { bytesPerUpload, bytes, uploads } = this.#limits;
+    if (size > bytesPerUpload)
       throw new HttpError(
         413,
-        `An archive from this client may hold ${formatBytes(bytesEach)} at most. Upload it with a current clad.`,
+        `An archive from this client may hold ${formatBytes(bytesPerUpload)} at most. Upload it with a current clad.`,
       );
     // The other half stays free for the uploads that are known to be signed.
-    const room = Math.min(bytes, (((await this.#store.freeBytes?.()) ?? Infinity) + this.#bytes) / 2);
-    if (size > room) throw new HttpError(507, "The storage volume has no room for this archive. Enlarge it.");
+    const capacity = Math.min(bytes, (((await this.#store.freeBytes?.()) ?? Infinity) + this.#bytes) / 2);
+    if (size > capacity)
+      throw new HttpError(507, "The storage volume has no room for this archive. Enlarge it.");
 
     const upload = { bytes: 0, startedAt: performance.now(), stop: new AbortController() };
-    if (this.#uploads.size >= uploads) this.#endLargest();
+    if (this.#uploads.size >= uploads) this.#evictOne();
     this.#uploads.add(upload);
     const { signal } = upload.stop;
     return {
@@ -62,19 +63,19 @@ export class UnverifiedUploads {
         signal.throwIfAborted();
         upload.bytes += length;
         this.#bytes += length;
-        while (this.#bytes > room) this.#endLargest();
+        while (this.#bytes > capacity) this.#evictOne();
         signal.throwIfAborted();
       },
       end: () => this.#forget(upload),
     };
   }
 
-  #endLargest(): void {
+  #evictOne(): void {
     const now = performance.now();
     const weight = ({ bytes, startedAt }: Upload) => (bytes + 1) * (now - startedAt);
-    const largest = [...this.#uploads].reduce((a, b) => (weight(b) > weight(a) ? b : a));
-    this.#forget(largest);
-    largest.stop.abort(
+    const evicted = [...this.#uploads].reduce((a, b) => (weight(b) > weight(a) ? b : a));
+    this.#forget(evicted);
+    evicted.stop.abort(
       new HttpError(503, "Too many uploads are waiting for their signatures to be checked. Try again.", {
         headers: { "retry-after": "5" },
       }),

@@ -5,21 +5,21 @@ import { errorCodeOf } from "../base/errors.ts";
 import { bodyOf, HttpError } from "../base/http-server.ts";
 import { limited, tapped, TooLargeError } from "../base/streams.ts";
 import { MINUTE, onAbort } from "../base/time.ts";
-import { countSpent } from "./gc-hint.ts";
-import { StoreError, type Staged } from "./store.ts";
+import { hintGc } from "./gc-hint.ts";
+import { StoreError, type StagedArchive } from "./store.ts";
 
 const FIELD = "uploadfile";
-const FILE_BEGINS_WITHIN_MS = MINUTE;
+const FILE_START_TIMEOUT_MS = MINUTE;
 const MALFORMED = `Send the archive as the multipart/form-data field "${FIELD}".`;
 
-interface Reception {
+interface UploadOptions {
   /** What the sender says that the archive holds. */
   size: number;
   /** Of the whole body. */
   limit: number;
   /** Is shown every byte of the body. */
   observe: (chunk: Buffer) => unknown;
-  stage: (content: AsyncIterable<Buffer>) => Promise<Staged>;
+  stage: (content: AsyncIterable<Buffer>) => Promise<StagedArchive>;
   /** Ends the upload with its reason, however long the sender stalls. */
   signal?: AbortSignal;
 }
@@ -27,10 +27,10 @@ interface Reception {
 /** Streams the file of a multipart upload to `stage`. A failure leaves nothing. */
 export async function receiveUpload(
   request: IncomingMessage,
-  { size, limit, observe, stage, signal }: Reception,
-): Promise<Staged> {
+  { size, limit, observe, stage, signal }: UploadOptions,
+): Promise<StagedArchive> {
   const parser = multipartParser(request);
-  let staging: Promise<Staged> | undefined;
+  let staging: Promise<StagedArchive> | undefined;
 
   parser.on("file", (field, content) => {
     // A store may take a moment to start reading, and meets the error then.
@@ -40,14 +40,14 @@ export async function receiveUpload(
       "close",
       () => parser.writableFinished || content.destroy(new Error("the upload was cut off")),
     );
-    staging = stage(exactly(content, size));
+    staging = stage(withExactSize(content, size));
     staging.catch((error: Error) => parser.destroy(error));
   });
 
   // The parser never finishes a form that closes before its first part, nor does it take all that follows.
-  const patience = setTimeout(
+  const timer = setTimeout(
     () => void (staging ?? parser.destroy(new Error("no file"))),
-    FILE_BEGINS_WITHIN_MS,
+    FILE_START_TIMEOUT_MS,
   );
   async function* body() {
     yield* tapped(limited(bodyOf(request), limit), observe);
@@ -55,7 +55,7 @@ export async function receiveUpload(
     if (!staging && parser.writableLength === 0) throw new Error("no file");
   }
 
-  const ended = new Promise<never>((_, reject) =>
+  const aborted = new Promise<never>((_, reject) =>
     onAbort(signal, () => {
       reject(signal?.reason as Error);
       parser.destroy(signal?.reason as Error);
@@ -63,7 +63,7 @@ export async function receiveUpload(
   );
 
   try {
-    await Promise.race([pipeline(body(), parser), ended]).finally(() => clearTimeout(patience));
+    await Promise.race([pipeline(body(), parser), aborted]).finally(() => clearTimeout(timer));
     if (!staging) throw new Error("no file");
     return await staging;
   } catch (error) {
@@ -71,15 +71,15 @@ export async function receiveUpload(
       (staged) => staged.discard(),
       () => undefined,
     );
-    const isExplained = [HttpError, StoreError, TooLargeError].some((kind) => error instanceof kind);
-    throw isExplained || errorCodeOf(error) ? error : new HttpError(400, MALFORMED, { cause: error });
+    const isKnownError = [HttpError, StoreError, TooLargeError].some((kind) => error instanceof kind);
+    throw isKnownError || errorCodeOf(error) ? error : new HttpError(400, MALFORMED, { cause: error });
   }
 }
 
-async function* exactly(content: AsyncIterable<Buffer>, size: number): AsyncGenerator<Buffer> {
+async function* withExactSize(content: AsyncIterable<Buffer>, size: number): AsyncGenerator<Buffer> {
   let received = 0;
   for await (const chunk of content) {
-    countSpent(chunk);
+    hintGc(chunk);
     received += chunk.length;
     if (received > size) throw new HttpError(400, `Got more than the ${size} bytes that X-File-Size says.`);
     yield chunk;

@@ -7,8 +7,8 @@ import { Path } from "../api/names.ts";
 import { errorCodeOf, ignoreMissing } from "../base/errors.ts";
 import { HttpError } from "../base/http-server.ts";
 import { KIB } from "../base/streams.ts";
-import { folderOf, keyUnder, placeOf } from "./ids.ts";
-import type { Archive, ArchiveKey, ArchiveStore, Staged } from "./store.ts";
+import { folderOf, keyUnder, relativePathOf } from "./ids.ts";
+import type { Archive, ArchiveKey, ArchiveStore, StagedArchive } from "./store.ts";
 
 const ARCHIVES = "fission-functions";
 
@@ -39,7 +39,7 @@ export class VolumeStore implements ArchiveStore {
     return store;
   }
 
-  async stage(key: ArchiveKey, content: AsyncIterable<Buffer>): Promise<Staged> {
+  async stage(key: ArchiveKey, content: AsyncIterable<Buffer>): Promise<StagedArchive> {
     const [path, target] = [join(this.#incoming, key.name), this.#pathOf(key)];
     const discard = async () => {
       for (const each of [path, target]) await rm(each, { force: true });
@@ -48,7 +48,7 @@ export class VolumeStore implements ArchiveStore {
     const closed = new Promise<void>((resolve) => file.once("close", resolve));
     await pipeline(content, file).catch(async (error: unknown) => {
       await closed.then(discard);
-      explainFull(error);
+      rethrowAsHttpError(error);
     });
 
     const commit = async () => {
@@ -57,7 +57,7 @@ export class VolumeStore implements ArchiveStore {
       await rename(path, target);
       for (let dir = dirname(target); dir !== this.#volume; dir = dirname(dir)) await flush(dir);
     };
-    return { commit: () => commit().catch(explainFull), discard };
+    return { commit: () => commit().catch(rethrowAsHttpError), discard };
   }
 
   async freeBytes(): Promise<number> {
@@ -66,8 +66,8 @@ export class VolumeStore implements ArchiveStore {
   }
 
   async sizeOf(key: ArchiveKey): Promise<number | undefined> {
-    const found = await stat(this.#pathOf(key)).catch(ignoreMissing);
-    return found?.isFile() ? found.size : undefined;
+    const stats = await stat(this.#pathOf(key)).catch(ignoreMissing);
+    return stats?.isFile() ? stats.size : undefined;
   }
 
   async open(key: ArchiveKey): Promise<{ size: number; content: Readable } | undefined> {
@@ -95,12 +95,12 @@ export class VolumeStore implements ArchiveStore {
   }
 
   #pathOf(key: ArchiveKey): string {
-    return join(this.#archives, placeOf(key));
+    return join(this.#archives, relativePathOf(key));
   }
 }
 
 /** Some filesystems find out only when the file is flushed. */
-function explainFull(cause: unknown): never {
+function rethrowAsHttpError(cause: unknown): never {
   if (!["ENOSPC", "EDQUOT", "EFBIG"].includes(errorCodeOf(cause) ?? "")) throw cause;
   throw new HttpError(507, "The storage volume has no room for this archive. Enlarge it.", { cause });
 }

@@ -9,7 +9,7 @@ import { readSpecs } from "../../src/cli/spec/read.ts";
 import { unzip } from "../../src/fetcher/unzip.ts";
 import { ROOT, scratch } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
-import { storageOn, volumePlace } from "../support/storage/backends.ts";
+import { storageOn, volumeBackend } from "../support/storage/backends.ts";
 import { form, tenant } from "../support/storage/service.ts";
 import { damaged, fuzz } from "./fuzzing.ts";
 
@@ -65,7 +65,7 @@ fuzz(
   "a damaged upload is stored, or refused as the sender's fault with nothing left",
   damaged(form("some code"), ["\r\n", "--", '"', "\r\n\r\n"]),
   async () => {
-    const place = volumePlace();
+    const place = volumeBackend();
     const { post } = await storageOn(place);
     return async (body) => {
       const before = (await place.contents()).length;

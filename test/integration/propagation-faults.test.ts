@@ -26,11 +26,12 @@ import { asking, granting, secretsOn, TO } from "../support/secrets.ts";
 const { create, link, arrives, rotate, annotate, passwordOf, reported } = secretsOn(cluster.kube);
 
 /** It lists the namespaces `<home>-a`, `-b` and `-c`, and has the rights of the standalone chart in the first two. */
-async function propagator(home: string) {
-  const namespaces = ["a", "b", "c"].map((suffix) => `${home}-${suffix}`);
-  const user = accountOf("fission-propagator", home);
-  for (const name of [home, ...namespaces]) await cluster.kube.create(Namespaces, { metadata: { name } });
-  const rights = namespaces.slice(0, 2).map((namespace) => standaloneAccess(home, namespace));
+async function propagator(controlPlane: string) {
+  const namespaces = ["a", "b", "c"].map((suffix) => `${controlPlane}-${suffix}`);
+  const user = accountOf("fission-propagator", controlPlane);
+  for (const name of [controlPlane, ...namespaces])
+    await cluster.kube.create(Namespaces, { metadata: { name } });
+  const rights = namespaces.slice(0, 2).map((namespace) => standaloneAccess(controlPlane, namespace));
   for (const object of [...rights[0]!.home, ...rights.flatMap(({ listed }) => listed)])
     await cluster.kube.apply(object);
   await eventually(async () =>
@@ -45,17 +46,17 @@ async function propagator(home: string) {
     { ...direct, server: `https://127.0.0.1:${relay.port}` },
     { pingEveryMs: 500, deadlineMs: 5000 },
   );
-  const faults: { before?: (call: HttpRequest) => Promise<HttpRequest | void> | HttpRequest | void } = {};
+  const faults: { before?: (request: HttpRequest) => Promise<HttpRequest | void> | HttpRequest | void } = {};
   const kube = new KubeClient({
     close: () => transport.close(),
-    send: async (given, lane) => {
-      const call = (await faults.before?.(given)) ?? given;
-      return transport.send({ ...call, headers: { ...call.headers, "impersonate-user": user } }, lane);
+    send: async (original, pool) => {
+      const request = (await faults.before?.(original)) ?? original;
+      return transport.send({ ...request, headers: { ...request.headers, "impersonate-user": user } }, pool);
     },
   });
 
   const [stop, metrics] = [linkedAbortController(), new Metrics()];
-  const base = { kube, log, signal: stop.signal, controlPlane: home };
+  const base = { kube, log, signal: stop.signal, controlPlane };
   const tenants = new TenantSet({
     ...base,
     source: { mode: "static", namespaces: [], placement: {} },
@@ -99,8 +100,8 @@ test.each(["withdraws", "is replaced"])(
     const [[source, target], [, witness]] = [ends("db"), ends("witness")];
     await link(source, target, witness);
     let raced = false;
-    faults.before = async (call) => {
-      if (raced || !isWriteTo(call, target)) return;
+    faults.before = async (request) => {
+      if (raced || !isWriteTo(request, target)) return;
       if (how === "withdraws")
         await annotate(target, Object.fromEntries(Object.keys(asking(source)).map((key) => [key, null])));
       else await cluster.kube.delete(Secrets, target).then(() => create(target, {}, "first"));
@@ -123,7 +124,7 @@ test("a rotation that follows a revocation does not get out, even if the revocat
   });
   await create(target, asking(source)).then(() => arrives(target, "first"));
 
-  faults.before = (call) => (/propagations\?/.test(call.target) ? whenAborted(stopped) : undefined);
+  faults.before = (request) => (/propagations\?/.test(request.target) ? whenAborted(stopped) : undefined);
   relay.partition();
   await cluster.kube.delete(Propagations, source);
   await rotate(source, "second");
@@ -145,8 +146,8 @@ test("nor does one whose consent is revoked while the data is being read", async
 
   const listsTarget = async () => (await cluster.kube.get(Propagations, source))!.status!.targets!.length > 0;
   await cluster.reason(Propagations, source, "Synced");
-  faults.before = async (call) => {
-    if (call.method || !call.target.endsWith("/midway-a/secrets/db")) return;
+  faults.before = async (request) => {
+    if (request.method || !request.target.endsWith("/midway-a/secrets/db")) return;
     await cluster.kube.patch(Propagations, source, { spec: { propagateTo: [] } });
     // The propagator's own word that it has heard.
     await eventually(async () => expect(await listsTarget()).toBe(false));
@@ -173,11 +174,11 @@ test.each(["closes", "goes silent", "has expired"])(
 
     // The API server's own answer to a version that it no longer has.
     const aged = new Set<string>();
-    faults.before = (call) => {
-      const path = call.target.split("?")[0]!;
-      if (how !== "has expired" || !call.target.includes("watch=true") || aged.has(path)) return;
+    faults.before = (request) => {
+      const path = request.target.split("?")[0]!;
+      if (how !== "has expired" || !request.target.includes("watch=true") || aged.has(path)) return;
       aged.add(path);
-      return { ...call, target: call.target.replace(/resourceVersion=\d+/, "resourceVersion=1") };
+      return { ...request, target: request.target.replace(/resourceVersion=\d+/, "resourceVersion=1") };
     };
     relay.restore();
     await arrives(target, "second");
@@ -189,10 +190,10 @@ test.each(["closes", "goes silent", "has expired"])(
 test("32: a wide fan-out whose writes hang starves no other namespace, and unrelated Secrets are never read", async () => {
   const { faults, ends, stopped } = await propagator("wide");
   const [[source], [target, otherSource], [unrelated]] = [ends("wide"), ends("other"), ends("unrelated")];
-  const calls: string[] = [];
-  faults.before = (call) => {
-    calls.push(`${call.method ?? "GET"} ${call.target}`);
-    return call.method === "PATCH" && call.target.includes("/secrets/wide-")
+  const requests: string[] = [];
+  faults.before = (request) => {
+    requests.push(`${request.method ?? "GET"} ${request.target}`);
+    return request.method === "PATCH" && request.target.includes("/secrets/wide-")
       ? whenAborted(stopped)
       : undefined;
   };
@@ -205,11 +206,11 @@ test("32: a wide fan-out whose writes hang starves no other namespace, and unrel
   );
   await Promise.all(targets.map((each) => create(each, asking(source))));
   await eventually(() =>
-    expect(calls.filter((call) => call.startsWith("PATCH")).length).toBeGreaterThanOrEqual(16),
+    expect(requests.filter((request) => request.startsWith("PATCH")).length).toBeGreaterThanOrEqual(16),
   );
 
   await link(otherSource, target);
-  expect(calls.filter((call) => call.includes("unrelated"))).toEqual([]);
+  expect(requests.filter((request) => request.includes("unrelated"))).toEqual([]);
 });
 
 test("33: it works where it has rights, and says that the rest is forbidden", async () => {

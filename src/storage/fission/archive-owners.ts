@@ -34,15 +34,15 @@ export class ArchiveOwners {
   readonly #context: KeyedContext;
   readonly #ledger: Ledger<OwnerRecord>;
   /** Only a process that has seen Fission's storage run records anything. No restored record can make it so. */
-  #isRelieving: boolean;
+  #sawFissionStorage: boolean;
 
   private constructor(context: KeyedContext) {
     this.#context = context;
     this.#ledger = new Ledger(context, OWNER_RECORDS);
-    this.#isRelieving = context.fission.running("storagesvc").length > 0;
+    this.#sawFissionStorage = context.fission.running("storagesvc").length > 0;
   }
 
-  static async follow(context: KeyedContext): Promise<ArchiveOwners> {
+  static async open(context: KeyedContext): Promise<ArchiveOwners> {
     const owners = new ArchiveOwners(context);
     await owners.#ledger.informer.whenSynced();
     return owners;
@@ -53,16 +53,19 @@ export class ArchiveOwners {
   }
 
   /** Adds the Packages that were made after the chart's hook. Call it as soon as Fission's storage has gone. Never rejects. */
-  async complete(leaderSignal: AbortSignal): Promise<void> {
-    if (!this.#isRelieving) return;
-    this.#isRelieving = false;
+  async recordLatePackages(leaderSignal: AbortSignal): Promise<void> {
+    if (!this.#sawFissionStorage) return;
+    this.#sawFissionStorage = false;
     const { kube, log, fission } = this.#context;
     for (const tenant of fission.windows.tenants().filter((each) => fission.migrationWindowOf(each))) {
       const record = () => recordOwner(kube, this.#ledger, tenant, leaderSignal);
       await record()
         .catch(() => sleepOrAbort(SECOND, leaderSignal).then(record))
         .catch((error: unknown) =>
-          log.warn("Packages made during the takeover need a checksum here", { namespace: tenant, error }),
+          log.warn(
+            "could not record the tenant's archives; Packages created during the takeover need a checksum",
+            { namespace: tenant, error },
+          ),
         );
     }
   }

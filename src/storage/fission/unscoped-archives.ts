@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { getOrCreate } from "../../base/data.ts";
 import { KeyedLimiter } from "../../base/limiter.ts";
-import type { Reference } from "../references.ts";
+import type { ArchiveReference } from "../references.ts";
 import type { ArchiveStore } from "../store.ts";
 
 /**
@@ -10,14 +10,14 @@ import type { ArchiveStore } from "../store.ts";
  */
 export class UnscopedArchives {
   readonly #store: ArchiveStore;
-  readonly #referencesOf: (tenant: string) => Promise<Reference[]>;
+  readonly #referencesOf: (tenant: string) => Promise<ArchiveReference[]>;
   /** One list of Packages at a time for each tenant, however often it asks. */
-  readonly #lanes = new KeyedLimiter(1);
+  readonly #mutex = new KeyedLimiter(1);
   /** By name, since an archive never changes. */
   readonly #digests = new Map<string, Promise<string | undefined>>();
   readonly #granted = new Set<string>();
 
-  constructor(store: ArchiveStore, referencesOf: (tenant: string) => Promise<Reference[]>) {
+  constructor(store: ArchiveStore, referencesOf: (tenant: string) => Promise<ArchiveReference[]>) {
     this.#store = store;
     this.#referencesOf = referencesOf;
   }
@@ -27,7 +27,7 @@ export class UnscopedArchives {
     if (this.#granted.has(grant)) return true;
     if ((await this.#store.sizeOf({ name })) === undefined) return false;
 
-    const references = await this.#lanes.run(tenant, () => this.#referencesOf(tenant));
+    const references = await this.#mutex.run(tenant, () => this.#referencesOf(tenant));
     const claims = references.flatMap((each) => (each.name === name && each.sha256?.toLowerCase()) || []);
     const digest = claims.length > 0 && (await this.#digestOf(name));
     if (digest && claims.includes(digest)) this.#granted.add(grant);

@@ -5,7 +5,7 @@ const STATES = ["used", "uploaded", "quarantined", "kept", "former", "unscoped"]
 export type ArchiveState = (typeof STATES)[number];
 
 /** The pruner's metrics. No series depends on a tenant. */
-export class Figures {
+export class PrunerMetrics {
   /** As the last round left them. Empty on a replica that does not lead. */
   archives = new Map<ArchiveState, Archive[]>();
   readonly rounds = { complete: 0, partial: 0, failed: 0 };
@@ -16,17 +16,22 @@ export class Figures {
       STATES.map((state) => [{ state }, measure(this.archives.get(state) ?? [])] as const);
     metrics.gauge(
       "cladding_archives",
-      "Archives, as the pruner's last round left them.",
+      "Archives by state, as of the pruner's last round.",
       byState(({ length }) => length),
       ["state"],
     );
-    metrics.gauge("cladding_archive_bytes", "The size of those archives.", byState(bytesIn), ["state"]);
+    metrics.gauge(
+      "cladding_archive_bytes",
+      "Size of the archives by state, as of the pruner's last round.",
+      byState(bytesIn),
+      ["state"],
+    );
     const all = () => [...this.archives.values()].flat();
     metrics.gauge("fission_archives", "The sum of cladding_archives.", () => all().length);
     metrics.gauge("fission_archive_memory_bytes", "The sum of cladding_archive_bytes.", () => bytesIn(all()));
     metrics.counter(
       "cladding_prune_rounds_total",
-      "Rounds of the pruner. A partial one could not judge some tenant, and a failed one judged none.",
+      "Rounds of the pruner. A partial round could not check some tenants, and a failed round checked none.",
       () => Object.entries(this.rounds).map(([result, count]) => [{ result }, count]),
       ["result"],
     );
@@ -38,7 +43,7 @@ export class Figures {
     );
     metrics.counter(
       "cladding_pruned_bytes_total",
-      "The size of those archives.",
+      "Size of the archives that were deleted at the end of their quarantine.",
       () => [[{}, this.pruned.bytes]],
       [],
     );

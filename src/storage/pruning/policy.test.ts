@@ -2,14 +2,20 @@ import { expect, test } from "vitest";
 import { range } from "../../../test/support/load.ts";
 import type { ArchiveEntry } from "../../api/ledger-records.ts";
 import { namesIn } from "../ids.ts";
-import { judge, MOST_ENTRIES, UPLOAD_GRACE_MS, type Findings } from "./policy.ts";
+import { nextArchiveRecord, MAX_ENTRIES, UPLOAD_GRACE_MS, type ObservedArchives } from "./policy.ts";
 
 const NOW = 10 * UPLOAD_GRACE_MS;
 const entry = (state: ArchiveEntry["state"], at = 0, uid = "ours"): ArchiveEntry => ({ state, at, uid });
-const NOTHING: Findings = { now: NOW, uid: "ours", stored: ["x"], used: new Set(), usedElsewhere: new Set() };
+const UNUSED: ObservedArchives = {
+  now: NOW,
+  uid: "ours",
+  stored: ["x"],
+  used: new Set(),
+  usedElsewhere: new Set(),
+};
 const [used, usedElsewhere, stored] = [new Set(["x"]), new Set(["x"]), []];
 
-test.each<[string, ArchiveEntry | undefined, Partial<Findings>, ArchiveEntry | undefined]>([
+test.each<[string, ArchiveEntry | undefined, Partial<ObservedArchives>, ArchiveEntry | undefined]>([
   ["was never seen in use is left alone", undefined, {}, undefined],
   ["is named for the first time is recorded", undefined, { used }, entry("used", NOW)],
   ["is still named costs no write", entry("used"), { used }, entry("used")],
@@ -35,17 +41,19 @@ test.each<[string, ArchiveEntry | undefined, Partial<Findings>, ArchiveEntry | u
     entry("used", NOW),
   ],
   ["is gone is forgotten", entry("quarantined"), { stored }, undefined],
-])("an archive that %s", (_, before, findings, after) => {
-  expect(judge(before ? { x: before } : {}, { ...NOTHING, ...findings })).toEqual(after ? { x: after } : {});
+])("an archive that %s", (_, before, observed, after) => {
+  expect(nextArchiveRecord(before ? { x: before } : {}, { ...UNUSED, ...observed })).toEqual(
+    after ? { x: after } : {},
+  );
 });
 
 test("a tenant's record is bounded, and newcomers push nobody out of it", () => {
-  const names = range(0, MOST_ENTRIES + 5).map((i) => `new-${i}`);
-  const record = judge(
+  const names = range(0, MAX_ENTRIES + 5).map((i) => `new-${i}`);
+  const record = nextArchiveRecord(
     { x: entry("quarantined") },
-    { ...NOTHING, stored: [...names, "x"], used: new Set(names) },
+    { ...UNUSED, stored: [...names, "x"], used: new Set(names) },
   );
-  expect([Object.keys(record).length, record.x]).toEqual([MOST_ENTRIES, entry("quarantined")]);
+  expect([Object.keys(record).length, record.x]).toEqual([MAX_ENTRIES, entry("quarantined")]);
 });
 
 const NAME = "0a1b2c3d-0000-4000-8000-123456789abc";

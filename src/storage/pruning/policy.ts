@@ -9,10 +9,10 @@ import { MINUTE } from "../../base/time.ts";
 export const UPLOAD_GRACE_MS = 60 * MINUTE;
 
 /** Of one tenant, which bounds its share of the ledger. Further archives are not pruned until there is room. */
-export const MOST_ENTRIES = 10_000;
+export const MAX_ENTRIES = 10_000;
 
 /** All that one round has found out about a tenant. */
-export interface Findings {
+export interface ObservedArchives {
   now: number;
   /** Of its Namespace. */
   uid: string;
@@ -23,9 +23,9 @@ export interface Findings {
   usedElsewhere: Set<string>;
 }
 
-export function judge(
+export function nextArchiveRecord(
   record: ArchiveRecord,
-  { now, uid, stored, used, usedElsewhere }: Findings,
+  { now, uid, stored, used, usedElsewhere }: ObservedArchives,
 ): ArchiveRecord {
   const known = new Map(Object.entries(record).filter(([, entry]) => entry.uid === uid));
   const isWaiting = (entry?: ArchiveEntry) => entry?.state === "uploaded" && now - entry.at < UPLOAD_GRACE_MS;
@@ -34,25 +34,25 @@ export function judge(
   const next = new Map([...known].filter(([, entry]) => isWaiting(entry)));
   for (const name of stored) {
     const entry = known.get(name);
-    const enter = (state: ArchiveEntry["state"]) =>
+    const setState = (state: ArchiveEntry["state"]) =>
       next.set(name, entry?.state === state ? entry : { state, at: now, uid });
-    if (used.has(name) || (entry && usedElsewhere.has(name))) enter("used");
-    else if (entry && !isWaiting(entry)) enter("quarantined");
+    if (used.has(name) || (entry && usedElsewhere.has(name))) setState("used");
+    else if (entry && !isWaiting(entry)) setState("quarantined");
   }
   const knownFirst = [...next].sort(([a], [b]) => Number(known.has(b)) - Number(known.has(a)));
-  return Object.fromEntries(knownFirst.slice(0, MOST_ENTRIES));
+  return Object.fromEntries(knownFirst.slice(0, MAX_ENTRIES));
 }
 
-/** Ends the quarantine of the archives that `isChosen` accepts. */
-export function release(
+/** Ends the quarantine of the archives that `isSelected` accepts. */
+export function endQuarantine(
   record: ArchiveRecord,
   now: number,
-  isChosen: (name: string) => boolean = () => true,
+  isSelected: (name: string) => boolean = () => true,
 ): ArchiveRecord {
   return Object.fromEntries(
     Object.entries(record).map(([name, entry]) => [
       name,
-      entry.state === "quarantined" && isChosen(name) ? { ...entry, state: "used", at: now } : entry,
+      entry.state === "quarantined" && isSelected(name) ? { ...entry, state: "used", at: now } : entry,
     ]),
   );
 }

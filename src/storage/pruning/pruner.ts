@@ -1,12 +1,13 @@
 import { grantsArchives } from "../../api/identities.ts";
 import { groupBy } from "../../base/data.ts";
-import { poll, sleepOrAbort } from "../../base/time.ts";
+import { periodic } from "../../base/periodic.ts";
+import { poll } from "../../base/time.ts";
 import type { Context } from "../../component/context.ts";
 import { listReferences } from "../references.ts";
 import type { Archive, ArchiveStore } from "../store.ts";
-import { Figures, type ArchiveState } from "./metrics.ts";
-import type { History } from "./records.ts";
-import { judge, release } from "./policy.ts";
+import { PrunerMetrics, type ArchiveState } from "./metrics.ts";
+import type { ArchiveRecords } from "./records.ts";
+import { nextArchiveRecord, endQuarantine } from "./policy.ts";
 
 export interface PruningSettings {
   intervalMs: number;
@@ -19,42 +20,41 @@ export interface PruningSettings {
 export class Pruner {
   readonly #context: Context;
   readonly #store: ArchiveStore;
-  readonly #history: History;
+  readonly #records: ArchiveRecords;
   readonly #settings: PruningSettings;
-  readonly #figures: Figures;
+  readonly #metrics: PrunerMetrics;
 
-  constructor(context: Context, store: ArchiveStore, history: History, settings: PruningSettings) {
+  constructor(context: Context, store: ArchiveStore, records: ArchiveRecords, settings: PruningSettings) {
     this.#context = context;
     this.#store = store;
-    this.#history = history;
+    this.#records = records;
     this.#settings = settings;
-    this.#figures = new Figures(context.metrics);
+    this.#metrics = new PrunerMetrics(context.metrics);
   }
 
   /** Never rejects. */
   async run(leaderSignal: AbortSignal): Promise<void> {
-    await poll(() => leaderSignal.aborted || this.#history.ledger.isSynced, { timeoutMs: Infinity });
-    while (!leaderSignal.aborted) {
+    await poll(() => leaderSignal.aborted || this.#records.ledger.isSynced, { timeoutMs: Infinity });
+    const [{ intervalMs }, { log }] = [this.#settings, this.#context];
+    await periodic({ name: "prune-archives", intervalMs, log, signal: leaderSignal }, async () => {
       try {
-        this.#figures.rounds[await this.#round(leaderSignal)]++;
+        this.#metrics.rounds[await this.#runRound(leaderSignal)]++;
       } catch (error) {
-        if (leaderSignal.aborted) break;
-        this.#figures.rounds.failed++;
-        this.#context.log.warn("nothing was pruned in this round", { error });
+        if (!leaderSignal.aborted) this.#metrics.rounds.failed++;
+        throw error;
       }
-      await sleepOrAbort(this.#settings.intervalMs, leaderSignal);
-    }
-    this.#figures.archives.clear();
+    });
+    this.#metrics.archives.clear();
   }
 
-  async #round(leaderSignal: AbortSignal): Promise<"complete" | "partial"> {
+  async #runRound(leaderSignal: AbortSignal): Promise<"complete" | "partial"> {
     const archives = await this.#store.list();
     const byOwner = groupBy(
-      archives.filter((each) => !this.#isFormers(each)),
+      archives.filter((each) => !this.#belongsToFormerTenant(each)),
       ({ owner }) => owner,
     );
     const owners = new Set(
-      [...byOwner.keys(), ...this.#history.ledger.tenants()].flatMap((each) => each ?? []),
+      [...byOwner.keys(), ...this.#records.ledger.tenants()].flatMap((each) => each ?? []),
     );
     const prunable = new Set([...owners].filter((owner) => this.#mayPrune(owner)));
     const needsAll = this.#settings.seesAllPackages && prunable.size > 0;
@@ -63,7 +63,7 @@ export class Pruner {
     const states = new Map(
       archives.map((each): [Archive, ArchiveState] => [
         each,
-        this.#isFormers(each) ? "former" : each.owner ? "kept" : "unscoped",
+        this.#belongsToFormerTenant(each) ? "former" : each.owner ? "kept" : "unscoped",
       ]),
     );
     let result: "complete" | "partial" = "complete";
@@ -71,14 +71,17 @@ export class Pruner {
       leaderSignal.throwIfAborted();
       const stored = byOwner.get(tenant) ?? [];
       try {
-        if (!prunable.has(tenant) || !(await this.#judge(tenant, stored, usedElsewhere, leaderSignal))) {
+        if (
+          !prunable.has(tenant) ||
+          !(await this.#updateRecord(tenant, stored, usedElsewhere, leaderSignal))
+        ) {
           // Its quarantines start anew when it is back.
-          await this.#history.change(tenant, (record) => release(record, Date.now()), leaderSignal);
+          await this.#records.update(tenant, (record) => endQuarantine(record, Date.now()), leaderSignal);
           continue;
         }
         for (const archive of stored) {
           if (await this.#deleteIfDue(tenant, archive, leaderSignal)) states.delete(archive);
-          else states.set(archive, this.#history.ledger.read(tenant)?.[archive.name]?.state ?? "kept");
+          else states.set(archive, this.#records.ledger.read(tenant)?.[archive.name]?.state ?? "kept");
         }
       } catch (error) {
         leaderSignal.throwIfAborted();
@@ -86,7 +89,7 @@ export class Pruner {
         this.#context.log.warn("a tenant's archives could not be pruned", { namespace: tenant, error });
       }
     }
-    this.#figures.archives = groupBy(states.keys(), (archive) => states.get(archive) ?? "kept");
+    this.#metrics.archives = groupBy(states.keys(), (archive) => states.get(archive) ?? "kept");
     return result;
   }
 
@@ -98,38 +101,45 @@ export class Pruner {
       tenants.phaseOf(tenant) === "active" &&
       !tenants
         .names()
-        .some((heir) => grantsArchives(tenants.get(heir)?.archivesOf, tenant, identity)(identity.present))
+        .some((grantee) =>
+          grantsArchives(tenants.get(grantee)?.archivesOf, tenant, identity)(identity.present),
+        )
     );
   }
 
   /** Those of an earlier tenant of the name stay until they are reclaimed or purged. */
-  #isFormers({ owner, name }: Archive): boolean {
+  #belongsToFormerTenant({ owner, name }: Archive): boolean {
     return owner !== undefined && !this.#context.tenants.identities.of(owner).hasArchive(name);
   }
 
   /** Brings the tenant's record up to date, and says whether it could. */
-  async #judge(tenant: string, archives: Archive[], usedElsewhere: Set<string>, leaderSignal: AbortSignal) {
+  async #updateRecord(
+    tenant: string,
+    archives: Archive[],
+    usedElsewhere: Set<string>,
+    leaderSignal: AbortSignal,
+  ) {
     // In this order, so that no Package of an earlier Namespace can vouch for a later one.
-    const uid = await this.#history.incarnationOf(tenant, leaderSignal);
+    const uid = await this.#records.namespaceUidOf(tenant, leaderSignal);
     if (!uid) return false;
     const used = await this.#namesUsedIn(tenant, leaderSignal);
-    const findings = { uid, used, usedElsewhere, stored: archives.map(({ name }) => name) };
-    await this.#history.change(
+    const observed = { uid, used, usedElsewhere, stored: archives.map(({ name }) => name) };
+    await this.#records.update(
       tenant,
-      (record) => judge(record, { ...findings, now: Date.now() }),
+      (record) => nextArchiveRecord(record, { ...observed, now: Date.now() }),
       leaderSignal,
     );
     return true;
   }
 
   async #deleteIfDue(tenant: string, archive: Archive, leaderSignal: AbortSignal): Promise<boolean> {
-    const since = this.#history.quarantinedAt(tenant, archive.name);
+    const since = this.#records.quarantinedAt(tenant, archive.name);
     if (since === undefined || Date.now() - since < this.#settings.quarantineMs) return false;
-    if (leaderSignal.aborted || !this.#mayPrune(tenant) || this.#isFormers(archive)) return false;
+    if (leaderSignal.aborted || !this.#mayPrune(tenant) || this.#belongsToFormerTenant(archive)) return false;
 
     await this.#store.remove(archive);
-    this.#figures.pruned.archives++;
-    this.#figures.pruned.bytes += archive.size;
+    this.#metrics.pruned.archives++;
+    this.#metrics.pruned.bytes += archive.size;
     this.#context.log.info("archive pruned", {
       namespace: tenant,
       name: archive.name,

@@ -8,13 +8,13 @@ import { transport } from "./transport.ts";
 
 /** A failure of S3, or of a service that gives credentials for it. */
 class ServiceError extends StoreError {
-  readonly isPassing: boolean;
+  readonly isRetryable: boolean;
   /** S3's own name for it, such as `NoSuchKey`. */
   readonly reason?: string;
 
-  constructor(message: string, isPassing: boolean, reason?: string) {
+  constructor(message: string, isRetryable: boolean, reason?: string) {
     super(message);
-    this.isPassing = isPassing;
+    this.isRetryable = isRetryable;
     this.reason = reason;
   }
 }
@@ -32,7 +32,7 @@ export function ignoreReason(...reasons: string[]): (error: unknown) => undefine
 }
 
 /** Not 507, which is a full disk. */
-const PASSING = [429, 500, 502, 503, 504, "RequestTimeout", "InternalError"];
+const RETRYABLE = [429, 500, 502, 503, 504, "RequestTimeout", "InternalError"];
 
 /** The SDK replaces only keys that have expired. `Unknown` is a refusal of HEAD, which has no body for the reason. */
 const STALE_KEYS = ["InvalidToken", "InvalidTokenId", "InvalidAccessKeyId", "Unknown"];
@@ -63,29 +63,29 @@ export function sdkFor({ bucket: { endpoint, region }, keys }: S3Settings): S3 {
 export class S3Client {
   readonly #sdk: S3;
   readonly #host: string;
-  readonly #patienceMs: number;
+  readonly #retryForMs: number;
 
   constructor(settings: S3Settings) {
-    const { endpoint, patienceMs = 10 * SECOND } = settings.bucket;
+    const { endpoint, retryForMs: patienceMs = 10 * SECOND } = settings.bucket;
     this.#sdk = sdkFor(settings);
     this.#host = endpoint ? new URL(endpoint).host : "S3";
-    this.#patienceMs = patienceMs;
+    this.#retryForMs = patienceMs;
   }
 
-  call<T>(request: (sdk: S3) => Promise<T>): Promise<T> {
-    const send = () =>
+  send<T>(request: (sdk: S3) => Promise<T>): Promise<T> {
+    const sendOnce = () =>
       request(this.#sdk).catch((error: unknown) => {
-        throw error instanceof StoreError ? error : failureOf(this.#host, error);
+        throw error instanceof StoreError ? error : serviceErrorOf(this.#host, error);
       });
     const attempt = async () => {
       const used = await this.#keyId(false);
-      return send().catch(async (error: unknown) => {
+      return sendOnce().catch(async (error: unknown) => {
         if (!hasReason(error, ...STALE_KEYS) || (await this.#keyId(true)) === used) throw error;
-        return send();
+        return sendOnce();
       });
     };
-    const isPassing = (error: unknown) => error instanceof ServiceError && error.isPassing;
-    return withRetry(attempt, { retryForMs: this.#patienceMs, isRetryable: isPassing });
+    const isRetryable = (error: unknown) => error instanceof ServiceError && error.isRetryable;
+    return withRetry(attempt, { retryForMs: this.#retryForMs, isRetryable });
   }
 
   /** Asked apart from a request, so that a refusal by STS is never taken for S3's word on an object. */
@@ -93,16 +93,16 @@ export class S3Client {
     try {
       return (await this.#sdk.config.credentials({ forceRefresh })).accessKeyId;
     } catch (error) {
-      throw withoutCredentials(error);
+      throw credentialsErrorOf(error);
     }
   }
 }
 
-type Answered = Partial<Pick<S3ServiceException, "$metadata" | "$response">> & { Region?: string };
+type SdkError = Partial<Pick<S3ServiceException, "$metadata" | "$response">> & { Region?: string };
 
 /** Of the answer it takes the code and the message alone, since the rest can repeat our session token. */
-function failureOf(host: string, error: unknown): ServiceError {
-  const { $metadata, $response, Region } = error as Answered;
+function serviceErrorOf(host: string, error: unknown): ServiceError {
+  const { $metadata, $response, Region } = error as SdkError;
   const status = $metadata?.httpStatusCode;
   if (!status) {
     const isUntrusted = /ISSUER|SELF_SIGNED|LEAF_SIGNATURE/.test(errorCodeOf(error) ?? "");
@@ -112,25 +112,25 @@ function failureOf(host: string, error: unknown): ServiceError {
   if (!(error instanceof S3ServiceException))
     return new ServiceError(
       `the answer of ${host} is not one of S3, or is cut off (${status})`,
-      status < 300 || PASSING.includes(status),
+      status < 300 || RETRYABLE.includes(status),
     );
 
   const region = [301, 400].includes(status) && ($response?.headers["x-amz-bucket-region"] ?? Region);
-  const said = [error.name, error.message].filter((each) => !each.startsWith("Unknown"));
+  const details = [error.name, error.message].filter((each) => !each.startsWith("Unknown"));
   return new ServiceError(
-    [`${host} answered ${status}`, ...said].join(": ") +
+    [`${host} answered ${status}`, ...details].join(": ") +
       (region ? ` (the bucket's region is ${region})` : ""),
-    PASSING.includes(status) || PASSING.includes(error.name),
+    RETRYABLE.includes(status) || RETRYABLE.includes(error.name),
     error.name === "Unknown" && status >= 404 ? undefined : error.name,
   );
 }
 
-function withoutCredentials(error: unknown): ServiceError {
+function credentialsErrorOf(error: unknown): ServiceError {
   if (messageOf(error).includes("from any providers"))
     return new ServiceError(
       "no credentials for S3. Set persistence.s3.existingSecret, or give the ServiceAccount of storagesvc a role",
       false,
     );
-  const status = (error as Answered).$metadata?.httpStatusCode ?? 503;
-  return new ServiceError(`no credentials for S3: ${messageOf(error)}`, PASSING.includes(status));
+  const status = (error as SdkError).$metadata?.httpStatusCode ?? 503;
+  return new ServiceError(`no credentials for S3: ${messageOf(error)}`, RETRYABLE.includes(status));
 }

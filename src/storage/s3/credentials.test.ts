@@ -3,7 +3,12 @@ import { exportJWK, generateKeyPair, SignJWT } from "jose";
 import { afterAll, beforeEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { scratch } from "../../../test/support/commands.ts";
 import { eventually } from "../../../test/support/eventually.ts";
-import { bucketPlace, minioProgram, sharedMinio, storageOn } from "../../../test/support/storage/backends.ts";
+import {
+  bucketBackend,
+  minioProgram,
+  sharedMinio,
+  storageOn,
+} from "../../../test/support/storage/backends.ts";
 import { tenant } from "../../../test/support/storage/service.ts";
 import { listen, sendJson, sendText, type Handler } from "../../base/http-server.ts";
 import { silentLogger } from "../../base/log.ts";
@@ -40,7 +45,7 @@ beforeEach(async () => {
   };
 });
 
-const withoutKeys = (endpoint: string) => ({ ...bucketPlace(endpoint).settings, keys: undefined });
+const withoutKeys = (endpoint: string) => ({ ...bucketBackend(endpoint).settings, keys: undefined });
 
 /** For tests that get no further than the credentials. */
 const NO_SERVER = "http://127.0.0.1:1";

@@ -7,7 +7,7 @@ import { KIB, MIB, tapped } from "../../base/streams.ts";
 /** The smallest that S3 takes. */
 export const PART_BYTES = 5 * MIB;
 
-const MOST_BUFFERS = 8;
+const MAX_BUFFERS = 8;
 
 /** It is held whole, since its digest goes before it, and so that it can be sent again. */
 export interface Part {
@@ -18,7 +18,7 @@ export interface Part {
   release(): Promise<void> | void;
 }
 
-type Held = Pick<Part, "content" | "release">;
+type PartContent = Pick<Part, "content" | "release">;
 
 /**
  * Holds parts in the memory that all uploads share, and when that is taken in files, so that slow senders hold nobody
@@ -26,25 +26,25 @@ type Held = Pick<Part, "content" | "release">;
  */
 export class PartStore {
   readonly #folder: string;
-  readonly #spare: Buffer[] = [];
-  #made = 0;
+  readonly #freeBuffers: Buffer[] = [];
+  #allocated = 0;
 
   constructor(folder: string) {
     this.#folder = folder;
   }
 
-  async hold(chunks: AsyncIterable<Buffer>, length: number): Promise<Part> {
+  async store(chunks: AsyncIterable<Buffer>, length: number): Promise<Part> {
     const hash = createHash("md5");
     const hashed = tapped(chunks, (chunk) => hash.update(chunk));
-    const hasRoom = this.#spare.length > 0 || this.#made < MOST_BUFFERS;
-    const held = await (hasRoom ? this.#inMemory(hashed, length) : this.#inFile(hashed, length));
-    return { ...held, length, md5: hash.digest("base64") };
+    const hasRoom = this.#freeBuffers.length > 0 || this.#allocated < MAX_BUFFERS;
+    const content = await (hasRoom ? this.#inMemory(hashed, length) : this.#inFile(hashed, length));
+    return { ...content, length, md5: hash.digest("base64") };
   }
 
-  async #inMemory(chunks: AsyncIterable<Buffer>, length: number): Promise<Held> {
-    if (this.#spare.length === 0) this.#made++;
-    const buffer = this.#spare.pop() ?? Buffer.allocUnsafeSlow(PART_BYTES);
-    const release = () => void this.#spare.push(buffer);
+  async #inMemory(chunks: AsyncIterable<Buffer>, length: number): Promise<PartContent> {
+    if (this.#freeBuffers.length === 0) this.#allocated++;
+    const buffer = this.#freeBuffers.pop() ?? Buffer.allocUnsafeSlow(PART_BYTES);
+    const release = () => void this.#freeBuffers.push(buffer);
     try {
       let filled = 0;
       for await (const chunk of chunks) filled += chunk.copy(buffer, filled);
@@ -55,7 +55,7 @@ export class PartStore {
     return { content: () => buffer.subarray(0, length), release };
   }
 
-  async #inFile(chunks: AsyncIterable<Buffer>, length: number): Promise<Held> {
+  async #inFile(chunks: AsyncIterable<Buffer>, length: number): Promise<PartContent> {
     const path = join(this.#folder, `part-${randomUUID()}`);
     await mkdir(this.#folder, { recursive: true });
     const file = await open(path, "wx+", 0o600);
@@ -89,12 +89,12 @@ export async function sendParts<T>(
   store: PartStore,
   send: (part: Part, number: number) => Promise<T>,
 ): Promise<T[]> {
-  const source = new Slices(chunks);
+  const source = new SliceReader(chunks);
   const sent: Promise<T>[] = [];
   try {
     for (let number = 1; number <= Math.max(1, Math.ceil(size / PART_BYTES)); number++) {
       const length = Math.min(PART_BYTES, size - (number - 1) * PART_BYTES);
-      const part = await store.hold(source.next(length), length);
+      const part = await store.store(source.next(length), length);
       try {
         await sent.at(-1);
       } catch (error) {
@@ -114,7 +114,7 @@ export async function sendParts<T>(
 }
 
 /** Reads a stream in stretches of chosen lengths. */
-class Slices {
+class SliceReader {
   readonly #chunks: AsyncIterator<Buffer>;
   #rest?: Buffer;
 
@@ -123,12 +123,12 @@ class Slices {
   }
 
   async *next(length: number): AsyncGenerator<Buffer> {
-    for (let wanted = length; wanted > 0;) {
+    for (let remaining = length; remaining > 0;) {
       const chunk = this.#rest ?? (await this.#read());
       if (!chunk) throw new Error("the content is shorter than its stated size");
-      this.#rest = chunk.length > wanted ? chunk.subarray(wanted) : undefined;
-      yield chunk.subarray(0, wanted);
-      wanted -= chunk.length;
+      this.#rest = chunk.length > remaining ? chunk.subarray(remaining) : undefined;
+      yield chunk.subarray(0, remaining);
+      remaining -= chunk.length;
     }
   }
 

@@ -5,7 +5,7 @@ export interface S3Settings {
     /** An origin. Absent for AWS. */
     endpoint?: string;
     /** For how long a request is repeated while S3 fails or cannot be reached. */
-    patienceMs?: number;
+    retryForMs?: number;
   };
   /** What every key begins with: nothing, or a folder with a slash at its end. */
   prefix: string;

@@ -2,14 +2,20 @@ import type { Readable } from "node:stream";
 import type { BucketLocationConstraint } from "@aws-sdk/client-s3";
 import { messageOf, UserError } from "../../base/errors.ts";
 import type { Logger } from "../../base/log.ts";
-import { folderOf, isIssued, keyUnder, placeOf } from "../ids.ts";
-import { StoreError, type Archive, type ArchiveKey, type ArchiveStore, type Staged } from "../store.ts";
+import { folderOf, hasGeneratedName, keyUnder, relativePathOf } from "../ids.ts";
+import {
+  StoreError,
+  type Archive,
+  type ArchiveKey,
+  type ArchiveStore,
+  type StagedArchive,
+} from "../store.ts";
 import { hasReason, ignoreReason, S3Client } from "./client.ts";
 import { PartStore, sendParts } from "./multipart.ts";
 import type { S3Settings } from "./settings.ts";
 
 /** The only region that S3 must not be told of when a bucket is made. */
-const FIRST_REGION = "us-east-1";
+const DEFAULT_REGION = "us-east-1";
 
 /**
  * Archives as objects, for any number of processes. Each is staged as a multipart upload, however small it is, because
@@ -50,24 +56,24 @@ export class S3Store implements ArchiveStore {
     return store;
   }
 
-  async stage(archive: ArchiveKey, chunks: AsyncIterable<Buffer>, size: number): Promise<Staged> {
+  async stage(archive: ArchiveKey, chunks: AsyncIterable<Buffer>, size: number): Promise<StagedArchive> {
     const object = this.#objectOf(archive);
     const { Key: key } = object;
-    const { UploadId } = await this.#s3.call((s3) => s3.createMultipartUpload(object));
+    const { UploadId } = await this.#s3.send((s3) => s3.createMultipartUpload(object));
     const upload = { ...object, UploadId: required(UploadId, "UploadId") };
     let mayExist = false;
 
     const discard = async () => {
       try {
         await this.#abort(key, upload.UploadId);
-        if (mayExist) await this.#s3.call((s3) => s3.deleteObject(object));
+        if (mayExist) await this.#s3.send((s3) => s3.deleteObject(object));
       } catch (error) {
-        this.#log.warn("could not take back an upload", { key, error });
+        this.#log.warn("could not abort an upload", { key, error });
       }
     };
     const Parts = await sendParts(chunks, size, this.#parts, async (part, PartNumber) => {
       const fields = { ...upload, PartNumber, ContentLength: part.length, ContentMD5: part.md5 };
-      const { ETag } = await this.#s3.call((s3) => s3.uploadPart({ ...fields, Body: part.content() }));
+      const { ETag } = await this.#s3.send((s3) => s3.uploadPart({ ...fields, Body: part.content() }));
       return { PartNumber, ETag };
     }).catch(async (error: unknown) => {
       await discard();
@@ -78,60 +84,60 @@ export class S3Store implements ArchiveStore {
       mayExist = true;
       // An attempt whose answer was lost may have completed it, so the object itself has the last word.
       await this.#s3
-        .call((s3) => s3.completeMultipartUpload({ ...upload, MultipartUpload: { Parts } }))
+        .send((s3) => s3.completeMultipartUpload({ ...upload, MultipartUpload: { Parts } }))
         .catch(ignoreReason("NoSuchUpload"));
-      if ((await this.sizeOf(archive)) !== size) throw new StoreError(`S3 has not kept the whole of ${key}`);
+      if ((await this.sizeOf(archive)) !== size) throw new StoreError(`S3 did not store all bytes of ${key}`);
     };
     return { commit, discard };
   }
 
   async sizeOf(archive: ArchiveKey): Promise<number | undefined> {
-    const found = await this.#s3
-      .call((s3) => s3.headObject(this.#objectOf(archive)))
+    const response = await this.#s3
+      .send((s3) => s3.headObject(this.#objectOf(archive)))
       .catch(ignoreReason("NotFound", "NoSuchKey"));
-    return found && required(found.ContentLength, "Content-Length");
+    return response && required(response.ContentLength, "Content-Length");
   }
 
   async open(archive: ArchiveKey): Promise<{ size: number; content: Readable } | undefined> {
-    const found = await this.#s3
-      .call((s3) => s3.getObject(this.#objectOf(archive)))
+    const response = await this.#s3
+      .send((s3) => s3.getObject(this.#objectOf(archive)))
       .catch(ignoreReason("NoSuchKey"));
-    return found && { size: Number(found.ContentLength), content: found.Body as Readable };
+    return response && { size: Number(response.ContentLength), content: response.Body as Readable };
   }
 
   async remove(archive: ArchiveKey): Promise<boolean> {
     // S3 deletes what is not there without a word.
     if ((await this.sizeOf(archive)) === undefined) return false;
-    await this.#s3.call((s3) => s3.deleteObject(this.#objectOf(archive)));
+    await this.#s3.send((s3) => s3.deleteObject(this.#objectOf(archive)));
     return true;
   }
 
   async list(owner?: string): Promise<Archive[]> {
     const query = { Bucket: this.#bucket, Prefix: this.idPrefix + folderOf(owner), MaxKeys: this.#pageSize };
     const archives = [];
-    for (let from = {}; ;) {
-      const page = await this.#s3.call((s3) => s3.listObjectsV2({ ...query, ...from }));
+    for (let cursor = {}; ;) {
+      const page = await this.#s3.send((s3) => s3.listObjectsV2({ ...query, ...cursor }));
       for (const { Key, Size } of page.Contents ?? []) {
         const key = keyUnder(this.idPrefix, required(Key, "Key"));
         if (key) archives.push({ ...key, size: required(Size, "Size") });
       }
       if (!required(page.IsTruncated, "IsTruncated")) return archives;
-      from = { ContinuationToken: required(page.NextContinuationToken, "NextContinuationToken") };
+      cursor = { ContinuationToken: required(page.NextContinuationToken, "NextContinuationToken") };
     }
   }
 
-  async dropUnfinished(before: number): Promise<void> {
-    for (let from = {}; ;) {
+  async abortUploadsBefore(before: number): Promise<void> {
+    for (let cursor = {}; ;) {
       // With no prefix, which MinIO takes for a whole key.
-      const page = await this.#s3.call((s3) => s3.listMultipartUploads({ Bucket: this.#bucket, ...from }));
+      const page = await this.#s3.send((s3) => s3.listMultipartUploads({ Bucket: this.#bucket, ...cursor }));
       for (const { Key: key = "", UploadId, Initiated } of page.Uploads ?? []) {
         const archive = keyUnder(this.idPrefix, key);
-        if (!archive || !isIssued(archive) || !(Number(Initiated) < before)) continue;
+        if (!archive || !hasGeneratedName(archive) || !(Number(Initiated) < before)) continue;
         if (await this.#abort(key, required(UploadId, "UploadId")))
-          this.#log.info("unfinished upload cleared away", { key });
+          this.#log.info("unfinished upload aborted", { key });
       }
       if (!required(page.IsTruncated, "IsTruncated")) return;
-      from = {
+      cursor = {
         KeyMarker: required(page.NextKeyMarker, "NextKeyMarker"),
         UploadIdMarker: page.NextUploadIdMarker,
       };
@@ -140,30 +146,30 @@ export class S3Store implements ArchiveStore {
 
   #abort(Key: string, UploadId: string): Promise<true | undefined> {
     return this.#s3
-      .call((s3) => s3.abortMultipartUpload({ Bucket: this.#bucket, Key, UploadId }))
+      .send((s3) => s3.abortMultipartUpload({ Bucket: this.#bucket, Key, UploadId }))
       .then(() => true, ignoreReason("NoSuchUpload"));
   }
 
   async #ensureBucket(region: string): Promise<void> {
     const Bucket = this.#bucket;
     try {
-      const page = await this.#s3.call((s3) =>
+      const page = await this.#s3.send((s3) =>
         s3.listObjectsV2({ Bucket, MaxKeys: 1, Prefix: this.idPrefix }),
       );
       required(page.IsTruncated, "IsTruncated");
     } catch (error) {
       if (!hasReason(error, "NoSuchBucket")) throw error;
       const LocationConstraint = region as BucketLocationConstraint;
-      const CreateBucketConfiguration = region === FIRST_REGION ? undefined : { LocationConstraint };
+      const CreateBucketConfiguration = region === DEFAULT_REGION ? undefined : { LocationConstraint };
       // Another replica may be making it too.
       await this.#s3
-        .call((s3) => s3.createBucket({ Bucket, CreateBucketConfiguration }))
+        .send((s3) => s3.createBucket({ Bucket, CreateBucketConfiguration }))
         .catch(ignoreReason("BucketAlreadyOwnedByYou", "OperationAborted"));
     }
   }
 
   #objectOf(archive: ArchiveKey): { Bucket: string; Key: string } {
-    return { Bucket: this.#bucket, Key: this.idPrefix + placeOf(archive) };
+    return { Bucket: this.#bucket, Key: this.idPrefix + relativePathOf(archive) };
   }
 }
 

@@ -9,7 +9,7 @@ import { createServer as createTlsServer } from "node:tls";
 import { afterAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { serverCertificate } from "../../../test/support/certificates.ts";
 import { ROOT, scratch } from "../../../test/support/commands.ts";
-import { bucketPlace, minioProgram, sharedMinio } from "../../../test/support/storage/backends.ts";
+import { bucketBackend, minioProgram, sharedMinio } from "../../../test/support/storage/backends.ts";
 import { storageClient, tenant } from "../../../test/support/storage/service.ts";
 import { sha256 } from "../../base/data.ts";
 import { PART_BYTES } from "./multipart.ts";
@@ -65,7 +65,7 @@ async function startProxy() {
 /** Gives what the service wrote to standard error, and throws that if it does not start. */
 async function roundTrip(endpoint: string, env: NodeJS.ProcessEnv): Promise<string> {
   const args = ["--import", "tsx", join(ROOT, "test/support/storage/process.ts")];
-  const child = spawn(process.execPath, [...args, JSON.stringify(bucketPlace(endpoint).settings)], {
+  const child = spawn(process.execPath, [...args, JSON.stringify(bucketBackend(endpoint).settings)], {
     cwd: ROOT,
     env,
   });

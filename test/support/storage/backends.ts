@@ -11,16 +11,16 @@ import { scratch } from "../commands.ts";
 import { findMinio, MINIO_KEYS, startMinio, type Minio } from "../minio.ts";
 import { serveStorage, storageClient, type Options } from "./service.ts";
 
-export interface Place {
-  settings: StorageSettings["place"];
+export interface Backend {
+  settings: StorageSettings["backend"];
   idPrefix: string;
   /** Everything that takes up room, unfinished uploads included. */
   contents(): Promise<string[]>;
   /** As an earlier program would have. */
-  put(place: string, content: string): Promise<unknown>;
+  put(path: string, content: string): Promise<unknown>;
 }
 
-export function volumePlace(): Place & { settings: { volume: string } } {
+export function volumeBackend(): Backend & { settings: { volume: string } } {
   const files = scratch();
   onTestFinished(() => files.remove());
   const entries = () => readdirSync(files.dir, { recursive: true, withFileTypes: true });
@@ -33,11 +33,11 @@ export function volumePlace(): Place & { settings: { volume: string } } {
           each.isFile() ? relative(files.dir, join(each.parentPath, each.name)) : [],
         ),
       ),
-    put: (place, content) => Promise.resolve(files.file(`fission-functions/${place}`, content)),
+    put: (path, content) => Promise.resolve(files.file(`fission-functions/${path}`, content)),
   };
 }
 
-export function bucketPlace(endpoint: string) {
+export function bucketBackend(endpoint: string) {
   const [Bucket, prefix] = [randomUUID(), `our code/${randomUUID().slice(0, 8)}/`];
   const bucket = { name: Bucket, endpoint, region: "us-east-1" };
   const settings: S3Settings = { bucket, prefix, keys: MINIO_KEYS, scratch: tmpdir() };
@@ -53,7 +53,7 @@ export function bucketPlace(endpoint: string) {
       // MinIO lists the uploads of all its buckets.
       return [...Contents, ...Uploads.filter(({ Key }) => Key!.includes(prefix))].map(({ Key }) => Key!);
     },
-    put: (place: string, Body: string) => s3.putObject({ Bucket, Key: prefix + place, Body }),
+    put: (path: string, Body: string) => s3.putObject({ Bucket, Key: prefix + path, Body }),
   };
 }
 
@@ -74,7 +74,7 @@ export function sharedMinio(env: () => Promise<NodeJS.ProcessEnv> = () => Promis
 }
 
 /** Serves a place until the test ends. */
-export async function storageOn({ settings }: Pick<Place, "settings">, options?: Options) {
+export async function storageOn({ settings }: Pick<Backend, "settings">, options?: Options) {
   const listener = await serveStorage(settings, options);
   onTestFinished(() => listener.close(0));
   return storageClient(`http://127.0.0.1:${listener.port}`);

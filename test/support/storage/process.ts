@@ -2,5 +2,5 @@
 import type { StorageSettings } from "../../../src/storage/storage.ts";
 import { serveStorage } from "./service.ts";
 
-const place = JSON.parse(process.argv[2] ?? "") as StorageSettings["place"];
-console.log(`port ${(await serveStorage(place, { keys: undefined })).port}.`);
+const backend = JSON.parse(process.argv[2] ?? "") as StorageSettings["backend"];
+console.log(`port ${(await serveStorage(backend, { keys: undefined })).port}.`);

@@ -9,7 +9,7 @@ import { silentLogger, type Logger } from "../../../src/base/log.ts";
 import { readLimited } from "../../../src/base/streams.ts";
 import type { AccessPolicy } from "../../../src/storage/authorize.ts";
 import { ArchiveBudgets } from "../../../src/storage/budgets.ts";
-import type { Reference } from "../../../src/storage/references.ts";
+import type { ArchiveReference } from "../../../src/storage/references.ts";
 import { S3Store } from "../../../src/storage/s3/store.ts";
 import { storageRoutes, type StorageApi } from "../../../src/storage/server.ts";
 import type { StorageSettings } from "../../../src/storage/storage.ts";
@@ -26,12 +26,12 @@ export const SERVICE: Signer = { key: deriveKey(master, "storagesvc") };
 
 export interface Options extends Partial<AccessPolicy>, Partial<Pick<StorageApi, "onUse" | "uploadLimit">> {
   budget?: number;
-  references?: (tenant: string) => Reference[];
+  references?: (tenant: string) => ArchiveReference[];
   log?: Logger;
 }
 
 export async function serveStorage(
-  place: StorageSettings["place"],
+  backend: StorageSettings["backend"],
   options: Options = {},
 ): Promise<HttpListener> {
   const {
@@ -42,7 +42,8 @@ export async function serveStorage(
     uploadLimit,
     ...rest
   } = options;
-  const store = "volume" in place ? await VolumeStore.open(place.volume) : await S3Store.open(place, log);
+  const store =
+    "volume" in backend ? await VolumeStore.open(backend.volume) : await S3Store.open(backend, log);
   const unscoped = new UnscopedArchives(store, (name) => Promise.resolve(references(name)));
   const policy: AccessPolicy = {
     keys: (name, namespace) => [deriveKey(master, name, namespace)],
@@ -68,8 +69,8 @@ export function formHeaders(size: number): Record<string, string> {
 }
 
 export function storageClient(origin: string) {
-  const send = (signer: Signer, call: Parameters<typeof signed>[1]) =>
-    request(origin, call.target, signed(signer, call));
+  const send = (signer: Signer, options: Parameters<typeof signed>[1]) =>
+    request(origin, options.target, signed(signer, options));
   const post = (
     signer: Signer,
     content: string | Buffer = "code",

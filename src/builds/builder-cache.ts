@@ -1,0 +1,151 @@
+/** Watches Environments and their builder Deployments and pods, and gives the state of each Environment's builder. */
+
+import type { Deployment } from "kubernetes-types/apps/v1.js";
+import type { Pod } from "kubernetes-types/core/v1.js";
+import { BUILDER_SELECTOR, transformPod } from "../api/function-pods.ts";
+import { Environments, type Environment } from "../api/kinds.ts";
+import { bareMetadata, transformDeployment, withCladdingAnnotations } from "../api/transforms.ts";
+import { Listeners } from "../base/listeners.ts";
+import type { KeyedContext } from "../component/context.ts";
+import type { Informer } from "../kube/informer.ts";
+import { Deployments, Pods } from "../kube/kinds.ts";
+import { isDeleting, keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
+import { watchBuilderKeys } from "./builder-keys.ts";
+import { builderRef, ENVIRONMENT_LABEL, hasBuilder } from "./builder-pod.ts";
+import type { BuilderState } from "./builder-policy.ts";
+
+export class BuilderCache {
+  readonly environments: Informer<Environment>;
+  readonly deployments: Informer<Deployment>;
+  readonly pods: Informer<Pod>;
+  readonly #context: KeyedContext;
+  readonly #busyPods: (environment: Ref) => Pod[];
+  /** By the key of the Environment. */
+  readonly #rejections = new Map<string, string>();
+  readonly #retired = new Set<string>();
+  readonly #listeners: Listeners<[environment: Ref]>;
+
+  constructor(context: KeyedContext, busyPods: (environment: Ref) => Pod[]) {
+    const { tenants } = context;
+    const scope = { labelSelector: BUILDER_SELECTOR };
+    this.#context = context;
+    this.#busyPods = busyPods;
+    this.#listeners = new Listeners(context.log);
+    this.environments = tenants.informerFor(Environments, transformEnvironment);
+    this.deployments = tenants.lazyInformerFor({ kind: Deployments, scope, transform: transformDeployment });
+    const transform = (pod: Stored<Pod>) => withCladdingAnnotations(transformPod(pod));
+    this.pods = tenants.lazyInformerFor({ kind: Pods, scope, transform });
+    const withBuilder = this.environments.index((env) => (hasBuilder(env) ? [namespaceOf(env)] : []));
+
+    const adjustWatches = (namespace: string) => {
+      const tenant = tenants.tenantOf(namespace);
+      // A builder outside the tenant namespace has no owner reference, so only this watch can find an orphaned one.
+      const inUse =
+        withBuilder.has(tenant) || namespace !== tenant || this.deployments.inNamespace.has(namespace);
+      for (const informer of [this.deployments, this.pods])
+        informer.setOpen(namespace, tenants.hasRoleBindings(namespace) && inUse);
+    };
+    const notifyTenant = (namespace: string) =>
+      this.environmentsOf(tenants.tenantOf(namespace)).forEach((ref) => this.#listeners.call(ref));
+    tenants.onChange((tenant, namespaces) => {
+      namespaces.forEach(adjustWatches);
+      notifyTenant(tenant);
+    });
+    context.fission.windows.onChange(notifyTenant);
+    watchBuilderKeys(context, () => tenants.names().filter(withBuilder.has), notifyTenant);
+    for (const informer of [this.environments, this.deployments, this.pods])
+      informer.onSyncChange(notifyTenant);
+    this.environments.onChange(({ object }) => {
+      tenants.namespacesOf(namespaceOf(object)).forEach(adjustWatches);
+      this.#listeners.call(refOf(object));
+    });
+    this.pods.onChange(({ object }) => this.isGone(object) && this.#retired.delete(object.metadata.uid));
+    for (const informer of [this.deployments, this.pods])
+      informer.onChange(({ object }) => {
+        adjustWatches(namespaceOf(object));
+        this.#listeners.call(this.#environmentOf(object));
+      });
+  }
+
+  /** Calls `listener` when anything about an Environment or its builder changes. */
+  onChange(listener: (environment: Ref) => void): void {
+    this.#listeners.add(listener);
+  }
+
+  stateOf(env: Stored<Environment>): BuilderState {
+    const [ref, { keys, fission }] = [refOf(env), this.#context];
+    const namespace = this.#builderNamespaceOf(ref);
+    return {
+      env,
+      namespace,
+      deployment: this.deployments.get(builderRef({ namespace, name: ref.name })),
+      pods: this.podsOf(ref),
+      busyPods: this.#busyPods(ref),
+      retired: this.#retired,
+      key: keys?.("builder", ref.namespace)[0],
+      hasMigrationWindow: fission.migrationWindowOf(ref.namespace) !== undefined,
+      rejection: this.#rejections.get(keyOf(ref)),
+    };
+  }
+
+  /** Returns the tenant's Environments, including deleted ones that still have a builder Deployment. */
+  environmentsOf(tenant: string): Ref[] {
+    const owners = this.#deploymentsIn(tenant).map((each) => this.#environmentOf(each));
+    return [...this.environments.inNamespace(tenant).map(refOf), ...owners];
+  }
+
+  /** Returns the Environment's builder Deployments in all of the tenant's namespaces. */
+  deploymentsOf({ namespace, name }: Ref): Stored<Deployment>[] {
+    return this.#deploymentsIn(namespace).filter((each) => this.#environmentOf(each).name === name);
+  }
+
+  /** Returns the Environment's builder pods that are not terminating. */
+  podsOf(environment: Ref): Stored<Pod>[] {
+    return this.pods
+      .inNamespace(this.#builderNamespaceOf(environment))
+      .filter((pod) => this.#environmentOf(pod).name === environment.name && !isDeleting(pod));
+  }
+
+  isGone(pod: Stored<Pod>): boolean {
+    return (
+      this.pods.isSynced(namespaceOf(pod)) && this.pods.get(refOf(pod))?.metadata.uid !== pod.metadata.uid
+    );
+  }
+
+  /** Marks a pod for replacement. Only a new pod is sure to stop a stock builder's command and remove its files. */
+  retire(pod: Stored<Pod>): void {
+    if (this.isGone(pod)) return;
+    this.#retired.add(pod.metadata.uid);
+    this.#listeners.call(this.#environmentOf(pod));
+  }
+
+  /** Records why the Environment's Deployment cannot be applied, so that waiting Packages can report it. */
+  setRejection(environment: Ref, message: string | undefined): void {
+    if (message === this.#rejections.get(keyOf(environment))) return;
+    if (message) this.#rejections.set(keyOf(environment), message);
+    else this.#rejections.delete(keyOf(environment));
+    this.#listeners.call(environment);
+  }
+
+  #builderNamespaceOf(environment: Ref): string {
+    return this.#context.tenants.get(environment.namespace)?.builderNamespace ?? "";
+  }
+
+  #deploymentsIn(tenant: string): Stored<Deployment>[] {
+    return this.#context.tenants.namespacesOf(tenant).flatMap(this.deployments.inNamespace);
+  }
+
+  #environmentOf(builder: Stored): Ref {
+    const name = builder.metadata.labels?.[ENVIRONMENT_LABEL] ?? "";
+    return { namespace: this.#context.tenants.tenantOf(namespaceOf(builder)), name };
+  }
+}
+
+/** Keeps only what a builder needs. That includes the Environment's annotations, which are copied to the builder pod. */
+function transformEnvironment(env: Stored<Environment>): Stored<Environment> {
+  const { version, builder, imagepullsecret, keeparchive } = env.spec;
+  return {
+    metadata: { ...bareMetadata(env), annotations: hasBuilder(env) ? env.metadata.annotations : undefined },
+    spec: { version, builder, imagepullsecret, keeparchive, runtime: { image: "" } },
+  };
+}
