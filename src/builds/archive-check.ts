@@ -1,3 +1,5 @@
+/** Asks storagesvc whether it is up, and whether it has a Package's archives. */
+
 import type { Package } from "../api/kinds.ts";
 import { isStorageServiceUrl, storageClient } from "../api/protocol.ts";
 import { signed } from "../auth/sign.ts";
@@ -19,7 +21,10 @@ export function isStorageUp(context: KeyedContext, signal: AbortSignal): Promise
   }).catch(() => false);
 }
 
-/** Whether storage has a Package's archive for its tenant. `undefined` for one that is kept elsewhere. */
+/**
+ * Returns whether storagesvc has the archive for the Package's tenant, or `undefined` if the archive is not
+ * stored there.
+ */
 export async function checkArchive(
   pkg: Package,
   field: "source" | "deployment",
@@ -43,7 +48,11 @@ export async function checkArchive(
   }).catch((): ArchiveAvailability => "unknown");
 }
 
-/** Storage tells nobody when a restore puts a file back, or when its volume loses one. We ask less as time goes on. */
+/**
+ * Returns when to check an archive again. Polling is needed, because nothing reports that a restore has
+ * brought a file back or that the volume has lost one. The longer the state has lasted, the longer the
+ * interval.
+ */
 export function recheckAfterMs(
   availability: ArchiveAvailability,
   { status, lastTransitionTime = "" }: Partial<Condition> = {},

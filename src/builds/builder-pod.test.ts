@@ -17,12 +17,12 @@ function builderOf(namespace: string, podSpecPatch?: Partial<PodSpec>, podspec?:
   });
 }
 
-test("a builder is owned by its Environment only in that one's namespace", () => {
+test("a builder is owned by its Environment only if both are in the same namespace", () => {
   expect(builderOf("team").metadata!.ownerReferences).toMatchObject([{ kind: "Environment", uid: "1" }]);
   expect(builderOf("team-builds").metadata!.ownerReferences).toBeUndefined();
 });
 
-test("a builder pod has its Environment's annotations, but none that we read", () => {
+test("a builder pod has its Environment's annotations, except those that Cladding reserves", () => {
   const podAnnotations = builderOf("team").spec!.template.metadata!.annotations!;
   expect([podAnnotations["example.com/team"], podAnnotations[Annotation.specializedFor]]).toEqual([
     "a",

@@ -1,3 +1,7 @@
+/**
+ * Returns the builder Deployment of an Environment. Any change to the pod template restarts every builder.
+ */
+
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { Container, PodSpec } from "kubernetes-types/core/v1.js";
 import { KeyAnnotation } from "../api/key-rotation.ts";
@@ -24,11 +28,17 @@ import { hashObject } from "../base/data.ts";
 import type { Manifest } from "../kube/kinds.ts";
 import { namespaceOf, type Ref, type Stored } from "../kube/objects.ts";
 
-/** Fission's label for a builder's Environment. A pool's is another, so that `env pods` lists only those. */
+/**
+ * Fission's label for a builder's Environment. Pool pods have a different label, so `env pods` does not list
+ * builders.
+ */
 export const ENVIRONMENT_LABEL = "envName";
 
-/** No builder is replaced under a build, so more would only keep a suspended tenant's pod running. */
-const GRACE_SECONDS = { default: 5, most: 15 };
+/**
+ * The termination grace period. A builder is never replaced during a build, so a longer period would only
+ * keep a suspended tenant's pod running.
+ */
+const GRACE_SECONDS = { default: 5, max: 15 };
 
 export const BUILDER_CONTAINER = "builder";
 const MOUNTS = [{ name: "userfunc", mountPath: Path.packages }];
@@ -42,12 +52,17 @@ export function builderRef({ namespace, name }: Ref): Ref {
   return { namespace, name: `builder-${name}` };
 }
 
-/** What the user asked of the builder. A build waits for a pod that has it. */
+/**
+ * Returns a hash of the Environment's builder settings. A build runs only on a pod that has this revision.
+ */
 export function builderRevision({ spec: { builder, imagepullsecret } }: Environment): string {
   return hashObject({ ...builder, command: undefined, imagepullsecret });
 }
 
-/** `key` is the one that the tenant's builders are called with at present. */
+/**
+ * Returns the Deployment to apply. `key` is the current key with which requests to the tenant's builders are
+ * signed.
+ */
 export function desiredBuilder(
   env: Stored<Environment>,
   namespace: string,
@@ -62,7 +77,7 @@ export function desiredBuilder(
   const labels = { ...matchLabels, envNamespace: namespace, owner: "buildermgr" };
   const pod = podSpec(env, settings, { restricted, inWorkloadNamespace, key });
   const annotations = {
-    // A build whose pod is evicted is tried again.
+    // Eviction is safe, because a build whose pod is evicted is tried again.
     ...disposableVolumes(
       pod,
       FETCHER_MOUNTS.map(({ name }) => name),
@@ -136,9 +151,12 @@ function podSpec(
   return withShortGrace(mergePod(patchPod(base, settings.podSpecPatch), podspec));
 }
 
-/** Kubernetes refuses a `preStop` sleep that is longer than the grace period, so those are shortened with it. */
+/**
+ * Caps the grace period. It also caps each `preStop` sleep, because Kubernetes rejects one that is longer
+ * than the period.
+ */
 function withShortGrace(pod: PodSpec): PodSpec {
-  const { most: max } = GRACE_SECONDS;
+  const { max } = GRACE_SECONDS;
   if ((pod.terminationGracePeriodSeconds ?? 0) <= max) return pod;
   const shorten = (container: Container): Container =>
     (container.lifecycle?.preStop?.sleep?.seconds ?? 0) > max

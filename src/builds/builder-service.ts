@@ -1,3 +1,5 @@
+/** Creates the headless Service of a builder Deployment. */
+
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { Port } from "../api/names.ts";
 import { ignoreStatus, type KubeClient } from "../kube/client.ts";
@@ -6,8 +8,9 @@ import { controlledBy, namespaceOf, type Stored } from "../kube/objects.ts";
 import { ENVIRONMENT_LABEL } from "./builder-pod.ts";
 
 /**
- * Scripts written for Fission wait for the endpoints of a Service whose name begins with the Environment's. We never
- * dial it, so one that is refused, as by a quota, is done without. It goes with its Deployment.
+ * Creates the Service if it is missing. It exists because scripts written for Fission wait for the endpoints
+ * of a Service whose name begins with the Environment's name. Cladding never connects to it, so a rejection
+ * (by a quota, for example) is ignored. The Deployment owns it, so they are deleted together.
  */
 export async function ensureBuilderService(
   kube: KubeClient,
@@ -16,12 +19,13 @@ export async function ensureBuilderService(
 ): Promise<void> {
   const { labels = {}, uid } = builder.metadata;
   const environment = labels[ENVIRONMENT_LABEL] ?? "";
-  // The UID keeps it clear of the tenant's own Services, and of one that an earlier Deployment has left.
+  // The UID in the name avoids a clash with the tenant's own Services, and with the Service of an earlier
+  // Deployment.
   const ref = { namespace: namespaceOf(builder), name: `${environment.slice(0, 54)}-${uid.slice(0, 8)}` };
   const service = {
     metadata: {
       ...ref,
-      // A restored one would have no owner to take it away.
+      // A restored Service would have no owner, so it would never be garbage-collected.
       labels: { ...labels, "velero.io/exclude-from-backup": "true" },
       ownerReferences: controlledBy(Deployments, builder),
     },

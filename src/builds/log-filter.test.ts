@@ -10,7 +10,11 @@ const [START, END] = ["========= START =========", "========= END ==========="];
 const SHARED = expect.stringContaining("Another build shares") as string;
 
 test.each<[string, string[], string[]]>([
-  ["our agent's lines are told apart", ["[mine] a", "[other] b", "[other] [mine] c", "[mine] "], ["a", ""]],
+  [
+    "the lines of Cladding's agent are selected by their prefix",
+    ["[mine] a", "[other] b", "[other] [mine] c", "[mine] "],
+    ["a", ""],
+  ],
   [
     "a stock builder's earlier and later builds are left out",
     [
@@ -29,15 +33,23 @@ test.each<[string, string[], string[]]>([
     ],
     ["a"],
   ],
-  ["its variables are not shown, even if they come late", [received("mine"), START, VARIABLES, "a"], ["a"]],
+  [
+    "a stock builder's variables are not shown, even if they come late",
+    [received("mine"), START, VARIABLES, "a"],
+    ["a"],
+  ],
   [
     "a build that began earlier hides everything",
     [received("other"), START, received("mine"), "x", START, "y"],
     [SHARED],
   ],
-  ["so does one that has yet to print", [received("other"), received("mine"), START, "x"], [SHARED]],
   [
-    "so does one whose output lags",
+    "an earlier build that has printed nothing hides everything",
+    [received("other"), received("mine"), START, "x"],
+    [SHARED],
+  ],
+  [
+    "an earlier build whose output is delayed hides everything",
     [received("other"), START, COMPLETE, received("mine"), "x", END],
     [SHARED],
   ],
@@ -47,7 +59,7 @@ test.each<[string, string[], string[]]>([
     ["a", SHARED],
   ],
   [
-    "so does one whose entry lags",
+    "a build that joins hides the rest, even if its log entry is delayed",
     [received("mine"), START, "a", START, "x", received("other")],
     ["a", SHARED],
   ],

@@ -1,19 +1,28 @@
-/** Picks one build's output from the log of a builder container, which holds that of all its builds. */
+/**
+ * Extracts one build's output from the log of a builder container, which holds the output of all its builds.
+ */
+
 import { logPrefix } from "../api/builder-protocol.ts";
 
-/** A stock builder's own entries. One of them lists its variables, its key included. */
+/**
+ * Matches the log entries of a stock builder's server. One of them lists the environment variables, including
+ * the key.
+ */
 const SERVER_ENTRY =
   /builder received|(build|clean) request complete|building source package|rejecting (build|clean) request/;
 const [START, END] = [/^=+ START =+$/, /^=+ END =+$/];
 
-const SHARED_NOTICE = "(Another build shares this builder. The rest of the output comes when this one ends.)";
+const SHARED_NOTICE =
+  "(Another build shares this builder. The rest of the output appears when this build ends.)";
 
 /**
- * The result is to be given every line from the log's start, and gives back those to show.
+ * Returns a filter that must be called with every line from the start of the log. The filter returns the text
+ * to show.
  *
- * Our agent marks each line with its build. A stock builder only says when builds come and go, so there a line is
- * known to be ours for just as long as no other build has been under way. Its entries and the output come through
- * two pipes, in no fixed order, so each of them is counted by itself.
+ * Cladding's builder agent prefixes each line with the name of its build. A stock builder only logs when
+ * builds start and end, so its lines can be attributed only while no other build has been running. Its log
+ * entries and the command's output arrive through two pipes in no fixed order, so requests and commands are
+ * counted separately.
  */
 export function buildLogFilter(source: string): (line: string) => string | undefined {
   const prefix = logPrefix(source);

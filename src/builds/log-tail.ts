@@ -1,3 +1,5 @@
+/** Follows the log of a builder pod, so that a Package's status shows the output of a build while it runs. */
+
 import { KIB, lines, MIB } from "../base/streams.ts";
 import { periodic } from "../base/periodic.ts";
 import { backoff, MINUTE, SECOND, sleepOrAbort } from "../base/time.ts";
@@ -8,15 +10,23 @@ import type { Ref } from "../kube/objects.ts";
 import { buildLogFilter } from "./log-filter.ts";
 import { BUILDER_CONTAINER } from "./builder-pod.ts";
 
-/** Less than is kept at the end, because every update is a write to etcd and an event for each watcher. */
+/**
+ * This is smaller than the final log, because every update is a write to etcd and an event for each watcher.
+ */
 const MAX_TAIL_LENGTH = 16 * KIB;
 const UPDATE_INTERVAL_MS = 1.5 * SECOND;
 
-/** What a build that floods its log may cost us. The kubelet keeps 10 MiB of earlier builds. */
+/**
+ * Limits the cost of a build that floods its log. Up to 10 MiB of this can be earlier builds, which the
+ * kubelet keeps.
+ */
 const MAX_READ_BYTES = 32 * MIB;
 const MAX_CONNECTIONS = 5;
 
-/** Gives `onTail` the end of a build's output now and then, when it has changed, until `signal` aborts. It never rejects. */
+/**
+ * Calls `onTail` at intervals with the end of the build's output, if that has changed, until `signal` aborts.
+ * It never rejects.
+ */
 export async function tailBuildLog(
   { kube, log }: Context,
   { pod, source, redact }: { pod: Ref; source: string; redact: (line: string) => string },

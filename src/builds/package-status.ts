@@ -1,4 +1,8 @@
-/** What a Package needs and what it should say, from its spec above all, since a restore brings no status. */
+/**
+ * Decides whether a Package needs a build, and what its conditions are. It relies mainly on the spec, because
+ * a restore does not bring back the status.
+ */
+
 import { hasContent } from "../api/defaults.ts";
 import type { Package } from "../api/kinds.ts";
 import { builtFrom } from "../api/packages.ts";
@@ -30,7 +34,10 @@ export const STORAGE_UNAVAILABLE = progressing(
 
 const ARCHIVE_MISSING = "ArchiveMissing";
 
-/** Of a Package as the cache holds it, with digests for literals. */
+/**
+ * Returns a hash of what a build reads. It expects a Package from the cache, in which literals are replaced
+ * by digests.
+ */
 export function inputsHashOf({ spec: { source, buildcmd, environment } }: Package): string {
   return hashObject([
     source?.literal ?? "",
@@ -42,11 +49,15 @@ export function inputsHashOf({ spec: { source, buildcmd, environment } }: Packag
   ]);
 }
 
+/**
+ * Returns the value of `status.basis`, which is the hash of the deployment archive and the hash of the
+ * build's inputs.
+ */
 export function specHashOf(pkg: Package): string {
   return `${hashObject([pkg.spec.deployment])}/${inputsHashOf(pkg)}`;
 }
 
-/** Under a deployment that the user gave, and has not changed along with it. */
+/** Returns whether the source has changed while the deployment archive that the user set has not. */
 function hasNewSource(pkg: Package): boolean {
   const [recorded = [], current = []] = [pkg.status?.basis ?? "", specHashOf(pkg)].map((basis) =>
     basis.split("/"),
@@ -62,17 +73,19 @@ export function needsBuild(pkg: Package): boolean {
   const { buildstatus = "", failedInputs, observedGeneration } = status ?? {};
   const isUnfinished =
     ["pending", "running"].includes(buildstatus) || (buildstatus === "failed" && Boolean(failedInputs));
-  // Under an earlier spec that asks for nothing: the user may since have given a deployment of their own.
+  // A request made under an earlier spec does not count, because the user may have set a deployment archive
+  // since then.
   const isRequested = isUnfinished && observedGeneration === metadata?.generation;
   return isOutdated || hasNewSource(pkg) || isRequested || hasUnfinishedFissionBuild(pkg);
 }
 
+/** Returns how long the Package has been reporting a missing archive, or 0 if it is not reporting that. */
 export function missingForMs(pkg: Package): number {
   const { reason, lastTransitionTime = "" } = findCondition(pkg, "Ready") ?? {};
   return reason === ARCHIVE_MISSING ? Date.now() - Date.parse(lastTransitionTime) : 0;
 }
 
-/** Of a Package that needs no build. */
+/** Returns the state of a Package that needs no build. */
 export function stateWithoutBuild(pkg: Package): BuildState {
   if (!hasContent(pkg.spec.deployment))
     return {
@@ -91,7 +104,10 @@ export function archiveMissing(description: string): ConditionState {
   return stalled(ARCHIVE_MISSING, `Storage has no such ${description} for this tenant. ${fix}`);
 }
 
-/** Whether there is something to run. An outage of storage changes nothing that was known. */
+/**
+ * Returns the Ready condition, which says whether there is code to run. During a storage outage, it keeps its
+ * value.
+ */
 export function readinessOf(
   pkg: Package,
   { condition }: BuildState,

@@ -1,18 +1,23 @@
+/** Decides when a failed build that has used all its attempts is started again. */
+
 import { getOrCreate } from "../base/data.ts";
 import { backoff, MINUTE } from "../base/time.ts";
 import { keyOf, type Ref } from "../kube/objects.ts";
 
-/** What mends these is no change that we would see: storage has room again, a clock is set, a server is back. */
+/**
+ * Failures that can end without any watch event: storage has space again, a clock is corrected, or a server
+ * is back.
+ */
 const TRANSIENT_REASONS = ["SourceUnavailable", "UploadFailed"];
 
 interface RetryState {
-  /** Of the source, the command and the builder. */
+  /** The hash of the source, the command and the builder. The backoff restarts when it changes. */
   attemptHash: string;
   count: number;
   dueAt?: number;
 }
 
-/** When a build that has used up its attempts gets new ones. A successor begins with the shortest pause again. */
+/** The state is only in memory, so a new leader begins with the shortest delay again. */
 export class RetryBackoff {
   readonly #byPackage = new Map<string, RetryState>();
   readonly #initialDelayMs: number;
@@ -21,7 +26,10 @@ export class RetryBackoff {
     this.#initialDelayMs = initialDelayMs;
   }
 
-  /** Gives 0 once for each round, and `undefined` for a failure that needs a person. */
+  /**
+   * Returns the time until the next retry, or `undefined` if the user must fix the failure. When a retry is
+   * due, it returns 0 once, and the next call starts a longer delay.
+   */
   takeDelayMs(pkg: Ref, attemptHash: string, reason: string): number | undefined {
     if (!TRANSIENT_REASONS.includes(reason)) return undefined;
     if (this.#byPackage.get(keyOf(pkg))?.attemptHash !== attemptHash) this.forget(pkg);

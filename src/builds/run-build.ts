@@ -1,4 +1,8 @@
-/** One build: the calls to a builder pod. */
+/**
+ * Runs one attempt of a build on a builder pod: fetch the source, run the command, upload the result, and
+ * clean up.
+ */
+
 import { randomBytes } from "node:crypto";
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { STOPPED_HEADER } from "../api/builder-protocol.ts";
@@ -44,9 +48,9 @@ export interface BuildRequest {
 export interface BuildHooks {
   signal: AbortSignal;
   podGone: AbortSignal;
-  /** With the end of the output so far. */
+  /** Called with the end of the output so far. */
   onLog: (log: string) => void;
-  /** The pod is left with files or a running command that only its replacement will get rid of. */
+  /** Called if the pod still has files or a running command, which only replacing the pod will remove. */
   onNeedsCleanup: () => void;
 }
 
@@ -54,7 +58,7 @@ type Service = "fetcher" | "builder";
 
 const MAX_LOG_LENGTH = 64 * KIB;
 
-/** It never rejects. The pod's scratch space is given back however it ends. */
+/** Runs the build, and removes its files from the pod however it ends. It never rejects. */
 export async function runBuild(
   context: KeyedContext,
   request: BuildRequest,
@@ -96,7 +100,7 @@ export async function runBuild(
     const { artifactFilename, log } = parseBuildResponse(redact(built.text));
     artifact = artifactFilename;
     onLog(log);
-    // It refuses to clean too, and so is replaced by one that has read the present key.
+    // The builder also rejects the clean-up request, so it is replaced by a pod that has the current key.
     if (built.status === 401)
       return transientFailure("BuilderLost", "The builder does not have the tenant's current key.");
     if (!built.ok)
@@ -104,7 +108,7 @@ export async function runBuild(
         `The build failed. The end of status.buildlog:\n${log.trim().split("\n").slice(-8).join("\n")}`,
       );
 
-    // Only Fission's fetcher has to be told where storage is.
+    // Only Fission's fetcher needs to be given the URL of storagesvc.
     const storagesvcurl = `http://${STORAGE_SERVICE}.${context.controlPlane}`;
     const uploadRequest = {
       filename: artifact,
@@ -143,13 +147,19 @@ function permanentFailure(message: string): BuildResult {
   return { phase: "failed", condition: stalled("BuildFailed", message), isRetryable: false };
 }
 
-/** A stock builder hands its key to the command, which may well print its variables. More people read Packages than Secrets. */
+/**
+ * Returns a function that hides the builder's keys in a text. A stock builder passes its key to the command,
+ * which may print its environment, and more people can read Packages than Secrets.
+ */
 function redactorOf({ keys }: KeyedContext, { pkg }: BuildRequest): (text: string) => string {
   const secrets = keys?.("builder", namespaceOf(pkg)).map((key) => encodeKey(key).toString()) ?? [];
   return (text) => secrets.reduce((rest, secret) => rest.replaceAll(secret, "[hidden]"), text);
 }
 
-/** The server is part of the tenant's image, and may answer anything. */
+/**
+ * Parses the response defensively, because the builder's server is part of the tenant's image and may send
+ * anything.
+ */
 function parseBuildResponse(text: string) {
   const { artifactFilename, buildLogs } = (parseJson(text) ?? {}) as Partial<
     Record<keyof BuildResponse, unknown>
@@ -162,7 +172,7 @@ function parseBuildResponse(text: string) {
 
 function podClientOf({ addresses, keys, fission, tenants }: KeyedContext, { pkg, pod }: BuildRequest) {
   const tenant = namespaceOf(pkg);
-  // A builder keeps the key that it started with, and a build may outlast a step of a rotation.
+  // A builder keeps the key that it started with, and a key rotation may advance during a build.
   const keyOf = (service: Service) =>
     keys?.(service, tenant).find((key) => hasBuilderKey(pod, key)) ?? fission.keyFor(service, tenant, pod);
   const clientFor = (service: Service) => {

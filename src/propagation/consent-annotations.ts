@@ -1,19 +1,33 @@
-/** What the annotations of a Secret agree to. Only names count, so consent outlives a backup and restore. */
+/**
+ * Reads and writes the annotations with which Secrets consent to propagation. A source Secret grants its data
+ * to targets, and a target asks for one source. Only names are compared and never UIDs, so consent survives a
+ * backup and restore.
+ */
+
 import { isDnsLabel } from "../api/names.ts";
 import { keyOf, type KubeObject, type Ref } from "../kube/objects.ts";
 
-/** Crossplane's releases wrote the shorter word, and its design the longer. We write the first. */
+/**
+ * Crossplane's releases used the first domain, and its design document the second. Cladding reads both and
+ * writes the first.
+ */
 const DOMAINS = ["propagation.crossplane.io", "propagate.crossplane.io"] as const;
 
-/** Crossplane's first form, which named one target. `namespace` or `name` follows. */
+/**
+ * The prefixes of Crossplane's earliest annotations, which named only one target. They end in `namespace` or
+ * `name`.
+ */
 const ONE_TO_ONE = { to: "crossplane.io/propagate-to-", from: "crossplane.io/propagate-from-" };
 
 const FROM_PREFIXES = [...DOMAINS.map((domain) => `from.${domain}/`), ONE_TO_ONE.from];
-/** When consent was given. It matters only where a namespace's name has been reused: it says which tenant was meant. */
+/**
+ * The annotations that record when consent was given. If a namespace's name has been reused, the time shows
+ * which tenant was meant.
+ */
 export const Dated = {
-  /** On a source: `namespace/name=time` for each target, with commas between. */
+  /** On a source: a comma-separated list with `namespace/name=time` for each target. */
   shares: "cladding.dev/shared-at",
-  /** On a target. */
+  /** On a target: the time at which it asked for its source. */
   acceptance: "cladding.dev/accepted-at",
 } as const;
 
@@ -27,11 +41,15 @@ export type AnnotationChanges = Record<string, string | null>;
 export type SourceClaim = { source: Ref } | { source?: undefined; problem: string };
 
 export interface Grants {
-  /** The targets that are named outright, by `namespace/name`. */
+  /** The targets that are named in full, by `namespace/name`. */
   named: Map<string, Ref>;
-  /** Keys such as `team-a-db: "true"`, by that ending, each with every way to read it. */
+  /**
+   * Plain keys, such as `to.propagation.crossplane.io/team-a-db: "true"`, by their suffix. A plain key does
+   * not show where the namespace ends and the name begins, so each has a list of the targets that it could
+   * mean.
+   */
   plain: Map<string, { key: string; readings: Ref[] }>;
-  /** The keys of annotations that name nobody, in whole or in part. */
+  /** The keys of the annotations that have an entry that is not a valid target. */
   malformed: string[];
 }
 
@@ -40,7 +58,7 @@ export function isConsentAnnotation(key: string): boolean {
   return /^((to|from)\.propagat(e|ion)\.crossplane\.io(\/|$)|crossplane\.io\/propagate-)/.test(key);
 }
 
-/** `namespace/name`, or `undefined` if it is not that. */
+/** Parses `namespace/name`. It returns `undefined` for any other text. */
 export function parseRef(text: string): Ref | undefined {
   const [namespace = "", name = "", ...more] = text.trim().split("/");
   return isDnsLabel(namespace) && SECRET_NAME.test(name) && more.length === 0
@@ -48,7 +66,7 @@ export function parseRef(text: string): Ref | undefined {
     : undefined;
 }
 
-/** The source that a Secret asks to receive, or `undefined` if it asks for none. */
+/** Returns the source that a Secret asks for, or `undefined` if it asks for none. */
 export function sourceOf(secret: KubeObject): SourceClaim | undefined {
   const annotations = secret.metadata?.annotations;
   if (!annotations) return undefined;
@@ -75,10 +93,13 @@ export function sourceRefOf(secret: KubeObject | undefined): Ref | undefined {
   return secret && sourceOf(secret)?.source;
 }
 
-/** A source with a thousand targets is asked once for each. */
+/** Parsed grants are cached, because a source's grants are read once for each of its targets. */
 const grantsCache = new WeakMap<Annotations, Grants>();
 
-/** The union of every form. The value of an annotation decides, whatever its key ends in. */
+/**
+ * Returns the grants in all annotation formats. Except for a plain key, the value names the target and the
+ * key's suffix is ignored.
+ */
 export function grantsOf(source: KubeObject): Grants {
   const annotations = source.metadata?.annotations ?? {};
   const grants = grantsCache.get(annotations) ?? parseGrants(annotations);
@@ -98,7 +119,7 @@ function parseGrants(annotations: Annotations): Grants {
   return grants;
 }
 
-/** What one annotation names, as text. It is empty for one that is no grant. */
+/** Returns the unparsed targets in one annotation, or an empty list if the annotation is not a grant. */
 function itemsOf(key: string, annotations: Annotations): string[] {
   const value = annotations[key] ?? "";
   if (key === `${ONE_TO_ONE.to}name`)
@@ -123,13 +144,16 @@ function plainKeyCandidates(key: string): Ref[] {
   );
 }
 
-/** By `namespace/name`. */
+/** Returns when each grant was given, by the target's `namespace/name`. */
 export function shareDates(annotations: Annotations = {}): Map<string, string> {
   const items = (annotations[Dated.shares] ?? "").split(",").map((item) => item.trim().split("="));
   return new Map(items.flatMap(([target = "", date]) => (date ? [[target, date] as const] : [])));
 }
 
-/** Dates the grants to these targets, or without `date` takes their dates out. */
+/**
+ * Returns the changes that set the date of the grants to `targets`. Without `date`, the changes remove those
+ * dates.
+ */
 export function withShareDates(annotations: Annotations, targets: Ref[], date?: string): AnnotationChanges {
   const dates = shareDates(annotations);
   for (const target of targets.map(keyOf)) {
@@ -139,7 +163,10 @@ export function withShareDates(annotations: Annotations, targets: Ref[], date?: 
   return { [Dated.shares]: [...dates].map((pair) => pair.join("=")).join(",") || null };
 }
 
-/** The key with which a source allows `target`. It is Crossplane's, FNV-1a of namespace and name, unless that is taken. */
+/**
+ * Returns the annotation key for a grant to `target`. As in Crossplane, the suffix is the FNV-1a hash of the
+ * namespace and name. A number is appended if another target has that key.
+ */
 export function grantKey(target: Ref, taken: Annotations = {}): string {
   let hash = 0x811c9dc5;
   for (const byte of Buffer.from(target.namespace + target.name))
@@ -151,7 +178,9 @@ export function grantKey(target: Ref, taken: Annotations = {}): string {
   }
 }
 
-/** Takes `target` out of every form that names it. A plain key goes if it can be read as `target`. */
+/**
+ * Returns the changes that remove `target` from all grants. A plain key is removed if it could mean `target`.
+ */
 export function withoutGrant(annotations: Annotations, target: Ref): AnnotationChanges {
   const isTarget = (item: string) => item.trim() === keyOf(target);
   const changes: AnnotationChanges = {};
@@ -168,7 +197,10 @@ export function withoutGrant(annotations: Annotations, target: Ref): AnnotationC
   return changes;
 }
 
-/** Makes a Secret ask for `source`, or for nothing, whatever form it used before. */
+/**
+ * Returns the changes that make a Secret ask for `source`, or for no source. They remove the annotations of
+ * all formats first.
+ */
 export function withSource(annotations: Annotations, source: Ref | undefined): AnnotationChanges {
   const old = Object.keys(annotations).filter((key) =>
     FROM_PREFIXES.some((prefix) => key.startsWith(prefix)),

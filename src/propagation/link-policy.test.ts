@@ -42,7 +42,7 @@ test.each([
   expect(grantKey(parseRef(target)!)).toBe(`${TO}/${suffix}`);
 });
 
-test("a key that holds another target is not taken from it", () => {
+test("a grant key that another target uses is not overwritten", () => {
   const taken = { [`${TO}/1a47e90b`]: "ab/c" };
   expect(["ab/c", "a/bc"].map((target) => grantKey(parseRef(target)!, taken))).toEqual([
     `${TO}/1a47e90b`,
@@ -61,7 +61,7 @@ const FORMS: [string, Record<string, string>][] = [
   ],
 ];
 
-test.each(FORMS)("%s is consent, and can be taken out", (_, grant) => {
+test.each(FORMS)("%s is consent, and can be removed", (_, grant) => {
   expect(reasons([secret("a", grant), secret("b", from("a"))])).toEqual([undefined, "allowed"]);
   expect(withoutGrant({ ...grant, other: "ns/b" }, parseRef("ns/b")!)).toMatchObject(
     Object.fromEntries(Object.keys(grant).map((key) => [key, null])),
@@ -76,7 +76,7 @@ test.each([
   { [`${TO}.evil/x`]: "ns/b" },
   { [`${TO}/ns-b`]: "false" },
   { [TO]: "true" },
-])("%o is not", (grant) => {
+])("%o is not consent", (grant) => {
   expect(reasons([secret("a", grant), secret("b", from("a"))])).toEqual([undefined, "NoConsent"]);
 });
 
@@ -86,7 +86,7 @@ test("a malformed item is skipped and named by its key, and the rest of a list s
   expect(withoutGrant(annotations, parseRef("ns/b")!)).toEqual({ [TO]: "oops,ns/c" });
 });
 
-test("a plain key that can be read two ways serves neither, unless one has been served", () => {
+test("a plain key that could mean two targets serves neither, unless one has already received data", () => {
   const secrets = [
     secret("a", { [`${TO}/team-a-db`]: "true" }),
     secret("db", from("a"), "team-a"),
@@ -100,7 +100,7 @@ test("a plain key that can be read two ways serves neither, unless one has been 
   ]);
 });
 
-test("only the very Secret that had the data learns that its source is gone", () => {
+test("only the same Secret that received the data is told that its source is gone", () => {
   const history = (targetUid: string) => ({
     history: { "ns/b": { at: 0, state: "served" as const, targetUid } },
   });
@@ -110,7 +110,7 @@ test("only the very Secret that had the data learns that its source is gone", ()
   ]);
 });
 
-test("a target names one whole source", () => {
+test("a target must name exactly one source, by namespace and name", () => {
   expect(sourceOf(secret("b", { ...from("a"), ...from("a", "propagate") }))).toEqual({
     source: { namespace: "ns", name: "a" },
   });
@@ -118,7 +118,7 @@ test("a target names one whole source", () => {
     expect(sourceOf(secret("b", annotations))).toHaveProperty("problem");
 });
 
-test("only a cycle in which every hop consents is one, and what hangs off it is not in it", () => {
+test("links are a cycle only if each has consent, and a target of a cycle's member is not in the cycle", () => {
   const [a, b, c] = [
     secret("a", { ...from("b"), [TO]: "ns/b,ns/c" }),
     secret("b", { ...from("a"), ...to("ns/a") }),
@@ -142,7 +142,7 @@ test("content is compared by value, and protected Secrets are refused on either 
     ]);
 });
 
-test("resets are mended at once at first, then ever more slowly, and new content or a quiet spell ends that", () => {
+test("the first resets are corrected at once and later ones with backoff, which new data or a quiet period ends", () => {
   const conflicts = new ConflictBackoff();
   let now = 0;
   const pauses = Array.from({ length: 7 }, () => {

@@ -1,4 +1,8 @@
-/** Whether data may flow to a target, judged from metadata alone. The propagator and the CLI both go by this. */
+/**
+ * Decides from metadata alone whether a source Secret's data may be copied to a target. The propagator and
+ * the CLI both use it.
+ */
+
 import type { Identity } from "../api/identities.ts";
 import type { Propagation } from "../api/kinds.ts";
 import { Annotation } from "../api/names.ts";
@@ -6,6 +10,7 @@ import type { LinkEntry } from "../api/ledger-records.ts";
 import { keyOf, refOf, type KubeObject, type Ref, type Stored } from "../kube/objects.ts";
 import { Dated, grantKey, grantsOf, shareDates, sourceOf, sourceRefOf } from "./consent-annotations.ts";
 
+/** The state of a link, as the reason and message of an Event. */
 export interface Blocked {
   reason: string;
   message: string;
@@ -18,18 +23,23 @@ export type SourceGrant =
   | { by: "plain key"; otherCandidates: Ref[] }
   | { by: "resource"; name: string };
 
+/** What the policy needs to know about the cluster. */
 export interface World {
   secret(ref: Ref): Stored | undefined;
-  /** The resources for this source. */
+  /** Returns the ConnectionSecretPropagations of a source. */
   propagationsOf(source: Ref): Stored<Propagation>[];
-  /** Those of them that list this target. */
+  /** Returns the ConnectionSecretPropagations of a source that list this target. */
   propagationsFor(source: Ref, target: Ref): Stored<Propagation>[];
-  /** `pending` means that an absence there proves nothing yet. */
+  /**
+   * Returns whether the namespace can be read. `pending` means that it has not been listed yet, so a missing
+   * object may still exist.
+   */
   access(namespace: string): "known" | "pending" | "forbidden";
+  /** Returns whether the namespace takes part in propagation. */
   isEnrolled(namespace: string): boolean;
-  /** Which tenants have had a namespace's name. Absent if that cannot be seen. */
+  /** Returns which tenants have had this namespace name, or `undefined` if the caller cannot read that. */
   identityOf(namespace: string): Identity | undefined;
-  /** What is on record of a link that has flowed. */
+  /** Returns the ledger's entry for a link that has delivered data. */
   history(source: Ref, target: Ref): LinkEntry | undefined;
 }
 
@@ -61,7 +71,10 @@ export function judge(target: Stored, lookup: World): LinkDecision | undefined {
   return blocked({ reason: "Cycle", message });
 }
 
-/** Consent is given to a tenant, and a later tenant of the same name needs it again. It is no revocation, and clears nothing. */
+/**
+ * Blocks a link whose consent was given to an earlier tenant of the same name, until the owner confirms it.
+ * This is not a revocation, so the target is not cleared.
+ */
 function missingConfirmation(source: Stored, target: Stored, lookup: World): Blocked | undefined {
   const [from, to] = [refOf(source), refOf(target)];
   if (from.namespace === to.namespace) return undefined;
@@ -89,13 +102,15 @@ function missingConfirmation(source: Stored, target: Stored, lookup: World): Blo
   return undefined;
 }
 
+/** Returns how `source` consents to `target`, or `undefined` if it does not. */
 export function consentOf(
   source: KubeObject,
   target: Ref,
   lookup: World,
 ): SourceGrant | "ambiguous" | undefined {
   const { named, plain } = grantsOf(source);
-  // The resource comes first, and of several the one that clears, since it holds the options.
+  // A ConnectionSecretPropagation takes precedence, because it holds the options. If there are several, one
+  // that clears wins.
   const resources = lookup.propagationsFor(refOf(source), target);
   const resource = resources.find(({ spec }) => spec.onRevoke === "Clear") ?? resources[0];
   if (resource) return { by: "resource", name: resource.metadata.name };
@@ -111,18 +126,22 @@ export function consentOf(
   return resolved.length === 1 ? { by: "plain key", otherCandidates } : "ambiguous";
 }
 
-/** The readings of a plain key that count: the one that has been served, or else each in an enrolled namespace. */
+/**
+ * Returns the targets that a plain key means: the candidate that has already received data, or else every
+ * candidate in an enrolled namespace.
+ */
 export function resolveTargets(source: Ref, candidates: Ref[], lookup: World): Ref[] {
   const pinned = candidates.filter((candidate) => lookup.history(source, candidate)?.pinned);
   return pinned.length > 0 ? pinned : candidates.filter(({ namespace }) => lookup.isEnrolled(namespace));
 }
 
-/** Every target that a source allows, each once. */
+/** Returns every target that a source allows, without duplicates. */
 export function granteesOf(ref: Ref, lookup: World): Ref[] {
   const { named, plain } = grantsOf(lookup.secret(ref) ?? {});
   const all = [
     ...named.values(),
-    // A key that means nobody yet will mean whoever is given one of those namespaces.
+    // If a plain key means no target yet, all candidates are listed, because any of their namespaces may be
+    // enrolled later.
     ...[...plain.values()].flatMap(({ readings: candidates }) => {
       const resolved = resolveTargets(ref, candidates, lookup);
       return resolved.length > 0 ? resolved : candidates;
@@ -136,7 +155,10 @@ export function listedBy({ spec }: Propagation): Ref[] {
   return spec.propagateTo?.map(({ secretRef }) => secretRef) ?? [];
 }
 
-/** What a source's owner should mend. Only keys are named. */
+/**
+ * Returns the malformed and ambiguous grants of a source. The messages name annotation keys, and never their
+ * values.
+ */
 export function flawsOf(source: KubeObject, lookup: World): Blocked[] {
   const { malformed, plain } = grantsOf(source);
   const fix = 'Use "clad secret share" instead.';
@@ -186,13 +208,16 @@ export function ambiguousStatus(source: Ref, target: Ref): Blocked {
   return { reason: "Ambiguous", message: `${cause} Its owner can run: ${shareCommand(source, target)}` };
 }
 
-/** Only a target that has had the data may learn whether the source exists, and only our own record says that it has. */
+/**
+ * Returns the status of a target whose source is missing or does not consent. Only a target that has received
+ * data may be told which is the case, and only the ledger is trusted to say that it has.
+ */
 function withoutConsent(ref: Ref, source: Stored | undefined, target: Stored, lookup: World): Blocked {
   const targetRef = refOf(target);
   const recorded = lookup.history(ref, targetRef);
-  // A newcomer under the same name has had nothing.
+  // The entry does not apply to a new Secret that has the same name.
   const entry = recorded?.targetUid === target.metadata.uid ? recorded : undefined;
-  // A restore brings a source under a new UID, and may bring its resource much later.
+  // A restore creates the source with a new UID, and may create its ConnectionSecretPropagation much later.
   const awaitsResource =
     entry?.resource && entry.uid !== source?.metadata.uid && !hasResource(ref, entry.resource, lookup);
   if (entry?.state === "served" && (!source || awaitsResource)) {
@@ -221,7 +246,7 @@ function withoutConsent(ref: Ref, source: Stored | undefined, target: Stored, lo
   };
 }
 
-/** The time stays when a target is filled again. */
+/** It checks both annotations, because the time of clearing stays on a target that is filled again. */
 function wasCleared({ metadata: { annotations = {} } }: Stored): boolean {
   return Annotation.clearedAt in annotations && !(Annotation.filledAs in annotations);
 }
@@ -230,7 +255,9 @@ function hasResource(source: Ref, name: string, lookup: World): boolean {
   return lookup.propagationsOf(source).some(({ metadata }) => metadata.name === name);
 }
 
-/** Whether following agreed links upstream from `target` leads back to it. */
+/**
+ * Returns whether following consented links from `target` to its source, and onwards, leads back to `target`.
+ */
 function isInCycle(target: Stored, lookup: World): boolean {
   const seen = new Set<string>();
   for (let current = target; !seen.has(keyOf(refOf(current)));) {

@@ -1,3 +1,5 @@
+/** Reads and writes the data of Secrets. No other part of the propagator sees that data. */
+
 import type { Secret } from "kubernetes-types/core/v1.js";
 import { Propagations } from "../api/kinds.ts";
 import { Annotation } from "../api/names.ts";
@@ -10,23 +12,31 @@ import type { SecretIndex } from "./secret-index.ts";
 import { contentOf, placeholdersFor, type Content } from "./secret-digest.ts";
 import type { Blocked, SourceGrant } from "./link-policy.ts";
 
-/** An object has changed since it was judged. The watch brings that, and with it another pass. */
+/**
+ * An object has changed since its consent was checked. The watch will report the change, which causes another
+ * reconcile.
+ */
 export class StaleCacheError extends Error {}
 
-/** Long enough for one read of a source to serve many targets. */
+/** How long a Secret's data stays in memory, so that one read of a source can serve many targets. */
 const DATA_TTL_MS = 2 * SECOND;
 
 interface SecretRead {
   data: Promise<Record<string, string>>;
-  /** By the name of a resource: that it was still as we know it after the data had been read. */
+  /**
+   * By the name of a ConnectionSecretPropagation: the check, made after the data was read, that it has not
+   * changed.
+   */
   confirmations: Map<string, Promise<void>>;
 }
 
-/** The only part that reads and writes data. It acts on exactly the versions whose consent was judged, or not at all. */
+/** It acts only on the exact versions whose consent was checked. Otherwise it throws a `StaleCacheError`. */
 export class SecretCopier {
   readonly #kube: KubeClient;
   readonly #index: SecretIndex;
-  /** Both by the cached object, so they go when its version does. */
+  /**
+   * Both maps are keyed by the cached object, so an entry is dropped when a new version replaces that object.
+   */
   readonly #summaries = new WeakMap<Stored, Content>();
   readonly #reads = new WeakMap<Stored, SecretRead>();
 
@@ -42,6 +52,9 @@ export class SecretCopier {
     return summary;
   }
 
+  /**
+   * Replaces the target's data with the source's. It returns the reason if the API server rejects the write.
+   */
   async copy(
     source: Stored,
     grant: SourceGrant,
@@ -50,7 +63,8 @@ export class SecretCopier {
   ): Promise<Blocked | undefined> {
     const read = this.#sharedRead(source);
     const data = await read.data;
-    // Resources have a watch of their own, which may not yet have shown a revocation that came before this data.
+    // ConnectionSecretPropagations have a separate watch, which may not have reported a revocation that
+    // preceded this data.
     if (grant.by === "resource") {
       await getOrCreate(read.confirmations, grant.name, () => this.#confirm(namespaceOf(source), grant.name));
       const allowing = this.#index.propagationsFor(refOf(source), refOf(target));
@@ -58,12 +72,13 @@ export class SecretCopier {
     }
     const annotations = {
       [Annotation.filledAs]: keyOf(refOf(target)),
-      // A source that has been cleared empties its own targets too.
+      // If the source has been cleared, its own targets are emptied too, and get the same annotation.
       [Annotation.clearedAt]: source.metadata.annotations?.[Annotation.clearedAt],
     };
     return this.#write(target, data, annotations, signal);
   }
 
+  /** Removes the target's data. It returns the reason if the API server rejects the write. */
   async clear(target: Stored, signal: AbortSignal): Promise<Blocked | undefined> {
     const annotations = { [Annotation.filledAs]: null, [Annotation.clearedAt]: new Date().toISOString() };
     return this.#write(target, placeholdersFor((await this.summaryOf(target)).type), annotations, signal);
@@ -102,7 +117,7 @@ export class SecretCopier {
     return secret.data ?? {};
   }
 
-  /** Gives the cached object of this very version, if there is one. */
+  /** Stores the summary of a Secret. It returns the cached object if the cache has exactly this version. */
   #cacheSummary(secret: Stored<Secret>): Stored | undefined {
     const summary = contentOf(secret);
     this.#index.secrets.updateFromWrite(secret);
@@ -121,7 +136,10 @@ export class SecretCopier {
   }
 }
 
-/** The server's own words are left out, since a webhook or a policy may quote the data in them. */
+/**
+ * Describes a rejected write. The API server's message is left out, because a webhook or a policy may quote
+ * the data in it.
+ */
 function rejectionOf({ status, message }: ApiError, type: string): Blocked {
   const [, rejectedBy] =
     /(admission webhook "[\w.-]+"|calling webhook "[\w.-]+"|ValidatingAdmissionPolicy '[\w.-]+'|exceeded quota)/.exec(

@@ -1,25 +1,29 @@
-/** What depends on a Secret's type and data. */
+/** Summarizes and compares the data of Secrets, and holds the rules that depend on a Secret's type. */
+
 import type { Secret } from "kubernetes-types/core/v1.js";
 import { RESERVED_SECRETS } from "../api/names.ts";
 import { compareText, sha256 } from "../base/data.ts";
 import type { Ref } from "../kube/objects.ts";
 import { acceptCommand, type Blocked } from "./link-policy.ts";
 
-/** All that we remember of a Secret that we have read. It stays in memory: a digest of a password gives it away. */
+/**
+ * What the propagator keeps of a Secret that it has read. It must stay in memory, because a password can be
+ * guessed from its digest.
+ */
 export interface Content {
   digest: string;
   keys: string[];
   type: string;
   immutable: boolean;
   isProtected: boolean;
-  /** Whoever else has written its data. */
+  /** The field manager, other than Cladding, that last wrote the data. */
   otherManager: string | undefined;
 }
 
-/** They stand for something in their own namespace, and must neither leave it nor be overwritten. */
+/** Secrets of these types have a meaning in their own namespace, so they are never copied or overwritten. */
 const PROTECTED_TYPES = ["kubernetes.io/service-account-token", "helm.sh/release.v1"];
 
-/** The least that the API server accepts for each type. */
+/** The minimum data that the API server accepts for each type. */
 const PLACEHOLDERS: Record<string, Record<string, string> | undefined> = {
   "kubernetes.io/tls": { "tls.crt": "", "tls.key": "" },
   "kubernetes.io/dockerconfigjson": { ".dockerconfigjson": '{"auths":{}}' },
@@ -28,7 +32,10 @@ const PLACEHOLDERS: Record<string, Record<string, string> | undefined> = {
   "kubernetes.io/ssh-auth": { "ssh-privatekey": "none" },
 };
 
-/** Kubernetes and ingress controllers use such a Secret only if it has the type, whatever its keys. */
+/**
+ * The types that Kubernetes and ingress controllers require whatever the keys are, each with the effect of a
+ * wrong type.
+ */
 const TYPE_NEEDED_BY: Record<string, string | undefined> = {
   "kubernetes.io/dockerconfigjson": "no pod can pull an image with it",
   "kubernetes.io/dockercfg": "no pod can pull an image with it",
@@ -37,19 +44,22 @@ const TYPE_NEEDED_BY: Record<string, string | undefined> = {
 
 export const TYPE_MISMATCH = "TypeMismatch";
 
-/** The type that a target needs for a source of this one, or `undefined` if any will do. */
+/** Returns the type that a target needs for a source of this type, or `undefined` if any type works. */
 export function neededType(sourceType: string | undefined): string | undefined {
   return sourceType && Object.hasOwn(TYPE_NEEDED_BY, sourceType) ? sourceType : undefined;
 }
 
-/** Which of those types a Secret with these keys can have. */
+/** Returns the type in `TYPE_NEEDED_BY` whose required keys are all in `keys`, if there is one. */
 export function typeForKeys(keys: string[]): string | undefined {
   return Object.keys(TYPE_NEEDED_BY).find((type) =>
     Object.keys(PLACEHOLDERS[type] ?? {}).every((key) => keys.includes(key)),
   );
 }
 
-/** For a target that has its source's data. That goes on flowing, since a pod can mount a Secret of any type. */
+/**
+ * Returns a warning if the target has the wrong type. The data is still copied, because a pod can mount a
+ * Secret of any type.
+ */
 export function typeMismatch(
   source: Ref & { type: string },
   target: Ref & { type: string },
@@ -60,6 +70,7 @@ export function typeMismatch(
   return { reason: TYPE_MISMATCH, message: `${cause} ${fix}` };
 }
 
+/** Returns the base64 data of an empty Secret of this type. */
 export function placeholdersFor(type: string): Record<string, string> {
   const entries = Object.entries(PLACEHOLDERS[type] ?? {});
   return Object.fromEntries(entries.map(([key, value]) => [key, Buffer.from(value).toString("base64")]));
@@ -81,7 +92,7 @@ export function contentOf({ metadata, data = {}, type = "Opaque", immutable = fa
   };
 }
 
-/** Compares content, never versions: either side may have been restored to older data. */
+/** Compares the data and never the versions, because a restore may have given either Secret older data. */
 export function compare(source: Content, target: Content): Blocked | "in step" | "differs" {
   if (source.isProtected || target.isProtected) {
     const message =

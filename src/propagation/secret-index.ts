@@ -1,3 +1,8 @@
+/**
+ * Caches and indexes the metadata of the Secrets in enrolled namespaces, and their
+ * ConnectionSecretPropagations. It never holds a Secret's data.
+ */
+
 import type { Secret } from "kubernetes-types/core/v1.js";
 import type { Identity } from "../api/identities.ts";
 import { Propagations, type Propagation } from "../api/kinds.ts";
@@ -17,7 +22,6 @@ import { grantsOf, isConsentAnnotation, sourceRefOf } from "./consent-annotation
 import type { LinkRecords } from "./link-records.ts";
 import { listedBy, type World } from "./link-policy.ts";
 
-/** The metadata of the Secrets in enrolled namespaces, and the resources beside them. It never holds a Secret's data. */
 export class SecretIndex implements World {
   readonly secrets: Informer<Secret>;
   readonly propagations: Informer<Propagation>;
@@ -40,7 +44,8 @@ export class SecretIndex implements World {
     this.#tenants = tenants;
     this.#extraNamespaces = extraNamespaces;
     this.#records = records;
-    // The last-applied annotation can make metadata as large as the data, so pages are small and few at a time.
+    // The last-applied annotation can make the metadata as large as the data, so pages are small and few are
+    // read at a time.
     this.secrets = tenants.lazyInformerFor({
       kind: Secrets,
       scope: { metadataOnly: true },
@@ -83,12 +88,12 @@ export class SecretIndex implements World {
     return this.secrets.get(ref);
   }
 
-  /** The Secrets that ask for a source. */
+  /** Returns the Secrets that ask for this source. */
   targetsOf(source: Ref): Stored[] {
     return this.#targets(keyOf(source));
   }
 
-  /** The Secrets that have annotations of a source. */
+  /** Returns the Secrets that have grant annotations. */
   secretsWithGrants(): Stored[] {
     return this.#withGrants("");
   }
@@ -117,13 +122,13 @@ export class SecretIndex implements World {
 
   access(namespace: string): "known" | "pending" | "forbidden" {
     if (!this.isEnrolled(namespace) || hasStatus(this.secrets.errorIn(namespace), 403)) return "forbidden";
-    // Without the CRD there are no resources to wait for.
+    // A 404 means that the CRD is not installed, so there are no ConnectionSecretPropagations to wait for.
     const awaitsResources =
       this.propagations.isListing(namespace) && !hasStatus(this.propagations.errorIn(namespace), 404);
     return this.secrets.isSynced(namespace) && !awaitsResources ? "known" : "pending";
   }
 
-  /** The namespaces in which a watch is failing. */
+  /** Returns the namespaces in which a watch is failing. */
   stalledNamespaces(): string[] {
     const namespaces = [
       ...this.#extraNamespaces,
@@ -137,7 +142,8 @@ export class SecretIndex implements World {
   #adjustWatches(namespace: string): void {
     const isExtra = this.#extraNamespaces.includes(namespace);
     const allowed = isExtra || (this.isEnrolled(namespace) && this.#tenants.hasRoleBindings(namespace));
-    // A resource does nothing without a Secret beside it, so a tenant that has none is spared the watch.
+    // A ConnectionSecretPropagation has no effect without a Secret in its namespace, so such a namespace
+    // needs no watch.
     const inUse = isExtra || this.#shareable.has(namespace) || this.propagations.inNamespace.has(namespace);
     this.secrets.setOpen(namespace, allowed);
     this.propagations.setOpen(namespace, allowed && inUse);
@@ -154,7 +160,10 @@ function hasGrants(secret: Stored): boolean {
   return named.size + plain.size + malformed.length > 0;
 }
 
-/** Most Secrets take no part in propagation, so the cache holds little more than their names. */
+/**
+ * Keeps only a Secret's identity and its propagation annotations. Most Secrets take no part in propagation,
+ * so the cache stays small.
+ */
 export function keepConsent({ metadata: { name, namespace, uid, resourceVersion, annotations } }: Stored) {
   const kept = Object.entries(annotations ?? {}).filter(
     ([key]) => isConsentAnnotation(key) || key === Annotation.filledAs || key === Annotation.clearedAt,

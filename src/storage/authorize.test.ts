@@ -7,7 +7,7 @@ import { authenticate, type AccessPolicy } from "./authorize.ts";
 const master = Buffer.from("master");
 const request = { target: "/v1/archive" };
 const FORMS = {
-  ours: signed({ key: deriveKey(master, "storagesvc", "a"), namespace: "a" }, request),
+  cladding: signed({ key: deriveKey(master, "storagesvc", "a"), namespace: "a" }, request),
   tenant: signed(
     { key: deriveKey(master, "storagesvc", "a") },
     { ...request, headers: { [NAMESPACE_HEADER]: "a" } },
@@ -16,12 +16,12 @@ const FORMS = {
 };
 
 test.each([
-  [true, [], ["ours", "tenant", "service"]],
-  [false, ["a"], ["ours", "tenant", "service"]],
-  [false, ["b"], ["ours", "service"]],
-  [false, [], ["ours"]],
+  [true, [], ["cladding", "tenant", "service"]],
+  [false, ["a"], ["cladding", "tenant", "service"]],
+  [false, ["b"], ["cladding", "service"]],
+  [false, [], ["cladding"]],
 ])(
-  "with acceptStockCli %s and the windows %j open, it takes %j",
+  "with acceptStockCli %s and the migration windows %j open, the signatures %j are accepted",
   (acceptStockCli, open: string[], expected) => {
     const policy: AccessPolicy = {
       keys: (service, namespace) => [deriveKey(master, service, namespace)],

@@ -1,3 +1,5 @@
+/** Authenticates requests to storagesvc, and decides which archives a caller may access. */
+
 import type { IncomingMessage } from "node:http";
 import { UNRECORDED, type Identity } from "../api/identities.ts";
 import { isDnsLabel } from "../api/names.ts";
@@ -10,33 +12,48 @@ import type { ArchiveKey } from "./store.ts";
 
 export interface AccessPolicy {
   keys: MasterKeyring | undefined;
-  /** Whether four-field signatures, which the stock CLI makes, are accepted beside ours. */
+  /**
+   * Whether to accept the four-field signatures that Fission's CLI makes, in addition to Cladding's
+   * signatures.
+   */
   acceptStockCli: boolean;
-  /** Fission's pods make those too, and may while a window is open. */
+  /** Fission's pods also make four-field signatures, which are accepted while a migration window is open. */
   fission?: { migrationWindowOf(tenant: string): unknown; windows: { tenants(): string[] } };
   isTenant: (namespace: string) => boolean;
-  /** Which tenant has a name, and so which of the archives under it. Without it, each name has had only one. */
+  /**
+   * Returns which tenant has a name now, which decides who owns the archives under it. If absent, no name has
+   * been reused.
+   */
   identityOf?: (namespace: string) => Identity;
-  /** Whether a tenant has been granted this archive of another's, to read. */
+  /** Returns whether `tenant` may read this archive of `owner`, because of its `spec.archivesOf`. */
   inherits: (tenant: string, owner: string, name: string) => boolean;
-  /** Whether a tenant may read an archive that has no owner. */
+  /** Returns whether a tenant may read an archive that has no owner. */
   isGranted: (tenant: string, name: string) => Promise<boolean>;
-  /** Told of the tenant that a badly signed request claims to speak for, whose keys may have been tampered with. */
+  /**
+   * Called with the tenant that a badly signed request names, because that tenant's keys may have been
+   * changed.
+   */
   onBadSignature: (tenant: string) => void;
 }
 
-/** Whom a request speaks for. Without `tenant` it holds the service's own key, which reaches everything. */
+/**
+ * The authenticated sender of a request. Without `tenant`, the sender has the service's own key and may
+ * access every archive.
+ */
 export interface StorageCaller {
   tenant?: string;
 }
 
 export interface Authentication {
-  /** The tenant that the request says it is. Nothing has been checked. */
+  /** The tenant that the request names. This has not been verified. */
   claimedTenant: string | undefined;
   update: (chunk: Buffer) => unknown;
-  /** Whether it has a signature to check. */
+  /** Whether the request has a signature to verify. */
   isSigned: boolean;
-  /** Call it once the whole body has been through `update`, or sooner with a stated digest. Throws a 401 or 403. */
+  /**
+   * Verifies the signature, and throws a 401 or 403. Call it after the whole body has been passed to
+   * `update`, or earlier with the digest that the request declares.
+   */
   caller(bodySha256?: string): StorageCaller;
 }
 
@@ -53,7 +70,7 @@ export function authenticate(request: IncomingMessage, policy: AccessPolicy): Au
       caller: () => ({ tenant: claimed }),
     };
 
-  // As of now: an upload may outlast the key that it was signed with.
+  // The keys are read now, because the key that signed an upload may be rotated out before the upload ends.
   const accepted = candidateKeys(keys, claimed, policy);
   const match = (bodySha256?: string) => {
     try {
@@ -69,7 +86,7 @@ export function authenticate(request: IncomingMessage, policy: AccessPolicy): Au
     isSigned: true,
     caller(bodySha256) {
       const { tenant } = match(bodySha256);
-      // A derived key stays the same after its tenant has left, so it must be refused here.
+      // A derived key stays valid after its tenant is offboarded, so the tenant must be checked too.
       if (tenant && !policy.isTenant(tenant)) {
         throw new HttpError(403, notServed(tenant).message);
       }
@@ -96,7 +113,7 @@ function candidateKeys(
   ];
 }
 
-/** Where an upload for this tenant goes. */
+/** Returns the key under which a new upload of this tenant is stored. */
 export function newArchiveKey(owner: string | undefined, { identityOf }: AccessPolicy): ArchiveKey {
   return { owner, name: (owner && identityOf ? identityOf(owner) : UNRECORDED).newArchiveName() };
 }

@@ -1,3 +1,5 @@
+/** Enforces each tenant's `archiveBytes` budget. */
+
 import { getOrCreate } from "../base/data.ts";
 import { HttpError } from "../base/http-server.ts";
 import { KeyedLimiter } from "../base/limiter.ts";
@@ -6,19 +8,22 @@ import { bytesIn, type ArchiveStore } from "./store.ts";
 
 const CACHE_TTL_MS = 2 * SECOND;
 
-/** How long after an upload the store is listed again, where the upload did not wait for that. */
+/** How long after an upload the store is listed again, if the upload did not wait for a list. */
 const RECOUNT_AFTER_MS = 10 * SECOND;
 
-/** The part of what was free at the last count that may be stored without another. Other replicas do the same. */
+/**
+ * The fraction of the remaining budget that a replica may use before it lists the store again. It is small
+ * because other replicas do the same.
+ */
 const UNCOUNTED_SHARE = 1 / 16;
 
 interface UsageCount {
   listed: number;
-  /** What we have stored since that list began. */
+  /** The bytes that this replica has stored since that list began. */
   added: number;
 }
 
-/** Holds each tenant's archives to its `archiveBytes`. Only near that does an upload wait for the store to be listed. */
+/** An upload waits for a list of the store only when the tenant is near its budget. */
 export class ArchiveBudgets {
   readonly #store: ArchiveStore;
   readonly #budgetOf: (tenant: string) => number | undefined;
@@ -26,7 +31,7 @@ export class ArchiveBudgets {
   readonly #cachedUsage = new Map<string, Promise<number>>();
   readonly #counts = new Map<string, UsageCount>();
   readonly #recounting = new Set<string>();
-  /** The stated sizes of each tenant's uploads that are arriving. */
+  /** For each tenant, the sum of the declared sizes of the uploads in progress. */
   readonly #reserved = new Map<string, number>();
 
   constructor(store: ArchiveStore, budgetOf: (tenant: string) => number | undefined) {
@@ -34,7 +39,10 @@ export class ArchiveBudgets {
     this.#budgetOf = budgetOf;
   }
 
-  /** Remembered for a moment, since anyone who can reach us can ask. */
+  /**
+   * Returns the bytes that a tenant has stored. The result is cached briefly, because unauthenticated
+   * requests can cause this call.
+   */
   usageOf(tenant: string): Promise<number> {
     return getOrCreate(this.#cachedUsage, tenant, async () => {
       setTimeout(() => this.invalidate(tenant), CACHE_TTL_MS).unref();
@@ -46,7 +54,7 @@ export class ArchiveBudgets {
     });
   }
 
-  /** The tenant's archives have changed. */
+  /** Drops the cached usage. Call it when the tenant's archives have changed. */
   invalidate(tenant = ""): void {
     this.#cachedUsage.delete(tenant);
   }
@@ -57,8 +65,9 @@ export class ArchiveBudgets {
   }
 
   /**
-   * For an upload that is known to be the tenant's: those that are arriving must fit its budget together, or it could
-   * fill the store with ones that never end. Gives the way to say that it has ended.
+   * Reserves budget for an upload whose signature has been verified, and returns the function that releases
+   * it. A tenant's uploads in progress must fit its budget together, or the tenant could fill the store with
+   * uploads that never end.
    */
   async reserve(tenant: string | undefined, size: number): Promise<() => void> {
     if (!tenant) return () => undefined;
@@ -76,8 +85,9 @@ export class ArchiveBudgets {
   }
 
   /**
-   * Commits if there is room. If it throws, the caller must discard. Near its budget a tenant's uploads take turns.
-   * Replicas share no lock, so each looks again after its commit: of two that race, at least the later sees the other.
+   * Calls `commit` if the upload fits the budget. If this throws, the caller must discard the upload. Near
+   * the budget, a tenant's uploads are committed one at a time. Replicas share no lock, so each checks again
+   * after its commit: if two race, at least the later one sees both uploads.
    */
   async commitWithinBudget(
     tenant: string | undefined,
@@ -124,7 +134,7 @@ export class ArchiveBudgets {
     this.#recounting.add(tenant);
     setTimeout(() => {
       this.#recounting.delete(tenant);
-      // After a failure the next upload lists for itself, and reports it.
+      // If the list fails, the next upload lists the store itself and reports the error.
       this.usageOf(tenant).catch(() => this.#counts.delete(tenant));
     }, RECOUNT_AFTER_MS).unref();
   }

@@ -1,3 +1,8 @@
+/**
+ * Tests that storage loses no acknowledged archive and keeps no partial one when the process, the disk or S3
+ * fails.
+ */
+
 import { spawn } from "node:child_process";
 import { randomBytes, randomUUID } from "node:crypto";
 import { once } from "node:events";
@@ -30,7 +35,7 @@ vi.setConfig({ testTimeout: 180_000 });
 const minio = sharedMinio();
 const a = tenant("a");
 
-/** The service as a process of its own. `wrapper` is a command that ends by running its arguments. */
+/** Starts the service as a separate process. `wrapper` is a command that ends by running its arguments. */
 async function processOn({ settings }: Backend, wrapper: string[] = []) {
   const program = [process.execPath, "--import", "tsx", join(ROOT, "test/support/storage/process.ts")];
   const [command = "", ...args] = [...wrapper, ...program, JSON.stringify(settings)];
@@ -52,7 +57,7 @@ function stalledUpload(origin: string, size: number, sent: number) {
   return new Promise((resolve) => body.write(form(Buffer.alloc(size)).subarray(0, sent), resolve));
 }
 
-/** Gives the archive that was acknowledged before the kill. */
+/** Kills the service during an upload, and returns the ID of an archive that was acknowledged before that. */
 async function killMidway(backend: Backend): Promise<string> {
   const service = await processOn(backend);
   const content = randomBytes(MIB);
@@ -84,13 +89,13 @@ describe("a volume", () => {
       status: 507,
       text: expect.stringContaining("Enlarge"),
     });
-    // On the small filesystem, this fits only if the room was given back.
+    // On the small file system, this upload fits only if the space was freed.
     const id = await upload(a, randomBytes(MIB));
     expect(await list(a)).toEqual([id]);
     return backend;
   }
 
-  test.skipIf(!canMount)("that is full refuses an upload, and gives its room back", () =>
+  test.skipIf(!canMount)("that is full rejects an upload, and frees the space that it used", () =>
     overfill((dir) => [
       "unshare",
       "-rm",
@@ -109,7 +114,7 @@ describe("a volume", () => {
 
 type Fault = (request: IncomingMessage, response: ServerResponse, pass: () => Promise<unknown>) => unknown;
 
-/** Stands before MinIO. A fault that gives nothing lets the request through. */
+/** Starts a proxy in front of MinIO. If a fault returns nothing, the request is passed on. */
 async function faultyBucket() {
   const faults: { now?: Fault } = {};
   const relay = async (incoming: IncomingMessage, response: ServerResponse) => {
@@ -137,7 +142,7 @@ const isPart = ({ url }: IncomingMessage) => url!.includes("partNumber");
 const isCompletion = ({ method, url }: IncomingMessage) => method === "POST" && url!.includes("uploadId");
 
 describe.skipIf(!minioProgram)("a bucket", () => {
-  test("keeps what was acknowledged before SIGKILL, and what was not is cleared away once it is old", async () => {
+  test("keeps what was acknowledged before SIGKILL, and aborts an unfinished upload once it is old", async () => {
     const backend = bucketBackend(minio().url);
     const id = await killMidway(backend);
     const foreign = [`elsewhere/${backend.idPrefix}${randomUUID()}`, `${backend.idPrefix}report.pdf`];
@@ -158,12 +163,12 @@ describe.skipIf(!minioProgram)("a bucket", () => {
     ],
     ["a part's connection breaks", isPart, (_, response) => response.destroy()],
     [
-      "the completion fails under a 200",
+      "the completion fails with status 200",
       isCompletion,
       (_, response) => response.end(failure("InternalError")),
     ],
     [
-      "the completion's answer is lost",
+      "the response to the completion is lost",
       isCompletion,
       (_, response, pass) => pass().then(() => response.destroy()),
     ],
@@ -191,7 +196,7 @@ describe.skipIf(!minioProgram)("a bucket", () => {
 
   test.each<[string, Fault]>([
     ["is down", (_, response) => response.destroy()],
-    ["refuses us", (_, response) => response.writeHead(403).end(failure("AccessDenied"))],
+    ["denies access", (_, response) => response.writeHead(403).end(failure("AccessDenied"))],
   ])("that %s gives 503 and never 404, with the cause in the log alone", async (_, fault) => {
     const { faults, place: backend } = await faultyBucket();
     backend.settings.bucket.retryForMs = 0;
@@ -208,7 +213,7 @@ describe.skipIf(!minioProgram)("a bucket", () => {
     expect((await get(a, id)).text).toBe("code");
   });
 
-  test("that cannot be used stops the start, and says why", async () => {
+  test("that cannot be used fails the startup with the cause", async () => {
     const { faults, place: backend } = await faultyBucket();
     const open = (changes = {}) => S3Store.open({ ...backend.settings, ...changes }, silentLogger);
     const keys = { ...backend.settings.keys, secretAccessKey: "wrong" };
@@ -216,7 +221,7 @@ describe.skipIf(!minioProgram)("a bucket", () => {
     faults.now = (_, response) => response.writeHead(301, { "x-amz-bucket-region": "eu-west-1" }).end();
     await expect(open()).rejects.toThrow("region is eu-west-1");
     faults.now = (_, response) => response.end("<html>Sign in</html>");
-    await expect(open()).rejects.toThrow("not one of S3");
+    await expect(open()).rejects.toThrow("not from S3");
   });
 
   test("takes an upload while stalled ones hold every buffer", async () => {
@@ -225,7 +230,7 @@ describe.skipIf(!minioProgram)("a bucket", () => {
     await Promise.all(range(0, 8).map(() => stalledUpload(origin, MIB, 1000)));
     await eventually(async () => expect(await backend.contents()).toHaveLength(8));
     const digests: unknown[] = [];
-    // Such a part is sent again like any other.
+    // A part that is buffered in a file is retried like any other part.
     faults.now = (incoming, response) =>
       isPart(incoming) && digests.push(incoming.headers["x-amz-content-sha256"]) === 1 && response.destroy();
     const content = randomBytes(PART_BYTES + 1);
@@ -261,12 +266,12 @@ describe.skipIf(!minioProgram)("a bucket", () => {
     },
   );
 
-  test("is shared by replicas, which do not both give away the last of a budget", async () => {
+  test("is shared by replicas, which do not both use the rest of a budget", async () => {
     const { faults, place: backend } = await faultyBucket();
     const replicas = await Promise.all([0, 1].map(() => storageOn(backend, { budget: 9 })));
     expect((await replicas[1]!.get(a, await replicas[0]!.upload(a))).text).toBe("code");
 
-    // Each has found room before either commits.
+    // Both replicas pass the budget check before either commits.
     const held: (() => void)[] = [];
     faults.now = (incoming) =>
       isCompletion(incoming) &&
@@ -278,7 +283,7 @@ describe.skipIf(!minioProgram)("a bucket", () => {
     expect(await backend.contents()).toHaveLength(statuses.includes(200) ? 2 : 1);
   });
 
-  test("is listed over several pages, without what others keep in it", async () => {
+  test("is listed over several pages, without the objects of other programs", async () => {
     const { faults, place: backend } = await faultyBucket();
     const store = await S3Store.open({ ...backend.settings, pageSize: 2 }, silentLogger);
     await backend.put(`another-install/_tenant_/a/${randomUUID()}`, "x");

@@ -1,11 +1,15 @@
-/** The archives under a name that belong to an earlier tenant of that name. */
+/** Hides and purges the archives that belong to an earlier tenant of the same name. */
+
 import type { Identity } from "../api/identities.ts";
 import { Controller, watch } from "../kube/controller.ts";
 import { clusterRef } from "../kube/objects.ts";
 import type { Context } from "../component/context.ts";
 import type { ArchiveStore } from "./store.ts";
 
-/** The store, whose list of a tenant's archives leaves those out. So they are not shown, and count toward no budget. */
+/**
+ * Wraps a store so that a tenant's list leaves out those archives. They are then not shown, and count against
+ * no budget.
+ */
 export function withoutFormerTenants(
   store: ArchiveStore,
   identityOf: (name: string) => Identity,

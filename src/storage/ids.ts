@@ -1,15 +1,20 @@
-/** An archive's id is a prefix that depends on the store, and then its place: `[_tenant_/<owner>/]<name>`. */
+/**
+ * Builds and parses archive IDs. An ID is a prefix that depends on the store, followed by
+ * `[_tenant_/<owner>/]<name>`.
+ */
+
 import { unescape } from "node:querystring";
 import type { ArchiveKey } from "./store.ts";
 
 const TENANTS_FOLDER = "_tenant_";
 const UUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}";
-const ARCHIVE_PATH_PATTERN = new RegExp(
-  `^(?:${TENANTS_FOLDER}/([a-z0-9-]{1,63})/)?([A-Za-z0-9][\\w.-]{0,127})$`,
-);
+const RELATIVE_PATH = new RegExp(`^(?:${TENANTS_FOLDER}/([a-z0-9-]{1,63})/)?([A-Za-z0-9][\\w.-]{0,127})$`);
 const GENERATED_NAME = new RegExp(`^${UUID}$`);
 
-/** The folder of a tenant's archives, with a slash at its end. Without a tenant it is empty. */
+/**
+ * Returns the folder of a tenant's archives, with a trailing slash. Without a tenant, it returns an empty
+ * string.
+ */
 export function folderOf(owner: string | undefined): string {
   return owner ? `${TENANTS_FOLDER}/${owner}/` : "";
 }
@@ -18,19 +23,21 @@ export function relativePathOf({ owner, name }: ArchiveKey): string {
   return folderOf(owner) + name;
 }
 
-/** The key of what lies directly under `prefix`, if it can be an archive. */
+/** Returns the key of the archive at `path`, if `path` is `prefix` followed by a valid archive path. */
 export function keyUnder(prefix: string, path: string): ArchiveKey | undefined {
-  const [, owner, name] =
-    (path.startsWith(prefix) && ARCHIVE_PATH_PATTERN.exec(path.slice(prefix.length))) || [];
+  const [, owner, name] = (path.startsWith(prefix) && RELATIVE_PATH.exec(path.slice(prefix.length))) || [];
   return name ? { owner, name } : undefined;
 }
 
-/** Whether we or Fission could have chosen this name. */
+/** Returns whether the name is a UUID, as the names that Cladding and Fission generate are. */
 export function hasGeneratedName({ name }: ArchiveKey): boolean {
   return GENERATED_NAME.test(name);
 }
 
-/** An id that another store or another folder issued counts too, so that archives can move and Packages need not. */
+/**
+ * Parses an ID. It also accepts an ID with the prefix of another store or folder, so that archives can be
+ * moved without changing Packages.
+ */
 export function parseId(id: string, prefix: string): ArchiveKey | undefined {
   const direct = keyUnder(prefix, id) ?? keyUnder("", id);
   if (direct) return direct;
@@ -40,7 +47,10 @@ export function parseId(id: string, prefix: string): ArchiveKey | undefined {
   return moved && hasGeneratedName(moved) ? moved : undefined;
 }
 
-/** Every archive that a URL may mean, whether it leads to us, straight to the bucket or to a cache in front of it. */
+/**
+ * Returns the name of every archive that a URL may refer to. The URL can point to storagesvc, to the bucket,
+ * or to a cache in front of the bucket.
+ */
 export function namesIn(url = ""): string[] {
   return unescape(url).match(new RegExp(UUID, "g")) ?? [];
 }

@@ -1,18 +1,19 @@
+/** Lists the archives that Packages refer to. */
+
 import { Packages } from "../api/kinds.ts";
 import { transformPackage } from "../api/packages.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { listOnce } from "../kube/reflector.ts";
 import { namesIn } from "./ids.ts";
 
-/** A Package's mention of an archive. */
 export interface ArchiveReference {
   name: string;
   sha256?: string;
 }
 
 /**
- * What the Packages of a namespace, or of all, refer to now. It is a list and no cache, because a cache can be behind
- * without knowing it, and costs a watch.
+ * Returns the references of the Packages in one namespace, or in all namespaces. It lists them and uses no
+ * cache, because a cache can be out of date without any sign of it, and needs a watch.
  */
 export async function listReferences(
   kube: KubeClient,

@@ -1,3 +1,5 @@
+/** Tests the HTTP API of storagesvc, with the same suite for a volume and for S3. */
+
 import { randomBytes, randomUUID } from "node:crypto";
 import { statSync } from "node:fs";
 import { basename, join } from "node:path";
@@ -48,7 +50,7 @@ function storeSuite(newBackend: () => Backend): void {
     expect(statuses).toEqual([200, 404, 404, 404]);
   });
 
-  test("the stock CLI is told what makes it write a URL of ours", async () => {
+  test("Fission's CLI gets the storage type that makes it write a storagesvc URL", async () => {
     const { upload, get } = await storage();
     const { headers } = await get(SERVICE, await upload(a), "HEAD");
     expect(headers).toMatchObject({ "x-fission-storagetype": "local", "content-length": "4" });
@@ -80,7 +82,7 @@ function storeSuite(newBackend: () => Backend): void {
     }
   });
 
-  test("an archive with no owner is read by a tenant whose Package gives its SHA-256, and deleted by none", async () => {
+  test("an archive with no owner is read by a tenant whose Package has its SHA-256, and no tenant can delete it", async () => {
     const sums: Record<string, string> = { knows: sha256("code").toUpperCase(), guesses: sha256("other") };
     const { upload, get } = await storage({
       references: (name) => [{ name: basename(id), sha256: sums[name] }],
@@ -151,7 +153,7 @@ function storeSuite(newBackend: () => Backend): void {
   }
   const forged = { ...a, namespace: "b" };
 
-  test("a wrong signature is refused before the body where a digest is stated, and a large upload where none is", async () => {
+  test("before the body is read, a wrong signature is rejected if a digest is declared, and a large upload if none is", async () => {
     const { origin, post, place: backend } = await storage();
     expect((await begin(origin, forged, 2000 * MIB, { statesDigest: true }).answer).status).toBe(401);
     expect((await begin(origin, forged, 257 * MIB).answer).status).toBe(413);
@@ -204,7 +206,7 @@ function storeSuite(newBackend: () => Backend): void {
     ]).toEqual([404, 200, 404]);
   });
 
-  test("the pruner hears of uploads and of requests, but not of refused ones", async () => {
+  test("uploads and requests are reported to the pruner, unless they are rejected", async () => {
     const uses: string[] = [];
     const { upload, post, get } = await storage({ onUse: ({ owner }, use) => uses.push(`${owner} ${use}`) });
     const id = await upload(a);
@@ -213,7 +215,7 @@ function storeSuite(newBackend: () => Backend): void {
   });
 }
 
-test("wrongly signed uploads that stall hold half of the free room at most, and give way to the stock CLI", async () => {
+test("stalled uploads with a wrong signature use at most half of the free space, and are evicted for Fission's CLI", async () => {
   const backend = volumeBackend();
   const held = async () =>
     (await backend.contents()).reduce(
@@ -251,12 +253,12 @@ test("wrongly signed uploads that stall hold half of the free room at most, and 
   await eventually(async () => expect([statuses.length, await held()]).toEqual([4, 2 * MIB]));
 });
 
-test("far below a budget, uploads do not list the store, and it still holds to the byte", async () => {
+test("far below a budget, uploads do not list the store, and the budget is still enforced to the byte", async () => {
   const list = vi.spyOn(VolumeStore.prototype, "list");
   onTestFinished(() => list.mockRestore());
   const { upload, post } = await storageOn(volumeBackend(), { budget: 10_000 });
   for (let i = 0; i < 20; i++) await upload(a, "ten bytes.");
-  // Once for the first, and perhaps once beside them.
+  // The store is listed for the first upload, and perhaps once more in the background.
   expect(list.mock.calls.length).toBeLessThanOrEqual(2);
   expect((await post(a, "x".repeat(9801))).status).toBe(429);
   expect((await post(a, "x".repeat(9800))).status).toBe(200);

@@ -1,3 +1,5 @@
+/** The HTTP API of storagesvc, which uploads, downloads, lists and deletes archives. */
+
 import type { IncomingMessage } from "node:http";
 import { pipeline } from "node:stream/promises";
 import { ARCHIVE_PATH } from "../api/protocol.ts";
@@ -34,14 +36,14 @@ export interface StorageApi {
   policy: AccessPolicy;
   budgets: ArchiveBudgets;
   log: Logger;
-  /** Told of each archive that has been stored, or that someone who may read it has asked for. */
+  /** Called when an archive has been stored, and when an authorized caller requests it. */
   onUse: (key: ArchiveKey, use: "uploaded" | "requested") => void;
   uploadLimit?: number;
 }
 
 /**
- * On S3 too. To `s3` the stock CLI answers by writing a URL of Amazon's into the Package, whatever the endpoint is,
- * and that works for a public bucket only. To `local` it answers with a URL of ours.
+ * The storage type that is reported, even on S3. Given `s3`, Fission's CLI writes an AWS URL into the Package
+ * whatever the endpoint is, which works only for a public bucket. Given `local`, it writes a storagesvc URL.
  */
 const STORAGE_TYPE = "local";
 
@@ -61,7 +63,7 @@ export function storageRoutes(api: StorageApi): Handler {
     };
   };
 
-  // Another tenant's archive gets the same answer as one that does not exist.
+  // Another tenant's archive gets the same response as an archive that does not exist.
   const notFound = () => new HttpError(404, "No such archive.");
   const resolveArchive = async ({ method }: IncomingMessage, caller: StorageCaller, id: string | null) => {
     if (!id) throw new HttpError(400, "Name the archive with ?id=.");
@@ -90,7 +92,10 @@ export function storageRoutes(api: StorageApi): Handler {
     else response.end();
   };
 
-  /** Our clients state the body's digest, so that their signature can be checked before a byte is taken. */
+  /**
+   * Admits an upload or throws. Cladding's clients declare the body's digest, so their signature is verified
+   * before the body is read.
+   */
   const admit = async (
     { headers }: IncomingMessage,
     authentication: Authentication,
@@ -101,7 +106,8 @@ export function storageRoutes(api: StorageApi): Handler {
       authentication.caller(digest);
       return { end: await budgets.reserve(authentication.claimedTenant, size) };
     }
-    // Who is asking is not known until the body has ended. Until then the claim only saves a doomed upload.
+    // The caller is not verified until the body has ended. Until then, the claimed tenant is used only to
+    // reject early an upload that cannot fit.
     await budgets.check(authentication.claimedTenant, size);
     return authentication.isSigned ? unverified.admit(size) : { end: () => undefined };
   };

@@ -1,4 +1,5 @@
-/** Settings are only read here: nothing is connected to. */
+/** Tests how the settings are read. These tests connect to nothing. */
+
 import { afterEach, expect, test, vi } from "vitest";
 import { sdkFor } from "./s3/client.ts";
 import type { S3Settings } from "./s3/settings.ts";
@@ -35,7 +36,7 @@ test.each([
 ])("%j gives %s", async (variables, url) => {
   const place = settings({ ...KEYS, ...variables }).backend as S3Settings;
   const sdk = sdkFor(place);
-  // In the place of sending it.
+  // The handler reports the URL, and sends no request.
   sdk.config.requestHandler = {
     handle: ({ protocol, hostname, port, path }: URL & { path: string }) =>
       Promise.reject(new Error(`${protocol}//${hostname}${port ? `:${port}` : ""}${path}`)),

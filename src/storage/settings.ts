@@ -1,3 +1,5 @@
+/** Reads the settings of storagesvc from environment variables. */
+
 import { posix } from "node:path";
 import { Path } from "../api/names.ts";
 import { UserError } from "../base/errors.ts";
@@ -47,18 +49,21 @@ function s3Settings(): S3Settings {
   };
 }
 
-/** An endpoint with no scheme is plain HTTP, as in Fission, unless it is Amazon's. */
+/**
+ * Returns the origin of the S3 endpoint. As in Fission, an endpoint without a scheme uses plain HTTP, unless
+ * it is on AWS.
+ */
 function endpoint(): string | undefined {
   const value = optional("STORAGE_S3_ENDPOINT");
   if (!value) return undefined;
   const isAmazon = /\.amazonaws\.com(\.cn)?\/?$/.test(value);
   const url = URL.parse(value.includes("://") ? value : `http${isAmazon ? "s" : ""}://${value}`);
-  // The value is not quoted, since it may hold a password.
+  // The error does not quote the value, because the value may contain a password.
   if (!url || !["http:", "https:"].includes(url.protocol) || url.username || url.password)
     throw new UserError(
       "STORAGE_S3_ENDPOINT must be a URL with no login in it, such as https://store.example:9000.",
     );
-  // The SDK knows the region's own.
+  // For the global AWS endpoint, the SDK chooses the endpoint of the region.
   return url.host === "s3.amazonaws.com" ? undefined : url.origin;
 }
 
@@ -72,7 +77,10 @@ function keyPrefix(): string {
   return folders.flatMap((folder) => (["", "."].includes(folder) ? [] : `${folder}/`)).join("");
 }
 
-/** The SDK reads the second pair too, but would keep the line break that a Secret's value often ends in. */
+/**
+ * Returns static credentials, if any are set. The SDK could read the `AWS_` variables itself, but it would
+ * keep the line break in which a Secret's value often ends.
+ */
 function keys(): S3Settings["keys"] {
   for (const prefix of ["STORAGE_S3", "AWS"]) {
     const [id, secret] = [`${prefix}_ACCESS_KEY_ID`, `${prefix}_SECRET_ACCESS_KEY`];

@@ -1,3 +1,5 @@
+/** Starts the storage service (storagesvc), which stores and serves the archives of Packages. */
+
 import { grantsArchives } from "../api/identities.ts";
 import { Port } from "../api/names.ts";
 import { ARCHIVE_PATH } from "../api/protocol.ts";
@@ -26,17 +28,17 @@ export interface StorageSettings {
   pruning: PruningSettings & { enabled: boolean };
 }
 
-/** Twice the longest that a request may last. */
+/** The age at which an unfinished upload is aborted. It is twice the longest time that a request may take. */
 const ABANDONED_UPLOAD_MS = 60 * MINUTE;
 
-/** Every replica serves. The leader alone deletes anything unasked. */
+/** Every replica serves requests. Only the leader prunes, purges and aborts unfinished uploads. */
 export async function startStorage(
   context: KeyedContext,
   { backend: place, acceptStockCli, pruning }: StorageSettings,
 ): Promise<RunningComponent> {
   const { kube, keys, tenants, addresses, log, signal } = context;
   const identityOf = (name: string) => tenants.identities.of(name);
-  // The AWS SDK is loaded only where it is used.
+  // The AWS SDK is loaded only if S3 is used.
   const fullStore: ArchiveStore =
     "volume" in place
       ? await VolumeStore.open(place.volume, place.isShared)
@@ -71,7 +73,8 @@ export async function startStorage(
     policy,
     budgets,
     log,
-    // With pruning off, a request still ends a quarantine, which would otherwise run out unseen.
+    // Even with pruning off, a request must end a quarantine. Otherwise the archive would be deleted when
+    // pruning is turned on again.
     onUse: (key, use) => (pruning.enabled || use === "requested") && records.recordUse(key, use),
   });
   const listener = await listen(

@@ -1,7 +1,12 @@
+/** The interface of an archive store, which the volume and S3 backends implement. */
+
 import type { Readable } from "node:stream";
 
 export interface ArchiveKey {
-  /** The tenant that it was uploaded for. Absent when the caller used the service's own key and named none. */
+  /**
+   * The tenant that the archive was uploaded for. It is absent if the caller used the service's own key and
+   * named no tenant.
+   */
   owner?: string;
   name: string;
 }
@@ -10,32 +15,41 @@ export interface Archive extends ArchiveKey {
   size: number;
 }
 
-/** Content that has been received, but that nobody can read yet. */
+/** An archive that has been received, but cannot be read yet. */
 export interface StagedArchive {
-  /** Durable once it resolves. */
+  /** Makes the archive readable. The archive is durable when this resolves. */
   commit(): Promise<void>;
-  /** Leaves nothing, even after a commit that has failed halfway. */
+  /** Removes everything that was stored, even after a commit that failed halfway. */
   discard(): Promise<void>;
 }
 
 export interface ArchiveStore {
-  /** What the ids of new archives begin with. */
+  /** The prefix of the IDs of new archives. */
   readonly idPrefix: string;
-  /** `content` gives exactly `size` bytes or throws. A failure leaves nothing. */
+  /**
+   * Receives an archive. `content` must yield exactly `size` bytes or throw. After a failure, nothing is left
+   * in the store.
+   */
   stage(key: ArchiveKey, content: AsyncIterable<Buffer>, size: number): Promise<StagedArchive>;
   sizeOf(key: ArchiveKey): Promise<number | undefined>;
   open(key: ArchiveKey): Promise<{ size: number; content: Readable } | undefined>;
-  /** Says whether there was anything to remove. */
+  /** Removes an archive, and returns whether it existed. */
   remove(key: ArchiveKey): Promise<boolean>;
-  /** One tenant's archives, or without `owner` all of them. */
+  /** Lists one tenant's archives, or all archives if `owner` is absent. */
   list(owner?: string): Promise<Archive[]>;
-  /** The bytes that are free, where there is an end to them. */
+  /** Returns the free space. A store without a fixed capacity does not have this method. */
   freeBytes?(): Promise<number>;
-  /** Clears away uploads that began before this time and never ended, where a restart does not. */
+  /**
+   * Aborts the unfinished uploads that began before this time. A store that removes them at startup does not
+   * have this method.
+   */
   abortUploadsBefore?(before: number): Promise<void>;
 }
 
-/** What is behind a store has failed or refused. The message is for the operator, and not for a tenant. */
+/**
+ * The store's backend has failed or has rejected a request. The message is for the operator, and must not be
+ * sent to a tenant.
+ */
 export class StoreError extends Error {}
 
 export function bytesIn(archives: Archive[]): number {

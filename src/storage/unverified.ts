@@ -1,3 +1,8 @@
+/**
+ * Limits the space used by uploads whose signature can be verified only after their last byte. Fission's CLI
+ * and fetchers send such uploads.
+ */
+
 import { HttpError } from "../base/http-server.ts";
 import { formatBytes, MIB } from "../base/streams.ts";
 import type { ArchiveStore } from "./store.ts";
@@ -8,15 +13,15 @@ interface UnverifiedLimits {
   uploads: number;
 }
 
-/** `bytesPerUpload` is what Fission's own storage takes of a signed request. */
+/** `bytesPerUpload` is the limit that Fission's storage service has for a signed request. */
 const LIMITS: UnverifiedLimits = { bytesPerUpload: 256 * MIB, bytes: 512 * MIB, uploads: 256 };
 
 export interface AdmittedUpload {
-  /** Is shown each chunk before the store is. */
+  /** Must be called with each chunk before the chunk goes to the store. */
   count?: (chunk: Buffer) => void;
-  /** Aborts, with the answer, when the upload has to make room. */
+  /** Aborts when the upload is evicted. The reason is the HTTP error to send. */
   signal?: AbortSignal;
-  /** Call it when the upload has been stored or discarded. */
+  /** Must be called when the upload has been stored or discarded. */
   end: () => void;
 }
 
@@ -27,8 +32,8 @@ interface Upload {
 }
 
 /**
- * The room for uploads whose signature can be checked only when their last byte has come, as with Fission's CLI and
- * fetchers. When it is full, the upload that has held the most for the longest is ended, so none can keep others out.
+ * When a limit is reached, the upload with the largest product of size and age is evicted, so that no upload
+ * can block the others.
  */
 export class UnverifiedUploads {
   readonly #store: Pick<ArchiveStore, "freeBytes">;
@@ -48,7 +53,7 @@ export class UnverifiedUploads {
         413,
         `An archive from this client may hold ${formatBytes(bytesPerUpload)} at most. Upload it with a current clad.`,
       );
-    // The other half stays free for the uploads that are known to be signed.
+    // Half of the free space is kept for uploads whose signature has been verified.
     const capacity = Math.min(bytes, (((await this.#store.freeBytes?.()) ?? Infinity) + this.#bytes) / 2);
     if (size > capacity)
       throw new HttpError(507, "The storage volume has no room for this archive. Enlarge it.");

@@ -1,3 +1,5 @@
+/** Parses a multipart upload, and streams its file to the store. */
+
 import type { IncomingMessage } from "node:http";
 import { pipeline } from "node:stream/promises";
 import { Busboy, type BusboyHeaders, type BusboyInstance } from "@fastify/busboy";
@@ -13,18 +15,18 @@ const FILE_START_TIMEOUT_MS = MINUTE;
 const MALFORMED = `Send the archive as the multipart/form-data field "${FIELD}".`;
 
 interface UploadOptions {
-  /** What the sender says that the archive holds. */
+  /** The size of the archive that the sender has declared. */
   size: number;
-  /** Of the whole body. */
+  /** The maximum size of the whole body. */
   limit: number;
-  /** Is shown every byte of the body. */
+  /** Called with every chunk of the body. */
   observe: (chunk: Buffer) => unknown;
   stage: (content: AsyncIterable<Buffer>) => Promise<StagedArchive>;
-  /** Ends the upload with its reason, however long the sender stalls. */
+  /** Fails the upload with the signal's reason, even if the sender has stalled. */
   signal?: AbortSignal;
 }
 
-/** Streams the file of a multipart upload to `stage`. A failure leaves nothing. */
+/** Streams the file of a multipart upload to `stage`. After a failure, nothing is left in the store. */
 export async function receiveUpload(
   request: IncomingMessage,
   { size, limit, observe, stage, signal }: UploadOptions,
@@ -33,7 +35,7 @@ export async function receiveUpload(
   let staging: Promise<StagedArchive> | undefined;
 
   parser.on("file", (field, content) => {
-    // A store may take a moment to start reading, and meets the error then.
+    // The store may start reading a moment later, and gets the error then.
     content.on("error", () => undefined);
     if (field !== FIELD || staging) return void content.resume();
     parser.once(
@@ -44,14 +46,16 @@ export async function receiveUpload(
     staging.catch((error: Error) => parser.destroy(error));
   });
 
-  // The parser never finishes a form that closes before its first part, nor does it take all that follows.
+  // If a form closes before its first part, the parser never finishes, and stops reading the rest of the
+  // body.
   const timer = setTimeout(
     () => void (staging ?? parser.destroy(new Error("no file"))),
     FILE_START_TIMEOUT_MS,
   );
   async function* body() {
     yield* tapped(limited(bodyOf(request), limit), observe);
-    // Thrown, since from Node.js 22 on a pipeline misses the error of a parser that is destroyed at this point.
+    // The error is thrown, because from Node.js 22 on, a pipeline misses the error of a parser that is
+    // destroyed at this point.
     if (!staging && parser.writableLength === 0) throw new Error("no file");
   }
 

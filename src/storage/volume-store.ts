@@ -1,3 +1,5 @@
+/** Stores archives as files on a volume. */
+
 import { createWriteStream } from "node:fs";
 import { mkdir, open, readdir, rename, rm, stat, statfs, unlink } from "node:fs/promises";
 import { dirname, join, relative } from "node:path";
@@ -12,12 +14,14 @@ import type { Archive, ArchiveKey, ArchiveStore, StagedArchive } from "./store.t
 
 const ARCHIVES = "fission-functions";
 
-/** Each read is a trip to the thread pool, and a cold start waits for them all. */
+/** Reads are large, because each read goes through the thread pool and a cold start waits for all of them. */
 const READ_SIZE = 512 * KIB;
 
-/** Archives as files. */
 export class VolumeStore implements ArchiveStore {
-  /** An id is the file's path in the pod, as in Fission, so that stored URLs outlive a change of either. */
+  /**
+   * As in Fission, an ID is the file's path in the pod, so stored URLs keep working after a takeover or a
+   * rollback.
+   */
   readonly idPrefix = `${Path.archives}/${ARCHIVES}/`;
   readonly #volume: string;
   readonly #archives: string;
@@ -29,10 +33,13 @@ export class VolumeStore implements ArchiveStore {
     this.#volume = dirname(this.#archives);
   }
 
-  /** With `isShared`, the process that this one replaces may still be taking uploads. */
+  /**
+   * Opens the store. `isShared` means that the process being replaced may still be receiving uploads on this
+   * volume.
+   */
   static async open(volume: string, isShared = false): Promise<VolumeStore> {
     const store = new VolumeStore(volume);
-    // What is still here was never acknowledged.
+    // Any upload that is still in this folder was never acknowledged.
     if (!isShared) await rm(store.#incoming, { recursive: true, force: true });
     await Promise.all([store.#archives, store.#incoming].map((dir) => mkdir(dir, { recursive: true })));
     await flush(store.#volume);
@@ -99,7 +106,7 @@ export class VolumeStore implements ArchiveStore {
   }
 }
 
-/** Some filesystems find out only when the file is flushed. */
+/** Turns a full disk into a 507. Some file systems report a full disk only when the file is flushed. */
 function rethrowAsHttpError(cause: unknown): never {
   if (!["ENOSPC", "EDQUOT", "EFBIG"].includes(errorCodeOf(cause) ?? "")) throw cause;
   throw new HttpError(507, "The storage volume has no room for this archive. Enlarge it.", { cause });

@@ -1,3 +1,5 @@
+/** Tests the build manager on a cluster, with real builder pods. */
+
 import { readdirSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, onTestFinished, test } from "vitest";
@@ -24,7 +26,7 @@ const packageOf = async (name: string) => ({
 });
 const deploymentOf = async (ref: Ref) => (await kube.get(Packages, ref))!.spec.deployment!.url!;
 
-/** A source whose answer comes from a dependency, which npm installs as a link. */
+/** Returns a source whose response comes from a dependency, which npm installs as a link. */
 function shop(answer: string): string {
   files.file("shop/package.json", JSON.stringify({ name: "shop", dependencies: { word: "file:word" } }));
   files.file("shop/word/package.json", JSON.stringify({ name: "word", version: "1.0.0" }));
@@ -42,7 +44,7 @@ async function sourceOf(name: string, script: string) {
   return { literal: readFileSync(zip, "base64") };
 }
 
-/** A Package that is built by a shell script. */
+/** Creates a Package that is built by a shell script. */
 async function scripted(name: string, script: string, spec: Partial<Package["spec"]> = {}): Promise<Ref> {
   const source = await sourceOf(name, script);
   await kube.create(Packages, {
@@ -132,7 +134,7 @@ test("a function that was given its code can be given a source instead", async (
   await cluster.answers(path, "built");
 });
 
-test("builds wait for the tenant's budget, say so, and show in its use", async () => {
+test("builds over the tenant's budget wait and report why, and running builds count in its usage", async () => {
   const first = await scripted("first", gate("first"));
   await started("first");
   const second = await scripted("second", COPY);
@@ -142,7 +144,7 @@ test("builds wait for the tenant's budget, say so, and show in its use", async (
   for (const ref of [first, second]) await built(ref, "BuildSucceeded");
 });
 
-test("a build outlives its builder's death, and a move of the builders waits for it", async () => {
+test("a build is retried when its builder pod is deleted, and moving the builders waits for the build", async () => {
   const ref = await scripted("hardy", gate("hardy"));
   await started("hardy");
   rmSync(join(files.dir, "hardy.started"));
@@ -161,7 +163,7 @@ test("a build outlives its builder's death, and a move of the builders waits for
   );
 });
 
-test("a deployment that is given during a build stops it, and is not replaced by it", async () => {
+test("a deployment archive that is set during a build stops the build, and is not overwritten", async () => {
   const ref = await scripted("hotfix", `mktemp; mkdir "$DEPLOY_PKG"; ${gate("hotfix")}`);
   await started("hotfix");
   const pod = await builderPod();
@@ -201,7 +203,7 @@ test("kubectl apply builds a changed source or command once, and nothing else", 
   expect(readFileSync(tally, "utf8")).toBe("a 1\nb 1\nb 2\n");
 });
 
-test("builds that share a pod each show their own output as it comes, and write nothing while silent", async () => {
+test("builds that share a pod each show their own output live, and write no status while they print nothing", async () => {
   await cluster.changeTenant(namespace, { budget: { concurrentBuilds: 2 } });
   const talk = (name: string) => scripted(name, `echo ${name} begins >&2; ${gate(name)}; echo ${name} ends`);
   const quiet = await talk("quiet");
@@ -217,7 +219,7 @@ test("builds that share a pod each show their own output as it comes, and write 
   expect(await logOf(quiet)).toBe("quiet begins\nquiet ends\n");
 });
 
-test("a build that prints its builder's key shows it nowhere", async () => {
+test("a builder's key is hidden in the output of a build that prints it", async () => {
   const key = atob((await kube.get(Secrets, { namespace, name: AUTH_SECRET }))!.data!.builderKey!);
   const ref = await scripted("careless", `echo KEY=${key}; ${gate("careless")}; exit 1`);
   await eventually(async () => expect(await logOf(ref)).toBe("KEY=[hidden]\n"));
@@ -234,7 +236,7 @@ test("a script that makes nothing at $DEPLOY_PKG fails its build", async () => {
   expect(await built(await scripted("idle", "true"), "BuildFailed")).toContain("made nothing at $DEPLOY_PKG");
 });
 
-test("a build that kills its builder is tried three times, and its files go with the pods", async () => {
+test("a build that kills its builder is tried three times, and its files are removed with the pods", async () => {
   const tally = files.file("fatal.tally", "");
   const ref = await scripted("fatal", `echo $HOSTNAME >> ${tally}; kill $PPID; sleep 600`);
   await eventually(async () => expect(await built(ref, "BuildRunning")).toContain("Attempt 1 of 3 failed"));
@@ -255,7 +257,7 @@ test("a new build manager starts a build again, in a new pod", async () => {
   expect(await logOf(ref)).toBe(`${(await builderPod()).metadata.name}\n`);
 });
 
-test("a build waits for storage, and says so", async () => {
+test("a build waits for storage, and reports that", async () => {
   const scale = (replicas: number) =>
     cluster.kubectl(`scale -n cladding deployment storagesvc --replicas ${replicas}`);
   const ref = { namespace, name: "stranded" };
@@ -278,7 +280,7 @@ test("a build whose result storage has refused three times is tried again by its
   await built(ref, "BuildSucceeded");
 });
 
-test("a source that is damaged fails for good", async () => {
+test("a damaged source fails without a retry", async () => {
   const literal = Buffer.from("PK\x03\x04 and no more of a zip").toString("base64");
   expect(await built(await scripted("damaged", COPY, { source: { literal } }), "BuildFailed")).toContain(
     "cannot be unpacked",
@@ -291,14 +293,14 @@ test("the binary builder runs build.sh, and keeparchive keeps a built file as it
     runtime: { image: "fission/binary-env" },
     builder: { image: "ghcr.io/fission/binary-builder:1.32.3", command: "build" },
   });
-  // Neither executable nor saved on Unix.
+  // The script is not executable, and has Windows line endings.
   const script = files.file("shell/build.sh", `#!/bin/sh\r\necho 'basename "$0"' > "$DEPLOY_PKG"\r\n`);
   await cluster.clad(`fn create -n ${namespace} --name shell --env shell --url /makers/shell --src`, script);
   await cluster.answers("/makers/shell", "deployarchive");
   await kube.delete(Environments, { namespace, name: "shell" });
 });
 
-test("a command may use the shell, and need not know of $DEPLOY_PKG", async () => {
+test("a command may use the shell, and does not have to use $DEPLOY_PKG", async () => {
   const scripts = { build: "cp template.js index.js" };
   files.file("chained/package.json", JSON.stringify({ scripts }));
   files.file(
@@ -348,7 +350,7 @@ test("a tenant's own Deployment with a builder's name is left as it is", async (
   await kube.delete(Environments, { namespace, name: "taken" });
 });
 
-test("a rebuild that was asked for and fails says so", async () => {
+test("a requested rebuild that fails reports the failure", async () => {
   const ref = await scripted("fickle", `test ! -e ${files.dir}/fickle.broken && ${COPY}`);
   await built(ref, "BuildSucceeded");
   files.file("fickle.broken", "");
@@ -376,7 +378,7 @@ test("a build cannot have the fetcher pack what lies outside the shared folder",
   );
 });
 
-test("a Package says what its Environment lacks, and is built once that is mended", async () => {
+test("a Package reports what its Environment lacks, and is built once that is fixed", async () => {
   const ref = await scripted("patient", COPY, { environment: { name: "late" } });
   await cluster.reason(Packages, ref, "EnvironmentNotFound");
   await cluster.environment(namespace, "late", { poolsize: 0 });
@@ -399,11 +401,11 @@ test("a Package says what its Environment lacks, and is built once that is mende
   await cluster.reason(Packages, ref, "BuildSucceeded");
 });
 
-test("an archive that never returns is built again, others are not, and a build has a deadline", async () => {
+test("only a Package whose archive stays missing is rebuilt, and a build has a timeout", async () => {
   const [lost, kept] = ["first", "second"].map((name) => ({ namespace, name })) as [Ref, Ref];
   const before = [await deploymentOf(lost), await deploymentOf(kept)];
   rmSync(join(summary.dir, "archives", new URL(before[0]!).searchParams.get("id")!.replace("/fission/", "")));
-  // As a restore leaves it.
+  // This is the state in which a restore leaves the Package.
   await kube.patch(Packages, kept, { status: null }, { subresource: "status" });
   await cluster.restart(["buildermgr"], { CLADDING_REBUILD_AFTER: "2", CLADDING_BUILD_TIMEOUT: "6" });
   try {

@@ -1,4 +1,8 @@
-/** A propagator in this process, on the real API server, with something of ours in between. */
+/**
+ * Runs a propagator in this process against the real API server, and injects faults into the requests between
+ * them.
+ */
+
 import { setImmediate } from "node:timers/promises";
 import { expect, onTestFinished, test } from "vitest";
 import { Propagations } from "../../src/api/kinds.ts";
@@ -25,7 +29,10 @@ import { asking, granting, secretsOn, TO } from "../support/secrets.ts";
 
 const { create, link, arrives, rotate, annotate, passwordOf, reported } = secretsOn(cluster.kube);
 
-/** It lists the namespaces `<home>-a`, `-b` and `-c`, and has the rights of the standalone chart in the first two. */
+/**
+ * Starts a propagator for the namespaces `<controlPlane>-a`, `-b` and `-c`. It has the standalone chart's
+ * rights in the first two.
+ */
 async function propagator(controlPlane: string) {
   const namespaces = ["a", "b", "c"].map((suffix) => `${controlPlane}-${suffix}`);
   const user = accountOf("fission-propagator", controlPlane);
@@ -94,7 +101,7 @@ const isWriteTo = ({ method, target }: HttpRequest, { namespace, name }: Ref) =>
   method === "PATCH" && target.includes(`/${namespace}/secrets/${name}`);
 
 test.each(["withdraws", "is replaced"])(
-  "29: a target that %s between our read and our write is not written",
+  "29: a target that %s between the propagator's read and its write is not written",
   async (how) => {
     const { faults, ends } = await propagator(`raced-${how[0]}`);
     const [[source, target], [, witness]] = [ends("db"), ends("witness")];
@@ -114,7 +121,7 @@ test.each(["withdraws", "is replaced"])(
   },
 );
 
-test("a rotation that follows a revocation does not get out, even if the revocation is heard of last", async () => {
+test("a rotation after a revocation is not copied, even if the watch reports the revocation last", async () => {
   const { faults, relay, ends, stopped } = await propagator("overtaken");
   const [[source, target], [, witness]] = [ends("db"), ends("witness")];
   await link(source, witness);
@@ -134,7 +141,7 @@ test("a rotation that follows a revocation does not get out, even if the revocat
   expect(await passwordOf(target)).toBe("first");
 });
 
-test("nor does one whose consent is revoked while the data is being read", async () => {
+test("a rotation is not copied if consent is revoked while the data is being read", async () => {
   const { faults, ends, shows } = await propagator("midway");
   const [source, target] = ends("db");
   await create(source, {}, "first");
@@ -149,7 +156,7 @@ test("nor does one whose consent is revoked while the data is being read", async
   faults.before = async (request) => {
     if (request.method || !request.target.endsWith("/midway-a/secrets/db")) return;
     await cluster.kube.patch(Propagations, source, { spec: { propagateTo: [] } });
-    // The propagator's own word that it has heard.
+    // The status shows that the propagator has seen the change.
     await eventually(async () => expect(await listsTarget()).toBe(false));
   };
   await rotate(source, "second");
@@ -158,7 +165,7 @@ test("nor does one whose consent is revoked while the data is being read", async
 });
 
 test.each(["closes", "goes silent", "has expired"])(
-  "30: a watch that %s shows as stalled, and what it missed arrives",
+  "30: a watch that %s is reported as stalled, and the changes that it missed are copied later",
   async (how) => {
     const { faults, relay, shows, ends } = await propagator(`cut-${how[0]}`);
     const [[source, target], [doomed, orphan]] = [ends("db"), ends("doomed")];
@@ -172,7 +179,7 @@ test.each(["closes", "goes silent", "has expired"])(
     await rotate(source, "second").then(() => cluster.kube.delete(Secrets, doomed));
     await shows("cladding_propagation_stalled_watches 3");
 
-    // The API server's own answer to a version that it no longer has.
+    // An old resourceVersion makes the real API server report that the watch has expired.
     const aged = new Set<string>();
     faults.before = (request) => {
       const path = request.target.split("?")[0]!;
@@ -213,7 +220,7 @@ test("32: a wide fan-out whose writes hang starves no other namespace, and unrel
   expect(requests.filter((request) => request.includes("unrelated"))).toEqual([]);
 });
 
-test("33: it works where it has rights, and says that the rest is forbidden", async () => {
+test("33: the propagator works where it has rights, and reports other namespaces as forbidden", async () => {
   const { ends, shows } = await propagator("partial");
   const [source, target, closed] = ends("db");
   await link(source, target);

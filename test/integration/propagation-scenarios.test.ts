@@ -1,4 +1,8 @@
-/** Each situation has its number in docs/reference/requirements.md. Those that need a fault are in propagation-faults. */
+/**
+ * Tests the propagation scenarios that docs/reference/requirements.md numbers. Those that need a fault are in
+ * propagation-faults.test.ts.
+ */
+
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Secret } from "kubernetes-types/core/v1.js";
@@ -45,7 +49,10 @@ function resource(source: Ref, targets: Ref[], spec: Partial<Propagation["spec"]
   });
 }
 
-/** Once `witness` has a later rotation, the propagator has had its chance with every other target of the source. */
+/**
+ * Rotates the source and waits until `witness` has the new password. By then, the propagator has processed
+ * the source's other targets.
+ */
 async function rotateAndWitness(source: Ref, witness: Ref, password = "second") {
   await rotate(source, `${password}?`).then(() => arrives(witness, `${password}?`));
   await rotate(source, password).then(() => arrives(witness, password));
@@ -71,7 +78,7 @@ describe.concurrent("restores", () => {
     },
   );
 
-  test("2: Crossplane's UID annotations work untouched, under UIDs that are long gone", async () => {
+  test("2: Crossplane's UID annotations work unchanged, even if those UIDs no longer exist", async () => {
     const [source, target] = ends("legacy");
     const uid = "0b7e3f4c-5f0e-4d3b-9a55-3f6f2f1c8e10";
     const from = {
@@ -102,7 +109,7 @@ describe.concurrent("restores", () => {
     },
   );
 
-  test("5: a target that comes before its source, or before the resource that clears, is left whole", async () => {
+  test("5: a target that is restored before its source, or before the resource that clears it, keeps its data", async () => {
     const [source, target] = ends("early");
     await create(source, {}, "first");
     await resource(source, [target], { onRevoke: "Clear" });
@@ -120,7 +127,7 @@ describe.concurrent("restores", () => {
     await rotate(source, "second").then(() => arrives(target, "second"));
   });
 
-  test("6: a copy in another namespace receives nothing, feeds nobody, keeps its data, and is offered a remap", async () => {
+  test("6: a copy in another namespace neither receives nor gives data, keeps its data, and gets a hint to remap", async () => {
     const [source, target, clone] = ends("cloned");
     await link(source, target);
     await restore(await read(target), clone);
@@ -130,7 +137,7 @@ describe.concurrent("restores", () => {
     expect(await passwordOf(clone)).toBe("first");
   });
 
-  test("7: a consent that a restore brings back counts, and both sides are told", async () => {
+  test("7: consent that a restore brings back is valid, and both Secrets get an Event", async () => {
     const [source, target] = ends("revived");
     await link(source, target);
     const saved = await read(source);
@@ -141,7 +148,7 @@ describe.concurrent("restores", () => {
     await rotate(source, "second").then(() => arrives(target, "second"));
   });
 
-  test("8, 21: only data is copied, the target keeps what is its own, and nothing gets a finalizer", async () => {
+  test("8, 21: only data is copied, the target keeps its own metadata, and nothing gets a finalizer", async () => {
     const [source, target] = ends("tracked");
     const owner = await kube.create(ConfigMaps, { metadata: source });
     const theirs = {
@@ -174,7 +181,7 @@ describe.concurrent("restores", () => {
 });
 
 describe.concurrent("consent", () => {
-  test("9: one side alone moves nothing, and a target cannot tell a missing source from an unwilling one", async () => {
+  test("9: consent from one side copies nothing, and a target cannot tell a missing source from one that does not consent", async () => {
     const [source, eager, silent] = ends("guarded");
     const witness = { namespace: "share", name: "guarded" };
     await create(eager, { ...asking(source), "cladding.dev/filled-as": keyOf(eager) });
@@ -211,7 +218,7 @@ describe.concurrent("consent", () => {
   });
 
   test.for(["edited", "deleted"])(
-    "10: with Clear, a resource that is %s empties only what we filled, as its type allows",
+    "10: with Clear, a resource that is %s empties only the targets that Cladding filled, as far as their type allows",
     async (how) => {
       const [source, filled, own] = ends(`cleared-${how}`);
       const tls = { type: "kubernetes.io/tls", data: { "tls.crt": "Yw==", "tls.key": "aw==" } };
@@ -243,7 +250,7 @@ describe.concurrent("consent", () => {
     expect(await passwordOf(target)).toBe("first");
   });
 
-  test("12, 13: a deleted source leaves its targets stale until it returns, and a new target is filled unasked", async () => {
+  test("12, 13: a deleted source leaves its targets stale until it returns, and a recreated target is filled automatically", async () => {
     const [source, target] = ends("replaced");
     await link(source, target);
     await kube.delete(Secrets, source).then(() => reported(target, "Stale"));
@@ -253,7 +260,7 @@ describe.concurrent("consent", () => {
     await create(target, asking(source)).then(() => arrives(target, "second"));
   });
 
-  test("14: a grant with no target is in the audit and in a metric, and a newcomer under that name is served", async () => {
+  test("14: a grant with no target is in the audit and in a metric, and a new Secret of that name receives the data", async () => {
     const [source, target] = ends("forgotten");
     await link(source, target);
     await kube.delete(Secrets, target);
@@ -268,7 +275,7 @@ describe.concurrent("consent", () => {
     await create(target, asking(source), "newcomer's").then(() => arrives(target, "first"));
   });
 
-  test("15: a namespace that comes later is served, and one that is going draws no storm of retries", async () => {
+  test("15: a namespace that is created later is served, and a terminating namespace causes no flood of retries", async () => {
     const [source, witness] = ends("later");
     const target = { namespace: "share-later", name: "later" };
     await create(source, granting(target, witness), "first");
@@ -287,7 +294,7 @@ describe.concurrent("consent", () => {
     );
   });
 
-  test("every form is read, and a plain key stays with the target that it first served", async () => {
+  test("every annotation format is read, and a plain key stays with the target that it first served", async () => {
     const [source, plain, listed] = ends("forms");
     const single = { namespace: "share", name: "single" };
     const oneToOne = (side: string, { namespace, name }: Ref) => ({
@@ -319,7 +326,7 @@ describe.concurrent("consent", () => {
   });
 });
 
-test("a plain key serves nobody while another reading's namespace exists, though it takes no part", async () => {
+test("a plain key serves no target while another candidate's namespace exists, even if that is not enrolled", async () => {
   const [source] = ends("outsider");
   const [squatter, witness] = [
     { namespace: "share", name: "out-db" },
@@ -347,7 +354,7 @@ describe.concurrent("content", () => {
     await eventually(async () => expect((await read(target)).data).toEqual(data));
   });
 
-  test("17: data goes into a target of another type if it suits that, and otherwise the target is told and kept", async () => {
+  test("17: data is copied to a target of another type if it is valid there, and otherwise the target is unchanged and gets an Event", async () => {
     const [source, suited, unsuited] = ends("typed");
     await create(source, granting(suited, unsuited), "first");
     await create(suited, asking(source), "old", { type: "kubernetes.io/basic-auth" });
@@ -364,7 +371,7 @@ describe.concurrent("content", () => {
     ]);
   });
 
-  test("18: an immutable target is fine while it is equal, and is told once when it is not", async () => {
+  test("18: an immutable target is synced while it equals its source, and gets one Event when it does not", async () => {
     const [source, frozen, witness] = ends("frozen");
     await create(source, granting(frozen, witness), "first");
     await create(frozen, asking(source), "first", { immutable: true });
@@ -392,7 +399,7 @@ describe.concurrent("content", () => {
     },
   );
 
-  test("20: a reset is mended at once, and one that keeps coming is named", async () => {
+  test("20: a reset is corrected at once, and a program that keeps resetting the target is named", async () => {
     const [source, target] = ends("fought");
     await link(source, target);
     const manifest = {
@@ -452,7 +459,7 @@ describe.concurrent("content", () => {
     expect([await passwordOf(other), writesOf(target).length]).toEqual(["another", 2]);
   });
 
-  test("26: a malformed entry and a target that a policy guards hold up no other, and the policy's words are not repeated", async () => {
+  test("26: a malformed entry or a target that a policy protects blocks no other target, and the policy's message is not repeated", async () => {
     const [source, guarded, fine] = ends("partly");
     await create(guarded, asking(source));
     const policy = enforced("guard-partly", {
@@ -489,7 +496,7 @@ describe.concurrent("content", () => {
     await kube.delete(Secrets, source).then(() => reported(targets[0]!, "Stale"));
   });
 
-  test("28: with no room for another annotation, a grant fails clearly and the others hold", async () => {
+  test("28: with no room for another annotation, a new grant fails with a clear error and the others stay valid", async () => {
     const [source, target, late] = ends("full");
     await create(source, { ...granting(target), ballast: "x".repeat(262_144 - 60) }, "first");
     await create(target, asking(source));
@@ -499,7 +506,7 @@ describe.concurrent("content", () => {
   });
 });
 
-test("31: what changed while the propagator was down is finished by its successor, which rewrites nothing else", async () => {
+test("31: a restarted propagator copies what changed while it was down, and rewrites nothing else", async () => {
   const [source, kept, dropped] = ends("unwatched");
   await create(source, granting(kept), "first");
   await resource(source, [dropped], { onRevoke: "Clear" });
@@ -520,7 +527,7 @@ test("31: what changed while the propagator was down is finished by its successo
   const written = writesIn(auditLog(summary.dir, restartedAt)).filter((write) =>
     /\/(secrets|connectionsecretpropagations)\//.test(write),
   );
-  // Those of `typed` are refused again.
+  // The writes in the namespace `typed` are rejected again.
   expect(written.filter((write) => !/\/(unwatched|typed)\?/.test(write))).toEqual([]);
 });
 

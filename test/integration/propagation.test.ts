@@ -1,4 +1,8 @@
-/** Propagation as its users meet it: the commands, the resource, and a rotation that reaches functions. */
+/**
+ * Tests propagation as users see it: the commands, the ConnectionSecretPropagation, and a rotation that
+ * reaches functions.
+ */
+
 import { beforeAll, expect, test } from "vitest";
 import { Functions, Propagations } from "../../src/api/kinds.ts";
 import { Secrets } from "../../src/kube/kinds.ts";
@@ -55,7 +59,7 @@ test("two teams, each with rights in its own namespace only, share a Secret and 
   await rotate(source, "second").then(() => arrives(target, "second"));
 });
 
-test("a registry login lands in a Secret of its own type, or the difference is reported with the fix", async () => {
+test("a registry login is copied to a Secret of the same type, or the wrong type is reported with the fix", async () => {
   const [source, type] = [{ namespace: giver, name: "registry" }, "kubernetes.io/dockerconfigjson"];
   const target = (name: string) => ({ namespace: taker, name });
   await create(source, {}, "first", { type, data: { ".dockerconfigjson": btoa('{"auths":{"a":{}}}') } });
@@ -64,7 +68,7 @@ test("a registry login lands in a Secret of its own type, or the difference is r
     "secret share -n giver registry --to taker/told,taker/untold,taker/early",
   );
 
-  // The taker may not read the source.
+  // The user in `taker` may not read the source.
   await taking.clad(commandIn(shared));
   await taking.clad("secret accept -n taker untold --from giver/registry");
   for (const name of ["told", "untold"]) expect((await read(target(name))).type).toBe(type);
@@ -191,7 +195,7 @@ test.each([
 });
 
 test(
-  "a password rotates in the platform's namespace, and twenty tenants answer with it, failing no request",
+  "a password that is rotated in the platform's namespace reaches twenty tenants' functions, and no request fails",
   { timeout: 600_000 },
   async () => {
     const source = { namespace: "platform", name: "orders-db" };

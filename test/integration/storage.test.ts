@@ -1,4 +1,8 @@
-/** storagesvc on a real S3 server. The other files' archives stay on the volume, out of this pruner's reach. */
+/**
+ * Tests storagesvc on a real S3 server. The archives of other test files stay on the volume, so this pruner
+ * cannot delete them.
+ */
+
 import { randomBytes } from "node:crypto";
 import { basename, join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
@@ -29,7 +33,7 @@ let master: Buffer;
 const as = (namespace?: string): Signer => ({ key: deriveKey(master, "storagesvc", namespace), namespace });
 
 const settle = (variables: Record<string, string>) => cluster.restart(["storagesvc"], variables);
-/** By the list, since asking for an archive ends its quarantine. */
+/** This uses the list, because a request for the archive itself would end its quarantine. */
 const stored = () => storage.list(as());
 
 async function entryOf(tenant: string, id: string) {
@@ -47,7 +51,10 @@ const reaches = (tenant: string, id: string, state: string) =>
     return entry!;
   });
 
-/** By a URL straight to the bucket, as the stock CLI wrote them. Nothing fetches it, since no Function has it. */
+/**
+ * Creates a Package with a URL that points to the bucket, as Fission's CLI wrote. No Function uses it, so
+ * nothing fetches it.
+ */
 function refer(namespace: string, id: string) {
   const deployment = { url: `https://bucket.invalid/${id}` };
   const metadata = { namespace, name: basename(id) };
@@ -105,7 +112,7 @@ describe.skipIf(!program)("on S3", () => {
     expect(await stored()).toEqual([expect.stringMatching(`^code/_tenant_/${SHOP}/`)]);
   });
 
-  test("an upload for no tenant serves a Package once that gives its SHA-256", async () => {
+  test("an upload without a tenant can be read once a Package has its SHA-256", async () => {
     const code = answering("unscoped");
     const url = archiveUrl("cladding", await storage.upload(as(), code));
     const ref = { namespace: SHOP, name: "stock" };
@@ -118,7 +125,7 @@ describe.skipIf(!program)("on S3", () => {
     await cluster.answers(path, "unscoped");
   });
 
-  test("a request or a Package ends a quarantine, and a settled pruner writes nothing", async () => {
+  test("a request or a Package ends a quarantine, and the pruner writes nothing when nothing changes", async () => {
     const id = await quarantinedArchive(SHOP);
     const { at } = (await entryOf(SHOP, id))!;
     expect((await storage.get(as(SHOP), id)).text).toBe("code");
@@ -130,14 +137,16 @@ describe.skipIf(!program)("on S3", () => {
     await rounds(1);
     const since = new Date();
     await rounds(2);
-    const ours = auditLog(summary.dir, since).filter(({ user }) =>
+    const byStorage = auditLog(summary.dir, since).filter(({ user }) =>
       user.username.endsWith(accountName("storagesvc")),
     );
-    expect(ours.map(({ verb, objectRef }) => `${verb} ${objectRef?.resource}`)).toContain("list packages");
-    expect(writesIn(ours).filter((write) => write.includes("s3-"))).toEqual([]);
+    expect(byStorage.map(({ verb, objectRef }) => `${verb} ${objectRef?.resource}`)).toContain(
+      "list packages",
+    );
+    expect(writesIn(byStorage).filter((write) => write.includes("s3-"))).toEqual([]);
   });
 
-  test("only what has certainly gone unused is deleted", async () => {
+  test("only archives that are certainly unused are deleted", async () => {
     const [due, borrowed, ofLeft, inherited, awaited] = await Promise.all([
       quarantinedArchive(SHOP),
       quarantinedArchive(SHOP),
@@ -154,7 +163,7 @@ describe.skipIf(!program)("on S3", () => {
     await cluster.dropTenant(LEFT);
     await cluster.changeTenant(SHOP, { archivesOf: [BEQUEATHS] });
 
-    // The namespace is lost and comes back, and its Packages have yet to.
+    // The namespace is deleted and recreated, and its Packages have not been restored yet.
     const ids = await namesOn(cluster).idsOf(RESTORED);
     await kube.delete(Namespaces, clusterRef(RESTORED));
     await eventually(async () => expect(await kube.get(Namespaces, clusterRef(RESTORED))).toBeUndefined());

@@ -1,3 +1,5 @@
+/** Creates, changes and checks Secrets in the tests of propagation. */
+
 import type { Secret } from "kubernetes-types/core/v1.js";
 import { expect } from "vitest";
 import type { KubeClient } from "../../src/kube/client.ts";
@@ -18,7 +20,7 @@ export const asking = ({ namespace, name }: Ref) => ({
 /** Every password starts with this, so that a leak of any can be searched for. */
 export const SECRET_MARK = "hunter2-";
 
-/** Secrets with one entry, `password`, as their owners handle them. */
+/** Returns helpers for Secrets that have one key, `password`. */
 export function secretsOn(kube: KubeClient) {
   const read = async (ref: Ref) => (await kube.get(Secrets, ref))!;
   const passwordOf = async (ref: Ref) =>
@@ -48,14 +50,17 @@ export function secretsOn(kube: KubeClient) {
     annotate: (ref: Ref, annotations: Record<string, string | null>) =>
       kube.patch(Secrets, ref, { metadata: { annotations } }),
 
-    /** A source with the password `first`, and targets that have received it. */
+    /**
+     * Creates a source with the password `first` and its targets, and waits until the targets have received
+     * it.
+     */
     link: async (source: Ref, ...targets: Ref[]) => {
       await create(source, granting(...targets), "first");
       for (const target of targets) await create(target, asking(source));
       for (const target of targets) await arrives(target, "first");
     },
 
-    /** The propagator's word on a Secret. */
+    /** Waits for the propagator's Event with this reason, and returns its message. */
     reported: (ref: Ref, reason: string) =>
       eventually(async () => {
         const found = await events(ref, reason);

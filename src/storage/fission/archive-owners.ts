@@ -1,3 +1,5 @@
+/** Records which tenants may read the archives that Fission stored without a tenant (unscoped archives). */
+
 import { Ledger, type RecordType } from "../../api/ledger.ts";
 import { isRecord } from "../../base/data.ts";
 import { SECOND, sleepOrAbort } from "../../base/time.ts";
@@ -5,7 +7,10 @@ import type { KubeClient } from "../../kube/client.ts";
 import type { KeyedContext } from "../../component/context.ts";
 import { listReferences } from "../references.ts";
 
-/** The archives that a tenant's Packages named while Fission's storage ran, which let it read every unscoped one. */
+/**
+ * The names of the archives that a tenant's Packages referred to while Fission's storage service ran. That
+ * service let every tenant read every unscoped archive.
+ */
 export type OwnerRecord = Record<string, true>;
 
 export const OWNER_RECORDS: RecordType<OwnerRecord> = {
@@ -17,7 +22,10 @@ export const OWNER_RECORDS: RecordType<OwnerRecord> = {
   merge: (a, b) => ({ ...a, ...b }),
 };
 
-/** Only for as long as Fission's storage runs, and as it stops. Later, naming an archive must grant nothing. */
+/**
+ * Records the archives that the tenant's Packages refer to now. Call it only while Fission's storage service
+ * runs, or right after it stops. Later, referring to an archive must not grant access to it.
+ */
 export async function recordOwner(
   kube: KubeClient,
   ledger: Ledger<OwnerRecord>,
@@ -29,11 +37,13 @@ export async function recordOwner(
     await ledger.write(tenant, { ...ledger.read(tenant), ...Object.fromEntries(named) }, signal);
 }
 
-/** Who may read which of the archives that Fission stored for no tenant. */
 export class ArchiveOwners {
   readonly #context: KeyedContext;
   readonly #ledger: Ledger<OwnerRecord>;
-  /** Only a process that has seen Fission's storage run records anything. No restored record can make it so. */
+  /**
+   * Only a process that has seen Fission's storage service running records anything. A restored record cannot
+   * enable that.
+   */
   #sawFissionStorage: boolean;
 
   private constructor(context: KeyedContext) {
@@ -52,7 +62,10 @@ export class ArchiveOwners {
     return this.#ledger.read(tenant)?.[name] === true;
   }
 
-  /** Adds the Packages that were made after the chart's hook. Call it as soon as Fission's storage has gone. Never rejects. */
+  /**
+   * Records the Packages that were created after the chart's hook ran. Call it as soon as Fission's storage
+   * service has stopped. It never rejects.
+   */
   async recordLatePackages(leaderSignal: AbortSignal): Promise<void> {
     if (!this.#sawFissionStorage) return;
     this.#sawFissionStorage = false;

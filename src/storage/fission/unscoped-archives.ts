@@ -1,3 +1,5 @@
+/** Decides who may read an archive that was uploaded without a tenant, as `fission spec apply` does. */
+
 import { createHash } from "node:crypto";
 import { getOrCreate } from "../../base/data.ts";
 import { KeyedLimiter } from "../../base/limiter.ts";
@@ -5,15 +7,15 @@ import type { ArchiveReference } from "../references.ts";
 import type { ArchiveStore } from "../store.ts";
 
 /**
- * Decides who reads an archive that was uploaded for no tenant, as by `fission spec apply`: one whose Package gives its
- * SHA-256. Only someone who has had the content can know that, whereas a URL proves nothing.
+ * A tenant may read such an archive if one of its Packages has the archive's SHA-256. Only someone who has
+ * had the content can know the digest, whereas knowing the URL proves nothing.
  */
 export class UnscopedArchives {
   readonly #store: ArchiveStore;
   readonly #referencesOf: (tenant: string) => Promise<ArchiveReference[]>;
-  /** One list of Packages at a time for each tenant, however often it asks. */
+  /** Allows one list of Packages at a time for each tenant, however many requests the tenant sends. */
   readonly #mutex = new KeyedLimiter(1);
-  /** By name, since an archive never changes. */
+  /** The digests are cached by name, because an archive never changes. */
   readonly #digests = new Map<string, Promise<string | undefined>>();
   readonly #granted = new Set<string>();
 
@@ -34,7 +36,7 @@ export class UnscopedArchives {
     return this.#granted.has(grant);
   }
 
-  /** The name may have another tenant now. */
+  /** Drops a tenant's cached grants, because another tenant may have that name now. */
   forget(tenant: string): void {
     for (const grant of this.#granted) if (grant.startsWith(`${tenant}/`)) this.#granted.delete(grant);
   }

@@ -1,12 +1,13 @@
+/** The pruner's Prometheus metrics. None has a tenant label. */
+
 import type { Metrics } from "../../base/metrics.ts";
 import { bytesIn, type Archive } from "../store.ts";
 
 const STATES = ["used", "uploaded", "quarantined", "kept", "former", "unscoped"] as const;
 export type ArchiveState = (typeof STATES)[number];
 
-/** The pruner's metrics. No series depends on a tenant. */
 export class PrunerMetrics {
-  /** As the last round left them. Empty on a replica that does not lead. */
+  /** The archives by state, as of the last round. It is empty on a replica that is not the leader. */
   archives = new Map<ArchiveState, Archive[]>();
   readonly rounds = { complete: 0, partial: 0, failed: 0 };
   readonly pruned = { archives: 0, bytes: 0 };

@@ -5,10 +5,10 @@ import { namesIn } from "../ids.ts";
 import { nextArchiveRecord, MAX_ENTRIES, UPLOAD_GRACE_MS, type ObservedArchives } from "./policy.ts";
 
 const NOW = 10 * UPLOAD_GRACE_MS;
-const entry = (state: ArchiveEntry["state"], at = 0, uid = "ours"): ArchiveEntry => ({ state, at, uid });
+const entry = (state: ArchiveEntry["state"], at = 0, uid = "current"): ArchiveEntry => ({ state, at, uid });
 const UNUSED: ObservedArchives = {
   now: NOW,
-  uid: "ours",
+  uid: "current",
   stored: ["x"],
   used: new Set(),
   usedElsewhere: new Set(),
@@ -17,13 +17,18 @@ const [used, usedElsewhere, stored] = [new Set(["x"]), new Set(["x"]), []];
 
 test.each<[string, ArchiveEntry | undefined, Partial<ObservedArchives>, ArchiveEntry | undefined]>([
   ["was never seen in use is left alone", undefined, {}, undefined],
-  ["is named for the first time is recorded", undefined, { used }, entry("used", NOW)],
-  ["is still named costs no write", entry("used"), { used }, entry("used")],
+  ["is referenced for the first time is recorded", undefined, { used }, entry("used", NOW)],
+  ["is still referenced causes no write", entry("used"), { used }, entry("used")],
   ["has lost its last Package enters quarantine", entry("used"), {}, entry("quarantined", NOW)],
   ["is in quarantine keeps its date", entry("quarantined", 5), {}, entry("quarantined", 5)],
-  ["is named again comes back", entry("quarantined"), { used }, entry("used", NOW)],
-  ["is named in another namespace comes back", entry("quarantined"), { usedElsewhere }, entry("used", NOW)],
-  ["only another namespace ever named is left alone", undefined, { usedElsewhere }, undefined],
+  ["is referenced again leaves quarantine", entry("quarantined"), { used }, entry("used", NOW)],
+  [
+    "is referenced in another namespace leaves quarantine",
+    entry("quarantined"),
+    { usedElsewhere },
+    entry("used", NOW),
+  ],
+  ["only another namespace ever referenced is left alone", undefined, { usedElsewhere }, undefined],
   ["was just uploaded waits for its Package", entry("uploaded", NOW - 1), {}, entry("uploaded", NOW - 1)],
   [
     "was uploaded after the listing is not forgotten",
@@ -47,7 +52,7 @@ test.each<[string, ArchiveEntry | undefined, Partial<ObservedArchives>, ArchiveE
   );
 });
 
-test("a tenant's record is bounded, and newcomers push nobody out of it", () => {
+test("a tenant's record is bounded, and new archives do not displace recorded ones", () => {
   const names = range(0, MAX_ENTRIES + 5).map((i) => `new-${i}`);
   const record = nextArchiveRecord(
     { x: entry("quarantined") },

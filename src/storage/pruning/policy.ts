@@ -1,28 +1,37 @@
 /**
- * Which archives go. That no Package names an archive proves nothing: after a restore its Package may be weeks away.
- * So only an archive that we have seen uploaded or used in the Namespace as it now exists can enter quarantine.
+ * Decides which archives enter and leave quarantine. An archive that no Package refers to may still be
+ * needed, because a restore can bring its Package weeks later. So an archive enters quarantine only if
+ * storagesvc has seen it uploaded or used since the tenant's Namespace was created.
  */
+
 import type { ArchiveEntry, ArchiveRecord } from "../../api/ledger-records.ts";
 import { MINUTE } from "../../base/time.ts";
 
-/** How long an upload may wait for its Package before its quarantine even begins. */
+/** How long a new upload may be without a Package before its quarantine begins. */
 export const UPLOAD_GRACE_MS = 60 * MINUTE;
 
-/** Of one tenant, which bounds its share of the ledger. Further archives are not pruned until there is room. */
+/**
+ * The limit for one tenant's record, which bounds its share of the ledger. Further archives are not pruned
+ * until there is room.
+ */
 export const MAX_ENTRIES = 10_000;
 
-/** All that one round has found out about a tenant. */
+/** What one round of the pruner has observed about a tenant. Archives are given by name. */
 export interface ObservedArchives {
   now: number;
-  /** Of its Namespace. */
+  /** The UID of the tenant's Namespace. */
   uid: string;
   stored: string[];
-  /** Named by its own Packages. */
+  /** The archives that the tenant's own Packages refer to. */
   used: Set<string>;
-  /** Named by a Package anywhere. That keeps an archive, but does not show that the tenant's own have arrived. */
+  /**
+   * The archives that a Package in any namespace refers to. Such a reference keeps an archive, but does not
+   * show that the tenant's own Packages have been restored.
+   */
   usedElsewhere: Set<string>;
 }
 
+/** Returns the tenant's record after a round of the pruner. */
 export function nextArchiveRecord(
   record: ArchiveRecord,
   { now, uid, stored, used, usedElsewhere }: ObservedArchives,
@@ -30,7 +39,8 @@ export function nextArchiveRecord(
   const known = new Map(Object.entries(record).filter(([, entry]) => entry.uid === uid));
   const isWaiting = (entry?: ArchiveEntry) => entry?.state === "uploaded" && now - entry.at < UPLOAD_GRACE_MS;
 
-  // These may have come since the store was listed.
+  // Recent uploads are kept even if they are not in `stored`, because they may have arrived after the store
+  // was listed.
   const next = new Map([...known].filter(([, entry]) => isWaiting(entry)));
   for (const name of stored) {
     const entry = known.get(name);

@@ -1,3 +1,8 @@
+/**
+ * Deletes the archives that have been unused for a whole quarantine period. If anything is uncertain, an
+ * archive is kept.
+ */
+
 import { grantsArchives } from "../../api/identities.ts";
 import { groupBy } from "../../base/data.ts";
 import { periodic } from "../../base/periodic.ts";
@@ -12,11 +17,12 @@ import { nextArchiveRecord, endQuarantine } from "./policy.ts";
 export interface PruningSettings {
   intervalMs: number;
   quarantineMs: number;
-  /** Whether we may list Packages cluster-wide, and so those of namespaces that are no longer tenants. */
+  /**
+   * Whether storagesvc may list Packages cluster-wide, which includes namespaces that are no longer tenants.
+   */
   seesAllPackages: boolean;
 }
 
-/** Deletes archives that have gone unused for a whole quarantine. Whatever it cannot be sure of stays. */
 export class Pruner {
   readonly #context: Context;
   readonly #store: ArchiveStore;
@@ -32,7 +38,7 @@ export class Pruner {
     this.#metrics = new PrunerMetrics(context.metrics);
   }
 
-  /** Never rejects. */
+  /** Prunes at intervals until `leaderSignal` aborts. It never rejects. */
   async run(leaderSignal: AbortSignal): Promise<void> {
     await poll(() => leaderSignal.aborted || this.#records.ledger.isSynced, { timeoutMs: Infinity });
     const [{ intervalMs }, { log }] = [this.#settings, this.#context];
@@ -75,7 +81,7 @@ export class Pruner {
           !prunable.has(tenant) ||
           !(await this.#updateRecord(tenant, stored, usedElsewhere, leaderSignal))
         ) {
-          // Its quarantines start anew when it is back.
+          // The quarantines restart when the tenant can be pruned again.
           await this.#records.update(tenant, (record) => endQuarantine(record, Date.now()), leaderSignal);
           continue;
         }
@@ -93,7 +99,10 @@ export class Pruner {
     return result;
   }
 
-  /** An heir's Packages come with a restore, at a time that we cannot know. */
+  /**
+   * Returns whether the tenant is active and no other tenant lists it in `spec.archivesOf`. A restore may
+   * later add Packages to that other tenant that use these archives.
+   */
   #mayPrune(tenant: string): boolean {
     const { tenants } = this.#context;
     const identity = tenants.identities.of(tenant);
@@ -107,19 +116,20 @@ export class Pruner {
     );
   }
 
-  /** Those of an earlier tenant of the name stay until they are reclaimed or purged. */
+  /** The archives of an earlier tenant of the same name are kept until they are reclaimed or purged. */
   #belongsToFormerTenant({ owner, name }: Archive): boolean {
     return owner !== undefined && !this.#context.tenants.identities.of(owner).hasArchive(name);
   }
 
-  /** Brings the tenant's record up to date, and says whether it could. */
+  /** Updates the tenant's record. It returns false if the tenant's Namespace is deleted or terminating. */
   async #updateRecord(
     tenant: string,
     archives: Archive[],
     usedElsewhere: Set<string>,
     leaderSignal: AbortSignal,
   ) {
-    // In this order, so that no Package of an earlier Namespace can vouch for a later one.
+    // The UID is read first, so that Packages of an earlier Namespace are never recorded under the UID of a
+    // later one.
     const uid = await this.#records.namespaceUidOf(tenant, leaderSignal);
     if (!uid) return false;
     const used = await this.#namesUsedIn(tenant, leaderSignal);

@@ -1,3 +1,5 @@
+/** Wraps the AWS SDK with retries, renewal of credentials, and errors that are safe to log. */
+
 import { S3, S3ServiceException } from "@aws-sdk/client-s3";
 import { errorCodeOf, messageOf } from "../../base/errors.ts";
 import { withRetry } from "../../base/http-client.ts";
@@ -6,10 +8,10 @@ import { StoreError } from "../store.ts";
 import type { S3Settings } from "./settings.ts";
 import { transport } from "./transport.ts";
 
-/** A failure of S3, or of a service that gives credentials for it. */
+/** A failure of S3, or of a service that issues credentials for S3. */
 class ServiceError extends StoreError {
   readonly isRetryable: boolean;
-  /** S3's own name for it, such as `NoSuchKey`. */
+  /** The S3 error code, such as `NoSuchKey`. */
   readonly reason?: string;
 
   constructor(message: string, isRetryable: boolean, reason?: string) {
@@ -23,7 +25,9 @@ export function hasReason(error: unknown, ...reasons: string[]): boolean {
   return error instanceof ServiceError && reasons.includes(error.reason ?? "");
 }
 
-/** For `.catch()`: these reasons become `undefined`, and any other error stays one. */
+/**
+ * Returns a handler for `.catch()` that turns these reasons into `undefined`, and rethrows any other error.
+ */
 export function ignoreReason(...reasons: string[]): (error: unknown) => undefined {
   return (error) => {
     if (hasReason(error, ...reasons)) return undefined;
@@ -31,35 +35,41 @@ export function ignoreReason(...reasons: string[]): (error: unknown) => undefine
   };
 }
 
-/** Not 507, which is a full disk. */
+/** The statuses and error codes that are retried. 507 is not among them, because it means a full disk. */
 const RETRYABLE = [429, 500, 502, 503, 504, "RequestTimeout", "InternalError"];
 
-/** The SDK replaces only keys that have expired. `Unknown` is a refusal of HEAD, which has no body for the reason. */
+/**
+ * The error codes after which the credentials are renewed. The SDK itself renews only expired credentials.
+ * `Unknown` is a rejected HEAD request, whose response has no body to give the code.
+ */
 const STALE_KEYS = ["InvalidToken", "InvalidTokenId", "InvalidAccessKeyId", "Unknown"];
 
 export function sdkFor({ bucket: { endpoint, region }, keys }: S3Settings): S3 {
-  // The node's role is every pod's on that node, so it is not used unless the operator sets this to false.
+  // Every pod on a node can use the node's IAM role, so that role is used only if the operator sets this
+  // variable to false.
   process.env.AWS_EC2_METADATA_DISABLED ||= "true";
-  // The notice is about later versions than the one that package.json pins.
+  // The SDK's warning is about later SDK versions than the one that package.json pins.
   process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED = "true";
   process.env.AWS_ROLE_SESSION_NAME ||= "cladding-storagesvc";
   return new S3({
     region,
     endpoint,
     forcePathStyle: endpoint !== undefined && !/\.amazonaws\.com(\.cn)?$/.test(endpoint),
-    // Without keys, the SDK looks for a web identity, a container's agent and a profile.
+    // Without static keys, the SDK looks for a web identity token, a container credentials endpoint and a
+    // profile.
     credentials: keys && { ...keys },
     requestHandler: transport(),
-    // The second is for what the SDK mends itself: a wrong clock, and keys that have expired.
+    // The second attempt is for the errors that the SDK corrects itself: clock skew and expired credentials.
     maxAttempts: 2,
-    // Many servers refuse the SDK's newer checksums. Each part has a Content-MD5, which Object Lock takes too.
+    // Many S3 servers reject the SDK's newer checksums. Each part has a Content-MD5, which also satisfies
+    // Object Lock.
     requestChecksumCalculation: "WHEN_REQUIRED",
     responseChecksumValidation: "WHEN_REQUIRED",
     expectContinueHeader: false,
   });
 }
 
-/** Calls of the SDK that are repeated while S3 fails. What they throw is a `StoreError`. */
+/** Sends SDK requests, and retries them while S3 fails. It throws only `StoreError`. */
 export class S3Client {
   readonly #sdk: S3;
   readonly #host: string;
@@ -88,7 +98,10 @@ export class S3Client {
     return withRetry(attempt, { retryForMs: this.#retryForMs, isRetryable });
   }
 
-  /** Asked apart from a request, so that a refusal by STS is never taken for S3's word on an object. */
+  /**
+   * Returns the access key ID. Credentials are fetched separately from a request, so that an error from STS
+   * is never taken for S3's response about an object.
+   */
   async #keyId(forceRefresh: boolean): Promise<string> {
     try {
       return (await this.#sdk.config.credentials({ forceRefresh })).accessKeyId;
@@ -100,7 +113,10 @@ export class S3Client {
 
 type SdkError = Partial<Pick<S3ServiceException, "$metadata" | "$response">> & { Region?: string };
 
-/** Of the answer it takes the code and the message alone, since the rest can repeat our session token. */
+/**
+ * Converts an SDK error. It keeps only the code and the message, because the rest of the response can contain
+ * the session token.
+ */
 function serviceErrorOf(host: string, error: unknown): ServiceError {
   const { $metadata, $response, Region } = error as SdkError;
   const status = $metadata?.httpStatusCode;
@@ -111,7 +127,7 @@ function serviceErrorOf(host: string, error: unknown): ServiceError {
   }
   if (!(error instanceof S3ServiceException))
     return new ServiceError(
-      `the answer of ${host} is not one of S3, or is cut off (${status})`,
+      `the response of ${host} is not from S3, or is truncated (${status})`,
       status < 300 || RETRYABLE.includes(status),
     );
 

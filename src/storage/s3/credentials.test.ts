@@ -28,7 +28,7 @@ function setVariables(variables: Record<string, string | undefined>) {
 
 let metadataRequests = 0;
 
-// Nothing of this machine's is found, and the metadata service is one of the test's.
+// The SDK must find no credentials of this machine, and the metadata service is a server of this test.
 beforeEach(async () => {
   const metadata = await serve((_, response) => sendText(response, 404, String(++metadataRequests)));
   const inherited = Object.keys(process.env).filter((name) => /^AWS_|_proxy$/i.test(name));
@@ -47,7 +47,7 @@ beforeEach(async () => {
 
 const withoutKeys = (endpoint: string) => ({ ...bucketBackend(endpoint).settings, keys: undefined });
 
-/** For tests that get no further than the credentials. */
+/** The endpoint for tests that only fetch credentials, and send no request to S3. */
 const NO_SERVER = "http://127.0.0.1:1";
 
 function moveClock(minutes: number) {
@@ -59,7 +59,7 @@ async function serve(handler: Handler) {
   return { origin: `http://127.0.0.1:${listener.port}`, close: () => listener.close(0) };
 }
 
-/** Stands for the agent of EKS Pod Identity. */
+/** Starts a fake of the EKS Pod Identity agent. */
 async function agent(issue: () => Keys | undefined) {
   const name = randomUUID();
   const seen: unknown[] = [];
@@ -79,14 +79,14 @@ async function agent(issue: () => Keys | undefined) {
   return { seen, rotate: (token: string) => files.file(name, token) };
 }
 
-test("with no credentials the start says what to set, and the node's role is not asked for", async () => {
+test("without credentials, startup fails with what to set, and the node's role is not requested", async () => {
   await expect(storageOn({ settings: withoutKeys(NO_SERVER) })).rejects.toThrow(
     "no credentials for S3. Set persistence.s3.existingSecret",
   );
   expect(metadataRequests).toBe(0);
 });
 
-test("temporary keys are renewed before they end, with the token as it is then, and outlast a failed renewal", async () => {
+test("temporary keys are renewed before they expire, with the current token, and stay in use after a failed renewal", async () => {
   let [issued, isDown] = [0, false];
   const { seen, rotate } = await agent(() =>
     isDown ? undefined : { accessKeyId: `key-${++issued}`, secretAccessKey: "s", sessionToken: "t" },
@@ -155,9 +155,9 @@ describe.skipIf(!minioProgram)("with MinIO's STS", async () => {
     expect((await get(tenant("a"), await upload(tenant("a")))).text).toBe("code");
   });
 
-  test("the kubelet's next token is exchanged before the keys of the last have ended", async () => {
+  test("the kubelet's next token is exchanged before the previous token's keys expire", async () => {
     const name = randomUUID();
-    // MinIO's keys end with the token that they were given for.
+    // MinIO's keys expire with the token that they were issued for.
     await useWebIdentity(await token("20m"), name);
     const sdk = sdkFor(withoutKeys(minio().url));
     const key = async () => (await sdk.config.credentials()).accessKeyId;
@@ -169,7 +169,7 @@ describe.skipIf(!minioProgram)("with MinIO's STS", async () => {
     await expect(sdk.createBucket({ Bucket: name })).resolves.toMatchObject({ Location: `/${name}` });
   });
 
-  test("a token of another issuer stops the start, and is not repeated in the error", async () => {
+  test("a token of another issuer fails the startup, and is not repeated in the error", async () => {
     const forged = await token("10m", stranger.privateKey);
     await useWebIdentity(forged);
     const error = await storage().catch(String);

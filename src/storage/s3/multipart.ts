@@ -1,18 +1,23 @@
+/** Splits an upload into the parts of an S3 multipart upload, with bounded memory. */
+
 import { createHash, randomUUID } from "node:crypto";
 import { mkdir, open, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { Readable } from "node:stream";
 import { KIB, MIB, tapped } from "../../base/streams.ts";
 
-/** The smallest that S3 takes. */
+/** The smallest part size that S3 accepts. */
 export const PART_BYTES = 5 * MIB;
 
 const MAX_BUFFERS = 8;
 
-/** It is held whole, since its digest goes before it, and so that it can be sent again. */
+/**
+ * One part of an upload. It is buffered whole, because its digest is sent before its content, and because it
+ * may be sent again.
+ */
 export interface Part {
   length: number;
-  /** In base64. */
+  /** The MD5 digest, in base64. */
   md5: string;
   content(): Buffer | Readable;
   release(): Promise<void> | void;
@@ -21,8 +26,9 @@ export interface Part {
 type PartContent = Pick<Part, "content" | "release">;
 
 /**
- * Holds parts in the memory that all uploads share, and when that is taken in files, so that slow senders hold nobody
- * up. Buffers are kept, because the collector is slow to free ones this large.
+ * Buffers parts in memory that all uploads share. When that memory is in use, it buffers them in files, so
+ * that slow senders do not block others. Buffers are reused, because the garbage collector is slow to free
+ * buffers of this size.
  */
 export class PartStore {
   readonly #folder: string;
@@ -60,14 +66,15 @@ export class PartStore {
     await mkdir(this.#folder, { recursive: true });
     const file = await open(path, "wx+", 0o600);
     try {
-      // With no name it leaves nothing behind, however the process ends.
+      // The open file is unlinked, so that it disappears however the process ends.
       await rm(path);
       for await (const chunk of chunks) await file.appendFile(chunk);
     } catch (error) {
       await file.close();
       throw error;
     }
-    // Not the handle's own stream, which keeps it from closing until that has been read to its end.
+    // The file handle's own stream is not used, because it keeps the handle from closing until it has been
+    // read to the end.
     async function* read() {
       for (let position = 0; position < length;) {
         const { buffer, bytesRead } = await file.read({ buffer: Buffer.allocUnsafe(64 * KIB), position });
@@ -82,7 +89,10 @@ export class PartStore {
   }
 }
 
-/** Cuts `size` bytes into parts, and gives what `send` gave for each. While one is sent, the next is filled. */
+/**
+ * Splits `size` bytes into parts, and returns the result of `send` for each part. The next part is filled
+ * while one is being sent.
+ */
 export async function sendParts<T>(
   chunks: AsyncIterable<Buffer>,
   size: number,
@@ -108,12 +118,12 @@ export async function sendParts<T>(
     await source.finish();
     return await Promise.all(sent);
   } finally {
-    // S3 can keep a part that arrives after its upload was aborted.
+    // Wait for the parts in flight, because S3 can keep a part that arrives after its upload was aborted.
     await Promise.allSettled(sent);
   }
 }
 
-/** Reads a stream in stretches of chosen lengths. */
+/** Reads a stream in slices of given lengths. */
 class SliceReader {
   readonly #chunks: AsyncIterator<Buffer>;
   #rest?: Buffer;
@@ -132,7 +142,7 @@ class SliceReader {
     }
   }
 
-  /** Reads on to the end, which is where the stream may yet fail. */
+  /** Reads to the end of the stream, because the stream can still fail there. */
   async finish(): Promise<void> {
     while (await this.#read());
   }

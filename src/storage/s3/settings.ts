@@ -1,17 +1,21 @@
+/**
+ * The settings of the S3 backend. They have their own file so that importing them does not load the AWS SDK.
+ */
+
 export interface S3Settings {
   bucket: {
     name: string;
     region: string;
-    /** An origin. Absent for AWS. */
+    /** The origin of the S3 server. It is absent for AWS. */
     endpoint?: string;
-    /** For how long a request is repeated while S3 fails or cannot be reached. */
+    /** How long a request is retried while S3 fails or cannot be reached. */
     retryForMs?: number;
   };
-  /** What every key begins with: nothing, or a folder with a slash at its end. */
+  /** The prefix of every object key. It is empty, or a folder with a trailing slash. */
   prefix: string;
   keys?: { accessKeyId: string; secretAccessKey: string; sessionToken?: string };
-  /** A folder for the parts that find no room in memory. */
+  /** The folder for the parts of an upload that do not fit in memory. */
   scratch: string;
-  /** Of a list. By default it is the server's. */
+  /** The page size for listing objects. Default: the server's. */
   pageSize?: number;
 }

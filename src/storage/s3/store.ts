@@ -1,3 +1,5 @@
+/** Stores archives as objects in an S3 bucket, which any number of replicas can share. */
+
 import type { Readable } from "node:stream";
 import type { BucketLocationConstraint } from "@aws-sdk/client-s3";
 import { messageOf, UserError } from "../../base/errors.ts";
@@ -14,15 +16,15 @@ import { hasReason, ignoreReason, S3Client } from "./client.ts";
 import { PartStore, sendParts } from "./multipart.ts";
 import type { S3Settings } from "./settings.ts";
 
-/** The only region that S3 must not be told of when a bucket is made. */
+/** The only region that must not be given as the location constraint when a bucket is created. */
 const DEFAULT_REGION = "us-east-1";
 
 /**
- * Archives as objects, for any number of processes. Each is staged as a multipart upload, however small it is, because
- * nobody can read one of those until it is completed.
+ * Every archive is staged as a multipart upload, however small it is, because such an upload cannot be read
+ * until it is completed.
  */
 export class S3Store implements ArchiveStore {
-  /** An id is the object's key, as in Fission. */
+  /** As in Fission, an ID is the object's key. */
   readonly idPrefix: string;
   readonly #s3: S3Client;
   readonly #bucket: string;
@@ -39,7 +41,7 @@ export class S3Store implements ArchiveStore {
     this.#parts = new PartStore(settings.scratch);
   }
 
-  /** Makes the bucket if there is none. */
+  /** Opens the store, and creates the bucket if it does not exist. */
   static async open(settings: S3Settings, log: Logger): Promise<S3Store> {
     const store = new S3Store(settings, log);
     const { name, region, endpoint } = settings.bucket;
@@ -82,7 +84,8 @@ export class S3Store implements ArchiveStore {
 
     const commit = async () => {
       mayExist = true;
-      // An attempt whose answer was lost may have completed it, so the object itself has the last word.
+      // An attempt whose response was lost may have completed the upload, so success is decided by reading
+      // the object's size.
       await this.#s3
         .send((s3) => s3.completeMultipartUpload({ ...upload, MultipartUpload: { Parts } }))
         .catch(ignoreReason("NoSuchUpload"));
@@ -106,7 +109,7 @@ export class S3Store implements ArchiveStore {
   }
 
   async remove(archive: ArchiveKey): Promise<boolean> {
-    // S3 deletes what is not there without a word.
+    // S3 does not report whether a deleted object existed.
     if ((await this.sizeOf(archive)) === undefined) return false;
     await this.#s3.send((s3) => s3.deleteObject(this.#objectOf(archive)));
     return true;
@@ -128,7 +131,7 @@ export class S3Store implements ArchiveStore {
 
   async abortUploadsBefore(before: number): Promise<void> {
     for (let cursor = {}; ;) {
-      // With no prefix, which MinIO takes for a whole key.
+      // No prefix is given, because MinIO treats the prefix as a whole key.
       const page = await this.#s3.send((s3) => s3.listMultipartUploads({ Bucket: this.#bucket, ...cursor }));
       for (const { Key: key = "", UploadId, Initiated } of page.Uploads ?? []) {
         const archive = keyUnder(this.idPrefix, key);
@@ -161,7 +164,7 @@ export class S3Store implements ArchiveStore {
       if (!hasReason(error, "NoSuchBucket")) throw error;
       const LocationConstraint = region as BucketLocationConstraint;
       const CreateBucketConfiguration = region === DEFAULT_REGION ? undefined : { LocationConstraint };
-      // Another replica may be making it too.
+      // Another replica may be creating the bucket at the same time.
       await this.#s3
         .send((s3) => s3.createBucket({ Bucket, CreateBucketConfiguration }))
         .catch(ignoreReason("BucketAlreadyOwnedByYou", "OperationAborted"));
@@ -173,8 +176,11 @@ export class S3Store implements ArchiveStore {
   }
 }
 
-/** So that a page from something that is not S3 is never taken for an empty list. */
+/**
+ * Throws if a response lacks a field, so that a response from a server that is not S3 is never taken for an
+ * empty list.
+ */
 function required<T>(value: T | undefined, name: string): T {
-  if (value === undefined) throw new StoreError(`the answer is not one of S3: it has no ${name}`);
+  if (value === undefined) throw new StoreError(`the response is not from S3: it has no ${name}`);
   return value;
 }

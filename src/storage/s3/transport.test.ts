@@ -1,4 +1,8 @@
-/** The service runs as a process of its own here, since Node reads NODE_EXTRA_CA_CERTS as it starts. */
+/**
+ * Tests TLS and proxies for S3. The service runs as a separate process, because Node reads
+ * NODE_EXTRA_CA_CERTS at startup.
+ */
+
 import { spawn } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
@@ -18,7 +22,10 @@ vi.setConfig({ testTimeout: 180_000 });
 const minio = sharedMinio();
 const files = scratch();
 afterAll(() => files.remove());
-/** Only the test's proxy is asked for this name. Loopback by its own names is exempt from proxies. */
+/**
+ * Only the test's proxy resolves this name. The usual names of loopback cannot be used, because they bypass
+ * proxies.
+ */
 const PROXIED = "s3.localhost";
 const { root, cert, key } = await serverCertificate("127.0.0.1", PROXIED);
 const TRUSTING = { NODE_EXTRA_CA_CERTS: files.file("ca.crt", root) };
@@ -37,12 +44,12 @@ function joinTo(port: string, socket: Socket): void {
     .pipe(socket);
 }
 
-/** MinIO behind a certificate of a private CA. */
+/** Returns an endpoint for MinIO that has a certificate from a private CA. */
 async function secureEndpoint(): Promise<string> {
   return `https://${await hostOf(createTlsServer({ cert, key }, (socket) => joinTo(new URL(minio().url).port, socket)))}`;
 }
 
-/** It connects to loopback, whatever host it is asked for. */
+/** Starts a proxy that connects to loopback, whatever host is requested. */
 async function startProxy() {
   const seen: string[] = [];
   const note = ({ method, headers }: IncomingMessage) =>
@@ -52,7 +59,9 @@ async function startProxy() {
     const [{ method, headers }, { port, pathname, search }] = [incoming, new URL(incoming.url!)];
     const onward = { host: "127.0.0.1", port, path: pathname + search, method, headers };
     incoming.pipe(
-      request(onward, (answer) => answer.pipe(response.writeHead(answer.statusCode!, answer.headers))),
+      request(onward, (upstream) =>
+        upstream.pipe(response.writeHead(upstream.statusCode!, upstream.headers)),
+      ),
     );
   }).on("connect", (incoming: IncomingMessage, socket: Socket) => {
     note(incoming);
@@ -62,7 +71,7 @@ async function startProxy() {
   return { seen, url: `http://ada:sesame@${await hostOf(server)}` };
 }
 
-/** Gives what the service wrote to standard error, and throws that if it does not start. */
+/** Returns what the service wrote to standard error. If the service does not start, it throws that text. */
 async function roundTrip(endpoint: string, env: NodeJS.ProcessEnv): Promise<string> {
   const args = ["--import", "tsx", join(ROOT, "test/support/storage/process.ts")];
   const child = spawn(process.execPath, [...args, JSON.stringify(bucketBackend(endpoint).settings)], {

@@ -1,4 +1,8 @@
-/** How the SDK connects to S3 and to STS. It does not read `HTTPS_PROXY` and `NO_PROXY` by itself. */
+/**
+ * Connects the AWS SDK to S3 and STS, through a proxy if one is set. The SDK does not read `HTTPS_PROXY` and
+ * `NO_PROXY` itself.
+ */
+
 import { NodeHttpHandler } from "@smithy/node-http-handler";
 import { HttpProxyAgent } from "http-proxy-agent";
 import { HttpsProxyAgent } from "https-proxy-agent";
@@ -7,7 +11,10 @@ import { MINUTE, SECOND } from "../../base/time.ts";
 import { proxyFor } from "../../kube/proxy.ts";
 import { StoreError } from "../store.ts";
 
-/** With no limit, since a download holds its connection for as long as its reader takes. */
+/**
+ * The number of sockets is unlimited, because a download holds its connection for as long as the client takes
+ * to read it.
+ */
 const POOLING = { keepAlive: true, maxSockets: Infinity, timeout: 4 * SECOND };
 
 export function transport(): Pick<NodeHttpHandler, "handle"> {
@@ -27,7 +34,8 @@ function handlerFor(proxy: URL | undefined): NodeHttpHandler {
   return new NodeHttpHandler({
     connectionTimeout: 10 * SECOND,
     socketTimeout: MINUTE,
-    // It rewrites the first request of a connection only, so its connections are not kept.
+    // `HttpProxyAgent` rewrites only the first request on a connection, so its connections are not kept
+    // alive.
     httpAgent: proxy ? new HttpProxyAgent(proxy) : POOLING,
     httpsAgent: proxy ? new HttpsProxyAgent(proxy, { keepAlive: true }) : POOLING,
   });

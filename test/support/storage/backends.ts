@@ -1,4 +1,5 @@
-/** Fresh places to keep archives in, and a look at them from behind. */
+/** Creates empty storage backends for tests, and lets tests inspect them directly. */
+
 import { randomUUID } from "node:crypto";
 import { readdirSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -14,9 +15,9 @@ import { serveStorage, storageClient, type Options } from "./service.ts";
 export interface Backend {
   settings: StorageSettings["backend"];
   idPrefix: string;
-  /** Everything that takes up room, unfinished uploads included. */
+  /** Lists everything that uses space, including unfinished uploads. */
   contents(): Promise<string[]>;
-  /** As an earlier program would have. */
+  /** Stores an archive directly, as Fission or an earlier release would have. */
   put(path: string, content: string): Promise<unknown>;
 }
 
@@ -59,7 +60,7 @@ export function bucketBackend(endpoint: string) {
 
 export const minioProgram = await findMinio();
 
-/** One MinIO for the tests of a file, if the program is to be had. */
+/** Starts one MinIO for the tests of a file, if the program is available. */
 export function sharedMinio(env: () => Promise<NodeJS.ProcessEnv> = () => Promise.resolve({})): () => Minio {
   let minio: Minio | undefined;
   const files = scratch();
@@ -73,7 +74,7 @@ export function sharedMinio(env: () => Promise<NodeJS.ProcessEnv> = () => Promis
   return () => minio!;
 }
 
-/** Serves a place until the test ends. */
+/** Serves the storage API on a backend until the test ends. */
 export async function storageOn({ settings }: Pick<Backend, "settings">, options?: Options) {
   const listener = await serveStorage(settings, options);
   onTestFinished(() => listener.close(0));

@@ -1,4 +1,5 @@
-/** A program: serves the place given as JSON, with no signatures, and prints its port. */
+/** A program that serves the backend given as JSON, without authentication, and prints its port. */
+
 import type { StorageSettings } from "../../../src/storage/storage.ts";
 import { serveStorage } from "./service.ts";
 

@@ -1,4 +1,5 @@
-/** The API of storagesvc with no cluster around it, and a client for it. */
+/** Serves the API of storagesvc without a cluster, and provides a client for it. */
+
 import { archiveTarget } from "../../../src/api/protocol.ts";
 import { deriveKey } from "../../../src/auth/derive.ts";
 import { signed, type Signer } from "../../../src/auth/sign.ts";
