@@ -1,4 +1,4 @@
-# A tenant is a namespace that an administrator has labelled, and a FissionTenant.
+# A tenant needs two things: a namespace with the label fission.io/enabled, and a FissionTenant that names it.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -27,13 +27,13 @@ metadata:
 spec:
   namespace: team-b
 ---
-# Not a tenant yet. The README makes it one.
+# This namespace is not a tenant yet. The README's quick start makes it a tenant.
 apiVersion: v1
 kind: Namespace
 metadata:
   name: team-c
 ---
-# Not a tenant either. It only shares a Secret.
+# This namespace is not a tenant. It only holds the Secret that 2-database.yaml shares.
 apiVersion: v1
 kind: Namespace
 metadata:

@@ -1,4 +1,5 @@
-# Data flows while the source names a target and that target names the source.
+# The Secret platform/db is shared with three teams. Cladding copies its data to a target Secret only while
+# the source names that target and the target names the source.
 apiVersion: v1
 kind: Secret
 metadata:
@@ -30,7 +31,7 @@ metadata:
     from.propagation.crossplane.io/namespace: platform
     from.propagation.crossplane.io/name: db
 ---
-# It stays empty until team-c becomes a tenant.
+# This Secret stays empty until team-c becomes a tenant.
 apiVersion: v1
 kind: Secret
 metadata:

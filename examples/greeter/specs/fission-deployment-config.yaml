@@ -1,4 +1,5 @@
-# The name and the uid mark what these specs own in a cluster. Keep both, and give a copy a uid of its own.
+# The name and the uid mark the objects that these specs own in a cluster, so do not change them.
+# If you copy this directory for another application, give the copy a new uid.
 apiVersion: fission.io/v1
 kind: DeploymentConfig
 name: greeter
