@@ -1,45 +1,50 @@
-/** What a kind of trigger has to provide, and what it is given for each trigger. */
+/** The interface that each kind of trigger implements, and what the supervisor passes to it for each trigger. */
+
+import type { FunctionTarget } from "../api/function-target.ts";
 import { isSuccess } from "../base/http-client.ts";
 import type { Logger } from "../base/log.ts";
+import type { InvokeOutcome } from "../invoke/request.ts";
 import { progressing, ready, stalled, type HasConditions, type ConditionState } from "../kube/conditions.ts";
-import type { Kind, Ref, Stored } from "../kube/objects.ts";
-import type { Outcome } from "../invoke/client.ts";
+import type { Kind, Stored } from "../kube/objects.ts";
 
 export interface Trigger extends HasConditions {
   spec: { functionref?: { name?: string; functionweights?: object | null } };
 }
 
-export interface Source<T extends Trigger> {
+/** One kind of trigger: timers, Kubernetes watches or message queues. */
+export interface TriggerSource<T extends Trigger> {
   kind: Kind<T>;
-  /** The condition that says whether the source itself works, and its reason when `run` throws. */
-  condition: { type: string; failure: string };
-  /** The fields of this trigger that have no effect. */
+  /** The type of the condition that says whether the source works, and the reason to use when `run` throws. */
+  condition: { type: string; failureReason: string };
+  /** Returns the fields of this trigger that have no effect. */
   ignoredFields?(trigger: Stored<T>): string[];
   /**
-   * Serves one trigger until `job.signal` aborts, and resolves when it has wound up. To return earlier is to wait for
-   * another spec. If it throws, it is run again after a pause.
+   * Serves one trigger until `run.signal` aborts, and resolves when it has stopped. If it returns earlier, it is not
+   * called again until the spec changes. If it throws, it is called again with backoff.
    */
-  run(job: Job<T>): Promise<void>;
+  run(run: TriggerRun<T>): Promise<void>;
 }
 
-export interface Job<T extends Trigger> {
-  /** As it was when this run began. */
+/** The work on one generation of one trigger. */
+export interface TriggerRun<T extends Trigger> {
+  /** The trigger as it was when `run` was called. */
   trigger: Stored<T>;
-  fn: Ref;
+  target: FunctionTarget;
   log: Logger;
-  /** Aborts when the spec changes, the trigger or its tenant goes, or this replica stops leading. */
+  /** Aborts when the spec changes, the trigger is deleted, the tenant is no longer active, or leadership ends. */
   signal: AbortSignal;
-  /** Sets the source's condition, and with it `Ready`. Only a change is written. */
-  report: (verdict: ConditionState) => void;
-  /** Sets `Delivered`, by the latest call or by what became of its answer. */
-  note: (outcome: Outcome | ConditionState) => void;
+  /** Sets the source's condition, from which `Ready` follows. Only a change is written. */
+  report: (condition: ConditionState) => void;
+  /** Sets the `Delivered` condition, which describes the latest invocation. */
+  recordDelivery: (condition: ConditionState) => void;
 }
 
-export function verdictOnCall(outcome: Outcome): ConditionState {
-  if (outcome.result === "refused")
+/** Returns the `Delivered` condition for the outcome of an attempt. */
+export function deliveredCondition(outcome: InvokeOutcome): ConditionState {
+  if (outcome.result === "notDelivered")
     return progressing("Refused", `The function cannot be called. ${outcome.cause}`);
-  if (outcome.result === "broken")
-    return stalled("NoAnswer", `The last call got no whole answer: ${outcome.cause}.`);
+  if (outcome.result === "unknown")
+    return stalled("NoAnswer", `The last call got no complete response: ${outcome.cause}.`);
   return isSuccess(outcome)
     ? ready("Answered", "The last call succeeded.")
     : stalled("FunctionFailed", `The last call was answered with ${outcome.status}. See "clad fn log".`);

@@ -5,14 +5,14 @@ import type { KeyedContext, RunningComponent } from "../component/context.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
 import { CanaryController } from "./canary/controller.ts";
 import { Invoker } from "../invoke/client.ts";
-import { Connectors, type KedaSettings } from "./keda/controller.ts";
-import { startTools, type McpSettings } from "./mcp/mcp.ts";
+import { KedaController, type KedaSettings } from "./keda/controller.ts";
+import { startMcp, type McpSettings } from "./mcp/mcp.ts";
 import { BuiltInConsumers, type QueueSettings } from "./mq/consumers.ts";
 import { queueSource } from "./mq/source.ts";
-import { fissionTimerSeen, succeedFission } from "./fission/handover.ts";
+import { trackFissionTimer, replaceFissionTriggers } from "./fission/handover.ts";
 import { Supervisor } from "./supervisor.ts";
 import { claimTicks } from "./timer/checkpoint.ts";
-import { Timers } from "./timer/scheduler.ts";
+import { TimerScheduler } from "./timer/scheduler.ts";
 import { transformFunction } from "./transforms.ts";
 import { watchSource } from "./kubewatch/source.ts";
 
@@ -37,32 +37,32 @@ export async function startTriggers(
   const router = addresses.service({ namespace: controlPlane, name: "router-internal" }, settings.routerPort);
   const invoker = new Invoker(httpClient(router), keys);
   const functions = tenants.informerFor(Functions, transformFunction);
-  const timers = new Timers({ invoker, log, claim: (until) => claimTicks(context, until) });
+  const timers = new TimerScheduler({ invoker, log, claim: (until) => claimTicks(context, until) });
   const watches = new Supervisor(context, functions, watchSource(kube, invoker));
   const builtIn = new BuiltInConsumers(context, invoker, settings.queues);
   const queues = new Supervisor(
     context,
     functions,
-    queueSource(builtIn, (job): Promise<void> => connectors.run(job)),
+    queueSource(builtIn, (run): Promise<void> => connectors.run(run)),
   );
-  const connectors = new Connectors(context, queues.triggers, {
+  const connectors = new KedaController(context, queues.triggers, {
     ...settings.keda,
     routerPort: settings.routerPort,
   });
   const supervisors = [new Supervisor(context, functions, timers), watches, queues];
   const canaries = new CanaryController(context);
-  const inheritedAt = fissionTimerSeen(context);
+  const fissionTimerSeenAt = trackFissionTimer(context);
 
   await whenSynced(functions, ...supervisors.map(({ triggers }) => triggers));
   await canaries.whenSynced();
-  const tools = await startTools(context, { functions, invoker }, settings.mcp);
-  void succeedFission(context, watches.triggers);
+  const tools = await startMcp(context, { functions, invoker }, settings.mcp);
+  void replaceFissionTriggers(context, watches.triggers);
 
   let clock: Promise<void> | undefined;
   return {
     onStartedLeading(leaderSignal) {
       for (const each of [...supervisors, connectors, canaries, tools]) each.onStartedLeading(leaderSignal);
-      clock = timers.onStartedLeading(leaderSignal, inheritedAt());
+      clock = timers.onStartedLeading(leaderSignal, fissionTimerSeenAt());
     },
     async stop() {
       const wound = Promise.all([clock, tools.stop(), ...supervisors.map((each) => each.whenIdle())]);

@@ -209,23 +209,24 @@ test("a watch whose history is gone delivers what has changed since, and nothing
     });
     const events: string[] = [];
     const source = watchSource(kube, {
-      deliver({ headers, body }) {
+      invoke({ headers, body }) {
         events.push(
           `${headers["X-Kubernetes-Event-Type"]} ${(JSON.parse(String(body)) as Stored).metadata.name}`,
         );
-        return Promise.resolve({ result: "answered", status: 200, headers: {}, body: Buffer.alloc(0) });
+        const outcome = { result: "completed" as const, status: 200, headers: {}, body: Buffer.alloc(0) };
+        return Promise.resolve({ outcome, wasStopped: false });
       },
     });
     const stop = linkedAbortController();
-    const job = {
+    const run = {
       trigger,
-      fn: refOf(trigger),
+      target: refOf(trigger),
       log: silentLogger,
       signal: stop.signal,
       report: vi.fn(),
-      note: vi.fn(),
+      recordDelivery: vi.fn(),
     };
-    const running = Promise.allSettled([source.run(job)]);
+    const running = Promise.allSettled([source.run(run)]);
     await eventually(() => expect(watch).toHaveBeenCalledTimes(2));
     stop.abort();
     await running;

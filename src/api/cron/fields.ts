@@ -15,7 +15,7 @@ interface Field {
   isAny: boolean;
 }
 
-export interface Fields {
+export interface CronFields {
   second: Field;
   minute: Field;
   hour: Field;
@@ -28,10 +28,10 @@ const MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split(" ");
 const WEEKDAYS = "sun mon tue wed thu fri sat".split(" ");
 
 /** Two 29ths of February can be this far apart. */
-const LONGEST_GAP_YEARS = 8;
+const MAX_GAP_YEARS = 8;
 
 /** Takes six fields, the seconds first. */
-export function parseFields([second, minute, hour, day, month, weekday]: string[]): Fields {
+export function parseFields([second, minute, hour, day, month, weekday]: string[]): CronFields {
   return {
     second: parseField(second, { name: "second", min: 0, max: 59 }),
     minute: parseField(minute, { name: "minute", min: 0, max: 59 }),
@@ -68,9 +68,9 @@ function valueOf(text: string, { name, min, max, words = [] }: Range): number {
 }
 
 /** The first time that matches, from the whole second `start` on. It is infinite if none ever does. */
-export function firstMatch(fields: Fields, start: number): number {
+export function firstMatch(fields: CronFields, start: number): number {
   const at = new Date(start);
-  const lastYear = at.getUTCFullYear() + LONGEST_GAP_YEARS;
+  const lastYear = at.getUTCFullYear() + MAX_GAP_YEARS;
   while (at.getUTCFullYear() <= lastYear) {
     if (!matchesDate(fields, at)) at.setUTCHours(24, 0, 0);
     else if (!fields.hour.values.has(at.getUTCHours())) at.setUTCMinutes(60, 0);
@@ -82,7 +82,7 @@ export function firstMatch(fields: Fields, start: number): number {
 }
 
 /** Where both kinds of day are given, either will do. */
-function matchesDate({ day, month, weekday }: Fields, at: Date): boolean {
+function matchesDate({ day, month, weekday }: CronFields, at: Date): boolean {
   const [byDate, byWeek] = [day.values.has(at.getUTCDate()), weekday.values.has(at.getUTCDay())];
   return (
     month.values.has(at.getUTCMonth() + 1) &&

@@ -101,8 +101,8 @@ test.each(CHANGES)("in %s around %s, it agrees with someone who watches the cloc
   const format = new Intl.DateTimeFormat("sv", { timeZone, dateStyle: "short", timeStyle: "short" });
   const step = 15 * MINUTE;
   const instants = Array.from({ length: 3 * 96 }, (_, i) => Date.parse(day) + (i - 96) * step);
-  const shown = instants.map((instant) => Date.parse(`${format.format(instant).replace(" ", "T")}Z`));
-  expect(new Set(shown.map((time, i) => time - instants[i]!)).size).toBe(2);
+  const localTime = instants.map((instant) => Date.parse(`${format.format(instant).replace(" ", "T")}Z`));
+  expect(new Set(localTime.map((time, i) => time - instants[i]!)).size).toBe(2);
 
   const hours = fc.option(fc.subarray([0, 1, 2, 3, 12, 23], { minLength: 1 }), { freq: 4 });
   fc.assert(
@@ -110,11 +110,11 @@ test.each(CHANGES)("in %s around %s, it agrees with someone who watches the cloc
       const matches = (time: number) =>
         minutes.includes(new Date(time).getUTCMinutes()) &&
         (hours?.includes(new Date(time).getUTCHours()) ?? true);
-      let passed = shown[0]!;
+      let passed = localTime[0]!;
       const expected = instants.slice(1).filter((_, i) => {
-        if (!hours) return matches(shown[i + 1]!);
+        if (!hours) return matches(localTime[i + 1]!);
         let isDue = false;
-        while (passed < shown[i + 1]!) isDue = matches((passed += step)) || isDue;
+        while (passed < localTime[i + 1]!) isDue = matches((passed += step)) || isDue;
         return isDue;
       });
       const schedule = parseSchedule(`TZ=${timeZone} ${minutes.join()} ${hours?.join() ?? "*"} * * *`);

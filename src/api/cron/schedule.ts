@@ -2,8 +2,8 @@
 import { parseDuration } from "../../base/duration.ts";
 import { UserError } from "../../base/errors.ts";
 import { MINUTE, SECOND, wholeSecond } from "../../base/time.ts";
-import { firstMatch, parseFields, type Fields } from "./fields.ts";
-import { firstChange, zoneNamed, type Zone } from "./zone.ts";
+import { firstMatch, parseFields, type CronFields } from "./fields.ts";
+import { findTransition, timeZoneNamed, type TimeZone } from "./zone.ts";
 
 /** Gives the first tick after an instant. Both are in milliseconds since 1970, and a tick is a whole second. */
 export type Schedule = (after: number) => number;
@@ -21,13 +21,13 @@ const SHORTHANDS = new Map([
 const DAY = 24 * 60 * MINUTE;
 
 /** No place sets its clocks twice within this time, or by as much. */
-const STRIDE = 3 * DAY;
+const MIN_TRANSITION_GAP_MS = 3 * DAY;
 
 /** It is in UTC unless it names a zone, and `@every` counts from `origin`. Throws a `UserError` that says what is wrong with `cron`. */
 export function parseSchedule(cron: string, origin = Date.now()): Schedule {
   const words = cron.split(/\s+/).filter(Boolean);
   const zoneName = /^(?:CRON_)?TZ=(.*)$/.exec(words[0] ?? "")?.[1];
-  const zone = zoneNamed(!zoneName || zoneName === "Local" ? "UTC" : zoneName);
+  const zone = timeZoneNamed(!zoneName || zoneName === "Local" ? "UTC" : zoneName);
   const given = words.slice(zoneName === undefined ? 0 : 1);
   if (given[0] === "@every") return every(given.slice(1).join(" "), wholeSecond(origin));
 
@@ -40,7 +40,7 @@ export function parseSchedule(cron: string, origin = Date.now()): Schedule {
   const fields = parseFields(texts);
   if (firstMatch(fields, 0) === Infinity)
     throw new UserError(`"${cron}" matches no date. Check its day of the month against its month.`);
-  return onTheClock(fields, zone, !/^[*?]/.test(texts[2] ?? ""));
+  return inTimeZone(fields, zone, !/^[*?]/.test(texts[2] ?? ""));
 }
 
 function every(text: string, origin: number): Schedule {
@@ -55,19 +55,19 @@ function every(text: string, origin: number): Schedule {
  * A schedule that `namesHours` is an appointment: a time that the clocks skip is made up as they jump, and one that they
  * repeat counts once. Any other is a rhythm, and ticks whenever the clocks show a time that matches.
  */
-function onTheClock(fields: Fields, zone: Zone, namesHours: boolean): Schedule {
+function inTimeZone(fields: CronFields, zone: TimeZone, namesHours: boolean): Schedule {
   return (after) => {
     let [from, offset] = [wholeSecond(after) + SECOND, zone(after)];
     for (;;) {
-      const shown = firstMatch(fields, from + offset);
-      const tick = shown - offset;
-      const horizon = Math.min(tick, from + STRIDE);
+      const localTime = firstMatch(fields, from + offset);
+      const tick = localTime - offset;
+      const horizon = Math.min(tick, from + MIN_TRANSITION_GAP_MS);
       if (zone(horizon) !== offset) {
-        from = firstChange(zone, offset, from, horizon);
+        from = findTransition(zone, offset, from, horizon);
         offset = zone(from);
-        if (namesHours && shown < from + offset) return from;
+        if (namesHours && localTime < from + offset) return from;
       } else if (horizon < tick) {
-        from = Math.max(horizon, tick - STRIDE);
+        from = Math.max(horizon, tick - MIN_TRANSITION_GAP_MS);
         offset = zone(from);
       } else if (namesHours && isRepeated(zone, tick)) from = tick + SECOND;
       else return tick;
@@ -76,7 +76,7 @@ function onTheClock(fields: Fields, zone: Zone, namesHours: boolean): Schedule {
 }
 
 /** Whether the clocks have shown this time once already. */
-function isRepeated(zone: Zone, instant: number): boolean {
+function isRepeated(zone: TimeZone, instant: number): boolean {
   const earlier = zone(instant - DAY);
   const setBack = earlier - zone(instant);
   return setBack > 0 && zone(instant - setBack) === earlier;

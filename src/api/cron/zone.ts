@@ -3,11 +3,11 @@ import { UserError } from "../../base/errors.ts";
 import { MINUTE, SECOND } from "../../base/time.ts";
 
 /** Gives how far a place's clocks are ahead of UTC at an instant, in milliseconds. */
-export type Zone = (instant: number) => number;
+export type TimeZone = (instant: number) => number;
 
-const zones = new Map<string, Zone>();
+const zones = new Map<string, TimeZone>();
 
-export function zoneNamed(name: string): Zone {
+export function timeZoneNamed(name: string): TimeZone {
   return getOrCreate(zones, name.toLowerCase(), () => {
     const format = offsetFormat(name);
     return (instant) => {
@@ -29,7 +29,7 @@ function offsetFormat(name: string): Intl.DateTimeFormat {
 }
 
 /** The first whole second from `from` to `to` whose offset is not `offset`. That of `to` must not be. */
-export function firstChange(zone: Zone, offset: number, from: number, to: number): number {
+export function findTransition(zone: TimeZone, offset: number, from: number, to: number): number {
   while (from < to) {
     const middle = from + Math.floor((to - from) / SECOND / 2) * SECOND;
     if (zone(middle) === offset) from = middle + SECOND;

@@ -6,7 +6,7 @@ import { findCondition } from "../../kube/conditions.ts";
 import { refOf, type Ref, type Stored } from "../../kube/objects.ts";
 
 /** The consumer groups that triggers had under Fission. */
-export class InheritedGroups {
+export class FissionConsumerGroups {
   readonly #ledger: Ledger<Record<string, GroupEntry>>;
   readonly #writes = new KeyedLimiter(1);
 

@@ -3,31 +3,39 @@ import type { WatchTrigger } from "../../api/kinds.ts";
 import { Label } from "../../api/names.ts";
 import { isFissionComponent, RETAINED_TRIGGER_DEPLOYMENTS } from "../../api/fission-compat.ts";
 import { containsFields } from "../../base/data.ts";
-import { SECOND, sleepOrAbort } from "../../base/time.ts";
+import { periodic } from "../../base/periodic.ts";
+import { linkedAbortController, SECOND } from "../../base/time.ts";
 import type { Cache } from "../../kube/cache.ts";
 import { Deployments } from "../../kube/kinds.ts";
 import { refOf } from "../../kube/objects.ts";
 import type { KeyedContext } from "../../component/context.ts";
-import { subjectOf, takeUp } from "../kubewatch/checkpoint.ts";
+import { watchTargetOf, loadCheckpoint } from "../kubewatch/checkpoint.ts";
 
 /** Call it once we could lead, which we do when the last of them has ended. */
-export async function succeedFission(context: KeyedContext, watches: Cache<WatchTrigger>): Promise<void> {
+export async function replaceFissionTriggers(
+  context: KeyedContext,
+  watches: Cache<WatchTrigger>,
+): Promise<void> {
   const { log, signal, fission } = context;
-  let said = "";
-  while (!signal.aborted && fission.running("triggers").length > 0) {
-    const staying = await retire(context, watches).catch((error: unknown) => {
-      log.warn("cannot retire Fission's triggers; will retry", { error });
-      return [];
-    });
-    if (staying.length > 0 && staying.join() !== said)
-      log.info("not leading until these pods of Fission's have been removed", { pods: staying });
-    said = staying.join();
-    await sleepOrAbort(2 * SECOND, signal);
-  }
+  let lastLogged = "";
+  const done = linkedAbortController(signal);
+  await periodic(
+    { name: "replace-fission-triggers", intervalMs: 2 * SECOND, log, signal: done.signal },
+    async () => {
+      if (fission.running("triggers").length === 0) return done.abort();
+      const pods = await deleteFissionDeployments(context, watches);
+      if (pods.length > 0 && pods.join() !== lastLogged)
+        log.info("not leading until these pods of Fission's have been removed", { pods });
+      lastLogged = pods.join();
+    },
+  );
 }
 
 /** Retires all or none, since we could not lead beside the rest. Gives the pods that are not ours to remove. */
-async function retire(context: KeyedContext, watches: Cache<WatchTrigger>): Promise<string[]> {
+async function deleteFissionDeployments(
+  context: KeyedContext,
+  watches: Cache<WatchTrigger>,
+): Promise<string[]> {
   const { kube, log, signal, fission, controlPlane: namespace } = context;
   const found = await Promise.all(
     RETAINED_TRIGGER_DEPLOYMENTS.map((name) => kube.get(Deployments, { namespace, name }, { signal })),
@@ -36,14 +44,14 @@ async function retire(context: KeyedContext, watches: Cache<WatchTrigger>): Prom
   const kept = found.flatMap((each) =>
     each?.metadata.labels?.[Label.kept] && isFissionComponent(each.spec?.template ?? {}) ? each : [],
   );
-  const staying = fission
+  const blockingPods = fission
     .running("triggers")
     .filter(
       (pod) => !kept.some(({ spec }) => containsFields(pod.metadata.labels, spec?.selector.matchLabels)),
     );
-  if (staying.length > 0) return staying.map(({ metadata }) => metadata.name);
+  if (blockingPods.length > 0) return blockingPods.map(({ metadata }) => metadata.name);
 
-  if (kept.length > 0) await markPositions(context, watches);
+  if (kept.length > 0) await saveWatchCheckpoints(context, watches);
   for (const {
     metadata: { name, uid },
   } of kept) {
@@ -54,26 +62,26 @@ async function retire(context: KeyedContext, watches: Cache<WatchTrigger>): Prom
 }
 
 /** While Fission still delivers, so that no event falls between its end and our beginning. */
-async function markPositions(
+async function saveWatchCheckpoints(
   { kube, log, signal }: KeyedContext,
   watches: Cache<WatchTrigger>,
 ): Promise<void> {
   for (const trigger of watches.all()) {
-    const subject = subjectOf(trigger);
+    const target = watchTargetOf(trigger);
     const warn = (error: unknown) => log.warn("cannot mark a watch's position", { ...refOf(trigger), error });
-    if (subject) await takeUp(kube, trigger, subject, signal).catch(warn);
+    if (target) await loadCheckpoint(kube, trigger, target, signal).catch(warn);
   }
 }
 
 /** Gives the time when Fission's timer was last seen running, or 0. */
-export function fissionTimerSeen({ fission }: Pick<KeyedContext, "fission">): () => number {
+export function trackFissionTimer({ fission }: Pick<KeyedContext, "fission">): () => number {
   let [seenAt, wasRunning] = [0, false];
-  const look = () => {
+  const update = () => {
     const isRunning = fission.running("timer").length > 0;
     if (isRunning || wasRunning) seenAt = Date.now();
     wasRunning = isRunning;
     return seenAt;
   };
-  fission.onComponentChange(look);
-  return look;
+  fission.onComponentChange(update);
+  return update;
 }

@@ -4,8 +4,8 @@ import { QueueTriggers, type QueueTrigger } from "../../api/kinds.ts";
 import { Label } from "../../api/names.ts";
 import { isUpToDate } from "../../api/pods/status.ts";
 import { containsFields } from "../../base/data.ts";
-import type { KubeClient } from "../../kube/client.ts";
-import { Deployments } from "../../kube/kinds.ts";
+import { applyChild, deleteChildren, type WriteContext } from "../../kube/children.ts";
+import { Deployments, manifest } from "../../kube/kinds.ts";
 import { isDeleting, refOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
 import { parseQuantity } from "../../kube/quantity.ts";
 import { authenticationRef } from "./desired.ts";
@@ -16,43 +16,45 @@ import {
   type TriggerAuthentication,
 } from "./kinds.ts";
 
-export interface Pass {
-  kube: KubeClient;
-  signal: AbortSignal;
-}
-
-interface Specified extends KubeObject {
+interface ObjectWithSpec extends KubeObject {
   spec?: object;
 }
 
-export interface Child<T extends Specified = Specified> {
+export interface ChildSlot<T extends ObjectWithSpec = ObjectWithSpec> {
   kind: Kind<T>;
   /** Absent if there is none, or if it is somebody else's. */
-  live?: Stored<T>;
+  current?: Stored<T>;
   /** The name of somebody else's object that stands in its place. */
   takenBy?: string;
 }
 
-export interface Children {
-  deployment: Child<Deployment>;
-  scaledObject: Child<ScaledObject>;
-  authentication: Child<TriggerAuthentication>;
+export interface ConnectorChildren {
+  deployment: ChildSlot<Deployment>;
+  scaledObject: ChildSlot<ScaledObject>;
+  authentication: ChildSlot<TriggerAuthentication>;
 }
 
 /**
  * Fission puts no label on its objects, and a restore drops their owners. Those are known by their shape. A tenant's own
  * KEDA objects can have the same shape, so theirs counts only beside a connector's Deployment.
  */
-export async function childrenOf({ kube, signal }: Pass, trigger: Stored<QueueTrigger>): Promise<Children> {
+export async function fetchChildren(
+  { kube, signal }: WriteContext,
+  trigger: Stored<QueueTrigger>,
+): Promise<ConnectorChildren> {
   const ref = refOf(trigger);
-  const find = async <T extends Specified>(kind: Kind<T>, hasShape: (object: T) => unknown, at = ref) => {
-    const live = await kube.get(kind, at, { signal });
-    const { labels, ownerReferences = [] } = live?.metadata ?? {};
-    const isOurs =
+  const find = async <T extends ObjectWithSpec>(
+    kind: Kind<T>,
+    hasShape: (object: T) => unknown,
+    at = ref,
+  ) => {
+    const current = await kube.get(kind, at, { signal });
+    const { labels, ownerReferences = [] } = current?.metadata ?? {};
+    const isOwned =
       ownerReferences.length > 0
         ? ownerReferences.some(({ kind, name }) => kind === QueueTriggers.kind && name === ref.name)
-        : labels?.[Label.connector] === ref.name || (live && hasShape(live));
-    return live && !isOurs ? { kind, takenBy: at.name } : { kind, live };
+        : labels?.[Label.connector] === ref.name || (current && hasShape(current));
+    return current && !isOwned ? { kind, takenBy: at.name } : { kind, current };
   };
 
   const deployment = await find(Deployments, ({ spec }) => {
@@ -65,14 +67,14 @@ export async function childrenOf({ kube, signal }: Pass, trigger: Stored<QueueTr
     find(
       ScaledObjects,
       ({ spec }) =>
-        deployment.live &&
+        deployment.current &&
         (spec.scaleTargetRef.kind || Deployments.kind) === Deployments.kind &&
         containsFields(spec, { scaleTargetRef: { name: ref.name }, triggers: [{ type: messageQueueType }] }),
     ),
     find(
       TriggerAuthentications,
       ({ spec: { secretTargetRef = [], ...otherSources } }) =>
-        deployment.live &&
+        deployment.current &&
         secretTargetRef.length > 0 &&
         Object.keys(otherSources).length === 0 &&
         secretTargetRef.every((each) => each.name === secret && each.key === each.parameter),
@@ -82,33 +84,45 @@ export async function childrenOf({ kube, signal }: Pass, trigger: Stored<QueueTr
   return { deployment, scaledObject, authentication };
 }
 
-export function isCurrent(live: Specified | undefined, wanted: Specified): boolean {
+export function matchesDesired(current: ObjectWithSpec | undefined, desired: ObjectWithSpec): boolean {
   // The API server drops empty values and rewrites quantities.
   const same = (a: unknown, b: unknown) => a === b || (!a && !b) || parseQuantity(a) === parseQuantity(b);
   return (
-    isUpToDate(live, wanted) &&
-    containsFields(live?.metadata?.labels, wanted.metadata?.labels) &&
-    containsFields(live?.spec, wanted.spec, same)
+    isUpToDate(current, desired) &&
+    containsFields(current?.metadata?.labels, desired.metadata?.labels) &&
+    containsFields(current?.spec, desired.spec, same)
   );
 }
 
-/** Replaces the whole spec but for `replicas`, and only on the version that was read. Without `wanted`, deletes. */
-export async function syncChild<T extends Specified>(
-  { kube, signal }: Pass,
-  { kind, live }: Child<T>,
-  wanted: T | undefined,
+/** Creates or updates one object, or deletes it if `desired` is absent. It throws if the API server rejects the object. */
+export async function syncChild<T extends ObjectWithSpec>(
+  writes: WriteContext,
+  { kind, current }: ChildSlot<T>,
+  desired: T | undefined,
 ): Promise<void> {
-  if (!live) return void (wanted && (await kube.create(kind, wanted, { signal })));
-  if (isDeleting(live)) return;
-  if (!wanted) return void (await kube.delete(kind, refOf(live), { uid: live.metadata.uid, signal }));
-  if (isCurrent(live, wanted)) return;
+  if (!desired) return deleteChildren(writes, kind, current ? [current] : []);
+  const { kube, signal } = writes;
+  const result = await applyChild<T>(writes, {
+    desired: manifest(kind, desired),
+    current,
+    isUpToDate: (existing) => isDeleting(existing) || matchesDesired(existing, desired),
+    // A server-side apply would leave the fields that Fission set. An update also fails if the object has changed.
+    write: () =>
+      current
+        ? kube.update(kind, withDesiredSpec(current, desired), { signal })
+        : kube.create(kind, desired, { signal }),
+  });
+  if (result.outcome === "rejected") throw result.error;
+}
 
+/** Returns `current` with the desired owner and spec. It keeps `replicas`, which KEDA sets. */
+function withDesiredSpec<T extends ObjectWithSpec>(current: Stored<T>, desired: T): Stored<T> {
   const metadata = {
-    ...live.metadata,
-    labels: { ...live.metadata.labels, ...wanted.metadata?.labels },
-    annotations: { ...live.metadata.annotations, ...wanted.metadata?.annotations },
-    ownerReferences: wanted.metadata?.ownerReferences,
+    ...current.metadata,
+    labels: { ...current.metadata.labels, ...desired.metadata?.labels },
+    annotations: { ...current.metadata.annotations, ...desired.metadata?.annotations },
+    ownerReferences: desired.metadata?.ownerReferences,
   };
-  const { replicas } = (live.spec ?? {}) as { replicas?: number };
-  await kube.update(kind, { ...live, metadata, spec: { ...wanted.spec, replicas } }, { signal });
+  const { replicas } = (current.spec ?? {}) as { replicas?: number };
+  return { ...current, metadata, spec: { ...desired.spec, replicas } };
 }

@@ -18,12 +18,20 @@ import {
   refOf,
   type Kind,
   type KubeObject,
+  type Ref,
   type Stored,
 } from "../../kube/objects.ts";
-import { WorkQueue, type Reconciler } from "../../kube/work-queue.ts";
+import type { WriteContext } from "../../kube/children.ts";
+import {
+  Controller,
+  watch,
+  watchSync,
+  type ReconcileRequest,
+  type ReconcileResult,
+} from "../../kube/controller.ts";
 import type { Context } from "../../component/context.ts";
-import type { Job } from "../source.ts";
-import { childrenOf, isCurrent, syncChild, type Children, type Pass } from "./children.ts";
+import type { TriggerRun } from "../source.ts";
+import { fetchChildren, matchesDesired, syncChild, type ConnectorChildren } from "./children.ts";
 import {
   desiredAuthentication,
   desiredDeployment,
@@ -31,9 +39,15 @@ import {
   shortAutoscalerName,
   type Connector,
 } from "./desired.ts";
-import { connectorVerdict } from "./status.ts";
+import { connectorCondition } from "./status.ts";
 import { KEDA_API, ScaledObjects, TriggerAuthentications } from "./kinds.ts";
-import { dropToken, ensureToken, grantsDuring, hasRolledOut, type Grant } from "./tokens.ts";
+import {
+  deleteToken,
+  ensureToken,
+  grantsDuringRollout,
+  hasRolledOut,
+  type ConnectorGrant,
+} from "./tokens.ts";
 
 export interface KedaSettings {
   /** By `messageQueueType`. Empty when KEDA triggers are turned off. */
@@ -50,15 +64,16 @@ const NO_KEDA = stalled(
 );
 
 /** Keeps the connectors of `mqtkind: keda`. They outlive this process, so a job's end alone removes nothing. */
-export class Connectors {
+export class KedaController {
   readonly #context: Context;
   readonly #triggers: Informer<QueueTrigger>;
   readonly #settings: KedaSettings;
   readonly #router: Connector["router"];
   /** By namespace and name. */
-  readonly #jobs = new Map<string, Map<string, Job<QueueTrigger>>>();
-  readonly #watches: Informer<KubeObject>[];
-  readonly #queue: WorkQueue;
+  readonly #runs = new Map<string, Map<string, TriggerRun<QueueTrigger>>>();
+  /** These are not informers of the tenant set, so that a missing KEDA shows on the trigger and not on the tenant. */
+  readonly #childInformers: Informer<KubeObject>[];
+  readonly #controller: Controller<QueueTrigger>;
 
   constructor(
     context: Context,
@@ -73,83 +88,85 @@ export class Connectors {
       named: clusterResolver.service(service, routerPort),
       dialled: context.addresses.service(service, routerPort),
     };
-    this.#queue = new WorkQueue({ reconcile: this.#reconcile, log: context.log });
-    const labelled = { labelSelector: Label.connector };
-    this.#watches = [
-      ...[Deployments, ScaledObjects, TriggerAuthentications].map((kind) => this.#watch(kind, labelled)),
-      this.#watch(Secrets, { fieldSelector: `metadata.name=${CONNECTOR_TOKENS}` }),
+    const informerFor = (kind: Kind, scope: Scope) => {
+      const { kube, log, signal } = context;
+      const metadataOnly = { scope: { ...scope, metadataOnly: true }, transform: withCladdingAnnotations };
+      return new Informer({ kube, log, signal, kind, ...metadataOnly });
+    };
+    this.#childInformers = [
+      ...[Deployments, ScaledObjects, TriggerAuthentications].map((kind) =>
+        informerFor(kind, { labelSelector: Label.connector }),
+      ),
+      informerFor(Secrets, { fieldSelector: `metadata.name=${CONNECTOR_TOKENS}` }),
     ];
-    triggers.onChange(({ object }) => this.#reconsider([object]));
-    context.tenants.onChange((tenant) => this.#reconsider(triggers.inNamespace(tenant)));
+
+    const triggersIn = (namespace: string) =>
+      triggers.inNamespace(namespace).filter(mayHaveConnector).map(refOf);
+    const ownersOf = (child: Stored): Ref[] => {
+      const [namespace, name] = [namespaceOf(child), child.metadata.labels?.[Label.connector]];
+      // The Secret with the tokens has no such label, because all of the tenant's connectors share it.
+      if (!name) return triggersIn(namespace);
+      return this.#runs.get(namespace)?.has(name) ? [{ namespace, name }] : [];
+    };
+    this.#controller = new Controller(context, {
+      name: "keda-connector",
+      for: triggers,
+      predicate: ({ object }) => mayHaveConnector(object),
+      namespaceWatches: [context.tenants],
+      watches: this.#childInformers.flatMap((informer) => [
+        watch(informer, ({ object }) => ownersOf(object)),
+        watchSync(informer, triggersIn),
+      ]),
+      reconcile: (request) => this.#reconcile(request),
+    });
   }
 
   onStartedLeading(leaderSignal: AbortSignal): void {
-    this.#queue.run(leaderSignal, []);
-    this.#reconsider(this.#triggers.all());
+    this.#controller.start(leaderSignal);
   }
 
-  async run(job: Job<QueueTrigger>): Promise<void> {
-    const ref = refOf(job.trigger);
-    const jobs = getOrCreate(this.#jobs, ref.namespace, () => new Map<string, Job<QueueTrigger>>());
-    jobs.set(ref.name, job);
-    for (const watch of this.#watches) watch.open(ref.namespace);
-    this.#queue.add(ref);
+  async run(run: TriggerRun<QueueTrigger>): Promise<void> {
+    const ref = refOf(run.trigger);
+    const runs = getOrCreate(this.#runs, ref.namespace, () => new Map<string, TriggerRun<QueueTrigger>>());
+    runs.set(ref.name, run);
+    for (const informer of this.#childInformers) informer.open(ref.namespace);
+    this.#controller.enqueue(ref);
 
-    await whenAborted(job.signal);
-    jobs.delete(ref.name);
-    if (jobs.size > 0) return;
-    this.#jobs.delete(ref.namespace);
-    for (const watch of this.#watches) watch.close(ref.namespace);
+    await whenAborted(run.signal);
+    runs.delete(ref.name);
+    if (runs.size > 0) return;
+    this.#runs.delete(ref.namespace);
+    for (const informer of this.#childInformers) informer.close(ref.namespace);
   }
 
-  /** Not one of the tenant set's: a missing KEDA is the trigger's trouble, and not its tenant's. */
-  #watch(kind: Kind, scope: Scope): Informer<KubeObject> {
-    const { kube, log, signal } = this.#context;
-    const watch = new Informer({
-      kube,
-      log,
-      signal,
-      kind,
-      scope: { ...scope, metadataOnly: true },
-      transform: withCladdingAnnotations,
-    });
-    const reconsiderAll = (namespace: string) => this.#reconsider(this.#triggers.inNamespace(namespace));
-    watch.onSyncChange(reconsiderAll);
-    watch.onChange(({ object }) => {
-      const [namespace, name] = [namespaceOf(object), object.metadata.labels?.[Label.connector]];
-      if (!name) reconsiderAll(namespace);
-      else if (this.#jobs.get(namespace)?.has(name)) this.#queue.add({ namespace, name });
-    });
-    return watch;
-  }
-
-  #reconsider(triggers: Stored<QueueTrigger>[]): void {
-    for (const trigger of triggers) if (mayHaveConnector(trigger)) this.#queue.add(refOf(trigger));
-  }
-
-  readonly #reconcile: Reconciler = async (ref, signal) => {
+  /** The supervisor writes the trigger's conditions, so this reports to the run and returns none. */
+  async #reconcile({
+    ref,
+    object: trigger,
+    signal,
+  }: ReconcileRequest<QueueTrigger>): Promise<ReconcileResult<QueueTrigger>> {
     const { kube, tenants } = this.#context;
-    const [pass, trigger] = [{ kube, signal }, this.#triggers.get(ref)];
-    if (!tenants.hasRoleBindings(ref.namespace) || !this.#triggers.isSynced(ref.namespace)) return undefined;
+    const writes = { kube, signal };
+    if (!tenants.hasRoleBindings(ref.namespace)) return undefined;
     // The rest goes with its owner.
-    if (!trigger) return void (await dropToken(pass, ref));
+    if (!trigger) return void (await deleteToken(writes, ref));
     if (trigger.spec.mqtkind !== "keda" || tenants.phaseOf(ref.namespace) !== "active")
-      return void (mayHaveConnector(trigger) && (await this.#remove(pass, trigger)));
+      return void (mayHaveConnector(trigger) && (await this.#deleteConnector(writes, trigger)));
 
-    const job = this.#jobs.get(ref.namespace)?.get(ref.name);
-    if (!job || job.signal.aborted || isDeleting(trigger)) return undefined;
-    const verdict = await this.#converge(pass, trigger).catch((error: unknown) => {
+    const run = this.#runs.get(ref.namespace)?.get(ref.name);
+    if (!run || run.signal.aborted || isDeleting(trigger)) return undefined;
+    const condition = await this.#applyConnector(writes, trigger).catch((error: unknown) => {
       if (isRejectedByApiServer(error))
         return stalled("ConnectorRefused", `Kubernetes refuses it: ${error.message}`);
       if (!signal.aborted && !hasStatus(error, 409))
-        job.report(stalled("ConnectorNotMade", messageOf(error)));
+        run.report(stalled("ConnectorNotMade", messageOf(error)));
       throw error;
     });
-    job.report(verdict);
-    return { requeueAfterMs: verdict.status === "False" ? RECHECK_MS.stalled : RECHECK_MS.working };
-  };
+    run.report(condition);
+    return { requeueAfterMs: condition.status === "False" ? RECHECK_MS.stalled : RECHECK_MS.working };
+  }
 
-  async #converge(pass: Pass, trigger: Stored<QueueTrigger>): Promise<ConditionState> {
+  async #applyConnector(writes: WriteContext, trigger: Stored<QueueTrigger>): Promise<ConditionState> {
     const { images, pullPolicy } = this.#settings;
     const { messageQueueType: type = "", secret: secretName, functionref } = trigger.spec;
     const ref = refOf(trigger);
@@ -165,15 +182,18 @@ export class Connectors {
         "SecretReserved",
         `Secret ${secretName} holds Cladding's keys. Name another in spec.secret.`,
       );
-    const children = await childrenOf(pass, trigger);
-    const clash = nameClash(children, trigger);
-    if (clash) return clash;
-    if (!children.scaledObject.live && !(await hasKeda(pass))) return withBuiltInHint(NO_KEDA, trigger);
+    const children = await fetchChildren(writes, trigger);
+    const conflict = nameConflict(children, trigger);
+    if (conflict) return conflict;
+    if (!children.scaledObject.current && !(await isKedaInstalled(writes)))
+      return withBuiltInHint(NO_KEDA, trigger);
 
-    const { live } = children.deployment;
-    const secret = secretName ? await pass.kube.get(Secrets, { ...ref, name: secretName }, pass) : undefined;
+    const { current } = children.deployment;
+    const secret = secretName
+      ? await writes.kube.get(Secrets, { ...ref, name: secretName }, writes)
+      : undefined;
     const secretKeys = Object.keys(secret?.data ?? {}).sort();
-    const tokenSha256 = sha256(await ensureToken(pass, ref));
+    const tokenSha256 = sha256(await ensureToken(writes, ref));
     const connector = {
       trigger,
       secretKeys,
@@ -181,17 +201,18 @@ export class Connectors {
       pullPolicy,
       router: this.#router,
       tokenSha256,
-      restricted: needsRestriction(live),
+      restricted: needsRestriction(current),
     };
     const deployment = desiredDeployment(connector);
 
     // First, so that no pod starts before the routers can know its token.
-    const hasOldPods = live !== undefined && !(isCurrent(live, deployment) && hasRolledOut(live));
+    const hasOldPods =
+      current !== undefined && !(matchesDesired(current, deployment) && hasRolledOut(current));
     const grant = { function: functionref?.name ?? "", tokenSha256 };
     await this.#setGrants(
-      pass,
+      writes,
       trigger,
-      grantsDuring(grant, trigger.status?.connectorGrants ?? [], hasOldPods),
+      grantsDuringRollout(grant, trigger.status?.connectorGrants ?? [], hasOldPods),
     );
     if (secretName && !secret)
       return stalled(
@@ -199,24 +220,28 @@ export class Connectors {
         `Create Secret ${ref.namespace}/${secretName}, or change spec.secret.`,
       );
 
-    await syncChild(pass, children.authentication, desiredAuthentication(connector));
-    await syncChild(pass, children.deployment, deployment);
-    await syncScaledObject(pass, children, connector);
-    return connectorVerdict(children, type);
+    await syncChild(writes, children.authentication, desiredAuthentication(connector));
+    await syncChild(writes, children.deployment, deployment);
+    await syncScaledObject(writes, children, connector);
+    return connectorCondition(children, type);
   }
 
   /** A connector that ran on would take messages off the queue and fail them. */
-  async #remove(pass: Pass, trigger: Stored<QueueTrigger>): Promise<void> {
-    const { scaledObject, authentication, deployment } = await childrenOf(pass, trigger);
-    await syncChild(pass, scaledObject, undefined);
-    await syncChild(pass, authentication, undefined);
+  async #deleteConnector(writes: WriteContext, trigger: Stored<QueueTrigger>): Promise<void> {
+    const { scaledObject, authentication, deployment } = await fetchChildren(writes, trigger);
+    await syncChild(writes, scaledObject, undefined);
+    await syncChild(writes, authentication, undefined);
     // A leaving tenant's controller waits for this one before it takes our rights away.
-    await syncChild(pass, deployment, undefined);
-    await dropToken(pass, refOf(trigger));
-    await this.#setGrants(pass, trigger, []);
+    await syncChild(writes, deployment, undefined);
+    await deleteToken(writes, refOf(trigger));
+    await this.#setGrants(writes, trigger, []);
   }
 
-  async #setGrants({ kube, signal }: Pass, trigger: Stored<QueueTrigger>, grants: Grant[]): Promise<void> {
+  async #setGrants(
+    { kube, signal }: WriteContext,
+    trigger: Stored<QueueTrigger>,
+    grants: ConnectorGrant[],
+  ): Promise<void> {
     if (containsFields(trigger.status?.connectorGrants, grants)) return;
     const patch = {
       metadata: { resourceVersion: trigger.metadata.resourceVersion },
@@ -232,8 +257,8 @@ function mayHaveConnector({ spec, status }: QueueTrigger): boolean {
   return spec.mqtkind === "keda" || status?.connectorGrants !== undefined;
 }
 
-function nameClash(
-  { deployment, scaledObject, authentication }: Children,
+function nameConflict(
+  { deployment, scaledObject, authentication }: ConnectorChildren,
   { spec }: QueueTrigger,
 ): ConditionState | undefined {
   const taken = [deployment, scaledObject, ...(spec.secret ? [authentication] : [])].find(
@@ -249,25 +274,32 @@ function nameClash(
 }
 
 /** An autoscaler that KEDA has already made under a long name keeps that name, until KEDA refuses a change for it. */
-async function syncScaledObject(pass: Pass, { scaledObject }: Children, connector: Connector): Promise<void> {
+async function syncScaledObject(
+  writes: WriteContext,
+  { scaledObject }: ConnectorChildren,
+  connector: Connector,
+): Promise<void> {
   const short = shortAutoscalerName(connector.trigger.metadata.name);
-  const sync = (name?: string) => syncChild(pass, scaledObject, desiredScaledObject(connector, name));
-  const { live } = scaledObject;
-  if (!short || !live || live.spec.advanced?.horizontalPodAutoscalerConfig?.name) return sync(short);
+  const sync = (name?: string) => syncChild(writes, scaledObject, desiredScaledObject(connector, name));
+  const { current } = scaledObject;
+  if (!short || !current || current.spec.advanced?.horizontalPodAutoscalerConfig?.name) return sync(short);
   await sync().catch((error: unknown) => {
     if (isRejectedByApiServer(error) && error.message.includes("HPA name")) return sync(short);
     throw error;
   });
 }
 
-function withBuiltInHint(verdict: ConditionState, trigger: Stored<QueueTrigger>): ConditionState {
-  if (!isBrokerType(trigger.spec.messageQueueType)) return verdict;
+function withBuiltInHint(condition: ConditionState, trigger: Stored<QueueTrigger>): ConditionState {
+  if (!isBrokerType(trigger.spec.messageQueueType)) return condition;
   const { namespace, name } = refOf(trigger);
   const command = `clad mqtrigger update -n ${namespace} --name ${name} --mqtkind fission`;
-  return { ...verdict, message: `${verdict.message} The built-in consumer needs no KEDA: run "${command}".` };
+  return {
+    ...condition,
+    message: `${condition.message} The built-in consumer needs no KEDA: run "${command}".`,
+  };
 }
 
-async function hasKeda({ kube, signal }: Pass): Promise<boolean> {
+async function isKedaInstalled({ kube, signal }: WriteContext): Promise<boolean> {
   const served = await kube
     .json<{ resources: { name: string }[] }>({ target: `/apis/${KEDA_API}`, signal })
     .catch(ignoreStatus(404));

@@ -24,7 +24,7 @@ export interface Connector {
 const TOKEN_VARIABLE = "CLADDING_CONNECTOR_TOKEN";
 
 /** Every address, and Google's name for one: that is where clouds hand out credentials. */
-const NOT_THE_ROUTER = ["0.0.0.0/0", "::/0", "metadata.google.internal"];
+const NO_PROXY_HOSTS = ["0.0.0.0/0", "::/0", "metadata.google.internal"];
 
 export function authenticationRef({ namespace, name }: Ref): Ref {
   return { namespace, name: `${name}-auth-trigger` };
@@ -122,7 +122,7 @@ function environment({ trigger, secretKeys, router }: Connector): EnvVar[] {
   const brokers = settings.flatMap(
     ([, value]) => (/^http:/i.test(value) && URL.parse(value)?.hostname) || [],
   );
-  const given = [
+  const configured = [
     ...Object.entries({
       TOPIC: spec.topic,
       ERROR_TOPIC: spec.errorTopic,
@@ -131,19 +131,19 @@ function environment({ trigger, secretKeys, router }: Connector): EnvVar[] {
       MAX_RETRIES: String(spec.maxRetries ?? 0),
       // A connector does not start without one.
       CONTENT_TYPE: spec.contentType || "application/json",
-      NO_PROXY: [...new Set([...NOT_THE_ROUTER, ...brokers])].join(","),
+      NO_PROXY: [...new Set([...NO_PROXY_HOSTS, ...brokers])].join(","),
     }).map(([name, value]) => literal(name, value)),
     ...settings.map(([key, value]) => literal(variableFor(key), value)),
     ...secretKeys.map((key) => fromSecret(variableFor(key), spec.secret ?? "", key)),
   ];
   const path = `/fission-function/${namespaceOf(trigger)}/${spec.functionref?.name ?? ""}`;
-  const ours = [
+  const reserved = [
     literal("HTTP_ENDPOINT", router.named + path),
     fromSecret(TOKEN_VARIABLE, CONNECTOR_TOKENS, metadata.name),
     { name: "HTTP_PROXY", value: router.dialled.replace("//", `//connector:$(${TOKEN_VARIABLE})@`) },
   ];
-  const overridable = given.filter(({ name }) => !ours.some((each) => each.name === name));
-  return [...new Map(overridable.map((each) => [each.name, each])).values(), ...ours];
+  const overridable = configured.filter(({ name }) => !reserved.some((each) => each.name === name));
+  return [...new Map(overridable.map((each) => [each.name, each])).values(), ...reserved];
 }
 
 /** Escaped, or the kubelet would expand `$(NAME)` and halve `$$`. */

@@ -6,17 +6,17 @@ import { CONNECTOR_TOKENS } from "../../api/names.ts";
 import { containsFields } from "../../base/data.ts";
 import { manifest, Secrets } from "../../kube/kinds.ts";
 import { secretValue, type Ref } from "../../kube/objects.ts";
-import type { Pass } from "./children.ts";
+import type { WriteContext } from "../../kube/children.ts";
 
-export type Grant = NonNullable<NonNullable<QueueTrigger["status"]>["connectorGrants"]>[number];
+export type ConnectorGrant = NonNullable<NonNullable<QueueTrigger["status"]>["connectorGrants"]>[number];
 
-const MOST_GRANTS = 8;
+const MAX_GRANTS = 8;
 
-export async function ensureToken({ kube, signal }: Pass, { namespace, name }: Ref): Promise<string> {
+export async function ensureToken({ kube, signal }: WriteContext, { namespace, name }: Ref): Promise<string> {
   const ref = { namespace, name: CONNECTOR_TOKENS };
   const secret = await kube.get(Secrets, ref, { signal });
-  const kept = secretValue(secret, name)?.toString() ?? "";
-  if (/^[0-9a-f]{64}$/.test(kept)) return kept;
+  const existing = secretValue(secret, name)?.toString() ?? "";
+  if (/^[0-9a-f]{64}$/.test(existing)) return existing;
 
   // Applied, because RBAC cannot confine a plain `create` to one name.
   if (!secret) await kube.apply(manifest(Secrets, { metadata: ref }), { signal });
@@ -25,17 +25,21 @@ export async function ensureToken({ kube, signal }: Pass, { namespace, name }: R
   return token;
 }
 
-export async function dropToken({ kube, signal }: Pass, { namespace, name }: Ref): Promise<void> {
+export async function deleteToken({ kube, signal }: WriteContext, { namespace, name }: Ref): Promise<void> {
   const ref = { namespace, name: CONNECTOR_TOKENS };
   if (secretValue(await kube.get(Secrets, ref, { signal }), name))
     await kube.patch(Secrets, ref, { data: { [name]: null } }, { signal });
 }
 
 /** Pods of an earlier template go on with their own token and function until they have been replaced. */
-export function grantsDuring(wanted: Grant, earlier: Grant[], hasOldPods: boolean): Grant[] {
-  const others = hasOldPods ? earlier.filter((each) => !containsFields(each, wanted)) : [];
+export function grantsDuringRollout(
+  desired: ConnectorGrant,
+  earlier: ConnectorGrant[],
+  hasOldPods: boolean,
+): ConnectorGrant[] {
+  const others = hasOldPods ? earlier.filter((each) => !containsFields(each, desired)) : [];
   // The oldest stays, since a rollout that is stuck leaves those pods running.
-  return [wanted, ...others.slice(1 - MOST_GRANTS)];
+  return [desired, ...others.slice(1 - MAX_GRANTS)];
 }
 
 export function hasRolledOut({ metadata, status = {} }: Deployment): boolean {

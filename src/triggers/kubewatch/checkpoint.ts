@@ -5,16 +5,16 @@ import { findCondition } from "../../kube/conditions.ts";
 import { defineKind, Pods, Services } from "../../kube/kinds.ts";
 import { namespaceOf, refOf, selector, type Kind, type Stored } from "../../kube/objects.ts";
 
-export type Position = NonNullable<NonNullable<WatchTrigger["status"]>["position"]>;
+export type Checkpoint = NonNullable<NonNullable<WatchTrigger["status"]>["position"]>;
 
-export interface Subject {
+export interface WatchTarget {
   kind: Kind;
   scope: Scope;
   /** Where it stands when nothing has been delivered. */
-  beginning: Position;
+  initial: Checkpoint;
 }
 
-export const WATCHABLE: Kind[] = [
+export const WATCHABLE_KINDS: Kind[] = [
   Pods,
   Services,
   defineKind("v1", "ReplicationController"),
@@ -22,18 +22,18 @@ export const WATCHABLE: Kind[] = [
 ];
 
 /** `undefined` for one that asks for another kind, or another namespace than its own. */
-export function subjectOf(trigger: Stored<WatchTrigger>): Subject | undefined {
+export function watchTargetOf(trigger: Stored<WatchTrigger>): WatchTarget | undefined {
   const { type, namespace, labelselector = {} } = trigger.spec;
-  const kind = WATCHABLE.find((each) => each.kind.toLowerCase() === type.toLowerCase());
+  const kind = WATCHABLE_KINDS.find((each) => each.kind.toLowerCase() === type.toLowerCase());
   if (!kind || namespace !== namespaceOf(trigger)) return undefined;
   const labelSelector = selector(labelselector);
   const of = `${kind.kind} ${labelSelector}`.trim();
-  const beginning = { uid: trigger.metadata.uid, of, resourceVersion: "0", time: "1970-01-01T00:00:00Z" };
-  return { kind, scope: { namespace, labelSelector }, beginning };
+  const initial = { uid: trigger.metadata.uid, of, resourceVersion: "0", time: "1970-01-01T00:00:00Z" };
+  return { kind, scope: { namespace, labelSelector }, initial };
 }
 
 /** The position once these objects have been delivered, as they were at this version. */
-export function past(position: Position, { items, resourceVersion }: Snapshot<Stored>): Position {
+export function advance(position: Checkpoint, { items, resourceVersion }: Snapshot<Stored>): Checkpoint {
   const time = items.map(createdAt).reduce((a, b) => (a > b ? a : b), position.time);
   return { ...position, resourceVersion, time };
 }
@@ -43,29 +43,29 @@ export function createdAt({ metadata }: Stored): string {
 }
 
 /** Where the trigger goes on. It is in its status by the time that this resolves. */
-export async function takeUp(
+export async function loadCheckpoint(
   kube: KubeClient,
   trigger: Stored<WatchTrigger>,
-  subject: Subject,
+  target: WatchTarget,
   signal: AbortSignal,
-): Promise<Position> {
-  const { kind, scope, beginning } = subject;
+): Promise<Checkpoint> {
+  const { kind, scope, initial } = target;
   const latest = await kube.get(WatchTriggers, refOf(trigger), { signal });
   const saved = latest?.status?.position;
-  if (saved?.uid === beginning.uid && saved.of === beginning.of) return saved;
+  if (saved?.uid === initial.uid && saved.of === initial.of) return saved;
   // Fission has delivered what there is, and keeps no position.
-  const isInherited = !saved && findCondition(latest, "Subscribed")?.status === "True";
-  const position = isInherited
-    ? past(beginning, await kube.list(kind, { ...scope, metadataOnly: true }, { signal }))
-    : beginning;
-  await savePosition(kube, trigger, position);
+  const wasServedByFission = !saved && findCondition(latest, "Subscribed")?.status === "True";
+  const position = wasServedByFission
+    ? advance(initial, await kube.list(kind, { ...scope, metadataOnly: true }, { signal }))
+    : initial;
+  await saveCheckpoint(kube, trigger, position);
   return position;
 }
 
-export async function savePosition(
+export async function saveCheckpoint(
   kube: KubeClient,
   trigger: Stored<WatchTrigger>,
-  position: Position,
+  position: Checkpoint,
 ): Promise<void> {
   // The UID makes it fail on a successor of the same name, which has a position of its own.
   const patch = { metadata: { uid: position.uid }, status: { position } };

@@ -1,68 +1,80 @@
 import { WatchTriggers, type WatchTrigger } from "../../api/kinds.ts";
-import { backoff, debounce, jitter, MINUTE, SECOND, sleepOrAbort } from "../../base/time.ts";
+import { debounce, jitter, MINUTE, SECOND, sleepOrAbort } from "../../base/time.ts";
 import { createLimiter } from "../../base/limiter.ts";
 import { hasStatus, type KubeClient } from "../../kube/client.ts";
 import { ready, stalled } from "../../kube/conditions.ts";
 import { isNewerVersion, type Stored } from "../../kube/objects.ts";
 import type { Invoker } from "../../invoke/client.ts";
-import type { Job, Source } from "../source.ts";
+import type { RetryPolicy } from "../../invoke/retry.ts";
+import { deliveredCondition, type TriggerRun, type TriggerSource } from "../source.ts";
 import {
   createdAt,
-  past,
-  savePosition,
-  subjectOf,
-  takeUp,
-  WATCHABLE,
-  type Position,
-  type Subject,
+  advance,
+  saveCheckpoint,
+  watchTargetOf,
+  loadCheckpoint,
+  WATCHABLE_KINDS,
+  type Checkpoint,
+  type WatchTarget,
 } from "./checkpoint.ts";
 
-interface Watch extends Subject {
+interface WatchOptions extends WatchTarget {
   kube: KubeClient;
-  invoker: Pick<Invoker, "deliver">;
-  job: Job<WatchTrigger>;
+  invoker: Pick<Invoker, "invoke">;
+  run: TriggerRun<WatchTrigger>;
 }
 
-/** For a call that breaks off. A function that dies of one event must not hold up the rest for ever. */
-const ATTEMPTS = 3;
+/** Any response is final. The retries are limited, so that an event that crashes the function does not block the rest. */
+const RETRY_POLICY: RetryPolicy = {
+  retryUntilDelivered: true,
+  retries: { max: 2, onErrorStatus: false, backoff: { initialMs: SECOND, maxMs: MINUTE } },
+};
 
-export function watchSource(kube: KubeClient, invoker: Watch["invoker"]): Source<WatchTrigger> {
-  const condition = { type: "Subscribed", failure: "WatchStartFailed" };
+/** After an event is given up, the next event waits as long as one more retry would have. */
+const PAUSE_AFTER_GIVING_UP_MS = 4 * SECOND;
+
+export function watchSource(kube: KubeClient, invoker: WatchOptions["invoker"]): TriggerSource<WatchTrigger> {
+  const condition = { type: "Subscribed", failureReason: "WatchStartFailed" };
   return {
     kind: WatchTriggers,
     condition,
-    async run(job) {
-      const subject = subjectOf(job.trigger);
-      if (!subject) {
-        const kinds = WATCHABLE.map(({ kind }) => kind).join(", ");
-        return job.report(stalled(condition.failure, `It can watch only ${kinds}, in ${job.fn.namespace}.`));
+    async run(run) {
+      const target = watchTargetOf(run.trigger);
+      if (!target) {
+        const kinds = WATCHABLE_KINDS.map(({ kind }) => kind).join(", ");
+        return run.report(
+          stalled(
+            condition.failureReason,
+            `This trigger can watch only ${kinds}, in ${run.target.namespace}.`,
+          ),
+        );
       }
-      const position = await takeUp(kube, job.trigger, subject, job.signal);
-      await new Subscription({ ...subject, kube, invoker, job }, position).follow();
+      const position = await loadCheckpoint(kube, run.trigger, target, run.signal);
+      await new WatchSubscription({ ...target, kube, invoker, run }, position).runUntilStopped();
     },
   };
 }
 
 /** Delivers one trigger's events in order. It reads no faster than the function answers, so nothing piles up here. */
-class Subscription {
-  readonly #watch: Watch;
-  readonly #oneAtATime = createLimiter(1);
-  #position: Position;
-  #unsaved = false;
+class WatchSubscription {
+  readonly #options: WatchOptions;
+  readonly #saveMutex = createLimiter(1);
+  #checkpoint: Checkpoint;
+  #isDirty = false;
 
-  constructor(watch: Watch, position: Position) {
-    this.#watch = watch;
-    this.#position = position;
+  constructor(options: WatchOptions, position: Checkpoint) {
+    this.#options = options;
+    this.#checkpoint = position;
   }
 
-  async follow(): Promise<void> {
-    const { job, beginning } = this.#watch;
-    let hasNoHistory = this.#position.resourceVersion === beginning.resourceVersion;
+  async runUntilStopped(): Promise<void> {
+    const { run, initial } = this.#options;
+    let needsList = this.#checkpoint.resourceVersion === initial.resourceVersion;
     try {
-      while (!job.signal.aborted) {
-        if (hasNoHistory) await this.#catchUp();
-        hasNoHistory = await this.#stream();
-        await sleepOrAbort(jitter(SECOND / 4), job.signal);
+      while (!run.signal.aborted) {
+        if (needsList) await this.#catchUp();
+        needsList = await this.#stream();
+        await sleepOrAbort(jitter(SECOND / 4), run.signal);
       }
     } finally {
       await this.#save();
@@ -71,37 +83,37 @@ class Subscription {
 
   /** From a list, for when the API server has no history to give. What has been deleted in the meantime is not in it. */
   async #catchUp(): Promise<void> {
-    const { kube, job, kind, scope } = this.#watch;
-    const present = await kube.list(kind, scope, { signal: job.signal });
-    const changed = present.items
-      .filter(({ metadata }) => isNewerVersion(metadata.resourceVersion, this.#position.resourceVersion))
+    const { kube, run, kind, scope } = this.#options;
+    const list = await kube.list(kind, scope, { signal: run.signal });
+    const changed = list.items
+      .filter(({ metadata }) => isNewerVersion(metadata.resourceVersion, this.#checkpoint.resourceVersion))
       .sort((a, b) => (isNewerVersion(a.metadata.resourceVersion, b.metadata.resourceVersion) ? 1 : -1));
     this.#reportSubscribed();
     for (const object of changed) {
-      await this.#deliver(createdAt(object) >= this.#position.time ? "ADDED" : "MODIFIED", object);
-      this.#move({ ...this.#position, resourceVersion: object.metadata.resourceVersion });
+      await this.#deliver(createdAt(object) >= this.#checkpoint.time ? "ADDED" : "MODIFIED", object);
+      this.#setCheckpoint({ ...this.#checkpoint, resourceVersion: object.metadata.resourceVersion });
     }
-    this.#move(past(this.#position, present));
+    this.#setCheckpoint(advance(this.#checkpoint, list));
   }
 
   /** One watch request. Says whether the API server has forgotten our position. */
   async #stream(): Promise<boolean> {
-    const { kube, job, kind, scope } = this.#watch;
+    const { kube, run, kind, scope } = this.#options;
     const events = kube.watch(kind, scope, {
-      resourceVersion: this.#position.resourceVersion,
+      resourceVersion: this.#checkpoint.resourceVersion,
       timeoutSeconds: Math.round(jitter(7 * MINUTE) / SECOND),
-      signal: job.signal,
+      signal: run.signal,
       onOpen: () => this.#reportSubscribed(),
     });
     try {
       for await (const { type, object } of events) {
-        const next = past(this.#position, {
+        const next = advance(this.#checkpoint, {
           items: [object],
           resourceVersion: object.metadata.resourceVersion,
         });
         // A bookmark alone is not saved, so that a quiet namespace causes no writes.
-        if (type === "BOOKMARK") this.#position = next;
-        else await this.#deliver(type, object).then(() => this.#move(next));
+        if (type === "BOOKMARK") this.#checkpoint = next;
+        else await this.#deliver(type, object).then(() => this.#setCheckpoint(next));
       }
       return false;
     } catch (error) {
@@ -111,51 +123,54 @@ class Subscription {
   }
 
   async #deliver(type: string, object: Stored): Promise<void> {
-    const { invoker, job, kind } = this.#watch;
-    const { fn, signal, note } = job;
+    const { invoker, run, kind } = this.#options;
+    const { target, signal, recordDelivery } = run;
     const body = JSON.stringify({ kind: kind.kind, apiVersion: kind.apiVersion, ...object }, null, 4);
     const headers = {
       "Content-Type": "application/json",
       "X-Kubernetes-Event-Type": type,
       "X-Kubernetes-Object-Type": kind.kind,
     };
-    for (let attempt = 1; attempt <= ATTEMPTS; attempt++) {
-      const outcome = await invoker.deliver(
-        { fn, headers, body },
-        { until: signal, signal, onRefusal: note },
-      );
-      if (outcome.result !== "answered") signal.throwIfAborted();
-      note(outcome);
-      if (outcome.result === "answered") return;
-      await sleepOrAbort(backoff(attempt, SECOND, MINUTE), signal);
-    }
-    job.log.warn("gave an event up", { type, object: object.metadata.name });
+    const { outcome, wasStopped } = await invoker.invoke(
+      { target, headers, body },
+      {
+        policy: RETRY_POLICY,
+        stopSignal: signal,
+        cancelSignal: signal,
+        onOutcome: (each) => recordDelivery(deliveredCondition(each)),
+      },
+    );
+    // Throwing leaves the checkpoint before this event, so the next run delivers it.
+    if (wasStopped) signal.throwIfAborted();
+    if (outcome.result === "completed") return;
+    await sleepOrAbort(jitter(PAUSE_AFTER_GIVING_UP_MS), signal);
+    run.log.warn("gave an event up", { type, object: object.metadata.name });
   }
 
   #reportSubscribed(): void {
-    this.#watch.job.report(
-      ready("Subscribed", `The function hears of every change to a ${this.#position.of}.`),
+    this.#options.run.report(
+      ready("Subscribed", `The function is called for every change to a ${this.#checkpoint.of}.`),
     );
   }
 
-  #move(position: Position): void {
-    this.#position = position;
-    this.#unsaved = true;
+  #setCheckpoint(position: Checkpoint): void {
+    this.#checkpoint = position;
+    this.#isDirty = true;
     this.#saveSoon();
   }
 
   readonly #saveSoon = debounce(() => {
-    const { log } = this.#watch.job;
+    const { log } = this.#options.run;
     this.#save().catch((error: unknown) => log.warn("cannot save the position", { error }));
   }, SECOND / 2);
 
   #save(): Promise<void> {
-    const { kube, job } = this.#watch;
-    return this.#oneAtATime(async () => {
-      if (!this.#unsaved) return;
-      const position = this.#position;
-      await savePosition(kube, job.trigger, position);
-      this.#unsaved = position !== this.#position;
+    const { kube, run } = this.#options;
+    return this.#saveMutex(async () => {
+      if (!this.#isDirty) return;
+      const position = this.#checkpoint;
+      await saveCheckpoint(kube, run.trigger, position);
+      this.#isDirty = position !== this.#checkpoint;
     });
   }
 }

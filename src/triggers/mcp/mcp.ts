@@ -7,8 +7,8 @@ import type { Informer } from "../../kube/informer.ts";
 import type { KeyedContext, RunningComponent } from "../../component/context.ts";
 import type { Invoker } from "../../invoke/client.ts";
 import { toolCaller } from "./tool-call.ts";
-import { Catalog } from "./tool-registry.ts";
-import { toolConditions } from "./status-controller.ts";
+import { ToolRegistry } from "./tool-registry.ts";
+import { toolStatusController } from "./status-controller.ts";
 
 export interface McpSettings {
   /** The router's, if it has authentication on. */
@@ -22,21 +22,22 @@ export interface McpSettings {
 const DRAIN_MS = 20 * SECOND;
 
 /** Every replica serves the tools. Without `settings` none does, and the Functions' conditions say so. */
-export async function startTools(
+export async function startMcp(
   context: KeyedContext,
   { functions, invoker }: { functions: Informer<Fn>; invoker: Invoker },
   settings: McpSettings | undefined,
 ): Promise<Required<Pick<RunningComponent, "onStartedLeading" | "stop">>> {
   const { log, addresses, tenants } = context;
-  const catalog = new Catalog(functions, tenants);
-  const lead = toolConditions(context, functions, catalog, settings !== undefined);
-  if (!settings) return { onStartedLeading: lead, stop: () => Promise.resolve() };
+  const registry = new ToolRegistry(functions, tenants);
+  const statusController = toolStatusController(context, functions, registry, settings !== undefined);
+  const onStartedLeading = (leaderSignal: AbortSignal) => statusController.start(leaderSignal);
+  if (!settings) return { onStartedLeading, stop: () => Promise.resolve() };
 
-  const { mcpEndpoint } = await import("./server.ts");
-  const handler = mcpEndpoint({ catalog, call: toolCaller(invoker, log) }, accessOf(context, settings));
+  const { mcpHandler } = await import("./server.ts");
+  const handler = mcpHandler({ registry, call: toolCaller(invoker, log) }, accessOf(context, settings));
   const listener = await listen(addresses.bind(Port.mcp), handler, log);
   return {
-    onStartedLeading: lead,
+    onStartedLeading,
     async stop() {
       listener.shedConnections();
       await sleepOrAbort(settings.lingerMs);

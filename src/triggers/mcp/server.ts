@@ -23,24 +23,24 @@ import { MIB, readLimited } from "../../base/streams.ts";
 import { onAbort } from "../../base/time.ts";
 import { VERSION } from "../../base/version.ts";
 import type { ToolCaller } from "./tool-call.ts";
-import { qualified, type Catalog } from "./tool-registry.ts";
+import { qualifiedName, type ToolRegistry } from "./tool-registry.ts";
 
 interface Tools {
-  catalog: Catalog;
+  registry: ToolRegistry;
   call: ToolCaller;
 }
 
-const LARGEST_REQUEST = MIB;
+const MAX_REQUEST_BYTES = MIB;
 
 /** Otherwise every server would build its own. */
 const jsonSchemaValidator = new AjvJsonSchemaValidator();
 
-export function mcpEndpoint(tools: Tools, access: TokenKeys | "open"): Handler {
+export function mcpHandler(tools: Tools, access: TokenKeys | "open"): Handler {
   return routes({
     "GET /healthz": sendOk,
     async "POST /mcp"(request, response) {
-      const scope = access === "open" ? anyoneButBrowsers(request) : await authenticate(response, access);
-      const message = parseJson(await readLimited(bodyOf(request), LARGEST_REQUEST));
+      const scope = access === "open" ? rejectBrowsers(request) : await authenticate(response, access);
+      const message = parseJson(await readLimited(bodyOf(request), MAX_REQUEST_BYTES));
       if (!isRecord(message)) throw new HttpError(400, "Send one JSON-RPC message, and not a batch.");
 
       const signal = clientAbortSignal(response);
@@ -54,7 +54,7 @@ export function mcpEndpoint(tools: Tools, access: TokenKeys | "open"): Handler {
 }
 
 /** Any web page could otherwise reach a forwarded port, by pointing its own host name there. */
-function anyoneButBrowsers({ headers }: IncomingMessage): ToolScope {
+function rejectBrowsers({ headers }: IncomingMessage): ToolScope {
   if (headers.origin) throw new HttpError(403, "Without authentication, web pages may not call tools.");
   return "all";
 }
@@ -70,20 +70,20 @@ async function authenticate(response: ServerResponse, keys: TokenKeys): Promise<
   }
 }
 
-function serverFor(scope: ToolScope, { catalog, call }: Tools, signal: AbortSignal): Server {
+function serverFor(scope: ToolScope, { registry, call }: Tools, signal: AbortSignal): Server {
   const server = new Server(
     { name: "cladding", version: VERSION },
     { capabilities: { tools: {} }, jsonSchemaValidator },
   );
   server.setRequestHandler(ListToolsRequestSchema, () => ({
-    tools: catalog.list(scope).map(({ fn: _, ...tool }) => tool),
+    tools: registry.list(scope).map(({ fn: _, ...tool }) => tool),
   }));
   server.setRequestHandler(CallToolRequestSchema, ({ params }) => {
-    const found = catalog.find(scope, params.name);
+    const found = registry.find(scope, params.name);
     const [tool] = found;
     if (!tool) throw new McpError(ErrorCode.InvalidParams, `There is no tool ${params.name}.`);
     if (found.length > 1)
-      throw new McpError(ErrorCode.InvalidParams, `Say which one: ${found.map(qualified).join(" or ")}.`);
+      throw new McpError(ErrorCode.InvalidParams, `Say which one: ${found.map(qualifiedName).join(" or ")}.`);
     return call(tool.fn, params.arguments ?? {}, signal);
   });
   return server;

@@ -3,13 +3,16 @@ import { jsonLogger } from "../../base/log.ts";
 import { linkedAbortController, whenAborted } from "../../base/time.ts";
 import { toolCaller } from "./tool-call.ts";
 
-test("a tenant with 32 calls running is refused more until they end, and no other is", async () => {
+test("a tenant with 32 calls in flight has further calls rejected, and other tenants do not", async () => {
   const release = linkedAbortController();
   const caller = toolCaller(
     {
-      async call({ fn }) {
-        if (fn.name === "slow") await whenAborted(release.signal);
-        return { result: "answered", status: 200, headers: {}, body: Buffer.from("done") };
+      async invoke({ target }) {
+        if (target.name === "slow") await whenAborted(release.signal);
+        return {
+          outcome: { result: "completed", status: 200, headers: {}, body: Buffer.from("done") },
+          wasStopped: false,
+        };
       },
     },
     jsonLogger(() => undefined),

@@ -4,17 +4,21 @@ import type { Logger } from "../../base/log.ts";
 import { formatBytes, KIB, MIB } from "../../base/streams.ts";
 import type { Ref } from "../../kube/objects.ts";
 import type { Invoker } from "../../invoke/client.ts";
+import type { RetryPolicy } from "../../invoke/retry.ts";
 
-const LARGEST_ANSWER = MIB;
-const LONGEST_COMPLAINT = 4 * KIB;
+const MAX_RESPONSE_BYTES = MIB;
+const MAX_ERROR_BYTES = 4 * KIB;
 
 /** On each replica. It leaves half of the invoker's calls to the tenant's triggers. */
-const CALLS_PER_TENANT = 32;
+const MAX_CALLS_PER_TENANT = 32;
+
+/** The MCP client is waiting, and decides itself whether to try again. */
+const RETRY_POLICY: RetryPolicy = { retryUntilDelivered: false };
 
 export type ToolCaller = (fn: Ref, input: object, signal: AbortSignal) => Promise<CallToolResult>;
 
 /** A failure is a result too, so that the model can read it. */
-export function toolCaller(invoker: Pick<Invoker, "call">, log: Logger): ToolCaller {
+export function toolCaller(invoker: Pick<Invoker, "invoke">, log: Logger): ToolCaller {
   const running = new Map<string, number>();
   const count = (tenant: string, change: number) => {
     const calls = (running.get(tenant) ?? 0) + change;
@@ -23,34 +27,34 @@ export function toolCaller(invoker: Pick<Invoker, "call">, log: Logger): ToolCal
   };
 
   return async (fn, input, signal) => {
-    if (running.get(fn.namespace) === CALLS_PER_TENANT)
-      return failure(`${CALLS_PER_TENANT} calls of this tenant's tools are running. Try again later.`);
+    if (running.get(fn.namespace) === MAX_CALLS_PER_TENANT)
+      return failure(`${MAX_CALLS_PER_TENANT} calls of this tenant's tools are running. Try again later.`);
     const headers = { "Content-Type": "application/json" };
     count(fn.namespace, 1);
-    const outcome = await invoker.call(
-      { fn, headers, body: JSON.stringify(input), keep: LARGEST_ANSWER },
-      signal,
+    const { outcome } = await invoker.invoke(
+      { target: fn, headers, body: JSON.stringify(input), maxResponseBytes: MAX_RESPONSE_BYTES },
+      { policy: RETRY_POLICY, stopSignal: signal, cancelSignal: signal },
     );
     count(fn.namespace, -1);
 
-    if (outcome.result !== "answered") {
+    if (outcome.result !== "completed") {
       if (!signal.aborted) log.warn("a tool call failed", { ...fn, cause: outcome.cause });
       return failure(
-        outcome.result === "refused"
+        outcome.result === "notDelivered"
           ? "The function cannot be called at present, and has not run. Try again later."
-          : "The function's answer broke off.",
+          : "The connection failed before the function's response was complete. The function may have run.",
       );
     }
     const { status, body } = outcome;
     if (isSuccess(outcome) && outcome.isTruncated)
       return failure(
-        `The function has run and succeeded, but its answer is larger than ${formatBytes(LARGEST_ANSWER)}.`,
+        `The function has run and succeeded, but its answer is larger than ${formatBytes(MAX_RESPONSE_BYTES)}.`,
       );
     if (isSuccess(outcome)) return { content: [{ type: "text", text: body.toString() }] };
     // The body of a crash can quote the function's code and secrets.
     return failure(
       status < 500
-        ? `The function answered ${status}: ${body.toString("utf8", 0, LONGEST_COMPLAINT)}`
+        ? `The function answered ${status}: ${body.toString("utf8", 0, MAX_ERROR_BYTES)}`
         : `The function failed with ${status}.`,
     );
   };

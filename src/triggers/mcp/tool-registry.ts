@@ -21,43 +21,46 @@ export interface Tool {
 }
 
 /** Which function answers to which tool name. Each tenant has names of its own. */
-export class Catalog {
+export class ToolRegistry {
   readonly #tenants: Pick<TenantSet, "phaseOf">;
-  readonly #named: Index<Stored<Fn>>;
+  readonly #byToolName: Index<Stored<Fn>>;
   readonly #all: () => Stored<Fn>[];
   /** The functions that ask to be tools, by tenant. */
-  readonly offeredBy: Index<Stored<Fn>>;
+  readonly toolFunctionsIn: Index<Stored<Fn>>;
 
   constructor(functions: Cache<Fn>, tenants: Pick<TenantSet, "phaseOf">) {
     this.#tenants = tenants;
     this.#all = () => functions.all().filter(({ spec }) => spec.tool);
-    this.offeredBy = functions.index((fn) => (fn.spec.tool ? [namespaceOf(fn)] : []));
-    this.#named = functions.index((fn) =>
-      fn.spec.tool && !isDeleting(fn) && !flawIn(fn) ? [nameOf(fn)] : [],
+    this.toolFunctionsIn = functions.index((fn) => (fn.spec.tool ? [namespaceOf(fn)] : []));
+    this.#byToolName = functions.index((fn) =>
+      fn.spec.tool && !isDeleting(fn) && !schemaErrorOf(fn) ? [nameOf(fn)] : [],
     );
   }
 
   /** A name that several of the caller's tenants use is given with the tenant before it. */
   list(scope: ToolScope): Tool[] {
-    const offered = scope === "all" ? this.#all() : scope.flatMap((tenant) => this.offeredBy(tenant));
+    const offered = scope === "all" ? this.#all() : scope.flatMap((tenant) => this.toolFunctionsIn(tenant));
     return [...new Set(offered.map(nameOf))].sort(compareText).flatMap((name) => {
       const tools = this.find(scope, name);
-      return tools.length > 1 ? tools.map((tool) => ({ ...tool, name: qualified(tool) })) : tools;
+      return tools.length > 1 ? tools.map((tool) => ({ ...tool, name: qualifiedName(tool) })) : tools;
     });
   }
 
   /** At most one tool of each tenant. `tenant.name` always names a single one, as no tool's own name has a dot. */
-  find(scope: ToolScope, asked: string): Tool[] {
-    const dot = asked.indexOf(".");
-    const [only, name] = [dot < 0 ? undefined : asked.slice(0, dot), asked.slice(dot + 1)];
+  find(scope: ToolScope, requestedName: string): Tool[] {
+    const dot = requestedName.indexOf(".");
+    const [requestedTenant, name] = [
+      dot < 0 ? undefined : requestedName.slice(0, dot),
+      requestedName.slice(dot + 1),
+    ];
     const isVisible = (tenant: string) =>
       (scope === "all" || scope.includes(tenant)) &&
-      (only === undefined || only === tenant) &&
+      (requestedTenant === undefined || requestedTenant === tenant) &&
       this.#tenants.phaseOf(tenant) === "active";
-    const rivals = this.#named(name)
+    const candidates = this.#byToolName(name)
       .filter((fn) => isVisible(namespaceOf(fn)))
       .sort((a, b) => compareText(a.metadata.name, b.metadata.name));
-    return [...groupBy(rivals, namespaceOf)]
+    return [...groupBy(candidates, namespaceOf)]
       .sort(([a], [b]) => compareText(a, b))
       .flatMap(([, [fn]]) => {
         if (!fn) return [];
@@ -67,18 +70,18 @@ export class Catalog {
   }
 
   /** For a function of an active tenant that has `spec.tool`. It tells nothing of other tenants. */
-  verdictOn(fn: Stored<Fn>): ConditionState {
-    const flaw = flawIn(fn);
-    if (flaw) return stalled("ToolSchemaInvalid", `Mend spec.tool.inputSchema.${flaw}.`);
+  conditionFor(fn: Stored<Fn>): ConditionState {
+    const schemaError = schemaErrorOf(fn);
+    if (schemaError) return stalled("ToolSchemaInvalid", `Mend spec.tool.inputSchema.${schemaError}.`);
     const name = nameOf(fn);
-    const holder = this.find([namespaceOf(fn)], name)[0]?.fn.name ?? fn.metadata.name;
-    return holder === fn.metadata.name
+    const owner = this.find([namespaceOf(fn)], name)[0]?.fn.name ?? fn.metadata.name;
+    return owner === fn.metadata.name
       ? ready("ToolExposed", `It is the MCP tool ${name}.`)
-      : stalled("ToolNameConflict", `Function ${holder} is the tool ${name}. Choose another --tool-name.`);
+      : stalled("ToolNameConflict", `Function ${owner} is the tool ${name}. Choose another --tool-name.`);
   }
 }
 
-export function qualified({ fn, name }: Tool): string {
+export function qualifiedName({ fn, name }: Tool): string {
   return `${fn.namespace}.${name}`;
 }
 
@@ -87,12 +90,13 @@ function nameOf(fn: Stored<Fn>): string {
 }
 
 /** The field that keeps the schema from being an `InputSchema`, and why. A schema library would double our heap. */
-function flawIn({ spec }: Fn): string | undefined {
+function schemaErrorOf({ spec }: Fn): string | undefined {
   const { type = "object", properties = {}, required = [] } = spec.tool?.inputSchema ?? {};
   if (type !== "object") return 'type. It must be "object"';
   if (!isRecord(properties)) return "properties. It must be an object";
-  const [plain] = Object.entries(properties).find(([, schema]) => !isRecord(schema)) ?? [];
-  if (plain !== undefined) return `properties.${plain}. It must be a schema, such as {"type":"string"}`;
+  const [invalidProperty] = Object.entries(properties).find(([, schema]) => !isRecord(schema)) ?? [];
+  if (invalidProperty !== undefined)
+    return `properties.${invalidProperty}. It must be a schema, such as {"type":"string"}`;
   const isNames = Array.isArray(required) && required.every((name) => typeof name === "string");
   return isNames ? undefined : "required. It must be a list of names";
 }

@@ -18,7 +18,7 @@ export type AddressContext = Pick<Context, "kube" | "log" | "signal" | "controlP
 const SERVICE_LABEL = "kubernetes.io/service-name";
 
 /** Less than a broker's client waits for its connection. */
-const LIST_DEADLINE_MS = 4 * SECOND;
+const LIST_TIMEOUT_MS = 4 * SECOND;
 
 /**
  * The addresses of the pods and Services in our namespace and in the tenants'. We have no right to see others. The
@@ -33,14 +33,14 @@ export class ClusterAddresses {
   readonly #servicesAt;
   readonly #slicesOf;
   /** The signal of each job that has asked, and its tenant. */
-  readonly #users = new Map<AbortSignal, string>();
+  readonly #tenantByRun = new Map<AbortSignal, string>();
 
   constructor(context: AddressContext) {
     const { kube, log, signal, tenants } = context;
     this.#context = context;
-    this.#pods = new Informer({ kube, log, signal, kind: Pods, transform: trimPod });
-    this.#services = new Informer({ kube, log, signal, kind: Services, transform: trimService });
-    this.#slices = new Informer({ kube, log, signal, kind: EndpointSlices, transform: trimSlice });
+    this.#pods = new Informer({ kube, log, signal, kind: Pods, transform: transformPod });
+    this.#services = new Informer({ kube, log, signal, kind: Services, transform: transformService });
+    this.#slices = new Informer({ kube, log, signal, kind: EndpointSlices, transform: transformSlice });
     this.#podsAt = this.#pods.index(({ status }) => [
       ...canonical(status?.podIPs?.map(({ ip }) => ip)),
       ...canonical(status?.hostIPs?.map(({ ip }) => ip)).map((ip) => `node ${ip}`),
@@ -53,34 +53,35 @@ export class ClusterAddresses {
   }
 
   /** Resolves when the other methods can answer for `tenant`. The watches stay open until `job` aborts. */
-  async whenKnown(tenant: string, job: AbortSignal): Promise<void> {
+  async whenSynced(tenant: string, runSignal: AbortSignal): Promise<void> {
     const { controlPlane, tenants } = this.#context;
     const all = () => [controlPlane, ...tenants.names().flatMap((name) => tenants.namespacesOf(name))];
-    if (!this.#users.has(job)) {
-      this.#users.set(job, tenant);
-      onAbort(job, () => {
-        this.#users.delete(job);
+    if (!this.#tenantByRun.has(runSignal)) {
+      this.#tenantByRun.set(runSignal, tenant);
+      onAbort(runSignal, () => {
+        this.#tenantByRun.delete(runSignal);
         this.#adjustWatches(all());
       });
       this.#adjustWatches(all());
     }
 
-    const unknown = () =>
+    const pendingLists = () =>
       all().flatMap((namespace) => {
         const isOwn = tenants.tenantOf(namespace) === tenant;
         const informers: Pick<Informer<KubeObject>, "isSynced" | "errorIn">[] = isOwn
           ? [this.#pods, this.#services, this.#slices]
           : [this.#pods, this.#services];
         // Another tenant that has taken our rights away must not stop this one's triggers.
-        const mayRefuse = !isOwn && namespace !== controlPlane;
+        const isOptional = !isOwn && namespace !== controlPlane;
         return informers
           .filter(
-            (each) => !each.isSynced(namespace) && !(mayRefuse && hasStatus(each.errorIn(namespace), 403)),
+            (each) => !each.isSynced(namespace) && !(isOptional && hasStatus(each.errorIn(namespace), 403)),
           )
-          .map((each) => (mayRefuse ? undefined : each.errorIn(namespace)));
+          .map((each) => (isOptional ? undefined : each.errorIn(namespace)));
       });
-    if (await poll(() => unknown().length === 0, { timeoutMs: LIST_DEADLINE_MS, signal: job })) return;
-    const cause = messageOf(unknown().find(Boolean) ?? "The lists have yet to come.");
+    if (await poll(() => pendingLists().length === 0, { timeoutMs: LIST_TIMEOUT_MS, signal: runSignal }))
+      return;
+    const cause = messageOf(pendingLists().find(Boolean) ?? "The lists have yet to come.");
     throw new Error(`Cannot tell whose address the broker has. ${cause}`);
   }
 
@@ -110,13 +111,16 @@ export class ClusterAddresses {
 
   #adjustWatches(namespaces: string[]): void {
     const { controlPlane, tenants } = this.#context;
-    const asking = new Set(this.#users.values());
+    const activeTenants = new Set(this.#tenantByRun.values());
     for (const namespace of namespaces) {
       const tenant = tenants.tenantOf(namespace);
       const hasRoleBindings = tenants.namespacesOf(tenant).includes(namespace);
       for (const informer of [this.#pods, this.#services])
-        informer.setOpen(namespace, asking.size > 0 && (hasRoleBindings || namespace === controlPlane));
-      this.#slices.setOpen(namespace, hasRoleBindings && asking.has(tenant));
+        informer.setOpen(
+          namespace,
+          activeTenants.size > 0 && (hasRoleBindings || namespace === controlPlane),
+        );
+      this.#slices.setOpen(namespace, hasRoleBindings && activeTenants.has(tenant));
     }
   }
 }
@@ -128,16 +132,16 @@ function canonical(addresses: (string | undefined)[] = []): string[] {
 /** A cluster IP is the Service's alone. Other addresses can be shared, so they count with its ports only. */
 function keysOfService({ spec, status }: Service): string[] {
   const { clusterIPs, externalIPs = [], ports = [] } = spec ?? {};
-  const outer = canonical([...externalIPs, ...(status?.loadBalancer?.ingress ?? []).map(({ ip }) => ip)]);
+  const external = canonical([...externalIPs, ...(status?.loadBalancer?.ingress ?? []).map(({ ip }) => ip)]);
   return [
     ...canonical(clusterIPs),
-    ...outer.flatMap((address) => ports.map(({ port }) => `${address} ${port}`)),
+    ...external.flatMap((address) => ports.map(({ port }) => `${address} ${port}`)),
     ...ports.flatMap(({ nodePort }) => (nodePort ? `node ${nodePort}` : [])),
   ];
 }
 
 /** One that has ended keeps an address that may be another's by now, and a host-network pod has its node's. */
-function trimPod(pod: Stored<Pod>): Stored<Pod> {
+function transformPod(pod: Stored<Pod>): Stored<Pod> {
   const { phase = "", podIPs, hostIP } = pod.status ?? {};
   const hasAddress = !pod.spec?.hostNetwork && !["Succeeded", "Failed"].includes(phase);
   const hostIPs = pod.status?.hostIPs ?? (hostIP ? [{ ip: hostIP }] : []);
@@ -145,7 +149,7 @@ function trimPod(pod: Stored<Pod>): Stored<Pod> {
 }
 
 /** kube-proxy takes connections to a load balancer's address straight to the endpoints, unless its mode is `Proxy`. */
-function trimService(service: Stored<Service>): Stored<Service> {
+function transformService(service: Stored<Service>): Stored<Service> {
   const { clusterIPs, externalIPs, ports = [] } = service.spec ?? {};
   const ingress = service.status?.loadBalancer?.ingress?.filter(({ ipMode }) => ipMode !== "Proxy");
   const tcp = ports.filter(({ protocol }) => protocol === "TCP");
@@ -160,7 +164,7 @@ function trimService(service: Stored<Service>): Stored<Service> {
   };
 }
 
-function trimSlice(slice: Stored<EndpointSlice>): Stored<EndpointSlice> {
+function transformSlice(slice: Stored<EndpointSlice>): Stored<EndpointSlice> {
   // Both are null when there are none.
   const { endpoints, ports } = slice as Partial<Record<"endpoints" | "ports", null>> | EndpointSlice;
   const ready = (endpoints ?? []).filter(({ conditions }) => conditions?.ready !== false);

@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import type { QueueTrigger } from "../../api/kinds.ts";
 import { groupUnderFission } from "../../api/ledger-records.ts";
 import type { Stored } from "../../kube/objects.ts";
-import { subscriptionOf, type Inputs } from "./config.ts";
+import { subscriptionOf, type SubscriptionInputs } from "./config.ts";
 
 type Spec = Partial<QueueTrigger["spec"]>;
 
@@ -28,7 +28,7 @@ function triggerWith(spec: Spec, metadata = {}): Stored<QueueTrigger> {
   };
 }
 
-const resolve = (spec: Spec, more: Partial<Inputs> = {}) =>
+const resolve = (spec: Spec, more: Partial<SubscriptionInputs> = {}) =>
   subscriptionOf({ trigger: triggerWith(spec), secret: {}, shared, seenAt: 7, ...more });
 
 test("the install's identity goes to the install's brokers alone, and a tenant cannot loosen it", () => {
@@ -58,12 +58,12 @@ test("the group depends on the namespace and the name alone, and suits both brok
 
 test("what Fission never read takes effect only once it is changed", () => {
   const metadata = { bootstrapServers: "elsewhere:9092" };
-  const inherited = groupUnderFission(triggerWith({ metadata }));
-  expect(resolve({ metadata, maxRetries: 3 }, { inherited })).toMatchObject({
+  const fissionGroup = groupUnderFission(triggerWith({ metadata }));
+  expect(resolve({ metadata, maxRetries: 3 }, { fissionGroup })).toMatchObject({
     servers: shared.servers,
     group: "uid-1",
   });
-  expect(resolve({ metadata: { bootstrapServers: "new:9092" } }, { inherited })).toMatchObject({
+  expect(resolve({ metadata: { bootstrapServers: "new:9092" } }, { fissionGroup })).toMatchObject({
     servers: ["new:9092"],
     group: "uid-1",
   });
@@ -95,7 +95,7 @@ test("to name the install's brokers gives their place in the network only for wh
   expect(isExempt("team.in", "shared:9093,mine:9093")).toBe(false);
 });
 
-test.each<[string, Spec, Partial<Inputs>?]>([
+test.each<[string, Spec, Partial<SubscriptionInputs>?]>([
   ["This install has no default ones", {}, { shared: undefined }],
   ["must begin with cladding_team_", { metadata: { consumerGroup: "cladding_team-b_orders" } }],
   ['must begin with "team.", and orders does not', {}, confined],

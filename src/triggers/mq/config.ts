@@ -5,20 +5,20 @@ import type { GroupEntry } from "../../api/ledger-records.ts";
 import { sha256 } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import { namespaceOf, type Stored } from "../../kube/objects.ts";
-import type { KafkaSubscription, NatsSubscription, Subscription, Tls } from "./worker/protocol.ts";
+import type { KafkaSubscription, NatsSubscription, Subscription, TlsOptions } from "./worker/protocol.ts";
 
 /** The Kafka brokers of the install, for a trigger that names none. */
 export interface SharedKafka {
   servers: string[];
-  tls?: Tls;
+  tls?: TlsOptions;
   /** Without credentials of its own, a tenant has only the topics that begin with its name and a dot. */
   tenantTopicsOnly: boolean;
 }
 
-export interface Inputs {
+export interface SubscriptionInputs {
   trigger: Stored<QueueTrigger>;
   secret: Record<string, string>;
-  inherited?: GroupEntry;
+  fissionGroup?: GroupEntry;
   shared?: SharedKafka;
   /** The tenant's `allow.kafkaTopics`. */
   grantedTopics?: string[];
@@ -32,7 +32,7 @@ const MECHANISMS = {
   scram_sha512: "SCRAM-SHA-512",
 } as const;
 
-const MOST_CONCURRENT = 64;
+const MAX_CONCURRENCY = 64;
 
 const COMMON_SETTINGS = [
   "username",
@@ -55,7 +55,7 @@ export const SETTINGS = {
 type Setting = (typeof SETTINGS)[BrokerType][number];
 
 /** Throws a `UserError` for settings that cannot work. It quotes no value, since any may be from the Secret. */
-export function subscriptionOf(inputs: Inputs): Subscription {
+export function subscriptionOf(inputs: SubscriptionInputs): Subscription {
   const { trigger } = inputs;
   const settings = new Settings(inputs);
   if (trigger.spec.messageQueueType === "kafka") return kafka(inputs, settings);
@@ -63,8 +63,8 @@ export function subscriptionOf(inputs: Inputs): Subscription {
   throw new UserError("Set spec.messageQueueType to kafka or nats-jetstream, or spec.mqtkind to keda.");
 }
 
-function kafka(inputs: Inputs, settings: Settings): KafkaSubscription {
-  const { trigger, inherited } = inputs;
+function kafka(inputs: SubscriptionInputs, settings: Settings): KafkaSubscription {
+  const { trigger, fissionGroup } = inputs;
   const [servers, named] = [settings.list("bootstrapServers"), settings.text("consumerGroup")];
   if (!servers.every((server) => /^[\w.-]+(:\d{1,5})?$/.test(server)))
     throw new UserError("Write bootstrapServers as HOST:PORT, with commas between them.");
@@ -72,7 +72,7 @@ function kafka(inputs: Inputs, settings: Settings): KafkaSubscription {
     type: "kafka",
     servers,
     topic: trigger.spec.topic,
-    group: named ?? inherited?.group ?? derivedGroup(trigger),
+    group: named ?? fissionGroup?.group ?? derivedGroup(trigger),
     since: sinceOf(inputs, settings),
     tls: tlsOf(settings),
     sasl: saslOf(settings),
@@ -82,7 +82,7 @@ function kafka(inputs: Inputs, settings: Settings): KafkaSubscription {
   // Brokers that ask for no login may trust this pod for where it runs, so to name them must open no further topic.
   const shared = inputs.shared?.servers.map((server) => brokerEntry("kafka", server)) ?? [];
   const namesShared = servers.every((server) => shared.includes(brokerEntry("kafka", server)));
-  const isOnSharedBrokers = namesShared && (hasOwnLogin(own) || !trespassOf(inputs, named));
+  const isOnSharedBrokers = namesShared && (hasOwnLogin(own) || !sharedBrokerViolation(inputs, named));
   return isOnSharedBrokers ? { ...own, isOnSharedBrokers } : own;
 }
 
@@ -90,25 +90,29 @@ function hasOwnLogin({ sasl, tls }: KafkaSubscription): boolean {
   return Boolean(sasl ?? tls?.cert);
 }
 
-function onSharedBrokers(own: KafkaSubscription, inputs: Inputs, namedGroup?: string): KafkaSubscription {
+function onSharedBrokers(
+  own: KafkaSubscription,
+  inputs: SubscriptionInputs,
+  namedGroup?: string,
+): KafkaSubscription {
   const { shared } = inputs;
   if (!shared)
     throw new UserError(
       "Name the brokers in spec.metadata.bootstrapServers. This install has no default ones.",
     );
-  const moved = { ...own, servers: shared.servers, isOnSharedBrokers: true };
+  const onShared = { ...own, servers: shared.servers, isOnSharedBrokers: true };
   if (hasOwnLogin(own)) {
     const trust = shared.tls && { ca: shared.tls.ca, rejectUnauthorized: shared.tls.rejectUnauthorized };
-    return { ...moved, tls: trust ? { ...own.tls, ...trust } : own.tls };
+    return { ...onShared, tls: trust ? { ...own.tls, ...trust } : own.tls };
   }
-  const trespass = trespassOf(inputs, namedGroup);
-  if (trespass) throw new UserError(trespass);
-  return { ...moved, tls: shared.tls };
+  const violation = sharedBrokerViolation(inputs, namedGroup);
+  if (violation) throw new UserError(violation);
+  return { ...onShared, tls: shared.tls };
 }
 
 /** To the brokers, all who use the install's identity are one, so it falls to us to keep them apart. */
-function trespassOf(
-  { trigger, shared, grantedTopics = [] }: Inputs,
+function sharedBrokerViolation(
+  { trigger, shared, grantedTopics = [] }: SubscriptionInputs,
   namedGroup?: string,
 ): string | undefined {
   const tenant = namespaceOf(trigger);
@@ -120,7 +124,7 @@ function trespassOf(
   return `On the install's brokers, a topic must begin with "${tenant}.", and ${foreign[0] ?? ""} does not. An administrator can allow it with "${fix}".`;
 }
 
-function nats(inputs: Inputs, settings: Settings): NatsSubscription {
+function nats(inputs: SubscriptionInputs, settings: Settings): NatsSubscription {
   const { trigger } = inputs;
   const [servers, named] = [settings.list("natsServer"), settings.text("consumer")];
   if (servers.length === 0 || !servers.every((server) => /^((nats|tls):\/\/)?[\w.:[\]-]+$/.test(server)))
@@ -128,8 +132,8 @@ function nats(inputs: Inputs, settings: Settings): NatsSubscription {
       "Set spec.metadata.natsServer to nats://HOST:PORT, and put any username and password into the Secret.",
     );
   const concurrency = Number(settings.text("concurrency") ?? 1);
-  if (!Number.isInteger(concurrency) || concurrency < 1 || concurrency > MOST_CONCURRENT)
-    throw new UserError(`Set concurrency to a number from 1 to ${MOST_CONCURRENT}.`);
+  if (!Number.isInteger(concurrency) || concurrency < 1 || concurrency > MAX_CONCURRENCY)
+    throw new UserError(`Set concurrency to a number from 1 to ${MAX_CONCURRENCY}.`);
   const [user, pass, token, creds] = (["username", "password", "token", "creds"] as const).map((name) =>
     settings.text(name),
   );
@@ -161,22 +165,22 @@ function derivedGroup(trigger: Stored): string {
 }
 
 /** `latest` counts from when the trigger was made, so nothing is missed while we have yet to connect. */
-function sinceOf({ trigger: { metadata }, seenAt }: Inputs, settings: Settings): number {
+function sinceOf({ trigger: { metadata }, seenAt }: SubscriptionInputs, settings: Settings): number {
   if (settings.choice("offsetResetPolicy", ["latest", "earliest"]) === "earliest") return 0;
   return metadata.generation === 1 && metadata.creationTimestamp
     ? Date.parse(metadata.creationTimestamp)
     : seenAt;
 }
 
-function tlsOf(settings: Settings, isImplied = false): Tls | undefined {
+function tlsOf(settings: Settings, isImplied = false): TlsOptions | undefined {
   const [ca, cert, key, passphrase] = (["ca", "cert", "key", "keyPassword"] as const).map((name) =>
     settings.text(name),
   );
   const wanted = settings.choice("tls", ["", "enable", "disable"]);
   if (wanted === "disable" || !(wanted || isImplied || ca || cert || key)) return undefined;
   if (!cert !== !key) throw new UserError("A client certificate takes both cert and key in the Secret.");
-  const broken = Object.entries({ ca, cert, key }).find(([, pem]) => pem && !pem.includes("-----BEGIN "));
-  if (broken) throw new UserError(`${broken[0]} must hold the text of a PEM file.`);
+  const invalid = Object.entries({ ca, cert, key }).find(([, pem]) => pem && !pem.includes("-----BEGIN "));
+  if (invalid) throw new UserError(`${invalid[0]} must hold the text of a PEM file.`);
   return {
     ca,
     cert,
@@ -209,14 +213,15 @@ export function secretsIn(subscription: Subscription): string[] {
 }
 
 class Settings {
-  readonly #inputs: Inputs;
+  readonly #inputs: SubscriptionInputs;
 
-  constructor(inputs: Inputs) {
+  constructor(inputs: SubscriptionInputs) {
     this.#inputs = inputs;
   }
 
   text(name: Setting): string | undefined {
-    return queueSetting(this.#inputs.trigger, this.#inputs, name);
+    const { trigger, secret, fissionGroup } = this.#inputs;
+    return queueSetting(trigger, { secret, inherited: fissionGroup }, name);
   }
 
   list(name: Setting): string[] {

@@ -6,22 +6,23 @@ import { RESERVED_SECRETS } from "../../api/names.ts";
 import { isUnchangedSinceTakeover } from "../../api/queues.ts";
 import { hashObject } from "../../base/data.ts";
 import { ignoreMissing, messageOf, UserError } from "../../base/errors.ts";
+import { periodic } from "../../base/periodic.ts";
 import { linkedAbortController, jitter, onAbort, sleepOrAbort } from "../../base/time.ts";
 import { ready, stalled, type ConditionState } from "../../kube/conditions.ts";
 import { Secrets } from "../../kube/kinds.ts";
 import { refOf, type Stored } from "../../kube/objects.ts";
 import type { Context } from "../../component/context.ts";
 import type { Invoker } from "../../invoke/client.ts";
-import type { Job } from "../source.ts";
+import type { TriggerRun } from "../source.ts";
 import type { Destination, Dial, Subscription } from "./worker/protocol.ts";
-import { BrokerNotAllowed, Destinations, type Caller } from "./destinations.ts";
-import { QueueFigures, type Consumer } from "./metrics.ts";
-import { InheritedGroups } from "../fission/consumer-groups.ts";
+import { BrokerNotAllowed, Destinations, type DialContext } from "./destinations.ts";
+import { QueueMetrics, type ConsumerMetrics } from "./metrics.ts";
+import { FissionConsumerGroups } from "../fission/consumer-groups.ts";
 import { unsendableField } from "./headers.ts";
 import { ignoredByBuiltIn } from "./ignored-fields.ts";
-import { settler } from "./deliver.ts";
+import { messageHandlers } from "./deliver.ts";
 import { secretsIn, subscriptionOf, type SharedKafka } from "./config.ts";
-import { BrokerThreads } from "./worker-pool.ts";
+import { WorkerPool } from "./worker-pool.ts";
 import { Unacknowledged } from "./unacknowledged.ts";
 
 export interface QueueSettings {
@@ -35,40 +36,43 @@ export interface QueueSettings {
 }
 
 /** How many of a subscription's latest connections are checked again. */
-const MOST_RECHECKED = 256;
+const MAX_RECHECKED_DIALS = 256;
+
+interface RunState {
+  seenAt: number;
+  consumerMetrics: ConsumerMetrics;
+  unacknowledged: Unacknowledged;
+}
 
 export class BuiltInConsumers {
   readonly #context: Context;
   readonly #invoker: Invoker;
   readonly #settings: QueueSettings;
-  readonly #groups: InheritedGroups;
-  readonly #threads: BrokerThreads;
-  readonly #figures: QueueFigures;
+  readonly #groups: FissionConsumerGroups;
+  readonly #workers: WorkerPool;
+  readonly #metrics: QueueMetrics;
   readonly #destinations: Destinations;
   /** By the job's signal, which is the same for every attempt at one spec. */
-  readonly #specs = new WeakMap<
-    AbortSignal,
-    { seenAt: number; consumer: Consumer; unacknowledged: Unacknowledged }
-  >();
+  readonly #runStates = new WeakMap<AbortSignal, RunState>();
 
   constructor(context: Context, invoker: Invoker, settings: QueueSettings) {
     this.#context = context;
     this.#invoker = invoker;
     this.#settings = settings;
-    this.#groups = new InheritedGroups(context);
-    this.#threads = new BrokerThreads(settings.program);
+    this.#groups = new FissionConsumerGroups(context);
+    this.#workers = new WorkerPool(settings.program);
     this.#destinations = new Destinations(context, settings.blockedRanges);
-    this.#figures = new QueueFigures(context.metrics);
+    this.#metrics = new QueueMetrics(context.metrics);
   }
 
-  async run(job: Job<QueueTrigger>): Promise<void> {
-    while (!job.signal.aborted) {
-      const wanted = await this.#resolve(job);
-      const obstacle = wanted instanceof UserError ? wanted : await this.#consume(job, wanted);
-      if (!obstacle) continue;
-      const reason = obstacle instanceof BrokerNotAllowed ? "BrokerNotAllowed" : "SettingsInvalid";
-      job.report(stalled(reason, obstacle.message));
-      await sleepOrAbort(jitter(this.#settings.recheckMs), job.signal);
+  async run(run: TriggerRun<QueueTrigger>): Promise<void> {
+    while (!run.signal.aborted) {
+      const desired = await this.#resolve(run);
+      const problem = desired instanceof UserError ? desired : await this.#consume(run, desired);
+      if (!problem) continue;
+      const reason = problem instanceof BrokerNotAllowed ? "BrokerNotAllowed" : "SettingsInvalid";
+      run.report(stalled(reason, problem.message));
+      await sleepOrAbort(jitter(this.#settings.recheckMs), run.signal);
     }
   }
 
@@ -79,48 +83,51 @@ export class BuiltInConsumers {
     );
   }
 
-  #specOf({ trigger, signal }: Job<QueueTrigger>) {
-    let spec = this.#specs.get(signal);
-    if (!spec) {
-      const consumer = this.#figures.open(refOf(trigger), trigger.spec.topic);
-      this.#specs.set(
-        signal,
-        (spec = { seenAt: Date.now(), consumer, unacknowledged: new Unacknowledged() }),
-      );
-      onAbort(signal, () => consumer.close());
+  #stateOf({ trigger, signal }: TriggerRun<QueueTrigger>): RunState {
+    let state = this.#runStates.get(signal);
+    if (!state) {
+      const consumerMetrics = this.#metrics.open(refOf(trigger), trigger.spec.topic);
+      state = { seenAt: Date.now(), consumerMetrics, unacknowledged: new Unacknowledged() };
+      this.#runStates.set(signal, state);
+      onAbort(signal, () => consumerMetrics.close());
     }
-    return spec;
+    return state;
   }
 
   /** Until the job ends, the subscription should be another, or it is refused a connection. */
-  async #consume(job: Job<QueueTrigger>, subscription: Subscription): Promise<BrokerNotAllowed | undefined> {
-    const current = linkedAbortController(job.signal);
-    const { consumer, unacknowledged } = this.#specOf(job);
-    const { settle, answerRefused } = settler(this.#invoker, job);
+  async #consume(
+    run: TriggerRun<QueueTrigger>,
+    subscription: Subscription,
+  ): Promise<BrokerNotAllowed | undefined> {
+    const current = linkedAbortController(run.signal);
+    const { consumerMetrics, unacknowledged } = this.#stateOf(run);
+    const { handleMessage, responseTooLarge } = messageHandlers(this.#invoker, run);
     const redact = (text: string) =>
       secretsIn(subscription).reduce((rest, secret) => rest.replaceAll(secret, "[secret]"), text);
-    const caller = { tenant: job.fn.namespace, subscription, signal: job.signal };
+    const dialContext = { tenant: run.target.namespace, subscription, signal: run.signal };
     const dialled = new Map<string, Dial>();
     const permit = async (dial: Dial): Promise<Destination[]> => {
-      const destinations = await this.#destinations.permit(caller, dial);
+      const destinations = await this.#destinations.permit(dialContext, dial);
       dialled.set(`${dial.host} ${dial.port}`, dial);
-      for (const key of dialled.keys()) if (dialled.size > MOST_RECHECKED) dialled.delete(key);
+      for (const key of dialled.keys()) if (dialled.size > MAX_RECHECKED_DIALS) dialled.delete(key);
       return destinations;
     };
-    void this.#whenOutdated(job, { caller, subscription, dialled }, current.signal).then(() =>
-      current.abort(),
-    );
+    const intervalMs = () => jitter(this.#settings.recheckMs);
+    const recheck = { name: "recheck-subscription", intervalMs, initialDelayMs: intervalMs(), log: run.log };
+    void periodic({ ...recheck, signal: current.signal }, async () => {
+      if (await this.#isOutdated(run, dialContext, dialled)) current.abort();
+    });
     try {
-      await this.#threads.consume(job.fn.namespace, subscription, {
+      await this.#workers.consume(run.target.namespace, subscription, {
         signal: current.signal,
         permit,
-        settle: unacknowledged.remembering(consumer.counting(settle)),
-        answerRefused,
+        handleMessage: unacknowledged.wrap(consumerMetrics.wrap(handleMessage)),
+        responseTooLarge,
         acknowledged: (messageId) => unacknowledged.forget(messageId),
-        lag: consumer.setLag,
-        report(trouble) {
-          consumer.isSubscribed = true;
-          job.report(trouble ? stalled("PublishFailed", redact(trouble)) : subscribed(subscription));
+        lag: consumerMetrics.setLag,
+        report(problem) {
+          consumerMetrics.isSubscribed = true;
+          run.report(problem ? stalled("PublishFailed", redact(problem)) : subscribed(subscription));
         },
       });
       return undefined;
@@ -129,49 +136,44 @@ export class BuiltInConsumers {
       if (error instanceof BrokerNotAllowed) return error;
       throw new Error(redact(messageOf(error)), { cause: error });
     } finally {
-      consumer.isSubscribed = false;
+      consumerMetrics.isSubscribed = false;
       current.abort();
     }
   }
 
-  async #whenOutdated(
-    job: Job<QueueTrigger>,
-    {
-      caller,
-      subscription,
-      dialled,
-    }: { caller: Caller; subscription: Subscription; dialled: Map<string, Dial> },
-    signal: AbortSignal,
-  ) {
-    for (;;) {
-      await sleepOrAbort(jitter(this.#settings.recheckMs), signal);
-      if (signal.aborted) return;
-      // Messages flow on while the API server is away.
-      const wanted = await this.#resolve(job).catch(() => subscription);
-      if (wanted instanceof UserError || hashObject(wanted) !== hashObject(subscription)) return;
-      // A grant may have ended, or an address may have become another tenant's.
-      for (const dial of [...dialled.values()]) {
-        const outcome: unknown = await this.#destinations
-          .permit(caller, dial)
-          .catch((error: unknown) => error);
-        if (outcome instanceof BrokerNotAllowed) return;
-      }
+  /** Returns whether the subscription's settings have changed, or one of its connections is no longer allowed. */
+  async #isOutdated(
+    run: TriggerRun<QueueTrigger>,
+    dialContext: DialContext,
+    dialled: Map<string, Dial>,
+  ): Promise<boolean> {
+    const { subscription } = dialContext;
+    // Messages keep flowing while the API server is unavailable.
+    const desired = await this.#resolve(run).catch(() => subscription);
+    if (desired instanceof UserError || hashObject(desired) !== hashObject(subscription)) return true;
+    // A grant may have been removed, or an address may now belong to another tenant.
+    for (const dial of [...dialled.values()]) {
+      const outcome: unknown = await this.#destinations
+        .permit(dialContext, dial)
+        .catch((error: unknown) => error);
+      if (outcome instanceof BrokerNotAllowed) return true;
     }
+    return false;
   }
 
-  async #resolve(job: Job<QueueTrigger>): Promise<Subscription | UserError> {
-    const { trigger, signal } = job;
-    const { seenAt } = this.#specOf(job);
-    const inherited = await this.#groups.of(trigger, signal);
+  async #resolve(run: TriggerRun<QueueTrigger>): Promise<Subscription | UserError> {
+    const { trigger, signal } = run;
+    const { seenAt } = this.#stateOf(run);
+    const fissionGroup = await this.#groups.of(trigger, signal);
     try {
       const field = unsendableField(trigger.spec);
       if (field) throw new UserError(`spec.${field} has a character that an HTTP header cannot carry.`);
-      const secret = isUnchangedSinceTakeover(trigger, inherited) ? {} : await this.#secretOf(job);
-      const grantedTopics = this.#context.tenants.get(job.fn.namespace)?.allow.kafkaTopics;
+      const secret = isUnchangedSinceTakeover(trigger, fissionGroup) ? {} : await this.#secretOf(run);
+      const grantedTopics = this.#context.tenants.get(run.target.namespace)?.allow.kafkaTopics;
       return subscriptionOf({
         trigger,
         secret,
-        inherited,
+        fissionGroup,
         seenAt,
         grantedTopics,
         shared: await this.#shared(),
@@ -184,9 +186,9 @@ export class BuiltInConsumers {
 
   async #secretOf({
     trigger,
-    fn: { namespace },
+    target: { namespace },
     signal,
-  }: Job<QueueTrigger>): Promise<Record<string, string>> {
+  }: TriggerRun<QueueTrigger>): Promise<Record<string, string>> {
     const name = trigger.spec.secret;
     if (!name) return {};
     if (RESERVED_SECRETS.includes(name))

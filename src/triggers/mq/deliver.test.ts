@@ -2,52 +2,61 @@ import { beforeEach, expect, test, vi } from "vitest";
 import type { QueueTrigger } from "../../api/kinds.ts";
 import { COMPONENT_HEADER } from "../../api/protocol.ts";
 import { silentLogger } from "../../base/log.ts";
-import type { Outcome } from "../../invoke/client.ts";
-import { settler } from "./deliver.ts";
+import type { InvokeOutcome } from "../../invoke/request.ts";
+import { runAttempts, type RetryOptions } from "../../invoke/retry.ts";
+import { messageHandlers } from "./deliver.ts";
 
 const pauses = vi.hoisted((): number[] => []);
 vi.mock("node:timers/promises", () => ({ setTimeout: (ms: number) => Promise.resolve(pauses.push(ms)) }));
 beforeEach(() => void (pauses.length = 0));
 
-const answer = (status: number, headers = {}): Outcome => ({
-  result: "answered",
+const response = (status: number, headers = {}): InvokeOutcome => ({
+  result: "completed",
   status,
   headers,
   body: Buffer.from(""),
 });
-const routerDied: Outcome = { result: "broken", cause: "socket hang up" };
-const podDied = answer(500, { [COMPONENT_HEADER]: "function" });
+const routerDied: InvokeOutcome = { result: "unknown", cause: "socket hang up" };
+const podDied = response(500, { [COMPONENT_HEADER]: "function" });
 
-/** Gives the outcomes in turn. With `stopping`, the subscription ends during the last call. */
-async function settle(outcomes: Outcome[], spec: Partial<QueueTrigger["spec"]>, stopping = false) {
+/** Handles one message, whose attempts have these outcomes. With `stopping`, the subscription ends during the last call. */
+async function handleMessage(
+  outcomes: InvokeOutcome[],
+  spec: Partial<QueueTrigger["spec"]>,
+  stopping = false,
+) {
   const [left, stop] = [[...outcomes], new AbortController()];
   const { signal } = stop;
-  const deliver = () => {
+  const attempt = () => {
     if (stopping && left.length === 1) stop.abort();
     return Promise.resolve(left.shift()!);
   };
+  const invoke = (_: unknown, options: RetryOptions) => runAttempts(attempt, options);
   const trigger = {
     metadata: { name: "t", uid: "", resourceVersion: "" },
     spec: { topic: "in", errorTopic: "errors", ...spec },
   };
-  const job = {
+  const run = {
     trigger,
-    fn: { namespace: "n", name: "f" },
+    target: { namespace: "n", name: "f" },
     log: silentLogger,
     signal,
     report() {},
-    note() {},
+    recordDelivery() {},
   };
   const message = { id: "", position: "0/0", headers: [], body: Buffer.from("") };
-  const settlement = await settler({ deliver }, job).settle(message, { until: signal, signal });
+  const decision = await messageHandlers({ invoke }, run).handleMessage(message, {
+    stopSignal: signal,
+    cancelSignal: signal,
+  });
   expect(left).toEqual([]);
-  return settlement.settled ? (settlement.reply?.body.toString() ?? "done") : "unsettled";
+  return decision.ack ? (decision.reply?.body.toString() ?? "done") : "not acknowledged";
 }
 
-test.each<[string, Outcome[], number, string]>([
-  ["any 2xx is a success", [answer(204)], 0, "done"],
-  ["a failure is final without retries", [answer(500)], 0, "request returned failure: 500"],
-  ["a killed router or pod costs no retry", [routerDied, podDied, answer(500), answer(200)], 1, "done"],
+test.each<[string, InvokeOutcome[], number, string]>([
+  ["any 2xx is a success", [response(204)], 0, "done"],
+  ["a failure is final without retries", [response(500)], 0, "request returned failure: 500"],
+  ["a killed router or pod costs no retry", [routerDied, podDied, response(500), response(200)], 1, "done"],
   [
     "a message that always kills its pod is given up",
     [podDied, podDied, podDied],
@@ -55,32 +64,32 @@ test.each<[string, Outcome[], number, string]>([
     "request returned failure: 500",
   ],
   [
-    "so is one that never gets a whole answer",
+    "a message that never gets a complete response is given up",
     [routerDied, routerDied, routerDied],
     0,
     "request exceed retries: 0",
   ],
 ])("%s", async (_, outcomes, maxRetries, expected) => {
-  expect(await settle(outcomes, { maxRetries })).toBe(expected);
+  expect(await handleMessage(outcomes, { maxRetries })).toBe(expected);
 });
 
-test("stopping settles an answered call, and never gives a message up", async () => {
-  expect(await settle([answer(200)], {}, true)).toBe("done");
-  expect(await settle([answer(500)], { maxRetries: 1 }, true)).toBe("unsettled");
-  expect(await settle([routerDied, routerDied, routerDied], {}, true)).toBe("unsettled");
+test("a stop acknowledges a message that succeeded, and leaves the others for redelivery", async () => {
+  expect(await handleMessage([response(200)], {}, true)).toBe("done");
+  expect(await handleMessage([response(500)], { maxRetries: 1 }, true)).toBe("not acknowledged");
+  expect(await handleMessage([routerDied, routerDied, routerDied], {}, true)).toBe("not acknowledged");
 });
 
-test("an answer that is too large is not asked for again, and a large failure is one like any other", async () => {
-  const large = (status: number) => ({ ...answer(status), isTruncated: true });
-  expect(await settle([large(200)], { respTopic: "out", maxRetries: 5 })).toBe(
+test("a response that is too large is not retried, and a large error response is an ordinary failure", async () => {
+  const large = (status: number) => ({ ...response(status), isTruncated: true });
+  expect(await handleMessage([large(200)], { respTopic: "out", maxRetries: 5 })).toBe(
     "request succeeded, but its response is larger than 1000000 bytes",
   );
-  expect(await settle([large(500)], { respTopic: "out" })).toBe("request returned failure: 500");
-  expect(await settle([large(200)], {})).toBe("done");
+  expect(await handleMessage([large(500)], { respTopic: "out" })).toBe("request returned failure: 500");
+  expect(await handleMessage([large(200)], {})).toBe("done");
 });
 
 test("the pauses between attempts double from a second to half a minute", async () => {
-  await settle(Array<Outcome>(8).fill(answer(500)), { maxRetries: 7 });
+  await handleMessage(Array<InvokeOutcome>(8).fill(response(500)), { maxRetries: 7 });
   const deviations = [1, 2, 4, 8, 16, 30, 30].map((seconds, i) => Math.abs(pauses[i]! / 1000 / seconds - 1));
   expect(Math.max(...deviations)).toBeLessThanOrEqual(0.25);
 });

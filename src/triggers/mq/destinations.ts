@@ -8,7 +8,7 @@ import { ClusterAddresses, type AddressContext } from "./cluster-addresses.ts";
 
 export class BrokerNotAllowed extends UserError {}
 
-export interface Caller {
+export interface DialContext {
   tenant: string;
   subscription: Pick<Subscription, "type" | "servers" | "isOnSharedBrokers">;
   /** Aborts when the trigger's job ends. */
@@ -16,9 +16,9 @@ export interface Caller {
 }
 
 /** Where to connect, or why not, as the end of a sentence about the address. */
-type Ruling = Destination[] | string;
+type AddressDecision = Destination[] | string;
 
-const MOST_ENDPOINTS = 32;
+const MAX_ENDPOINTS = 32;
 
 export class Destinations {
   readonly #context: AddressContext;
@@ -32,8 +32,8 @@ export class Destinations {
   }
 
   /** The addresses to connect to in place of those that were asked for. It is never empty. */
-  async permit(caller: Caller, { host, port, addresses }: Dial): Promise<Destination[]> {
-    const { tenant, subscription } = caller;
+  async permit(dialContext: DialContext, { host, port, addresses }: Dial): Promise<Destination[]> {
+    const { tenant, subscription } = dialContext;
     const granted = this.#context.tenants.get(tenant)?.allow.brokers ?? [];
     const isGranted = (entry: string) => granted.some((each) => each.toLowerCase() === entry);
     const named = subscription.servers.map((server) => brokerEntry(subscription.type, server));
@@ -45,53 +45,53 @@ export class Destinations {
       subscription.isOnSharedBrokers || named.every(isGranted) || isGranted(hostAndPort(host, port));
 
     const inGrantedRange = inRanges(granted);
-    const rulings: Ruling[] = [];
+    const decisions: AddressDecision[] = [];
     for (const each of asked)
-      rulings.push(isTrusted ? [each] : await this.#rule(caller, each, inGrantedRange));
-    const permitted = rulings.flatMap((ruling) => (typeof ruling === "string" ? [] : ruling));
+      decisions.push(isTrusted ? [each] : await this.#checkAddress(dialContext, each, inGrantedRange));
+    const permitted = decisions.flatMap((decision) => (typeof decision === "string" ? [] : decision));
     if (permitted.length > 0) return permitted;
 
-    const [dialled, refusal] = [
+    const [dialled, rejection] = [
       hostAndPort(host, port),
-      rulings.find((ruling) => typeof ruling === "string"),
+      decisions.find((decision) => typeof decision === "string"),
     ];
-    if (!refusal)
+    if (!rejection)
       throw new Error(`${dialled} has no ready endpoint. Check the broker's pods, and the Service's port.`);
     const subject = named.includes(dialled) ? dialled : `${dialled}, which ${named.join(" or ")} leads to,`;
     const entries = [...new Set([...granted, ...named])].join(",");
     throw new BrokerNotAllowed(
-      `${subject} ${refusal}. An administrator can allow it with "clad tenant enable -n ${tenant} --allow-brokers ${entries}".`,
+      `${subject} ${rejection}. An administrator can allow it with "clad tenant enable -n ${tenant} --allow-brokers ${entries}".`,
     );
   }
 
-  async #rule(
-    caller: Caller,
+  async #checkAddress(
+    dialContext: DialContext,
     destination: Destination,
     inGrantedRange: (address: string) => boolean,
     isEndpoint = false,
-  ): Promise<Ruling> {
+  ): Promise<AddressDecision> {
     const { controlPlane, tenants } = this.#context;
     const { address, port } = destination;
     if (inGrantedRange(address)) return [destination];
     if (isLoopback(address)) return "is a loopback address";
     if (this.#isBlocked(address)) return "is in a blocked range";
 
-    if (!isEndpoint) await this.#cluster.whenKnown(caller.tenant, caller.signal);
+    if (!isEndpoint) await this.#cluster.whenSynced(dialContext.tenant, dialContext.signal);
     const { pods, services } = this.#cluster.at(destination);
     const namespaces = [...pods, ...services].map(namespaceOf);
     if (namespaces.includes(controlPlane)) return "is in Cladding's own namespace";
-    if (namespaces.some((namespace) => tenants.tenantOf(namespace) !== caller.tenant))
+    if (namespaces.some((namespace) => tenants.tenantOf(namespace) !== dialContext.tenant))
       return "is another tenant's";
     const [service] = services;
     if (!service) return [destination];
     if (isEndpoint) return "is another Service";
 
     // A tenant can point its Service anywhere, and at any moment. So we connect to the endpoints that we have checked.
-    const rulings: Ruling[] = [];
-    for (const endpoint of this.#cluster.endpointsOf(service, port).slice(0, MOST_ENDPOINTS))
-      rulings.push(await this.#rule(caller, endpoint, inGrantedRange, true));
-    const permitted = rulings.flatMap((ruling) => (typeof ruling === "string" ? [] : ruling));
-    const refusal = rulings.find((ruling) => typeof ruling === "string");
-    return permitted.length === 0 && refusal ? `is a Service whose endpoint ${refusal}` : permitted;
+    const decisions: AddressDecision[] = [];
+    for (const endpoint of this.#cluster.endpointsOf(service, port).slice(0, MAX_ENDPOINTS))
+      decisions.push(await this.#checkAddress(dialContext, endpoint, inGrantedRange, true));
+    const permitted = decisions.flatMap((decision) => (typeof decision === "string" ? [] : decision));
+    const rejection = decisions.find((decision) => typeof decision === "string");
+    return permitted.length === 0 && rejection ? `is a Service whose endpoint ${rejection}` : permitted;
   }
 }

@@ -9,20 +9,21 @@ const NAME = /^[!#$%&'*+.^`|~\w-]+$/;
 const VALUE = /^[\t -~\x80-\xff]*$/;
 
 /** Whoever can publish must not speak for us. Some servers read `_` in a name as `-`. */
-const OURS = /^(host|expect|content.length|forwarded|x.forwarded.+|x.fission.+)$/;
+const RESERVED_NAME = /^(host|expect|content.length|forwarded|x.forwarded.+|x.fission.+)$/;
 
 /** Servers refuse a request with 16 KiB of headers, or with a hundred of them, and the router adds its own. */
-const ROOM = { bytes: 8 * KIB, names: 64 };
+const HEADER_LIMITS = { bytes: 8 * KIB, names: 64 };
 
 /** A message's header is left out if HTTP cannot carry it, since the message could never be delivered. */
 export function requestHeaders(given: Header[], spec: QueueTrigger["spec"]): Record<string, string> {
   const headers = new Map<string, string>();
-  let room = ROOM.bytes;
+  let bytesLeft = HEADER_LIMITS.bytes;
   for (const [anyCase, value] of given) {
     const [name, size] = [anyCase.toLowerCase(), anyCase.length + value.length + ": \r\n".length];
-    if (!NAME.test(anyCase) || !VALUE.test(value) || HOP_BY_HOP.has(name) || OURS.test(name)) continue;
-    if (size > room || headers.size === ROOM.names) continue;
-    room -= size;
+    if (!NAME.test(anyCase) || !VALUE.test(value) || HOP_BY_HOP.has(name) || RESERVED_NAME.test(name))
+      continue;
+    if (size > bytesLeft || headers.size === HEADER_LIMITS.names) continue;
+    bytesLeft -= size;
     headers.set(name, headers.has(name) ? `${headers.get(name)}, ${value}` : value);
   }
   if (spec.contentType) headers.set("content-type", spec.contentType);

@@ -20,8 +20,8 @@ test.each<[object, string[]]>([
 });
 
 test("settings that are as Fission left them are ignored", () => {
-  const inherited = trigger({ metadata: { sasl: "none" }, secret: "login" });
-  expect(ignoredByBuiltIn(inherited, true)).toEqual(["metadata.sasl", "secret"]);
+  const fissionGroup = trigger({ metadata: { sasl: "none" }, secret: "login" });
+  expect(ignoredByBuiltIn(fissionGroup, true)).toEqual(["metadata.sasl", "secret"]);
 });
 
 test("a connector ignores a container that does not have the trigger's name", () => {

@@ -10,16 +10,16 @@ export function ignoredByConnector({ metadata, spec }: QueueTrigger): string[] {
 }
 
 /** `isInherited` means that its settings are as Fission left them, which never read them. */
-export function ignoredByBuiltIn({ spec }: QueueTrigger, isInherited: boolean): string[] {
+export function ignoredByBuiltIn({ spec }: QueueTrigger, isUnchangedSinceTakeover: boolean): string[] {
   const { messageQueueType: type, metadata = {}, podspec = {}, secret } = spec;
-  const scaling = Object.entries(DEFAULT_SCALING).flatMap(([field, standard]) =>
-    (spec[field as keyof typeof DEFAULT_SCALING] ?? standard) === standard ? [] : field,
+  const scaling = Object.entries(DEFAULT_SCALING).flatMap(([field, defaultValue]) =>
+    (spec[field as keyof typeof DEFAULT_SCALING] ?? defaultValue) === defaultValue ? [] : field,
   );
-  const read: readonly string[] = isBrokerType(type) && !isInherited ? SETTINGS[type] : [];
+  const read: readonly string[] = isBrokerType(type) && !isUnchangedSinceTakeover ? SETTINGS[type] : [];
   const hasPodSpec = Object.entries(podspec).some(([, value]) => !Array.isArray(value) || value.length > 0);
   return [
     ...Object.keys(metadata).flatMap((key) => (read.includes(key) ? [] : `metadata.${key}`)),
-    ...(isInherited && secret ? ["secret"] : []),
+    ...(isUnchangedSinceTakeover && secret ? ["secret"] : []),
     ...scaling,
     ...(hasPodSpec ? ["podspec"] : []),
   ];

@@ -1,17 +1,17 @@
 import type { Metrics } from "../../base/metrics.ts";
 import type { Ref } from "../../kube/objects.ts";
-import type { Settle } from "./deliver.ts";
+import type { MessageHandler } from "./deliver.ts";
 
-export interface Consumer {
+export interface ConsumerMetrics {
   isSubscribed: boolean;
   /** Wraps the handler of a subscription's messages. */
-  counting(settle: Settle): Settle;
+  wrap(handleMessage: MessageHandler): MessageHandler;
   setLag: (partition: number, messages: number) => void;
   /** Its series go with it. */
   close(): void;
 }
 
-interface Figures {
+interface ConsumerCounts {
   trigger: Ref;
   count: number;
   topic: string;
@@ -20,25 +20,26 @@ interface Figures {
 }
 
 /** A tenant's broker chooses how many there are. */
-const PARTITIONS_SHOWN = 256;
+const MAX_PARTITIONS_REPORTED = 256;
 
 const labelsOf = ({ namespace, name }: Ref) => ({ trigger_namespace: namespace, trigger_name: name });
 
 /** The metrics of the built-in consumers, under Fission's names. */
-export class QueueFigures {
-  readonly #processed = new Map<Consumer, Figures>();
+export class QueueMetrics {
+  readonly #counts = new Map<ConsumerMetrics, ConsumerCounts>();
   #inProcess = 0;
 
   constructor(metrics: Metrics) {
     const labels = ["trigger_namespace", "trigger_name"];
-    const byTrigger = (measure: (consumer: Consumer, count: number) => number) => () =>
-      [...this.#processed].map(
-        ([consumer, { trigger, count }]) => [labelsOf(trigger), measure(consumer, count)] as const,
+    const byTrigger = (measure: (consumerMetrics: ConsumerMetrics, count: number) => number) => () =>
+      [...this.#counts].map(
+        ([consumerMetrics, { trigger, count }]) =>
+          [labelsOf(trigger), measure(consumerMetrics, count)] as const,
       );
     metrics.gauge(
       "fission_mqt_subscriptions",
       "Triggers that are subscribed.",
-      () => [...this.#processed.keys()].filter(({ isSubscribed }) => isSubscribed).length,
+      () => [...this.#counts.keys()].filter(({ isSubscribed }) => isSubscribed).length,
     );
     metrics.gauge("fission_mqt_inprocess", "Messages that are being delivered.", () => this.#inProcess);
     metrics.gauge(
@@ -57,7 +58,7 @@ export class QueueFigures {
       "fission_mqt_message_lag",
       "Messages of a partition that have yet to be acknowledged.",
       () =>
-        [...this.#processed.values()].flatMap(({ trigger, topic, lag }) =>
+        [...this.#counts.values()].flatMap(({ trigger, topic, lag }) =>
           [...lag].map(([partition, left]) => [
             { ...labelsOf(trigger), topic, partition: `${partition}` },
             left,
@@ -67,22 +68,22 @@ export class QueueFigures {
     );
   }
 
-  open(trigger: Ref, topic: string): Consumer {
-    const processed: Figures = { trigger, count: 0, topic, lag: new Map() };
-    const consumer: Consumer = {
+  open(trigger: Ref, topic: string): ConsumerMetrics {
+    const counts: ConsumerCounts = { trigger, count: 0, topic, lag: new Map() };
+    const consumerMetrics: ConsumerMetrics = {
       isSubscribed: false,
-      counting: (settle) => async (message, limits) => {
+      wrap: (handleMessage) => async (message, signals) => {
         this.#inProcess++;
-        const settlement = await settle(message, limits).finally(() => this.#inProcess--);
-        if (settlement.settled) processed.count++;
-        return settlement;
+        const decision = await handleMessage(message, signals).finally(() => this.#inProcess--);
+        if (decision.ack) counts.count++;
+        return decision;
       },
       setLag(partition, messages) {
-        if (partition >= 0 && partition < PARTITIONS_SHOWN) processed.lag.set(partition, messages);
+        if (partition >= 0 && partition < MAX_PARTITIONS_REPORTED) counts.lag.set(partition, messages);
       },
-      close: () => void this.#processed.delete(consumer),
+      close: () => void this.#counts.delete(consumerMetrics),
     };
-    this.#processed.set(consumer, processed);
-    return consumer;
+    this.#counts.set(consumerMetrics, counts);
+    return consumerMetrics;
   }
 }

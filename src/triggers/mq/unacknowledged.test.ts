@@ -1,18 +1,21 @@
 import { expect, test } from "vitest";
 import { MIB } from "../../base/streams.ts";
-import type { Settlement } from "./worker/protocol.ts";
+import type { AckDecision } from "./worker/protocol.ts";
 import { Unacknowledged } from "./unacknowledged.ts";
 
-function consumer(settlement: Settlement) {
+function consumer(decision: AckDecision) {
   const [unacknowledged, calls, { signal }] = [new Unacknowledged(), [] as string[], new AbortController()];
-  const settle = unacknowledged.remembering(({ id }) => (calls.push(id), Promise.resolve(settlement)));
+  const handleMessage = unacknowledged.wrap(({ id }) => (calls.push(id), Promise.resolve(decision)));
   const deliver = (id: string) =>
-    settle({ id, position: "0/0", headers: [], body: Buffer.alloc(0) }, { until: signal, signal });
+    handleMessage(
+      { id, position: "0/0", headers: [], body: Buffer.alloc(0) },
+      { stopSignal: signal, cancelSignal: signal },
+    );
   return { unacknowledged, calls, deliver };
 }
 
-const replying = (bytes: number): Settlement => ({
-  settled: true,
+const replying = (bytes: number): AckDecision => ({
+  ack: true,
   reply: { topic: "out", headers: [], body: Buffer.alloc(bytes) },
 });
 
@@ -26,7 +29,7 @@ test("a message that comes again before it is acknowledged gets its reply withou
 });
 
 test("a message that was not settled is called for again", async () => {
-  const { calls, deliver } = consumer({ settled: false });
+  const { calls, deliver } = consumer({ ack: false });
   for (const id of ["a", "a"]) await deliver(id);
   expect(calls).toEqual(["a", "a"]);
 });

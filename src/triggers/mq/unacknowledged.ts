@@ -1,42 +1,42 @@
 import { MIB } from "../../base/streams.ts";
-import type { Settlement } from "./worker/protocol.ts";
-import type { Settle } from "./deliver.ts";
+import type { AckDecision } from "./worker/protocol.ts";
+import type { MessageHandler } from "./deliver.ts";
 
 /** Past either, the oldest is forgotten. Some are never acknowledged here, as when a partition goes to another member. */
-const MOST_KEPT = { messages: 256, bytes: 8 * MIB };
+const CACHE_LIMITS = { messages: 256, bytes: 8 * MIB };
 
 /**
  * The results of one trigger's messages that the broker has yet to acknowledge. If the connection fails first, the
  * broker delivers the message again, and it gets the same result without another call.
  */
 export class Unacknowledged {
-  readonly #settlements = new Map<string, Settlement>();
+  readonly #decisions = new Map<string, AckDecision>();
   #bytes = 0;
 
-  remembering(settle: Settle): Settle {
-    return async (message, limits) => {
-      const settlement = this.#settlements.get(message.id) ?? (await settle(message, limits));
-      if (settlement.settled) this.#keep(message.id, settlement);
-      return settlement;
+  wrap(handleMessage: MessageHandler): MessageHandler {
+    return async (message, signals) => {
+      const decision = this.#decisions.get(message.id) ?? (await handleMessage(message, signals));
+      if (decision.ack) this.#keep(message.id, decision);
+      return decision;
     };
   }
 
   forget(id: string): void {
-    this.#bytes -= sizeOf(this.#settlements.get(id));
-    this.#settlements.delete(id);
+    this.#bytes -= sizeOf(this.#decisions.get(id));
+    this.#decisions.delete(id);
   }
 
-  #keep(id: string, settlement: Settlement): void {
+  #keep(id: string, decision: AckDecision): void {
     this.forget(id);
-    this.#settlements.set(id, settlement);
-    this.#bytes += sizeOf(settlement);
-    for (const oldest of this.#settlements.keys()) {
-      if (this.#settlements.size <= MOST_KEPT.messages && this.#bytes <= MOST_KEPT.bytes) return;
+    this.#decisions.set(id, decision);
+    this.#bytes += sizeOf(decision);
+    for (const oldest of this.#decisions.keys()) {
+      if (this.#decisions.size <= CACHE_LIMITS.messages && this.#bytes <= CACHE_LIMITS.bytes) return;
       this.forget(oldest);
     }
   }
 }
 
-function sizeOf(settlement: Settlement | undefined): number {
-  return settlement?.settled ? (settlement.reply?.body.length ?? 0) : 0;
+function sizeOf(decision: AckDecision | undefined): number {
+  return decision?.ack ? (decision.reply?.body.length ?? 0) : 0;
 }

@@ -3,8 +3,9 @@ import type { TimeTrigger } from "../../api/kinds.ts";
 import { silentLogger as log } from "../../base/log.ts";
 import { linkedAbortController, MINUTE, SECOND, sleepOrAbort, whenAborted } from "../../base/time.ts";
 import type { Stored } from "../../kube/objects.ts";
-import type { Delivery, Outcome, Patience } from "../../invoke/client.ts";
-import { Timers } from "./scheduler.ts";
+import type { InvokeOutcome, InvokeRequest } from "../../invoke/request.ts";
+import { runAttempts, type RetryOptions } from "../../invoke/retry.ts";
+import { TimerScheduler } from "./scheduler.ts";
 
 // Vitest's clock does not reach this module by itself.
 vi.mock("node:timers/promises", () => ({
@@ -15,29 +16,29 @@ vi.mock("node:timers/promises", () => ({
     }),
 }));
 
-const ANSWERED: Outcome = { result: "answered", status: 200, headers: {}, body: Buffer.alloc(0) };
+const COMPLETED: InvokeOutcome = { result: "completed", status: 200, headers: {}, body: Buffer.alloc(0) };
 
 let claimed: number | undefined;
 /** The seconds of the ticks that were delivered. */
 let fired: number[];
 let claimTakesMs: number;
-let answer: (patience: Patience) => Promise<Outcome>;
+let respond: (options: RetryOptions) => Promise<InvokeOutcome>;
 
 beforeEach(() => {
   vi.useFakeTimers({ now: 0 });
-  [claimed, fired, claimTakesMs, answer] = [undefined, [], 10, () => Promise.resolve(ANSWERED)];
+  [claimed, fired, claimTakesMs, respond] = [undefined, [], 10, () => Promise.resolve(COMPLETED)];
 });
 afterEach(() => void vi.useRealTimers());
 
-const pass = (seconds: number) => vi.advanceTimersByTimeAsync(seconds * SECOND);
+const advanceSeconds = (seconds: number) => vi.advanceTimersByTimeAsync(seconds * SECOND);
 
-function leader(cron: string, inheritedAt?: number) {
-  const timers = new Timers({
+function leader(cron: string, fissionTimerSeenAt?: number) {
+  const timers = new TimerScheduler({
     log,
     invoker: {
-      deliver({ headers }: Delivery, patience: Patience) {
+      invoke({ headers }: InvokeRequest, options: RetryOptions) {
         fired.push(Date.parse(headers["X-Cladding-Scheduled-Time"]!) / SECOND);
-        return answer(patience);
+        return runAttempts(() => respond(options), options);
       },
     },
     async claim(until) {
@@ -52,38 +53,45 @@ function leader(cron: string, inheritedAt?: number) {
   const run = linkedAbortController(leaderSignal.signal);
   const metadata = { namespace: "a", name: "t", creationTimestamp: new Date(0).toISOString() };
   const trigger = { metadata, spec: { cron } } as Stored<TimeTrigger>;
-  void timers.run({ trigger, fn: metadata, log, signal: run.signal, report: vi.fn(), note: vi.fn() });
-  void timers.onStartedLeading(leaderSignal.signal, inheritedAt);
+  void timers.run({
+    trigger,
+    target: metadata,
+    log,
+    signal: run.signal,
+    report: vi.fn(),
+    recordDelivery: vi.fn(),
+  });
+  void timers.onStartedLeading(leaderSignal.signal, fissionTimerSeenAt);
   return { resign: () => leaderSignal.abort(), remove: () => run.abort() };
 }
 
 test("two replicas that both believe that they lead fire each tick once", async () => {
   leader("@every 2s");
   leader("@every 2s");
-  await pass(8.5);
+  await advanceSeconds(8.5);
   expect(fired).toEqual([2, 4, 6, 8]);
 });
 
 test("a successor makes up the ticks of the gap, and a tick that was claimed as leadership ended is still delivered", async () => {
   claimTakesMs = 500;
   const first = leader("@every 2s");
-  await pass(4.2);
+  await advanceSeconds(4.2);
   first.resign();
-  await pass(5);
+  await advanceSeconds(5);
   expect(fired).toEqual([2, 4]);
   leader("@every 2s");
-  await pass(3.5);
+  await advanceSeconds(3.5);
   expect(fired).toEqual([2, 4, 6, 8, 10, 12]);
 });
 
 test("ticks wait for the API server to come back", async () => {
   leader("@every 2s");
-  await pass(2.5);
+  await advanceSeconds(2.5);
   claimTakesMs = Infinity;
-  await pass(4);
+  await advanceSeconds(4);
   expect(fired).toEqual([2]);
   claimTakesMs = 10;
-  await pass(1);
+  await advanceSeconds(1);
   expect(fired).toEqual([2, 4, 6]);
 });
 
@@ -98,7 +106,7 @@ test.each([
     claimed = 0;
     vi.setSystemTime(minutes * MINUTE);
     leader(cron);
-    await pass(1.5);
+    await advanceSeconds(1.5);
     expect(fired).toEqual(expected);
   },
 );
@@ -107,36 +115,36 @@ test.each([
   ["the first leader ever", undefined, undefined, [12]],
   ["Fission's successor", undefined, 7 * SECOND, [8, 10, 12]],
   ["Fission's successor after a rollback", 0, 7 * SECOND, [8, 10, 12]],
-])("%s repeats no tick from before its time", async (_, before, inheritedAt, expected) => {
+])("%s repeats no tick from before its time", async (_, before, fissionTimerSeenAt, expected) => {
   claimed = before;
   vi.setSystemTime(11 * SECOND);
-  leader("@every 2s", inheritedAt);
-  await pass(1.5);
+  leader("@every 2s", fissionTimerSeenAt);
+  await advanceSeconds(1.5);
   expect(fired).toEqual(expected);
 });
 
 test("a slow function's calls do not overlap, and it does not fall further and further behind", async () => {
-  answer = () => sleepOrAbort(45 * SECOND).then(() => ANSWERED);
+  respond = () => sleepOrAbort(45 * SECOND).then(() => COMPLETED);
   leader("@every 10s");
-  await pass(200);
+  await advanceSeconds(200);
   expect(fired).toEqual([10, 20, 50, 90, 140]);
 });
 
 test("a trigger that is deleted is not called for the ticks that were waiting", async () => {
-  answer = ({ until }) => whenAborted(until).then(() => ({ result: "refused", cause: "" }));
+  respond = ({ stopSignal }) => whenAborted(stopSignal).then(() => ({ result: "notDelivered", cause: "" }));
   const { remove } = leader("@every 1s");
-  await pass(5);
+  await advanceSeconds(5);
   remove();
-  await pass(100);
+  await advanceSeconds(100);
   expect(fired).toEqual([1]);
 });
 
 test("nor is it when leadership ends after the deletion", async () => {
-  answer = () => sleepOrAbort(10 * SECOND).then(() => ANSWERED);
+  respond = () => sleepOrAbort(10 * SECOND).then(() => COMPLETED);
   const { remove, resign } = leader("@every 1s");
-  await pass(5);
+  await advanceSeconds(5);
   remove();
   resign();
-  await pass(100);
+  await advanceSeconds(100);
   expect(fired).toEqual([1]);
 });

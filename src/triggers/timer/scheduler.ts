@@ -4,22 +4,17 @@ import { HTTP_METHODS } from "../../api/names.ts";
 import { messageOf } from "../../base/errors.ts";
 import { KeyedLimiter } from "../../base/limiter.ts";
 import type { Logger } from "../../base/log.ts";
-import {
-  linkedAbortController,
-  MINUTE,
-  onAbort,
-  SECOND,
-  sleepOrAbort,
-  whenAborted,
-  wholeSecond,
-} from "../../base/time.ts";
+import { periodic } from "../../base/periodic.ts";
+import { linkedAbortController, MINUTE, onAbort, SECOND, whenAborted, wholeSecond } from "../../base/time.ts";
 import { ready, stalled, timestamp } from "../../kube/conditions.ts";
 import { keyOf, refOf } from "../../kube/objects.ts";
-import type { Delivery, Invoker } from "../../invoke/client.ts";
-import type { Job, Source } from "../source.ts";
+import type { Invoker } from "../../invoke/client.ts";
+import type { InvokeOutcome, InvokeRequest } from "../../invoke/request.ts";
+import type { RetryPolicy } from "../../invoke/retry.ts";
+import { deliveredCondition, type TriggerRun, type TriggerSource } from "../source.ts";
 
 interface Timer {
-  job: Job<TimeTrigger>;
+  run: TriggerRun<TimeTrigger>;
   schedule: Schedule;
   createdAt: number;
   /** Absent until the clock has seen it. */
@@ -27,45 +22,48 @@ interface Timer {
 }
 
 export interface TimerOptions {
-  invoker: Pick<Invoker, "deliver">;
+  invoker: Pick<Invoker, "invoke">;
   log: Logger;
   /** See `claimTicks`. */
   claim: (until: number) => Promise<number | undefined>;
 }
 
 /** A tick that cannot be delivered is given up when the next is due, but not before the first of these or after the second. */
-const PATIENCE_MS = { least: MINUTE, most: 10 * MINUTE };
+const TICK_TIMEOUT_MS = { min: MINUTE, max: 10 * MINUTE };
+
+/** A tick that may have reached the function is never sent again. */
+const RETRY_POLICY: RetryPolicy = { retryUntilDelivered: true };
 
 const METHODS: string[] = HTTP_METHODS.filter((method) => method !== "CONNECT");
 
 /** One clock for all TimeTriggers. It costs the API server one write for each second that has a tick, however many. */
-export class Timers implements Source<TimeTrigger> {
+export class TimerScheduler implements TriggerSource<TimeTrigger> {
   readonly kind = TimeTriggers;
-  readonly condition = { type: "Scheduled", failure: "InvalidCron" };
+  readonly condition = { type: "Scheduled", failureReason: "InvalidCron" };
   readonly #options: TimerOptions;
   readonly #timers = new Set<Timer>();
   /** One trigger's calls never overlap. */
-  readonly #lanes = new KeyedLimiter(1);
-  readonly #calls = new Set<Promise<void>>();
+  readonly #mutex = new KeyedLimiter(1);
+  readonly #inFlight = new Set<Promise<void>>();
 
   constructor(options: TimerOptions) {
     this.#options = options;
   }
 
-  async run(job: Job<TimeTrigger>): Promise<void> {
-    const { metadata, spec } = job.trigger;
+  async run(run: TriggerRun<TimeTrigger>): Promise<void> {
+    const { metadata, spec } = run.trigger;
     const createdAt = Date.parse(metadata.creationTimestamp ?? "");
-    if (!METHODS.includes(methodOf(job.trigger)))
-      return job.report(stalled("InvalidMethod", `Set spec.method to one of ${METHODS.join(", ")}.`));
+    if (!METHODS.includes(methodOf(run.trigger)))
+      return run.report(stalled("InvalidMethod", `Set spec.method to one of ${METHODS.join(", ")}.`));
     let timer: Timer;
     try {
-      timer = { job, createdAt, schedule: parseSchedule(spec.cron, createdAt) };
+      timer = { run, createdAt, schedule: parseSchedule(spec.cron, createdAt) };
     } catch (error) {
-      return job.report(stalled(this.condition.failure, messageOf(error)));
+      return run.report(stalled(this.condition.failureReason, messageOf(error)));
     }
     this.#timers.add(timer);
-    job.report(ready("CronRegistered", `The function is called on the schedule "${spec.cron}".`));
-    await whenAborted(job.signal);
+    run.report(ready("CronRegistered", `The function is called on the schedule "${spec.cron}".`));
+    await whenAborted(run.signal);
     this.#timers.delete(timer);
   }
 
@@ -73,58 +71,65 @@ export class Timers implements Source<TimeTrigger> {
    * Runs the clock, and resolves once the ticks that it claimed have been delivered. It first makes up those that no
    * leader has claimed. `inheritedAt` is when Fission's timer, which claims none, was last running.
    */
-  async onStartedLeading(leaderSignal: AbortSignal, inheritedAt = 0): Promise<void> {
+  async onStartedLeading(leaderSignal: AbortSignal, fissionTimerSeenAt = 0): Promise<void> {
     const startedAt = wholeSecond(Date.now());
-    let position = inheritedAt;
-    for (;;) {
-      await sleepOrAbort(SECOND - (Date.now() % SECOND), leaderSignal);
-      if (leaderSignal.aborted) break;
+    let handledUntil = fissionTimerSeenAt;
+    const untilNextSecond = () => SECOND - (Date.now() % SECOND);
+    const { log, claim } = this.#options;
+    const options = {
+      intervalMs: untilNextSecond,
+      initialDelayMs: untilNextSecond(),
+      log,
+      signal: leaderSignal,
+    };
+    await periodic({ name: "claim-timer-ticks", ...options }, async () => {
       const now = wholeSecond(Date.now());
-      // Taken before the claim, since the term may end during it and nobody else would deliver these.
+      // The list is taken before the claim. Leadership may end during the claim, and no other replica would fire these.
       const due = [...this.#timers].filter(({ next = 0 }) => next <= now);
-      try {
-        const claimed = due.length > 0 ? await this.#options.claim(now) : now;
-        const after = Math.max(claimed ?? (inheritedAt || startedAt), position, now - PATIENCE_MS.most);
-        for (const timer of due) this.#advance(timer, { after, now }, leaderSignal);
-        position = now;
-      } catch (error) {
-        this.#options.log.warn("cannot claim the timers' ticks; will retry", { error });
-      }
-    }
-    await Promise.all(this.#calls);
+      const claimed = due.length > 0 ? await claim(now) : now;
+      const after = Math.max(
+        claimed ?? (fissionTimerSeenAt || startedAt),
+        handledUntil,
+        now - TICK_TIMEOUT_MS.max,
+      );
+      for (const timer of due) this.#advance(timer, { after, now }, leaderSignal);
+      handledUntil = now;
+    });
+    await Promise.all(this.#inFlight);
   }
 
   #advance(timer: Timer, { after, now }: { after: number; now: number }, leaderSignal: AbortSignal): void {
-    const { job, schedule, createdAt } = timer;
+    const { run, schedule, createdAt } = timer;
     for (timer.next = schedule(Math.max(after, createdAt)); timer.next <= now;) {
       const tick = timer.next;
       timer.next = schedule(tick);
-      const deadline = tick + Math.min(Math.max(timer.next - tick, PATIENCE_MS.least), PATIENCE_MS.most);
-      const call = this.#lanes.run(keyOf(refOf(job.trigger)), () =>
-        this.#fire(job, { tick, deadline }, leaderSignal),
+      const deadline = tick + Math.min(Math.max(timer.next - tick, TICK_TIMEOUT_MS.min), TICK_TIMEOUT_MS.max);
+      const invocation = this.#mutex.run(keyOf(refOf(run.trigger)), () =>
+        this.#fire(run, { tick, deadline }, leaderSignal),
       );
-      this.#calls.add(call);
-      void call.then(() => this.#calls.delete(call));
+      this.#inFlight.add(invocation);
+      void invocation.then(() => this.#inFlight.delete(invocation));
     }
   }
 
   async #fire(
-    job: Job<TimeTrigger>,
+    run: TriggerRun<TimeTrigger>,
     { tick, deadline }: { tick: number; deadline: number },
     leaderSignal: AbortSignal,
   ) {
     const scheduled = timestamp(new Date(tick));
-    const patience = linkedAbortController();
-    const expiry = setTimeout(() => patience.abort(), Math.max(deadline - Date.now(), 0));
+    const stop = linkedAbortController();
+    const expiry = setTimeout(() => stop.abort(), Math.max(deadline - Date.now(), 0));
     // The end of a term takes back no claim. A change to the trigger does.
-    const detach = onAbort(job.signal, () => job.signal.reason === leaderSignal.reason || patience.abort());
-    if (Date.now() > deadline) job.log.warn("skipped a tick that is too late", { scheduled });
-    else if (!patience.signal.aborted) {
-      const waiting = { until: patience.signal, onRefusal: job.note };
-      const outcome = await this.#options.invoker.deliver(deliveryOf(job, scheduled), waiting);
-      job.note(outcome);
-      if (outcome.result === "refused" && (leaderSignal.aborted || !job.signal.aborted))
-        job.log.warn("gave a tick up", { scheduled });
+    const detach = onAbort(run.signal, () => run.signal.reason === leaderSignal.reason || stop.abort());
+    if (Date.now() > deadline) run.log.warn("skipped a tick that is too late", { scheduled });
+    else if (!stop.signal.aborted) {
+      const onOutcome = (outcome: InvokeOutcome) => run.recordDelivery(deliveredCondition(outcome));
+      const options = { policy: RETRY_POLICY, stopSignal: stop.signal, onOutcome };
+      const { outcome, wasStopped } = await this.#options.invoker.invoke(requestOf(run, scheduled), options);
+      if (wasStopped) onOutcome(outcome);
+      if (outcome.result === "notDelivered" && (leaderSignal.aborted || !run.signal.aborted))
+        run.log.warn("gave a tick up", { scheduled });
     }
     clearTimeout(expiry);
     detach();
@@ -135,10 +140,10 @@ function methodOf({ spec }: TimeTrigger): string {
   return spec.method?.toUpperCase() || "POST";
 }
 
-function deliveryOf({ trigger, fn }: Job<TimeTrigger>, scheduled: string): Delivery {
+function requestOf({ trigger, target }: TriggerRun<TimeTrigger>, scheduled: string): InvokeRequest {
   const path = (trigger.spec.subpath ?? "").toWellFormed().replace(/[^!-~]+/g, encodeURIComponent);
   return {
-    fn,
+    target,
     method: methodOf(trigger),
     subpath: path.startsWith("/") ? path : `/${path}`,
     headers: { "X-Fission-Timer-Name": trigger.metadata.name, "X-Cladding-Scheduled-Time": scheduled },

@@ -1,11 +1,12 @@
 import { messageOf } from "../../../base/errors.ts";
 
-const HUNG_UP = "The broker closes the connection. If it is up, check tls, sasl and the client certificate.";
+const CONNECTION_CLOSED =
+  "The broker closes the connection. If it is up, check tls, sasl and the client certificate.";
 
 /** The clients wrap what happened in errors that say only that something has, so the innermost are given. */
-export function explain(error: unknown): string {
+export function describeError(error: unknown): string {
   const text = [...new Set(chainOf(error).slice(-3))].map((each) => each.replace(/\.?$/, ".")).join(" ");
-  return text === "Connection closed." ? HUNG_UP : text;
+  return text === "Connection closed." ? CONNECTION_CLOSED : text;
 }
 
 function chainOf(error: unknown): string[] {

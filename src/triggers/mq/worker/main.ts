@@ -4,77 +4,77 @@ import { parentPort } from "node:worker_threads";
 import { formatBytes, MIB } from "../../../base/streams.ts";
 import { linkedAbortController, SECOND } from "../../../base/time.ts";
 import type {
-  FromThread,
-  Opening,
-  Permitted,
-  Receiver,
-  Settlement,
+  FromWorker,
+  SubscribeMessage,
+  DialDecision,
+  ConsumerContext,
+  AckDecision,
   Subscription,
-  ToThread,
+  ToWorker,
 } from "./protocol.ts";
-import { explain } from "./errors.ts";
+import { describeError } from "./errors.ts";
 import { correctServerNames } from "./server-names.ts";
-import { guardSockets, withSockets, type Permit } from "./sockets.ts";
+import { guardSockets, withSockets, type DialAuthorizer } from "./sockets.ts";
 
 /** Buffers lie outside the heap, and so outside its limit. */
-const MOST_BUFFERED = 256 * MIB;
+const MAX_BUFFER_BYTES = 256 * MIB;
 
-async function consume(subscription: Subscription, receiver: Receiver): Promise<void> {
+async function consume(subscription: Subscription, context: ConsumerContext): Promise<void> {
   if (subscription.type === "kafka")
-    await (await import("./kafka/consumer.ts")).consumeKafka(subscription, receiver);
-  else await (await import("./nats/consumer.ts")).consumeNats(subscription, receiver);
+    await (await import("./kafka/consumer.ts")).consumeKafka(subscription, context);
+  else await (await import("./nats/consumer.ts")).consumeNats(subscription, context);
 }
 
-function open({ subscription, port }: Opening): void {
-  const [stop, overdue] = [linkedAbortController(), linkedAbortController()];
-  const waiting = new Map<number, (settlement: Settlement) => void>();
-  const dialling = new Map<number, (outcome: Permitted) => void>();
-  const send = (event: FromThread) => port.postMessage(event);
+function subscribe({ subscription, port }: SubscribeMessage): void {
+  const [stop, forceStop] = [linkedAbortController(), linkedAbortController()];
+  const pendingAcks = new Map<number, (decision: AckDecision) => void>();
+  const pendingDials = new Map<number, (outcome: DialDecision) => void>();
+  const send = (event: FromWorker) => port.postMessage(event);
   let lastId = 0;
 
-  port.on("message", (event: ToThread) => {
+  port.on("message", (event: ToWorker) => {
     if (event.type === "stop") return stop.abort();
-    if (event.type === "overdue") return overdue.abort();
-    if (event.type === "permit") dialling.get(event.id)?.(event.outcome);
-    else waiting.get(event.id)?.(event.settlement);
-    for (const each of [dialling, waiting]) each.delete(event.id);
+    if (event.type === "forceStop") return forceStop.abort();
+    if (event.type === "permit") pendingDials.get(event.id)?.(event.outcome);
+    else pendingAcks.get(event.id)?.(event.decision);
+    for (const each of [pendingDials, pendingAcks]) each.delete(event.id);
   });
-  const permit: Permit = (dial) =>
+  const permit: DialAuthorizer = (dial) =>
     new Promise((resolve) => {
-      dialling.set(++lastId, resolve);
+      pendingDials.set(++lastId, resolve);
       send({ type: "dial", id: lastId, dial });
     });
-  const receiver: Receiver = {
+  const context: ConsumerContext = {
     signal: stop.signal,
-    overdue: overdue.signal,
-    report: (trouble) => send({ type: "report", trouble }),
+    forceStop: forceStop.signal,
+    report: (problem) => send({ type: "report", problem }),
     handle: (message) =>
       new Promise((resolve) => {
-        waiting.set(++lastId, resolve);
+        pendingAcks.set(++lastId, resolve);
         // A view would take along all of the buffer that it was cut from.
         send({ type: "message", id: lastId, message: { ...message, body: new Uint8Array(message.body) } });
       }),
-    answerRefused: (position) =>
+    responseTooLarge: (position) =>
       new Promise((resolve) => {
-        waiting.set(++lastId, (settlement) => resolve(settlement.settled ? settlement.reply : undefined));
-        send({ type: "answerRefused", id: lastId, position });
+        pendingAcks.set(++lastId, (decision) => resolve(decision.ack ? decision.reply : undefined));
+        send({ type: "responseTooLarge", id: lastId, position });
       }),
     acknowledged: (messageId) => send({ type: "acknowledged", messageId }),
     lag: (partition, messages) => send({ type: "lag", partition, messages }),
   };
-  void withSockets(permit, () => consume(subscription, receiver))
+  void withSockets(permit, () => consume(subscription, context))
     .then(
       () => send({ type: "end" }),
-      (error: unknown) => send({ type: "end", failure: explain(error) }),
+      (error: unknown) => send({ type: "end", failure: describeError(error) }),
     )
     .finally(() => stop.abort());
 }
 
 guardSockets();
 correctServerNames();
-parentPort?.on("message", open);
+parentPort?.on("message", subscribe);
 
 setInterval(() => {
-  if (getHeapStatistics().external_memory > MOST_BUFFERED)
-    throw new Error(`it held more than ${formatBytes(MOST_BUFFERED)} that they had sent`);
+  if (getHeapStatistics().external_memory > MAX_BUFFER_BYTES)
+    throw new Error(`it held more than ${formatBytes(MAX_BUFFER_BYTES)} that they had sent`);
 }, SECOND / 10);

@@ -2,7 +2,7 @@
 import type { MessagePort } from "node:worker_threads";
 import { SECOND } from "../../../base/time.ts";
 
-export interface Tls {
+export interface TlsOptions {
   ca?: string;
   cert?: string;
   key?: string;
@@ -10,24 +10,24 @@ export interface Tls {
   rejectUnauthorized: boolean;
 }
 
-interface Common {
+interface SubscriptionBase {
   servers: string[];
   topic: string;
   /** Kafka's consumer group, or JetStream's durable consumer. The broker keeps the position under this name. */
   group: string;
   /** Where to begin if the broker has no position, in milliseconds since 1970. 0 is the oldest message. */
   since: number;
-  tls?: Tls;
+  tls?: TlsOptions;
   /** The servers are the install's own, which may be anywhere. */
   isOnSharedBrokers?: boolean;
 }
 
-export interface KafkaSubscription extends Common {
+export interface KafkaSubscription extends SubscriptionBase {
   type: "kafka";
   sasl?: { mechanism: "PLAIN" | "SCRAM-SHA-256" | "SCRAM-SHA-512"; username: string; password: string };
 }
 
-export interface NatsSubscription extends Common {
+export interface NatsSubscription extends SubscriptionBase {
   type: "nats-jetstream";
   stream?: string;
   /** The user named the consumer, so its settings are not ours to change. */
@@ -53,27 +53,27 @@ export interface Message {
 export interface Reply extends Pick<Message, "headers" | "body"> {
   topic: string;
   /** It is the function's answer, and not an error. */
-  isAnswer?: boolean;
+  isResponse?: boolean;
 }
 
 /** An unsettled message is delivered again. A settled one is acknowledged, once the broker has its reply. */
-export type Settlement = { settled: false } | { settled: true; reply?: Reply };
+export type AckDecision = { ack: false } | { ack: true; reply?: Reply };
 
 /** What a consumer works for. */
-export interface Receiver {
+export interface ConsumerContext {
   /** Asks it to take no more messages, to finish with those that it has handed over, and to return. */
   signal: AbortSignal;
   /** Asks it to wait no longer for the broker to acknowledge those. */
-  overdue: AbortSignal;
-  handle: (message: Message) => Promise<Settlement>;
+  forceStop: AbortSignal;
+  handle: (message: Message) => Promise<AckDecision>;
   /** Says that the function's answer is too large for the broker, and gives the error to publish in its place. */
-  answerRefused: (position: string) => Promise<Reply | undefined>;
+  responseTooLarge: (position: string) => Promise<Reply | undefined>;
   /** Says that the broker will not deliver this message again. */
   acknowledged: (messageId: string) => void;
   /** Says how many of a partition's messages have yet to be acknowledged. */
   lag: (partition: number, messages: number) => void;
   /** Says what holds the consumer up, or with no argument, that nothing does. */
-  report: (trouble?: string) => void;
+  report: (problem?: string) => void;
 }
 
 /** How often a consumer asks the broker for its lag while a call is under way. */
@@ -92,27 +92,27 @@ export interface Dial {
 }
 
 /** Where to connect, or why the connection fails. */
-export type Permitted = Destination[] | string;
+export type DialDecision = Destination[] | string;
 
 /** Each subscription has a channel of its own. */
-export interface Opening {
+export interface SubscribeMessage {
   subscription: Subscription;
   port: MessagePort;
 }
 
-export type ToThread =
+export type ToWorker =
   | { type: "stop" }
-  | { type: "overdue" }
-  | { type: "settlement"; id: number; settlement: Settlement }
-  | { type: "permit"; id: number; outcome: Permitted };
+  | { type: "forceStop" }
+  | { type: "ackDecision"; id: number; decision: AckDecision }
+  | { type: "permit"; id: number; outcome: DialDecision };
 
-export type FromThread =
+export type FromWorker =
   | { type: "dial"; id: number; dial: Dial }
   | { type: "message"; id: number; message: Message }
-  | { type: "answerRefused"; id: number; position: string }
+  | { type: "responseTooLarge"; id: number; position: string }
   | { type: "acknowledged"; messageId: string }
   | { type: "lag"; partition: number; messages: number }
-  | { type: "report"; trouble?: string }
+  | { type: "report"; problem?: string }
   | { type: "end"; failure?: string };
 
 export function asBuffer({ buffer, byteOffset, byteLength }: Uint8Array): Buffer {

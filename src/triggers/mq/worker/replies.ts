@@ -1,6 +1,6 @@
 import { backoff, SECOND, sleepOrAbort } from "../../../base/time.ts";
-import type { Receiver, Reply } from "./protocol.ts";
-import { explain } from "./errors.ts";
+import type { ConsumerContext, Reply } from "./protocol.ts";
+import { describeError } from "./errors.ts";
 
 /** Says whether the broker had the reply to the message at `position` before the subscription ended. */
 export type Publish = (reply: Reply, position: string) => Promise<boolean>;
@@ -14,7 +14,10 @@ interface Broker {
  * Tries until the broker has a reply, since to give up would be to lose it. An answer that is too large for the broker
  * would hold up every later message for ever, so an error takes its place.
  */
-export function persistently(broker: Broker, { signal, report, answerRefused }: Receiver): Publish {
+export function publisherWithRetry(
+  broker: Broker,
+  { signal, report, responseTooLarge }: ConsumerContext,
+): Publish {
   return async (first, position) => {
     let failures = 0;
     for (let reply: Reply | undefined = first; reply;) {
@@ -22,11 +25,11 @@ export function persistently(broker: Broker, { signal, report, answerRefused }: 
         await broker.publish(reply);
         reply = undefined;
       } catch (error) {
-        if (reply?.isAnswer && broker.isTooLarge(error)) {
-          reply = await answerRefused(position);
+        if (reply?.isResponse && broker.isTooLarge(error)) {
+          reply = await responseTooLarge(position);
           continue;
         }
-        report(`Messages wait, because nothing can be published to ${reply?.topic}. ${explain(error)}`);
+        report(`Messages wait, because nothing can be published to ${reply?.topic}. ${describeError(error)}`);
         await sleepOrAbort(backoff(++failures, SECOND / 4, 10 * SECOND), signal);
         if (signal.aborted) return false;
       }

@@ -5,19 +5,19 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { lookup } from "node:dns/promises";
 import { isIP, Socket, type LookupFunction, type TcpSocketConnectOpts } from "node:net";
-import type { Dial, Permitted } from "./protocol.ts";
+import type { Dial, DialDecision } from "./protocol.ts";
 
-export type Permit = (dial: Dial) => Promise<Permitted>;
+export type DialAuthorizer = (dial: Dial) => Promise<DialDecision>;
 
-interface Scope {
-  permit: Permit;
+interface SocketScope {
+  permit: DialAuthorizer;
   sockets: Set<Socket>;
-  isOver: boolean;
+  hasEnded: boolean;
 }
 
 type Arguments = [options: TcpSocketConnectOpts, onConnect?: (() => void) | null];
 
-const scopes = new AsyncLocalStorage<Scope>();
+const scopes = new AsyncLocalStorage<SocketScope>();
 
 const hosts = new WeakMap<object, string>();
 
@@ -27,12 +27,12 @@ export function dialledHost(socket: object): string | undefined {
 }
 
 /** Runs one subscription, and then closes what it has left open, as NATS's client does when a server never greets. */
-export async function withSockets(permit: Permit, work: () => Promise<void>): Promise<void> {
-  const scope = { permit, sockets: new Set<Socket>(), isOver: false };
+export async function withSockets(permit: DialAuthorizer, work: () => Promise<void>): Promise<void> {
+  const scope = { permit, sockets: new Set<Socket>(), hasEnded: false };
   try {
     await scopes.run(scope, work);
   } finally {
-    scope.isOver = true;
+    scope.hasEnded = true;
     for (const socket of scope.sockets) socket.destroy();
   }
 }
@@ -46,17 +46,20 @@ export function guardSockets(): void {
     const [options, onConnect] = Array.isArray(given[0]) ? (given[0] as unknown as Arguments) : given;
     // Writes then wait for the connection.
     Object.assign(this, { connecting: true });
-    permitted(this, options)
+    permittedOptions(this, options)
       .then((checked) => this.destroyed || connect.call(this, checked, onConnect))
       .catch((error: Error) => this.destroy(error));
     return this;
   };
 }
 
-async function permitted(socket: Socket, options: TcpSocketConnectOpts): Promise<TcpSocketConnectOpts> {
+async function permittedOptions(
+  socket: Socket,
+  options: TcpSocketConnectOpts,
+): Promise<TcpSocketConnectOpts> {
   const scope = scopes.getStore();
   const [host, port] = [(options.host ?? "").replace(/^\[(.*)\]$/, "$1"), Number(options.port)];
-  if (!scope || scope.isOver) throw new Error("The subscription has ended.");
+  if (!scope || scope.hasEnded) throw new Error("The subscription has ended.");
   if (!host || !Number.isInteger(port)) throw new Error("The broker's address has no host or no port.");
   hosts.set(socket, host);
   scope.sockets.add(socket);
@@ -70,12 +73,12 @@ async function permitted(socket: Socket, options: TcpSocketConnectOpts): Promise
   const found = destinations
     .filter((each) => each.port === first.port)
     .map(({ address }) => ({ address, family: isIP(address) }));
-  const answer: LookupFunction = (_, { all }, done) =>
+  const lookupPermitted: LookupFunction = (_, { all }, done) =>
     all ? done(null, found) : done(null, first.address, isIP(first.address));
   // A name stays, because TLS checks the certificate against it.
   return {
     host: isIP(host) ? first.address : host,
     port: first.port,
-    lookup: (...call) => process.nextTick(answer, ...call),
+    lookup: (...args) => process.nextTick(lookupPermitted, ...args),
   };
 }

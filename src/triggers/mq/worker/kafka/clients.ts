@@ -12,15 +12,15 @@ import { SECOND, sleepOrAbort } from "../../../../base/time.ts";
 import { asBuffer, type KafkaSubscription, type Reply } from "../protocol.ts";
 
 // These two can inflate a small batch to gigabytes, in one step that nothing could interrupt.
-const INFLATED = { maxOutputLength: 64 * MIB };
+const DECOMPRESS_LIMIT = { maxOutputLength: 64 * MIB };
 const bytesOf = (data: Buffer | { buffer: Buffer }) => (Buffer.isBuffer(data) ? data : data.buffer);
 const { zstdDecompressSync } = zlib as { zstdDecompressSync?: typeof zlib.gunzipSync };
 Object.assign(compressionsAlgorithms.gzip, {
-  decompressSync: (data: Buffer) => zlib.gunzipSync(bytesOf(data), INFLATED),
+  decompressSync: (data: Buffer) => zlib.gunzipSync(bytesOf(data), DECOMPRESS_LIMIT),
 });
 if (zstdDecompressSync)
   Object.assign(compressionsAlgorithms.zstd, {
-    decompressSync: (data: Buffer) => zstdDecompressSync(bytesOf(data), INFLATED),
+    decompressSync: (data: Buffer) => zstdDecompressSync(bytesOf(data), DECOMPRESS_LIMIT),
   });
 
 /** A broker answers one request at a time on a connection, so a fetch that waits would hold up heartbeats and commits. */

@@ -1,31 +1,33 @@
 import { FetchIsolationLevels, IS_CONTROL, type RecordsBatch } from "@platformatic/kafka";
 import { groupBy } from "../../../../base/data.ts";
+import { silentLogger } from "../../../../base/log.ts";
+import { periodic } from "../../../../base/periodic.ts";
 import { KIB, MIB } from "../../../../base/streams.ts";
 import { backoff, linkedAbortController, SECOND, sleepOrAbort, whenAborted } from "../../../../base/time.ts";
 import {
   LAG_INTERVAL_MS,
   type Header,
   type KafkaSubscription,
-  type Receiver,
+  type ConsumerContext,
   type Reply,
 } from "../protocol.ts";
 import { hasErrorCode, KafkaClients } from "./clients.ts";
 import { commit, endOffsets, startingOffsets } from "./offsets.ts";
-import { persistently, type Publish } from "../replies.ts";
+import { publisherWithRetry, type Publish } from "../replies.ts";
 
 const FETCH = { bytes: MIB, bytesPerPartition: 128 * KIB };
 
 /** Nothing more is fetched while this much waits for the function. */
-const MOST_HELD = 4 * MIB;
+const MAX_FETCHED_BYTES = 4 * MIB;
 
 /** How long a broker may hold a fetch back. A partition that becomes free has to wait for the next. */
 const WAIT_MS = { idle: SECOND, busy: SECOND / 10 };
 
 /** Failed rounds in a row that are put down to a change among the brokers. Calls go on through them. */
-const PASSING_FAILURES = 4;
+const MAX_TRANSIENT_FAILURES = 4;
 
-export async function consumeKafka(subscription: KafkaSubscription, receiver: Receiver): Promise<void> {
-  await new GroupMember(subscription, receiver).run();
+export async function consumeKafka(subscription: KafkaSubscription, context: ConsumerContext): Promise<void> {
+  await new GroupMember(subscription, context).run();
 }
 
 /**
@@ -34,103 +36,101 @@ export async function consumeKafka(subscription: KafkaSubscription, receiver: Re
  */
 class GroupMember {
   readonly #subscription: KafkaSubscription;
-  readonly #receiver: Receiver;
+  readonly #context: ConsumerContext;
   readonly #clients: KafkaClients;
   readonly #publish: Publish;
   /** Aborts with the first failure. */
   readonly #failed = linkedAbortController();
   /** Aborts with that too, and when we are asked to stop. */
-  readonly #over: AbortController;
+  readonly #stopping: AbortController;
   /** The next offset of each partition. Another member may have moved them, so each rebalance begins a new map. */
   #offsets = new Map<number, bigint>();
   /** The offset after each partition's last message, by the broker's latest word. */
-  readonly #ends = new Map<number, bigint>();
+  readonly #endOffsets = new Map<number, bigint>();
   readonly #busy = new Map<number, { bytes: number; offsets: Map<number, bigint>; done: Promise<void> }>();
   /** A broker fills its answer in the order asked, so the partition that has waited longest is asked for first. */
-  readonly #servedAt = new Map<number, number>();
+  readonly #lastFetchedAt = new Map<number, number>();
   #partitionCount?: number;
-  #hasBegun = false;
+  #hasStarted = false;
   /** Ends the wait for a partition to become free. */
-  #freed?: AbortController;
+  #partitionFreed?: AbortController;
 
-  constructor(subscription: KafkaSubscription, receiver: Receiver) {
+  constructor(subscription: KafkaSubscription, context: ConsumerContext) {
     this.#subscription = subscription;
-    this.#receiver = receiver;
-    this.#over = linkedAbortController(receiver.signal);
+    this.#context = context;
+    this.#stopping = linkedAbortController(context.signal);
     this.#clients = new KafkaClients(subscription, this.#fail);
     this.#clients.member.on("consumer:group:join", () => (this.#offsets = new Map<number, bigint>()));
     const broker = {
       publish: (reply: Reply) => this.#clients.publish(reply),
       isTooLarge: (error: unknown) => hasErrorCode(error, "MESSAGE_TOO_LARGE", "RECORD_LIST_TOO_LARGE"),
     };
-    this.#publish = persistently(broker, {
-      ...receiver,
-      signal: this.#over.signal,
+    this.#publish = publisherWithRetry(broker, {
+      ...context,
+      signal: this.#stopping.signal,
     });
   }
 
   async run(): Promise<void> {
-    this.#follow().catch((error: unknown) => this.#over.signal.aborted || this.#fail(error));
-    void this.#pollLag();
-    await whenAborted(this.#over.signal);
-    const settled = Promise.all([...this.#busy.values()].map(({ done }) => done));
-    await Promise.race([settled, whenAborted(this.#failed.signal), whenAborted(this.#receiver.overdue)]);
+    this.#fetchLoop().catch((error: unknown) => this.#stopping.signal.aborted || this.#fail(error));
+    const { signal } = this.#stopping;
+    void periodic({ name: "lag", intervalMs: LAG_INTERVAL_MS, log: silentLogger, signal }, () =>
+      this.#pollLag(),
+    );
+    await whenAborted(this.#stopping.signal);
+    const delivered = Promise.all([...this.#busy.values()].map(({ done }) => done));
+    await Promise.race([delivered, whenAborted(this.#failed.signal), whenAborted(this.#context.forceStop)]);
     await this.#clients.close();
-    if (!this.#receiver.signal.aborted) this.#failed.signal.throwIfAborted();
+    if (!this.#context.signal.aborted) this.#failed.signal.throwIfAborted();
   }
 
   readonly #fail = (error: unknown): void => {
     this.#failed.abort(error);
-    this.#over.abort();
+    this.#stopping.abort();
   };
 
-  async #follow(): Promise<void> {
+  async #fetchLoop(): Promise<void> {
     const { member, reader } = this.#clients;
     // Brokers that cannot be reached at all are reported at once.
     await reader.metadata({ topics: [this.#subscription.topic] });
-    for (let failures = 0; !this.#over.signal.aborted;) {
+    for (let failures = 0; !this.#stopping.signal.aborted;) {
       try {
-        await this.#round();
+        await this.#fetchRound();
         failures = 0;
       } catch (error) {
-        if (++failures > PASSING_FAILURES) throw error;
+        if (++failures > MAX_TRANSIENT_FAILURES) throw error;
         // A partition may have another leader, or have dropped the messages at our offset.
         for (const client of [member, reader]) client.clearMetadata();
         for (const partition of this.#freePartitions()) this.#offsets.delete(partition);
-        await sleepOrAbort(backoff(failures, SECOND / 4, SECOND), this.#over.signal);
+        await sleepOrAbort(backoff(failures, SECOND / 4, SECOND), this.#stopping.signal);
       }
     }
   }
 
   /** Fetches bring a partition's end, but a partition whose function is stuck is not fetched. */
   async #pollLag(): Promise<void> {
-    while (!this.#over.signal.aborted) {
-      const ends =
-        this.#busy.size > 0
-          ? await endOffsets(this.#clients.reader, this.#subscription.topic).catch(() => [])
-          : [];
-      ends.forEach((end, partition) => this.#reportLag(partition, end));
-      await sleepOrAbort(LAG_INTERVAL_MS, this.#over.signal);
-    }
+    if (this.#busy.size === 0) return;
+    const ends = await endOffsets(this.#clients.reader, this.#subscription.topic);
+    ends.forEach((end, partition) => this.#reportLag(partition, end));
   }
 
-  #reportLag(partition: number, end = this.#ends.get(partition) ?? 0n): void {
+  #reportLag(partition: number, end = this.#endOffsets.get(partition) ?? 0n): void {
     const next = this.#busy.get(partition)?.offsets.get(partition) ?? this.#offsets.get(partition);
-    this.#ends.set(partition, end);
-    if (next !== undefined) this.#receiver.lag(partition, Math.max(Number(end - next), 0));
+    this.#endOffsets.set(partition, end);
+    if (next !== undefined) this.#context.lag(partition, Math.max(Number(end - next), 0));
   }
 
   /** One fetch for each partition that has nothing waiting. */
-  async #round(): Promise<void> {
+  async #fetchRound(): Promise<void> {
     const { member, reader } = this.#clients;
     const { topic } = this.#subscription;
-    const layout = (await reader.metadata({ topics: [topic] })).topics.get(topic);
-    if (!layout) throw new Error(`There is no topic ${topic}.`);
+    const topicMetadata = (await reader.metadata({ topics: [topic] })).topics.get(topic);
+    if (!topicMetadata) throw new Error(`There is no topic ${topic}.`);
     // Only a rebalance hands out partitions that have been added.
-    if (layout.partitionsCount !== this.#partitionCount) {
+    if (topicMetadata.partitionsCount !== this.#partitionCount) {
       member.clearMetadata();
       await member.joinGroup({});
-      this.#partitionCount = layout.partitionsCount;
+      this.#partitionCount = topicMetadata.partitionsCount;
     }
 
     const [offsets, free] = [this.#offsets, this.#freePartitions()];
@@ -138,31 +138,34 @@ class GroupMember {
     if (unknown.length > 0)
       for (const [partition, offset] of await startingOffsets(member, this.#subscription, unknown))
         offsets.set(partition, offset);
-    if (!this.#hasBegun) this.#receiver.report();
-    this.#hasBegun = true;
+    if (!this.#hasStarted) this.#context.report();
+    this.#hasStarted = true;
 
-    const byLeader = groupBy(free, (partition) => layout.partitions[partition]?.leader ?? -1);
+    const byLeader = groupBy(free, (partition) => topicMetadata.partitions[partition]?.leader ?? -1);
     const maxWaitTime = this.#busy.size === 0 ? WAIT_MS.idle / byLeader.size : WAIT_MS.busy;
-    const request = { topicId: layout.id, offsets, maxWaitTime: Math.ceil(maxWaitTime) };
+    const request = { topicId: topicMetadata.id, offsets, maxWaitTime: Math.ceil(maxWaitTime) };
     const fetches = [...byLeader].map(([node, partitions]) => this.#fetch({ ...request, node, partitions }));
     // All are waited for, or the next round could ask for a partition twice.
     for (const result of await Promise.allSettled(fetches))
       if (result.status === "rejected") throw result.reason;
     if (free.length === 0)
-      await sleepOrAbort(WAIT_MS.idle, (this.#freed = linkedAbortController(this.#over.signal)).signal);
-    this.#freed?.abort();
+      await sleepOrAbort(
+        WAIT_MS.idle,
+        (this.#partitionFreed = linkedAbortController(this.#stopping.signal)).signal,
+      );
+    this.#partitionFreed?.abort();
   }
 
   #freePartitions(): number[] {
-    if ([...this.#busy.values()].reduce((sum, { bytes }) => sum + bytes, 0) >= MOST_HELD) return [];
+    if ([...this.#busy.values()].reduce((sum, { bytes }) => sum + bytes, 0) >= MAX_FETCHED_BYTES) return [];
     return (this.#clients.member.assignments ?? [])
       .flatMap(({ topic, partitions }) => (topic === this.#subscription.topic ? partitions : []))
       .filter((partition) => !this.#busy.has(partition))
-      .sort((a, b) => (this.#servedAt.get(a) ?? 0) - (this.#servedAt.get(b) ?? 0));
+      .sort((a, b) => (this.#lastFetchedAt.get(a) ?? 0) - (this.#lastFetchedAt.get(b) ?? 0));
   }
 
-  async #fetch({ node, topicId, partitions, offsets, maxWaitTime }: Fetch): Promise<void> {
-    const wanted = partitions.map((partition) => ({
+  async #fetch({ node, topicId, partitions, offsets, maxWaitTime }: FetchRequest): Promise<void> {
+    const requested = partitions.map((partition) => ({
       partition,
       fetchOffset: offsets.get(partition) ?? 0n,
       partitionMaxBytes: FETCH.bytesPerPartition,
@@ -171,7 +174,7 @@ class GroupMember {
     }));
     const { responses } = await this.#clients.reader.fetch({
       node,
-      topics: [{ topicId, partitions: wanted }],
+      topics: [{ topicId, partitions: requested }],
       maxBytes: FETCH.bytes,
       maxWaitTime,
       isolationLevel: FetchIsolationLevels.READ_UNCOMMITTED,
@@ -184,11 +187,11 @@ class GroupMember {
         .catch(this.#fail)
         .finally(() => {
           this.#busy.delete(partition);
-          this.#freed?.abort();
+          this.#partitionFreed?.abort();
         });
       this.#busy.set(partition, { bytes, offsets, done });
       this.#reportLag(partition, highWatermark);
-      this.#servedAt.set(partition, performance.now());
+      this.#lastFetchedAt.set(partition, performance.now());
     }
   }
 
@@ -198,19 +201,19 @@ class GroupMember {
       for (const record of attributes & IS_CONTROL ? [] : records) {
         const offset = firstOffset + BigInt(record.offsetDelta);
         if (offset < from) continue;
-        if (this.#over.signal.aborted || offsets !== this.#offsets) return;
+        if (this.#stopping.signal.aborted || offsets !== this.#offsets) return;
         const position = `${partition}/${offset}`;
         const id = `${position} ${firstTimestamp + record.timestampDelta}`;
-        const settlement = await this.#receiver.handle({
+        const decision = await this.#context.handle({
           id,
           position,
           headers: record.headers.map(([name, value]): Header => [textOf(name), textOf(value)]),
           body: record.value ?? Buffer.alloc(0),
         });
-        if (!settlement.settled || this.#failed.signal.aborted) return;
-        if (settlement.reply && !(await this.#publish(settlement.reply, position))) return;
+        if (!decision.ack || this.#failed.signal.aborted) return;
+        if (decision.reply && !(await this.#publish(decision.reply, position))) return;
         await commit(this.#clients.member, this.#subscription.topic, [[partition, offset + 1n]]);
-        this.#receiver.acknowledged(id);
+        this.#context.acknowledged(id);
         offsets.set(partition, offset + 1n);
         this.#reportLag(partition);
       }
@@ -220,7 +223,7 @@ class GroupMember {
   }
 }
 
-interface Fetch {
+interface FetchRequest {
   node: number;
   topicId: string;
   partitions: number[];

@@ -12,16 +12,18 @@ import {
 } from "@nats-io/jetstream";
 import { headers, millis, nanos, type NatsConnection } from "@nats-io/transport-node";
 import { messageOf } from "../../../../base/errors.ts";
+import { silentLogger } from "../../../../base/log.ts";
+import { periodic } from "../../../../base/periodic.ts";
 import { linkedAbortController, SECOND, sleepOrAbort, whenAborted } from "../../../../base/time.ts";
 import {
   LAG_INTERVAL_MS,
   type Header,
   type NatsSubscription,
-  type Receiver,
+  type ConsumerContext,
   type Reply,
 } from "../protocol.ts";
 import { dial } from "./connect.ts";
-import { persistently } from "../replies.ts";
+import { publisherWithRetry } from "../replies.ts";
 
 /** How soon a message comes again when we have been killed. During a call, we keep asking for more time. */
 const ACK_WAIT_MS = 10 * SECOND;
@@ -31,92 +33,93 @@ const PULL_MS = 10 * SECOND;
 /** JetStream's codes for a message over the stream's `max_msg_size`, and for headers over 64 KiB. */
 const TOO_LARGE = [10054, 10097];
 
-export async function consumeNats(subscription: NatsSubscription, receiver: Receiver): Promise<void> {
+export async function consumeNats(subscription: NatsSubscription, context: ConsumerContext): Promise<void> {
   const connecting = dial(subscription);
-  const connection = await Promise.race([connecting, whenAborted(receiver.signal)]);
+  const connection = await Promise.race([connecting, whenAborted(context.signal)]);
   if (!connection) return void connecting.then((late) => late.close()).catch(() => undefined);
 
-  const over = linkedAbortController(receiver.signal);
-  const settling = new Set<Promise<void>>();
-  const lost = connection.closed().then((error) => {
+  const stopping = linkedAbortController(context.signal);
+  const inFlight = new Set<Promise<void>>();
+  const connectionLost = connection.closed().then((error) => {
     throw error ?? new Error("The server has closed the connection.");
   });
   try {
-    const following = follow(connection, subscription, { ...receiver, signal: over.signal }, settling);
-    await Promise.race([following, lost, whenAborted(over.signal)]);
-    await Promise.race([Promise.allSettled(settling), lost, whenAborted(receiver.overdue)]);
+    const pulling = pullMessages(connection, subscription, { ...context, signal: stopping.signal }, inFlight);
+    await Promise.race([pulling, connectionLost, whenAborted(stopping.signal)]);
+    await Promise.race([Promise.allSettled(inFlight), connectionLost, whenAborted(context.forceStop)]);
   } finally {
-    over.abort();
+    stopping.abort();
     await Promise.race([connection.flush().catch(() => undefined), sleepOrAbort(SECOND)]);
     await Promise.race([connection.close(), sleepOrAbort(SECOND)]);
   }
 }
 
 /** It asks for a message only when the function could take one, so none waits here. */
-async function follow(
+async function pullMessages(
   connection: NatsConnection,
   subscription: NatsSubscription,
-  receiver: Receiver,
-  settling: Set<Promise<void>>,
+  context: ConsumerContext,
+  inFlight: Set<Promise<void>>,
 ): Promise<void> {
   const manager = await jetstreamManager(connection, { checkAPI: false });
   const client = manager.jetstream();
   const info = await ensureConsumer(manager, subscription);
   const consumer = client.consumers.getConsumerFromInfo(info);
-  const publish = persistently({ publish: (reply) => publishTo(client, reply), isTooLarge }, receiver);
+  const publish = publisherWithRetry({ publish: (reply) => publishTo(client, reply), isTooLarge }, context);
   const ackWaitMs = millis(info.config.ack_wait ?? nanos(ACK_WAIT_MS));
-  receiver.report();
+  context.report();
 
   /** How many messages the server has yet to hand out, by its latest word. */
   let pending = info.num_pending;
-  const reportLag = () => receiver.lag(0, pending + settling.size);
+  const reportLag = () => context.lag(0, pending + inFlight.size);
 
   /** Messages bring that figure, but none comes while the function is stuck. */
   async function pollLag(): Promise<void> {
-    while (!receiver.signal.aborted) {
-      if (pending + settling.size > 0)
-        pending = (await consumer.info().catch(() => undefined))?.num_pending ?? pending;
-      reportLag();
-      await sleepOrAbort(LAG_INTERVAL_MS, receiver.signal);
-    }
+    if (pending + inFlight.size > 0)
+      pending = (await consumer.info().catch(() => undefined))?.num_pending ?? pending;
+    reportLag();
   }
 
-  async function settle(message: JsMsg): Promise<void> {
-    const reminder = setInterval(
+  async function handleMessage(message: JsMsg): Promise<void> {
+    const ackExtender = setInterval(
       () => connection.isClosed() || message.working(),
       Math.max(ackWaitMs / 3, 100),
     );
     try {
       const position = `${info.stream_name}/${message.seq}`;
       const id = `${position} ${message.info.timestampNanos}`;
-      const settlement = await receiver.handle({
+      const decision = await context.handle({
         id,
         position,
         headers: headersOf(message),
         body: message.data,
       });
-      if (!settlement.settled || (settlement.reply && !(await publish(settlement.reply, position))))
+      if (!decision.ack || (decision.reply && !(await publish(decision.reply, position))))
         return message.nak();
       await message.ackAck();
-      receiver.acknowledged(id);
+      context.acknowledged(id);
     } finally {
-      clearInterval(reminder);
+      clearInterval(ackExtender);
     }
   }
 
   async function pull(): Promise<void> {
-    while (!receiver.signal.aborted) {
+    while (!context.signal.aborted) {
       const message = await consumer.next({ expires: PULL_MS });
       if (!message) continue;
-      const work = settle(message).finally(() => settling.delete(work));
-      settling.add(work);
+      const work = handleMessage(message).finally(() => inFlight.delete(work));
+      inFlight.add(work);
       pending = message.info.pending;
       reportLag();
       await work;
       reportLag();
     }
   }
-  await Promise.all([pollLag(), ...Array.from({ length: subscription.concurrency }, pull)]);
+  const lagOptions = { name: "lag", intervalMs: LAG_INTERVAL_MS, log: silentLogger, signal: context.signal };
+  await Promise.all([
+    periodic(lagOptions, pollLag),
+    ...Array.from({ length: subscription.concurrency }, pull),
+  ]);
 }
 
 async function ensureConsumer(
@@ -179,8 +182,8 @@ async function publishTo(client: JetStreamClient, reply: Reply): Promise<void> {
   for (const [name, value] of reply.headers)
     if (!name.startsWith("Nats-")) all.append(name, Buffer.from(value, "latin1").toString());
   await client.publish(reply.topic, reply.body, { headers: all }).catch((error: unknown) => {
-    const isUnheard = error instanceof Error && error.name === "JetStreamNotEnabled";
-    throw isUnheard ? new Error("No stream holds that subject. Add it to one.") : error;
+    const hasNoStream = error instanceof Error && error.name === "JetStreamNotEnabled";
+    throw hasNoStream ? new Error("No stream holds that subject. Add it to one.") : error;
   });
 }
 
