@@ -1,3 +1,4 @@
+/** Checks that adding a tenant does not disturb the others, and that the manifests in examples/ work. */
 import { expect, test } from "vitest";
 import { Secrets } from "../../src/kube/kinds.ts";
 import { eventually } from "../support/eventually.ts";
@@ -15,7 +16,7 @@ test("a tenant joins, deploys and answers while another under load notices nothi
   let before: string[] = [];
 
   const load = await underLoad(summary.router, "/team-a/hello", async () => {
-    // A pod that an earlier test left to drain is not this test's doing.
+    // Wait for any pod that an earlier test left draining, so that its removal does not count as a change.
     await eventually(async () => expect(await cluster.pods("team-a")).toHaveLength(3));
     before = await untouched();
     expect((await cluster.kube.get(Secrets, { namespace: "team-c", name: "db" }))?.data).toBeUndefined();
