@@ -3,7 +3,7 @@
 import type { Package } from "../api/kinds.ts";
 import { isStorageServiceUrl, storageClient } from "../api/protocol.ts";
 import { signed } from "../auth/sign.ts";
-import { isSuccess, textOf } from "../base/http-client.ts";
+import { textOf, type HttpRequest } from "../base/http-client.ts";
 import { MINUTE, SECOND, withDeadline } from "../base/time.ts";
 import type { Condition } from "../kube/conditions.ts";
 import { namespaceOf } from "../kube/objects.ts";
@@ -13,12 +13,17 @@ export type ArchiveAvailability = "present" | "missing" | "unknown";
 
 const TIMEOUT_MS = 5 * SECOND;
 
-export function isStorageUp(context: KeyedContext, signal: AbortSignal): Promise<boolean> {
-  return withDeadline(TIMEOUT_MS, signal, async (signal) => {
-    const response = await storageClient(context)({ target: "/healthz", signal });
+/** Returns the status of a response from storagesvc, or `undefined` if there is no response in time. */
+function statusOf(context: KeyedContext, request: HttpRequest): Promise<number | undefined> {
+  return withDeadline(TIMEOUT_MS, request.signal, async (signal) => {
+    const response = await storageClient(context)({ ...request, signal });
     await textOf(response);
-    return isSuccess(response);
-  }).catch(() => false);
+    return response.status;
+  }).catch(() => undefined);
+}
+
+export async function isStorageUp(context: KeyedContext, signal: AbortSignal): Promise<boolean> {
+  return (await statusOf(context, { target: "/healthz", signal })) === 200;
 }
 
 /**
@@ -38,14 +43,10 @@ export async function checkArchive(
 
   const namespace = namespaceOf(pkg);
   const signer = { key: keys?.("storagesvc", namespace)[0], namespace };
-  return withDeadline<ArchiveAvailability>(TIMEOUT_MS, signal, async (signal) => {
-    const response = await storageClient(context)(
-      signed(signer, { method: "HEAD", target: url.pathname + url.search, signal }),
-    );
-    response.body.resume();
-    if (isSuccess(response)) return "present";
-    return [400, 404].includes(response.status) ? "missing" : "unknown";
-  }).catch((): ArchiveAvailability => "unknown");
+  const request = { method: "HEAD", target: url.pathname + url.search, signal };
+  const status = await statusOf(context, signed(signer, request));
+  if (status === 200) return "present";
+  return status === 400 || status === 404 ? "missing" : "unknown";
 }
 
 /**

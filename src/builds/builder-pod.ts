@@ -43,6 +43,7 @@ const GRACE_SECONDS = { default: 5, max: 15 };
 export const BUILDER_CONTAINER = "builder";
 const MOUNTS = [{ name: "userfunc", mountPath: Path.packages }];
 const FETCHER_MOUNTS = [...MOUNTS, { name: "cladding-outbox", mountPath: Path.outbox }];
+const VOLUMES = FETCHER_MOUNTS.map(({ name }) => name);
 
 export function hasBuilder({ spec }: Environment): boolean {
   return spec.version >= 2 && Boolean(spec.builder?.image);
@@ -71,17 +72,13 @@ export function desiredBuilder(
   key?: Buffer,
 ): Manifest<Deployment> {
   const { name } = env.metadata;
-  const inWorkloadNamespace = namespace !== namespaceOf(env);
   const restricted = needsRestriction(current);
   const matchLabels = { [Label.executorType]: "builder", [ENVIRONMENT_LABEL]: name };
   const labels = { ...matchLabels, envNamespace: namespace, owner: "buildermgr" };
-  const pod = podSpec(env, settings, { restricted, inWorkloadNamespace, key });
+  const pod = podSpec(env, settings, { namespace, restricted, key });
   const annotations = {
     // Eviction is safe, because a build whose pod is evicted is tried again.
-    ...disposableVolumes(
-      pod,
-      FETCHER_MOUNTS.map(({ name }) => name),
-    ),
+    ...disposableVolumes(pod, VOLUMES),
     ...withoutReservedKeys(env.metadata.annotations),
     [Annotation.environmentRevision]: builderRevision(env),
     ...(key && { [KeyAnnotation.builderKey]: keyIdOf(key) }),
@@ -90,10 +87,7 @@ export function desiredBuilder(
     replicas: 1,
     revisionHistoryLimit: 0,
     selector: { matchLabels },
-    template: {
-      metadata: { labels, annotations },
-      spec: pod,
-    },
+    template: { metadata: { labels, annotations }, spec: pod },
   };
   const ref = builderRef({ namespace, name });
   return workloadDeployment({ ref, labels, spec, restricted, owner: [Environments, env] });
@@ -102,11 +96,7 @@ export function desiredBuilder(
 function podSpec(
   env: Environment,
   settings: PodSettings,
-  {
-    restricted,
-    inWorkloadNamespace,
-    key,
-  }: { restricted: boolean; inWorkloadNamespace: boolean; key: Buffer | undefined },
+  { namespace, restricted, key }: { namespace: string; restricted: boolean; key?: Buffer },
 ): PodSpec {
   const { builder: { image, container, podspec } = {}, imagepullsecret } = env.spec;
   const userContainers = podspec?.containers ?? [];
@@ -131,7 +121,7 @@ function podSpec(
   };
   const fetcher = fetcherContainer(settings, {
     mounts: FETCHER_MOUNTS,
-    tenant: inWorkloadNamespace ? namespaceOf(env) : undefined,
+    tenant: namespace === namespaceOf(env) ? undefined : namespaceOf(env),
     podspec,
     given: forFetcher,
   });
@@ -146,7 +136,7 @@ function podSpec(
       mergeContainer(fetcher, { env: [{ name: BUILDER_VARIABLE, value: "true" }] }),
       ...userContainers.filter((each) => each !== forBuilder && each !== forFetcher),
     ],
-    volumes: [...FETCHER_MOUNTS.map(({ name }) => ({ name, emptyDir: {} })), ...fetcherVolumes(settings)],
+    volumes: [...VOLUMES.map((name) => ({ name, emptyDir: {} })), ...fetcherVolumes(settings)],
   };
   return withShortGrace(mergePod(patchPod(base, settings.podSpecPatch), podspec));
 }

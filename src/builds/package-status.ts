@@ -59,10 +59,8 @@ export function specHashOf(pkg: Package): string {
 
 /** Returns whether the source has changed while the deployment archive that the user set has not. */
 function hasNewSource(pkg: Package): boolean {
-  const [recorded = [], current = []] = [pkg.status?.basis ?? "", specHashOf(pkg)].map((basis) =>
-    basis.split("/"),
-  );
-  return recorded[0] === current[0] && recorded[1] !== current[1];
+  const [deployment, inputs] = (pkg.status?.basis ?? "").split("/");
+  return deployment === hashObject([pkg.spec.deployment]) && inputs !== inputsHashOf(pkg);
 }
 
 export function needsBuild(pkg: Package): boolean {

@@ -36,8 +36,7 @@ import { hasBuilderKey } from "./builder-keys.ts";
 import { tailBuildLog } from "./log-tail.ts";
 
 export type BuildResult =
-  | { phase: "succeeded"; upload: UploadResponse }
-  | { phase: "failed"; condition: ConditionState; isRetryable: boolean };
+  { phase: "succeeded"; upload: UploadResponse } | { phase: "failed"; condition: ConditionState };
 
 export interface BuildRequest {
   pkg: Package;
@@ -92,42 +91,33 @@ export async function runBuild(
     const fetchRequest = { fetchType: FETCH_SOURCE, package: refOf(pkg), filename: source, command };
     const fetched = await post("fetcher", FETCH_PATH, fetchRequest, requests.signal);
     if (fetched.reason === "ArchiveInvalid" || fetched.reason === "ChecksumMismatch")
-      return permanentFailure(fetched.text);
-    if (!fetched.ok) return transientFailure("SourceUnavailable", fetched.text);
+      return failure("BuildFailed", fetched.text);
+    if (!fetched.ok) return failure("SourceUnavailable", fetched.text);
 
-    const prepared = (parseJson(fetched.text) ?? {}) as FetchResponse;
-    const built = await runCommand(prepared.command ?? command);
+    const { topFolder, command: resolvedCommand } = (parseJson(fetched.text) ?? {}) as FetchResponse;
+    const built = await runCommand(resolvedCommand ?? command);
     const { artifactFilename, log } = parseBuildResponse(redact(built.text));
     artifact = artifactFilename;
     onLog(log);
     // The builder also rejects the clean-up request, so it is replaced by a pod that has the current key.
     if (built.status === 401)
-      return transientFailure("BuilderLost", "The builder does not have the tenant's current key.");
+      return failure("BuilderLost", "The builder does not have the tenant's current key.");
+    const lastLines = log.trim().split("\n").slice(-8).join("\n");
     if (!built.ok)
-      return permanentFailure(
-        `The build failed. The end of status.buildlog:\n${log.trim().split("\n").slice(-8).join("\n")}`,
-      );
+      return failure("BuildFailed", `The build failed. The end of status.buildlog:\n${lastLines}`);
 
     // Only Fission's fetcher needs to be given the URL of storagesvc.
     const storagesvcurl = `http://${STORAGE_SERVICE}.${context.controlPlane}`;
-    const uploadRequest = {
-      filename: artifact,
-      topFolder: prepared.topFolder,
-      archivepackage: !env.spec.keeparchive,
-      storagesvcurl,
-    };
+    const archivepackage = !env.spec.keeparchive;
+    const uploadRequest = { filename: artifact, topFolder, archivepackage, storagesvcurl };
     const uploaded = await post("fetcher", UPLOAD_PATH, uploadRequest, requests.signal);
-    if (uploaded.status === 400) return permanentFailure(uploaded.text);
-    if (!uploaded.ok)
-      return transientFailure("UploadFailed", `The result cannot be stored: ${uploaded.text}`);
+    if (uploaded.status === 400) return failure("BuildFailed", uploaded.text);
+    if (!uploaded.ok) return failure("UploadFailed", `The result cannot be stored: ${uploaded.text}`);
     return { phase: "succeeded", upload: JSON.parse(uploaded.text) as UploadResponse };
   } catch (error) {
-    return transientFailure(
-      "BuilderLost",
-      podGone.aborted
-        ? "The builder pod was deleted or evicted."
-        : `The builder pod has stopped answering (${messageOf(error)}). It may need more memory.`,
-    );
+    if (podGone.aborted) return failure("BuilderLost", "The builder pod was deleted or evicted.");
+    const message = `The builder pod has stopped answering (${messageOf(error)}). It may need more memory.`;
+    return failure("BuilderLost", message);
   } finally {
     const cleanUp = async (signal: AbortSignal) => {
       const { headers } = await clean(source, signal);
@@ -139,12 +129,8 @@ export async function runBuild(
   }
 }
 
-function transientFailure(reason: string, message: string): BuildResult {
-  return { phase: "failed", condition: stalled(reason, message), isRetryable: true };
-}
-
-function permanentFailure(message: string): BuildResult {
-  return { phase: "failed", condition: stalled("BuildFailed", message), isRetryable: false };
+export function failure(reason: string, message: string): BuildResult {
+  return { phase: "failed", condition: stalled(reason, message) };
 }
 
 /**
@@ -161,9 +147,7 @@ function redactorOf({ keys }: KeyedContext, { pkg }: BuildRequest): (text: strin
  * anything.
  */
 function parseBuildResponse(text: string) {
-  const { artifactFilename, buildLogs } = (parseJson(text) ?? {}) as Partial<
-    Record<keyof BuildResponse, unknown>
-  >;
+  const { artifactFilename, buildLogs } = (parseJson(text) ?? {}) as Record<keyof BuildResponse, unknown>;
   return {
     artifactFilename: typeof artifactFilename === "string" ? artifactFilename : undefined,
     log: (typeof buildLogs === "string" ? buildLogs : text).slice(-MAX_LOG_LENGTH).toWellFormed(),
@@ -188,12 +172,8 @@ function podClientOf({ addresses, keys, fission, tenants }: KeyedContext, { pkg,
         tenants.health.requestRepair(tenant);
       }
       const reason = response.headers[FAILURE_REASON_HEADER];
-      return {
-        ok: isSuccess(response),
-        status: response.status,
-        reason,
-        text: await textOf(response, 32 * MIB),
-      };
+      const text = await textOf(response, 32 * MIB);
+      return { ok: isSuccess(response), status: response.status, reason, text };
     },
     clean: async (name: string, signal: AbortSignal) => {
       const request = { method: "DELETE", target: withQuery(CLEAN_PATH, { name }), signal };

@@ -7,11 +7,11 @@ import type { Pod } from "kubernetes-types/core/v1.js";
 import { Listeners } from "../base/listeners.ts";
 import { backoff, linkedAbortController, MINUTE, SECOND, sleepOrAbort, withDeadline } from "../base/time.ts";
 import type { KeyedContext } from "../component/context.ts";
-import { stalled } from "../kube/conditions.ts";
 import { keyOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
-import { runBuild, type BuildRequest, type BuildResult } from "./run-build.ts";
+import { failure, runBuild, type BuildRequest, type BuildResult } from "./run-build.ts";
 
-/** How many times a build is tried when its failures are transient. */
+/** The failures that the source did not cause. A build that has one is tried up to `MAX_ATTEMPTS` times. */
+const RETRYABLE_REASONS = ["SourceUnavailable", "BuilderLost", "UploadFailed"];
 const MAX_ATTEMPTS = 3;
 
 /** Hashes of what a build was started from. */
@@ -129,9 +129,12 @@ export class RunningBuilds {
       const ended = await runBuild(this.#context, request, { ...hooks, signal });
       if (!signal.aborted || ended.phase === "succeeded") return ended;
       const message = `The build took longer than ${this.#timeoutMs / SECOND} s. Shorten it, or raise buildermgr.timeoutSeconds.`;
-      return { phase: "failed", condition: stalled("BuildTimedOut", message), isRetryable: false };
+      return failure("BuildTimedOut", message);
     });
-    const willRetry = result.phase === "failed" && result.isRetryable && build.attempts < MAX_ATTEMPTS;
+    const willRetry =
+      result.phase === "failed" &&
+      RETRYABLE_REASONS.includes(result.condition.reason) &&
+      build.attempts < MAX_ATTEMPTS;
     if (willRetry) {
       build.lastError = `Attempt ${build.attempts} of ${MAX_ATTEMPTS} failed: ${result.condition.message}`;
       await sleepOrAbort(backoff(build.attempts, 2 * SECOND, MINUTE), build.stop.signal);

@@ -43,39 +43,43 @@ export interface World {
   history(source: Ref, target: Ref): LinkEntry | undefined;
 }
 
+type BlockedLink = { outcome: "blocked" } & Blocked;
 export type LinkDecision =
-  | { outcome: "allowed"; source: Stored; grant: SourceGrant }
-  | ({ outcome: "blocked" } & Blocked)
-  | { outcome: "pending" };
+  { outcome: "allowed"; source: Stored; grant: SourceGrant } | { outcome: "pending" } | BlockedLink;
 
 /** Decides whether a Secret may receive its source's data. It returns `undefined` if the Secret asks for no source. */
 export function judge(target: Stored, lookup: World): LinkDecision | undefined {
-  const blocked = (status: Blocked): LinkDecision => ({ outcome: "blocked", ...status });
   const claim = sourceOf(target);
   if (!claim) return undefined;
-  if (!claim.source) return blocked({ reason: "InvalidAnnotations", message: claim.problem });
+  if (!claim.source) return blocked("InvalidAnnotations", claim.problem);
 
   const access = lookup.access(claim.source.namespace);
-  if (access === "forbidden") return blocked(forbidden(claim.source.namespace));
+  if (access === "forbidden") return forbidden(claim.source.namespace);
   const source = lookup.secret(claim.source);
   const grant = source && consentOf(source, refOf(target), lookup);
-  if (grant === "ambiguous") return blocked(ambiguousStatus(claim.source, refOf(target)));
+  if (grant === "ambiguous") return ambiguousStatus(claim.source, refOf(target));
   if (!source || !grant)
     return access === "pending"
       ? { outcome: "pending" }
-      : blocked(withoutConsent(claim.source, source, target, lookup));
+      : withoutConsent(claim.source, source, target, lookup);
   const unconfirmed = missingConfirmation(source, target, lookup);
-  if (unconfirmed) return blocked(unconfirmed);
+  if (unconfirmed) return unconfirmed;
   if (!isInCycle(target, lookup)) return { outcome: "allowed", source, grant };
-  const message = "This Secret is its own source, directly or through other Secrets. Remove one link.";
-  return blocked({ reason: "Cycle", message });
+  return blocked(
+    "Cycle",
+    "This Secret is its own source, directly or through other Secrets. Remove one link.",
+  );
+}
+
+function blocked(reason: string, message: string): BlockedLink {
+  return { outcome: "blocked", reason, message };
 }
 
 /**
  * Blocks a link whose consent was given to an earlier tenant of the same name, until the owner confirms it.
  * This is not a revocation, so the target is not cleared.
  */
-function missingConfirmation(source: Stored, target: Stored, lookup: World): Blocked | undefined {
+function missingConfirmation(source: Stored, target: Stored, lookup: World): BlockedLink | undefined {
   const [from, to] = [refOf(source), refOf(target)];
   if (from.namespace === to.namespace) return undefined;
   const isForCurrentTenant = (namespace: string, dates: () => (string | undefined)[]) => {
@@ -91,10 +95,10 @@ function missingConfirmation(source: Stored, target: Stored, lookup: World): Blo
       .flatMap(({ spec }) => spec.propagateTo ?? [])
       .flatMap(({ secretRef, sharedAt }) => (keyOf(secretRef) === keyOf(to) ? sharedAt : [])),
   ];
-  const unconfirmed = (namespace: string, owner: Ref, command: string) => ({
-    reason: "Unconfirmed",
-    message: `Another tenant has had the name ${namespace}, so the owner of ${keyOf(owner)} must confirm: ${command}`,
-  });
+  const unconfirmed = (namespace: string, owner: Ref, command: string) => {
+    const cause = `Another tenant has had the name ${namespace}`;
+    return blocked("Unconfirmed", `${cause}, so the owner of ${keyOf(owner)} must confirm: ${command}`);
+  };
   if (!isForCurrentTenant(to.namespace, shares))
     return unconfirmed(to.namespace, from, shareCommand(from, to));
   if (!isForCurrentTenant(from.namespace, () => [target.metadata.annotations?.[Dated.acceptance]]))
@@ -185,34 +189,31 @@ export function acceptCommand(source: Ref, target: Ref, type?: string): string {
   return type ? `${command} --type ${type}` : command;
 }
 
-function revokedStatus(source: Ref, target: Ref): Blocked {
+function revokedStatus(source: Ref, target: Ref): BlockedLink {
   const cause = `Secret ${keyOf(source)} no longer allows this Secret.`;
-  return { reason: "Revoked", message: `${cause} Its owner can run: ${shareCommand(source, target)}` };
+  return blocked("Revoked", `${cause} Its owner can run: ${shareCommand(source, target)}`);
 }
 
-export function clearedStatus(source: Ref, target: Ref): Blocked {
+export function clearedStatus(source: Ref, target: Ref): BlockedLink {
   const cause = `Secret ${keyOf(source)} no longer allows this Secret, whose data has been removed.`;
-  return {
-    reason: "Cleared",
-    message: `${cause} The source's owner can run: ${shareCommand(source, target)}`,
-  };
+  return blocked("Cleared", `${cause} The source's owner can run: ${shareCommand(source, target)}`);
 }
 
-export function forbidden(namespace: string): Blocked {
+export function forbidden(namespace: string): BlockedLink {
   const fix = "An administrator can make it a tenant, or add it to the chart's propagation.namespaces.";
-  return { reason: "Forbidden", message: `The propagator has no rights in namespace ${namespace}. ${fix}` };
+  return blocked("Forbidden", `The propagator has no rights in namespace ${namespace}. ${fix}`);
 }
 
-export function ambiguousStatus(source: Ref, target: Ref): Blocked {
+export function ambiguousStatus(source: Ref, target: Ref): BlockedLink {
   const cause = `The annotation of ${keyOf(source)} could mean this Secret, but could also mean another Secret.`;
-  return { reason: "Ambiguous", message: `${cause} Its owner can run: ${shareCommand(source, target)}` };
+  return blocked("Ambiguous", `${cause} Its owner can run: ${shareCommand(source, target)}`);
 }
 
 /**
  * Returns the status of a target whose source is missing or does not consent. Only a target that has received
  * data may be told which is the case, and only the ledger is trusted to say that it has.
  */
-function withoutConsent(ref: Ref, source: Stored | undefined, target: Stored, lookup: World): Blocked {
+function withoutConsent(ref: Ref, source: Stored | undefined, target: Stored, lookup: World): BlockedLink {
   const targetRef = refOf(target);
   const recorded = lookup.history(ref, targetRef);
   // The entry does not apply to a new Secret that has the same name.
@@ -224,10 +225,8 @@ function withoutConsent(ref: Ref, source: Stored | undefined, target: Stored, lo
     const missing = source
       ? `ConnectionSecretPropagation ${ref.namespace}/${entry.resource}`
       : `Secret ${keyOf(ref)}`;
-    return {
-      reason: "Stale",
-      message: `${missing} is gone. This Secret keeps its data, and receives changes again when that object is recreated.`,
-    };
+    const effect = "This Secret keeps its data, and receives changes again when that object is recreated.";
+    return blocked("Stale", `${missing} is gone. ${effect}`);
   }
   if (entry?.state) return wasCleared(target) ? clearedStatus(ref, targetRef) : revokedStatus(ref, targetRef);
 
@@ -235,15 +234,11 @@ function withoutConsent(ref: Ref, source: Stored | undefined, target: Stored, lo
   const fix = `kubectl annotate secret ${ref.name} -n ${ref.namespace} ${grantKey(targetRef)}=${keyOf(targetRef)}`;
   if (filledAs !== keyOf(targetRef)) {
     const cause = `This is a copy of ${filledAs}, and consent applies only to that name. This Secret keeps its data.`;
-    return {
-      reason: "Renamed",
-      message: `${cause} See "clad tenant remap", or have the source's owner run: ${shareCommand(ref, targetRef)}`,
-    };
+    const options = `See "clad tenant remap", or have the source's owner run: ${shareCommand(ref, targetRef)}`;
+    return blocked("Renamed", `${cause} ${options}`);
   }
-  return {
-    reason: "NoConsent",
-    message: `Secret ${keyOf(ref)} does not exist, or does not allow this Secret. Its owner can run: ${fix}`,
-  };
+  const cause = `Secret ${keyOf(ref)} does not exist, or does not allow this Secret.`;
+  return blocked("NoConsent", `${cause} Its owner can run: ${fix}`);
 }
 
 /** It checks both annotations, because the time of clearing stays on a target that is filled again. */

@@ -21,6 +21,10 @@ export class StaleCacheError extends Error {}
 /** How long a Secret's data stays in memory, so that one read of a source can serve many targets. */
 const DATA_TTL_MS = 2 * SECOND;
 
+/** Matches the part of an API server's message that says which webhook, policy or quota rejected a write. */
+const REJECTED_BY =
+  /(admission|calling) webhook "[\w.-]+"|ValidatingAdmissionPolicy '[\w.-]+'|exceeded quota/;
+
 interface SecretRead {
   data: Promise<Record<string, string>>;
   /**
@@ -141,10 +145,7 @@ export class SecretCopier {
  * the data in it.
  */
 function rejectionOf({ status, message }: ApiError, type: string): Blocked {
-  const [, rejectedBy] =
-    /(admission webhook "[\w.-]+"|calling webhook "[\w.-]+"|ValidatingAdmissionPolicy '[\w.-]+'|exceeded quota)/.exec(
-      message,
-    ) ?? [];
+  const rejectedBy = REJECTED_BY.exec(message)?.[0];
   if (status === 422 && !rejectedBy)
     return {
       reason: "Rejected",

@@ -130,13 +130,9 @@ export class SecretIndex implements World {
 
   /** Returns the namespaces in which a watch is failing. */
   stalledNamespaces(): string[] {
-    const namespaces = [
-      ...this.#extraNamespaces,
-      ...this.#tenants.names().flatMap((name) => this.#tenants.namespacesOf(name)),
-    ];
-    return [...new Set(namespaces)].filter(
-      (each) => this.secrets.errorIn(each) ?? this.propagations.errorIn(each),
-    );
+    const ofTenants = this.#tenants.names().flatMap((name) => this.#tenants.namespacesOf(name));
+    const namespaces = [...new Set([...this.#extraNamespaces, ...ofTenants])];
+    return namespaces.filter((each) => this.secrets.errorIn(each) ?? this.propagations.errorIn(each));
   }
 
   #adjustWatches(namespace: string): void {
@@ -168,13 +164,6 @@ export function keepConsent({ metadata: { name, namespace, uid, resourceVersion,
   const kept = Object.entries(annotations ?? {}).filter(
     ([key]) => isConsentAnnotation(key) || key === Annotation.filledAs || key === Annotation.clearedAt,
   );
-  return {
-    metadata: {
-      name,
-      namespace,
-      uid,
-      resourceVersion,
-      annotations: kept.length > 0 ? Object.fromEntries(kept) : undefined,
-    },
-  };
+  const metadata = { name, namespace, uid, resourceVersion };
+  return { metadata: { ...metadata, annotations: kept.length > 0 ? Object.fromEntries(kept) : undefined } };
 }

@@ -25,7 +25,7 @@ interface UsageCount {
 
 /** An upload waits for a list of the store only when the tenant is near its budget. */
 export class ArchiveBudgets {
-  readonly #store: ArchiveStore;
+  readonly #list: ArchiveStore["list"];
   readonly #budgetOf: (tenant: string) => number | undefined;
   readonly #mutex = new KeyedLimiter(1);
   readonly #cachedUsage = new Map<string, Promise<number>>();
@@ -34,8 +34,8 @@ export class ArchiveBudgets {
   /** For each tenant, the sum of the declared sizes of the uploads in progress. */
   readonly #reserved = new Map<string, number>();
 
-  constructor(store: ArchiveStore, budgetOf: (tenant: string) => number | undefined) {
-    this.#store = store;
+  constructor(list: ArchiveStore["list"], budgetOf: (tenant: string) => number | undefined) {
+    this.#list = list;
     this.#budgetOf = budgetOf;
   }
 
@@ -47,7 +47,7 @@ export class ArchiveBudgets {
     return getOrCreate(this.#cachedUsage, tenant, async () => {
       setTimeout(() => this.invalidate(tenant), CACHE_TTL_MS).unref();
       const addedBefore = this.#counts.get(tenant)?.added ?? 0;
-      const listed = bytesIn(await this.#store.list(tenant));
+      const listed = bytesIn(await this.#list(tenant));
       const added = Math.max((this.#counts.get(tenant)?.added ?? 0) - addedBefore, 0);
       this.#counts.set(tenant, { listed, added });
       return listed;
@@ -119,11 +119,8 @@ export class ArchiveBudgets {
     const budget = this.#budgetOf(tenant);
     if (!budget || (await this.usageOf(tenant)) + size <= budget) return;
     const fix = `Remove some with "clad archive delete -n ${tenant}", or ask for a larger budget.`;
-    throw new HttpError(
-      429,
-      `This would take the archives of ${tenant} over its archiveBytes budget. ${fix}`,
-      { headers: { "retry-after": "60" } },
-    );
+    const message = `This would take the archives of ${tenant} over its archiveBytes budget. ${fix}`;
+    throw new HttpError(429, message, { headers: { "retry-after": "60" } });
   }
 
   #add(tenant: string, size: number): void {

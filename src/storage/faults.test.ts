@@ -133,7 +133,7 @@ async function faultyBucket() {
   );
   await once(server.listen(0, "127.0.0.1"), "listening");
   onTestFinished(() => void server.close().closeAllConnections());
-  return { faults, place: bucketBackend(`http://127.0.0.1:${(server.address() as AddressInfo).port}`) };
+  return { faults, backend: bucketBackend(`http://127.0.0.1:${(server.address() as AddressInfo).port}`) };
 }
 
 const failure = (code: string) =>
@@ -173,7 +173,7 @@ describe.skipIf(!minioProgram)("a bucket", () => {
       (_, response, pass) => pass().then(() => response.destroy()),
     ],
   ])("takes an upload whole although %s", async (_, isTarget, fault) => {
-    const { faults, place: backend } = await faultyBucket();
+    const { faults, backend } = await faultyBucket();
     const { upload, digestOf } = await storageOn(backend);
     faults.now = (incoming, ...rest) => isTarget(incoming) && delete faults.now && fault(incoming, ...rest);
     const content = randomBytes(2 * PART_BYTES + 1);
@@ -187,7 +187,7 @@ describe.skipIf(!minioProgram)("a bucket", () => {
     ["is full", isPart, 507, "XMinioStorageFull"],
     ["has lost the upload", isCompletion, 404, "NoSuchUpload"],
   ])("that %s acknowledges nothing and keeps nothing", async (_, isTarget, status, code) => {
-    const { faults, place: backend } = await faultyBucket();
+    const { faults, backend } = await faultyBucket();
     const { post } = await storageOn(backend);
     faults.now = (incoming, response) => isTarget(incoming) && response.writeHead(status).end(failure(code));
     expect((await post(a, randomBytes(2 * PART_BYTES))).status).toBe(503);
@@ -198,7 +198,7 @@ describe.skipIf(!minioProgram)("a bucket", () => {
     ["is down", (_, response) => response.destroy()],
     ["denies access", (_, response) => response.writeHead(403).end(failure("AccessDenied"))],
   ])("that %s gives 503 and never 404, with the cause in the log alone", async (_, fault) => {
-    const { faults, place: backend } = await faultyBucket();
+    const { faults, backend } = await faultyBucket();
     backend.settings.bucket.retryForMs = 0;
     let logged = "";
     const { upload, post, get } = await storageOn(backend, { log: jsonLogger((line) => (logged += line)) });
@@ -214,7 +214,7 @@ describe.skipIf(!minioProgram)("a bucket", () => {
   });
 
   test("that cannot be used fails the startup with the cause", async () => {
-    const { faults, place: backend } = await faultyBucket();
+    const { faults, backend } = await faultyBucket();
     const open = (changes = {}) => S3Store.open({ ...backend.settings, ...changes }, silentLogger);
     const keys = { ...backend.settings.keys, secretAccessKey: "wrong" };
     await expect(open({ keys })).rejects.toThrow(/SignatureDoesNotMatch.*persistence\.s3/);
@@ -225,7 +225,7 @@ describe.skipIf(!minioProgram)("a bucket", () => {
   });
 
   test("takes an upload while stalled ones hold every buffer", async () => {
-    const { faults, place: backend } = await faultyBucket();
+    const { faults, backend } = await faultyBucket();
     const { origin, upload, digestOf } = await storageOn(backend, { keys: undefined });
     await Promise.all(range(0, 8).map(() => stalledUpload(origin, MIB, 1000)));
     await eventually(async () => expect(await backend.contents()).toHaveLength(8));
@@ -241,7 +241,7 @@ describe.skipIf(!minioProgram)("a bucket", () => {
   test.each([0, 8])(
     "with Object Lock takes an upload, while %i stalled ones hold buffers",
     async (stalled) => {
-      const { faults, place: backend } = await faultyBucket();
+      const { faults, backend } = await faultyBucket();
       const { s3, Bucket } = backend;
       await s3.createBucket({ Bucket, ObjectLockEnabledForBucket: true });
       const Rule = { DefaultRetention: { Mode: "GOVERNANCE", Days: 1 } } as const;
@@ -267,7 +267,7 @@ describe.skipIf(!minioProgram)("a bucket", () => {
   );
 
   test("is shared by replicas, which do not both use the rest of a budget", async () => {
-    const { faults, place: backend } = await faultyBucket();
+    const { faults, backend } = await faultyBucket();
     const replicas = await Promise.all([0, 1].map(() => storageOn(backend, { budget: 9 })));
     expect((await replicas[1]!.get(a, await replicas[0]!.upload(a))).text).toBe("code");
 
@@ -284,7 +284,7 @@ describe.skipIf(!minioProgram)("a bucket", () => {
   });
 
   test("is listed over several pages, without the objects of other programs", async () => {
-    const { faults, place: backend } = await faultyBucket();
+    const { faults, backend } = await faultyBucket();
     const store = await S3Store.open({ ...backend.settings, pageSize: 2 }, silentLogger);
     await backend.put(`another-install/_tenant_/a/${randomUUID()}`, "x");
     await inParallel(range(0, 4), 4, () => backend.put(`_tenant_/a/${randomUUID()}`, "x"));

@@ -31,11 +31,11 @@ describe.skipIf(!minioProgram)("on S3", () => storeSuite(() => bucketBackend(min
 function storeSuite(newBackend: () => Backend): void {
   async function storage(options?: Options) {
     const backend = newBackend();
-    return { ...(await storageOn(backend, options)), place: backend };
+    return { ...(await storageOn(backend, options)), backend };
   }
 
   test("a tenant stores, lists, reads and deletes its own archives, and sees no others", async () => {
-    const { upload, get, list, place: backend } = await storage();
+    const { upload, get, list, backend } = await storage();
     const [own, other, unscoped] = [await upload(a), await upload(tenant("ab")), await upload(SERVICE)];
 
     expect(own).toMatch(new RegExp(`^${backend.idPrefix}_tenant_/a/[\\w-]{36}$`));
@@ -63,7 +63,7 @@ function storeSuite(newBackend: () => Backend): void {
   });
 
   test("every form of id is served, whichever store issued it", async () => {
-    const { get, place: backend } = await storage();
+    const { get, backend } = await storage();
     const [scoped, unscoped] = [`_tenant_/a/${randomUUID()}`, randomUUID()];
     await Promise.all([backend.put(scoped, "scoped"), backend.put(unscoped, "unscoped")]);
     for (const prefix of [
@@ -118,13 +118,13 @@ function storeSuite(newBackend: () => Backend): void {
     ["a form with no part", a, Buffer.from("--b--\r\n"), 400],
     ["too large", a, form("x".repeat(2000)), 413],
   ])("an upload that is %s leaves nothing", async (_, signer, body, status) => {
-    const { post, place: backend } = await storage({ uploadLimit: 1000 });
+    const { post, backend } = await storage({ uploadLimit: 1000 });
     expect((await post(signer, "code", { body })).status).toBe(status);
     expect(await backend.contents()).toEqual([]);
   });
 
   test("an upload cannot be seen while it arrives, and leaves nothing if its sender goes away", async () => {
-    const { origin, list, place: backend } = await storage({ keys: undefined });
+    const { origin, list, backend } = await storage({ keys: undefined });
     const body = new PassThrough();
     const options = { method: "POST", headers: formHeaders(500), body };
     const sending = request(origin, "/v1/archive", options).catch(() => undefined);
@@ -154,7 +154,7 @@ function storeSuite(newBackend: () => Backend): void {
   const forged = { ...a, namespace: "b" };
 
   test("before the body is read, a wrong signature is rejected if a digest is declared, and a large upload if none is", async () => {
-    const { origin, post, place: backend } = await storage();
+    const { origin, post, backend } = await storage();
     expect((await begin(origin, forged, 2000 * MIB, { statesDigest: true }).answer).status).toBe(401);
     expect((await begin(origin, forged, 257 * MIB).answer).status).toBe(413);
     expect(await backend.contents()).toEqual([]);
@@ -164,7 +164,7 @@ function storeSuite(newBackend: () => Backend): void {
   });
 
   test("a body that is not the one whose digest was signed is not kept", async () => {
-    const { origin, place: backend } = await storage();
+    const { origin, backend } = await storage();
     const { body, answer: response } = begin(origin, a, 100, { statesDigest: true });
     body.end(form("x".repeat(100)).subarray(-10));
     expect((await response).status).toBe(401);
@@ -172,7 +172,7 @@ function storeSuite(newBackend: () => Backend): void {
   });
 
   test("a tenant's unfinished uploads count against its own budget, and unverified ones against nobody's", async () => {
-    const { origin, post, place: backend } = await storage({ budget: 1000 });
+    const { origin, post, backend } = await storage({ budget: 1000 });
     const headers = { [BODY_DIGEST_HEADER]: sha256(form("code")) };
     const { body } = begin(origin, a, 999, { statesDigest: true });
     begin(origin, forged, 999);
@@ -184,7 +184,7 @@ function storeSuite(newBackend: () => Backend): void {
   });
 
   test("uploads that race for the last of a budget do not both get it, and other tenants' archives do not count", async () => {
-    const { post, get, list, place: backend } = await storage({ budget: 9 });
+    const { post, get, list, backend } = await storage({ budget: 9 });
     const responses = await Promise.all([a, a, a, a, b].map((signer) => post(signer)));
     expect(responses.map(({ status }) => status).sort()).toEqual([200, 200, 200, 429, 429]);
     expect(responses.find(({ status }) => status === 429)?.headers["retry-after"]).toBe("60");

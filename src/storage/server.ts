@@ -33,6 +33,8 @@ import { receiveUpload } from "./upload.ts";
 
 export interface StorageApi {
   store: ArchiveStore;
+  /** Lists the archives that a tenant is shown, or all archives. */
+  list: ArchiveStore["list"];
   policy: AccessPolicy;
   budgets: ArchiveBudgets;
   log: Logger;
@@ -48,19 +50,15 @@ export interface StorageApi {
 const STORAGE_TYPE = "local";
 
 export function storageRoutes(api: StorageApi): Handler {
-  const { store, policy, budgets, log, onUse, uploadLimit = 2 * GIB } = api;
+  const { store, list, policy, budgets, log, onUse, uploadLimit = 2 * GIB } = api;
   const unverified = new UnverifiedUploads(store);
   const idOf = (key: ArchiveKey) => store.idPrefix + relativePathOf(key);
 
-  const authenticateRequest = async (
-    request: IncomingMessage,
-  ): Promise<{ caller: StorageCaller; id: string | null }> => {
+  const authenticateRequest = async (request: IncomingMessage) => {
     const authentication = authenticate(request, policy);
     authentication.update(await readLimited(bodyOf(request), MIB));
-    return {
-      caller: authentication.caller(),
-      id: new URLSearchParams(splitTarget(request.url).query).get("id"),
-    };
+    const id = new URLSearchParams(splitTarget(request.url).query).get("id");
+    return { caller: authentication.caller(), id };
   };
 
   // Another tenant's archive gets the same response as an archive that does not exist.
@@ -75,8 +73,7 @@ export function storageRoutes(api: StorageApi): Handler {
   const read: Handler = async (request, response) => {
     const { caller, id } = await authenticateRequest(request);
     const wantsContent = request.method === "GET";
-    if (id === null && wantsContent)
-      return sendJson(response, 200, (await store.list(caller.tenant)).map(idOf));
+    if (id === null && wantsContent) return sendJson(response, 200, (await list(caller.tenant)).map(idOf));
 
     const key = await resolveArchive(request, caller, id);
     onUse(key, "requested");

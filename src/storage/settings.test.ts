@@ -19,7 +19,7 @@ const KEYS = { ...S3, STORAGE_S3_ACCESS_KEY_ID: "id", STORAGE_S3_SECRET_ACCESS_K
 
 test("by default archives are on the volume, and are pruned hourly after a week", () => {
   expect(settings({})).toMatchObject({
-    place: { volume: "/fission" },
+    backend: { volume: "/fission" },
     pruning: { enabled: true, intervalMs: 3_600_000, quarantineMs: 604_800_000, seesAllPackages: false },
   });
 });
@@ -34,14 +34,14 @@ test.each([
   ],
   [{ STORAGE_S3_BUCKET_NAME: "a.b" }, "https://s3.us-east-1.amazonaws.com/a.b"],
 ])("%j gives %s", async (variables, url) => {
-  const place = settings({ ...KEYS, ...variables }).backend as S3Settings;
-  const sdk = sdkFor(place);
+  const backend = settings({ ...KEYS, ...variables }).backend as S3Settings;
+  const sdk = sdkFor(backend);
   // The handler reports the URL, and sends no request.
   sdk.config.requestHandler = {
     handle: ({ protocol, hostname, port, path }: URL & { path: string }) =>
       Promise.reject(new Error(`${protocol}//${hostname}${port ? `:${port}` : ""}${path}`)),
   };
-  await expect(sdk.headObject({ Bucket: place.bucket.name, Key: "key" })).rejects.toThrow(`${url}/key`);
+  await expect(sdk.headObject({ Bucket: backend.bucket.name, Key: "key" })).rejects.toThrow(`${url}/key`);
 });
 
 test.each([

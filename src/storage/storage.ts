@@ -11,13 +11,13 @@ import { MINUTE } from "../base/time.ts";
 import type { KeyedContext, RunningComponent } from "../component/context.ts";
 import type { AccessPolicy } from "./authorize.ts";
 import { ArchiveBudgets } from "./budgets.ts";
-import { purgeController, withoutFormerTenants } from "./former-tenants.ts";
+import { purgeController } from "./purge-controller.ts";
 import { ArchiveOwners } from "./fission/archive-owners.ts";
 import { ArchiveRecords } from "./pruning/records.ts";
 import { Pruner, type PruningSettings } from "./pruning/pruner.ts";
 import { listReferences } from "./references.ts";
 import type { S3Settings } from "./s3/settings.ts";
-import { storageRoutes } from "./server.ts";
+import { storageRoutes, type StorageApi } from "./server.ts";
 import type { ArchiveStore } from "./store.ts";
 import { UnscopedArchives } from "./fission/unscoped-archives.ts";
 import { VolumeStore } from "./volume-store.ts";
@@ -34,24 +34,27 @@ const ABANDONED_UPLOAD_MS = 60 * MINUTE;
 /** Every replica serves requests. Only the leader prunes, purges and aborts unfinished uploads. */
 export async function startStorage(
   context: KeyedContext,
-  { backend: place, acceptStockCli, pruning }: StorageSettings,
+  { backend, acceptStockCli, pruning }: StorageSettings,
 ): Promise<RunningComponent> {
   const { kube, keys, tenants, addresses, log, signal } = context;
   const identityOf = (name: string) => tenants.identities.of(name);
   // The AWS SDK is loaded only if S3 is used.
-  const fullStore: ArchiveStore =
-    "volume" in place
-      ? await VolumeStore.open(place.volume, place.isShared)
-      : await (await import("./s3/store.ts")).S3Store.open(place, log);
-  const store = withoutFormerTenants(fullStore, identityOf);
-  const purge = purgeController(context, fullStore);
-  const budgets = new ArchiveBudgets(store, (tenant) => tenants.get(tenant)?.budget.archiveBytes);
+  const store: ArchiveStore =
+    "volume" in backend
+      ? await VolumeStore.open(backend.volume, backend.isShared)
+      : await (await import("./s3/store.ts")).S3Store.open(backend, log);
+  // The archives of an earlier tenant of the same name are not shown, and count against no budget.
+  const list = async (owner?: string) =>
+    (await store.list(owner)).filter(({ name }) => owner === undefined || identityOf(owner).hasArchive(name));
+  const purge = purgeController(context, store);
+  const budgets = new ArchiveBudgets(list, (tenant) => tenants.get(tenant)?.budget.archiveBytes);
   const unscoped = new UnscopedArchives(store, (tenant) => listReferences(kube, tenant, signal));
   tenants.identities.onChange((name) => {
     unscoped.forget(name);
     budgets.invalidate(name);
   });
-  const owners = await ArchiveOwners.open(context);
+  const owners = new ArchiveOwners(context);
+  await owners.ledger.informer.whenSynced();
   const records = new ArchiveRecords(context);
   const pruner = new Pruner(context, store, records, pruning);
 
@@ -68,20 +71,13 @@ export async function startStorage(
     isGranted: async (tenant, name) => owners.has(tenant, name) || unscoped.isGranted(tenant, name),
     onBadSignature: (tenant) => tenants.health.requestRepair(tenant),
   };
-  const handler = storageRoutes({
-    store,
-    policy,
-    budgets,
-    log,
-    // Even with pruning off, a request must end a quarantine. Otherwise the archive would be deleted when
-    // pruning is turned on again.
-    onUse: (key, use) => (pruning.enabled || use === "requested") && records.recordUse(key, use),
-  });
-  const listener = await listen(
-    addresses.bind(Port.storage),
-    new RequestMetrics(context.metrics).counting([ARCHIVE_PATH], handler),
-    log,
-  );
+  // Even with pruning off, a request must end a quarantine. Otherwise the archive would be deleted when pruning is
+  // turned on again.
+  const onUse: StorageApi["onUse"] = (key, use) =>
+    (pruning.enabled || use === "requested") && records.recordUse(key, use);
+  const handler = storageRoutes({ store, list, policy, budgets, log, onUse });
+  const counted = new RequestMetrics(context.metrics).counting([ARCHIVE_PATH], handler);
+  const listener = await listen(addresses.bind(Port.storage), counted, log);
 
   context.metrics.gauge(
     "cladding_peak_resident_memory_bytes",
@@ -92,10 +88,8 @@ export async function startStorage(
   return {
     onStartedLeading(leaderSignal) {
       void owners.recordLatePackages(leaderSignal);
-      void periodic(
-        { name: "abort-uploads", intervalMs: ABANDONED_UPLOAD_MS, log, signal: leaderSignal },
-        () => fullStore.abortUploadsBefore?.(Date.now() - ABANDONED_UPLOAD_MS),
-      );
+      const schedule = { name: "abort-uploads", intervalMs: ABANDONED_UPLOAD_MS, log, signal: leaderSignal };
+      void periodic(schedule, () => store.abortUploadsBefore?.(Date.now() - ABANDONED_UPLOAD_MS));
       purge.start(leaderSignal);
       if (pruning.enabled) void pruner.run(leaderSignal);
     },

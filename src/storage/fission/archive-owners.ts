@@ -39,27 +39,21 @@ export async function recordOwner(
 
 export class ArchiveOwners {
   readonly #context: KeyedContext;
-  readonly #ledger: Ledger<OwnerRecord>;
+  readonly ledger: Ledger<OwnerRecord>;
   /**
    * Only a process that has seen Fission's storage service running records anything. A restored record cannot
    * enable that.
    */
   #sawFissionStorage: boolean;
 
-  private constructor(context: KeyedContext) {
+  constructor(context: KeyedContext) {
     this.#context = context;
-    this.#ledger = new Ledger(context, OWNER_RECORDS);
+    this.ledger = new Ledger(context, OWNER_RECORDS);
     this.#sawFissionStorage = context.fission.running("storagesvc").length > 0;
   }
 
-  static async open(context: KeyedContext): Promise<ArchiveOwners> {
-    const owners = new ArchiveOwners(context);
-    await owners.#ledger.informer.whenSynced();
-    return owners;
-  }
-
   has(tenant: string, name: string): boolean {
-    return this.#ledger.read(tenant)?.[name] === true;
+    return this.ledger.read(tenant)?.[name] === true;
   }
 
   /**
@@ -71,7 +65,7 @@ export class ArchiveOwners {
     this.#sawFissionStorage = false;
     const { kube, log, fission } = this.#context;
     for (const tenant of fission.windows.tenants().filter((each) => fission.migrationWindowOf(each))) {
-      const record = () => recordOwner(kube, this.#ledger, tenant, leaderSignal);
+      const record = () => recordOwner(kube, this.ledger, tenant, leaderSignal);
       await record()
         .catch(() => sleepOrAbort(SECOND, leaderSignal).then(record))
         .catch((error: unknown) =>

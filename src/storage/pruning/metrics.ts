@@ -13,20 +13,12 @@ export class PrunerMetrics {
   readonly pruned = { archives: 0, bytes: 0 };
 
   constructor(metrics: Metrics) {
-    const byState = (measure: (archives: Archive[]) => number) => () =>
-      STATES.map((state) => [{ state }, measure(this.archives.get(state) ?? [])] as const);
-    metrics.gauge(
-      "cladding_archives",
-      "Archives by state, as of the pruner's last round.",
-      byState(({ length }) => length),
-      ["state"],
-    );
-    metrics.gauge(
-      "cladding_archive_bytes",
-      "Size of the archives by state, as of the pruner's last round.",
-      byState(bytesIn),
-      ["state"],
-    );
+    const gaugeByState = (name: string, help: string, measure: (archives: Archive[]) => number) => {
+      const read = () => STATES.map((state) => [{ state }, measure(this.archives.get(state) ?? [])] as const);
+      metrics.gauge(name, `${help} by state, as of the pruner's last round.`, read, ["state"]);
+    };
+    gaugeByState("cladding_archives", "Archives", ({ length }) => length);
+    gaugeByState("cladding_archive_bytes", "Size of the archives", bytesIn);
     const all = () => [...this.archives.values()].flat();
     metrics.gauge("fission_archives", "The sum of cladding_archives.", () => all().length);
     metrics.gauge("fission_archive_memory_bytes", "The sum of cladding_archive_bytes.", () => bytesIn(all()));
@@ -36,17 +28,9 @@ export class PrunerMetrics {
       () => Object.entries(this.rounds).map(([result, count]) => [{ result }, count]),
       ["result"],
     );
-    metrics.counter(
-      "cladding_pruned_archives_total",
-      "Archives deleted at the end of their quarantine.",
-      () => [[{}, this.pruned.archives]],
-      [],
-    );
-    metrics.counter(
-      "cladding_pruned_bytes_total",
-      "Size of the archives that were deleted at the end of their quarantine.",
-      () => [[{}, this.pruned.bytes]],
-      [],
-    );
+    const counter = (name: string, help: string, read: () => number) =>
+      metrics.counter(name, `${help} deleted at the end of their quarantine.`, () => [[{}, read()]], []);
+    counter("cladding_pruned_archives_total", "Archives", () => this.pruned.archives);
+    counter("cladding_pruned_bytes_total", "Size of the archives", () => this.pruned.bytes);
   }
 }

@@ -4,6 +4,7 @@
  */
 
 import { grantsArchives } from "../../api/identities.ts";
+import type { ArchiveRecord } from "../../api/ledger-records.ts";
 import { groupBy } from "../../base/data.ts";
 import { periodic } from "../../base/periodic.ts";
 import { poll } from "../../base/time.ts";
@@ -38,59 +39,51 @@ export class Pruner {
     this.#metrics = new PrunerMetrics(context.metrics);
   }
 
-  /** Prunes at intervals until `leaderSignal` aborts. It never rejects. */
-  async run(leaderSignal: AbortSignal): Promise<void> {
-    await poll(() => leaderSignal.aborted || this.#records.ledger.isSynced, { timeoutMs: Infinity });
+  /** Prunes at intervals until `signal` aborts. It never rejects. */
+  async run(signal: AbortSignal): Promise<void> {
+    await poll(() => signal.aborted || this.#records.ledger.isSynced, { timeoutMs: Infinity });
     const [{ intervalMs }, { log }] = [this.#settings, this.#context];
-    await periodic({ name: "prune-archives", intervalMs, log, signal: leaderSignal }, async () => {
+    await periodic({ name: "prune-archives", intervalMs, log, signal }, async () => {
       try {
-        this.#metrics.rounds[await this.#runRound(leaderSignal)]++;
+        this.#metrics.rounds[await this.#runRound(signal)]++;
       } catch (error) {
-        if (!leaderSignal.aborted) this.#metrics.rounds.failed++;
+        if (!signal.aborted) this.#metrics.rounds.failed++;
         throw error;
       }
     });
     this.#metrics.archives.clear();
   }
 
-  async #runRound(leaderSignal: AbortSignal): Promise<"complete" | "partial"> {
+  async #runRound(signal: AbortSignal): Promise<"complete" | "partial"> {
     const archives = await this.#store.list();
-    const byOwner = groupBy(
-      archives.filter((each) => !this.#belongsToFormerTenant(each)),
-      ({ owner }) => owner,
-    );
-    const owners = new Set(
-      [...byOwner.keys(), ...this.#records.ledger.tenants()].flatMap((each) => each ?? []),
-    );
+    const current = archives.filter((each) => !this.#belongsToFormerTenant(each));
+    const byOwner = groupBy(current, ({ owner }) => owner);
+    const owners = new Set([
+      ...current.flatMap(({ owner }) => owner ?? []),
+      ...this.#records.ledger.tenants(),
+    ]);
     const prunable = new Set([...owners].filter((owner) => this.#mayPrune(owner)));
     const needsAll = this.#settings.seesAllPackages && prunable.size > 0;
-    const usedElsewhere = needsAll ? await this.#namesUsedIn(undefined, leaderSignal) : new Set<string>();
+    const usedElsewhere = needsAll ? await this.#namesUsedIn(undefined, signal) : new Set<string>();
 
-    const states = new Map(
-      archives.map((each): [Archive, ArchiveState] => [
-        each,
-        this.#belongsToFormerTenant(each) ? "former" : each.owner ? "kept" : "unscoped",
-      ]),
-    );
+    const states = new Map<Archive, ArchiveState>(archives.map((each) => [each, "former"]));
+    for (const archive of current) states.set(archive, archive.owner ? "kept" : "unscoped");
     let result: "complete" | "partial" = "complete";
     for (const tenant of owners) {
-      leaderSignal.throwIfAborted();
+      signal.throwIfAborted();
       const stored = byOwner.get(tenant) ?? [];
       try {
-        if (
-          !prunable.has(tenant) ||
-          !(await this.#updateRecord(tenant, stored, usedElsewhere, leaderSignal))
-        ) {
+        if (!prunable.has(tenant) || !(await this.#updateRecord(tenant, stored, usedElsewhere, signal))) {
           // The quarantines restart when the tenant can be pruned again.
-          await this.#records.update(tenant, (record) => endQuarantine(record, Date.now()), leaderSignal);
+          await this.#records.update(tenant, (record) => endQuarantine(record, Date.now()), signal);
           continue;
         }
         for (const archive of stored) {
-          if (await this.#deleteIfDue(tenant, archive, leaderSignal)) states.delete(archive);
+          if (await this.#deleteIfDue(tenant, archive, signal)) states.delete(archive);
           else states.set(archive, this.#records.ledger.read(tenant)?.[archive.name]?.state ?? "kept");
         }
       } catch (error) {
-        leaderSignal.throwIfAborted();
+        signal.throwIfAborted();
         result = "partial";
         this.#context.log.warn("a tenant's archives could not be pruned", { namespace: tenant, error });
       }
@@ -106,14 +99,9 @@ export class Pruner {
   #mayPrune(tenant: string): boolean {
     const { tenants } = this.#context;
     const identity = tenants.identities.of(tenant);
-    return (
-      tenants.phaseOf(tenant) === "active" &&
-      !tenants
-        .names()
-        .some((grantee) =>
-          grantsArchives(tenants.get(grantee)?.archivesOf, tenant, identity)(identity.present),
-        )
-    );
+    const isGrantee = (other: string) =>
+      grantsArchives(tenants.get(other)?.archivesOf, tenant, identity)(identity.present);
+    return tenants.phaseOf(tenant) === "active" && !tenants.names().some(isGrantee);
   }
 
   /** The archives of an earlier tenant of the same name are kept until they are reclaimed or purged. */
@@ -122,46 +110,32 @@ export class Pruner {
   }
 
   /** Updates the tenant's record. It returns false if the tenant's Namespace is deleted or terminating. */
-  async #updateRecord(
-    tenant: string,
-    archives: Archive[],
-    usedElsewhere: Set<string>,
-    leaderSignal: AbortSignal,
-  ) {
+  async #updateRecord(tenant: string, archives: Archive[], usedElsewhere: Set<string>, signal: AbortSignal) {
     // The UID is read first, so that Packages of an earlier Namespace are never recorded under the UID of a
     // later one.
-    const uid = await this.#records.namespaceUidOf(tenant, leaderSignal);
+    const uid = await this.#records.namespaceUidOf(tenant, signal);
     if (!uid) return false;
-    const used = await this.#namesUsedIn(tenant, leaderSignal);
+    const used = await this.#namesUsedIn(tenant, signal);
     const observed = { uid, used, usedElsewhere, stored: archives.map(({ name }) => name) };
-    await this.#records.update(
-      tenant,
-      (record) => nextArchiveRecord(record, { ...observed, now: Date.now() }),
-      leaderSignal,
-    );
+    const next = (record: ArchiveRecord) => nextArchiveRecord(record, { ...observed, now: Date.now() });
+    await this.#records.update(tenant, next, signal);
     return true;
   }
 
-  async #deleteIfDue(tenant: string, archive: Archive, leaderSignal: AbortSignal): Promise<boolean> {
+  async #deleteIfDue(tenant: string, archive: Archive, signal: AbortSignal): Promise<boolean> {
     const since = this.#records.quarantinedAt(tenant, archive.name);
     if (since === undefined || Date.now() - since < this.#settings.quarantineMs) return false;
-    if (leaderSignal.aborted || !this.#mayPrune(tenant) || this.#belongsToFormerTenant(archive)) return false;
+    if (signal.aborted || !this.#mayPrune(tenant) || this.#belongsToFormerTenant(archive)) return false;
 
     await this.#store.remove(archive);
     this.#metrics.pruned.archives++;
     this.#metrics.pruned.bytes += archive.size;
-    this.#context.log.info("archive pruned", {
-      namespace: tenant,
-      name: archive.name,
-      size: archive.size,
-      unusedSince: new Date(since).toISOString(),
-    });
+    const [{ name, size }, unusedSince] = [archive, new Date(since).toISOString()];
+    this.#context.log.info("archive pruned", { namespace: tenant, name, size, unusedSince });
     return true;
   }
 
-  async #namesUsedIn(namespace: string | undefined, leaderSignal: AbortSignal): Promise<Set<string>> {
-    return new Set(
-      (await listReferences(this.#context.kube, namespace, leaderSignal)).map(({ name }) => name),
-    );
+  async #namesUsedIn(namespace: string | undefined, signal: AbortSignal): Promise<Set<string>> {
+    return new Set((await listReferences(this.#context.kube, namespace, signal)).map(({ name }) => name));
   }
 }

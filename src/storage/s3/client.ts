@@ -76,10 +76,10 @@ export class S3Client {
   readonly #retryForMs: number;
 
   constructor(settings: S3Settings) {
-    const { endpoint, retryForMs: patienceMs = 10 * SECOND } = settings.bucket;
+    const { endpoint, retryForMs = 10 * SECOND } = settings.bucket;
     this.#sdk = sdkFor(settings);
     this.#host = endpoint ? new URL(endpoint).host : "S3";
-    this.#retryForMs = patienceMs;
+    this.#retryForMs = retryForMs;
   }
 
   send<T>(request: (sdk: S3) => Promise<T>): Promise<T> {

@@ -55,8 +55,9 @@ export async function serveStorage(
     onBadSignature: () => undefined,
     ...rest,
   };
-  const budgets = new ArchiveBudgets(store, () => budget);
-  const handler = storageRoutes({ store, policy, budgets, log, onUse, uploadLimit });
+  const list = (owner?: string) => store.list(owner);
+  const budgets = new ArchiveBudgets(list, () => budget);
+  const handler = storageRoutes({ store, list, policy, budgets, log, onUse, uploadLimit });
   return listen({ host: "127.0.0.1", port: 0 }, handler, log);
 }
 

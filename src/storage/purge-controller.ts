@@ -1,4 +1,4 @@
-/** Hides and purges the archives that belong to an earlier tenant of the same name. */
+/** Purges the archives that belong to an earlier tenant of the same name. */
 
 import type { Identity } from "../api/identities.ts";
 import { Controller, watch } from "../kube/controller.ts";
@@ -6,31 +6,9 @@ import { clusterRef } from "../kube/objects.ts";
 import type { Context } from "../component/context.ts";
 import type { ArchiveStore } from "./store.ts";
 
-/**
- * Wraps a store so that a tenant's list leaves out those archives. They are then not shown, and count against
- * no budget.
- */
-export function withoutFormerTenants(
-  store: ArchiveStore,
-  identityOf: (name: string) => Identity,
-): ArchiveStore {
-  return {
-    idPrefix: store.idPrefix,
-    stage: store.stage.bind(store),
-    sizeOf: store.sizeOf.bind(store),
-    open: store.open.bind(store),
-    remove: store.remove.bind(store),
-    freeBytes: store.freeBytes?.bind(store),
-    list: async (owner) =>
-      (await store.list(owner)).filter(
-        ({ name }) => owner === undefined || identityOf(owner).hasArchive(name),
-      ),
-  };
-}
-
 /** Returns the controller that deletes the archives that `clad tenant purge` has marked. */
 export function purgeController(context: Context, store: ArchiveStore): Controller {
-  const [{ identities }, log] = [context.tenants, context.log];
+  const { identities } = context.tenants;
   return new Controller(context, {
     name: "archive-purge",
     workers: 2,
@@ -44,7 +22,7 @@ export function purgeController(context: Context, store: ArchiveStore): Controll
         signal.throwIfAborted();
         if (!identity.isPurged(identity.tenantOfArchive(archive.name))) continue;
         await store.remove(archive);
-        log.info("archive purged", { namespace: name, name: archive.name, size: archive.size });
+        context.log.info("archive purged", { namespace: name, name: archive.name, size: archive.size });
       }
       const done = (now: Identity) => now.with((_, key) => requested.includes(key) && { purge: "done" });
       await identities.change(name, done, signal);
