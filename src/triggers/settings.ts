@@ -1,3 +1,5 @@
+/** Reads the settings of the triggers component from environment variables. */
+
 import { Path, Port } from "../api/names.ts";
 import { LOGIN_DIR, mountedSigningKey } from "../auth/router-credentials.ts";
 import { isRange } from "../base/addresses.ts";

@@ -1,9 +1,10 @@
-/** What this component's caches keep of Functions and HTTPTriggers. */
+/** The cache transforms that keep only the fields of Functions and HTTPTriggers that this component reads. */
+
 import type { Fn, HttpTrigger } from "../api/kinds.ts";
 import { bareMetadata } from "../api/transforms.ts";
 import type { Stored } from "../kube/objects.ts";
 
-/** The conditions stay, because a write of one has to repeat the others. */
+/** Keeps `spec.tool` and the status. A write of one condition must include all the others. */
 export function transformFunction(fn: Stored<Fn>): Stored<Fn> {
   return {
     metadata: bareMetadata(fn),

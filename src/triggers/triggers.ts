@@ -1,3 +1,8 @@
+/**
+ * Starts the triggers component. It calls functions on schedules, for Kubernetes events and for queue
+ * messages. It also offers functions as MCP tools, and runs canary rollouts.
+ */
+
 import { Functions } from "../api/kinds.ts";
 import { httpClient } from "../base/http-client.ts";
 import { SECOND, sleepOrAbort } from "../base/time.ts";
@@ -17,7 +22,7 @@ import { transformFunction } from "./transforms.ts";
 import { watchSource } from "./kubewatch/source.ts";
 
 export interface TriggerSettings {
-  /** Of the Service router-internal. */
+  /** The port of the Service router-internal. */
   routerPort: number;
   keda: KedaSettings;
   /** Absent when MCP is off. */
@@ -25,10 +30,9 @@ export interface TriggerSettings {
   queues: QueueSettings;
 }
 
-/** What calls that are under way get when we stop. A pod has 30 s. */
+/** How long a shutdown waits for invocations in flight. The pod's termination grace period is 30 s. */
 const DRAIN_MS = 25 * SECOND;
 
-/** Calls functions on a schedule and for events, offers them as MCP tools, and moves canaries. */
 export async function startTriggers(
   context: KeyedContext,
   settings: TriggerSettings,

@@ -1,17 +1,21 @@
-/** Cron's fields, and the times on a wall clock that they match. Such a time is held as if it were one in UTC. */
+/**
+ * Parses the fields of a cron expression, and finds the local times that match them. A local time is stored
+ * as if it were UTC.
+ */
+
 import { UserError } from "../../base/errors.ts";
 
 interface Range {
   name: string;
   min: number;
   max: number;
-  /** For the values from `min` on. */
+  /** The names of the values, starting at `min`. */
   words?: string[];
 }
 
 interface Field {
   values: Set<number>;
-  /** It was given as `*` or `?`, and so sets no condition. */
+  /** Whether the field is `*` or `?`, and so matches every value. */
   isAny: boolean;
 }
 
@@ -27,10 +31,10 @@ export interface CronFields {
 const MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split(" ");
 const WEEKDAYS = "sun mon tue wed thu fri sat".split(" ");
 
-/** Two 29ths of February can be this far apart. */
+/** The longest time between two leap days. */
 const MAX_GAP_YEARS = 8;
 
-/** Takes six fields, the seconds first. */
+/** Parses six fields, with the seconds first. Throws a `UserError` if a field is invalid. */
 export function parseFields([second, minute, hour, day, month, weekday]: string[]): CronFields {
   return {
     second: parseField(second, { name: "second", min: 0, max: 59 }),
@@ -67,7 +71,10 @@ function valueOf(text: string, { name, min, max, words = [] }: Range): number {
   throw new UserError(`"${text}" is no ${name}. Use ${min} to ${max}${inWords}.`);
 }
 
-/** The first time that matches, from the whole second `start` on. It is infinite if none ever does. */
+/**
+ * Returns the first matching time at or after the whole second `start`, or `Infinity` if no time ever
+ * matches.
+ */
 export function firstMatch(fields: CronFields, start: number): number {
   const at = new Date(start);
   const lastYear = at.getUTCFullYear() + MAX_GAP_YEARS;
@@ -81,7 +88,10 @@ export function firstMatch(fields: CronFields, start: number): number {
   return Infinity;
 }
 
-/** Where both kinds of day are given, either will do. */
+/**
+ * Returns whether the date matches. If both the day of the month and the weekday are restricted, one match is
+ * enough.
+ */
 function matchesDate({ day, month, weekday }: CronFields, at: Date): boolean {
   const [byDate, byWeek] = [day.values.has(at.getUTCDate()), weekday.values.has(at.getUTCDay())];
   return (

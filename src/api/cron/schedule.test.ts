@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { MINUTE } from "../../base/time.ts";
 import { parseSchedule } from "./schedule.ts";
 
-/** The next ticks, each without its year and its Z. */
+/** Returns the next ticks, without the year and the final Z. */
 function ticks(cron: string, from: string, count: number): string[] {
   const schedule = parseSchedule(cron, Date.parse(from));
   let tick = Date.parse(from);
@@ -74,7 +74,7 @@ test("a time that the clocks skip is made up as they jump, and one that they rep
   ]);
   expect(ticks(cron, "2027-03-28T00:59:59Z", 1)).toEqual(["03-28T01:00:00"]);
   expect(ticks(cron, "2027-10-30T12:00:00Z", 2)).toEqual(["10-31T00:30:00", "11-01T01:30:00"]);
-  // A successor that starts between the two.
+  // A new leader starts between the two times at which the clock shows 02:30.
   expect(ticks(cron, "2027-10-31T01:10:00Z", 1)).toEqual(["11-01T01:30:00"]);
 });
 
@@ -89,7 +89,7 @@ test("a date that is several changes away has the offset of its own day", () => 
   expect(ticks("TZ=America/New_York 30 2 12 3 *", "2027-07-05T00:00:00Z", 1)).toEqual(["03-12T07:00:00"]);
 });
 
-/** Some change by half an hour or two hours, some at midnight. */
+/** Daylight saving transitions. Some shift by half an hour or by two hours, and some happen at midnight. */
 const CHANGES = Object.entries({
   "America/New_York": ["2027-03-14", "2027-11-07"],
   "America/Santiago": ["2027-04-04", "2027-09-05"],

@@ -1,11 +1,12 @@
-/** A TimeTrigger's `cron`, in the dialect that Fission takes. */
+/** Parses a TimeTrigger's `cron`, in the dialect that Fission accepts. */
+
 import { parseDuration } from "../../base/duration.ts";
 import { UserError } from "../../base/errors.ts";
 import { MINUTE, SECOND, wholeSecond } from "../../base/time.ts";
 import { firstMatch, parseFields, type CronFields } from "./fields.ts";
 import { findTransition, timeZoneNamed, type TimeZone } from "./zone.ts";
 
-/** Gives the first tick after an instant. Both are in milliseconds since 1970, and a tick is a whole second. */
+/** Returns the first tick after a time. Both are in milliseconds since 1970, and a tick is a whole second. */
 export type Schedule = (after: number) => number;
 
 const SHORTHANDS = new Map([
@@ -20,10 +21,13 @@ const SHORTHANDS = new Map([
 
 const DAY = 24 * 60 * MINUTE;
 
-/** No place sets its clocks twice within this time, or by as much. */
+/** No time zone changes its offset twice within this time, or by this much. */
 const MIN_TRANSITION_GAP_MS = 3 * DAY;
 
-/** It is in UTC unless it names a zone, and `@every` counts from `origin`. Throws a `UserError` that says what is wrong with `cron`. */
+/**
+ * Returns the schedule for `cron`. It is in UTC unless `cron` names a time zone, and `@every` counts from
+ * `origin`. Throws a `UserError` if `cron` is invalid.
+ */
 export function parseSchedule(cron: string, origin = Date.now()): Schedule {
   const words = cron.split(/\s+/).filter(Boolean);
   const zoneName = /^(?:CRON_)?TZ=(.*)$/.exec(words[0] ?? "")?.[1];
@@ -52,8 +56,10 @@ function every(text: string, origin: number): Schedule {
 }
 
 /**
- * A schedule that `namesHours` is an appointment: a time that the clocks skip is made up as they jump, and one that they
- * repeat counts once. Any other is a rhythm, and ticks whenever the clocks show a time that matches.
+ * Returns the schedule for fields in a time zone that may have daylight saving time.
+ *
+ * If the schedule `namesHours`, a local time that is skipped ticks at the moment of the transition, and a
+ * local time that is repeated ticks once. Any other schedule ticks whenever the local time matches.
  */
 function inTimeZone(fields: CronFields, zone: TimeZone, namesHours: boolean): Schedule {
   return (after) => {
@@ -75,7 +81,7 @@ function inTimeZone(fields: CronFields, zone: TimeZone, namesHours: boolean): Sc
   };
 }
 
-/** Whether the clocks have shown this time once already. */
+/** Returns whether this local time has already occurred once, before the clocks were set back. */
 function isRepeated(zone: TimeZone, instant: number): boolean {
   const earlier = zone(instant - DAY);
   const setBack = earlier - zone(instant);

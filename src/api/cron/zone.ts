@@ -1,8 +1,10 @@
+/** Looks up the UTC offsets of IANA time zones with `Intl`. */
+
 import { getOrCreate } from "../../base/data.ts";
 import { UserError } from "../../base/errors.ts";
 import { MINUTE, SECOND } from "../../base/time.ts";
 
-/** Gives how far a place's clocks are ahead of UTC at an instant, in milliseconds. */
+/** Returns how many milliseconds a time zone is ahead of UTC at an instant. */
 export type TimeZone = (instant: number) => number;
 
 const zones = new Map<string, TimeZone>();
@@ -28,7 +30,10 @@ function offsetFormat(name: string): Intl.DateTimeFormat {
   }
 }
 
-/** The first whole second from `from` to `to` whose offset is not `offset`. That of `to` must not be. */
+/**
+ * Returns the first whole second from `from` to `to` whose offset is not `offset`. The offset at `to` must
+ * differ.
+ */
 export function findTransition(zone: TimeZone, offset: number, from: number, to: number): number {
   while (from < to) {
     const middle = from + Math.floor((to - from) / SECOND / 2) * SECOND;

@@ -1,3 +1,8 @@
+/**
+ * Records the consumer group that each MessageQueueTrigger had under Fission, so that it keeps its offsets
+ * after a takeover.
+ */
+
 import type { QueueTrigger } from "../../api/kinds.ts";
 import { Ledger, type LedgerOptions } from "../../api/ledger.ts";
 import { GROUP_RECORDS, groupUnderFission, type GroupEntry } from "../../api/ledger-records.ts";
@@ -5,7 +10,6 @@ import { KeyedLimiter } from "../../base/limiter.ts";
 import { findCondition } from "../../kube/conditions.ts";
 import { refOf, type Ref, type Stored } from "../../kube/objects.ts";
 
-/** The consumer groups that triggers had under Fission. */
 export class FissionConsumerGroups {
   readonly #ledger: Ledger<Record<string, GroupEntry>>;
   readonly #writes = new KeyedLimiter(1);
@@ -19,7 +23,10 @@ export class FissionConsumerGroups {
     return Object.hasOwn(record, name) ? record[name] : undefined;
   }
 
-  /** Ask before writing the trigger's status, which may be all that tells of Fission. */
+  /**
+   * Returns the trigger's group under Fission, and records it if necessary. Call this before writing the
+   * trigger's status, because that status may be the only sign that Fission served the trigger.
+   */
   async of(trigger: Stored<QueueTrigger>, signal: AbortSignal): Promise<GroupEntry | undefined> {
     const { namespace, name } = refOf(trigger);
     await this.#ledger.informer.whenSynced();
@@ -33,7 +40,11 @@ export class FissionConsumerGroups {
   }
 }
 
-/** For one made during a takeover, or taken over by a release that kept no groups. Our own message reads otherwise. */
+/**
+ * Returns whether Fission wrote the trigger's condition. This finds a trigger that was created during a
+ * takeover, and so has no record. Cladding's own message for this condition must never begin with these
+ * words.
+ */
 export function wasServedByFission(trigger: QueueTrigger): boolean {
   return findCondition(trigger, "BindingReady")?.message.startsWith("subscribed to topic ") ?? false;
 }

@@ -1,4 +1,8 @@
-/** How this component takes the place of Fission's timer, kubewatcher and queue consumers, which a takeover keeps for it. */
+/**
+ * Replaces Fission's timer, kubewatcher and queue consumers. A takeover leaves them running until this
+ * component is ready.
+ */
+
 import type { WatchTrigger } from "../../api/kinds.ts";
 import { Label } from "../../api/names.ts";
 import { isFissionComponent, RETAINED_TRIGGER_DEPLOYMENTS } from "../../api/fission-compat.ts";
@@ -11,7 +15,10 @@ import { refOf } from "../../kube/objects.ts";
 import type { KeyedContext } from "../../component/context.ts";
 import { watchTargetOf, loadCheckpoint } from "../kubewatch/checkpoint.ts";
 
-/** Call it once we could lead, which we do when the last of them has ended. */
+/**
+ * Deletes Fission's trigger Deployments, and resolves when their pods are gone. Call it when this replica is
+ * ready to lead. No replica leads before then.
+ */
 export async function replaceFissionTriggers(
   context: KeyedContext,
   watches: Cache<WatchTrigger>,
@@ -31,7 +38,11 @@ export async function replaceFissionTriggers(
   );
 }
 
-/** Retires all or none, since we could not lead beside the rest. Gives the pods that are not ours to remove. */
+/**
+ * Deletes either all of the retained Deployments or none, because Cladding cannot lead while any of Fission's
+ * trigger pods runs. Returns the names of the pods that block this because they belong to no retained
+ * Deployment.
+ */
 async function deleteFissionDeployments(
   context: KeyedContext,
   watches: Cache<WatchTrigger>,
@@ -40,7 +51,7 @@ async function deleteFissionDeployments(
   const found = await Promise.all(
     RETAINED_TRIGGER_DEPLOYMENTS.map((name) => kube.get(Deployments, { namespace, name }, { signal })),
   );
-  // One that a rollback has brought back has no mark.
+  // A Deployment that a rollback has restored does not have this label.
   const kept = found.flatMap((each) =>
     each?.metadata.labels?.[Label.kept] && isFissionComponent(each.spec?.template ?? {}) ? each : [],
   );
@@ -61,7 +72,10 @@ async function deleteFissionDeployments(
   return [];
 }
 
-/** While Fission still delivers, so that no event falls between its end and our beginning. */
+/**
+ * Saves each watch's checkpoint while Fission still delivers events, so that no event is lost during the
+ * handover.
+ */
 async function saveWatchCheckpoints(
   { kube, log, signal }: KeyedContext,
   watches: Cache<WatchTrigger>,
@@ -73,7 +87,10 @@ async function saveWatchCheckpoints(
   }
 }
 
-/** Gives the time when Fission's timer was last seen running, or 0. */
+/**
+ * Returns a function that gives the last time at which Fission's timer was seen running, or 0 if it never
+ * was.
+ */
 export function trackFissionTimer({ fission }: Pick<KeyedContext, "fission">): () => number {
   let [seenAt, wasRunning] = [0, false];
   const update = () => {

@@ -1,4 +1,8 @@
-/** Reads and writes a KEDA trigger's objects, and tells them from others of the same name. */
+/**
+ * Reads and writes the objects of a KEDA trigger, and distinguishes them from unrelated objects of the same
+ * name.
+ */
+
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { QueueTriggers, type QueueTrigger } from "../../api/kinds.ts";
 import { Label } from "../../api/names.ts";
@@ -22,9 +26,12 @@ interface ObjectWithSpec extends KubeObject {
 
 export interface ChildSlot<T extends ObjectWithSpec = ObjectWithSpec> {
   kind: Kind<T>;
-  /** Absent if there is none, or if it is somebody else's. */
+  /**
+   * The trigger's object. It is absent if no object has the name, or if the object does not belong to the
+   * trigger.
+   */
   current?: Stored<T>;
-  /** The name of somebody else's object that stands in its place. */
+  /** The name of an unrelated object that has the name that the trigger needs. */
   takenBy?: string;
 }
 
@@ -35,8 +42,11 @@ export interface ConnectorChildren {
 }
 
 /**
- * Fission puts no label on its objects, and a restore drops their owners. Those are known by their shape. A tenant's own
- * KEDA objects can have the same shape, so theirs counts only beside a connector's Deployment.
+ * Reads the trigger's three objects from the API server.
+ *
+ * Fission does not label its objects, and a restore drops owner references, so such objects are recognized by
+ * their spec. A tenant's own KEDA objects can have the same spec, so a KEDA object is recognized only if the
+ * connector's Deployment exists.
  */
 export async function fetchChildren(
   { kube, signal }: WriteContext,

@@ -1,3 +1,9 @@
+/**
+ * The controller for MessageQueueTriggers with `mqtkind: keda`. It gives each trigger a connector: a
+ * Deployment that reads the queue and calls the function, and a ScaledObject with which KEDA scales that
+ * Deployment.
+ */
+
 import { QueueTriggers, type QueueTrigger } from "../../api/kinds.ts";
 import { CONNECTOR_TOKENS, isDnsLabel, Label, RESERVED_SECRETS } from "../../api/names.ts";
 import { needsRestriction } from "../../api/pods/status.ts";
@@ -50,12 +56,14 @@ import {
 } from "./tokens.ts";
 
 export interface KedaSettings {
-  /** By `messageQueueType`. Empty when KEDA triggers are turned off. */
+  /** The connector image for each `messageQueueType`. It is empty when KEDA triggers are turned off. */
   images: Record<string, unknown>;
   pullPolicy: string;
 }
 
-/** The trigger's own Secret is read again this often, as we may not watch a tenant's Secrets. */
+/**
+ * How often the trigger's Secret is read again. This component has no permission to watch a tenant's Secrets.
+ */
 const RECHECK_MS = { working: MINUTE, stalled: 10 * SECOND };
 
 const NO_KEDA = stalled(
@@ -63,13 +71,15 @@ const NO_KEDA = stalled(
   "KEDA is not installed. An administrator can install it from keda.sh.",
 );
 
-/** Keeps the connectors of `mqtkind: keda`. They outlive this process, so a job's end alone removes nothing. */
+/**
+ * Connectors keep running when this process stops, so the end of a trigger's run does not delete anything.
+ */
 export class KedaController {
   readonly #context: Context;
   readonly #triggers: Informer<QueueTrigger>;
   readonly #settings: KedaSettings;
   readonly #router: Connector["router"];
-  /** By namespace and name. */
+  /** The active runs, by namespace and name. */
   readonly #runs = new Map<string, Map<string, TriggerRun<QueueTrigger>>>();
   /** These are not informers of the tenant set, so that a missing KEDA shows on the trigger and not on the tenant. */
   readonly #childInformers: Informer<KubeObject>[];
@@ -148,7 +158,7 @@ export class KedaController {
     const { kube, tenants } = this.#context;
     const writes = { kube, signal };
     if (!tenants.hasRoleBindings(ref.namespace)) return undefined;
-    // The rest goes with its owner.
+    // The garbage collector deletes the objects that the trigger owned.
     if (!trigger) return void (await deleteToken(writes, ref));
     if (trigger.spec.mqtkind !== "keda" || tenants.phaseOf(ref.namespace) !== "active")
       return void (mayHaveConnector(trigger) && (await this.#deleteConnector(writes, trigger)));
@@ -205,7 +215,7 @@ export class KedaController {
     };
     const deployment = desiredDeployment(connector);
 
-    // First, so that no pod starts before the routers can know its token.
+    // The grants are written first, so that no pod starts before the routers can accept its token.
     const hasOldPods =
       current !== undefined && !(matchesDesired(current, deployment) && hasRolledOut(current));
     const grant = { function: functionref?.name ?? "", tokenSha256 };
@@ -226,12 +236,16 @@ export class KedaController {
     return connectorCondition(children, type);
   }
 
-  /** A connector that ran on would take messages off the queue and fail them. */
+  /**
+   * Deletes the trigger's objects. A connector that kept running would take messages off the queue and fail
+   * them.
+   */
   async #deleteConnector(writes: WriteContext, trigger: Stored<QueueTrigger>): Promise<void> {
     const { scaledObject, authentication, deployment } = await fetchChildren(writes, trigger);
     await syncChild(writes, scaledObject, undefined);
     await syncChild(writes, authentication, undefined);
-    // A leaving tenant's controller waits for this one before it takes our rights away.
+    // The Deployment is deleted last, because the tenant controller removes this component's permissions when
+    // it is gone.
     await syncChild(writes, deployment, undefined);
     await deleteToken(writes, refOf(trigger));
     await this.#setGrants(writes, trigger, []);
@@ -273,7 +287,10 @@ function nameConflict(
   );
 }
 
-/** An autoscaler that KEDA has already made under a long name keeps that name, until KEDA refuses a change for it. */
+/**
+ * Applies the ScaledObject. An existing autoscaler with a long name keeps it, until KEDA rejects a change
+ * because of it.
+ */
 async function syncScaledObject(
   writes: WriteContext,
   { scaledObject }: ConnectorChildren,

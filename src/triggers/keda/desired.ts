@@ -1,4 +1,5 @@
-/** The objects of a KEDA trigger, under the names that Fission gives them. */
+/** Builds the objects of a KEDA trigger, with the same names that Fission gives them. */
+
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { EnvVar } from "kubernetes-types/core/v1.js";
 import { QueueTriggers, type QueueTrigger } from "../../api/kinds.ts";
@@ -11,11 +12,11 @@ import type { ScaledObject, TriggerAuthentication } from "./kinds.ts";
 
 export interface Connector {
   trigger: Stored<QueueTrigger>;
-  /** The entries of `spec.secret`, by name. */
+  /** The keys of the Secret that `spec.secret` names. */
   secretKeys: string[];
   image: string;
   pullPolicy: string;
-  /** The origin of the router's internal listener: by its Service's name, and as it is dialled. */
+  /** The origin of the router's internal listener: by its Service's DNS name, and as pods connect to it. */
   router: { named: string; dialled: string };
   tokenSha256: string;
   restricted: boolean;
@@ -23,14 +24,17 @@ export interface Connector {
 
 const TOKEN_VARIABLE = "CLADDING_CONNECTOR_TOKEN";
 
-/** Every address, and Google's name for one: that is where clouds hand out credentials. */
+/**
+ * The hosts that bypass the proxy: every IP address, and Google's metadata host name. Clouds serve
+ * credentials at these.
+ */
 const NO_PROXY_HOSTS = ["0.0.0.0/0", "::/0", "metadata.google.internal"];
 
 export function authenticationRef({ namespace, name }: Ref): Ref {
   return { namespace, name: `${name}-auth-trigger` };
 }
 
-/** It has no `replicas`, which is KEDA's. */
+/** Returns the connector's Deployment. It has no `replicas`, because KEDA sets that. */
 export function desiredDeployment(connector: Connector): Deployment {
   const { trigger, image, pullPolicy, tokenSha256, restricted } = connector;
   const { name } = trigger.metadata;
@@ -45,7 +49,7 @@ export function desiredDeployment(connector: Connector): Deployment {
     securityContext: restricted ? RESTRICTED : undefined,
   };
   const template = {
-    // A process reads its environment once, so a new token needs new pods.
+    // A process reads its environment only at the start, so a new token must roll the pods.
     metadata: { labels, annotations: { [Annotation.connectorToken]: tokenSha256.slice(0, 16) } },
     spec: {
       automountServiceAccountToken: false,
@@ -67,8 +71,9 @@ export function desiredDeployment(connector: Connector): Deployment {
 }
 
 /**
- * KEDA calls its HorizontalPodAutoscaler `keda-hpa-NAME`, and from 2.20 on refuses a ScaledObject for which that is
- * longer than 63 characters. This is the name to give it then.
+ * Returns a shorter name for the trigger's HorizontalPodAutoscaler, if it needs one. KEDA names it
+ * `keda-hpa-NAME`, and KEDA 2.20 and later reject a ScaledObject for which that name is longer than 63
+ * characters.
  */
 export function shortAutoscalerName(trigger: string): string | undefined {
   const name = `keda-hpa-${trigger}`;
@@ -113,8 +118,11 @@ function childOf<Spec>(trigger: Stored<QueueTrigger>, ref: Ref, spec: Spec) {
 }
 
 /**
- * Connectors write HTTP_ENDPOINT into their logs and error topics, so the token cannot be part of it.
- * Instead the router is their proxy, and Go sends that address's password as Proxy-Authorization.
+ * Returns the connector's environment variables.
+ *
+ * Connectors write HTTP_ENDPOINT to their logs and error topics, so the token cannot be part of that URL.
+ * Instead, the router is set as their HTTP proxy, and Go sends the proxy URL's password as
+ * Proxy-Authorization.
  */
 function environment({ trigger, secretKeys, router }: Connector): EnvVar[] {
   const { spec, metadata } = trigger;
@@ -129,7 +137,7 @@ function environment({ trigger, secretKeys, router }: Connector): EnvVar[] {
       RESPONSE_TOPIC: spec.respTopic,
       SOURCE_NAME: metadata.name,
       MAX_RETRIES: String(spec.maxRetries ?? 0),
-      // A connector does not start without one.
+      // A connector does not start without a content type.
       CONTENT_TYPE: spec.contentType || "application/json",
       NO_PROXY: [...new Set([...NO_PROXY_HOSTS, ...brokers])].join(","),
     }).map(([name, value]) => literal(name, value)),
@@ -146,7 +154,10 @@ function environment({ trigger, secretKeys, router }: Connector): EnvVar[] {
   return [...new Map(overridable.map((each) => [each.name, each])).values(), ...reserved];
 }
 
-/** Escaped, or the kubelet would expand `$(NAME)` and halve `$$`. */
+/**
+ * Returns a variable with an escaped value. Otherwise the kubelet would expand `$(NAME)` and turn `$$` into
+ * `$`.
+ */
 function literal(name: string, value: string | undefined): EnvVar {
   return { name, value: value?.replace(/\$(?=[$(])/g, () => "$$") };
 }
@@ -155,7 +166,7 @@ function fromSecret(variable: string, name: string, key: string): EnvVar {
   return { name: variable, valueFrom: { secretKeyRef: { name, key } } };
 }
 
-/** `queueURL` becomes `QUEUE_URL`. */
+/** Returns the variable name for a setting: `queueURL` becomes `QUEUE_URL`. */
 function variableFor(key: string): string {
   return key.replace(/(?<=[a-z\d])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])/g, "_").toUpperCase();
 }

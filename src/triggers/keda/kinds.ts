@@ -1,4 +1,5 @@
-/** As much of KEDA's types as we use. */
+/** The parts of KEDA's resource types that Cladding uses. */
+
 import type { HasConditions } from "../../kube/conditions.ts";
 import { defineKind } from "../../kube/kinds.ts";
 import type { KubeObject } from "../../kube/objects.ts";

@@ -1,3 +1,5 @@
+/** Derives a KEDA trigger's condition from the status of its Deployment and its ScaledObject. */
+
 import { replicaFailureOf } from "../../api/pods/status.ts";
 import { findCondition, progressing, ready, stalled, type ConditionState } from "../../kube/conditions.ts";
 import { keyOf, namespaceOf, refOf } from "../../kube/objects.ts";
@@ -6,7 +8,6 @@ import type { ConnectorChildren } from "./children.ts";
 const STAN_REMOVED =
   "KEDA 2.19 and later cannot scale stan (NATS Streaming). Move the trigger to nats-jetstream, or keep KEDA 2.18.";
 
-/** What Kubernetes and KEDA say of a trigger's objects. */
 export function connectorCondition(
   { deployment, scaledObject }: ConnectorChildren,
   type: string,

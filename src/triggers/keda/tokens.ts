@@ -1,4 +1,8 @@
-/** A connector's token is an entry of one Secret in its tenant. The router knows it from the trigger's status. */
+/**
+ * Manages the tokens with which connectors authenticate to the router. All of a tenant's tokens are entries
+ * of one Secret. The router reads each token's hash from the grants in the trigger's status.
+ */
+
 import { randomBytes } from "node:crypto";
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { QueueTrigger } from "../../api/kinds.ts";
@@ -18,7 +22,7 @@ export async function ensureToken({ kube, signal }: WriteContext, { namespace, n
   const existing = secretValue(secret, name)?.toString() ?? "";
   if (/^[0-9a-f]{64}$/.test(existing)) return existing;
 
-  // Applied, because RBAC cannot confine a plain `create` to one name.
+  // The Secret is created with an apply, because RBAC cannot restrict the `create` verb to one name.
   if (!secret) await kube.apply(manifest(Secrets, { metadata: ref }), { signal });
   const token = randomBytes(32).toString("hex");
   await kube.patch(Secrets, ref, { data: { [name]: Buffer.from(token).toString("base64") } }, { signal });
@@ -31,14 +35,18 @@ export async function deleteToken({ kube, signal }: WriteContext, { namespace, n
     await kube.patch(Secrets, ref, { data: { [name]: null } }, { signal });
 }
 
-/** Pods of an earlier template go on with their own token and function until they have been replaced. */
+/**
+ * Returns the grants to publish. Pods of an earlier template keep their token and function until they are
+ * replaced.
+ */
 export function grantsDuringRollout(
   desired: ConnectorGrant,
   earlier: ConnectorGrant[],
   hasOldPods: boolean,
 ): ConnectorGrant[] {
   const others = hasOldPods ? earlier.filter((each) => !containsFields(each, desired)) : [];
-  // The oldest stays, since a rollout that is stuck leaves those pods running.
+  // The list is capped, and the oldest grants are kept, because a stuck rollout leaves the oldest pods
+  // running.
   return [desired, ...others.slice(1 - MAX_GRANTS)];
 }
 

@@ -1,4 +1,8 @@
-/** What a KubernetesWatchTrigger follows, and how far its events have been delivered. */
+/**
+ * Works out what a KubernetesWatchTrigger watches, and stores in `status.position` how far its events have
+ * been delivered.
+ */
+
 import { WatchTriggers, type WatchTrigger } from "../../api/kinds.ts";
 import { ignoreStatus, type KubeClient, type Scope, type Snapshot } from "../../kube/client.ts";
 import { findCondition } from "../../kube/conditions.ts";
@@ -10,7 +14,7 @@ export type Checkpoint = NonNullable<NonNullable<WatchTrigger["status"]>["positi
 export interface WatchTarget {
   kind: Kind;
   scope: Scope;
-  /** Where it stands when nothing has been delivered. */
+  /** The checkpoint of a trigger that has delivered nothing yet. */
   initial: Checkpoint;
 }
 
@@ -21,7 +25,7 @@ export const WATCHABLE_KINDS: Kind[] = [
   defineKind("batch/v1", "Job"),
 ];
 
-/** `undefined` for one that asks for another kind, or another namespace than its own. */
+/** Returns what the trigger watches, or `undefined` if it names an unsupported kind or another namespace. */
 export function watchTargetOf(trigger: Stored<WatchTrigger>): WatchTarget | undefined {
   const { type, namespace, labelselector = {} } = trigger.spec;
   const kind = WATCHABLE_KINDS.find((each) => each.kind.toLowerCase() === type.toLowerCase());
@@ -32,7 +36,7 @@ export function watchTargetOf(trigger: Stored<WatchTrigger>): WatchTarget | unde
   return { kind, scope: { namespace, labelSelector }, initial };
 }
 
-/** The position once these objects have been delivered, as they were at this version. */
+/** Returns the checkpoint after the objects of this snapshot have been delivered. */
 export function advance(position: Checkpoint, { items, resourceVersion }: Snapshot<Stored>): Checkpoint {
   const time = items.map(createdAt).reduce((a, b) => (a > b ? a : b), position.time);
   return { ...position, resourceVersion, time };
@@ -42,7 +46,9 @@ export function createdAt({ metadata }: Stored): string {
   return metadata.creationTimestamp ?? "";
 }
 
-/** Where the trigger goes on. It is in its status by the time that this resolves. */
+/**
+ * Returns the checkpoint from which the trigger continues. A new checkpoint is saved before it is returned.
+ */
 export async function loadCheckpoint(
   kube: KubeClient,
   trigger: Stored<WatchTrigger>,
@@ -53,7 +59,7 @@ export async function loadCheckpoint(
   const latest = await kube.get(WatchTriggers, refOf(trigger), { signal });
   const saved = latest?.status?.position;
   if (saved?.uid === initial.uid && saved.of === initial.of) return saved;
-  // Fission has delivered what there is, and keeps no position.
+  // Fission stores no checkpoint, but it has already delivered the objects that exist.
   const wasServedByFission = !saved && findCondition(latest, "Subscribed")?.status === "True";
   const position = wasServedByFission
     ? advance(initial, await kube.list(kind, { ...scope, metadataOnly: true }, { signal }))
@@ -67,7 +73,7 @@ export async function saveCheckpoint(
   trigger: Stored<WatchTrigger>,
   position: Checkpoint,
 ): Promise<void> {
-  // The UID makes it fail on a successor of the same name, which has a position of its own.
+  // The UID makes the patch fail on a new trigger of the same name, which has its own checkpoint.
   const patch = { metadata: { uid: position.uid }, status: { position } };
   await kube
     .patch(WatchTriggers, refOf(trigger), patch, { subresource: "status" })

@@ -1,3 +1,8 @@
+/**
+ * Serves KubernetesWatchTriggers: it calls a function for each change to the objects that the trigger
+ * selects.
+ */
+
 import { WatchTriggers, type WatchTrigger } from "../../api/kinds.ts";
 import { debounce, jitter, MINUTE, SECOND, sleepOrAbort } from "../../base/time.ts";
 import { createLimiter } from "../../base/limiter.ts";
@@ -55,7 +60,10 @@ export function watchSource(kube: KubeClient, invoker: WatchOptions["invoker"]):
   };
 }
 
-/** Delivers one trigger's events in order. It reads no faster than the function answers, so nothing piles up here. */
+/**
+ * Delivers one trigger's events in order. It reads the next event only after the function has responded, so
+ * none queue up in memory.
+ */
 class WatchSubscription {
   readonly #options: WatchOptions;
   readonly #saveMutex = createLimiter(1);
@@ -81,7 +89,10 @@ class WatchSubscription {
     }
   }
 
-  /** From a list, for when the API server has no history to give. What has been deleted in the meantime is not in it. */
+  /**
+   * Delivers the changes that a list shows, when the API server has no history to watch. Deletions are
+   * missed.
+   */
   async #catchUp(): Promise<void> {
     const { kube, run, kind, scope } = this.#options;
     const list = await kube.list(kind, scope, { signal: run.signal });
@@ -96,7 +107,10 @@ class WatchSubscription {
     this.#setCheckpoint(advance(this.#checkpoint, list));
   }
 
-  /** One watch request. Says whether the API server has forgotten our position. */
+  /**
+   * Delivers the events of one watch request. Returns true if the API server no longer has the checkpoint's
+   * version.
+   */
   async #stream(): Promise<boolean> {
     const { kube, run, kind, scope } = this.#options;
     const events = kube.watch(kind, scope, {

@@ -1,3 +1,5 @@
+/** Starts the Model Context Protocol (MCP) server, which offers Functions with `spec.tool` as tools. */
+
 import type { Fn } from "../../api/kinds.ts";
 import { Port } from "../../api/names.ts";
 import type { TokenKeys } from "../../auth/mcp-tokens.ts";
@@ -11,17 +13,20 @@ import { ToolRegistry } from "./tool-registry.ts";
 import { toolStatusController } from "./status-controller.ts";
 
 export interface McpSettings {
-  /** The router's, if it has authentication on. */
+  /** The router's JWT signing key, if the router has authentication turned on. */
   signingKey?: () => Buffer;
-  /** As with Fission, it counts only where there is no signing key. */
+  /** Turns authentication off. As in Fission, it has no effect if there is a signing key. */
   allowInsecure: boolean;
-  /** How long a stopping replica goes on accepting, until the Service has dropped it. */
+  /** How long a stopping replica keeps accepting connections, so that the Service has time to remove it. */
   lingerMs: number;
 }
 
 const DRAIN_MS = 20 * SECOND;
 
-/** Every replica serves the tools. Without `settings` none does, and the Functions' conditions say so. */
+/**
+ * Starts the server on every replica. Without `settings`, MCP is off, and only the Functions' conditions are
+ * written.
+ */
 export async function startMcp(
   context: KeyedContext,
   { functions, invoker }: { functions: Informer<Fn>; invoker: Invoker },
@@ -54,7 +59,7 @@ function accessOf(
     log.warn("MCP has no authentication: anyone who reaches it can call every tenant's tools");
     return "open";
   }
-  // No reason to stop the timers and queues of this process.
+  // This is only a warning, because an error would also stop this process's timers and queues.
   if (!signingKey && !keys)
     log.warn(
       "MCP has no key to check tokens with, and refuses everyone: turn on internalAuth or authentication",

@@ -1,4 +1,8 @@
-/** Stateless Streamable HTTP: each request gets a server of its own, which knows only that caller's tools. */
+/**
+ * Serves MCP over stateless Streamable HTTP. Each request gets its own server object, which has only the
+ * caller's tools.
+ */
+
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { Server } from "@modelcontextprotocol/sdk/server/index.js";
 import { StreamableHTTPServerTransport } from "@modelcontextprotocol/sdk/server/streamableHttp.js";
@@ -32,7 +36,7 @@ interface Tools {
 
 const MAX_REQUEST_BYTES = MIB;
 
-/** Otherwise every server would build its own. */
+/** Shared, because each request's server would otherwise build its own validator. */
 const jsonSchemaValidator = new AjvJsonSchemaValidator();
 
 export function mcpHandler(tools: Tools, access: TokenKeys | "open"): Handler {
@@ -53,7 +57,10 @@ export function mcpHandler(tools: Tools, access: TokenKeys | "open"): Handler {
   });
 }
 
-/** Any web page could otherwise reach a forwarded port, by pointing its own host name there. */
+/**
+ * Returns the scope of an unauthenticated request. Browsers are rejected, because a web page could use DNS
+ * rebinding to reach a forwarded port.
+ */
 function rejectBrowsers({ headers }: IncomingMessage): ToolScope {
   if (headers.origin) throw new HttpError(403, "Without authentication, web pages may not call tools.");
   return "all";

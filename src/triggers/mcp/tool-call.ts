@@ -1,3 +1,5 @@
+/** Invokes a function for an MCP tool call, and turns the outcome into a tool result. */
+
 import type { CallToolResult } from "@modelcontextprotocol/sdk/types.js";
 import { isSuccess } from "../../base/http-client.ts";
 import type { Logger } from "../../base/log.ts";
@@ -9,7 +11,7 @@ import type { RetryPolicy } from "../../invoke/retry.ts";
 const MAX_RESPONSE_BYTES = MIB;
 const MAX_ERROR_BYTES = 4 * KIB;
 
-/** On each replica. It leaves half of the invoker's calls to the tenant's triggers. */
+/** The limit on each replica. It leaves half of the invoker's limit for the tenant's triggers. */
 const MAX_CALLS_PER_TENANT = 32;
 
 /** The MCP client is waiting, and decides itself whether to try again. */
@@ -17,7 +19,10 @@ const RETRY_POLICY: RetryPolicy = { retryUntilDelivered: false };
 
 export type ToolCaller = (fn: Ref, input: object, signal: AbortSignal) => Promise<CallToolResult>;
 
-/** A failure is a result too, so that the model can read it. */
+/**
+ * Returns the function that calls tools. It returns a failure as a result and does not throw, so that the
+ * model can read it.
+ */
 export function toolCaller(invoker: Pick<Invoker, "invoke">, log: Logger): ToolCaller {
   const running = new Map<string, number>();
   const count = (tenant: string, change: number) => {
@@ -51,7 +56,7 @@ export function toolCaller(invoker: Pick<Invoker, "invoke">, log: Logger): ToolC
         `The function has run and succeeded, but its answer is larger than ${formatBytes(MAX_RESPONSE_BYTES)}.`,
       );
     if (isSuccess(outcome)) return { content: [{ type: "text", text: body.toString() }] };
-    // The body of a crash can quote the function's code and secrets.
+    // The body of a 5xx response is left out, because it can contain the function's code and secrets.
     return failure(
       status < 500
         ? `The function answered ${status}: ${body.toString("utf8", 0, MAX_ERROR_BYTES)}`

@@ -1,3 +1,5 @@
+/** Maps MCP tool names to Functions. Tool names are unique within a tenant. */
+
 import type { Fn } from "../../api/kinds.ts";
 import type { ToolScope } from "../../auth/mcp-tokens.ts";
 import { compareText, groupBy, isRecord } from "../../base/data.ts";
@@ -6,7 +8,9 @@ import { ready, stalled, type ConditionState } from "../../kube/conditions.ts";
 import { isDeleting, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import type { TenantSet } from "../../tenancy/tenant-set.ts";
 
-/** What MCP asks of a tool's schema. A client refuses the whole list for one that falls short. */
+/**
+ * The shape that MCP requires of a tool's schema. A client rejects the whole tool list if one schema differs.
+ */
 interface InputSchema {
   type: "object";
   properties?: Record<string, object>;
@@ -20,12 +24,11 @@ export interface Tool {
   fn: Ref;
 }
 
-/** Which function answers to which tool name. Each tenant has names of its own. */
 export class ToolRegistry {
   readonly #tenants: Pick<TenantSet, "phaseOf">;
   readonly #byToolName: Index<Stored<Fn>>;
   readonly #all: () => Stored<Fn>[];
-  /** The functions that ask to be tools, by tenant. */
+  /** Returns a tenant's Functions that have `spec.tool`. */
   readonly toolFunctionsIn: Index<Stored<Fn>>;
 
   constructor(functions: Cache<Fn>, tenants: Pick<TenantSet, "phaseOf">) {
@@ -37,7 +40,9 @@ export class ToolRegistry {
     );
   }
 
-  /** A name that several of the caller's tenants use is given with the tenant before it. */
+  /**
+   * Returns the caller's tools. A name that several of the caller's tenants use is listed as `tenant.name`.
+   */
   list(scope: ToolScope): Tool[] {
     const offered = scope === "all" ? this.#all() : scope.flatMap((tenant) => this.toolFunctionsIn(tenant));
     return [...new Set(offered.map(nameOf))].sort(compareText).flatMap((name) => {
@@ -46,7 +51,10 @@ export class ToolRegistry {
     });
   }
 
-  /** At most one tool of each tenant. `tenant.name` always names a single one, as no tool's own name has a dot. */
+  /**
+   * Returns the tools with this name, at most one for each tenant. `tenant.name` is unambiguous, because a
+   * tool name has no dot.
+   */
   find(scope: ToolScope, requestedName: string): Tool[] {
     const dot = requestedName.indexOf(".");
     const [requestedTenant, name] = [
@@ -69,7 +77,10 @@ export class ToolRegistry {
       });
   }
 
-  /** For a function of an active tenant that has `spec.tool`. It tells nothing of other tenants. */
+  /**
+   * Returns `ToolExposed` for a Function with `spec.tool` in an active tenant. It reveals nothing about other
+   * tenants.
+   */
   conditionFor(fn: Stored<Fn>): ConditionState {
     const schemaError = schemaErrorOf(fn);
     if (schemaError) return stalled("ToolSchemaInvalid", `Mend spec.tool.inputSchema.${schemaError}.`);
@@ -89,7 +100,10 @@ function nameOf(fn: Stored<Fn>): string {
   return fn.spec.tool?.toolName || `${namespaceOf(fn)}-${fn.metadata.name}`;
 }
 
-/** The field that keeps the schema from being an `InputSchema`, and why. A schema library would double our heap. */
+/**
+ * Returns the first invalid field of `inputSchema` and the rule for it. A schema library would double this
+ * process's heap.
+ */
 function schemaErrorOf({ spec }: Fn): string | undefined {
   const { type = "object", properties = {}, required = [] } = spec.tool?.inputSchema ?? {};
   if (type !== "object") return 'type. It must be "object"';

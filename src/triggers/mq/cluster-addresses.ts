@@ -1,3 +1,8 @@
+/**
+ * Finds the pods and Services behind an IP address, in the control plane's and the tenants' namespaces. This
+ * component has no permission to read other namespaces. The watches are open only while a trigger needs them.
+ */
+
 import type { Pod, Service } from "kubernetes-types/core/v1.js";
 import type { EndpointSlice } from "kubernetes-types/discovery/v1.js";
 import { bareMetadata } from "../../api/transforms.ts";
@@ -17,13 +22,9 @@ export type AddressContext = Pick<Context, "kube" | "log" | "signal" | "controlP
 
 const SERVICE_LABEL = "kubernetes.io/service-name";
 
-/** Less than a broker's client waits for its connection. */
+/** Shorter than the connect timeout of the broker clients. */
 const LIST_TIMEOUT_MS = 4 * SECOND;
 
-/**
- * The addresses of the pods and Services in our namespace and in the tenants'. We have no right to see others. The
- * watches are open only while a trigger needs them.
- */
 export class ClusterAddresses {
   readonly #context: AddressContext;
   readonly #pods: Informer<Pod>;
@@ -32,7 +33,7 @@ export class ClusterAddresses {
   readonly #podsAt;
   readonly #servicesAt;
   readonly #slicesOf;
-  /** The signal of each job that has asked, and its tenant. */
+  /** The tenant of each trigger run that needs the watches, by the run's signal. */
   readonly #tenantByRun = new Map<AbortSignal, string>();
 
   constructor(context: AddressContext) {
@@ -52,7 +53,9 @@ export class ClusterAddresses {
     tenants.onChange((_, namespaces) => this.#adjustWatches(namespaces));
   }
 
-  /** Resolves when the other methods can answer for `tenant`. The watches stay open until `job` aborts. */
+  /**
+   * Resolves when the caches that `tenant` needs have synced. The watches stay open until `runSignal` aborts.
+   */
   async whenSynced(tenant: string, runSignal: AbortSignal): Promise<void> {
     const { controlPlane, tenants } = this.#context;
     const all = () => [controlPlane, ...tenants.names().flatMap((name) => tenants.namespacesOf(name))];
@@ -71,7 +74,7 @@ export class ClusterAddresses {
         const informers: Pick<Informer<KubeObject>, "isSynced" | "errorIn">[] = isOwn
           ? [this.#pods, this.#services, this.#slices]
           : [this.#pods, this.#services];
-        // Another tenant that has taken our rights away must not stop this one's triggers.
+        // Another tenant that has removed this component's permissions must not stop this tenant's triggers.
         const isOptional = !isOwn && namespace !== controlPlane;
         return informers
           .filter(
@@ -85,7 +88,7 @@ export class ClusterAddresses {
     throw new Error(`Cannot tell whose address the broker has. ${cause}`);
   }
 
-  /** The pods and Services that a connection there would reach. */
+  /** Returns the pods and Services that a connection to this destination would reach. */
   at({ address, port }: Destination): { pods: Stored<Pod>[]; services: Stored<Service>[] } {
     const keys = [
       address,
@@ -95,7 +98,9 @@ export class ClusterAddresses {
     return { pods: this.#podsAt(address), services: keys.flatMap((key) => this.#servicesAt(key)) };
   }
 
-  /** The ready endpoints to which a Service passes a connection to one of its ports, or node ports. */
+  /**
+   * Returns the ready endpoints to which a Service forwards a connection to one of its ports or node ports.
+   */
   endpointsOf(service: Stored<Service>, port: number): Destination[] {
     const ports = service.spec?.ports ?? [];
     const dialled = ports.find((each) => each.port === port) ?? ports.find((each) => each.nodePort === port);
@@ -129,7 +134,10 @@ function canonical(addresses: (string | undefined)[] = []): string[] {
   return addresses.flatMap((each) => canonicalAddress(each ?? "") ?? []);
 }
 
-/** A cluster IP is the Service's alone. Other addresses can be shared, so they count with its ports only. */
+/**
+ * Returns a Service's index keys. A cluster IP belongs to one Service. Other addresses can be shared, so
+ * their keys have the port.
+ */
 function keysOfService({ spec, status }: Service): string[] {
   const { clusterIPs, externalIPs = [], ports = [] } = spec ?? {};
   const external = canonical([...externalIPs, ...(status?.loadBalancer?.ingress ?? []).map(({ ip }) => ip)]);
@@ -140,7 +148,10 @@ function keysOfService({ spec, status }: Service): string[] {
   ];
 }
 
-/** One that has ended keeps an address that may be another's by now, and a host-network pod has its node's. */
+/**
+ * Keeps a pod's own addresses. A finished pod's address may have been reused, and a host-network pod has its
+ * node's address.
+ */
 function transformPod(pod: Stored<Pod>): Stored<Pod> {
   const { phase = "", podIPs, hostIP } = pod.status ?? {};
   const hasAddress = !pod.spec?.hostNetwork && !["Succeeded", "Failed"].includes(phase);
@@ -148,7 +159,10 @@ function transformPod(pod: Stored<Pod>): Stored<Pod> {
   return { metadata: bareMetadata(pod), status: { podIPs: hasAddress ? podIPs : [], hostIPs } };
 }
 
-/** kube-proxy takes connections to a load balancer's address straight to the endpoints, unless its mode is `Proxy`. */
+/**
+ * Keeps a Service's addresses. kube-proxy sends traffic for a load balancer's address directly to the
+ * endpoints, unless `ipMode` is `Proxy`.
+ */
 function transformService(service: Stored<Service>): Stored<Service> {
   const { clusterIPs, externalIPs, ports = [] } = service.spec ?? {};
   const ingress = service.status?.loadBalancer?.ingress?.filter(({ ipMode }) => ipMode !== "Proxy");
@@ -165,7 +179,7 @@ function transformService(service: Stored<Service>): Stored<Service> {
 }
 
 function transformSlice(slice: Stored<EndpointSlice>): Stored<EndpointSlice> {
-  // Both are null when there are none.
+  // The API server sends null for both when they are empty.
   const { endpoints, ports } = slice as Partial<Record<"endpoints" | "ports", null>> | EndpointSlice;
   const ready = (endpoints ?? []).filter(({ conditions }) => conditions?.ready !== false);
   return {

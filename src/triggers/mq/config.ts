@@ -1,4 +1,8 @@
-/** Works out whom a trigger connects to, and as whom. Settings have the names that KEDA's scalers give them. */
+/**
+ * Builds a trigger's subscription: its brokers, credentials and consumer group. The settings have the same
+ * names as in KEDA's scalers.
+ */
+
 import type { QueueTrigger } from "../../api/kinds.ts";
 import { brokerEntry, foreignTopicsOf, queueSetting, type BrokerType } from "../../api/queues.ts";
 import type { GroupEntry } from "../../api/ledger-records.ts";
@@ -7,11 +11,11 @@ import { UserError } from "../../base/errors.ts";
 import { namespaceOf, type Stored } from "../../kube/objects.ts";
 import type { KafkaSubscription, NatsSubscription, Subscription, TlsOptions } from "./worker/protocol.ts";
 
-/** The Kafka brokers of the install, for a trigger that names none. */
+/** The installation's Kafka brokers, which a trigger uses if it names none. */
 export interface SharedKafka {
   servers: string[];
   tls?: TlsOptions;
-  /** Without credentials of its own, a tenant has only the topics that begin with its name and a dot. */
+  /** If set, a tenant without its own credentials may use only topics that begin with its name and a dot. */
   tenantTopicsOnly: boolean;
 }
 
@@ -22,7 +26,7 @@ export interface SubscriptionInputs {
   shared?: SharedKafka;
   /** The tenant's `allow.kafkaTopics`. */
   grantedTopics?: string[];
-  /** When this spec was first seen. */
+  /** When this process first saw the current spec. */
   seenAt: number;
 }
 
@@ -46,7 +50,7 @@ const COMMON_SETTINGS = [
   "offsetResetPolicy",
 ] as const;
 
-/** The keys of `spec.metadata` and of the Secret that are read. */
+/** The keys that are read from `spec.metadata` and from the Secret. */
 export const SETTINGS = {
   kafka: [...COMMON_SETTINGS, "bootstrapServers", "consumerGroup", "sasl"],
   "nats-jetstream": [...COMMON_SETTINGS, "natsServer", "stream", "consumer", "concurrency", "token", "creds"],
@@ -54,7 +58,10 @@ export const SETTINGS = {
 
 type Setting = (typeof SETTINGS)[BrokerType][number];
 
-/** Throws a `UserError` for settings that cannot work. It quotes no value, since any may be from the Secret. */
+/**
+ * Returns the subscription, or throws a `UserError` for invalid settings. The error quotes no value, because
+ * any value may be secret.
+ */
 export function subscriptionOf(inputs: SubscriptionInputs): Subscription {
   const { trigger } = inputs;
   const settings = new Settings(inputs);
@@ -79,7 +86,8 @@ function kafka(inputs: SubscriptionInputs, settings: Settings): KafkaSubscriptio
   };
   if (servers.length === 0) return onSharedBrokers(own, inputs, named);
 
-  // Brokers that ask for no login may trust this pod for where it runs, so to name them must open no further topic.
+  // Brokers without authentication may trust this pod for its place in the network. A trigger that names the
+  // shared brokers must therefore get no more topics than one that uses them by default.
   const shared = inputs.shared?.servers.map((server) => brokerEntry("kafka", server)) ?? [];
   const namesShared = servers.every((server) => shared.includes(brokerEntry("kafka", server)));
   const isOnSharedBrokers = namesShared && (hasOwnLogin(own) || !sharedBrokerViolation(inputs, named));
@@ -110,7 +118,10 @@ function onSharedBrokers(
   return { ...onShared, tls: shared.tls };
 }
 
-/** To the brokers, all who use the install's identity are one, so it falls to us to keep them apart. */
+/**
+ * Returns why the tenant may not use this group or these topics on the shared brokers, if it may not. The
+ * brokers see all tenants under one identity, so Cladding must keep the tenants apart.
+ */
 function sharedBrokerViolation(
   { trigger, shared, grantedTopics = [] }: SubscriptionInputs,
   namedGroup?: string,
@@ -158,13 +169,19 @@ function groupPrefix(tenant: string): string {
   return `cladding_${tenant}_`;
 }
 
-/** By name, so that a restored trigger finds its position. NATS allows no dot, and no more than 255 characters. */
+/**
+ * Returns the default consumer group. It depends only on the name, so a restored trigger keeps its offsets.
+ * NATS allows no dot, and at most 255 characters.
+ */
 function derivedGroup(trigger: Stored): string {
   const { name } = trigger.metadata;
   return groupPrefix(namespaceOf(trigger)) + (name.length > 128 ? sha256(name) : name.replaceAll(".", "_"));
 }
 
-/** `latest` counts from when the trigger was made, so nothing is missed while we have yet to connect. */
+/**
+ * Returns the time at which a new group starts. `latest` means the trigger's creation or last change, so that
+ * no message is missed before the first connection.
+ */
 function sinceOf({ trigger: { metadata }, seenAt }: SubscriptionInputs, settings: Settings): number {
   if (settings.choice("offsetResetPolicy", ["latest", "earliest"]) === "earliest") return 0;
   return metadata.generation === 1 && metadata.creationTimestamp
@@ -202,7 +219,7 @@ function saslOf(settings: Settings): KafkaSubscription["sasl"] {
   return { mechanism: MECHANISMS[sasl], username, password };
 }
 
-/** What must not be repeated, should a broker or a library quote it. */
+/** Returns the values to redact from errors, in case a broker or a library quotes them. */
 export function secretsIn(subscription: Subscription): string[] {
   const { tls } = subscription;
   const { pass, token, creds } =
@@ -228,7 +245,7 @@ class Settings {
     return (this.text(name) ?? "").split(",").flatMap((each) => each.trim() || []);
   }
 
-  /** The first choice is the default. */
+  /** Returns the setting, which must be one of `choices`. The first choice is the default. */
   choice<const T extends string>(name: Setting, choices: [T, ...T[]]): T {
     const value = this.text(name)?.toLowerCase() ?? choices[0];
     const choice = choices.find((each) => each === value);

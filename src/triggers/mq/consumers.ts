@@ -1,4 +1,5 @@
-/** The triggers whose messages we consume ourselves. */
+/** Serves MessageQueueTriggers with `mqtkind: fission`, whose messages this process consumes itself. */
+
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { QueueTrigger } from "../../api/kinds.ts";
@@ -26,16 +27,19 @@ import { WorkerPool } from "./worker-pool.ts";
 import { Unacknowledged } from "./unacknowledged.ts";
 
 export interface QueueSettings {
-  /** The bundle of thread/main.ts. */
+  /** The bundle of worker/main.ts. */
   program: URL;
   kafka?: Omit<SharedKafka, "tls"> & { tls?: { dir: string; rejectUnauthorized: boolean } };
-  /** How often a trigger's Secret is read again. To watch one would take the right to list them all. */
+  /**
+   * How often a trigger's Secret is read again. A watch would need permission to list all of the tenant's
+   * Secrets.
+   */
   recheckMs: number;
   /** CIDRs that no trigger may connect to. */
   blockedRanges: string[];
 }
 
-/** How many of a subscription's latest connections are checked again. */
+/** How many of a subscription's most recent broker addresses are checked again. */
 const MAX_RECHECKED_DIALS = 256;
 
 interface RunState {
@@ -52,7 +56,7 @@ export class BuiltInConsumers {
   readonly #workers: WorkerPool;
   readonly #metrics: QueueMetrics;
   readonly #destinations: Destinations;
-  /** By the job's signal, which is the same for every attempt at one spec. */
+  /** The state that survives the restarts of a run, by the run's signal. */
   readonly #runStates = new WeakMap<AbortSignal, RunState>();
 
   constructor(context: Context, invoker: Invoker, settings: QueueSettings) {
@@ -94,7 +98,7 @@ export class BuiltInConsumers {
     return state;
   }
 
-  /** Until the job ends, the subscription should be another, or it is refused a connection. */
+  /** Consumes until the run ends, the subscription is outdated, or a broker's address is not allowed. */
   async #consume(
     run: TriggerRun<QueueTrigger>,
     subscription: Subscription,

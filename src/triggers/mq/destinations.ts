@@ -1,4 +1,8 @@
-/** Where a tenant's triggers may connect to. The `triggers` pod can reach much that the tenant's own pods cannot. */
+/**
+ * Decides which addresses a tenant's triggers may connect to. The `triggers` pod can reach much that the
+ * tenant's own pods cannot.
+ */
+
 import { brokerEntry } from "../../api/queues.ts";
 import { canonicalAddress, hostAndPort, inRanges, isLoopback } from "../../base/addresses.ts";
 import { UserError } from "../../base/errors.ts";
@@ -11,11 +15,14 @@ export class BrokerNotAllowed extends UserError {}
 export interface DialContext {
   tenant: string;
   subscription: Pick<Subscription, "type" | "servers" | "isOnSharedBrokers">;
-  /** Aborts when the trigger's job ends. */
+  /** Aborts when the trigger's run ends. */
   signal: AbortSignal;
 }
 
-/** Where to connect, or why not, as the end of a sentence about the address. */
+/**
+ * The destinations to connect to, or the reason for a rejection. The reason ends a sentence that begins with
+ * the address.
+ */
 type AddressDecision = Destination[] | string;
 
 const MAX_ENDPOINTS = 32;
@@ -31,7 +38,10 @@ export class Destinations {
     this.#cluster = new ClusterAddresses(context);
   }
 
-  /** The addresses to connect to in place of those that were asked for. It is never empty. */
+  /**
+   * Returns one or more addresses to connect to in place of the requested ones. Throws `BrokerNotAllowed` if
+   * none is allowed.
+   */
   async permit(dialContext: DialContext, { host, port, addresses }: Dial): Promise<Destination[]> {
     const { tenant, subscription } = dialContext;
     const granted = this.#context.tenants.get(tenant)?.allow.brokers ?? [];
@@ -40,7 +50,8 @@ export class Destinations {
     const asked = addresses
       .flatMap((each) => canonicalAddress(each) ?? [])
       .map((address) => ({ address, port }));
-    // We cannot tell which of a trigger's servers has advertised another, so each must have been granted.
+    // A broker can advertise other brokers. It is not known which server advertised this one, so all must be
+    // granted.
     const isTrusted =
       subscription.isOnSharedBrokers || named.every(isGranted) || isGranted(hostAndPort(host, port));
 
@@ -86,7 +97,8 @@ export class Destinations {
     if (!service) return [destination];
     if (isEndpoint) return "is another Service";
 
-    // A tenant can point its Service anywhere, and at any moment. So we connect to the endpoints that we have checked.
+    // A tenant can change its Service's endpoints at any time, so the client connects directly to the checked
+    // endpoints.
     const decisions: AddressDecision[] = [];
     for (const endpoint of this.#cluster.endpointsOf(service, port).slice(0, MAX_ENDPOINTS))
       decisions.push(await this.#checkAddress(dialContext, endpoint, inGrantedRange, true));

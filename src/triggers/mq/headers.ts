@@ -1,4 +1,5 @@
-/** Between the headers of messages, which may hold anything, and those of HTTP. */
+/** Converts between message headers, which can contain any bytes, and HTTP headers. */
+
 import type { IncomingHttpHeaders } from "node:http";
 import type { QueueTrigger } from "../../api/kinds.ts";
 import { canonicalCase, HOP_BY_HOP } from "../../base/http-headers.ts";
@@ -8,13 +9,19 @@ import type { Header } from "./worker/protocol.ts";
 const NAME = /^[!#$%&'*+.^`|~\w-]+$/;
 const VALUE = /^[\t -~\x80-\xff]*$/;
 
-/** Whoever can publish must not speak for us. Some servers read `_` in a name as `-`. */
+/**
+ * The headers that a publisher must not set, because Cladding sets them. Some servers read `_` in a name as
+ * `-`.
+ */
 const RESERVED_NAME = /^(host|expect|content.length|forwarded|x.forwarded.+|x.fission.+)$/;
 
-/** Servers refuse a request with 16 KiB of headers, or with a hundred of them, and the router adds its own. */
+/** Servers reject a request with 16 KiB of headers or 100 headers, and the router adds headers of its own. */
 const HEADER_LIMITS = { bytes: 8 * KIB, names: 64 };
 
-/** A message's header is left out if HTTP cannot carry it, since the message could never be delivered. */
+/**
+ * Returns the request headers for a message. A header that is invalid in HTTP is dropped, or the message
+ * could never be delivered.
+ */
 export function requestHeaders(given: Header[], spec: QueueTrigger["spec"]): Record<string, string> {
   const headers = new Map<string, string>();
   let bytesLeft = HEADER_LIMITS.bytes;
@@ -33,13 +40,16 @@ export function requestHeaders(given: Header[], spec: QueueTrigger["spec"]): Rec
   return Object.fromEntries(headers);
 }
 
-/** The field of the spec, if any, that no call could carry as a header. */
+/** Returns the name of a spec field whose value is not valid in an HTTP header, if there is one. */
 export function unsendableField(spec: QueueTrigger["spec"]): string | undefined {
   const fields = ["topic", "respTopic", "errorTopic", "contentType"] as const;
   return fields.find((field) => !VALUE.test(spec[field] ?? ""));
 }
 
-/** A broker's header names are case sensitive, and Fission's consumers expect `Content-Type`. */
+/**
+ * Returns the message headers for a response. Brokers' header names are case sensitive, and Fission's users
+ * expect `Content-Type`.
+ */
 export function replyHeaders(headers: IncomingHttpHeaders): Header[] {
   return Object.entries(headers).flatMap(([name, values = []]) =>
     HOP_BY_HOP.has(name) ? [] : [values].flat().map((value): Header => [canonicalCase(name), value]),

@@ -1,15 +1,25 @@
-/** The fields of a MessageQueueTrigger that the API server accepts and that its `mqtkind` does not read. */
+/**
+ * Lists the fields of a MessageQueueTrigger that the API server accepts but that have no effect for its
+ * `mqtkind`.
+ */
+
 import type { QueueTrigger } from "../../api/kinds.ts";
 import { DEFAULT_SCALING, isBrokerType } from "../../api/queues.ts";
 import { SETTINGS } from "./config.ts";
 
-/** An admission policy refuses the rest of what a connector does not take from `podspec`. */
+/**
+ * Returns the fields that a KEDA connector ignores. An admission policy rejects the other unsupported parts
+ * of `podspec`.
+ */
 export function ignoredByConnector({ metadata, spec }: QueueTrigger): string[] {
   const others = spec.podspec?.containers?.filter(({ name }) => name !== metadata?.name) ?? [];
   return others.map(({ name }) => `podspec.containers[${name}]`);
 }
 
-/** `isInherited` means that its settings are as Fission left them, which never read them. */
+/**
+ * Returns the fields that the built-in consumer ignores. Fission never read `metadata` and `secret`, so they
+ * are ignored while they are unchanged since the takeover.
+ */
 export function ignoredByBuiltIn({ spec }: QueueTrigger, isUnchangedSinceTakeover: boolean): string[] {
   const { messageQueueType: type, metadata = {}, podspec = {}, secret } = spec;
   const scaling = Object.entries(DEFAULT_SCALING).flatMap(([field, defaultValue]) =>

@@ -1,13 +1,15 @@
+/** The Prometheus metrics of the built-in consumers, with the names that Fission uses. */
+
 import type { Metrics } from "../../base/metrics.ts";
 import type { Ref } from "../../kube/objects.ts";
 import type { MessageHandler } from "./deliver.ts";
 
 export interface ConsumerMetrics {
   isSubscribed: boolean;
-  /** Wraps the handler of a subscription's messages. */
+  /** Returns a handler that counts the messages that it passes to `handleMessage`. */
   wrap(handleMessage: MessageHandler): MessageHandler;
   setLag: (partition: number, messages: number) => void;
-  /** Its series go with it. */
+  /** Removes the trigger's time series. */
   close(): void;
 }
 
@@ -15,16 +17,15 @@ interface ConsumerCounts {
   trigger: Ref;
   count: number;
   topic: string;
-  /** By partition. */
+  /** The unacknowledged messages, by partition. */
   lag: Map<number, number>;
 }
 
-/** A tenant's broker chooses how many there are. */
+/** Limits the number of time series, because the tenant's broker decides how many partitions there are. */
 const MAX_PARTITIONS_REPORTED = 256;
 
 const labelsOf = ({ namespace, name }: Ref) => ({ trigger_namespace: namespace, trigger_name: name });
 
-/** The metrics of the built-in consumers, under Fission's names. */
 export class QueueMetrics {
   readonly #counts = new Map<ConsumerMetrics, ConsumerCounts>();
   #inProcess = 0;

@@ -1,3 +1,8 @@
+/**
+ * Serves MessageQueueTriggers. It passes each one to KEDA or to the built-in consumer, depending on
+ * `mqtkind`.
+ */
+
 import { QueueTriggers, type QueueTrigger } from "../../api/kinds.ts";
 import type { TriggerSource } from "../source.ts";
 import type { BuiltInConsumers } from "./consumers.ts";

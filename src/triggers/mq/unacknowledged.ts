@@ -1,14 +1,19 @@
+/**
+ * Remembers the result of each message until the broker has its acknowledgement. If the connection fails
+ * before that, the broker delivers the message again, and the stored result is used without calling the
+ * function again.
+ */
+
 import { MIB } from "../../base/streams.ts";
 import type { AckDecision } from "./worker/protocol.ts";
 import type { MessageHandler } from "./deliver.ts";
 
-/** Past either, the oldest is forgotten. Some are never acknowledged here, as when a partition goes to another member. */
+/**
+ * Above either limit, the oldest result is dropped. A message is never acknowledged here if its partition
+ * moves to another consumer.
+ */
 const CACHE_LIMITS = { messages: 256, bytes: 8 * MIB };
 
-/**
- * The results of one trigger's messages that the broker has yet to acknowledge. If the connection fails first, the
- * broker delivers the message again, and it gets the same result without another call.
- */
 export class Unacknowledged {
   readonly #decisions = new Map<string, AckDecision>();
   #bytes = 0;

@@ -1,10 +1,15 @@
+/**
+ * Records in a Lease the time up to which timer ticks have been claimed, so that each tick fires at most
+ * once.
+ */
+
 import { TICKS_LEASE } from "../../api/names.ts";
 import { Leases } from "../../kube/kinds.ts";
 import type { Context } from "../../component/context.ts";
 
 /**
- * Claims the ticks of all timers up to `until`, and gives the time up to which they had been claimed before, if ever.
- * The write is conditional, so two replicas that both believe that they lead cannot both have a tick.
+ * Claims the ticks of all timers up to `until`. Returns the time of the previous claim, if there was one. The
+ * write is conditional, so two replicas that both act as the leader cannot claim the same tick.
  */
 export async function claimTicks(
   { kube, controlPlane }: Pick<Context, "kube" | "controlPlane">,

@@ -7,7 +7,7 @@ import type { InvokeOutcome, InvokeRequest } from "../../invoke/request.ts";
 import { runAttempts, type RetryOptions } from "../../invoke/retry.ts";
 import { TimerScheduler } from "./scheduler.ts";
 
-// Vitest's clock does not reach this module by itself.
+// Vitest's fake timers do not cover this module.
 vi.mock("node:timers/promises", () => ({
   setTimeout: (ms: number, _: unknown, { signal }: { signal?: AbortSignal }) =>
     new Promise((resolve) => {

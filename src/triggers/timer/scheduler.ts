@@ -1,3 +1,5 @@
+/** Serves TimeTriggers: it calls each trigger's function on its cron schedule. */
+
 import { parseSchedule, type Schedule } from "../../api/cron/schedule.ts";
 import { TimeTriggers, type TimeTrigger } from "../../api/kinds.ts";
 import { HTTP_METHODS } from "../../api/names.ts";
@@ -17,7 +19,7 @@ interface Timer {
   run: TriggerRun<TimeTrigger>;
   schedule: Schedule;
   createdAt: number;
-  /** Absent until the clock has seen it. */
+  /** The time of the next tick. It is absent until the scheduler first processes this timer. */
   next?: number;
 }
 
@@ -28,7 +30,7 @@ export interface TimerOptions {
   claim: (until: number) => Promise<number | undefined>;
 }
 
-/** A tick that cannot be delivered is given up when the next is due, but not before the first of these or after the second. */
+/** A tick that cannot be delivered is given up when the next tick is due, but within these bounds. */
 const TICK_TIMEOUT_MS = { min: MINUTE, max: 10 * MINUTE };
 
 /** A tick that may have reached the function is never sent again. */
@@ -36,13 +38,13 @@ const RETRY_POLICY: RetryPolicy = { retryUntilDelivered: true };
 
 const METHODS: string[] = HTTP_METHODS.filter((method) => method !== "CONNECT");
 
-/** One clock for all TimeTriggers. It costs the API server one write for each second that has a tick, however many. */
+/** One scheduler for all TimeTriggers. It writes to the API server once in each second that has any ticks. */
 export class TimerScheduler implements TriggerSource<TimeTrigger> {
   readonly kind = TimeTriggers;
   readonly condition = { type: "Scheduled", failureReason: "InvalidCron" };
   readonly #options: TimerOptions;
   readonly #timers = new Set<Timer>();
-  /** One trigger's calls never overlap. */
+  /** Keeps the invocations of one trigger from overlapping. */
   readonly #mutex = new KeyedLimiter(1);
   readonly #inFlight = new Set<Promise<void>>();
 
@@ -68,8 +70,9 @@ export class TimerScheduler implements TriggerSource<TimeTrigger> {
   }
 
   /**
-   * Runs the clock, and resolves once the ticks that it claimed have been delivered. It first makes up those that no
-   * leader has claimed. `inheritedAt` is when Fission's timer, which claims none, was last running.
+   * Fires ticks until leadership ends, and resolves when the claimed ticks have been delivered. It first
+   * fires the ticks that no leader has claimed. `fissionTimerSeenAt` is the last time that Fission's timer,
+   * which claims no ticks, was running.
    */
   async onStartedLeading(leaderSignal: AbortSignal, fissionTimerSeenAt = 0): Promise<void> {
     const startedAt = wholeSecond(Date.now());
@@ -120,7 +123,7 @@ export class TimerScheduler implements TriggerSource<TimeTrigger> {
     const scheduled = timestamp(new Date(tick));
     const stop = linkedAbortController();
     const expiry = setTimeout(() => stop.abort(), Math.max(deadline - Date.now(), 0));
-    // The end of a term takes back no claim. A change to the trigger does.
+    // A claimed tick is still delivered after leadership ends, but not after the trigger has changed.
     const detach = onAbort(run.signal, () => run.signal.reason === leaderSignal.reason || stop.abort());
     if (Date.now() > deadline) run.log.warn("skipped a tick that is too late", { scheduled });
     else if (!stop.signal.aborted) {

@@ -1,9 +1,13 @@
+/** Turns the errors of the broker clients into messages for a trigger's condition. */
+
 import { messageOf } from "../../../base/errors.ts";
 
 const CONNECTION_CLOSED =
   "The broker closes the connection. If it is up, check tls, sasl and the client certificate.";
 
-/** The clients wrap what happened in errors that say only that something has, so the innermost are given. */
+/**
+ * Returns the messages of the three innermost causes. The clients wrap errors in outer ones that say little.
+ */
 export function describeError(error: unknown): string {
   const text = [...new Set(chainOf(error).slice(-3))].map((each) => each.replace(/\.?$/, ".")).join(" ");
   return text === "Connection closed." ? CONNECTION_CLOSED : text;

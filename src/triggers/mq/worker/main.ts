@@ -1,4 +1,5 @@
-/** The thread that holds one tenant's connections to brokers. See ../threads.ts. */
+/** The entry point of the worker thread that holds one tenant's broker connections. See ../worker-pool.ts. */
+
 import { getHeapStatistics } from "node:v8";
 import { parentPort } from "node:worker_threads";
 import { formatBytes, MIB } from "../../../base/streams.ts";
@@ -16,7 +17,7 @@ import { describeError } from "./errors.ts";
 import { correctServerNames } from "./server-names.ts";
 import { guardSockets, withSockets, type DialAuthorizer } from "./sockets.ts";
 
-/** Buffers lie outside the heap, and so outside its limit. */
+/** Buffers are outside the heap, so the thread's heap limit does not cover them. */
 const MAX_BUFFER_BYTES = 256 * MIB;
 
 async function consume(subscription: Subscription, context: ConsumerContext): Promise<void> {
@@ -51,7 +52,7 @@ function subscribe({ subscription, port }: SubscribeMessage): void {
     handle: (message) =>
       new Promise((resolve) => {
         pendingAcks.set(++lastId, resolve);
-        // A view would take along all of the buffer that it was cut from.
+        // The body is copied, because posting a view would copy the whole buffer behind it.
         send({ type: "message", id: lastId, message: { ...message, body: new Uint8Array(message.body) } });
       }),
     responseTooLarge: (position) =>

@@ -1,4 +1,5 @@
-/** What passes between the component and the thread that talks to a tenant's brokers. All of it is plain data. */
+/** The types that the main thread and a tenant's worker thread exchange. The messages are plain data. */
+
 import type { MessagePort } from "node:worker_threads";
 import { SECOND } from "../../../base/time.ts";
 
@@ -13,12 +14,14 @@ export interface TlsOptions {
 interface SubscriptionBase {
   servers: string[];
   topic: string;
-  /** Kafka's consumer group, or JetStream's durable consumer. The broker keeps the position under this name. */
+  /**
+   * Kafka's consumer group, or JetStream's durable consumer. The broker stores the position under this name.
+   */
   group: string;
-  /** Where to begin if the broker has no position, in milliseconds since 1970. 0 is the oldest message. */
+  /** Where to start if the broker has no position, in milliseconds since 1970. 0 means the oldest message. */
   since: number;
   tls?: TlsOptions;
-  /** The servers are the install's own, which may be anywhere. */
+  /** Whether the servers are the installation's shared brokers, whose addresses are not checked. */
   isOnSharedBrokers?: boolean;
 }
 
@@ -30,7 +33,7 @@ export interface KafkaSubscription extends SubscriptionBase {
 export interface NatsSubscription extends SubscriptionBase {
   type: "nats-jetstream";
   stream?: string;
-  /** The user named the consumer, so its settings are not ours to change. */
+  /** Whether the user named the consumer. If so, Cladding does not change the consumer's settings. */
   isNamed: boolean;
   concurrency: number;
   login: { user?: string; pass?: string; token?: string; creds?: string };
@@ -41,42 +44,50 @@ export type Subscription = KafkaSubscription | NatsSubscription;
 export type Header = [name: string, value: string];
 
 export interface Message {
-  /** The same each time that it is delivered. Unlike its position, it is not reused when a topic is made anew. */
+  /**
+   * Identifies the message across redeliveries. Unlike `position`, it is not reused when a topic is created
+   * again.
+   */
   id: string;
-  /** Where the broker has it: `PARTITION/OFFSET`, or `STREAM/SEQUENCE`. */
+  /** The message's place in the broker: `PARTITION/OFFSET` or `STREAM/SEQUENCE`. */
   position: string;
-  /** A character of a value stands for one byte, as in Node's HTTP. */
+  /** Each character of a value is one byte (Latin-1), as in Node's HTTP headers. */
   headers: Header[];
   body: Uint8Array;
 }
 
 export interface Reply extends Pick<Message, "headers" | "body"> {
   topic: string;
-  /** It is the function's answer, and not an error. */
+  /** Whether this is the function's response, and not a message for the error topic. */
   isResponse?: boolean;
 }
 
-/** An unsettled message is delivered again. A settled one is acknowledged, once the broker has its reply. */
+/**
+ * Whether to acknowledge a message. The reply is published first. A message that is not acknowledged is
+ * delivered again.
+ */
 export type AckDecision = { ack: false } | { ack: true; reply?: Reply };
 
-/** What a consumer works for. */
+/** The signals and callbacks that a Kafka or NATS consumer is given. */
 export interface ConsumerContext {
-  /** Asks it to take no more messages, to finish with those that it has handed over, and to return. */
+  /** Aborts when the consumer must take no more messages, finish those in flight, and return. */
   signal: AbortSignal;
-  /** Asks it to wait no longer for the broker to acknowledge those. */
+  /** Aborts when the consumer must stop waiting for the broker to confirm its acknowledgements. */
   forceStop: AbortSignal;
   handle: (message: Message) => Promise<AckDecision>;
-  /** Says that the function's answer is too large for the broker, and gives the error to publish in its place. */
+  /**
+   * Reports that the function's response is too large for the broker. Returns the error to publish instead.
+   */
   responseTooLarge: (position: string) => Promise<Reply | undefined>;
-  /** Says that the broker will not deliver this message again. */
+  /** Reports that the broker will not deliver this message again. */
   acknowledged: (messageId: string) => void;
-  /** Says how many of a partition's messages have yet to be acknowledged. */
+  /** Reports how many of a partition's messages are not acknowledged yet. */
   lag: (partition: number, messages: number) => void;
-  /** Says what holds the consumer up, or with no argument, that nothing does. */
+  /** Reports why the consumer is blocked. Without an argument, it reports that the consumer is working. */
   report: (problem?: string) => void;
 }
 
-/** How often a consumer asks the broker for its lag while a call is under way. */
+/** How often a consumer asks the broker for its lag while an invocation is in flight. */
 export const LAG_INTERVAL_MS = 5 * SECOND;
 
 export interface Destination {
@@ -84,17 +95,17 @@ export interface Destination {
   port: number;
 }
 
-/** A connection that a client is about to make. `addresses` are what its host has resolved to. */
+/** A connection that a client is about to open. `addresses` are the IP addresses of its host. */
 export interface Dial {
   host: string;
   port: number;
   addresses: string[];
 }
 
-/** Where to connect, or why the connection fails. */
+/** The destinations to connect to, or the error message with which the connection fails. */
 export type DialDecision = Destination[] | string;
 
-/** Each subscription has a channel of its own. */
+/** Starts a subscription in the worker. Each subscription has its own channel. */
 export interface SubscribeMessage {
   subscription: Subscription;
   port: MessagePort;

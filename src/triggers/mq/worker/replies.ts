@@ -1,8 +1,13 @@
+/** Publishes messages to a trigger's response topic and error topic. */
+
 import { backoff, SECOND, sleepOrAbort } from "../../../base/time.ts";
 import type { ConsumerContext, Reply } from "./protocol.ts";
 import { describeError } from "./errors.ts";
 
-/** Says whether the broker had the reply to the message at `position` before the subscription ended. */
+/**
+ * Publishes the reply to the message at `position`. Returns false if the subscription stopped before the
+ * broker accepted it.
+ */
 export type Publish = (reply: Reply, position: string) => Promise<boolean>;
 
 interface Broker {
@@ -11,8 +16,9 @@ interface Broker {
 }
 
 /**
- * Tries until the broker has a reply, since to give up would be to lose it. An answer that is too large for the broker
- * would hold up every later message for ever, so an error takes its place.
+ * Returns a publisher that retries until the broker accepts the reply, because the reply would otherwise be
+ * lost. A response that is too large for the broker would block all later messages, so an error is published
+ * instead.
  */
 export function publisherWithRetry(
   broker: Broker,

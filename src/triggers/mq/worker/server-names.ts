@@ -1,3 +1,5 @@
+/** Corrects the TLS server names that the Kafka and NATS clients use for a broker with an IP address. */
+
 import { syncBuiltinESMExports } from "node:module";
 import { isIP } from "node:net";
 import tls, { type ConnectionOptions } from "node:tls";
@@ -5,9 +7,12 @@ import { isRecord } from "../../../base/data.ts";
 import { dialledHost } from "./sockets.ts";
 
 /**
- * Has this thread's TLS connections check a broker that is known by its IP address against that address. Kafka's client
- * gives the address as the server name, which TLS forbids and Node 26 refuses. NATS's gives neither a name nor a host,
- * and Node then checks the certificate against `localhost`. Neither has an option that applies to each connection.
+ * Patches this thread's `tls.connect`, so that the certificate of such a broker is checked against its IP
+ * address.
+ *
+ * The Kafka client sends the address as the server name, which TLS forbids and Node 26 rejects. The NATS
+ * client gives no name and no host, so Node checks the certificate against `localhost`. Neither client has an
+ * option that applies to each connection.
  */
 export function correctServerNames(): void {
   const connect = tls.connect as (...given: unknown[]) => tls.TLSSocket;

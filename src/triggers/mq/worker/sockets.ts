@@ -1,7 +1,9 @@
 /**
- * Every connection of this thread waits for the component's permission, and goes to the address that was permitted.
- * Neither client has an option for that, and both dial servers that a broker names later.
+ * Makes every connection of this thread wait for the main thread's permission, and connect only to the
+ * permitted address. Neither client has an option for this, and both connect to servers that a broker
+ * advertises later.
  */
+
 import { AsyncLocalStorage } from "node:async_hooks";
 import { lookup } from "node:dns/promises";
 import { isIP, Socket, type LookupFunction, type TcpSocketConnectOpts } from "node:net";
@@ -21,12 +23,18 @@ const scopes = new AsyncLocalStorage<SocketScope>();
 
 const hosts = new WeakMap<object, string>();
 
-/** The host that a client asked for, which may not be the address that it was connected to. */
+/**
+ * Returns the host that a client asked for, which may differ from the address that the socket is connected
+ * to.
+ */
 export function dialledHost(socket: object): string | undefined {
   return hosts.get(socket);
 }
 
-/** Runs one subscription, and then closes what it has left open, as NATS's client does when a server never greets. */
+/**
+ * Runs one subscription, and then closes the sockets that it left open. The NATS client leaves one if a
+ * server sends no greeting.
+ */
 export async function withSockets(permit: DialAuthorizer, work: () => Promise<void>): Promise<void> {
   const scope = { permit, sockets: new Set<Socket>(), hasEnded: false };
   try {
@@ -37,14 +45,17 @@ export async function withSockets(permit: DialAuthorizer, work: () => Promise<vo
   }
 }
 
-/** A thread has its own copy of `node:net`, so this changes nothing for the rest of the process. */
+/**
+ * Patches `Socket.connect`. A thread has its own copy of `node:net`, so the rest of the process is not
+ * affected.
+ */
 export function guardSockets(): void {
   const prototype = Socket.prototype as { connect: (this: Socket, ...given: Arguments) => Socket };
   const { connect } = prototype;
   prototype.connect = function (...given) {
     // `net.connect` passes its arguments as one array, and `tls.connect` passes them as they are.
     const [options, onConnect] = Array.isArray(given[0]) ? (given[0] as unknown as Arguments) : given;
-    // Writes then wait for the connection.
+    // This makes writes wait until the socket is connected.
     Object.assign(this, { connecting: true });
     permittedOptions(this, options)
       .then((checked) => this.destroyed || connect.call(this, checked, onConnect))
@@ -75,7 +86,7 @@ async function permittedOptions(
     .map(({ address }) => ({ address, family: isIP(address) }));
   const lookupPermitted: LookupFunction = (_, { all }, done) =>
     all ? done(null, found) : done(null, first.address, isIP(first.address));
-  // A name stays, because TLS checks the certificate against it.
+  // A host name is kept, because TLS checks the certificate against it.
   return {
     host: isIP(host) ? first.address : host,
     port: first.port,

@@ -1,3 +1,5 @@
+/** Creates and closes the Kafka clients of one subscription. */
+
 import zlib from "node:zlib";
 import {
   compressionsAlgorithms,
@@ -11,7 +13,7 @@ import { MIB } from "../../../../base/streams.ts";
 import { SECOND, sleepOrAbort } from "../../../../base/time.ts";
 import { asBuffer, type KafkaSubscription, type Reply } from "../protocol.ts";
 
-// These two can inflate a small batch to gigabytes, in one step that nothing could interrupt.
+// gzip and zstd can expand a small batch to gigabytes in one synchronous call, so their output is limited.
 const DECOMPRESS_LIMIT = { maxOutputLength: 64 * MIB };
 const bytesOf = (data: Buffer | { buffer: Buffer }) => (Buffer.isBuffer(data) ? data : data.buffer);
 const { zstdDecompressSync } = zlib as { zstdDecompressSync?: typeof zlib.gunzipSync };
@@ -23,10 +25,13 @@ if (zstdDecompressSync)
     decompressSync: (data: Buffer) => zstdDecompressSync(bytesOf(data), DECOMPRESS_LIMIT),
   });
 
-/** A broker answers one request at a time on a connection, so a fetch that waits would hold up heartbeats and commits. */
+/**
+ * Has separate clients for group membership and for fetches. A broker handles one request at a time on a
+ * connection, so a waiting fetch would delay heartbeats and commits.
+ */
 export class KafkaClients {
   readonly member: Consumer;
-  /** It never joins the group. */
+  /** Fetches messages. It never joins the group. */
   readonly reader: Consumer;
   readonly #producer: Producer;
 
@@ -37,7 +42,7 @@ export class KafkaClients {
       tls,
       tlsServerName: true,
       sasl,
-      // As Fission does. The broker decides whether it will.
+      // Fission asks for this too. The broker decides whether it creates the topic.
       autocreateTopics: true,
       retries: 3,
       retryDelay: SECOND / 4,
@@ -47,7 +52,8 @@ export class KafkaClients {
       heartbeatInterval: 2 * SECOND,
       rebalanceTimeout: 20 * SECOND,
     };
-    // With retries, each commit that meets a rebalance joins again and so begins the next. Heartbeats alone should.
+    // With retries, a commit during a rebalance would rejoin the group and start another rebalance. Only
+    // heartbeats may rejoin.
     this.member = new Consumer({ ...common, ...membership, groupId: group, retries: 0 });
     this.reader = new Consumer({ ...common, groupId: group });
     this.#producer = new Producer(common);
@@ -56,7 +62,7 @@ export class KafkaClients {
       consumer.on("error", onFailure);
     }
     this.#producer.on("error", onFailure);
-    // The client would go on asking a coordinator that has moved.
+    // Otherwise the client would keep sending heartbeats to a broker that is no longer the coordinator.
     this.member.on("consumer:heartbeat:error", ({ error }) => onFailure(error));
   }
 
@@ -71,7 +77,10 @@ export class KafkaClients {
     }
   }
 
-  /** Leaves the group if the broker answers, so that a successor need not wait for our session to run out. */
+  /**
+   * Closes the clients. It leaves the group if the broker responds, so that the next consumer need not wait
+   * for the session timeout.
+   */
   async close(): Promise<void> {
     const clients = [this.member, this.reader, this.#producer];
     const closing = clients.map((client) => new Promise((resolve) => client.close(true, resolve)));
@@ -80,7 +89,7 @@ export class KafkaClients {
   }
 }
 
-/** Whether a broker has answered with one of these codes of Kafka's protocol. */
+/** Returns whether the error contains one of these Kafka protocol error codes. */
 export function hasErrorCode(error: unknown, ...codes: string[]): boolean {
   if (!(error instanceof GenericError || error instanceof MultipleErrors)) return false;
   const known: { findBy(property: string, value: unknown): unknown } = error;

@@ -1,3 +1,5 @@
+/** Consumes a Kafka topic as a member of a consumer group. */
+
 import { FetchIsolationLevels, IS_CONTROL, type RecordsBatch } from "@platformatic/kafka";
 import { groupBy } from "../../../../base/data.ts";
 import { silentLogger } from "../../../../base/log.ts";
@@ -17,13 +19,19 @@ import { publisherWithRetry, type Publish } from "../replies.ts";
 
 const FETCH = { bytes: MIB, bytesPerPartition: 128 * KIB };
 
-/** Nothing more is fetched while this much waits for the function. */
+/** Fetching pauses while this many bytes are waiting for the function. */
 const MAX_FETCHED_BYTES = 4 * MIB;
 
-/** How long a broker may hold a fetch back. A partition that becomes free has to wait for the next. */
+/**
+ * How long a broker may wait for messages before it answers a fetch. A partition that becomes free waits for
+ * the next fetch.
+ */
 const WAIT_MS = { idle: SECOND, busy: SECOND / 10 };
 
-/** Failed rounds in a row that are put down to a change among the brokers. Calls go on through them. */
+/**
+ * How many fetch rounds in a row may fail, as during a leader change, before the subscription fails.
+ * Invocations continue meanwhile.
+ */
 const MAX_TRANSIENT_FAILURES = 4;
 
 export async function consumeKafka(subscription: KafkaSubscription, context: ConsumerContext): Promise<void> {
@@ -31,8 +39,9 @@ export async function consumeKafka(subscription: KafkaSubscription, context: Con
 }
 
 /**
- * Delivers each partition in order, and the partitions side by side. It fetches for itself, because in the client's own
- * stream one slow partition holds up the rest. Heartbeats go on however long a call takes.
+ * Delivers the messages of each partition in order, and different partitions concurrently. It sends its own
+ * fetch requests, because in the client's stream one slow partition blocks the others. Heartbeats continue
+ * during a long invocation.
  */
 class GroupMember {
   readonly #subscription: KafkaSubscription;
@@ -41,14 +50,20 @@ class GroupMember {
   readonly #publish: Publish;
   /** Aborts with the first failure. */
   readonly #failed = linkedAbortController();
-  /** Aborts with that too, and when we are asked to stop. */
+  /** Aborts with the first failure, or when the subscription is stopped. */
   readonly #stopping: AbortController;
-  /** The next offset of each partition. Another member may have moved them, so each rebalance begins a new map. */
+  /**
+   * The next offset of each partition. Each rebalance starts a new map, because another member may have moved
+   * the offsets.
+   */
   #offsets = new Map<number, bigint>();
-  /** The offset after each partition's last message, by the broker's latest word. */
+  /** The offset after each partition's last message, as the broker last reported it. */
   readonly #endOffsets = new Map<number, bigint>();
   readonly #busy = new Map<number, { bytes: number; offsets: Map<number, bigint>; done: Promise<void> }>();
-  /** A broker fills its answer in the order asked, so the partition that has waited longest is asked for first. */
+  /**
+   * A broker fills its response in the order of the request, so the partition that has waited longest is
+   * requested first.
+   */
   readonly #lastFetchedAt = new Map<number, number>();
   #partitionCount?: number;
   #hasStarted = false;
@@ -91,7 +106,7 @@ class GroupMember {
 
   async #fetchLoop(): Promise<void> {
     const { member, reader } = this.#clients;
-    // Brokers that cannot be reached at all are reported at once.
+    // This request has no retry loop around it, so that unreachable brokers are reported at once.
     await reader.metadata({ topics: [this.#subscription.topic] });
     for (let failures = 0; !this.#stopping.signal.aborted;) {
       try {
@@ -99,7 +114,7 @@ class GroupMember {
         failures = 0;
       } catch (error) {
         if (++failures > MAX_TRANSIENT_FAILURES) throw error;
-        // A partition may have another leader, or have dropped the messages at our offset.
+        // A partition may have a new leader, or may have deleted the messages at the current offset.
         for (const client of [member, reader]) client.clearMetadata();
         for (const partition of this.#freePartitions()) this.#offsets.delete(partition);
         await sleepOrAbort(backoff(failures, SECOND / 4, SECOND), this.#stopping.signal);
@@ -107,7 +122,10 @@ class GroupMember {
     }
   }
 
-  /** Fetches bring a partition's end, but a partition whose function is stuck is not fetched. */
+  /**
+   * Updates the lag. A fetch also returns the end offset, but a partition is not fetched while its function
+   * is stuck.
+   */
   async #pollLag(): Promise<void> {
     if (this.#busy.size === 0) return;
     const ends = await endOffsets(this.#clients.reader, this.#subscription.topic);
@@ -120,13 +138,13 @@ class GroupMember {
     if (next !== undefined) this.#context.lag(partition, Math.max(Number(end - next), 0));
   }
 
-  /** One fetch for each partition that has nothing waiting. */
+  /** Fetches once for each partition that has no messages waiting for the function. */
   async #fetchRound(): Promise<void> {
     const { member, reader } = this.#clients;
     const { topic } = this.#subscription;
     const topicMetadata = (await reader.metadata({ topics: [topic] })).topics.get(topic);
     if (!topicMetadata) throw new Error(`There is no topic ${topic}.`);
-    // Only a rebalance hands out partitions that have been added.
+    // New partitions are assigned only in a rebalance.
     if (topicMetadata.partitionsCount !== this.#partitionCount) {
       member.clearMetadata();
       await member.joinGroup({});
@@ -145,7 +163,7 @@ class GroupMember {
     const maxWaitTime = this.#busy.size === 0 ? WAIT_MS.idle / byLeader.size : WAIT_MS.busy;
     const request = { topicId: topicMetadata.id, offsets, maxWaitTime: Math.ceil(maxWaitTime) };
     const fetches = [...byLeader].map(([node, partitions]) => this.#fetch({ ...request, node, partitions }));
-    // All are waited for, or the next round could ask for a partition twice.
+    // All fetches must end first, or the next round could request a partition twice.
     for (const result of await Promise.allSettled(fetches))
       if (result.status === "rejected") throw result.reason;
     if (free.length === 0)

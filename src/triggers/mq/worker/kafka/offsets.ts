@@ -1,10 +1,12 @@
+/** Reads and commits the offsets of a Kafka consumer group. */
+
 import { FetchIsolationLevels, ListOffsetTimestamps, type Consumer } from "@platformatic/kafka";
 import { withRetry } from "../../../../base/http-client.ts";
 import { SECOND } from "../../../../base/time.ts";
 import type { KafkaSubscription } from "../protocol.ts";
 import { hasErrorCode } from "./clients.ts";
 
-/** One that crosses a rebalance is sent again, as the member that we are after it. */
+/** Commits offsets. A commit that fails because of a rebalance is retried with the new group generation. */
 export function commit(member: Consumer, topic: string, given: [partition: number, offset: bigint][]) {
   const offsets = given.map(([partition, offset]) => ({ topic, partition, offset, leaderEpoch: -1 }));
   return withRetry(() => member.commit({ offsets }), { retryForMs: 30 * SECOND, isRetryable: isRebalance });
@@ -14,14 +16,17 @@ function isRebalance(error: unknown): boolean {
   return hasErrorCode(error, "REBALANCE_IN_PROGRESS", "ILLEGAL_GENERATION", "UNKNOWN_MEMBER_ID");
 }
 
-/** The offset that the next message of each partition will get, indexed by partition. */
+/** Returns the offset that the next message of each partition will get, indexed by partition. */
 export async function endOffsets(client: Consumer, topic: string): Promise<bigint[]> {
   const query = { topics: [topic], timestamp: ListOffsetTimestamps.LATEST };
   const found = await client.listOffsets({ ...query, isolationLevel: FetchIsolationLevels.READ_UNCOMMITTED });
   return found.get(topic) ?? [];
 }
 
-/** Where the group goes on in each partition. A new position is committed at once, so that no restart moves it. */
+/**
+ * Returns the offset at which the group continues in each partition. A new offset is committed at once, so
+ * that a restart does not change it.
+ */
 export async function startingOffsets(
   member: Consumer,
   { topic, since }: KafkaSubscription,
@@ -34,13 +39,14 @@ export async function startingOffsets(
     ).get(topic);
   };
   const committed = (await member.listCommittedOffsets({ topics: [{ topic, partitions }] })).get(topic);
-  // The end comes before the search by time, so that a message that arrives between them is not passed over.
+  // The end offset is read before the search by time, so that a message that arrives between the two is not
+  // skipped.
   const [oldest, end] = [await at(ListOffsetTimestamps.EARLIEST), await at(ListOffsetTimestamps.LATEST)];
   const fresh = since === 0 ? oldest : await at(BigInt(since));
 
   const offsets = partitions.map((partition): [number, bigint] => {
     const of = (list: bigint[] | undefined) => list?.[partition] ?? -1n;
-    // One beyond the end is from a topic that has been made anew.
+    // A committed offset beyond the end means that the topic has been deleted and created again.
     if (of(committed) < 0n || of(committed) > of(end))
       return [partition, of(fresh) < 0n ? of(end) : of(fresh)];
     return [partition, of(committed) < of(oldest) ? of(oldest) : of(committed)];

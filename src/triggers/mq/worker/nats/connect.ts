@@ -1,3 +1,5 @@
+/** Opens the NATS connection of one subscription. */
+
 import { connect, credsAuthenticator, type NatsConnection } from "@nats-io/transport-node";
 import { SECOND } from "../../../../base/time.ts";
 import type { NatsSubscription } from "../protocol.ts";
@@ -16,7 +18,8 @@ export async function dial({
       name: "cladding",
       timeout: 5 * SECOND,
       pingInterval: 10 * SECOND,
-      // The supervisor starts us again, with the Secret as it is by then, and says why on the trigger.
+      // The supervisor restarts the subscription with the current Secret, and reports the error on the
+      // trigger.
       reconnect: false,
     });
   } catch (cause) {

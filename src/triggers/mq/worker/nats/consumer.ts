@@ -1,3 +1,5 @@
+/** Consumes a NATS JetStream subject with a durable pull consumer. */
+
 import {
   AckPolicy,
   DeliverPolicy,
@@ -25,12 +27,15 @@ import {
 import { dial } from "./connect.ts";
 import { publisherWithRetry } from "../replies.ts";
 
-/** How soon a message comes again when we have been killed. During a call, we keep asking for more time. */
+/**
+ * How soon the server redelivers a message if this process is killed. The time is extended while an
+ * invocation runs.
+ */
 const ACK_WAIT_MS = 10 * SECOND;
 
 const PULL_MS = 10 * SECOND;
 
-/** JetStream's codes for a message over the stream's `max_msg_size`, and for headers over 64 KiB. */
+/** JetStream's error codes for a message over the stream's `max_msg_size`, and for headers over 64 KiB. */
 const TOO_LARGE = [10054, 10097];
 
 export async function consumeNats(subscription: NatsSubscription, context: ConsumerContext): Promise<void> {
@@ -54,7 +59,10 @@ export async function consumeNats(subscription: NatsSubscription, context: Consu
   }
 }
 
-/** It asks for a message only when the function could take one, so none waits here. */
+/**
+ * Pulls and delivers messages. It pulls one only when it can invoke the function, so no message waits in
+ * memory.
+ */
 async function pullMessages(
   connection: NatsConnection,
   subscription: NatsSubscription,
@@ -69,11 +77,14 @@ async function pullMessages(
   const ackWaitMs = millis(info.config.ack_wait ?? nanos(ACK_WAIT_MS));
   context.report();
 
-  /** How many messages the server has yet to hand out, by its latest word. */
+  /** How many messages the server has not delivered yet, as it last reported. */
   let pending = info.num_pending;
   const reportLag = () => context.lag(0, pending + inFlight.size);
 
-  /** Messages bring that figure, but none comes while the function is stuck. */
+  /**
+   * Updates the lag. Each message also carries the pending count, but no message arrives while the function
+   * is stuck.
+   */
   async function pollLag(): Promise<void> {
     if (pending + inFlight.size > 0)
       pending = (await consumer.info().catch(() => undefined))?.num_pending ?? pending;
@@ -161,7 +172,8 @@ async function ensureConsumer(
     );
   if (isNamed) return found;
   if (config.filter_subject !== topic) {
-    // NATS 2.9 accepts a new filter for a consumer, and then delivers nothing under it.
+    // NATS 2.9 accepts a new filter on an existing consumer but then delivers nothing, so the consumer is
+    // created again.
     const { stream_seq: done } = found.num_ack_pending === 0 ? found.delivered : found.ack_floor;
     await manager.consumers.delete(stream, group);
     return add({ deliver_policy: DeliverPolicy.StartSequence, opt_start_seq: done + 1 });
@@ -178,7 +190,8 @@ function headersOf(message: JsMsg): Header[] {
 
 async function publishTo(client: JetStreamClient, reply: Reply): Promise<void> {
   const all = headers();
-  // The server obeys these. A function that echoes `Nats-Msg-Id` would have its answer dropped as a duplicate.
+  // The server acts on `Nats-` headers. If a function echoed `Nats-Msg-Id`, its response would be dropped as
+  // a duplicate.
   for (const [name, value] of reply.headers)
     if (!name.startsWith("Nats-")) all.append(name, Buffer.from(value, "latin1").toString());
   await client.publish(reply.topic, reply.body, { headers: all }).catch((error: unknown) => {
@@ -187,7 +200,10 @@ async function publishTo(client: JetStreamClient, reply: Reply): Promise<void> {
   });
 }
 
-/** For the stream, or for the server's `max_payload`, which the client checks by itself. */
+/**
+ * Returns whether a message is too large for the stream, or for the server's `max_payload`, which the client
+ * checks itself.
+ */
 function isTooLarge(error: unknown): boolean {
   if (error instanceof JetStreamApiError) return TOO_LARGE.includes(error.code);
   return messageOf(error).includes("max_payload");
