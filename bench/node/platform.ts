@@ -17,7 +17,7 @@ import { succeed, words } from "../../test/support/commands.ts";
 import { eventually } from "../../test/support/eventually.ts";
 import { inParallel, request } from "../../test/support/load.ts";
 import { apiServerCount } from "../../test/support/observe.ts";
-import type { Entrant, Sample } from "./scenario.ts";
+import type { Entrant, Sample } from "./entrant.ts";
 
 export const TENANT = "default";
 export const ANSWER = "hello world";

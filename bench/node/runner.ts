@@ -9,7 +9,8 @@ import { writeTakeoverImages } from "../../test/e2e/takeover/images.ts";
 import { OLD } from "../../test/e2e/takeover/fission-install.ts";
 import { shippedNode, shippedTini } from "../../test/support/tools.ts";
 import type { Row } from "../report.ts";
-import { rowsOf, type Contest, type Entrant, type Sample } from "./scenario.ts";
+import { rowsOf, type Contest } from "./scenario.ts";
+import type { Entrant, Sample } from "./entrant.ts";
 import type { Order, Reply } from "./worker.ts";
 
 class Worker {

@@ -1,25 +1,10 @@
 /** A benchmark in which platforms take turns, each on a real node of its own. */
 import { median, percentile, rounded, spread, type Row } from "../report.ts";
+import type { Entrant, Sample } from "./entrant.ts";
 import type { Side } from "./platform.ts";
-
-export interface Entrant {
-  name: string;
-  platform: "cladding" | "fission";
-  /** Of its chart, beyond the defaults. */
-  values?: { additionalFissionNamespaces?: string[]; tenancy?: { mode: string } };
-  /** For a contest whose entrants differ in how much they hold. */
-  size?: number;
-}
 
 export const CLADDING: Entrant = { name: "Cladding", platform: "cladding" };
 export const FISSION: Entrant = { name: "Fission", platform: "fission" };
-
-export interface Sample {
-  measure: string;
-  /** An entrant's name, or a baseline's. */
-  of: string;
-  value: number;
-}
 
 export interface Attempt {
   /** Runs while no other entrant does. It is given all entrants' last round. The first is a trial, and not reported. */

@@ -3,7 +3,8 @@ import { messageOf } from "../../src/base/errors.ts";
 import { NODE_1 } from "../../test/e2e/node/config.ts";
 import { startCluster } from "../../test/e2e/node/start.ts";
 import { CONTESTS } from "../scenarios/all.ts";
-import type { Attempt, Entrant, Sample } from "./scenario.ts";
+import type { Entrant, Sample } from "./entrant.ts";
+import type { Attempt } from "./scenario.ts";
 import { Side } from "./platform.ts";
 
 export type Order =

@@ -1,7 +1,8 @@
 import { HttpTriggers } from "../../src/api/kinds.ts";
 import { MINUTE, poll, SECOND, sleepOrAbort } from "../../src/base/time.ts";
 import { inParallel, range, request } from "../../test/support/load.ts";
-import { CLADDING, FISSION, type Contest, type Entrant } from "../node/scenario.ts";
+import type { Entrant } from "../node/entrant.ts";
+import { CLADDING, FISSION, type Contest } from "../node/scenario.ts";
 import { saturate } from "../node/loads.ts";
 import { cpuSeconds, processesOf } from "../node/processes.ts";
 import { TENANT } from "../node/platform.ts";

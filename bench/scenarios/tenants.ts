@@ -9,7 +9,8 @@ import {
 import { eventually } from "../../test/support/eventually.ts";
 import { inParallel, range } from "../../test/support/load.ts";
 import { apiServerCount } from "../../test/support/observe.ts";
-import { CLADDING, FISSION, type Contest, type Entrant } from "../node/scenario.ts";
+import type { Entrant } from "../node/entrant.ts";
+import { CLADDING, FISSION, type Contest } from "../node/scenario.ts";
 import { Onboarding } from "../onboarding.ts";
 import { timed } from "../report.ts";
 

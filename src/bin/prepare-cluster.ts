@@ -131,6 +131,9 @@ async function recordFlip(
   const flips = await openLedger({ ...installer, log, controlPlane }, TENANCY_MIGRATION_RECORDS);
   const record = await flip(installer, configuredListing(running), mode);
   await flips.write(GLOBAL_SHARD, record, installer.signal);
-  log.info("FissionTenants now decide what is served", { from: record.from, to: mode });
+  log.info("the tenancy mode has changed: FissionTenants now decide which namespaces are served", {
+    from: record.from,
+    to: mode,
+  });
   for (const difference of record.differences) log.warn(difference);
 }

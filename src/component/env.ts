@@ -54,7 +54,7 @@ export function listSetting(name: string, env = process.env): string[] {
 export function namespacesSetting(name: string, env = process.env): string[] {
   const namespaces = listSetting(name, env);
   const invalid = namespaces.find((namespace) => !isDnsLabel(namespace));
-  if (invalid) throw new UserError(`"${invalid}" in ${name} is not a namespace's name.`);
+  if (invalid) throw new UserError(`"${invalid}" in ${name} is not a valid namespace name.`);
   return namespaces;
 }
 

@@ -1,41 +1,40 @@
 /** What every component says about itself, on its health port. All of it is read-only. */
+import type { IncomingMessage } from "node:http";
 import { USAGE_REPORT_PATH } from "../api/usage-report.ts";
 import { NAMESPACE_PATH, BUDGET_USAGE_PATH, WATCH_HEARTBEAT_MS, WATCHES_PATH } from "../api/protocol.ts";
 import { hasMetricsToken, requiringMetricsToken } from "../auth/metrics-token.ts";
 import { clientAbortSignal, HttpError, sendJson, splitTarget, type Handler } from "../base/http-server.ts";
-import type { Metrics } from "../base/metrics.ts";
+import { periodic } from "../base/periodic.ts";
 import { MIB } from "../base/streams.ts";
 import { onAbort } from "../base/time.ts";
-import type { KubeClient } from "../kube/client.ts";
-import type { RunningComponent } from "./context.ts";
-import type { TenantSet } from "../tenancy/tenant-set.ts";
+import type { Context, RunningComponent } from "./context.ts";
 
 /** A reader that falls this far behind is cut off. It gets the present states when it connects again. */
 const LARGEST_BACKLOG = 4 * MIB;
 
 export function healthRoutes(
-  { kube, tenants, metrics }: { kube: KubeClient; tenants: TenantSet; metrics: Metrics },
+  { kube, log, tenants, metrics }: Context,
   running: () => RunningComponent | undefined,
 ): Record<string, Handler> {
   metrics.gauge("cladding_watches", "Watches that are open on the API server.", () => kube.openWatches);
-  metrics.gauge("cladding_tenants", "Tenants that this process follows.", () => tenants.names().length);
+  metrics.gauge("cladding_tenants", "Tenants that this process serves.", () => tenants.names().length);
 
   const aboutTenants: Record<string, Handler> = {
     [`GET ${BUDGET_USAGE_PATH}`]: async (request, response) => {
-      const tenant = new URLSearchParams(splitTarget(request.url).query).get("tenant");
+      const tenant = queryParameter(request, "tenant");
       if (!tenant) throw new HttpError(400, "Name the tenant with ?tenant=.");
       sendJson(response, 200, (await running()?.budgetUsageOf?.(tenant)) ?? {});
     },
 
     [`GET ${USAGE_REPORT_PATH}`]: async (request, response) => {
-      const tenant = new URLSearchParams(splitTarget(request.url).query).get("tenant") ?? undefined;
+      const tenant = queryParameter(request, "tenant");
       const report = await running()?.usageReportOf?.(tenant);
-      if (!report) throw new HttpError(503, "This process has no figures.");
+      if (!report) throw new HttpError(503, "This process has no usage counters, or is not ready yet.");
       sendJson(response, 200, report);
     },
 
     [`GET ${NAMESPACE_PATH}`]: (request, response) => {
-      const name = new URLSearchParams(splitTarget(request.url).query).get("name") ?? "";
+      const name = queryParameter(request, "name") ?? "";
       sendJson(response, 200, running()?.hasNamespace?.(name) ?? null);
     },
 
@@ -44,12 +43,11 @@ export function healthRoutes(
       const write = (line: string) =>
         response.write(`${line}\n`) || (response.writableLength > LARGEST_BACKLOG && cut());
       response.writeHead(200, { "content-type": "application/x-ndjson" }).flushHeaders();
+      const signal = clientAbortSignal(response);
       const unsubscribe = tenants.health.subscribe((report) => write(JSON.stringify(report)));
-      const heartbeat = setInterval(() => write("{}"), WATCH_HEARTBEAT_MS);
-      onAbort(clientAbortSignal(response), () => {
-        unsubscribe();
-        clearInterval(heartbeat);
-      });
+      onAbort(signal, unsubscribe);
+      const timing = { intervalMs: WATCH_HEARTBEAT_MS, initialDelayMs: WATCH_HEARTBEAT_MS };
+      void periodic({ name: "watch-heartbeat", ...timing, log, signal }, () => write("{}"));
     },
   };
   return {
@@ -59,4 +57,8 @@ export function healthRoutes(
       Object.entries(aboutTenants).map(([route, handler]) => [route, requiringMetricsToken(handler)]),
     ),
   };
+}
+
+export function queryParameter({ url }: IncomingMessage, name: string): string | undefined {
+  return new URLSearchParams(splitTarget(url).query).get(name) ?? undefined;
 }

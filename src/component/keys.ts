@@ -1,3 +1,4 @@
+import type { IncomingMessage } from "node:http";
 import type { Identities } from "../api/identities.ts";
 import {
   acceptedEpochs,
@@ -13,9 +14,10 @@ import { componentKeyIds, masterKeyring, type KeyringOptions, type MasterKeyring
 import { requiringMetricsToken } from "../auth/metrics-token.ts";
 import { authFailures, unverifiedRequests } from "../auth/metrics.ts";
 import { verifiedBody } from "../auth/verify.ts";
-import { HttpError, sendJson, splitTarget, type Handler } from "../base/http-server.ts";
+import { HttpError, sendJson, type Handler } from "../base/http-server.ts";
 import type { Metrics } from "../base/metrics.ts";
 import type { RunningComponent } from "./context.ts";
+import { queryParameter } from "./health-routes.ts";
 
 export interface KeySource extends Pick<KeyringOptions, "unsignedUntil"> {
   /** Where the master's Secret is mounted. */
@@ -48,17 +50,19 @@ export class ComponentKeys {
     const keys = this.keyring;
     return {
       [`GET ${KEYS_PATH}`]: requiringMetricsToken((request, response) => {
-        if (!this.epochs.isSynced) throw new HttpError(503, "The ledger has yet to be read.");
+        if (!this.epochs.isSynced)
+          throw new HttpError(503, "This process has not read the ledger yet. Try again.");
         sendJson(response, 200, {
-          keys: keys ? componentKeyIds(keys, tenantAskedFor(request.url)) : [],
+          keys: keys ? componentKeyIds(keys, tenantAskedFor(request)) : [],
           acceptsUnsigned: this.acceptsUnsigned,
         } satisfies KeyReport);
       }),
       // Signed, since it names every tenant's pods and costs a call to each.
       [`GET ${KEY_STATUS_PATH}`]: async (request, response) => {
         await verifiedBody(request, keys?.("executor"));
-        const status = await running()?.keyStatus?.(tenantAskedFor(request.url));
-        if (!status) throw new HttpError(503, "Ask a tenant controller that is ready.");
+        const status = await running()?.keyStatus?.(tenantAskedFor(request));
+        if (!status)
+          throw new HttpError(503, "Only a tenant controller that is ready reports the key status.");
         sendJson(response, 200, status);
       },
     };
@@ -68,13 +72,13 @@ export class ComponentKeys {
     const service = component === "router" ? "router-internal" : component;
     metrics.counter(
       "cladding_auth_failures_total",
-      "Requests that a service has refused for their signature.",
+      "Requests that a service rejected because the signature was missing, expired or wrong.",
       () => authFailures.samples(service, ["unsigned", "stale", "bad_signature"]),
       ["service", "reason"],
     );
     metrics.counter(
       "cladding_auth_unverified_total",
-      "Requests that a service has passed through with no signature checked.",
+      "Requests that a service accepted without checking a signature.",
       () => unverifiedRequests.samples(service, ["auth_off", "accept_unsigned"]),
       ["service", "reason"],
     );
@@ -87,8 +91,8 @@ export class ComponentKeys {
   }
 }
 
-function tenantAskedFor(target: string | undefined): string | undefined {
-  const tenant = new URLSearchParams(splitTarget(target).query).get("tenant") ?? undefined;
+function tenantAskedFor(request: IncomingMessage): string | undefined {
+  const tenant = queryParameter(request, "tenant");
   if (tenant === undefined || isDnsLabel(tenant)) return tenant;
   throw new HttpError(400, "?tenant= must be the name of a namespace.");
 }

@@ -97,7 +97,7 @@ async function run<F extends FissionView>(service: ComponentDefinition<F>): Prom
     ["component", "version"],
   );
   const probes = routes({
-    ...healthRoutes({ kube, tenants, metrics }, () => ready),
+    ...healthRoutes({ ...base, tenants, metrics }, () => ready),
     ...own?.routes(() => ready),
     "GET /healthz": sendOk,
     "GET /readyz": (_, response) => sendText(response, isReady() ? 200 : 503, ""),

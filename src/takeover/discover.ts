@@ -6,18 +6,12 @@ import { isFissionComponent } from "../api/fission-compat.ts";
 import { isReservedNamespace } from "../api/tenants.ts";
 import { MASTER_ENTRY } from "../auth/derive.ts";
 import type { Listing } from "../install/seed-tenants.ts";
-import { ignoreStatus, type KubeClient, type Scope } from "../kube/client.ts";
+import type { KubeClient } from "../kube/client.ts";
 import { Deployments, Namespaces, NetworkPolicies, Secrets } from "../kube/kinds.ts";
-import {
-  isDeleting,
-  namespaceOf,
-  secretValue,
-  type Kind,
-  type KubeObject,
-  type Stored,
-} from "../kube/objects.ts";
+import { isDeleting, namespaceOf, secretValue, type Stored } from "../kube/objects.ts";
 import { configuredListing, wasStatic, variablesIn } from "../component/env.ts";
 import type { ChartValues } from "./helm/values.ts";
+import { listAll } from "./objects.ts";
 
 export interface Installation {
   controlPlane: string;
@@ -39,15 +33,6 @@ export const HELM_RELEASE = "meta.helm.sh/release-name";
 export const HELM_NAMESPACE = "meta.helm.sh/release-namespace";
 
 const FISSIONS_POLICIES = ["router-allow-ingress", "executor-allow-internal", "storagesvc-allow-internal"];
-
-/** A kind that the cluster does not have has no objects. */
-export async function listAll<T extends KubeObject>(
-  kube: KubeClient,
-  kind: Kind<T>,
-  scope: Scope = {},
-): Promise<Stored<T>[]> {
-  return (await kube.list(kind, scope).catch(ignoreStatus(404)))?.items ?? [];
-}
 
 export function runsFission(workload: Pick<Deployment, "spec"> | undefined): boolean {
   return isFissionComponent(workload?.spec?.template ?? {});

@@ -3,10 +3,11 @@ import type { Deployment, ReplicaSet } from "kubernetes-types/apps/v1.js";
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { isDeploymentBacked } from "../api/function-pods.ts";
 import { Label } from "../api/names.ts";
-import { isFissionPod, WORKLOAD_SELECTORS } from "../api/fission-compat.ts";
+import { isFissionPod } from "../api/fission-compat.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { Deployments, Pods, ReplicaSets } from "../kube/kinds.ts";
 import { isDeleting, type Kind, type KubeObject, type Stored } from "../kube/objects.ts";
+import { listWorkloadsOfKind } from "../tenancy/workloads.ts";
 
 export interface Workloads {
   deployments: Stored<Deployment>[];
@@ -23,14 +24,8 @@ export async function listWorkloads(
   namespaces: string[],
   signal?: AbortSignal,
 ): Promise<Workloads> {
-  const list = async <T extends KubeObject>(kind: Kind<T>) => {
-    const scopes = namespaces.flatMap((namespace) =>
-      WORKLOAD_SELECTORS.map((labelSelector) => ({ namespace, labelSelector })),
-    );
-    const lists = await Promise.all(scopes.map((scope) => kube.list(kind, scope, { signal })));
-    const found = lists.flatMap(({ items }) => items);
-    return [...new Map(found.map((each) => [each.metadata.uid, each])).values()];
-  };
+  const list = <T extends KubeObject>(kind: Kind<T>) =>
+    listWorkloadsOfKind(kube, kind, namespaces, { signal });
   // Makers first: one that goes between two lists has left what it made for the next.
   return {
     deployments: await list(Deployments),

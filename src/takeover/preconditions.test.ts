@@ -20,23 +20,28 @@ interface Known {
 
 test.each<[string, Known, boolean, string[] | undefined]>([
   ["provisioned", { tenant: { status: PLACED } }, false, ["a", "pods"]],
-  ["Ready by Fission's word alone", { tenant: { status: condition("Ready", "True") } }, true, undefined],
   [
-    "refused its keys",
+    "marked Ready only by Fission's controller",
+    { tenant: { status: condition("Ready", "True") } },
+    true,
+    undefined,
+  ],
+  [
+    "missing its keys",
     { tenant: { status: { ...PLACED, ...condition("AuthKeyProvisioned", "False") } } },
     true,
     ["a", "pods"],
   ],
   [
-    "refused a place for its builders",
+    "missing its builder namespace",
     { tenant: { status: { ...PLACED, builderNamespace: "" } } },
     false,
     undefined,
   ],
   ["missing, as in a restore", {}, true, undefined],
-  ["leaving", { tenant: { ...DELETING, status: PLACED } }, false, ["a", "pods"]],
+  ["being deleted", { tenant: { ...DELETING, status: PLACED } }, false, ["a", "pods"]],
   ["offboarded", { hasLeft: true }, false, []],
-  ["back after an offboarding", { hasLeft: true, tenant: {} }, true, undefined],
+  ["onboarded again", { hasLeft: true, tenant: {} }, true, undefined],
   ["without its namespace", { home: null }, false, []],
   [
     "losing its namespace, with pods elsewhere",
@@ -71,15 +76,15 @@ const STOPPING: Pod = {
 };
 
 test.each<[string, Pod[], Pod[], string | undefined]>([
-  ["a pod of Fission's", [EXECUTOR], [{}], "it has 1 pod of Fission's"],
+  ["a pod that Fission created", [EXECUTOR], [{}], "the tenant still has 1 pod that Fission created"],
   [
-    "one that is terminating, or was evicted",
+    "a pod that is terminating, or was evicted",
     [EXECUTOR],
     [DELETING, { status: { phase: "Failed" } }],
     undefined,
   ],
   [
-    "a pod of ours",
+    "a pod that Cladding created",
     [EXECUTOR],
     [{ metadata: { annotations: { "cladding.dev/environment-revision": "1" } } }],
     undefined,
@@ -90,18 +95,18 @@ test.each<[string, Pod[], Pod[], string | undefined]>([
     [],
     "Fission's buildermgr is still running",
   ],
-  ["no executor at all", [], [], "our executor is not ready"],
-])("a window with %s", (_, components, pods, cause) => {
+  ["no executor at all", [], [], "Cladding's executor is not ready"],
+])("a migration window with %s", (_, components, pods, cause) => {
   const workloads = { deployments: [], replicaSets: [], pods: pods as Stored<Pod>[] };
   expect(whatHolds(components, remnantsAmong(workloads))).toBe(cause);
 });
 
 test.each([
-  ["ours have been ready for a while", {}, false, true],
-  ["ours have only just turned ready", { oursReadyForMs: 0 }, false, false],
-  ["a new controller finds it so", { oursReadyForMs: 0 }, true, true],
-  ["none of ours is ready", { oursReadyForMs: undefined }, true, false],
-  ["Fission's have gone", { fissionRuns: false }, true, false],
+  ["Cladding's pods have been ready for a while", {}, false, true],
+  ["Cladding's pods have only just become ready", { oursReadyForMs: 0 }, false, false],
+  ["a restarted controller finds it cut over", { oursReadyForMs: 0 }, true, true],
+  ["none of Cladding's pods is ready", { oursReadyForMs: undefined }, true, false],
+  ["Fission's pods have gone", { fissionRuns: false }, true, false],
   ["a rollback has begun", { isTemplateOurs: false }, true, false],
 ])("a Service's selector when %s", (_, change, doesAlready, expected) => {
   const overlap = { oursReadyForMs: 5000, fissionRuns: true, isTemplateOurs: true, ...change };

@@ -8,6 +8,7 @@ import { findCondition } from "../kube/conditions.ts";
 import { isDeleting } from "../kube/objects.ts";
 import { runningAmong } from "./runtime/fission-state.ts";
 import { countOf, type Workloads } from "./fission-workloads.ts";
+import { isCladdingComponent } from "./objects.ts";
 
 /** What is known of tenants, from caches or from lists. */
 export interface Register {
@@ -45,14 +46,16 @@ function whyFissionMayCreate(components: Pod[]): string | undefined {
   );
   if (active) return `Fission's ${active} is still running`;
   // Otherwise Fission's might only be between two pods.
-  return podsOf("executor", components).some(isOursAndReady) ? undefined : "our executor is not ready";
+  return podsOf("executor", components).some(isOursAndReady) ? undefined : "Cladding's executor is not ready";
 }
 
 /** What keeps a window open. `remnants` must have been listed after `components`, and is absent if it could not be. */
 export function whatHolds(components: Pod[], remnants: Workloads | undefined): string | undefined {
   const cause = whyFissionMayCreate(components);
   if (cause) return cause;
-  return remnants ? describeRemnants(remnants) : "it has not been provisioned, so its pods are unknown";
+  return remnants
+    ? describeRemnants(remnants)
+    : "the tenant has not been provisioned, so its pods cannot be listed";
 }
 
 export function describeRemnants(remnants: Workloads): string | undefined {
@@ -61,7 +64,7 @@ export function describeRemnants(remnants: Workloads): string | undefined {
   const counts = Object.entries({ pod: pods, Deployment: deployments, ReplicaSet: replicaSets })
     .filter(([, { length }]) => length > 0)
     .map(([noun, { length }]) => `${length} ${noun}${length === 1 ? "" : "s"}`);
-  return `it has ${counts.join(", ")} of Fission's`;
+  return `the tenant still has ${counts.join(", ")} that Fission created`;
 }
 
 export function podsOf(component: Component, pods: Pod[]): Pod[] {
@@ -69,7 +72,7 @@ export function podsOf(component: Component, pods: Pod[]): Pod[] {
 }
 
 export function isOursAndReady(pod: Pod): boolean {
-  return pod.metadata?.labels?.[Label.name] === "cladding" && isReady(pod) && !isDeleting(pod);
+  return isCladdingComponent(pod) && isReady(pod) && !isDeleting(pod);
 }
 
 /** The record with a change, dated so that it wins over the old one whatever our clock says. */

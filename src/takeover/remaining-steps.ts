@@ -16,11 +16,13 @@ export async function stepsToIsolation(
   ].filter(Boolean);
   const steps = [
     set.length > 0 &&
-      "Upgrade with our defaults, after which function pods take no direct calls: " +
+      "Switch to Cladding's default values, which block direct requests to function pods: " +
         `helm upgrade RELEASE CHART --namespace ${controlPlane} --reset-then-reuse-values --set ${set.join(",")}`,
     'Run "clad tenant audit --probe". It lists what the takeover has granted to each tenant.',
-    "Withdraw what a tenant does not need, as in: " +
+    "Remove the grants that a tenant does not need, for example: " +
       "clad tenant enable -n NS --allow-metadata-service=false --function-pods 200 --concurrent-requests 2000 --archive-bytes 5Gi",
   ].filter(Boolean);
-  return ["", "To keep tenants apart:", ...steps.map((step, i) => `  ${i + 1}. ${step}`)].join("\n");
+  return ["", "To isolate tenants from each other:", ...steps.map((step, i) => `  ${i + 1}. ${step}`)].join(
+    "\n",
+  );
 }

@@ -24,15 +24,14 @@ import { STARTUP_ORDER } from "./runtime/startup-order.ts";
 import { runningAmong } from "./runtime/fission-state.ts";
 import { listWorkloads, remnantsAmong, type Workloads } from "./fission-workloads.ts";
 import { isOursAndReady, namespacesToSearch, podsOf, whatHolds, type Register } from "./preconditions.ts";
+import type { ControlPlaneAccess } from "./objects.ts";
 import { withLedgers } from "../api/open-ledger.ts";
 
 /** `outlived` is one that was never closed, but whose master has been replaced. */
 export type WindowState = "none" | "open" | "drained" | "forced" | "outlived";
 
 /** An administrator's access to an install. The CLI supplies it, with its own messages for missing rights and CRDs. */
-export interface AdminAccess {
-  kube: KubeClient;
-  controlPlane: string;
+export interface AdminAccess extends ControlPlaneAccess {
   readMasterKey(): Promise<Buffer | undefined>;
   listTenants(): Promise<Stored<FissionTenant>[]>;
 }
@@ -109,7 +108,9 @@ export class TakeoverState implements Register {
     const running = STARTUP_ORDER.find((component) => this.running(component).length > 0);
     if (running) throw new UserError(`Fission's ${running} is still running. See "clad upgrade status".`);
     if (!podsOf("executor", this.components).some(isOursAndReady))
-      throw new UserError(`Our executor is not ready. See "kubectl get pods -n ${this.controlPlane}".`);
+      throw new UserError(
+        `Cladding's executor is not ready. See "kubectl get pods -n ${this.controlPlane}".`,
+      );
   }
 
   namespace(name: string): Namespace | undefined {

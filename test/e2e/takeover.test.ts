@@ -197,7 +197,9 @@ describe(`${OLD.isReal ? "Fission" : "a stand-in for Fission"} ${OLD.version}, $
       expect(text).toMatch(/^cladding_pre_upgrade_pods\{.*namespace="team-a".*\} [1-9]/m);
     });
     if (OLD.mode === "static") expect(await holdersOf(fissionsMaster)).not.toEqual([]);
-    expect((await cluster.tryClad("upgrade finish")).stderr).toContain("These tenants hold the takeover up");
+    expect((await cluster.tryClad("upgrade finish")).stderr).toContain(
+      "The takeover cannot finish because of these tenants",
+    );
   });
 
   step(

@@ -30,7 +30,9 @@ afterAll(async () => {
 });
 
 test("pods from an earlier template serve on until they are cycled, and no request fails", async () => {
-  expect(await cluster.clad(`upgrade cycle -n ${namespace}`)).toContain("Nothing serves from an earlier");
+  expect(await cluster.clad(`upgrade cycle -n ${namespace}`)).toContain(
+    "No function pod has an outdated template",
+  );
   const before = await serving();
   await cluster.restart(["executor"], { FETCHER_IMAGE: "cladding:next" });
   await eventually(async () => {

@@ -149,8 +149,8 @@ describe.each([
     expect(stdout).toContain(`Fission ${version} runs in fission, in ${mode} mode.`);
     expect(stdout).toContain("isolated than now: default, team-a, team-b.");
     expect(stdout.split("\n").filter((line) => /^[A-Z]{4}/.test(line))).toEqual([
-      "BLOCKER dropped-field: Function team-b/novel would lose spec.warpDrive, which our CRD does not have.",
-      "WARNING ignored-value: These name Fission's images, and are ignored: image, imageTag, fetcher.image.",
+      "BLOCKER dropped-field: Function team-b/novel would lose spec.warpDrive, which Cladding's CRD does not have.",
+      "WARNING ignored-value: These values name Fission's images, and are ignored: image, imageTag, fetcher.image.",
       expect.stringContaining("WARNING kafka-version: "),
     ]);
     expect(stdout).not.toContain("helm upgrade");
@@ -313,7 +313,9 @@ describe.each([
 
   if (!isDynamic)
     test("with no pod of ours, no handover counts as done and no window can be forced", async () => {
-      expect(await server.cluster.clad("upgrade status")).toMatch(/executor +0 +0 +waiting: a ready pod/);
+      expect(await server.cluster.clad("upgrade status")).toMatch(
+        /executor +0 +0 +waiting: Cladding has no ready pod/,
+      );
       expect((await server.cluster.tryClad("upgrade finish --force")).stderr).toContain(
         "executor is not ready",
       );

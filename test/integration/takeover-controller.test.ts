@@ -280,18 +280,20 @@ test("a tenant that leaves takes its window along", async () => {
 
 test("finish names what holds a window open, and changes nothing", async () => {
   const { stderr } = await cluster.tryClad("upgrade finish");
-  expect(stderr).toContain("holds: it has 1 ReplicaSet of Fission's");
-  expect(stderr).toMatch(/placed: it has (1 pod, )?1 ReplicaSet of Fission's/);
+  expect(stderr).toContain("holds: the tenant still has 1 ReplicaSet that Fission created");
+  expect(stderr).toMatch(/placed: the tenant still has (1 pod, )?1 ReplicaSet that Fission created/);
   expect(await masterIn("cladding")).toEqual(master);
   expect(closed()).toMatchObject({ holds: undefined, placed: undefined });
 });
 
 test("a forced finish that is cut off goes on from where it was, and rotates the master once", async () => {
   const first = follow("upgrade finish --force", { env: cluster.env });
-  await first.prints("for the executor to replace what is left");
+  await first.prints("for the executor to replace the workloads that Fission created");
   await Promise.all([first.stop(), killController()]);
   expect(closed()).toMatchObject({ holds: "forced", placed: "forced" });
-  expect((await cluster.tryClad("upgrade finish")).stderr).toContain("holds: it has 1 ReplicaSet");
+  expect((await cluster.tryClad("upgrade finish")).stderr).toContain(
+    "holds: the tenant still has 1 ReplicaSet",
+  );
 
   const second = follow("upgrade finish --force --timeout 1s", { env: cluster.env });
   await second.prints("Deleted ReplicaSet holds/old");

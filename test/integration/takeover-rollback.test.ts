@@ -2,7 +2,8 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { PROVISIONED_LABELS } from "../../src/api/rbac-rules.ts";
 import { desiredBuilder } from "../../src/builds/builder-pod.ts";
-import { removeFunctionPods, removePoolsAndBuilders } from "../../src/takeover/steps/rollback.ts";
+import { removeFunctionPods } from "../../src/takeover/steps/rollback-cleanup.ts";
+import { removePoolsAndBuilders } from "../../src/takeover/steps/rollback.ts";
 import {
   desiredAutoscaler,
   desiredDeployment,

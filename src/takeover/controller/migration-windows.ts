@@ -1,11 +1,17 @@
+/**
+ * Runs in the leading tenant controller during a takeover. It records when the other components may start, and closes
+ * each tenant's migration window once no workload that Fission created is left there.
+ */
+
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { Ledger, GLOBAL_SHARD } from "../../api/ledger.ts";
 import { Label } from "../../api/names.ts";
 import { TENANT_RECORDS } from "../../api/ledger-records.ts";
 import { groupBy } from "../../base/data.ts";
-import { linkedAbortController, jitter, SECOND, sleepOrAbort } from "../../base/time.ts";
+import { linkedAbortController, jitter, SECOND } from "../../base/time.ts";
 import { createLimiter } from "../../base/limiter.ts";
-import { hasStatus } from "../../kube/client.ts";
+import { periodic } from "../../base/periodic.ts";
+import { hasStatus, ignoreStatus } from "../../kube/client.ts";
 import { Pods } from "../../kube/kinds.ts";
 import { namespaceOf } from "../../kube/objects.ts";
 import type { TakeoverContext } from "../runtime/fission-state.ts";
@@ -19,56 +25,82 @@ import {
   type Register,
 } from "../preconditions.ts";
 
-/** We may only list in a tenant, and a search takes six lists. This keeps them to about twenty a second. */
-const PAUSE_PER_TENANT_MS = 300;
-const SHORTEST_PAUSE_MS = SECOND;
-const LONGEST_PAUSE_MS = 30 * SECOND;
+/** Polling a tenant takes about six lists, because the tenant controller may not watch there. This allows 20 a second. */
+const INTERVAL_PER_TENANT_MS = 300;
+const MIN_INTERVAL_MS = SECOND;
+const MAX_BACKOFF_MS = 30 * SECOND;
+/** How often to check the cached ledger for work, while there is none. */
+const IDLE_INTERVAL_MS = SECOND / 2;
 
-/** The leader's part in a takeover: it lets the other components begin, and closes each window that has drained. */
-export class Windows {
+/** The caches that are kept only while a takeover needs them. */
+interface TenantCaches extends Register {
+  whenSynced(): Promise<unknown>;
+  stop(): void;
+}
+
+export class MigrationWindowController {
   readonly #context: TakeoverContext;
-  /** Of Fission's pods, by tenant and namespace, as last counted. */
-  readonly #counts = new Map<string, [namespace: string, pods: number][]>();
-  /** Those whose forced window has nothing left in it. */
-  readonly #emptied = new Set<string>();
+  /** The last count of the pods that Fission created, by tenant and namespace. */
+  readonly #podCounts = new Map<string, [namespace: string, pods: number][]>();
+  /** Tenants whose migration window was forced shut, and that have no Fission workloads left. */
+  readonly #drainedAfterForce = new Set<string>();
 
   constructor(context: TakeoverContext) {
     const { metrics } = context;
     this.#context = context;
     metrics.gauge(
       "cladding_open_windows",
-      "Tenants in which Fission's pods may still serve, and its master key may still be.",
-      () => this.#open().length,
+      "Tenants whose migration window is open. Fission's pods may still serve them, and their Secret may hold the master key.",
+      () => this.#openTenants().length,
     );
     metrics.gauge(
       "cladding_pre_upgrade_pods",
-      "Pods that Fission has made, in each namespace that still has to be rid of them.",
+      "Pods that Fission created and that must be replaced before the takeover can finish, by namespace.",
       () =>
-        [...this.#counts].flatMap(([tenant, counts]) =>
+        [...this.#podCounts].flatMap(([tenant, counts]) =>
           counts.map(([namespace, pods]) => [{ tenant, namespace }, pods] as const),
         ),
       ["tenant", "namespace"],
     );
   }
 
+  /** Polls until `leaderSignal` aborts. It watches tenants and namespaces only while there is work. */
   async onStartedLeading(leaderSignal: AbortSignal): Promise<void> {
-    while (!leaderSignal.aborted) {
-      if (this.#hasWork()) await this.#work(leaderSignal);
-      await sleepOrAbort(SECOND / 2, leaderSignal);
-    }
+    let caches: TenantCaches | undefined;
+    let changedAt = 0;
+    const stopWatching = () => {
+      caches?.stop();
+      caches = undefined;
+      this.#podCounts.clear();
+    };
+    const intervalMs = () => (caches ? this.#pollInterval(performance.now() - changedAt) : IDLE_INTERVAL_MS);
+    const { log } = this.#context;
+    await periodic({ name: "migration-windows", intervalMs, log, signal: leaderSignal }, async () => {
+      if (!this.#hasWork()) return stopWatching();
+      if (!caches) changedAt = performance.now();
+      caches ??= watchTenants(this.#context, leaderSignal);
+      await caches.whenSynced();
+      const before = JSON.stringify([...this.#podCounts]);
+      await this.#markTenantsReady(caches, leaderSignal).catch(ignoreStatus(409));
+      await this.#pollTenants(caches, leaderSignal);
+      if (JSON.stringify([...this.#podCounts]) !== before) changedAt = performance.now();
+    });
+    stopWatching();
   }
 
-  #open(): string[] {
+  #openTenants(): string[] {
     const { fission } = this.#context;
     return fission.windows.tenants().filter((tenant) => fission.migrationWindowOf(tenant));
   }
 
-  /** A forced window's pods are counted until they have gone. */
-  #watched(): string[] {
+  /** Returns the tenants whose migration window is open, or was forced shut and may still have Fission's pods. */
+  #tenantsToPoll(): string[] {
     const { fission } = this.#context;
-    const isUnderWay = fission.takeover && !fission.takeover.finishedAt;
+    const isInProgress = fission.takeover && !fission.takeover.finishedAt;
     const isForced = (tenant: string) =>
-      isUnderWay && fission.windows.read(tenant)?.closed === "forced" && !this.#emptied.has(tenant);
+      isInProgress &&
+      fission.windows.read(tenant)?.closed === "forced" &&
+      !this.#drainedAfterForce.has(tenant);
     return fission.windows
       .tenants()
       .filter((tenant) => fission.migrationWindowOf(tenant) ?? isForced(tenant));
@@ -76,99 +108,90 @@ export class Windows {
 
   #hasWork(): boolean {
     const { takeover } = this.#context.fission;
-    return (takeover !== undefined && !takeover.tenantsReadyAt) || this.#watched().length > 0;
+    return (takeover !== undefined && !takeover.tenantsReadyAt) || this.#tenantsToPoll().length > 0;
   }
 
-  /** Its watches last only as long as there is work. */
-  async #work(leaderSignal: AbortSignal): Promise<void> {
-    const scope = linkedAbortController(leaderSignal);
-    const { signal } = scope;
-    const directory = new Directory({ ...this.#context, signal });
-    const records = new Ledger({ ...this.#context, signal }, TENANT_RECORDS);
-    const register: Register = {
-      namespace: (name) => directory.namespace(name),
-      governorOf: (name) => directory.governorOf(name),
-      recordOf: (name) => records.read(name),
-    };
-    for (let changedAt = performance.now(); !signal.aborted && this.#hasWork();) {
-      const before = JSON.stringify([...this.#counts]);
-      await this.#tolerating({}, signal, async () => {
-        for (const each of [directory.tenants, directory.namespaces, records.informer])
-          await each.whenSynced();
-        await this.#announceTenants(register, signal);
-        await this.#searchAll(register, signal);
-      });
-      if (JSON.stringify([...this.#counts]) !== before) changedAt = performance.now();
-      await sleepOrAbort(this.#pause(performance.now() - changedAt), signal);
-    }
-    scope.abort();
-    this.#counts.clear();
+  /** Returns the time until the next poll. It grows while the pod counts stay the same, which they may for days. */
+  #pollInterval(unchangedMs: number): number {
+    if (!this.#context.fission.takeover?.tenantsReadyAt) return MIN_INTERVAL_MS;
+    const backoffMs = Math.min(unchangedMs / 20, MAX_BACKOFF_MS);
+    return jitter(
+      Math.max(MIN_INTERVAL_MS, backoffMs, this.#tenantsToPoll().length * INTERVAL_PER_TENANT_MS),
+    );
   }
 
-  /** A window that a tenant holds open for days is looked at less often. */
-  #pause(unchangedMs: number): number {
-    if (!this.#context.fission.takeover?.tenantsReadyAt) return SHORTEST_PAUSE_MS;
-    const patience = Math.min(unchangedMs / 20, LONGEST_PAUSE_MS);
-    return jitter(Math.max(SHORTEST_PAUSE_MS, patience, this.#watched().length * PAUSE_PER_TENANT_MS));
-  }
-
-  async #announceTenants(register: Register, signal: AbortSignal): Promise<void> {
+  /** Records `tenantsReadyAt` once every migrated tenant is provisioned. The other components wait for it to start. */
+  async #markTenantsReady(lookup: Register, signal: AbortSignal): Promise<void> {
     const { fission, log } = this.#context;
     const { takeover } = fission;
     if (!takeover || takeover.tenantsReadyAt) return;
-    if (this.#open().some((tenant) => awaitsProvisioning(tenant, register))) return;
+    if (this.#openTenants().some((tenant) => awaitsProvisioning(tenant, lookup))) return;
     const tenantsReadyAt = new Date().toISOString();
     await fission.takeovers.write(GLOBAL_SHARD, amended(takeover, { tenantsReadyAt }), signal);
     log.info("every tenant has its rights and keys, so Fission's components can be replaced");
   }
 
-  async #searchAll(register: Register, signal: AbortSignal): Promise<void> {
-    const { kube, fission, controlPlane: namespace } = this.#context;
+  async #pollTenants(lookup: Register, signal: AbortSignal): Promise<void> {
+    const { kube, log, fission, controlPlane: namespace } = this.#context;
     if (fission.takeover && !fission.takeover.tenantsReadyAt) return;
-    const tenants = this.#watched();
-    for (const tenant of this.#counts.keys()) if (!tenants.includes(tenant)) this.#counts.delete(tenant);
+    const tenants = this.#tenantsToPoll();
+    for (const tenant of this.#podCounts.keys())
+      if (!tenants.includes(tenant)) this.#podCounts.delete(tenant);
 
-    // Not from a cache, which could have yet to hear of a rollback.
+    // This reads from the API server, because a cache may not yet show the pods of a rollback.
     const labelSelector = `${Label.component} in (executor,buildermgr)`;
     const { items: components } = await kube.list(Pods, { namespace, labelSelector }, { signal });
     const limiter = createLimiter(4);
-    await Promise.all(
-      tenants.map((tenant) =>
-        limiter(() =>
-          this.#tolerating({ tenant }, signal, () => this.#search(tenant, { register, components }, signal)),
-        ),
-      ),
-    );
+    // A failure in one tenant does not delay the others, and the next poll retries it.
+    const pollTenant = (tenant: string) =>
+      this.#closeIfDrained(tenant, { lookup, components }, signal).catch((error: unknown) => {
+        if (!signal.aborted && !hasStatus(error, 409))
+          log.warn("cannot check a tenant's migration window; will retry", { tenant, error });
+      });
+    await Promise.all(tenants.map((tenant) => limiter(() => pollTenant(tenant))));
   }
 
-  async #search(
+  /** Counts the tenant's Fission workloads, and closes its migration window if there are none and none can appear. */
+  async #closeIfDrained(
     tenant: string,
-    { register, components }: { register: Register; components: Pod[] },
+    { lookup, components }: { lookup: Register; components: Pod[] },
     signal: AbortSignal,
   ): Promise<void> {
     const { kube, log, fission } = this.#context;
-    const window = fission.migrationWindowOf(tenant);
-    const namespaces = namespacesToSearch(tenant, register);
+    const migrationWindow = fission.migrationWindowOf(tenant);
+    const namespaces = namespacesToSearch(tenant, lookup);
     if (!namespaces) return;
-    const remnants = remnantsAmong(await listWorkloads(kube, namespaces, signal));
-    const pods = groupBy(remnants.pods, namespaceOf);
-    this.#counts.set(
+    const workloads = remnantsAmong(await listWorkloads(kube, namespaces, signal));
+    const pods = groupBy(workloads.pods, namespaceOf);
+    this.#podCounts.set(
       tenant,
       namespaces.map((namespace) => [namespace, pods.get(namespace)?.length ?? 0]),
     );
 
-    if (!window && countOf(remnants) === 0) this.#emptied.add(tenant);
-    if (!window || window.at !== fission.migrationWindowOf(tenant)?.at || whatHolds(components, remnants))
+    if (!migrationWindow && countOf(workloads) === 0) this.#drainedAfterForce.add(tenant);
+    if (
+      !migrationWindow ||
+      migrationWindow.at !== fission.migrationWindowOf(tenant)?.at ||
+      whatHolds(components, workloads)
+    )
       return;
-    await fission.windows.write(tenant, amended(window, { closed: "drained" }), signal);
-    log.info("closed a window: nothing of Fission's is left in it", { tenant });
+    await fission.windows.write(tenant, amended(migrationWindow, { closed: "drained" }), signal);
+    log.info("closed a migration window, because no workload that Fission created is left", { tenant });
   }
+}
 
-  /** The next round tries again. One tenant's failure holds up no other. */
-  async #tolerating(fields: object, signal: AbortSignal, work: () => Promise<void>): Promise<void> {
-    await work().catch((error: unknown) => {
-      if (!signal.aborted && !hasStatus(error, 409))
-        this.#context.log.warn("cannot tell how far the takeover is; will retry", { ...fields, error });
-    });
-  }
+function watchTenants(context: TakeoverContext, leaderSignal: AbortSignal): TenantCaches {
+  const scope = linkedAbortController(leaderSignal);
+  const informers = new Directory({ ...context, signal: scope.signal });
+  const records = new Ledger({ ...context, signal: scope.signal }, TENANT_RECORDS);
+  return {
+    namespace: (name) => informers.namespace(name),
+    governorOf: (name) => informers.governorOf(name),
+    recordOf: (name) => records.read(name),
+    whenSynced: () =>
+      Promise.all(
+        [informers.tenants, informers.namespaces, records.informer].map((each) => each.whenSynced()),
+      ),
+    stop: () => scope.abort(),
+  };
 }

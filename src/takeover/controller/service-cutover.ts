@@ -1,112 +1,133 @@
 /**
- * Fission's servers stop listening at SIGTERM, before kube-proxy has dropped them. So while they and ours both run,
- * their Services select ours alone.
+ * Points the Services of the router and of storage at Cladding's pods only, while Fission's pods also run. Fission's
+ * servers stop listening at SIGTERM, before kube-proxy has removed them, so requests sent to them would fail.
  */
+
 import type { Pod } from "kubernetes-types/core/v1.js";
+import { isFissionComponent } from "../../api/fission-compat.ts";
 import { Label } from "../../api/names.ts";
 import { STORAGE_SERVICE } from "../../api/protocol.ts";
-import { isFissionComponent } from "../../api/fission-compat.ts";
 import { SECOND, withDeadline } from "../../base/time.ts";
+import { Controller, watch, watchSync, type ReconcileResult } from "../../kube/controller.ts";
 import { Informer } from "../../kube/informer.ts";
 import { DaemonSets, Deployments, Pods, Services } from "../../kube/kinds.ts";
-import { clusterRef } from "../../kube/objects.ts";
-import { WorkQueue, type Reconciler } from "../../kube/work-queue.ts";
-import type { TakeoverContext } from "../runtime/fission-state.ts";
+import { clusterRef, selector } from "../../kube/objects.ts";
+import { CLADDING_POD_LABELS } from "../objects.ts";
 import { isOursAndReady, podsOf } from "../preconditions.ts";
+import type { TakeoverContext } from "../runtime/fission-state.ts";
 
+/** The Services of each component that is cut over. */
 const SERVICES_OF = { router: ["router", "router-internal"], storagesvc: [STORAGE_SERVICE] };
 type Server = keyof typeof SERVICES_OF;
 const SERVERS = Object.keys(SERVICES_OF) as Server[];
 
-/** We can hear of a ready pod before the EndpointSlice controller does. */
-const SETTLE_MS = SECOND;
+/** How long a pod must be ready before the cutover. This process can see it before the EndpointSlice controller does. */
+const MIN_READY_MS = SECOND;
 
-/** We may not watch the Services or the workloads, and a rollback changes both. */
-const RECHECK_MS = SECOND / 2;
+/** How often to poll. A rollback changes the Services and workloads, and the tenant controller may not watch them. */
+const POLL_INTERVAL_MS = SECOND / 2;
 
+/** The state of one component's rollout from Fission to Cladding. */
 export interface Overlap {
-  /** For how long some pod of ours has been ready without a break. Absent if none is. */
+  /** For how long Cladding has had a ready pod without a break. Absent if it has none. */
   oursReadyForMs: number | undefined;
   fissionRuns: boolean;
+  /** Whether the Deployment or DaemonSet has Cladding's pod template. It does not during a rollback. */
   isTemplateOurs: boolean;
 }
 
+/** Returns whether the component's Services should select only Cladding's pods. `isCutOver` says if they do now. */
 export function selectsOursAlone(
   { oursReadyForMs, fissionRuns, isTemplateOurs }: Overlap,
-  doesAlready: boolean,
+  isCutOver: boolean,
 ): boolean {
   if (oursReadyForMs === undefined || !fissionRuns || !isTemplateOurs) return false;
-  return doesAlready || oursReadyForMs >= SETTLE_MS;
+  return isCutOver || oursReadyForMs >= MIN_READY_MS;
 }
 
-/** Every replica runs one, so that none of this waits for a Lease. It asks for nothing outside a takeover. */
-export class Cutover {
+/** Runs in every replica, so that a cutover never waits for a Lease. Outside a takeover, it makes no API request. */
+export class ServiceCutover {
   readonly #context: TakeoverContext;
-  readonly #ours: Informer<Pod>;
+  readonly #claddingPods: Informer<Pod>;
   readonly #readySince = new Map<Server, number>();
-  #hasRun = false;
+  #hasSeenTakeover = false;
 
   constructor(context: TakeoverContext) {
     const { kube, log, signal, fission, controlPlane } = context;
-    const scope = { labelSelector: `${Label.component} in (${SERVERS.join()}),${Label.name}=cladding` };
-    this.#context = context;
-    this.#ours = new Informer({ kube, log, signal, kind: Pods, scope });
-
-    const queue = new WorkQueue({ reconcile: this.#reconcile, log });
-    const reconsider = () => {
-      for (const server of SERVERS) {
-        if (!podsOf(server, this.#ours.all()).some(isOursAndReady)) this.#readySince.delete(server);
-        else if (!this.#readySince.has(server)) this.#readySince.set(server, performance.now());
-        if (this.#hasRun) queue.add(clusterRef(server));
-      }
+    const scope = {
+      labelSelector: `${Label.component} in (${SERVERS.join()}),${selector(CLADDING_POD_LABELS)}`,
     };
-    queue.run(signal, []);
-    this.#ours.onChange(reconsider);
-    this.#ours.onSyncChange(reconsider);
-    fission.onComponentChange(reconsider);
+    const pods = new Informer({ kube, log, signal, kind: Pods, scope });
+    this.#context = context;
+    this.#claddingPods = pods;
+
+    // Readiness is tracked on each event and not in `reconcile`, which could miss a short break.
+    pods.onChange(() => this.#trackReadiness());
+    pods.onSyncChange(() => this.#trackReadiness());
+    const allServers = () => (this.#hasSeenTakeover ? SERVERS.map(clusterRef) : []);
+    new Controller(context, {
+      name: "service-cutover",
+      watches: [
+        watch(pods, allServers),
+        watchSync(pods, allServers),
+        (onEvent) => fission.onComponentChange(() => onEvent(allServers)),
+      ],
+      hasSynced: () => !pods.isListing(controlPlane),
+      reconcile: (request) => this.#reconcile(request.ref.name as Server, request.signal),
+    }).start(signal);
+
     fission.takeovers.onChange(() => {
-      const isUnderWay = fission.takeover !== undefined && !fission.takeover.finishedAt;
-      this.#hasRun ||= isUnderWay;
-      this.#ours.setOpen(controlPlane, isUnderWay);
+      const isInProgress = fission.takeover !== undefined && !fission.takeover.finishedAt;
+      this.#hasSeenTakeover ||= isInProgress;
+      pods.setOpen(controlPlane, isInProgress);
     });
   }
 
-  /** A last look, since it may be a rollback that stops us, and nobody would widen the Services afterwards. */
+  /** Reconciles once more. If a rollback is stopping this process, nothing else would restore the selectors. */
   async stop(): Promise<void> {
-    if (!this.#hasRun) return;
+    const { log, controlPlane } = this.#context;
+    if (!this.#hasSeenTakeover || this.#claddingPods.isListing(controlPlane)) return;
     await withDeadline(5 * SECOND, undefined, (signal) =>
-      Promise.all(SERVERS.map((server) => this.#reconcile(clusterRef(server), signal))),
-    ).catch((error: unknown) => this.#context.log.warn("could not check the Services' selectors", { error }));
+      Promise.all(SERVERS.map((server) => this.#reconcile(server, signal))),
+    ).catch((error: unknown) => log.warn("could not check the Services' selectors", { error }));
   }
 
-  readonly #reconcile: Reconciler = async ({ name }, signal) => {
-    const { kube, log, fission, controlPlane: namespace } = this.#context;
-    if (this.#ours.isListing(namespace)) return undefined;
-    const server = name as Server;
-    const mayOverlap = this.#readySince.has(server) && fission.running(server).length > 0;
-    const isTemplateOurs = mayOverlap && (await this.#isTemplateOurs(server, signal));
+  #trackReadiness(): void {
+    for (const server of SERVERS) {
+      if (!podsOf(server, this.#claddingPods.all()).some(isOursAndReady)) this.#readySince.delete(server);
+      else if (!this.#readySince.has(server)) this.#readySince.set(server, performance.now());
+    }
+  }
 
-    for (const ref of SERVICES_OF[server].map((service) => ({ namespace, name: service }))) {
+  async #reconcile(server: Server, signal: AbortSignal): Promise<ReconcileResult> {
+    const { kube, log, fission, controlPlane: namespace } = this.#context;
+    const bothRun = this.#readySince.has(server) && fission.running(server).length > 0;
+    const isTemplateOurs = bothRun && (await this.#hasCladdingTemplate(server, signal));
+
+    for (const ref of SERVICES_OF[server].map((name) => ({ namespace, name }))) {
       const service = await kube.get(Services, ref, { signal });
       if (!service?.spec?.selector) continue;
       const since = this.#readySince.get(server);
-      const overlap = {
+      const rollout = {
         oursReadyForMs: since === undefined ? undefined : performance.now() - since,
         fissionRuns: fission.running(server).length > 0,
-        isTemplateOurs,
+        isTemplateOurs: isTemplateOurs,
       };
-      const isNarrow = service.spec.selector[Label.name] === "cladding";
-      if (selectsOursAlone(overlap, isNarrow) === isNarrow) continue;
+      const isCutOver = service.spec.selector[Label.name] === CLADDING_POD_LABELS[Label.name];
+      if (selectsOursAlone(rollout, isCutOver) === isCutOver) continue;
 
       const { resourceVersion } = service.metadata;
-      const selector = { [Label.name]: isNarrow ? null : "cladding" };
-      await kube.patch(Services, ref, { metadata: { resourceVersion }, spec: { selector } }, { signal });
-      log.info(isNarrow ? "a Service selects all its pods again" : "a Service selects our pods alone", ref);
+      const spec = { selector: isCutOver ? { [Label.name]: null } : CLADDING_POD_LABELS };
+      await kube.patch(Services, ref, { metadata: { resourceVersion }, spec }, { signal });
+      log.info(
+        isCutOver ? "a Service selects all its pods again" : "a Service selects only Cladding's pods",
+        ref,
+      );
     }
-    return mayOverlap ? { requeueAfterMs: RECHECK_MS } : undefined;
-  };
+    return bothRun ? { requeueAfterMs: POLL_INTERVAL_MS } : undefined;
+  }
 
-  async #isTemplateOurs(name: Server, signal: AbortSignal): Promise<boolean> {
+  async #hasCladdingTemplate(name: Server, signal: AbortSignal): Promise<boolean> {
     const { kube, controlPlane: namespace } = this.#context;
     const workloads = await Promise.all([
       kube.get(Deployments, { namespace, name }, { signal }),

@@ -4,7 +4,8 @@ import { parseJson } from "../../base/data.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { Secrets } from "../../kube/kinds.ts";
 import { secretValue, selector, type Stored } from "../../kube/objects.ts";
-import { HELM_NAMESPACE, HELM_RELEASE, listAll } from "../discover.ts";
+import { HELM_NAMESPACE, HELM_RELEASE } from "../discover.ts";
+import { listAll } from "../objects.ts";
 
 const revision = z.object({
   name: z.string(),
@@ -39,15 +40,4 @@ function decode(stored: Buffer | undefined): Revision | undefined {
   } catch {
     return undefined;
   }
-}
-
-/** Helm 4 goes on as the last revision was applied. Server-side it stops half way at a conflict, and otherwise it refuses the flag. */
-export function conflictFlags({ apply_method: method }: Revision): string[] {
-  return method === "ssa" ? ["--force-conflicts"] : [];
-}
-
-export function commandLine(...words: string[]): string {
-  return words
-    .map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`))
-    .join(" ");
 }

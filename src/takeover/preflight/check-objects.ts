@@ -13,7 +13,7 @@ import {
   reservedSecretOf,
   type ObjectReference,
 } from "../../executor/function/references.ts";
-import { keyOf, namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
+import { namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
 import { exposureOf } from "../../router/ingress/desired.ts";
 import { objectionTo, type ExposurePolicy } from "../../router/ingress/policy.ts";
 import { RouteTable } from "../../router/routing/route-table.ts";
@@ -21,9 +21,8 @@ import { routeOf } from "../../router/routing/route.ts";
 import { beforeTheLedger } from "../../router/controller/route-precedence.ts";
 import { namesIn } from "../../storage/ids.ts";
 import { RESOURCE_SCHEMAS } from "../../api/schemas/resources.ts";
+import { describeObject } from "../objects.ts";
 import { when, type Finding } from "./findings.ts";
-
-const nameOf = (kind: string, object: KubeObject) => `${kind} ${keyOf(refOf(object)).replace(/^\//, "")}`;
 
 export function checkFields({ kind }: Kind, objects: Stored<KubeObject & { spec?: unknown }>[]): Finding[] {
   const crd = customResourceDefinitions().find(({ spec }) => spec.names.kind === kind);
@@ -38,12 +37,12 @@ export function checkFields({ kind }: Kind, objects: Stored<KubeObject & { spec?
       ...when(
         dropped.length > 0,
         "dropped-field",
-        `${nameOf(kind, object)} would lose ${dropped.join(", ")}, which our CRD does not have.`,
+        `${describeObject(kind, object)} would lose ${dropped.join(", ")}, which Cladding's CRD does not have.`,
       ),
       ...when(
         refused.length > 0,
         "invalid-field",
-        `${nameOf(kind, object)} stays, but our CRD would refuse its ${[...new Set(refused)].join(", ")}, as in a restore. Mend it.`,
+        `${describeObject(kind, object)} is kept, but Cladding's CRD does not accept its ${[...new Set(refused)].join(", ")}, so restoring it would fail. Correct the object.`,
       ),
     ];
   });
@@ -90,7 +89,7 @@ function checkPod(kind: string, object: KubeObject, setting: string | undefined)
   return when(
     setting,
     "unsafe-pod",
-    `${nameOf(kind, object)} would get no new pod, because of ${setting}. Remove that.`,
+    `${describeObject(kind, object)} would get no new pod, because Cladding does not allow ${setting}. Remove it from the spec.`,
   );
 }
 
@@ -103,7 +102,7 @@ export function checkReferences(
   return when(
     others.size > 0,
     "cross-namespace",
-    `${nameOf(kind, object)} refers to ${[...others].join(", ")}, and we look in its own namespace only. Copy what it needs there.`,
+    `${describeObject(kind, object)} refers to objects in ${[...others].join(", ")}, but Cladding follows references only within a namespace. Copy those objects to ${namespaceOf(object)}.`,
   );
 }
 
@@ -122,7 +121,7 @@ export function checkArchives(packages: Package[]): Finding[] {
     when(
       owner && owner !== namespaceOf(pkg),
       "foreign-archive",
-      `${nameOf("Package", pkg)} could no longer read an archive that was uploaded for ${owner}. Upload it again in its own namespace.`,
+      `${describeObject("Package", pkg)} could no longer read an archive that was uploaded for ${owner}. Upload the archive again in the Package's namespace.`,
     ),
   );
   const unscoped = groupBy(
@@ -134,7 +133,7 @@ export function checkArchives(packages: Package[]): Finding[] {
     return when(
       name && readers.length > 1,
       "shared-archive",
-      `Packages in ${readers.join(", ")} name archive ${name}, so each of these tenants may go on reading it.`,
+      `Packages in ${readers.join(", ")} use archive ${name}, so each of these tenants can still read it.`,
     );
   });
   return [...foreign, ...shared];
@@ -151,7 +150,7 @@ export function checkRoutes(triggers: Stored<HttpTrigger>[], policy: ExposurePol
       : when(
           since.size > 0,
           "route-refused",
-          `${nameOf("HTTPTrigger", trigger)} would not be served. ${wanted.message}`,
+          `${describeObject("HTTPTrigger", trigger)} would not be served. ${wanted.message}`,
         );
   });
   const frozen = triggers.flatMap((trigger) => {
@@ -160,7 +159,7 @@ export function checkRoutes(triggers: Stored<HttpTrigger>[], policy: ExposurePol
     return when(
       objection,
       "exposure-frozen",
-      `What Fission has made to expose ${nameOf("HTTPTrigger", trigger)} stays, but will not follow its changes. ${objection?.message}`,
+      `The Ingress or HTTPRoute that Fission created for ${describeObject("HTTPTrigger", trigger)} is kept, but is not updated when the trigger changes. ${objection?.message}`,
     );
   });
   return [...refused, ...frozen];

@@ -64,7 +64,7 @@ function checkRelease(fission: Installation, around: Surroundings, values: Chart
     ...when(
       !/^v?1\.2[67]\./.test(fission.version),
       "untested-version",
-      `Fission ${fission.version} runs here. Bring it to 1.26 or 1.27 first.`,
+      `Fission ${fission.version} runs here. Takeovers are tested from 1.26 and 1.27, so upgrade Fission to one of those first.`,
     ),
     ...when(
       fission.mode === "cluster",
@@ -74,20 +74,20 @@ function checkRelease(fission: Installation, around: Surroundings, values: Chart
     ...when(
       others.length > 0,
       "other-fission",
-      `Another Fission runs in ${others.join(", ")}, and would get our CRDs and policies too. Remove it first.`,
+      `Another Fission runs in ${others.join(", ")}, and Cladding's CRDs and admission policies would apply to it too. Remove it first.`,
     ),
     ...UNSUPPORTED.flatMap((path) =>
-      when(values.flag(path), "unsupported-value", `The chart refuses ${path}. Set it to false.`),
+      when(values.flag(path), "unsupported-value", `Cladding does not support ${path}. Set it to false.`),
     ),
     ...when(
       around.deployments.has("influxdb"),
       "feature-removed",
-      "The logs in InfluxDB are lost: Deployment influxdb has no counterpart.",
+      "The takeover removes Deployment influxdb, so the logs in it would be lost. Export those that you need first.",
     ),
     ...when(
       Boolean(around.routerDaemonSet) !== values.flag("router.deployAsDaemonSet"),
       "router-replaced",
-      "router.deployAsDaemonSet changes, so Helm would delete Fission's routers before ours are ready. Change it later.",
+      "router.deployAsDaemonSet changes, so Helm would delete Fission's routers before Cladding's are ready. Change it in a later upgrade.",
     ),
   ];
 }
@@ -114,12 +114,15 @@ function checkNamespaces(fission: Installation, values: ChartValues): Finding[] 
     if (isReservedNamespace(name, fission.controlPlane) && (isListed(name) || tenant)) {
       const fix = "Move its functions to a namespace of their own, and stop serving it";
       return [
-        ["reserved-namespace", `${name} holds our keys or Kubernetes', and cannot be a tenant. ${fix}.`],
+        [
+          "reserved-namespace",
+          `Namespace ${name} is reserved for Cladding or Kubernetes, and cannot be a tenant. ${fix}.`,
+        ],
       ];
     }
     if (!carried.includes(name)) {
       const fix = "Keep tenancy.mode, defaultNamespace and additionalFissionNamespaces as they are";
-      return [["namespace-dropped", `${name} is served now, and would not be. ${fix}.`]];
+      return [["namespace-dropped", `Fission serves namespace ${name}, but Cladding would not. ${fix}.`]];
     }
     const before = placementIn(fission.listing, name);
     // Fission ignores the placement in a FissionTenant, and we do not.
@@ -132,12 +135,12 @@ function checkNamespaces(fission: Installation, values: ChartValues): Finding[] 
       ...when(
         place(before) !== place(after),
         "pods-move",
-        `${name} runs ${place(before)}, and would run ${place(after)}. Make the values and its FissionTenant say what is so now.`,
+        `${name} runs ${place(before)}, and would run ${place(after)}. Set functionNamespace and builderNamespace, in the values and in its FissionTenant, to the namespaces that are in use.`,
       ),
       ...when(
         values.requiresLabel && !isLabelled,
         "namespace-not-labelled",
-        `tenancy.requireNamespaceLabel would shut us out of ${name}. Run "kubectl label namespace ${name} ${Label.enabled}=true".`,
+        `With tenancy.requireNamespaceLabel, Cladding would not serve ${name}, because it is not labelled. Run "kubectl label namespace ${name} ${Label.enabled}=true".`,
       ),
     ];
   });
@@ -145,7 +148,7 @@ function checkNamespaces(fission: Installation, values: ChartValues): Finding[] 
     when(
       taken(name),
       "reserved-namespace",
-      `The pods of default cannot run in ${name}, which is a tenant, ours or Kubernetes'. Give them a namespace of their own.`,
+      `The pods of tenant default cannot run in ${name}, because that namespace is a tenant, or is reserved for Cladding or Kubernetes. Give them a namespace of their own.`,
     ),
   );
   return [...ofTenants, ...ofPlaces];
@@ -162,25 +165,25 @@ function checkKeys({ master }: Installation, around: Surroundings, values: Chart
     ...when(
       wantsAuth !== Boolean(master),
       "auth-switched",
-      `Internal authentication is ${master ? "on" : "off"}, and old and new pods would refuse each other. ` +
+      `Internal authentication is ${master ? "on" : "off"} in Fission, and the values change that. Old and new pods would reject each other's requests. ` +
         `Set internalAuth.enabled=${String(Boolean(master))}, and change it after "clad upgrade finish".`,
     ),
     ...when(
       wantsAuth && master && wanted !== sha256(master),
       "master-changed",
-      "The values give another master key than Fission's pods have. Leave internalAuth.secret and existingSecret as they were.",
+      "The values give a master key that differs from the key of Fission's pods. Leave internalAuth.secret and existingSecret as they were.",
     ),
     ...when(
       wantsAuth && digest,
       "master-in-values",
-      'The master key is in the values, and "clad upgrade finish" replaces it. Take internalAuth.secret out of them before that.',
+      'The master key is in the values, and "clad upgrade finish" replaces it. Remove internalAuth.secret from the values before you run that command.',
     ),
     ...when(
       runsFission(router) &&
         router &&
         "JWT_SIGNING_KEY" in variablesOf(router) !== values.flag("authentication.enabled"),
       "login-switched",
-      "authentication.enabled changes, and with it who may call functions. Change it in an upgrade of its own.",
+      "The values change authentication.enabled, which decides who may call functions. Change it in a separate upgrade.",
     ),
   ];
 }
@@ -198,18 +201,18 @@ function checkStorage(
     ...when(
       !now && packagesInStorage > 0,
       "ephemeral-storage",
-      `Fission keeps archives in an emptyDir, so ${packagesInStorage} Packages would lose theirs with its pod. Be ready to upload them again.`,
+      `Fission keeps archives in an emptyDir, so ${packagesInStorage} Packages would lose their archives when the storagesvc pod is replaced. Be ready to upload them again.`,
     ),
     ...when(
       now && now !== then,
       "storage-moved",
-      `Archives are in ${now}, and would be looked for in ${then ?? "an emptyDir"}. Leave persistence as it was.`,
+      `Archives are in ${now}, but Cladding would look for them in ${then ?? "an emptyDir"}. Leave the persistence values as they were.`,
     ),
     ...(isChartsClaim && claim ? checkClaim(claim, accessMode, values) : []),
     ...when(
       then?.startsWith("claim") && accessMode === "ReadWriteOncePod",
       "storage-restarts",
-      "One pod at a time can mount the volume, so cold starts and builds wait while storagesvc is replaced.",
+      "Only one pod at a time can mount the volume, so cold starts and builds wait while storagesvc is replaced.",
     ),
   ];
 }
@@ -250,7 +253,7 @@ function checkClaim(
     when(
       isChanged,
       "claim-changed",
-      `The claim cannot be changed in this way. Set persistence.${name}=${value}.`,
+      `Kubernetes does not allow this change to the PersistentVolumeClaim. Set persistence.${name}=${value}.`,
     );
   return [
     ...changed(parseQuantity(values.text("persistence.size", "8Gi")) < parseQuantity(size), "size", size),
@@ -270,7 +273,7 @@ function checkLimits(values: ChartValues): Finding[] {
       parseQuantity(values.text(limit) || "0") > 0 &&
         parseQuantity(values.text(limit)) < parseQuantity(request),
       "limit-too-low",
-      `${limit} is ${values.text(limit)}, and we need ${request}. Raise it, or take it out.`,
+      `${limit} is ${values.text(limit)}, which is below Cladding's request of ${request}. Raise the limit, or remove it.`,
     );
   return [
     ...Object.entries(DEFAULT_REQUESTS).flatMap(([name, requests]) =>
@@ -291,12 +294,12 @@ function checkIgnored(values: ChartValues): Finding[] {
     ...when(
       images.length > 0,
       "ignored-value",
-      `These name Fission's images, and are ignored: ${images.join(", ")}.`,
+      `These values name Fission's images, and are ignored: ${images.join(", ")}.`,
     ),
     ...when(
       /b3|jaeger|xray|ottrace/.test(values.text("openTelemetry.propagators")),
       "ignored-value",
-      "openTelemetry.propagators is ignored. Traces follow the header traceparent, and others are only passed on.",
+      "openTelemetry.propagators is ignored. Cladding reads the traceparent header, and passes other trace headers on unchanged.",
     ),
     ...Object.entries(IGNORED).flatMap(([path, advice]) =>
       when(values.flag(path), "ignored-value", `${path} is ignored. ${advice}`),

@@ -77,9 +77,9 @@ export function refusalOf(findings: Judged[]): string | undefined {
   if (blockers.length === 0) return undefined;
   const codes = [...new Set(blockers.filter(({ acceptable }) => acceptable).map(({ code }) => code))];
   return (
-    `${blockers.length === 1 ? "A blocker stands" : `${blockers.length} blockers stand`} in the way, and nothing has been changed.` +
+    `The takeover has ${blockers.length === 1 ? "1 blocker" : `${blockers.length} blockers`}. Nothing has been changed.` +
     (codes.length > 0
-      ? ` To bear the cost of ${codes.join(", ")}, name each in "clad upgrade check --accept", or in the value takeover.accept.`
+      ? ` To accept the consequences of ${codes.join(", ")}, list the codes in "clad upgrade check --accept", or in the value takeover.accept.`
       : "")
   );
 }

@@ -19,8 +19,9 @@ import {
 } from "./check-objects.ts";
 import { checkSettings } from "./check-settings.ts";
 import { when, type Finding } from "./findings.ts";
-import { carriedOver, listAll, namespacesWithFission, type Installation } from "../discover.ts";
-import { Claims, describe, findKept, type Kept } from "../steps/retain.ts";
+import { carriedOver, namespacesWithFission, type Installation } from "../discover.ts";
+import { describeObject, listAll } from "../objects.ts";
+import { Claims, findKept, type Kept } from "../steps/retain.ts";
 import type { ChartValues } from "../helm/values.ts";
 
 export interface Outlook {
@@ -53,7 +54,7 @@ export async function foresee(
   return {
     tenants,
     plan: planOf(fission, values, { tenants, kept, running: [...around.deployments.keys()] }),
-    kept: kept.map((each) => ({ object: describe(each), why: each.why })),
+    kept: kept.map(({ kind, object, why }) => ({ object: describeObject(kind.kind, object), why })),
     findings: [...checkSettings(fission, around, values), ...objects.findings],
   };
 }
@@ -94,7 +95,7 @@ async function checkObjects(kube: KubeClient, fission: Installation, tenants: st
     when(
       watches.length > 0 && fission.mode !== "static",
       "watches-replayed",
-      "Fission's kubewatcher delivers every watched object as new whenever its FissionTenant is written, which the takeover does a few times. Make sure that the functions of KubernetesWatchTriggers can take that.",
+      "Fission's kubewatcher delivers every watched object as new whenever its FissionTenant is written, which the takeover does a few times. Make sure that the functions of KubernetesWatchTriggers can handle duplicate events.",
     ),
   );
   const packagesInStorage = packages.filter((pkg) => storedUrls(pkg).length > 0).length;
@@ -127,16 +128,16 @@ function planOf(
     (name) => running.includes(name) && !sources.includes(name),
   );
   return [
-    "Our CRDs replace Fission's. No object of theirs is rewritten.",
-    `Our storagesvc, executor, buildermgr and router replace Fission's in that order, in ${values.mode} mode. Function pods are adopted.`,
+    "Cladding's CRDs replace Fission's. Existing objects are not rewritten.",
+    `Cladding's storagesvc, executor, buildermgr and router replace Fission's in that order, in ${values.mode} mode. Running function pods are adopted.`,
     `Until "clad upgrade finish" has rotated the master key, these tenants are no better isolated than now: ${tenants.join(", ") || "none"}.`,
-    byWhy.has("shared") && `Kept for good: ${counted(byWhy.get("shared"))}.`,
+    byWhy.has("shared") && `Kept permanently: ${counted(byWhy.get("shared"))}.`,
     byWhy.has("handover") && `Kept until "clad upgrade finish": ${counted(byWhy.get("handover"))}.`,
     sources.length > 0 &&
-      `Fission's ${sources.join(", ")} will go on running until our triggers component takes over, after the router.`,
+      `Fission's ${sources.join(", ")} will keep running until Cladding's triggers component takes over, which happens after the router is replaced.`,
     removed.length > 0 && `Removed: Fission's ${removed.join(", ")}.`,
     fission.hasPolicies &&
-      `Fission's NetworkPolicies in ${fission.controlPlane} are ${values.hasPolicies ? "replaced by ours" : "removed"}.`,
+      `Fission's NetworkPolicies in ${fission.controlPlane} are ${values.hasPolicies ? "replaced by Cladding's" : "removed"}.`,
     "Each tenant is granted the routes, hosts and topics that it uses, and gets no limit on its pods, requests or archives.",
   ].flatMap((sentence) => sentence || []);
 }

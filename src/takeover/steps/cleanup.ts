@@ -4,10 +4,10 @@ import { Annotation, Label } from "../../api/names.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
 import { ClusterRoleBindings, ClusterRoles, RoleBindings, Roles, Services } from "../../kube/kinds.ts";
 import { namespaceOf, refOf, selector, type Kind, type Stored } from "../../kube/objects.ts";
-import { HELM_NAMESPACE, HELM_RELEASE, listAll } from "../discover.ts";
+import { HELM_NAMESPACE, HELM_RELEASE } from "../discover.ts";
+import { deleteAll, describeObject, listAll } from "../objects.ts";
 import {
   accountOf,
-  describe,
   EVENT_SOURCES,
   eventSourcesInUse,
   listKept,
@@ -31,12 +31,12 @@ export async function removeLeftovers(
     ...(await madeByFission(kube, new Set(namespaces))),
     ...kept.filter((each) => each.why === "handover" || isIdle(each)),
   ];
-  for (const { kind, object } of spent) await kube.delete(kind, refOf(object), { uid: object.metadata.uid });
+  for (const { kind, object } of spent) await deleteAll(kube, kind, [object]);
 
   // In our own namespace, the chart may yet be asked to render it.
   for (const { kind, object, why } of kept)
     if (why === "shared" && namespaceOf(object) !== controlPlane) await disown(kube, kind, object);
-  return spent.map(describe);
+  return spent.map(({ kind, object }) => describeObject(kind.kind, object));
 }
 
 /** Tells what was kept for a kind of trigger of which there is none now. */

@@ -48,7 +48,7 @@ async function takeOver(home: LedgerOptions, fission: Installation, values: Char
     kube,
     sources.filter(({ object }) => !wanted.has(object.metadata.uid)),
   );
-  log.info("marked what must survive the upgrade", { objects: kept.length });
+  log.info("marked the objects that Helm must keep", { objects: kept.length });
   await seedLedger(home, fission, tenants);
   log.info("the ledger is seeded", { version: fission.version, mode: fission.mode, windows: tenants });
   await setPrecautions(kube, controlPlane, true);

@@ -7,7 +7,7 @@ import { SECOND } from "../../base/time.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { ClusterRoles, defineKind } from "../../kube/kinds.ts";
 import { refOf, type Stored } from "../../kube/objects.ts";
-import { listAll } from "../discover.ts";
+import { listAll } from "../objects.ts";
 
 const WEBHOOK_KINDS = ["Mutating", "Validating"].map((type) =>
   defineKind<MutatingWebhookConfiguration>("admissionregistration.k8s.io/v1", `${type}WebhookConfiguration`),

@@ -24,8 +24,9 @@ import {
   Secrets,
   ServiceAccounts,
 } from "../../kube/kinds.ts";
-import { keyOf, namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
-import { HELM_NAMESPACE, HELM_RELEASE, listAll, runsFission, type Installation } from "../discover.ts";
+import { namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
+import { HELM_NAMESPACE, HELM_RELEASE, runsFission, type Installation } from "../discover.ts";
+import { describeObject, listAll } from "../objects.ts";
 
 /** `shared` is ours too and stays. `handover` goes at the finish, and so does `triggers` unless its source still serves. */
 export type Why = "shared" | "handover" | "triggers";
@@ -67,10 +68,6 @@ const ROLE_NAME = new RegExp(
 const TENANT_ROLE_NAME = /^fission-[a-z-]+-tenant-workload$/;
 
 export const WORKLOAD_ACCOUNTS = WORKLOADS.map(accountName);
-
-export function describe({ kind, object }: Found): string {
-  return `${kind.kind} ${keyOf(refOf(object)).replace(/^\//, "")}`;
-}
 
 /** `tenants` are those that get a window. */
 export async function findKept(kube: KubeClient, fission: Installation, tenants: string[]): Promise<Kept[]> {
@@ -131,7 +128,7 @@ async function findRights(
 ): Promise<Kept[]> {
   const ours = new Set(
     [...baseAccess(controlPlane), ...dynamicAccessBesideFission(controlPlane)].map((each) =>
-      idOf(each.kind, each),
+      describeObject(each.kind, each),
     ),
   );
   const isFromChart = (object: Stored) => {
@@ -157,12 +154,12 @@ async function findRights(
       const { kind: roleKind, name } = object.roleRef;
       const namespace = roleKind === Roles.kind ? namespaceOf(object) : "";
       kept.push({ kind, object, why });
-      bound.set(idOf(roleKind, { metadata: { namespace, name } }), why);
+      bound.set(describeObject(roleKind, { metadata: { namespace, name } }), why);
     }
   }
   for (const kind of [Roles, ClusterRoles]) {
     for (const object of await listAll<KubeObject>(kube, kind, { metadataOnly: true })) {
-      const why = isFromChart(object) ? bound.get(idOf(kind.kind, object)) : undefined;
+      const why = isFromChart(object) ? bound.get(describeObject(kind.kind, object)) : undefined;
       if (why) kept.push({ kind, object, why });
       else if (kind === ClusterRoles && TENANT_ROLE_NAME.test(object.metadata.name))
         kept.push({ kind, object, why: "handover" });
@@ -173,11 +170,7 @@ async function findRights(
     const why = WORKLOAD_ACCOUNTS.includes(object.metadata.name) ? isShared : whyOf(refOf(object));
     if (why) kept.push({ kind: ServiceAccounts, object, why });
   }
-  return kept.filter(({ kind, object }) => !ours.has(idOf(kind.kind, object)));
-}
-
-function idOf(kind: string, object: KubeObject): string {
-  return `${kind} ${keyOf(refOf(object))}`;
+  return kept.filter(({ kind, object }) => !ours.has(describeObject(kind.kind, object)));
 }
 
 /** The Helm release or the Argo CD application that an object belongs to. */

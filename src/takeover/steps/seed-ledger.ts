@@ -8,7 +8,8 @@ import { masterKeyId } from "../../auth/key-id.ts";
 import { inheritedStanding } from "../../router/controller/route-precedence.ts";
 import { OWNER_RECORDS, recordOwner } from "../../storage/fission/archive-owners.ts";
 import { openLedger } from "../../api/open-ledger.ts";
-import { listAll, type Installation } from "../discover.ts";
+import { type Installation } from "../discover.ts";
+import { listAll } from "../objects.ts";
 
 /** All is written anew, since Fission is in charge: what is there dates from before a rollback, or from a failed attempt. */
 export async function seedLedger(home: LedgerOptions, fission: Installation, tenants: string[]) {

@@ -41,7 +41,8 @@ export async function upgradeStatusOf(state: TakeoverState, tenants: string[]): 
   const components = STARTUP_ORDER.map((name) => {
     const fission = state.running(name).length;
     const ours = podsOf(name, state.components).filter(isOursAndReady).length;
-    const waitsFor = awaited(name, state) ?? (ours > 0 ? "its rollout" : "a ready pod of ours");
+    const waitsFor =
+      awaited(name, state) ?? (ours > 0 ? "the rollout has not ended" : "Cladding has no ready pod");
     return { name, fission, ours, waitsFor: fission > 0 || ours === 0 ? waitsFor : undefined };
   });
   const unprovisioned = state
@@ -90,14 +91,14 @@ function nextStep(
     return 'Fission runs here, and no takeover has begun. Start with "clad upgrade check".';
   if (!takeover || takeover.finishedAt) {
     return namespaces.some(({ outdated }) => outdated > 0)
-      ? 'Some pods serve from an earlier template. Let them age out, or run "clad upgrade cycle".'
+      ? 'Some function pods have an outdated template. Wait until they are removed as idle, or run "clad upgrade cycle".'
       : "Nothing is left to do.";
   }
   if (unprovisioned.length > 0)
     return `Waiting for ${unprovisioned.join(", ")} to get rights and keys. See why with "clad tenant status -n ${unprovisioned[0] ?? ""}".`;
-  if (running.length > 0) return `Wait until ours have replaced Fission's ${running.join(", ")}.`;
-  const exposure = "Until then, isolation is no better than Fission's.";
+  if (running.length > 0) return `Wait until Cladding has replaced Fission's ${running.join(", ")}.`;
+  const exposure = "Until then, tenants are no better isolated than under Fission.";
   return state.tenants().some((tenant) => state.migrationWindowOf(tenant) === "open")
-    ? `Let Fission's pods age out, or run "clad upgrade cycle". Then run "clad upgrade finish". ${exposure}`
-    : `Every window is closed. Run "clad upgrade finish", which rotates the master key. ${exposure}`;
+    ? `Wait until Fission's pods are removed as idle, or run "clad upgrade cycle". Then run "clad upgrade finish". ${exposure}`
+    : `Every migration window is closed. Run "clad upgrade finish", which rotates the master key. ${exposure}`;
 }

@@ -5,7 +5,7 @@ import { NAMESPACE_HEADER, signed } from "../../../src/auth/sign.ts";
 import { Verification } from "../../../src/auth/verify.ts";
 import { HttpError } from "../../../src/base/http-server.ts";
 import type { KubeObject } from "../../../src/kube/objects.ts";
-import { authenticate } from "../../../src/storage/authorize.ts";
+import { authenticate, type AccessPolicy } from "../../../src/storage/authorize.ts";
 import { keyExpectedBy } from "../../../src/takeover/runtime/fission-state.ts";
 import { remembered } from "./memoize.ts";
 import {
@@ -44,7 +44,7 @@ const accepts = remembered((keys: Buffer[], caller: Caller) =>
 
 const ourStorageAccepts = remembered(
   (caller: Caller, masters: Keys, open: string[], acceptStockCli: boolean) => {
-    const policy = {
+    const policy: AccessPolicy = {
       keys: keyringOf(() => masters),
       acceptStockCli,
       fission: {

@@ -7,6 +7,6 @@ import { status } from "./status.ts";
 
 export const upgradeCommands: Group = {
   names: ["upgrade"],
-  summary: "take over from Fission, and replace pods that an upgrade has left running",
+  summary: "take over from Fission, and replace function pods that are outdated after an upgrade",
   actions: [check, status, cycle, finish, rollback],
 };

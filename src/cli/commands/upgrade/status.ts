@@ -13,7 +13,7 @@ import { adminAccess } from "./access.ts";
 
 export const status = action({
   names: ["status"],
-  summary: "show how far an upgrade is, and what to do next; with -n, for one tenant",
+  summary: "show the progress of an upgrade, and what to do next; with -n, for one tenant",
   flags: OUTPUT,
   async run({ output }, session) {
     const { kube } = await session.connect();
@@ -26,10 +26,12 @@ export const status = action({
     if (takeover) print(`${headline(takeover)}\n`);
     if (takeover && !takeover.finishedAt) print(`${componentTable(components)}\n`);
     if (namespaces.length > 0) print(`${namespaceTable(namespaces, takeover !== null)}\n`);
-    const held = namespaces.filter(({ heldBy, namespace, tenant }) => heldBy && namespace === tenant);
-    if (held.length > 0 && components.every(({ fission }) => fission === 0))
+    const blocked = namespaces.filter(({ heldBy, namespace, tenant }) => heldBy && namespace === tenant);
+    if (blocked.length > 0 && components.every(({ fission }) => fission === 0))
       print(
-        held.map(({ tenant, heldBy = "" }) => `The window of ${tenant} stays open: ${heldBy}.\n`).join(""),
+        blocked
+          .map(({ tenant, heldBy = "" }) => `The migration window of ${tenant} stays open: ${heldBy}.\n`)
+          .join(""),
       );
     print(next);
   },
@@ -55,22 +57,22 @@ function componentTable(components: ComponentStatus[]): string {
 }
 
 function namespaceTable(namespaces: NamespaceStatus[], hadFission: boolean): string {
-  const ofFission = POD_KINDS.map((kind) => kind.toUpperCase());
+  const podColumns = POD_KINDS.map((kind) => kind.toUpperCase());
   return table([
     [
       "NAMESPACE",
       "TENANT",
-      ...(hadFission ? ["WINDOW", ...ofFission, "TEMPLATES", "MASTER"] : []),
+      ...(hadFission ? ["WINDOW", ...podColumns, "TEMPLATES", "MASTER"] : []),
       "OUTDATED",
     ],
     ...namespaces.map(({ namespace, tenant, window, preUpgradePods, oldTemplates, hasMaster, outdated }) => {
-      const left = [
+      const takeoverCells = [
         window,
         ...POD_KINDS.map((kind) => preUpgradePods[kind]),
         oldTemplates.deployments + oldTemplates.replicaSets,
         hasMaster ? "present" : "absent",
       ];
-      return [namespace, tenant, ...(hadFission ? left : []), outdated].map(String);
+      return [namespace, tenant, ...(hadFission ? takeoverCells : []), outdated].map(String);
     }),
   ]);
 }
