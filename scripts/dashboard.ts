@@ -3,7 +3,7 @@
 interface Panel {
   title: string;
   unit: string;
-  /** PromQL, by the legend of its lines. */
+  /** The PromQL query of each line, keyed by its legend. */
   lines: Record<string, string>;
 }
 
@@ -12,7 +12,7 @@ const FUNCTION = "{{function_namespace}}/{{function_name}}";
 
 const rate = (series: string) => `rate(${series}[$__rate_interval])`;
 const sum = (labels: string, series: string) => `sum by (${labels}) (${rate(series)})`;
-/** A thousand tenants must not be a thousand lines. */
+/** Returns a query for only the busiest series, so that a panel stays readable with a thousand tenants. */
 const busiest = (metric: string) =>
   `topk(10, ${sum("function_namespace, function_name", `${metric}{${OF_TENANT}}`)})`;
 const quantile = (share: number, buckets: string) => `histogram_quantile(${share}, ${sum("le", buckets)})`;

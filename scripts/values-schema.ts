@@ -1,8 +1,18 @@
+/**
+ * The JSON Schemas of the charts' values.
+ *
+ * A value that has a default in values.yaml is normally required, so that the templates need no second default. There
+ * are three exceptions:
+ * - Values that were added after the last release, because `helm upgrade --reuse-values` does not bring their defaults.
+ * - Values that Fission's chart also has, because a takeover carries them over even if they are blank, and Helm treats a
+ *   blank value as a request to remove the default. Sections are still required, since Fission's chart needs them too.
+ * - Values for which null simply means empty.
+ */
 import { z } from "zod";
 import { DNS_LABEL } from "../src/api/names.ts";
 import { allow, budget, BYTES } from "../src/api/schemas/tenant.ts";
 
-// Unknown values are allowed, because those of a Fission release carry over into an upgrade.
+// A section allows unknown values, because a takeover carries over the values of the Fission release.
 const section = z.looseObject;
 
 const namespace = z.string().max(63).regex(DNS_LABEL);
@@ -17,7 +27,7 @@ const text = z.string().nullish();
 const flag = z.boolean().nullish();
 const positive = z.int().min(1).nullish();
 const annotations = z.record(z.string(), z.string()).nullish();
-const podPatch = section({ enabled: flag, podSpec: section({}).nullish() }).nullish();
+const podPatch = section({ enabled: flag, podSpec: section({}).nullish() });
 const named = z.array(section({ name: z.string().min(1) })).nullish();
 const extras = {
   podLabels: annotations,
@@ -38,22 +48,19 @@ const values = section({
   tenancy: z.strictObject({
     mode: z.enum(["static", "dynamic", "cluster"]),
     requireNamespaceLabel: z.boolean(),
-    // Optional, as are all later values: --reuse-values brings only those of the release before.
-    aggregateRoles: z.boolean().optional(),
-    defaults: z
-      .strictObject({
-        budget: z
-          .strictObject({
-            ...budget.shape,
-            archiveBytes: bytes,
-            objectBytes: bytes,
-          })
-          .nullish(),
-        allow: z.strictObject(allow.shape).nullish(),
-        resourceQuota: section({}).nullish(),
-        limitRange: section({}).nullish(),
-      })
-      .optional(),
+    aggregateRoles: z.boolean(),
+    defaults: z.strictObject({
+      budget: z
+        .strictObject({
+          ...budget.shape,
+          archiveBytes: bytes,
+          objectBytes: bytes,
+        })
+        .nullish(),
+      allow: z.strictObject(allow.shape).nullish(),
+      resourceQuota: section({}).nullish(),
+      limitRange: section({}).nullish(),
+    }),
   }),
   defaultNamespace: namespace,
   additionalFissionNamespaces: z.array(namespace),
@@ -61,7 +68,7 @@ const values = section({
   builderNamespace: namespace.or(z.literal("")).nullish(),
   createNamespace: z.boolean(),
   crds: section({ install: z.boolean() }),
-  takeover: z.strictObject({ enabled: flag, accept: z.array(z.string()).nullish() }).nullish(),
+  takeover: z.strictObject({ enabled: z.boolean(), accept: z.array(z.string()).nullish() }),
   internalAuth: z.strictObject({
     enabled: z.boolean(),
     existingSecret: z.string(),
@@ -70,14 +77,14 @@ const values = section({
     acceptStockCli: z.boolean(),
     acceptUnsigned: flag,
   }),
-  prometheusRule: z.strictObject({ enabled: flag, labels: annotations }).nullish(),
+  prometheusRule: z.strictObject({ enabled: z.boolean(), labels: annotations }),
   serviceMonitor: section({
     enabled: flag,
     namespace: text,
     additionalServiceMonitorLabels: annotations,
-  }).nullish(),
-  podMonitor: section({ enabled: flag, namespace: text, additionalPodMonitorLabels: annotations }).nullish(),
-  grafana: section({ namespace: text, dashboards: section({ enable: flag }).nullish() }).nullish(),
+  }),
+  podMonitor: section({ enabled: flag, namespace: text, additionalPodMonitorLabels: annotations }),
+  grafana: section({ namespace: text, dashboards: section({ enable: flag }) }),
   openTelemetry: section({
     otlpCollectorEndpoint: text,
     otlpInsecure: z.union([z.boolean(), z.enum(["true", "false"])]).nullish(),
@@ -90,7 +97,7 @@ const values = section({
     tracesSamplingRate: z
       .union([z.number().min(0).max(1), z.string().regex(/^(0?\.\d+|0|1(\.0*)?)?$/)])
       .nullish(),
-  }).nullish(),
+  }),
   networkPolicy: section({
     enabled: z.boolean(),
     blockedRanges: z.array(range).nullish(),
@@ -101,23 +108,21 @@ const values = section({
   routerServiceType: z.enum(["ClusterIP", "NodePort", "LoadBalancer"]),
   routerPort: port,
   debugEnv: z.boolean(),
-  // Strict, because a misspelt `enabled` would leave every route open.
-  authentication: z
-    .strictObject({
-      enabled: flag,
-      authUriPath: z
-        .string()
-        .regex(/^(\/[\w.~/-]+)?$/)
-        .nullish(),
-      authUsername: text,
-      jwtSigningKey: text,
-      jwtExpiryTime: positive,
-      jwtIssuer: text,
-      existingSecret: text,
-    })
-    .nullish(),
+  // Unknown values are rejected here, because a misspelt `enabled` would leave every route open.
+  authentication: z.strictObject({
+    enabled: flag,
+    authUriPath: z
+      .string()
+      .regex(/^(\/[\w.~/-]+)?$/)
+      .nullish(),
+    authUsername: text,
+    jwtSigningKey: text,
+    jwtExpiryTime: positive,
+    jwtIssuer: text,
+    existingSecret: text,
+  }),
   forwarder: z.strictObject({ enabled: flag }).nullish(),
-  gatewayAPI: section({ enabled: flag }).nullish(),
+  gatewayAPI: section({ enabled: flag }),
   router: section({
     ...component,
     deployAsDaemonSet: z.boolean(),
@@ -131,52 +136,50 @@ const values = section({
     internalPort: port,
     lingerSeconds: z.int().min(0),
     drainSeconds: z.int().min(0),
-    maxConnections: z.int().min(100).nullish(),
-    maxRoutesPerTenant: positive,
+    maxConnections: z.int().min(100),
+    maxRoutesPerTenant: z.int().min(1),
     useEncodedPath: flag,
     displayAccessLog: flag,
-    structuredErrors: flag,
-    expose: z
-      .strictObject({
-        allowedAnnotations: z.array(z.string()).nullish(),
-        tlsSecrets: z.record(z.string(), z.array(namespace.or(z.literal("*")))).nullish(),
-        requireOwnership: flag,
-      })
-      .nullish(),
+    structuredErrors: z.boolean(),
+    expose: z.strictObject({
+      allowedAnnotations: z.array(z.string()).nullish(),
+      tlsSecrets: z.record(z.string(), z.array(namespace.or(z.literal("*")))).nullish(),
+      requireOwnership: z.boolean(),
+    }),
   }),
   executor: section(component),
   buildermgr: section({
     ...component,
-    timeoutSeconds: z.int().min(1).optional(),
-    rebuildAfterSeconds: z.int().min(1).optional(),
+    timeoutSeconds: z.int().min(1),
+    rebuildAfterSeconds: z.int().min(1),
   }),
   tenantController: section({ ...component, seedExistingNamespaces: z.boolean() }),
-  triggers: section(component).optional(),
+  triggers: section(component),
   mqt_keda: section({
     enabled: flag,
     connector_images: z.record(z.string(), section({ image: text, tag: quantity }).nullish()).nullish(),
-  }).nullish(),
+  }),
   mcp: section({
     enabled: flag,
     port: port.nullish(),
     allowInsecure: flag,
     replicas: z.int().min(0).nullish(),
-  }).nullish(),
+  }),
   kafka: section({
     enabled: flag,
     brokers: text,
-    tenantTopicsOnly: flag,
+    tenantTopicsOnly: z.boolean(),
     authentication: section({
       tls: section({ enabled: flag, existingSecret: text, insecureSkipVerify: flag }).nullish(),
     }).nullish(),
-  }).nullish(),
+  }),
   propagator: section(component),
   storagesvc: section({
     ...extras,
     resources,
-    replicas: positive,
+    replicas: z.int().min(1),
     serviceAccountAnnotations: annotations,
-    archivePruner: section({ enabled: flag, interval: positive, quarantineHours: positive }).nullish(),
+    archivePruner: section({ enabled: flag, interval: positive, quarantineHours: z.int().min(1) }),
   }),
   persistence: section({
     storageType: z.enum(["local", "s3"]).nullish(),
@@ -214,10 +217,11 @@ const values = section({
 
 export const valuesSchema = {
   ...z.toJSONSchema(values, { target: "draft-7" }),
-  // Helm checks the schema before any template could explain, and the name of a missing value is all that it quotes.
+  // Explains the failure of a takeover with --reuse-values. Helm validates the schema before it renders a template that
+  // could print a message, and it quotes only the name of a missing value. So the message is given as that name.
   if: { not: { required: ["propagator"] } },
   then: {
-    required: ["--reuse-values hides this chart's defaults behind Fission's: use --reset-then-reuse-values"],
+    required: ["--reuse-values replaces this chart's defaults with Fission's: use --reset-then-reuse-values"],
   },
 };
 

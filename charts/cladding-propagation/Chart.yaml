@@ -1,6 +1,6 @@
 apiVersion: v2
 name: cladding-propagation
-description: Keeps Secrets in step across namespaces where both sides consent, by name, so links survive a restore
+description: Keeps Secrets in sync between namespaces whose owners both consent, and continues to work after a restore
 type: application
 version: 0.1.0
 appVersion: 0.1.0

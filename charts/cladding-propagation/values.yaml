@@ -1,51 +1,55 @@
+# This chart installs only the propagator, which copies shared Secrets between namespaces.
+# See docs/guides/operators/propagation-alone.md.
+
 propagation:
-  # The namespaces that share or receive Secrets. They must exist. The propagator has no rights in any other.
+  # The namespaces that share or receive Secrets. They must exist. The propagator cannot read Secrets in any other namespace.
   namespaces: []
 
-# The image is <repository>/<image>:<imageTag>, the same as for the whole of Cladding.
+# The registry that holds Cladding's image. The propagator runs the image `<repository>/<image>:<imageTag>`, which is the same
+# image that the chart `cladding` uses.
 repository: localhost
-# The image's name within the registry.
+# The name of the image within the registry.
 image: cladding
-# Empty means the chart's appVersion.
+# The tag of the image. If it is empty, the chart's `appVersion` is used.
 imageTag: ""
-# For that image.
+# The pull policy for the image.
 pullPolicy: IfNotPresent
-# As a list of {name: ...}.
+# Pull Secrets for the propagator's pods, as a list of `{name: ...}`.
 imagePullSecrets: []
 
 crds:
-  # Installs the ConnectionSecretPropagation CRD, which an uninstall leaves.
+  # Installs the ConnectionSecretPropagation CRD. An uninstall keeps it.
   install: true
-# Adds that kind to Kubernetes' view, edit and admin roles.
+# Adds the kind ConnectionSecretPropagation to Kubernetes' `view`, `edit` and `admin` roles.
 aggregateRoles: true
 
 propagator:
-  # One leads, and the others stand by.
+  # The number of replicas. One is the leader, and the others are on standby.
   replicas: 1
-  # The container's requests and limits.
+  # The container's resource requests and limits.
   resources:
     requests: { cpu: 10m, memory: 64Mi }
 
-# On OpenShift, set both to null.
+# The security context of the propagator's pods. On OpenShift, set both fields to `null`.
 podSecurityContext:
   runAsUser: 10001
   runAsGroup: 10001
-# Labels of the nodes that it may run on.
+# The node selector of the propagator's pods.
 nodeSelector: {}
-# Taints that it tolerates.
+# The tolerations of the propagator's pods.
 tolerations: []
-# Its PriorityClass.
+# The PriorityClass of the propagator's pods.
 priorityClassName: ""
 
-# Labels of its pods. Those that the chart sets cannot be replaced.
+# Extra labels for the propagator's pods. They cannot replace the chart's own labels.
 podLabels: {}
-# Annotations of the same.
+# Extra annotations for the propagator's pods.
 podAnnotations: {}
-# Further variables, as a container's `env`. One replaces the chart's of the same name.
+# Extra environment variables, in the format of a container's `env`. Each replaces a variable of the chart with the same name.
 extraEnv: []
-# Secrets and ConfigMaps with further variables, as a container's `envFrom`.
+# Secrets and ConfigMaps with extra environment variables, in the format of a container's `envFrom`.
 extraEnvFrom: []
-# Further volumes, as a pod's `volumes`.
+# Extra volumes, in the format of a pod's `volumes`.
 extraVolumes: []
-# Where those are mounted, as a container's `volumeMounts`.
+# Mounts for the extra volumes, in the format of a container's `volumeMounts`.
 extraVolumeMounts: []

@@ -1,4 +1,4 @@
-# The components on a request's path have two replicas, so that the loss of a node stops no traffic.
+# Runs two replicas of the components that requests depend on, so that traffic continues when a node is lost.
 router:
   replicas: 2
 executor:

@@ -1,142 +1,159 @@
-# The defaults keep tenants apart. Values that Fission's chart has keep their names.
-# For two routers and executors, add -f values-recommended.yaml.
+# The defaults isolate tenants from each other. Values that Fission's chart also has keep Fission's names.
+# To run two routers and two executors, add `-f values-recommended.yaml`.
 
-# The image is <repository>/<image>:<imageTag>. Every component and the fetcher sidecar run from it.
-# The default is the name that `npm run image` gives it. To pull it, put your registry here.
+# The registry that holds Cladding's image. Every component and the fetcher sidecar run the image
+# `<repository>/<image>:<imageTag>`. The default matches the name that `npm run image` gives it.
 repository: localhost
-# The image's name within the registry.
+# The name of the image within the registry.
 image: cladding
-# Empty means the chart's appVersion.
+# The tag of the image. If it is empty, the chart's `appVersion` is used.
 imageTag: ""
-# For our image and for the runtimes' images.
+# The pull policy for Cladding's image and for the images of runtimes.
 pullPolicy: IfNotPresent
-# For the components' pods, as a list of {name: ...}. Function pods pull with their Environment's imagepullsecret.
+# Pull Secrets for the components' pods, as a list of `{name: ...}`. Function pods use the `imagepullsecret` of their
+# Environment instead.
 imagePullSecrets: []
 
+# Which namespaces are tenants, and what a tenant gets by default. See docs/concepts/tenancy.md.
 tenancy:
-  # static:  serves defaultNamespace and additionalFissionNamespaces. The serving components have no cluster-wide
-  #          right at all, and changing the list restarts them.
-  # dynamic: serves every FissionTenant, with no restart. The serving components may read fission.io objects
-  #          cluster-wide, and everything else only in tenants' namespaces.
-  # cluster: makes a tenant of every namespace but Kubernetes' and ours, unless it is labelled
-  #          fission.io/enabled=false. Nobody has to onboard a team. In return, the components can read the Secrets and
-  #          manage the pods of all those namespaces, including ones that run no functions, and whoever can create a
-  #          namespace can claim routes. Use it only where all teams trust each other and the platform.
+  # How tenants are chosen.
+  # `dynamic` serves every FissionTenant, and needs no restart when they change. The components can read `fission.io`
+  # objects cluster-wide.
+  # `static` serves `defaultNamespace` and `additionalFissionNamespaces`. The serving components have no cluster-wide
+  # permissions, and they restart when you change the list.
+  # `cluster` serves every namespace except Kubernetes' own, Cladding's, and those labelled `fission.io/enabled=false`.
+  # The components can then read the Secrets and manage the pods of all those namespaces, and anyone who can create a
+  # namespace can claim routes. Use it only if all teams trust each other and the platform.
   mode: dynamic
-  # Lets the tenant controller into only those namespaces that an administrator has labelled fission.io/enabled=true.
-  # `clad tenant enable` sets the label. It has no effect with mode: cluster.
+  # Restricts the tenant controller to namespaces that an administrator has labelled `fission.io/enabled=true`.
+  # `clad tenant enable` sets that label. This value has no effect in `cluster` mode.
   requireNamespaceLabel: true
-  # Adds the fission.io kinds to Kubernetes' view, edit and admin roles, so that a namespace's members can use them.
+  # Adds the `fission.io` kinds to Kubernetes' `view`, `edit` and `admin` roles, so that a namespace's members can use them.
   aggregateRoles: true
-  # What a tenant has unless its FissionTenant says otherwise. Changing them rolls our components, and no function pod.
+  # Settings for tenants whose FissionTenant does not override them. Changing them restarts Cladding's components, but no
+  # function pod.
   defaults:
-    # 0 means no limit.
+    # The default budget. In each field, 0 means no limit. See docs/guides/operators/tenants.md#set-a-budget.
     budget:
-      # Pods that hold a function. No warm pool is larger than this either.
+      # The most pods that can have one of the tenant's functions loaded. This also limits the size of each warm pool.
       functionPods: 200
-      # Requests that are running or waiting, and open WebSockets, on each router.
+      # The most running requests, waiting requests and open WebSockets, on each router.
       concurrentRequests: 2000
-      # Requests a second, on each router.
+      # The most requests per second, on each router.
       requestsPerSecond: 0
-      # Builds at one time.
+      # The most builds that can run at the same time.
       concurrentBuilds: 0
-      # The size of the tenant's archives.
+      # The largest total size of the tenant's archives.
       archiveBytes: 5Gi
-      # Its fission.io objects, of all kinds together.
+      # The most `fission.io` objects, of all kinds together.
       objects: 25000
-      # The size of those objects.
+      # The largest total size of the tenant's `fission.io` objects.
       objectBytes: 128Mi
-    # What every tenant is allowed, with the fields of a FissionTenant's spec.allow. See docs/guides/operators/tenants.md.
+    # Exceptions that are granted to every tenant. The fields are those of `spec.allow` in a FissionTenant.
+    # See docs/guides/operators/tenants.md#grant-an-exception.
     allow: {}
-    # The spec of a ResourceQuota for the namespaces that a tenant's pods run in.
+    # The spec of a ResourceQuota that Cladding creates in each namespace where a tenant's pods run.
     resourceQuota: {}
-    # The spec of a LimitRange for the same.
+    # The spec of a LimitRange that Cladding creates in each namespace where a tenant's pods run.
     limitRange: {}
 
-# Served in static mode. In dynamic mode it is made a tenant once; see tenantController.seedExistingNamespaces.
+# A namespace to serve in `static` mode. In `dynamic` mode, the installer Job makes it a tenant once, unless
+# `tenantController.seedExistingNamespaces` is off.
 defaultNamespace: default
-# Further namespaces, treated like defaultNamespace.
+# More namespaces, which are treated like `defaultNamespace`.
 additionalFissionNamespaces: []
-# Deprecated: where the function pods of the namespace `default` run, and of no other. Outside static mode it is only
-# copied into that tenant when it is seeded. Use a FissionTenant's functionNamespace instead.
+# Deprecated: use `spec.functionNamespace` in a FissionTenant. The namespace in which the function pods of the tenant
+# `default` run. Outside `static` mode, the value is only copied into that tenant when the installer Job creates it.
 functionNamespace: ""
-# Deprecated: the same for its builder pods.
+# Deprecated: use `spec.builderNamespace` in a FissionTenant. It works like `functionNamespace`, for builder pods.
 builderNamespace: ""
-# Creates the namespaces above, and those in propagation.namespaces, if they are missing. They are never deleted.
+# Creates the namespaces that the four values above and `propagation.namespaces` name, if they are missing. Cladding never
+# deletes them.
 createNamespace: true
 
 crds:
-  # A hook Job applies the CRDs before each install and upgrade. Turn it off to apply crds/ yourself.
+  # Lets the installer Job apply the CRDs before each install and upgrade. Turn it off to apply the folder `crds/` yourself.
   install: true
 
+# Replacing a running Fission. See docs/guides/operators/upgrade.md.
 takeover:
-  # Runs the hooks that take a running Fission over; see docs/guides/operators/upgrade.md. Helm and Flux find Fission by themselves.
-  # Argo CD and `helm template` cannot look, and need this until "clad upgrade finish".
+  # Runs the hooks that take over a running Fission. With Helm and Flux, the chart detects Fission without this value.
+  # Argo CD and `helm template` cannot read the cluster, so with them, set it until you have run `clad upgrade finish`.
   enabled: false
-  # Blockers of "clad upgrade check" to go on in spite of, by their codes.
+  # The codes of the blockers from `clad upgrade check` that you accept.
   accept: []
 
+# Signatures on the calls between components. See docs/guides/operators/keys.md.
 internalAuth:
-  # Signs and checks every call between components. When off, any pod can call any function and read any archive.
+  # Signs and verifies every call between components. If it is off, any pod can call any function and read any archive.
   enabled: true
-  # A Secret in the release's namespace with the master key in its entry `secret`. When neither this nor `secret` is
-  # set, a key is generated inside the cluster once, into the Secret fission-internal-auth.
+  # The name of a Secret in the release's namespace that has the master key in its entry `secret`. If you set neither this
+  # value nor `secret`, the installer Job generates a key once, into the Secret `fission-internal-auth`.
   existingSecret: ""
-  # The master key itself. It ends up in the release's stored values, so prefer existingSecret.
+  # The master key itself. Helm stores it with the release's values, so prefer `existingSecret`.
   secret: ""
-  # A previous master key, whose signatures are still accepted. Only together with `secret`.
+  # A second master key whose signatures are also accepted, for use during a rotation. It requires `secret`.
   oldSecret: ""
-  # Lets storage accept the four-field signatures that Fission's own CLI makes.
+  # Lets storage accept the four-field signatures that Fission's CLI sends.
   acceptStockCli: true
-  # Lets requests with no signature pass, while `enabled` is being turned on; see docs/guides/operators/keys.md. If unset, Helm and Flux
-  # allow them for ten minutes from that upgrade. Argo CD and `helm template` cannot look, and need true and then false.
+  # Accepts unsigned requests while you turn `enabled` on. If it is unset, an upgrade with Helm or Flux accepts them for ten
+  # minutes. With Argo CD and `helm template`, set it to `true` for the rollout and to `false` afterwards.
   acceptUnsigned: null
 
+# Cladding's alerts, for the Prometheus Operator. See docs/reference/metrics.md#alerts.
 prometheusRule:
-  # The alerts of docs/guides/operators/monitoring.md. This and the two monitors need the Prometheus Operator.
+  # Installs the alerts as a PrometheusRule.
   enabled: false
-  # Labels by which your Prometheus selects its rules.
+  # The labels by which your Prometheus selects PrometheusRules.
   labels: {}
 
-# Either scrapes every component. If both are on, only the ServiceMonitor is made.
+# A monitor that scrapes every component, for the Prometheus Operator. See docs/guides/operators/monitoring.md.
 serviceMonitor:
+  # Installs a ServiceMonitor.
   enabled: false
-  # The default is the release's.
+  # The namespace of the ServiceMonitor. If it is empty, the release's namespace is used.
   namespace: ""
+  # The labels by which your Prometheus selects ServiceMonitors.
   additionalServiceMonitorLabels: {}
-# The same, without a Service.
+
+# An alternative to `serviceMonitor` that needs no Service.
 podMonitor:
+  # Installs a PodMonitor, unless `serviceMonitor.enabled` is also on.
   enabled: false
+  # The namespace of the PodMonitor. If it is empty, the release's namespace is used.
   namespace: ""
+  # The labels by which your Prometheus selects PodMonitors.
   additionalPodMonitorLabels: {}
 
-# Our dashboard, as a ConfigMap.
 grafana:
-  # Where Grafana's sidecar looks for dashboards.
+  # The namespace in which Grafana's sidecar looks for dashboards.
   namespace: monitoring
   dashboards:
+    # Installs Cladding's dashboard as a ConfigMap.
     enable: false
 
-# Traces of calls and cold starts. See docs/guides/operators/monitoring.md.
+# Traces of calls and cold starts. See docs/guides/operators/monitoring.md#export-traces.
 openTelemetry:
-  # A collector that takes OTLP over gRPC, as host:port. Empty means no traces.
+  # The `host:port` of a collector that accepts OTLP over gRPC. If it is empty, no traces are exported.
   otlpCollectorEndpoint: ""
-  # Connects without TLS, unless the endpoint begins with https://.
+  # Connects to the collector without TLS, unless the endpoint begins with `https://`.
   otlpInsecure: true
-  # Sent with each export, as name=value with commas between. It ends up in the release's stored values.
+  # Headers to send with each export, as comma-separated `name=value` pairs. Helm stores them with the release's values.
   otlpHeaders: ""
-  # A Secret with the entry otlpHeaders, in place of that.
+  # The name of a Secret that has those headers in its entry `otlpHeaders`. Use it in place of `otlpHeaders`.
   existingSecret: ""
-  # One of always_on, always_off and traceidratio. With parentbased_ before it, a caller's own decision comes first.
+  # The sampler: `always_on`, `always_off` or `traceidratio`. With the prefix `parentbased_`, the caller's sampling decision
+  # takes precedence.
   tracesSampler: parentbased_traceidratio
-  # The share of traces that a traceidratio sampler keeps.
+  # The fraction of traces that a `traceidratio` sampler keeps.
   tracesSamplingRate: "0.1"
 
+# Network isolation between tenants. See docs/concepts/security.md#network-policies.
 networkPolicy:
-  # Makes NetworkPolicies for tenants' function and builder pods, and for our components. See docs/concepts/security.md.
+  # Creates NetworkPolicies for Cladding's components, and for each tenant's function and builder pods.
   enabled: true
-  # Where those pods, and the triggers' pods, may not connect: the metadata services of clouds. DNS stays open there.
-  # With an empty list, tenants get no egress rules.
+  # IP ranges that function pods, builder pods and queue triggers cannot connect to, except for DNS. The defaults are the
+  # clouds' metadata services. If the list is empty, tenants' policies have no egress rules.
   blockedRanges:
     - 169.254.0.0/16
     - 100.100.100.200/32
@@ -144,135 +161,144 @@ networkPolicy:
     - fd00:ec2::/64
     - fd20:ce::254/128
     - fd00:c1::a9fe:a9fe/128
-  # TCP ports that function pods may connect to at every address. If unset there are none, but for the API server's
-  # where Cilium is installed, whose ipBlock matches no node.
+  # TCP ports that function pods can connect to at every address. If it is unset, there are none, except on Cilium. There the
+  # chart opens the API server's port, because Cilium does not match an `ipBlock` against nodes.
   openPorts: null
-  # NetworkPolicy peers that may scrape port 8080, besides the pods of namespaces that are no tenants.
+  # NetworkPolicy peers that can scrape port 8080. Pods in namespaces that are not tenants can always scrape it.
   metricsFrom:
     - namespaceSelector: { matchLabels: { kubernetes.io/metadata.name: default } }
       podSelector: { matchLabels: { app.kubernetes.io/name: prometheus } }
 
 propagation:
-  # Namespaces that are not tenants but share or receive Secrets. The propagator may read and update their Secrets.
+  # Namespaces that share or receive Secrets but are not tenants. The propagator can read and change their Secrets.
   namespaces: []
 
-# The type of the router's public Service: ClusterIP, NodePort or LoadBalancer.
+# The type of the router's public Service.
 routerServiceType: LoadBalancer
-# Its node port, when the type is NodePort.
+# The node port of the router's public Service, if its type is `NodePort`.
 routerPort: 31314
-# Shows the cause of a router error to callers who send X-Fission-Debug: true. It can quote a tenant's code.
+# Shows the cause of a router error to callers that send `X-Fission-Debug: true`. The cause can quote a tenant's code.
 debugEnv: false
 
+# Tokens for the callers of routes. See docs/guides/operators/routing.md#require-a-token.
 authentication:
-  # Makes every caller of the public router show a token, which it gets for a name and password. The Secret `router`
-  # holds them, and is generated inside the cluster once.
+  # Requires a token from every caller of the public router. A caller gets a token by logging in with a user name and a
+  # password. The installer Job generates the password once, into the Secret `router`.
   enabled: false
-  # Where callers log in. No route can have this path.
+  # The path at which callers log in. No route can use this path.
   authUriPath: /auth/login
-  # The name to log in with.
+  # The user name for logging in.
   authUsername: admin
-  # Signs the tokens, in place of the generated key. It ends up in the release's stored values.
+  # A key that signs the tokens, in place of the generated key. Helm stores it with the release's values.
   jwtSigningKey: ""
-  # Seconds that a token lasts.
+  # The lifetime of a token, in seconds.
   jwtExpiryTime: 120
-  # The tokens' `iss`.
+  # The `iss` claim of the tokens.
   jwtIssuer: fission
-  # A Secret of your own, with the entries username, password and jwtSigningKey. Nothing is generated then.
+  # The name of your own Secret, with the entries `username`, `password` and `jwtSigningKey`. If you set it, nothing is generated.
   existingSecret: ""
 
-# For clusters whose API server cannot connect to pods, such as private GKE. Members then reach storage and the router
-# by a port-forward to this one pod. See docs/guides/authors/troubleshooting.md.
 forwarder:
+  # Runs a pod through which tenants' members reach storage and the router with a port-forward. Use it if the API server
+  # cannot connect to pods, as in a private GKE cluster. See docs/guides/authors/troubleshooting.md.
   enabled: false
 
 gatewayAPI:
-  # Makes an HTTPRoute for each trigger with the provider `gateway`. It needs the Gateway API's CRDs.
+  # Creates an HTTPRoute for each HTTPTrigger whose provider is `gateway`. The cluster must have the Gateway API's CRDs.
   enabled: false
 
+# The router receives HTTP requests, and forwards them to function pods.
 router:
-  # All replicas serve. With more than one there is a PodDisruptionBudget.
+  # The number of routers. All of them serve requests. With more than one, the chart adds a PodDisruptionBudget.
   replicas: 1
-  # Runs one router on every node instead.
+  # Runs one router on every node, and ignores `replicas`.
   deployAsDaemonSet: false
   autoscaling:
-    # Scales the routers on CPU instead of keeping `replicas`. It needs the metrics API.
+    # Scales the routers by their CPU use, and ignores `replicas`. The cluster must have the metrics API.
     enabled: false
-    # The fewest routers.
+    # The smallest number of routers.
     minReplicas: 2
-    # The most routers.
+    # The largest number of routers.
     maxReplicas: 10
-    # The CPU use to aim for, as a percentage of the request.
+    # The target CPU use, as a percentage of the CPU request.
     targetCPUUtilizationPercentage: 80
-  # Annotations of the public Service, as for a cloud's load balancer.
+  # Annotations for the public Service, for example to configure a cloud's load balancer.
   svcAnnotations: {}
-  # The port of the Service router-internal.
+  # The port of the Service `router-internal`.
   internalPort: 8889
-  # Seconds that a stopping router goes on accepting, until Services and load balancers have dropped it.
+  # How many seconds a stopping router continues to accept connections, so that Services and load balancers can remove it.
   lingerSeconds: 5
-  # Seconds that it then gives requests in flight. Keep it above your longest functionTimeout.
+  # How many seconds a stopping router then waits for open requests. Keep it above your longest `functionTimeout`.
   drainSeconds: 65
-  # The connections that a router keeps on each listener, and the requests that it holds. See docs/reference/limits.md.
+  # The most connections on each of a router's listeners, and the most open requests. See docs/reference/limits.md#a-full-router.
   maxConnections: 20000
-  # A tenant's further HTTPTriggers are not served, and say so.
+  # The most HTTPTriggers that are served for one tenant. Further triggers report `TooManyRoutes`.
   maxRoutesPerTenant: 20000
-  # Matches routes against the path as it was sent, so that %2F does not end a segment.
+  # Matches routes against the path without decoding it, so that `%2F` does not end a segment.
   useEncodedPath: false
   # Logs a line for every request.
   displayAccessLog: false
-  # When off, the router's own errors are plain text and not JSON.
+  # Sends the router's own errors as JSON. If it is off, they are plain text.
   structuredErrors: true
-  # What tenants may put into the Ingresses and HTTPRoutes that are made for them here. See docs/guides/authors/routes.md.
+  # What tenants can put into the Ingresses and HTTPRoutes that Cladding creates for them in the release's namespace.
+  # See docs/guides/operators/routing.md#control-ingresses-and-httproutes.
   expose:
-    # Annotations beyond the few that are always allowed. A final * matches any ending. These are taken with any value,
-    # so list only what you would trust every tenant with.
+    # Annotations that tenants can set, in addition to the few that are always allowed. A final `*` matches any suffix. Tenants
+    # can give these annotations any value, so list only those that you would trust every tenant with.
     allowedAnnotations: []
-    # Certificate Secrets in this namespace, each with the tenants that may use it: {wildcard-tls: [shop]}, or ["*"].
+    # The TLS Secrets in the release's namespace, each with the tenants that can use it, such as `{wildcard-tls: [shop]}`.
+    # The list `["*"]` allows every tenant.
     tlsSecrets: {}
-    # Exposes only places that a tenant has been given, with `clad tenant enable --own` or `--allow-exposed-hosts`.
+    # Exposes only the hosts and paths that a tenant was given with `clad tenant enable --own` or `--allow-exposed-hosts`.
     requireOwnership: true
-  # The container's requests and limits.
+  # The container's resource requests and limits.
   resources:
     requests: { cpu: 100m, memory: 96Mi }
 
+# The executor starts and stops function pods.
 executor:
-  # One leads. The others stand by, and forward requests to it.
+  # The number of replicas. One is the leader, and the others forward requests to it.
   replicas: 1
-  # The container's requests and limits.
+  # The container's resource requests and limits.
   resources:
     requests: { cpu: 50m, memory: 96Mi }
 
+# The build manager builds source Packages.
 buildermgr:
-  # The longest that one build may take.
+  # The longest time that one build can take, in seconds.
   timeoutSeconds: 1800
-  # How long a Package's archive may be missing, as during a restore, before it is built again from its source.
+  # How many seconds a Package's archive can be missing, for example during a restore, before it is built again from its source.
   rebuildAfterSeconds: 300
-  # One leads, and the others stand by.
+  # The number of replicas. One is the leader, and the others are on standby.
   replicas: 1
-  # The container's requests and limits.
+  # The container's resource requests and limits.
   resources:
     requests: { cpu: 10m, memory: 64Mi }
 
+# The tenant controller gives each tenant its permissions and keys.
 tenantController:
-  # In dynamic mode, makes defaultNamespace and additionalFissionNamespaces tenants. An upgrade does not bring back one
-  # that you have disabled.
+  # In `dynamic` mode, makes tenants of `defaultNamespace` and `additionalFissionNamespaces`. An upgrade does not bring back a
+  # tenant that you have disabled.
   seedExistingNamespaces: true
-  # One leads, and the others stand by.
+  # The number of replicas. One is the leader, and the others are on standby.
   replicas: 1
-  # The container's requests and limits.
+  # The container's resource requests and limits.
   resources:
     requests: { cpu: 10m, memory: 64Mi }
 
+# This component runs timers, watches, queue consumers and canaries.
 triggers:
-  # They run timers, watches, queue consumers and canaries. One leads, and the others stand by. 0 turns all of them off.
+  # The number of replicas. One is the leader, and the others are on standby. 0 turns all of these triggers off.
   replicas: 1
-  # The container's requests and limits.
+  # The container's resource requests and limits.
   resources:
     requests: { cpu: 10m, memory: 64Mi }
 
+# Queue triggers that use KEDA. See docs/guides/authors/keda.md.
 mqt_keda:
-  # Makes connectors for MessageQueueTriggers with mqtkind keda. Those need KEDA itself; see docs/guides/authors/keda.md.
+  # Creates a connector for each MessageQueueTrigger whose `mqtkind` is `keda`. You must install KEDA yourself.
   enabled: true
-  # The connector for each kind of broker.
+  # The connector's image for each kind of broker.
   connector_images:
     kafka: { image: ghcr.io/fission/keda-kafka-http-connector, tag: v0.20 }
     rabbitmq: { image: ghcr.io/fission/keda-rabbitmq-http-connector, tag: v0.17 }
@@ -283,137 +309,161 @@ mqt_keda:
     gcp_pubsub: { image: ghcr.io/fission/keda-gcp-pubsub-http-connector, tag: v0.14 }
     redis: { image: ghcr.io/fission/keda-redis-http-connector, tag: v0.10 }
 
+# Functions as MCP tools. See docs/guides/authors/mcp.md.
 mcp:
-  # Has the triggers' pods serve Functions with spec.tool as MCP tools, behind the Service mcp. See docs/guides/authors/mcp.md.
+  # Serves each Function that has `spec.tool` as an MCP tool. The `triggers` pods serve the tools, behind the Service `mcp`.
   enabled: false
-  # The port of that Service.
+  # The port of the Service `mcp`.
   port: 8890
-  # Lets anyone who reaches it call every tenant's tools. With authentication.enabled it has no effect.
+  # Lets anyone who can reach the Service call every tenant's tools. It has no effect if `authentication.enabled` is on.
   allowInsecure: false
-  # Raises triggers.replicas to this. All of them serve.
+  # The smallest number of `triggers` replicas while MCP is on. All replicas serve tools.
   replicas: 1
 
+# Default Kafka brokers for all tenants. See docs/guides/operators/brokers.md.
 kafka:
-  # Gives default brokers to the MessageQueueTriggers that name none. Every tenant can use them.
+  # Uses these brokers for each MessageQueueTrigger that names none. Every tenant can use them.
   enabled: false
-  # HOST:PORT, with commas between them.
+  # The brokers, as a comma-separated list of `HOST:PORT`.
   brokers: broker.kafka:9092
-  # Confines a tenant with no credentials of its own to the topics that begin with its name and a dot.
+  # Restricts a tenant that has no credentials of its own to topics that begin with its name and a dot.
   tenantTopicsOnly: true
   authentication:
     tls:
-      # Connects to these brokers with TLS.
+      # Connects to the default brokers with TLS.
       enabled: false
-      # The Secret in this namespace with the PEM files: caCert, and for a client certificate userCert and userKey.
+      # The name of a Secret in the release's namespace that has the PEM files. It needs the entry `caCert`, and for a client
+      # certificate also `userCert` and `userKey`.
       existingSecret: mqtrigger-kafka-secrets
-      # Accepts any certificate from the brokers.
+      # Does not verify the brokers' certificates.
       insecureSkipVerify: false
 
+# The propagator copies shared Secrets between namespaces.
 propagator:
-  # One leads, and the others stand by. 0 turns propagation off.
+  # The number of replicas. One is the leader, and the others are on standby. 0 turns propagation off.
   replicas: 1
-  # The container's requests and limits.
+  # The container's resource requests and limits.
   resources:
     requests: { cpu: 10m, memory: 64Mi }
 
+# This component stores code archives. See docs/guides/operators/storage.md.
 storagesvc:
-  # With S3. On a volume there is always one, and fetchers wait out its restart.
+  # The number of replicas. More than one requires S3. With a volume, fetchers wait while the only replica restarts.
   replicas: 1
-  # Of the account fission-storagesvc, as for workload identity: {eks.amazonaws.com/role-arn: ...}.
+  # Annotations for the ServiceAccount `fission-storagesvc`, such as `eks.amazonaws.com/role-arn` for workload identity.
   serviceAccountAnnotations: {}
   archivePruner:
-    # Deletes archives that no Package refers to.
+    # Deletes the archives that no Package refers to.
     enabled: true
-    # Minutes between its rounds.
+    # How often the pruner runs, in minutes.
     interval: 60
-    # How long an archive must have been without a Package. Keep it above the time that a restore may take.
+    # How many hours an archive must be unused before it is deleted. Keep it longer than a restore can take.
     quarantineHours: 168
-  # The container's requests and limits.
+  # The container's resource requests and limits.
   resources:
     requests: { cpu: 10m, memory: 64Mi }
 
+# Where archives are stored. See docs/guides/operators/storage.md.
 persistence:
-  # local, for a volume, or s3. Changing it moves no archives.
+  # Whether archives are stored on a volume (`local`) or in a bucket (`s3`). Changing it does not move existing archives.
   storageType: local
   s3:
-    # The server's URL. Empty means AWS.
+    # The URL of the S3 server. Leave it empty for AWS. As in Fission, an address without a scheme uses plain HTTP, unless
+    # it is a host of AWS.
     endPoint: ""
-    # The bucket. It is made if it is missing and the credentials allow that.
+    # The name of the bucket. Cladding creates the bucket if it is missing and the credentials allow that.
     bucketName: ""
-    # A folder within the bucket.
+    # A folder within the bucket. Each installation needs its own folder.
     subDir: ""
-    # The bucket's region.
+    # The region of the bucket. If it is empty, the variable `AWS_REGION` is used, or else `us-east-1`.
     region: ""
-    # A Secret with the entries accessKeyId and secretAccessKey. With no keys at all, workload identity is used.
+    # The name of a Secret with the entries `accessKeyId` and `secretAccessKey`. Restart `storagesvc` after you change the Secret.
+    # If you give no access key at all, workload identity is used.
     existingSecret: ""
-    # The key's id, in place of existingSecret.
+    # The id of the access key. Use it in place of `existingSecret`.
     accessKeyId: ""
-    # The key itself. It ends up in the release's stored values.
+    # The secret of the access key. Helm stores it with the release's values.
     secretAccessKey: ""
-  # Keeps local archives on the claim fission-storage-pvc, which an uninstall leaves. When off, they go with the pod.
+  # Stores `local` archives on the PersistentVolumeClaim `fission-storage-pvc`, which an uninstall keeps. If it is off, the
+  # archives are lost whenever the pod is replaced.
   enabled: true
-  # A claim of your own to use instead.
+  # The name of your own PersistentVolumeClaim, to use in place of `fission-storage-pvc`.
   existingClaim: ""
-  # Empty means the cluster's default class, and "-" means none.
+  # The StorageClass of the claim. If it is empty, the cluster's default class is used. `-` means no class.
   storageClass: ""
-  # The claim's access mode.
+  # The access mode of the claim.
   accessMode: ReadWriteOnce
-  # The claim's size.
+  # The size of the claim.
   size: 8Gi
 
+# The fetcher is the sidecar that downloads code into each function pod.
 fetcher:
-  # Registries that OCI packages may be pulled from over plain HTTP, as host[:port] with commas between.
+  # Registries from which OCI packages can be pulled over plain HTTP, as a comma-separated list of `host[:port]`.
   allowInsecureRegistries: ""
-  # Of the sidecar in each function pod. An empty limit means none.
   resource:
-    cpu: { requests: 10m, limits: "" }
-    mem: { requests: 48Mi, limits: "" }
+    cpu:
+      # The fetcher's CPU request.
+      requests: 10m
+      # The fetcher's CPU limit. If it is empty, there is no limit.
+      limits: ""
+    mem:
+      # The fetcher's memory request.
+      requests: 48Mi
+      # The fetcher's memory limit. If it is empty, there is no limit.
+      limits: ""
 
 runtimePodSpec:
-  # Merges podSpec into every function pod.
+  # Merges `podSpec` into every function pod.
   enabled: false
-  # Part of a pod's spec.
+  # The fields of a pod spec to merge.
   podSpec:
     securityContext: { runAsNonRoot: true, runAsUser: 10001, runAsGroup: 10001, fsGroup: 10001 }
 
 builderPodSpec:
-  # Merges podSpec into every builder pod.
+  # Merges `podSpec` into every builder pod.
   enabled: false
-  # Part of a pod's spec.
+  # The fields of a pod spec to merge.
   podSpec:
     securityContext: { runAsNonRoot: true, runAsUser: 10001, runAsGroup: 10001, fsGroup: 10001 }
 
-# Of the components' pods. On OpenShift, set all three to null.
+# The security context of the components' pods. On OpenShift, set all three fields to `null`.
 podSecurityContext:
   runAsUser: 10001
   runAsGroup: 10001
   fsGroup: 10001
-# Labels of the nodes that the components may run on.
+# The node selector of the components' pods.
 nodeSelector: {}
-# Taints that the components tolerate.
+# The tolerations of the components' pods.
 tolerations: []
-# The components' PriorityClass.
+# The PriorityClass of the components' pods.
 priorityClassName: ""
 
-# Each component's section takes these six values too, for its own pods, as in storagesvc.extraEnv.
-# Labels of the components' pods. Those that the chart sets cannot be replaced.
+# Extra labels for the components' pods. They cannot replace the chart's own labels. You can also set this value and the next
+# five in a component's section, such as `storagesvc.podLabels`, to affect only that component.
 podLabels: {}
-# Annotations of the same.
+# Extra annotations for the components' pods.
 podAnnotations: {}
-# Further variables, as a container's `env`. One replaces the chart's of the same name.
+# Extra environment variables, in the format of a container's `env`. Each replaces a variable of the chart with the same name.
 extraEnv: []
-# Secrets and ConfigMaps with further variables, as a container's `envFrom`.
+# Secrets and ConfigMaps with extra environment variables, in the format of a container's `envFrom`.
 extraEnvFrom: []
-# Further volumes, as a pod's `volumes`.
+# Extra volumes, in the format of a pod's `volumes`.
 extraVolumes: []
-# Where those are mounted, as a container's `volumeMounts`.
+# Mounts for the extra volumes, in the format of a container's `volumeMounts`.
 extraVolumeMounts: []
 
-# The same for the hook Jobs, which get none of those above. See docs/guides/operators/install.md on service meshes.
+# Additions to the pods of the hook Jobs. The top-level values with the same names do not apply to those pods.
+# See docs/guides/operators/install.md#run-in-a-service-mesh.
 hooks:
+  # Extra labels for the Jobs' pods.
   podLabels: {}
+  # Extra annotations for the Jobs' pods.
   podAnnotations: {}
+  # Extra environment variables, in the format of a container's `env`.
   extraEnv: []
+  # Secrets and ConfigMaps with extra environment variables, in the format of a container's `envFrom`.
   extraEnvFrom: []
+  # Extra volumes, in the format of a pod's `volumes`.
   extraVolumes: []
+  # Mounts for the extra volumes, in the format of a container's `volumeMounts`.
   extraVolumeMounts: []

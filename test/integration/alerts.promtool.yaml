@@ -64,7 +64,7 @@ tests:
           - exp_labels: { severity: warning, function_namespace: a, function_name: f }
             exp_annotations:
               summary: A function's pods keep failing to start.
-              description: See "clad doctor -n a f".
+              description: Run "clad doctor -n a f" to find the cause.
 
   - name: one component of the four is missing
     interval: 1m

@@ -1,4 +1,4 @@
-/** What an operator adds to our pods, and what keeps a service mesh out of those that must end. */
+/** Tests the values that add to Cladding's pods, and the settings that keep service mesh sidecars out of its Jobs. */
 import { join } from "node:path";
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { afterAll, expect, test } from "vitest";
@@ -15,7 +15,7 @@ afterAll(() => files.remove());
 const STANDALONE = `${CHART}-propagation --set propagation.namespaces={a}`;
 const WITH_ALL_JOBS = `${CHART} --set takeover.enabled=true`;
 
-/** Pod templates by name. */
+/** Returns the rendered pod templates, by name. */
 async function podsOf(chart: string, kind: string, values: object = {}) {
   const text = await helm(
     `template cladding ${chart} -f ${files.file("values.json", JSON.stringify(values))}`,
@@ -85,7 +85,7 @@ test("the values may be absent, as after --reuse-values", async () => {
     expect(await podsOf(WITH_ALL_JOBS, kind, absent)).toEqual(await podsOf(WITH_ALL_JOBS, kind));
 });
 
-test("a variable whose value is no text is refused by name", async () => {
+test("a variable whose value is not a string is rejected, and the error names it", async () => {
   const { stderr } = await tryHelm(`template cladding ${CHART} --set extraEnv[0].name=A,extraEnv[0].value=1`);
   expect(stderr).toMatch(/extraEnv.0.value/);
 });

@@ -1,5 +1,5 @@
-/** What the chart renders. */
-import { readFileSync } from "node:fs";
+/** Tests the manifests that the chart renders, and the values that it rejects. */
+import { cpSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { NetworkPolicy } from "kubernetes-types/networking/v1.js";
@@ -7,11 +7,11 @@ import type { PolicyRule, RoleBinding } from "kubernetes-types/rbac/v1.js";
 import { afterAll, expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
 import { COMPONENTS } from "../../src/api/names.ts";
-import { isRecord } from "../../src/base/data.ts";
 import type { Manifest } from "../../src/kube/kinds.ts";
 import { BLOCKED_RANGES, LOCAL_DEFAULTS } from "../../src/local/components.ts";
 import { CHART, helmCommands, RECOMMENDED } from "../support/chart.ts";
-import { scratch } from "../support/commands.ts";
+import { scratch, succeed } from "../support/commands.ts";
+import { RELEASED_COMMIT } from "../support/release.ts";
 import { condaTools, HELM } from "../support/tools.ts";
 
 const { helm, tryHelm } = helmCommands(join(await condaTools([HELM]), "helm"));
@@ -51,7 +51,7 @@ test.each(VARIANTS)("helm lint passes, and two renderings are the same: %s", asy
   expect(await render(flags)).toEqual(await render(flags));
 });
 
-test("with no values, tenants are kept apart, and with the budgets and ranges of the embedded cluster", async () => {
+test("with no values, tenants are isolated, with the same budgets and blocked ranges as in the embedded cluster", async () => {
   const objects = await render("--set kafka.enabled=true");
   expect(settingsOf(objects, "tenantcontroller")).toMatchObject({
     FISSION_TENANCY_MODE: "dynamic",
@@ -121,7 +121,7 @@ test("no key is rendered unless it is given", async () => {
   ]);
 });
 
-test("defaults for tenants reach the components as JSON, and a value that an older release lacks is no error", async () => {
+test("defaults for tenants reach the components as JSON", async () => {
   const values = files.file(
     "defaults.yaml",
     "tenancy: { defaults: { budget: { archiveBytes: 10737418240 } } }",
@@ -131,12 +131,14 @@ test("defaults for tenants reach the components as JSON, and a value that an old
   expect(JSON.parse(variables.find(({ name }) => name === "CLADDING_DEFAULT_BUDGET")!.value!)).toMatchObject({
     archiveBytes: 10 * 2 ** 30,
   });
-  expect(
-    names(await render("--set tenancy.defaults=null,tenancy.aggregateRoles=null,functionNamespace=null")),
-  ).not.toContain("cladding-edit");
 });
 
-test("on S3 there is no claim, storage rolls like the others, and its keys are in no pod", async () => {
+test("tenancy.aggregateRoles=false leaves Kubernetes' own roles unchanged", async () => {
+  expect(names(await render())).toContain("cladding-edit");
+  expect(names(await render("--set tenancy.aggregateRoles=false"))).not.toContain("cladding-edit");
+});
+
+test("on S3 there is no claim, storage rolls like the others, and its keys appear in no pod spec", async () => {
   const keys = "persistence.s3.accessKeyId=id,persistence.s3.secretAccessKey=hush";
   const objects = await render(`--set ${S3},${keys},storagesvc.replicas=2`);
   expect(ofKind(objects, "PersistentVolumeClaim")).toEqual([]);
@@ -165,7 +167,7 @@ test("the operator's pod specs are passed on only when they are enabled", async 
   expect(settings).not.toHaveProperty("CLADDING_BUILDER_POD_SPEC");
 });
 
-test("a signing key that is given is in no pod, and the password is still generated", async () => {
+test("a signing key from the values appears in no pod spec, and the password is still generated", async () => {
   const objects = await render("--set authentication.enabled=true,authentication.jwtSigningKey=hush");
   expect(JSON.stringify(objects)).not.toContain("hush");
   expect(podOf(objects, "router").volumes!.at(-1)!.projected!.sources).toMatchObject([
@@ -175,28 +177,39 @@ test("a signing key that is given is in no pod, and the password is still genera
   expect(settingsOf(objects, "cladding-installer").CLADDING_GENERATE_LOGIN_FOR).toBe("admin");
 });
 
-test("without the values that an older release lacks, the defaults hold", async () => {
-  const absent = [
-    ...["authentication", "gatewayAPI", "runtimePodSpec", "builderPodSpec", "router.expose"],
-    ...["router.structuredErrors", "router.useEncodedPath", "persistence.storageType", "persistence.s3"],
-    ...["storagesvc.replicas", "storagesvc.archivePruner", "storagesvc.serviceAccountAnnotations"],
-    ...["triggers", "mcp"],
-  ];
-  const [older, present] = [await render(`--set ${absent.join("=null,")}=null`), await render()];
-  expect(podOf(older, "storagesvc")).toEqual(podOf(present, "storagesvc"));
-  expect(settingsOf(present, "router")).toMatchObject(settingsOf(older, "router"));
-  expect(settingsOf(older, "storagesvc")).toMatchObject({
-    PRUNE_ENABLED: "true",
-    CLADDING_PRUNE_QUARANTINE: "604800s",
-  });
+test("values that are blank in Fission's values.yaml get their defaults", async () => {
+  const values = files.file(
+    "fission.yaml",
+    "authentication: { enabled: true, authUriPath: null, jwtSigningKey: null, jwtExpiryTime: null }\n" +
+      "persistence: { storageType: null, s3: null }",
+  );
+  const objects = await render(`-f ${values}`);
+  expect(settingsOf(objects, "router").CLADDING_JWT_LIFETIME).toBe("120s");
+  expect(settingsOf(objects, "storagesvc").CLADDING_STORAGE_TYPE).toBe("local");
 });
 
-test("a tag of digits stays a tag", async () => {
+// An upgrade with --reuse-values renders the new templates with the old chart's values.yaml.
+test.each([CHART, "charts/cladding-propagation"])(
+  "%s renders with only the values of the last release",
+  async (chart) => {
+    const copy = join(files.dir, chart);
+    cpSync(chart, copy, { recursive: true });
+    writeFileSync(
+      join(copy, "values.yaml"),
+      await succeed(["git", "show", `${RELEASED_COMMIT}:${chart}/values.yaml`]),
+    );
+    const rendered = await helm(`template cladding ${copy} --set propagation.namespaces={a}`);
+    expect(rendered).toContain("kind: Deployment");
+    expect(rendered).not.toMatch(/<no value>|<nil>/);
+  },
+);
+
+test("an image tag that has only digits is not printed as a float", async () => {
   const values = files.file("values.yaml", "imageTag: 20261225");
   expect(await helm(`template cladding ${CHART} -f ${values}`)).toContain('"localhost/cladding:20261225"');
 });
 
-test("the rights are those in the table", async () => {
+test("the RBAC rules match rbac-table.txt", async () => {
   const objects = await render(`${RECOMMENDED} --set propagation.namespaces={platform}`);
   const rows = ofKind(objects, "ClusterRole", "Role").flatMap((role) => {
     const bindings = objects.filter(
@@ -237,7 +250,7 @@ test("the serving components have one cluster-wide role, which reads fission.io,
   expect(clusterWide(await render("--set tenancy.mode=static"))).toEqual([]);
 });
 
-test("every pod has a read-only root and requests, probes unless it is a Job, and a budget if it has replicas", async () => {
+test("every pod has a read-only root and requests, probes unless it is a Job, and a PodDisruptionBudget if it has replicas", async () => {
   const objects = await render(RECOMMENDED);
   expect(ofKind(objects, "Deployment", "Job")).toHaveLength(8);
   for (const { kind, spec } of ofKind(objects, "Deployment", "Job")) {
@@ -273,29 +286,6 @@ test("Fission's names and selectors are kept", async () => {
   ]);
 });
 
-test("every value is in the schema, and has a comment or a parent with one", () => {
-  const [document] = parseAllDocuments(readFileSync(`${CHART}/values.yaml`, "utf8"));
-  const schema: unknown = JSON.parse(readFileSync(`${CHART}/values.schema.json`, "utf8"));
-  const unlisted = (values: unknown, part: unknown, path: string): string[] => {
-    const listed = isRecord(part) && isRecord(part.properties) ? part.properties : {};
-    if (!isRecord(values) || Object.keys(listed).length === 0) return [];
-    return Object.entries(values).flatMap(([key, value]) =>
-      listed[key] ? unlisted(value, listed[key], `${path}${key}.`) : path + key,
-    );
-  };
-  expect(unlisted(document!.toJS(), schema, "")).toEqual([]);
-
-  const lines = readFileSync(`${CHART}/values.yaml`, "utf8").split("\n");
-  const indent = (line: string) => line.search(/\S/);
-  const isCommented = (i: number): boolean =>
-    i > 0 &&
-    (lines[i - 1]!.trim().startsWith("#") ||
-      isCommented(
-        lines.findLastIndex((line, j) => j < i && /\w:$/.test(line) && indent(line) < indent(lines[i]!)),
-      ));
-  expect(lines.filter((line, i) => /^\s*\w+: \S/.test(line) && !isCommented(i))).toEqual([]);
-});
-
 test.each([
   ["tenancy.mode=dinamic", "tenancy/mode"],
   ["tenancy.mod=dynamic", "mod"],
@@ -303,16 +293,18 @@ test.each([
   ["tenancy.defaults.allow.catchAll=true", "catchAll"],
   ["defaultNamespace=cladding", "cannot be a tenant"],
   ["tenancy.defaults.budget.archiveBytes=10GB", "archiveBytes"],
-  ["functionNamespace=b,additionalFissionNamespaces={b}", "a namespace of its own"],
+  ["functionNamespace=b,additionalFissionNamespaces={b}", "a namespace that nothing else uses"],
   ["packageRegistry.enabled=true", "does not support packageRegistry.enabled"],
   ["enableIstio=true", "does not support enableIstio"],
   ["authentication.enable=true", "enable"],
   ["authentication.authUriPath=login", "authUriPath"],
   ["persistence.storageType=s3", "needs persistence.s3.bucketName"],
   [`${S3},persistence.s3.accessKeyId=a`, "or neither"],
-  ["storagesvc.replicas=2", "A volume takes one"],
+  ["router.expose=null", "expose"],
+  ["kafka.tenantTopicsOnly=null", "tenantTopicsOnly"],
+  ["storagesvc.replicas=2", "Only one storagesvc"],
   ["internalAuth.secret=a,internalAuth.existingSecret=b", "not both"],
-])("--set %s is refused", async (values, message) => {
+])("--set %s is rejected", async (values, message) => {
   expect(await tryHelm(`template cladding ${CHART} --set ${values}`)).toMatchObject({
     status: 1,
     stderr: expect.stringContaining(message),

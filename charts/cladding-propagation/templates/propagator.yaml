@@ -1,5 +1,5 @@
 {{- if not .Values.propagation.namespaces }}
-{{- fail "Name the namespaces that share or receive Secrets, as in --set propagation.namespaces={platform,team-a}." }}
+{{- fail "List the namespaces that share or receive Secrets, for example with --set propagation.namespaces={platform,team-a}." }}
 {{- end }}
 {{- $extra := include "cladding.extra" (list .Values .Values.propagator) | fromJson }}
 apiVersion: apps/v1

@@ -1,4 +1,4 @@
-{{/* The variables that the chart gives a component. */}}
+{{/* Returns the `env` list of a component's container, without the user's extraEnv. */}}
 {{- define "cladding.componentEnv" -}}
 {{- $root := .root }}
 {{- $name := .name }}
@@ -11,7 +11,8 @@
 {{- if eq $name "storagesvc" }}
 - { name: NODE_OPTIONS, value: --max-semi-space-size=1 }
 {{- else if ne $name "router" }}
-# It mostly waits. So its young heap is small, one thread helps V8, and glibc returns what is freed.
+# These components are mostly idle. To save memory, V8 gets a small young generation and one helper thread, and glibc
+# returns freed memory to the system immediately.
 - { name: NODE_OPTIONS, value: --max-semi-space-size=1 --v8-pool-size=1 }
 - { name: MALLOC_TRIM_THRESHOLD_, value: "0" }
 - { name: MALLOC_TOP_PAD_, value: "0" }

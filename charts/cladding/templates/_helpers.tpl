@@ -1,24 +1,25 @@
-{{/* Those of repository, image and imageTag that have carried over from Fission and name its image, as a JSON list. */}}
+{{/* Returns a JSON list of those values among repository, image and imageTag that still name Fission's image. */}}
 {{- define "cladding.fissionImageValues" -}}
 {{- $isBundle := hasSuffix "fission-bundle" .Values.image }}
 {{- $ignored := ternary (list "image") list $isBundle }}
 {{- if and .Values.imageTag (or $isBundle (regexMatch `^v1\.2[0-7]\.\d+$` (toString .Values.imageTag))) }}
 {{- $ignored = append $ignored "imageTag" }}
 {{- end }}
-{{- /* No image lies at the top of that registry. A mirror's name is kept, as ours may be there too. */}}
+{{- /* ghcr.io has no images without an owner's path. Any other registry is kept, since it may hold Cladding's image too. */}}
 {{- if and (eq (toString .Values.repository) "ghcr.io") (or $isBundle (not (contains "/" .Values.image))) }}
 {{- $ignored = append $ignored "repository" }}
 {{- end }}
 {{- toJson $ignored }}
 {{- end }}
 
+{{/* Returns the name of Cladding's image. Values that name Fission's image are replaced with the defaults. */}}
 {{- define "cladding.image" -}}
 {{- $given := pick .Values "repository" "image" "imageTag" -}}
 {{- range include "cladding.fissionImageValues" . | fromJsonArray }}
 {{- $_ := set $given . (get (dict "repository" "localhost" "image" "cladding") .) }}
 {{- end }}
 {{- $tag := $given.imageTag | default .Chart.AppVersion -}}
-{{- /* YAML reads a tag of digits as a float, which would be printed with an exponent. */ -}}
+{{- /* Helm reads a tag that has only digits as a float, and would print it with an exponent. */ -}}
 {{ with $given.repository }}{{ . }}/{{ end }}{{ $given.image }}:{{ ternary (int64 $tag) $tag (kindIs "float64" $tag) }}
 {{- end }}
 
@@ -28,7 +29,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
-{{/* Given a component's name. These are Fission's selectors, which an upgrade could not change. */}}
+{{/* Returns a component's selector, given its name. These are Fission's labels, because a selector is immutable. */}}
 {{- define "cladding.selector" -}}
 svc: {{ . }}
 {{- with get (dict "router" "fission-router" "storagesvc" "fission-storage") . }}
@@ -40,17 +41,18 @@ application: {{ . }}
 {{ .Values.internalAuth.existingSecret | default "fission-internal-auth" }}
 {{- end }}
 
-{{/* Empty unless archives are kept on S3. */}}
+{{/* Returns "true" if archives are stored in S3. */}}
 {{- define "cladding.onS3" -}}
 {{ if eq (toString .Values.persistence.storageType) "s3" }}true{{ end }}
 {{- end }}
 
+{{/* Returns the annotations that stop Helm and Argo CD from deleting an object. */}}
 {{- define "cladding.keep" -}}
 helm.sh/resource-policy: keep
 argocd.argoproj.io/sync-options: Delete=false,Prune=false
 {{- end }}
 
-{{/* Given a map of names to values. */}}
+{{/* Converts a map of names and values to a container's `env` list. */}}
 {{- define "cladding.env" -}}
 {{- range $name, $value := . }}
 - name: {{ $name }}
@@ -58,7 +60,7 @@ argocd.argoproj.io/sync-options: Delete=false,Prune=false
 {{- end }}
 {{- end }}
 
-{{/* What all of our pods share. With "cladding.container", it meets the restricted Pod Security level. */}}
+{{/* Returns the fields that every pod of the chart has. With "cladding.container", they meet the restricted Pod Security Standard. */}}
 {{- define "cladding.pod" -}}
 enableServiceLinks: false
 securityContext:
@@ -93,7 +95,7 @@ prometheus.io/port: "8080"
 prometheus.io/path: /metrics
 {{- end }}
 
-{{/* Given sections of the values, it joins what they add to a pod, as JSON. A later section wins. */}}
+{{/* Merges podLabels, podAnnotations and the extra* values of a list of sections, and returns JSON. Later sections win. */}}
 {{- define "cladding.extra" -}}
 {{- $extra := dict "podLabels" dict "podAnnotations" dict }}
 {{- range $section := compact . }}
@@ -107,7 +109,10 @@ prometheus.io/path: /metrics
 {{- toJson $extra }}
 {{- end }}
 
-{{/* Given our variables as YAML, and "cladding.extra". The last of a name stays, since server-side apply refuses two. */}}
+{{/*
+Returns an `env` list with the user's extraEnv added. Takes a list of the chart's variables as YAML and the result of
+"cladding.extra". Only the last variable with each name is kept, because server-side apply rejects duplicates.
+*/}}
 {{- define "cladding.withExtraEnv" -}}
 {{- $kept := list }}
 {{- $seen := dict }}
@@ -120,7 +125,10 @@ prometheus.io/path: /metrics
 {{- toYaml $kept }}
 {{- end }}
 
-{{/* The rest of the only container of a pod that has no volume of ours. Given the same as "cladding.withExtraEnv". */}}
+{{/*
+Returns the container's env, envFrom and volumeMounts, and the pod's volumes. It is for a pod that has one container and
+no volumes of its own. Takes the same arguments as "cladding.withExtraEnv".
+*/}}
 {{- define "cladding.envAndVolumes" -}}
 {{- $extra := last . -}}
 {{ "    " }}env:

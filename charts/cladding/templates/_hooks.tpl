@@ -1,4 +1,7 @@
-{{/* What is added to the pod of a hook. A Job with a mesh's sidecar never ends, so Istio and Linkerd are told to keep out. */}}
+{{/*
+Returns the additions to a hook Job's pod, as JSON. By default they turn off sidecar injection in Istio and Linkerd,
+because a Job never completes while a sidecar is running.
+*/}}
 {{- define "cladding.hookExtra" -}}
 {{- $unmeshed := dict
   "podLabels" (dict "sidecar.istio.io/inject" "false")

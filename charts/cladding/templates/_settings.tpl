@@ -1,18 +1,21 @@
-{{/* Each component's own environment, as YAML. A setting goes only where it is read, so changing it restarts no more. */}}
+{{/*
+The environment variables of each component, as YAML. A variable is set only on the components that read it, so that
+changing a value restarts no other component.
+*/}}
 
-{{/* Given the root and a name. An upgrade with --reuse-values may have no tenancy.defaults at all. */}}
+{{/* Returns one field of tenancy.defaults as quoted JSON. Takes a list of the root context and the field's name. */}}
 {{- define "cladding.tenantDefault" -}}
-{{ get ((first .).Values.tenancy.defaults | default dict) (last .) | default dict | toJson | quote }}
+{{ get (first .).Values.tenancy.defaults (last .) | default dict | toJson | quote }}
 {{- end }}
 
-{{/* Empty unless tenants' namespaces must be labelled. Cluster mode serves those without a label. */}}
+{{/* Returns "true" if a tenant's namespace must be labelled. In cluster mode, unlabelled namespaces are served too. */}}
 {{- define "cladding.requiresLabel" -}}
 {{ if and .Values.tenancy.requireNamespaceLabel (ne .Values.tenancy.mode "cluster") }}true{{ end }}
 {{- end }}
 
-{{/* Empty unless the ServiceMonitor or PodMonitor is in another namespace than ours. */}}
+{{/* Returns the namespace of the ServiceMonitor or PodMonitor, if it differs from the release's namespace. */}}
 {{- define "cladding.monitorNamespace" -}}
-{{- with empty (.Values.serviceMonitor).enabled | ternary .Values.podMonitor .Values.serviceMonitor }}
+{{- with empty .Values.serviceMonitor.enabled | ternary .Values.podMonitor .Values.serviceMonitor }}
 {{- if and .enabled .namespace (ne (toString .namespace) $.Release.Namespace) }}{{ .namespace }}{{ end }}
 {{- end }}
 {{- end }}
@@ -43,8 +46,9 @@ CLADDING_INTERNAL_AUTH: {{ .Values.internalAuth.enabled }}
 {{- end }}
 
 {{/*
-For the components that have keys. They roll at different times, so when authentication is turned on, those that have
-rolled go on accepting the others for a while. A later upgrade keeps that time, and so restarts nothing for it.
+Returns the variables that let a component accept unsigned requests while internal authentication is being turned on.
+The components restart at different times, so for ten minutes the restarted ones must accept the others' requests.
+Later upgrades copy the deadline from the running Deployment, so that the pod template stays the same.
 */}}
 {{- define "cladding.settings.unsigned" -}}
 {{- $auth := .Values.internalAuth }}
@@ -75,11 +79,11 @@ OTEL_TRACES_SAMPLER_ARG: {{ ternary "" (toString .tracesSamplingRate) (kindIs "i
 CLADDING_ROUTER_SHOW_CAUSES: {{ ternary "on-request" "never" .Values.debugEnv }}
 CLADDING_ROUTER_LINGER: {{ .Values.router.lingerSeconds | int }}s
 GRACEFUL_SHUTDOWN_TIMEOUT: {{ .Values.router.drainSeconds | int }}s
-CLADDING_ROUTER_MAX_CONNECTIONS: {{ .Values.router.maxConnections | default 20000 | int | quote }}
-CLADDING_MAX_ROUTES_PER_TENANT: {{ .Values.router.maxRoutesPerTenant | default 20000 | int | quote }}
+CLADDING_ROUTER_MAX_CONNECTIONS: {{ .Values.router.maxConnections | int | quote }}
+CLADDING_MAX_ROUTES_PER_TENANT: {{ .Values.router.maxRoutesPerTenant | int | quote }}
 USE_ENCODED_PATH: {{ .Values.router.useEncodedPath | default false }}
 DISPLAY_ACCESS_LOG: {{ .Values.router.displayAccessLog | default false }}
-ROUTER_STRUCTURED_ERRORS: {{ ne (toString .Values.router.structuredErrors) "false" }}
+ROUTER_STRUCTURED_ERRORS: {{ .Values.router.structuredErrors }}
 {{- with .Values.authentication }}
 {{- if .enabled }}
 CLADDING_JWT: true
@@ -88,11 +92,11 @@ CLADDING_JWT_LIFETIME: {{ .jwtExpiryTime | default 120 | int }}s
 CLADDING_JWT_ISSUER: {{ .jwtIssuer | default "" | quote }}
 {{- end }}
 {{- end }}
-GATEWAY_API_ENABLED: {{ (.Values.gatewayAPI).enabled | default false }}
+GATEWAY_API_ENABLED: {{ .Values.gatewayAPI.enabled | default false }}
 {{- with .Values.router.expose }}
 CLADDING_EXPOSE_ANNOTATIONS: {{ join "," .allowedAnnotations | quote }}
 CLADDING_EXPOSE_TLS_SECRETS: {{ .tlsSecrets | default dict | toJson | quote }}
-CLADDING_EXPOSE_REQUIRE_OWNERSHIP: {{ .requireOwnership | default false }}
+CLADDING_EXPOSE_REQUIRE_OWNERSHIP: {{ .requireOwnership }}
 {{- end }}
 {{- end }}
 
@@ -109,10 +113,10 @@ FETCHER_MAXMEM: {{ .mem.limits | default "" | quote }}
 {{- with .Values.fetcher.allowInsecureRegistries }}
 FETCHER_ALLOW_INSECURE_REGISTRIES: {{ quote . }}
 {{- end }}
-{{- if (.Values.runtimePodSpec).enabled }}
+{{- if .Values.runtimePodSpec.enabled }}
 CLADDING_RUNTIME_POD_SPEC: {{ .Values.runtimePodSpec.podSpec | default dict | toJson | quote }}
 {{- end }}
-{{- if (.Values.builderPodSpec).enabled }}
+{{- if .Values.builderPodSpec.enabled }}
 CLADDING_BUILDER_POD_SPEC: {{ .Values.builderPodSpec.podSpec | default dict | toJson | quote }}
 {{- end }}
 {{- end }}
@@ -123,7 +127,7 @@ CLADDING_NETWORK_POLICY: {{ .Values.networkPolicy.enabled }}
 {{ include "cladding.settings.blockedRanges" . }}
 {{- $ports := .Values.networkPolicy.openPorts }}
 {{- if and (kindIs "invalid" $ports) (.Capabilities.APIVersions.Has "cilium.io/v2") }}
-{{- /* Under Cilium an ipBlock matches no node, and so no API server that runs on one. */}}
+{{- /* Cilium does not match an ipBlock against nodes, so an API server on a node needs its port opened. */}}
 {{- $ports = list }}
 {{- range lookup "discovery.k8s.io/v1" "EndpointSlice" "default" "kubernetes" | dig "ports" list }}
 {{- $ports = append $ports .port }}
@@ -148,16 +152,16 @@ STORAGE_S3_REGION: {{ .region | default "" | quote }}
 {{- else if include "cladding.takeover" . }}
 CLADDING_VOLUME_IS_SHARED: true
 {{- end }}
-{{- $pruner := .Values.storagesvc.archivePruner | default dict }}
+{{- $pruner := .Values.storagesvc.archivePruner }}
 PRUNE_ENABLED: {{ ne (toString $pruner.enabled) "false" }}
 PRUNE_INTERVAL: {{ $pruner.interval | default 60 | int | quote }}
-CLADDING_PRUNE_QUARANTINE: {{ $pruner.quarantineHours | default 168 | mul 3600 }}s
+CLADDING_PRUNE_QUARANTINE: {{ $pruner.quarantineHours | mul 3600 }}s
 {{- end }}
 
 {{- define "cladding.settings.triggers" -}}
 {{ include "cladding.settings.blockedRanges" . }}
 CLADDING_ROUTER_INTERNAL_PORT: {{ .Values.router.internalPort | int }}
-{{- if (.Values.mqt_keda).enabled }}
+{{- if .Values.mqt_keda.enabled }}
 {{- $types := dict "awskinesis" "aws-kinesis-stream" "aws_sqs" "aws-sqs-queue" "nats_steaming" "stan" "nats_jetstream" "nats-jetstream" "gcp_pubsub" "gcp-pubsub" }}
 {{- $images := dict }}
 {{- range $key, $connector := .Values.mqt_keda.connector_images }}
@@ -168,15 +172,15 @@ CLADDING_ROUTER_INTERNAL_PORT: {{ .Values.router.internalPort | int }}
 CLADDING_CONNECTOR_IMAGES: {{ toJson $images | quote }}
 CONNECTOR_IMAGE_PULL_POLICY: {{ .Values.pullPolicy }}
 {{- end }}
-{{- if (.Values.mcp).enabled }}
+{{- if .Values.mcp.enabled }}
 CLADDING_MCP: true
 CLADDING_MCP_LINGER: 5s
-CLADDING_JWT: {{ (.Values.authentication).enabled | default false }}
+CLADDING_JWT: {{ .Values.authentication.enabled | default false }}
 MCP_ALLOW_INSECURE: {{ .Values.mcp.allowInsecure | default false }}
 {{- end }}
-{{- if (.Values.kafka).enabled }}
+{{- if .Values.kafka.enabled }}
 MESSAGE_QUEUE_URL: {{ .Values.kafka.brokers | default "broker.kafka:9092" | quote }}
-CLADDING_KAFKA_TENANT_TOPICS_ONLY: {{ .Values.kafka.tenantTopicsOnly | default false }}
+CLADDING_KAFKA_TENANT_TOPICS_ONLY: {{ .Values.kafka.tenantTopicsOnly }}
 {{- with (.Values.kafka.authentication).tls }}
 TLS_ENABLED: {{ .enabled | default false }}
 INSECURE_SKIP_VERIFY: {{ .insecureSkipVerify | default false }}
@@ -190,12 +194,8 @@ CLADDING_PROPAGATION_NAMESPACES: {{ join "," .Values.propagation.namespaces | qu
 
 {{- define "cladding.settings.buildermgr" -}}
 {{ include "cladding.settings.executor" . }}
-{{- with .Values.buildermgr.timeoutSeconds }}
-CLADDING_BUILD_TIMEOUT: {{ int . }}s
-{{- end }}
-{{- with .Values.buildermgr.rebuildAfterSeconds }}
-CLADDING_REBUILD_AFTER: {{ int . }}s
-{{- end }}
+CLADDING_BUILD_TIMEOUT: {{ int .Values.buildermgr.timeoutSeconds }}s
+CLADDING_REBUILD_AFTER: {{ int .Values.buildermgr.rebuildAfterSeconds }}s
 {{- end }}
 
 {{- define "cladding.settings.installer" -}}

@@ -1,6 +1,9 @@
-{{/* Empty unless Fission is being taken over. Its pods count too, for when an upgrade that timed out is run again. */}}
+{{/*
+Returns "true" if this upgrade takes over a running Fission. It checks the pods as well as the executor's Deployment,
+because after an upgrade that timed out, the Deployment is already Cladding's while Fission's pods are still running.
+*/}}
 {{- define "cladding.takeover" -}}
-{{- $found := (.Values.takeover).enabled }}
+{{- $found := .Values.takeover.enabled }}
 {{- $pods := (lookup "v1" "Pod" .Release.Namespace "").items | default list }}
 {{- with lookup "apps/v1" "Deployment" .Release.Namespace "executor" }}
 {{- $pods = append $pods .spec.template }}
@@ -15,7 +18,7 @@
 {{- if $found }}true{{ end }}
 {{- end }}
 
-{{/* The values that the hooks judge by, as JSON. No key is among them. */}}
+{{/* Returns the values that the takeover's hook Jobs check, as JSON. It leaves out every secret. */}}
 {{- define "cladding.takeoverValues" -}}
 {{- $all := .Values | toJson | fromJson }}
 {{- $values := pick $all "takeover" "tenancy" "networkPolicy" "defaultNamespace" "additionalFissionNamespaces" "functionNamespace" "builderNamespace" "gatewayAPI" }}
@@ -28,6 +31,6 @@
 {{- end }}
 {{- $persistence := omit $all.persistence "s3" }}
 {{- $_ := set $persistence "s3" (pick ($all.persistence.s3 | default dict) "endPoint" "bucketName" "subDir") }}
-{{- $login := pick ($all.authentication | default dict) "enabled" }}
+{{- $login := pick $all.authentication "enabled" }}
 {{- merge $values (dict "internalAuth" $auth "persistence" $persistence "authentication" $login) | toJson }}
 {{- end }}

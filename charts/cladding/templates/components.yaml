@@ -1,4 +1,5 @@
-{{- $mcp := and (.Values.mcp).enabled .Values.mcp | default dict }}
+{{- /* The Deployment of each component, and its PodDisruptionBudget. */}}
+{{- $mcp := and .Values.mcp.enabled .Values.mcp | default dict }}
 {{- $components := dict
   "buildermgr" (dict "values" .Values.buildermgr "keyed" true)
   "executor" (dict "values" .Values.executor "keyed" true "ports" (dict "http" 8888))
@@ -6,7 +7,7 @@
   "router" (dict "values" .Values.router "keyed" true "ports" (dict "http" 8888 "internal" 8889))
   "storagesvc" (dict "values" .Values.storagesvc "keyed" true "ports" (dict "http" 8000))
   "tenantcontroller" (dict "values" .Values.tenantController "keyed" true "account" "fission-tenant-controller")
-  "triggers" (dict "values" (.Values.triggers | default (dict "replicas" 1)) "keyed" true "ports" (empty $mcp | ternary dict (dict "mcp" 8890)))
+  "triggers" (dict "values" .Values.triggers "keyed" true "ports" (empty $mcp | ternary dict (dict "mcp" 8890)))
 }}
 {{- $takeover := include "cladding.takeover" . }}
 {{- $unsigned := include "cladding.settings.unsigned" . | fromYaml }}
@@ -19,18 +20,18 @@
 {{- $autoscaled := and $isRouter (not $daemonSet) $values.autoscaling.enabled }}
 {{- $onS3 := and $isStorage (include "cladding.onS3" $) }}
 {{- $s3 := and $onS3 $.Values.persistence.s3 | default dict }}
-{{- $replicas := ternary ($values.replicas | default 1) $values.replicas $isStorage | int }}
+{{- $replicas := int $values.replicas }}
 {{- $servesTools := and (eq $name "triggers") $mcp }}
 {{- if $servesTools }}
 {{- $replicas = max $replicas ($mcp.replicas | default 1) | int }}
 {{- end }}
-{{- $login := and (or $isRouter $servesTools) ($.Values.authentication).enabled $.Values.authentication }}
-{{- $kafkaTls := and (eq $name "triggers") ($.Values.kafka).enabled ($.Values.kafka.authentication).tls | default dict }}
-{{- $tracing := and (has $name (list "router" "executor")) ($.Values.openTelemetry).otlpCollectorEndpoint $.Values.openTelemetry | default dict }}
+{{- $login := and (or $isRouter $servesTools) $.Values.authentication.enabled $.Values.authentication }}
+{{- $kafkaTls := and (eq $name "triggers") $.Values.kafka.enabled ($.Values.kafka.authentication).tls | default dict }}
+{{- $tracing := and (has $name (list "router" "executor")) $.Values.openTelemetry.otlpCollectorEndpoint $.Values.openTelemetry | default dict }}
 {{- $keyed := and $component.keyed $.Values.internalAuth.enabled }}
 {{- $access := and $isStorage (not $onS3) $.Values.persistence.enabled $.Values.persistence.accessMode | toString }}
 {{- $overlaps := and $takeover (ne $access "ReadWriteOncePod") }}
-{{- /* Fission's chart gives a count even to an autoscaled router. If ours left it out, Helm would set it back to 1. */}}
+{{- /* Fission's chart sets `replicas` even on an autoscaled router. If this chart dropped the field, Helm would reset it to 1. */}}
 {{- $live := and $autoscaled (lookup "apps/v1" "Deployment" $.Release.Namespace $name) | default dict }}
 {{- $counted := and $live (or $takeover (dig "metadata" "annotations" "cladding.dev/keeps-count" "" $live)) }}
 ---
@@ -53,13 +54,13 @@ spec:
   replicas: {{ $replicas }}
   {{- end }}
   {{- if and $takeover (or $isRouter $isStorage) }}
-  # Fission's servers close their listeners at SIGTERM. In this time, their Services are turned away from them.
-  # It allows for a busy cluster, and for a restart of the tenant controller, which does the turning.
+  # Fission's servers stop listening as soon as they get SIGTERM. This delay keeps Fission's pod running while the tenant
+  # controller points the Service at Cladding's pod. It is long enough for a busy cluster and a restart of that controller.
   minReadySeconds: 45
   {{- end }}
   {{ ternary "updateStrategy" "strategy" $daemonSet }}:
     {{- if and $isStorage (not $onS3) (not $overlaps) }}
-    # Its volume can be attached to one node only.
+    # The archive volume can be attached to only one node at a time.
     type: Recreate
     {{- else }}
     type: RollingUpdate
@@ -76,7 +77,7 @@ spec:
       annotations:
         {{- mergeOverwrite (include "cladding.scrape" $ | fromYaml) $extra.podAnnotations | toYaml | nindent 8 }}
         {{- if $s3.accessKeyId }}
-        # A process reads its environment once, so new keys need a new pod.
+        # A process reads its environment only at startup, so this checksum restarts the pod when the keys change.
         checksum/s3: {{ print $s3.accessKeyId $s3.secretAccessKey | sha256sum | quote }}
         {{- end }}
         {{- with $tracing.otlpHeaders }}
@@ -89,7 +90,7 @@ spec:
       terminationGracePeriodSeconds: {{ add $values.lingerSeconds $values.drainSeconds 5 }}
       {{- end }}
       {{- if and $takeover (eq $access "ReadWriteOnce") }}
-      # It starts beside Fission's, on the node that has the volume. With no such pod, any node will do.
+      # The pod must start on the node where Fission's storagesvc has the volume. If there is no such pod, any node matches.
       affinity:
         podAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
@@ -118,7 +119,7 @@ spec:
             {{- range $port, $number := $component.ports }}
             - { name: {{ $port }}, containerPort: {{ $number }} }
             {{- end }}
-          # Ready once its caches have synced. Neither probe fails when the API server is away.
+          # The pod is ready when its caches have synced. Neither probe fails while the API server is unavailable.
           readinessProbe:
             httpGet: { path: /readyz, port: health }
             periodSeconds: 2

@@ -1,4 +1,4 @@
-{{- if ((.Values.grafana).dashboards).enable }}
+{{- if .Values.grafana.dashboards.enable }}
 apiVersion: v1
 kind: ConfigMap
 metadata:

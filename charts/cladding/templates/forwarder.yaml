@@ -1,4 +1,4 @@
-{{- /* A StatefulSet, since the Role cladding-uploader must name its pod. It has no token, and no key. */}}
+{{- /* The forwarder is a StatefulSet, because the Role cladding-uploader needs a fixed pod name. It has no token or key. */}}
 {{- if (.Values.forwarder).enabled }}
 apiVersion: apps/v1
 kind: StatefulSet
@@ -14,7 +14,7 @@ spec:
     matchLabels: { app.kubernetes.io/component: forwarder }
   template:
     metadata:
-      # Whoever may forward a port would reach a sidecar's ports too, so service meshes are asked to add none.
+      # Sidecar injection is off, because anyone who can port-forward to this pod could reach a sidecar's ports too.
       labels:
         {{- include "cladding.labels" . | nindent 8 }}
         app.kubernetes.io/component: forwarder

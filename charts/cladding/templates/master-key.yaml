@@ -1,4 +1,4 @@
-{{- /* Only when the key is in the values: rendering this Secret without data would erase a generated one. */ -}}
+{{- /* This Secret is rendered only if the values contain the master key. Otherwise it would erase the generated key. */ -}}
 {{- with .Values.internalAuth }}
 {{- if and .enabled .secret }}
 apiVersion: v1

@@ -1,6 +1,6 @@
-{{- /* Either one covers every component, so with both each pod would be scraped twice. */}}
-{{- $byService := (.Values.serviceMonitor).enabled }}
-{{- $monitor := empty $byService | ternary .Values.podMonitor .Values.serviceMonitor | default dict }}
+{{- /* Renders a ServiceMonitor or a PodMonitor, but never both, because each pod would then be scraped twice. */}}
+{{- $byService := .Values.serviceMonitor.enabled }}
+{{- $monitor := empty $byService | ternary .Values.podMonitor .Values.serviceMonitor }}
 {{- $pods := pick (include "cladding.labels" . | fromYaml) "app.kubernetes.io/name" "app.kubernetes.io/instance" }}
 {{- if $byService }}
 apiVersion: v1
@@ -36,7 +36,7 @@ spec:
     matchLabels:
       {{- empty $byService | ternary $pods (dict "svc" "cladding-metrics") | toYaml | nindent 6 }}
   {{ empty $byService | ternary "podMetricsEndpoints" "endpoints" }}:
-    # Some of our series have a `service` or a `namespace` of their own.
+    # honorLabels keeps the `service` and `namespace` labels that some of Cladding's series have.
     - port: health
       honorLabels: true
       authorization:

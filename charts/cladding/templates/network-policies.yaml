@@ -1,8 +1,9 @@
-{{- /* Who may connect to each component. The tenant controller makes the policies of tenants' pods. */}}
+{{- /* The NetworkPolicy of each component. The tenant controller creates the policies for tenants' pods. */}}
 {{- if .Values.networkPolicy.enabled }}
 {{- /*
-Open to all. Each but the router's 8888 asks for a signature or a token. Fetchers call storage, KEDA connectors call the
-router's 8889, and the CLI comes through the API server's proxy, whose address no policy can name on every network.
+These ports are open to every source. All except the router's 8888 require a signature or a token. Fetchers call storage,
+and KEDA connectors call the router's 8889. The CLI connects through the API server's proxy, and there is no portable way
+to name that proxy's address in a policy.
 */}}
 {{- $open := dict
   "buildermgr" list
@@ -11,7 +12,7 @@ router's 8889, and the CLI comes through the API server's proxy, whose address n
   "router" (list 8888 8889)
   "storagesvc" (list 8000)
   "tenantcontroller" (list 8080)
-  "triggers" (empty (.Values.mcp).enabled | ternary list (list 8890))
+  "triggers" (empty .Values.mcp.enabled | ternary list (list 8890))
 }}
 {{- range $name, $ports := $open }}
 ---
@@ -29,7 +30,7 @@ spec:
   ingress:
     - from:
         - podSelector: {}
-    # Prometheus: any pod outside tenants' namespaces that is no function's.
+    # For Prometheus: every pod that is outside the tenants' namespaces and is not a function pod.
     - ports: [{ port: 8080, protocol: TCP }]
       from:
         - namespaceSelector:

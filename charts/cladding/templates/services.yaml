@@ -1,12 +1,12 @@
-{{- /* Fission's CLI finds these by their `application` label, and needs each targetPort as a number. */ -}}
+{{- /* The components' Services. Fission's CLI finds them by their `application` label, and needs a numeric targetPort. */ -}}
 {{- $storage := dict "cladding.dev/master-secret" (include "cladding.masterSecret" .) }}
-{{- /* "clad keys rotate" leaves a master alone that somebody else writes. */}}
+{{- /* This annotation tells "clad keys rotate" not to change a master key that Helm or another tool writes. */}}
 {{- if .Values.internalAuth.secret }}
 {{- $_ := set $storage "cladding.dev/master-source" "values" }}
 {{- else if .Values.internalAuth.existingSecret }}
 {{- $_ := set $storage "cladding.dev/master-source" "existingSecret" }}
 {{- end }}
-{{- /* Fission's router listens on internalPort itself, and ours on 8889. Both call that port `internal`. */}}
+{{- /* Fission's router listens on internalPort, and Cladding's on 8889. If they differ, a takeover targets the port's name. */}}
 {{- $differs := and (ne (int .Values.router.internalPort) 8889) (include "cladding.takeover" .) }}
 {{- $services := list
   (dict "name" "executor" "component" "executor" "port" 80 "targetPort" 8888)
@@ -15,7 +15,7 @@
   (dict "name" "storagesvc" "component" "storagesvc" "port" 80 "targetPort" 8000 "annotations" $storage)
   (dict "name" "tenantcontroller" "component" "tenantcontroller" "port" 80 "targetPort" 8080 "portName" "http")
 }}
-{{- if (.Values.mcp).enabled }}
+{{- if .Values.mcp.enabled }}
 {{- $services = append $services (dict "name" "mcp" "component" "triggers" "port" (.Values.mcp.port | default 8890) "targetPort" 8890 "portName" "mcp") }}
 {{- end }}
 {{- range $services }}
@@ -38,7 +38,7 @@ spec:
     svc: {{ .component }}
   ports:
     - port: {{ .port }}
-      {{- /* A port that is renamed has no endpoints for a moment. So it has Fission's name, or the one that it has now. */}}
+      {{- /* Renaming a port leaves it without endpoints for a moment, so the port keeps Fission's name or its current name. */}}
       {{- $live := lookup "v1" "Service" $.Release.Namespace .name | dig "spec" "ports" (list dict) | first }}
       {{- with .portName | default $live.name }}
       name: {{ . }}

@@ -17,7 +17,7 @@ metadata:
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
     helm.sh/hook-output-log-policy: hook-failed
 spec:
-  # It gives up its rights as it ends, so it is tried again by running the upgrade again.
+  # The Job removes its own permissions when it ends, so a retry would fail. To retry, run the upgrade again.
   backoffLimit: 0
   activeDeadlineSeconds: 600
   template:
