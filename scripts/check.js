@@ -10,6 +10,7 @@ const LISTS = [
     "tsc -p src/console/page",
     "prettier --check --cache --log-level warn .",
     "tsx scripts/generate.ts --check",
+    "tsx scripts/check-links.ts",
     "node scripts/ruff.js check",
     "node scripts/ruff.js format --check",
   ],
