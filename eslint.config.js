@@ -78,7 +78,7 @@ export default defineConfig(
     extends: [tseslint.configs.recommendedTypeChecked],
     languageOptions: { parserOptions: { projectService: true } },
     rules: {
-      // The compiler checks this.
+      // TypeScript checks this.
       "no-undef": "off",
       complexity: ["error", 20],
       eqeqeq: "error",

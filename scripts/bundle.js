@@ -1,3 +1,5 @@
+/** Bundles the CLI, the components, the console and the runtimes into dist/, with esbuild. */
+
 import { mkdir, readdir, readFile, rename, rm, writeFile } from "node:fs/promises";
 import { resolve } from "node:path";
 import { build, transform } from "esbuild";
@@ -27,7 +29,9 @@ const COMMON = {
 };
 
 /**
- * For what runs in pods. V8 holds a program's text for as long as it runs. Names stay, for stack traces.
+ * The options for programs that run in pods. They are minified, because V8 keeps a program's text in memory
+ * while it runs. Identifiers are kept, for stack traces.
+ *
  * @type {typeof COMMON}
  */
 const LEAN = {
@@ -39,7 +43,8 @@ const LEAN = {
   minifySyntax: true,
   plugins: [
     {
-      // prom-client loads these for summaries, pushing, worker processes and exemplars, none of which we use.
+      // prom-client loads these modules for summaries, pushing, worker processes and exemplars. Cladding uses
+      // none of them.
       name: "lean-prom-client",
       setup(build) {
         const filter = /^(\.\/lib\/(summary|pushgateway|cluster)|@opentelemetry\/api)$/;
@@ -52,15 +57,16 @@ const LEAN = {
   ],
 };
 
-/** What `import.meta.url` is in CommonJS. */
+/** Replaces `import.meta.url` in CommonJS output. */
 const OWN_URL = {
   define: { "import.meta.url": "ownUrl" },
   line: 'const ownUrl = require("node:url").pathToFileURL(__filename).href;',
 };
 
 /**
- * A pod's program is CommonJS, which spares its process Node's loader of ES modules. esbuild splits only those, so each
- * chunk is converted afterwards.
+ * Builds a pod's program as CommonJS, so that its process does not load Node's ES module loader. esbuild can
+ * split only ES modules, so each chunk is converted afterwards.
+ *
  * @param {Record<string, string>} entryPoints
  */
 async function buildForPod(entryPoints) {
@@ -79,12 +85,16 @@ async function buildForPod(entryPoints) {
   return { metafile, outputFiles: await Promise.all(converted) };
 }
 
-/** Writes dist/. A cluster may be running from it, so a file is replaced only if it has changed, and then whole. */
+/**
+ * Writes dist/. A cluster may be running from it, so each file is replaced atomically, and only if it has
+ * changed.
+ */
 export async function bundle() {
   const results = await Promise.all([
-    // Split, so that what is imported late is loaded late.
+    // Splitting lets a dynamic import load its code only when it is needed.
     build({ ...COMMON, entryPoints: { clad: "src/bin/clad.ts" }, splitting: true }),
-    // One by one, since each chunk that two shared would cost memory in both.
+    // Each component is built separately, because chunks that two components shared would cost memory in
+    // both.
     ...COMPONENTS.map((name) => buildForPod({ [name]: `src/bin/${name}.ts` })),
     buildForPod({ fetcher: "src/bin/fetcher.ts" }),
     build({
@@ -99,7 +109,7 @@ export async function bundle() {
       ...COMMON,
       entryPoints: { "queue-thread": "src/triggers/mq/worker/main.ts" },
       splitting: true,
-      // This form holds its WebAssembly, which the other reads from a file beside it.
+      // This variant embeds its WebAssembly. The default one reads it from a separate file.
       alias: { "@platformatic/wasm-utils": "@platformatic/wasm-utils/bundled" },
     }),
     build({
@@ -112,7 +122,7 @@ export async function bundle() {
       write: false,
       metafile: true,
     }),
-    // One file each, for their own images.
+    // Each of these is one file, which goes into its own image.
     build({
       ...COMMON,
       entryPoints: {

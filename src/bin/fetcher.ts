@@ -1,4 +1,8 @@
-/** The sidecar of every function pod and builder pod. It is a bundle of its own, because a cluster runs many copies. */
+/**
+ * The entry point of the fetcher, which is the sidecar of every function pod and builder pod. It has its own
+ * small bundle, because a cluster runs many copies.
+ */
+
 import { writeFileSync } from "node:fs";
 import {
   authEnabled,
@@ -27,7 +31,9 @@ import { warmUp } from "../fetcher/warm-up.ts";
 optimizeForMemory();
 let log = stdoutLogger.with({ component: "fetcher" });
 
-/** The kubelet starts us again, after a pause that grows. */
+/**
+ * Exits with a termination message that the executor reads. The kubelet restarts the container with backoff.
+ */
 function giveUp(error: unknown): never {
   const message = terminationMessage(error);
   log.error("cannot load the function", { reason: message.split(":")[0] });
@@ -68,7 +74,8 @@ async function run(): Promise<void> {
   const listener = await listen(addresses.bind(Port.fetcher), handler, log);
   if (!inBuilder && !loader) void warmUp(fetcher);
   await stopped;
-  // Our SIGTERM comes as the runtime's hook starts, and we must still be here to answer it.
+  // The fetcher gets SIGTERM when the runtime's preStop hook starts. That hook calls the fetcher, so it must
+  // keep serving.
   await drained();
   await listener.close();
   process.exit(0);

@@ -1,4 +1,8 @@
-/** The program of the pod that `api/forwarder.ts` describes. */
+/**
+ * The entry point of the forwarder pod, which `api/forwarder.ts` describes. It relays port-forwards to two
+ * Services.
+ */
+
 import { connect, createServer } from "node:net";
 import { Port } from "../api/names.ts";
 import { STORAGE_SERVICE } from "../api/protocol.ts";
@@ -13,7 +17,10 @@ export async function runForwarder(): Promise<void> {
   process.exit();
 }
 
-/** On loopback, where a port-forward arrives and no other pod can connect. */
+/**
+ * Relays TCP connections to a Service. It listens on loopback, which a port-forward can reach and other pods
+ * cannot.
+ */
 function relay(ownPort: number, host: string, port: number): void {
   const server = createServer({ noDelay: true }, (client) => {
     const service = connect({ host, port, noDelay: true });
@@ -23,7 +30,8 @@ function relay(ownPort: number, host: string, port: number): void {
       client.end();
     });
     client.pipe(service).pipe(client);
-    // What is still being sent to a Service that has closed is dropped, or the client would never see the end.
+    // Discard what the client still sends after the Service has closed. Otherwise the client would never see
+    // the close.
     service.on("close", () => client.resume());
   });
   server.maxConnections = 256;

@@ -1,8 +1,13 @@
+/** Starts a component for `clad serve`. */
+
 import { createRequire } from "node:module";
 import type { Component } from "../api/names.ts";
 import { optimizeForMemory } from "../base/v8-flags.ts";
 
-/** Each component is a bundle of its own beside the CLI's, so that its pod holds no code that it never runs. */
+/**
+ * Loads and runs the component's bundle. Each component has its own, so that its pod holds no code that it
+ * never runs.
+ */
 export async function launch(component: Component): Promise<void> {
   if (component !== "router") optimizeForMemory();
   const bundle = createRequire(import.meta.url)(`./${component}.cjs`) as { running: Promise<void> };

@@ -1,4 +1,8 @@
-/** What `clad` is in our image. A component has no use for the CLI, and would hold its code for as long as it runs. */
+/**
+ * The entry point of `clad` in Cladding's image. It starts components without loading the CLI, whose code
+ * would otherwise stay in their memory. It passes all other commands to the CLI.
+ */
+
 import { FORWARDER_COMMAND } from "../api/forwarder.ts";
 import { COMPONENTS, STANDBY_FLAG } from "../api/names.ts";
 import { PROBE_COMMAND } from "../cli/audit/probe-request.ts";

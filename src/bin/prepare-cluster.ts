@@ -1,3 +1,5 @@
+/** The entry point of the chart's hook Jobs: the installer, and the two takeover hooks. */
+
 import { GLOBAL_SHARD } from "../api/ledger.ts";
 import { Port } from "../api/names.ts";
 import { CONTROLLER_SERVICE } from "../api/protocol.ts";
@@ -32,7 +34,10 @@ import { runsFission, variablesOf } from "../takeover/discover.ts";
 import { OLD_WATCHES_MS } from "../takeover/steps/patch-fission.ts";
 import { ChartValues } from "../takeover/helm/values.ts";
 
-/** Makes what a chart cannot render: CRDs too large for a release, a random key, and objects of those CRDs. */
+/**
+ * Runs the hook that CLADDING_HOOK names. The installer creates what a chart cannot render: CRDs that are too
+ * large for a Helm release, random keys, and objects of those CRDs.
+ */
 export async function prepareCluster(): Promise<void> {
   const cluster = inCluster();
   if (!cluster) throw new UserError("This command is run by the chart's hook, in a pod.");
@@ -54,7 +59,8 @@ export async function prepareCluster(): Promise<void> {
   if (flagSetting("CLADDING_INSTALL_CRDS", true)) {
     await installCrds(kube, signal);
     log.info("the CRDs are established");
-    // Until then Fission's executor would still hear of what we write to its FissionTenants.
+    // Wait for the watches of Fission's executor to end. Until then, it would see the installer's writes to
+    // FissionTenants.
     if (executor && runsFission(executor) && !wasStatic(variablesOf(executor)))
       await sleepOrAbort(OLD_WATCHES_MS, signal);
   }
@@ -97,6 +103,9 @@ async function prepareTenants(installer: Installer, controlPlane: string): Promi
   if (predatesGrants(running)) await grantWhatIsUsed(installer, controlPlane, running);
 }
 
+/**
+ * Grants each existing tenant what it already uses, so that an upgrade to stricter defaults breaks nothing.
+ */
 async function grantWhatIsUsed(
   installer: Installer,
   controlPlane: string,
@@ -112,7 +121,8 @@ async function grantWhatIsUsed(
     to: { isStatic: tenancyMode() === "static", defaults: tenantDefaults() },
     wasServed: (tenant) => !wasStatic(running) || listed.includes(tenant),
     async useOf(tenant) {
-      // After one failure it is not waited for again, so that many tenants do not outlast the Job.
+      // After one failure, stop asking the tenant controller. A timeout for each of many tenants would exceed
+      // the Job's deadline.
       const answer = isAnswering ? await askUse(controller, tenant).catch(() => undefined) : undefined;
       isAnswering &&= answer !== undefined;
       return answer?.use ?? {};
@@ -122,6 +132,7 @@ async function grantWhatIsUsed(
   for (const sentence of sentences) log.warn(sentence);
 }
 
+/** Moves the install from static tenancy to FissionTenants, and records that in the ledger. */
 async function recordFlip(
   installer: Installer,
   controlPlane: string,

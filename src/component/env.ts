@@ -1,4 +1,8 @@
-/** The settings of `clad serve`, which are environment variables. Where Fission has one, ours has its name. */
+/**
+ * Reads the settings of `clad serve` from environment variables. A setting that Fission also has keeps
+ * Fission's name.
+ */
+
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { isDnsLabel } from "../api/names.ts";
 import type { Placement, TenantDefaults } from "../api/tenants.ts";
@@ -6,18 +10,25 @@ import { isRecord, parseJson } from "../base/data.ts";
 import { UserError } from "../base/errors.ts";
 import type { TenancySource } from "../tenancy/tenant-set.ts";
 
-/** The variables of a component's pod or pod template. */
+/** Returns the environment variables of the first container of a pod or pod template. */
 export function variablesIn({ spec }: Pick<Pod, "spec"> = {}): NodeJS.ProcessEnv {
   return Object.fromEntries((spec?.containers[0]?.env ?? []).map(({ name, value = "" }) => [name, value]));
 }
 
+/**
+ * Returns a variable's value, or `fallback` if it is unset or blank. Without a fallback, the variable is
+ * required.
+ */
 export function textSetting(name: string, fallback?: string): string {
   const value = process.env[name]?.trim() || fallback;
   if (value === undefined) throw new UserError(`Set the environment variable ${name}.`);
   return value;
 }
 
-/** The first choice is the default. */
+/**
+ * Returns a variable's value, which must be one of `choices` in any letter case. The first choice is the
+ * default.
+ */
 export function choiceSetting<const T extends string>(name: string, choices: [T, ...T[]]): T {
   const value = textSetting(name, choices[0]).toLowerCase();
   const choice = choices.find((each) => each === value);
@@ -58,7 +69,10 @@ export function namespacesSetting(name: string, env = process.env): string[] {
   return namespaces;
 }
 
-/** When unsigned requests stop being accepted, in milliseconds since 1970. */
+/**
+ * Returns the time, in milliseconds since 1970, until which unsigned requests are accepted. `Infinity` means
+ * no limit.
+ */
 export function unsignedUntil(): number {
   if (flagSetting("CLADDING_ACCEPT_UNSIGNED", false)) return Infinity;
   const name = "CLADDING_ACCEPT_UNSIGNED_UNTIL";
@@ -71,12 +85,15 @@ export function tenancyMode() {
   return choiceSetting("FISSION_TENANCY_MODE", ["static", "dynamic", "cluster"]);
 }
 
-/** For another process's settings, which may be Fission's. It takes a mode that it does not know for static. */
+/**
+ * Returns whether another process's variables select static tenancy. Like Fission, it treats an unknown mode
+ * as static.
+ */
 export function wasStatic(env: NodeJS.ProcessEnv): boolean {
   return !/^(dynamic|cluster)$/i.test(env.FISSION_TENANCY_MODE?.trim() ?? "");
 }
 
-/** The namespaces that the install's own settings name. */
+/** Returns the tenant namespaces that the variables list, and the namespaces in which their pods run. */
 export function configuredListing(env = process.env): { namespaces: string[]; placement: Placement } {
   const named = ["FISSION_DEFAULT_NAMESPACE", "FISSION_RESOURCE_NAMESPACES"].flatMap((name) =>
     namespacesSetting(name, env),
@@ -90,7 +107,10 @@ export function configuredListing(env = process.env): { namespaces: string[]; pl
   };
 }
 
-/** In `cluster` mode every namespace is given a FissionTenant, so the components follow those as in `dynamic`. */
+/**
+ * Returns where the tenant set comes from. `cluster` mode counts as `dynamic`, because the tenant controller
+ * creates a FissionTenant for every namespace.
+ */
 export function tenancySource(): TenancySource {
   if (flagSetting("CLADDING_NO_TENANTS", false)) return { mode: "static", namespaces: [], placement: {} };
   const granted = objectSetting("CLADDING_UPGRADE_GRANTS") as Record<string, TenantDefaults>;

@@ -1,4 +1,5 @@
-/** What every component says about itself, on its health port. All of it is read-only. */
+/** Serves a component's metrics, usage and watch health on its health port. All routes are read-only. */
+
 import type { IncomingMessage } from "node:http";
 import { USAGE_REPORT_PATH } from "../api/usage-report.ts";
 import { NAMESPACE_PATH, BUDGET_USAGE_PATH, WATCH_HEARTBEAT_MS, WATCHES_PATH } from "../api/protocol.ts";
@@ -9,9 +10,15 @@ import { MIB } from "../base/streams.ts";
 import { onAbort } from "../base/time.ts";
 import type { Context, RunningComponent } from "./context.ts";
 
-/** A reader that falls this far behind is cut off. It gets the present states when it connects again. */
+/**
+ * A client that falls this many bytes behind is disconnected. It gets the current state when it reconnects.
+ */
 const LARGEST_BACKLOG = 4 * MIB;
 
+/**
+ * Returns the routes. `running` returns the component once it is ready. Routes about tenants need the metrics
+ * token.
+ */
 export function healthRoutes(
   { kube, log, tenants, metrics }: Context,
   running: () => RunningComponent | undefined,

@@ -1,3 +1,5 @@
+/** Gives a component its signing keys, and reports them on its health port. */
+
 import type { IncomingMessage } from "node:http";
 import type { Identities } from "../api/identities.ts";
 import {
@@ -20,11 +22,14 @@ import type { RunningComponent } from "./context.ts";
 import { queryParameter } from "./health-routes.ts";
 
 export interface KeySource extends Pick<KeyringOptions, "unsignedUntil"> {
-  /** Where the master's Secret is mounted. */
+  /** The directory in which the master key's Secret is mounted. */
   dir: string;
 }
 
-/** A component's keys: its mounted master, and the identities and epochs that the ledger gives its tenants. */
+/**
+ * Derives a component's keys from the mounted master key, and from each tenant's identity and key epochs in
+ * the ledger.
+ */
 export class ComponentKeys {
   /** Absent only when internal authentication is off. */
   readonly keyring: MasterKeyring | undefined;
@@ -45,7 +50,10 @@ export class ComponentKeys {
     return !this.keyring || Boolean(this.keyring("executor").acceptsUnsigned);
   }
 
-  /** For the health port. A rotation takes its next step on what every component reports here. */
+  /**
+   * Returns the routes for the health port. A key rotation advances only when every component reports the new
+   * keys here.
+   */
   routes(running: () => RunningComponent | undefined): Record<string, Handler> {
     const keys = this.keyring;
     return {
@@ -57,7 +65,8 @@ export class ComponentKeys {
           acceptsUnsigned: this.acceptsUnsigned,
         } satisfies KeyReport);
       }),
-      // Signed, since it names every tenant's pods and costs a call to each.
+      // This route needs a signature, because it lists every tenant's pods and sends a request to each of
+      // them.
       [`GET ${KEY_STATUS_PATH}`]: async (request, response) => {
         await verifiedBody(request, keys?.("executor"));
         const status = await running()?.keyStatus?.(tenantAskedFor(request));

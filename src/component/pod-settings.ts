@@ -1,3 +1,5 @@
+/** Reads the settings for function pods and builder pods, which the executor and the build manager share. */
+
 import type { PodSettings } from "../api/pods/fetcher.ts";
 import type { KeyedContext } from "./context.ts";
 import { objectSetting, textSetting } from "./env.ts";
@@ -8,6 +10,7 @@ function quantities(cpu: string, memory: string): Record<string, string> {
   return { ...(cpu && { cpu }), ...(memory && { memory }) };
 }
 
+/** `patchVariable` names the variable that holds the operator's patch for the pod spec. */
 export function podSettings(context: KeyedContext, patchVariable = "CLADDING_RUNTIME_POD_SPEC"): PodSettings {
   return {
     controlPlane: context.controlPlane,

@@ -107,7 +107,8 @@ async function run<F extends FissionView>(service: ComponentDefinition<F>): Prom
   const lease = { namespace: cluster.namespace, name: accountName(component) };
   const election = new LeaderElector({ kube, log, lease, identity: textSetting("POD_NAME", hostname()) });
   const start = async () => {
-    // The controller is what the set is made from, and has a cache of its own.
+    // The tenant controller provisions the tenants that the set waits for, so it reads them from its own
+    // cache.
     if (component !== "tenantcontroller") await tenants.start();
     if (service.component === "propagator")
       return { running: await service.start({ ...base, tenants, metrics }) };
@@ -133,7 +134,8 @@ async function run<F extends FissionView>(service: ComponentDefinition<F>): Prom
     mayLead
       ? election.run(signal, (leaderSignal) => running.onStartedLeading?.(leaderSignal))
       : whenAborted(signal);
-  // The Lease is given back first, so that a standby takes over while we finish our requests.
+  // The Lease is released before `stop`, so that another replica can lead while this one finishes its
+  // requests.
   await (whileMayLead ? whileMayLead(stopping, compete) : compete(stopping));
   await running.stop?.();
   lifetime.abort();

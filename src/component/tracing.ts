@@ -1,9 +1,11 @@
+/** Sets up OpenTelemetry tracing for a component, from the standard OTEL_ variables. */
+
 import { UserError } from "../base/errors.ts";
 import type { Sampling } from "../base/otlp.ts";
 import type { Context, RunningComponent } from "./context.ts";
 import { choiceSetting, textSetting } from "./env.ts";
 
-/** Gives a component a tracer, if a collector has been named. */
+/** Wraps a component's start function, and adds a tracer to its context if a collector is configured. */
 export function withTracing<C extends Context>(
   component: string,
   start: (context: C) => Promise<RunningComponent>,

@@ -1,4 +1,8 @@
-/** What can be learnt of a running Fission from the cluster alone, since Argo CD leaves no release to read. */
+/**
+ * Reads the configuration of a running Fission from the cluster alone, because Argo CD leaves no Helm release
+ * to read.
+ */
+
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { FissionTenants, type FissionTenant } from "../api/kinds.ts";
 import { AUTH_SECRET } from "../api/names.ts";
@@ -13,19 +17,20 @@ import { configuredListing, wasStatic, variablesIn } from "../component/env.ts";
 import type { ChartValues } from "./helm/values.ts";
 import { listAll } from "./objects.ts";
 
+/** A running Fission. */
 export interface Installation {
   controlPlane: string;
   release: string;
   version: string;
   mode: string;
-  /** Whether its chart has made NetworkPolicies. */
+  /** Whether Fission's chart has created NetworkPolicies. */
   hasPolicies: boolean;
   executor: Stored<Deployment>;
   listing: Listing;
   tenants: Stored<FissionTenant>[];
-  /** The namespaces that it serves, and that exist. */
+  /** The existing namespaces that Fission serves. */
   served: Stored[];
-  /** Absent where internal authentication is off. */
+  /** The master key. Absent if internal authentication is off. */
   master: Buffer | undefined;
 }
 
@@ -42,12 +47,16 @@ export function variablesOf({ spec }: Pick<Deployment, "spec">): NodeJS.ProcessE
   return variablesIn(spec?.template);
 }
 
+/** Returns the control plane namespace of every Fission in the cluster. */
 export async function namespacesWithFission(kube: KubeClient): Promise<string[]> {
   const executors = await listAll(kube, Deployments, { fieldSelector: "metadata.name=executor" });
   return executors.filter(runsFission).map(namespaceOf);
 }
 
-/** There is none once Helm has given the executor our template, though Fission's pods may run on. */
+/**
+ * Returns the Fission that runs in a namespace. It returns nothing once Helm has given the executor
+ * Cladding's pod template, although Fission's pods may still be running.
+ */
 export async function findInstallation(
   kube: KubeClient,
   controlPlane: string,
@@ -83,22 +92,28 @@ export async function findInstallation(
   };
 }
 
-/** The values under which tenants are served as now. Our defaults are stricter than Fission's. */
+/**
+ * Returns the chart values that keep Fission's tenancy mode and network policy. Cladding's defaults are
+ * stricter.
+ */
 export function valuesAsNow({ mode, hasPolicies }: Installation) {
   return { tenancy: { mode, requireNamespaceLabel: false }, networkPolicy: { enabled: hasPolicies } };
 }
 
-/** The same, as the arguments of Helm's `--set`. */
+/** Returns the same values as paths and values for Helm's `--set`. */
 export function settingsAsNow(fission: Installation): [path: string, value: string][] {
   return Object.entries(valuesAsNow(fission)).flatMap(([section, values]) =>
     Object.entries(values).map(([name, value]): [string, string] => [`${section}.${name}`, String(value)]),
   );
 }
 
-/** The namespaces that Fission serves and that we will serve too. Each gets a window. */
+/**
+ * Returns the namespaces that Fission serves and that Cladding will serve too. Each gets a migration window.
+ */
 export function carriedOver(fission: Installation, values: ChartValues): string[] {
   const isListed = (name: string) => values.seeds && values.listing.namespaces.includes(name);
-  // Leaving static mode holds every namespace that was served, and cluster mode enrols every one.
+  // A change from static mode keeps every namespace that was served, and cluster mode makes every namespace a
+  // tenant.
   const isHeld = fission.mode === "static" || values.mode === "cluster";
   const isTenant = (name: string) => isHeld || fission.tenants.some(({ spec }) => spec.namespace === name);
   return fission.served
@@ -107,7 +122,7 @@ export function carriedOver(fission: Installation, values: ChartValues): string[
     .filter((name) => isListed(name) || (values.mode !== "static" && isTenant(name)));
 }
 
-/** An image with a tag of the operator's own is taken for the chart's version. */
+/** Returns the image's tag if it is a version. For a custom tag, it returns the chart's version. */
 function versionOf({ metadata, spec }: Stored<Deployment>): string {
   const tag = /:([^:/@]+)(@.*)?$/.exec(spec?.template.spec?.containers[0]?.image ?? "")?.[1] ?? "unknown";
   const chart = /^fission-all-v?(.+)/.exec(metadata.labels?.chart ?? "")?.[1];

@@ -1,4 +1,8 @@
-/** What Fission has left in a tenant: its pods, and the templates that could bring one back. */
+/**
+ * Finds the workloads that Fission created in a tenant: pods, and the Deployments and ReplicaSets that can
+ * create more.
+ */
+
 import type { Deployment, ReplicaSet } from "kubernetes-types/apps/v1.js";
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { isDeploymentBacked } from "../api/function-pods.ts";
@@ -15,10 +19,17 @@ export interface Workloads {
   pods: Stored<Pod>[];
 }
 
+/**
+ * In order: unspecialized pool pods, specialized pool pods, pods of a function's Deployment, and builder
+ * pods.
+ */
 export const POD_KINDS = ["waiting", "serving", "deployed", "builder"] as const;
 export type PodKind = (typeof POD_KINDS)[number];
 
-/** Ours and Fission's. It throws if any list fails, since a part would pass for the whole. */
+/**
+ * Lists both Cladding's and Fission's workloads. It throws if any list fails, so that a part is never taken
+ * for the whole.
+ */
 export async function listWorkloads(
   kube: Pick<KubeClient, "list">,
   namespaces: string[],
@@ -26,7 +37,8 @@ export async function listWorkloads(
 ): Promise<Workloads> {
   const list = <T extends KubeObject>(kind: Kind<T>) =>
     listWorkloadsOfKind(kube, kind, namespaces, { signal });
-  // Makers first: one that goes between two lists has left what it made for the next.
+  // Owners are listed first. If one is deleted between two lists, the later list still shows the pods that it
+  // created.
   return {
     deployments: await list(Deployments),
     replicaSets: await list(ReplicaSets),
@@ -34,7 +46,10 @@ export async function listWorkloads(
   };
 }
 
-/** A pod that is terminating or has ended starts no container again, so it reads no Secret again. */
+/**
+ * Returns the workloads that Fission created and that can still start a container, which would read the
+ * tenant's Secret. Pods that are terminating or have ended cannot.
+ */
 export function remnantsAmong({ deployments, replicaSets, pods }: Workloads): Workloads {
   const canMakePods = (maker: Deployment | ReplicaSet) =>
     !isDeleting(maker) && isFissionPod(maker.spec?.template ?? {});

@@ -1,4 +1,8 @@
-/** A takeover's events, in orders that a seed chooses. TAKEOVER_SEED and TAKEOVER_RUNS give others, and more. */
+/**
+ * Runs the events of a takeover in random, seeded orders. Set TAKEOVER_SEED for other orders, and
+ * TAKEOVER_RUNS for more.
+ */
+
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { DISTURBANCES, PROGRESS } from "../../test/support/takeover-model/events.ts";
@@ -23,7 +27,7 @@ const orders = fc.record({
     forces: fc.boolean(),
     skewMs: fc.constantFrom(MINUTE, -MINUTE),
   }),
-  // In each run some events are rare, which is what makes a cache or a kubelet late for long.
+  // Each run makes some events rare, which keeps a cache or a kubelet out of date for a long time.
   odds: fc.record(
     Object.fromEntries(
       Object.keys(EVENTS).map((name) => [
@@ -78,7 +82,7 @@ test(
       }
     });
 
-    // A failure prints its seed, and the shortest story that was found for it.
+    // A failure prints its seed, and the shortest list of events that reproduces it.
     await fc.assert(holds, { seed: Number(TAKEOVER_SEED), numRuns: Number(TAKEOVER_RUNS) });
     expect([...happened].sort()).toEqual(Object.keys(EVENTS).sort());
   },

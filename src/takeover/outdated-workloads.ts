@@ -1,4 +1,8 @@
-/** What serves from an earlier template, Fission's or ours. No upgrade replaces it unasked. */
+/**
+ * Finds function pods and Deployments whose pod template is Fission's, or an earlier one of Cladding's. An
+ * upgrade never replaces them by itself.
+ */
+
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { Container, Pod } from "kubernetes-types/core/v1.js";
 import { environmentOf, isDeploymentBacked, stateOf } from "../api/function-pods.ts";
@@ -12,13 +16,16 @@ import { isLive, podKindOf, type Workloads } from "./fission-workloads.ts";
 const REVISION = "deployment.kubernetes.io/revision";
 const TEMPLATE_HASH = "pod-template-hash";
 
-/** What the executor gives a fetcher today. */
+/** The settings with which the executor creates fetcher containers now. */
 export interface Fetcher {
   image: string | undefined;
   hasKeys: boolean;
 }
 
-/** What can be asked to be replaced. Waiting pods and builders move to the current template by themselves. */
+/**
+ * The workloads that the executor replaces on request. Unspecialized pool pods and builders are updated
+ * without one.
+ */
 export interface Replaceable {
   pods: Stored<Pod>[];
   deployments: Stored<Deployment>[];
@@ -55,7 +62,10 @@ export function isOutdated(deployment: Deployment, { image, hasKeys: shouldHaveK
   return (image !== undefined && fetcher?.image !== image) || hasKeys(fetcher) !== shouldHaveKeys;
 }
 
-/** By the template's hash, since an admission webhook may have changed any field of the pod. */
+/**
+ * Returns whether the pod's template is older than its pool's. It compares template hashes, because an
+ * admission webhook may have changed any field of the pod.
+ */
 function isBehindItsPool(pod: Stored<Pod>, { deployments, replicaSets }: Workloads): boolean {
   const pool = deployments.find(
     (each) =>

@@ -1,3 +1,5 @@
+/** Tests the decisions of a takeover: provisioning, closing a migration window, and the Service cutover. */
+
 import type { Namespace, Pod } from "kubernetes-types/core/v1.js";
 import { expect, test } from "vitest";
 import type { FissionTenant } from "../api/kinds.ts";

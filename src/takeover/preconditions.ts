@@ -1,4 +1,8 @@
-/** When a takeover may go on, and when a window may close. The controller and the CLI both go by this. */
+/**
+ * Decides when a takeover may continue and when a migration window may close. The tenant controller and the
+ * CLI both use it.
+ */
+
 import type { Namespace, Pod } from "kubernetes-types/core/v1.js";
 import { isReady } from "../api/function-pods.ts";
 import type { FissionTenant } from "../api/kinds.ts";
@@ -10,7 +14,7 @@ import { runningAmong } from "./runtime/fission-state.ts";
 import { countOf, type Workloads } from "./fission-workloads.ts";
 import { isCladdingComponent } from "./objects.ts";
 
-/** What is known of tenants, from caches or from lists. */
+/** Looks up tenants by namespace, in caches or in lists. */
 export interface Register {
   namespace(name: string): Namespace | undefined;
   governorOf(name: string): FissionTenant | undefined;
@@ -19,37 +23,48 @@ export interface Register {
 
 const PROVISIONS = ["RBACProvisioned", "ServiceAccountsReady", "AuthKeyProvisioned"];
 
-/** Whether our components would find no rights or keys in a namespace that Fission's are serving. */
+/**
+ * Returns whether Cladding's components would still lack rights or keys in a namespace that Fission serves.
+ */
 export function awaitsProvisioning(name: string, register: Register): boolean {
   const tenant = register.governorOf(name);
   if (!exists(name, register) || hasLeft(name, register) || (tenant && isDeleting(tenant))) return false;
-  // Fission's controller writes conditions too, but never the place.
+  // Fission's tenant controller writes the same conditions, but only Cladding's writes
+  // `status.functionNamespace`.
   return (
     !tenant?.status?.functionNamespace ||
     PROVISIONS.some((type) => findCondition(tenant, type)?.status === "False")
   );
 }
 
-/** Where the tenant can have pods of Fission's, or `undefined` while that is not known. */
+/**
+ * Returns the namespaces in which the tenant can have Fission's pods, or `undefined` while they are unknown.
+ */
 export function namespacesToSearch(name: string, register: Register): string[] | undefined {
-  // Offboarding has drained its pods, and taken its Secret and our rights.
+  // Offboarding has already removed the tenant's pods, its Secret and Cladding's rights there.
   if (hasLeft(name, register)) return [];
   const { functionNamespace, builderNamespace, workloadNamespaces } = register.governorOf(name)?.status ?? {};
   if (exists(name, register) && !(functionNamespace && builderNamespace)) return undefined;
   return [name, ...(workloadNamespaces ?? [])].filter((each) => exists(each, register));
 }
 
-/** Why Fission may yet make a pod in any tenant, given the pods of the control plane. */
+/**
+ * Returns why Fission may still create a pod in any tenant, if it may. `components` are the control plane's
+ * pods.
+ */
 function whyFissionMayCreate(components: Pod[]): string | undefined {
   const active = ["executor", "buildermgr"].find(
     (component) => runningAmong(components, component).length > 0,
   );
   if (active) return `Fission's ${active} is still running`;
-  // Otherwise Fission's might only be between two pods.
+  // Without a ready Cladding executor, Fission's executor may only be restarting.
   return podsOf("executor", components).some(isOursAndReady) ? undefined : "Cladding's executor is not ready";
 }
 
-/** What keeps a window open. `remnants` must have been listed after `components`, and is absent if it could not be. */
+/**
+ * Returns why a migration window must stay open, if it must. `workloads` must have been listed after
+ * `components`. It is absent if the tenant's namespaces are unknown.
+ */
 export function whatHolds(components: Pod[], remnants: Workloads | undefined): string | undefined {
   const cause = whyFissionMayCreate(components);
   if (cause) return cause;
@@ -58,6 +73,7 @@ export function whatHolds(components: Pod[], remnants: Workloads | undefined): s
     : "the tenant has not been provisioned, so its pods cannot be listed";
 }
 
+/** Returns a count of the workloads in words, or `undefined` if there are none. */
 export function describeRemnants(remnants: Workloads): string | undefined {
   if (countOf(remnants) === 0) return undefined;
   const { pods, deployments, replicaSets } = remnants;
@@ -75,7 +91,10 @@ export function isOursAndReady(pod: Pod): boolean {
   return isCladdingComponent(pod) && isReady(pod) && !isDeleting(pod);
 }
 
-/** The record with a change, dated so that it wins over the old one whatever our clock says. */
+/**
+ * Returns the record with a change. Its time is later than the old record's even if this clock is behind, so
+ * it wins a merge.
+ */
 export function amended<R extends { at: string }>(record: R, change: Partial<R>, now = Date.now()): R {
   return { ...record, ...change, at: new Date(Math.max(now, Date.parse(record.at) + 1 || 0)).toISOString() };
 }
@@ -85,7 +104,10 @@ function exists(name: string, register: Register): boolean {
   return namespace !== undefined && !isDeleting(namespace);
 }
 
-/** A missing FissionTenant is no proof: a restore may have yet to bring it. */
+/**
+ * Returns whether the tenant was offboarded. A missing FissionTenant does not prove that, because a restore
+ * may still create it.
+ */
 function hasLeft(name: string, register: Register): boolean {
   return !register.governorOf(name) && register.recordOf(name)?.offboarded !== undefined;
 }

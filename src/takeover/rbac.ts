@@ -1,4 +1,5 @@
-/** The rights of the two Jobs that take Fission over. Each has them only while it runs. */
+/** Defines the RBAC rules of the two hook Jobs of a takeover. Each Job has its rights only while it runs. */
+
 import type { PolicyRule } from "kubernetes-types/rbac/v1.js";
 import { roleRef, rule } from "../api/rbac-rules.ts";
 import { AUTH_SECRET, GROUP } from "../api/names.ts";
@@ -20,7 +21,10 @@ const RBAC = "rbac.authorization.k8s.io";
 const ADMISSION = "admissionregistration.k8s.io";
 const WEBHOOKS = ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"];
 
-/** All that may have to be kept, at home and elsewhere. */
+/**
+ * Returns rules for every kind that a takeover may have to retain, in the control plane's namespace and
+ * cluster-wide.
+ */
 function keepable(verbs: string[]) {
   return {
     home: [
@@ -45,7 +49,7 @@ const RULES: Record<TakeoverHook, { home: PolicyRule[]; cluster: PolicyRule[] }>
   check: {
     home: [
       ...READING.home,
-      // To compare the master key with one that the values name.
+      // The check compares the master key with the key in a Secret that the values name.
       rule("", ["secrets"], ["get"]),
       rule("apps", ["daemonsets"], ["get"]),
     ],
@@ -55,13 +59,15 @@ const RULES: Record<TakeoverHook, { home: PolicyRule[]; cluster: PolicyRule[] }>
     home: [...MARKING.home, rule("", ["configmaps"], ["watch", "create", "update", "delete"])],
     cluster: [
       ...MARKING.cluster,
-      // The API server takes even an annotation on a role or a binding for a grant of all its rights.
+      // The API server treats any change to a role or binding, even an annotation, as a grant of all its
+      // rights.
       rule(RBAC, ["roles", "clusterroles"], ["escalate", "bind"]),
       rule(ADMISSION, WEBHOOKS, ["list", "update"]),
     ],
   },
 };
 
+/** Returns a hook's ServiceAccount, roles and bindings. The hook may delete its own bindings when it ends. */
 export function takeoverAccess(hook: TakeoverHook, namespace: string): Manifest[] {
   const name = HOOK_ACCOUNTS[hook];
   const metadata = { name, namespace };

@@ -1,8 +1,13 @@
+/**
+ * Tells the operator how to isolate tenants after a takeover, which keeps Fission's tenancy mode and network
+ * policy.
+ */
+
 import { runningSettings } from "../install/tenancy-migration.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { wasStatic } from "../component/env.ts";
 
-/** What an operator has yet to do after a takeover, which has kept Fission's mode and policies. */
+/** Returns the remaining steps as a numbered list. */
 export async function stepsToIsolation(
   kube: KubeClient,
   controlPlane: string,

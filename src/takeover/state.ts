@@ -1,4 +1,5 @@
-/** How far an upgrade is, for the `upgrade` commands. */
+/** Reads the state of a takeover or upgrade, for the `clad upgrade` commands and the console. */
+
 import type { Namespace, Pod } from "kubernetes-types/core/v1.js";
 import type { FissionTenant } from "../api/kinds.ts";
 import { GLOBAL_SHARD, type Ledger } from "../api/ledger.ts";
@@ -27,7 +28,10 @@ import { isOursAndReady, namespacesToSearch, podsOf, whatHolds, type Register } 
 import type { ControlPlaneAccess } from "./objects.ts";
 import { withLedgers } from "../api/open-ledger.ts";
 
-/** `outlived` is one that was never closed, but whose master has been replaced. */
+/**
+ * The state of a tenant's migration window. `outlived` means that it was never closed, but the master key has
+ * been rotated.
+ */
 export type WindowState = "none" | "open" | "drained" | "forced" | "outlived";
 
 /** An administrator's access to an install. The CLI supplies it, with its own messages for missing rights and CRDs. */
@@ -46,7 +50,10 @@ interface Lists {
   records: Ledger<TenantRecord>;
 }
 
-/** The ledger is followed. All else is as it was when it was read. */
+/**
+ * A view of the install. Ledger records stay current, and workloads and tenants' Secrets are read on demand.
+ * The rest is read once.
+ */
 export class TakeoverState implements Register {
   readonly kube: KubeClient;
   readonly controlPlane: string;
@@ -58,6 +65,7 @@ export class TakeoverState implements Register {
     this.#lists = lists;
   }
 
+  /** Reads the state and passes it to `work`. The ledger is watched until `work` ends. */
   static async use<T>(cluster: AdminAccess, work: (state: TakeoverState, signal: AbortSignal) => Promise<T>) {
     const { kube, controlPlane } = cluster;
     return withLedgers({ kube, controlPlane }, async (open, signal) => {
@@ -88,12 +96,15 @@ export class TakeoverState implements Register {
     return this.takeovers.read(GLOBAL_SHARD);
   }
 
-  /** The control plane's pods, ours and Fission's. */
+  /** The pods of both Cladding's and Fission's components. */
   get components(): Stored<Pod>[] {
     return this.#lists.components;
   }
 
-  /** The fingerprint of the master that the takeover found. Records from before a rollback may name another. */
+  /**
+   * The ID of the master key that the latest takeover found. Records from before a rollback may name another
+   * key.
+   */
   get fissionsMaster(): string | undefined {
     const windows = this.windows.tenants().flatMap((tenant) => this.windows.read(tenant) ?? []);
     return windows.sort((a, b) => compareText(b.openedAt, a.openedAt))[0]?.master;
@@ -103,7 +114,9 @@ export class TakeoverState implements Register {
     return runningAmong(this.components, component);
   }
 
-  /** Throws while one of Fission's components has yet to be replaced, or nobody could replace a pod. */
+  /**
+   * Throws if a Fission component is still running, or if Cladding's executor is not ready to replace pods.
+   */
   requireHandover(): void {
     const running = STARTUP_ORDER.find((component) => this.running(component).length > 0);
     if (running) throw new UserError(`Fission's ${running} is still running. See "clad upgrade status".`);
@@ -125,13 +138,13 @@ export class TakeoverState implements Register {
     return this.#lists.records.read(name);
   }
 
-  /** Those that have a FissionTenant or have had a window. */
+  /** Returns the namespaces that have a FissionTenant or have had a migration window. */
   tenants(): string[] {
     const names = new Set([...this.#lists.claims.keys(), ...this.windows.tenants()]);
     return [...names].filter((name) => !isReservedNamespace(name, this.controlPlane)).sort();
   }
 
-  /** The tenant that was named, or all of them. */
+  /** Returns the named tenant, or all tenants if none is named. It throws if the name is not a tenant's. */
   chosen(tenant: string | undefined): string[] {
     if (tenant === undefined) return this.tenants();
     if (this.tenants().includes(tenant)) return [tenant];
@@ -144,7 +157,10 @@ export class TakeoverState implements Register {
     return window.closed ?? (isMigrationWindowOpen(window, this.#lists.master) ? "open" : "outlived");
   }
 
-  /** An administrator can also look where the controller has no rights. */
+  /**
+   * Returns the tenant's namespace and its workload namespaces, including those in which the tenant
+   * controller has no rights.
+   */
   namespacesOf(tenant: string): string[] {
     const away = this.governorOf(tenant)?.status?.workloadNamespaces ?? [];
     return [tenant, ...away].filter((name) => this.namespace(name));
@@ -154,7 +170,10 @@ export class TakeoverState implements Register {
     return listWorkloads(this.kube, this.namespacesOf(tenant));
   }
 
-  /** What keeps the tenant's window open, by the controller's own rule. */
+  /**
+   * Returns why the tenant's migration window must stay open, by the same rule that the tenant controller
+   * uses.
+   */
   whatHolds(tenant: string, workloads: Workloads): string | undefined {
     const searched = namespacesToSearch(tenant, this);
     return whatHolds(this.components, searched && remnantsAmong(workloadsIn(searched, workloads)));
@@ -175,7 +194,7 @@ export function workloadsIn(namespaces: string[], { deployments, replicaSets, po
   };
 }
 
-/** A few at a time, since there may be a thousand. */
+/** Runs `work` for each tenant, eight at a time, because there may be a thousand tenants. */
 export function forEachTenant<T>(tenants: string[], work: (tenant: string) => Promise<T>): Promise<T[]> {
   const limiter = createLimiter(8);
   return Promise.all(tenants.map((tenant) => limiter(() => work(tenant))));

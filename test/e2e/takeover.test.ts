@@ -1,4 +1,5 @@
-/** One story, under load from its start to its end: a takeover, the way back, and a takeover that is finished. */
+/** Tests a takeover, a rollback, and a second takeover that is finished, in that order and all under load. */
+
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { isReady } from "../../src/api/function-pods.ts";
 import { KeyAnnotation } from "../../src/api/key-rotation.ts";
@@ -32,13 +33,13 @@ let isStuck = false;
 beforeAll(() => void (witness = new Witness()));
 afterAll(async () => {
   witness.stop();
-  // The first step may have failed before it began.
+  // The first step may have failed before the load started.
   if (!load) return;
   await load.pause();
   printCounts(await load.report());
 });
 
-/** The story goes on after a failed request, but not after a step that could not be taken. */
+/** Defines a step. Later steps still run after a failed request, but are skipped after a step that throws. */
 function step(name: string, take: () => Promise<void>): void {
   test(name, { timeout: 900_000 }, async ({ skip }) => {
     skip(isStuck, "an earlier step has failed");
@@ -48,7 +49,9 @@ function step(name: string, take: () => Promise<void>): void {
   });
 }
 
-/** Runs a step under load. Nothing may fail, be slow or be refused in it, or in some more work of each kind afterwards. */
+/**
+ * Runs `work` under load. No request may fail, be slow or get a 401, either during the work or just after it.
+ */
 async function unnoticed(phase: string, work: () => Promise<unknown>) {
   await load.enter(phase);
   await work();
@@ -60,14 +63,14 @@ async function unnoticed(phase: string, work: () => Promise<unknown>) {
   return tally;
 }
 
-/** The UID, containers and restart counts of each pod that has answered a warm call. */
+/** Returns the UID, containers and restart counts of each pod that has served a warm request. */
 async function incarnationsOf(pods: Record<string, string[]>) {
   const all = (await Promise.all(TENANTS.map((namespace) => cluster.incarnations(namespace)))).flat();
   const names = Object.values(pods).flat();
   return all.filter((line) => names.includes(line.split(" ")[0]!)).sort();
 }
 
-/** The objects, in any tenant's namespace, that hold this key in any spelling. */
+/** Returns the objects, in any tenant's namespace, that hold this key as text, base64 or hex. */
 async function holdersOf(key: Buffer): Promise<string[]> {
   const spellings = [String(key), key.toString("base64"), key.toString("hex")];
   const holders = [];
@@ -99,7 +102,8 @@ async function takeOver(phase: string): Promise<void> {
   const after = await unnoticed(phase, async () => {
     const ours = async (svc: string) => (await cluster.pods(CONTROL_PLANE, `svc=${svc}`)).filter(isOurs);
     const storageIsThere = async () => expect(await ours("storagesvc")).not.toEqual([]);
-    // The worst moment: the controller has yet to turn the router's Services away from the old pod.
+    // This is the worst moment for a kill: the controller has not yet removed Fission's pod from the router's
+    // Services.
     const routerIsReady = async () => expect((await ours("router")).some(isReady)).toBe(true);
     await steps.killingController(steps.runPrinted(command), storageIsThere, routerIsReady);
     await steps.onlyOursRun();
@@ -135,7 +139,7 @@ describe(`${OLD.isReal ? "Fission" : "a stand-in for Fission"} ${OLD.version}, $
     witness.guardEnvironments();
     await takeOver("first takeover");
     await install.createWatched("after");
-    // We repeat nothing. In dynamic mode Fission does, on every write to the FissionTenant.
+    // Cladding delivers no event twice. In dynamic mode, Fission does so on every write to the FissionTenant.
     const heard = OLD.mode === "dynamic" ? /\[(before\*,)+after\]/ : /\[before\*,after\]/;
     await eventually(async () => expect((await callRouter(pathOf(TICKED))).text).toMatch(heard));
     expect(await install.currentMaster()).toEqual(fissionsMaster);
@@ -160,7 +164,7 @@ describe(`${OLD.isReal ? "Fission" : "a stand-in for Fission"} ${OLD.version}, $
     expect((await kube.list(Packages, { labelSelector: Label.lastLoadedOf })).items).toEqual([]);
     await servicesAnswer(kube, CONTROL_PLANE);
     await load.pause();
-    // The stand-in's executor adopts no pod, so its functions start cold.
+    // The fake Fission's executor adopts no pod, so its functions start cold.
     if (OLD.isReal) {
       const { failures, slow } = await load.tally();
       expect.soft([...failures, ...unexplained(slow, witness, { isRollback: true })]).toEqual([]);
@@ -188,7 +192,7 @@ describe(`${OLD.isReal ? "Fission" : "a stand-in for Fission"} ${OLD.version}, $
     expect(homes.map(({ window }) => window)).toEqual(TENANTS.map(() => "open"));
     for (const { namespace, preUpgradePods, hasMaster } of homes) {
       expect(preUpgradePods.serving, namespace).toBeGreaterThan(0);
-      // Fission's chart gives the master to no tenant in dynamic mode, and we never add it.
+      // In dynamic mode, Fission's chart gives the master key to no tenant, and Cladding never adds it.
       expect(hasMaster, namespace).toBe(OLD.mode === "static");
       expect((await kube.get(Secrets, { namespace, name: AUTH_SECRET }))!.data).toHaveProperty("fetcherKey");
     }
@@ -252,7 +256,7 @@ describe(`${OLD.isReal ? "Fission" : "a stand-in for Fission"} ${OLD.version}, $
       return (await request(await install.originOf("router-internal"), call.target, call)).status;
     };
     expect([await callWith(master), await callWith(fissionsMaster)]).toEqual([200, 401]);
-    // So the witness would have seen one.
+    // This shows that the watcher would have noticed an earlier 401.
     expect(await witness.refusals()).toHaveLength(1);
   });
 });

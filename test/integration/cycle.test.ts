@@ -1,4 +1,5 @@
-/** `clad upgrade cycle`, after a change of our own template. */
+/** Tests `clad upgrade cycle` after a change of Cladding's own pod template. */
+
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { ResourceQuotas } from "../../src/kube/kinds.ts";
 import { SLEEPER } from "../support/cluster.ts";

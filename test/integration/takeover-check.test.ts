@@ -1,7 +1,9 @@
 /**
- * What comes before the handover and after it: `clad upgrade check`, the chart's hooks under real Helm, and the removal
- * of what they kept. No pod runs. The tests of each origin follow on from each other.
+ * Tests the steps before and after the components are replaced: `clad upgrade check`, the chart's hooks under
+ * real Helm, and the removal of retained objects. No pod runs. The tests for each Fission version run in
+ * order and share state.
  */
+
 import { readdirSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
@@ -74,7 +76,10 @@ describe.each([
   let before: Map<string, Stored["metadata"]>;
   let master: Buffer | undefined;
 
-  /** By names such as `Secret fission/router`. With no controller to finish a deletion, its start counts. */
+  /**
+   * Returns all objects' metadata, by names such as `Secret fission/router`. An object that is being deleted
+   * counts as gone, because no controller runs to finish the deletion.
+   */
   async function objects(): Promise<typeof before> {
     const listed = await server.cluster.kubectl(`get ${KINDS} --all-namespaces -o json`);
     return new Map(
@@ -112,7 +117,7 @@ describe.each([
     await cluster.kubectl("wait crd --all --for condition=Established");
     for (const name of ["fission", "team-a", "team-b"])
       await cluster.kube.create(Namespaces, { metadata: { name } });
-    // Before the webhooks, which have no server here.
+    // The objects are created before Fission's webhooks, which have no server here.
     await cluster.kubectl(
       "create -f",
       files.file("objects.json", OBJECTS.map((each) => JSON.stringify(each)).join("\n")),
@@ -223,7 +228,7 @@ describe.each([
         "--set tenancy.requireNamespaceLabel=false --set networkPolicy.enabled=false " +
         "--set 'takeover.accept={dropped-field}' --wait --timeout 15m --force-conflicts",
     );
-    // So that it can be read afterwards.
+    // Keep the webhook configuration, so that the test can read it after the upgrade.
     const webhooks = "mutatingwebhookconfiguration fission-mutating-webhooks";
     await server.cluster.kubectl(`annotate ${webhooks} helm.sh/resource-policy=keep`);
     const { status, stderr, hooks } = await upgrade(command);

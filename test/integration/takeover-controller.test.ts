@@ -1,7 +1,8 @@
 /**
- * A takeover from the tenant controller's side, with the controller killed at each step. What stands for Fission's is
- * made by hand and never runs. The tests follow on from each other, in a cluster of their own.
+ * Tests the tenant controller's part in a takeover, and kills the controller at each step. Fission's pods are
+ * fakes that never run. The tests run in order and share a cluster of their own.
  */
+
 import { join } from "node:path";
 import type { PodTemplateSpec } from "kubernetes-types/core/v1.js";
 import { afterAll, beforeAll, expect, test } from "vitest";
@@ -55,7 +56,7 @@ const metric = async (series: string) => (await metricsOf(cluster, "tenantcontro
 const podsIn = (namespace: string, tenant = namespace) =>
   metric(`cladding_pre_upgrade_pods{tenant="${tenant}",namespace="${namespace}"}`);
 
-/** No node takes it, so it counts as starting for as long as it exists. */
+/** Returns a pod template that no node matches, so its pods stay pending and count as starting. */
 const template = (labels: Record<string, string>, command = "/fetcher") =>
   ({
     metadata: { labels },
@@ -94,13 +95,16 @@ async function killController() {
   await eventually(async () =>
     expect((await cluster.pods("cladding", "svc=tenantcontroller")).map(isReady)).toEqual([true]),
   );
-  // Spares us the wait for its Lease to expire.
+  // Deleting the Lease avoids the wait for it to expire.
   const lease = await cluster.kube.get(Leases, ours("fission-tenant-controller"));
   if (lease?.spec?.holderIdentity === old!.metadata.name)
     await cluster.kube.delete(Leases, refOf(lease), { resourceVersion: lease.metadata.resourceVersion });
 }
 
-/** Waits until the controller has searched a namespace twice more, and so has acted on what was there. */
+/**
+ * Waits until the controller has polled a namespace twice more, which shows that it has acted on the first
+ * result.
+ */
 async function searched(namespace: string) {
   const since = new Date();
   const isSearch = (uri: string) => uri.includes(`/namespaces/${namespace}/deployments?labelSelector=owner`);
@@ -186,7 +190,8 @@ test("a Service selects our pods alone only while they are ready, Fission's run,
   await startFissions("storagesvc");
   await narrowed([...router, "storagesvc"]);
 
-  // Paused, so that our pod stays, as it does until the first of Fission's is ready.
+  // The rollout is paused so that Cladding's pod stays, as it does in a rollback until Fission's first pod is
+  // ready.
   const command = (value: string[]) =>
     JSON.stringify([{ op: "replace", path: "/spec/template/spec/containers/0/command", value }]);
   const setCommand = (...value: string[]) =>
@@ -202,7 +207,7 @@ test("a Service selects our pods alone only while they are ready, Fission's run,
   await cluster.kube.patch(Deployments, ours("storagesvc"), { spec: { replicas: 1 } });
   await endFissions("storagesvc");
 
-  // Its successor finds the Services narrow, and nothing of Fission's to tell it why.
+  // The new controller finds the Services cut over and no Fission pod, and must still restore the selectors.
   await Promise.all([killController(), endFissions("router")]);
   await narrowed([]);
 });

@@ -1,4 +1,8 @@
-/** Warm calls go on in the moments of a takeover and a rollback in which neither side's controller is in charge. */
+/**
+ * Tests that warm functions keep serving while neither Fission's nor Cladding's controllers are in charge, in
+ * a takeover or rollback.
+ */
+
 import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { isReady } from "../../src/api/function-pods.ts";
 import { FissionTenants, Functions } from "../../src/api/kinds.ts";
@@ -61,7 +65,7 @@ test("while no executor leads, Fission's router is lent a serving pod, within re
   isGivenBack = true;
   await post("/v2/unTapService", { FnMetadata: fn.metadata, ServiceURL: address });
   expect(await second).toEqual({ text: address, isGivenBack: true });
-  // The second is never given back, and expires with the function's timeout.
+  // The second lease is never released, and expires after the function's timeout.
   expect((await post("/v2/getServiceForFunction", fn)).text).toBe(address);
 });
 
@@ -75,7 +79,8 @@ test("the router keeps a tenant's pods when Fission's controller rewrites the te
   const tenant = (await kube.get(FissionTenants, clusterRef(namespace)))!;
   const status = { functionNamespace: null, builderNamespace: null, identity: null, conditions: [] };
   await kube.patch(FissionTenants, clusterRef(tenant.metadata.name), { status }, { subresource: "status" });
-  // The router follows the same watch to this later change, so its answer shows that it has seen the first.
+  // The router gets this later change from the same watch, so its 429 shows that it has seen the first
+  // change.
   await kube.patch(FissionTenants, clusterRef(namespace), { spec: { budget: { requestsPerSecond: 1 } } });
   await eventually(async () => {
     const answers = await Promise.all([cluster.call(path), cluster.call(path)]);

@@ -1,4 +1,5 @@
-/** What `clad upgrade rollback` deletes in a tenant's namespace. No controller runs. */
+/** Tests what `clad upgrade rollback` deletes in a tenant's namespace. No controller runs. */
+
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { PROVISIONED_LABELS } from "../../src/api/rbac-rules.ts";
 import { desiredBuilder } from "../../src/builds/builder-pod.ts";

@@ -1,9 +1,14 @@
+/** Adds the takeover's two controllers to the tenant controller's process. */
+
 import type { RunningComponent } from "../../component/context.ts";
 import type { TakeoverContext } from "../runtime/fission-state.ts";
 import { ServiceCutover } from "./service-cutover.ts";
 import { MigrationWindowController } from "./migration-windows.ts";
 
-/** Adds its part in a takeover to the tenant controller. Where there has been none, this makes no request. */
+/**
+ * Returns the tenant controller with both controllers added. In an install with no takeover, they make no API
+ * request.
+ */
 export function withTakeover(context: TakeoverContext, controller: RunningComponent): RunningComponent {
   const cutover = new ServiceCutover(context);
   const migrationWindows = new MigrationWindowController(context);

@@ -1,3 +1,5 @@
+/** Reads the history of a Helm release from the Secrets in which Helm stores it. */
+
 import { gunzipSync } from "node:zlib";
 import { z } from "zod";
 import { parseJson } from "../../base/data.ts";
@@ -15,13 +17,16 @@ const revision = z.object({
   chart: z.object({ metadata: z.object({ name: z.string(), version: z.string() }) }),
   /** The values that the user gave. */
   config: z.record(z.string(), z.unknown()).nullish(),
-  /** Helm 3 leaves it out. */
+  /** "ssa" for server-side apply. Helm 3 does not write this field. */
   apply_method: z.string().nullish(),
 });
 
 export type Revision = z.infer<typeof revision>;
 
-/** Of the release that an object belongs to, the latest first. Without Helm's own Secrets, as under Argo CD, there are none. */
+/**
+ * Returns the revisions of the release that an object belongs to, latest first. There are none under Argo CD,
+ * which writes no Helm Secrets.
+ */
 export async function revisionsOf(kube: KubeClient, { metadata }: Stored): Promise<Revision[]> {
   const { [HELM_RELEASE]: name, [HELM_NAMESPACE]: namespace } = metadata.annotations ?? {};
   if (!name || !namespace) return [];

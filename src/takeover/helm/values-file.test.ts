@@ -1,3 +1,5 @@
+/** Tests that values files are read as Helm reads them. */
+
 import { truncateSync } from "node:fs";
 import { afterAll, expect, test } from "vitest";
 import { scratch } from "../../../test/support/commands.ts";

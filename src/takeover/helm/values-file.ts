@@ -1,3 +1,5 @@
+/** Reads a Helm values file as Helm does. */
+
 import { readFile } from "node:fs/promises";
 import { LineCounter, parseAllDocuments } from "yaml";
 import { isRecord } from "../../base/data.ts";
@@ -6,15 +8,16 @@ import { MIB } from "../../base/streams.ts";
 import { decodeText } from "../../base/decode-text.ts";
 import { requireAtMost } from "../../base/file-size.ts";
 
-/** Gives each document of a file of Helm values. */
+/** Returns the values of each YAML document in the file. */
 export async function readValues(path: string): Promise<unknown[]> {
   try {
     requireAtMost(path, 32 * MIB, "Give a file of Helm values.", "it");
     const lineCounter = new LineCounter();
-    // The dialect that Helm reads, in which `no` is false. An error must not quote a line, which may hold a key.
+    // Helm reads YAML 1.1, in which `no` is false. An error must not quote a line, because the line may hold
+    // a key.
     const options = { version: "1.1", uniqueKeys: false, prettyErrors: false, lineCounter } as const;
     const text = decodeText(await readFile(path)).replace(/\r\n?/g, "\n");
-    // YAML would take it for a letter, and the key for text.
+    // YAML treats a no-break space as a letter, so the key and value would silently become one string.
     const pasted = text.split("\n").findIndex((line) => /^ *([\w.-]+:)?\u00A0/.test(line));
     if (pasted >= 0) throw new Error(`line ${pasted + 1} has a no-break space. Type a plain one.`);
     return parseAllDocuments(text, options).map((document) => {

@@ -1,18 +1,23 @@
+/** Looks up Helm values, with the defaults of Cladding's chart. */
+
 import { AUTH_SECRET } from "../../api/names.ts";
 import { isRecord } from "../../base/data.ts";
 import type { Listing } from "../../install/seed-tenants.ts";
 
-/** A release's values, which may be Fission's. What is absent or null has the chart's default. */
+/**
+ * The values of a release, which may be Fission's. A value that is absent or null has the chart's default.
+ */
 export class ChartValues {
   readonly #layers: unknown[];
 
-  /** Later layers win, as Helm's files do. */
+  /** Later layers override earlier ones, as Helm's values files do. */
   constructor(...layers: unknown[]) {
     this.#layers = layers;
   }
 
+  /** Returns the value at a path such as "tenancy.mode". */
   at(path: string): unknown {
-    // A null takes out a whole section of the earlier layers.
+    // A null removes a whole section of the earlier layers.
     const descend = (value: unknown, key: string) =>
       isRecord(value) ? value[key] : value === null ? null : undefined;
     const within = (layer: unknown) => path.split(".").reduce(descend, layer ?? {});
@@ -55,7 +60,7 @@ export class ChartValues {
     };
   }
 
-  /** Whether the installer makes tenants of the listing. */
+  /** Whether the installer creates a FissionTenant for each namespace of `listing`. */
   get seeds(): boolean {
     return (
       this.mode === "static" ||
@@ -63,7 +68,10 @@ export class ChartValues {
     );
   }
 
-  /** The chart's helper `cladding.fissionImageValues` goes by the same rules. */
+  /**
+   * Returns the paths of the values that name Fission's images. Keep it in step with the chart's helper
+   * `cladding.fissionImageValues`.
+   */
   namingFissionsImages(): string[] {
     const [repository, image, tag] = [this.text("repository"), this.text("image"), this.text("imageTag")];
     const isBundle = image.endsWith("fission-bundle");

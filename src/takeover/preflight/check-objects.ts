@@ -1,4 +1,8 @@
-/** What would become of tenants' objects under our CRDs, policies, router and storage. No I/O. */
+/**
+ * Finds the tenants' objects that would behave differently under Cladding's CRDs, policies, router and
+ * storage. It does no I/O.
+ */
+
 import type { JSONSchemaProps } from "kubernetes-types/apiextensions/v1.js";
 import { unescape } from "node:querystring";
 import { customResourceDefinitions } from "../../api/crds.ts";
@@ -24,12 +28,13 @@ import { RESOURCE_SCHEMAS } from "../../api/schemas/resources.ts";
 import { describeObject } from "../objects.ts";
 import { when, type Finding } from "./findings.ts";
 
+/** Finds fields that Cladding's CRD would prune or reject. */
 export function checkFields({ kind }: Kind, objects: Stored<KubeObject & { spec?: unknown }>[]): Finding[] {
   const crd = customResourceDefinitions().find(({ spec }) => spec.names.kind === kind);
   const schema = crd?.spec.versions[0]?.schema?.openAPIV3Schema?.properties?.spec ?? {};
   return objects.flatMap((object) => {
     const dropped = unlisted(object.spec, schema, "spec");
-    // The API server takes a null for an absent field.
+    // The API server treats a null as an absent field.
     const present: unknown = JSON.parse(JSON.stringify(object), (_, value: unknown) => value ?? undefined);
     const refused =
       RESOURCE_SCHEMAS[kind]?.safeParse(present).error?.issues.map(({ path }) => path.join(".")) ?? [];
@@ -48,7 +53,7 @@ export function checkFields({ kind }: Kind, objects: Stored<KubeObject & { spec?
   });
 }
 
-/** The paths that the API server would prune, and that say something. */
+/** Returns the paths of the fields that the API server would prune and that are not empty. */
 function unlisted(value: unknown, schema: JSONSchemaProps, path: string): string[] {
   const part = (each: unknown) => (isRecord(each) ? (each as JSONSchemaProps) : undefined);
   if (Array.isArray(value))
@@ -106,7 +111,7 @@ export function checkReferences(
   );
 }
 
-/** The URLs of a Package that lead to storagesvc. */
+/** Returns the archive URLs of a Package that point to storagesvc. */
 export function storedUrls({ spec }: Package): string[] {
   return [spec.source?.url, spec.deployment?.url].flatMap((url) =>
     url?.includes(`${ARCHIVE_PATH}?`) ? url : [],
@@ -139,6 +144,7 @@ export function checkArchives(packages: Package[]): Finding[] {
   return [...foreign, ...shared];
 }
 
+/** Finds triggers that the router would not serve, or whose Ingress or HTTPRoute it would not update. */
 export function checkRoutes(triggers: Stored<HttpTrigger>[], policy: ExposurePolicy): Finding[] {
   const table = new RouteTable();
   const refused = triggers.flatMap((trigger) => {

@@ -1,4 +1,7 @@
-/** Compares the Fission that runs with what the values ask of us. No I/O. */
+/**
+ * Compares the running Fission with the chart values that Cladding would be installed with. It does no I/O.
+ */
+
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { PersistentVolumeClaim } from "kubernetes-types/core/v1.js";
 import { Label } from "../../api/names.ts";
@@ -10,19 +13,22 @@ import { when, type Finding } from "./findings.ts";
 import { carriedOver, runsFission, settingsAsNow, variablesOf, type Installation } from "../discover.ts";
 import type { ChartValues } from "../helm/values.ts";
 
+/** The facts about the cluster that the checks need, besides the Fission install itself. */
 export interface Surroundings {
-  /** Those of the control plane, by name. */
+  /** The control plane's Deployments, by name. */
   deployments: Map<string, Deployment>;
   routerDaemonSet: Pick<Deployment, "spec"> | undefined;
   claim: PersistentVolumeClaim | undefined;
-  /** What `internalAuth.existingSecret` holds, or else Fission's own Secret. */
+  /**
+   * The master key in the Secret that `internalAuth.existingSecret` names, or else in Fission's own Secret.
+   */
   namedMaster: Buffer | undefined;
-  /** The control planes of all Fissions in the cluster. */
+  /** The control plane namespace of every Fission in the cluster. */
   fissions: string[];
   packagesInStorage: number;
 }
 
-/** What the chart asks for unless it is told otherwise. */
+/** The chart's default resource requests. */
 export const DEFAULT_REQUESTS = {
   router: { cpu: "100m", memory: "96Mi" },
   executor: { cpu: "50m", memory: "96Mi" },
@@ -34,7 +40,7 @@ export const FETCHER_MEMORY = "48Mi";
 
 const UNSUPPORTED = ["packageRegistry.enabled", "enableIstio"];
 
-/** Fission's values that someone would miss, each with what to use here. */
+/** Values of Fission's chart that Cladding ignores and that an operator would miss, each with advice. */
 const IGNORED: Record<string, string> = {
   extraCoreComponentPodConfig: "Use nodeSelector and tolerations.",
   "router.extraCoreComponentPodConfig": "Use nodeSelector and tolerations.",
@@ -125,7 +131,7 @@ function checkNamespaces(fission: Installation, values: ChartValues): Finding[] 
       return [["namespace-dropped", `Fission serves namespace ${name}, but Cladding would not. ${fix}.`]];
     }
     const before = placementIn(fission.listing, name);
-    // Fission ignores the placement in a FissionTenant, and we do not.
+    // Fission ignores a FissionTenant's functionNamespace and builderNamespace, but Cladding uses them.
     const declared = values.mode === "static" ? {} : (tenant?.spec ?? (isListed(name) ? {} : before));
     const after = { ...declared, ...(isListed(name) && placementIn(values.listing, name)) };
     const place = ({ functionNamespace, builderNamespace }: Placement) =>
@@ -157,7 +163,7 @@ function checkNamespaces(fission: Installation, values: ChartValues): Finding[] 
 function checkKeys({ master }: Installation, around: Surroundings, values: ChartValues): Finding[] {
   const wantsAuth = values.flag("internalAuth.enabled", true);
   const given = values.text("internalAuth.secret");
-  // A hook is given the digest alone.
+  // The chart passes only the key's digest to a hook.
   const digest = given ? sha256(given) : values.text("internalAuth.secretDigest");
   const wanted = digest || sha256(around.namedMaster ?? "");
   const router = around.routerDaemonSet ?? around.deployments.get("router");
@@ -241,7 +247,10 @@ function placeWanted(values: ChartValues): string | undefined {
   return `claim ${values.text("persistence.existingClaim") || "fission-storage-pvc"}`;
 }
 
-/** The API server would refuse these only when Helm has begun to change the release. */
+/**
+ * Finds changes to the claim that the API server would reject, when Helm has already begun to change the
+ * release.
+ */
 function checkClaim(
   { spec = {} }: PersistentVolumeClaim,
   accessMode: string,
@@ -266,7 +275,7 @@ function checkClaim(
   ];
 }
 
-/** A limit that suited Fission can lie below our request, and no pod can be made of that. */
+/** Finds limits that suited Fission but are below Cladding's requests. Kubernetes would reject such a pod. */
 function checkLimits(values: ChartValues): Finding[] {
   const below = (limit: string, request: string) =>
     when(

@@ -1,4 +1,9 @@
-/** `accept` marks a blocker whose cost an operator may choose to bear. After the others, the upgrade could only fail. */
+/** Defines the findings of the preflight, and decides which of them block a takeover. */
+
+/**
+ * The severity of each code. `refuse` always blocks, because the upgrade could only fail. `accept` blocks
+ * unless the operator accepts the code. `warn` never blocks.
+ */
 const SEVERITIES = {
   "auth-switched": "refuse",
   "claim-changed": "refuse",
@@ -38,24 +43,29 @@ const SEVERITIES = {
 
 export type Code = keyof typeof SEVERITIES;
 
-/** The message gives the cause and the fix. */
+/** A problem that a check has found. The message gives the cause and the fix. */
 export type Finding = [code: Code, message: string];
 
+/** A finding with its level, as `clad upgrade check -o json` prints it. */
 export interface Judged {
   code: Code;
   level: "blocker" | "accepted" | "warning";
-  /** Whether `takeover.accept` can get past it. */
+  /** Whether the operator can accept it in `takeover.accept`. */
   acceptable: boolean;
   message: string;
 }
 
 export const ACCEPTABLE = (Object.keys(SEVERITIES) as Code[]).filter((code) => SEVERITIES[code] === "accept");
 
+/** Returns a list with one finding if `condition` is truthy, and otherwise an empty list. */
 export function when(condition: unknown, code: Code, message: string): Finding[] {
   return condition ? [[code, message]] : [];
 }
 
-/** Blockers first. */
+/**
+ * Gives each finding its level, and sorts blockers first. `accepted` holds the codes that the operator has
+ * accepted.
+ */
 export function judge(findings: Finding[], accepted: string[]): Judged[] {
   const order = ["blocker", "accepted", "warning"];
   return findings
@@ -71,7 +81,7 @@ export function lineOf({ level, code, message }: Judged): string {
   return `${level.toUpperCase()} ${code}: ${message}`;
 }
 
-/** Says what stands in the way, if anything does. */
+/** Returns the error message for a takeover that is blocked, or `undefined` if there is no blocker. */
 export function refusalOf(findings: Judged[]): string | undefined {
   const blockers = findings.filter(({ level }) => level === "blocker");
   if (blockers.length === 0) return undefined;

@@ -1,4 +1,5 @@
-/** Reads a running Fission, and says what a takeover would do to it. It changes nothing. */
+/** Reads a running Fission, and reports what a takeover would do to it. It changes nothing. */
+
 import * as kinds from "../../api/kinds.ts";
 import { transformPackage } from "../../api/packages.ts";
 import { RETAINED_TRIGGER_DEPLOYMENTS } from "../../api/fission-compat.ts";
@@ -25,9 +26,9 @@ import { Claims, findKept, type Kept } from "../steps/retain.ts";
 import type { ChartValues } from "../helm/values.ts";
 
 export interface Outlook {
-  /** The namespaces that get a window. */
+  /** The namespaces that get a migration window. */
   tenants: string[];
-  /** What will happen, a sentence each. */
+  /** What the takeover will do, in sentences for the operator. */
   plan: string[];
   kept: { object: string; why: Kept["why"] }[];
   findings: Finding[];
@@ -62,7 +63,8 @@ export async function foresee(
 async function checkObjects(kube: KubeClient, fission: Installation, tenants: string[], values: ChartValues) {
   const findings: Finding[][] = [];
   const isServed = new Set(tenants);
-  // The CRDs hold in every namespace. The rest matters only where we serve.
+  // The CRDs apply in every namespace. The other checks matter only in the namespaces that Cladding will
+  // serve.
   const read = async <T extends KubeObject>(kind: Kind<T>, transform?: (object: Stored<T>) => Stored<T>) => {
     const objects = (await kube.list(kind, {}, { transform }).catch(ignoreStatus(404)))?.items ?? [];
     findings.push(checkFields(kind, objects));
@@ -108,7 +110,7 @@ function exposurePolicy(values: ChartValues): ExposurePolicy {
   return {
     allowedAnnotations: values.list("router.expose.allowedAnnotations"),
     tlsSecrets: Object.fromEntries(users.map(([name, each]) => [name, [each].flat().map(String)])),
-    // The installer grants each tenant the hosts that it exposes.
+    // The installer grants each tenant the hosts that it already exposes, so ownership needs no check.
     requireOwnership: false,
   };
 }

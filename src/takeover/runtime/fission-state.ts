@@ -1,3 +1,5 @@
+/** Tracks a takeover from inside a component: its ledger records, and the pods of Fission's components. */
+
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { Ledger, GLOBAL_SHARD, type LedgerOptions } from "../../api/ledger.ts";
 import { Annotation, Label } from "../../api/names.ts";
@@ -23,7 +25,7 @@ import type { KubeObject, Stored } from "../../kube/objects.ts";
 /** The context of the code in `takeover/` that runs inside a component. It may also write the takeover's records. */
 export type TakeoverContext = KeyedContext & { fission: FissionState };
 
-/** What is left of the Fission that this install has taken over. In any other install, it is empty. */
+/** Watches the Fission that this install is taking over. In any other install, its caches are empty. */
 export class FissionState implements FissionView {
   readonly takeovers: Ledger<TakeoverRecord>;
   readonly windows: Ledger<MigrationWindowRecord>;
@@ -48,12 +50,10 @@ export class FissionState implements FissionView {
     return this.takeovers.read(GLOBAL_SHARD);
   }
 
-  /** The tenant's window, if it is open. */
   migrationWindowOf(tenant: string): MigrationWindowRecord | undefined {
     return openUnder(this.#keys, this.windows.read(tenant));
   }
 
-  /** Fission's pods of a component, by their `svc` label, that may still act. */
   running(component: string): Stored<Pod>[] {
     return runningAmong(this.#pods.all(), component);
   }
@@ -62,12 +62,15 @@ export class FissionState implements FissionView {
     this.#pods.onChange(listener);
   }
 
-  /** The key that a pod's fetcher or builder expects. */
   keyFor(service: "fetcher" | "builder", tenant: string, pod: KubeObject): Buffer | undefined {
     return keyExpectedBy(pod, { service, tenant, window: this.migrationWindowOf(tenant) }, this.#keys);
   }
 }
 
+/**
+ * Returns the pods of a Fission component whose process may be running. "triggers" means all of Fission's
+ * trigger components.
+ */
 export function runningAmong<P extends Pod>(pods: P[], component: string): P[] {
   const names = component === "triggers" ? FISSION_TRIGGER_COMPONENTS : [component];
   return pods.filter(
@@ -78,6 +81,10 @@ export function runningAmong<P extends Pod>(pods: P[], component: string): P[] {
   );
 }
 
+/**
+ * Returns the migration window if it is open under the current master key. Rotating that key closes every
+ * migration window.
+ */
 export function openUnder(
   keys: MasterKeyring | undefined,
   window: MigrationWindowRecord | undefined,
@@ -85,7 +92,10 @@ export function openUnder(
   return window && isMigrationWindowOpen(window, keyIdOf(keys?.("executor")[0])) ? window : undefined;
 }
 
-/** A pod can ask for a key that all tenants share only inside a `window` that is open. */
+/**
+ * Returns the signing key that a pod accepts. A pod that Fission created may expect the key that all tenants
+ * share. It gets that key only if `migrationWindow` is given, which must then be open.
+ */
 export function keyExpectedBy(
   pod: KubeObject,
   {

@@ -1,4 +1,8 @@
-/** The order in which our components replace Fission's. Each of Fission's runs on until ours is ready. */
+/**
+ * Makes Cladding's components replace Fission's in a safe order. Each Fission component runs until its
+ * replacement is ready.
+ */
+
 import type { Component } from "../../api/names.ts";
 import type { TakeoverRecord } from "../../api/fission-compat.ts";
 import { linkedAbortController, SECOND, sleepOrAbort } from "../../base/time.ts";
@@ -11,7 +15,7 @@ interface Progress {
   running(component: Component): unknown[];
 }
 
-/** Those of Fission's components that one of ours replaces, in the order in which they go. */
+/** The Fission components that Cladding replaces, in the order of replacement. */
 export const STARTUP_ORDER: Component[] = [
   "tenantcontroller",
   "storagesvc",
@@ -20,17 +24,18 @@ export const STARTUP_ORDER: Component[] = [
   "router",
 ];
 
+/** For each of Cladding's components, the Fission component that must have stopped before it starts. */
 const GOES_AFTER: Partial<Record<Component, Component>> = {
-  // Fission's storage refuses the signatures of our pods.
+  // Fission's storage service rejects the signatures of Cladding's pods.
   executor: "storagesvc",
   buildermgr: "storagesvc",
-  // Fission's executor would take the pods that our router uses for idle.
+  // Fission's executor would not see the requests of Cladding's router, and would delete busy pods as idle.
   router: "executor",
-  // Fission's router refuses a call that is signed with a tenant's key.
+  // Fission's router rejects a request that is signed with a tenant's key.
   triggers: "router",
 };
 
-/** Why our component may not start yet, if it may not. */
+/** Returns why one of Cladding's components may not start yet, or `undefined` if it may. */
 export function awaited(component: Component, fission: Progress): string | undefined {
   const isReplacing = fission.running(component).length > 0;
   if (component === "tenantcontroller" || (component === "router" && !isReplacing)) return undefined;
@@ -52,7 +57,10 @@ export async function waitForStartupOrder(component: Component, context: Waiting
   }
 }
 
-/** Runs `compete` whenever Fission's counterpart does not run. It knows no Lease of ours, and would claim the same pods. */
+/**
+ * Runs `runElection` whenever Fission's component of the same name is not running. That component ignores
+ * Cladding's Lease, so the two would work on the same pods.
+ */
 export async function whileFissionAbsent(
   component: Component,
   { fission, signal }: Omit<Waiting, "log">,

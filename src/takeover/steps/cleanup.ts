@@ -1,4 +1,8 @@
-/** The end of a takeover: what was kept of Fission's release for the handover goes, and what stays is no longer Helm's. */
+/**
+ * Cleans up at the end of a takeover. It deletes the objects that were retained only for Fission, and removes
+ * the permanent ones from the Helm release.
+ */
+
 import type { RoleBinding } from "kubernetes-types/rbac/v1.js";
 import { Annotation, Label } from "../../api/names.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
@@ -17,8 +21,9 @@ import {
 } from "./retain.ts";
 
 /**
- * Gives a line for each object that it has removed. Call it only when no function pod or builder of Fission's is left in
- * `namespaces`, which are those of our tenants and their pods.
+ * Deletes the objects that only Fission needed, and returns their names. `namespaces` are the tenants'
+ * namespaces and workload namespaces. Call it only when no function pod or builder that Fission created is
+ * left in them.
  */
 export async function removeLeftovers(
   kube: KubeClient,
@@ -33,13 +38,16 @@ export async function removeLeftovers(
   ];
   for (const { kind, object } of spent) await deleteAll(kube, kind, [object]);
 
-  // In our own namespace, the chart may yet be asked to render it.
+  // An object in the control plane's namespace stays in the release, because the chart may render it later.
   for (const { kind, object, why } of kept)
     if (why === "shared" && namespaceOf(object) !== controlPlane) await disown(kube, kind, object);
   return spent.map(({ kind, object }) => describeObject(kind.kind, object));
 }
 
-/** Tells what was kept for a kind of trigger of which there is none now. */
+/**
+ * Returns a predicate for the objects that were retained for a Fission trigger component that now has no
+ * triggers.
+ */
 async function idleSources(kube: KubeClient, controlPlane: string, kept: Found[]) {
   const inUse = await eventSourcesInUse(kube, controlPlane);
   const idle = EVENT_SOURCES.filter((source) => !inUse.includes(source));
@@ -59,7 +67,10 @@ async function idleSources(kube: KubeClient, controlPlane: string, kept: Found[]
   };
 }
 
-/** What Fission's components have made for themselves. Elsewhere, such objects may be another Fission's. */
+/**
+ * Finds the objects that Fission's components created at run time. In other namespaces, they may belong to
+ * another Fission.
+ */
 async function madeByFission(kube: KubeClient, namespaces: Set<string>): Promise<Found[]> {
   const find = async (kind: Kind, isSpent: (object: Stored) => boolean, labelSelector?: string) =>
     (await listAll(kube, kind, { labelSelector, metadataOnly: true }))
@@ -81,7 +92,10 @@ async function madeByFission(kube: KubeClient, namespaces: Set<string>): Promise
   ];
 }
 
-/** Otherwise a later release of the same name would take it for its own. The marks that keep it stay. */
+/**
+ * Removes Helm's ownership from an object, so that a later release of the same name does not adopt it. The
+ * annotations that prevent its deletion stay.
+ */
 async function disown(kube: KubeClient, kind: Kind, object: Stored): Promise<void> {
   const isHelms = object.metadata.labels?.[Label.managedBy] === "Helm";
   const metadata = {

@@ -1,4 +1,8 @@
-/** The chart's takeover hooks. They run before Helm touches anything, so one that fails leaves Fission serving. */
+/**
+ * Implements the chart's two takeover hooks. They run before Helm changes anything, so Fission keeps serving
+ * if one fails.
+ */
+
 import type { LedgerOptions } from "../../api/ledger.ts";
 import { UserError } from "../../base/errors.ts";
 import { HOOK_ACCOUNTS, type TakeoverHook } from "../rbac.ts";
@@ -20,14 +24,18 @@ export async function runHook(hook: TakeoverHook, home: LedgerOptions, values: C
     if (!fission) log.info("there is no Fission left to take over");
     else await (hook === "check" ? check : takeOver)(home, fission, values);
   } finally {
-    // Older versions of Helm leave a hook's rights behind when a later hook fails.
+    // The hook deletes its own bindings, because older versions of Helm leave them behind when a later hook
+    // fails.
     const name = HOOK_ACCOUNTS[hook];
     await kube.delete(RoleBindings, { namespace: controlPlane, name });
     await kube.delete(ClusterRoleBindings, clusterRef(name));
   }
 }
 
-/** In plain lines, since Helm shows the log of a hook that has failed. */
+/**
+ * Runs the preflight. It prints plain text and not JSON logs, because Helm shows the log of a failed hook to
+ * the operator.
+ */
 async function check({ kube }: LedgerOptions, fission: Installation, values: ChartValues): Promise<void> {
   const outlook = await foresee(kube, fission, values);
   const findings = judge(outlook.findings, values.list("takeover.accept"));
@@ -41,7 +49,7 @@ async function takeOver(home: LedgerOptions, fission: Installation, values: Char
   const tenants = carriedOver(fission, values);
   const kept = await findKept(kube, fission, tenants);
   await markKept(kube, kept);
-  // An earlier attempt may have kept one for a trigger that has gone since.
+  // An earlier attempt may have retained a Fission trigger component whose triggers have been deleted since.
   const sources = await listKept(kube, [Deployments], controlPlane);
   const wanted = new Set(kept.map(({ object }) => object.metadata.uid));
   await unmark(

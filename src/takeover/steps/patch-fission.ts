@@ -1,4 +1,5 @@
-/** What is changed in a running Fission so that the handover does not upset it. A rollback changes it back. */
+/** Patches a running Fission so that it keeps serving during the takeover. A rollback reverts the patches. */
+
 import type { MutatingWebhookConfiguration } from "kubernetes-types/admissionregistration/v1.js";
 import type { ClusterRole } from "kubernetes-types/rbac/v1.js";
 import { FissionTenants } from "../../api/kinds.ts";
@@ -13,17 +14,28 @@ const WEBHOOK_KINDS = ["Mutating", "Validating"].map((type) =>
   defineKind<MutatingWebhookConfiguration>("admissionregistration.k8s.io/v1", `${type}WebhookConfiguration`),
 );
 
-/** A right that is confined to one name allows no list and no watch. */
+/**
+ * A name that no FissionTenant has. An RBAC rule that is limited to it allows no list and no watch of the
+ * others.
+ */
 const NO_TENANT = "none-during-the-takeover";
 
-/** An open watch outlives its right. API servers end those of a CRD five seconds after it has changed. */
+/**
+ * How long to wait for Fission's watches to end. A watch continues after its RBAC rule is removed, but API
+ * servers end the watches of a CRD five seconds after that CRD changes.
+ */
 export const OLD_WATCHES_MS = 10 * SECOND;
 
-/** Call it once what must survive has been marked, and with `false` before the marks are taken off. */
+/**
+ * Applies or reverts the patches. It finds roles by the label of retained objects, so call it while they have
+ * that label.
+ */
 export async function setPrecautions(kube: KubeClient, controlPlane: string, areOn: boolean): Promise<void> {
-  // Helm may remove the webhook's server before its configuration, and every write to a Function would fail in between.
+  // Helm may delete the webhook's server before its configuration, and every write to a Function would fail
+  // in between.
   await setWebhookPolicy(kube, controlPlane, areOn ? "Ignore" : "Fail");
-  // In dynamic mode, Fission's executor deletes a tenant's serving pods whenever it hears of its FissionTenant again.
+  // In dynamic mode, Fission's executor deletes a tenant's serving pods on every event for that tenant's
+  // FissionTenant.
   for (const role of await listAll(kube, ClusterRoles, { labelSelector: Label.kept }))
     if (role.metadata.name.endsWith("-executor-fission-cr-cluster")) await hideTenants(kube, role, areOn);
 }

@@ -1,4 +1,8 @@
-/** What must survive of Fission's release, of which Helm deletes all that our chart does not render. */
+/**
+ * Finds and marks the objects of Fission's release that must survive the upgrade. Helm deletes every unmarked
+ * object that Cladding's chart does not render.
+ */
+
 import type { PersistentVolumeClaim } from "kubernetes-types/core/v1.js";
 import type { RoleBinding } from "kubernetes-types/rbac/v1.js";
 import { QueueTriggers, TimeTriggers, WatchTriggers } from "../../api/kinds.ts";
@@ -28,7 +32,11 @@ import { namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "../
 import { HELM_NAMESPACE, HELM_RELEASE, runsFission, type Installation } from "../discover.ts";
 import { describeObject, listAll } from "../objects.ts";
 
-/** `shared` is ours too and stays. `handover` goes at the finish, and so does `triggers` unless its source still serves. */
+/**
+ * Why an object is retained, which is stored in a label. Cladding also uses a `shared` object, so it stays.
+ * `clad upgrade finish` deletes a `handover` object, and also a `triggers` object unless its Fission
+ * component still has triggers.
+ */
 export type Why = "shared" | "handover" | "triggers";
 
 export interface Found {
@@ -42,7 +50,10 @@ export interface Kept extends Found {
 
 export const Claims = defineKind<PersistentVolumeClaim>("v1", "PersistentVolumeClaim");
 
-/** Kept while they have triggers, so that none is missed before our `triggers` component retires them. */
+/**
+ * Fission's trigger components. Each is retained while it has triggers, so that no event is missed before
+ * Cladding's `triggers` component replaces it.
+ */
 export const EVENT_SOURCES = [
   { deployment: "timer", account: "fission-timer", kind: TimeTriggers as Kind },
   { deployment: "kubewatcher", account: "fission-kubewatcher", kind: WatchTriggers as Kind },
@@ -50,6 +61,7 @@ export const EVENT_SOURCES = [
   { deployment: "mqtrigger-keda", account: "fission-keda", kind: QueueTriggers as Kind },
 ];
 
+/** The annotations that stop Helm, Argo CD and Flux from deleting an object. */
 export const KEEP_ANNOTATIONS = {
   "helm.sh/resource-policy": "keep",
   "argocd.argoproj.io/sync-options": "Delete=false,Prune=false",
@@ -61,7 +73,7 @@ const COMPONENT =
   "buildermgr|canaryconfig|executor|fluentbit|kafka|keda|kubewatcher|mcp|preupgrade|router|storagesvc|tenant-controller|timer|webhook";
 const COMPONENT_ACCOUNT = new RegExp(`^fission-(${COMPONENT})$`);
 
-/** After the release's name. */
+/** Matches the name of a role or binding of Fission's chart, without the release's name at its start. */
 const ROLE_NAME = new RegExp(
   `^((${COMPONENT})(-fission-cr(-cluster)?|-dataplane)?|fission-(fetcher(-websocket)?|builder|tenant-controller))$`,
 );
@@ -69,7 +81,7 @@ const TENANT_ROLE_NAME = /^fission-[a-z-]+-tenant-workload$/;
 
 export const WORKLOAD_ACCOUNTS = WORKLOADS.map(accountName);
 
-/** `tenants` are those that get a window. */
+/** Returns the objects to retain. `tenants` are the namespaces that get a migration window. */
 export async function findKept(kube: KubeClient, fission: Installation, tenants: string[]): Promise<Kept[]> {
   const { controlPlane, release, listing } = fission;
   const named = async (kind: Kind, namespaces: string[], names: string[], why: Why) => {
@@ -93,9 +105,10 @@ export async function findKept(kube: KubeClient, fission: Installation, tenants:
     named(Secrets, [controlPlane], [KAFKA_SECRET], "shared"),
     named(Namespaces, [""], away, "shared"),
     named(NetworkPolicies, withPods, networkPolicies, "shared"),
-    // One of Fission's containers may restart before it has been replaced.
+    // A Fission container needs these if it restarts before it is replaced.
     named(ConfigMaps, [controlPlane], settings, "handover"),
-    // It confines a right to bind, which stays until the finish.
+    // This policy restricts Fission's right to bind roles, and that right stays until the takeover is
+    // finished.
     named(AdmissionPolicies, [""], policy, "handover"),
     named(AdmissionPolicyBindings, [""], policy, "handover"),
     ...sources.map(({ deployment }) => named(Deployments, [controlPlane], [deployment], "triggers")),
@@ -113,14 +126,19 @@ export async function eventSourcesInUse(kube: KubeClient, namespace: string): Pr
   return inUse;
 }
 
-/** The one account that a binding is for. */
+/**
+ * Returns the ServiceAccount that a binding is for, if all of its subjects are ServiceAccounts of one name.
+ */
 export function accountOf({ subjects = [] }: Pick<RoleBinding, "subjects">) {
   const [first] = subjects;
   const isOne = subjects.every(({ kind, name }) => kind === "ServiceAccount" && name === first?.name);
   return isOne ? first : undefined;
 }
 
-/** Fission's accounts, with the roles and bindings that its chart made. What an operator has added is not among them. */
+/**
+ * Finds Fission's ServiceAccounts, and the roles and bindings that its chart created. It skips those that an
+ * operator has added.
+ */
 async function findRights(
   kube: KubeClient,
   { controlPlane, release, executor }: Installation,
@@ -173,7 +191,7 @@ async function findRights(
   return kept.filter(({ kind, object }) => !ours.has(describeObject(kind.kind, object)));
 }
 
-/** The Helm release or the Argo CD application that an object belongs to. */
+/** Returns the Helm release or Argo CD application that an object belongs to. */
 function releaseOf({ metadata: { annotations = {}, labels = {} } }: Stored): string | undefined {
   if (annotations[HELM_RELEASE]) return `${annotations[HELM_NAMESPACE]}/${annotations[HELM_RELEASE]}`;
   return (
@@ -189,18 +207,21 @@ export async function markKept(kube: KubeClient, kept: Kept[]): Promise<void> {
     if (!containsFields(object.metadata, metadata))
       await kube.patch(kind, refOf(object), { metadata }).catch(ignoreStatus(404));
   };
-  // Each tenant has some forty, and the hook has a deadline.
+  // The patches run in parallel, because each tenant has about forty objects and the hook has a deadline.
   const limiter = createLimiter(8);
   await Promise.all(kept.map((each) => limiter(() => mark(each))));
 }
 
-/** In this order they can be removed: whoever uses a right before it, and a policy after the right that it confines. */
+/**
+ * The kinds, in a safe order for deletion: a workload before its rights, and an admission policy after the
+ * right that it restricts.
+ */
 const KEPT_KINDS: Kind[] = [
   ...[Deployments, RoleBindings, ClusterRoleBindings, Roles, ClusterRoles, ServiceAccounts, ConfigMaps],
   ...[AdmissionPolicyBindings, AdmissionPolicies, NetworkPolicies, Secrets, Claims, Namespaces],
 ];
 
-/** What has been marked. */
+/** Lists the objects that are marked as retained. */
 export async function listKept(kube: KubeClient, kinds = KEPT_KINDS, namespace?: string): Promise<Kept[]> {
   const kept: Kept[] = [];
   for (const kind of kinds) {
@@ -211,7 +232,10 @@ export async function listKept(kube: KubeClient, kinds = KEPT_KINDS, namespace?:
   return kept;
 }
 
-/** What holds data stays protected, as its owner may have had it before. */
+/**
+ * Removes the marks. Claims and Namespaces hold data and keep their annotations, which the operator may have
+ * set before the takeover.
+ */
 export async function unmark(kube: KubeClient, kept: Kept[]): Promise<void> {
   const none = Object.fromEntries(Object.keys(KEEP_ANNOTATIONS).map((key) => [key, null]));
   for (const { kind, object } of kept) {

@@ -1,4 +1,8 @@
-/** Writes into the ledger what Fission knew without one. */
+/**
+ * Writes the ledger's first records from Fission's objects: route precedence, consumer groups, archive owners
+ * and migration windows.
+ */
+
 import { targetsOf } from "../../api/defaults.ts";
 import { Functions, HttpTriggers, QueueTriggers } from "../../api/kinds.ts";
 import { GLOBAL_SHARD, type LedgerOptions } from "../../api/ledger.ts";
@@ -11,7 +15,10 @@ import { openLedger } from "../../api/open-ledger.ts";
 import { type Installation } from "../discover.ts";
 import { listAll } from "../objects.ts";
 
-/** All is written anew, since Fission is in charge: what is there dates from before a rollback, or from a failed attempt. */
+/**
+ * Overwrites any existing records. Fission is in charge, so they can only date from a failed attempt or from
+ * before a rollback.
+ */
 export async function seedLedger(home: LedgerOptions, fission: Installation, tenants: string[]) {
   const { kube, signal } = home;
   const at = new Date().toISOString();
@@ -24,7 +31,8 @@ export async function seedLedger(home: LedgerOptions, fission: Installation, ten
   for (const namespace of tenants) {
     const functions = await listAll(kube, Functions, { namespace, metadataOnly: true });
     const names = new Set(functions.map(({ metadata }) => metadata.name));
-    // One that has no function serves nothing, and must not take a route from another tenant later.
+    // A trigger whose function is missing serves nothing. It gets no precedence, so that it cannot take a
+    // route from another tenant later.
     const served = (await listAll(kube, HttpTriggers, { namespace })).filter((trigger) =>
       targetsOf(trigger).every(({ name }) => names.has(name)),
     );
@@ -36,7 +44,8 @@ export async function seedLedger(home: LedgerOptions, fission: Installation, ten
     await recordOwner(kube, owners, namespace, signal);
     await windows.write(namespace, { at, openedAt: at, master: masterKeyId(fission.master) }, signal);
   }
-  // The handover would wait for ever for a tenant that is not served.
+  // Close the migration windows of namespaces that are no longer migrated. The takeover would wait for ever
+  // for them to be provisioned.
   for (const namespace of windows.tenants()) {
     const window = windows.read(namespace);
     if (window && !window.closed && !tenants.includes(namespace))

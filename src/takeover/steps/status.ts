@@ -1,3 +1,5 @@
+/** Implements `clad upgrade status`. The types here are its JSON output. */
+
 import type { Component } from "../../api/names.ts";
 import { isFissionDeployment, isFissionPod, type TakeoverRecord } from "../../api/fission-compat.ts";
 import { awaited, STARTUP_ORDER } from "../runtime/startup-order.ts";
@@ -8,8 +10,9 @@ import { forEachTenant, type TakeoverState, workloadsIn, type WindowState } from
 
 export interface ComponentStatus {
   name: Component;
-  /** Pods of Fission's that may still act, and ready ones of ours. */
+  /** The number of Fission's pods that may be running. */
   fission: number;
+  /** The number of Cladding's pods that are ready. */
   ours: number;
   waitsFor?: string;
 }
@@ -18,10 +21,11 @@ export interface NamespaceStatus {
   namespace: string;
   tenant: string;
   window: WindowState;
+  /** Why the tenant's migration window is still open. */
   heldBy?: string;
   preUpgradePods: Record<PodKind, number>;
   oldTemplates: { deployments: number; replicaSets: number };
-  /** Serving pods and function Deployments from an earlier template of ours. */
+  /** The number of serving pods and function Deployments that have an earlier pod template of Cladding's. */
   outdated: number;
   hasMaster: boolean;
 }
@@ -29,7 +33,7 @@ export interface NamespaceStatus {
 export interface UpgradeStatus {
   takeover: TakeoverRecord | null;
   components: ComponentStatus[];
-  /** The tenants that the handover waits for. */
+  /** The tenants that still lack rights or keys. No Fission component is replaced until there are none. */
   unprovisioned: string[];
   namespaces: NamespaceStatus[];
   next: string;

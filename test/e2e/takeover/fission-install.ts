@@ -1,4 +1,5 @@
-/** What is taken over: Fission itself if FISSION_DIR names it, and otherwise the stand-in. */
+/** Describes the Fission that is taken over: the real one if FISSION_DIR names it, and otherwise the fake. */
+
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { parse } from "yaml";
@@ -27,7 +28,7 @@ export const OLD = {
   /** Such as `v1.27.0`. */
   version: isReal ? versionOfChart(dir) : `v${choice("E2E_STAND_IN_VERSION", ["1.27", "1.26"])}.0`,
   mode: choice("E2E_FISSION_MODE", ["static", "dynamic"]),
-  /** It makes the release, upgrades it and rolls it back. */
+  /** The Helm program that installs, upgrades and rolls back the release. */
   helm: env.E2E_HELM_PROGRAM || "helm",
 };
 
@@ -40,7 +41,10 @@ export const CONTROL_PLANE = "fission";
 export const OLD_IMAGES = "localhost/fission/";
 export const oldImage = (name: string) => `${OLD_IMAGES}${name}:${OLD.version}`;
 
-/** What its chart needs on our node. Its analytics would call the internet. */
+/**
+ * The values that Fission's chart needs on the test node. Analytics are off, because they would call the
+ * internet.
+ */
 export const OLD_VALUES = {
   analytics: false,
   analyticsNonHelmInstall: false,
@@ -51,7 +55,7 @@ export const OLD_VALUES = {
   routerServiceType: "ClusterIP",
 };
 
-/** For `kubectl create`. */
+/** Returns the flags with which `kubectl create` installs Fission's CRDs. */
 export function oldCrdFlags(): string[] {
   return readdirSync(join(OLD.dir, "crds"), { recursive: true, encoding: "utf8" })
     .filter((name) => /\.(yaml|json)$/.test(name) && !name.includes("kustomization"))

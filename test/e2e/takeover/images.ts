@@ -1,4 +1,5 @@
-/** Wraps the old side's programs, and the load, in images. */
+/** Builds the images of Fission's programs and of the load generator. */
+
 import { existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { buildSync } from "esbuild";
@@ -10,14 +11,14 @@ import { OLD, oldImage } from "./fission-install.ts";
 
 type Files = [string, Source][];
 
-/** So that a function which answers has been through a builder. */
+/** Changes the function's source, so that its response shows that it went through a builder. */
 const BUILD_SCRIPT = `#!/bin/sh
 set -e
 mkdir "$DEPLOY_PKG"
 sed s/UNBUILT/built/ "$SRC_PKG/index.js" > "$DEPLOY_PKG/index.js"
 `;
 
-/** Without `debug`, Fission does not log the signatures that it refuses. */
+/** Writes the images to `folder`. Without `debug`, Fission does not log the signatures that it rejects. */
 export async function writeTakeoverImages(folder: string, node: string, debug = true): Promise<void> {
   mkdirSync(folder, { recursive: true });
   const executable = (name: string, text: string): Source => {
@@ -48,7 +49,8 @@ export async function writeTakeoverImages(folder: string, node: string, debug = 
   const [withNode, withShell] = [nodeBase(node), shellBase()];
   const bases = OLD.isReal ? [withShell] : [withNode, withShell];
   await write(oldImage("fission-bundle"), bases, program("fission-bundle"));
-  // Only its user can read what it fetches. Stock runtimes run as root, and ours do not.
+  // Only the fetcher's own user can read the fetched files. Fission's runtimes run as root, but Cladding's do
+  // not.
   await write(oldImage("fetcher"), bases, program("fetcher"), String(IMAGE_USER));
   await write(oldImage("builder"), bases, [
     ...program("builder"),

@@ -1,4 +1,5 @@
-/** The old side, with tenants who use most of what it offers. */
+/** Installs Fission, with tenants that use most of its features. */
+
 import { join } from "node:path";
 import { expect } from "vitest";
 import { FissionTenants, Functions, Packages, TimeTriggers, WatchTriggers } from "../../../src/api/kinds.ts";
@@ -23,16 +24,16 @@ const { kube } = cluster;
 export const TENANTS = ["default", "team-a", "team-b"];
 const BUILDING = ["team-a", "team-b"];
 
-/** The chart makes it, so a plain upgrade would delete it. */
+/** A namespace that Fission's chart creates, and that a plain Helm upgrade would therefore delete. */
 export const CHART_NAMESPACE = "fission-builder";
 
-/** In dynamic mode, the release does not know of it. */
+/** The tenants that are created after the install, so that the release's values do not list them. */
 const ONBOARDED_LATER = OLD.mode === "dynamic" ? ["team-b"] : [];
 
 export const TICKED = { namespace: "team-a", name: "ticked" };
 export const DOOMED = { namespace: "team-a", name: "doomed" };
 
-/** Never called while the old side runs, so its archive is first fetched from our storage. */
+/** A function that is never called under Fission, so its archive is first fetched from Cladding's storage. */
 export const DORMANT = { namespace: "team-b", name: "dormant" };
 
 const VALUES = {
@@ -66,7 +67,7 @@ export async function installOldSide(): Promise<void> {
     await eventually(() => cluster.kubectl(`get secret -n ${namespace} ${AUTH_SECRET}-keys`));
 }
 
-/** As Fission's CLI does it, with the key that all tenants share. */
+/** Uploads an archive as Fission's CLI does, with the key that all tenants share. */
 async function store(code: string) {
   const signer = { key: deriveKey(await currentMaster(), "storagesvc") };
   return upload(
@@ -114,20 +115,23 @@ async function deployWithSecret(ref: Ref) {
   await deployLiteral(ref, objects.saying(read), { secrets: [ref] });
 }
 
-/** The older route is that of the tenant whose name sorts last, so that no tie-break by name finds the winner. */
+/**
+ * Creates one route in two tenants. The older route belongs to the tenant whose name sorts last, so a
+ * tie-break by name would fail the test.
+ */
 async function clash(): Promise<void> {
   for (const namespace of ["team-b", "team-a"]) {
     const ref = { namespace, name: "clash" };
     await deployLiteral(ref, objects.saying(`"${namespace}"`));
     await objects.createRoute(kube, ref, "/clash");
-    // Creation times count whole seconds.
+    // Creation timestamps have a resolution of one second.
     await sleepOrAbort(1.1 * SECOND);
   }
 }
 
 /**
- * It answers with the number of its ticks, and the Services of `createWatched` that it has been told are new.
- * A star marks those that it has heard of from the old side.
+ * Deploys a function that responds with its number of timer ticks, and the Services of `createWatched` for
+ * which it got an ADDED event. A star marks the events that Fission delivered.
  */
 async function deployTicked(): Promise<void> {
   const code = `let ticks = 0;
@@ -147,7 +151,9 @@ export function createWatched(name: string) {
   return kube.create(Services, { metadata, spec: { clusterIP: "None" } });
 }
 
-/** Gives what the load needs to know, once each function has a pod. */
+/**
+ * Creates the tenants' functions, waits until each has a pod, and returns the plan for the load generator.
+ */
 export async function populate(): Promise<Plan> {
   for (const namespace of TENANTS) {
     const builder = BUILDING.includes(namespace) && { image: oldImage("builder"), command: "build" };

@@ -1,4 +1,8 @@
-/** Watches the cluster for what must never happen, and keeps what a pod would take with it when it goes. */
+/**
+ * Watches the cluster for violations of the takeover's invariants, and keeps the logs and counters of pods
+ * that are deleted.
+ */
+
 import { existsSync, linkSync, mkdirSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { basename, join } from "node:path";
 import type { Pod } from "kubernetes-types/core/v1.js";
@@ -19,13 +23,14 @@ import { CONTROL_PLANE, OLD_IMAGES } from "./fission-install.ts";
 /** Each node's /var/log, as this process reaches it. */
 const LOG_FOLDERS = [NODE_1, NODE_2].map(({ name }) => pathOn(name, "/var/log"));
 
-/** The folder in there for our links to the pods' logs. It is saved with the node's own logs. */
+/** The subfolder that holds hard links to the pods' logs. It is saved with the node's own logs. */
 const KEPT = "kept";
 
 const OLD_REFUSAL = "HMAC verification failed";
 const AUTH_FAILURES = /^cladding_auth_failures_total(\{.*\})? (\d+)$/gm;
 
-// By image, so that a fault in how the product tells pods apart does not blind the test too.
+// Pods are told apart by image, so that a bug in Cladding's own way of telling them apart cannot hide from
+// the test.
 const runs = (pod: Pod, name: string, image: string) =>
   pod.spec!.containers.some((each) => (!name || each.name === name) && each.image!.startsWith(image));
 export const isOurs = (pod: Pod) => runs(pod, "", "localhost/cladding:");
@@ -35,7 +40,7 @@ export const hasOldFetcher = (pod: Pod) => runs(pod, "fetcher", OLD_IMAGES);
 const isRunning = ({ status }: Pod) => (status?.containerStatuses ?? []).some(({ state }) => state?.running);
 const nameOf = ({ metadata }: Stored) => `${metadata.namespace}/${metadata.name}`;
 
-/** A second link outlives the kubelet's rotation and removal of the first. */
+/** Makes a hard link to each pod's log, which survives when the kubelet rotates or deletes the original. */
 function keepLogs(logs: string): void {
   for (const pod of readdirSync(join(logs, "pods"))) {
     try {
@@ -53,11 +58,11 @@ function keepLogs(logs: string): void {
 export class Witness {
   readonly #stop = linkedAbortController();
   readonly #pods = new Map<string, Stored<Pod>>();
-  /** By container and series, since a counter starts again with its process. */
+  /** The counts, by container and series, because a counter restarts from zero with its process. */
   readonly #authFailures = new Map<string, number>();
   #violations: string[] = [];
   #guarding: AbortController | undefined;
-  /** By pod: when it was first seen, and when it was told to stop. */
+  /** For each pod of Fission's executor, when it was first seen and when its deletion began. */
   readonly #oldExecutors = new Map<string, { from: number; until: number }>();
 
   constructor() {
@@ -71,11 +76,11 @@ export class Witness {
     this.#stop.abort();
   }
 
-  /** From now on, an Environment may be written only once its tenant has none of the old side's pods. */
+  /** Starts to report any write to an Environment whose tenant still has a pod that Fission created. */
   guardEnvironments(): void {
     this.#guarding = linkedAbortController(this.#stop.signal);
     const versions = new Map<string, string>();
-    // By version, since the watch starts again when the CRD is replaced.
+    // Versions are compared, because the watch lists every object again when the CRD is replaced.
     this.#follow(Environments, this.#guarding.signal, (environment) => {
       const { namespace, uid, resourceVersion } = environment.metadata;
       const isWritten = (versions.get(uid) ?? resourceVersion) !== resourceVersion;
@@ -89,7 +94,7 @@ export class Witness {
     });
   }
 
-  /** For when the old side is in charge again, and may write them. */
+  /** Stops that check. Call it when Fission is in charge again, because Fission may write Environments. */
   lookAway(): void {
     this.#guarding?.abort();
   }
@@ -98,12 +103,12 @@ export class Witness {
     return [...this.#oldExecutors.values()].some(({ from, until }) => from <= time && time <= until);
   }
 
-  /** Those since the last call. */
+  /** Returns the violations since the last call, and forgets them. */
   takeViolations(): string[] {
     return this.#violations.splice(0);
   }
 
-  /** Every 401 that either side has given so far. */
+  /** Returns every 401 that Fission or Cladding has sent so far. */
   async refusals(): Promise<string[]> {
     LOG_FOLDERS.forEach(keepLogs);
     await this.#scrape();

@@ -1,17 +1,17 @@
-/** What passes between the test and the load's pod. */
+/** Defines the messages between the test and the load generator's pod. */
 
 export const CONTROL_PORT = 8080;
 
-/** To most clients, a warm call that takes longer has failed. */
+/** A warm request that takes longer than this counts as failed, as it would for most clients. */
 export const SLOW_MS = 2000;
 
 export interface Plan {
   router: string;
-  /** For each path, what its answer says before the pod's name. */
+  /** For each path, the text that its response has before the pod's name. */
   warm: Record<string, string>;
-  /** New functions go to each of these in turn. */
+  /** The tenants in which new functions are created, in turn. */
   tenants: string[];
-  /** Those whose Environment has a builder. */
+  /** The tenants whose Environment has a builder. */
   building: string[];
 }
 
@@ -24,13 +24,13 @@ export interface SlowCall {
   description: string;
 }
 
-/** Work counts towards the phase in which it ends. */
+/** The results of one phase. Work counts towards the phase in which it ends. */
 export interface Tally {
   succeeded: Record<Work, number>;
   failed: number;
-  /** The first few. */
+  /** The messages of the first 20 failures. */
   failures: string[];
-  /** Requests that met a kept connection which the router had just closed. Each was sent again. */
+  /** Requests on a keep-alive connection that the router had just closed. Each was retried. */
   resets: string[];
   /** The pods that have answered each warm path. */
   pods: Record<string, string[]>;

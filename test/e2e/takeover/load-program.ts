@@ -1,4 +1,8 @@
-/** Runs in a pod, and uses the install as its tenants and their clients would. It ends by itself. */
+/**
+ * The load generator. It runs in a pod, uses the install as tenants and their clients would, and exits after
+ * an hour.
+ */
+
 import { Agent, createServer, get } from "node:http";
 import { Environments, Functions, Packages } from "../../../src/api/kinds.ts";
 import { errorCodeOf, messageOf } from "../../../src/base/errors.ts";
@@ -10,7 +14,7 @@ import type { Ref } from "../../../src/kube/objects.ts";
 import { CONTROL_PORT, SLOW_MS, WORK, type Plan, type Report, type Tally, type Work } from "./load-plan.ts";
 import * as objects from "./objects.ts";
 
-/** Only there to end what has failed. */
+/** This timeout only ends work that has already failed. */
 const PATIENCE_MS = 150 * SECOND;
 
 const plan = JSON.parse(process.env.PLAN ?? "") as Plan;
@@ -36,7 +40,9 @@ const stamped = (text: string) => `${new Date().toISOString()} ${text}`;
 interface Answer {
   status?: number;
   text: string;
-  /** Tells a slow network from a slow router. It is 0 on a kept connection. */
+  /**
+   * The time to connect, which tells a slow network from a slow router. It is 0 on a keep-alive connection.
+   */
   connectMs?: number;
 }
 
@@ -66,7 +72,7 @@ function call(path: string, agent: Agent | false = false): Promise<Answer> {
   });
 }
 
-/** Gives the pod that has answered. */
+/** Checks a response, and returns the name of the pod that sent it. */
 function podSaying(expected: string, path: string, { status, text }: Answer) {
   if (status !== 200 || !text.startsWith(`${expected} `)) throw new Error(`${path}: ${status} ${text}`);
   return text.slice(expected.length + 1);
@@ -85,7 +91,10 @@ async function warmCall(path: string, agent: Agent | false): Promise<void> {
   tally().slow.push({ path, startedAt: Date.now() - ms, description });
 }
 
-/** A router hears of a new route in its own time. The first answer that is not a 404 decides. */
+/**
+ * Creates a route, and checks the first response that is not a 404. The router sees a new route only after a
+ * delay.
+ */
 async function firstCall(ref: Ref, expected: string): Promise<void> {
   const path = objects.pathOf(ref);
   await objects.createRoute(kube, ref);
@@ -100,7 +109,7 @@ async function coldStart(ref: Ref): Promise<void> {
   await firstCall(ref, ref.name);
 }
 
-/** Calling the result makes one fetcher download what another has uploaded. */
+/** Builds a Package and calls its function, so that one fetcher downloads what another has uploaded. */
 async function build(ref: Ref): Promise<void> {
   await objects.createPackage(kube, ref, { source: await objects.sourceSaying(ref.name) });
   const statusNow = async () => (await kube.get(Packages, ref))?.status;
@@ -113,7 +122,7 @@ async function build(ref: Ref): Promise<void> {
   await firstCall(ref, `built ${ref.name}`);
 }
 
-/** Each of these goes through Fission's webhook. */
+/** Makes writes that go through Fission's admission webhook. */
 async function write(ref: Ref): Promise<void> {
   await objects.createPackage(kube, ref, { deployment: objects.literal(objects.saying("1")) });
   await objects.createFunction(kube, ref);

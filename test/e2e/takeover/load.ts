@@ -1,3 +1,5 @@
+/** Starts the load generator's pod, and controls it from the test. */
+
 import { expect } from "vitest";
 import { Pods } from "../../../src/kube/kinds.ts";
 import { eventually } from "../../support/eventually.ts";
@@ -8,7 +10,7 @@ import { LOAD_IMAGE } from "./objects.ts";
 
 const ref = { namespace: "load", name: "load" };
 
-/** The test's end of `load-program.ts`. */
+/** The client for `load-program.ts`. */
 export class Load {
   readonly #origin: string;
   #phase = "start";
@@ -43,13 +45,13 @@ export class Load {
     return (await this.#ask("/")).report;
   }
 
-  /** Counts under this name from now on. It also ends a pause. */
+  /** Starts a phase, under whose name results are counted from now on. It also ends a pause. */
   async enter(phase: string, { warmOnly = false } = {}): Promise<void> {
     this.#phase = phase;
     await this.#ask(`/enter?phase=${encodeURIComponent(phase)}&warmOnly=${warmOnly}`);
   }
 
-  /** Waits until work that has begun has ended. */
+  /** Stops starting new work, and waits until the work in progress has ended. */
   async pause(): Promise<void> {
     await eventually(async () => expect((await this.#ask("/pause")).working).toBe(0), 400_000);
   }
@@ -58,7 +60,7 @@ export class Load {
     return (await this.report())[this.#phase]!;
   }
 
-  /** Waits until each kind of work has succeeded `times` more. */
+  /** Waits until each kind of work has succeeded `times` more times. */
   async progress(times: number): Promise<Tally> {
     const before = await this.tally();
     return eventually(async () => {

@@ -1,4 +1,8 @@
-/** What the test and its load both make. It must be valid for Fission's CRDs and for ours. */
+/**
+ * Creates the objects that the test and the load generator both use. They must be valid under Fission's CRDs
+ * and Cladding's.
+ */
+
 import { createHash } from "node:crypto";
 import { ZipFile } from "yazl";
 import { Functions, HttpTriggers, Packages, type Fn, type Package } from "../../../src/api/kinds.ts";
@@ -12,7 +16,9 @@ export const ENVIRONMENT = "node";
 
 export const pathOf = ({ namespace, name }: Ref) => `/${namespace}/${name}`;
 
-/** Answers with the value of `expression`, and then its pod's name. */
+/**
+ * Returns the code of a function that responds with the value of `expression`, followed by its pod's name.
+ */
 export const saying = (expression: string) =>
   `module.exports = async ({ request }) => ({ status: 200, body: ${expression} + " " + process.env.HOSTNAME });`;
 
@@ -34,7 +40,7 @@ export function zipOf(code: string, ballast?: Buffer): Promise<Buffer> {
   return readLimited(zip.outputStream as AsyncIterable<Buffer>);
 }
 
-/** A source that, once built, says `built` and then `word`. */
+/** Returns a source archive whose function, once built, responds with "built" and `word`. */
 export const sourceSaying = async (word: string) => literal(await zipOf(saying(`"UNBUILT ${word}"`)));
 
 export function createPackage(
@@ -46,7 +52,10 @@ export function createPackage(
   return kube.create(Packages, { metadata, spec: { environment, ...archives } });
 }
 
-/** Of the Package with its name. One pod takes all its requests, so any other pod is news. */
+/**
+ * Creates a Function from the Package of the same name. One pod can take all of its requests, so a second pod
+ * shows a replacement.
+ */
 export function createFunction(kube: KubeClient, metadata: Ref, spec: Partial<Fn["spec"]> = {}) {
   const { InvokeStrategy } = { ...runBy("poolmgr", { MinScale: 0 }), ...spec };
   return kube.create(Functions, {

@@ -1,4 +1,5 @@
-/** What an operator does in a takeover, and what can befall it. */
+/** Performs the operator's steps of a takeover, and injects failures into them. */
+
 import { mkdirSync, symlinkSync } from "node:fs";
 import { delimiter, dirname, join } from "node:path";
 import { expect } from "vitest";
@@ -26,7 +27,10 @@ export async function status(): Promise<UpgradeStatus> {
   return JSON.parse(await cluster.clad("upgrade status -o json")) as UpgradeStatus;
 }
 
-/** Helm returns while the pods that it has replaced are still terminating. */
+/**
+ * Waits until no pod of a Fission component is left. Helm returns while the pods that it has replaced are
+ * still terminating.
+ */
 export function onlyOursRun(): Promise<void> {
   return eventually(async () => {
     const old = (await cluster.pods(CONTROL_PLANE)).filter(isOldComponent);
@@ -34,7 +38,7 @@ export function onlyOursRun(): Promise<void> {
   });
 }
 
-/** The commands that lead back to Fission, once the way has been prepared. */
+/** Prepares a rollback, and returns the commands that install Fission again. */
 export async function prepareRollback(): Promise<string[]> {
   const checkout = join(files.dir, "fission");
   for (const [path, folder] of Object.entries({ "charts/fission-all": "chart", "crds/v1": "crds" })) {
@@ -45,7 +49,10 @@ export async function prepareRollback(): Promise<string[]> {
   return (JSON.parse(said) as { commands: string[] }).commands;
 }
 
-/** It gets no chance to tidy up or to give up its Lease. Its pod goes too, to spare the test the kubelet's back-off. */
+/**
+ * Kills the tenant controller, so that it cannot clean up or release its Lease. Its pod is also deleted, to
+ * avoid the kubelet's backoff.
+ */
 export function killController(): Promise<void> {
   return eventually(async () => {
     const pods = await cluster.pods(CONTROL_PLANE, "svc=tenantcontroller");
@@ -55,7 +62,10 @@ export function killController(): Promise<void> {
   });
 }
 
-/** Kills the controller as soon as each of `moments` no longer throws, which must be before `step` has ended. */
+/**
+ * Kills the tenant controller as soon as each of `moments` stops throwing. Each kill must happen before
+ * `step` ends.
+ */
 export async function killingController<T>(
   step: Promise<T>,
   ...moments: (() => Promise<unknown>)[]

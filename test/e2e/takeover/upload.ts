@@ -1,8 +1,10 @@
+/** Uploads an archive in a way that both Fission's and Cladding's storage service accept. */
+
 import { signed } from "../../../src/auth/sign.ts";
 import { request } from "../../support/load.ts";
 import { stored } from "./objects.ts";
 
-/** In a way that both Fission's storage and ours take. Gives the archive for a Package. */
+/** Returns the archive as a Package's spec refers to it. */
 export async function upload(
   { origin, controlPlane }: { origin: string; controlPlane: string },
   signer: Parameters<typeof signed>[0],

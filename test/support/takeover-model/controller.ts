@@ -1,4 +1,5 @@
-/** The tenant controller's rules, applied to the model. */
+/** Applies the tenant controller's real decision functions to the model. */
+
 import type { Secret } from "kubernetes-types/core/v1.js";
 import { setImmediate } from "node:timers/promises";
 import { componentKeyIds, fetcherKeyIds } from "../../../src/auth/keyring.ts";
@@ -59,7 +60,10 @@ export function close(world: World, tenant: Tenant, closed: "drained" | "forced"
   if (!window.closed) tenant.windows = [amended(window, { closed }, now)];
 }
 
-/** Each `advance` answers the lists that have been asked for, so anything can happen between two of them. */
+/**
+ * Starts a poll of the tenant's workloads. Each `advance` answers the pending lists, so any event can happen
+ * between two lists.
+ */
 export function beginSearch(world: World, tenant: Tenant, controller: Process): void {
   const components = world.components();
   const namespaces = namespacesToSearch(tenant.name, registerOf(world));

@@ -1,4 +1,5 @@
-/** What can happen next in a takeover. */
+/** Defines the events that can happen in the model of a takeover. */
+
 import { masterKeyId } from "../../../src/auth/key-id.ts";
 import { MINUTE, SECOND } from "../../../src/base/time.ts";
 import { awaited, STARTUP_ORDER } from "../../../src/takeover/runtime/startup-order.ts";
@@ -16,7 +17,7 @@ import {
   type World,
 } from "./model.ts";
 
-/** Whom or what it happens to, and how. */
+/** One possible occurrence of an event: the name of what it affects, and the function that applies it. */
 type Chance = [subject: string, happen: () => unknown];
 type Event = (world: World) => Chance[];
 
@@ -77,7 +78,7 @@ function remount(world: World): void {
     for (const pod of ourPods) pod.mounted = { ...secrets.get(AUTH) };
 }
 
-/** Given turns, these alone bring a takeover to its end. */
+/** The events that advance a takeover. Repeating only these finishes it. */
 export const PROGRESS: Record<string, Event> = {
   "the hook runs": (world) =>
     when(!world.takeover, "", () => {
@@ -193,13 +194,14 @@ export const PROGRESS: Record<string, Event> = {
   "the controller tends the rotation": byController((controller, world) =>
     when(world.master.step, world.master.step ?? "", () => {
       world.clockMs += 2 * SECOND;
-      // No kubelet is later than this.
+      // A kubelet updates a mounted Secret within a minute.
       if (world.clockMs % MINUTE === 0) remount(world);
       return rotatorOf(world, controller).pass();
     }),
   ),
 };
 
+/** The events that delay a takeover or could break it. */
 export const DISTURBANCES: Record<string, Event> = {
   "a component of ours is killed": ofProcess(({ name }, { ours }) => [[name, () => ours.delete(name)]]),
 

@@ -1,4 +1,8 @@
-/** What must hold after every event. Requests are signed and verified by the product's own code. */
+/**
+ * Checks the invariants that must hold after every event. Cladding's own code signs and verifies the
+ * requests.
+ */
+
 import type { IncomingMessage } from "node:http";
 import { keyringOf, type Keys } from "../../../src/auth/keyring.ts";
 import { NAMESPACE_HEADER, signed } from "../../../src/auth/sign.ts";
@@ -20,7 +24,7 @@ import {
   type World,
 } from "./model.ts";
 
-/** The key, the tenant that is signed for, and the one that is only named in a header. */
+/** A request's signing key, the tenant that its signature covers, and the tenant that only a header names. */
 type Caller = [key: Buffer | undefined, signed?: string, named?: string];
 
 function requestBy([key, namespace, named]: Caller): IncomingMessage {
@@ -68,7 +72,7 @@ function keyUsedBy(caller: Process, pod: KubeObject, tenant: string): Buffer | u
   );
 }
 
-/** While both run, a request can reach either. */
+/** Checks both storage services, because a request can reach either while both run. */
 function* storageRefusals(world: World, { name }: Tenant, caller: Caller): Generator<string> {
   const { from, acceptStockCli } = world.setting;
   const fissionsKeys = () =>
@@ -95,7 +99,8 @@ function* flawsOfOldPod(world: World, tenant: Tenant, pod: OldPod): Generator<st
     caller.keys("fetcher").some((key) => key.equals(ourKey))
   )
     yield "it is sent a shared key, though its window has closed";
-  // Forcing gives up on them. They are replaced, and meanwhile only the above is promised.
+  // Restored pods, and pods in a forced migration window, may fail until they are replaced. Only the check
+  // above applies to them.
   if (pod.isRestored || world.migrationWindowOf(tenant)?.closed === "forced") return;
 
   const key = keyOfOldPod(pod, "fetcher");

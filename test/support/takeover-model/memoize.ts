@@ -1,4 +1,8 @@
-/** For a pure function. The same few keys are derived and checked millions of times. */
+/**
+ * Caches the results of pure functions, because the model derives and checks the same few keys millions of
+ * times.
+ */
+
 export function remembered<A extends unknown[], R>(compute: (...inputs: A) => R): (...inputs: A) => R {
   const results = new Map<string, R>();
   return (...inputs) => {

@@ -1,4 +1,8 @@
-/** A cluster in the middle of a takeover, in memory. It keeps state and delays; every decision is the product's own. */
+/**
+ * Models a cluster during a takeover, in memory. The model holds only state and delays. Cladding's own code
+ * makes every decision.
+ */
+
 import type { Pod } from "kubernetes-types/core/v1.js";
 import type { RecordType } from "../../../src/api/ledger.ts";
 import type { Component } from "../../../src/api/names.ts";
@@ -24,9 +28,9 @@ export const FISSIONS_KEYS = "fission-internal-auth-keys";
 export interface Setting {
   from: (typeof ORIGINS)[number];
   acceptStockCli: boolean;
-  /** Whether the operator is one who uses `--force`. */
+  /** Whether the operator uses `--force`. */
   forces: boolean;
-  /** How far the clock of whoever closes a window is ahead of the hook's. */
+  /** How far the clock of the process that closes a migration window is ahead of the hook's clock. */
   skewMs: number;
 }
 
@@ -36,9 +40,12 @@ export type Role = "pool" | "newdeploy" | "builder";
 export interface OldPod {
   role: Role;
   object: Stored<Pod>;
-  /** What its fetcher found in its environment when it last started. */
+  /** The keys that its fetcher read from its environment when it last started. */
   env: { master?: Buffer; hasOwnKeys: boolean };
-  /** It came from a backup after its window had closed, and nothing is promised for it. */
+  /**
+   * Whether it was restored from a backup after its migration window had closed. Such a pod is allowed to
+   * fail.
+   */
   isRestored?: boolean;
 }
 
@@ -50,7 +57,7 @@ export interface OurPod {
 export interface Tenant {
   name: string;
   isProvisioned: boolean;
-  /** A restore puts a record beside the one that is there. */
+  /** The records of its migration window. A restore adds an old record beside the current one. */
   windows: MigrationWindowRecord[];
   secrets: Map<string, Entries>;
   deployments: Set<Role>;
@@ -72,7 +79,7 @@ export const keysUnder = remembered((masters: Keys, service: Service, tenant?: s
 const merged = <R>(topic: RecordType<R>, [first, ...others]: R[]) =>
   first && others.reduce((a, b) => topic.merge(a, b), first);
 
-/** A component of ours. What it knows can be behind, each part on its own. */
+/** One of Cladding's components. Each of its caches can be out of date independently. */
 export class Process {
   readonly name: Component;
   readonly pod: Stored<Pod>;
@@ -82,7 +89,7 @@ export class Process {
   windows: Map<string, MigrationWindowRecord | undefined>;
   components: Stored<Pod>[];
   isReady = false;
-  /** The tenant controller's work in progress, which dies with it. */
+  /** The tenant controller's work in progress, which is lost when the process is killed. */
   rotator?: Rotator;
   search?: { advance(): Promise<void> };
 
@@ -115,7 +122,7 @@ export class World {
   readonly ours = new Map<Component, Process>();
   master: MasterState = { masters: [FISSIONS_MASTER] };
   takeovers: TakeoverRecord[] = [];
-  /** What the hook wrote, as a backup has it. */
+  /** The records that the hook wrote, as a backup holds them. */
   backup?: { takeover: TakeoverRecord; window: MigrationWindowRecord };
   clockMs = 0;
   #pods = 0;
@@ -179,7 +186,10 @@ export class World {
     };
   }
 
-  /** Fission's pods read their Secrets whenever a container starts, and take a missing one for "no authentication". */
+  /**
+   * Returns the keys that a Fission pod reads when a container starts. It treats a missing Secret as "no
+   * authentication".
+   */
   environmentIn({ secrets }: Tenant): OldPod["env"] {
     const master = secrets.get(AUTH)?.secret;
     return {
@@ -217,7 +227,10 @@ export function keysMountedIn({ mounted }: OurPod): TenantKeyring {
     ["", "Old"].flatMap((suffix) => mounted[TENANT_KEY_ENTRIES[service] + suffix] ?? []).map(keyIn) as Keys;
 }
 
-/** The one key that a fetcher of Fission's has for a service. Its tenant's own wins. */
+/**
+ * Returns the only key that Fission's fetcher has for a service. It prefers its tenant's own key to the
+ * shared one.
+ */
 export function keyOfOldPod({ env, object }: OldPod, service: "fetcher" | "storagesvc"): Buffer | undefined {
   if (env.hasOwnKeys) return keysUnder([FISSIONS_MASTER], service, object.metadata.namespace)[0];
   return env.master && keysUnder([env.master], service)[0];

@@ -1,3 +1,5 @@
+/** Defines the command group `clad upgrade`. The commands' logic is in `takeover/steps/`. */
+
 import type { Group } from "../../framework/flags.ts";
 import { check } from "./check.ts";
 import { cycle } from "./cycle.ts";

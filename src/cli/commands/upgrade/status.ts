@@ -1,3 +1,5 @@
+/** Defines the flags and output of `clad upgrade status`. */
+
 import type { TakeoverRecord } from "../../../api/fission-compat.ts";
 import { POD_KINDS } from "../../../takeover/fission-workloads.ts";
 import { TakeoverState } from "../../../takeover/state.ts";
