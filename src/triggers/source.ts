@@ -47,5 +47,8 @@ export function deliveredCondition(outcome: InvokeOutcome): ConditionState {
     return stalled("NoAnswer", `The last call got no complete response: ${outcome.cause}.`);
   return isSuccess(outcome)
     ? ready("Answered", "The last call succeeded.")
-    : stalled("FunctionFailed", `The last call was answered with ${outcome.status}. See "clad fn log".`);
+    : stalled(
+        "FunctionFailed",
+        `The function responded to the last call with status ${outcome.status}. See "clad fn log".`,
+      );
 }

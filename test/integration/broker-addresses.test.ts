@@ -1,4 +1,5 @@
-/** Which addresses a trigger may have, as decided with the rights of `triggers`. Nothing here is dialled. */
+/** Tests which addresses a trigger may connect to, with the permissions of `triggers`. No connection is made. */
+
 import type { ServiceSpec } from "kubernetes-types/core/v1.js";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { messageOf } from "../../src/base/errors.ts";
@@ -21,7 +22,7 @@ const BLOCKED = ["192.0.2.0/24", "2001:db8:b::/48"];
 const life = linkedAbortController();
 let destinations: Destinations;
 
-/** It is never scheduled. */
+/** Creates a pod with this IP address. The pod is never scheduled. */
 async function podAt(namespace: string, name: string, ip: string, phase = "Pending") {
   const containers = [{ name: "main", image: "none" }];
   await kube.create(Pods, { metadata: { namespace, name }, spec: { schedulerName: "none", containers } });
@@ -41,16 +42,18 @@ async function service(namespace: string, name: string, endpoints: string[], mor
   return { ip: spec!.clusterIP!, nodePort: spec!.ports![0]!.nodePort! };
 }
 
-/** Where the tenant's trigger would connect to for this address, or why not. */
-function ruling(address: string, port = 9092, servers = [`broker:${port}`]) {
+/** Returns where the tenant's trigger would connect to for this address, or why it may not. */
+function decisionFor(address: string, port = 9092, servers = [`broker:${port}`]) {
   const caller = { tenant: OWN, subscription: { type: "kafka", servers }, signal: life.signal } as const;
   return destinations.permit(caller, { host: "broker", port, addresses: [address] }).then(
     (permitted) => permitted.map((each) => `${each.address}:${each.port}`).join(),
     (error: unknown) => messageOf(error),
   );
 }
-const gives = (expected: string, ...dial: Parameters<typeof ruling>) =>
-  eventually(async () => expect(await ruling(...dial)).toMatch(new RegExp(`^(broker:\\d+ )?${expected}`)));
+const gives = (expected: string, ...dial: Parameters<typeof decisionFor>) =>
+  eventually(async () =>
+    expect(await decisionFor(...dial)).toMatch(new RegExp(`^(broker:\\d+ )?${expected}`)),
+  );
 
 beforeAll(async () => {
   await Promise.all([cluster.tenant(OWN), cluster.tenant(OTHER)]);
@@ -81,8 +84,8 @@ afterAll(async () => {
 });
 
 test.each([
-  [OTHER_POD, "is another tenant's"],
-  [`::ffff:${OTHER_POD}`, "is another tenant's"],
+  [OTHER_POD, "belongs to another tenant"],
+  [`::ffff:${OTHER_POD}`, "belongs to another tenant"],
   [OUR_POD, "is in Cladding's own namespace"],
   ["192.0.2.9", "is in a blocked range"],
   ["0:0:0:0:0:FFFF:c000:209", "is in a blocked range"],
@@ -90,24 +93,24 @@ test.each([
   ...["127.8.8.8", "0.0.0.0", "::", "::1", "::ffff:0.0.0.0"].map((each) => [each, "is a loopback address"]),
   ...[OWN_POD, PLATFORM_POD, NODE, OUTSIDE].map((each) => [each, `${each}:9092`]),
 ])("%s: %s, from the first time that it is asked", async (address, expected) => {
-  expect(await ruling(address)).toContain(expected);
+  expect(await decisionFor(address)).toContain(expected);
 });
 
-test("our Services and another tenant's are refused at each of their addresses", async () => {
-  const ours = await kube.get(Services, { namespace: "cladding", name: "storagesvc" });
-  await gives("is in Cladding's own namespace", ours!.spec!.clusterIP!, 80);
+test("Cladding's Services and another tenant's Services are rejected at each of their addresses", async () => {
+  const controlPlaneService = await kube.get(Services, { namespace: "cladding", name: "storagesvc" });
+  await gives("is in Cladding's own namespace", controlPlaneService!.spec!.clusterIP!, 80);
   const { ip, nodePort } = await service(OTHER, "theirs", [OTHER_POD], {
     type: "NodePort",
     externalIPs: ["203.0.113.1"],
   });
-  await gives("is another tenant's", ip);
-  await gives("is another tenant's", NODE, nodePort);
-  await gives("is another tenant's", "203.0.113.1");
+  await gives("belongs to another tenant", ip);
+  await gives("belongs to another tenant", NODE, nodePort);
+  await gives("belongs to another tenant", "203.0.113.1");
   await gives("203.0.113.1:443", "203.0.113.1", 443);
   await gives(`${OUTSIDE}:${nodePort}`, OUTSIDE, nodePort);
 });
 
-test("the tenant's own Service stands for those of its endpoints that it could name itself", async () => {
+test("the tenant's own Service resolves to the endpoints that the tenant could also name directly", async () => {
   const proper = await service(OWN, "proper", [OWN_POD, OTHER_POD, OUTSIDE]);
   await gives(`${OWN_POD}:19092,${OUTSIDE}:19092$`, proper.ip);
   await gives("is a Service whose endpoint is in Cladding's", (await service(OWN, "to-us", [OUR_POD])).ip);
@@ -116,19 +119,19 @@ test("the tenant's own Service stands for those of its endpoints that it could n
   await gives("has no ready endpoint", (await service(OWN, "empty", [])).ip);
 });
 
-test("a tenant that joins later is closed to the others too", async () => {
+test("a tenant that is added later is also unreachable for the others", async () => {
   await cluster.tenant("dial-late");
   await podAt("dial-late", "broker", "198.51.100.7");
-  await gives("is another tenant's", "198.51.100.7");
+  await gives("belongs to another tenant", "198.51.100.7");
 });
 
-test("a grant opens its range or its broker, and the grant of the metadata service opens nothing", async () => {
+test("a grant allows its range or its broker, and the metadata service grant allows no broker", async () => {
   const allow = { metadataService: true, brokers: [`${OTHER_POD}/32`, "Granted:9092"] };
   await cluster.changeTenant(OWN, { allow });
   await gives(`${OTHER_POD}:9092`, OTHER_POD);
-  expect(await ruling("192.0.2.9")).toContain(
+  expect(await decisionFor("192.0.2.9")).toContain(
     `"clad tenant enable -n ${OWN} --allow-brokers ${OTHER_POD}/32,Granted:9092,broker:9092"`,
   );
-  expect(await ruling(OUR_POD, 9092, ["granted"])).toBe(`${OUR_POD}:9092`);
-  expect(await ruling(OUR_POD, 9092, ["granted", "another"])).toContain("Cladding's own namespace");
+  expect(await decisionFor(OUR_POD, 9092, ["granted"])).toBe(`${OUR_POD}:9092`);
+  expect(await decisionFor(OUR_POD, 9092, ["granted", "another"])).toContain("Cladding's own namespace");
 });

@@ -24,7 +24,7 @@ const { port } = server.address() as AddressInfo;
 guardSockets();
 correctServerNames();
 
-/** Gives the server name that the server has been sent. Every host leads to that server. */
+/** Returns the server name that the server has received. Every host leads to that server. */
 async function nameSent(options: () => ConnectionOptions | Promise<ConnectionOptions>) {
   let name = "";
   await withSockets(

@@ -32,9 +32,9 @@ async function rollOut(name: string, fn: string) {
   return { ref: { namespace, name }, path: `/canaries/r/${name}` };
 }
 
-test("a rollout goes no further without traffic, and to its end with it, with no failed request", async () => {
+test("a rollout waits without traffic, and finishes with traffic and no failed request", async () => {
   const { ref, path } = await rollOut("up", "good");
-  // Calls that come another way are no evidence.
+  // Calls through another route do not count.
   await cluster.answers("/canaries/good", "good");
   await eventually(async () =>
     expect(await cluster.reason(CanaryConfigs, ref, "InProgress")).toContain("Waiting for traffic"),
@@ -57,20 +57,20 @@ test("a function that fails is rolled back, stays so through a restore, and is t
   const { spec, status } = (await kube.get(CanaryConfigs, ref))!;
   expect(status!.status).toBe("failed");
   const { generation } = (await kube.get(HttpTriggers, ref))!.metadata;
-  const makeAnew = async () => {
+  const recreate = async () => {
     await kube.delete(CanaryConfigs, ref);
     await kube.create(CanaryConfigs, { metadata: ref, spec });
   };
-  await withoutTriggers(cluster, makeAnew);
+  await withoutTriggers(cluster, recreate);
   await cluster.reason(CanaryConfigs, ref, "Failed");
   expect((await kube.get(HttpTriggers, ref))!.metadata.generation).toBe(generation);
 
-  await makeAnew();
+  await recreate();
   await eventually(async () => expect(await weightsOf("down")).toEqual({ old: 60, bad: 40 }));
 });
 
-test("a canary that is deleted and created at once never gets the result of the one before", async () => {
-  // With a tenant's only result, the whole ledger entry goes.
+test("a canary that is deleted and created at once never gets the deleted canary's result", async () => {
+  // Removing a tenant's only result deletes the whole ledger entry, which is the case to test.
   for (const name of ["up", "down"]) await kube.delete(CanaryConfigs, { namespace, name });
   const { ref, path } = await rollOut("again", "bad");
   const spec = { ...(await kube.get(CanaryConfigs, ref))!.spec, failureType: "latency" };
@@ -78,7 +78,7 @@ test("a canary that is deleted and created at once never gets the result of the 
   const { pid } = family.find(({ command }) => /^\S*node .*serve triggers$/.test(command))!;
   for (let round = 0; round < 3; round++) {
     await underLoad(summary.router, path, () => cluster.reason(CanaryConfigs, ref, "Failed"));
-    // So that it hears of both changes together.
+    // The process is paused, so that it receives both changes together.
     process.kill(pid, "SIGSTOP");
     try {
       await kube.delete(CanaryConfigs, ref);
@@ -90,7 +90,7 @@ test("a canary that is deleted and created at once never gets the result of the 
   }
 });
 
-test("a canary that cannot start says why, and two never move one route", async () => {
+test("a canary that cannot start says why, and two canaries never change one route", async () => {
   const create = (name: string, route: string) =>
     cluster.tryClad(
       `canary create -n ${namespace} --name ${name} --httptrigger ${route} --oldfn old --newfn good`,

@@ -1,4 +1,5 @@
-/** KEDA triggers, with these tests in the place of its operator. Set KEDA_CRDS to a file or folder of KEDA's own CRDs. */
+/** Tests KEDA triggers. The tests act as KEDA's operator. Set KEDA_CRDS to a file or folder of KEDA's own CRDs. */
+
 import { request as httpRequest, type IncomingMessage } from "node:http";
 import { once } from "node:events";
 import type { Deployment } from "kubernetes-types/apps/v1.js";
@@ -64,7 +65,7 @@ const gone = (kind: Kind, name: string) =>
 
 const containerOf = ({ spec }: Deployment) => spec!.template.spec!.containers[0]!;
 
-/** Calls as a connector that starts now would, by its Deployment and its Secret alone. */
+/** Returns a function that sends requests as a new connector pod would, using only its Deployment and its Secret. */
 async function connectorOf(name: string) {
   const { env } = containerOf(await existing(Deployments, name));
   const variable = (wanted: string) => env!.find((each) => each.name === wanted)!;
@@ -118,7 +119,7 @@ afterAll(async () => {
   await cluster.kubectl("delete --ignore-not-found -f", CRDS);
 });
 
-test("a trigger says what it lacks, and gets its objects when that has come", async () => {
+test("a trigger reports what is missing, and gets its objects once nothing is", async () => {
   await create("orders", {
     secret: "login",
     errorTopic: "failed$(TOPIC)",
@@ -188,7 +189,7 @@ test("its connector calls its own function, which does not see the token, and no
   expect((await call("/cladding/v1/usage")).status).toBe(401);
 });
 
-test("KEDA's verdict shows on the trigger, and neither its scaling nor a restart causes a write", async () => {
+test("KEDA's condition shows on the trigger, and neither its scaling nor a restart causes a write", async () => {
   const say = (status: string, message: string) =>
     kube.patch(
       ScaledObjects,
@@ -257,7 +258,7 @@ test("after a restore, with no owners and no status, the same pods can call agai
   expect(deployment.spec).toEqual(saved.spec);
 });
 
-test("Fission's objects are adopted, and a stranger's are neither changed nor removed", async () => {
+test("Fission's objects are adopted, and unrelated objects are neither changed nor removed", async () => {
   const env = { SOURCE_NAME: "theirs", HTTP_ENDPOINT: "http://router/fission-function/keda/own", STALE: "1" };
   const theirs = await kube.create(Deployments, plainDeployment("theirs", env));
   const spec = { scaleTargetRef: { name: "theirs" }, triggers: [{ type: "kafka", metadata: {} }] };
@@ -312,7 +313,7 @@ test("a tenant's own KEDA objects are left alone, even if they look like a conne
   await kube.delete(ScaledObjects, at("worker"));
 });
 
-test("a long name gets a short one for its autoscaler, and one that exists changes only when KEDA insists", async () => {
+test("a trigger with a long name gets a short autoscaler name, and an existing autoscaler is renamed only if KEDA rejects it", async () => {
   const [fits, fresh, old] = ["f".repeat(54), "n".repeat(55), "o".repeat(63)];
   const autoscalerOf = async (name: string) =>
     (await existing(ScaledObjects, name)).spec.advanced?.horizontalPodAutoscalerConfig?.name;
@@ -327,7 +328,7 @@ test("a long name gets a short one for its autoscaler, and one that exists chang
     undefined,
   ]);
 
-  // As the webhook of KEDA 2.20 does.
+  // This policy imitates the webhook of KEDA 2.20.
   const rule = {
     apiGroups: ["keda.sh"],
     apiVersions: ["*"],
@@ -386,7 +387,7 @@ test.each([
   expect(await kube.get(Deployments, at(name))).toBeUndefined();
 });
 
-test("a change of kind removes the connector, even if nobody led at the time", async () => {
+test("a change of kind removes the connector, even if there was no leader at the time", async () => {
   const call = await connectorOf("theirs");
   await cluster.kubectl("scale -n cladding deployment/triggers --replicas 0");
   await eventually(async () => expect(await cluster.pods("cladding", "svc=triggers")).toEqual([]));
@@ -396,7 +397,7 @@ test("a change of kind removes the connector, even if nobody led at the time", a
   await gives(call, 401);
 });
 
-test("connectors go while their tenant is suspended, and before it has left", async () => {
+test("connectors are deleted while their tenant is suspended, and before it is offboarded", async () => {
   await cluster.changeTenant(namespace, { suspended: true }, "Suspended");
   await Promise.all([Deployments, ScaledObjects].map((kind) => gone(kind, "orders")));
   await cluster.changeTenant(namespace, { suspended: false });

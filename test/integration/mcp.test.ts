@@ -71,7 +71,7 @@ afterAll(async () => {
   await cluster.kubectl("delete secret router -n cladding --ignore-not-found");
 });
 
-test("a member's token lists and calls the tools of its tenant, and tells nothing of another's", async () => {
+test("a member's token lists and calls the tools of its tenant, and reveals nothing about another tenant", async () => {
   expect((await (await connect(tokenOfA)).listTools()).tools).toEqual([
     { name: "shared", inputSchema: { type: "object" } },
     { name: `${A}-echo`, description: "echoes", inputSchema: SCHEMA },
@@ -85,7 +85,7 @@ test("a member's token lists and calls the tools of its tenant, and tells nothin
 test("failures are results, and both bodies are bounded", async () => {
   const failing = (text: string) => ({ isError: true, ...saying(text) });
   const echo = (input: Record<string, unknown>) => call(tokenOfA, `${A}-echo`, input);
-  expect(await echo({ status: 404 })).toEqual(failing('The function answered 404: {"status":404}'));
+  expect(await echo({ status: 404 })).toEqual(failing('The function responded with 404: {"status":404}'));
   expect(await echo({ status: 500 })).toEqual(failing("The function failed with 500."));
   expect(await echo({ size: MIB + 1 })).toEqual(failing(expect.stringContaining("1 MiB") as string));
   await expect(echo({ padding: "x".repeat(MIB) })).rejects.toMatchObject({ code: 413 });
@@ -93,14 +93,14 @@ test("failures are results, and both bodies are bounded", async () => {
 });
 
 test("without a token there is only the health check", async () => {
-  const refusal = await post("{}", {});
-  expect([refusal.status, refusal.headers.get("www-authenticate")]).toEqual([401, "Bearer"]);
-  expect(await refusal.text()).toContain("clad token create --mcp");
+  const rejection = await post("{}", {});
+  expect([rejection.status, rejection.headers.get("www-authenticate")]).toEqual([401, "Bearer"]);
+  expect(await rejection.text()).toContain("clad token create --mcp");
   await expect(connect(await fissionToken({ allowed_namespaces: "*" }))).rejects.toMatchObject({ code: 401 });
   expect((await fetch(new URL("/healthz", url))).status).toBe(200);
 });
 
-test("a Function says why it is no tool, beside the executor's condition", async () => {
+test("a Function says why it is not a tool, beside the executor's condition", async () => {
   await declare("second", { toolName: "shared" });
   await declare("odd", { inputSchema: { type: "string" } });
   expect(await exposure(A, "second", "ToolNameConflict")).toContain("Function mine is the tool shared");

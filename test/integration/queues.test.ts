@@ -1,4 +1,5 @@
 /** The built-in MessageQueueTrigger, against real Kafka and NATS servers. */
+
 import { once } from "node:events";
 import { connect, createServer, type AddressInfo, type Socket } from "node:net";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
@@ -23,7 +24,7 @@ import { eventually } from "../support/eventually.ts";
 import { cluster, files, summary } from "../support/fixtures.ts";
 import { familyOf } from "../support/processes.ts";
 import { metricsOf } from "../support/observe.ts";
-import { kafkaTopics, natsTopics, startWitness, type Topics } from "../support/queues.ts";
+import { kafkaTopics, natsTopics, startCallRecorder, type Topics } from "../support/queues.ts";
 
 type Spec = Partial<QueueTrigger["spec"]>;
 
@@ -31,17 +32,17 @@ const { kube } = cluster;
 const [TENANT, NEIGHBOUR, CONFINED] = ["queues", "queues-next-door", "queues-confined"];
 const TRIGGERS = { namespace: "cladding", name: "triggers" };
 const pem = await certificates(files);
-const witness = await startWitness();
-const stops: (() => unknown)[] = [witness.close];
+const recorder = await startCallRecorder();
+const stops: (() => unknown)[] = [recorder.close];
 
 const ref = (name: string, namespace = TENANT) => ({ namespace, name });
 const numbered = (count: number) => Array.from({ length: count }, (_, i) => `m${i}`);
-const heard = (topic: string, bodies: string[]) =>
-  eventually(() => expect(witness.bodies(topic)).toEqual(bodies));
-const says = (name: string, reason: string, namespace = TENANT) =>
+const waitForBodies = (topic: string, bodies: string[]) =>
+  eventually(() => expect(recorder.bodies(topic)).toEqual(bodies));
+const waitForReason = (name: string, reason: string, namespace = TENANT) =>
   cluster.reason(QueueTriggers, ref(name, namespace), reason, "BindingReady");
 
-/** On the topic of its own name, unless the spec has another. */
+/** Creates a trigger. Its topic has the same name, unless `spec` gives another. */
 async function createTrigger(name: string, spec: Spec, namespace = TENANT) {
   const defaults = {
     functionref: { type: "name", name: "witness" },
@@ -52,20 +53,20 @@ async function createTrigger(name: string, spec: Spec, namespace = TENANT) {
   return kube.create(QueueTriggers, { metadata: ref(name, namespace), spec: { ...defaults, ...spec } });
 }
 
-/** Holds up the first call for one message until it is opened. */
+/** Blocks the first call for one message until `open` is called. */
 function gate(topic: string, held: string) {
   let open = () => {};
   const opened = new Promise<number>((resolve) => (open = () => resolve(200)));
-  const isFirst = () => witness.bodies(topic).filter((body) => body === held).length === 1;
-  witness.decide(topic, (body) => (body === held && isFirst() ? opened : 200));
+  const isFirst = () => recorder.bodies(topic).filter((body) => body === held).length === 1;
+  recorder.decide(topic, (body) => (body === held && isFirst() ? opened : 200));
   onTestFinished(open);
-  return { open, reached: () => eventually(() => expect(witness.bodies(topic)).toContain(held)) };
+  return { open, reached: () => eventually(() => expect(recorder.bodies(topic)).toContain(held)) };
 }
 
 async function killTriggers() {
   const family = await familyOf((await findRunning(summary.dir))!.pid);
-  const isIt = (command: string) => /^\S*node .*serve triggers$/.test(command);
-  process.kill(family.find(({ command }) => isIt(command))!.pid, "SIGKILL");
+  const isTriggers = (command: string) => /^\S*node .*serve triggers$/.test(command);
+  process.kill(family.find(({ command }) => isTriggers(command))!.pid, "SIGKILL");
 }
 
 let kafka: Kafka;
@@ -76,13 +77,13 @@ let natsHost: string;
 const BROKERS = [
   {
     type: "kafka",
-    isThere: HAS_MAVEN,
+    isInstalled: HAS_MAVEN,
     topics: (): Topics => onKafka,
     metadata: () => ({ bootstrapServers: kafka.hosts.login, sasl: "scram_sha512", tls: "enable" }),
   },
   {
     type: "nats-jetstream",
-    isThere: NATS_PROGRAM !== undefined,
+    isInstalled: NATS_PROGRAM !== undefined,
     topics: () => onNats,
     metadata: () => ({ natsServer: `tls://${natsHost}` }),
   },
@@ -136,12 +137,12 @@ async function setUpTenants() {
   await Promise.all([
     cluster.tenant(TENANT, {}, { allow }),
     cluster.tenant(NEIGHBOUR),
-    // Without the embedded cluster's grant of loopback.
+    // This tenant does not get the embedded cluster's default grant for loopback.
     cluster.tenant(CONFINED, {}, { allow: { brokers: [] } }),
   ]);
   await cluster.environment(TENANT);
-  await cluster.deploy(TENANT, "witness", witness.code);
-  // With the newline that `--from-file` keeps.
+  await cluster.deploy(TENANT, "witness", recorder.code);
+  // The password ends in the newline that `--from-file` keeps.
   const stringData = { ...BROKER_LOGIN, password: `${BROKER_LOGIN.password}\n`, ca: pem.ca };
   await kube.create(Secrets, { metadata: ref("broker"), stringData });
 }
@@ -158,25 +159,25 @@ afterAll(async () => {
 });
 
 describe.for(BROKERS)("$type", (broker) => {
-  const run = test.runIf(broker.isThere);
+  const run = test.runIf(broker.isInstalled);
   const named = (name: string) => `${broker.type}-${name}`;
 
   run(
-    "messages reach the function in order, over TLS, and its answers and failures go to their topics",
+    "messages reach the function in order, over TLS, and its responses and failures go to their topics",
     async () => {
       const [topic, respTopic, errorTopic] = [named("in"), named("out"), named("errors")];
       await broker.topics().create(topic, respTopic, errorTopic);
-      const timesHeard = (body: string) => witness.bodies(topic).filter((each) => each === body).length;
-      witness.decide(topic, (body) =>
+      const timesHeard = (body: string) => recorder.bodies(topic).filter((each) => each === body).length;
+      recorder.decide(topic, (body) =>
         body === "bad" || (body === "flaky" && timesHeard(body) < 3) ? 503 : 200,
       );
       await createTrigger(topic, { ...specFor(broker), respTopic, errorTopic, maxRetries: 2 });
-      expect(await says(topic, "Subscribed")).toContain(`cladding_queues_${topic}`);
+      expect(await waitForReason(topic, "Subscribed")).toContain(`cladding_queues_${topic}`);
 
       const headers = { Order: "17", "Content-Length": "1", "X-Fission-MQTrigger-Topic": "forged" };
       await broker.topics().publish(topic, ["grüße", "flaky", "bad", "last"], headers);
-      await heard(topic, ["grüße", "flaky", "flaky", "flaky", "bad", "bad", "bad", "last"]);
-      expect(witness.callsFor(topic)[0]!.headers).toMatchObject({
+      await waitForBodies(topic, ["grüße", "flaky", "flaky", "flaky", "bad", "bad", "bad", "last"]);
+      expect(recorder.callsFor(topic)[0]!.headers).toMatchObject({
         order: "17",
         "content-type": "text/plain",
         "x-fission-mqtrigger-resptopic": respTopic,
@@ -221,17 +222,17 @@ describe.for(BROKERS)("$type", (broker) => {
         metadata: ref(name),
         spec: (await kube.get(Functions, ref("witness")))!.spec,
       });
-      expect(await says(topic, "PublishFailed")).toContain(respTopic);
-      expect(witness.bodies(topic)).toEqual(["m0"]);
+      expect(await waitForReason(topic, "PublishFailed")).toContain(respTopic);
+      expect(recorder.bodies(topic)).toEqual(["m0"]);
       await broker.topics().create(respTopic);
       await eventually(async () => expect(await broker.topics().read(respTopic)).toHaveLength(3));
-      expect(witness.bodies(topic)).toEqual(numbered(3));
-      await says(topic, "Subscribed");
+      expect(recorder.bodies(topic)).toEqual(numbered(3));
+      await waitForReason(topic, "Subscribed");
     },
   );
 
   run(
-    "an answer that is too large, for us or for the broker, is an error and causes no second call",
+    "a response that is too large for Cladding or for the broker is an error and causes no second call",
     async () => {
       const [topic, respTopic, errorTopic] = [named("large"), named("large-out"), named("large-errors")];
       await broker.topics().create(topic, errorTopic);
@@ -251,17 +252,17 @@ describe.for(BROKERS)("$type", (broker) => {
       await eventually(async () =>
         expect(await broker.topics().read(respTopic)).toMatchObject([{ body: "re: small" }]),
       );
-      expect(witness.bodies(topic)).toEqual(["for us", "for the broker", "small"]);
+      expect(recorder.bodies(topic)).toEqual(["for us", "for the broker", "small"]);
     },
   );
 
-  run("a function that relays the router's error has run, and its message is settled", async () => {
+  run("a function that relays the router's error has run, and its message is acknowledged", async () => {
     const [topic, errorTopic] = [named("relayed"), named("relayed-errors")];
     await broker.topics().create(topic, errorTopic);
     await createTrigger(topic, { ...specFor(broker), errorTopic });
     await broker.topics().publish(topic, ["relayed"], { relay: `${summary.router}/no-such-route` });
     await broker.topics().publish(topic, ["next"]);
-    await heard(topic, ["relayed", "next"]);
+    await waitForBodies(topic, ["relayed", "next"]);
     expect(await broker.topics().read(errorTopic)).toMatchObject([{ body: "request returned failure: 404" }]);
   });
 
@@ -278,7 +279,7 @@ describe.for(BROKERS)("$type", (broker) => {
     await lagIs(1);
     await broker.topics().publish(topic, numbered(30));
     await lagIs(31);
-    expect(witness.bodies(topic)).toEqual(["stuck"]);
+    expect(recorder.bodies(topic)).toEqual(["stuck"]);
     held.open();
     await lagIs(0);
   });
@@ -289,16 +290,16 @@ describe.for(BROKERS)("$type", (broker) => {
     await kube.create(Secrets, { metadata: ref(topic), stringData: { ...BROKER_LOGIN, ca: pem.ca } });
     await createTrigger(topic, { ...specFor(broker), secret: topic, respTopic });
     await broker.topics().publish(topic, ["once"]);
-    await says(topic, "PublishFailed");
+    await waitForReason(topic, "PublishFailed");
     await kube.patch(Secrets, ref(topic), { stringData: { password: "wrong" } });
-    await says(topic, "SubscribeFailed");
+    await waitForReason(topic, "SubscribeFailed");
 
     await broker.topics().create(respTopic);
     await kube.patch(Secrets, ref(topic), { stringData: BROKER_LOGIN });
     await eventually(async () =>
       expect(await broker.topics().read(respTopic)).toMatchObject([{ body: "re: once" }]),
     );
-    expect(witness.bodies(topic)).toEqual(["once"]);
+    expect(recorder.bodies(topic)).toEqual(["once"]);
   });
 
   run(
@@ -311,13 +312,13 @@ describe.for(BROKERS)("$type", (broker) => {
         ...specFor(broker),
         metadata: { ...(JSON.parse(given) as object), lagThreshold: "5" },
       });
-      expect(await says(topic, "Subscribed")).toContain("Ignored: metadata.lagThreshold.");
+      expect(await waitForReason(topic, "Subscribed")).toContain("Ignored: metadata.lagThreshold.");
       await broker.topics().publish(topic, ["hello"]);
-      await heard(topic, ["hello"]);
+      await waitForBodies(topic, ["hello"]);
     },
   );
 
-  run("a trigger that is made anew, as by a restore, goes on where it was", async () => {
+  run("a trigger that is created again, as in a restore, resumes at its position", async () => {
     const topic = named("restored");
     await broker.topics().create(topic);
     const held = gate(topic, "m1");
@@ -325,21 +326,21 @@ describe.for(BROKERS)("$type", (broker) => {
     await broker.topics().publish(topic, numbered(3));
     await held.reached();
 
-    // The call that is under way is finished and acknowledged.
+    // The call in flight is finished and acknowledged.
     await kube.delete(QueueTriggers, ref(topic));
     await createTrigger(topic, specFor(broker));
     held.open();
     await broker.topics().publish(topic, ["after"]);
-    await heard(topic, [...numbered(3), "after"]);
+    await waitForBodies(topic, [...numbered(3), "after"]);
   });
 
   run(
-    "a wrong authority and a wrong password are named on the trigger, and a mended Secret is taken up",
+    "a wrong CA and a wrong password are reported on the trigger, and a corrected Secret takes effect",
     async () => {
       const topic = named("guarded");
       const password = "not-the-password";
       const complaint = (pattern: RegExp) =>
-        eventually(async () => expect(await says(topic, "SubscribeFailed")).toMatch(pattern));
+        eventually(async () => expect(await waitForReason(topic, "SubscribeFailed")).toMatch(pattern));
       await broker.topics().create(topic);
       await kube.create(Secrets, {
         metadata: ref(topic),
@@ -351,16 +352,16 @@ describe.for(BROKERS)("$type", (broker) => {
       await kube.patch(Secrets, ref(topic), { stringData: { ca: pem.ca } });
       await complaint(/authentication failed|authorization violation/i);
       await kube.patch(Secrets, ref(topic), { stringData: BROKER_LOGIN });
-      await heard(topic, ["waited"]);
+      await waitForBodies(topic, ["waited"]);
       expect(await cluster.kubectl("logs -n cladding deployment/triggers")).not.toContain(password);
     },
   );
 });
 
 test.runIf(HAS_MAVEN || NATS_PROGRAM)(
-  "kill -9 midway loses no message, and repeats only the one under way",
+  "kill -9 midway loses no message, and repeats only the message in flight",
   async () => {
-    const brokers = BROKERS.filter(({ isThere }) => isThere);
+    const brokers = BROKERS.filter(({ isInstalled }) => isInstalled);
     for (const broker of brokers) {
       const topic = `${broker.type}-killed`;
       await broker.topics().create(topic);
@@ -370,20 +371,21 @@ test.runIf(HAS_MAVEN || NATS_PROGRAM)(
       await held.reached();
     }
     await killTriggers();
-    for (const { type } of brokers) await heard(`${type}-killed`, numbered(40).toSpliced(20, 0, "m20"));
+    for (const { type } of brokers)
+      await waitForBodies(`${type}-killed`, numbered(40).toSpliced(20, 0, "m20"));
   },
 );
 
 test.runIf(HAS_MAVEN || NATS_PROGRAM)(
   "a call may last longer than a broker waits for a silent consumer",
   async () => {
-    const brokers = BROKERS.filter(({ isThere }) => isThere);
+    const brokers = BROKERS.filter(({ isInstalled }) => isInstalled);
     const LONGER_MS = 12 * SECOND;
     for (const broker of brokers) {
       const topic = `${broker.type}-long`;
       await broker.topics().create(topic);
-      witness.decide(topic, (body) => sleepOrAbort(body === "m0" ? LONGER_MS : 0).then(() => 200));
-      // With a second place free, JetStream could hand the message out again.
+      recorder.decide(topic, (body) => sleepOrAbort(body === "m0" ? LONGER_MS : 0).then(() => 200));
+      // With a concurrency of 2, JetStream could redeliver the message.
       await createTrigger(topic, {
         ...specFor(broker),
         metadata: { ...broker.metadata(), concurrency: "2" },
@@ -396,7 +398,7 @@ test.runIf(HAS_MAVEN || NATS_PROGRAM)(
       const topic = `${broker.type}-long`;
       await eventually(async () => expect(await broker.topics().read(`${topic}-out`)).toHaveLength(1));
       await broker.topics().publish(topic, ["m1"]);
-      await heard(topic, numbered(2));
+      await waitForBodies(topic, numbered(2));
     }
   },
 );
@@ -404,7 +406,7 @@ test.runIf(HAS_MAVEN || NATS_PROGRAM)(
 describe.runIf(HAS_MAVEN)("on the install's Kafka brokers", () => {
   const shared = { messageQueueType: "kafka" };
 
-  test("a slow partition holds up no other, and one that is added is consumed", async () => {
+  test("a slow partition blocks no other, and a new partition is consumed", async () => {
     const topic = "partitioned";
     await onKafka.create(topic);
     const held = gate(topic, "slow");
@@ -419,24 +421,24 @@ describe.runIf(HAS_MAVEN)("on the install's Kafka brokers", () => {
     });
     for (const compression of ["gzip", "snappy", "lz4"] as const)
       await onKafka.producer.send({ messages: [{ topic, partition: 1, value: compression }], compression });
-    await heard(topic, ["slow", "gzip", "snappy", "lz4"]);
+    await waitForBodies(topic, ["slow", "gzip", "snappy", "lz4"]);
     held.open();
-    await heard(topic, ["slow", "gzip", "snappy", "lz4", "behind it"]);
+    await waitForBodies(topic, ["slow", "gzip", "snappy", "lz4", "behind it"]);
   });
 
   test("a member that joins under load causes one rebalance, and no message is lost", async () => {
     const [topic, consumerGroup, bodies] = ["busy", "cladding_queues_both", numbered(400)];
     await onKafka.admin.createTopics({ topics: [topic], partitions: 8, replicas: 1 });
     let pace = 500;
-    witness.decide(topic, () => sleepOrAbort(pace).then(() => 200));
+    recorder.decide(topic, () => sleepOrAbort(pace).then(() => 200));
     const spec = { ...shared, topic, metadata: { consumerGroup } };
     await createTrigger("first", spec);
-    await says("first", "Subscribed");
+    await waitForReason("first", "Subscribed");
     await onKafka.producer.send({ messages: bodies.map((value, i) => ({ topic, value, partition: i % 8 })) });
     await createTrigger("second", spec);
-    await says("second", "Subscribed");
+    await waitForReason("second", "Subscribed");
     pace = 0;
-    await eventually(() => expect(new Set(witness.bodies(topic)).size).toBe(bodies.length));
+    await eventually(() => expect(new Set(recorder.bodies(topic)).size).toBe(bodies.length));
     expect(kafka.rebalancesOf(consumerGroup)).toBe(2);
   });
 
@@ -445,9 +447,9 @@ describe.runIf(HAS_MAVEN)("on the install's Kafka brokers", () => {
     const spec = { ...shared, metadata: { consumerGroup: "never-read-by-fission" }, secret: "nor-this" };
     await onKafka.create(topic);
     await onKafka.publish(topic, numbered(4));
-    // Nothing serves it yet, so Fission's part can be played.
+    // Cladding does not serve a trigger without a function, so the test can write the status that Fission would.
     const { metadata } = await createTrigger(topic, { ...spec, functionref: undefined });
-    await says(topic, "FunctionNotNamed");
+    await waitForReason(topic, "FunctionNotNamed");
     await onKafka.commit(metadata.uid, topic, 2n);
     const message = `subscribed to topic ${topic}`;
     const bound = {
@@ -467,37 +469,39 @@ describe.runIf(HAS_MAVEN)("on the install's Kafka brokers", () => {
       { subresource: "status" },
     );
     await cluster.kubectl("scale -n cladding deployment triggers --replicas 1");
-    await heard(topic, ["m2", "m3"]);
+    await waitForBodies(topic, ["m2", "m3"]);
 
     await kube.delete(QueueTriggers, ref(topic));
     await createTrigger(topic, spec);
-    expect(await says(topic, "Subscribed")).toContain(metadata.uid);
+    expect(await waitForReason(topic, "Subscribed")).toContain(metadata.uid);
     await onKafka.publish(topic, ["after"]);
-    await heard(topic, ["m2", "m3", "after"]);
+    await waitForBodies(topic, ["m2", "m3", "after"]);
   });
 
   test("the install's certificate is not shown to a host that a trigger names", async () => {
     const metadata = { bootstrapServers: kafka.hosts.mutual, tls: "enable", ca: pem.ca };
     await onKafka.create("named");
     await createTrigger("named", { ...shared, metadata });
-    await says("named", "SubscribeFailed");
+    await waitForReason("named", "SubscribeFailed");
 
     await kube.create(Secrets, { metadata: ref("own-certificate"), stringData: pem.client });
     await kube.patch(QueueTriggers, ref("named"), { spec: { secret: "own-certificate" } });
-    await says("named", "Subscribed");
+    await waitForReason("named", "Subscribed");
   });
 
-  test("a trigger moves when its Secret changes, though nothing has failed", async () => {
+  test("a trigger reconnects when its Secret changes, though nothing has failed", async () => {
     const stringData = { bootstrapServers: kafka.hosts.open, consumerGroup: "first" };
     await onKafka.create("rotated");
     await kube.create(Secrets, { metadata: ref("rotated"), stringData });
     await createTrigger("rotated", { ...shared, secret: "rotated" });
-    expect(await says("rotated", "Subscribed")).toContain("group first");
+    expect(await waitForReason("rotated", "Subscribed")).toContain("group first");
     await kube.patch(Secrets, ref("rotated"), { stringData: { consumerGroup: "second" } });
-    await eventually(async () => expect(await says("rotated", "Subscribed")).toContain("group second"));
+    await eventually(async () =>
+      expect(await waitForReason("rotated", "Subscribed")).toContain("group second"),
+    );
   });
 
-  test("a broker that never ends its answer stops its own tenant's client, and nothing else", async () => {
+  test("a broker that never ends its response stops its own tenant's client, and nothing else", async () => {
     const filler = Buffer.alloc(MIB, 0x7f);
     const flood = createServer((socket) => {
       const pour = () => {
@@ -519,42 +523,42 @@ describe.runIf(HAS_MAVEN)("on the install's Kafka brokers", () => {
 
     const bootstrapServers = `127.0.0.1:${(flood.address() as AddressInfo).port}`;
     await createTrigger("flooded", { ...shared, metadata: { bootstrapServers } }, NEIGHBOUR);
-    expect(await says("flooded", "SubscribeFailed", NEIGHBOUR)).toContain("more than 256 MiB");
+    expect(await waitForReason("flooded", "SubscribeFailed", NEIGHBOUR)).toContain("more than 256 MiB");
     held.open();
-    await heard("bystander", numbered(2));
+    await waitForBodies("bystander", numbered(2));
     expect(await cluster.incarnations("cladding", "svc=triggers")).toEqual(before);
   });
 });
 
 describe.runIf(NATS_PROGRAM)("on NATS", () => {
-  test("a trigger whose subject is widened keeps its position, and hears of the new subjects", async () => {
+  test("a trigger whose subject is widened keeps its position, and receives the new subjects", async () => {
     await onNats.create("wide.*");
     await createTrigger("wide", { ...specFor(BROKERS[1]!), topic: "wide.a" });
     await onNats.publish("wide.a", ["before"]);
-    await heard("wide.a", ["before"]);
+    await waitForBodies("wide.a", ["before"]);
     await kube.patch(QueueTriggers, ref("wide"), { spec: { topic: "wide.*" } });
-    await says("wide", "Subscribed");
+    await waitForReason("wide", "Subscribed");
     await onNats.publish("wide.b", ["after"]);
-    await heard("wide.*", ["after"]);
+    await waitForBodies("wide.*", ["after"]);
   });
 
-  test("a server that never greets is reported, and its socket is closed", async () => {
+  test("a server that sends no greeting is reported, and its socket is closed", async () => {
     const silent = createServer().listen(0, "127.0.0.1");
     await once(silent, "listening");
     onTestFinished(() => void silent.close());
     const closed = once(silent, "connection").then(([socket]) => once((socket as Socket).resume(), "close"));
     const natsServer = `127.0.0.1:${(silent.address() as AddressInfo).port}`;
     await createTrigger("silent", { messageQueueType: "nats-jetstream", metadata: { natsServer } });
-    expect(await says("silent", "SubscribeFailed")).toContain(`Cannot connect to ${natsServer}`);
+    expect(await waitForReason("silent", "SubscribeFailed")).toContain(`Cannot connect to ${natsServer}`);
     await closed;
   });
 });
 
 describe("a tenant with no grants", () => {
-  const confined = (name: string, reason: string) => says(name, reason, CONFINED);
+  const confined = (name: string, reason: string) => waitForReason(name, reason, CONFINED);
   const allow = (allow: object) => cluster.changeTenant(CONFINED, { allow });
 
-  /** A port of `host` that counts its connections, and passes them on to `target`. */
+  /** Listens on a port of `host`, counts the connections, and forwards them to `target`. */
   async function relay(host: string, target?: string) {
     const open = new Set<Socket>();
     let count = 0;
@@ -570,7 +574,7 @@ describe("a tenant with no grants", () => {
     return { port: (server.address() as AddressInfo).port, open, connections: () => count };
   }
 
-  test("reaches loopback under no spelling, with either client", async () => {
+  test("cannot reach loopback by any name or address, with either client", async () => {
     const { port, connections } = await relay("127.0.0.1");
     const names = ["127.0.0.1", "localhost", "0.0.0.0", "2130706433", "0x7f.1"];
     const specs = [
@@ -591,7 +595,7 @@ describe("a tenant with no grants", () => {
   });
 
   test.runIf(NATS_PROGRAM)(
-    "is told the command that allows its broker, and loses the connection with the grant",
+    "is told the command that allows its broker, and loses the connection when the grant is removed",
     async () => {
       const { port, open } = await relay("127.0.0.1", natsHost);
       await onNats.create("granted");
@@ -610,7 +614,7 @@ describe("a tenant with no grants", () => {
   );
 
   test.runIf(HAS_MAVEN)(
-    "cannot be led to a refused address by its broker, unless that broker is granted",
+    "cannot be redirected to a forbidden address by its broker, unless that broker is granted",
     async () => {
       const bootstrapServers = `127.0.0.2:${(await relay("127.0.0.2", kafka.hosts.open)).port}`;
       await onKafka.create("led");
@@ -648,5 +652,5 @@ test.each([
   ["absent", "absent", "There is no Secret absent in queues"],
 ])("a trigger whose Secret is %s says so", async (name, secret, message) => {
   await createTrigger(name, { messageQueueType: "kafka", secret });
-  expect(await says(name, "SettingsInvalid")).toContain(message);
+  expect(await waitForReason(name, "SettingsInvalid")).toContain(message);
 });

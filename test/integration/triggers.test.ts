@@ -74,7 +74,7 @@ test("a function that relays the router's error, with its headers, runs once for
   await clad("tt delete --name relaying");
 });
 
-test("a timer says why it does not work, and works once that is mended", async () => {
+test("a timer says why it does not work, and works once that is fixed", async () => {
   const ref = { namespace, name: "mended" };
   await kube.create(TimeTriggers, {
     metadata: ref,
@@ -91,7 +91,7 @@ test("a timer says why it does not work, and works once that is mended", async (
   await clad("tt delete --name mended");
 });
 
-test("timers follow the tenant set, and a tenant's reach no function of another's", async () => {
+test("timers follow the tenant set, and cannot call another tenant's function", async () => {
   const { calls, code } = await recorder();
   await cluster.deploy(namespace, "private", code);
   const name = "events-late";
@@ -121,8 +121,8 @@ async function watcher(name: string) {
     calls.map(({ headers, body }) => `${headers["x-kubernetes-event-type"]} ${body.metadata.name}`);
   return {
     calls,
-    /** Waits for these and no others, and for the position to be saved behind them. */
-    hears: async (...expected: string[]) => {
+    /** Waits until exactly these events have been delivered, and the checkpoint after them has been saved. */
+    waitForEvents: async (...expected: string[]) => {
       await eventually(() => expect(events()).toEqual(expected));
       await eventually(async () => {
         const { position } = (await kube.get(WatchTriggers, { namespace, name }))!.status!;
@@ -135,8 +135,8 @@ async function watcher(name: string) {
   };
 }
 
-test("a watch hears of what has its labels in its own namespace, in order, and goes on where it was after a restart", async () => {
-  const { calls, hears } = await watcher("watching");
+test("a watch delivers the events of matching objects in its namespace in order, and resumes after a restart", async () => {
+  const { calls, waitForEvents } = await watcher("watching");
   await service("first", { tier: "web" });
   await clad("watch create --name watching --function watching --type Service --labels tier=web");
   await eventually(() =>
@@ -150,13 +150,13 @@ test("a watch hears of what has its labels in its own namespace, in order, and g
   await service("other", { tier: "db" });
   await service("second", { tier: "web" });
   await relabel("first", { owner: "me" });
-  await hears("ADDED first", "ADDED second", "MODIFIED first");
+  await waitForEvents("ADDED first", "ADDED second", "MODIFIED first");
 
   await withoutTriggers(cluster, async () => {
     await kube.delete(Services, { namespace, name: "second" });
     await relabel("other", { tier: "web" });
   });
-  await hears("DELETED second", "ADDED other");
+  await waitForEvents("DELETED second", "ADDED other");
   await clad("watch delete --name watching");
 });
 
@@ -168,7 +168,7 @@ function watchOf(name: string) {
 const setStatus = (name: string, status: object) =>
   kube.patch(WatchTriggers, { namespace, name }, { status }, { subresource: "status" });
 
-test("a watch that Fission served replays nothing, and one that is restored with its status trusts none of it", async () => {
+test("a watch that Fission served replays nothing, and a restored watch ignores its restored checkpoint", async () => {
   const [inherited, restored] = [await watcher("inherited"), await watcher("restored")];
   const time = "2030-01-01T00:00:00Z";
   const conditions = [
@@ -184,10 +184,10 @@ test("a watch that Fission served replays nothing, and one that is restored with
       position: { uid: "old", of: "Service for=restored", resourceVersion: "999999999", time },
     });
   });
-  await restored.hears("ADDED restored");
+  await restored.waitForEvents("ADDED restored");
   await cluster.reason(WatchTriggers, { namespace, name: "inherited" }, "Subscribed");
   await kube.delete(Services, { namespace, name: "inherited" });
-  await inherited.hears("DELETED inherited");
+  await inherited.waitForEvents("DELETED inherited");
 });
 
 test("a watch whose history is gone delivers what has changed since, and nothing else", async () => {
@@ -235,7 +235,7 @@ test("a watch whose history is gone delivers what has changed since, and nothing
   });
 });
 
-test("triggers that are written as specs apply, and the commands refuse a bad schedule", async () => {
+test("triggers that are written as specs apply, and the commands reject a bad schedule", async () => {
   const specdir = `--specdir ${files.dir}/trigger-specs`;
   await cluster.clad(`spec init ${specdir}`);
   await cluster.clad(`tt create --spec ${specdir} --name nightly --function ticked --cron @daily`);
@@ -255,7 +255,7 @@ test("triggers that are written as specs apply, and the commands refuse a bad sc
   });
 
   expect((await cluster.tryClad("tt create --function ticked --cron @never")).stderr).toContain(
-    "is no schedule",
+    "is not a valid schedule",
   );
   expect(await cluster.clad("tt show --round 2 --cron", "TZ=Asia/Tokyo 0 9 1 1 *")).toMatch(
     /^(\d{4}-01-01T00:00:00Z\n?){2}$/,

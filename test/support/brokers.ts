@@ -1,4 +1,5 @@
-/** Real Kafka and NATS servers on the loopback, as processes of the test's own. */
+/** Runs real Kafka and NATS servers on loopback, as child processes of the test. */
+
 import { randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
@@ -21,7 +22,7 @@ if (!HAS_MAVEN) console.error("Skipping what needs Kafka. Put Maven and Java on 
 
 export const BROKER_LOGIN = { username: "ada", password: "open-sesame" };
 
-/** As PEM: an authority, a server's and a client's identity under it, and an authority that has signed neither. */
+/** Returns, as PEM, a CA, a server and a client certificate that it has signed, and an unrelated CA. */
 export async function certificates(files: Scratch) {
   const pki = await ensurePki(join(files.dir, "pki"));
   const read = (path: string) => readFileSync(path, "utf8");
@@ -34,7 +35,7 @@ export async function certificates(files: Scratch) {
   };
 }
 
-/** It takes only TLS, and `BROKER_LOGIN`. */
+/** Starts a NATS server that requires TLS and `BROKER_LOGIN`. */
 export async function startNats(files: Scratch) {
   const { server } = await certificates(files);
   return serveProgram((port) => {
@@ -48,7 +49,7 @@ export async function startNats(files: Scratch) {
   });
 }
 
-/** Has Maven resolve the broker, once, and gives its class path. */
+/** Returns the Kafka broker's class path. Maven downloads the jars on the first call. */
 async function kafkaClassPath(): Promise<string> {
   const jars = join(cacheDir(), `kafka-${KAFKA_VERSION}`);
   if (!existsSync(jars)) {
@@ -67,7 +68,7 @@ async function kafkaClassPath(): Promise<string> {
     );
     const goal = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies";
     await succeed(["mvn", "-q", "-B", goal, "-DoutputDirectory=."], { cwd: own });
-    // Named only once it is whole.
+    // The link is created only when the download is complete.
     if (!existsSync(jars)) symlinkSync(own, jars);
   }
   return join(jars, "*");
@@ -76,7 +77,7 @@ async function kafkaClassPath(): Promise<string> {
 export interface Kafka {
   /** Three listeners: one open, one for TLS and `BROKER_LOGIN`, and one for TLS and a client certificate. */
   hosts: Record<"open" | "login" | "mutual", string>;
-  /** The first member's joining counts as one. */
+  /** Returns the number of rebalances. The first member's join counts as one. */
   rebalancesOf(group: string): number;
   stop(): Promise<void>;
 }

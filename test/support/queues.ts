@@ -1,4 +1,5 @@
-/** A test's own side of a broker, the same for both kinds, and a function whose every call the test decides. */
+/** Test clients for Kafka and NATS with one interface, and a function whose responses the test controls. */
+
 import { once } from "node:events";
 import { createServer, type IncomingHttpHeaders } from "node:http";
 import type { AddressInfo } from "node:net";
@@ -17,10 +18,10 @@ export interface Published {
 
 export interface Topics {
   create(...topics: string[]): Promise<void>;
-  /** One that takes no message over `bytes`. */
+  /** Creates a topic that rejects messages larger than `bytes`. */
   createSmall(topic: string, bytes: number): Promise<void>;
   publish(topic: string, bodies: string[], headers?: Record<string, string>): Promise<void>;
-  /** All that it holds. */
+  /** Returns all messages of the topic. */
   read(topic: string): Promise<Published[]>;
   close(): Promise<void>;
 }
@@ -62,7 +63,7 @@ export function kafkaTopics(host: string) {
           headers: Object.fromEntries(headers.map(([name, text]) => [String(name), String(text)])),
         }));
     },
-    /** Leaves a position behind, as another client would. */
+    /** Commits an offset, as another client would. */
     async commit(groupId: string, topic: string, offset: bigint) {
       const member = new Consumer({ ...options, groupId });
       await member.joinGroup({});
@@ -73,7 +74,7 @@ export function kafkaTopics(host: string) {
   } satisfies Topics & Record<string, unknown>;
 }
 
-/** Each subject gets a stream of its own name. */
+/** Returns a client for NATS, which creates a stream of the same name for each subject. */
 export async function natsTopics(host: string, ca: string): Promise<Topics> {
   const login = { user: BROKER_LOGIN.username, pass: BROKER_LOGIN.password };
   const connection = await connect({ servers: host, tls: { ca }, ...login });
@@ -105,22 +106,22 @@ export async function natsTopics(host: string, ca: string): Promise<Topics> {
   };
 }
 
-export interface Heard {
+export interface RecordedCall {
   body: string;
   headers: IncomingHttpHeaders;
 }
 
 /**
- * `code` is a function that tells the witness of each call, and answers with the status that `decide` gives. A message's
- * header `answer-bytes` pads the answer, and `relay` is a URL whose answer the function passes on, headers and all.
+ * Starts a server that records each call of the function in `code`, and sets its status with `decide`. A message's
+ * header `answer-bytes` pads the response, and `relay` is a URL whose response the function returns, with its headers.
  */
-export async function startWitness() {
-  const calls: Heard[] = [];
+export async function startCallRecorder() {
+  const calls: RecordedCall[] = [];
   const deciders = new Map<string, (body: string) => number | Promise<number>>();
-  const topicOf = ({ headers }: Heard) => String(headers["x-fission-mqtrigger-topic"]);
+  const topicOf = ({ headers }: RecordedCall) => String(headers["x-fission-mqtrigger-topic"]);
   const server = createServer((request, response) => {
     void readLimited(request).then(async (text) => {
-      const call = JSON.parse(text.toString()) as Heard;
+      const call = JSON.parse(text.toString()) as RecordedCall;
       calls.push(call);
       response.end(String((await deciders.get(topicOf(call))?.(call.body)) ?? 200));
     });

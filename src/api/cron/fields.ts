@@ -48,7 +48,7 @@ export function parseFields([second, minute, hour, day, month, weekday]: string[
 
 function parseField(text = "", range: Range): Field {
   const malformed = (what: string) =>
-    new UserError(`"${what}" is no ${range.name}. Write it like *, 5, 1-5 or */2.`);
+    new UserError(`"${what}" is not a valid ${range.name}. Write it like *, 5, 1-5 or */2.`);
   const field = { values: new Set<number>(), isAny: false };
   for (const item of text.split(",").filter(Boolean)) {
     const [, any, first = "", last, every] = /^(?:([*?])|(\w+)(?:-(\w+))?)(?:\/(\d+))?$/.exec(item) ?? [];
@@ -68,7 +68,7 @@ function valueOf(text: string, { name, min, max, words = [] }: Range): number {
   const value = /^\d+$/.test(text) ? Number(text) : min + words.indexOf(text.toLowerCase());
   if (value >= min && value <= max) return value;
   const inWords = words.length > 0 ? `, or ${words[0]} to ${words.at(-1)}` : "";
-  throw new UserError(`"${text}" is no ${name}. Use ${min} to ${max}${inWords}.`);
+  throw new UserError(`"${text}" is not a valid ${name}. Use ${min} to ${max}${inWords}.`);
 }
 
 /**

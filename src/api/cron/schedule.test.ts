@@ -38,7 +38,7 @@ test.each([
   expect(ticks(cron, START, 2)).toEqual(expected);
 });
 
-test("@every keeps its rhythm, whoever asks and when", () => {
+test("@every ticks at fixed intervals from its origin, whenever it is asked", () => {
   const schedule = parseSchedule("@every 7s", 1000);
   expect([0, 7999, 8000, 20_000].map(schedule)).toEqual([8000, 8000, 15_000, 22_000]);
 });
@@ -48,24 +48,24 @@ test.each([
   ["* * * *", "Give five fields"],
   ["@fortnightly", "@weekly"],
   ["TZ=UTC", "Give five fields"],
-  ["60 * * * *", '"60" is no minute. Use 0 to 59.'],
+  ["60 * * * *", '"60" is not a valid minute. Use 0 to 59.'],
   ["0 0 0 * *", "Use 1 to 31"],
   ["0 0 * * 7", "Use 0 to 6, or sun to sat."],
-  ["0 0 * constructor *", "is no month"],
+  ["0 0 * constructor *", "is not a valid month"],
   ["*/0 * * * *", "Write it like"],
-  ["0 0 L * *", "is no day of the month"],
+  ["0 0 L * *", "is not a valid day of the month"],
   ["0 22-2 * * *", "runs backwards"],
-  [", * * * *", "is no minute"],
+  [", * * * *", "is not a valid minute"],
   ["0 0 30 2 *", "matches no date"],
-  ["@every 5", "is no duration"],
-  ["@every 9999999999999h", "is no duration"],
-  ["@every 1d", "is no duration"],
-  ["TZ=Mars/Olympus @daily", "is no time zone"],
-])("%j is refused with %j", (cron, message) => {
+  ["@every 5", "is not a valid duration"],
+  ["@every 9999999999999h", "is not a valid duration"],
+  ["@every 1d", "is not a valid duration"],
+  ["TZ=Mars/Olympus @daily", "is not a valid time zone"],
+])("%j is rejected with %j", (cron, message) => {
   expect(() => parseSchedule(cron)).toThrow(message);
 });
 
-test("a time that the clocks skip is made up as they jump, and one that they repeat counts once", () => {
+test("a skipped local time ticks at the transition, and a repeated local time ticks once", () => {
   const cron = "TZ=Europe/Berlin 30 2 * * *";
   expect(ticks(cron, "2027-03-27T00:00:00Z", 3)).toEqual([
     "03-27T01:30:00",
@@ -78,13 +78,13 @@ test("a time that the clocks skip is made up as they jump, and one that they rep
   expect(ticks(cron, "2027-10-31T01:10:00Z", 1)).toEqual(["11-01T01:30:00"]);
 });
 
-test("an hourly schedule stays an hour apart across both changes", () => {
+test("an hourly schedule stays an hour apart across both daylight saving transitions", () => {
   const cron = "TZ=Europe/Berlin 30 * * * *";
   for (const day of ["03-28", "10-31"])
     expect(ticks(cron, `2027-${day}T00:00:00Z`, 3)).toEqual([0, 1, 2].map((hour) => `${day}T0${hour}:30:00`));
 });
 
-test("a date that is several changes away has the offset of its own day", () => {
+test("a date that is several transitions away has the offset of its own day", () => {
   expect(ticks("TZ=America/New_York 0 12 4 7 *", "2027-07-05T00:00:00Z", 1)).toEqual(["07-04T16:00:00"]);
   expect(ticks("TZ=America/New_York 30 2 12 3 *", "2027-07-05T00:00:00Z", 1)).toEqual(["03-12T07:00:00"]);
 });
@@ -97,7 +97,7 @@ const CHANGES = Object.entries({
   "Antarctica/Troll": ["2027-03-28", "2027-10-31"],
 }).flatMap(([zone, days]) => days.map((day) => [zone, day] as const));
 
-test.each(CHANGES)("in %s around %s, it agrees with someone who watches the clock", (timeZone, day) => {
+test.each(CHANGES)("in %s around %s, the ticks match a simulation of the local clock", (timeZone, day) => {
   const format = new Intl.DateTimeFormat("sv", { timeZone, dateStyle: "short", timeStyle: "short" });
   const step = 15 * MINUTE;
   const instants = Array.from({ length: 3 * 96 }, (_, i) => Date.parse(day) + (i - 96) * step);

@@ -39,7 +39,9 @@ export function parseSchedule(cron: string, origin = Date.now()): Schedule {
   if (texts.length === 5) texts.unshift("0");
   if (texts.length !== 6) {
     const forms = `${[...SHORTHANDS.keys()].join(", ")} or "@every 5m"`;
-    throw new UserError(`"${cron}" is no schedule. Give five fields, six with the seconds first, ${forms}.`);
+    throw new UserError(
+      `"${cron}" is not a valid schedule. Give five fields, six with the seconds first, ${forms}.`,
+    );
   }
   const fields = parseFields(texts);
   if (firstMatch(fields, 0) === Infinity)
@@ -50,7 +52,7 @@ export function parseSchedule(cron: string, origin = Date.now()): Schedule {
 function every(text: string, origin: number): Schedule {
   const duration = parseDuration(text);
   if (duration === undefined)
-    throw new UserError(`"${text}" is no duration. Write it like "@every 90s" or "@every 1h30m".`);
+    throw new UserError(`"${text}" is not a valid duration. Write it like "@every 90s" or "@every 1h30m".`);
   const period = Math.max(wholeSecond(duration), SECOND);
   return (after) => origin + (Math.floor(Math.max(after - origin, 0) / period) + 1) * period;
 }

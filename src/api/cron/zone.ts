@@ -26,7 +26,7 @@ function offsetFormat(name: string): Intl.DateTimeFormat {
       timeZoneName: "longOffset",
     });
   } catch {
-    throw new UserError(`"${name}" is no time zone. Use a name such as Europe/Berlin or UTC.`);
+    throw new UserError(`"${name}" is not a valid time zone. Use a name such as Europe/Berlin or UTC.`);
   }
 }
 

@@ -32,7 +32,7 @@ export async function replaceFissionTriggers(
       if (fission.running("triggers").length === 0) return done.abort();
       const pods = await deleteFissionDeployments(context, watches);
       if (pods.length > 0 && pods.join() !== lastLogged)
-        log.info("not leading until these pods of Fission's have been removed", { pods });
+        log.info("waiting for these Fission pods to be removed before leading", { pods });
       lastLogged = pods.join();
     },
   );
@@ -82,7 +82,8 @@ async function saveWatchCheckpoints(
 ): Promise<void> {
   for (const trigger of watches.all()) {
     const target = watchTargetOf(trigger);
-    const warn = (error: unknown) => log.warn("cannot mark a watch's position", { ...refOf(trigger), error });
+    const warn = (error: unknown) =>
+      log.warn("cannot save a watch's checkpoint", { ...refOf(trigger), error });
     if (target) await loadCheckpoint(kube, trigger, target, signal).catch(warn);
   }
 }

@@ -167,7 +167,7 @@ export class KedaController {
     if (!run || run.signal.aborted || isDeleting(trigger)) return undefined;
     const condition = await this.#applyConnector(writes, trigger).catch((error: unknown) => {
       if (isRejectedByApiServer(error))
-        return stalled("ConnectorRefused", `Kubernetes refuses it: ${error.message}`);
+        return stalled("ConnectorRefused", `Kubernetes rejects an object of the connector: ${error.message}`);
       if (!signal.aborted && !hasStatus(error, 409))
         run.report(stalled("ConnectorNotMade", messageOf(error)));
       throw error;
@@ -190,7 +190,7 @@ export class KedaController {
     if (secretName && RESERVED_SECRETS.includes(secretName))
       return stalled(
         "SecretReserved",
-        `Secret ${secretName} holds Cladding's keys. Name another in spec.secret.`,
+        `Secret ${secretName} holds Cladding's keys. Name another Secret in spec.secret.`,
       );
     const children = await fetchChildren(writes, trigger);
     const conflict = nameConflict(children, trigger);
@@ -282,7 +282,7 @@ function nameConflict(
     taken &&
     stalled(
       "NameTaken",
-      `${taken.kind.kind} ${taken.takenBy} is not this trigger's. Delete it, or give the trigger another name.`,
+      `${taken.kind.kind} ${taken.takenBy} already exists and does not belong to this trigger. Delete it, or give the trigger another name.`,
     )
   );
 }

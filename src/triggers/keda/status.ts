@@ -15,8 +15,9 @@ export function connectorCondition(
   const { current } = deployment;
   const replicaFailure = replicaFailureOf(current);
   if (replicaFailure)
-    return stalled("PodsRefused", `Kubernetes refuses the connector's pods: ${replicaFailure}`);
-  if (!current || !scaledObject.current) return progressing("Starting", "The connector is being made.");
+    return stalled("PodsRefused", `Kubernetes rejects the connector's pods: ${replicaFailure}`);
+  if (!current || !scaledObject.current)
+    return progressing("Starting", "Cladding is creating the connector.");
 
   const scaler = findCondition(scaledObject.current, "Ready");
   if (scaler?.status === "False")
@@ -30,5 +31,8 @@ export function connectorCondition(
   }
   return scaler?.status === "True"
     ? ready("Subscribed", `KEDA scales the connector ${keyOf(refOf(current))}.`)
-    : progressing("WaitingForKeda", "KEDA has yet to take up the ScaledObject. Is its operator running?");
+    : progressing(
+        "WaitingForKeda",
+        "KEDA has not processed the ScaledObject yet. If this lasts, check that KEDA's operator is running.",
+      );
 }

@@ -158,7 +158,7 @@ class WatchSubscription {
     if (wasStopped) signal.throwIfAborted();
     if (outcome.result === "completed") return;
     await sleepOrAbort(jitter(PAUSE_AFTER_GIVING_UP_MS), signal);
-    run.log.warn("gave an event up", { type, object: object.metadata.name });
+    run.log.warn("gave up on an event", { type, object: object.metadata.name });
   }
 
   #reportSubscribed(): void {
@@ -175,7 +175,7 @@ class WatchSubscription {
 
   readonly #saveSoon = debounce(() => {
     const { log } = this.#options.run;
-    this.#save().catch((error: unknown) => log.warn("cannot save the position", { error }));
+    this.#save().catch((error: unknown) => log.warn("cannot save a watch's checkpoint", { error }));
   }, SECOND / 2);
 
   #save(): Promise<void> {

@@ -62,7 +62,7 @@ function accessOf(
   // This is only a warning, because an error would also stop this process's timers and queues.
   if (!signingKey && !keys)
     log.warn(
-      "MCP has no key to check tokens with, and refuses everyone: turn on internalAuth or authentication",
+      "MCP has no key to check tokens with, and rejects every request: turn on internalAuth or authentication",
     );
   return { signingKey, tenantKeys: keys && ((tenant) => keys("storagesvc", tenant)) };
 }

@@ -90,7 +90,10 @@ function serverFor(scope: ToolScope, { registry, call }: Tools, signal: AbortSig
     const [tool] = found;
     if (!tool) throw new McpError(ErrorCode.InvalidParams, `There is no tool ${params.name}.`);
     if (found.length > 1)
-      throw new McpError(ErrorCode.InvalidParams, `Say which one: ${found.map(qualifiedName).join(" or ")}.`);
+      throw new McpError(
+        ErrorCode.InvalidParams,
+        `Several tenants have a tool of this name. Call ${found.map(qualifiedName).join(" or ")}.`,
+      );
     return call(tool.fn, params.arguments ?? {}, signal);
   });
   return server;

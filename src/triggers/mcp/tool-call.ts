@@ -53,13 +53,13 @@ export function toolCaller(invoker: Pick<Invoker, "invoke">, log: Logger): ToolC
     const { status, body } = outcome;
     if (isSuccess(outcome) && outcome.isTruncated)
       return failure(
-        `The function has run and succeeded, but its answer is larger than ${formatBytes(MAX_RESPONSE_BYTES)}.`,
+        `The function has run and succeeded, but its response is larger than ${formatBytes(MAX_RESPONSE_BYTES)}.`,
       );
     if (isSuccess(outcome)) return { content: [{ type: "text", text: body.toString() }] };
     // The body of a 5xx response is left out, because it can contain the function's code and secrets.
     return failure(
       status < 500
-        ? `The function answered ${status}: ${body.toString("utf8", 0, MAX_ERROR_BYTES)}`
+        ? `The function responded with ${status}: ${body.toString("utf8", 0, MAX_ERROR_BYTES)}`
         : `The function failed with ${status}.`,
     );
   };

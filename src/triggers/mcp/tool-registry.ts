@@ -83,11 +83,11 @@ export class ToolRegistry {
    */
   conditionFor(fn: Stored<Fn>): ConditionState {
     const schemaError = schemaErrorOf(fn);
-    if (schemaError) return stalled("ToolSchemaInvalid", `Mend spec.tool.inputSchema.${schemaError}.`);
+    if (schemaError) return stalled("ToolSchemaInvalid", `Fix spec.tool.inputSchema.${schemaError}.`);
     const name = nameOf(fn);
     const owner = this.find([namespaceOf(fn)], name)[0]?.fn.name ?? fn.metadata.name;
     return owner === fn.metadata.name
-      ? ready("ToolExposed", `It is the MCP tool ${name}.`)
+      ? ready("ToolExposed", `This function is the MCP tool ${name}.`)
       : stalled("ToolNameConflict", `Function ${owner} is the tool ${name}. Choose another --tool-name.`);
   }
 }

@@ -84,8 +84,10 @@ export class ClusterAddresses {
       });
     if (await poll(() => pendingLists().length === 0, { timeoutMs: LIST_TIMEOUT_MS, signal: runSignal }))
       return;
-    const cause = messageOf(pendingLists().find(Boolean) ?? "The lists have yet to come.");
-    throw new Error(`Cannot tell whose address the broker has. ${cause}`);
+    const cause = messageOf(
+      pendingLists().find(Boolean) ?? "The pods and Services have not been listed yet.",
+    );
+    throw new Error(`Cladding cannot check which tenant owns the broker's address. ${cause}`);
   }
 
   /** Returns the pods and Services that a connection to this destination would reach. */

@@ -31,7 +31,7 @@ function triggerWith(spec: Spec, metadata = {}): Stored<QueueTrigger> {
 const resolve = (spec: Spec, more: Partial<SubscriptionInputs> = {}) =>
   subscriptionOf({ trigger: triggerWith(spec), secret: {}, shared, seenAt: 7, ...more });
 
-test("the install's identity goes to the install's brokers alone, and a tenant cannot loosen it", () => {
+test("the shared client certificate goes only to the shared brokers, and a tenant cannot weaken their TLS settings", () => {
   const loosened = { unsafeSsl: "true", ca: pem("mine") };
   expect(resolve({ metadata: loosened })).toMatchObject({ servers: shared.servers, tls: operators });
   for (const bootstrapServers of ["mine:9093", "shared:9093"]) {
@@ -40,7 +40,7 @@ test("the install's identity goes to the install's brokers alone, and a tenant c
   }
 });
 
-test("a tenant with credentials of its own has the install's brokers and authority, but not its certificate", () => {
+test("a tenant with its own credentials gets the shared brokers and their CA, but not the shared client certificate", () => {
   const secret = { sasl: "plaintext", username: "ada", password: "sesame\r\n" };
   const subscription = resolve(
     { metadata: { consumerGroup: "any" } },
@@ -50,13 +50,13 @@ test("a tenant with credentials of its own has the install's brokers and authori
   expect(subscription.tls).toEqual({ ca: operators.ca, rejectUnauthorized: true });
 });
 
-test("the group depends on the namespace and the name alone, and suits both brokers", () => {
+test("the group depends on the namespace and the name alone, and is valid for both brokers", () => {
   const groupOf = (metadata: object) => resolve({}, { trigger: triggerWith({}, metadata) }).group;
   expect(groupOf({ uid: "uid-2" })).toBe("cladding_team_orders_new");
   expect(groupOf({ name: "n".repeat(253), namespace: "t".repeat(63) })).toMatch(/^\w{1,255}$/);
 });
 
-test("what Fission never read takes effect only once it is changed", () => {
+test("settings that Fission never read take effect only after they are changed", () => {
   const metadata = { bootstrapServers: "elsewhere:9092" };
   const fissionGroup = groupUnderFission(triggerWith({ metadata }));
   expect(resolve({ metadata, maxRetries: 3 }, { fissionGroup })).toMatchObject({
@@ -77,7 +77,7 @@ test("a new trigger begins at its creation, a changed one at the change, and eit
 
 const confined = { shared: { ...shared, tenantTopicsOnly: true } };
 
-test("a granted topic may be used with the install's identity, and the refusal of another keeps the grant", () => {
+test("a granted topic may be used with the install's identity, and the command that grants another topic keeps the first", () => {
   const granted = { ...confined, grantedTopics: ["orders"] };
   expect(resolve({ respTopic: "team.out" }, granted).tls).toEqual(operators);
   expect(() => resolve({ errorTopic: "errors" }, granted)).toThrow(
@@ -85,7 +85,7 @@ test("a granted topic may be used with the install's identity, and the refusal o
   );
 });
 
-test("to name the install's brokers gives their place in the network only for what the tenant may use there", () => {
+test("a trigger that names the shared brokers skips the address check only for topics that the tenant may use there", () => {
   const isExempt = (topic: string, bootstrapServers: string, more = {}) =>
     resolve({ topic, metadata: { bootstrapServers, ...more } }, confined).isOnSharedBrokers ?? false;
   expect(isExempt("team.in", "Shared:9093")).toBe(true);
@@ -110,7 +110,7 @@ test.each<[string, Spec, Partial<SubscriptionInputs>?]>([
   ["password into the Secret", nats({ natsServer: "nats://ada:sesame@nats:4222" })],
   ["from 1 to 64", nats({ concurrency: "many" })],
   ["kafka or nats-jetstream", { messageQueueType: "stan" }],
-])("it refuses with: %s", (message, spec, more) => {
+])("invalid settings are rejected with: %s", (message, spec, more) => {
   expect(() => resolve(spec, more)).toThrow(message);
   expect(() => resolve(spec, more)).not.toThrow("sesame");
 });

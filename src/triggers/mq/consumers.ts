@@ -196,7 +196,7 @@ export class BuiltInConsumers {
     const name = trigger.spec.secret;
     if (!name) return {};
     if (RESERVED_SECRETS.includes(name))
-      throw new UserError(`Secret ${name} holds Cladding's keys. Name another in spec.secret.`);
+      throw new UserError(`Secret ${name} holds Cladding's keys. Name another Secret in spec.secret.`);
     const secret = /^[a-z0-9][a-z0-9.-]*$/.test(name)
       ? await this.#context.kube.get(Secrets, { namespace, name }, { signal })
       : undefined;
@@ -222,5 +222,8 @@ export class BuiltInConsumers {
 }
 
 function subscribed({ type, topic, group }: Subscription): ConditionState {
-  return ready("Subscribed", `It consumes ${topic} as ${type === "kafka" ? "group" : "consumer"} ${group}.`);
+  return ready(
+    "Subscribed",
+    `The trigger consumes ${topic} as ${type === "kafka" ? "group" : "consumer"} ${group}.`,
+  );
 }

@@ -62,7 +62,7 @@ export function messageHandlers(
       outcome.result === "completed"
         ? `request returned failure: ${outcome.status}`
         : `request exceed retries: ${spec.maxRetries ?? 0}`;
-    log.warn("gave a message up", {
+    log.warn("gave up on a message", {
       position,
       ...(outcome.result === "completed"
         ? { cause: text, requestId: outcome.headers[REQUEST_ID_HEADER] }

@@ -92,7 +92,7 @@ export class Destinations {
     const namespaces = [...pods, ...services].map(namespaceOf);
     if (namespaces.includes(controlPlane)) return "is in Cladding's own namespace";
     if (namespaces.some((namespace) => tenants.tenantOf(namespace) !== dialContext.tenant))
-      return "is another tenant's";
+      return "belongs to another tenant";
     const [service] = services;
     if (!service) return [destination];
     if (isEndpoint) return "is another Service";

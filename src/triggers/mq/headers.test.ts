@@ -18,7 +18,7 @@ test("whatever a message's headers hold, HTTP can carry the call", () => {
   fc.assert(fc.property(fc.array(fc.tuple(name, bytes)), carried));
 });
 
-test("a publisher can neither speak for us nor frame the request", () => {
+test("a publisher cannot set Cladding's headers or the request's framing headers", () => {
   const forged = [
     "X-Fission-MQTrigger-Topic",
     "x_fission_mqtrigger_topic",
@@ -30,7 +30,7 @@ test("a publisher can neither speak for us nor frame the request", () => {
   expect(requestHeaders(given, spec)).toEqual(requestHeaders([], spec));
 });
 
-test("repeated headers are joined, and one that is too large takes no other with it", () => {
+test("repeated headers are joined, and a header that is too large is dropped without affecting the others", () => {
   const given: Header[] = [
     ["Tag", "a"],
     ["Large", "x".repeat(9000)],
@@ -39,12 +39,12 @@ test("repeated headers are joined, and one that is too large takes no other with
   expect(requestHeaders(given, spec)).toEqual({ ...requestHeaders([], spec), tag: "a, b" });
 });
 
-test("a spec that would fail every call is found before any message is spent on it", () => {
+test("a spec that would fail every call is found before any message is consumed", () => {
   expect(unsendableField({ ...spec, contentType: "text/plain\n" })).toBe("contentType");
   expect(unsendableField(spec)).toBeUndefined();
 });
 
-test("an answer's headers are spelt as Fission spells them", () => {
+test("a response's header names have the same case as in Fission", () => {
   expect(
     replyHeaders({ "content-type": "text/plain", connection: "close", "set-cookie": ["a", "b"] }),
   ).toEqual([

@@ -19,7 +19,7 @@ test.each<[object, string[]]>([
   expect(ignoredByBuiltIn(trigger(spec), false)).toEqual(fields);
 });
 
-test("settings that are as Fission left them are ignored", () => {
+test("settings that are unchanged since the takeover are ignored", () => {
   const fissionGroup = trigger({ metadata: { sasl: "none" }, secret: "login" });
   expect(ignoredByBuiltIn(fissionGroup, true)).toEqual(["metadata.sasl", "secret"]);
 });

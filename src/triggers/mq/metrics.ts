@@ -57,7 +57,7 @@ export class QueueMetrics {
     );
     metrics.gauge(
       "fission_mqt_message_lag",
-      "Messages of a partition that have yet to be acknowledged.",
+      "Messages of a partition that are not acknowledged yet.",
       () =>
         [...this.#counts.values()].flatMap(({ trigger, topic, lag }) =>
           [...lag].map(([partition, left]) => [

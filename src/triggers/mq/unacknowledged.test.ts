@@ -19,7 +19,7 @@ const replying = (bytes: number): AckDecision => ({
   reply: { topic: "out", headers: [], body: Buffer.alloc(bytes) },
 });
 
-test("a message that comes again before it is acknowledged gets its reply without a call", async () => {
+test("a message that is redelivered before it is acknowledged gets its reply without a call", async () => {
   const { unacknowledged, calls, deliver } = consumer(replying(1));
   expect([await deliver("a"), await deliver("a")]).toEqual([replying(1), replying(1)]);
   expect(calls).toEqual(["a"]);
@@ -28,7 +28,7 @@ test("a message that comes again before it is acknowledged gets its reply withou
   expect(calls).toEqual(["a", "a"]);
 });
 
-test("a message that was not settled is called for again", async () => {
+test("a message that was left for redelivery causes another call", async () => {
   const { calls, deliver } = consumer({ ack: false });
   for (const id of ["a", "a"]) await deliver(id);
   expect(calls).toEqual(["a", "a"]);

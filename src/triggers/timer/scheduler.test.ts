@@ -65,14 +65,14 @@ function leader(cron: string, fissionTimerSeenAt?: number) {
   return { resign: () => leaderSignal.abort(), remove: () => run.abort() };
 }
 
-test("two replicas that both believe that they lead fire each tick once", async () => {
+test("two replicas that both act as the leader fire each tick once", async () => {
   leader("@every 2s");
   leader("@every 2s");
   await advanceSeconds(8.5);
   expect(fired).toEqual([2, 4, 6, 8]);
 });
 
-test("a successor makes up the ticks of the gap, and a tick that was claimed as leadership ended is still delivered", async () => {
+test("a new leader fires the ticks that were missed, and a tick that was claimed as leadership ended is still delivered", async () => {
   claimTakesMs = 500;
   const first = leader("@every 2s");
   await advanceSeconds(4.2);
@@ -113,9 +113,9 @@ test.each([
 
 test.each([
   ["the first leader ever", undefined, undefined, [12]],
-  ["Fission's successor", undefined, 7 * SECOND, [8, 10, 12]],
-  ["Fission's successor after a rollback", 0, 7 * SECOND, [8, 10, 12]],
-])("%s repeats no tick from before its time", async (_, before, fissionTimerSeenAt, expected) => {
+  ["the first leader after Fission", undefined, 7 * SECOND, [8, 10, 12]],
+  ["the first leader after Fission and a rollback", 0, 7 * SECOND, [8, 10, 12]],
+])("%s repeats no tick from before it led", async (_, before, fissionTimerSeenAt, expected) => {
   claimed = before;
   vi.setSystemTime(11 * SECOND);
   leader("@every 2s", fissionTimerSeenAt);
@@ -139,7 +139,7 @@ test("a trigger that is deleted is not called for the ticks that were waiting", 
   expect(fired).toEqual([1]);
 });
 
-test("nor is it when leadership ends after the deletion", async () => {
+test("a deleted trigger is not called when leadership ends afterwards", async () => {
   respond = () => sleepOrAbort(10 * SECOND).then(() => COMPLETED);
   const { remove, resign } = leader("@every 1s");
   await advanceSeconds(5);

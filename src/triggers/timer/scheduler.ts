@@ -132,7 +132,7 @@ export class TimerScheduler implements TriggerSource<TimeTrigger> {
       const { outcome, wasStopped } = await this.#options.invoker.invoke(requestOf(run, scheduled), options);
       if (wasStopped) onOutcome(outcome);
       if (outcome.result === "notDelivered" && (leaderSignal.aborted || !run.signal.aborted))
-        run.log.warn("gave a tick up", { scheduled });
+        run.log.warn("gave up on a tick", { scheduled });
     }
     clearTimeout(expiry);
     detach();

@@ -77,5 +77,5 @@ parentPort?.on("message", subscribe);
 
 setInterval(() => {
   if (getHeapStatistics().external_memory > MAX_BUFFER_BYTES)
-    throw new Error(`it held more than ${formatBytes(MAX_BUFFER_BYTES)} that they had sent`);
+    throw new Error(`it held more than ${formatBytes(MAX_BUFFER_BYTES)} of data from the brokers`);
 }, SECOND / 10);

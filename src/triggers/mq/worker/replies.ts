@@ -35,7 +35,9 @@ export function publisherWithRetry(
           reply = await responseTooLarge(position);
           continue;
         }
-        report(`Messages wait, because nothing can be published to ${reply?.topic}. ${describeError(error)}`);
+        report(
+          `Messages are waiting, because Cladding cannot publish to ${reply?.topic}. ${describeError(error)}`,
+        );
         await sleepOrAbort(backoff(++failures, SECOND / 4, 10 * SECOND), signal);
         if (signal.aborted) return false;
       }

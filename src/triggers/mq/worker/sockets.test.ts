@@ -31,7 +31,7 @@ test.each(["127.0.0.1", "localhost"])("a connection to %s goes where it was perm
   expect(dials).toEqual([{ host, port: asked, addresses: expect.arrayContaining(["127.0.0.1"]) }]);
 });
 
-test("none is made without a permit, or outside a subscription", async () => {
+test("no connection is made without permission, or outside a subscription", async () => {
   await withSockets(
     () => Promise.resolve("It is refused."),
     () => expect(call("127.0.0.1")).rejects.toThrow("It is refused."),

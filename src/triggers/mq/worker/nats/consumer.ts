@@ -196,7 +196,7 @@ async function publishTo(client: JetStreamClient, reply: Reply): Promise<void> {
     if (!name.startsWith("Nats-")) all.append(name, Buffer.from(value, "latin1").toString());
   await client.publish(reply.topic, reply.body, { headers: all }).catch((error: unknown) => {
     const hasNoStream = error instanceof Error && error.name === "JetStreamNotEnabled";
-    throw hasNoStream ? new Error("No stream holds that subject. Add it to one.") : error;
+    throw hasNoStream ? new Error("No stream holds that subject. Add the subject to a stream.") : error;
   });
 }
 
