@@ -6,21 +6,21 @@ import type { Metrics } from "../base/metrics.ts";
 import { SECOND, sleepOrAbort } from "../base/time.ts";
 import type { KeyedContext, RunningComponent } from "../component/context.ts";
 import { whenSynced } from "../tenancy/tenant-set.ts";
-import { activityFromController } from "./server/usage-report.ts";
-import { CallMetrics } from "./telemetry/metrics.ts";
-import { affordableConnections, Connections } from "./limits/connection-limiter.ts";
-import { connectorGrants, trimToGrants } from "./server/keda-auth.ts";
+import { usageReportProxy } from "./server/usage-report.ts";
+import { FunctionMetrics } from "./telemetry/metrics.ts";
+import { affordableConnections, ConnectionLimiter } from "./limits/connection-limiter.ts";
+import { connectorGrants, transformQueueTrigger } from "./server/keda-auth.ts";
 import type { ExposureSettings } from "./ingress/controller.ts";
-import { observeFailures } from "./server/errors.ts";
-import { Fleet } from "./balancer/backend-registry.ts";
-import { Gate } from "./limits/tenant-limiter.ts";
-import { HeldBodies } from "./limits/body-buffer.ts";
-import type { HoldSettings } from "./controller/reserved-paths.ts";
+import { registerFailureMetrics } from "./server/errors.ts";
+import { BackendRegistry } from "./balancer/backend-registry.ts";
+import { TenantLimiter } from "./limits/tenant-limiter.ts";
+import { BodyBuffer } from "./limits/body-buffer.ts";
+import type { ReservationSettings } from "./controller/reserved-paths.ts";
 import { internalListener } from "./server/internal.ts";
 import { publicListener, type PublicSettings } from "./server/public.ts";
-import { followTriggers } from "./controller/route-sync.ts";
+import { syncRoutes } from "./controller/controllers.ts";
 
-export interface RouterSettings extends Omit<PublicSettings, "accessLog" | "warn">, HoldSettings {
+export interface RouterSettings extends Omit<PublicSettings, "accessLog" | "warn">, ReservationSettings {
   displayAccessLog: boolean;
   exposure: ExposureSettings;
   /** For each listener. */
@@ -48,76 +48,77 @@ export async function startRouter(
   const { addresses, keys, log, metrics, tenants, tracer } = context;
   const capacity = Math.min(maxConnections, affordableConnections());
   if (capacity < maxConnections) log.warn("the limit on open files allows fewer connections", { capacity });
-  const fleet = new Fleet(context);
-  const gate = new Gate(context, capacity);
-  const calls = new CallMetrics(metrics, fleet.functions);
-  const functions = { fleet, gate, calls, tracer };
-  tenants.onChange((name) => tenants.get(name) ?? calls.book.forget(name));
-  const queues = tenants.informerFor(QueueTriggers, trimToGrants);
-  const routing = await followTriggers(context, fleet.functions, {
+  const registry = new BackendRegistry(context);
+  const tenantLimiter = new TenantLimiter(context, capacity);
+  const requestMetrics = new FunctionMetrics(metrics, registry.functions);
+  const pipeline = { registry, tenantLimiter, requestMetrics, tracer };
+  tenants.onChange((name) => tenants.get(name) ?? requestMetrics.usage.forget(name));
+  const queueTriggers = tenants.informerFor(QueueTriggers, transformQueueTrigger);
+  const routing = await syncRoutes(context, registry.functions, {
     loginPath: settings.tokens?.loginPath,
     exposure,
     maxRoutesPerTenant,
     routeHoldMs,
   });
-  await whenSynced(fleet.pods, queues);
-  observeFailures(metrics);
+  await whenSynced(registry.pods, queueTriggers);
+  registerFailureMetrics(metrics);
   metrics.gauge(
     "fission_router_routes",
     "What each listener serves: routes, and functions.",
     () => [
       [{ listener: "public" }, routing.table.size],
-      [{ listener: "internal" }, fleet.functions.all().length],
+      [{ listener: "internal" }, registry.functions.all().length],
     ],
     ["listener"],
   );
 
-  const connections = { public: new Connections(capacity), internal: new Connections(capacity) };
-  observeConnections(metrics, connections);
+  const connections = { public: new ConnectionLimiter(capacity), internal: new ConnectionLimiter(capacity) };
+  registerConnectionMetrics(metrics, connections);
 
-  const serving = {
+  const listenerOptions = {
     ...settings,
     accessLog: displayAccessLog ? log : undefined,
     warn: throttled(log, 10 * SECOND),
   };
-  const open = (port: number, { accept }: Connections, handler: Handler) =>
+  const open = (port: number, { accept }: ConnectionLimiter, handler: Handler) =>
     listen(addresses.bind(port), handler, log, { upgrades: true, onConnection: accept });
   // The executor learns of our requests through the internal listener, so it opens first and closes last.
-  const internal = await open(
+  const internalServer = await open(
     Port.routerInternal,
     connections.internal,
     internalListener(
       {
-        ...functions,
+        ...pipeline,
         connections: connections.internal,
-        bodies: new HeldBodies(),
+        bodies: new BodyBuffer(),
         table: routing.table,
-        grantsOf: connectorGrants(queues),
-        activityOf: activityFromController(context),
+        grantsOf: connectorGrants(queueTriggers),
+        usageReportOf: usageReportProxy(context),
       },
       keys,
-      serving,
+      listenerOptions,
     ),
   );
-  const external = await open(
+  const publicServer = await open(
     Port.routerPublic,
     connections.public,
-    publicListener(routing.table, { ...functions, connections: connections.public }, serving),
+    publicListener(routing.table, { ...pipeline, connections: connections.public }, listenerOptions),
   );
   return {
     onStartedLeading: (leaderSignal) => routing.onStartedLeading(leaderSignal),
-    budgetUsageOf: (tenant) => gate.useOf(tenant),
-    usageReportOf: (tenant) => calls.book.report(tenant),
+    budgetUsageOf: (tenant) => tenantLimiter.usageOf(tenant),
+    usageReportOf: (tenant) => requestMetrics.usage.report(tenant),
     async stop() {
-      for (const listener of [external, internal]) listener.shedConnections();
+      for (const listener of [publicServer, internalServer]) listener.shedConnections();
       await sleepOrAbort(lingerMs);
-      const end = performance.now() + drainMs;
-      for (const listener of [external, internal]) await listener.close(Math.max(end - performance.now(), 0));
+      const deadline = performance.now() + drainMs;
+      for (const listener of [publicServer, internalServer])
+        await listener.close(Math.max(deadline - performance.now(), 0));
     },
   };
 }
 
-function observeConnections(metrics: Metrics, listeners: Record<string, Connections>): void {
+function registerConnectionMetrics(metrics: Metrics, listeners: Record<string, ConnectionLimiter>): void {
   const read = (field: "size" | "dropped") => () =>
     Object.entries(listeners).map(([listener, each]) => [{ listener }, each[field]] as const);
   metrics.gauge("cladding_router_connections", "Connections that are open.", read("size"), ["listener"]);

@@ -45,12 +45,12 @@ function tokenSettings(): TokenSettings {
 }
 
 function tlsSecrets(name: string): Record<string, string[]> {
-  const malformed = new UserError(`${name} must be a JSON object of Secrets' names to lists of tenants.`);
+  const invalid = new UserError(`${name} must be a JSON object of Secrets' names to lists of tenants.`);
   const secrets = parseJson(textSetting(name, "{}"));
-  if (!isRecord(secrets)) throw malformed;
+  if (!isRecord(secrets)) throw invalid;
   return Object.fromEntries(
     Object.entries(secrets).map(([secret, tenants]) => {
-      if (!Array.isArray(tenants)) throw malformed;
+      if (!Array.isArray(tenants)) throw invalid;
       return [secret, tenants.map(String)];
     }),
   );

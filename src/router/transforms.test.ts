@@ -6,7 +6,7 @@ import { Annotation } from "../api/names.ts";
 import type { Stored } from "../kube/objects.ts";
 import { exposureOf } from "./ingress/desired.ts";
 import { functionHeaders } from "./proxy/headers.ts";
-import { trimFunction, trimTrigger } from "./transforms.ts";
+import { transformFunction, transformTrigger } from "./transforms.ts";
 
 const large = "x".repeat(250_000);
 const padding = { labels: { large }, annotations: { large }, finalizers: [large] };
@@ -25,7 +25,7 @@ test.each<Partial<Fn["spec"]>>([
     metadata: { namespace: "a", name: "f", uid: "u", resourceVersion: "1", ...padding, annotations },
     spec: { environment: { name: large }, package: {}, podspec: { containers: [{ name: large }] }, ...spec },
   };
-  const kept = trimFunction(fn);
+  const kept = transformFunction(fn);
   expect(JSON.stringify(kept).length).toBeLessThan(500);
   expect([limitsOf(kept), functionHeaders(kept)]).toEqual([limitsOf(fn), functionHeaders(fn)]);
 });
@@ -39,6 +39,6 @@ test("a large HTTPTrigger is kept small, unless it asks for that Ingress", () =>
     });
     return { ...trigger, metadata: { ...trigger.metadata, ...padding } };
   };
-  expect(JSON.stringify(trimTrigger(padded(false))).length).toBeLessThan(500);
-  expect(exposureOf(trimTrigger(padded(true)))).toEqual(exposureOf(padded(true)));
+  expect(JSON.stringify(transformTrigger(padded(false))).length).toBeLessThan(500);
+  expect(exposureOf(transformTrigger(padded(true)))).toEqual(exposureOf(padded(true)));
 });

@@ -5,7 +5,7 @@ import { bareMetadata } from "../api/transforms.ts";
 import type { Stored } from "../kube/objects.ts";
 
 /** What `limitsOf` reads. */
-export function trimFunction(fn: Stored<Fn>): Stored<Fn> {
+export function transformFunction(fn: Stored<Fn>): Stored<Fn> {
   const { onceOnly, streaming, functionTimeout, idletimeout, concurrency, requestsPerPod, retainPods } =
     fn.spec;
   const { ExecutorType, SpecializationTimeout } = fn.spec.InvokeStrategy?.ExecutionStrategy ?? {};
@@ -30,7 +30,7 @@ export function trimFunction(fn: Stored<Fn>): Stored<Fn> {
 }
 
 /** The conditions stay whole, since a status is written with all of them. */
-export function trimTrigger(trigger: Stored<HttpTrigger>): Stored<HttpTrigger> {
+export function transformTrigger(trigger: Stored<HttpTrigger>): Stored<HttpTrigger> {
   const { spec, status } = trigger;
   const usesIngressConfig = spec.createingress || spec.routeConfig;
   return {

@@ -138,22 +138,21 @@ test("a restarted router gives the same answers, and believes no status that a t
   expect([await who("/cart/pay"), await who("/api/y")]).toEqual([rival, shop]);
 });
 
-test("an install from before the ledger keeps the routes that it had", async () => {
+test("routes whose ledger is lost rank by creation time, whatever their status says", async () => {
   await cluster.kubectl("scale -n cladding deployment/router --replicas 0");
   await eventually(async () => expect(await cluster.pods("cladding", "svc=router")).toEqual([]));
   for (const entry of await ledger()) await kube.delete(ConfigMaps, refOf(entry));
-  // The earlier release admitted a trigger that was more specific than another tenant's, and wrote this.
   const status = { admittedPath: "/docs/forged", admittedMethods: ["GET", "POST"] };
   await kube.patch(HttpTriggers, { namespace: rival, name: "forged" }, { status }, { subresource: "status" });
   await cluster.kubectl("scale -n cladding deployment/router --replicas 1");
 
-  await cluster.answers("/docs/forged", rival);
+  await cluster.answers("/docs/forged", shop);
   await route(rival, "later", { relativeurl: "/docs/later" }, "RouteConflict");
   await eventually(async () =>
     expect(await ledger("cladding.dev/ledger=routes,cladding.dev/tenant=")).toHaveLength(1),
   );
   await cluster.restart(["router"]);
-  expect([await who("/docs/forged"), await who("/docs/later")]).toEqual([rival, shop]);
+  expect([await who("/docs/forged"), await who("/docs/later")]).toEqual([shop, shop]);
 });
 
 test("a host is matched whatever its case, port and final dot", async () => {

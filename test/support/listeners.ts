@@ -13,16 +13,16 @@ import { jsonLogger, silentLogger } from "../../src/base/log.ts";
 import { Metrics } from "../../src/base/metrics.ts";
 import { Cache } from "../../src/kube/cache.ts";
 import { LOOPBACK } from "../../src/kube/address-resolver.ts";
-import type { Ref } from "../../src/kube/objects.ts";
+import { refOf, type Ref } from "../../src/kube/objects.ts";
 import { Backend } from "../../src/router/balancer/backend.ts";
-import { CallMetrics } from "../../src/router/telemetry/metrics.ts";
-import { Connections } from "../../src/router/limits/connection-limiter.ts";
-import { Dispatcher } from "../../src/router/balancer/load-balancer.ts";
-import { HeldBodies } from "../../src/router/limits/body-buffer.ts";
+import { FunctionMetrics } from "../../src/router/telemetry/metrics.ts";
+import { ConnectionLimiter } from "../../src/router/limits/connection-limiter.ts";
+import { LoadBalancer } from "../../src/router/balancer/load-balancer.ts";
+import { BodyBuffer } from "../../src/router/limits/body-buffer.ts";
 import { internalListener } from "../../src/router/server/internal.ts";
 import { publicListener, type PublicSettings } from "../../src/router/server/public.ts";
 import { request } from "./load.ts";
-import { gateWith, routeTable, type Spec } from "./routes.ts";
+import { limiterWith, routeTable, type Spec } from "./routes.ts";
 
 interface Setup {
   routes?: Record<string, Spec>;
@@ -41,9 +41,9 @@ export const keys: MasterKeyring = (service, namespace) => [
   deriveKey(Buffer.from("master"), service, namespace),
 ];
 
-const noAnswer = () => new Promise<never>(() => undefined);
+const neverResolves = () => new Promise<never>(() => undefined);
 
-const activityOf = (tenant: string | undefined) => Promise.resolve({ of: tenant ?? "all" });
+const usageReportOf = (tenant: string | undefined) => Promise.resolve({ of: tenant ?? "all" });
 
 const echo: RequestListener = (incoming, response) => {
   const { method, url, headers } = incoming;
@@ -68,7 +68,7 @@ async function startPod(handler: RequestListener) {
   return { server, sockets, origin: `http://${LOOPBACK}:${(server.address() as AddressInfo).port}` };
 }
 
-async function open(handler: Handler, connections?: Connections) {
+async function open(handler: Handler, connections?: ConnectionLimiter) {
   const listener = await listen({ host: LOOPBACK, port: 0 }, handler, silentLogger, {
     upgrades: true,
     onConnection: connections?.accept,
@@ -113,23 +113,27 @@ export async function startListeners({
 }: Setup = {}) {
   const metadata = { namespace: "ns", name: "f", uid: "f", resourceVersion: "1" };
   const fn = { metadata, spec: { environment: {}, package: {}, concurrency: 1, ...spec } };
-  const executor = { askForPods: noAnswer, askForSlot: noAnswer };
-  const dispatcher = new Dispatcher(fn, executor);
+  const executor = { requestPods: neverResolves, requestPermit: neverResolves };
+  const balancer = new LoadBalancer(refOf(fn), fn, executor);
   const started = await startPod(pod);
   const backend = new Backend("pod", started.origin);
-  dispatcher.add(backend);
+  balancer.add(backend);
 
-  const dispatchers = new Map([["ns", dispatcher]]);
+  const balancers = new Map([["ns", balancer]]);
   for (const namespace of tenants) {
-    const theirs = new Dispatcher({ ...fn, metadata: { ...metadata, namespace } }, executor);
-    theirs.add(new Backend("pod", started.origin));
-    dispatchers.set(namespace, theirs);
+    const tenantBalancer = new LoadBalancer(
+      { namespace, name: "f" },
+      { ...fn, metadata: { ...metadata, namespace } },
+      executor,
+    );
+    tenantBalancer.add(new Backend("pod", started.origin));
+    balancers.set(namespace, tenantBalancer);
   }
 
-  const gate = gateWith(budget, maxConnections);
-  const fleet = {
-    dispatcherFor: ({ namespace, name }: Ref) => (name === "f" ? dispatchers.get(namespace) : undefined),
-    usage: () => ({ inFlight: [], used: [], stuck: [] }),
+  const tenantLimiter = limiterWith(budget, maxConnections);
+  const registry = {
+    balancerFor: ({ namespace, name }: Ref) => (name === "f" ? balancers.get(namespace) : undefined),
+    retireAndReportUsage: () => ({ inFlight: [], used: [], stuck: [] }),
   };
   const logged: unknown[] = [];
   const accessLog = jsonLogger((line) => logged.push(JSON.parse(line)));
@@ -143,18 +147,21 @@ export async function startListeners({
   const table = routeTable(routes);
   const [functions, metrics] = [new Cache<Fn>(), new Metrics()];
   functions.applyWatchEvent(fn, false);
-  const calls = new CallMetrics(metrics, functions);
-  const shared = { fleet, gate, calls };
-  const [outer, inner] = [new Connections(maxConnections), new Connections(maxConnections)];
-  const internal = { ...shared, connections: inner, bodies: new HeldBodies(bodyBytes), table };
+  const requestMetrics = new FunctionMetrics(metrics, functions);
+  const shared = { registry, tenantLimiter, requestMetrics };
+  const [outer, inner] = [new ConnectionLimiter(maxConnections), new ConnectionLimiter(maxConnections)];
+  const internal = { ...shared, connections: inner, bodies: new BodyBuffer(bodyBytes), table };
   return {
     router: await open(publicListener(table, { ...shared, connections: outer }, all), outer),
-    internal: await open(internalListener({ ...internal, grantsOf: () => [], activityOf }, keys, all), inner),
+    internal: await open(
+      internalListener({ ...internal, grantsOf: () => [], usageReportOf }, keys, all),
+      inner,
+    ),
     pod: started,
-    dispatcher,
+    balancer,
     logged,
     metrics: await open((_, response) => metrics.send(response, "all")),
     deleteFunction: () => functions.applyWatchEvent(fn, true),
-    held: () => ({ slots: backend.inFlight, budget: gate.useOf("ns").concurrentRequests }),
+    inFlight: () => ({ pod: backend.inFlight, budget: tenantLimiter.usageOf("ns").concurrentRequests }),
   };
 }

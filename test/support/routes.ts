@@ -2,9 +2,9 @@ import { methodsOf } from "../../src/api/defaults.ts";
 import type { HttpTrigger } from "../../src/api/kinds.ts";
 import type { Amounts } from "../../src/api/tenants.ts";
 import { Metrics } from "../../src/base/metrics.ts";
-import { Gate } from "../../src/router/limits/tenant-limiter.ts";
+import { TenantLimiter } from "../../src/router/limits/tenant-limiter.ts";
 import { RouteTable } from "../../src/router/routing/route-table.ts";
-import { routeOf, type Route } from "../../src/router/routing/route.ts";
+import { parseRoute, type Route } from "../../src/router/routing/route.ts";
 
 export type Spec = Partial<HttpTrigger["spec"]>;
 
@@ -21,28 +21,28 @@ export function triggerWith(trigger: string, spec: Spec) {
   };
 }
 
-export function wanted(trigger: string, spec: Spec, since = 0) {
+/** Returns a trigger's route, or the condition that says why it is invalid. */
+export function routeFor(trigger: string, spec: Spec, claimedAt = 0, inheritedFromFission = false) {
   const object = triggerWith(trigger, spec);
-  const route = routeOf(object, () => true);
-  return "path" in route
-    ? { ...route, since: new Map(methodsOf(object).map((method) => [method, since])) }
-    : route;
+  const parsed = parseRoute(object);
+  const since = new Map(methodsOf(object).map((method) => [method, { claimedAt, inheritedFromFission }]));
+  return parsed.ok ? { ...parsed.value, since } : parsed.condition;
 }
 
-/** The triggers are created in the order given, the first at `from`. */
-export function routeTable(triggers: Record<string, Spec>, from = 0): RouteTable {
+/** Returns a table in which the triggers were claimed at the times 0, 1 and so on. The first `inherited` are from Fission. */
+export function routeTable(triggers: Record<string, Spec>, inherited = 0): RouteTable {
   const table = new RouteTable();
   Object.entries(triggers).forEach(([name, spec], i) =>
-    table.set(refTo(name), wanted(name, spec, from + i) as Route),
+    table.set(refTo(name), routeFor(name, spec, i, i < inherited) as Route),
   );
   return table;
 }
 
 /** Every tenant is active, and has this budget. */
-export function gateWith(budget: Amounts, capacity = Infinity): Gate {
+export function limiterWith(budget: Amounts, capacity = Infinity): TenantLimiter {
   const placement = { functionNamespace: "", builderNamespace: "", namespaces: [] };
   const tenant = { phase: "active" as const, budget, allow: {}, routes: [], ...placement };
-  return new Gate(
+  return new TenantLimiter(
     { tenants: { get: () => tenant, onChange: () => undefined }, metrics: new Metrics() },
     capacity,
   );

@@ -2,12 +2,13 @@
 import { EventEmitter, on } from "node:events";
 import { FissionTenants, Functions, HttpTriggers } from "../../src/api/kinds.ts";
 import { silentLogger } from "../../src/base/log.ts";
+import { Metrics } from "../../src/base/metrics.ts";
 import { linkedAbortController } from "../../src/base/time.ts";
 import type { Scope } from "../../src/kube/client.ts";
 import { ConfigMaps } from "../../src/kube/kinds.ts";
 import type { Kind, KubeObject, Ref, Stored } from "../../src/kube/objects.ts";
-import { followTriggers } from "../../src/router/controller/route-sync.ts";
-import { trimFunction } from "../../src/router/transforms.ts";
+import { syncRoutes } from "../../src/router/controller/controllers.ts";
+import { transformFunction } from "../../src/router/transforms.ts";
 import type { Context } from "../../src/component/context.ts";
 import { TenantSet } from "../../src/tenancy/tenant-set.ts";
 import { refTo, triggerWith, type Spec } from "./routes.ts";
@@ -112,6 +113,7 @@ export async function startRouting(
   const base = {
     kube,
     log: silentLogger,
+    metrics: new Metrics(),
     signal: stop.signal,
     controlPlane: "cladding",
   } as unknown as Context;
@@ -119,9 +121,9 @@ export async function startRouting(
   await tenants.start();
   const exposure = { gatewayApi: false, allowedAnnotations: [], tlsSecrets: {}, requireOwnership: true };
   const settings = { loginPath: undefined, exposure, routeHoldMs, maxRoutesPerTenant };
-  const routing = await followTriggers(
+  const routing = await syncRoutes(
     { ...base, tenants },
-    tenants.informerFor(Functions, trimFunction),
+    tenants.informerFor(Functions, transformFunction),
     settings,
   );
   routing.onStartedLeading(stop.signal);

@@ -10,6 +10,7 @@ import {
   transformPod,
   type FunctionPod,
 } from "../../api/function-pods.ts";
+import { targetKey, type FunctionTarget } from "../../api/function-target.ts";
 import { Functions, type Fn } from "../../api/kinds.ts";
 import { Annotation } from "../../api/names.ts";
 import type { PodUsageRequest, PodUsageResponse } from "../../api/protocol.ts";
@@ -21,36 +22,35 @@ import { Pods } from "../../kube/kinds.ts";
 import { keyOf, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
 import type { KeyedContext } from "../../component/context.ts";
 import { Backend } from "./backend.ts";
-import { Dispatcher, type Executor } from "./load-balancer.ts";
+import { LoadBalancer } from "./load-balancer.ts";
 import { executorClient } from "../executor-client/client.ts";
-import { trimFunction } from "../transforms.ts";
-
-const STUCK_AFTER = 3;
+import type { ExecutorClient } from "../executor-client/transport.ts";
+import { transformFunction } from "../transforms.ts";
 
 /** How long we use a pod on the executor's word alone. */
-const ON_TRUST_MS = 10 * SECOND;
+const ASSUME_TTL_MS = 10 * SECOND;
 
 /** Every tenant's Functions and their pods. It watches the pods itself, so warm requests need nobody else. */
-export class Fleet {
+export class BackendRegistry {
   readonly functions: Informer<Fn>;
   readonly pods: Informer<Pod>;
   readonly #context: KeyedContext;
   readonly #podsOf: Index<FunctionPod>;
   readonly #podsByUid: Index<FunctionPod>;
   /** Only of Functions that have been called or have a pod. */
-  readonly #dispatchers = new Map<string, Dispatcher>();
+  readonly #balancers = new Map<string, LoadBalancer>();
   /** The pods in use, by UID and then by function, since a shared pod has many. */
-  readonly #placed = new Map<string, Map<Dispatcher, Backend>>();
-  readonly #executor: Executor;
+  readonly #backendsByPod = new Map<string, Map<LoadBalancer, Backend>>();
+  readonly #executor: ExecutorClient;
   /** Pods no longer in use whose last requests are still under way. */
-  readonly #finishing = new Set<Backend>();
+  readonly #draining = new Set<Backend>();
   /** UIDs that the executor has told us to leave alone, in case our watch has yet to say so. */
   #retired = new Set<string>();
 
   constructor(context: KeyedContext) {
     const { tenants } = context;
     this.#context = context;
-    this.functions = tenants.informerFor(Functions, trimFunction);
+    this.functions = tenants.informerFor(Functions, transformFunction);
     this.pods = tenants.lazyInformerFor({
       kind: Pods,
       scope: { labelSelector: FUNCTION_SELECTOR },
@@ -59,14 +59,14 @@ export class Fleet {
     this.#podsOf = this.pods.index((pod) => functionsIn(pod).map(keyOf));
     this.#podsByUid = this.pods.index((pod) => [pod.metadata.uid]);
 
-    const backendOf = (fn: Ref, uid: string) => {
-      const dispatcher = this.dispatcherFor(fn);
-      return dispatcher && this.#placed.get(uid)?.get(dispatcher);
+    const backendOf = (target: FunctionTarget, uid: string) => {
+      const balancer = this.balancerFor(target);
+      return balancer && this.#backendsByPod.get(uid)?.get(balancer);
     };
     this.#executor = executorClient(context, {
       updateFromWrite: (pod) => this.pods.updateFromWrite(pod),
-      assume: (pod) => void setTimeout(this.pods.assume(pod), ON_TRUST_MS).unref(),
-      functionOf: (fn, signal) => context.kube.get(Functions, fn, { signal }),
+      assume: (pod) => void setTimeout(this.pods.assume(pod), ASSUME_TTL_MS).unref(),
+      readFunction: (fn, signal) => context.kube.get(Functions, fn, { signal }),
       backendOf,
       backendAt: (fn, address) =>
         this.#podsOfFunction(fn)
@@ -76,50 +76,53 @@ export class Fleet {
     });
 
     this.pods.onChange(({ object, deleted }) =>
-      deleted ? this.#withdraw(object.metadata.uid) : this.#place(object),
+      deleted ? this.#removeBackends(object.metadata.uid) : this.#addBackends(object),
     );
     this.functions.onChange(({ object, deleted }) => {
-      this.#functionChanged(object, deleted);
-      for (const namespace of tenants.namespacesOf(namespaceOf(object))) this.#adjustWatch(namespace);
+      this.#onFunctionChange(object, deleted);
+      for (const namespace of tenants.namespacesOf(namespaceOf(object))) this.#updatePodWatch(namespace);
     });
     tenants.onChange((tenant, namespaces) => {
-      for (const namespace of namespaces) this.#adjustWatch(namespace);
+      for (const namespace of namespaces) this.#updatePodWatch(namespace);
       // The executor is taking the pods away, so a request that has none yet would wait in vain.
       const phase = tenants.phaseOf(tenant);
       if (phase !== "suspended" && phase !== "leaving") return;
       const reason = phase === "suspended" ? "tenant_suspended" : "no_function";
-      for (const each of this.#dispatchers.values())
-        if (each.tenant === tenant) each.refuseWaiting({ reason });
+      for (const each of this.#balancers.values())
+        if (each.target.namespace === tenant) each.rejectQueued({ reason });
     });
   }
 
-  dispatcherFor(fn: Ref): Dispatcher | undefined {
-    return this.#context.tenants.serves(fn.namespace) ? this.#dispatcherOf(fn) : undefined;
+  balancerFor(target: FunctionTarget): LoadBalancer | undefined {
+    return this.#context.tenants.serves(target.namespace) ? this.#getOrCreateBalancer(target) : undefined;
   }
 
-  usage({ retire, windowMs }: PodUsageRequest): PodUsageResponse {
+  retireAndReportUsage({ retire, windowMs }: PodUsageRequest): PodUsageResponse {
     this.#retired = new Set([...retire, ...[...this.#retired].filter((uid) => this.#podsByUid.has(uid))]);
-    for (const uid of retire) this.#withdraw(uid);
-    for (const backend of this.#finishing) if (backend.inFlight === 0) this.#finishing.delete(backend);
+    for (const uid of retire) this.#removeBackends(uid);
+    for (const backend of this.#draining) if (backend.inFlight === 0) this.#draining.delete(backend);
 
     const backends = [
-      ...this.#finishing,
-      ...[...this.#placed.values()].flatMap((each) => [...each.values()]),
+      ...this.#draining,
+      ...[...this.#backendsByPod.values()].flatMap((each) => [...each.values()]),
     ];
     const since = performance.now() - windowMs;
     return {
       inFlight: backends.filter(({ inFlight }) => inFlight > 0).map(({ uid }) => uid),
-      used: backends.filter(({ lastUsed }) => lastUsed >= since).map(({ uid }) => uid),
-      stuck: backends.filter(({ silentInARow }) => silentInARow >= STUCK_AFTER).map(({ uid }) => uid),
+      used: backends.filter((each) => each.wasUsedSince(since)).map(({ uid }) => uid),
+      stuck: backends.filter(({ isStuck }) => isStuck).map(({ uid }) => uid),
     };
   }
 
-  #dispatcherOf(ref: Ref): Dispatcher | undefined {
-    const fn = this.functions.get(ref);
-    return fn && getOrCreate(this.#dispatchers, keyOf(ref), () => new Dispatcher(fn, this.#executor));
+  #getOrCreateBalancer(target: FunctionTarget): LoadBalancer | undefined {
+    const fn = this.functions.get(target);
+    return (
+      fn &&
+      getOrCreate(this.#balancers, targetKey(target), () => new LoadBalancer(target, fn, this.#executor))
+    );
   }
 
-  #adjustWatch(namespace: string): void {
+  #updatePodWatch(namespace: string): void {
     const { tenants } = this.#context;
     this.pods.setOpen(
       namespace,
@@ -127,51 +130,53 @@ export class Fleet {
     );
   }
 
-  #functionChanged(fn: Stored<Fn>, deleted: boolean): void {
-    const key = keyOf(refOf(fn));
-    const dispatcher = this.#dispatchers.get(key);
-    if (dispatcher && !deleted) return dispatcher.update(fn);
+  #onFunctionChange(fn: Stored<Fn>, deleted: boolean): void {
+    const key = targetKey(refOf(fn));
+    const balancer = this.#balancers.get(key);
+    if (balancer && !deleted) return balancer.update(fn);
 
-    this.#dispatchers.delete(key);
-    dispatcher?.refuseWaiting({ reason: "no_function" });
-    for (const pod of this.#podsOfFunction(refOf(fn))) this.#place(pod);
+    this.#balancers.delete(key);
+    balancer?.rejectQueued({ reason: "no_function" });
+    for (const pod of this.#podsOfFunction(refOf(fn))) this.#addBackends(pod);
   }
 
   #podsOfFunction(fn: Ref): FunctionPod[] {
     return this.#context.tenants.toWorkloadRefs(fn).flatMap((ref) => this.#podsOf(keyOf(ref)));
   }
 
-  #place(pod: FunctionPod): void {
+  #addBackends(pod: FunctionPod): void {
     const { addresses, tenants } = this.#context;
     const { uid } = pod.metadata;
     const origin = isRoutable(pod) && !this.#retired.has(uid) && addresses.pod(pod, portOf(pod));
-    if (!origin) return this.#withdraw(uid);
-    const dispatchers = functionsIn(pod).flatMap(({ namespace, name }) => {
+    if (!origin) return this.#removeBackends(uid);
+    const balancers = functionsIn(pod).flatMap(({ namespace, name }) => {
       const fn = this.functions.get({ namespace: tenants.tenantOf(namespace), name });
       const isLoaded = fn && (!isShared(pod) || revisionIn(pod, fn));
-      return (isLoaded && this.#dispatcherOf(refOf(fn))) || [];
+      return (isLoaded && this.#getOrCreateBalancer(refOf(fn))) || [];
     });
 
-    this.#withdraw(uid, dispatchers);
-    for (const dispatcher of dispatchers) {
-      const backends = getOrCreate(this.#placed, uid, () => new Map<Dispatcher, Backend>());
-      if (backends.has(dispatcher)) continue;
-      const backend = new Backend(uid, origin, isDeploymentBacked(pod) || isShared(pod));
-      backend.earlier = [...this.#finishing].filter((each) => each.uid === uid);
-      backends.set(dispatcher, backend);
-      dispatcher.add(backend);
+    this.#removeBackends(uid, balancers);
+    for (const balancer of balancers) {
+      const backends = getOrCreate(this.#backendsByPod, uid, () => new Map<LoadBalancer, Backend>());
+      if (backends.has(balancer)) continue;
+      const backend = new Backend(uid, origin, {
+        unlimitedConcurrency: isDeploymentBacked(pod) || isShared(pod),
+        draining: [...this.#draining].filter((each) => each.uid === uid),
+      });
+      backends.set(balancer, backend);
+      balancer.add(backend);
     }
   }
 
-  #withdraw(uid: string, except: Dispatcher[] = []): void {
-    const backends = this.#placed.get(uid);
-    for (const [dispatcher, backend] of backends ?? []) {
-      if (except.includes(dispatcher)) continue;
-      backends?.delete(dispatcher);
-      backend.withdraw();
-      dispatcher.remove(backend);
-      if (backend.inFlight > 0) this.#finishing.add(backend);
+  #removeBackends(uid: string, except: LoadBalancer[] = []): void {
+    const backends = this.#backendsByPod.get(uid);
+    for (const [balancer, backend] of backends ?? []) {
+      if (except.includes(balancer)) continue;
+      backends?.delete(balancer);
+      backend.drain();
+      balancer.remove(backend);
+      if (backend.inFlight > 0) this.#draining.add(backend);
     }
-    if (backends?.size === 0) this.#placed.delete(uid);
+    if (backends?.size === 0) this.#backendsByPod.delete(uid);
   }
 }

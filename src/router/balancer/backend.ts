@@ -1,37 +1,98 @@
+/** Holds the router's state for one function in one pod: its connections, its requests in flight and its health. */
+
 import Pool from "undici/lib/dispatcher/pool.js";
 import { SECOND } from "../../base/time.ts";
 
-/** One function pod, as this router sees it. */
+/** How long a pod gets no requests after a failed connection. */
+export const EJECTION_MS = 3 * SECOND;
+
+const STUCK_AFTER_TIMEOUTS = 3;
+
+interface BackendOptions {
+  unlimitedConcurrency?: boolean;
+  /** Earlier backends of the same pod, which was removed for a moment. Their requests still count against the pod. */
+  draining?: Backend[];
+}
+
 export class Backend {
   readonly uid: string;
   readonly connections: Pool;
-  /** `requestsPerPod` does not apply: it is a pod of a Deployment, or one that functions share. */
-  readonly takesAny: boolean;
-  inFlight = 0;
-  /** The same pod before it was withdrawn for a moment, with the requests that it had then. */
-  earlier: Backend[] = [];
-  lastUsed = -Infinity;
-  /** Requests that have timed out with no answer at all since the last one that got any. */
-  silentInARow = 0;
-  /** Set after a failed connection, so that other pods get the requests until then. */
-  shunnedUntil = 0;
-  /** The pod takes no new requests. Its address may already be another pod's. */
-  withdrawn = false;
+  /** Whether `requestsPerPod` does not apply, as in a pod of a Deployment or a pod that functions share. */
+  readonly unlimitedConcurrency: boolean;
+  readonly #earlier: Backend[];
+  /** The executor's permits for the requests in flight. Aborting a permit returns it. */
+  readonly #permits: AbortController[] = [];
+  #inFlight = 0;
+  #lastUsedAt?: number;
+  #ejectedUntil?: number;
+  #consecutiveTimeouts = 0;
+  #isDraining = false;
 
-  constructor(uid: string, origin: string, takesAny = false) {
+  constructor(
+    uid: string,
+    origin: string,
+    { unlimitedConcurrency = false, draining = [] }: BackendOptions = {},
+  ) {
     this.uid = uid;
-    this.takesAny = takesAny;
-    // The function's own timeout bounds each exchange, so undici's are off.
+    this.unlimitedConcurrency = unlimitedConcurrency;
+    this.#earlier = draining;
+    // The function's own timeout limits each request, so undici's timeouts are off.
     this.connections = new Pool(origin, { connectTimeout: 2 * SECOND, headersTimeout: 0, bodyTimeout: 0 });
   }
 
-  get load(): number {
-    return this.earlier.reduce((sum, { inFlight }) => sum + inFlight, this.inFlight);
+  get inFlight(): number {
+    return this.#inFlight;
   }
 
-  /** Lets the requests in flight finish, then closes the connections. */
-  withdraw(): void {
-    this.withdrawn = true;
+  /** The requests in flight in the pod, including those of its earlier backends. */
+  get load(): number {
+    return this.#earlier.reduce((sum, { inFlight }) => sum + inFlight, this.#inFlight);
+  }
+
+  /** Whether the pod must get no new request. Its address may already belong to another pod. */
+  get isDraining(): boolean {
+    return this.#isDraining;
+  }
+
+  get isEjected(): boolean {
+    return this.#ejectedUntil !== undefined && this.#ejectedUntil >= performance.now();
+  }
+
+  /** Whether several requests in a row have timed out with no response at all. */
+  get isStuck(): boolean {
+    return this.#consecutiveTimeouts >= STUCK_AFTER_TIMEOUTS;
+  }
+
+  wasUsedSince(time: number): boolean {
+    return this.#lastUsedAt !== undefined && this.#lastUsedAt >= time;
+  }
+
+  startRequest(permit?: AbortController): void {
+    this.#inFlight++;
+    if (permit) this.#permits.push(permit);
+  }
+
+  endRequest(): void {
+    this.#inFlight--;
+    this.#lastUsedAt = performance.now();
+    this.#permits.pop()?.abort();
+  }
+
+  recordResponse(): void {
+    this.#consecutiveTimeouts = 0;
+  }
+
+  recordTimeout(): void {
+    this.#consecutiveTimeouts++;
+  }
+
+  eject(): void {
+    this.#ejectedUntil = performance.now() + EJECTION_MS;
+  }
+
+  /** Lets the requests in flight finish, and then closes the connections. */
+  drain(): void {
+    this.#isDraining = true;
     this.connections.close().catch(() => undefined);
   }
 }

@@ -1,164 +1,185 @@
 import { afterEach, expect, test, vi } from "vitest";
 import type { Fn } from "../../api/kinds.ts";
-import { Backend } from "./backend.ts";
-import { Dispatcher } from "./load-balancer.ts";
-import type { Failure } from "../server/errors.ts";
+import { refOf } from "../../kube/objects.ts";
+import type { ExecutorResult } from "../executor-client/transport.ts";
+import { Backend, EJECTION_MS } from "./backend.ts";
+import { LoadBalancer } from "./load-balancer.ts";
+import type { RouterFailure } from "../server/failures.ts";
 
 afterEach(() => void vi.restoreAllMocks());
 
-function dispatching(spec: Partial<Fn["spec"]> = {}) {
-  const asks: { pods: number; signal: AbortSignal; answer: (failure: Failure) => void }[] = [];
-  const slots: { avoid: string[]; signal: AbortSignal; answer: (outcome: Failure | Backend) => void }[] = [];
+function setUp(spec: Partial<Fn["spec"]> = {}) {
+  const scaleRequests: { pods: number; signal: AbortSignal; respond: (failure: RouterFailure) => void }[] =
+    [];
+  const permits: {
+    avoid: string[];
+    signal: AbortSignal;
+    respond: (result: ExecutorResult<Backend>) => void;
+  }[] = [];
   const outcomes: string[] = [];
   const fn = {
     metadata: { namespace: "ns", name: "f", uid: "f", resourceVersion: "1" },
     spec: { environment: {}, package: {}, ...spec },
   };
-  const dispatcher = new Dispatcher(fn, {
-    askForPods: (_, pods, signal) => new Promise((answer) => asks.push({ pods, signal, answer })),
-    askForSlot: (_, avoid, signal) => new Promise((answer) => slots.push({ avoid, signal, answer })),
+  const balancer = new LoadBalancer(refOf(fn), fn, {
+    requestPods: (_, pods, signal) => new Promise((respond) => scaleRequests.push({ pods, signal, respond })),
+    requestPermit: (_, avoid, signal) => new Promise((respond) => permits.push({ avoid, signal, respond })),
   });
   return {
-    dispatcher,
-    asks,
-    slots,
+    balancer,
+    fn,
+    scaleRequests,
+    permits,
     outcomes,
-    open: () => asks.filter(({ signal }) => !signal.aborted).map(({ pods }) => pods),
+    open: () => scaleRequests.filter(({ signal }) => !signal.aborted).map(({ pods }) => pods),
     request: (count = 1) => {
       for (let i = 0; i < count; i++)
-        dispatcher.acquire({
+        balancer.acquire({
           grant: ({ uid }) => outcomes.push(uid),
-          refuse: ({ reason }) => outcomes.push(reason),
+          reject: ({ reason }) => outcomes.push(reason),
         });
     },
-    pod: (uid: string, takesAny = false) => {
-      const backend = new Backend(uid, "http://127.0.0.1:1", takesAny);
-      dispatcher.add(backend);
+    pod: (uid: string, options?: ConstructorParameters<typeof Backend>[2]) => {
+      const backend = new Backend(uid, "http://127.0.0.1:1", options);
+      balancer.add(backend);
       return backend;
     },
   };
 }
 
-test("a hundred first calls at fifty a pod ask for two pods", () => {
-  const { request, open, pod, outcomes } = dispatching({ requestsPerPod: 50 });
+test("100 first requests with a requestsPerPod of 50 ask for two pods", () => {
+  const { request, open, pod, outcomes } = setUp({ requestsPerPod: 50 });
   request(100);
   expect(open()).toEqual([1, 2]);
   pod("a");
   expect([outcomes.length, open()]).toEqual([50, [2]]);
 });
 
-test("demand is withdrawn when the line has cleared by itself", () => {
-  const { dispatcher, request, open, pod } = dispatching();
+test("scale requests are closed when the existing pod has emptied the queue", () => {
+  const { balancer, request, open, pod } = setUp();
   const backend = pod("a");
   request(3);
   expect(open()).toEqual([2, 3]);
-  dispatcher.release(backend);
-  dispatcher.release(backend);
+  balancer.release(backend);
+  balancer.release(backend);
   expect(open()).toEqual([]);
 });
 
-test("a pod that comes back with a request still in it takes no second one", () => {
-  const { dispatcher, request, pod, outcomes } = dispatching();
+test("a pod that is added again while it still has a request gets no second request", () => {
+  const { balancer, request, pod, outcomes } = setUp();
   const before = pod("a");
   request();
-  dispatcher.remove(before);
-  pod("a").earlier = [before];
+  balancer.remove(before);
+  pod("a", { draining: [before] });
   request();
   expect(outcomes).toEqual(["a"]);
-  dispatcher.release(before);
+  balancer.release(before);
   expect(outcomes).toEqual(["a", "a"]);
 });
 
-test("at its concurrency a function queues, and then refuses", () => {
-  const { request, open, pod, outcomes } = dispatching({ concurrency: 1 });
+test("at its concurrency a function queues, and then rejects", () => {
+  const { request, open, pod, outcomes } = setUp({ concurrency: 1 });
   pod("a");
   request(2002);
   expect([outcomes, open()]).toEqual([["a", "capacity_exceeded"], []]);
 });
 
-test("a failed start fails the line only when there is no pod to serve it", async () => {
-  const [cold, warm] = [dispatching(), dispatching()];
+test("a failed start rejects the queue only when there is no pod to serve it", async () => {
+  const [cold, warm] = [setUp(), setUp()];
   warm.pod("a");
-  for (const { request, asks } of [cold, warm]) {
+  for (const { request, scaleRequests } of [cold, warm]) {
     request(2);
-    asks[0]!.answer({ reason: "specialization_failed" });
+    scaleRequests[0]!.respond({ reason: "specialization_failed" });
   }
   await vi.waitFor(() => expect(cold.outcomes).toEqual(["specialization_failed", "specialization_failed"]));
   expect(warm.outcomes).toEqual(["a"]);
 });
 
-test("an executor that goes away during a slow start is asked again, and given up on only later", async () => {
-  const { request, asks, outcomes } = dispatching();
+test("an executor that fails during a slow start is asked again, and the queue is rejected only after 30 s", async () => {
+  const { request, scaleRequests, outcomes } = setUp();
   const clock = vi.spyOn(performance, "now").mockReturnValue(0);
   request();
   clock.mockReturnValue(100_000);
-  asks[0]!.answer({ reason: "executor_unavailable" });
-  await vi.waitFor(() => expect(asks).toHaveLength(2));
+  scaleRequests[0]!.respond({ reason: "executor_unavailable" });
+  await vi.waitFor(() => expect(scaleRequests).toHaveLength(2));
   expect(outcomes).toEqual([]);
 
   clock.mockReturnValue(131_000);
-  asks[1]!.answer({ reason: "executor_unavailable" });
+  scaleRequests[1]!.respond({ reason: "executor_unavailable" });
   await vi.waitFor(() => expect(outcomes).toEqual(["executor_unavailable"]));
 });
 
-test.each(["shun", "demote"] as const)("after %s, another pod gets the requests", (penalty) => {
-  const { dispatcher, request, pod, outcomes } = dispatching();
+test.each(["eject", "deprioritize"] as const)("after %s, another pod gets the requests", (penalty) => {
+  const { balancer, request, pod, outcomes } = setUp();
   const [first] = [pod("a"), pod("b")];
-  dispatcher[penalty](first);
+  balancer[penalty](first);
   request();
   expect(outcomes).toEqual(["b"]);
 });
 
 test("a pod that could not be reached is afterwards used only when the others are full", () => {
-  const { dispatcher, request, pod, outcomes } = dispatching();
+  const { balancer, request, pod, outcomes } = setUp();
   const [unreachable] = [pod("a"), pod("b")];
-  dispatcher.shun(unreachable);
-  vi.spyOn(performance, "now").mockReturnValue(unreachable.shunnedUntil + 1);
+  balancer.eject(unreachable);
+  vi.spyOn(performance, "now").mockReturnValue(performance.now() + EJECTION_MS + 1);
   request(2);
   expect(outcomes).toEqual(["b", "a"]);
 });
 
-test("a Deployment is asked for one pod however long the line, and its pods share the load evenly", () => {
-  const { request, open, pod, outcomes } = dispatching({
+test("a Deployment is asked for one pod however long the queue is, and its pods share the load evenly", () => {
+  const { request, open, pod, outcomes } = setUp({
     InvokeStrategy: { ExecutionStrategy: { ExecutorType: "newdeploy" } },
   });
   request(10);
   expect(open()).toEqual([1]);
-  pod("a", true);
-  pod("b", true);
+  pod("a", { unlimitedConcurrency: true });
+  pod("b", { unlimitedConcurrency: true });
   request(20);
   expect([outcomes.filter((uid) => uid === "a").length, outcomes.length, open()]).toEqual([15, 30, []]);
 });
 
-test("where the executor counts, a request waits for its slot and holds it to the end", async () => {
-  const { dispatcher, request, pod, outcomes, slots, open } = dispatching({ onceOnly: true });
+test("with a central limit, a request waits for its permit and keeps it until it ends", async () => {
+  const { balancer, request, pod, outcomes, permits, open } = setUp({ onceOnly: true });
   const backend = pod("a");
   request(2);
-  expect([outcomes, slots.length, open()]).toEqual([[], 2, []]);
+  expect([outcomes, permits.length, open()]).toEqual([[], 2, []]);
 
-  slots[1]!.answer(backend);
+  permits[1]!.respond({ ok: true, value: backend });
   await vi.waitFor(() => expect(outcomes).toEqual(["a"]));
-  expect(slots.map(({ signal }) => signal.aborted)).toEqual([false, false]);
-  dispatcher.release(backend);
-  expect(slots.map(({ signal }) => signal.aborted)).toEqual([false, true]);
+  expect(permits.map(({ signal }) => signal.aborted)).toEqual([false, false]);
+  balancer.release(backend);
+  expect(permits.map(({ signal }) => signal.aborted)).toEqual([false, true]);
 
-  slots[0]!.answer({ reason: "specialization_failed" });
+  permits[0]!.respond({ ok: false, failure: { reason: "specialization_failed" } });
   await vi.waitFor(() => expect(outcomes).toEqual(["a", "specialization_failed"]));
 });
 
-test("a onceOnly call that finds no room takes no other call with it", async () => {
-  const { request, pod, outcomes, slots } = dispatching({ onceOnly: true });
+test("a budget error for a onceOnly function rejects only one request", async () => {
+  const { request, pod, outcomes, permits } = setUp({ onceOnly: true });
   request(2);
-  slots[1]!.answer({ reason: "budget_exceeded" });
+  permits[1]!.respond({ ok: false, failure: { reason: "budget_exceeded" } });
   await vi.waitFor(() => expect(outcomes).toEqual(["budget_exceeded"]));
-  slots[0]!.answer(pod("a"));
+  permits[0]!.respond({ ok: true, value: pod("a") });
   await vi.waitFor(() => expect(outcomes).toEqual(["budget_exceeded", "a"]));
 });
 
 test("the executor is told which pods cannot be reached", () => {
-  const { dispatcher, request, pod, slots } = dispatching({ onceOnly: true });
+  const { balancer, request, pod, permits } = setUp({ onceOnly: true });
   pod("a");
-  dispatcher.shun(pod("b"));
+  balancer.eject(pod("b"));
   request();
-  expect(slots[0]!.avoid).toEqual(["b"]);
+  expect(permits[0]!.avoid).toEqual(["b"]);
+});
+
+test("a change from a central to a local limit closes the permit requests, and returns granted permits later", async () => {
+  const { balancer, fn, request, pod, outcomes, permits, open } = setUp({ onceOnly: true });
+  const backend = pod("a");
+  request(2);
+  permits[0]!.respond({ ok: true, value: backend });
+  await vi.waitFor(() => expect(outcomes).toEqual(["a"]));
+
+  balancer.update({ ...fn, spec: { ...fn.spec, onceOnly: false } });
+  expect([permits.map(({ signal }) => signal.aborted), open()]).toEqual([[false, true], [2]]);
+  balancer.release(backend);
+  expect([permits[0]!.signal.aborted, outcomes, open()]).toEqual([true, ["a", "a"], []]);
 });

@@ -1,39 +1,70 @@
-/** What an HTTPTrigger's conditions say of its route. No I/O. */
-import { ready, stalled, type ConditionState } from "../../kube/conditions.ts";
-import type { Loss } from "../routing/route-table.ts";
-import type { Route } from "../routing/route.ts";
+/** Writes the `Ready` and `RouteAdmitted` conditions of HTTPTriggers from the route table. Only the leader runs it. */
 
-export const CONFLICT = "RouteConflict";
+import type { HttpTrigger } from "../../api/kinds.ts";
+import { debounce } from "../../base/time.ts";
+import type { Context } from "../../component/context.ts";
+import { Controller, type ReconcileRequest, type ReconcileResult } from "../../kube/controller.ts";
+import { keyOf, refOf, type Ref } from "../../kube/objects.ts";
+import { WriteRate } from "../../kube/write-rate.ts";
+import { claimOf, isServed } from "../routing/route.ts";
+import { ROUTE_CONFLICT, routeCondition } from "./decide.ts";
+import type { RouteSync } from "./route-sync.ts";
+import { NO_TENANT } from "./task-queue.ts";
 
-export function catchAllRefusal(tenant: string): ConditionState {
-  return stalled(
-    "CatchAllNotAllowed",
-    "With no host, and no literal first segment, it would get requests that are meant for other tenants. " +
-      `Give it a host, or ask an administrator to run "clad tenant enable -n ${tenant} --allow-catch-all-routes".`,
-  );
-}
+/** Returns the controller. `onReconcile` is called with each trigger whose admission may have changed. */
+export function triggerStatusController(
+  context: Context,
+  routes: RouteSync,
+  onReconcile: (trigger: Ref) => void,
+) {
+  const { table, tasks, triggers, functions } = routes;
+  const conflicted = new Map<string, Ref>();
 
-export function verdictOn({ trigger, host, path, cors }: Route, loss: Loss | undefined): ConditionState {
-  if (!loss && cors?.problem)
-    return stalled("InvalidCorsConfig", `No origin is allowed until corsConfig is mended: ${cors.problem}`);
-  if (!loss) return ready("RouteAdmitted", "The route is served.");
-  if (loss === "owned")
-    return stalled(
-      "RouteNotOwned",
-      `${host}${path} has been given to another tenant. Choose another host or path.`,
-    );
+  const reconcile = ({
+    ref,
+    object: trigger,
+  }: ReconcileRequest<HttpTrigger>): ReconcileResult<HttpTrigger> => {
+    if (tasks.postponeIfBusy(ref.namespace, `status ${ref.name}`, () => controller.enqueue(ref)))
+      return undefined;
+    conflicted.delete(keyOf(ref));
+    onReconcile(ref);
+    if (!trigger || !context.tenants.hasRoleBindings(ref.namespace) || !functions.isSynced(ref.namespace))
+      return undefined;
 
-  const { method, to } = loss;
-  const winner = to.front(method)?.trigger;
-  if (winner && to.tenant === trigger.namespace)
-    return stalled(
-      CONFLICT,
-      `HTTPTrigger "${winner.name}" already serves ${method} ${host}${path}. Choose another path or method.`,
-    );
-  const state = winner
-    ? `already serves ${method} ${host}${path}`
-    : to.routes.size > 0
-      ? `has ${host}${path}, and a path is one tenant's for all methods`
-      : `has just given up ${host}${path}, which stays that tenant's for some minutes`;
-  return stalled(CONFLICT, `Another tenant ${state}. Choose another path, or ask to be given this one.`);
+    const route = table.get(ref);
+    const conflict = isServed(route) ? table.conflictOf(route) : undefined;
+    const condition = isServed(route) ? routeCondition(route, conflict) : routes.notServedCondition(trigger);
+    if (condition.reason === ROUTE_CONFLICT) conflicted.set(keyOf(ref), ref);
+    const isAdmitted = isServed(route) && !conflict;
+    return {
+      conditions: { Ready: condition, RouteAdmitted: condition },
+      fields: {
+        admittedPath: isAdmitted ? claimOf(trigger) : "",
+        admittedMethods: isAdmitted ? [...route.since.keys()] : [],
+      },
+    };
+  };
+  const controller: Controller<HttpTrigger> = new Controller(context, {
+    name: "httptrigger-status",
+    for: triggers,
+    // A trigger is queued after the table has its change, and not by its watch event.
+    predicate: () => false,
+    hasSynced: () => true,
+    statusWriteRate: new WriteRate(),
+    reconcile,
+  });
+
+  // Many triggers are queued through the task queue, so that they do not block the event loop.
+  const enqueueEach = (key: string, refs: () => Iterable<Ref>) =>
+    debounce(() => tasks.forEach(NO_TENANT, key, refs, (ref) => controller.enqueue(ref)));
+  const enqueueConflicted = enqueueEach("conflicted", () => [...conflicted.values()]);
+  const enqueueAll = enqueueEach("all", function* () {
+    for (const trigger of triggers.all()) yield refOf(trigger);
+  });
+  routes.statusChanges.add((affected) => {
+    if (affected === "all") enqueueAll();
+    else if (affected === "conflicted") enqueueConflicted();
+    else controller.enqueue(affected);
+  });
+  return controller;
 }

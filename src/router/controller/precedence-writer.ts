@@ -1,74 +1,52 @@
+/** Writes each tenant's route precedence to the ledger. Only the leader runs it. */
+
 import { GLOBAL_SHARD } from "../../api/ledger.ts";
-import type { Logger } from "../../base/log.ts";
 import { SECOND } from "../../base/time.ts";
+import type { Context } from "../../component/context.ts";
+import { Controller } from "../../kube/controller.ts";
 import { clusterRef } from "../../kube/objects.ts";
-import { WorkQueue, type Reconciler } from "../../kube/work-queue.ts";
-import type { TenantSet } from "../../tenancy/tenant-set.ts";
-import type { Backlog } from "./task-queue.ts";
-import type { HeldPaths } from "./reserved-paths.ts";
-import type { Draft, Seniority } from "./route-precedence.ts";
+import type { EncodedRecord } from "./precedence-store.ts";
+import type { RouteSync } from "./route-sync.ts";
 
-/** A tenant's record is written whole, by the thread that serves requests. So a large one gathers changes first. */
-const GATHER_MS_PER_ROUTE = 0.2;
+/** The thread that serves requests encodes a record as a whole. So the write of a large record waits for more changes. */
+const WRITE_DELAY_MS_PER_ROUTE = 0.2;
 
-interface Parts {
-  log: Logger;
-  tenants: Pick<TenantSet, "get">;
-  backlog: Backlog;
-  seniority: Seniority;
-  held: HeldPaths;
-  /** Whether we know which triggers the tenant has. */
-  isListed: (tenant: string) => boolean;
-}
+export function precedenceWriter(context: Context, routes: RouteSync): Controller {
+  const { tasks, triggers, store, precedence, reserved } = routes;
+  /** The tenants whose record this leader has not written yet. */
+  const unwritten = new Set<string>();
+  let taskCount = 0;
 
-/** Writes the tenants' records of their routes to the ledger. Only the leader runs it. */
-export class RouteRecorder {
-  readonly #parts: Parts;
-  readonly #queue: WorkQueue;
-  readonly #gathering = new Set<string>();
-  /** The tenants that this term has yet to save for the first time. */
-  readonly #unsaved = new Set<string>();
-  #drafts = 0;
-
-  constructor(parts: Parts) {
-    this.#parts = parts;
-    this.#queue = new WorkQueue({ reconcile: this.#save, log: parts.log });
-  }
-
-  onStartedLeading(leaderSignal: AbortSignal): void {
-    for (const tenant of this.#parts.seniority.tenants()) this.#unsaved.add(tenant);
-    this.#queue.run(leaderSignal, [...this.#unsaved, GLOBAL_SHARD].map(clusterRef));
-  }
-
-  saveSoon(tenant: string): void {
-    if (this.#gathering.has(tenant)) return;
-    this.#gathering.add(tenant);
-    const enqueue = () => this.#gathering.delete(tenant) && this.#queue.add(clusterRef(tenant));
-    setTimeout(enqueue, this.#parts.seniority.countOf(tenant) * GATHER_MS_PER_ROUTE).unref();
-  }
-
-  readonly #save: Reconciler = async ({ name: tenant }, signal) => {
-    const { seniority, tenants } = this.#parts;
-    if (!seniority.ledger.isSynced || (tenant === GLOBAL_SHARD && this.#unsaved.size > 0))
-      return { requeueAfterMs: SECOND };
-    if (tenant === GLOBAL_SHARD) await seniority.seal(signal);
-    // What has been purged of a former tenant is not written again.
-    else if (tenants.get(tenant) ?? seniority.ledger.parts(tenant).length > 0) {
-      const isSaved = await seniority.save(tenant, await this.#draft(tenant), signal);
-      if (!isSaved) return { requeueAfterMs: SECOND };
-    }
-    this.#unsaved.delete(tenant);
-    return undefined;
-  };
-
-  #draft(tenant: string): Promise<Draft> {
-    const { backlog, seniority, held, isListed } = this.#parts;
-    // If the first list arrives after this line, its triggers are queued behind the draft, which then lacks them.
-    const wasListed = isListed(tenant);
-    return new Promise((resolve) =>
-      backlog.add(tenant, `draft ${this.#drafts++}`, function* () {
-        resolve(yield* seniority.compose(tenant, wasListed && isListed(tenant), held.entries(tenant)));
+  const encode = (tenant: string) => {
+    // If the first list arrives after this line, its triggers are queued behind this task, and the record lacks them.
+    const wasListed = triggers.isSynced(tenant);
+    return new Promise<EncodedRecord>((resolve) =>
+      tasks.add(tenant, `encode ${taskCount++}`, function* () {
+        const current = [precedence.ledgerEntries(tenant), reserved.ledgerEntries(tenant)];
+        resolve(yield* store.encode(tenant, wasListed && triggers.isSynced(tenant), current));
       }),
     );
-  }
+  };
+
+  const controller = new Controller(context, {
+    name: "route-precedence",
+    initialRefs() {
+      for (const tenant of precedence.tenants()) unwritten.add(tenant);
+      return [...unwritten, GLOBAL_SHARD].map(clusterRef);
+    },
+    async reconcile({ ref: { name: tenant }, signal }) {
+      const retry = { requeueAfterMs: SECOND };
+      if (!store.ledger.isSynced || (tenant === GLOBAL_SHARD && unwritten.size > 0)) return retry;
+      // The record of a former tenant that has been purged is not written again.
+      const needsRecord = context.tenants.get(tenant) ?? store.ledger.parts(tenant).length > 0;
+      if (tenant === GLOBAL_SHARD) await store.endPathSharing(signal);
+      else if (needsRecord && !(await store.write(tenant, await encode(tenant), signal))) return retry;
+      unwritten.delete(tenant);
+      return undefined;
+    },
+  });
+  routes.precedenceChanges.add((tenant) =>
+    controller.enqueueAfter(clusterRef(tenant), precedence.triggerCount(tenant) * WRITE_DELAY_MS_PER_ROUTE),
+  );
+  return controller;
 }

@@ -1,176 +1,166 @@
+/**
+ * Keeps a path reserved for its tenant for a while after its route is deleted, so that another tenant cannot take it
+ * during a redeployment. Every bucket is also stored in the ledger, so reservations survive a restart of the router.
+ */
+
 import { getOrCreate } from "../../base/data.ts";
 import { MAX_TIMER_MS, SECOND } from "../../base/time.ts";
-import type { Backlog } from "./task-queue.ts";
+import { comparePrecedence, isClaimedBefore } from "../routing/precedence.ts";
+import type { RouteBucket } from "../routing/route-bucket.ts";
 import type { RouteTable } from "../routing/route-table.ts";
-import { placeOf, type Place } from "../routing/route.ts";
-import { PAUSED, type Entry, type Seniority } from "./route-precedence.ts";
-import type { Slot, Tenure } from "../routing/route-bucket.ts";
+import {
+  bucketIdOf,
+  decodeBuckets,
+  encodeBucket,
+  routeKeyIn,
+  type LedgerEntry,
+} from "./precedence-format.ts";
+import type { PrecedenceStore } from "./precedence-store.ts";
+import type { TaskQueue } from "./task-queue.ts";
 
-/** The ledger has a place as text, which a tenant chooses. One that is longer is held in memory only. */
-const LONGEST_RECORDED = 512;
+/** A bucket's id contains the path, which the tenant chooses. A bucket with a longer id is reserved in memory only. */
+const MAX_STORED_ID_LENGTH = 512;
 
-/** The keys of this file's entries: `FIELD KIND HOST PATH`. The field is `first`, `-paused` or a method. */
-const KEY = /^(\S+) (exact|prefix) (\S*) (.*)$/s;
-const FIRST = "first";
-
-export interface HoldSettings {
-  /** How long a path stays its tenant's after its route has gone. */
+export interface ReservationSettings {
+  /** How long a path stays reserved after its route is deleted. */
   routeHoldMs: number;
-  /** As many paths again can be held. */
+  /** A tenant can have this many routes, and this many reserved paths in addition. */
   maxRoutesPerTenant: number;
 }
 
-interface Parts {
+interface Deps {
   table: RouteTable;
-  backlog: Backlog;
-  seniority: Pick<Seniority, "recordOf">;
-  /** Whether a restore may still bring triggers of the tenant, none of which we can see yet. */
-  isAwaited: (tenant: string) => boolean;
-  /** Called when a slot has been given up, or has been given another tenure than it had. */
-  onChange: (tenant: string, how: "released" | "restored") => void;
+  tasks: TaskQueue;
+  store: PrecedenceStore;
+  triggers: { isSynced(tenant: string): boolean };
 }
 
-/** `isSeen` is false for a slot that we know from the ledger alone, whose route went while no router ran or has yet to come. */
-interface Hold {
-  at: number;
-  isSeen: boolean;
+/** Called when a reservation has ended, or when the ledger has changed a bucket's precedence. */
+type ChangeListener = (tenant: string, change: "released" | "restored") => void;
+
+interface Reservation {
+  startedAt: number;
+  /** False if no router saw the route's deletion. It was deleted while no router ran, or a restore has yet to create it. */
+  sawDeletion: boolean;
 }
 
-type Recorded = Tenure & { leftAt?: number };
+export class ReservedPaths {
+  readonly #deps: Deps;
+  readonly #settings: ReservationSettings;
+  readonly #onChange: ChangeListener;
+  /** Each tenant's reservations, oldest first. */
+  readonly #reservations = new Map<string, Map<RouteBucket, Reservation>>();
+  /** The timer for each tenant's oldest reservation. */
+  readonly #timers = new Map<string, { startedAt: number; timer: NodeJS.Timeout }>();
 
-/** Keeps the slots that routes have left in the table for a while, and every slot in the ledger for the next router. */
-export class HeldPaths {
-  readonly #parts: Parts;
-  readonly #settings: HoldSettings;
-  /** By tenant, the oldest first. */
-  readonly #holds = new Map<string, Map<Slot, Hold>>();
-  /** By tenant: the timer for its oldest hold. */
-  readonly #timers = new Map<string, { at: number; timer: NodeJS.Timeout }>();
-
-  constructor(parts: Parts, settings: HoldSettings) {
-    this.#parts = parts;
+  constructor(deps: Deps, settings: ReservationSettings, onChange: ChangeListener) {
+    this.#deps = deps;
     this.#settings = settings;
+    this.#onChange = onChange;
   }
 
-  /** Call it when a route has come to the slot, changed in it or left it. */
-  note(slot: Slot): void {
-    const holds = this.#holds.get(slot.tenant);
-    const isWhole = slot.routes.size > 0 && slot.unusedMethods().length === 0;
-    if (isWhole || slot.routes.size === 0) holds?.delete(slot);
-    if (!isWhole && !holds?.has(slot)) this.#hold(slot, { at: Date.now(), isSeen: true });
+  /** Starts or ends the bucket's reservation. Call it when one of its routes is added, changed or removed. */
+  update(bucket: RouteBucket): void {
+    const reservations = this.#reservations.get(bucket.tenant);
+    const isFullyUsed = bucket.routes.size > 0 && bucket.unusedMethods().length === 0;
+    if (isFullyUsed || bucket.routes.size === 0) reservations?.delete(bucket);
+    if (!isFullyUsed && !reservations?.has(bucket))
+      this.#reserve(bucket, { startedAt: Date.now(), sawDeletion: true });
   }
 
-  /** Brings the tenant's slots in line with the ledger. */
+  /** Makes the tenant's buckets match the ledger. */
   *restore(tenant: string): Generator {
-    const { table, seniority, onChange } = this.#parts;
-    const places = yield* placesIn(seniority.recordOf(tenant));
+    const { table, store } = this.#deps;
+    const stored = yield* decodeBuckets(store.entries(tenant));
 
-    const slots = new Map<string, Slot>();
-    for (const slot of table.slotsOf(tenant)) {
-      yield slots.set(textOf(slot.place), slot);
-      if (this.#holds.get(tenant)?.get(slot)?.isSeen === false && !places.has(textOf(slot.place)))
-        this.#release(slot);
+    const buckets = new Map<string, RouteBucket>();
+    for (const bucket of table.bucketsOf(tenant)) {
+      const id = bucketIdOf(bucket.key);
+      yield buckets.set(id, bucket);
+      if (this.#reservations.get(tenant)?.get(bucket)?.sawDeletion === false && !stored.has(id))
+        this.#release(bucket);
     }
 
-    for (const [text, { leftAt, ...tenure }] of places) {
+    for (const [id, { first, methods, emptiedAt }] of stored) {
       yield;
-      // The parts of a record are written one by one, so we may have only some of a place's entries.
-      if (tenure.first === Infinity || (leftAt !== undefined && this.#timeLeft(leftAt) <= 0)) continue;
-      const place = slots.get(text)?.place ?? placeIn(text);
-      if (!place) continue;
-      const before = table.slotOf(tenant, place)?.first;
-      const slot = table.restore(tenant, place, tenure);
-      if (slot.first !== before) onChange(tenant, "restored");
-      if (this.#holds.get(tenant)?.has(slot)) continue;
-      if (slot.routes.size > 0) this.note(slot);
-      else this.#hold(slot, { at: leftAt ?? Date.now(), isSeen: leftAt !== undefined });
+      if (!first || (emptiedAt !== undefined && this.#timeLeft(emptiedAt) <= 0)) continue;
+      const key = buckets.get(id)?.key ?? routeKeyIn(id);
+      if (!key) continue;
+      const previous = table.bucketOf(tenant, key)?.first;
+      const bucket = table.restore(tenant, key, { first, methods });
+      if (!previous || comparePrecedence(previous, bucket.first) !== 0) this.#onChange(tenant, "restored");
+      if (this.#reservations.get(tenant)?.has(bucket)) continue;
+      if (bucket.routes.size > 0) this.update(bucket);
+      else
+        this.#reserve(bucket, { startedAt: emptiedAt ?? Date.now(), sawDeletion: emptiedAt !== undefined });
     }
   }
 
-  /** Gives up every slot of the tenant that has no route. */
+  /** Releases every bucket of the tenant that has no route. */
   *releaseAll(tenant: string): Generator {
-    for (const slot of [...this.#parts.table.slotsOf(tenant)]) yield this.#release(slot);
+    for (const bucket of [...this.#deps.table.bucketsOf(tenant)]) yield this.#release(bucket);
   }
 
-  /** What the ledger should have for the tenant's slots. */
-  *entries(tenant: string): Generator<Entry> {
-    const { table } = this.#parts;
-    for (const slot of table.slotsOf(tenant)) {
-      const text = textOf(slot.place);
-      if (text.length > LONGEST_RECORDED) continue;
-      yield [`${FIRST} ${text}`, slot.first];
-      for (const [method, since] of slot.since)
-        if (since < table.sharedBefore) yield [`${method} ${text}`, since];
-      const hold = slot.routes.size === 0 ? this.#holds.get(tenant)?.get(slot) : undefined;
-      if (hold?.isSeen) yield [`${PAUSED} ${text}`, hold.at];
+  /** Returns the entries that the ledger should have for the tenant's buckets. */
+  *ledgerEntries(tenant: string): Generator<LedgerEntry> {
+    const { table } = this.#deps;
+    for (const bucket of table.bucketsOf(tenant)) {
+      const id = bucketIdOf(bucket.key);
+      if (id.length > MAX_STORED_ID_LENGTH) continue;
+      // The precedence of a single method matters only for routes that may share their path.
+      const methods = new Map(
+        [...bucket.methods].filter(([, each]) => isClaimedBefore(each, table.sharedBefore)),
+      );
+      const reservation = bucket.routes.size === 0 ? this.#reservations.get(tenant)?.get(bucket) : undefined;
+      const emptiedAt = reservation?.sawDeletion ? reservation.startedAt : undefined;
+      yield* encodeBucket(id, { first: bucket.first, methods, emptiedAt });
     }
   }
 
-  #hold(slot: Slot, hold: Hold): void {
-    const { tenant } = slot;
-    const holds = getOrCreate(this.#holds, tenant, () => new Map<Slot, Hold>()).set(slot, hold);
-    if (holds.size > this.#settings.maxRoutesPerTenant) this.#release(holds.keys().next().value ?? slot);
-    this.#wake(tenant, hold.at);
+  #reserve(bucket: RouteBucket, reservation: Reservation): void {
+    const { tenant } = bucket;
+    const all = getOrCreate(this.#reservations, tenant, () => new Map<RouteBucket, Reservation>());
+    all.set(bucket, reservation);
+    if (all.size > this.#settings.maxRoutesPerTenant) this.#release(all.keys().next().value ?? bucket);
+    this.#scheduleExpiry(tenant, reservation.startedAt);
   }
 
-  #wake(tenant: string, at: number): void {
-    const earlier = this.#timers.get(tenant);
-    if (earlier && earlier.at <= at) return;
-    clearTimeout(earlier?.timer);
-    const due = () => {
+  #scheduleExpiry(tenant: string, startedAt: number): void {
+    const scheduled = this.#timers.get(tenant);
+    if (scheduled && scheduled.startedAt <= startedAt) return;
+    clearTimeout(scheduled?.timer);
+    const onTimeout = () => {
       this.#timers.delete(tenant);
-      this.#parts.backlog.add(tenant, "holds", () => this.#expire(tenant));
+      this.#deps.tasks.add(tenant, "expire", () => this.#expire(tenant));
     };
-    // Holds that end within a second end together.
-    const ms = Math.min(Math.max(this.#timeLeft(at), SECOND), MAX_TIMER_MS);
-    this.#timers.set(tenant, { at, timer: setTimeout(due, ms).unref() });
+    // Reservations that end within one second are released together.
+    const ms = Math.min(Math.max(this.#timeLeft(startedAt), SECOND), MAX_TIMER_MS);
+    this.#timers.set(tenant, { startedAt, timer: setTimeout(onTimeout, ms).unref() });
   }
 
   *#expire(tenant: string): Generator {
-    let next = Infinity;
-    for (const [slot, hold] of this.#holds.get(tenant) ?? []) {
+    const { triggers, store } = this.#deps;
+    let oldest: number | undefined;
+    for (const [bucket, reservation] of this.#reservations.get(tenant) ?? []) {
       yield;
-      if (!hold.isSeen && this.#parts.isAwaited(tenant)) hold.at = Date.now();
-      if (this.#timeLeft(hold.at) > 0) next = Math.min(next, hold.at);
-      else this.#release(slot);
+      // The reservation starts again while a restore may still create the tenant's triggers.
+      if (!reservation.sawDeletion && !triggers.isSynced(tenant) && store.isRestoring(tenant))
+        reservation.startedAt = Date.now();
+      const { startedAt } = reservation;
+      if (this.#timeLeft(startedAt) > 0) oldest = Math.min(oldest ?? startedAt, startedAt);
+      else this.#release(bucket);
     }
-    if (next === Infinity) this.#holds.delete(tenant);
-    else this.#wake(tenant, next);
+    if (oldest === undefined) this.#reservations.delete(tenant);
+    else this.#scheduleExpiry(tenant, oldest);
   }
 
-  #release(slot: Slot): void {
-    this.#holds.get(slot.tenant)?.delete(slot);
-    this.#parts.table.release(slot);
-    this.#parts.onChange(slot.tenant, "released");
+  #release(bucket: RouteBucket): void {
+    this.#reservations.get(bucket.tenant)?.delete(bucket);
+    this.#deps.table.release(bucket);
+    this.#onChange(bucket.tenant, "released");
   }
 
-  #timeLeft(at: number): number {
-    return at + this.#settings.routeHoldMs - Date.now();
+  #timeLeft(startedAt: number): number {
+    return startedAt + this.#settings.routeHoldMs - Date.now();
   }
-}
-
-/** By the text of each place. */
-function* placesIn(record: Iterable<Entry>): Generator<undefined, Map<string, Recorded>> {
-  const places = new Map<string, Recorded>();
-  for (const [key, time] of record) {
-    yield;
-    const field = KEY.exec(key)?.[1];
-    if (!field) continue;
-    const noTenure = (): Recorded => ({ first: Infinity, since: new Map() });
-    const tenure = getOrCreate(places, key.slice(field.length + 1), noTenure);
-    if (field === FIRST) tenure.first = Math.min(tenure.first, time);
-    else if (field === PAUSED) tenure.leftAt = time;
-    else tenure.since.set(field, time);
-  }
-  return places;
-}
-
-function textOf({ kind, host, path }: Place): string {
-  return `${kind} ${host} ${path}`;
-}
-
-function placeIn(text: string): Place | undefined {
-  const [, , kind, host, path] = KEY.exec(`${FIRST} ${text}`) ?? [];
-  const place = placeOf(kind === "prefix" ? { host, prefix: path } : { host, relativeurl: path });
-  return "path" in place ? place : undefined;
 }

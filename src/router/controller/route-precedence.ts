@@ -1,284 +1,131 @@
+/** Tracks, for each trigger and method, since when the trigger has had its host and path. The earliest claim wins. */
+
 import { methodsOf } from "../../api/defaults.ts";
 import type { HttpTrigger } from "../../api/kinds.ts";
-import { Ledger, partCount, partOf, GLOBAL_SHARD, type LedgerOptions } from "../../api/ledger.ts";
-import { ROUTE_RECORDS, type RouteRecord } from "../../api/ledger-records.ts";
-import { hashObject, getOrCreate } from "../../base/data.ts";
-import { MINUTE } from "../../base/time.ts";
+import { getOrCreate } from "../../base/data.ts";
 import { namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
-import { claimOf } from "../routing/route.ts";
+import { comparePrecedence, type MethodPrecedence, type Precedence } from "../routing/precedence.ts";
+import { decidePrecedence } from "./decide.ts";
+import { encodeRecord, recordIdOf, type LedgerEntry, type PrecedenceRecord } from "./precedence-format.ts";
+import type { PrecedenceStore } from "./precedence-store.ts";
 
-/** Subtracted for a route that was served before there was a ledger, which makes it negative and keeps the order. */
-const BEFORE_THE_LEDGER = 1e13;
+type Trigger = Stored<HttpTrigger>;
 
-/** After an entry's key: when its route stopped being served. */
-export const PAUSED = "-paused";
+/** The records of one trigger, by record id. */
+type TriggerRecords = [id: string, record: PrecedenceRecord][];
 
-/** In the record of the whole install: when routers began to believe no status, and to keep a path for one tenant. */
-const SEALED = "sealed";
-const SHARED_BEFORE = "sharedBefore";
+export class RoutePrecedence {
+  readonly #store: PrecedenceStore;
+  /** The records of the triggers that this router has seen, by tenant and trigger name. The ledger overrides them. */
+  readonly #records = new Map<string, Map<string, TriggerRecords>>();
 
-/** The keys of triggers' entries. `HeldPaths` has the others. */
-const OF_A_TRIGGER = /^[0-9a-f]+(-paused)?$/;
-
-export type Entry = [key: string, time: number];
-
-/** A tenant's record that has yet to be written, and the one that it was made from. */
-export interface Draft {
-  texts: string[];
-  before: RouteRecord[] | undefined;
-}
-
-/** A record whose trigger we have never seen is kept this long, in case a restore has yet to bring it. */
-const RESTORE_PATIENCE_MS = 24 * 60 * MINUTE;
-
-/** And this long if we have seen it go with its namespace. */
-const LONGEST_REST_MS = 30 * RESTORE_PATIENCE_MS;
-
-/** For the triggers that Fission serves. Among themselves they then rank as they do there: by specificity, then by age. */
-export function inheritedStanding(triggers: Stored<HttpTrigger>[]): RouteRecord {
-  return Object.fromEntries(
-    triggers.flatMap((trigger) =>
-      methodsOf(trigger).map((method) => [entryKey(trigger, method), beforeTheLedger(trigger)]),
-    ),
-  );
-}
-
-function entryKey(trigger: Stored<HttpTrigger>, method: string): string {
-  return hashObject([trigger.metadata.name, claimOf(trigger), method]);
-}
-
-export function beforeTheLedger({ metadata }: Stored): number {
-  return Date.parse(metadata.creationTimestamp ?? "") - BEFORE_THE_LEDGER;
-}
-
-/**
- * Since when each trigger has had its host and path, method by method, in milliseconds. That decides between routes.
- * It is kept in the ledger, because a restore resets creation times and a tenant can write to its own objects.
- */
-export class Seniority {
-  readonly ledger: Ledger<RouteRecord>;
-  /** By tenant and trigger: the entries of the triggers that we see. */
-  readonly #held = new Map<string, Map<string, RouteRecord>>();
-  /** By tenant: the entries of routes that we have seen go, for as long as the ledger still has them. */
-  readonly #lapsed = new Map<string, Map<string, number>>();
-  /** By tenant: the parts of its record. */
-  readonly #records = new Map<string, RouteRecord[]>();
-  #latest = 0;
-  #started = false;
-
-  constructor(options: LedgerOptions) {
-    this.ledger = new Ledger(options, ROUTE_RECORDS);
-    this.ledger.onChange((tenant) => {
-      const [before, parts] = [this.#records.get(tenant), this.ledger.parts(tenant)];
-      if (parts.length > 0) this.#records.set(tenant, parts);
-      else this.#records.delete(tenant);
-      for (const part of parts.filter((each) => !before?.includes(each)))
-        for (const since of Object.values(part)) this.#latest = Math.max(this.#latest, since);
-    });
+  constructor(store: PrecedenceStore) {
+    this.#store = store;
   }
 
-  /** See `RouteTable.sharedBefore`. Until one of us has led, a router that shares paths may still be admitting routes. */
-  get sharedBefore(): number {
-    return this.#recorded(GLOBAL_SHARD, SHARED_BEFORE) ?? Infinity;
-  }
-
-  *recordOf(tenant: string): Generator<Entry> {
-    for (const part of this.#records.get(tenant) ?? []) for (const key in part) yield [key, part[key] ?? 0];
-  }
-
-  /** Whether a restore that has brought the tenant's record may still be under way. */
-  isRestoring(tenant: string): boolean {
-    return Date.now() - this.ledger.arrivedAt(tenant) < RESTORE_PATIENCE_MS;
-  }
-
-  /** Call it when the tenant's record has changed. */
-  *dropLapsed(tenant: string): Generator {
-    const lapsed = this.#lapsed.get(tenant);
-    for (const [key, since] of lapsed ?? [])
-      yield this.#recorded(tenant, key) !== since && lapsed?.delete(key);
-    if (lapsed?.size === 0) this.#lapsed.delete(tenant);
-  }
-
-  /** No route that we know of is newer than this. */
-  get latest(): number {
-    return this.#latest;
-  }
-
-  /** How many of the tenant's triggers have a standing. */
-  countOf(tenant: string): number {
-    return this.#held.get(tenant)?.size ?? 0;
-  }
-
-  /** Whether the ledger gives the trigger another standing than it has in the table. */
-  isOutdated(tenant: string, name: string): boolean {
-    return Object.entries(this.#held.get(tenant)?.get(name) ?? {}).some(
-      ([key, since]) => (this.#standing(tenant, key) ?? since) !== since,
-    );
-  }
-
-  /** From here on, a route that we meet is new. Before, it may only be new to us. */
-  start(): void {
-    this.#started = true;
-  }
-
-  /** Notes that the trigger has a route, and gives its standing by method. One that is not served gains none. */
-  hold(
-    trigger: Stored<HttpTrigger>,
-    isServed: boolean,
-    wasTakenAfter: (time: number) => boolean,
-  ): Map<string, number> {
-    const entries = this.#knownOf(trigger).flatMap(({ method, key, since, pausedAt }) => {
-      const keeps = since !== undefined && !(pausedAt && wasTakenAfter(pausedAt));
-      if (!keeps) this.#lapse(namespaceOf(trigger), [key]);
-      if (pausedAt) this.#lapse(namespaceOf(trigger), [key + PAUSED]);
-      return keeps || isServed
-        ? { method, key, since: keeps ? since : this.#firstSight(trigger, method) }
-        : [];
-    });
-    this.#setHeld(
-      refOf(trigger),
-      entries.map(({ key, since }) => [key, since]),
-    );
-    return new Map(entries.map(({ method, since }) => [method, since]));
-  }
-
-  /** Whether the trigger has been served in its place. */
-  knows(trigger: Stored<HttpTrigger>): boolean {
-    return this.#knownOf(trigger).some(({ since }) => since !== undefined);
-  }
-
-  isPaused(trigger: Stored<HttpTrigger>): boolean {
-    return this.#knownOf(trigger).some(({ pausedAt }) => pausedAt !== undefined);
-  }
-
-  /** The trigger has no route, for want of a tenant or of a grant. It keeps its place unless someone takes it. */
-  pause(trigger: Stored<HttpTrigger>, hadRoute: boolean): void {
-    const now = hadRoute ? Math.max(Date.now(), this.#latest) : undefined;
-    const entries = this.#knownOf(trigger).flatMap(({ key, since, pausedAt = now }): [string, number][] => {
-      if (since === undefined) return [];
-      return pausedAt
-        ? [
-            [key, since],
-            [key + PAUSED, pausedAt],
-          ]
-        : [[key, since]];
-    });
-    this.#setHeld(refOf(trigger), entries);
-  }
-
-  /** A trigger that is deleted and made again starts last among its tenant's. */
-  release(ref: Ref): void {
-    this.#setHeld(ref, []);
-  }
-
-  /** The tenant has left. Its record stays, for when it returns. */
-  forget(tenant: string): void {
-    this.#held.delete(tenant);
-  }
-
-  /** The tenants that have, or should have, a record. */
+  /** Returns the tenants that have a record in the ledger, or that should have one. */
   tenants(): string[] {
-    return [...new Set([...this.#held.keys(), ...this.#records.keys()])].filter(
-      (name) => name !== GLOBAL_SHARD,
-    );
+    return [...new Set([...this.#records.keys(), ...this.#store.tenants()])];
   }
 
-  /**
-   * The tenant's record as it should be, with the entries of `others`, as JSON in parts for the ledger.
-   * Without `isComplete`, we do not know which triggers the tenant has.
-   */
-  *compose(tenant: string, isComplete: boolean, others: Iterable<Entry>): Generator<undefined, Draft> {
-    const before = this.#records.get(tenant);
-    const mayStillCome = !isComplete || this.isRestoring(tenant);
-    const isResting = (key: string) =>
-      Date.now() - (this.#recorded(tenant, key.replace(PAUSED, "") + PAUSED) ?? 0) < LONGEST_REST_MS;
-    const entries = new Map<string, string>();
-    let bytes = 1;
-    const put = ([key, time]: Entry) => {
-      const text = `${JSON.stringify(key)}:${time}`;
-      bytes += Buffer.byteLength(text) - (entries.get(key)?.length ?? -1);
-      entries.set(key, text);
-    };
-    for (const [key] of this.recordOf(tenant)) {
-      const time = OF_A_TRIGGER.test(key) ? this.#standing(tenant, key) : undefined;
-      yield void (time !== undefined && (mayStillCome || isResting(key)) && put([key, time]));
-    }
-    for (const held of this.#held.get(tenant)?.values() ?? []) yield void Object.entries(held).forEach(put);
-    for (const entry of others) yield void put(entry);
-
-    const parts = Array.from({ length: entries.size && partCount(bytes) }, (): string[] => []);
-    for (const [key, text] of entries) yield void parts[partOf(key, parts.length)]?.push(text);
-    const texts: string[] = [];
-    for (const part of parts) yield void texts.push(`{${part.sort().join(",")}}`);
-    return { texts, before };
+  triggerCount(tenant: string): number {
+    return this.#records.get(tenant)?.size ?? 0;
   }
 
-  /** Writes nothing, and gives false, if the record has changed since the draft was begun. */
-  async save(tenant: string, { texts, before }: Draft, signal: AbortSignal): Promise<boolean> {
-    if (this.#records.get(tenant) !== before) return false;
-    await this.ledger.writeParts(tenant, texts, signal);
-    return true;
+  *ledgerEntries(tenant: string): Generator<LedgerEntry> {
+    for (const records of this.#records.get(tenant)?.values() ?? [])
+      for (const [id, record] of records) yield* encodeRecord(id, record);
   }
 
-  /** Call it once every tenant has been saved. From then on no trigger's status is believed, and no new route shares a path. */
-  async seal(signal: AbortSignal): Promise<void> {
-    if (this.sharedBefore !== Infinity) return;
-    const now = Math.max(Date.now(), this.#latest + 1);
-    const record = { [SEALED]: now, ...this.ledger.read(GLOBAL_SHARD), [SHARED_BEFORE]: now };
-    await this.ledger.write(GLOBAL_SHARD, record, signal);
-  }
-
-  /** The earliest, as when the ledger merges records. */
-  #recorded(tenant: string, key: string): number | undefined {
-    let earliest: number | undefined;
-    for (const part of this.#records.get(tenant) ?? []) {
-      const time = part[key];
-      if (time !== undefined) earliest = Math.min(time, earliest ?? time);
-    }
-    return earliest;
-  }
-
-  /** What is recorded, unless we have seen it lapse. */
-  #standing(tenant: string, key: string): number | undefined {
-    const time = this.#recorded(tenant, key);
-    return time === this.#lapsed.get(tenant)?.get(key) ? undefined : time;
-  }
-
-  #knownOf(trigger: Stored<HttpTrigger>) {
-    const { namespace: tenant, name } = refOf(trigger);
-    const valueOf = (key: string) => this.#standing(tenant, key) ?? this.#held.get(tenant)?.get(name)?.[key];
-    return methodsOf(trigger).map((method) => {
-      const key = entryKey(trigger, method);
-      return { method, key, since: valueOf(key), pausedAt: valueOf(key + PAUSED) };
+  /** Returns whether the ledger has another precedence for the trigger than the route table has. */
+  differsFromLedger({ namespace, name }: Ref): boolean {
+    return (this.#records.get(namespace)?.get(name) ?? []).some(([id, record]) => {
+      const stored = this.#store.read(namespace, id, record) ?? record;
+      return (
+        comparePrecedence(stored, record) !== 0 || (record.pausedAt ?? stored.pausedAt) !== stored.pausedAt
+      );
     });
   }
 
-  #setHeld(ref: Ref, entries: [string, number][]): void {
-    const now = Object.fromEntries(entries);
-    const held = this.#held.get(ref.namespace);
-    const before = Object.keys(held?.get(ref.name) ?? {});
-    this.#lapse(
-      ref.namespace,
-      before.filter((key) => !(key in now)),
-    );
-    if (entries.length > 0) getOrCreate(this.#held, ref.namespace, () => new Map()).set(ref.name, now);
-    else if (held?.delete(ref.name) && held.size === 0) this.#held.delete(ref.namespace);
+  /** Returns whether the trigger has been served before with its current host and path. */
+  wasServed(trigger: Trigger): boolean {
+    return this.#lookUp(trigger).some(({ record }) => record);
   }
 
-  #firstSight(trigger: Stored<HttpTrigger>, method: string): number {
-    const { creationTimestamp = "", generation } = trigger.metadata;
-    const { admittedPath, admittedMethods } = trigger.status ?? {};
-    const wasServed = admittedPath === claimOf(trigger) && admittedMethods?.includes(method);
-    if (wasServed && !this.#records.has(GLOBAL_SHARD)) return beforeTheLedger(trigger);
-    // Triggers that were made while no router ran come in the order of their creation, but after all that are recorded.
-    if (!this.#started && generation === 1) return Math.max(Date.parse(creationTimestamp), this.#latest + 1);
-    return (this.#latest = Math.max(Date.now(), this.#latest + 1));
+  isPaused(trigger: Trigger): boolean {
+    return this.#lookUp(trigger).some(({ record }) => record?.pausedAt);
   }
 
-  #lapse(tenant: string, keys: string[]): void {
-    for (const key of keys) {
-      const since = this.#recorded(tenant, key);
-      if (since !== undefined) getOrCreate(this.#lapsed, tenant, () => new Map()).set(key, since);
+  /** Records that the trigger has a route, and returns its precedence. See `decidePrecedence` for the rules. */
+  claim(
+    trigger: Trigger,
+    {
+      canServe,
+      isStarting,
+      wasTakenAfter,
+    }: { canServe: boolean; isStarting: boolean; wasTakenAfter: (time: number) => boolean },
+  ): MethodPrecedence {
+    const methods: MethodPrecedence = new Map();
+    const records: TriggerRecords = [];
+    for (const { method, id, record } of this.#lookUp(trigger)) {
+      const action = decidePrecedence(record, canServe, wasTakenAfter);
+      this.#store.expire(namespaceOf(trigger), id, action === "keep" ? "pause" : "record");
+      if (action === "drop") continue;
+      const { claimedAt, inheritedFromFission } =
+        record && action === "keep" ? record : this.#newPrecedence(trigger, isStarting);
+      const precedence = { claimedAt, inheritedFromFission };
+      methods.set(method, precedence);
+      records.push([id, precedence]);
     }
+    this.#set(refOf(trigger), records);
+    return methods;
+  }
+
+  /** Records that the trigger has no route for now. It keeps its precedence unless another route takes its path. */
+  pause(trigger: Trigger, hadRoute: boolean): void {
+    const now = hadRoute ? Math.max(Date.now(), this.#store.latest) : undefined;
+    const records = this.#lookUp(trigger).flatMap(({ id, record }): TriggerRecords =>
+      record ? [[id, { ...record, pausedAt: record.pausedAt ?? now }]] : [],
+    );
+    this.#set(refOf(trigger), records);
+  }
+
+  /** Drops a deleted trigger's precedence. If it is created again, it ranks last among its tenant's triggers. */
+  release(trigger: Ref): void {
+    this.#set(trigger, []);
+  }
+
+  /** Drops a removed tenant from memory. Its record stays in the ledger, in case the tenant returns. */
+  forget(tenant: string): void {
+    this.#records.delete(tenant);
+  }
+
+  #lookUp(trigger: Trigger) {
+    const { namespace, name } = refOf(trigger);
+    const inMemory = new Map(this.#records.get(namespace)?.get(name));
+    return methodsOf(trigger).map((method) => {
+      const id = recordIdOf(trigger, method);
+      return { method, id, record: this.#store.read(namespace, id, inMemory.get(id)) };
+    });
+  }
+
+  #set({ namespace, name }: Ref, records: TriggerRecords): void {
+    const triggers = this.#records.get(namespace);
+    for (const [id] of triggers?.get(name) ?? [])
+      if (!records.some(([kept]) => kept === id)) this.#store.expire(namespace, id, "record");
+    if (records.length > 0) getOrCreate(this.#records, namespace, () => new Map()).set(name, records);
+    else if (triggers?.delete(name) && triggers.size === 0) this.#records.delete(namespace);
+  }
+
+  /** Triggers that were created while no router ran rank by creation time, but after all that the ledger has. */
+  #newPrecedence({ metadata }: Trigger, isStarting: boolean): Precedence {
+    const claimedAt =
+      isStarting && metadata.generation === 1
+        ? Math.max(Date.parse(metadata.creationTimestamp ?? ""), this.#store.latest + 1)
+        : this.#store.nextTime();
+    return { claimedAt, inheritedFromFission: false };
   }
 }
+
+export { inheritedPrecedence as beforeTheLedger } from "../routing/precedence.ts";
+export { inheritedRouteRecord as inheritedStanding } from "./precedence-format.ts";

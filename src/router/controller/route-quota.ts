@@ -3,24 +3,24 @@ import { getOrCreate } from "../../base/data.ts";
 import { findCondition, stalled, type ConditionState } from "../../kube/conditions.ts";
 import { refOf, type Ref, type Stored } from "../../kube/objects.ts";
 
-const TOO_MANY = "TooManyRoutes";
+const TOO_MANY_ROUTES = "TooManyRoutes";
 
-interface Count {
+interface TenantRoutes {
   served: Set<string>;
   waiting: Set<string>;
 }
 
 /** Bounds each tenant's routes. One that is served is never put out for another. */
-export class RouteCap {
-  readonly refusal: ConditionState;
+export class RouteQuota {
+  readonly exceededCondition: ConditionState;
   readonly #limit: number;
-  readonly #tenants = new Map<string, Count>();
+  readonly #tenants = new Map<string, TenantRoutes>();
   #started = false;
 
   constructor(limit: number) {
     this.#limit = limit;
-    this.refusal = stalled(
-      TOO_MANY,
+    this.exceededCondition = stalled(
+      TOO_MANY_ROUTES,
       `A tenant may have ${limit} routes. Delete some, or ask an administrator to raise router.maxRoutesPerTenant.`,
     );
   }
@@ -33,8 +33,8 @@ export class RouteCap {
       waiting: new Set<string>(),
     }));
     // At our start triggers come in any order, so those that waited before must not take the others' places.
-    const yields = !this.#started && findCondition(trigger, "RouteAdmitted")?.reason === TOO_MANY;
-    const fits = served.has(name) || (served.size < this.#limit && !yields);
+    const mustWait = !this.#started && findCondition(trigger, "RouteAdmitted")?.reason === TOO_MANY_ROUTES;
+    const fits = served.has(name) || (served.size < this.#limit && !mustWait);
     (fits ? served : waiting).add(name);
     if (fits) waiting.delete(name);
     return fits;
@@ -42,20 +42,20 @@ export class RouteCap {
 
   /** The trigger wants no route any more. Says whether another waits for its place. */
   release({ namespace, name }: Ref): boolean {
-    const count = this.#tenants.get(namespace);
-    if (!count) return false;
-    count.waiting.delete(name);
-    const wasServed = count.served.delete(name);
-    if (count.served.size + count.waiting.size === 0) this.#tenants.delete(namespace);
-    return wasServed && count.waiting.size > 0;
+    const routes = this.#tenants.get(namespace);
+    if (!routes) return false;
+    routes.waiting.delete(name);
+    const wasServed = routes.served.delete(name);
+    if (routes.served.size + routes.waiting.size === 0) this.#tenants.delete(namespace);
+    return wasServed && routes.waiting.size > 0;
   }
 
   /** The tenant's triggers that wait, for as long as there is a place. By name, so that all routers choose alike. */
-  *nextInLine(namespace: string): Generator<Ref> {
-    const count = this.#tenants.get(namespace);
-    if (!count || count.served.size >= this.#limit) return;
-    for (const name of [...count.waiting].sort()) {
-      if (count.served.size >= this.#limit) return;
+  *nextWaiting(namespace: string): Generator<Ref> {
+    const routes = this.#tenants.get(namespace);
+    if (!routes || routes.served.size >= this.#limit) return;
+    for (const name of [...routes.waiting].sort()) {
+      if (routes.served.size >= this.#limit) return;
       yield { namespace, name };
     }
   }

@@ -6,21 +6,22 @@ import { MemoryKube, startRouting } from "../../../test/support/routing.ts";
 import { FissionTenants, Functions, HttpTriggers } from "../../api/kinds.ts";
 import { ConfigMaps } from "../../kube/kinds.ts";
 import { clusterRef, refOf } from "../../kube/objects.ts";
-import { Backlog } from "./task-queue.ts";
+import { TaskQueue } from "./task-queue.ts";
 
 async function start(kube: MemoryKube, settings?: Parameters<typeof startRouting>[1]) {
   const { table, stop } = await startRouting(kube, settings);
   onTestFinished(stop);
   const tenantAt = (path: string, method = "GET") => {
     const found = table.match(method, "", path);
-    return found && ("route" in found ? found.route.trigger.namespace : Object.keys(found)[0]);
+    return found && (found.outcome === "matched" ? found.route.trigger.namespace : found.outcome);
   };
-  const comesTo = (path: string, outcome: string | undefined, method?: string) =>
+  const waitFor = (path: string, outcome: string | undefined, method?: string) =>
     eventually(() => expect(tenantAt(path, method)).toBe(outcome));
-  return { table, stop, tenantAt, comesTo };
+  return { table, stop, tenantAt, comesTo: waitFor };
 }
 
-const isSealed = (kube: MemoryKube) => eventually(() => expect(kube.recordOf("")).toContain("sharedBefore"));
+const waitForGlobalRecord = (kube: MemoryKube) =>
+  eventually(() => expect(kube.recordOf("")).toContain("sharedBefore"));
 
 /** `bank` has /bank/pay, and `site` has come later with all of /bank. */
 async function bankAndSite(settings?: Parameters<typeof startRouting>[1]) {
@@ -30,7 +31,7 @@ async function bankAndSite(settings?: Parameters<typeof startRouting>[1]) {
     kube.function(name);
   }
   const router = await start(kube, settings);
-  await isSealed(kube);
+  await waitForGlobalRecord(kube);
   kube.route("bank/pay", { relativeurl: "/bank/pay" });
   await router.comesTo("/bank/pay", "bank");
   kube.route("site/all", { relativeurl: "/bank/{x:.*}", methods: ["GET", "POST"] });
@@ -43,7 +44,7 @@ test("a route that goes while no router runs leaves its path held, until the hol
   router.stop();
   kube.delete(HttpTriggers, refTo("bank/pay"));
   const next = await start(kube, { routeHoldMs: 1500 });
-  expect(next.tenantAt("/bank/pay")).toBe("held");
+  expect(next.tenantAt("/bank/pay")).toBe("reserved");
   await next.comesTo("/bank/pay", "site");
   await eventually(() => expect(kube.recordOf("bank").join()).not.toContain("/bank/pay"));
 });
@@ -59,23 +60,26 @@ test("a route under a new name keeps the path for good, across the end of the ho
   expect(router.tenantAt("/bank/pay")).toBe("bank");
   router.stop();
   const next = await start(kube);
-  expect([next.tenantAt("/bank/pay"), next.tenantAt("/bank/pay", "POST")]).toEqual(["bank", "allow"]);
+  expect([next.tenantAt("/bank/pay"), next.tenantAt("/bank/pay", "POST")]).toEqual([
+    "bank",
+    "method-not-allowed",
+  ]);
 });
 
 test("a path is held for as long as its Function is missing, and for a while once its tenant has gone", async () => {
   const { kube, router } = await bankAndSite();
   kube.delete(Functions, refTo("bank/f"));
-  await router.comesTo("/bank/pay", "held");
+  await router.comesTo("/bank/pay", "reserved");
   router.stop();
   const next = await start(kube, { routeHoldMs: 1500 });
   kube.route("bank/never", { relativeurl: "/never" });
   await new Promise((resolve) => setTimeout(resolve, 2000));
-  expect([next.tenantAt("/bank/pay"), next.tenantAt("/never")]).toEqual(["held", undefined]);
+  expect([next.tenantAt("/bank/pay"), next.tenantAt("/never")]).toEqual(["reserved", undefined]);
 
   kube.function("bank");
   await next.comesTo("/bank/pay", "bank");
   kube.delete(FissionTenants, clusterRef("bank"));
-  await next.comesTo("/bank/pay", "held");
+  await next.comesTo("/bank/pay", "reserved");
   await next.comesTo("/bank/pay", "site");
   kube.tenant("bank");
   await next.comesTo("/bank/pay", "bank");
@@ -93,7 +97,7 @@ test("tenants that share a path under an earlier release's ledger go on sharing 
   }
   const next = await start(kube);
   expect(next.tenantAt("/bank/pay", "POST")).toBe("site");
-  await isSealed(kube);
+  await waitForGlobalRecord(kube);
   kube.route("site/put", { prefix: "/bank", methods: ["PUT"] });
   await next.comesTo("/bank/else", "site", "PUT");
   next.stop();
@@ -101,7 +105,7 @@ test("tenants that share a path under an earlier release's ledger go on sharing 
   expect(["GET", "POST", "PUT"].map((each) => last.tenantAt("/bank/pay", each))).toEqual([
     "bank",
     "site",
-    "allow",
+    "method-not-allowed",
   ]);
 });
 
@@ -117,8 +121,8 @@ test("a tenant holds no more paths than it may have routes", async () => {
   expect(range(0, 5).map((i) => router.tenantAt(`/${i}`))).toEqual([
     undefined,
     undefined,
-    "held",
-    "held",
+    "reserved",
+    "reserved",
     "a",
   ]);
 });
@@ -129,12 +133,12 @@ test("a change to all of a tenant's routes leaves the event loop to others, and 
   kube.function("big");
   for (const i of range(0, count)) kube.route(`big/r${i}`, { relativeurl: `/big/{org}/r${i}` });
   const { table } = await start(kube);
-  const [set, queued] = [vi.spyOn(table, "set"), vi.spyOn(Backlog.prototype, "add")];
+  const [set, queued] = [vi.spyOn(table, "set"), vi.spyOn(TaskQueue.prototype, "add")];
   const steps = () => set.mock.calls.length + queued.mock.calls.length;
   onTestFinished(() => queued.mockRestore());
-  let [most, seen] = [0, 0];
+  let [maxSteps, seen] = [0, 0];
   const everyTurn = () => {
-    most = Math.max(most, steps() - seen);
+    maxSteps = Math.max(maxSteps, steps() - seen);
     seen = steps();
     turn = setImmediate(everyTurn);
   };
@@ -152,5 +156,5 @@ test("a change to all of a tenant's routes leaves the event loop to others, and 
   expect(table.get(refTo("big/r7"))!.template).toBe(template);
   for (const tenant of kube.all(FissionTenants)) kube.delete(FissionTenants, refOf(tenant));
   await serves(0);
-  expect(most).toBeLessThan(count / 2);
+  expect(maxSteps).toBeLessThan(count / 2);
 });

@@ -6,22 +6,22 @@ import type { Logger } from "../../base/log.ts";
 export const NO_TENANT = "";
 
 /** How long requests wait for the backlog, in each turn of the event loop. */
-const SLICE_MS = 2;
+const TIME_SLICE_MS = 2;
 
 /** A long one is a generator, which yields wherever it may be interrupted. */
 export type Task = () => Iterator<unknown> | undefined;
 
-interface Lane {
+interface TenantTasks {
   waiting: Map<string, Task>;
   /** It stays valid as the map changes, and does not go over the deleted entries again as a new one would. */
-  limiter: Iterator<[string, Task]>;
+  iterator: Iterator<[string, Task]>;
   running?: Iterator<unknown>;
   postponed: Map<string, () => void>;
 }
 
 /** Work for the thread that serves requests, done a little at a time. Tenants take turns, and each one's keeps its order. */
-export class Backlog {
-  readonly #lanes = new Map<string, Lane>();
+export class TaskQueue {
+  readonly #tenants = new Map<string, TenantTasks>();
   readonly #log: Logger;
   #isScheduled = false;
   #batches = 0;
@@ -32,8 +32,8 @@ export class Backlog {
 
   /** It takes the place of a task with the same key that has yet to begin. */
   add(tenant: string, key: string, task: Task): void {
-    getOrCreate(this.#lanes, tenant, newLane).waiting.set(key, task);
-    if (!this.#isScheduled) setImmediate(this.#work);
+    getOrCreate(this.#tenants, tenant, newTenantTasks).waiting.set(key, task);
+    if (!this.#isScheduled) setImmediate(this.#runSlice);
     this.#isScheduled = true;
   }
 
@@ -45,53 +45,53 @@ export class Backlog {
   }
 
   /** Says whether the tenant has work left. If so, `retry` is called once it has none, and once only for each key. */
-  postpone(tenant: string, key: string, retry: () => void): boolean {
-    return this.#lanes.get(tenant)?.postponed.set(key, retry) !== undefined;
+  postponeIfBusy(tenant: string, key: string, retry: () => void): boolean {
+    return this.#tenants.get(tenant)?.postponed.set(key, retry) !== undefined;
   }
 
   async whenEmpty(): Promise<void> {
-    while (this.#lanes.size > 0) await nextTurn();
+    while (this.#tenants.size > 0) await nextTurn();
   }
 
-  readonly #work = (): void => {
-    const end = performance.now() + SLICE_MS;
-    for (const [tenant, lane] of this.#lanes) {
-      const hasMore = this.#step(tenant, lane);
+  readonly #runSlice = (): void => {
+    const end = performance.now() + TIME_SLICE_MS;
+    for (const [tenant, tasks] of this.#tenants) {
+      const hasMore = this.#runStep(tenant, tasks);
       // To the end of the line, where this loop comes to it again.
-      this.#lanes.delete(tenant);
-      if (hasMore) this.#lanes.set(tenant, lane);
-      else if (lane.postponed.size > 0)
+      this.#tenants.delete(tenant);
+      if (hasMore) this.#tenants.set(tenant, tasks);
+      else if (tasks.postponed.size > 0)
         this.forEach(
           NO_TENANT,
           `postponed ${this.#batches++}`,
-          () => lane.postponed.values(),
+          () => tasks.postponed.values(),
           (retry) => retry(),
         );
       if (performance.now() >= end) break;
     }
-    this.#isScheduled = this.#lanes.size > 0;
-    if (this.#isScheduled) setImmediate(this.#work);
+    this.#isScheduled = this.#tenants.size > 0;
+    if (this.#isScheduled) setImmediate(this.#runSlice);
   };
 
   /** Says whether there is more to do. */
-  #step(tenant: string, lane: Lane): boolean {
+  #runStep(tenant: string, tasks: TenantTasks): boolean {
     try {
-      if (!lane.running) {
-        const [key, task] = lane.limiter.next().value as [string, Task];
-        lane.waiting.delete(key);
-        lane.running = task();
+      if (!tasks.running) {
+        const [key, task] = tasks.iterator.next().value as [string, Task];
+        tasks.waiting.delete(key);
+        tasks.running = task();
       }
-      if (lane.running?.next().done) lane.running = undefined;
+      if (tasks.running?.next().done) tasks.running = undefined;
     } catch (error) {
       // One tenant's object must not end the process.
       this.#log.error("a change to the routes has failed", { tenant, error });
-      lane.running = undefined;
+      tasks.running = undefined;
     }
-    return lane.running !== undefined || lane.waiting.size > 0;
+    return tasks.running !== undefined || tasks.waiting.size > 0;
   }
 }
 
-function newLane(): Lane {
+function newTenantTasks(): TenantTasks {
   const waiting = new Map<string, Task>();
-  return { waiting, limiter: waiting.entries(), postponed: new Map() };
+  return { waiting, iterator: waiting.entries(), postponed: new Map() };
 }

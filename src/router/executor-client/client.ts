@@ -1,3 +1,5 @@
+/** Asks the executor for pods and for permits. */
+
 import {
   CAPACITY_PATH,
   PERMIT_PATH,
@@ -8,35 +10,41 @@ import {
 } from "../../api/protocol.ts";
 import { textOf } from "../../base/http-client.ts";
 import type { KeyedContext } from "../../component/context.ts";
-import type { Executor } from "../balancer/load-balancer.ts";
-import { executorCall, UNKNOWN_PATH, whenWatched, type KnownPods } from "./transport.ts";
-import { fissionExecutor } from "../fission/executor-client.ts";
+import { fissionExecutorClient } from "../fission/executor-client.ts";
+import {
+  executorTransport,
+  UNKNOWN_PATH,
+  waitForBackend,
+  type ExecutorClient,
+  type PodCache,
+} from "./transport.ts";
 
-/** An executor that does not know our paths is Fission's, and is asked again in its own way. */
-export function executorClient(context: KeyedContext, known: KnownPods): Executor {
-  const call = executorCall(context);
-  const fissions = fissionExecutor(call, known);
+/** Returns the client. A 404 means that Fission's executor has responded, so the request is repeated in its protocol. */
+export function executorClient(context: KeyedContext, cache: PodCache): ExecutorClient {
+  const post = executorTransport(context);
+  const fission = fissionExecutorClient(post, cache);
 
   return {
-    async askForPods(fn, pods, signal, cause) {
-      const request: CapacityRequest = { ...fn, pods, cause };
-      const outcome = await call(CAPACITY_PATH, request, signal, async (answer) => {
-        const { pods, expected = [] } = JSON.parse(await textOf(answer)) as CapacityResponse;
-        for (const pod of pods) known.updateFromWrite(pod);
-        for (const pod of expected) known.assume(pod);
-        return undefined;
+    async requestPods(target, pods, signal, cause) {
+      const request: CapacityRequest = { ...target, pods, cause };
+      const result = await post(CAPACITY_PATH, request, signal, async (response) => {
+        const { pods, expected = [] } = JSON.parse(await textOf(response)) as CapacityResponse;
+        for (const pod of pods) cache.updateFromWrite(pod);
+        for (const pod of expected) cache.assume(pod);
       });
-      return outcome === UNKNOWN_PATH ? fissions.askForPods(fn, pods, signal) : outcome;
+      if (result.ok) return undefined;
+      return result.failure === UNKNOWN_PATH ? fission.requestPods(target, pods, signal) : result.failure;
     },
 
-    async askForSlot(fn, avoid, signal, cause) {
-      const request: PermitRequest = { ...fn, avoid, cause };
-      const outcome = await call(PERMIT_PATH, request, signal, ({ headers, body }) => {
-        // It has no content, and ends only with the slot.
+    async requestPermit(target, avoid, signal, cause) {
+      const request: PermitRequest = { ...target, avoid, cause };
+      const result = await post(PERMIT_PATH, request, signal, ({ headers, body }) => {
+        // The body is empty, and ends only when the permit is returned.
         body.on("error", () => undefined).resume();
-        return whenWatched(() => known.backendOf(fn, String(headers[PERMIT_POD_HEADER])), signal);
+        return waitForBackend(() => cache.backendOf(target, String(headers[PERMIT_POD_HEADER])), signal);
       });
-      return outcome === UNKNOWN_PATH ? fissions.askForSlot(fn, avoid, signal) : outcome;
+      if (result.ok) return result.value;
+      return result.failure === UNKNOWN_PATH ? fission.requestPermit(target, avoid, signal) : result;
     },
   };
 }

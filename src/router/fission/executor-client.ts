@@ -1,3 +1,9 @@
+/**
+ * Gets pods from Fission's executor while it is still the leader during a takeover. That executor leases a pod's
+ * address to the router, and the router finds the pod in its own watch by that address.
+ */
+
+import { executorTypeOf } from "../../api/defaults.ts";
 import {
   ENSURE_CAPACITY_PATH,
   GET_SERVICE_PATH,
@@ -5,57 +11,56 @@ import {
   type EnsureCapacityRequest,
   type Tap,
 } from "../../api/fission-executor-protocol.ts";
-import { executorTypeOf } from "../../api/defaults.ts";
+import type { FunctionTarget } from "../../api/function-target.ts";
 import type { Fn } from "../../api/kinds.ts";
 import { messageOf } from "../../base/errors.ts";
 import { textOf } from "../../base/http-client.ts";
 import { linkedAbortController, onAbort, SECOND, withDeadline } from "../../base/time.ts";
-import type { Ref } from "../../kube/objects.ts";
-import type { Backend } from "../balancer/backend.ts";
-import type { Executor } from "../balancer/load-balancer.ts";
-import { whenWatched, type ExecutorCall, type KnownPods } from "../executor-client/transport.ts";
-import type { Failure } from "../server/errors.ts";
+import {
+  failed,
+  waitForBackend,
+  type ExecutorClient,
+  type ExecutorTransport,
+  type PodCache,
+} from "../executor-client/transport.ts";
 
-/** Gets pods from Fission's executor, while that leads. It lends an address, by which we find the pod in our watch. */
-export function fissionExecutor(call: ExecutorCall, known: KnownPods): Executor {
-  const giveBack = (fn: Fn, address: string) => {
+export function fissionExecutorClient(post: ExecutorTransport, cache: PodCache): ExecutorClient {
+  const release = (fn: Fn, address: string) => {
     const tap: Tap = { FnMetadata: fn.metadata ?? {}, FnExecutorType: "poolmgr", ServiceURL: address };
-    void withDeadline(10 * SECOND, undefined, (signal) => call(UNTAP_PATH, tap, signal, textOf)).catch(
+    withDeadline(10 * SECOND, undefined, (signal) => post(UNTAP_PATH, tap, signal, textOf)).catch(
       () => undefined,
     );
   };
 
-  const borrow = async (
-    ref: Ref,
-    busy: number,
-    signal: AbortSignal,
-  ): Promise<Failure | Backend | undefined> => {
-    const fn = await known
-      .functionOf(ref, signal)
-      .catch((error: unknown): Failure => ({ reason: "executor_unavailable", message: messageOf(error) }));
-    if (!fn) return { reason: "no_function" };
-    if ("reason" in fn) return fn;
+  /** Leases a pool pod until `signal` aborts. Resolves to `undefined` for a Deployment, whose pods are not leased. */
+  const lease = async (target: FunctionTarget, busy: number, signal: AbortSignal) => {
+    let fn: Fn | undefined;
+    try {
+      fn = await cache.readFunction(target, signal);
+    } catch (error) {
+      return failed({ reason: "executor_unavailable", message: messageOf(error) });
+    }
+    if (!fn) return failed({ reason: "no_function" });
     const more: EnsureCapacityRequest = {
       function: fn,
       observedReadyEndpoints: busy,
       observedBusyEndpoints: busy,
     };
-    const address = await (busy > 0
-      ? call(ENSURE_CAPACITY_PATH, more, signal, textOf)
-      : call(GET_SERVICE_PATH, fn, signal, textOf));
-    if (typeof address !== "string") return address;
+    const [path, body] = busy > 0 ? [ENSURE_CAPACITY_PATH, more] : [GET_SERVICE_PATH, fn];
+    const address = await post(path, body, signal, textOf);
+    if (!address.ok) return address;
     if (executorTypeOf(fn) !== "poolmgr") return undefined;
-    onAbort(signal, () => giveBack(fn, address));
-    return whenWatched(() => known.backendAt(ref, address), signal);
+    onAbort(signal, () => release(fn, address.value));
+    return waitForBackend(() => cache.backendAt(target, address.value), signal);
   };
 
   return {
-    async askForPods(fn, pods, signal) {
-      const loan = linkedAbortController(signal);
-      const outcome = await borrow(fn, pods - 1, loan.signal).finally(() => loan.abort());
-      return outcome && "reason" in outcome ? outcome : undefined;
+    async requestPods(target, pods, signal) {
+      const request = linkedAbortController(signal);
+      const result = await lease(target, pods - 1, request.signal).finally(() => request.abort());
+      return result?.ok === false ? result.failure : undefined;
     },
-    askForSlot: async (fn, _avoid, signal) =>
-      (await borrow(fn, 0, signal)) ?? { reason: "capacity_exceeded" },
+    requestPermit: async (target, _avoid, signal) =>
+      (await lease(target, 0, signal)) ?? failed({ reason: "capacity_exceeded" }),
   };
 }

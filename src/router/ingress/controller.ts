@@ -1,33 +1,35 @@
-import { HttpTriggers, type HttpTrigger } from "../../api/kinds.ts";
+/**
+ * Keeps an Ingress or an HTTPRoute in the control-plane namespace for each admitted route that asks for one, and writes
+ * the trigger's `Exposed` condition. Only the leading router runs it.
+ */
+
+import type { HttpTrigger } from "../../api/kinds.ts";
 import { containsFields } from "../../base/data.ts";
 import { messageOf } from "../../base/errors.ts";
 import { MINUTE, onAbort } from "../../base/time.ts";
-import { hasStatus, isMalformedApply } from "../../kube/client.ts";
+import type { Context } from "../../component/context.ts";
+import { applyChild, deleteChildren } from "../../kube/children.ts";
+import { hasStatus } from "../../kube/client.ts";
 import {
   currentCondition,
   findCondition,
   progressing,
   ready,
   stalled,
-  writeStatus,
   type ConditionState,
 } from "../../kube/conditions.ts";
+import { Controller, watch, type ReconcileRequest } from "../../kube/controller.ts";
 import { Informer } from "../../kube/informer.ts";
-import type { Manifest } from "../../kube/kinds.ts";
 import { refOf, type KubeObject, type Ref, type Stored } from "../../kube/objects.ts";
-import { WorkQueue, type Reconciler } from "../../kube/work-queue.ts";
-import type { Context } from "../../component/context.ts";
-import type { Backlog } from "../controller/task-queue.ts";
-import type { RouteTable } from "../routing/route-table.ts";
+import type { RouteSync } from "../controller/route-sync.ts";
+import { adoptionPatch, isCreatedByFission } from "../fission/ingress-adoption.ts";
 import { isServed } from "../routing/route.ts";
 import {
   desiredObject,
   EXPOSED_SELECTOR,
   exposedName,
   exposureOf,
-  isInherited,
-  isOurs,
-  takingOver,
+  isManagedByCladding,
   triggerOf,
   type Exposure,
 } from "./desired.ts";
@@ -38,227 +40,228 @@ export interface ExposureSettings extends ExposurePolicy {
   gatewayApi: boolean;
 }
 
-export interface Routes {
-  table: RouteTable;
-  triggers: Informer<HttpTrigger>;
-  /** What the table has yet to be told. */
-  backlog: Backlog;
-  /** Whether a trigger or a route that we do not have in this tenant does not exist. */
-  isComplete: (tenant: string) => boolean;
-}
+type Provider = Exposure["provider"];
 
-const CONDITION = "Exposed";
+const EXPOSED = "Exposed";
 const REFUSED = "Refused";
 
-/** As when an ingress controller's webhook is down. What is there stays. */
+/** The write failed with a server error, as when an ingress controller's webhook is down. The existing object stays. */
 const NOT_WRITTEN = "NotWritten";
 
-/** The causes of these can end without any change that we watch. */
-const ASKED_AGAIN = ["HostNotAllowed", "AnnotationNotAllowed", REFUSED, NOT_WRITTEN];
+/** The reasons that are checked again every minute, because their cause can end without a watch event. */
+const POLLED_REASONS = ["HostNotAllowed", "AnnotationNotAllowed", REFUSED, NOT_WRITTEN];
 
-/** Keeps an Ingress or an HTTPRoute in our namespace for each admitted route that asks for one. Only the leader runs it. */
-export class Exposer {
+export class IngressController {
   readonly #context: Context;
-  readonly #routes: Routes;
+  readonly #routes: RouteSync;
   readonly #settings: ExposureSettings;
-  readonly #ingresses: Informer<KubeObject>;
-  readonly #httpRoutes: Informer<HttpRoute>;
-  readonly #queue: WorkQueue;
-  readonly #objectsOf: (tenant: string) => KubeObject[];
-  /** Tenants that we have seen leave. Any other that we do not know may be waiting to be restored. */
-  readonly #departed = new Set<string>();
+  readonly #informers: Record<Provider, Informer<KubeObject>>;
+  readonly #controller: Controller<HttpTrigger>;
+  /** The tenants whose offboarding this router has seen. Any other unknown tenant may still be restored. */
+  readonly #offboarded = new Set<string>();
 
-  constructor(context: Context, routes: Routes, settings: ExposureSettings) {
+  constructor(context: Context, routes: RouteSync, settings: ExposureSettings) {
     const { kube, log, signal, tenants } = context;
-    const watch = { kube, log, signal, scope: { labelSelector: EXPOSED_SELECTOR } };
+    const { triggers, functions, tasks } = routes;
+    const options = { kube, log, signal, scope: { labelSelector: EXPOSED_SELECTOR } };
     this.#context = context;
     this.#routes = routes;
     this.#settings = settings;
-    this.#ingresses = new Informer<KubeObject>({ ...watch, kind: Ingresses });
-    this.#httpRoutes = new Informer({ ...watch, kind: HttpRoutes });
-    this.#queue = new WorkQueue({ reconcile: this.#reconcile, log });
-    const tenantOf = (object: KubeObject) => [triggerOf(object)?.namespace ?? ""];
-    const [ingresses, httpRoutes] = [this.#ingresses.index(tenantOf), this.#httpRoutes.index(tenantOf)];
-    this.#objectsOf = (tenant) => [...ingresses(tenant), ...httpRoutes(tenant)];
+    this.#informers = {
+      ingress: new Informer<KubeObject>({ ...options, kind: Ingresses }),
+      gateway: new Informer<KubeObject>({ ...options, kind: HttpRoutes }),
+    };
+    const informers = Object.values(this.#informers);
+    const ownersOf = (object: KubeObject) => [triggerOf(object) ?? []].flat();
+    this.#controller = new Controller(context, {
+      name: "ingress",
+      for: triggers,
+      // The status controller queues a trigger, after the route table has its change.
+      predicate: () => false,
+      hasSynced: () => true,
+      watches: informers.map((informer) => watch(informer, ({ object }) => ownersOf(object))),
+      reconcile: (request) => this.#reconcile(request),
+    });
 
-    for (const informer of [this.#ingresses, this.#httpRoutes]) {
-      informer.onChange(({ object }) => this.#considerOwner(object));
-      informer.onSyncChange(() => {
-        for (const tenant of tenants.names())
-          routes.backlog.forEach(
-            tenant,
-            "expose",
-            () => routes.triggers.inNamespace(tenant),
-            (trigger) => this.consider(refOf(trigger)),
-          );
-      });
-    }
-    routes.triggers.onSyncChange((tenant) => this.reconsider(tenant));
+    // A whole tenant is queued through the task queue, so that a large tenant does not block the event loop.
+    const enqueueTriggers = (tenant: string) =>
+      tasks.forEach(
+        tenant,
+        "expose",
+        () => triggers.inNamespace(tenant),
+        (each) => this.enqueue(refOf(each)),
+      );
+    for (const informer of informers) informer.onSyncChange(() => tenants.names().forEach(enqueueTriggers));
+
+    // No other event reports an object whose trigger was deleted while the tenant's caches were not synced.
+    const indexes = informers.map((each) =>
+      each.index((object) => ownersOf(object).map((ref) => ref.namespace)),
+    );
+    const objectsOf = (tenant: string) => indexes.flatMap((index) => index(tenant));
+    const enqueueOwners = (tenant: string) =>
+      tasks.forEach(
+        tenant,
+        "exposed",
+        () => objectsOf(tenant),
+        (object) => ownersOf(object).forEach(this.enqueue),
+      );
+    for (const cache of [triggers, functions]) cache.onSyncChange(enqueueOwners);
     tenants.onChange((tenant) => {
-      if (tenants.serves(tenant)) this.#departed.delete(tenant);
-      else if (tenants.get(tenant) && this.#objectsOf(tenant).length > 0) this.#departed.add(tenant);
-      this.reconsider(tenant);
+      if (tenants.serves(tenant)) this.#offboarded.delete(tenant);
+      else if (tenants.get(tenant) && objectsOf(tenant).length > 0) this.#offboarded.add(tenant);
+      enqueueOwners(tenant);
     });
   }
 
-  onStartedLeading(leaderSignal: AbortSignal): void {
+  start(leaderSignal: AbortSignal): void {
     const { controlPlane } = this.#context;
-    this.#queue.run(leaderSignal, []);
-    for (const informer of [this.#ingresses, ...(this.#settings.gatewayApi ? [this.#httpRoutes] : [])]) {
+    const { ingress, gateway } = this.#informers;
+    this.#controller.start(leaderSignal);
+    for (const informer of this.#settings.gatewayApi ? [ingress, gateway] : [ingress]) {
       informer.open(controlPlane);
       onAbort(leaderSignal, () => informer.close(controlPlane));
     }
   }
 
-  /** Call it when a trigger or its standing may have changed. */
-  consider(trigger: Ref): void {
-    this.#queue.add(trigger);
-  }
+  readonly enqueue = (trigger: Ref): void => this.#controller.enqueue(trigger);
 
-  /** Call it when we may have come to know all of a tenant: objects whose trigger has gone hear of it no other way. */
-  reconsider(tenant: string): void {
-    this.#routes.backlog.forEach(
-      tenant,
-      "exposed",
-      () => this.#objectsOf(tenant),
-      (object) => this.#considerOwner(object),
-    );
-  }
-
-  #considerOwner(object: KubeObject): void {
-    const trigger = triggerOf(object);
-    if (trigger) this.consider(trigger);
-  }
-
-  readonly #reconcile: Reconciler = async (ref, signal) => {
-    const { kube } = this.#context;
-    if (this.#routes.backlog.postpone(ref.namespace, `expose ${ref.name}`, () => this.consider(ref)))
-      return undefined;
-    if (!this.#routes.isComplete(ref.namespace)) {
-      if (this.#departed.has(ref.namespace)) await this.#remove(ref, {}, signal);
+  async #reconcile({ ref, object: trigger, signal }: ReconcileRequest<HttpTrigger>) {
+    const { tasks, triggers, functions } = this.#routes;
+    const tenant = ref.namespace;
+    if (tasks.postponeIfBusy(tenant, `expose ${ref.name}`, () => this.enqueue(ref))) return undefined;
+    if (
+      !this.#context.tenants.hasRoleBindings(tenant) ||
+      !triggers.isSynced(tenant) ||
+      !functions.isSynced(tenant)
+    ) {
+      if (this.#offboarded.has(tenant)) await this.#deleteObjects(ref, {}, signal);
       return undefined;
     }
 
-    const trigger = this.#routes.triggers.get(ref);
     const exposure = trigger && exposureOf(trigger);
-    const objection = exposure && this.#objectionTo(ref, exposure);
-    const wanted = objection ? undefined : exposure;
-    const verdict = trigger && wanted ? await this.#ensure(trigger, wanted, signal) : objection;
-    // What an earlier spec asked for is no longer checked against the policy, so it cannot stay.
-    const except = verdict?.reason === REFUSED ? undefined : wanted?.provider;
-    await this.#remove(ref, { except, asked: exposure?.provider }, signal);
+    const violation = exposure && this.#violationOf(ref, exposure);
+    const allowed = violation ? undefined : exposure;
+    const condition = trigger && allowed ? await this.#apply(trigger, allowed, signal) : violation;
+    // If an update is rejected, the old object is deleted, because its spec is no longer checked against the policy.
+    const keep = condition?.reason === REFUSED ? undefined : allowed?.provider;
+    await this.#deleteObjects(ref, { keep, requested: exposure?.provider }, signal);
 
-    if (trigger && (exposure ? verdict : findCondition(trigger, CONDITION)))
-      await writeStatus({ kube, kind: HttpTriggers, signal }, trigger, { [CONDITION]: verdict });
-    return verdict && ASKED_AGAIN.includes(verdict.reason) ? { requeueAfterMs: MINUTE } : undefined;
-  };
+    const needsWrite = exposure ? condition : findCondition(trigger, EXPOSED);
+    return {
+      conditions: needsWrite && { [EXPOSED]: condition },
+      requeueAfterMs: condition && POLLED_REASONS.includes(condition.reason) ? MINUTE : undefined,
+    };
+  }
 
-  #objectionTo(ref: Ref, exposure: Exposure): ConditionState | undefined {
+  #violationOf(ref: Ref, exposure: Exposure): ConditionState | undefined {
     const { table } = this.#routes;
     const route = table.get(ref);
-    if (!isServed(route) || table.lossOf(route))
+    if (!isServed(route) || table.conflictOf(route))
       return stalled(
         "RouteNotAdmitted",
-        "Only a route that is served is exposed. See the condition RouteAdmitted.",
+        "The route is not served, so it is not exposed. See the condition RouteAdmitted.",
       );
     if (exposure.provider === "gateway" && !this.#settings.gatewayApi)
       return stalled(
         "GatewayAPIDisabled",
-        "An administrator must set the chart's gatewayAPI.enabled, or use the provider ingress.",
+        "Use the provider ingress, or ask an administrator to set the chart's gatewayAPI.enabled.",
       );
     const grantedHosts = this.#context.tenants.get(ref.namespace)?.allow.exposedHosts;
     return objectionTo(exposure, route, table, { ...this.#settings, grantedHosts });
   }
 
-  /** Gives `undefined` while there is nothing to say yet. */
-  async #ensure(
+  /** Applies the trigger's object and returns its condition, or `undefined` until the existing objects are listed. */
+  async #apply(
     trigger: Stored<HttpTrigger>,
     exposure: Exposure,
     signal: AbortSignal,
   ): Promise<ConditionState | undefined> {
     const { kube, controlPlane } = this.#context;
-    const isGateway = exposure.provider === "gateway";
-    const [informer, kind] = isGateway ? [this.#httpRoutes, HttpRoutes] : [this.#ingresses, Ingresses];
-    const error = informer.errorIn(controlPlane);
-    if (isGateway && hasStatus(error, 404))
+    const informer = this.#informers[exposure.provider];
+    const [kind, listError] = [informer.kind, informer.errorIn(controlPlane)];
+    if (exposure.provider === "gateway" && hasStatus(listError, 404))
       return stalled(
         "GatewayAPIMissing",
         "The cluster has no HTTPRoute kind. An administrator must install the Gateway API's CRDs.",
       );
     if (!informer.isSynced(controlPlane))
-      return error
-        ? progressing("NotListed", `The router cannot list ${kind.plural}: ${messageOf(error)}`)
+      return listError
+        ? progressing("NotListed", `The router cannot list ${kind.plural}: ${messageOf(listError)}`)
         : undefined;
 
-    const [existing] = this.#madeFor(refOf(trigger), informer);
+    const [current] = this.#objectsFor(refOf(trigger), informer);
     const desired = desiredObject(trigger, exposure, controlPlane);
-    if (existing) desired.metadata = { ...desired.metadata, name: existing.metadata.name };
-    try {
-      if (!existing || !isInStep(existing, desired))
-        await (existing && isInherited(existing)
-          ? kube.patch<KubeObject>(kind, refOf(existing), takingOver(existing, desired), { signal })
-          : kube.apply(desired, { signal }));
-    } catch (cause) {
-      const message = `The API server did not take the ${kind.kind}: ${messageOf(cause)}`;
-      if (hasStatus(cause, 400, 403, 413, 422) || isMalformedApply(cause))
-        return asFirstSaid(trigger, stalled(REFUSED, message));
-      if (hasStatus(cause, 500)) return asFirstSaid(trigger, progressing(NOT_WRITTEN, message));
-      throw cause;
+    if (current) desired.metadata = { ...desired.metadata, name: current.metadata.name };
+    const adopt = () =>
+      kube.patch<KubeObject>(kind, refOf(desired), adoptionPatch(current ?? {}, desired), { signal });
+    const write = current && isCreatedByFission(current) ? adopt : undefined;
+    const result = await applyChild<KubeObject>(
+      { kube, signal },
+      { desired, current, isUpToDate, write },
+    ).catch((error: unknown) => {
+      if (!hasStatus(error, 413, 500)) throw error;
+      return { outcome: hasStatus(error, 413) ? "rejected" : "failed", error } as const;
+    });
+    if (result.outcome === "rejected" || result.outcome === "failed") {
+      const message = `The API server did not accept the ${kind.kind}: ${messageOf(result.error)}`;
+      const condition =
+        result.outcome === "rejected" ? stalled(REFUSED, message) : progressing(NOT_WRITTEN, message);
+      return keepExistingMessage(trigger, condition);
     }
     const { namespace, name } = refOf(desired);
+    const route =
+      exposure.provider === "gateway"
+        ? (informer.get({ namespace, name }) as HttpRoute | undefined)
+        : undefined;
     return (
-      (isGateway ? rejectionOf(this.#httpRoutes.get({ namespace, name })) : undefined) ??
-      ready(CONDITION, `${kind.kind} ${namespace}/${name} leads to the router.`)
+      gatewayRejection(route) ?? ready(EXPOSED, `${kind.kind} ${namespace}/${name} leads to the router.`)
     );
   }
 
-  /** Fission's comes first. After a rollback there can be both. */
-  #madeFor(trigger: Ref, informer: Pick<Informer<KubeObject>, "get">): Stored[] {
-    const { controlPlane: namespace } = this.#context;
+  /** Returns the trigger's objects, with Fission's first. After a rollback, Fission's and Cladding's can both exist. */
+  #objectsFor(trigger: Ref, informer: Informer<KubeObject>): Stored[] {
     return [trigger.name, exposedName(trigger)]
-      .flatMap((name) => informer.get({ namespace, name }) ?? [])
+      .flatMap((name) => informer.get({ namespace: this.#context.controlPlane, name }) ?? [])
       .filter((object) => containsFields(triggerOf(object), trigger));
   }
 
-  /** One that Fission made and that we have yet to write was serving before our policy, and stays while it is `asked` for. */
-  async #remove(
+  /**
+   * Deletes the trigger's objects, except for the first one of the provider `keep`. An object from Fission that the
+   * router has never written stays while the trigger requests its provider, because it served before the policy applied.
+   */
+  async #deleteObjects(
     trigger: Ref,
-    { except, asked }: { except?: Exposure["provider"]; asked?: Exposure["provider"] },
+    { keep, requested }: { keep?: Provider; requested?: Provider },
     signal: AbortSignal,
-  ): Promise<void> {
-    const sources = [
-      ["ingress", Ingresses, this.#ingresses],
-      ["gateway", HttpRoutes, this.#httpRoutes],
-    ] as const;
-    for (const [provider, kind, informer] of sources) {
-      for (const object of this.#madeFor(trigger, informer).slice(provider === except ? 1 : 0)) {
-        const { uid, deletionTimestamp } = object.metadata;
-        if (!deletionTimestamp && (isOurs(object) || provider !== asked))
-          await this.#context.kube.delete(kind, refOf(object), { uid, signal });
-      }
+  ) {
+    for (const [provider, informer] of Object.entries(this.#informers)) {
+      const unwanted = this.#objectsFor(trigger, informer)
+        .slice(provider === keep ? 1 : 0)
+        .filter((object) => isManagedByCladding(object) || provider !== requested);
+      await deleteChildren({ kube: this.#context.kube, signal }, informer.kind, unwanted);
     }
   }
 }
 
-/** A webhook's message can differ each time, by a port or a file's name, and each write of it prompts another try. */
-function asFirstSaid(trigger: HttpTrigger, verdict: ConditionState): ConditionState {
-  const said = currentCondition(trigger, CONDITION);
-  return said?.reason === verdict.reason ? said : verdict;
+/** A webhook's message can differ each time, as by a port number. Every status write would then cause another attempt. */
+function keepExistingMessage(trigger: HttpTrigger, condition: ConditionState): ConditionState {
+  const existing = currentCondition(trigger, EXPOSED);
+  return existing?.reason === condition.reason ? existing : condition;
 }
 
-/** Items of a list come without their kind. */
-function isInStep(existing: KubeObject, { apiVersion: _, kind: _kind, ...fields }: Manifest): boolean {
-  return containsFields(existing, fields);
+/** The items of a list have no `apiVersion` and `kind`, so those are not compared. */
+function isUpToDate(current: KubeObject, { apiVersion: _, kind: _kind, ...fields }: KubeObject): boolean {
+  return containsFields(current, fields);
 }
 
-/** What a Gateway has said against the route as it is now. */
-function rejectionOf(route: Stored<HttpRoute> | undefined): ConditionState | undefined {
+/** Returns a condition if a Gateway has rejected the current generation of the HTTPRoute. */
+function gatewayRejection(route: HttpRoute | undefined): ConditionState | undefined {
   for (const { parentRef, conditions } of route?.status?.parents ?? []) {
     const accepted = conditions?.find(({ type }) => type === "Accepted");
-    if (accepted?.status === "False" && accepted.observedGeneration === route?.metadata.generation)
+    if (accepted?.status === "False" && accepted.observedGeneration === route?.metadata?.generation)
       return stalled(
         "NotAccepted",
-        `Gateway ${parentRef.name} does not take the HTTPRoute (${accepted.reason}): ${accepted.message}`,
+        `Gateway ${parentRef.name} does not accept the HTTPRoute (${accepted.reason}): ${accepted.message}`,
       );
   }
   return undefined;

@@ -5,6 +5,7 @@ import { ANY_HOST, exposedHostsOf } from "../../api/routes.ts";
 import { containsFields, hashObject } from "../../base/data.ts";
 import { manifest, type Manifest } from "../../kube/kinds.ts";
 import { keyOf, refOf, type KubeObject, type Ref } from "../../kube/objects.ts";
+import { isCreatedByFission } from "../fission/ingress-adoption.ts";
 import { ingressPathsFor, type IngressPath } from "./paths.ts";
 import { HttpRoutes, Ingresses, type HttpRoute } from "./kinds.ts";
 
@@ -30,19 +31,19 @@ const TRIGGER_ANNOTATION = "cladding.dev/trigger";
 /** Changes when a field goes too, which comparing the fields that we want would not show. */
 const HASH_ANNOTATION = "cladding.dev/exposure-hash";
 
-const BACKEND = "router";
-const LONGEST_NAME = 253;
-const LONGEST_LABEL = 63;
+const ROUTER_SERVICE = "router";
+const MAX_NAME_LENGTH = 253;
+const MAX_LABEL_LENGTH = 63;
 
 export function exposureOf({ spec }: HttpTrigger): Exposure | undefined {
   const hosts = exposedHostsOf(spec).map((host) => (host === ANY_HOST ? "" : host));
   if (hosts.length === 0) return undefined;
   return spec.routeConfig?.provider === "gateway"
-    ? throughGateway(spec.routeConfig, hosts)
-    : throughIngress(spec, hosts);
+    ? gatewayExposure(spec.routeConfig, hosts)
+    : ingressExposure(spec, hosts);
 }
 
-function throughGateway(
+function gatewayExposure(
   { path, annotations, gateway }: NonNullable<Spec["routeConfig"]>,
   hosts: string[],
 ): Exposure {
@@ -60,7 +61,7 @@ function throughGateway(
   };
 }
 
-function throughIngress(spec: Spec, hosts: string[]): Exposure {
+function ingressExposure(spec: Spec, hosts: string[]): Exposure {
   const { routeConfig, ingressconfig } = spec;
   const { annotations, tls } = routeConfig ?? ingressconfig ?? {};
   const path = routeConfig?.path || ingressPathOf(spec);
@@ -74,59 +75,39 @@ function throughIngress(spec: Spec, hosts: string[]): Exposure {
   };
 }
 
-function ingressPathOf({ ingressconfig: older, prefix, relativeurl = "" }: Spec): string {
-  return older?.host && older.path ? older.path : stemOf(prefix || relativeurl);
+function ingressPathOf({ ingressconfig: legacy, prefix, relativeurl = "" }: Spec): string {
+  return legacy?.host && legacy.path ? legacy.path : literalPrefixOf(prefix || relativeurl);
 }
 
 /** A path up to its first variable. No ingress controller reads our templates. */
-export function stemOf(path: string): string {
+export function literalPrefixOf(path: string): string {
   return path.replace(/\{.*/s, "");
 }
 
 /** A namespace's name has no dot, so no two tenants can come to the same name. */
 export function exposedName({ namespace, name }: Ref): string {
-  const whole = `${namespace}.${name}`;
+  const fullName = `${namespace}.${name}`;
   const hash = hashObject(name);
-  return whole.length <= LONGEST_NAME ? whole : whole.slice(0, LONGEST_NAME - hash.length) + hash;
+  return fullName.length <= MAX_NAME_LENGTH
+    ? fullName
+    : fullName.slice(0, MAX_NAME_LENGTH - hash.length) + hash;
 }
 
 /** Ours and Fission's have it. */
 export const EXPOSED_SELECTOR = "triggerNamespace";
 
-/** Fission names an object after the trigger alone. We go on with it, since a second for the same path may be refused. */
-export function isInherited({ metadata }: KubeObject): boolean {
-  return metadata?.name === metadata?.labels?.triggerName;
-}
-
-export function isOurs({ metadata }: KubeObject): boolean {
+export function isManagedByCladding({ metadata }: KubeObject): boolean {
   return containsFields(metadata?.labels, EXPOSED_LABELS);
 }
 
 /** The trigger that an object was made for. On Fission's, every annotation is the tenant's to choose. */
 export function triggerOf(object: KubeObject): Ref | undefined {
   const { labels = {}, annotations = {} } = object.metadata ?? {};
-  const noted = isOurs(object) ? annotations[TRIGGER_ANNOTATION]?.split("/") : undefined;
-  const [namespace, name] = isInherited(object)
+  const noted = isManagedByCladding(object) ? annotations[TRIGGER_ANNOTATION]?.split("/") : undefined;
+  const [namespace, name] = isCreatedByFission(object)
     ? [labels.triggerNamespace, labels.triggerName]
     : (noted ?? []);
   return namespace && name ? { namespace, name } : undefined;
-}
-
-/** A merge patch that makes an object of Fission's what we want. An apply would leave the fields that Fission has set. */
-export function takingOver(
-  existing: KubeObject,
-  { metadata, ...desired }: Manifest & { spec?: object },
-): object {
-  const stale = Object.keys(existing.metadata?.annotations ?? {}).map((key) => [key, null] as const);
-  const lists = desired.kind === Ingresses.kind ? ["rules", "tls"] : ["hostnames"];
-  const fields = Object.entries(desired.spec ?? {}).filter(([, value]) => value !== undefined);
-  return {
-    metadata: {
-      labels: metadata?.labels,
-      annotations: { ...Object.fromEntries(stale), ...metadata?.annotations },
-    },
-    spec: Object.fromEntries([...lists.map((key) => [key, null] as const), ...fields]),
-  };
 }
 
 export function desiredObject(trigger: HttpTrigger, exposure: Exposure, controlPlane: string): Manifest {
@@ -135,7 +116,7 @@ export function desiredObject(trigger: HttpTrigger, exposure: Exposure, controlP
   const labels = {
     ...EXPOSED_LABELS,
     triggerNamespace: ref.namespace,
-    triggerName: ref.name.length <= LONGEST_LABEL ? ref.name : "",
+    triggerName: ref.name.length <= MAX_LABEL_LENGTH ? ref.name : "",
     functionName: trigger.spec.functionref.name ?? "",
   };
   const annotations = {
@@ -144,22 +125,24 @@ export function desiredObject(trigger: HttpTrigger, exposure: Exposure, controlP
     [HASH_ANNOTATION]: hashObject(exposure),
   };
   const metadata = { name: exposedName(ref), namespace: controlPlane, labels, annotations };
-  const named = hosts.some(Boolean) ? hosts.filter(Boolean) : undefined;
+  const hostnames = hosts.some(Boolean) ? hosts.filter(Boolean) : undefined;
 
   if (provider === "gateway") {
     const rule = {
       matches: [{ path: { type: "PathPrefix" as const, value: path } }],
-      backendRefs: [{ name: BACKEND, port: Port.service }],
+      backendRefs: [{ name: ROUTER_SERVICE, port: Port.service }],
     };
-    return manifest(HttpRoutes, { metadata, spec: { parentRefs, hostnames: named, rules: [rule] } });
+    return manifest(HttpRoutes, { metadata, spec: { parentRefs, hostnames, rules: [rule] } });
   }
-  const backend = { service: { name: BACKEND, port: { number: Port.service } } };
+  const backend = { service: { name: ROUTER_SERVICE, port: { number: Port.service } } };
   const http = { paths: ingressPaths.map((each) => ({ ...each, backend })) };
   return manifest(Ingresses, {
     metadata,
     spec: {
       rules: hosts.map((host) => ({ host: host || undefined, http })),
-      tls: tls ? [{ hosts: named, secretName: tls }] : undefined,
+      tls: tls ? [{ hosts: hostnames, secretName: tls }] : undefined,
     },
   });
 }
+
+export { isCreatedByFission as isInherited };

@@ -96,12 +96,12 @@ describe("tenant a", () => {
       "a/mine": { prefix: "/a" },
       "b/later": { prefix: "/a", host: "shared.example" },
     });
-    table.owners.set("a", [
+    table.claims.set("a", [
       { host: "a.example", path: "" },
       { host: "api.example", path: "/a" },
       { host: "", path: "/given" },
     ]);
-    table.owners.set("b", [
+    table.claims.set("b", [
       { host: "*.b.example", path: "" },
       { host: "", path: "/b" },
     ]);
@@ -172,7 +172,7 @@ describe("tenant a", () => {
 
   function reasonAgainstTuning(routes: Record<string, Spec>, config: Config, owned: string[] = []) {
     const table = routeTable(routes);
-    table.owners.set(
+    table.claims.set(
       "a",
       owned.map((path) => ({ host: "", path })),
     );

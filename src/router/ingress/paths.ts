@@ -6,7 +6,7 @@ export interface IngressPath {
 }
 
 /** ingress-nginx refuses any other character in a path of the type `Prefix`, and Kubernetes refuses `//`. */
-const FITS_PREFIX = /^(\/[\w-]+)*\/?$/;
+const VALID_PREFIX_PATH = /^(\/[\w-]+)*\/?$/;
 
 /** A wildcard or a regular expression, which its author has written for their own controller. */
 const IS_PATTERN = /[*?+^$|()[\]]/;
@@ -27,6 +27,6 @@ export function ingressPathsFor(
   const endsInSegment =
     !path.endsWith("/") && routePath.startsWith(path) && /[^/]/.test(routePath.charAt(path.length));
   if (endsInSegment) return specific(path, `${path}*`);
-  if (FITS_PREFIX.test(path)) return [{ path, pathType: "Prefix" }];
+  if (VALID_PREFIX_PATH.test(path)) return [{ path, pathType: "Prefix" }];
   return specific(path, path.replace(/\/?$/, "/*"));
 }

@@ -6,7 +6,7 @@ import { ANY_HOST, normalizeHost } from "../../api/routes.ts";
 import { stalled, type ConditionState } from "../../kube/conditions.ts";
 import type { RouteTable } from "../routing/route-table.ts";
 import type { Route } from "../routing/route.ts";
-import { stemOf, type Exposure } from "./desired.ts";
+import { literalPrefixOf, type Exposure } from "./desired.ts";
 
 export interface ExposurePolicy {
   /** Taken with any value and on any path. A final `*` matches any ending. */
@@ -19,12 +19,12 @@ export interface ExposurePolicy {
 }
 
 /** As in an HTTPRoute. Each one costs a look-up. */
-const MOST_HOSTS = 16;
+const MAX_HOSTS = 16;
 
-const CLASS = "kubernetes.io/ingress.class";
+const INGRESS_CLASS = "kubernetes.io/ingress.class";
 
 /** Each acts on its own path alone, and names no backend, Secret, URL or piece of configuration. */
-const TUNING = [
+const TUNING_ANNOTATIONS = [
   "ssl-redirect",
   "force-ssl-redirect",
   "proxy-body-size",
@@ -58,28 +58,29 @@ export function objectionTo(
       "InvalidIngressConfig",
       "Its path has a space, a quote or one of ; { } # \\. Give another in routeConfig.path.",
     );
-  if (hosts.length > MOST_HOSTS)
-    return stalled("InvalidIngressConfig", `List at most ${MOST_HOSTS} hostnames.`);
+  if (hosts.length > MAX_HOSTS)
+    return stalled("InvalidIngressConfig", `List at most ${MAX_HOSTS} hostnames.`);
 
-  const ownsHosts = hosts.every((host) => host && table.owners.of(host, "")?.has(tenant));
+  const ownsHosts = hosts.every((host) => host && table.claims.ownersOf(host, "")?.has(tenant));
   return (
-    hosts.map((host) => placeObjection(host, path, route, table, policy)).find(Boolean) ??
-    (tls ? tlsObjection(tls, tenant, ownsHosts, policy) : undefined) ??
-    annotationObjection(exposure, () => ownsHosts || hasPlaceToItself(exposure, route, table), policy)
+    hosts.map((host) => hostViolation(host, path, route, table, policy)).find(Boolean) ??
+    (tls ? tlsViolation(tls, tenant, ownsHosts, policy) : undefined) ??
+    annotationViolation(exposure, () => ownsHosts || isFirstOnHostAndPath(exposure, route, table), policy)
   );
 }
 
 /** An ingress controller takes a path as a prefix and knows no methods, so tuning reaches further than the route does. */
-function hasPlaceToItself({ hosts, path }: Exposure, route: Route, table: RouteTable): boolean {
+function isFirstOnHostAndPath({ hosts, path }: Exposure, route: Route, table: RouteTable): boolean {
   const isWithinRoute =
-    path.startsWith(stemOf(route.path)) && (!route.host || hosts.every((host) => host === route.host));
+    path.startsWith(literalPrefixOf(route.path)) &&
+    (!route.host || hosts.every((host) => host === route.host));
   const isFirstOn = (host: string) =>
-    table.owners.of(host, path)?.has(route.trigger.namespace) ??
-    !table.hasSeniorWithin(route, host.startsWith("*") ? "" : host, path);
+    table.claims.ownersOf(host, path)?.has(route.trigger.namespace) ??
+    !table.hasOlderRouteWithin(route, host.startsWith("*") ? "" : host, path);
   return isWithinRoute && hosts.every(isFirstOn);
 }
 
-function placeObjection(
+function hostViolation(
   host: string,
   path: string,
   route: Route,
@@ -87,14 +88,17 @@ function placeObjection(
   { requireOwnership, grantedHosts = [] }: ExposurePolicy,
 ): ConditionState | undefined {
   const tenant = route.trigger.namespace;
-  const owners = table.owners.of(host, path);
-  const loss = host && !route.host ? table.lossOf(route, host) : undefined;
-  if (owners?.has(tenant) === false || loss === "owned" || (loss && loss.to.tenant !== tenant))
+  const owners = table.claims.ownersOf(host, path);
+  const conflict = host && !route.host ? table.conflictOf(route, host) : undefined;
+  if (
+    owners?.has(tenant) === false ||
+    (conflict && (conflict.type === "not-owned" || conflict.by.tenant !== tenant))
+  )
     return stalled("HostNotAllowed", `${host}${path} is another tenant's. Choose another host or path.`);
 
   // A path that was given on every host is no right to a host.
-  const isGiven = owners && (!host || owners !== table.owners.of("", path));
-  if (!requireOwnership || isGiven || grantedHosts.some((each) => covers(each, host))) return undefined;
+  const isAssigned = owners && (!host || owners !== table.claims.ownersOf("", path));
+  if (!requireOwnership || isAssigned || grantedHosts.some((each) => covers(each, host))) return undefined;
   const fix = `clad tenant enable -n ${tenant} --own ${host || path}`;
   return stalled(
     "HostNotAllowed",
@@ -110,7 +114,7 @@ function covers(granted: string, host: string): boolean {
 }
 
 /** A certificate is served for a whole host, whoever else has routes there. */
-function tlsObjection(secret: string, tenant: string, ownsHosts: boolean, { tlsSecrets }: ExposurePolicy) {
+function tlsViolation(secret: string, tenant: string, ownsHosts: boolean, { tlsSecrets }: ExposurePolicy) {
   const users = Object.hasOwn(tlsSecrets, secret) ? tlsSecrets[secret] : undefined;
   if (users?.some((user) => user === tenant || user === "*")) return undefined;
   if (ownsHosts && secret.startsWith(`${tenant}.`)) return undefined;
@@ -121,30 +125,30 @@ function tlsObjection(secret: string, tenant: string, ownsHosts: boolean, { tlsS
   );
 }
 
-function annotationObjection(
+function annotationViolation(
   { annotations }: Exposure,
-  isOwnPlace: () => boolean,
+  mayTune: () => boolean,
   { allowedAnnotations }: ExposurePolicy,
 ) {
   const isListed = (key: string) =>
     allowedAnnotations.some((each) =>
       each.endsWith("*") ? key.startsWith(each.slice(0, -1)) : key === each,
     );
-  const objection = (key: string, fault: string) =>
+  const violation = (key: string, problem: string) =>
     stalled(
       "AnnotationNotAllowed",
-      `The annotation ${key} ${fault}. ` +
+      `The annotation ${key} ${problem}. ` +
         "Remove it, or ask an administrator to list it in the chart's router.expose.allowedAnnotations.",
     );
   const unlisted = Object.entries(annotations).filter(([key]) => !isListed(key));
   for (const [key, value] of unlisted) {
-    if (key !== CLASS && !TUNING.includes(key)) return objection(key, "is not allowed");
+    if (key !== INGRESS_CLASS && !TUNING_ANNOTATIONS.includes(key)) return violation(key, "is not allowed");
     if (UNSAFE_IN_VALUE.test(value))
-      return objection(key, "may hold only letters, digits, spaces and . , : / - _");
+      return violation(key, "may hold only letters, digits, spaces and . , : / - _");
   }
-  const [tuning] = unlisted.find(([key]) => key !== CLASS) ?? [];
-  if (tuning && !isOwnPlace())
-    return objection(
+  const [tuning] = unlisted.find(([key]) => key !== INGRESS_CLASS) ?? [];
+  if (tuning && !mayTune())
+    return violation(
       tuning,
       "is allowed only on a host that the tenant owns, or within the route's own host and path if no other tenant's route was there first",
     );

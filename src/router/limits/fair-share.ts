@@ -10,7 +10,7 @@ const SHARE_OF_RESERVE = 1 / 16;
  * Nothing is taken back, and they even out as they give back.
  */
 export class FairShare {
-  readonly #held = new Map<string, number>();
+  readonly #used = new Map<string, number>();
   readonly #reserve: number;
   #free: number;
 
@@ -20,17 +20,17 @@ export class FairShare {
   }
 
   /** Says whether it was granted. */
-  take(holder: string, amount = 1): boolean {
-    const [held, left] = [(this.#held.get(holder) ?? 0) + amount, this.#free - amount];
-    const most = left >= this.#reserve ? left : Math.ceil(left * SHARE_OF_RESERVE);
-    if (amount > 0 && held > most) return false;
+  acquire(tenant: string, amount = 1): boolean {
+    const [used, left] = [(this.#used.get(tenant) ?? 0) + amount, this.#free - amount];
+    const max = left >= this.#reserve ? left : Math.ceil(left * SHARE_OF_RESERVE);
+    if (amount > 0 && used > max) return false;
     this.#free = left;
-    if (held > 0) this.#held.set(holder, held);
-    else this.#held.delete(holder);
+    if (used > 0) this.#used.set(tenant, used);
+    else this.#used.delete(tenant);
     return true;
   }
 
-  giveBack(holder: string, amount = 1): void {
-    this.take(holder, -amount);
+  release(tenant: string, amount = 1): void {
+    this.acquire(tenant, -amount);
   }
 }

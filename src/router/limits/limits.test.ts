@@ -6,7 +6,7 @@ import { expect, onTestFinished, test, vi } from "vitest";
 import { eventually } from "../../../test/support/eventually.ts";
 import { keys, startListeners } from "../../../test/support/listeners.ts";
 import { range } from "../../../test/support/load.ts";
-import { gateWith } from "../../../test/support/routes.ts";
+import { limiterWith } from "../../../test/support/routes.ts";
 import { signed } from "../../auth/sign.ts";
 import { KIB } from "../../base/streams.ts";
 import { LOOPBACK } from "../../kube/address-resolver.ts";
@@ -58,7 +58,7 @@ test("the connections fit into the process's limit on open files", () => {
 });
 
 test("a tenant's slow function gets half of the router, and all of it back afterwards", async () => {
-  const { router, holds, letGo, held } = await start({ maxConnections: 20 });
+  const { router, holds, letGo, inFlight } = await start({ maxConnections: 20 });
   for (const _ of range(0, 2)) {
     const slow = range(0, 10).map(() => router.call("/f/hold"));
     await holds(10);
@@ -66,7 +66,7 @@ test("a tenant's slow function gets half of the router, and all of it back after
     expect([refused.status, JSON.parse(refused.text)]).toMatchObject([429, { reason: "router_busy" }]);
     letGo();
     await Promise.all(slow);
-    await eventually(() => expect(held().budget).toBe(0));
+    await eventually(() => expect(inFlight().budget).toBe(0));
   }
 });
 
@@ -74,7 +74,7 @@ test("greedy holders leave room for a newcomer, and end up equal", () => {
   const share = new FairShare(1200);
   const held = { a: 0, b: 0, c: 0 };
   const grab = (name: keyof typeof held) => {
-    while (share.take(name)) held[name]++;
+    while (share.acquire(name)) held[name]++;
   };
   const names = ["a", "b", "c"] as const;
   names.forEach(grab);
@@ -82,19 +82,19 @@ test("greedy holders leave room for a newcomer, and end up equal", () => {
 
   for (const _ of range(0, 1000))
     for (const name of names) {
-      share.giveBack(name);
+      share.release(name);
       held[name]--;
       grab(name);
     }
   for (const name of names) expect(Math.abs(held[name] - 300)).toBeLessThanOrEqual(1);
-  expect(share.take("newcomer", 15)).toBe(true);
+  expect(share.acquire("newcomer", 15)).toBe(true);
 });
 
 test.each([
   ["the default budget", { concurrentRequests: 2000 }],
   ["no budget", {}],
 ])("with %s, tenants that hoard leave room for the rest", (_, budget) => {
-  const gate = gateWith(budget, 20_000);
+  const gate = limiterWith(budget, 20_000);
   const hoard = (tenant: string) => {
     let held = 0;
     while (typeof gate.admit(tenant) === "function") held++;
@@ -106,12 +106,12 @@ test.each([
 });
 
 test("WebSockets count against the budget until they close", async () => {
-  const { router, held } = await start({ budget: { concurrentRequests: 2 } });
+  const { router, inFlight } = await start({ budget: { concurrentRequests: 2 } });
   const [first] = [await router.connect("/f"), await router.connect("/f")];
   await expect(router.connect("/f")).rejects.toThrow("429");
   expect(JSON.parse((await router.call("/f")).text)).toMatchObject({ budget: "concurrentRequests" });
   first.socket.close();
-  await eventually(() => expect(held().budget).toBe(1));
+  await eventually(() => expect(inFlight().budget).toBe(1));
   expect((await router.call("/f")).text).toBe("ok");
 });
 
@@ -128,12 +128,12 @@ test("a dozen tenants that hoard WebSockets, with no budget, do not lock out ano
 });
 
 test("a caller who stops reading as the answer ends is cut off, and frees its place", async () => {
-  const { router, held } = await start({ pod: (_, response) => response.end("the end") });
+  const { router, inFlight } = await start({ pod: (_, response) => response.end("the end") });
   // A corked socket takes nothing more, like one whose reader has let the kernel's buffers fill.
   const connections = router.connections!;
-  const keep = connections.keep.bind(connections);
+  const keep = connections.markActive.bind(connections);
   const kept = new Promise<Socket>((resolve) =>
-    vi.spyOn(connections, "keep").mockImplementation((response) => {
+    vi.spyOn(connections, "markActive").mockImplementation((response) => {
       keep(response);
       resolve(Object.assign(response.req.socket, { uncork: () => undefined }));
       response.req.socket.cork();
@@ -141,9 +141,9 @@ test("a caller who stops reading as the answer ends is cut off, and frees its pl
   );
   await client(router.port, "GET /f HTTP/1.1\r\nHost: a\r\n\r\n");
   const socket = await kept;
-  await eventually(() => expect([socket.timeout, held()]).toEqual([60_000, { slots: 0, budget: 1 }]));
+  await eventually(() => expect([socket.timeout, inFlight()]).toEqual([60_000, { pod: 0, budget: 1 }]));
   socket.setTimeout(1);
-  await eventually(() => expect(held().budget).toBe(0));
+  await eventually(() => expect(inFlight().budget).toBe(0));
 });
 
 test("the bodies that the internal listener holds are bounded together, before and after their signatures", async () => {

@@ -1,11 +1,11 @@
 import { afterEach, expect, test, vi } from "vitest";
-import { gateWith } from "../../../test/support/routes.ts";
+import { limiterWith } from "../../../test/support/routes.ts";
 
 afterEach(() => void vi.restoreAllMocks());
 
 test("a second's worth may come at once, idleness saves up no more, and a refusal costs nothing", () => {
   const clock = vi.spyOn(performance, "now");
-  const gate = gateWith({ requestsPerSecond: 10 });
+  const gate = limiterWith({ requestsPerSecond: 10 });
   const admittedAt = (ms: number, name = "a") => {
     clock.mockReturnValue(ms);
     return Array.from({ length: 50 }, () => gate.admit(name)).filter((each) => typeof each === "function")
@@ -15,5 +15,5 @@ test("a second's worth may come at once, idleness saves up no more, and a refusa
     10, 10, 0, 3, 10,
   ]);
   clock.mockReturnValue(61_000);
-  expect(gate.useOf("a")).toEqual({ concurrentRequests: 23, requestsPerSecond: 10 });
+  expect(gate.usageOf("a")).toEqual({ concurrentRequests: 23, requestsPerSecond: 10 });
 });

@@ -5,32 +5,32 @@ import { TokenBucket } from "../../base/token-bucket.ts";
 import type { Context } from "../../component/context.ts";
 import type { TenantSet } from "../../tenancy/tenant-set.ts";
 import { FairShare } from "./fair-share.ts";
-import type { Failure } from "../server/errors.ts";
+import type { RouterFailure } from "../server/failures.ts";
 
 /** One tenant's requests on this router. */
-class Meter {
+class RequestCounter {
   inFlight = 0;
-  readonly refused = new Map<BudgetName, number>();
+  readonly rejected = new Map<BudgetName, number>();
   readonly #bucket = new TokenBucket();
   #second = 0;
   #thisSecond = 0;
   #lastSecond = 0;
 
   /** Counts a request in, or gives the budget that has no room for it. */
-  enter(
+  admit(
     { concurrentRequests = Infinity, requestsPerSecond: rate }: Amounts,
     now: number,
   ): BudgetName | undefined {
     if (this.inFlight >= concurrentRequests) return "concurrentRequests";
     if (rate !== undefined && this.#bucket.take(rate, rate, now) > 0) return "requestsPerSecond";
-    this.rateAt(now);
+    this.updateRate(now);
     this.#thisSecond++;
     this.inFlight++;
     return undefined;
   }
 
   /** The requests of the last whole second. */
-  rateAt(now: number): number {
+  updateRate(now: number): number {
     const second = Math.floor(now / SECOND);
     if (second !== this.#second) {
       this.#lastSecond = second === this.#second + 1 ? this.#thisSecond : 0;
@@ -42,10 +42,10 @@ class Meter {
 }
 
 /** Lets a request through if its tenant is not suspended and has the budget. Routers do not compare their counts. */
-export class Gate {
+export class TenantLimiter {
   readonly #tenants: Pick<TenantSet, "get" | "onChange">;
-  readonly #meters = new Map<string, Meter>();
-  readonly #places: FairShare;
+  readonly #counters = new Map<string, RequestCounter>();
+  readonly #capacity: FairShare;
 
   /** `capacity` is the number of requests that the router can hold for all tenants together. */
   constructor(
@@ -53,13 +53,13 @@ export class Gate {
     capacity: number,
   ) {
     this.#tenants = tenants;
-    this.#places = new FairShare(capacity);
-    tenants.onChange((name) => tenants.get(name) ?? this.#meters.delete(name));
+    this.#capacity = new FairShare(capacity);
+    tenants.onChange((name) => tenants.get(name) ?? this.#counters.delete(name));
     metrics.counter(
       "cladding_requests_over_budget_total",
       "Requests that were refused for a tenant's concurrentRequests or requestsPerSecond.",
       () =>
-        [...this.#meters].flatMap(([tenant, { refused }]) =>
+        [...this.#counters].flatMap(([tenant, { rejected: refused }]) =>
           [...refused].map(([budget, count]) => [{ tenant, budget }, count] as const),
         ),
       ["tenant", "budget"],
@@ -67,21 +67,21 @@ export class Gate {
   }
 
   /** A request that is let in counts until the function that this gives is called. */
-  admit(name: string): Failure | (() => void) {
+  admit(name: string): RouterFailure | (() => void) {
     const tenant = this.#tenants.get(name);
     if (!tenant) return { reason: "no_function" };
     if (tenant.phase === "suspended") return { reason: "tenant_suspended" };
-    if (!this.#places.take(name)) return { reason: "router_busy" };
+    if (!this.#capacity.acquire(name)) return { reason: "router_busy" };
 
-    const meter = getOrCreate(this.#meters, name, () => new Meter());
-    const budget = meter.enter(tenant.budget, performance.now());
+    const counter = getOrCreate(this.#counters, name, () => new RequestCounter());
+    const budget = counter.admit(tenant.budget, performance.now());
     if (!budget)
       return () => {
-        meter.inFlight--;
-        this.#places.giveBack(name);
+        counter.inFlight--;
+        this.#capacity.release(name);
       };
-    this.#places.giveBack(name);
-    meter.refused.set(budget, (meter.refused.get(budget) ?? 0) + 1);
+    this.#capacity.release(name);
+    counter.rejected.set(budget, (counter.rejected.get(budget) ?? 0) + 1);
     return {
       reason: "budget_exceeded",
       budget,
@@ -89,11 +89,11 @@ export class Gate {
     };
   }
 
-  useOf(name: string): Amounts {
-    const meter = this.#meters.get(name);
+  usageOf(name: string): Amounts {
+    const counter = this.#counters.get(name);
     return {
-      concurrentRequests: meter?.inFlight ?? 0,
-      requestsPerSecond: meter?.rateAt(performance.now()) ?? 0,
+      concurrentRequests: counter?.inFlight ?? 0,
+      requestsPerSecond: counter?.updateRate(performance.now()) ?? 0,
     };
   }
 }

@@ -3,29 +3,29 @@ import type { Fn } from "../../api/kinds.ts";
 import { COMPONENT_HEADER, REQUEST_ID_HEADER } from "../../api/protocol.ts";
 import { canonicalCase, HOP_BY_HOP } from "../../base/http-headers.ts";
 import { namespaceOf, type Stored } from "../../kube/objects.ts";
-import type { Caller } from "../server/errors.ts";
+import type { RequestContext } from "../server/request-context.ts";
 import type { Params } from "../routing/path-template.ts";
 
 /** We write these ourselves, so a function can trust them. Some servers read `_` in a name as `-`. */
-const WRITTEN_BY_US =
+const ROUTER_HEADERS =
   /^(host|expect|x.forwarded.for|x.fission.(request.id|full.url|(function|params|auth).+))$/;
 
 /**
  * Only the platform's own callers, on the internal listener, may send these: those of timers, queues, watches and KEDA
  * connectors, and any other under our names that is not meant for callers.
  */
-const OF_THE_PLATFORM =
+const PLATFORM_HEADERS =
   /^(x.fission.(?!(debug|invoke.mode|dedup.key)$).+|x.cladding..+|x.kubernetes.(event|object).type|keda.((response.|error.)?topic|source.name))$/;
 
 /** Says of a header's name, in lower case, that a function must not get it from this caller. */
-export type Withheld = (name: string) => boolean;
+export type HeaderFilter = (name: string) => boolean;
 
 /** One token opens every tenant's routes, so no function may see it. */
-export function withheldFromPublic(needsToken: boolean): Withheld {
-  return (name) => OF_THE_PLATFORM.test(name) || (needsToken && name === "authorization");
+export function publicHeaderFilter(needsToken: boolean): HeaderFilter {
+  return (name) => PLATFORM_HEADERS.test(name) || (needsToken && name === "authorization");
 }
 
-export function clientOf({ socket }: IncomingMessage): string {
+export function clientAddressOf({ socket }: IncomingMessage): string {
   return socket.remoteAddress?.replace("::ffff:", "") ?? "";
 }
 
@@ -41,9 +41,9 @@ export function functionHeaders(fn: Stored<Fn>): string[] {
 
 /** The headers that a function is called with, as a flat list of names and values. */
 export function forwardedHeaders(
-  { response: { req: request }, requestId, span }: Caller,
+  { response: { req: request }, requestId, span }: RequestContext,
   params: Params,
-  isWithheld?: Withheld,
+  isWithheld?: HeaderFilter,
 ): string[] {
   const { rawHeaders, headers } = request;
   const dropped = namedInConnection(headers);
@@ -51,16 +51,16 @@ export function forwardedHeaders(
   for (let i = 0; i < rawHeaders.length; i += 2) {
     const name = rawHeaders[i] ?? "";
     const lower = name.toLowerCase();
-    if (HOP_BY_HOP.has(lower) || dropped?.includes(lower) || WRITTEN_BY_US.test(lower)) continue;
+    if (HOP_BY_HOP.has(lower) || dropped?.includes(lower) || ROUTER_HEADERS.test(lower)) continue;
     if (isWithheld?.(lower)) continue;
     if (!span || lower !== "traceparent") forwarded.push(name, rawHeaders[i + 1] ?? "");
   }
   if (span) forwarded.push("traceparent", span.traceparent);
   if (acceptsTrailers(headers)) forwarded.push("TE", "trailers");
 
-  const client = clientOf(request);
-  const earlier = headers["x-forwarded-for"];
-  forwarded.push("X-Forwarded-For", earlier ? `${String(earlier)}, ${client}` : client);
+  const client = clientAddressOf(request);
+  const forwardedFor = headers["x-forwarded-for"];
+  forwarded.push("X-Forwarded-For", forwardedFor ? `${String(forwardedFor)}, ${client}` : client);
   forwarded.push("X-Fission-Request-Id", requestId, "X-Fission-Full-Url", request.url ?? "/");
   if (headers.host && !headers.forwarded && !headers["x-forwarded-host"]) {
     const host = /^[\w.:-]*$/.test(headers.host) ? headers.host : JSON.stringify(headers.host);
@@ -94,7 +94,7 @@ function isReturned(name: string): boolean {
 }
 
 export function returnedHeaders(
-  { response: { req: request }, requestId }: Caller,
+  { response: { req: request }, requestId }: RequestContext,
   status: number,
   headers: IncomingHttpHeaders,
 ): OutgoingHttpHeaders {

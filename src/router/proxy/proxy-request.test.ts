@@ -6,7 +6,7 @@ import { keys, rawCall, startListeners } from "../../../test/support/listeners.t
 import { signed } from "../../auth/sign.ts";
 import { LOOPBACK } from "../../kube/address-resolver.ts";
 
-const NOTHING = { slots: 0, budget: 0 };
+const NOTHING = { pod: 0, budget: 0 };
 const GET = "GET /f HTTP/1.1\r\nHost: a\r\n\r\n";
 const routes = { all: { prefix: "/f", methods: ["GET" as const, "HEAD" as const, "POST" as const] } };
 
@@ -75,39 +75,39 @@ describe("when a caller goes away", () => {
   test.each([GET, "POST /f HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\nhi"])(
     "the pod gets no further request until the function has answered: %j",
     async (request) => {
-      const { router, held, answers } = await abandon(request);
+      const { router, inFlight, answers } = await abandon(request);
       const next = router.call("/f");
-      await eventually(() => expect(held()).toEqual({ slots: 1, budget: 2 }));
+      await eventually(() => expect(inFlight()).toEqual({ pod: 1, budget: 2 }));
       expect(answers).toHaveLength(1);
 
       answers[0]!.end("for nobody");
       await eventually(() => expect(answers).toHaveLength(2));
       answers[1]!.end("next");
       expect(await next).toMatchObject({ text: "next" });
-      await eventually(() => expect(held()).toEqual(NOTHING));
+      await eventually(() => expect(inFlight()).toEqual(NOTHING));
     },
   );
 
   test("the function's timeout frees its slot and budget", async () => {
     vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
-    const { held } = await abandon(GET, { functionTimeout: 5 });
-    expect(held()).toEqual({ slots: 1, budget: 1 });
+    const { inFlight } = await abandon(GET, { functionTimeout: 5 });
+    expect(inFlight()).toEqual({ pod: 1, budget: 1 });
     vi.advanceTimersByTime(5000);
-    await eventually(() => expect(held()).toEqual(NOTHING));
+    await eventually(() => expect(inFlight()).toEqual(NOTHING));
   });
 
   test("a pod that breaks off frees them", async () => {
-    const { held, answers } = await abandon(GET);
+    const { inFlight, answers } = await abandon(GET);
     answers[0]!.destroy();
-    await eventually(() => expect(held()).toEqual(NOTHING));
+    await eventually(() => expect(inFlight()).toEqual(NOTHING));
   });
 
   test.each([
     ["a streaming function", GET, { streaming: {} }],
     ["a body that is cut short", "POST /f HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nhi", {}],
   ])("%s has its connection closed at once", async (_, request, spec) => {
-    const { held, answers } = await abandon(request, spec);
-    expect(held()).toEqual(NOTHING);
+    const { inFlight, answers } = await abandon(request, spec);
+    expect(inFlight()).toEqual(NOTHING);
     await eventually(() => expect(answers[0]!.destroyed).toBe(true));
   });
 });

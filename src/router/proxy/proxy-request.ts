@@ -7,66 +7,69 @@ import { splice, upgradeOf } from "../../base/http-upgrade.ts";
 import { MINUTE, SECOND } from "../../base/time.ts";
 import type { TraceContext, Span } from "../../base/tracing.ts";
 import type { Backend } from "../balancer/backend.ts";
-import type { Claimant, Dispatcher } from "../balancer/load-balancer.ts";
-import { sendFailure, type Caller, type Failure } from "../server/errors.ts";
-import { forwardedHeaders, returnedHeaders, returnedTrailers, type Withheld } from "./headers.ts";
+import type { LoadBalancer } from "../balancer/load-balancer.ts";
+import type { PendingRequest } from "../balancer/wait-queue.ts";
+import { sendFailure } from "../server/errors.ts";
+import type { RouterFailure } from "../server/failures.ts";
+import type { RequestContext } from "../server/request-context.ts";
+import { forwardedHeaders, returnedHeaders, returnedTrailers, type HeaderFilter } from "./headers.ts";
 import type { Params } from "../routing/path-template.ts";
 
-export interface Invocation {
-  caller: Caller;
-  dispatcher: Dispatcher;
+export interface ProxyOptions {
+  context: RequestContext;
+  balancer: LoadBalancer;
   /** Path and query, as the function should see them. */
   target: string;
   params: Params;
-  isWithheld?: Withheld;
+  isWithheld?: HeaderFilter;
   /** The body, if it has been read already. */
   body?: Buffer;
   /** Called once the response has closed and no pod works on the request any more. */
   onEnd: () => void;
 }
 
-const CONNECTION_ATTEMPTS = 10;
+const MAX_CONNECTION_ATTEMPTS = 10;
 
 /** For a caller who stops reading just as the function has ended, and with it the function's timeout. */
-const LAST_BYTES_MS = MINUTE;
+const UNREAD_RESPONSE_TIMEOUT_MS = MINUTE;
 
 /** One request on its way to a pod and back. It is tried on another pod only while none of it has been sent. */
-export class Exchange implements Claimant, Undici.DispatchHandler {
-  readonly #call: Invocation;
+export class ProxyRequest implements PendingRequest, Undici.DispatchHandler {
+  readonly #options: ProxyOptions;
   #backend?: Backend;
   /** Set once the request is being written to a pod. */
   #upstream?: Undici.DispatchController;
   /** For the whole exchange. */
-  #deadline?: NodeJS.Timeout;
+  #deadlineTimer?: NodeJS.Timeout;
   /** For a streaming function's next chunk. */
-  #idle?: NodeJS.Timeout;
-  #waiting?: Span;
+  #idleTimer?: NodeJS.Timeout;
+  #waitSpan?: Span;
   #attempts = 0;
-  #over = false;
+  #isDone = false;
   /** The caller has gone, and the request keeps its place in the pod until the function answers or times out. */
-  #hasCallerGone = false;
+  #hasClientDisconnected = false;
 
-  constructor(call: Invocation) {
-    this.#call = call;
+  constructor(options: ProxyOptions) {
+    this.#options = options;
   }
 
-  get cause(): TraceContext {
-    const { requestId, traceparent } = this.#call.caller;
+  get traceContext(): TraceContext {
+    const { requestId, traceparent } = this.#options.context;
     return { requestId, traceparent };
   }
 
   start(): void {
-    const { caller, dispatcher } = this.#call;
+    const { context: caller, balancer: dispatcher } = this.#options;
     onResponseClosed(caller.response, () => this.#onClose());
-    if (!this.#over) dispatcher.acquire(this);
-    if (!this.#over && !this.#backend) this.#waiting ??= caller.span?.child("wait for a pod");
+    if (!this.#isDone) dispatcher.acquire(this);
+    if (!this.#isDone && !this.#backend) this.#waitSpan ??= caller.span?.child("wait for a pod");
   }
 
   grant(backend: Backend): void {
-    const { caller, dispatcher, target, params, isWithheld, body } = this.#call;
+    const { context: caller, balancer: dispatcher, target, params, isWithheld, body } = this.#options;
     const request = caller.response.req;
 
-    this.#stopWaiting();
+    this.#endWaitSpan();
     this.#backend = backend;
     this.#attempts++;
     backend.connections.dispatch(
@@ -83,30 +86,30 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
     );
   }
 
-  refuse(failure: Failure): void {
-    if (this.#over) return;
-    this.#abandon();
-    if (!this.#hasCallerGone) sendFailure(this.#call.caller, failure);
+  reject(failure: RouterFailure): void {
+    if (this.#isDone) return;
+    this.#abort();
+    if (!this.#hasClientDisconnected) sendFailure(this.#options.context, failure);
   }
 
   onRequestStart(upstream: Undici.DispatchController): void {
-    if (this.#over || this.#backend?.withdrawn)
+    if (this.#isDone || this.#backend?.isDraining)
       return upstream.abort(new Error("the pod has been withdrawn"));
     this.#upstream = upstream;
-    const { requestTimeoutMs, streaming } = this.#call.dispatcher.limits;
-    if (!streaming) this.#deadline = this.#timeOut(requestTimeoutMs, "function_timeout");
-    else this.#idle = this.#timeOut(streaming.idleMs, "stream_idle");
-    if (streaming?.maxMs) this.#deadline = this.#timeOut(streaming.maxMs, "stream_max_duration");
+    const { requestTimeoutMs, streaming } = this.#options.balancer.limits;
+    if (!streaming) this.#deadlineTimer = this.#startTimeout(requestTimeoutMs, "function_timeout");
+    else this.#idleTimer = this.#startTimeout(streaming.idleMs, "stream_idle");
+    if (streaming?.maxMs) this.#deadlineTimer = this.#startTimeout(streaming.maxMs, "stream_max_duration");
   }
 
   onResponseStart(_: Undici.DispatchController, status: number, headers: IncomingHttpHeaders): void {
     if (status < 200) return;
-    if (this.#hasCallerGone) return this.#abandon();
-    const { response } = this.#call.caller;
+    if (this.#hasClientDisconnected) return this.#abort();
+    const { response } = this.#options.context;
     this.#writeHead(status, headers);
     // These have no body even if they state a length, which undici would go on to report as an error.
     if (status === 204 || status === 304) return this.onResponseEnd();
-    if (this.#idle?.refresh()) response.flushHeaders();
+    if (this.#idleTimer?.refresh()) response.flushHeaders();
   }
 
   /** The connection keeps its pod's slot until it closes. Of the timeouts, only a stream's longest duration goes on. */
@@ -116,102 +119,105 @@ export class Exchange implements Claimant, Undici.DispatchHandler {
     headers: IncomingHttpHeaders,
     pod: Duplex,
   ): void {
-    const { response } = this.#call.caller;
+    const { response } = this.#options.context;
     this.#writeHead(status, headers, { connection: "Upgrade", upgrade: headers.upgrade ?? "" });
     response.flushHeaders();
     this.#upstream = undefined;
-    clearTimeout(this.#idle ?? this.#deadline);
+    clearTimeout(this.#idleTimer ?? this.#deadlineTimer);
     onResponseClosed(response, () => this.#release());
     splice(response.req.socket, pod);
   }
 
   onResponseData(upstream: Undici.DispatchController, chunk: Buffer): void {
-    const { response } = this.#call.caller;
-    this.#idle?.refresh();
+    const { response } = this.#options.context;
+    this.#idleTimer?.refresh();
     if (response.write(chunk) || upstream.paused) return;
     upstream.pause();
     response.once("drain", () => upstream.resume());
   }
 
   onResponseEnd(_?: Undici.DispatchController, trailers: IncomingHttpHeaders = {}): void {
-    const { response } = this.#call.caller;
-    this.#over = true;
+    const { response } = this.#options.context;
+    this.#isDone = true;
     if (response.chunkedEncoding) response.addTrailers(returnedTrailers(trailers));
     response.end();
-    if (response.writableLength > 0) cutIfUnread(response);
+    if (response.writableLength > 0) closeIfUnread(response);
     this.#release();
   }
 
   onResponseError(_: Undici.DispatchController, error: Error): void {
-    const { dispatcher } = this.#call;
-    const undelivered = !this.#upstream && !this.#over;
-    if (undelivered && this.#backend) dispatcher.shun(this.#backend);
+    const { balancer: dispatcher } = this.#options;
+    const undelivered = !this.#upstream && !this.#isDone;
+    if (undelivered && this.#backend) dispatcher.eject(this.#backend);
     this.#release();
-    if (undelivered && this.#attempts < CONNECTION_ATTEMPTS) return dispatcher.acquire(this);
+    if (undelivered && this.#attempts < MAX_CONNECTION_ATTEMPTS) return dispatcher.acquire(this);
     const unreachable = errorCodeOf(error) === "ECONNREFUSED" ? "connection_refused" : "dial_error";
-    this.refuse({ reason: undelivered ? unreachable : "function_error", message: messageOf(error) });
+    this.reject({ reason: undelivered ? unreachable : "function_error", message: messageOf(error) });
   }
 
-  #writeHead(status: number, given: IncomingHttpHeaders, ours?: OutgoingHttpHeaders): void {
-    const { caller } = this.#call;
+  #writeHead(status: number, podHeaders: IncomingHttpHeaders, extraHeaders?: OutgoingHttpHeaders): void {
+    const { context: caller } = this.#options;
     const { response, cors, onStatus } = caller;
-    const headers = Object.assign(returnedHeaders(caller, status, given), ours);
-    if (this.#backend) this.#backend.silentInARow = 0;
+    const headers = Object.assign(returnedHeaders(caller, status, podHeaders), extraHeaders);
+    this.#backend?.recordResponse();
     response.writeHead(status, cors ? cors.applyTo(headers, response.req) : headers);
     onStatus?.(status);
   }
 
-  #timeOut(ms: number, reason: Failure["reason"]): NodeJS.Timeout {
+  #startTimeout(ms: number, reason: RouterFailure["reason"]): NodeJS.Timeout {
     return setTimeout(() => {
-      const { caller, dispatcher } = this.#call;
-      if (this.#backend && !caller.response.headersSent) dispatcher.demote(this.#backend);
-      this.refuse({ reason, message: `The limit is ${ms / SECOND} s.` });
+      const { context: caller, balancer: dispatcher } = this.#options;
+      if (this.#backend && !caller.response.headersSent) dispatcher.deprioritize(this.#backend);
+      this.reject({ reason, message: `The limit is ${ms / SECOND} s.` });
     }, ms);
   }
 
   /** A function runs on when its connection closes, so only its answer shows that the pod has room again. */
   #onClose(): void {
-    const { caller, onEnd } = this.#call;
-    const isRunning = !this.#over && this.#upstream !== undefined && !caller.response.headersSent;
-    this.#hasCallerGone = isRunning && this.#backend?.takesAny === false && !this.#endsWithCaller();
-    if (this.#hasCallerGone) return;
-    this.#abandon();
+    const { context: caller, onEnd } = this.#options;
+    const isRunning = !this.#isDone && this.#upstream !== undefined && !caller.response.headersSent;
+    this.#hasClientDisconnected =
+      isRunning && this.#backend?.unlimitedConcurrency === false && !this.#endsWithClient();
+    if (this.#hasClientDisconnected) return;
+    this.#abort();
     onEnd();
   }
 
   /** Streams and WebSockets are made to end with their caller, and a body that is cut short cannot be answered. */
-  #endsWithCaller(): boolean {
-    const { body, caller, dispatcher } = this.#call;
+  #endsWithClient(): boolean {
+    const { body, context: caller, balancer: dispatcher } = this.#options;
     const request = caller.response.req;
     const hasSentBody = body !== undefined || !hasBody(request) || request.readableEnded;
     return Boolean(dispatcher.limits.streaming || upgradeOf(request)) || !hasSentBody;
   }
 
   /** The caller has gone, or is about to be refused. */
-  #abandon(): void {
-    if (this.#over) return;
-    this.#over = true;
-    this.#stopWaiting();
-    this.#call.dispatcher.cancel(this);
+  #abort(): void {
+    if (this.#isDone) return;
+    this.#isDone = true;
+    this.#endWaitSpan();
+    this.#options.balancer.cancel(this);
     this.#upstream?.abort(new Error("the request was given up"));
   }
 
-  #stopWaiting(): void {
-    this.#waiting?.end();
-    this.#waiting = undefined;
+  #endWaitSpan(): void {
+    this.#waitSpan?.end();
+    this.#waitSpan = undefined;
   }
 
   #release(): void {
     const backend = this.#backend;
-    clearTimeout(this.#deadline);
-    clearTimeout(this.#idle);
+    clearTimeout(this.#deadlineTimer);
+    clearTimeout(this.#idleTimer);
     this.#backend = undefined;
     if (!backend) return;
-    this.#call.dispatcher.release(backend);
-    if (this.#hasCallerGone) this.#call.onEnd();
+    this.#options.balancer.release(backend);
+    if (this.#hasClientDisconnected) this.#options.onEnd();
   }
 }
 
-function cutIfUnread(response: ServerResponse): void {
-  response.setTimeout(LAST_BYTES_MS).prependOnceListener("finish", () => response.req.socket.setTimeout(0));
+function closeIfUnread(response: ServerResponse): void {
+  response
+    .setTimeout(UNREAD_RESPONSE_TIMEOUT_MS)
+    .prependOnceListener("finish", () => response.req.socket.setTimeout(0));
 }

@@ -7,7 +7,7 @@ import { authHeaders } from "../../auth/sign.ts";
 import { sha256 } from "../../base/data.ts";
 import { LOOPBACK } from "../../kube/address-resolver.ts";
 
-const NOTHING = { slots: 0, budget: 0 };
+const NOTHING = { pod: 0, budget: 0 };
 const UPGRADE = "GET /f HTTP/1.1\r\nHost: a\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n";
 
 /** Time passes only when a test says so. Sockets, and the pauses of `eventually`, stay real. */
@@ -30,7 +30,7 @@ describe("a streaming function", () => {
     };
     const isCutFor = async (reason: string) => {
       await eventually(() =>
-        expect([listeners.logged, listeners.held()]).toMatchObject([[{ status: 200, reason }], NOTHING]),
+        expect([listeners.logged, listeners.inFlight()]).toMatchObject([[{ status: 200, reason }], NOTHING]),
       );
       expect(call.received).not.toContain("\r\n0\r\n");
     };
@@ -72,50 +72,52 @@ describe("a WebSocket", () => {
   test.each([undefined, {}])(
     "outlives the timeouts, and holds its slot and budget until it closes: streaming %j",
     async (streaming) => {
-      const { router, held, logged } = await startListeners({ spec: { streaming } });
+      const { router, inFlight, logged } = await startListeners({ spec: { streaming } });
       holdTheClock();
       const { socket, messages } = await router.connect("/f/chat?room=1");
       vi.advanceTimersByTime(3_600_000);
       const large = "x".repeat(4_000_000);
       socket.send(large);
       await eventually(() => expect(messages.map(sha256)).toEqual(["hello /chat?room=1", large].map(sha256)));
-      expect(held()).toEqual({ slots: 1, budget: 1 });
+      expect(inFlight()).toEqual({ pod: 1, budget: 1 });
       socket.close();
-      await eventually(() => expect([held(), logged]).toMatchObject([NOTHING, [{ status: 101 }]]));
+      await eventually(() => expect([inFlight(), logged]).toMatchObject([NOTHING, [{ status: 101 }]]));
     },
   );
 
   test("ends at a stream's longest duration", async () => {
-    const { router, held, pod } = await startListeners({ spec: { streaming: { maxDurationSeconds: 100 } } });
+    const { router, inFlight, pod } = await startListeners({
+      spec: { streaming: { maxDurationSeconds: 100 } },
+    });
     holdTheClock();
     const { closed } = await router.connect("/f");
     vi.advanceTimersByTime(100_000);
     await closed;
-    await eventually(() => expect([held(), pod.sockets.clients.size]).toEqual([NOTHING, 0]));
+    await eventually(() => expect([inFlight(), pod.sockets.clients.size]).toEqual([NOTHING, 0]));
   });
 
   test("waits for a slot, and gives everything back whichever side vanishes, waiting or not", async () => {
-    const { router, held, pod } = await startListeners();
+    const { router, inFlight, pod } = await startListeners();
     const first = await router.connect("/f");
     const impatient = rawCall(router.port, UPGRADE);
-    await eventually(() => expect(held()).toEqual({ slots: 1, budget: 2 }));
+    await eventually(() => expect(inFlight()).toEqual({ pod: 1, budget: 2 }));
     impatient.socket.destroy();
-    await eventually(() => expect(held()).toEqual({ slots: 1, budget: 1 }));
+    await eventually(() => expect(inFlight()).toEqual({ pod: 1, budget: 1 }));
 
     const waiting = router.connect("/f");
     first.socket.terminate();
     const second = await waiting;
     for (const socket of pod.sockets.clients) socket.terminate();
     await second.closed;
-    await eventually(() => expect(held()).toEqual(NOTHING));
+    await eventually(() => expect(inFlight()).toEqual(NOTHING));
   });
 
   test("is refused with the function's own answer, or with the router's", async () => {
-    const { router, held } = await startListeners();
+    const { router, inFlight } = await startListeners();
     await expect(router.connect("/f/refuse")).rejects.toThrow("401");
     await expect(router.connect("/f/specialize")).rejects.toThrow("404");
     await expect(router.connect("/nowhere")).rejects.toThrow("404");
-    await eventually(() => expect(held()).toEqual(NOTHING));
+    await eventually(() => expect(inFlight()).toEqual(NOTHING));
   });
 
   test("opens on a route with CORS only for its origins, for its own site and for programs", async () => {
@@ -151,9 +153,9 @@ describe("a WebSocket", () => {
   });
 
   test("that is pipelined behind an unanswered request costs only its own connection", async () => {
-    const { router, held } = await startListeners({ pod: () => undefined });
+    const { router, inFlight } = await startListeners({ pod: () => undefined });
     await once(rawCall(router.port, `GET /f HTTP/1.1\r\nHost: a\r\n\r\n${UPGRADE}`).socket, "close");
-    await eventually(() => expect(held()).toEqual(NOTHING));
+    await eventually(() => expect(inFlight()).toEqual(NOTHING));
   });
 });
 

@@ -1,47 +1,50 @@
 /** Finds the slots that may match a request, without looking at the others. */
 import { getOrCreate } from "../../base/data.ts";
-import type { Place } from "./route.ts";
-import type { Slot } from "./route-bucket.ts";
+import { comparePrecedence } from "./precedence.ts";
+import type { RouteKey } from "./route.ts";
+import type { RouteBucket } from "./route-bucket.ts";
 
 /** The longest piece of fixed text by which a template is found. */
-const PIECE_LENGTH = 4;
+const NGRAM_LENGTH = 4;
 
 /** Up to this many pieces, it is quicker to search a path for each than to look up each piece of the path. */
-const FEW_PIECES = 16;
+const MAX_NGRAMS_TO_SCAN = 16;
 
-export class SlotIndex {
+export class BucketIndex {
   /** Exact paths and prefixes, by kind, host and path. */
-  readonly #literals = new Map<string, Slot[]>();
+  readonly #literals = new Map<string, RouteBucket[]>();
   /** By host and the segments before the first variable. */
-  readonly #templates = new Map<string, Templates>();
+  readonly #templates = new Map<string, TemplateIndex>();
   /** How many prefixes and templates have leading segments of each length: only these lengths need a look-up. */
-  readonly #lengths = new Map<number, number>();
+  readonly #prefixLengths = new Map<number, number>();
 
-  add(slot: Slot): void {
-    const { place } = slot;
-    if (place.template) getOrCreate(this.#templates, keyOf(place), () => new Templates()).add(slot);
-    else this.#literals.set(keyOf(place), [...(this.#literals.get(keyOf(place)) ?? []), slot]);
-    this.#count(place, 1);
+  add(bucket: RouteBucket): void {
+    const { key: routeKey } = bucket;
+    if (routeKey.template)
+      getOrCreate(this.#templates, indexKeyOf(routeKey), () => new TemplateIndex()).add(bucket);
+    else
+      this.#literals.set(indexKeyOf(routeKey), [...(this.#literals.get(indexKeyOf(routeKey)) ?? []), bucket]);
+    this.#countPrefixLength(routeKey, 1);
   }
 
-  delete(slot: Slot): void {
-    const key = keyOf(slot.place);
-    const others = this.#literals.get(key)?.filter((each) => each !== slot);
+  delete(bucket: RouteBucket): void {
+    const key = indexKeyOf(bucket.key);
+    const others = this.#literals.get(key)?.filter((each) => each !== bucket);
     if (others?.length) this.#literals.set(key, others);
     else this.#literals.delete(key);
-    if (this.#templates.get(key)?.delete(slot).isEmpty) this.#templates.delete(key);
-    this.#count(slot.place, -1);
+    if (this.#templates.get(key)?.delete(bucket).isEmpty) this.#templates.delete(key);
+    this.#countPrefixLength(bucket.key, -1);
   }
 
   /** Each list is of one tenant, with the earliest first. Those without a template do match. */
-  candidates(host: string, path: string): Slot[][] {
-    const lists: Slot[][] = [];
-    const addLiterals = (key: string) => this.#literals.get(key)?.forEach((slot) => lists.push([slot]));
+  candidates(host: string, path: string): RouteBucket[][] {
+    const lists: RouteBucket[][] = [];
+    const addLiterals = (key: string) => this.#literals.get(key)?.forEach((bucket) => lists.push([bucket]));
     for (const scope of host ? [host, ""] : [""]) {
       addLiterals(`exact ${scope} ${path}`);
-      for (let end = 0; end <= path.length && this.#lengths.size > 0; end++) {
+      for (let end = 0; end <= path.length && this.#prefixLengths.size > 0; end++) {
         const isBoundary = end === path.length || path[end] === "/" || path[end - 1] === "/";
-        if (!isBoundary || !this.#lengths.has(end)) continue;
+        if (!isBoundary || !this.#prefixLengths.has(end)) continue;
         addLiterals(`prefix ${scope} ${path.slice(0, end)}`);
         this.#templates.get(`template ${scope} ${path.slice(0, end)}`)?.collect(path.slice(end), lists);
       }
@@ -49,12 +52,12 @@ export class SlotIndex {
     return lists;
   }
 
-  #count(place: Place, change: number): void {
-    if (place.kind === "exact" && !place.template) return;
-    const { length } = leadingSegments(place);
-    const count = (this.#lengths.get(length) ?? 0) + change;
-    if (count > 0) this.#lengths.set(length, count);
-    else this.#lengths.delete(length);
+  #countPrefixLength(routeKey: RouteKey, change: number): void {
+    if (routeKey.kind === "exact" && !routeKey.template) return;
+    const { length } = leadingSegments(routeKey);
+    const count = (this.#prefixLengths.get(length) ?? 0) + change;
+    if (count > 0) this.#prefixLengths.set(length, count);
+    else this.#prefixLengths.delete(length);
   }
 }
 
@@ -62,67 +65,74 @@ export class SlotIndex {
  * Templates with the same leading segments. A path can match one only if it has all of its fixed text, so each is filed
  * under a short piece of that text: the one that the fewest others are filed under.
  */
-class Templates {
-  readonly #pieces = new Map<string, { size: number; byTenant: Map<string, Slot[]> }>();
-  readonly #pieceOf = new Map<Slot, string>();
+class TemplateIndex {
+  readonly #byNgram = new Map<string, { size: number; byTenant: Map<string, RouteBucket[]> }>();
+  readonly #ngramOf = new Map<RouteBucket, string>();
 
   get isEmpty(): boolean {
-    return this.#pieceOf.size === 0;
+    return this.#ngramOf.size === 0;
   }
 
-  add(slot: Slot): void {
-    const piece = this.#rarestPiece(slot.place);
-    const filed = getOrCreate(this.#pieces, piece, () => ({ size: 0, byTenant: new Map<string, Slot[]>() }));
-    const list = getOrCreate(filed.byTenant, slot.tenant, () => []);
-    list.splice(list.findLastIndex(({ first }) => first <= slot.first) + 1, 0, slot);
-    filed.size++;
-    this.#pieceOf.set(slot, piece);
+  add(bucket: RouteBucket): void {
+    const ngram = this.#rarestNgram(bucket.key);
+    const entry = getOrCreate(this.#byNgram, ngram, () => ({
+      size: 0,
+      byTenant: new Map<string, RouteBucket[]>(),
+    }));
+    const list = getOrCreate(entry.byTenant, bucket.tenant, () => []);
+    list.splice(
+      list.findLastIndex(({ first }) => comparePrecedence(first, bucket.first) <= 0) + 1,
+      0,
+      bucket,
+    );
+    entry.size++;
+    this.#ngramOf.set(bucket, ngram);
   }
 
-  delete(slot: Slot): this {
-    const piece = this.#pieceOf.get(slot) ?? "";
-    const filed = this.#pieceOf.delete(slot) ? this.#pieces.get(piece) : undefined;
-    const list = filed?.byTenant.get(slot.tenant);
-    if (!filed || !list) return this;
-    list.splice(list.indexOf(slot), 1);
-    if (list.length === 0) filed.byTenant.delete(slot.tenant);
-    if (--filed.size === 0) this.#pieces.delete(piece);
+  delete(bucket: RouteBucket): this {
+    const ngram = this.#ngramOf.get(bucket) ?? "";
+    const entry = this.#ngramOf.delete(bucket) ? this.#byNgram.get(ngram) : undefined;
+    const list = entry?.byTenant.get(bucket.tenant);
+    if (!entry || !list) return this;
+    list.splice(list.indexOf(bucket), 1);
+    if (list.length === 0) entry.byTenant.delete(bucket.tenant);
+    if (--entry.size === 0) this.#byNgram.delete(ngram);
     return this;
   }
 
   /** Adds to `lists` those that may match this rest of a path. */
-  collect(rest: string, lists: Slot[][]): void {
-    for (const piece of this.#piecesIn(rest))
-      for (const list of this.#pieces.get(piece)?.byTenant.values() ?? []) lists.push(list);
+  collect(rest: string, lists: RouteBucket[][]): void {
+    for (const ngram of this.#ngramsIn(rest))
+      for (const list of this.#byNgram.get(ngram)?.byTenant.values() ?? []) lists.push(list);
   }
 
-  #piecesIn(rest: string): Iterable<string> {
-    if (this.#pieces.size <= FEW_PIECES)
-      return [...this.#pieces.keys()].filter((piece) => rest.includes(piece));
+  #ngramsIn(rest: string): Iterable<string> {
+    if (this.#byNgram.size <= MAX_NGRAMS_TO_SCAN)
+      return [...this.#byNgram.keys()].filter((ngram) => rest.includes(ngram));
     const found = new Set([""]);
     for (let start = 0; start < rest.length; start++)
-      for (let end = start + 1; end <= start + PIECE_LENGTH && end <= rest.length; end++)
-        if (this.#pieces.has(rest.slice(start, end))) found.add(rest.slice(start, end));
+      for (let end = start + 1; end <= start + NGRAM_LENGTH && end <= rest.length; end++)
+        if (this.#byNgram.has(rest.slice(start, end))) found.add(rest.slice(start, end));
     return found;
   }
 
-  #rarestPiece(place: Place): string {
-    const [stem = "", ...texts] = place.template?.fixed ?? [];
+  #rarestNgram(routeKey: RouteKey): string {
+    const [stem = "", ...texts] = routeKey.template?.fixed ?? [];
     let [rarest, fewest] = ["", Infinity];
-    for (const text of [stem.slice(leadingSegments(place).length), ...texts].filter(Boolean))
-      for (let start = 0; start === 0 || start + PIECE_LENGTH <= text.length; start++) {
-        const piece = text.slice(start, start + PIECE_LENGTH);
-        const size = this.#pieces.get(piece)?.size ?? 0;
-        if (size <= fewest) [rarest, fewest] = [piece, size];
+    for (const text of [stem.slice(leadingSegments(routeKey).length), ...texts].filter(Boolean))
+      for (let start = 0; start === 0 || start + NGRAM_LENGTH <= text.length; start++) {
+        const ngram = text.slice(start, start + NGRAM_LENGTH);
+        const size = this.#byNgram.get(ngram)?.size ?? 0;
+        if (size <= fewest) [rarest, fewest] = [ngram, size];
       }
     return rarest;
   }
 }
 
-function keyOf(place: Place): string {
-  return `${place.template ? "template" : place.kind} ${place.host} ${leadingSegments(place)}`;
+function indexKeyOf(routeKey: RouteKey): string {
+  return `${routeKey.template ? "template" : routeKey.kind} ${routeKey.host} ${leadingSegments(routeKey)}`;
 }
 
-function leadingSegments({ path, template }: Place): string {
+function leadingSegments({ path, template }: RouteKey): string {
   return template ? path.slice(0, path.lastIndexOf("/", path.indexOf("{")) + 1) : path;
 }

@@ -45,7 +45,7 @@ function fits({ host, kind, path, template }: Route, asked: { host: string; path
 
 /** `expected` is given the routes that fit a request, the earliest first. It gives `null` where it has no opinion. */
 function check(
-  from: number,
+  areFromFission: boolean,
   sharedBefore: number,
   expected: (fitting: Route[], method: string) => Route | undefined | null,
 ) {
@@ -54,7 +54,7 @@ function check(
       `${tenant}/t${i}`,
       { ...place, ...spec },
     ]);
-    const table = routeTable(Object.fromEntries(specs), from);
+    const table = routeTable(Object.fromEntries(specs), areFromFission ? specs.length : 0);
     table.sharedBefore = sharedBefore;
     const routes = specs.map(([name]) => table.get(refTo(name))!);
     for (const [method, host, path] of requests) {
@@ -64,7 +64,7 @@ function check(
         method,
       );
       if (route !== null)
-        expect(found && "route" in found ? found.route.trigger : undefined).toEqual(route?.trigger);
+        expect(found?.outcome === "matched" ? found.route.trigger : undefined).toEqual(route?.trigger);
     }
   });
   fc.assert(property, RUNS);
@@ -75,18 +75,18 @@ const mostSpecific = (routes: Route[], method: string) =>
 const of = (routes: Route[], leader?: Route) => routes.filter((each) => tenantOf(each) === tenantOf(leader));
 
 test("a request is for the tenant of the earliest route of any method, and of a catch-all only if no other fits", () =>
-  check(1, 0, (fitting, method) =>
+  check(false, 0, (fitting, method) =>
     mostSpecific(of(fitting, fitting.find(({ isCatchAll }) => !isCatchAll) ?? fitting[0]), method),
   ));
 
 test("routes from when each method had its own earliest route keep their requests, unless they are catch-alls", () =>
-  check(1, Infinity, (fitting, method) => {
+  check(false, Infinity, (fitting, method) => {
     const leader = fitting.find(({ since }) => since.has(method));
     const isOnlyCatchAlls = fitting.every(({ isCatchAll }) => isCatchAll);
     return leader?.isCatchAll && !isOnlyCatchAlls ? null : mostSpecific(of(fitting, leader), method);
   }));
 
-test("routes that Fission served keep every request", () => check(-100, 0, mostSpecific));
+test("routes that Fission served keep every request", () => check(true, 0, mostSpecific));
 
 test("a template of whole segments matches as its expression would", () => {
   const property = fc.property(

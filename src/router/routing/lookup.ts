@@ -1,144 +1,158 @@
-/** The rules that choose among the slots that may match one host and path: first the tenant, then one of its routes. */
-import { compareText } from "../../base/data.ts";
-import type { Place, Route } from "./route.ts";
-import { bySeniority, type Slot } from "./route-bucket.ts";
-import { Allowance } from "./path-template-cost.ts";
-import type { Params } from "./path-template.ts";
+/** Chooses among the buckets that may match one host and path: first the tenant, and then one of that tenant's routes. */
 
-export interface Match {
+import { compareText } from "../../base/data.ts";
+import { RegexBudget, type Params } from "./path-template.ts";
+import { comparePrecedence, isClaimedBefore, type Precedence } from "./precedence.ts";
+import { compareRoutes, type RouteBucket } from "./route-bucket.ts";
+import type { Route, RouteKey } from "./route.ts";
+
+export interface RouteMatch {
+  outcome: "matched";
   route: Route;
   params: Params;
 }
 
-export interface Question {
+interface LookupInput {
   path: string;
-  /** As `SlotIndex` gives them. */
-  candidates: Slot[][];
+  /** The lists from `BucketIndex.candidates`. */
+  candidates: RouteBucket[][];
   /** See `RouteTable.sharedBefore`. */
   sharedBefore: number;
-  /** One of the candidates that is taken to match. */
-  given?: Slot;
+  /** A candidate that counts as matching, whatever its template is. */
+  assumedMatch?: RouteBucket;
 }
 
 const NO_PARAMS: Params = [];
 
 export class Lookup {
-  readonly #question: Question;
-  /** No template is tried twice. */
-  #tried: Map<Slot, Params | undefined> | undefined;
-  #allowance: Allowance | undefined;
+  readonly #input: LookupInput;
+  /** The result of each template, so that no template is tried twice. */
+  #tried: Map<RouteBucket, Params | undefined> | undefined;
+  #budget: RegexBudget | undefined;
 
-  constructor(question: Question) {
-    this.#question = question;
+  constructor(input: LookupInput) {
+    this.#input = input;
   }
 
-  /** How many templates it has tried. */
-  get effort(): number {
+  get templatesTried(): number {
     return this.#tried?.size ?? 0;
   }
 
-  /** The only tenant that has candidates, whether or not one matches. */
+  /** The tenant of all candidates, if they have the same one. It is possible that none of them matches. */
   get soleTenant(): string | undefined {
-    const { candidates } = this.#question;
+    const { candidates } = this.#input;
     const tenant = candidates[0]?.[0]?.tenant;
-    return candidates.every(([slot]) => slot?.tenant === tenant) ? tenant : undefined;
+    return candidates.every(([bucket]) => bucket?.tenant === tenant) ? tenant : undefined;
   }
 
-  /** The slot that makes the request its tenant's: the earliest, whatever its methods, and a catch-all only if no other. */
-  holder(method: string): Slot | undefined {
-    const { candidates, sharedBefore } = this.#question;
-    const named = candidates.filter(([slot]) => !slot?.place.isCatchAll);
-    const firstOf = ({ first }: Slot) => first;
-    const holder = this.#earliest(named, firstOf) ?? this.#earliest(candidates, firstOf);
-    if (!holder || holder.first >= sharedBefore) return holder;
+  /**
+   * Returns the bucket whose tenant gets the request. That is the oldest match, whatever its methods are, and a
+   * catch-all only if nothing else matches. Buckets from before `sharedBefore` compete for each method separately.
+   */
+  winner(method: string): RouteBucket | undefined {
+    const { candidates, sharedBefore } = this.#input;
+    const specific = candidates.filter(([bucket]) => !bucket?.key.isCatchAll);
+    const firstOf = ({ first }: RouteBucket) => first;
+    const oldest = this.#oldestMatch(specific, firstOf) ?? this.#oldestMatch(candidates, firstOf);
+    if (!oldest || !isClaimedBefore(oldest.first, sharedBefore)) return oldest;
 
-    const sinceOf = (slot: Slot) => {
-      const since = slot.since.get(method);
-      return since === undefined || this.#givesWay(slot, holder, method) ? Infinity : since;
+    const forMethod = (bucket: RouteBucket) => {
+      const precedence = bucket.methods.get(method);
+      return precedence && !this.#losesAsCatchAll(bucket, oldest, method) ? precedence : undefined;
     };
-    return this.#earliest(candidates, sinceOf, sharedBefore) ?? holder;
+    return this.#oldestMatch(candidates, forMethod, sharedBefore) ?? oldest;
   }
 
-  /** Of one tenant's routes, the most specific, and then the earliest. */
-  match(tenant: string, method: string): Match | undefined {
-    const order = bySeniority(method);
-    let best: { slot: Slot; route: Route } | undefined;
-    for (const list of this.#question.candidates) {
+  /** Returns the tenant's most specific route that matches. Among equally specific routes, the oldest wins. */
+  match(tenant: string, method: string): RouteMatch | undefined {
+    let best: { bucket: RouteBucket; route: Route } | undefined;
+    for (const list of this.#input.candidates) {
       if (list[0]?.tenant !== tenant) continue;
-      for (const slot of list) {
-        const route = slot.front(method);
+      for (const bucket of list) {
+        const route = bucket.oldestRoute(method);
         if (!route) continue;
-        const lead = best ? specificity(best.route) - specificity(route) || order(route, best.route) : -1;
-        if (lead < 0 && this.#paramsOf(slot)) best = { slot, route };
+        const isBetter =
+          !best ||
+          (specificity(best.route) - specificity(route) || compareRoutes(route, best.route, method)) < 0;
+        if (isBetter && this.#paramsOf(bucket)) best = { bucket, route };
       }
     }
     if (!best) return undefined;
-    const { slot, route } = best;
-    // The routes of one slot may give their variables different names.
+    const { bucket, route } = best;
+    // The routes of one bucket can have different names for their variables.
     const params =
-      route.path === slot.place.path ? this.#paramsOf(slot) : route.template?.match(this.#question.path);
-    return { route, params: params ?? NO_PARAMS };
+      route.path === bucket.key.path ? this.#paramsOf(bucket) : route.template?.match(this.#input.path);
+    return { outcome: "matched", route, params: params ?? NO_PARAMS };
   }
 
   /**
-   * Whether a catch-all from before `sharedBefore` loses what it used to get of a path that is as old: a method that the
-   * holder has added since, or those that it got only by listing more methods than the holder.
+   * Returns whether a catch-all from before `sharedBefore` loses a method to `oldest`, another tenant's bucket from that
+   * time. It loses a method that `oldest` has added since. It also loses a method that `oldest` lacks, if the two have
+   * another method in common and were not both served by Fission.
    */
-  #givesWay(slot: Slot, holder: Slot, method: string): boolean {
-    if (!slot.place.isCatchAll || holder.place.isCatchAll || slot.tenant === holder.tenant) return false;
-    const own = this.match(holder.tenant, method)?.route ?? holder;
-    const since = own.since.get(method);
-    if (since !== undefined) return since >= this.#question.sharedBefore;
-    const isInherited = slot.first < 0 && holder.first < 0;
-    return !isInherited && [...holder.since.keys()].some((other) => slot.since.has(other));
+  #losesAsCatchAll(bucket: RouteBucket, oldest: RouteBucket, method: string): boolean {
+    if (!bucket.key.isCatchAll || oldest.key.isCatchAll || bucket.tenant === oldest.tenant) return false;
+    const precedence = (this.match(oldest.tenant, method)?.route.since ?? oldest.methods).get(method);
+    if (precedence) return !isClaimedBefore(precedence, this.#input.sharedBefore);
+    const areInherited = bucket.first.inheritedFromFission && oldest.first.inheritedFromFission;
+    return !areInherited && [...oldest.methods.keys()].some((other) => bucket.methods.has(other));
   }
 
   /**
-   * Of the slots that match and have a time below `limit`. Those that Fission served have negative times, and rank among
-   * themselves as they did there. No template is tried that came after a slot that matches.
+   * Returns the matching bucket that ranks first, of those that were claimed before `before`. Buckets from Fission rank
+   * among themselves as they did there, by specificity. No template that is newer than a match is tried.
    */
-  #earliest(lists: Slot[][], timeOf: (slot: Slot) => number, limit = Infinity): Slot | undefined {
-    let best: Slot | undefined;
-    let bestTime = limit;
-    for (const slot of earliestFirst(lists)) {
-      if (slot.first > Math.max(bestTime, 0)) break;
-      const time = timeOf(slot);
-      if (time >= limit) continue;
-      const lead = best
-        ? (time < 0 && bestTime < 0 ? specificity(best.place) - specificity(slot.place) : 0) ||
-          time - bestTime ||
-          compareText(`${slot.tenant}/`, `${best.tenant}/`)
-        : -1;
-      if (lead < 0 && this.#paramsOf(slot)) [best, bestTime] = [slot, time];
+  #oldestMatch(
+    lists: RouteBucket[][],
+    precedenceOf: (bucket: RouteBucket) => Precedence | undefined,
+    before = Infinity,
+  ): RouteBucket | undefined {
+    let best: RouteBucket | undefined;
+    let bestRank: Precedence | undefined;
+    for (const bucket of oldestFirst(lists)) {
+      const { first } = bucket;
+      const isTooNew = bestRank ? comparePrecedence(first, bestRank) > 0 : first.claimedAt > before;
+      if (isTooNew && !first.inheritedFromFission) break;
+      const rank = precedenceOf(bucket);
+      if (!rank || !isClaimedBefore(rank, before)) continue;
+      if (best && bestRank && compareBuckets(bucket, rank, best, bestRank) >= 0) continue;
+      if (this.#paramsOf(bucket)) [best, bestRank] = [bucket, rank];
     }
     return best;
   }
 
-  #paramsOf(slot: Slot): Params | undefined {
-    const { template } = slot.place;
-    if (!template || slot === this.#question.given) return NO_PARAMS;
-    const tried = (this.#tried ??= new Map<Slot, Params | undefined>());
-    this.#allowance ??= new Allowance();
-    if (!tried.has(slot)) tried.set(slot, this.#allowance.match(slot.tenant, template, this.#question.path));
-    return tried.get(slot);
+  #paramsOf(bucket: RouteBucket): Params | undefined {
+    const { template } = bucket.key;
+    if (!template || bucket === this.#input.assumedMatch) return NO_PARAMS;
+    const tried = (this.#tried ??= new Map<RouteBucket, Params | undefined>());
+    this.#budget ??= new RegexBudget();
+    if (!tried.has(bucket)) tried.set(bucket, this.#budget.match(bucket.tenant, template, this.#input.path));
+    return tried.get(bucket);
   }
 }
 
-/** Merges lists that are each in that order. */
-function* earliestFirst(lists: Slot[][]): Generator<Slot> {
-  const firstOf = ({ list, at }: { list: Slot[]; at: number }) => list[at]?.first ?? Infinity;
-  const cursors = lists.map((list) => ({ list, at: 0 })).sort((a, b) => firstOf(b) - firstOf(a));
+function compareBuckets(a: RouteBucket, rankOfA: Precedence, b: RouteBucket, rankOfB: Precedence): number {
+  const areInherited = rankOfA.inheritedFromFission && rankOfB.inheritedFromFission;
+  const bySpecificity = areInherited ? specificity(b.key) - specificity(a.key) : 0;
+  return bySpecificity || comparePrecedence(rankOfA, rankOfB) || compareText(`${a.tenant}/`, `${b.tenant}/`);
+}
+
+/** Merges lists that are each sorted with the oldest bucket first. */
+function* oldestFirst(lists: RouteBucket[][]): Generator<RouteBucket> {
+  // The cursor at the oldest bucket is last.
+  const cursors = lists.flatMap((list) => (list[0] ? { list, at: 0, bucket: list[0] } : []));
+  cursors.sort((a, b) => comparePrecedence(b.bucket.first, a.bucket.first));
   for (let cursor = cursors.pop(); cursor; cursor = cursors.pop()) {
-    const slot = cursor.list[cursor.at++];
-    if (!slot) continue;
-    yield slot;
-    const next = firstOf(cursor);
-    if (next < Infinity)
-      cursors.splice(cursors.findLastIndex((each) => firstOf(each) >= next) + 1, 0, cursor);
+    yield cursor.bucket;
+    const next = cursor.list[++cursor.at];
+    if (!next) continue;
+    cursor.bucket = next;
+    const before = cursors.findLastIndex(({ bucket }) => comparePrecedence(bucket.first, next.first) >= 0);
+    cursors.splice(before + 1, 0, cursor);
   }
 }
 
-/** A host first, then exact paths and templates, then the longer prefix. No path is 10,000 characters long. */
-function specificity({ host, kind, path }: Place): number {
+/** Ranks a host first, then exact paths and templates, and then the longer prefix. No path has 10,000 characters. */
+function specificity({ host, kind, path }: RouteKey): number {
   return (host ? 20_000 : 0) + (kind === "exact" ? 10_000 : path.length);
 }

@@ -27,9 +27,26 @@ const VARIABLE_NAME = /^[\w.-]+$/;
 const ONE_SEGMENT = "[^/]+";
 
 /** Matching takes the program's size times the path's length, on a thread that every tenant shares. */
-const LARGEST_PROGRAM = 1000;
-const LONGEST_PATH = 4096;
+const MAX_PROGRAM_SIZE = 1000;
+const MAX_PATH_LENGTH = 4096;
 const TOO_LARGE = "its expressions are too large; use + or * in place of long counted repeats";
+
+/** The steps that one tenant's templates get for one look-up. No ordinary set of routes comes near it. */
+const STEPS_PER_TENANT = 150_000;
+
+/** Bounds the time of one look-up, however many templates there are. A tenant's that no longer fit do not match. */
+export class RegexBudget {
+  readonly #stepsUsed = new Map<string, number>();
+
+  match(tenant: string, template: Template, path: string): Params | undefined {
+    const cost = template.costOf(path);
+    if (!cost) return undefined;
+    const steps = (this.#stepsUsed.get(tenant) ?? 0) + cost;
+    if (steps > STEPS_PER_TENANT) return undefined;
+    this.#stepsUsed.set(tenant, steps);
+    return template.match(path);
+  }
+}
 
 export function isTemplate(path: string): boolean {
   return /[{}]/.test(path);
@@ -51,29 +68,29 @@ export function compileTemplate(path: string): Template {
     )
     .join("");
   const fixed = parts.filter((part) => typeof part === "string");
-  const areSegments =
+  const hasOnlySegmentVariables =
     variables.every(({ pattern }) => pattern === ONE_SEGMENT) &&
     fixed.every((text, i) => i === 0 || text.startsWith("/") || (!text && i === variables.length));
-  if (areSegments) return new SegmentTemplate(shape, fixed, variables);
+  if (hasOnlySegmentVariables) return new SegmentTemplate(shape, fixed, variables);
 
   // Checked before compiling too, because that is what expands the repeats.
   const counts = [...shape.matchAll(/(\d+),?\}/g)].reduce((sum, [, count]) => sum + Number(count), 0);
-  if (counts > LARGEST_PROGRAM) throw new TemplateError(TOO_LARGE);
+  if (counts > MAX_PROGRAM_SIZE) throw new TemplateError(TOO_LARGE);
   try {
     // One by one first, so that an unbalanced bracket cannot reach outside its own variable.
     const compiled = parts.map((part) => (typeof part === "string" ? part : RE2JS.compile(part.pattern)));
     const expression = RE2JS.compile(shape);
-    if (expression.programSize() > LARGEST_PROGRAM) throw new Error(TOO_LARGE);
-    const stepsOn = stepCounter(compiled, expression.groupCount());
+    if (expression.programSize() > MAX_PROGRAM_SIZE) throw new Error(TOO_LARGE);
+    const countSteps = stepCounter(compiled, expression.groupCount());
     return {
       shape,
       fixed,
       costOf(candidate) {
         const mayMatch =
-          candidate.length <= LONGEST_PATH &&
+          candidate.length <= MAX_PATH_LENGTH &&
           candidate.startsWith(fixed[0] ?? "") &&
           fixed.every((part) => candidate.includes(part));
-        return mayMatch ? stepsOn(candidate) : 0;
+        return mayMatch ? countSteps(candidate) : 0;
       },
       match(candidate) {
         const matcher = expression.matcher(candidate);
@@ -100,7 +117,7 @@ class SegmentTemplate implements Template {
   }
 
   costOf(path: string): number {
-    return path.length <= LONGEST_PATH && this.match(path) ? 1 : 0;
+    return path.length <= MAX_PATH_LENGTH && this.match(path) ? 1 : 0;
   }
 
   match(path: string): Params | undefined {

@@ -1,51 +1,55 @@
+/** Groups one tenant's routes that have the same host and path. Tenants compete for a request with their buckets. */
+
 import { compareText, getOrCreate } from "../../base/data.ts";
-import type { Place, Route } from "./route.ts";
+import { comparePrecedence, type MethodPrecedence, type Precedence } from "./precedence.ts";
+import type { Route, RouteKey } from "./route.ts";
 
-/** Since when a tenant has had a place, and each of these methods there. */
-export interface Tenure {
-  first: number;
-  since: Map<string, number>;
+/** Since when a tenant has had a host and path, and each method on it. */
+export interface BucketPrecedence {
+  first: Precedence;
+  methods: MethodPrecedence;
 }
 
-/** Orders one tenant's routes by how long they have had a method. */
-export function bySeniority(method: string): (a: Route, b: Route) => number {
-  const since = (route: Route) => route.since.get(method) ?? Infinity;
-  return (a, b) => since(a) - since(b) || compareText(a.trigger.name, b.trigger.name);
+/** Compares two routes of one tenant that both have `method`: by precedence, and then by name. */
+export function compareRoutes(a: Route, b: Route, method: string): number {
+  const [ofA, ofB] = [a.since.get(method), b.since.get(method)];
+  return (ofA && ofB && comparePrecedence(ofA, ofB)) || compareText(a.trigger.name, b.trigger.name);
 }
 
-/** One tenant's routes with the same kind, host and path. It outlasts them for a while, and so does its tenure. */
-export class Slot implements Tenure {
+/** A bucket keeps its precedence for a while after its last route is deleted. See `ReservedPaths`. */
+export class RouteBucket implements BucketPrecedence {
   readonly tenant: string;
-  readonly place: Place;
+  readonly key: RouteKey;
   readonly routes = new Set<Route>();
-  readonly since = new Map<string, number>();
-  /** Only the table changes it, since its index is in this order. */
-  first = Infinity;
-  #fronts: Map<string, Route | null> | undefined;
+  readonly methods: MethodPrecedence = new Map();
+  /** Only the route table changes this, because the table's index is sorted by it. */
+  first: Precedence;
+  #oldestByMethod: Map<string, Route | null> | undefined;
 
-  constructor(tenant: string, { kind, host, path, template, isCatchAll }: Place) {
+  constructor(tenant: string, { kind, host, path, template, isCatchAll }: RouteKey, first: Precedence) {
     this.tenant = tenant;
-    this.place = { kind, host, path, template, isCatchAll };
+    this.key = { kind, host, path, template, isCatchAll };
+    this.first = first;
   }
 
   set(route: Route, present: boolean): void {
     if (present) this.routes.add(route);
     else this.routes.delete(route);
-    this.#fronts = undefined;
+    this.#oldestByMethod = undefined;
   }
 
-  /** The earliest route that serves the method. No other can win, so no number of them slows a request. */
-  front(method: string): Route | undefined {
-    const earliest = () =>
+  /** Returns the oldest route that serves the method. The result is cached, so duplicates do not slow a request. */
+  oldestRoute(method: string): Route | undefined {
+    const find = () =>
       [...this.routes]
         .filter(({ since, targets }) => since.has(method) && targets.length > 0)
-        .sort(bySeniority(method))[0] ?? null;
-    return getOrCreate((this.#fronts ??= new Map<string, Route | null>()), method, earliest) ?? undefined;
+        .sort((a, b) => compareRoutes(a, b, method))[0] ?? null;
+    return getOrCreate((this.#oldestByMethod ??= new Map<string, Route | null>()), method, find) ?? undefined;
   }
 
-  /** The methods that it has had, and that none of its routes lists any more. */
+  /** Returns the methods that the bucket has had, and that none of its routes lists now. */
   unusedMethods(): string[] {
-    const unused = new Set(this.since.keys());
+    const unused = new Set(this.methods.keys());
     for (const route of this.routes) {
       for (const method of route.since.keys()) unused.delete(method);
       if (unused.size === 0) break;

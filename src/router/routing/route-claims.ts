@@ -1,13 +1,13 @@
 import type { RouteClaim } from "../../api/tenants.ts";
 import { getOrCreate } from "../../base/data.ts";
 
-const LONGEST_CLAIM = 2048;
+const MAX_CLAIM_LENGTH = 2048;
 
 /** Who has been given which hosts and path prefixes. */
-export class Owners {
+export class RouteClaims {
   readonly #claims = new Map<string, RouteClaim[]>();
   /** Tenants by host, and then by path. There is more than one only if an administrator has given a place twice. */
-  readonly #places = new Map<string, Map<string, Set<string>>>();
+  readonly #owners = new Map<string, Map<string, Set<string>>>();
 
   readonly #onChange: () => void;
 
@@ -20,12 +20,12 @@ export class Owners {
     const before = this.#claims.get(tenant) ?? [];
     if (JSON.stringify(before) === JSON.stringify(claims)) return false;
     for (const { host, path } of before) {
-      const paths = this.#places.get(host);
+      const paths = this.#owners.get(host);
       if (paths?.get(path)?.delete(tenant) && paths.get(path)?.size === 0) paths.delete(path);
-      if (paths?.size === 0) this.#places.delete(host);
+      if (paths?.size === 0) this.#owners.delete(host);
     }
     for (const { host, path } of claims) {
-      const paths = getOrCreate(this.#places, host, () => new Map<string, Set<string>>());
+      const paths = getOrCreate(this.#owners, host, () => new Map<string, Set<string>>());
       getOrCreate(paths, path, () => new Set()).add(tenant);
     }
     if (claims.length > 0) this.#claims.set(tenant, claims);
@@ -35,12 +35,12 @@ export class Owners {
   }
 
   /** The owners of the narrowest claim on a request, if there is one. `host` is normalized, and counts for more than a path. */
-  of(host: string, path: string): ReadonlySet<string> | undefined {
-    if (this.#places.size === 0) return undefined;
+  ownersOf(host: string, path: string): ReadonlySet<string> | undefined {
+    if (this.#owners.size === 0) return undefined;
     for (const pattern of hostPatterns(host)) {
       let longest: Set<string> | undefined;
-      const paths = this.#places.get(pattern);
-      for (let end = 0; paths && end >= 0 && end <= LONGEST_CLAIM; end = nextBoundary(path, end)) {
+      const paths = this.#owners.get(pattern);
+      for (let end = 0; paths && end >= 0 && end <= MAX_CLAIM_LENGTH; end = nextBoundary(path, end)) {
         longest = paths.get(path.slice(0, end)) ?? longest;
       }
       if (longest) return longest;

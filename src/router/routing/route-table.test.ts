@@ -1,22 +1,25 @@
 import { describe, expect, test, vi } from "vitest";
 import { range } from "../../../test/support/load.ts";
-import { refTo, routeTable, wanted, type Spec } from "../../../test/support/routes.ts";
+import { refTo, routeTable, routeFor, type Spec } from "../../../test/support/routes.ts";
 import { forwardedPath, internalTargets, isSpecializePath } from "../server/paths.ts";
 import { pickTarget, type Route } from "./route.ts";
 
-function tableOf(triggers: Record<string, Spec>, from = 0) {
-  const table = routeTable(triggers, from);
+const RESERVED = { outcome: "reserved" };
+const notAllowed = (allow: string[]) => ({ outcome: "method-not-allowed", allow });
+
+function tableOf(triggers: Record<string, Spec>, inherited = 0) {
+  const table = routeTable(triggers, inherited);
   const winner = (path: string, host = "", method = "GET") => {
     const match = table.match(method, host, path);
-    return match && "route" in match ? match.route.trigger.name : match;
+    return match?.outcome === "matched" ? match.route.trigger.name : match;
   };
-  const loss = (trigger: string) => {
-    const lost = table.lossOf(table.get(refTo(trigger))!);
-    return typeof lost === "object"
-      ? `${lost.method} to ${lost.to.front(lost.method)?.trigger.name ?? `tenant ${lost.to.tenant}`}`
-      : lost;
+  const conflict = (trigger: string) => {
+    const found = table.conflictOf(table.get(refTo(trigger))!);
+    return found?.type === "taken"
+      ? `${found.method} to ${found.by.oldestRoute(found.method)?.trigger.name ?? `tenant ${found.by.tenant}`}`
+      : found?.type;
   };
-  return { table, winner, loss };
+  return { table, winner, conflict };
 }
 
 describe("precedence", () => {
@@ -53,7 +56,7 @@ describe("precedence", () => {
       winner("/a/b/c", "other"),
       winner("/a/b/c", "", "POST"),
     ]).toEqual(["hosted", "exact", "post"]);
-    expect(winner("/a/b/c", "", "PUT")).toEqual({ allow: ["GET", "POST"] });
+    expect(winner("/a/b/c", "", "PUT")).toEqual(notAllowed(["GET", "POST"]));
   });
 
   test("an older template is not undercut by a newer literal", () => {
@@ -64,20 +67,20 @@ describe("precedence", () => {
 });
 
 test("of two that clash the later loses the methods that they share, until the earlier goes", () => {
-  const { table, winner, loss } = tableOf({
+  const { table, winner, conflict } = tableOf({
     z: { relativeurl: "/{a:[a-z]}" },
     y: { relativeurl: "/{b:[a-z]}", methods: ["GET", "PUT"] },
   });
-  expect([loss("z"), loss("y"), winner("/x"), winner("/x", "", "PUT")]).toEqual([
+  expect([conflict("z"), conflict("y"), winner("/x"), winner("/x", "", "PUT")]).toEqual([
     undefined,
     "GET to z",
     "z",
     "y",
   ]);
   table.set(refTo("z"), undefined);
-  expect([winner("/x"), loss("y")]).toEqual(["y", undefined]);
+  expect([winner("/x"), conflict("y")]).toEqual(["y", undefined]);
   table.set(refTo("y"), undefined);
-  expect(winner("/x")).toEqual({ held: true });
+  expect(winner("/x")).toEqual(RESERVED);
 });
 
 describe("between tenants", () => {
@@ -87,18 +90,22 @@ describe("between tenants", () => {
     ["a template", { relativeurl: "/shop/{id:[0-9]+}" }, "/shop/7"],
     ["a host", { prefix: "/shop", host: "shop.example" }, "/shop/pay", "shop.example"],
   ])("%s takes nothing from an earlier route, and is told so", (_, spec, path, host) => {
-    const { winner, loss } = tableOf({ "a/shop": { prefix: "/shop" }, "b/thief": spec });
-    expect([winner(path, host), loss("b/thief"), loss("a/shop")]).toEqual(["shop", "GET to shop", undefined]);
+    const { winner, conflict } = tableOf({ "a/shop": { prefix: "/shop" }, "b/thief": spec });
+    expect([winner(path, host), conflict("b/thief"), conflict("a/shop")]).toEqual([
+      "shop",
+      "GET to shop",
+      undefined,
+    ]);
   });
 
   test("a prefix that lies wholly under an earlier template is told so", () => {
-    const { loss } = tableOf({
+    const { conflict } = tableOf({
       "a/api": { relativeurl: "/api/{rest:.*}" },
       "a/one": { relativeurl: "/one/{x}" },
       "b/under": { prefix: "/api/b" },
       "b/beside": { prefix: "/one" },
     });
-    expect([loss("b/under"), loss("b/beside")]).toEqual(["GET to api", undefined]);
+    expect([conflict("b/under"), conflict("b/beside")]).toEqual(["GET to api", undefined]);
   });
 
   test("a tenant's losing templates are not tried on the requests that they have lost", () => {
@@ -121,11 +128,11 @@ describe("between tenants", () => {
   });
 
   test("a later route that overlaps in part is served in the rest", () => {
-    const { winner, loss } = tableOf({
+    const { winner, conflict } = tableOf({
       "a/shop": { prefix: "/shop" },
       "b/pages": { relativeurl: "/{site}/about" },
     });
-    expect([winner("/shop/about"), winner("/blog/about"), loss("b/pages")]).toEqual([
+    expect([winner("/shop/about"), winner("/blog/about"), conflict("b/pages")]).toEqual([
       "shop",
       "pages",
       undefined,
@@ -133,12 +140,16 @@ describe("between tenants", () => {
   });
 
   test("a later, wider route takes what is left, and cannot be narrowed to take more", () => {
-    const { winner, loss } = tableOf({
+    const { winner, conflict } = tableOf({
       "a/pay": { prefix: "/shop/pay" },
       "b/shop": { prefix: "/shop" },
       "b/thief": { relativeurl: "/shop/pay/card" },
     });
-    expect([winner("/shop/x"), winner("/shop/pay/card"), loss("b/shop")]).toEqual(["shop", "pay", undefined]);
+    expect([winner("/shop/x"), winner("/shop/pay/card"), conflict("b/shop")]).toEqual([
+      "shop",
+      "pay",
+      undefined,
+    ]);
   });
 
   test("routes from before the ledger keep what they had, even against the tenant with the oldest", () => {
@@ -147,8 +158,8 @@ describe("between tenants", () => {
       "b/pay": { prefix: "/shop/pay" },
       "a/new": { prefix: "/shop/pay/card" },
     };
-    const { winner, loss } = tableOf(triggers, -2);
-    expect([winner("/shop/pay/card"), loss("b/pay"), loss("a/new")]).toEqual([
+    const { winner, conflict } = tableOf(triggers, 2);
+    expect([winner("/shop/pay/card"), conflict("b/pay"), conflict("a/new")]).toEqual([
       "pay",
       undefined,
       "GET to pay",
@@ -174,44 +185,42 @@ describe.each<[string, Spec]>([
   const start = () => tableOf({ "bank/pay": pay, "site/all": { ...wide, methods: ["GET", "POST"] } });
 
   test("for all methods", () => {
-    const { winner, loss } = start();
-    expect([winner("/bank/pay", "", "POST"), winner("/bank/else", "", "POST"), loss("site/all")]).toEqual([
-      { allow: ["GET"] },
-      "all",
-      undefined,
-    ]);
+    const { winner, conflict } = start();
+    expect([winner("/bank/pay", "", "POST"), winner("/bank/else", "", "POST"), conflict("site/all")]).toEqual(
+      [notAllowed(["GET"]), "all", undefined],
+    );
   });
 
   test("while its Function is missing", () => {
     const { table, winner } = start();
     table.set(refTo("bank/pay"), { ...table.get(refTo("bank/pay"))!, targets: [] });
-    expect([winner("/bank/pay"), table.size]).toEqual([{ held: true }, 1]);
+    expect([winner("/bank/pay"), table.size]).toEqual([RESERVED, 1]);
   });
 
   test("once its route has gone, and for a new route there, until it is released", () => {
     const { table, winner } = start();
-    const slot = table.slotOf("bank", table.get(refTo("bank/pay"))!)!;
+    const bucket = table.bucketOf("bank", table.get(refTo("bank/pay"))!)!;
     table.set(refTo("bank/pay"), undefined);
-    expect(winner("/bank/pay")).toEqual({ held: true });
-    table.set(refTo("bank/renamed"), wanted("bank/renamed", { ...pay, methods: ["POST"] }, 9) as Route);
-    table.release(slot);
-    expect([winner("/bank/pay", "", "POST"), winner("/bank/pay")]).toEqual(["renamed", { allow: ["POST"] }]);
+    expect(winner("/bank/pay")).toEqual(RESERVED);
+    table.set(refTo("bank/renamed"), routeFor("bank/renamed", { ...pay, methods: ["POST"] }, 9) as Route);
+    table.release(bucket);
+    expect([winner("/bank/pay", "", "POST"), winner("/bank/pay")]).toEqual(["renamed", notAllowed(["POST"])]);
     table.set(refTo("bank/renamed"), undefined);
-    table.release(slot);
+    table.release(bucket);
     expect(winner("/bank/pay")).toBe("all");
   });
 });
 
 test.each([0, 1])("a catch-all blocks no new route of another tenant (sharedBefore %i)", (sharedBefore) => {
-  const { table, winner, loss } = tableOf({
+  const { table, winner, conflict } = tableOf({
     "site/all": { relativeurl: "/{any:.*}", methods: ["GET", "POST"] },
     "bank/pay": { relativeurl: "/bank/pay" },
     "bank/home": { relativeurl: "/{page}", host: "bank.example" },
   });
   table.sharedBefore = sharedBefore;
   expect([winner("/bank/pay"), winner("/x", "bank.example"), winner("/x")]).toEqual(["pay", "home", "all"]);
-  expect(winner("/bank/pay", "", "POST")).toEqual({ allow: ["GET"] });
-  expect(["site/all", "bank/pay", "bank/home"].map(loss)).toEqual([undefined, undefined, undefined]);
+  expect(winner("/bank/pay", "", "POST")).toEqual(notAllowed(["GET"]));
+  expect(["site/all", "bank/pay", "bank/home"].map(conflict)).toEqual([undefined, undefined, undefined]);
 });
 
 test("a path that a tenant has left goes to its own wider route at once", () => {
@@ -230,39 +239,39 @@ describe("routes from before a path was one tenant's", () => {
   };
 
   test("go on sharing it, but not with a new route, nor with a catch-all that only lists more methods", () => {
-    const { table, winner, loss } = tableOf(routes);
+    const { table, winner, conflict } = tableOf(routes);
     table.sharedBefore = 4;
-    const refused = { allow: ["GET", "POST", "OPTIONS"] };
+    const refused = notAllowed(["GET", "POST", "OPTIONS"]);
     expect(["GET", "POST", "OPTIONS", "PUT", "DELETE"].map((each) => winner("/x/y", "", each))).toEqual([
       ...["get", "post", "preflights"],
       ...[refused, refused],
     ]);
-    expect([loss("b/post"), loss("e/new")]).toEqual([undefined, "DELETE to tenant a"]);
+    expect([conflict("b/post"), conflict("e/new")]).toEqual([undefined, "DELETE to tenant a"]);
   });
 
   test("keep their method when they are made again", () => {
     const { table, winner } = tableOf(routes);
     table.sharedBefore = 4;
     table.set(refTo("b/post"), undefined);
-    table.set(refTo("b/again"), wanted("b/again", routes["b/post"]!, 9) as Route);
+    table.set(refTo("b/again"), routeFor("b/again", routes["b/post"]!, 9) as Route);
     expect(winner("/x/y", "", "POST")).toBe("again");
   });
 
   test("all keep what Fission gave them", () => {
-    expect(tableOf(routes, -9).winner("/x/y", "", "PUT")).toBe("site");
+    expect(tableOf(routes, 9).winner("/x/y", "", "PUT")).toBe("site");
   });
 });
 
 describe("what a tenant owns", () => {
-  const { table, winner, loss } = tableOf({
+  const { table, winner, conflict } = tableOf({
     "b/all": { relativeurl: "/{any:.*}" },
     "b/squat": { relativeurl: "/shop/pay" },
     "a/pay": { relativeurl: "/shop/pay" },
     "c/inner": { prefix: "/shop/partner" },
     "c/site": { prefix: "/shop" },
   });
-  table.owners.set("a", [{ host: "", path: "/shop" }]);
-  table.owners.set("c", [
+  table.claims.set("a", [{ host: "", path: "/shop" }]);
+  table.claims.set("c", [
     { host: "", path: "/shop/partner" },
     { host: "c.example", path: "" },
     { host: "*.c.example", path: "" },
@@ -282,7 +291,7 @@ describe("what a tenant owns", () => {
   ])("%s%s goes to %s", (host, path, name) => expect(winner(path, host)).toBe(name));
 
   test("a route that lies wholly in it is told so", () => {
-    expect(["b/squat", "a/pay", "b/all"].map(loss)).toEqual(["owned", undefined, undefined]);
+    expect(["b/squat", "a/pay", "b/all"].map(conflict)).toEqual(["not-owned", undefined, undefined]);
   });
 });
 
@@ -298,7 +307,7 @@ test.each([
   `/{a:${"(?:.?){1000}".repeat(40)}}`,
   "/{a:(.{30}){30}x(.{30}){30}}",
 ])("the template %s is refused", (relativeurl) =>
-  expect(wanted("a", { relativeurl })).toMatchObject({ reason: "InvalidRouteTemplate" }),
+  expect(routeFor("a", { relativeurl })).toMatchObject({ reason: "InvalidRouteTemplate" }),
 );
 
 test("an expression that would make a backtracking engine hang just fails to match", () => {
@@ -391,7 +400,7 @@ describe("the work of one look-up", () => {
     const spy = vi.spyOn(table.get(refTo("a/t0"))!.template!, "costOf");
     expect([winner("/api/users"), winner("/api/users"), spy.mock.calls.length]).toEqual(["mine", "mine", 1]);
     table.set(refTo("b/mine"), undefined);
-    expect(winner("/api/users")).toEqual({ held: true });
+    expect(winner("/api/users")).toEqual(RESERVED);
   });
 
   test("leaves room for thousands of ordinary templates, and for the longest path", () => {
@@ -411,7 +420,7 @@ describe("the work of one look-up", () => {
 });
 
 test("weights are shares", () => {
-  const route = wanted("a", {
+  const route = routeFor("a", {
     relativeurl: "/a",
     functionref: { type: "function-weights", functionweights: { no: 0, a: 1, b: 3 } },
   });
@@ -429,7 +438,7 @@ test.each([
   ["/a/", "/a/b", "/b"],
   ["/ä b", "/%C3%A4%20b/x", "/x"],
 ])("the prefix %s leaves of %s: %s", (prefix, path, rest) => {
-  expect(forwardedPath(wanted("a", { prefix }) as Route, path)).toBe(rest);
+  expect(forwardedPath(routeFor("a", { prefix }) as Route, path)).toBe(rest);
 });
 
 test.each([

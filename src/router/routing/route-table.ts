@@ -1,219 +1,242 @@
+/**
+ * Holds every tenant's routes, and finds the route for a request. A path belongs to one tenant, for all methods, for
+ * as long as that tenant has a bucket for it.
+ */
+
 import { HTTP_METHODS } from "../../api/names.ts";
 import { normalizeHost } from "../../api/routes.ts";
 import { getOrCreate } from "../../base/data.ts";
 import { keyOf, type Ref } from "../../kube/objects.ts";
-import { Lookup, type Match } from "./lookup.ts";
-import { Owners } from "./route-claims.ts";
-import { isServed, type Place, type Route } from "./route.ts";
-import { SlotIndex } from "./bucket-index.ts";
-import { Slot, type Tenure } from "./route-bucket.ts";
+import { BucketIndex } from "./bucket-index.ts";
+import { Lookup, type RouteMatch } from "./lookup.ts";
+import {
+  comparePrecedence,
+  earlierOf,
+  isClaimedAfter,
+  type MethodPrecedence,
+  type Precedence,
+} from "./precedence.ts";
+import { RouteBucket, type BucketPrecedence } from "./route-bucket.ts";
+import { RouteClaims } from "./route-claims.ts";
+import { isServed, type Route, type RouteKey } from "./route.ts";
 
-/** When only the method is wrong, `allow` has those that would have matched. `held` is a tenant's path with no function. */
-export type Found = Match | { allow: string[] } | { held: true } | undefined;
+/** The result for a request, or `undefined` if no tenant has its path. */
+export type LookupResult =
+  | RouteMatch
+  | { outcome: "method-not-allowed"; allow: string[] }
+  /** The path belongs to a tenant, but no function serves it at the moment. */
+  | { outcome: "reserved" }
+  | undefined;
 
-/** Why a route does not get the requests that it asks for. */
-export type Loss = { method: string; to: Slot } | "owned";
+/** The reason why a route does not get its requests. */
+export type RouteConflict =
+  /** An administrator has assigned the host or path to another tenant. */
+  | { type: "not-owned" }
+  /** An older bucket, or an older route of the same bucket, gets the requests with this method. */
+  | { type: "taken"; method: string; by: RouteBucket };
 
-/** Stands for any segment of a path. No literal route has it. */
+/** Stands for any segment of a path. No literal route contains it. */
 const WILDCARD = "\0";
 
-/** The outcome of a look-up that tries more templates than this is kept, until the table changes. */
-const MANY_TEMPLATES = 8;
-const KEPT_OUTCOMES = 1000;
+/** The result of a lookup that tries more templates than this is cached until the table changes. */
+const MAX_TEMPLATES_UNCACHED = 8;
+const MAX_CACHED_RESULTS = 1000;
 
-/** Finds the route for a request. A path is one tenant's, for all methods, for as long as that has a slot there. */
 export class RouteTable {
-  readonly #outcomes = new Map<string, Found>();
-  readonly owners = new Owners(() => this.#outcomes.clear());
+  readonly #cache = new Map<string, LookupResult>();
+  readonly claims = new RouteClaims(() => this.#cache.clear());
   readonly #routes = new Map<string, Route>();
-  /** By tenant and place. `latest` is when the tenant last gained a route or a method. */
-  readonly #tenants = new Map<string, { slots: Map<string, Slot>; latest: number }>();
-  readonly #index = new SlotIndex();
+  /** Each tenant's buckets. `latest` is when the tenant last gained a route or a method. */
+  readonly #tenants = new Map<string, { buckets: Map<string, RouteBucket>; latest: number }>();
+  readonly #index = new BucketIndex();
   #served = 0;
   #sharedBefore = 0;
 
-  /** The routes that are served. */
+  /** The number of routes that are served. */
   get size(): number {
     return this.#served;
   }
 
-  /** Until this time, tenants could have different methods of one path. Routes from then go on sharing their paths. */
+  /** Until this time, tenants could have different methods of one path, as in 0.1.0. Older routes still share paths. */
   get sharedBefore(): number {
     return this.#sharedBefore;
   }
 
   set sharedBefore(time: number) {
     this.#sharedBefore = time;
-    this.#outcomes.clear();
+    this.#cache.clear();
   }
 
   get(trigger: Ref): Route | undefined {
     return this.#routes.get(keyOf(trigger));
   }
 
-  slotOf(tenant: string, place: Place): Slot | undefined {
-    return this.#tenants.get(tenant)?.slots.get(slotKeyOf(place));
+  bucketOf(tenant: string, key: RouteKey): RouteBucket | undefined {
+    return this.#tenants.get(tenant)?.buckets.get(bucketKeyOf(key));
   }
 
-  slotsOf(tenant: string): Iterable<Slot> {
-    return this.#tenants.get(tenant)?.slots.values() ?? [];
+  bucketsOf(tenant: string): Iterable<RouteBucket> {
+    return this.#tenants.get(tenant)?.buckets.values() ?? [];
   }
 
-  /** Replaces or removes a trigger's route. The slot that it leaves stays, until it is released. */
+  /** Replaces or removes a trigger's route. The bucket of the old route stays until it is released. */
   set(trigger: Ref, route: Route | undefined): void {
-    const before = this.get(trigger);
-    if (before) this.slotOf(trigger.namespace, before)?.set(before, false);
-    if (route) this.#extend(this.#open(trigger.namespace, route), tenureOf(route)).set(route, true);
-    if (route) this.#routes.set(keyOf(trigger), route);
+    const previous = this.get(trigger);
+    if (previous) this.bucketOf(trigger.namespace, previous)?.set(previous, false);
+    if (route) this.#add(trigger, route);
     else this.#routes.delete(keyOf(trigger));
-    this.#served += Number(isServed(route)) - Number(isServed(before));
-    this.#outcomes.clear();
+    this.#served += Number(isServed(route)) - Number(isServed(previous));
+    this.#cache.clear();
   }
 
-  /** Gives a slot the tenure that the ledger has for it, or that of its routes if that is longer. */
-  restore(tenant: string, place: Place, tenure: Tenure): Slot {
-    const slot = this.#open(tenant, place);
-    const since = new Map(tenure.since);
-    for (const route of slot.routes) takeEarlier(since, route.since);
-    slot.since.clear();
-    takeEarlier(slot.since, since);
-    this.#refile(slot, Math.min(tenure.first, ...since.values()));
-    this.#outcomes.clear();
-    return slot;
+  /** Gives a bucket the precedence that the ledger has for it, or that of its routes where that is earlier. */
+  restore(tenant: string, key: RouteKey, { first, methods }: BucketPrecedence): RouteBucket {
+    const bucket = this.#getOrCreateBucket(tenant, key, first);
+    bucket.methods.clear();
+    mergeEarlier(bucket.methods, methods);
+    for (const route of bucket.routes) mergeEarlier(bucket.methods, route.since);
+    this.#setFirst(bucket, [...bucket.methods.values()].reduce(earlierOf, first));
+    this.#cache.clear();
+    return bucket;
   }
 
-  /** Gives up what the slot's routes no longer ask for: some methods, or its place. */
-  release(slot: Slot): void {
-    for (const method of slot.unusedMethods()) slot.since.delete(method);
-    this.#outcomes.clear();
-    const slots = this.#tenants.get(slot.tenant)?.slots;
-    if (slot.routes.size > 0 || !slots?.delete(slotKeyOf(slot.place))) return;
-    this.#index.delete(slot);
-    if (slots.size === 0) this.#tenants.delete(slot.tenant);
+  /** Removes the methods that none of the bucket's routes lists, and removes the bucket if it has no route. */
+  release(bucket: RouteBucket): void {
+    for (const method of bucket.unusedMethods()) bucket.methods.delete(method);
+    this.#cache.clear();
+    const buckets = this.#tenants.get(bucket.tenant)?.buckets;
+    if (bucket.routes.size > 0 || !buckets?.delete(bucketKeyOf(bucket.key))) return;
+    this.#index.delete(bucket);
+    if (buckets.size === 0) this.#tenants.delete(bucket.tenant);
   }
 
-  /** `header` is the request's `Host`. */
-  match(method: string, header: string, path: string): Found {
-    const host = normalizeHost(header);
+  match(method: string, hostHeader: string, path: string): LookupResult {
+    const host = normalizeHost(hostHeader);
     const key = () => JSON.stringify([method, host, path]);
-    if (this.#outcomes.size > 0 && this.#outcomes.has(key())) return this.#outcomes.get(key());
+    if (this.#cache.size > 0 && this.#cache.has(key())) return this.#cache.get(key());
     const lookup = this.#lookUp(host, path);
-    const found = outcomeOf(lookup, method);
-    if (lookup.effort <= MANY_TEMPLATES) return found;
-    if (this.#outcomes.size >= KEPT_OUTCOMES) this.#outcomes.clear();
-    this.#outcomes.set(key(), found);
-    return found;
+    const result = resultOf(lookup, method);
+    if (lookup.templatesTried <= MAX_TEMPLATES_UNCACHED) return result;
+    if (this.#cache.size >= MAX_CACHED_RESULTS) this.#cache.clear();
+    this.#cache.set(key(), result);
+    return result;
   }
 
-  /** Tries the route's own path, on `host`. One that loses only some of its paths to another pattern has no loss. */
-  lossOf(route: Route, host = route.host): Loss | undefined {
-    const { kind, path, template, trigger } = route;
+  /** Looks up the route's own path on `host`. A route that loses only some of its paths to another has no conflict. */
+  conflictOf(route: Route, host = route.host): RouteConflict | undefined {
+    const { kind, path, template } = route;
+    const tenant = route.trigger.namespace;
     const below = `${path.replace(/\/$/, "")}/${WILDCARD}`;
     const probes =
       kind === "prefix" ? [below, `${below}/${WILDCARD}`] : [template?.fixed.join(WILDCARD) ?? path];
-    if (probes.every((probe) => this.owners.of(host, probe)?.has(trigger.namespace) === false))
-      return "owned";
+    if (probes.every((probe) => this.claims.ownersOf(host, probe)?.has(tenant) === false))
+      return { type: "not-owned" };
 
-    const slot = this.slotOf(trigger.namespace, route);
-    const lookups = probes.map((probe) => this.#lookUp(host, probe, slot));
+    const bucket = this.bucketOf(tenant, route);
+    const lookups = probes.map((probe) => this.#lookUp(host, probe, bucket));
     for (const method of route.since.keys()) {
-      const holders = lookups.map((each) =>
-        each.soleTenant === trigger.namespace ? slot : each.holder(method),
-      );
-      if (holders[0] && holders.every((holder) => holder && holder.tenant !== trigger.namespace))
-        return { method, to: holders[0] };
-      if (slot && (slot.front(method) ?? route) !== route) return { method, to: slot };
+      const winners = lookups.map((each) => (each.soleTenant === tenant ? bucket : each.winner(method)));
+      if (winners[0] && winners.every((winner) => winner && winner.tenant !== tenant))
+        return { type: "taken", method, by: winners[0] };
+      if (bucket && (bucket.oldestRoute(method) ?? route) !== route)
+        return { type: "taken", method, by: bucket };
     }
     return undefined;
   }
 
-  /** Whether a route that came after `time` could lose requests to the tenant's in this place. */
-  wasTakenAfter(tenant: string, place: Place, time: number): boolean {
-    const isNewer = ({ since }: Pick<Tenure, "since">) => [...since.values()].some((each) => each > time);
-    // Within a tenant only equal routes compete by age.
-    if ([...(this.slotOf(tenant, place)?.routes ?? [])].some(isNewer)) return true;
-    for (const [other, { slots, latest }] of this.#tenants) {
+  /** Returns whether a route that was claimed after `time` could lose requests to the tenant's route with this key. */
+  wasTakenAfter(tenant: string, key: RouteKey, time: number): boolean {
+    const isNewer = (methods: MethodPrecedence) =>
+      [...methods.values()].some((each) => isClaimedAfter(each, time));
+    // Within a tenant, only routes with the same key compete by age.
+    if ([...(this.bucketOf(tenant, key)?.routes ?? [])].some(({ since }) => isNewer(since))) return true;
+    for (const [other, { buckets, latest }] of this.#tenants) {
       if (other === tenant || latest <= time) continue;
-      for (const slot of slots.values()) if (mayCollide(place, slot.place) && isNewer(slot)) return true;
+      for (const bucket of buckets.values())
+        if (mayOverlap(key, bucket.key) && isNewer(bucket.methods)) return true;
     }
     return false;
   }
 
-  /** Whether another tenant may have had requests, of any method, for this host and prefix before `route` came. */
-  hasSeniorWithin(route: Route, host: string, prefix: string): boolean {
-    const place: Place = { kind: "prefix", host, path: prefix, isCatchAll: false };
-    const { namespace: tenant } = route.trigger;
-    const time = this.slotOf(tenant, route)?.first ?? Infinity;
-    for (const [other, { slots }] of this.#tenants) {
+  /** Returns whether another tenant may have had requests of any method for this host and prefix before `route`. */
+  hasOlderRouteWithin(route: Route, host: string, prefix: string): boolean {
+    const within: RouteKey = { kind: "prefix", host, path: prefix, isCatchAll: false };
+    const tenant = route.trigger.namespace;
+    const own = this.bucketOf(tenant, route)?.first;
+    for (const [other, { buckets }] of this.#tenants) {
       if (other === tenant) continue;
-      for (const slot of slots.values()) if (slot.first <= time && mayCollide(place, slot.place)) return true;
+      for (const { first, key } of buckets.values())
+        if ((!own || comparePrecedence(first, own) <= 0) && mayOverlap(within, key)) return true;
     }
     return false;
   }
 
-  /** Where a tenant owns the request, only its slots count. */
-  #lookUp(host: string, path: string, given?: Slot): Lookup {
-    const owners = this.owners.of(host, path);
-    const all = this.#index.candidates(host, path).concat(given ? [[given]] : []);
-    const candidates = owners ? all.filter(([slot]) => slot && owners.has(slot.tenant)) : all;
-    return new Lookup({ path, candidates, given, sharedBefore: this.#sharedBefore });
+  /** If the request's host or path is assigned to a tenant, only that tenant's buckets are candidates. */
+  #lookUp(host: string, path: string, assumedMatch?: RouteBucket): Lookup {
+    const owners = this.claims.ownersOf(host, path);
+    const all = this.#index.candidates(host, path).concat(assumedMatch ? [[assumedMatch]] : []);
+    const candidates = owners ? all.filter(([bucket]) => bucket && owners.has(bucket.tenant)) : all;
+    return new Lookup({ path, candidates, assumedMatch, sharedBefore: this.#sharedBefore });
   }
 
-  #open(tenant: string, place: Place): Slot {
-    const { slots } = getOrCreate(this.#tenants, tenant, () => ({
-      slots: new Map<string, Slot>(),
+  #add(trigger: Ref, route: Route): void {
+    const ranks = [...route.since.values()];
+    const first = ranks.reduce(earlierOf);
+    const bucket = this.#getOrCreateBucket(trigger.namespace, route, first);
+    mergeEarlier(bucket.methods, route.since);
+    this.#setFirst(bucket, earlierOf(bucket.first, first));
+    bucket.set(route, true);
+    this.#routes.set(keyOf(trigger), route);
+    const tenant = this.#tenants.get(trigger.namespace);
+    for (const rank of ranks)
+      if (tenant && isClaimedAfter(rank, tenant.latest)) tenant.latest = rank.claimedAt;
+  }
+
+  #getOrCreateBucket(tenant: string, key: RouteKey, first: Precedence): RouteBucket {
+    const { buckets } = getOrCreate(this.#tenants, tenant, () => ({
+      buckets: new Map<string, RouteBucket>(),
       latest: 0,
     }));
-    return getOrCreate(slots, slotKeyOf(place), () => new Slot(tenant, place));
+    return getOrCreate(buckets, bucketKeyOf(key), () => {
+      const bucket = new RouteBucket(tenant, key, first);
+      this.#index.add(bucket);
+      return bucket;
+    });
   }
 
-  #extend(slot: Slot, { first, since }: Tenure): Slot {
-    takeEarlier(slot.since, since);
-    this.#refile(slot, Math.min(slot.first, first));
-    const tenant = this.#tenants.get(slot.tenant);
-    if (tenant) tenant.latest = Math.max(tenant.latest, ...since.values());
-    return slot;
-  }
-
-  #refile(slot: Slot, first: number): void {
-    if (first === slot.first) return;
-    if (slot.first !== Infinity) this.#index.delete(slot);
-    slot.first = first;
-    this.#index.add(slot);
+  #setFirst(bucket: RouteBucket, first: Precedence): void {
+    if (comparePrecedence(first, bucket.first) === 0) return;
+    this.#index.delete(bucket);
+    bucket.first = first;
+    this.#index.add(bucket);
   }
 }
 
-function outcomeOf(lookup: Lookup, method: string): Found {
+function resultOf(lookup: Lookup, method: string): LookupResult {
   const { soleTenant } = lookup;
   const matchOf = (each: string) => {
-    const tenant = soleTenant ?? lookup.holder(each)?.tenant;
+    const tenant = soleTenant ?? lookup.winner(each)?.tenant;
     return tenant === undefined ? undefined : lookup.match(tenant, each);
   };
   const match = matchOf(method);
-  if (match) return match;
-  const holder = lookup.holder(method);
-  if (!holder) return undefined;
+  if (match || !lookup.winner(method)) return match;
   const allow = HTTP_METHODS.filter(matchOf);
-  return allow.length > 0 ? { allow } : { held: true };
+  return allow.length > 0 ? { outcome: "method-not-allowed", allow } : { outcome: "reserved" };
 }
 
-function tenureOf({ since }: Route): Tenure {
-  return { first: Math.min(...since.values()), since };
+function mergeEarlier(into: MethodPrecedence, from: MethodPrecedence): void {
+  for (const [method, precedence] of from) into.set(method, earlierOf(precedence, into.get(method)));
 }
 
-function takeEarlier(times: Map<string, number>, others: Map<string, number>): void {
-  for (const [method, time] of others) times.set(method, Math.min(time, times.get(method) ?? time));
-}
-
-/** Errs toward yes. */
-function mayCollide(a: Place, b: Place): boolean {
-  const covers = (wide: Place, other: Place) =>
+/** Returns whether one request could match both keys. If that is uncertain, it returns true. */
+function mayOverlap(a: RouteKey, b: RouteKey): boolean {
+  const covers = (wide: RouteKey, other: RouteKey) =>
     wide.kind === "prefix" || wide.template
       ? other.path.startsWith(wide.template?.fixed[0] ?? wide.path)
       : wide.path === other.path;
   return (!a.host || !b.host || a.host === b.host) && (covers(a, b) || covers(b, a));
 }
 
-function slotKeyOf({ kind, host, path, template }: Place): string {
+function bucketKeyOf({ kind, host, path, template }: RouteKey): string {
   return template ? `template ${host} ${template.shape}` : `${kind} ${host} ${path}`;
 }

@@ -98,7 +98,7 @@ test.each([
   [{ allowHeaders: ["a\r\nb: c"] }, "not the name"],
   [{ maxAge: "600" }, "such as 10m"],
   [{ maxAge: "-1s" }, "such as 10m"],
-])("%j is a problem", (config, problem) => expect(new Cors(config, []).problem).toContain(problem));
+])("%j is a problem", (config, problem) => expect(new Cors(config, []).validationError).toContain(problem));
 
 test("the router's own paths and its internal listener refuse every preflight", async () => {
   const { router, internal } = await startListeners();

@@ -6,7 +6,9 @@ import { isRecord, parseJson } from "../../base/data.ts";
 import { bodyOf, sendJson } from "../../base/http-server.ts";
 import { readLimited, TooLargeError } from "../../base/streams.ts";
 import { SECOND } from "../../base/time.ts";
-import { sendFailure, type Caller, type Failure } from "./errors.ts";
+import { sendFailure } from "./errors.ts";
+import type { RouterFailure } from "./failures.ts";
+import type { RequestContext } from "./request-context.ts";
 
 export interface TokenSettings {
   loginPath: string;
@@ -16,27 +18,37 @@ export interface TokenSettings {
 }
 
 const ALGORITHM = "HS256";
-const LARGEST_LOGIN = 8192;
+const MAX_LOGIN_BYTES = 8192;
 
 /** A new token is backdated by this, because the next router's clock may be behind ours. */
 const CLOCK_SKEW_SECONDS = 5;
 
 /** Gives a token for the right name and password. */
-export async function logIn(caller: Caller, { login, lifetimeMs, issuer }: TokenSettings): Promise<void> {
-  const { response } = caller;
+export async function logIn(
+  context: RequestContext,
+  { login, lifetimeMs, issuer }: TokenSettings,
+): Promise<void> {
+  const { response } = context;
   if (response.req.method !== "POST") {
     response.setHeader("allow", "POST");
-    return sendFailure(caller, { reason: "method_not_allowed" });
+    return sendFailure(context, { reason: "method_not_allowed" });
   }
-  const given = await readLimited(bodyOf(response.req), LARGEST_LOGIN).then(parseJson, (error: unknown) => {
-    if (!(error instanceof TooLargeError)) throw error;
-  });
-  if (!isRecord(given) || typeof given.username !== "string" || typeof given.password !== "string")
-    return sendFailure(caller, { reason: "bad_login" });
+  const credentials = await readLimited(bodyOf(response.req), MAX_LOGIN_BYTES).then(
+    parseJson,
+    (error: unknown) => {
+      if (!(error instanceof TooLargeError)) throw error;
+    },
+  );
+  if (
+    !isRecord(credentials) ||
+    typeof credentials.username !== "string" ||
+    typeof credentials.password !== "string"
+  )
+    return sendFailure(context, { reason: "bad_login" });
 
   const { username, password, jwtSigningKey } = login();
-  if (!timingSafeEqual(digestOf(given.username, given.password), digestOf(username, password)))
-    return sendFailure(caller, { reason: "wrong_credentials" });
+  if (!timingSafeEqual(digestOf(credentials.username, credentials.password), digestOf(username, password)))
+    return sendFailure(context, { reason: "wrong_credentials" });
 
   const now = Math.floor(Date.now() / SECOND);
   const accesstoken = await new SignJWT({
@@ -53,7 +65,7 @@ export async function logIn(caller: Caller, { login, lifetimeMs, issuer }: Token
 export async function checkToken(
   { headers }: IncomingMessage,
   { login }: TokenSettings,
-): Promise<Failure | undefined> {
+): Promise<RouterFailure | undefined> {
   const token = /^Bearer +(\S+)$/i.exec(headers.authorization ?? "")?.[1];
   if (!token) return { reason: "token_required" };
   try {

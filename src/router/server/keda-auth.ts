@@ -11,9 +11,11 @@ export type ConnectorGrants = (request: IncomingMessage) => string[];
 
 export function connectorGrants(triggers: Cache<QueueTrigger>): ConnectorGrants {
   const grantsOf = ({ status }: QueueTrigger) => status?.connectorGrants ?? [];
-  const holding = triggers.index((trigger) => grantsOf(trigger).map(({ tokenSha256 }) => tokenSha256));
+  const triggersByToken = triggers.index((trigger) =>
+    grantsOf(trigger).map(({ tokenSha256 }) => tokenSha256),
+  );
   const functionsFor = (digest: string) =>
-    holding(digest).flatMap((trigger) =>
+    triggersByToken(digest).flatMap((trigger) =>
       grantsOf(trigger)
         .filter(({ tokenSha256 }) => tokenSha256 === digest)
         .map((grant) => keyOf({ namespace: namespaceOf(trigger), name: grant.function })),
@@ -33,7 +35,7 @@ export function withoutOrigin(target = "/"): string {
   return target.replace(/^http:\/\/[^/]*/, "");
 }
 
-export function trimToGrants(trigger: Stored<QueueTrigger>): Stored<QueueTrigger> {
+export function transformQueueTrigger(trigger: Stored<QueueTrigger>): Stored<QueueTrigger> {
   const status = { connectorGrants: trigger.status?.connectorGrants };
   return { metadata: bareMetadata(trigger), spec: { topic: "" }, status };
 }

@@ -110,10 +110,10 @@ test("a request that a pod has seen is never sent again, and its cause is shown 
 });
 
 test("a request that no pod has seen goes to the next one, with all of its body", async () => {
-  const { router, pod, dispatcher } = await startListeners({
+  const { router, pod, balancer } = await startListeners({
     routes: { a: { prefix: "/f", methods: ["POST"] } },
   });
-  dispatcher.add(new Backend("next", (await startListeners()).pod.origin));
+  balancer.add(new Backend("next", (await startListeners()).pod.origin));
   await once(pod.server.close(), "close");
   expect(await bodyOf(router.call("/f", { method: "POST", body: "whole" }))).toMatchObject({ body: "whole" });
 });
@@ -137,7 +137,7 @@ test("a container's /specialize is its own", async () => {
 });
 
 test("the access log has a line for each request but the probes, without its query", async () => {
-  const { router, logged, held } = await startListeners({
+  const { router, logged, inFlight } = await startListeners({
     pod: ({ url }, response) => url === "/hang" || response.end(),
   });
   for (const path of ["/readyz", "/f?key=hush", "/no"]) await router.call(path, { headers: { traceparent } });
@@ -145,7 +145,7 @@ test("the access log has a line for each request but the probes, without its que
   const left = fetch(`http://127.0.0.1:${router.port}/f/hang`, { signal: leaving.signal }).catch(
     () => undefined,
   );
-  await eventually(() => expect(held().slots).toBe(1));
+  await eventually(() => expect(inFlight().pod).toBe(1));
   leaving.abort();
   await left;
   await eventually(() =>

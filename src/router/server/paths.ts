@@ -3,7 +3,7 @@ import type { Ref } from "../../kube/objects.ts";
 import type { Route } from "../routing/route.ts";
 
 /** What stands for the route of a call on the internal listener, in metrics and traces. */
-export const BY_NAME = "/fission-function/{namespace}/{name}";
+export const INTERNAL_ROUTE = "/fission-function/{namespace}/{name}";
 
 /** `undefined` for a path that is malformed. */
 export function decodePath(path: string): string | undefined {
@@ -33,8 +33,10 @@ export function forwardedPath(
 /** Whether any runtime could read this path as an order to load code, however leniently it reads paths. */
 export function isSpecializePath(path: string): boolean {
   if (path === "/") return false;
-  const plain = (decodePath(path.replace(/#.*/s, "")) ?? path).replaceAll("\\", "/").replace(/;[^/]*/g, "");
-  return /^(\/v2)?\/specialize(\.\w+)?\/?$/i.test(posix.normalize(plain));
+  const normalized = (decodePath(path.replace(/#.*/s, "")) ?? path)
+    .replaceAll("\\", "/")
+    .replace(/;[^/]*/g, "");
+  return /^(\/v2)?\/specialize(\.\w+)?\/?$/i.test(posix.normalize(normalized));
 }
 
 /** The Functions that a path of the internal listener may mean, each with the rest of the path. The likelier is first. */

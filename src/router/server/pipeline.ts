@@ -6,30 +6,32 @@ import type { Logger } from "../../base/log.ts";
 import { traceContextFrom, type Tracer } from "../../base/tracing.ts";
 import type { Ref } from "../../kube/objects.ts";
 import { logAccess } from "../telemetry/access-log.ts";
-import type { CallMetrics } from "../telemetry/metrics.ts";
-import type { Connections } from "../limits/connection-limiter.ts";
-import { Exchange, type Invocation } from "../proxy/proxy-request.ts";
-import { sendFailure, type Caller, type Failure } from "./errors.ts";
-import type { Fleet } from "../balancer/backend-registry.ts";
-import type { Gate } from "../limits/tenant-limiter.ts";
-import { BY_NAME, isSpecializePath } from "./paths.ts";
-import { traceCall } from "../telemetry/tracing.ts";
+import type { FunctionMetrics } from "../telemetry/metrics.ts";
+import type { ConnectionLimiter } from "../limits/connection-limiter.ts";
+import { ProxyRequest, type ProxyOptions } from "../proxy/proxy-request.ts";
+import { sendFailure } from "./errors.ts";
+import type { RouterFailure } from "./failures.ts";
+import type { RequestContext } from "./request-context.ts";
+import type { BackendRegistry } from "../balancer/backend-registry.ts";
+import type { TenantLimiter } from "../limits/tenant-limiter.ts";
+import { INTERNAL_ROUTE, isSpecializePath } from "./paths.ts";
+import { traceRequest } from "../telemetry/tracing.ts";
 
-export interface Functions {
-  fleet: Pick<Fleet, "dispatcherFor" | "usage">;
-  gate: Gate;
-  calls: Pick<CallMetrics, "begin">;
+export interface PipelineDeps {
+  registry: Pick<BackendRegistry, "balancerFor" | "retireAndReportUsage">;
+  tenantLimiter: TenantLimiter;
+  requestMetrics: Pick<FunctionMetrics, "begin">;
   tracer?: Tracer;
   /** Those of the listener. */
-  connections: Connections;
+  connections: ConnectionLimiter;
 }
 
-export interface Reporting extends Pick<Caller, "warn"> {
+export interface ErrorOptions extends Pick<RequestContext, "warn"> {
   structuredErrors: boolean;
   accessLog?: Logger;
 }
 
-interface Destination extends Pick<Invocation, "params" | "isWithheld" | "body"> {
+interface Destination extends Pick<ProxyOptions, "params" | "isWithheld" | "body"> {
   fn: Ref | undefined;
   path: string;
   query: string;
@@ -39,17 +41,17 @@ interface Destination extends Pick<Invocation, "params" | "isWithheld" | "body">
   onEnd?: () => void;
 }
 
-export function receive(
+export function createRequestContext(
   response: ServerResponse,
   maySeeCauses: boolean,
-  { structuredErrors, accessLog, warn }: Reporting,
-): Caller {
+  { structuredErrors, accessLog, warn }: ErrorOptions,
+): RequestContext {
   const { headers } = response.req;
   const { requestId = randomUUID(), traceparent } = traceContextFrom(
     headers[REQUEST_ID_HEADER],
     headers.traceparent,
   );
-  const caller = {
+  const context = {
     response,
     requestId,
     traceparent,
@@ -60,33 +62,33 @@ export function receive(
     fn: undefined,
     onStatus: undefined,
   };
-  if (accessLog) logAccess(caller, accessLog);
-  return caller;
+  if (accessLog) logAccess(context, accessLog);
+  return context;
 }
 
 export function invoke(
-  caller: Caller,
-  { fleet, gate, calls, tracer, connections }: Functions,
+  context: RequestContext,
+  { registry, tenantLimiter, requestMetrics, tracer, connections }: PipelineDeps,
   { fn, path, query, params, isWithheld, body, route = "", onEnd }: Destination,
 ): void {
-  const refuse = (failure: Failure) => {
+  const reject = (failure: RouterFailure) => {
     onEnd?.();
-    sendFailure(caller, failure);
+    sendFailure(context, failure);
   };
-  caller.fn = fn;
-  const dispatcher = fn && fleet.dispatcherFor(fn);
-  if (!dispatcher) return refuse({ reason: "no_function" });
-  caller.onStatus = calls.begin(fn, route, caller.response);
-  if (tracer) traceCall(tracer, caller, fn, route || BY_NAME);
+  context.fn = fn;
+  const balancer = fn && registry.balancerFor(fn);
+  if (!balancer) return reject({ reason: "no_function" });
+  context.onStatus = requestMetrics.begin(fn, route, context.response);
+  if (tracer) traceRequest(tracer, context, fn, route || INTERNAL_ROUTE);
   // A container is the tenant's own server, with no runtime in it that could be told to load code.
-  if (dispatcher.limits.executor !== "container" && isSpecializePath(path))
-    return refuse({ reason: "reserved_path" });
-  const admission = gate.admit(dispatcher.tenant);
-  if (typeof admission !== "function") return refuse(admission);
-  connections.keep(caller.response);
+  if (balancer.limits.executor !== "container" && isSpecializePath(path))
+    return reject({ reason: "reserved_path" });
+  const admission = tenantLimiter.admit(fn.namespace);
+  if (typeof admission !== "function") return reject(admission);
+  connections.markActive(context.response);
   const end = () => {
     admission();
     onEnd?.();
   };
-  new Exchange({ caller, dispatcher, target: path + query, params, isWithheld, body, onEnd: end }).start();
+  new ProxyRequest({ context, balancer, target: path + query, params, isWithheld, body, onEnd: end }).start();
 }

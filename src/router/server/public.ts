@@ -2,17 +2,18 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import { sendJson, sendText, splitTarget, type Handler } from "../../base/http-server.ts";
 import { upgradeOf } from "../../base/http-upgrade.ts";
 import { VERSION } from "../../base/version.ts";
-import { preflightOf, refusePreflight } from "./cors.ts";
-import { sendFailure, type Caller } from "./errors.ts";
-import { withheldFromPublic } from "../proxy/headers.ts";
-import { invoke, receive, type Functions, type Reporting } from "./pipeline.ts";
+import { preflightMethodOf, rejectPreflight } from "./cors.ts";
+import { sendFailure } from "./errors.ts";
+import type { RequestContext } from "./request-context.ts";
+import { publicHeaderFilter } from "../proxy/headers.ts";
+import { invoke, createRequestContext, type PipelineDeps, type ErrorOptions } from "./pipeline.ts";
 import { decodePath, forwardedPath } from "./paths.ts";
-import type { Found, RouteTable } from "../routing/route-table.ts";
+import type { LookupResult, RouteTable } from "../routing/route-table.ts";
 import { pickTarget } from "../routing/route.ts";
-import { countWhenOver } from "../telemetry/canary-stats.ts";
+import { countOnClose } from "../telemetry/canary-stats.ts";
 import { checkToken, logIn, type TokenSettings } from "./jwt.ts";
 
-export interface PublicSettings extends Reporting {
+export interface PublicSettings extends ErrorOptions {
   /** Who is shown the cause of an error: nobody, those who send `X-Fission-Debug`, or all. */
   showCauses: "never" | "on-request" | "always";
   useEncodedPath: boolean;
@@ -21,58 +22,58 @@ export interface PublicSettings extends Reporting {
 }
 
 /** The port opens only once the routes are known, so both always pass. */
-const PROBES = ["/router-healthz", "/readyz"];
-const OWN_PATHS = [...PROBES, "/_version"];
+const PROBE_PATHS = ["/router-healthz", "/readyz"];
+const ROUTER_PATHS = [...PROBE_PATHS, "/_version"];
 
 /** Serves the tenants' routes. The router's own few paths come first, or a template such as `/{page}` would take them. */
-export function publicListener(table: RouteTable, functions: Functions, settings: PublicSettings): Handler {
+export function publicListener(table: RouteTable, deps: PipelineDeps, settings: PublicSettings): Handler {
   const { showCauses, useEncodedPath, tokens } = settings;
-  const isWithheld = withheldFromPublic(tokens !== undefined);
+  const isWithheld = publicHeaderFilter(tokens !== undefined);
 
-  const serve = (caller: Caller, found: Found, rawPath: string, query: string) => {
-    const { response, cors } = caller;
+  const serve = (context: RequestContext, result: LookupResult, rawPath: string, query: string) => {
+    const { response, cors } = context;
     if (rawPath === "/_version" && isRead(response.req))
       return sendVersion(response.setHeader("vary", "Origin"));
-    if (!found)
-      return rawPath === "/" ? sendText(response, 200, "") : sendFailure(caller, { reason: "no_route" });
-    if ("held" in found) return sendFailure(caller, { reason: "no_route" });
-    if ("allow" in found) {
-      response.setHeader("allow", found.allow.join(", "));
-      return sendFailure(caller, { reason: "method_not_allowed" });
+    if (!result)
+      return rawPath === "/" ? sendText(response, 200, "") : sendFailure(context, { reason: "no_route" });
+    if (result.outcome === "reserved") return sendFailure(context, { reason: "no_route" });
+    if (result.outcome === "method-not-allowed") {
+      response.setHeader("allow", result.allow.join(", "));
+      return sendFailure(context, { reason: "method_not_allowed" });
     }
     if (cors && upgradeOf(response.req) && !cors.allowsUpgrade(response.req))
-      return sendFailure(caller, { reason: "origin_not_allowed" });
-    const { route, params } = found;
+      return sendFailure(context, { reason: "origin_not_allowed" });
+    const { route, params } = result;
     const path = forwardedPath(route, rawPath, useEncodedPath);
     const fn = pickTarget(route, Math.random());
-    const count = fn && route.tally?.counts[fn.name];
-    if (count) countWhenOver(caller, count);
-    invoke(caller, functions, { fn, path, query, params, isWithheld, route: route.path });
+    const counts = fn && route.canaryStats?.counts[fn.name];
+    if (counts) countOnClose(context, counts);
+    invoke(context, deps, { fn, path, query, params, isWithheld, route: route.path });
   };
 
   return (request, response) => {
     const { path: rawPath, query } = splitTarget(request.url);
-    if (OWN_PATHS.includes(rawPath) && preflightOf(request)) return refusePreflight(response);
-    if (PROBES.includes(rawPath) && isRead(request))
+    if (ROUTER_PATHS.includes(rawPath) && preflightMethodOf(request)) return rejectPreflight(response);
+    if (PROBE_PATHS.includes(rawPath) && isRead(request))
       return sendText(response.setHeader("vary", "Origin"), 200, "");
 
     const maySeeCauses = showCauses === "always" || (showCauses === "on-request" && asksForCauses(request));
-    const caller = receive(response, maySeeCauses, settings);
+    const context = createRequestContext(response, maySeeCauses, settings);
     const decoded = decodePath(rawPath);
-    if (decoded === undefined) return sendFailure(caller, { reason: "bad_request" });
-    if (decoded === tokens?.loginPath) return logIn(caller, tokens);
+    if (decoded === undefined) return sendFailure(context, { reason: "bad_request" });
+    if (decoded === tokens?.loginPath) return logIn(context, tokens);
 
-    const found = find(table, request, useEncodedPath ? rawPath : decoded);
-    const cors = (caller.cors = found && "route" in found ? found.route.cors : undefined);
+    const result = lookUp(table, request, useEncodedPath ? rawPath : decoded);
+    const cors = (context.cors = result?.outcome === "matched" ? result.route.cors : undefined);
     // A browser sends no token with a preflight. This one reaches no function, so it needs none.
-    if (cors && preflightOf(request))
-      return cors.answerPreflight(response)
+    if (cors && preflightMethodOf(request))
+      return cors.respondToPreflight(response)
         ? undefined
-        : sendFailure(caller, { reason: "origin_not_allowed" });
+        : sendFailure(context, { reason: "origin_not_allowed" });
 
-    if (!tokens) return serve(caller, found, rawPath, query);
-    return checkToken(request, tokens).then((refusal) =>
-      refusal ? sendFailure(caller, refusal) : serve(caller, found, rawPath, query),
+    if (!tokens) return serve(context, result, rawPath, query);
+    return checkToken(request, tokens).then((failure) =>
+      failure ? sendFailure(context, failure) : serve(context, result, rawPath, query),
     );
   };
 }
@@ -81,19 +82,20 @@ export function publicListener(table: RouteTable, functions: Functions, settings
  * A route with CORS takes OPTIONS without claiming it, so that two of them can share a path. A preflight goes to the
  * one that will get the request that it asks about.
  */
-function find(table: RouteTable, request: IncomingMessage, path: string): Found {
+function lookUp(table: RouteTable, request: IncomingMessage, path: string): LookupResult {
   const { method = "GET", headers } = request;
   const host = headers.host ?? "";
   if (method !== "OPTIONS") return table.match(method, host, path);
 
-  const withCors = (found: Found) => (found && "route" in found && found.route.cors ? found : undefined);
-  const asked = preflightOf(request);
-  const meant = asked ? table.match(asked, host, path) : undefined;
-  const found = withCors(meant) ?? table.match(method, host, path);
+  const withCors = (result: LookupResult) =>
+    result?.outcome === "matched" && result.route.cors ? result : undefined;
+  const requestedMethod = preflightMethodOf(request);
+  const requested = requestedMethod ? table.match(requestedMethod, host, path) : undefined;
+  const result = withCors(requested) ?? table.match(method, host, path);
   // Another route's consent would open one that has given none.
-  if (meant && "route" in meant) return found;
-  const other = found && "allow" in found ? found.allow[0] : undefined;
-  return (other && withCors(table.match(other, host, path))) || found;
+  if (requested?.outcome === "matched") return result;
+  const other = result?.outcome === "method-not-allowed" ? result.allow[0] : undefined;
+  return (other && withCors(table.match(other, host, path))) || result;
 }
 
 function isRead({ method }: IncomingMessage): boolean {

@@ -1,11 +1,11 @@
 import type { RequestCounts, CanaryStats } from "../../api/protocol.ts";
 import { onResponseClosed } from "../../base/http-server.ts";
 import { hashObject } from "../../base/data.ts";
-import type { Caller } from "../server/errors.ts";
+import type { RequestContext } from "../server/request-context.ts";
 import type { Route } from "../routing/route.ts";
 
 /** What canaries judge by. It goes on from `before` for as long as the weights stay, and a lone target needs none. */
-export function tallyFor(
+export function canaryStatsFor(
   { targets }: Pick<Route, "targets">,
   before: CanaryStats | undefined,
 ): CanaryStats | undefined {
@@ -19,11 +19,11 @@ export function tallyFor(
 }
 
 /** A caller who left before the answer, or whom the tenant's budget turned away, says nothing of the function. */
-export function countWhenOver(caller: Caller, count: RequestCounts): void {
-  const { response } = caller;
+export function countOnClose(context: RequestContext, counts: RequestCounts): void {
+  const { response } = context;
   onResponseClosed(response, () => {
-    if (caller.failedWith === "budget_exceeded" || !response.headersSent) return;
-    count.calls++;
-    if (caller.failedWith || response.statusCode >= 400) count.failures++;
+    if (context.failedWith === "budget_exceeded" || !response.headersSent) return;
+    counts.calls++;
+    if (context.failedWith || response.statusCode >= 400) counts.failures++;
   });
 }

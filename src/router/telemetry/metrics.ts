@@ -7,12 +7,12 @@ import { RequestMetrics } from "../../base/request-metrics.ts";
 import { SECOND } from "../../base/time.ts";
 import type { Cache } from "../../kube/cache.ts";
 import { keyOf, refOf, type KubeObject, type Ref } from "../../kube/objects.ts";
-import { BY_NAME } from "../server/paths.ts";
+import { INTERNAL_ROUTE } from "../server/paths.ts";
 
 const LABELS = ["function_namespace", "function_name", "path", "method", "code"] as const;
 
 /** A function chooses its own status codes, and its tenant the paths. Beyond this, the oldest series gives way. */
-const SERIES_PER_FUNCTION = 100;
+const MAX_SERIES_PER_FUNCTION = 100;
 
 interface Series {
   labels: Record<(typeof LABELS)[number], string>;
@@ -20,9 +20,9 @@ interface Series {
 }
 
 /** Counts and times the calls of functions, under Fission's names. */
-export class CallMetrics {
+export class FunctionMetrics {
   /** The same calls in sum, which outlasts a series and a function. */
-  readonly book: UsageCounters;
+  readonly usage: UsageCounters;
   readonly #requests: RequestMetrics;
   readonly #byFunction = new Map<string, Map<string, Series>>();
   readonly #functions: Pick<Cache<KubeObject>, "get" | "onChange">;
@@ -45,31 +45,31 @@ export class CallMetrics {
     );
     this.#functions = functions;
     this.#requests = new RequestMetrics(metrics);
-    this.book = new UsageCounters(functions);
-    functions.onChange(({ object, deleted }) => deleted && this.#forget(keyOf(refOf(object))));
+    this.usage = new UsageCounters(functions);
+    functions.onChange(({ object, deleted }) => deleted && this.#removeSeries(keyOf(refOf(object))));
   }
 
   /** Gives what to call with the status. `path` is the route's, and empty on the internal listener. */
   begin(fn: Ref, path: string, response: ServerResponse): (status: number) => void {
     const { method = "" } = response.req;
-    this.#requests.count(path || BY_NAME, response);
+    this.#requests.count(path || INTERNAL_ROUTE, response);
     const startedAt = performance.now();
     return (status) => {
       if (!this.#functions.get(fn)) return;
-      const series = this.#seriesOf(fn, path, method, status);
+      const series = this.#getOrCreateSeries(fn, path, method, status);
       const seconds = (performance.now() - startedAt) / SECOND;
       series.calls++;
       this.#seconds.observe(series.labels, seconds);
-      countCall(this.book.of(fn), status, seconds);
+      countCall(this.usage.of(fn), status, seconds);
     };
   }
 
-  #seriesOf(fn: Ref, path: string, method: string, status: number): Series {
-    const own = getOrCreate(this.#byFunction, keyOf(fn), () => new Map<string, Series>());
-    return getOrCreate(own, `${status} ${method} ${path}`, () => {
-      const [oldest] = own;
-      if (oldest && own.size >= SERIES_PER_FUNCTION) {
-        own.delete(oldest[0]);
+  #getOrCreateSeries(fn: Ref, path: string, method: string, status: number): Series {
+    const functionSeries = getOrCreate(this.#byFunction, keyOf(fn), () => new Map<string, Series>());
+    return getOrCreate(functionSeries, `${status} ${method} ${path}`, () => {
+      const [oldest] = functionSeries;
+      if (oldest && functionSeries.size >= MAX_SERIES_PER_FUNCTION) {
+        functionSeries.delete(oldest[0]);
         this.#seconds.remove(oldest[1].labels);
       }
       const labels = {
@@ -83,7 +83,7 @@ export class CallMetrics {
     });
   }
 
-  #forget(key: string): void {
+  #removeSeries(key: string): void {
     for (const { labels } of this.#byFunction.get(key)?.values() ?? []) {
       this.#seconds.remove(labels);
       this.#requests.forget(labels.path, labels.method);

@@ -1,13 +1,13 @@
 import { statusOf, onResponseClosed } from "../../base/http-server.ts";
 import type { Tracer } from "../../base/tracing.ts";
 import type { Ref } from "../../kube/objects.ts";
-import type { Caller } from "../server/errors.ts";
+import type { RequestContext } from "../server/request-context.ts";
 
 /** Gives a call its span, which becomes the parent of the function's own. Path and query may hold keys, and stay out. */
-export function traceCall(tracer: Tracer, caller: Caller, fn: Ref, route: string): void {
-  const { response, requestId } = caller;
+export function traceRequest(tracer: Tracer, context: RequestContext, fn: Ref, route: string): void {
+  const { response, requestId } = context;
   const { method = "" } = response.req;
-  const span = tracer.start(`${method} ${route}`, caller.traceparent, {
+  const span = tracer.start(`${method} ${route}`, context.traceparent, {
     kind: "server",
     attributes: {
       "http.request.method": method,
@@ -17,13 +17,13 @@ export function traceCall(tracer: Tracer, caller: Caller, fn: Ref, route: string
       "cladding.request_id": requestId,
     },
   });
-  caller.span = span;
-  caller.traceparent = span.traceparent;
+  context.span = span;
+  context.traceparent = span.traceparent;
   onResponseClosed(response, () => {
     const status = statusOf(response);
     span.end({
       attributes: { "http.response.status_code": status },
-      error: caller.failedWith ?? (status >= 500 ? `${status}` : undefined),
+      error: context.failedWith ?? (status >= 500 ? `${status}` : undefined),
     });
   });
 }

@@ -1,0 +1,29 @@
+/** Starts the route table's sync, and connects it to the controllers that only the leading router runs. */
+
+import type { Fn } from "../../api/kinds.ts";
+import type { Context } from "../../component/context.ts";
+import type { Informer } from "../../kube/informer.ts";
+import { IngressController, type ExposureSettings } from "../ingress/controller.ts";
+import { triggerStatusController } from "./httptrigger-status.ts";
+import { precedenceWriter } from "./precedence-writer.ts";
+import { RouteSync, type RouteSyncSettings } from "./route-sync.ts";
+
+/** Resolves when the route table is complete. */
+export async function syncRoutes(
+  context: Context,
+  functions: Informer<Fn>,
+  settings: RouteSyncSettings & { exposure: ExposureSettings },
+) {
+  const routes = new RouteSync(context, functions, settings);
+  await routes.start();
+  const ingress = new IngressController(context, routes, settings.exposure);
+  const status = triggerStatusController(context, routes, (trigger) => ingress.enqueue(trigger));
+  const writer = precedenceWriter(context, routes);
+  return {
+    table: routes.table,
+    onStartedLeading(leaderSignal: AbortSignal): void {
+      for (const controller of [ingress, status, writer]) controller.start(leaderSignal);
+      routes.statusChanges.call("all");
+    },
+  };
+}

@@ -1,0 +1,29 @@
+/** Defines the state that the router keeps for one request, on either listener. */
+
+import type { ServerResponse } from "node:http";
+import type { Fields } from "../../base/log.ts";
+import type { Span } from "../../base/tracing.ts";
+import type { Ref } from "../../kube/objects.ts";
+import type { Cors } from "./cors.ts";
+import type { RouterFailure } from "./failures.ts";
+
+export interface RequestContext {
+  response: ServerResponse;
+  requestId: string;
+  /** The `traceparent` of `span`, or else the one that the client has sent. */
+  traceparent?: string;
+  span?: Span;
+  /** Whether an error response may include the error's cause. */
+  maySeeCauses: boolean;
+  structuredErrors: boolean;
+  /** The CORS policy of the matched route. */
+  cors?: Cors;
+  /** The function that the request was routed to. */
+  fn?: Ref;
+  /** The reason of the error that the router has sent, if it has sent one. */
+  failedWith?: RouterFailure["reason"];
+  /** Called with the status when the response begins. */
+  onStatus?: (status: number) => void;
+  /** Logs for the operator that a function could not be reached. Warnings are throttled by `subject`. */
+  warn?: (subject: string, message: string, fields: Fields) => void;
+}
