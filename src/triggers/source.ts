@@ -1,10 +1,9 @@
 /** The interface that each kind of trigger implements, and what the supervisor passes to it for each trigger. */
 
 import type { FunctionTarget } from "../api/function-target.ts";
-import { isSuccess } from "../base/http-client.ts";
 import type { Logger } from "../base/log.ts";
 import type { InvokeOutcome } from "../invoke/request.ts";
-import { progressing, ready, stalled, type HasConditions, type ConditionState } from "../kube/conditions.ts";
+import type { ConditionState, HasConditions } from "../kube/conditions.ts";
 import type { Kind, Stored } from "../kube/objects.ts";
 
 export interface Trigger extends HasConditions {
@@ -35,20 +34,8 @@ export interface TriggerRun<T extends Trigger> {
   signal: AbortSignal;
   /** Sets the source's condition, from which `Ready` follows. Only a change is written. */
   report: (condition: ConditionState) => void;
-  /** Sets the `Delivered` condition, which describes the latest invocation. */
+  /** Sets the `Delivered` condition from the outcome of the latest attempt. */
+  recordOutcome: (outcome: InvokeOutcome) => void;
+  /** Sets the `Delivered` condition directly, for a problem that is found after the attempt. */
   recordDelivery: (condition: ConditionState) => void;
-}
-
-/** Returns the `Delivered` condition for the outcome of an attempt. */
-export function deliveredCondition(outcome: InvokeOutcome): ConditionState {
-  if (outcome.result === "notDelivered")
-    return progressing("Refused", `The function cannot be called. ${outcome.cause}`);
-  if (outcome.result === "unknown")
-    return stalled("NoAnswer", `The last call got no complete response: ${outcome.cause}.`);
-  return isSuccess(outcome)
-    ? ready("Answered", "The last call succeeded.")
-    : stalled(
-        "FunctionFailed",
-        `The function responded to the last call with status ${outcome.status}. See "clad fn log".`,
-      );
 }

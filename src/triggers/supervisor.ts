@@ -5,15 +5,17 @@ import { withIgnoredFields } from "../api/ignored-fields.ts";
 import type { Fn } from "../api/kinds.ts";
 import { withBareMetadata } from "../api/transforms.ts";
 import { messageOf } from "../base/errors.ts";
+import { isSuccess } from "../base/http-client.ts";
 import { KeyedLimiter } from "../base/limiter.ts";
 import { backoff, linkedAbortController, MINUTE, SECOND, sleepOrAbort } from "../base/time.ts";
 import type { Context } from "../component/context.ts";
-import { stalled, type ConditionState } from "../kube/conditions.ts";
+import type { InvokeOutcome } from "../invoke/request.ts";
+import { progressing, ready, stalled, type ConditionState } from "../kube/conditions.ts";
 import { Controller, watch, type ReconcileRequest, type ReconcileResult } from "../kube/controller.ts";
 import type { Informer } from "../kube/informer.ts";
 import { isDeleting, keyOf, namespaceOf, refOf, type Ref, type Stored } from "../kube/objects.ts";
 import { WriteRate } from "../kube/write-rate.ts";
-import type { Trigger, TriggerRun, TriggerSource } from "./source.ts";
+import type { Trigger, TriggerSource } from "./source.ts";
 import { inactiveTenantCondition } from "./tenant-condition.ts";
 
 interface RunState {
@@ -21,7 +23,7 @@ interface RunState {
   version: string;
   stop: AbortController;
   sourceCondition?: ConditionState;
-  deliveredCondition?: ConditionState;
+  delivered?: ConditionState;
 }
 
 /** Delays a change of `Delivered`, so that a function that fails every other call does not cause a write each time. */
@@ -124,29 +126,29 @@ export class Supervisor<T extends Trigger> {
     }
   }
 
-  #reporters(ref: Ref, state: RunState): Pick<TriggerRun<T>, "report" | "recordDelivery"> {
+  #reporters(ref: Ref, state: RunState) {
     let timer: NodeJS.Timeout | undefined;
     let latest: ConditionState | undefined;
     const publish = () => {
-      [state.deliveredCondition, timer] = [latest, undefined];
+      [state.delivered, timer] = [latest, undefined];
       this.#statusController.enqueue(ref);
     };
-    return {
-      report: (condition) => {
-        state.sourceCondition = condition;
-        this.#statusController.enqueue(ref);
-      },
-      recordDelivery: (condition) => {
-        latest = condition;
-        if (latest.message !== state.deliveredCondition?.message)
-          timer ??= setTimeout(publish, DELIVERED_DELAY_MS).unref();
-      },
+    const report = (condition: ConditionState) => {
+      state.sourceCondition = condition;
+      this.#statusController.enqueue(ref);
     };
+    const recordDelivery = (condition: ConditionState) => {
+      latest = condition;
+      if (latest.message !== state.delivered?.message)
+        timer ??= setTimeout(publish, DELIVERED_DELAY_MS).unref();
+    };
+    const recordOutcome = (outcome: InvokeOutcome) => recordDelivery(deliveredCondition(outcome));
+    return { report, recordDelivery, recordOutcome };
   }
 
   #statusOf({ ref, object: trigger }: ReconcileRequest<T>): ReconcileResult<T> {
     const { tenants } = this.#context;
-    const { sourceCondition, deliveredCondition: Delivered } = this.#runs.get(keyOf(ref)) ?? {};
+    const { sourceCondition, delivered: Delivered } = this.#runs.get(keyOf(ref)) ?? {};
     const reported = inactiveTenantCondition(tenants, ref.namespace) ?? sourceCondition;
     if (!trigger || !reported || !tenants.hasRoleBindings(ref.namespace)) return undefined;
 
@@ -171,4 +173,18 @@ function ignoredWeights({ spec: { functionref } }: Trigger): string[] {
 
 function versionOf({ metadata }: Stored): string {
   return `${metadata.uid}/${metadata.generation}`;
+}
+
+/** Returns the `Delivered` condition for the outcome of an attempt. */
+function deliveredCondition(outcome: InvokeOutcome): ConditionState {
+  if (outcome.result === "notDelivered")
+    return progressing("Refused", `The function cannot be called. ${outcome.cause}`);
+  if (outcome.result === "unknown")
+    return stalled("NoAnswer", `The last call got no complete response: ${outcome.cause}.`);
+  return isSuccess(outcome)
+    ? ready("Answered", "The last call succeeded.")
+    : stalled(
+        "FunctionFailed",
+        `The function responded to the last call with status ${outcome.status}. See "clad fn log".`,
+      );
 }

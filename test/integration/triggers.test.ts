@@ -224,6 +224,7 @@ test("a watch whose history is gone delivers what has changed since, and nothing
       log: silentLogger,
       signal: stop.signal,
       report: vi.fn(),
+      recordOutcome: vi.fn(),
       recordDelivery: vi.fn(),
     };
     const running = Promise.allSettled([source.run(run)]);

@@ -11,7 +11,7 @@ import { ready, stalled } from "../../kube/conditions.ts";
 import { isNewerVersion, type Stored } from "../../kube/objects.ts";
 import type { Invoker } from "../../invoke/client.ts";
 import type { RetryPolicy } from "../../invoke/retry.ts";
-import { deliveredCondition, type TriggerRun, type TriggerSource } from "../source.ts";
+import type { TriggerRun, TriggerSource } from "../source.ts";
 import {
   createdAt,
   advance,
@@ -138,22 +138,20 @@ class WatchSubscription {
 
   async #deliver(type: string, object: Stored): Promise<void> {
     const { invoker, run, kind } = this.#options;
-    const { target, signal, recordDelivery } = run;
+    const { target, signal, recordOutcome } = run;
     const body = JSON.stringify({ kind: kind.kind, apiVersion: kind.apiVersion, ...object }, null, 4);
     const headers = {
       "Content-Type": "application/json",
       "X-Kubernetes-Event-Type": type,
       "X-Kubernetes-Object-Type": kind.kind,
     };
-    const { outcome, wasStopped } = await invoker.invoke(
-      { target, headers, body },
-      {
-        policy: RETRY_POLICY,
-        stopSignal: signal,
-        cancelSignal: signal,
-        onOutcome: (each) => recordDelivery(deliveredCondition(each)),
-      },
-    );
+    const options = {
+      policy: RETRY_POLICY,
+      stopSignal: signal,
+      cancelSignal: signal,
+      onOutcome: recordOutcome,
+    };
+    const { outcome, wasStopped } = await invoker.invoke({ target, headers, body }, options);
     // Throwing leaves the checkpoint before this event, so the next run delivers it.
     if (wasStopped) signal.throwIfAborted();
     if (outcome.result === "completed") return;

@@ -43,6 +43,7 @@ async function handleMessage(
     signal,
     report() {},
     recordDelivery() {},
+    recordOutcome() {},
   };
   const message = { id: "", position: "0/0", headers: [], body: Buffer.from("") };
   const decision = await messageHandlers({ invoke }, run).handleMessage(message, {

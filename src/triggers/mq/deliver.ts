@@ -8,7 +8,7 @@ import type { InvokeOptions, Invoker } from "../../invoke/client.ts";
 import type { InvokeOutcome } from "../../invoke/request.ts";
 import type { RetryPolicy } from "../../invoke/retry.ts";
 import { stalled } from "../../kube/conditions.ts";
-import { deliveredCondition, type TriggerRun } from "../source.ts";
+import type { TriggerRun } from "../source.ts";
 import { replyHeaders, requestHeaders } from "./headers.ts";
 import { asBuffer, type AckDecision, type Header, type Message } from "./worker/protocol.ts";
 
@@ -40,10 +40,9 @@ export function messageHandlers(
   invoker: Pick<Invoker, "invoke">,
   run: TriggerRun<QueueTrigger>,
 ): MessageHandlers {
-  const { target, recordDelivery, log } = run;
+  const { target, recordOutcome: onOutcome, recordDelivery, log } = run;
   const { spec } = run.trigger;
   const policy = retryPolicyOf(spec);
-  const onOutcome = (outcome: InvokeOutcome) => recordDelivery(deliveredCondition(outcome));
   const failures = new Map<string, number>();
 
   function withError(position: string, text: string): AckDecision {

@@ -59,6 +59,7 @@ function leader(cron: string, fissionTimerSeenAt?: number) {
     log,
     signal: run.signal,
     report: vi.fn(),
+    recordOutcome: vi.fn(),
     recordDelivery: vi.fn(),
   });
   void timers.onStartedLeading(leaderSignal.signal, fissionTimerSeenAt);

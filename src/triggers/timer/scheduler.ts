@@ -11,9 +11,9 @@ import { linkedAbortController, MINUTE, onAbort, SECOND, whenAborted, wholeSecon
 import { ready, stalled, timestamp } from "../../kube/conditions.ts";
 import { keyOf, refOf } from "../../kube/objects.ts";
 import type { Invoker } from "../../invoke/client.ts";
-import type { InvokeOutcome, InvokeRequest } from "../../invoke/request.ts";
+import type { InvokeRequest } from "../../invoke/request.ts";
 import type { RetryPolicy } from "../../invoke/retry.ts";
-import { deliveredCondition, type TriggerRun, type TriggerSource } from "../source.ts";
+import type { TriggerRun, TriggerSource } from "../source.ts";
 
 interface Timer {
   run: TriggerRun<TimeTrigger>;
@@ -79,22 +79,14 @@ export class TimerScheduler implements TriggerSource<TimeTrigger> {
     let handledUntil = fissionTimerSeenAt;
     const untilNextSecond = () => SECOND - (Date.now() % SECOND);
     const { log, claim } = this.#options;
-    const options = {
-      intervalMs: untilNextSecond,
-      initialDelayMs: untilNextSecond(),
-      log,
-      signal: leaderSignal,
-    };
-    await periodic({ name: "claim-timer-ticks", ...options }, async () => {
+    const options = { name: "claim-timer-ticks", intervalMs: untilNextSecond, log, signal: leaderSignal };
+    await periodic({ ...options, initialDelayMs: untilNextSecond() }, async () => {
       const now = wholeSecond(Date.now());
       // The list is taken before the claim. Leadership may end during the claim, and no other replica would fire these.
       const due = [...this.#timers].filter(({ next = 0 }) => next <= now);
       const claimed = due.length > 0 ? await claim(now) : now;
-      const after = Math.max(
-        claimed ?? (fissionTimerSeenAt || startedAt),
-        handledUntil,
-        now - TICK_TIMEOUT_MS.max,
-      );
+      const notBefore = Math.max(handledUntil, now - TICK_TIMEOUT_MS.max);
+      const after = Math.max(claimed ?? (fissionTimerSeenAt || startedAt), notBefore);
       for (const timer of due) this.#advance(timer, { after, now }, leaderSignal);
       handledUntil = now;
     });
@@ -127,10 +119,9 @@ export class TimerScheduler implements TriggerSource<TimeTrigger> {
     const detach = onAbort(run.signal, () => run.signal.reason === leaderSignal.reason || stop.abort());
     if (Date.now() > deadline) run.log.warn("skipped a tick that is too late", { scheduled });
     else if (!stop.signal.aborted) {
-      const onOutcome = (outcome: InvokeOutcome) => run.recordDelivery(deliveredCondition(outcome));
-      const options = { policy: RETRY_POLICY, stopSignal: stop.signal, onOutcome };
+      const options = { policy: RETRY_POLICY, stopSignal: stop.signal, onOutcome: run.recordOutcome };
       const { outcome, wasStopped } = await this.#options.invoker.invoke(requestOf(run, scheduled), options);
-      if (wasStopped) onOutcome(outcome);
+      if (wasStopped) run.recordOutcome(outcome);
       if (outcome.result === "notDelivered" && (leaderSignal.aborted || !run.signal.aborted))
         run.log.warn("gave up on a tick", { scheduled });
     }

@@ -40,26 +40,26 @@ function subscribe({ subscription, port }: SubscribeMessage): void {
     else pendingAcks.get(event.id)?.(event.decision);
     for (const each of [pendingDials, pendingAcks]) each.delete(event.id);
   });
-  const permit: DialAuthorizer = (dial) =>
-    new Promise((resolve) => {
-      pendingDials.set(++lastId, resolve);
-      send({ type: "dial", id: lastId, dial });
+  /** Sends a request to the main thread, and resolves with its reply. */
+  const request = <T>(pending: Map<number, (reply: T) => void>, toEvent: (id: number) => FromWorker) =>
+    new Promise<T>((resolve) => {
+      pending.set(++lastId, resolve);
+      send(toEvent(lastId));
     });
+  const permit: DialAuthorizer = (dial) => request(pendingDials, (id) => ({ type: "dial", id, dial }));
   const context: ConsumerContext = {
     signal: stop.signal,
     forceStop: forceStop.signal,
     report: (problem) => send({ type: "report", problem }),
-    handle: (message) =>
-      new Promise((resolve) => {
-        pendingAcks.set(++lastId, resolve);
-        // The body is copied, because posting a view would copy the whole buffer behind it.
-        send({ type: "message", id: lastId, message: { ...message, body: new Uint8Array(message.body) } });
-      }),
-    responseTooLarge: (position) =>
-      new Promise((resolve) => {
-        pendingAcks.set(++lastId, (decision) => resolve(decision.ack ? decision.reply : undefined));
-        send({ type: "responseTooLarge", id: lastId, position });
-      }),
+    handle(original) {
+      // The body is copied, because posting a view would copy the whole buffer behind it.
+      const message = { ...original, body: new Uint8Array(original.body) };
+      return request(pendingAcks, (id) => ({ type: "message", id, message }));
+    },
+    async responseTooLarge(position) {
+      const decision = await request(pendingAcks, (id) => ({ type: "responseTooLarge", id, position }));
+      return decision.ack ? decision.reply : undefined;
+    },
     acknowledged: (messageId) => send({ type: "acknowledged", messageId }),
     lag: (partition, messages) => send({ type: "lag", partition, messages }),
   };
