@@ -15,6 +15,7 @@ const CORE = [
   "keys",
   "kube",
   "ledger",
+  "manual",
   "object-budgets",
   "owned-routes",
   "propagation-scenarios",

@@ -1,9 +1,14 @@
-/** What our builder agent adds to Fission's protocol. A stock builder does neither. */
+/**
+ * What Cladding's builder server adds to Fission's builder protocol. Fission's builder has neither addition.
+ */
 
-/** Starts each line that a build writes to the container's log, which all of the pod's builds share. */
+/** Returns the prefix of each log line of one build. All builds of a pod share the container's log. */
 export function logPrefix(source: string): string {
   return `[${source}] `;
 }
 
-/** On the answer to a clean: the source's build has been stopped, and what it made is gone too. */
+/**
+ * A header on the response to a clean request. It says that the build has been stopped and its output
+ * removed.
+ */
 export const STOPPED_HEADER = "x-cladding-stopped";

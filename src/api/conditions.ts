@@ -1,4 +1,5 @@
-/** Conditions that more than one controller reports, so that they read the same on every kind. */
+/** Conditions that several controllers report, so that they read the same on every kind. */
+
 import { stalled, type ConditionState } from "../kube/conditions.ts";
 import type { Ref } from "../kube/objects.ts";
 
@@ -29,5 +30,7 @@ export function functionNotFound({ namespace, name }: Ref): ConditionState {
   );
 }
 
-/** The reason of a Function's `Loaded` condition while a load that was asked for waits for the tenant's budget. */
+/**
+ * The reason of a Function's `Loaded` condition while a requested load waits for room in the tenant's budget.
+ */
 export const LOAD_OVER_BUDGET = "BudgetExceeded";

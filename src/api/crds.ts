@@ -1,3 +1,5 @@
+/** Generates the CustomResourceDefinitions from the schemas in `schemas/`. */
+
 import type { CustomResourceDefinition, JSONSchemaProps } from "kubernetes-types/apiextensions/v1.js";
 import { z } from "zod";
 import { isRecord } from "../base/data.ts";
@@ -26,19 +28,19 @@ interface Definition {
   description: string;
   spec: z.ZodType;
   status?: z.ZodType;
-  /** The status of an object that no controller has written to. */
-  unseenStatus?: object;
+  /** The default status, which an object has until a controller writes to it. */
+  defaultStatus?: object;
   shortNames?: string[];
   clusterScoped?: true;
-  /** JSON paths by heading. */
+  /** The JSONPath of each `kubectl get` column, by heading. */
   columns: Record<string, string>;
 }
 
 /**
- * We have no right to write outside tenants' namespaces, yet an object there must say why nothing happens.
- * So the API server says it, as the default of `status`.
+ * Returns a default status that explains why nothing has happened. Cladding cannot write outside tenants'
+ * namespaces, so the API server sets this status through the schema's default.
  */
-function unseen(message: string) {
+function defaultStatus(message: string) {
   return {
     conditions: [
       {
@@ -52,11 +54,11 @@ function unseen(message: string) {
   };
 }
 
-const NOT_SERVED = unseen(
+const NOT_SERVED = defaultStatus(
   'Nothing serves this object yet. If its namespace is not a tenant, run "clad tenant enable -n NAMESPACE".',
 );
 
-const CALLS = { Function: ".spec.functionref.name" };
+const FUNCTION_COLUMN = { Function: ".spec.functionref.name" };
 
 const DEFINITIONS: Definition[] = [
   {
@@ -64,7 +66,7 @@ const DEFINITIONS: Definition[] = [
     description: "Code from a Package, run by an Environment.",
     spec: functionSpec,
     status: functionStatus,
-    unseenStatus: NOT_SERVED,
+    defaultStatus: NOT_SERVED,
     shortNames: ["fn"],
     columns: {
       Environment: ".spec.environment.name",
@@ -75,7 +77,7 @@ const DEFINITIONS: Definition[] = [
     kind: kinds.Environments,
     description: "A language runtime, with a pool of warm pods.",
     spec: environmentSpec,
-    unseenStatus: NOT_SERVED,
+    defaultStatus: NOT_SERVED,
     columns: { Image: ".spec.runtime.image" },
   },
   {
@@ -83,8 +85,8 @@ const DEFINITIONS: Definition[] = [
     description: "The code of one or more functions.",
     spec: packageSpec,
     status: packageStatus,
-    // An explicit "" keeps the field's own default, `pending`, from asking for a build.
-    unseenStatus: { ...NOT_SERVED, buildstatus: "" },
+    // An explicit "" stops the field's own default, `pending`, from requesting a build.
+    defaultStatus: { ...NOT_SERVED, buildstatus: "" },
     shortNames: ["pkg"],
     columns: { Environment: ".spec.environment.name", Build: ".status.buildstatus" },
   },
@@ -93,43 +95,43 @@ const DEFINITIONS: Definition[] = [
     description: "Sends HTTP requests for a path to a function.",
     spec: httpTriggerSpec,
     status: httpTriggerStatus,
-    unseenStatus: NOT_SERVED,
-    columns: { URL: ".spec.relativeurl", Prefix: ".spec.prefix", ...CALLS },
+    defaultStatus: NOT_SERVED,
+    columns: { URL: ".spec.relativeurl", Prefix: ".spec.prefix", ...FUNCTION_COLUMN },
   },
   {
     kind: kinds.TimeTriggers,
     description: "Calls a function on a schedule.",
     spec: timeTriggerSpec,
-    unseenStatus: NOT_SERVED,
-    columns: { Cron: ".spec.cron", ...CALLS },
+    defaultStatus: NOT_SERVED,
+    columns: { Cron: ".spec.cron", ...FUNCTION_COLUMN },
   },
   {
     kind: kinds.WatchTriggers,
     description: "Calls a function when Kubernetes objects change.",
     spec: watchTriggerSpec,
     status: watchTriggerStatus,
-    unseenStatus: NOT_SERVED,
-    columns: { Type: ".spec.type", ...CALLS },
+    defaultStatus: NOT_SERVED,
+    columns: { Type: ".spec.type", ...FUNCTION_COLUMN },
   },
   {
     kind: kinds.QueueTriggers,
     description: "Calls a function for each message of a topic.",
     spec: queueTriggerSpec,
     status: queueTriggerStatus,
-    unseenStatus: NOT_SERVED,
-    columns: { Queue: ".spec.messageQueueType", Topic: ".spec.topic", ...CALLS },
+    defaultStatus: NOT_SERVED,
+    columns: { Queue: ".spec.messageQueueType", Topic: ".spec.topic", ...FUNCTION_COLUMN },
   },
   {
     kind: kinds.CanaryConfigs,
     description: "Moves a route's traffic from one function to another in steps.",
     spec: canarySpec,
     status: canaryStatus,
-    unseenStatus: NOT_SERVED,
+    defaultStatus: NOT_SERVED,
     columns: { Trigger: ".spec.trigger", Status: ".status.status" },
   },
   {
     kind: kinds.FissionTenants,
-    description: "Makes a namespace a tenant, with keys and rights of its own.",
+    description: "Makes a namespace a tenant, with its own keys and RBAC permissions.",
     spec: tenantSpec,
     status: tenantStatus,
     shortNames: ["ftenant"],
@@ -138,10 +140,10 @@ const DEFINITIONS: Definition[] = [
   },
   {
     kind: kinds.Propagations,
-    description: "Lets other Secrets have the data of one in this namespace.",
+    description: "Shares the data of a Secret in this namespace with Secrets in other namespaces.",
     spec: propagationSpec,
     status: propagationStatus,
-    unseenStatus: unseen(
+    defaultStatus: defaultStatus(
       "Nothing serves this object yet. Its Secret must exist, in a tenant or in one of the chart's propagation.namespaces.",
     ),
     shortNames: ["csp"],
@@ -194,7 +196,7 @@ function objectSchema({
   description,
   spec,
   status = plainStatus,
-  unseenStatus,
+  defaultStatus,
 }: Definition): JSONSchemaProps {
   return {
     type: "object",
@@ -204,13 +206,13 @@ function objectSchema({
       apiVersion: { type: "string" },
       kind: { type: "string" },
       metadata: { type: "object" },
-      spec: { description: "What is wanted.", ...structural(spec) },
-      status: { description: "What is so.", ...structural(status), default: unseenStatus },
+      spec: { description: "The desired state.", ...structural(spec) },
+      status: { description: "The observed state.", ...structural(status), default: defaultStatus },
     },
   };
 }
 
-/** A schema in the dialect of OpenAPI that the API server takes. */
+/** Converts a zod schema to the structural OpenAPI schema that the API server accepts. */
 function structural(schema: z.ZodType): JSONSchemaProps {
   const json = JSON.stringify(z.toJSONSchema(schema, { target: "openapi-3.0", io: "input" }));
   return JSON.parse(json, (_, node: unknown) => {

@@ -1,4 +1,8 @@
-/** What the fields of a spec mean once zero values and defaults have been taken into account. */
+/**
+ * Reads the specs of Functions, Environments and HTTPTriggers, with defaults applied to absent and zero
+ * values.
+ */
+
 import { MAX_TIMER_MS, MINUTE, SECOND } from "../base/time.ts";
 import type { Archive, Environment, Fn, HttpTrigger } from "./kinds.ts";
 import { Annotation } from "./names.ts";
@@ -7,17 +11,24 @@ export type ExecutorType = "poolmgr" | "newdeploy" | "container";
 
 export interface FunctionLimits {
   executor: ExecutorType;
-  /** Takes the place of `requestTimeoutMs`. A `maxMs` of 0 is no limit. */
+  /** If set, it applies in place of `requestTimeoutMs`. A `maxMs` of 0 means no limit. */
   streaming?: { idleMs: number; maxMs: number };
   requestTimeoutMs: number;
   idleTimeoutMs: number;
-  /** For a whole cold start: waiting for a warm pod, fetching the code and loading it. */
+  /** The timeout of a whole cold start: waiting for a warm pod, fetching the code and loading it. */
   startTimeoutMs: number;
   maxPods: number;
+  /** The most pods that a router asks for. For a Deployment it asks for one, and the autoscaler adds the rest. */
+  maxRequestedPods: number;
+  /** Whether the pods run a Fission runtime. The pods of a container function run the tenant's own server. */
+  hasRuntime: boolean;
   requestsPerPod: number;
   retainPods: number;
   onceOnly: boolean;
-  /** The executor counts each request in, where otherwise every router counts its own. */
+  /**
+   * Whether the executor enforces `requestsPerPod` for all routers together. Otherwise each router enforces
+   * it alone.
+   */
   isCountedCentrally: boolean;
 }
 
@@ -28,6 +39,7 @@ export function limitsOf(fn: Fn): FunctionLimits {
   const { metadata, spec } = fn;
   const executor = executorTypeOf(fn);
   const onceOnly = executor === "poolmgr" && spec.onceOnly === true;
+  const maxPods = positiveOr(spec.concurrency, 500);
   const isStrict =
     executor === "poolmgr" && metadata?.annotations?.[Annotation.concurrencyEnforcement] === "strict";
   return {
@@ -41,13 +53,15 @@ export function limitsOf(fn: Fn): FunctionLimits {
     requestTimeoutMs: toMs(positiveOr(spec.functionTimeout, 60)),
     idleTimeoutMs: toMs(Math.max(spec.idletimeout ?? 120, 0)),
     startTimeoutMs: toMs(Math.max(spec.InvokeStrategy?.ExecutionStrategy?.SpecializationTimeout ?? 0, 120)),
-    maxPods: positiveOr(spec.concurrency, 500),
+    maxPods,
+    maxRequestedPods: executor === "poolmgr" ? maxPods : 1,
+    hasRuntime: executor !== "container",
     requestsPerPod: onceOnly ? 1 : positiveOr(spec.requestsPerPod, 1),
     retainPods: positiveOr(spec.retainPods, 0),
   };
 }
 
-/** What a stream with no limit counts as, where a wait for it needs one. */
+/** The duration that is assumed for a stream with no limit, where a wait for it needs a deadline. */
 const UNLIMITED_STREAM_MS = 24 * 60 * MINUTE;
 
 export function longestRequestMs({ streaming, requestTimeoutMs }: FunctionLimits): number {
@@ -62,10 +76,16 @@ export function packageNameOf({ spec }: Fn): string {
   return spec.package.packageref?.name ?? "";
 }
 
-/** Fission's language runtimes hold one function. Given a second, some refuse it, and some serve it in place of the first. */
+/**
+ * Matches Fission's language runtimes, which hold only one function. Some reject a second, and others replace
+ * the first.
+ */
 const ONE_FUNCTION_IMAGE = /(^|\/)fission\/(?!workflow)[^/]+-env/;
 
-/** Whether all of an Environment's functions are loaded into one pod. Version 1 has a single place for code. */
+/**
+ * Returns whether all of an Environment's functions are loaded into one pod. Version 1 has only one path for
+ * code.
+ */
 export function sharesPods({ spec }: Environment): boolean {
   return (
     spec.allowedFunctionsPerContainer === "infinite" &&
@@ -88,7 +108,7 @@ export function methodsOf({ spec }: HttpTrigger): string[] {
   return [...new Set([...(spec.methods ?? []), ...(spec.method ? [spec.method] : [])])];
 }
 
-/** The Functions that a trigger calls, each with its share of the traffic. */
+/** Returns the Functions that a trigger calls, each with its share of the traffic. */
 export function targetsOf({ spec: { functionref } }: HttpTrigger): { name: string; weight: number }[] {
   if (functionref.type === "name") return [{ name: functionref.name ?? "", weight: 1 }];
   return Object.entries(functionref.functionweights ?? {}).map(([name, weight]) => ({

@@ -1,7 +1,9 @@
+/** The ledger record that lets `clad tenant enable` restore a disabled tenant's settings. */
+
 import { latestWins } from "./ledger-records.ts";
 import type { TenantSpec } from "./tenants.ts";
 
-/** What the FissionTenant of a disabled tenant held. */
+/** The content of a FissionTenant at the time it was disabled. */
 export interface DisabledRecord {
   at: string;
   spec: Omit<TenantSpec, "namespace">;

@@ -1,4 +1,5 @@
-/** How what Fission has left running is told from ours, and what is recorded of taking it over. */
+/** Tells Fission's objects from Cladding's, and defines the ledger records of a takeover. */
+
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { Pod } from "kubernetes-types/core/v1.js";
 import type { KubeObject } from "../kube/objects.ts";
@@ -9,18 +10,24 @@ export interface TakeoverRecord {
   at: string;
   /** Fission's image tag and tenancy mode. */
   from: { version: string; mode: string };
-  /** When every tenant with a window had its rights and keys. Until then, none of our components replaces Fission's. */
+  /**
+   * When every tenant with a migration window had its RoleBindings and keys. Until then, no component
+   * replaces Fission's.
+   */
   tenantsReadyAt?: string;
   finishedAt?: string;
 }
 
-/** While a tenant's window is open, Fission's pods may serve it, and a master key that was found there stays. */
+/**
+ * A tenant's migration window. While it is open, Fission's pods may serve the tenant, and a master key that
+ * the takeover found in its namespace stays there.
+ */
 export interface MigrationWindowRecord {
   at: string;
   openedAt: string;
-  /** The `masterFingerprint` that it is bound to. Under any other master it is closed. */
+  /** The `masterKeyId` that the window belongs to. Under any other master key, it counts as closed. */
   master: string;
-  /** A closed window keeps its record, so that an older one from a backup cannot open it again. */
+  /** A closed window keeps its record, so that an older record from a backup cannot open it again. */
   closed?: "drained" | "forced";
 }
 
@@ -34,34 +41,36 @@ export function isMigrationWindowOpen(
   return window?.master === master && !window.closed;
 }
 
-/** Pools, functions and builders, ours and Fission's. No single selector finds both. */
+/**
+ * Select the pools, functions and builders of both Cladding and Fission. No single selector matches them all.
+ */
 export const WORKLOAD_SELECTORS = [
   `${Label.executorType} in (poolmgr,newdeploy,container)`,
   `${Label.owner}=buildermgr`,
 ];
 
 /**
- * For a pod or a pod template in a tenant. Ours are born with a revision. One of Fission's pool pods gains only that of
- * its function.
+ * Returns whether a tenant's pod or pod template is Fission's. Cladding's are created with a revision
+ * annotation. An adopted pool pod of Fission's gets a function revision, but never an environment revision.
  */
 export function isFissionPod({ metadata }: Pick<KubeObject, "metadata">): boolean {
   const { labels = {}, annotations = {} } = metadata ?? {};
-  const isDeployed = ["newdeploy", "container"].includes(labels[Label.executorType] ?? "");
-  return !annotations[isDeployed ? Annotation.functionRevision : Annotation.environmentRevision];
+  const isDeploymentBacked = ["newdeploy", "container"].includes(labels[Label.executorType] ?? "");
+  return !annotations[isDeploymentBacked ? Annotation.functionRevision : Annotation.environmentRevision];
 }
 
-/** For a ReplicaSet too. */
+/** Returns whether a Deployment or ReplicaSet is Fission's. */
 export function isFissionDeployment({ spec }: Pick<Deployment, "spec">): boolean {
   return isFissionPod(spec?.template ?? {});
 }
 
-/** Narrows a list of the control plane's pods down to those that can be Fission's. */
+/** Selects the control plane's pods that may be Fission's. Confirm with `isFissionComponent`. */
 export const FISSION_COMPONENT_SELECTOR = `${Label.component},${Label.name}!=cladding`;
 
-/** Fission's Deployments that a takeover keeps until our `triggers` component can take their place. */
+/** Fission's Deployments that a takeover keeps until the `triggers` component can replace them. */
 export const RETAINED_TRIGGER_DEPLOYMENTS = ["timer", "kubewatcher", "mqtrigger-kafka", "mqtrigger-keda"];
 
-/** The `svc` labels of all of Fission's pods whose work that component does. */
+/** The `svc` labels of Fission's pods whose work the `triggers` component does. */
 export const FISSION_TRIGGER_COMPONENTS = [
   "timer",
   "kubewatcher",
@@ -70,12 +79,15 @@ export const FISSION_TRIGGER_COMPONENTS = [
   "canaryconfig",
 ];
 
-/** For a pod or a pod template in the control plane. */
+/** Returns whether a pod or pod template in the control plane is one of Fission's components. */
 export function isFissionComponent({ spec }: Pick<Pod, "spec">): boolean {
   return spec?.containers.some(({ command }) => command?.[0] === "/fission-bundle") ?? false;
 }
 
-/** A terminating pod counts until its process has ended, and one that is starting counts already. */
+/**
+ * Returns whether a pod's process may be running. That includes a pod that is starting, or terminating but
+ * not yet stopped.
+ */
 export function mayBeRunning({ metadata, status }: Pod): boolean {
   if (["Succeeded", "Failed"].includes(status?.phase ?? "")) return false;
   return (
@@ -83,8 +95,11 @@ export function mayBeRunning({ metadata, status }: Pod): boolean {
   );
 }
 
-/** On a Function. Fission's executor puts it there, and ours takes it off once the function's pods have gone. */
+/** Fission's finalizer on Functions. Cladding's executor removes it once the function's pods are gone. */
 export const FUNCTION_FINALIZER = "fission.io/function-cleanup";
 
-/** The TLS files for the install's Kafka brokers. Fission's chart makes it, and ours only mounts it. */
+/**
+ * The Secret with the TLS files for the install's Kafka brokers. Fission's chart creates it, and Cladding's
+ * only mounts it.
+ */
 export const KAFKA_SECRET = "mqtrigger-kafka-secrets";

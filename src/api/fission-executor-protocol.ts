@@ -1,11 +1,18 @@
-/** What Fission's router says to its executor. During a takeover or a rollback, either of the two can be ours. */
+/**
+ * The protocol between Fission's router and executor. During a takeover or rollback, either side can be
+ * Cladding's.
+ */
+
 import type { ObjectMeta } from "kubernetes-types/meta/v1.js";
 import type { Fn } from "./kinds.ts";
 
-/** Takes a Function, and gives `host:port` as text. A pool's pod is the caller's until it calls `UNTAP_PATH`. */
+/**
+ * Takes a Function and returns a pod's `host:port` as text. A pool pod is leased to the caller until it calls
+ * `UNTAP_PATH`.
+ */
 export const GET_SERVICE_PATH = "/v2/getServiceForFunction";
 
-/** The same, when all the pods that the router knows are busy. */
+/** Like `GET_SERVICE_PATH`, for when all the pods that the router knows are busy. */
 export const ENSURE_CAPACITY_PATH = "/v2/ensureCapacity";
 
 export interface EnsureCapacityRequest {
@@ -14,13 +21,13 @@ export interface EnsureCapacityRequest {
   observedBusyEndpoints: number;
 }
 
-/** Takes a list of the `Tap`s that have been used lately. */
+/** Takes a list of `Tap`s: the addresses that the router has used recently. */
 export const TAP_PATH = "/v2/tapServices";
 export const UNTAP_PATH = "/v2/unTapService";
 
 export interface Tap {
   FnMetadata: ObjectMeta;
   FnExecutorType: string;
-  /** With `http://` in a tap, and without in an untap. */
+  /** The address. It starts with `http://` in a tap, but not in an untap. */
   ServiceURL: string;
 }

@@ -1,4 +1,8 @@
-/** How a function pod's labels and status are read. The executor, the router and the CLI all go by this. */
+/**
+ * Reads a function pod's state from its labels, annotations and status. The executor, router and CLI all use
+ * this.
+ */
+
 import type { ContainerStatus, Pod } from "kubernetes-types/core/v1.js";
 import {
   isDeleting,
@@ -15,26 +19,26 @@ export type FunctionPod = Stored<Pod>;
 
 export const FUNCTION_SELECTOR = `${Label.executorType} in (poolmgr,newdeploy,container)`;
 
-/** The objects of functions that have a Deployment of their own. */
+/** Selects the objects of functions that have their own Deployment. */
 export const DEPLOYMENT_BACKED_SELECTOR = `${Label.executorType} in (newdeploy,container)`;
 
-/** Ours and Fission's. */
+/** Selects the builders of both Cladding and Fission. */
 export const BUILDER_SELECTOR = selector({ [Label.owner]: "buildermgr" });
 
-/** The values of `executorType` on all of our pods in a tenant. */
+/** The values of the label `executorType` on Cladding's pods in a tenant's namespace. */
 export const WORKLOAD_TYPES = ["poolmgr", "newdeploy", "container", "builder"];
 
 export type PodState =
-  /** In its pool, waiting for a function. */
+  /** The pod is in its pool, with no function. */
   | "warm"
-  /** Taken for a function that has not been loaded yet. */
+  /** The pod has been assigned to a function, whose code is not loaded yet. */
   | "claimed"
-  /** Of a function's own Deployment, and not ready. */
+  /** The pod belongs to a function's own Deployment, and is not ready. */
   | "starting"
   | "serving"
-  /** Labelled as serving, but restarted or restored since, so nothing is loaded. */
+  /** The pod is labelled as serving, but has been restarted or restored since, so no code is loaded. */
   | "void"
-  /** Finishing the requests that it has taken. */
+  /** The pod takes no new requests, and is finishing those that it has. */
   | "draining";
 
 export function stateOf(pod: FunctionPod): PodState {
@@ -42,7 +46,7 @@ export function stateOf(pod: FunctionPod): PodState {
   if (isDeleting(pod) || annotations[Annotation.drainUntil]) return "draining";
   if (isDeploymentBacked(pod)) return isReady(pod) ? "serving" : "starting";
   if (!labels[Label.functionName] && !isShared(pod)) return "warm";
-  if (isUnadopted(pod)) return isAsFissionLeftIt(pod) ? "serving" : "void";
+  if (isUnadopted(pod)) return isUnchangedSinceFissionLoaded(pod) ? "serving" : "void";
   if (labels[Label.served] !== "true") return "claimed";
   const intact = pod.status?.containerStatuses?.some(
     (container) =>
@@ -52,13 +56,16 @@ export function stateOf(pod: FunctionPod): PodState {
   return intact ? "serving" : "void";
 }
 
-/** Fission has loaded a function into it, and our executor has yet to record which. */
+/** Returns whether Fission has specialized the pod, and Cladding's executor has not yet annotated it. */
 export function isUnadopted({ metadata: { annotations = {} } }: FunctionPod): boolean {
   return Annotation.fissionAddress in annotations && !annotations[Annotation.specializedFor];
 }
 
-/** Fission records no incarnation. But a restored pod has another address, and a restart is counted. */
-function isAsFissionLeftIt({ metadata, status }: FunctionPod): boolean {
+/**
+ * Returns whether a pod that Fission specialized still has its code. Fission records no container id, but a
+ * restored pod has another IP, and a restarted one has a restart count.
+ */
+function isUnchangedSinceFissionLoaded({ metadata, status }: FunctionPod): boolean {
   const { podIP = "", containerStatuses = [] } = status ?? {};
   return (
     metadata.labels?.[Label.served] === "true" &&
@@ -71,7 +78,9 @@ export function executorOf({ metadata }: KubeObject): string | undefined {
   return metadata?.labels?.[Label.executorType];
 }
 
-/** Whether it is of a function's own Deployment, and so for Kubernetes to start and stop. */
+/**
+ * Returns whether an object belongs to a function's own Deployment, whose pods Kubernetes starts and stops.
+ */
 export function isDeploymentBacked(object: KubeObject): boolean {
   return executorOf(object) === "newdeploy" || executorOf(object) === "container";
 }
@@ -80,11 +89,15 @@ export function isShared({ metadata }: FunctionPod): boolean {
   return metadata.labels?.[Label.shared] === "true";
 }
 
+/** Returns whether the pod of a `onceOnly` function has had its request. */
 export function isUsed({ metadata }: FunctionPod): boolean {
   return metadata.annotations?.[Annotation.spent] !== undefined;
 }
 
-/** For a pod or a template. Fission's have no annotation, and exactly one port. */
+/**
+ * Returns the port that a pod or template serves on. Fission's pods have no port annotation, but exactly one
+ * port.
+ */
 export function portOf(pod: Pick<Pod, "metadata" | "spec">): number {
   const given =
     pod.metadata?.annotations?.[Annotation.port] ?? pod.spec?.containers[0]?.ports?.[0]?.containerPort;
@@ -92,7 +105,10 @@ export function portOf(pod: Pick<Pod, "metadata" | "spec">): number {
   return Number.isInteger(port) && port > 0 && port < 2 ** 16 ? port : Port.runtime;
 }
 
-/** A shared pod's runtime knows functions by UID, so one that has been made anew is not loaded, whatever its code. */
+/**
+ * Returns the revision of a Function that a pod has loaded. A shared pod's runtime identifies functions by
+ * UID, so a Function that was deleted and created again counts as not loaded, even with the same code.
+ */
 export function revisionIn(pod: FunctionPod, { metadata }: Stored): string | undefined {
   const { annotations = {} } = pod.metadata;
   if (!isShared(pod)) return annotations[Annotation.functionRevision];
@@ -100,6 +116,10 @@ export function revisionIn(pod: FunctionPod, { metadata }: Stored): string | und
   return uid === metadata.uid ? revision : undefined;
 }
 
+/**
+ * Returns the value of the `specializedFor` annotation. It changes when the pod is restored or the container
+ * restarts.
+ */
 export function podAndContainerId(pod: FunctionPod, container: ContainerStatus): string {
   return `${pod.metadata.uid}/${container.containerID ?? ""}`;
 }
@@ -112,12 +132,15 @@ export function isRoutable(pod: FunctionPod): boolean {
   return stateOf(pod) === "serving" && isReady(pod) && !pod.spec?.hostNetwork;
 }
 
-/** The namespace is the pod's own, never a label's: a tenant can write any label. */
+/**
+ * Returns the Function in an object's labels. The namespace is the object's own, because a tenant can write
+ * any label.
+ */
 export function functionOf(object: Stored): Ref | undefined {
   return labelledRef(object, Label.functionName);
 }
 
-/** The same, for a pod that may be shared. */
+/** Returns every Function that a pod holds. A shared pod can hold many. */
 export function functionsIn(pod: FunctionPod): Ref[] {
   if (!isShared(pod)) return [functionOf(pod) ?? []].flat();
   return Object.keys(pod.metadata.annotations ?? {})
@@ -134,12 +157,12 @@ function labelledRef(object: Stored, label: string): Ref | undefined {
   return name ? { namespace: namespaceOf(object), name } : undefined;
 }
 
-/** For `Cache.index`. */
+/** Returns a ref as a list of keys for `Cache.index`. */
 export function keysOf(ref: Ref | undefined): string[] {
   return ref ? [keyOf(ref)] : [];
 }
 
-/** For caches: of a pod's spec, only `hostNetwork` and the first port are ever read. */
+/** A cache transform that keeps only the parts of a pod's spec and status that components read. */
 export function transformPod({ metadata, spec, status }: FunctionPod): FunctionPod {
   const transform = (containers?: ContainerStatus[]) =>
     containers?.map(({ name, image, imageID, containerID, ready, restartCount, state, lastState }) => {

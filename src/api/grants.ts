@@ -1,9 +1,13 @@
-/** The parts of a FissionTenant's spec that are given to one tenant, and not to whoever has the name later. */
+/**
+ * Reads the grants in a FissionTenant's spec. A grant belongs to one tenant, and not to a later tenant of the
+ * same name.
+ */
+
 import { describeClaim, routeClaimsOf, type TenantSpec } from "./tenants.ts";
 
-const PLACES = ["functionNamespace", "builderNamespace"] as const;
+const PLACEMENT_FIELDS = ["functionNamespace", "builderNamespace"] as const;
 
-/** One text for each, such as `routes=shop.example` or `allow.catchAllRoutes`. */
+/** Returns one string for each grant, such as `routes=shop.example` or `allow.catchAllRoutes`. */
 export function grantsIn(spec: TenantSpec): string[] {
   const allowed = Object.entries(spec.allow ?? {}).flatMap(([field, value]) =>
     Array.isArray(value) ? value.map((item) => `allow.${field}=${item}`) : value ? [`allow.${field}`] : [],
@@ -12,11 +16,14 @@ export function grantsIn(spec: TenantSpec): string[] {
     ...routeClaimsOf(spec).map((claim) => `routes=${describeClaim(claim)}`),
     ...allowed,
     ...(spec.archivesOf ?? []).map((item) => `archivesOf=${item}`),
-    ...PLACES.flatMap((field) => (spec[field] ? [`${field}=${spec[field]}`] : [])),
+    ...PLACEMENT_FIELDS.flatMap((field) => (spec[field] ? [`${field}=${spec[field]}`] : [])),
   ];
 }
 
-/** The spec as it applies. Where nothing is left of a field, the install's default does. */
+/**
+ * Returns the spec without the withheld grants. A field that is left empty falls back to the install's
+ * default.
+ */
 export function withoutGrants(spec: TenantSpec, withheld: string[]): TenantSpec {
   if (withheld.length === 0) return spec;
   const { namespace } = spec;
@@ -32,6 +39,8 @@ export function withoutGrants(spec: TenantSpec, withheld: string[]): TenantSpec 
     routes: spec.routes?.filter((route) => isKept({ routes: [route] })),
     allow: spec.allow && Object.fromEntries(allowed),
     archivesOf: spec.archivesOf?.filter((item) => isKept({ archivesOf: [item] })),
-    ...Object.fromEntries(PLACES.flatMap((field) => (isKept({ [field]: spec[field] }) ? [] : [[field, ""]]))),
+    ...Object.fromEntries(
+      PLACEMENT_FIELDS.flatMap((field) => (isKept({ [field]: spec[field] }) ? [] : [[field, ""]])),
+    ),
   };
 }

@@ -1,7 +1,8 @@
 /**
- * Which tenant has a namespace's name. A Namespace that is made afresh is a new tenant. One that is restored brings the
- * random id that its tenant was given, and is that tenant again.
+ * Tells apart the tenants that have had one namespace name. A newly created Namespace is a new tenant. A
+ * restored Namespace contains the random id that its tenant was given, and so is the same tenant.
  */
+
 import { randomBytes, randomUUID } from "node:crypto";
 import type { ConfigMap } from "kubernetes-types/core/v1.js";
 import { compareText, hashObject, groupBy, sha256 } from "../base/data.ts";
@@ -11,30 +12,36 @@ import { hasStatus } from "../kube/client.ts";
 import { Ledger, type LedgerOptions } from "./ledger.ts";
 import { latestEntryWins } from "./ledger-records.ts";
 
-/** The label of a ConfigMap that holds a tenant's id, and the start of its name. */
+/** The label and the name prefix of the ConfigMap that holds a tenant's id. */
 export const ID_LABEL = "cladding.dev/tenant-id";
 export const ID_PREFIX = "cladding-tenant-id-";
 
-/** One Namespace that has been served under the name. */
+/** One Namespace that has been served under the name. These fields are stored in the ledger. */
 export interface IdentityEntry {
   at: number;
   /** When it was first served. */
   since: number;
-  /** It only ever makes us hold back: a Namespace that has lost its id is not a new tenant. */
+  /**
+   * The Namespace's UID. Its only use is to recognize a Namespace that has lost its id, which is not a new
+   * tenant.
+   */
   uid: string;
   /** The key of an earlier entry of the same tenant. */
   sameAs?: string;
-  /** The digests of the ids that it has held. */
+  /** The digests of the ids that the Namespace has held. */
   ids: string[];
-  /** The digest of the storage key of a tenant from before there were ids, whose backups have that instead. */
+  /** The digest of the storage key of a tenant from 0.1.0, whose backups have that key but no id. */
   key?: string;
-  /** What the FissionTenant has granted it, as `grantsIn` gives that. */
+  /** The grants of its FissionTenant, as `grantsIn` returns them. */
   grants?: string[];
   reclaimed?: true;
   purge?: "requested" | "done";
 }
 
-/** By a key of 12 random hexadecimal digits, which is no secret. A tenant is called by the key of its first entry. */
+/**
+ * The entries by key. A key is 12 random hexadecimal digits and is not secret. A tenant is named by its first
+ * entry's key.
+ */
 export type IdentityRecord = Record<string, IdentityEntry>;
 
 export const IDENTITY_RECORDS = latestEntryWins<IdentityEntry>("identities");
@@ -45,24 +52,34 @@ export function newEntryKey(): string {
   return randomBytes(KEY_LENGTH / 2).toString("hex");
 }
 
-/** The ids in a namespace, as digests. One that a restore under another name has brought does not count. */
+/**
+ * Returns the digests of the ids in a namespace. An id that was restored from a namespace of another name is
+ * ignored.
+ */
 export function idsIn(namespace: string, maps: ConfigMap[]): string[] {
   return maps.flatMap(({ data }) =>
     data?.namespace === namespace && /^[0-9a-f]{64}$/.test(data.id ?? "") ? sha256(data.id ?? "") : [],
   );
 }
 
-/** What the record of one name means. Without entries, the name has its first tenant. */
+/**
+ * Answers questions about the identity record of one namespace name. With no entries, the name has had only
+ * one tenant.
+ */
 export class Identity {
   readonly record: IdentityRecord;
   /** The keys of the entries, oldest first. */
   readonly keys: string[];
-  /** The first tenant has the keys that derive from the name alone, and whatever was stored with no entry's key. */
+  /**
+   * The first tenant. Its keys derive from the name alone, and it owns whatever was stored without an entry
+   * key.
+   */
   readonly first: string | undefined;
+  /** The current tenant. */
   readonly present: string | undefined;
   /** The other tenants that have not been purged, oldest first. */
   readonly former: string[];
-  /** What was granted to other tenants, and so does not apply to the present one. */
+  /** The grants that were given to other tenants, and so do not apply to the current one. */
   readonly withheld: string[];
   readonly #tenantOf = new Map<string, string>();
   readonly #keysOf: Map<string | undefined, string[]>;
@@ -91,7 +108,7 @@ export class Identity {
     return this.#keysOf.size > 1;
   }
 
-  /** Those that have not been purged, oldest first. */
+  /** The tenants that have not been purged, oldest first. */
   get tenants(): string[] {
     return this.keys.filter((key) => this.tenantOf(key) === key && !this.isPurged(key));
   }
@@ -108,23 +125,31 @@ export class Identity {
     return this.#keysOf.get(tenant) ?? [];
   }
 
-  /** Whether what was stored with this entry's key, or with none, is the present tenant's. */
+  /**
+   * Returns whether data that was stored with this entry key, or with none, belongs to the current tenant.
+   */
   isPresent(key: string | undefined): boolean {
     return this.tenantOf(key) === this.present;
   }
 
-  /** Whether a consent of this date was given to the present tenant. One with no date was given to the first. */
+  /**
+   * Returns whether consent given on this date was given to the current tenant. Undated consent is for the
+   * first tenant.
+   */
   wasPresentAt(date: string | undefined): boolean {
     const time = Date.parse(date ?? "");
     return this.isPresent(this.keys.findLast((key) => (this.record[key]?.since ?? Infinity) <= time));
   }
 
-  /** What the present tenant's keys derive from. The first tenant's is the name alone, as the stock CLI expects. */
+  /**
+   * Returns the string that the current tenant's keys derive from. For the first tenant it is the name, as
+   * Fission's CLI expects.
+   */
   keyScope(name: string): string {
     return this.present === this.first ? name : `${name}/${this.present}`;
   }
 
-  /** A UUID that ends in the key of the latest entry. */
+  /** Returns a name for a new archive: a UUID that ends in the key of the latest entry. */
   newArchiveName(): string {
     const name = randomUUID();
     return this.latest ? name.slice(0, -KEY_LENGTH) + this.latest : name;
@@ -138,7 +163,7 @@ export class Identity {
     return this.tenantOfArchive(name) === this.present;
   }
 
-  /** The tenants that a Namespace is, by its UID and by the digests of its ids or of its storage key. */
+  /** Returns the tenants that a Namespace matches, by its UID or by the digests of its ids or storage key. */
   provenBy(uid: string | undefined, digests: string[]): string[] {
     const proves = (entry: IdentityEntry | undefined) =>
       entry &&
@@ -146,7 +171,7 @@ export class Identity {
     return this.tenants.filter((tenant) => this.keysOf(tenant).some((key) => proves(this.record[key])));
   }
 
-  /** With these changes to some entries. */
+  /** Returns a copy with the changes that `changeOf` gives for each entry. */
   with(changeOf: (entry: IdentityEntry, key: string) => Partial<IdentityEntry> | false): Identity {
     const entries = Object.entries(this.record).map(([key, entry]): [string, IdentityEntry] => {
       const changed = { ...entry, ...changeOf(entry, key) };
@@ -156,7 +181,10 @@ export class Identity {
     return new Identity(Object.fromEntries(entries));
   }
 
-  /** With the Namespace as the latest entry, and as one tenant with `tenants`. With none of those, it is a new tenant. */
+  /**
+   * Returns a copy in which the Namespace is the latest entry and is merged with `tenants`. With no
+   * `tenants`, it is a new tenant.
+   */
   servedIn(uid: string, tenants: string[]): Identity {
     const last = this.record[this.latest ?? ""];
     const since = Math.max(Date.now(), (last?.since ?? 0) + 1);
@@ -172,10 +200,10 @@ export class Identity {
 
 export const UNRECORDED = new Identity();
 
-/** The ledger's identities. */
+/** Reads and updates the identity records in the ledger. */
 export class Identities {
   readonly ledger: Ledger<IdentityRecord>;
-  readonly #known = new WeakMap<IdentityRecord, Identity>();
+  readonly #parsed = new WeakMap<IdentityRecord, Identity>();
 
   constructor(source: LedgerOptions | Ledger<IdentityRecord>) {
     this.ledger = source instanceof Ledger ? source : new Ledger(source, IDENTITY_RECORDS);
@@ -184,15 +212,15 @@ export class Identities {
   of(name: string): Identity {
     const record = this.ledger.read(name);
     if (!record) return UNRECORDED;
-    if (!this.#known.has(record)) this.#known.set(record, new Identity(record));
-    return this.#known.get(record) ?? UNRECORDED;
+    if (!this.#parsed.has(record)) this.#parsed.set(record, new Identity(record));
+    return this.#parsed.get(record) ?? UNRECORDED;
   }
 
   onChange(listener: (name: string) => void): void {
     this.ledger.onChange(listener);
   }
 
-  /** Writes only a difference. `change` is called again if someone else has written first. */
+  /** Updates a record if `change` alters it. After a write conflict, `change` is called again. */
   change(name: string, change: (identity: Identity) => Identity, signal: AbortSignal): Promise<void> {
     const attempt = async () => {
       const before = this.of(name);
@@ -207,7 +235,10 @@ export class Identities {
   }
 }
 
-/** An item of `spec.archivesOf` is `NAMESPACE` for the first tenant of that name, or `NAMESPACE/KEY` for any. */
+/**
+ * Returns a function that tests whether `spec.archivesOf` grants the archives of one of the tenants named
+ * `owner`. An item is `NAMESPACE` for the first tenant of that name, or `NAMESPACE/KEY` for any of them.
+ */
 export function grantsArchives(archivesOf: string[] | undefined, owner: string, identity: Identity) {
   const granted = (archivesOf ?? []).flatMap((item) => {
     const [name, key] = item.split("/");

@@ -1,4 +1,8 @@
-/** Fields that the schemas accept, and that have no effect beside the rest of their spec. */
+/**
+ * Finds fields that are valid but have no effect given the rest of the spec, so that a condition can name
+ * them.
+ */
+
 import type { PodSpec } from "kubernetes-types/core/v1.js";
 import { isRecord } from "../base/data.ts";
 import type { ConditionState } from "../kube/conditions.ts";
@@ -9,20 +13,20 @@ import { MERGED_FIELDS } from "./pods/merge.ts";
 
 const HEADING = "Ignored: ";
 
-/** Of a pod spec or a trigger's metadata, whose fields can have any name. */
-const MOST_NAMED = 10;
+/** Limits how many fields a message names, because a pod spec or a trigger's metadata can have any number. */
+const MAX_NAMED = 10;
 
-/** Fields by path, each with a value that counts if it is set, and why they have no effect. */
+/** Field values by path, and the reason why those that are set have no effect. */
 type Group = [fields: Record<string, unknown>, why: string];
 
-/** A sentence for the Function's condition, or "". */
+/** Returns a sentence that names a Function's ignored fields, or "" if it has none. */
 export function ignoredInFunction(fn: Fn): string {
   const { spec, metadata } = fn;
   const executor = executorTypeOf(fn);
   const { SpecializationTimeout = 0, ...strategy } = spec.InvokeStrategy?.ExecutionStrategy ?? {};
   const { MinScale, MaxScale, TargetCPUPercent, hpaMetrics, hpaBehavior } = strategy;
-  const ofPools = {
-    // Both CLIs write the defaults.
+  const poolFields = {
+    // Both CLIs write the default values, so those do not count as set.
     concurrency: spec.concurrency !== 500 && spec.concurrency,
     requestsPerPod: spec.requestsPerPod !== 1 && spec.requestsPerPod,
     onceOnly: spec.onceOnly,
@@ -36,7 +40,7 @@ export function ignoredInFunction(fn: Fn): string {
           { MinScale, MaxScale, TargetCPUPercent, hpaMetrics, hpaBehavior },
           "not for poolmgr; use concurrency and retainPods",
         ]
-      : [ofPools, "only for poolmgr"],
+      : [poolFields, "only for poolmgr"],
   ];
   if (executor === "container") {
     const { packageref, functionName } = spec.package;
@@ -62,7 +66,7 @@ export function ignoredInFunction(fn: Fn): string {
   ]);
 }
 
-/** The same for an Environment. */
+/** Returns a sentence that names an Environment's ignored fields, or "" if it has none. */
 export function ignoredInEnvironment(env: Environment): string {
   const { version, poolsize, runtime, builder, allowAccessToExternalNetwork, allowedFunctionsPerContainer } =
     env.spec;
@@ -85,30 +89,33 @@ export function ignoredInEnvironment(env: Environment): string {
       "not passed on to pods",
     ],
     [
-      { ...ofFetcher("runtime", runtime), ...ofFetcher("builder", builder) },
+      { ...fetcherFields("runtime", runtime), ...fetcherFields("builder", builder) },
       "only the fetcher's resources can be set",
     ],
   ]);
 }
 
-/** An object that does not work says that first, and alone. */
-export function withIgnored(verdict: ConditionState, ignored: string | undefined): ConditionState {
-  return ignored && verdict.status === "True"
-    ? { ...verdict, message: `${verdict.message} ${ignored}` }
-    : verdict;
+/** Appends the sentence to a condition that is `True`. Any other condition should show only its problem. */
+export function withIgnored(condition: ConditionState, ignored: string | undefined): ConditionState {
+  return ignored && condition.status === "True"
+    ? { ...condition, message: `${condition.message} ${ignored}` }
+    : condition;
 }
 
-/** For a trigger, which says it whether or not it works: a canary is not `Ready` for as long as it runs. */
-export function withIgnoredFields(verdict: ConditionState, fields: string[]): ConditionState {
-  if (fields.length === 0) return verdict;
-  const more = fields.length > MOST_NAMED ? ` and ${fields.length - MOST_NAMED} more` : "";
+/**
+ * Appends a trigger's ignored fields to a condition of any status, because a canary is not `Ready` while it
+ * runs.
+ */
+export function withIgnoredFields(condition: ConditionState, fields: string[]): ConditionState {
+  if (fields.length === 0) return condition;
+  const more = fields.length > MAX_NAMED ? ` and ${fields.length - MAX_NAMED} more` : "";
   return {
-    ...verdict,
-    message: `${verdict.message} ${HEADING}${fields.slice(0, MOST_NAMED).join(", ")}${more}.`,
+    ...condition,
+    message: `${condition.message} ${HEADING}${fields.slice(0, MAX_NAMED).join(", ")}${more}.`,
   };
 }
 
-/** What `withIgnored` has added to a message. */
+/** Returns the part of a condition's message that names the ignored fields. */
 export function ignoredIn(message: string): string | undefined {
   return message.includes(HEADING) ? message.slice(message.indexOf(HEADING)) : undefined;
 }
@@ -117,7 +124,7 @@ function unmerged(path: string, podspec: Partial<PodSpec> = {}): Record<string, 
   return under(path, podspec, ["containers", ...MERGED_FIELDS]);
 }
 
-function ofFetcher(
+function fetcherFields(
   path: string,
   { podspec, container }: Environment["spec"]["builder"] = {},
 ): Record<string, unknown> {
@@ -131,12 +138,13 @@ function under(path: string, fields: object, used: string[]): Record<string, unk
   const others = Object.entries(fields).filter(
     ([key, value]) => !used.includes(key) && (isSet(value) || isOptOut(key, value)),
   );
-  return Object.fromEntries(
-    others.slice(0, MOST_NAMED).map(([key]) => [`${path}.${key.slice(0, 63)}`, true]),
-  );
+  return Object.fromEntries(others.slice(0, MAX_NAMED).map(([key]) => [`${path}.${key.slice(0, 63)}`, true]));
 }
 
-/** The one field of a pod spec whose `false` asks for something. */
+/**
+ * Returns whether this is `hostUsers: false`, the only field of a pod spec for which `false` is not the
+ * default.
+ */
 function isOptOut(key: string, value: unknown): boolean {
   return key === "hostUsers" && value === false;
 }
@@ -149,7 +157,10 @@ function sentence(groups: Group[]): string {
   return parts.length > 0 ? `${HEADING}${parts.join("; ")}.` : "";
 }
 
-/** Go clients write zero values and empty objects for what they leave unset. */
+/**
+ * Returns whether a value is set. Go clients write zero values and empty objects for fields that they leave
+ * unset.
+ */
 function isSet(value: unknown, depth = 0): boolean {
   if (!isRecord(value) && !Array.isArray(value)) return Boolean(value) && value !== "0";
   return depth > 8 || Object.values(value).some((each) => isSet(each, depth + 1));

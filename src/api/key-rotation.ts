@@ -1,4 +1,5 @@
-/** What is recorded of the keys and their rotations, and what their holders say of them. Nothing here is secret. */
+/** The stored state of key rotations, and the reports on who holds which keys. Nothing here is secret. */
+
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { isRecord } from "../base/data.ts";
 import type { RecordType } from "./ledger.ts";
@@ -6,8 +7,8 @@ import { AUTH_VARIABLE, FETCHER_CONTAINER } from "./names.ts";
 import { latestWins } from "./ledger-records.ts";
 
 /**
- * A rotation's steps. Each is safe whoever has yet to hear of it, provided that all have heard of the one before:
- * everybody accepts the new key, then signs with it, and then stops accepting the old one.
+ * The steps of a rotation. Every process first accepts the new key, then signs with it, and then stops
+ * accepting the old key. A step is safe to start once every process has applied the step before it.
  */
 export const ROTATION_STEPS = ["requested", "accept", "sign", "retire"] as const;
 export type RotationStep = (typeof ROTATION_STEPS)[number];
@@ -21,28 +22,32 @@ export function stepAfter(step: RotationStep): RotationStep | undefined {
 }
 
 export const KeyAnnotation = {
-  /** On the master's Secret: the step of its rotation. There, it changes and is restored together with the entries. */
+  /**
+   * On the master key's Secret: the step of its rotation. It is there so that it is written and restored with
+   * the keys.
+   */
   rotation: "cladding.dev/rotation",
-  /** On a pod: any change of an annotation has the kubelet bring its mounted Secrets up to date at once. */
+  /** On a pod: changing any annotation makes the kubelet refresh the pod's mounted Secrets at once. */
   refresh: "cladding.dev/refresh-keys",
   /** On a builder pod: the id of the key that it has read. */
   builderKey: "cladding.dev/builder-key",
-  /** On the storage Service: `values` or `existingSecret`, if the master is not one that we have generated. */
+  /** On the storage Service: `values` or `existingSecret`, if Cladding did not generate the master key. */
   masterSource: "cladding.dev/master-source",
 } as const;
 
+/** The version of a tenant's keys, and the step of a rotation that is in progress. */
 export interface Epoch {
-  /** The one to sign with. */
+  /** The epoch to sign with. */
   epoch: number;
   step?: RotationStep;
 }
 
-/** A tenant's, by the fingerprint of the master, since under a new one it starts at 0 again. */
+/** A tenant's epochs by master key id. Under a new master key, the epoch starts at 0 again. */
 export type EpochRecord = Record<string, Epoch>;
 
 export const FIRST_EPOCH: Epoch = { epoch: 0 };
 
-/** The epochs whose keys are accepted, with the one to sign with first. */
+/** Returns the epochs whose keys are accepted. The first is the one to sign with. */
 export function acceptedEpochs({ epoch, step }: Epoch = FIRST_EPOCH): [number, ...number[]] {
   if (step === "accept") return [epoch, epoch + 1];
   return step === "sign" ? [epoch, epoch - 1] : [epoch];
@@ -52,10 +57,10 @@ export function epochAfter({ epoch, step = "retire" }: Epoch): Epoch {
   return { epoch: step === "accept" ? epoch + 1 : epoch, step: stepAfter(step) };
 }
 
-/** In the life of one epoch, from when it is first signed with. */
-const AGES = ["sign", "retire", undefined, "requested", "accept"];
+/** The order of the steps within one epoch, from when it is first used to sign. */
+const STEP_ORDER = ["sign", "retire", undefined, "requested", "accept"];
 
-/** The furthest wins, so that no record from a backup brings a retired key back. */
+/** The record that is furthest ahead wins a merge, so that a backup cannot bring back a retired key. */
 export const EPOCH_RECORDS: RecordType<EpochRecord> = {
   name: "epochs",
   isRecord: (value): value is EpochRecord =>
@@ -64,7 +69,8 @@ export const EPOCH_RECORDS: RecordType<EpochRecord> = {
       (each) => isRecord(each) && Number.isSafeInteger(each.epoch) && stepNamed(each.step) === each.step,
     ),
   merge(a, b) {
-    const rank = ({ epoch, step }: Epoch = FIRST_EPOCH) => epoch * AGES.length + AGES.indexOf(step);
+    const rank = ({ epoch, step }: Epoch = FIRST_EPOCH) =>
+      epoch * STEP_ORDER.length + STEP_ORDER.indexOf(step);
     return {
       ...a,
       ...Object.fromEntries(Object.entries(b).filter(([master, each]) => rank(each) > rank(a[master]))),
@@ -72,21 +78,24 @@ export const EPOCH_RECORDS: RecordType<EpochRecord> = {
   },
 };
 
-/** The master that Fission's remaining components were last restarted for. */
+/** Records the master key that Fission's remaining components were last restarted for. */
 export const RESTART_RECORDS = latestWins<{ at: string; master: string }>("restarts");
 
-/** On a component's health port, where `?tenant=` asks for a tenant's keys, and on a fetcher's and a builder's own. */
+/**
+ * Returns a `KeyReport`. Fetchers and builders serve it, and so does a component's health port, which takes
+ * `?tenant=`.
+ */
 export const KEYS_PATH = "/cladding/v1/keys";
 
 export interface KeyReport {
-  /** Their ids, with the one that it signs with first. Empty with internal authentication off. */
+  /** The key ids. The first is the one used to sign. The list is empty if internal authentication is off. */
   keys: string[];
   acceptsUnsigned: boolean;
 }
 
-/** Someone who is not known to hold the keys that they should. */
+/** A process or Secret that is not known to hold the current keys. */
 export interface StaleKeyHolder {
-  /** Absent in the control plane. */
+  /** Absent for a holder in the control plane. */
   tenant?: string;
   namespace: string;
   name: string;
@@ -94,12 +103,15 @@ export interface StaleKeyHolder {
   cause: string;
 }
 
-/** On the tenant controller's health port, signed as for the executor. `?tenant=` leaves the others out. */
+/**
+ * Returns a `KeyStatus`, on the tenant controller's health port. Requests are signed with the executor's key,
+ * and can take `?tenant=`.
+ */
 export const KEY_STATUS_PATH = "/cladding/v1/key-status";
 
 export interface KeyStatus {
   authentication: "on" | "accepting unsigned" | "off";
-  /** The fingerprints of the masters that the controller has, with the one that it signs with first. */
+  /** The ids of the controller's master keys. The first is the one used to sign. */
   masters: string[];
   holdouts: StaleKeyHolder[];
   tenants: (Epoch & TenantPods & { name: string })[];
@@ -112,7 +124,7 @@ export interface TenantPods {
   keyless: string[];
 }
 
-/** For a pod or a template of ours: whether it was made with internal authentication off. */
+/** Returns whether one of Cladding's pods or templates was created while internal authentication was off. */
 export function isKeyless({ spec }: Pick<Pod, "spec">): boolean {
   const fetcher = spec?.containers.find(({ name }) => name === FETCHER_CONTAINER);
   return fetcher?.env?.some(({ name, value }) => name === AUTH_VARIABLE && value === "false") ?? false;

@@ -1,4 +1,8 @@
-/** Our kinds. Only types come from the schemas, so importing this loads no schema library. */
+/**
+ * The custom resource kinds and their types. This imports only types from the schemas, so it does not load
+ * zod.
+ */
+
 import type { z } from "zod";
 import { defineKind } from "../kube/kinds.ts";
 import type { Kind, KubeObject } from "../kube/objects.ts";
@@ -52,7 +56,7 @@ export const Propagations = defineKind<Propagation>(
   "ConnectionSecretPropagation",
 );
 
-/** The `fission.io` kinds that are a tenant's own. */
+/** The namespaced `fission.io` kinds, which tenants create. */
 export const TENANT_KINDS: Kind[] = [
   Environments,
   Functions,

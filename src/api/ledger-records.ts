@@ -1,43 +1,59 @@
-/** The topics of the ledger. */
+/** The record types of the ledger. Their field names are stored, and must not change. */
+
 import { hashObject, isRecord } from "../base/data.ts";
 import { keyOf, type Ref, type Stored } from "../kube/objects.ts";
 import type { QueueTrigger } from "./kinds.ts";
 import type { RecordType } from "./ledger.ts";
 import type { TenantSpec } from "./tenants.ts";
 
-/** Only a tenant that has left, or that has more than a namespace in its spec, has one. */
+/** The record of a tenant that has been offboarded, or whose spec has more than a namespace. */
 export interface TenantRecord {
   at: string;
-  /** For when the label or the seed makes a tenant during a restore, in the place of the FissionTenant that was saved. */
+  /**
+   * The spec to use if a label or the seed Job creates the FissionTenant before a restore brings the saved
+   * one.
+   */
   spec?: TenantSpec;
-  /** `labelled` means that `fission.io/enabled=true` has been on the namespace ever since, so it is no new request. */
+  /**
+   * `labelled` means that the namespace has had `fission.io/enabled=true` ever since, so the label is not a
+   * new request.
+   */
   offboarded?: { labelled: boolean };
 }
 
+/** The record of a change from `static` mode to another tenancy mode. */
 export interface TenancyMigrationRecord {
   at: string;
   from: "static";
   to: string;
-  /** Namespaces that would have been dropped, and were given a FissionTenant. */
+  /** The namespaces that would no longer have been served, and were given a FissionTenant. */
   held: string[];
-  /** What the flip changes, a sentence each. */
+  /** One sentence for each thing that the migration changes. */
   differences: string[];
 }
 
-/** Since when a tenant has had each of its routes. See `router/seniority.ts`. */
+/** When a tenant claimed each of its routes. `router/controller/precedence-format.ts` has the encoding. */
 export type RouteRecord = Record<string, number>;
 
 export interface LinkEntry {
   at: number;
-  /** Absent once the target has gone. */
+  /** Absent once the target has been deleted. */
   state?: "served" | "revoked";
-  /** The source's and the target's. They only ever make us hold back, from clearing a Secret or from telling it why. */
+  /**
+   * The UIDs of the source and the target. A mismatch only stops the propagator from clearing or annotating a
+   * Secret.
+   */
   uid?: string;
   targetUid?: string;
-  /** The ConnectionSecretPropagation that allowed it, and the one that asked for it to be cleared on revoking. */
+  /**
+   * The ConnectionSecretPropagation that allowed the link. `clearedBy` is the one that asked to clear it on
+   * revocation.
+   */
   resource?: string;
   clearedBy?: string;
-  /** It was served through a plain key, which therefore means this target for good. */
+  /**
+   * Set if the link was served through a plain consent key, which from then on refers to this target only.
+   */
   pinned?: boolean;
 }
 
@@ -50,19 +66,19 @@ export function linkKey(source: Ref, target: Ref): string {
 
 export interface ArchiveEntry {
   state: "uploaded" | "used" | "quarantined";
-  /** Since when. */
+  /** When the archive entered this state. */
   at: number;
-  /** Of the Namespace. It only ever makes us hold back: what was seen before a restore says nothing of what is here now. */
+  /** The Namespace's UID. An entry from before a restore has another UID, and is then no reason to prune. */
   uid: string;
 }
 
-/** What we have seen of a tenant's archives, by name. See `storage/pruning/judge.ts`. */
+/** What storage has observed of a tenant's archives, by name. See `storage/pruning/policy.ts`. */
 export type ArchiveRecord = Record<string, ArchiveEntry>;
 
 /** How a CanaryConfig has ended. */
 export interface CanaryEntry {
   at: number;
-  /** The fingerprint of the spec that it had. */
+  /** The hash of its spec at that time. */
   spec: string;
   status: "succeeded" | "failed" | "aborted";
   message: string;
@@ -72,7 +88,7 @@ export interface CanaryEntry {
 export interface GroupEntry {
   at: number;
   group: string;
-  /** The `queueSettingsOf` the spec that it had. */
+  /** The result of `queueSettingsOf` for its spec at that time. */
   settings: string;
 }
 
@@ -80,11 +96,15 @@ export function queueSettingsOf({ metadata, secret }: QueueTrigger["spec"]): str
   return hashObject([metadata ?? {}, secret ?? ""]);
 }
 
-/** Fission names it after the trigger's UID, which a restore does not keep. */
+/**
+ * Returns a trigger's consumer group under Fission. Its name is the trigger's UID, which a restore does not
+ * keep.
+ */
 export function groupUnderFission({ metadata, spec }: Stored<QueueTrigger>): GroupEntry {
   return { at: Date.now(), group: metadata.uid, settings: queueSettingsOf(spec) };
 }
 
+/** Returns a record type in which the newer of two records wins a merge. */
 export function latestWins<R extends { at: string }>(name: string): RecordType<R> {
   return {
     name,
@@ -107,6 +127,7 @@ export const ROUTE_RECORDS: RecordType<RouteRecord> = {
   }),
 };
 
+/** Returns a record type that is a map, in which the newer of two entries wins a merge. */
 export function latestEntryWins<E extends { at: number }>(name: string): RecordType<Record<string, E>> {
   return {
     name,

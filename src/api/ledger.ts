@@ -1,3 +1,8 @@
+/**
+ * The ledger stores state that must survive a restore and cannot be derived. It is a set of ConfigMaps in the
+ * control plane's namespace, one or more for each record type and tenant.
+ */
+
 import type { ConfigMap } from "kubernetes-types/core/v1.js";
 import { containsFields, getOrCreate, groupBy, parseJson, sha256 } from "../base/data.ts";
 import type { Logger } from "../base/log.ts";
@@ -8,15 +13,20 @@ import { ConfigMaps } from "../kube/kinds.ts";
 import { refOf, selector, type Stored } from "../kube/objects.ts";
 import { Label } from "./names.ts";
 
-/** One kind of record. */
+/** One type of record, such as the routes that each tenant has claimed. */
 export interface RecordType<R> {
   name: string;
-  /** Its entries stand alone, so a record that is too large for one ConfigMap can be spread over several. */
+  /**
+   * Set if the record is a map of independent entries, so that a large one can be split over several
+   * ConfigMaps.
+   */
   shardable?: true;
-  /** Its records are one tenant's, and a later tenant of the same name does not see them. */
+  /** Set if a record belongs to one tenant, and a later tenant of the same name must not see it. */
   perIdentity?: boolean;
   isRecord(value: unknown): value is R;
-  /** A restore can put an old record beside a new one. The result must not depend on their order. */
+  /**
+   * Combines two records, because a restore can put an old one beside a new one. Their order must not matter.
+   */
   merge(a: R, b: R): R;
 }
 
@@ -25,48 +35,48 @@ export interface LedgerOptions {
   log: Logger;
   signal: AbortSignal;
   controlPlane: string;
-  /** Without it, the records of all tenants of a name are read as one. */
-  tenants?: { identities: Holders };
+  /** Without this, the records of all tenants of one name are merged. */
+  tenants?: { identities: IdentityLookup };
 }
 
-/** Which tenant has each name. See `identities.ts`. */
-interface Holders {
+/** The part of `Identities` that the ledger needs. */
+interface IdentityLookup {
   of(name: string): { latest: string | undefined; isPresent(key: string | undefined): boolean };
   onChange(listener: (name: string) => void): void;
 }
 
-/** On an entry of a topic that is `perIdentity`: the key of that tenant's identity. */
+/** On a ConfigMap of a `perIdentity` record type: the entry key of the tenant that it belongs to. */
 export const IDENTITY_LABEL = "cladding.dev/identity";
 
-/** The shard for what concerns no one tenant. */
+/** The tenant name under which install-wide records are stored. */
 export const GLOBAL_SHARD = "";
 
 const FORMAT = "1";
 
-/** Half of what a ConfigMap may hold, since parts are not quite even. */
+/** Half of a ConfigMap's size limit, because parts are not exactly equal in size. */
 const PART_BYTES = 512 * 1024;
 
 /**
- * What must outlive a restore and cannot be derived: ConfigMaps in our own namespace, one for each topic and tenant.
- * Their names are random, because a restore skips an object that exists, and we may have written ours first.
+ * Reads and writes the records of one type. The ConfigMaps have random names, because a restore skips an
+ * object that exists, and a running controller may have written its record before the restore.
  */
 export class Ledger<R> {
   readonly informer: Informer<ConfigMap>;
   readonly #options: LedgerOptions;
-  readonly #topic: RecordType<R>;
-  readonly #holders: Holders | undefined;
+  readonly #type: RecordType<R>;
+  readonly #identities: IdentityLookup | undefined;
   readonly #entriesNamed: Index<Stored<ConfigMap>>;
   readonly #merged = new Map<string, R>();
-  /** The UIDs of entries that we have deleted, until the watch says so too. */
+  /** The UIDs of ConfigMaps that this process has deleted, until the watch reports it. */
   readonly #deleted = new Set<string>();
   readonly #parsed = new WeakMap<ConfigMap, R | undefined>();
 
-  constructor(options: LedgerOptions, topic: RecordType<R>) {
+  constructor(options: LedgerOptions, type: RecordType<R>) {
     const { kube, log, signal, controlPlane } = options;
-    const scope = { labelSelector: selector({ [Label.ledger]: topic.name }) };
+    const scope = { labelSelector: selector({ [Label.ledger]: type.name }) };
     this.#options = options;
-    this.#topic = topic;
-    this.#holders = topic.perIdentity ? options.tenants?.identities : undefined;
+    this.#type = type;
+    this.#identities = type.perIdentity ? options.tenants?.identities : undefined;
     this.informer = new Informer({ kube, log, signal, kind: ConfigMaps, scope }).open(controlPlane);
     this.#entriesNamed = this.informer.index((entry) => (this.#recordIn(entry) ? [tenantOf(entry)] : []));
     this.informer.onChange(({ object, deleted }) => deleted && this.#deleted.delete(object.metadata.uid));
@@ -77,7 +87,7 @@ export class Ledger<R> {
     return this.informer.isSynced(this.#options.controlPlane);
   }
 
-  /** Those that have an entry. */
+  /** Returns the tenants that have a record. */
   tenants(): string[] {
     return [...new Set(this.informer.all().map(tenantOf))];
   }
@@ -85,17 +95,20 @@ export class Ledger<R> {
   read(tenant: string): R | undefined {
     const [first, ...others] = this.parts(tenant);
     if (!first || others.length === 0) return first;
-    return getOrCreate(this.#merged, tenant, () =>
-      others.reduce<R>((a, b) => this.#topic.merge(a, b), first),
-    );
+    return getOrCreate(this.#merged, tenant, () => others.reduce<R>((a, b) => this.#type.merge(a, b), first));
   }
 
-  /** What `read` merges, for a record so large that merging it would block the event loop. */
+  /**
+   * Returns a tenant's record unmerged, for one that is so large that merging it would block the event loop.
+   */
   parts(tenant: string): R[] {
     return this.#entriesOf(tenant).flatMap((entry) => this.#recordIn(entry) ?? []);
   }
 
-  /** When this cluster last gained an entry for the tenant. After a restore, that is the time of the restore. */
+  /**
+   * Returns when the tenant's newest ConfigMap was created in this cluster. After a restore, that is the time
+   * of the restore.
+   */
   arrivedAt(tenant: string): number {
     return Math.max(
       0,
@@ -105,29 +118,30 @@ export class Ledger<R> {
 
   onChange(listener: (tenant: string) => void): void {
     this.informer.onChange(({ object }) => listener(tenantOf(object)));
-    this.#holders?.onChange((tenant) => this.#entriesNamed.has(tenant) && listener(tenant));
+    this.#identities?.onChange((tenant) => this.#entriesNamed.has(tenant) && listener(tenant));
   }
 
-  /** Replaces what `read` gives. Throws a 409 if that has changed in the meantime. */
+  /** Replaces a tenant's record, or deletes it. Throws a 409 if it has changed since it was read. */
   async write(tenant: string, record: R | undefined, signal: AbortSignal): Promise<void> {
-    await this.writeParts(tenant, record ? this.#divide(record) : [], signal);
+    await this.writeParts(tenant, record ? this.#split(record) : [], signal);
   }
 
-  /** The same for a record that the caller has divided, with `partCount` and `partOf`, and turned into JSON. */
+  /** Like `write`, for a record that the caller has split with `partCount` and `partOf`, and serialized. */
   async writeParts(tenant: string, parts: string[], signal: AbortSignal): Promise<void> {
     const { kube, controlPlane: namespace } = this.#options;
     const entries = new Set(this.#entriesOf(tenant));
-    const key = this.#holders?.of(tenant).latest;
+    const key = this.#identities?.of(tenant).latest;
     const metadata = {
       namespace,
-      generateName: `ledger-${this.#topic.name}-${tenant && `${tenant}-`}`,
+      generateName: `ledger-${this.#type.name}-${tenant && `${tenant}-`}`,
       labels: {
-        [Label.ledger]: this.#topic.name,
+        [Label.ledger]: this.#type.name,
         [Label.tenant]: tenant,
         ...(key && { [IDENTITY_LABEL]: key }),
       },
     };
-    // The last first, so that when a record is spread wider, no entry leaves its part before it is in its new one.
+    // Write the last part first. When a record is split further, each entry is then in its new part before it
+    // leaves the old.
     for (const [part, text] of [...parts.entries()].reverse()) {
       const data = { format: FORMAT, part: String(part), record: text };
       const kept = [...entries].find((entry) => entry.data?.part === data.part);
@@ -145,17 +159,17 @@ export class Ledger<R> {
   }
 
   #entriesOf(tenant: string): Stored<ConfigMap>[] {
-    const identity = this.#holders?.of(tenant);
+    const identity = this.#identities?.of(tenant);
     return this.#entriesNamed(tenant).filter(
       ({ metadata }) =>
         !this.#deleted.has(metadata.uid) && (identity?.isPresent(metadata.labels?.[IDENTITY_LABEL]) ?? true),
     );
   }
 
-  #divide(record: NonNullable<R>): string[] {
+  #split(record: NonNullable<R>): string[] {
     const text = JSON.stringify(record);
     const count = partCount(text.length);
-    if (count === 1 || !this.#topic.shardable) return [text];
+    if (count === 1 || !this.#type.shardable) return [text];
     const parts = groupBy(Object.entries(record), ([key]) => partOf(key, count));
     return Array.from({ length: count }, (_, part) =>
       JSON.stringify(Object.fromEntries(parts.get(part) ?? [])),
@@ -163,12 +177,12 @@ export class Ledger<R> {
   }
 
   #recordIn(entry: ConfigMap): R | undefined {
-    if (!this.#parsed.has(entry)) this.#parsed.set(entry, recordIn(entry, this.#topic));
+    if (!this.#parsed.has(entry)) this.#parsed.set(entry, recordIn(entry, this.#type));
     return this.#parsed.get(entry);
   }
 }
 
-/** How many ConfigMaps a divisible record of this size takes. */
+/** Returns how many ConfigMaps a shardable record of this size needs. */
 export function partCount(bytes: number): number {
   return 2 ** Math.max(Math.ceil(Math.log2(bytes / PART_BYTES)), 0);
 }
@@ -177,18 +191,20 @@ export function partOf(key: string, count: number): number {
   return count === 1 ? 0 : parseInt(sha256(key).slice(0, 6), 16) % count;
 }
 
-/** An entry that is damaged, or of a later format, is neither used nor touched. */
-export function recordIn<R>({ data }: ConfigMap, topic: RecordType<R>): R | undefined {
+/**
+ * Returns the record in a ConfigMap. One that is damaged or of a later format is ignored, and never modified.
+ */
+export function recordIn<R>({ data }: ConfigMap, type: RecordType<R>): R | undefined {
   const value = data?.format === FORMAT ? parseJson(data.record ?? "") : undefined;
-  return topic.isRecord(value) ? value : undefined;
+  return type.isRecord(value) ? value : undefined;
 }
 
-/** By tenant, for a command that lists a topic's entries once. */
-export function recordsIn<R>(entries: Stored<ConfigMap>[], topic: RecordType<R>): Map<string, R> {
+/** Merges listed ConfigMaps into records by tenant, for a command that needs no watch. */
+export function recordsIn<R>(entries: Stored<ConfigMap>[], type: RecordType<R>): Map<string, R> {
   const records = new Map<string, R>();
   for (const entry of entries) {
-    const [record, before] = [recordIn(entry, topic), records.get(tenantOf(entry))];
-    if (record) records.set(tenantOf(entry), before ? topic.merge(before, record) : record);
+    const [record, before] = [recordIn(entry, type), records.get(tenantOf(entry))];
+    if (record) records.set(tenantOf(entry), before ? type.merge(before, record) : record);
   }
   return records;
 }

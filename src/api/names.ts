@@ -1,4 +1,7 @@
-/** Names that live in the cluster. Those that Fission also uses are spelled as it spells them. */
+/**
+ * The labels, annotations, ports, paths and object names that Cladding uses in a cluster. Users and stored
+ * objects depend on them.
+ */
 
 export const GROUP = "fission.io";
 export const API_VERSION = `${GROUP}/v1`;
@@ -9,24 +12,35 @@ export const Label = {
   component: "svc",
   application: "application",
   name: "app.kubernetes.io/name",
-  /** `buildermgr`, on builders. */
+  /** On builders, with the value `buildermgr`. */
   owner: "owner",
-  /** On what the takeover has kept of Fission's release: why, which also says when it can go. */
+  /**
+   * On objects that a takeover has kept from Fission's release: the reason, which also says when they can be
+   * deleted.
+   */
   kept: "cladding.dev/kept",
   managedBy: "app.kubernetes.io/managed-by",
   /** On a Namespace: an administrator allows it to be a tenant. */
   enabled: "fission.io/enabled",
-  /** On a Namespace: the tenant whose pods may run there. On an entry of the ledger: the tenant that it is about. */
+  /**
+   * On a Namespace: the tenant whose pods may run there. On a ledger ConfigMap: the tenant that it is about.
+   */
   tenant: "cladding.dev/tenant",
-  /** On a tenant's Namespace, with another namespace's name at its end: pods there may read this one's Secrets. */
+  /**
+   * On a tenant's Namespace, followed by another namespace's name: pods there may read this namespace's
+   * Secrets.
+   */
   runsIn: "runs-in.cladding.dev/",
-  /** On a FissionTenant: `objects` or `objectBytes`, while the tenant has used that budget up. Admission goes by it. */
+  /**
+   * On a FissionTenant: `objects` or `objectBytes`, while that budget is used up. An admission policy reads
+   * it.
+   */
   overBudget: "cladding.dev/over-budget",
-  /** On a ConfigMap of the ledger: its topic. */
+  /** On a ledger ConfigMap: its record type. */
   ledger: "cladding.dev/ledger",
-  /** On the objects and pods of a KEDA trigger: its name. */
+  /** On the objects and pods of a KEDA trigger: the trigger's name. */
   connector: "cladding.dev/connector",
-  /** On the Package in which we keep the code that last loaded: its Function's name. */
+  /** On the Package that holds a Function's last loaded code: the Function's name. */
   lastLoadedOf: "cladding.dev/last-loaded-of",
   executorType: "executorType",
   environmentName: "environmentName",
@@ -49,61 +63,87 @@ export const LOADED_PREFIX = "loaded.cladding.dev/";
 export const Annotation = {
   /** On a Function, as `strict`: its requests are counted for all routers together. */
   concurrencyEnforcement: "fission.io/concurrency-enforcement",
-  /** On a Function: load its code once. Any new value asks again, and the executor takes it off when it has. */
+  /**
+   * On a Function: a request to load its code once. A new value is a new request. The executor removes it
+   * afterwards.
+   */
   loadRequested: "cladding.dev/load-requested",
-  /** On the copy of the code that last loaded: the Function's `functionName` and `packageref.resourceversion` then. */
+  /**
+   * On the last-loaded Package: the Function's `functionName` and `packageref.resourceversion` when the code
+   * loaded.
+   */
   entryPoint: "cladding.dev/entry-point",
   packageVersion: "cladding.dev/package-version",
-  /** On a pod of a function's Deployment: it reads that copy, and not the Function's Package. */
+  /**
+   * On a pod of a function's Deployment: the pod reads the last-loaded Package, and not the Function's own.
+   */
   fallback: "cladding.dev/fallback",
-  /** On a FissionTenant: `helm` if it was seeded, `label` if it was made for a Namespace, `flip` if it is being held. */
+  /**
+   * On a FissionTenant: what created it. `helm` is the seed Job, `label` a Namespace label, and `flip` a
+   * tenancy migration.
+   */
   madeBy: "fission.io/managed-by",
-  /** On a FissionTenant: any change of it has the tenant's objects checked and repaired at once. */
+  /**
+   * On a FissionTenant: changing it makes the tenant controller check and repair the tenant's objects at
+   * once.
+   */
   checkRequested: "cladding.dev/check-requested",
-  /** On a tenant's ServiceAccounts: our own namespace, and the others that the tenant's pods run in. */
+  /**
+   * On a tenant's ServiceAccounts: the control plane's namespace, and the other namespaces that the tenant's
+   * pods run in.
+   */
   controlPlane: "cladding.dev/control-plane",
   workloadNamespaces: "cladding.dev/workload-namespaces",
-  /** On a Secret that we have filled: its own `namespace/name` at the time, which a copy of it does not share. */
+  /**
+   * On a Secret that the propagator has filled: its `namespace/name` at that time, by which a copy can be
+   * recognized.
+   */
   filledAs: "cladding.dev/filled-as",
   /** On a Secret: when it was last emptied because its share was revoked. Pods that read it before then are stopped. */
   clearedAt: "cladding.dev/cleared-at",
   /** On a function pod: when it was first seen to hold a Secret that its Function no longer names. */
   unnamedSecretSince: "cladding.dev/unnamed-secret-since",
-  /** On a Deployment of ours: its namespace has refused pods that are not `restricted`. */
+  /**
+   * On one of Cladding's Deployments: its namespace has rejected pods that do not meet the `restricted`
+   * standard.
+   */
   restricted: "cladding.dev/restricted",
   specDigest: "cladding.dev/spec-digest",
-  /** On a Namespace: it has been made a tenant once, so an upgrade does not do it again. */
+  /** On a Namespace: it has been seeded as a tenant once, so an upgrade does not seed it again. */
   seeded: "cladding.dev/seeded",
   /** On the storage Service: the Secret that holds the master key. */
   masterSecret: "cladding.dev/master-secret",
   keyScheme: "fission.io/auth-key-scheme",
-  /** A digest of what the user asked of an Environment's pods. */
+  /** A hash of the parts of an Environment that shape its pods. */
   environmentRevision: "cladding.dev/environment-revision",
-  /** A digest of everything that was loaded into a pod. */
+  /** A hash of everything that was loaded into a pod. */
   functionRevision: "cladding.dev/function-revision",
   /** The pod UID and container that the function was loaded into. */
   specializedFor: "cladding.dev/specialized-for",
-  /** On a Deployment of Fission's: the revision that its owner had when we took it over. */
+  /** On a Deployment of Fission's: the revision of its owner when Cladding adopted it. */
   adopted: "cladding.dev/adopted",
-  /** On a pool's pod or a function's Deployment: replace it, new before old. Its value is when that was asked. */
+  /**
+   * On a pool pod or a function's Deployment: when its replacement was requested. The new one starts before
+   * the old one stops.
+   */
   replace: "cladding.dev/replace",
-  /** On a pod that Fission has specialized: the address that it had then. */
+  /** On a pod that Fission has specialized: the pod's address at that time. */
   fissionAddress: "svcHost",
   /** On a pod of a `onceOnly` function: it has been given its request. */
   spent: "cladding.dev/spent",
   /** On a pod of a `container` function: the port that it serves on. */
   port: "cladding.dev/port",
-  /** On a Deployment whose pods a ResourceQuota has refused: when we last had it try again. */
+  /** On a Deployment whose pods a ResourceQuota has rejected: when the executor last made it retry. */
   retriedAt: "cladding.dev/retried-at",
-  /** When the longest request that a retired pod could have taken will have timed out. */
+  /** On a draining pod: when the longest request that it could still be serving will have timed out. */
   drainUntil: "cladding.dev/drain-until",
-  /** The `functionTimeout` at the time a pod was specialized, for when its Function is gone. */
+  /** On a pod: the `functionTimeout` when it was specialized, for use after its Function has been deleted. */
   requestTimeout: "cladding.dev/request-timeout",
-  /** The same for the seconds that a streaming function's answer may last. */
+  /** On a pod: the maximum duration of a stream in seconds, for the same purpose. */
   streamDuration: "cladding.dev/stream-duration",
   /** On a KEDA connector's pod: the start of its token's digest. */
   connectorToken: "cladding.dev/connector-token",
-  /** On a Service: where it can be reached from outside the cluster without the API server's proxy. */
+  /** On a Service: its URL from outside the cluster, without the API server's proxy. */
   directUrl: "cladding.dev/direct-url",
 } as const;
 
@@ -134,21 +174,27 @@ export const Path = {
   terminationMessage: "/dev/termination-log",
 } as const;
 
-/** Holds the master key in the control plane's namespace, and a tenant's own keys in its namespace. */
+/**
+ * The Secret that holds the master key in the control plane's namespace, and a tenant's keys in the tenant's
+ * namespace.
+ */
 export const AUTH_SECRET = "fission-internal-auth";
 
-/** In a tenant: the token of each KEDA connector, under its trigger's name. */
+/** The Secret in a tenant's namespace that holds each KEDA connector's token, under its trigger's name. */
 export const CONNECTOR_TOKENS = "cladding-connector-tokens";
 
-/** No function or pod spec may name these. */
+/** The Secrets that no function or pod spec may reference. */
 export const RESERVED_SECRETS = [AUTH_SECRET, `${AUTH_SECRET}-keys`, CONNECTOR_TOKENS];
 
 export const SYSTEM_NAMESPACES = ["kube-system", "kube-public", "kube-node-lease"];
 
-/** The Lease that says up to when the ticks of all TimeTriggers have been claimed. */
+/** The Lease that records the time up to which the ticks of all TimeTriggers have been claimed. */
 export const TICKS_LEASE = "cladding-timer-ticks";
 
-/** A ConfigMap in our namespace: what an upgrade has granted to the tenants that it found. */
+/**
+ * The ConfigMap in the control plane's namespace that records what an upgrade has granted to existing
+ * tenants.
+ */
 export const UPGRADE_GRANTS = "cladding-upgrade-grants";
 
 export const TENANT_FINALIZER = "fission.io/tenant-cleanup";
@@ -156,18 +202,18 @@ export const FETCHER_CONTAINER = "fetcher";
 
 export const AUTH_VARIABLE = "CLADDING_INTERNAL_AUTH";
 
-/** Only an explicit `false` turns it off. */
+/** Returns whether internal authentication is on. Only an explicit `false` turns it off. */
 export function authEnabled(): boolean {
   return process.env[AUTH_VARIABLE] !== "false";
 }
 
-/** Tells a fetcher its tenant, where that is not the namespace that it runs in. */
+/** Tells a fetcher its tenant, if the pod runs in another namespace. */
 export const TENANT_VARIABLE = "CLADDING_TENANT";
 
-/** Holds a `StartupOrder` in JSON, on the fetcher of a `newdeploy` function. */
+/** Holds a `StartupRequest` as JSON, on the fetcher of a `newdeploy` function. */
 export const STARTUP_VARIABLE = "CLADDING_LOAD_AT_START";
 
-/** Set on a fetcher that works for a builder. */
+/** Set on the fetcher of a builder pod. */
 export const BUILDER_VARIABLE = "CLADDING_BUILDER";
 
 export const COMPONENTS = [
@@ -181,7 +227,7 @@ export const COMPONENTS = [
 ] as const;
 export type Component = (typeof COMPONENTS)[number];
 
-/** Only these are given the master key. */
+/** The components that are given the master key. */
 export const KEYED_COMPONENTS: Component[] = [
   "tenantcontroller",
   "router",
@@ -191,7 +237,7 @@ export const KEYED_COMPONENTS: Component[] = [
   "triggers",
 ];
 
-/** The accounts that our pods use inside a tenant's namespace. */
+/** The ServiceAccounts that Cladding's pods use in a tenant's namespace. */
 export const WORKLOADS = ["fetcher", "builder"] as const;
 export type Workload = (typeof WORKLOADS)[number];
 
@@ -217,14 +263,17 @@ export const HTTP_METHODS = [
   "TRACE",
 ] as const;
 
-/** Archives of this size and above go to storage instead of into their Package. */
+/** The size in bytes from which an archive goes to storage, and not into its Package. */
 export const LITERAL_LIMIT = 262144;
 
 /** Volumes of a function pod that only its fetcher may mount. */
 export const PrivateVolume = { token: "fission-fetcher-sa-token", keys: "cladding-keys" } as const;
 
-/** The user and group of our image. Fission has the same, so its volume stays readable. */
+/**
+ * The user and group id of Cladding's image. It is the same as Fission's, so that Fission's volume stays
+ * readable.
+ */
 export const IMAGE_USER = 10001;
 
-/** With this after `serve executor`, that executor never leads. A rollback sets it. */
+/** The flag of `clad serve executor` that stops it from ever leading. A rollback sets it. */
 export const STANDBY_FLAG = "--standby";

@@ -1,15 +1,16 @@
-/** How objects count against the budgets `objects` and `objectBytes`. */
+/** Measures objects for the budgets `objects` and `objectBytes`. */
+
 import type { KubeObject, Stored } from "../kube/objects.ts";
 import { Label } from "./names.ts";
 import { isLastLoaded } from "./packages.ts";
 
 export interface Measured extends KubeObject {
   bytes?: number;
-  /** The Function for which it has the name and the label of the copy of the last loaded code. */
+  /** If the object is a last-loaded Package, the name of its Function. */
   copyOf?: string;
 }
 
-/** For caches and lists: keeps an object's name and its size as JSON. */
+/** A cache transform that keeps only an object's name and its size as JSON. */
 export function measure(object: Stored<Measured>): Stored<Measured> {
   const { namespace, name, uid, resourceVersion, labels } = object.metadata;
   const fn = labels?.[Label.lastLoadedOf];

@@ -1,23 +1,31 @@
+/** Opens the ledger from a Job or a command, which run once and have no tenant set. */
+
 import { Ledger, type LedgerOptions, type RecordType } from "./ledger.ts";
 import { messageOf, UserError } from "../base/errors.ts";
 import { silentLogger as log } from "../base/log.ts";
 import { linkedAbortController } from "../base/time.ts";
 
-/** For a Job. It waits out a refusal, since its rights may be only a moment old. */
-export async function openLedger<R>(home: LedgerOptions, topic: RecordType<R>): Promise<Ledger<R>> {
-  const ledger = new Ledger(home, topic);
+/**
+ * Opens a ledger for a Job. It keeps retrying after a 403, because the Job's RoleBinding may have only just
+ * been created.
+ */
+export async function openLedger<R>(options: LedgerOptions, type: RecordType<R>): Promise<Ledger<R>> {
+  const ledger = new Ledger(options, type);
   await ledger.informer.whenSynced();
   return ledger;
 }
 
-/** For a command, whose user is told of a refusal at once. What `use` opens is followed until it ends. */
+/**
+ * Runs `use` with a function that opens ledgers, and closes them afterwards. It fails at once if one cannot
+ * be read.
+ */
 export async function withLedgers<T>(
   { kube, controlPlane }: Pick<LedgerOptions, "kube" | "controlPlane">,
-  use: (open: <R>(topic: RecordType<R>) => Promise<Ledger<R>>, signal: AbortSignal) => Promise<T>,
+  use: (open: <R>(type: RecordType<R>) => Promise<Ledger<R>>, signal: AbortSignal) => Promise<T>,
 ): Promise<T> {
   const scope = linkedAbortController();
-  const open = async <R>(topic: RecordType<R>) => {
-    const ledger = new Ledger({ kube, log, signal: scope.signal, controlPlane }, topic);
+  const open = async <R>(type: RecordType<R>) => {
+    const ledger = new Ledger({ kube, log, signal: scope.signal, controlPlane }, type);
     await ledger.informer.whenSynced(Boolean);
     if (ledger.isSynced) return ledger;
     throw new UserError(`Cannot read the ledger: ${messageOf(ledger.informer.errorIn(controlPlane))}`);

@@ -1,4 +1,8 @@
-/** What our processes say to each other. Paths under `/cladding/` are ours; the others are Fission's. */
+/**
+ * The HTTP protocol between Cladding's processes. Paths under `/cladding/` are Cladding's own, and the others
+ * are Fission's. Versions run side by side during an upgrade, so paths and field names must not change.
+ */
+
 import type { ObjectMeta } from "kubernetes-types/meta/v1.js";
 import { httpClient, type HttpClient } from "../base/http-client.ts";
 import type { TraceContext } from "../base/tracing.ts";
@@ -10,7 +14,7 @@ import type { Amounts, BudgetName } from "./tenants.ts";
 
 export const REQUEST_ID_HEADER = "x-fission-request-id";
 
-/** Router to executor: "answer once this function has `pods` serving pods". Asking twice starts nothing twice. */
+/** Router to executor: respond once the function has `pods` serving pods. The request is idempotent. */
 export const CAPACITY_PATH = "/cladding/v1/capacity";
 
 export interface CapacityRequest extends Ref {
@@ -19,17 +23,17 @@ export interface CapacityRequest extends Ref {
 }
 
 export interface CapacityResponse {
-  /** The newest serving pods, so that the router need not wait for its watch to bring them. */
+  /** The newest serving pods, so that the router need not wait for their watch events. */
   pods: FunctionPod[];
-  /** Those that have loaded, as they will be once the write that says so has arrived. */
+  /** Pods that have loaded the code, as they will be after the executor's pending write. */
   expected?: FunctionPod[];
 }
 
-/** In a fetcher's answer to an order: how long each of its steps took, in milliseconds. */
+/** On a fetcher's response to a specialize request: the duration of each step, in milliseconds. */
 export const SERVER_TIMING_HEADER = "server-timing";
 export const FETCHER_STEPS = ["fetch", "load"] as const;
 
-/** Router to executor: "hold room for one request for as long as this call stays open". */
+/** Router to executor: reserve room in a pod for one request, for as long as this request stays open. */
 export const PERMIT_PATH = "/cladding/v1/slot";
 
 export interface PermitRequest extends Ref {
@@ -38,27 +42,30 @@ export interface PermitRequest extends Ref {
   cause?: TraceContext;
 }
 
-/** In the answer: the UID of the pod that has the room. */
+/** On the response: the UID of the pod that the permit is for. */
 export const PERMIT_POD_HEADER = "x-cladding-pod";
 
-/** Executor to router: "stop using these pods, and tell me which pods you use". */
+/** Executor to router: stop using the pods in `retire`, and report which pods are in use. */
 export const POD_USAGE_PATH = "/cladding/v1/usage";
 
 export interface PodUsageRequest {
   retire: string[];
-  /** How far back `used` should reach. */
+  /** How far back the `used` list should reach. */
   windowMs: number;
 }
 
-/** Pods by UID. */
+/** Lists of pod UIDs. */
 export interface PodUsageResponse {
   inFlight: string[];
   used: string[];
-  /** Pods that have stopped answering. */
+  /** The pods that have stopped responding. */
   stuck: string[];
 }
 
-/** To a router, with an HTTPTrigger's `Ref`: "what have you sent along this route under its present weights?" */
+/**
+ * Canary controller to router: takes an HTTPTrigger's `Ref`, and returns its request counts since its weights
+ * last changed.
+ */
 export const CANARY_STATS_PATH = "/cladding/v1/tally";
 
 export interface RequestCounts {
@@ -66,32 +73,41 @@ export interface RequestCounts {
   failures: number;
 }
 
-/** Both by Function name. */
+/** Both maps are keyed by Function name. */
 export interface CanaryStats {
   weights: Record<string, number>;
   counts: Record<string, RequestCounts>;
 }
 
-/** Tenant controller to every component's health port: a `WatchReport` a line, for as long as it listens. */
+/** Tenant controller to each component's health port: streams one `WatchReport` per line. */
 export const WATCHES_PATH = "/cladding/v1/watches";
 
-/** An empty object is sent this often, so that silence means a broken connection. */
+/** The stream sends an empty object this often, so that silence means a broken connection. */
 export const WATCH_HEARTBEAT_MS = 10_000;
 
 export const EVERY_TENANT = "";
 
 export interface WatchReport {
   tenant: string;
-  /** `suspect` is an event and no state: something was refused that the tenant's bindings or keys should allow. */
+  /**
+   * `suspect` is an event and not a state: a request was denied that the tenant's RoleBindings or keys should
+   * allow.
+   */
   state: "following" | "refused" | "unknown" | "suspect";
   message?: string;
 }
 
-/** On the health port, with `?tenant=`. A component gives `Amounts`, and the tenant controller a `BudgetUsage`. */
+/**
+ * On the health port, with `?tenant=`. A component returns `Amounts`, and the tenant controller returns
+ * `BudgetUsage`.
+ */
 export const BUDGET_USAGE_PATH = "/cladding/v1/use";
 export const CONTROLLER_SERVICE = "tenantcontroller";
 
-/** Propagator to tenant controller, with `?name=`: `true` if that namespace exists. Cluster DNS tells any pod as much. */
+/**
+ * Propagator to tenant controller, with `?name=`: returns whether that namespace exists. Any pod can learn
+ * this from DNS.
+ */
 export const NAMESPACE_PATH = "/cladding/v1/namespace";
 
 export interface BudgetUsage {
@@ -99,16 +115,19 @@ export interface BudgetUsage {
   use: Amounts;
 }
 
-/** The executor's status for a tenant that has all the pods of its budget. */
+/** The executor's HTTP status when a tenant has used all the pods of its budget. */
 export const OVER_POD_BUDGET = 507;
 
-/** And for one whose ResourceQuota refuses a pod. */
+/** The executor's HTTP status when a ResourceQuota rejects a pod. */
 export const OVER_QUOTA = 509;
 
-/** Executor to fetcher. */
+/** Executor to fetcher: fetch a function's code and load it into the runtime. */
 export const SPECIALIZE_PATH = "/specialize";
 
-/** The same, but a pod that has had either call before answers 409. So it can be sent before the claim. */
+/**
+ * Like `SPECIALIZE_PATH`, but a pod that has had either request responds 409. It is therefore safe to send
+ * before the pod is claimed.
+ */
 export const FIRST_LOAD_PATH = "/specialize-unused";
 
 export interface StoredArchive {
@@ -124,12 +143,15 @@ export interface SpecializeRequest {
     keeparchive: boolean;
     secretList: Ref[] | null;
     configMapList: Ref[] | null;
-    /** The Environment's `imagepullsecret`, for an OCI package whose own do not get it. */
+    /** The Environment's `imagepullsecret`, for an OCI package that its own pull secrets cannot pull. */
     pullSecret?: string;
-    /** The Package's deployment, if it is in our storage, so that its download need not wait for a read of the Package. */
+    /**
+     * The Package's archive, if it is in Cladding's storage. The download can then start before the Package
+     * is read.
+     */
     stored?: StoredArchive;
   };
-  /** Passed on to the runtime. */
+  /** The fetcher passes this on to the runtime. */
   LoadReq: {
     filepath: string;
     functionName: string;
@@ -142,24 +164,35 @@ export interface StartupRequest extends SpecializeRequest {
   timeoutMs: number;
 }
 
-/** Kubelet to fetcher, as the runtime's startup probe: it answers when the runtime has loaded the `StartupRequest`. */
+/**
+ * Kubelet to fetcher, as the runtime's startup probe. It responds when the runtime has loaded the
+ * `StartupRequest`.
+ */
 export const LOADED_PATH = "/cladding/v1/loaded";
 
-/** Kubelet to fetcher, as the runtime's `preStop` hook: it answers when the runtime has no request left. */
+/**
+ * Kubelet to fetcher, as the runtime's `preStop` hook. It responds when the runtime has no requests in
+ * flight.
+ */
 export const DRAIN_PATH = "/cladding/v1/drain";
 
 export const FETCH_SOURCE = 0;
 export const FETCH_DEPLOYMENT = 1;
 
-/** Buildermgr to a builder's fetcher: put a source into the shared folder, and store what was made of it. */
+/**
+ * Buildermgr to a builder's fetcher: download a source into the shared volume, and upload the build's result.
+ */
 export const FETCH_PATH = "/fetch";
 export const UPLOAD_PATH = "/upload";
 
-/** Fission's fetcher answers with nothing. */
+/** The response to a fetch. Fission's fetcher responds with an empty body. */
 export interface FetchResponse {
-  /** What to send the builder in place of the command that the request had. */
+  /** The command to send to the builder, in place of the one in the request. */
   command?: string;
-  /** The source was this one folder, and is built inside it. The upload puts the result back under the name. */
+  /**
+   * Set if the source was a single folder, in which the build runs. The upload puts the result back under
+   * this name.
+   */
   topFolder?: string;
 }
 
@@ -168,7 +201,10 @@ export interface UploadResponse {
   checksum: { type: "sha256"; sum: string };
 }
 
-/** Buildermgr to builder. The server is part of the user's image, so this is Fission's protocol exactly. */
+/**
+ * Buildermgr to builder. The builder's server is part of the user's image, so this is exactly Fission's
+ * protocol.
+ */
 export const BUILD_PATH = "/";
 export const CLEAN_PATH = "/clean";
 
@@ -177,7 +213,7 @@ export interface BuildResponse {
   buildLogs: string;
 }
 
-/** On a fetcher's refusal: which step failed, as a condition's reason. */
+/** On a fetcher's error response: the step that failed, as a condition reason. */
 export const FAILURE_REASON_HEADER = "x-cladding-reason";
 
 export const ARCHIVE_PATH = "/v1/archive";
@@ -197,12 +233,15 @@ export function archiveTarget(id: string): string {
   return `${ARCHIVE_PATH}?id=${encodeURIComponent(id)}`;
 }
 
-/** The URL that a Package stores for an archive in our storage. */
+/** Returns the URL that a Package stores for an archive in Cladding's storage. */
 export function archiveUrl(controlPlane: string, id: string): string {
   return `http://${STORAGE_SERVICE}.${controlPlane}${archiveTarget(id)}`;
 }
 
-/** Only these URLs are signed, and they are sent to our own Service, so a signature never goes where a tenant says. */
+/**
+ * Returns whether a URL points to Cladding's storage. Only such requests are signed, and they are sent to the
+ * storage Service itself, so that a tenant cannot direct a signature elsewhere.
+ */
 export function isStorageServiceUrl(
   { protocol, hostname, port, pathname }: URL,
   controlPlane: string,
@@ -217,25 +256,25 @@ export function isStored(archive: StoredArchive | undefined, controlPlane: strin
   return url !== null && isStorageServiceUrl(url, controlPlane);
 }
 
-/** The internal listener's path for a function. Those in `default` go without their namespace. */
+/** Returns a function's path on the internal listener. As in Fission, the namespace `default` is left out. */
 export function internalFunctionPath({ namespace, name }: Ref): string {
   return `/fission-function/${namespace === "default" ? "" : `${namespace}/`}${name}`;
 }
 
-/** The body of an error that the router makes itself. */
+/** The body of an error response that comes from the router itself. */
 export interface RouterError {
   component: "router" | "executor" | "function" | "timeout";
   reason: string;
   requestId: string;
   /** From the request's `traceparent`, if it had one. */
   traceId?: string;
-  /** With the reason `budget_exceeded`: which one. */
+  /** The budget's name, if the reason is `budget_exceeded`. */
   budget?: BudgetName;
-  /** With the reason `quota_exceeded`: the ResourceQuota's name. */
+  /** The ResourceQuota's name, if the reason is `quota_exceeded`. */
   quota?: string;
-  /** What to do next. It is the same for every error of a reason, so it tells a stranger nothing. */
+  /** What to do next. It depends only on the reason, so it reveals nothing about the tenant. */
   hint: string;
-  /** The cause. Only for callers who may see it. */
+  /** The cause. It is sent only to callers who may see it. */
   message?: string;
 }
 

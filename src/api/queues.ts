@@ -1,8 +1,15 @@
-/** What the fields of a MessageQueueTrigger mean: which brokers `triggers` dials for it, and with whose login. */
+/**
+ * Reads a MessageQueueTrigger's spec: which brokers the `triggers` component connects to, and with whose
+ * credentials.
+ */
+
 import type { QueueTrigger } from "./kinds.ts";
 import { queueSettingsOf, type GroupEntry } from "./ledger-records.ts";
 
-/** What decides besides the trigger. A caller that cannot read these gets the answer for the trigger alone. */
+/**
+ * The inputs other than the trigger itself. A caller that cannot read them gets the result for the trigger
+ * alone.
+ */
 export interface QueueInputs {
   /** The entries of `spec.secret`, as text. */
   secret?: Record<string, string>;
@@ -25,29 +32,38 @@ export const DEFAULT_SCALING = {
 
 export type BrokerType = keyof typeof BROKERS;
 
-/** Whether the built-in consumer takes this `messageQueueType`. */
+/** Returns whether the built-in consumer supports this `messageQueueType`. */
 export function isBrokerType(type: string | undefined): type is BrokerType {
   return Object.hasOwn(BROKERS, type ?? "");
 }
 
-/** Fission's own consumer reads neither `metadata` nor `secret`, so what it left there must not move a trigger. */
+/**
+ * Returns whether `metadata` and `secret` are as they were under Fission. Fission's consumer ignored both, so
+ * Cladding ignores them too until the user changes them.
+ */
 export function isUnchangedSinceTakeover({ spec }: QueueTrigger, inherited: GroupEntry | undefined): boolean {
   return inherited?.settings === queueSettingsOf(spec);
 }
 
-/** A setting comes from `spec.metadata`, or else from the Secret. A file's last newline is not part of the value. */
+/**
+ * Returns a setting from `spec.metadata`, or else from the Secret. It is trimmed, because a file ends in a
+ * newline.
+ */
 export function queueSetting(trigger: QueueTrigger, inputs: QueueInputs, name: string): string | undefined {
   if (isUnchangedSinceTakeover(trigger, inputs.inherited)) return undefined;
   return trigger.spec.metadata?.[name]?.trim() || inputs.secret?.[name]?.trim() || undefined;
 }
 
-/** A server as `allow.brokers` names it: HOST:PORT in lower case, with no scheme. */
+/** Returns a server in the form of `allow.brokers`: HOST:PORT in lower case, with no scheme. */
 export function brokerEntry(type: BrokerType, server: string): string {
   const entry = server.toLowerCase().replace(/^\w+:\/\//, "");
   return /:\d+$/.test(entry) ? entry : `${entry}:${BROKERS[type].port}`;
 }
 
-/** The entries of `allow.brokers` that cover the servers that the trigger names. A KEDA connector dials by itself. */
+/**
+ * Returns the `allow.brokers` entries for the trigger's servers. A KEDA trigger has none, because its
+ * connector pod connects.
+ */
 export function brokersOf(trigger: QueueTrigger, inputs: QueueInputs = {}): string[] {
   const { mqtkind, messageQueueType: type } = trigger.spec;
   if (mqtkind === "keda" || !isBrokerType(type)) return [];
@@ -55,13 +71,16 @@ export function brokersOf(trigger: QueueTrigger, inputs: QueueInputs = {}): stri
   return [...new Set(servers.flatMap((each) => (each.trim() ? brokerEntry(type, each.trim()) : [])))];
 }
 
-/** The topics that the trigger reads or writes, and whose names do not begin with its tenant's name and a dot. */
+/** Returns the trigger's topics whose names do not begin with its tenant's name and a dot. */
 export function foreignTopicsOf({ metadata, spec }: QueueTrigger): string[] {
   const topics = [spec.topic, spec.respTopic, spec.errorTopic].flatMap((each) => each || []);
   return [...new Set(topics)].filter((topic) => !topic.startsWith(`${metadata?.namespace ?? ""}.`));
 }
 
-/** The entries of `allow.kafkaTopics` that the trigger needs, because it uses them with the platform's login. */
+/**
+ * Returns the `allow.kafkaTopics` entries that the trigger needs because it uses the install's Kafka
+ * credentials.
+ */
 export function platformTopicsOf(trigger: QueueTrigger, inputs: QueueInputs = {}): string[] {
   const { mqtkind, messageQueueType } = trigger.spec;
   if (mqtkind === "keda" || messageQueueType !== "kafka" || brokersOf(trigger, inputs).length > 0) return [];

@@ -1,4 +1,8 @@
-/** Who may do what. The chart, the embedded cluster and the tenant controller all take their rules from here. */
+/**
+ * The RBAC rules of Cladding's accounts. The chart, the embedded cluster and the tenant controller all use
+ * these.
+ */
+
 import type { PolicyRule, RoleBinding, Subject } from "kubernetes-types/rbac/v1.js";
 import { manifest, RoleBindings, type Manifest } from "../kube/kinds.ts";
 import { CanaryConfigs, Propagations, QueueTriggers, TimeTriggers, WatchTriggers } from "./kinds.ts";
@@ -25,12 +29,18 @@ export function rule(
   return { apiGroups: [apiGroup], resources, verbs, ...(resourceNames && { resourceNames }) };
 }
 
-/** Server-side apply checks `create` against the object's name, so `resourceNames` confines all four. */
+/**
+ * The verbs to manage one named object. Server-side apply checks `create` against the name, so
+ * `resourceNames` limits all four.
+ */
 export const MANAGE = ["get", "create", "patch", "delete"];
 
 export const FUNCTION_POLICY = "cladding-functions";
 
-/** Where Fission 1.27 keeps a tenant's keys. We never make it, and delete it once Fission's pods have gone. */
+/**
+ * The Secret in which Fission 1.27 keeps a tenant's keys. Cladding never creates it, and deletes it after
+ * Fission's pods are gone.
+ */
 export const FISSION_KEYS_SECRET = `${AUTH_SECRET}-keys`;
 
 /** The name of a tenant's ResourceQuota and of its LimitRange. */
@@ -47,16 +57,16 @@ export const TENANT_RULES = {
     rule("", ["secrets"], MANAGE, [AUTH_SECRET]),
     rule("", ["secrets"], ["get", "delete"], [FISSION_KEYS_SECRET]),
     rule("", ["serviceaccounts"], MANAGE, WORKLOADS.map(accountName)),
-    // The tenant's id. Its name is random, so RBAC cannot name it.
+    // For the ConfigMap with the tenant's id. Its name is random, so RBAC cannot name it.
     rule("", ["configmaps"], ["list", "watch", "create"]),
     rule("networking.k8s.io", ["networkpolicies"], MANAGE, [FUNCTION_POLICY]),
     rule("", ["resourcequotas", "limitranges"], MANAGE, [BUDGET_OBJECTS]),
-    // To know when a leaving tenant's pods are gone, and to remove them where no executor does.
+    // To see when a leaving tenant's pods are gone, and to delete them if no executor does.
     rule("", ["pods"], ["list", "delete"]),
-    // An annotation has the kubelet give a pod rotated keys at once.
+    // To set the annotation that makes the kubelet give a pod its rotated keys at once.
     rule("", ["pods"], ["patch"]),
     rule("apps", ["deployments"], ["list", "delete"]),
-    // One of Fission's could bring back a pod that needs the master key.
+    // To find Fission's ReplicaSets, which could recreate a pod that needs the master key.
     rule("apps", ["replicasets"], ["list"]),
   ],
   router: [
@@ -68,16 +78,16 @@ export const TENANT_RULES = {
   ],
   executor: [
     rule(GROUP, ["environments", "functions", "packages"], READ),
-    // To take Fission's finalizer off.
+    // To remove Fission's finalizer.
     rule(GROUP, ["functions"], ["patch"]),
-    // The copy of each function's code that last loaded.
+    // For each function's last-loaded Package.
     rule(GROUP, ["packages"], ["create", "update"]),
     rule(GROUP, ["environments/status", "functions/status"], ["patch"]),
     rule("", ["pods"], ["list", "watch", "patch", "delete"]),
     rule("apps", ["deployments"], ["list", "watch", "create", "patch", "delete"]),
     rule("", ["services"], ["list", "watch", "create", "patch", "delete"]),
     rule("autoscaling", ["horizontalpodautoscalers"], ["list", "watch", "create", "patch", "delete"]),
-    // It asks for metadata only, but RBAC cannot say so.
+    // The executor requests only metadata, but RBAC cannot express that.
     rule("", ["secrets", "configmaps"], ["list", "watch"]),
   ],
   buildermgr: [
@@ -88,7 +98,8 @@ export const TENANT_RULES = {
     rule("", ["services"], ["get", "create"]),
     rule("apps", ["deployments"], ["list", "watch", "create", "patch", "delete"]),
   ],
-  // Bound in a namespace, `get` reaches that Namespace alone. Its UID tells the pruner of a restore.
+  // In a RoleBinding, `get namespaces` covers only that Namespace. A change of its UID tells the pruner of a
+  // restore.
   storagesvc: [rule(GROUP, ["packages"], ["list"]), rule("", ["namespaces"], ["get"])],
   triggers: [
     rule(GROUP, ["functions", "httptriggers", ...EVENT_KINDS], READ),
@@ -97,25 +108,24 @@ export const TENANT_RULES = {
       EVENT_KINDS.map((plural) => `${plural}/status`),
       ["patch"],
     ),
-    // The condition ToolExposed.
+    // For the condition ToolExposed.
     rule(GROUP, ["functions/status"], ["patch"]),
-    // A canary moves its route's weights.
+    // For canaries, which change their route's weights.
     rule(GROUP, ["httptriggers"], ["patch"]),
-    // KEDA connectors.
+    // For KEDA connectors.
     rule("apps", ["deployments"], [...READ, "create", "update", "delete"]),
     rule("keda.sh", ["scaledobjects", "triggerauthentications"], [...READ, "create", "update", "delete"]),
     rule("", ["secrets"], [...READ, "create", "patch"], [CONNECTOR_TOKENS]),
-    // What a KubernetesWatchTrigger can watch.
+    // For the kinds that a KubernetesWatchTrigger can watch.
     rule("", ["pods", "services", "replicationcontrollers"], ["list", "watch"]),
     rule("batch", ["jobs"], ["list", "watch"]),
-    // With pods and Services, whose address a broker has.
+    // To find which namespace a broker's address belongs to.
     rule("discovery.k8s.io", ["endpointslices"], ["list", "watch"]),
-    // The credentials for a broker.
+    // For a broker's credentials.
     rule("", ["secrets"], ["get"]),
   ],
   propagator: [
-    // The release before writes with `update`, and its pods run on through an upgrade.
-    rule("", ["secrets"], [...READ, "update", "patch"]),
+    rule("", ["secrets"], [...READ, "patch"]),
     rule("", ["events"], ["create"]),
     rule(PROPAGATION_GROUP, [Propagations.plural], READ),
     rule(PROPAGATION_GROUP, [`${Propagations.plural}/status`], ["patch"]),
@@ -123,7 +133,7 @@ export const TENANT_RULES = {
   fetcher: [
     rule(GROUP, ["packages"], ["get"]),
     rule("", ["secrets", "configmaps"], ["get"]),
-    // For its pull secrets.
+    // To read the account's image pull secrets.
     rule("", ["serviceaccounts"], ["get"], [accountName("fetcher")]),
   ],
   builder: [rule(GROUP, ["packages"], ["get"])],
@@ -134,7 +144,7 @@ export const GRANTEES = Object.keys(TENANT_RULES) as Grantee[];
 
 export const PROVISIONED_LABELS = { [Label.managedBy]: "cladding-tenant-controller" };
 
-/** The name of a grantee's ClusterRole, and of each RoleBinding to it. */
+/** Returns the name of an account's ClusterRole, which is also the name of each RoleBinding to it. */
 export function tenantRoleName(grantee: Grantee): string {
   return `cladding-tenant-${grantee}`;
 }
@@ -151,25 +161,31 @@ export function roleRef(kind: "Role" | "ClusterRole", name: string): RoleBinding
   return { apiGroup: "rbac.authorization.k8s.io", kind, name };
 }
 
-/** `away` are the further namespaces that the tenant's pods run in. */
+/**
+ * Returns an account's RoleBinding in a tenant's namespace. `workloadNamespaces` are the others that its pods
+ * run in.
+ */
 export function tenantBinding(
   grantee: Grantee,
   namespace: string,
   controlPlane: string,
-  away: string[] = [],
+  workloadNamespaces: string[] = [],
 ): Manifest<RoleBinding> {
   return manifest(RoleBindings, {
     metadata: { name: tenantRoleName(grantee), namespace, labels: PROVISIONED_LABELS },
     roleRef: roleRef("ClusterRole", tenantRoleName(grantee)),
-    subjects: (isWorkload(grantee) ? [namespace, ...away] : [controlPlane]).map((home) =>
-      subject(grantee, home),
+    subjects: (isWorkload(grantee) ? [namespace, ...workloadNamespaces] : [controlPlane]).map(
+      (accountNamespace) => subject(grantee, accountNamespace),
     ),
   });
 }
 
 export const ENROLMENT = "cladding-propagation";
 
-/** Lets the propagator into a namespace that need not be a tenant. Its own name keeps it through an offboarding. */
+/**
+ * Returns the RoleBinding that lets the propagator into a namespace that need not be a tenant. It has its own
+ * name, so that offboarding does not delete it.
+ */
 export function enrolment(namespace: string, controlPlane: string): Manifest<RoleBinding> {
   return {
     ...tenantBinding("propagator", namespace, controlPlane),

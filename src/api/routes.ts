@@ -1,26 +1,33 @@
-/** What the fields of an HTTPTrigger mean for hosts and paths. */
+/** Reads the hosts and paths of an HTTPTrigger. */
+
 import type { HttpTrigger } from "./kinds.ts";
 
 type Spec = HttpTrigger["spec"];
 
 export type RouteKeyFields = Pick<Spec, "host" | "prefix" | "relativeurl">;
 
-/** An exposure with no host, as an HTTPTrigger and `allow.exposedHosts` write it. */
+/** Stands for an Ingress or HTTPRoute with no host, in an HTTPTrigger and in `allow.exposedHosts`. */
 export const ANY_HOST = "*";
 
-/** A host name or a `Host` header in lower case, without its port or a final dot. An IPv6 literal keeps its brackets. */
+/**
+ * Returns a host name or `Host` header in lower case, without its port or a final dot. An IPv6 literal keeps
+ * its brackets.
+ */
 export function normalizeHost(host: string): string {
   const end = host.indexOf(":", host.startsWith("[") ? host.indexOf("]") : 0);
   const name = (end < 0 ? host : host.slice(0, end)).toLowerCase();
   return name.endsWith(".") ? name.slice(0, -1) : name;
 }
 
-/** Whether the route has no host, and its path does not begin with a literal segment. It needs `allow.catchAllRoutes`. */
+/**
+ * Returns whether a route has no host and no literal first path segment. Such a route needs
+ * `allow.catchAllRoutes`.
+ */
 export function isCatchAll({ host = "", prefix, relativeurl = "" }: RouteKeyFields): boolean {
   return !normalizeHost(host) && (prefix ? prefix === "/" : /^\/?[^/]*\{/.test(relativeurl));
 }
 
-/** The hosts that a trigger asks to expose through an Ingress or a Gateway. Empty if it asks for neither. */
+/** Returns the hosts that a trigger asks to expose through an Ingress or a Gateway. */
 export function exposedHostsOf({ routeConfig, createingress, ingressconfig, host = "" }: Spec): string[] {
   if (!routeConfig && !createingress) return [];
   const listed = [...new Set(routeConfig?.hostnames?.map(exposedHost))];

@@ -1,4 +1,5 @@
-/** What the fields of a FissionTenant mean. */
+/** Reads a FissionTenant's spec, with the install's defaults applied. */
+
 import { compareText } from "../base/data.ts";
 import { isDeleting, type Stored } from "../kube/objects.ts";
 import { parseQuantity } from "../kube/quantity.ts";
@@ -23,7 +24,10 @@ export const BUDGETS = [
 ] as const;
 export type BudgetName = (typeof BUDGETS)[number];
 
-/** As limits, an absent one means none. As use, it means that nothing was measured. */
+/**
+ * A number for each budget. In limits, an absent number means no limit. In usage, it means that nothing was
+ * measured.
+ */
 export type Amounts = Partial<Record<BudgetName, number>>;
 
 export function budgetOf(spec: Partial<TenantSpec>, defaults: TenantDefaults): Amounts {
@@ -40,7 +44,10 @@ export function allowedOf(spec: Partial<TenantSpec>, defaults: TenantDefaults): 
   return { ...defaults.allow, ...spec.allow };
 }
 
-/** An empty host is any host. The path has no slash at its end, so an empty one is every path. */
+/**
+ * A host and path prefix that a tenant owns. An empty host or path matches all. The path has no trailing
+ * slash.
+ */
 export interface RouteClaim {
   host: string;
   path: string;
@@ -58,14 +65,19 @@ export function isReservedNamespace(namespace: string, controlPlane: string): bo
   return namespace === controlPlane || SYSTEM_NAMESPACES.includes(namespace);
 }
 
-/** One that we made, and that nobody has changed since. */
+/** Returns whether Cladding created the FissionTenant, and nobody has changed it since. */
 export function isAutoCreated({ metadata, spec }: FissionTenant): boolean {
   const { namespace: _, functionNamespace: _function, builderNamespace: _builder, ...own } = spec;
-  const isOurs = ["label", "helm", "flip"].includes(metadata?.annotations?.[Annotation.madeBy] ?? "");
-  return isOurs && metadata?.generation === 1 && Object.keys(own).length === 0;
+  const isCreatedByCladding = ["label", "helm", "flip"].includes(
+    metadata?.annotations?.[Annotation.madeBy] ?? "",
+  );
+  return isCreatedByCladding && metadata?.generation === 1 && Object.keys(own).length === 0;
 }
 
-/** Of several FissionTenants for one namespace, the one that counts. Age plays no part, since a restore resets it. */
+/**
+ * Returns the FissionTenant that applies when several name one namespace. Age is not used, because a restore
+ * resets it.
+ */
 export function activeTenantAmong(tenants: Stored<FissionTenant>[]): Stored<FissionTenant> | undefined {
   const rank = (tenant: Stored<FissionTenant>) =>
     4 * Number(isDeleting(tenant)) +
@@ -74,7 +86,7 @@ export function activeTenantAmong(tenants: Stored<FissionTenant>[]): Stored<Fiss
   return tenants.toSorted((a, b) => rank(a) - rank(b) || compareText(a.metadata.name, b.metadata.name))[0];
 }
 
-/** The namespaces besides the tenant's own that a placement names. */
+/** Returns the function and builder namespaces that differ from the tenant's own. */
 export function workloadNamespacesOf(
   tenant: string,
   { functionNamespace, builderNamespace }: Placement,
@@ -85,15 +97,16 @@ export function workloadNamespacesOf(
 }
 
 /**
- * The labels with which an administrator lets a tenant's pods run in another namespace. There is one on each side,
- * because admission sees only the namespace that a RoleBinding is made in, and each side gets bindings.
+ * Returns the labels with which an administrator lets a tenant's pods run in another namespace. Both
+ * namespaces need one, because both get RoleBindings, and an admission policy sees only the namespace of the
+ * binding.
  */
 export function placementLabels(
   tenant: string,
-  away: string,
+  workloadNamespace: string,
 ): { namespace: string; key: string; value: string }[] {
   return [
-    { namespace: away, key: Label.tenant, value: tenant },
-    { namespace: tenant, key: Label.runsIn + away, value: "true" },
+    { namespace: workloadNamespace, key: Label.tenant, value: tenant },
+    { namespace: tenant, key: Label.runsIn + workloadNamespace, value: "true" },
   ];
 }

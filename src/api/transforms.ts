@@ -1,10 +1,13 @@
-/** For caches: a tenant can make any object large, so a component keeps only the fields that it reads. */
+/**
+ * Cache transforms. A tenant can make any object large, so a component caches only the fields that it reads.
+ */
+
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { KubeObject, Stored } from "../kube/objects.ts";
 
 type Metadata = Stored["metadata"];
 
-/** Without labels, annotations, owners and finalizers. */
+/** Returns an object's metadata without labels, annotations, owners and finalizers. */
 export function bareMetadata({ metadata }: Stored): Metadata {
   const { name, namespace, uid, resourceVersion, generation, creationTimestamp, deletionTimestamp } =
     metadata;
@@ -15,11 +18,15 @@ export function withBareMetadata<T extends KubeObject>(object: Stored<T>): Store
   return { ...object, metadata: bareMetadata(object) };
 }
 
-const OURS = /^(([\w.-]+\.)?(cladding\.dev|fission\.io)\/|svcHost$)/;
+const KEPT_ANNOTATIONS = /^(([\w.-]+\.)?(cladding\.dev|fission\.io)\/|svcHost$)/;
 
-/** Drops the annotations that are neither ours nor Fission's. Pods and templates have all of their Environment's. */
+/**
+ * Keeps only Cladding's and Fission's annotations. Pods and templates also carry all of their Environment's.
+ */
 export function withCladdingAnnotations<T extends KubeObject>(object: T): T {
-  const kept = Object.entries(object.metadata?.annotations ?? {}).filter(([key]) => OURS.test(key));
+  const kept = Object.entries(object.metadata?.annotations ?? {}).filter(([key]) =>
+    KEPT_ANNOTATIONS.test(key),
+  );
   return { ...object, metadata: { ...object.metadata, annotations: Object.fromEntries(kept) } };
 }
 

@@ -1,35 +1,43 @@
-/** What functions have done and used. Each process counts from its own start, and nothing is stored. */
+/**
+ * Counts each function's requests, errors, cold starts and pod time. Each process counts from its start, and
+ * nothing is stored.
+ */
+
 import { getOrCreate } from "../base/data.ts";
 import type { Cache } from "../kube/cache.ts";
 import { keyOf, refOf, type KubeObject, type Ref } from "../kube/objects.ts";
 
 /**
- * With `?tenant=`, or without it for all. On the health port a component gives its own figures, and the tenant
- * controller their sum. A router's internal listener passes that sum on, of the tenant that has signed.
+ * Returns a `UsageReport`, for one `?tenant=` or for all. On the health port, a component returns its own
+ * counts and the tenant controller returns the sum. A router's internal listener returns the sum for the
+ * tenant that signed the request.
  */
 export const USAGE_REPORT_PATH = "/cladding/v1/activity";
 
-/** In seconds. */
+/** The upper bounds of the latency buckets, in seconds. */
 export const LATENCY_BOUNDS = [
   0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60,
 ];
 
-/** The name under which a tenant keeps what its deleted functions have used. */
+/** The function name under which the usage of a tenant's deleted functions is kept. */
 export const DELETED = "";
 
 const COUNTS = ["calls", "errors", "coldStarts", "failedStarts", "podSeconds"] as const;
 
 export interface UsageCounts extends Record<(typeof COUNTS)[number], number> {
-  /** The calls that were answered within each of `LATENCY_BOUNDS`, and not the one before. The last has the rest. */
+  /**
+   * The number of requests in each bucket of `LATENCY_BOUNDS`. It is not cumulative, and the last bucket has
+   * no upper bound.
+   */
   latency: number[];
 }
 
 export type FunctionUsage = Ref & UsageCounts;
 
 export interface UsageReport {
-  /** When the youngest of the counting processes started. What its predecessor had counted is lost. */
+  /** When the newest of the counting processes started. Counts from before then may be missing. */
   completeSince: string;
-  /** Pods that did not answer. */
+  /** The pods that did not respond. */
   missing: string[];
   functions: FunctionUsage[];
 }
@@ -44,13 +52,13 @@ export function addTo<T extends UsageCounts>(sum: T, part: UsageCounts): T {
   return sum;
 }
 
-export function countCall(activity: UsageCounts, status: number, seconds: number): void {
-  if (activity.latency.length === 0) activity.latency = Array<number>(LATENCY_BOUNDS.length).fill(0);
+export function countCall(usage: UsageCounts, status: number, seconds: number): void {
+  if (usage.latency.length === 0) usage.latency = Array<number>(LATENCY_BOUNDS.length).fill(0);
   let bucket = 0;
   while (bucket < LATENCY_BOUNDS.length - 1 && seconds > (LATENCY_BOUNDS[bucket] ?? 0)) bucket++;
-  activity.latency[bucket] = (activity.latency[bucket] ?? 0) + 1;
-  activity.calls++;
-  if (status >= 400) activity.errors++;
+  usage.latency[bucket] = (usage.latency[bucket] ?? 0) + 1;
+  usage.calls++;
+  if (status >= 400) usage.errors++;
 }
 
 export function mergeReports(reports: UsageReport[], missing: string[]): UsageReport {
@@ -64,11 +72,13 @@ export function mergeReports(reports: UsageReport[], missing: string[]): UsageRe
   return { completeSince: starts.at(-1) ?? new Date().toISOString(), missing, functions: [...sums.values()] };
 }
 
-/** One process's counts. It has an entry for no more than each Function that exists, and one for each tenant. */
+/**
+ * One process's counts. It has at most one entry for each existing Function, and one more for each tenant.
+ */
 export class UsageCounters {
   readonly #functions: Pick<Cache<KubeObject>, "get">;
   readonly #tenants = new Map<string, Map<string, UsageCounts>>();
-  readonly #openedAt = new Date().toISOString();
+  readonly #startedAt = new Date().toISOString();
 
   constructor(functions: Pick<Cache<KubeObject>, "get" | "onChange">) {
     this.#functions = functions;
@@ -92,8 +102,8 @@ export class UsageCounters {
 
   report(tenant?: string): UsageReport {
     const functions = (tenant === undefined ? [...this.#tenants.keys()] : [tenant]).flatMap((namespace) =>
-      [...(this.#tenants.get(namespace) ?? [])].map(([name, activity]) => ({ namespace, name, ...activity })),
+      [...(this.#tenants.get(namespace) ?? [])].map(([name, usage]) => ({ namespace, name, ...usage })),
     );
-    return { completeSince: this.#openedAt, missing: [], functions };
+    return { completeSince: this.#startedAt, missing: [], functions };
   }
 }

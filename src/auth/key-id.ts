@@ -1,21 +1,23 @@
+/** Key ids: short hashes that identify keys in records and reports without revealing them. */
+
 import { sha256 } from "../base/data.ts";
 import { deriveKey } from "./derive.ts";
 
-/** Stands for the master where internal authentication is off. */
+/** The id that is used when internal authentication is off. */
 export const NO_MASTER = "none";
 
-/** It is asked for with every use of a tenant's key. */
-const known = new WeakMap<Buffer, string>();
+/** Caches master key ids, because one is needed each time a tenant's key is used. */
+const cachedIds = new WeakMap<Buffer, string>();
 
-/** Tells masters apart in records and reports, and reveals none. */
+/** Returns a master key's id, which is the id of the executor's key that derives from it. */
 export function masterKeyId(master: Buffer | undefined): string {
   if (!master) return NO_MASTER;
-  const found = known.get(master) ?? keyIdOf(deriveKey(master, "executor"));
-  known.set(master, found);
+  const found = cachedIds.get(master) ?? keyIdOf(deriveKey(master, "executor"));
+  cachedIds.set(master, found);
   return found;
 }
 
-/** A derived key's id. That of the executor's key is the master's fingerprint. */
+/** Returns a derived key's id. */
 export function keyIdOf(key: Buffer | undefined): string {
   return key ? sha256(key).slice(0, 16) : NO_MASTER;
 }

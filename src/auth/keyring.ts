@@ -1,3 +1,5 @@
+/** Gives a process its current keys, from the mounted master key or from a tenant's mounted Secret. */
+
 import { join } from "node:path";
 import { keyIdOf, masterKeyId } from "./key-id.ts";
 import {
@@ -13,24 +15,31 @@ import {
 } from "./derive.ts";
 import { watchMountedSecret, readNonEmpty } from "./secret-files.ts";
 
-/** Sign with the first; accept any. With `acceptsUnsigned`, a request that has no signature at all passes too. */
+/**
+ * A list of keys. Sign with the first, and accept any. With `acceptsUnsigned`, also accept unsigned requests.
+ */
 export type Keys = [current: Buffer, ...others: Buffer[]] & { acceptsUnsigned?: boolean };
 
-/** Gives the keys for a service, or for one tenant's use of it. */
+/** Returns the keys for a service, or for one tenant's use of it. */
 export type MasterKeyring = (service: Service, namespace?: string) => Keys;
 
 export type TenantKeyring = (service: TenantService) => Keys;
 
 export interface KeyringOptions {
-  /** A tenant's epochs under the master of this fingerprint, with the one to sign with first. */
+  /**
+   * Returns a tenant's accepted epochs under the master key with this id. The first is the one to sign with.
+   */
   epochsOf?: (tenant: string, master: string) => [number, ...number[]];
-  /** What a tenant's keys derive from, if not its name alone. */
+  /** Returns the string that a tenant's keys derive from. Default: its name. */
   scopeOf?: (tenant: string) => string;
-  /** Until this time, in milliseconds since 1970, a request with no signature passes. */
+  /** Unsigned requests are accepted until this time, in milliseconds since 1970. */
   unsignedUntil?: number;
 }
 
-/** Reads the master from a mounted Secret. Throws if it is not there, so that no process starts without it. */
+/**
+ * Reads the master key from a mounted Secret. It throws if the key is missing, so that no process starts
+ * without it.
+ */
 export function masterKeyring(dir: string, options?: KeyringOptions): MasterKeyring {
   return keyringOf(mountedKeys(dir, MASTER_ENTRY, OLD_MASTER_ENTRY), options);
 }
@@ -49,7 +58,7 @@ export function keyringOf(
   };
 }
 
-/** Reads one tenant's keys from a mounted Secret. Throws if one is not there. */
+/** Reads one tenant's keys from a mounted Secret. It throws if one is missing. */
 export function tenantKeyring(dir: string): TenantKeyring {
   const read = (entry: string) => mountedKeys(dir, entry, otherEntry(entry));
   const stored = {
@@ -60,12 +69,15 @@ export function tenantKeyring(dir: string): TenantKeyring {
   return (service) => stored[service]().map(decodeKey) as Keys;
 }
 
-/** What a tenant's Secret has room for: the key to sign with, and one more. */
+/** Derives the keys that a tenant's Secret should hold: the one to sign with, and at most one more. */
 export function tenantKeyringFromMaster(keys: MasterKeyring, tenant: string): TenantKeyring {
   return (service) => keys(service, tenant).slice(0, 2) as Keys;
 }
 
-/** The `data` of a tenant's Secret. The entry that ends in `Old` is the other key, which may also be the next. */
+/**
+ * Returns the `data` of a tenant's Secret. An entry that ends in `Old` holds the second key, which may be the
+ * next one.
+ */
 export function tenantEntries(keys: TenantKeyring): Record<string, string> {
   const entries = TENANT_SERVICES.flatMap((service) => {
     const entry = TENANT_KEY_ENTRIES[service];
@@ -79,22 +91,27 @@ export function tenantEntries(keys: TenantKeyring): Record<string, string> {
   );
 }
 
-/** Whether an entry of a tenant's Secret is one that `tenantEntries` makes, for some keys or other. */
+/** Returns whether an entry's name is one that `tenantEntries` can produce. */
 export function isTenantEntry(entry: string): boolean {
   return Object.values(TENANT_KEY_ENTRIES).some((name) => entry.startsWith(name));
 }
 
-/** A builder reads its key whenever it starts. From an entry that is named after the key, it cannot get another. */
+/**
+ * Returns the entry that is named after a builder key. A builder reads its key at each start, and this entry
+ * never changes.
+ */
 export function builderEntry(key: Buffer): string {
   return `${TENANT_KEY_ENTRIES.builder}.${keyIdOf(key)}`;
 }
 
-/** What a fetcher reports: the keys that it verifies with, and then those that it signs with. */
+/**
+ * Returns the key ids that a fetcher reports: those that it verifies with, and then those that it signs with.
+ */
 export function fetcherKeyIds(keys: TenantKeyring): string[] {
   return [...keys("fetcher"), ...keys("storagesvc")].map(keyIdOf);
 }
 
-/** What a component reports. Without `tenant`, these are the fingerprints of the masters. */
+/** Returns the key ids that a component reports. Without `tenant`, they are the master key ids. */
 export function componentKeyIds(keys: MasterKeyring, tenant?: string): string[] {
   return (tenant === undefined ? keys("executor") : keys("fetcher", tenant)).map(keyIdOf);
 }
@@ -107,7 +124,8 @@ function mountedKeys(dir: string, entry: string, other: string): () => Keys {
   const read = (): Keys | undefined => {
     const [current, second, again] = [entry, other, entry].map((name) => readNonEmpty(join(dir, name)));
     if (!current || !again) return undefined;
-    // A rotation swaps the two. Read half before and half after, they would be the same key twice.
+    // A rotation swaps the two files. If it happened between the reads, both would hold the same key, so read
+    // again.
     if (!current.equals(again)) return read();
     return second ? [current, second] : [current];
   };

@@ -1,4 +1,8 @@
-/** The bearer tokens of the MCP endpoint: a tenant's own, and those that are signed with the router's key. */
+/**
+ * Issues and verifies the MCP endpoint's bearer tokens. A token is signed with a tenant's key or with the
+ * router's.
+ */
+
 import { createHmac } from "node:crypto";
 import { decodeProtectedHeader, errors, jwtVerify, SignJWT } from "jose";
 import { HttpError } from "../base/http-server.ts";
@@ -7,7 +11,7 @@ import { HttpError } from "../base/http-server.ts";
 export type ToolScope = "all" | string[];
 
 export interface TokenKeys {
-  /** The router's, if it has authentication on. */
+  /** The router's signing key, if router authentication is on. */
   signingKey?: () => Buffer;
   /** A tenant's storage keys, which its members hold. */
   tenantKeys?: (tenant: string) => Buffer[];
@@ -23,7 +27,7 @@ export function tenantToken(tenant: string, storageKey: Buffer, expires: Date): 
     .sign(tokenKey(storageKey));
 }
 
-/** Throws a 401 for a token that grants nothing. */
+/** Verifies a token and returns its scope. It throws a 401 for a token that is not valid. */
 export async function scopeOfToken(token: string, { signingKey, tenantKeys }: TokenKeys): Promise<ToolScope> {
   const tenant = tenantOf(token);
   const keys = tenant ? tenantKeys?.(tenant).map(tokenKey) : signingKey && [signingKey()];
@@ -33,7 +37,7 @@ export async function scopeOfToken(token: string, { signingKey, tenantKeys }: To
       if (error instanceof errors.JWTClaimValidationFailed)
         throw new HttpError(401, `The token's claim "${error.claim}" is missing or does not hold.`);
     });
-    // A tenant writes its own claims, so only its key counts.
+    // A tenant can write any claim into its own token, so its scope comes from its key alone.
     if (verified) return tenant ? [tenant] : claimedScope(verified.payload.allowed_namespaces);
   }
   throw new HttpError(401, "The token is signed with no key that is accepted here. Was its key rotated?");
@@ -47,7 +51,7 @@ function tenantOf(token: string): string | undefined {
   }
 }
 
-/** A key of its own, so that no signature for storage can pass for a token's. */
+/** Derives a separate key for tokens, so that a storage signature cannot be used as a token's. */
 function tokenKey(storageKey: Buffer): Buffer {
   return createHmac("sha256", storageKey).update("cladding-mcp-v1").digest();
 }

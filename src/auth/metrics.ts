@@ -1,4 +1,5 @@
-/** How this process's requests have fared at authentication. Like its CPU time, that belongs to no one part of it. */
+/** Counts authentication failures. The counters are global, because they belong to the whole process. */
+
 import { getOrCreate } from "../base/data.ts";
 
 type Labels = Record<"service" | "reason", string>;
@@ -6,12 +7,15 @@ type Labels = Record<"service" | "reason", string>;
 export class ReasonCounter<Reason extends string> {
   readonly #counts = new Map<string, { service: string | undefined; reason: Reason; count: number }>();
 
-  /** `service` is for a verifier other than this process. */
+  /** Counts one event. Pass `service` if it happened in a fetcher or builder, and not in this process. */
   add(reason: Reason, service?: "fetcher" | "builder"): void {
     getOrCreate(this.#counts, `${service} ${reason}`, () => ({ service, reason, count: 0 })).count++;
   }
 
-  /** `expected` are given from 0 on, so that a rate shows the first of them. */
+  /**
+   * Returns the counts as samples. The `expected` reasons start at 0, so that `rate()` shows their first
+   * occurrence.
+   */
   samples(own: string, expected: Reason[]): [Labels, number][] {
     return [
       ...expected.map((reason): [Labels, number] => [{ service: own, reason }, 0]),
@@ -23,7 +27,7 @@ export class ReasonCounter<Reason extends string> {
   }
 }
 
-/** A fetcher's or builder's 401 is counted by its caller, as `refused`: stock ones have no metrics. */
+/** The caller counts a fetcher's or builder's 401 as `refused`, because Fission's have no metrics. */
 export const authFailures = new ReasonCounter<"unsigned" | "stale" | "bad_signature" | "refused">();
 
 export const unverifiedRequests = new ReasonCounter<"auth_off" | "accept_unsigned">();

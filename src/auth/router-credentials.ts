@@ -1,3 +1,5 @@
+/** Reads the credentials for the public router's login from their mounted Secret. */
+
 import { join } from "node:path";
 import { watchMountedSecret, readNonEmpty } from "./secret-files.ts";
 
@@ -12,9 +14,12 @@ export interface Login {
   jwtSigningKey: Buffer;
 }
 
-/** Throws if an entry is not there, so that no router starts without it. */
+/**
+ * Returns a function that reads the credentials. It throws if an entry is missing, so that no router starts
+ * without it.
+ */
 export function mountedLogin(dir: string): () => Login {
-  // A Secret that was made from a file has that file's last newline.
+  // A Secret that was created from a file includes the file's final newline.
   const line = (entry: string) =>
     readNonEmpty(join(dir, entry))
       ?.toString()
@@ -31,7 +36,7 @@ export function mountedLogin(dir: string): () => Login {
   );
 }
 
-/** For those who check tokens and issue none. */
+/** Returns a function that reads only the signing key, for a process that verifies tokens but issues none. */
 export function mountedSigningKey(dir: string): () => Buffer {
   return watchMountedSecret(
     () => readNonEmpty(join(dir, "jwtSigningKey")),

@@ -1,3 +1,5 @@
+/** Reads mounted Secrets, whose files the kubelet replaces while a process runs. */
+
 import { readFileSync } from "node:fs";
 import { ignoreMissing, UserError } from "../base/errors.ts";
 import { SECOND } from "../base/time.ts";
@@ -5,8 +7,9 @@ import { SECOND } from "../base/time.ts";
 const REREAD_MS = SECOND;
 
 /**
- * Follows a Secret's files as the kubelet replaces them. It throws `whenMissing` if they are not there at first, and
- * keeps the last value if they vanish later: we never fall open.
+ * Returns a function that gives the current value, read at most once a second. It throws `whenMissing` if the
+ * files are missing at the start. If they disappear later, it keeps the last value, so that authentication
+ * never turns off.
  */
 export function watchMountedSecret<T>(read: () => T | undefined, whenMissing: string): () => T {
   const first = read();

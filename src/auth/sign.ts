@@ -1,3 +1,5 @@
+/** Signs internal requests with HMAC-SHA256, in Fission's format. */
+
 import { createHmac } from "node:crypto";
 import { sha256 } from "../base/data.ts";
 import type { HttpRequest } from "../base/http-client.ts";
@@ -5,7 +7,7 @@ import type { HttpRequest } from "../base/http-client.ts";
 export const TIMESTAMP_HEADER = "x-fission-auth-timestamp";
 export const SIGNATURE_HEADER = "x-fission-auth-signature";
 export const NAMESPACE_HEADER = "x-fission-auth-namespace";
-/** Of an upload's body. With it, storage can check the signature before it takes a byte. */
+/** The digest of an upload's body. It lets storage check the signature before it reads the body. */
 export const BODY_DIGEST_HEADER = "x-cladding-body-sha256";
 
 export interface Message {
@@ -15,12 +17,15 @@ export interface Message {
   bodySha256: string;
   /** Unix seconds. */
   timestamp: number;
-  /** The fifth field, which binds the signature to a tenant. Used toward storagesvc and the router's internal listener. */
+  /**
+   * An optional fifth field that binds the signature to a tenant. Storage and the router's internal listener
+   * use it.
+   */
   namespace?: string;
 }
 
 export interface Signer {
-  /** Absent when internal authentication is off: nothing is signed then. */
+  /** Absent when internal authentication is off. Requests are then not signed. */
   key: Buffer | undefined;
   namespace?: string;
 }
@@ -39,7 +44,7 @@ export function signature(
   return createHmac("sha256", key).update(fields.join("\n")).digest("hex");
 }
 
-/** For a body that is streamed: the caller has hashed it in a pass of its own. */
+/** Returns the signature headers, for a streamed body that the caller has already hashed. */
 export function authHeaders(
   { key, namespace }: Signer,
   request: Pick<Message, "method" | "target" | "bodySha256">,
@@ -54,10 +59,14 @@ export function authHeaders(
   };
 }
 
-/** A signature is good for a minute, so sign each attempt afresh. */
-export function signed(signer: Signer, call: HttpRequest & { body?: string | Buffer }): HttpRequest {
-  const request = { method: call.method ?? "GET", target: call.target, bodySha256: sha256(call.body ?? "") };
-  return { ...call, headers: { ...call.headers, ...authHeaders(signer, request) } };
+/** Returns the request with a signature. A signature is valid for a minute, so sign each attempt again. */
+export function signed(signer: Signer, request: HttpRequest & { body?: string | Buffer }): HttpRequest {
+  const message = {
+    method: request.method ?? "GET",
+    target: request.target,
+    bodySha256: sha256(request.body ?? ""),
+  };
+  return { ...request, headers: { ...request.headers, ...authHeaders(signer, message) } };
 }
 
 export function signedPost(

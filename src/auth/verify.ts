@@ -1,3 +1,5 @@
+/** Verifies the signatures of internal requests. */
+
 import { createHash, timingSafeEqual } from "node:crypto";
 import type { IncomingMessage } from "node:http";
 import { isRecord, parseJson } from "../base/data.ts";
@@ -7,7 +9,7 @@ import type { Keys } from "./keyring.ts";
 import { signature, SIGNATURE_HEADER, TIMESTAMP_HEADER } from "./sign.ts";
 import { authFailures, unverifiedRequests } from "./metrics.ts";
 
-/** One way in which a request may have been signed. With `namespace`, the string has five fields. */
+/** A key that a request may have been signed with. With `namespace`, the signature covers five fields. */
 export interface Candidate {
   key: Buffer;
   namespace?: string;
@@ -15,13 +17,16 @@ export interface Candidate {
 
 const MAX_SKEW_SECONDS = 60;
 
-/** Checks one request's signature. Feed it the body with `update`, and act on nothing before `match` has returned. */
+/**
+ * Checks one request's signature. Pass the body to `update`, and do not act on the request until `match` has
+ * returned.
+ */
 export class Verification {
   readonly #hash = createHash("sha256");
   readonly #request: { method: string; target: string; timestamp: number };
   readonly #given: Buffer;
 
-  /** Throws a 401 at once if the headers are missing or stale, so that no body is read for such a request. */
+  /** Throws a 401 if the headers are missing or too old, so that the body of such a request is never read. */
   constructor(
     { method = "", url = "/", headers }: Pick<IncomingMessage, "method" | "url" | "headers">,
     now = Date.now(),
@@ -48,8 +53,8 @@ export class Verification {
   }
 
   /**
-   * The candidate that signed the request, or a 401. Every one is tried, each in constant time. With `bodySha256`,
-   * which the sender has stated, it says nothing of the body that arrives.
+   * Returns the candidate that signed the request, or throws a 401. Every candidate is compared, in constant
+   * time. If `bodySha256` comes from the sender, the caller must still check the body against it.
    */
   match<C extends Candidate>(candidates: C[], bodySha256 = this.#hash.digest("hex")): C {
     const message = { ...this.#request, bodySha256 };
@@ -63,7 +68,10 @@ export class Verification {
   }
 }
 
-/** `undefined` for a request that passes unchecked. `keys` are absent only with internal authentication off. */
+/**
+ * Starts a verification, or returns `undefined` if the request needs none. `keys` is absent only if internal
+ * authentication is off.
+ */
 export function verificationOf(request: IncomingMessage, keys: Keys | undefined): Verification | undefined {
   if (keys && !(keys.acceptsUnsigned && request.headers[SIGNATURE_HEADER] === undefined))
     return new Verification(request);
@@ -71,7 +79,7 @@ export function verificationOf(request: IncomingMessage, keys: Keys | undefined)
   return undefined;
 }
 
-/** The body of a request signed with one of `keys`. */
+/** Returns a request's body, after checking that it was signed with one of `keys`. */
 export async function verifiedBody(
   request: IncomingMessage,
   keys: Keys | undefined,

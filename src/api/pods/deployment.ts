@@ -1,3 +1,5 @@
+/** Builds the Deployment of a pool, a builder or a function. */
+
 import type { Deployment, DeploymentSpec } from "kubernetes-types/apps/v1.js";
 import { hashObject } from "../../base/data.ts";
 import { Deployments, manifest, type Manifest } from "../../kube/kinds.ts";
@@ -12,7 +14,7 @@ interface Workload {
   owner: [Kind, Stored];
 }
 
-/** The Deployment of a pool, a builder or a function. `isUpToDate` compares it by what is recorded here. */
+/** Returns the Deployment with a hash of its spec, which `isUpToDate` compares. */
 export function workloadDeployment({ ref, labels, spec, restricted, owner }: Workload): Manifest<Deployment> {
   return manifest(Deployments, {
     metadata: {
@@ -22,7 +24,8 @@ export function workloadDeployment({ ref, labels, spec, restricted, owner }: Wor
         [Annotation.specDigest]: hashObject(spec),
         ...(restricted && { [Annotation.restricted]: "true" }),
       },
-      // An owner in another namespace counts as missing, and the Deployment would be collected.
+      // The garbage collector treats an owner in another namespace as missing, and would delete the
+      // Deployment.
       ownerReferences: ref.namespace === namespaceOf(owner[1]) ? controlledBy(...owner) : undefined,
     },
     spec,
@@ -31,7 +34,7 @@ export function workloadDeployment({ ref, labels, spec, restricted, owner }: Wor
 
 const STATE_KEYS: string[] = [...Object.values(Annotation), Label.functionName, Label.served, Label.shared];
 
-/** A user's labels or annotations, less those from which a pod's state is read. */
+/** Returns a user's labels or annotations without the keys that Cladding reads a pod's state from. */
 export function withoutReservedKeys(entries: Record<string, string> = {}): Record<string, string> {
   return Object.fromEntries(
     Object.entries(entries).filter(([key]) => !STATE_KEYS.includes(key) && !key.startsWith(LOADED_PREFIX)),

@@ -1,4 +1,5 @@
-/** The sidecar of function pods and builder pods. */
+/** The container spec of the fetcher, the sidecar of function pods and builder pods. */
+
 import type {
   Container,
   PodSpec,
@@ -27,18 +28,18 @@ export interface PodSettings {
   fetcherPullPolicy: string;
   fetcherResources: ResourceRequirements;
   runtimePullPolicy: string;
-  /** Registries that fetchers may reach without TLS, with commas between them. */
+  /** A comma-separated list of registries that fetchers may reach without TLS. */
   insecureRegistries?: string;
-  /** The operator's changes to every pod. An Environment's own come after them. */
+  /** The operator's patch for every pod. An Environment's own changes are applied after it. */
   podSpecPatch?: Partial<PodSpec>;
 }
 
 export interface FetcherOptions {
-  /** The volumes that it shares with the main container. */
+  /** The volumes that the fetcher shares with the main container. */
   mounts: VolumeMount[];
-  /** Where that is not the pod's own namespace. */
+  /** The tenant, if the pod runs in another namespace. */
   tenant: string | undefined;
-  /** What the Environment asks of the pod, and of the fetcher. */
+  /** The Environment's pod spec. `given` is the container in it that is named `fetcher`. */
   podspec: Partial<PodSpec> | undefined;
   given: Container | undefined;
 }
@@ -62,20 +63,22 @@ const TOKEN_VOLUME: Volume = {
   },
 };
 
-/** It holds the tenant's keys, so an Environment may size it but not change what it runs. */
+/**
+ * Returns the fetcher's container. It holds the tenant's keys, so an Environment can set only its resources.
+ */
 export function fetcherContainer(
   settings: PodSettings,
   { mounts, tenant, podspec, given }: FetcherOptions,
 ): Container {
   return mergeContainer(plainFetcher(settings, mounts, tenant), {
     resources: given?.resources,
-    // A pod that runs as root for its main container's sake must not take the fetcher along.
+    // If the pod runs as root for the main container, the fetcher still must not.
     securityContext: podspec?.securityContext?.runAsUser === 0 ? { runAsUser: IMAGE_USER } : undefined,
   });
 }
 
 export function fetcherVolumes({ authEnabled }: PodSettings): Volume[] {
-  // Not optional: without its keys a pod must not start.
+  // The keys volume is not optional, because a pod must not start without its keys.
   return [
     TOKEN_VOLUME,
     ...(authEnabled ? [{ name: PrivateVolume.keys, secret: { secretName: AUTH_SECRET } }] : []),
@@ -103,7 +106,7 @@ function plainFetcher(settings: PodSettings, mounts: VolumeMount[], tenant: stri
       { name: PrivateVolume.token, mountPath: SERVICE_ACCOUNT_DIR, readOnly: true },
       ...(settings.authEnabled ? [{ name: PrivateVolume.keys, mountPath: Path.keys, readOnly: true }] : []),
     ],
-    // Only at start: afterwards a slow fetcher must not take a serving pod out of service.
+    // There is no readiness probe, because a slow fetcher must not take a serving pod out of service.
     startupProbe: {
       httpGet: { path: "/readiness-healthz", port: Port.fetcher },
       periodSeconds: 1,

@@ -1,4 +1,7 @@
-/** Lays an Environment's `container` and `podspec` over what we generate. Zero values count as absent. */
+/**
+ * Merges an Environment's `container` and `podspec` into a generated pod spec. Empty values count as absent.
+ */
+
 import type { Container, PodSpec } from "kubernetes-types/core/v1.js";
 import { isRecord } from "../../base/data.ts";
 
@@ -32,15 +35,21 @@ const ADDED = [
   "volumes",
 ] as const satisfies (keyof PodSpec)[];
 
-/** The fields that `mergePod` passes on. */
+/** The fields that `mergePod` takes from the override. */
 export const MERGED_FIELDS: string[] = [...REPLACED, ...ADDED];
 
-/** Values override, maps merge and lists append. The container keeps its name. */
+/**
+ * Merges two containers: values are replaced, maps are merged and lists are appended. The name does not
+ * change.
+ */
 export function mergeContainer(base: Container, override: Partial<Container> | undefined): Container {
   return { ...(merge(base, override) as Container), name: base.name };
 }
 
-/** Everything but `containers`. Fields in neither list, the service account among them, are ours alone. */
+/**
+ * Merges the fields in `MERGED_FIELDS`. Others, such as `containers` and the service account, are left as
+ * they are.
+ */
 export function mergePod(base: PodSpec, override: Partial<PodSpec> = {}): PodSpec {
   const replaced = REPLACED.filter((field) => !isZero(override[field])).map((field) => [
     field,
@@ -50,18 +59,21 @@ export function mergePod(base: PodSpec, override: Partial<PodSpec> = {}): PodSpe
   return { ...base, ...(Object.fromEntries([...replaced, ...added]) as Partial<PodSpec>) };
 }
 
-/** The operator's patch. Of its containers, one with the name of one of ours is merged over it, and one with an image is added. */
+/**
+ * Applies the operator's patch. Its containers are merged into those of the same name, or added if they have
+ * an image.
+ */
 export function patchPod(base: PodSpec, patch: Partial<PodSpec> = {}): PodSpec {
   const given = patch.containers ?? [];
-  const isOurs = ({ name }: Container) => base.containers.some((ours) => ours.name === name);
-  const containers = base.containers.map((ours) =>
+  const isGenerated = ({ name }: Container) => base.containers.some((generated) => generated.name === name);
+  const containers = base.containers.map((generated) =>
     mergeContainer(
-      ours,
-      given.find(({ name }) => name === ours.name),
+      generated,
+      given.find(({ name }) => name === generated.name),
     ),
   );
   return mergePod(
-    { ...base, containers: [...containers, ...given.filter((each) => each.image && !isOurs(each))] },
+    { ...base, containers: [...containers, ...given.filter((each) => each.image && !isGenerated(each))] },
     patch,
   );
 }

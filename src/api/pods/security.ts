@@ -1,8 +1,13 @@
+/** Finds the settings in a user's pod spec that would break tenant isolation. */
+
 import type { Container, PodSpec, Volume } from "kubernetes-types/core/v1.js";
 import type { Environment } from "../kinds.ts";
 import { PrivateVolume, RESERVED_SECRETS } from "../names.ts";
 
-/** What makes an Environment's pods unsafe, if anything. Admission checks it first, but not on objects that predate it. */
+/**
+ * Returns the first unsafe setting, if any. Admission rejects these too, but not on objects that existed
+ * before the policy.
+ */
 export function unsafeSetting({
   podspec: pod = {},
   container,
@@ -19,7 +24,7 @@ function inPod(pod: Partial<PodSpec>): string | undefined {
 function inVolume({ name, hostPath, secret, projected }: Volume): string | undefined {
   const sources = projected?.sources ?? [];
   if (hostPath) return `the hostPath volume ${name}`;
-  // A token for another audience, as for a cloud's workload identity, opens nothing in the cluster.
+  // A token for another audience, such as a cloud's workload identity, gives no access to the cluster.
   if (sources.some(({ serviceAccountToken: token }) => token && !token.audience))
     return `the token in volume ${name}`;
   return reservedSecret([secret?.secretName, ...sources.map((source) => source.secret?.name)]);

@@ -1,4 +1,5 @@
-/** What the Deployments and pods of pools, builders and functions say of themselves. */
+/** Reads the status of the Deployments and pods of pools, builders and functions. */
+
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { progressing, stalled, type ConditionState } from "../../kube/conditions.ts";
 import { namespaceOf, type KubeObject } from "../../kube/objects.ts";
@@ -7,7 +8,10 @@ import { Annotation } from "../names.ts";
 
 const STARTING = ["ContainerCreating", "PodInitializing"];
 
-/** By digest, because the API server rewrites quantities and drops zero values. */
+/**
+ * Returns whether an object matches its desired form. It compares hashes, because the API server rewrites
+ * quantities and drops zero values.
+ */
 export function isUpToDate(current: KubeObject | undefined, desired: KubeObject): boolean {
   const summary = ({ metadata }: KubeObject = {}) =>
     [metadata?.annotations?.[Annotation.specDigest], metadata?.ownerReferences?.[0]?.uid].join();
@@ -18,31 +22,34 @@ export function isUpToDate(current: KubeObject | undefined, desired: KubeObject)
   );
 }
 
-/** The ResourceQuota that a refusal by the API server says is used up. */
-export function quotaNamedIn(refusal = ""): string | undefined {
-  return /exceeded quota: ([a-z0-9.-]{1,253}),/.exec(refusal)?.[1];
+/** Returns the name of the exceeded ResourceQuota in an API server's error message. */
+export function quotaNamedIn(message = ""): string | undefined {
+  return /exceeded quota: ([a-z0-9.-]{1,253}),/.exec(message)?.[1];
 }
 
+/** Returns the API server's message if it has rejected a Deployment's pods. */
 export function replicaFailureOf(pool: Deployment | undefined): string | undefined {
   return pool?.status?.conditions?.find(({ type, status }) => type === "ReplicaFailure" && status === "True")
     ?.message;
 }
 
 /**
- * Stock images run as root, so we ask for `restricted` only where pods have been refused without it.
- * That also covers a cluster-wide default, which no label on the namespace shows.
+ * Returns whether pods must be made to meet the `restricted` standard. Fission's images run as root, so this
+ * is done only after pods have been rejected. That also detects a cluster-wide default, which no namespace
+ * label shows.
  */
 export function needsRestriction(pool: Deployment | undefined): boolean {
-  const refused = replicaFailureOf(pool)?.includes('violates PodSecurity "restricted') ?? false;
-  return refused || pool?.metadata?.annotations?.[Annotation.restricted] === "true";
+  const isRejected = replicaFailureOf(pool)?.includes('violates PodSecurity "restricted') ?? false;
+  return isRejected || pool?.metadata?.annotations?.[Annotation.restricted] === "true";
 }
 
+/** Returns a condition that explains why a pod is not running, if there is a known cause. */
 export function podFailureOf(pod: FunctionPod): ConditionState | undefined {
   const { conditions = [], containerStatuses = [], initContainerStatuses = [] } = pod.status ?? {};
-  const unplaced = conditions.find(({ type, status }) => type === "PodScheduled" && status === "False");
-  // An autoscaler may be adding a node, so this is not yet a reason to fail requests.
-  if (unplaced)
-    return progressing("Unschedulable", `No node has room for the pods: ${unplaced.message ?? ""}`);
+  const unscheduled = conditions.find(({ type, status }) => type === "PodScheduled" && status === "False");
+  // A cluster autoscaler may be adding a node, so this is not yet a reason to fail requests.
+  if (unscheduled)
+    return progressing("Unschedulable", `No node has room for the pods: ${unscheduled.message ?? ""}`);
 
   for (const { name, image, state } of [...initContainerStatuses, ...containerStatuses]) {
     const { reason, message = "" } = state?.waiting ?? {};

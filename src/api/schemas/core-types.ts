@@ -1,13 +1,15 @@
 /**
- * Kubernetes' own types inside ours. Only the fields that we read or validate are spelled out, and the rest is kept
- * as written: a field from a newer Kubernetes is never dropped, and the CRDs stay small.
+ * Schemas for the Kubernetes types inside Cladding's resources. They list only the fields that Cladding reads
+ * or validates, and preserve the rest. A field from a newer Kubernetes is therefore never dropped, and the
+ * CRDs stay small.
  */
+
 import type * as core from "kubernetes-types/core/v1.js";
 import { z } from "zod";
 import { rules } from "./fields.ts";
 
-/** The schema checks a part of `T`. The API server checks the rest when we make a pod of it. */
-export const standingFor = <T>(schema: z.ZodType) => schema as z.ZodType<T, T>;
+/** Gives a partial schema the type `T`. The API server validates the rest when a pod is created from it. */
+export const typedAs = <T>(schema: z.ZodType) => schema as z.ZodType<T, T>;
 
 export const anyObject = z.looseObject({});
 
@@ -17,7 +19,7 @@ export const quantities = z
   .record(z.string(), z.unknown().meta({ "x-kubernetes-int-or-string": true }))
   .optional();
 
-export const resources = standingFor<core.ResourceRequirements>(
+export const resources = typedAs<core.ResourceRequirements>(
   z.looseObject({ limits: quantities, requests: quantities }),
 );
 
@@ -38,7 +40,7 @@ const securityContext = z
     ),
   );
 
-export const container = standingFor<core.Container>(
+export const container = typedAs<core.Container>(
   named.extend({
     image: z.string().optional(),
     command: z.array(z.string()).optional(),
@@ -61,7 +63,7 @@ const volume = named.extend({
   projected: z.looseObject({ sources: listOf(z.looseObject({ secret: named.optional() })) }).optional(),
 });
 
-export const podSpec = standingFor<Partial<core.PodSpec>>(
+export const podSpec = typedAs<Partial<core.PodSpec>>(
   z
     .looseObject({
       containers: listOf(container, 32),

@@ -1,3 +1,5 @@
+/** The schema of Environment. */
+
 import { z } from "zod";
 import { container, podSpec, resources } from "./core-types.ts";
 import { count, flag, rules, text } from "./fields.ts";
@@ -13,7 +15,7 @@ export const environmentSpec = z.object({
     .min(1)
     .max(3)
     .describe(
-      "The runtime's interface. 1: one file and no builder. 2: archives and builders. 3: also poolsize.",
+      "The version of the runtime's interface. Version 1 takes one file and has no builder. Version 2 adds archives and builders. Version 3 adds poolsize.",
     )
     .meta(rules(["self == oldSelf", "version cannot be changed; create another Environment"])),
   runtime: z
@@ -21,14 +23,14 @@ export const environmentSpec = z.object({
       image: z.string().describe("The image that loads and runs functions."),
       ...overrides("runtime"),
     })
-    .describe("What runs the functions."),
+    .describe("The container that runs the functions."),
   builder: z
     .object({
       image: text("The image that builds source archives. Empty means none."),
-      command: text("The build command for Packages that give none."),
+      command: text("The build command for Packages that have no buildcmd."),
       ...overrides("builder"),
     })
-    .describe("What turns source archives into deployable ones.")
+    .describe("The container that builds source archives into deployment archives.")
     .optional(),
   allowedFunctionsPerContainer: z
     .enum(["", "single", "infinite"])
@@ -36,10 +38,12 @@ export const environmentSpec = z.object({
     .optional(),
   allowAccessToExternalNetwork: flag("Fission's setting for Istio. It has no effect."),
   resources: resources.describe("Resources of the runtime container.").optional(),
-  poolsize: count("Warm pods kept waiting for a function. Versions 1 and 2 always have 3."),
-  terminationGracePeriod: count(
-    "Seconds that an evicted pod may go on answering requests that it has taken. 30 when 0.",
+  poolsize: count(
+    "The number of warm pods, which wait for a function to be loaded into them. Versions 1 and 2 always have 3.",
   ),
-  keeparchive: flag("Hands a zip to the runtime as it is, without unpacking it."),
+  terminationGracePeriod: count(
+    "Seconds that an evicted pod has to finish its requests in flight. 0 means 30.",
+  ),
+  keeparchive: flag("Gives a zip archive to the runtime without unpacking it."),
   imagepullsecret: text("The Secret to pull the runtime and builder images with."),
 });

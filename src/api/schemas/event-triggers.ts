@@ -1,3 +1,5 @@
+/** The schemas of TimeTrigger, KubernetesWatchTrigger and MessageQueueTrigger. */
+
 import { z } from "zod";
 import { podSpec } from "./core-types.ts";
 import { dnsLabel, functionReference, integer, rules, statusFields, text, textMap } from "./fields.ts";
@@ -16,7 +18,7 @@ export const watchTriggerSpec = z.object({
   type: z
     .string()
     .max(32)
-    .describe("The kind to watch, in any case.")
+    .describe("The kind to watch: pod, service, replicationcontroller or job. Case does not matter.")
     .meta(
       rules([
         "self.lowerAscii() in ['pod', 'service', 'replicationcontroller', 'job']",
@@ -33,12 +35,15 @@ export const watchTriggerStatus = z.object({
     .object({
       uid: z
         .string()
-        .describe("The trigger's. A position that was restored with it may be another cluster's."),
+        .describe("The trigger's UID. After a restore it differs, and the resourceVersion is then not used."),
       of: z.string().describe("The type and the labels that were being watched."),
-      resourceVersion: z.string().describe("Changes up to this one have been delivered."),
-      time: z.string().meta({ format: "date-time" }).describe("An object made before this time is not new."),
+      resourceVersion: z.string().describe("The resourceVersion up to which changes have been delivered."),
+      time: z
+        .string()
+        .meta({ format: "date-time" })
+        .describe("Objects that were created before this time are not reported as new."),
     })
-    .describe("Where the watch goes on after a restart.")
+    .describe("The checkpoint from which the watch resumes after a restart.")
     .optional(),
 });
 
@@ -47,14 +52,14 @@ export const queueTriggerSpec = z.object({
   mqtkind: text("`keda` for a KEDA connector. Anything else means the built-in consumer."),
   messageQueueType: text("The kind of broker, such as `kafka` or `nats-jetstream`."),
   topic: z.string().describe("The topic to consume."),
-  respTopic: text("Where the function's answers go."),
-  errorTopic: text("Where failures go."),
+  respTopic: text("The topic that the function's responses are published to."),
+  errorTopic: text("The topic that failures are published to."),
   contentType: text("The Content-Type to call the function with."),
-  maxRetries: integer("Attempts after the first."),
+  maxRetries: integer("How many times a failed call is retried."),
   pollingInterval: integer("KEDA: seconds between checks of the queue."),
-  cooldownPeriod: integer("KEDA: seconds of quiet before scaling down."),
-  minReplicaCount: integer("KEDA: the fewest connectors."),
-  maxReplicaCount: integer("KEDA: the most connectors."),
+  cooldownPeriod: integer("KEDA: seconds without messages before the connector scales down."),
+  minReplicaCount: integer("KEDA: the minimum number of connector pods."),
+  maxReplicaCount: integer("KEDA: the maximum number of connector pods."),
   metadata: textMap("The broker's address and settings, under the names that KEDA's scaler gives them."),
   secret: text("The Secret in this namespace that holds the broker's credentials."),
   podspec: podSpec.describe("KEDA: scheduling and resources of the connector's pod.").optional(),
@@ -65,10 +70,12 @@ export const queueTriggerStatus = z.object({
   connectorGrants: z
     .array(
       z.object({
-        function: z.string().describe("The function that it may call."),
-        tokenSha256: z.string().describe("The digest of its token."),
+        function: z.string().describe("The function that the connector may call."),
+        tokenSha256: z.string().describe("The SHA-256 digest of the connector's token."),
       }),
     )
-    .describe("KEDA: what the routers let the connector do. There are several while its pods are replaced.")
+    .describe(
+      "KEDA: the connector tokens that routers accept. There are several while the connector's pods are replaced.",
+    )
     .optional(),
 });

@@ -41,7 +41,7 @@ export function rules(...pairs: [rule: string, message: string][]) {
   return { "x-kubernetes-validations": pairs.map(([rule, message]) => ({ rule, message })) };
 }
 
-export const ownNamespace = text("Empty, or this object's own namespace. No other is allowed.");
+export const ownNamespace = text("Must be empty or this object's own namespace.");
 
 export const environmentReference = z
   .object({ namespace: ownNamespace, name: optionalLabel("The Environment's name.") })
@@ -54,7 +54,7 @@ export const functionReference = z
     functionweights: z
       .record(z.string(), z.int())
       .nullable()
-      .describe("Relative shares of the traffic, by Function name. Only an HTTPTrigger acts on them.")
+      .describe("Relative shares of the traffic, by Function name. Only an HTTPTrigger uses them.")
       .optional(),
   })
   .describe("The Function to call, in this namespace.")
@@ -67,15 +67,17 @@ export const functionReference = z
 
 const condition = z.object({
   type: z.string().max(316).describe("What the condition is about."),
-  status: z.enum(["True", "False", "Unknown"]).describe("False needs a person; Unknown passes by itself."),
+  status: z
+    .enum(["True", "False", "Unknown"])
+    .describe("False means that you must fix something. Unknown means that Cladding is still working on it."),
   reason: z.string().max(1024).describe("The cause, as a stable word for programs."),
-  message: z.string().max(32768).describe("The cause and its fix, for people."),
-  observedGeneration: count("The generation of the spec that this condition speaks of."),
+  message: z.string().max(32768).describe("The cause and the fix, in readable form."),
+  observedGeneration: count("The generation of the spec that this condition describes."),
   lastTransitionTime: z.string().meta({ format: "date-time" }).describe("When the status last changed."),
 });
 
 export const statusFields = {
-  observedGeneration: integer("The generation of the spec that this status speaks of."),
+  observedGeneration: integer("The generation of the spec that this status describes."),
   conditions: z
     .array(condition)
     .describe("Whether the object works and, if not, why.")

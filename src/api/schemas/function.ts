@@ -1,3 +1,5 @@
+/** The schema of Function. */
+
 import { z } from "zod";
 import { RESERVED_SECRETS } from "../names.ts";
 import { anyObject, podSpec, resources } from "./core-types.ts";
@@ -29,8 +31,8 @@ const executionStrategy = z
       .enum(["", "poolmgr", "newdeploy", "container"])
       .describe("poolmgr (the default) loads code into a warm pod; the others run a Deployment per function.")
       .optional(),
-    MinScale: integer("newdeploy and container: the fewest replicas."),
-    MaxScale: integer("newdeploy and container: the most replicas."),
+    MinScale: integer("newdeploy and container: the minimum number of replicas."),
+    MaxScale: integer("newdeploy and container: the maximum number of replicas."),
     TargetCPUPercent: integer("Deprecated: use hpaMetrics. The CPU use to scale at, from 1 to 99."),
     SpecializationTimeout: integer(
       "Seconds that loading the function may take. Less than 120 counts as 120.",
@@ -38,7 +40,7 @@ const executionStrategy = z
     hpaMetrics: z.array(anyObject).describe("autoscaling/v2 MetricSpecs to scale on.").optional(),
     hpaBehavior: anyObject.describe("An autoscaling/v2 HorizontalPodAutoscalerBehavior.").optional(),
   })
-  .describe("How the function's pods are made and scaled.")
+  .describe("How the function's pods are created and scaled.")
   .meta(
     rules(
       [`${FIXED_SCALE} || self.?MinScale.orValue(0) >= 0`, "MinScale must not be negative"],
@@ -59,7 +61,7 @@ const packageReference = z.object({
       namespace: ownNamespace,
       name: optionalLabel("The Package's name."),
       resourceversion: text(
-        "Change it to reload an archive that has no checksum. The live Package is what loads.",
+        "Change this to reload an archive that has no checksum. The current version of the Package is always the one that loads.",
       ),
     })
     .describe("A Package in this namespace.")
@@ -71,8 +73,8 @@ const streaming = z.object({
   protocol: z
     .enum(["auto", "sse", "chunked", "websocket"])
     .default("auto")
-    .describe("For information: every kind of stream is passed on alike."),
-  idleTimeoutSeconds: count("Seconds without data after which a stream is cut. 60 when 0."),
+    .describe("For information only. The router forwards every kind of stream in the same way."),
+  idleTimeoutSeconds: count("Seconds without data after which a stream is closed. 0 means 60."),
   maxDurationSeconds: count("Seconds that a stream may last. 0 means no limit."),
 });
 
@@ -112,15 +114,15 @@ export const functionSpec = z
       })
       .describe("How the function is run.")
       .optional(),
-    functionTimeout: integer("Seconds that one request may take. 60 when 0."),
-    idletimeout: integer("Seconds without a request after which a pod is given up. 120 when absent."),
-    concurrency: integer("poolmgr: the most pods that may serve the function. 500 when 0."),
-    requestsPerPod: integer("poolmgr: requests that each router sends to one pod at a time. 1 when 0."),
+    functionTimeout: integer("Seconds that one request may take. 0 means 60."),
+    idletimeout: integer("Seconds without a request after which a pod is deleted. The default is 120."),
+    concurrency: integer("poolmgr: the maximum number of pods that serve the function. 0 means 500."),
+    requestsPerPod: integer("poolmgr: requests that each router sends to one pod at a time. 0 means 1."),
     onceOnly: flag("poolmgr: each pod serves a single request."),
     retainPods: integer("poolmgr: how many pods are kept even when idle."),
     podspec: podSpec.describe("container: the pod to run.").optional(),
-    streaming: streaming.describe("Present for functions that stream their answers.").optional(),
-    tool: tool.describe("Present for functions that are offered as MCP tools.").optional(),
+    streaming: streaming.describe("Set this for a function that streams its response.").optional(),
+    tool: tool.describe("Set this to offer the function as an MCP tool.").optional(),
   })
   .meta(
     rules([
@@ -131,5 +133,5 @@ export const functionSpec = z
 
 export const functionStatus = z.object({
   ...statusFields,
-  revision: text("A digest of the code, runtime and configuration that the conditions speak of."),
+  revision: text("A digest of the code, runtime and configuration that the conditions describe."),
 });

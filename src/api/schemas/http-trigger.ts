@@ -1,3 +1,5 @@
+/** The schema of HTTPTrigger. */
+
 import { z } from "zod";
 import { HTTP_METHODS } from "../names.ts";
 import {
@@ -51,7 +53,7 @@ const parentRef = z.object({
 
 const routeConfig = z
   .object({
-    provider: z.enum(["ingress", "gateway"]).describe("Whether to make an Ingress or an HTTPRoute."),
+    provider: z.enum(["ingress", "gateway"]).describe("Whether to create an Ingress or an HTTPRoute."),
     hostnames: textList("The hosts to match."),
     path: optionalPath("The path to match."),
     annotations,
@@ -85,7 +87,7 @@ const corsConfig = z
     allowHeaders: textList("Request headers that a page may send."),
     exposeHeaders: textList("Response headers that a page may read."),
     allowCredentials: flag("Whether a page may send cookies."),
-    maxAge: text("How long a preflight's answer may be cached, such as `10m`."),
+    maxAge: text("How long a preflight response may be cached, such as `10m`."),
   })
   .meta(
     rules([
@@ -100,7 +102,7 @@ export const httpTriggerSpec = z
     relativeurl: routePath(
       "The exact path. `{name}` matches one segment, and `{name:regex}` an RE2 expression.",
     ),
-    prefix: routePath("Matches this path and everything below it. It wins over relativeurl."),
+    prefix: routePath("Matches this path and everything below it. It takes precedence over relativeurl."),
     keepPrefix: flag("Forwards the path with the prefix still on it."),
     host: optionalSubdomain("Matches only requests with this Host header."),
     method: z
@@ -111,7 +113,9 @@ export const httpTriggerSpec = z
     createingress: flag("Deprecated: use routeConfig."),
     ingressconfig: ingressConfig.describe("Deprecated: use routeConfig.").optional(),
     routeConfig: routeConfig.describe("Exposes the route through an Ingress or a Gateway.").optional(),
-    corsConfig: corsConfig.describe("Answers browsers' cross-origin checks.").optional(),
+    corsConfig: corsConfig
+      .describe("The CORS policy. The router responds to preflight requests itself.")
+      .optional(),
   })
   .meta(
     rules([
@@ -123,7 +127,7 @@ export const httpTriggerSpec = z
 export const httpTriggerStatus = z.object({
   ...statusFields,
   admittedPath: text(
-    "The host and path being served, with `*` after a prefix. They are this trigger's while it asks for them.",
+    "The host and path that the router serves for this trigger. A prefix is followed by `*`.",
   ),
   admittedMethods: textList("The methods being served."),
 });

@@ -1,9 +1,11 @@
+/** The schema of Package. */
+
 import { z } from "zod";
 import { LITERAL_LIMIT } from "../names.ts";
 import { environmentReference, rules, statusFields, text } from "./fields.ts";
 
-/** In base64, whose last group then holds a single byte. */
-const LONGEST_LITERAL = Math.ceil(LITERAL_LIMIT / 3) * 4;
+/** The length in base64 of the largest literal. Its last group then holds a single byte. */
+const MAX_LITERAL_LENGTH = Math.ceil(LITERAL_LIMIT / 3) * 4;
 
 const checksum = z
   .object({ type: text("`sha256`."), sum: text("The digest in lower-case hexadecimal.") })
@@ -33,16 +35,16 @@ const archive = z
   .object({
     type: z
       .enum(["", "literal", "url", "oci"])
-      .describe("For information: the field that is set decides.")
+      .describe("For information only. Cladding uses whichever of literal, url and oci is set.")
       .optional(),
     literal: z
       .string()
-      .max(LONGEST_LITERAL)
+      .max(MAX_LITERAL_LENGTH)
       .regex(/^[A-Za-z0-9+/\r\n]*={0,2}[\r\n]*$/)
       .describe("The content itself in base64, up to 256 KiB.")
       .meta(
         rules([
-          `size(self) < ${LONGEST_LITERAL} || self.endsWith('==')`,
+          `size(self) < ${MAX_LITERAL_LENGTH} || self.endsWith('==')`,
           "a literal may hold 256 KiB at most",
         ]),
       )
@@ -55,8 +57,8 @@ const archive = z
 
 export const packageSpec = z.object({
   environment: environmentReference,
-  source: archive.describe("What the builder is given.").optional(),
-  deployment: archive.describe("What the runtime is given: one file, or a zip.").optional(),
+  source: archive.describe("The source archive, which the Environment's builder builds.").optional(),
+  deployment: archive.describe("The code that the runtime loads: one file, or a zip archive.").optional(),
   buildcmd: text("Overrides the Environment's build command."),
 });
 
@@ -68,9 +70,11 @@ export const packageStatus = z.object({
     .describe("`none` when there is nothing to build."),
   buildlog: text("The end of the last build's output."),
   basis: text(
-    "Digests of the deployment, and of the source that was beside it. A change of the source alone is built.",
+    "Digests of the deployment archive and of the source that it was stored with. If only the source changes, it is built.",
   ),
-  failedInputs: text("A digest of what the last build was given, if it failed. The same is not tried again."),
+  failedInputs: text(
+    "A digest of the inputs of the last build, if it failed. The same inputs are not built again.",
+  ),
   lastUpdateTimestamp: z
     .string()
     .meta({ format: "date-time" })

@@ -1,3 +1,5 @@
+/** The schema of ConnectionSecretPropagation. */
+
 import { z } from "zod";
 import { dnsLabel, statusFields, subdomain, text } from "./fields.ts";
 
@@ -9,17 +11,19 @@ const secretRef = z.object({
 export const propagationSpec = z.object({
   secretRef: z
     .object({ name: subdomain("The Secret's name.") })
-    .describe("The source, in this namespace. Whoever writes this spec must be allowed to read it."),
+    .describe(
+      "The source Secret, in this namespace. The user who writes this spec must be allowed to read it.",
+    ),
   propagateTo: z
     .array(
       z.object({
-        secretRef: secretRef.describe("A Secret that may have the data, once it asks for it too."),
+        secretRef: secretRef.describe("A target Secret. It receives the data once it has also consented."),
         sharedAt: z
           .string()
           .max(35)
           .meta({ format: "date-time" })
           .describe(
-            "Where that namespace's name has been reused, the tenant that had it at this time is meant.",
+            "When consent was given. If the target's namespace name has been reused, consent applies to the tenant that had it at this time.",
           )
           .optional(),
       }),
@@ -37,7 +41,11 @@ export const propagationStatus = z.object({
   ...statusFields,
   synced: text("How many of the targets have the source's data, such as `2/3`."),
   targets: z
-    .array(secretRef.extend({ state: z.string().describe("`Synced`, or why the data does not get there.") }))
+    .array(
+      secretRef.extend({
+        state: z.string().describe("`Synced`, or the reason why the target has not received the data."),
+      }),
+    )
     .describe("Each target of propagateTo.")
     .optional(),
 });

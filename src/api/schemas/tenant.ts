@@ -1,6 +1,8 @@
+/** The schema of FissionTenant. */
+
 import type { LimitRangeSpec, ResourceQuotaSpec } from "kubernetes-types/core/v1.js";
 import { z } from "zod";
-import { anyObject, quantities, standingFor } from "./core-types.ts";
+import { anyObject, quantities, typedAs } from "./core-types.ts";
 import {
   count,
   dnsLabel,
@@ -16,31 +18,43 @@ import {
 export const BYTES = "^[0-9]+(\\.[0-9]+)?([kMGTP]|[KMGTP]i)?$";
 
 const bytes = (description: string) =>
-  standingFor<number | string>(
+  typedAs<number | string>(
     z.unknown().meta({ "x-kubernetes-int-or-string": true, pattern: BYTES, minimum: 0 }),
   )
     .describe(description)
     .optional();
 
 export const budget = z.object({
-  functionPods: count("Pods that hold a function. No warm pool is larger than this either."),
-  concurrentRequests: count("Requests that are running or waiting, on each router."),
-  requestsPerSecond: count("On each router. A second's worth may come at once."),
-  concurrentBuilds: count("Builds that run at one time."),
-  archiveBytes: bytes("The size of all archives in storage, such as 10Gi."),
-  objects: count("Its fission.io objects, of all kinds together."),
-  objectBytes: bytes("The size of those objects as JSON, such as 256Mi."),
+  functionPods: count(
+    "The maximum number of pods that hold a function. It also limits the size of each warm pool.",
+  ),
+  concurrentRequests: count("The maximum number of requests in flight or queued, on each router."),
+  requestsPerSecond: count(
+    "The maximum request rate on each router. One second's requests may arrive in a single burst.",
+  ),
+  concurrentBuilds: count("The maximum number of builds that run at the same time."),
+  archiveBytes: bytes("The maximum total size of the tenant's archives in storage, such as 10Gi."),
+  objects: count("The maximum number of fission.io objects, of all kinds together."),
+  objectBytes: bytes("The maximum total size of the tenant's fission.io objects as JSON, such as 256Mi."),
 });
 
 const names = (description: string) =>
   z.array(z.string().min(1).max(300)).max(1024).describe(description).optional();
 
 export const allow = z.object({
-  catchAllRoutes: flag("HTTPTriggers with no host, whose path does not begin with a literal segment."),
-  exposedHosts: names("Hosts that it may expose without owning them. `*` is an exposure with no host."),
-  metadataService: flag("Its pods may connect to the chart's networkPolicy.blockedRanges."),
-  kafkaTopics: names("Topics of other names that it may use with the platform's Kafka login."),
-  brokers: names("Brokers that its triggers may connect to wherever they are, as HOST:PORT or as a CIDR."),
+  catchAllRoutes: flag(
+    "Allows HTTPTriggers that have no host, and whose path does not begin with a literal segment.",
+  ),
+  exposedHosts: names(
+    "Hosts that the tenant may expose without owning them. `*` allows an Ingress or HTTPRoute with no host.",
+  ),
+  metadataService: flag("Allows the tenant's pods to connect to the chart's networkPolicy.blockedRanges."),
+  kafkaTopics: names(
+    "Topics without the tenant's name as a prefix that it may use with the install's Kafka credentials.",
+  ),
+  brokers: names(
+    "Brokers that the tenant's triggers may connect to even at a blocked address, as HOST:PORT or as a CIDR.",
+  ),
 });
 
 const routeClaim = z
@@ -66,19 +80,23 @@ export const tenantSpec = z.object({
   ),
   functionNamespace: optionalLabel("Where the tenant's function pods run. Defaults to its namespace."),
   builderNamespace: optionalLabel("Where the tenant's builder pods run. Defaults to its namespace."),
-  suspended: flag("Stops the tenant's pods, and answers its routes with 503. Everything else stays."),
+  suspended: flag(
+    "Stops the tenant's pods, and makes its routes respond with 503. Its objects and data are kept.",
+  ),
   budget: budget
     .describe(
       "What the tenant may use. A field that is left out has the install's default, and 0 means no limit.",
     )
     .optional(),
   allow: allow
-    .describe("What an administrator allows it. A field that is left out has the install's default.")
+    .describe(
+      "The exceptions that an administrator has granted to the tenant. A field that is left out has the install's default.",
+    )
     .optional(),
-  resourceQuota: standingFor<ResourceQuotaSpec>(z.looseObject({ hard: quantities }))
+  resourceQuota: typedAs<ResourceQuotaSpec>(z.looseObject({ hard: quantities }))
     .describe("The spec of a ResourceQuota for the namespaces that its pods run in. `{}` means none.")
     .optional(),
-  limitRange: standingFor<Partial<LimitRangeSpec>>(z.looseObject({ limits: z.array(anyObject).optional() }))
+  limitRange: typedAs<Partial<LimitRangeSpec>>(z.looseObject({ limits: z.array(anyObject).optional() }))
     .describe("The spec of a LimitRange for the namespaces that its pods run in. `{}` means none.")
     .optional(),
   archivesOf: z
@@ -90,21 +108,25 @@ export const tenantSpec = z.object({
         .describe("A namespace, for the first tenant of that name, or NAMESPACE/IDENTITY for any."),
     )
     .max(16)
-    .describe("Tenants whose archives it may read, after a restore under another name.")
+    .describe("Other tenants whose archives this tenant may read, as after a restore under another name.")
     .optional(),
   routes: z
     .array(routeClaim)
     .max(256)
-    .describe("Hosts and path prefixes where no other tenant's trigger matches.")
+    .describe(
+      "Hosts and path prefixes that are reserved for this tenant. Other tenants' triggers do not match there.",
+    )
     .optional(),
 });
 
 export const tenantStatus = z.object({
   ...statusFields,
-  identity: text("Tells this Namespace from earlier ones of the same name. It is no secret."),
-  functionNamespace: text("Where new function pods start. Empty until the tenant has its rights and keys."),
+  identity: text("Distinguishes this Namespace from earlier ones of the same name. It is not secret."),
+  functionNamespace: text(
+    "Where new function pods start. Empty until the tenant has its RoleBindings and keys.",
+  ),
   builderNamespace: text("Where new builder pods start."),
   workloadNamespaces: textList(
-    "The namespaces besides its own that have its keys, including any that it is leaving.",
+    "The other namespaces that hold the tenant's keys, including any that its pods are moving out of.",
   ),
 });
