@@ -70,7 +70,13 @@ export default defineConfig({
     sequence: { sequencer: LongestFirst },
     reporters: ["default", ["json", { outputFile: "test-results/test.json" }]],
     projects: [
-      { test: { name: "unit", include: ["src/**/*.test.ts", "test/fuzz/*.test.ts"], testTimeout: 60_000 } },
+      {
+        test: {
+          name: "unit",
+          include: ["src/**/*.test.ts", "scripts/**/*.test.ts", "test/fuzz/*.test.ts"],
+          testTimeout: 60_000,
+        },
+      },
       { test: { name: "core", include: CORE, ...onCluster } },
       {
         test: { name: "slow", include: ["test/{integration,faults}/*.test.ts"], exclude: CORE, ...onCluster },

@@ -51,12 +51,12 @@ spec:
             metadata:
               type: object
             spec:
-              description: What is wanted.
+              description: The desired state.
               type: object
               properties:
                 trigger:
                   type: string
-                  description: The HTTPTrigger with function-weights whose weights move.
+                  description: The HTTPTrigger whose weights are changed. Its functionref must have the type `function-weights`.
                 newfunction:
                   type: string
                   description: The Function that gains traffic.
@@ -71,7 +71,7 @@ spec:
                   description: The time between steps, such as `2m`.
                 failurethreshold:
                   type: integer
-                  description: The percentage of failed requests above which the rollout is undone.
+                  description: The percentage of failed requests above which all traffic returns to the old function.
                 failureType:
                   type: string
                   description: "What counts as a failure: `status-code`."
@@ -80,12 +80,12 @@ spec:
                 - newfunction
                 - oldfunction
             status:
-              description: What is so.
+              description: The observed state.
               type: object
               properties:
                 observedGeneration:
                   type: integer
-                  description: The generation of the spec that this status speaks of.
+                  description: The generation of the spec that this status describes.
                 conditions:
                   type: array
                   items:
@@ -101,7 +101,7 @@ spec:
                           - "True"
                           - "False"
                           - Unknown
-                        description: False needs a person; Unknown passes by itself.
+                        description: False means that you must fix something. Unknown means that Cladding is still working on it.
                       reason:
                         type: string
                         maxLength: 1024
@@ -109,11 +109,11 @@ spec:
                       message:
                         type: string
                         maxLength: 32768
-                        description: The cause and its fix, for people.
+                        description: The cause and the fix, in readable form.
                       observedGeneration:
                         type: integer
                         minimum: 0
-                        description: The generation of the spec that this condition speaks of.
+                        description: The generation of the spec that this condition describes.
                       lastTransitionTime:
                         type: string
                         format: date-time
@@ -134,7 +134,7 @@ spec:
                 lastStepTime:
                   type: string
                   format: date-time
-                  description: When the weights last moved.
+                  description: When the weights last changed.
               default:
                 conditions:
                   - type: Ready

@@ -45,7 +45,7 @@ spec:
       schema:
         openAPIV3Schema:
           type: object
-          description: Lets other Secrets have the data of one in this namespace.
+          description: Shares the data of a Secret in this namespace with Secrets in other namespaces.
           required:
             - spec
           properties:
@@ -56,7 +56,7 @@ spec:
             metadata:
               type: object
             spec:
-              description: What is wanted.
+              description: The desired state.
               type: object
               properties:
                 secretRef:
@@ -69,7 +69,7 @@ spec:
                       description: The Secret's name.
                   required:
                     - name
-                  description: The source, in this namespace. Whoever writes this spec must be allowed to read it.
+                  description: The source Secret, in this namespace. The user who writes this spec must be allowed to read it.
                 propagateTo:
                   maxItems: 2000
                   type: array
@@ -92,12 +92,12 @@ spec:
                         required:
                           - namespace
                           - name
-                        description: A Secret that may have the data, once it asks for it too.
+                        description: A target Secret. It receives the data once it has also consented.
                       sharedAt:
                         type: string
                         maxLength: 35
                         format: date-time
-                        description: Where that namespace's name has been reused, the tenant that had it at this time is meant.
+                        description: When consent was given. If the target's namespace name has been reused, consent applies to the tenant that had it at this time.
                     required:
                       - secretRef
                   description: The targets.
@@ -111,12 +111,12 @@ spec:
               required:
                 - secretRef
             status:
-              description: What is so.
+              description: The observed state.
               type: object
               properties:
                 observedGeneration:
                   type: integer
-                  description: The generation of the spec that this status speaks of.
+                  description: The generation of the spec that this status describes.
                 conditions:
                   type: array
                   items:
@@ -132,7 +132,7 @@ spec:
                           - "True"
                           - "False"
                           - Unknown
-                        description: False needs a person; Unknown passes by itself.
+                        description: False means that you must fix something. Unknown means that Cladding is still working on it.
                       reason:
                         type: string
                         maxLength: 1024
@@ -140,11 +140,11 @@ spec:
                       message:
                         type: string
                         maxLength: 32768
-                        description: The cause and its fix, for people.
+                        description: The cause and the fix, in readable form.
                       observedGeneration:
                         type: integer
                         minimum: 0
-                        description: The generation of the spec that this condition speaks of.
+                        description: The generation of the spec that this condition describes.
                       lastTransitionTime:
                         type: string
                         format: date-time
@@ -179,7 +179,7 @@ spec:
                         description: The Secret's name.
                       state:
                         type: string
-                        description: "`Synced`, or why the data does not get there."
+                        description: "`Synced`, or the reason why the target has not received the data."
                     required:
                       - namespace
                       - name

@@ -48,14 +48,14 @@ spec:
             metadata:
               type: object
             spec:
-              description: What is wanted.
+              description: The desired state.
               type: object
               properties:
                 version:
                   type: integer
                   minimum: 1
                   maximum: 3
-                  description: "The runtime's interface. 1: one file and no builder. 2: archives and builders. 3: also poolsize."
+                  description: The version of the runtime's interface. Version 1 takes one file and has no builder. Version 2 adds archives and builders. Version 3 adds poolsize.
                   x-kubernetes-validations:
                     - rule: self == oldSelf
                       message: version cannot be changed; create another Environment
@@ -494,7 +494,7 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                   required:
                     - image
-                  description: What runs the functions.
+                  description: The container that runs the functions.
                 builder:
                   type: object
                   properties:
@@ -503,7 +503,7 @@ spec:
                       description: The image that builds source archives. Empty means none.
                     command:
                       type: string
-                      description: The build command for Packages that give none.
+                      description: The build command for Packages that have no buildcmd.
                     container:
                       type: object
                       properties:
@@ -931,7 +931,7 @@ spec:
                           message: hostPath volumes are not allowed
                       description: Merged over the builder pod.
                       x-kubernetes-preserve-unknown-fields: true
-                  description: What turns source archives into deployable ones.
+                  description: The container that builds source archives into deployment archives.
                 allowedFunctionsPerContainer:
                   type: string
                   enum:
@@ -958,14 +958,14 @@ spec:
                 poolsize:
                   type: integer
                   minimum: 0
-                  description: Warm pods kept waiting for a function. Versions 1 and 2 always have 3.
+                  description: The number of warm pods, which wait for a function to be loaded into them. Versions 1 and 2 always have 3.
                 terminationGracePeriod:
                   type: integer
                   minimum: 0
-                  description: Seconds that an evicted pod may go on answering requests that it has taken. 30 when 0.
+                  description: Seconds that an evicted pod has to finish its requests in flight. 0 means 30.
                 keeparchive:
                   type: boolean
-                  description: Hands a zip to the runtime as it is, without unpacking it.
+                  description: Gives a zip archive to the runtime without unpacking it.
                 imagepullsecret:
                   type: string
                   description: The Secret to pull the runtime and builder images with.
@@ -973,12 +973,12 @@ spec:
                 - version
                 - runtime
             status:
-              description: What is so.
+              description: The observed state.
               type: object
               properties:
                 observedGeneration:
                   type: integer
-                  description: The generation of the spec that this status speaks of.
+                  description: The generation of the spec that this status describes.
                 conditions:
                   type: array
                   items:
@@ -994,7 +994,7 @@ spec:
                           - "True"
                           - "False"
                           - Unknown
-                        description: False needs a person; Unknown passes by itself.
+                        description: False means that you must fix something. Unknown means that Cladding is still working on it.
                       reason:
                         type: string
                         maxLength: 1024
@@ -1002,11 +1002,11 @@ spec:
                       message:
                         type: string
                         maxLength: 32768
-                        description: The cause and its fix, for people.
+                        description: The cause and the fix, in readable form.
                       observedGeneration:
                         type: integer
                         minimum: 0
-                        description: The generation of the spec that this condition speaks of.
+                        description: The generation of the spec that this condition describes.
                       lastTransitionTime:
                         type: string
                         format: date-time

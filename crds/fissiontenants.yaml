@@ -39,7 +39,7 @@ spec:
       schema:
         openAPIV3Schema:
           type: object
-          description: Makes a namespace a tenant, with keys and rights of its own.
+          description: Makes a namespace a tenant, with its own keys and RBAC permissions.
           required:
             - spec
           properties:
@@ -50,7 +50,7 @@ spec:
             metadata:
               type: object
             spec:
-              description: What is wanted.
+              description: The desired state.
               type: object
               properties:
                 namespace:
@@ -73,47 +73,47 @@ spec:
                   description: Where the tenant's builder pods run. Defaults to its namespace.
                 suspended:
                   type: boolean
-                  description: Stops the tenant's pods, and answers its routes with 503. Everything else stays.
+                  description: Stops the tenant's pods, and makes its routes respond with 503. Its objects and data are kept.
                 budget:
                   type: object
                   properties:
                     functionPods:
                       type: integer
                       minimum: 0
-                      description: Pods that hold a function. No warm pool is larger than this either.
+                      description: The maximum number of pods that hold a function. It also limits the size of each warm pool.
                     concurrentRequests:
                       type: integer
                       minimum: 0
-                      description: Requests that are running or waiting, on each router.
+                      description: The maximum number of requests in flight or queued, on each router.
                     requestsPerSecond:
                       type: integer
                       minimum: 0
-                      description: On each router. A second's worth may come at once.
+                      description: The maximum request rate on each router. One second's requests may arrive in a single burst.
                     concurrentBuilds:
                       type: integer
                       minimum: 0
-                      description: Builds that run at one time.
+                      description: The maximum number of builds that run at the same time.
                     archiveBytes:
                       x-kubernetes-int-or-string: true
                       pattern: ^[0-9]+(\.[0-9]+)?([kMGTP]|[KMGTP]i)?$
                       minimum: 0
-                      description: The size of all archives in storage, such as 10Gi.
+                      description: The maximum total size of the tenant's archives in storage, such as 10Gi.
                     objects:
                       type: integer
                       minimum: 0
-                      description: Its fission.io objects, of all kinds together.
+                      description: The maximum number of fission.io objects, of all kinds together.
                     objectBytes:
                       x-kubernetes-int-or-string: true
                       pattern: ^[0-9]+(\.[0-9]+)?([kMGTP]|[KMGTP]i)?$
                       minimum: 0
-                      description: The size of those objects as JSON, such as 256Mi.
+                      description: The maximum total size of the tenant's fission.io objects as JSON, such as 256Mi.
                   description: What the tenant may use. A field that is left out has the install's default, and 0 means no limit.
                 allow:
                   type: object
                   properties:
                     catchAllRoutes:
                       type: boolean
-                      description: HTTPTriggers with no host, whose path does not begin with a literal segment.
+                      description: Allows HTTPTriggers that have no host, and whose path does not begin with a literal segment.
                     exposedHosts:
                       maxItems: 1024
                       type: array
@@ -121,10 +121,10 @@ spec:
                         type: string
                         minLength: 1
                         maxLength: 300
-                      description: Hosts that it may expose without owning them. `*` is an exposure with no host.
+                      description: Hosts that the tenant may expose without owning them. `*` allows an Ingress or HTTPRoute with no host.
                     metadataService:
                       type: boolean
-                      description: Its pods may connect to the chart's networkPolicy.blockedRanges.
+                      description: Allows the tenant's pods to connect to the chart's networkPolicy.blockedRanges.
                     kafkaTopics:
                       maxItems: 1024
                       type: array
@@ -132,7 +132,7 @@ spec:
                         type: string
                         minLength: 1
                         maxLength: 300
-                      description: Topics of other names that it may use with the platform's Kafka login.
+                      description: Topics without the tenant's name as a prefix that it may use with the install's Kafka credentials.
                     brokers:
                       maxItems: 1024
                       type: array
@@ -140,8 +140,8 @@ spec:
                         type: string
                         minLength: 1
                         maxLength: 300
-                      description: Brokers that its triggers may connect to wherever they are, as HOST:PORT or as a CIDR.
-                  description: What an administrator allows it. A field that is left out has the install's default.
+                      description: Brokers that the tenant's triggers may connect to even at a blocked address, as HOST:PORT or as a CIDR.
+                  description: The exceptions that an administrator has granted to the tenant. A field that is left out has the install's default.
                 resourceQuota:
                   type: object
                   properties:
@@ -170,7 +170,7 @@ spec:
                     maxLength: 76
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\/[0-9a-f]{12})?$
                     description: A namespace, for the first tenant of that name, or NAMESPACE/IDENTITY for any.
-                  description: Tenants whose archives it may read, after a restore under another name.
+                  description: Other tenants whose archives this tenant may read, as after a restore under another name.
                 routes:
                   maxItems: 256
                   type: array
@@ -190,16 +190,16 @@ spec:
                     x-kubernetes-validations:
                       - rule: has(self.host) || has(self.pathPrefix)
                         message: give host, pathPrefix or both
-                  description: Hosts and path prefixes where no other tenant's trigger matches.
+                  description: Hosts and path prefixes that are reserved for this tenant. Other tenants' triggers do not match there.
               required:
                 - namespace
             status:
-              description: What is so.
+              description: The observed state.
               type: object
               properties:
                 observedGeneration:
                   type: integer
-                  description: The generation of the spec that this status speaks of.
+                  description: The generation of the spec that this status describes.
                 conditions:
                   type: array
                   items:
@@ -215,7 +215,7 @@ spec:
                           - "True"
                           - "False"
                           - Unknown
-                        description: False needs a person; Unknown passes by itself.
+                        description: False means that you must fix something. Unknown means that Cladding is still working on it.
                       reason:
                         type: string
                         maxLength: 1024
@@ -223,11 +223,11 @@ spec:
                       message:
                         type: string
                         maxLength: 32768
-                        description: The cause and its fix, for people.
+                        description: The cause and the fix, in readable form.
                       observedGeneration:
                         type: integer
                         minimum: 0
-                        description: The generation of the spec that this condition speaks of.
+                        description: The generation of the spec that this condition describes.
                       lastTransitionTime:
                         type: string
                         format: date-time
@@ -244,10 +244,10 @@ spec:
                     - type
                 identity:
                   type: string
-                  description: Tells this Namespace from earlier ones of the same name. It is no secret.
+                  description: Distinguishes this Namespace from earlier ones of the same name. It is not secret.
                 functionNamespace:
                   type: string
-                  description: Where new function pods start. Empty until the tenant has its rights and keys.
+                  description: Where new function pods start. Empty until the tenant has its RoleBindings and keys.
                 builderNamespace:
                   type: string
                   description: Where new builder pods start.
@@ -255,4 +255,4 @@ spec:
                   type: array
                   items:
                     type: string
-                  description: The namespaces besides its own that have its keys, including any that it is leaving.
+                  description: The other namespaces that hold the tenant's keys, including any that its pods are moving out of.

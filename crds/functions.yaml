@@ -53,7 +53,7 @@ spec:
             metadata:
               type: object
             spec:
-              description: What is wanted.
+              description: The desired state.
               type: object
               properties:
                 environment:
@@ -61,7 +61,7 @@ spec:
                   properties:
                     namespace:
                       type: string
-                      description: Empty, or this object's own namespace. No other is allowed.
+                      description: Must be empty or this object's own namespace.
                     name:
                       type: string
                       maxLength: 63
@@ -76,7 +76,7 @@ spec:
                       properties:
                         namespace:
                           type: string
-                          description: Empty, or this object's own namespace. No other is allowed.
+                          description: Must be empty or this object's own namespace.
                         name:
                           type: string
                           maxLength: 63
@@ -84,7 +84,7 @@ spec:
                           description: The Package's name.
                         resourceversion:
                           type: string
-                          description: Change it to reload an archive that has no checksum. The live Package is what loads.
+                          description: Change this to reload an archive that has no checksum. The current version of the Package is always the one that loads.
                       description: A Package in this namespace.
                     functionName:
                       type: string
@@ -103,7 +103,7 @@ spec:
                     properties:
                       namespace:
                         type: string
-                        description: Empty, or this object's own namespace. No other is allowed.
+                        description: Must be empty or this object's own namespace.
                       name:
                         type: string
                         maxLength: 253
@@ -124,7 +124,7 @@ spec:
                     properties:
                       namespace:
                         type: string
-                        description: Empty, or this object's own namespace. No other is allowed.
+                        description: Must be empty or this object's own namespace.
                       name:
                         type: string
                         maxLength: 253
@@ -170,10 +170,10 @@ spec:
                           description: poolmgr (the default) loads code into a warm pod; the others run a Deployment per function.
                         MinScale:
                           type: integer
-                          description: "newdeploy and container: the fewest replicas."
+                          description: "newdeploy and container: the minimum number of replicas."
                         MaxScale:
                           type: integer
-                          description: "newdeploy and container: the most replicas."
+                          description: "newdeploy and container: the maximum number of replicas."
                         TargetCPUPercent:
                           type: integer
                           description: "Deprecated: use hpaMetrics. The CPU use to scale at, from 1 to 99."
@@ -192,7 +192,7 @@ spec:
                           properties: {}
                           description: An autoscaling/v2 HorizontalPodAutoscalerBehavior.
                           x-kubernetes-preserve-unknown-fields: true
-                      description: How the function's pods are made and scaled.
+                      description: How the function's pods are created and scaled.
                       x-kubernetes-validations:
                         - rule: "!(self.?ExecutorType.orValue('') in ['newdeploy', 'container']) || self.?MinScale.orValue(0) >= 0"
                           message: MinScale must not be negative
@@ -203,16 +203,16 @@ spec:
                   description: How the function is run.
                 functionTimeout:
                   type: integer
-                  description: Seconds that one request may take. 60 when 0.
+                  description: Seconds that one request may take. 0 means 60.
                 idletimeout:
                   type: integer
-                  description: Seconds without a request after which a pod is given up. 120 when absent.
+                  description: Seconds without a request after which a pod is deleted. The default is 120.
                 concurrency:
                   type: integer
-                  description: "poolmgr: the most pods that may serve the function. 500 when 0."
+                  description: "poolmgr: the maximum number of pods that serve the function. 0 means 500."
                 requestsPerPod:
                   type: integer
-                  description: "poolmgr: requests that each router sends to one pod at a time. 1 when 0."
+                  description: "poolmgr: requests that each router sends to one pod at a time. 0 means 1."
                 onceOnly:
                   type: boolean
                   description: "poolmgr: each pod serves a single request."
@@ -541,7 +541,7 @@ spec:
                   properties:
                     protocol:
                       default: auto
-                      description: "For information: every kind of stream is passed on alike."
+                      description: For information only. The router forwards every kind of stream in the same way.
                       type: string
                       enum:
                         - auto
@@ -551,12 +551,12 @@ spec:
                     idleTimeoutSeconds:
                       type: integer
                       minimum: 0
-                      description: Seconds without data after which a stream is cut. 60 when 0.
+                      description: Seconds without data after which a stream is closed. 0 means 60.
                     maxDurationSeconds:
                       type: integer
                       minimum: 0
                       description: Seconds that a stream may last. 0 means no limit.
-                  description: Present for functions that stream their answers.
+                  description: Set this for a function that streams its response.
                 tool:
                   type: object
                   properties:
@@ -572,7 +572,7 @@ spec:
                       type: string
                       pattern: ^[a-zA-Z0-9_-]{0,64}$
                       description: Defaults to `<namespace>-<name>`.
-                  description: Present for functions that are offered as MCP tools.
+                  description: Set this to offer the function as an MCP tool.
               required:
                 - environment
                 - package
@@ -580,12 +580,12 @@ spec:
                 - rule: self.?InvokeStrategy.?ExecutionStrategy.?ExecutorType.orValue('') != 'container' || has(self.podspec)
                   message: podspec is required for the container executor
             status:
-              description: What is so.
+              description: The observed state.
               type: object
               properties:
                 observedGeneration:
                   type: integer
-                  description: The generation of the spec that this status speaks of.
+                  description: The generation of the spec that this status describes.
                 conditions:
                   type: array
                   items:
@@ -601,7 +601,7 @@ spec:
                           - "True"
                           - "False"
                           - Unknown
-                        description: False needs a person; Unknown passes by itself.
+                        description: False means that you must fix something. Unknown means that Cladding is still working on it.
                       reason:
                         type: string
                         maxLength: 1024
@@ -609,11 +609,11 @@ spec:
                       message:
                         type: string
                         maxLength: 32768
-                        description: The cause and its fix, for people.
+                        description: The cause and the fix, in readable form.
                       observedGeneration:
                         type: integer
                         minimum: 0
-                        description: The generation of the spec that this condition speaks of.
+                        description: The generation of the spec that this condition describes.
                       lastTransitionTime:
                         type: string
                         format: date-time
@@ -630,7 +630,7 @@ spec:
                     - type
                 revision:
                   type: string
-                  description: A digest of the code, runtime and configuration that the conditions speak of.
+                  description: A digest of the code, runtime and configuration that the conditions describe.
               default:
                 conditions:
                   - type: Ready

@@ -54,7 +54,7 @@ spec:
             metadata:
               type: object
             spec:
-              description: What is wanted.
+              description: The desired state.
               type: object
               properties:
                 functionref:
@@ -73,7 +73,7 @@ spec:
                       description: The Function's name.
                     functionweights:
                       nullable: true
-                      description: Relative shares of the traffic, by Function name. Only an HTTPTrigger acts on them.
+                      description: Relative shares of the traffic, by Function name. Only an HTTPTrigger uses them.
                       type: object
                       additionalProperties:
                         type: integer
@@ -97,7 +97,7 @@ spec:
                 prefix:
                   type: string
                   maxLength: 2048
-                  description: Matches this path and everything below it. It wins over relativeurl.
+                  description: Matches this path and everything below it. It takes precedence over relativeurl.
                   x-kubernetes-validations:
                     - rule: self == '' || (self.startsWith('/') && self != '/')
                       message: must start with / and be more than /
@@ -176,7 +176,7 @@ spec:
                       enum:
                         - ingress
                         - gateway
-                      description: Whether to make an Ingress or an HTTPRoute.
+                      description: Whether to create an Ingress or an HTTPRoute.
                     hostnames:
                       type: array
                       items:
@@ -260,23 +260,23 @@ spec:
                       description: Whether a page may send cookies.
                     maxAge:
                       type: string
-                      description: How long a preflight's answer may be cached, such as `10m`.
+                      description: How long a preflight response may be cached, such as `10m`.
                   x-kubernetes-validations:
                     - rule: "!self.?allowCredentials.orValue(false) || !has(self.allowOrigins) || !('*' in self.allowOrigins)"
                       message: allowCredentials cannot be combined with the origin *
-                  description: Answers browsers' cross-origin checks.
+                  description: The CORS policy. The router responds to preflight requests itself.
               required:
                 - functionref
               x-kubernetes-validations:
                 - rule: self.?relativeurl.orValue('') != '' || self.?prefix.orValue('') != ''
                   message: give relativeurl or prefix
             status:
-              description: What is so.
+              description: The observed state.
               type: object
               properties:
                 observedGeneration:
                   type: integer
-                  description: The generation of the spec that this status speaks of.
+                  description: The generation of the spec that this status describes.
                 conditions:
                   type: array
                   items:
@@ -292,7 +292,7 @@ spec:
                           - "True"
                           - "False"
                           - Unknown
-                        description: False needs a person; Unknown passes by itself.
+                        description: False means that you must fix something. Unknown means that Cladding is still working on it.
                       reason:
                         type: string
                         maxLength: 1024
@@ -300,11 +300,11 @@ spec:
                       message:
                         type: string
                         maxLength: 32768
-                        description: The cause and its fix, for people.
+                        description: The cause and the fix, in readable form.
                       observedGeneration:
                         type: integer
                         minimum: 0
-                        description: The generation of the spec that this condition speaks of.
+                        description: The generation of the spec that this condition describes.
                       lastTransitionTime:
                         type: string
                         format: date-time
@@ -321,7 +321,7 @@ spec:
                     - type
                 admittedPath:
                   type: string
-                  description: The host and path being served, with `*` after a prefix. They are this trigger's while it asks for them.
+                  description: The host and path that the router serves for this trigger. A prefix is followed by `*`.
                 admittedMethods:
                   type: array
                   items:

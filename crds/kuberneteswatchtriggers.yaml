@@ -51,7 +51,7 @@ spec:
             metadata:
               type: object
             spec:
-              description: What is wanted.
+              description: The desired state.
               type: object
               properties:
                 namespace:
@@ -62,7 +62,7 @@ spec:
                 type:
                   type: string
                   maxLength: 32
-                  description: The kind to watch, in any case.
+                  description: "The kind to watch: pod, service, replicationcontroller or job. Case does not matter."
                   x-kubernetes-validations:
                     - rule: self.lowerAscii() in ['pod', 'service', 'replicationcontroller', 'job']
                       message: type must be pod, service, replicationcontroller or job
@@ -87,7 +87,7 @@ spec:
                       description: The Function's name.
                     functionweights:
                       nullable: true
-                      description: Relative shares of the traffic, by Function name. Only an HTTPTrigger acts on them.
+                      description: Relative shares of the traffic, by Function name. Only an HTTPTrigger uses them.
                       type: object
                       additionalProperties:
                         type: integer
@@ -102,12 +102,12 @@ spec:
                 - type
                 - functionref
             status:
-              description: What is so.
+              description: The observed state.
               type: object
               properties:
                 observedGeneration:
                   type: integer
-                  description: The generation of the spec that this status speaks of.
+                  description: The generation of the spec that this status describes.
                 conditions:
                   type: array
                   items:
@@ -123,7 +123,7 @@ spec:
                           - "True"
                           - "False"
                           - Unknown
-                        description: False needs a person; Unknown passes by itself.
+                        description: False means that you must fix something. Unknown means that Cladding is still working on it.
                       reason:
                         type: string
                         maxLength: 1024
@@ -131,11 +131,11 @@ spec:
                       message:
                         type: string
                         maxLength: 32768
-                        description: The cause and its fix, for people.
+                        description: The cause and the fix, in readable form.
                       observedGeneration:
                         type: integer
                         minimum: 0
-                        description: The generation of the spec that this condition speaks of.
+                        description: The generation of the spec that this condition describes.
                       lastTransitionTime:
                         type: string
                         format: date-time
@@ -155,23 +155,23 @@ spec:
                   properties:
                     uid:
                       type: string
-                      description: The trigger's. A position that was restored with it may be another cluster's.
+                      description: The trigger's UID. After a restore it differs, and the resourceVersion is then not used.
                     of:
                       type: string
                       description: The type and the labels that were being watched.
                     resourceVersion:
                       type: string
-                      description: Changes up to this one have been delivered.
+                      description: The resourceVersion up to which changes have been delivered.
                     time:
                       type: string
                       format: date-time
-                      description: An object made before this time is not new.
+                      description: Objects that were created before this time are not reported as new.
                   required:
                     - uid
                     - of
                     - resourceVersion
                     - time
-                  description: Where the watch goes on after a restart.
+                  description: The checkpoint from which the watch resumes after a restart.
               default:
                 conditions:
                   - type: Ready

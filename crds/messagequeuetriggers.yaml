@@ -54,7 +54,7 @@ spec:
             metadata:
               type: object
             spec:
-              description: What is wanted.
+              description: The desired state.
               type: object
               properties:
                 functionref:
@@ -73,7 +73,7 @@ spec:
                       description: The Function's name.
                     functionweights:
                       nullable: true
-                      description: Relative shares of the traffic, by Function name. Only an HTTPTrigger acts on them.
+                      description: Relative shares of the traffic, by Function name. Only an HTTPTrigger uses them.
                       type: object
                       additionalProperties:
                         type: integer
@@ -94,28 +94,28 @@ spec:
                   description: The topic to consume.
                 respTopic:
                   type: string
-                  description: Where the function's answers go.
+                  description: The topic that the function's responses are published to.
                 errorTopic:
                   type: string
-                  description: Where failures go.
+                  description: The topic that failures are published to.
                 contentType:
                   type: string
                   description: The Content-Type to call the function with.
                 maxRetries:
                   type: integer
-                  description: Attempts after the first.
+                  description: How many times a failed call is retried.
                 pollingInterval:
                   type: integer
                   description: "KEDA: seconds between checks of the queue."
                 cooldownPeriod:
                   type: integer
-                  description: "KEDA: seconds of quiet before scaling down."
+                  description: "KEDA: seconds without messages before the connector scales down."
                 minReplicaCount:
                   type: integer
-                  description: "KEDA: the fewest connectors."
+                  description: "KEDA: the minimum number of connector pods."
                 maxReplicaCount:
                   type: integer
-                  description: "KEDA: the most connectors."
+                  description: "KEDA: the maximum number of connector pods."
                 metadata:
                   type: object
                   additionalProperties:
@@ -444,12 +444,12 @@ spec:
               required:
                 - topic
             status:
-              description: What is so.
+              description: The observed state.
               type: object
               properties:
                 observedGeneration:
                   type: integer
-                  description: The generation of the spec that this status speaks of.
+                  description: The generation of the spec that this status describes.
                 conditions:
                   type: array
                   items:
@@ -465,7 +465,7 @@ spec:
                           - "True"
                           - "False"
                           - Unknown
-                        description: False needs a person; Unknown passes by itself.
+                        description: False means that you must fix something. Unknown means that Cladding is still working on it.
                       reason:
                         type: string
                         maxLength: 1024
@@ -473,11 +473,11 @@ spec:
                       message:
                         type: string
                         maxLength: 32768
-                        description: The cause and its fix, for people.
+                        description: The cause and the fix, in readable form.
                       observedGeneration:
                         type: integer
                         minimum: 0
-                        description: The generation of the spec that this condition speaks of.
+                        description: The generation of the spec that this condition describes.
                       lastTransitionTime:
                         type: string
                         format: date-time
@@ -499,14 +499,14 @@ spec:
                     properties:
                       function:
                         type: string
-                        description: The function that it may call.
+                        description: The function that the connector may call.
                       tokenSha256:
                         type: string
-                        description: The digest of its token.
+                        description: The SHA-256 digest of the connector's token.
                     required:
                       - function
                       - tokenSha256
-                  description: "KEDA: what the routers let the connector do. There are several while its pods are replaced."
+                  description: "KEDA: the connector tokens that routers accept. There are several while the connector's pods are replaced."
               default:
                 conditions:
                   - type: Ready

@@ -53,7 +53,7 @@ spec:
             metadata:
               type: object
             spec:
-              description: What is wanted.
+              description: The desired state.
               type: object
               properties:
                 environment:
@@ -61,7 +61,7 @@ spec:
                   properties:
                     namespace:
                       type: string
-                      description: Empty, or this object's own namespace. No other is allowed.
+                      description: Must be empty or this object's own namespace.
                     name:
                       type: string
                       maxLength: 63
@@ -78,7 +78,7 @@ spec:
                         - literal
                         - url
                         - oci
-                      description: "For information: the field that is set decides."
+                      description: For information only. Cladding uses whichever of literal, url and oci is set.
                     literal:
                       type: string
                       maxLength: 349528
@@ -132,7 +132,7 @@ spec:
                   x-kubernetes-validations:
                     - rule: "!has(self.oci) || self.?url.orValue('') == ''"
                       message: give at most one of literal, url, or oci
-                  description: What the builder is given.
+                  description: The source archive, which the Environment's builder builds.
                 deployment:
                   type: object
                   properties:
@@ -143,7 +143,7 @@ spec:
                         - literal
                         - url
                         - oci
-                      description: "For information: the field that is set decides."
+                      description: For information only. Cladding uses whichever of literal, url and oci is set.
                     literal:
                       type: string
                       maxLength: 349528
@@ -197,19 +197,19 @@ spec:
                   x-kubernetes-validations:
                     - rule: "!has(self.oci) || self.?url.orValue('') == ''"
                       message: give at most one of literal, url, or oci
-                  description: "What the runtime is given: one file, or a zip."
+                  description: "The code that the runtime loads: one file, or a zip archive."
                 buildcmd:
                   type: string
                   description: Overrides the Environment's build command.
               required:
                 - environment
             status:
-              description: What is so.
+              description: The observed state.
               type: object
               properties:
                 observedGeneration:
                   type: integer
-                  description: The generation of the spec that this status speaks of.
+                  description: The generation of the spec that this status describes.
                 conditions:
                   type: array
                   items:
@@ -225,7 +225,7 @@ spec:
                           - "True"
                           - "False"
                           - Unknown
-                        description: False needs a person; Unknown passes by itself.
+                        description: False means that you must fix something. Unknown means that Cladding is still working on it.
                       reason:
                         type: string
                         maxLength: 1024
@@ -233,11 +233,11 @@ spec:
                       message:
                         type: string
                         maxLength: 32768
-                        description: The cause and its fix, for people.
+                        description: The cause and the fix, in readable form.
                       observedGeneration:
                         type: integer
                         minimum: 0
-                        description: The generation of the spec that this condition speaks of.
+                        description: The generation of the spec that this condition describes.
                       lastTransitionTime:
                         type: string
                         format: date-time
@@ -268,10 +268,10 @@ spec:
                   description: The end of the last build's output.
                 basis:
                   type: string
-                  description: Digests of the deployment, and of the source that was beside it. A change of the source alone is built.
+                  description: Digests of the deployment archive and of the source that it was stored with. If only the source changes, it is built.
                 failedInputs:
                   type: string
-                  description: A digest of what the last build was given, if it failed. The same is not tried again.
+                  description: A digest of the inputs of the last build, if it failed. The same inputs are not built again.
                 lastUpdateTimestamp:
                   nullable: true
                   description: When buildstatus last changed.

@@ -51,7 +51,7 @@ spec:
             metadata:
               type: object
             spec:
-              description: What is wanted.
+              description: The desired state.
               type: object
               properties:
                 cron:
@@ -73,7 +73,7 @@ spec:
                       description: The Function's name.
                     functionweights:
                       nullable: true
-                      description: Relative shares of the traffic, by Function name. Only an HTTPTrigger acts on them.
+                      description: Relative shares of the traffic, by Function name. Only an HTTPTrigger uses them.
                       type: object
                       additionalProperties:
                         type: integer
@@ -95,12 +95,12 @@ spec:
                 - cron
                 - functionref
             status:
-              description: What is so.
+              description: The observed state.
               type: object
               properties:
                 observedGeneration:
                   type: integer
-                  description: The generation of the spec that this status speaks of.
+                  description: The generation of the spec that this status describes.
                 conditions:
                   type: array
                   items:
@@ -116,7 +116,7 @@ spec:
                           - "True"
                           - "False"
                           - Unknown
-                        description: False needs a person; Unknown passes by itself.
+                        description: False means that you must fix something. Unknown means that Cladding is still working on it.
                       reason:
                         type: string
                         maxLength: 1024
@@ -124,11 +124,11 @@ spec:
                       message:
                         type: string
                         maxLength: 32768
-                        description: The cause and its fix, for people.
+                        description: The cause and the fix, in readable form.
                       observedGeneration:
                         type: integer
                         minimum: 0
-                        description: The generation of the spec that this condition speaks of.
+                        description: The generation of the spec that this condition describes.
                       lastTransitionTime:
                         type: string
                         format: date-time

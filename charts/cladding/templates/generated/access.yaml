@@ -945,7 +945,6 @@ rules:
       - get
       - list
       - watch
-      - update
       - patch
   - apiGroups:
       - ""
