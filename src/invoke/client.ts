@@ -79,7 +79,10 @@ export class Invoker {
   }
 }
 
-/** Returns the first `maxBytes` of a body. It reads the rest too, because a closed connection could stop the function. */
+/**
+ * Returns the first `maxBytes` of a body. It reads the rest too, because a closed connection could stop the
+ * function.
+ */
 async function readPrefix(body: AsyncIterable<Buffer>, maxBytes: number) {
   const chunks: Buffer[] = [];
   let size = 0;

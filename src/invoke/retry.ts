@@ -1,4 +1,7 @@
-/** Decides when an invocation is retried. A caller describes its rules in a `RetryPolicy`, and has no loop of its own. */
+/**
+ * Decides when an invocation is retried. A caller describes its rules in a `RetryPolicy`, and has no loop of
+ * its own.
+ */
 
 import { COMPONENT_HEADER } from "../api/protocol.ts";
 import { isSuccess } from "../base/http-client.ts";

@@ -47,9 +47,9 @@ export async function startTriggers(
   const queues = new Supervisor(
     context,
     functions,
-    queueSource(builtIn, (run): Promise<void> => connectors.run(run)),
+    queueSource(builtIn, (run): Promise<void> => keda.run(run)),
   );
-  const connectors = new KedaController(context, queues.triggers, {
+  const keda = new KedaController(context, queues.triggers, {
     ...settings.keda,
     routerPort: settings.routerPort,
   });
@@ -59,18 +59,18 @@ export async function startTriggers(
 
   await whenSynced(functions, ...supervisors.map(({ triggers }) => triggers));
   await canaries.whenSynced();
-  const tools = await startMcp(context, { functions, invoker }, settings.mcp);
+  const mcp = await startMcp(context, { functions, invoker }, settings.mcp);
   void replaceFissionTriggers(context, watches.triggers);
 
-  let clock: Promise<void> | undefined;
+  let timersStopped: Promise<void> | undefined;
   return {
     onStartedLeading(leaderSignal) {
-      for (const each of [...supervisors, connectors, canaries, tools]) each.onStartedLeading(leaderSignal);
-      clock = timers.onStartedLeading(leaderSignal, fissionTimerSeenAt());
+      for (const each of [...supervisors, keda, canaries, mcp]) each.onStartedLeading(leaderSignal);
+      timersStopped = timers.onStartedLeading(leaderSignal, fissionTimerSeenAt());
     },
     async stop() {
-      const wound = Promise.all([clock, tools.stop(), ...supervisors.map((each) => each.whenIdle())]);
-      await Promise.race([wound, sleepOrAbort(DRAIN_MS, context.signal)]);
+      const stopped = Promise.all([timersStopped, mcp.stop(), ...supervisors.map((each) => each.whenIdle())]);
+      await Promise.race([stopped, sleepOrAbort(DRAIN_MS, context.signal)]);
     },
   };
 }

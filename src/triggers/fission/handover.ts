@@ -26,16 +26,14 @@ export async function replaceFissionTriggers(
   const { log, signal, fission } = context;
   let lastLogged = "";
   const done = linkedAbortController(signal);
-  await periodic(
-    { name: "replace-fission-triggers", intervalMs: 2 * SECOND, log, signal: done.signal },
-    async () => {
-      if (fission.running("triggers").length === 0) return done.abort();
-      const pods = await deleteFissionDeployments(context, watches);
-      if (pods.length > 0 && pods.join() !== lastLogged)
-        log.info("waiting for these Fission pods to be removed before leading", { pods });
-      lastLogged = pods.join();
-    },
-  );
+  const options = { name: "replace-fission-triggers", intervalMs: 2 * SECOND, log, signal: done.signal };
+  await periodic(options, async () => {
+    if (fission.running("triggers").length === 0) return done.abort();
+    const pods = await deleteFissionDeployments(context, watches);
+    if (pods.length > 0 && pods.join() !== lastLogged)
+      log.info("waiting for these Fission pods to be removed before leading", { pods });
+    lastLogged = pods.join();
+  });
 }
 
 /**

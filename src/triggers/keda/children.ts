@@ -104,7 +104,10 @@ export function matchesDesired(current: ObjectWithSpec | undefined, desired: Obj
   );
 }
 
-/** Creates or updates one object, or deletes it if `desired` is absent. It throws if the API server rejects the object. */
+/**
+ * Creates or updates one object, or deletes it if `desired` is absent. It throws if the API server rejects
+ * the object.
+ */
 export async function syncChild<T extends ObjectWithSpec>(
   writes: WriteContext,
   { kind, current }: ChildSlot<T>,

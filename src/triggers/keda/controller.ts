@@ -150,11 +150,8 @@ export class KedaController {
   }
 
   /** The supervisor writes the trigger's conditions, so this reports to the run and returns none. */
-  async #reconcile({
-    ref,
-    object: trigger,
-    signal,
-  }: ReconcileRequest<QueueTrigger>): Promise<ReconcileResult<QueueTrigger>> {
+  async #reconcile(request: ReconcileRequest<QueueTrigger>): Promise<ReconcileResult<QueueTrigger>> {
+    const { ref, object: trigger, signal } = request;
     const { kube, tenants } = this.#context;
     const writes = { kube, signal };
     if (!tenants.hasRoleBindings(ref.namespace)) return undefined;

@@ -29,7 +29,10 @@ interface WatchOptions extends WatchTarget {
   run: TriggerRun<WatchTrigger>;
 }
 
-/** Any response is final. The retries are limited, so that an event that crashes the function does not block the rest. */
+/**
+ * Any response is final. The retries are limited, so that an event that crashes the function does not block
+ * the rest.
+ */
 const RETRY_POLICY: RetryPolicy = {
   retryUntilDelivered: true,
   retries: { max: 2, onErrorStatus: false, backoff: { initialMs: SECOND, maxMs: MINUTE } },
@@ -44,18 +47,14 @@ export function watchSource(kube: KubeClient, invoker: WatchOptions["invoker"]):
     kind: WatchTriggers,
     condition,
     async run(run) {
-      const target = watchTargetOf(run.trigger);
-      if (!target) {
+      const watched = watchTargetOf(run.trigger);
+      if (!watched) {
         const kinds = WATCHABLE_KINDS.map(({ kind }) => kind).join(", ");
-        return run.report(
-          stalled(
-            condition.failureReason,
-            `This trigger can watch only ${kinds}, in ${run.target.namespace}.`,
-          ),
-        );
+        const message = `This trigger can watch only ${kinds}, in ${run.target.namespace}.`;
+        return run.report(stalled(condition.failureReason, message));
       }
-      const position = await loadCheckpoint(kube, run.trigger, target, run.signal);
-      await new WatchSubscription({ ...target, kube, invoker, run }, position).runUntilStopped();
+      const checkpoint = await loadCheckpoint(kube, run.trigger, watched, run.signal);
+      await new WatchSubscription({ ...watched, kube, invoker, run }, checkpoint).runUntilStopped();
     },
   };
 }
@@ -70,9 +69,9 @@ class WatchSubscription {
   #checkpoint: Checkpoint;
   #isDirty = false;
 
-  constructor(options: WatchOptions, position: Checkpoint) {
+  constructor(options: WatchOptions, checkpoint: Checkpoint) {
     this.#options = options;
-    this.#checkpoint = position;
+    this.#checkpoint = checkpoint;
   }
 
   async runUntilStopped(): Promise<void> {
@@ -165,8 +164,8 @@ class WatchSubscription {
     );
   }
 
-  #setCheckpoint(position: Checkpoint): void {
-    this.#checkpoint = position;
+  #setCheckpoint(checkpoint: Checkpoint): void {
+    this.#checkpoint = checkpoint;
     this.#isDirty = true;
     this.#saveSoon();
   }
@@ -180,9 +179,9 @@ class WatchSubscription {
     const { kube, run } = this.#options;
     return this.#saveMutex(async () => {
       if (!this.#isDirty) return;
-      const position = this.#checkpoint;
-      await saveCheckpoint(kube, run.trigger, position);
-      this.#isDirty = position !== this.#checkpoint;
+      const checkpoint = this.#checkpoint;
+      await saveCheckpoint(kube, run.trigger, checkpoint);
+      this.#isDirty = checkpoint !== this.#checkpoint;
     });
   }
 }

@@ -19,7 +19,10 @@ const response = (status: number, headers = {}): InvokeOutcome => ({
 const routerDied: InvokeOutcome = { result: "unknown", cause: "socket hang up" };
 const podDied = response(500, { [COMPONENT_HEADER]: "function" });
 
-/** Handles one message, whose attempts have these outcomes. With `stopping`, the subscription ends during the last call. */
+/**
+ * Handles one message, whose attempts have these outcomes. With `stopping`, the subscription ends during the
+ * last call.
+ */
 async function handleMessage(
   outcomes: InvokeOutcome[],
   spec: Partial<QueueTrigger["spec"]>,

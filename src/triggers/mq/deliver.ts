@@ -1,4 +1,7 @@
-/** Invokes a trigger's function with one message, and decides what to publish and whether to acknowledge the message. */
+/**
+ * Invokes a trigger's function with one message, and decides what to publish and whether to acknowledge the
+ * message.
+ */
 
 import type { QueueTrigger } from "../../api/kinds.ts";
 import { REQUEST_ID_HEADER } from "../../api/protocol.ts";
@@ -28,7 +31,8 @@ export interface MessageHandlers {
 }
 
 function retryPolicyOf({ maxRetries = 0 }: QueueTrigger["spec"]): RetryPolicy {
-  // A function's dependencies take seconds to recover. A killed pod is not the message's fault, so it has extra retries.
+  // A function's dependencies take seconds to recover. A killed pod is not the message's fault, so it has
+  // extra retries.
   const backoff = { initialMs: SECOND, maxMs: 30 * SECOND };
   return {
     retryUntilDelivered: true,

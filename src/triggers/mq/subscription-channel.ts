@@ -1,4 +1,7 @@
-/** The main thread's side of one subscription. It serves the requests of the worker, and shuts the subscription down. */
+/**
+ * The main thread's side of one subscription. It serves the requests of the worker, and shuts the
+ * subscription down.
+ */
 
 import { MessageChannel, type Worker } from "node:worker_threads";
 import { messageOf } from "../../base/errors.ts";
@@ -26,7 +29,10 @@ export interface WorkerHandle {
 
 export interface Subscriber
   extends Pick<ConsumerContext, "signal" | "report" | "acknowledged" | "lag">, MessageHandlers {
-  /** Returns the addresses to connect to. `BrokerNotAllowed` ends the subscription. Other errors fail one connection. */
+  /**
+   * Returns the addresses to connect to. `BrokerNotAllowed` ends the subscription. Other errors fail one
+   * connection.
+   */
   permit: (dial: Dial) => Promise<Destination[]>;
 }
 
@@ -81,7 +87,8 @@ export class SubscriptionChannel {
     // 2. The consumer publishes their replies, and acknowledges their messages.
     await sleepOrAbort(this.#grace.acksMs, this.#ended.signal);
 
-    // 3. The consumer closes its connections. If it does not, only ending the thread makes sure that it consumes no more.
+    // 3. The consumer closes its connections. If it does not, only ending the thread makes sure that it
+    // consumes no more.
     this.#send({ type: "forceStop" });
     await sleepOrAbort(this.#grace.closeMs, this.#ended.signal);
     if (!this.#ended.signal.aborted) this.#worker.terminate("a broker kept it from closing a connection");

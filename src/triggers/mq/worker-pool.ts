@@ -28,7 +28,10 @@ export class WorkerPool {
     this.#program = program;
   }
 
-  /** Resolves when `subscriber.signal` has aborted and the subscription has stopped. Rejects if the subscription fails. */
+  /**
+   * Resolves when `subscriber.signal` has aborted and the subscription has stopped. Rejects if the
+   * subscription fails.
+   */
   async consume(tenant: string, subscription: Subscription, subscriber: Subscriber): Promise<void> {
     const worker = getOrCreate(this.#byTenant, tenant, () => this.#start(tenant));
     clearTimeout(worker.idleTimer);
