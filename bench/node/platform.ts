@@ -10,7 +10,7 @@ import { Namespaces, Pods, Secrets } from "../../src/kube/kinds.ts";
 import { isDeleting, refOf, secretValue, type Ref } from "../../src/kube/objects.ts";
 import { originOf, servicesAnswer } from "../../test/e2e/node/services.ts";
 import * as objects from "../../test/e2e/takeover/objects.ts";
-import { OLD, OLD_VALUES, oldCrdFlags } from "../../test/e2e/takeover/fission-install.ts";
+import { FISSION, FISSION_VALUES, fissionCrdFlags } from "../../test/e2e/takeover/fission-install.ts";
 import { upload } from "../../test/e2e/takeover/upload.ts";
 import { answering, TestCluster } from "../../test/support/cluster.ts";
 import { succeed, words } from "../../test/support/commands.ts";
@@ -28,7 +28,7 @@ const CHARTS = {
     path: "charts/cladding",
     values: { repository: "", image: "localhost/cladding", imageTag: "e2e", routerServiceType: "ClusterIP" },
   },
-  fission: { path: join(OLD.dir, "chart"), values: OLD_VALUES },
+  fission: { path: join(FISSION.dir, "chart"), values: FISSION_VALUES },
 };
 
 const WATCHES = /^apiserver_longrunning_requests\{.*verb="WATCH"/;
@@ -57,7 +57,7 @@ export class Side {
     const side = new Side(entrant, cluster);
     side.#bareWatches = await apiServerCount(cluster, WATCHES);
 
-    if (platform === "fission") await cluster.kubectl("create", ...oldCrdFlags());
+    if (platform === "fission") await cluster.kubectl("create", ...fissionCrdFlags());
     await inParallel([platform, ...(values?.additionalFissionNamespaces ?? [])], 8, (name) =>
       cluster.kube.create(Namespaces, { metadata: { name } }),
     );

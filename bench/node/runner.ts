@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { buildImage } from "../../scripts/image/images.ts";
 import { isolated, nodePrograms, nodeVariables, writePauseImage } from "../../test/e2e/node/launch.ts";
 import { writeTakeoverImages } from "../../test/e2e/takeover/images.ts";
-import { OLD } from "../../test/e2e/takeover/fission-install.ts";
+import { FISSION } from "../../test/e2e/takeover/fission-install.ts";
 import { shippedNode, shippedTini } from "../../test/support/tools.ts";
 import type { Row } from "../report.ts";
 import { rowsOf, type Contest } from "./scenario.ts";
@@ -49,10 +49,12 @@ export class Arena {
   }
 
   async hold(name: string, contest: Contest): Promise<Row[]> {
-    if (!OLD.isReal) console.error("Skipped Fission, since FISSION_DIR is not set.");
+    if (!FISSION.isReal) console.error("Skipped Fission, since FISSION_DIR is not set.");
     const samples: Sample[] = [];
     for (const heat of contest.heats) {
-      const workers = await this.#admit(heat.filter(({ platform }) => OLD.isReal || platform === "cladding"));
+      const workers = await this.#admit(
+        heat.filter(({ platform }) => FISSION.isReal || platform === "cladding"),
+      );
       const together = async (order: Order) =>
         (await Promise.all(workers.map((each) => each.ask(order)))).flat();
       await together({ step: "prepare", contest: name });
@@ -112,7 +114,7 @@ export class Arena {
         output: join(images, folder, `${name}.tar`),
       });
     await writePauseImage(join(images, "shared"));
-    if (OLD.isReal) await writeTakeoverImages(join(images, "fission"), node, false);
+    if (FISSION.isReal) await writeTakeoverImages(join(images, "fission"), node, false);
     return bin;
   }
 }

@@ -34,7 +34,7 @@ let log = stdoutLogger.with({ component: "fetcher" });
 /**
  * Exits with a termination message that the executor reads. The kubelet restarts the container with backoff.
  */
-function giveUp(error: unknown): never {
+function exitWithError(error: unknown): never {
   const message = terminationMessage(error);
   log.error("cannot load the function", { reason: message.split(":")[0] });
   writeFileSync(mountedPath(Path.terminationMessage), message);
@@ -64,9 +64,9 @@ async function run(): Promise<void> {
   };
   const inBuilder = BUILDER_VARIABLE in process.env;
   const drained = inBuilder ? () => Promise.resolve() : drainOf(addresses.bind(Port.runtime).port);
-  const order = process.env[STARTUP_VARIABLE];
-  const loader = order ? loaderOf(fetcher, JSON.parse(order) as StartupRequest) : undefined;
-  const loaded = loader && (() => loader().catch(giveUp));
+  const startupRequest = process.env[STARTUP_VARIABLE];
+  const loader = startupRequest ? loaderOf(fetcher, JSON.parse(startupRequest) as StartupRequest) : undefined;
+  const loaded = loader && (() => loader().catch(exitWithError));
   void loaded?.();
   const handler = inBuilder
     ? buildRoutes(fetcher, { dir: mountedPath(Path.packages), outbox: mountedPath(Path.outbox) })

@@ -21,7 +21,7 @@ export async function runForwarder(): Promise<void> {
  * Relays TCP connections to a Service. It listens on loopback, which a port-forward can reach and other pods
  * cannot.
  */
-function relay(ownPort: number, host: string, port: number): void {
+function relay(listenPort: number, host: string, port: number): void {
   const server = createServer({ noDelay: true }, (client) => {
     const service = connect({ host, port, noDelay: true });
     client.on("error", () => undefined).on("close", () => service.destroy());
@@ -35,5 +35,5 @@ function relay(ownPort: number, host: string, port: number): void {
     service.on("close", () => client.resume());
   });
   server.maxConnections = 256;
-  server.listen(ownPort, LOOPBACK);
+  server.listen(listenPort, LOOPBACK);
 }

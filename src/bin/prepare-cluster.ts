@@ -31,7 +31,7 @@ import { openLedger } from "../api/open-ledger.ts";
 import { askUse } from "../cli/client/usage.ts";
 import { runHook } from "../takeover/steps/hooks.ts";
 import { runsFission, variablesOf } from "../takeover/discover.ts";
-import { OLD_WATCHES_MS } from "../takeover/steps/patch-fission.ts";
+import { WATCH_EXPIRY_MS } from "../takeover/steps/patch-fission.ts";
 import { ChartValues } from "../takeover/helm/values.ts";
 
 /**
@@ -45,8 +45,8 @@ export async function prepareCluster(): Promise<void> {
   const signal = terminationSignal();
   const hook = choiceSetting("CLADDING_HOOK", ["installer", "check", "takeover"]);
   if (hook !== "installer") {
-    const home = { kube, log, signal, controlPlane: cluster.namespace };
-    return runHook(hook, home, new ChartValues(objectSetting("CLADDING_VALUES")));
+    const ledgerOptions = { kube, log, signal, controlPlane: cluster.namespace };
+    return runHook(hook, ledgerOptions, new ChartValues(objectSetting("CLADDING_VALUES")));
   }
 
   const executor = await kube.get(Deployments, { namespace: cluster.namespace, name: "executor" });
@@ -62,7 +62,7 @@ export async function prepareCluster(): Promise<void> {
     // Wait for the watches of Fission's executor to end. Until then, it would see the installer's writes to
     // FissionTenants.
     if (executor && runsFission(executor) && !wasStatic(variablesOf(executor)))
-      await sleepOrAbort(OLD_WATCHES_MS, signal);
+      await sleepOrAbort(WATCH_EXPIRY_MS, signal);
   }
   if (flagSetting("CLADDING_GENERATE_MASTER_KEY", true))
     await ensureMasterKey(kube, cluster.namespace, signal);
@@ -82,8 +82,8 @@ export async function prepareCluster(): Promise<void> {
 }
 
 async function prepareTenants(installer: Installer, controlPlane: string): Promise<void> {
-  const home = { ...installer, log, controlPlane };
-  const records = await openLedger(home, TENANT_RECORDS);
+  const ledgerOptions = { ...installer, log, controlPlane };
+  const records = await openLedger(ledgerOptions, TENANT_RECORDS);
 
   const mode = tenancyMode();
   const seeds = mode === "static" || (mode === "dynamic" && flagSetting("CLADDING_SEED_TENANTS", true));
@@ -93,20 +93,20 @@ async function prepareTenants(installer: Installer, controlPlane: string): Promi
 
   const running = await runningSettings(installer, controlPlane);
   if (!running) return;
-  if (mode !== "static" && wasStatic(running)) await recordFlip(installer, controlPlane, running);
+  if (mode !== "static" && wasStatic(running)) await migrateTenancyMode(installer, controlPlane, running);
   const controller = await runningSettings(installer, controlPlane, "tenantcontroller");
   if (
     flagSetting("CLADDING_REQUIRE_NAMESPACE_LABEL", false) &&
     controller?.CLADDING_REQUIRE_NAMESPACE_LABEL === "false"
   )
     await labelExisting(installer);
-  if (predatesGrants(running)) await grantWhatIsUsed(installer, controlPlane, running);
+  if (predatesGrants(running)) await grantCurrentUsage(installer, controlPlane, running);
 }
 
 /**
  * Grants each existing tenant what it already uses, so that an upgrade to stricter defaults breaks nothing.
  */
-async function grantWhatIsUsed(
+async function grantCurrentUsage(
   installer: Installer,
   controlPlane: string,
   running: NodeJS.ProcessEnv,
@@ -114,8 +114,8 @@ async function grantWhatIsUsed(
   const service = { namespace: controlPlane, name: CONTROLLER_SERVICE };
   const controller = httpClient(resolverFromEnvironment().service(service, Port.service));
   const listed = configuredListing(running).namespaces;
-  let isAnswering = !flagSetting("CLADDING_TAKEOVER", false);
-  const sentences = await grantExisting(installer, {
+  let isControllerReachable = !flagSetting("CLADDING_TAKEOVER", false);
+  const warnings = await grantExisting(installer, {
     controlPlane,
     from: { isStatic: wasStatic(running), defaults: tenantDefaults(running) },
     to: { isStatic: tenancyMode() === "static", defaults: tenantDefaults() },
@@ -123,25 +123,27 @@ async function grantWhatIsUsed(
     async useOf(tenant) {
       // After one failure, stop asking the tenant controller. A timeout for each of many tenants would exceed
       // the Job's deadline.
-      const answer = isAnswering ? await askUse(controller, tenant).catch(() => undefined) : undefined;
-      isAnswering &&= answer !== undefined;
-      return answer?.use ?? {};
+      const usage = isControllerReachable
+        ? await askUse(controller, tenant).catch(() => undefined)
+        : undefined;
+      isControllerReachable &&= usage !== undefined;
+      return usage?.use ?? {};
     },
     groups: await openLedger({ ...installer, log, controlPlane }, GROUP_RECORDS),
   });
-  for (const sentence of sentences) log.warn(sentence);
+  for (const warning of warnings) log.warn(warning);
 }
 
 /** Moves the install from static tenancy to FissionTenants, and records that in the ledger. */
-async function recordFlip(
+async function migrateTenancyMode(
   installer: Installer,
   controlPlane: string,
   running: NodeJS.ProcessEnv,
 ): Promise<void> {
   const mode = tenancyMode();
-  const flips = await openLedger({ ...installer, log, controlPlane }, TENANCY_MIGRATION_RECORDS);
+  const migrations = await openLedger({ ...installer, log, controlPlane }, TENANCY_MIGRATION_RECORDS);
   const record = await flip(installer, configuredListing(running), mode);
-  await flips.write(GLOBAL_SHARD, record, installer.signal);
+  await migrations.write(GLOBAL_SHARD, record, installer.signal);
   log.info("the tenancy mode has changed: FissionTenants now decide which namespaces are served", {
     from: record.from,
     to: mode,

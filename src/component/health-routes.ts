@@ -13,7 +13,7 @@ import type { Context, RunningComponent } from "./context.ts";
 /**
  * A client that falls this many bytes behind is disconnected. It gets the current state when it reconnects.
  */
-const LARGEST_BACKLOG = 4 * MIB;
+const MAX_BACKLOG_BYTES = 4 * MIB;
 
 /**
  * Returns the routes. `running` returns the component once it is ready. Routes about tenants need the metrics
@@ -26,7 +26,7 @@ export function healthRoutes(
   metrics.gauge("cladding_watches", "Watches that are open on the API server.", () => kube.openWatches);
   metrics.gauge("cladding_tenants", "Tenants that this process serves.", () => tenants.names().length);
 
-  const aboutTenants: Record<string, Handler> = {
+  const tenantRoutes: Record<string, Handler> = {
     [`GET ${BUDGET_USAGE_PATH}`]: async (request, response) => {
       const tenant = queryParameter(request, "tenant");
       if (!tenant) throw new HttpError(400, "Name the tenant with ?tenant=.");
@@ -46,9 +46,9 @@ export function healthRoutes(
     },
 
     [`GET ${WATCHES_PATH}`]: (_, response) => {
-      const cut = () => void response.destroy();
+      const disconnect = () => void response.destroy();
       const write = (line: string) =>
-        response.write(`${line}\n`) || (response.writableLength > LARGEST_BACKLOG && cut());
+        response.write(`${line}\n`) || (response.writableLength > MAX_BACKLOG_BYTES && disconnect());
       response.writeHead(200, { "content-type": "application/x-ndjson" }).flushHeaders();
       const signal = clientAbortSignal(response);
       const unsubscribe = tenants.health.subscribe((report) => write(JSON.stringify(report)));
@@ -61,7 +61,7 @@ export function healthRoutes(
     "GET /metrics": (request, response) =>
       metrics.send(response, hasMetricsToken(request) ? "all" : "public"),
     ...Object.fromEntries(
-      Object.entries(aboutTenants).map(([route, handler]) => [route, requiringMetricsToken(handler)]),
+      Object.entries(tenantRoutes).map(([route, handler]) => [route, requiringMetricsToken(handler)]),
     ),
   };
 }

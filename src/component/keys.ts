@@ -61,7 +61,7 @@ export class ComponentKeys {
         if (!this.epochs.isSynced)
           throw new HttpError(503, "This process has not read the ledger yet. Try again.");
         sendJson(response, 200, {
-          keys: keys ? componentKeyIds(keys, tenantAskedFor(request)) : [],
+          keys: keys ? componentKeyIds(keys, requestedTenant(request)) : [],
           acceptsUnsigned: this.acceptsUnsigned,
         } satisfies KeyReport);
       }),
@@ -69,7 +69,7 @@ export class ComponentKeys {
       // them.
       [`GET ${KEY_STATUS_PATH}`]: async (request, response) => {
         await verifiedBody(request, keys?.("executor"));
-        const status = await running()?.keyStatus?.(tenantAskedFor(request));
+        const status = await running()?.keyStatus?.(requestedTenant(request));
         if (!status)
           throw new HttpError(503, "Only a tenant controller that is ready reports the key status.");
         sendJson(response, 200, status);
@@ -77,7 +77,7 @@ export class ComponentKeys {
     };
   }
 
-  observedIn(metrics: Metrics, component: Component): this {
+  registerMetrics(metrics: Metrics, component: Component): this {
     const service = component === "router" ? "router-internal" : component;
     metrics.counter(
       "cladding_auth_failures_total",
@@ -100,7 +100,7 @@ export class ComponentKeys {
   }
 }
 
-function tenantAskedFor(request: IncomingMessage): string | undefined {
+function requestedTenant(request: IncomingMessage): string | undefined {
   const tenant = queryParameter(request, "tenant");
   if (tenant === undefined || isDnsLabel(tenant)) return tenant;
   throw new HttpError(400, "?tenant= must be the name of a namespace.");

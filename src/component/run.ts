@@ -54,12 +54,12 @@ type ComponentDefinition<F extends FissionView> =
     };
 
 /** Runs a component until SIGTERM. The pod is ready once its caches have synced, whether or not it is the leader. */
-export function serve<F extends FissionView>(service: ComponentDefinition<F>): Promise<void> {
-  return exitAfter(() => run(service), messageOf);
+export function serve<F extends FissionView>(definition: ComponentDefinition<F>): Promise<void> {
+  return exitAfter(() => run(definition), messageOf);
 }
 
-async function run<F extends FissionView>(service: ComponentDefinition<F>): Promise<void> {
-  const { component } = service;
+async function run<F extends FissionView>(definition: ComponentDefinition<F>): Promise<void> {
+  const { component } = definition;
   const cluster = inCluster();
   if (!cluster)
     throw new UserError('"clad serve" runs in a pod. To run Cladding on this machine, use "clad local up".');
@@ -71,15 +71,16 @@ async function run<F extends FissionView>(service: ComponentDefinition<F>): Prom
   const addresses = resolverFromEnvironment();
   const base = { kube, log, addresses, signal: lifetime.signal, controlPlane: cluster.namespace };
   const metrics = new Metrics().withProcess();
-  const source = { dir: mountedPath(Path.keys), unsignedUntil: unsignedUntil() };
-  const own = KEYED_COMPONENTS.includes(component)
-    ? new ComponentKeys(base, authEnabled() ? source : undefined, () => tenants.identities).observedIn(
-        metrics,
-        component,
-      )
+  const keySource = { dir: mountedPath(Path.keys), unsignedUntil: unsignedUntil() };
+  const componentKeys = KEYED_COMPONENTS.includes(component)
+    ? new ComponentKeys(
+        base,
+        authEnabled() ? keySource : undefined,
+        () => tenants.identities,
+      ).registerMetrics(metrics, component)
     : undefined;
   if (!authEnabled()) log.warn("internal authentication is off: unsigned requests are accepted");
-  else if (own?.acceptsUnsigned)
+  else if (componentKeys?.acceptsUnsigned)
     log.warn("internal authentication is being turned on: unsigned requests are still accepted");
 
   const tenants: TenantSet = new TenantSet({
@@ -98,7 +99,7 @@ async function run<F extends FissionView>(service: ComponentDefinition<F>): Prom
   );
   const probes = routes({
     ...healthRoutes({ ...base, tenants, metrics }, () => ready),
-    ...own?.routes(() => ready),
+    ...componentKeys?.routes(() => ready),
     "GET /healthz": sendOk,
     "GET /readyz": (_, response) => sendText(response, isReady() ? 200 : 503, ""),
   });
@@ -110,17 +111,17 @@ async function run<F extends FissionView>(service: ComponentDefinition<F>): Prom
     // The tenant controller provisions the tenants that the set waits for, so it reads them from its own
     // cache.
     if (component !== "tenantcontroller") await tenants.start();
-    if (service.component === "propagator")
-      return { running: await service.start({ ...base, tenants, metrics }) };
-    if (!own) throw new Error(`${component} has no keys`);
+    if (definition.component === "propagator")
+      return { running: await definition.start({ ...base, tenants, metrics }) };
+    if (!componentKeys) throw new Error(`${component} has no keys`);
 
-    const { keyring: keys, epochs } = own;
+    const { keyring: keys, epochs } = componentKeys;
     const [{ fission, whileMayLead }] = await Promise.all([
-      service.takeover(component, base, keys),
+      definition.takeover(component, base, keys),
       epochs.informer.whenSynced(),
     ]);
     const context = { ...base, tenants, metrics, keys, epochs, fission, election };
-    return { running: await service.start(context), whileMayLead };
+    return { running: await definition.start(context), whileMayLead };
   };
   const started = await Promise.race([start(), whenAborted(stopping)]);
   if (!started) return;
@@ -130,13 +131,13 @@ async function run<F extends FissionView>(service: ComponentDefinition<F>): Prom
   tenants.health.start();
   log.info("ready");
   const mayLead = running.onStartedLeading !== undefined && !process.argv.includes(STANDBY_FLAG);
-  const compete = (signal: AbortSignal) =>
+  const runElection = (signal: AbortSignal) =>
     mayLead
       ? election.run(signal, (leaderSignal) => running.onStartedLeading?.(leaderSignal))
       : whenAborted(signal);
   // The Lease is released before `stop`, so that another replica can lead while this one finishes its
   // requests.
-  await (whileMayLead ? whileMayLead(stopping, compete) : compete(stopping));
+  await (whileMayLead ? whileMayLead(stopping, runElection) : runElection(stopping));
   await running.stop?.();
   lifetime.abort();
   log.info("stopped");

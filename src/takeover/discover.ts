@@ -18,26 +18,30 @@ import type { ChartValues } from "./helm/values.ts";
 import { listAll } from "./objects.ts";
 
 /** A running Fission. */
-export interface Installation {
+export interface FissionInstall {
   controlPlane: string;
   release: string;
   version: string;
   mode: string;
   /** Whether Fission's chart has created NetworkPolicies. */
-  hasPolicies: boolean;
+  hasNetworkPolicies: boolean;
   executor: Stored<Deployment>;
   listing: Listing;
   tenants: Stored<FissionTenant>[];
   /** The existing namespaces that Fission serves. */
-  served: Stored[];
+  servedNamespaces: Stored[];
   /** The master key. Absent if internal authentication is off. */
-  master: Buffer | undefined;
+  masterKey: Buffer | undefined;
 }
 
 export const HELM_RELEASE = "meta.helm.sh/release-name";
 export const HELM_NAMESPACE = "meta.helm.sh/release-namespace";
 
-const FISSIONS_POLICIES = ["router-allow-ingress", "executor-allow-internal", "storagesvc-allow-internal"];
+const FISSION_NETWORK_POLICIES = [
+  "router-allow-ingress",
+  "executor-allow-internal",
+  "storagesvc-allow-internal",
+];
 
 export function runsFission(workload: Pick<Deployment, "spec"> | undefined): boolean {
   return isFissionComponent(workload?.spec?.template ?? {});
@@ -57,10 +61,10 @@ export async function namespacesWithFission(kube: KubeClient): Promise<string[]>
  * Returns the Fission that runs in a namespace. It returns nothing once Helm has given the executor
  * Cladding's pod template, although Fission's pods may still be running.
  */
-export async function findInstallation(
+export async function findFission(
   kube: KubeClient,
   controlPlane: string,
-): Promise<Installation | undefined> {
+): Promise<FissionInstall | undefined> {
   const executor = await kube.get(Deployments, { namespace: controlPlane, name: "executor" });
   if (!executor || !runsFission(executor)) return undefined;
 
@@ -83,12 +87,12 @@ export async function findInstallation(
     release: executor.metadata.annotations?.[HELM_RELEASE] ?? variables.HELM_RELEASE_NAME ?? "fission",
     version: versionOf(executor),
     mode,
-    hasPolicies: policies.some(({ metadata }) => FISSIONS_POLICIES.includes(metadata.name)),
+    hasNetworkPolicies: policies.some(({ metadata }) => FISSION_NETWORK_POLICIES.includes(metadata.name)),
     executor,
     listing,
     tenants,
-    served: namespaces.filter((each) => named.has(each.metadata.name) && !isDeleting(each)),
-    master: secretValue(secret, MASTER_ENTRY),
+    servedNamespaces: namespaces.filter((each) => named.has(each.metadata.name) && !isDeleting(each)),
+    masterKey: secretValue(secret, MASTER_ENTRY),
   };
 }
 
@@ -96,13 +100,13 @@ export async function findInstallation(
  * Returns the chart values that keep Fission's tenancy mode and network policy. Cladding's defaults are
  * stricter.
  */
-export function valuesAsNow({ mode, hasPolicies }: Installation) {
-  return { tenancy: { mode, requireNamespaceLabel: false }, networkPolicy: { enabled: hasPolicies } };
+export function valuesMatching({ mode, hasNetworkPolicies }: FissionInstall) {
+  return { tenancy: { mode, requireNamespaceLabel: false }, networkPolicy: { enabled: hasNetworkPolicies } };
 }
 
 /** Returns the same values as paths and values for Helm's `--set`. */
-export function settingsAsNow(fission: Installation): [path: string, value: string][] {
-  return Object.entries(valuesAsNow(fission)).flatMap(([section, values]) =>
+export function setFlagsMatching(fission: FissionInstall): [path: string, value: string][] {
+  return Object.entries(valuesMatching(fission)).flatMap(([section, values]) =>
     Object.entries(values).map(([name, value]): [string, string] => [`${section}.${name}`, String(value)]),
   );
 }
@@ -110,13 +114,13 @@ export function settingsAsNow(fission: Installation): [path: string, value: stri
 /**
  * Returns the namespaces that Fission serves and that Cladding will serve too. Each gets a migration window.
  */
-export function carriedOver(fission: Installation, values: ChartValues): string[] {
-  const isListed = (name: string) => values.seeds && values.listing.namespaces.includes(name);
+export function migratedNamespaces(fission: FissionInstall, values: ChartValues): string[] {
+  const isListed = (name: string) => values.seedsTenants && values.listing.namespaces.includes(name);
   // A change from static mode keeps every namespace that was served, and cluster mode makes every namespace a
   // tenant.
-  const isHeld = fission.mode === "static" || values.mode === "cluster";
-  const isTenant = (name: string) => isHeld || fission.tenants.some(({ spec }) => spec.namespace === name);
-  return fission.served
+  const keepsAll = fission.mode === "static" || values.mode === "cluster";
+  const isTenant = (name: string) => keepsAll || fission.tenants.some(({ spec }) => spec.namespace === name);
+  return fission.servedNamespaces
     .map(({ metadata }) => metadata.name)
     .filter((name) => !isReservedNamespace(name, fission.controlPlane))
     .filter((name) => isListed(name) || (values.mode !== "static" && isTenant(name)));

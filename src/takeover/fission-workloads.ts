@@ -50,12 +50,12 @@ export async function listWorkloads(
  * Returns the workloads that Fission created and that can still start a container, which would read the
  * tenant's Secret. Pods that are terminating or have ended cannot.
  */
-export function remnantsAmong({ deployments, replicaSets, pods }: Workloads): Workloads {
-  const canMakePods = (maker: Deployment | ReplicaSet) =>
-    !isDeleting(maker) && isFissionPod(maker.spec?.template ?? {});
+export function fissionWorkloadsAmong({ deployments, replicaSets, pods }: Workloads): Workloads {
+  const canCreateFissionPods = (owner: Deployment | ReplicaSet) =>
+    !isDeleting(owner) && isFissionPod(owner.spec?.template ?? {});
   return {
-    deployments: deployments.filter(canMakePods),
-    replicaSets: replicaSets.filter(canMakePods),
+    deployments: deployments.filter(canCreateFissionPods),
+    replicaSets: replicaSets.filter(canCreateFissionPods),
     pods: pods.filter((pod) => isLive(pod) && isFissionPod(pod)),
   };
 }
@@ -64,7 +64,7 @@ export function isLive(pod: Pod): boolean {
   return !isDeleting(pod) && !["Succeeded", "Failed"].includes(pod.status?.phase ?? "");
 }
 
-export function countOf({ deployments, replicaSets, pods }: Workloads): number {
+export function countWorkloads({ deployments, replicaSets, pods }: Workloads): number {
   return deployments.length + replicaSets.length + pods.length;
 }
 

@@ -6,13 +6,13 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { DISTURBANCES, PROGRESS } from "../../test/support/takeover-model/events.ts";
-import { flawsOf } from "../../test/support/takeover-model/invariants.ts";
+import { violationsOf } from "../../test/support/takeover-model/invariants.ts";
 import {
   AUTH,
-  FISSIONS_KEYS,
-  FISSIONS_MASTER,
+  FISSION_KEYS_SECRET,
+  FISSION_MASTER_KEY,
   ORIGINS,
-  World,
+  ClusterModel,
 } from "../../test/support/takeover-model/model.ts";
 import { MINUTE } from "../base/time.ts";
 
@@ -28,7 +28,7 @@ const orders = fc.record({
     skewMs: fc.constantFrom(MINUTE, -MINUTE),
   }),
   // Each run makes some events rare, which keeps a cache or a kubelet out of date for a long time.
-  odds: fc.record(
+  weights: fc.record(
     Object.fromEntries(
       Object.keys(EVENTS).map((name) => [
         name,
@@ -36,54 +36,54 @@ const orders = fc.record({
       ]),
     ),
   ),
-  dice: fc.array(fc.noShrink(fc.noBias(fc.nat())), { maxLength: 400, size: "max" }),
+  choices: fc.array(fc.noShrink(fc.noBias(fc.nat())), { maxLength: 400, size: "max" }),
 });
 
-function isFinished({ master, tenants, fissions }: World): boolean {
+function isFinished({ master, tenants, fissionComponents }: ClusterModel): boolean {
   return (
-    fissions.size === 0 &&
+    fissionComponents.size === 0 &&
     !master.step &&
-    !master.masters.includes(FISSIONS_MASTER) &&
+    !master.masters.includes(FISSION_MASTER_KEY) &&
     tenants.every(
-      ({ secrets, oldPods }) =>
-        oldPods.length === 0 && !secrets.has(FISSIONS_KEYS) && !secrets.get(AUTH)?.secret,
+      ({ secrets, fissionPods }) =>
+        fissionPods.length === 0 && !secrets.has(FISSION_KEYS_SECRET) && !secrets.get(AUTH)?.secret,
     )
   );
 }
 
 test(
-  "in no order is a pod unreachable or unauthenticated, and each ends with a new master that no tenant has",
+  "in every order, all pods stay reachable and authenticated, and the takeover ends with a new master key that no tenant has",
   { timeout: 10 * MINUTE },
   async () => {
     const happened = new Set<string>();
-    const holds = fc.asyncProperty(orders, async ({ setting, odds, dice }) => {
-      const world = new World(setting);
-      const story: string[] = [];
-      const fail = (flaw: string) => expect.fail(`${flaw}, after:\n  ${story.join("\n  ")}`);
-      const play = async (name: string, roll: number) => {
-        const chances = EVENTS[name]!(world);
-        if (chances.length === 0) return;
-        const [subject, happen] = chances[roll % chances.length]!;
-        story.push(`${name}${subject && `: ${subject}`}`);
-        await happen();
-        for (const flaw of flawsOf(world)) fail(flaw);
+    const property = fc.asyncProperty(orders, async ({ setting, weights, choices }) => {
+      const model = new ClusterModel(setting);
+      const history: string[] = [];
+      const fail = (violation: string) => expect.fail(`${violation}, after:\n  ${history.join("\n  ")}`);
+      const play = async (name: string, choice: number) => {
+        const occurrences = EVENTS[name]!(model);
+        if (occurrences.length === 0) return;
+        const [subject, apply] = occurrences[choice % occurrences.length]!;
+        history.push(`${name}${subject && `: ${subject}`}`);
+        await apply();
+        for (const violation of violationsOf(model)) fail(violation);
       };
 
-      for (const roll of dice) {
-        const possible = Object.keys(EVENTS).filter((name) => EVENTS[name]!(world).length > 0);
-        const lots = possible.flatMap((name) => Array<string>(odds[name]!).fill(name));
-        const name = lots[roll % lots.length];
-        if (name) await play(name, Math.floor(roll / lots.length));
+      for (const choice of choices) {
+        const possible = Object.keys(EVENTS).filter((name) => EVENTS[name]!(model).length > 0);
+        const weighted = possible.flatMap((name) => Array<string>(weights[name]!).fill(name));
+        const name = weighted[choice % weighted.length];
+        if (name) await play(name, Math.floor(choice / weighted.length));
         if (name) happened.add(name);
       }
-      for (let round = 0; !isFinished(world); round++) {
+      for (let round = 0; !isFinished(model); round++) {
         if (round === ROUNDS_TO_FINISH) fail("The takeover does not end");
         for (const name of Object.keys(PROGRESS)) await play(name, round);
       }
     });
 
     // A failure prints its seed, and the shortest list of events that reproduces it.
-    await fc.assert(holds, { seed: Number(TAKEOVER_SEED), numRuns: Number(TAKEOVER_RUNS) });
+    await fc.assert(property, { seed: Number(TAKEOVER_SEED), numRuns: Number(TAKEOVER_RUNS) });
     expect([...happened].sort()).toEqual(Object.keys(EVENTS).sort());
   },
 );

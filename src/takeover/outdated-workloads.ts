@@ -17,7 +17,7 @@ const REVISION = "deployment.kubernetes.io/revision";
 const TEMPLATE_HASH = "pod-template-hash";
 
 /** The settings with which the executor creates fetcher containers now. */
-export interface Fetcher {
+export interface FetcherSettings {
   image: string | undefined;
   hasKeys: boolean;
 }
@@ -26,18 +26,18 @@ export interface Fetcher {
  * The workloads that the executor replaces on request. Unspecialized pool pods and builders are updated
  * without one.
  */
-export interface Replaceable {
+export interface ReplaceableWorkloads {
   pods: Stored<Pod>[];
   deployments: Stored<Deployment>[];
 }
 
-export async function currentFetcher(kube: KubeClient, namespace: string): Promise<Fetcher> {
+export async function readFetcherSettings(kube: KubeClient, namespace: string): Promise<FetcherSettings> {
   const executor = await kube.get(Deployments, { namespace, name: "executor" });
   const container = executor?.spec?.template.spec?.containers.find(({ name }) => name === "executor");
   return { image: settingOf(container, "FETCHER_IMAGE"), hasKeys: hasKeys(container) };
 }
 
-export function replaceableAmong({ pods, deployments }: Workloads): Replaceable {
+export function replaceableAmong({ pods, deployments }: Workloads): ReplaceableWorkloads {
   return {
     pods: pods.filter((pod) => isLive(pod) && podKindOf(pod) === "serving" && stateOf(pod) !== "draining"),
     deployments: deployments.filter(
@@ -46,15 +46,18 @@ export function replaceableAmong({ pods, deployments }: Workloads): Replaceable 
   };
 }
 
-export function outdatedAmong(workloads: Workloads, fetcher: Fetcher): Replaceable {
+export function outdatedAmong(workloads: Workloads, fetcher: FetcherSettings): ReplaceableWorkloads {
   const { pods, deployments } = replaceableAmong(workloads);
   return {
-    pods: pods.filter((pod) => isFissionPod(pod) || isBehindItsPool(pod, workloads)),
+    pods: pods.filter((pod) => isFissionPod(pod) || isOlderThanPool(pod, workloads)),
     deployments: deployments.filter((deployment) => isOutdated(deployment, fetcher)),
   };
 }
 
-export function isOutdated(deployment: Deployment, { image, hasKeys: shouldHaveKeys }: Fetcher): boolean {
+export function isOutdated(
+  deployment: Deployment,
+  { image, hasKeys: shouldHaveKeys }: FetcherSettings,
+): boolean {
   if (isFissionDeployment(deployment)) return true;
   // A `container` function has no fetcher, whatever its own containers are called.
   if (deployment.metadata?.labels?.[Label.executorType] !== "newdeploy") return false;
@@ -66,7 +69,7 @@ export function isOutdated(deployment: Deployment, { image, hasKeys: shouldHaveK
  * Returns whether the pod's template is older than its pool's. It compares template hashes, because an
  * admission webhook may have changed any field of the pod.
  */
-function isBehindItsPool(pod: Stored<Pod>, { deployments, replicaSets }: Workloads): boolean {
+function isOlderThanPool(pod: Stored<Pod>, { deployments, replicaSets }: Workloads): boolean {
   const pool = deployments.find(
     (each) =>
       each.metadata.labels?.[Label.executorType] === "poolmgr" &&

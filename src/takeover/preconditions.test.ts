@@ -4,9 +4,9 @@ import type { Namespace, Pod } from "kubernetes-types/core/v1.js";
 import { expect, test } from "vitest";
 import type { FissionTenant } from "../api/kinds.ts";
 import type { Stored } from "../kube/objects.ts";
-import { selectsOursAlone } from "./controller/service-cutover.ts";
-import { remnantsAmong } from "./fission-workloads.ts";
-import { awaitsProvisioning, namespacesToSearch, whatHolds } from "./preconditions.ts";
+import { shouldCutOver } from "./controller/service-cutover.ts";
+import { fissionWorkloadsAmong } from "./fission-workloads.ts";
+import { needsProvisioning, namespacesToSearch, migrationWindowBlocker } from "./preconditions.ts";
 
 const DELETING = { metadata: { deletionTimestamp: "2030-01-01T00:00:00Z" } };
 const PLACED = { functionNamespace: "pods", builderNamespace: "a", workloadNamespaces: ["pods"] };
@@ -14,13 +14,13 @@ const condition = (type: string, status: "True" | "False") => ({
   conditions: [{ type, status, reason: "", message: "", lastTransitionTime: "" }],
 });
 
-interface Known {
-  home?: Namespace | null;
+interface TenantCase {
+  tenantNamespace?: Namespace | null;
   tenant?: Omit<FissionTenant, "spec">;
-  hasLeft?: boolean;
+  isOffboarded?: boolean;
 }
 
-test.each<[string, Known, boolean, string[] | undefined]>([
+test.each<[string, TenantCase, boolean, string[] | undefined]>([
   ["provisioned", { tenant: { status: PLACED } }, false, ["a", "pods"]],
   [
     "marked Ready only by Fission's controller",
@@ -42,23 +42,23 @@ test.each<[string, Known, boolean, string[] | undefined]>([
   ],
   ["missing, as in a restore", {}, true, undefined],
   ["being deleted", { tenant: { ...DELETING, status: PLACED } }, false, ["a", "pods"]],
-  ["offboarded", { hasLeft: true }, false, []],
-  ["onboarded again", { hasLeft: true, tenant: {} }, true, undefined],
-  ["without its namespace", { home: null }, false, []],
+  ["offboarded", { isOffboarded: true }, false, []],
+  ["onboarded again", { isOffboarded: true, tenant: {} }, true, undefined],
+  ["without its namespace", { tenantNamespace: null }, false, []],
   [
     "losing its namespace, with pods elsewhere",
-    { home: DELETING, tenant: { status: PLACED } },
+    { tenantNamespace: DELETING, tenant: { status: PLACED } },
     false,
     ["pods"],
   ],
-])("a tenant that is %s", (_, { home = {}, tenant, hasLeft }, isAwaited, searched) => {
-  const register = {
-    namespace: (name: string) => (name === "a" ? (home ?? undefined) : {}),
-    governorOf: () => tenant && { ...tenant, spec: { namespace: "a" } },
-    recordOf: () => (hasLeft ? { at: "", offboarded: { labelled: false } } : undefined),
+])("a tenant that is %s", (_, { tenantNamespace = {}, tenant, isOffboarded }, isUnprovisioned, searched) => {
+  const lookup = {
+    namespace: (name: string) => (name === "a" ? (tenantNamespace ?? undefined) : {}),
+    activeTenantFor: () => tenant && { ...tenant, spec: { namespace: "a" } },
+    recordOf: () => (isOffboarded ? { at: "", offboarded: { labelled: false } } : undefined),
   };
-  expect([awaitsProvisioning("a", register), namespacesToSearch("a", register)]).toEqual([
-    isAwaited,
+  expect([needsProvisioning("a", lookup), namespacesToSearch("a", lookup)]).toEqual([
+    isUnprovisioned,
     searched,
   ]);
 });
@@ -98,19 +98,19 @@ test.each<[string, Pod[], Pod[], string | undefined]>([
     "Fission's buildermgr is still running",
   ],
   ["no executor at all", [], [], "Cladding's executor is not ready"],
-])("a migration window with %s", (_, components, pods, cause) => {
+])("a migration window with %s", (_, components, pods, blocker) => {
   const workloads = { deployments: [], replicaSets: [], pods: pods as Stored<Pod>[] };
-  expect(whatHolds(components, remnantsAmong(workloads))).toBe(cause);
+  expect(migrationWindowBlocker(components, fissionWorkloadsAmong(workloads))).toBe(blocker);
 });
 
 test.each([
   ["Cladding's pods have been ready for a while", {}, false, true],
-  ["Cladding's pods have only just become ready", { oursReadyForMs: 0 }, false, false],
-  ["a restarted controller finds it cut over", { oursReadyForMs: 0 }, true, true],
-  ["none of Cladding's pods is ready", { oursReadyForMs: undefined }, true, false],
+  ["Cladding's pods have only just become ready", { claddingReadyForMs: 0 }, false, false],
+  ["a restarted controller finds it cut over", { claddingReadyForMs: 0 }, true, true],
+  ["none of Cladding's pods is ready", { claddingReadyForMs: undefined }, true, false],
   ["Fission's pods have gone", { fissionRuns: false }, true, false],
-  ["a rollback has begun", { isTemplateOurs: false }, true, false],
-])("a Service's selector when %s", (_, change, doesAlready, expected) => {
-  const overlap = { oursReadyForMs: 5000, fissionRuns: true, isTemplateOurs: true, ...change };
-  expect(selectsOursAlone(overlap, doesAlready)).toBe(expected);
+  ["a rollback has begun", { hasCladdingTemplate: false }, true, false],
+])("a Service's selector when %s", (_, change, isCutOver, expected) => {
+  const rollout = { claddingReadyForMs: 5000, fissionRuns: true, hasCladdingTemplate: true, ...change };
+  expect(shouldCutOver(rollout, isCutOver)).toBe(expected);
 });

@@ -11,41 +11,43 @@ import type { TenantRecord } from "../api/ledger-records.ts";
 import { findCondition } from "../kube/conditions.ts";
 import { isDeleting } from "../kube/objects.ts";
 import { runningAmong } from "./runtime/fission-state.ts";
-import { countOf, type Workloads } from "./fission-workloads.ts";
+import { countWorkloads, type Workloads } from "./fission-workloads.ts";
 import { isCladdingComponent } from "./objects.ts";
 
 /** Looks up tenants by namespace, in caches or in lists. */
-export interface Register {
+export interface TenantLookup {
   namespace(name: string): Namespace | undefined;
-  governorOf(name: string): FissionTenant | undefined;
+  activeTenantFor(name: string): FissionTenant | undefined;
   recordOf(name: string): TenantRecord | undefined;
 }
 
-const PROVISIONS = ["RBACProvisioned", "ServiceAccountsReady", "AuthKeyProvisioned"];
+const PROVISIONING_CONDITIONS = ["RBACProvisioned", "ServiceAccountsReady", "AuthKeyProvisioned"];
 
 /**
  * Returns whether Cladding's components would still lack rights or keys in a namespace that Fission serves.
  */
-export function awaitsProvisioning(name: string, register: Register): boolean {
-  const tenant = register.governorOf(name);
-  if (!exists(name, register) || hasLeft(name, register) || (tenant && isDeleting(tenant))) return false;
+export function needsProvisioning(name: string, lookup: TenantLookup): boolean {
+  const tenant = lookup.activeTenantFor(name);
+  if (!namespaceExists(name, lookup) || isOffboarded(name, lookup) || (tenant && isDeleting(tenant)))
+    return false;
   // Fission's tenant controller writes the same conditions, but only Cladding's writes
   // `status.functionNamespace`.
   return (
     !tenant?.status?.functionNamespace ||
-    PROVISIONS.some((type) => findCondition(tenant, type)?.status === "False")
+    PROVISIONING_CONDITIONS.some((type) => findCondition(tenant, type)?.status === "False")
   );
 }
 
 /**
  * Returns the namespaces in which the tenant can have Fission's pods, or `undefined` while they are unknown.
  */
-export function namespacesToSearch(name: string, register: Register): string[] | undefined {
+export function namespacesToSearch(name: string, lookup: TenantLookup): string[] | undefined {
   // Offboarding has already removed the tenant's pods, its Secret and Cladding's rights there.
-  if (hasLeft(name, register)) return [];
-  const { functionNamespace, builderNamespace, workloadNamespaces } = register.governorOf(name)?.status ?? {};
-  if (exists(name, register) && !(functionNamespace && builderNamespace)) return undefined;
-  return [name, ...(workloadNamespaces ?? [])].filter((each) => exists(each, register));
+  if (isOffboarded(name, lookup)) return [];
+  const { functionNamespace, builderNamespace, workloadNamespaces } =
+    lookup.activeTenantFor(name)?.status ?? {};
+  if (namespaceExists(name, lookup) && !(functionNamespace && builderNamespace)) return undefined;
+  return [name, ...(workloadNamespaces ?? [])].filter((each) => namespaceExists(each, lookup));
 }
 
 /**
@@ -58,25 +60,30 @@ function whyFissionMayCreate(components: Pod[]): string | undefined {
   );
   if (active) return `Fission's ${active} is still running`;
   // Without a ready Cladding executor, Fission's executor may only be restarting.
-  return podsOf("executor", components).some(isOursAndReady) ? undefined : "Cladding's executor is not ready";
+  return podsOf("executor", components).some(isReadyCladdingPod)
+    ? undefined
+    : "Cladding's executor is not ready";
 }
 
 /**
  * Returns why a migration window must stay open, if it must. `workloads` must have been listed after
  * `components`. It is absent if the tenant's namespaces are unknown.
  */
-export function whatHolds(components: Pod[], remnants: Workloads | undefined): string | undefined {
-  const cause = whyFissionMayCreate(components);
-  if (cause) return cause;
-  return remnants
-    ? describeRemnants(remnants)
+export function migrationWindowBlocker(
+  components: Pod[],
+  workloads: Workloads | undefined,
+): string | undefined {
+  const blocker = whyFissionMayCreate(components);
+  if (blocker) return blocker;
+  return workloads
+    ? describeFissionWorkloads(workloads)
     : "the tenant has not been provisioned, so its pods cannot be listed";
 }
 
 /** Returns a count of the workloads in words, or `undefined` if there are none. */
-export function describeRemnants(remnants: Workloads): string | undefined {
-  if (countOf(remnants) === 0) return undefined;
-  const { pods, deployments, replicaSets } = remnants;
+export function describeFissionWorkloads(workloads: Workloads): string | undefined {
+  if (countWorkloads(workloads) === 0) return undefined;
+  const { pods, deployments, replicaSets } = workloads;
   const counts = Object.entries({ pod: pods, Deployment: deployments, ReplicaSet: replicaSets })
     .filter(([, { length }]) => length > 0)
     .map(([noun, { length }]) => `${length} ${noun}${length === 1 ? "" : "s"}`);
@@ -87,7 +94,7 @@ export function podsOf(component: Component, pods: Pod[]): Pod[] {
   return pods.filter(({ metadata }) => metadata?.labels?.[Label.component] === component);
 }
 
-export function isOursAndReady(pod: Pod): boolean {
+export function isReadyCladdingPod(pod: Pod): boolean {
   return isCladdingComponent(pod) && isReady(pod) && !isDeleting(pod);
 }
 
@@ -95,12 +102,12 @@ export function isOursAndReady(pod: Pod): boolean {
  * Returns the record with a change. Its time is later than the old record's even if this clock is behind, so
  * it wins a merge.
  */
-export function amended<R extends { at: string }>(record: R, change: Partial<R>, now = Date.now()): R {
+export function updatedRecord<R extends { at: string }>(record: R, change: Partial<R>, now = Date.now()): R {
   return { ...record, ...change, at: new Date(Math.max(now, Date.parse(record.at) + 1 || 0)).toISOString() };
 }
 
-function exists(name: string, register: Register): boolean {
-  const namespace = register.namespace(name);
+function namespaceExists(name: string, lookup: TenantLookup): boolean {
+  const namespace = lookup.namespace(name);
   return namespace !== undefined && !isDeleting(namespace);
 }
 
@@ -108,6 +115,6 @@ function exists(name: string, register: Register): boolean {
  * Returns whether the tenant was offboarded. A missing FissionTenant does not prove that, because a restore
  * may still create it.
  */
-function hasLeft(name: string, register: Register): boolean {
-  return !register.governorOf(name) && register.recordOf(name)?.offboarded !== undefined;
+function isOffboarded(name: string, lookup: TenantLookup): boolean {
+  return !lookup.activeTenantFor(name) && lookup.recordOf(name)?.offboarded !== undefined;
 }

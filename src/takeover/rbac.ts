@@ -25,7 +25,7 @@ const WEBHOOKS = ["mutatingwebhookconfigurations", "validatingwebhookconfigurati
  * Returns rules for every kind that a takeover may have to retain, in the control plane's namespace and
  * cluster-wide.
  */
-function keepable(verbs: string[]) {
+function retainableRules(verbs: string[]) {
   return {
     home: [
       rule("", ["persistentvolumeclaims", "configmaps"], verbs),
@@ -43,22 +43,25 @@ function keepable(verbs: string[]) {
   };
 }
 
-const [READING, MARKING] = [keepable(["get", "list"]), keepable(["get", "list", "patch"])];
+const [READ_RULES, PATCH_RULES] = [
+  retainableRules(["get", "list"]),
+  retainableRules(["get", "list", "patch"]),
+];
 
 const RULES: Record<TakeoverHook, { home: PolicyRule[]; cluster: PolicyRule[] }> = {
   check: {
     home: [
-      ...READING.home,
+      ...READ_RULES.home,
       // The check compares the master key with the key in a Secret that the values name.
       rule("", ["secrets"], ["get"]),
       rule("apps", ["daemonsets"], ["get"]),
     ],
-    cluster: [...READING.cluster, rule("apps", ["deployments"], ["list"], ["executor"])],
+    cluster: [...READ_RULES.cluster, rule("apps", ["deployments"], ["list"], ["executor"])],
   },
   takeover: {
-    home: [...MARKING.home, rule("", ["configmaps"], ["watch", "create", "update", "delete"])],
+    home: [...PATCH_RULES.home, rule("", ["configmaps"], ["watch", "create", "update", "delete"])],
     cluster: [
-      ...MARKING.cluster,
+      ...PATCH_RULES.cluster,
       // The API server treats any change to a role or binding, even an annotation, as a grant of all its
       // rights.
       rule(RBAC, ["roles", "clusterroles"], ["escalate", "bind"]),
@@ -72,12 +75,12 @@ export function takeoverAccess(hook: TakeoverHook, namespace: string): Manifest[
   const name = HOOK_ACCOUNTS[hook];
   const metadata = { name, namespace };
   const subjects = [{ kind: "ServiceAccount", ...metadata }];
-  const resigning = rule(RBAC, ["rolebindings", "clusterrolebindings"], ["delete"], [name]);
+  const deleteOwnBindings = rule(RBAC, ["rolebindings", "clusterrolebindings"], ["delete"], [name]);
   return [
     manifest(ServiceAccounts, { metadata }),
     manifest(Roles, { metadata, rules: RULES[hook].home }),
     manifest(RoleBindings, { metadata, roleRef: roleRef("Role", name), subjects }),
-    manifest(ClusterRoles, { metadata: { name }, rules: [...RULES[hook].cluster, resigning] }),
+    manifest(ClusterRoles, { metadata: { name }, rules: [...RULES[hook].cluster, deleteOwnBindings] }),
     manifest(ClusterRoleBindings, { metadata: { name }, roleRef: roleRef("ClusterRole", name), subjects }),
   ];
 }

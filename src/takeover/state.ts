@@ -23,8 +23,14 @@ import { Namespaces, Pods, Secrets } from "../kube/kinds.ts";
 import { secretValue, type Stored } from "../kube/objects.ts";
 import { STARTUP_ORDER } from "./runtime/startup-order.ts";
 import { runningAmong } from "./runtime/fission-state.ts";
-import { listWorkloads, remnantsAmong, type Workloads } from "./fission-workloads.ts";
-import { isOursAndReady, namespacesToSearch, podsOf, whatHolds, type Register } from "./preconditions.ts";
+import { listWorkloads, fissionWorkloadsAmong, type Workloads } from "./fission-workloads.ts";
+import {
+  isReadyCladdingPod,
+  namespacesToSearch,
+  podsOf,
+  migrationWindowBlocker,
+  type TenantLookup,
+} from "./preconditions.ts";
 import type { ControlPlaneAccess } from "./objects.ts";
 import { withLedgers } from "../api/open-ledger.ts";
 
@@ -32,7 +38,7 @@ import { withLedgers } from "../api/open-ledger.ts";
  * The state of a tenant's migration window. `outlived` means that it was never closed, but the master key has
  * been rotated.
  */
-export type WindowState = "none" | "open" | "drained" | "forced" | "outlived";
+export type MigrationWindowState = "none" | "open" | "drained" | "forced" | "outlived";
 
 /** An administrator's access to an install. The CLI supplies it, with its own messages for missing rights and CRDs. */
 export interface AdminAccess extends ControlPlaneAccess {
@@ -40,11 +46,11 @@ export interface AdminAccess extends ControlPlaneAccess {
   listTenants(): Promise<Stored<FissionTenant>[]>;
 }
 
-interface Lists {
+interface Snapshot {
   components: Stored<Pod>[];
   namespaces: Map<string, Namespace>;
-  claims: Map<string, Stored<FissionTenant>[]>;
-  master: string;
+  tenantsByNamespace: Map<string, Stored<FissionTenant>[]>;
+  masterKeyId: string;
   takeovers: Ledger<TakeoverRecord>;
   windows: Ledger<MigrationWindowRecord>;
   records: Ledger<TenantRecord>;
@@ -54,15 +60,15 @@ interface Lists {
  * A view of the install. Ledger records stay current, and workloads and tenants' Secrets are read on demand.
  * The rest is read once.
  */
-export class TakeoverState implements Register {
+export class TakeoverState implements TenantLookup {
   readonly kube: KubeClient;
   readonly controlPlane: string;
-  readonly #lists: Lists;
+  readonly #snapshot: Snapshot;
 
-  private constructor(kube: KubeClient, controlPlane: string, lists: Lists) {
+  private constructor(kube: KubeClient, controlPlane: string, snapshot: Snapshot) {
     this.kube = kube;
     this.controlPlane = controlPlane;
-    this.#lists = lists;
+    this.#snapshot = snapshot;
   }
 
   /** Reads the state and passes it to `work`. The ledger is watched until `work` ends. */
@@ -74,8 +80,8 @@ export class TakeoverState implements Register {
       const state = new TakeoverState(kube, controlPlane, {
         components: components.items,
         namespaces: new Map(namespaces.items.map((each) => [each.metadata.name, each])),
-        claims: groupBy(await cluster.listTenants(), ({ spec }) => spec.namespace),
-        master: masterKeyId(await cluster.readMasterKey()),
+        tenantsByNamespace: groupBy(await cluster.listTenants(), ({ spec }) => spec.namespace),
+        masterKeyId: masterKeyId(await cluster.readMasterKey()),
         takeovers: await open(TAKEOVER_RECORDS),
         windows: await open(MIGRATION_WINDOW_RECORDS),
         records: await open(TENANT_RECORDS),
@@ -85,11 +91,11 @@ export class TakeoverState implements Register {
   }
 
   get takeovers(): Ledger<TakeoverRecord> {
-    return this.#lists.takeovers;
+    return this.#snapshot.takeovers;
   }
 
   get windows(): Ledger<MigrationWindowRecord> {
-    return this.#lists.windows;
+    return this.#snapshot.windows;
   }
 
   get takeover(): TakeoverRecord | undefined {
@@ -98,14 +104,14 @@ export class TakeoverState implements Register {
 
   /** The pods of both Cladding's and Fission's components. */
   get components(): Stored<Pod>[] {
-    return this.#lists.components;
+    return this.#snapshot.components;
   }
 
   /**
    * The ID of the master key that the latest takeover found. Records from before a rollback may name another
    * key.
    */
-  get fissionsMaster(): string | undefined {
+  get fissionMasterKeyId(): string | undefined {
     const windows = this.windows.tenants().flatMap((tenant) => this.windows.read(tenant) ?? []);
     return windows.sort((a, b) => compareText(b.openedAt, a.openedAt))[0]?.master;
   }
@@ -117,44 +123,44 @@ export class TakeoverState implements Register {
   /**
    * Throws if a Fission component is still running, or if Cladding's executor is not ready to replace pods.
    */
-  requireHandover(): void {
+  requireComponentsReplaced(): void {
     const running = STARTUP_ORDER.find((component) => this.running(component).length > 0);
     if (running) throw new UserError(`Fission's ${running} is still running. See "clad upgrade status".`);
-    if (!podsOf("executor", this.components).some(isOursAndReady))
+    if (!podsOf("executor", this.components).some(isReadyCladdingPod))
       throw new UserError(
         `Cladding's executor is not ready. See "kubectl get pods -n ${this.controlPlane}".`,
       );
   }
 
   namespace(name: string): Namespace | undefined {
-    return this.#lists.namespaces.get(name);
+    return this.#snapshot.namespaces.get(name);
   }
 
-  governorOf(name: string): Stored<FissionTenant> | undefined {
-    return activeTenantAmong(this.#lists.claims.get(name) ?? []);
+  activeTenantFor(name: string): Stored<FissionTenant> | undefined {
+    return activeTenantAmong(this.#snapshot.tenantsByNamespace.get(name) ?? []);
   }
 
   recordOf(name: string): TenantRecord | undefined {
-    return this.#lists.records.read(name);
+    return this.#snapshot.records.read(name);
   }
 
   /** Returns the namespaces that have a FissionTenant or have had a migration window. */
   tenants(): string[] {
-    const names = new Set([...this.#lists.claims.keys(), ...this.windows.tenants()]);
+    const names = new Set([...this.#snapshot.tenantsByNamespace.keys(), ...this.windows.tenants()]);
     return [...names].filter((name) => !isReservedNamespace(name, this.controlPlane)).sort();
   }
 
   /** Returns the named tenant, or all tenants if none is named. It throws if the name is not a tenant's. */
-  chosen(tenant: string | undefined): string[] {
+  selectTenants(tenant: string | undefined): string[] {
     if (tenant === undefined) return this.tenants();
     if (this.tenants().includes(tenant)) return [tenant];
     throw new UserError(`Namespace ${tenant} is not a tenant. See "clad tenant list".`);
   }
 
-  migrationWindowOf(tenant: string): WindowState {
-    const window = this.windows.read(tenant);
-    if (!window) return "none";
-    return window.closed ?? (isMigrationWindowOpen(window, this.#lists.master) ? "open" : "outlived");
+  migrationWindowOf(tenant: string): MigrationWindowState {
+    const record = this.windows.read(tenant);
+    if (!record) return "none";
+    return record.closed ?? (isMigrationWindowOpen(record, this.#snapshot.masterKeyId) ? "open" : "outlived");
   }
 
   /**
@@ -162,8 +168,8 @@ export class TakeoverState implements Register {
    * controller has no rights.
    */
   namespacesOf(tenant: string): string[] {
-    const away = this.governorOf(tenant)?.status?.workloadNamespaces ?? [];
-    return [tenant, ...away].filter((name) => this.namespace(name));
+    const workloadNamespaces = this.activeTenantFor(tenant)?.status?.workloadNamespaces ?? [];
+    return [tenant, ...workloadNamespaces].filter((name) => this.namespace(name));
   }
 
   workloadsOf(tenant: string): Promise<Workloads> {
@@ -174,23 +180,26 @@ export class TakeoverState implements Register {
    * Returns why the tenant's migration window must stay open, by the same rule that the tenant controller
    * uses.
    */
-  whatHolds(tenant: string, workloads: Workloads): string | undefined {
+  migrationWindowBlocker(tenant: string, workloads: Workloads): string | undefined {
     const searched = namespacesToSearch(tenant, this);
-    return whatHolds(this.components, searched && remnantsAmong(workloadsIn(searched, workloads)));
+    return migrationWindowBlocker(
+      this.components,
+      searched && fissionWorkloadsAmong(workloadsIn(searched, workloads)),
+    );
   }
 
-  async holdsMaster(namespace: string): Promise<boolean> {
+  async hasMasterKey(namespace: string): Promise<boolean> {
     const secret = await this.kube.get(Secrets, { namespace, name: AUTH_SECRET });
     return [MASTER_ENTRY, OLD_MASTER_ENTRY].some((entry) => secretValue(secret, entry));
   }
 }
 
 export function workloadsIn(namespaces: string[], { deployments, replicaSets, pods }: Workloads): Workloads {
-  const isThere = ({ metadata }: Stored) => namespaces.includes(metadata.namespace ?? "");
+  const isInNamespaces = ({ metadata }: Stored) => namespaces.includes(metadata.namespace ?? "");
   return {
-    deployments: deployments.filter(isThere),
-    replicaSets: replicaSets.filter(isThere),
-    pods: pods.filter(isThere),
+    deployments: deployments.filter(isInNamespaces),
+    replicaSets: replicaSets.filter(isInNamespaces),
+    pods: pods.filter(isInNamespaces),
   };
 }
 

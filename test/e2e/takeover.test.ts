@@ -17,22 +17,22 @@ import { servicesAnswer } from "./node/services.ts";
 import * as install from "./takeover/install.ts";
 import { Load, printCounts } from "./takeover/load.ts";
 import { pathOf } from "./takeover/objects.ts";
-import { CONTROL_PLANE, OLD } from "./takeover/fission-install.ts";
+import { CONTROL_PLANE, FISSION } from "./takeover/fission-install.ts";
 import { unexplained } from "./takeover/slow-calls.ts";
 import * as steps from "./takeover/steps.ts";
-import { hasOldFetcher, isOurs, Witness } from "./takeover/invariant-watcher.ts";
+import { hasFissionFetcher, isCladdingPod, InvariantWatcher } from "./takeover/invariant-watcher.ts";
 
 const { callRouter, CHART_NAMESPACE, DOOMED, DORMANT, TENANTS, TICKED } = install;
 const { kube } = cluster;
 
-let witness: Witness;
+let watcher: InvariantWatcher;
 let load: Load;
-let fissionsMaster: Buffer;
+let fissionMasterKey: Buffer;
 let isStuck = false;
 
-beforeAll(() => void (witness = new Witness()));
+beforeAll(() => void (watcher = new InvariantWatcher()));
 afterAll(async () => {
-  witness.stop();
+  watcher.stop();
   // The first step may have failed before the load started.
   if (!load) return;
   await load.pause();
@@ -52,15 +52,15 @@ function step(name: string, take: () => Promise<void>): void {
 /**
  * Runs `work` under load. No request may fail, be slow or get a 401, either during the work or just after it.
  */
-async function unnoticed(phase: string, work: () => Promise<unknown>) {
+async function underLoad(phase: string, work: () => Promise<unknown>) {
   await load.enter(phase);
   await work();
-  const tally = await load.progress(2);
-  expect.soft(tally.failures).toEqual([]);
-  expect.soft(unexplained(tally.slow, witness)).toEqual([]);
-  expect.soft(await witness.refusals()).toEqual([]);
-  expect.soft(witness.takeViolations()).toEqual([]);
-  return tally;
+  const results = await load.progress(2);
+  expect.soft(results.failures).toEqual([]);
+  expect.soft(unexplained(results.slow, watcher)).toEqual([]);
+  expect.soft(await watcher.unauthorizedResponses()).toEqual([]);
+  expect.soft(watcher.takeViolations()).toEqual([]);
+  return results;
 }
 
 /** Returns the UID, containers and restart counts of each pod that has served a warm request. */
@@ -96,29 +96,30 @@ async function timerTicks(): Promise<void> {
 }
 
 async function takeOver(phase: string): Promise<void> {
-  const before = await unnoticed(`before ${phase}`, () => Promise.resolve());
+  const before = await underLoad(`before ${phase}`, () => Promise.resolve());
   const serving = await incarnationsOf(before.pods);
   const { command } = await steps.check();
-  const after = await unnoticed(phase, async () => {
-    const ours = async (svc: string) => (await cluster.pods(CONTROL_PLANE, `svc=${svc}`)).filter(isOurs);
-    const storageIsThere = async () => expect(await ours("storagesvc")).not.toEqual([]);
+  const after = await underLoad(phase, async () => {
+    const claddingPods = async (svc: string) =>
+      (await cluster.pods(CONTROL_PLANE, `svc=${svc}`)).filter(isCladdingPod);
+    const storageIsThere = async () => expect(await claddingPods("storagesvc")).not.toEqual([]);
     // This is the worst moment for a kill: the controller has not yet removed Fission's pod from the router's
     // Services.
-    const routerIsReady = async () => expect((await ours("router")).some(isReady)).toBe(true);
+    const routerIsReady = async () => expect((await claddingPods("router")).some(isReady)).toBe(true);
     await steps.killingController(steps.runPrinted(command), storageIsThere, routerIsReady);
-    await steps.onlyOursRun();
+    await steps.waitForFissionToStop();
   });
   expect.soft(await incarnationsOf(before.pods)).toEqual(serving);
   expect(Object.keys(after.pods).sort()).toEqual(Object.keys(before.pods).sort());
   await timerTicks();
 }
 
-describe(`${OLD.isReal ? "Fission" : "a stand-in for Fission"} ${OLD.version}, ${OLD.mode}`, () => {
+describe(`${FISSION.isReal ? "Fission" : "a fake Fission"} ${FISSION.version}, ${FISSION.mode}`, () => {
   step("serves the load by itself", async () => {
-    await install.installOldSide();
-    fissionsMaster = await install.currentMaster();
+    await install.installFission();
+    fissionMasterKey = await install.currentMaster();
     load = await Load.start(await install.populate());
-    await unnoticed("old side alone", timerTicks);
+    await underLoad("Fission alone", timerTicks);
   });
 
   step("the check changes nothing, and warns of the values that name Fission's images", async () => {
@@ -132,32 +133,35 @@ describe(`${OLD.isReal ? "Fission" : "a stand-in for Fission"} ${OLD.version}, $
     expect(await versions()).toBe(before);
     expect(tenants).toEqual(TENANTS);
     expect(findings.map(({ code }) => code)).toContain("ignored-value");
-    expect(findings.some(({ code }) => code === "watches-replayed")).toBe(OLD.mode === "dynamic");
+    expect(findings.some(({ code }) => code === "watches-replayed")).toBe(FISSION.mode === "dynamic");
   });
 
-  step("the printed Helm command takes over with no failed request, and the same pods serve on", async () => {
-    witness.guardEnvironments();
-    await takeOver("first takeover");
-    await install.createWatched("after");
-    // Cladding delivers no event twice. In dynamic mode, Fission does so on every write to the FissionTenant.
-    const heard = OLD.mode === "dynamic" ? /\[(before\*,)+after\]/ : /\[before\*,after\]/;
-    await eventually(async () => expect((await callRouter(pathOf(TICKED))).text).toMatch(heard));
-    expect(await install.currentMaster()).toEqual(fissionsMaster);
-    expect((await kube.get(Namespaces, clusterRef(CHART_NAMESPACE)))!.status!.phase).toBe("Active");
-  });
+  step(
+    "the printed Helm command takes over with no failed request, and the same pods keep serving",
+    async () => {
+      watcher.guardEnvironments();
+      await takeOver("first takeover");
+      await install.createWatched("after");
+      // Cladding delivers no event twice. In dynamic mode, Fission does so on every write to the FissionTenant.
+      const expectedEvents = FISSION.mode === "dynamic" ? /\[(before\*,)+after\]/ : /\[before\*,after\]/;
+      await eventually(async () => expect((await callRouter(pathOf(TICKED))).text).toMatch(expectedEvents));
+      expect(await install.currentMaster()).toEqual(fissionMasterKey);
+      expect((await kube.get(Namespaces, clusterRef(CHART_NAMESPACE)))!.status!.phase).toBe("Active");
+    },
+  );
 
-  step("a rollback gives a working Fission back", async () => {
-    witness.lookAway();
+  step("a rollback restores a working Fission", async () => {
+    watcher.stopGuardingEnvironments();
     await load.pause();
     await load.enter("rollback", { warmOnly: true });
     for (const line of await steps.prepareRollback()) await steps.runPrinted(line);
-    expect(await cluster.clad("upgrade rollback")).toContain(`Fission ${OLD.version} is in charge`);
+    expect(await cluster.clad("upgrade rollback")).toContain(`Fission ${FISSION.version} is in charge`);
     await eventually(async () => {
       const pods = await Promise.all([CONTROL_PLANE, ...TENANTS].map((name) => cluster.pods(name)));
       expect(
         pods
           .flat()
-          .filter(isOurs)
+          .filter(isCladdingPod)
           .map(({ metadata }) => metadata.name),
       ).toEqual([]);
     });
@@ -165,20 +169,20 @@ describe(`${OLD.isReal ? "Fission" : "a stand-in for Fission"} ${OLD.version}, $
     await servicesAnswer(kube, CONTROL_PLANE);
     await load.pause();
     // The fake Fission's executor adopts no pod, so its functions start cold.
-    if (OLD.isReal) {
-      const { failures, slow } = await load.tally();
-      expect.soft([...failures, ...unexplained(slow, witness, { isRollback: true })]).toEqual([]);
+    if (FISSION.isReal) {
+      const { failures, slow } = await load.results();
+      expect.soft([...failures, ...unexplained(slow, watcher, { isRollback: true })]).toEqual([]);
     }
-    await unnoticed("after the rollback", timerTicks);
+    await underLoad("after the rollback", timerTicks);
   });
 
   step("it can be taken over again", async () => {
-    witness.guardEnvironments();
+    watcher.guardEnvironments();
     await takeOver("second takeover");
   });
 
-  step("inside the window, what Fission stored and began goes on working", async () => {
-    await unnoticed("window", async () => {
+  step("while the migration windows are open, Fission's archives and finalizers keep working", async () => {
+    await underLoad("window", async () => {
       await steps.killController();
       expect(await callRouter(pathOf(DORMANT))).toMatchObject({ status: 200 });
       await kube.delete(Functions, DOOMED);
@@ -188,33 +192,35 @@ describe(`${OLD.isReal ? "Fission" : "a stand-in for Fission"} ${OLD.version}, $
       });
     });
 
-    const homes = (await steps.status()).namespaces.filter(({ namespace }) => TENANTS.includes(namespace));
-    expect(homes.map(({ window }) => window)).toEqual(TENANTS.map(() => "open"));
-    for (const { namespace, preUpgradePods, hasMaster } of homes) {
+    const tenantNamespaces = (await steps.status()).namespaces.filter(({ namespace }) =>
+      TENANTS.includes(namespace),
+    );
+    expect(tenantNamespaces.map(({ window }) => window)).toEqual(TENANTS.map(() => "open"));
+    for (const { namespace, preUpgradePods, hasMaster } of tenantNamespaces) {
       expect(preUpgradePods.serving, namespace).toBeGreaterThan(0);
       // In dynamic mode, Fission's chart gives the master key to no tenant, and Cladding never adds it.
-      expect(hasMaster, namespace).toBe(OLD.mode === "static");
+      expect(hasMaster, namespace).toBe(FISSION.mode === "static");
       expect((await kube.get(Secrets, { namespace, name: AUTH_SECRET }))!.data).toHaveProperty("fetcherKey");
     }
     await eventually(async () => {
       const text = await scrape(kube, await install.originOf("tenantcontroller"), CONTROL_PLANE);
       expect(text).toMatch(/^cladding_pre_upgrade_pods\{.*namespace="team-a".*\} [1-9]/m);
     });
-    if (OLD.mode === "static") expect(await holdersOf(fissionsMaster)).not.toEqual([]);
+    if (FISSION.mode === "static") expect(await holdersOf(fissionMasterKey)).not.toEqual([]);
     expect((await cluster.tryClad("upgrade finish")).stderr).toContain(
       "The takeover cannot finish because of these tenants",
     );
   });
 
   step(
-    "cycling replaces Fission's pods with no failed request, and the windows close by themselves",
+    "cycling replaces Fission's pods with no failed request, and the migration windows close by themselves",
     async () => {
-      await unnoticed("cycle", async () => {
+      await underLoad("cycle", async () => {
         const oneHasClosed = async () =>
           expect((await steps.status()).namespaces.map(({ window }) => window)).toContain("drained");
         await cluster.clad(`upgrade cycle -n ${TENANTS[0]!}`);
         await steps.killingController(cluster.clad("upgrade cycle --pause 1s"), oneHasClosed);
-        await eventually(async () => expect(await holdersOf(fissionsMaster)).toEqual([]));
+        await eventually(async () => expect(await holdersOf(fissionMasterKey)).toEqual([]));
         await eventually(async () => {
           const { namespaces } = await steps.status();
           expect(namespaces.filter(({ window }) => window !== "drained")).toEqual([]);
@@ -224,10 +230,10 @@ describe(`${OLD.isReal ? "Fission" : "a stand-in for Fission"} ${OLD.version}, $
     },
   );
 
-  step("finishing rotates the master with no failed request and no restart", async () => {
-    const { pods } = await unnoticed("before the finish", () => Promise.resolve());
+  step("finishing rotates the master key with no failed request and no restart", async () => {
+    const { pods } = await underLoad("before the finish", () => Promise.resolve());
     const serving = await incarnationsOf(pods);
-    await unnoticed("finish", async () => {
+    await underLoad("finish", async () => {
       const isRotating = async () => {
         const master = await kube.get(Secrets, { namespace: CONTROL_PLANE, name: AUTH_SECRET });
         expect(master!.metadata.annotations?.[KeyAnnotation.rotation]).toBe("sign");
@@ -235,17 +241,17 @@ describe(`${OLD.isReal ? "Fission" : "a stand-in for Fission"} ${OLD.version}, $
       await steps.killingController(cluster.clad("upgrade finish"), isRotating);
       await timerTicks();
     });
-    await unnoticed("tenant's rotation", () => cluster.clad("keys rotate -n team-a"));
+    await underLoad("tenant's rotation", () => cluster.clad("keys rotate -n team-a"));
     expect.soft(await incarnationsOf(pods)).toEqual(serving);
   });
 
-  step("at the end no tenant has a master, and the old one opens nothing", async () => {
+  step("at the end no tenant has a master key, and the old key is rejected", async () => {
     await load.pause();
     const master = await install.currentMaster();
-    expect(master).not.toEqual(fissionsMaster);
-    expect([...(await holdersOf(fissionsMaster)), ...(await holdersOf(master))]).toEqual([]);
+    expect(master).not.toEqual(fissionMasterKey);
+    expect([...(await holdersOf(fissionMasterKey)), ...(await holdersOf(master))]).toEqual([]);
     for (const namespace of [...TENANTS, CHART_NAMESPACE])
-      expect((await cluster.pods(namespace)).filter(hasOldFetcher)).toEqual([]);
+      expect((await cluster.pods(namespace)).filter(hasFissionFetcher)).toEqual([]);
     expect((await steps.status()).next).toBe("Nothing is left to do.");
 
     const callWith = async (key: Buffer) => {
@@ -255,8 +261,8 @@ describe(`${OLD.isReal ? "Fission" : "a stand-in for Fission"} ${OLD.version}, $
       );
       return (await request(await install.originOf("router-internal"), call.target, call)).status;
     };
-    expect([await callWith(master), await callWith(fissionsMaster)]).toEqual([200, 401]);
+    expect([await callWith(master), await callWith(fissionMasterKey)]).toEqual([200, 401]);
     // This shows that the watcher would have noticed an earlier 401.
-    expect(await witness.refusals()).toHaveLength(1);
+    expect(await watcher.unauthorizedResponses()).toHaveLength(1);
   });
 });

@@ -30,7 +30,7 @@ afterAll(async () => {
   await cluster.restart(["executor"], { FETCHER_IMAGE: "cladding" });
 });
 
-test("pods from an earlier template serve on until they are cycled, and no request fails", async () => {
+test("pods with an outdated template keep serving until they are cycled, and no request fails", async () => {
   expect(await cluster.clad(`upgrade cycle -n ${namespace}`)).toContain(
     "No function pod has an outdated template",
   );
@@ -55,7 +55,7 @@ test("pods from an earlier template serve on until they are cycled, and no reque
   expect(await cluster.clad(`upgrade status -n ${namespace}`)).toContain("Nothing is left to do.");
 });
 
-test("a pod that cannot be replaced is reported, and goes on serving", async () => {
+test("a pod that cannot be replaced is reported, and keeps serving", async () => {
   const full = { namespace, name: "full" };
   await kube.create(ResourceQuotas, { metadata: full, spec: { hard: { pods: "0" } } });
   await eventually(async () => expect((await kube.get(ResourceQuotas, full))?.status?.used).toBeDefined());

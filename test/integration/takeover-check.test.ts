@@ -15,11 +15,11 @@ import { masterKeyId } from "../../src/auth/key-id.ts";
 import { silentLogger } from "../../src/base/log.ts";
 import { linkedAbortController } from "../../src/base/time.ts";
 import { openLedger } from "../../src/api/open-ledger.ts";
-import type { Judged } from "../../src/takeover/preflight/findings.ts";
-import { KEEP_ANNOTATIONS, listKept } from "../../src/takeover/steps/retain.ts";
+import type { RatedFinding } from "../../src/takeover/preflight/findings.ts";
+import { KEEP_ANNOTATIONS, listRetained } from "../../src/takeover/steps/retain.ts";
 import { stepsToIsolation } from "../../src/takeover/remaining-steps.ts";
-import { removeLeftovers } from "../../src/takeover/steps/cleanup.ts";
-import { setPrecautions } from "../../src/takeover/steps/patch-fission.ts";
+import { removeRetainedObjects } from "../../src/takeover/steps/cleanup.ts";
+import { setFissionPatches } from "../../src/takeover/steps/patch-fission.ts";
 import {
   ConfigMaps,
   Deployments,
@@ -36,7 +36,7 @@ import { ROOT, succeed, words } from "../support/commands.ts";
 import { eventually } from "../support/eventually.ts";
 import { condaTools, HELM } from "../support/tools.ts";
 
-const STAND_IN = join(ROOT, "test/e2e/fake-fission");
+const FAKE_FISSION = join(ROOT, "test/e2e/fake-fission");
 const TENANTS = ["default", "team-a", "team-b"];
 const AUTH = "fission-internal-auth";
 const ARCHIVE = "0b9c6d0e-8a5f-4c57-9d55-0d3f1f6f2a11";
@@ -95,7 +95,7 @@ describe.each([
       ...more,
     );
     expect(stdout, stderr).not.toBe("");
-    const report = JSON.parse(stdout) as { ready: boolean; findings: Judged[]; command: string };
+    const report = JSON.parse(stdout) as { ready: boolean; findings: RatedFinding[]; command: string };
     const blockers = report.findings.filter(({ level }) => level === "blocker").map(({ code }) => code);
     expect(status).toBe(report.ready ? 0 : 1);
     return { ...report, blockers };
@@ -110,10 +110,10 @@ describe.each([
     server = await startApiServer();
     const { cluster, files } = server;
     env = { ...cluster.env, PATH: [await condaTools([HELM]), process.env.PATH].join(delimiter) };
-    const crds = readdirSync(join(STAND_IN, "crds")).filter(
+    const crds = readdirSync(join(FAKE_FISSION, "crds")).filter(
       (name) => name.startsWith("fission.io_") && (isDynamic || !name.includes("tenants")),
     );
-    await cluster.kubectl("create", ...crds.flatMap((name) => ["-f", join(STAND_IN, "crds", name)]));
+    await cluster.kubectl("create", ...crds.flatMap((name) => ["-f", join(FAKE_FISSION, "crds", name)]));
     await cluster.kubectl("wait crd --all --for condition=Established");
     for (const name of ["fission", "team-a", "team-b"])
       await cluster.kube.create(Namespaces, { metadata: { name } });
@@ -134,7 +134,7 @@ describe.each([
       ...(isDynamic && { tenancy: { mode } }),
     };
     const install = words("helm install old --namespace fission --no-hooks --values");
-    await succeed([...install, files.file("old.json", JSON.stringify(values)), join(STAND_IN, "chart")], {
+    await succeed([...install, files.file("old.json", JSON.stringify(values)), join(FAKE_FISSION, "chart")], {
       env,
     });
     await cluster.kube.create(Secrets, {
@@ -183,7 +183,7 @@ describe.each([
     });
 
   if (!isDynamic)
-    test("a blocker stops Helm at the first hook, which leaves nothing of its rights", async () => {
+    test("a blocker stops Helm at the first hook, which deletes its own bindings", async () => {
       const { status, hooks } = await upgrade((await check("")).command);
       expect(status).toBe(1);
       expect(hooks).toEqual({
@@ -197,7 +197,7 @@ describe.each([
       expect([...after.keys()].filter((name) => /Binding.*cladding/.test(name))).toEqual([]);
     });
 
-  test("our stricter defaults stop Helm at the first hook, unless the values have asked for them", async () => {
+  test("Cladding's stricter defaults stop Helm at the first hook, unless the values set them explicitly", async () => {
     const { command } = await check("--accept dropped-field");
     const { status, hooks } = await upgrade(command.replace("--set networkPolicy.enabled=false", ""));
     expect([status, Object.keys(hooks)]).toEqual([1, ["cladding-upgrade-check"]]);
@@ -213,12 +213,12 @@ describe.each([
   });
 
   if (!isDynamic)
-    test("under Flux, check says how to keep it from uninstalling the release", async () => {
+    test("under Flux, check says how to stop Flux from uninstalling the release", async () => {
       await server.cluster.kubectl("label -n fission deployment executor helm.toolkit.fluxcd.io/name=old");
       expect(await server.cluster.clad("upgrade check --accept dropped-field")).toContain("InPlaceUpdate");
     });
 
-  test("the command that check prints takes the release over, and what is in use survives it", async () => {
+  test("the command that check prints takes the release over, and the objects in use survive", async () => {
     const { command, blockers } = await check("--accept dropped-field --image registry.example/cladding:1");
     expect(blockers).toEqual([]);
     expect(command).toBe(
@@ -259,7 +259,7 @@ describe.each([
     expect(executor?.spec?.template.spec?.containers[0]?.image).toBe("registry.example/cladding:1");
   });
 
-  test("the mode and the policies are Fission's, each tenant is granted what it uses, and the finish says what is left", async () => {
+  test("the mode and the policies are Fission's, each tenant is granted what it uses, and finish lists the remaining steps", async () => {
     const { kube } = server.cluster;
     expect((await kube.list(NetworkPolicies)).items).toEqual([]);
     const granted = {
@@ -279,20 +279,20 @@ describe.each([
   });
 
   if (isDynamic)
-    test("Fission's executor no longer hears of FissionTenants, until a rollback", async () => {
+    test("Fission's executor can no longer watch FissionTenants, until a rollback", async () => {
       const { kube } = server.cluster;
       const watching = { verb: "watch", group: "fission.io", resource: "fissiontenants" };
       const mayWatch = (account: string) => may(kube, accountOf(account, "fission"), watching);
       expect(await mayWatch("fission-executor")).toBe(false);
       expect(await mayWatch("cladding-executor-reader")).toBe(true);
-      await setPrecautions(kube, "fission", false);
+      await setFissionPatches(kube, "fission", false);
       await eventually(async () => expect(await mayWatch("fission-executor")).toBe(true));
     });
 
-  test("the ledger has the windows, the routes that were served, the consumer groups, and who owns which archive", async () => {
-    const home = { kube: server.cluster.kube, log: silentLogger, signal: lifetime.signal };
-    const recordsOf = async <R>(topic: RecordType<R>) => {
-      const ledger = await openLedger({ ...home, controlPlane: "fission" }, topic);
+  test("the ledger has the migration windows, the routes that were served, the consumer groups, and who owns which archive", async () => {
+    const options = { kube: server.cluster.kube, log: silentLogger, signal: lifetime.signal };
+    const recordsOf = async <R>(recordType: RecordType<R>) => {
+      const ledger = await openLedger({ ...options, controlPlane: "fission" }, recordType);
       return Object.fromEntries(ledger.tenants().map((tenant) => [tenant, ledger.read(tenant)]));
     };
     const at = expect.any(String);
@@ -309,7 +309,7 @@ describe.each([
     expect(await recordsOf(OWNER_RECORDS)).toEqual({ "team-a": { [ARCHIVE]: true } });
   });
 
-  test("the way back names Fission's revision, and there is nothing left to check", async () => {
+  test("rollback names Fission's revision, and there is nothing left to check", async () => {
     expect(await server.cluster.clad("upgrade rollback --dry-run")).toContain(
       "helm get values old --namespace fission --revision 1 ",
     );
@@ -317,7 +317,7 @@ describe.each([
   });
 
   if (!isDynamic)
-    test("with no pod of ours, no handover counts as done and no window can be forced", async () => {
+    test("with no Cladding pod, no component counts as replaced and no migration window can be forced shut", async () => {
       expect(await server.cluster.clad("upgrade status")).toMatch(
         /executor +0 +0 +waiting: Cladding has no ready pod/,
       );
@@ -326,7 +326,7 @@ describe.each([
       );
     });
 
-  test("the finish removes what was kept for the handover, and the timer once it has no trigger", async () => {
+  test("finish deletes the objects that were retained for Fission, and the timer once it has no trigger", async () => {
     const { kube } = server.cluster;
     const services = {
       "node-41": { owner: "buildermgr", envName: "node", envResourceVersion: "41" },
@@ -338,7 +338,7 @@ describe.each([
       for (const [name, labels] of Object.entries(services))
         await kube.create(Services, { metadata: { namespace, name, labels }, spec: { clusterIP: "None" } });
     const finish = async () => {
-      await removeLeftovers(kube, "fission", [...TENANTS, "builders"]);
+      await removeRetainedObjects(kube, "fission", [...TENANTS, "builders"]);
       return [...(await objects()).keys()];
     };
 
@@ -364,6 +364,6 @@ describe.each([
         ...["ServiceAccount fission/fission-executor", "ServiceAccount default/fission-fetcher"],
       ]),
     );
-    expect((await listKept(kube)).filter(({ why }) => why !== "shared")).toEqual([]);
+    expect((await listRetained(kube)).filter(({ why }) => why !== "shared")).toEqual([]);
   });
 });

@@ -41,7 +41,7 @@ const files = scratch();
 const dir = join(files.dir, "cluster");
 const lifetime = linkedAbortController();
 const { signal } = lifetime;
-const ours = (name: string) => ({ namespace: "cladding", name });
+const inControlPlane = (name: string) => ({ namespace: "cladding", name });
 let cluster: TestCluster;
 let takeovers: Ledger<TakeoverRecord>;
 let windows: Ledger<MigrationWindowRecord>;
@@ -69,7 +69,7 @@ const template = (labels: Record<string, string>, command = "/fetcher") =>
 const POOL = { executorType: "poolmgr", environmentName: "node", managed: "true" };
 const BUILDER = { owner: "buildermgr", envName: "node" };
 
-function makeOld(
+function createFissionWorkload(
   kind: "Deployment" | "ReplicaSet",
   namespace: string,
   labels: Record<string, string>,
@@ -82,12 +82,12 @@ function makeOld(
     : cluster.kube.create(ReplicaSets, object);
 }
 
-function startFissions(svc: string) {
+function startFissionPod(svc: string) {
   const { metadata, spec } = template({ svc }, "/fission-bundle");
-  return cluster.kube.create(Pods, { metadata: { ...metadata, ...ours(`fission-${svc}`) }, spec });
+  return cluster.kube.create(Pods, { metadata: { ...metadata, ...inControlPlane(`fission-${svc}`) }, spec });
 }
 
-const endFissions = (svc: string) => cluster.kube.delete(Pods, ours(`fission-${svc}`));
+const deleteFissionPod = (svc: string) => cluster.kube.delete(Pods, inControlPlane(`fission-${svc}`));
 
 async function killController() {
   const [old] = await cluster.pods("cladding", "svc=tenantcontroller");
@@ -96,7 +96,7 @@ async function killController() {
     expect((await cluster.pods("cladding", "svc=tenantcontroller")).map(isReady)).toEqual([true]),
   );
   // Deleting the Lease avoids the wait for it to expire.
-  const lease = await cluster.kube.get(Leases, ours("fission-tenant-controller"));
+  const lease = await cluster.kube.get(Leases, inControlPlane("fission-tenant-controller"));
   if (lease?.spec?.holderIdentity === old!.metadata.name)
     await cluster.kube.delete(Leases, refOf(lease), { resourceVersion: lease.metadata.resourceVersion });
 }
@@ -105,7 +105,7 @@ async function killController() {
  * Waits until the controller has polled a namespace twice more, which shows that it has acted on the first
  * result.
  */
-async function searched(namespace: string) {
+async function waitForTwoPolls(namespace: string) {
   const since = new Date();
   const isSearch = (uri: string) => uri.includes(`/namespaces/${namespace}/deployments?labelSelector=owner`);
   await eventually(() => {
@@ -117,11 +117,11 @@ async function searched(namespace: string) {
   });
 }
 
-function narrowed(expected: string[]) {
+function expectCutOver(expected: string[]) {
   return eventually(async () => {
     const { items } = await cluster.kube.list(Services, { namespace: "cladding" });
-    const narrow = items.filter(({ spec }) => spec?.selector?.["app.kubernetes.io/name"] === "cladding");
-    expect(narrow.map(({ metadata }) => metadata.name)).toEqual(expected);
+    const cutOver = items.filter(({ spec }) => spec?.selector?.["app.kubernetes.io/name"] === "cladding");
+    expect(cutOver.map(({ metadata }) => metadata.name)).toEqual(expected);
   });
 }
 
@@ -142,20 +142,20 @@ afterAll(async () => {
   files.remove();
 });
 
-test("where there has been no Fission, the controller looks for none, and there is nothing to do", async () => {
+test("without a takeover, the controller lists no workloads, and there is nothing to do", async () => {
   await cluster.tenant("fresh");
   expect(await cluster.clad("upgrade status")).toMatch(/fresh +fresh +0\n\nNothing is left to do/);
   expect((await cluster.tryClad("upgrade finish")).stderr).toContain("has not taken over from Fission");
   expect((await cluster.tryClad("upgrade cycle -n nobody")).stderr).toContain("nobody is not a tenant");
-  const asked = auditLog(dir).filter(({ user }) => user.username.endsWith("controller"));
-  const resources = new Set(asked.map(({ objectRef }) => objectRef?.resource));
+  const requests = auditLog(dir).filter(({ user }) => user.username.endsWith("controller"));
+  const resources = new Set(requests.map(({ objectRef }) => objectRef?.resource));
   expect(resources).toContain("fissiontenants");
   expect(["services", "deployments", "replicasets"].filter((each) => resources.has(each))).toEqual([]);
 });
 
-test("the handover begins once every tenant that is still there has been provisioned", async () => {
+test("components may be replaced once every existing tenant has been provisioned", async () => {
   const { kube } = cluster;
-  for (const svc of ["executor", "buildermgr"]) await startFissions(svc);
+  for (const svc of ["executor", "buildermgr"]) await startFissionPod(svc);
   const at = new Date().toISOString();
   for (const name of ["drains", "holds", "leaves", "placed", "gone", "going"])
     await windows.write(name, { at, openedAt: at, master: masterKeyId(master) }, signal);
@@ -184,11 +184,11 @@ test("the handover begins once every tenant that is still there has been provisi
   await eventually(() => expect(takeovers.read(GLOBAL_SHARD)?.tenantsReadyAt).toBeDefined());
 });
 
-test("a Service selects our pods alone only while they are ready, Fission's run, and no rollback has begun", async () => {
+test("a Service selects only Cladding's pods while they are ready, Fission's pods run, and no rollback has begun", async () => {
   const router = ["router", "router-internal"];
-  await startFissions("router");
-  await startFissions("storagesvc");
-  await narrowed([...router, "storagesvc"]);
+  await startFissionPod("router");
+  await startFissionPod("storagesvc");
+  await expectCutOver([...router, "storagesvc"]);
 
   // The rollout is paused so that Cladding's pod stays, as it does in a rollback until Fission's first pod is
   // ready.
@@ -196,27 +196,27 @@ test("a Service selects our pods alone only while they are ready, Fission's run,
     JSON.stringify([{ op: "replace", path: "/spec/template/spec/containers/0/command", value }]);
   const setCommand = (...value: string[]) =>
     cluster.kubectl("patch -n cladding deployment router --type json -p", command(value));
-  await cluster.kube.patch(Deployments, ours("router"), { spec: { paused: true } });
+  await cluster.kube.patch(Deployments, inControlPlane("router"), { spec: { paused: true } });
   await setCommand("/fission-bundle");
-  await narrowed(["storagesvc"]);
+  await expectCutOver(["storagesvc"]);
   await setCommand("clad", "serve", "router");
-  await narrowed([...router, "storagesvc"]);
+  await expectCutOver([...router, "storagesvc"]);
 
-  await cluster.kube.patch(Deployments, ours("storagesvc"), { spec: { replicas: 0 } });
-  await narrowed(router);
-  await cluster.kube.patch(Deployments, ours("storagesvc"), { spec: { replicas: 1 } });
-  await endFissions("storagesvc");
+  await cluster.kube.patch(Deployments, inControlPlane("storagesvc"), { spec: { replicas: 0 } });
+  await expectCutOver(router);
+  await cluster.kube.patch(Deployments, inControlPlane("storagesvc"), { spec: { replicas: 1 } });
+  await deleteFissionPod("storagesvc");
 
   // The new controller finds the Services cut over and no Fission pod, and must still restore the selectors.
-  await Promise.all([killController(), endFissions("router")]);
-  await narrowed([]);
+  await Promise.all([killController(), deleteFissionPod("router")]);
+  await expectCutOver([]);
 });
 
-test("no window closes while Fission's executor runs, and its pods are counted where they are", async () => {
-  await makeOld("Deployment", "drains", POOL, 2);
-  await makeOld("ReplicaSet", "holds", POOL, 0);
-  await makeOld("ReplicaSet", "builders", BUILDER);
-  await makeOld("ReplicaSet", "leaves", BUILDER, 0);
+test("no migration window closes while Fission's executor runs, and Fission's pods are counted by namespace", async () => {
+  await createFissionWorkload("Deployment", "drains", POOL, 2);
+  await createFissionWorkload("ReplicaSet", "holds", POOL, 0);
+  await createFissionWorkload("ReplicaSet", "builders", BUILDER);
+  await createFissionWorkload("ReplicaSet", "leaves", BUILDER, 0);
   await eventually(async () =>
     expect([await podsIn("drains"), await podsIn("holds"), await podsIn("builders", "placed")]).toEqual([
       2, 0, 1,
@@ -251,22 +251,22 @@ test("no window closes while Fission's executor runs, and its pods are counted w
     );
 });
 
-test("a window closes when its namespace has gone, but not on a failed list or with a template left", async () => {
+test("a migration window closes when its namespace is deleted, but not if a list fails or a ReplicaSet is left", async () => {
   const { kube } = cluster;
   const role = (await kube.get(ClusterRoles, clusterRef("cladding-tenant-tenantcontroller")))!;
-  const blind = role.rules!.filter(({ resources }) => !resources?.includes("replicasets"));
-  await kube.patch(ClusterRoles, refOf(role), { rules: blind });
+  const withoutReplicaSets = role.rules!.filter(({ resources }) => !resources?.includes("replicasets"));
+  await kube.patch(ClusterRoles, refOf(role), { rules: withoutReplicaSets });
   await kube.delete(Deployments, { namespace: "drains", name: "old" });
-  for (const svc of ["executor", "buildermgr"]) await endFissions(svc);
+  for (const svc of ["executor", "buildermgr"]) await deleteFissionPod(svc);
   await eventually(() => expect(closed()).toMatchObject({ gone: "drained", going: "drained" }));
-  await searched("drains");
+  await waitForTwoPolls("drains");
   expect(closed()).toEqual({ gone: "drained", going: "drained" });
   expect(await masterIn("drains")).toEqual(master);
 
   await kube.patch(ClusterRoles, refOf(role), { rules: role.rules });
   await killController();
   await eventually(async () => expect(await masterIn("drains")).toBeUndefined());
-  await searched("holds");
+  await waitForTwoPolls("holds");
   expect(closed()).toMatchObject({
     drains: "drained",
     holds: undefined,
@@ -277,13 +277,13 @@ test("a window closes when its namespace has gone, but not on a failed list or w
   await cluster.reason(FissionTenants, clusterRef("holds"), "WindowOpen", "Isolated");
 });
 
-test("a tenant that leaves takes its window along", async () => {
+test("offboarding a tenant closes its migration window", async () => {
   await cluster.clad("tenant disable -n leaves");
   await eventually(() => expect(closed()).toMatchObject({ leaves: "drained" }));
   expect(await secretIn("leaves")).toBeUndefined();
 });
 
-test("finish names what holds a window open, and changes nothing", async () => {
+test("finish names what keeps a migration window open, and changes nothing", async () => {
   const { stderr } = await cluster.tryClad("upgrade finish");
   expect(stderr).toContain("holds: the tenant still has 1 ReplicaSet that Fission created");
   expect(stderr).toMatch(/placed: the tenant still has (1 pod, )?1 ReplicaSet that Fission created/);
@@ -291,7 +291,7 @@ test("finish names what holds a window open, and changes nothing", async () => {
   expect(closed()).toMatchObject({ holds: undefined, placed: undefined });
 });
 
-test("a forced finish that is cut off goes on from where it was, and rotates the master once", async () => {
+test("an interrupted finish --force can be repeated, and rotates the master key once", async () => {
   const first = follow("upgrade finish --force", { env: cluster.env });
   await first.prints("for the executor to replace the workloads that Fission created");
   await Promise.all([first.stop(), killController()]);

@@ -36,7 +36,7 @@ beforeAll(async () => {
   });
 });
 
-test("while no executor leads, Fission's router is lent a serving pod, within requestsPerPod", async () => {
+test("while no executor leads, Fission's router gets the address of a serving pod, within requestsPerPod", async () => {
   const ref = { namespace: "cladding", name: "executor" };
   const { template } = (await kube.get(Deployments, ref))!.spec!;
   onTestFinished(async () => void (await kube.patch(Deployments, ref, { spec: { template } })));
@@ -59,10 +59,13 @@ test("while no executor leads, Fission's router is lent a serving pod, within re
 
   const { text: address } = await post("/v2/getServiceForFunction", fn);
   expect((await request(`http://${address}`, "/")).text).toBe(pod);
-  let isGivenBack = false;
-  const second = post("/v2/getServiceForFunction", fn).then(({ text }) => ({ text, isGivenBack }));
+  let isReleased = false;
+  const second = post("/v2/getServiceForFunction", fn).then(({ text }) => ({
+    text,
+    isGivenBack: isReleased,
+  }));
   await request(`http://${address}`, "/?ms=300");
-  isGivenBack = true;
+  isReleased = true;
   await post("/v2/unTapService", { FnMetadata: fn.metadata, ServiceURL: address });
   expect(await second).toEqual({ text: address, isGivenBack: true });
   // The second lease is never released, and expires after the function's timeout.
@@ -83,8 +86,8 @@ test("the router keeps a tenant's pods when Fission's controller rewrites the te
   // change.
   await kube.patch(FissionTenants, clusterRef(namespace), { spec: { budget: { requestsPerSecond: 1 } } });
   await eventually(async () => {
-    const answers = await Promise.all([cluster.call(path), cluster.call(path)]);
-    expect(answers.map((each) => each.status).sort()).toEqual([200, 429]);
+    const responses = await Promise.all([cluster.call(path), cluster.call(path)]);
+    expect(responses.map((each) => each.status).sort()).toEqual([200, 429]);
   });
   await eventually(async () => expect(await cluster.call(path)).toMatchObject({ text: pod }));
 });

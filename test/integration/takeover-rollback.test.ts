@@ -52,12 +52,12 @@ beforeAll(async () => {
 
 afterAll(() => server.stop());
 
-test("its first step removes our builders, and leaves what serves", async () => {
+test("the first run deletes Cladding's builders, and keeps the functions' Deployments", async () => {
   expect(await removePoolsAndBuilders(server.cluster.kube)).toBe(1);
   expect(await namesOf(Deployments)).toEqual(["newdeploy-ours", "newdeploy-taken"]);
 });
 
-test("its last step leaves a tenant's own Service and autoscaler that have a Deployment's name", async () => {
+test("the second run keeps a tenant's own Service and autoscaler that have a Deployment's name", async () => {
   await removeFunctionPods(server.cluster.kube);
   expect(await namesOf(Deployments)).toEqual([]);
   for (const kind of [Services, Autoscalers]) expect(await namesOf(kind)).toEqual(["newdeploy-taken"]);

@@ -16,13 +16,13 @@ import { Pods } from "../../kube/kinds.ts";
 import { namespaceOf } from "../../kube/objects.ts";
 import type { TakeoverContext } from "../runtime/fission-state.ts";
 import { Directory } from "../../tenancy/controller/informers.ts";
-import { countOf, listWorkloads, remnantsAmong } from "../fission-workloads.ts";
+import { countWorkloads, listWorkloads, fissionWorkloadsAmong } from "../fission-workloads.ts";
 import {
-  amended,
-  awaitsProvisioning,
+  updatedRecord,
+  needsProvisioning,
   namespacesToSearch,
-  whatHolds,
-  type Register,
+  migrationWindowBlocker,
+  type TenantLookup,
 } from "../preconditions.ts";
 
 /** Polling a tenant takes about six lists, because the tenant controller may not watch there. This allows 20 a second. */
@@ -33,7 +33,7 @@ const MAX_BACKOFF_MS = 30 * SECOND;
 const IDLE_INTERVAL_MS = SECOND / 2;
 
 /** The caches that are kept only while a takeover needs them. */
-interface TenantCaches extends Register {
+interface TenantCaches extends TenantLookup {
   whenSynced(): Promise<unknown>;
   stop(): void;
 }
@@ -80,10 +80,10 @@ export class MigrationWindowController {
       if (!caches) changedAt = performance.now();
       caches ??= watchTenants(this.#context, leaderSignal);
       await caches.whenSynced();
-      const before = JSON.stringify([...this.#podCounts]);
+      const countsBefore = JSON.stringify([...this.#podCounts]);
       await this.#markTenantsReady(caches, leaderSignal).catch(ignoreStatus(409));
       await this.#pollTenants(caches, leaderSignal);
-      if (JSON.stringify([...this.#podCounts]) !== before) changedAt = performance.now();
+      if (JSON.stringify([...this.#podCounts]) !== countsBefore) changedAt = performance.now();
     });
     stopWatching();
   }
@@ -121,17 +121,17 @@ export class MigrationWindowController {
   }
 
   /** Records `tenantsReadyAt` once every migrated tenant is provisioned. The other components wait for it to start. */
-  async #markTenantsReady(lookup: Register, signal: AbortSignal): Promise<void> {
+  async #markTenantsReady(lookup: TenantLookup, signal: AbortSignal): Promise<void> {
     const { fission, log } = this.#context;
     const { takeover } = fission;
     if (!takeover || takeover.tenantsReadyAt) return;
-    if (this.#openTenants().some((tenant) => awaitsProvisioning(tenant, lookup))) return;
+    if (this.#openTenants().some((tenant) => needsProvisioning(tenant, lookup))) return;
     const tenantsReadyAt = new Date().toISOString();
-    await fission.takeovers.write(GLOBAL_SHARD, amended(takeover, { tenantsReadyAt }), signal);
+    await fission.takeovers.write(GLOBAL_SHARD, updatedRecord(takeover, { tenantsReadyAt }), signal);
     log.info("every tenant has its rights and keys, so Fission's components can be replaced");
   }
 
-  async #pollTenants(lookup: Register, signal: AbortSignal): Promise<void> {
+  async #pollTenants(lookup: TenantLookup, signal: AbortSignal): Promise<void> {
     const { kube, log, fission, controlPlane: namespace } = this.#context;
     if (fission.takeover && !fission.takeover.tenantsReadyAt) return;
     const tenants = this.#tenantsToPoll();
@@ -154,28 +154,28 @@ export class MigrationWindowController {
   /** Counts the tenant's Fission workloads, and closes its migration window if there are none and none can appear. */
   async #closeIfDrained(
     tenant: string,
-    { lookup, components }: { lookup: Register; components: Pod[] },
+    { lookup, components }: { lookup: TenantLookup; components: Pod[] },
     signal: AbortSignal,
   ): Promise<void> {
     const { kube, log, fission } = this.#context;
     const migrationWindow = fission.migrationWindowOf(tenant);
     const namespaces = namespacesToSearch(tenant, lookup);
     if (!namespaces) return;
-    const workloads = remnantsAmong(await listWorkloads(kube, namespaces, signal));
+    const workloads = fissionWorkloadsAmong(await listWorkloads(kube, namespaces, signal));
     const pods = groupBy(workloads.pods, namespaceOf);
     this.#podCounts.set(
       tenant,
       namespaces.map((namespace) => [namespace, pods.get(namespace)?.length ?? 0]),
     );
 
-    if (!migrationWindow && countOf(workloads) === 0) this.#drainedAfterForce.add(tenant);
+    if (!migrationWindow && countWorkloads(workloads) === 0) this.#drainedAfterForce.add(tenant);
     if (
       !migrationWindow ||
       migrationWindow.at !== fission.migrationWindowOf(tenant)?.at ||
-      whatHolds(components, workloads)
+      migrationWindowBlocker(components, workloads)
     )
       return;
-    await fission.windows.write(tenant, amended(migrationWindow, { closed: "drained" }), signal);
+    await fission.windows.write(tenant, updatedRecord(migrationWindow, { closed: "drained" }), signal);
     log.info("closed a migration window, because no workload that Fission created is left", { tenant });
   }
 }
@@ -186,7 +186,7 @@ function watchTenants(context: TakeoverContext, leaderSignal: AbortSignal): Tena
   const records = new Ledger({ ...context, signal: scope.signal }, TENANT_RECORDS);
   return {
     namespace: (name) => informers.namespace(name),
-    governorOf: (name) => informers.governorOf(name),
+    activeTenantFor: (name) => informers.governorOf(name),
     recordOf: (name) => records.read(name),
     whenSynced: () =>
       Promise.all(

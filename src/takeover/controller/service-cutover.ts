@@ -13,7 +13,7 @@ import { Informer } from "../../kube/informer.ts";
 import { DaemonSets, Deployments, Pods, Services } from "../../kube/kinds.ts";
 import { clusterRef, selector } from "../../kube/objects.ts";
 import { CLADDING_POD_LABELS } from "../objects.ts";
-import { isOursAndReady, podsOf } from "../preconditions.ts";
+import { isReadyCladdingPod, podsOf } from "../preconditions.ts";
 import type { TakeoverContext } from "../runtime/fission-state.ts";
 
 /** The Services of each component that is cut over. */
@@ -28,21 +28,21 @@ const MIN_READY_MS = SECOND;
 const POLL_INTERVAL_MS = SECOND / 2;
 
 /** The state of one component's rollout from Fission to Cladding. */
-export interface Overlap {
+export interface RolloutState {
   /** For how long Cladding has had a ready pod without a break. Absent if it has none. */
-  oursReadyForMs: number | undefined;
+  claddingReadyForMs: number | undefined;
   fissionRuns: boolean;
   /** Whether the Deployment or DaemonSet has Cladding's pod template. It does not during a rollback. */
-  isTemplateOurs: boolean;
+  hasCladdingTemplate: boolean;
 }
 
 /** Returns whether the component's Services should select only Cladding's pods. `isCutOver` says if they do now. */
-export function selectsOursAlone(
-  { oursReadyForMs, fissionRuns, isTemplateOurs }: Overlap,
+export function shouldCutOver(
+  { claddingReadyForMs, fissionRuns, hasCladdingTemplate }: RolloutState,
   isCutOver: boolean,
 ): boolean {
-  if (oursReadyForMs === undefined || !fissionRuns || !isTemplateOurs) return false;
-  return isCutOver || oursReadyForMs >= MIN_READY_MS;
+  if (claddingReadyForMs === undefined || !fissionRuns || !hasCladdingTemplate) return false;
+  return isCutOver || claddingReadyForMs >= MIN_READY_MS;
 }
 
 /** Runs in every replica, so that a cutover never waits for a Lease. Outside a takeover, it makes no API request. */
@@ -94,7 +94,7 @@ export class ServiceCutover {
 
   #trackReadiness(): void {
     for (const server of SERVERS) {
-      if (!podsOf(server, this.#claddingPods.all()).some(isOursAndReady)) this.#readySince.delete(server);
+      if (!podsOf(server, this.#claddingPods.all()).some(isReadyCladdingPod)) this.#readySince.delete(server);
       else if (!this.#readySince.has(server)) this.#readySince.set(server, performance.now());
     }
   }
@@ -102,19 +102,19 @@ export class ServiceCutover {
   async #reconcile(server: Server, signal: AbortSignal): Promise<ReconcileResult> {
     const { kube, log, fission, controlPlane: namespace } = this.#context;
     const bothRun = this.#readySince.has(server) && fission.running(server).length > 0;
-    const isTemplateOurs = bothRun && (await this.#hasCladdingTemplate(server, signal));
+    const hasCladdingTemplate = bothRun && (await this.#hasCladdingTemplate(server, signal));
 
     for (const ref of SERVICES_OF[server].map((name) => ({ namespace, name }))) {
       const service = await kube.get(Services, ref, { signal });
       if (!service?.spec?.selector) continue;
       const since = this.#readySince.get(server);
       const rollout = {
-        oursReadyForMs: since === undefined ? undefined : performance.now() - since,
+        claddingReadyForMs: since === undefined ? undefined : performance.now() - since,
         fissionRuns: fission.running(server).length > 0,
-        isTemplateOurs: isTemplateOurs,
+        hasCladdingTemplate,
       };
       const isCutOver = service.spec.selector[Label.name] === CLADDING_POD_LABELS[Label.name];
-      if (selectsOursAlone(rollout, isCutOver) === isCutOver) continue;
+      if (shouldCutOver(rollout, isCutOver) === isCutOver) continue;
 
       const { resourceVersion } = service.metadata;
       const spec = { selector: isCutOver ? { [Label.name]: null } : CLADDING_POD_LABELS };

@@ -1,7 +1,7 @@
 /** Builds the commands that an operator runs to take over from Fission, and to go back to it. */
 
 import { shellCommand } from "../../base/shell.ts";
-import type { Revision } from "./release.ts";
+import type { HelmRevision } from "./release.ts";
 
 const WAIT_FLAGS = ["--wait", "--timeout", "15m"];
 const FISSION_VALUES_FILE = "fission-values.yaml";
@@ -16,7 +16,7 @@ export interface ChartOptions {
 
 /** Returns the `helm upgrade` command that starts a takeover. Each of `set` is an argument of `--set`. */
 export function takeoverCommand(
-  latest: Revision,
+  latest: HelmRevision,
   { chart = "charts/cladding", valuesFiles = [], image }: ChartOptions,
   set: string[],
 ): string {
@@ -37,7 +37,7 @@ export function takeoverCommand(
  * fails on retained objects and restores old Secrets. `fissionDir` is a checkout of Fission to use instead of downloads.
  */
 export function rollbackCommands(
-  revisions: Revision[],
+  revisions: HelmRevision[],
   recordedVersion: string,
   fissionDir: string | undefined,
 ): string[] {
@@ -78,6 +78,6 @@ export function rollbackCommands(
  * Helm 4 applies an upgrade in the way that it applied the last revision. With server-side apply, it stops halfway at a
  * conflict unless it has this flag. With client-side apply, it rejects the flag.
  */
-function conflictFlags({ apply_method: method }: Revision): string[] {
+function conflictFlags({ apply_method: method }: HelmRevision): string[] {
   return method === "ssa" ? ["--force-conflicts"] : [];
 }

@@ -9,7 +9,7 @@ import { secretValue, selector, type Stored } from "../../kube/objects.ts";
 import { HELM_NAMESPACE, HELM_RELEASE } from "../discover.ts";
 import { listAll } from "../objects.ts";
 
-const revision = z.object({
+const revisionSchema = z.object({
   name: z.string(),
   namespace: z.string(),
   version: z.int(),
@@ -21,13 +21,13 @@ const revision = z.object({
   apply_method: z.string().nullish(),
 });
 
-export type Revision = z.infer<typeof revision>;
+export type HelmRevision = z.infer<typeof revisionSchema>;
 
 /**
  * Returns the revisions of the release that an object belongs to, latest first. There are none under Argo CD,
  * which writes no Helm Secrets.
  */
-export async function revisionsOf(kube: KubeClient, { metadata }: Stored): Promise<Revision[]> {
+export async function revisionsOf(kube: KubeClient, { metadata }: Stored): Promise<HelmRevision[]> {
   const { [HELM_RELEASE]: name, [HELM_NAMESPACE]: namespace } = metadata.annotations ?? {};
   if (!name || !namespace) return [];
   const secrets = await listAll(kube, Secrets, {
@@ -35,13 +35,13 @@ export async function revisionsOf(kube: KubeClient, { metadata }: Stored): Promi
     labelSelector: selector({ owner: "helm", name }),
   });
   return secrets
-    .flatMap((secret) => decode(secretValue(secret, "release")) ?? [])
+    .flatMap((secret) => decodeRevision(secretValue(secret, "release")) ?? [])
     .sort((a, b) => b.version - a.version);
 }
 
-function decode(stored: Buffer | undefined): Revision | undefined {
+function decodeRevision(stored: Buffer | undefined): HelmRevision | undefined {
   try {
-    return revision.parse(parseJson(gunzipSync(Buffer.from(String(stored), "base64"))));
+    return revisionSchema.parse(parseJson(gunzipSync(Buffer.from(String(stored), "base64"))));
   } catch {
     return undefined;
   }

@@ -10,12 +10,12 @@ const files = scratch();
 const read = (content: string | Buffer) => readValues(files.file("values.yaml", content));
 afterAll(() => files.remove());
 
-test("a file from PowerShell is read, in Helm's dialect", async () => {
+test("a file from PowerShell is read, as YAML 1.1 like Helm", async () => {
   const content = Buffer.from("\uFEFFkafka:\r\n  enabled: no\r\n", "utf16le");
   expect(await read(content)).toEqual([{ kafka: { enabled: false } }]);
 });
 
-test("later documents win, a null takes a section out, and an empty one changes nothing", async () => {
+test("later documents win, a null removes a section, and an empty one changes nothing", async () => {
   const values = new ChartValues(
     ...(await read("a: { b: 1, c: 2 }\nd: { e: 3 }\n---\na: { b: 4 }\nd: null\n---\n")),
   );
@@ -26,12 +26,12 @@ test.each([
   ["internalAuth:\n  secret:\u00A0hush", "line 2 has a no-break space"],
   ["internalAuth:\n\tsecret: hush", "line 2 is not valid YAML"],
   ["hush", "not a mapping"],
-])("%j is refused, and not quoted", async (content, cause) => {
+])("%j is rejected, and the error does not quote it", async (content, cause) => {
   await expect(read(content)).rejects.toThrow(cause);
   await expect(read(content)).rejects.not.toThrow("hush");
 });
 
-test("a huge file is refused unread", async () => {
+test("a huge file is rejected without being read", async () => {
   const path = files.file("huge.yaml", "");
   truncateSync(path, 3 * 2 ** 30);
   await expect(readValues(path)).rejects.toThrow("over the limit of 32");

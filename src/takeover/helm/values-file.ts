@@ -18,8 +18,9 @@ export async function readValues(path: string): Promise<unknown[]> {
     const options = { version: "1.1", uniqueKeys: false, prettyErrors: false, lineCounter } as const;
     const text = decodeText(await readFile(path)).replace(/\r\n?/g, "\n");
     // YAML treats a no-break space as a letter, so the key and value would silently become one string.
-    const pasted = text.split("\n").findIndex((line) => /^ *([\w.-]+:)?\u00A0/.test(line));
-    if (pasted >= 0) throw new Error(`line ${pasted + 1} has a no-break space. Type a plain one.`);
+    const noBreakSpaceLine = text.split("\n").findIndex((line) => /^ *([\w.-]+:)?\u00A0/.test(line));
+    if (noBreakSpaceLine >= 0)
+      throw new Error(`line ${noBreakSpaceLine + 1} has a no-break space. Type a plain one.`);
     return parseAllDocuments(text, options).map((document) => {
       const [error] = document.errors;
       if (error)

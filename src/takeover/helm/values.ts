@@ -46,7 +46,7 @@ export class ChartValues {
     return this.mode !== "cluster" && this.flag("tenancy.requireNamespaceLabel", true);
   }
 
-  get hasPolicies(): boolean {
+  get hasNetworkPolicies(): boolean {
     return this.flag("networkPolicy.enabled", true);
   }
 
@@ -61,7 +61,7 @@ export class ChartValues {
   }
 
   /** Whether the installer creates a FissionTenant for each namespace of `listing`. */
-  get seeds(): boolean {
+  get seedsTenants(): boolean {
     return (
       this.mode === "static" ||
       (this.mode === "dynamic" && this.flag("tenantController.seedExistingNamespaces", true))
@@ -72,17 +72,17 @@ export class ChartValues {
    * Returns the paths of the values that name Fission's images. Keep it in step with the chart's helper
    * `cladding.fissionImageValues`.
    */
-  namingFissionsImages(): string[] {
+  fissionImagePaths(): string[] {
     const [repository, image, tag] = [this.text("repository"), this.text("image"), this.text("imageTag")];
     const isBundle = image.endsWith("fission-bundle");
-    const ofOthers = ["fetcher", "preUpgradeChecks"].flatMap((section) =>
+    const otherImagePaths = ["fetcher", "preUpgradeChecks"].flatMap((section) =>
       ["repository", "image", "imageTag"].map((key) => `${section}.${key}`),
     );
     return [
       ...(isBundle ? ["image"] : []),
       ...(tag && (isBundle || /^v1\.2[0-7]\.\d+$/.test(tag)) ? ["imageTag"] : []),
       ...(repository === "ghcr.io" && (isBundle || !image.includes("/")) ? ["repository"] : []),
-      ...ofOthers.filter((path) => this.text(path)),
+      ...otherImagePaths.filter((path) => this.text(path)),
     ];
   }
 

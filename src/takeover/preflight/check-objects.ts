@@ -26,46 +26,49 @@ import { beforeTheLedger } from "../../router/controller/route-precedence.ts";
 import { namesIn } from "../../storage/ids.ts";
 import { RESOURCE_SCHEMAS } from "../../api/schemas/resources.ts";
 import { describeObject } from "../objects.ts";
-import { when, type Finding } from "./findings.ts";
+import { findingIf, type PreflightFinding } from "./findings.ts";
 
 /** Finds fields that Cladding's CRD would prune or reject. */
-export function checkFields({ kind }: Kind, objects: Stored<KubeObject & { spec?: unknown }>[]): Finding[] {
+export function checkFields(
+  { kind }: Kind,
+  objects: Stored<KubeObject & { spec?: unknown }>[],
+): PreflightFinding[] {
   const crd = customResourceDefinitions().find(({ spec }) => spec.names.kind === kind);
   const schema = crd?.spec.versions[0]?.schema?.openAPIV3Schema?.properties?.spec ?? {};
   return objects.flatMap((object) => {
-    const dropped = unlisted(object.spec, schema, "spec");
+    const dropped = prunedPaths(object.spec, schema, "spec");
     // The API server treats a null as an absent field.
     const present: unknown = JSON.parse(JSON.stringify(object), (_, value: unknown) => value ?? undefined);
-    const refused =
+    const rejected =
       RESOURCE_SCHEMAS[kind]?.safeParse(present).error?.issues.map(({ path }) => path.join(".")) ?? [];
     return [
-      ...when(
+      ...findingIf(
         dropped.length > 0,
         "dropped-field",
         `${describeObject(kind, object)} would lose ${dropped.join(", ")}, which Cladding's CRD does not have.`,
       ),
-      ...when(
-        refused.length > 0,
+      ...findingIf(
+        rejected.length > 0,
         "invalid-field",
-        `${describeObject(kind, object)} is kept, but Cladding's CRD does not accept its ${[...new Set(refused)].join(", ")}, so restoring it would fail. Correct the object.`,
+        `${describeObject(kind, object)} is kept, but Cladding's CRD does not accept its ${[...new Set(rejected)].join(", ")}, so restoring it would fail. Correct the object.`,
       ),
     ];
   });
 }
 
 /** Returns the paths of the fields that the API server would prune and that are not empty. */
-function unlisted(value: unknown, schema: JSONSchemaProps, path: string): string[] {
-  const part = (each: unknown) => (isRecord(each) ? (each as JSONSchemaProps) : undefined);
+function prunedPaths(value: unknown, schema: JSONSchemaProps, path: string): string[] {
+  const asSchema = (each: unknown) => (isRecord(each) ? (each as JSONSchemaProps) : undefined);
   if (Array.isArray(value))
     return value.flatMap((item, i) =>
-      part(schema.items) ? unlisted(item, part(schema.items) ?? {}, `${path}[${i}]`) : [],
+      asSchema(schema.items) ? prunedPaths(item, asSchema(schema.items) ?? {}, `${path}[${i}]`) : [],
     );
   if (!isRecord(value)) return [];
   return Object.entries(value).flatMap(([key, field]) => {
     const known = Object.hasOwn(schema.properties ?? {}, key)
       ? schema.properties?.[key]
-      : part(schema.additionalProperties);
-    if (known) return unlisted(field, known, `${path}.${key}`);
+      : asSchema(schema.additionalProperties);
+    if (known) return prunedPaths(field, known, `${path}.${key}`);
     return "x-kubernetes-preserve-unknown-fields" in schema || isBlank(field) ? [] : `${path}.${key}`;
   });
 }
@@ -74,7 +77,7 @@ function isBlank(value: unknown): boolean {
   return typeof value === "object" ? Object.values(value ?? {}).every(isBlank) : !value;
 }
 
-export function checkFunction(fn: Fn): Finding[] {
+export function checkFunction(fn: Fn): PreflightFinding[] {
   const reserved = reservedSecretOf(fn);
   const setting = reserved
     ? `the reference to Secret ${reserved}`
@@ -82,7 +85,7 @@ export function checkFunction(fn: Fn): Finding[] {
   return [...checkReferences("Function", fn, referencesOf(fn)), ...checkPod("Function", fn, setting)];
 }
 
-export function checkEnvironment(env: Environment): Finding[] {
+export function checkEnvironment(env: Environment): PreflightFinding[] {
   return checkPod(
     "Environment",
     env,
@@ -90,8 +93,8 @@ export function checkEnvironment(env: Environment): Finding[] {
   );
 }
 
-function checkPod(kind: string, object: KubeObject, setting: string | undefined): Finding[] {
-  return when(
+function checkPod(kind: string, object: KubeObject, setting: string | undefined): PreflightFinding[] {
+  return findingIf(
     setting,
     "unsafe-pod",
     `${describeObject(kind, object)} would get no new pod, because Cladding does not allow ${setting}. Remove it from the spec.`,
@@ -102,9 +105,9 @@ export function checkReferences(
   kind: string,
   object: KubeObject,
   references: (ObjectReference | undefined)[],
-): Finding[] {
+): PreflightFinding[] {
   const others = new Set(crossNamespaceReferences(object, references).map(({ namespace }) => namespace));
-  return when(
+  return findingIf(
     others.size > 0,
     "cross-namespace",
     `${describeObject(kind, object)} refers to objects in ${[...others].join(", ")}, but Cladding follows references only within a namespace. Copy those objects to ${namespaceOf(object)}.`,
@@ -118,12 +121,12 @@ export function storedUrls({ spec }: Package): string[] {
   );
 }
 
-export function checkArchives(packages: Package[]): Finding[] {
+export function checkArchives(packages: Package[]): PreflightFinding[] {
   const uses = packages.flatMap((pkg) =>
     storedUrls(pkg).map((url) => ({ pkg, url, owner: /_tenant_\/([^/]+)\//.exec(unescape(url))?.[1] })),
   );
   const foreign = uses.flatMap(({ pkg, owner }) =>
-    when(
+    findingIf(
       owner && owner !== namespaceOf(pkg),
       "foreign-archive",
       `${describeObject("Package", pkg)} could no longer read an archive that was uploaded for ${owner}. Upload the archive again in the Package's namespace.`,
@@ -135,7 +138,7 @@ export function checkArchives(packages: Package[]): Finding[] {
   );
   const shared = [...unscoped].flatMap(([name, each]) => {
     const readers = [...new Set(each.map(({ pkg }) => namespaceOf(pkg)))];
-    return when(
+    return findingIf(
       name && readers.length > 1,
       "shared-archive",
       `Packages in ${readers.join(", ")} use archive ${name}, so each of these tenants can still read it.`,
@@ -145,28 +148,28 @@ export function checkArchives(packages: Package[]): Finding[] {
 }
 
 /** Finds triggers that the router would not serve, or whose Ingress or HTTPRoute it would not update. */
-export function checkRoutes(triggers: Stored<HttpTrigger>[], policy: ExposurePolicy): Finding[] {
+export function checkRoutes(triggers: Stored<HttpTrigger>[], policy: ExposurePolicy): PreflightFinding[] {
   const table = new RouteTable();
-  const refused = triggers.flatMap((trigger) => {
-    const wanted = routeOf(trigger, () => true);
+  const rejected = triggers.flatMap((trigger) => {
+    const route = routeOf(trigger, () => true);
     const since = new Map(methodsOf(trigger).map((method) => [method, beforeTheLedger(trigger)]));
-    if ("path" in wanted) table.set(refOf(trigger), { ...wanted, since });
-    return "path" in wanted
+    if ("path" in route) table.set(refOf(trigger), { ...route, since });
+    return "path" in route
       ? []
-      : when(
+      : findingIf(
           since.size > 0,
           "route-refused",
-          `${describeObject("HTTPTrigger", trigger)} would not be served. ${wanted.message}`,
+          `${describeObject("HTTPTrigger", trigger)} would not be served. ${route.message}`,
         );
   });
   const frozen = triggers.flatMap((trigger) => {
     const [route, exposure] = [table.get(refOf(trigger)), exposureOf(trigger)];
     const objection = route && exposure && objectionTo(exposure, route, table, policy);
-    return when(
+    return findingIf(
       objection,
       "exposure-frozen",
       `The Ingress or HTTPRoute that Fission created for ${describeObject("HTTPTrigger", trigger)} is kept, but is not updated when the trigger changes. ${objection?.message}`,
     );
   });
-  return [...refused, ...frozen];
+  return [...rejected, ...frozen];
 }

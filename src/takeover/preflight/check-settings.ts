@@ -9,12 +9,18 @@ import { isReservedNamespace, workloadNamespacesOf, type Placement } from "../..
 import { sha256 } from "../../base/data.ts";
 import { placementIn } from "../../install/seed-tenants.ts";
 import { parseQuantity } from "../../kube/quantity.ts";
-import { when, type Finding } from "./findings.ts";
-import { carriedOver, runsFission, settingsAsNow, variablesOf, type Installation } from "../discover.ts";
+import { findingIf, type PreflightFinding } from "./findings.ts";
+import {
+  migratedNamespaces,
+  runsFission,
+  setFlagsMatching,
+  variablesOf,
+  type FissionInstall,
+} from "../discover.ts";
 import type { ChartValues } from "../helm/values.ts";
 
 /** The facts about the cluster that the checks need, besides the Fission install itself. */
-export interface Surroundings {
+export interface ClusterFacts {
   /** The control plane's Deployments, by name. */
   deployments: Map<string, Deployment>;
   routerDaemonSet: Pick<Deployment, "spec"> | undefined;
@@ -22,9 +28,9 @@ export interface Surroundings {
   /**
    * The master key in the Secret that `internalAuth.existingSecret` names, or else in Fission's own Secret.
    */
-  namedMaster: Buffer | undefined;
+  namedMasterKey: Buffer | undefined;
   /** The control plane namespace of every Fission in the cluster. */
-  fissions: string[];
+  fissionNamespaces: string[];
   packagesInStorage: number;
 }
 
@@ -38,10 +44,10 @@ export const DEFAULT_REQUESTS = {
 };
 export const FETCHER_MEMORY = "48Mi";
 
-const UNSUPPORTED = ["packageRegistry.enabled", "enableIstio"];
+const UNSUPPORTED_VALUES = ["packageRegistry.enabled", "enableIstio"];
 
 /** Values of Fission's chart that Cladding ignores and that an operator would miss, each with advice. */
-const IGNORED: Record<string, string> = {
+const IGNORED_VALUES: Record<string, string> = {
   extraCoreComponentPodConfig: "Use nodeSelector and tolerations.",
   "router.extraCoreComponentPodConfig": "Use nodeSelector and tolerations.",
   "router.priorityClassName": "Use priorityClassName.",
@@ -52,139 +58,153 @@ const IGNORED: Record<string, string> = {
   "openTelemetry.logsEnabled": "Logs go to standard output only.",
 };
 
-export function checkSettings(fission: Installation, around: Surroundings, values: ChartValues): Finding[] {
+export function checkSettings(
+  fission: FissionInstall,
+  facts: ClusterFacts,
+  values: ChartValues,
+): PreflightFinding[] {
   return [
-    ...checkRelease(fission, around, values),
+    ...checkRelease(fission, facts, values),
     ...checkIsolation(fission, values),
     ...checkNamespaces(fission, values),
-    ...checkKeys(fission, around, values),
-    ...checkStorage(around, values),
+    ...checkKeys(fission, facts, values),
+    ...checkStorage(facts, values),
     ...checkLimits(values),
     ...checkIgnored(values),
   ];
 }
 
-function checkRelease(fission: Installation, around: Surroundings, values: ChartValues): Finding[] {
-  const others = around.fissions.filter((namespace) => namespace !== fission.controlPlane);
+function checkRelease(fission: FissionInstall, facts: ClusterFacts, values: ChartValues): PreflightFinding[] {
+  const others = facts.fissionNamespaces.filter((namespace) => namespace !== fission.controlPlane);
   return [
-    ...when(
+    ...findingIf(
       !/^v?1\.2[67]\./.test(fission.version),
       "untested-version",
       `Fission ${fission.version} runs here. Takeovers are tested from 1.26 and 1.27, so upgrade Fission to one of those first.`,
     ),
-    ...when(
+    ...findingIf(
       fission.mode === "cluster",
       "untested-version",
       "Fission runs in cluster mode. Only takeovers from static and dynamic mode are tested.",
     ),
-    ...when(
+    ...findingIf(
       others.length > 0,
       "other-fission",
       `Another Fission runs in ${others.join(", ")}, and Cladding's CRDs and admission policies would apply to it too. Remove it first.`,
     ),
-    ...UNSUPPORTED.flatMap((path) =>
-      when(values.flag(path), "unsupported-value", `Cladding does not support ${path}. Set it to false.`),
+    ...UNSUPPORTED_VALUES.flatMap((path) =>
+      findingIf(
+        values.flag(path),
+        "unsupported-value",
+        `Cladding does not support ${path}. Set it to false.`,
+      ),
     ),
-    ...when(
-      around.deployments.has("influxdb"),
+    ...findingIf(
+      facts.deployments.has("influxdb"),
       "feature-removed",
       "The takeover removes Deployment influxdb, so the logs in it would be lost. Export those that you need first.",
     ),
-    ...when(
-      Boolean(around.routerDaemonSet) !== values.flag("router.deployAsDaemonSet"),
+    ...findingIf(
+      Boolean(facts.routerDaemonSet) !== values.flag("router.deployAsDaemonSet"),
       "router-replaced",
       "router.deployAsDaemonSet changes, so Helm would delete Fission's routers before Cladding's are ready. Change it in a later upgrade.",
     ),
   ];
 }
 
-function checkIsolation(fission: Installation, values: ChartValues): Finding[] {
-  const fix = settingsAsNow(fission).map((setting) => setting.join("="));
-  return when(
-    values.mode !== fission.mode || values.hasPolicies !== fission.hasPolicies,
+function checkIsolation(fission: FissionInstall, values: ChartValues): PreflightFinding[] {
+  const fix = setFlagsMatching(fission).map((setting) => setting.join("="));
+  return findingIf(
+    values.mode !== fission.mode || values.hasNetworkPolicies !== fission.hasNetworkPolicies,
     "isolation-changed",
     "The values change tenancy.mode or networkPolicy.enabled for running workloads. " +
       `To keep both until "clad upgrade finish", set ${fix.join(",")}.`,
   );
 }
 
-function checkNamespaces(fission: Installation, values: ChartValues): Finding[] {
-  const carried = carriedOver(fission, values);
-  const isListed = (name: string) => values.seeds && values.listing.namespaces.includes(name);
-  const taken = (name: string) =>
+function checkNamespaces(fission: FissionInstall, values: ChartValues): PreflightFinding[] {
+  const migrated = migratedNamespaces(fission, values);
+  const isListed = (name: string) => values.seedsTenants && values.listing.namespaces.includes(name);
+  const isUnavailable = (name: string) =>
     isReservedNamespace(name, fission.controlPlane) ||
-    fission.served.some((each) => each.metadata.name === name);
+    fission.servedNamespaces.some((each) => each.metadata.name === name);
 
-  const ofTenants = fission.served.flatMap(({ metadata: { name, labels } }): Finding[] => {
-    const tenant = fission.tenants.find(({ spec }) => spec.namespace === name);
-    if (isReservedNamespace(name, fission.controlPlane) && (isListed(name) || tenant)) {
-      const fix = "Move its functions to a namespace of their own, and stop serving it";
+  const tenantFindings = fission.servedNamespaces.flatMap(
+    ({ metadata: { name, labels } }): PreflightFinding[] => {
+      const tenant = fission.tenants.find(({ spec }) => spec.namespace === name);
+      if (isReservedNamespace(name, fission.controlPlane) && (isListed(name) || tenant)) {
+        const fix = "Move its functions to a namespace of their own, and stop serving it";
+        return [
+          [
+            "reserved-namespace",
+            `Namespace ${name} is reserved for Cladding or Kubernetes, and cannot be a tenant. ${fix}.`,
+          ],
+        ];
+      }
+      if (!migrated.includes(name)) {
+        const fix = "Keep tenancy.mode, defaultNamespace and additionalFissionNamespaces as they are";
+        return [["namespace-dropped", `Fission serves namespace ${name}, but Cladding would not. ${fix}.`]];
+      }
+      const before = placementIn(fission.listing, name);
+      // Fission ignores a FissionTenant's functionNamespace and builderNamespace, but Cladding uses them.
+      const declared = values.mode === "static" ? {} : (tenant?.spec ?? (isListed(name) ? {} : before));
+      const after = { ...declared, ...(isListed(name) && placementIn(values.listing, name)) };
+      const describePlacement = ({ functionNamespace, builderNamespace }: Placement) =>
+        `functions in ${functionNamespace || name} and builders in ${builderNamespace || name}`;
+      const isLabelled = isListed(name) || !tenant || labels?.[Label.enabled] === "true";
       return [
-        [
-          "reserved-namespace",
-          `Namespace ${name} is reserved for Cladding or Kubernetes, and cannot be a tenant. ${fix}.`,
-        ],
+        ...findingIf(
+          describePlacement(before) !== describePlacement(after),
+          "pods-move",
+          `${name} runs ${describePlacement(before)}, and would run ${describePlacement(after)}. Set functionNamespace and builderNamespace, in the values and in its FissionTenant, to the namespaces that are in use.`,
+        ),
+        ...findingIf(
+          values.requiresLabel && !isLabelled,
+          "namespace-not-labelled",
+          `With tenancy.requireNamespaceLabel, Cladding would not serve ${name}, because it is not labelled. Run "kubectl label namespace ${name} ${Label.enabled}=true".`,
+        ),
       ];
-    }
-    if (!carried.includes(name)) {
-      const fix = "Keep tenancy.mode, defaultNamespace and additionalFissionNamespaces as they are";
-      return [["namespace-dropped", `Fission serves namespace ${name}, but Cladding would not. ${fix}.`]];
-    }
-    const before = placementIn(fission.listing, name);
-    // Fission ignores a FissionTenant's functionNamespace and builderNamespace, but Cladding uses them.
-    const declared = values.mode === "static" ? {} : (tenant?.spec ?? (isListed(name) ? {} : before));
-    const after = { ...declared, ...(isListed(name) && placementIn(values.listing, name)) };
-    const place = ({ functionNamespace, builderNamespace }: Placement) =>
-      `functions in ${functionNamespace || name} and builders in ${builderNamespace || name}`;
-    const isLabelled = isListed(name) || !tenant || labels?.[Label.enabled] === "true";
-    return [
-      ...when(
-        place(before) !== place(after),
-        "pods-move",
-        `${name} runs ${place(before)}, and would run ${place(after)}. Set functionNamespace and builderNamespace, in the values and in its FissionTenant, to the namespaces that are in use.`,
-      ),
-      ...when(
-        values.requiresLabel && !isLabelled,
-        "namespace-not-labelled",
-        `With tenancy.requireNamespaceLabel, Cladding would not serve ${name}, because it is not labelled. Run "kubectl label namespace ${name} ${Label.enabled}=true".`,
-      ),
-    ];
-  });
-  const ofPlaces = workloadNamespacesOf("default", values.listing.placement).flatMap((name) =>
-    when(
-      taken(name),
+    },
+  );
+  const placementFindings = workloadNamespacesOf("default", values.listing.placement).flatMap((name) =>
+    findingIf(
+      isUnavailable(name),
       "reserved-namespace",
       `The pods of tenant default cannot run in ${name}, because that namespace is a tenant, or is reserved for Cladding or Kubernetes. Give them a namespace of their own.`,
     ),
   );
-  return [...ofTenants, ...ofPlaces];
+  return [...tenantFindings, ...placementFindings];
 }
 
-function checkKeys({ master }: Installation, around: Surroundings, values: ChartValues): Finding[] {
+function checkKeys(
+  { masterKey }: FissionInstall,
+  facts: ClusterFacts,
+  values: ChartValues,
+): PreflightFinding[] {
   const wantsAuth = values.flag("internalAuth.enabled", true);
   const given = values.text("internalAuth.secret");
   // The chart passes only the key's digest to a hook.
   const digest = given ? sha256(given) : values.text("internalAuth.secretDigest");
-  const wanted = digest || sha256(around.namedMaster ?? "");
-  const router = around.routerDaemonSet ?? around.deployments.get("router");
+  const wanted = digest || sha256(facts.namedMasterKey ?? "");
+  const router = facts.routerDaemonSet ?? facts.deployments.get("router");
   return [
-    ...when(
-      wantsAuth !== Boolean(master),
+    ...findingIf(
+      wantsAuth !== Boolean(masterKey),
       "auth-switched",
-      `Internal authentication is ${master ? "on" : "off"} in Fission, and the values change that. Old and new pods would reject each other's requests. ` +
-        `Set internalAuth.enabled=${String(Boolean(master))}, and change it after "clad upgrade finish".`,
+      `Internal authentication is ${masterKey ? "on" : "off"} in Fission, and the values change that. Old and new pods would reject each other's requests. ` +
+        `Set internalAuth.enabled=${String(Boolean(masterKey))}, and change it after "clad upgrade finish".`,
     ),
-    ...when(
-      wantsAuth && master && wanted !== sha256(master),
+    ...findingIf(
+      wantsAuth && masterKey && wanted !== sha256(masterKey),
       "master-changed",
       "The values give a master key that differs from the key of Fission's pods. Leave internalAuth.secret and existingSecret as they were.",
     ),
-    ...when(
+    ...findingIf(
       wantsAuth && digest,
       "master-in-values",
       'The master key is in the values, and "clad upgrade finish" replaces it. Remove internalAuth.secret from the values before you run that command.',
     ),
-    ...when(
+    ...findingIf(
       runsFission(router) &&
         router &&
         "JWT_SIGNING_KEY" in variablesOf(router) !== values.flag("authentication.enabled"),
@@ -195,41 +215,42 @@ function checkKeys({ master }: Installation, around: Surroundings, values: Chart
 }
 
 function checkStorage(
-  { deployments, claim, packagesInStorage }: Surroundings,
+  { deployments, claim, packagesInStorage }: ClusterFacts,
   values: ChartValues,
-): Finding[] {
+): PreflightFinding[] {
   const storage = deployments.get("storagesvc");
   if (!storage || !runsFission(storage)) return [];
-  const [now, then] = [placeInUse(storage), placeWanted(values)];
+  const [current, desired] = [currentStorage(storage), desiredStorage(values)];
   const accessMode = values.text("persistence.accessMode", "ReadWriteOnce");
-  const isChartsClaim = then === "claim fission-storage-pvc" && !values.text("persistence.existingClaim");
+  const isClaimFromChart =
+    desired === "claim fission-storage-pvc" && !values.text("persistence.existingClaim");
   return [
-    ...when(
-      !now && packagesInStorage > 0,
+    ...findingIf(
+      !current && packagesInStorage > 0,
       "ephemeral-storage",
       `Fission keeps archives in an emptyDir, so ${packagesInStorage} Packages would lose their archives when the storagesvc pod is replaced. Be ready to upload them again.`,
     ),
-    ...when(
-      now && now !== then,
+    ...findingIf(
+      current && current !== desired,
       "storage-moved",
-      `Archives are in ${now}, but Cladding would look for them in ${then ?? "an emptyDir"}. Leave the persistence values as they were.`,
+      `Archives are in ${current}, but Cladding would look for them in ${desired ?? "an emptyDir"}. Leave the persistence values as they were.`,
     ),
-    ...(isChartsClaim && claim ? checkClaim(claim, accessMode, values) : []),
-    ...when(
-      then?.startsWith("claim") && accessMode === "ReadWriteOncePod",
+    ...(isClaimFromChart && claim ? checkClaim(claim, accessMode, values) : []),
+    ...findingIf(
+      desired?.startsWith("claim") && accessMode === "ReadWriteOncePod",
       "storage-restarts",
       "Only one pod at a time can mount the volume, so cold starts and builds wait while storagesvc is replaced.",
     ),
   ];
 }
 
-const bucketPlace = (endPoint = "", bucket = "", folder = "") =>
+const describeBucket = (endPoint = "", bucket = "", folder = "") =>
   `bucket ${bucket}/${folder} at ${endPoint || "AWS"}`;
 
-function placeInUse(storage: Deployment): string | undefined {
+function currentStorage(storage: Deployment): string | undefined {
   const variables = variablesOf(storage);
   if (variables.STORAGE_S3_BUCKET_NAME)
-    return bucketPlace(
+    return describeBucket(
       variables.STORAGE_S3_ENDPOINT,
       variables.STORAGE_S3_BUCKET_NAME,
       variables.STORAGE_S3_SUB_DIR,
@@ -238,9 +259,9 @@ function placeInUse(storage: Deployment): string | undefined {
   return claim && `claim ${claim.persistentVolumeClaim?.claimName}`;
 }
 
-function placeWanted(values: ChartValues): string | undefined {
+function desiredStorage(values: ChartValues): string | undefined {
   if (values.text("persistence.storageType") === "s3")
-    return bucketPlace(
+    return describeBucket(
       ...["endPoint", "bucketName", "subDir"].map((key) => values.text(`persistence.s3.${key}`)),
     );
   if (!values.flag("persistence.enabled", true)) return undefined;
@@ -255,11 +276,11 @@ function checkClaim(
   { spec = {} }: PersistentVolumeClaim,
   accessMode: string,
   values: ChartValues,
-): Finding[] {
+): PreflightFinding[] {
   const size = spec.resources?.requests?.storage ?? "0";
   const storageClass = values.text("persistence.storageClass");
   const changed = (isChanged: unknown, name: string, value: string | undefined) =>
-    when(
+    findingIf(
       isChanged,
       "claim-changed",
       `Kubernetes does not allow this change to the PersistentVolumeClaim. Set persistence.${name}=${value}.`,
@@ -276,9 +297,9 @@ function checkClaim(
 }
 
 /** Finds limits that suited Fission but are below Cladding's requests. Kubernetes would reject such a pod. */
-function checkLimits(values: ChartValues): Finding[] {
+function checkLimits(values: ChartValues): PreflightFinding[] {
   const below = (limit: string, request: string) =>
-    when(
+    findingIf(
       parseQuantity(values.text(limit) || "0") > 0 &&
         parseQuantity(values.text(limit)) < parseQuantity(request),
       "limit-too-low",
@@ -297,21 +318,21 @@ function checkLimits(values: ChartValues): Finding[] {
   ];
 }
 
-function checkIgnored(values: ChartValues): Finding[] {
-  const images = values.namingFissionsImages();
+function checkIgnored(values: ChartValues): PreflightFinding[] {
+  const images = values.fissionImagePaths();
   return [
-    ...when(
+    ...findingIf(
       images.length > 0,
       "ignored-value",
       `These values name Fission's images, and are ignored: ${images.join(", ")}.`,
     ),
-    ...when(
+    ...findingIf(
       /b3|jaeger|xray|ottrace/.test(values.text("openTelemetry.propagators")),
       "ignored-value",
       "openTelemetry.propagators is ignored. Cladding reads the traceparent header, and passes other trace headers on unchanged.",
     ),
-    ...Object.entries(IGNORED).flatMap(([path, advice]) =>
-      when(values.flag(path), "ignored-value", `${path} is ignored. ${advice}`),
+    ...Object.entries(IGNORED_VALUES).flatMap(([path, advice]) =>
+      findingIf(values.flag(path), "ignored-value", `${path} is ignored. ${advice}`),
     ),
   ];
 }

@@ -41,24 +41,26 @@ const SEVERITIES = {
   "storage-restarts": "warn",
 } as const;
 
-export type Code = keyof typeof SEVERITIES;
+export type FindingCode = keyof typeof SEVERITIES;
 
 /** A problem that a check has found. The message gives the cause and the fix. */
-export type Finding = [code: Code, message: string];
+export type PreflightFinding = [code: FindingCode, message: string];
 
 /** A finding with its level, as `clad upgrade check -o json` prints it. */
-export interface Judged {
-  code: Code;
+export interface RatedFinding {
+  code: FindingCode;
   level: "blocker" | "accepted" | "warning";
   /** Whether the operator can accept it in `takeover.accept`. */
   acceptable: boolean;
   message: string;
 }
 
-export const ACCEPTABLE = (Object.keys(SEVERITIES) as Code[]).filter((code) => SEVERITIES[code] === "accept");
+export const ACCEPTABLE_CODES = (Object.keys(SEVERITIES) as FindingCode[]).filter(
+  (code) => SEVERITIES[code] === "accept",
+);
 
 /** Returns a list with one finding if `condition` is truthy, and otherwise an empty list. */
-export function when(condition: unknown, code: Code, message: string): Finding[] {
+export function findingIf(condition: unknown, code: FindingCode, message: string): PreflightFinding[] {
   return condition ? [[code, message]] : [];
 }
 
@@ -66,10 +68,10 @@ export function when(condition: unknown, code: Code, message: string): Finding[]
  * Gives each finding its level, and sorts blockers first. `accepted` holds the codes that the operator has
  * accepted.
  */
-export function judge(findings: Finding[], accepted: string[]): Judged[] {
+export function rateFindings(findings: PreflightFinding[], accepted: string[]): RatedFinding[] {
   const order = ["blocker", "accepted", "warning"];
   return findings
-    .map(([code, message]): Judged => {
+    .map(([code, message]): RatedFinding => {
       const acceptable = SEVERITIES[code] === "accept";
       const level = acceptable && accepted.includes(code) ? "accepted" : "blocker";
       return { code, level: SEVERITIES[code] === "warn" ? "warning" : level, acceptable, message };
@@ -77,12 +79,12 @@ export function judge(findings: Finding[], accepted: string[]): Judged[] {
     .sort((a, b) => order.indexOf(a.level) - order.indexOf(b.level));
 }
 
-export function lineOf({ level, code, message }: Judged): string {
+export function formatFinding({ level, code, message }: RatedFinding): string {
   return `${level.toUpperCase()} ${code}: ${message}`;
 }
 
 /** Returns the error message for a takeover that is blocked, or `undefined` if there is no blocker. */
-export function refusalOf(findings: Judged[]): string | undefined {
+export function blockedMessageOf(findings: RatedFinding[]): string | undefined {
   const blockers = findings.filter(({ level }) => level === "blocker");
   if (blockers.length === 0) return undefined;
   const codes = [...new Set(blockers.filter(({ acceptable }) => acceptable).map(({ code }) => code))];

@@ -19,49 +19,57 @@ import {
   storedUrls,
 } from "./check-objects.ts";
 import { checkSettings } from "./check-settings.ts";
-import { when, type Finding } from "./findings.ts";
-import { carriedOver, namespacesWithFission, type Installation } from "../discover.ts";
+import { findingIf, type PreflightFinding } from "./findings.ts";
+import { migratedNamespaces, namespacesWithFission, type FissionInstall } from "../discover.ts";
 import { describeObject, listAll } from "../objects.ts";
-import { Claims, findKept, type Kept } from "../steps/retain.ts";
+import { PersistentVolumeClaims, findObjectsToRetain, type RetainedObject } from "../steps/retain.ts";
 import type { ChartValues } from "../helm/values.ts";
 
-export interface Outlook {
+export interface PreflightReport {
   /** The namespaces that get a migration window. */
   tenants: string[];
   /** What the takeover will do, in sentences for the operator. */
   plan: string[];
-  kept: { object: string; why: Kept["why"] }[];
-  findings: Finding[];
+  kept: { object: string; why: RetainedObject["why"] }[];
+  findings: PreflightFinding[];
 }
 
-export async function foresee(
+export async function preflight(
   kube: KubeClient,
-  fission: Installation,
+  fission: FissionInstall,
   values: ChartValues,
-): Promise<Outlook> {
+): Promise<PreflightReport> {
   const { controlPlane: namespace } = fission;
-  const tenants = carriedOver(fission, values);
+  const tenants = migratedNamespaces(fission, values);
   const objects = await checkObjects(kube, fission, tenants, values);
   const deployments = await listAll(kube, Deployments, { namespace });
-  const around = {
+  const facts = {
     deployments: new Map(deployments.map((each) => [each.metadata.name, each])),
     routerDaemonSet: await kube.get(DaemonSets, { namespace, name: "router" }),
-    claim: await kube.get(Claims, { namespace, name: "fission-storage-pvc" }),
-    namedMaster: secretValue(await kube.get(Secrets, { namespace, name: values.masterSecret }), MASTER_ENTRY),
-    fissions: await namespacesWithFission(kube),
+    claim: await kube.get(PersistentVolumeClaims, { namespace, name: "fission-storage-pvc" }),
+    namedMasterKey: secretValue(
+      await kube.get(Secrets, { namespace, name: values.masterSecret }),
+      MASTER_ENTRY,
+    ),
+    fissionNamespaces: await namespacesWithFission(kube),
     packagesInStorage: objects.packagesInStorage,
   };
-  const kept = await findKept(kube, fission, tenants);
+  const kept = await findObjectsToRetain(kube, fission, tenants);
   return {
     tenants,
-    plan: planOf(fission, values, { tenants, kept, running: [...around.deployments.keys()] }),
+    plan: describePlan(fission, values, { tenants, kept, running: [...facts.deployments.keys()] }),
     kept: kept.map(({ kind, object, why }) => ({ object: describeObject(kind.kind, object), why })),
-    findings: [...checkSettings(fission, around, values), ...objects.findings],
+    findings: [...checkSettings(fission, facts, values), ...objects.findings],
   };
 }
 
-async function checkObjects(kube: KubeClient, fission: Installation, tenants: string[], values: ChartValues) {
-  const findings: Finding[][] = [];
+async function checkObjects(
+  kube: KubeClient,
+  fission: FissionInstall,
+  tenants: string[],
+  values: ChartValues,
+) {
+  const findings: PreflightFinding[][] = [];
   const isServed = new Set(tenants);
   // The CRDs apply in every namespace. The other checks matter only in the namespaces that Cladding will
   // serve.
@@ -84,17 +92,17 @@ async function checkObjects(kube: KubeClient, fission: Installation, tenants: st
     packages.flatMap((pkg) => checkReferences("Package", pkg, [pkg.spec.environment])),
     checkArchives(packages),
     checkRoutes(await read(kinds.HttpTriggers), exposurePolicy(values)),
-    when(
+    findingIf(
       connectors.length > 0,
       "keda-connectors",
       `The KEDA connectors of ${connectors.length} MessageQueueTriggers are restarted once, with a token for their function.`,
     ),
-    when(
+    findingIf(
       queues.length > connectors.length,
       "kafka-version",
       "Built-in Kafka triggers need brokers of version 3.5 or later. Upgrade older ones first.",
     ),
-    when(
+    findingIf(
       watches.length > 0 && fission.mode !== "static",
       "watches-replayed",
       "Fission's kubewatcher delivers every watched object as new whenever its FissionTenant is written, which the takeover does a few times. Make sure that the functions of KubernetesWatchTriggers can handle duplicate events.",
@@ -115,31 +123,33 @@ function exposurePolicy(values: ChartValues): ExposurePolicy {
   };
 }
 
-function planOf(
-  fission: Installation,
+function describePlan(
+  fission: FissionInstall,
   values: ChartValues,
-  { tenants, kept, running }: { tenants: string[]; kept: Kept[]; running: string[] },
+  { tenants, kept, running }: { tenants: string[]; kept: RetainedObject[]; running: string[] },
 ): string[] {
-  const byWhy = groupBy(kept, ({ why }) => why);
-  const counted = (objects: Kept[] = []) =>
+  const byReason = groupBy(kept, ({ why }) => why);
+  const countByKind = (objects: RetainedObject[] = []) =>
     [...groupBy(objects, ({ kind }) => kind.kind)]
       .map(([kind, { length }]) => `${kind} (${length})`)
       .join(", ");
-  const sources = kept.flatMap(({ kind, object }) => (kind === Deployments ? object.metadata.name : []));
+  const triggerDeployments = kept.flatMap(({ kind, object }) =>
+    kind === Deployments ? object.metadata.name : [],
+  );
   const removed = ["webhook", "canaryconfig", "mcp", ...RETAINED_TRIGGER_DEPLOYMENTS].filter(
-    (name) => running.includes(name) && !sources.includes(name),
+    (name) => running.includes(name) && !triggerDeployments.includes(name),
   );
   return [
     "Cladding's CRDs replace Fission's. Existing objects are not rewritten.",
     `Cladding's storagesvc, executor, buildermgr and router replace Fission's in that order, in ${values.mode} mode. Running function pods are adopted.`,
     `Until "clad upgrade finish" has rotated the master key, these tenants are no better isolated than now: ${tenants.join(", ") || "none"}.`,
-    byWhy.has("shared") && `Kept permanently: ${counted(byWhy.get("shared"))}.`,
-    byWhy.has("handover") && `Kept until "clad upgrade finish": ${counted(byWhy.get("handover"))}.`,
-    sources.length > 0 &&
-      `Fission's ${sources.join(", ")} will keep running until Cladding's triggers component takes over, which happens after the router is replaced.`,
+    byReason.has("shared") && `Kept permanently: ${countByKind(byReason.get("shared"))}.`,
+    byReason.has("handover") && `Kept until "clad upgrade finish": ${countByKind(byReason.get("handover"))}.`,
+    triggerDeployments.length > 0 &&
+      `Fission's ${triggerDeployments.join(", ")} will keep running until Cladding's triggers component takes over, which happens after the router is replaced.`,
     removed.length > 0 && `Removed: Fission's ${removed.join(", ")}.`,
-    fission.hasPolicies &&
-      `Fission's NetworkPolicies in ${fission.controlPlane} are ${values.hasPolicies ? "replaced by Cladding's" : "removed"}.`,
+    fission.hasNetworkPolicies &&
+      `Fission's NetworkPolicies in ${fission.controlPlane} are ${values.hasNetworkPolicies ? "replaced by Cladding's" : "removed"}.`,
     "Each tenant is granted the routes, hosts and topics that it uses, and gets no limit on its pods, requests or archives.",
   ].flatMap((sentence) => sentence || []);
 }

@@ -51,7 +51,7 @@ export class FissionState implements FissionView {
   }
 
   migrationWindowOf(tenant: string): MigrationWindowRecord | undefined {
-    return openUnder(this.#keys, this.windows.read(tenant));
+    return openMigrationWindow(this.#keys, this.windows.read(tenant));
   }
 
   running(component: string): Stored<Pod>[] {
@@ -63,7 +63,11 @@ export class FissionState implements FissionView {
   }
 
   keyFor(service: "fetcher" | "builder", tenant: string, pod: KubeObject): Buffer | undefined {
-    return keyExpectedBy(pod, { service, tenant, window: this.migrationWindowOf(tenant) }, this.#keys);
+    return keyExpectedBy(
+      pod,
+      { service, tenant, migrationWindow: this.migrationWindowOf(tenant) },
+      this.#keys,
+    );
   }
 }
 
@@ -85,11 +89,13 @@ export function runningAmong<P extends Pod>(pods: P[], component: string): P[] {
  * Returns the migration window if it is open under the current master key. Rotating that key closes every
  * migration window.
  */
-export function openUnder(
+export function openMigrationWindow(
   keys: MasterKeyring | undefined,
-  window: MigrationWindowRecord | undefined,
+  migrationWindow: MigrationWindowRecord | undefined,
 ): MigrationWindowRecord | undefined {
-  return window && isMigrationWindowOpen(window, keyIdOf(keys?.("executor")[0])) ? window : undefined;
+  return migrationWindow && isMigrationWindowOpen(migrationWindow, keyIdOf(keys?.("executor")[0]))
+    ? migrationWindow
+    : undefined;
 }
 
 /**
@@ -101,11 +107,11 @@ export function keyExpectedBy(
   {
     service,
     tenant,
-    window,
-  }: { service: "fetcher" | "builder"; tenant: string; window?: MigrationWindowRecord },
+    migrationWindow,
+  }: { service: "fetcher" | "builder"; tenant: string; migrationWindow?: MigrationWindowRecord },
   keys: MasterKeyring | undefined,
 ): Buffer | undefined {
   const isShared =
-    window && isFissionPod(pod) && pod.metadata?.annotations?.[Annotation.keyScheme] !== "namespace";
+    migrationWindow && isFissionPod(pod) && pod.metadata?.annotations?.[Annotation.keyScheme] !== "namespace";
   return keys?.(service, isShared ? undefined : tenant)[0];
 }

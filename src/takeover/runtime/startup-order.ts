@@ -8,9 +8,9 @@ import type { TakeoverRecord } from "../../api/fission-compat.ts";
 import { linkedAbortController, SECOND, sleepOrAbort } from "../../base/time.ts";
 import type { TakeoverContext } from "./fission-state.ts";
 
-type Waiting = Pick<TakeoverContext, "fission" | "log" | "signal">;
+type StartupContext = Pick<TakeoverContext, "fission" | "log" | "signal">;
 
-interface Progress {
+interface TakeoverProgress {
   takeover: TakeoverRecord | undefined;
   running(component: Component): unknown[];
 }
@@ -25,7 +25,7 @@ export const STARTUP_ORDER: Component[] = [
 ];
 
 /** For each of Cladding's components, the Fission component that must have stopped before it starts. */
-const GOES_AFTER: Partial<Record<Component, Component>> = {
+const STARTS_AFTER: Partial<Record<Component, Component>> = {
   // Fission's storage service rejects the signatures of Cladding's pods.
   executor: "storagesvc",
   buildermgr: "storagesvc",
@@ -36,23 +36,24 @@ const GOES_AFTER: Partial<Record<Component, Component>> = {
 };
 
 /** Returns why one of Cladding's components may not start yet, or `undefined` if it may. */
-export function awaited(component: Component, fission: Progress): string | undefined {
+export function startupBlocker(component: Component, fission: TakeoverProgress): string | undefined {
   const isReplacing = fission.running(component).length > 0;
   if (component === "tenantcontroller" || (component === "router" && !isReplacing)) return undefined;
   if (isReplacing && !fission.takeover) return "the chart's takeover hook has not run";
   if (isReplacing && !fission.takeover?.tenantsReadyAt)
     return 'not every tenant has its rights and keys; see "clad tenant list"';
-  const before = GOES_AFTER[component];
+  const before = STARTS_AFTER[component];
   return before && fission.running(before).length > 0 ? `Fission's ${before} is still running` : undefined;
 }
 
-export async function waitForStartupOrder(component: Component, context: Waiting): Promise<void> {
-  let said: string | undefined;
+export async function waitForStartupOrder(component: Component, context: StartupContext): Promise<void> {
+  let loggedBlocker: string | undefined;
   while (!context.signal.aborted) {
-    const cause = awaited(component, context.fission);
-    if (!cause) return;
-    if (cause !== said) context.log.info(`not ready to replace Fission's ${component}: ${cause}`);
-    said = cause;
+    const blocker = startupBlocker(component, context.fission);
+    if (!blocker) return;
+    if (blocker !== loggedBlocker)
+      context.log.info(`not ready to replace Fission's ${component}: ${blocker}`);
+    loggedBlocker = blocker;
     await sleepOrAbort(SECOND / 10, context.signal);
   }
 }
@@ -63,15 +64,15 @@ export async function waitForStartupOrder(component: Component, context: Waiting
  */
 export async function whileFissionAbsent(
   component: Component,
-  { fission, signal }: Omit<Waiting, "log">,
-  compete: (alone: AbortSignal) => Promise<void>,
+  { fission, signal }: Omit<StartupContext, "log">,
+  runElection: (election: AbortSignal) => Promise<void>,
 ): Promise<void> {
-  const isAlone = () => fission.running(component).length === 0;
-  let alone: AbortController | undefined;
-  fission.onComponentChange(() => isAlone() || alone?.abort());
+  const isFissionAbsent = () => fission.running(component).length === 0;
+  let election: AbortController | undefined;
+  fission.onComponentChange(() => isFissionAbsent() || election?.abort());
   while (!signal.aborted) {
-    alone = linkedAbortController(signal);
-    await (isAlone() ? compete(alone.signal) : sleepOrAbort(SECOND / 50, signal));
-    alone.abort();
+    election = linkedAbortController(signal);
+    await (isFissionAbsent() ? runElection(election.signal) : sleepOrAbort(SECOND / 50, signal));
+    election.abort();
   }
 }

@@ -13,11 +13,11 @@ import { isDeleting, refOf, type Kind, type Stored } from "../../kube/objects.ts
 import { isLive } from "../fission-workloads.ts";
 import { describeObject } from "../objects.ts";
 import {
-  currentFetcher,
+  readFetcherSettings,
   isOutdated,
   outdatedAmong,
   replaceableAmong,
-  type Fetcher,
+  type FetcherSettings,
 } from "../outdated-workloads.ts";
 import { forEachTenant, type TakeoverState } from "../state.ts";
 
@@ -38,7 +38,7 @@ export async function findCycleTargets(
   all: boolean,
 ): Promise<CycleTarget[]> {
   const { kube, controlPlane } = state;
-  const fetcher = await currentFetcher(kube, controlPlane);
+  const fetcher = await readFetcherSettings(kube, controlPlane);
   const targets = await forEachTenant(tenants, async (tenant) => {
     const workloads = await state.workloadsOf(tenant);
     const { pods, deployments } = all ? replaceableAmong(workloads) : outdatedAmong(workloads, fetcher);
@@ -83,7 +83,7 @@ function deploymentTarget(
   kube: KubeClient,
   tenant: string,
   object: Stored<Deployment>,
-  fetcher: Fetcher,
+  fetcher: FetcherSettings,
 ): CycleTarget {
   return {
     tenant,

@@ -12,11 +12,11 @@ import { MINUTE, poll, SECOND } from "../../base/time.ts";
 import { ignoreStatus } from "../../kube/client.ts";
 import { Deployments, Pods, ReplicaSets, Secrets } from "../../kube/kinds.ts";
 import type { Kind, Stored } from "../../kube/objects.ts";
-import { countOf, remnantsAmong } from "../fission-workloads.ts";
+import { countWorkloads, fissionWorkloadsAmong } from "../fission-workloads.ts";
 import { deleteAll, describeObject } from "../objects.ts";
-import { amended, describeRemnants, namespacesToSearch } from "../preconditions.ts";
+import { updatedRecord, describeFissionWorkloads, namespacesToSearch } from "../preconditions.ts";
 import { forEachTenant, type TakeoverState } from "../state.ts";
-import { removeLeftovers } from "./cleanup.ts";
+import { removeRetainedObjects } from "./cleanup.ts";
 
 export interface FinishOptions {
   /** Whether to close migration windows that still have Fission's workloads, and to delete those that stay. */
@@ -35,23 +35,23 @@ export interface FinishOptions {
 export async function finishTakeover(state: TakeoverState, options: FinishOptions): Promise<string> {
   if (!state.takeover)
     throw new UserError("This install has not taken over from Fission, so there is nothing to finish.");
-  state.requireHandover();
+  state.requireComponentsReplaced();
 
   if (!state.takeover.finishedAt) {
     await closeMigrationWindows(state, options);
     if (options.force) await removeFissionWorkloads(state, options);
     await removeMasterKeyFromTenants(state, options);
-    await options.rotateMasterKey(state.fissionsMaster);
+    await options.rotateMasterKey(state.fissionMasterKeyId);
   }
   // This also runs for a finished takeover: a Fission trigger component can be deleted once it has no triggers.
   const namespaces = state.tenants().flatMap((tenant) => state.namespacesOf(tenant));
-  const removed = await removeLeftovers(state.kube, state.controlPlane, namespaces);
+  const removed = await removeRetainedObjects(state.kube, state.controlPlane, namespaces);
   if (removed.length > 0) options.onChange(`Removed ${removed.length} object(s) that were kept for Fission.`);
 
   const { takeover } = state;
   const finishedAt = takeover.finishedAt ?? new Date().toISOString();
   if (!takeover.finishedAt)
-    await state.takeovers.write(GLOBAL_SHARD, amended(takeover, { finishedAt }), options.signal);
+    await state.takeovers.write(GLOBAL_SHARD, updatedRecord(takeover, { finishedAt }), options.signal);
   return finishedAt;
 }
 
@@ -64,7 +64,7 @@ async function closeMigrationWindows(
       const record = state.windows.read(tenant);
       if (!record || record.closed) return true;
       // A conflict means that the tenant controller may be closing it too.
-      const written = state.windows.write(tenant, amended(record, { closed }), signal);
+      const written = state.windows.write(tenant, updatedRecord(record, { closed }), signal);
       return written.then(() => true, ignoreStatus(409));
     };
     if (!(await poll(tryToClose, { timeoutMs: 10 * SECOND })))
@@ -81,8 +81,8 @@ async function closeMigrationWindows(
     const workloads = await state.workloadsOf(tenant);
     const blocker =
       windowState === "open"
-        ? state.whatHolds(tenant, workloads)
-        : describeRemnants(remnantsAmong(workloads));
+        ? state.migrationWindowBlocker(tenant, workloads)
+        : describeFissionWorkloads(fissionWorkloadsAmong(workloads));
     if (blocker && !force) return [`  ${tenant}: ${blocker}`];
     if (windowState === "open") await close(tenant, blocker ? "forced" : "drained");
     return [];
@@ -103,10 +103,12 @@ async function removeFissionWorkloads(
   { timeoutMs, onChange, onNotice }: FinishOptions,
 ): Promise<void> {
   let tenants = state.windows.tenants().filter((tenant) => state.migrationWindowOf(tenant) === "forced");
-  const fissionWorkloadsOf = async (tenant: string) => remnantsAmong(await state.workloadsOf(tenant));
+  const fissionWorkloadsOf = async (tenant: string) => fissionWorkloadsAmong(await state.workloadsOf(tenant));
   /** Drops the tenants that have none left, and returns whether all are done. */
   const recount = async () => {
-    const counts = await forEachTenant(tenants, async (tenant) => countOf(await fissionWorkloadsOf(tenant)));
+    const counts = await forEachTenant(tenants, async (tenant) =>
+      countWorkloads(await fissionWorkloadsOf(tenant)),
+    );
     tenants = tenants.filter((_, i) => counts[i]);
     return tenants.length === 0;
   };
@@ -146,7 +148,7 @@ async function removeMasterKeyFromTenants(
   const removeFrom = async (tenant: string) => {
     const pending = [];
     for (const namespace of state.namespacesOf(tenant)) {
-      if (!(await state.holdsMaster(namespace))) continue;
+      if (!(await state.hasMasterKey(namespace))) continue;
       if (namespacesToSearch(tenant, state)?.includes(namespace)) pending.push(namespace);
       // The tenant controller does not manage this namespace.
       else

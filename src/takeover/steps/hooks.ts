@@ -9,20 +9,24 @@ import { HOOK_ACCOUNTS, type TakeoverHook } from "../rbac.ts";
 import { ClusterRoleBindings, Deployments, RoleBindings } from "../../kube/kinds.ts";
 import { clusterRef } from "../../kube/objects.ts";
 import { printable } from "../../base/printable.ts";
-import { foresee } from "../preflight/preflight.ts";
-import { judge, lineOf, refusalOf } from "../preflight/findings.ts";
-import { carriedOver, findInstallation, type Installation } from "../discover.ts";
-import { findKept, listKept, markKept, unmark } from "./retain.ts";
-import { setPrecautions } from "./patch-fission.ts";
+import { preflight } from "../preflight/preflight.ts";
+import { rateFindings, formatFinding, blockedMessageOf } from "../preflight/findings.ts";
+import { migratedNamespaces, findFission, type FissionInstall } from "../discover.ts";
+import { findObjectsToRetain, listRetained, markRetained, unmarkRetained } from "./retain.ts";
+import { setFissionPatches } from "./patch-fission.ts";
 import { seedLedger } from "./seed-ledger.ts";
 import type { ChartValues } from "../helm/values.ts";
 
-export async function runHook(hook: TakeoverHook, home: LedgerOptions, values: ChartValues): Promise<void> {
-  const { kube, log, controlPlane } = home;
+export async function runHook(
+  hook: TakeoverHook,
+  options: LedgerOptions,
+  values: ChartValues,
+): Promise<void> {
+  const { kube, log, controlPlane } = options;
   try {
-    const fission = await findInstallation(kube, controlPlane);
+    const fission = await findFission(kube, controlPlane);
     if (!fission) log.info("there is no Fission left to take over");
-    else await (hook === "check" ? check : takeOver)(home, fission, values);
+    else await (hook === "check" ? check : takeOver)(options, fission, values);
   } finally {
     // The hook deletes its own bindings, because older versions of Helm leave them behind when a later hook
     // fails.
@@ -36,28 +40,28 @@ export async function runHook(hook: TakeoverHook, home: LedgerOptions, values: C
  * Runs the preflight. It prints plain text and not JSON logs, because Helm shows the log of a failed hook to
  * the operator.
  */
-async function check({ kube }: LedgerOptions, fission: Installation, values: ChartValues): Promise<void> {
-  const outlook = await foresee(kube, fission, values);
-  const findings = judge(outlook.findings, values.list("takeover.accept"));
-  process.stdout.write(`${printable([...outlook.plan, ...findings.map(lineOf)].join("\n"))}\n`);
-  const refusal = refusalOf(findings);
-  if (refusal) throw new UserError(refusal);
+async function check({ kube }: LedgerOptions, fission: FissionInstall, values: ChartValues): Promise<void> {
+  const report = await preflight(kube, fission, values);
+  const findings = rateFindings(report.findings, values.list("takeover.accept"));
+  process.stdout.write(`${printable([...report.plan, ...findings.map(formatFinding)].join("\n"))}\n`);
+  const blockedMessage = blockedMessageOf(findings);
+  if (blockedMessage) throw new UserError(blockedMessage);
 }
 
-async function takeOver(home: LedgerOptions, fission: Installation, values: ChartValues): Promise<void> {
-  const { kube, log, controlPlane } = home;
-  const tenants = carriedOver(fission, values);
-  const kept = await findKept(kube, fission, tenants);
-  await markKept(kube, kept);
+async function takeOver(options: LedgerOptions, fission: FissionInstall, values: ChartValues): Promise<void> {
+  const { kube, log, controlPlane } = options;
+  const tenants = migratedNamespaces(fission, values);
+  const retained = await findObjectsToRetain(kube, fission, tenants);
+  await markRetained(kube, retained);
   // An earlier attempt may have retained a Fission trigger component whose triggers have been deleted since.
-  const sources = await listKept(kube, [Deployments], controlPlane);
-  const wanted = new Set(kept.map(({ object }) => object.metadata.uid));
-  await unmark(
+  const triggerDeployments = await listRetained(kube, [Deployments], controlPlane);
+  const wanted = new Set(retained.map(({ object }) => object.metadata.uid));
+  await unmarkRetained(
     kube,
-    sources.filter(({ object }) => !wanted.has(object.metadata.uid)),
+    triggerDeployments.filter(({ object }) => !wanted.has(object.metadata.uid)),
   );
-  log.info("marked the objects that Helm must keep", { objects: kept.length });
-  await seedLedger(home, fission, tenants);
+  log.info("marked the objects that Helm must keep", { objects: retained.length });
+  await seedLedger(options, fission, tenants);
   log.info("the ledger is seeded", { version: fission.version, mode: fission.mode, windows: tenants });
-  await setPrecautions(kube, controlPlane, true);
+  await setFissionPatches(kube, controlPlane, true);
 }

@@ -24,23 +24,32 @@ const NO_TENANT = "none-during-the-takeover";
  * How long to wait for Fission's watches to end. A watch continues after its RBAC rule is removed, but API
  * servers end the watches of a CRD five seconds after that CRD changes.
  */
-export const OLD_WATCHES_MS = 10 * SECOND;
+export const WATCH_EXPIRY_MS = 10 * SECOND;
 
 /**
  * Applies or reverts the patches. It finds roles by the label of retained objects, so call it while they have
  * that label.
  */
-export async function setPrecautions(kube: KubeClient, controlPlane: string, areOn: boolean): Promise<void> {
+export async function setFissionPatches(
+  kube: KubeClient,
+  controlPlane: string,
+  areApplied: boolean,
+): Promise<void> {
   // Helm may delete the webhook's server before its configuration, and every write to a Function would fail
   // in between.
-  await setWebhookPolicy(kube, controlPlane, areOn ? "Ignore" : "Fail");
+  await setWebhookPolicy(kube, controlPlane, areApplied ? "Ignore" : "Fail");
   // In dynamic mode, Fission's executor deletes a tenant's serving pods on every event for that tenant's
   // FissionTenant.
   for (const role of await listAll(kube, ClusterRoles, { labelSelector: Label.kept }))
-    if (role.metadata.name.endsWith("-executor-fission-cr-cluster")) await hideTenants(kube, role, areOn);
+    if (role.metadata.name.endsWith("-executor-fission-cr-cluster"))
+      await setTenantsHidden(kube, role, areApplied);
 }
 
-async function hideTenants(kube: KubeClient, role: Stored<ClusterRole>, areHidden: boolean): Promise<void> {
+async function setTenantsHidden(
+  kube: KubeClient,
+  role: Stored<ClusterRole>,
+  areHidden: boolean,
+): Promise<void> {
   const rules = (role.rules ?? []).map((rule) =>
     rule.resources?.join() === FissionTenants.plural
       ? { ...rule, resourceNames: areHidden ? [NO_TENANT] : undefined }

@@ -29,7 +29,7 @@ import {
   ServiceAccounts,
 } from "../../kube/kinds.ts";
 import { namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
-import { HELM_NAMESPACE, HELM_RELEASE, runsFission, type Installation } from "../discover.ts";
+import { HELM_NAMESPACE, HELM_RELEASE, runsFission, type FissionInstall } from "../discover.ts";
 import { describeObject, listAll } from "../objects.ts";
 
 /**
@@ -37,24 +37,24 @@ import { describeObject, listAll } from "../objects.ts";
  * `clad upgrade finish` deletes a `handover` object, and also a `triggers` object unless its Fission
  * component still has triggers.
  */
-export type Why = "shared" | "handover" | "triggers";
+export type RetentionReason = "shared" | "handover" | "triggers";
 
-export interface Found {
+export interface ObjectWithKind {
   kind: Kind;
   object: Stored;
 }
 
-export interface Kept extends Found {
-  why: Why;
+export interface RetainedObject extends ObjectWithKind {
+  why: RetentionReason;
 }
 
-export const Claims = defineKind<PersistentVolumeClaim>("v1", "PersistentVolumeClaim");
+export const PersistentVolumeClaims = defineKind<PersistentVolumeClaim>("v1", "PersistentVolumeClaim");
 
 /**
  * Fission's trigger components. Each is retained while it has triggers, so that no event is missed before
  * Cladding's `triggers` component replaces it.
  */
-export const EVENT_SOURCES = [
+export const TRIGGER_COMPONENTS = [
   { deployment: "timer", account: "fission-timer", kind: TimeTriggers as Kind },
   { deployment: "kubewatcher", account: "fission-kubewatcher", kind: WatchTriggers as Kind },
   { deployment: "mqtrigger-kafka", account: "fission-kafka", kind: QueueTriggers as Kind },
@@ -82,29 +82,35 @@ const TENANT_ROLE_NAME = /^fission-[a-z-]+-tenant-workload$/;
 export const WORKLOAD_ACCOUNTS = WORKLOADS.map(accountName);
 
 /** Returns the objects to retain. `tenants` are the namespaces that get a migration window. */
-export async function findKept(kube: KubeClient, fission: Installation, tenants: string[]): Promise<Kept[]> {
+export async function findObjectsToRetain(
+  kube: KubeClient,
+  fission: FissionInstall,
+  tenants: string[],
+): Promise<RetainedObject[]> {
   const { controlPlane, release, listing } = fission;
-  const named = async (kind: Kind, namespaces: string[], names: string[], why: Why) => {
-    const kept: Kept[] = [];
+  const named = async (kind: Kind, namespaces: string[], names: string[], why: RetentionReason) => {
+    const retained: RetainedObject[] = [];
     for (const namespace of namespaces) {
       const objects = await Promise.all(names.map((name) => kube.get(kind, { namespace, name })));
-      kept.push(...objects.flatMap((object) => (object ? { kind, object, why } : [])));
+      retained.push(...objects.flatMap((object) => (object ? { kind, object, why } : [])));
     }
-    return kept;
+    return retained;
   };
 
-  const away = workloadNamespacesOf("default", listing.placement);
-  const withPods = [...new Set([...tenants, ...away])].filter((name) => name !== controlPlane);
-  const sources = await eventSourcesInUse(kube, controlPlane);
+  const workloadNamespaces = workloadNamespacesOf("default", listing.placement);
+  const podNamespaces = [...new Set([...tenants, ...workloadNamespaces])].filter(
+    (name) => name !== controlPlane,
+  );
+  const sources = await triggerComponentsInUse(kube, controlPlane);
   const policy = [`${release}-fission-tenant-workload-binding`];
   const settings = ["feature-config", "runtime-podspec-patch", "builder-podspec-patch"];
   const networkPolicies = ["functionpods-allow-internal", "builderpods-allow-buildermgr"];
-  const kept = await Promise.all([
-    named(Claims, [controlPlane], ["fission-storage-pvc"], "shared"),
-    named(Secrets, [controlPlane, ...withPods], [AUTH_SECRET], "shared"),
+  const retained = await Promise.all([
+    named(PersistentVolumeClaims, [controlPlane], ["fission-storage-pvc"], "shared"),
+    named(Secrets, [controlPlane, ...podNamespaces], [AUTH_SECRET], "shared"),
     named(Secrets, [controlPlane], [KAFKA_SECRET], "shared"),
-    named(Namespaces, [""], away, "shared"),
-    named(NetworkPolicies, withPods, networkPolicies, "shared"),
+    named(Namespaces, [""], workloadNamespaces, "shared"),
+    named(NetworkPolicies, podNamespaces, networkPolicies, "shared"),
     // A Fission container needs these if it restarts before it is replaced.
     named(ConfigMaps, [controlPlane], settings, "handover"),
     // This policy restricts Fission's right to bind roles, and that right stays until the takeover is
@@ -112,16 +118,20 @@ export async function findKept(kube: KubeClient, fission: Installation, tenants:
     named(AdmissionPolicies, [""], policy, "handover"),
     named(AdmissionPolicyBindings, [""], policy, "handover"),
     ...sources.map(({ deployment }) => named(Deployments, [controlPlane], [deployment], "triggers")),
-    findRights(kube, fission, { withPods, running: sources.map(({ account }) => account) }),
+    findRbacObjects(kube, fission, { podNamespaces, running: sources.map(({ account }) => account) }),
   ]);
-  return kept.flat();
+  return retained.flat();
 }
 
-export async function eventSourcesInUse(kube: KubeClient, namespace: string): Promise<typeof EVENT_SOURCES> {
+export async function triggerComponentsInUse(
+  kube: KubeClient,
+  namespace: string,
+): Promise<typeof TRIGGER_COMPONENTS> {
   const inUse = [];
-  for (const source of EVENT_SOURCES) {
-    const isThere = runsFission(await kube.get(Deployments, { namespace, name: source.deployment }));
-    if (isThere && (await listAll(kube, source.kind, { metadataOnly: true })).length > 0) inUse.push(source);
+  for (const source of TRIGGER_COMPONENTS) {
+    const isRunning = runsFission(await kube.get(Deployments, { namespace, name: source.deployment }));
+    if (isRunning && (await listAll(kube, source.kind, { metadataOnly: true })).length > 0)
+      inUse.push(source);
   }
   return inUse;
 }
@@ -131,64 +141,72 @@ export async function eventSourcesInUse(kube: KubeClient, namespace: string): Pr
  */
 export function accountOf({ subjects = [] }: Pick<RoleBinding, "subjects">) {
   const [first] = subjects;
-  const isOne = subjects.every(({ kind, name }) => kind === "ServiceAccount" && name === first?.name);
-  return isOne ? first : undefined;
+  const isSingleAccount = subjects.every(
+    ({ kind, name }) => kind === "ServiceAccount" && name === first?.name,
+  );
+  return isSingleAccount ? first : undefined;
 }
 
 /**
  * Finds Fission's ServiceAccounts, and the roles and bindings that its chart created. It skips those that an
  * operator has added.
  */
-async function findRights(
+async function findRbacObjects(
   kube: KubeClient,
-  { controlPlane, release, executor }: Installation,
-  { withPods, running }: { withPods: string[]; running: string[] },
-): Promise<Kept[]> {
-  const ours = new Set(
+  { controlPlane, release, executor }: FissionInstall,
+  { podNamespaces, running }: { podNamespaces: string[]; running: string[] },
+): Promise<RetainedObject[]> {
+  const claddingObjects = new Set(
     [...baseAccess(controlPlane), ...dynamicAccessBesideFission(controlPlane)].map((each) =>
       describeObject(each.kind, each),
     ),
   );
   const isFromChart = (object: Stored) => {
     const { name } = object.metadata;
-    const isNamedSo = [release, "fission"].some(
+    const hasChartName = [release, "fission"].some(
       (prefix) => name.startsWith(`${prefix}-`) && ROLE_NAME.test(name.slice(prefix.length + 1)),
     );
-    return isNamedSo || (releaseOf(object) !== undefined && releaseOf(object) === releaseOf(executor));
+    return hasChartName || (releaseOf(object) !== undefined && releaseOf(object) === releaseOf(executor));
   };
-  const whyOf = ({ name, namespace = "" }: { name: string; namespace?: string }): Why | undefined => {
+  const reasonFor = ({
+    name,
+    namespace = "",
+  }: {
+    name: string;
+    namespace?: string;
+  }): RetentionReason | undefined => {
     if (WORKLOAD_ACCOUNTS.includes(name)) return "handover";
     if (namespace !== controlPlane || !COMPONENT_ACCOUNT.test(name)) return undefined;
     return running.includes(name) ? "triggers" : "handover";
   };
 
-  const kept: Kept[] = [];
-  const bound = new Map<string, Why>();
+  const retained: RetainedObject[] = [];
+  const bound = new Map<string, RetentionReason>();
   for (const kind of [RoleBindings, ClusterRoleBindings] as Kind<RoleBinding>[]) {
     for (const object of await listAll(kube, kind)) {
       const account = accountOf(object);
-      const why = account && isFromChart(object) ? whyOf(account) : undefined;
+      const why = account && isFromChart(object) ? reasonFor(account) : undefined;
       if (!why) continue;
       const { kind: roleKind, name } = object.roleRef;
       const namespace = roleKind === Roles.kind ? namespaceOf(object) : "";
-      kept.push({ kind, object, why });
+      retained.push({ kind, object, why });
       bound.set(describeObject(roleKind, { metadata: { namespace, name } }), why);
     }
   }
   for (const kind of [Roles, ClusterRoles]) {
     for (const object of await listAll<KubeObject>(kube, kind, { metadataOnly: true })) {
       const why = isFromChart(object) ? bound.get(describeObject(kind.kind, object)) : undefined;
-      if (why) kept.push({ kind, object, why });
+      if (why) retained.push({ kind, object, why });
       else if (kind === ClusterRoles && TENANT_ROLE_NAME.test(object.metadata.name))
-        kept.push({ kind, object, why: "handover" });
+        retained.push({ kind, object, why: "handover" });
     }
   }
   for (const object of await listAll(kube, ServiceAccounts, { metadataOnly: true })) {
-    const isShared = withPods.includes(namespaceOf(object)) && "shared";
-    const why = WORKLOAD_ACCOUNTS.includes(object.metadata.name) ? isShared : whyOf(refOf(object));
-    if (why) kept.push({ kind: ServiceAccounts, object, why });
+    const isShared = podNamespaces.includes(namespaceOf(object)) && "shared";
+    const why = WORKLOAD_ACCOUNTS.includes(object.metadata.name) ? isShared : reasonFor(refOf(object));
+    if (why) retained.push({ kind: ServiceAccounts, object, why });
   }
-  return kept.filter(({ kind, object }) => !ours.has(describeObject(kind.kind, object)));
+  return retained.filter(({ kind, object }) => !claddingObjects.has(describeObject(kind.kind, object)));
 }
 
 /** Returns the Helm release or Argo CD application that an object belongs to. */
@@ -201,45 +219,56 @@ function releaseOf({ metadata: { annotations = {}, labels = {} } }: Stored): str
   );
 }
 
-export async function markKept(kube: KubeClient, kept: Kept[]): Promise<void> {
-  const mark = async ({ kind, object, why }: Kept) => {
+export async function markRetained(kube: KubeClient, retained: RetainedObject[]): Promise<void> {
+  const mark = async ({ kind, object, why }: RetainedObject) => {
     const metadata = { labels: { [Label.kept]: why }, annotations: KEEP_ANNOTATIONS };
     if (!containsFields(object.metadata, metadata))
       await kube.patch(kind, refOf(object), { metadata }).catch(ignoreStatus(404));
   };
   // The patches run in parallel, because each tenant has about forty objects and the hook has a deadline.
   const limiter = createLimiter(8);
-  await Promise.all(kept.map((each) => limiter(() => mark(each))));
+  await Promise.all(retained.map((each) => limiter(() => mark(each))));
 }
 
 /**
  * The kinds, in a safe order for deletion: a workload before its rights, and an admission policy after the
  * right that it restricts.
  */
-const KEPT_KINDS: Kind[] = [
+const RETAINED_KINDS: Kind[] = [
   ...[Deployments, RoleBindings, ClusterRoleBindings, Roles, ClusterRoles, ServiceAccounts, ConfigMaps],
-  ...[AdmissionPolicyBindings, AdmissionPolicies, NetworkPolicies, Secrets, Claims, Namespaces],
+  ...[
+    AdmissionPolicyBindings,
+    AdmissionPolicies,
+    NetworkPolicies,
+    Secrets,
+    PersistentVolumeClaims,
+    Namespaces,
+  ],
 ];
 
 /** Lists the objects that are marked as retained. */
-export async function listKept(kube: KubeClient, kinds = KEPT_KINDS, namespace?: string): Promise<Kept[]> {
-  const kept: Kept[] = [];
+export async function listRetained(
+  kube: KubeClient,
+  kinds = RETAINED_KINDS,
+  namespace?: string,
+): Promise<RetainedObject[]> {
+  const retained: RetainedObject[] = [];
   for (const kind of kinds) {
     const scope = { namespace, labelSelector: Label.kept, metadataOnly: kind === Secrets };
     for (const object of await listAll(kube, kind, scope))
-      kept.push({ kind, object, why: object.metadata.labels?.[Label.kept] as Why });
+      retained.push({ kind, object, why: object.metadata.labels?.[Label.kept] as RetentionReason });
   }
-  return kept;
+  return retained;
 }
 
 /**
  * Removes the marks. Claims and Namespaces hold data and keep their annotations, which the operator may have
  * set before the takeover.
  */
-export async function unmark(kube: KubeClient, kept: Kept[]): Promise<void> {
+export async function unmarkRetained(kube: KubeClient, retained: RetainedObject[]): Promise<void> {
   const none = Object.fromEntries(Object.keys(KEEP_ANNOTATIONS).map((key) => [key, null]));
-  for (const { kind, object } of kept) {
-    const annotations = kind === Claims || kind === Namespaces ? {} : none;
+  for (const { kind, object } of retained) {
+    const annotations = kind === PersistentVolumeClaims || kind === Namespaces ? {} : none;
     const metadata = { labels: { [Label.kept]: null }, annotations };
     await kube.patch(kind, refOf(object), { metadata }).catch(ignoreStatus(404));
   }

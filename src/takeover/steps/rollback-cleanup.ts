@@ -30,24 +30,24 @@ import { setFinalizer } from "../../kube/metadata.ts";
 import { isDeleting, refOf, selector, type Kind } from "../../kube/objects.ts";
 import { EXPOSED_LABELS, isInherited } from "../../router/ingress/desired.ts";
 import { HttpRoutes, Ingresses } from "../../router/ingress/kinds.ts";
-import type { Installation } from "../discover.ts";
+import type { FissionInstall } from "../discover.ts";
 import { deleteAll, isCladdingComponent, listAll, type ControlPlaneAccess } from "../objects.ts";
 import { podsOf } from "../preconditions.ts";
-import { setPrecautions } from "./patch-fission.ts";
-import { listKept, unmark } from "./retain.ts";
+import { setFissionPatches } from "./patch-fission.ts";
+import { listRetained, unmarkRetained } from "./retain.ts";
 import { listLedgerEntries, listTenantWorkloads } from "./rollback.ts";
 
 /** Returns whether a takeover has left records or retained objects. One that failed in its hooks may have. */
 export async function hasTakeoverState(access: ControlPlaneAccess): Promise<boolean> {
   return (
-    (await listLedgerEntries(access, TAKEOVER_RECORDS)).length + (await listKept(access.kube)).length > 0
+    (await listLedgerEntries(access, TAKEOVER_RECORDS)).length + (await listRetained(access.kube)).length > 0
   );
 }
 
 /** Deletes what Cladding has created, and undoes its changes. Returns the number of function pods and Deployments deleted. */
 export async function removeCladdingObjects(
   access: ControlPlaneAccess,
-  fission: Installation,
+  fission: FissionInstall,
 ): Promise<number> {
   const { kube, controlPlane: namespace } = access;
   await waitForFission(access);
@@ -67,8 +67,8 @@ export async function removeCladdingObjects(
   // tenant controller that would remove their finalizer.
   for (const tenant of fission.mode === "static" ? await listAll(kube, FissionTenants) : [])
     await setFinalizer({ kube, kind: FissionTenants }, tenant, TENANT_FINALIZER, false);
-  await setPrecautions(kube, namespace, false);
-  await unmark(kube, await listKept(kube));
+  await setFissionPatches(kube, namespace, false);
+  await unmarkRetained(kube, await listRetained(kube));
   for (const type of [MIGRATION_WINDOW_RECORDS, TAKEOVER_RECORDS])
     await deleteAll(kube, ConfigMaps, await listLedgerEntries(access, type));
   return removed;

@@ -12,21 +12,21 @@ import { masterKeyId } from "../../auth/key-id.ts";
 import { inheritedStanding } from "../../router/controller/route-precedence.ts";
 import { OWNER_RECORDS, recordOwner } from "../../storage/fission/archive-owners.ts";
 import { openLedger } from "../../api/open-ledger.ts";
-import { type Installation } from "../discover.ts";
+import { type FissionInstall } from "../discover.ts";
 import { listAll } from "../objects.ts";
 
 /**
  * Overwrites any existing records. Fission is in charge, so they can only date from a failed attempt or from
  * before a rollback.
  */
-export async function seedLedger(home: LedgerOptions, fission: Installation, tenants: string[]) {
-  const { kube, signal } = home;
+export async function seedLedger(options: LedgerOptions, fission: FissionInstall, tenants: string[]) {
+  const { kube, signal } = options;
   const at = new Date().toISOString();
-  const routes = await openLedger(home, ROUTE_RECORDS);
-  const owners = await openLedger(home, OWNER_RECORDS);
-  const groups = await openLedger(home, GROUP_RECORDS);
-  const windows = await openLedger(home, MIGRATION_WINDOW_RECORDS);
-  const takeovers = await openLedger(home, TAKEOVER_RECORDS);
+  const routes = await openLedger(options, ROUTE_RECORDS);
+  const owners = await openLedger(options, OWNER_RECORDS);
+  const groups = await openLedger(options, GROUP_RECORDS);
+  const windows = await openLedger(options, MIGRATION_WINDOW_RECORDS);
+  const takeovers = await openLedger(options, TAKEOVER_RECORDS);
 
   for (const namespace of tenants) {
     const functions = await listAll(kube, Functions, { namespace, metadataOnly: true });
@@ -42,14 +42,14 @@ export async function seedLedger(home: LedgerOptions, fission: Installation, ten
       .map((trigger) => [trigger.metadata.name, groupUnderFission(trigger)] as const);
     await groups.write(namespace, consumers.length > 0 ? Object.fromEntries(consumers) : undefined, signal);
     await recordOwner(kube, owners, namespace, signal);
-    await windows.write(namespace, { at, openedAt: at, master: masterKeyId(fission.master) }, signal);
+    await windows.write(namespace, { at, openedAt: at, master: masterKeyId(fission.masterKey) }, signal);
   }
   // Close the migration windows of namespaces that are no longer migrated. The takeover would wait for ever
   // for them to be provisioned.
   for (const namespace of windows.tenants()) {
-    const window = windows.read(namespace);
-    if (window && !window.closed && !tenants.includes(namespace))
-      await windows.write(namespace, { ...window, at, closed: "forced" }, signal);
+    const record = windows.read(namespace);
+    if (record && !record.closed && !tenants.includes(namespace))
+      await windows.write(namespace, { ...record, at, closed: "forced" }, signal);
   }
   await takeovers.write(GLOBAL_SHARD, { at, from: { version: fission.version, mode: fission.mode } }, signal);
 }

@@ -2,11 +2,11 @@
 
 import type { Component } from "../../api/names.ts";
 import { isFissionDeployment, isFissionPod, type TakeoverRecord } from "../../api/fission-compat.ts";
-import { awaited, STARTUP_ORDER } from "../runtime/startup-order.ts";
-import { POD_KINDS, podKindOf, remnantsAmong, type PodKind } from "../fission-workloads.ts";
-import { awaitsProvisioning, isOursAndReady, podsOf } from "../preconditions.ts";
-import { currentFetcher, outdatedAmong, type Fetcher } from "../outdated-workloads.ts";
-import { forEachTenant, type TakeoverState, workloadsIn, type WindowState } from "../state.ts";
+import { startupBlocker, STARTUP_ORDER } from "../runtime/startup-order.ts";
+import { POD_KINDS, podKindOf, fissionWorkloadsAmong, type PodKind } from "../fission-workloads.ts";
+import { needsProvisioning, isReadyCladdingPod, podsOf } from "../preconditions.ts";
+import { readFetcherSettings, outdatedAmong, type FetcherSettings } from "../outdated-workloads.ts";
+import { forEachTenant, type TakeoverState, workloadsIn, type MigrationWindowState } from "../state.ts";
 
 export interface ComponentStatus {
   name: Component;
@@ -20,7 +20,7 @@ export interface ComponentStatus {
 export interface NamespaceStatus {
   namespace: string;
   tenant: string;
-  window: WindowState;
+  window: MigrationWindowState;
   /** Why the tenant's migration window is still open. */
   heldBy?: string;
   preUpgradePods: Record<PodKind, number>;
@@ -40,18 +40,18 @@ export interface UpgradeStatus {
 }
 
 export async function upgradeStatusOf(state: TakeoverState, tenants: string[]): Promise<UpgradeStatus> {
-  const fetcher = await currentFetcher(state.kube, state.controlPlane);
+  const fetcher = await readFetcherSettings(state.kube, state.controlPlane);
   const { takeover = null } = state;
   const components = STARTUP_ORDER.map((name) => {
     const fission = state.running(name).length;
-    const ours = podsOf(name, state.components).filter(isOursAndReady).length;
+    const ours = podsOf(name, state.components).filter(isReadyCladdingPod).length;
     const waitsFor =
-      awaited(name, state) ?? (ours > 0 ? "the rollout has not ended" : "Cladding has no ready pod");
+      startupBlocker(name, state) ?? (ours > 0 ? "the rollout has not ended" : "Cladding has no ready pod");
     return { name, fission, ours, waitsFor: fission > 0 || ours === 0 ? waitsFor : undefined };
   });
   const unprovisioned = state
     .tenants()
-    .filter((tenant) => state.migrationWindowOf(tenant) === "open" && awaitsProvisioning(tenant, state));
+    .filter((tenant) => state.migrationWindowOf(tenant) === "open" && needsProvisioning(tenant, state));
   const namespaces = await forEachTenant(tenants, (tenant) => namespacesOf(tenant, state, fetcher));
   const report = { takeover, components, unprovisioned, namespaces: namespaces.flat() };
   return { ...report, next: nextStep(report, state) };
@@ -60,14 +60,14 @@ export async function upgradeStatusOf(state: TakeoverState, tenants: string[]): 
 async function namespacesOf(
   tenant: string,
   state: TakeoverState,
-  fetcher: Fetcher,
+  fetcher: FetcherSettings,
 ): Promise<NamespaceStatus[]> {
   const all = await state.workloadsOf(tenant);
   const window = state.migrationWindowOf(tenant);
-  const heldBy = window === "open" ? state.whatHolds(tenant, all) : undefined;
+  const heldBy = window === "open" ? state.migrationWindowBlocker(tenant, all) : undefined;
   const describe = async (namespace: string): Promise<NamespaceStatus> => {
     const workloads = workloadsIn([namespace], all);
-    const { pods, deployments, replicaSets } = remnantsAmong(workloads);
+    const { pods, deployments, replicaSets } = fissionWorkloadsAmong(workloads);
     const outdated = outdatedAmong(workloads, fetcher);
     const counts = POD_KINDS.map((kind) => [kind, pods.filter((pod) => podKindOf(pod) === kind).length]);
     return {
@@ -80,7 +80,7 @@ async function namespacesOf(
       outdated:
         outdated.pods.filter((pod) => !isFissionPod(pod)).length +
         outdated.deployments.filter((deployment) => !isFissionDeployment(deployment)).length,
-      hasMaster: await state.holdsMaster(namespace),
+      hasMaster: await state.hasMasterKey(namespace),
     };
   };
   return Promise.all(state.namespacesOf(tenant).map(describe));
@@ -101,8 +101,8 @@ function nextStep(
   if (unprovisioned.length > 0)
     return `Waiting for ${unprovisioned.join(", ")} to get rights and keys. See why with "clad tenant status -n ${unprovisioned[0] ?? ""}".`;
   if (running.length > 0) return `Wait until Cladding has replaced Fission's ${running.join(", ")}.`;
-  const exposure = "Until then, tenants are no better isolated than under Fission.";
+  const isolationWarning = "Until then, tenants are no better isolated than under Fission.";
   return state.tenants().some((tenant) => state.migrationWindowOf(tenant) === "open")
-    ? `Wait until Fission's pods are removed as idle, or run "clad upgrade cycle". Then run "clad upgrade finish". ${exposure}`
-    : `Every migration window is closed. Run "clad upgrade finish", which rotates the master key. ${exposure}`;
+    ? `Wait until Fission's pods are removed as idle, or run "clad upgrade cycle". Then run "clad upgrade finish". ${isolationWarning}`
+    : `Every migration window is closed. Run "clad upgrade finish", which rotates the master key. ${isolationWarning}`;
 }

@@ -22,7 +22,7 @@ function versionOfChart(dir: string): string {
 const isReal = Boolean(env.FISSION_DIR);
 const dir = resolve(env.FISSION_DIR || join(ROOT, "test/e2e/fake-fission"));
 
-export const OLD = {
+export const FISSION = {
   isReal,
   dir,
   /** Such as `v1.27.0`. */
@@ -32,33 +32,33 @@ export const OLD = {
   helm: env.E2E_HELM_PROGRAM || "helm",
 };
 
-if (OLD.version.startsWith("v1.26.") && OLD.mode === "dynamic")
+if (FISSION.version.startsWith("v1.26.") && FISSION.mode === "dynamic")
   throw new Error("Fission 1.26 has no dynamic mode. Leave E2E_FISSION_MODE unset.");
 
 export const RELEASE = "fission";
 export const CONTROL_PLANE = "fission";
 
-export const OLD_IMAGES = "localhost/fission/";
-export const oldImage = (name: string) => `${OLD_IMAGES}${name}:${OLD.version}`;
+export const FISSION_IMAGES = "localhost/fission/";
+export const fissionImage = (name: string) => `${FISSION_IMAGES}${name}:${FISSION.version}`;
 
 /**
  * The values that Fission's chart needs on the test node. Analytics are off, because they would call the
  * internet.
  */
-export const OLD_VALUES = {
+export const FISSION_VALUES = {
   analytics: false,
   analyticsNonHelmInstall: false,
   repository: "localhost",
   image: "fission/fission-bundle",
-  imageTag: OLD.version,
-  fetcher: { image: "fission/fetcher", imageTag: OLD.version },
+  imageTag: FISSION.version,
+  fetcher: { image: "fission/fetcher", imageTag: FISSION.version },
   routerServiceType: "ClusterIP",
 };
 
 /** Returns the flags with which `kubectl create` installs Fission's CRDs. */
-export function oldCrdFlags(): string[] {
-  return readdirSync(join(OLD.dir, "crds"), { recursive: true, encoding: "utf8" })
+export function fissionCrdFlags(): string[] {
+  return readdirSync(join(FISSION.dir, "crds"), { recursive: true, encoding: "utf8" })
     .filter((name) => /\.(yaml|json)$/.test(name) && !name.includes("kustomization"))
-    .filter((name) => !OLD.version.startsWith("v1.26.") || !name.includes("fissiontenants"))
-    .flatMap((name) => ["-f", join(OLD.dir, "crds", name)]);
+    .filter((name) => !FISSION.version.startsWith("v1.26.") || !name.includes("fissiontenants"))
+    .flatMap((name) => ["-f", join(FISSION.dir, "crds", name)]);
 }

@@ -7,7 +7,7 @@ import { writeImage, type Layer, type Source } from "../../../scripts/image/arch
 import { filesUnder, nodeBase, shellBase, type Base } from "../../../scripts/image/host-files.ts";
 import { IMAGE_USER } from "../../../src/api/names.ts";
 import { LOAD_IMAGE } from "./objects.ts";
-import { OLD, oldImage } from "./fission-install.ts";
+import { FISSION, fissionImage } from "./fission-install.ts";
 
 type Files = [string, Source][];
 
@@ -30,10 +30,10 @@ export async function writeTakeoverImages(folder: string, node: string, debug = 
     return executable(name, `#!/usr/local/bin/node\n${outputFiles[0]!.text.replace(/^#!.*/, "")}`);
   };
   const program = (name: string, path = `/${name}`): Files => {
-    const given = join(OLD.dir, "bin", name);
-    if (OLD.isReal) return [[path, { from: given }]];
+    const given = join(FISSION.dir, "bin", name);
+    if (FISSION.isReal) return [[path, { from: given }]];
     if (existsSync(`${given}.ts`)) return [[path, bundled(name, `${given}.ts`)]];
-    return [[path, { link: `/stand-in/bin/${name}` }], ...filesUnder(OLD.dir, "/stand-in")];
+    return [[path, { link: `/stand-in/bin/${name}` }], ...filesUnder(FISSION.dir, "/stand-in")];
   };
   const write = (tag: string, bases: Base[], files: Files, User?: string) => {
     const layers: Layer[] = [...bases.map(({ layer }) => layer), new Map(files)];
@@ -47,16 +47,20 @@ export async function writeTakeoverImages(folder: string, node: string, debug = 
   };
 
   const [withNode, withShell] = [nodeBase(node), shellBase()];
-  const bases = OLD.isReal ? [withShell] : [withNode, withShell];
-  await write(oldImage("fission-bundle"), bases, program("fission-bundle"));
+  const bases = FISSION.isReal ? [withShell] : [withNode, withShell];
+  await write(fissionImage("fission-bundle"), bases, program("fission-bundle"));
   // Only the fetcher's own user can read the fetched files. Fission's runtimes run as root, but Cladding's do
   // not.
-  await write(oldImage("fetcher"), bases, program("fetcher"), String(IMAGE_USER));
-  await write(oldImage("builder"), bases, [
+  await write(fissionImage("fetcher"), bases, program("fetcher"), String(IMAGE_USER));
+  await write(fissionImage("builder"), bases, [
     ...program("builder"),
     ["/usr/local/bin/build", executable("build", BUILD_SCRIPT)],
   ]);
-  if (OLD.isReal)
-    await write(oldImage("pre-upgrade-checks"), bases, program("preupgradechecks", "/pre-upgrade-checks"));
+  if (FISSION.isReal)
+    await write(
+      fissionImage("pre-upgrade-checks"),
+      bases,
+      program("preupgradechecks", "/pre-upgrade-checks"),
+    );
   await write(LOAD_IMAGE, [withNode], [["/load", bundled("load", "test/e2e/takeover/load-program.ts")]]);
 }

@@ -14,9 +14,16 @@ import { eventually } from "../../support/eventually.ts";
 import { request } from "../../support/load.ts";
 import { cluster, files, RUNTIMES } from "../fixtures.ts";
 import * as services from "../node/services.ts";
-import type { Plan } from "./load-plan.ts";
+import type { LoadPlan } from "./load-plan.ts";
 import * as objects from "./objects.ts";
-import { CONTROL_PLANE, OLD, OLD_VALUES, oldCrdFlags, oldImage, RELEASE } from "./fission-install.ts";
+import {
+  CONTROL_PLANE,
+  FISSION,
+  FISSION_VALUES,
+  fissionCrdFlags,
+  fissionImage,
+  RELEASE,
+} from "./fission-install.ts";
 import { upload } from "./upload.ts";
 
 const { kube } = cluster;
@@ -28,7 +35,7 @@ const BUILDING = ["team-a", "team-b"];
 export const CHART_NAMESPACE = "fission-builder";
 
 /** The tenants that are created after the install, so that the release's values do not list them. */
-const ONBOARDED_LATER = OLD.mode === "dynamic" ? ["team-b"] : [];
+const ONBOARDED_LATER = FISSION.mode === "dynamic" ? ["team-b"] : [];
 
 export const TICKED = { namespace: "team-a", name: "ticked" };
 export const DOOMED = { namespace: "team-a", name: "doomed" };
@@ -37,11 +44,11 @@ export const DOOMED = { namespace: "team-a", name: "doomed" };
 export const DORMANT = { namespace: "team-b", name: "dormant" };
 
 const VALUES = {
-  ...OLD_VALUES,
+  ...FISSION_VALUES,
   debugEnv: true,
   additionalFissionNamespaces: TENANTS.slice(1).filter((name) => !ONBOARDED_LATER.includes(name)),
   builderNamespace: CHART_NAMESPACE,
-  ...(OLD.mode === "dynamic" && { tenancy: { mode: OLD.mode } }),
+  ...(FISSION.mode === "dynamic" && { tenancy: { mode: FISSION.mode } }),
 };
 
 export const originOf = (name: string) => services.originOf(kube, { namespace: CONTROL_PLANE, name });
@@ -53,17 +60,17 @@ export async function currentMaster(): Promise<Buffer> {
   return Buffer.from(data!.secret!, "base64");
 }
 
-export async function installOldSide(): Promise<void> {
-  await cluster.kubectl("create", ...oldCrdFlags());
+export async function installFission(): Promise<void> {
+  await cluster.kubectl("create", ...fissionCrdFlags());
   for (const name of [CONTROL_PLANE, ...TENANTS.slice(1)]) await cluster.kubectl(`create namespace ${name}`);
   const values = files.file("values.json", JSON.stringify(VALUES));
   const install = `install --namespace ${CONTROL_PLANE} --wait --timeout 6m ${RELEASE}`;
-  await succeed([OLD.helm, ...words(install, [join(OLD.dir, "chart"), "--values", values])]);
+  await succeed([FISSION.helm, ...words(install, [join(FISSION.dir, "chart"), "--values", values])]);
   await services.servicesAnswer(kube, CONTROL_PLANE);
 
   for (const name of ONBOARDED_LATER)
     await kube.create(FissionTenants, { metadata: { name }, spec: { namespace: name } });
-  for (const namespace of OLD.mode === "dynamic" ? TENANTS : [])
+  for (const namespace of FISSION.mode === "dynamic" ? TENANTS : [])
     await eventually(() => cluster.kubectl(`get secret -n ${namespace} ${AUTH_SECRET}-keys`));
 }
 
@@ -119,7 +126,7 @@ async function deployWithSecret(ref: Ref) {
  * Creates one route in two tenants. The older route belongs to the tenant whose name sorts last, so a
  * tie-break by name would fail the test.
  */
-async function clash(): Promise<void> {
+async function createConflictingRoutes(): Promise<void> {
   for (const namespace of ["team-b", "team-a"]) {
     const ref = { namespace, name: "clash" };
     await deployLiteral(ref, objects.saying(`"${namespace}"`));
@@ -154,28 +161,30 @@ export function createWatched(name: string) {
 /**
  * Creates the tenants' functions, waits until each has a pod, and returns the plan for the load generator.
  */
-export async function populate(): Promise<Plan> {
+export async function populate(): Promise<LoadPlan> {
   for (const namespace of TENANTS) {
-    const builder = BUILDING.includes(namespace) && { image: oldImage("builder"), command: "build" };
+    const builder = BUILDING.includes(namespace) && { image: fissionImage("builder"), command: "build" };
     const spec = { poolsize: 2, terminationGracePeriod: 10, ...(builder && { builder }) };
     // The webhook's pod is ready before its Service is.
     await eventually(() => cluster.environment(namespace, objects.ENVIRONMENT, spec));
   }
 
-  const warm: Plan["warm"] = {};
-  const standing = async (path: string, says: string, deploy: (ref: Ref) => Promise<unknown>) => {
+  const warm: LoadPlan["warm"] = {};
+  const addWarmFunction = async (path: string, says: string, deploy: (ref: Ref) => Promise<unknown>) => {
     const [, namespace = "", name = ""] = path.split("/");
     await deploy({ namespace, name });
     await objects.createRoute(kube, { namespace, name });
     warm[path] = says;
   };
-  await standing("/default/literal", "literal", (ref) => deployLiteral(ref, objects.saying(`"literal"`)));
-  await standing("/team-a/secret", "whispered", deployWithSecret);
-  await standing("/team-a/deployed", "deployed", (ref) => deployStored(ref, runBy("newdeploy")));
-  await standing("/team-a/boxed", "boxed", deployContainer);
-  await standing("/team-b/stored", "stored", deployStored);
-  await Promise.all([clash(), deployTicked()]);
-  await standing("/team-a/built", "built once", deployBuilt);
+  await addWarmFunction("/default/literal", "literal", (ref) =>
+    deployLiteral(ref, objects.saying(`"literal"`)),
+  );
+  await addWarmFunction("/team-a/secret", "whispered", deployWithSecret);
+  await addWarmFunction("/team-a/deployed", "deployed", (ref) => deployStored(ref, runBy("newdeploy")));
+  await addWarmFunction("/team-a/boxed", "boxed", deployContainer);
+  await addWarmFunction("/team-b/stored", "stored", deployStored);
+  await Promise.all([createConflictingRoutes(), deployTicked()]);
+  await addWarmFunction("/team-a/built", "built once", deployBuilt);
 
   await deployStored(DORMANT);
   await objects.createRoute(kube, DORMANT);

@@ -18,7 +18,7 @@ import { request } from "../../support/load.ts";
 import { cluster } from "../fixtures.ts";
 import { NODE_1, NODE_2 } from "../node/config.ts";
 import { pathOn } from "../node/processes.ts";
-import { CONTROL_PLANE, OLD_IMAGES } from "./fission-install.ts";
+import { CONTROL_PLANE, FISSION_IMAGES } from "./fission-install.ts";
 
 /** Each node's /var/log, as this process reaches it. */
 const LOG_FOLDERS = [NODE_1, NODE_2].map(({ name }) => pathOn(name, "/var/log"));
@@ -26,16 +26,16 @@ const LOG_FOLDERS = [NODE_1, NODE_2].map(({ name }) => pathOn(name, "/var/log"))
 /** The subfolder that holds hard links to the pods' logs. It is saved with the node's own logs. */
 const KEPT = "kept";
 
-const OLD_REFUSAL = "HMAC verification failed";
+const FISSION_401_LOG = "HMAC verification failed";
 const AUTH_FAILURES = /^cladding_auth_failures_total(\{.*\})? (\d+)$/gm;
 
 // Pods are told apart by image, so that a bug in Cladding's own way of telling them apart cannot hide from
 // the test.
 const runs = (pod: Pod, name: string, image: string) =>
   pod.spec!.containers.some((each) => (!name || each.name === name) && each.image!.startsWith(image));
-export const isOurs = (pod: Pod) => runs(pod, "", "localhost/cladding:");
-export const isOldComponent = (pod: Pod) => runs(pod, "", `${OLD_IMAGES}fission-bundle:`);
-export const hasOldFetcher = (pod: Pod) => runs(pod, "fetcher", OLD_IMAGES);
+export const isCladdingPod = (pod: Pod) => runs(pod, "", "localhost/cladding:");
+export const isFissionComponentPod = (pod: Pod) => runs(pod, "", `${FISSION_IMAGES}fission-bundle:`);
+export const hasFissionFetcher = (pod: Pod) => runs(pod, "fetcher", FISSION_IMAGES);
 
 const isRunning = ({ status }: Pod) => (status?.containerStatuses ?? []).some(({ state }) => state?.running);
 const nameOf = ({ metadata }: Stored) => `${metadata.namespace}/${metadata.name}`;
@@ -55,7 +55,7 @@ function keepLogs(logs: string): void {
   }
 }
 
-export class Witness {
+export class InvariantWatcher {
   readonly #stop = linkedAbortController();
   readonly #pods = new Map<string, Stored<Pod>>();
   /** The counts, by container and series, because a counter restarts from zero with its process. */
@@ -63,10 +63,10 @@ export class Witness {
   #violations: string[] = [];
   #guarding: AbortController | undefined;
   /** For each pod of Fission's executor, when it was first seen and when its deletion began. */
-  readonly #oldExecutors = new Map<string, { from: number; until: number }>();
+  readonly #fissionExecutors = new Map<string, { from: number; until: number }>();
 
   constructor() {
-    this.#follow(Pods, this.#stop.signal, (pod, deleted) => this.#onPod(pod, deleted));
+    this.#watch(Pods, this.#stop.signal, (pod, deleted) => this.#onPod(pod, deleted));
     for (const logs of LOG_FOLDERS) mkdirSync(join(logs, KEPT));
     void this.#every(SECOND / 2, () => LOG_FOLDERS.forEach(keepLogs));
     void this.#every(3 * SECOND, () => this.#scrape());
@@ -81,26 +81,26 @@ export class Witness {
     this.#guarding = linkedAbortController(this.#stop.signal);
     const versions = new Map<string, string>();
     // Versions are compared, because the watch lists every object again when the CRD is replaced.
-    this.#follow(Environments, this.#guarding.signal, (environment) => {
+    this.#watch(Environments, this.#guarding.signal, (environment) => {
       const { namespace, uid, resourceVersion } = environment.metadata;
       const isWritten = (versions.get(uid) ?? resourceVersion) !== resourceVersion;
       versions.set(uid, resourceVersion);
       const old = this.#all().find(
         (pod) =>
-          pod.metadata.namespace === namespace && hasOldFetcher(pod) && !pod.metadata.deletionTimestamp,
+          pod.metadata.namespace === namespace && hasFissionFetcher(pod) && !pod.metadata.deletionTimestamp,
       );
       if (old && isWritten)
-        this.#note(`Environment ${nameOf(environment)} was written beside ${nameOf(old)}`);
+        this.#recordViolation(`Environment ${nameOf(environment)} was written beside ${nameOf(old)}`);
     });
   }
 
   /** Stops that check. Call it when Fission is in charge again, because Fission may write Environments. */
-  lookAway(): void {
+  stopGuardingEnvironments(): void {
     this.#guarding?.abort();
   }
 
-  hadOldExecutorAt(time: number): boolean {
-    return [...this.#oldExecutors.values()].some(({ from, until }) => from <= time && time <= until);
+  hadFissionExecutorAt(time: number): boolean {
+    return [...this.#fissionExecutors.values()].some(({ from, until }) => from <= time && time <= until);
   }
 
   /** Returns the violations since the last call, and forgets them. */
@@ -109,7 +109,7 @@ export class Witness {
   }
 
   /** Returns every 401 that Fission or Cladding has sent so far. */
-  async refusals(): Promise<string[]> {
+  async unauthorizedResponses(): Promise<string[]> {
     LOG_FOLDERS.forEach(keepLogs);
     await this.#scrape();
     const kept = LOG_FOLDERS.flatMap((logs) =>
@@ -119,7 +119,7 @@ export class Witness {
       readFileSync(path, "utf8")
         .split("\n")
         // The tenant controller asks each server once whether it would accept an unsigned request.
-        .filter((line) => line.includes(OLD_REFUSAL) && !line.includes(KEYS_PATH))
+        .filter((line) => line.includes(FISSION_401_LOG) && !line.includes(KEYS_PATH))
         .map((line) => `${basename(path)}: ${line}`),
     );
     const counted = [...this.#authFailures].flatMap(([series, count]) =>
@@ -132,38 +132,39 @@ export class Witness {
     return [...this.#pods.values()];
   }
 
-  #note(violation: string): void {
+  #recordViolation(violation: string): void {
     this.#violations.push(`${new Date().toISOString()} ${violation}`);
   }
 
   #onPod(pod: Stored<Pod>, deleted: boolean): void {
     const { uid, namespace } = pod.metadata;
-    if (!this.#pods.has(uid) && namespace !== CONTROL_PLANE && isOurs(pod)) {
+    if (!this.#pods.has(uid) && namespace !== CONTROL_PLANE && isCladdingPod(pod)) {
       const storage = this.#all().find(
-        (each) => each.metadata.labels?.svc === "storagesvc" && isOldComponent(each) && isRunning(each),
+        (each) =>
+          each.metadata.labels?.svc === "storagesvc" && isFissionComponentPod(each) && isRunning(each),
       );
-      if (storage) this.#note(`${nameOf(pod)} was created while ${nameOf(storage)} ran`);
+      if (storage) this.#recordViolation(`${nameOf(pod)} was created while ${nameOf(storage)} ran`);
     }
-    if (pod.metadata.labels?.svc === "executor" && isOldComponent(pod)) {
-      const life = getOrCreate(this.#oldExecutors, uid, () => ({ from: Date.now(), until: Infinity }));
+    if (pod.metadata.labels?.svc === "executor" && isFissionComponentPod(pod)) {
+      const life = getOrCreate(this.#fissionExecutors, uid, () => ({ from: Date.now(), until: Infinity }));
       if (deleted || pod.metadata.deletionTimestamp) life.until = Math.min(life.until, Date.now());
     }
     if (deleted) this.#pods.delete(uid);
     else this.#pods.set(uid, pod);
   }
 
-  #follow<T extends KubeObject>(
+  #watch<T extends KubeObject>(
     kind: Kind<T>,
     signal: AbortSignal,
-    see: (object: Stored<T>, deleted: boolean) => void,
+    onChange: (object: Stored<T>, deleted: boolean) => void,
   ): void {
     void listAndWatch(
       { kube: cluster.kube, kind },
       {
-        replace: ({ items }) => items.forEach((object) => see(object, false)),
-        change: see,
+        replace: ({ items }) => items.forEach((object) => onChange(object, false)),
+        change: onChange,
         health: (error) =>
-          error && kind.kind === "Pod" && this.#note("the watch of pods may have missed one"),
+          error && kind.kind === "Pod" && this.#recordViolation("the watch of pods may have missed one"),
       },
       signal,
     );
@@ -175,7 +176,7 @@ export class Witness {
 
   async #scrape(): Promise<void> {
     const components = this.#all().filter(
-      (pod) => pod.metadata.namespace === CONTROL_PLANE && isOurs(pod) && isRunning(pod),
+      (pod) => pod.metadata.namespace === CONTROL_PLANE && isCladdingPod(pod) && isRunning(pod),
     );
     await Promise.all(
       components.map(async (pod) => {

@@ -5,7 +5,7 @@ export const CONTROL_PORT = 8080;
 /** A warm request that takes longer than this counts as failed, as it would for most clients. */
 export const SLOW_MS = 2000;
 
-export interface Plan {
+export interface LoadPlan {
   router: string;
   /** For each path, the text that its response has before the pod's name. */
   warm: Record<string, string>;
@@ -25,7 +25,7 @@ export interface SlowCall {
 }
 
 /** The results of one phase. Work counts towards the phase in which it ends. */
-export interface Tally {
+export interface PhaseResults {
   succeeded: Record<Work, number>;
   failed: number;
   /** The messages of the first 20 failures. */
@@ -39,4 +39,4 @@ export interface Tally {
   slowestMs: number;
 }
 
-export type Report = Record<string, Tally>;
+export type LoadReport = Record<string, PhaseResults>;

@@ -11,20 +11,28 @@ import { MINUTE, poll, SECOND, sleepOrAbort } from "../../../src/base/time.ts";
 import { KubeClient } from "../../../src/kube/client.ts";
 import { inCluster } from "../../../src/kube/rest-config.ts";
 import type { Ref } from "../../../src/kube/objects.ts";
-import { CONTROL_PORT, SLOW_MS, WORK, type Plan, type Report, type Tally, type Work } from "./load-plan.ts";
+import {
+  CONTROL_PORT,
+  SLOW_MS,
+  WORK,
+  type LoadPlan,
+  type LoadReport,
+  type PhaseResults,
+  type Work,
+} from "./load-plan.ts";
 import * as objects from "./objects.ts";
 
 /** This timeout only ends work that has already failed. */
-const PATIENCE_MS = 150 * SECOND;
+const TIMEOUT_MS = 150 * SECOND;
 
-const plan = JSON.parse(process.env.PLAN ?? "") as Plan;
+const plan = JSON.parse(process.env.PLAN ?? "") as LoadPlan;
 const kube = KubeClient.connect(inCluster()!);
-const report: Report = {};
+const report: LoadReport = {};
 let phase = "start";
 let allowed: readonly Work[] = WORK;
 let working = 0;
 
-const tally = (): Tally =>
+const results = (): PhaseResults =>
   (report[phase] ??= {
     succeeded: { kept: 0, fresh: 0, "cold starts": 0, builds: 0, writes: 0 },
     failed: 0,
@@ -37,7 +45,7 @@ const tally = (): Tally =>
 
 const stamped = (text: string) => `${new Date().toISOString()} ${text}`;
 
-interface Answer {
+interface CallResult {
   status?: number;
   text: string;
   /**
@@ -46,12 +54,12 @@ interface Answer {
   connectMs?: number;
 }
 
-function call(path: string, agent: Agent | false = false): Promise<Answer> {
+function call(path: string, agent: Agent | false = false): Promise<CallResult> {
   return new Promise((resolve, reject) => {
     const start = performance.now();
     let isAnswered = false;
     let connectMs = 0;
-    const options = { agent, signal: AbortSignal.timeout(PATIENCE_MS) };
+    const options = { agent, signal: AbortSignal.timeout(TIMEOUT_MS) };
     const request = get(plan.router + path, options, (response) => {
       isAnswered = true;
       readLimited(response).then(
@@ -66,29 +74,29 @@ function call(path: string, agent: Agent | false = false): Promise<Answer> {
     request.on("error", (error) => {
       if (isAnswered || !request.reusedSocket || !["ECONNRESET", "EPIPE"].includes(errorCodeOf(error) ?? ""))
         return reject(new Error(`${path}: ${messageOf(error)}`));
-      tally().resets.push(stamped(path));
+      results().resets.push(stamped(path));
       resolve(call(path));
     });
   });
 }
 
 /** Checks a response, and returns the name of the pod that sent it. */
-function podSaying(expected: string, path: string, { status, text }: Answer) {
+function podSaying(expected: string, path: string, { status, text }: CallResult) {
   if (status !== 200 || !text.startsWith(`${expected} `)) throw new Error(`${path}: ${status} ${text}`);
   return text.slice(expected.length + 1);
 }
 
 async function warmCall(path: string, agent: Agent | false): Promise<void> {
   const start = performance.now();
-  const answer = await call(path, agent);
-  const pod = podSaying(plan.warm[path]!, path, answer);
-  const pods = (tally().pods[path] ??= []);
+  const result = await call(path, agent);
+  const pod = podSaying(plan.warm[path]!, path, result);
+  const pods = (results().pods[path] ??= []);
   if (!pods.includes(pod)) pods.push(pod);
   const ms = Math.round(performance.now() - start);
-  tally().slowestMs = Math.max(ms, tally().slowestMs);
+  results().slowestMs = Math.max(ms, results().slowestMs);
   if (ms <= SLOW_MS) return;
-  const description = stamped(`${path} ${pod}: took ${ms} ms, ${answer.connectMs} of them to connect`);
-  tally().slow.push({ path, startedAt: Date.now() - ms, description });
+  const description = stamped(`${path} ${pod}: took ${ms} ms, ${result.connectMs} of them to connect`);
+  results().slow.push({ path, startedAt: Date.now() - ms, description });
 }
 
 /**
@@ -98,9 +106,9 @@ async function warmCall(path: string, agent: Agent | false): Promise<void> {
 async function firstCall(ref: Ref, expected: string): Promise<void> {
   const path = objects.pathOf(ref);
   await objects.createRoute(kube, ref);
-  const routed = () => call(path).then((answer) => (answer.status === 404 ? undefined : answer));
-  const answer = await poll(routed, { timeoutMs: PATIENCE_MS, everyMs: 200 });
-  podSaying(expected, path, answer ?? { status: 404, text: "it was never routed" });
+  const routed = () => call(path).then((result) => (result.status === 404 ? undefined : result));
+  const result = await poll(routed, { timeoutMs: TIMEOUT_MS, everyMs: 200 });
+  podSaying(expected, path, result ?? { status: 404, text: "it was never routed" });
 }
 
 async function coldStart(ref: Ref): Promise<void> {
@@ -114,7 +122,7 @@ async function build(ref: Ref): Promise<void> {
   await objects.createPackage(kube, ref, { source: await objects.sourceSaying(ref.name) });
   const statusNow = async () => (await kube.get(Packages, ref))?.status;
   const hasEnded = async () => ["succeeded", "failed"].includes((await statusNow())?.buildstatus ?? "");
-  await poll(hasEnded, { timeoutMs: PATIENCE_MS, everyMs: 300 });
+  await poll(hasEnded, { timeoutMs: TIMEOUT_MS, everyMs: 300 });
   const status = await statusNow();
   if (status?.buildstatus !== "succeeded")
     throw new Error(`${objects.pathOf(ref)} is ${status?.buildstatus}: ${status?.buildlog}`);
@@ -137,11 +145,11 @@ async function repeat(work: Work, pauseMs: number, once: (turn: number) => Promi
     working++;
     try {
       await once(turn++);
-      tally().succeeded[work]++;
+      results().succeeded[work]++;
     } catch (error) {
       const failure = stamped(`${work}: ${messageOf(error).slice(0, 600)}`);
       console.log(phase, failure);
-      if (tally().failed++ < 20) tally().failures.push(failure);
+      if (results().failed++ < 20) results().failures.push(failure);
     }
     working--;
   }
@@ -170,7 +178,7 @@ createServer((request, response) => {
     allowed = searchParams.get("warmOnly") === "true" ? ["kept", "fresh"] : WORK;
   }
   if (pathname === "/pause") allowed = [];
-  tally();
+  results();
   response.end(JSON.stringify({ report, working }));
 }).listen(CONTROL_PORT);
 

@@ -5,7 +5,7 @@ import { Pods } from "../../../src/kube/kinds.ts";
 import { eventually } from "../../support/eventually.ts";
 import { request } from "../../support/load.ts";
 import { cluster } from "../fixtures.ts";
-import { CONTROL_PORT, WORK, type Plan, type Report, type Tally } from "./load-plan.ts";
+import { CONTROL_PORT, WORK, type LoadPlan, type LoadReport, type PhaseResults } from "./load-plan.ts";
 import { LOAD_IMAGE } from "./objects.ts";
 
 const ref = { namespace: "load", name: "load" };
@@ -19,7 +19,7 @@ export class Load {
     this.#origin = origin;
   }
 
-  static async start(plan: Plan): Promise<Load> {
+  static async start(plan: LoadPlan): Promise<Load> {
     await cluster.kubectl("create namespace load");
     const resources = "functions,packages,httptriggers,environments".replace(/\w+/g, "$&.fission.io");
     await cluster.kubectl(`create clusterrole load --verb get,create,patch,delete --resource ${resources}`);
@@ -37,34 +37,34 @@ export class Load {
     });
   }
 
-  async #ask(target: string) {
-    return JSON.parse((await request(this.#origin, target)).text) as { report: Report; working: number };
+  async #request(target: string) {
+    return JSON.parse((await request(this.#origin, target)).text) as { report: LoadReport; working: number };
   }
 
-  async report(): Promise<Report> {
-    return (await this.#ask("/")).report;
+  async report(): Promise<LoadReport> {
+    return (await this.#request("/")).report;
   }
 
   /** Starts a phase, under whose name results are counted from now on. It also ends a pause. */
   async enter(phase: string, { warmOnly = false } = {}): Promise<void> {
     this.#phase = phase;
-    await this.#ask(`/enter?phase=${encodeURIComponent(phase)}&warmOnly=${warmOnly}`);
+    await this.#request(`/enter?phase=${encodeURIComponent(phase)}&warmOnly=${warmOnly}`);
   }
 
   /** Stops starting new work, and waits until the work in progress has ended. */
   async pause(): Promise<void> {
-    await eventually(async () => expect((await this.#ask("/pause")).working).toBe(0), 400_000);
+    await eventually(async () => expect((await this.#request("/pause")).working).toBe(0), 400_000);
   }
 
-  async tally(): Promise<Tally> {
+  async results(): Promise<PhaseResults> {
     return (await this.report())[this.#phase]!;
   }
 
   /** Waits until each kind of work has succeeded `times` more times. */
-  async progress(times: number): Promise<Tally> {
-    const before = await this.tally();
+  async progress(times: number): Promise<PhaseResults> {
+    const before = await this.results();
     return eventually(async () => {
-      const now = await this.tally();
+      const now = await this.results();
       const behind = WORK.filter((work) => now.succeeded[work] < before.succeeded[work] + times);
       expect(behind, now.failures.join("\n")).toEqual([]);
       return now;
@@ -72,7 +72,7 @@ export class Load {
   }
 }
 
-export function printCounts(report: Report): void {
+export function printCounts(report: LoadReport): void {
   const rows = Object.entries(report).map(([phase, { succeeded, failed, resets, slowestMs }]) => [
     phase,
     { ...succeeded, failed, "resets on reuse": resets.length, "slowest warm call, ms": slowestMs },

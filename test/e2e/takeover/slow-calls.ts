@@ -4,8 +4,8 @@
  */
 
 import type { SlowCall } from "./load-plan.ts";
-import { OLD } from "./fission-install.ts";
-import type { Witness } from "./invariant-watcher.ts";
+import { FISSION } from "./fission-install.ts";
+import type { InvariantWatcher } from "./invariant-watcher.ts";
 
 /** The paths of the tenant that was onboarded after Fission's router had started. */
 const ONBOARDED_LATER = ["/team-b/stored", "/clash"];
@@ -17,10 +17,14 @@ const ONBOARDED_LATER = ["/team-b/stored", "/clash"];
 const POOLED = [...ONBOARDED_LATER, "/default/literal", "/team-a/secret", "/team-a/built"];
 
 /** Returns the slow requests that Fission's executor does not explain. */
-export function unexplained(slow: SlowCall[], witness: Witness, { isRollback = false } = {}): string[] {
-  const isFissions = ({ path, startedAt }: SlowCall) =>
-    OLD.mode === "dynamic" &&
+export function unexplained(
+  slow: SlowCall[],
+  watcher: InvariantWatcher,
+  { isRollback = false } = {},
+): string[] {
+  const isCausedByFission = ({ path, startedAt }: SlowCall) =>
+    FISSION.mode === "dynamic" &&
     (isRollback ? POOLED : ONBOARDED_LATER).includes(path) &&
-    witness.hadOldExecutorAt(startedAt);
-  return slow.filter((call) => !isFissions(call)).map(({ description }) => description);
+    watcher.hadFissionExecutorAt(startedAt);
+  return slow.filter((call) => !isCausedByFission(call)).map(({ description }) => description);
 }

@@ -9,18 +9,19 @@ import { refOf } from "../../../src/kube/objects.ts";
 import { ROOT, succeed } from "../../support/commands.ts";
 import { eventually } from "../../support/eventually.ts";
 import { CHART, cluster, files, IMAGE, killContainer } from "../fixtures.ts";
-import { CONTROL_PLANE, OLD } from "./fission-install.ts";
-import { isOldComponent, isOurs } from "./invariant-watcher.ts";
+import { CONTROL_PLANE, FISSION } from "./fission-install.ts";
+import { isFissionComponentPod, isCladdingPod } from "./invariant-watcher.ts";
 
 /** Runs a line that `clad` has printed, as it is. */
 export function runPrinted(line: string): Promise<string> {
-  const PATH = OLD.helm === "helm" ? process.env.PATH : [dirname(OLD.helm), process.env.PATH].join(delimiter);
+  const PATH =
+    FISSION.helm === "helm" ? process.env.PATH : [dirname(FISSION.helm), process.env.PATH].join(delimiter);
   return succeed(["bash", "-c", line], { cwd: files.dir, env: { PATH } });
 }
 
 export async function check() {
-  const said = await cluster.clad(`upgrade check -o json --image ${IMAGE} --chart`, join(ROOT, CHART));
-  return JSON.parse(said) as { command: string; tenants: string[]; findings: { code: string }[] };
+  const output = await cluster.clad(`upgrade check -o json --image ${IMAGE} --chart`, join(ROOT, CHART));
+  return JSON.parse(output) as { command: string; tenants: string[]; findings: { code: string }[] };
 }
 
 export async function status(): Promise<UpgradeStatus> {
@@ -31,9 +32,9 @@ export async function status(): Promise<UpgradeStatus> {
  * Waits until no pod of a Fission component is left. Helm returns while the pods that it has replaced are
  * still terminating.
  */
-export function onlyOursRun(): Promise<void> {
+export function waitForFissionToStop(): Promise<void> {
   return eventually(async () => {
-    const old = (await cluster.pods(CONTROL_PLANE)).filter(isOldComponent);
+    const old = (await cluster.pods(CONTROL_PLANE)).filter(isFissionComponentPod);
     expect(old.map(({ metadata }) => metadata.labels!.svc)).toEqual([]);
   });
 }
@@ -43,10 +44,10 @@ export async function prepareRollback(): Promise<string[]> {
   const checkout = join(files.dir, "fission");
   for (const [path, folder] of Object.entries({ "charts/fission-all": "chart", "crds/v1": "crds" })) {
     mkdirSync(dirname(join(checkout, path)), { recursive: true });
-    symlinkSync(join(OLD.dir, folder), join(checkout, path));
+    symlinkSync(join(FISSION.dir, folder), join(checkout, path));
   }
-  const said = await cluster.clad("upgrade rollback -o json --fission-dir", checkout);
-  return (JSON.parse(said) as { commands: string[] }).commands;
+  const output = await cluster.clad("upgrade rollback -o json --fission-dir", checkout);
+  return (JSON.parse(output) as { commands: string[] }).commands;
 }
 
 /**
@@ -56,7 +57,7 @@ export async function prepareRollback(): Promise<string[]> {
 export function killController(): Promise<void> {
   return eventually(async () => {
     const pods = await cluster.pods(CONTROL_PLANE, "svc=tenantcontroller");
-    const pod = pods.find((each) => isOurs(each) && !each.metadata.deletionTimestamp)!;
+    const pod = pods.find((each) => isCladdingPod(each) && !each.metadata.deletionTimestamp)!;
     await killContainer(refOf(pod), "tenantcontroller");
     await cluster.kube.delete(Pods, refOf(pod));
   });

@@ -9,22 +9,22 @@ import { Deployments, ReplicaSets } from "../../../src/kube/kinds.ts";
 import { refOf, type Kind } from "../../../src/kube/objects.ts";
 import { provisioningSteps } from "../../../src/tenancy/controller/desired.ts";
 import { Rotator, type Stage } from "../../../src/tenancy/keys/rotator.ts";
-import { listWorkloads, remnantsAmong } from "../../../src/takeover/fission-workloads.ts";
+import { listWorkloads, fissionWorkloadsAmong } from "../../../src/takeover/fission-workloads.ts";
 import {
-  amended,
+  updatedRecord,
   namespacesToSearch,
-  whatHolds,
-  type Register,
+  migrationWindowBlocker,
+  type TenantLookup,
 } from "../../../src/takeover/preconditions.ts";
-import { AUTH, keysMountedIn, type Process, type Tenant, type World } from "./model.ts";
+import { AUTH, keysMountedIn, type Process, type Tenant, type ClusterModel } from "./model.ts";
 
-export function registerOf(world: World): Register {
+export function tenantLookupOf(model: ClusterModel): TenantLookup {
   return {
     namespace: () => ({}),
     recordOf: () => undefined,
-    governorOf: (namespace) => ({
+    activeTenantFor: (namespace) => ({
       spec: { namespace },
-      status: world.tenant(namespace).isProvisioned
+      status: model.tenant(namespace).isProvisioned
         ? { functionNamespace: namespace, builderNamespace: namespace }
         : {},
     }),
@@ -54,58 +54,60 @@ export function provision(tenant: Tenant, controller: Process): void {
   tenant.isProvisioned = true;
 }
 
-export function close(world: World, tenant: Tenant, closed: "drained" | "forced"): void {
-  const window = world.migrationWindowOf(tenant)!;
-  const now = Date.parse(window.openedAt) + world.setting.skewMs;
-  if (!window.closed) tenant.windows = [amended(window, { closed }, now)];
+export function close(model: ClusterModel, tenant: Tenant, closed: "drained" | "forced"): void {
+  const record = model.migrationWindowOf(tenant)!;
+  const now = Date.parse(record.openedAt) + model.setting.skewMs;
+  if (!record.closed) tenant.windows = [updatedRecord(record, { closed }, now)];
 }
 
 /**
  * Starts a poll of the tenant's workloads. Each `advance` answers the pending lists, so any event can happen
  * between two lists.
  */
-export function beginSearch(world: World, tenant: Tenant, controller: Process): void {
-  const components = world.components();
-  const namespaces = namespacesToSearch(tenant.name, registerOf(world));
+export function beginSearch(model: ClusterModel, tenant: Tenant, controller: Process): void {
+  const components = model.components();
+  const namespaces = namespacesToSearch(tenant.name, tenantLookupOf(model));
   if (!namespaces) return;
-  const asked: (() => void)[] = [];
+  const pending: (() => void)[] = [];
   const itemsOf = (kind: Kind) => {
-    const { deployments, replicaSets, pods } = world.workloadsOf(tenant);
+    const { deployments, replicaSets, pods } = model.workloadsOf(tenant);
     return kind === Deployments ? deployments : kind === ReplicaSets ? replicaSets : pods;
   };
-  const list = (kind: Kind) => new Promise((resolve) => asked.push(() => resolve({ items: itemsOf(kind) })));
+  const list = (kind: Kind) =>
+    new Promise((resolve) => pending.push(() => resolve({ items: itemsOf(kind) })));
 
   void listWorkloads({ list } as Pick<KubeClient, "list">, namespaces).then((workloads) => {
     controller.search = undefined;
-    if (!whatHolds(components, remnantsAmong(workloads))) close(world, tenant, "drained");
+    if (!migrationWindowBlocker(components, fissionWorkloadsAmong(workloads)))
+      close(model, tenant, "drained");
   });
   controller.search = {
     advance() {
-      for (const answer of asked.splice(0)) answer();
+      for (const respond of pending.splice(0)) respond();
       return setImmediate();
     },
   };
 }
 
-export function rotatorOf(world: World, controller: Process): Rotator {
+export function rotatorOf(model: ClusterModel, controller: Process): Rotator {
   const nothing = () => Promise.resolve();
   const reportOf = (uid: string) => {
-    const process = [...world.ours.values()].find(({ pod }) => pod.metadata.uid === uid);
-    const pod = world.tenants
-      .flatMap(({ ourPods }) => ourPods)
+    const process = [...model.claddingComponents.values()].find(({ pod }) => pod.metadata.uid === uid);
+    const pod = model.tenants
+      .flatMap(({ claddingPods }) => claddingPods)
       .find(({ object }) => object.metadata.uid === uid);
     const keys = process ? componentKeyIds(process.keys) : pod && fetcherKeyIds(keysMountedIn(pod));
     return keys && { keys, acceptsUnsigned: false };
   };
   const stage: Stage = {
-    master: () => (world.master.step ? world.master : undefined),
-    writeMaster: (_, to) => Promise.resolve(void (world.master = to)),
-    tenants: () => world.tenants.map(({ name }) => name),
-    isWindowOpen: () => world.tenants.some(({ name }) => controller.migrationWindowOf(name)),
-    componentPods: () => Promise.resolve(world.components()),
+    master: () => (model.master.step ? model.master : undefined),
+    writeMaster: (_, to) => Promise.resolve(void (model.master = to)),
+    tenants: () => model.tenants.map(({ name }) => name),
+    isWindowOpen: () => model.tenants.some(({ name }) => controller.migrationWindowOf(name)),
+    componentPods: () => Promise.resolve(model.components()),
     namespacesOf: (tenant) => [tenant],
-    podsIn: (namespace) => Promise.resolve(world.workloadsOf(world.tenant(namespace)).pods),
-    entriesIn: (namespace) => Promise.resolve(world.tenant(namespace).secrets.get(AUTH) ?? {}),
+    podsIn: (namespace) => Promise.resolve(model.workloadsOf(model.tenant(namespace)).pods),
+    entriesIn: (namespace) => Promise.resolve(model.tenant(namespace).secrets.get(AUTH) ?? {}),
     ask: (pod) => Promise.resolve(reportOf(pod.metadata.uid)),
     isBuilding: () => Promise.resolve(false),
     fissionsMaster: () => undefined,
@@ -114,5 +116,5 @@ export function rotatorOf(world: World, controller: Process): Rotator {
     urge: nothing,
     restartFissions: nothing,
   };
-  return (controller.rotator ??= new Rotator(stage, controller.keys, silentLogger, () => world.clockMs));
+  return (controller.rotator ??= new Rotator(stage, controller.keys, silentLogger, () => model.clockMs));
 }

@@ -2,126 +2,132 @@
 
 import { masterKeyId } from "../../../src/auth/key-id.ts";
 import { MINUTE, SECOND } from "../../../src/base/time.ts";
-import { awaited, STARTUP_ORDER } from "../../../src/takeover/runtime/startup-order.ts";
-import { countOf, remnantsAmong } from "../../../src/takeover/fission-workloads.ts";
-import { amended, awaitsProvisioning } from "../../../src/takeover/preconditions.ts";
-import { beginSearch, close, provision, registerOf, rotatorOf } from "./controller.ts";
+import { startupBlocker, STARTUP_ORDER } from "../../../src/takeover/runtime/startup-order.ts";
+import { countWorkloads, fissionWorkloadsAmong } from "../../../src/takeover/fission-workloads.ts";
+import { updatedRecord, needsProvisioning } from "../../../src/takeover/preconditions.ts";
+import { beginSearch, close, provision, tenantLookupOf, rotatorOf } from "./controller.ts";
 import {
   AUTH,
-  FISSIONS_KEYS,
-  FISSIONS_MASTER,
+  FISSION_KEYS_SECRET,
+  FISSION_MASTER_KEY,
   Process,
-  type OldPod,
+  type FissionPod,
   type Role,
   type Tenant,
-  type World,
+  type ClusterModel,
 } from "./model.ts";
 
 /** One possible occurrence of an event: the name of what it affects, and the function that applies it. */
-type Chance = [subject: string, happen: () => unknown];
-type Event = (world: World) => Chance[];
+type Occurrence = [subject: string, happen: () => unknown];
+type Event = (model: ClusterModel) => Occurrence[];
 
-const MOST_PODS = 4;
-const KEEPER: Record<Role, "executor" | "buildermgr"> = {
+const MAX_PODS = 4;
+const MANAGER_OF: Record<Role, "executor" | "buildermgr"> = {
   pool: "executor",
   newdeploy: "executor",
   builder: "buildermgr",
 };
-const ROLES = Object.keys(KEEPER) as Role[];
+const ROLES = Object.keys(MANAGER_OF) as Role[];
 
-const when = (condition: unknown, subject: string, happen: () => unknown): Chance[] =>
-  condition ? [[subject, happen]] : [];
+const when = (condition: unknown, subject: string, apply: () => unknown): Occurrence[] =>
+  condition ? [[subject, apply]] : [];
 
 const ofProcess =
-  (event: (process: Process, world: World) => Chance[]): Event =>
-  (world) =>
-    [...world.ours.values()].flatMap((process) => event(process, world));
+  (event: (process: Process, model: ClusterModel) => Occurrence[]): Event =>
+  (model) =>
+    [...model.claddingComponents.values()].flatMap((process) => event(process, model));
 
 const ofTenant =
-  (event: (tenant: Tenant, world: World) => Chance[]): Event =>
-  (world) =>
-    world.tenants.flatMap((tenant) => event(tenant, world));
+  (event: (tenant: Tenant, model: ClusterModel) => Occurrence[]): Event =>
+  (model) =>
+    model.tenants.flatMap((tenant) => event(tenant, model));
 
-const ofRole = (event: (role: Role, tenant: Tenant, world: World) => [unknown, () => unknown]) =>
-  ofTenant((tenant, world) =>
+const ofRole = (event: (role: Role, tenant: Tenant, model: ClusterModel) => [unknown, () => unknown]) =>
+  ofTenant((tenant, model) =>
     ROLES.flatMap((role) => {
-      const [condition, happen] = event(role, tenant, world);
-      return when(condition, `${tenant.name}/${role}`, happen);
+      const [condition, apply] = event(role, tenant, model);
+      return when(condition, `${tenant.name}/${role}`, apply);
     }),
   );
 
-const ofOldPod = (event: (pod: OldPod, tenant: Tenant, world: World) => [unknown, () => unknown]) =>
-  ofTenant((tenant, world) =>
-    tenant.oldPods.flatMap((pod) => {
-      const [condition, happen] = event(pod, tenant, world);
-      return when(condition, `${tenant.name}/${pod.object.metadata.name}`, happen);
+const ofFissionPod = (
+  event: (pod: FissionPod, tenant: Tenant, model: ClusterModel) => [unknown, () => unknown],
+) =>
+  ofTenant((tenant, model) =>
+    tenant.fissionPods.flatMap((pod) => {
+      const [condition, apply] = event(pod, tenant, model);
+      return when(condition, `${tenant.name}/${pod.object.metadata.name}`, apply);
     }),
   );
 
 const byController =
-  (event: (controller: Process, world: World) => Chance[]): Event =>
-  (world) => {
-    const controller = world.ours.get("tenantcontroller");
-    return controller?.leads ? event(controller, world) : [];
+  (event: (controller: Process, model: ClusterModel) => Occurrence[]): Event =>
+  (model) => {
+    const controller = model.claddingComponents.get("tenantcontroller");
+    return controller?.leads ? event(controller, model) : [];
   };
 
 const differs = (a: unknown, b: unknown) => JSON.stringify(a) !== JSON.stringify(b);
-const isClosed = (tenant: Tenant, world: World) => world.migrationWindowOf(tenant)?.closed;
+const isClosed = (tenant: Tenant, model: ClusterModel) => model.migrationWindowOf(tenant)?.closed;
 
-function drop(tenant: Tenant, pod: OldPod): void {
-  tenant.oldPods = tenant.oldPods.filter((each) => each !== pod);
+function drop(tenant: Tenant, pod: FissionPod): void {
+  tenant.fissionPods = tenant.fissionPods.filter((each) => each !== pod);
 }
 
-function remount(world: World): void {
-  for (const process of world.ours.values()) process.mounted = world.master.masters;
-  for (const { ourPods, secrets } of world.tenants)
-    for (const pod of ourPods) pod.mounted = { ...secrets.get(AUTH) };
+function remount(model: ClusterModel): void {
+  for (const process of model.claddingComponents.values()) process.mounted = model.master.masters;
+  for (const { claddingPods, secrets } of model.tenants)
+    for (const pod of claddingPods) pod.mounted = { ...secrets.get(AUTH) };
 }
 
 /** The events that advance a takeover. Repeating only these finishes it. */
 export const PROGRESS: Record<string, Event> = {
-  "the hook runs": (world) =>
-    when(!world.takeover, "", () => {
+  "the hook runs": (model) =>
+    when(!model.takeover, "", () => {
       const at = "2030-01-01T00:00:00.000Z";
-      const window = { at, openedAt: at, master: masterKeyId(FISSIONS_MASTER) };
-      const takeover = { at, from: { version: world.setting.from, mode: "" } };
-      for (const tenant of world.tenants) tenant.windows = [window];
-      world.takeovers = [takeover];
-      world.backup = { takeover, window };
+      const window = { at, openedAt: at, master: masterKeyId(FISSION_MASTER_KEY) };
+      const takeover = { at, from: { version: model.setting.from, mode: "" } };
+      for (const tenant of model.tenants) tenant.windows = [window];
+      model.takeovers = [takeover];
+      model.backup = { takeover, window };
     }),
 
-  "a component of ours starts": (world) =>
+  "a Cladding component starts": (model) =>
     STARTUP_ORDER.flatMap((name) =>
-      when(world.takeover && !world.ours.has(name), name, () =>
-        world.ours.set(name, new Process(name, world)),
+      when(model.takeover && !model.claddingComponents.has(name), name, () =>
+        model.claddingComponents.set(name, new Process(name, model)),
       ),
     ),
 
-  "a component of ours turns ready": ofProcess((process) =>
-    when(!process.isReady && !awaited(process.name, process), process.name, () => (process.isReady = true)),
+  "a Cladding component turns ready": ofProcess((process) =>
+    when(
+      !process.isReady && !startupBlocker(process.name, process),
+      process.name,
+      () => (process.isReady = true),
+    ),
   ),
 
-  "a component of Fission's ends": ofProcess(({ name, isReady }, { fissions }) =>
-    when(isReady && fissions.has(name), name, () => fissions.delete(name)),
+  "a Fission component ends": ofProcess(({ name, isReady }, { fissionComponents }) =>
+    when(isReady && fissionComponents.has(name), name, () => fissionComponents.delete(name)),
   ),
 
   "a cache of the takeover catches up": ofProcess((process, { takeover }) =>
     when(process.takeover !== takeover, process.name, () => (process.takeover = takeover)),
   ),
 
-  "a cache of the windows catches up": ofProcess((process, world) =>
+  "a cache of the migration windows catches up": ofProcess((process, model) =>
     when(
-      differs([...process.windows], [...world.windows()]),
+      differs([...process.windows], [...model.windows()]),
       process.name,
-      () => (process.windows = world.windows()),
+      () => (process.windows = model.windows()),
     ),
   ),
 
-  "a cache of the components catches up": ofProcess((process, world) =>
+  "a cache of the components catches up": ofProcess((process, model) =>
     when(
-      STARTUP_ORDER.some((name) => process.running(name).length > 0 !== world.fissions.has(name)),
+      STARTUP_ORDER.some((name) => process.running(name).length > 0 !== model.fissionComponents.has(name)),
       process.name,
-      () => (process.components = world.components()),
+      () => (process.components = model.components()),
     ),
   ),
 
@@ -129,116 +135,124 @@ export const PROGRESS: Record<string, Event> = {
     when(process.mounted !== master.masters, process.name, () => (process.mounted = master.masters)),
   ),
 
-  "a pod's mounted keys catch up": ofTenant(({ name, ourPods, secrets }) =>
-    ourPods.flatMap((pod) =>
+  "a pod's mounted keys catch up": ofTenant(({ name, claddingPods, secrets }) =>
+    claddingPods.flatMap((pod) =>
       when(differs(pod.mounted, secrets.get(AUTH)), name, () => (pod.mounted = { ...secrets.get(AUTH) })),
     ),
   ),
 
-  "the controller provisions or strips": byController((controller, { tenants }) =>
+  "the controller provisions a tenant, or removes its master key": byController((controller, { tenants }) =>
     tenants.map((tenant) => [tenant.name, () => provision(tenant, controller)]),
   ),
 
-  "the controller announces the tenants": byController((controller, world) =>
+  "the controller records that the tenants are ready": byController((controller, model) =>
     when(
-      !world.takeover?.tenantsReadyAt &&
-        !world.tenants.some(
-          ({ name }) => controller.migrationWindowOf(name) && awaitsProvisioning(name, registerOf(world)),
+      !model.takeover?.tenantsReadyAt &&
+        !model.tenants.some(
+          ({ name }) => controller.migrationWindowOf(name) && needsProvisioning(name, tenantLookupOf(model)),
         ),
       "",
-      () => (world.takeovers = [amended(world.takeover!, { tenantsReadyAt: "now" })]),
+      () => (model.takeovers = [updatedRecord(model.takeover!, { tenantsReadyAt: "now" })]),
     ),
   ),
 
-  "the controller searches a window": byController((controller, world) => {
+  "the controller polls a tenant": byController((controller, model) => {
     const { search } = controller;
     if (search) return [["further", () => search.advance()]];
-    return world.tenants.flatMap((tenant) =>
+    return model.tenants.flatMap((tenant) =>
       when(controller.migrationWindowOf(tenant.name), tenant.name, () =>
-        beginSearch(world, tenant, controller),
+        beginSearch(model, tenant, controller),
       ),
     );
   }),
 
-  "an old pod is cycled": ofOldPod((pod, tenant, world) => [
-    world.ours.get(KEEPER[pod.role])?.leads,
+  "a Fission pod is cycled": ofFissionPod((pod, tenant, model) => [
+    model.claddingComponents.get(MANAGER_OF[pod.role])?.leads,
     () => {
-      if (tenant.ourPods.length < MOST_PODS) world.addOurPod(tenant);
+      if (tenant.claddingPods.length < MAX_PODS) model.addCladdingPod(tenant);
       drop(tenant, pod);
     },
   ]),
 
-  "an old Deployment is deleted": ofRole((role, { deployments }, { ours }) => [
-    deployments.has(role) && ours.get(KEEPER[role])?.leads,
+  "a Fission Deployment is deleted": ofRole((role, { deployments }, { claddingComponents }) => [
+    deployments.has(role) && claddingComponents.get(MANAGER_OF[role])?.leads,
     () => deployments.delete(role),
   ]),
 
-  "an old ReplicaSet is collected": ofRole((role, { deployments, replicaSets }) => [
+  "a Fission ReplicaSet is garbage-collected": ofRole((role, { deployments, replicaSets }) => [
     replicaSets.has(role) && !deployments.has(role),
     () => replicaSets.delete(role),
   ]),
 
-  "the operator asks for the rotation": (world) => {
+  "the operator asks for the rotation": (model) => {
     const isDone = (tenant: Tenant) =>
-      isClosed(tenant, world) &&
-      countOf(remnantsAmong(world.workloadsOf(tenant))) === 0 &&
+      isClosed(tenant, model) &&
+      countWorkloads(fissionWorkloadsAmong(model.workloadsOf(tenant))) === 0 &&
       !tenant.secrets.get(AUTH)?.secret;
-    const { masters, step } = world.master;
+    const { masters, step } = model.master;
     return when(
-      !step && masters[0] === FISSIONS_MASTER && world.fissions.size === 0 && world.tenants.every(isDone),
+      !step &&
+        masters[0] === FISSION_MASTER_KEY &&
+        model.fissionComponents.size === 0 &&
+        model.tenants.every(isDone),
       "",
-      () => (world.master = { masters, step: "requested" }),
+      () => (model.master = { masters, step: "requested" }),
     );
   },
 
-  "the controller tends the rotation": byController((controller, world) =>
-    when(world.master.step, world.master.step ?? "", () => {
-      world.clockMs += 2 * SECOND;
+  "the controller advances the rotation": byController((controller, model) =>
+    when(model.master.step, model.master.step ?? "", () => {
+      model.clockMs += 2 * SECOND;
       // A kubelet updates a mounted Secret within a minute.
-      if (world.clockMs % MINUTE === 0) remount(world);
-      return rotatorOf(world, controller).pass();
+      if (model.clockMs % MINUTE === 0) remount(model);
+      return rotatorOf(model, controller).pass();
     }),
   ),
 };
 
 /** The events that delay a takeover or could break it. */
 export const DISTURBANCES: Record<string, Event> = {
-  "a component of ours is killed": ofProcess(({ name }, { ours }) => [[name, () => ours.delete(name)]]),
-
-  "an old pod's container restarts": ofOldPod((pod, tenant, world) => [
-    true,
-    () => (pod.env = world.environmentIn(tenant)),
+  "a Cladding component is killed": ofProcess(({ name }, { claddingComponents }) => [
+    [name, () => claddingComponents.delete(name)],
   ]),
 
-  "an old pod ages out": ofOldPod((pod, tenant) => [true, () => drop(tenant, pod)]),
+  "a Fission pod's container restarts": ofFissionPod((pod, tenant, model) => [
+    true,
+    () => (pod.env = model.environmentIn(tenant)),
+  ]),
 
-  "Fission makes a Deployment": ofRole((role, { deployments }, { fissions }) => [
-    fissions.has(KEEPER[role]) && !deployments.has(role),
+  "a Fission pod ages out": ofFissionPod((pod, tenant) => [true, () => drop(tenant, pod)]),
+
+  "Fission makes a Deployment": ofRole((role, { deployments }, { fissionComponents }) => [
+    fissionComponents.has(MANAGER_OF[role]) && !deployments.has(role),
     () => deployments.add(role),
   ]),
 
-  "an old Deployment makes a ReplicaSet": ofRole((role, { deployments, replicaSets }) => [
+  "a Fission Deployment makes a ReplicaSet": ofRole((role, { deployments, replicaSets }) => [
     deployments.has(role) && !replicaSets.has(role),
     () => replicaSets.add(role),
   ]),
 
-  "an old template brings a pod back, as after a cold start from its pool": ofRole((role, tenant, world) => [
-    tenant.replicaSets.has(role) && tenant.oldPods.length < MOST_PODS,
-    () => world.addOldPod(tenant, role),
+  "a Fission ReplicaSet creates a pod, as after a cold start from its pool": ofRole((role, tenant, model) => [
+    tenant.replicaSets.has(role) && tenant.fissionPods.length < MAX_PODS,
+    () => model.addFissionPod(tenant, role),
   ]),
 
-  "a cold start takes a pod from our pool": ofTenant((tenant, world) =>
-    when(world.ours.get("executor")?.leads, tenant.name, () => {
-      tenant.ourPods = tenant.ourPods.slice(1 - MOST_PODS);
-      world.addOurPod(tenant);
+  "a cold start takes a pod from Cladding's pool": ofTenant((tenant, model) =>
+    when(model.claddingComponents.get("executor")?.leads, tenant.name, () => {
+      tenant.claddingPods = tenant.claddingPods.slice(1 - MAX_PODS);
+      model.addCladdingPod(tenant);
     }),
   ),
 
-  "the operator forces a window": ofTenant((tenant, world) =>
+  "the operator forces a migration window shut": ofTenant((tenant, model) =>
     when(
-      world.setting.forces && world.takeover && world.fissions.size === 0 && !isClosed(tenant, world),
+      model.setting.forces &&
+        model.takeover &&
+        model.fissionComponents.size === 0 &&
+        !isClosed(tenant, model),
       tenant.name,
-      () => close(world, tenant, "forced"),
+      () => close(model, tenant, "forced"),
     ),
   ),
 
@@ -249,17 +263,17 @@ export const DISTURBANCES: Record<string, Event> = {
     }),
   ),
 
-  "old Secrets are restored": ofTenant((tenant, world) =>
-    when(isClosed(tenant, world), tenant.name, () => {
+  "old Secrets are restored": ofTenant((tenant, model) =>
+    when(isClosed(tenant, model), tenant.name, () => {
       const { secrets } = tenant;
-      if (world.setting.from === "1.27 dynamic") secrets.set(FISSIONS_KEYS, {});
-      else secrets.set(AUTH, { ...secrets.get(AUTH), secret: FISSIONS_MASTER.toString("base64") });
+      if (model.setting.from === "1.27 dynamic") secrets.set(FISSION_KEYS_SECRET, {});
+      else secrets.set(AUTH, { ...secrets.get(AUTH), secret: FISSION_MASTER_KEY.toString("base64") });
     }),
   ),
 
-  "an old pod is restored": ofTenant((tenant, world) =>
-    when(isClosed(tenant, world) && tenant.oldPods.length === 0, tenant.name, () =>
-      world.addOldPod(tenant, "pool", true),
+  "a Fission pod is restored": ofTenant((tenant, model) =>
+    when(isClosed(tenant, model) && tenant.fissionPods.length === 0, tenant.name, () =>
+      model.addFissionPod(tenant, "pool", true),
     ),
   ),
 };

@@ -11,17 +11,17 @@ import { HttpError } from "../../../src/base/http-server.ts";
 import type { KubeObject } from "../../../src/kube/objects.ts";
 import { authenticate, type AccessPolicy } from "../../../src/storage/authorize.ts";
 import { keyExpectedBy } from "../../../src/takeover/runtime/fission-state.ts";
-import { remembered } from "./memoize.ts";
+import { memoize } from "./memoize.ts";
 import {
-  FISSIONS_MASTER,
-  keyOfOldPod,
+  FISSION_MASTER_KEY,
+  keyOfFissionPod,
   keysMountedIn,
   keysUnder,
-  type OldPod,
-  type OurPod,
+  type FissionPod,
+  type CladdingPod,
   type Process,
   type Tenant,
-  type World,
+  type ClusterModel,
 } from "./model.ts";
 
 /** A request's signing key, the tenant that its signature covers, and the tenant that only a header names. */
@@ -42,11 +42,11 @@ function passes(verify: () => unknown): boolean {
   }
 }
 
-const accepts = remembered((keys: Buffer[], caller: Caller) =>
+const accepts = memoize((keys: Buffer[], caller: Caller) =>
   passes(() => new Verification(requestBy(caller)).match(keys.map((key) => ({ key })))),
 );
 
-const ourStorageAccepts = remembered(
+const claddingStorageAccepts = memoize(
   (caller: Caller, masters: Keys, open: string[], acceptStockCli: boolean) => {
     const policy: AccessPolicy = {
       keys: keyringOf(() => masters),
@@ -67,82 +67,83 @@ const ourStorageAccepts = remembered(
 function keyUsedBy(caller: Process, pod: KubeObject, tenant: string): Buffer | undefined {
   return keyExpectedBy(
     pod,
-    { service: "fetcher", tenant, window: caller.migrationWindowOf(tenant) },
+    { service: "fetcher", tenant, migrationWindow: caller.migrationWindowOf(tenant) },
     caller.keys,
   );
 }
 
 /** Checks both storage services, because a request can reach either while both run. */
-function* storageRefusals(world: World, { name }: Tenant, caller: Caller): Generator<string> {
-  const { from, acceptStockCli } = world.setting;
-  const fissionsKeys = () =>
+function* storageRejections(model: ClusterModel, { name }: Tenant, caller: Caller): Generator<string> {
+  const { from, acceptStockCli } = model.setting;
+  const fissionKeys = () =>
     [undefined, ...(from === "1.26" ? [] : [name])].flatMap((tenant) =>
-      keysUnder([FISSIONS_MASTER], "storagesvc", tenant),
+      keysUnder([FISSION_MASTER_KEY], "storagesvc", tenant),
     );
-  if (world.fissions.has("storagesvc") && !accepts(fissionsKeys(), caller))
-    yield "Fission's storage refuses it";
+  if (model.fissionComponents.has("storagesvc") && !accepts(fissionKeys(), caller))
+    yield "Fission's storage rejects it";
 
-  const storage = world.ours.get("storagesvc");
+  const storage = model.claddingComponents.get("storagesvc");
   if (!storage?.isReady) return;
   const open = [...storage.windows.keys()].filter((tenant) => storage.migrationWindowOf(tenant));
-  if (!ourStorageAccepts(caller, storage.mounted, open, acceptStockCli)) yield "our storage refuses it";
+  if (!claddingStorageAccepts(caller, storage.mounted, open, acceptStockCli))
+    yield "Cladding's storage rejects it";
 }
 
-function* flawsOfOldPod(world: World, tenant: Tenant, pod: OldPod): Generator<string> {
-  const keeper = pod.role === "builder" ? "buildermgr" : "executor";
-  const caller = world.ours.get(keeper);
-  const ourKey =
+function* violationsOfFissionPod(model: ClusterModel, tenant: Tenant, pod: FissionPod): Generator<string> {
+  const manager = pod.role === "builder" ? "buildermgr" : "executor";
+  const caller = model.claddingComponents.get(manager);
+  const claddingKey =
     caller?.leads && pod.role !== "newdeploy" ? keyUsedBy(caller, pod.object, tenant.name) : undefined;
   if (
-    ourKey &&
+    claddingKey &&
     caller?.windows.get(tenant.name)?.closed &&
-    caller.keys("fetcher").some((key) => key.equals(ourKey))
+    caller.keys("fetcher").some((key) => key.equals(claddingKey))
   )
-    yield "it is sent a shared key, though its window has closed";
+    yield "it is sent a shared key, though its migration window has closed";
   // Restored pods, and pods in a forced migration window, may fail until they are replaced. Only the check
   // above applies to them.
-  if (pod.isRestored || world.migrationWindowOf(tenant)?.closed === "forced") return;
+  if (pod.isRestored || model.migrationWindowOf(tenant)?.closed === "forced") return;
 
-  const key = keyOfOldPod(pod, "fetcher");
+  const key = keyOfFissionPod(pod, "fetcher");
   if (!key) {
     yield "it has no key, and so is open to anyone or cannot start";
     return;
   }
-  if (ourKey && !accepts([key], [ourKey])) yield `it refuses our ${keeper}`;
-  if (world.fissions.has(keeper) && pod.env.hasOwnKeys !== (world.setting.from === "1.27 dynamic"))
-    yield `it refuses Fission's ${keeper}`;
+  if (claddingKey && !accepts([key], [claddingKey])) yield `it rejects Cladding's ${manager}`;
+  if (model.fissionComponents.has(manager) && pod.env.hasOwnKeys !== (model.setting.from === "1.27 dynamic"))
+    yield `it rejects Fission's ${manager}`;
   const named = pod.env.hasOwnKeys ? tenant.name : undefined;
-  yield* storageRefusals(world, tenant, [keyOfOldPod(pod, "storagesvc"), undefined, named]);
+  yield* storageRejections(model, tenant, [keyOfFissionPod(pod, "storagesvc"), undefined, named]);
 }
 
-function* flawsOfOurPod(world: World, tenant: Tenant, pod: OurPod): Generator<string> {
+function* violationsOfCladdingPod(model: ClusterModel, tenant: Tenant, pod: CladdingPod): Generator<string> {
   const keys = keysMountedIn(pod);
   if (keys("fetcher").length === 0) {
     yield "it has no key";
     return;
   }
-  const executor = world.ours.get("executor");
+  const executor = model.claddingComponents.get("executor");
   const key = executor?.leads ? keyUsedBy(executor, pod.object, tenant.name) : undefined;
-  if (key && !accepts(keys("fetcher"), [key])) yield "it refuses our executor";
-  yield* storageRefusals(world, tenant, [keys("storagesvc")[0], tenant.name]);
+  if (key && !accepts(keys("fetcher"), [key])) yield "it rejects Cladding's executor";
+  yield* storageRejections(model, tenant, [keys("storagesvc")[0], tenant.name]);
 }
 
-export function* flawsOf(world: World): Generator<string> {
-  if (world.ours.get("router")?.isReady && world.fissions.has("executor"))
-    yield "Fission's executor can reap the pods that our router uses";
-  const serving = [...world.ours.values()].find(
+export function* violationsOf(model: ClusterModel): Generator<string> {
+  if (model.claddingComponents.get("router")?.isReady && model.fissionComponents.has("executor"))
+    yield "Fission's executor can reap the pods that Cladding's router uses";
+  const serving = [...model.claddingComponents.values()].find(
     ({ name, isReady }) => isReady && name !== "tenantcontroller",
   );
 
-  for (const tenant of world.tenants) {
-    if (serving && !tenant.isProvisioned) yield `our ${serving.name} has no rights in ${tenant.name}`;
-    if (tenant.windows.some(({ closed }) => closed) && !world.migrationWindowOf(tenant)?.closed)
-      yield `the window of ${tenant.name} has opened again`;
-    for (const pod of tenant.oldPods)
-      for (const flaw of flawsOfOldPod(world, tenant, pod))
-        yield `Fission's ${tenant.name}/${pod.object.metadata.name}: ${flaw}`;
-    for (const pod of tenant.ourPods)
-      for (const flaw of flawsOfOurPod(world, tenant, pod))
-        yield `our ${tenant.name}/${pod.object.metadata.name}: ${flaw}`;
+  for (const tenant of model.tenants) {
+    if (serving && !tenant.isProvisioned) yield `Cladding's ${serving.name} has no rights in ${tenant.name}`;
+    if (tenant.windows.some(({ closed }) => closed) && !model.migrationWindowOf(tenant)?.closed)
+      yield `the migration window of ${tenant.name} has opened again`;
+    for (const pod of tenant.fissionPods)
+      for (const violation of violationsOfFissionPod(model, tenant, pod))
+        yield `Fission's ${tenant.name}/${pod.object.metadata.name}: ${violation}`;
+    for (const pod of tenant.claddingPods)
+      for (const violation of violationsOfCladdingPod(model, tenant, pod))
+        yield `Cladding's ${tenant.name}/${pod.object.metadata.name}: ${violation}`;
   }
 }

@@ -3,7 +3,7 @@
  * times.
  */
 
-export function remembered<A extends unknown[], R>(compute: (...inputs: A) => R): (...inputs: A) => R {
+export function memoize<A extends unknown[], R>(compute: (...inputs: A) => R): (...inputs: A) => R {
   const results = new Map<string, R>();
   return (...inputs) => {
     const id = idOf(inputs);

@@ -16,14 +16,14 @@ import { keyringOf, type Keys, type MasterKeyring, type TenantKeyring } from "..
 import { decodeKey, TENANT_KEY_ENTRIES, type Service } from "../../../src/auth/derive.ts";
 import type { Stored } from "../../../src/kube/objects.ts";
 import type { MasterState, Rotator } from "../../../src/tenancy/keys/rotator.ts";
-import { openUnder, runningAmong } from "../../../src/takeover/runtime/fission-state.ts";
+import { openMigrationWindow, runningAmong } from "../../../src/takeover/runtime/fission-state.ts";
 import type { Workloads } from "../../../src/takeover/fission-workloads.ts";
-import { remembered } from "./memoize.ts";
+import { memoize } from "./memoize.ts";
 
 export const ORIGINS = ["1.26", "1.27 static", "1.27 dynamic"] as const;
-export const FISSIONS_MASTER = Buffer.from("0123456789abcdef0123456789abcdef");
+export const FISSION_MASTER_KEY = Buffer.from("0123456789abcdef0123456789abcdef");
 export const AUTH = "fission-internal-auth";
-export const FISSIONS_KEYS = "fission-internal-auth-keys";
+export const FISSION_KEYS_SECRET = "fission-internal-auth-keys";
 
 export interface Setting {
   from: (typeof ORIGINS)[number];
@@ -37,7 +37,7 @@ export interface Setting {
 export type Entries = Record<string, string>;
 export type Role = "pool" | "newdeploy" | "builder";
 
-export interface OldPod {
+export interface FissionPod {
   role: Role;
   object: Stored<Pod>;
   /** The keys that its fetcher read from its environment when it last started. */
@@ -49,7 +49,7 @@ export interface OldPod {
   isRestored?: boolean;
 }
 
-export interface OurPod {
+export interface CladdingPod {
   object: Stored<Pod>;
   mounted: Entries;
 }
@@ -62,8 +62,8 @@ export interface Tenant {
   secrets: Map<string, Entries>;
   deployments: Set<Role>;
   replicaSets: Set<Role>;
-  oldPods: OldPod[];
-  ourPods: OurPod[];
+  fissionPods: FissionPod[];
+  claddingPods: CladdingPod[];
 }
 
 const LABELS: Record<Role, Entries> = {
@@ -72,12 +72,12 @@ const LABELS: Record<Role, Entries> = {
   builder: { owner: "buildermgr" },
 };
 
-export const keysUnder = remembered((masters: Keys, service: Service, tenant?: string) =>
+export const keysUnder = memoize((masters: Keys, service: Service, tenant?: string) =>
   keyringOf(() => masters)(service, tenant),
 );
 
-const merged = <R>(topic: RecordType<R>, [first, ...others]: R[]) =>
-  first && others.reduce((a, b) => topic.merge(a, b), first);
+const merged = <R>(recordType: RecordType<R>, [first, ...others]: R[]) =>
+  first && others.reduce((a, b) => recordType.merge(a, b), first);
 
 /** One of Cladding's components. Each of its caches can be out of date independently. */
 export class Process {
@@ -93,13 +93,13 @@ export class Process {
   rotator?: Rotator;
   search?: { advance(): Promise<void> };
 
-  constructor(name: Component, world: World) {
+  constructor(name: Component, model: ClusterModel) {
     this.name = name;
-    this.pod = world.pod("cladding", { svc: name, "app.kubernetes.io/name": "cladding" }, "clad");
-    this.mounted = world.master.masters;
-    this.takeover = world.takeover;
-    this.windows = world.windows();
-    this.components = world.components();
+    this.pod = model.pod("cladding", { svc: name, "app.kubernetes.io/name": "cladding" }, "clad");
+    this.mounted = model.master.masters;
+    this.takeover = model.takeover;
+    this.windows = model.windows();
+    this.components = model.components();
   }
 
   get leads(): boolean {
@@ -111,16 +111,16 @@ export class Process {
   }
 
   migrationWindowOf(tenant: string): MigrationWindowRecord | undefined {
-    return openUnder(this.keys, this.windows.get(tenant));
+    return openMigrationWindow(this.keys, this.windows.get(tenant));
   }
 }
 
-export class World {
+export class ClusterModel {
   readonly setting: Setting;
   readonly tenants: Tenant[];
-  readonly fissions = new Map<Component, Stored<Pod>>();
-  readonly ours = new Map<Component, Process>();
-  master: MasterState = { masters: [FISSIONS_MASTER] };
+  readonly fissionComponents = new Map<Component, Stored<Pod>>();
+  readonly claddingComponents = new Map<Component, Process>();
+  master: MasterState = { masters: [FISSION_MASTER_KEY] };
   takeovers: TakeoverRecord[] = [];
   /** The records that the hook wrote, as a backup holds them. */
   backup?: { takeover: TakeoverRecord; window: MigrationWindowRecord };
@@ -132,22 +132,22 @@ export class World {
     const isDynamic = setting.from === "1.27 dynamic";
     const components: Component[] = ["storagesvc", "executor", "buildermgr", "router"];
     for (const svc of isDynamic ? (["tenantcontroller", ...components] as const) : components)
-      this.fissions.set(svc, this.pod("cladding", { svc }, "/fission-bundle"));
+      this.fissionComponents.set(svc, this.pod("cladding", { svc }, "/fission-bundle"));
 
     const tenant = (name: string, roles: Role[]): Tenant => ({
       name,
       isProvisioned: false,
       windows: [],
       secrets: new Map<string, Entries>([
-        isDynamic ? [FISSIONS_KEYS, {}] : [AUTH, { secret: FISSIONS_MASTER.toString("base64") }],
+        isDynamic ? [FISSION_KEYS_SECRET, {}] : [AUTH, { secret: FISSION_MASTER_KEY.toString("base64") }],
       ]),
       deployments: new Set(roles),
       replicaSets: new Set(roles),
-      oldPods: [],
-      ourPods: [],
+      fissionPods: [],
+      claddingPods: [],
     });
     this.tenants = [tenant("busy", ["pool", "newdeploy", "builder"]), tenant("idle", [])];
-    for (const each of this.tenants) for (const role of each.replicaSets) this.addOldPod(each, role);
+    for (const each of this.tenants) for (const role of each.replicaSets) this.addFissionPod(each, role);
   }
 
   get takeover(): TakeoverRecord | undefined {
@@ -167,22 +167,22 @@ export class World {
   }
 
   components(): Stored<Pod>[] {
-    const ours = [...this.ours.values()].map(({ pod, isReady }) => ({
+    const claddingComponents = [...this.claddingComponents.values()].map(({ pod, isReady }) => ({
       ...pod,
       status: { conditions: [{ type: "Ready", status: isReady ? "True" : "False" }] },
     }));
-    return [...this.fissions.values(), ...ours];
+    return [...this.fissionComponents.values(), ...claddingComponents];
   }
 
   workloadsOf(tenant: Tenant): Workloads {
-    const maker = (role: Role) => ({
+    const owner = (role: Role) => ({
       metadata: { name: role, uid: role, resourceVersion: "1", labels: LABELS[role] },
       spec: { selector: {}, template: { metadata: { labels: LABELS[role] } } },
     });
     return {
-      deployments: [...tenant.deployments].map(maker),
-      replicaSets: [...tenant.replicaSets].map(maker),
-      pods: [...tenant.oldPods, ...tenant.ourPods].map(({ object }) => object),
+      deployments: [...tenant.deployments].map(owner),
+      replicaSets: [...tenant.replicaSets].map(owner),
+      pods: [...tenant.fissionPods, ...tenant.claddingPods].map(({ object }) => object),
     };
   }
 
@@ -190,25 +190,25 @@ export class World {
    * Returns the keys that a Fission pod reads when a container starts. It treats a missing Secret as "no
    * authentication".
    */
-  environmentIn({ secrets }: Tenant): OldPod["env"] {
+  environmentIn({ secrets }: Tenant): FissionPod["env"] {
     const master = secrets.get(AUTH)?.secret;
     return {
       master: master ? Buffer.from(master, "base64") : undefined,
-      hasOwnKeys: this.setting.from !== "1.26" && secrets.has(FISSIONS_KEYS),
+      hasOwnKeys: this.setting.from !== "1.26" && secrets.has(FISSION_KEYS_SECRET),
     };
   }
 
-  addOldPod(tenant: Tenant, role: Role, isRestored = false): void {
+  addFissionPod(tenant: Tenant, role: Role, isRestored = false): void {
     const object = this.pod(tenant.name, LABELS[role], "/fetcher");
     if (this.setting.from === "1.27 dynamic" && role !== "newdeploy")
       object.metadata.annotations = { "fission.io/auth-key-scheme": "namespace" };
-    tenant.oldPods.push({ role, object, env: this.environmentIn(tenant), isRestored });
+    tenant.fissionPods.push({ role, object, env: this.environmentIn(tenant), isRestored });
   }
 
-  addOurPod(tenant: Tenant): void {
+  addCladdingPod(tenant: Tenant): void {
     const object = this.pod(tenant.name, LABELS.pool, "clad-fetcher");
     object.metadata.annotations = { "cladding.dev/environment-revision": "1" };
-    tenant.ourPods.push({ object, mounted: { ...tenant.secrets.get(AUTH) } });
+    tenant.claddingPods.push({ object, mounted: { ...tenant.secrets.get(AUTH) } });
   }
 
   pod(namespace: string, labels: Entries, command: string): Stored<Pod> {
@@ -222,7 +222,7 @@ export class World {
 
 const keyIn = (entry: string) => decodeKey(Buffer.from(entry, "base64"));
 
-export function keysMountedIn({ mounted }: OurPod): TenantKeyring {
+export function keysMountedIn({ mounted }: CladdingPod): TenantKeyring {
   return (service) =>
     ["", "Old"].flatMap((suffix) => mounted[TENANT_KEY_ENTRIES[service] + suffix] ?? []).map(keyIn) as Keys;
 }
@@ -231,7 +231,10 @@ export function keysMountedIn({ mounted }: OurPod): TenantKeyring {
  * Returns the only key that Fission's fetcher has for a service. It prefers its tenant's own key to the
  * shared one.
  */
-export function keyOfOldPod({ env, object }: OldPod, service: "fetcher" | "storagesvc"): Buffer | undefined {
-  if (env.hasOwnKeys) return keysUnder([FISSIONS_MASTER], service, object.metadata.namespace)[0];
+export function keyOfFissionPod(
+  { env, object }: FissionPod,
+  service: "fetcher" | "storagesvc",
+): Buffer | undefined {
+  if (env.hasOwnKeys) return keysUnder([FISSION_MASTER_KEY], service, object.metadata.namespace)[0];
   return env.master && keysUnder([env.master], service)[0];
 }

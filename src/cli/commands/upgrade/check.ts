@@ -2,7 +2,7 @@
 
 import { InvalidArgumentError } from "commander";
 import { UserError } from "../../../base/errors.ts";
-import { ACCEPTABLE, lineOf } from "../../../takeover/preflight/findings.ts";
+import { ACCEPTABLE_CODES, formatFinding } from "../../../takeover/preflight/findings.ts";
 import { action, list, oneOf, repeated, text, type Flag } from "../../framework/flags.ts";
 import { OUTPUT, printData } from "../../output/printers.ts";
 import { print } from "../../output/terminal.ts";
@@ -26,7 +26,7 @@ export const check = action({
     image: imageFlag,
     chart: text("the location of Cladding's chart (default: charts/cladding)"),
     values: repeated(text("a Helm values file to apply on top of the release's values", "f")),
-    accept: list(oneOf(ACCEPTABLE, "the code of a blocker whose consequences you accept")),
+    accept: list(oneOf(ACCEPTABLE_CODES, "the code of a blocker whose consequences you accept")),
     ...OUTPUT,
   },
   async run({ image, chart, values: valuesFiles = [], accept, output }, session) {
@@ -43,7 +43,7 @@ export const check = action({
       print(`Fission ${version} runs in ${controlPlane}, in ${mode} mode.\n`);
       print(plan.map((sentence) => `- ${sentence}`).join("\n"));
       if (output === "wide") print(["", ...kept.map(({ object, why }) => `${object}: ${why}`)].join("\n"));
-      if (findings.length > 0) print(["", ...findings.map(lineOf)].join("\n"));
+      if (findings.length > 0) print(["", ...findings.map(formatFinding)].join("\n"));
       if (!blockedMessage) print(`\nNothing blocks the takeover. ${nextStep(report, hints)}`);
     }
     if (blockedMessage) throw new UserError(blockedMessage);

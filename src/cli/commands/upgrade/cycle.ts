@@ -30,8 +30,8 @@ export const cycle = action({
     if (parallel < 1) throw new UserError("Give --parallel 1 or more.");
     const { kube } = await session.connect();
     const targets = await TakeoverState.use(await adminAccess({ kube }), (state) => {
-      if (!dryRun) state.requireHandover();
-      return findCycleTargets(state, state.chosen(session.options.namespace), all);
+      if (!dryRun) state.requireComponentsReplaced();
+      return findCycleTargets(state, state.selectTenants(session.options.namespace), all);
     });
     if (targets.length === 0) return print("No function pod has an outdated template.");
     if (dryRun) return print(targets.map((target) => `Would replace ${describeTarget(target)}`).join("\n"));

@@ -18,13 +18,13 @@ export const rollback = action({
   },
   async run({ "fission-dir": fissionDir, "dry-run": dryRun, output }, session) {
     // These are loaded late, so that other commands start faster.
-    const { findInstallation } = await import("../../../takeover/discover.ts");
+    const { findFission } = await import("../../../takeover/discover.ts");
     const { planRollback, prepareRollback } = await import("../../../takeover/steps/rollback.ts");
     const { hasTakeoverState, removeCladdingObjects } =
       await import("../../../takeover/steps/rollback-cleanup.ts");
     const access = await adminAccess(await session.connect());
 
-    const fission = await findInstallation(access.kube, access.controlPlane);
+    const fission = await findFission(access.kube, access.controlPlane);
     if (fission) {
       if (!dryRun && (await hasTakeoverState(access)))
         remark(

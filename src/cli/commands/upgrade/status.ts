@@ -20,7 +20,7 @@ export const status = action({
   async run({ output }, session) {
     const { kube } = await session.connect();
     const report = await TakeoverState.use(await adminAccess({ kube }), (state) =>
-      upgradeStatusOf(state, state.chosen(session.options.namespace)),
+      upgradeStatusOf(state, state.selectTenants(session.options.namespace)),
     );
     if (await printData(report, output)) return;
 
