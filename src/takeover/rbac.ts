@@ -27,7 +27,7 @@ const WEBHOOKS = ["mutatingwebhookconfigurations", "validatingwebhookconfigurati
  */
 function retainableRules(verbs: string[]) {
   return {
-    home: [
+    namespaced: [
       rule("", ["persistentvolumeclaims", "configmaps"], verbs),
       rule("apps", ["deployments"], verbs),
       rule("", ["secrets"], verbs, [KAFKA_SECRET]),
@@ -48,10 +48,10 @@ const [READ_RULES, PATCH_RULES] = [
   retainableRules(["get", "list", "patch"]),
 ];
 
-const RULES: Record<TakeoverHook, { home: PolicyRule[]; cluster: PolicyRule[] }> = {
+const RULES: Record<TakeoverHook, { namespaced: PolicyRule[]; cluster: PolicyRule[] }> = {
   check: {
-    home: [
-      ...READ_RULES.home,
+    namespaced: [
+      ...READ_RULES.namespaced,
       // The check compares the master key with the key in a Secret that the values name.
       rule("", ["secrets"], ["get"]),
       rule("apps", ["daemonsets"], ["get"]),
@@ -59,7 +59,10 @@ const RULES: Record<TakeoverHook, { home: PolicyRule[]; cluster: PolicyRule[] }>
     cluster: [...READ_RULES.cluster, rule("apps", ["deployments"], ["list"], ["executor"])],
   },
   takeover: {
-    home: [...PATCH_RULES.home, rule("", ["configmaps"], ["watch", "create", "update", "delete"])],
+    namespaced: [
+      ...PATCH_RULES.namespaced,
+      rule("", ["configmaps"], ["watch", "create", "update", "delete"]),
+    ],
     cluster: [
       ...PATCH_RULES.cluster,
       // The API server treats any change to a role or binding, even an annotation, as a grant of all its
@@ -78,7 +81,7 @@ export function takeoverAccess(hook: TakeoverHook, namespace: string): Manifest[
   const deleteOwnBindings = rule(RBAC, ["rolebindings", "clusterrolebindings"], ["delete"], [name]);
   return [
     manifest(ServiceAccounts, { metadata }),
-    manifest(Roles, { metadata, rules: RULES[hook].home }),
+    manifest(Roles, { metadata, rules: RULES[hook].namespaced }),
     manifest(RoleBindings, { metadata, roleRef: roleRef("Role", name), subjects }),
     manifest(ClusterRoles, { metadata: { name }, rules: [...RULES[hook].cluster, deleteOwnBindings] }),
     manifest(ClusterRoleBindings, { metadata: { name }, roleRef: roleRef("ClusterRole", name), subjects }),

@@ -11,6 +11,7 @@ import { FissionTenants, QueueTriggers, TimeTriggers } from "../../src/api/kinds
 import { GLOBAL_SHARD, type RecordType } from "../../src/api/ledger.ts";
 import { GROUP_RECORDS, ROUTE_RECORDS } from "../../src/api/ledger-records.ts";
 import { TAKEOVER_RECORDS, MIGRATION_WINDOW_RECORDS } from "../../src/api/fission-compat.ts";
+import { Label, TENANT_FINALIZER } from "../../src/api/names.ts";
 import { masterKeyId } from "../../src/auth/key-id.ts";
 import { silentLogger } from "../../src/base/log.ts";
 import { linkedAbortController } from "../../src/base/time.ts";
@@ -25,6 +26,7 @@ import {
   Deployments,
   Namespaces,
   NetworkPolicies,
+  Pods,
   Secrets,
   Services,
 } from "../../src/kube/kinds.ts";
@@ -365,5 +367,37 @@ describe.each([
       ]),
     );
     expect((await listRetained(kube)).filter(({ why }) => why !== "shared")).toEqual([]);
+  });
+
+  test("rollback stops the tenant controller, and its second run deletes the takeover's records", async () => {
+    const { cluster } = server;
+    const { kube } = cluster;
+    const namespace = "fission";
+    expect(await cluster.clad("upgrade rollback")).toContain("helm upgrade old fission-all");
+    expect((await kube.get(Deployments, { namespace, name: "tenantcontroller" }))?.spec?.replicas).toBe(0);
+
+    // These writes stand for the Helm upgrade to Fission's chart, and for the kubelet.
+    const container = { name: "executor", image: `fission:${version}`, command: ["/fission-bundle"] };
+    const containers = [{ ...container, env: [{ name: "FISSION_TENANCY_MODE", value: mode }] }];
+    await kube.patch(
+      Deployments,
+      { namespace, name: "executor" },
+      { spec: { template: { spec: { containers } } } },
+    );
+    for (const name of ["router", "executor"]) {
+      const spec = { containers, serviceAccountName: "fission-executor" };
+      await kube.create(Pods, { metadata: { namespace, name, labels: { svc: name } }, spec });
+      const status = { conditions: [{ type: "Ready", status: "True" }] };
+      await kube.patch(Pods, { namespace, name }, { status }, { subresource: "status" });
+    }
+    await kube.patch(FissionTenants, clusterRef("team-a"), { metadata: { finalizers: [TENANT_FINALIZER] } });
+
+    expect(await cluster.clad("upgrade rollback")).toContain(`Fission ${version} is in charge`);
+    const labelSelector = `${Label.ledger} in (takeover,windows)`;
+    expect((await kube.list(ConfigMaps, { namespace, labelSelector })).items).toEqual([]);
+    expect(await listRetained(kube)).toEqual([]);
+    // Only in dynamic mode does Fission have a controller that would remove the finalizer.
+    const { metadata } = (await kube.get(FissionTenants, clusterRef("team-a")))!;
+    expect(metadata.finalizers).toEqual(isDynamic ? [TENANT_FINALIZER] : undefined);
   });
 });
