@@ -18,11 +18,12 @@ import {
   type ObjectReference,
 } from "../../executor/function/references.ts";
 import { namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "../../kube/objects.ts";
+import { targetError } from "../../router/controller/decide.ts";
 import { exposureOf } from "../../router/ingress/desired.ts";
 import { objectionTo, type ExposurePolicy } from "../../router/ingress/policy.ts";
 import { RouteTable } from "../../router/routing/route-table.ts";
-import { routeOf } from "../../router/routing/route.ts";
-import { beforeTheLedger } from "../../router/controller/route-precedence.ts";
+import { parseRoute } from "../../router/routing/route.ts";
+import { inheritedPrecedence } from "../../router/routing/precedence.ts";
 import { namesIn } from "../../storage/ids.ts";
 import { RESOURCE_SCHEMAS } from "../../api/schemas/resources.ts";
 import { describeObject } from "../objects.ts";
@@ -151,24 +152,24 @@ export function checkArchives(packages: Package[]): PreflightFinding[] {
 export function checkRoutes(triggers: Stored<HttpTrigger>[], policy: ExposurePolicy): PreflightFinding[] {
   const table = new RouteTable();
   const rejected = triggers.flatMap((trigger) => {
-    const route = routeOf(trigger, () => true);
-    const since = new Map(methodsOf(trigger).map((method) => [method, beforeTheLedger(trigger)]));
-    if ("path" in route) table.set(refOf(trigger), { ...route, since });
-    return "path" in route
-      ? []
-      : findingIf(
-          since.size > 0,
-          "route-refused",
-          `${describeObject("HTTPTrigger", trigger)} would not be served. ${route.message}`,
-        );
+    const parsed = parseRoute(trigger);
+    const since = new Map(methodsOf(trigger).map((method) => [method, inheritedPrecedence(trigger)]));
+    // A missing function is not reported, because Fission does not serve such a route either.
+    const condition = targetError(trigger, () => true) ?? (parsed.ok ? undefined : parsed.condition);
+    if (parsed.ok && !condition) table.set(refOf(trigger), { ...parsed.value, since });
+    return findingIf(
+      condition && since.size > 0,
+      "route-refused",
+      `${describeObject("HTTPTrigger", trigger)} would not be served. ${condition?.message}`,
+    );
   });
   const frozen = triggers.flatMap((trigger) => {
     const [route, exposure] = [table.get(refOf(trigger)), exposureOf(trigger)];
-    const objection = route && exposure && objectionTo(exposure, route, table, policy);
+    const violation = route && exposure && objectionTo(exposure, route, table, policy);
     return findingIf(
-      objection,
+      violation,
       "exposure-frozen",
-      `The Ingress or HTTPRoute that Fission created for ${describeObject("HTTPTrigger", trigger)} is kept, but is not updated when the trigger changes. ${objection?.message}`,
+      `The Ingress or HTTPRoute that Fission created for ${describeObject("HTTPTrigger", trigger)} is kept, but is not updated when the trigger changes. ${violation?.message}`,
     );
   });
   return [...rejected, ...frozen];

@@ -28,7 +28,8 @@ import {
 } from "../../kube/kinds.ts";
 import { setFinalizer } from "../../kube/metadata.ts";
 import { isDeleting, refOf, selector, type Kind } from "../../kube/objects.ts";
-import { EXPOSED_LABELS, isInherited } from "../../router/ingress/desired.ts";
+import { isCreatedByFission } from "../../router/fission/ingress-adoption.ts";
+import { EXPOSED_LABELS } from "../../router/ingress/desired.ts";
 import { HttpRoutes, Ingresses } from "../../router/ingress/kinds.ts";
 import type { FissionInstall } from "../discover.ts";
 import { deleteAll, isCladdingComponent, listAll, type ControlPlaneAccess } from "../objects.ts";
@@ -57,7 +58,7 @@ export async function removeCladdingObjects(
   await deleteAll(kube, Packages, packages.filter(isLastLoaded));
   for (const kind of [Ingresses, HttpRoutes] as Kind[]) {
     const managed = await listAll(kube, kind, { namespace, labelSelector: selector(EXPOSED_LABELS) });
-    const createdByCladding = managed.filter((each) => !isInherited(each));
+    const createdByCladding = managed.filter((each) => !isCreatedByFission(each));
     await deleteAll(kube, kind, createdByCladding);
   }
   for (const kind of [RoleBindings, NetworkPolicies, ResourceQuotas, LimitRanges] as Kind[])

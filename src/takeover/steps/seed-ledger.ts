@@ -9,7 +9,7 @@ import { GLOBAL_SHARD, type LedgerOptions } from "../../api/ledger.ts";
 import { GROUP_RECORDS, groupUnderFission, ROUTE_RECORDS } from "../../api/ledger-records.ts";
 import { TAKEOVER_RECORDS, MIGRATION_WINDOW_RECORDS } from "../../api/fission-compat.ts";
 import { masterKeyId } from "../../auth/key-id.ts";
-import { inheritedStanding } from "../../router/controller/route-precedence.ts";
+import { inheritedRouteRecord } from "../../router/controller/precedence-format.ts";
 import { OWNER_RECORDS, recordOwner } from "../../storage/fission/archive-owners.ts";
 import { openLedger } from "../../api/open-ledger.ts";
 import { type FissionInstall } from "../discover.ts";
@@ -36,7 +36,7 @@ export async function seedLedger(options: LedgerOptions, fission: FissionInstall
     const served = (await listAll(kube, HttpTriggers, { namespace })).filter((trigger) =>
       targetsOf(trigger).every(({ name }) => names.has(name)),
     );
-    await routes.write(namespace, served.length > 0 ? inheritedStanding(served) : undefined, signal);
+    await routes.write(namespace, served.length > 0 ? inheritedRouteRecord(served) : undefined, signal);
     const consumers = (await listAll(kube, QueueTriggers, { namespace }))
       .filter(({ spec }) => spec.mqtkind !== "keda" && spec.messageQueueType === "kafka")
       .map((trigger) => [trigger.metadata.name, groupUnderFission(trigger)] as const);
