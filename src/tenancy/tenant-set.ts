@@ -75,7 +75,7 @@ export interface TenantSetOptions {
 }
 
 /** `namespaces` are those whose watches may have to open or close: the tenant's own, and any that it has or had. */
-type Listener = (tenant: string, namespaces: string[]) => void;
+type TenantListener = (tenant: string, namespaces: string[]) => void;
 
 /** The live answer to "is this namespace served, and where do its pods run?". No component reads a list of its own. */
 export class TenantSet {
@@ -84,10 +84,10 @@ export class TenantSet {
   readonly #options: TenantSetOptions;
   readonly #tenants = new Map<string, Tenant>();
   /** The tenant of each namespace that only runs its pods. */
-  readonly #owners = new Map<string, string>();
-  readonly #listeners: Listeners<Parameters<Listener>>;
+  readonly #tenantByWorkloadNamespace = new Map<string, string>();
+  readonly #listeners: Listeners<Parameters<TenantListener>>;
   /** By tenant: the key of the Namespace that it was last served in. */
-  readonly #servedIn = new Map<string, string | undefined>();
+  readonly #identityKeys = new Map<string, string | undefined>();
 
   constructor(options: TenantSetOptions) {
     this.#options = options;
@@ -104,23 +104,25 @@ export class TenantSet {
     if (source.mode === "static") {
       const grantedTo = (name: string) =>
         this.identities.of(name).isPresent(undefined) ? source.granted?.[name] : undefined;
-      const listed = (name: string) =>
+      const staticTenant = (name: string) =>
         source.namespaces.includes(name)
-          ? this.#listed(name, name === "default" ? source.placement : {}, grantedTo(name))
+          ? this.#staticTenant(name, staticPlacementOf(source, name), grantedTo(name))
           : undefined;
-      for (const name of source.namespaces) this.#set(name, listed(name));
-      return this.#followIdentities(listed);
+      for (const name of source.namespaces) this.#set(name, staticTenant(name));
+      return this.#watchIdentities(staticTenant);
     }
     const scope = { as: source.readAs };
     const objects = new Informer({ kube, log, signal, kind: FissionTenants, scope }).open(CLUSTER_SCOPE);
-    const claiming = objects.index(({ spec }) => [spec.namespace]);
+    const byNamespace = objects.index(({ spec }) => [spec.namespace]);
     this.health.trackSource(objects);
-    const declared = (name: string) => {
-      const object = isReservedNamespace(name, controlPlane) ? undefined : activeTenantAmong(claiming(name));
-      return object && this.#declared(object);
+    const dynamicTenant = (name: string) => {
+      const object = isReservedNamespace(name, controlPlane)
+        ? undefined
+        : activeTenantAmong(byNamespace(name));
+      return object && this.#dynamicTenant(object);
     };
-    objects.onChange(({ object: { spec } }) => this.#set(spec.namespace, declared(spec.namespace)));
-    this.#followIdentities(declared);
+    objects.onChange(({ object: { spec } }) => this.#set(spec.namespace, dynamicTenant(spec.namespace)));
+    this.#watchIdentities(dynamicTenant);
     await objects.whenSynced();
   }
 
@@ -153,7 +155,7 @@ export class TenantSet {
 
   /** The tenant whose pods run in this namespace. */
   tenantOf(namespace: string): string {
-    return this.#owners.get(namespace) ?? namespace;
+    return this.#tenantByWorkloadNamespace.get(namespace) ?? namespace;
   }
 
   /** What a name in the labels of a pod or a pool refers to. */
@@ -167,7 +169,7 @@ export class TenantSet {
   }
 
   /** Called for every tenant now, and whenever one comes, goes or changes. */
-  onChange(listener: Listener): void {
+  onChange(listener: TenantListener): void {
     this.#listeners.add(
       listener,
       [...this.#tenants].map(([name, { namespaces }]) => [name, [...new Set([name, ...namespaces])]]),
@@ -199,16 +201,16 @@ export class TenantSet {
   }
 
   /** To the listeners, a tenant leaves and comes when it has another Namespace, so they keep nothing of the last. */
-  #followIdentities(tenantNamed: (name: string) => Tenant | undefined): void {
+  #watchIdentities(tenantNamed: (name: string) => Tenant | undefined): void {
     this.identities.onChange((name) => {
-      const [before, { latest }] = [this.#servedIn.get(name), this.identities.of(name)];
+      const [before, { latest }] = [this.#identityKeys.get(name), this.identities.of(name)];
       if (before && latest && before !== latest) this.#set(name, undefined);
       this.#set(name, tenantNamed(name));
     });
   }
 
   /** FissionTenants cannot be read here. The keys are a volume that pods need, so the kubelet waits for them. */
-  #listed(name: string, placement: Placement, granted: TenantDefaults = {}): Tenant {
+  #staticTenant(name: string, placement: Placement, granted: TenantDefaults = {}): Tenant {
     return {
       phase: "active",
       budget: budgetOf(granted, this.#options.defaults),
@@ -220,17 +222,17 @@ export class TenantSet {
     };
   }
 
-  #declared(object: FissionTenant): Tenant {
+  #dynamicTenant(object: FissionTenant): Tenant {
     const { status } = object;
     const { keys, withheld } = this.identities.of(object.spec.namespace);
     const spec = withoutGrants(object.spec, withheld);
     // Until we have heard of its Namespace from the ledger too, we would take it for the tenant before.
-    const isKnown = !status?.identity || keys.length === 0 || keys.includes(status.identity);
+    const isIdentitySynced = !status?.identity || keys.length === 0 || keys.includes(status.identity);
     const placement = this.#placementOf(object);
-    const provisioned = isKnown && placement.namespaces.length > 0;
-    const settled = spec.suspended ? "suspended" : provisioned ? "active" : "joining";
+    const provisioned = isIdentitySynced && placement.namespaces.length > 0;
+    const phase = spec.suspended ? "suspended" : provisioned ? "active" : "joining";
     return {
-      phase: isDeleting(object) ? "leaving" : settled,
+      phase: isDeleting(object) ? "leaving" : phase,
       budget: budgetOf(spec, this.#options.defaults),
       allow: allowedOf(spec, this.#options.defaults),
       routes: routeClaimsOf(spec),
@@ -249,38 +251,58 @@ export class TenantSet {
       const { functionNamespace, builderNamespace, namespaces } = before;
       return { functionNamespace, builderNamespace, namespaces };
     }
+    const isUsable = isProvisioned(object) || isProvisionedByFission(object, this.#options.authEnabled);
     const namespaces = [spec.namespace, ...(status?.workloadNamespaces ?? [])];
     return {
       functionNamespace: status?.functionNamespace || spec.namespace,
       builderNamespace: status?.builderNamespace || spec.namespace,
-      namespaces: isProvisioned(object, this.#options.authEnabled) ? namespaces : [],
+      namespaces: isUsable ? namespaces : [],
     };
   }
 
-  #set(name: string, given: Tenant | undefined): void {
+  #set(name: string, resolved: Tenant | undefined): void {
     const before = this.get(name);
     const identity = this.identities.of(name);
-    const tenant = given && { ...given, keyScope: identity.keyScope(name) };
-    if (tenant) this.#servedIn.set(name, identity.latest);
-    else this.#servedIn.delete(name);
+    const tenant = resolved && { ...resolved, keyScope: identity.keyScope(name) };
+    if (tenant) this.#identityKeys.set(name, identity.latest);
+    else this.#identityKeys.delete(name);
     if (JSON.stringify(tenant) === JSON.stringify(before)) return;
     if (tenant) this.#tenants.set(name, tenant);
     else this.#tenants.delete(name);
 
-    const [had, has] = [before?.namespaces ?? [], tenant?.namespaces ?? []];
-    for (const namespace of had) if (this.#owners.get(namespace) === name) this.#owners.delete(namespace);
-    for (const namespace of has) if (namespace !== name) this.#owners.set(namespace, name);
+    const [oldNamespaces, newNamespaces] = [before?.namespaces ?? [], tenant?.namespaces ?? []];
+    for (const namespace of oldNamespaces)
+      if (this.#tenantByWorkloadNamespace.get(namespace) === name)
+        this.#tenantByWorkloadNamespace.delete(namespace);
+    for (const namespace of newNamespaces)
+      if (namespace !== name) this.#tenantByWorkloadNamespace.set(namespace, name);
 
     if (tenant?.phase !== before?.phase)
       this.#options.log.info("tenant changed", { namespace: name, phase: tenant?.phase ?? "gone" });
-    this.#listeners.call(name, [...new Set([name, ...had, ...has])]);
-    this.health.assess(name);
+    this.#listeners.call(name, [...new Set([name, ...oldNamespaces, ...newNamespaces])]);
+    this.health.update(name);
   }
 }
 
-/** It stays so while a repair fails, so that a tenant's pods go on serving. Earlier releases wrote conditions only. */
-export function isProvisioned(tenant: FissionTenant, authEnabled: boolean): boolean {
-  if (tenant.status?.functionNamespace !== undefined) return tenant.status.functionNamespace !== "";
+/** Returns where a tenant's pods run in static mode. As in Fission, only the tenant `default` has workload namespaces. */
+export function staticPlacementOf({ placement }: { placement: Placement }, tenant: string): Placement {
+  return tenant === "default" ? placement : {};
+}
+
+/**
+ * Returns whether Cladding has provisioned the tenant. This stays true while a repair fails, so that its pods keep
+ * serving. Conditions do not show it, because Fission's controller writes the same ones for its own RoleBindings.
+ */
+export function isProvisioned({ status }: FissionTenant): boolean {
+  return Boolean(status?.functionNamespace);
+}
+
+/**
+ * Returns whether a status that has only Fission's fields says that the tenant is provisioned. A component sees such a
+ * status before Cladding's tenant controller first writes it, and if the component starts during a rollback.
+ */
+function isProvisionedByFission(tenant: FissionTenant, authEnabled: boolean): boolean {
+  if (tenant.status?.functionNamespace !== undefined) return false;
   const needed = ["RBACProvisioned", "ServiceAccountsReady", ...(authEnabled ? ["AuthKeyProvisioned"] : [])];
   return needed.every((type) => findCondition(tenant, type)?.status === "True");
 }

@@ -3,13 +3,13 @@ import type { Secret } from "kubernetes-types/core/v1.js";
 import { tenantBinding } from "../../api/rbac-rules.ts";
 import { KeyAnnotation } from "../../api/key-rotation.ts";
 import { Label } from "../../api/names.ts";
-import { WORKLOAD_SELECTORS } from "../../api/fission-compat.ts";
 import { MASTER_ENTRY } from "../../auth/derive.ts";
 import { containsFields } from "../../base/data.ts";
 import { messageOf } from "../../base/errors.ts";
 import { withRetry } from "../../base/http-client.ts";
 import { SECOND } from "../../base/time.ts";
-import { hasStatus, ignoreStatus, isRejectedByApiServer, type KubeClient } from "../../kube/client.ts";
+import type { WriteContext } from "../../kube/children.ts";
+import { hasStatus, ignoreStatus, isRejectedByApiServer } from "../../kube/client.ts";
 import { stalled, type ConditionState } from "../../kube/conditions.ts";
 import {
   Deployments,
@@ -24,18 +24,22 @@ import {
 } from "../../kube/kinds.ts";
 import { isDeleting, namespaceOf, refOf, type Kind, type KubeObject, type Ref } from "../../kube/objects.ts";
 import { parseQuantity } from "../../kube/quantity.ts";
-import type { Step } from "./desired.ts";
-import type { Verdicts } from "./status.ts";
+import { listWorkloadsOfKind } from "../workloads.ts";
+import type { ProvisioningStep } from "./desired.ts";
+import type { TenantConditions } from "./status.ts";
 
 const LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration";
 
-export interface Pass {
-  kube: KubeClient;
-  signal: AbortSignal;
+/** The grace period of a pod that no executor drains. It covers a request with the default timeout. */
+const GRACE_PERIOD_SECONDS = 65;
+
+export interface WorkloadRef {
+  kind: Kind;
+  ref: Ref;
 }
 
-export interface Outcome {
-  verdicts: Verdicts;
+export interface ProvisioningResult {
+  conditions: TenantConditions;
   /** The first step that the API server refused. */
   failure?: ConditionState;
   /** Whether anything had to be written. */
@@ -44,40 +48,47 @@ export interface Outcome {
 
 /** `isNew` skips the reads, which would find nothing. Throws what says nothing about the tenant, such as an outage. */
 export async function provision(
-  pass: Pass,
-  [rights, ...others]: [Step, ...Step[]],
+  context: WriteContext,
+  [rbacStep, ...otherSteps]: [ProvisioningStep, ...ProvisioningStep[]],
   isNew: boolean,
-): Promise<Outcome> {
-  const outcome: Outcome = { verdicts: {}, changed: false };
-  const take = async ({ condition, done, objects, unwanted, isBanned }: Step) => {
-    const results = await Promise.allSettled([
-      ...objects.map((object) => patiently(pass, () => ensure(pass, object, isNew, isBanned))),
-      ...unwanted.map((object) => patiently(pass, () => ensureAbsent(pass, object))),
+): Promise<ProvisioningResult> {
+  const result: ProvisioningResult = { conditions: {}, changed: false };
+  const applyStep = async ({ condition, done, objects, unwanted, isBanned }: ProvisioningStep) => {
+    const writes = await Promise.allSettled([
+      ...objects.map((object) =>
+        retryWhileForbidden(context, () => ensure(context, object, isNew, isBanned)),
+      ),
+      ...unwanted.map((object) => retryWhileForbidden(context, () => ensureAbsent(context, object))),
     ]);
-    outcome.changed ||= results.some((result) => result.status === "fulfilled" && result.value);
-    const error: unknown = results.find((result) => result.status === "rejected")?.reason;
+    result.changed ||= writes.some((write) => write.status === "fulfilled" && write.value);
+    const error: unknown = writes.find((write) => write.status === "rejected")?.reason;
     if (!error) return done;
     if (!isRejectedByApiServer(error)) throw new Error(`${condition}: ${messageOf(error)}`, { cause: error });
-    return stalled("ProvisioningFailed", `${error.message}. Mend that, and it is tried again.`);
+    return provisioningFailed(error);
   };
 
-  const granted = await take(rights);
-  outcome.verdicts[rights.condition] = granted;
-  if (granted?.status === "True") {
-    const verdicts = await Promise.all(others.map(take));
-    others.forEach(({ condition }, i) => (outcome.verdicts[condition] = verdicts[i]));
+  const rbacCondition = await applyStep(rbacStep);
+  result.conditions[rbacStep.condition] = rbacCondition;
+  if (rbacCondition?.status === "True") {
+    const states = await Promise.all(otherSteps.map(applyStep));
+    otherSteps.forEach(({ condition }, i) => (result.conditions[condition] = states[i]));
   }
-  outcome.failure = Object.values(outcome.verdicts).find((verdict) => verdict?.status === "False");
-  return outcome;
+  result.failure = Object.values(result.conditions).find((condition) => condition?.status === "False");
+  return result;
+}
+
+/** Returns the condition for a request that the API server has rejected. */
+export function provisioningFailed({ message }: Error): ConditionState {
+  return stalled("ProvisioningFailed", `${message}. Fix the cause, and Cladding will retry.`);
 }
 
 /** Removes what the steps have made in these namespaces. A 403 means that an earlier pass has taken our rights. */
 export async function deprovision(
-  { kube, signal }: Pass,
-  [rights, ...others]: [Step, ...Step[]],
+  { kube, signal }: WriteContext,
+  [rbacStep, ...otherSteps]: [ProvisioningStep, ...ProvisioningStep[]],
   namespaces: string[],
 ) {
-  for (const steps of [others, [rights]]) {
+  for (const steps of [otherSteps, [rbacStep]]) {
     const objects = steps.flatMap(({ objects, unwanted }) => [...objects, ...unwanted]);
     await Promise.all(
       objects
@@ -88,22 +99,16 @@ export async function deprovision(
 }
 
 /** Pools, builders and pods, Fission's too. Those that are terminating do not count: their kubelet needs none of our rights to finish. */
-export async function workloadsIn(
-  pass: Pass,
+export async function listLiveWorkloads(
+  context: WriteContext,
   namespace: string,
   controlPlane: string,
-): Promise<{ kind: Kind; ref: Ref }[]> {
-  const { kube, signal } = pass;
-  const scopes = [...WORKLOAD_SELECTORS, Label.connector].map((labelSelector) => ({
-    namespace,
-    labelSelector,
-    metadataOnly: true,
-  }));
+): Promise<WorkloadRef[]> {
+  const options = { extraSelectors: [Label.connector], metadataOnly: true, signal: context.signal };
   const list = async () => {
     const found = [];
     for (const kind of [Deployments, Pods]) {
-      const lists = await Promise.all(scopes.map((scope) => kube.list<KubeObject>(kind, scope, { signal })));
-      const items = lists.flatMap((each) => each.items);
+      const items = await listWorkloadsOfKind<KubeObject>(context.kube, kind, [namespace], options);
       found.push(...items.filter((each) => !isDeleting(each)).map((each) => ({ kind, ref: refOf(each) })));
     }
     return found;
@@ -112,50 +117,74 @@ export async function workloadsIn(
   if (found) return found;
 
   // Our own binding is missing. Only if we may not have it back is there nothing more that we can do here.
-  const regained = await bindSelf(pass, namespace, controlPlane).catch(ignoreStatus(403, 404));
-  return regained ? patiently(pass, list) : [];
+  const isRestored = await applyOwnBinding(context, namespace, controlPlane).catch(ignoreStatus(403, 404));
+  return isRestored ? retryWhileForbidden(context, list) : [];
+}
+
+/** Deletes what `listLiveWorkloads` has returned. */
+export async function deleteWorkloads(
+  { kube, signal }: WriteContext,
+  workloads: WorkloadRef[],
+): Promise<void> {
+  // Pods go first. A pod that is deleted through its Deployment gets the grace period that the tenant has chosen.
+  for (const { kind, ref } of workloads.toReversed())
+    await kube.delete(kind, ref, { gracePeriodSeconds: GRACE_PERIOD_SECONDS, signal });
 }
 
 /** Reads in a namespace, with our own binding made first if it is missing. No other component gets one here. */
-export async function withRights<T>(
-  pass: Pass,
+export async function readWithOwnBinding<T>(
+  context: WriteContext,
   namespace: string,
   controlPlane: string,
   read: () => Promise<T>,
 ): Promise<T> {
   const found = await read().catch(ignoreStatus(403));
   if (found) return found;
-  await patiently(pass, () => bindSelf(pass, namespace, controlPlane));
-  return patiently(pass, read);
+  await retryWhileForbidden(context, () => applyOwnBinding(context, namespace, controlPlane));
+  return retryWhileForbidden(context, read);
 }
 
-function bindSelf(pass: Pass, namespace: string, controlPlane: string): Promise<boolean> {
-  return ensure(pass, tenantBinding("tenantcontroller", namespace, controlPlane), true);
+function applyOwnBinding(context: WriteContext, namespace: string, controlPlane: string): Promise<boolean> {
+  return ensure(context, tenantBinding("tenantcontroller", namespace, controlPlane), true);
 }
 
-/** Has the kubelets bring the pods' mounted keys up to date at once. They get there without it. */
-export async function refreshKeys({ kube, signal }: Pass, namespace: string, mark: string): Promise<void> {
-  const metadata = { annotations: { [KeyAnnotation.refresh]: mark } };
-  for (const labelSelector of WORKLOAD_SELECTORS) {
-    const pods = await kube.list(Pods, { namespace, labelSelector, metadataOnly: true }, { signal });
-    for (const pod of pods.items)
-      await kube.patch(Pods, refOf(pod), { metadata }, { signal }).catch(ignoreStatus(400, 403, 404, 422));
-  }
+/** Calls `refreshPodSecrets` for every function and builder pod in these namespaces. */
+export async function refreshMountedKeys(
+  context: WriteContext,
+  namespaces: string[],
+  token: string,
+): Promise<void> {
+  const options = { metadataOnly: true, signal: context.signal };
+  for (const pod of await listWorkloadsOfKind(context.kube, Pods, namespaces, options))
+    await refreshPodSecrets(context, refOf(pod), token);
+}
+
+/**
+ * Sets an annotation to `token`, which makes the kubelet update the pod's mounted Secrets now. A rejected patch is
+ * ignored, because the kubelet also updates them on its own schedule.
+ */
+export async function refreshPodSecrets(
+  { kube, signal }: WriteContext,
+  pod: Ref,
+  token: string,
+): Promise<void> {
+  const metadata = { annotations: { [KeyAnnotation.refresh]: token } };
+  await kube.patch(Pods, pod, { metadata }, { signal }).catch(ignoreStatus(400, 403, 404, 422));
 }
 
 async function ensure(
-  { kube, signal }: Pass,
+  { kube, signal }: WriteContext,
   object: Manifest,
   isNew: boolean,
-  isBanned?: Step["isBanned"],
+  isBanned?: ProvisioningStep["isBanned"],
 ): Promise<boolean> {
   const [kind, ref] = [kindOf(object), refOf(object)];
   const actual = isNew ? undefined : await kube.get(kind, ref, { signal });
-  if (isAsWanted(actual, object) && !removalOf(actual, isBanned)) return false;
+  if (isUpToDate(actual, object) && !bannedEntriesPatch(actual, isBanned)) return false;
   const write = async () => {
     // An apply drops only the fields that we own.
-    const removal = removalOf(await kube.apply(object, { signal }), isBanned);
-    if (removal) await kube.patch(kind, ref, removal, { signal });
+    const cleanup = bannedEntriesPatch(await kube.apply(object, { signal }), isBanned);
+    if (cleanup) await kube.patch(kind, ref, cleanup, { signal });
   };
   await write().catch(async (error: unknown) => {
     // A binding's role and an immutable Secret cannot be changed back, only replaced.
@@ -169,7 +198,10 @@ async function ensure(
 }
 
 /** The patch that rids a Secret of its banned entries, and of the copy of them that `kubectl apply` leaves. */
-function removalOf(secret: Pick<Secret, "data" | "metadata"> | undefined, isBanned: Step["isBanned"]) {
+function bannedEntriesPatch(
+  secret: Pick<Secret, "data" | "metadata"> | undefined,
+  isBanned: ProvisioningStep["isBanned"],
+) {
   if (!secret || !isBanned) return undefined;
   const entries = Object.keys(secret.data ?? {}).filter(isBanned);
   const hasCopy = isBanned(MASTER_ENTRY) && secret.metadata?.annotations?.[LAST_APPLIED] !== undefined;
@@ -180,27 +212,27 @@ function removalOf(secret: Pick<Secret, "data" | "metadata"> | undefined, isBann
   };
 }
 
-async function ensureAbsent({ kube, signal }: Pass, object: Manifest): Promise<boolean> {
+async function ensureAbsent({ kube, signal }: WriteContext, object: Manifest): Promise<boolean> {
   const [kind, ref] = [kindOf(object), refOf(object)];
   return (await kube.get(kind, ref, { signal })) !== undefined && kube.delete(kind, ref, { signal });
 }
 
-type Specified = KubeObject & { spec?: { podSelector?: unknown; hard?: unknown } };
+type WithSpec = KubeObject & { spec?: { podSelector?: unknown; hard?: unknown } };
 
-export function isAsWanted(actual: Specified | undefined, wanted: Manifest<Specified>): boolean {
+export function isUpToDate(actual: WithSpec | undefined, desired: Manifest<WithSpec>): boolean {
   // The API server rewrites quantities, as 1000m to 1.
-  if ([ResourceQuotas.kind, LimitRanges.kind].includes(wanted.kind))
-    return containsFields(actual, wanted, (a, b) => a === b || parseQuantity(a) === parseQuantity(b));
-  if (!containsFields(actual, wanted)) return false;
+  if ([ResourceQuotas.kind, LimitRanges.kind].includes(desired.kind))
+    return containsFields(actual, desired, (a, b) => a === b || parseQuantity(a) === parseQuantity(b));
+  if (!containsFields(actual, desired)) return false;
   // One more label in a selector would leave the pods without a policy.
   return (
-    wanted.kind !== NetworkPolicies.kind ||
-    containsFields(wanted.spec?.podSelector, actual?.spec?.podSelector)
+    desired.kind !== NetworkPolicies.kind ||
+    containsFields(desired.spec?.podSelector, actual?.spec?.podSelector)
   );
 }
 
 /** A new RoleBinding or namespace label takes a moment to reach the API server's own caches. */
-function patiently<T>({ signal }: Pass, attempt: () => Promise<T>): Promise<T> {
+function retryWhileForbidden<T>({ signal }: WriteContext, attempt: () => Promise<T>): Promise<T> {
   return withRetry(attempt, {
     retryForMs: 3 * SECOND,
     isRetryable: (error) => hasStatus(error, 403),

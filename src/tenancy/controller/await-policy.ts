@@ -7,18 +7,18 @@ import type { Context } from "../../component/context.ts";
  * Waits until admission refuses us a binding that we must never make. Helm creates admission policies last,
  * and they take a moment to apply, so this is how the controller never works unconfined.
  */
-export async function awaitConfinement({
+export async function waitForAdmissionPolicy({
   kube,
   log,
   signal,
   controlPlane,
 }: Pick<Context, "kube" | "log" | "signal" | "controlPlane">) {
-  const forbidden = tenantBinding("router", controlPlane, controlPlane);
+  const forbiddenBinding = tenantBinding("router", controlPlane, controlPlane);
   for (let attempt = 1; ; attempt++) {
     signal.throwIfAborted();
-    const error: unknown = await kube.apply(forbidden, { dryRun: "All", signal }).then(
+    const error: unknown = await kube.apply(forbiddenBinding, { dryRun: "All", signal }).then(
       () => undefined,
-      (refusal: unknown) => refusal,
+      (rejection: unknown) => rejection,
     );
     if (hasStatus(error, 403) && error.message.includes("ValidatingAdmissionPolicy 'cladding-provisioner'"))
       return;

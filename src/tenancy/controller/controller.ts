@@ -1,3 +1,5 @@
+/** Starts the `tenantcontroller` component: it creates the controllers of tenancy and connects their watches. */
+
 import type { FissionTenant } from "../../api/kinds.ts";
 import { Ledger, GLOBAL_SHARD } from "../../api/ledger.ts";
 import { Annotation } from "../../api/names.ts";
@@ -6,124 +8,119 @@ import { TENANCY_MIGRATION_RECORDS, TENANT_RECORDS } from "../../api/ledger-reco
 import { budgetOf, describeClaim, routeClaimsOf } from "../../api/tenants.ts";
 import type { Change } from "../../kube/cache.ts";
 import { findCondition } from "../../kube/conditions.ts";
+import { Controller, watch } from "../../kube/controller.ts";
 import { isDeleting, refOf, type Stored } from "../../kube/objects.ts";
-import { WorkQueue } from "../../kube/work-queue.ts";
 import type { ElectedContext, KeyedContext, RunningComponent } from "../../component/context.ts";
-import { Checks } from "./resync-schedule.ts";
-import { awaitConfinement } from "./await-policy.ts";
-import type { Provisions } from "./desired.ts";
+import { KeyController } from "../keys/controller.ts";
+import { waitForAdmissionPolicy } from "./await-policy.ts";
+import { ComponentMonitor } from "./component-monitor.ts";
+import type { TenancyRules } from "./decide.ts";
+import type { ProvisioningSettings } from "./desired.ts";
+import { DisabledSettings } from "./disabled-settings.ts";
+import { TenantIdentifier } from "./identification.ts";
+import { identityBackfillController } from "./identity-backfill.ts";
 import { Directory, namespacesNamedBy } from "./informers.ts";
-import { enrolment } from "./namespace-controller.ts";
-import { Identification } from "./identification.ts";
-import { KeptSettings } from "./disabled-settings.ts";
-import { Keeper } from "../keys/controller.ts";
-import { Lifecycle } from "./reconcile.ts";
+import { namespaceController } from "./namespace-controller.ts";
 import { ObjectBudgets } from "./object-budgets.ts";
-import { Peers } from "./component-monitor.ts";
-import type { Rules } from "./status.ts";
+import { TenantReconciler } from "./reconcile.ts";
+import { ResyncSchedule } from "./resync-schedule.ts";
 
-export type TenantSettings = Omit<Rules & Provisions, "controlPlane" | "keys" | "hasWindow">;
+export type TenantSettings = Omit<TenancyRules & ProvisioningSettings, "controlPlane" | "keys" | "hasWindow">;
 
-/** Gives each FissionTenant its RoleBindings, ServiceAccounts and keys, and takes them back when it goes. */
+/** Gives each FissionTenant its RoleBindings, ServiceAccounts and keys, and removes them when it is deleted. */
 export async function startTenantController(
   context: ElectedContext,
-  given: TenantSettings,
+  tenantSettings: TenantSettings,
 ): Promise<RunningComponent> {
-  const { kube, log, keys, epochs, fission, controlPlane } = context;
-  await awaitConfinement(context);
-  const settings = { controlPlane, keys, ...given };
-  const directory = new Directory(context);
+  const { kube, keys, epochs, fission, controlPlane } = context;
+  await waitForAdmissionPolicy(context);
+  const settings = { controlPlane, keys, ...tenantSettings };
+  const informers = new Directory(context);
   const records = new Ledger(context, TENANT_RECORDS);
-  const kept = new KeptSettings(context, directory);
-  const checks = new Checks();
+  const disabledSettings = new DisabledSettings(context, informers);
+  const resync = new ResyncSchedule();
 
-  const queue = new WorkQueue({
-    reconcile: (ref, signal) => lifecycle.reconcile(ref, signal),
-    log,
+  const tenantRefs = (name: string) =>
+    (name === EVERY_TENANT ? informers.tenants.all() : informers.byNamespace(name)).map(refOf);
+  const controller = new Controller(context, {
+    name: "fissiontenant",
+    for: informers.tenants,
+    watches: [
+      watch(informers.tenants, (change) => tenantsAffectedBy(change, informers).map(refOf)),
+      // In static mode the workload namespaces of `default` come from the chart's values, so no index has them.
+      watch(informers.namespaces, ({ object }) => [
+        ...informers.byAnyNamespace(object.metadata.name).map(refOf),
+        ...tenantRefs("default"),
+      ]),
+      ...[fission.windows, epochs, disabledSettings.ledger].map((ledger) => watch(ledger, tenantRefs)),
+    ],
+    reconcile: (request) => reconciler.reconcile(request),
     workers: 16,
   });
-  const requeue = (tenants: Stored<FissionTenant>[]) => tenants.forEach((tenant) => queue.add(refOf(tenant)));
-  const check = (name: string) => {
-    for (const { metadata } of directory.claiming(name)) checks.hasten(metadata.name);
-    requeue(directory.claiming(name));
+  const enqueue = (name: string) => tenantRefs(name).forEach((ref) => controller.enqueue(ref));
+  const requestRepair = (name: string) => {
+    for (const { metadata } of informers.byNamespace(name)) resync.expedite(metadata.name);
+    enqueue(name);
   };
-  const peers = new Peers(context, {
-    onChange: (name) => requeue(name === EVERY_TENANT ? directory.tenants.all() : directory.claiming(name)),
-    onSuspicion: check,
+  const monitor = new ComponentMonitor(context, { onChange: enqueue, onRepairRequest: requestRepair });
+  const onMasterChange = () => enqueue(EVERY_TENANT);
+  const keyController = new KeyController(context, {
+    informers,
+    monitor,
+    epochs,
+    requestRepair,
+    onMasterChange,
   });
-  const keeper = new Keeper(context, { directory, peers, epochs, check }, () =>
-    requeue(directory.tenants.all()),
-  );
-  const identification = new Identification(context, {
-    directory,
-    records,
-    onChange: (name) => requeue(directory.claiming(name)),
-  });
-  const lifecycle = new Lifecycle({
-    kube,
-    directory,
-    peers,
-    checks,
-    records,
-    kept,
-    identification,
-    fission,
-    settings,
-  });
+  const identifier = new TenantIdentifier(context, informers, enqueue);
+  const deps = { kube, informers, monitor, resync, records, disabledSettings, identifier, fission, settings };
+  const reconciler: TenantReconciler = new TenantReconciler(deps);
 
-  // In static mode the namespaces of `default` come from our settings, so no index has them.
-  directory.namespaces.onChange(({ object }) =>
-    requeue([...directory.concerning(object.metadata.name), ...directory.claiming("default")]),
-  );
-  directory.tenants.onChange((change) => requeue([change.object, ...affectedBy(change, directory)]));
-  for (const ledger of [fission.windows, epochs, kept.ledger])
-    ledger.onChange((name) => requeue(directory.claiming(name)));
-  const enrol = enrolment(context, { directory, records, rules: settings });
   const { source, defaults } = settings;
   const budgetFor = (name: string) =>
     budgetOf(
-      (source.mode === "static" ? source.granted?.[name] : directory.governorOf(name)?.spec) ?? {},
+      (source.mode === "static" ? source.granted?.[name] : informers.governorOf(name)?.spec) ?? {},
       defaults,
     );
-  const objects = new ObjectBudgets(context, directory, budgetFor);
-  observe(context, directory);
+  const objectBudgets = new ObjectBudgets(context, informers, budgetFor);
+  const controllers = [
+    identityBackfillController(context, informers, records),
+    controller,
+    namespaceController(context, { informers, records, rules: settings }),
+    keyController,
+    objectBudgets.controller,
+  ];
+  registerMetrics(context, informers);
+  logTenancyMigration(context);
 
-  await Promise.all(
-    [directory.tenants, directory.namespaces, records.informer, kept.ledger.informer, peers.pods].map(
-      (each) => each.whenSynced(),
-    ),
+  const ledgers = [records, disabledSettings.ledger, identifier.identities.ledger].map(
+    (each) => each.informer,
   );
-  await identification.identities.ledger.informer.whenSynced();
+  await Promise.all(
+    [informers.tenants, informers.namespaces, monitor.pods, ...ledgers].map((each) => each.whenSynced()),
+  );
   return {
-    onStartedLeading(leaderSignal) {
-      identification.onStartedLeading(leaderSignal);
-      queue.run(leaderSignal, directory.tenants.all().map(refOf));
-      enrol(leaderSignal);
-      keeper.onStartedLeading(leaderSignal);
-      objects.onStartedLeading(leaderSignal);
-    },
-    keyStatus: (tenant) => keeper.status(tenant),
-    usageReportOf: (tenant) => peers.activityOf(tenant),
-    hasNamespace: (name) => directory.namespace(name) !== undefined,
+    onStartedLeading: (leaderSignal) => controllers.forEach((each) => each.start(leaderSignal)),
+    keyStatus: (tenant) => keyController.status(tenant),
+    usageReportOf: (tenant) => monitor.usageReportOf(tenant),
+    hasNamespace: (name) => informers.namespace(name) !== undefined,
     async budgetUsageOf(name): Promise<BudgetUsage | undefined> {
-      if (!directory.governorOf(name)) return undefined;
-      return { budget: budgetFor(name), use: { ...(await peers.useOf(name)), ...objects.useOf(name) } };
+      if (!informers.governorOf(name)) return undefined;
+      const use = { ...(await monitor.budgetUsageOf(name)), ...objectBudgets.usageOf(name) };
+      return { budget: budgetFor(name), use };
     },
   };
 }
 
-/** The tenants that want a namespace or a route that this one has, or has just let go of. */
-function affectedBy({ object, previous }: Change<Stored<FissionTenant>>, directory: Directory) {
+/** Returns the tenants that name a namespace or claim a route that the changed tenant has, or had before the change. */
+function tenantsAffectedBy({ object, previous }: Change<Stored<FissionTenant>>, informers: Directory) {
   return [object, previous ?? object].flatMap((tenant) => [
-    ...namespacesNamedBy(tenant).flatMap(directory.concerning),
-    ...routeClaimsOf(tenant.spec).map(describeClaim).flatMap(directory.owning),
+    ...namespacesNamedBy(tenant).flatMap(informers.byAnyNamespace),
+    ...routeClaimsOf(tenant.spec).map(describeClaim).flatMap(informers.byRouteClaim),
   ]);
 }
 
-/** The metrics of tenancy, and the flip. The installer makes that, but its log goes with its Job. */
-function observe(context: KeyedContext, directory: Directory): void {
-  const { log, metrics } = context;
-  const tenants = () => directory.tenants.all().filter((tenant) => !isDeleting(tenant));
+function registerMetrics({ metrics }: KeyedContext, informers: Directory): void {
+  const tenants = () => informers.tenants.all().filter((tenant) => !isDeleting(tenant));
   metrics.gauge(
     "cladding_tenants_not_ready",
     "FissionTenants that are not Ready, each with its reason.",
@@ -136,14 +133,17 @@ function observe(context: KeyedContext, directory: Directory): void {
   );
   metrics.gauge(
     "cladding_tenants_held",
-    "Namespaces that are served only because the flip from static mode would have dropped them.",
+    "FissionTenants that Cladding created so that their namespaces stayed served after the migration from static mode.",
     () => tenants().filter(({ metadata }) => metadata.annotations?.[Annotation.madeBy] === "flip").length,
   );
+}
 
-  const flips = new Ledger(context, TENANCY_MIGRATION_RECORDS);
-  flips.onChange(() => {
-    const flip = flips.read(GLOBAL_SHARD);
-    if (flip)
-      log[flip.differences.length > 0 ? "warn" : "info"]("the source of tenants was flipped", { ...flip });
+/** Logs the migration from static mode. The installer performs it, but the installer's log is deleted with its Job. */
+function logTenancyMigration(context: KeyedContext): void {
+  const migrations = new Ledger(context, TENANCY_MIGRATION_RECORDS);
+  migrations.onChange(() => {
+    const migration = migrations.read(GLOBAL_SHARD);
+    const level = migration?.differences.length ? "warn" : "info";
+    if (migration) context.log[level]("the tenancy mode was changed from static", { ...migration });
   });
 }

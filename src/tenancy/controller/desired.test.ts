@@ -2,11 +2,12 @@ import type { NetworkPolicy } from "kubernetes-types/networking/v1.js";
 import { expect, test } from "vitest";
 import { manifest, ResourceQuotas } from "../../kube/kinds.ts";
 import { provisioningSteps } from "./desired.ts";
-import { isAsWanted } from "./apply.ts";
+import { isUpToDate } from "./apply.ts";
+import type { ResolvedPlacement } from "./placement.ts";
 
-const site = { functionNamespace: "pods", builderNamespace: "pods", away: ["pods"] };
+const placement: ResolvedPlacement = { functionNamespace: "pods", builderNamespace: "pods", away: ["pods"] };
 const objectsOf = (kind: string) =>
-  provisioningSteps({ spec: { namespace: "a" } }, site, {
+  provisioningSteps({ spec: { namespace: "a" } }, placement, {
     controlPlane: "cp",
     networkPolicy: true,
     keys: undefined,
@@ -17,24 +18,24 @@ const objectsOf = (kind: string) =>
 
 test("wherever the tenant has pods, each peer of its policy is one of our pods in our namespace", () => {
   const policies = objectsOf("NetworkPolicy") as NetworkPolicy[];
-  const ours = (svc: string) => ({
+  const componentPeer = (svc: string) => ({
     namespaceSelector: { matchLabels: { "kubernetes.io/metadata.name": "cp" } },
     podSelector: { matchLabels: { svc } },
   });
   expect(policies.map(({ metadata }) => metadata!.namespace)).toEqual(["a", "pods"]);
   for (const { spec } of policies)
     expect(spec!.ingress!.map(({ from }) => from)).toEqual([
-      [ours("router")],
-      [ours("executor")],
-      [ours("buildermgr")],
-      [ours("tenantcontroller")],
+      [componentPeer("router")],
+      [componentPeer("executor")],
+      [componentPeer("buildermgr")],
+      [componentPeer("tenantcontroller")],
     ]);
 });
 
 test("a quota goes only where the pods run, and is not rewritten for how the API server spells it", () => {
   expect(objectsOf("ResourceQuota").map(({ metadata }) => metadata!.namespace)).toEqual(["pods"]);
   const quota = (cpu: string) => manifest(ResourceQuotas, { spec: { hard: { cpu } } });
-  expect([isAsWanted(quota("1500m"), quota("1.5")), isAsWanted(quota("2"), quota("1.5"))]).toEqual([
+  expect([isUpToDate(quota("1500m"), quota("1.5")), isUpToDate(quota("2"), quota("1.5"))]).toEqual([
     true,
     false,
   ]);

@@ -27,9 +27,9 @@ import {
   type Manifest,
 } from "../../kube/kinds.ts";
 import { networkPolicyStep, type EgressSettings } from "./network-policy.ts";
-import type { Site } from "./placement.ts";
+import type { ResolvedPlacement } from "./placement.ts";
 
-export interface Provisions {
+export interface ProvisioningSettings {
   controlPlane: string;
   networkPolicy: boolean;
   /** Where pods may not connect. Without it, they may connect anywhere. */
@@ -41,7 +41,7 @@ export interface Provisions {
 }
 
 /** Objects that one condition of the tenant stands for. */
-export interface Step {
+export interface ProvisioningStep {
   condition: string;
   /** Absent where the tenant has no use for the condition. */
   done: ConditionState | undefined;
@@ -59,38 +59,40 @@ const metadata = (namespace: string, name: string) => ({ name, namespace, labels
 /** The first step gives the controller the rights for the others. */
 export function provisioningSteps(
   tenant: FissionTenant,
-  site: Site,
-  provisions: Provisions,
-): [Step, ...Step[]] {
-  const { controlPlane, keys, hasWindow } = provisions;
-  const home = tenant.spec.namespace;
-  const everywhere = (objectsIn: (namespace: string) => Manifest[]) =>
-    [home, ...site.away].flatMap(objectsIn);
+  placement: ResolvedPlacement,
+  settings: ProvisioningSettings,
+): [ProvisioningStep, ...ProvisioningStep[]] {
+  const { controlPlane, keys, hasWindow } = settings;
+  const tenantNamespace = tenant.spec.namespace;
+  const inEachNamespace = (objectsIn: (namespace: string) => Manifest[]) =>
+    [tenantNamespace, ...placement.away].flatMap(objectsIn);
 
   // Pods read Packages and Secrets at home wherever they run, and nothing where they run.
-  const bindings = everywhere((namespace) =>
-    GRANTEES.filter((grantee) => namespace === home || !isWorkload(grantee)).map((grantee) =>
-      tenantBinding(grantee, namespace, controlPlane, site.away),
+  const bindings = inEachNamespace((namespace) =>
+    GRANTEES.filter((grantee) => namespace === tenantNamespace || !isWorkload(grantee)).map((grantee) =>
+      tenantBinding(grantee, namespace, controlPlane, placement.away),
     ),
   );
   // Fission's release has objects of these names, and after a rollback Helm must still find its own label on them.
-  const shared = (namespace: string, name: string) =>
+  const sharedWithFission = (namespace: string, name: string) =>
     hasWindow ? { name, namespace } : metadata(namespace, name);
   // For the CLI of a tenant's member, who can read little else of ours.
   const annotations = {
     [Annotation.controlPlane]: controlPlane,
-    [Annotation.workloadNamespaces]: site.away.join(","),
+    [Annotation.workloadNamespaces]: placement.away.join(","),
   };
-  const accounts = everywhere((namespace) =>
+  const accounts = inEachNamespace((namespace) =>
     WORKLOADS.map((workload) =>
-      manifest(ServiceAccounts, { metadata: { ...shared(namespace, accountName(workload)), annotations } }),
+      manifest(ServiceAccounts, {
+        metadata: { ...sharedWithFission(namespace, accountName(workload)), annotations },
+      }),
     ),
   );
-  const data = keys && tenantEntries(tenantKeyringFromMaster(keys, home));
-  const secrets = everywhere((namespace) =>
-    data ? [manifest(Secrets, { metadata: shared(namespace, AUTH_SECRET), data })] : [],
+  const data = keys && tenantEntries(tenantKeyringFromMaster(keys, tenantNamespace));
+  const secrets = inEachNamespace((namespace) =>
+    data ? [manifest(Secrets, { metadata: sharedWithFission(namespace, AUTH_SECRET), data })] : [],
   );
-  const fissionsKeys = everywhere((namespace) => [
+  const fissionKeySecrets = inEachNamespace((namespace) => [
     manifest(Secrets, { metadata: { name: FISSION_KEYS_SECRET, namespace } }),
   ]);
 
@@ -107,49 +109,56 @@ export function provisioningSteps(
       objects: accounts,
       unwanted: [],
     },
-    networkPolicyStep(tenant, site, provisions),
+    networkPolicyStep(tenant, placement, settings),
     {
       condition: "AuthKeyProvisioned",
       done: keys && ready("KeysDerived", `Secret ${AUTH_SECRET} holds this tenant's own keys.`),
       objects: secrets,
-      unwanted: hasWindow ? [] : fissionsKeys,
+      unwanted: hasWindow ? [] : fissionKeySecrets,
       isBanned: (entry) =>
         isTenantEntry(entry) ? !data?.[entry] : !hasWindow && MASTER_ENTRIES.includes(entry),
     },
-    quotaStep(tenant, site, provisions.defaults),
+    quotaStep(tenant, placement, settings.defaults),
   ];
 }
 
-function quotaStep(tenant: FissionTenant, site: Site, defaults: TenantDefaults): Step {
+function quotaStep(
+  tenant: FissionTenant,
+  placement: ResolvedPlacement,
+  defaults: TenantDefaults,
+): ProvisioningStep {
   const {
-    namespace: home,
+    namespace: tenantNamespace,
     resourceQuota = defaults.resourceQuota,
     limitRange = defaults.limitRange,
   } = tenant.spec;
-  const candidates = [home, ...site.away].flatMap((namespace) => {
-    const hasPods = [site.functionNamespace, site.builderNamespace].includes(namespace);
+  const candidates = [tenantNamespace, ...placement.away].flatMap((namespace) => {
+    const hasPods = [placement.functionNamespace, placement.builderNamespace].includes(namespace);
     // The digest makes a removed entry a difference too.
-    const labelled = (spec: object = {}) => ({
+    const metadataWithDigest = (spec: object = {}) => ({
       ...metadata(namespace, BUDGET_OBJECTS),
       annotations: { [Annotation.specDigest]: hashObject(spec) },
     });
     return [
       {
         wanted: hasPods && Object.keys(resourceQuota?.hard ?? {}).length > 0,
-        object: manifest(ResourceQuotas, { metadata: labelled(resourceQuota), spec: resourceQuota }),
+        object: manifest(ResourceQuotas, {
+          metadata: metadataWithDigest(resourceQuota),
+          spec: resourceQuota,
+        }),
       },
       {
         wanted: hasPods && Boolean(limitRange?.limits?.length),
         object: manifest(LimitRanges, {
-          metadata: labelled(limitRange),
+          metadata: metadataWithDigest(limitRange),
           spec: { limits: limitRange?.limits ?? [] },
         }),
       },
     ];
   });
-  const those = (wanted: boolean) =>
+  const objectsWhere = (wanted: boolean) =>
     candidates.filter((each) => each.wanted === wanted).map(({ object }) => object);
-  const objects = those(true);
+  const objects = objectsWhere(true);
   return {
     condition: "QuotaApplied",
     done:
@@ -158,6 +167,6 @@ function quotaStep(tenant: FissionTenant, site: Site, defaults: TenantDefaults):
         : undefined,
     objects,
     // Most tenants never had any, and are spared the reads.
-    unwanted: findCondition(tenant, "QuotaApplied") ? those(false) : [],
+    unwanted: findCondition(tenant, "QuotaApplied") ? objectsWhere(false) : [],
   };
 }

@@ -4,35 +4,38 @@ import { DISABLED_RECORDS, type DisabledRecord } from "../../api/disabled-tenant
 import { Ledger } from "../../api/ledger.ts";
 import { Annotation, Label } from "../../api/names.ts";
 import { isAutoCreated } from "../../api/tenants.ts";
+import type { WriteContext } from "../../kube/children.ts";
 import { Namespaces } from "../../kube/kinds.ts";
 import { clusterRef, isDeleting, refOf, type Stored } from "../../kube/objects.ts";
 import type { Context } from "../../component/context.ts";
 import type { Directory } from "./informers.ts";
-import type { Pass } from "./apply.ts";
 
 type Tenant = Stored<FissionTenant>;
 
 /** The labels and annotations that describe one object, and are no settings. */
-const NOT_KEPT: string[] = [
+const NOT_SAVED: string[] = [
   Label.overBudget,
   Annotation.madeBy,
   Annotation.checkRequested,
   "kubectl.kubernetes.io/last-applied-configuration",
 ];
 
-export class KeptSettings {
+export class DisabledSettings {
   readonly ledger: Ledger<DisabledRecord>;
-  readonly #directory: Directory;
+  readonly #informers: Directory;
 
-  constructor(context: Context, directory: Directory) {
+  constructor(context: Context, informers: Directory) {
     this.ledger = new Ledger(context, DISABLED_RECORDS);
-    this.#directory = directory;
+    this.#informers = informers;
   }
 
   /** Of a tenant that is leaving. Deleting a FissionTenant without disabling its namespace deletes its settings. */
-  async keep({ kube, signal }: Pass, tenant: Tenant): Promise<void> {
-    const { namespace: name, ...spec } = this.#directory.specOf(tenant);
-    const [labels, annotations] = [kept(tenant.metadata.labels), kept(tenant.metadata.annotations)];
+  async save({ kube, signal }: WriteContext, tenant: Tenant): Promise<void> {
+    const { namespace: name, ...spec } = this.#informers.specOf(tenant);
+    const [labels, annotations] = [
+      settingsAmong(tenant.metadata.labels),
+      settingsAmong(tenant.metadata.annotations),
+    ];
     if (Object.keys({ ...spec, ...labels, ...annotations }).length === 0) return;
     // From no cache, since the label is set only a moment before the deletion.
     const namespace = await kube.get(Namespaces, clusterRef(name), { signal });
@@ -41,18 +44,18 @@ export class KeptSettings {
   }
 
   /** Fills in what the tenant does not set itself, and says whether it did. A manifest is taken as it is written. */
-  async restore({ kube, signal }: Pass, tenant: Tenant): Promise<boolean> {
+  async restore({ kube, signal }: WriteContext, tenant: Tenant): Promise<boolean> {
     const { metadata, spec } = tenant;
     const record = this.ledger.read(spec.namespace);
     if (!record) return false;
-    const isAskedFor =
+    const wasEnabledByUser =
       metadata.annotations?.[Annotation.checkRequested] !== undefined ||
       metadata.annotations?.[Annotation.madeBy] === "label";
     // One that the chart has made during a restore may be about to be removed again.
-    if (!isAskedFor && isAutoCreated(tenant)) return false;
+    if (!wasEnabledByUser && isAutoCreated(tenant)) return false;
 
     let latest = tenant;
-    if (isAskedFor) {
+    if (wasEnabledByUser) {
       const { budget, allow } = record.spec;
       const patch = {
         metadata: {
@@ -68,13 +71,13 @@ export class KeptSettings {
         },
       };
       latest = await kube.patch(FissionTenants, refOf(tenant), patch, { signal });
-      this.#directory.tenants.updateFromWrite(latest);
+      this.#informers.tenants.updateFromWrite(latest);
     }
     await this.ledger.write(spec.namespace, undefined, signal);
     return latest.metadata.resourceVersion !== metadata.resourceVersion;
   }
 }
 
-function kept(entries: Record<string, string> = {}): Record<string, string> {
-  return Object.fromEntries(Object.entries(entries).filter(([key]) => !NOT_KEPT.includes(key)));
+function settingsAmong(entries: Record<string, string> = {}): Record<string, string> {
+  return Object.fromEntries(Object.entries(entries).filter(([key]) => !NOT_SAVED.includes(key)));
 }

@@ -3,59 +3,58 @@ import { randomBytes } from "node:crypto";
 import type { ConfigMap } from "kubernetes-types/core/v1.js";
 import { PROVISIONED_LABELS } from "../../api/rbac-rules.ts";
 import { grantsIn } from "../../api/grants.ts";
-import { ID_LABEL, ID_PREFIX, Identity, idsIn, newEntryKey, type Identities } from "../../api/identities.ts";
+import {
+  ID_LABEL,
+  ID_PREFIX,
+  idsIn,
+  newEntryKey,
+  type Identities,
+  type Identity,
+} from "../../api/identities.ts";
 import type { FissionTenant } from "../../api/kinds.ts";
-import type { Ledger } from "../../api/ledger.ts";
 import { Annotation, AUTH_SECRET } from "../../api/names.ts";
-import type { TenantRecord } from "../../api/ledger-records.ts";
 import { isAutoCreated } from "../../api/tenants.ts";
 import { decodeKey, TENANT_KEY_ENTRIES } from "../../auth/derive.ts";
 import { hashObject, sha256 } from "../../base/data.ts";
 import { SECOND } from "../../base/time.ts";
+import type { WriteContext } from "../../kube/children.ts";
 import { isRejectedByApiServer } from "../../kube/client.ts";
 import { progressing, stalled, type ConditionState } from "../../kube/conditions.ts";
 import { Informer } from "../../kube/informer.ts";
 import { ConfigMaps, Namespaces, Secrets } from "../../kube/kinds.ts";
 import { clusterRef, isDeleting, namespaceOf, secretValue, type Stored } from "../../kube/objects.ts";
-import { WorkQueue } from "../../kube/work-queue.ts";
 import type { KeyedContext } from "../../component/context.ts";
 import type { Directory } from "./informers.ts";
-import { withRights, type Pass } from "./apply.ts";
+import { provisioningFailed, readWithOwnBinding } from "./apply.ts";
 
 /** A backup from before there were ids has only the tenant's keys, and a restore skips those once we have written ours. */
-const KEYS_HEAD_START_MS = 20 * SECOND;
+const RESTORED_KEYS_WAIT_MS = 20 * SECOND;
 
 /** Of one Namespace, since its tenant can delete its id as often as it likes. The first is always kept. */
-const MOST_IDS = 8;
+const MAX_IDS = 8;
 
-interface Sources {
-  directory: Directory;
-  records: Ledger<TenantRecord>;
-  /** Told of a name whose record or ids have changed. */
-  onChange: (name: string) => void;
-}
-
-export interface Finding {
+export interface IdentifyResult {
   /** Why nothing may be provisioned yet. */
-  obstacle?: ConditionState;
+  blocking?: ConditionState;
   /** Why the namespace has no id. */
-  flaw?: ConditionState;
+  warning?: ConditionState;
 }
 
-export class Identification {
+export class TenantIdentifier {
   readonly identities: Identities;
   readonly #context: KeyedContext;
-  readonly #sources: Sources;
+  readonly #informers: Directory;
   /** Open only where a former tenant's id may yet be restored. */
-  readonly #ids: Informer<ConfigMap>;
-  readonly #findings = new Map<string, { digest: string; finding: Finding }>();
+  readonly #idConfigMaps: Informer<ConfigMap>;
+  readonly #results = new Map<string, { digest: string; result: IdentifyResult }>();
 
-  constructor(context: KeyedContext, sources: Sources) {
+  /** `onChange` is called with a tenant's name when its identity record or its id ConfigMaps change. */
+  constructor(context: KeyedContext, informers: Directory, onChange: (name: string) => void) {
     const { kube, log, signal, tenants } = context;
     this.identities = tenants.identities;
     this.#context = context;
-    this.#sources = sources;
-    this.#ids = new Informer({
+    this.#informers = informers;
+    this.#idConfigMaps = new Informer({
       kube,
       log,
       signal,
@@ -63,55 +62,39 @@ export class Identification {
       scope: { labelSelector: ID_LABEL },
       transform,
     });
-    this.#ids.onChange(({ object }) => sources.onChange(namespaceOf(object)));
-    this.identities.onChange(sources.onChange);
-  }
-
-  /** Records the tenants that left before there were ids, whose names could otherwise be taken for unused. */
-  onStartedLeading(leaderSignal: AbortSignal): void {
-    const { records } = this.#sources;
-    const entries = this.identities.ledger
-      .tenants()
-      .flatMap((name) => Object.values(this.identities.of(name).record));
-    const firstIdAt = entries.reduce((first, { since }) => Math.min(first, since), Date.now());
-    const leftAt = (name: string) => Date.parse(records.read(name)?.at ?? "");
-    // A record that a restore has brought says nothing of a Namespace in this cluster.
-    const names = records
-      .tenants()
-      .filter((name) => records.read(name)?.offboarded && leftAt(name) < firstIdAt)
-      .filter((name) => records.arrivedAt(name) <= leftAt(name) + SECOND);
-    const times = new Map(names.map((name) => [name, leftAt(name)]));
-    new WorkQueue({
-      log: this.#context.log,
-      reconcile: ({ name }, signal) => this.#recordLeft(name, times.get(name) ?? 0, signal),
-    }).run(leaderSignal, names.map(clusterRef));
+    this.#idConfigMaps.onChange(({ object }) => onChange(namespaceOf(object)));
+    this.identities.onChange(onChange);
   }
 
   /** Reads the namespace only if `isDue`, or if something that it depends on has changed. */
-  async identify(pass: Pass, tenant: Stored<FissionTenant>, isDue: boolean): Promise<Finding> {
+  async identify(
+    context: WriteContext,
+    tenant: Stored<FissionTenant>,
+    isDue: boolean,
+  ): Promise<IdentifyResult> {
     const name = tenant.spec.namespace;
     const digest = hashObject([
-      this.#sources.directory.namespace(name)?.metadata.uid,
+      this.#informers.namespace(name)?.metadata.uid,
       tenant.metadata.annotations?.[Annotation.checkRequested],
-      this.#ids.inNamespace(name).map(({ metadata }) => metadata.resourceVersion),
+      this.#idConfigMaps.inNamespace(name).map(({ metadata }) => metadata.resourceVersion),
       this.identities.of(name).former,
     ]);
-    let last = this.#findings.get(name);
-    const holds = this.#isRecorded(name)
-      ? !last?.finding.obstacle
-      : last?.finding.flaw && !this.identities.of(name).first;
-    if (isDue || last?.digest !== digest || !holds)
-      this.#findings.set(name, (last = { digest, finding: await this.#look(pass, name) }));
-    if (last.finding.obstacle) return last.finding;
-    await this.identities.change(name, (identity) => withGrantsOf(tenant, identity), pass.signal);
-    this.#ids.setOpen(name, this.identities.of(name).former.length > 0);
-    return last.finding;
+    let last = this.#results.get(name);
+    const isStillValid = this.#isRecorded(name)
+      ? !last?.result.blocking
+      : last?.result.warning && !this.identities.of(name).first;
+    if (isDue || last?.digest !== digest || !isStillValid)
+      this.#results.set(name, (last = { digest, result: await this.#tryRecord(context, name) }));
+    if (last.result.blocking) return last.result;
+    await this.identities.change(name, (identity) => withGrantsOf(tenant, identity), context.signal);
+    this.#idConfigMaps.setOpen(name, this.identities.of(name).former.length > 0);
+    return last.result;
   }
 
   /** The name is not being served. */
   forget(name: string): void {
-    this.#findings.delete(name);
-    this.#ids.setOpen(name, false);
+    this.#results.delete(name);
+    this.#idConfigMaps.setOpen(name, false);
   }
 
   /** Its FissionTenant is gone, so whatever a later one grants is meant for the tenant of that time. */
@@ -119,32 +102,28 @@ export class Identification {
     return this.identities.change(name, (identity) => identity.with(() => ({ grants: undefined })), signal);
   }
 
-  async #look(pass: Pass, name: string): Promise<Finding> {
+  async #tryRecord(context: WriteContext, name: string): Promise<IdentifyResult> {
     try {
-      return await this.#record(pass, name);
+      return await this.#record(context, name);
     } catch (error) {
       if (!isRejectedByApiServer(error)) throw error;
-      const verdict = stalled("ProvisioningFailed", `${error.message}. Mend that, and it is tried again.`);
+      const condition = provisioningFailed(error);
       // A tenant that we know, or the first of its name, is served without that.
       return this.#isRecorded(name) || !this.identities.of(name).first
-        ? { flaw: verdict }
-        : { obstacle: verdict };
+        ? { warning: condition }
+        : { blocking: condition };
     }
   }
 
   #isRecorded(name: string): boolean {
     const { record, latest = "" } = this.identities.of(name);
     const entry = record[latest];
-    return (
-      entry !== undefined &&
-      !entry.purge &&
-      entry.uid === this.#sources.directory.namespace(name)?.metadata.uid
-    );
+    return entry !== undefined && !entry.purge && entry.uid === this.#informers.namespace(name)?.metadata.uid;
   }
 
-  async #record(pass: Pass, name: string): Promise<Finding> {
-    const { kube, signal } = pass;
-    const [{ items }, secret] = await withRights(pass, name, this.#context.controlPlane, () =>
+  async #record(context: WriteContext, name: string): Promise<IdentifyResult> {
+    const { kube, signal } = context;
+    const [{ items }, secret] = await readWithOwnBinding(context, name, this.#context.controlPlane, () =>
       Promise.all([
         kube.list(ConfigMaps, { namespace: name, labelSelector: ID_LABEL }, { signal, transform }),
         kube.get(Secrets, { namespace: name, name: AUTH_SECRET }, { signal }),
@@ -153,7 +132,7 @@ export class Identification {
     // After those, and from no cache, so that a later Namespace's id is never recorded for an earlier one.
     const namespace = await kube.get(Namespaces, clusterRef(name), { signal });
     if (!namespace || isDeleting(namespace))
-      return { obstacle: stalled("NamespaceTerminating", `Namespace ${name} is being deleted.`) };
+      return { blocking: stalled("NamespaceTerminating", `Namespace ${name} is being deleted.`) };
     const { uid, creationTimestamp = "" } = namespace.metadata;
     const storageKey = secretValue(secret, TENANT_KEY_ENTRIES.storagesvc);
     const key = storageKey && sha256(decodeKey(storageKey));
@@ -169,31 +148,34 @@ export class Identification {
     const awaitsKeys =
       provenIn(before).length === 0 &&
       before.tenants.some((tenant) => before.record[tenant]?.key) &&
-      Date.now() - Date.parse(creationTimestamp) < KEYS_HEAD_START_MS;
+      Date.now() - Date.parse(creationTimestamp) < RESTORED_KEYS_WAIT_MS;
     if (awaitsKeys)
       return {
-        obstacle: progressing("AwaitingRestore", "Waiting to see whether a restore brings its keys."),
+        blocking: progressing("AwaitingRestore", "Waiting to see whether a restore brings its keys."),
       };
 
-    const made = ids.length > 0 ? {} : await this.#makeId(pass, name);
-    const held = made.id ? [made.id] : ids;
+    const created = ids.length > 0 ? {} : await this.#createId(context, name);
+    const namespaceIds = created.id ? [created.id] : ids;
     await this.identities.change(
       name,
       (identity) => {
         const served = identity.servedIn(uid, provenIn(identity));
         const isFromBeforeIds = identity.keys.length === 0 && ids.length === 0;
-        return withId(served, held).with(() => isFromBeforeIds && { key });
+        return withId(served, namespaceIds).with(() => isFromBeforeIds && { key });
       },
       signal,
     );
     const after = this.identities.of(name);
     if (before.present && after.present !== before.present)
       this.#context.log.info("a name has another tenant", { namespace: name, tenant: after.present });
-    return { flaw: made.flaw };
+    return { warning: created.warning };
   }
 
   /** Under a name of its own, because a restore skips an object that exists. */
-  async #makeId({ kube, signal }: Pass, namespace: string): Promise<{ id?: string; flaw?: ConditionState }> {
+  async #createId(
+    { kube, signal }: WriteContext,
+    namespace: string,
+  ): Promise<{ id?: string; warning?: ConditionState }> {
     const id = randomBytes(32).toString("hex");
     const labels = { ...PROVISIONED_LABELS, [ID_LABEL]: "" };
     const metadata = { namespace, name: ID_PREFIX + newEntryKey(), labels };
@@ -203,34 +185,19 @@ export class Identification {
     } catch (error) {
       if (!isRejectedByApiServer(error)) throw error;
       const cause = `Its id cannot be written, so a restore of it would be a new tenant: ${error.message}.`;
-      return { flaw: stalled("IdNotWritten", `${cause} Mend that, and it is tried again.`) };
+      return { warning: stalled("IdNotWritten", `${cause} Mend that, and it is tried again.`) };
     }
-  }
-
-  async #recordLeft(name: string, leftAt: number, signal: AbortSignal): Promise<undefined> {
-    const { uid = "", creationTimestamp = "" } = this.#sources.directory.namespace(name)?.metadata ?? {};
-    const storageKey = this.#context.keys?.("storagesvc", name)[0];
-    const entry = {
-      at: Date.now(),
-      since: Date.now(),
-      uid: Date.parse(creationTimestamp) <= leftAt ? uid : "",
-      ids: [],
-      key: storageKey && sha256(storageKey),
-    };
-    const first = new Identity({ [newEntryKey()]: entry });
-    await this.identities.change(name, (identity) => (identity.first ? identity : first), signal);
-    return undefined;
   }
 }
 
 /** Unless the present tenant has one of these ids on record, the first of them becomes its own. */
-function withId(identity: Identity, held: string[]): Identity {
+function withId(identity: Identity, namespaceIds: string[]): Identity {
   const recorded = identity.keysOf(identity.present).flatMap((key) => identity.record[key]?.ids ?? []);
-  const [id] = held;
-  if (!id || held.some((each) => recorded.includes(each))) return identity;
+  const [id] = namespaceIds;
+  if (!id || namespaceIds.some((each) => recorded.includes(each))) return identity;
   return identity.with(
     ({ ids }, key) =>
-      key === identity.latest && { ids: [...ids.slice(0, 1), ...ids.slice(1).slice(2 - MOST_IDS), id] },
+      key === identity.latest && { ids: [...ids.slice(0, 1), ...ids.slice(1).slice(2 - MAX_IDS), id] },
   );
 }
 

@@ -16,22 +16,22 @@ import { Namespaces } from "../../kube/kinds.ts";
 import { clusterRef, type Stored } from "../../kube/objects.ts";
 import type { Context } from "../../component/context.ts";
 
-type Tenants = Index<Stored<FissionTenant>>;
+type TenantIndex = Index<Stored<FissionTenant>>;
 
 /** Every Namespace and FissionTenant, and how they refer to each other. */
 export class Directory {
   readonly tenants: Informer<FissionTenant>;
   readonly namespaces: Informer<Namespace>;
   /** By `spec.namespace`. */
-  readonly claiming: Tenants;
+  readonly byNamespace: TenantIndex;
   /** By each further namespace that has been provisioned for them. */
-  readonly occupying: Tenants;
+  readonly byWorkloadNamespace: TenantIndex;
   /** By every namespace that they name at all. */
-  readonly concerning: Tenants;
+  readonly byAnyNamespace: TenantIndex;
   /** By each host and path that they own. */
-  readonly owning: Tenants;
+  readonly byRouteClaim: TenantIndex;
   /** Namespaces, by the tenant that their label names. */
-  readonly givenTo: Index<Stored<Namespace>>;
+  readonly namespacesLabelledFor: Index<Stored<Namespace>>;
 
   readonly #identities: Identities;
 
@@ -42,11 +42,13 @@ export class Directory {
     this.namespaces = new Informer({ kube, log, signal, kind: Namespaces, scope, transform }).open(
       CLUSTER_SCOPE,
     );
-    this.givenTo = this.namespaces.index(({ metadata }) => [metadata.labels?.[Label.tenant] ?? []].flat());
-    this.claiming = this.tenants.index(({ spec }) => [spec.namespace]);
-    this.occupying = this.tenants.index(({ status }) => status?.workloadNamespaces ?? []);
-    this.concerning = this.tenants.index(namespacesNamedBy);
-    this.owning = this.tenants.index(({ spec }) => routeClaimsOf(spec).map(describeClaim));
+    this.namespacesLabelledFor = this.namespaces.index(({ metadata }) =>
+      [metadata.labels?.[Label.tenant] ?? []].flat(),
+    );
+    this.byNamespace = this.tenants.index(({ spec }) => [spec.namespace]);
+    this.byWorkloadNamespace = this.tenants.index(({ status }) => status?.workloadNamespaces ?? []);
+    this.byAnyNamespace = this.tenants.index(namespacesNamedBy);
+    this.byRouteClaim = this.tenants.index(({ spec }) => routeClaimsOf(spec).map(describeClaim));
   }
 
   namespace(name: string): Stored<Namespace> | undefined {
@@ -59,7 +61,7 @@ export class Directory {
   }
 
   governorOf(namespace: string): Stored<FissionTenant> | undefined {
-    return activeTenantAmong(this.claiming(namespace));
+    return activeTenantAmong(this.byNamespace(namespace));
   }
 }
 

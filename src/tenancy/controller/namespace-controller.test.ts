@@ -1,5 +1,9 @@
 import { expect, test } from "vitest";
-import { nextMove, type Move, type Observed } from "./namespace-controller.ts";
+import {
+  decideNamespaceAction,
+  type NamespaceAction,
+  type ObservedNamespace,
+} from "./namespace-controller.ts";
 
 const stored = {
   name: "a",
@@ -14,92 +18,124 @@ const declared = { metadata: stored, spec: { namespace: "a" } };
 const byLabel = { ...declared, metadata: { ...stored, annotations: { "fission.io/managed-by": "label" } } };
 const seeded = { ...declared, metadata: { ...stored, annotations: { "fission.io/managed-by": "helm" } } };
 const spec = { namespace: "a", budget: { functionPods: 1 } };
-const left = (labelled: boolean) => ({ at: "", offboarded: { labelled } });
+const offboarded = (labelled: boolean) => ({ at: "", offboarded: { labelled } });
 
-test.each<[string, Parameters<typeof nextMove>[1], Partial<Observed>, Move | undefined]>([
-  ["the label enrols", "dynamic", {}, "enrol"],
-  ["but not in static mode", "static", {}, undefined],
+test.each<
   [
-    "nor a namespace that is going",
+    string,
+    Parameters<typeof decideNamespaceAction>[1],
+    Partial<ObservedNamespace>,
+    NamespaceAction | undefined,
+  ]
+>([
+  ["a labelled namespace gets a FissionTenant", "dynamic", {}, { type: "createTenant" }],
+  ["static mode creates no FissionTenant", "static", {}, undefined],
+  [
+    "a terminating namespace gets no FissionTenant",
     "dynamic",
     { namespace: namespace(ON, { deletionTimestamp: "x" }) },
     undefined,
   ],
   [
-    "nor one that is meant for a tenant's pods",
+    "a namespace that is labelled for another tenant's pods gets none",
     "cluster",
     { namespace: namespace({ "cladding.dev/tenant": "b" }) },
     undefined,
   ],
-  ["nor one that a tenant names for them", "cluster", { hostsPods: true }, undefined],
-  ["nor one that left with the label on", "dynamic", { record: left(true) }, undefined],
+  ["another tenant's workload namespace gets none", "cluster", { isWorkloadNamespace: true }, undefined],
   [
-    "nor one that was seeded and has left",
+    "a namespace that was offboarded with its label on gets none",
+    "dynamic",
+    { record: offboarded(true) },
+    undefined,
+  ],
+  [
+    "a seeded namespace whose FissionTenant was deleted gets none",
     "dynamic",
     { namespace: namespace(ON, { annotations: { "cladding.dev/seeded": "true" } }) },
     undefined,
   ],
   [
-    "taking the label off is noted",
+    "the removal of the label after offboarding is recorded",
     "dynamic",
-    { namespace: namespace(), record: left(true) },
-    { record: { offboarded: { labelled: false } } },
+    { namespace: namespace(), record: offboarded(true) },
+    { type: "writeRecord", record: { offboarded: { labelled: false } } },
   ],
-  ["so that a new one counts", "dynamic", { record: left(false) }, "enrol"],
   [
-    "a namespace that has yet to be restored changes no record",
+    "a label that is set again creates a FissionTenant",
     "dynamic",
-    { namespace: undefined, record: left(true) },
+    { record: offboarded(false) },
+    { type: "createTenant" },
+  ],
+  [
+    "the record of a namespace that is not restored yet is kept",
+    "dynamic",
+    { namespace: undefined, record: offboarded(true) },
     undefined,
   ],
-  ["cluster mode needs no label", "cluster", { namespace: namespace() }, "enrol"],
-  ["and is left by label", "cluster", { namespace: namespace(OFF), tenant: byLabel }, "remove"],
-  ["which dynamic mode is not", "dynamic", { namespace: namespace(OFF), tenant: byLabel }, undefined],
-  ["a plain tenant needs no record", "dynamic", { tenant: declared }, undefined],
-  ["any other is recorded", "dynamic", { tenant: { ...declared, spec } }, { record: { spec } }],
+  ["cluster mode needs no label", "cluster", { namespace: namespace() }, { type: "createTenant" }],
   [
-    "a restored record gives the label's tenant its spec",
+    "in cluster mode, the label false deletes the FissionTenant",
+    "cluster",
+    { namespace: namespace(OFF), tenant: byLabel },
+    { type: "deleteTenant" },
+  ],
+  [
+    "in dynamic mode, the label false deletes nothing",
+    "dynamic",
+    { namespace: namespace(OFF), tenant: byLabel },
+    undefined,
+  ],
+  ["a tenant without settings needs no record", "dynamic", { tenant: declared }, undefined],
+  [
+    "the settings of a tenant are recorded",
+    "dynamic",
+    { tenant: { ...declared, spec } },
+    { type: "writeRecord", record: { spec } },
+  ],
+  [
+    "a tenant created for a label gets the spec of a restored record",
     "dynamic",
     { tenant: byLabel, record: { at: "", spec } },
-    { adopt: spec },
+    { type: "restoreSpec", spec },
   ],
   [
-    "or takes it away again",
+    "a tenant created for a label is deleted if a restored record says offboarded",
     "dynamic",
-    { tenant: byLabel, record: left(true), recordArrivedAt: 6000 },
-    "remove",
+    { tenant: byLabel, record: offboarded(true), recordArrivedAt: 6000 },
+    { type: "deleteTenant" },
   ],
   [
-    "but never a declared one",
+    "a restored record never deletes a tenant that a user created",
     "dynamic",
-    { tenant: declared, record: left(true), recordArrivedAt: 6000 },
-    { record: { spec: undefined } },
+    { tenant: declared, record: offboarded(true), recordArrivedAt: 6000 },
+    { type: "writeRecord", record: { spec: undefined } },
   ],
   [
-    "a seeded tenant gets its spec back too",
+    "a seeded tenant gets the spec of a restored record",
     "dynamic",
     { tenant: seeded, record: { at: "", spec } },
-    { adopt: spec },
+    { type: "restoreSpec", spec },
   ],
   [
-    "and goes again if it had left",
+    "a seeded tenant is deleted if a restored record says offboarded",
     "dynamic",
-    { tenant: seeded, record: left(false), recordArrivedAt: 6000 },
-    "remove",
+    { tenant: seeded, record: offboarded(false), recordArrivedAt: 6000 },
+    { type: "deleteTenant" },
   ],
   [
-    "but not if it was made knowing that",
+    "a tenant that was seeded after the record arrived is kept",
     "dynamic",
-    { tenant: seeded, record: left(false), recordArrivedAt: 1 },
-    { record: {} },
+    { tenant: seeded, record: offboarded(false), recordArrivedAt: 1 },
+    { type: "writeRecord", record: {} },
   ],
-])("%s", (_, mode, observed, move) => {
-  const usual = {
+])("%s", (_, mode, observed, action) => {
+  const defaults = {
     namespace: namespace(ON),
     tenant: undefined,
     record: undefined,
     recordArrivedAt: 0,
-    hostsPods: false,
+    isWorkloadNamespace: false,
   };
-  expect(nextMove({ ...usual, ...observed }, mode)).toEqual(move);
+  expect(decideNamespaceAction({ ...defaults, ...observed }, mode)).toEqual(action);
 });

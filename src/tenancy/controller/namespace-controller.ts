@@ -7,125 +7,145 @@ import type { TenantRecord } from "../../api/ledger-records.ts";
 import { isReservedNamespace, isAutoCreated } from "../../api/tenants.ts";
 import { containsFields, hashObject, getOrCreate } from "../../base/data.ts";
 import { SECOND } from "../../base/time.ts";
+import { deleteChildren } from "../../kube/children.ts";
+import { Controller, watch, type ReconcileRequest } from "../../kube/controller.ts";
 import { Namespaces } from "../../kube/kinds.ts";
 import { clusterRef, controlledBy, isDeleting, refOf, type Stored } from "../../kube/objects.ts";
-import { WorkQueue, type Reconciler } from "../../kube/work-queue.ts";
 import type { Context } from "../../component/context.ts";
 import type { Directory } from "./informers.ts";
-import type { Rules } from "./status.ts";
+import type { TenancyRules } from "./decide.ts";
 
 /** Whoever labels a namespace may be about to create its FissionTenant, and must not find the name taken. */
-const HEAD_START_MS = 5 * SECOND;
+const CREATE_DELAY_MS = 5 * SECOND;
 
-type Mode = "static" | "dynamic" | "cluster";
+type TenancyMode = "static" | "dynamic" | "cluster";
 
-export interface Observed {
+export interface ObservedNamespace {
   namespace: Stored<Namespace> | undefined;
   tenant: Stored<FissionTenant> | undefined;
   record: TenantRecord | undefined;
   /** When the record came into this cluster. */
   recordArrivedAt: number;
   /** Whether a tenant's pods run in the namespace, or are meant to. */
-  hostsPods: boolean;
+  isWorkloadNamespace: boolean;
 }
 
-export type Move =
-  "enrol" | "remove" | { adopt: FissionTenant["spec"] } | { record: Omit<TenantRecord, "at"> };
+export type NamespaceAction =
+  | { type: "createTenant" | "deleteTenant" }
+  /** Gives the FissionTenant the spec that the ledger has for it. */
+  | { type: "restoreSpec"; spec: FissionTenant["spec"] }
+  | { type: "writeRecord"; record: Omit<TenantRecord, "at"> };
 
-export function nextMove(observed: Observed, mode: Mode): Move | undefined {
+/** Returns the next thing to do for a namespace, if there is any. It does no I/O. */
+export function decideNamespaceAction(
+  observed: ObservedNamespace,
+  mode: TenancyMode,
+): NamespaceAction | undefined {
   const { namespace, tenant } = observed;
-  if (!tenant) return namespace && mode !== "static" ? withoutTenant(namespace, observed, mode) : undefined;
+  if (!tenant)
+    return namespace && mode !== "static" ? decideWithoutTenant(namespace, observed, mode) : undefined;
   if (isDeleting(tenant)) return undefined;
-  if (mode === "cluster" && namespace?.metadata.labels?.[Label.enabled] === "false") return "remove";
-  return withTenant(tenant, observed, mode);
+  if (mode === "cluster" && namespace?.metadata.labels?.[Label.enabled] === "false")
+    return { type: "deleteTenant" };
+  return decideWithTenant(tenant, observed, mode);
 }
 
-function withTenant(
+function decideWithTenant(
   tenant: Stored<FissionTenant>,
-  { record, recordArrivedAt }: Observed,
-  mode: Mode,
-): Move | undefined {
+  { record, recordArrivedAt }: ObservedNamespace,
+  mode: TenancyMode,
+): NamespaceAction | undefined {
   const { spec: saved, offboarded } = record ?? {};
   // A restore skips the FissionTenant that was saved if we have made one first. Ours then gives way to the record.
   if (isAutoCreated(tenant)) {
-    if (saved) return containsFields(tenant.spec, saved) ? undefined : { adopt: saved };
-    const cameFirst = Date.parse(tenant.metadata.creationTimestamp ?? "") <= recordArrivedAt;
-    const wasAskedFor = tenant.metadata.annotations?.[Annotation.madeBy] === "label" && !offboarded?.labelled;
-    if (offboarded && mode === "dynamic" && cameFirst && !wasAskedFor) return "remove";
-    return offboarded ? { record: {} } : undefined;
+    if (saved) return containsFields(tenant.spec, saved) ? undefined : { type: "restoreSpec", spec: saved };
+    const predatesRecord = Date.parse(tenant.metadata.creationTimestamp ?? "") <= recordArrivedAt;
+    const wasLabelledAgain =
+      tenant.metadata.annotations?.[Annotation.madeBy] === "label" && !offboarded?.labelled;
+    if (offboarded && mode === "dynamic" && predatesRecord && !wasLabelledAgain)
+      return { type: "deleteTenant" };
+    return offboarded ? { type: "writeRecord", record: {} } : undefined;
   }
   const spec = Object.keys(tenant.spec).length > 1 ? tenant.spec : undefined;
-  return offboarded || hashObject([saved]) !== hashObject([spec]) ? { record: { spec } } : undefined;
+  return offboarded || hashObject([saved]) !== hashObject([spec])
+    ? { type: "writeRecord", record: { spec } }
+    : undefined;
 }
 
-function withoutTenant(
+function decideWithoutTenant(
   namespace: Stored<Namespace>,
-  { record, hostsPods }: Observed,
+  { record, isWorkloadNamespace }: ObservedNamespace,
   mode: "dynamic" | "cluster",
-): Move | undefined {
+): NamespaceAction | undefined {
   const { labels = {}, annotations = {} } = namespace.metadata;
-  const available = !isDeleting(namespace) && !hostsPods && !labels[Label.tenant];
-  if (mode === "cluster") return available && labels[Label.enabled] !== "false" ? "enrol" : undefined;
+  const available = !isDeleting(namespace) && !isWorkloadNamespace && !labels[Label.tenant];
+  if (mode === "cluster")
+    return available && labels[Label.enabled] !== "false" ? { type: "createTenant" } : undefined;
 
   // A label that was there when the tenant was removed asks for nothing, until it has been taken off once.
   const isStale = record ? record.offboarded?.labelled : Annotation.seeded in annotations;
   if (labels[Label.enabled] === "true" && !isDeleting(namespace))
-    return available && !isStale ? "enrol" : undefined;
-  return isStale ? { record: { offboarded: { labelled: false } } } : undefined;
+    return available && !isStale ? { type: "createTenant" } : undefined;
+  return isStale ? { type: "writeRecord", record: { offboarded: { labelled: false } } } : undefined;
 }
 
-/** Gives the work for the leader. */
-export function enrolment(
-  { kube, log }: Context,
-  { directory, records, rules }: { directory: Directory; records: Ledger<TenantRecord>; rules: Rules },
-): (leaderSignal: AbortSignal) => void {
+export function namespaceController(
+  context: Context,
+  { informers, records, rules }: { informers: Directory; records: Ledger<TenantRecord>; rules: TenancyRules },
+): Controller<Namespace> {
+  const { kube, log } = context;
   const mode = rules.enrolAll ? "cluster" : rules.source.mode;
-  const askedAt = new Map<string, number>();
+  /** By namespace: when it was first seen to need a FissionTenant. */
+  const firstSeenAt = new Map<string, number>();
 
-  const reconcile: Reconciler = async ({ name }, signal) => {
+  const reconcile = async ({ ref: { name }, object: namespace, signal }: ReconcileRequest<Namespace>) => {
     if (isReservedNamespace(name, rules.controlPlane)) return undefined;
-    const [namespace, tenant] = [directory.namespace(name), directory.governorOf(name)];
-    for (const other of directory
-      .claiming(name)
-      .filter((each) => each !== tenant && isAutoCreated(each) && !isDeleting(each)))
-      await kube.delete(FissionTenants, refOf(other), { uid: other.metadata.uid, signal });
-    const hostsPods = directory.concerning.has(name);
-    const move = nextMove(
-      { namespace, tenant, hostsPods, record: records.read(name), recordArrivedAt: records.arrivedAt(name) },
+    const tenant = informers.governorOf(name);
+    const duplicates = informers.byNamespace(name).filter((each) => each !== tenant && isAutoCreated(each));
+    await deleteChildren({ kube, signal }, FissionTenants, duplicates);
+    const isWorkloadNamespace = informers.byAnyNamespace.has(name);
+    const action = decideNamespaceAction(
+      {
+        namespace,
+        tenant,
+        isWorkloadNamespace,
+        record: records.read(name),
+        recordArrivedAt: records.arrivedAt(name),
+      },
       mode,
     );
-    if (move !== "enrol") askedAt.delete(name);
+    if (action?.type !== "createTenant") firstSeenAt.delete(name);
 
-    if (move === "enrol" && namespace) {
-      const waitedMs = performance.now() - getOrCreate(askedAt, name, () => performance.now());
-      if (mode === "dynamic" && waitedMs < HEAD_START_MS) return { requeueAfterMs: HEAD_START_MS - waitedMs };
+    if (action?.type === "createTenant" && namespace) {
+      const waitedMs = performance.now() - getOrCreate(firstSeenAt, name, () => performance.now());
+      if (mode === "dynamic" && waitedMs < CREATE_DELAY_MS)
+        return { requeueAfterMs: CREATE_DELAY_MS - waitedMs };
       const metadata = {
         name,
         annotations: { [Annotation.madeBy]: "label" },
         ownerReferences: controlledBy(Namespaces, namespace),
       };
       await kube.create(FissionTenants, { metadata, spec: { namespace: name } }, { signal });
-      log.info("made a tenant of a namespace", { namespace: name });
-    } else if (move === "remove" && tenant) {
-      await kube.delete(FissionTenants, refOf(tenant), { uid: tenant.metadata.uid, signal });
-    } else if (typeof move === "object" && "record" in move) {
-      await records.write(name, { at: new Date().toISOString(), ...move.record }, signal);
-    } else if (typeof move === "object" && tenant) {
-      const { resourceVersion } = tenant.metadata;
-      await kube.patch(
-        FissionTenants,
-        refOf(tenant),
-        { metadata: { resourceVersion }, spec: move.adopt },
-        { signal },
-      );
-      log.info("gave a tenant the spec that the ledger has for it", { namespace: name });
+      log.info("created a FissionTenant for a namespace", { namespace: name });
+    } else if (action?.type === "deleteTenant" && tenant) {
+      await deleteChildren({ kube, signal }, FissionTenants, [tenant]);
+    } else if (action?.type === "writeRecord") {
+      await records.write(name, { at: new Date().toISOString(), ...action.record }, signal);
+    } else if (action?.type === "restoreSpec" && tenant) {
+      const patch = { metadata: { resourceVersion: tenant.metadata.resourceVersion }, spec: action.spec };
+      await kube.patch(FissionTenants, refOf(tenant), patch, { signal });
+      log.info("restored the spec of a FissionTenant from the ledger", { namespace: name });
     }
     return undefined;
   };
 
-  const queue = new WorkQueue({ reconcile, log });
-  directory.namespaces.onChange(({ object }) => queue.add(refOf(object)));
-  directory.tenants.onChange(({ object }) => queue.add(clusterRef(object.spec.namespace)));
-  records.onChange((name) => queue.add(clusterRef(name)));
-  return (leaderSignal) => queue.run(leaderSignal, directory.namespaces.all().map(refOf));
+  return new Controller(context, {
+    name: "namespace",
+    for: informers.namespaces,
+    watches: [
+      watch(informers.tenants, ({ object }) => [clusterRef(object.spec.namespace)]),
+      watch(records, (name) => [clusterRef(name)]),
+    ],
+    reconcile,
+  });
 }

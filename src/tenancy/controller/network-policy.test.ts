@@ -1,12 +1,13 @@
 import type { NetworkPolicy } from "kubernetes-types/networking/v1.js";
 import { expect, test } from "vitest";
 import { networkPolicyStep } from "./network-policy.ts";
+import type { ResolvedPlacement } from "./placement.ts";
 
-const site = { functionNamespace: "a", builderNamespace: "a", away: [] };
+const placement: ResolvedPlacement = { functionNamespace: "a", builderNamespace: "a", away: [] };
 const RANGES = ["192.0.2.0/24", "2001:db8::/64"];
 
 function specOf({ own = {}, all = {}, blockedRanges = RANGES, openPorts = [] as number[] }) {
-  const [policy] = networkPolicyStep({ spec: { namespace: "a", allow: own } }, site, {
+  const [policy] = networkPolicyStep({ spec: { namespace: "a", allow: own } }, placement, {
     controlPlane: "cp",
     networkPolicy: true,
     egress: { blockedRanges, openPorts },

@@ -11,8 +11,8 @@ import { Label, Port, type Component } from "../../api/names.ts";
 import { allowedOf } from "../../api/tenants.ts";
 import { ready } from "../../kube/conditions.ts";
 import { manifest, NetworkPolicies } from "../../kube/kinds.ts";
-import type { Provisions, Step } from "./desired.ts";
-import type { Site } from "./placement.ts";
+import type { ProvisioningSettings, ProvisioningStep } from "./desired.ts";
+import type { ResolvedPlacement } from "./placement.ts";
 
 export interface EgressSettings {
   blockedRanges: string[];
@@ -22,8 +22,12 @@ export interface EgressSettings {
 
 const DNS_PORTS = ["UDP", "TCP"].map((protocol) => ({ port: 53, protocol }));
 
-export function networkPolicyStep(tenant: FissionTenant, site: Site, provisions: Provisions): Step {
-  const { controlPlane, networkPolicy, egress, defaults } = provisions;
+export function networkPolicyStep(
+  tenant: FissionTenant,
+  placement: ResolvedPlacement,
+  settings: ProvisioningSettings,
+): ProvisioningStep {
+  const { controlPlane, networkPolicy, egress, defaults } = settings;
   const isBlocked = egress?.blockedRanges.length && !allowedOf(tenant.spec, defaults).metadataService;
   const spec: NetworkPolicySpec = {
     podSelector: { matchExpressions: [{ key: Label.executorType, operator: "In", values: WORKLOAD_TYPES }] },
@@ -31,19 +35,19 @@ export function networkPolicyStep(tenant: FissionTenant, site: Site, provisions:
     ingress: ingressRules(controlPlane),
     ...(isBlocked && { egress: egressRules(egress) }),
   };
-  const policies = [tenant.spec.namespace, ...site.away].map((namespace) =>
+  const policies = [tenant.spec.namespace, ...placement.away].map((namespace) =>
     manifest(NetworkPolicies, {
       metadata: { name: FUNCTION_POLICY, namespace, labels: PROVISIONED_LABELS },
       spec,
     }),
   );
-  const outward = isBlocked
+  const egressNote = isBlocked
     ? "They cannot connect to the blocked ranges."
     : "They may connect to any address.";
   return {
     condition: "NetworkPolicyApplied",
     done: networkPolicy
-      ? ready("PolicyApplied", `Only Cladding's components may connect to function pods. ${outward}`)
+      ? ready("PolicyApplied", `Only Cladding's components may connect to function pods. ${egressNote}`)
       : ready("PolicyDisabled", "networkPolicy.enabled is off, so any pod may connect to function pods."),
     objects: networkPolicy ? policies : [],
     unwanted: networkPolicy ? [] : policies,
@@ -51,13 +55,13 @@ export function networkPolicyStep(tenant: FissionTenant, site: Site, provisions:
 }
 
 function egressRules({ blockedRanges, openPorts }: EgressSettings): NetworkPolicyEgressRule[] {
-  const allBut = (cidr: string, isV6: boolean) => ({
+  const allExceptBlocked = (cidr: string, isV6: boolean) => ({
     ipBlock: { cidr, except: blockedRanges.filter((range) => range.includes(":") === isV6) },
   });
   return [
     // Under Cilium an ipBlock matches no pod.
     { to: [{ namespaceSelector: {} }] },
-    { to: [allBut("0.0.0.0/0", false), allBut("::/0", true)] },
+    { to: [allExceptBlocked("0.0.0.0/0", false), allExceptBlocked("::/0", true)] },
     // NodeLocal DNSCache and some clouds' resolvers lie within the blocked ranges.
     { ports: [...DNS_PORTS, ...openPorts.map((port) => ({ port, protocol: "TCP" }))] },
   ];

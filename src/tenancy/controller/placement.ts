@@ -11,85 +11,88 @@ import { isDeleting } from "../../kube/objects.ts";
 import type { Directory } from "./informers.ts";
 
 /** Where a tenant's pods are to run. */
-export interface Site {
+export interface ResolvedPlacement {
   /** Empty if there is nowhere that they may. */
   functionNamespace: string;
   builderNamespace: string;
   /** The namespaces besides its own that it has: those above, and any that its pods have yet to leave. */
   away: string[];
   /** Absent for a tenant that keeps to its own namespace. */
-  verdict?: ConditionState;
+  condition?: ConditionState;
 }
 
 /** A placement that is refused changes nothing: pods stay where they are, or start nowhere if they have not yet. */
-export function siteOf(
+export function resolvePlacement(
   tenant: FissionTenant,
-  wanted: Placement,
-  {
-    directory,
-    controlPlane,
-    provisioned,
-  }: { directory: Directory; controlPlane: string; provisioned: boolean },
-): Site {
-  const home = tenant.spec.namespace;
+  requested: Placement,
+  informers: Directory,
+  controlPlane: string,
+): ResolvedPlacement {
+  const tenantNamespace = tenant.spec.namespace;
   const exists = (name: string) => {
-    const namespace = directory.namespace(name);
+    const namespace = informers.namespace(name);
     return namespace !== undefined && !isDeleting(namespace);
   };
-  const held = (tenant.status?.workloadNamespaces ?? []).filter(exists);
-  const asked = workloadNamespacesOf(home, wanted);
-  const refusals = new Map(asked.map((name) => [name, refusalOf(home, name, directory, controlPlane)]));
+  const provisionedNames = (tenant.status?.workloadNamespaces ?? []).filter(exists);
+  const requestedNames = workloadNamespacesOf(tenantNamespace, requested);
+  const rejections = new Map(
+    requestedNames.map((name) => [name, rejectionOf(tenantNamespace, name, informers, controlPlane)]),
+  );
 
-  const settle = (field: keyof Placement) => {
-    const name = wanted[field] || home;
-    if (!refusals.get(name)) return name;
-    const present = tenant.status?.[field] ?? (provisioned ? home : "");
-    return present === home || held.includes(present) ? present : "";
+  const choose = (field: keyof Placement) => {
+    const name = requested[field] || tenantNamespace;
+    if (!rejections.get(name)) return name;
+    const current = tenant.status?.[field] ?? "";
+    return current === tenantNamespace || provisionedNames.includes(current) ? current : "";
   };
-  const site = {
-    functionNamespace: settle("functionNamespace"),
-    builderNamespace: settle("builderNamespace"),
+  const chosen = {
+    functionNamespace: choose("functionNamespace"),
+    builderNamespace: choose("builderNamespace"),
   };
-  const away = [...new Set([...workloadNamespacesOf(home, site), ...held])].sort();
-  if (asked.length === 0 && away.length === 0) return { ...site, away };
+  const placement = {
+    ...chosen,
+    away: [...new Set([...workloadNamespacesOf(tenantNamespace, chosen), ...provisionedNames])].sort(),
+  };
+  if (requestedNames.length === 0 && placement.away.length === 0) return placement;
 
-  const leaving = vacated({ ...site, away });
+  const draining = drainingNamespaces(placement);
   const message =
-    `Function pods run in ${site.functionNamespace}, and builders in ${site.builderNamespace}.` +
-    (leaving.length > 0 ? ` Those in ${leaving.join(" and ")} are being replaced.` : "");
-  const verdict =
-    [...refusals.values()].find(Boolean) ?? ready(leaving.length > 0 ? "Moving" : "Placed", message);
-  return { ...site, away, verdict };
+    `Function pods run in ${placement.functionNamespace}, and builders in ${placement.builderNamespace}.` +
+    (draining.length > 0 ? ` The pods in ${draining.join(" and ")} are being replaced.` : "");
+  const rejection = [...rejections.values()].find(Boolean);
+  return { ...placement, condition: rejection ?? ready(draining.length > 0 ? "Moving" : "Placed", message) };
 }
 
 /** The namespaces that the tenant keeps only until its pods there are gone. */
-export function vacated({ away, functionNamespace, builderNamespace }: Site): string[] {
-  return away.filter((name) => name !== functionNamespace && name !== builderNamespace);
+export function drainingNamespaces(placement: ResolvedPlacement): string[] {
+  return placement.away.filter(
+    (name) => name !== placement.functionNamespace && name !== placement.builderNamespace,
+  );
 }
 
-function refusalOf(
-  home: string,
+function rejectionOf(
+  tenantNamespace: string,
   name: string,
-  directory: Directory,
+  informers: Directory,
   controlPlane: string,
 ): ConditionState | undefined {
-  const namespace = directory.namespace(name);
-  const occupant = directory.occupying(name)[0]?.spec.namespace;
-  const owner = occupant ?? namespace?.metadata.labels?.[Label.tenant];
-  const taken = (what: string) =>
-    stalled("NamespaceInUse", `${name} ${what}. Run the pods in another namespace.`);
+  const namespace = informers.namespace(name);
+  const workloadOwner = informers.byWorkloadNamespace(name)[0]?.spec.namespace;
+  const owner = workloadOwner ?? namespace?.metadata.labels?.[Label.tenant];
+  const inUse = (cause: string) =>
+    stalled("NamespaceInUse", `${name} ${cause}. Run the pods in another namespace.`);
 
-  if (isReservedNamespace(name, controlPlane)) return taken("belongs to Kubernetes or to Cladding");
-  if (owner && owner !== home) return taken(`belongs to tenant ${owner}`);
-  if (!occupant && directory.claiming.has(name)) return taken("is a tenant itself");
+  if (isReservedNamespace(name, controlPlane)) return inUse("belongs to Kubernetes or to Cladding");
+  if (owner && owner !== tenantNamespace) return inUse(`belongs to tenant ${owner}`);
+  if (!workloadOwner && informers.byNamespace.has(name)) return inUse("is a tenant itself");
   if (!namespace || isDeleting(namespace)) {
     return stalled(
       "NamespaceNotFound",
       `Namespace ${name} does not exist. Run "kubectl create namespace ${name}".`,
     );
   }
-  const missing = placementLabels(home, name)
-    .filter(({ namespace, key, value }) => directory.namespace(namespace)?.metadata.labels?.[key] !== value)
+  const missing = placementLabels(tenantNamespace, name)
+    .filter(({ namespace, key, value }) => informers.namespace(namespace)?.metadata.labels?.[key] !== value)
     .map(({ namespace, key, value }) => `"kubectl label namespace ${namespace} ${key}=${value}"`);
   if (missing.length === 0) return undefined;
   return stalled(

@@ -1,51 +1,50 @@
 import { jitter, MINUTE, SECOND } from "../../base/time.ts";
-import type { Outcome } from "./apply.ts";
+import type { ProvisioningResult } from "./apply.ts";
 
 /** What we provision is not watched, which would cost every idle tenant three watches. It is read this often. */
-const ROUTINE_MS = 10 * MINUTE;
+const RESYNC_INTERVAL_MS = 10 * MINUTE;
 
 /** The least time between two checks. It doubles with each false alarm, since a stranger's bad signature is one. */
-const FIRST_PAUSE_MS = SECOND;
-const LONGEST_PAUSE_MS = MINUTE;
+const MIN_BACKOFF_MS = SECOND;
+const MAX_BACKOFF_MS = MINUTE;
 
-interface Check {
+interface Resync {
   /** Of what was wanted. */
   digest: string;
-  outcome: Outcome;
+  result: ProvisioningResult;
   at: number;
   dueAt: number;
-  pauseMs: number;
+  backoffMs: number;
 }
 
 /** When each tenant's objects were last read, so that a change of its conditions alone costs no reads. */
-export class Checks {
-  readonly #checks = new Map<string, Check>();
+export class ResyncSchedule {
+  readonly #lastResyncs = new Map<string, Resync>();
 
   /** The last outcome, if it still holds for what is wanted now. */
-  current(tenant: string, digest: string): Outcome | undefined {
-    const check = this.#checks.get(tenant);
-    return check?.digest === digest && this.dueInMs(tenant) > 0 ? check.outcome : undefined;
+  cachedResult(tenant: string, digest: string): ProvisioningResult | undefined {
+    const resync = this.#lastResyncs.get(tenant);
+    return resync?.digest === digest && this.dueInMs(tenant) > 0 ? resync.result : undefined;
   }
 
   dueInMs(tenant: string): number {
-    return Math.max(0, (this.#checks.get(tenant)?.dueAt ?? 0) - performance.now());
+    return Math.max(0, (this.#lastResyncs.get(tenant)?.dueAt ?? 0) - performance.now());
   }
 
-  record(tenant: string, digest: string, outcome: Outcome): Outcome {
-    const [last, at] = [this.#checks.get(tenant), performance.now()];
-    const inVain = last?.digest === digest && !outcome.changed && at - last.at < 2 * LONGEST_PAUSE_MS;
-    const pauseMs = inVain ? Math.min(2 * last.pauseMs, LONGEST_PAUSE_MS) : FIRST_PAUSE_MS;
-    const dueAt = at + jitter(outcome.failure ? pauseMs : ROUTINE_MS);
-    this.#checks.set(tenant, { digest, outcome, at, dueAt, pauseMs });
-    return outcome;
+  record(tenant: string, digest: string, result: ProvisioningResult): void {
+    const [last, at] = [this.#lastResyncs.get(tenant), performance.now()];
+    const foundNothing = last?.digest === digest && !result.changed && at - last.at < 2 * MAX_BACKOFF_MS;
+    const backoffMs = foundNothing ? Math.min(2 * last.backoffMs, MAX_BACKOFF_MS) : MIN_BACKOFF_MS;
+    const dueAt = at + jitter(result.failure ? backoffMs : RESYNC_INTERVAL_MS);
+    this.#lastResyncs.set(tenant, { digest, result, at, dueAt, backoffMs });
   }
 
-  hasten(tenant: string): void {
-    const check = this.#checks.get(tenant);
-    if (check) check.dueAt = Math.min(check.dueAt, check.at + check.pauseMs);
+  expedite(tenant: string): void {
+    const resync = this.#lastResyncs.get(tenant);
+    if (resync) resync.dueAt = Math.min(resync.dueAt, resync.at + resync.backoffMs);
   }
 
   forget(tenant: string): void {
-    this.#checks.delete(tenant);
+    this.#lastResyncs.delete(tenant);
   }
 }

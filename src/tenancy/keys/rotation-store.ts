@@ -12,46 +12,40 @@ import { AUTH_SECRET } from "../../api/names.ts";
 import { keyIdOf } from "../../auth/key-id.ts";
 import { MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../auth/derive.ts";
 import { hashObject } from "../../base/data.ts";
-import { ignoreStatus } from "../../kube/client.ts";
 import { Informer } from "../../kube/informer.ts";
 import { Pods, Secrets } from "../../kube/kinds.ts";
 import { isDeleting, keyOf, refOf, secretValue, type Ref } from "../../kube/objects.ts";
 import type { KeyedContext } from "../../component/context.ts";
-import { ClusterHolders, type Sources } from "./key-probe.ts";
+import { refreshPodSecrets } from "../controller/apply.ts";
+import { ClusterKeyProbe, type KeyProbeDeps } from "./key-probe.ts";
 import type { MasterState, Stage } from "./rotator.ts";
-import { readsMasterOnce } from "./stale-holders.ts";
+import { readsMasterAtStartup } from "./stale-holders.ts";
 
-export interface Surroundings extends Omit<Sources, "fissionsMaster"> {
+export interface RotationStoreDeps extends KeyProbeDeps {
   epochs: Ledger<EpochRecord>;
   /** Has a tenant's Secret checked soon. */
-  check: (tenant: string) => void;
+  requestRepair: (tenant: string) => void;
 }
 
 /** Where rotations are recorded in a real cluster, and how their holders are hastened. */
-export class ClusterStage extends ClusterHolders implements Stage {
+export class ClusterRotationStore extends ClusterKeyProbe implements Stage {
   readonly #context: KeyedContext;
-  readonly #surroundings: Surroundings;
+  readonly #deps: RotationStoreDeps;
   readonly #masterRef: Ref;
   readonly #secrets: Informer<Secret>;
   readonly #restarts: Ledger<{ at: string; master: string }>;
   /** By pod: its last mark. */
-  readonly #urged = new Map<string, string>();
+  readonly #refreshTokens = new Map<string, string>();
 
-  constructor(context: KeyedContext, surroundings: Surroundings) {
-    const { kube, log, signal, controlPlane, fission } = context;
-    const restarts = new Ledger(context, RESTART_RECORDS);
-    // Until their first restart, they have the master that the takeover found.
-    const found = () => fission.windows.read(fission.windows.tenants()[0] ?? "");
-    super(context, {
-      ...surroundings,
-      fissionsMaster: () => (restarts.read(GLOBAL_SHARD) ?? found())?.master,
-    });
+  constructor(context: KeyedContext, deps: RotationStoreDeps) {
+    super(context, deps);
+    const { kube, log, signal, controlPlane } = context;
     const scope = { fieldSelector: `metadata.name=${AUTH_SECRET}` };
     this.#context = context;
-    this.#surroundings = surroundings;
+    this.#deps = deps;
     this.#masterRef = { namespace: controlPlane, name: AUTH_SECRET };
     this.#secrets = new Informer({ kube, log, signal, kind: Secrets, scope }).open(controlPlane);
-    this.#restarts = restarts;
+    this.#restarts = new Ledger(context, RESTART_RECORDS);
   }
 
   get isSynced(): boolean {
@@ -67,7 +61,7 @@ export class ClusterStage extends ClusterHolders implements Stage {
 
   async writeMaster(from: MasterState, { masters: [current, other], step }: MasterState): Promise<void> {
     const { kube, signal } = this.#context;
-    mustBeAsItWas(this.master(), from);
+    assertUnchanged(this.master(), from);
     const patch = {
       metadata: {
         resourceVersion: this.#secrets.get(this.#masterRef)?.metadata.resourceVersion,
@@ -79,25 +73,31 @@ export class ClusterStage extends ClusterHolders implements Stage {
       },
     };
     this.#secrets.updateFromWrite(await kube.patch(Secrets, this.#masterRef, patch, { signal }));
-    this.#urged.clear();
+    this.#refreshTokens.clear();
   }
 
   epochOf(tenant: string): Epoch | undefined {
-    return this.#surroundings.epochs.read(tenant)?.[this.#ownMaster()];
+    return this.#deps.epochs.read(tenant)?.[this.#masterKeyId()];
   }
 
   rotations(): [string, Epoch][] {
-    return this.#surroundings.epochs.tenants().flatMap((tenant) => {
+    return this.#deps.epochs.tenants().flatMap((tenant) => {
       const state = this.epochOf(tenant);
       return state?.step ? [[tenant, state]] : [];
     });
   }
 
   async writeEpoch(tenant: string, from: Epoch, to: Epoch): Promise<void> {
-    const { epochs } = this.#surroundings;
-    mustBeAsItWas(this.epochOf(tenant), from);
-    await epochs.write(tenant, { ...epochs.read(tenant), [this.#ownMaster()]: to }, this.#context.signal);
-    this.#urged.clear();
+    const { epochs } = this.#deps;
+    assertUnchanged(this.epochOf(tenant), from);
+    await epochs.write(tenant, { ...epochs.read(tenant), [this.#masterKeyId()]: to }, this.#context.signal);
+    this.#refreshTokens.clear();
+  }
+
+  fissionsMaster(): string | undefined {
+    const { windows } = this.#context.fission;
+    // Until their first restart, Fission's components have the master key that the takeover found.
+    return (this.#restarts.read(GLOBAL_SHARD) ?? windows.read(windows.tenants()[0] ?? ""))?.master;
   }
 
   isWindowOpen(tenant?: string): boolean {
@@ -107,35 +107,33 @@ export class ClusterStage extends ClusterHolders implements Stage {
     );
   }
 
-  async urge(holdouts: StaleKeyHolder[], mark: string): Promise<void> {
-    const { kube, signal } = this.#context;
-    const metadata = { annotations: { [KeyAnnotation.refresh]: mark } };
-    for (const holdout of holdouts) {
-      if (holdout.kind === "secret") this.#surroundings.check(holdout.tenant ?? "");
-      if (["secret", "restart"].includes(holdout.kind) || this.#urged.get(keyOf(holdout)) === mark) continue;
-      // The kubelet gets there without it.
-      await kube.patch(Pods, holdout, { metadata }, { signal }).catch(ignoreStatus(400, 403, 404, 422));
-      this.#urged.set(keyOf(holdout), mark);
+  async urge(holders: StaleKeyHolder[], token: string): Promise<void> {
+    for (const holder of holders) {
+      if (holder.kind === "secret") this.#deps.requestRepair(holder.tenant ?? "");
+      if (["secret", "restart"].includes(holder.kind) || this.#refreshTokens.get(keyOf(holder)) === token)
+        continue;
+      await refreshPodSecrets(this.#context, holder, token);
+      this.#refreshTokens.set(keyOf(holder), token);
     }
   }
 
   /** Deleted and not rolled, since two timers side by side would fire each trigger twice. */
   async restartFissions(master: string): Promise<void> {
     const { kube, log, signal } = this.#context;
-    for (const pod of (await this.componentPods()).filter(
-      (each) => readsMasterOnce(each) && !isDeleting(each),
-    )) {
+    const pods = await this.componentPods();
+    for (const pod of pods.filter((each) => readsMasterAtStartup(each) && !isDeleting(each))) {
       await kube.delete(Pods, refOf(pod), { uid: pod.metadata.uid, signal });
       log.info("restarted a pod of Fission's, to give it the new master", { pod: pod.metadata.name });
     }
     await this.#restarts.write(GLOBAL_SHARD, { at: new Date().toISOString(), master }, signal);
   }
 
-  #ownMaster(): string {
+  #masterKeyId(): string {
     return keyIdOf(this.#context.keys?.("executor")[0]);
   }
 }
 
-function mustBeAsItWas<T>(now: T | undefined, then: T): void {
-  if (hashObject([now]) !== hashObject([then])) throw new Error("the rotation has been changed meanwhile");
+function assertUnchanged<T>(current: T | undefined, expected: T): void {
+  if (hashObject([current]) !== hashObject([expected]))
+    throw new Error("the rotation has been changed meanwhile");
 }

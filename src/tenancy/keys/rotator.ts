@@ -18,7 +18,7 @@ import type { Logger } from "../../base/log.ts";
 import { SECOND } from "../../base/time.ts";
 import { createLimiter } from "../../base/limiter.ts";
 import { Patience } from "./wait-limits.ts";
-import { areSame, componentHoldouts, tenantHoldouts, type Holders } from "./stale-holders.ts";
+import { areSameKeys, staleComponents, staleTenantHolders, type KeyProbe } from "./stale-holders.ts";
 
 export interface MasterState {
   /** The entries `secret` and `oldSecret`. */
@@ -27,7 +27,7 @@ export interface MasterState {
 }
 
 /** What a rotator reads and writes. Each write must fail if `from` is no longer so. */
-export interface Stage extends Holders {
+export interface Stage extends KeyProbe {
   /** Absent unless the master is being rotated. */
   master(): MasterState | undefined;
   writeMaster(from: MasterState, to: MasterState): Promise<void>;
@@ -38,7 +38,7 @@ export interface Stage extends Holders {
   /** Without `tenant`: whether any is. */
   isWindowOpen(tenant?: string): boolean;
   /** Hastens them. A pod that has been given this `mark` before is left alone. */
-  urge(holdouts: StaleKeyHolder[], mark: string): Promise<void>;
+  urge(staleHolders: StaleKeyHolder[], token: string): Promise<void>;
   restartFissions(master: string): Promise<void>;
 }
 
@@ -46,17 +46,17 @@ export interface Stage extends Holders {
 export const IN_FLIGHT_MS = 5 * SECOND;
 
 /** A kubelet may hear of the annotation before it hears of the Secret. */
-const URGE_AGAIN_MS = 5 * SECOND;
+const REFRESH_AGAIN_MS = 5 * SECOND;
 
-const TENANTS_AT_A_TIME = 8;
+const MAX_CONCURRENT_TENANTS = 8;
 
 /** What is known of one step. */
-interface Progress {
-  goal: string;
-  patience: Patience;
+interface StepProgress {
+  digest: string;
+  waitLimits: Patience;
   /** The tenants that have got there. */
-  done: Set<string>;
-  reachedAt?: number;
+  doneTenants: Set<string>;
+  propagatedAt?: number;
 }
 
 export function masterAfter({ masters, step = "retire" }: MasterState): MasterState {
@@ -76,31 +76,34 @@ export function masterAfter({ masters, step = "retire" }: MasterState): MasterSt
  * two keys, so the master and the tenants take turns.
  */
 export class Rotator {
-  readonly #stage: Stage;
+  readonly #store: Stage;
   readonly #keys: MasterKeyring;
   readonly #log: Logger;
   readonly #now: () => number;
   /** By tenant, and the master's under `undefined`. */
-  readonly #progress = new Map<string | undefined, Progress>();
+  readonly #progress = new Map<string | undefined, StepProgress>();
   /** The masters that everybody is known to have. */
-  #settled: string[];
+  #propagatedMasters: string[];
 
-  constructor(stage: Stage, keys: MasterKeyring, log: Logger, now = () => performance.now()) {
-    this.#stage = stage;
+  constructor(store: Stage, keys: MasterKeyring, log: Logger, now = () => performance.now()) {
+    this.#store = store;
     this.#keys = keys;
     this.#log = log;
     this.#now = now;
-    this.#settled = componentKeyIds(keys).slice(0, 1);
+    this.#propagatedMasters = componentKeyIds(keys).slice(0, 1);
   }
 
   /** Looks once, and takes the steps that are safe. With nothing under way it makes no request. */
   async pass(): Promise<void> {
-    const rotations = this.#stage.rotations().filter(([tenant]) => !this.#stage.isWindowOpen(tenant));
-    const begun = rotations.filter(([, { step }]) => step !== "requested");
-    const isMastersTurn = this.#hasMasterWork();
+    const rotations = this.#store.rotations().filter(([tenant]) => !this.#store.isWindowOpen(tenant));
+    const inProgress = rotations.filter(([, { step }]) => step !== "requested");
+    const hasMasterWork = this.#hasMasterWork();
     try {
-      if (isMastersTurn && begun.length === 0) await this.#tendMaster();
-      else await inTurns(isMastersTurn ? begun : rotations, (each) => this.#tendTenant(...each));
+      if (hasMasterWork && inProgress.length === 0) await this.#reconcileMaster();
+      else
+        await forEachLimited(hasMasterWork ? inProgress : rotations, (each) =>
+          this.#reconcileTenant(...each),
+        );
     } catch (error) {
       // The time in which nobody could be asked must not count as waiting for them.
       this.#progress.clear();
@@ -110,73 +113,89 @@ export class Rotator {
 
   /** A master that its owner changes by hand has no steps, but is spread in the same way. */
   #hasMasterWork(): boolean {
-    if (this.#stage.isWindowOpen()) return false;
-    return this.#stage.master() !== undefined || !areSame(componentKeyIds(this.#keys), this.#settled);
+    if (this.#store.isWindowOpen()) return false;
+    return (
+      this.#store.master() !== undefined || !areSameKeys(componentKeyIds(this.#keys), this.#propagatedMasters)
+    );
   }
 
-  async #tendMaster(): Promise<void> {
-    const state = this.#stage.master();
+  async #reconcileMaster(): Promise<void> {
+    const state = this.#store.master();
     const wanted = state?.masters.map(masterKeyId) ?? componentKeyIds(this.#keys);
     // An `oldSecret` that was there before is about to be replaced, so nobody may still sign with it.
     const mayBegin = state?.step === "requested" && wanted.length === 1;
-    if (!mayBegin && !(await this.#hasSpread(undefined, wanted, state?.step))) return;
-    this.#settled = wanted;
+    if (!mayBegin && !(await this.#advancePropagation(undefined, wanted, state?.step))) return;
+    this.#propagatedMasters = wanted;
     if (!state) return this.#log.info("every holder has the master's entries", { masters: wanted });
     const next = masterAfter(state);
-    await this.#stage.writeMaster(state, next);
+    await this.#store.writeMaster(state, next);
     this.#log.info("the master's rotation has taken a step", { step: next.step ?? "done" });
   }
 
-  async #tendTenant(tenant: string, state: Epoch): Promise<void> {
+  async #reconcileTenant(tenant: string, state: Epoch): Promise<void> {
     const wanted = componentKeyIds(this.#keys, tenant);
-    if (state.step !== "requested" && !(await this.#hasSpread(tenant, wanted, state.step))) return;
+    if (state.step !== "requested" && !(await this.#advancePropagation(tenant, wanted, state.step))) return;
     const next = epochAfter(state);
-    await this.#stage.writeEpoch(tenant, state, next);
+    await this.#store.writeEpoch(tenant, state, next);
     this.#log.info("a tenant's rotation has taken a step", { tenant, ...next, step: next.step ?? "done" });
   }
 
-  async #hasSpread(
+  async #advancePropagation(
     tenant: string | undefined,
     wanted: string[],
     step: RotationStep | undefined,
   ): Promise<boolean> {
-    const goal = hashObject([wanted, step]);
+    const digest = hashObject([wanted, step]);
     let progress = this.#progress.get(tenant);
-    if (progress?.goal !== goal)
-      this.#progress.set(tenant, (progress = { goal, patience: new Patience(this.#now), done: new Set() }));
+    if (progress?.digest !== digest)
+      this.#progress.set(
+        tenant,
+        (progress = { digest, waitLimits: new Patience(this.#now), doneTenants: new Set() }),
+      );
 
-    if (progress.reachedAt === undefined && !(await this.#look(progress, tenant, wanted))) return false;
-    progress.reachedAt ??= this.#now();
-    if (step === "sign" && this.#now() - progress.reachedAt < IN_FLIGHT_MS) return false;
+    if (progress.propagatedAt === undefined && !(await this.#propagate(progress, tenant, wanted)))
+      return false;
+    progress.propagatedAt ??= this.#now();
+    if (step === "sign" && this.#now() - progress.propagatedAt < IN_FLIGHT_MS) return false;
     return this.#progress.delete(tenant);
   }
 
   /** The components come first: until they have the keys, they would go on making Secrets and builders with others. */
-  async #look(progress: Progress, only: string | undefined, wanted: string[]): Promise<boolean> {
-    const stage = this.#stage;
-    const components = await componentHoldouts(stage, wanted, only);
-    if (components.some(({ kind }) => kind === "restart")) await stage.restartFissions(wanted[0] ?? "");
+  async #propagate(
+    progress: StepProgress,
+    onlyTenant: string | undefined,
+    wanted: string[],
+  ): Promise<boolean> {
+    const store = this.#store;
+    const components = await staleComponents(store, wanted, onlyTenant);
+    if (components.some(({ kind }) => kind === "restart")) await store.restartFissions(wanted[0] ?? "");
     // A tenant's epoch reaches them through a watch, and not through the kubelet.
-    if (!(await this.#isOver(progress, undefined, components, only === undefined))) return false;
-    if (!areSame(componentKeyIds(this.#keys, only), wanted)) return false;
+    if (!(await this.#refreshStaleHolders(progress, undefined, components, onlyTenant === undefined)))
+      return false;
+    if (!areSameKeys(componentKeyIds(this.#keys, onlyTenant), wanted)) return false;
 
-    const tenants = (only === undefined ? stage.tenants() : [only]).filter(
-      (each) => !progress.done.has(each),
+    const tenants = (onlyTenant === undefined ? store.tenants() : [onlyTenant]).filter(
+      (each) => !progress.doneTenants.has(each),
     );
-    await inTurns(tenants, async (tenant) => {
-      const holdouts = await tenantHoldouts(stage, tenant, tenantKeyringFromMaster(this.#keys, tenant));
-      if (await this.#isOver(progress, tenant, holdouts, true)) progress.done.add(tenant);
+    await forEachLimited(tenants, async (tenant) => {
+      const staleHolders = await staleTenantHolders(
+        store,
+        tenant,
+        tenantKeyringFromMaster(this.#keys, tenant),
+      );
+      if (await this.#refreshStaleHolders(progress, tenant, staleHolders, true))
+        progress.doneTenants.add(tenant);
     });
-    return tenants.every((tenant) => progress.done.has(tenant));
+    return tenants.every((tenant) => progress.doneTenants.has(tenant));
   }
 
-  async #isOver(
-    { goal, patience }: Progress,
+  async #refreshStaleHolders(
+    { digest, waitLimits }: StepProgress,
     tenant: string | undefined,
     found: StaleKeyHolder[],
-    urge: boolean,
+    shouldRefresh: boolean,
   ) {
-    const outstanding = patience.outstanding(tenant, found);
+    const outstanding = waitLimits.outstanding(tenant, found);
     if (outstanding.length === 0) {
       if (tenant !== undefined && found.length > 0)
         this.#log.info("going on without hearing from some", {
@@ -186,15 +205,15 @@ export class Rotator {
         });
       return true;
     }
-    const isLate = outstanding.some((holdout) => patience.waitedMs(holdout) > URGE_AGAIN_MS);
-    if (urge) await this.#stage.urge(outstanding, isLate ? `${goal}-again` : goal);
+    const isLate = outstanding.some((holder) => waitLimits.waitedMs(holder) > REFRESH_AGAIN_MS);
+    if (shouldRefresh) await this.#store.urge(outstanding, isLate ? `${digest}-again` : digest);
     return false;
   }
 }
 
 /** Throws only once all have ended, so that no work outlives its pass. */
-async function inTurns<T>(items: T[], work: (item: T) => Promise<void>): Promise<void> {
-  const limiter = createLimiter(TENANTS_AT_A_TIME);
+async function forEachLimited<T>(items: T[], work: (item: T) => Promise<void>): Promise<void> {
+  const limiter = createLimiter(MAX_CONCURRENT_TENANTS);
   const all = items.map((item) => limiter(() => work(item)));
   await Promise.allSettled(all);
   await Promise.all(all);

@@ -9,13 +9,18 @@ import { fetcherKeyIds, isTenantEntry, tenantEntries, type TenantKeyring } from 
 import { hashObject } from "../../base/data.ts";
 import { isDeleting, refOf, type Stored } from "../../kube/objects.ts";
 
-/** What a survey can see. Lists must come from the API server itself: a cache could miss a pod that has old keys. */
-export interface Holders {
-  componentPods(): Promise<Stored<Pod>[]>;
-  /** Where a tenant has its keys. None for one that is not being provisioned. */
+/** Reads a tenant's pods and Secrets. Reads must go to the API server, because a cache could miss a pod with old keys. */
+export interface TenantReader {
+  /** Returns the namespaces that hold the tenant's keys. A tenant that is not provisioned, or is being deleted, has none. */
   namespacesOf(tenant: string): string[];
   podsIn(namespace: string): Promise<Stored<Pod>[]>;
-  entriesIn(namespace: string): Promise<Record<string, string>>;
+  /** Returns the `data` of a Secret, by default of the Secret that holds the tenant's keys. */
+  entriesIn(namespace: string, name?: string): Promise<Record<string, string>>;
+}
+
+/** Finds out which keys the components and the tenants' pods hold. */
+export interface KeyProbe extends TenantReader {
+  componentPods(): Promise<Stored<Pod>[]>;
   /** `undefined` for a pod that does not answer, or not with a report. */
   ask(pod: Stored<Pod>, port: number, tenant?: string): Promise<KeyReport | undefined>;
   isBuilding(tenant: string): Promise<boolean>;
@@ -24,53 +29,55 @@ export interface Holders {
 }
 
 /** `wanted` are the ids of the masters, or of a tenant's keys. */
-export async function componentHoldouts(
-  holders: Holders,
+export async function staleComponents(
+  probe: KeyProbe,
   wanted: string[],
   tenant?: string,
 ): Promise<StaleKeyHolder[]> {
-  const judge = async (pod: Stored<Pod>): Promise<StaleKeyHolder[]> => {
-    const found = (kind: StaleKeyHolder["kind"], cause: string) => [{ ...refOf(pod), kind, cause }];
+  const check = async (pod: Stored<Pod>): Promise<StaleKeyHolder[]> => {
+    const stale = (kind: StaleKeyHolder["kind"], cause: string) => [{ ...refOf(pod), kind, cause }];
     if (isKeyedComponent(pod)) {
-      const report = isFissionComponent(pod) ? undefined : await holders.ask(pod, Port.health, tenant);
-      if (report) return areSame(report.keys, wanted) ? [] : found("component", difference(report));
+      const report = isFissionComponent(pod) ? undefined : await probe.ask(pod, Port.health, tenant);
+      if (report) return areSameKeys(report.keys, wanted) ? [] : stale("component", describeMismatch(report));
       return isReady(pod) && !isDeleting(pod)
-        ? found("component", `does not say which keys it has, on its port ${Port.health}`)
-        : found("silent", "is not ready, and does not answer");
+        ? stale("component", `does not say which keys it has, on its port ${Port.health}`)
+        : stale("silent", "is not ready, and does not answer");
     }
-    if (tenant !== undefined || !readsMasterOnce(pod)) return [];
-    if (isDeleting(pod)) return found("silent", "is Fission's, and has yet to stop");
-    return holders.fissionsMaster() === wanted[0] ? [] : found("restart", "is Fission's, and must restart");
+    if (tenant !== undefined || !readsMasterAtStartup(pod)) return [];
+    if (isDeleting(pod)) return stale("silent", "is Fission's, and has yet to stop");
+    return probe.fissionsMaster() === wanted[0] ? [] : stale("restart", "is Fission's, and must restart");
   };
-  return (await Promise.all((await holders.componentPods()).filter(mayHoldKeys).map(judge))).flat();
+  return (await Promise.all((await probe.componentPods()).filter(mayHoldKeys).map(check))).flat();
 }
 
-export async function tenantHoldouts(
-  holders: Holders,
+export async function staleTenantHolders(
+  probe: KeyProbe,
   tenant: string,
   keys: TenantKeyring,
 ): Promise<StaleKeyHolder[]> {
-  const namespaces = holders.namespacesOf(tenant);
+  const namespaces = probe.namespacesOf(tenant);
   const wanted = hashObject(tenantEntries(keys));
   for (const namespace of namespaces) {
-    const ours = Object.entries(await holders.entriesIn(namespace)).filter(([entry]) => isTenantEntry(entry));
-    if (hashObject(Object.fromEntries(ours)) === wanted) continue;
+    const tenantKeyEntries = Object.entries(await probe.entriesIn(namespace)).filter(([entry]) =>
+      isTenantEntry(entry),
+    );
+    if (hashObject(Object.fromEntries(tenantKeyEntries)) === wanted) continue;
     return [{ tenant, namespace, name: AUTH_SECRET, kind: "secret", cause: "has yet to be written" }];
   }
 
-  const judge = async (pod: Stored<Pod>): Promise<StaleKeyHolder[]> => {
-    const found = (kind: StaleKeyHolder["kind"], cause: string) => [{ tenant, ...refOf(pod), kind, cause }];
-    const held = pod.metadata.annotations?.[KeyAnnotation.builderKey];
-    if (isBuilder(pod) && held !== keyIdOf(keys("builder")[0]))
-      return (await holders.isBuilding(tenant))
-        ? found("build", "is a builder, and is replaced when its builds have ended")
-        : found("builder", "is a builder, and is being replaced");
-    const report = await holders.ask(pod, Port.fetcher);
-    if (!report) return found("silent", "does not say which keys it has");
-    return areSame(report.keys, fetcherKeyIds(keys)) ? [] : found("fetcher", difference(report));
+  const check = async (pod: Stored<Pod>): Promise<StaleKeyHolder[]> => {
+    const stale = (kind: StaleKeyHolder["kind"], cause: string) => [{ tenant, ...refOf(pod), kind, cause }];
+    const builderKeyId = pod.metadata.annotations?.[KeyAnnotation.builderKey];
+    if (isBuilder(pod) && builderKeyId !== keyIdOf(keys("builder")[0]))
+      return (await probe.isBuilding(tenant))
+        ? stale("build", "is a builder, and is replaced when its builds have ended")
+        : stale("builder", "is a builder, and is being replaced");
+    const report = await probe.ask(pod, Port.fetcher);
+    if (!report) return stale("silent", "does not say which keys it has");
+    return areSameKeys(report.keys, fetcherKeyIds(keys)) ? [] : stale("fetcher", describeMismatch(report));
   };
-  const pods = (await Promise.all(namespaces.map((each) => holders.podsIn(each)))).flat();
-  return (await Promise.all(pods.filter(mountsTenantKeys).map(judge))).flat();
+  const pods = (await Promise.all(namespaces.map((each) => probe.podsIn(each)))).flat();
+  return (await Promise.all(pods.filter(mountsTenantKeys).map(check))).flat();
 }
 
 export function isBuilder({ metadata }: Pod): boolean {
@@ -79,8 +86,8 @@ export function isBuilder({ metadata }: Pod): boolean {
 
 export function hasFetcher({ spec, metadata }: Pod): boolean {
   // A `container` function's own containers may have any name.
-  const isOwn = metadata?.labels?.[Label.executorType] === "container";
-  return !isOwn && Boolean(spec?.containers.some(({ name }) => name === FETCHER_CONTAINER));
+  const isContainerFunction = metadata?.labels?.[Label.executorType] === "container";
+  return !isContainerFunction && Boolean(spec?.containers.some(({ name }) => name === FETCHER_CONTAINER));
 }
 
 export function isKeyedComponent({ metadata }: Pod): boolean {
@@ -88,7 +95,7 @@ export function isKeyedComponent({ metadata }: Pod): boolean {
 }
 
 /** Such as Fission's timer, which runs on where our `triggers` component is turned off. */
-export function readsMasterOnce(pod: Pod): boolean {
+export function readsMasterAtStartup(pod: Pod): boolean {
   const variables = pod.spec?.containers.flatMap(({ env = [] }) => env) ?? [];
   return (
     isFissionComponent(pod) &&
@@ -107,10 +114,10 @@ function mountsTenantKeys(pod: Pod): boolean {
   return mayHoldKeys(pod) && !isDeleting(pod) && hasFetcher(pod) && !isFissionPod(pod) && !isKeyless(pod);
 }
 
-export function areSame(a: string[], b: string[]): boolean {
+export function areSameKeys(a: string[], b: string[]): boolean {
   return a.join() === b.join();
 }
 
-function difference({ keys }: KeyReport): string {
+function describeMismatch({ keys }: KeyReport): string {
   return keys.length > 0 ? "has other keys" : "has no keys";
 }

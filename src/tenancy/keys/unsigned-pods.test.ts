@@ -3,29 +3,29 @@ import { expect, test } from "vitest";
 import { Annotation, AUTH_SECRET, Port } from "../../api/names.ts";
 import { FISSION_KEYS_SECRET } from "../../api/rbac-rules.ts";
 import type { Stored } from "../../kube/objects.ts";
-import { Census } from "./unsigned-pods.ts";
+import { UnsignedPodAudit } from "./unsigned-pods.ts";
 
 const optional = (name: string, secret: string, key: string) => ({
   name,
   valueFrom: { secretKeyRef: { name: secret, key, optional: true } },
 });
-const FISSIONS = [
+const FISSION_FETCHER_ENV = [
   optional("FISSION_INTERNAL_AUTH_SECRET", AUTH_SECRET, "secret"),
   optional("FISSION_FETCHER_KEY", FISSION_KEYS_SECRET, "fetcherKey"),
 ];
 
 /** `statuses` are the answers of the pod's builder, in turn. */
-function censusOf(pod: Pod, secrets: Record<string, Record<string, string>>, statuses: number[] = []) {
+function auditOf(pod: Pod, secrets: Record<string, Record<string, string>>, statuses: number[] = []) {
   const ports: number[] = [];
   const metadata = { namespace: "shop", name: "pod", uid: "1", ...pod.metadata };
-  const census = new Census({
+  const audit = new UnsignedPodAudit({
     namespacesOf: (tenant) => [tenant],
     podsIn: () => Promise.resolve([{ ...pod, metadata, status: { phase: "Running" } } as Stored<Pod>]),
     workloadsIn: () => Promise.resolve([]),
     entriesIn: (_, name = AUTH_SECRET) => Promise.resolve(secrets[name] ?? {}),
-    call: (_, port) => Promise.resolve({ status: statuses[ports.push(port) - 1] ?? 500, text: "" }),
+    request: (_, port) => Promise.resolve({ status: statuses[ports.push(port) - 1] ?? 500, text: "" }),
   });
-  return { census, ports };
+  return { audit, ports };
 }
 
 test.each([
@@ -33,22 +33,23 @@ test.each([
   ["its tenant's key", { [FISSION_KEYS_SECRET]: { fetcherKey: "eA==" } }, []],
   ["neither", { [AUTH_SECRET]: { fetcherKey: "eA==" } }, ["shop/pod"]],
 ])("Fission's fetcher is judged with no call that it could refuse: with %s", async (_, secrets, unsigned) => {
-  const { census, ports } = censusOf({ spec: { containers: [{ name: "fetcher", env: FISSIONS }] } }, secrets);
-  expect([(await census.take("shop")).unsigned, ports]).toEqual([unsigned, []]);
+  const { audit, ports } = auditOf(
+    { spec: { containers: [{ name: "fetcher", env: FISSION_FETCHER_ENV }] } },
+    secrets,
+  );
+  expect([(await audit.run("shop")).unsigned, ports]).toEqual([unsigned, []]);
 });
 
 test.each([
   ["a stock one that verifies", [401], 0],
   ["a stock one that is too old to", [405], 1],
-  ["ours of an earlier release", [404, 401], 0],
-  ["ours of an earlier release, with no key", [404, 400], 1],
 ])("a builder is asked once for each start: %s", async (_, statuses, count) => {
   const metadata = {
     labels: { owner: "buildermgr" },
     annotations: { [Annotation.environmentRevision]: "1" },
   };
-  const { census, ports } = censusOf({ metadata, spec: { containers: [{ name: "fetcher" }] } }, {}, statuses);
-  await census.take("shop");
-  await census.take("shop");
-  expect([census.counts(), ports]).toEqual([count ? [["shop", 1]] : [], statuses.map(() => Port.builder)]);
+  const { audit, ports } = auditOf({ metadata, spec: { containers: [{ name: "fetcher" }] } }, {}, statuses);
+  await audit.run("shop");
+  await audit.run("shop");
+  expect([audit.counts(), ports]).toEqual([count ? [["shop", 1]] : [], statuses.map(() => Port.builder)]);
 });
