@@ -1,3 +1,5 @@
+/** Creates the CRDs and generated Secrets that must exist before any component starts. */
+
 import { randomBytes } from "node:crypto";
 import { customResourceDefinitions } from "../api/crds.ts";
 import { AUTH_SECRET } from "../api/names.ts";
@@ -21,9 +23,9 @@ export async function installCrds(kube: KubeClient, signal: AbortSignal): Promis
       };
       if (await poll(isEstablished, { timeoutMs: 3 * SECOND, signal })) return;
 
-      // An API server that was stopped halfway through establishing a CRD goes on only when the CRD changes.
-      const nudge = { metadata: { annotations: { "cladding.dev/nudged-at": new Date().toISOString() } } };
-      await kube.patch(CustomResourceDefinitions, refOf(crd), nudge, { signal });
+      // An API server that was stopped while it established a CRD continues only when the CRD changes.
+      const patch = { metadata: { annotations: { "cladding.dev/nudged-at": new Date().toISOString() } } };
+      await kube.patch(CustomResourceDefinitions, refOf(crd), patch, { signal });
       if (!(await poll(isEstablished, { timeoutMs: MINUTE, signal }))) {
         throw new Error(
           `The CRD ${refOf(crd).name} was not established within a minute. See its conditions.`,
@@ -33,7 +35,7 @@ export async function installCrds(kube: KubeClient, signal: AbortSignal): Promis
   );
 }
 
-/** Makes the master key if there is none. An existing one is never touched. */
+/** Creates the master key if there is none. An existing key is never changed. */
 export async function ensureMasterKey(
   kube: KubeClient,
   namespace: string,
@@ -45,7 +47,10 @@ export async function ensureMasterKey(
     .catch(ignoreStatus(409));
 }
 
-/** Makes the router's password and signing key if there are none. Of existing ones, only the name follows the chart. */
+/**
+ * Creates the router's password and JWT signing key if there are none. An existing Secret gets only the
+ * username.
+ */
 export async function ensureLogin(
   kube: KubeClient,
   { namespace, username }: { namespace: string; username: string },
@@ -60,7 +65,10 @@ export async function ensureLogin(
   if (!created) await kube.patch(Secrets, metadata, { stringData: { username } }, { signal });
 }
 
-/** Makes the metrics token if there is none. A monitor can name only a Secret of its own namespace, which gets a copy. */
+/**
+ * Creates the metrics token if there is none, and copies it to the namespace `copyTo`. A ServiceMonitor or
+ * PodMonitor can refer only to a Secret in its own namespace.
+ */
 export async function ensureMetricsToken(
   kube: KubeClient,
   { namespace, copyTo }: { namespace: string; copyTo?: string },

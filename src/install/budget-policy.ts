@@ -1,25 +1,29 @@
+/** Builds the admission policy that enforces the budgets `objects` and `objectBytes`. */
+
 import { FissionTenants, TENANT_KINDS } from "../api/kinds.ts";
 import { GROUP, Label } from "../api/names.ts";
 import type { Manifest } from "../kube/kinds.ts";
 import { cel, enforced, writesTo } from "./cel.ts";
 
 /**
- * Refuses more objects to a tenant that has used up `objects` or `objectBytes`. CEL can neither count nor measure, so
- * the tenant controller labels such a FissionTenant, and those with the label are the policy's parameters.
+ * Returns the policy that rejects new objects from a tenant that has used up either budget, and also updates
+ * for `objectBytes`. CEL cannot count or measure other objects, so the tenant controller labels such a
+ * FissionTenant, and the labelled FissionTenants are the policy's parameters.
  */
 export function objectBudgetPolicy(controlPlane: string): Manifest[] {
   const resources = [...TENANT_KINDS.map(({ plural }) => plural), "packages/status"];
   const isUnchanged = ["?spec", "?status", "metadata.?labels", "metadata.?annotations"]
     .map((field) => `object.${field} == oldObject.${field}`)
     .join(" && ");
-  // The label comes back with the FissionTenant, and Velero does not try an object twice.
+  // A restore is exempt, because it brings back the FissionTenant with its label, and Velero does not retry
+  // an object.
   const isRestored =
     "object.metadata.?labels[?'velero.io/restore-name'].hasValue() && " +
     `authorizer.group(${cel(GROUP)}).resource(${cel(FissionTenants.plural)}).check('patch').allowed()`;
   return enforced(
     "cladding-object-budget",
     {
-      // The API server takes up to half a minute to learn of a new CRD, and until then the policy is in error.
+      // The API server takes up to 30 s to discover a new CRD, and until then the policy fails to evaluate.
       failurePolicy: "Ignore",
       paramKind: { apiVersion: FissionTenants.apiVersion, kind: FissionTenants.kind },
       matchConstraints: writesTo(GROUP, resources),

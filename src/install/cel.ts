@@ -1,3 +1,5 @@
+/** Helpers that build ValidatingAdmissionPolicies and their CEL expressions. */
+
 import type {
   MatchResources,
   ParamRef,
@@ -5,15 +7,16 @@ import type {
 } from "kubernetes-types/admissionregistration/v1.js";
 import { AdmissionPolicies, AdmissionPolicyBindings, manifest, type Manifest } from "../kube/kinds.ts";
 
-/** JSON's strings, lists and maps are CEL's too. */
+/** Returns a value as a CEL literal. JSON's strings, lists and maps are valid CEL. */
 export const cel = (value: unknown) => JSON.stringify(value);
 
+/** Matches the creations and updates of these resources. */
 export function writesTo(group: string, resources: string[], version = "v1"): MatchResources {
   const rule = { apiGroups: [group], apiVersions: [version], operations: ["CREATE", "UPDATE"], resources };
   return { resourceRules: [rule] };
 }
 
-/** A policy and the binding that puts it in force everywhere. */
+/** Returns a policy and the binding that enforces it in every namespace. */
 export function enforced(name: string, spec: ValidatingAdmissionPolicySpec, paramRef?: ParamRef): Manifest[] {
   return [
     manifest(AdmissionPolicies, { metadata: { name }, spec: { failurePolicy: "Fail", ...spec } }),

@@ -1,4 +1,8 @@
-/** Gives the tenants of an older install the grants and labels that they need, before any component rolls. */
+/**
+ * Writes the grants of `required-grants.ts` and the namespace labels for existing tenants, before an
+ * upgrade's rollout.
+ */
+
 import {
   FissionTenants,
   HttpTriggers,
@@ -29,19 +33,24 @@ export interface Upgrade {
   controlPlane: string;
   from: Settings;
   to: Settings;
-  /** Whether the older install serves the tenant. */
+  /** Returns whether the installed version serves the tenant. */
   wasServed: (tenant: string) => boolean;
-  /** As far as the running components say. */
+  /** Returns the tenant's usage, as far as the running components report it. */
   useOf: (tenant: string) => Promise<Amounts>;
   groups: Pick<Ledger<Record<string, GroupEntry>>, "read">;
 }
 
-/** Whether the components that run with these variables know of no grants. */
+/**
+ * Returns whether components with these environment variables are from a version that has no `spec.allow`.
+ */
 export function predatesGrants(running: NodeJS.ProcessEnv): boolean {
   return !("CLADDING_DEFAULT_ALLOW" in running);
 }
 
-/** Gives a sentence for each tenant. Components in static mode read the grants from the ConfigMap. */
+/**
+ * Patches each served FissionTenant with the grants that it needs, and returns a line about each. It also
+ * writes the grants to a ConfigMap, which the components read in static mode.
+ */
 export async function grantExisting(installer: Installer, upgrade: Upgrade): Promise<string[]> {
   const { kube, signal } = installer;
   const byNamespace = async <T extends KubeObject>(
@@ -57,22 +66,22 @@ export async function grantExisting(installer: Installer, upgrade: Upgrade): Pro
   const objects = await byNamespace<Measured>(TENANT_KINDS, measure);
 
   const ref = { namespace: upgrade.controlPlane, name: UPGRADE_GRANTS };
-  // Of an attempt that has failed since.
-  const earlier = parseJson((await kube.get(ConfigMaps, ref, { signal }))?.data?.grants ?? "");
-  const grants = new Map(Object.entries(isRecord(earlier) ? (earlier as Record<string, Grant>) : {}));
+  // These are the grants of an earlier attempt at the upgrade, which failed later.
+  const previous = parseJson((await kube.get(ConfigMaps, ref, { signal }))?.data?.grants ?? "");
+  const grants = new Map(Object.entries(isRecord(previous) ? (previous as Record<string, Grant>) : {}));
 
   const limiter = createLimiter(16);
   const tenants = (await servedTenants(installer)).filter(({ spec }) => upgrade.wasServed(spec.namespace));
   const grantTo = async (tenant: (typeof tenants)[number]) => {
     const name = tenant.spec.namespace;
     const limits = ({ isStatic, defaults }: Settings) => budgetOf(isStatic ? {} : tenant.spec, defaults);
-    const own = objects.get(name) ?? [];
-    const objectBytes = own.reduce((sum, { bytes = 0 }) => sum + bytes, 0);
+    const tenantObjects = objects.get(name) ?? [];
+    const objectBytes = tenantObjects.reduce((sum, { bytes = 0 }) => sum + bytes, 0);
     const { allow, budget } = grantFor({
       routes: routes.get(name) ?? [],
       queues: queues.get(name) ?? [],
       groups: upgrade.groups.read(name) ?? {},
-      use: { ...(await upgrade.useOf(name)), objects: own.length, objectBytes },
+      use: { ...(await upgrade.useOf(name)), objects: tenantObjects.length, objectBytes },
       before: limits(upgrade.from),
       after: limits(upgrade.to),
     });
@@ -81,13 +90,16 @@ export async function grantExisting(installer: Installer, upgrade: Upgrade): Pro
   };
   await Promise.all(tenants.map((tenant) => limiter(() => grantTo(tenant))));
 
-  const sentences = [...grants].map(([name, grant]) => describeGrant(name, grant)).sort();
-  const data = { grants: JSON.stringify(Object.fromEntries(grants)), summary: sentences.join("\n") };
+  const lines = [...grants].map(([name, grant]) => describeGrant(name, grant)).sort();
+  const data = { grants: JSON.stringify(Object.fromEntries(grants)), summary: lines.join("\n") };
   await kube.apply(manifest(ConfigMaps, { metadata: ref, data }), { signal });
-  return sentences;
+  return lines;
 }
 
-/** For when `tenancy.requireNamespaceLabel` is turned on. Without the label, a tenant's bindings cannot be repaired. */
+/**
+ * Labels the namespaces of provisioned tenants when `tenancy.requireNamespaceLabel` is turned on. Without the
+ * label, the tenant controller could not repair their RoleBindings.
+ */
 export async function labelExisting(installer: Installer): Promise<void> {
   for (const { spec, status } of await servedTenants(installer)) {
     if (status?.functionNamespace)
@@ -100,6 +112,6 @@ export async function labelExisting(installer: Installer): Promise<void> {
 async function servedTenants({ kube, signal }: Installer) {
   const { items } = await kube.list(FissionTenants, {}, { signal });
   return [...groupBy(items, ({ spec }) => spec.namespace).values()]
-    .flatMap((claims) => activeTenantAmong(claims) ?? [])
+    .flatMap((candidates) => activeTenantAmong(candidates) ?? [])
     .filter((tenant) => !isDeleting(tenant));
 }

@@ -1,3 +1,8 @@
+/**
+ * Builds the admission policies that restrict the tenant controller's RoleBindings and the sharing of
+ * Secrets.
+ */
+
 import type { ValidatingAdmissionPolicySpec } from "kubernetes-types/admissionregistration/v1.js";
 import { GRANTEES, isWorkload, tenantRoleName } from "../api/rbac-rules.ts";
 import { Propagations } from "../api/kinds.ts";
@@ -5,7 +10,10 @@ import { accountName, Label, PROPAGATION_GROUP, SYSTEM_NAMESPACES } from "../api
 import type { Manifest } from "../kube/kinds.ts";
 import { cel, enforced, writesTo } from "./cel.ts";
 
-/** RBAC lets the tenant controller bind our roles. This says to whom, and where. */
+/**
+ * Returns the policy that limits to which ServiceAccounts, and in which namespaces, the tenant controller may
+ * bind roles.
+ */
 export function provisionerPolicy(controlPlane: string): Manifest[] {
   const accounts = Object.fromEntries(
     GRANTEES.map((grantee) => [tenantRoleName(grantee), accountName(grantee)]),
@@ -17,7 +25,8 @@ export function provisionerPolicy(controlPlane: string): Manifest[] {
     variables: [
       { name: "accounts", expression: cel(accounts) },
       { name: "labels", expression: "namespaceObject.metadata.?labels.orValue({})" },
-      // Pods that are moving out keep the right that they have, even once the label is gone.
+      // An existing subject stays allowed after its label is removed, so that pods which are draining keep
+      // their rights.
       { name: "before", expression: "oldObject == null ? [] : oldObject.?subjects.orValue([])" },
     ],
     validations: [
@@ -40,13 +49,17 @@ export function provisionerPolicy(controlPlane: string): Manifest[] {
   });
 }
 
-/** With `tenancy.requireNamespaceLabel`: the controller gets into no namespace that an administrator has not opened. */
+/**
+ * Returns the policy for `tenancy.requireNamespaceLabel`: the tenant controller may bind roles only in
+ * labelled namespaces.
+ */
 export function namespaceLabelPolicy(controlPlane: string): Manifest[] {
   return enforced("cladding-namespace-label", {
     ...bindingsByProvisioner(controlPlane),
     validations: [
       {
-        // The control plane is left to the other policy, whose refusal there shows the controller that it is in force.
+        // The control plane is exempt here. `provisionerPolicy` rejects it, and the controller waits for that
+        // rejection at startup.
         expression:
           `request.namespace == ${cel(controlPlane)} || namespaceObject.metadata.?labels[?${cel(Label.enabled)}].orValue('') == 'true' || ` +
           `namespaceObject.metadata.?labels[?${cel(Label.tenant)}].hasValue()`,
@@ -57,7 +70,10 @@ export function namespaceLabelPolicy(controlPlane: string): Manifest[] {
   });
 }
 
-/** The propagator can read every Secret, so without this the resource would be a way to take one. */
+/**
+ * Returns the policy that lets only a user who may read a Secret share it. The propagator can read every
+ * tenant's Secrets, so without the policy a user could get any of them through it.
+ */
 export function propagationPolicy(name = "cladding-propagation"): Manifest[] {
   const mayRead =
     "authorizer.group('').resource('secrets').namespace(request.namespace).name(object.spec.secretRef.name).check('get').allowed()";

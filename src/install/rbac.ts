@@ -1,3 +1,8 @@
+/**
+ * Builds the ServiceAccounts, roles and bindings of an installation. `npm run generate` writes them into the
+ * chart.
+ */
+
 import type { PolicyRule, Subject } from "kubernetes-types/rbac/v1.js";
 import {
   ENROLMENT,
@@ -44,60 +49,65 @@ const TENANT_ROLES = GRANTEES.map(tenantRoleName);
 
 const TENANT_PLURALS = TENANT_KINDS.map(({ plural }) => plural);
 
-const electing = (component: Component) => [
+const leaderElectionRules = (component: Component) => [
   rule("coordination.k8s.io", ["leases"], ["create"]),
   rule("coordination.k8s.io", ["leases"], [...READ, "update"], [accountName(component)]),
 ];
 
-/** Among them are Fission's, which must have ended before ours lead. */
-const PEERS = rule("", ["pods"], ["list", "watch"]);
-const KEEP_IN_STEP = ["list", "watch", "create", "patch", "delete"];
+/** A component watches the control plane's pods, because Fission's must have stopped before it may lead. */
+const POD_READER = rule("", ["pods"], ["list", "watch"]);
+const SYNC_VERBS = ["list", "watch", "create", "patch", "delete"];
 const LEDGER_READER = rule("", ["configmaps"], ["list", "watch"]);
-const LEDGER = rule("", ["configmaps"], ["list", "watch", "create", "update", "delete"]);
+const LEDGER_WRITER = rule("", ["configmaps"], ["list", "watch", "create", "update", "delete"]);
 
-/** What each component may do in the control plane's own namespace. */
-const HOME_RULES: Record<Component, PolicyRule[]> = {
-  // It hears from each component's pods whether they follow a tenant.
+/** What each component may do in the control plane's namespace. */
+const CONTROL_PLANE_RULES: Record<Component, PolicyRule[]> = {
+  // The tenant controller asks each component's pods whether their watches work for a tenant.
   tenantcontroller: [
-    ...electing("tenantcontroller"),
-    PEERS,
-    LEDGER,
-    // To rotate the master, hasten it to the components, and restart those of Fission's that read it once.
+    ...leaderElectionRules("tenantcontroller"),
+    POD_READER,
+    LEDGER_WRITER,
+    // To rotate the master key, refresh its mounts, and restart Fission's components that read it only at
+    // startup.
     rule("", ["secrets"], ["list", "watch", "patch"], [AUTH_SECRET]),
     rule("", ["pods"], ["patch", "delete"]),
-    // To turn traffic away from Fission's pods before they stop.
+    // To move traffic away from Fission's pods before they stop.
     rule("", ["services"], ["get", "patch"], ["router", "router-internal", STORAGE_SERVICE]),
     rule("apps", ["deployments", "daemonsets"], ["get"], ["router", STORAGE_SERVICE]),
   ],
   router: [
-    ...electing("router"),
-    PEERS,
+    ...leaderElectionRules("router"),
+    POD_READER,
 
-    LEDGER,
-    rule("networking.k8s.io", ["ingresses"], KEEP_IN_STEP),
-    rule("gateway.networking.k8s.io", ["httproutes"], KEEP_IN_STEP),
+    LEDGER_WRITER,
+    rule("networking.k8s.io", ["ingresses"], SYNC_VERBS),
+    rule("gateway.networking.k8s.io", ["httproutes"], SYNC_VERBS),
   ],
-  // It asks each router which pods are in use, and a standby forwards to the leader.
-  executor: [...electing("executor"), PEERS, LEDGER_READER],
-  buildermgr: [...electing("buildermgr"), PEERS, LEDGER_READER],
-  propagator: [...electing("propagator"), LEDGER],
-  storagesvc: [...electing("storagesvc"), PEERS, LEDGER],
+  // The executor asks each router which pods are in use, and a standby executor forwards requests to the
+  // leader.
+  executor: [...leaderElectionRules("executor"), POD_READER, LEDGER_READER],
+  buildermgr: [...leaderElectionRules("buildermgr"), POD_READER, LEDGER_READER],
+  propagator: [...leaderElectionRules("propagator"), LEDGER_WRITER],
+  storagesvc: [...leaderElectionRules("storagesvc"), POD_READER, LEDGER_WRITER],
   triggers: [
-    ...electing("triggers"),
+    ...leaderElectionRules("triggers"),
     rule("coordination.k8s.io", ["leases"], ["get", "update"], [TICKS_LEASE]),
-    PEERS,
-    // No tenant's trigger may connect to these.
+    POD_READER,
+    // To find the control plane's Services, to which no tenant's trigger may connect.
     rule("", ["services"], ["list", "watch"]),
-    LEDGER,
-    // To retire Fission's, which a takeover keeps until ours is ready.
+    LEDGER_WRITER,
+    // To delete Fission's trigger Deployments, which a takeover keeps until this component is ready.
     rule("apps", ["deployments"], ["get", "delete"], RETAINED_TRIGGER_DEPLOYMENTS),
   ],
 };
 
-/** The accounts of the components, their rights at home, and the roles that the tenant controller hands out. */
+/**
+ * Returns the components' ServiceAccounts and Roles, and the ClusterRoles that the tenant controller binds in
+ * tenants.
+ */
 export function baseAccess(controlPlane: string): Manifest[] {
   return [
-    ...COMPONENTS.flatMap((component) => homeAccess(component, controlPlane)),
+    ...COMPONENTS.flatMap((component) => controlPlaneAccess(component, controlPlane)),
     uploaderRole(controlPlane),
     ...GRANTEES.map((grantee) =>
       manifest(ClusterRoles, { metadata: { name: tenantRoleName(grantee) }, rules: TENANT_RULES[grantee] }),
@@ -118,8 +128,8 @@ export function baseAccess(controlPlane: string): Manifest[] {
   ];
 }
 
-const READERS = COMPONENTS.filter((component) => component !== "tenantcontroller");
-const READING = [
+const READER_COMPONENTS = COMPONENTS.filter((component) => component !== "tenantcontroller");
+const READER_RULES = [
   rule(
     GROUP,
     ["environments", "fissiontenants", "functions", "httptriggers", "packages", ...EVENT_KINDS],
@@ -127,23 +137,27 @@ const READING = [
   ),
 ];
 
-/** The serving components' only cluster-wide right, which `static` mode does without. */
+/**
+ * Returns the only cluster-wide right of the components other than the tenant controller. Static mode omits
+ * it.
+ */
 export function dynamicAccess(controlPlane: string): Manifest[] {
-  const subjects = READERS.map((component) => subject(component, controlPlane));
-  return clusterWide("cladding-reader", subjects, READING);
+  const subjects = READER_COMPONENTS.map((component) => subject(component, controlPlane));
+  return clusterWide("cladding-reader", subjects, READER_RULES);
 }
 
 /**
- * The same during a takeover. Fission's executor shares our executor's account, and must not hear of FissionTenants.
- * So ours reads as another account, which Fission's does not know to do.
+ * Returns the same rights as `dynamicAccess` for a takeover. Fission's executor uses the same ServiceAccount
+ * as Cladding's, and must not see FissionTenants. Cladding's executor therefore impersonates another
+ * ServiceAccount.
  */
 export function dynamicAccessBesideFission(controlPlane: string): Manifest[] {
   const metadata = { name: "cladding-executor-reader", namespace: controlPlane };
-  const subjects = READERS.map((component) =>
+  const subjects = READER_COMPONENTS.map((component) =>
     component === "executor" ? { kind: "ServiceAccount", ...metadata } : subject(component, controlPlane),
   );
   return [
-    ...clusterWide("cladding-reader", subjects, READING),
+    ...clusterWide("cladding-reader", subjects, READER_RULES),
     manifest(ServiceAccounts, { metadata }),
     manifest(Roles, { metadata, rules: [rule("", ["serviceaccounts"], ["impersonate"], [metadata.name])] }),
     manifest(RoleBindings, {
@@ -154,13 +168,16 @@ export function dynamicAccessBesideFission(controlPlane: string): Manifest[] {
   ];
 }
 
-/** Joins Kubernetes' own `view`, `edit` and `admin`. Nobody gets FissionTenants, or any `status` but a Package's. */
+/**
+ * Returns the ClusterRoles that aggregate into Kubernetes' `view`, `edit` and `admin`. They give no access to
+ * FissionTenants, and to no `status` subresource but that of Packages.
+ */
 export function memberAccess(
   prefix = "cladding",
   kinds: Kind[] = [...TENANT_KINDS, Propagations],
 ): Manifest[] {
   const groups = [...groupBy(kinds, ({ apiVersion }) => apiVersion.split("/")[0] ?? "")];
-  const aggregated = (into: "view" | "edit", verbs: string[], further: PolicyRule[] = []) =>
+  const aggregated = (into: "view" | "edit", verbs: string[], extraRules: PolicyRule[] = []) =>
     manifest(ClusterRoles, {
       metadata: { name: `${prefix}-${into}`, labels: { [`${RBAC}/aggregate-to-${into}`]: "true" } },
       rules: groups
@@ -171,9 +188,9 @@ export function memberAccess(
             verbs,
           ),
         )
-        .concat(further),
+        .concat(extraRules),
     });
-  // That is how a rebuild is asked for.
+  // A user requests a rebuild by writing the Package's status.
   const rebuild = kinds.includes(Packages) ? [rule(GROUP, ["packages/status"], ["update", "patch"])] : [];
   return [
     aggregated("view", READ),
@@ -181,11 +198,14 @@ export function memberAccess(
   ];
 }
 
-/** For the propagator alone: Roles, so that it has no right outside its own namespace and those that are listed. */
+/**
+ * Returns the rights of a standalone propagator. They are Roles, so it has none outside its own and the
+ * listed namespaces.
+ */
 export function standaloneAccess(home: string, listed: string) {
   const metadata = { name: ENROLMENT, namespace: listed };
   return {
-    home: homeAccess("propagator", home),
+    home: controlPlaneAccess("propagator", home),
     listed: [
       manifest(Roles, { metadata, rules: TENANT_RULES.propagator }),
       manifest(RoleBindings, {
@@ -197,7 +217,7 @@ export function standaloneAccess(home: string, listed: string) {
   };
 }
 
-/** All that a tenant's member needs of our namespace to upload and to test a function. An administrator binds it. */
+/** Returns the Role that a tenant's member needs to upload and test a function. An administrator binds it. */
 function uploaderRole(namespace: string): Manifest {
   const proxy = (service: string, port: number, verbs: string[]) =>
     rule("", ["services/proxy"], verbs, [service, `${service}:${port}`]);
@@ -206,7 +226,8 @@ function uploaderRole(namespace: string): Manifest {
     rules: [
       proxy(STORAGE_SERVICE, Port.service, ["get", "create", "delete"]),
       proxy("router-internal", Port.routerInternal, ["get", "create", "update", "patch", "delete"]),
-      // It leads to those two ports and no others. A WebSocket takes `get`, and from Kubernetes 1.35 `create` as well.
+      // The forwarder pod reaches only those two ports. A WebSocket needs `get`, and from Kubernetes 1.35
+      // also `create`.
       rule("", ["pods/portforward"], ["get", "create"], [FORWARDER_POD]),
     ],
   });
@@ -214,11 +235,14 @@ function uploaderRole(namespace: string): Manifest {
 
 export const INSTALLER = "cladding-installer";
 
-/** The rights of the Job that runs before an install or upgrade, in parts, so that it has only those that it uses. */
+/**
+ * Returns the rights of the Job that runs before an install or upgrade. The chart includes only the parts
+ * that it needs.
+ */
 export function installerAccess(controlPlane: string, crdNames: string[], monitorNamespace: string) {
   const metadata = { name: INSTALLER, namespace: controlPlane };
   const subjects = [{ kind: "ServiceAccount", ...metadata }];
-  const besideMonitor = { ...metadata, namespace: monitorNamespace };
+  const inMonitorNamespace = { ...metadata, namespace: monitorNamespace };
   return {
     base: [
       manifest(ServiceAccounts, { metadata }),
@@ -228,7 +252,7 @@ export function installerAccess(controlPlane: string, crdNames: string[], monito
           rule("", ["secrets"], ["create"]),
           rule("", ["secrets"], ["patch"], [LOGIN_SECRET]),
           rule("", ["secrets"], ["get"], [METRICS_SECRET]),
-          LEDGER,
+          LEDGER_WRITER,
           rule("", ["configmaps"], ["get", "patch"], [UPGRADE_GRANTS]),
           rule("apps", ["deployments"], ["get"], ["executor", "tenantcontroller"]),
         ],
@@ -237,16 +261,16 @@ export function installerAccess(controlPlane: string, crdNames: string[], monito
       ...clusterWide(INSTALLER, subjects, [
         rule("", ["namespaces"], ["get", "create", "patch"]),
         rule(GROUP, ["fissiontenants"], ["list", "create", "patch"]),
-        // To grant what tenants use already.
+        // To find what tenants already use, so that an upgrade can grant it.
         rule(GROUP, TENANT_PLURALS, ["list"]),
       ]),
     ],
     monitor: [
       manifest(Roles, {
-        metadata: besideMonitor,
+        metadata: inMonitorNamespace,
         rules: [rule("", ["secrets"], ["create", "patch"], [METRICS_SECRET])],
       }),
-      manifest(RoleBindings, { metadata: besideMonitor, roleRef: roleRef("Role", INSTALLER), subjects }),
+      manifest(RoleBindings, { metadata: inMonitorNamespace, roleRef: roleRef("Role", INSTALLER), subjects }),
     ],
     crds: clusterWide(`${INSTALLER}-crds`, subjects, [
       rule("apiextensions.k8s.io", ["customresourcedefinitions"], ["get", "create", "patch"], crdNames),
@@ -254,12 +278,12 @@ export function installerAccess(controlPlane: string, crdNames: string[], monito
   };
 }
 
-function homeAccess(component: Component, namespace: string): Manifest[] {
+function controlPlaneAccess(component: Component, namespace: string): Manifest[] {
   const account = manifest(ServiceAccounts, { metadata: { name: accountName(component), namespace } });
   const metadata = { name: `cladding-${component}`, namespace };
   return [
     account,
-    manifest(Roles, { metadata, rules: HOME_RULES[component] }),
+    manifest(Roles, { metadata, rules: CONTROL_PLANE_RULES[component] }),
     manifest(RoleBindings, {
       metadata,
       roleRef: roleRef("Role", metadata.name),

@@ -17,12 +17,12 @@ const queue = (spec: object) =>
 const grant = (found: Partial<Found>) =>
   grantFor({ routes: [], queues: [], groups: {}, use: {}, before: {}, after: {}, ...found });
 
-test("a tenant that uses nothing which is now refused gets the metadata service alone", () => {
+test("a tenant that uses nothing that is now restricted is granted only the metadata service", () => {
   const routes = [route({ relativeurl: "/a/{x}" }), route({ host: "a.example", prefix: "/" })];
   expect(grant({ routes, queues: [queue({})] })).toEqual({ allow: { metadataService: true }, budget: {} });
 });
 
-test("what is served is granted, and an exposure that was refused is not", () => {
+test("what is served is granted, and an exposed host that was rejected is not", () => {
   const routes = [
     route({ relativeurl: "/{any:.*}" }),
     route({ relativeurl: "/a", host: "A.example", createingress: true }),

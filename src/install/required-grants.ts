@@ -1,7 +1,11 @@
 /**
- * What a tenant must be granted so that it goes on working under settings that it was not served with: those of the
- * first release, or Fission's. What cannot be measured or seen is granted. No I/O.
+ * Computes the `allow` and `budget` fields that an existing tenant needs to keep working after an upgrade
+ * from Cladding 0.1.0 or from Fission, which had looser defaults. Whatever cannot be measured is allowed. It
+ * does no I/O.
+ *
+ * `api/grants.ts` has another job: it keeps an earlier tenant's grants from a new tenant with the same name.
  */
+
 import type { HttpTrigger, QueueTrigger } from "../api/kinds.ts";
 import { brokersOf, isUnchangedSinceTakeover, platformTopicsOf } from "../api/queues.ts";
 import type { GroupEntry } from "../api/ledger-records.ts";
@@ -11,13 +15,14 @@ import { findCondition } from "../kube/conditions.ts";
 
 export type Grant = Required<Pick<TenantSpec, "allow" | "budget">>;
 
+/** What a tenant uses before the upgrade. */
 export interface Found {
   routes: HttpTrigger[];
   queues: QueueTrigger[];
-  /** By trigger. */
+  /** The consumer groups that were taken over from Fission, by trigger name. */
   groups: Record<string, GroupEntry>;
   use: Amounts;
-  /** The budgets that it has had, and those that it would have. */
+  /** The tenant's budgets before the upgrade. `after` has those that it would get with no grant. */
   before: Amounts;
   after: Amounts;
 }
@@ -33,7 +38,7 @@ function allowFor({ routes, queues, groups }: Found): Allowed {
   const brokersFor = (trigger: QueueTrigger) => {
     const named = brokersOf(trigger, inputsOf(trigger));
     const { secret, mqtkind } = trigger.spec;
-    // We may not read the Secret.
+    // The Secret may name a broker, and the installer may not read it.
     const mayBeInSecret =
       secret && mqtkind !== "keda" && !isUnchangedSinceTakeover(trigger, inputsOf(trigger).inherited);
     return named.length === 0 && mayBeInSecret ? ANY_ADDRESS : named;
@@ -45,7 +50,7 @@ function allowFor({ routes, queues, groups }: Found): Allowed {
     brokers: queues.flatMap(brokersFor),
   };
   return {
-    // Nothing shows whether its code gets credentials there.
+    // Nothing shows whether the tenant's code gets credentials from the metadata service.
     metadataService: true,
     ...(routes.some(({ spec }) => isCatchAll(spec)) && { catchAllRoutes: true }),
     ...Object.fromEntries(
@@ -56,7 +61,10 @@ function allowFor({ routes, queues, groups }: Found): Allowed {
   };
 }
 
-/** For each budget that gets tighter: room for twice the present use, or no limit if that is unknown. */
+/**
+ * Returns a value for each budget that gets tighter: twice the current usage, or the old limit if usage is
+ * unknown.
+ */
 function budgetFor({ use, before, after }: Found): Grant["budget"] {
   return Object.fromEntries(
     BUDGETS.flatMap((name) => {
@@ -68,6 +76,7 @@ function budgetFor({ use, before, after }: Found): Grant["budget"] {
   );
 }
 
+/** Returns the line that tells the operator what a tenant was granted. */
 export function describeGrant(tenant: string, { allow, budget }: Grant): string {
   const parts = [
     ...Object.entries(allow).map(([name, value]) => `allow.${name}=${String(value)}`),

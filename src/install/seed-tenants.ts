@@ -1,3 +1,5 @@
+/** Creates the FissionTenants and namespace labels for the namespaces that the chart's values list. */
+
 import { FissionTenants, type FissionTenant } from "../api/kinds.ts";
 import type { Ledger } from "../api/ledger.ts";
 import { Annotation, Label } from "../api/names.ts";
@@ -11,30 +13,33 @@ import { clusterRef, refOf, type Stored } from "../kube/objects.ts";
 export interface Installer {
   kube: KubeClient;
   signal: AbortSignal;
-  /** Whether a namespace that is missing may be created. */
+  /** Whether a missing namespace may be created. */
   createNamespaces: boolean;
 }
 
-/** What static mode serves, and what dynamic mode starts from. */
+/**
+ * The tenants in the chart's values. Static mode serves exactly these, and the other modes start with them.
+ */
 export interface Listing {
   namespaces: string[];
-  /** Of the tenant `default` alone. */
+  /** The workload namespaces of the tenant `default`. No other listed tenant can have any. */
   placement: Placement;
 }
 
-/** Gives a namespace these labels and annotations. It writes nothing if they are there. */
+/** Sets labels and annotations on a namespace. It writes nothing if they are already set. */
 export async function markNamespace(
   { kube, signal, createNamespaces }: Installer,
   name: string,
-  marks: object = {},
+  metadata: object = {},
 ) {
   const namespace = await kube.get(Namespaces, clusterRef(name), { signal });
-  if (namespace && !containsFields(namespace.metadata, marks))
-    await kube.patch(Namespaces, clusterRef(name), { metadata: marks }, { signal });
+  if (namespace && !containsFields(namespace.metadata, metadata))
+    await kube.patch(Namespaces, clusterRef(name), { metadata }, { signal });
   if (!namespace && createNamespaces)
-    await kube.create(Namespaces, { metadata: { name, ...marks } }, { signal }).catch(ignoreStatus(409));
+    await kube.create(Namespaces, { metadata: { name, ...metadata } }, { signal }).catch(ignoreStatus(409));
 }
 
+/** Lists the FissionTenants, and returns a function that finds the active one for a namespace. */
 export async function tenantsByNamespace({
   kube,
   signal,
@@ -43,13 +48,14 @@ export async function tenantsByNamespace({
   return (namespace) => activeTenantAmong(items.filter(({ spec }) => spec.namespace === namespace));
 }
 
+/** Returns the placement fields that the chart's values set for a namespace. */
 export function placementIn({ placement }: Listing, namespace: string): Placement {
   return namespace === "default"
     ? Object.fromEntries(Object.entries(placement).filter(([, name]) => name))
     : {};
 }
 
-/** Creates a tenant, or gives an existing one the placement. Its namespaces get the labels that an administrator would set. */
+/** Creates a FissionTenant, or sets the placement of an existing one, and labels its namespaces. */
 export async function declareTenant(
   installer: Installer,
   namespace: string,
@@ -66,11 +72,11 @@ export async function declareTenant(
   } else if (!containsFields(existing.spec, placement)) {
     await kube.patch(FissionTenants, refOf(existing), { spec: placement }, { signal });
   }
-  for (const away of workloadNamespacesOf(namespace, placement)) {
-    for (const { namespace: name, key, value } of placementLabels(namespace, away))
+  for (const workloadNamespace of workloadNamespacesOf(namespace, placement)) {
+    for (const { namespace: name, key, value } of placementLabels(namespace, workloadNamespace))
       await markNamespace(installer, name, { labels: { [key]: value } });
   }
-  // Last, so that a run which was cut off is repeated.
+  // This comes last, so that a run that was interrupted is repeated.
   await markNamespace(installer, namespace, {
     labels: { [Label.enabled]: "true" },
     annotations: { [Annotation.seeded]: "true" },
@@ -78,8 +84,9 @@ export async function declareTenant(
 }
 
 /**
- * Gives each listed namespace a FissionTenant. In static mode the list decides, so that is done `always`.
- * Otherwise it is done once, and never for a tenant that has been offboarded.
+ * Creates a FissionTenant for each listed namespace, and returns those namespaces. Static mode sets `always`,
+ * because there the list decides. Otherwise a namespace is seeded only once, and never after it was
+ * offboarded.
  */
 export async function seedTenants(
   installer: Installer,
@@ -92,11 +99,11 @@ export async function seedTenants(
   for (const name of listing.namespaces) {
     const { labels, annotations } =
       (await kube.get(Namespaces, clusterRef(name), { signal }))?.metadata ?? {};
-    const isSettled =
+    const isSeededOrDisabled =
       annotations?.[Annotation.seeded] ??
       records.read(name)?.offboarded ??
       labels?.[Label.enabled] === "false";
-    if (isSettled && !always) continue;
+    if (isSeededOrDisabled && !always) continue;
     await declareTenant(installer, name, {
       existing: tenantOf(name),
       placement: placementIn(listing, name),

@@ -1,4 +1,9 @@
-/** The checks that a CRD's own rules cannot make, because they need the object's name or namespace, or unlisted fields. */
+/**
+ * Builds the admission policies for the `fission.io` kinds. They hold the checks that a CRD's validation
+ * rules cannot make, because those need the object's name or namespace, or fields that the schema does not
+ * list.
+ */
+
 import { Environments, Functions, Packages, QueueTriggers, WatchTriggers } from "../api/kinds.ts";
 import { GROUP, PrivateVolume, RESERVED_SECRETS } from "../api/names.ts";
 import type { Manifest } from "../kube/kinds.ts";
@@ -29,13 +34,13 @@ export function specPolicies(): Manifest[] {
         inOwnNamespace("package.packageref", "[object.spec['package'].?packageref.orValue({})]"),
         inOwnNamespace("secrets", listAt("secrets")),
         inOwnNamespace("configmaps", listAt("configmaps")),
-        ...keepsOffOurKeys(),
+        ...keyIsolationChecks(),
       ],
       podVariables("[object.spec]"),
     ),
     ...policy(
       Environments,
-      [...keepsOffOurKeys(), RUNTIME_IS_NAMED],
+      [...keyIsolationChecks(), RUNTIME_CONTAINER_NAME_CHECK],
       podVariables("[object.spec.runtime, object.spec.?builder.orValue({})]"),
     ),
     ...policy(Packages, [inOwnNamespace("environment", "[object.spec.environment]")]),
@@ -54,7 +59,8 @@ function policy({ plural }: Kind, checks: Check[], variables: Record<string, str
   const declared = Object.entries(variables).map(([name, expression]) => ({ name, expression }));
   return enforced(`cladding-${plural}`, {
     matchConstraints: writesTo(GROUP, [plural]),
-    // An object from before the policy can still be labelled, and can still lose its finalizers.
+    // Only a change of the spec is checked, so an object from before the policy can still be labelled and
+    // deleted.
     matchConditions: [
       { name: "spec-changes", expression: "oldObject == null || object.spec != oldObject.spec" },
     ],
@@ -63,7 +69,7 @@ function policy({ plural }: Kind, checks: Check[], variables: Record<string, str
   });
 }
 
-/** Go clients write `null` for an empty list. */
+/** Returns the CEL for a list in the spec. Go clients write `null` for an empty list. */
 function listAt(field: string): string {
   return `(has(object.spec.${field}) && dyn(object.spec.${field}) != null ? object.spec.${field} : [])`;
 }
@@ -75,7 +81,10 @@ function inOwnNamespace(field: string, references: string): Check {
   ];
 }
 
-/** `holders` is a list of objects that may each have a `podspec` and a `container`. Both variables are lists of lists. */
+/**
+ * Returns the variables `containers` and `volumes`, each a list of lists. `holders` is the CEL for a list of
+ * objects that may each have a `podspec` and a `container`.
+ */
 function podVariables(holders: string): Record<string, string> {
   const inPod = (field: string) => `h.?podspec.?${field}.orValue([])`;
   return {
@@ -84,23 +93,27 @@ function podVariables(holders: string): Record<string, string> {
   };
 }
 
-function keepsOffOurKeys(): Check[] {
+/**
+ * Returns the checks that keep a tenant's containers from reading Cladding's keys or the ServiceAccount
+ * token.
+ */
+function keyIsolationChecks(): Check[] {
   const everyContainer = (test: string) => `variables.containers.all(list, list.all(c, ${test}))`;
   const everyVolume = (test: string) => `variables.volumes.all(list, list.all(v, ${test}))`;
   const every = (list: string, test: string) => `${list}.orValue([]).all(e, ${test})`;
   const allowed = (name: string) => `!(${name}.orValue('') in ${cel(RESERVED_SECRETS)})`;
-  const secrets = "a pod may not refer to the Secrets that hold Cladding's keys";
-  const token = "the service account token and Cladding's keys are mounted in the fetcher alone";
+  const secretsMessage = "a pod may not refer to the Secrets that hold Cladding's keys";
+  const tokenMessage = "the service account token and Cladding's keys are mounted in the fetcher alone";
   return [
-    [everyContainer(every("c.?env", allowed("e.?valueFrom.?secretKeyRef.?name"))), secrets],
-    [everyContainer(every("c.?envFrom", allowed("e.?secretRef.?name"))), secrets],
-    [everyVolume(allowed("v.?secret.?secretName")), secrets],
-    [everyVolume(every("v.?projected.?sources", allowed("e.?secret.?name"))), secrets],
+    [everyContainer(every("c.?env", allowed("e.?valueFrom.?secretKeyRef.?name"))), secretsMessage],
+    [everyContainer(every("c.?envFrom", allowed("e.?secretRef.?name"))), secretsMessage],
+    [everyVolume(allowed("v.?secret.?secretName")), secretsMessage],
+    [everyVolume(every("v.?projected.?sources", allowed("e.?secret.?name"))), secretsMessage],
     [
       everyContainer(
         every("c.?volumeMounts", `!(e.?name.orValue('') in ${cel(Object.values(PrivateVolume))})`),
       ),
-      token,
+      tokenMessage,
     ],
     [
       everyVolume(
@@ -109,13 +122,13 @@ function keepsOffOurKeys(): Check[] {
           "!has(e.serviceAccountToken) || e.serviceAccountToken.?audience.orValue('') != ''",
         ),
       ),
-      token,
+      tokenMessage,
     ],
   ];
 }
 
-/** Under any other name it would be a second runtime beside the real one, on the same port. */
-const RUNTIME_IS_NAMED: Check = [
+/** A container with any other name would be a second runtime beside the real one, on the same port. */
+const RUNTIME_CONTAINER_NAME_CHECK: Check = [
   "object.spec.runtime.?podspec.?containers.orValue([]).all(c, c.?image.orValue('') != object.spec.runtime.image || " +
     "size(c.?command.orValue([])) > 0 || " +
     "c.?name.orValue('') in [object.metadata.name, object.spec.runtime.?container.?name.orValue('')])",

@@ -1,4 +1,8 @@
-/** The change from static mode, where settings say what is served, to the modes where FissionTenants do. */
+/**
+ * Migrates from static mode, in which the chart's values list the tenants, to a mode in which FissionTenants
+ * do.
+ */
+
 import { FissionTenants, type FissionTenant } from "../api/kinds.ts";
 import type { TenancyMigrationRecord } from "../api/ledger-records.ts";
 import { Annotation, type Component } from "../api/names.ts";
@@ -13,7 +17,10 @@ import {
   type Listing,
 } from "./seed-tenants.ts";
 
-/** The settings of a component that runs now, ours or Fission's. There are none before a first install. */
+/**
+ * Returns the environment variables of a deployed component of Cladding or Fission, or `undefined` if there
+ * is none.
+ */
 export async function runningSettings(
   { kube, signal }: Pick<Installer, "kube" | "signal">,
   namespace: string,
@@ -24,7 +31,11 @@ export async function runningSettings(
   return variables && Object.fromEntries(variables.map(({ name, value }) => [name, value]));
 }
 
-/** Runs before any component rolls, so that none of them ever sees a set that lacks a namespace which was served. */
+/**
+ * Creates a FissionTenant for each served namespace that has none, and returns what the migration will
+ * change. It runs before any component is rolled out, so that no component ever drops a namespace that was
+ * served.
+ */
 export async function flip(
   installer: Installer,
   served: Listing,
@@ -49,22 +60,25 @@ export async function flip(
   };
 }
 
+/** Returns a sentence for each thing that changes for the tenant once its FissionTenant is in effect. */
 function differences(tenant: FissionTenant, served: Listing, held: boolean): string[] {
   const { namespace: name, functionNamespace, suspended, budget = {} } = tenant.spec;
   if (held)
     return [
-      `${name} had no FissionTenant. It is kept served until you run "clad tenant enable" or "disable" for it.`,
+      `${name} had no FissionTenant. Cladding created one so that it is still served. Run "clad tenant enable" or "clad tenant disable" for it.`,
     ];
   if (!served.namespaces.includes(name))
-    return isDeleting(tenant) ? [] : [`${name} was not served, and is now, because it has a FissionTenant.`];
+    return isDeleting(tenant)
+      ? []
+      : [`${name} was not served before, but is served now because it has a FissionTenant.`];
 
   const [from, to] = [placementIn(served, name).functionNamespace || name, functionNamespace || name];
   return [
     ...(from === to ? [] : [`The function pods of ${name} move from ${from} to ${to}.`]),
-    ...(suspended ? [`${name} stops answering, because its FissionTenant is suspended.`] : []),
-    ...(Object.keys(budget).length > 0 ? [`The budget of ${name} comes into force.`] : []),
+    ...(suspended ? [`${name} stops serving requests, because its FissionTenant is suspended.`] : []),
+    ...(Object.keys(budget).length > 0 ? [`The budget of ${name} now applies.`] : []),
     ...(routeClaimsOf(tenant.spec).length > 0
-      ? [`Other tenants lose their routes where ${name} owns them.`]
+      ? [`Other tenants lose their routes on the hosts and paths that ${name} owns.`]
       : []),
   ];
 }

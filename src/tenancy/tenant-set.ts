@@ -1,3 +1,8 @@
+/**
+ * Tells a component which namespaces are tenants and where their pods run, and creates its per-tenant
+ * informers.
+ */
+
 import { withoutGrants } from "../api/grants.ts";
 import { Identities } from "../api/identities.ts";
 import { FissionTenants, type FissionTenant } from "../api/kinds.ts";
@@ -25,42 +30,58 @@ import { ClusterWideInformer } from "../kube/cluster-wide-informer.ts";
 import { WatchHealth } from "./watch-health.ts";
 
 export type TenantPhase =
-  /** Served, but its rights and keys are not in place yet: no pod may be created. */
+  /** The tenant has routes, but no RoleBindings or keys yet. No pod may be created. */
   | "joining"
   | "active"
-  /** It keeps its routes, rights and keys, but has no pods and answers no request. */
+  /** The tenant keeps its routes, RoleBindings and keys, but it has no pods and its routes return 503. */
   | "suspended"
-  /** Its routes are withdrawn and its pods drain. Our rights there last until they are gone. */
+  /**
+   * The tenant is being offboarded. Its routes are removed, and its RoleBindings stay until its pods have
+   * drained.
+   */
   | "leaving";
 
+/** A tenant as the components see it. */
 export interface Tenant {
   phase: TenantPhase;
   budget: Amounts;
   allow: Allowed;
   routes: RouteClaim[];
-  /** Other tenants whose archives it may read. */
+  /** The other tenants whose archives this tenant may read. */
   archivesOf?: string[];
-  /** What its keys derive from. It changes when the namespace turns out to be another tenant. */
+  /**
+   * The name from which the tenant's keys are derived. It changes when a new tenant reuses the namespace's
+   * name.
+   */
   keyScope?: string;
-  /** Where its new pods start. */
+  /** The namespace in which the tenant's new function pods start. */
   functionNamespace: string;
   builderNamespace: string;
-  /** Where we have rights on its behalf, and so where it can have pods. Empty while it joins. */
+  /**
+   * The namespaces in which Cladding has RoleBindings for the tenant, and so can run its pods. Empty while
+   * joining.
+   */
   namespaces: string[];
 }
 
+/**
+ * Where the list of tenants comes from: the chart's values in static mode, and otherwise the FissionTenants.
+ */
 export type TenancySource =
   | {
       mode: "static";
       namespaces: string[];
-      /** Of the tenant `default` alone, as with Fission's deprecated settings. */
+      /** The workload namespaces of the tenant `default`, which Fission's deprecated chart values can set. */
       placement: Placement;
-      /** What an upgrade has granted to the first tenant of each name. */
+      /** By tenant: the grants that an upgrade added. They apply only to the first tenant of each name. */
       granted?: Record<string, TenantDefaults>;
     }
   | {
       mode: "dynamic";
-      /** Whom to impersonate in cluster-wide watches, if our own account may not have them. */
+      /**
+       * The user to impersonate in cluster-wide watches, if the component's own ServiceAccount may not make
+       * them.
+       */
       readAs?: string;
     };
 
@@ -74,19 +95,25 @@ export interface TenantSetOptions {
   authEnabled: boolean;
 }
 
-/** `namespaces` are those whose watches may have to open or close: the tenant's own, and any that it has or had. */
+/**
+ * `namespaces` are those whose watches may need to open or close: the tenant's own, and any that it has or
+ * had.
+ */
 type TenantListener = (tenant: string, namespaces: string[]) => void;
 
-/** The live answer to "is this namespace served, and where do its pods run?". No component reads a list of its own. */
+/**
+ * The current set of tenants. It is the only source of that list, so that tenants come and go with no
+ * restart.
+ */
 export class TenantSet {
   readonly health: WatchHealth;
   readonly identities: Identities;
   readonly #options: TenantSetOptions;
   readonly #tenants = new Map<string, Tenant>();
-  /** The tenant of each namespace that only runs its pods. */
+  /** By workload namespace: the tenant whose pods run there. A tenant's own namespace is not in this map. */
   readonly #tenantByWorkloadNamespace = new Map<string, string>();
   readonly #listeners: Listeners<Parameters<TenantListener>>;
-  /** By tenant: the key of the Namespace that it was last served in. */
+  /** By tenant: the key of the identity entry of the Namespace in which it was last served. */
   readonly #identityKeys = new Map<string, string | undefined>();
 
   constructor(options: TenantSetOptions) {
@@ -97,7 +124,7 @@ export class TenantSet {
     options.kube.onAccessDenied((namespace) => this.health.requestRepair(this.tenantOf(namespace)));
   }
 
-  /** Resolves once the set is complete. */
+  /** Starts the watches, and resolves when the set has every tenant. */
   async start(): Promise<void> {
     const { kube, log, signal, source, controlPlane } = this.#options;
     await this.identities.ledger.informer.whenSynced();
@@ -138,7 +165,7 @@ export class TenantSet {
     return this.get(tenant)?.phase;
   }
 
-  /** Whether the tenant has routes and archives. */
+  /** Returns whether the tenant's routes and archives are served. */
   serves(tenant: string): boolean {
     const phase = this.phaseOf(tenant);
     return phase !== undefined && phase !== "leaving";
@@ -148,27 +175,33 @@ export class TenantSet {
     return this.get(tenant)?.namespaces ?? [];
   }
 
-  /** Whether our RoleBindings are in this namespace, without which nothing but `fission.io` can be read there. */
+  /**
+   * Returns whether Cladding's RoleBindings are in the namespace. Without them, only `fission.io` kinds can
+   * be read.
+   */
   hasRoleBindings(namespace: string): boolean {
     return this.namespacesOf(this.tenantOf(namespace)).includes(namespace);
   }
 
-  /** The tenant whose pods run in this namespace. */
+  /** Returns the tenant whose pods run in the namespace. Any other namespace is returned as it is. */
   tenantOf(namespace: string): string {
     return this.#tenantByWorkloadNamespace.get(namespace) ?? namespace;
   }
 
-  /** What a name in the labels of a pod or a pool refers to. */
+  /**
+   * Converts a name in a workload namespace, such as that in a pod's labels, to the tenant's object of that
+   * name.
+   */
   toTenantRef(ref: Ref | undefined): Ref | undefined {
     return ref && { namespace: this.tenantOf(ref.namespace), name: ref.name };
   }
 
-  /** The other way round: a tenant's object, by its name in each namespace that its pods can be in. */
+  /** Converts a tenant's object to its name in each namespace in which the tenant can have pods. */
   toWorkloadRefs({ namespace: tenant, name }: Ref): Ref[] {
     return this.namespacesOf(tenant).map((namespace) => ({ namespace, name }));
   }
 
-  /** Called for every tenant now, and whenever one comes, goes or changes. */
+  /** Calls `listener` for every tenant now, and then whenever a tenant is added, changed or removed. */
   onChange(listener: TenantListener): void {
     this.#listeners.add(
       listener,
@@ -176,7 +209,10 @@ export class TenantSet {
     );
   }
 
-  /** A cache of a `fission.io` kind that holds every tenant's objects and nobody else's. */
+  /**
+   * Returns an informer of a `fission.io` kind that holds the objects of all tenants, and of no other
+   * namespace.
+   */
   informerFor<T extends KubeObject>(
     kind: Kind<T>,
     transform?: ListWatchOptions<T>["transform"],
@@ -192,7 +228,10 @@ export class TenantSet {
     return informer;
   }
 
-  /** A cache of any other kind. The caller opens it where it is needed, and its failures show on the tenant. */
+  /**
+   * Returns an informer that the caller opens in the namespaces that it needs. Its errors show in
+   * `WatchActive`.
+   */
   lazyInformerFor<T extends KubeObject>(source: Omit<ListWatchOptions<T>, "kube">): Informer<T> {
     const { kube, log, signal } = this.#options;
     const informer = new Informer({ kube, log, signal, ...source });
@@ -200,7 +239,10 @@ export class TenantSet {
     return informer;
   }
 
-  /** To the listeners, a tenant leaves and comes when it has another Namespace, so they keep nothing of the last. */
+  /**
+   * When a tenant's Namespace is replaced, listeners see the tenant removed and added, so they drop its old
+   * state.
+   */
   #watchIdentities(tenantNamed: (name: string) => Tenant | undefined): void {
     this.identities.onChange((name) => {
       const [before, { latest }] = [this.#identityKeys.get(name), this.identities.of(name)];
@@ -209,7 +251,10 @@ export class TenantSet {
     });
   }
 
-  /** FissionTenants cannot be read here. The keys are a volume that pods need, so the kubelet waits for them. */
+  /**
+   * Returns a tenant of static mode, in which components cannot read FissionTenants. The tenant is active at
+   * once: its pods mount the keys as a volume, so the kubelet waits for them.
+   */
   #staticTenant(name: string, placement: Placement, granted: TenantDefaults = {}): Tenant {
     return {
       phase: "active",
@@ -226,7 +271,8 @@ export class TenantSet {
     const { status } = object;
     const { keys, withheld } = this.identities.of(object.spec.namespace);
     const spec = withoutGrants(object.spec, withheld);
-    // Until we have heard of its Namespace from the ledger too, we would take it for the tenant before.
+    // Until the ledger's watch delivers the identity in the status, the tenant would be taken for the
+    // previous one.
     const isIdentitySynced = !status?.identity || keys.length === 0 || keys.includes(status.identity);
     const placement = this.#placementOf(object);
     const provisioned = isIdentitySynced && placement.namespaces.length > 0;
@@ -242,11 +288,12 @@ export class TenantSet {
     };
   }
 
-  /** It has no `namespaces` until the tenant is provisioned. */
+  /** Returns where the tenant's pods run. `namespaces` is empty until the tenant is provisioned. */
   #placementOf(object: FissionTenant): Pick<Tenant, "functionNamespace" | "builderNamespace" | "namespaces"> {
     const { spec, status } = object;
     const before = this.get(spec.namespace);
-    // A rollback puts Fission's CRD back, which drops our fields of the status, while our router still serves.
+    // A rollback restores Fission's CRD, which drops Cladding's status fields while Cladding's router still
+    // serves.
     if (status && status.functionNamespace === undefined && before?.namespaces.length) {
       const { functionNamespace, builderNamespace, namespaces } = before;
       return { functionNamespace, builderNamespace, namespaces };
@@ -307,7 +354,7 @@ function isProvisionedByFission(tenant: FissionTenant, authEnabled: boolean): bo
   return needed.every((type) => findCondition(tenant, type)?.status === "True");
 }
 
-/** Waits for the first lists. A namespace that refuses us holds up no other. */
+/** Waits for the informers' first lists. It does not wait for a namespace whose list fails with 403. */
 export async function whenSynced(...informers: Pick<Informer<KubeObject>, "whenSynced">[]): Promise<void> {
   for (const informer of informers) await informer.whenSynced((error) => hasStatus(error, 403));
 }

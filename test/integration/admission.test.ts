@@ -1,3 +1,5 @@
+/** Tests which specs the CRDs and admission policies reject and accept. */
+
 import { expect, test } from "vitest";
 import { Environments, Functions, Packages, QueueTriggers, WatchTriggers } from "../../src/api/kinds.ts";
 import type { Kind, KubeObject } from "../../src/kube/objects.ts";
@@ -73,7 +75,7 @@ test.each<[string, Kind, object]>([
     QueueTriggers,
     { ...queue, podspec: { containers: [{ name: "sample", image: "theirs" }] } },
   ],
-])("refuses with: %s", async (message, kind, spec) => {
+])("rejects with: %s", async (message, kind, spec) => {
   await expect(create(kind, spec)).rejects.toThrow(message);
 });
 

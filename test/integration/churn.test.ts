@@ -1,4 +1,8 @@
-/** On a cluster of its own, where nothing else moves the figures, and whose roles and CRDs can be taken away. */
+/**
+ * Tests many tenants that come and go. It uses its own cluster, so that no other test affects the
+ * measurements, and so that it can delete roles and CRDs.
+ */
+
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { Environments, FissionTenants, Functions, HttpTriggers } from "../../src/api/kinds.ts";
@@ -18,7 +22,7 @@ let cluster: TestCluster;
 
 beforeAll(async () => {
   cluster = await TestCluster.connect(await startLocal(dir, "--empty --audit"));
-  // The paths of a tenant that has left are held for a while. What remains after that is a leak.
+  // The paths of an offboarded tenant are reserved for a while. Whatever remains after that is a leak.
   await cluster.restart(COMPONENTS, { NODE_OPTIONS: "--expose-gc", CLADDING_ROUTE_HOLD: "1s" });
   await cluster.tenant("steady");
   await cluster.environment("steady");
@@ -34,7 +38,10 @@ afterAll(async () => {
   files.remove();
 });
 
-/** Enough to open every watch that there is. With no pool it starts no pod, and a request ends at the executor. */
+/**
+ * These objects open every kind of watch. There is no pool, so no pod starts and a request ends at the
+ * executor.
+ */
 async function furnish(namespace: string) {
   const metadata = { namespace, name: "f" };
   const refs = { secrets: [{ name: "f" }], configmaps: [{ name: "f" }] };
@@ -97,7 +104,7 @@ test(
   },
 );
 
-test("no component asked for a core object outside the namespaces that it served, and a settled one writes nothing", async () => {
+test("no component asked for a core object outside the namespaces that it served, and an idle component writes nothing", async () => {
   const settledAt = new Date();
   await cluster.restart(["tenantcontroller", "executor"]);
   await cluster.reason(FissionTenants, clusterRef("steady"), "Onboarded");
@@ -117,17 +124,18 @@ test("no component asked for a core object outside the namespaces that it served
   };
   expect(namespacesAsked()).toEqual(["cladding", "cycle-N", "steady"]);
   expect(namespacesAsked(settledAt)).toEqual(["cladding", "steady"]);
-  // The one that is left is how the controller makes sure that admission confines it.
+  // The remaining request is the dry run with which the controller checks that its admission policy is in
+  // force.
   expect(writesIn(auditLog(dir, settledAt)).filter((write) => !write.includes("dryRun=All"))).toEqual([]);
 });
 
-test("without its cluster-wide binding a component goes on serving, tenants say why, and it recovers", async () => {
+test("without its cluster-wide binding a component keeps serving, tenants say why, and it recovers", async () => {
   const { kube } = cluster;
-  // Their watches are minutes old, and one that ended now would be the first to be refused.
+  // The other components' watches are minutes old, and one that ended now would be denied first.
   await cluster.restart(["router", "storagesvc", "triggers", "propagator"]);
   const { roleRef, subjects } = (await kube.get(ClusterRoleBindings, clusterRef("cladding-reader")))!;
   await kube.delete(ClusterRoleBindings, clusterRef("cladding-reader"));
-  // A watch is authorized only as it starts.
+  // The API server authorizes a watch only when it starts.
   await cluster.kubectl("delete pod -n cladding -l svc=buildermgr");
   const message = await cluster.reason(FissionTenants, clusterRef("steady"), "WatchRefused");
   expect(message).toMatch(/fission-buildermgr.*cannot list resource "fissiontenants"/);
@@ -139,7 +147,7 @@ test("without its cluster-wide binding a component goes on serving, tenants say 
   await cluster.reason(FissionTenants, clusterRef("steady"), "Onboarded");
 });
 
-test("the install's defaults apply where a tenant sets nothing, and 0 lifts them", async () => {
+test("the install's defaults apply where a tenant sets nothing, and 0 removes the limit", async () => {
   await cluster.restart(["router", "tenantcontroller"], {
     CLADDING_DEFAULT_BUDGET: '{"requestsPerSecond":1}',
     CLADDING_DEFAULT_RESOURCE_QUOTA: '{"hard":{"services":0}}',

@@ -1,4 +1,5 @@
-/** The chart's part in the keys. Helm looks at the cluster, and changes nothing in it. */
+/** Tests the chart's settings for keys. Helm reads the cluster, but changes nothing in it. */
+
 import { join } from "node:path";
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { beforeAll, expect, test } from "vitest";
@@ -25,9 +26,12 @@ async function render(values: string, flags = "") {
     objects.find((each) => each.kind === kind && each.metadata?.name === name);
 }
 
-/** What every component with keys is told about unsigned requests. With `install`, that release is now the live one. */
+/**
+ * Returns the components' setting for unsigned requests. With `install`, the rendered release becomes the
+ * current one.
+ */
 async function leniency(values: string, install = false) {
-  // The chart's cluster-wide objects are there already, and no release owns them.
+  // The chart's cluster-wide objects already exist, and no release owns them.
   const find = await render(values, "--dry-run=server --take-ownership");
   const [first, ...others] = KEYED_COMPONENTS.map((name) => {
     const { env = [] } = find("Deployment", name)!.spec!.template.spec!.containers[0]!;

@@ -1,4 +1,8 @@
-/** On a cluster of its own, since it turns authentication on and changes the master. */
+/**
+ * Tests key rotation under load. It uses its own cluster, because it turns authentication on and changes the
+ * master key.
+ */
+
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
@@ -41,7 +45,7 @@ const status = async () => JSON.parse(await cluster.clad("keys status -o json"))
 const servers = () =>
   cluster.recordedPods(namespace, "warm").then(() => cluster.incarnations(namespace, "functionName=warm"));
 
-/** Builds a source, whose result goes through storage, and calls it from cold. */
+/** Builds a source package, whose result goes through storage, and calls its function with a cold start. */
 async function buildAndCall(before = "true"): Promise<void> {
   const name = `built-${made++}`;
   const [metadata, environment, zip] = [
@@ -65,7 +69,7 @@ async function buildAndCall(before = "true"): Promise<void> {
   await cluster.kube.delete(Functions, metadata);
 }
 
-/** Warm calls, builds and cold starts run throughout. None may fail, or be refused and tried again. */
+/** Runs warm requests, builds and cold starts throughout. None may fail, or be rejected and retried. */
 async function unharmedBy(change: () => Promise<unknown>): Promise<void> {
   const [pods, refused] = [await servers(), await refusals()];
   const load = await underLoad(
@@ -101,7 +105,9 @@ async function storageAnswers(signer: Signer): Promise<number> {
   return (await request(summary.storage, "/v1/archive", signed(signer, { target: "/v1/archive" }))).status;
 }
 
-/** What storage, the serving pod's fetcher and the builder say to a request that is empty but for its signature. */
+/**
+ * Returns how storage, the serving pod's fetcher and the builder respond to a signed request with no content.
+ */
 async function answersTo(master: Buffer, epoch: number): Promise<number[]> {
   const post = async (selector: string, service: "fetcher" | "builder", port: number, target: string) => {
     const pod = (await cluster.pods(namespace, selector)).find(({ metadata }) => !metadata.deletionTimestamp);
@@ -122,7 +128,7 @@ const [ACCEPTED, REFUSED] = [
 async function killController(): Promise<void> {
   for (const pod of await cluster.pods("cladding", "svc=tenantcontroller"))
     await cluster.kube.delete(Pods, refOf(pod), { gracePeriodSeconds: 0 });
-  // Its successor is spared the wait for the Lease to run out.
+  // This spares the next leader the wait for the Lease to expire.
   await cluster.kube.delete(Leases, { namespace: "cladding", name: "fission-tenant-controller" });
 }
 
@@ -131,7 +137,10 @@ async function stopController(): Promise<void> {
   await eventually(async () => expect(await cluster.pods("cladding", "svc=tenantcontroller")).toEqual([]));
 }
 
-/** Kills the controller as each step begins. A build that began before is let go only once the new key signs. */
+/**
+ * Kills the controller as each step begins. A build that started earlier may finish only after the new key
+ * signs.
+ */
 async function rotateWithCrashes(flags: string, onStep: (listener: (step?: string) => void) => void) {
   const gate = join(files.dir, `gate-${made}`);
   const longBuild = buildAndCall(`touch ${gate}.started; until [ -e ${gate} ]; do sleep 0.1; done`);
@@ -177,7 +186,7 @@ afterAll(async () => {
   files.remove();
 });
 
-test("with authentication off everything passes, and is counted", async () => {
+test("with authentication off, unsigned requests are accepted and counted", async () => {
   await buildAndCall();
   expect(await storageAnswers({ key: undefined })).toBe(200);
   expect(Object.keys(await counted("cladding_auth_unverified_total"))).toEqual(
@@ -195,7 +204,7 @@ test("with authentication off everything passes, and is counted", async () => {
   expect((await cluster.tryClad("keys rotate --master")).stderr).toContain("internalAuth.enabled is false");
 });
 
-test("it is turned on under load, and nothing is refused between components of either kind", async () => {
+test("authentication is turned on under load, and no request between components is rejected", async () => {
   const until = new Date(Date.now() + 60 * MINUTE).toISOString();
   const turningOn = { CLADDING_INTERNAL_AUTH: "true", CLADDING_ACCEPT_UNSIGNED_UNTIL: until };
   const ExecutionStrategy = { ExecutorType: "newdeploy", MinScale: 1, MaxScale: 1 } as const;
@@ -209,12 +218,12 @@ test("it is turned on under load, and nothing is refused between components of e
     summary.router,
     ["/shop/warm", deployed],
     async () => {
-      // Each verifier before its callers, which is the order in which they would be refused.
+      // Each verifier restarts before its callers, which is the order that could cause rejections.
       await cluster.restart(["storagesvc"], turningOn);
       await buildAndCall();
       await cluster.restart(["executor", "buildermgr", "tenantcontroller", "triggers"], turningOn);
       await buildAndCall();
-      // The Deployment gets its keys unasked, since its next pod would be refused.
+      // The Deployment gets keys with no action by the user, because its next pod would be rejected.
       const [warm] = await cluster.servingPods(namespace, "warm");
       await eventually(async () =>
         expect((await status()).tenants[0]!.keyless).toEqual([keyOf(refOf(warm!))]),
@@ -258,7 +267,7 @@ test("a tenant's keys are rotated under load, though the command and the control
   expect([await answersTo(key, 0), await answersTo(key, 1)]).toEqual([REFUSED, ACCEPTED]);
 });
 
-test("so is the master, after which the tenant is at epoch 0 and has no trace of either", async () => {
+test("the master key is rotated under load, after which the tenant is at epoch 0 and has no old key", async () => {
   const scope = { fieldSelector: `metadata.name=${MASTER.name}` };
   const secrets = new Informer({ ...home(), kind: Secrets, scope }).open(MASTER.namespace);
   const old = await master();
@@ -275,7 +284,7 @@ test("so is the master, after which the tenant is at epoch 0 and has no trace of
   expect(Object.keys(data!)).toEqual(["builderKey", expect.any(String), "fetcherKey", "storageKey"]);
 });
 
-test("a master that Helm writes is not rotated for its owner, who is told how", async () => {
+test("a master that Helm writes is not rotated, and the error says how to change it", async () => {
   const storage = { namespace: "cladding", name: "storagesvc" };
   const source = (value: string | null) =>
     cluster.kube.patch(Services, storage, {
@@ -288,8 +297,8 @@ test("a master that Helm writes is not rotated for its owner, who is told how", 
   await source(null);
 });
 
-test("a fetcher's refusal is counted by the executor", async () => {
-  // It would repair the Secret.
+test("a fetcher's rejection is counted by the executor", async () => {
+  // The tenant controller would repair the Secret.
   await stopController();
   await cluster.kube.patch(Secrets, { ...MASTER, namespace }, { stringData: { fetcherKey: "00" } });
   await cluster.environment(namespace, "estranged");
@@ -308,7 +317,7 @@ test("a fetcher's refusal is counted by the executor", async () => {
 test("nothing is rotated while Fission's pods may serve", async () => {
   const at = new Date().toISOString();
   const window = { at, openedAt: at, master: masterKeyId(await master()) };
-  // With no controller to close it.
+  // The tenant controller is stopped, so that it does not close the migration window.
   await stopController();
   await new Ledger(home(), MIGRATION_WINDOW_RECORDS).write(namespace, window, signal);
   for (const flags of ["--master", `-n ${namespace}`])

@@ -1,4 +1,5 @@
-/** What a tenant's Secret holds while Fission's pods may serve it, and afterwards. */
+/** Tests what a tenant's Secret holds during its migration window and afterwards. */
+
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { FissionTenants } from "../../src/api/kinds.ts";
 import { Ledger } from "../../src/api/ledger.ts";
@@ -30,10 +31,10 @@ function setWindow(tenant: string, change: Partial<MigrationWindowRecord> = {}) 
   return windows.write(tenant, { at, openedAt: at, master: masterKeyId(master), ...change }, signal);
 }
 
-/** A namespace as Fission leaves it, then its window, and then its FissionTenant. */
+/** Creates a namespace as Fission leaves it, then its migration window, and then its FissionTenant. */
 async function takeOver(namespace: string, window: Partial<MigrationWindowRecord> = {}) {
   await kube.create(Namespaces, { metadata: { name: namespace } });
-  // With nothing of Fission's in the namespace, the controller would close the window by itself.
+  // With no workload of Fission's in the namespace, the controller would close the migration window.
   const labels = { executorType: "poolmgr", environmentName: "node", managed: "true" };
   const template = { metadata: { labels }, spec: { containers: [{ name: "main", image: "fission" }] } };
   await kube.create(ReplicaSets, {
@@ -102,7 +103,7 @@ test("a restored copy is stripped before its tenant is served, though another ma
   await expectStripped("window-restored");
 });
 
-test("a tenant that leaves with its window open takes no key along", async () => {
+test("a tenant that is offboarded during its migration window keeps no key", async () => {
   await takeOver("window-left");
   await cluster.dropTenant("window-left");
   await eventually(async () =>

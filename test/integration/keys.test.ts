@@ -1,3 +1,5 @@
+/** Tests that each tenant has its own keys, and that they give no access to another tenant. */
+
 import { randomBytes } from "node:crypto";
 import { beforeAll, describe, expect, test } from "vitest";
 import { packageNameOf } from "../../src/api/defaults.ts";
@@ -46,7 +48,7 @@ test("a tenant's namespace holds keys of its own, and never the master", async (
   expect(await keyOf(A, "fetcherKey")).toEqual(deriveKey(await master(), "fetcher", A));
 });
 
-test("a fetcher takes its own tenant's key, and no other", async () => {
+test("a fetcher accepts its own tenant's key, and no other", async () => {
   const [pod] = await cluster.warmPods(B, "node", 1);
   const fetcher = loopbackResolver({}).pod(pod!, 8000)!;
   const call = { method: "POST", target: "/specialize", body: "{}" };
@@ -55,7 +57,7 @@ test("a fetcher takes its own tenant's key, and no other", async () => {
   expect(await status(fetcher, { key: await keyOf(A, "fetcherKey") }, call)).toBe(401);
   expect(await status(fetcher, { key: await keyOf(B, "storageKey") }, call)).toBe(401);
   expect(await status(fetcher, { key: deriveKey(await master(), "fetcher") }, call)).toBe(401);
-  // Past the signature, the empty order is what is wrong.
+  // The signature is accepted, and the request then fails because it is empty.
   expect(await status(fetcher, { key: await keyOf(B, "fetcherKey") }, call)).toBe(400);
 });
 
@@ -63,7 +65,7 @@ test.each([
   ["executor", "/cladding/v1/capacity"],
   ["router-internal", "/fission-function/team-a/hello"],
   ["router-internal", "/cladding/v1/usage"],
-])("%s refuses %s unsigned or with a tenant's key", async (name, target) => {
+])("%s rejects %s unsigned or with a tenant's key", async (name, target) => {
   const service = await cluster.kube.get(Services, { namespace: "cladding", name });
   const origin = service!.metadata.annotations!["cladding.dev/direct-url"]!;
   for (const key of [undefined, await keyOf(A, "fetcherKey")]) {
@@ -95,7 +97,7 @@ describe("an archive in storage", () => {
   });
 
   test.each(["GET", "HEAD", "DELETE"])(
-    "refuses %s to another tenant and to an unsigned request",
+    "rejects %s from another tenant and from an unsigned request",
     async (method) => {
       const key = await keyOf(A, "storageKey");
       expect(await status(summary.storage, { key: undefined, namespace: B }, { method, target })).toBe(401);
@@ -111,7 +113,7 @@ describe("an archive in storage", () => {
       { namespace: A, name: "borrower" },
       { spec: { deployment: { literal: null, url } } },
     );
-    // It is told before any call, and no more than if the archive did not exist.
+    // The Package reports this before any request, and reveals no more than if the archive did not exist.
     await cluster.reason(Packages, { namespace: A, name: "borrower" }, "ArchiveMissing");
     await eventually(async () =>
       expect(
@@ -121,7 +123,7 @@ describe("an archive in storage", () => {
     expect((await cluster.call(path)).status).toBe(500);
   });
 
-  test("that goes after its Package was checked fails the next cold start, which says why", async () => {
+  test("that is deleted after its Package was checked fails the next cold start, which says why", async () => {
     const ref = { namespace: B, name: "bereft" };
     const path = await cluster.deploy(B, ref.name, "");
     await cluster.kube.patch(Packages, ref, { spec: { deployment: { literal: null, url } } });

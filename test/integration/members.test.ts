@@ -1,3 +1,5 @@
+/** Tests what a tenant's members may do with Kubernetes' `admin` and `view` roles. */
+
 import { beforeAll, expect, test } from "vitest";
 import { may } from "../support/access.ts";
 import { cluster, files } from "../support/fixtures.ts";

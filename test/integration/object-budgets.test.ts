@@ -1,4 +1,5 @@
-/** The budgets `objects` and `objectBytes`. The tests follow on from each other. */
+/** Tests the budgets `objects` and `objectBytes`. Each test depends on the one before it. */
+
 import { beforeAll, expect, test } from "vitest";
 import { FissionTenants, Functions, Packages, TimeTriggers } from "../../src/api/kinds.ts";
 import { Label } from "../../src/api/names.ts";
@@ -31,7 +32,7 @@ beforeAll(async () => {
   await cluster.deploy(namespace, "hello", answering("hello"));
 });
 
-test("a tenant that has its number of objects can change them, but can add none until it deletes one", async () => {
+test("a tenant at its object limit can change them, but can add none until it deletes one", async () => {
   await cluster.clad(`tenant enable -n ${namespace} --objects 5`);
   await kube.create(TimeTriggers, { metadata: { namespace, name: "fifth" }, spec });
   await creating(`"clad tenant enable -n ${namespace} --objects NUMBER"`);
@@ -43,7 +44,7 @@ test("a tenant that has its number of objects can change them, but can add none 
   await creating("accepted");
 });
 
-test("a tenant whose objects have grown to its size can neither add nor change any, and is served", async () => {
+test("a tenant at its byte limit can neither add nor change objects, and is still served", async () => {
   await cluster.clad(`tenant enable -n ${namespace} --objects 0 --object-bytes 100Ki`);
   await kube.patch(Functions, hello, { metadata: { annotations: { padding: "x".repeat(110_000) } } });
   await creating("has used up its budget objectBytes");
@@ -53,7 +54,7 @@ test("a tenant whose objects have grown to its size can neither add nor change a
   await cluster.answers(`/${namespace}/hello`, "hello");
 });
 
-test("a restore is let through, and a member who poses as one is not", async () => {
+test("a restore is admitted, and a member who copies the restore label is not", async () => {
   const metadata = { namespace, name: "restored", labels: { "velero.io/restore-name": "r" } };
   expect(await tryCreate(metadata)).toBe("accepted");
 
@@ -71,7 +72,7 @@ test("a restore is let through, and a member who poses as one is not", async () 
   );
 });
 
-test("a larger budget takes the label off", async () => {
+test("a larger budget removes the label", async () => {
   await cluster.clad(`tenant enable -n ${namespace} --object-bytes 1Mi`);
   await creating("accepted");
   expect(

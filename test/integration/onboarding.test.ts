@@ -1,4 +1,8 @@
-/** The ways in and out that are not `clad tenant enable` and `disable`. */
+/**
+ * Tests onboarding and offboarding by label, by the chart and by the migration from static mode, and
+ * suspension.
+ */
+
 import { expect, onTestFinished, test } from "vitest";
 import { Environments, FissionTenants, Functions } from "../../src/api/kinds.ts";
 import { Ledger } from "../../src/api/ledger.ts";
@@ -34,7 +38,7 @@ async function installer() {
   return { ...context, records };
 }
 
-test("the label onboards, and what was made before comes alive; taking it off only says that it does nothing", async () => {
+test("the label onboards a namespace with its existing objects; removing the label only sets a condition", async () => {
   const [name, ref] = ["by-label", clusterRef("by-label")];
   await kube.create(Namespaces, { metadata: { name } });
   await cluster.environment(name);
@@ -56,7 +60,7 @@ test("the label onboards, and what was made before comes alive; taking it off on
 test("a tenant that was deleted is not brought back by the label that it had, but is by a new one", async () => {
   await cluster.tenant("deleted");
   await cluster.kubectl("delete ftenant deleted");
-  // The controller has had its chance once it has acted on a label that was set later.
+  // Once the controller has acted on a label that was set later, it has also reconciled the first namespace.
   await kube.create(Namespaces, {
     metadata: { name: "deleted-witness", labels: { "fission.io/enabled": "true" } },
   });
@@ -70,7 +74,7 @@ test("a tenant that was deleted is not brought back by the label that it had, bu
   await cluster.reason(FissionTenants, clusterRef("deleted"), "Onboarded");
 });
 
-test("a namespace that is restored while its tenant is still leaving becomes a tenant again", async () => {
+test("a namespace that is restored while its tenant is being offboarded becomes a tenant again", async () => {
   const [name, ref] = ["restored-early", clusterRef("restored-early")];
   await cluster.tenant(name);
   await cluster.kubectl(`delete namespace ${name}`);
@@ -86,7 +90,7 @@ test("a namespace that is restored while its tenant is still leaving becomes a t
   expect((await tenant(name))!.metadata.uid).not.toBe(uid);
 });
 
-test("a tenant that the label has made gives way to one that is declared under another name", async () => {
+test("a tenant created for a label is replaced by one that a user creates under another name", async () => {
   await kube.create(FissionTenants, {
     metadata: { name: "stand-in", annotations: { "fission.io/managed-by": "label" } },
     spec: { namespace: "stand-in" },
@@ -124,7 +128,7 @@ test("a suspended tenant finishes its requests, keeps its routes and keys, runs 
   await cluster.dropTenant(namespace);
 });
 
-test("seeding twice writes nothing, and never revives a tenant, even once its namespace has gone", async () => {
+test("seeding twice writes nothing, and never recreates an offboarded tenant, even after its namespace is gone", async () => {
   const context = await installer();
   const listing = { namespaces: ["seed-kept", "seed-left"], placement: {} };
   const seed = () => seedTenants(context, listing, { always: false, records: context.records });
@@ -139,7 +143,7 @@ test("seeding twice writes nothing, and never revives a tenant, even once its na
   expect(await kube.get(Namespaces, clusterRef("seed-left"))).toBeUndefined();
 });
 
-test("the flip holds a namespace that it would drop, with a metric, until an administrator settles it", async () => {
+test("the migration from static mode keeps serving a namespace without a FissionTenant, and counts it until it is enabled", async () => {
   await cluster.tenant("flip-paused", {}, { budget: { functionPods: 1 } });
   await cluster.changeTenant("flip-paused", { suspended: true }, "Suspended");
   const served = { namespaces: ["team-a", "flip-kept", "flip-dropped", "flip-paused"], placement: {} };

@@ -1,3 +1,5 @@
+/** Tests tenants whose pods run in a workload namespace. */
+
 import { randomBytes } from "node:crypto";
 import { expect, test } from "vitest";
 import { Environments, FissionTenants } from "../../src/api/kinds.ts";
@@ -75,13 +77,13 @@ test.each([
   ["kube-system", "NamespaceInUse"],
   ["nowhere", "NamespaceNotFound"],
   ["default", "NamespaceNotLabelled"],
-])("%s is refused as %s, and the pods stay where they are", async (functionNamespace, reason) => {
+])("%s is rejected with %s, and the pods stay where they are", async (functionNamespace, reason) => {
   await cluster.changeTenant(home, { functionNamespace }, reason);
   expect((await kube.get(FissionTenants, tenant))?.status?.functionNamespace).toBe(first);
   expect((await cluster.call("/placed/large")).text).toBe(home);
 });
 
-test("the namespace is that tenant's alone", async () => {
+test("no other tenant can use the workload namespace", async () => {
   expect((await cluster.tryClad(`tenant enable -n ${first}`)).stderr).toContain(
     `cladding.dev/tenant=${home}`,
   );
@@ -100,7 +102,7 @@ test("the namespace is that tenant's alone", async () => {
   expect(await kube.get(Secrets, { namespace: first, name: "fission-internal-auth" })).toBeDefined();
 });
 
-test("a move that fails and is taken back leaves no keys or rights there", async () => {
+test("a move that fails and is reverted leaves no keys or rights there", async () => {
   const namespace = "placed-full";
   await kube.create(Namespaces, { metadata: { name: namespace } });
   await cluster.kubectl(`create quota none -n ${namespace} --hard count/networkpolicies.networking.k8s.io=0`);
@@ -112,7 +114,7 @@ test("a move that fails and is taken back leaves no keys or rights there", async
   await isEmptied(namespace);
 });
 
-test("moving on, and then home, fails no request and leaves nothing behind", async () => {
+test("moving to another namespace and then back to the tenant's own fails no request and leaves nothing behind", async () => {
   await kube.create(Namespaces, { metadata: { name: second } });
   const deployed = await cluster.deploy(home, "deployed", answering(home), { spec: runBy("newdeploy") });
   const load = await underLoad(summary.router, ["/placed/large", deployed], async () => {
@@ -133,7 +135,7 @@ test("moving on, and then home, fails no request and leaves nothing behind", asy
     expect(await may(kube, accountOf("fission-fetcher", second), reads)).toBe(false),
   );
 
-  // Without it, the controller cannot see or remove anything there.
+  // Without this RoleBinding, the controller cannot list or delete anything in the namespace.
   await kube.delete(RoleBindings, { namespace: builds, name: "cladding-tenant-tenantcontroller" });
   await cluster.dropTenant(home);
   await isEmptied(builds);

@@ -1,3 +1,5 @@
+/** Tests that the tenant controller repairs the objects that it has provisioned. */
+
 import { beforeAll, expect, test } from "vitest";
 import { FissionTenants } from "../../src/api/kinds.ts";
 import { ClusterRoles, NetworkPolicies, RoleBindings, Secrets } from "../../src/kube/kinds.ts";
@@ -18,7 +20,7 @@ beforeAll(async () => {
   await cluster.warmPods(namespace, "node", 1);
 });
 
-test("whatever was edited is put right when a check is asked for", async () => {
+test("edited objects are repaired when a check is requested", async () => {
   const policy = inTenant("cladding-functions");
   const binding = inTenant("cladding-tenant-builder");
   const read = async () => [
@@ -44,23 +46,23 @@ test("whatever was edited is put right when a check is asked for", async () => {
 });
 
 test.each(["router", "executor", "fetcher"])(
-  "the %s's binding comes back when it is missed",
+  "the %s's deleted RoleBinding is recreated when it is needed",
   async (name) => {
     const binding = inTenant(`cladding-tenant-${name}`);
     await kube.delete(RoleBindings, binding);
     await cluster.answers(await cluster.deploy(namespace, name, answering(name)), name);
-    // A cold start does not wait for the executor's writes, so the answer can come before the repair.
+    // A cold start does not wait for the executor's writes, so the response can arrive before the repair.
     await eventually(async () => expect(await kube.get(RoleBindings, binding)).toBeDefined());
   },
 );
 
-test("deleted keys come back when a pod cannot start without them", async () => {
+test("deleted keys are recreated when a pod cannot start without them", async () => {
   await kube.delete(Secrets, KEYS);
   await cluster.kubectl(`delete pods -n ${namespace} -l managed=true`);
   await cluster.answers(await cluster.deploy(namespace, "keyless", answering("back")), "back");
 });
 
-test("a revoked ClusterRole shows on the tenant that needs it, spares the rest, and heals when it returns", async () => {
+test("a revoked ClusterRole shows on the tenant that needs it, affects no other, and clears when the role is back", async () => {
   const role = clusterRef("cladding-tenant-executor");
   const { rules } = (await kube.get(ClusterRoles, role))!;
   await cluster.tenant("deprived");

@@ -1,4 +1,5 @@
-/** A namespace that is made afresh is a new tenant, and one that is restored is the same. */
+/** Tests that a recreated namespace is a new tenant, and that a restored namespace is the same tenant. */
+
 import { basename } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { ID_LABEL } from "../../src/api/identities.ts";
@@ -42,7 +43,7 @@ async function toolsAnswer(token: string): Promise<number> {
   return (await fetch(summary.mcp!, { method: "POST", headers, body })).status;
 }
 
-/** A tenant with an archive, and a Secret that another has shared with it. */
+/** Creates a tenant with an archive, and with a Secret that another tenant has shared with it. */
 async function firstTeam(namespace: string, flags = "", sharing = "") {
   const [source, target] = [
     { namespace: OWNER, name: namespace },
@@ -257,7 +258,7 @@ describe("with its FissionTenant left in place", () => {
   });
 });
 
-test("a tenant that deletes its id stays as it is, gets another, and is restored by either", async () => {
+test("a tenant that deletes its id stays the same tenant, gets a new id, and can be restored with either", async () => {
   const namespace = "reuse-late";
   const { signer, archive, ids, source, target } = await firstTeam(namespace, "--own /reuse-late");
   await kube.delete(ConfigMaps, refOf(ids[0]!));
@@ -268,7 +269,7 @@ test("a tenant that deletes its id stays as it is, gets another, and is restored
 
   for (const saved of [await idsOf(namespace), ids]) {
     await deleteNamespace(namespace);
-    // The id comes last, into a Namespace that has been served as a new tenant.
+    // The id is restored last, into a Namespace that has already been served as a new tenant.
     await kube.create(Namespaces, { metadata: { name: namespace, labels: LABELLED } });
     await secrets.create(target, asking(source));
     await identified(namespace, "NameReused");
@@ -283,7 +284,7 @@ test("a tenant that deletes its id stays as it is, gets another, and is restored
   }
 });
 
-test("a namespace that is made afresh while no tenant controller runs is a new tenant too", async () => {
+test("a namespace that is recreated while no tenant controller runs is a new tenant too", async () => {
   const namespace = "reuse-unseen";
   const { signer, archive, source, target } = await firstTeam(namespace);
   await cluster.kubectl("scale -n cladding deployment/tenantcontroller --replicas 0");
@@ -300,7 +301,7 @@ test("a namespace that is made afresh while no tenant controller runs is a new t
   await reads(signer, archive, 401);
 });
 
-test("a new tenant with the same trigger does not inherit the former one's lead in a route conflict", async () => {
+test("a new tenant with the same trigger does not inherit the earlier tenant's precedence in a route conflict", async () => {
   const namespace = "reuse-lead";
   const claim = async (tenant: string, reason: string) => {
     await cluster.environment(tenant, "contested");

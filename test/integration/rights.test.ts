@@ -1,3 +1,5 @@
+/** Tests what the ServiceAccounts of components and workloads may do. */
+
 import { beforeAll, describe, expect, test } from "vitest";
 import { Namespaces } from "../../src/kube/kinds.ts";
 import { accountOf, may, tryBinding } from "../support/access.ts";
@@ -7,7 +9,7 @@ import { cluster } from "../support/fixtures.ts";
 const { kube } = cluster;
 const CORE = ["secrets", "configmaps", "pods", "services"];
 
-/** From the running pods, so that a new component cannot be forgotten here. */
+/** The list comes from the running pods, so that a new component cannot be forgotten here. */
 const components = (await cluster.pods("cladding")).map((pod) =>
   accountOf(pod.spec!.serviceAccountName!, "cladding"),
 );
@@ -90,7 +92,7 @@ describe("the tenant controller's RoleBindings", () => {
     ],
     ["a system namespace", { namespace: "kube-public" }, "system namespace"],
     ["a namespace without the label", { namespace: "default" }, "labelled fission.io/enabled=true"],
-  ])("are refused for %s", async (_, change, refusal) => {
+  ])("are rejected for %s", async (_, change, refusal) => {
     await eventually(async () => expect(await bind(change)).toContain(refusal), 10_000);
   });
 });

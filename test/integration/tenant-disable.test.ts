@@ -1,4 +1,7 @@
-/** What a FissionTenant holds comes back when its tenant is enabled again, and goes to no other tenant. */
+/**
+ * Tests that a tenant gets its settings back when it is enabled again, and that no other tenant gets them.
+ */
+
 import { expect, test } from "vitest";
 import { FissionTenants } from "../../src/api/kinds.ts";
 import { ConfigMaps, Pods } from "../../src/kube/kinds.ts";
@@ -30,7 +33,7 @@ async function disabled(name: string, flags = "") {
   return spec;
 }
 
-test("enable gives back all that disable took, and its flags come first", async () => {
+test("enable restores all settings, and its flags override them", async () => {
   await withSettings("back", "--allow-catch-all-routes --function-namespace back-pods");
   const more = {
     metadata: { annotations: { owner: "a" } },
@@ -51,13 +54,13 @@ test("enable gives back all that disable took, and its flags come first", async 
   expect(await recordsOf("back")).toEqual([]);
 });
 
-test("the label gives it back too", async () => {
+test("the label restores the settings too", async () => {
   const spec = await disabled("back-by-label");
   await cluster.kubectl("label namespace back-by-label fission.io/enabled=true --overwrite");
   await eventually(async () => expect((await read("back-by-label")).spec).toEqual(spec));
 });
 
-test("a tenant that is enabled again while its pods drain gets it back", async () => {
+test("a tenant that is enabled again while its pods drain gets its settings back", async () => {
   const namespace = "back-draining";
   const spec = await withSettings(namespace);
   await cluster.environment(namespace);
@@ -83,7 +86,7 @@ test("a suspended tenant comes back suspended", async () => {
   expect(await cluster.clad("tenant enable -n back-suspended")).toContain("stays suspended");
 });
 
-test("a manifest is taken as it is written", async () => {
+test("an applied manifest gets no saved settings", async () => {
   const name = "back-declared";
   await disabled(name);
   await kube.create(FissionTenants, { metadata: { name }, spec: { namespace: name } });
@@ -99,7 +102,7 @@ test("deleting the FissionTenant deletes its settings", async () => {
   expect((await read("back-deleted")).spec).toEqual({ namespace: "back-deleted" });
 });
 
-test("a namespace made afresh gets nothing, not even with a copy of the record, until it is reclaimed", async () => {
+test("a recreated namespace gets nothing, not even with a copy of the record, until it is reclaimed", async () => {
   const namespace = "back-afresh";
   const spec = await disabled(namespace, "--allow-metadata-service");
   const [{ metadata, data }] = (await recordsOf(namespace)) as [Awaited<ReturnType<typeof recordsOf>>[0]];
@@ -118,7 +121,7 @@ test("a namespace made afresh gets nothing, not even with a copy of the record, 
   expect((await read(namespace)).spec).toEqual(spec);
 });
 
-test("purge deletes what was kept", async () => {
+test("purge deletes the saved settings", async () => {
   await disabled("back-purged");
   expect(await recordsOf("back-purged")).toHaveLength(1);
   await cluster.clad("tenant purge -n back-purged --force");

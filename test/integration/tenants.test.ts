@@ -1,3 +1,5 @@
+/** Tests enabling and disabling tenants, and tenants that cannot be served. */
+
 import { expect, test } from "vitest";
 import { FissionTenants, Functions } from "../../src/api/kinds.ts";
 import { findCondition } from "../../src/kube/conditions.ts";
@@ -33,7 +35,7 @@ test("no pod is created before the tenant has its keys", async () => {
   const tenant = await kube.get(FissionTenants, clusterRef("gated"));
   expect(findCondition(tenant, "RBACProvisioned")?.status).toBe("True");
   expect(findCondition(tenant, "AuthKeyProvisioned")?.status).toBe("False");
-  // The executor has had its chance once it has made a pool that was asked for later.
+  // Once the executor has created a pool that was requested later, it has also reconciled the first.
   await cluster.tenant("ungated").then(() => cluster.environment("ungated"));
   await cluster.warmPods("ungated", "node", 1);
   expect((await kube.list(Deployments, { namespace: "gated" })).items).toEqual([]);
@@ -42,7 +44,7 @@ test("no pod is created before the tenant has its keys", async () => {
   await cluster.warmPods("gated", "node", 1);
 });
 
-test("a tenant that cannot be served says why, and is served once that is mended", async () => {
+test("a tenant that cannot be served says why, and is served once the cause is fixed", async () => {
   await createTenant("late");
   expect(await cluster.reason(FissionTenants, clusterRef("late"), "NamespaceNotFound")).toContain(
     "clad tenant enable -n late",
@@ -60,7 +62,7 @@ test.each(["kube-system", "cladding"])("%s cannot be a tenant", async (namespace
   await kube.delete(FissionTenants, clusterRef(namespace));
 });
 
-test("a second tenant for a namespace is reported, and takes nothing with it when it goes", async () => {
+test("a second tenant for a namespace is reported, and deleting it deprovisions nothing", async () => {
   await createTenant("another-a", "team-a");
   await cluster.reason(FissionTenants, clusterRef("another-a"), "DuplicateTenant");
   await cluster.kubectl("delete ftenant another-a");
@@ -68,7 +70,7 @@ test("a second tenant for a namespace is reported, and takes nothing with it whe
   expect((await cluster.call("/team-a/hello")).status).toBe(200);
 });
 
-test("disabling drains requests and removes what is ours; enabling brings the functions back", async () => {
+test("disabling drains requests and removes Cladding's objects; enabling brings the functions back", async () => {
   const namespace = "leaver";
   await cluster.clad(`tenant enable -n ${namespace}`);
   await cluster.environment(namespace, "node", { terminationGracePeriod: 360 });
@@ -95,7 +97,7 @@ test("disabling drains requests and removes what is ours; enabling brings the fu
   await eventually(async () => expect((await cluster.call(path)).status).toBe(200));
 });
 
-test("deleting a tenant's namespace does not wait out the pods' grace period", async () => {
+test("deleting a tenant's namespace does not wait for the pods' grace period", async () => {
   await cluster.tenant("doomed");
   await cluster.environment("doomed", "node", { terminationGracePeriod: 3600 });
   expect((await cluster.call(await cluster.deploy("doomed", "hello", answering("hi")))).text).toBe("hi");

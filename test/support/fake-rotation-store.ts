@@ -1,4 +1,5 @@
-/** A rotator's surroundings, in which every holder of a key gets it late, and at a time of its own. */
+/** A fake cluster for the `Rotator`, in which each holder gets new keys only when the test says so. */
+
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { acceptedEpochs, KeyAnnotation, type Epoch, type EpochRecord } from "../../src/api/key-rotation.ts";
 import { Annotation, FETCHER_CONTAINER, Label } from "../../src/api/names.ts";
@@ -34,7 +35,7 @@ class Component {
     this.name = name;
   }
 
-  /** Remembered, since deriving would take most of a run's time. */
+  /** The keys are cached, because deriving them would take most of the test's time. */
   readonly keys: MasterKeyring = (service, tenant) => {
     const { masters, epochs } = this;
     if (this.#known.masters !== masters || this.#known.epochs !== epochs)
@@ -49,12 +50,12 @@ class Component {
 export interface TenantKeys {
   name: string;
   secret: TenantKeyring;
-  /** What its fetchers have mounted. That of an earlier release does not say. */
+  /** The keys that the tenant's fetchers have mounted. The `silent` fetcher does not respond to probes. */
   fetchers: Record<"reporting" | "silent", TenantKeyring>;
   builder: Buffer;
 }
 
-export class KeyWorld implements Stage {
+export class FakeRotationStore implements Stage {
   secret: MasterState = { masters: [FIRST_MASTER] };
   epochs: Epochs = {};
   readonly controller = new Component("tenantcontroller");
@@ -64,14 +65,14 @@ export class KeyWorld implements Stage {
     const secret = this.provisionOf(name);
     return { name, secret, fetchers: { reporting: secret, silent: secret }, builder: secret("builder")[0] };
   });
-  readonly #meanwhile: () => void;
+  readonly #beforeEachCall: () => void;
 
-  /** `meanwhile` runs before each call is answered, and may throw. */
-  constructor(meanwhile: () => void) {
-    this.#meanwhile = meanwhile;
+  /** `beforeEachCall` runs before each method returns, and may throw. */
+  constructor(beforeEachCall: () => void) {
+    this.#beforeEachCall = beforeEachCall;
   }
 
-  /** The tenant's Secret, as the controller would write it now. */
+  /** Returns the tenant's Secret as the controller would write it now. */
   provisionOf(tenant: string): TenantKeyring {
     const share = tenantKeyringFromMaster(this.controller.keys, tenant);
     const keys = Object.fromEntries(TENANT_SERVICES.map((service) => [service, share(service)]));
@@ -84,24 +85,24 @@ export class KeyWorld implements Stage {
     if (tenantEntries(tenant.secret)[builderEntry(key)]) tenant.builder = key;
   }
 
-  /** The calls that would get a 401 now. */
-  refusals(): string[] {
+  /** Returns the requests that would get a 401 now. */
+  rejections(): string[] {
     const found: string[] = [];
-    const call = (what: string, [key]: Buffer[], accepted: Buffer[]) =>
+    const check = (what: string, [key]: Buffer[], accepted: Buffer[]) =>
       accepted.some((each) => key?.equals(each)) || found.push(what);
     for (const { name, keys } of this.components) {
       for (const other of this.components)
-        call(`${name} to ${other.name}`, keys("executor"), other.keys("executor"));
+        check(`${name} to ${other.name}`, keys("executor"), other.keys("executor"));
       for (const tenant of this.holders) {
         for (const [kind, mounted] of Object.entries(tenant.fetchers)) {
           const fetcher = `the ${kind} fetcher of ${tenant.name}`;
-          call(`${name} to ${fetcher}`, keys("fetcher", tenant.name), mounted("fetcher"));
-          call(`${fetcher} to ${name}`, mounted("storagesvc"), keys("storagesvc", tenant.name));
+          check(`${name} to ${fetcher}`, keys("fetcher", tenant.name), mounted("fetcher"));
+          check(`${fetcher} to ${name}`, mounted("storagesvc"), keys("storagesvc", tenant.name));
         }
       }
     }
     for (const { name, builder } of this.holders)
-      call(`to the builder of ${name}`, [builder], this.buildermgr.keys("builder", name));
+      check(`to the builder of ${name}`, [builder], this.buildermgr.keys("builder", name));
     return found;
   }
 
@@ -110,7 +111,7 @@ export class KeyWorld implements Stage {
   }
 
   writeMaster(_: MasterState, to: MasterState) {
-    return this.#answer(() => void (this.secret = to));
+    return this.#respond(() => void (this.secret = to));
   }
 
   rotations() {
@@ -121,10 +122,10 @@ export class KeyWorld implements Stage {
   }
 
   writeEpoch(tenant: string, _: Epoch, to: Epoch) {
-    return this.#answer(() => this.record(tenant, this.controller.masters[0], to));
+    return this.#respond(() => this.record(tenant, this.controller.masters[0], to));
   }
 
-  /** The controller has its own writes at once, and here the command's too. */
+  /** Stores an epoch. The controller sees it at once, even if the CLI wrote it. */
   record(tenant: string, master: Buffer, state: Epoch): void {
     this.epochs = {
       ...this.epochs,
@@ -134,13 +135,13 @@ export class KeyWorld implements Stage {
   }
 
   componentPods() {
-    return this.#answer(() =>
+    return this.#respond(() =>
       this.components.map(({ name }) => pod("home", name, { [Label.component]: name })),
     );
   }
 
   podsIn(namespace: string) {
-    return this.#answer(() => {
+    return this.#respond(() => {
       const { fetchers, builder } = this.#tenant(namespace);
       const held = { [KeyAnnotation.builderKey]: keyIdOf(builder) };
       return [
@@ -151,11 +152,11 @@ export class KeyWorld implements Stage {
   }
 
   entriesIn(namespace: string) {
-    return this.#answer(() => tenantEntries(this.#tenant(namespace).secret));
+    return this.#respond(() => tenantEntries(this.#tenant(namespace).secret));
   }
 
   ask({ metadata: { namespace = "", name } }: Stored<Pod>, _: number, tenant?: string) {
-    return this.#answer(() => {
+    return this.#respond(() => {
       if (name === "silent") return undefined;
       const component = this.components.find((each) => each.name === name);
       const keys = component
@@ -169,17 +170,17 @@ export class KeyWorld implements Stage {
   namespacesOf = (tenant: string) => [tenant];
   isWindowOpen = () => false;
   fissionsMaster = () => undefined;
-  isBuilding = () => this.#answer(() => true);
-  urge = () => this.#answer(() => undefined);
+  isBuilding = () => this.#respond(() => true);
+  urge = () => this.#respond(() => undefined);
   restartFissions = () => Promise.reject(new Error("nothing of Fission's is here"));
 
   #tenant(name: string): TenantKeys {
     return this.holders.find((each) => each.name === name)!;
   }
 
-  async #answer<T>(read: () => T): Promise<T> {
+  async #respond<T>(read: () => T): Promise<T> {
     await Promise.resolve();
-    this.#meanwhile();
+    this.#beforeEachCall();
     return read();
   }
 }

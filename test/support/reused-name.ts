@@ -1,4 +1,5 @@
-/** What the teams that have a namespace's name in turn do with it. */
+/** Helpers for tests in which several tenants use the same namespace name, one after another. */
+
 import type { ConfigMap } from "kubernetes-types/core/v1.js";
 import { expect } from "vitest";
 import { ID_LABEL } from "../../src/api/identities.ts";
@@ -13,7 +14,7 @@ import { eventually } from "./eventually.ts";
 export function namesOn(cluster: TestCluster) {
   const { kube } = cluster;
   return {
-    /** With the `storageKey` that the namespace has now. */
+    /** Returns a signer with the `storageKey` that the namespace has now. */
     signerOf: (namespace: string) => tenantSigner({ kube, namespace }),
     idsOf: async (namespace: string) =>
       (await kube.list(ConfigMaps, { namespace, labelSelector: ID_LABEL })).items,

@@ -1,4 +1,5 @@
-/** Makes and removes the objects of a tenant. */
+/** Creates, repairs and deletes the objects that Cladding provisions in a tenant's namespaces. */
+
 import type { Secret } from "kubernetes-types/core/v1.js";
 import { tenantBinding } from "../../api/rbac-rules.ts";
 import { KeyAnnotation } from "../../api/key-rotation.ts";
@@ -22,13 +23,12 @@ import {
   Secrets,
   type Manifest,
 } from "../../kube/kinds.ts";
+import { LAST_APPLIED } from "../../kube/metadata.ts";
 import { isDeleting, namespaceOf, refOf, type Kind, type KubeObject, type Ref } from "../../kube/objects.ts";
 import { parseQuantity } from "../../kube/quantity.ts";
 import { listWorkloadsOfKind } from "../workloads.ts";
 import type { ProvisioningStep } from "./desired.ts";
 import type { TenantConditions } from "./status.ts";
-
-const LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration";
 
 /** The grace period of a pod that no executor drains. It covers a request with the default timeout. */
 const GRACE_PERIOD_SECONDS = 65;
@@ -40,13 +40,16 @@ export interface WorkloadRef {
 
 export interface ProvisioningResult {
   conditions: TenantConditions;
-  /** The first step that the API server refused. */
+  /** The condition of the first step that the API server rejected. */
   failure?: ConditionState;
-  /** Whether anything had to be written. */
+  /** Whether any object had to be written or deleted. */
   changed: boolean;
 }
 
-/** `isNew` skips the reads, which would find nothing. Throws what says nothing about the tenant, such as an outage. */
+/**
+ * Applies the steps, and returns their conditions. With `isNew` it skips the reads, which would find nothing.
+ * It throws errors that are not about the tenant, such as an outage of the API server.
+ */
 export async function provision(
   context: WriteContext,
   [rbacStep, ...otherSteps]: [ProvisioningStep, ...ProvisioningStep[]],
@@ -82,7 +85,10 @@ export function provisioningFailed({ message }: Error): ConditionState {
   return stalled("ProvisioningFailed", `${message}. Fix the cause, and Cladding will retry.`);
 }
 
-/** Removes what the steps have made in these namespaces. A 403 means that an earlier pass has taken our rights. */
+/**
+ * Deletes the steps' objects in these namespaces, RoleBindings last. A 403 is ignored, because it means that
+ * an earlier reconcile has already deleted the tenant controller's own RoleBinding.
+ */
 export async function deprovision(
   { kube, signal }: WriteContext,
   [rbacStep, ...otherSteps]: [ProvisioningStep, ...ProvisioningStep[]],
@@ -98,7 +104,10 @@ export async function deprovision(
   }
 }
 
-/** Pools, builders and pods, Fission's too. Those that are terminating do not count: their kubelet needs none of our rights to finish. */
+/**
+ * Returns the Deployments and then the pods that Cladding or Fission runs for a tenant in the namespace.
+ * Terminating objects are left out, because the kubelet needs none of Cladding's RoleBindings to finish them.
+ */
 export async function listLiveWorkloads(
   context: WriteContext,
   namespace: string,
@@ -116,7 +125,8 @@ export async function listLiveWorkloads(
   const found = await list().catch(ignoreStatus(403));
   if (found) return found;
 
-  // Our own binding is missing. Only if we may not have it back is there nothing more that we can do here.
+  // The tenant controller's RoleBinding is missing. The namespace counts as empty only if that cannot be
+  // created.
   const isRestored = await applyOwnBinding(context, namespace, controlPlane).catch(ignoreStatus(403, 404));
   return isRestored ? retryWhileForbidden(context, list) : [];
 }
@@ -131,7 +141,10 @@ export async function deleteWorkloads(
     await kube.delete(kind, ref, { gracePeriodSeconds: GRACE_PERIOD_SECONDS, signal });
 }
 
-/** Reads in a namespace, with our own binding made first if it is missing. No other component gets one here. */
+/**
+ * Calls `read`. After a 403 it creates the tenant controller's RoleBinding, and no other, and calls `read`
+ * again.
+ */
 export async function readWithOwnBinding<T>(
   context: WriteContext,
   namespace: string,
@@ -172,6 +185,7 @@ export async function refreshPodSecrets(
   await kube.patch(Pods, pod, { metadata }, { signal }).catch(ignoreStatus(400, 403, 404, 422));
 }
 
+/** Applies the object unless it is up to date, and returns whether it wrote. */
 async function ensure(
   { kube, signal }: WriteContext,
   object: Manifest,
@@ -182,12 +196,12 @@ async function ensure(
   const actual = isNew ? undefined : await kube.get(kind, ref, { signal });
   if (isUpToDate(actual, object) && !bannedEntriesPatch(actual, isBanned)) return false;
   const write = async () => {
-    // An apply drops only the fields that we own.
+    // Server-side apply removes only the fields that Cladding owns, so other entries need a patch.
     const cleanup = bannedEntriesPatch(await kube.apply(object, { signal }), isBanned);
     if (cleanup) await kube.patch(kind, ref, cleanup, { signal });
   };
   await write().catch(async (error: unknown) => {
-    // A binding's role and an immutable Secret cannot be changed back, only replaced.
+    // A RoleBinding's role and an immutable Secret cannot be updated, so the object is replaced.
     const replaceable = [RoleBindings.kind, Secrets.kind].includes(kind.kind);
     if (!replaceable || !hasStatus(error, 422) || !/immutable|cannot change roleRef/.test(error.message))
       throw error;
@@ -197,7 +211,9 @@ async function ensure(
   return true;
 }
 
-/** The patch that rids a Secret of its banned entries, and of the copy of them that `kubectl apply` leaves. */
+/**
+ * Returns the patch that removes a Secret's banned entries, and the copy of them that `kubectl apply` leaves.
+ */
 function bannedEntriesPatch(
   secret: Pick<Secret, "data" | "metadata"> | undefined,
   isBanned: ProvisioningStep["isBanned"],
@@ -220,18 +236,21 @@ async function ensureAbsent({ kube, signal }: WriteContext, object: Manifest): P
 type WithSpec = KubeObject & { spec?: { podSelector?: unknown; hard?: unknown } };
 
 export function isUpToDate(actual: WithSpec | undefined, desired: Manifest<WithSpec>): boolean {
-  // The API server rewrites quantities, as 1000m to 1.
+  // The API server normalizes quantities. For example, 1000m becomes 1.
   if ([ResourceQuotas.kind, LimitRanges.kind].includes(desired.kind))
     return containsFields(actual, desired, (a, b) => a === b || parseQuantity(a) === parseQuantity(b));
   if (!containsFields(actual, desired)) return false;
-  // One more label in a selector would leave the pods without a policy.
+  // The selector must match exactly, because an extra label in it would leave the pods without a policy.
   return (
     desired.kind !== NetworkPolicies.kind ||
     containsFields(desired.spec?.podSelector, actual?.spec?.podSelector)
   );
 }
 
-/** A new RoleBinding or namespace label takes a moment to reach the API server's own caches. */
+/**
+ * Retries after a 403, because a new RoleBinding or namespace label takes a moment to reach the API server's
+ * caches.
+ */
 function retryWhileForbidden<T>({ signal }: WriteContext, attempt: () => Promise<T>): Promise<T> {
   return withRetry(attempt, {
     retryForMs: 3 * SECOND,

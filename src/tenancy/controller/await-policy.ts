@@ -1,11 +1,13 @@
+/** Keeps the tenant controller from starting before the admission policy that restricts it is in force. */
+
 import { tenantBinding } from "../../api/rbac-rules.ts";
 import { backoff, SECOND, sleepOrAbort } from "../../base/time.ts";
 import { hasStatus } from "../../kube/client.ts";
 import type { Context } from "../../component/context.ts";
 
 /**
- * Waits until admission refuses us a binding that we must never make. Helm creates admission policies last,
- * and they take a moment to apply, so this is how the controller never works unconfined.
+ * Waits until the policy rejects the dry run of a RoleBinding that the controller must never create. Helm
+ * creates admission policies last, and the API server takes a moment to apply them.
  */
 export async function waitForAdmissionPolicy({
   kube,

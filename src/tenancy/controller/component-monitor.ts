@@ -1,3 +1,8 @@
+/**
+ * Collects watch health and usage from the other components' pods. Those pods may not write to a
+ * FissionTenant, so the tenant controller puts their reports into its status.
+ */
+
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { USAGE_REPORT_PATH, mergeReports, type UsageReport } from "../../api/usage-report.ts";
 import { isReady, transformPod } from "../../api/function-pods.ts";
@@ -22,7 +27,7 @@ import { Pods } from "../../kube/kinds.ts";
 import { isDeleting, type Stored } from "../../kube/objects.ts";
 import type { Context } from "../../component/context.ts";
 
-/** The others may be scaled to nothing, and count nothing that functions do. */
+/** The components that a tenant needs. Others may be scaled to zero, and report no usage of functions. */
 const REQUIRED_COMPONENTS = ["router", "executor"];
 
 interface MonitoredPod {
@@ -33,12 +38,13 @@ interface MonitoredPod {
 }
 
 export interface ComponentMonitorEvents {
-  /** What is known of a tenant has changed. For `EVERY_TENANT`, it may have for any. */
+  /**
+   * Called when the reports on a tenant have changed. `EVERY_TENANT` means that those on any tenant may have.
+   */
   onChange(tenant: string): void;
   onRepairRequest(tenant: string): void;
 }
 
-/** Listens to the other components' pods. They have no right to write to a FissionTenant, so we do it for them. */
 export class ComponentMonitor {
   readonly pods: Informer<Pod>;
   readonly #context: Context;
@@ -57,7 +63,10 @@ export class ComponentMonitor {
     this.pods.onChange(({ object, deleted }) => this.#onPodChange(object, !deleted && !isDeleting(object)));
   }
 
-  /** `WatchActive`. Once true, only a refusal makes it false, so that a restart does not rewrite every tenant. */
+  /**
+   * Returns the `WatchActive` condition. Once it is `True`, only a watch that the API server denies changes
+   * it, so that the restart of a component does not rewrite the status of every tenant.
+   */
   watchCondition(tenant: string, wasActive: boolean): ConditionState {
     const all = [...this.#monitored.values()];
     const watchErrors = all.flatMap(
@@ -66,25 +75,30 @@ export class ComponentMonitor {
     const [watchError] = watchErrors.sort();
     if (watchError) {
       const fix =
-        "Our RoleBindings are repaired unaided. Upgrade the chart again if one of its ClusterRoles was changed.";
-      return stalled("WatchRefused", `A watch is refused, and is being retried: ${watchError}. ${fix}`);
+        "Cladding repairs its RoleBindings automatically. If one of the chart's ClusterRoles was changed, upgrade the chart again.";
+      return stalled(
+        "WatchRefused",
+        `The API server denies a component's watch, which is being retried: ${watchError}. ${fix}`,
+      );
     }
     const readyPods = all.filter(({ pod }) => isReady(pod));
     const absent = REQUIRED_COMPONENTS.find(
       (name) => !readyPods.some(({ pod }) => pod.metadata.labels?.[Label.component] === name),
     );
     if (wasActive || (!absent && readyPods.every(({ watchedTenants }) => watchedTenants.has(tenant))))
-      return ready("Watching", "Every component follows the tenant's objects.");
+      return ready("Watching", "Every component watches the tenant's objects.");
     const hint = `See "kubectl get pods -n ${this.#context.controlPlane}".`;
     return progressing(
       "WatchPending",
       absent
         ? `No ${absent} is ready. ${hint}`
-        : `Waiting to hear from every component, on its port ${Port.health}. ${hint}`,
+        : `Waiting for every component to report, on its port ${Port.health}, that it watches the tenant. ${hint}`,
     );
   }
 
-  /** The highest figure that any pod gives. For routers, that is the one to compare with a budget. */
+  /**
+   * Returns the highest usage that any pod reports for each budget. Each router enforces a budget on its own.
+   */
   async budgetUsageOf(tenant: string): Promise<Amounts> {
     const responses = await Promise.all(
       [...this.#monitored.values()].map(({ pod }) =>
@@ -99,6 +113,7 @@ export class ComponentMonitor {
     );
   }
 
+  /** Returns the sum of the routers' and executors' reports, and names the pods that did not respond. */
   async usageReportOf(tenant: string | undefined): Promise<UsageReport> {
     const pods = [...this.#monitored.values()]
       .map(({ pod }) => pod)
@@ -148,6 +163,7 @@ export class ComponentMonitor {
     if (changed || known?.watchErrors.size) this.#events.onChange(EVERY_TENANT);
   }
 
+  /** Reads the pod's stream of watch reports, and reconnects until the pod is gone. */
   async #streamReports(monitored: MonitoredPod): Promise<void> {
     const { signal } = monitored.stop;
     let failures = 0;
@@ -166,7 +182,8 @@ export class ComponentMonitor {
           this.#applyReport(monitored, JSON.parse(line) as Partial<WatchReport>);
         }
       } catch {
-        // A pod that starts or stops is not listening. If it stays so, its tenants say that they wait for it.
+        // A pod that is starting or stopping does not listen. If that lasts, new tenants report
+        // `WatchPending`.
       }
       clearTimeout(heartbeatTimeout);
       connection.abort();

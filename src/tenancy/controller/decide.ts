@@ -5,6 +5,7 @@ import type { FissionTenant } from "../../api/kinds.ts";
 import { Label, TENANT_FINALIZER } from "../../api/names.ts";
 import { isReservedNamespace } from "../../api/tenants.ts";
 import { stalled, type ConditionState } from "../../kube/conditions.ts";
+import { hasFinalizer } from "../../kube/metadata.ts";
 import { isDeleting, type Stored } from "../../kube/objects.ts";
 import { isProvisioned, type TenancySource } from "../tenant-set.ts";
 
@@ -33,12 +34,14 @@ export type TenantAction =
 
 export function decideTenantAction(observed: ObservedTenant, rules: TenancyRules): TenantAction {
   const { tenant, activeName, workloadOwner } = observed;
-  const hasFinalizer = tenant.metadata.finalizers?.includes(TENANT_FINALIZER);
+  const hasTenantFinalizer = hasFinalizer(tenant, TENANT_FINALIZER);
   if (!isDeleting(tenant)) {
     const condition = blockingCondition(observed, rules);
-    return condition ? { type: "block", condition } : { type: hasFinalizer ? "provision" : "addFinalizer" };
+    return condition
+      ? { type: "block", condition }
+      : { type: hasTenantFinalizer ? "provision" : "addFinalizer" };
   }
-  if (!hasFinalizer) return { type: "none" };
+  if (!hasTenantFinalizer) return { type: "none" };
 
   const name = tenant.spec.namespace;
   // Static mode serves a listed namespace without a FissionTenant, so its RoleBindings and keys must stay.

@@ -16,7 +16,7 @@ const objectsOf = (kind: string) =>
     .flatMap(({ objects }) => objects)
     .filter((object) => object.kind === kind);
 
-test("wherever the tenant has pods, each peer of its policy is one of our pods in our namespace", () => {
+test("wherever the tenant has pods, each peer of its NetworkPolicy is a component in the control plane", () => {
   const policies = objectsOf("NetworkPolicy") as NetworkPolicy[];
   const componentPeer = (svc: string) => ({
     namespaceSelector: { matchLabels: { "kubernetes.io/metadata.name": "cp" } },
@@ -32,7 +32,7 @@ test("wherever the tenant has pods, each peer of its policy is one of our pods i
     ]);
 });
 
-test("a quota goes only where the pods run, and is not rewritten for how the API server spells it", () => {
+test("a quota goes only where the pods run, and is not rewritten when the API server normalizes its quantities", () => {
   expect(objectsOf("ResourceQuota").map(({ metadata }) => metadata!.namespace)).toEqual(["pods"]);
   const quota = (cpu: string) => manifest(ResourceQuotas, { spec: { hard: { cpu } } });
   expect([isUpToDate(quota("1500m"), quota("1.5")), isUpToDate(quota("2"), quota("1.5"))]).toEqual([

@@ -1,3 +1,8 @@
+/**
+ * Builds the RoleBindings, ServiceAccounts, NetworkPolicies, Secrets and quotas that a tenant needs. It does
+ * no I/O.
+ */
+
 import {
   BUDGET_OBJECTS,
   FISSION_KEYS_SECRET,
@@ -32,23 +37,26 @@ import type { ResolvedPlacement } from "./placement.ts";
 export interface ProvisioningSettings {
   controlPlane: string;
   networkPolicy: boolean;
-  /** Where pods may not connect. Without it, they may connect anywhere. */
+  /** The addresses that pods may not connect to. If it is absent, they may connect to any address. */
   egress?: EgressSettings;
   keys: MasterKeyring | undefined;
   defaults: TenantDefaults;
-  /** Whether Fission's pods may still serve the tenant, and so need what Fission has given them. */
+  /**
+   * Whether the migration window is open. Fission's pods may then still run, and need the keys that Fission
+   * wrote.
+   */
   hasWindow?: boolean;
 }
 
-/** Objects that one condition of the tenant stands for. */
+/** A group of objects whose result is reported in one condition of the tenant. */
 export interface ProvisioningStep {
   condition: string;
-  /** Absent where the tenant has no use for the condition. */
+  /** The condition's state after the step has succeeded. If it is absent, the condition is removed. */
   done: ConditionState | undefined;
   objects: Manifest[];
-  /** What an earlier setting may have left. */
+  /** Objects to delete, which an earlier setting may have created. */
   unwanted: Manifest[];
-  /** Entries that its Secrets must not have, whoever has written them. */
+  /** Returns whether an entry must be removed from the step's Secrets, whoever wrote it. */
   isBanned?: (entry: string) => boolean;
 }
 
@@ -56,7 +64,10 @@ const MASTER_ENTRIES = [MASTER_ENTRY, OLD_MASTER_ENTRY];
 
 const metadata = (namespace: string, name: string) => ({ name, namespace, labels: PROVISIONED_LABELS });
 
-/** The first step gives the controller the rights for the others. */
+/**
+ * Returns the steps for all of the tenant's namespaces. The first gives the controller the rights for the
+ * others.
+ */
 export function provisioningSteps(
   tenant: FissionTenant,
   placement: ResolvedPlacement,
@@ -67,16 +78,18 @@ export function provisioningSteps(
   const inEachNamespace = (objectsIn: (namespace: string) => Manifest[]) =>
     [tenantNamespace, ...placement.away].flatMap(objectsIn);
 
-  // Pods read Packages and Secrets at home wherever they run, and nothing where they run.
+  // Pods read Packages and Secrets only in the tenant's own namespace, so they get no role in a workload
+  // namespace.
   const bindings = inEachNamespace((namespace) =>
     GRANTEES.filter((grantee) => namespace === tenantNamespace || !isWorkload(grantee)).map((grantee) =>
       tenantBinding(grantee, namespace, controlPlane, placement.away),
     ),
   );
-  // Fission's release has objects of these names, and after a rollback Helm must still find its own label on them.
+  // Fission's Helm release has objects with these names, and after a rollback Helm must still find its own
+  // label.
   const sharedWithFission = (namespace: string, name: string) =>
     hasWindow ? { name, namespace } : metadata(namespace, name);
-  // For the CLI of a tenant's member, who can read little else of ours.
+  // The CLI reads these annotations, because a tenant's member can read few other objects of Cladding's.
   const annotations = {
     [Annotation.controlPlane]: controlPlane,
     [Annotation.workloadNamespaces]: placement.away.join(","),
@@ -99,13 +112,13 @@ export function provisioningSteps(
   return [
     {
       condition: "RBACProvisioned",
-      done: ready("RolesApplied", "The components have their rights in this namespace."),
+      done: ready("RolesApplied", "Cladding's RoleBindings exist in the tenant's namespaces."),
       objects: bindings,
       unwanted: [],
     },
     {
       condition: "ServiceAccountsReady",
-      done: ready("ServiceAccountsReady", "The accounts for function and builder pods exist."),
+      done: ready("ServiceAccountsReady", "The ServiceAccounts for function and builder pods exist."),
       objects: accounts,
       unwanted: [],
     },
@@ -134,7 +147,7 @@ function quotaStep(
   } = tenant.spec;
   const candidates = [tenantNamespace, ...placement.away].flatMap((namespace) => {
     const hasPods = [placement.functionNamespace, placement.builderNamespace].includes(namespace);
-    // The digest makes a removed entry a difference too.
+    // The digest makes the object count as changed when an entry is removed from the spec.
     const metadataWithDigest = (spec: object = {}) => ({
       ...metadata(namespace, BUDGET_OBJECTS),
       annotations: { [Annotation.specDigest]: hashObject(spec) },
@@ -163,10 +176,13 @@ function quotaStep(
     condition: "QuotaApplied",
     done:
       objects.length > 0
-        ? ready("QuotaApplied", `Its pods are limited by the objects named ${BUDGET_OBJECTS}.`)
+        ? ready(
+            "QuotaApplied",
+            `The tenant's pods are limited by the ResourceQuota or LimitRange named ${BUDGET_OBJECTS}.`,
+          )
         : undefined,
     objects,
-    // Most tenants never had any, and are spared the reads.
+    // Most tenants never had a quota, so the reads are skipped unless the condition exists.
     unwanted: findCondition(tenant, "QuotaApplied") ? objectsWhere(false) : [],
   };
 }

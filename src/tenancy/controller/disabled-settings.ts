@@ -1,4 +1,8 @@
-/** Keeps a disabled tenant's settings in the ledger, where no tenant can write, and gives them back when it is enabled. */
+/**
+ * Saves a disabled tenant's settings in the ledger, where no tenant can write, and restores them when it is
+ * enabled.
+ */
+
 import { FissionTenants, type FissionTenant } from "../../api/kinds.ts";
 import { DISABLED_RECORDS, type DisabledRecord } from "../../api/disabled-tenants.ts";
 import { Ledger } from "../../api/ledger.ts";
@@ -6,19 +10,15 @@ import { Annotation, Label } from "../../api/names.ts";
 import { isAutoCreated } from "../../api/tenants.ts";
 import type { WriteContext } from "../../kube/children.ts";
 import { Namespaces } from "../../kube/kinds.ts";
+import { LAST_APPLIED } from "../../kube/metadata.ts";
 import { clusterRef, isDeleting, refOf, type Stored } from "../../kube/objects.ts";
 import type { Context } from "../../component/context.ts";
 import type { Directory } from "./informers.ts";
 
 type Tenant = Stored<FissionTenant>;
 
-/** The labels and annotations that describe one object, and are no settings. */
-const NOT_SAVED: string[] = [
-  Label.overBudget,
-  Annotation.madeBy,
-  Annotation.checkRequested,
-  "kubectl.kubernetes.io/last-applied-configuration",
-];
+/** The labels and annotations that describe one FissionTenant object, and are not settings. */
+const NOT_SAVED: string[] = [Label.overBudget, Annotation.madeBy, Annotation.checkRequested, LAST_APPLIED];
 
 export class DisabledSettings {
   readonly ledger: Ledger<DisabledRecord>;
@@ -29,7 +29,10 @@ export class DisabledSettings {
     this.#informers = informers;
   }
 
-  /** Of a tenant that is leaving. Deleting a FissionTenant without disabling its namespace deletes its settings. */
+  /**
+   * Saves the settings of a tenant that is being offboarded, if its namespace is disabled or gone. Deleting
+   * only the FissionTenant deletes its settings.
+   */
   async save({ kube, signal }: WriteContext, tenant: Tenant): Promise<void> {
     const { namespace: name, ...spec } = this.#informers.specOf(tenant);
     const [labels, annotations] = [
@@ -37,13 +40,16 @@ export class DisabledSettings {
       settingsAmong(tenant.metadata.annotations),
     ];
     if (Object.keys({ ...spec, ...labels, ...annotations }).length === 0) return;
-    // From no cache, since the label is set only a moment before the deletion.
+    // The Namespace is not read from the cache, because the label is set only a moment before the deletion.
     const namespace = await kube.get(Namespaces, clusterRef(name), { signal });
     if (namespace && !isDeleting(namespace) && namespace.metadata.labels?.[Label.enabled] !== "false") return;
     await this.ledger.write(name, { at: new Date().toISOString(), spec, labels, annotations }, signal);
   }
 
-  /** Fills in what the tenant does not set itself, and says whether it did. A manifest is taken as it is written. */
+  /**
+   * Fills in the saved settings that the FissionTenant does not set itself, and returns whether that changed
+   * it. A FissionTenant that a user applied as a manifest is left as it was written.
+   */
   async restore({ kube, signal }: WriteContext, tenant: Tenant): Promise<boolean> {
     const { metadata, spec } = tenant;
     const record = this.ledger.read(spec.namespace);
@@ -51,7 +57,8 @@ export class DisabledSettings {
     const wasEnabledByUser =
       metadata.annotations?.[Annotation.checkRequested] !== undefined ||
       metadata.annotations?.[Annotation.madeBy] === "label";
-    // One that the chart has made during a restore may be about to be removed again.
+    // A FissionTenant that the chart created during a restore may be about to be deleted again, so keep the
+    // record.
     if (!wasEnabledByUser && isAutoCreated(tenant)) return false;
 
     let latest = tenant;

@@ -1,4 +1,9 @@
-/** Decides which tenant a Namespace is, and keeps its id there. */
+/**
+ * Decides whether a Namespace is a new tenant or a restored one, and records that in the ledger. It also
+ * keeps the tenant's random id in a ConfigMap in the Namespace, so that a backup includes it. See
+ * `api/identities.ts`.
+ */
+
 import { randomBytes } from "node:crypto";
 import type { ConfigMap } from "kubernetes-types/core/v1.js";
 import { PROVISIONED_LABELS } from "../../api/rbac-rules.ts";
@@ -27,16 +32,22 @@ import type { KeyedContext } from "../../component/context.ts";
 import type { Directory } from "./informers.ts";
 import { provisioningFailed, readWithOwnBinding } from "./apply.ts";
 
-/** A backup from before there were ids has only the tenant's keys, and a restore skips those once we have written ours. */
+/**
+ * How long a new Namespace waits for a restore to bring its keys. A backup from Cladding 0.1.0 has no id, so
+ * only the keys identify the tenant, and a restore skips their Secret once Cladding has written a new one.
+ */
 const RESTORED_KEYS_WAIT_MS = 20 * SECOND;
 
-/** Of one Namespace, since its tenant can delete its id as often as it likes. The first is always kept. */
+/**
+ * The most ids that are recorded for a Namespace, whose tenant can delete its id repeatedly. The first is
+ * kept.
+ */
 const MAX_IDS = 8;
 
 export interface IdentifyResult {
-  /** Why nothing may be provisioned yet. */
+  /** Why the tenant may not be provisioned yet. */
   blocking?: ConditionState;
-  /** Why the namespace has no id. */
+  /** Why the namespace has no id. The tenant is provisioned anyway. */
   warning?: ConditionState;
 }
 
@@ -44,7 +55,7 @@ export class TenantIdentifier {
   readonly identities: Identities;
   readonly #context: KeyedContext;
   readonly #informers: Directory;
-  /** Open only where a former tenant's id may yet be restored. */
+  /** Watches only namespaces that had an earlier tenant, whose id a restore may still bring. */
   readonly #idConfigMaps: Informer<ConfigMap>;
   readonly #results = new Map<string, { digest: string; result: IdentifyResult }>();
 
@@ -66,7 +77,9 @@ export class TenantIdentifier {
     this.identities.onChange(onChange);
   }
 
-  /** Reads the namespace only if `isDue`, or if something that it depends on has changed. */
+  /**
+   * Records which tenant the namespace is. It reads the namespace only if `isDue` or if an input has changed.
+   */
   async identify(
     context: WriteContext,
     tenant: Stored<FissionTenant>,
@@ -91,13 +104,16 @@ export class TenantIdentifier {
     return last.result;
   }
 
-  /** The name is not being served. */
+  /** Drops what is cached for a namespace that is not being served. */
   forget(name: string): void {
     this.#results.delete(name);
     this.#idConfigMaps.setOpen(name, false);
   }
 
-  /** Its FissionTenant is gone, so whatever a later one grants is meant for the tenant of that time. */
+  /**
+   * Clears the recorded grants when a FissionTenant is deleted, so that all grants of the next FissionTenant
+   * apply.
+   */
   forgetGrants(name: string, signal: AbortSignal): Promise<void> {
     return this.identities.change(name, (identity) => identity.with(() => ({ grants: undefined })), signal);
   }
@@ -108,7 +124,7 @@ export class TenantIdentifier {
     } catch (error) {
       if (!isRejectedByApiServer(error)) throw error;
       const condition = provisioningFailed(error);
-      // A tenant that we know, or the first of its name, is served without that.
+      // A tenant that is already recorded, or is the first with its name, can be served despite the error.
       return this.#isRecorded(name) || !this.identities.of(name).first
         ? { warning: condition }
         : { blocking: condition };
@@ -129,7 +145,8 @@ export class TenantIdentifier {
         kube.get(Secrets, { namespace: name, name: AUTH_SECRET }, { signal }),
       ]),
     );
-    // After those, and from no cache, so that a later Namespace's id is never recorded for an earlier one.
+    // The Namespace is read after the ids and not from a cache, so that the id of a recreated Namespace is
+    // never recorded for the previous one.
     const namespace = await kube.get(Namespaces, clusterRef(name), { signal });
     if (!namespace || isDeleting(namespace))
       return { blocking: stalled("NamespaceTerminating", `Namespace ${name} is being deleted.`) };
@@ -137,7 +154,8 @@ export class TenantIdentifier {
     const storageKey = secretValue(secret, TENANT_KEY_ENTRIES.storagesvc);
     const key = storageKey && sha256(decodeKey(storageKey));
     const ids = idsIn(name, items);
-    // In a Namespace that we have served before, the key may be one that we wrote while the ledger was missing.
+    // In a Namespace that was served before, the key proves nothing: Cladding may have written it while the
+    // ledger was missing.
     const provenIn = (identity: Identity) =>
       identity.provenBy(
         uid,
@@ -151,7 +169,10 @@ export class TenantIdentifier {
       Date.now() - Date.parse(creationTimestamp) < RESTORED_KEYS_WAIT_MS;
     if (awaitsKeys)
       return {
-        blocking: progressing("AwaitingRestore", "Waiting to see whether a restore brings its keys."),
+        blocking: progressing(
+          "AwaitingRestore",
+          "Waiting briefly in case a restore brings the tenant's keys.",
+        ),
       };
 
     const created = ids.length > 0 ? {} : await this.#createId(context, name);
@@ -167,11 +188,16 @@ export class TenantIdentifier {
     );
     const after = this.identities.of(name);
     if (before.present && after.present !== before.present)
-      this.#context.log.info("a name has another tenant", { namespace: name, tenant: after.present });
+      this.#context.log.info("a namespace's name now belongs to a different tenant", {
+        namespace: name,
+        tenant: after.present,
+      });
     return { warning: created.warning };
   }
 
-  /** Under a name of its own, because a restore skips an object that exists. */
+  /**
+   * Creates an id ConfigMap. Its name is random, because a restore skips an object whose name already exists.
+   */
   async #createId(
     { kube, signal }: WriteContext,
     namespace: string,
@@ -184,13 +210,15 @@ export class TenantIdentifier {
       return { id: sha256(id) };
     } catch (error) {
       if (!isRejectedByApiServer(error)) throw error;
-      const cause = `Its id cannot be written, so a restore of it would be a new tenant: ${error.message}.`;
-      return { warning: stalled("IdNotWritten", `${cause} Mend that, and it is tried again.`) };
+      const cause = `The ConfigMap with the tenant's id cannot be created, so a restored namespace would be a new tenant: ${error.message}.`;
+      return { warning: stalled("IdNotWritten", `${cause} Fix the cause, and Cladding will retry.`) };
     }
   }
 }
 
-/** Unless the present tenant has one of these ids on record, the first of them becomes its own. */
+/**
+ * Adds the first of `namespaceIds` to the current tenant's record, unless one of them is already recorded.
+ */
 function withId(identity: Identity, namespaceIds: string[]): Identity {
   const recorded = identity.keysOf(identity.present).flatMap((key) => identity.record[key]?.ids ?? []);
   const [id] = namespaceIds;
@@ -201,9 +229,12 @@ function withId(identity: Identity, namespaceIds: string[]): Identity {
   );
 }
 
-/** A former tenant's grant is forgotten once it has left the spec, so that writing it again gives it to the present one. */
+/**
+ * Records the spec's grants. An earlier tenant's grant is dropped from the record once it is no longer in the
+ * spec, so that writing it to the spec again gives it to the current tenant.
+ */
 function withGrantsOf(tenant: FissionTenant, identity: Identity): Identity {
-  // One that we have made may be about to get the spec that the ledger has for it.
+  // A FissionTenant that Cladding created may be about to get its spec from the ledger.
   if (isAutoCreated(tenant)) return identity;
   const grants = grantsIn(tenant.spec);
   return identity.with((entry, key) => {
@@ -214,7 +245,9 @@ function withGrantsOf(tenant: FissionTenant, identity: Identity): Identity {
   });
 }
 
-/** A tenant can give the label to any number of large ConfigMaps. */
+/**
+ * Keeps only the id and namespace, because a tenant can put the id label on any number of large ConfigMaps.
+ */
 function transform({ metadata: { name, namespace, uid, resourceVersion }, data = {} }: Stored<ConfigMap>) {
   return {
     metadata: { name, namespace, uid, resourceVersion },

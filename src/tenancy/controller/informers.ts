@@ -1,3 +1,5 @@
+/** Caches every Namespace and FissionTenant, with indexes of how they refer to each other. */
+
 import type { Namespace } from "kubernetes-types/core/v1.js";
 import { withoutGrants } from "../../api/grants.ts";
 import type { Identities } from "../../api/identities.ts";
@@ -18,19 +20,18 @@ import type { Context } from "../../component/context.ts";
 
 type TenantIndex = Index<Stored<FissionTenant>>;
 
-/** Every Namespace and FissionTenant, and how they refer to each other. */
 export class Directory {
   readonly tenants: Informer<FissionTenant>;
   readonly namespaces: Informer<Namespace>;
-  /** By `spec.namespace`. */
+  /** FissionTenants by `spec.namespace`. */
   readonly byNamespace: TenantIndex;
-  /** By each further namespace that has been provisioned for them. */
+  /** FissionTenants by each workload namespace that has been provisioned for them. */
   readonly byWorkloadNamespace: TenantIndex;
-  /** By every namespace that they name at all. */
+  /** FissionTenants by every namespace that their spec or status names. */
   readonly byAnyNamespace: TenantIndex;
-  /** By each host and path that they own. */
+  /** FissionTenants by each host and path that their `spec.routes` claims. */
   readonly byRouteClaim: TenantIndex;
-  /** Namespaces, by the tenant that their label names. */
+  /** Namespaces by the tenant that their `cladding.dev/tenant` label names. */
   readonly namespacesLabelledFor: Index<Stored<Namespace>>;
 
   readonly #identities: Identities;
@@ -55,16 +56,20 @@ export class Directory {
     return this.namespaces.get(clusterRef(name));
   }
 
-  /** The tenant's spec, without what was granted to an earlier tenant of its name. */
+  /** Returns the tenant's spec, without the grants that were given to an earlier tenant of the same name. */
   specOf({ spec }: FissionTenant): TenantSpec {
     return withoutGrants(spec, this.#identities.of(spec.namespace).withheld);
   }
 
+  /**
+   * Returns the FissionTenant that is in effect for the namespace. Any other that names it is a duplicate.
+   */
   governorOf(namespace: string): Stored<FissionTenant> | undefined {
     return activeTenantAmong(this.byNamespace(namespace));
   }
 }
 
+/** Returns the tenant's own namespace, and the workload namespaces in its spec and its status. */
 export function namespacesNamedBy({ spec, status }: FissionTenant): string[] {
   return [
     spec.namespace,

@@ -1,4 +1,9 @@
-/** Makes FissionTenants for namespaces: those with the label in `dynamic` mode, and all others too in `cluster` mode. */
+/**
+ * Creates FissionTenants for namespaces: in `dynamic` mode for those labelled `fission.io/enabled=true`, and
+ * in `cluster` mode for all that are not labelled `false`. It also keeps each tenant's spec in the ledger for
+ * a restore.
+ */
+
 import type { Namespace } from "kubernetes-types/core/v1.js";
 import { FissionTenants, type FissionTenant } from "../../api/kinds.ts";
 import type { Ledger } from "../../api/ledger.ts";
@@ -15,7 +20,9 @@ import type { Context } from "../../component/context.ts";
 import type { Directory } from "./informers.ts";
 import type { TenancyRules } from "./decide.ts";
 
-/** Whoever labels a namespace may be about to create its FissionTenant, and must not find the name taken. */
+/**
+ * A user who labels a namespace may be about to create its FissionTenant, and must not find the name taken.
+ */
 const CREATE_DELAY_MS = 5 * SECOND;
 
 type TenancyMode = "static" | "dynamic" | "cluster";
@@ -24,9 +31,9 @@ export interface ObservedNamespace {
   namespace: Stored<Namespace> | undefined;
   tenant: Stored<FissionTenant> | undefined;
   record: TenantRecord | undefined;
-  /** When the record came into this cluster. */
+  /** When the record was created in this cluster. For a restored record, that is the time of the restore. */
   recordArrivedAt: number;
-  /** Whether a tenant's pods run in the namespace, or are meant to. */
+  /** Whether a tenant runs its pods in the namespace, or its spec asks to. */
   isWorkloadNamespace: boolean;
 }
 
@@ -56,7 +63,8 @@ function decideWithTenant(
   mode: TenancyMode,
 ): NamespaceAction | undefined {
   const { spec: saved, offboarded } = record ?? {};
-  // A restore skips the FissionTenant that was saved if we have made one first. Ours then gives way to the record.
+  // A restore skips the backed-up FissionTenant if Cladding has created one first, so the ledger's record
+  // wins.
   if (isAutoCreated(tenant)) {
     if (saved) return containsFields(tenant.spec, saved) ? undefined : { type: "restoreSpec", spec: saved };
     const predatesRecord = Date.parse(tenant.metadata.creationTimestamp ?? "") <= recordArrivedAt;
@@ -82,7 +90,7 @@ function decideWithoutTenant(
   if (mode === "cluster")
     return available && labels[Label.enabled] !== "false" ? { type: "createTenant" } : undefined;
 
-  // A label that was there when the tenant was removed asks for nothing, until it has been taken off once.
+  // A label that was already set when the tenant was offboarded is ignored until it has been removed once.
   const isStale = record ? record.offboarded?.labelled : Annotation.seeded in annotations;
   if (labels[Label.enabled] === "true" && !isDeleting(namespace))
     return available && !isStale ? { type: "createTenant" } : undefined;

@@ -1,4 +1,5 @@
-/** The NetworkPolicy of a tenant's function and builder pods. */
+/** Builds the NetworkPolicy for a tenant's function and builder pods. */
+
 import type {
   NetworkPolicyEgressRule,
   NetworkPolicyIngressRule,
@@ -16,7 +17,7 @@ import type { ResolvedPlacement } from "./placement.ts";
 
 export interface EgressSettings {
   blockedRanges: string[];
-  /** TCP ports that are open at every address. */
+  /** The TCP ports that pods may connect to at any address, even in the blocked ranges. */
   openPorts: number[];
 }
 
@@ -59,16 +60,17 @@ function egressRules({ blockedRanges, openPorts }: EgressSettings): NetworkPolic
     ipBlock: { cidr, except: blockedRanges.filter((range) => range.includes(":") === isV6) },
   });
   return [
-    // Under Cilium an ipBlock matches no pod.
+    // All pods need a rule of their own, because under Cilium an ipBlock matches no pod.
     { to: [{ namespaceSelector: {} }] },
     { to: [allExceptBlocked("0.0.0.0/0", false), allExceptBlocked("::/0", true)] },
-    // NodeLocal DNSCache and some clouds' resolvers lie within the blocked ranges.
+    // NodeLocal DNSCache and the resolvers of some clouds have addresses in the blocked ranges.
     { ports: [...DNS_PORTS, ...openPorts.map((port) => ({ port, protocol: "TCP" }))] },
   ];
 }
 
 function ingressRules(controlPlane: string): NetworkPolicyIngressRule[] {
-  // Both selectors in one peer: a pod's labels alone are anyone's to copy.
+  // Both selectors are in one peer, because anyone can copy a component's labels to a pod in another
+  // namespace.
   const allow = (component: Component, ...ports: number[]) => ({
     from: [
       {
@@ -79,11 +81,11 @@ function ingressRules(controlPlane: string): NetworkPolicyIngressRule[] {
     ports: ports.length > 0 ? ports.map((port) => ({ port, protocol: "TCP" })) : [{ protocol: "TCP" }],
   });
   return [
-    // Any port, since a container function chooses its own.
+    // The router may use any port, because a container function chooses its own.
     allow("router"),
     allow("executor", Port.fetcher),
     allow("buildermgr", Port.fetcher, Port.builder),
-    // To ask which keys they hold.
+    // The tenant controller asks the pods which keys they hold.
     allow("tenantcontroller", Port.fetcher, Port.builder),
   ];
 }

@@ -1,3 +1,8 @@
+/**
+ * Counts each tenant's objects and their bytes, and labels the FissionTenant when either budget is used up.
+ * The admission policy in `install/budget-policy.ts` reads that label.
+ */
+
 import { FissionTenants, Functions, Packages, TENANT_KINDS, type FissionTenant } from "../../api/kinds.ts";
 import { Label } from "../../api/names.ts";
 import { measure, type Measured } from "../../api/object-use.ts";
@@ -11,10 +16,9 @@ import type { Directory } from "./informers.ts";
 
 const NO_USAGE = { objects: 0, objectBytes: 0 };
 
-/** The stricter first. See `install/budget-policy.ts`. */
+/** `objectBytes` is checked first, because it blocks updates as well as creations. */
 const LIMITS = ["objectBytes", "objects"] as const;
 
-/** Counts and measures each tenant's objects, and labels the FissionTenant of one that has used its budget up. */
 export class ObjectBudgets {
   readonly controller: Controller<FissionTenant>;
   readonly #context: Context;
@@ -54,8 +58,9 @@ export class ObjectBudgets {
   }
 
   /**
-   * Nothing until every kind has been listed. Copies of last loaded code are left out. A tenant can write those too, so
-   * that holds for one of each Function, and for no more bytes in all than the budget has.
+   * Returns the tenant's usage, or `undefined` until every kind has been listed. The Packages in which
+   * Cladding keeps a Function's last loaded code are not counted. A tenant can write such Packages too, so
+   * the exemption covers one for each Function, and no more bytes in total than the budget.
    */
   usageOf(tenant: string): typeof NO_USAGE | undefined {
     if (!this.#objectInformers.every((informer) => informer.isSynced(CLUSTER_SCOPE))) return undefined;

@@ -1,3 +1,8 @@
+/**
+ * Decides in which namespaces a tenant's pods run. A namespace other than the tenant's own is a workload
+ * namespace.
+ */
+
 import type { FissionTenant } from "../../api/kinds.ts";
 import { Label } from "../../api/names.ts";
 import {
@@ -10,18 +15,23 @@ import { ready, stalled, type ConditionState } from "../../kube/conditions.ts";
 import { isDeleting } from "../../kube/objects.ts";
 import type { Directory } from "./informers.ts";
 
-/** Where a tenant's pods are to run. */
 export interface ResolvedPlacement {
-  /** Empty if there is nowhere that they may. */
+  /** The namespace for new function pods. It is empty if they may not run anywhere. */
   functionNamespace: string;
   builderNamespace: string;
-  /** The namespaces besides its own that it has: those above, and any that its pods have yet to leave. */
+  /**
+   * The tenant's workload namespaces: those in the two fields above, and any in which its pods are still
+   * draining.
+   */
   away: string[];
-  /** Absent for a tenant that keeps to its own namespace. */
+  /** The `WorkloadsPlaced` condition. It is absent if the tenant uses only its own namespace. */
   condition?: ConditionState;
 }
 
-/** A placement that is refused changes nothing: pods stay where they are, or start nowhere if they have not yet. */
+/**
+ * Returns the placement that is in effect. If a requested namespace is rejected, the pods stay where they
+ * are. If the tenant has no placement yet, they do not start.
+ */
 export function resolvePlacement(
   tenant: FissionTenant,
   requested: Placement,
@@ -63,7 +73,7 @@ export function resolvePlacement(
   return { ...placement, condition: rejection ?? ready(draining.length > 0 ? "Moving" : "Placed", message) };
 }
 
-/** The namespaces that the tenant keeps only until its pods there are gone. */
+/** Returns the workload namespaces that the tenant keeps only until its pods there are gone. */
 export function drainingNamespaces(placement: ResolvedPlacement): string[] {
   return placement.away.filter(
     (name) => name !== placement.functionNamespace && name !== placement.builderNamespace,
@@ -97,6 +107,6 @@ function rejectionOf(
   if (missing.length === 0) return undefined;
   return stalled(
     "NamespaceNotLabelled",
-    `An administrator must give ${name} to this tenant: run ${missing.join(" and ")}.`,
+    `An administrator must assign namespace ${name} to this tenant: run ${missing.join(" and ")}.`,
   );
 }

@@ -13,7 +13,8 @@ import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
 import { findCondition, progressing, type ConditionState } from "../../kube/conditions.ts";
 import type { ReconcileRequest, ReconcileResult } from "../../kube/controller.ts";
 import { RoleBindings } from "../../kube/kinds.ts";
-import { isDeleting, refOf, type Stored } from "../../kube/objects.ts";
+import { setFinalizer } from "../../kube/metadata.ts";
+import { isDeleting, type Stored } from "../../kube/objects.ts";
 import type { KeyedContext } from "../../component/context.ts";
 import { staticPlacementOf } from "../tenant-set.ts";
 import { deleteWorkloads, deprovision, listLiveWorkloads, provision, refreshMountedKeys } from "./apply.ts";
@@ -278,13 +279,9 @@ export class TenantReconciler {
     return resolvePlacement(tenant, requested, informers, controlPlane);
   }
 
-  async #setFinalizer({ kube, signal }: WriteContext, tenant: Tenant, isWanted: boolean): Promise<undefined> {
-    const { finalizers = [], resourceVersion } = tenant.metadata;
-    const others = finalizers.filter((name) => name !== TENANT_FINALIZER);
-    const metadata = { finalizers: isWanted ? [...others, TENANT_FINALIZER] : others, resourceVersion };
-    const patched = await kube
-      .patch(FissionTenants, refOf(tenant), { metadata }, { signal })
-      .catch(ignoreStatus(404));
+  async #setFinalizer(context: WriteContext, tenant: Tenant, isWanted: boolean): Promise<undefined> {
+    const target = { ...context, kind: FissionTenants };
+    const patched = await setFinalizer(target, tenant, TENANT_FINALIZER, isWanted).catch(ignoreStatus(404));
     if (patched && isWanted) this.#deps.informers.tenants.updateFromWrite(patched);
   }
 }

@@ -1,15 +1,26 @@
+/**
+ * Decides when a tenant's provisioned objects are read again, so that a change of its conditions alone costs
+ * no reads.
+ */
+
 import { jitter, MINUTE, SECOND } from "../../base/time.ts";
 import type { ProvisioningResult } from "./apply.ts";
 
-/** What we provision is not watched, which would cost every idle tenant three watches. It is read this often. */
+/**
+ * How often the objects are read. They are not watched, because that would cost each idle tenant three
+ * watches.
+ */
 const RESYNC_INTERVAL_MS = 10 * MINUTE;
 
-/** The least time between two checks. It doubles with each false alarm, since a stranger's bad signature is one. */
+/**
+ * The shortest time between two resyncs. It doubles with each resync that finds nothing to repair, because
+ * anyone can cause a repair request by sending a bad signature.
+ */
 const MIN_BACKOFF_MS = SECOND;
 const MAX_BACKOFF_MS = MINUTE;
 
 interface Resync {
-  /** Of what was wanted. */
+  /** The hash of the desired objects. */
   digest: string;
   result: ProvisioningResult;
   at: number;
@@ -17,11 +28,12 @@ interface Resync {
   backoffMs: number;
 }
 
-/** When each tenant's objects were last read, so that a change of its conditions alone costs no reads. */
 export class ResyncSchedule {
   readonly #lastResyncs = new Map<string, Resync>();
 
-  /** The last outcome, if it still holds for what is wanted now. */
+  /**
+   * Returns the result of the last resync, unless the desired objects have changed or the next resync is due.
+   */
   cachedResult(tenant: string, digest: string): ProvisioningResult | undefined {
     const resync = this.#lastResyncs.get(tenant);
     return resync?.digest === digest && this.dueInMs(tenant) > 0 ? resync.result : undefined;
@@ -39,6 +51,7 @@ export class ResyncSchedule {
     this.#lastResyncs.set(tenant, { digest, result, at, dueAt, backoffMs });
   }
 
+  /** Moves the next resync forward, as far as the backoff allows. */
   expedite(tenant: string): void {
     const resync = this.#lastResyncs.get(tenant);
     if (resync) resync.dueAt = Math.min(resync.dueAt, resync.at + resync.backoffMs);

@@ -1,4 +1,5 @@
-/** The conditions of a tenant that follow from the caches alone. */
+/** Computes the conditions of a FissionTenant that need only the caches. It does no I/O. */
+
 import { grantsIn } from "../../api/grants.ts";
 import { ID_PREFIX, type Identity } from "../../api/identities.ts";
 import type { FissionTenant } from "../../api/kinds.ts";
@@ -12,7 +13,7 @@ import type { Directory } from "./informers.ts";
 
 export type TenantConditions = Record<string, ConditionState | undefined>;
 
-/** Conditions that tell an administrator something, while the tenant may be served all the same. */
+/** Returns the conditions that inform an administrator. Only `Listed` can affect `Ready`. */
 export function advisoryConditions(
   tenant: FissionTenant,
   informers: Directory,
@@ -39,11 +40,13 @@ function labelledCondition(
   if (hasEnabledLabel(informers.namespace(name)))
     return ready("Labelled", `The namespace is labelled ${Label.enabled}=true.`);
   if (!rules.requireNamespaceLabel && !findCondition(tenant, "Labelled")) return undefined;
-  const repairNote = rules.requireNamespaceLabel ? " Its bindings cannot be repaired without the label." : "";
+  const repairNote = rules.requireNamespaceLabel
+    ? " Cladding cannot repair its RoleBindings without the label."
+    : "";
   return stalled(
     "LabelRemoved",
     `Removing ${Label.enabled}=true offboards nothing: ${name} is still served.${repairNote} ` +
-      `Run "clad tenant disable -n ${name}", or "clad tenant enable -n ${name}" to put it back.`,
+      `Run "clad tenant disable -n ${name}", or "clad tenant enable -n ${name}" to restore the label.`,
   );
 }
 
@@ -58,7 +61,7 @@ function listedCondition({ spec }: FissionTenant, source: TenancySource): Condit
   return hasIgnoredFields
     ? ready(
         "SpecNotApplied",
-        "Its own budget, routes, placement and suspension apply only with tenancy.mode=dynamic.",
+        "The tenant's budget, routes, placement and suspension apply only with tenancy.mode=dynamic.",
       )
     : ready("Listed", "The chart's values name this namespace.");
 }
@@ -66,8 +69,8 @@ function listedCondition({ spec }: FissionTenant, source: TenancySource): Condit
 function heldByMigration(name: string): ConditionState {
   return stalled(
     "HeldByFlip",
-    `${name} was served in static mode and had no FissionTenant, so this one keeps it served. ` +
-      `Run "clad tenant enable -n ${name}" to keep it, or "clad tenant disable -n ${name}".`,
+    `${name} was served in static mode and had no FissionTenant, so Cladding created this one to keep serving it. ` +
+      `Run "clad tenant enable -n ${name}" to keep the tenant, or "clad tenant disable -n ${name}" to remove it.`,
   );
 }
 
@@ -84,8 +87,8 @@ function routesOwnedCondition(tenant: FissionTenant, informers: Directory): Cond
           claimsOf(other).includes(claim),
       );
     if (conflicting) {
-      const cause = `Tenant ${conflicting.spec.namespace} has been given ${claim} too, so the two share it.`;
-      return stalled("ClaimConflict", `${cause} Take it out of spec.routes in one of them.`);
+      const cause = `Tenant ${conflicting.spec.namespace} has been given ${claim} too, so both tenants can have routes there.`;
+      return stalled("ClaimConflict", `${cause} Remove it from spec.routes of one of the tenants.`);
     }
   }
   return claims.length > 0
@@ -93,30 +96,36 @@ function routesOwnedCondition(tenant: FissionTenant, informers: Directory): Cond
     : undefined;
 }
 
-/** The condition `Identified`. */
+/** Returns the `Identified` condition, which says whether an earlier tenant had the same name. */
 export function identifiedCondition({ spec }: FissionTenant, identity: Identity): ConditionState {
   const { namespace: name } = spec;
   const withheld = grantsIn(spec).filter((grant) => identity.withheld.includes(grant));
   const shown = withheld.length > 5 ? [...withheld.slice(0, 5), `${withheld.length - 5} more`] : withheld;
   const notes = [
     identity.former.length > 0 &&
-      `An earlier namespace ${name} was another tenant, whose data is kept in quarantine. If this is the same team, ` +
+      `An earlier namespace named ${name} was a different tenant, whose data is kept in quarantine. If this is the same team, ` +
         `run "clad tenant enable -n ${name} --reclaim". "clad tenant purge -n ${name}" deletes that data.`,
     withheld.length > 0 &&
-      `These were granted to an earlier tenant, and do not apply: ${shown.join(", ")}. ` +
-        'Grant them again with "clad tenant enable", or take them out of the spec.',
+      `These settings were granted to an earlier tenant, and do not apply: ${shown.join(", ")}. ` +
+        'Grant them again with "clad tenant enable", or remove them from the spec.',
   ].filter(Boolean);
   if (identity.record[identity.latest ?? ""]?.reclaimed)
     return ready(
       "Reclaimed",
-      [`It has been given back what an earlier namespace ${name} had.`, ...notes].join(" "),
+      [
+        `The tenant has reclaimed the data and settings of an earlier namespace named ${name}.`,
+        ...notes,
+      ].join(" "),
     );
   return notes.length > 0
     ? stalled("NameReused", notes.join(" "))
-    : ready("IdRecorded", `A backup of the namespace has its id, in a ConfigMap ${ID_PREFIX}*.`);
+    : ready(
+        "IdRecorded",
+        `The tenant's id is in a ConfigMap ${ID_PREFIX}*, so a backup of the namespace includes it.`,
+      );
 }
 
-/** `Ready`, from the other conditions. */
+/** Returns the `Ready` condition, which sums up the others. */
 export function readyCondition(
   { spec }: FissionTenant,
   conditions: TenantConditions,
@@ -129,7 +138,7 @@ export function readyCondition(
   if (spec.suspended && !conditions.Listed)
     return stalled(
       "Suspended",
-      `It runs no pods, and its routes answer 503. Run "clad tenant resume -n ${spec.namespace}".`,
+      `The tenant is suspended: it runs no pods, and its routes return 503. Run "clad tenant resume -n ${spec.namespace}".`,
     );
   const { WatchActive: watching } = conditions;
   return watching && watching.status !== "True" ? watching : ready("Onboarded", "The namespace is served.");

@@ -1,3 +1,8 @@
+/**
+ * Runs the tenant controller's work on keys: it rotates them, counts the pods that accept unsigned requests,
+ * and answers `clad keys status`.
+ */
+
 import { FIRST_EPOCH, type KeyStatus } from "../../api/key-rotation.ts";
 import { componentKeyIds, tenantKeyringFromMaster, type MasterKeyring } from "../../auth/keyring.ts";
 import { jitter, MINUTE, SECOND } from "../../base/time.ts";
@@ -72,7 +77,9 @@ export class KeyController {
     if (keys) void this.#rotate(keys, leaderSignal);
   }
 
-  /** From a fresh look, so any replica can give it. */
+  /**
+   * Returns who holds which keys. It probes the pods now, so a replica that is not the leader can answer too.
+   */
   async status(onlyTenant: string | undefined): Promise<KeyStatus> {
     const { keys } = this.#context;
     const store = this.#store;

@@ -1,3 +1,5 @@
+/** Reads pods and Secrets from the API server, and asks pods which keys they hold. */
+
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { KEYS_PATH, type KeyReport } from "../../api/key-rotation.ts";
 import { AUTH_SECRET, Label } from "../../api/names.ts";
@@ -18,7 +20,9 @@ import { listWorkloadsOfKind } from "../workloads.ts";
 
 const REQUEST_TIMEOUT_MS = 3 * SECOND;
 
-/** However many of a namespace's pods hang, they hold a survey up for no longer. */
+/**
+ * A request that has waited this long for its turn is dropped, so pods that hang delay a probe by no more.
+ */
 const QUEUE_TIMEOUT_MS = 10 * SECOND;
 const MAX_REQUESTS_PER_NAMESPACE = 32;
 
@@ -27,7 +31,7 @@ export interface KeyProbeDeps {
   monitor: Pick<ComponentMonitor, "budgetUsageOf">;
 }
 
-/** The holders of keys in a real cluster. A namespace that refuses us looks empty. */
+/** A namespace in which a read fails with 403 is treated as empty. */
 export class ClusterKeyProbe {
   readonly #context: Context;
   readonly #deps: KeyProbeDeps;
@@ -71,7 +75,10 @@ export class ClusterKeyProbe {
     return parseKeyReport(await this.request(pod, port, { target: withQuery(KEYS_PATH, { tenant }) }));
   }
 
-  /** `undefined` if there is no answer. The server may be a tenant's own, so time and size are bounded. */
+  /**
+   * Returns the pod's response, or `undefined` if there is none. A tenant may control the server, so time and
+   * size are limited.
+   */
   async request(pod: Stored<Pod>, port: number, request: HttpRequest) {
     const { addresses, signal, controlPlane } = this.#context;
     const origin = addresses.pod(pod, port);
@@ -95,6 +102,7 @@ export class ClusterKeyProbe {
   }
 }
 
+/** Returns the report in a response, or `undefined` if it has none. The body is not trusted. */
 export function parseKeyReport(
   response: { status: number; text: string } | undefined,
 ): KeyReport | undefined {

@@ -1,3 +1,5 @@
+/** Stores key rotations in the cluster: the master key's in its Secret, and each tenant's in the ledger. */
+
 import type { Secret } from "kubernetes-types/core/v1.js";
 import {
   KeyAnnotation,
@@ -23,18 +25,17 @@ import { readsMasterAtStartup } from "./stale-holders.ts";
 
 export interface RotationStoreDeps extends KeyProbeDeps {
   epochs: Ledger<EpochRecord>;
-  /** Has a tenant's Secret checked soon. */
+  /** Asks the tenant controller to check the tenant's Secret soon. */
   requestRepair: (tenant: string) => void;
 }
 
-/** Where rotations are recorded in a real cluster, and how their holders are hastened. */
 export class ClusterRotationStore extends ClusterKeyProbe implements Stage {
   readonly #context: KeyedContext;
   readonly #deps: RotationStoreDeps;
   readonly #masterRef: Ref;
   readonly #secrets: Informer<Secret>;
   readonly #restarts: Ledger<{ at: string; master: string }>;
-  /** By pod: its last mark. */
+  /** By pod: the token with which it was last refreshed. */
   readonly #refreshTokens = new Map<string, string>();
 
   constructor(context: KeyedContext, deps: RotationStoreDeps) {
@@ -117,13 +118,16 @@ export class ClusterRotationStore extends ClusterKeyProbe implements Stage {
     }
   }
 
-  /** Deleted and not rolled, since two timers side by side would fire each trigger twice. */
+  /**
+   * The pods are deleted and not rolled, because two of Fission's timers at once would fire each trigger
+   * twice.
+   */
   async restartFissions(master: string): Promise<void> {
     const { kube, log, signal } = this.#context;
     const pods = await this.componentPods();
     for (const pod of pods.filter((each) => readsMasterAtStartup(each) && !isDeleting(each))) {
       await kube.delete(Pods, refOf(pod), { uid: pod.metadata.uid, signal });
-      log.info("restarted a pod of Fission's, to give it the new master", { pod: pod.metadata.name });
+      log.info("restarted a Fission pod so that it reads the new master key", { pod: pod.metadata.name });
     }
     await this.#restarts.write(GLOBAL_SHARD, { at: new Date().toISOString(), master }, signal);
   }
@@ -135,5 +139,5 @@ export class ClusterRotationStore extends ClusterKeyProbe implements Stage {
 
 function assertUnchanged<T>(current: T | undefined, expected: T): void {
   if (hashObject([current]) !== hashObject([expected]))
-    throw new Error("the rotation has been changed meanwhile");
+    throw new Error("the rotation's state has changed since it was read");
 }

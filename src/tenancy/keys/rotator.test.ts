@@ -1,7 +1,8 @@
-/** Rotations, in orders of events that a seed chooses. ROTATION_SEED and ROTATION_RUNS give others, and more. */
+/** Tests rotations with seeded random orders of events. Set ROTATION_SEED and ROTATION_RUNS to try others. */
+
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { FIRST_MASTER, KeyWorld, TENANTS } from "../../../test/support/fake-rotation-store.ts";
+import { FIRST_MASTER, FakeRotationStore, TENANTS } from "../../../test/support/fake-rotation-store.ts";
 import { masterKeyId } from "../../auth/key-id.ts";
 import { deriveKey } from "../../auth/derive.ts";
 import { silentLogger } from "../../base/log.ts";
@@ -11,10 +12,10 @@ import { Rotator } from "./rotator.ts";
 const { ROTATION_SEED = "1", ROTATION_RUNS = "40" } = process.env;
 const PASS_MS = 30 * SECOND;
 
-/** A kubelet is 90 s late at most. */
+/** A kubelet updates a mount within 90 s. */
 const PASSES_PER_MOUNT = 3;
 
-/** Within the time for which a tenant's Secret and its builders are waited for. */
+/** This is within the wait limits for a tenant's Secret and builders. */
 const PASSES_PER_REPAIR = 15;
 const PASSES_TO_FINISH = 150;
 
@@ -22,48 +23,48 @@ class Outage extends Error {}
 
 function simulation() {
   const upcoming: (() => unknown)[] = [];
-  const refusals = new Set<string>();
-  const note = (): void => world.refusals().forEach((each) => refusals.add(each));
+  const rejections = new Set<string>();
+  const recordRejections = (): void => store.rejections().forEach((each) => rejections.add(each));
   const happen = (event: (() => unknown) | undefined) => {
     if (!event) return;
     event();
-    note();
+    recordRejections();
   };
-  const world = new KeyWorld(() => happen(upcoming.shift()));
+  const store = new FakeRotationStore(() => happen(upcoming.shift()));
   let passes = 0;
-  const start = () => new Rotator(world, world.controller.keys, silentLogger, () => passes * PASS_MS);
+  const start = () => new Rotator(store, store.controller.keys, silentLogger, () => passes * PASS_MS);
   let rotator = start();
-  /** Keys that a rotation has been asked to retire. */
-  const doomed: { tenant: string; key: Buffer }[] = [];
-  const doom = (tenant: string, epoch = 0) =>
-    doomed.push({ tenant, key: deriveKey(world.secret.masters[0], "storagesvc", tenant, epoch) });
-  const epochOf = (tenant: string) => world.epochs[tenant]?.[masterKeyId(world.secret.masters[0])];
+  /** The keys that a requested rotation must retire. */
+  const retiring: { tenant: string; key: Buffer }[] = [];
+  const expectRetired = (tenant: string, epoch = 0) =>
+    retiring.push({ tenant, key: deriveKey(store.secret.masters[0], "storagesvc", tenant, epoch) });
+  const epochOf = (tenant: string) => store.epochs[tenant]?.[masterKeyId(store.secret.masters[0])];
 
-  const mounts = world.holders.flatMap((tenant) =>
+  const mounts = store.holders.flatMap((tenant) =>
     (["reporting", "silent"] as const).map((kind) => () => (tenant.fetchers[kind] = tenant.secret)),
   );
-  const repairs = world.holders.flatMap((tenant) => [
-    () => (tenant.secret = world.provisionOf(tenant.name)),
-    () => world.replaceBuilder(tenant),
+  const repairs = store.holders.flatMap((tenant) => [
+    () => (tenant.secret = store.provisionOf(tenant.name)),
+    () => store.replaceBuilder(tenant),
   ]);
   const progress = [
-    ...world.components.flatMap((each) => [
-      () => (each.masters = world.secret.masters),
-      () => (each.epochs = world.epochs),
+    ...store.components.flatMap((each) => [
+      () => (each.masters = store.secret.masters),
+      () => (each.epochs = store.epochs),
     ]),
     ...repairs,
   ];
-  // As "clad keys rotate" asks.
+  // Requests a rotation as "clad keys rotate" does.
   const rotateMaster = () => {
-    if (world.secret.step) return;
-    for (const tenant of TENANTS) doom(tenant, epochOf(tenant)?.epoch);
-    world.secret = { ...world.secret, step: "requested" };
+    if (store.secret.step) return;
+    for (const tenant of TENANTS) expectRetired(tenant, epochOf(tenant)?.epoch);
+    store.secret = { ...store.secret, step: "requested" };
   };
   const rotateTenant = (tenant: string) => () => {
     const { epoch = 0, step } = epochOf(tenant) ?? {};
-    if (world.secret.step || step) return;
-    doom(tenant, epoch);
-    world.record(tenant, world.secret.masters[0], { epoch, step: "requested" });
+    if (store.secret.step || step) return;
+    expectRetired(tenant, epoch);
+    store.record(tenant, store.secret.masters[0], { epoch, step: "requested" });
   };
   const requests = [rotateMaster, ...TENANTS.map(rotateTenant)];
   const fail = () => {
@@ -71,18 +72,18 @@ function simulation() {
   };
 
   return {
-    world,
-    refusals,
-    doomed,
+    store,
+    rejections,
+    retiring,
     requests,
     progress,
     events: [...progress, ...mounts, ...requests],
-    isOver: () => !world.secret.step && TENANTS.every((tenant) => !epochOf(tenant)?.step),
-    /** `during` happen between its calls. A crash ends the pass after them. */
+    isOver: () => !store.secret.step && TENANTS.every((tenant) => !epochOf(tenant)?.step),
+    /** Runs the rotator once. The events in `during` happen between its calls, and a crash follows them. */
     async pass(during: (() => unknown)[], crashes = false) {
       upcoming.push(...during, ...(crashes ? [fail] : []));
       await rotator.pass().catch((error: unknown) => expect(error).toBeInstanceOf(Outage));
-      note();
+      recordRejections();
       upcoming
         .splice(0)
         .filter((each) => each !== fail)
@@ -94,45 +95,49 @@ function simulation() {
   };
 }
 
-const die = fc.noBias(fc.nat());
+const eventIndex = fc.noBias(fc.nat());
 const rounds = fc.array(
-  fc.record({ dice: fc.array(die, { maxLength: 6 }), crashes: fc.noBias(fc.nat(19)).map((n) => n === 19) }),
+  fc.record({
+    eventIndexes: fc.array(eventIndex, { maxLength: 6 }),
+    crashes: fc.noBias(fc.nat(19)).map((n) => n === 19),
+  }),
   { maxLength: 150, size: "max" },
 );
 
-test("in any order of events no call is refused, and each rotation ends with its old key retired", async () => {
+test("in any order of events no request is rejected, and each rotation ends with its old key retired", async () => {
   await fc.assert(
     fc.asyncProperty(fc.nat(TENANTS.length), rounds, async (first, chosen) => {
       const run = simulation();
       run.requests[first]!();
-      for (const { dice, crashes } of chosen)
+      for (const { eventIndexes, crashes } of chosen)
         await run.pass(
-          dice.map((each) => run.events[each % run.events.length]!),
+          eventIndexes.map((each) => run.events[each % run.events.length]!),
           crashes,
         );
       for (let i = 0; i < PASSES_TO_FINISH && !run.isOver(); i++) await run.pass(run.progress);
 
-      expect([[...run.refusals], run.isOver()]).toEqual([[], true]);
-      for (const { keys } of run.world.components)
-        for (const { tenant, key } of run.doomed) expect(keys("storagesvc", tenant)).not.toContainEqual(key);
+      expect([[...run.rejections], run.isOver()]).toEqual([[], true]);
+      for (const { keys } of run.store.components)
+        for (const { tenant, key } of run.retiring)
+          expect(keys("storagesvc", tenant)).not.toContainEqual(key);
     }),
     { seed: Number(ROTATION_SEED), numRuns: Number(ROTATION_RUNS), endOnFailure: true },
   );
 }, 120_000);
 
-test("a tenant whose builder is never replaced holds the master up for a time, and harms itself alone", async () => {
+test("a tenant whose builder is never replaced delays the master key's rotation for a limited time, and only its own requests fail", async () => {
   const run = simulation();
-  const [stubborn] = run.world.holders;
-  const { builder } = stubborn!;
-  const replace = run.world.replaceBuilder.bind(run.world);
-  run.world.replaceBuilder = (tenant) => void (tenant !== stubborn && replace(tenant));
+  const [stuck] = run.store.holders;
+  const { builder } = stuck!;
+  const replace = run.store.replaceBuilder.bind(run.store);
+  run.store.replaceBuilder = (tenant) => void (tenant !== stuck && replace(tenant));
   run.requests[0]!();
 
   for (let i = 0; i < 100; i++) await run.pass(run.progress);
-  expect([run.world.secret.step, [...run.refusals]]).toEqual(["sign", []]);
+  expect([run.store.secret.step, [...run.rejections]]).toEqual(["sign", []]);
   for (let i = 0; i < 2 * PASSES_TO_FINISH && !run.isOver(); i++) await run.pass(run.progress);
-  expect(run.world.secret).toEqual({
+  expect(run.store.secret).toEqual({
     masters: [expect.not.toSatisfy((key: Buffer) => key.equals(FIRST_MASTER))],
   });
-  expect([stubborn!.builder, [...run.refusals]]).toEqual([builder, ["to the builder of a"]]);
+  expect([stuck!.builder, [...run.rejections]]).toEqual([builder, ["to the builder of a"]]);
 });

@@ -1,3 +1,8 @@
+/**
+ * Moves key rotations through their steps. A rotation takes its next step only after every holder of the keys
+ * has the keys of the current step, so no request is rejected.
+ */
+
 import { randomBytes } from "node:crypto";
 import {
   epochAfter,
@@ -21,48 +26,59 @@ import { Patience } from "./wait-limits.ts";
 import { areSameKeys, staleComponents, staleTenantHolders, type KeyProbe } from "./stale-holders.ts";
 
 export interface MasterState {
-  /** The entries `secret` and `oldSecret`. */
+  /** The entries `secret` and `oldSecret` of the master Secret. */
   masters: Keys;
   step?: RotationStep;
 }
 
-/** What a rotator reads and writes. Each write must fail if `from` is no longer so. */
+/**
+ * Everything that a `Rotator` reads and writes. A write must fail if the stored state is no longer `from`.
+ */
 export interface Stage extends KeyProbe {
-  /** Absent unless the master is being rotated. */
+  /** Returns the state of the master key's rotation, or `undefined` if there is none. */
   master(): MasterState | undefined;
   writeMaster(from: MasterState, to: MasterState): Promise<void>;
-  /** The tenants that are being rotated. */
+  /** Returns the tenants whose keys are being rotated. */
   rotations(): [tenant: string, Epoch][];
   writeEpoch(tenant: string, from: Epoch, to: Epoch): Promise<void>;
   tenants(): string[];
-  /** Without `tenant`: whether any is. */
+  /** Returns whether the tenant's migration window is open. Without `tenant`, it returns whether any is. */
   isWindowOpen(tenant?: string): boolean;
-  /** Hastens them. A pod that has been given this `mark` before is left alone. */
+  /**
+   * Makes the holders get their keys sooner. A pod that was already refreshed with this `token` is skipped.
+   */
   urge(staleHolders: StaleKeyHolder[], token: string): Promise<void>;
+  /** Restarts the components of Fission that read the master key only at startup. */
   restartFissions(master: string): Promise<void>;
 }
 
-/** For a request that was signed just before its sender changed keys. */
+/**
+ * How long the old key is still accepted for a request that was signed just before its sender changed keys.
+ */
 export const IN_FLIGHT_MS = 5 * SECOND;
 
-/** A kubelet may hear of the annotation before it hears of the Secret. */
+/**
+ * When a pod is refreshed a second time, because a kubelet may see the annotation before it sees the new
+ * Secret.
+ */
 const REFRESH_AGAIN_MS = 5 * SECOND;
 
 const MAX_CONCURRENT_TENANTS = 8;
 
-/** What is known of one step. */
+/** How far the keys of one rotation step have propagated. */
 interface StepProgress {
   digest: string;
   waitLimits: Patience;
-  /** The tenants that have got there. */
+  /** The tenants that no longer need to be waited for. */
   doneTenants: Set<string>;
   propagatedAt?: number;
 }
 
+/** Returns the master Secret's state after the next step. */
 export function masterAfter({ masters, step = "retire" }: MasterState): MasterState {
   const [current, other = current] = masters;
   const next: Record<RotationStep, () => Keys> = {
-    // Text, since Fission's components take it from a variable.
+    // The key is text, because Fission's components read it from an environment variable.
     requested: () => [current, Buffer.from(randomBytes(32).toString("hex"))],
     accept: () => [other, current],
     sign: () => [current],
@@ -72,17 +88,17 @@ export function masterAfter({ masters, step = "retire" }: MasterState): MasterSt
 }
 
 /**
- * Takes each rotation a step further once every holder of its keys has got the last one. A tenant's Secret has room for
- * two keys, so the master and the tenants take turns.
+ * A tenant's Secret has room for only two keys, so the master key and tenants' keys are never rotated at the
+ * same time.
  */
 export class Rotator {
   readonly #store: Stage;
   readonly #keys: MasterKeyring;
   readonly #log: Logger;
   readonly #now: () => number;
-  /** By tenant, and the master's under `undefined`. */
+  /** By tenant. The progress of the master key is under `undefined`. */
   readonly #progress = new Map<string | undefined, StepProgress>();
-  /** The masters that everybody is known to have. */
+  /** The ids of the master keys that every holder is known to have. */
   #propagatedMasters: string[];
 
   constructor(store: Stage, keys: MasterKeyring, log: Logger, now = () => performance.now()) {
@@ -93,7 +109,10 @@ export class Rotator {
     this.#propagatedMasters = componentKeyIds(keys).slice(0, 1);
   }
 
-  /** Looks once, and takes the steps that are safe. With nothing under way it makes no request. */
+  /**
+   * Probes the holders once, and takes the steps that are safe. With no rotation in progress it makes no
+   * request.
+   */
   async pass(): Promise<void> {
     const rotations = this.#store.rotations().filter(([tenant]) => !this.#store.isWindowOpen(tenant));
     const inProgress = rotations.filter(([, { step }]) => step !== "requested");
@@ -105,13 +124,13 @@ export class Rotator {
           this.#reconcileTenant(...each),
         );
     } catch (error) {
-      // The time in which nobody could be asked must not count as waiting for them.
+      // Time in which the holders could not be probed must not count towards the wait limits.
       this.#progress.clear();
       throw error;
     }
   }
 
-  /** A master that its owner changes by hand has no steps, but is spread in the same way. */
+  /** A master key that its owner changes by hand has no steps, but is propagated in the same way. */
   #hasMasterWork(): boolean {
     if (this.#store.isWindowOpen()) return false;
     return (
@@ -122,14 +141,14 @@ export class Rotator {
   async #reconcileMaster(): Promise<void> {
     const state = this.#store.master();
     const wanted = state?.masters.map(masterKeyId) ?? componentKeyIds(this.#keys);
-    // An `oldSecret` that was there before is about to be replaced, so nobody may still sign with it.
+    // An existing `oldSecret` is about to be replaced, so first wait until no holder still signs with it.
     const mayBegin = state?.step === "requested" && wanted.length === 1;
     if (!mayBegin && !(await this.#advancePropagation(undefined, wanted, state?.step))) return;
     this.#propagatedMasters = wanted;
-    if (!state) return this.#log.info("every holder has the master's entries", { masters: wanted });
+    if (!state) return this.#log.info("the master keys have reached every holder", { masters: wanted });
     const next = masterAfter(state);
     await this.#store.writeMaster(state, next);
-    this.#log.info("the master's rotation has taken a step", { step: next.step ?? "done" });
+    this.#log.info("the master key's rotation has moved to its next step", { step: next.step ?? "done" });
   }
 
   async #reconcileTenant(tenant: string, state: Epoch): Promise<void> {
@@ -137,9 +156,14 @@ export class Rotator {
     if (state.step !== "requested" && !(await this.#advancePropagation(tenant, wanted, state.step))) return;
     const next = epochAfter(state);
     await this.#store.writeEpoch(tenant, state, next);
-    this.#log.info("a tenant's rotation has taken a step", { tenant, ...next, step: next.step ?? "done" });
+    this.#log.info("a tenant's key rotation has moved to its next step", {
+      tenant,
+      ...next,
+      step: next.step ?? "done",
+    });
   }
 
+  /** Propagates the keys of the current step further, and returns whether the next step may be taken. */
   async #advancePropagation(
     tenant: string | undefined,
     wanted: string[],
@@ -160,7 +184,10 @@ export class Rotator {
     return this.#progress.delete(tenant);
   }
 
-  /** The components come first: until they have the keys, they would go on making Secrets and builders with others. */
+  /**
+   * Probes the holders, refreshes the stale ones, and returns whether none is left. The components come
+   * first, because until they have the new keys they keep creating Secrets and builders with the old ones.
+   */
   async #propagate(
     progress: StepProgress,
     onlyTenant: string | undefined,
@@ -169,7 +196,8 @@ export class Rotator {
     const store = this.#store;
     const components = await staleComponents(store, wanted, onlyTenant);
     if (components.some(({ kind }) => kind === "restart")) await store.restartFissions(wanted[0] ?? "");
-    // A tenant's epoch reaches them through a watch, and not through the kubelet.
+    // Components get a tenant's epoch through a watch and not from the kubelet, so only the master needs a
+    // refresh.
     if (!(await this.#refreshStaleHolders(progress, undefined, components, onlyTenant === undefined)))
       return false;
     if (!areSameKeys(componentKeyIds(this.#keys, onlyTenant), wanted)) return false;
@@ -189,6 +217,7 @@ export class Rotator {
     return tenants.every((tenant) => progress.doneTenants.has(tenant));
   }
 
+  /** Refreshes the holders that are still waited for, and returns whether there are none. */
   async #refreshStaleHolders(
     { digest, waitLimits }: StepProgress,
     tenant: string | undefined,
@@ -198,7 +227,7 @@ export class Rotator {
     const outstanding = waitLimits.outstanding(tenant, found);
     if (outstanding.length === 0) {
       if (tenant !== undefined && found.length > 0)
-        this.#log.info("going on without hearing from some", {
+        this.#log.info("continuing the rotation without some stale key holders", {
           tenant,
           count: found.length,
           first: found[0],
@@ -211,7 +240,10 @@ export class Rotator {
   }
 }
 
-/** Throws only once all have ended, so that no work outlives its pass. */
+/**
+ * Runs `work` for each item. It throws only after all have ended, so that no work continues into the next
+ * run.
+ */
 async function forEachLimited<T>(items: T[], work: (item: T) => Promise<void>): Promise<void> {
   const limiter = createLimiter(MAX_CONCURRENT_TENANTS);
   const all = items.map((item) => limiter(() => work(item)));

@@ -1,4 +1,5 @@
-/** Finds out who has yet to get the keys that they should hold. It changes nothing. */
+/** Finds the pods and Secrets that do not yet hold the keys that they should. It changes nothing. */
+
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { isReady } from "../../api/function-pods.ts";
 import { isKeyless, KeyAnnotation, type StaleKeyHolder, type KeyReport } from "../../api/key-rotation.ts";
@@ -21,14 +22,17 @@ export interface TenantReader {
 /** Finds out which keys the components and the tenants' pods hold. */
 export interface KeyProbe extends TenantReader {
   componentPods(): Promise<Stored<Pod>[]>;
-  /** `undefined` for a pod that does not answer, or not with a report. */
+  /** Asks a pod which keys it holds. Returns `undefined` if it does not respond with a report. */
   ask(pod: Stored<Pod>, port: number, tenant?: string): Promise<KeyReport | undefined>;
   isBuilding(tenant: string): Promise<boolean>;
-  /** The fingerprint of the master that Fission's remaining components have read. */
+  /** Returns the id of the master key that Fission's remaining components read at their startup. */
   fissionsMaster(): string | undefined;
 }
 
-/** `wanted` are the ids of the masters, or of a tenant's keys. */
+/**
+ * Returns the stale pods of the control plane. `wanted` has the ids of the master keys, or of `tenant`'s
+ * keys.
+ */
 export async function staleComponents(
   probe: KeyProbe,
   wanted: string[],
@@ -40,16 +44,19 @@ export async function staleComponents(
       const report = isFissionComponent(pod) ? undefined : await probe.ask(pod, Port.health, tenant);
       if (report) return areSameKeys(report.keys, wanted) ? [] : stale("component", describeMismatch(report));
       return isReady(pod) && !isDeleting(pod)
-        ? stale("component", `does not say which keys it has, on its port ${Port.health}`)
-        : stale("silent", "is not ready, and does not answer");
+        ? stale("component", `does not report its keys on port ${Port.health}`)
+        : stale("silent", "is not ready, and does not respond");
     }
     if (tenant !== undefined || !readsMasterAtStartup(pod)) return [];
-    if (isDeleting(pod)) return stale("silent", "is Fission's, and has yet to stop");
-    return probe.fissionsMaster() === wanted[0] ? [] : stale("restart", "is Fission's, and must restart");
+    if (isDeleting(pod)) return stale("silent", "belongs to Fission, and is still terminating");
+    return probe.fissionsMaster() === wanted[0]
+      ? []
+      : stale("restart", "belongs to Fission, and must restart to read the new master key");
   };
   return (await Promise.all((await probe.componentPods()).filter(mayHoldKeys).map(check))).flat();
 }
 
+/** Returns the tenant's Secret if that is stale, and otherwise its stale fetchers and builders. */
 export async function staleTenantHolders(
   probe: KeyProbe,
   tenant: string,
@@ -62,7 +69,7 @@ export async function staleTenantHolders(
       isTenantEntry(entry),
     );
     if (hashObject(Object.fromEntries(tenantKeyEntries)) === wanted) continue;
-    return [{ tenant, namespace, name: AUTH_SECRET, kind: "secret", cause: "has yet to be written" }];
+    return [{ tenant, namespace, name: AUTH_SECRET, kind: "secret", cause: "is not updated yet" }];
   }
 
   const check = async (pod: Stored<Pod>): Promise<StaleKeyHolder[]> => {
@@ -73,7 +80,7 @@ export async function staleTenantHolders(
         ? stale("build", "is a builder, and is replaced when its builds have ended")
         : stale("builder", "is a builder, and is being replaced");
     const report = await probe.ask(pod, Port.fetcher);
-    if (!report) return stale("silent", "does not say which keys it has");
+    if (!report) return stale("silent", "does not report its keys");
     return areSameKeys(report.keys, fetcherKeyIds(keys)) ? [] : stale("fetcher", describeMismatch(report));
   };
   const pods = (await Promise.all(namespaces.map((each) => probe.podsIn(each)))).flat();
@@ -85,7 +92,7 @@ export function isBuilder({ metadata }: Pod): boolean {
 }
 
 export function hasFetcher({ spec, metadata }: Pod): boolean {
-  // A `container` function's own containers may have any name.
+  // A `container` function has no fetcher, but may give that name to a container of its own.
   const isContainerFunction = metadata?.labels?.[Label.executorType] === "container";
   return !isContainerFunction && Boolean(spec?.containers.some(({ name }) => name === FETCHER_CONTAINER));
 }
@@ -94,7 +101,10 @@ export function isKeyedComponent({ metadata }: Pod): boolean {
   return KEYED_COMPONENTS.some((component) => component === metadata?.labels?.[Label.component]);
 }
 
-/** Such as Fission's timer, which runs on where our `triggers` component is turned off. */
+/**
+ * Returns whether the pod is a component of Fission that must restart to get a new master key. An example is
+ * Fission's timer, which keeps running if Cladding's `triggers` component is turned off.
+ */
 export function readsMasterAtStartup(pod: Pod): boolean {
   const variables = pod.spec?.containers.flatMap(({ env = [] }) => env) ?? [];
   return (
@@ -104,12 +114,12 @@ export function readsMasterAtStartup(pod: Pod): boolean {
   );
 }
 
-/** One that has no node has mounted nothing yet. */
+/** A pod that is not scheduled has mounted nothing yet. */
 function mayHoldKeys(pod: Pod): boolean {
   return Boolean(pod.spec?.nodeName) && mayBeRunning(pod);
 }
 
-/** A terminating pod is given no more work. */
+/** A terminating pod is left out, because it gets no more work. */
 function mountsTenantKeys(pod: Pod): boolean {
   return mayHoldKeys(pod) && !isDeleting(pod) && hasFetcher(pod) && !isFissionPod(pod) && !isKeyless(pod);
 }

@@ -14,7 +14,7 @@ const FISSION_FETCHER_ENV = [
   optional("FISSION_FETCHER_KEY", FISSION_KEYS_SECRET, "fetcherKey"),
 ];
 
-/** `statuses` are the answers of the pod's builder, in turn. */
+/** `statuses` are the responses of the pod's builder, in order. */
 function auditOf(pod: Pod, secrets: Record<string, Record<string, string>>, statuses: number[] = []) {
   const ports: number[] = [];
   const metadata = { namespace: "shop", name: "pod", uid: "1", ...pod.metadata };
@@ -32,18 +32,21 @@ test.each([
   ["the master", { [AUTH_SECRET]: { secret: "eA==" } }, []],
   ["its tenant's key", { [FISSION_KEYS_SECRET]: { fetcherKey: "eA==" } }, []],
   ["neither", { [AUTH_SECRET]: { fetcherKey: "eA==" } }, ["shop/pod"]],
-])("Fission's fetcher is judged with no call that it could refuse: with %s", async (_, secrets, unsigned) => {
-  const { audit, ports } = auditOf(
-    { spec: { containers: [{ name: "fetcher", env: FISSION_FETCHER_ENV }] } },
-    secrets,
-  );
-  expect([(await audit.run("shop")).unsigned, ports]).toEqual([unsigned, []]);
-});
+])(
+  "Fission's fetcher is judged with no request that it could reject: with %s",
+  async (_, secrets, unsigned) => {
+    const { audit, ports } = auditOf(
+      { spec: { containers: [{ name: "fetcher", env: FISSION_FETCHER_ENV }] } },
+      secrets,
+    );
+    expect([(await audit.run("shop")).unsigned, ports]).toEqual([unsigned, []]);
+  },
+);
 
 test.each([
-  ["a stock one that verifies", [401], 0],
-  ["a stock one that is too old to", [405], 1],
-])("a builder is asked once for each start: %s", async (_, statuses, count) => {
+  ["Fission's builder that verifies signatures", [401], 0],
+  ["Fission's builder that is too old to verify them", [405], 1],
+])("a builder is asked once for each container start: %s", async (_, statuses, count) => {
   const metadata = {
     labels: { owner: "buildermgr" },
     annotations: { [Annotation.environmentRevision]: "1" },

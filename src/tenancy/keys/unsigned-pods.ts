@@ -1,3 +1,8 @@
+/**
+ * Finds the function and builder pods that accept unsigned requests. A fetcher is judged by its pod spec. A
+ * builder must be asked, because its image may be too old to verify signatures.
+ */
+
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { isKeyless, KEYS_PATH, type TenantPods } from "../../api/key-rotation.ts";
 import { FETCHER_CONTAINER, Port } from "../../api/names.ts";
@@ -9,13 +14,16 @@ import { hasFetcher, isBuilder, type TenantReader } from "./stale-holders.ts";
 
 type AuditProbe = TenantReader & Pick<ClusterKeyProbe, "workloadsIn" | "request">;
 
-/** Fission's fetcher verifies if either has a value. Its references to them are optional. */
+/**
+ * Fission's fetcher verifies signatures if either variable has a value. Its Secret references are optional.
+ */
 const FISSION_FETCHER_KEYS = ["FISSION_INTERNAL_AUTH_SECRET", "FISSION_FETCHER_KEY"];
 
-/** Counts the pods that accept unsigned requests. A fetcher does what its spec says, but a builder may be of any age. */
 export class UnsignedPodAudit {
   readonly #probe: AuditProbe;
-  /** By tenant, and then by the pod with its containers: each start is asked once, since a refusal may be logged. */
+  /**
+   * By tenant, then by pod and containers. A container is asked only once, because it may log each rejection.
+   */
   readonly #results = new Map<string, Map<string, boolean>>();
   readonly #counts = new Map<string, number>();
 
@@ -23,11 +31,12 @@ export class UnsignedPodAudit {
     this.#probe = probe;
   }
 
-  /** As of each tenant's last count. Those with none are left out. */
+  /** Returns each tenant's count from its last audit. Tenants with a count of zero are left out. */
   counts(): [tenant: string, number][] {
     return [...this.#counts];
   }
 
+  /** Audits the tenant's running pods, and updates its count. */
   async run(tenant: string): Promise<TenantPods> {
     const lists = await Promise.all(this.#probe.namespacesOf(tenant).map((each) => this.#probe.podsIn(each)));
     const pods = lists.flat().filter((pod) => pod.status?.phase === "Running" && hasFetcher(pod));
@@ -48,7 +57,7 @@ export class UnsignedPodAudit {
     return { unsigned: unsigned.map(nameOf), keyless: pods.filter(needsKeys).map(nameOf) };
   }
 
-  /** They would make keyless pods, even if they have none at present. */
+  /** Returns the Deployments that would create pods without keys, even if they have no pods now. */
   async keylessDeployments(tenant: string): Promise<string[]> {
     const lists = this.#probe.namespacesOf(tenant).map((each) => this.#probe.workloadsIn(Deployments, each));
     return (await Promise.all(lists))
@@ -57,7 +66,7 @@ export class UnsignedPodAudit {
       .map((deployment) => `${nameOf(deployment)} (Deployment)`);
   }
 
-  /** `undefined` if it has not said. */
+  /** Returns `undefined` if the pod's builder did not respond. */
   async #acceptsUnsigned(pod: Stored<Pod>): Promise<boolean | undefined> {
     const results = await Promise.all([
       isFissionPod(pod) ? this.#lacksFissionKey(pod) : isKeyless(pod),
@@ -75,14 +84,17 @@ export class UnsignedPodAudit {
     return true;
   }
 
-  /** A stock builder checks the signature before it looks at the path, so any answer but 401 has passed. */
+  /**
+   * Fission's builder checks the signature before the path, so any status but 401 means that it accepted the
+   * request.
+   */
   async #builderAcceptsUnsigned(pod: Stored<Pod>): Promise<boolean | undefined> {
     const response = await this.#probe.request(pod, Port.builder, { target: KEYS_PATH });
     return response && (parseKeyReport(response)?.acceptsUnsigned ?? response.status !== 401);
   }
 }
 
-/** A terminating one downloads nothing more. */
+/** A terminating pod needs no keys, because it downloads nothing more. */
 function needsKeys(pod: Pod): boolean {
   return isKeyless(pod) && !isDeleting(pod);
 }

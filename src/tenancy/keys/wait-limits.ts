@@ -1,12 +1,17 @@
+/** Limits how long a rotation step waits for each kind of stale key holder. */
+
 import type { StaleKeyHolder } from "../../api/key-rotation.ts";
 import { getOrCreate } from "../../base/data.ts";
 import { MINUTE } from "../../base/time.ts";
 import { keyOf } from "../../kube/objects.ts";
 
-/** A kubelet that is left to itself brings a mounted Secret up to date within 90 s. */
+/** With no refresh, a kubelet updates a mounted Secret within 90 s. */
 const KUBELET_SYNC_MS = 2 * MINUTE;
 
-/** Whatever a tenant has a hand in is waited for only so long, and then harms that tenant alone. */
+/**
+ * Every holder that a tenant can influence has a limit. When the limit passes, only that tenant's requests
+ * fail.
+ */
 const WAIT_LIMIT_MS: Record<StaleKeyHolder["kind"], number> = {
   component: Infinity,
   restart: Infinity,
@@ -14,11 +19,14 @@ const WAIT_LIMIT_MS: Record<StaleKeyHolder["kind"], number> = {
   fetcher: KUBELET_SYNC_MS,
   builder: KUBELET_SYNC_MS,
   secret: 10 * MINUTE,
-  // Twice as long as a build may take by default.
+  // Twice the default build timeout.
   build: 60 * MINUTE,
 };
 
-/** Says who is still worth waiting for, within one step. It is not stored: a successor only waits longer. */
+/**
+ * The waits of one rotation step. They are not stored, so after a change of leader the step only waits
+ * longer.
+ */
 export class Patience {
   readonly #now: () => number;
   readonly #since = new Map<string, number>();
@@ -28,9 +36,13 @@ export class Patience {
     this.#now = now;
   }
 
-  /** `holdouts` are all that one look at a tenant has found, or with no `tenant` at the control plane. */
+  /**
+   * Returns the holders that are still waited for. `holders` must be all that one probe found in the tenant
+   * or, without `tenant`, in the control plane.
+   */
   outstanding(tenant: string | undefined, holders: StaleKeyHolder[]): StaleKeyHolder[] {
-    // A pod that is made after its Secret was written starts with that, so there is no need to hear from it.
+    // A pod that is created after its Secret was written starts with the new keys, so it does not need to
+    // respond.
     const seenFirst = holders.some(({ kind }) => kind === "secret")
       ? undefined
       : getOrCreate(this.#firstSeen, tenant, () => new Set(holders.map(keyOf)));
@@ -39,7 +51,10 @@ export class Patience {
       .filter((holder) => this.waitedMs(holder) < WAIT_LIMIT_MS[holder.kind]);
   }
 
-  /** By tenant and kind, so that a tenant gains no time by making new pods. */
+  /**
+   * Returns the time waited so far. It is kept by tenant and kind, so that a tenant gains no time with new
+   * pods.
+   */
   waitedMs({ tenant = "", kind }: StaleKeyHolder): number {
     return this.#now() - getOrCreate(this.#since, `${tenant}/${kind}`, this.#now);
   }
