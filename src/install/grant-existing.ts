@@ -21,18 +21,18 @@ import { createLimiter } from "../base/limiter.ts";
 import { ConfigMaps, manifest } from "../kube/kinds.ts";
 import { listOnce } from "../kube/reflector.ts";
 import { isDeleting, namespaceOf, refOf, type Kind, type KubeObject, type Stored } from "../kube/objects.ts";
-import { describeGrant, grantFor, type Grant } from "./required-grants.ts";
+import { describeRequiredGrants, requiredGrantsFor, type RequiredGrants } from "./required-grants.ts";
 import { markNamespace, type Installer } from "./seed-tenants.ts";
 
-export interface Settings {
+export interface InstallSettings {
   isStatic: boolean;
   defaults: TenantDefaults;
 }
 
-export interface Upgrade {
+export interface UpgradeDeps {
   controlPlane: string;
-  from: Settings;
-  to: Settings;
+  from: InstallSettings;
+  to: InstallSettings;
   /** Returns whether the installed version serves the tenant. */
   wasServed: (tenant: string) => boolean;
   /** Returns the tenant's usage, as far as the running components report it. */
@@ -51,7 +51,7 @@ export function predatesGrants(running: NodeJS.ProcessEnv): boolean {
  * Patches each served FissionTenant with the grants that it needs, and returns a line about each. It also
  * writes the grants to a ConfigMap, which the components read in static mode.
  */
-export async function grantExisting(installer: Installer, upgrade: Upgrade): Promise<string[]> {
+export async function grantExisting(installer: Installer, upgrade: UpgradeDeps): Promise<string[]> {
   const { kube, signal } = installer;
   const byNamespace = async <T extends KubeObject>(
     kinds: Kind<T>[],
@@ -68,16 +68,19 @@ export async function grantExisting(installer: Installer, upgrade: Upgrade): Pro
   const ref = { namespace: upgrade.controlPlane, name: UPGRADE_GRANTS };
   // These are the grants of an earlier attempt at the upgrade, which failed later.
   const previous = parseJson((await kube.get(ConfigMaps, ref, { signal }))?.data?.grants ?? "");
-  const grants = new Map(Object.entries(isRecord(previous) ? (previous as Record<string, Grant>) : {}));
+  const grants = new Map(
+    Object.entries(isRecord(previous) ? (previous as Record<string, RequiredGrants>) : {}),
+  );
 
   const limiter = createLimiter(16);
   const tenants = (await servedTenants(installer)).filter(({ spec }) => upgrade.wasServed(spec.namespace));
   const grantTo = async (tenant: (typeof tenants)[number]) => {
     const name = tenant.spec.namespace;
-    const limits = ({ isStatic, defaults }: Settings) => budgetOf(isStatic ? {} : tenant.spec, defaults);
+    const limits = ({ isStatic, defaults }: InstallSettings) =>
+      budgetOf(isStatic ? {} : tenant.spec, defaults);
     const tenantObjects = objects.get(name) ?? [];
     const objectBytes = tenantObjects.reduce((sum, { bytes = 0 }) => sum + bytes, 0);
-    const { allow, budget } = grantFor({
+    const { allow, budget } = requiredGrantsFor({
       routes: routes.get(name) ?? [],
       queues: queues.get(name) ?? [],
       groups: upgrade.groups.read(name) ?? {},
@@ -90,7 +93,7 @@ export async function grantExisting(installer: Installer, upgrade: Upgrade): Pro
   };
   await Promise.all(tenants.map((tenant) => limiter(() => grantTo(tenant))));
 
-  const lines = [...grants].map(([name, grant]) => describeGrant(name, grant)).sort();
+  const lines = [...grants].map(([name, grant]) => describeRequiredGrants(name, grant)).sort();
   const data = { grants: JSON.stringify(Object.fromEntries(grants)), summary: lines.join("\n") };
   await kube.apply(manifest(ConfigMaps, { metadata: ref, data }), { signal });
   return lines;

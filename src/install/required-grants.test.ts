@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import type { HttpTrigger, QueueTrigger } from "../api/kinds.ts";
 import { queueSettingsOf } from "../api/ledger-records.ts";
-import { describeGrant, grantFor, type Found } from "./required-grants.ts";
+import { describeRequiredGrants, requiredGrantsFor, type UsageBeforeUpgrade } from "./required-grants.ts";
 
 const functionref = { type: "name", name: "f" } as const;
 const route = (spec: object, exposed?: string) =>
@@ -14,8 +14,8 @@ const queue = (spec: object) =>
     metadata: { namespace: "a", name: "q" },
     spec: { functionref, messageQueueType: "kafka", topic: "a.own", ...spec },
   }) as QueueTrigger;
-const grant = (found: Partial<Found>) =>
-  grantFor({ routes: [], queues: [], groups: {}, use: {}, before: {}, after: {}, ...found });
+const grant = (found: Partial<UsageBeforeUpgrade>) =>
+  requiredGrantsFor({ routes: [], queues: [], groups: {}, use: {}, before: {}, after: {}, ...found });
 
 test("a tenant that uses nothing that is now restricted is granted only the metadata service", () => {
   const routes = [route({ relativeurl: "/a/{x}" }), route({ host: "a.example", prefix: "/" })];
@@ -65,7 +65,7 @@ test.each([
 });
 
 test("the operator is told each grant", () => {
-  expect(describeGrant("a", { allow: { kafkaTopics: ["x", "y"] }, budget: { functionPods: 0 } })).toBe(
-    "a is granted allow.kafkaTopics=x,y, budget.functionPods=0 (no limit)",
-  );
+  expect(
+    describeRequiredGrants("a", { allow: { kafkaTopics: ["x", "y"] }, budget: { functionPods: 0 } }),
+  ).toBe("a is granted allow.kafkaTopics=x,y, budget.functionPods=0 (no limit)");
 });

@@ -13,10 +13,10 @@ import { exposedHostsOf, isCatchAll } from "../api/routes.ts";
 import { BUDGETS, type Allowed, type Amounts, type TenantSpec } from "../api/tenants.ts";
 import { findCondition } from "../kube/conditions.ts";
 
-export type Grant = Required<Pick<TenantSpec, "allow" | "budget">>;
+export type RequiredGrants = Required<Pick<TenantSpec, "allow" | "budget">>;
 
 /** What a tenant uses before the upgrade. */
-export interface Found {
+export interface UsageBeforeUpgrade {
   routes: HttpTrigger[];
   queues: QueueTrigger[];
   /** The consumer groups that were taken over from Fission, by trigger name. */
@@ -29,11 +29,11 @@ export interface Found {
 
 const ANY_ADDRESS = ["0.0.0.0/0", "::/0"];
 
-export function grantFor(found: Found): Grant {
+export function requiredGrantsFor(found: UsageBeforeUpgrade): RequiredGrants {
   return { allow: allowFor(found), budget: budgetFor(found) };
 }
 
-function allowFor({ routes, queues, groups }: Found): Allowed {
+function allowFor({ routes, queues, groups }: UsageBeforeUpgrade): Allowed {
   const inputsOf = ({ metadata }: QueueTrigger) => ({ inherited: groups[metadata?.name ?? ""] });
   const brokersFor = (trigger: QueueTrigger) => {
     const named = brokersOf(trigger, inputsOf(trigger));
@@ -65,7 +65,7 @@ function allowFor({ routes, queues, groups }: Found): Allowed {
  * Returns a value for each budget that gets tighter: twice the current usage, or the old limit if usage is
  * unknown.
  */
-function budgetFor({ use, before, after }: Found): Grant["budget"] {
+function budgetFor({ use, before, after }: UsageBeforeUpgrade): RequiredGrants["budget"] {
   return Object.fromEntries(
     BUDGETS.flatMap((name) => {
       const [was, limit, used] = [before[name] ?? Infinity, after[name] ?? Infinity, use[name]];
@@ -77,7 +77,7 @@ function budgetFor({ use, before, after }: Found): Grant["budget"] {
 }
 
 /** Returns the line that tells the operator what a tenant was granted. */
-export function describeGrant(tenant: string, { allow, budget }: Grant): string {
+export function describeRequiredGrants(tenant: string, { allow, budget }: RequiredGrants): string {
   const parts = [
     ...Object.entries(allow).map(([name, value]) => `allow.${name}=${String(value)}`),
     ...Object.entries(budget).map(([name, value]) => `budget.${name}=${value || "0 (no limit)"}`),

@@ -56,7 +56,7 @@ export function placementIn({ placement }: Listing, namespace: string): Placemen
 }
 
 /** Creates a FissionTenant, or sets the placement of an existing one, and labels its namespaces. */
-export async function declareTenant(
+export async function ensureTenant(
   installer: Installer,
   namespace: string,
   {
@@ -104,7 +104,7 @@ export async function seedTenants(
       records.read(name)?.offboarded ??
       labels?.[Label.enabled] === "false";
     if (isSeededOrDisabled && !always) continue;
-    await declareTenant(installer, name, {
+    await ensureTenant(installer, name, {
       existing: tenantOf(name),
       placement: placementIn(listing, name),
       madeBy: "helm",

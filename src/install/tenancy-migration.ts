@@ -10,7 +10,7 @@ import { routeClaimsOf } from "../api/tenants.ts";
 import { Deployments } from "../kube/kinds.ts";
 import { isDeleting } from "../kube/objects.ts";
 import {
-  declareTenant,
+  ensureTenant,
   placementIn,
   tenantsByNamespace,
   type Installer,
@@ -43,7 +43,7 @@ export async function flip(
 ): Promise<TenancyMigrationRecord> {
   const tenantOf = await tenantsByNamespace(installer);
   for (const name of served.namespaces.filter((each) => !tenantOf(each)))
-    await declareTenant(installer, name, {
+    await ensureTenant(installer, name, {
       existing: undefined,
       placement: placementIn(served, name),
       madeBy: "flip",

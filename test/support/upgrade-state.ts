@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { expect } from "vitest";
 import { TimeTriggers, type FissionTenant } from "../../src/api/kinds.ts";
 import { AUTH_SECRET, UPGRADE_GRANTS } from "../../src/api/names.ts";
-import type { Grant } from "../../src/install/required-grants.ts";
+import type { RequiredGrants } from "../../src/install/required-grants.ts";
 import { ConfigMaps, Secrets } from "../../src/kube/kinds.ts";
 import { clusterRef, keyOf } from "../../src/kube/objects.ts";
 import { answering, type TestCluster } from "./cluster.ts";
@@ -76,7 +76,7 @@ export async function storeWithRelease(released: TestCluster, files: Scratch) {
 
   return async function expectWhole(upgraded: TestCluster): Promise<void> {
     const { data } = (await upgraded.kube.get(ConfigMaps, { namespace: "cladding", name: UPGRADE_GRANTS }))!;
-    const grants = JSON.parse(data!.grants!) as Record<string, Grant>;
+    const grants = JSON.parse(data!.grants!) as Record<string, RequiredGrants>;
     expect([grants.zeta!.allow, grants.alpha!.allow]).toEqual([
       { metadataService: true, catchAllRoutes: true },
       { metadataService: true },

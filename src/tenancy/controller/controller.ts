@@ -25,7 +25,7 @@ import { ObjectBudgets } from "./object-budgets.ts";
 import { TenantReconciler } from "./reconcile.ts";
 import { ResyncSchedule } from "./resync-schedule.ts";
 
-export type TenantSettings = Omit<TenancyRules & ProvisioningSettings, "controlPlane" | "keys" | "hasWindow">;
+export type TenantSettings = Omit<TenancyRules & ProvisioningSettings, "controlPlane" | "keys">;
 
 /** Gives each FissionTenant its RoleBindings, ServiceAccounts and keys, and removes them when it is deleted. */
 export async function startTenantController(

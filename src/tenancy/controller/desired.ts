@@ -22,7 +22,7 @@ import {
 } from "../../auth/keyring.ts";
 import { MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../auth/derive.ts";
 import { hashObject } from "../../base/data.ts";
-import { findCondition, ready, type ConditionState } from "../../kube/conditions.ts";
+import { findCondition, ready } from "../../kube/conditions.ts";
 import {
   LimitRanges,
   manifest,
@@ -31,33 +31,17 @@ import {
   ServiceAccounts,
   type Manifest,
 } from "../../kube/kinds.ts";
-import { networkPolicyStep, type EgressSettings } from "./network-policy.ts";
+import { networkPolicyStep, type NetworkPolicySettings } from "./network-policy.ts";
 import type { ResolvedPlacement } from "./placement.ts";
+import type { ProvisioningStep } from "./step.ts";
 
-export interface ProvisioningSettings {
-  controlPlane: string;
-  networkPolicy: boolean;
-  /** The addresses that pods may not connect to. If it is absent, they may connect to any address. */
-  egress?: EgressSettings;
+export interface ProvisioningSettings extends NetworkPolicySettings {
   keys: MasterKeyring | undefined;
-  defaults: TenantDefaults;
   /**
    * Whether the migration window is open. Fission's pods may then still run, and need the keys that Fission
    * wrote.
    */
   hasWindow?: boolean;
-}
-
-/** A group of objects whose result is reported in one condition of the tenant. */
-export interface ProvisioningStep {
-  condition: string;
-  /** The condition's state after the step has succeeded. If it is absent, the condition is removed. */
-  done: ConditionState | undefined;
-  objects: Manifest[];
-  /** Objects to delete, which an earlier setting may have created. */
-  unwanted: Manifest[];
-  /** Returns whether an entry must be removed from the step's Secrets, whoever wrote it. */
-  isBanned?: (entry: string) => boolean;
 }
 
 const MASTER_ENTRIES = [MASTER_ENTRY, OLD_MASTER_ENTRY];
@@ -73,7 +57,7 @@ export function provisioningSteps(
   placement: ResolvedPlacement,
   settings: ProvisioningSettings,
 ): [ProvisioningStep, ...ProvisioningStep[]] {
-  const { controlPlane, keys, hasWindow } = settings;
+  const { controlPlane, keys, hasWindow: hasMigrationWindow } = settings;
   const tenantNamespace = tenant.spec.namespace;
   const inEachNamespace = (objectsIn: (namespace: string) => Manifest[]) =>
     [tenantNamespace, ...placement.away].flatMap(objectsIn);
@@ -88,7 +72,7 @@ export function provisioningSteps(
   // Fission's Helm release has objects with these names, and after a rollback Helm must still find its own
   // label.
   const sharedWithFission = (namespace: string, name: string) =>
-    hasWindow ? { name, namespace } : metadata(namespace, name);
+    hasMigrationWindow ? { name, namespace } : metadata(namespace, name);
   // The CLI reads these annotations, because a tenant's member can read few other objects of Cladding's.
   const annotations = {
     [Annotation.controlPlane]: controlPlane,
@@ -127,9 +111,9 @@ export function provisioningSteps(
       condition: "AuthKeyProvisioned",
       done: keys && ready("KeysDerived", `Secret ${AUTH_SECRET} holds this tenant's own keys.`),
       objects: secrets,
-      unwanted: hasWindow ? [] : fissionKeySecrets,
+      unwanted: hasMigrationWindow ? [] : fissionKeySecrets,
       isBanned: (entry) =>
-        isTenantEntry(entry) ? !data?.[entry] : !hasWindow && MASTER_ENTRIES.includes(entry),
+        isTenantEntry(entry) ? !data?.[entry] : !hasMigrationWindow && MASTER_ENTRIES.includes(entry),
     },
     quotaStep(tenant, placement, settings.defaults),
   ];

@@ -11,7 +11,6 @@ function specOf({ own = {}, all = {}, blockedRanges = RANGES, openPorts = [] as 
     controlPlane: "cp",
     networkPolicy: true,
     egress: { blockedRanges, openPorts },
-    keys: undefined,
     defaults: { allow: all },
   }).objects as NetworkPolicy[];
   return policy!.spec!;

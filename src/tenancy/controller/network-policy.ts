@@ -9,11 +9,11 @@ import { FUNCTION_POLICY, PROVISIONED_LABELS } from "../../api/rbac-rules.ts";
 import { WORKLOAD_TYPES } from "../../api/function-pods.ts";
 import type { FissionTenant } from "../../api/kinds.ts";
 import { Label, Port, type Component } from "../../api/names.ts";
-import { allowedOf } from "../../api/tenants.ts";
+import { allowedOf, type TenantDefaults } from "../../api/tenants.ts";
 import { ready } from "../../kube/conditions.ts";
 import { manifest, NetworkPolicies } from "../../kube/kinds.ts";
-import type { ProvisioningSettings, ProvisioningStep } from "./desired.ts";
 import type { ResolvedPlacement } from "./placement.ts";
+import type { ProvisioningStep } from "./step.ts";
 
 export interface EgressSettings {
   blockedRanges: string[];
@@ -21,12 +21,20 @@ export interface EgressSettings {
   openPorts: number[];
 }
 
+export interface NetworkPolicySettings {
+  controlPlane: string;
+  networkPolicy: boolean;
+  /** The addresses that pods may not connect to. If it is absent, they may connect to any address. */
+  egress?: EgressSettings;
+  defaults: TenantDefaults;
+}
+
 const DNS_PORTS = ["UDP", "TCP"].map((protocol) => ({ port: 53, protocol }));
 
 export function networkPolicyStep(
   tenant: FissionTenant,
   placement: ResolvedPlacement,
-  settings: ProvisioningSettings,
+  settings: NetworkPolicySettings,
 ): ProvisioningStep {
   const { controlPlane, networkPolicy, egress, defaults } = settings;
   const isBlocked = egress?.blockedRanges.length && !allowedOf(tenant.spec, defaults).metadataService;

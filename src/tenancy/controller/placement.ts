@@ -59,7 +59,7 @@ export function resolvePlacement(
     functionNamespace: choose("functionNamespace"),
     builderNamespace: choose("builderNamespace"),
   };
-  const placement = {
+  const placement: ResolvedPlacement = {
     ...chosen,
     away: [...new Set([...workloadNamespacesOf(tenantNamespace, chosen), ...provisionedNames])].sort(),
   };

@@ -126,14 +126,17 @@ export class TenantReconciler {
     const { name, uid, generation, annotations } = tenant.metadata;
     const spec = informers.specOf(tenant);
     const placement = this.#placementOf(tenant);
-    const hasWindow = fission.migrationWindowOf(spec.namespace) !== undefined;
-    const steps = provisioningSteps({ ...tenant, spec }, placement, { ...settings, hasWindow });
+    const hasMigrationWindow = fission.migrationWindowOf(spec.namespace) !== undefined;
+    const steps = provisioningSteps({ ...tenant, spec }, placement, {
+      ...settings,
+      hasWindow: hasMigrationWindow,
+    });
     const digest = hashObject([
       uid,
       generation,
       identity.latest,
       annotations?.[Annotation.checkRequested],
-      hasWindow,
+      hasMigrationWindow,
       steps.map(({ objects }) => objects),
     ]);
     let result = resync.cachedResult(name, digest);
@@ -155,7 +158,7 @@ export class TenantReconciler {
       ...result.conditions,
       Identified: idWarning ?? identifiedCondition(tenant, identity),
       WorkloadsPlaced: placement.condition,
-      Isolated: hasWindow ? MIGRATION_WINDOW_OPEN : undefined,
+      Isolated: hasMigrationWindow ? MIGRATION_WINDOW_OPEN : undefined,
       ...advisoryConditions(tenant, informers, settings),
     };
     const wasActive = findCondition(tenant, "WatchActive")?.status === "True" && functionNamespace !== "";
