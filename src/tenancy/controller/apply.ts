@@ -27,7 +27,7 @@ import { LAST_APPLIED } from "../../kube/metadata.ts";
 import { isDeleting, namespaceOf, refOf, type Kind, type KubeObject, type Ref } from "../../kube/objects.ts";
 import { parseQuantity } from "../../kube/quantity.ts";
 import { listWorkloadsOfKind } from "../workloads.ts";
-import type { ProvisioningStep } from "./step.ts";
+import type { ProvisioningStep } from "./types.ts";
 import type { TenantConditions } from "./status.ts";
 
 /** The grace period of a pod that no executor drains. It covers a request with the default timeout. */

@@ -15,7 +15,6 @@ import { KeyController } from "../keys/controller.ts";
 import { waitForAdmissionPolicy } from "./await-policy.ts";
 import { ComponentMonitor } from "./component-monitor.ts";
 import type { TenancyRules } from "./decide.ts";
-import type { ProvisioningSettings } from "./desired.ts";
 import { DisabledSettings } from "./disabled-settings.ts";
 import { TenantIdentifier } from "./identification.ts";
 import { identityBackfillController } from "./identity-backfill.ts";
@@ -24,6 +23,7 @@ import { namespaceController } from "./namespace-controller.ts";
 import { ObjectBudgets } from "./object-budgets.ts";
 import { TenantReconciler } from "./reconcile.ts";
 import { ResyncSchedule } from "./resync-schedule.ts";
+import type { ProvisioningSettings } from "./types.ts";
 
 export type TenantSettings = Omit<TenancyRules & ProvisioningSettings, "controlPlane" | "keys">;
 

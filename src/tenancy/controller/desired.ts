@@ -14,12 +14,7 @@ import {
 import type { FissionTenant } from "../../api/kinds.ts";
 import { accountName, Annotation, AUTH_SECRET, WORKLOADS } from "../../api/names.ts";
 import type { TenantDefaults } from "../../api/tenants.ts";
-import {
-  isTenantEntry,
-  tenantEntries,
-  tenantKeyringFromMaster,
-  type MasterKeyring,
-} from "../../auth/keyring.ts";
+import { isTenantEntry, tenantEntries, tenantKeyringFromMaster } from "../../auth/keyring.ts";
 import { MASTER_ENTRY, OLD_MASTER_ENTRY } from "../../auth/derive.ts";
 import { hashObject } from "../../base/data.ts";
 import { findCondition, ready } from "../../kube/conditions.ts";
@@ -31,18 +26,9 @@ import {
   ServiceAccounts,
   type Manifest,
 } from "../../kube/kinds.ts";
-import { networkPolicyStep, type NetworkPolicySettings } from "./network-policy.ts";
+import { networkPolicyStep } from "./network-policy.ts";
 import type { ResolvedPlacement } from "./placement.ts";
-import type { ProvisioningStep } from "./step.ts";
-
-export interface ProvisioningSettings extends NetworkPolicySettings {
-  keys: MasterKeyring | undefined;
-  /**
-   * Whether the migration window is open. Fission's pods may then still run, and need the keys that Fission
-   * wrote.
-   */
-  hasWindow?: boolean;
-}
+import type { ProvisioningSettings, ProvisioningStep } from "./types.ts";
 
 const MASTER_ENTRIES = [MASTER_ENTRY, OLD_MASTER_ENTRY];
 

@@ -11,6 +11,7 @@ function specOf({ own = {}, all = {}, blockedRanges = RANGES, openPorts = [] as 
     controlPlane: "cp",
     networkPolicy: true,
     egress: { blockedRanges, openPorts },
+    keys: undefined,
     defaults: { allow: all },
   }).objects as NetworkPolicy[];
   return policy!.spec!;

@@ -9,32 +9,20 @@ import { FUNCTION_POLICY, PROVISIONED_LABELS } from "../../api/rbac-rules.ts";
 import { WORKLOAD_TYPES } from "../../api/function-pods.ts";
 import type { FissionTenant } from "../../api/kinds.ts";
 import { Label, Port, type Component } from "../../api/names.ts";
-import { allowedOf, type TenantDefaults } from "../../api/tenants.ts";
+import { allowedOf } from "../../api/tenants.ts";
 import { ready } from "../../kube/conditions.ts";
 import { manifest, NetworkPolicies } from "../../kube/kinds.ts";
 import type { ResolvedPlacement } from "./placement.ts";
-import type { ProvisioningStep } from "./step.ts";
+import type { EgressSettings, ProvisioningSettings, ProvisioningStep } from "./types.ts";
 
-export interface EgressSettings {
-  blockedRanges: string[];
-  /** The TCP ports that pods may connect to at any address, even in the blocked ranges. */
-  openPorts: number[];
-}
-
-export interface NetworkPolicySettings {
-  controlPlane: string;
-  networkPolicy: boolean;
-  /** The addresses that pods may not connect to. If it is absent, they may connect to any address. */
-  egress?: EgressSettings;
-  defaults: TenantDefaults;
-}
+export type { EgressSettings };
 
 const DNS_PORTS = ["UDP", "TCP"].map((protocol) => ({ port: 53, protocol }));
 
 export function networkPolicyStep(
   tenant: FissionTenant,
   placement: ResolvedPlacement,
-  settings: NetworkPolicySettings,
+  settings: ProvisioningSettings,
 ): ProvisioningStep {
   const { controlPlane, networkPolicy, egress, defaults } = settings;
   const isBlocked = egress?.blockedRanges.length && !allowedOf(tenant.spec, defaults).metadataService;

@@ -20,7 +20,7 @@ import { staticPlacementOf } from "../tenant-set.ts";
 import { deleteWorkloads, deprovision, listLiveWorkloads, provision, refreshMountedKeys } from "./apply.ts";
 import type { ComponentMonitor } from "./component-monitor.ts";
 import { decideTenantAction, hasEnabledLabel, type ObservedTenant, type TenancyRules } from "./decide.ts";
-import { provisioningSteps, type ProvisioningSettings } from "./desired.ts";
+import { provisioningSteps } from "./desired.ts";
 import type { DisabledSettings } from "./disabled-settings.ts";
 import type { TenantIdentifier } from "./identification.ts";
 import type { Directory } from "./informers.ts";
@@ -28,6 +28,7 @@ import { planMoveDrain, planOffboarding, planOrphanDrain, type DrainPlan } from 
 import { drainingNamespaces, resolvePlacement, type ResolvedPlacement } from "./placement.ts";
 import type { ResyncSchedule } from "./resync-schedule.ts";
 import { advisoryConditions, identifiedCondition, readyCondition, type TenantConditions } from "./status.ts";
+import type { ProvisioningSettings } from "./types.ts";
 
 export interface TenantReconcilerDeps {
   kube: KubeClient;
