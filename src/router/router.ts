@@ -1,3 +1,8 @@
+/**
+ * Starts the router, which proxies requests directly to function pods. Any number of replicas can run at
+ * once.
+ */
+
 import { QueueTriggers } from "../api/kinds.ts";
 import { Port } from "../api/names.ts";
 import { listen, type Handler } from "../base/http-server.ts";
@@ -23,28 +28,22 @@ import { syncRoutes } from "./controller/controllers.ts";
 export interface RouterSettings extends Omit<PublicSettings, "accessLog" | "warn">, ReservationSettings {
   displayAccessLog: boolean;
   exposure: ExposureSettings;
-  /** For each listener. */
+  /** The limit for each of the two listeners. */
   maxConnections: number;
-  /** How long we go on accepting once told to stop, because Services and load balancers hear of it later than we do. */
+  /**
+   * How long the router still accepts connections after a shutdown signal, until load balancers have removed
+   * it.
+   */
   lingerMs: number;
-  /** How long requests in flight and open WebSockets may take once the router has been told to stop. */
+  /** How long requests in flight and open WebSockets may continue during a shutdown. */
   drainMs: number;
 }
 
-/** Proxies requests straight to function pods. Any number of routers can run side by side. */
 export async function startRouter(
   context: KeyedContext,
-  {
-    displayAccessLog,
-    exposure,
-    lingerMs,
-    drainMs,
-    maxConnections,
-    maxRoutesPerTenant,
-    routeHoldMs,
-    ...settings
-  }: RouterSettings,
+  settings: RouterSettings,
 ): Promise<RunningComponent> {
+  const { displayAccessLog, lingerMs, drainMs, maxConnections } = settings;
   const { addresses, keys, log, metrics, tenants, tracer } = context;
   const capacity = Math.min(maxConnections, affordableConnections());
   if (capacity < maxConnections) log.warn("the limit on open files allows fewer connections", { capacity });
@@ -54,17 +53,13 @@ export async function startRouter(
   const pipeline = { registry, tenantLimiter, requestMetrics, tracer };
   tenants.onChange((name) => tenants.get(name) ?? requestMetrics.usage.forget(name));
   const queueTriggers = tenants.informerFor(QueueTriggers, transformQueueTrigger);
-  const routing = await syncRoutes(context, registry.functions, {
-    loginPath: settings.tokens?.loginPath,
-    exposure,
-    maxRoutesPerTenant,
-    routeHoldMs,
-  });
+  const loginPath = settings.tokens?.loginPath;
+  const routing = await syncRoutes(context, registry.functions, { ...settings, loginPath });
   await whenSynced(registry.pods, queueTriggers);
   registerFailureMetrics(metrics);
   metrics.gauge(
     "fission_router_routes",
-    "What each listener serves: routes, and functions.",
+    "The number of routes (public listener) or functions (internal listener) that are served.",
     () => [
       [{ listener: "public" }, routing.table.size],
       [{ listener: "internal" }, registry.functions.all().length],
@@ -82,7 +77,8 @@ export async function startRouter(
   };
   const open = (port: number, { accept }: ConnectionLimiter, handler: Handler) =>
     listen(addresses.bind(port), handler, log, { upgrades: true, onConnection: accept });
-  // The executor learns of our requests through the internal listener, so it opens first and closes last.
+  // The executor reads the router's requests in flight from the internal listener, so it opens first and
+  // closes last.
   const internalServer = await open(
     Port.routerInternal,
     connections.internal,
@@ -124,7 +120,7 @@ function registerConnectionMetrics(metrics: Metrics, listeners: Record<string, C
   metrics.gauge("cladding_router_connections", "Connections that are open.", read("size"), ["listener"]);
   metrics.counter(
     "cladding_router_connections_dropped_total",
-    "Those that were ended to make room for a new one.",
+    "Connections that were closed to make room for a new connection.",
     read("dropped"),
     ["listener"],
   );

@@ -1,3 +1,5 @@
+/** Reads the router's settings from environment variables. */
+
 import { LOGIN_DIR, mountedLogin } from "../auth/router-credentials.ts";
 import { isRecord, parseJson } from "../base/data.ts";
 import { UserError } from "../base/errors.ts";

@@ -1,10 +1,14 @@
-/** The fields of Functions and HTTPTriggers that the router keeps. A tenant chooses how large the rest is. */
+/**
+ * Reduces Functions and HTTPTriggers to the fields that the router caches. A tenant can make the rest very
+ * large.
+ */
+
 import type { Fn, HttpTrigger } from "../api/kinds.ts";
 import { Annotation } from "../api/names.ts";
 import { bareMetadata } from "../api/transforms.ts";
 import type { Stored } from "../kube/objects.ts";
 
-/** What `limitsOf` reads. */
+/** Keeps the fields that `limitsOf` reads. */
 export function transformFunction(fn: Stored<Fn>): Stored<Fn> {
   const { onceOnly, streaming, functionTimeout, idletimeout, concurrency, requestsPerPod, retainPods } =
     fn.spec;
@@ -29,7 +33,10 @@ export function transformFunction(fn: Stored<Fn>): Stored<Fn> {
   };
 }
 
-/** The conditions stay whole, since a status is written with all of them. */
+/**
+ * Drops the metadata and an unused `ingressconfig`. All conditions stay, because a status write replaces the
+ * list.
+ */
 export function transformTrigger(trigger: Stored<HttpTrigger>): Stored<HttpTrigger> {
   const { spec, status } = trigger;
   const usesIngressConfig = spec.createingress || spec.routeConfig;

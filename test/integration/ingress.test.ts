@@ -1,4 +1,8 @@
-/** Ingresses and HTTPRoutes. Set GATEWAY_HTTPROUTE_CRD to the Gateway API's own CRD file to test against that. */
+/**
+ * Tests Ingresses and HTTPRoutes. To test against the Gateway API's own CRD, set GATEWAY_HTTPROUTE_CRD to its
+ * file.
+ */
+
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { FissionTenants, Functions, HttpTriggers } from "../../src/api/kinds.ts";
 import { findCondition } from "../../src/kube/conditions.ts";
@@ -29,7 +33,7 @@ spec:
       schema: { openAPIV3Schema: { type: object, x-kubernetes-preserve-unknown-fields: true } }
 `;
 
-/** Its message differs each time, as that of an ingress controller's webhook does. */
+/** The rejection message differs each time, as that of an ingress controller's webhook does. */
 const FICKLE_POLICY = `
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -84,7 +88,7 @@ afterAll(async () => {
   await cluster.restart(["router"], { GATEWAY_API_ENABLED: "false" });
 });
 
-test("two tenants' triggers of one name each get an Ingress, which follows edits and is mended", async () => {
+test("two tenants' triggers of one name each get an Ingress, which follows edits and is repaired", async () => {
   const annotations = { "kubernetes.io/ingress.class": "nginx" };
   await expose(A, "web", { createingress: true });
   await expose(B, "web", {
@@ -114,19 +118,19 @@ test.each<[string, Spec, string]>([
   [
     "HostNotAllowed",
     { routeConfig: { provider: "ingress", hostnames: ["b.exposed.example"] } },
-    "another tenant's",
+    "belongs to another tenant",
   ],
   ["TLSSecretNotAllowed", { createingress: true, ingressconfig: { tls: `${B}.cert` } }, "tlsSecrets"],
   ["Refused", { routeConfig: { provider: "ingress", hostnames: ["not a host"] } }, "RFC 1123"],
   ["RouteNotAdmitted", { createingress: true, prefix: `/${A}/web` }, "RouteAdmitted"],
-])("%s says why there is none", async (reason, spec, message) => {
+])("the reason %s explains why there is no Ingress", async (reason, spec, message) => {
   const name = reason.toLowerCase();
   expect(await expose(A, name, spec, reason)).toContain(message);
   expect(await ingress(`${A}.${name}`)).toBeUndefined();
   await kube.delete(HttpTriggers, { namespace: A, name });
 });
 
-test("a tenant exposes only a host that it has been given, and a grant comes and goes without a restart", async () => {
+test("a tenant exposes only a host that it has been granted, and a grant changes without a restart", async () => {
   const routeConfig = { provider: "ingress" as const, hostnames: ["Grafana.example."] };
   expect(await expose(B, "granted", { routeConfig }, "HostNotAllowed")).toContain("--allow-exposed-hosts");
   expect(await ingress(`${B}.granted`)).toBeUndefined();
@@ -138,7 +142,7 @@ test("a tenant exposes only a host that it has been given, and a grant comes and
   await kube.delete(HttpTriggers, { namespace: B, name: "granted" });
 });
 
-test("a refusal that is worded anew each time is recorded once", async () => {
+test("a rejection whose message differs each time is recorded once", async () => {
   const policy = files.file("fickle.yaml", FICKLE_POLICY);
   await cluster.kubectl("apply -f", policy);
   onTestFinished(async () => void (await cluster.kubectl("delete -f", policy)));
@@ -156,7 +160,7 @@ test("a refusal that is worded anew each time is recorded once", async () => {
   await isGone(`${A}.meanwhile`);
 });
 
-test("an Ingress goes with its trigger, with the wish for it, with an edit that is refused, and when its host is given away", async () => {
+test("an Ingress is deleted when its trigger is deleted, stops asking for it, has an edit rejected or loses its host", async () => {
   await expose(A, "deleted", { createingress: true });
   await expose(A, "unwanted", { createingress: true });
   await expose(A, "ousted", { routeConfig: { provider: "ingress", hostnames: ["new.exposed.example"] } });
@@ -174,14 +178,14 @@ test("an Ingress goes with its trigger, with the wish for it, with an edit that 
   );
 });
 
-test("Fission's Ingress is carried on under its name, and one that our policy refuses is left as it is", async () => {
+test("Fission's Ingress is adopted under its name, and one that violates the policy is left unchanged", async () => {
   const http = { paths: [{ path: "/old", pathType: "ImplementationSpecific", backend: BACKEND }] };
   const fissions = (name: string, annotations: Record<string, string>) =>
     kube.create(Ingresses, {
       metadata: { ...ours(name), labels: { triggerName: name, triggerNamespace: A }, annotations },
       spec: { rules: [{ http }], tls: [{ secretName: "old" }] },
     });
-  // An Ingress with no trigger would be removed, and in a takeover both are there before any router of ours.
+  // An Ingress without a trigger would be deleted. In a takeover, both exist before Cladding's router starts.
   await cluster.kubectl("scale -n cladding deployment router --replicas 0");
   await eventually(async () => expect(await cluster.pods("cladding", "svc=router")).toEqual([]));
   const snippet = { "nginx.ingress.kubernetes.io/configuration-snippet": "expires 1h;" };
@@ -209,7 +213,7 @@ test("Fission's Ingress is carried on under its name, and one that our policy re
   expect(await ingress(`${B}.heir`)).toBeDefined();
 });
 
-test("a new leader clears up in tenants that it knows, leaves the rest, and rewrites nothing", async () => {
+test("a new leader deletes orphans only in tenants that it knows, and rewrites nothing", async () => {
   await expose(
     A,
     "gate",
@@ -237,7 +241,7 @@ test("a new leader clears up in tenants that it knows, leaves the rest, and rewr
   );
 });
 
-test("an HTTPRoute comes once its kind does, shows its Gateway's refusal, and gives way to an Ingress", async () => {
+test("an HTTPRoute is created when its CRD exists, reports its Gateway's rejection, and can be replaced by an Ingress", async () => {
   await cluster.kubectl(
     "apply --server-side -f",
     process.env.GATEWAY_HTTPROUTE_CRD ?? files.file("crd.yaml", SMALL_CRD),
@@ -274,7 +278,7 @@ test("an HTTPRoute comes once its kind does, shows its Gateway's refusal, and gi
   expect(await kube.get(HttpRoutes, ref)).toBeUndefined();
 });
 
-test("a tenant's Ingresses leave with it", async () => {
+test("a tenant's Ingresses are deleted when the tenant is removed", async () => {
   await kube.delete(FissionTenants, clusterRef(B));
   await isGone(`${B}.web`);
   expect(await ingress(`${A}.web`)).toBeDefined();

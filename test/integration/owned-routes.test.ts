@@ -41,7 +41,7 @@ afterAll(async () => {
   await holdFor("");
 });
 
-test("a more specific trigger takes nothing from another tenant, until that one lets go", async () => {
+test("a more specific trigger takes no request from another tenant until that tenant deletes its route", async () => {
   await route(shop, "cart", { prefix: "/cart" });
   const message = await route(rival, "pay", { relativeurl: "/cart/pay" }, "RouteConflict");
   expect(message).toMatch(/^Another tenant already serves GET \/cart\/pay/);
@@ -54,7 +54,7 @@ test("a more specific trigger takes nothing from another tenant, until that one 
   expect([await who("/cart/pay"), await who("/cart/x")]).toEqual([rival, shop]);
 });
 
-test("an old trigger gains nothing by getting its function late, and its path is its own for a new method", async () => {
+test("an old trigger gains no precedence when its function comes late, and a path belongs to one tenant for all methods", async () => {
   await route(rival, "get", { relativeurl: "/api/x", methods: ["GET"] });
   await route(
     rival,
@@ -74,7 +74,7 @@ test("an old trigger gains nothing by getting its function late, and its path is
   expect(message).toContain("for all methods");
 });
 
-test("a route keeps its place while its function or its tenant is away, unless someone comes meanwhile", async () => {
+test("a route keeps its precedence while its function or tenant is missing, unless another route takes the path", async () => {
   await route(rival, "narrow", { prefix: "/wide/narrow" });
   await route(rival, "vacant", { prefix: "/vacant/spot" });
   await route(shop, "wide", { prefix: "/wide" });
@@ -86,7 +86,7 @@ test("a route keeps its place while its function or its tenant is away, unless s
 
   await cluster.clad(`tenant disable -n ${rival} --force`);
   await route(shop, "newcomer", { prefix: "/vacant" });
-  // A tenant that returns while its path is still held keeps it.
+  // A tenant that returns while its path is still reserved keeps the path.
   await cluster.answers("/vacant/spot", shop);
   await cluster.clad(`tenant enable -n ${rival}`);
   await cluster.answers("/wide/narrow", rival);
@@ -94,7 +94,7 @@ test("a route keeps its place while its function or its tenant is away, unless s
   expect(await who("/vacant/spot")).toBe(shop);
 });
 
-test("where a tenant owns a host or a prefix, nobody else is served, not even by an earlier route", async () => {
+test("where a tenant owns a host or a prefix, no other tenant is served, not even with an older route", async () => {
   await route(rival, "squat", { prefix: "/store" });
   await cluster.changeTenant(rival, { allow: { catchAllRoutes: true } });
   await route(rival, "wild", { relativeurl: "/{first:st[a-z]+}/wild/{rest}" });
@@ -119,7 +119,7 @@ test("where a tenant owns a host or a prefix, nobody else is served, not even by
   expect(await who("/stand/wild/x")).toContain("no_route");
 });
 
-test("a restarted router gives the same answers, and believes no status that a tenant has written", async () => {
+test("a restarted router routes in the same way, and ignores a status that a tenant has written", async () => {
   await route(shop, "docs", { prefix: "/docs" });
   await eventually(async () =>
     expect(await ledger(`cladding.dev/tenant=${shop},cladding.dev/ledger=routes`)).toHaveLength(1),
@@ -197,7 +197,7 @@ test("a catch-all needs a grant, and even then gets none of another tenant's req
   await cluster.answers("/bank/pay", 503);
   expect(await statusOf("POST")).toBe(405);
 
-  // Other files' tests expect a path that nobody has to be free, once the hold is over.
+  // The tests in other files expect an unused path to be free when its reservation has ended.
   await kube.delete(HttpTriggers, { namespace: rival, name: "any" });
   await holdFor("1");
   await eventually(async () =>

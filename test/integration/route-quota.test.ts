@@ -11,7 +11,7 @@ afterAll(async () => {
   await capAt("");
 });
 
-test("a route beyond a tenant's limit says so, displaces none at a restart, and gets the next free place", async () => {
+test("a route over the tenant's limit reports that, displaces no route at a restart, and is served when there is room", async () => {
   await capAt("2");
   await cluster.tenant(namespace);
   await cluster.environment(namespace);
@@ -36,7 +36,7 @@ test("a route beyond a tenant's limit says so, displaces none at a restart, and 
   await cluster.reason(HttpTriggers, { namespace, name: "a" }, "RouteAdmitted");
   expect(await statuses()).toEqual([200, 200, 404]);
 
-  // By name, since a router that has just started cannot know which came first.
+  // The order is by name, because a router that has just started cannot know which trigger came first.
   for (const name of ["c", "b"]) {
     await route(name);
     await cluster.reason(HttpTriggers, { namespace, name }, "TooManyRoutes");

@@ -81,7 +81,7 @@ test("a prefix is removed unless it is kept, and never leads to the runtime's ow
   expect((await seen("/routes/api/v2/specialize", { method: "POST" })).reason).toBe("reserved_path");
 });
 
-test("what matches nothing is told why", async () => {
+test("a request that matches no route gets an error with the reason", async () => {
   expect(await cluster.call("/routes/echo", { method: "DELETE" })).toMatchObject({
     status: 405,
     headers: { allow: "GET, POST" },
@@ -120,7 +120,7 @@ test("large bodies stream both ways unchanged, through a cold start", async () =
   expect(sha256(answer.text)).toBe(sha256(chunks.join("")));
 });
 
-test("a timeout is a 504, and frees the pod's only slot; a caller who leaves frees it when the function ends", async () => {
+test("a timeout is a 504 and frees the pod; after a client disconnects, the pod is free when the function ends", async () => {
   const path = await cluster.deploy(namespace, "slow", SLEEPER, {
     spec: { concurrency: 1, functionTimeout: 1 },
   });
@@ -159,7 +159,7 @@ test("a served route survives its own edit, though an older trigger is waiting f
   expect((await cluster.call(path)).text).toBe("owner");
 });
 
-test("an answer that comes before the body has been read leaves the connection usable", async () => {
+test("a response that comes before the body has been read leaves the connection usable", async () => {
   const path = await cluster.deploy(namespace, "hasty", answering("no need"));
   const socket = connect(Number(new URL(summary.router).port), "127.0.0.1");
   onTestFinished(() => void socket.destroy());
@@ -172,7 +172,7 @@ test("an answer that comes before the body has been read leaves the connection u
   await eventually(() => expect(received).toContain("ServerTime"), 30_000);
 });
 
-test("unusual but legal answers arrive as they were sent", async () => {
+test("unusual but valid responses arrive as they were sent", async () => {
   const code = `module.exports = ({ request, response }, _) => response.socket.end(Buffer.from(request.query.raw, "base64url"));`;
   const path = await cluster.deploy(namespace, "verbatim", code);
   const relay = (head: string) =>
@@ -194,7 +194,7 @@ test("a pod that is stuck in a loop is replaced", async () => {
   await eventually(async () => expect((await cluster.call(path)).text).toBe("alive"));
 });
 
-test("a route is made, changed and deleted without a list, and without a write to any other", async () => {
+test("a route is created, changed and deleted without a list, and without a write to any other trigger", async () => {
   const since = new Date();
   await echoAt("passing", { relativeurl: "/routes/passing" });
   await cluster.kube.patch(

@@ -1,4 +1,5 @@
-/** One request, followed through the traces and the logs of router, executor and fetcher. */
+/** Follows one request through the traces and logs of the router, the executor and the fetcher. */
+
 import { randomBytes } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
@@ -80,7 +81,7 @@ test("a cold start is one trace from the caller to the fetcher, and its logs nam
   expect(JSON.stringify([collector.spans, pod])).not.toContain("hush");
 });
 
-test("a caller's decision is followed, and a call that has no trace begins one", async () => {
+test("a client's sampling decision is followed, and a request without a trace starts one", async () => {
   const declined = await call("/traced/echo", "00");
   expect(declined.text).toMatch(new RegExp(`^00-${declined.traceId}-\\w{16}-00$`));
   const [, traceId = ""] = (await cluster.call("/traced/echo")).text.split("-");
@@ -108,7 +109,7 @@ test("a start that fails is marked and logged by its reason, without the tenant'
   expect(JSON.stringify([collector.spans, TRACED.map(logOf)])).not.toContain("hush");
 });
 
-test("without its collector, calls go on and the log says what is lost", async () => {
+test("without the collector, requests still succeed and the log says that spans are lost", async () => {
   collector.close();
   const path = await cluster.deploy(namespace, "alone", answering("ok"));
   expect(await call(path)).toMatchObject({ text: "ok" });

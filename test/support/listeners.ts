@@ -1,4 +1,5 @@
-/** The router's two listeners on loopback, with one function behind them and no cluster. */
+/** Runs the router's two listeners on loopback, with one function behind them and no cluster. */
+
 import { once } from "node:events";
 import { createServer, type RequestListener } from "node:http";
 import { createConnection, type AddressInfo } from "node:net";
@@ -26,7 +27,7 @@ import { limiterWith, routeTable, type Spec } from "./routes.ts";
 
 interface Setup {
   routes?: Record<string, Spec>;
-  /** Of the Function `ns/f`. */
+  /** The spec of the Function `ns/f`. */
   spec?: Partial<Fn["spec"]>;
   /** Further tenants, each with a Function `f` in the same pod. */
   tenants?: string[];
@@ -52,7 +53,9 @@ const echo: RequestListener = (incoming, response) => {
     .then((chunks) => response.end(JSON.stringify({ method, url, headers, body: chunks.join("") })));
 };
 
-/** It greets a WebSocket at once, echoes what it is sent, and takes none at `/refuse`. */
+/**
+ * Starts a function pod. It greets each WebSocket, echoes its messages, and rejects a WebSocket at `/refuse`.
+ */
 async function startPod(handler: RequestListener) {
   const server = createServer(handler);
   const sockets = new WebSocketServer({

@@ -1,3 +1,5 @@
+/** Builds HTTPTriggers, routes and route tables for the router's tests. */
+
 import { methodsOf } from "../../src/api/defaults.ts";
 import type { HttpTrigger } from "../../src/api/kinds.ts";
 import type { Amounts } from "../../src/api/tenants.ts";
@@ -8,7 +10,7 @@ import { parseRoute, type Route } from "../../src/router/routing/route.ts";
 
 export type Spec = Partial<HttpTrigger["spec"]>;
 
-/** A trigger is named `name`, or `tenant/name`. */
+/** Parses `name` or `tenant/name`. */
 export function refTo(trigger: string) {
   const [name = "", namespace = "ns"] = trigger.split("/").reverse();
   return { namespace, name };
@@ -38,7 +40,7 @@ export function routeTable(triggers: Record<string, Spec>, inherited = 0): Route
   return table;
 }
 
-/** Every tenant is active, and has this budget. */
+/** Returns a limiter for which every tenant is active and has this budget. */
 export function limiterWith(budget: Amounts, capacity = Infinity): TenantLimiter {
   const placement = { functionNamespace: "", builderNamespace: "", namespaces: [] };
   const tenant = { phase: "active" as const, budget, allow: {}, routes: [], ...placement };

@@ -1,4 +1,8 @@
-/** The router's table, following objects in memory. It is for more objects than an API server takes in a test's time. */
+/**
+ * Runs the route sync against objects in memory, for tests that need more objects than an API server can
+ * create in time.
+ */
+
 import { EventEmitter, on } from "node:events";
 import { FissionTenants, Functions, HttpTriggers } from "../../src/api/kinds.ts";
 import { silentLogger } from "../../src/base/log.ts";
@@ -15,7 +19,10 @@ import { refTo, triggerWith, type Spec } from "./routes.ts";
 
 type Draft = KubeObject & Record<string, unknown>;
 
-/** As much of `KubeClient` as the router's table uses. It takes no status, and no version is ever in conflict. */
+/**
+ * The part of `KubeClient` that the route sync uses. It ignores status writes, and never reports a version
+ * conflict.
+ */
 export class MemoryKube {
   readonly #objects = new Map<string, Stored>();
   readonly #events = new EventEmitter().setMaxListeners(0);
@@ -91,7 +98,7 @@ export class MemoryKube {
     this.put(HttpTriggers, { ...triggerWith(trigger, spec), metadata: refTo(trigger) });
   }
 
-  /** The keys of the ledger's record of a tenant's routes. */
+  /** Returns the keys of a tenant's route record in the ledger. */
   recordOf(tenant: string): string[] {
     return this.all(ConfigMaps, { labelSelector: `cladding.dev/tenant=${tenant}` }).flatMap((entry) =>
       Object.keys(JSON.parse((entry as unknown as { data: { record: string } }).data.record) as object),
@@ -104,7 +111,7 @@ function isIn({ namespace, labelSelector }: Scope, { metadata }: Stored): boolea
   return (!namespace || metadata.namespace === namespace) && metadata.labels?.[label] === value;
 }
 
-/** One router that leads. */
+/** Starts the route sync of one router, as the leader. */
 export async function startRouting(
   kube: MemoryKube,
   { routeHoldMs = 600_000, maxRoutesPerTenant = 20_000 } = {},

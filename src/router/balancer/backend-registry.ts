@@ -1,3 +1,8 @@
+/**
+ * Watches every tenant's Functions and pods, and keeps a load balancer for each function. Because the router
+ * watches the pods itself, a warm request involves no other component.
+ */
+
 import type { Pod } from "kubernetes-types/core/v1.js";
 import {
   FUNCTION_SELECTOR,
@@ -27,24 +32,29 @@ import { executorClient } from "../executor-client/client.ts";
 import type { ExecutorClient } from "../executor-client/transport.ts";
 import { transformFunction } from "../transforms.ts";
 
-/** How long we use a pod on the executor's word alone. */
+/**
+ * How long the router uses a pod that the executor has reported as ready but that the watch has not
+ * confirmed.
+ */
 const ASSUME_TTL_MS = 10 * SECOND;
 
-/** Every tenant's Functions and their pods. It watches the pods itself, so warm requests need nobody else. */
 export class BackendRegistry {
   readonly functions: Informer<Fn>;
   readonly pods: Informer<Pod>;
   readonly #context: KeyedContext;
   readonly #podsOf: Index<FunctionPod>;
   readonly #podsByUid: Index<FunctionPod>;
-  /** Only of Functions that have been called or have a pod. */
+  /** The load balancers by `targetKey`. A function has one only if it has been called or has a pod. */
   readonly #balancers = new Map<string, LoadBalancer>();
-  /** The pods in use, by UID and then by function, since a shared pod has many. */
+  /** The backends by pod UID, and then by load balancer, because a shared pod serves many functions. */
   readonly #backendsByPod = new Map<string, Map<LoadBalancer, Backend>>();
   readonly #executor: ExecutorClient;
-  /** Pods no longer in use whose last requests are still under way. */
+  /** The backends that have been removed but still have requests in flight. */
   readonly #draining = new Set<Backend>();
-  /** UIDs that the executor has told us to leave alone, in case our watch has yet to say so. */
+  /**
+   * The UIDs of pods that the executor has retired. They get no requests, even if the watch has not reported
+   * it yet.
+   */
   #retired = new Set<string>();
 
   constructor(context: KeyedContext) {
@@ -84,7 +94,7 @@ export class BackendRegistry {
     });
     tenants.onChange((tenant, namespaces) => {
       for (const namespace of namespaces) this.#updatePodWatch(namespace);
-      // The executor is taking the pods away, so a request that has none yet would wait in vain.
+      // The executor is deleting the tenant's pods, so a queued request would never get a pod.
       const phase = tenants.phaseOf(tenant);
       if (phase !== "suspended" && phase !== "leaving") return;
       const reason = phase === "suspended" ? "tenant_suspended" : "no_function";

@@ -21,7 +21,7 @@ export interface ScaleError {
 /** Returns how many pods the router asks the executor for, including those that it has. */
 export function desiredPods(limits: FunctionLimits, pods: number, queued: number): number {
   const more = Math.min(Math.ceil(queued / limits.requestsPerPod), MAX_SCALE_REQUESTS);
-  return Math.min(pods + more, limits.executor === "poolmgr" ? limits.maxPods : 1);
+  return Math.min(pods + more, limits.maxRequestedPods);
 }
 
 /** Returns how long a request must have been queued for `error` to reject it, or `undefined` if it rejects none. */

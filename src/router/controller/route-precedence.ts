@@ -126,6 +126,3 @@ export class RoutePrecedence {
     return { claimedAt, inheritedFromFission: false };
   }
 }
-
-export { inheritedPrecedence as beforeTheLedger } from "../routing/precedence.ts";
-export { inheritedRouteRecord as inheritedStanding } from "./precedence-format.ts";

@@ -1,3 +1,8 @@
+/**
+ * Limits the number of each tenant's routes. A route that is served is never removed to make room for
+ * another.
+ */
+
 import type { HttpTrigger } from "../../api/kinds.ts";
 import { getOrCreate } from "../../base/data.ts";
 import { findCondition, stalled, type ConditionState } from "../../kube/conditions.ts";
@@ -10,7 +15,6 @@ interface TenantRoutes {
   waiting: Set<string>;
 }
 
-/** Bounds each tenant's routes. One that is served is never put out for another. */
 export class RouteQuota {
   readonly exceededCondition: ConditionState;
   readonly #limit: number;
@@ -25,14 +29,15 @@ export class RouteQuota {
     );
   }
 
-  /** Says whether the trigger may have a route. If not, it waits for a place. */
+  /** Counts the trigger against the quota and returns true. If there is no room, the trigger waits. */
   admit(trigger: Stored<HttpTrigger>): boolean {
     const { namespace, name } = refOf(trigger);
     const { served, waiting } = getOrCreate(this.#tenants, namespace, () => ({
       served: new Set<string>(),
       waiting: new Set<string>(),
     }));
-    // At our start triggers come in any order, so those that waited before must not take the others' places.
+    // At startup, triggers arrive in any order. One that was over the quota must not displace one that was
+    // served.
     const mustWait = !this.#started && findCondition(trigger, "RouteAdmitted")?.reason === TOO_MANY_ROUTES;
     const fits = served.has(name) || (served.size < this.#limit && !mustWait);
     (fits ? served : waiting).add(name);
@@ -40,7 +45,7 @@ export class RouteQuota {
     return fits;
   }
 
-  /** The trigger wants no route any more. Says whether another waits for its place. */
+  /** Stops counting the trigger, and returns whether that makes room for a waiting trigger. */
   release({ namespace, name }: Ref): boolean {
     const routes = this.#tenants.get(namespace);
     if (!routes) return false;
@@ -50,7 +55,10 @@ export class RouteQuota {
     return wasServed && routes.waiting.size > 0;
   }
 
-  /** The tenant's triggers that wait, for as long as there is a place. By name, so that all routers choose alike. */
+  /**
+   * Yields the waiting triggers while there is room. They are sorted by name, so that all routers choose the
+   * same.
+   */
   *nextWaiting(namespace: string): Generator<Ref> {
     const routes = this.#tenants.get(namespace);
     if (!routes || routes.served.size >= this.#limit) return;
@@ -60,7 +68,9 @@ export class RouteQuota {
     }
   }
 
-  /** Call it once every trigger has been seen. Gives the tenants. */
+  /**
+   * Ends the startup phase and returns the tenants. Call it when every trigger has been passed to `admit`.
+   */
   start(): string[] {
     this.#started = true;
     return [...this.#tenants.keys()];

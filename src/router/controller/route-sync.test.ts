@@ -17,13 +17,13 @@ async function start(kube: MemoryKube, settings?: Parameters<typeof startRouting
   };
   const waitFor = (path: string, outcome: string | undefined, method?: string) =>
     eventually(() => expect(tenantAt(path, method)).toBe(outcome));
-  return { table, stop, tenantAt, comesTo: waitFor };
+  return { table, stop, tenantAt, waitFor };
 }
 
 const waitForGlobalRecord = (kube: MemoryKube) =>
   eventually(() => expect(kube.recordOf("")).toContain("sharedBefore"));
 
-/** `bank` has /bank/pay, and `site` has come later with all of /bank. */
+/** Starts a router in which `bank` has /bank/pay, and `site` has a newer route for all of /bank. */
 async function bankAndSite(settings?: Parameters<typeof startRouting>[1]) {
   const kube = new MemoryKube();
   for (const name of ["bank", "site"]) {
@@ -33,30 +33,30 @@ async function bankAndSite(settings?: Parameters<typeof startRouting>[1]) {
   const router = await start(kube, settings);
   await waitForGlobalRecord(kube);
   kube.route("bank/pay", { relativeurl: "/bank/pay" });
-  await router.comesTo("/bank/pay", "bank");
+  await router.waitFor("/bank/pay", "bank");
   kube.route("site/all", { relativeurl: "/bank/{x:.*}", methods: ["GET", "POST"] });
   await eventually(() => expect(kube.recordOf("site")).not.toEqual([]));
   return { kube, router };
 }
 
-test("a route that goes while no router runs leaves its path held, until the hold ends", async () => {
+test("the path of a route that is deleted while no router runs is reserved until routeHoldMs has passed", async () => {
   const { kube, router } = await bankAndSite();
   router.stop();
   kube.delete(HttpTriggers, refTo("bank/pay"));
   const next = await start(kube, { routeHoldMs: 1500 });
   expect(next.tenantAt("/bank/pay")).toBe("reserved");
-  await next.comesTo("/bank/pay", "site");
+  await next.waitFor("/bank/pay", "site");
   await eventually(() => expect(kube.recordOf("bank").join()).not.toContain("/bank/pay"));
 });
 
-test("a route under a new name keeps the path for good, across the end of the hold and a restart", async () => {
+test("a renamed route keeps its path after the reservation ends and after a restart", async () => {
   const { kube, router } = await bankAndSite({ routeHoldMs: 3000 });
   kube.delete(HttpTriggers, refTo("bank/pay"));
   kube.route("bank/brief", { relativeurl: "/brief" });
   kube.route("bank/renamed", { relativeurl: "/bank/pay" });
-  await router.comesTo("/brief", "bank");
+  await router.waitFor("/brief", "bank");
   kube.delete(HttpTriggers, refTo("bank/brief"));
-  await router.comesTo("/brief", undefined);
+  await router.waitFor("/brief", undefined);
   expect(router.tenantAt("/bank/pay")).toBe("bank");
   router.stop();
   const next = await start(kube);
@@ -66,10 +66,10 @@ test("a route under a new name keeps the path for good, across the end of the ho
   ]);
 });
 
-test("a path is held for as long as its Function is missing, and for a while once its tenant has gone", async () => {
+test("a path is reserved while its Function is missing, and for a while after its tenant is removed", async () => {
   const { kube, router } = await bankAndSite();
   kube.delete(Functions, refTo("bank/f"));
-  await router.comesTo("/bank/pay", "reserved");
+  await router.waitFor("/bank/pay", "reserved");
   router.stop();
   const next = await start(kube, { routeHoldMs: 1500 });
   kube.route("bank/never", { relativeurl: "/never" });
@@ -77,18 +77,18 @@ test("a path is held for as long as its Function is missing, and for a while onc
   expect([next.tenantAt("/bank/pay"), next.tenantAt("/never")]).toEqual(["reserved", undefined]);
 
   kube.function("bank");
-  await next.comesTo("/bank/pay", "bank");
+  await next.waitFor("/bank/pay", "bank");
   kube.delete(FissionTenants, clusterRef("bank"));
-  await next.comesTo("/bank/pay", "reserved");
-  await next.comesTo("/bank/pay", "site");
+  await next.waitFor("/bank/pay", "reserved");
+  await next.waitFor("/bank/pay", "site");
   kube.tenant("bank");
-  await next.comesTo("/bank/pay", "bank");
+  await next.waitFor("/bank/pay", "bank");
 });
 
-test("tenants that share a path under an earlier release's ledger go on sharing it, and nobody new joins them", async () => {
+test("tenants that share a path in a 0.1.0 ledger still share it, and no new route joins them", async () => {
   const { kube, router } = await bankAndSite();
   router.stop();
-  // That release has neither `sharedBefore` nor an entry with a path in it.
+  // A 0.1.0 ledger has no `sharedBefore`, and no entry with a path in its key.
   for (const entry of kube.all(ConfigMaps) as unknown as { data: { record: string } }[]) {
     const kept = Object.entries(JSON.parse(entry.data.record) as object).filter(
       ([key]) => !/ |^shared/.test(key),
@@ -99,7 +99,7 @@ test("tenants that share a path under an earlier release's ledger go on sharing 
   expect(next.tenantAt("/bank/pay", "POST")).toBe("site");
   await waitForGlobalRecord(kube);
   kube.route("site/put", { prefix: "/bank", methods: ["PUT"] });
-  await next.comesTo("/bank/else", "site", "PUT");
+  await next.waitFor("/bank/else", "site", "PUT");
   next.stop();
   const last = await start(kube);
   expect(["GET", "POST", "PUT"].map((each) => last.tenantAt("/bank/pay", each))).toEqual([
@@ -109,14 +109,14 @@ test("tenants that share a path under an earlier release's ledger go on sharing 
   ]);
 });
 
-test("a tenant holds no more paths than it may have routes", async () => {
+test("a tenant has at most as many reserved paths as it may have routes", async () => {
   const kube = new MemoryKube();
   kube.tenant("a");
   kube.function("a");
   const router = await start(kube, { maxRoutesPerTenant: 2 });
   for (const i of range(0, 5)) {
     kube.route("a/moving", { relativeurl: `/${i}` });
-    await router.comesTo(`/${i}`, "a");
+    await router.waitFor(`/${i}`, "a");
   }
   expect(range(0, 5).map((i) => router.tenantAt(`/${i}`))).toEqual([
     undefined,
@@ -127,7 +127,7 @@ test("a tenant holds no more paths than it may have routes", async () => {
   ]);
 });
 
-test("a change to all of a tenant's routes leaves the event loop to others, and compiles no template again", async () => {
+test("a change to all of a tenant's routes does not block the event loop, and compiles no template again", async () => {
   const [kube, count] = [new MemoryKube(), 3000];
   kube.tenant("quiet");
   kube.function("big");

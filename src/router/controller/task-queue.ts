@@ -1,25 +1,32 @@
+/**
+ * Runs changes to the route table in short time slices, so that they do not block the thread that serves
+ * requests. Tenants are served round-robin, and the tasks of one tenant run in order.
+ */
+
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { getOrCreate } from "../../base/data.ts";
 import type { Logger } from "../../base/log.ts";
 
-/** For work that is no one tenant's. */
+/** The tenant name for tasks that belong to no single tenant. */
 export const NO_TENANT = "";
 
-/** How long requests wait for the backlog, in each turn of the event loop. */
+/** How long tasks may run in one turn of the event loop. Requests wait for that time. */
 const TIME_SLICE_MS = 2;
 
-/** A long one is a generator, which yields wherever it may be interrupted. */
+/** A unit of work. A long task is a generator, which yields wherever it can be paused. */
 export type Task = () => Iterator<unknown> | undefined;
 
 interface TenantTasks {
   waiting: Map<string, Task>;
-  /** It stays valid as the map changes, and does not go over the deleted entries again as a new one would. */
+  /**
+   * The iterator over `waiting`. It is kept, because a new iterator would have to skip all deleted entries
+   * again.
+   */
   iterator: Iterator<[string, Task]>;
   running?: Iterator<unknown>;
   postponed: Map<string, () => void>;
 }
 
-/** Work for the thread that serves requests, done a little at a time. Tenants take turns, and each one's keeps its order. */
 export class TaskQueue {
   readonly #tenants = new Map<string, TenantTasks>();
   readonly #log: Logger;
@@ -30,21 +37,23 @@ export class TaskQueue {
     this.#log = log;
   }
 
-  /** It takes the place of a task with the same key that has yet to begin. */
+  /** Adds a task. It replaces a task with the same key that has not started yet. */
   add(tenant: string, key: string, task: Task): void {
     getOrCreate(this.#tenants, tenant, newTenantTasks).waiting.set(key, task);
     if (!this.#isScheduled) setImmediate(this.#runSlice);
     this.#isScheduled = true;
   }
 
-  /** Calls `visit` for each item, with other work in between. */
+  /** Adds a task that calls `visit` for each item, and that can be paused between items. */
   forEach<T>(tenant: string, key: string, items: () => Iterable<T>, visit: (item: T) => void): void {
     this.add(tenant, key, function* () {
       for (const item of items()) yield visit(item);
     });
   }
 
-  /** Says whether the tenant has work left. If so, `retry` is called once it has none, and once only for each key. */
+  /**
+   * Returns whether the tenant has tasks. If it has, `retry` is called when they are done, once for each key.
+   */
   postponeIfBusy(tenant: string, key: string, retry: () => void): boolean {
     return this.#tenants.get(tenant)?.postponed.set(key, retry) !== undefined;
   }
@@ -57,7 +66,7 @@ export class TaskQueue {
     const end = performance.now() + TIME_SLICE_MS;
     for (const [tenant, tasks] of this.#tenants) {
       const hasMore = this.#runStep(tenant, tasks);
-      // To the end of the line, where this loop comes to it again.
+      // Move the tenant to the end of the map, where this loop reaches it again.
       this.#tenants.delete(tenant);
       if (hasMore) this.#tenants.set(tenant, tasks);
       else if (tasks.postponed.size > 0)
@@ -73,7 +82,7 @@ export class TaskQueue {
     if (this.#isScheduled) setImmediate(this.#runSlice);
   };
 
-  /** Says whether there is more to do. */
+  /** Runs one step of the tenant's first task, and returns whether the tenant has more work. */
   #runStep(tenant: string, tasks: TenantTasks): boolean {
     try {
       if (!tasks.running) {
@@ -83,8 +92,8 @@ export class TaskQueue {
       }
       if (tasks.running?.next().done) tasks.running = undefined;
     } catch (error) {
-      // One tenant's object must not end the process.
-      this.#log.error("a change to the routes has failed", { tenant, error });
+      // An error in one tenant's object must not end the process.
+      this.#log.error("updating the route table failed", { tenant, error });
       tasks.running = undefined;
     }
     return tasks.running !== undefined || tasks.waiting.size > 0;

@@ -38,19 +38,19 @@ async function againstFission(spec: Partial<Fn["spec"]> = {}, status = 200) {
     backendOf: () => undefined,
     backendAt: (_, address) => (address === ADDRESS ? backend : undefined),
   });
-  return { client, fn, calls: requests, asking: new AbortController() };
+  return { client, fn, requests, controller: new AbortController() };
 }
 
 const UNTAP = ["/v2/unTapService", { FnMetadata: ref, FnExecutorType: "poolmgr", ServiceURL: ADDRESS }];
 
 test("the first pod is requested from Fission's executor, and its address is released at once", async () => {
-  const { client, fn, calls: requests, asking: controller } = await againstFission();
+  const { client, fn, requests, controller } = await againstFission();
   expect(await client.requestPods(ref, 1, controller.signal)).toBeUndefined();
   await vi.waitFor(() => expect(requests).toEqual([["/v2/getServiceForFunction", fn], UNTAP]), 30_000);
 });
 
 test("a request for a further pod states how many pods are busy", async () => {
-  const { client, fn, calls: requests, asking: controller } = await againstFission();
+  const { client, fn, requests, controller } = await againstFission();
   await client.requestPods(ref, 3, controller.signal);
   expect(requests[0]).toEqual([
     "/v2/ensureCapacity",
@@ -59,7 +59,7 @@ test("a request for a further pod states how many pods are busy", async () => {
 });
 
 test("a permit is returned only when its request has ended", async () => {
-  const { client, calls: requests, asking: controller } = await againstFission({ onceOnly: true });
+  const { client, requests, controller } = await againstFission({ onceOnly: true });
   expect(await client.requestPermit(ref, [], controller.signal)).toEqual({ ok: true, value: backend });
   expect(requests).toHaveLength(1);
   controller.abort();
@@ -67,6 +67,6 @@ test("a permit is returned only when its request has ended", async () => {
 });
 
 test("the executor's rejection at the concurrency limit is passed on", async () => {
-  const { client, asking: controller } = await againstFission({}, 429);
+  const { client, controller } = await againstFission({}, 429);
   expect(await client.requestPods(ref, 2, controller.signal)).toMatchObject({ reason: "capacity_exceeded" });
 });

@@ -1,4 +1,5 @@
-/** The Ingress or HTTPRoute that a trigger asks for. No I/O. */
+/** Builds the Ingress or HTTPRoute that a trigger asks for. It does no I/O. */
+
 import type { HttpTrigger } from "../../api/kinds.ts";
 import { Label, Port } from "../../api/names.ts";
 import { ANY_HOST, exposedHostsOf } from "../../api/routes.ts";
@@ -11,13 +12,15 @@ import { HttpRoutes, Ingresses, type HttpRoute } from "./kinds.ts";
 
 type Spec = HttpTrigger["spec"];
 
-/** What a trigger asks for, in whichever of the two ways it does. */
+/**
+ * How a trigger asks to be exposed, through `routeConfig` or the older `ingressconfig`. Its hash is stored.
+ */
 export interface Exposure {
   provider: "ingress" | "gateway";
-  /** An empty host is any. There is at least one. */
+  /** At least one host. An empty string matches every host. */
   hosts: string[];
   path: string;
-  /** What an Ingress needs to match `path`, and what the route serves below it. */
+  /** The Ingress paths that match `path` and what the route serves below it. */
   ingressPaths?: IngressPath[];
   annotations: Record<string, string>;
   tls?: string;
@@ -28,7 +31,9 @@ export const EXPOSED_LABELS = { [Label.managedBy]: "cladding-router" };
 
 const TRIGGER_ANNOTATION = "cladding.dev/trigger";
 
-/** Changes when a field goes too, which comparing the fields that we want would not show. */
+/**
+ * A hash of the `Exposure`. It reveals a removed field, which a comparison of the desired fields would miss.
+ */
 const HASH_ANNOTATION = "cladding.dev/exposure-hash";
 
 const ROUTER_SERVICE = "router";
@@ -79,12 +84,15 @@ function ingressPathOf({ ingressconfig: legacy, prefix, relativeurl = "" }: Spec
   return legacy?.host && legacy.path ? legacy.path : literalPrefixOf(prefix || relativeurl);
 }
 
-/** A path up to its first variable. No ingress controller reads our templates. */
+/** Returns a path up to its first variable. Ingress controllers do not understand path templates. */
 export function literalPrefixOf(path: string): string {
   return path.replace(/\{.*/s, "");
 }
 
-/** A namespace's name has no dot, so no two tenants can come to the same name. */
+/**
+ * Returns the name of a trigger's object. A namespace's name has no dot, so two tenants never get the same
+ * name.
+ */
 export function exposedName({ namespace, name }: Ref): string {
   const fullName = `${namespace}.${name}`;
   const hash = hashObject(name);
@@ -93,14 +101,16 @@ export function exposedName({ namespace, name }: Ref): string {
     : fullName.slice(0, MAX_NAME_LENGTH - hash.length) + hash;
 }
 
-/** Ours and Fission's have it. */
+/** Selects the objects of both Cladding and Fission. */
 export const EXPOSED_SELECTOR = "triggerNamespace";
 
 export function isManagedByCladding({ metadata }: KubeObject): boolean {
   return containsFields(metadata?.labels, EXPOSED_LABELS);
 }
 
-/** The trigger that an object was made for. On Fission's, every annotation is the tenant's to choose. */
+/**
+ * Returns the trigger that an object belongs to. On Fission's objects, a tenant controls every annotation.
+ */
 export function triggerOf(object: KubeObject): Ref | undefined {
   const { labels = {}, annotations = {} } = object.metadata ?? {};
   const noted = isManagedByCladding(object) ? annotations[TRIGGER_ANNOTATION]?.split("/") : undefined;
@@ -144,5 +154,3 @@ export function desiredObject(trigger: HttpTrigger, exposure: Exposure, controlP
     },
   });
 }
-
-export { isCreatedByFission as isInherited };

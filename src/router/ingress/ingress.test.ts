@@ -65,7 +65,7 @@ describe("what a trigger asks for", () => {
     expect(paths).toEqual(expected);
   });
 
-  test("a tenant's annotations cannot say whose object it is", () => {
+  test("a tenant's annotations cannot change which trigger the object belongs to", () => {
     const asked = exposure(ingress({ annotations: { "cladding.dev/trigger": "b/theirs" } }))!;
     expect(desiredObject(triggerWith("a/mine", {}), asked, "home").metadata!.annotations).toMatchObject({
       "cladding.dev/trigger": "a/mine",
@@ -186,13 +186,13 @@ describe("tenant a", () => {
     ["a shorter path", { prefix: "/s" }, { path: "/shop/pay" }],
     ["a prefix above it", { prefix: "/sho" }, { hostnames: ["*.example"] }],
     ["a template that starts with a variable", { prefix: "", relativeurl: "/{x:never}" }, {}],
-  ])("may not tune another's earlier route by way of %s", (_, mine, config) => {
+  ])("may not tune another tenant's older route through %s", (_, mine, config) => {
     const theirs = { prefix: "/shop", host: "shop.example" };
     expect(reasonAgainstTuning({ "b/shop": theirs, "a/mine": mine }, config)).toBe(ANNOTATION);
     expect(reasonAgainstTuning({ "a/mine": mine, "b/shop": theirs }, config)).toBeUndefined();
   });
 
-  test("may tune a path that it owns, whoever came first", () => {
+  test("may tune a path that it owns, even if another tenant's route is older", () => {
     const routes = { "b/all": { relativeurl: "/{any:.*}" }, "a/mine": { prefix: "/a" } };
     expect(reasonAgainstTuning(routes, {}, ["/a"])).toBeUndefined();
   });

@@ -1,9 +1,11 @@
+/** Defines the two kinds with which a route is exposed outside the cluster. */
+
 import type { Ingress } from "kubernetes-types/networking/v1.js";
 import type { Condition } from "../../kube/conditions.ts";
 import { defineKind } from "../../kube/kinds.ts";
 import type { KubeObject } from "../../kube/objects.ts";
 
-/** As much of the Gateway API's type as we use. */
+/** The fields of the Gateway API's HTTPRoute that the router uses. */
 export interface HttpRoute extends KubeObject {
   spec: {
     parentRefs: { name: string; namespace?: string; sectionName?: string; port?: number }[];

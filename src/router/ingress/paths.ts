@@ -1,3 +1,5 @@
+/** Translates a route's path into Ingress paths that common ingress controllers match in the same way. */
+
 import type { HttpTrigger } from "../../api/kinds.ts";
 
 export interface IngressPath {
@@ -5,15 +7,21 @@ export interface IngressPath {
   pathType: "Prefix" | "ImplementationSpecific";
 }
 
-/** ingress-nginx refuses any other character in a path of the type `Prefix`, and Kubernetes refuses `//`. */
+/**
+ * In a path of the type `Prefix`, ingress-nginx rejects all other characters, and Kubernetes rejects `//`.
+ */
 const VALID_PREFIX_PATH = /^(\/[\w-]+)*\/?$/;
 
-/** A wildcard or a regular expression, which its author has written for their own controller. */
+/**
+ * Matches a wildcard or a regular expression, which the tenant has written for a particular ingress
+ * controller.
+ */
 const IS_PATTERN = /[*?+^$|()[\]]/;
 
 /**
- * The paths of an Ingress that match `path`, and what the route serves below it. `Prefix` means the same to every controller, but
- * matches whole segments only. Without it, ingress-nginx takes a path as a prefix, and AWS ALB needs a wildcard.
+ * Returns the Ingress paths that match `path` and what the route serves below it. The type `Prefix` means the
+ * same to every controller, but matches only whole segments. With other types, ingress-nginx treats a path as
+ * a prefix, and AWS ALB needs a wildcard.
  */
 export function ingressPathsFor(
   path: string,
@@ -22,7 +30,7 @@ export function ingressPathsFor(
   const routePath = prefix || relativeurl;
   const specific = (...paths: string[]): IngressPath[] =>
     paths.map((each) => ({ path: each, pathType: "ImplementationSpecific" }));
-  // An exact route needs nothing below it, where there may be routes that nobody has asked to expose.
+  // An exact route needs no paths below it. Other routes may be there, which nobody has asked to expose.
   if (IS_PATTERN.test(path) || (!prefix && path === relativeurl)) return specific(path);
   const endsInSegment =
     !path.endsWith("/") && routePath.startsWith(path) && /[^/]/.test(routePath.charAt(path.length));

@@ -1,7 +1,9 @@
 /**
- * What a tenant may have us write. The objects are made with our rights and in our namespace, so an ingress controller
- * cannot tell one tenant's from another's. No I/O.
+ * Decides which Ingresses and HTTPRoutes a tenant may ask for. The router creates them with its own
+ * permissions in the control-plane namespace, so an ingress controller cannot tell tenants apart. This module
+ * does no I/O.
  */
+
 import { ANY_HOST, normalizeHost } from "../../api/routes.ts";
 import { stalled, type ConditionState } from "../../kube/conditions.ts";
 import type { RouteTable } from "../routing/route-table.ts";
@@ -9,21 +11,24 @@ import type { Route } from "../routing/route.ts";
 import { literalPrefixOf, type Exposure } from "./desired.ts";
 
 export interface ExposurePolicy {
-  /** Taken with any value and on any path. A final `*` matches any ending. */
+  /** Annotations that are allowed with any value and on any path. A final `*` matches any suffix. */
   allowedAnnotations: string[];
-  /** Secrets, each with the tenants that may use it. `*` is all of them. */
+  /** The tenants that may use each TLS Secret. `*` means all tenants. */
   tlsSecrets: Record<string, string[]>;
   requireOwnership: boolean;
   /** The tenant's `allow.exposedHosts`. */
   grantedHosts?: string[];
 }
 
-/** As in an HTTPRoute. Each one costs a look-up. */
+/** The limit is that of an HTTPRoute. Each host costs one lookup in the route table. */
 const MAX_HOSTS = 16;
 
 const INGRESS_CLASS = "kubernetes.io/ingress.class";
 
-/** Each acts on its own path alone, and names no backend, Secret, URL or piece of configuration. */
+/**
+ * Annotations that affect only their own path, and that name no backend, Secret, URL or configuration
+ * snippet.
+ */
 const TUNING_ANNOTATIONS = [
   "ssl-redirect",
   "force-ssl-redirect",
@@ -40,11 +45,14 @@ const TUNING_ANNOTATIONS = [
   "whitelist-source-range",
 ].map((name) => `nginx.ingress.kubernetes.io/${name}`);
 
-/** Controllers paste values and paths into their configuration, where these could end a string or a block. */
+/**
+ * Ingress controllers copy values and paths into their configuration, where these characters could end a
+ * string.
+ */
 const UNSAFE_IN_VALUE = /[^\w .,:/-]/;
 const UNSAFE_IN_PATH = /[\s\p{Cc}"'`;{}#\\]/u;
 
-/** Why the route may not be exposed in this way, if it may not. */
+/** Returns why the route may not be exposed in this way, or `undefined` if it may. */
 export function objectionTo(
   exposure: Exposure,
   route: Route,
@@ -56,7 +64,7 @@ export function objectionTo(
   if (UNSAFE_IN_PATH.test(path))
     return stalled(
       "InvalidIngressConfig",
-      "Its path has a space, a quote or one of ; { } # \\. Give another in routeConfig.path.",
+      "The exposed path contains a space, a quote or one of ; { } # \\. Set another path in spec.routeConfig.path.",
     );
   if (hosts.length > MAX_HOSTS)
     return stalled("InvalidIngressConfig", `List at most ${MAX_HOSTS} hostnames.`);
@@ -69,7 +77,11 @@ export function objectionTo(
   );
 }
 
-/** An ingress controller takes a path as a prefix and knows no methods, so tuning reaches further than the route does. */
+/**
+ * Returns whether the exposure stays within the route, and no other tenant was there first. An ingress
+ * controller matches by prefix and ignores methods, so a tuning annotation affects more requests than the
+ * route gets.
+ */
 function isFirstOnHostAndPath({ hosts, path }: Exposure, route: Route, table: RouteTable): boolean {
   const isWithinRoute =
     path.startsWith(literalPrefixOf(route.path)) &&
@@ -94,26 +106,34 @@ function hostViolation(
     owners?.has(tenant) === false ||
     (conflict && (conflict.type === "not-owned" || conflict.by.tenant !== tenant))
   )
-    return stalled("HostNotAllowed", `${host}${path} is another tenant's. Choose another host or path.`);
+    return stalled(
+      "HostNotAllowed",
+      `${host}${path} belongs to another tenant. Choose another host or path.`,
+    );
 
-  // A path that was given on every host is no right to a host.
+  // A claim of a path on every host gives no right to expose a particular host.
   const isAssigned = owners && (!host || owners !== table.claims.ownersOf("", path));
   if (!requireOwnership || isAssigned || grantedHosts.some((each) => covers(each, host))) return undefined;
   const fix = `clad tenant enable -n ${tenant} --own ${host || path}`;
   return stalled(
     "HostNotAllowed",
-    `${host}${path} has not been given to this tenant. An administrator can run "${fix}", ` +
+    `${host}${path} is not assigned to this tenant. An administrator can run "${fix}", ` +
       `or add '${host || ANY_HOST}' to its --allow-exposed-hosts.`,
   );
 }
 
-/** `*.DOMAIN` is every host below a domain, as in a claim. `*` is only an exposure with no host. */
+/**
+ * Returns whether a granted host covers `host`. `*.DOMAIN` covers its subdomains, and `*` only the empty
+ * host.
+ */
 function covers(granted: string, host: string): boolean {
   const name = normalizeHost(granted);
   return name === (host || ANY_HOST) || (name.startsWith("*.") && host.endsWith(name.slice(1)));
 }
 
-/** A certificate is served for a whole host, whoever else has routes there. */
+/**
+ * Checks the TLS Secret. A certificate applies to a whole host, including other tenants' routes on that host.
+ */
 function tlsViolation(secret: string, tenant: string, ownsHosts: boolean, { tlsSecrets }: ExposurePolicy) {
   const users = Object.hasOwn(tlsSecrets, secret) ? tlsSecrets[secret] : undefined;
   if (users?.some((user) => user === tenant || user === "*")) return undefined;
@@ -144,7 +164,7 @@ function annotationViolation(
   for (const [key, value] of unlisted) {
     if (key !== INGRESS_CLASS && !TUNING_ANNOTATIONS.includes(key)) return violation(key, "is not allowed");
     if (UNSAFE_IN_VALUE.test(value))
-      return violation(key, "may hold only letters, digits, spaces and . , : / - _");
+      return violation(key, "may contain only letters, digits, spaces and . , : / - _");
   }
   const [tuning] = unlisted.find(([key]) => key !== INGRESS_CLASS) ?? [];
   if (tuning && !mayTune())

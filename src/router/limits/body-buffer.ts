@@ -1,3 +1,8 @@
+/**
+ * Limits the memory of all request bodies on the internal listener. A signature covers the body, so that
+ * listener must read each body completely before it forwards the request.
+ */
+
 import type { IncomingMessage } from "node:http";
 import { bodyOf } from "../../base/http-server.ts";
 import { MIB, readLimited, tapped } from "../../base/streams.ts";
@@ -7,21 +12,26 @@ export class BufferFullError extends Error {}
 
 const MAX_BODY_BYTES = 64 * MIB;
 
-/** A signature covers the body, so the internal listener has each in memory. This bounds them all together. */
 export class BodyBuffer {
   readonly #capacity: number;
   readonly #verified: FairShare;
-  /** With their sizes so far, the oldest first. */
+  /** The bodies that are being read, each with its size so far, oldest first. */
   readonly #reading = new Map<IncomingMessage, number>();
   #readingBytes = 0;
 
-  /** `capacity` is for those that are arriving, and as much again for those that have been verified. */
+  /**
+   * Bodies that are being read can use `capacity` bytes, and verified bodies can use another `capacity`
+   * bytes.
+   */
   constructor(capacity = 4 * MAX_BODY_BYTES) {
     this.#capacity = capacity;
     this.#verified = new FairShare(capacity);
   }
 
-  /** Who has sent a body is not known before its end. So when there is no room, the one that has taken longest is cut off. */
+  /**
+   * Reads a body. Its sender is unknown until it ends, so when the buffer is full, the oldest upload is
+   * aborted.
+   */
   read(request: IncomingMessage): Promise<Buffer> {
     const count = ({ length }: Buffer) => {
       this.#reading.set(request, (this.#reading.get(request) ?? 0) + length);
@@ -36,10 +46,10 @@ export class BodyBuffer {
     );
   }
 
-  /** From then on, it counts against the function's tenant, until the function that this gives is called. */
+  /** Counts a verified body against the function's tenant, and returns the function that releases it. */
   reserve({ length }: Buffer, tenant: string): () => void {
     if (!this.#verified.acquire(tenant, length))
-      throw new BufferFullError("Too many large bodies are under way.");
+      throw new BufferFullError("The router is holding too many large request bodies.");
     return () => this.#verified.release(tenant, length);
   }
 

@@ -1,27 +1,34 @@
+/** Limits the number of connections that a listener keeps open. */
+
 import type { ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import { readNonEmpty } from "../../auth/secret-files.ts";
 import { onResponseClosed } from "../../base/http-server.ts";
 
-/** For the API server, the executor and files. */
+/** File descriptors that are kept for files and for connections to the API server and the executor. */
 const RESERVED_DESCRIPTORS = 256;
 
-/** Out of descriptors, a process accepts nobody. Each listener gets a third of them, and so do the connections to pods. */
+/**
+ * Returns how many connections a listener can have, given the limit on open files. A process without free
+ * descriptors cannot accept any connection. Each listener gets a third of them, and connections to pods get
+ * the last third.
+ */
 export function affordableConnections(limits = String(readNonEmpty("/proc/self/limits"))): number {
   const descriptors = Number(/^Max open files +(\d+)/m.exec(limits)?.[1] ?? Infinity);
   return Math.max(Math.floor((descriptors - RESERVED_DESCRIPTORS) / 3), 2);
 }
 
 /**
- * Bounds one listener's connections. A new one is never turned away, or those that say nothing could lock all others
- * out. Instead it ends the one that has been longest without a request at a function.
+ * At the limit, a new connection closes the one that has gone longest without a request to a function. New
+ * connections are never rejected, because clients that connect and send nothing could then lock out all
+ * others.
  */
 export class ConnectionLimiter {
   dropped = 0;
   readonly #limit: number;
-  /** The oldest first. */
+  /** The connections without a request to a function, oldest first. */
   readonly #idle = new Set<Socket>();
-  /** With their number of requests, which pipelining can take above one. */
+  /** The other connections, each with its number of requests. With pipelining, that can be more than one. */
   readonly #active = new Map<Socket, number>();
 
   constructor(limit: number) {
@@ -40,7 +47,7 @@ export class ConnectionLimiter {
     this.dropped++;
   };
 
-  /** Keeps the request's connection for as long as the request lasts. */
+  /** Protects the request's connection from being closed until the request ends. */
   markActive(response: ServerResponse): void {
     const { socket } = response.req;
     this.#idle.delete(socket);

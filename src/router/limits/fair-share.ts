@@ -1,14 +1,16 @@
-/** The part of the capacity that is kept for holders who have little. */
+/**
+ * Divides a capacity among tenants without fixed quotas. One tenant can use at most half of the capacity that
+ * other tenants are not using. A dozen tenants could use nearly all of it that way, so the last quarter is
+ * given out in smaller shares. Nothing is taken back from a tenant: the shares even out as tenants release
+ * what they use.
+ */
+
+/** The fraction of the capacity that is reserved for tenants that use little. */
 const RESERVE = 1 / 4;
 
-/** The most of what is free that a holder may have, once only the reserve is left. */
+/** When only the reserve is left, one tenant can use at most this fraction of what is free. */
 const SHARE_OF_RESERVE = 1 / 16;
 
-/**
- * Divides something scarce with no fixed quotas: nobody may hold more than is left free. So one holder can have half,
- * and the next half of the rest. A dozen would leave nothing that way, so the last quarter goes in smaller shares.
- * Nothing is taken back, and they even out as they give back.
- */
 export class FairShare {
   readonly #used = new Map<string, number>();
   readonly #reserve: number;
@@ -19,7 +21,7 @@ export class FairShare {
     this.#reserve = capacity * RESERVE;
   }
 
-  /** Says whether it was granted. */
+  /** Takes `amount` for the tenant if its share allows that, and returns whether it did. */
   acquire(tenant: string, amount = 1): boolean {
     const [used, left] = [(this.#used.get(tenant) ?? 0) + amount, this.#free - amount];
     const max = left >= this.#reserve ? left : Math.ceil(left * SHARE_OF_RESERVE);

@@ -21,7 +21,7 @@ async function client(port: number, sends: string): Promise<Socket> {
   return socket;
 }
 
-/** Its function answers `/hold` only when told to. */
+/** Starts listeners whose function responds to `/hold` only when the test releases it. */
 async function start(setup: Parameters<typeof startListeners>[0]) {
   const holding: ServerResponse[] = [];
   const listeners = await startListeners({
@@ -38,7 +38,7 @@ test.each([
   ["say nothing", ""],
   ["never end their headers", "GET /f HTTP/1.1\r\nHost: a\r\nX-Slow: "],
   ["never end a body that nobody wants", "POST /none HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n1"],
-])("clients that %s make room for others, and cost no call under way", async (_, sends) => {
+])("clients that %s are disconnected to make room, and no request in flight fails", async (_, sends) => {
   const { router, holds, letGo } = await start({ maxConnections: 20 });
   const slow = router.call("/f/hold");
   await holds(1);
@@ -57,7 +57,7 @@ test("the connections fit into the process's limit on open files", () => {
   expect(affordableConnections(execSync("ulimit -n 1024; cat /proc/self/limits").toString())).toBe(256);
 });
 
-test("a tenant's slow function gets half of the router, and all of it back afterwards", async () => {
+test("a tenant's slow function uses at most half of the router's capacity, and releases all of it", async () => {
   const { router, holds, letGo, inFlight } = await start({ maxConnections: 20 });
   for (const _ of range(0, 2)) {
     const slow = range(0, 10).map(() => router.call("/f/hold"));
@@ -70,7 +70,7 @@ test("a tenant's slow function gets half of the router, and all of it back after
   }
 });
 
-test("greedy holders leave room for a newcomer, and end up equal", () => {
+test("tenants that use their whole share leave room for a new tenant, and the shares even out", () => {
   const share = new FairShare(1200);
   const held = { a: 0, b: 0, c: 0 };
   const grab = (name: keyof typeof held) => {
@@ -93,7 +93,7 @@ test("greedy holders leave room for a newcomer, and end up equal", () => {
 test.each([
   ["the default budget", { concurrentRequests: 2000 }],
   ["no budget", {}],
-])("with %s, tenants that hoard leave room for the rest", (_, budget) => {
+])("with %s, tenants that use their whole share leave room for the rest", (_, budget) => {
   const gate = limiterWith(budget, 20_000);
   const hoard = (tenant: string) => {
     let held = 0;
@@ -115,7 +115,7 @@ test("WebSockets count against the budget until they close", async () => {
   expect((await router.call("/f")).text).toBe("ok");
 });
 
-test("a dozen tenants that hoard WebSockets, with no budget, do not lock out another", async () => {
+test("a dozen tenants with many WebSockets and no budget do not lock out another tenant", async () => {
   const tenants = range(0, 13).map((i) => `t${i}`);
   const routes = Object.fromEntries(tenants.map((name) => [`${name}/all`, { prefix: `/${name}` }]));
   const { router } = await start({ routes, tenants, maxConnections: 100 });
@@ -127,9 +127,9 @@ test("a dozen tenants that hoard WebSockets, with no budget, do not lock out ano
   await router.connect("/t0");
 });
 
-test("a caller who stops reading as the answer ends is cut off, and frees its place", async () => {
+test("a client that stops reading at the end of the response is disconnected, and its capacity is released", async () => {
   const { router, inFlight } = await start({ pod: (_, response) => response.end("the end") });
-  // A corked socket takes nothing more, like one whose reader has let the kernel's buffers fill.
+  // A corked socket accepts no more data, like one whose reader has let the kernel's buffers fill.
   const connections = router.connections!;
   const keep = connections.markActive.bind(connections);
   const kept = new Promise<Socket>((resolve) =>
@@ -146,7 +146,7 @@ test("a caller who stops reading as the answer ends is cut off, and frees its pl
   await eventually(() => expect(inFlight().budget).toBe(0));
 });
 
-test("the bodies that the internal listener holds are bounded together, before and after their signatures", async () => {
+test("the internal listener limits the total size of bodies, before and after it verifies their signatures", async () => {
   const { internal, holds, letGo } = await start({ bodyBytes: 1000 * KIB });
   const signer = { key: keys("storagesvc", "ns")[0], namespace: "ns" };
   const post = async (path: string, kib: number) => {

@@ -3,7 +3,7 @@ import { limiterWith } from "../../../test/support/routes.ts";
 
 afterEach(() => void vi.restoreAllMocks());
 
-test("a second's worth may come at once, idleness saves up no more, and a refusal costs nothing", () => {
+test("the burst is one second of requests, idle time does not raise it, and a rejection uses none of it", () => {
   const clock = vi.spyOn(performance, "now");
   const gate = limiterWith({ requestsPerSecond: 10 });
   const admittedAt = (ms: number, name = "a") => {

@@ -1,3 +1,8 @@
+/**
+ * Admits a request if its tenant is not suspended and is within its budget. Each router replica counts on its
+ * own.
+ */
+
 import type { Amounts, BudgetName } from "../../api/tenants.ts";
 import { getOrCreate } from "../../base/data.ts";
 import { SECOND } from "../../base/time.ts";
@@ -7,7 +12,7 @@ import type { TenantSet } from "../../tenancy/tenant-set.ts";
 import { FairShare } from "./fair-share.ts";
 import type { RouterFailure } from "../server/failures.ts";
 
-/** One tenant's requests on this router. */
+/** Counts one tenant's requests on this router. */
 class RequestCounter {
   inFlight = 0;
   readonly rejected = new Map<BudgetName, number>();
@@ -16,7 +21,7 @@ class RequestCounter {
   #thisSecond = 0;
   #lastSecond = 0;
 
-  /** Counts a request in, or gives the budget that has no room for it. */
+  /** Counts a request and returns `undefined`, or returns the name of the budget that it would exceed. */
   admit(
     { concurrentRequests = Infinity, requestsPerSecond: rate }: Amounts,
     now: number,
@@ -29,7 +34,9 @@ class RequestCounter {
     return undefined;
   }
 
-  /** The requests of the last whole second. */
+  /**
+   * Moves the counters on to the current second, and returns the number of requests in the last full second.
+   */
   updateRate(now: number): number {
     const second = Math.floor(now / SECOND);
     if (second !== this.#second) {
@@ -41,13 +48,12 @@ class RequestCounter {
   }
 }
 
-/** Lets a request through if its tenant is not suspended and has the budget. Routers do not compare their counts. */
 export class TenantLimiter {
   readonly #tenants: Pick<TenantSet, "get" | "onChange">;
   readonly #counters = new Map<string, RequestCounter>();
   readonly #capacity: FairShare;
 
-  /** `capacity` is the number of requests that the router can hold for all tenants together. */
+  /** `capacity` is the number of concurrent requests for all tenants together. */
   constructor(
     { tenants, metrics }: Pick<Context, "metrics"> & { tenants: Pick<TenantSet, "get" | "onChange"> },
     capacity: number,
@@ -57,16 +63,16 @@ export class TenantLimiter {
     tenants.onChange((name) => tenants.get(name) ?? this.#counters.delete(name));
     metrics.counter(
       "cladding_requests_over_budget_total",
-      "Requests that were refused for a tenant's concurrentRequests or requestsPerSecond.",
+      "Requests that were rejected because of a tenant's concurrentRequests or requestsPerSecond budget.",
       () =>
-        [...this.#counters].flatMap(([tenant, { rejected: refused }]) =>
-          [...refused].map(([budget, count]) => [{ tenant, budget }, count] as const),
+        [...this.#counters].flatMap(([tenant, { rejected }]) =>
+          [...rejected].map(([budget, count]) => [{ tenant, budget }, count] as const),
         ),
       ["tenant", "budget"],
     );
   }
 
-  /** A request that is let in counts until the function that this gives is called. */
+  /** Returns the reason for a rejection, or else the function to call when the admitted request has ended. */
   admit(name: string): RouterFailure | (() => void) {
     const tenant = this.#tenants.get(name);
     if (!tenant) return { reason: "no_function" };

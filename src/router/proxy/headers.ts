@@ -1,3 +1,5 @@
+/** Builds the headers that the router sends to a function, and those that it returns to the client. */
+
 import type { IncomingHttpHeaders, IncomingMessage, OutgoingHttpHeaders } from "node:http";
 import type { Fn } from "../../api/kinds.ts";
 import { COMPONENT_HEADER, REQUEST_ID_HEADER } from "../../api/protocol.ts";
@@ -6,21 +8,26 @@ import { namespaceOf, type Stored } from "../../kube/objects.ts";
 import type { RequestContext } from "../server/request-context.ts";
 import type { Params } from "../routing/path-template.ts";
 
-/** We write these ourselves, so a function can trust them. Some servers read `_` in a name as `-`. */
+/**
+ * Headers that only the router sets, so a function can trust them. Some servers treat `_` in a name as `-`.
+ */
 const ROUTER_HEADERS =
   /^(host|expect|x.forwarded.for|x.fission.(request.id|full.url|(function|params|auth).+))$/;
 
 /**
- * Only the platform's own callers, on the internal listener, may send these: those of timers, queues, watches and KEDA
- * connectors, and any other under our names that is not meant for callers.
+ * Headers that are accepted only on the internal listener: those of timers, queues, watches and KEDA
+ * connectors, and all other `X-Fission-*` and `X-Cladding-*` headers that are not meant for public clients.
  */
 const PLATFORM_HEADERS =
   /^(x.fission.(?!(debug|invoke.mode|dedup.key)$).+|x.cladding..+|x.kubernetes.(event|object).type|keda.((response.|error.)?topic|source.name))$/;
 
-/** Says of a header's name, in lower case, that a function must not get it from this caller. */
+/** Returns whether a client's header must be removed from the request. `name` is in lower case. */
 export type HeaderFilter = (name: string) => boolean;
 
-/** One token opens every tenant's routes, so no function may see it. */
+/**
+ * Returns the public listener's filter. A router token is valid for every tenant's routes, so no function may
+ * see it.
+ */
 export function publicHeaderFilter(needsToken: boolean): HeaderFilter {
   return (name) => PLATFORM_HEADERS.test(name) || (needsToken && name === "authorization");
 }
@@ -39,7 +46,7 @@ export function functionHeaders(fn: Stored<Fn>): string[] {
   }).flatMap(([field, value]) => [`X-Fission-Function-${field}`, value]);
 }
 
-/** The headers that a function is called with, as a flat list of names and values. */
+/** Returns the request headers for the function, as a flat list of names and values. */
 export function forwardedHeaders(
   { response: { req: request }, requestId, span }: RequestContext,
   params: Params,
@@ -76,7 +83,10 @@ function paramHeaders(params: Params): string[] {
   );
 }
 
-/** Python's servers drop a header with `_` in its name. Flask finds the one with `-` under either spelling. */
+/**
+ * Returns a variable's header names. Python servers drop a name with `_`, and Flask finds `-` under both
+ * spellings.
+ */
 function spellingsOf(name: string, params: Params): string[] {
   if (!name.includes("_")) return [canonicalCase(name)];
   const hyphenated = canonicalCase(name.replaceAll("_", "-"));
@@ -88,7 +98,9 @@ function acceptsTrailers({ te }: IncomingHttpHeaders): boolean {
   return te !== undefined && /\btrailers\b/i.test(String(te));
 }
 
-/** Callers repeat a request that the router has refused, so a function must not mark its own answer as the router's. */
+/**
+ * Clients retry a request that the router has rejected, so a function must not send the router's own headers.
+ */
 function isReturned(name: string): boolean {
   return !HOP_BY_HOP.has(name) && name !== COMPONENT_HEADER && name !== REQUEST_ID_HEADER;
 }
@@ -103,9 +115,9 @@ export function returnedHeaders(
   for (const name in headers)
     if (isReturned(name) && !dropped?.includes(name)) returned[name] = headers[name];
   returned[REQUEST_ID_HEADER] = requestId;
-  // Node throws if trailers are announced in a response that it does not send in chunks.
+  // Node throws if a response announces trailers but is not chunked.
   if (headers.trailer && isChunked(request, status, returned)) returned.trailer = headers.trailer;
-  // Node re-encodes a Content-Disposition that comes after the length, which spoils file names outside ASCII.
+  // Node re-encodes a Content-Disposition that follows Content-Length, which corrupts non-ASCII file names.
   if (returned["content-disposition"] && returned["content-length"]) {
     const { "content-length": length, ...others } = returned;
     return { ...others, "content-length": length };
@@ -129,7 +141,7 @@ function namedInConnection({ connection }: IncomingHttpHeaders): string[] | unde
     .split(/\s*,\s*/);
 }
 
-/** UTF-8 bytes. Control characters would end the header, so they stay escaped. */
+/** Encodes text as UTF-8 bytes. Control characters would end the header, so they are percent-encoded. */
 function asHeaderValue(text: string): string {
   return Buffer.from(text.replace(/\p{Cc}/gu, encodeURIComponent)).toString("latin1");
 }

@@ -12,7 +12,7 @@ const routes = { all: { prefix: "/f", methods: ["GET" as const, "HEAD" as const,
 
 afterEach(() => void vi.useRealTimers());
 
-test("a function that relays a router's error cannot pass it off as this router's", async () => {
+test("a function that relays a router's error cannot make it look like this router's error", async () => {
   const headers = { "X-Fission-Component": "router", "X-Fission-Request-Id": "theirs" };
   const { router, internal } = await startListeners({
     pod: (_, response) => response.writeHead(404, headers).end("relayed"),
@@ -57,7 +57,7 @@ describe("trailers", () => {
   });
 });
 
-describe("when a caller goes away", () => {
+describe("when a client disconnects", () => {
   async function abandon(request: string, spec = {}) {
     const answers: ServerResponse[] = [];
     const listeners = await startListeners({
@@ -88,7 +88,7 @@ describe("when a caller goes away", () => {
     },
   );
 
-  test("the function's timeout frees its slot and budget", async () => {
+  test("the function's timeout releases the pod and the budget", async () => {
     vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
     const { inFlight } = await abandon(GET, { functionTimeout: 5 });
     expect(inFlight()).toEqual({ pod: 1, budget: 1 });
@@ -96,7 +96,7 @@ describe("when a caller goes away", () => {
     await eventually(() => expect(inFlight()).toEqual(NOTHING));
   });
 
-  test("a pod that breaks off frees them", async () => {
+  test("a pod that closes the connection releases the pod and the budget", async () => {
     const { inFlight, answers } = await abandon(GET);
     answers[0]!.destroy();
     await eventually(() => expect(inFlight()).toEqual(NOTHING));

@@ -1,3 +1,8 @@
+/**
+ * Proxies one request to a pod, and the response back. It retries on another pod only if nothing has been
+ * sent yet.
+ */
+
 import type { IncomingHttpHeaders, OutgoingHttpHeaders, ServerResponse } from "node:http";
 import type { Duplex, Readable } from "node:stream";
 import type { Dispatcher as Undici } from "undici";
@@ -18,35 +23,37 @@ import type { Params } from "../routing/path-template.ts";
 export interface ProxyOptions {
   context: RequestContext;
   balancer: LoadBalancer;
-  /** Path and query, as the function should see them. */
+  /** The path and query that the function receives. */
   target: string;
   params: Params;
   isWithheld?: HeaderFilter;
-  /** The body, if it has been read already. */
+  /** The request body, if it has been read already. */
   body?: Buffer;
-  /** Called once the response has closed and no pod works on the request any more. */
+  /** Called when the response has closed and no pod is working on the request any more. */
   onEnd: () => void;
 }
 
 const MAX_CONNECTION_ATTEMPTS = 10;
 
-/** For a caller who stops reading just as the function has ended, and with it the function's timeout. */
+/**
+ * How long a client may take to read the rest of a response. The function's timeout ends when the function
+ * ends.
+ */
 const UNREAD_RESPONSE_TIMEOUT_MS = MINUTE;
 
-/** One request on its way to a pod and back. It is tried on another pod only while none of it has been sent. */
 export class ProxyRequest implements PendingRequest, Undici.DispatchHandler {
   readonly #options: ProxyOptions;
   #backend?: Backend;
-  /** Set once the request is being written to a pod. */
+  /** Set when the router starts to write the request to a pod. */
   #upstream?: Undici.DispatchController;
-  /** For the whole exchange. */
+  /** Limits the whole request. */
   #deadlineTimer?: NodeJS.Timeout;
-  /** For a streaming function's next chunk. */
+  /** Limits the wait for the next chunk of a streaming function. */
   #idleTimer?: NodeJS.Timeout;
   #waitSpan?: Span;
   #attempts = 0;
   #isDone = false;
-  /** The caller has gone, and the request keeps its place in the pod until the function answers or times out. */
+  /** If set, the request still counts against its pod until the function responds or times out. */
   #hasClientDisconnected = false;
 
   constructor(options: ProxyOptions) {
@@ -59,15 +66,15 @@ export class ProxyRequest implements PendingRequest, Undici.DispatchHandler {
   }
 
   start(): void {
-    const { context: caller, balancer: dispatcher } = this.#options;
-    onResponseClosed(caller.response, () => this.#onClose());
-    if (!this.#isDone) dispatcher.acquire(this);
-    if (!this.#isDone && !this.#backend) this.#waitSpan ??= caller.span?.child("wait for a pod");
+    const { context, balancer } = this.#options;
+    onResponseClosed(context.response, () => this.#onClose());
+    if (!this.#isDone) balancer.acquire(this);
+    if (!this.#isDone && !this.#backend) this.#waitSpan ??= context.span?.child("wait for a pod");
   }
 
   grant(backend: Backend): void {
-    const { context: caller, balancer: dispatcher, target, params, isWithheld, body } = this.#options;
-    const request = caller.response.req;
+    const { context, balancer, target, params, isWithheld, body } = this.#options;
+    const request = context.response.req;
 
     this.#endWaitSpan();
     this.#backend = backend;
@@ -76,8 +83,9 @@ export class ProxyRequest implements PendingRequest, Undici.DispatchHandler {
       {
         method: request.method ?? "GET",
         path: target,
-        headers: forwardedHeaders(caller, params, isWithheld).concat(dispatcher.headers),
-        // undici takes any async iterable. Given the stream itself, it would destroy it on a failed connection.
+        headers: forwardedHeaders(context, params, isWithheld).concat(balancer.headers),
+        // undici accepts any async iterable. If it got the stream itself, it would destroy it when a
+        // connection fails.
         body: body ?? (hasBody(request) ? (bodyOf(request) as Readable) : null),
         upgrade: upgradeOf(request),
         idempotent: false,
@@ -93,8 +101,7 @@ export class ProxyRequest implements PendingRequest, Undici.DispatchHandler {
   }
 
   onRequestStart(upstream: Undici.DispatchController): void {
-    if (this.#isDone || this.#backend?.isDraining)
-      return upstream.abort(new Error("the pod has been withdrawn"));
+    if (this.#isDone || this.#backend?.isDraining) return upstream.abort(new Error("the pod is draining"));
     this.#upstream = upstream;
     const { requestTimeoutMs, streaming } = this.#options.balancer.limits;
     if (!streaming) this.#deadlineTimer = this.#startTimeout(requestTimeoutMs, "function_timeout");
@@ -107,12 +114,15 @@ export class ProxyRequest implements PendingRequest, Undici.DispatchHandler {
     if (this.#hasClientDisconnected) return this.#abort();
     const { response } = this.#options.context;
     this.#writeHead(status, headers);
-    // These have no body even if they state a length, which undici would go on to report as an error.
+    // These responses have no body even if they state a length. undici would report that as an error.
     if (status === 204 || status === 304) return this.onResponseEnd();
     if (this.#idleTimer?.refresh()) response.flushHeaders();
   }
 
-  /** The connection keeps its pod's slot until it closes. Of the timeouts, only a stream's longest duration goes on. */
+  /**
+   * An upgraded connection counts against its pod until it closes. Only a stream's maximum duration still
+   * applies.
+   */
   onRequestUpgrade(
     _: Undici.DispatchController,
     status: number,
@@ -146,19 +156,19 @@ export class ProxyRequest implements PendingRequest, Undici.DispatchHandler {
   }
 
   onResponseError(_: Undici.DispatchController, error: Error): void {
-    const { balancer: dispatcher } = this.#options;
+    const { balancer } = this.#options;
     const undelivered = !this.#upstream && !this.#isDone;
-    if (undelivered && this.#backend) dispatcher.eject(this.#backend);
+    if (undelivered && this.#backend) balancer.eject(this.#backend);
     this.#release();
-    if (undelivered && this.#attempts < MAX_CONNECTION_ATTEMPTS) return dispatcher.acquire(this);
+    if (undelivered && this.#attempts < MAX_CONNECTION_ATTEMPTS) return balancer.acquire(this);
     const unreachable = errorCodeOf(error) === "ECONNREFUSED" ? "connection_refused" : "dial_error";
     this.reject({ reason: undelivered ? unreachable : "function_error", message: messageOf(error) });
   }
 
   #writeHead(status: number, podHeaders: IncomingHttpHeaders, extraHeaders?: OutgoingHttpHeaders): void {
-    const { context: caller } = this.#options;
-    const { response, cors, onStatus } = caller;
-    const headers = Object.assign(returnedHeaders(caller, status, podHeaders), extraHeaders);
+    const { context } = this.#options;
+    const { response, cors, onStatus } = context;
+    const headers = Object.assign(returnedHeaders(context, status, podHeaders), extraHeaders);
     this.#backend?.recordResponse();
     response.writeHead(status, cors ? cors.applyTo(headers, response.req) : headers);
     onStatus?.(status);
@@ -166,16 +176,19 @@ export class ProxyRequest implements PendingRequest, Undici.DispatchHandler {
 
   #startTimeout(ms: number, reason: RouterFailure["reason"]): NodeJS.Timeout {
     return setTimeout(() => {
-      const { context: caller, balancer: dispatcher } = this.#options;
-      if (this.#backend && !caller.response.headersSent) dispatcher.deprioritize(this.#backend);
+      const { context, balancer } = this.#options;
+      if (this.#backend && !context.response.headersSent) balancer.deprioritize(this.#backend);
       this.reject({ reason, message: `The limit is ${ms / SECOND} s.` });
     }, ms);
   }
 
-  /** A function runs on when its connection closes, so only its answer shows that the pod has room again. */
+  /**
+   * Handles the end of the client's response. A function keeps running after its client disconnects, so only
+   * the function's response shows that the pod has room again.
+   */
   #onClose(): void {
-    const { context: caller, onEnd } = this.#options;
-    const isRunning = !this.#isDone && this.#upstream !== undefined && !caller.response.headersSent;
+    const { context, onEnd } = this.#options;
+    const isRunning = !this.#isDone && this.#upstream !== undefined && !context.response.headersSent;
     this.#hasClientDisconnected =
       isRunning && this.#backend?.unlimitedConcurrency === false && !this.#endsWithClient();
     if (this.#hasClientDisconnected) return;
@@ -183,21 +196,23 @@ export class ProxyRequest implements PendingRequest, Undici.DispatchHandler {
     onEnd();
   }
 
-  /** Streams and WebSockets are made to end with their caller, and a body that is cut short cannot be answered. */
+  /**
+   * Streams and WebSockets end when the client disconnects, and so does a request whose body is incomplete.
+   */
   #endsWithClient(): boolean {
-    const { body, context: caller, balancer: dispatcher } = this.#options;
-    const request = caller.response.req;
+    const { body, context, balancer } = this.#options;
+    const request = context.response.req;
     const hasSentBody = body !== undefined || !hasBody(request) || request.readableEnded;
-    return Boolean(dispatcher.limits.streaming || upgradeOf(request)) || !hasSentBody;
+    return Boolean(balancer.limits.streaming || upgradeOf(request)) || !hasSentBody;
   }
 
-  /** The caller has gone, or is about to be refused. */
+  /** Stops the request, because the client has disconnected or is about to get an error. */
   #abort(): void {
     if (this.#isDone) return;
     this.#isDone = true;
     this.#endWaitSpan();
     this.#options.balancer.cancel(this);
-    this.#upstream?.abort(new Error("the request was given up"));
+    this.#upstream?.abort(new Error("the request was aborted"));
   }
 
   #endWaitSpan(): void {

@@ -10,7 +10,7 @@ import { LOOPBACK } from "../../kube/address-resolver.ts";
 const NOTHING = { pod: 0, budget: 0 };
 const UPGRADE = "GET /f HTTP/1.1\r\nHost: a\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n";
 
-/** Time passes only when a test says so. Sockets, and the pauses of `eventually`, stay real. */
+/** Uses a fake clock. Sockets and the pauses of `eventually` still use real time. */
 const holdTheClock = () => vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
 afterEach(() => void vi.useRealTimers());
 
@@ -46,21 +46,21 @@ describe("a streaming function", () => {
     await receives("\r\n0\r\n");
   });
 
-  test("that never begins is a 504", async () => {
+  test("that never responds gets a 504", async () => {
     const { receives } = await start();
     vi.advanceTimersByTime(10_000);
     await receives("504");
     await receives("stream_idle");
   });
 
-  test("that falls silent is cut off", async () => {
+  test("that stops sending is disconnected", async () => {
     const { sendsAfter, isCutFor } = await start();
     await sendsAfter(9, "one");
     vi.advanceTimersByTime(10_000);
     await isCutFor("stream_idle");
   });
 
-  test("that goes on for too long is cut off", async () => {
+  test("that exceeds its maximum duration is disconnected", async () => {
     const { sendsAfter, isCutFor } = await start(20);
     for (const chunk of ["one", "two"]) await sendsAfter(9, chunk);
     vi.advanceTimersByTime(2000);
@@ -70,7 +70,7 @@ describe("a streaming function", () => {
 
 describe("a WebSocket", () => {
   test.each([undefined, {}])(
-    "outlives the timeouts, and holds its slot and budget until it closes: streaming %j",
+    "outlives the timeouts, and counts against its pod and budget until it closes: streaming %j",
     async (streaming) => {
       const { router, inFlight, logged } = await startListeners({ spec: { streaming } });
       holdTheClock();
@@ -85,7 +85,7 @@ describe("a WebSocket", () => {
     },
   );
 
-  test("ends at a stream's longest duration", async () => {
+  test("ends at a stream's maximum duration", async () => {
     const { router, inFlight, pod } = await startListeners({
       spec: { streaming: { maxDurationSeconds: 100 } },
     });
@@ -96,7 +96,7 @@ describe("a WebSocket", () => {
     await eventually(() => expect([inFlight(), pod.sockets.clients.size]).toEqual([NOTHING, 0]));
   });
 
-  test("waits for a slot, and gives everything back whichever side vanishes, waiting or not", async () => {
+  test("waits for a pod, and releases everything when either side disconnects, even while it waits", async () => {
     const { router, inFlight, pod } = await startListeners();
     const first = await router.connect("/f");
     const impatient = rawCall(router.port, UPGRADE);
@@ -112,7 +112,7 @@ describe("a WebSocket", () => {
     await eventually(() => expect(inFlight()).toEqual(NOTHING));
   });
 
-  test("is refused with the function's own answer, or with the router's", async () => {
+  test("is rejected with the function's own response, or with the router's", async () => {
     const { router, inFlight } = await startListeners();
     await expect(router.connect("/f/refuse")).rejects.toThrow("401");
     await expect(router.connect("/f/specialize")).rejects.toThrow("404");
@@ -140,7 +140,7 @@ describe("a WebSocket", () => {
     await eventually(() => expect(messages).toEqual(["hello /"]));
   });
 
-  test("works on while its router drains, and is cut when the time is up", async () => {
+  test("keeps working while its router drains, and is closed at the deadline", async () => {
     const { router } = await startListeners();
     const { socket, messages, closed } = await router.connect("/f");
     holdTheClock();
@@ -152,14 +152,14 @@ describe("a WebSocket", () => {
     await Promise.all([closed, drained]);
   });
 
-  test("that is pipelined behind an unanswered request costs only its own connection", async () => {
+  test("that is pipelined behind an unanswered request closes only its own connection", async () => {
     const { router, inFlight } = await startListeners({ pod: () => undefined });
     await once(rawCall(router.port, `GET /f HTTP/1.1\r\nHost: a\r\n\r\n${UPGRADE}`).socket, "close");
     await eventually(() => expect(inFlight()).toEqual(NOTHING));
   });
 });
 
-test("requests that offer HTTP/2 or have a body stay plain requests on a connection that lasts", async () => {
+test("requests that offer HTTP/2 or have a body stay plain requests on a keep-alive connection", async () => {
   const { router } = await startListeners({ routes: { a: { prefix: "/f", methods: ["GET", "POST"] } } });
   const offering = (method: string, protocol: string, body: string) =>
     `${method} /f HTTP/1.1\r\nHost: a\r\nConnection: Upgrade\r\nUpgrade: ${protocol}\r\nContent-Length: ${body.length}\r\n\r\n${body}`;

@@ -1,4 +1,7 @@
-/** The package's index would bring fetch, WebSocket and caches with it, which are most of its code. */
+/**
+ * Declares undici's `Pool` module. The package's index would also load fetch, WebSocket and caches: most of
+ * its code.
+ */
 declare module "undici/lib/dispatcher/pool.js" {
   import { Pool } from "undici";
   export default Pool;

@@ -1,21 +1,29 @@
-/** Finds the slots that may match a request, without looking at the others. */
+/** Finds the buckets that may match a request, without looking at the others. */
+
 import { getOrCreate } from "../../base/data.ts";
 import { comparePrecedence } from "./precedence.ts";
 import type { RouteKey } from "./route.ts";
 import type { RouteBucket } from "./route-bucket.ts";
 
-/** The longest piece of fixed text by which a template is found. */
+/**
+ * The maximum length of the n-gram, a substring of a template's fixed text, under which the template is
+ * indexed.
+ */
 const NGRAM_LENGTH = 4;
 
-/** Up to this many pieces, it is quicker to search a path for each than to look up each piece of the path. */
+/**
+ * Up to this many n-grams, searching the path for each is faster than looking up every substring of the path.
+ */
 const MAX_NGRAMS_TO_SCAN = 16;
 
 export class BucketIndex {
-  /** Exact paths and prefixes, by kind, host and path. */
+  /** The buckets of exact paths and prefixes, by kind, host and path. */
   readonly #literals = new Map<string, RouteBucket[]>();
-  /** By host and the segments before the first variable. */
+  /** The buckets of templates, by host and by the segments before the first variable. */
   readonly #templates = new Map<string, TemplateIndex>();
-  /** How many prefixes and templates have leading segments of each length: only these lengths need a look-up. */
+  /**
+   * How many prefixes and templates have leading segments of each length. Only these lengths need a lookup.
+   */
   readonly #prefixLengths = new Map<number, number>();
 
   add(bucket: RouteBucket): void {
@@ -36,7 +44,10 @@ export class BucketIndex {
     this.#countPrefixLength(bucket.key, -1);
   }
 
-  /** Each list is of one tenant, with the earliest first. Those without a template do match. */
+  /**
+   * Returns lists that each have one tenant's buckets, oldest first. A bucket without a template is certain
+   * to match.
+   */
   candidates(host: string, path: string): RouteBucket[][] {
     const lists: RouteBucket[][] = [];
     const addLiterals = (key: string) => this.#literals.get(key)?.forEach((bucket) => lists.push([bucket]));
@@ -62,8 +73,9 @@ export class BucketIndex {
 }
 
 /**
- * Templates with the same leading segments. A path can match one only if it has all of its fixed text, so each is filed
- * under a short piece of that text: the one that the fewest others are filed under.
+ * Indexes the templates that have the same leading segments. A path can match a template only if it contains
+ * all of the template's fixed text. So each template is indexed under one n-gram of that text: the one that
+ * the fewest other templates use.
  */
 class TemplateIndex {
   readonly #byNgram = new Map<string, { size: number; byTenant: Map<string, RouteBucket[]> }>();
@@ -100,7 +112,7 @@ class TemplateIndex {
     return this;
   }
 
-  /** Adds to `lists` those that may match this rest of a path. */
+  /** Adds the buckets that may match to `lists`. `rest` is the path after the leading segments. */
   collect(rest: string, lists: RouteBucket[][]): void {
     for (const ngram of this.#ngramsIn(rest))
       for (const list of this.#byNgram.get(ngram)?.byTenant.values() ?? []) lists.push(list);

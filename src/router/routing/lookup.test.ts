@@ -1,4 +1,7 @@
-/** The table against plain statements of its rules, which try every route, on random tables. */
+/**
+ * Compares the route table, on random routes, with simple implementations of its rules that try every route.
+ */
+
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { refTo, routeTable, type Spec } from "../../../test/support/routes.ts";
@@ -43,7 +46,9 @@ function fits({ host, kind, path, template }: Route, asked: { host: string; path
   return asked.path === path || (kind === "prefix" && asked.path.startsWith(path.replace(/\/?$/, "/")));
 }
 
-/** `expected` is given the routes that fit a request, the earliest first. It gives `null` where it has no opinion. */
+/**
+ * Runs a property. `expected` gets the matching routes, oldest first, and returns `null` to skip a request.
+ */
 function check(
   areFromFission: boolean,
   sharedBefore: number,
@@ -74,12 +79,12 @@ const mostSpecific = (routes: Route[], method: string) =>
   routes.filter(({ since }) => since.has(method)).toSorted((a, b) => rank(b) - rank(a))[0];
 const of = (routes: Route[], leader?: Route) => routes.filter((each) => tenantOf(each) === tenantOf(leader));
 
-test("a request is for the tenant of the earliest route of any method, and of a catch-all only if no other fits", () =>
+test("a request goes to the tenant with the oldest route of any method, and to a catch-all only if nothing else matches", () =>
   check(false, 0, (fitting, method) =>
     mostSpecific(of(fitting, fitting.find(({ isCatchAll }) => !isCatchAll) ?? fitting[0]), method),
   ));
 
-test("routes from when each method had its own earliest route keep their requests, unless they are catch-alls", () =>
+test("routes from before sharedBefore compete for each method separately, unless they are catch-alls", () =>
   check(false, Infinity, (fitting, method) => {
     const leader = fitting.find(({ since }) => since.has(method));
     const isOnlyCatchAlls = fitting.every(({ isCatchAll }) => isCatchAll);

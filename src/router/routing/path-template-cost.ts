@@ -1,16 +1,23 @@
-/** What matching a template costs, in steps of one instruction on one character, and how many of them a tenant gets. */
+/**
+ * Estimates the cost of matching a path template. One step is one RE2 instruction applied to one character.
+ */
+
 import type { RE2JS } from "re2js";
 
-/** Every step copies the positions of the groups. This many of them double its time. */
+/** Every step copies the positions of the capture groups. This many groups double the time of a step. */
 const GROUPS_PER_STEP = 32;
 
-/** Such as `[a-z]{1,400}`. From a fixed start it is at one count at a time, however long its program. */
+/**
+ * Matches an expression such as `[a-z]{1,400}`. From a fixed start it has few active states, however long it
+ * is.
+ */
 const REPEATED_CLASS = /^(\[([^\]\\]|\\.)+\]|\\[dw]|\.)\{\d+(,\d*)?\}$/;
 const REPEAT_WIDTH = 6;
 
 /**
- * Gives at most how many steps these fixed parts and variables take on a path, or 0 if its segments cannot fit them.
- * An expression runs only on its own segment, up to the first that can take a slash. From there, all run on the rest.
+ * Returns a function that gives the maximum number of steps for a path, or 0 if the path's segments cannot
+ * match. Each expression runs only on its own segment, up to the first that can match a slash. That
+ * expression and all later ones run on the whole rest of the path.
  */
 export function stepCounter(parts: (string | RE2JS)[], groups: number): (path: string) => number {
   const widths: number[] = [];
@@ -23,7 +30,7 @@ export function stepCounter(parts: (string | RE2JS)[], groups: number): (path: s
       continue;
     }
     for (const character of part) {
-      // Ahead of a segment's first variable, only one character of the text can be due at a time.
+      // Before a segment's first variable, only one character of the fixed text is an active state at a time.
       if (lastWidth > 0) lastWidth++;
       if (character !== "/" || spansSegments) continue;
       widths.push(lastWidth + 1);

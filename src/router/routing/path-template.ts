@@ -1,3 +1,5 @@
+/** Compiles and matches path templates such as `/users/{id:[0-9]+}`. */
+
 import { RE2JS } from "re2js";
 import { messageOf } from "../../base/errors.ts";
 import { stepCounter } from "./path-template-cost.ts";
@@ -5,11 +7,11 @@ import { stepCounter } from "./path-template-cost.ts";
 export type Params = [name: string, value: string][];
 
 export interface Template {
-  /** The same for two templates that differ only in the names of their variables. */
+  /** A key that is equal for two templates that differ only in the names of their variables. */
   shape: string;
-  /** The text before, between and after its variables. */
+  /** The text before, between and after the variables. */
   fixed: string[];
-  /** At most how many steps `match` takes. 0 means that the path cannot match. */
+  /** Returns the maximum number of steps that `match` takes. 0 means that the path cannot match. */
   costOf(path: string): number;
   match(path: string): Params | undefined;
 }
@@ -21,20 +23,20 @@ interface Variable {
   pattern: string;
 }
 
-/** A variable's name becomes part of a header's name. */
+/** A variable's name becomes part of a header name. */
 const VARIABLE_NAME = /^[\w.-]+$/;
 
 const ONE_SEGMENT = "[^/]+";
 
-/** Matching takes the program's size times the path's length, on a thread that every tenant shares. */
+/** A match takes up to the RE2 program's size times the path's length, on a thread that all tenants share. */
 const MAX_PROGRAM_SIZE = 1000;
 const MAX_PATH_LENGTH = 4096;
 const TOO_LARGE = "its expressions are too large; use + or * in place of long counted repeats";
 
-/** The steps that one tenant's templates get for one look-up. No ordinary set of routes comes near it. */
+/** How many steps one tenant's templates may take in one lookup. Ordinary routes need far fewer. */
 const STEPS_PER_TENANT = 150_000;
 
-/** Bounds the time of one look-up, however many templates there are. A tenant's that no longer fit do not match. */
+/** Limits the time of one lookup. A template that would exceed its tenant's steps counts as not matching. */
 export class RegexBudget {
   readonly #stepsUsed = new Map<string, number>();
 
@@ -53,8 +55,8 @@ export function isTemplate(path: string): boolean {
 }
 
 /**
- * Compiles a path with `{name}` and `{name:regex}` in it.
- * RE2 takes time in proportion to the path, so the cost of a match is known before it is tried.
+ * Compiles a path that contains `{name}` or `{name:regex}`. RE2 takes time in proportion to the path's
+ * length, so the cost of a match is known in advance.
  */
 export function compileTemplate(path: string): Template {
   const parts = split(path);
@@ -73,11 +75,12 @@ export function compileTemplate(path: string): Template {
     fixed.every((text, i) => i === 0 || text.startsWith("/") || (!text && i === variables.length));
   if (hasOnlySegmentVariables) return new SegmentTemplate(shape, fixed, variables);
 
-  // Checked before compiling too, because that is what expands the repeats.
+  // The size is also checked before compiling, because compiling expands the counted repeats.
   const counts = [...shape.matchAll(/(\d+),?\}/g)].reduce((sum, [, count]) => sum + Number(count), 0);
   if (counts > MAX_PROGRAM_SIZE) throw new TemplateError(TOO_LARGE);
   try {
-    // One by one first, so that an unbalanced bracket cannot reach outside its own variable.
+    // Each variable is compiled alone first, so that an unbalanced bracket cannot extend outside its
+    // variable.
     const compiled = parts.map((part) => (typeof part === "string" ? part : RE2JS.compile(part.pattern)));
     const expression = RE2JS.compile(shape);
     if (expression.programSize() > MAX_PROGRAM_SIZE) throw new Error(TOO_LARGE);
@@ -104,7 +107,10 @@ export function compileTemplate(path: string): Template {
   }
 }
 
-/** Each of its variables takes the rest of a segment. That is most templates, and needs no expression to compile and keep. */
+/**
+ * A template whose variables each take the rest of a segment. Most templates are like this, and need no
+ * regex.
+ */
 class SegmentTemplate implements Template {
   readonly shape: string;
   readonly fixed: string[];
@@ -147,14 +153,16 @@ function split(path: string): (string | Variable)[] {
     parts.push(opens ? path.slice(start, i) : parseVariable(path.slice(start, i)));
     start = i + 1;
   }
-  if (depth !== 0) throw new TemplateError("its braces do not balance");
+  if (depth !== 0) throw new TemplateError("its braces are not balanced");
   return [...parts, path.slice(start)];
 }
 
 function parseVariable(text: string): Variable {
   const [name = "", ...rest] = text.split(":");
   if (!VARIABLE_NAME.test(name))
-    throw new TemplateError(`"${name}" is not a name of letters, digits, "_", "." and "-"`);
+    throw new TemplateError(
+      `"${name}" is not a valid variable name; use only letters, digits, "_", "." and "-"`,
+    );
   return {
     name,
     pattern:

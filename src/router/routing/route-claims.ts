@@ -1,12 +1,15 @@
+/** Tracks which hosts and path prefixes an administrator has assigned to which tenants. */
+
 import type { RouteClaim } from "../../api/tenants.ts";
 import { getOrCreate } from "../../base/data.ts";
 
 const MAX_CLAIM_LENGTH = 2048;
 
-/** Who has been given which hosts and path prefixes. */
 export class RouteClaims {
   readonly #claims = new Map<string, RouteClaim[]>();
-  /** Tenants by host, and then by path. There is more than one only if an administrator has given a place twice. */
+  /**
+   * The tenants by host, and then by path. There are several only if an administrator has assigned one twice.
+   */
   readonly #owners = new Map<string, Map<string, Set<string>>>();
 
   readonly #onChange: () => void;
@@ -15,7 +18,7 @@ export class RouteClaims {
     this.#onChange = onChange;
   }
 
-  /** Says whether anything changed. */
+  /** Replaces a tenant's claims, and returns whether they have changed. */
   set(tenant: string, claims: RouteClaim[]): boolean {
     const before = this.#claims.get(tenant) ?? [];
     if (JSON.stringify(before) === JSON.stringify(claims)) return false;
@@ -34,7 +37,10 @@ export class RouteClaims {
     return true;
   }
 
-  /** The owners of the narrowest claim on a request, if there is one. `host` is normalized, and counts for more than a path. */
+  /**
+   * Returns the owners of the narrowest claim that covers a request, by host first. `host` must be
+   * normalized.
+   */
   ownersOf(host: string, path: string): ReadonlySet<string> | undefined {
     if (this.#owners.size === 0) return undefined;
     for (const pattern of hostPatterns(host)) {

@@ -50,7 +50,7 @@ describe("precedence", () => {
     ["/eng/files/x", undefined],
   ])("%s goes to %s", (path, name) => expect(winner(path)).toBe(name));
 
-  test("a host outranks an exact path, and a method chooses between equals", () => {
+  test("a host outranks an exact path, and the method decides between equal routes", () => {
     expect([
       winner("/a/b/c", "shop.example"),
       winner("/a/b/c", "other"),
@@ -59,14 +59,14 @@ describe("precedence", () => {
     expect(winner("/a/b/c", "", "PUT")).toEqual(notAllowed(["GET", "POST"]));
   });
 
-  test("an older template is not undercut by a newer literal", () => {
+  test("an older template wins against a newer literal path", () => {
     expect(tableOf({ old: { relativeurl: "/u/{id}" }, new: { relativeurl: "/u/me" } }).winner("/u/me")).toBe(
       "old",
     );
   });
 });
 
-test("of two that clash the later loses the methods that they share, until the earlier goes", () => {
+test("of two conflicting routes, the newer loses their common methods until the older is deleted", () => {
   const { table, winner, conflict } = tableOf({
     z: { relativeurl: "/{a:[a-z]}" },
     y: { relativeurl: "/{b:[a-z]}", methods: ["GET", "PUT"] },
@@ -89,7 +89,7 @@ describe("between tenants", () => {
     ["a longer prefix", { prefix: "/shop/pay" }, "/shop/pay/now"],
     ["a template", { relativeurl: "/shop/{id:[0-9]+}" }, "/shop/7"],
     ["a host", { prefix: "/shop", host: "shop.example" }, "/shop/pay", "shop.example"],
-  ])("%s takes nothing from an earlier route, and is told so", (_, spec, path, host) => {
+  ])("%s takes no request from an older route, and has a conflict", (_, spec, path, host) => {
     const { winner, conflict } = tableOf({ "a/shop": { prefix: "/shop" }, "b/thief": spec });
     expect([winner(path, host), conflict("b/thief"), conflict("a/shop")]).toEqual([
       "shop",
@@ -98,7 +98,7 @@ describe("between tenants", () => {
     ]);
   });
 
-  test("a prefix that lies wholly under an earlier template is told so", () => {
+  test("a prefix that lies entirely under an older template has a conflict", () => {
     const { conflict } = tableOf({
       "a/api": { relativeurl: "/api/{rest:.*}" },
       "a/one": { relativeurl: "/one/{x}" },
@@ -152,7 +152,7 @@ describe("between tenants", () => {
     ]);
   });
 
-  test("routes from before the ledger keep what they had, even against the tenant with the oldest", () => {
+  test("routes from Fission keep their requests, even against the tenant with the oldest route", () => {
     const triggers = {
       "a/shop": { prefix: "/shop" },
       "b/pay": { prefix: "/shop/pay" },
@@ -180,7 +180,7 @@ describe.each<[string, Spec]>([
   ["the prefix /", { prefix: "/" }],
   ["a template", { relativeurl: "/bank/{x:.*}" }],
   ["a prefix", { prefix: "/bank" }],
-])("beside %s of another tenant, a path stays its tenant's", (_, wide) => {
+])("when another tenant has %s, a path still belongs to its tenant", (_, wide) => {
   const pay = { relativeurl: "/bank/pay" };
   const start = () => tableOf({ "bank/pay": pay, "site/all": { ...wide, methods: ["GET", "POST"] } });
 
@@ -197,7 +197,7 @@ describe.each<[string, Spec]>([
     expect([winner("/bank/pay"), table.size]).toEqual([RESERVED, 1]);
   });
 
-  test("once its route has gone, and for a new route there, until it is released", () => {
+  test("after its route is deleted, and for a new route on it, until it is released", () => {
     const { table, winner } = start();
     const bucket = table.bucketOf("bank", table.get(refTo("bank/pay"))!)!;
     table.set(refTo("bank/pay"), undefined);
@@ -223,13 +223,13 @@ test.each([0, 1])("a catch-all blocks no new route of another tenant (sharedBefo
   expect(["site/all", "bank/pay", "bank/home"].map(conflict)).toEqual([undefined, undefined, undefined]);
 });
 
-test("a path that a tenant has left goes to its own wider route at once", () => {
+test("when a tenant deletes a route, its own wider route gets the path at once", () => {
   const { table, winner } = tableOf({ "a/one": { relativeurl: "/a/1" }, "a/all": { prefix: "/a" } });
   table.set(refTo("a/one"), undefined);
   expect(winner("/a/1")).toBe("all");
 });
 
-describe("routes from before a path was one tenant's", () => {
+describe("routes that shared a path before sharedBefore", () => {
   const routes: Record<string, Spec> = {
     "a/get": { relativeurl: "/x/y" },
     "b/post": { relativeurl: "/x/y", methods: ["POST"] },
@@ -238,7 +238,7 @@ describe("routes from before a path was one tenant's", () => {
     "e/new": { relativeurl: "/x/y", methods: ["DELETE"] },
   };
 
-  test("go on sharing it, but not with a new route, nor with a catch-all that only lists more methods", () => {
+  test("still share it, but not with a new route or with a catch-all that only lists more methods", () => {
     const { table, winner, conflict } = tableOf(routes);
     table.sharedBefore = 4;
     const refused = notAllowed(["GET", "POST", "OPTIONS"]);
@@ -249,7 +249,7 @@ describe("routes from before a path was one tenant's", () => {
     expect([conflict("b/post"), conflict("e/new")]).toEqual([undefined, "DELETE to tenant a"]);
   });
 
-  test("keep their method when they are made again", () => {
+  test("keep their method when they are recreated", () => {
     const { table, winner } = tableOf(routes);
     table.sharedBefore = 4;
     table.set(refTo("b/post"), undefined);
@@ -257,7 +257,7 @@ describe("routes from before a path was one tenant's", () => {
     expect(winner("/x/y", "", "POST")).toBe("again");
   });
 
-  test("all keep what Fission gave them", () => {
+  test("keep all their requests if Fission served them", () => {
     expect(tableOf(routes, 9).winner("/x/y", "", "PUT")).toBe("site");
   });
 });
@@ -290,7 +290,7 @@ describe("what a tenant owns", () => {
     ["abc.example", "/other", "all"],
   ])("%s%s goes to %s", (host, path, name) => expect(winner(path, host)).toBe(name));
 
-  test("a route that lies wholly in it is told so", () => {
+  test("another tenant's route that lies entirely in it has a conflict", () => {
     expect(["b/squat", "a/pay", "b/all"].map(conflict)).toEqual(["not-owned", undefined, undefined]);
   });
 });
@@ -306,7 +306,7 @@ test.each([
   "/{a:(?=x)}",
   `/{a:${"(?:.?){1000}".repeat(40)}}`,
   "/{a:(.{30}){30}x(.{30}){30}}",
-])("the template %s is refused", (relativeurl) =>
+])("the template %s is rejected", (relativeurl) =>
   expect(routeFor("a", { relativeurl })).toMatchObject({ reason: "InvalidRouteTemplate" }),
 );
 
@@ -314,7 +314,7 @@ test("an expression that would make a backtracking engine hang just fails to mat
   expect(tableOf({ a: { relativeurl: "/{a:(x+)+y}" } }).winner(`/${"x".repeat(200)}`)).toBeUndefined();
 });
 
-describe("the work of one look-up", () => {
+describe("the work of one lookup", () => {
   const many = (count: number, url: (i: number) => string): Record<string, Spec> =>
     Object.fromEntries(range(0, count).map((i) => [`a/t${i}`, { relativeurl: url(i) }]));
 
@@ -348,7 +348,7 @@ describe("the work of one look-up", () => {
     ).toBe("t0");
   });
 
-  test("takes one repeated class for cheap from a fixed start, and not after another variable", () => {
+  test("treats one repeated class as cheap from a fixed start, and not after another variable", () => {
     const path = `/${"a".repeat(400)}`;
     const winnerOf = (url: string) =>
       lookUp(
@@ -370,7 +370,7 @@ describe("the work of one look-up", () => {
     },
   );
 
-  test("does not grow with a tenant's hostile templates, which use up nobody else's share", () => {
+  test("does not grow with a tenant's expensive templates, which do not use other tenants' steps", () => {
     const among = (count: number) =>
       lookUp(
         { ...many(count, (i) => `/{x:(?:.*a){50}b${i}}`), "b/mine": { relativeurl: "/{x}" } },
@@ -419,7 +419,7 @@ describe("the work of one look-up", () => {
   });
 });
 
-test("weights are shares", () => {
+test("functions are picked in proportion to their weights", () => {
   const route = routeFor("a", {
     relativeurl: "/a",
     functionref: { type: "function-weights", functionweights: { no: 0, a: 1, b: 3 } },
@@ -437,7 +437,7 @@ test.each([
   ["/a", "/a/b%2Fc", "/b%2Fc"],
   ["/a/", "/a/b", "/b"],
   ["/ä b", "/%C3%A4%20b/x", "/x"],
-])("the prefix %s leaves of %s: %s", (prefix, path, rest) => {
+])("with the prefix %s, the path %s is forwarded as %s", (prefix, path, rest) => {
   expect(forwardedPath(routeFor("a", { prefix }) as Route, path)).toBe(rest);
 });
 
@@ -454,7 +454,7 @@ test.each([
   "/specialize.json",
 ])("%s is never forwarded", (path) => expect(isSpecializePath(path)).toBe(true));
 
-test("other paths that mention it are", () => {
+test("other paths that contain the word specialize are forwarded", () => {
   expect(["/", "/specialized", "/a/specialize"].filter(isSpecializePath)).toEqual([]);
 });
 

@@ -96,10 +96,3 @@ export function pickTarget({ targets }: Route, random: number): Ref | undefined 
   let point = random * targets.reduce((sum, { weight }) => sum + weight, 0);
   return targets.find(({ weight }) => (point -= weight) < 0)?.fn;
 }
-
-export function routeOf(trigger: Stored<HttpTrigger>, _: () => true): RouteSpec | ConditionState {
-  if (!routeTargetsOf(trigger).some(({ weight }) => weight > 0))
-    return stalled("NoWeight", "Give at least one function a weight above 0.");
-  const parsed = parseRoute(trigger);
-  return parsed.ok ? parsed.value : parsed.condition;
-}

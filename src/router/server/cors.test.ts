@@ -35,7 +35,7 @@ const start = () =>
       response.writeHead(200, { "Access-Control-Allow-Origin": "*", Vary: "Accept" }).end(method),
   });
 
-test("a preflight is answered by the route that has the method asked about", async () => {
+test("the route that has the requested method responds to a preflight", async () => {
   const { router } = await start();
   const answer = await router.call("/a", preflight());
   expect([answer.status, corsHeaders(answer)]).toEqual([
@@ -57,7 +57,7 @@ test("a preflight is answered by the route that has the method asked about", asy
   expect((await router.call("/closed", preflight())).status).toBe(403);
 });
 
-test("a route with CORS does not consent for one without that shares its path", async () => {
+test("a route's CORS policy does not apply to another route on the same path", async () => {
   const { router } = await start();
   const answer = await router.call("/a", preflight("POST"));
   expect([answer.status, corsHeaders(answer)]).toEqual([405, {}]);
@@ -98,9 +98,10 @@ test.each([
   [{ allowHeaders: ["a\r\nb: c"] }, "not the name"],
   [{ maxAge: "600" }, "such as 10m"],
   [{ maxAge: "-1s" }, "such as 10m"],
-])("%j is a problem", (config, problem) => expect(new Cors(config, []).validationError).toContain(problem));
+  [{ maxAge: "3000000h" }, "such as 10m"],
+])("%j is invalid", (config, problem) => expect(new Cors(config, []).validationError).toContain(problem));
 
-test("the router's own paths and its internal listener refuse every preflight", async () => {
+test("the router's own paths and its internal listener reject every preflight", async () => {
   const { router, internal } = await startListeners();
   const refusal = { status: 403, headers: { vary: "Origin", "x-content-type-options": "nosniff" } };
   for (const path of ["/_version", "/router-healthz", "/readyz"]) {

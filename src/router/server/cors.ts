@@ -1,3 +1,5 @@
+/** Implements a trigger's `corsConfig`. */
+
 import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from "node:http";
 import type { HttpTrigger } from "../../api/kinds.ts";
 import { parseDuration } from "../../base/duration.ts";
@@ -9,9 +11,9 @@ type CorsConfig = NonNullable<HttpTrigger["spec"]["corsConfig"]>;
 const ORIGIN = /^[a-z][a-z0-9+.-]*:\/\/[^\s/?#@*]+$/i;
 const TOKEN = /^[\w!#$%&'*+.^`|~-]+$/;
 
-/** What a trigger lets other sites' pages do. It takes the place of any CORS headers that the function sends. */
+/** The CORS policy of one route. It replaces any CORS headers that the function sends. */
 export class Cors {
-  /** What is wrong with the config, if anything. No origin is allowed then. */
+  /** What is wrong with the config, if anything. An invalid config allows no origin. */
   readonly validationError: string | undefined;
   readonly #origins: Set<string>;
   readonly #preflightHeaders: OutgoingHttpHeaders;
@@ -33,7 +35,7 @@ export class Cors {
     };
   }
 
-  /** Says whether the origin is allowed, and answers only if it is. */
+  /** Responds to a preflight if its origin is allowed, and returns whether it did. */
   respondToPreflight(response: ServerResponse): boolean {
     const allowed = this.#allowOriginHeader(response.req);
     if (!allowed) return false;
@@ -41,7 +43,10 @@ export class Cors {
     return true;
   }
 
-  /** The headers of any other answer to this request, the router's own errors included. */
+  /**
+   * Returns `headers` with this policy's CORS headers. It is for all other responses, including the router's
+   * errors.
+   */
   applyTo(headers: OutgoingHttpHeaders, request: IncomingMessage): OutgoingHttpHeaders {
     const kept = Object.entries(headers).filter(([name]) => !name.startsWith("access-control-"));
     const allowed = this.#allowOriginHeader(request);
@@ -52,7 +57,10 @@ export class Cors {
     };
   }
 
-  /** Browsers open a WebSocket to any site without asking, so the check is left to us. */
+  /**
+   * Returns whether the origin may open a WebSocket. Browsers send no preflight for it, so the router must
+   * check.
+   */
   allowsUpgrade(request: IncomingMessage): boolean {
     const { origin, host } = request.headers;
     return !origin || origin.split("://")[1] === host || this.#allowOriginHeader(request) !== undefined;
@@ -64,14 +72,14 @@ export class Cors {
   }
 }
 
-/** The method that a browser asks about, if this request is a preflight. */
+/** Returns the method that a browser asks about, if the request is a preflight. */
 export function preflightMethodOf({ method, headers }: IncomingMessage): string | undefined {
   return method === "OPTIONS" && headers.origin ? headers["access-control-request-method"] : undefined;
 }
 
-/** For what is the router's own, which no other site's page has any business with. */
+/** Rejects a preflight for one of the router's own endpoints, which pages of other sites must not call. */
 export function rejectPreflight(response: ServerResponse): void {
-  sendText(response.setHeader("vary", "Origin"), 403, "Pages of other sites may not call this.");
+  sendText(response.setHeader("vary", "Origin"), 403, "Pages of other sites may not call this endpoint.");
 }
 
 function validate({ allowOrigins, allowMethods, allowHeaders, exposeHeaders, maxAge }: CorsConfig) {
@@ -81,7 +89,8 @@ function validate({ allowOrigins, allowMethods, allowHeaders, exposeHeaders, max
   const name = [allowMethods, allowHeaders, exposeHeaders]
     .flatMap((names) => names ?? [])
     .find((each) => !TOKEN.test(each));
-  if (name !== undefined) return `"${name}" is not the name of a method or header. List one name an entry.`;
+  if (name !== undefined)
+    return `"${name}" is not the name of a method or header. List one name in each entry.`;
   if (maxAge && parseDuration(maxAge) === undefined)
     return `maxAge is "${maxAge}". Write a duration such as 10m.`;
   return undefined;

@@ -12,7 +12,7 @@ const failureCounts = new Map<RouterFailure["reason"], number>();
 export function registerFailureMetrics(metrics: Metrics): void {
   metrics.counter(
     "fission_invocation_failures_total",
-    "Errors that the router has answered with itself.",
+    "Error responses that the router itself has sent.",
     () => [...failureCounts].map(([reason, count]) => [{ component: FAILURES[reason][1], reason }, count]),
     ["component", "reason"],
   );
@@ -30,7 +30,7 @@ export function sendFailure(
     const fields = { tenant: fn.namespace, function: fn.name, reason, ...idsOf(context) };
     context.warn?.(`${fn.namespace} ${reason}`, "a call failed", fields);
   }
-  // Once an answer has begun, only a broken connection can say that it is incomplete.
+  // After the response has begun, only closing the connection can tell the client that it is incomplete.
   if (response.headersSent) return void response.destroy();
   context.onStatus?.(status);
   for (const [name, value = ""] of Object.entries(cors?.applyTo({}, response.req) ?? {}))

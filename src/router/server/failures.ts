@@ -3,44 +3,44 @@
 import type { RouterError } from "../../api/protocol.ts";
 import type { BudgetName } from "../../api/tenants.ts";
 
-const SEE_FUNCTION = 'Its owner can see why with "clad fn list".';
-const GET_TOKEN = '"clad token create" gives a new one.';
-const SEE_LOG = 'Its owner can see its output with "clad fn log".';
+const SEE_FUNCTION = 'The function\'s owner can see why with "clad fn list".';
+const GET_TOKEN = 'Run "clad token create" to get a token.';
+const SEE_LOG = 'The function\'s owner can see its output with "clad fn log".';
 
 export const FAILURES = {
-  bad_request: [400, "router", "The request's path cannot be read. Check its percent-escapes."],
+  bad_request: [400, "router", "The request's path is malformed. Check its percent-encoding."],
   unauthorized: [
     401,
     "router",
-    'This port takes signed requests only. Use "clad fn test", or a route on the public port.',
+    'This port accepts only signed requests. Use "clad fn test", or a route on the public port.',
   ],
   bad_login: [400, "router", 'Send a JSON object with "username" and "password".'],
-  wrong_credentials: [401, "router", "The name or the password is wrong."],
+  wrong_credentials: [401, "router", "The username or the password is wrong."],
   token_required: [401, "router", `Send the header "Authorization: Bearer TOKEN". ${GET_TOKEN}`],
   token_expired: [401, "router", `The token has expired. ${GET_TOKEN}`],
-  token_invalid: [401, "router", `The token is not one of this router's, or is not valid yet. ${GET_TOKEN}`],
+  token_invalid: [
+    401,
+    "router",
+    `The token was not signed with this router's key, or is not valid yet. ${GET_TOKEN}`,
+  ],
   origin_not_allowed: [403, "router", "The route's corsConfig does not list this origin."],
   no_route: [
     404,
     "router",
-    'No route matches this path. "clad route list -A" shows every route, and why one is not served.',
+    'No route matches this path. "clad route list -A" shows every route, and the reason for each that is not served.',
   ],
   no_function: [
     404,
     "router",
-    'No tenant has this function. "clad fn list -A" shows every function, and why one is not served.',
+    'No tenant has this function. "clad fn list -A" shows every function, and the reason for each that is not served.',
   ],
-  reserved_path: [
-    404,
-    "router",
-    "This path is how a runtime is told to load code, so it is never forwarded.",
-  ],
+  reserved_path: [404, "router", "This path tells a runtime to load code, so the router never forwards it."],
   method_not_allowed: [
     405,
     "router",
-    "The route does not take this method. The Allow header lists those that it takes.",
+    "The route does not accept this method. The Allow header lists the methods that it accepts.",
   ],
-  body_too_large: [413, "router", "The body is larger than this port takes."],
+  body_too_large: [413, "router", "The body is larger than this port accepts."],
   capacity_exceeded: [
     429,
     "executor",
@@ -49,12 +49,12 @@ export const FAILURES = {
   budget_exceeded: [
     429,
     "router",
-    "The tenant is over its budget. Try again, or ask its administrator to raise it.",
+    "The tenant is over its budget. Try again, or ask an administrator to raise the budget.",
   ],
   router_busy: [
     429,
     "router",
-    "The tenant has its share of what this router can hold. Try again, or ask an administrator for more routers.",
+    "The tenant is using its whole share of this router's capacity. Try again, or ask an administrator for more router replicas.",
   ],
   tenant_suspended: [
     503,
@@ -64,13 +64,13 @@ export const FAILURES = {
   quota_exceeded: [
     503,
     "executor",
-    "A ResourceQuota of the tenant leaves no room for a pod. Free some, or ask its administrator to raise it.",
+    "A ResourceQuota of the tenant leaves no room for a pod. Free some resources, or ask an administrator to raise the quota.",
   ],
   specialization_failed: [500, "executor", `The function cannot start. ${SEE_FUNCTION}`],
   executor_unavailable: [
     500,
     "executor",
-    "The function has no pod, and the executor that starts them does not answer.",
+    "The function has no pod, and the executor, which starts pods, does not respond.",
   ],
   connection_refused: [500, "function", `The function's pods refuse connections. ${SEE_LOG}`],
   dial_error: [
@@ -78,7 +78,11 @@ export const FAILURES = {
     "function",
     "The function's pods cannot be reached. Check their nodes and any NetworkPolicy.",
   ],
-  function_error: [500, "function", `The function's pod broke off the exchange. ${SEE_LOG}`],
+  function_error: [
+    500,
+    "function",
+    `The function's pod closed the connection before its response was complete. ${SEE_LOG}`,
+  ],
   function_timeout: [
     504,
     "timeout",
@@ -98,7 +102,7 @@ export const FAILURES = {
 
 export interface RouterFailure {
   reason: keyof typeof FAILURES;
-  /** The cause. It can quote a tenant's code, so not every caller is shown it. */
+  /** The cause. It can quote a tenant's code, so not every client may see it. */
   message?: string;
   budget?: BudgetName;
   /** With `quota_exceeded`: the ResourceQuota's name. */

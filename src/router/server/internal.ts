@@ -1,3 +1,8 @@
+/**
+ * Handles requests on the internal port, which serves every Function by name and a few endpoints of the
+ * router itself.
+ */
+
 import type { IncomingMessage } from "node:http";
 import { USAGE_REPORT_PATH } from "../../api/usage-report.ts";
 import { isDnsLabel } from "../../api/names.ts";
@@ -17,7 +22,10 @@ import { invoke, createRequestContext, type PipelineDeps, type ErrorOptions } fr
 import { internalTargets } from "./paths.ts";
 import type { RouteTable } from "../routing/route-table.ts";
 
-/** Serves every Function by name, to those with the `router-internal` key, its tenant's key or its connector's token. */
+/**
+ * Returns the handler. A caller needs the `router-internal` key, its tenant's key or a KEDA connector's
+ * token.
+ */
 export function internalListener(
   deps: PipelineDeps & {
     table: Pick<RouteTable, "get">;
@@ -28,28 +36,28 @@ export function internalListener(
   keys: MasterKeyring | undefined,
   errorOptions: ErrorOptions,
 ): Handler {
-  const { registry, table, bodies, grantsOf, usageReportOf: activityOf } = deps;
-  /** What other components and the CLI ask of the router itself. */
+  const { registry, table, bodies, grantsOf, usageReportOf } = deps;
+  /** The router's own endpoints, for other components and the CLI. */
   const endpoints = new Map<string, (request: IncomingMessage) => Promise<unknown>>()
-    // The CLI asks, to learn whether the API server can connect to us.
+    // The CLI calls this to check that the API server can connect to the router.
     .set("/healthz", () => Promise.resolve({}))
     .set(POD_USAGE_PATH, async (request) => {
       const { retire, windowMs } = await verifiedJson(request, keys?.("router-internal"));
       if (!Array.isArray(retire) || typeof windowMs !== "number")
-        throw new HttpError(400, "Send retire and windowMs.");
+        throw new HttpError(400, "The body must have the fields retire and windowMs.");
       return registry.retireAndReportUsage({ retire: retire.map(String), windowMs });
     })
     .set(CANARY_STATS_PATH, async (request) => {
       const { namespace, name } = await verifiedJson(request, keys?.("router-internal"));
       const stats = table.get({ namespace: String(namespace), name: String(name) })?.canaryStats;
-      if (!stats) throw new HttpError(404, "No such route with weights is served here.");
+      if (!stats) throw new HttpError(404, "This router serves no weighted route of that name.");
       return stats;
     })
     .set(USAGE_REPORT_PATH, (request) => {
       const verification = verificationOf(request, keys?.("router-internal"));
       const signer = keys && verification?.match(acceptedKeys(request, keys)).namespace;
       const requestedTenant = new URLSearchParams(splitTarget(request.url).query).get("tenant");
-      return activityOf(signer ?? requestedTenant ?? undefined);
+      return usageReportOf(signer ?? requestedTenant ?? undefined);
     });
 
   return async (request, response) => {
@@ -62,7 +70,7 @@ export function internalListener(
     const context = createRequestContext(response, true, errorOptions);
     try {
       const granted = grantsOf(request);
-      // The signature covers the body, so none of it is passed on before all of it is here.
+      // The signature covers the body, so the router forwards nothing until it has read the whole body.
       const verification =
         granted.length > 0 ? undefined : verificationOf(request, keys?.("router-internal"));
       const accepted = keys ? acceptedKeys(request, keys) : [];
@@ -92,7 +100,10 @@ export function internalListener(
   };
 }
 
-/** A tenant's members hold its storage key, and sign as they do for storage. */
+/**
+ * Returns the keys that may have signed the request. A tenant's members sign with its storage key, as for
+ * storage.
+ */
 function acceptedKeys({ headers }: IncomingMessage, keys: MasterKeyring): Candidate[] {
   const namespace = headers[NAMESPACE_HEADER];
   const tenantKeys =

@@ -24,7 +24,7 @@ const post = (body: unknown) => ({ method: "POST", body: JSON.stringify(body) })
 const bearing = (token: string) => ({ headers: { authorization: `Bearer ${token}` } });
 const now = () => Math.floor(Date.now() / 1000);
 
-/** Made by hand, so that the library is not checked against itself. */
+/** Builds a token without the JWT library, so that the library is not checked against itself. */
 function tokenOf(claims: object, { key = "a short key", alg = "HS256" } = {}): string {
   const text = [{ alg }, claims]
     .map((part) => Buffer.from(JSON.stringify(part)).toString("base64url"))
@@ -87,7 +87,7 @@ test.each([
   ["is not signed", tokenOf({}, { alg: "none" }), "token_invalid"],
   ["is no token", "a.b", "token_invalid"],
   ["is empty", "", "token_required"],
-])("a token that %s is refused", async (_, token, reason) => {
+])("a token that %s is rejected", async (_, token, reason) => {
   const { router } = await start();
   expect(await router.call("/a", bearing(token))).toMatchObject({
     status: 401,
@@ -108,7 +108,7 @@ test("only the probes, and the preflights that the router answers itself, need n
   expect(await statuses(["/_version"], bearing(tokenOf({ iss: "anyone" })))).toEqual([200]);
 });
 
-test("no router starts with part of its credentials, and a file's last newline is no part of a password", () => {
+test("the router does not start with incomplete credentials, and ignores a file's final newline", () => {
   const files = scratch();
   onTestFinished(() => files.remove());
   files.file("username", "admin\r\n");

@@ -1,3 +1,5 @@
+/** Issues and checks the JWTs that the public listener can require. */
+
 import { createHash, timingSafeEqual } from "node:crypto";
 import type { IncomingMessage } from "node:http";
 import { errors, jwtVerify, SignJWT } from "jose";
@@ -20,10 +22,10 @@ export interface TokenSettings {
 const ALGORITHM = "HS256";
 const MAX_LOGIN_BYTES = 8192;
 
-/** A new token is backdated by this, because the next router's clock may be behind ours. */
+/** A new token's `nbf` is this much in the past, because another router's clock may be behind. */
 const CLOCK_SKEW_SECONDS = 5;
 
-/** Gives a token for the right name and password. */
+/** Responds with a token if the username and password are correct. */
 export async function logIn(
   context: RequestContext,
   { login, lifetimeMs, issuer }: TokenSettings,
@@ -61,7 +63,10 @@ export async function logIn(
   sendJson(response.setHeader("cache-control", "no-store"), 201, { accesstoken, tokentype: "Bearer" });
 }
 
-/** Why the request may not pass, if it may not. Only the signature and the times count, so others can issue tokens too. */
+/**
+ * Returns why the token is not valid, if it is not. Only its signature and times count, so others can issue
+ * tokens.
+ */
 export async function checkToken(
   { headers }: IncomingMessage,
   { login }: TokenSettings,
@@ -76,7 +81,9 @@ export async function checkToken(
   }
 }
 
-/** Of one length whatever was sent, so that comparing tells nothing of either part. */
+/**
+ * Returns a digest of fixed length, so that the time of a comparison reveals nothing about either credential.
+ */
 function digestOf(username: string, password: string): Buffer {
   return createHash("sha256")
     .update(JSON.stringify([username, password]))

@@ -1,4 +1,8 @@
-/** KEDA connectors cannot sign. They use the internal listener as their HTTP proxy, with a token as its password. */
+/**
+ * Authenticates KEDA connectors, which cannot sign requests. They use the internal listener as their HTTP
+ * proxy, with a token as the proxy password.
+ */
+
 import type { IncomingMessage } from "node:http";
 import type { QueueTrigger } from "../../api/kinds.ts";
 import { bareMetadata } from "../../api/transforms.ts";
@@ -6,7 +10,7 @@ import { sha256 } from "../../base/data.ts";
 import type { Cache } from "../../kube/cache.ts";
 import { keyOf, namespaceOf, type Stored } from "../../kube/objects.ts";
 
-/** The keys of the functions that a request's token may call. */
+/** Returns the `namespace/name` keys of the functions that a request's token may call. */
 export type ConnectorGrants = (request: IncomingMessage) => string[];
 
 export function connectorGrants(triggers: Cache<QueueTrigger>): ConnectorGrants {
@@ -20,7 +24,7 @@ export function connectorGrants(triggers: Cache<QueueTrigger>): ConnectorGrants 
         .filter(({ tokenSha256 }) => tokenSha256 === digest)
         .map((grant) => keyOf({ namespace: namespaceOf(trigger), name: grant.function })),
     );
-  // A connector passes a message's headers on, so there can be a second one beside its own.
+  // A connector forwards the headers of a message, so the request can have a second header of this name.
   return (request) =>
     request.headers["proxy-authorization"] === undefined
       ? []
@@ -30,7 +34,7 @@ export function connectorGrants(triggers: Cache<QueueTrigger>): ConnectorGrants 
         });
 }
 
-/** A proxy is sent the whole URL. */
+/** Removes the scheme and host from a request target. A client sends the whole URL to a proxy. */
 export function withoutOrigin(target = "/"): string {
   return target.replace(/^http:\/\/[^/]*/, "");
 }

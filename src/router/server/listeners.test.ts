@@ -12,7 +12,7 @@ const traceparent = `00-${TRACE}-00f067aa0ba902b7-01`;
 const bodyOf = async (answer: Promise<{ text: string }>) =>
   JSON.parse((await answer).text) as { url?: string; reason?: string; headers: Record<string, string> };
 
-test("trace and authorization headers are passed on, and nothing is made up", async () => {
+test("trace and authorization headers are forwarded, and are not added if they are absent", async () => {
   const { router, pod } = await startListeners();
   const passed = { traceparent, tracestate: "a=1", baggage: "b=2", authorization: "Basic eA==" };
   const given = {
@@ -33,7 +33,7 @@ test("trace and authorization headers are passed on, and nothing is made up", as
   for (const name of ["proxy-authorization", "te", "user-agent"]) expect(headers).not.toHaveProperty(name);
 });
 
-test("the headers of triggers are dropped from public callers, in any spelling, and pass on the internal listener", async () => {
+test("trigger headers are dropped on the public listener in any spelling, and are forwarded on the internal listener", async () => {
   const { router, internal } = await startListeners();
   const names = [
     "X-Fission-Timer-Name",
@@ -55,7 +55,7 @@ test("the headers of triggers are dropped from public callers, in any spelling, 
   expect(await arrived(internal.call(call.target, call))).toEqual([...names, ...allowed]);
 });
 
-test("a tenant's key gets that tenant's activity, whichever it asks for, and no key gets none", async () => {
+test("a tenant's key gets only that tenant's usage report, and an unsigned request gets none", async () => {
   const { internal } = await startListeners();
   const ask = async (signer: Parameters<typeof signed>[0], query: string) => {
     const { target, ...call } = signed(signer, { target: USAGE_REPORT_PATH + query });
@@ -129,7 +129,7 @@ test("with encoded paths, an escaped slash stays within its segment", async () =
   expect((await bodyOf(encoded.router.call("/a%20b/c%2Fd"))).url).toBe("/c%2Fd");
 });
 
-test("a container's /specialize is its own", async () => {
+test("a request for /specialize reaches a container function", async () => {
   const { router } = await startListeners({
     spec: { InvokeStrategy: { ExecutionStrategy: { ExecutorType: "container" } } },
   });

@@ -1,11 +1,13 @@
+/** Decodes and rewrites request paths. */
+
 import { posix } from "node:path";
 import type { Ref } from "../../kube/objects.ts";
 import type { Route } from "../routing/route.ts";
 
-/** What stands for the route of a call on the internal listener, in metrics and traces. */
+/** The route name that metrics and traces use for requests on the internal listener. */
 export const INTERNAL_ROUTE = "/fission-function/{namespace}/{name}";
 
-/** `undefined` for a path that is malformed. */
+/** Returns the percent-decoded path, or `undefined` if it is malformed. */
 export function decodePath(path: string): string | undefined {
   if (!path.startsWith("/")) return undefined;
   try {
@@ -15,7 +17,9 @@ export function decodePath(path: string): string | undefined {
   }
 }
 
-/** The path that the function sees. What is left of `rawPath` keeps the escapes that it came with. */
+/**
+ * Returns the path that the function receives. The remaining part of `rawPath` keeps its percent-encoding.
+ */
 export function forwardedPath(
   { kind, path: prefix, keepPrefix }: Route,
   rawPath: string,
@@ -30,7 +34,10 @@ export function forwardedPath(
   return rest.startsWith("/") ? rest : `/${rest}`;
 }
 
-/** Whether any runtime could read this path as an order to load code, however leniently it reads paths. */
+/**
+ * Returns whether any runtime, however leniently it parses paths, could treat this path as a request to load
+ * code.
+ */
 export function isSpecializePath(path: string): boolean {
   if (path === "/") return false;
   const normalized = (decodePath(path.replace(/#.*/s, "")) ?? path)
@@ -39,7 +46,10 @@ export function isSpecializePath(path: string): boolean {
   return /^(\/v2)?\/specialize(\.\w+)?\/?$/i.test(posix.normalize(normalized));
 }
 
-/** The Functions that a path of the internal listener may mean, each with the rest of the path. The likelier is first. */
+/**
+ * Returns the Functions that an internal path may name, each with the rest of the path. The more likely one
+ * is first.
+ */
 export function internalTargets(path: string): { fn: Ref; rest: string }[] {
   const [, root, first = "", second = "", ...rest] = path.split("/");
   if (root !== "fission-function") return [];

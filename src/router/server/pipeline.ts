@@ -1,4 +1,8 @@
-/** What the two listeners share. */
+/**
+ * Implements the steps that both listeners share: create the request's context, admit the request and proxy
+ * it.
+ */
+
 import { randomUUID } from "node:crypto";
 import type { ServerResponse } from "node:http";
 import { REQUEST_ID_HEADER } from "../../api/protocol.ts";
@@ -22,7 +26,7 @@ export interface PipelineDeps {
   tenantLimiter: TenantLimiter;
   requestMetrics: Pick<FunctionMetrics, "begin">;
   tracer?: Tracer;
-  /** Those of the listener. */
+  /** The connections of the listener that received the request. */
   connections: ConnectionLimiter;
 }
 
@@ -35,9 +39,9 @@ interface Destination extends Pick<ProxyOptions, "params" | "isWithheld" | "body
   fn: Ref | undefined;
   path: string;
   query: string;
-  /** The path of the route that led here, as its trigger gives it. */
+  /** The path of the matched route, as its trigger states it. */
   route?: string;
-  /** Called when the request has been refused, or its exchange has ended. */
+  /** Called when the request has been rejected or has ended. */
   onEnd?: () => void;
 }
 
@@ -80,9 +84,9 @@ export function invoke(
   if (!balancer) return reject({ reason: "no_function" });
   context.onStatus = requestMetrics.begin(fn, route, context.response);
   if (tracer) traceRequest(tracer, context, fn, route || INTERNAL_ROUTE);
-  // A container is the tenant's own server, with no runtime in it that could be told to load code.
-  if (balancer.limits.executor !== "container" && isSpecializePath(path))
-    return reject({ reason: "reserved_path" });
+  // Only a runtime can be told to load code. A container function is the tenant's own server, and has no
+  // runtime.
+  if (balancer.limits.hasRuntime && isSpecializePath(path)) return reject({ reason: "reserved_path" });
   const admission = tenantLimiter.admit(fn.namespace);
   if (typeof admission !== "function") return reject(admission);
   connections.markActive(context.response);

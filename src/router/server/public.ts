@@ -1,3 +1,5 @@
+/** Handles requests on the public port, which serves the tenants' HTTPTriggers. */
+
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { sendJson, sendText, splitTarget, type Handler } from "../../base/http-server.ts";
 import { upgradeOf } from "../../base/http-upgrade.ts";
@@ -14,18 +16,21 @@ import { countOnClose } from "../telemetry/canary-stats.ts";
 import { checkToken, logIn, type TokenSettings } from "./jwt.ts";
 
 export interface PublicSettings extends ErrorOptions {
-  /** Who is shown the cause of an error: nobody, those who send `X-Fission-Debug`, or all. */
+  /** Which clients see the cause of an error: none, those that send `X-Fission-Debug`, or all. */
   showCauses: "never" | "on-request" | "always";
   useEncodedPath: boolean;
-  /** Absent means that callers need no token. */
+  /** If this is absent, clients need no token. */
   tokens?: TokenSettings;
 }
 
-/** The port opens only once the routes are known, so both always pass. */
+/** Both probes always succeed, because the port opens only when the route table is complete. */
 const PROBE_PATHS = ["/router-healthz", "/readyz"];
 const ROUTER_PATHS = [...PROBE_PATHS, "/_version"];
 
-/** Serves the tenants' routes. The router's own few paths come first, or a template such as `/{page}` would take them. */
+/**
+ * Returns the handler. The router's own paths are matched first, or a template such as `/{page}` would take
+ * them.
+ */
 export function publicListener(table: RouteTable, deps: PipelineDeps, settings: PublicSettings): Handler {
   const { showCauses, useEncodedPath, tokens } = settings;
   const isWithheld = publicHeaderFilter(tokens !== undefined);
@@ -65,7 +70,8 @@ export function publicListener(table: RouteTable, deps: PipelineDeps, settings: 
 
     const result = lookUp(table, request, useEncodedPath ? rawPath : decoded);
     const cors = (context.cors = result?.outcome === "matched" ? result.route.cors : undefined);
-    // A browser sends no token with a preflight. This one reaches no function, so it needs none.
+    // A browser sends no token with a preflight. The router responds to this preflight itself, so it needs
+    // none.
     if (cors && preflightMethodOf(request))
       return cors.respondToPreflight(response)
         ? undefined
@@ -79,8 +85,9 @@ export function publicListener(table: RouteTable, deps: PipelineDeps, settings: 
 }
 
 /**
- * A route with CORS takes OPTIONS without claiming it, so that two of them can share a path. A preflight goes to the
- * one that will get the request that it asks about.
+ * Looks up the request's route. A route with CORS responds to OPTIONS without claiming that method, so that
+ * two such routes can share a path. A preflight goes to the route that would get the request that it asks
+ * about.
  */
 function lookUp(table: RouteTable, request: IncomingMessage, path: string): LookupResult {
   const { method = "GET", headers } = request;
@@ -92,7 +99,7 @@ function lookUp(table: RouteTable, request: IncomingMessage, path: string): Look
   const requestedMethod = preflightMethodOf(request);
   const requested = requestedMethod ? table.match(requestedMethod, host, path) : undefined;
   const result = withCors(requested) ?? table.match(method, host, path);
-  // Another route's consent would open one that has given none.
+  // The CORS policy of another route must not open a route that has none.
   if (requested?.outcome === "matched") return result;
   const other = result?.outcome === "method-not-allowed" ? result.allow[0] : undefined;
   return (other && withCors(table.match(other, host, path))) || result;

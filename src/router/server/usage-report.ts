@@ -1,3 +1,8 @@
+/**
+ * Proxies the usage report from the tenant controller. A tenant's members can reach the router, but not the
+ * tenant controller, which would show them every tenant.
+ */
+
 import { USAGE_REPORT_PATH } from "../../api/usage-report.ts";
 import { Port } from "../../api/names.ts";
 import { CONTROLLER_SERVICE } from "../../api/protocol.ts";
@@ -12,7 +17,6 @@ import type { Context } from "../../component/context.ts";
 
 export type UsageReportSource = (tenant: string | undefined) => Promise<unknown>;
 
-/** A tenant's members can reach us and not the tenant controller, which would show them every tenant. */
 export function usageReportProxy({ addresses, controlPlane }: Context): UsageReportSource {
   return async (tenant) => {
     try {

@@ -1,10 +1,12 @@
+/** Writes the router's access log. */
+
 import type { Logger } from "../../base/log.ts";
 import { splitTarget, statusOf, onResponseClosed } from "../../base/http-server.ts";
 import { idsOf } from "../../base/tracing.ts";
 import type { RequestContext } from "../server/request-context.ts";
 import { clientAddressOf } from "../proxy/headers.ts";
 
-/** Logs one line when the request is over. The query is left out, because people put keys into it. */
+/** Logs one line when the request ends. It omits the query, because that often contains secrets. */
 export function logAccess(context: RequestContext, log: Logger): void {
   const { response } = context;
   const { req: request } = response;

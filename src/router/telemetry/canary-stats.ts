@@ -1,10 +1,18 @@
+/**
+ * Counts the requests and failures of each function of a weighted route. The canary controller reads the
+ * counts.
+ */
+
 import type { RequestCounts, CanaryStats } from "../../api/protocol.ts";
 import { onResponseClosed } from "../../base/http-server.ts";
 import { hashObject } from "../../base/data.ts";
 import type { RequestContext } from "../server/request-context.ts";
 import type { Route } from "../routing/route.ts";
 
-/** What canaries judge by. It goes on from `before` for as long as the weights stay, and a lone target needs none. */
+/**
+ * Returns a route's counters. It keeps `before` while the weights are unchanged. A route with one function
+ * has none.
+ */
 export function canaryStatsFor(
   { targets }: Pick<Route, "targets">,
   before: CanaryStats | undefined,
@@ -18,7 +26,10 @@ export function canaryStatsFor(
   };
 }
 
-/** A caller who left before the answer, or whom the tenant's budget turned away, says nothing of the function. */
+/**
+ * Counts the request when it ends, unless the client left before the response or the tenant was over its
+ * budget.
+ */
 export function countOnClose(context: RequestContext, counts: RequestCounts): void {
   const { response } = context;
   onResponseClosed(response, () => {

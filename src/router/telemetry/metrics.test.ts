@@ -17,7 +17,7 @@ async function start() {
 const labels = (code: number) =>
   `{function_namespace="ns",function_name="f",path="/f",method="GET",code="${code}"}`;
 
-test("calls are counted by their route and status, the router's own errors too, until the function goes", async () => {
+test("requests and the router's errors are counted by route and status, until the function is deleted", async () => {
   const { router, series, deleteFunction } = await start();
   for (const path of ["/f/200", "/f/200?a=b", "/f/404", "/f/cut", "/elsewhere"]) await router.call(path);
 
@@ -32,7 +32,7 @@ test("calls are counted by their route and status, the router's own errors too, 
   expect(await series("")).toEqual([]);
 });
 
-test("requests are counted under the route's pattern, and made-up codes together", async () => {
+test("requests are counted under the route's pattern, and nonstandard status codes are counted together", async () => {
   const { router, metrics, deleteFunction } = await start();
   for (const path of ["/f/200", "/f/200?a=b", "/f/404", "/f/777"]) await router.call(path);
   const labels = 'path="/f",method="GET"';
@@ -47,7 +47,7 @@ test("requests are counted under the route's pattern, and made-up codes together
   expect((await metrics.call("/")).text).not.toContain(labels);
 });
 
-test("a function cannot make any number of series", async () => {
+test("the number of series for one function is limited", async () => {
   const { router, series } = await start();
   for (const code of range(400, 520)) await router.call(`/f/${code}`);
   expect(await series("calls_total")).toHaveLength(100);

@@ -1,3 +1,5 @@
+/** Counts and times requests to functions, under Fission's metric names. */
+
 import type { ServerResponse } from "node:http";
 import type { Histogram } from "prom-client";
 import { UsageCounters, countCall } from "../../api/usage-report.ts";
@@ -11,7 +13,10 @@ import { INTERNAL_ROUTE } from "../server/paths.ts";
 
 const LABELS = ["function_namespace", "function_name", "path", "method", "code"] as const;
 
-/** A function chooses its own status codes, and its tenant the paths. Beyond this, the oldest series gives way. */
+/**
+ * A function chooses its status codes, and its tenant chooses the paths. Above this limit, the oldest series
+ * is dropped.
+ */
 const MAX_SERIES_PER_FUNCTION = 100;
 
 interface Series {
@@ -19,9 +24,8 @@ interface Series {
   calls: number;
 }
 
-/** Counts and times the calls of functions, under Fission's names. */
 export class FunctionMetrics {
-  /** The same calls in sum, which outlasts a series and a function. */
+  /** The totals of the same requests. They are kept when a series or a function is deleted. */
   readonly usage: UsageCounters;
   readonly #requests: RequestMetrics;
   readonly #byFunction = new Map<string, Map<string, Series>>();
@@ -35,12 +39,15 @@ export class FunctionMetrics {
         .filter(({ labels }) => Number(labels.code) >= lowestCode)
         .map(({ labels, calls }) => [labels, calls] as const);
     metrics.counter("fission_function_calls_total", "Calls of functions.", countsFrom(0), [...LABELS]);
-    metrics.counter("fission_function_errors_total", "Those with a status of 400 or more.", countsFrom(400), [
-      ...LABELS,
-    ]);
+    metrics.counter(
+      "fission_function_errors_total",
+      "Calls of functions that ended with a status of 400 or more.",
+      countsFrom(400),
+      [...LABELS],
+    );
     this.#seconds = metrics.labelledHistogram(
       "fission_function_overhead_seconds",
-      "The time until a call's status was known.",
+      "The time from the arrival of a request until the status of its response was known.",
       [...LABELS],
     );
     this.#functions = functions;
@@ -49,7 +56,10 @@ export class FunctionMetrics {
     functions.onChange(({ object, deleted }) => deleted && this.#removeSeries(keyOf(refOf(object))));
   }
 
-  /** Gives what to call with the status. `path` is the route's, and empty on the internal listener. */
+  /**
+   * Returns the function to call with the response's status. `path` is the route's, or empty on the internal
+   * listener.
+   */
   begin(fn: Ref, path: string, response: ServerResponse): (status: number) => void {
     const { method = "" } = response.req;
     this.#requests.count(path || INTERNAL_ROUTE, response);

@@ -1,9 +1,14 @@
+/** Creates the router's span for a request to a function. */
+
 import { statusOf, onResponseClosed } from "../../base/http-server.ts";
 import type { Tracer } from "../../base/tracing.ts";
 import type { Ref } from "../../kube/objects.ts";
 import type { RequestContext } from "../server/request-context.ts";
 
-/** Gives a call its span, which becomes the parent of the function's own. Path and query may hold keys, and stay out. */
+/**
+ * Starts the span, which becomes the parent of the function's span. It omits the path and query, which may
+ * hold secrets.
+ */
 export function traceRequest(tracer: Tracer, context: RequestContext, fn: Ref, route: string): void {
   const { response, requestId } = context;
   const { method = "" } = response.req;
