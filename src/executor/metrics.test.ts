@@ -4,7 +4,7 @@ import { Annotation, Label } from "../api/names.ts";
 import { Metrics } from "../base/metrics.ts";
 import { Cache } from "../kube/cache.ts";
 import type { Ref } from "../kube/objects.ts";
-import { Meter } from "./metrics.ts";
+import { UsageMetrics } from "./metrics.ts";
 
 const runtime = { name: "node", containerID: "c1", restartCount: 0, state: { running: {} } };
 
@@ -24,7 +24,7 @@ test("a pod has started once, though its status changed while its record was bei
     false,
   );
   const tenants = { get: () => ({}), toTenantRef: (ref: Ref) => ref, onChange: () => undefined } as never;
-  const meter = new Meter({ pods, functions, tenants }, new Metrics());
+  const meter = new UsageMetrics({ pods, functions, tenants }, new Metrics());
   meter.onStartedLeading(new AbortController().signal);
 
   pods.applyWatchEvent(pod("1", "warm"), false);

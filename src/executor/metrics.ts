@@ -8,17 +8,17 @@ import type { Cache } from "../kube/cache.ts";
 import { refOf, type KubeObject, type Ref } from "../kube/objects.ts";
 import type { TenantSet } from "../tenancy/tenant-set.ts";
 
-interface Sources {
+interface UsageSources {
   pods: Pick<Cache<Pod>, "all" | "onChange">;
   functions: Pick<Cache<KubeObject>, "get" | "onChange">;
   tenants: Pick<TenantSet, "get" | "toTenantRef" | "onChange">;
 }
 
-interface Tab {
+interface PodUsageRecord {
   /** Several share a pod's time equally. */
   functions: Ref[];
   since: number;
-  paidUntil: number;
+  countedUntil: number;
   /** So that a pod which is ready again after a failed probe has not started twice. */
   hasServed: Set<string>;
 }
@@ -30,22 +30,22 @@ const labelsOf = ({ namespace, name }: Ref) => ({ function_namespace: namespace,
 const LIFETIME_BUCKETS = Array.from({ length: 10 }, (_, i) => 4 ** i);
 
 /** Counts functions' starts and their pods' time. Only the leader does, so that the replicas' figures add up. */
-export class Meter {
-  readonly #sources: Sources;
-  readonly #book: UsageCounters;
+export class UsageMetrics {
+  readonly #sources: UsageSources;
+  readonly #counters: UsageCounters;
   readonly #lifetimes: Histogram;
   /** By the pod's UID. Absent while we do not lead. */
-  #tabs?: Map<string, Tab>;
+  #records?: Map<string, PodUsageRecord>;
 
-  constructor(sources: Sources, metrics: Metrics) {
+  constructor(sources: UsageSources, metrics: Metrics) {
     const { pods, functions, tenants } = sources;
     this.#sources = sources;
-    this.#book = new UsageCounters(functions);
-    tenants.onChange((name) => tenants.get(name) ?? this.#book.forget(name));
+    this.#counters = new UsageCounters(functions);
+    tenants.onChange((name) => tenants.get(name) ?? this.#counters.forget(name));
     pods.onChange(({ object, previous, deleted }) => {
-      const started = this.#observe(object, deleted);
+      const started = this.#trackPod(object, deleted);
       // One that serves when we first see it has started before our time.
-      if (previous) for (const fn of started) this.#book.of(fn).coldStarts++;
+      if (previous) for (const fn of started) this.#counters.of(fn).coldStarts++;
     });
 
     const counter = (name: string, help: string, count: Exclude<keyof UsageCounts, "latency">) =>
@@ -59,11 +59,19 @@ export class Meter {
         LABELS,
       );
     counter("fission_function_cold_starts_total", "Pods that have begun to serve a function.", "coldStarts");
-    counter("fission_function_cold_start_errors_total", "Pool pods that failed to.", "failedStarts");
-    counter("cladding_function_pod_seconds_total", "The time for which it has had pods.", "podSeconds");
+    counter(
+      "fission_function_cold_start_errors_total",
+      "Pool pods that failed to load a function.",
+      "failedStarts",
+    );
+    counter(
+      "cladding_function_pod_seconds_total",
+      "The total time for which a function has had pods.",
+      "podSeconds",
+    );
     this.#lifetimes = metrics.labelledHistogram(
       "fission_function_running_seconds",
-      "For how long each of its pods that have gone was its own.",
+      "How long a function had each pod, recorded when the pod is removed.",
       LABELS,
       LIFETIME_BUCKETS,
     );
@@ -71,57 +79,62 @@ export class Meter {
   }
 
   onStartedLeading(leaderSignal: AbortSignal): void {
-    this.#tabs = new Map();
-    for (const pod of this.#sources.pods.all()) this.#observe(pod, false);
+    this.#records = new Map();
+    for (const pod of this.#sources.pods.all()) this.#trackPod(pod, false);
     onAbort(leaderSignal, () => {
-      this.#tabs?.forEach((tab) => this.#settle(tab));
-      this.#tabs = undefined;
+      this.#records?.forEach((record) => this.#addPodSeconds(record));
+      this.#records = undefined;
     });
   }
 
-  noteFailedStart(fn: Ref): void {
-    if (this.#sources.tenants.get(fn.namespace)) this.#book.of(fn).failedStarts++;
+  recordFailedStart(fn: Ref): void {
+    if (this.#sources.tenants.get(fn.namespace)) this.#counters.of(fn).failedStarts++;
   }
 
   report(tenant?: string): UsageReport {
-    this.#tabs?.forEach((tab) => this.#settle(tab));
-    return this.#book.report(tenant);
+    this.#records?.forEach((record) => this.#addPodSeconds(record));
+    return this.#counters.report(tenant);
   }
 
   /** Gives the functions that the pod has begun to serve. */
-  #observe(pod: FunctionPod, deleted: boolean): Ref[] {
+  #trackPod(pod: FunctionPod, deleted: boolean): Ref[] {
     const { tenants } = this.#sources;
-    const tab = this.#tabs?.get(pod.metadata.uid);
-    if (tab) this.#settle(tab);
+    const record = this.#records?.get(pod.metadata.uid);
+    if (record) this.#addPodSeconds(record);
     const functions = (deleted ? [] : functionsIn(pod))
       .flatMap((fn) => tenants.toTenantRef(fn) ?? [])
       .filter(({ namespace }) => tenants.get(namespace));
     // A change of its status can arrive while its record is being written, and shows it in its pool again.
-    const isBetween = tab && !deleted && stateOf(pod) === "warm";
-    if (!this.#tabs || (functions.length === 0 && !isBetween)) {
-      this.#tabs?.delete(pod.metadata.uid);
-      if (tab) this.#close(tab);
+    const isBeingClaimed = record && !deleted && stateOf(pod) === "warm";
+    if (!this.#records || (functions.length === 0 && !isBeingClaimed)) {
+      this.#records?.delete(pod.metadata.uid);
+      if (record) this.#recordLifetime(record);
       return [];
     }
 
-    const hasServed = tab?.hasServed ?? new Set();
+    const hasServed = record?.hasServed ?? new Set();
     const started = stateOf(pod) === "serving" ? functions.filter(({ name }) => !hasServed.has(name)) : [];
     for (const { name } of started) hasServed.add(name);
     const now = performance.now();
-    this.#tabs.set(pod.metadata.uid, { functions, since: tab?.since ?? now, paidUntil: now, hasServed });
+    this.#records.set(pod.metadata.uid, {
+      functions,
+      since: record?.since ?? now,
+      countedUntil: now,
+      hasServed,
+    });
     return started;
   }
 
-  #close({ functions, since, paidUntil }: Tab): void {
+  #recordLifetime({ functions, since, countedUntil }: PodUsageRecord): void {
     for (const fn of functions.filter((each) => this.#sources.functions.get(each)))
-      this.#lifetimes.observe(labelsOf(fn), (paidUntil - since) / SECOND);
+      this.#lifetimes.observe(labelsOf(fn), (countedUntil - since) / SECOND);
   }
 
-  #settle(tab: Tab): void {
+  #addPodSeconds(record: PodUsageRecord): void {
     const now = performance.now();
-    const share = (now - tab.paidUntil) / SECOND / tab.functions.length;
-    tab.paidUntil = now;
-    for (const fn of tab.functions)
-      if (this.#sources.tenants.get(fn.namespace)) this.#book.of(fn).podSeconds += share;
+    const share = (now - record.countedUntil) / SECOND / record.functions.length;
+    record.countedUntil = now;
+    for (const fn of record.functions)
+      if (this.#sources.tenants.get(fn.namespace)) this.#counters.of(fn).podSeconds += share;
   }
 }

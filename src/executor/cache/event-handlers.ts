@@ -1,77 +1,101 @@
-import {
-  environmentOf,
-  functionOf,
-  functionsIn,
-  isDeploymentBacked,
-  isReady,
-  isShared,
-  stateOf,
-} from "../../api/function-pods.ts";
-import { Environments, Packages } from "../../api/kinds.ts";
-import { ConfigMaps, Secrets } from "../../kube/kinds.ts";
-import { keyOf, refOf, type Kind, type Ref, type Stored } from "../../kube/objects.ts";
-import { followUse } from "../deployment/replica-budget.ts";
-import type { Inventory } from "./informers.ts";
+/** Maps each change in the caches to the Functions and Environments that it affects. */
 
-/** Turns each change in the cluster into the Functions and Environments that it concerns. */
-export function routeChanges(
-  inventory: Inventory,
-  onFunction: (ref: Ref) => void,
-  onEnvironment: (ref: Ref) => void,
-): void {
-  const { tenants } = inventory;
-  const onDependency =
-    (kind: Kind) =>
-    ({ object }: { object: Stored }) => {
-      inventory.functionsUsing(kind, refOf(object)).forEach(onFunction);
-      inventory.environmentsUsing(kind, refOf(object)).forEach(onEnvironment);
-    };
-  const onPart = ({ object }: { object: Stored }) => {
-    const owner = tenants.toTenantRef(
-      isDeploymentBacked(object) ? functionOf(object) : environmentOf(object),
-    );
-    if (owner) (isDeploymentBacked(object) ? onFunction : onEnvironment)(owner);
-  };
+import { functionsIn, environmentOf, isReady, isShared, stateOf } from "../../api/function-pods.ts";
+import { Environments } from "../../api/kinds.ts";
+import { Listeners } from "../../base/listeners.ts";
+import type { Logger } from "../../base/log.ts";
+import { watch, type Watch } from "../../kube/controller.ts";
+import { keyOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
+import type { PodBudget } from "../scaling/pod-budget.ts";
+import { workloadOwnerOf, type ExecutorCaches, type OwnerKind } from "./informers.ts";
 
-  inventory.functions.onChange(({ object }) => onFunction(refOf(object)));
-  inventory.environments.onChange(({ object }) => onEnvironment(refOf(object)));
-  inventory.environments.onChange(onDependency(Environments));
-  inventory.packages.onChange(onDependency(Packages));
-  inventory.secrets.onChange(onDependency(Secrets));
-  inventory.configMaps.onChange(onDependency(ConfigMaps));
-  for (const informer of [inventory.deployments, inventory.pods, inventory.services, inventory.autoscalers])
-    informer.onChange(onPart);
-  followUse(inventory, onFunction);
-  // When the pool that a tenant is leaving has gone, its functions' pods follow.
-  inventory.deployments.onChange(({ object, deleted }) => {
-    const env = deleted && !isDeploymentBacked(object) && tenants.toTenantRef(environmentOf(object));
-    if (env) inventory.functionsUsing(Environments, env).forEach(onFunction);
-  });
-  inventory.pods.onChange(({ object: pod, previous }) => {
-    for (const fn of functionsIn(pod)) onFunction({ ...fn, namespace: tenants.tenantOf(fn.namespace) });
-    const env = tenants.toTenantRef(environmentOf(pod));
-    const hasWarmedUp = stateOf(pod) === "warm" && isReady(pod) && !(previous && isReady(previous));
-    if (env && (hasWarmedUp || isShared(pod)))
-      inventory.functionsUsing(Environments, env).forEach(onFunction);
-  });
-  inventory.onTenantChange((tenant) => {
-    inventory.functions.inNamespace(tenant).map(refOf).forEach(onFunction);
-    inventory.environments.inNamespace(tenant).map(refOf).forEach(onEnvironment);
-    for (const object of tenants.namespacesOf(tenant).flatMap(inventory.deployments.inNamespace))
-      onPart({ object });
-  });
+/**
+ * Reports the Functions that a change affects, to the scaler and to the Function controller. Each Function is reported
+ * once, in a microtask, so that a batch of watch events has reached the caches by then.
+ */
+export class FunctionEvents {
+  readonly #listeners: Listeners<[Ref]>;
+  readonly #pending = new Map<string, Ref>();
+
+  constructor(caches: ExecutorCaches, budget: PodBudget, log: Logger) {
+    this.#listeners = new Listeners(log);
+    budget.onShareChange((ref) => this.emit(ref));
+    for (const subscribe of functionWatches(caches))
+      subscribe((toRefs) => {
+        for (const ref of toRefs()) this.emit(ref);
+      });
+  }
+
+  onChange(listener: (ref: Ref) => void): void {
+    this.#listeners.add(listener);
+  }
+
+  emit(ref: Ref): void {
+    if (this.#pending.size === 0) queueMicrotask(() => this.#flush());
+    this.#pending.set(keyOf(ref), ref);
+  }
+
+  #flush(): void {
+    const refs = [...this.#pending.values()];
+    this.#pending.clear();
+    for (const ref of refs) this.#listeners.call(ref);
+  }
 }
 
-/** Calls `handle` once for each object, after the present burst of changes has reached the caches. */
-export function batched(handle: (ref: Ref) => void): (ref: Ref) => void {
-  const pending = new Map<string, Ref>();
-  const flush = () => {
-    const refs = [...pending.values()];
-    pending.clear();
-    refs.forEach(handle);
-  };
-  return (ref) => {
-    if (pending.size === 0) queueMicrotask(flush);
-    pending.set(keyOf(ref), ref);
-  };
+function functionWatches(caches: ExecutorCaches): Watch[] {
+  const { tenants, functions, environments, packages, secrets, configMaps } = caches;
+  const usersOf = (env: Ref) => caches.functionsUsing(Environments, env);
+  return [
+    watch(functions, ({ object }) => [refOf(object)]),
+    ...[environments, packages, secrets, configMaps].map((informer) =>
+      watch<[{ object: Stored }]>(informer, ({ object }) =>
+        caches.functionsUsing(informer.kind, refOf(object)),
+      ),
+    ),
+    ...ownerWatches(caches, "Function"),
+    // When the pool in a tenant's previous workload namespace is deleted, the function pods there become outdated.
+    watch(caches.deployments, ({ object, deleted }) =>
+      deleted ? ownersOf([object], "Environment", caches).flatMap(usersOf) : [],
+    ),
+    watch(caches.pods, ({ object: pod, previous }) => {
+      const loaded = functionsIn(pod).map((fn) => ({ ...fn, namespace: tenants.tenantOf(fn.namespace) }));
+      const env = tenants.toTenantRef(environmentOf(pod));
+      const hasBecomeWarm = stateOf(pod) === "warm" && isReady(pod) && !(previous && isReady(previous));
+      return env && (hasBecomeWarm || isShared(pod)) ? [...loaded, ...usersOf(env)] : loaded;
+    }),
+  ];
+}
+
+export function environmentWatches(caches: ExecutorCaches): Watch[] {
+  return [
+    ...[caches.secrets, caches.configMaps].map((informer) =>
+      watch<[{ object: Stored }]>(informer, ({ object }) =>
+        caches.environmentsUsing(informer.kind, refOf(object)),
+      ),
+    ),
+    ...ownerWatches(caches, "Environment"),
+  ];
+}
+
+/** Returns the owners of all Deployments and pods. An owner may have been deleted while no executor was the leader. */
+export function workloadOwners(caches: ExecutorCaches, kind: OwnerKind): Ref[] {
+  return ownersOf([...caches.deployments.all(), ...caches.pods.all()], kind, caches);
+}
+
+/** Returns the watches that queue an owner when one of its objects changes, and when its tenant changes. */
+function ownerWatches(caches: ExecutorCaches, kind: OwnerKind): Watch[] {
+  const owners = kind === "Function" ? caches.functions : caches.environments;
+  return [
+    ...[caches.deployments, caches.pods, caches.services, caches.autoscalers].map((informer) =>
+      watch<[{ object: Stored }]>(informer, ({ object }) => ownersOf([object], kind, caches)),
+    ),
+    watch(caches.tenantChanges, (tenant) => [
+      ...owners.inNamespace(tenant).map(refOf),
+      ...ownersOf(caches.tenants.namespacesOf(tenant).flatMap(caches.deployments.inNamespace), kind, caches),
+    ]),
+  ];
+}
+
+function ownersOf(objects: Stored[], kind: OwnerKind, { tenants }: ExecutorCaches): Ref[] {
+  return objects.flatMap((object) => tenants.toTenantRef(workloadOwnerOf(object, kind)) ?? []);
 }

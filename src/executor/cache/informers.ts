@@ -31,20 +31,20 @@ import { keyOf, namespaceOf, refOf, type Kind, type Ref, type Stored } from "../
 import type { KeyedContext } from "../../component/context.ts";
 import { whenSynced, type TenantSet } from "../../tenancy/tenant-set.ts";
 import { heldSecrets } from "../pod/loaded-secrets.ts";
-import { Loads } from "../function/load-tracker.ts";
+import { LoadTracker } from "../function/load-tracker.ts";
 import { kubeletReferences } from "../pool/kubelet-references.ts";
 import {
-  keepVersion,
-  trimDeployedPackage,
-  trimEnvironment,
-  trimFunction,
-  trimFunctionPod,
+  transformToVersion,
+  transformDeployedPackage,
+  transformEnvironment,
+  transformFunction,
+  transformFunctionPod,
 } from "./transforms.ts";
 
-const ANY = "*";
+const ALL_NAMESPACES = "*";
 
 /** What the executor knows of the cluster. Outside `fission.io`, it watches only where a tenant needs it to. */
-export class Inventory {
+export class ExecutorCaches {
   readonly tenants: TenantSet;
   readonly fission: KeyedContext["fission"];
   readonly functions: Informer<Fn>;
@@ -57,56 +57,52 @@ export class Inventory {
   readonly pods: Informer<Pod>;
   readonly secrets: Informer<Secret>;
   readonly configMaps: Informer<ConfigMap>;
-  readonly loads: Loads;
+  readonly loads: LoadTracker;
   readonly #podsByFunction: Index<FunctionPod>;
   readonly #podsByEnvironment: Index<FunctionPod>;
   readonly #poolsByEnvironment: Index<Stored<Deployment>>;
   /** By namespace alone, too. */
   readonly #deploymentsByFunction: Index<Stored<Deployment>>;
-  readonly #podsTaken: Index<FunctionPod>;
+  readonly #claimedPods: Index<FunctionPod>;
   /** By the pod's namespace, and all of them under `ANY`. */
   readonly #podsWithSecrets: Index<FunctionPod>;
   readonly #functionsByDependency: Index<Stored<Fn>>;
   readonly #environmentsByReference: Index<Stored<Environment>>;
 
   constructor({ tenants, fission }: KeyedContext) {
-    const ours = { scope: { labelSelector: FUNCTION_SELECTOR } };
-    const versionsOnly = { scope: { metadataOnly: true }, transform: keepVersion };
+    const functionObjects = { scope: { labelSelector: FUNCTION_SELECTOR } };
+    const versionsOnly = { scope: { metadataOnly: true }, transform: transformToVersion };
     this.tenants = tenants;
     this.fission = fission;
-    this.functions = tenants.informerFor(Functions, trimFunction);
-    this.loads = new Loads(this.functions);
-    this.environments = tenants.informerFor(Environments, trimEnvironment);
-    this.packages = tenants.informerFor(Packages, trimDeployedPackage);
+    this.functions = tenants.informerFor(Functions, transformFunction);
+    this.loads = new LoadTracker(this.functions);
+    this.environments = tenants.informerFor(Environments, transformEnvironment);
+    this.packages = tenants.informerFor(Packages, transformDeployedPackage);
     this.deployments = tenants.lazyInformerFor({
-      ...ours,
+      ...functionObjects,
       kind: Deployments,
       transform: transformDeployment,
     });
-    this.pods = tenants.lazyInformerFor({ ...ours, kind: Pods, transform: trimFunctionPod });
-    const companions = {
+    this.pods = tenants.lazyInformerFor({ ...functionObjects, kind: Pods, transform: transformFunctionPod });
+    const ofDeployments = {
       // A tenant may label its own as the pods are labelled, but hardly with a UID.
       scope: { labelSelector: `${DEPLOYMENT_BACKED_SELECTOR},${Label.functionUid}`, metadataOnly: true },
       transform: withCladdingAnnotations,
     };
-    this.services = tenants.lazyInformerFor({ ...companions, kind: Services });
-    this.autoscalers = tenants.lazyInformerFor({ ...companions, kind: Autoscalers });
+    this.services = tenants.lazyInformerFor({ ...ofDeployments, kind: Services });
+    this.autoscalers = tenants.lazyInformerFor({ ...ofDeployments, kind: Autoscalers });
     this.secrets = tenants.lazyInformerFor({ ...versionsOnly, kind: Secrets });
     this.configMaps = tenants.lazyInformerFor({ ...versionsOnly, kind: ConfigMaps });
 
     this.#podsByFunction = this.pods.index((pod) => functionsIn(pod).map(keyOf));
-    this.#podsByEnvironment = this.pods.index((pod) =>
-      isDeploymentBacked(pod) ? [] : keysOf(environmentOf(pod)),
-    );
-    this.#poolsByEnvironment = this.deployments.index((each) =>
-      isDeploymentBacked(each) ? [] : keysOf(environmentOf(each)),
-    );
+    this.#podsByEnvironment = this.pods.index((pod) => keysOf(workloadOwnerOf(pod, "Environment")));
+    this.#poolsByEnvironment = this.deployments.index((each) => keysOf(workloadOwnerOf(each, "Environment")));
     this.#deploymentsByFunction = this.deployments.index((each) =>
       isDeploymentBacked(each) ? [namespaceOf(each), ...keysOf(functionOf(each))] : [],
     );
-    this.#podsTaken = this.pods.index((pod) => (isTaken(pod) ? [namespaceOf(pod)] : []));
+    this.#claimedPods = this.pods.index((pod) => (isClaimedFromPool(pod) ? [namespaceOf(pod)] : []));
     this.#podsWithSecrets = this.pods.index((pod) =>
-      heldSecrets(pod, "").length > 0 ? [namespaceOf(pod), ANY] : [],
+      heldSecrets(pod, "").length > 0 ? [namespaceOf(pod), ALL_NAMESPACES] : [],
     );
     this.#functionsByDependency = this.functions.index(dependencyKeys);
     this.#environmentsByReference = this.environments.index(referenceKeys);
@@ -143,25 +139,18 @@ export class Inventory {
     return this.tenants.namespacesOf(tenant).flatMap((namespace) => this.#deploymentsByFunction(namespace));
   }
 
-  /** With `podsTakenBy`, this is what counts against the tenant's budget. */
-  replicasIn(tenant: string): number {
-    return replicasOf(this.deploymentsIn(tenant));
-  }
-
-  get companions() {
-    return [
-      [Services, this.services],
-      [Autoscalers, this.autoscalers],
-    ] as const;
+  /** Returns the namespace in which the pods of this object's tenant should run. */
+  workloadNamespaceOf(object: Stored): string {
+    return this.tenants.get(namespaceOf(object))?.functionNamespace ?? "";
   }
 
   /** The pods that the tenant's functions have taken from pools. */
-  podsTakenBy(tenant: string): FunctionPod[] {
-    return this.tenants.namespacesOf(tenant).flatMap((namespace) => this.#podsTaken(namespace));
+  claimedPodsIn(tenant: string): FunctionPod[] {
+    return this.tenants.namespacesOf(tenant).flatMap((namespace) => this.#claimedPods(namespace));
   }
 
   podsWithSecrets(): FunctionPod[] {
-    return this.#podsWithSecrets(ANY);
+    return this.#podsWithSecrets(ALL_NAMESPACES);
   }
 
   functionsUsing(kind: Kind, ref: Ref): Ref[] {
@@ -176,15 +165,17 @@ export class Inventory {
   }
 
   /** Called when anything about a tenant as a whole changes: its settings, its window, or how much we know of it. */
-  onTenantChange(listener: (tenant: string) => void): void {
-    this.tenants.onChange(listener);
-    this.fission.windows.onChange(listener);
-    for (const informer of this.#informers)
-      informer.onSyncChange((namespace) => listener(this.tenants.tenantOf(namespace)));
-  }
+  readonly tenantChanges = {
+    onChange: (listener: (tenant: string) => void): void => {
+      this.tenants.onChange(listener);
+      this.fission.windows.onChange(listener);
+      for (const informer of this.#informers)
+        informer.onSyncChange((namespace) => listener(this.tenants.tenantOf(namespace)));
+    },
+  };
 
   /** Whether what is absent from the caches is absent from the tenant. Nothing is deleted unless it is. */
-  knows(tenant: string): boolean {
+  hasSynced(tenant: string): boolean {
     const namespaces = this.tenants.namespacesOf(tenant);
     return (
       namespaces.length > 0 &&
@@ -207,14 +198,15 @@ export class Inventory {
 
   /** Those that open others come first. */
   get #informers() {
+    const { functions, environments, packages, deployments, pods, services, autoscalers } = this;
     return [
-      this.functions,
-      this.environments,
-      this.packages,
-      this.deployments,
-      this.pods,
-      this.services,
-      this.autoscalers,
+      functions,
+      environments,
+      packages,
+      deployments,
+      pods,
+      services,
+      autoscalers,
       this.secrets,
       this.configMaps,
     ];
@@ -230,17 +222,25 @@ export class Inventory {
     const users = namespace === tenant ? this.#functionsByDependency : this.#environmentsByReference;
     this.deployments.setOpen(namespace, allowed && inUse);
     this.pods.setOpen(namespace, allowed && inUse);
-    for (const [, informer] of this.companions)
+    for (const informer of [this.services, this.autoscalers])
       informer.setOpen(namespace, allowed && this.#deploymentsByFunction.has(namespace));
     // A pod can hold a Secret that no Function names any more.
-    const isHeld = this.tenants.namespacesOf(tenant).some((each) => this.#podsWithSecrets.has(each));
-    this.secrets.setOpen(namespace, allowed && (isHeld || users.has(`${Secrets.kind} ${tenant}`)));
+    const isHeldByPod = this.tenants.namespacesOf(tenant).some((each) => this.#podsWithSecrets.has(each));
+    this.secrets.setOpen(namespace, allowed && (isHeldByPod || users.has(`${Secrets.kind} ${tenant}`)));
     this.configMaps.setOpen(namespace, allowed && users.has(`${ConfigMaps.kind} ${tenant}`));
   }
 }
 
+export type OwnerKind = "Function" | "Environment";
+
+/** Returns the owner that a Deployment, pod, Service or autoscaler names in its labels, if the owner is of this kind. */
+export function workloadOwnerOf(object: Stored, kind: OwnerKind): Ref | undefined {
+  if (isDeploymentBacked(object)) return kind === "Function" ? functionOf(object) : undefined;
+  return kind === "Environment" ? environmentOf(object) : undefined;
+}
+
 /** Whether a function has taken it from a pool, so that it counts against the budget. */
-export function isTaken(pod: FunctionPod): boolean {
+export function isClaimedFromPool(pod: FunctionPod): boolean {
   return !isDeploymentBacked(pod) && ["claimed", "serving"].includes(stateOf(pod));
 }
 

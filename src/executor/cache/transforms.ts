@@ -9,19 +9,19 @@ import { isLastLoaded, transformPackage } from "../../api/packages.ts";
 import { bareMetadata, withCladdingAnnotations } from "../../api/transforms.ts";
 import type { Stored } from "../../kube/objects.ts";
 import { clearedAtOf, mountedSecrets } from "../pod/loaded-secrets.ts";
-import { keepCarelessEditor } from "../function/status-debounce.ts";
+import { keepLastUpdateManager } from "../function/status-debounce.ts";
 
 /** A runtime is told a pooled function's labels and annotations, if each come to no more than this as JSON. */
-const MOST_PASSED_ON = 4096;
+const MAX_METADATA_LENGTH = 4096;
 
-const isSmall = (entries: object = {}) => JSON.stringify(entries).length <= MOST_PASSED_ON;
+const isSmall = (entries: object = {}) => JSON.stringify(entries).length <= MAX_METADATA_LENGTH;
 
 /** Which of its fields have no effect. It is worked out here, since those fields are not kept. */
-export function ignoredOf(trimmed: object): string | undefined {
-  return (trimmed as { ignored?: string }).ignored;
+export function ignoredOf(transformed: object): string | undefined {
+  return (transformed as { ignored?: string }).ignored;
 }
 
-export function trimFunction(fn: Stored<Fn>, writers: ManagedFieldsEntry[]): Stored<Fn> {
+export function transformFunction(fn: Stored<Fn>, writers: ManagedFieldsEntry[]): Stored<Fn> {
   const { labels, annotations, finalizers } = fn.metadata;
   const { tool: _, podspec, resources, InvokeStrategy, ...spec } = fn.spec;
   const executor = executorTypeOf(fn);
@@ -47,11 +47,11 @@ export function trimFunction(fn: Stored<Fn>, writers: ManagedFieldsEntry[]): Sto
     status: fn.status,
     ignored: ignoredInFunction(fn),
   };
-  return keepCarelessEditor<Fn>(kept, writers);
+  return keepLastUpdateManager<Fn>(kept, writers);
 }
 
 /** Its labels and annotations stay, since its pods are given them. */
-export function trimEnvironment(
+export function transformEnvironment(
   env: Stored<Environment>,
   writers: ManagedFieldsEntry[],
 ): Stored<Environment> {
@@ -59,19 +59,19 @@ export function trimEnvironment(
   const { builder: _, ...spec } = env.spec;
   const metadata = { ...bareMetadata(env), labels, annotations };
   const kept = { metadata, spec, status: env.status, ignored: ignoredInEnvironment(env) };
-  return keepCarelessEditor<Environment>(kept, writers);
+  return keepLastUpdateManager<Environment>(kept, writers);
 }
 
-export function trimDeployedPackage(pkg: Stored<Package>): Stored<Package> {
+export function transformDeployedPackage(pkg: Stored<Package>): Stored<Package> {
   const { environment, deployment } = pkg.spec;
-  const metadata = { ...bareMetadata(pkg), ...(isLastLoaded(pkg) && ofCopy(pkg)) };
+  const metadata = { ...bareMetadata(pkg), ...(isLastLoaded(pkg) && copyMetadata(pkg)) };
   return transformPackage({ metadata, spec: { environment, deployment }, status: pkg.status });
 }
 
-function ofCopy({ metadata: { labels = {}, annotations = {}, ownerReferences } }: Stored<Package>) {
+function copyMetadata({ metadata: { labels = {}, annotations = {}, ownerReferences } }: Stored<Package>) {
   const kept = [Annotation.entryPoint, Annotation.packageVersion].map((key): [string, string] => [
     key,
-    annotations[key]?.slice(0, MOST_PASSED_ON) ?? "",
+    annotations[key]?.slice(0, MAX_METADATA_LENGTH) ?? "",
   ]);
   return {
     labels: { [Label.lastLoadedOf]: labels[Label.lastLoadedOf] ?? "" },
@@ -81,7 +81,7 @@ function ofCopy({ metadata: { labels = {}, annotations = {}, ownerReferences } }
 }
 
 /** Each Secret that its containers are given, in whatever way, is kept as a volume. */
-export function trimFunctionPod(pod: FunctionPod): FunctionPod {
+export function transformFunctionPod(pod: FunctionPod): FunctionPod {
   const { spec = { containers: [] }, ...rest } = withCladdingAnnotations(transformPod(pod));
   const volumes = mountedSecrets(pod).map((name) => ({ name, secret: { secretName: name } }));
   const { terminationGracePeriodSeconds } = pod.spec ?? {};
@@ -89,7 +89,7 @@ export function trimFunctionPod(pod: FunctionPod): FunctionPod {
 }
 
 /** Of a Secret or a ConfigMap. */
-export function keepVersion(object: Stored) {
+export function transformToVersion(object: Stored) {
   const { name, namespace, uid, resourceVersion } = object.metadata;
   const clearedAt = clearedAtOf(object);
   const annotations = clearedAt ? { [Annotation.clearedAt]: clearedAt } : undefined;

@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { settings } from "../../../test/support/pod-settings.ts";
 import type { Environment, Fn } from "../../api/kinds.ts";
 import { deploymentRef, desiredDeployment } from "./desired.ts";
-import { scaleOf, type Demand } from "./replicas.ts";
+import { desiredReplicas, type ReplicaDemand } from "./replicas.ts";
 
 const stored = (name: string) => ({ namespace: "ns", name, uid: name, resourceVersion: "1" });
 
@@ -12,9 +12,9 @@ function fn(ExecutorType: "newdeploy" | "container", spec: Partial<Fn["spec"]> =
 }
 
 function templateOf(function_: ReturnType<typeof fn>, runtime?: Environment["spec"]["runtime"]) {
-  const plan = { fn: function_, revision: "r" };
+  const resolved = { fn: function_, revision: "r" };
   const env = runtime && { metadata: stored("node"), spec: { version: 3, runtime } };
-  return desiredDeployment(env ? { ...plan, env } : plan, "ns", undefined, settings).spec!.template;
+  return desiredDeployment(env ? { ...resolved, env } : resolved, "ns", undefined, settings).spec!.template;
 }
 
 test("long names stay apart, and short enough for a Service", () => {
@@ -52,7 +52,7 @@ test.each([
   ).toBe(seconds);
 });
 
-test.each<[string, Partial<Demand>, number, number]>([
+test.each<[string, Partial<ReplicaDemand>, number, number]>([
   ["leaves the autoscaler's choice", { replicas: 3 }, 3, 5],
   ["wakes", { replicas: 0, isWanted: true }, 1, 5],
   ["sleeps", { replicas: 3, isIdle: true }, 0, 5],
@@ -61,9 +61,9 @@ test.each<[string, Partial<Demand>, number, number]>([
   ["does not shrink for pooled pods", { replicas: 3, share: 4, pooled: 2 }, 3, 3],
   ["shrinks with the budget", { replicas: 3, share: 2 }, 2, 2],
   ["cannot wake without budget", { replicas: 0, isWanted: true, share: 2, pooled: 2 }, 0, 0],
-])("the scale %s", (_, demand, replicas, most) => {
+])("the scale %s", (_, demand, replicas, max) => {
   const usual = { replicas: 1, isWanted: false, isIdle: false, share: Infinity, pooled: 0 };
-  expect(scaleOf(fn("newdeploy"), { ...usual, ...demand })).toMatchObject({ replicas, most });
+  expect(desiredReplicas(fn("newdeploy"), { ...usual, ...demand })).toMatchObject({ replicas, max });
 });
 
 test("the operator's patch gives a container function no fetcher, and no hook longer than its grace period", () => {
@@ -71,8 +71,8 @@ test("the operator's patch gives a container function no fetcher, and no hook lo
     terminationGracePeriodSeconds: 30,
     containers: [{ name: "fetcher", resources: {} }],
   };
-  const plan = { fn: fn("container", { podspec: { containers: [{ name: "f" }] } }), revision: "r" };
-  const { containers } = desiredDeployment(plan, "ns", undefined, { ...settings, podSpecPatch }).spec!
+  const resolved = { fn: fn("container", { podspec: { containers: [{ name: "f" }] } }), revision: "r" };
+  const { containers } = desiredDeployment(resolved, "ns", undefined, { ...settings, podSpecPatch }).spec!
     .template.spec!;
   expect(containers).toMatchObject([{ name: "f", lifecycle: { preStop: { sleep: { seconds: 30 } } } }]);
 });
@@ -85,5 +85,5 @@ test.each([
     InvokeStrategy: { ExecutionStrategy: { MinScale: 1, MaxScale: 5, hpaMetrics: [{ resource: { name } }] } },
   };
   const idle = { replicas: 3, isWanted: false, isIdle: true, share: Infinity, pooled: 0 };
-  expect(scaleOf(fn("newdeploy", spec), idle).replicas).toBe(replicas);
+  expect(desiredReplicas(fn("newdeploy", spec), idle).replicas).toBe(replicas);
 });

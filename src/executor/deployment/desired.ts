@@ -13,9 +13,9 @@ import { needsRestriction } from "../../api/pods/status.ts";
 import { hashObject } from "../../base/data.ts";
 import { Autoscalers, Deployments, manifest, Services, type Manifest } from "../../kube/kinds.ts";
 import { controlledBy, namespaceOf, refOf, type Ref, type Stored } from "../../kube/objects.ts";
-import type { AnyPlan } from "../function/resolve.ts";
+import type { ResolvedFunction } from "../function/types.ts";
 import { SHARED_MOUNTS } from "../pod/runtime-pod-spec.ts";
-import { deployedPodSpec, mainContainerOf, servingPortOf } from "./pod-spec.ts";
+import { functionPodSpec, mainContainerOf, servingPortOf } from "./pod-spec.ts";
 
 const DEFAULT_CPU_PERCENT = 80;
 
@@ -30,15 +30,15 @@ export function deploymentRef(fn: Fn, namespace: string): Ref {
 
 /** Without `replicas`, which are no part of its digest. */
 export function desiredDeployment(
-  plan: AnyPlan,
+  resolved: ResolvedFunction,
   namespace: string,
   current: Deployment | undefined,
   settings: PodSettings,
 ): Manifest<Deployment> {
-  const { fn, env, revision } = plan;
+  const { fn, env, revision } = resolved;
   const restricted = needsRestriction(current);
   const matchLabels = { [Label.executorType]: executorTypeOf(fn), [Label.functionName]: fn.metadata.name };
-  const ours = {
+  const ownLabels = {
     ...matchLabels,
     [Label.functionNamespace]: namespaceOf(fn),
     [Label.functionUid]: fn.metadata.uid,
@@ -48,9 +48,9 @@ export function desiredDeployment(
       [Label.environmentUid]: env.metadata.uid,
     }),
   };
-  const labels = { ...withoutReservedKeys({ ...env?.metadata.labels, ...fn.metadata.labels }), ...ours };
-  const isAway = namespace !== namespaceOf(fn);
-  const pod = deployedPodSpec(plan, settings, { restricted, isAway });
+  const labels = { ...withoutReservedKeys({ ...env?.metadata.labels, ...fn.metadata.labels }), ...ownLabels };
+  const inWorkloadNamespace = namespace !== namespaceOf(fn);
+  const pod = functionPodSpec(resolved, settings, { restricted, inWorkloadNamespace });
   const annotations = {
     ...(env &&
       disposableVolumes(
@@ -58,8 +58,8 @@ export function desiredDeployment(
         SHARED_MOUNTS.map(({ name }) => name),
       )),
     ...withoutReservedKeys(env?.metadata.annotations),
-    ...plan.heldSecrets,
-    ...(plan.isFallback && { [Annotation.fallback]: "true" }),
+    ...resolved.heldSecrets,
+    ...(resolved.isFallback && { [Annotation.fallback]: "true" }),
     [Annotation.functionRevision]: revision,
     ...(!env && { [Annotation.port]: String(servingPortOf(mainContainerOf(fn))) }),
   };
@@ -75,7 +75,7 @@ export function desiredDeployment(
   return workloadDeployment({
     ref: deploymentRef(fn, namespace),
     // With no owner, a tool that tracks its objects by label would take it for one of its own, and prune it.
-    labels: isAway ? ours : labels,
+    labels: inWorkloadNamespace ? ownLabels : labels,
     spec,
     restricted,
     owner: [Functions, fn],
@@ -93,18 +93,18 @@ export function desiredService(deployment: Stored<Deployment>): Manifest<Service
     selector: selector?.matchLabels,
     ports: [{ name: "http-env", port: Port.service, targetPort: portOf(template ?? {}) }],
   };
-  return manifest(Services, { metadata: companionOf(deployment, spec), spec });
+  return manifest(Services, { metadata: childMetadata(deployment, spec), spec });
 }
 
 export function desiredAutoscaler(
   fn: Fn,
   deployment: Stored<Deployment>,
-  { least, most }: { least: number; most: number },
+  { min, max }: { min: number; max: number },
 ): Manifest<HorizontalPodAutoscaler> {
   const { TargetCPUPercent, hpaMetrics = [], hpaBehavior } = fn.spec.InvokeStrategy?.ExecutionStrategy ?? {};
   const container = deployment.spec?.template.spec?.containers[0]?.name ?? "";
-  const given = hpaMetrics as unknown as MetricSpec[];
-  const percent = TargetCPUPercent || (given.length === 0 ? DEFAULT_CPU_PERCENT : undefined);
+  const userMetrics = hpaMetrics as unknown as MetricSpec[];
+  const percent = TargetCPUPercent || (userMetrics.length === 0 ? DEFAULT_CPU_PERCENT : undefined);
   const cpu = {
     type: "Resource",
     resource: { name: "cpu", target: { type: "Utilization", averageUtilization: percent } },
@@ -116,23 +116,25 @@ export function desiredAutoscaler(
       name: deployment.metadata.name,
     },
     // It cannot scale to zero, and leaves alone a Deployment that we have.
-    minReplicas: Math.max(least, 1),
-    maxReplicas: Math.max(most, 1),
-    metrics: [...(percent ? [cpu] : []), ...given].map((metric) => ofContainer(metric, container)),
+    minReplicas: Math.max(min, 1),
+    maxReplicas: Math.max(max, 1),
+    metrics: [...(percent ? [cpu] : []), ...userMetrics].map((metric) =>
+      toContainerMetric(metric, container),
+    ),
     // The default, spelled out. With no behavior at all, it would bring back the replicas that we take from an idle function.
     behavior: hpaBehavior ?? { scaleUp: { stabilizationWindowSeconds: 0 } },
   };
-  return manifest(Autoscalers, { metadata: companionOf(deployment, spec), spec });
+  return manifest(Autoscalers, { metadata: childMetadata(deployment, spec), spec });
 }
 
 /** Over the whole pod, the fetcher's small request would skew the percentage. */
-function ofContainer(metric: MetricSpec, container: string): MetricSpec {
+function toContainerMetric(metric: MetricSpec, container: string): MetricSpec {
   if (metric.type !== "Resource" || !metric.resource) return metric;
   return { type: "ContainerResource", containerResource: { ...metric.resource, container } };
 }
 
 /** Owned by the Deployment, which unlike the Function is always in the same namespace. */
-function companionOf(deployment: Stored<Deployment>, spec: object) {
+function childMetadata(deployment: Stored<Deployment>, spec: object) {
   const { labels } = deployment.metadata;
   return {
     ...refOf(deployment),

@@ -5,24 +5,24 @@ import { Annotation } from "../../api/names.ts";
 import { MINUTE, SECOND } from "../../base/time.ts";
 import { findCondition } from "../../kube/conditions.ts";
 import type { Stored } from "../../kube/objects.ts";
-import type { Situation } from "../function/observe.ts";
+import type { FunctionState } from "../function/types.ts";
 import { loadFailureOf } from "./status.ts";
 
 /** Between tries in a new pod. Past the longest, the kubelet restarts the runtime itself, for its startup probe. */
-const PAUSE_MS = { least: 10 * SECOND, most: 10 * MINUTE };
+const RETRY_DELAY_MS = { min: 10 * SECOND, max: 10 * MINUTE };
 
 /**
  * Pods read their Package as it is when they start, so those of the code that last loaded are made from its copy. Once
  * they all are, the template names the new code again: the rollout then waits, with one pod that goes on trying it.
  */
-export function toDeploy(situation: Situation): Situation {
-  const { plan, serving, fallback, isToLoad, isSlow } = situation;
-  if (!fallback || (plan && isToLoad && !isSlow)) return situation;
-  const isCovered =
+export function stateToDeploy(observed: FunctionState): FunctionState {
+  const { resolved, serving, fallback, isLoadRequested, isSlow } = observed;
+  if (!fallback || (resolved && isLoadRequested && !isSlow)) return observed;
+  const isFallbackRolledOut =
     serving.length > 0 &&
     fallback.outdated.length === 0 &&
     serving.every(({ metadata }) => metadata.annotations?.[Annotation.fallback]);
-  return plan && isCovered ? situation : fallback;
+  return resolved && isFallbackRolledOut ? observed : fallback;
 }
 
 /**
@@ -31,15 +31,16 @@ export function toDeploy(situation: Situation): Situation {
  */
 export function failedPodToReplace(
   fn: Stored<Fn>,
-  { plan }: Situation,
+  { resolved }: FunctionState,
   pods: FunctionPod[],
-): { pod: FunctionPod; inMs: number } | undefined {
+): { pod: FunctionPod; replaceAt: number } | undefined {
   const loaded = findCondition(fn, "Loaded");
   const pod = pods.find(
-    (each) => stateOf(each) === "starting" && revisionIn(each, fn) === plan?.revision && loadFailureOf(each),
+    (each) =>
+      stateOf(each) === "starting" && revisionIn(each, fn) === resolved?.revision && loadFailureOf(each),
   );
   if (!pod || loaded?.status !== "False") return undefined;
   const startedAt = Date.parse(pod.metadata.creationTimestamp ?? "");
-  const pauseMs = Math.max(startedAt - Date.parse(loaded.lastTransitionTime), PAUSE_MS.least);
-  return pauseMs < PAUSE_MS.most ? { pod, inMs: startedAt + pauseMs - Date.now() } : undefined;
+  const delayMs = Math.max(startedAt - Date.parse(loaded.lastTransitionTime), RETRY_DELAY_MS.min);
+  return delayMs < RETRY_DELAY_MS.max ? { pod, replaceAt: startedAt + delayMs } : undefined;
 }

@@ -7,8 +7,8 @@ import { mergeContainer, mergePod, patchPod } from "../../api/pods/merge.ts";
 import { LOADED_PATH, type StartupRequest } from "../../api/protocol.ts";
 import { SECOND } from "../../base/time.ts";
 import { parseQuantity } from "../../kube/quantity.ts";
-import type { AnyPlan, Plan } from "../function/resolve.ts";
-import { runtimePodSpec, type Placing } from "../pod/runtime-pod-spec.ts";
+import type { ResolvedFunction, ResolvedRuntimeFunction } from "../function/types.ts";
+import { runtimePodSpec, type PodPlacement } from "../pod/runtime-pod-spec.ts";
 import { specializeRequest } from "../pod/specialize-request.ts";
 
 const KUBERNETES_GRACE_SECONDS = 30;
@@ -17,8 +17,14 @@ const KUBERNETES_GRACE_SECONDS = 30;
 const WATCH_LAG_SECONDS = 2;
 
 /** The first container is the one that serves. */
-export function deployedPodSpec(plan: AnyPlan, settings: PodSettings, placing: Placing): PodSpec {
-  return plan.env ? newdeployPod(plan, settings, placing) : containerPod(plan.fn, settings, placing);
+export function functionPodSpec(
+  resolved: ResolvedFunction,
+  settings: PodSettings,
+  placement: PodPlacement,
+): PodSpec {
+  return resolved.env
+    ? newdeployPod(resolved, settings, placement)
+    : containerPod(resolved.fn, settings, placement);
 }
 
 /** Of a `container` function: the container with the function's name, or else the first. */
@@ -32,32 +38,36 @@ export function servingPortOf(container: Container | undefined): number | undefi
   return (ports.find(({ name }) => name === "http-env") ?? ports[0])?.containerPort;
 }
 
-function newdeployPod(plan: Plan, settings: PodSettings, placing: Placing): PodSpec {
-  const { fn, env } = plan;
-  const pod = runtimePodSpec(env, settings, placing);
-  const { FetchReq, LoadReq } = specializeRequest(plan);
+function newdeployPod(
+  resolved: ResolvedRuntimeFunction,
+  settings: PodSettings,
+  placement: PodPlacement,
+): PodSpec {
+  const { fn, env } = resolved;
+  const pod = runtimePodSpec(env, settings, placement);
+  const { FetchReq, LoadReq } = specializeRequest(resolved);
   // Not the whole metadata, whose every change would be a new template.
   const { name, namespace, uid } = fn.metadata;
-  const order: StartupRequest = {
+  const request: StartupRequest = {
     FetchReq,
     LoadReq: { ...LoadReq, FunctionMetadata: { name, namespace, uid } },
     timeoutMs: limitsOf(fn).startTimeoutMs,
   };
   // The kubelet expands $(NAME) in a value, and reads $$ as $.
-  const startup = { name: STARTUP_VARIABLE, value: JSON.stringify(order).replaceAll("$", "$$$$") };
+  const startup = { name: STARTUP_VARIABLE, value: JSON.stringify(request).replaceAll("$", "$$$$") };
 
   const containers = pod.containers.map((container, index): Container => {
     if (container.name === FETCHER_CONTAINER) return mergeContainer(container, { env: [startup] });
     if (index > 0) return container;
     return {
       ...container,
-      resources: overridden(container.resources, fn.spec.resources),
+      resources: overrideResources(container.resources, fn.spec.resources),
       // On the runtime and not the fetcher, so that it is asked again whenever the runtime has restarted.
       startupProbe: {
         httpGet: { path: LOADED_PATH, port: Port.fetcher },
         periodSeconds: 1,
         timeoutSeconds: 10,
-        failureThreshold: Math.ceil(order.timeoutMs / SECOND) + 600,
+        failureThreshold: Math.ceil(request.timeoutMs / SECOND) + 600,
       },
     };
   });
@@ -66,30 +76,31 @@ function newdeployPod(plan: Plan, settings: PodSettings, placing: Placing): PodS
   return { ...pod, containers, terminationGracePeriodSeconds: grace };
 }
 
-function containerPod(fn: Fn, settings: PodSettings, { restricted }: Placing): PodSpec {
+function containerPod(fn: Fn, settings: PodSettings, { restricted }: PodPlacement): PodSpec {
   const { podspec = {}, secrets, configmaps, resources } = fn.spec;
-  const given = mainContainerOf(fn);
-  const { grace, seconds } = stoppingOf(fn, settings);
-  const listening = { tcpSocket: { port: servingPortOf(given) ?? Port.runtime }, periodSeconds: 1 };
+  const userContainer = mainContainerOf(fn);
+  const { grace, seconds } = terminationOf(fn, settings);
+  const listening = { tcpSocket: { port: servingPortOf(userContainer) ?? Port.runtime }, periodSeconds: 1 };
 
-  const ours: Container = {
-    name: given?.name || (fn.metadata?.name ?? ""),
+  const defaults: Container = {
+    name: userContainer?.name || (fn.metadata?.name ?? ""),
     imagePullPolicy: settings.runtimePullPolicy,
     envFrom: [
       ...(configmaps ?? []).map(({ name }) => ({ configMapRef: { name } })),
       ...(secrets ?? []).map(({ name }) => ({ secretRef: { name } })),
     ],
     securityContext: restricted ? RESTRICTED : undefined,
-    startupProbe: given?.startupProbe ? undefined : { ...listening, failureThreshold: 600 },
-    lifecycle: given?.lifecycle?.preStop || seconds <= 0 ? undefined : { preStop: { sleep: { seconds } } },
+    startupProbe: userContainer?.startupProbe ? undefined : { ...listening, failureThreshold: 600 },
+    lifecycle:
+      userContainer?.lifecycle?.preStop || seconds <= 0 ? undefined : { preStop: { sleep: { seconds } } },
   };
-  const main = mergeContainer(ours, given);
+  const main = mergeContainer(defaults, userContainer);
   const base: PodSpec = {
     automountServiceAccountToken: podspec.automountServiceAccountToken,
     terminationGracePeriodSeconds: grace,
     containers: [
-      { ...main, resources: overridden(main.resources, resources) },
-      ...(podspec.containers ?? []).filter((container) => container !== given),
+      { ...main, resources: overrideResources(main.resources, resources) },
+      ...(podspec.containers ?? []).filter((container) => container !== userContainer),
     ],
   };
   // Fission's CLI writes one with an empty name when it is given none.
@@ -98,7 +109,7 @@ function containerPod(fn: Fn, settings: PodSettings, { restricted }: Placing): P
 }
 
 /** Any image may drop its requests on SIGTERM, and there is no fetcher to tell when it has none. So it waits `seconds`. */
-function stoppingOf(fn: Fn, { podSpecPatch }: PodSettings): { grace: number; seconds: number } {
+function terminationOf(fn: Fn, { podSpecPatch }: PodSettings): { grace: number; seconds: number } {
   const grace =
     fn.spec.podspec?.terminationGracePeriodSeconds ??
     podSpecPatch?.terminationGracePeriodSeconds ??
@@ -112,7 +123,10 @@ function drainSecondsOf(fn: Fn): number {
 }
 
 /** A function's amounts win, unless they are zero. */
-function overridden(base: ResourceRequirements = {}, own: ResourceRequirements = {}): ResourceRequirements {
+function overrideResources(
+  base: ResourceRequirements = {},
+  own: ResourceRequirements = {},
+): ResourceRequirements {
   const merged = (side: "requests" | "limits") => ({
     ...base[side],
     ...Object.fromEntries(

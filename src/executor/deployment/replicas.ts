@@ -1,34 +1,45 @@
+/** Computes the replicas of a function's Deployment, and the range of its HorizontalPodAutoscaler. */
+
 import type { MetricSpec } from "kubernetes-types/autoscaling/v2.js";
 import type { Fn } from "../../api/kinds.ts";
 
-export interface Demand {
-  /** The replicas that it has now. */
+/** The part of the tenant's `functionPods` budget that one Deployment may use. */
+export interface DeploymentShare {
+  /** The budget, less the replicas of the tenant's other Deployments. */
+  share: number;
+  /** The number of pods that the tenant has taken from pools. They stop a Deployment from growing, but never shrink it. */
+  pooled: number;
+  /** `share` counts writes that are in progress and may still fail. */
+  isProvisional?: boolean;
+}
+
+export interface ReplicaDemand extends DeploymentShare {
+  /** The replicas that the Deployment has now. */
   replicas: number;
-  /** A request is waiting for it, or it has yet to show that its code loads. */
+  /** A request is waiting for a pod, or a pod is needed to show that the code loads. */
   isWanted: boolean;
   isIdle: boolean;
-  /** What the tenant's `functionPods` budget leaves once its other Deployments have theirs. */
-  share: number;
-  /** The tenant's pods from pools. They keep a Deployment from growing, but never make it shrink. */
-  pooled: number;
 }
 
-export interface Scale {
-  least: number;
-  most: number;
+export interface ReplicaRange {
+  min: number;
+  max: number;
   replicas: number;
 }
 
-/** Between `least` and `most` the autoscaler decides. We take a function to and from zero, and down when idle. */
-export function scaleOf(fn: Fn, { replicas, isWanted, isIdle, share, pooled }: Demand): Scale {
+/** The executor scales a function up from zero, and down to `min` when it is idle. Otherwise, the autoscaler decides. */
+export function desiredReplicas(
+  fn: Fn,
+  { replicas, isWanted, isIdle, share, pooled }: ReplicaDemand,
+): ReplicaRange {
   const { MinScale = 0, MaxScale = 0, hpaMetrics = [] } = fn.spec.InvokeStrategy?.ExecutionStrategy ?? {};
   const allowed = Math.max(share - pooled, Math.min(replicas, share), 0);
-  const most = Math.min(Math.max(MaxScale, MinScale, 1), allowed);
-  const least = Math.min(Math.max(MinScale, 0), most);
-  // Other metrics than CPU can stay high without requests, and the autoscaler would undo each scale-down short of zero.
-  const mayShrink = least === 0 || (hpaMetrics as unknown as MetricSpec[]).every(isCpu);
-  const wanted = isWanted ? Math.max(replicas, 1) : isIdle && mayShrink ? least : replicas;
-  return { least, most, replicas: Math.min(Math.max(wanted, least), most) };
+  const max = Math.min(Math.max(MaxScale, MinScale, 1), allowed);
+  const min = Math.min(Math.max(MinScale, 0), max);
+  // A metric other than CPU can stay high without requests. The autoscaler would then undo any scale-down except to zero.
+  const mayShrink = min === 0 || (hpaMetrics as unknown as MetricSpec[]).every(isCpu);
+  const wanted = isWanted ? Math.max(replicas, 1) : isIdle && mayShrink ? min : replicas;
+  return { min, max, replicas: Math.min(Math.max(wanted, min), max) };
 }
 
 function isCpu({ resource, containerResource }: MetricSpec): boolean {

@@ -1,65 +1,54 @@
-import { limitsOf, longestRequestMs } from "../../api/defaults.ts";
-import { isDeploymentBacked, isShared, type FunctionPod } from "../../api/function-pods.ts";
-import { isFissionDeployment, isFissionPod } from "../../api/fission-compat.ts";
-import type { AddressResolver } from "../../kube/address-resolver.ts";
-import { namespaceOf, type Ref } from "../../kube/objects.ts";
-import type { Inventory } from "../cache/informers.ts";
-import { addressOf } from "./address-leases.ts";
-import { situationOf } from "../function/observe.ts";
-import type { Usage } from "../scaling/idle-tracker.ts";
-
-interface Options {
-  inventory: Inventory;
-  addresses: Pick<AddressResolver, "pod">;
-  usage: Pick<Usage, "touch">;
-}
-
 /**
- * Lends Fission's router the pods that serve already, while no executor leads. Fission's executor can take half a minute
- * to end in a takeover, and can be ready later than its router in a rollback. Nothing is written, so this needs no Lease.
+ * Leases the addresses of serving pods to Fission's router while no executor is the leader. In a takeover, Fission's
+ * executor can take half a minute to stop. In a rollback, it can become ready later than its router. This module writes
+ * nothing to the cluster, so it needs no leader election.
  */
-export class InterimLoans {
-  readonly #options: Options;
-  /** By address: when each loan expires, since a router that has died gives nothing back. */
-  readonly #open = new Map<string, number[]>();
 
-  constructor(options: Options) {
-    this.#options = options;
+import { limitsOf, longestRequestMs } from "../../api/defaults.ts";
+import { isFissionDeployment, isFissionPod } from "../../api/fission-compat.ts";
+import { isDeploymentBacked, type FunctionPod } from "../../api/function-pods.ts";
+import { namespaceOf, type Ref } from "../../kube/objects.ts";
+import { observeFunction } from "../function/observe.ts";
+import { strategyOfPods } from "../strategy/select.ts";
+import { addressOf, type LeaseDeps } from "./address-leases.ts";
+import { LeaseTable } from "./lease-table.ts";
+
+export class InterimLeases extends LeaseTable {
+  readonly #deps: LeaseDeps;
+
+  constructor(deps: LeaseDeps) {
+    super();
+    this.#deps = deps;
   }
 
-  /** Gives an address that has room for a request, if there is one. */
-  lend(ref: Ref): string | undefined {
-    const { inventory, usage } = this.#options;
-    const fn = inventory.functions.get(ref);
-    const limits = fn && limitsOf(fn);
-    // Only the leader knows how many requests such a function has.
-    if (!limits || limits.isCountedCentrally) return undefined;
+  /** Returns the address of a pod that has room for a request, if there is one. */
+  acquire(ref: Ref): string | undefined {
+    const { caches, idleTracker } = this.#deps;
+    const fn = caches.functions.get(ref);
+    // Only the leader knows how many requests a strict or `onceOnly` function has.
+    if (!fn || limitsOf(fn).isCountedCentrally) return undefined;
 
-    const now = performance.now();
-    for (const pod of situationOf(ref, inventory).serving) {
+    for (const pod of observeFunction(ref, caches).serving) {
       const address = this.#addressOf(pod, ref);
       if (!address) continue;
-      if (!isDeploymentBacked(pod) && !isShared(pod)) {
-        const open = (this.#open.get(address) ?? []).filter((expiry) => expiry > now);
-        if (open.length >= limits.requestsPerPod) continue;
-        this.#open.set(address, [...open, now + longestRequestMs(limits)]);
+      if (strategyOfPods(fn, [pod]).limitsRequestsPerPod) {
+        if (this.count(ref, address) >= limitsOf(fn).requestsPerPod) continue;
+        this.add(ref, address, longestRequestMs(limitsOf(fn)));
       }
-      usage.touch(pod);
+      idleTracker.touch(pod);
       return address;
     }
     return undefined;
   }
 
-  takeBack(address: string): void {
-    this.#open.get(address)?.shift();
-  }
-
-  /** That router keeps the address of a Deployment, whose pods Fission's executor replaces. So it gets Fission's Service. */
-  #addressOf(pod: FunctionPod, fn: Ref): string | undefined {
-    const { inventory, addresses } = this.#options;
-    const fissions =
-      isDeploymentBacked(pod) && isFissionPod(pod) && inventory.deploymentsOf(fn).find(isFissionDeployment);
-    if (fissions) return `${fissions.metadata.name}.${namespaceOf(fissions)}`;
-    return addressOf(pod, addresses);
+  /**
+   * Returns the address of Fission's Service for a pod of Fission's Deployment. Fission's router caches such an
+   * address, and Fission's executor may replace the pod.
+   */
+  #addressOf(pod: FunctionPod, ref: Ref): string | undefined {
+    const { caches, addresses } = this.#deps;
+    const deployment =
+      isDeploymentBacked(pod) && isFissionPod(pod) && caches.deploymentsOf(ref).find(isFissionDeployment);
+    return deployment ? `${deployment.metadata.name}.${namespaceOf(deployment)}` : addressOf(pod, addresses);
   }
 }

@@ -1,75 +1,77 @@
-/** Answers Fission's router, which runs on until ours is ready. */
+/** The HTTP routes of Fission's executor. In a takeover, Fission's router calls them until Cladding's router is ready. */
+
 import type { ServerResponse } from "node:http";
+import * as z from "zod/mini";
 import {
   ENSURE_CAPACITY_PATH,
   GET_SERVICE_PATH,
   TAP_PATH,
   UNTAP_PATH,
 } from "../../api/fission-executor-protocol.ts";
-import { isRecord } from "../../base/data.ts";
-import { clientAbortSignal, HttpError, sendText } from "../../base/http-server.ts";
-import type { Ref } from "../../kube/objects.ts";
-import type { InterimLoans } from "./interim-leases.ts";
-import type { Answerer, InterimAnswerer } from "../server/leader-proxy.ts";
+import { clientAbortSignal, sendText } from "../../base/http-server.ts";
+import { SECOND } from "../../base/time.ts";
+import type { LeaderRoute } from "../server/leader-proxy.ts";
+import { parseBody, refFields } from "../server/request-body.ts";
+import type { InterimLeases } from "./interim-leases.ts";
+import type { LeaseTable } from "./lease-table.ts";
 
-const lending =
-  (read: (body: unknown) => { fn: unknown; busy: number }): Answerer =>
-  async ({ loans }, body, response) => {
-    const { fn, busy } = read(body);
-    sendAddress(
-      response,
-      await loans.lend(refIn(fieldOf(fn, "metadata")), busy, clientAbortSignal(response)),
-    );
-  };
+/** Fission's executor can take this long to stop. Requests wait for it, because Fission's router retries only a few times. */
+const waitForLeaderMs = 45 * SECOND;
 
-export const FISSION_ROUTES: Record<string, Answerer> = {
-  [GET_SERVICE_PATH]: lending((fn) => ({ fn, busy: 0 })),
+const FunctionBody = z.object({ metadata: z.object(refFields) });
+const EnsureCapacityBody = z.object({
+  function: FunctionBody,
+  observedBusyEndpoints: z.catch(z.number(), 0),
+});
+const TapBody = z.object({ FnMetadata: z.object(refFields), ServiceURL: z.catch(z.string(), "") });
+const TapListBody = z.array(TapBody);
 
-  [ENSURE_CAPACITY_PATH]: lending((body) => ({
-    fn: fieldOf(body, "function"),
-    busy: Number(fieldOf(body, "observedBusyEndpoints")) || 0,
-  })),
+const withoutScheme = (url: string) => url.replace("http://", "");
 
-  [TAP_PATH]: ({ loans }, taps, response) => {
-    if (!Array.isArray(taps)) throw new HttpError(400, "Send a list.");
-    for (const tap of taps) loans.noteUse(...readTap(tap));
-    sendText(response, 200, "");
-  },
-
-  [UNTAP_PATH]: ({ loans }, tap, response) => {
-    loans.takeBack(...readTap(tap));
-    sendText(response, 200, "");
-  },
-};
-
-/** Answers the calls of warm requests while no executor leads. The others wait for the leader. */
-export function interimAnswerer(path: string, loans: InterimLoans): InterimAnswerer {
-  return (body, response) => {
-    if (path === GET_SERVICE_PATH) {
-      const address = loans.lend(refIn(fieldOf(body, "metadata")));
-      if (address) sendAddress(response, address);
-    } else if (path === UNTAP_PATH) {
-      loans.takeBack(readTap(body)[1]);
-      sendText(response, 200, "");
-    }
+/** Returns the routes by path. While there is no leader, `interim` answers the requests that need no new pod. */
+export function fissionRoutes(interim: InterimLeases): Record<string, LeaderRoute> {
+  return {
+    [GET_SERVICE_PATH]: {
+      waitForLeaderMs,
+      async handle({ leases }, body, response) {
+        const { metadata } = parseBody(FunctionBody, body);
+        sendAddress(response, await leases.acquire(metadata, 0, clientAbortSignal(response)));
+      },
+      handleWithoutLeader(body, response) {
+        const address = interim.acquire(parseBody(FunctionBody, body).metadata);
+        if (address) sendAddress(response, address);
+      },
+    },
+    [ENSURE_CAPACITY_PATH]: {
+      waitForLeaderMs,
+      async handle({ leases }, body, response) {
+        const { function: fn, observedBusyEndpoints: busyPods } = parseBody(EnsureCapacityBody, body);
+        sendAddress(response, await leases.acquire(fn.metadata, busyPods, clientAbortSignal(response)));
+      },
+    },
+    [TAP_PATH]: {
+      waitForLeaderMs,
+      handle({ leases }, body, response) {
+        for (const tap of parseBody(TapListBody, body))
+          leases.touch(tap.FnMetadata, withoutScheme(tap.ServiceURL));
+        sendText(response, 200, "");
+      },
+    },
+    [UNTAP_PATH]: {
+      waitForLeaderMs,
+      handle: ({ leases }, body, response) => untap(leases, body, response),
+      handleWithoutLeader: (body, response) => untap(interim, body, response),
+    },
   };
 }
 
-/** The router takes the whole body for the address, even a newline at its end. */
+function untap(leases: LeaseTable, body: unknown, response: ServerResponse): void {
+  const { FnMetadata, ServiceURL } = parseBody(TapBody, body);
+  leases.release(FnMetadata, withoutScheme(ServiceURL));
+  sendText(response, 200, "");
+}
+
+/** Fission's router reads the whole body as the address, so the body must not end with a newline. */
 function sendAddress(response: ServerResponse, address: string): void {
   response.writeHead(200, { "content-type": "text/plain" }).end(address);
-}
-
-function readTap(tap: unknown): [fn: Ref, address: string] {
-  return [refIn(fieldOf(tap, "FnMetadata")), String(fieldOf(tap, "ServiceURL")).replace("http://", "")];
-}
-
-function refIn(metadata: unknown): Ref {
-  const [namespace, name] = [fieldOf(metadata, "namespace"), fieldOf(metadata, "name")];
-  if (typeof namespace === "string" && typeof name === "string") return { namespace, name };
-  throw new HttpError(400, "Send the Function's namespace and name.");
-}
-
-function fieldOf(value: unknown, name: string): unknown {
-  return isRecord(value) ? value[name] : undefined;
 }

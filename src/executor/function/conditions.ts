@@ -4,76 +4,85 @@ import { LOAD_OVER_BUDGET } from "../../api/conditions.ts";
 import { findCondition, progressing, ready, type ConditionState } from "../../kube/conditions.ts";
 import { refOf, type Stored } from "../../kube/objects.ts";
 import { STARTING } from "../deployment/status.ts";
-import { SYNCING, type AnyPlan } from "./resolve.ts";
-import type { Situation } from "./observe.ts";
+import { SYNCING } from "./resolve.ts";
+import type { FunctionState, ResolvedFunction } from "./types.ts";
 
-export interface Findings {
+export interface StatusInputs {
+  /** Why the API server has rejected the function's Deployment, Service or autoscaler. */
+  rejection?: ConditionState;
   /** Why the last start of its present revision failed, if it did. */
   failure?: ConditionState;
   /** A load has been asked for, and the tenant's budget has no pod for it. */
   isOverBudget?: boolean;
   /** Why the code that has loaded could not be copied. */
-  notKept?: string;
+  copyError?: string;
 }
 
 const STILL_SERVING = "\nMeanwhile the previous version goes on serving.";
 
 const LOADING = progressing("Loading", "Waiting for a pod to load the code.");
 
-export function readyVerdict(fn: Stored<Fn>, situation: Situation, findings: Findings): ConditionState {
-  const { plan, serving, leftover, obstacle, fallback, isLoaded, isToLoad } = situation;
-  const outdated = [...situation.outdated, ...leftover];
+export function readyCondition(
+  fn: Stored<Fn>,
+  observed: FunctionState,
+  inputs: StatusInputs,
+): ConditionState {
+  const { resolved, serving, previousExecutorPods, blockingCondition, fallback, isLoaded, isLoadRequested } =
+    observed;
+  const outdated = [...observed.outdated, ...previousExecutorPods];
   const available = ready(
     "Available",
-    isLoaded ? "The function can be called." : `Its references resolve. ${notLoaded(fn, findings).message}`,
+    isLoaded ? "The function can be called." : `Its references resolve. ${notLoaded(fn, inputs).message}`,
   );
-  if (!plan) return stillServing(obstacle ?? SYNCING, fallback !== undefined);
+  if (!resolved) return stillServing(blockingCondition ?? SYNCING, fallback !== undefined);
   if (serving.length > 0 && outdated.length === 0) return available;
-  if (isToLoad) return obstacle ?? (findings.isOverBudget ? available : LOADING);
+  if (isLoadRequested) return blockingCondition ?? (inputs.isOverBudget ? available : LOADING);
 
-  const trouble = findings.failure ?? situation.failure ?? obstacle;
-  if (trouble?.status === "False")
-    return stillServing(trouble, outdated.length > 0 || fallback !== undefined);
+  const problem = inputs.failure ?? observed.failure ?? blockingCondition;
+  if (problem?.status === "False")
+    return stillServing(problem, outdated.length > 0 || fallback !== undefined);
   if (outdated.length > 0) return progressing("Updating", "Pods of the previous version are being replaced.");
-  return !trouble || (trouble === STARTING && wasReady(fn, plan)) ? available : trouble;
+  return !problem || (problem === STARTING && wasReady(fn, resolved)) ? available : problem;
 }
 
 /** Waking from zero is not worth two writes, nor a moment of not being ready. */
-function wasReady(fn: Stored<Fn>, { revision }: AnyPlan): boolean {
+function wasReady(fn: Stored<Fn>, { revision }: ResolvedFunction): boolean {
   return fn.status?.revision === revision && findCondition(fn, "Ready")?.status === "True";
 }
 
 /** Of the revision in `status.revision`. */
-export function loadedVerdict(
+export function loadedCondition(
   fn: Stored<Fn>,
-  { isLoaded, isToLoad, failure }: Situation,
-  findings: Findings,
+  { isLoaded, isLoadRequested, failure }: FunctionState,
+  inputs: StatusInputs,
 ): ConditionState {
-  const { notKept, isOverBudget } = findings;
-  if (isLoaded && notKept)
+  const { copyError, isOverBudget } = inputs;
+  if (isLoaded && copyError)
     return ready(
       "NotKept",
-      `The code has loaded, but no copy is kept to serve if an update fails. ${notKept}`,
+      `The code has loaded, but no copy is kept to serve if an update fails. ${copyError}`,
     );
   if (isLoaded) return ready("Loaded", "The code has loaded.");
-  if (isToLoad && !isOverBudget) return LOADING;
-  return failure && !isToLoad ? failure : notLoaded(fn, findings);
+  if (isLoadRequested && !isOverBudget) return LOADING;
+  return failure && !isLoadRequested ? failure : notLoaded(fn, inputs);
 }
 
-function notLoaded(fn: Stored<Fn>, { isOverBudget }: Findings): ConditionState {
+function notLoaded(fn: Stored<Fn>, { isOverBudget }: StatusInputs): ConditionState {
   const { namespace, name } = refOf(fn);
   return isOverBudget
     ? progressing(
         LOAD_OVER_BUDGET,
-        "The code has not been loaded yet, because the tenant has all the pods of its functionPods budget.",
+        "The code has not been loaded yet, because the tenant is using all the pods of its functionPods budget.",
       )
     : progressing(
         "NotLoaded",
-        `The code has not been loaded yet. A call does that, and so does "clad fn update -n ${namespace} --name ${name}".`,
+        `The code has not been loaded yet. To load it, call the function or run "clad fn update -n ${namespace} --name ${name}".`,
       );
 }
 
-function stillServing(verdict: ConditionState, isServing: boolean): ConditionState {
-  const message = verdict.message.replace(STILL_SERVING, "");
-  return isServing && verdict.status === "False" ? { ...verdict, message: message + STILL_SERVING } : verdict;
+function stillServing(condition: ConditionState, isServing: boolean): ConditionState {
+  const message = condition.message.replace(STILL_SERVING, "");
+  return isServing && condition.status === "False"
+    ? { ...condition, message: message + STILL_SERVING }
+    : condition;
 }

@@ -5,19 +5,9 @@ import { SECOND } from "../../base/time.ts";
 import type { Cache } from "../../kube/cache.ts";
 import { findCondition, stalled, type ConditionState } from "../../kube/conditions.ts";
 import { keyOf, refOf, type Ref } from "../../kube/objects.ts";
-import type { AnyPlan } from "./resolve.ts";
+import type { FunctionState, LoadState, ResolvedFunction } from "./types.ts";
 
-export interface LoadState {
-  isLoaded?: boolean;
-  /** Why the last load failed. */
-  failure?: ConditionState;
-  /** Someone has asked for a load, and is yet to be answered. */
-  isToLoad?: boolean;
-  /** Calls have waited too long for it to load. */
-  isSlow?: boolean;
-}
-
-interface Outcome {
+interface LoadResult {
   revision: string;
   failure?: ConditionState;
   /** The request that it answers. */
@@ -26,7 +16,7 @@ interface Outcome {
 }
 
 /** Failures that only a load can show. */
-const LOAD_FAILURES = [
+const LOAD_FAILURE_REASONS = [
   "LoadFailed",
   "ArchiveUnavailable",
   "ArchiveInvalid",
@@ -35,75 +25,84 @@ const LOAD_FAILURES = [
 ];
 
 /** After this, a call has the last loaded code tried again, if that has failed too. */
-const FALLBACK_PAUSE_MS = 15 * SECOND;
+const FALLBACK_RETRY_MS = 15 * SECOND;
 
-export function isLoadFailure(verdict: ConditionState | undefined): verdict is ConditionState {
-  return verdict?.status === "False" && LOAD_FAILURES.includes(verdict.reason);
+export function isLoadFailure(condition: ConditionState | undefined): condition is ConditionState {
+  return condition?.status === "False" && LOAD_FAILURE_REASONS.includes(condition.reason);
 }
 
 export function loadRequestOf({ metadata }: Fn): string | undefined {
   return metadata?.annotations?.[Annotation.loadRequested];
 }
 
-export class Loads {
-  readonly #latest = new Map<string, Outcome>();
-  readonly #ofFallbacks = new Map<string, Outcome>();
-  readonly #slow = new Map<string, Pick<Outcome, "revision" | "request">>();
+export class LoadTracker {
+  readonly #ownResults = new Map<string, LoadResult>();
+  readonly #fallbackResults = new Map<string, LoadResult>();
+  readonly #slow = new Map<string, Pick<LoadResult, "revision" | "request">>();
   readonly #functions: Pick<Cache<Fn>, "get">;
 
   constructor(functions: Pick<Cache<Fn>, "get" | "onChange">) {
     this.#functions = functions;
     functions.onChange(({ object, previous, deleted }) => {
       if (!deleted && previous?.metadata.uid === object.metadata.uid) return;
-      for (const outcomes of [this.#latest, this.#ofFallbacks, this.#slow])
-        outcomes.delete(keyOf(refOf(object)));
+      for (const results of [this.#ownResults, this.#fallbackResults, this.#slow])
+        results.delete(keyOf(refOf(object)));
     });
   }
 
   /** Without `failure`, the plan has loaded. */
-  note(plan: AnyPlan, failure?: ConditionState): void {
-    const outcome = {
-      revision: plan.revision,
+  record(resolved: ResolvedFunction, failure?: ConditionState): void {
+    const result = {
+      revision: resolved.revision,
       failure,
       // A request that came during the load is answered by it too.
-      request: loadRequestOf(this.#functions.get(refOf(plan.fn)) ?? plan.fn),
+      request: loadRequestOf(this.#functions.get(refOf(resolved.fn)) ?? resolved.fn),
       at: performance.now(),
     };
-    this.#outcomesOf(plan).set(keyOf(refOf(plan.fn)), outcome);
+    this.#resultsOf(resolved).set(keyOf(refOf(resolved.fn)), result);
+  }
+
+  /** Records the load results that only the current pods show, so that they are still known after those pods are deleted. */
+  recordObserved({ resolved, blockingCondition, isLoaded, fallback }: FunctionState): void {
+    if (resolved && isLoaded) this.record(resolved);
+    else if (resolved && isLoadFailure(blockingCondition)) this.record(resolved, blockingCondition);
+    if (fallback) this.recordObserved(fallback);
   }
 
   /** It holds until the revision has loaded, or a load is asked for anew. */
-  noteSlow({ fn, revision }: AnyPlan): void {
+  recordSlow({ fn, revision }: ResolvedFunction): void {
     this.#slow.set(keyOf(refOf(fn)), { revision, request: loadRequestOf(fn) });
   }
 
-  stateOf(plan: AnyPlan): LoadState {
-    const noted = this.#outcomesOf(plan).get(keyOf(refOf(plan.fn)));
-    const outcome = noted?.revision === plan.revision ? noted : recordedOutcome(plan);
-    if (outcome && !outcome.failure) return { isLoaded: true };
-    const request = plan.isFallback ? undefined : loadRequestOf(plan.fn);
-    const slow = this.#slow.get(keyOf(refOf(plan.fn)));
+  stateOf(resolved: ResolvedFunction): LoadState {
+    const remembered = this.#resultsOf(resolved).get(keyOf(refOf(resolved.fn)));
+    const result = remembered?.revision === resolved.revision ? remembered : resultInStatus(resolved);
+    if (result && !result.failure) return { isLoaded: true };
+    const request = resolved.isFallback ? undefined : loadRequestOf(resolved.fn);
+    const slow = this.#slow.get(keyOf(refOf(resolved.fn)));
     return {
-      failure: outcome?.failure,
-      isToLoad: request !== undefined && request !== outcome?.request,
-      isSlow: slow?.revision === plan.revision && slow.request === request,
+      failure: result?.failure,
+      isLoadRequested: request !== undefined && request !== result?.request,
+      isSlow: slow?.revision === resolved.revision && slow.request === request,
     };
   }
 
   /** Forgets that the last loaded code has failed too, if that was long enough ago. Says whether it did. */
-  retryFallback(fn: Ref): boolean {
-    const { failure, at = 0 } = this.#ofFallbacks.get(keyOf(fn)) ?? {};
+  expireFallbackFailure(fn: Ref): boolean {
+    const { failure, at = 0 } = this.#fallbackResults.get(keyOf(fn)) ?? {};
     return (
-      Boolean(failure) && performance.now() - at > FALLBACK_PAUSE_MS && this.#ofFallbacks.delete(keyOf(fn))
+      Boolean(failure) &&
+      performance.now() - at > FALLBACK_RETRY_MS &&
+      this.#fallbackResults.delete(keyOf(fn))
     );
   }
 
-  #outcomesOf({ isFallback }: AnyPlan): Map<string, Outcome> {
-    return isFallback ? this.#ofFallbacks : this.#latest;
+  #resultsOf({ isFallback }: ResolvedFunction): Map<string, LoadResult> {
+    return isFallback ? this.#fallbackResults : this.#ownResults;
   }
 }
 
-function recordedOutcome({ fn, revision, isFallback }: AnyPlan): Partial<Outcome> | undefined {
+function resultInStatus({ fn, revision, isFallback }: ResolvedFunction): Partial<LoadResult> | undefined {
   if (isFallback || fn.status?.revision !== revision) return undefined;
   const loaded = findCondition(fn, "Loaded");
   if (loaded?.status === "True") return {};

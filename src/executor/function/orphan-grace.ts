@@ -2,13 +2,13 @@ import { MINUTE } from "../../base/time.ts";
 import { keyOf, type Ref, type Stored } from "../../kube/objects.ts";
 
 /** A restore may bring a Deployment or a pod this long before its owner. */
-export const RESTORE_PATIENCE_MS = 60 * MINUTE;
+export const RESTORE_GRACE_MS = 60 * MINUTE;
 
 /** Tells an owner that has been deleted from one that a restore has yet to bring. */
-export class Orphans {
+export class OrphanGrace {
   readonly #seen = new Set<string>();
 
-  sawOwner(owner: Ref): void {
+  markOwnerSeen(owner: Ref): void {
     this.#seen.add(keyOf(owner));
   }
 
@@ -17,12 +17,12 @@ export class Orphans {
   }
 
   /** How much longer to keep what a missing owner has left. */
-  patienceWith(owner: Ref, left: Stored[]): number {
+  remainingMs(owner: Ref, objects: Stored[]): number {
     if (this.#seen.has(keyOf(owner))) return 0;
-    const arrivedAt = Math.max(
+    const createdAt = Math.max(
       0,
-      ...left.map(({ metadata }) => Date.parse(metadata.creationTimestamp ?? "")),
+      ...objects.map(({ metadata }) => Date.parse(metadata.creationTimestamp ?? "")),
     );
-    return Math.max(arrivedAt + RESTORE_PATIENCE_MS - Date.now(), 0);
+    return Math.max(createdAt + RESTORE_GRACE_MS - Date.now(), 0);
   }
 }

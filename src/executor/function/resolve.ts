@@ -1,236 +1,192 @@
-import { executorTypeOf, limitsOf, packageNameOf, poolSizeOf, sharesPods } from "../../api/defaults.ts";
+/** Resolves a Function's references to its Environment, Package, Secrets and ConfigMaps, and computes its revision. */
+
+import { INVALID_NAME } from "../../api/conditions.ts";
+import { limitsOf, packageNameOf, poolSizeOf } from "../../api/defaults.ts";
 import type { Environment, Fn, Package } from "../../api/kinds.ts";
-import { isDnsLabel, RESERVED_SECRETS } from "../../api/names.ts";
+import { isDnsLabel } from "../../api/names.ts";
 import { isFissionStatus } from "../../api/packages.ts";
 import { unsafeSetting } from "../../api/pods/security.ts";
-import type { StoredArchive } from "../../api/protocol.ts";
-import { INVALID_NAME } from "../../api/conditions.ts";
 import { hashObject } from "../../base/data.ts";
 import { currentCondition, progressing, stalled, type ConditionState } from "../../kube/conditions.ts";
-import type { Informer } from "../../kube/informer.ts";
-import { namespaceOf, type KubeObject, type Stored } from "../../kube/objects.ts";
+import { namespaceOf, type KubeObject, type Ref, type Stored } from "../../kube/objects.ts";
 import { mainContainerOf, servingPortOf } from "../deployment/pod-spec.ts";
-import { secretsRecord } from "../pod/loaded-secrets.ts";
+import { secretsAnnotation } from "../pod/loaded-secrets.ts";
 import { environmentRevision } from "../pool/desired.ts";
+import { crossNamespaceReferences, referencesOf, reservedSecretOf } from "./references.ts";
+import type { CacheLookup, DependencyCaches, ResolvedFunction } from "./types.ts";
 
-/** Everything needed to start a pod for a Function. */
-export interface Plan {
-  fn: Stored<Fn>;
-  env: Stored<Environment>;
-  /** Changes exactly when running pods should be replaced. */
-  revision: string;
-  /** The Package's deployment, if that is a URL. */
-  download?: StoredArchive;
-  /** The annotation that tells of a pod which Secrets it was given. */
-  heldSecrets?: Record<string, string>;
-  /** It runs the code that last loaded, and `fn` has been changed to name that. */
-  isFallback?: true;
-}
+/** What a reference resolves to, or the condition that says why it does not resolve and how to fix that. */
+export type Resolution<T> = { ok: true; value: T } | { ok: false; condition: ConditionState };
 
-/** Whether the function is loaded into the pod that its Environment's functions share. */
-export function isSharing({ fn, env }: Plan): boolean {
-  const { executor, onceOnly } = limitsOf(fn);
-  return sharesPods(env) && executor === "poolmgr" && !onceOnly;
-}
-
-/** A `container` function brings its own image. */
-export type AnyPlan = Plan | (Omit<Plan, "env"> & { env?: undefined });
-
-type Lookup<T extends KubeObject> = Pick<Informer<T>, "get" | "isSynced">;
-
-export interface Dependencies {
-  environments: Lookup<Environment>;
-  packages: Lookup<Package>;
-  secrets: Lookup<KubeObject>;
-  configMaps: Lookup<KubeObject>;
-}
+export const unresolved = (condition: ConditionState): Resolution<never> => ({ ok: false, condition });
 
 export const SYNCING = progressing("Syncing", "Waiting for the namespace's objects to be listed.");
 
-/** Resolves a Function's references, or says which one is broken and how to mend it. */
-export function planFor(fn: Stored<Fn>, known: Dependencies): AnyPlan | ConditionState {
+export function resolveFunction(fn: Stored<Fn>, caches: DependencyCaches): Resolution<ResolvedFunction> {
   const namespace = namespaceOf(fn);
-  const flaw = flawInSpec(fn);
-  if (flaw) return flaw;
+  const invalid = validateSpec(fn);
+  if (invalid) return unresolved(invalid);
 
-  const runtime = executorTypeOf(fn) === "container" ? undefined : findRuntime(fn, known);
-  if (runtime && "reason" in runtime) return runtime;
-  const secrets = versionsOf("Secret", namespace, fn.spec.secrets, known.secrets);
-  if ("reason" in secrets) return secrets;
-  const configMaps = versionsOf("ConfigMap", namespace, fn.spec.configmaps, known.configMaps);
-  if ("reason" in configMaps) return configMaps;
+  const { executor, onceOnly } = limitsOf(fn);
+  const runtime = executor === "container" ? undefined : resolveRuntime(fn, caches);
+  if (runtime?.ok === false) return runtime;
+  const secrets = resolveVersions("Secret", namespace, fn.spec.secrets, caches.secrets);
+  if (!secrets.ok) return secrets;
+  const configMaps = resolveVersions("ConfigMap", namespace, fn.spec.configmaps, caches.configMaps);
+  if (!configMaps.ok) return configMaps;
 
-  // What is undefined leaves the digest as it is, so a new entry must be undefined for every pod that runs today.
+  const { env, download, inputs } = runtime?.value ?? {};
+  // An undefined entry does not change the hash. A new entry must be undefined for all existing Functions, or an
+  // upgrade of Cladding would replace their pods.
   const revision = hashObject({
-    ...runtime?.inputs,
-    secrets,
-    configMaps,
-    onceOnly: limitsOf(fn).onceOnly || undefined,
-    deployment: executorTypeOf(fn) === "poolmgr" ? undefined : askedOfDeployment(fn, runtime?.env),
+    ...inputs,
+    secrets: secrets.value,
+    configMaps: configMaps.value,
+    onceOnly: onceOnly || undefined,
+    deployment: executor === "poolmgr" ? undefined : deploymentInputs(fn, env),
   });
-  const heldSecrets = secretsRecord(
-    (fn.spec.secrets ?? []).map(({ name }) => known.secrets.get({ namespace, name })),
+  const heldSecrets = secretsAnnotation(
+    (fn.spec.secrets ?? []).map(({ name }) => caches.secrets.get({ namespace, name })),
   );
-  const plan = { fn, revision, heldSecrets };
-  return runtime ? { ...plan, env: runtime.env, download: runtime.download } : plan;
+  return { ok: true, value: { fn, env, revision, download, heldSecrets } };
 }
 
-function findRuntime(
-  fn: Stored<Fn>,
-  known: Dependencies,
-): (Pick<Plan, "env" | "download"> & { inputs: object }) | ConditionState {
-  const env = findEnvironment(fn, known);
-  if ("reason" in env) return env;
-  const pkg = findPackage(fn, known);
-  if ("reason" in pkg) return pkg;
+function resolveRuntime(fn: Stored<Fn>, caches: DependencyCaches) {
+  const env = resolveEnvironment(fn, caches);
+  if (!env.ok) return env;
+  const pkg = resolvePackage(fn, caches);
+  if (!pkg.ok) return pkg;
   const inputs = {
-    environment: [env.metadata.name, environmentRevision(env)],
-    code: contentOf(fn, pkg),
+    environment: [env.value.metadata.name, environmentRevision(env.value)],
+    code: contentOf(fn, pkg.value),
     entryPoint: fn.spec.package.functionName ?? "",
   };
-  const { url, checksum, literal, oci } = pkg.spec.deployment ?? {};
-  return { env, inputs, download: url && !literal && !oci ? { url, checksum } : undefined };
+  const { url, checksum, literal, oci } = pkg.value.spec.deployment ?? {};
+  const download = url && !literal && !oci ? { url, checksum } : undefined;
+  return { ok: true, value: { env: env.value, inputs, download } } as const;
 }
 
-/** All else of the user's that shapes a function's own pods. Its scale does not. */
-function askedOfDeployment(fn: Stored<Fn>, env: Stored<Environment> | undefined): unknown {
+/** Returns the user's other settings that affect the pod template of a function's Deployment. The scale does not. */
+function deploymentInputs(fn: Stored<Fn>, env: Stored<Environment> | undefined): unknown {
   const { executor, requestTimeoutMs, startTimeoutMs, streaming } = limitsOf(fn);
+  const { resources, podspec } = fn.spec;
+  const { labels, annotations } = env?.metadata ?? {};
   return [
-    [
-      executor,
-      requestTimeoutMs,
-      startTimeoutMs,
-      streaming?.maxMs,
-      fn.spec.resources ?? {},
-      fn.metadata.labels,
-    ],
-    env
-      ? [
-          env.spec.imagepullsecret,
-          env.spec.terminationGracePeriod,
-          env.metadata.labels,
-          env.metadata.annotations,
-        ]
-      : fn.spec.podspec,
+    [executor, requestTimeoutMs, startTimeoutMs, streaming?.maxMs, resources ?? {}, fn.metadata.labels],
+    env ? [env.spec.imagepullsecret, env.spec.terminationGracePeriod, labels, annotations] : podspec,
   ];
 }
 
-function flawInPodSpec(fn: Fn): ConditionState | undefined {
+function validatePodSpec(fn: Fn): ConditionState | undefined {
   const unsafe = unsafeSetting({ podspec: fn.spec.podspec });
-  if (unsafe)
-    return stalled("UnsafePodSpec", `Remove ${unsafe} from spec.podspec: function pods may not have it.`);
+  if (unsafe) return unsafePodSpec(unsafe, "spec.podspec");
   const main = mainContainerOf(fn);
   if (main?.image && servingPortOf(main)) return undefined;
-  return stalled(
-    "InvalidPodSpec",
-    "Give spec.podspec a container with an image, and with the port that it serves on.",
-  );
+  const message = "Give spec.podspec a container with an image, and with the port that it serves on.";
+  return stalled("InvalidPodSpec", message);
 }
 
-export function flawInSpec(fn: Stored<Fn>): ConditionState | undefined {
-  const { spec } = fn;
-  const references = [
-    spec.environment,
-    spec.package.packageref,
-    ...(spec.secrets ?? []),
-    ...(spec.configmaps ?? []),
-  ];
-  const foreign = references.find(
-    (reference) => reference?.namespace && reference.namespace !== namespaceOf(fn),
-  );
-  const reserved = spec.secrets?.find(({ name }) => RESERVED_SECRETS.includes(name));
+/** Returns the condition for a pod setting that could let a function reach the node or Cladding's keys. */
+export function unsafePodSpec(setting: string, location: string): ConditionState {
+  return stalled("UnsafePodSpec", `Remove ${setting} from ${location}: function pods may not have it.`);
+}
+
+/** Returns what is wrong with the Function's own spec, if anything. It reads no other object. */
+export function validateSpec(fn: Stored<Fn>): ConditionState | undefined {
+  const [foreign] = crossNamespaceReferences(fn, referencesOf(fn));
+  const reserved = reservedSecretOf(fn);
 
   if (!isDnsLabel(fn.metadata.name)) return INVALID_NAME;
   if (foreign) {
-    const named = `${foreign.namespace ?? ""}/${foreign.name ?? ""}`;
-    return stalled(
-      "CrossNamespaceReference",
-      `${named} is in another namespace. Use one in ${namespaceOf(fn)}.`,
-    );
+    const message = `${foreign.namespace ?? ""}/${foreign.name ?? ""} is in another namespace. Use one in ${namespaceOf(fn)}.`;
+    return stalled("CrossNamespaceReference", message);
   }
-  if (reserved)
-    return stalled(
-      "ReservedSecret",
-      `Secret ${reserved.name} holds Cladding's keys. Remove it from the list.`,
-    );
-  return executorTypeOf(fn) === "container" ? flawInPodSpec(fn) : undefined;
+  if (reserved) {
+    const message = `Secret ${reserved} holds Cladding's keys. Remove it from spec.secrets.`;
+    return stalled("ReservedSecret", message);
+  }
+  return limitsOf(fn).executor === "container" ? validatePodSpec(fn) : undefined;
 }
 
-export function findEnvironment(fn: Fn, known: Dependencies): Stored<Environment> | ConditionState {
+export function resolveEnvironment(fn: Fn, caches: DependencyCaches): Resolution<Stored<Environment>> {
   const [namespace, name] = [namespaceOf(fn), fn.spec.environment.name ?? ""];
-  const env = known.environments.get({ namespace, name });
+  const env = caches.environments.get({ namespace, name });
   if (!env) {
     const fix = `clad env create -n ${namespace} --name ${name || "NAME"} --image IMAGE`;
-    return stalled(
-      "EnvironmentNotFound",
-      `Environment "${name}" does not exist in ${namespace}. Run "${fix}".`,
-    );
+    const message = `Environment "${name}" does not exist in ${namespace}. Run "${fix}".`;
+    return unresolved(stalled("EnvironmentNotFound", message));
   }
-  if (executorTypeOf(fn) === "newdeploy") {
+  if (limitsOf(fn).executor === "newdeploy") {
     const unsafe = unsafeSetting(env.spec.runtime);
-    return unsafe
-      ? stalled(
-          "UnsafePodSpec",
-          `Remove ${unsafe} from Environment "${name}": function pods may not have it.`,
-        )
-      : env;
+    return unsafe ? unresolved(unsafePodSpec(unsafe, `Environment "${name}"`)) : { ok: true, value: env };
   }
-  if (poolSizeOf(env) > 0) return env;
+  if (poolSizeOf(env) > 0) return { ok: true, value: env };
   const fix = `clad env update -n ${namespace} --name ${name} --poolsize 3`;
-  return stalled("EnvironmentHasNoPool", `Environment "${name}" has a poolsize of 0. Run "${fix}".`);
-}
-
-export function findPackage(fn: Stored<Fn>, known: Dependencies): Stored<Package> | ConditionState {
-  const [namespace, name] = [namespaceOf(fn), packageNameOf(fn)];
-  const pkg = known.packages.get({ namespace, name });
-  if (!pkg) {
-    const fix = `clad fn update -n ${namespace} --name ${fn.metadata.name} --code FILE`;
-    return stalled(
-      "PackageNotFound",
-      `Package "${name}" does not exist in ${namespace}. Create it, or run "${fix}".`,
-    );
-  }
-  // Our buildermgr may take over later than we do, and Fission's conditions do not mean what ours do.
-  const isFissions = isFissionStatus(pkg);
-  if (isFissions && ["none", "succeeded"].includes(pkg.status?.buildstatus ?? "")) return pkg;
-  const built = isFissions ? undefined : currentCondition(pkg, "Ready");
-  if (built?.status === "True") return pkg;
-  if (built?.status === "False")
-    return stalled("PackageNotReady", `Package "${name}" is not ready. ${built.message}`);
-  return progressing(
-    "PackagePending",
-    `Waiting for Package "${name}" to get its status from the buildermgr. ${built?.message ?? ""}`.trim(),
+  return unresolved(
+    stalled("EnvironmentHasNoPool", `Environment "${name}" has a poolsize of 0. Run "${fix}".`),
   );
 }
 
-/** A change to any of these objects shows as a new version, and so replaces the pods that hold the old content. */
-export function versionsOf(
+export function packageRefOf(fn: Fn): Ref {
+  return { namespace: namespaceOf(fn), name: packageNameOf(fn) };
+}
+
+/** Resolves to the Function's Package once that is ready to run. */
+export function resolvePackage(fn: Stored<Fn>, caches: DependencyCaches): Resolution<Stored<Package>> {
+  const { namespace, name } = packageRefOf(fn);
+  const pkg = caches.packages.get({ namespace, name });
+  if (!pkg) {
+    const fix = `clad fn update -n ${namespace} --name ${fn.metadata.name} --code FILE`;
+    const message = `Package "${name}" does not exist in ${namespace}. Create it, or run "${fix}".`;
+    return unresolved(stalled("PackageNotFound", message));
+  }
+  // In a takeover, Fission's buildermgr may outlast Fission's executor. Its conditions differ in meaning from
+  // Cladding's, so `buildstatus` is read instead.
+  const hasFissionStatus = isFissionStatus(pkg);
+  const isBuiltByFission = hasFissionStatus && ["none", "succeeded"].includes(pkg.status?.buildstatus ?? "");
+  const ready = hasFissionStatus ? undefined : currentCondition(pkg, "Ready");
+  if (isBuiltByFission || ready?.status === "True") return { ok: true, value: pkg };
+  if (ready?.status === "False")
+    return unresolved(stalled("PackageNotReady", `Package "${name}" is not ready. ${ready.message}`));
+  const message = `Waiting for Package "${name}" to get its status from the buildermgr. ${ready?.message ?? ""}`;
+  return unresolved(progressing("PackagePending", message.trim()));
+}
+
+/** Resolves to `NAME@RESOURCE-VERSION` for each object. These are part of the revision, so an edit replaces the pods. */
+export function resolveVersions(
   kind: "Secret" | "ConfigMap",
   namespace: string,
   references: { name: string }[] | null | undefined,
-  known: Lookup<KubeObject>,
-): string[] | ConditionState {
+  cache: CacheLookup<KubeObject>,
+): Resolution<string[]> {
   const versions = [];
   for (const { name } of references ?? []) {
-    if (!known.isSynced(namespace)) return SYNCING;
-    const object = known.get({ namespace, name });
+    if (!cache.isSynced(namespace)) return unresolved(SYNCING);
+    const object = cache.get({ namespace, name });
     if (!object) {
       const fix = `kubectl create ${kind === "Secret" ? "secret generic" : "configmap"} ${name} -n ${namespace} --from-literal KEY=VALUE`;
-      return stalled(`${kind}NotFound`, `${kind} "${name}" does not exist in ${namespace}. Run "${fix}".`);
+      const message = `${kind} "${name}" does not exist in ${namespace}. Run "${fix}".`;
+      return unresolved(stalled(`${kind}NotFound`, message));
     }
     versions.push(`${name}@${object.metadata.resourceVersion}`);
   }
-  return versions;
+  return { ok: true, value: versions };
 }
 
-/** Behind a tag, or a URL without a checksum, only the Function's `resourceversion` can tell us that the content has changed. */
+/**
+ * Returns a value that changes when the Package's code does. An image tag, or a URL without a checksum, does not
+ * identify the code, so the Function's `packageref.resourceversion` is added to those.
+ */
 export function contentOf(fn: Fn, { spec: { deployment } }: Package): unknown {
-  if (deployment?.oci)
-    return [deployment.oci, deployment.oci.digest || fn.spec.package.packageref?.resourceversion];
-  return (
-    deployment?.literal || [
-      deployment?.url,
-      deployment?.checksum?.sum || fn.spec.package.packageref?.resourceversion,
-    ]
-  );
+  const version = fn.spec.package.packageref?.resourceversion;
+  if (deployment?.oci) return [deployment.oci, deployment.oci.digest || version];
+  return deployment?.literal || [deployment?.url, deployment?.checksum?.sum || version];
 }
+
+// For "clad doctor", until it reads `Resolution`.
+const unwrap = <T>(resolution: Resolution<T>) => (resolution.ok ? resolution.value : resolution.condition);
+export const flawInSpec = validateSpec;
+export const findEnvironment = (...args: Parameters<typeof resolveEnvironment>) =>
+  unwrap(resolveEnvironment(...args));
+export const findPackage = (...args: Parameters<typeof resolvePackage>) => unwrap(resolvePackage(...args));
+export const versionsOf = (...args: Parameters<typeof resolveVersions>) => unwrap(resolveVersions(...args));

@@ -1,6 +1,6 @@
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { Cache } from "../../kube/cache.ts";
-import { keepCarelessEditor, rightOfWay } from "./status-debounce.ts";
+import { keepLastUpdateManager, statusDebouncer } from "./status-debounce.ts";
 
 beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.useRealTimers());
@@ -12,7 +12,7 @@ const edit = (manager: string, second: number, more = {}) => ({
   ...more,
 });
 const editedBy = (writers: object[], generation = 1) =>
-  keepCarelessEditor(
+  keepLastUpdateManager(
     { metadata: { namespace: "shop", name: "cart", uid: "u", resourceVersion: `${generation}`, generation } },
     writers,
   );
@@ -27,11 +27,11 @@ test.each([
   ["an apply", [edit("kustomize-controller", 1, { operation: "Apply" })], 0],
   ["nobody that is known", [], 0],
 ])("after an edit by %s", (_, writers, waitMs) => {
-  expect(rightOfWay(new Cache())(editedBy(writers), [])).toBe(waitMs);
+  expect(statusDebouncer(new Cache())(editedBy(writers), [])).toBe(waitMs);
 });
 
 test("a status waits until nothing has happened for three seconds", () => {
-  const waitOf = rightOfWay(new Cache());
+  const waitOf = statusDebouncer(new Cache());
   waitOf(stock(), ["Starting"]);
   vi.advanceTimersByTime(2000);
   expect([waitOf(stock(), ["Starting"]), waitOf(stock(), ["Available"])]).toEqual([1000, 3000]);
@@ -42,7 +42,7 @@ test("a status waits until nothing has happened for three seconds", () => {
 });
 
 test("an object that never rests gets a status every fifteen seconds", () => {
-  const waitOf = rightOfWay(new Cache());
+  const waitOf = statusDebouncer(new Cache());
   const waits = Array.from({ length: 16 }, (_, second) => {
     const wait = waitOf(stock(), [second]);
     vi.advanceTimersByTime(1000);
@@ -53,7 +53,7 @@ test("an object that never rests gets a status every fifteen seconds", () => {
 
 test("an object that is made again waits again", () => {
   const cache = new Cache();
-  const waitOf = rightOfWay(cache);
+  const waitOf = statusDebouncer(cache);
   cache.applyWatchEvent(stock(), false);
   waitOf(stock(), []);
   vi.advanceTimersByTime(3000);

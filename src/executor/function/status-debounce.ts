@@ -12,10 +12,10 @@ import { keyOf, refOf, type KubeObject, type Stored } from "../../kube/objects.t
 const QUIET_MS = 3 * SECOND;
 
 /** An object that never rests must still get a status. */
-const LONGEST_MS = 15 * SECOND;
+const MAX_DELAY_MS = 15 * SECOND;
 
 /** For a cache: keeps the object's latest editor, if that one may read and write back. Others patch, apply or retry. */
-export function keepCarelessEditor<T extends KubeObject>(
+export function keepLastUpdateManager<T extends KubeObject>(
   object: Stored<T>,
   writers: ManagedFieldsEntry[],
 ): Stored<T> {
@@ -33,24 +33,24 @@ export function keepCarelessEditor<T extends KubeObject>(
 }
 
 /** Says for how many ms a status should wait. `news` is whatever shows that something has happened to the object. */
-export type RightOfWay = (object: Stored, news: unknown[]) => number;
+export type StatusDebouncer = (object: Stored, statusKey: unknown[]) => number;
 
 /** `cache` must be trimmed by `keepCarelessEditor`. */
-export function rightOfWay<T extends KubeObject>(cache: Pick<Cache<T>, "onChange">): RightOfWay {
-  const waits = new Map<string, { news: string; began: number; ends: number; isOver?: boolean }>();
-  cache.onChange(({ object, deleted }) => deleted && waits.delete(keyOf(refOf(object))));
+export function statusDebouncer<T extends KubeObject>(cache: Pick<Cache<T>, "onChange">): StatusDebouncer {
+  const delays = new Map<string, { statusKey: string; beganAt: number; endsAt: number; isOver?: boolean }>();
+  cache.onChange(({ object, deleted }) => deleted && delays.delete(keyOf(refOf(object))));
 
   return (object, parts) => {
     if (!object.metadata.managedFields) return 0;
     const [key, now] = [keyOf(refOf(object)), performance.now()];
-    const news = JSON.stringify([object.metadata.generation, parts]);
-    let wait = waits.get(key);
-    if (wait?.news !== news) {
-      const began = wait && !wait.isOver ? wait.began : now;
-      wait = { news, began, ends: Math.min(now + QUIET_MS, began + LONGEST_MS) };
-      waits.set(key, wait);
+    const statusKey = JSON.stringify([object.metadata.generation, parts]);
+    let delay = delays.get(key);
+    if (delay?.statusKey !== statusKey) {
+      const beganAt = delay && !delay.isOver ? delay.beganAt : now;
+      delay = { statusKey, beganAt, endsAt: Math.min(now + QUIET_MS, beganAt + MAX_DELAY_MS) };
+      delays.set(key, delay);
     }
-    wait.isOver = now >= wait.ends;
-    return Math.max(0, wait.ends - now);
+    delay.isOver = now >= delay.endsAt;
+    return Math.max(0, delay.endsAt - now);
   };
 }

@@ -1,29 +1,30 @@
 import { isDeploymentBacked, stateOf, type FunctionPod } from "../../api/function-pods.ts";
 import { Annotation } from "../../api/names.ts";
 import type { Logger } from "../../base/log.ts";
-import { MINUTE, SECOND, sleepOrAbort } from "../../base/time.ts";
+import { MINUTE, SECOND } from "../../base/time.ts";
+import { periodic } from "../../base/periodic.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { Pods, Secrets } from "../../kube/kinds.ts";
 import { isDeleting, namespaceOf, refOf, type Ref } from "../../kube/objects.ts";
-import { withdrawalFrom } from "./loaded-secrets.ts";
-import type { Inventory } from "../cache/informers.ts";
-import { SHORT_GRACE_SECONDS, type PodActions } from "../pool/pod-lifecycle.ts";
+import { findWithdrawal } from "./loaded-secrets.ts";
+import type { ExecutorCaches } from "../cache/informers.ts";
+import { SHORT_GRACE_SECONDS, type PodLifecycle } from "../pool/pod-lifecycle.ts";
 
-export interface DeadlineOptions {
+export interface PodDeadlinesOptions {
   kube: KubeClient;
-  inventory: Inventory;
-  actions: PodActions;
+  caches: ExecutorCaches;
+  lifecycle: PodLifecycle;
   log: Logger;
 }
 
 /** A function's timeout counts up to this, since its tenant chooses it. */
-export const LONGEST_STOP_MS = 5 * MINUTE;
+const MAX_STOP_MS = 5 * MINUTE;
 
 /** For a request that a router let in before it heard of the suspension. */
 const SUSPENSION_MARGIN_MS = 5 * SECOND;
 
 /** A Secret that is back within half of the function's timeout, and within these, has changed and not been withdrawn. */
-const RETURN_MS = { least: 2 * SECOND, most: 10 * SECOND };
+const RECREATE_GRACE_MS = { min: 2 * SECOND, max: 10 * SECOND };
 
 /** The kubelet leaves this long between SIGTERM and SIGKILL, after the grace period. */
 const KILL_MS = 2 * SECOND;
@@ -34,16 +35,16 @@ const SWEEP_EVERY_MS = SECOND / 2;
  * Stops pods by a deadline, even with a request or WebSocket open: those that hold a withdrawn Secret, and those of a
  * tenant that is suspended or leaving.
  */
-export class Deadlines {
-  readonly #options: DeadlineOptions;
+export class PodDeadlines {
+  readonly #options: PodDeadlinesOptions;
   /** By tenant: since when it has been suspended or leaving. */
   readonly #stoppedAt = new Map<string, number>();
   /** By the pod's UID. Once it is confirmed, the Secret's return changes nothing. */
   readonly #withdrawals = new Map<string, { since: number; isConfirmed: boolean }>();
-  readonly #underWay = new Map<string, Promise<void>>();
+  readonly #inProgress = new Map<string, Promise<void>>();
 
-  constructor(options: DeadlineOptions) {
-    const { tenants, pods } = options.inventory;
+  constructor(options: PodDeadlinesOptions) {
+    const { tenants, pods } = options.caches;
     this.#options = options;
     tenants.onChange((tenant) => {
       const phase = tenants.phaseOf(tenant);
@@ -53,16 +54,16 @@ export class Deadlines {
     pods.onChange(({ object, deleted }) => deleted && this.#withdrawals.delete(object.metadata.uid));
   }
 
-  async onStartedLeading(leaderSignal: AbortSignal): Promise<void> {
-    const { inventory } = this.#options;
-    while (!leaderSignal.aborted) {
-      const ofStopped = [...this.#stoppedAt.keys()]
-        .flatMap((tenant) => inventory.tenants.namespacesOf(tenant))
-        .flatMap(inventory.pods.inNamespace);
-      // A call that hangs on one tenant's pod holds up no other.
-      void this.enforce([...ofStopped, ...inventory.podsWithSecrets()], leaderSignal);
-      await sleepOrAbort(SWEEP_EVERY_MS, leaderSignal);
-    }
+  /** Checks the pods that may have a deadline twice a second, until `signal` aborts. */
+  run(signal: AbortSignal): Promise<void> {
+    const { caches, log } = this.#options;
+    return periodic({ name: "pod-deadlines", intervalMs: SWEEP_EVERY_MS, log, signal }, () => {
+      const ofStoppedTenants = [...this.#stoppedAt.keys()]
+        .flatMap((tenant) => caches.tenants.namespacesOf(tenant))
+        .flatMap(caches.pods.inNamespace);
+      // This is not awaited, so that a request that hangs on one tenant's pod delays no other pod.
+      void this.enforce([...ofStoppedTenants, ...caches.podsWithSecrets()], signal);
+    });
   }
 
   /**
@@ -75,68 +76,69 @@ export class Deadlines {
       pods.map((pod) => {
         const { uid } = pod.metadata;
         const step =
-          this.#underWay.get(uid) ??
-          this.#advance(pod, signal)
+          this.#inProgress.get(uid) ??
+          this.#enforceOn(pod, signal)
             .catch((error: unknown) => {
               if (!signal.aborted) log.warn("cannot stop a pod", { ...refOf(pod), error });
             })
-            .finally(() => this.#underWay.delete(uid));
-        this.#underWay.set(uid, step);
+            .finally(() => this.#inProgress.delete(uid));
+        this.#inProgress.set(uid, step);
         return step;
       }),
     );
   }
 
-  async #advance(pod: FunctionPod, signal: AbortSignal): Promise<void> {
-    const { kube, inventory, actions } = this.#options;
-    const tenant = inventory.tenants.tenantOf(namespaceOf(pod));
-    const timeoutMs = Math.min(actions.timeoutOf(pod), LONGEST_STOP_MS);
-    const withdrawnAt = await this.#withdrawnAt(pod, tenant, timeoutMs, signal);
-    const stoppedAt = this.#stoppedAt.get(tenant) ?? Infinity;
-    if (Math.min(withdrawnAt, stoppedAt) === Infinity) return;
+  async #enforceOn(pod: FunctionPod, signal: AbortSignal): Promise<void> {
+    const { kube, caches, lifecycle } = this.#options;
+    const tenant = caches.tenants.tenantOf(namespaceOf(pod));
+    const timeoutMs = Math.min(lifecycle.timeoutOf(pod), MAX_STOP_MS);
+    const withdrawnAt = await this.#trackWithdrawal(pod, tenant, timeoutMs, signal);
+    const stoppedAt = this.#stoppedAt.get(tenant);
+    const deadlines = [
+      ...(withdrawnAt === undefined ? [] : [withdrawnAt + timeoutMs - KILL_MS - SWEEP_EVERY_MS]),
+      ...(stoppedAt === undefined ? [] : [stoppedAt + timeoutMs + SUSPENSION_MARGIN_MS]),
+    ];
+    if (deadlines.length === 0) return;
 
     const { uid, annotations, deletionTimestamp = "" } = pod.metadata;
-    // By an earlier executor, or by the reaper, which allows a stream its whole duration.
+    // An earlier leader may have recorded a deadline. So may the reaper, which allows a stream its whole duration.
     const recorded = Date.parse(annotations?.[Annotation.drainUntil] ?? "") || Infinity;
-    const deadline = Math.min(
-      withdrawnAt + timeoutMs - KILL_MS - SWEEP_EVERY_MS,
-      stoppedAt + timeoutMs + SUSPENSION_MARGIN_MS,
-      recorded,
-    );
-    const left = Math.max(Math.floor((deadline - Date.now()) / SECOND), 1);
+    const deadline = Math.min(...deadlines, recorded);
+    const secondsLeft = Math.max(Math.floor((deadline - Date.now()) / SECOND), 1);
     const ownGrace = Math.max(pod.spec?.terminationGracePeriodSeconds ?? Infinity, 1);
     const remove = (gracePeriodSeconds: number) =>
       kube.delete(Pods, refOf(pod), { uid, gracePeriodSeconds, signal });
 
     if (isDeleting(pod)) {
-      if (Date.parse(deletionTimestamp) > Date.now() + (left + SHORT_GRACE_SECONDS) * SECOND)
-        await remove(left);
+      if (Date.parse(deletionTimestamp) > Date.now() + (secondsLeft + SHORT_GRACE_SECONDS) * SECOND)
+        await remove(secondsLeft);
     } else if (isDeploymentBacked(pod) || stateOf(pod) === "warm") {
       // Otherwise it goes in time with its Deployment.
-      if (withdrawnAt < Infinity || ownGrace >= left) await remove(Math.min(ownGrace, left));
-    } else if (left <= SHORT_GRACE_SECONDS) await remove(left);
+      if (withdrawnAt !== undefined || ownGrace >= secondsLeft) await remove(Math.min(ownGrace, secondsLeft));
+    } else if (secondsLeft <= SHORT_GRACE_SECONDS) await remove(secondsLeft);
     // The reaper deletes it sooner if its requests end.
-    else if (stateOf(pod) !== "draining" || deadline < recorded) await actions.retire(pod, signal, deadline);
+    else if (stateOf(pod) !== "draining" || deadline < recorded)
+      await lifecycle.retire(pod, signal, deadline);
   }
 
   /** `Infinity` while it holds no withdrawn Secret. */
-  async #withdrawnAt(pod: FunctionPod, tenant: string, timeoutMs: number, signal: AbortSignal) {
-    const { inventory, log } = this.#options;
+  async #trackWithdrawal(pod: FunctionPod, tenant: string, timeoutMs: number, signal: AbortSignal) {
+    const { caches, log } = this.#options;
     const { uid } = pod.metadata;
     const known = this.#withdrawals.get(uid);
     if (known?.isConfirmed) return known.since;
-    const withdrawal = withdrawalFrom(pod, tenant, inventory.secrets);
+    const withdrawal = findWithdrawal(pod, tenant, caches.secrets);
     if (!withdrawal) {
       this.#withdrawals.delete(uid);
-      return Infinity;
+      return undefined;
     }
 
     const since = Math.min(known?.since ?? Date.now(), withdrawal.clearedAt ?? Infinity);
     const state = { since, isConfirmed: false };
     this.#withdrawals.set(uid, state);
     if (withdrawal.clearedAt === undefined) {
-      const patienceMs = Math.min(Math.max(timeoutMs / 2, RETURN_MS.least), RETURN_MS.most);
-      if (Date.now() - since < patienceMs || (await this.#exists(withdrawal.secret, signal))) return Infinity;
+      const graceMs = Math.min(Math.max(timeoutMs / 2, RECREATE_GRACE_MS.min), RECREATE_GRACE_MS.max);
+      if (Date.now() - since < graceMs || (await this.#exists(withdrawal.secret, signal))) return undefined;
     }
     state.isConfirmed = true;
     log.info("stopping a pod that holds a withdrawn Secret", {

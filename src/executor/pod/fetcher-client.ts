@@ -1,39 +1,97 @@
-/** Ties the start of a pod to the request that waits for it, in logs and in traces. */
-import { FETCHER_STEPS, REQUEST_ID_HEADER, SERVER_TIMING_HEADER } from "../../api/protocol.ts";
-import type { HttpResponse, HttpRequest } from "../../base/http-client.ts";
-import type { TraceContext, Span } from "../../base/tracing.ts";
+/** Tells a pod's fetcher to load a function, and links that load to the waiting request in logs and traces. */
 
-export interface Errand {
-  /** Absent when nobody waits, as for a new version. */
-  cause?: TraceContext;
+import type { FunctionPod } from "../../api/function-pods.ts";
+import { Port } from "../../api/names.ts";
+import {
+  FAILURE_REASON_HEADER,
+  FETCHER_STEPS,
+  REQUEST_ID_HEADER,
+  SERVER_TIMING_HEADER,
+} from "../../api/protocol.ts";
+import { authFailures } from "../../auth/metrics.ts";
+import { signedPost } from "../../auth/sign.ts";
+import {
+  httpClient,
+  isSuccess,
+  textOf,
+  type HttpRequest,
+  type HttpResponse,
+} from "../../base/http-client.ts";
+import type { Span, TraceContext } from "../../base/tracing.ts";
+import type { KeyedContext } from "../../component/context.ts";
+import { stalled, type ConditionState } from "../../kube/conditions.ts";
+import { namespaceOf } from "../../kube/objects.ts";
+import type { ResolvedRuntimeFunction } from "../function/types.ts";
+import { specializationOf } from "../strategy/select.ts";
+import { directRequest } from "./specialize-request.ts";
+
+/** The load of one function into one pod. */
+export interface PodLoad {
+  pod: FunctionPod;
+  resolved: ResolvedRuntimeFunction;
+  signal: AbortSignal;
+  /** The request that waits for the pod. It is absent if none does, as when a pod is replaced after an update. */
+  trace?: TraceContext;
   span?: Span;
 }
 
-/** Sends an order to a fetcher. That gets no collector's address or key, so it reports its steps and we record them. */
-export async function orderFetcher(
-  { cause, span: parent }: Errand,
-  send: (headers: HttpRequest["headers"]) => Promise<HttpResponse>,
+/** Sends a load to `path`. Returns the failure if another pod would fail in the same way, and throws any other error. */
+export type FetcherClient = (path: string, load: PodLoad) => Promise<ConditionState | undefined>;
+
+/** The pod has mounted keys that the executor does not have, as after a restore into a cluster with another master key. */
+export class StaleKeysError extends Error {}
+
+export function fetcherClient({ addresses, fission, tenants, controlPlane }: KeyedContext): FetcherClient {
+  return async (path, load) => {
+    const { pod, resolved, signal } = load;
+    const tenant = tenants.tenantOf(namespaceOf(pod));
+    const origin = addresses.pod(pod, Port.fetcher);
+    if (!origin) throw new Error(`pod ${pod.metadata.name} has no address`);
+
+    const body = directRequest(resolved, controlPlane, specializationOf(resolved).fileName);
+    const response = await sendTraced(
+      origin,
+      signedPost(fission.keyFor("fetcher", tenant, pod), path, body, signal),
+      load,
+    );
+    const text = await textOf(response);
+    if (isSuccess(response)) return undefined;
+    const [reason, isUnauthorized] = [response.headers[FAILURE_REASON_HEADER], response.status === 401];
+    if (isUnauthorized) authFailures.add("refused", "fetcher");
+    if (isUnauthorized || reason === "FetchFailed") tenants.health.requestRepair(tenant);
+    if (typeof reason === "string" && /^[A-Za-z]{1,64}$/.test(reason)) return stalled(reason, text);
+    throw new (isUnauthorized ? StaleKeysError : Error)(`the fetcher answered ${response.status}: ${text}`);
+  };
+}
+
+/** A fetcher has no access to the trace collector. It reports its steps in a header, and the executor records the spans. */
+async function sendTraced(
+  origin: string,
+  request: HttpRequest,
+  { trace, span: parent }: PodLoad,
 ): Promise<HttpResponse> {
   const startedAt = performance.now();
   const span = parent?.child("order the fetcher", { kind: "client", at: startedAt });
-  const traceparent = span?.traceparent ?? cause?.traceparent;
-  const answer = await send({
-    ...(cause?.requestId && { [REQUEST_ID_HEADER]: cause.requestId }),
+  const traceparent = span?.traceparent ?? trace?.traceparent;
+  const headers = {
+    ...request.headers,
+    ...(trace?.requestId && { [REQUEST_ID_HEADER]: trace.requestId }),
     ...(traceparent && { traceparent }),
-  }).catch((error: unknown) => {
+  };
+  const response = await httpClient(origin)({ ...request, headers }).catch((error: unknown) => {
     span?.end({ error: "no_answer" });
     throw error;
   });
-  if (span) recordSteps(span, String(answer.headers[SERVER_TIMING_HEADER]), startedAt);
-  span?.end({ error: answer.status >= 400 ? `${answer.status}` : undefined });
-  return answer;
+  if (span) recordSteps(span, String(response.headers[SERVER_TIMING_HEADER]), startedAt);
+  span?.end({ error: response.status >= 400 ? `${response.status}` : undefined });
+  return response;
 }
 
-/** The steps end with the answer. A tenant can have its pod say anything, so they are kept inside the call. */
-function recordSteps(span: Span, report: string, earliest: number): void {
+/** Records the steps backwards from the response. A tenant's pod can report any duration, so none begins before `earliest`. */
+function recordSteps(span: Span, serverTiming: string, earliest: number): void {
   let end = performance.now();
   for (const step of FETCHER_STEPS.toReversed()) {
-    const ms = new RegExp(`\\b${step};dur=(\\d+(\\.\\d+)?)`).exec(report)?.[1];
+    const ms = new RegExp(`\\b${step};dur=(\\d+(\\.\\d+)?)`).exec(serverTiming)?.[1];
     if (ms === undefined) continue;
     const at = Math.max(end - Number(ms), earliest);
     span.child(step, { service: "fetcher", at }).end({ at: end });

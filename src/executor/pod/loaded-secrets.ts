@@ -17,7 +17,7 @@ const PREFIX = "secrets.cladding.dev/";
 const CLOCK_SKEW_MS = 5 * SECOND;
 
 /** Time to notice a failed update, and to mend it. */
-const UNNAMED_SECRET_MS = 10 * MINUTE;
+const UNNAMED_SECRET_GRACE_MS = 10 * MINUTE;
 
 export interface HeldSecret extends Ref {
   /** The Secret's `cleared-at` when the pod was given it. */
@@ -25,14 +25,14 @@ export interface HeldSecret extends Ref {
 }
 
 /** The annotation for a pod that is given these Secrets as they are now. */
-export function secretsRecord(secrets: (KubeObject | undefined)[]): Record<string, string> {
+export function secretsAnnotation(secrets: (KubeObject | undefined)[]): Record<string, string> {
   const value = secrets
     .map((secret) => [secret?.metadata?.name, clearedAtOf(secret)].filter(Boolean).join("@"))
     .join();
   return value ? { [PREFIX + hashObject(value)]: value } : {};
 }
 
-export function hasSecretsRecord({ metadata }: FunctionPod): boolean {
+export function hasSecretsAnnotation({ metadata }: FunctionPod): boolean {
   return Object.keys(metadata.annotations ?? {}).some((key) => key.startsWith(PREFIX));
 }
 
@@ -64,9 +64,10 @@ function recordedSecrets({ metadata }: FunctionPod): Omit<HeldSecret, "namespace
  * How much longer a pod may serve with a Secret that its Function no longer names. As a rule it is replaced at once, so
  * this is for when neither the new code nor the last loaded works without that Secret. A shared pod has others' too.
  */
-export function unnamedSecretMs(pod: FunctionPod, fn: Fn): number {
-  if (currentCondition(fn, "Ready")?.status !== "False" || !holdsUnnamedSecret(pod, fn)) return Infinity;
-  return (unnamedSecretSince(pod) ?? Infinity) + UNNAMED_SECRET_MS - Date.now();
+export function unnamedSecretGraceMs(pod: FunctionPod, fn: Fn, now = Date.now()): number {
+  const since = unnamedSecretSince(pod);
+  const isFailing = currentCondition(fn, "Ready")?.status === "False";
+  return since && isFailing && holdsUnnamedSecret(pod, fn) ? since + UNNAMED_SECRET_GRACE_MS - now : Infinity;
 }
 
 export function holdsUnnamedSecret(pod: FunctionPod, fn: Fn): boolean {
@@ -88,7 +89,7 @@ export interface Withdrawal {
  * A pod that has become ready has read its Secrets in this cluster, so one that is missing now has been deleted. A pod
  * that a restore has brought before its Secret does not become ready.
  */
-export function withdrawalFrom(
+export function findWithdrawal(
   pod: FunctionPod,
   tenant: string,
   secrets: Pick<Informer<KubeObject>, "get" | "isSynced" | "errorIn">,

@@ -17,18 +17,18 @@ export function runtimeContainerName(env: Environment): string {
   return name === FETCHER_CONTAINER ? "runtime" : name;
 }
 
-export interface Placing {
+export interface PodPlacement {
   /** Makes the main container run as a user other than root, which its image must allow. */
   restricted: boolean;
   /** The pod runs outside its tenant's own namespace. */
-  isAway: boolean;
+  inWorkloadNamespace: boolean;
 }
 
 /** A runtime with its fetcher, in that order. */
 export function runtimePodSpec(
   env: Environment,
   settings: PodSettings,
-  { restricted, isAway }: Placing,
+  { restricted, inWorkloadNamespace }: PodPlacement,
 ): PodSpec {
   const { runtime, imagepullsecret, terminationGracePeriod } = env.spec;
   const given = runtime.podspec?.containers ?? [];
@@ -43,7 +43,7 @@ export function runtimePodSpec(
   );
   const fetcher = fetcherContainer(settings, {
     mounts: SHARED_MOUNTS,
-    tenant: isAway ? refOf(env).namespace : undefined,
+    tenant: inWorkloadNamespace ? refOf(env).namespace : undefined,
     podspec: runtime.podspec,
     given: forFetcher,
   });

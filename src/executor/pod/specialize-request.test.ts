@@ -1,11 +1,11 @@
 import { expect, test } from "vitest";
-import type { Plan } from "../function/resolve.ts";
+import type { ResolvedRuntimeFunction } from "../function/types.ts";
 import { directRequest } from "./specialize-request.ts";
 
 function storedIn(url: string) {
   const fn = { metadata: { namespace: "shop", name: "cart" }, spec: { package: {} } };
-  const plan = { fn, env: { spec: { version: 3 } }, download: { url } } as Plan;
-  return directRequest(plan, "cladding").FetchReq.stored;
+  const resolved = { fn, env: { spec: { version: 3 } }, download: { url } } as ResolvedRuntimeFunction;
+  return directRequest(resolved, "cladding").FetchReq.stored;
 }
 
 test("an order names an archive in our storage, and no other server's", () => {

@@ -2,13 +2,16 @@ import { packageNameOf } from "../../api/defaults.ts";
 import { Path } from "../../api/names.ts";
 import { FETCH_DEPLOYMENT, isStored, type SpecializeRequest } from "../../api/protocol.ts";
 import { namespaceOf } from "../../kube/objects.ts";
-import { isSharing, type Plan } from "../function/resolve.ts";
+import type { ResolvedRuntimeFunction } from "../function/types.ts";
 
 /** What a fetcher is told to load. */
-export function specializeRequest(plan: Plan): SpecializeRequest {
-  const { fn, env } = plan;
+export function specializeRequest(
+  resolved: ResolvedRuntimeFunction,
+  name = "deployarchive",
+): SpecializeRequest {
+  const { fn, env } = resolved;
   const namespace = namespaceOf(fn);
-  const filename = fileNameOf(plan);
+  const filename = env.spec.version < 2 ? "user" : name;
   const inOwnNamespace = (references?: { name: string }[] | null) =>
     references?.map(({ name }) => ({ namespace, name })) ?? null;
   return {
@@ -31,14 +34,12 @@ export function specializeRequest(plan: Plan): SpecializeRequest {
 }
 
 /** For a pod that loads at once. Another server's URL is left out: it may hold credentials, and the call is not encrypted. */
-export function directRequest(plan: Plan, controlPlane: string): SpecializeRequest {
-  const { FetchReq, LoadReq } = specializeRequest(plan);
-  const stored = isStored(plan.download, controlPlane) ? plan.download : undefined;
+export function directRequest(
+  resolved: ResolvedRuntimeFunction,
+  controlPlane: string,
+  name?: string,
+): SpecializeRequest {
+  const { FetchReq, LoadReq } = specializeRequest(resolved, name);
+  const stored = isStored(resolved.download, controlPlane) ? resolved.download : undefined;
   return { FetchReq: { ...FetchReq, stored }, LoadReq };
-}
-
-function fileNameOf(plan: Plan): string {
-  if (plan.env.spec.version < 2) return "user";
-  // With the revision, because the version before is being served from its files meanwhile.
-  return isSharing(plan) ? `${plan.fn.metadata.uid}-${plan.revision}` : "deployarchive";
 }

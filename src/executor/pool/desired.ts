@@ -26,10 +26,10 @@ export function desiredPool(
   env: Stored<Environment>,
   current: Deployment | undefined,
   settings: PodSettings,
-  { namespace = namespaceOf(env), largest = Infinity }: { namespace?: string; largest?: number } = {},
+  { namespace = namespaceOf(env), maxReplicas = Infinity }: { namespace?: string; maxReplicas?: number } = {},
 ): Manifest<Deployment> {
   const { name } = env.metadata;
-  const isAway = namespace !== namespaceOf(env);
+  const inWorkloadNamespace = namespace !== namespaceOf(env);
   const restricted = needsRestriction(current);
   // No UID here: a selector cannot be changed, and a restore changes every UID.
   const matchLabels = {
@@ -39,7 +39,7 @@ export function desiredPool(
     [Label.managed]: "true",
   };
   const spec: Deployment["spec"] = {
-    replicas: Math.min(poolSizeOf(env), largest),
+    replicas: Math.min(poolSizeOf(env), maxReplicas),
     revisionHistoryLimit: 0,
     strategy: { rollingUpdate: { maxSurge: "100%", maxUnavailable: 0 } },
     selector: { matchLabels },
@@ -57,7 +57,7 @@ export function desiredPool(
           [Annotation.environmentRevision]: environmentRevision(env),
         },
       },
-      spec: runtimePodSpec(env, settings, { restricted, isAway }),
+      spec: runtimePodSpec(env, settings, { restricted, inWorkloadNamespace }),
     },
   };
   const ref = poolRef({ namespace, name });

@@ -2,7 +2,7 @@ import type { Container, PodSpec, Volume } from "kubernetes-types/core/v1.js";
 import type { Environment } from "../../api/kinds.ts";
 import { stalled, type ConditionState } from "../../kube/conditions.ts";
 import { namespaceOf } from "../../kube/objects.ts";
-import type { Dependencies } from "../function/resolve.ts";
+import type { DependencyCaches } from "../function/types.ts";
 
 /** An object that the kubelet reads for a pod, and so looks for in the pod's own namespace. */
 export interface KubeletReference {
@@ -34,12 +34,12 @@ export function mountedReferences(pod: Partial<PodSpec>): KubeletReference[] {
 export function missingReference(
   env: Environment,
   namespace: string,
-  { secrets, configMaps }: Pick<Dependencies, "secrets" | "configMaps">,
+  { secrets, configMaps }: Pick<DependencyCaches, "secrets" | "configMaps">,
 ): ConditionState | undefined {
   if (namespace === namespaceOf(env)) return undefined;
   const missing = kubeletReferences(env).find(({ kind, name }) => {
-    const known = kind === "Secret" ? secrets : configMaps;
-    return known.isSynced(namespace) && !known.get({ namespace, name });
+    const cache = kind === "Secret" ? secrets : configMaps;
+    return cache.isSynced(namespace) && !cache.get({ namespace, name });
   });
   if (!missing) return undefined;
   return stalled(

@@ -7,13 +7,15 @@ import { eventually } from "../../../test/support/eventually.ts";
 import type { FunctionPod } from "../../api/function-pods.ts";
 import { Annotation, Label } from "../../api/names.ts";
 import type { PodUsageRequest } from "../../api/protocol.ts";
+import { stdoutLogger } from "../../base/log.ts";
 import { sleepOrAbort } from "../../base/time.ts";
 import type { Cache } from "../../kube/cache.ts";
 import type { KeyedContext } from "../../component/context.ts";
-import type { Inventory } from "../cache/informers.ts";
-import { PodActions } from "./pod-lifecycle.ts";
-import { reap, type Reaper } from "./reaper.ts";
-import { Usage } from "../scaling/idle-tracker.ts";
+import type { ExecutorCaches } from "../cache/informers.ts";
+import { PodLifecycle } from "./pod-lifecycle.ts";
+import { runReaper, type ReaperDeps } from "./reaper.ts";
+import { IdleTracker } from "../scaling/idle-tracker.ts";
+import { PodBudget } from "../scaling/pod-budget.ts";
 
 const running = (ready: boolean) => ({
   conditions: [{ type: "Ready", status: ready ? "True" : "False" }],
@@ -31,34 +33,33 @@ const pod = {
   status: running(true),
 } as unknown as FunctionPod;
 
-/** One pod of one function. Gives the times until which it was told to drain. */
+/** Sets up one pod of one function. `drains` collects the `drain-until` times that are written to the pod. */
 function install(spec: object, context: object = {}) {
   const drains: number[] = [];
   const tenants = { tenantOf: () => "ns", phaseOf: () => "active", get: () => undefined };
-  const inventory = {
+  const caches = {
     tenants,
-    knows: () => true,
-    replicasIn: () => 0,
+    hasSynced: () => true,
     pods: { all: () => [pod] },
     functions: { get: () => ({ metadata: {}, spec }) },
-  } as unknown as Inventory;
+  } as unknown as ExecutorCaches;
   const patch = (_: unknown, __: unknown, { metadata }: FunctionPod) =>
     Promise.resolve(void drains.push(Date.parse(metadata.annotations![Annotation.drainUntil]!)));
   const keyed = { tenants, kube: { patch }, ...context } as unknown as KeyedContext;
-  return { inventory, keyed, drains, actions: new PodActions(keyed, inventory) };
+  return { caches, keyed, drains, lifecycle: new PodLifecycle(keyed.kube, caches) };
 }
 
 test.each([
   [{ functionTimeout: 60 }, 70],
   [{ streaming: { maxDurationSeconds: 3600 } }, 3610],
   [{ streaming: {} }, 86_410],
-])("a pod of %j may be deleted without the routers' word after %i s", async (spec, seconds) => {
-  const { actions, drains } = install(spec);
-  await actions.retire(pod, new AbortController().signal);
+])("a pod of %j may be deleted without the routers' confirmation after %i s", async (spec, seconds) => {
+  const { lifecycle, drains } = install(spec);
+  await lifecycle.retire(pod, new AbortController().signal);
   expect((drains[0]! - Date.now()) / 1000).toBeCloseTo(seconds, -1);
 });
 
-test("a pod is not idle while a router in service is silent, and is once that has left service", async () => {
+test("a pod is not idle while a ready router does not respond, and is idle once that router is not ready", async () => {
   const windows: number[] = [];
   const router = createServer((request, response) => {
     void text(request).then((body) => {
@@ -73,21 +74,19 @@ test("a pod is not idle while a router in service is silent, and is once that ha
     status: running(true),
   }));
   const addresses = { pod: ({ metadata }: Pod) => (metadata?.name === "heard" ? origin : undefined) };
-  const { inventory, keyed, actions, drains } = install({ idletimeout: 1 }, { addresses });
-  const usage = new Usage(keyed, { all: () => routers } as unknown as Cache<Pod>);
-  const leaderSignal = new AbortController();
+  const { caches, keyed, lifecycle, drains } = install({ idletimeout: 1 }, { addresses });
+  const idleTracker = new IdleTracker(keyed, { all: () => routers } as unknown as Cache<Pod>);
+  const leader = new AbortController();
   onTestFinished(() => {
-    leaderSignal.abort();
+    leader.abort();
     router.close();
   });
-  void reap(
-    { inventory, actions, usage, slots: { sawCensus() {} } } as unknown as Reaper,
-    leaderSignal.signal,
-  );
+  const others = { permits: { onRouterUsage() {} }, budget: new PodBudget(caches), log: stdoutLogger };
+  void runReaper({ caches, lifecycle, idleTracker, ...others } as unknown as ReaperDeps, leader.signal);
 
   await sleepOrAbort(3500);
   expect(drains).toEqual([]);
-  // Once it answers, it must tell of all the time that it has missed.
+  // When that router responds again, its report must cover all the time that it has missed.
   await eventually(() => expect(windows.at(-1)).toBeGreaterThan(3000));
   routers[1]!.status = running(false);
   await eventually(() => expect(drains).not.toEqual([]));

@@ -1,8 +1,8 @@
-import { limitsOf, type FunctionLimits } from "../../api/defaults.ts";
+/** Retires the pool pods that are no longer needed, and deletes each one when its last request has ended. */
+
 import {
   functionsIn,
   isDeploymentBacked,
-  isShared,
   isUsed,
   stateOf,
   type FunctionPod,
@@ -11,153 +11,119 @@ import {
 import { Annotation } from "../../api/names.ts";
 import { groupBy } from "../../base/data.ts";
 import type { Logger } from "../../base/log.ts";
-import { SECOND, sleepOrAbort } from "../../base/time.ts";
+import { periodic } from "../../base/periodic.ts";
+import { SECOND } from "../../base/time.ts";
 import { isDeleting, namespaceOf, type Ref } from "../../kube/objects.ts";
-import { unnamedSecretMs } from "../pod/loaded-secrets.ts";
-import type { Inventory } from "../cache/informers.ts";
-import { RESTORE_PATIENCE_MS } from "../function/orphan-grace.ts";
-import type { PodActions } from "./pod-lifecycle.ts";
-import type { Starter } from "./specializer.ts";
-import { situationOf } from "../function/observe.ts";
-import type { Slots } from "../scaling/permits.ts";
-import type { Usage } from "../scaling/idle-tracker.ts";
+import type { ExecutorCaches } from "../cache/informers.ts";
+import { observeFunction } from "../function/observe.ts";
+import { RESTORE_GRACE_MS } from "../function/orphan-grace.ts";
+import { unnamedSecretGraceMs } from "../pod/loaded-secrets.ts";
+import type { IdleTracker } from "../scaling/idle-tracker.ts";
+import type { Permits } from "../scaling/permits.ts";
+import type { PodBudget } from "../scaling/pod-budget.ts";
+import type { Scaler } from "../scaling/scaler.ts";
+import { strategyOfPods } from "../strategy/select.ts";
+import type { PodLifecycle } from "./pod-lifecycle.ts";
 
-export interface Reaper {
-  inventory: Inventory;
-  actions: PodActions;
-  usage: Usage;
-  starter: Starter;
-  slots: Slots;
+export interface ReaperDeps {
+  caches: ExecutorCaches;
+  lifecycle: PodLifecycle;
+  idleTracker: IdleTracker;
+  budget: PodBudget;
+  scaler: Pick<Scaler, "isStarting" | "startsIn">;
+  permits: Permits;
   log: Logger;
 }
 
-/** With `fn`, a pod is retired for that function alone. */
-type Act = (step: "retire" | "delete", pod: FunctionPod, fn?: string) => void;
+/** Begins a step for a pod. With `functionName`, the pod is retired for that function only. */
+type BeginStep = (step: "retire" | "delete", pod: FunctionPod, functionName?: string) => void;
 
-const SWEEP_EVERY_MS = SECOND;
-
-/** Retires pods that are no longer needed, and deletes each only when its last request has ended. */
-export async function reap(reaper: Reaper, leaderSignal: AbortSignal): Promise<void> {
-  // A step that hangs on one tenant's pod holds up neither the next sweep nor anyone else's pods.
-  const underWay = new Set<string>();
-  const act: Act = (step, pod, fn) => {
+/** Checks all pool pods every second, until `signal` aborts. */
+export function runReaper(deps: ReaperDeps, signal: AbortSignal): Promise<void> {
+  const { lifecycle, log } = deps;
+  // Steps are not awaited, so a step that hangs on one tenant's pod delays neither the next sweep nor other pods.
+  const inProgress = new Set<string>();
+  const begin: BeginStep = (step, pod, functionName) => {
     const { uid, name, namespace } = pod.metadata;
-    if (underWay.has(uid)) return;
-    underWay.add(uid);
-    void (fn ? reaper.actions.withdraw(pod, fn, leaderSignal) : reaper.actions[step](pod, leaderSignal))
+    if (inProgress.has(uid)) return;
+    inProgress.add(uid);
+    void (functionName ? lifecycle.retireFunction(pod, functionName, signal) : lifecycle[step](pod, signal))
       .catch(
-        (error: unknown) =>
-          leaderSignal.aborted || reaper.log.warn(`cannot ${step} a pod`, { namespace, name, error }),
+        (error: unknown) => signal.aborted || log.warn(`cannot ${step} a pod`, { namespace, name, error }),
       )
-      .finally(() => underWay.delete(uid));
+      .finally(() => inProgress.delete(uid));
   };
-
-  while (!leaderSignal.aborted) {
-    await sweep(reaper, act, leaderSignal);
-    await sleepOrAbort(SWEEP_EVERY_MS, leaderSignal);
-  }
+  return periodic({ name: "pod-reaper", intervalMs: SECOND, log, signal }, () => sweep(deps, begin, signal));
 }
 
-async function sweep(reaper: Reaper, act: Act, leaderSignal: AbortSignal) {
-  const { inventory, usage, starter, slots } = reaper;
-  const tenantOf = (pod: FunctionPod) => inventory.tenants.tenantOf(namespaceOf(pod));
-  // The pods of a function's own Deployment come and go with its replicas.
+async function sweep(deps: ReaperDeps, begin: BeginStep, signal: AbortSignal) {
+  const { caches, idleTracker, scaler, permits } = deps;
+  const tenantOf = (pod: FunctionPod) => caches.tenants.tenantOf(namespaceOf(pod));
+  // Kubernetes starts and deletes the pods of a function's own Deployment.
   const inState = (state: PodState) =>
-    inventory.pods
+    caches.pods
       .all()
-      .filter((pod) => stateOf(pod) === state && !isDeploymentBacked(pod) && inventory.knows(tenantOf(pod)));
+      .filter((pod) => stateOf(pod) === state && !isDeploymentBacked(pod) && caches.hasSynced(tenantOf(pod)));
 
-  // A failed load leaves these, and so does an executor that died, whose word may have sent a request there.
-  for (const pod of inState("claimed")) if (!starter.isStarting(pod)) act("retire", pod);
-  for (const pod of inState("warm")) if (isAbandoned(pod)) act("delete", pod);
-  for (const pod of inState("void")) act("retire", pod);
+  // A claimed pod with no start in progress was left by a failed load or a crashed executor. It is drained and not
+  // deleted, because that executor may already have given its address to a router.
+  for (const pod of inState("claimed")) if (!scaler.isStarting(pod)) begin("retire", pod);
+  for (const pod of inState("warm")) if (isOrphaned(pod)) begin("delete", pod);
+  for (const pod of inState("void")) begin("retire", pod);
 
   const draining = inState("draining").filter((pod) => !isDeleting(pod));
-  if (draining.length === 0 && !inventory.pods.all().some((pod) => stateOf(pod) === "serving")) return;
-  const census = await usage.census(
-    draining.map((pod) => pod.metadata.uid),
-    leaderSignal,
-  );
+  if (draining.length === 0 && !caches.pods.all().some((pod) => stateOf(pod) === "serving")) return;
+  const drainingUids = draining.map((pod) => pod.metadata.uid);
+  const usage = await idleTracker.pollRouters(drainingUids, signal);
+  for (const pod of draining)
+    if (!usage.inFlight.has(pod.metadata.uid) && (usage.complete || isOverdue(pod))) begin("delete", pod);
+  permits.onRouterUsage(usage);
 
-  const { inFlight, stuck, complete } = census;
-  for (const pod of draining) {
-    if (!inFlight.has(pod.metadata.uid) && (complete || isOverdue(pod))) act("delete", pod);
-  }
-  slots.sawCensus(census);
-
-  const isDone = (pod: FunctionPod) =>
-    stuck.has(pod.metadata.uid) ||
-    (isUsed(pod) && !slots.isHeld(pod)) ||
-    (functionsIn(pod).length === 0 && !starter.isStarting(pod));
+  const isFinished = (pod: FunctionPod) =>
+    usage.stuck.has(pod.metadata.uid) ||
+    (isUsed(pod) && !permits.isHeld(pod)) ||
+    (functionsIn(pod).length === 0 && !scaler.isStarting(pod));
   const serving = inState("serving");
-  for (const pod of serving) if (isDone(pod)) act("retire", pod);
-  for (const [tenant, pods] of groupBy(serving, tenantOf)) trim(tenant, pods, reaper, act);
+  for (const pod of serving) if (isFinished(pod)) begin("retire", pod);
+  for (const [tenant, pods] of groupBy(serving, tenantOf)) scaleDownTenant(tenant, pods, deps, begin);
 }
 
-function trim(tenant: string, pods: FunctionPod[], reaper: Reaper, act: Act): void {
+function scaleDownTenant(tenant: string, pods: FunctionPod[], deps: ReaperDeps, begin: BeginStep): void {
+  const { budget, idleTracker, scaler } = deps;
   const kept = new Set(pods);
-  const loads = pods.flatMap((pod) => functionsIn(pod).map(({ name }) => ({ pod, name })));
-  for (const [name, own] of groupBy(loads, (load) => load.name)) {
-    for (const pod of unwanted(
-      { namespace: tenant, name },
-      own.map((load) => load.pod),
-      reaper,
-    )) {
-      act("retire", pod, name);
+  const instances = pods.flatMap((pod) => functionsIn(pod).map(({ name }) => ({ pod, name })));
+  for (const [name, ofFunction] of groupBy(instances, (instance) => instance.name)) {
+    const functionPods = ofFunction.map(({ pod }) => pod);
+    for (const pod of unneededPods({ namespace: tenant, name }, functionPods, deps)) {
+      begin("retire", pod, name);
       kept.delete(pod);
     }
   }
-  for (const pod of overBudget(tenant, [...kept], reaper)) act("retire", pod);
+
+  // The budget may have been lowered. This waits while a pod is starting, because a replacement takes one extra pod.
+  const limit = Math.max(budget.poolPodLimit(tenant), 0);
+  if (kept.size <= limit || scaler.startsIn(tenant).length > 0) return;
+  const lastUsedFirst = [...kept].sort((a, b) => idleTracker.idleMs(a) - idleTracker.idleMs(b));
+  for (const pod of lastUsedFirst.slice(limit)) begin("retire", pod);
 }
 
-/** After a budget has been lowered. Not while a pod is being replaced, which takes one more for a moment. */
-function overBudget(
-  tenant: string,
-  pods: FunctionPod[],
-  { inventory, usage, starter }: Reaper,
-): FunctionPod[] {
-  const budget = inventory.tenants.get(tenant)?.budget.functionPods ?? Infinity;
-  const room = Math.max(budget - inventory.replicasIn(tenant), 0);
-  if (pods.length <= room || starter.startingIn(tenant).length > 0) return [];
-  return pods.toSorted((a, b) => usage.idleMs(a) - usage.idleMs(b)).slice(room);
-}
-
-function unwanted(ref: Ref, pods: FunctionPod[], { inventory, usage }: Reaper): FunctionPod[] {
-  const fn = inventory.tenants.phaseOf(ref.namespace) === "active" ? inventory.functions.get(ref) : undefined;
+function unneededPods(ref: Ref, pods: FunctionPod[], { caches, idleTracker }: ReaperDeps): FunctionPod[] {
+  const fn = caches.tenants.phaseOf(ref.namespace) === "active" ? caches.functions.get(ref) : undefined;
   if (!fn) return pods;
-  const overdue = pods.filter((pod) => unnamedSecretMs(pod, fn) <= 0);
+  const overdue = pods.filter((pod) => unnamedSecretGraceMs(pod, fn) <= 0);
   if (overdue.length > 0) return overdue;
-  const limits = limitsOf(fn);
-  if (limits.executor !== "poolmgr") return situationOf(ref, inventory).serving.length > 0 ? pods : [];
-  if (pods.some(isShared)) {
-    // A shared pod takes any number of requests, so it stands in for all that are outdated.
-    const { serving, outdated } = situationOf(ref, inventory);
-    if (outdated.length > 0 && serving.some((pod) => isShared(pod) && !outdated.includes(pod)))
-      return outdated;
-  }
-  return surplus(
-    pods.filter((pod) => !isShared(pod) && !isUsed(pod)),
-    usage,
-    limits,
-  );
+  return strategyOfPods(fn, pods).scaleDown({
+    fn,
+    pods,
+    idleTracker,
+    observe: () => observeFunction(ref, caches),
+  });
 }
 
-/** Pods idle for too long, sparing the `retainPods` last used, and those beyond `concurrency` plus an update's extra one. */
-function surplus(pods: FunctionPod[], usage: Usage, limits: FunctionLimits): FunctionPod[] {
-  const isIdle = (pod: FunctionPod) => usage.idleInMs([pod], limits.idleTimeoutMs) <= 0;
-  return pods
-    .map((pod) => ({ pod, idleMs: usage.idleMs(pod) }))
-    .sort((a, b) => a.idleMs - b.idleMs)
-    .filter(({ pod }, rank) => (rank >= limits.retainPods && isIdle(pod)) || rank > limits.maxPods)
-    .map(({ pod }) => pod);
-}
-
-/** Restored without the ReplicaSet that would have adopted it, so no pool counts it or keeps it up to date. */
-function isAbandoned({ metadata }: FunctionPod): boolean {
-  return (
-    !metadata.ownerReferences?.length &&
-    Date.now() - Date.parse(metadata.creationTimestamp ?? "") > RESTORE_PATIENCE_MS
-  );
+/** Returns whether a warm pod was restored without its ReplicaSet, so that no pool counts it or keeps it up to date. */
+function isOrphaned({ metadata }: FunctionPod): boolean {
+  const ageMs = Date.now() - Date.parse(metadata.creationTimestamp ?? "");
+  return !metadata.ownerReferences?.length && ageMs > RESTORE_GRACE_MS;
 }
 
 function isOverdue({ metadata }: FunctionPod): boolean {

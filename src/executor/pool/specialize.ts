@@ -1,63 +1,73 @@
 /** The order of the steps that turn one warm pod into a function pod. */
+
+import { isFissionPod } from "../../api/fission-compat.ts";
 import { isReady, stateOf, type FunctionPod } from "../../api/function-pods.ts";
+import { FIRST_LOAD_PATH, SPECIALIZE_PATH } from "../../api/protocol.ts";
 import { linkedAbortController, SECOND, sleepOrAbort } from "../../base/time.ts";
 import type { Cache } from "../../kube/cache.ts";
 import type { ConditionState } from "../../kube/conditions.ts";
 import { refOf } from "../../kube/objects.ts";
-import type { Errand } from "../pod/fetcher-client.ts";
-import type { Plan } from "../function/resolve.ts";
-import { NeedsClaimError, type PodActions } from "./pod-lifecycle.ts";
+import type { FetcherClient, PodLoad } from "../pod/fetcher-client.ts";
+import { specializationOf } from "../strategy/select.ts";
+import type { PodLifecycle } from "./pod-lifecycle.ts";
 
-export interface Tools {
-  actions: Pick<PodActions, "claim" | "load" | "loadUnclaimed" | "markServing" | "claimAsServing">;
+export interface SpecializeDeps {
+  lifecycle: Pick<PodLifecycle, "claim" | "markServing" | "claimAsServing" | "discard">;
+  fetcher: FetcherClient;
   pods: Pick<Cache<FunctionPod>, "get">;
-  errand?: Errand;
 }
 
-/** A claim has the pool start another pod, which competes with all loads under way. A longer one does not hold that up. */
-const HEAD_START_MS = SECOND;
+export type SpecializeResult =
+  /** A `lost` pod was deleted, or claimed for another function. That says nothing about this function's code. */
+  { outcome: "serving" | "discarded" | "lost" } | { outcome: "failed"; condition: ConditionState };
 
-/** "lost" is a pod that has gone, or gone to someone else, which says nothing about the function. */
+/**
+ * How long to wait for the code to load before the pod is relabelled. Relabelling makes the ReplicaSet start a
+ * replacement, which competes for CPU with the load. After this time, the pod is relabelled anyway, so that the pool refills.
+ */
+const CLAIM_DELAY_MS = SECOND;
+
+/** Loads a function into a warm pod. When the code has loaded, `keepPod` says whether the pod serves or is deleted. */
 export async function specialize(
-  tools: Tools,
-  pod: FunctionPod,
-  plan: Plan,
-  signal: AbortSignal,
-): Promise<"serving" | "lost" | ConditionState> {
-  const { actions, errand } = tools;
+  deps: SpecializeDeps,
+  load: PodLoad,
+  keepPod: () => boolean,
+): Promise<SpecializeResult> {
+  const { lifecycle, fetcher } = deps;
+  const { pod, resolved, signal } = load;
+  const finish = async (step: "claimAsServing" | "markServing"): Promise<SpecializeResult> => {
+    const isKept = keepPod();
+    await (isKept ? lifecycle[step](pod, resolved, signal) : lifecycle.discard(pod, signal));
+    return { outcome: isKept ? "serving" : "discarded" };
+  };
   const attempt = linkedAbortController(signal);
   try {
-    const loading = actions.loadUnclaimed(pod, plan, attempt.signal, errand);
-    const hasLoaded = loading.then(
-      (refused) => !refused,
+    // On this path, Cladding's fetcher accepts only one load, so the pod need not be claimed first. Fission's lacks it.
+    const mayLoadFirst = specializationOf(resolved).loadsBeforeClaim && !isFissionPod(pod);
+    const loading = mayLoadFirst ? fetcher(FIRST_LOAD_PATH, { ...load, signal: attempt.signal }) : undefined;
+    const hasLoaded = loading?.then(
+      (failure) => !failure,
       () => false,
     );
-    if (await Promise.race([hasLoaded, sleepOrAbort(HEAD_START_MS, attempt.signal)])) {
-      await actions.claimAsServing(pod, plan, signal);
-      return "serving";
-    }
+    if (hasLoaded && (await Promise.race([hasLoaded, sleepOrAbort(CLAIM_DELAY_MS, attempt.signal)])))
+      return await finish("claimAsServing");
 
-    // After a failure too, since the pod is of no use to its pool any more.
-    if (!(await claim(tools, pod, plan, signal))) return "lost";
-    const refused = await loading.catch((error: unknown) => {
-      if (error instanceof NeedsClaimError) return actions.load(pod, plan, signal, errand);
-      throw error;
-    });
-    if (!refused) await actions.markServing(pod, plan, signal);
-    return refused ?? "serving";
+    // The pod is claimed after a failed load too, because its pool cannot use it any more.
+    if (!(await claim(deps, load))) return { outcome: "lost" };
+    const condition = await (loading ?? fetcher(SPECIALIZE_PATH, load));
+    return condition ? { outcome: "failed", condition } : await finish("markServing");
   } finally {
     attempt.abort();
   }
 }
 
+/** Claims the pod, and retries after a conflict for as long as the pod is still warm. Returns whether it succeeded. */
 async function claim(
-  { actions, pods }: Tools,
-  pod: FunctionPod,
-  plan: Plan,
-  signal: AbortSignal,
+  { lifecycle, pods }: SpecializeDeps,
+  { pod, resolved, signal }: PodLoad,
 ): Promise<boolean> {
-  for (let seen = pod; !(await actions.claim(seen, plan, signal));) {
-    // Our view of the pod was behind. The pause lets the watch catch up.
+  for (let seen = pod; !(await lifecycle.claim(seen, resolved, signal));) {
+    // The cached pod was out of date. The pause lets the watch catch up.
     await sleepOrAbort(10);
     const latest = pods.get(refOf(pod));
     if (latest?.metadata.uid !== pod.metadata.uid || stateOf(latest) !== "warm" || !isReady(latest))

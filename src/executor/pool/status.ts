@@ -17,31 +17,29 @@ export function warmPods(env: Environment, pods: FunctionPod[]): FunctionPod[] {
 }
 
 /** Whether Kubernetes has no reason to delete any of a pool's pods: it neither rolls nor shrinks. */
-export function keepsItsPods({ metadata, spec, status = {} }: Deployment): boolean {
+export function isStable({ metadata, spec, status = {} }: Deployment): boolean {
   const { observedGeneration, replicas = 0, updatedReplicas = 0 } = status;
   const isCurrent = observedGeneration === metadata?.generation && !metadata?.deletionTimestamp;
   return isCurrent && updatedReplicas === replicas && replicas <= (spec?.replicas ?? 0);
 }
 
 /** `missing` is an object that the pods refer to and cannot have. */
-export function poolVerdict(
+export function poolCondition(
   env: Environment,
   pool: Deployment | undefined,
   pods: FunctionPod[],
-  missing?: ConditionState,
 ): ConditionState {
   const warm = warmPods(env, pods);
   const available = ready("PoolReady", "The pool has warm pods.");
-  if (missing) return missing;
   if (warm.some(isReady)) return available;
 
   // A Deployment goes on showing an earlier template's refusal until the new one has rolled out.
   const isCurrent = pool?.status?.observedGeneration === pool?.metadata?.generation;
-  const refusal =
+  const rejection =
     warm.length === 0 && (isCurrent || quotaNamedIn(replicaFailureOf(pool))) && replicaFailureOf(pool);
-  if (refusal) return stalled("PodsRefused", `Kubernetes refuses the pool's pods: ${refusal}`);
-  const trouble = warm.map(podFailureOf).find(Boolean);
-  if (trouble) return trouble;
+  if (rejection) return stalled("PodsRefused", `Kubernetes refuses the pool's pods: ${rejection}`);
+  const problem = warm.map(podFailureOf).find(Boolean);
+  if (problem) return problem;
 
   // A burst of cold starts empties a healthy pool for a moment, which is not worth two writes.
   if (currentCondition(env, "Ready")?.status === "True") return available;

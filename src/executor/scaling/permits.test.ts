@@ -1,7 +1,7 @@
 import { afterEach, expect, test, vi } from "vitest";
 import type { Fn } from "../../api/kinds.ts";
-import { situationOf } from "../function/observe.ts";
-import { Slots, type SlotsOptions } from "./permits.ts";
+import { observeFunction } from "../function/observe.ts";
+import { Permits, type PermitsOptions } from "./permits.ts";
 
 vi.mock("../function/observe.ts");
 afterEach(() => void vi.restoreAllMocks());
@@ -13,63 +13,69 @@ const pod = (uid: string) => ({
   status: { conditions: [{ type: "Ready", status: "True" }] },
 });
 
-function slotsFor(annotations: Record<string, string>, uids: string[], inherited: string[] = []) {
+function permitsFor(annotations: Record<string, string>, uids: string[], inherited: string[] = []) {
   const fn: Fn = {
     metadata: { annotations },
     spec: { environment: {}, package: {}, concurrency: uids.length },
   };
-  vi.mocked(situationOf).mockReturnValue({ serving: uids.map(pod), outdated: [], leftover: [], warm: [] });
-  const inventory = { functions: { get: () => fn }, pods: { all: () => inherited.map(pod) } };
-  const slots = new Slots({
-    inventory,
+  vi.mocked(observeFunction).mockReturnValue({
+    serving: uids.map(pod),
+    outdated: [],
+    previousExecutorPods: [],
+    warm: [],
+  });
+  const caches = { functions: { get: () => fn }, pods: { all: () => inherited.map(pod) } };
+  const permits = new Permits({
+    caches,
+    scaler: { addDemandSource() {} },
     leaderSignal: new AbortController().signal,
-  } as unknown as SlotsOptions);
+  } as unknown as PermitsOptions);
   const outcomes: unknown[] = [];
-  const take = (...avoid: string[]) => {
-    const holding = new AbortController();
-    slots.take(ref, avoid, holding.signal).then(
+  const acquire = (...avoid: string[]) => {
+    const permit = new AbortController();
+    permits.acquire(ref, avoid, permit.signal).then(
       ({ metadata }) => outcomes.push(metadata.uid),
       ({ status }: { status: number }) => outcomes.push(status),
     );
-    return holding;
+    return permit;
   };
   const settled = () => new Promise(setImmediate).then(() => outcomes);
-  return { slots, take, settled };
+  return { permits, acquire, settled };
 }
 
-test("a slot goes to the next in line when it is given back", async () => {
-  const { take, settled } = slotsFor(STRICT, ["a"]);
-  const [first] = [take(), take()];
+test("a released permit goes to the next request in the queue", async () => {
+  const { acquire, settled } = permitsFor(STRICT, ["a"]);
+  const [first] = [acquire(), acquire()];
   expect(await settled()).toEqual(["a"]);
   first.abort();
   expect(await settled()).toEqual(["a", "a"]);
 });
 
-test("a pod that the router cannot reach is passed over", async () => {
-  const { take, settled } = slotsFor(STRICT, ["a", "b"]);
-  take("a");
+test("a pod that the router cannot reach is skipped", async () => {
+  const { acquire, settled } = permitsFor(STRICT, ["a", "b"]);
+  acquire("a");
   expect(await settled()).toEqual(["b"]);
 });
 
-test("a function that we do not know as strict has no slots", async () => {
-  const { take, settled } = slotsFor({}, ["a"]);
-  take();
-  take();
+test("a function that is not strict in the executor's cache gets no permits", async () => {
+  const { acquire, settled } = permitsFor({}, ["a"]);
+  acquire();
+  acquire();
   expect(await settled()).toEqual([429, 429]);
 });
 
-test("an earlier leader's pods are given out once every router calls them idle, or their requests must have ended", async () => {
+test("the previous leader's pods are used once all routers report them idle, or once their requests must have timed out", async () => {
   const clock = vi.spyOn(performance, "now").mockReturnValue(0);
-  const { slots, take, settled } = slotsFor(STRICT, ["a", "b"], ["a", "b"]);
-  const census = (complete: boolean) =>
-    slots.sawCensus({ inFlight: new Set(["a"]), stuck: new Set(), complete });
-  take();
-  take();
-  census(false);
+  const { permits, acquire, settled } = permitsFor(STRICT, ["a", "b"], ["a", "b"]);
+  const reportUsage = (complete: boolean) =>
+    permits.onRouterUsage({ inFlight: new Set(["a"]), stuck: new Set(), complete });
+  acquire();
+  acquire();
+  reportUsage(false);
   expect(await settled()).toEqual([]);
-  census(true);
+  reportUsage(true);
   expect(await settled()).toEqual(["b"]);
   clock.mockReturnValue(61_000);
-  census(true);
+  reportUsage(true);
   expect(await settled()).toEqual(["b", "a"]);
 });

@@ -1,185 +1,209 @@
+/**
+ * Limits the concurrent requests of strict and `onceOnly` functions across all routers. A router needs a permit for
+ * each request, and holds it by keeping an HTTP request to the executor open. A router that crashes holds no permits.
+ */
+
 import { limitsOf, longestRequestMs, type FunctionLimits } from "../../api/defaults.ts";
 import { stateOf, type FunctionPod } from "../../api/function-pods.ts";
+import { targetKey, type FunctionTarget } from "../../api/function-target.ts";
 import { getOrCreate } from "../../base/data.ts";
 import { HttpError } from "../../base/http-server.ts";
 import { linkedAbortController, onAbort, SECOND } from "../../base/time.ts";
 import type { TraceContext } from "../../base/tracing.ts";
-import { keyOf, type Ref } from "../../kube/objects.ts";
-import type { Inventory } from "../cache/informers.ts";
-import type { PodActions } from "../pool/pod-lifecycle.ts";
-import type { Scaler } from "./scaler.ts";
-import { situationOf } from "../function/observe.ts";
-import type { Census } from "./idle-tracker.ts";
+import type { ExecutorCaches } from "../cache/informers.ts";
+import { observeFunction } from "../function/observe.ts";
+import type { PodLifecycle } from "../pool/pod-lifecycle.ts";
+import type { RouterUsage } from "./idle-tracker.ts";
+import { notLeading, type Scaler } from "./scaler.ts";
 
-export interface SlotsOptions {
-  inventory: Inventory;
-  actions: PodActions;
-  scaler: Scaler;
+export interface PermitsOptions {
+  caches: ExecutorCaches;
+  lifecycle: PodLifecycle;
+  scaler: Pick<Scaler, "ensure" | "addDemandSource">;
   leaderSignal: AbortSignal;
 }
 
-interface Claim {
+interface PendingPermit {
   signal: AbortSignal;
-  /** UIDs of pods that its router has just failed to reach. */
+  /** The UIDs of the pods that the router has just failed to reach. */
   avoid: string[];
   since: number;
-  cause?: TraceContext;
+  trace?: TraceContext;
   grant(pod: FunctionPod): void;
-  refuse(error: unknown): void;
+  reject(error: unknown): void;
 }
 
-interface Line {
-  fn: Ref;
-  waiting: Set<Claim>;
-  /** Slots in use, by the UID of their pod. */
+interface PermitQueue {
+  target: FunctionTarget;
+  waiting: Set<PendingPermit>;
+  /** The number of permits in use, by the UID of the pod. */
   held: Map<string, number>;
-  ask?: { pods: number; controller: AbortController };
-  /** Fission's router has us count for any function, and takes part in no census. */
-  isLent?: boolean;
+  scaleRequest?: { pods: number; controller: AbortController };
+  /** Fission's router needs permits for every pooled function, and does not report which pods it uses. */
+  servesFission?: boolean;
 }
 
-/**
- * Counts the requests of strict and `onceOnly` functions for all routers together. A router holds a slot for as long
- * as it keeps its call open, so one that dies holds none.
- */
-export class Slots {
-  readonly #options: SlotsOptions;
-  readonly #lines = new Map<string, Line>();
-  /** Pods that may still have requests which an earlier leader let in. */
-  readonly #inherited: Set<string>;
+export class Permits {
+  readonly #options: PermitsOptions;
+  /** The keys are from `targetKey`. */
+  readonly #queues = new Map<string, PermitQueue>();
+  /** The UIDs of the pods that may still be running requests which the previous leader permitted. */
+  readonly #previousLeaderPods: Set<string>;
   readonly #startedAt = performance.now();
 
-  constructor(options: SlotsOptions) {
+  constructor(options: PermitsOptions) {
     this.#options = options;
-    const serving = options.inventory.pods.all().filter((pod) => stateOf(pod) === "serving");
-    this.#inherited = new Set(serving.map(({ metadata }) => metadata.uid));
+    const serving = options.caches.pods.all().filter((pod) => stateOf(pod) === "serving");
+    this.#previousLeaderPods = new Set(serving.map(({ metadata }) => metadata.uid));
+    options.scaler.addDemandSource((target) => this.#reconcile(target));
   }
 
-  /** Resolves with a pod that has room for one request. The slot is free again when `signal` aborts. */
-  take(fn: Ref, avoid: string[], signal: AbortSignal, cause?: TraceContext): Promise<FunctionPod> {
-    return new Promise((grant, refuse) => {
-      const line = this.#lineOf(fn);
-      const claim = { signal, avoid, cause, since: performance.now(), grant, refuse };
-      line.waiting.add(claim);
+  /** Resolves with a pod that has room for one more request. The permit is released when `signal` aborts. */
+  acquire(
+    target: FunctionTarget,
+    avoid: string[],
+    signal: AbortSignal,
+    trace?: TraceContext,
+  ): Promise<FunctionPod> {
+    return new Promise((grant, reject) => {
+      const queue = this.#queueOf(target);
+      const request = { signal, avoid, trace, since: performance.now(), grant, reject };
+      queue.waiting.add(request);
       onAbort(signal, () => {
-        refuse(new HttpError(503, "This executor no longer leads."));
-        if (line.waiting.delete(claim)) this.advance(fn);
+        reject(notLeading());
+        if (queue.waiting.delete(request)) this.#reconcile(target);
       });
-      this.advance(fn);
+      this.#reconcile(target);
     });
   }
 
-  /** The same, for Fission's router. */
-  lend(fn: Ref, avoid: string[], signal: AbortSignal): Promise<FunctionPod> {
-    this.#lineOf(fn).isLent = true;
-    return this.take(fn, avoid, signal);
+  acquireForFission(target: FunctionTarget, avoid: string[], signal: AbortSignal): Promise<FunctionPod> {
+    this.#queueOf(target).servesFission = true;
+    return this.acquire(target, avoid, signal);
   }
 
+  /** Returns whether any permit for this pod is in use. */
   isHeld({ metadata: { uid } }: FunctionPod): boolean {
-    return [...this.#lines.values()].some(({ held }) => held.has(uid));
+    return [...this.#queues.values()].some(({ held }) => held.has(uid));
   }
 
-  /** A census shows that the earlier leader's requests have ended. It is also our clock. */
-  sawCensus({ inFlight, complete }: Census): void {
-    if (complete) for (const uid of this.#inherited) if (!inFlight.has(uid)) this.#inherited.delete(uid);
-    for (const { fn } of this.#lines.values()) this.advance(fn);
+  /** Frees the previous leader's pods whose requests have ended. The reaper calls it every second, so it ends timeouts too. */
+  onRouterUsage({ inFlight, complete }: RouterUsage): void {
+    for (const uid of complete ? this.#previousLeaderPods : [])
+      if (!inFlight.has(uid)) this.#previousLeaderPods.delete(uid);
+    for (const { target } of this.#queues.values()) this.#reconcile(target);
   }
 
-  /** Call it whenever something that concerns the Function has changed. */
-  advance(ref: Ref): void {
-    const { inventory, leaderSignal } = this.#options;
-    const line = this.#lines.get(keyOf(ref));
-    if (!line || leaderSignal.aborted) return;
-    const fn = inventory.functions.get(ref);
+  #reconcile(target: FunctionTarget): void {
+    const { caches, leaderSignal } = this.#options;
+    const queue = this.#queues.get(targetKey(target));
+    if (!queue || leaderSignal.aborted) return;
+    const fn = caches.functions.get(target);
     const limits = fn && limitsOf(fn);
 
-    if (!limits) this.#ask(line, Number(line.waiting.size > 0));
-    else if (limits.isCountedCentrally || line.isLent) this.#ask(line, this.#serve(line, limits));
+    // For a Function that is not in the cache, the scaler waits for it or gives the error.
+    if (!limits) this.#requestPods(queue, Number(queue.waiting.size > 0));
+    else if (limits.isCountedCentrally || queue.servesFission)
+      this.#requestPods(queue, this.#grantPermits(queue, limits));
     else {
-      // The router has seen another version of the Function than we have.
-      refuseAll(line, new HttpError(429, "The function has no slots. Ask again."));
-      this.#ask(line, 0);
+      // The router's cache and the executor's cache hold different versions of the Function.
+      rejectAll(
+        queue,
+        new HttpError(429, "The executor does not count this function's requests. Retry the request."),
+      );
+      this.#requestPods(queue, 0);
     }
-    if (line.waiting.size === 0 && line.held.size === 0) this.#lines.delete(keyOf(ref));
+    if (queue.waiting.size === 0 && queue.held.size === 0) this.#queues.delete(targetKey(target));
   }
 
-  #lineOf(fn: Ref): Line {
-    return getOrCreate(this.#lines, keyOf(fn), () => ({ fn, waiting: new Set(), held: new Map() }));
+  #queueOf(target: FunctionTarget): PermitQueue {
+    return getOrCreate(this.#queues, targetKey(target), () => ({
+      target,
+      waiting: new Set(),
+      held: new Map(),
+    }));
   }
 
-  /** Gives out the slots that there are. Says how many pods the rest need, or 0 if no more than there are. */
-  #serve(line: Line, limits: FunctionLimits): number {
+  /** Grants the permits that are free. Returns how many pods are needed in total, or 0 if there are enough. */
+  #grantPermits(queue: PermitQueue, limits: FunctionLimits): number {
     const { requestsPerPod, maxPods, onceOnly } = limits;
-    const situation = situationOf(line.fn, this.#options.inventory);
-    const { serving, outdated, leftover } = situation.fallback ?? situation;
-    const heldIn = ({ metadata }: FunctionPod) => line.held.get(metadata.uid) ?? 0;
-    const mayBeInherited = !line.isLent && performance.now() - this.#startedAt < longestRequestMs(limits);
-    // An outdated pod may be from before the function was onceOnly, and so not unused.
+    const observed = observeFunction(queue.target, this.#options.caches);
+    const { serving, outdated, previousExecutorPods } = observed.fallback ?? observed;
+    const heldIn = ({ metadata }: FunctionPod) => queue.held.get(metadata.uid) ?? 0;
+    const mayHaveOldRequests =
+      !queue.servesFission && performance.now() - this.#startedAt < longestRequestMs(limits);
+    // An outdated pod may be from before the function became `onceOnly`, and so may have served a request.
     const usable = (
-      onceOnly ? serving.filter((pod) => !outdated.includes(pod)) : [...serving, ...leftover]
-    ).filter(({ metadata }) => !(mayBeInherited && this.#inherited.has(metadata.uid)));
-    for (const claim of line.waiting) {
-      const pod = usable.find((each) => heldIn(each) < requestsPerPod && !avoids(claim, each));
+      onceOnly ? serving.filter((pod) => !outdated.includes(pod)) : [...serving, ...previousExecutorPods]
+    ).filter(({ metadata }) => !(mayHaveOldRequests && this.#previousLeaderPods.has(metadata.uid)));
+    for (const request of queue.waiting) {
+      const pod = usable.find((each) => heldIn(each) < requestsPerPod && !avoids(request, each));
       if (!pod) break;
-      void this.#grant(line, claim, pod, onceOnly);
+      void this.#grant(queue, request, pod, onceOnly);
     }
 
-    const spent = onceOnly ? line.held.size - serving.filter(heldIn).length : 0;
-    const pods = Math.min(serving.length + Math.ceil(line.waiting.size / requestsPerPod), maxPods - spent);
-    return pods > serving.length ? pods + leftover.length : 0;
+    const usedPods = onceOnly ? queue.held.size - serving.filter(heldIn).length : 0;
+    const pods = Math.min(
+      serving.length + Math.ceil(queue.waiting.size / requestsPerPod),
+      maxPods - usedPods,
+    );
+    return pods > serving.length ? pods + previousExecutorPods.length : 0;
   }
 
-  async #grant(line: Line, claim: Claim, pod: FunctionPod, onceOnly: boolean): Promise<void> {
-    const { actions, leaderSignal } = this.#options;
+  async #grant(
+    queue: PermitQueue,
+    request: PendingPermit,
+    pod: FunctionPod,
+    onceOnly: boolean,
+  ): Promise<void> {
+    const { lifecycle, leaderSignal } = this.#options;
     const { uid } = pod.metadata;
     const count = (change: number) => {
-      const held = (line.held.get(uid) ?? 0) + change;
-      if (held > 0) line.held.set(uid, held);
-      else line.held.delete(uid);
+      const held = (queue.held.get(uid) ?? 0) + change;
+      if (held > 0) queue.held.set(uid, held);
+      else queue.held.delete(uid);
     };
-    line.waiting.delete(claim);
+    queue.waiting.delete(request);
     count(1);
-    try {
-      // Recorded before the request is let in, so that no successor can give the pod out again.
-      if (onceOnly && !(await actions.spend(pod, leaderSignal))) throw new Error("the pod has changed");
-      claim.grant(pod);
-    } catch {
-      claim.refuse(new HttpError(429, "The pod has gone. Ask again."));
-    }
-    onAbort(claim.signal, () => {
+    // The pod is marked before the permit is granted, so that the next leader cannot give out the same pod.
+    if (!onceOnly || (await lifecycle.markUsed(pod, leaderSignal).catch(() => false))) request.grant(pod);
+    else request.reject(new HttpError(429, "The pod has changed or has been deleted. Retry the request."));
+    onAbort(request.signal, () => {
       count(-1);
-      queueMicrotask(() => this.advance(line.fn));
+      queueMicrotask(() => this.#reconcile(queue.target));
     });
   }
 
-  /** Keeps one request for pods with the scaler. Its refusal goes to all who wait, and their routers judge it. */
-  #ask(line: Line, pods: number): void {
-    if (pods === (line.ask?.pods ?? 0)) return;
-    line.ask?.controller.abort();
-    const ask =
+  /** Keeps one scale request open for the queue. If that fails, all waiting routers get the error, and each handles it. */
+  #requestPods(queue: PermitQueue, pods: number): void {
+    if (pods === (queue.scaleRequest?.pods ?? 0)) return;
+    queue.scaleRequest?.controller.abort();
+    const request =
       pods > 0 ? { pods, controller: linkedAbortController(this.#options.leaderSignal) } : undefined;
-    line.ask = ask;
-    if (!ask) return;
+    queue.scaleRequest = request;
+    if (!request) return;
 
     const settle = (error?: unknown) => {
-      if (line.ask !== ask) return;
-      ask.controller.abort();
-      line.ask = undefined;
-      if (error) refuseAll(line, error);
-      // Not at once: if the scaler is content and we are not, only a change in the caches can end that.
-      setImmediate(() => this.advance(line.fn));
+      if (queue.scaleRequest !== request) return;
+      request.controller.abort();
+      queue.scaleRequest = undefined;
+      if (error) rejectAll(queue, error);
+      // The scaler may count pods that cannot be used here. An immediate retry would then loop and block watch events.
+      setImmediate(() => this.#reconcile(queue.target));
     };
-    const cause = [...line.waiting].at(-1)?.cause;
-    this.#options.scaler.ensure(line.fn, pods, ask.controller.signal, cause).then(() => settle(), settle);
+    const trace = [...queue.waiting].at(-1)?.trace;
+    this.#options.scaler
+      .ensure(queue.target, pods, request.controller.signal, trace)
+      .then(() => settle(), settle);
   }
 }
 
-function refuseAll({ waiting }: Line, error: unknown): void {
-  for (const claim of waiting) claim.refuse(error);
+function rejectAll({ waiting }: PermitQueue, error: unknown): void {
+  for (const request of waiting) request.reject(error);
   waiting.clear();
 }
 
-/** Only for a moment, as its router does: the pod may be the only one, and may recover. */
-function avoids({ avoid, since }: Claim, { metadata }: FunctionPod): boolean {
+/** A request avoids a pod for only one second, as the router does, because the pod may be the only one and may recover. */
+function avoids({ avoid, since }: PendingPermit, { metadata }: FunctionPod): boolean {
   return avoid.includes(metadata.uid) && performance.now() - since < SECOND;
 }

@@ -9,12 +9,14 @@ import { refOf, type Stored } from "../../kube/objects.ts";
 
 export const QUOTA_EXCEEDED = "QuotaExceeded";
 
+export type QuotaRetrier = (deployments: Stored<Deployment>[], signal: AbortSignal) => void;
+
 const RETRY_EVERY_MS = SECOND / 2;
 
 /** Gives a refusal by a ResourceQuota a reason of its own, since callers get another status for it. */
-export function namingQuota<V extends ConditionState | undefined>(verdict: V): V | ConditionState {
-  if (verdict?.status !== "False" || !quotaNamedIn(verdict.message)) return verdict;
-  const cause = /exceeded quota: .*/.exec(verdict.message)?.[0] ?? "";
+export function classifyQuotaError<V extends ConditionState | undefined>(condition: V): V | ConditionState {
+  if (condition?.status !== "False" || !quotaNamedIn(condition.message)) return condition;
+  const cause = /exceeded quota: .*/.exec(condition.message)?.[0] ?? "";
   return stalled(QUOTA_EXCEEDED, `A ResourceQuota leaves no room (${cause}). Free some, or have it raised.`);
 }
 
@@ -22,9 +24,7 @@ export function namingQuota<V extends ConditionState | undefined>(verdict: V): V
  * A ReplicaSet that has been refused waits up to a quarter of an hour before it tries again, however soon there is
  * room. Any change has it try at once, and it inherits its Deployment's annotations.
  */
-export function quotaRetrier(
-  kube: KubeClient,
-): (deployments: Stored<Deployment>[], signal: AbortSignal) => void {
+export function quotaRetrier(kube: KubeClient): QuotaRetrier {
   const recent = new Set<string>();
   return (deployments, signal) => {
     for (const deployment of deployments) {

@@ -1,194 +1,274 @@
+/** Holds the routers' requests for pods, and starts pods for them. `decide.ts` makes the decisions. */
+
+import { limitsOf } from "../../api/defaults.ts";
 import type { FunctionPod } from "../../api/function-pods.ts";
-import { OVER_POD_BUDGET } from "../../api/protocol.ts";
+import { targetKey, type FunctionTarget } from "../../api/function-target.ts";
 import { getOrCreate } from "../../base/data.ts";
 import { HttpError } from "../../base/http-server.ts";
+import { Listeners } from "../../base/listeners.ts";
 import { onAbort, SECOND } from "../../base/time.ts";
 import type { TraceContext } from "../../base/tracing.ts";
 import type { ConditionState } from "../../kube/conditions.ts";
-import { keyOf, refOf, type Ref } from "../../kube/objects.ts";
-import { isLoading } from "../deployment/status.ts";
-import { replicasOf, type Inventory } from "../cache/informers.ts";
-import { isSharing, type AnyPlan, type Plan } from "../function/resolve.ts";
-import type { Starter } from "../pool/specializer.ts";
-import { CACHE_LAG_MS, refusal, type Progress, type Waiter } from "./scale-state.ts";
-import { QUOTA_EXCEEDED } from "./resource-quota.ts";
-import { isPooled, situationOf, type Situation } from "../function/observe.ts";
+import { namespaceOf } from "../../kube/objects.ts";
+import { replicasOf, type ExecutorCaches } from "../cache/informers.ts";
+import { observeFunction } from "../function/observe.ts";
+import type { FunctionState, ResolvedFunction } from "../function/types.ts";
+import type { PodLifecycle } from "../pool/pod-lifecycle.ts";
+import type { Specializer } from "../pool/specializer.ts";
+import { strategyOf } from "../strategy/select.ts";
+import { chooseTrialPod, countFailure, decide, isLoadOverBudget } from "./decide.ts";
+import type { PodStart, ScaleAction, ScaleObservation, ScaleRequest, ScaleState } from "./decide.ts";
+import type { IdleTracker } from "./idle-tracker.ts";
+import type { PodBudget } from "./pod-budget.ts";
+import type { QuotaRetrier } from "./resource-quota.ts";
 
 export interface ScalerOptions {
-  inventory: Inventory;
-  starter: Starter;
+  caches: ExecutorCaches;
+  budget: PodBudget;
+  specializer: Specializer;
+  lifecycle: PodLifecycle;
+  idleTracker: IdleTracker;
+  retryQuota: QuotaRetrier;
   leaderSignal: AbortSignal;
-  /** Someone is waiting for a Function that is scaled to zero. */
-  onWake: (fn: Ref) => void;
-  /** Someone is waiting for a pod that a ResourceQuota has refused. */
-  onOverQuota: (plan: AnyPlan) => void;
+  /** Queues the Function in its controller, which scales its Deployment and writes its status. */
+  enqueue: (target: FunctionTarget) => void;
+  /** Reports that a start has ended, whether or not it succeeded. The caller must then call `reconcile`. */
+  onStartEnded: (target: FunctionTarget) => void;
 }
 
-const POOL_REFILL_MS = 5 * SECOND;
+interface PendingRequest extends ScaleRequest {
+  settle(result: FunctionPod[] | HttpError): void;
+}
 
-/** Calls wait this long for new code to load. Then the code that last loaded serves them, and the load goes on. */
-const SLOW_LOAD_MS = 5 * SECOND;
+interface ScaleEntry {
+  state: ScaleState;
+  requests: Set<PendingRequest>;
+  starts: Set<PodStart>;
+  timer?: NodeJS.Timeout;
+}
 
-/** Holds the routers' requests for pods until they are met or cannot be. It lasts one term. */
+/** An outdated pod that has been idle for this long is retired without a new pod for it. */
+const IDLE_OUTDATED_MS = 10 * SECOND;
+
+export const notLeading = () => new HttpError(503, "This executor is no longer the leader.");
+
+/** The only owner of the scale state. It lasts for as long as this executor is the leader. */
 export class Scaler {
   readonly #options: ScalerOptions;
-  readonly #progress = new Map<string, Progress>();
+  /** The keys are from `targetKey`. */
+  readonly #entries = new Map<string, ScaleEntry>();
+  /** The starts of all functions, by the UID of the pod. */
+  readonly #starts = new Map<string, PodStart>();
+  readonly #demandSources = new Listeners<[FunctionTarget]>();
 
   constructor(options: ScalerOptions) {
     this.#options = options;
     onAbort(options.leaderSignal, () => {
-      for (const { waiters, timer } of this.#progress.values()) {
+      for (const { requests, timer } of this.#entries.values()) {
         clearTimeout(timer);
-        for (const waiter of waiters) waiter.settle(new HttpError(503, "This executor no longer leads."));
+        for (const request of requests) request.settle(notLeading());
       }
     });
   }
 
-  /** Resolves with the serving pods once there are at least `pods`. The demand lapses with `signal`. */
-  ensure(fn: Ref, pods: number, signal: AbortSignal, cause?: TraceContext): Promise<FunctionPod[]> {
+  /** Resolves with the serving pods once there are at least `pods`. The request is withdrawn when `signal` aborts. */
+  ensure(
+    target: FunctionTarget,
+    pods: number,
+    signal: AbortSignal,
+    trace?: TraceContext,
+  ): Promise<FunctionPod[]> {
     return new Promise((resolve, reject) => {
-      const { waiters } = this.#progressOf(fn);
-      const settle: Waiter["settle"] = (outcome) => {
-        waiters.delete(waiter);
-        if (outcome instanceof HttpError) reject(outcome);
-        else resolve(outcome);
+      const { requests } = this.#entryOf(target);
+      const settle: PendingRequest["settle"] = (result) => {
+        requests.delete(request);
+        if (result instanceof HttpError) reject(result);
+        else resolve(result);
       };
-      const waiter = { pods, cause, since: performance.now(), settle };
-      waiters.add(waiter);
-      onAbort(signal, () => settle(new HttpError(499, "The caller has gone.")));
-      this.advance(fn);
+      const request = { pods, trace, since: performance.now(), settle };
+      requests.add(request);
+      onAbort(signal, () => settle(new HttpError(499, "The client has closed the connection.")));
+      this.#scale(target);
     });
   }
 
-  isWanted(fn: Ref): boolean {
-    return Boolean(this.#progress.get(keyOf(fn))?.waiters.size);
+  /** Registers a caller of `ensure` whose demand depends on the pods. `reconcile` lets it update that demand first. */
+  addDemandSource(update: (target: FunctionTarget) => void): void {
+    this.#demandSources.add(update);
   }
 
-  /** For a Function with a Deployment: why Kubernetes will not have it, or that it does now. */
-  noteRefusal(plan: AnyPlan, verdict: ConditionState | undefined): void {
-    const progress = verdict ? this.#progressOf(refOf(plan.fn)) : this.#progress.get(keyOf(refOf(plan.fn)));
-    if (progress)
-      progress.failure = verdict && { revision: plan.revision, count: 1, retryAt: Infinity, verdict };
+  /** Takes the steps that are due for a function. Call it after every change that concerns the function. */
+  reconcile(target: FunctionTarget): void {
+    this.#demandSources.call(target);
+    this.#scale(target);
   }
 
-  failureOf(fn: Ref, plan: AnyPlan | undefined): ConditionState | undefined {
-    const failure = this.#progress.get(keyOf(fn))?.failure;
-    return failure?.revision === plan?.revision ? failure?.verdict : undefined;
+  hasRequests(target: FunctionTarget): boolean {
+    return Boolean(this.#entries.get(targetKey(target))?.requests.size);
   }
 
-  /** Takes whatever step is due for a Function. Call it whenever something that concerns it has changed. */
-  advance(fn: Ref): void {
-    const { inventory, leaderSignal, onWake } = this.#options;
+  isStarting(pod: FunctionPod): boolean {
+    return this.#starts.has(pod.metadata.uid);
+  }
+
+  startsIn(tenant: string): PodStart[] {
+    return [...this.#starts.values()].filter(({ resolved }) => namespaceOf(resolved.fn) === tenant);
+  }
+
+  /** Records why the API server has rejected the function's Deployment. Without a condition, it clears the record. */
+  setDeploymentRejection(
+    target: FunctionTarget,
+    { revision }: ResolvedFunction,
+    condition?: ConditionState,
+  ): void {
+    const entry = condition ? this.#entryOf(target) : this.#entries.get(targetKey(target));
+    if (entry) entry.state = { ...entry.state, deploymentRejection: condition && { revision, condition } };
+  }
+
+  /** Returns what the Function's conditions need from the scale state. */
+  statusOf(
+    target: FunctionTarget,
+    observed: FunctionState,
+  ): { failure?: ConditionState; isOverBudget: boolean } {
+    const failures = this.#entries.get(targetKey(target))?.state.own.failures;
+    return {
+      failure: failures?.revision === observed.resolved?.revision ? failures?.condition : undefined,
+      isOverBudget: isLoadOverBudget(this.#observe(target, observed)),
+    };
+  }
+
+  #scale(target: FunctionTarget): void {
+    const { caches, leaderSignal, enqueue } = this.#options;
     if (leaderSignal.aborted) return;
-    const progress = this.#progressOf(fn);
-    if (progress.waiters.size > 0 && inventory.loads.retryFallback(fn)) onWake(fn);
-    const situation = situationOf(fn, inventory);
-    const { plan, outdated, leftover, fallback, isToLoad } = situation;
-    this.#refresh(fn, progress, situation);
-    this.#timeLoad(fn, progress, situation);
+    const entry = this.#entryOf(target);
+    if (entry.requests.size > 0 && caches.loads.expireFallbackFailure(target)) enqueue(target);
 
-    const pooled = plan && isPooled(plan) ? plan : undefined;
-    if (fallback) {
-      const ofFallback = (progress.ofFallback ??= { waiters: progress.waiters, starting: 0 });
-      this.#refresh(fn, ofFallback, fallback);
-      this.#serve(fn, ofFallback, fallback);
-    } else this.#serve(fn, progress, situation);
-    if (pooled) this.#tryCode(progress, situation, pooled);
-
-    // Changes in the cluster call us again. The timer is for deadlines and pauses, which are no change.
-    clearTimeout(progress.timer);
-    // A load that has a warm pod may be waiting for the starts of other functions, whose ends do not call us.
-    const isQueued = isToLoad && situation.warm.length > 0;
-    const pending =
-      progress.waiters.size > 0 || (pooled && (outdated.length + leftover.length > 0 || isQueued));
-    const isBusy = progress.starting + (progress.ofFallback?.starting ?? 0) > 0 || isToLoad;
-    if (pending) progress.timer = setTimeout(() => this.advance(fn), CACHE_LAG_MS / 4);
-    else if (!isBusy && !progress.failure) this.#progress.delete(keyOf(fn));
+    const observation = this.#observe(target, observeFunction(target, caches));
+    const { state, actions, requeueAfterMs } = decide(entry.state, observation, performance.now());
+    if (state) entry.state = state;
+    else this.#entries.delete(targetKey(target));
+    clearTimeout(entry.timer);
+    if (requeueAfterMs) entry.timer = setTimeout(() => this.reconcile(target), requeueAfterMs);
+    for (const action of actions) this.#apply(target, action, observation.function);
   }
 
-  /** Whether a load that was asked for has to wait for the budget. One in a pod that is then discarded never does. */
-  isLoadOverBudget(fn: Ref, situation: Situation): boolean {
-    const { plan, isToLoad } = situation;
-    if (!plan || !isToLoad || (isPooled(plan) && !isSharing(plan))) return false;
-    const isUnderWay = situation.outdated.length > 0 || Boolean(this.#progress.get(keyOf(fn))?.starting);
-    return !isUnderWay && this.#options.starter.roomFor(fn, situation) <= 0;
+  #observe(target: FunctionTarget, observed: FunctionState): ScaleObservation<PendingRequest> {
+    const { caches, budget, specializer } = this.#options;
+    const { requests = [], starts = [] } = this.#entries.get(targetKey(target)) ?? {};
+    const tenantStarts = this.startsIn(target.namespace);
+    return {
+      exists: caches.functions.get(target) !== undefined,
+      function: observed,
+      requests: [...requests],
+      starts: [...starts],
+      tenantStarts,
+      assumedPods: observed.serving.filter((pod) => caches.pods.isAssumed(pod)).length,
+      pods: () => caches.podsOfFunction(target),
+      replicas: () => replicasOf(caches.deploymentsOf(target)),
+      freeBudget: () => budget.freePods(target.namespace, tenantStarts),
+      overBudgetMessage: () => budget.exceededMessage(target.namespace),
+      isOnUnreachableNode: (pod) => specializer.isOnUnreachableNode(pod),
+    };
   }
 
-  #refresh(fn: Ref, progress: Progress, { plan, obstacle, isToLoad }: Situation): void {
-    if (plan ? progress.failure?.revision !== plan.revision : !this.#options.inventory.functions.get(fn))
-      progress.failure = undefined;
-    // Whoever asks for a load may have mended something that we cannot see.
-    if (isToLoad && plan && isPooled(plan) && progress.failure) progress.failure.retryAt = 0;
-    progress.blockedSince =
-      obstacle?.status === "False" ? (progress.blockedSince ?? performance.now()) : undefined;
-  }
-
-  #timeLoad(fn: Ref, progress: Progress, { plan, isLoaded, isSlow }: Situation): void {
-    const { inventory, onWake } = this.#options;
-    const isAwaited = plan && !isLoaded && !isSlow && progress.waiters.size > 0;
-    if (
-      !isAwaited ||
-      !(isPooled(plan) ? progress.starting > 0 : isLoading(plan, inventory.podsOfFunction(fn)))
-    ) {
-      progress.loading = undefined;
-      return;
-    }
-    if (progress.loading?.revision !== plan.revision)
-      progress.loading = { revision: plan.revision, since: performance.now() };
-    if (performance.now() - progress.loading.since < SLOW_LOAD_MS) return;
-    inventory.loads.noteSlow(plan);
-    onWake(fn);
-  }
-
-  /** The loads that no call waits for. */
-  #tryCode(progress: Progress, situation: Situation, plan: Plan): void {
-    const { starter } = this.#options;
-    const { fallback, isToLoad } = situation;
-    // Code that has failed is tried again only while no call waits, so that none waits longer for it.
-    if (fallback && (progress.waiters.size === 0 || isToLoad)) starter.startPods(progress, situation, plan);
-    // After the other functions of this burst of changes, so that their calls have the warm pods first.
-    if (isToLoad && !isSharing(plan)) setImmediate(() => starter.loadOnce(progress, situation, plan));
-  }
-
-  #serve(fn: Ref, progress: Progress, situation: Situation): void {
-    const { plan } = situation;
-    if (plan && isPooled(plan)) this.#options.starter.startPods(progress, situation, plan);
-    this.#answerWaiters(fn, progress, situation);
-    if (plan && progress.waiters.size > 0) this.#pressFor(plan, situation);
-  }
-
-  #progressOf(fn: Ref): Progress {
-    return getOrCreate(this.#progress, keyOf(fn), () => ({ waiters: new Set(), starting: 0 }));
-  }
-
-  #pressFor(plan: AnyPlan, { obstacle }: Situation): void {
-    const { inventory, onWake, onOverQuota } = this.#options;
-    if (obstacle?.reason === QUOTA_EXCEEDED) onOverQuota(plan);
-    if (!isPooled(plan) && replicasOf(inventory.deploymentsOf(refOf(plan.fn))) === 0) onWake(refOf(plan.fn));
-  }
-
-  #answerWaiters(fn: Ref, progress: Progress, situation: Situation): void {
-    const { serving, leftover, plan, warm } = situation;
-    const routable = [...serving, ...leftover];
-    // One pod of a Deployment takes any number of requests, and further ones are for its autoscaler to add.
-    const hasEnough = ({ pods }: Waiter) =>
-      routable.length >= pods || (plan && !isPooled(plan) && serving.length > 0);
-    for (const waiter of progress.waiters) {
-      const outcome = hasEnough(waiter) ? routable : refusal(waiter, progress, situation);
-      if (outcome) waiter.settle(outcome);
-      else if (plan && progress.starting === 0 && this.#options.starter.roomFor(fn, situation) <= 0)
-        waiter.settle(this.#overBudget(fn.namespace));
-      // Pods that cannot mount their keys never become ready, and nothing else shows it.
-      else if (warm.length === 0 && performance.now() - waiter.since > POOL_REFILL_MS)
-        this.#options.inventory.tenants.health.requestRepair(fn.namespace);
+  #apply(target: FunctionTarget, action: ScaleAction<PendingRequest>, observed: FunctionState): void {
+    const { caches, enqueue, retryQuota, leaderSignal } = this.#options;
+    switch (action.type) {
+      case "startPod":
+        return void this.#startPod(target, { ...action, isTrial: false }, action.trace);
+      case "startTrial":
+        // The other functions in this batch of changes are scaled first, so that their requests get the warm pods.
+        return void setImmediate(() => {
+          const load = caches.loads.stateOf(action.resolved);
+          const pod = chooseTrialPod(
+            this.#observe(target, { ...observed, isLoadRequested: load.isLoadRequested }),
+          );
+          if (pod && !leaderSignal.aborted) void this.#startPod(target, { ...action, pod, isTrial: true });
+        });
+      case "respond":
+        return action.request.settle(action.pods);
+      case "reject":
+        return action.request.settle(new HttpError(action.status, action.message));
+      case "scaleFromZero":
+        return enqueue(target);
+      case "recordSlowLoad":
+        caches.loads.recordSlow(action.resolved);
+        return enqueue(target);
+      case "retryQuota":
+        return retryQuota(strategyOf(action.resolved).deploymentsOf(action.resolved, caches), leaderSignal);
+      case "requestTenantRepair":
+        return caches.tenants.health.requestRepair(target.namespace);
     }
   }
 
-  #overBudget(tenant: string): HttpError {
-    const budget = this.#options.inventory.tenants.get(tenant)?.budget.functionPods ?? 0;
-    return new HttpError(
-      OVER_POD_BUDGET,
-      `Tenant ${tenant} has the ${budget} pod(s) of its functionPods budget.`,
-    );
+  async #startPod(target: FunctionTarget, start: PodStart, trace?: TraceContext): Promise<void> {
+    const { caches, budget, specializer, onStartEnded } = this.#options;
+    const { pod, resolved } = start;
+    const entry = this.#entryOf(target);
+    const code = resolved.isFallback ? "fallback" : "own";
+    const setFailures = (failures?: ScaleState["own"]["failures"]) =>
+      (entry.state = { ...entry.state, [code]: { ...entry.state[code], failures } });
+    entry.starts.add(start);
+    this.#starts.set(pod.metadata.uid, start);
+
+    const failure = await specializer.run(pod, resolved, {
+      trace,
+      keepPod: () => {
+        // A trial pod becomes an ordinary pod if a request waits for it and the budget has room.
+        start.isTrial &&=
+          entry.requests.size === 0 ||
+          budget.freePods(target.namespace, this.startsIn(target.namespace)) <= 0;
+        return !start.isTrial;
+      },
+      onLoaded: async (signal) => {
+        setFailures(undefined);
+        caches.loads.record(resolved);
+        if (!start.isTrial) await this.#retireReplaced(target, resolved, signal);
+      },
+    });
+    if (failure) {
+      const failures = countFailure(
+        entry.state[code].failures,
+        { ...failure, revision: resolved.revision },
+        performance.now(),
+      );
+      setFailures(failures);
+      if (failures.condition) caches.loads.record(resolved, failures.condition);
+    }
+
+    // If the pod is claimed but not serving, the reaper retires it once it is no longer in this map.
+    this.#starts.delete(pod.metadata.uid);
+    entry.starts.delete(start);
+    onStartEnded(target);
+  }
+
+  /** Retires the outdated pods that a new pod replaces: all that are idle, and one that is in use. */
+  async #retireReplaced(
+    target: FunctionTarget,
+    started: ResolvedFunction,
+    signal: AbortSignal,
+  ): Promise<void> {
+    const { caches, budget, lifecycle, idleTracker } = this.#options;
+    const observed = observeFunction(target, caches);
+    const { resolved, outdated, serving } = (started.isFallback && observed.fallback) || observed;
+    if (resolved?.revision !== started.revision || outdated.length === serving.length) return;
+    const idle = outdated.filter((pod) => idleTracker.idleMs(pod) > IDLE_OUTDATED_MS);
+    const busy = outdated.filter((pod) => !idle.includes(pod));
+    // A pod that a router has asked for is needed in addition to the busy pods, unless a limit forbids that.
+    const replacesBusyPod =
+      !this.hasRequests(target) ||
+      serving.length > limitsOf(started.fn).maxPods ||
+      budget.freePods(target.namespace, this.startsIn(target.namespace)) < 0;
+    const replaced = [...idle, ...busy.slice(0, Number(replacesBusyPod))];
+    await Promise.all(replaced.map((pod) => lifecycle.retireFunction(pod, target.name, signal)));
+  }
+
+  #entryOf(target: FunctionTarget): ScaleEntry {
+    const create = (): ScaleEntry => ({
+      state: { own: {}, fallback: {} },
+      requests: new Set(),
+      starts: new Set(),
+    });
+    return getOrCreate(this.#entries, targetKey(target), create);
   }
 }

@@ -1,4 +1,5 @@
-/** Gets each call to the executor that leads, which during a takeover is Fission's. */
+/** Handles a request if this executor is the leader, and otherwise forwards it to the leader. In a takeover, that is Fission's. */
+
 import type { ServerResponse } from "node:http";
 import { pipeline } from "node:stream";
 import type { Pod } from "kubernetes-types/core/v1.js";
@@ -7,91 +8,87 @@ import { Port } from "../../api/names.ts";
 import { PERMIT_POD_HEADER } from "../../api/protocol.ts";
 import { signed } from "../../auth/sign.ts";
 import { verifiedBody } from "../../auth/verify.ts";
-import { isRecord, parseJson } from "../../base/data.ts";
+import { parseJson } from "../../base/data.ts";
 import { httpClient } from "../../base/http-client.ts";
 import { clientAbortSignal, HttpError, type Handler } from "../../base/http-server.ts";
 import { MIB } from "../../base/streams.ts";
 import { poll, SECOND } from "../../base/time.ts";
+import type { ElectedContext } from "../../component/context.ts";
 import type { Cache } from "../../kube/cache.ts";
 import { isDeleting } from "../../kube/objects.ts";
-import type { ElectedContext } from "../../component/context.ts";
-import type { Loans } from "../fission/address-leases.ts";
+import type { AddressLeases } from "../fission/address-leases.ts";
+import type { Permits } from "../scaling/permits.ts";
 import type { Scaler } from "../scaling/scaler.ts";
-import type { Slots } from "../scaling/permits.ts";
 
-/** What only the leading executor has. */
-export interface Leadership {
+/** The parts of the executor that exist only while it is the leader. */
+export interface LeaderServices {
   pods: Pick<Cache<Pod>, "isAssumed">;
   scaler: Scaler;
-  slots: Slots;
-  loans: Loans;
+  permits: Permits;
+  leases: AddressLeases;
   leaderSignal: AbortSignal;
 }
 
-export type Answerer = (leader: Leadership, body: unknown, response: ServerResponse) => Promise<void> | void;
+export interface LeaderRoute {
+  handle: (leader: LeaderServices, body: unknown, response: ServerResponse) => Promise<void> | void;
+  /** How long a request waits for an executor to become the leader. By default, it fails at once. */
+  waitForLeaderMs?: number;
+  /** Runs repeatedly during that wait. It sends a response if it can do so without a leader. */
+  handleWithoutLeader?: (body: unknown, response: ServerResponse) => void;
+}
 
-/** Answers a call if it can do so without being the leader, and otherwise leaves the response alone. */
-export type InterimAnswerer = (body: unknown, response: ServerResponse) => void;
-
-/** A call is passed on once at most. */
+/** Marks a forwarded request, so that no request is forwarded twice. */
 const FORWARDED_HEADER = "x-cladding-forwarded";
 
 /** Fission's router sends whole Functions. */
-const BODY_LIMIT = 4 * MIB;
+const MAX_BODY_BYTES = 4 * MIB;
 
-/**
- * Gives a function that makes a route of an `Answerer`. For `patienceMs` a call waits for someone to lead,
- * unless `interim` answers it.
- */
-export function leaderRouting(
+const noLeader = () => new HttpError(503, "No executor is the leader at the moment. Retry the request.");
+
+/** Returns a function that makes the HTTP handler for a route. */
+export function leaderProxy(
   { keys, addresses, election, fission, controlPlane }: ElectedContext,
   peers: Cache<Pod>,
-  leadership: () => Leadership | undefined,
-) {
-  const leadingPeer = () => {
-    const fissions = fission.running("executor");
-    if (fissions.length > 0) return fissions.find((pod) => isReady(pod) && !isDeleting(pod));
+  localLeader: () => LeaderServices | undefined,
+): (path: string, route: LeaderRoute) => Handler {
+  const leaderPod = () => {
+    const fissionPods = fission.running("executor");
+    if (fissionPods.length > 0) return fissionPods.find((pod) => isReady(pod) && !isDeleting(pod));
     return election.holder ? peers.get({ namespace: controlPlane, name: election.holder }) : undefined;
   };
 
   const forward = async (target: string, body: Buffer, response: ServerResponse) => {
-    const leader = leadingPeer();
-    const origin = leader && addresses.pod(leader, Port.executor);
-    const noLeader = () => new HttpError(503, "No executor is leading at the moment.");
+    const pod = leaderPod();
+    const origin = pod && addresses.pod(pod, Port.executor);
     if (!origin) throw noLeader();
 
     const headers = { "content-type": "application/json", [FORWARDED_HEADER]: "true" };
-    const call = { method: "POST", target, headers, body, signal: clientAbortSignal(response) };
-    const answer = await httpClient(origin)(signed({ key: keys?.("executor")[0] }, call)).catch(() =>
+    const request = { method: "POST", target, headers, body, signal: clientAbortSignal(response) };
+    const upstream = await httpClient(origin)(signed({ key: keys?.("executor")[0] }, request)).catch(() =>
       Promise.reject(noLeader()),
     );
-    const pod = answer.headers[PERMIT_POD_HEADER];
-    response.writeHead(answer.status, pod ? { [PERMIT_POD_HEADER]: pod } : {}).flushHeaders();
-    pipeline(answer.body, response, () => undefined);
+    const permitPod = upstream.headers[PERMIT_POD_HEADER];
+    response.writeHead(upstream.status, permitPod ? { [PERMIT_POD_HEADER]: permitPod } : {}).flushHeaders();
+    pipeline(upstream.body, response, () => undefined);
   };
 
-  return (path: string, answer: Answerer, patienceMs = 0, interim?: InterimAnswerer): [string, Handler] => [
-    `POST ${path}`,
-    async (request, response) => {
-      const raw = await verifiedBody(request, keys?.("executor"), BODY_LIMIT);
-      const body = parseJson(raw);
-      // A call can stay open and silent for long, and a caller whose node has died closes nothing.
-      request.socket.setKeepAlive(true, 10 * SECOND);
-      const hasLeader = () => Boolean(leadership() ?? leadingPeer());
-      const isSettled = () => {
-        if (!hasLeader()) interim?.(body, response);
-        return response.headersSent || hasLeader();
-      };
-      if (patienceMs > 0)
-        await poll(isSettled, { timeoutMs: patienceMs, signal: clientAbortSignal(response) });
-      if (response.headersSent) return;
+  return (path, route) => async (request, response) => {
+    const raw = await verifiedBody(request, keys?.("executor"), MAX_BODY_BYTES);
+    const body = parseJson(raw);
+    // A request can stay open with no traffic for a long time, and a client whose node has failed closes nothing.
+    request.socket.setKeepAlive(true, 10 * SECOND);
+    const tryWithoutLeader = () => {
+      if (localLeader() ?? leaderPod()) return true;
+      route.handleWithoutLeader?.(body, response);
+      return response.headersSent;
+    };
+    if (route.waitForLeaderMs)
+      await poll(tryWithoutLeader, { timeoutMs: route.waitForLeaderMs, signal: clientAbortSignal(response) });
+    if (response.headersSent) return;
 
-      const leader = leadership();
-      if (leader) return answer(leader, body, response);
-      // The release before says so in the body.
-      if (FORWARDED_HEADER in request.headers || (isRecord(body) && body.forwarded))
-        throw new HttpError(503, "This executor is not leading.");
-      return forward(path, raw, response);
-    },
-  ];
+    const leader = localLeader();
+    if (leader) return route.handle(leader, body, response);
+    if (FORWARDED_HEADER in request.headers) throw new HttpError(503, "This executor is not the leader.");
+    return forward(path, raw, response);
+  };
 }

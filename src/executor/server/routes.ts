@@ -1,86 +1,89 @@
+/** The executor's HTTP routes. Routers call them to get pods and permits. */
+
 import type { ServerResponse } from "node:http";
 import type { Pod } from "kubernetes-types/core/v1.js";
+import * as z from "zod/mini";
 import { CAPACITY_PATH, PERMIT_PATH, PERMIT_POD_HEADER, type CapacityResponse } from "../../api/protocol.ts";
-import { isRecord } from "../../base/data.ts";
 import {
-  sendOk,
   clientAbortSignal,
-  HttpError,
+  onResponseClosed,
   routes,
   sendJson,
-  onResponseClosed,
+  sendOk,
   type Handler,
 } from "../../base/http-server.ts";
-import { linkedAbortController, SECOND, whenAborted } from "../../base/time.ts";
 import { RequestMetrics } from "../../base/request-metrics.ts";
-import { traceContextFrom, type TraceContext } from "../../base/tracing.ts";
-import type { Cache } from "../../kube/cache.ts";
-import { isNewerVersion, type Ref } from "../../kube/objects.ts";
+import { linkedAbortController, whenAborted } from "../../base/time.ts";
+import { traceContextFrom } from "../../base/tracing.ts";
 import type { ElectedContext } from "../../component/context.ts";
-import { FISSION_ROUTES, interimAnswerer } from "../fission/routes.ts";
-import type { InterimLoans } from "../fission/interim-leases.ts";
-import { leaderRouting, type Leadership } from "./leader-proxy.ts";
+import type { Cache } from "../../kube/cache.ts";
+import { isNewerVersion } from "../../kube/objects.ts";
+import type { InterimLeases } from "../fission/interim-leases.ts";
+import { fissionRoutes } from "../fission/routes.ts";
+import { leaderProxy, type LeaderRoute, type LeaderServices } from "./leader-proxy.ts";
+import { parseBody, refFields } from "./request-body.ts";
 
-/** The rest of a large function's pods reach the router through its watch. */
-const PODS_PER_ANSWER = 16;
+/** The router gets the rest of a large function's pods from its watch. */
+const MAX_PODS_PER_RESPONSE = 16;
 
-/** Fission's router gives up after a few tries, and its executor can take this long to end. */
-const HANDOVER_MS = 45 * SECOND;
+/** The IDs of the request that waits. A bad value is ignored, because it affects only logs and traces. */
+const cause = z.catch(z.record(z.string(), z.unknown()), {});
+const CapacityBody = z.object({ ...refFields, cause, pods: z.number() });
+const PermitBody = z.object({ ...refFields, cause, avoid: z.catch(z.array(z.string()), []) });
 
 export function executorRoutes(
   context: ElectedContext,
   peers: Cache<Pod>,
-  leadership: () => Leadership | undefined,
-  interim: InterimLoans,
+  leader: () => LeaderServices | undefined,
+  interim: InterimLeases,
 ): Handler {
-  const led = leaderRouting(context, peers, leadership);
-  const handler = routes({
-    "GET /healthz": sendOk,
-    ...Object.fromEntries([
-      led(CAPACITY_PATH, provideCapacity),
-      led(PERMIT_PATH, holdSlot),
-      ...Object.entries(FISSION_ROUTES).map(([path, answer]) =>
-        led(path, answer, HANDOVER_MS, interimAnswerer(path, interim)),
-      ),
-    ]),
-  });
-  const paths = [CAPACITY_PATH, PERMIT_PATH, ...Object.keys(FISSION_ROUTES)];
-  return new RequestMetrics(context.metrics).counting(paths, handler);
+  const toHandler = leaderProxy(context, peers, leader);
+  const byPath: Record<string, LeaderRoute> = {
+    [CAPACITY_PATH]: { handle: provideCapacity },
+    [PERMIT_PATH]: { handle: holdPermit },
+    ...fissionRoutes(interim),
+  };
+  const handlers = Object.entries(byPath).map(
+    ([path, route]) => [`POST ${path}`, toHandler(path, route)] as const,
+  );
+  const handler = routes({ "GET /healthz": sendOk, ...Object.fromEntries(handlers) });
+  return new RequestMetrics(context.metrics).counting(Object.keys(byPath), handler);
 }
 
-function orderIn(body: unknown): Ref & { cause: TraceContext } & Record<string, unknown> {
-  const { namespace, name, cause, ...rest } = isRecord(body) ? body : {};
-  const { requestId, traceparent } = isRecord(cause) ? cause : {};
-  if (typeof namespace === "string" && typeof name === "string")
-    return { ...rest, namespace, name, cause: traceContextFrom(requestId, traceparent) };
-  throw new HttpError(400, "Send namespace and name.");
-}
-
-async function provideCapacity({ scaler, pods: cache }: Leadership, body: unknown, response: ServerResponse) {
-  const { namespace, name, pods, cause } = orderIn(body);
-  if (typeof pods !== "number") throw new HttpError(400, "Send the number of pods.");
-  const serving = await scaler.ensure({ namespace, name }, pods, clientAbortSignal(response), cause);
+async function provideCapacity(
+  { scaler, pods: cache }: LeaderServices,
+  body: unknown,
+  response: ServerResponse,
+) {
+  const { pods, cause, ...target } = parseBody(CapacityBody, body);
+  const trace = traceContextFrom(cause.requestId, cause.traceparent);
+  const serving = await scaler.ensure(target, pods, clientAbortSignal(response), trace);
   const expected = serving.filter((pod) => cache.isAssumed(pod));
   const newestFirst = serving
     .filter((pod) => !cache.isAssumed(pod))
     .sort((a, b) => (isNewerVersion(a.metadata.resourceVersion, b.metadata.resourceVersion) ? -1 : 1));
   sendJson(response, 200, {
-    pods: newestFirst.slice(0, PODS_PER_ANSWER),
+    pods: newestFirst.slice(0, MAX_PODS_PER_RESPONSE),
     expected,
   } satisfies CapacityResponse);
 }
 
-async function holdSlot({ slots, leaderSignal }: Leadership, body: unknown, response: ServerResponse) {
-  const { namespace, name, avoid, cause } = orderIn(body);
-  const holding = linkedAbortController(leaderSignal);
-  onResponseClosed(response, () => holding.abort());
-  const pod = await slots.take(
-    { namespace, name },
-    Array.isArray(avoid) ? avoid.map(String) : [],
-    holding.signal,
-    cause,
+/** Sends the headers when the permit is granted, and keeps the response open for as long as the permit is held. */
+async function holdPermit(
+  { permits, leaderSignal }: LeaderServices,
+  body: unknown,
+  response: ServerResponse,
+) {
+  const { avoid, cause, ...target } = parseBody(PermitBody, body);
+  const permit = linkedAbortController(leaderSignal);
+  onResponseClosed(response, () => permit.abort());
+  const pod = await permits.acquire(
+    target,
+    avoid,
+    permit.signal,
+    traceContextFrom(cause.requestId, cause.traceparent),
   );
   response.writeHead(200, { [PERMIT_POD_HEADER]: pod.metadata.uid }).flushHeaders();
-  await whenAborted(holding.signal);
+  await whenAborted(permit.signal);
   response.end();
 }

@@ -1,0 +1,143 @@
+/** The Function controller. It keeps a function's Deployment and its copy of the last loaded code, and writes its status. */
+
+import { isUnadopted } from "../../api/function-pods.ts";
+import { withIgnored } from "../../api/ignored-fields.ts";
+import { Functions, type Fn } from "../../api/kinds.ts";
+import { Annotation } from "../../api/names.ts";
+import { ignoreStatus } from "../../kube/client.ts";
+import { Controller, watch, type ControllerDeps, type ReconcileResult } from "../../kube/controller.ts";
+import { namespaceOf, refOf, type Stored } from "../../kube/objects.ts";
+import { WriteRate } from "../../kube/write-rate.ts";
+import { workloadOwners, type FunctionEvents } from "../cache/event-handlers.ts";
+import { ignoredOf } from "../cache/transforms.ts";
+import {
+  DEPLOYMENT_REJECTED,
+  DeploymentReconciler,
+  type DeploymentReconcilerDeps,
+} from "../deployment/reconcile.ts";
+import { removeFissionFinalizer } from "../fission/adoption.ts";
+import { hasSecretsAnnotation } from "../pod/loaded-secrets.ts";
+import type { PodLifecycle } from "../pool/pod-lifecycle.ts";
+import { classifyQuotaError } from "../scaling/resource-quota.ts";
+import type { Scaler } from "../scaling/scaler.ts";
+import { strategyOf } from "../strategy/select.ts";
+import { loadedCondition, readyCondition, type StatusInputs } from "./conditions.ts";
+import { adoptRestoredCopy, saveLastLoaded } from "./last-loaded.ts";
+import { loadRequestOf } from "./load-tracker.ts";
+import { observeFunction } from "./observe.ts";
+import { packageRefOf, SYNCING } from "./resolve.ts";
+import { statusDebouncer } from "./status-debounce.ts";
+import type { FunctionState } from "./types.ts";
+
+export interface FunctionControllerDeps extends ControllerDeps, DeploymentReconcilerDeps {
+  lifecycle: PodLifecycle;
+  events: FunctionEvents;
+  /** Returns the scaler, which exists only while this executor is the leader. */
+  scaler: () => Scaler | undefined;
+}
+
+export function functionController(deps: FunctionControllerDeps): Controller<Fn> {
+  const { kube, caches, scaler } = deps;
+  const deployments = new DeploymentReconciler(deps);
+  const statusDelayOf = statusDebouncer(caches.functions);
+
+  const controller: Controller<Fn> = new Controller(deps, {
+    name: "function",
+    for: caches.functions,
+    watches: [watch(deps.events, (ref) => [ref])],
+    initialRefs: () => workloadOwners(caches, "Function"),
+    // A Function is reconciled before its tenant has synced too, because its status must say why a watch is failing.
+    hasSynced: () => true,
+    statusWriteRate: new WriteRate(),
+    async reconcile({ ref, object, signal }) {
+      caches.loads.recordObserved(observeFunction(ref, caches));
+      const hasRequests = scaler()?.hasRequests(ref) ?? false;
+      const { rejection, requeueAfterMs } = await deployments.reconcile(
+        { kube, signal },
+        ref,
+        observeFunction(ref, caches),
+        hasRequests,
+      );
+      // This is set now, so that a later step that fails or is rate-limited does not delay scaling.
+      if (requeueAfterMs !== undefined) controller.enqueueAfter(ref, requeueAfterMs);
+
+      const [fn, observed] = [caches.functions.get(ref), observeFunction(ref, caches)];
+      // Removing the finalizer changes the Function, which queues it again.
+      if (fn && caches.hasSynced(ref.namespace) && (await removeFissionFinalizer(kube, fn, signal)))
+        return undefined;
+      caches.loads.recordObserved(observed);
+      await annotatePods(fn, observed, deps, signal);
+      // A rejected Service or autoscaler does not stop requests.
+      const blocking = rejection?.reason === DEPLOYMENT_REJECTED ? classifyQuotaError(rejection) : undefined;
+      if (observed.resolved) scaler()?.setDeploymentRejection(ref, observed.resolved, blocking);
+
+      // A Function that has changed in the meantime is queued again, and gets its status then.
+      if (!fn || fn !== object) return undefined;
+      return statusOf(fn, observed, { ...scaler()?.statusOf(ref, observed), rejection }, signal);
+    },
+  });
+
+  async function statusOf(
+    fn: Stored<Fn>,
+    observed: FunctionState,
+    inputs: StatusInputs,
+    signal: AbortSignal,
+  ): Promise<ReconcileResult<Fn>> {
+    const { resolved, blockingCondition, serving, isLoaded } = observed;
+    if (!caches.tenants.hasRoleBindings(namespaceOf(fn)) || blockingCondition === SYNCING) return undefined;
+    // The copy is made before the status is written, so that a user who has seen `Loaded` can overwrite the Package.
+    const copyError =
+      isLoaded && resolved?.env ? await saveLastLoaded(kube, caches, resolved, signal) : undefined;
+    await adoptRestoredCopy(kube, caches, fn, signal);
+    const Ready = withIgnored(
+      classifyQuotaError(inputs.rejection) ?? readyCondition(fn, observed, inputs),
+      ignoredOf(fn),
+    );
+    const delayMs = statusDelayOf(fn, [Ready.reason, resolved?.revision, serving.length > 0]);
+    // The status of a leaving tenant's Function is not delayed, because the executor's RoleBindings are about to be deleted.
+    if (delayMs > 0 && caches.tenants.phaseOf(namespaceOf(fn)) === "active")
+      return { requeueAfterMs: delayMs };
+
+    const conditions = {
+      Ready,
+      ...(resolved && { Loaded: loadedCondition(fn, observed, { ...inputs, copyError }) }),
+    };
+    const status = { conditions, fields: { revision: resolved?.revision } };
+    if (!isLoadRequestAnswered(fn, observed, deps)) return status;
+    // The CLI reads the status as soon as the annotation is gone, so the status must be stored first.
+    const { resourceVersion } = (await controller.writeStatus(fn, status, signal)).metadata;
+    const metadata = { resourceVersion, annotations: { [Annotation.loadRequested]: null } };
+    await kube.patch(Functions, refOf(fn), { metadata }, { signal }).catch(ignoreStatus(404));
+    return undefined;
+  }
+
+  return controller;
+}
+
+/** Returns whether the Function still has a `load-requested` annotation whose load has ended. */
+function isLoadRequestAnswered(
+  fn: Stored<Fn>,
+  observed: FunctionState,
+  { caches }: FunctionControllerDeps,
+): boolean {
+  if (!observed.resolved || observed.isLoadRequested || loadRequestOf(fn) === undefined) return false;
+  // Until a build ends, the Package holds the earlier code, but the request is for the code that is being built.
+  return !["pending", "running"].includes(caches.packages.get(packageRefOf(fn))?.status?.buildstatus ?? "");
+}
+
+/** Adds the metadata that is missing on pods from Fission or Cladding 0.1.0, and marks pods that hold an unnamed Secret. */
+async function annotatePods(
+  fn: Stored<Fn> | undefined,
+  { resolved, serving, outdated }: FunctionState,
+  { caches, lifecycle }: FunctionControllerDeps,
+  signal: AbortSignal,
+): Promise<void> {
+  for (const pod of serving) {
+    if (isUnadopted(pod) && resolved?.env && strategyOf(resolved).specialization)
+      await lifecycle.adopt(pod, resolved, signal);
+    else if (resolved?.fn.spec.secrets?.length && !hasSecretsAnnotation(pod) && !outdated.includes(pod))
+      await lifecycle.recordSecrets(pod, resolved, signal);
+  }
+  if (fn && caches.tenants.hasRoleBindings(namespaceOf(fn)))
+    for (const pod of caches.podsOfFunction(refOf(fn))) await lifecycle.recordUnnamedSecret(pod, fn, signal);
+}

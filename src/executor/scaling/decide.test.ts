@@ -1,0 +1,254 @@
+import { describe, expect, test } from "vitest";
+import type { FunctionPod } from "../../api/function-pods.ts";
+import { OVER_POD_BUDGET, OVER_QUOTA } from "../../api/protocol.ts";
+import { progressing, stalled } from "../../kube/conditions.ts";
+import type { FunctionState, ResolvedRuntimeFunction } from "../function/types.ts";
+import { chooseTrialPod, countFailure, decide, isLoadOverBudget } from "./decide.ts";
+import type { PodStart, ScaleAction, ScaleObservation, ScaleState } from "./decide.ts";
+
+const NOW = 1_000_000;
+const BROKEN = stalled("LoadFailed", "broken");
+const MISSING = stalled("PackageNotFound", "missing");
+const QUOTA = stalled("QuotaExceeded", "quota");
+
+const pod = (name: string) => ({ metadata: { name, uid: name } }) as FunctionPod;
+const pods = (...names: string[]) => names.map(pod);
+
+function resolvedWith(spec: object = {}, envSpec: object = {}, more: object = {}) {
+  const env = { metadata: { name: "node" }, spec: { version: 3, runtime: { image: "node" }, ...envSpec } };
+  return { fn: { metadata: { name: "f" }, spec }, env, revision: "new", ...more } as ResolvedRuntimeFunction;
+}
+const POOLED = resolvedWith({ concurrency: 5 });
+const SHARED = resolvedWith({}, { allowedFunctionsPerContainer: "infinite" });
+const NEWDEPLOY = resolvedWith({ InvokeStrategy: { ExecutionStrategy: { ExecutorType: "newdeploy" } } });
+const LAST_LOADED = resolvedWith({}, {}, { revision: "old", isFallback: true });
+
+const start = (name: string, resolved = POOLED, isTrial = false): PodStart => ({
+  pod: pod(name),
+  resolved,
+  isTrial,
+});
+const functionState = (given: Partial<FunctionState> = {}): FunctionState => ({
+  ...{ resolved: POOLED, serving: [], outdated: [], previousExecutorPods: [], warm: pods("w1", "w2", "w3") },
+  ...given,
+});
+const failed = (retryAt?: number, revision = "new") => ({
+  own: { failures: { revision, count: 3, condition: BROKEN, retryAt } },
+});
+
+interface Given extends Partial<FunctionState> {
+  /** The pods that one request asks for, and how long it has waited. */
+  wants?: number;
+  waitedMs?: number;
+  starts?: PodStart[];
+  otherStarts?: number;
+  assumedPods?: number;
+  free?: number;
+  replicas?: number;
+  state?: Partial<ScaleState>;
+}
+
+function observationOf({
+  wants,
+  waitedMs = 0,
+  starts = [],
+  otherStarts = 0,
+  ...given
+}: Given): ScaleObservation {
+  return {
+    exists: true,
+    function: functionState(given),
+    requests: wants ? [{ pods: wants, since: NOW - waitedMs }] : [],
+    starts,
+    tenantStarts: [...starts, ...Array.from({ length: otherStarts }, (_, i) => start(`other${i}`))],
+    assumedPods: given.assumedPods ?? 0,
+    pods: () => [],
+    replicas: () => given.replicas ?? 0,
+    freeBudget: () => given.free ?? Infinity,
+    overBudgetMessage: () => "budget",
+    isOnUnreachableNode: ({ metadata }) => metadata.name === "unreachable",
+  };
+}
+
+const decisionFor = (given: Given) =>
+  decide({ own: {}, fallback: {}, ...given.state }, observationOf(given), NOW);
+
+function describeAction(action: ScaleAction): string {
+  if (action.type === "startPod") return `start ${action.resolved.revision} in ${action.pod.metadata.name}`;
+  return action.type === "reject" ? `reject ${action.status}` : action.type;
+}
+
+const [a, b] = [pod("a"), pod("b")];
+const updating = { serving: [a, b], outdated: [a, b] };
+const deployed = { resolved: NEWDEPLOY, warm: [] };
+const withFallback = { failure: BROKEN, fallback: functionState({ resolved: LAST_LOADED }) };
+const rejected = { deploymentRejection: { revision: "new", condition: stalled("DeploymentRefused", "no") } };
+
+test.each<[string, Given, string[]]>([
+  ["nothing happens without demand", {}, []],
+  ["a request starts a pod", { wants: 1 }, ["start new in w1"]],
+  ["a request that is met gets the pods", { wants: 1, serving: [a] }, ["respond"]],
+  ["only the missing pods start", { wants: 3, serving: [a], starts: [start("w1")] }, ["start new in w2"]],
+  [
+    "an assumed pod counts once",
+    { wants: 2, serving: [a], starts: [start("a")], assumedPods: 1 },
+    ["start new in w1"],
+  ],
+  [
+    "a pod on an unreachable node is used last",
+    { wants: 1, warm: pods("unreachable", "w1") },
+    ["start new in w1"],
+  ],
+  ["a request over the concurrency is rejected", { wants: 6, warm: [] }, ["reject 429"]],
+  ["a tenant has at most 32 starts", { wants: 3, otherStarts: 31 }, ["start new in w1"]],
+
+  ["the budget limits the starts", { wants: 3, free: 1 }, ["start new in w1"]],
+  ["a full budget rejects", { wants: 1, free: 0 }, [`reject ${OVER_POD_BUDGET}`]],
+  ["a full budget does not reject during a start", { wants: 2, free: 0, starts: [start("w1")] }, []],
+  [
+    "a load into a shared pod needs no budget",
+    { resolved: SHARED, wants: 1, free: 0, reusesPod: true },
+    ["start new in w1"],
+  ],
+
+  ["outdated pods are replaced one at a time", updating, ["start new in w1"]],
+  ["a replacement may exceed the budget", { ...updating, free: 0 }, ["start new in w1"]],
+  [
+    "the previous executor's pods serve during their replacement",
+    { wants: 1, previousExecutorPods: [a] },
+    ["start new in w1", "respond"],
+  ],
+
+  ["a backoff rejects and starts nothing", { wants: 1, state: failed(NOW + 1) }, ["reject 424"]],
+  ["after a backoff, one pod starts", { wants: 3, state: failed(NOW) }, ["start new in w1"]],
+  [
+    "a new revision ends the backoff",
+    { wants: 2, state: failed(NOW + 1, "old") },
+    ["start new in w1", "start new in w2"],
+  ],
+  [
+    "a load request ends the backoff",
+    { wants: 1, isLoadRequested: true, state: failed(NOW + 1) },
+    ["start new in w1", "startTrial"],
+  ],
+  [
+    "a shared function loads on request, with no trial",
+    { resolved: SHARED, isLoadRequested: true },
+    ["start new in w1"],
+  ],
+
+  [
+    "a new blocking condition may be cache lag",
+    { wants: 1, resolved: undefined, blockingCondition: MISSING },
+    [],
+  ],
+  [
+    "a lasting blocking condition rejects",
+    {
+      wants: 1,
+      resolved: undefined,
+      blockingCondition: MISSING,
+      state: { own: { blockedSince: NOW - 1000 } },
+    },
+    ["reject 424"],
+  ],
+  [
+    "a quota is retried for a new request",
+    { wants: 1, warm: [], blockingCondition: QUOTA, state: { own: { blockedSince: 1 } } },
+    ["retryQuota"],
+  ],
+  [
+    "a quota rejects after that retry",
+    { wants: 1, waitedMs: 1000, warm: [], blockingCondition: QUOTA, state: { own: { blockedSince: 1 } } },
+    [`reject ${OVER_QUOTA}`],
+  ],
+  [
+    "a pool that stays empty has its tenant repaired",
+    { wants: 1, waitedMs: 6000, warm: [], blockingCondition: progressing("Starting", "") },
+    ["requestTenantRepair"],
+  ],
+  ["a request times out", { wants: 1, waitedMs: 120_000, warm: [] }, ["reject 424"]],
+
+  ["a Deployment scales from zero", { ...deployed, wants: 1 }, ["scaleFromZero"]],
+  ["a Deployment's replica is in the budget already", { ...deployed, wants: 1, replicas: 1, free: 0 }, []],
+  ["one pod of a Deployment is enough", { ...deployed, wants: 3, replicas: 1, serving: [a] }, ["respond"]],
+  [
+    "a rejected Deployment rejects, and is not scaled",
+    { ...deployed, wants: 1, state: rejected },
+    ["reject 424"],
+  ],
+  [
+    "a load request does not clear a rejection",
+    { ...deployed, wants: 1, isLoadRequested: true, state: rejected },
+    ["reject 424"],
+  ],
+
+  [
+    "a slow load is recorded",
+    { wants: 1, starts: [start("w1")], state: { loading: { revision: "new", since: NOW - 5000 } } },
+    ["recordSlowLoad"],
+  ],
+  ["requests go to the fallback", { ...withFallback, wants: 1, state: failed(NOW + 1) }, ["start old in w1"]],
+  [
+    "the fallback may exceed a budget that new code has used",
+    { ...withFallback, wants: 1, free: 0, starts: [start("w1")] },
+    ["start old in w2"],
+  ],
+  ["failed code is retried while no request waits", { ...withFallback, ...updating }, ["start new in w1"]],
+  [
+    "failed code is not retried while a request waits",
+    { ...withFallback, ...updating, wants: 1 },
+    ["start old in w1"],
+  ],
+  [
+    "the fallback and a requested load get different pods",
+    { ...withFallback, wants: 1, isLoadRequested: true },
+    ["start old in w1", "start new in w2", "startTrial"],
+  ],
+])("%s", (_, given, actions) => {
+  expect(decisionFor(given).actions.map(describeAction)).toEqual(actions);
+});
+
+test.each<[string, Given, boolean, number | undefined]>([
+  ["an idle function is forgotten", { wants: 1, serving: [a] }, false, undefined],
+  ["a waiting request is checked again", { wants: 1 }, true, 250],
+  ["a replacement is checked again", { ...updating, warm: [] }, true, 250],
+  ["a Deployment's rollout needs no timer", { ...deployed, ...updating }, false, undefined],
+  ["a start is remembered", { starts: [start("w1")] }, true, undefined],
+  ["a failure is remembered", { state: failed(NOW + 1) }, true, undefined],
+  ["a rejection is remembered", { ...deployed, state: rejected }, true, undefined],
+  [
+    "a load request with no warm pod waits for an event",
+    { isLoadRequested: true, warm: [] },
+    true,
+    undefined,
+  ],
+])("%s", (_, given, hasState, requeueAfterMs) => {
+  const decision = decisionFor(given);
+  expect([decision.state !== undefined, decision.requeueAfterMs]).toEqual([hasState, requeueAfterMs]);
+});
+
+describe("a load request", () => {
+  test.each<[string, Given, string | undefined]>([
+    ["takes a trial pod, even with a full budget", { free: 0 }, "w1"],
+    ["waits for the function's own start", { starts: [start("w1")] }, undefined],
+    ["waits while the tenant has eight starts", { otherStarts: 8 }, undefined],
+  ])("%s", (_, given, name) => {
+    expect(chooseTrialPod(observationOf({ ...given, isLoadRequested: true }))?.metadata.name).toBe(name);
+  });
+
+  test("is over the budget only if it needs a lasting pod", () => {
+    const isOver = (resolved: ResolvedRuntimeFunction) =>
+      isLoadOverBudget(observationOf({ resolved, isLoadRequested: true, free: 0 }));
+    expect([POOLED, SHARED, NEWDEPLOY].map(isOver)).toEqual([false, true, true]);
+  });
+});
+
+test("failures are blamed on the function only after the tolerated number", () => {
+  const failure = { revision: "new", condition: BROKEN, tolerated: 1 };
+  const first = countFailure(undefined, failure, NOW);
+  expect(first).toEqual({ revision: "new", count: 1 });
+  expect(countFailure(first, failure, NOW)).toMatchObject({ count: 2, condition: BROKEN });
+  expect(countFailure(first, failure, NOW).retryAt).toBeGreaterThan(NOW);
+  expect(countFailure(first, { ...failure, revision: "newer" }, NOW).count).toBe(1);
+});

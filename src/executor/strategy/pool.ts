@@ -1,0 +1,108 @@
+/** The strategy of `poolmgr` functions, each of which takes pods for itself from its Environment's pool. */
+
+import { limitsOf } from "../../api/defaults.ts";
+import { isFissionPod } from "../../api/fission-compat.ts";
+import {
+  isReady,
+  isShared,
+  isUnadopted,
+  isUsed,
+  revisionIn,
+  type FunctionPod,
+} from "../../api/function-pods.ts";
+import { Functions } from "../../api/kinds.ts";
+import { Annotation, Label } from "../../api/names.ts";
+import { currentCondition, progressing, stalled } from "../../kube/conditions.ts";
+import { controlledBy, namespaceOf, refOf } from "../../kube/objects.ts";
+import type { ExecutorCaches } from "../cache/informers.ts";
+import {
+  fissionPodRevision,
+  fissionWarmPods,
+  isStatusFrozen,
+  needsReplacement,
+} from "../fission/adoption.ts";
+import type { Capacity, ResolvedRuntimeFunction } from "../function/types.ts";
+import { poolRef } from "../pool/desired.ts";
+import { poolCondition, warmPods } from "../pool/status.ts";
+import type { ExecutorStrategy } from "./strategy.ts";
+
+export const poolStrategy: ExecutorStrategy<ResolvedRuntimeFunction> = {
+  limitsRequestsPerPod: true,
+  usesTrialPods: true,
+  isAutoscaled: false,
+
+  specialization: ({ fn, revision }) => ({
+    loadsBeforeClaim: true,
+    ownerReferences: controlledBy(Functions, fn),
+    labels: {
+      [Label.functionName]: fn.metadata.name,
+      [Label.functionNamespace]: namespaceOf(fn),
+      [Label.functionUid]: fn.metadata.uid,
+      [Label.functionGeneration]: String(fn.metadata.generation),
+    },
+    revisionAnnotation: { [Annotation.functionRevision]: revision },
+  }),
+
+  observe(resolved, serving, caches) {
+    const { isOutdated, environmentPods } = observePool(resolved, caches);
+    const outdated = serving.filter((pod) => isOutdated(pod) || isShared(pod));
+    return { outdated, ...warmCapacity(resolved, environmentPods, caches) };
+  },
+
+  scaleUp({ serving, outdated, previousExecutorPods }, requestedPods) {
+    // Old pods are replaced one at a time, and the new pod starts before the old one is retired.
+    const isReplacing = outdated.length > 0 || (previousExecutorPods.length > 0 && serving.length === 0);
+    return Math.max(requestedPods - serving.length - previousExecutorPods.length, Number(isReplacing));
+  },
+
+  scaleDown({ fn, pods, idleTracker }) {
+    const { idleTimeoutMs, retainPods, maxPods } = limitsOf(fn);
+    const isIdle = (pod: FunctionPod) => idleTracker.idleInMs([pod], idleTimeoutMs) <= 0;
+    // The `retainPods` most recently used pods stay. `concurrency` may be exceeded by one pod, which an update needs.
+    return pods
+      .filter((pod) => !isUsed(pod))
+      .map((pod) => ({ pod, idleMs: idleTracker.idleMs(pod) }))
+      .sort((a, b) => a.idleMs - b.idleMs)
+      .filter(({ pod }, rank) => (rank >= retainPods && isIdle(pod)) || rank > maxPods)
+      .map(({ pod }) => pod);
+  },
+
+  deploymentsOf: ({ env }, caches) => caches.poolsOf(refOf(env)),
+};
+
+/** Returns the test for an outdated pod of the function, and the Environment's pods that may still be used. */
+export function observePool(resolved: ResolvedRuntimeFunction, caches: ExecutorCaches) {
+  const { fn, env, revision } = resolved;
+  // When a tenant changes its workload namespace, the old pool stays until the new pool has a ready pod. Until then,
+  // the pods in the old namespace are not outdated.
+  const namespaces = [caches.workloadNamespaceOf(fn), ...caches.poolsOf(refOf(env)).map(namespaceOf)];
+  const mayStay = (pod: FunctionPod) =>
+    namespaces.includes(namespaceOf(pod)) && !needsReplacement(pod, isFissionPod(pod), caches);
+  const revisionOf = (pod: FunctionPod) =>
+    isUnadopted(pod) ? fissionPodRevision(pod, resolved) : revisionIn(pod, fn);
+  return {
+    isOutdated: (pod: FunctionPod) => revisionOf(pod) !== revision || !mayStay(pod),
+    environmentPods: caches.podsOfEnvironment(refOf(env)).filter(mayStay),
+  };
+}
+
+/** Returns the ready warm pods among `pods`. If there are none and the pool is not ready, it also returns why. */
+export function warmCapacity(
+  { env }: ResolvedRuntimeFunction,
+  pods: FunctionPod[],
+  caches: ExecutorCaches,
+): Omit<Capacity, "outdated"> {
+  // Cladding's pods are used first, so that Fission's pool is not refilled with new pods.
+  const warm = [...warmPods(env, pods), ...fissionWarmPods(env, pods, caches)].filter(isReady);
+  if (warm.length > 0) return { warm };
+
+  const { name } = env.metadata;
+  const pool = caches.deployments.get(poolRef({ namespace: caches.workloadNamespaceOf(env), name }));
+  const ready = isStatusFrozen(env, caches) ? poolCondition(env, pool, pods) : currentCondition(env, "Ready");
+  if (ready?.status === "True") return { warm };
+
+  const message = `Environment "${name}" is not ready. ${ready?.message ?? ""}`.trim();
+  const condition =
+    ready?.status === "False" && caches.poolsOf(refOf(env)).length <= 1 ? stalled : progressing;
+  return { warm, blockingCondition: condition("EnvironmentNotReady", message) };
+}
