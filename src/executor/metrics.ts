@@ -1,3 +1,5 @@
+/** Counts the cold starts and the pod time of each function, for Prometheus and for the usage report. */
+
 import type { Pod } from "kubernetes-types/core/v1.js";
 import type { Histogram } from "prom-client";
 import { UsageCounters, DELETED, type UsageCounts, type UsageReport } from "../api/usage-report.ts";
@@ -15,26 +17,29 @@ interface UsageSources {
 }
 
 interface PodUsageRecord {
-  /** Several share a pod's time equally. */
+  /** The functions in the pod. If there are several, they share the pod's time equally. */
   functions: Ref[];
   since: number;
   countedUntil: number;
-  /** So that a pod which is ready again after a failed probe has not started twice. */
+  /**
+   * The functions whose start has been counted, so that a pod which recovers from a failed probe is not
+   * counted again.
+   */
   hasServed: Set<string>;
 }
 
 const LABELS = ["function_namespace", "function_name"];
 const labelsOf = ({ namespace, name }: Ref) => ({ function_namespace: namespace, function_name: name });
 
-/** From a second to three days. */
+/** The buckets range from one second to three days. */
 const LIFETIME_BUCKETS = Array.from({ length: 10 }, (_, i) => 4 ** i);
 
-/** Counts functions' starts and their pods' time. Only the leader does, so that the replicas' figures add up. */
+/** Only the leader counts, so that the sum over all replicas of the executor is correct. */
 export class UsageMetrics {
   readonly #sources: UsageSources;
   readonly #counters: UsageCounters;
   readonly #lifetimes: Histogram;
-  /** By the pod's UID. Absent while we do not lead. */
+  /** The keys are the UIDs of pods. The map is absent while this executor is not the leader. */
   #records?: Map<string, PodUsageRecord>;
 
   constructor(sources: UsageSources, metrics: Metrics) {
@@ -44,7 +49,7 @@ export class UsageMetrics {
     tenants.onChange((name) => tenants.get(name) ?? this.#counters.forget(name));
     pods.onChange(({ object, previous, deleted }) => {
       const started = this.#trackPod(object, deleted);
-      // One that serves when we first see it has started before our time.
+      // A pod that is already serving when it is first listed started before this executor was counting.
       if (previous) for (const fn of started) this.#counters.of(fn).coldStarts++;
     });
 
@@ -96,7 +101,7 @@ export class UsageMetrics {
     return this.#counters.report(tenant);
   }
 
-  /** Gives the functions that the pod has begun to serve. */
+  /** Updates the pod's record. Returns the functions that the pod has just begun to serve. */
   #trackPod(pod: FunctionPod, deleted: boolean): Ref[] {
     const { tenants } = this.#sources;
     const record = this.#records?.get(pod.metadata.uid);
@@ -104,7 +109,8 @@ export class UsageMetrics {
     const functions = (deleted ? [] : functionsIn(pod))
       .flatMap((fn) => tenants.toTenantRef(fn) ?? [])
       .filter(({ namespace }) => tenants.get(namespace));
-    // A change of its status can arrive while its record is being written, and shows it in its pool again.
+    // A status change can arrive while the claim is being written, and that event shows the pod as warm
+    // again.
     const isBeingClaimed = record && !deleted && stateOf(pod) === "warm";
     if (!this.#records || (functions.length === 0 && !isBeingClaimed)) {
       this.#records?.delete(pod.metadata.uid);

@@ -1,3 +1,5 @@
+/** The executor's informers and their indexes. */
+
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import type { HorizontalPodAutoscaler } from "kubernetes-types/autoscaling/v2.js";
 import type { ConfigMap, Pod, Secret, Service } from "kubernetes-types/core/v1.js";
@@ -43,14 +45,17 @@ import {
 
 const ALL_NAMESPACES = "*";
 
-/** What the executor knows of the cluster. Outside `fission.io`, it watches only where a tenant needs it to. */
+/**
+ * The executor's view of the cluster. Kinds outside `fission.io` are watched only in the namespaces that need
+ * them.
+ */
 export class ExecutorCaches {
   readonly tenants: TenantSet;
   readonly fission: KeyedContext["fission"];
   readonly functions: Informer<Fn>;
   readonly environments: Informer<Environment>;
   readonly packages: Informer<Package>;
-  /** Those of pools, and those of functions. */
+  /** The Deployments of pools and of functions. */
   readonly deployments: Informer<Deployment>;
   readonly services: Informer<Service>;
   readonly autoscalers: Informer<HorizontalPodAutoscaler>;
@@ -61,10 +66,10 @@ export class ExecutorCaches {
   readonly #podsByFunction: Index<FunctionPod>;
   readonly #podsByEnvironment: Index<FunctionPod>;
   readonly #poolsByEnvironment: Index<Stored<Deployment>>;
-  /** By namespace alone, too. */
+  /** The Deployments of functions, indexed by function and also by namespace. */
   readonly #deploymentsByFunction: Index<Stored<Deployment>>;
   readonly #claimedPods: Index<FunctionPod>;
-  /** By the pod's namespace, and all of them under `ANY`. */
+  /** The pods that hold Secrets, indexed by namespace and also under `ALL_NAMESPACES`. */
   readonly #podsWithSecrets: Index<FunctionPod>;
   readonly #functionsByDependency: Index<Stored<Fn>>;
   readonly #environmentsByReference: Index<Stored<Environment>>;
@@ -85,7 +90,8 @@ export class ExecutorCaches {
     });
     this.pods = tenants.lazyInformerFor({ ...functionObjects, kind: Pods, transform: transformFunctionPod });
     const ofDeployments = {
-      // A tenant may label its own as the pods are labelled, but hardly with a UID.
+      // A tenant may give its own Service the labels of the function's pods, but is unlikely to include the
+      // UID label.
       scope: { labelSelector: `${DEPLOYMENT_BACKED_SELECTOR},${Label.functionUid}`, metadataOnly: true },
       transform: withCladdingAnnotations,
     };
@@ -124,17 +130,23 @@ export class ExecutorCaches {
     return this.tenants.toWorkloadRefs(environment).flatMap((ref) => this.#podsByEnvironment(keyOf(ref)));
   }
 
-  /** More than one while the tenant moves, or after a restore has brought a pool under another name. */
+  /**
+   * Returns an Environment's pools. There are several while the tenant changes its workload namespace, or
+   * after a restore has brought a pool under another name.
+   */
   poolsOf(environment: Ref): Stored<Deployment>[] {
     return this.tenants.toWorkloadRefs(environment).flatMap((ref) => this.#poolsByEnvironment(keyOf(ref)));
   }
 
-  /** More than one while the function changes its executor, or its tenant moves. */
+  /**
+   * Returns a function's Deployments. There are several while its executor type or its workload namespace
+   * changes.
+   */
   deploymentsOf(fn: Ref): Stored<Deployment>[] {
     return this.tenants.toWorkloadRefs(fn).flatMap((ref) => this.#deploymentsByFunction(keyOf(ref)));
   }
 
-  /** Those of functions, and not of pools. */
+  /** Returns the Deployments of the tenant's functions. Pools are not included. */
   deploymentsIn(tenant: string): Stored<Deployment>[] {
     return this.tenants.namespacesOf(tenant).flatMap((namespace) => this.#deploymentsByFunction(namespace));
   }
@@ -144,7 +156,7 @@ export class ExecutorCaches {
     return this.tenants.get(namespaceOf(object))?.functionNamespace ?? "";
   }
 
-  /** The pods that the tenant's functions have taken from pools. */
+  /** Returns the pods that the tenant's functions have taken from pools. */
   claimedPodsIn(tenant: string): FunctionPod[] {
     return this.tenants.namespacesOf(tenant).flatMap((namespace) => this.#claimedPods(namespace));
   }
@@ -157,14 +169,17 @@ export class ExecutorCaches {
     return this.#functionsByDependency(`${kind.kind} ${keyOf(ref)}`).map(refOf);
   }
 
-  /** Those whose pods need this object, if it is in the namespace that they run in. */
+  /** Returns the Environments whose pods need this Secret or ConfigMap in the namespace where they run. */
   environmentsUsing(kind: Kind, { namespace, name }: Ref): Ref[] {
     return this.#environmentsByReference(`${kind.kind} ${this.tenants.tenantOf(namespace)}/${name}`).map(
       refOf,
     );
   }
 
-  /** Called when anything about a tenant as a whole changes: its settings, its window, or how much we know of it. */
+  /**
+   * Reports a change in a tenant as a whole: its settings, its migration window, or the sync state of its
+   * informers.
+   */
   readonly tenantChanges = {
     onChange: (listener: (tenant: string) => void): void => {
       this.tenants.onChange(listener);
@@ -174,7 +189,10 @@ export class ExecutorCaches {
     },
   };
 
-  /** Whether what is absent from the caches is absent from the tenant. Nothing is deleted unless it is. */
+  /**
+   * Returns whether an object that is missing from the tenant's caches is missing from the cluster too. The
+   * executor deletes nothing until then.
+   */
   hasSynced(tenant: string): boolean {
     const namespaces = this.tenants.namespacesOf(tenant);
     return (
@@ -184,7 +202,7 @@ export class ExecutorCaches {
     );
   }
 
-  /** The first error that keeps us from following the tenant. */
+  /** Returns the error of the first watch that is failing in the tenant's namespaces. */
   errorIn(tenant: string): unknown {
     const namespaces = this.tenants.namespacesOf(tenant);
     return this.#informers
@@ -196,7 +214,9 @@ export class ExecutorCaches {
     return whenSynced(...this.#informers);
   }
 
-  /** Those that open others come first. */
+  /**
+   * The order matters to `whenSynced`: an informer comes before those that its objects cause to be opened.
+   */
   get #informers() {
     const { functions, environments, packages, deployments, pods, services, autoscalers } = this;
     return [
@@ -215,7 +235,7 @@ export class ExecutorCaches {
   #adjustWatches(namespace: string): void {
     const tenant = this.tenants.tenantOf(namespace);
     const allowed = this.tenants.hasRoleBindings(namespace);
-    // Pods outlive their Function for a while, and the watch stays until they are gone too.
+    // Pods outlive their Function for a while, so the watches stay open until the pods are deleted too.
     const inUse = [this.functions, this.environments, this.deployments, this.pods].some((informer) =>
       this.tenants.namespacesOf(tenant).some((each) => informer.inNamespace.has(each)),
     );
@@ -239,7 +259,7 @@ export function workloadOwnerOf(object: Stored, kind: OwnerKind): Ref | undefine
   return kind === "Environment" ? environmentOf(object) : undefined;
 }
 
-/** Whether a function has taken it from a pool, so that it counts against the budget. */
+/** Returns whether a function has taken the pod from a pool, so that the pod counts against the budget. */
 export function isClaimedFromPool(pod: FunctionPod): boolean {
   return !isDeploymentBacked(pod) && ["claimed", "serving"].includes(stateOf(pod));
 }
@@ -248,7 +268,7 @@ export function replicasOf(deployments: Deployment[]): number {
   return deployments.reduce((sum, { spec }) => sum + (spec?.replicas ?? 0), 0);
 }
 
-/** Each dependency twice: by its name, and by its kind and tenant alone. */
+/** Returns two index keys for a dependency: one with its name, and one with only its kind and tenant. */
 function keysFor(user: Stored, kind: string, name = ""): string[] {
   return [`${kind} ${keyOf({ namespace: namespaceOf(user), name })}`, `${kind} ${namespaceOf(user)}`];
 }
@@ -267,7 +287,8 @@ function referenceKeys(env: Stored<Environment>): string[] {
   try {
     return kubeletReferences(env).flatMap(({ kind, name }) => keysFor(env, kind, name));
   } catch {
-    // A pod spec is kept as it was written. A malformed one is reported when its pool is refused.
+    // The API server does not validate an Environment's pod spec. A malformed one is reported when its pool
+    // is rejected.
     return [];
   }
 }

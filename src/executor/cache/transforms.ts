@@ -1,4 +1,5 @@
-/** What the executor's caches keep of each kind. */
+/** The cache transforms of the executor. They drop the fields that it never reads, which saves memory. */
+
 import type { ManagedFieldsEntry } from "kubernetes-types/meta/v1.js";
 import { executorTypeOf } from "../../api/defaults.ts";
 import { transformPod, type FunctionPod } from "../../api/function-pods.ts";
@@ -11,12 +12,18 @@ import type { Stored } from "../../kube/objects.ts";
 import { clearedAtOf, mountedSecrets } from "../pod/loaded-secrets.ts";
 import { keepLastUpdateManager } from "../function/status-debounce.ts";
 
-/** A runtime is told a pooled function's labels and annotations, if each come to no more than this as JSON. */
+/**
+ * A runtime receives a pooled function's labels and annotations only if the JSON of each is at most this
+ * long.
+ */
 const MAX_METADATA_LENGTH = 4096;
 
 const isSmall = (entries: object = {}) => JSON.stringify(entries).length <= MAX_METADATA_LENGTH;
 
-/** Which of its fields have no effect. It is worked out here, since those fields are not kept. */
+/**
+ * Returns the note about the object's fields that have no effect. The transform computes it, because it drops
+ * those fields.
+ */
 export function ignoredOf(transformed: object): string | undefined {
   return (transformed as { ignored?: string }).ignored;
 }
@@ -50,7 +57,7 @@ export function transformFunction(fn: Stored<Fn>, writers: ManagedFieldsEntry[])
   return keepLastUpdateManager<Fn>(kept, writers);
 }
 
-/** Its labels and annotations stay, since its pods are given them. */
+/** Keeps the Environment's labels and annotations, because its pods are given them. */
 export function transformEnvironment(
   env: Stored<Environment>,
   writers: ManagedFieldsEntry[],
@@ -80,7 +87,10 @@ function copyMetadata({ metadata: { labels = {}, annotations = {}, ownerReferenc
   };
 }
 
-/** Each Secret that its containers are given, in whatever way, is kept as a volume. */
+/**
+ * Keeps each Secret that the pod's containers receive as a volume, even if the pod spec uses it for
+ * variables.
+ */
 export function transformFunctionPod(pod: FunctionPod): FunctionPod {
   const { spec = { containers: [] }, ...rest } = withCladdingAnnotations(transformPod(pod));
   const volumes = mountedSecrets(pod).map((name) => ({ name, secret: { secretName: name } }));
@@ -88,7 +98,7 @@ export function transformFunctionPod(pod: FunctionPod): FunctionPod {
   return { ...rest, spec: { ...spec, volumes, terminationGracePeriodSeconds } };
 }
 
-/** Of a Secret or a ConfigMap. */
+/** Keeps only the identity and version of a Secret or a ConfigMap. */
 export function transformToVersion(object: Stored) {
   const { name, namespace, uid, resourceVersion } = object.metadata;
   const clearedAt = clearedAtOf(object);

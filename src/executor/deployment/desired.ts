@@ -1,4 +1,5 @@
-/** The Deployment, Service and HorizontalPodAutoscaler of a `newdeploy` or `container` function. */
+/** Builds the Deployment, Service and HorizontalPodAutoscaler of a `newdeploy` or `container` function. */
+
 import type { Deployment, DeploymentSpec } from "kubernetes-types/apps/v1.js";
 import type { HorizontalPodAutoscaler, MetricSpec } from "kubernetes-types/autoscaling/v2.js";
 import type { Service } from "kubernetes-types/core/v1.js";
@@ -19,7 +20,9 @@ import { functionPodSpec, mainContainerOf, servingPortOf } from "./pod-spec.ts";
 
 const DEFAULT_CPU_PERCENT = 80;
 
-/** All three objects have this name. It holds no UID, so that a restored Function finds them again. */
+/**
+ * Returns the name of all three objects. It contains no UID, so that a restored Function finds them again.
+ */
 export function deploymentRef(fn: Fn, namespace: string): Ref {
   const name = `${executorTypeOf(fn)}-${refOf(fn).name}`;
   return {
@@ -28,7 +31,7 @@ export function deploymentRef(fn: Fn, namespace: string): Ref {
   };
 }
 
-/** Without `replicas`, which are no part of its digest. */
+/** Returns the Deployment without `replicas`, which are not part of its spec digest. */
 export function desiredDeployment(
   resolved: ResolvedFunction,
   namespace: string,
@@ -74,7 +77,8 @@ export function desiredDeployment(
   };
   return workloadDeployment({
     ref: deploymentRef(fn, namespace),
-    // With no owner, a tool that tracks its objects by label would take it for one of its own, and prune it.
+    // In a workload namespace, the Deployment has no owner. With the user's labels, a GitOps tool that tracks
+    // its objects by label would prune it.
     labels: inWorkloadNamespace ? ownLabels : labels,
     spec,
     restricted,
@@ -86,7 +90,7 @@ export function revisionOf(deployment: Deployment | undefined): string | undefin
   return deployment?.spec?.template.metadata?.annotations?.[Annotation.functionRevision];
 }
 
-/** For the tenant's own use. Routers go to the pods. */
+/** Returns the Service, which is for the tenant's own use. Routers connect to the pods directly. */
 export function desiredService(deployment: Stored<Deployment>): Manifest<Service> {
   const { selector, template } = deployment.spec ?? {};
   const spec = {
@@ -115,25 +119,29 @@ export function desiredAutoscaler(
       kind: Deployments.kind,
       name: deployment.metadata.name,
     },
-    // It cannot scale to zero, and leaves alone a Deployment that we have.
+    // An autoscaler cannot scale to zero. It ignores a Deployment that the executor has scaled to zero.
     minReplicas: Math.max(min, 1),
     maxReplicas: Math.max(max, 1),
     metrics: [...(percent ? [cpu] : []), ...userMetrics].map((metric) =>
       toContainerMetric(metric, container),
     ),
-    // The default, spelled out. With no behavior at all, it would bring back the replicas that we take from an idle function.
+    // This is Kubernetes' default, but it must be explicit. With no `behavior`, the autoscaler would restore
+    // the replicas that the executor removes from an idle function.
     behavior: hpaBehavior ?? { scaleUp: { stabilizationWindowSeconds: 0 } },
   };
   return manifest(Autoscalers, { metadata: childMetadata(deployment, spec), spec });
 }
 
-/** Over the whole pod, the fetcher's small request would skew the percentage. */
+/**
+ * Limits a resource metric to one container. Over the whole pod, the fetcher's small request would skew the
+ * percentage.
+ */
 function toContainerMetric(metric: MetricSpec, container: string): MetricSpec {
   if (metric.type !== "Resource" || !metric.resource) return metric;
   return { type: "ContainerResource", containerResource: { ...metric.resource, container } };
 }
 
-/** Owned by the Deployment, which unlike the Function is always in the same namespace. */
+/** The owner is the Deployment, because that is always in the same namespace and the Function may not be. */
 function childMetadata(deployment: Stored<Deployment>, spec: object) {
   const { labels } = deployment.metadata;
   return {

@@ -1,4 +1,7 @@
-/** How a function's Deployment serves the code that last loaded, and goes on trying the new code. */
+/**
+ * Decides how a function's Deployment serves the code that last loaded while it keeps trying the new code.
+ */
+
 import { revisionIn, stateOf, type FunctionPod } from "../../api/function-pods.ts";
 import type { Fn } from "../../api/kinds.ts";
 import { Annotation } from "../../api/names.ts";
@@ -8,12 +11,16 @@ import type { Stored } from "../../kube/objects.ts";
 import type { FunctionState } from "../function/types.ts";
 import { loadFailureOf } from "./status.ts";
 
-/** Between tries in a new pod. Past the longest, the kubelet restarts the runtime itself, for its startup probe. */
+/**
+ * The delay between attempts in a new pod. After the maximum, the startup probe fails and the kubelet
+ * restarts the runtime.
+ */
 const RETRY_DELAY_MS = { min: 10 * SECOND, max: 10 * MINUTE };
 
 /**
- * Pods read their Package as it is when they start, so those of the code that last loaded are made from its copy. Once
- * they all are, the template names the new code again: the rollout then waits, with one pod that goes on trying it.
+ * Returns the state whose code the pod template should name. A pod reads its Package when it starts, so pods
+ * for the code that last loaded must be created from the copy. Once all serving pods are, the template names
+ * the new code again. The rollout then stalls, with one pod that keeps trying the new code.
  */
 export function stateToDeploy(observed: FunctionState): FunctionState {
   const { resolved, serving, fallback, isLoadRequested, isSlow } = observed;
@@ -26,8 +33,9 @@ export function stateToDeploy(observed: FunctionState): FunctionState {
 }
 
 /**
- * The kubelet restarts only the fetcher after a failed load, and a runtime such as Node.js remembers the failure. So the
- * pod is replaced once it is as old as the failure was at its start, which doubles the pause.
+ * Returns a pod that has failed to load, and when to replace it. After a failed load, the kubelet restarts
+ * only the fetcher, and a runtime such as Node.js caches the failure. A pod lives for as long as the code had
+ * been failing when the pod was created, so the delay doubles each time.
  */
 export function failedPodToReplace(
   fn: Stored<Fn>,

@@ -1,3 +1,5 @@
+/** Builds the pod spec of a `newdeploy` or `container` function. */
+
 import type { Container, PodSpec, ResourceRequirements } from "kubernetes-types/core/v1.js";
 import { limitsOf } from "../../api/defaults.ts";
 import type { Fn } from "../../api/kinds.ts";
@@ -13,10 +15,10 @@ import { specializeRequest } from "../pod/specialize-request.ts";
 
 const KUBERNETES_GRACE_SECONDS = 30;
 
-/** Routers hear that a pod is going a moment after its kubelet does. */
+/** Routers see that a pod is being deleted a moment later than its kubelet does. */
 const WATCH_LAG_SECONDS = 2;
 
-/** The first container is the one that serves. */
+/** Returns the pod spec. Its first container is the one that serves requests. */
 export function functionPodSpec(
   resolved: ResolvedFunction,
   settings: PodSettings,
@@ -27,7 +29,10 @@ export function functionPodSpec(
     : containerPod(resolved.fn, settings, placement);
 }
 
-/** Of a `container` function: the container with the function's name, or else the first. */
+/**
+ * Returns the serving container of a `container` function: the one with the function's name, or else the
+ * first.
+ */
 export function mainContainerOf({ metadata, spec }: Fn): Container | undefined {
   const containers = spec.podspec?.containers ?? [];
   return containers.find(({ name }) => name === metadata?.name) ?? containers[0];
@@ -46,7 +51,8 @@ function newdeployPod(
   const { fn, env } = resolved;
   const pod = runtimePodSpec(env, settings, placement);
   const { FetchReq, LoadReq } = specializeRequest(resolved);
-  // Not the whole metadata, whose every change would be a new template.
+  // Only these fields are included, because every other change of the metadata would otherwise cause a
+  // rollout.
   const { name, namespace, uid } = fn.metadata;
   const request: StartupRequest = {
     FetchReq,
@@ -62,7 +68,8 @@ function newdeployPod(
     return {
       ...container,
       resources: overrideResources(container.resources, fn.spec.resources),
-      // On the runtime and not the fetcher, so that it is asked again whenever the runtime has restarted.
+      // The probe is on the runtime and not on the fetcher, so that it runs again whenever the runtime
+      // restarts.
       startupProbe: {
         httpGet: { path: LOADED_PATH, port: Port.fetcher },
         periodSeconds: 1,
@@ -71,7 +78,7 @@ function newdeployPod(
       },
     };
   });
-  // A rollout deletes pods that have requests, so the grace period must cover the longest.
+  // A rollout deletes pods that are serving requests, so the grace period must cover the longest request.
   const grace = Math.max(pod.terminationGracePeriodSeconds ?? KUBERNETES_GRACE_SECONDS, drainSecondsOf(fn));
   return { ...pod, containers, terminationGracePeriodSeconds: grace };
 }
@@ -103,12 +110,15 @@ function containerPod(fn: Fn, settings: PodSettings, { restricted }: PodPlacemen
       ...(podspec.containers ?? []).filter((container) => container !== userContainer),
     ],
   };
-  // Fission's CLI writes one with an empty name when it is given none.
+  // Fission's CLI writes an entry with an empty name if the user gives no pull Secret.
   const imagePullSecrets = podspec.imagePullSecrets?.filter(({ name }) => name);
   return mergePod(patchPod(base, settings.podSpecPatch), { ...podspec, imagePullSecrets });
 }
 
-/** Any image may drop its requests on SIGTERM, and there is no fetcher to tell when it has none. So it waits `seconds`. */
+/**
+ * Returns the grace period, and the `seconds` for which the preStop hook sleeps. An arbitrary image may drop
+ * its requests on SIGTERM, and the pod has no fetcher to report when they have ended.
+ */
 function terminationOf(fn: Fn, { podSpecPatch }: PodSettings): { grace: number; seconds: number } {
   const grace =
     fn.spec.podspec?.terminationGracePeriodSeconds ??
@@ -122,7 +132,7 @@ function drainSecondsOf(fn: Fn): number {
   return Math.ceil((streaming?.maxMs || requestTimeoutMs) / SECOND) + WATCH_LAG_SECONDS;
 }
 
-/** A function's amounts win, unless they are zero. */
+/** The function's own amounts take precedence, unless they are zero. */
 function overrideResources(
   base: ResourceRequirements = {},
   own: ResourceRequirements = {},

@@ -1,3 +1,5 @@
+/** Reads from a function's Deployment and pods why no new pod is ready. */
+
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { revisionIn, stateOf, type FunctionPod } from "../../api/function-pods.ts";
 import { Annotation, FETCHER_CONTAINER } from "../../api/names.ts";
@@ -8,7 +10,10 @@ import { revisionOf } from "./desired.ts";
 
 export const STARTING = progressing("Starting", "Waiting for the function's pods to become ready.");
 
-/** What keeps a function's Deployment from giving it pods of its present revision. One at zero has no obstacle. */
+/**
+ * Returns what stops the Deployment from providing pods of the current revision. Having zero replicas does
+ * not count.
+ */
 export function deploymentCondition(
   { fn, revision, isFallback }: ResolvedFunction,
   deployment: Deployment | undefined,
@@ -17,7 +22,8 @@ export function deploymentCondition(
   if (revisionOf(deployment) !== revision) return STARTING;
   if (deployment?.spec?.replicas === 0) return undefined;
 
-  // A pod from before the update has the fallback's revision too, but reads the Package as it is now.
+  // A pod from before the update has the fallback's revision too, but it reads the updated Package and not
+  // the copy.
   const isOfRevision = (pod: FunctionPod) =>
     revisionIn(pod, fn) === revision && (!isFallback || pod.metadata.annotations?.[Annotation.fallback]);
   const starting = pods.filter((pod) => stateOf(pod) === "starting" && isOfRevision(pod));
@@ -26,7 +32,10 @@ export function deploymentCondition(
   return starting.map((pod) => loadFailureOf(pod) ?? podFailureOf(pod)).find(Boolean) ?? STARTING;
 }
 
-/** Whether a pod of the plan runs and is not ready. One that waits for a node or an image says nothing of the code. */
+/**
+ * Returns whether a pod of this revision is running but not ready. A pod that waits for a node or an image
+ * does not count, because that says nothing about the code.
+ */
 export function isLoading({ fn, revision }: ResolvedFunction, pods: FunctionPod[]): boolean {
   return pods.some(
     (pod) =>
@@ -36,7 +45,10 @@ export function isLoading({ fn, revision }: ResolvedFunction, pods: FunctionPod[
   );
 }
 
-/** A fetcher that cannot load its function exits, with the reason as its termination message. */
+/**
+ * Returns why the pod's load failed. A fetcher that cannot load its function exits with the reason as its
+ * termination message.
+ */
 export function loadFailureOf({ status }: FunctionPod): ConditionState | undefined {
   const { state, lastState } =
     status?.containerStatuses?.find(({ name }) => name === FETCHER_CONTAINER) ?? {};

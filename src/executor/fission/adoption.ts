@@ -1,4 +1,7 @@
-/** Which of Fission's pods and Deployments we use as they are, and which pods anyone has asked us to replace. */
+/**
+ * Decides which of Fission's pods and Deployments the executor uses as they are, and which it must replace.
+ */
+
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { executorTypeOf, limitsOf } from "../../api/defaults.ts";
 import { executorOf, isRoutable, stateOf, type FunctionPod } from "../../api/function-pods.ts";
@@ -15,10 +18,13 @@ import type { ExecutorCaches } from "../cache/informers.ts";
 import type { ResolvedFunction } from "../function/types.ts";
 import { environmentRevision } from "../pool/desired.ts";
 
-/** On the pods of the pools that Fission keeps for one OCI package each. */
+/** This label marks the pods of the pools that Fission keeps for a single OCI package. */
 const ONE_PACKAGE_LABEL = "ociImageHash";
 
-/** Whether a pod or a Deployment is to be replaced, however up to date its function may be. */
+/**
+ * Returns whether a pod or a Deployment must be replaced even if it is up to date. Fission's must once the
+ * tenant's migration window has closed.
+ */
 export function needsReplacement(object: Stored, managedByFission: boolean, caches: ExecutorCaches): boolean {
   const tenant = caches.tenants.tenantOf(namespaceOf(object));
   return hasReplaceAnnotation(object) || (managedByFission && !caches.fission.migrationWindowOf(tenant));
@@ -28,7 +34,10 @@ export function hasReplaceAnnotation(object: Stored | undefined): boolean {
   return object?.metadata.annotations?.[Annotation.replace] !== undefined;
 }
 
-/** What a pod that Fission has specialized holds, until that has been written on it. A `onceOnly` one has been used. */
+/**
+ * Returns the revision in a pod that Fission has specialized and Cladding has not yet annotated. A `onceOnly`
+ * pod is always outdated, because it has served its request.
+ */
 export function fissionPodRevision(
   { metadata: { labels } }: FunctionPod,
   { fn, revision }: ResolvedFunction,
@@ -40,7 +49,10 @@ export function fissionPodRevision(
   return isCurrent ? revision : "earlier";
 }
 
-/** Fission's waiting pods that a function can be loaded into. Those of an `infinite` pool may hold one already. */
+/**
+ * Returns Fission's warm pods that a function can be loaded into. Those of an `infinite` pool may hold a
+ * function already.
+ */
 export function fissionWarmPods(
   env: Stored<Environment>,
   pods: FunctionPod[],
@@ -59,7 +71,9 @@ export function fissionWarmPods(
   );
 }
 
-/** Fission's Deployment of a function, for as long as it stands in for ours: it serves, and nothing has changed. */
+/**
+ * Returns Fission's Deployment of a function, for as long as that serves and the Function has not changed.
+ */
 export function adoptedDeployment(
   resolved: ResolvedFunction,
   caches: ExecutorCaches,
@@ -77,12 +91,18 @@ export function adoptedDeployment(
   return caches.podsOfFunction(refOf(fn)).some((pod) => isOwn(pod) && isRoutable(pod)) ? found : undefined;
 }
 
-/** With the generation, because we leave Fission's autoscaler as it is, and so cannot follow a change of scale. */
+/**
+ * Returns the revision with the generation. Fission's autoscaler is left as it is, so a change of scale needs
+ * a new Deployment too.
+ */
 export function specRevision({ fn, revision }: ResolvedFunction): string {
   return `${revision}/${String(fn.metadata.generation)}`;
 }
 
-/** Records what a Deployment of Fission's stands for, so that a later change shows. Its template is never touched. */
+/**
+ * Records the revision on a Deployment of Fission's, so that a later change can be detected. The pod template
+ * is never changed.
+ */
 export async function adopt(
   { kube, signal }: WriteContext,
   caches: ExecutorCaches,
@@ -97,12 +117,18 @@ export async function adopt(
   return adopted;
 }
 
-/** Fission has kept it up to date until now, so one that we have not seen yet holds what is asked. */
+/**
+ * A Deployment that has not been adopted yet counts as up to date, because Fission has maintained it until
+ * now.
+ */
 function isAdoptedAt({ metadata }: Stored<Deployment>, revision: string): boolean {
   return (metadata.annotations?.[Annotation.adopted] ?? revision) === revision;
 }
 
-/** Fission names pools and builders after an Environment's resourceVersion, so a rollback needs that unchanged. */
+/**
+ * Returns whether the Environment's status must not be written. Fission names pools and builders after the
+ * Environment's resourceVersion, so a rollback needs that unchanged.
+ */
 export function isStatusFrozen(env: Stored<Environment>, caches: ExecutorCaches): boolean {
   const migrationWindow = caches.fission.migrationWindowOf(namespaceOf(env));
   if (!migrationWindow) return false;
@@ -117,8 +143,10 @@ export function isFinalizing(fn: Stored<Fn>): boolean {
 }
 
 /**
- * Call it once the Function's Deployments have been seen to. It comes off a Function that stays, too: we find what a
- * deleted one has left by its labels, and once our rights in a namespace have gone, nobody could take it off.
+ * Removes Fission's finalizer, and returns whether the Function had it. Call this after the Function's
+ * Deployments have been reconciled. It also applies to a Function that is not being deleted: Cladding finds a
+ * deleted Function's objects by their labels, and could not remove the finalizer once its RoleBindings in the
+ * namespace were gone.
  */
 export async function removeFissionFinalizer(
   kube: KubeClient,

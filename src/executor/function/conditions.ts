@@ -1,4 +1,5 @@
-/** A Function's conditions. */
+/** Computes a Function's `Ready` and `Loaded` conditions. */
+
 import type { Fn } from "../../api/kinds.ts";
 import { LOAD_OVER_BUDGET } from "../../api/conditions.ts";
 import { findCondition, progressing, ready, type ConditionState } from "../../kube/conditions.ts";
@@ -10,9 +11,9 @@ import type { FunctionState, ResolvedFunction } from "./types.ts";
 export interface StatusInputs {
   /** Why the API server has rejected the function's Deployment, Service or autoscaler. */
   rejection?: ConditionState;
-  /** Why the last start of its present revision failed, if it did. */
+  /** Why the last start of the current revision failed, if it did. */
   failure?: ConditionState;
-  /** A load has been asked for, and the tenant's budget has no pod for it. */
+  /** A load has been requested, and the tenant's budget has no pod for it. */
   isOverBudget?: boolean;
   /** Why the code that has loaded could not be copied. */
   copyError?: string;
@@ -45,12 +46,15 @@ export function readyCondition(
   return !problem || (problem === STARTING && wasReady(fn, resolved)) ? available : problem;
 }
 
-/** Waking from zero is not worth two writes, nor a moment of not being ready. */
+/**
+ * Returns whether this revision has been ready. If so, scaling from zero keeps `Ready=True`, which also saves
+ * two writes.
+ */
 function wasReady(fn: Stored<Fn>, { revision }: ResolvedFunction): boolean {
   return fn.status?.revision === revision && findCondition(fn, "Ready")?.status === "True";
 }
 
-/** Of the revision in `status.revision`. */
+/** Returns the `Loaded` condition, which describes the revision in `status.revision`. */
 export function loadedCondition(
   fn: Stored<Fn>,
   { isLoaded, isLoadRequested, failure }: FunctionState,

@@ -1,7 +1,9 @@
 /**
- * The code that last loaded. An update overwrites a function's Package, so we keep a copy in a Package of our own.
- * Fetchers, the pruner and backups then treat it as they do any other.
+ * Keeps a copy of the code that last loaded, so that it can serve if an update fails. An update overwrites
+ * the function's Package, so the copy is a separate Package. Fetchers, the pruner and backups treat it like
+ * any other.
  */
+
 import { hasContent } from "../../api/defaults.ts";
 import { Functions, Packages, type Fn, type Package } from "../../api/kinds.ts";
 import { Annotation, Label } from "../../api/names.ts";
@@ -13,7 +15,10 @@ import { contentOf, packageRefOf, resolveFunction } from "./resolve.ts";
 import type { DependencyCaches, ResolvedRuntimeFunction } from "./types.ts";
 import { transformDeployedPackage } from "../cache/transforms.ts";
 
-/** The copy's code, entry point and Environment, with the Function's present Secrets and other settings. */
+/**
+ * Resolves the copy's code, entry point and Environment, with the Function's current Secrets and other
+ * settings.
+ */
 export function resolveFallback(
   fn: Stored<Fn>,
   caches: DependencyCaches,
@@ -24,7 +29,9 @@ export function resolveFallback(
   return resolution.ok && resolution.value.env ? { ...resolution.value, isFallback: true } : undefined;
 }
 
-/** Copies the code of a plan that has loaded, unless that has been done. Gives the reason if it cannot be. */
+/**
+ * Copies code that has loaded, unless the copy is up to date. Returns the reason if the copy cannot be made.
+ */
 export async function saveLastLoaded(
   kube: KubeClient,
   caches: DependencyCaches,
@@ -39,7 +46,8 @@ export async function saveLastLoaded(
   const code = codeHash(fn, loaded);
   if (copy && belongsTo(copy, fn) && codeHash(withCodeOf(fn, copy), copy) === code) return undefined;
 
-  // The cache holds no literals. The Package may have moved on to code that has not loaded.
+  // The cache holds no literal code, so the Package is read again. By now, it may hold newer code that has
+  // not loaded.
   const full = await kube.get(Packages, source, { signal });
   const deployment = full?.spec.deployment;
   if (
@@ -70,7 +78,10 @@ export async function saveLastLoaded(
   }
 }
 
-/** A restore brings the copy without its owner. It would then outlive the Function, and pass to the next of its name. */
+/**
+ * Gives a restored copy its owner reference again. Without it, the copy would outlive the Function, and the
+ * next Function of that name would use it.
+ */
 export async function adoptRestoredCopy(
   kube: KubeClient,
   caches: DependencyCaches,
@@ -82,7 +93,7 @@ export async function adoptRestoredCopy(
   const full = await kube.get(Packages, refOf(copy), { signal });
   if (!full || ownerUidOf(full)) return;
   const metadata = { ...full.metadata, ownerReferences: controlledBy(Functions, fn) };
-  // The tenant's budget may refuse it, and the Function's status must be written all the same.
+  // The tenant's budget may reject this update, and the Function's status must still be written.
   await kube.update(Packages, { ...full, metadata }, { signal }).catch(ignoreStatus(403, 422));
 }
 
@@ -94,7 +105,10 @@ function isCopyOf({ metadata }: Stored<Package>, fn: Stored<Fn>): boolean {
   return metadata.labels?.[Label.lastLoadedOf] === fn.metadata.name;
 }
 
-/** Another owner is an earlier Function of this name, and the copy is about to be collected with it. */
+/**
+ * A copy with another owner belongs to an earlier Function of this name, and is about to be garbage
+ * collected.
+ */
 function belongsTo(copy: Stored<Package>, { metadata }: Stored<Fn>): boolean {
   return (ownerUidOf(copy) ?? metadata.uid) === metadata.uid;
 }
@@ -103,7 +117,7 @@ function ownerUidOf({ metadata }: Stored<Package>): string | undefined {
   return metadata.ownerReferences?.[0]?.uid;
 }
 
-/** The Function as it would be if it named the copy. */
+/** Returns the Function as it would be if it named the copy as its Package. */
 function withCodeOf(fn: Stored<Fn>, copy: Stored<Package>): Stored<Fn> {
   const { annotations = {} } = copy.metadata;
   const packageref = { ...refOf(copy), resourceversion: annotations[Annotation.packageVersion] || undefined };

@@ -1,4 +1,7 @@
-/** Whether a function's revision has loaded. It is remembered here, and in the `Loaded` condition for a successor. */
+/**
+ * Remembers whether each function's revision has loaded. A new leader reads that from the `Loaded` condition.
+ */
+
 import type { Fn } from "../../api/kinds.ts";
 import { Annotation } from "../../api/names.ts";
 import { SECOND } from "../../base/time.ts";
@@ -10,12 +13,12 @@ import type { FunctionState, LoadState, ResolvedFunction } from "./types.ts";
 interface LoadResult {
   revision: string;
   failure?: ConditionState;
-  /** The request that it answers. */
+  /** The value of the `load-requested` annotation when the load ended. */
   request?: string;
   at: number;
 }
 
-/** Failures that only a load can show. */
+/** The reasons of the failures that only an attempt to load the code can find. */
 const LOAD_FAILURE_REASONS = [
   "LoadFailed",
   "ArchiveUnavailable",
@@ -24,7 +27,7 @@ const LOAD_FAILURE_REASONS = [
   "StartTimedOut",
 ];
 
-/** After this, a call has the last loaded code tried again, if that has failed too. */
+/** If the code that last loaded has failed too, a request causes another attempt after this time. */
 const FALLBACK_RETRY_MS = 15 * SECOND;
 
 export function isLoadFailure(condition: ConditionState | undefined): condition is ConditionState {
@@ -50,12 +53,12 @@ export class LoadTracker {
     });
   }
 
-  /** Without `failure`, the plan has loaded. */
+  /** Records the result of a load. Without `failure`, the load has succeeded. */
   record(resolved: ResolvedFunction, failure?: ConditionState): void {
     const result = {
       revision: resolved.revision,
       failure,
-      // A request that came during the load is answered by it too.
+      // This load also answers a load request that arrived while it was running.
       request: loadRequestOf(this.#functions.get(refOf(resolved.fn)) ?? resolved.fn),
       at: performance.now(),
     };
@@ -69,7 +72,10 @@ export class LoadTracker {
     if (fallback) this.recordObserved(fallback);
   }
 
-  /** It holds until the revision has loaded, or a load is asked for anew. */
+  /**
+   * Records that the load is slow. That lasts until the revision has loaded, or until there is a new load
+   * request.
+   */
   recordSlow({ fn, revision }: ResolvedFunction): void {
     this.#slow.set(keyOf(refOf(fn)), { revision, request: loadRequestOf(fn) });
   }
@@ -87,7 +93,7 @@ export class LoadTracker {
     };
   }
 
-  /** Forgets that the last loaded code has failed too, if that was long enough ago. Says whether it did. */
+  /** Forgets a failure of the code that last loaded, if the failure is old enough. Returns whether it did. */
   expireFallbackFailure(fn: Ref): boolean {
     const { failure, at = 0 } = this.#fallbackResults.get(keyOf(fn)) ?? {};
     return (
@@ -106,7 +112,7 @@ function resultInStatus({ fn, revision, isFallback }: ResolvedFunction): Partial
   if (isFallback || fn.status?.revision !== revision) return undefined;
   const loaded = findCondition(fn, "Loaded");
   if (loaded?.status === "True") return {};
-  // An earlier release has written only `Ready`.
+  // Cladding 0.1.0 wrote only the `Ready` condition.
   const condition = loaded ?? findCondition(fn, "Ready");
   return isLoadFailure(condition) ? { failure: stalled(condition.reason, condition.message) } : undefined;
 }

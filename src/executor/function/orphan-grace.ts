@@ -1,10 +1,14 @@
+/** Delays the deletion of objects whose owner is missing, because a restore may still bring that owner. */
+
 import { MINUTE } from "../../base/time.ts";
 import { keyOf, type Ref, type Stored } from "../../kube/objects.ts";
 
-/** A restore may bring a Deployment or a pod this long before its owner. */
+/** A restore may bring a Deployment or a pod this long before it brings the owner. */
 export const RESTORE_GRACE_MS = 60 * MINUTE;
 
-/** Tells an owner that has been deleted from one that a restore has yet to bring. */
+/**
+ * An owner that this executor has seen was deleted. An owner that it has never seen may still be restored.
+ */
 export class OrphanGrace {
   readonly #seen = new Set<string>();
 
@@ -16,7 +20,7 @@ export class OrphanGrace {
     this.#seen.delete(keyOf(owner));
   }
 
-  /** How much longer to keep what a missing owner has left. */
+  /** Returns how much longer to keep the objects of a missing owner. */
   remainingMs(owner: Ref, objects: Stored[]): number {
     if (this.#seen.has(keyOf(owner))) return 0;
     const createdAt = Math.max(

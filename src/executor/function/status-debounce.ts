@@ -1,8 +1,11 @@
 /**
- * Fission's CLI reads an object and writes it back with no second try, so a status of ours in between fails it with a
- * conflict. A script sends such an update right after something that it has seen: its own last edit, or a call that
- * was answered. Those are the very moments at which we have news, so for such objects the news waits until it is stale.
+ * Delays status writes that could conflict with Fission's CLI. That CLI reads an object and writes it back
+ * with no retry, so a status write in between makes it fail. A script often runs such an update right after
+ * its own last edit or after a function call, which are also the moments when the status changes. So the
+ * status of an object that such a client edited last is written only after it has been stable for a few
+ * seconds.
  */
+
 import type { ManagedFieldsEntry } from "kubernetes-types/meta/v1.js";
 import { SECOND } from "../../base/time.ts";
 import type { Cache } from "../../kube/cache.ts";
@@ -11,10 +14,13 @@ import { keyOf, refOf, type KubeObject, type Stored } from "../../kube/objects.t
 
 const QUIET_MS = 3 * SECOND;
 
-/** An object that never rests must still get a status. */
+/** An object that changes all the time must still get a status. */
 const MAX_DELAY_MS = 15 * SECOND;
 
-/** For a cache: keeps the object's latest editor, if that one may read and write back. Others patch, apply or retry. */
+/**
+ * A cache transform that keeps the object's latest field manager, if that client may do a read-modify-write
+ * with no retry. Cladding, kubectl and clients that use server-side apply do not.
+ */
 export function keepLastUpdateManager<T extends KubeObject>(
   object: Stored<T>,
   writers: ManagedFieldsEntry[],
@@ -32,10 +38,13 @@ export function keepLastUpdateManager<T extends KubeObject>(
   return object;
 }
 
-/** Says for how many ms a status should wait. `news` is whatever shows that something has happened to the object. */
+/**
+ * Returns how many milliseconds to delay a status write. The delay restarts whenever `statusKey` or the
+ * generation changes.
+ */
 export type StatusDebouncer = (object: Stored, statusKey: unknown[]) => number;
 
-/** `cache` must be trimmed by `keepCarelessEditor`. */
+/** The objects in `cache` must have passed through `keepLastUpdateManager`. */
 export function statusDebouncer<T extends KubeObject>(cache: Pick<Cache<T>, "onChange">): StatusDebouncer {
   const delays = new Map<string, { statusKey: string; beganAt: number; endsAt: number; isOver?: boolean }>();
   cache.onChange(({ object, deleted }) => deleted && delays.delete(keyOf(refOf(object))));

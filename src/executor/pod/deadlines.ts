@@ -1,3 +1,8 @@
+/**
+ * Stops pods by a deadline, even if they have a request or a WebSocket open. This applies to the pods that
+ * hold a withdrawn Secret, and to those of a tenant that is suspended or leaving.
+ */
+
 import { isDeploymentBacked, stateOf, type FunctionPod } from "../../api/function-pods.ts";
 import { Annotation } from "../../api/names.ts";
 import type { Logger } from "../../base/log.ts";
@@ -17,13 +22,19 @@ export interface PodDeadlinesOptions {
   log: Logger;
 }
 
-/** A function's timeout counts up to this, since its tenant chooses it. */
+/**
+ * The limit on how much of a function's timeout counts towards a deadline, because the tenant chooses that
+ * timeout.
+ */
 const MAX_STOP_MS = 5 * MINUTE;
 
-/** For a request that a router let in before it heard of the suspension. */
+/** Allows for a request that a router accepted before it saw the suspension. */
 const SUSPENSION_MARGIN_MS = 5 * SECOND;
 
-/** A Secret that is back within half of the function's timeout, and within these, has changed and not been withdrawn. */
+/**
+ * A deleted Secret counts as changed, and not as withdrawn, if it is created again within half of the
+ * function's timeout. These are the limits of that time.
+ */
 const RECREATE_GRACE_MS = { min: 2 * SECOND, max: 10 * SECOND };
 
 /** The kubelet leaves this long between SIGTERM and SIGKILL, after the grace period. */
@@ -31,15 +42,14 @@ const KILL_MS = 2 * SECOND;
 
 const SWEEP_EVERY_MS = SECOND / 2;
 
-/**
- * Stops pods by a deadline, even with a request or WebSocket open: those that hold a withdrawn Secret, and those of a
- * tenant that is suspended or leaving.
- */
 export class PodDeadlines {
   readonly #options: PodDeadlinesOptions;
-  /** By tenant: since when it has been suspended or leaving. */
+  /** When each tenant was suspended or began to leave. */
   readonly #stoppedAt = new Map<string, number>();
-  /** By the pod's UID. Once it is confirmed, the Secret's return changes nothing. */
+  /**
+   * The keys are the UIDs of pods. Once a withdrawal is confirmed, the pod stops even if the Secret is
+   * created again.
+   */
   readonly #withdrawals = new Map<string, { since: number; isConfirmed: boolean }>();
   readonly #inProgress = new Map<string, Promise<void>>();
 
@@ -67,8 +77,9 @@ export class PodDeadlines {
   }
 
   /**
-   * Takes the step that is due for each pod. Call it before their Deployment is deleted: Kubernetes would give each the
-   * grace period that its tenant has chosen, and not every kubelet shortens that afterwards.
+   * Takes the step that is due for each pod. Call this before deleting the pods' Deployment. Kubernetes would
+   * otherwise give each pod the grace period that its tenant has chosen, and not every kubelet can shorten
+   * that afterwards.
    */
   async enforce(pods: FunctionPod[], signal: AbortSignal): Promise<void> {
     const { log } = this.#options;
@@ -113,15 +124,18 @@ export class PodDeadlines {
       if (Date.parse(deletionTimestamp) > Date.now() + (secondsLeft + SHORT_GRACE_SECONDS) * SECOND)
         await remove(secondsLeft);
     } else if (isDeploymentBacked(pod) || stateOf(pod) === "warm") {
-      // Otherwise it goes in time with its Deployment.
+      // In the other cases, the deletion of the pod's Deployment stops the pod before the deadline.
       if (withdrawnAt !== undefined || ownGrace >= secondsLeft) await remove(Math.min(ownGrace, secondsLeft));
     } else if (secondsLeft <= SHORT_GRACE_SECONDS) await remove(secondsLeft);
-    // The reaper deletes it sooner if its requests end.
+    // The reaper deletes the pod before the deadline if its requests end.
     else if (stateOf(pod) !== "draining" || deadline < recorded)
       await lifecycle.retire(pod, signal, deadline);
   }
 
-  /** `Infinity` while it holds no withdrawn Secret. */
+  /**
+   * Updates the record of the pod's withdrawn Secret. Returns when the Secret was withdrawn, once that is
+   * confirmed.
+   */
   async #trackWithdrawal(pod: FunctionPod, tenant: string, timeoutMs: number, signal: AbortSignal) {
     const { caches, log } = this.#options;
     const { uid } = pod.metadata;
@@ -149,7 +163,7 @@ export class PodDeadlines {
     return since;
   }
 
-  /** Asks the API server, since our watch may be behind. */
+  /** Asks the API server whether the Secret exists, because the watch may be behind. */
   async #exists({ namespace, name }: Ref, signal: AbortSignal): Promise<boolean> {
     const scope = { namespace, fieldSelector: `metadata.name=${name}`, metadataOnly: true };
     return (await this.#options.kube.list(Secrets, scope, { signal })).items.length > 0;

@@ -1,4 +1,8 @@
-/** Which Secrets a pod has read, and whether one of them has been withdrawn since. */
+/**
+ * Tracks which Secrets a pod has read, and whether one of them has been withdrawn since: deleted, or cleared
+ * by the propagator.
+ */
+
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { executorOf, isReady, isShared, stateOf, type FunctionPod } from "../../api/function-pods.ts";
 import type { Fn } from "../../api/kinds.ts";
@@ -10,21 +14,24 @@ import type { Informer } from "../../kube/informer.ts";
 import { namespaceOf, type KubeObject, type Ref } from "../../kube/objects.ts";
 import { mountedReferences } from "../pool/kubelet-references.ts";
 
-/** Of a pod's annotations that each list one function's Secrets, as `NAME` or `NAME@CLEARED-AT`. A shared pod has several. */
+/**
+ * The prefix of the pod annotations that list one function's Secrets, as `NAME` or `NAME@CLEARED-AT`. A
+ * shared pod has several.
+ */
 const PREFIX = "secrets.cladding.dev/";
 
 /** How far the propagator's clock may be behind the API server's. */
 const CLOCK_SKEW_MS = 5 * SECOND;
 
-/** Time to notice a failed update, and to mend it. */
+/** This gives the user time to notice a failed update and to fix it. */
 const UNNAMED_SECRET_GRACE_MS = 10 * MINUTE;
 
 export interface HeldSecret extends Ref {
-  /** The Secret's `cleared-at` when the pod was given it. */
+  /** The Secret's `cleared-at` annotation at the time when the pod received the Secret. */
   clearedAt?: string;
 }
 
-/** The annotation for a pod that is given these Secrets as they are now. */
+/** Returns the annotation for a pod that receives these Secrets as they are now. */
 export function secretsAnnotation(secrets: (KubeObject | undefined)[]): Record<string, string> {
   const value = secrets
     .map((secret) => [secret?.metadata?.name, clearedAtOf(secret)].filter(Boolean).join("@"))
@@ -36,13 +43,16 @@ export function hasSecretsAnnotation({ metadata }: FunctionPod): boolean {
   return Object.keys(metadata.annotations ?? {}).some((key) => key.startsWith(PREFIX));
 }
 
-/** Those that the kubelet gives to the pod's containers, apart from our own keys. */
+/** Returns the Secrets that the kubelet gives to the pod's containers, except for Cladding's keys. */
 export function mountedSecrets({ spec }: Pod): string[] {
   const names = mountedReferences(spec ?? {}).flatMap(({ kind, name }) => (kind === "Secret" ? name : []));
   return [...new Set(names)].filter((name) => !RESERVED_SECRETS.includes(name));
 }
 
-/** A fetcher reads Secrets in the tenant's own namespace, and the kubelet in the pod's. */
+/**
+ * Returns all Secrets that the pod has read. A fetcher reads them in the tenant namespace, and the kubelet in
+ * the pod's.
+ */
 export function heldSecrets(pod: FunctionPod, tenant: string): HeldSecret[] {
   const recorded = recordedSecrets(pod).map((secret) => ({ namespace: tenant, ...secret }));
   const mounted = mountedSecrets(pod).map((name) => ({
@@ -61,8 +71,9 @@ function recordedSecrets({ metadata }: FunctionPod): Omit<HeldSecret, "namespace
 }
 
 /**
- * How much longer a pod may serve with a Secret that its Function no longer names. As a rule it is replaced at once, so
- * this is for when neither the new code nor the last loaded works without that Secret. A shared pod has others' too.
+ * Returns how much longer a pod may serve with a Secret that its Function no longer names. Normally, such a
+ * pod is replaced at once. This limit applies when neither the new code nor the code that last loaded works
+ * without the Secret. It does not apply to a shared pod, which also holds the Secrets of other functions.
  */
 export function unnamedSecretGraceMs(pod: FunctionPod, fn: Fn, now = Date.now()): number {
   const since = unnamedSecretSince(pod);
@@ -81,13 +92,14 @@ export function unnamedSecretSince({ metadata }: FunctionPod): number | undefine
 
 export interface Withdrawal {
   secret: Ref;
-  /** Absent when the Secret has been deleted. */
+  /** When the propagator cleared the Secret. It is absent if the Secret has been deleted. */
   clearedAt?: number;
 }
 
 /**
- * A pod that has become ready has read its Secrets in this cluster, so one that is missing now has been deleted. A pod
- * that a restore has brought before its Secret does not become ready.
+ * Returns a Secret that the pod holds and that has been withdrawn. A pod that has become ready has read its
+ * Secrets in this cluster, so a Secret that is missing now has been deleted. A pod that is restored before
+ * its Secret does not become ready.
  */
 export function findWithdrawal(
   pod: FunctionPod,
@@ -102,7 +114,8 @@ export function findWithdrawal(
     if (!secret) return [{ secret: held }];
     const clearedAt = clearedAtOf(secret);
     if (!clearedAt || clearedAt === held.clearedAt) return [];
-    // A ReplicaSet gives its old record to pods that it starts later, and those read the Secret as it is by then.
+    // A ReplicaSet gives its old annotation to the pods that it starts later, but those pods read the current
+    // Secret.
     return createdAt < Date.parse(clearedAt) + CLOCK_SKEW_MS
       ? [{ secret: held, clearedAt: Date.parse(clearedAt) }]
       : [];
@@ -110,7 +123,7 @@ export function findWithdrawal(
   return found.find(({ clearedAt }) => clearedAt !== undefined) ?? found[0];
 }
 
-/** In one form, since the tenant can write anything there. */
+/** Returns the `cleared-at` annotation as a normalized time, because the tenant can write anything there. */
 export function clearedAtOf(secret: KubeObject | undefined): string | undefined {
   const time = Date.parse(secret?.metadata?.annotations?.[Annotation.clearedAt] ?? "");
   return Number.isNaN(time) ? undefined : new Date(time).toISOString();

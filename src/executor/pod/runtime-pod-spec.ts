@@ -1,3 +1,8 @@
+/**
+ * Builds the spec of a pod that runs an Environment's runtime and a fetcher. Pools and `newdeploy` functions
+ * use it.
+ */
+
 import type { Container, PodSpec } from "kubernetes-types/core/v1.js";
 import type { Environment } from "../../api/kinds.ts";
 import { accountName, FETCHER_CONTAINER, Path, Port } from "../../api/names.ts";
@@ -20,11 +25,11 @@ export function runtimeContainerName(env: Environment): string {
 export interface PodPlacement {
   /** Makes the main container run as a user other than root, which its image must allow. */
   restricted: boolean;
-  /** The pod runs outside its tenant's own namespace. */
+  /** The pod runs outside the tenant namespace. */
   inWorkloadNamespace: boolean;
 }
 
-/** A runtime with its fetcher, in that order. */
+/** Returns the pod spec. The runtime is the first container, and the fetcher is the second. */
 export function runtimePodSpec(
   env: Environment,
   settings: PodSettings,

@@ -1,10 +1,14 @@
+/** Builds the request that tells a fetcher which function to load. */
+
 import { packageNameOf } from "../../api/defaults.ts";
 import { Path } from "../../api/names.ts";
 import { FETCH_DEPLOYMENT, isStored, type SpecializeRequest } from "../../api/protocol.ts";
 import { namespaceOf } from "../../kube/objects.ts";
 import type { ResolvedRuntimeFunction } from "../function/types.ts";
 
-/** What a fetcher is told to load. */
+/**
+ * `name` is the name of the code in the pod's shared volume. An Environment of version 1 has a fixed name.
+ */
 export function specializeRequest(
   resolved: ResolvedRuntimeFunction,
   name = "deployarchive",
@@ -33,7 +37,10 @@ export function specializeRequest(
   };
 }
 
-/** For a pod that loads at once. Another server's URL is left out: it may hold credentials, and the call is not encrypted. */
+/**
+ * Returns the request for a warm pod. It includes the archive's URL only if that is in Cladding's storage,
+ * because another server's URL may hold credentials and the request is not encrypted.
+ */
 export function directRequest(
   resolved: ResolvedRuntimeFunction,
   controlPlane: string,

@@ -1,3 +1,5 @@
+/** Builds the Deployment that holds an Environment's warm pods. */
+
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { poolSizeOf } from "../../api/defaults.ts";
 import { Environments, type Environment } from "../../api/kinds.ts";
@@ -11,12 +13,15 @@ import type { PodSettings } from "../../api/pods/fetcher.ts";
 import { needsRestriction } from "../../api/pods/status.ts";
 import { runtimePodSpec } from "../pod/runtime-pod-spec.ts";
 
-/** By name, so that a restored Environment finds its pool again. */
+/** Returns the pool's name. It contains no UID, so that a restored Environment finds its pool again. */
 export function poolRef({ namespace, name }: Ref): Ref {
   return { namespace, name: `poolmgr-${name}` };
 }
 
-/** Covers what the user asked of the pods and nothing of ours, so that our upgrades replace no serving pod. */
+/**
+ * Returns a hash of the user's pod settings. It covers none of Cladding's, so that an upgrade replaces no
+ * serving pod.
+ */
 export function environmentRevision({ spec }: Environment): string {
   const { version, runtime, resources, keeparchive } = spec;
   return hashObject({ version, runtime, resources: resources ?? {}, keeparchive: keeparchive ?? false });
@@ -31,7 +36,7 @@ export function desiredPool(
   const { name } = env.metadata;
   const inWorkloadNamespace = namespace !== namespaceOf(env);
   const restricted = needsRestriction(current);
-  // No UID here: a selector cannot be changed, and a restore changes every UID.
+  // The selector has no UID, because a selector is immutable and a restore changes every UID.
   const matchLabels = {
     [Label.executorType]: "poolmgr",
     [Label.environmentName]: name,

@@ -1,10 +1,12 @@
+/** Finds the Secrets and ConfigMaps that the kubelet needs in order to start an Environment's pods. */
+
 import type { Container, PodSpec, Volume } from "kubernetes-types/core/v1.js";
 import type { Environment } from "../../api/kinds.ts";
 import { stalled, type ConditionState } from "../../kube/conditions.ts";
 import { namespaceOf } from "../../kube/objects.ts";
 import type { DependencyCaches } from "../function/types.ts";
 
-/** An object that the kubelet reads for a pod, and so looks for in the pod's own namespace. */
+/** An object that the kubelet reads for a pod. The kubelet looks for it in the pod's own namespace. */
 export interface KubeletReference {
   kind: "Secret" | "ConfigMap";
   name: string;
@@ -12,7 +14,7 @@ export interface KubeletReference {
 
 type Named = { name?: string; optional?: boolean } | undefined;
 
-/** Those that an Environment's pods ask for and do not call optional. */
+/** Returns the references of an Environment's pods that are not marked optional. */
 export function kubeletReferences({ spec: { runtime, imagepullsecret } }: Environment): KubeletReference[] {
   const pod = runtime.podspec ?? {};
   return [
@@ -24,13 +26,16 @@ export function kubeletReferences({ spec: { runtime, imagepullsecret } }: Enviro
   ];
 }
 
-/** Those of them that containers can read, as variables or as files. */
+/** Returns the required references that containers can read, as variables or as files. */
 export function mountedReferences(pod: Partial<PodSpec>): KubeletReference[] {
   const containers = [pod.containers ?? [], pod.initContainers ?? []].flat();
   return [...containers.flatMap(inContainer), ...(pod.volumes ?? []).flatMap(inVolume)];
 }
 
-/** For pods outside their tenant's namespace, where its owner would not think of looking. */
+/**
+ * Returns a condition if a reference is missing from the workload namespace, where the user would not think
+ * to look.
+ */
 export function missingReference(
   env: Environment,
   namespace: string,

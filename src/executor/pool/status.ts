@@ -1,3 +1,5 @@
+/** Reads the state of an Environment's pool from its Deployment and its pods. */
+
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { isReady, stateOf, type FunctionPod } from "../../api/function-pods.ts";
 import type { Environment } from "../../api/kinds.ts";
@@ -7,7 +9,7 @@ import { currentCondition, progressing, ready, stalled, type ConditionState } fr
 
 import { environmentRevision } from "./desired.ts";
 
-/** The pods that wait in an Environment's pool and were made from its present spec. */
+/** Returns the pods that wait in an Environment's pool and were created from its current spec. */
 export function warmPods(env: Environment, pods: FunctionPod[]): FunctionPod[] {
   const revision = environmentRevision(env);
   return pods.filter(
@@ -16,14 +18,20 @@ export function warmPods(env: Environment, pods: FunctionPod[]): FunctionPod[] {
   );
 }
 
-/** Whether Kubernetes has no reason to delete any of a pool's pods: it neither rolls nor shrinks. */
+/**
+ * Returns whether the pool is neither rolling out nor shrinking, so that Kubernetes has no reason to delete
+ * its pods.
+ */
 export function isStable({ metadata, spec, status = {} }: Deployment): boolean {
   const { observedGeneration, replicas = 0, updatedReplicas = 0 } = status;
   const isCurrent = observedGeneration === metadata?.generation && !metadata?.deletionTimestamp;
   return isCurrent && updatedReplicas === replicas && replicas <= (spec?.replicas ?? 0);
 }
 
-/** `missing` is an object that the pods refer to and cannot have. */
+/**
+ * Returns the Environment's `Ready` condition. `pool` is absent if the Deployment is missing or has just been
+ * written.
+ */
 export function poolCondition(
   env: Environment,
   pool: Deployment | undefined,
@@ -33,7 +41,7 @@ export function poolCondition(
   const available = ready("PoolReady", "The pool has warm pods.");
   if (warm.some(isReady)) return available;
 
-  // A Deployment goes on showing an earlier template's refusal until the new one has rolled out.
+  // A Deployment keeps reporting the failure of an earlier template until the new template has rolled out.
   const isCurrent = pool?.status?.observedGeneration === pool?.metadata?.generation;
   const rejection =
     warm.length === 0 && (isCurrent || quotaNamedIn(replicaFailureOf(pool))) && replicaFailureOf(pool);
@@ -41,7 +49,8 @@ export function poolCondition(
   const problem = warm.map(podFailureOf).find(Boolean);
   if (problem) return problem;
 
-  // A burst of cold starts empties a healthy pool for a moment, which is not worth two writes.
+  // A burst of cold starts empties a healthy pool for a moment. The Environment stays ready, which saves two
+  // writes.
   if (currentCondition(env, "Ready")?.status === "True") return available;
   return progressing("PoolStarting", "Waiting for the pool's pods to become ready.");
 }

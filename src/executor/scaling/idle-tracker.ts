@@ -1,3 +1,8 @@
+/**
+ * Tracks when each pod was last used. The executor polls the routers for this, so it notices a router that
+ * does not respond.
+ */
+
 import type { Pod } from "kubernetes-types/core/v1.js";
 import { isReady, type FunctionPod } from "../../api/function-pods.ts";
 import { Label, Port } from "../../api/names.ts";
@@ -13,18 +18,17 @@ import type { KeyedContext } from "../../component/context.ts";
 export interface RouterUsage {
   inFlight: Set<string>;
   stuck: Set<string>;
-  /** Whether every router answered. Only then is a pod that is not in flight certain to be idle. */
+  /** Whether every router has responded. Only then is a pod that is not in `inFlight` certain to be idle. */
   complete: boolean;
 }
 
 const ROUTER_TIMEOUT_MS = 2 * SECOND;
 
-/** When each pod was last used. We ask the routers instead of waiting to be told, so we know when one is silent. */
 export class IdleTracker {
   readonly #context: KeyedContext;
   readonly #controlPlanePods: Cache<Pod>;
   readonly #lastUsed = new Map<string, number>();
-  /** When the last census began that every router in service answered. */
+  /** The start of the last poll to which every ready router responded. */
   #lastCompletePollAt = performance.now();
 
   constructor(context: KeyedContext, controlPlanePods: Cache<Pod>) {
@@ -32,22 +36,29 @@ export class IdleTracker {
     this.#controlPlanePods = controlPlanePods;
   }
 
-  /** A pod that we meet for the first time, as after a restart, counts as just used. */
+  /**
+   * Returns how long the pod has been idle. A pod that is seen for the first time, as after a restart, counts
+   * as just used.
+   */
   idleMs(pod: FunctionPod): number {
     return performance.now() - getOrCreate(this.#lastUsed, pod.metadata.uid, () => performance.now());
   }
 
-  /** How long until all of these pods will have been idle for `timeoutMs`. While a router is silent, none can be. */
+  /**
+   * Returns the time until all of these pods will have been idle for `timeoutMs`. It stays positive while a
+   * router does not respond.
+   */
   idleInMs(pods: FunctionPod[], timeoutMs: number): number {
-    // Use is sampled once a second, so a shorter timeout would count busy pods as idle.
+    // The routers are polled once a second, so a shorter timeout would count busy pods as idle.
     const remainingMs = Math.max(timeoutMs, SECOND) - Math.min(...pods.map((pod) => this.idleMs(pod)));
-    // The time since every router last answered is not known to be idle, and the next census may show that it was.
+    // The time since the last complete poll does not count as idle yet. The next poll may confirm it, so the
+    // wait is short.
     return remainingMs > 0
       ? remainingMs
       : Math.min(remainingMs + performance.now() - this.#lastCompletePollAt, SECOND);
   }
 
-  /** For what no census shows. */
+  /** Records a use that no poll reports, such as one by Fission's router. */
   touch(pod: FunctionPod): void {
     this.#lastUsed.set(pod.metadata.uid, performance.now());
   }
@@ -56,10 +67,14 @@ export class IdleTracker {
     this.#lastUsed.delete(pod.metadata.uid);
   }
 
-  /** Each router that answers has also promised to send no further request to the pods in `retire`. */
+  /**
+   * Asks all routers which pods they use. A router that responds also sends no more requests to the pods in
+   * `retire`.
+   */
   async pollRouters(retire: string[], signal: AbortSignal): Promise<RouterUsage> {
     const sentAt = performance.now();
-    // A router that was silent has yet to say what it used meanwhile.
+    // The window reaches back to the last complete poll, so that a router which missed polls reports that
+    // time too.
     const request = { retire, windowMs: sentAt - this.#lastCompletePollAt + SECOND / 10 };
     const routers = this.#controlPlanePods.all().filter(isRunningRouter);
     const responses = await Promise.all(
@@ -72,7 +87,8 @@ export class IdleTracker {
     }
     const stuck = new Set(responses.flatMap((response) => response?.stuck ?? []));
     const complete = routers.length > 0 && responses.every(Boolean);
-    // One that is not ready gets no new connections, and on a failed node it would keep every pod for good.
+    // A router that is not ready gets no new connections. If its node has failed, waiting for it would keep
+    // all pods forever.
     const allReadyResponded = routers.every((router, i) => responses[i] !== undefined || !isReady(router));
     if (allReadyResponded && responses.some(Boolean)) this.#lastCompletePollAt = sentAt;
     return { inFlight, stuck, complete };

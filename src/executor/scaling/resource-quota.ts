@@ -1,3 +1,5 @@
+/** Recognizes pods that a ResourceQuota has rejected, and makes Kubernetes retry them. */
+
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { Annotation } from "../../api/names.ts";
 import { quotaNamedIn, replicaFailureOf } from "../../api/pods/status.ts";
@@ -13,7 +15,9 @@ export type QuotaRetrier = (deployments: Stored<Deployment>[], signal: AbortSign
 
 const RETRY_EVERY_MS = SECOND / 2;
 
-/** Gives a refusal by a ResourceQuota a reason of its own, since callers get another status for it. */
+/**
+ * Gives a rejection by a ResourceQuota its own reason, because clients get a different HTTP status for it.
+ */
 export function classifyQuotaError<V extends ConditionState | undefined>(condition: V): V | ConditionState {
   if (condition?.status !== "False" || !quotaNamedIn(condition.message)) return condition;
   const cause = /exceeded quota: .*/.exec(condition.message)?.[0] ?? "";
@@ -21,8 +25,9 @@ export function classifyQuotaError<V extends ConditionState | undefined>(conditi
 }
 
 /**
- * A ReplicaSet that has been refused waits up to a quarter of an hour before it tries again, however soon there is
- * room. Any change has it try at once, and it inherits its Deployment's annotations.
+ * Returns a function that makes the Deployments' ReplicaSets retry at once. After a rejection, a ReplicaSet
+ * backs off for up to 15 minutes, even if the quota has room sooner. Any change ends that backoff, and a
+ * ReplicaSet inherits the annotations of its Deployment.
  */
 export function quotaRetrier(kube: KubeClient): QuotaRetrier {
   const recent = new Set<string>();
@@ -34,7 +39,7 @@ export function quotaRetrier(kube: KubeClient): QuotaRetrier {
       const patch = { metadata: { uid, annotations: { [Annotation.retriedAt]: new Date().toISOString() } } };
       void kube
         .patch(Deployments, refOf(deployment), patch, { signal })
-        // The next request tries again.
+        // The next request for a pod causes another attempt.
         .catch(() => undefined)
         .then(() => setTimeout(() => recent.delete(uid), RETRY_EVERY_MS).unref());
     }
