@@ -17,7 +17,7 @@ function pod(resourceVersion: string, state: "warm" | "serving"): FunctionPod {
   return { ...warm, metadata: { ...metadata, labels, annotations } };
 }
 
-test("a pod has started once, though its status changed while its record was being written", () => {
+test("a start is counted once, even if the pod's status changes while its claim is being written", () => {
   const [pods, functions] = [new Cache<FunctionPod>(), new Cache()];
   functions.applyWatchEvent(
     { metadata: { namespace: "shop", name: "cart", uid: "f1", resourceVersion: "1" } },

@@ -76,7 +76,7 @@ beforeAll(async () => {
     await kube.patch(Functions, ref(name), { metadata: { finalizers: ["fission.io/function-cleanup"] } });
   await kube.delete(Functions, ref("doomed"));
 
-  // None of our Deployments can be made until this goes.
+  // Cladding cannot create any Deployment until this object is deleted.
   const hard = { "count/deployments.apps": "0" };
   await kube.create(ResourceQuotas, { metadata: ref("hold"), spec: { hard } });
   await eventually(async () =>
@@ -93,13 +93,13 @@ afterAll(async () => {
   await kube.delete(ConfigMaps, window);
 });
 
-test("our router serves from Fission's pods before our executor has seen them", async () => {
+test("Cladding's router serves from Fission's pods before Cladding's executor has seen them", async () => {
   for (const name of ["warm", "own"]) await cluster.answers(path(name), before[name]!);
   await cluster.answers(path("box"), "box /");
   expect(isRoutable((await kube.get(Pods, ref(before.restored!)))!)).toBe(false);
 });
 
-test("serving pods are adopted as they are, and those that hold the wrong thing are replaced", async () => {
+test("serving pods are adopted as they are, and those that hold outdated code are replaced", async () => {
   const load = await underLoad(
     summary.router,
     ["warm", "own", "box", "stale"].map(path),
@@ -119,7 +119,7 @@ test("serving pods are adopted as they are, and those that hold the wrong thing 
   ]);
 });
 
-test("Fission's finalizer is honoured, and left on nothing", async () => {
+test("Fission's finalizer is honoured, and is removed from every Function", async () => {
   await eventually(async () => expect(await kube.get(Functions, ref("doomed"))).toBeUndefined());
   expect(await deployments("functionName=doomed")).toEqual([]);
   await eventually(async () =>
@@ -127,12 +127,12 @@ test("Fission's finalizer is honoured, and left on nothing", async () => {
   );
 });
 
-test("a Deployment whose pod is not ready stays until ours has one", async () => {
+test("a Deployment whose pod is not ready stays until Cladding's has a ready pod", async () => {
   await cluster.reason(Functions, ref("unready"), "QuotaExceeded");
   expect(await deployments("functionName=unready")).toEqual([`newdeploy-unready-${namespace}-1`]);
 });
 
-test("its waiting pods and its builder are called with the keys that they expect", async () => {
+test("Fission's warm pods and builder are called with the keys that they expect", async () => {
   expect(await cluster.call(path("cold"))).toMatchObject({ status: 200 });
   expect((await cluster.recordedPods(namespace, "cold")).map(isFissionPod)).toEqual([true]);
 
@@ -144,7 +144,7 @@ test("its waiting pods and its builder are called with the keys that they expect
   expect((await cluster.pods(namespace, "envName=node")).map(isFissionPod)).toEqual([true]);
 });
 
-test("Fission's router is lent a pod for each request, up to the function's concurrency", async () => {
+test("Fission's router leases a pod for each request, up to the function's concurrency", async () => {
   const [executor] = await cluster.pods("cladding", "svc=executor");
   const post = (target: string, body: object, key = deriveKey(fission.master, "executor")) =>
     request(
@@ -175,7 +175,7 @@ test("Fission's router is lent a pod for each request, up to the function's conc
   await kube.delete(Functions, ref("lent"));
 });
 
-test("its pool and builder go once ours are ready, a sleeping function sleeps on, and no Environment is written", async () => {
+test("Fission's pool and builder are deleted once Cladding's are ready, a function at zero stays there, and no Environment is written", async () => {
   await kube.delete(ResourceQuotas, ref("hold"));
   await eventually(async () => {
     expect(await deployments("executorType=poolmgr")).toEqual(["poolmgr-node"]);
@@ -210,7 +210,7 @@ test("a pod and a Deployment are replaced on request, new before old", async () 
   expect(await serving("box")).toEqual([before.box]);
 });
 
-test("a Deployment of ours with an earlier template is brought up to date on request, once", async () => {
+test("Cladding's Deployment with an earlier template is brought up to date on request, once", async () => {
   const own = ref("newdeploy-own");
   const earlier = { "cladding.dev/spec-digest": "earlier" };
   await kube.patch(Deployments, own, {
@@ -223,7 +223,7 @@ test("a Deployment of ours with an earlier template is brought up to date on req
   });
 });
 
-test("when the window closes, what is left of Fission's is replaced, and Environments get their status", async () => {
+test("when the migration window closes, Fission's remaining objects are replaced, and Environments get their status", async () => {
   const load = await underLoad(
     summary.router,
     ["cold", "box"].map(path),

@@ -15,7 +15,7 @@ const podsOf = (fn: string) => cluster.pods(namespace, `functionName=${fn}`);
 const calls = (count: number, path: string) => Promise.all(range(0, count).map(() => cluster.call(path)));
 
 beforeAll(async () => {
-  // The default budget would refuse requests before a function's queue is full.
+  // The default budget would reject requests before a function's queue is full.
   await cluster.tenant(namespace, {}, { budget: { concurrentRequests: 3_000 } });
   await cluster.environment(namespace, "node", { poolsize: 3 });
   await cluster.warmPods(namespace, "node", 3);
@@ -28,7 +28,7 @@ test("a hundred first calls at fifty a pod take two pods", async () => {
   expect(await podsOf("crowd")).toHaveLength(2);
 });
 
-test("past its concurrency a function queues 2,000 requests, refuses the rest, and recovers", async () => {
+test("past its concurrency a function queues 2,000 requests, rejects the rest, and recovers", async () => {
   const code = `const { existsSync } = require("fs");
     module.exports = async ({ request }) => {
       while (!existsSync(request.query.until)) await new Promise((resolve) => setTimeout(resolve, 50));
@@ -145,7 +145,7 @@ describe.concurrent("pools", () => {
     const quota = { namespace: tenant, name: "tight" };
     await cluster.tenant(tenant);
     await kube.create(ResourceQuotas, { metadata: quota, spec: { hard: { pods: "1" } } });
-    // Until its controller has counted, a quota refuses nothing.
+    // A ResourceQuota rejects nothing until its controller has computed the usage.
     await eventually(async () =>
       expect((await kube.get(ResourceQuotas, quota))!.status?.used).toEqual({ pods: "0" }),
     );

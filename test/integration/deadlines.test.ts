@@ -1,4 +1,4 @@
-/** Pods that have to stop, whatever is open on them: for a withdrawn Secret, and for a tenant that is suspended or leaves. */
+/** Tests that pods stop even with open connections, when their Secret is withdrawn or their tenant is suspended or leaves. */
 import { once } from "node:events";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { WebSocket } from "ws";
@@ -16,12 +16,12 @@ import { asking, SECRET_MARK, secretsOn } from "../support/secrets.ts";
 const { kube } = cluster;
 const secrets = secretsOn(kube);
 const TIMEOUT = 8;
-/** For a busy machine. Without a deadline these pods would stay for an hour. */
+/** This margin allows for a busy machine. Without a deadline these pods would stay for an hour. */
 const DEADLINE_MS = (TIMEOUT + 20) * SECOND;
 const HOUR = 3600;
 const EXECUTORS = ["poolmgr", "newdeploy", "container"] as const;
 
-/** It reads the password as it loads, and cannot load without one. It also keeps WebSockets open. */
+/** This function reads the password when it loads, and cannot load without one. It also keeps WebSockets open. */
 const reader = (namespace: string) => `
   const password = require("fs").readFileSync((process.env.SECRETS_DIR ?? "/secrets") + "/${namespace}/db/password", "utf8");
   module.exports = async (given) => given.on ? undefined : { status: 200, body: password };`;
@@ -33,7 +33,7 @@ const SERVER = `if (!process.env.password) process.exit(1);
       require("crypto").createHash("sha1").update(request.headers["sec-websocket-key"] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11").digest("base64") + "\\r\\n\\r\\n"))
     .listen(process.env.PORT ?? 3000, process.env.RUNTIME_HOST);`;
 
-/** A function of each executor that holds Secret db, with an hour's grace. Gives their paths once they answer. */
+/** Creates a function of each executor type, with Secret db and a grace period of an hour. Returns their paths once they respond. */
 async function deployAll(namespace: string, more: Partial<Fn["spec"]> = {}) {
   await cluster.environment(namespace, "node", { terminationGracePeriod: HOUR });
   const podspec = {
@@ -58,7 +58,7 @@ async function deployAll(namespace: string, more: Partial<Fn["spec"]> = {}) {
 
 const STREAMING = { streaming: { protocol: "websocket", idleTimeoutSeconds: HOUR } } as const;
 
-/** Opens a WebSocket to each function. The result waits until those and their pods have ended. */
+/** Opens a WebSocket to each function. The result waits until the WebSockets have closed and the pods are gone. */
 async function holdOpen(namespace: string, paths: string[]) {
   const sockets = paths.map((path) => new WebSocket(summary.router.replace("http", "ws") + path));
   await Promise.all(sockets.map((socket) => once(socket, "open")));
@@ -107,7 +107,7 @@ describe("a Secret", () => {
     await eventually(async () => {
       for (const name of EXECUTORS) expect(await cluster.servingPods("held", name)).toEqual([]);
     }, 20 * SECOND);
-    // What a restore needs is all still there.
+    // The objects that a restore needs still exist.
     expect((await kube.list(Deployments, { namespace: "held" })).items).toHaveLength(3);
     await secrets.create(db, {}, "fourth").then(() => serve("fourth"));
   });
@@ -186,10 +186,10 @@ describe("a tenant", () => {
       await eventually(async () => expect(await kube.get(FissionTenants, clusterRef(name))).toBeUndefined());
   });
 
-  test("cannot put its deadline off with a long timeout", async () => {
+  test("cannot postpone its deadline with a long timeout", async () => {
     await tenantWithSecret("patient");
     await holdOpen("patient", await deployAll("patient", { ...STREAMING, functionTimeout: 10 * HOUR }));
-    // This one is draining already, with the time that its stream may take.
+    // This pod is already draining, with a deadline that allows for its whole stream.
     const [pooled] = await cluster.servingPods("patient", "poolmgr");
     await kube.patch(Pods, refOf(pooled!), { metadata: { annotations: { "cladding.dev/replace": "now" } } });
     await eventually(async () =>

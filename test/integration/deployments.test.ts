@@ -37,7 +37,7 @@ beforeAll(async () => {
 });
 
 describe.concurrent("functions with a Deployment of their own", () => {
-  test("newdeploy has a Deployment, a Service and an autoscaler, which come back and go with it", async () => {
+  test("newdeploy has a Deployment, a Service and an autoscaler, which are restored if deleted and are deleted with it", async () => {
     const memory = {
       type: "Resource",
       resource: { name: "memory", target: { type: "AverageValue", averageValue: "1Gi" } },
@@ -91,7 +91,7 @@ describe.concurrent("functions with a Deployment of their own", () => {
     await eventually(async () => expect([await objectsOf("whole"), await podsOf("whole")]).toEqual([[], []]));
   });
 
-  test("it scales to zero when idle, but not under a long call, and back for the next calls", async () => {
+  test("a function scales to zero when idle but not during a long request, and scales up for the next requests", async () => {
     const path = await deploy("sleepy", ABRUPT_SLEEPER, {
       spec: { ...runBy("newdeploy", { MinScale: 0, MaxScale: 3 }), idletimeout: 3 },
     });
@@ -195,7 +195,7 @@ describe.concurrent("functions with a Deployment of their own", () => {
   });
 });
 
-test("a pod that was restored without its ReplicaSet gives way to those of the Deployment", async () => {
+test("a pod that was restored without its ReplicaSet is replaced by those of the Deployment", async () => {
   await deploy("lonely", SLEEPER, { spec: runBy("newdeploy") });
   const { metadata, spec } = (await podsOf("lonely"))[0]!;
   const labels = { ...metadata.labels, "pod-template-hash": "gone" };
@@ -233,7 +233,7 @@ test("a function changes its executor under load, both ways, and leaves nothing 
   expect(load.bodies).toHaveLength(4);
 });
 
-test("an upgrade of ours restarts no pod that serves, and reaches a function that has none", async () => {
+test("an upgrade of Cladding restarts no serving pod, and reaches a function that has none", async () => {
   await deploy("constant", answering("hi"), { spec: runBy("newdeploy") });
   await deploy("dormant", answering("hi"), {
     spec: { ...runBy("newdeploy", { MinScale: 0 }), idletimeout: 1 },
@@ -272,7 +272,7 @@ test("replicas count against the tenant's budget, and a suspended tenant has non
   const late = await cluster.deploy(tenant, "late", answering("late"), { spec: runBy("newdeploy") });
   expect(JSON.parse((await cluster.answers(late, 429)).text)).toMatchObject({ budget: "functionPods" });
 
-  // Never scaled: a newcomer with no room takes none from it.
+  // The first Deployment was never scaled, because a new function takes no replicas from it.
   expect(
     (await kube.get(Deployments, { namespace: tenant, name: "newdeploy-greedy" }))!.metadata.generation,
   ).toBe(1);

@@ -23,7 +23,7 @@ const podsOf = (fn: string) => cluster.pods(namespace, `functionName=${fn}`);
 const setCode = (name: string, code: string) =>
   kube.patch(Packages, ref(name), { spec: { deployment: { literal: btoa(code) } } });
 
-/** The pods that answered a burst of requests, all of which must succeed. */
+/** Returns the pods that answered a burst of requests, all of which must succeed. */
 async function burst(path: string, requests: number): Promise<Set<string>> {
   const answers = await Promise.all(Array.from({ length: requests }, () => cluster.call(path)));
   expect(answers.filter(({ status }) => status !== 200)).toEqual([]);
@@ -42,7 +42,7 @@ test("requestsPerPod shares pods: ten requests at five a pod take two", async ()
   expect(await podsOf("shared")).toHaveLength(2);
 });
 
-test("concurrency caps the pods, and further requests wait their turn", async () => {
+test("concurrency caps the pods, and further requests are queued", async () => {
   const path = await cluster.deploy(namespace, "capped", crowdLimited(1), { spec: { concurrency: 2 } });
   await cluster.warmPods(namespace, "node", 3);
   expect((await burst(`${path}?ms=500`, 12)).size).toBe(2);
@@ -56,7 +56,7 @@ test("a request outlives the idle timeout, and its pod is reaped afterwards", as
     expect(await cluster.clad(`fn log -n ${namespace} --name patient`)).toContain("started"),
   );
   await sleepOrAbort(4000);
-  // Our runtime would finish the request even if told to stop, so the answer alone would not show a deletion.
+  // Cladding's runtime finishes the request even after SIGTERM, so the response alone would not show a deletion.
   expect((await podsOf("patient")).map((pod) => pod.metadata.deletionTimestamp)).toEqual([undefined]);
 
   expect((await answer).status).toBe(200);
@@ -64,7 +64,7 @@ test("a request outlives the idle timeout, and its pod is reaped afterwards", as
   expect((await cluster.call(path)).status).toBe(200);
 });
 
-test("retainPods keeps that many through the idle timeout", async () => {
+test("retainPods keeps that many pods after the idle timeout", async () => {
   const path = await cluster.deploy(namespace, "kept", SLEEPER, { spec: { idletimeout: 1, retainPods: 1 } });
   expect((await burst(`${path}?ms=4000`, 2)).size).toBe(2);
   await eventually(async () => expect(await podsOf("kept")).toHaveLength(1));
@@ -97,7 +97,7 @@ test("Fission's CLI, which reads and writes back once, can update again and agai
   ) => {
     const read = (await kube.get(kind, ref(name)))!;
     await meanwhile?.();
-    // Time enough for the executor to have heard of what came before.
+    // This gives the executor time to see the previous change.
     await sleepOrAbort(200);
     await kube.json({
       method: "PUT",
@@ -147,7 +147,7 @@ test("a changed Environment or ConfigMap replaces the pods that depend on it, an
   await eventually(async () => expect((await cluster.call(moded)).text).toBe("wild"));
 });
 
-test("a pod whose runtime has restarted is replaced, and never asked", async () => {
+test("a pod whose runtime has restarted is replaced, and gets no request", async () => {
   const code = `module.exports = async ({ request }) => (request.query.die ? process.exit(1) : { status: 200, body: process.env.HOSTNAME });`;
   const path = await cluster.deploy(namespace, "fragile", code);
   const first = await cluster.call(path);
@@ -159,7 +159,7 @@ test("a pod whose runtime has restarted is replaced, and never asked", async () 
   await eventually(async () => expect(await kube.get(Pods, ref(first.text))).toBeUndefined());
 });
 
-test("a pod that an executor has loaded but died before claiming is never given a second function", async () => {
+test("a pod that a crashed executor had loaded but not claimed is never given a second function", async () => {
   await cluster.environment(namespace, "single");
   const left = await cluster.deploy(namespace, "left", answering("left"), { env: "single" });
   const path = await cluster.deploy(namespace, "next", SLEEPER, { env: "single" });
@@ -183,7 +183,7 @@ test("a pod that an executor has loaded but died before claiming is never given 
   await cluster.kubectl(`delete -n ${namespace} function/left function/next environment/single`);
 });
 
-test("a first call does not wait for its pod's record, and is finished even if that is never written", async () => {
+test("a first call does not wait for its pod to be relabelled, and finishes even if that never happens", async () => {
   await cluster.environment(namespace, "hasty");
   const deploy = (name: string, code: string) => cluster.deploy(namespace, name, code, { env: "hasty" });
   const [slow, other] = [
@@ -212,7 +212,7 @@ test("a first call does not wait for its pod's record, and is finished even if t
     expect(kube.patch(Pods, refOf(pod!), label, { dryRun: "All" })).rejects.toThrow(name),
   );
 
-  // Longer than a pod that is deleted gets.
+  // This is longer than the grace period of a deleted pod.
   const first = cluster.call(`${slow}?ms=12000`);
   await eventually(async () =>
     expect(await cluster.kubectl(`logs -n ${namespace} ${pod!.metadata.name} -c hasty`)).toContain("started"),
@@ -225,7 +225,7 @@ test("a first call does not wait for its pod's record, and is finished even if t
   await cluster.kubectl(`delete -n ${namespace} function/unrecorded function/other environment/hasty`);
 });
 
-test("warm requests need no executor, and its successor adopts the pods", async () => {
+test("warm requests need no executor, and the next leader adopts the pods", async () => {
   const path = await cluster.deploy(namespace, "steady", SLEEPER, { spec: { requestsPerPod: 10 } });
   const cold = await cluster.deploy(namespace, "unstarted", answering("started"));
   const scale = (replicas: number) =>
@@ -263,7 +263,7 @@ test("pools adapt to a namespace that enforces the restricted Pod Security level
   expect((await cluster.call(await cluster.deploy("strict", "hello", answering("hi")))).text).toBe("hi");
 });
 
-test("a settled cluster writes nothing to our kinds, pools, bindings or Secrets", async () => {
+test("a settled cluster writes nothing to Cladding's kinds, pools, bindings or Secrets", async () => {
   await cluster.call(
     await cluster.deploy(namespace, "deployed", SLEEPER, { spec: runBy("newdeploy", { MaxScale: 3 }) }),
   );

@@ -1,4 +1,4 @@
-/** The same for a tenant that was there when the components started, one that came later, and one that came back. */
+/** Runs the same tests for a tenant that existed when the components started, one that was added later, and one that was enabled again. */
 import { randomBytes } from "node:crypto";
 import { beforeAll, describe, expect, test } from "vitest";
 import { FissionTenants, Functions, HttpTriggers } from "../../src/api/kinds.ts";
@@ -91,6 +91,6 @@ describe.each(TENANTS)("%s", (namespace) => {
   });
 });
 
-test("none of it restarted a component", async () => {
+test("no component has restarted", async () => {
   expect(await cluster.incarnations("cladding")).toEqual(components);
 });

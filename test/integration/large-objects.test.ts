@@ -1,4 +1,4 @@
-/** What a tenant's large objects add to the heaps of the components that follow them. */
+/** Measures what a tenant's large objects add to the heaps of the components that watch them. */
 import { randomBytes } from "node:crypto";
 import { afterAll, expect, test } from "vitest";
 import { Functions, HttpTriggers, Packages, TimeTriggers } from "../../src/api/kinds.ts";
@@ -23,7 +23,7 @@ afterAll(async () => {
   await cluster.restart(COMPONENTS, { NODE_OPTIONS: "" });
 });
 
-test("200 Functions of 250 KB, and 50 each of large Packages and triggers, add little to any of them", async () => {
+test("200 Functions of 250 KB, and 50 each of large Packages and triggers, add little to any component's heap", async () => {
   await cluster.restart(COMPONENTS, { NODE_OPTIONS: "--expose-gc" });
   await cluster.tenant(namespace, {}, { budget: { objects: 0, objectBytes: 0 } });
   const before = await heaps();
@@ -32,7 +32,7 @@ test("200 Functions of 250 KB, and 50 each of large Packages and triggers, add l
   await inParallel(range(0, 200), 4, async (i) => {
     const ref = { namespace, name: `f${i}` };
     const metadata = { ...ref, annotations: { note: text() } };
-    // A pooled function has no use for a pod spec.
+    // The executor ignores the pod spec of a pooled function.
     const podspec = { containers: [{ name: "unused", args: [text()] }] };
     const spec = { environment, package: {} };
     await kube.create(Functions, i % 2 ? { metadata, spec } : { metadata: ref, spec: { ...spec, podspec } });
@@ -50,7 +50,7 @@ test("200 Functions of 250 KB, and 50 each of large Packages and triggers, add l
     expect((await kube.get(TimeTriggers, { namespace, name: "f49" }))?.status?.conditions).toBeDefined(),
   );
 
-  // The objects come to 95 MiB.
+  // The objects total 95 MiB.
   await eventually(async () => {
     const after = await heaps();
     const weights = COMPONENTS.map(

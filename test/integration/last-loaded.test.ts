@@ -1,4 +1,4 @@
-/** Code is loaded when it is deployed, and the code that last loaded serves until newer code does. */
+/** Tests that code is loaded when it is deployed, and that the code that last loaded serves until newer code does. */
 import { once } from "node:events";
 import { createServer, type AddressInfo } from "node:net";
 import { join } from "node:path";
@@ -33,7 +33,7 @@ const EXECUTORS = [
   ["newdeploy", "--executortype newdeploy --minscale 0"],
 ] as const;
 
-/** Its `code` waits at the top of a module until the test lets it go on. */
+/** The returned `code` blocks at the top of its module until the test releases it. */
 async function closedGate() {
   let open = () => {};
   const opened = new Promise<void>((resolve) => (open = resolve));
@@ -191,7 +191,7 @@ describe.each(EXECUTORS)("with %s", (executor, flags) => {
   });
 });
 
-test("new code whose failure passes takes over from the last that loaded", async () => {
+test("new code that fails only for a while replaces the code that last loaded", async () => {
   await Promise.all(
     EXECUTORS.map(async ([executor]) => {
       const name = `passing-${executor}`;
@@ -221,7 +221,7 @@ test("an update to an Environment that does not exist leaves the function servin
   expect((await cluster.call(`/${namespace}/moved`)).text).toBe("here");
 });
 
-test("after a restore, which brings no owners or status, the copy serves and again goes with its Function", async () => {
+test("after a restore, which brings no owners or status, the copy serves and is deleted with its Function", async () => {
   const [name, copy] = ["restored", ref("last-loaded-restored")];
   const labels = { "cladding.dev/last-loaded-of": name };
   const spec = { environment: { name: "node" }, deployment: { literal: btoa(answering("earlier")) } };
@@ -247,7 +247,7 @@ test("functions that share a pod, or that use each pod once, are loaded and kept
   }
 });
 
-test("code that nothing has loaded is not said to work", async () => {
+test("code that has never been loaded is not reported as working", async () => {
   await cluster.deploy(namespace, "untried", BROKEN);
   expect(await cluster.reason(Functions, ref("untried"), "Available")).toContain("has not been loaded");
   expect(await member.clad(`doctor -n ${namespace} untried`)).toMatch(/function +unchecked/);
@@ -267,7 +267,7 @@ test("a load calls nothing and keeps no pod, and waits for an Environment that c
   );
 });
 
-test("with a full budget, pooled code is still loaded, and a Deployment's is said not to be", async () => {
+test("with a full budget, pooled code is still loaded, and a Deployment's code is reported as not loaded", async () => {
   await cluster.tenant("full", {}, { budget: { functionPods: 1 } });
   await cluster.environment("full");
   await cluster.answers(await cluster.deploy("full", "first", answering("hi")), "hi");
@@ -306,7 +306,7 @@ test("a load that waits for the tenant's other starts begins when they end", asy
   const tenant = "queued";
   await cluster.tenant(tenant);
   await cluster.environment(tenant, "node", { poolsize: 4 });
-  // A pool of its own, in which no pod warms up meanwhile.
+  // The function has its own pool, so that no pod becomes ready there and triggers the load.
   await cluster.environment(tenant, "quiet", { poolsize: 1 });
   const gate = await closedGate();
   const request = (name: string) =>
@@ -345,7 +345,7 @@ test("with --nowait, the code that a build makes is loaded", async () => {
     `fn update ${named} --nowait --src`,
     source(BROKEN, `until [ -e ${gate} ]; do sleep 0.1; done`),
   );
-  // The earlier code, which is no answer to the request.
+  // This is the earlier code, whose load does not answer the load request.
   await cluster.reason(Functions, ref("built"), "Loaded", "Loaded");
   await member.clad(`fn update ${named} --idletimeout 9`);
   files.file("built.open", "");

@@ -1,4 +1,4 @@
-/** What the executor does not do with a tenant's objects and fields, and how it says so. */
+/** Tests that the executor leaves a tenant's own objects alone, and reports the fields that it ignores. */
 import { beforeAll, expect, test } from "vitest";
 import { Environments, Functions, Packages } from "../../src/api/kinds.ts";
 import { SAFE_TO_EVICT } from "../../src/api/pods/eviction.ts";
@@ -27,7 +27,7 @@ const SPECS = {
   },
 };
 
-/** Makes an object of the tenant's own, and gives a check that it is still as it was made. */
+/** Creates an object as the tenant would. Returns a function that checks that the object is unchanged. */
 async function occupy(kind: Kind, name: string, labels: Record<string, string> = {}) {
   const object = { metadata: { ...ref(name), labels }, spec: SPECS[kind.kind as keyof typeof SPECS] };
   const { metadata, spec } = (await kube.create(kind, object)) as unknown as typeof object & {
@@ -68,7 +68,7 @@ test.concurrent("nor is one with a pool's name, and the pool comes once the name
   await cluster.reason(Environments, ref("taken"), "PoolReady");
 });
 
-test("nor is a Package with the name of the last loaded code's", async () => {
+test("a tenant's own Package with the name of the last loaded copy is left unchanged", async () => {
   const spec = { environment: { name: "node" }, deployment: { literal: btoa("mine") } };
   await kube.create(Packages, { metadata: ref("last-loaded-clash"), spec });
   await cluster.answers(await cluster.deploy(namespace, "clash", answering("hi")), "hi");

@@ -1,4 +1,4 @@
-/** Objects with the labels, names and keys that Fission 1.26 leaves. Our own programs run in them, as no others can here. */
+/** Creates objects with the labels, names and keys of Fission 1.26. They run Cladding's programs, because the embedded cluster can run no others. */
 import type { Deployment } from "kubernetes-types/apps/v1.js";
 import { Environments, Functions } from "../../src/api/kinds.ts";
 import { deriveKey } from "../../src/auth/derive.ts";
@@ -73,7 +73,7 @@ export async function inherited(cluster: TestCluster, namespace: string) {
       return create(`${type}-${name}-${namespace}-1`, ours);
     },
 
-    /** Gives the pod. `marks` are changes to what Fission would write on it. */
+    /** Returns the pod. `marks` overrides the metadata that Fission would write on it. */
     async specialize(name: string, marks: { generation?: number; svcHost?: string } = {}) {
       const plan = await planOf(name);
       const pod = (await cluster.warmPods(namespace, plan.env.metadata.name, 1))[0]!;

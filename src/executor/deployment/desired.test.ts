@@ -17,12 +17,12 @@ function templateOf(function_: ReturnType<typeof fn>, runtime?: Environment["spe
   return desiredDeployment(env ? { ...resolved, env } : resolved, "ns", undefined, settings).spec!.template;
 }
 
-test("long names stay apart, and short enough for a Service", () => {
+test("long names stay distinct, and short enough for a Service", () => {
   const [a, b] = ["a", "b"].map((end) => deploymentRef(fn("newdeploy", {}, "x".repeat(62) + end), "ns").name);
   expect([a!.length, a === b]).toEqual([63, false]);
 });
 
-test("a newdeploy pod outlasts its longest request, and has only our startup probe", () => {
+test("a newdeploy pod outlasts its longest request, and has only Cladding's startup probe", () => {
   const container = { name: "", startupProbe: { exec: { command: ["true"] } } };
   const { spec } = templateOf(fn("newdeploy", { functionTimeout: 300 }), { image: "node", container });
   expect(spec!.terminationGracePeriodSeconds).toBe(302);
@@ -54,13 +54,13 @@ test.each([
 
 test.each<[string, Partial<ReplicaDemand>, number, number]>([
   ["leaves the autoscaler's choice", { replicas: 3 }, 3, 5],
-  ["wakes", { replicas: 0, isWanted: true }, 1, 5],
-  ["sleeps", { replicas: 3, isIdle: true }, 0, 5],
-  ["stays awake for a waiter", { replicas: 1, isIdle: true, isWanted: true }, 1, 5],
+  ["goes up from zero", { replicas: 0, isWanted: true }, 1, 5],
+  ["goes to zero when idle", { replicas: 3, isIdle: true }, 0, 5],
+  ["stays above zero for a waiting request", { replicas: 1, isIdle: true, isWanted: true }, 1, 5],
   ["grows only into the budget", { replicas: 1, share: 4, pooled: 2 }, 1, 2],
   ["does not shrink for pooled pods", { replicas: 3, share: 4, pooled: 2 }, 3, 3],
   ["shrinks with the budget", { replicas: 3, share: 2 }, 2, 2],
-  ["cannot wake without budget", { replicas: 0, isWanted: true, share: 2, pooled: 2 }, 0, 0],
+  ["cannot leave zero without budget", { replicas: 0, isWanted: true, share: 2, pooled: 2 }, 0, 0],
 ])("the scale %s", (_, demand, replicas, max) => {
   const usual = { replicas: 1, isWanted: false, isIdle: false, share: Infinity, pooled: 0 };
   expect(desiredReplicas(fn("newdeploy"), { ...usual, ...demand })).toMatchObject({ replicas, max });

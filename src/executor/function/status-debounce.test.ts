@@ -20,12 +20,16 @@ const stock = (generation = 1) => editedBy([edit("fission", 1)], generation);
 
 test.each([
   ["Fission's CLI", [edit("fission", 1)], 3000],
-  ["it, under a later status", [edit("fission", 1), edit("cladding", 2, { subresource: "status" })], 3000],
-  ["it and clad in one second", [edit("cladding", 1), edit("fission", 1)], 3000],
-  ["clad, after it", [edit("fission", 1), edit("cladding", 2)], 0],
+  [
+    "Fission's CLI, before a status write",
+    [edit("fission", 1), edit("cladding", 2, { subresource: "status" })],
+    3000,
+  ],
+  ["Fission's CLI and clad in one second", [edit("cladding", 1), edit("fission", 1)], 3000],
+  ["clad, after Fission's CLI", [edit("fission", 1), edit("cladding", 2)], 0],
   ["kubectl", [edit("kubectl-client-side-apply", 1)], 0],
   ["an apply", [edit("kustomize-controller", 1, { operation: "Apply" })], 0],
-  ["nobody that is known", [], 0],
+  ["no known manager", [], 0],
 ])("after an edit by %s", (_, writers, waitMs) => {
   expect(statusDebouncer(new Cache())(editedBy(writers), [])).toBe(waitMs);
 });
@@ -41,7 +45,7 @@ test("a status waits until nothing has happened for three seconds", () => {
   expect(waitOf(stock(2), ["Available"])).toBe(0);
 });
 
-test("an object that never rests gets a status every fifteen seconds", () => {
+test("an object that changes all the time gets a status every fifteen seconds", () => {
   const waitOf = statusDebouncer(new Cache());
   const waits = Array.from({ length: 16 }, (_, second) => {
     const wait = waitOf(stock(), [second]);
@@ -51,7 +55,7 @@ test("an object that never rests gets a status every fifteen seconds", () => {
   expect(waits.slice(12)).toEqual([3000, 2000, 1000, 0]);
 });
 
-test("an object that is made again waits again", () => {
+test("an object that is created again waits again", () => {
   const cache = new Cache();
   const waitOf = statusDebouncer(cache);
   cache.applyWatchEvent(stock(), false);

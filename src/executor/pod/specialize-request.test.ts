@@ -8,7 +8,7 @@ function storedIn(url: string) {
   return directRequest(resolved, "cladding").FetchReq.stored;
 }
 
-test("an order names an archive in our storage, and no other server's", () => {
+test("a specialize request includes a URL in Cladding's storage, but not another server's URL", () => {
   const url = "http://storagesvc.cladding/v1/archive?id=a";
   expect(storedIn(url)).toEqual({ url });
   expect(storedIn("https://bucket.example.com/code.zip?signature=secret")).toBeUndefined();

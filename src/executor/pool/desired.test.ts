@@ -48,7 +48,7 @@ test("overrides merge by name, and can size the fetcher but not replace it", () 
   ]);
 });
 
-test("the runtime's own preStop hook replaces ours, and a sidecar's does not", () => {
+test("the runtime's own preStop hook replaces Cladding's, and a sidecar's does not", () => {
   const lifecycle = { preStop: { sleep: { seconds: 1 } } };
   const hookWith = (name: string) =>
     podOf({ podspec: { containers: [{ name, lifecycle }] } }).containers[0]!.lifecycle!.preStop!;

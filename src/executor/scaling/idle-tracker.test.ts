@@ -5,7 +5,7 @@ import { IdleTracker } from "./idle-tracker.ts";
 
 afterEach(() => void vi.restoreAllMocks());
 
-test("after a long quiet, a new pod is looked at when its timeout is up, and is not idle while no router answers", () => {
+test("after a long time with no poll, a new pod is checked when its timeout ends, and is not idle while no router answers", () => {
   const clock = vi.spyOn(performance, "now").mockReturnValue(0);
   const idleTracker = new IdleTracker({} as KeyedContext, new Cache());
   const pods = [{ metadata: { name: "a", uid: "a", resourceVersion: "1" } }];
