@@ -1,6 +1,7 @@
 /** Creates the CRDs and generated Secrets that must exist before any component starts. */
 
 import { randomBytes } from "node:crypto";
+import type { Secret } from "kubernetes-types/core/v1.js";
 import { customResourceDefinitions } from "../api/crds.ts";
 import { AUTH_SECRET } from "../api/names.ts";
 import { MASTER_ENTRY } from "../auth/derive.ts";
@@ -9,7 +10,7 @@ import { METRICS_ENTRY, METRICS_SECRET } from "../auth/metrics-token.ts";
 import { MINUTE, poll, SECOND } from "../base/time.ts";
 import { ignoreStatus, type KubeClient } from "../kube/client.ts";
 import { CustomResourceDefinitions, manifest, Secrets } from "../kube/kinds.ts";
-import { refOf } from "../kube/objects.ts";
+import { refOf, type Ref } from "../kube/objects.ts";
 
 /** Applies the CRDs and waits until the API server serves them. */
 export async function installCrds(kube: KubeClient, signal: AbortSignal): Promise<void> {
@@ -36,15 +37,8 @@ export async function installCrds(kube: KubeClient, signal: AbortSignal): Promis
 }
 
 /** Creates the master key if there is none. An existing key is never changed. */
-export async function ensureMasterKey(
-  kube: KubeClient,
-  namespace: string,
-  signal: AbortSignal,
-): Promise<void> {
-  const stringData = { [MASTER_ENTRY]: randomKey() };
-  await kube
-    .create(Secrets, { metadata: { name: AUTH_SECRET, namespace }, stringData }, { signal })
-    .catch(ignoreStatus(409));
+export async function ensureMasterKey(kube: KubeClient, namespace: string, signal: AbortSignal) {
+  await createSecret(kube, { namespace, name: AUTH_SECRET }, { [MASTER_ENTRY]: randomKey() }, signal);
 }
 
 /**
@@ -57,11 +51,8 @@ export async function ensureLogin(
   signal: AbortSignal,
 ): Promise<void> {
   const metadata = { name: LOGIN_SECRET, namespace };
-  const stringData = { username, password: randomKey(), jwtSigningKey: randomKey() } satisfies Record<
-    keyof Login,
-    string
-  >;
-  const created = await kube.create(Secrets, { metadata, stringData }, { signal }).catch(ignoreStatus(409));
+  const login: Record<keyof Login, string> = { username, password: randomKey(), jwtSigningKey: randomKey() };
+  const created = await createSecret(kube, metadata, login, signal);
   if (!created) await kube.patch(Secrets, metadata, { stringData: { username } }, { signal });
 }
 
@@ -75,12 +66,15 @@ export async function ensureMetricsToken(
   signal: AbortSignal,
 ): Promise<void> {
   const metadata = { name: METRICS_SECRET, namespace };
-  await kube
-    .create(Secrets, { metadata, stringData: { [METRICS_ENTRY]: randomKey() } }, { signal })
-    .catch(ignoreStatus(409));
+  await createSecret(kube, metadata, { [METRICS_ENTRY]: randomKey() }, signal);
   if (!copyTo) return;
   const { data } = (await kube.get(Secrets, metadata, { signal })) ?? {};
   await kube.apply(manifest(Secrets, { metadata: { ...metadata, namespace: copyTo }, data }), { signal });
+}
+
+/** Returns the new Secret, or `undefined` if one with that name already exists. */
+function createSecret(kube: KubeClient, metadata: Ref, data: Secret["data"], signal: AbortSignal) {
+  return kube.create(Secrets, { metadata, stringData: data }, { signal }).catch(ignoreStatus(409));
 }
 
 function randomKey(): string {

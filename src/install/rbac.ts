@@ -42,12 +42,13 @@ import {
   ServiceAccounts,
   type Manifest,
 } from "../kube/kinds.ts";
-import type { Kind } from "../kube/objects.ts";
+import type { Kind, Ref } from "../kube/objects.ts";
 
 const RBAC = "rbac.authorization.k8s.io";
 const TENANT_ROLES = GRANTEES.map(tenantRoleName);
 
-const TENANT_PLURALS = TENANT_KINDS.map(({ plural }) => plural);
+const pluralsOf = (kinds: Kind[]) => kinds.map(({ plural }) => plural);
+const TENANT_PLURALS = pluralsOf(TENANT_KINDS);
 
 const leaderElectionRules = (component: Component) => [
   rule("coordination.k8s.io", ["leases"], ["create"]),
@@ -156,15 +157,11 @@ export function dynamicAccessBesideFission(controlPlane: string): Manifest[] {
   const subjects = READER_COMPONENTS.map((component) =>
     component === "executor" ? { kind: "ServiceAccount", ...metadata } : subject(component, controlPlane),
   );
+  const impersonate = rule("", ["serviceaccounts"], ["impersonate"], [metadata.name]);
   return [
     ...clusterWide("cladding-reader", subjects, READER_RULES),
     manifest(ServiceAccounts, { metadata }),
-    manifest(Roles, { metadata, rules: [rule("", ["serviceaccounts"], ["impersonate"], [metadata.name])] }),
-    manifest(RoleBindings, {
-      metadata,
-      roleRef: roleRef("Role", metadata.name),
-      subjects: [subject("executor", controlPlane)],
-    }),
+    ...namespaced(metadata, [subject("executor", controlPlane)], [impersonate]),
   ];
 }
 
@@ -180,15 +177,7 @@ export function memberAccess(
   const aggregated = (into: "view" | "edit", verbs: string[], extraRules: PolicyRule[] = []) =>
     manifest(ClusterRoles, {
       metadata: { name: `${prefix}-${into}`, labels: { [`${RBAC}/aggregate-to-${into}`]: "true" } },
-      rules: groups
-        .map(([group, members]) =>
-          rule(
-            group,
-            members.map(({ plural }) => plural),
-            verbs,
-          ),
-        )
-        .concat(extraRules),
+      rules: [...groups.map(([group, members]) => rule(group, pluralsOf(members), verbs)), ...extraRules],
     });
   // A user requests a rebuild by writing the Package's status.
   const rebuild = kinds.includes(Packages) ? [rule(GROUP, ["packages/status"], ["update", "patch"])] : [];
@@ -206,14 +195,7 @@ export function standaloneAccess(home: string, listed: string) {
   const metadata = { name: ENROLMENT, namespace: listed };
   return {
     home: controlPlaneAccess("propagator", home),
-    listed: [
-      manifest(Roles, { metadata, rules: TENANT_RULES.propagator }),
-      manifest(RoleBindings, {
-        metadata,
-        roleRef: roleRef("Role", ENROLMENT),
-        subjects: [subject("propagator", home)],
-      }),
-    ],
+    listed: namespaced(metadata, [subject("propagator", home)], TENANT_RULES.propagator),
   };
 }
 
@@ -246,18 +228,14 @@ export function installerAccess(controlPlane: string, crdNames: string[], monito
   return {
     base: [
       manifest(ServiceAccounts, { metadata }),
-      manifest(Roles, {
-        metadata,
-        rules: [
-          rule("", ["secrets"], ["create"]),
-          rule("", ["secrets"], ["patch"], [LOGIN_SECRET]),
-          rule("", ["secrets"], ["get"], [METRICS_SECRET]),
-          LEDGER_WRITER,
-          rule("", ["configmaps"], ["get", "patch"], [UPGRADE_GRANTS]),
-          rule("apps", ["deployments"], ["get"], ["executor", "tenantcontroller"]),
-        ],
-      }),
-      manifest(RoleBindings, { metadata, roleRef: roleRef("Role", INSTALLER), subjects }),
+      ...namespaced(metadata, subjects, [
+        rule("", ["secrets"], ["create"]),
+        rule("", ["secrets"], ["patch"], [LOGIN_SECRET]),
+        rule("", ["secrets"], ["get"], [METRICS_SECRET]),
+        LEDGER_WRITER,
+        rule("", ["configmaps"], ["get", "patch"], [UPGRADE_GRANTS]),
+        rule("apps", ["deployments"], ["get"], ["executor", "tenantcontroller"]),
+      ]),
       ...clusterWide(INSTALLER, subjects, [
         rule("", ["namespaces"], ["get", "create", "patch"]),
         rule(GROUP, ["fissiontenants"], ["list", "create", "patch"]),
@@ -265,13 +243,9 @@ export function installerAccess(controlPlane: string, crdNames: string[], monito
         rule(GROUP, TENANT_PLURALS, ["list"]),
       ]),
     ],
-    monitor: [
-      manifest(Roles, {
-        metadata: inMonitorNamespace,
-        rules: [rule("", ["secrets"], ["create", "patch"], [METRICS_SECRET])],
-      }),
-      manifest(RoleBindings, { metadata: inMonitorNamespace, roleRef: roleRef("Role", INSTALLER), subjects }),
-    ],
+    monitor: namespaced(inMonitorNamespace, subjects, [
+      rule("", ["secrets"], ["create", "patch"], [METRICS_SECRET]),
+    ]),
     crds: clusterWide(`${INSTALLER}-crds`, subjects, [
       rule("apiextensions.k8s.io", ["customresourcedefinitions"], ["get", "create", "patch"], crdNames),
     ]),
@@ -281,17 +255,18 @@ export function installerAccess(controlPlane: string, crdNames: string[], monito
 function controlPlaneAccess(component: Component, namespace: string): Manifest[] {
   const account = manifest(ServiceAccounts, { metadata: { name: accountName(component), namespace } });
   const metadata = { name: `cladding-${component}`, namespace };
+  return [account, ...namespaced(metadata, [subject(component, namespace)], CONTROL_PLANE_RULES[component])];
+}
+
+/** Returns a Role, and the RoleBinding of the same name that gives it to `subjects`. */
+function namespaced(metadata: Ref, subjects: Subject[], rules: PolicyRule[]): Manifest[] {
   return [
-    account,
-    manifest(Roles, { metadata, rules: CONTROL_PLANE_RULES[component] }),
-    manifest(RoleBindings, {
-      metadata,
-      roleRef: roleRef("Role", metadata.name),
-      subjects: [subject(component, namespace)],
-    }),
+    manifest(Roles, { metadata, rules }),
+    manifest(RoleBindings, { metadata, roleRef: roleRef("Role", metadata.name), subjects }),
   ];
 }
 
+/** Returns a ClusterRole, and the ClusterRoleBinding of the same name that gives it to `subjects`. */
 function clusterWide(name: string, subjects: Subject[], rules: PolicyRule[]): Manifest[] {
   return [
     manifest(ClusterRoles, { metadata: { name }, rules }),

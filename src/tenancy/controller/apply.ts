@@ -27,7 +27,7 @@ import { LAST_APPLIED } from "../../kube/metadata.ts";
 import { isDeleting, namespaceOf, refOf, type Kind, type KubeObject, type Ref } from "../../kube/objects.ts";
 import { parseQuantity } from "../../kube/quantity.ts";
 import { listWorkloadsOfKind } from "../workloads.ts";
-import type { ProvisioningStep } from "./types.ts";
+import type { ProvisioningStep, ProvisioningSteps, TenantContext } from "./types.ts";
 import type { TenantConditions } from "./status.ts";
 
 /** The grace period of a pod that no executor drains. It covers a request with the default timeout. */
@@ -52,17 +52,16 @@ export interface ProvisioningResult {
  */
 export async function provision(
   context: WriteContext,
-  [rbacStep, ...otherSteps]: [ProvisioningStep, ...ProvisioningStep[]],
+  [rbacStep, ...otherSteps]: ProvisioningSteps,
   isNew: boolean,
 ): Promise<ProvisioningResult> {
   const result: ProvisioningResult = { conditions: {}, changed: false };
   const applyStep = async ({ condition, done, objects, unwanted, isBanned }: ProvisioningStep) => {
-    const writes = await Promise.allSettled([
-      ...objects.map((object) =>
-        retryWhileForbidden(context, () => ensure(context, object, isNew, isBanned)),
-      ),
-      ...unwanted.map((object) => retryWhileForbidden(context, () => ensureAbsent(context, object))),
-    ]);
+    const attempts = [
+      ...objects.map((object) => () => ensure(context, object, isNew, isBanned)),
+      ...unwanted.map((object) => () => ensureAbsent(context, object)),
+    ];
+    const writes = await Promise.allSettled(attempts.map((attempt) => retryWhileForbidden(context, attempt)));
     result.changed ||= writes.some((write) => write.status === "fulfilled" && write.value);
     const error: unknown = writes.find((write) => write.status === "rejected")?.reason;
     if (!error) return done;
@@ -91,7 +90,7 @@ export function provisioningFailed({ message }: Error): ConditionState {
  */
 export async function deprovision(
   { kube, signal }: WriteContext,
-  [rbacStep, ...otherSteps]: [ProvisioningStep, ...ProvisioningStep[]],
+  [rbacStep, ...otherSteps]: ProvisioningSteps,
   namespaces: string[],
 ) {
   for (const steps of [otherSteps, [rbacStep]]) {
@@ -108,11 +107,7 @@ export async function deprovision(
  * Returns the Deployments and then the pods that Cladding or Fission runs for a tenant in the namespace.
  * Terminating objects are left out, because the kubelet needs none of Cladding's RoleBindings to finish them.
  */
-export async function listLiveWorkloads(
-  context: WriteContext,
-  namespace: string,
-  controlPlane: string,
-): Promise<WorkloadRef[]> {
+export async function listLiveWorkloads(context: TenantContext, namespace: string): Promise<WorkloadRef[]> {
   const options = { extraSelectors: [Label.connector], metadataOnly: true, signal: context.signal };
   const list = async () => {
     const found = [];
@@ -127,15 +122,12 @@ export async function listLiveWorkloads(
 
   // The tenant controller's RoleBinding is missing. The namespace counts as empty only if that cannot be
   // created.
-  const isRestored = await applyOwnBinding(context, namespace, controlPlane).catch(ignoreStatus(403, 404));
+  const isRestored = await applyOwnBinding(context, namespace).catch(ignoreStatus(403, 404));
   return isRestored ? retryWhileForbidden(context, list) : [];
 }
 
 /** Deletes what `listLiveWorkloads` has returned. */
-export async function deleteWorkloads(
-  { kube, signal }: WriteContext,
-  workloads: WorkloadRef[],
-): Promise<void> {
+export async function deleteWorkloads({ kube, signal }: WriteContext, workloads: WorkloadRef[]) {
   // Pods go first. A pod that is deleted through its Deployment gets the grace period that the tenant has chosen.
   for (const { kind, ref } of workloads.toReversed())
     await kube.delete(kind, ref, { gracePeriodSeconds: GRACE_PERIOD_SECONDS, signal });
@@ -146,27 +138,22 @@ export async function deleteWorkloads(
  * again.
  */
 export async function readWithOwnBinding<T>(
-  context: WriteContext,
+  context: TenantContext,
   namespace: string,
-  controlPlane: string,
   read: () => Promise<T>,
 ): Promise<T> {
   const found = await read().catch(ignoreStatus(403));
   if (found) return found;
-  await retryWhileForbidden(context, () => applyOwnBinding(context, namespace, controlPlane));
+  await retryWhileForbidden(context, () => applyOwnBinding(context, namespace));
   return retryWhileForbidden(context, read);
 }
 
-function applyOwnBinding(context: WriteContext, namespace: string, controlPlane: string): Promise<boolean> {
-  return ensure(context, tenantBinding("tenantcontroller", namespace, controlPlane), true);
+function applyOwnBinding(context: TenantContext, namespace: string): Promise<boolean> {
+  return ensure(context, tenantBinding("tenantcontroller", namespace, context.controlPlane), true);
 }
 
 /** Calls `refreshPodSecrets` for every function and builder pod in these namespaces. */
-export async function refreshMountedKeys(
-  context: WriteContext,
-  namespaces: string[],
-  token: string,
-): Promise<void> {
+export async function refreshMountedKeys(context: WriteContext, namespaces: string[], token: string) {
   const options = { metadataOnly: true, signal: context.signal };
   for (const pod of await listWorkloadsOfKind(context.kube, Pods, namespaces, options))
     await refreshPodSecrets(context, refOf(pod), token);
@@ -176,11 +163,7 @@ export async function refreshMountedKeys(
  * Sets an annotation to `token`, which makes the kubelet update the pod's mounted Secrets now. A rejected patch is
  * ignored, because the kubelet also updates them on its own schedule.
  */
-export async function refreshPodSecrets(
-  { kube, signal }: WriteContext,
-  pod: Ref,
-  token: string,
-): Promise<void> {
+export async function refreshPodSecrets({ kube, signal }: WriteContext, pod: Ref, token: string) {
   const metadata = { annotations: { [KeyAnnotation.refresh]: token } };
   await kube.patch(Pods, pod, { metadata }, { signal }).catch(ignoreStatus(400, 403, 404, 422));
 }
@@ -252,9 +235,6 @@ export function isUpToDate(actual: WithSpec | undefined, desired: Manifest<WithS
  * caches.
  */
 function retryWhileForbidden<T>({ signal }: WriteContext, attempt: () => Promise<T>): Promise<T> {
-  return withRetry(attempt, {
-    retryForMs: 3 * SECOND,
-    isRetryable: (error) => hasStatus(error, 403),
-    signal,
-  });
+  const isRetryable = (error: unknown) => hasStatus(error, 403);
+  return withRetry(attempt, { retryForMs: 3 * SECOND, isRetryable, signal });
 }

@@ -16,7 +16,7 @@ import {
 } from "../../api/protocol.ts";
 import { BUDGETS, type Amounts } from "../../api/tenants.ts";
 import { withMetricsToken } from "../../auth/metrics-token.ts";
-import { httpClient, isSuccess, requestJson } from "../../base/http-client.ts";
+import { httpClient, isSuccess, requestJson, type HttpClient } from "../../base/http-client.ts";
 import { periodic } from "../../base/periodic.ts";
 import { lines, MIB } from "../../base/streams.ts";
 import { backoff, linkedAbortController, SECOND } from "../../base/time.ts";
@@ -33,8 +33,8 @@ const REQUIRED_COMPONENTS = ["router", "executor"];
 interface MonitoredPod {
   pod: Stored<Pod>;
   stop: AbortController;
-  watchedTenants: Set<string>;
-  watchErrors: Map<string, string>;
+  /** By tenant: the pod's last report. A tenant whose state is `unknown` is left out. */
+  reports: Map<string, WatchReport>;
 }
 
 export interface ComponentMonitorEvents {
@@ -69,42 +69,36 @@ export class ComponentMonitor {
    */
   watchCondition(tenant: string, wasActive: boolean): ConditionState {
     const all = [...this.#monitored.values()];
-    const watchErrors = all.flatMap(
-      (monitored) => monitored.watchErrors.get(tenant) ?? monitored.watchErrors.get(EVERY_TENANT) ?? [],
-    );
-    const [watchError] = watchErrors.sort();
+    const [watchError] = all
+      .flatMap(
+        ({ reports }) => [reports.get(tenant), reports.get(EVERY_TENANT)].find(isDenied)?.message ?? [],
+      )
+      .sort();
     if (watchError) {
-      const fix =
-        "Cladding repairs its RoleBindings automatically. If one of the chart's ClusterRoles was changed, upgrade the chart again.";
-      return stalled(
-        "WatchRefused",
-        `The API server denies a component's watch, which is being retried: ${watchError}. ${fix}`,
-      );
+      const cause = `The API server denies a component's watch, which is being retried: ${watchError}.`;
+      const fix = "If one of the chart's ClusterRoles was changed, upgrade the chart again.";
+      return stalled("WatchRefused", `${cause} Cladding repairs its RoleBindings automatically. ${fix}`);
     }
     const readyPods = all.filter(({ pod }) => isReady(pod));
     const absent = REQUIRED_COMPONENTS.find(
-      (name) => !readyPods.some(({ pod }) => pod.metadata.labels?.[Label.component] === name),
+      (name) => !readyPods.some(({ pod }) => componentOf(pod) === name),
     );
-    if (wasActive || (!absent && readyPods.every(({ watchedTenants }) => watchedTenants.has(tenant))))
+    if (
+      wasActive ||
+      (!absent && readyPods.every(({ reports }) => reports.get(tenant)?.state === "following"))
+    )
       return ready("Watching", "Every component watches the tenant's objects.");
+    const waiting = `Waiting for every component to report on port ${Port.health} that it watches the tenant.`;
     const hint = `See "kubectl get pods -n ${this.#context.controlPlane}".`;
-    return progressing(
-      "WatchPending",
-      absent
-        ? `No ${absent} is ready. ${hint}`
-        : `Waiting for every component to report, on its port ${Port.health}, that it watches the tenant. ${hint}`,
-    );
+    return progressing("WatchPending", `${absent ? `No ${absent} is ready.` : waiting} ${hint}`);
   }
 
   /**
    * Returns the highest usage that any pod reports for each budget. Each router enforces a budget on its own.
    */
   async budgetUsageOf(tenant: string): Promise<Amounts> {
-    const responses = await Promise.all(
-      [...this.#monitored.values()].map(({ pod }) =>
-        this.#getJson<Amounts>(pod, withQuery(BUDGET_USAGE_PATH, { tenant })),
-      ),
-    );
+    const target = withQuery(BUDGET_USAGE_PATH, { tenant });
+    const responses = await Promise.all(this.#pods().map((pod) => this.#getJson<Amounts>(pod, target)));
     return Object.fromEntries(
       BUDGETS.flatMap((name) => {
         const amounts = responses.flatMap((usage) => usage?.[name] ?? []);
@@ -115,11 +109,7 @@ export class ComponentMonitor {
 
   /** Returns the sum of the routers' and executors' reports, and names the pods that did not respond. */
   async usageReportOf(tenant: string | undefined): Promise<UsageReport> {
-    const pods = [...this.#monitored.values()]
-      .map(({ pod }) => pod)
-      .filter(
-        (pod) => isReady(pod) && REQUIRED_COMPONENTS.includes(pod.metadata.labels?.[Label.component] ?? ""),
-      );
+    const pods = this.#pods().filter((pod) => isReady(pod) && REQUIRED_COMPONENTS.includes(componentOf(pod)));
     const target = withQuery(USAGE_REPORT_PATH, { tenant });
     const responses = await Promise.all(pods.map((pod) => this.#getJson<UsageReport>(pod, target)));
     return mergeReports(
@@ -128,18 +118,21 @@ export class ComponentMonitor {
     );
   }
 
+  #pods(): Stored<Pod>[] {
+    return [...this.#monitored.values()].map(({ pod }) => pod);
+  }
+
   /** Returns `undefined` if the request fails for any reason. */
   #getJson<T>(pod: Pod, target: string): Promise<T | undefined> {
     const limits = { timeoutMs: 3 * SECOND, maxBytes: 64 * MIB };
-    return requestJson<T>((request) => this.#clientFor(pod)(request), { target }, limits).catch(
-      () => undefined,
-    );
+    return requestJson<T>(this.#clientFor(pod), { target }, limits).catch(() => undefined);
   }
 
-  #clientFor(pod: Pod) {
+  #clientFor(pod: Pod): HttpClient {
     const origin = this.#context.addresses.pod(pod, Port.health);
-    if (!origin) throw new Error("the pod has no address");
-    return withMetricsToken(httpClient(origin));
+    return origin
+      ? withMetricsToken(httpClient(origin))
+      : () => Promise.reject(new Error("the pod has no IP"));
   }
 
   #onPodChange(pod: Stored<Pod>, exists: boolean): void {
@@ -151,16 +144,15 @@ export class ComponentMonitor {
     } else if (known) {
       known.pod = pod;
     } else {
-      const monitored = {
+      const monitored: MonitoredPod = {
         pod,
         stop: linkedAbortController(this.#context.signal),
-        watchedTenants: new Set<string>(),
-        watchErrors: new Map<string, string>(),
+        reports: new Map(),
       };
       this.#monitored.set(pod.metadata.uid, monitored);
       void this.#streamReports(monitored);
     }
-    if (changed || known?.watchErrors.size) this.#events.onChange(EVERY_TENANT);
+    if (changed || [...(known?.reports.values() ?? [])].some(isDenied)) this.#events.onChange(EVERY_TENANT);
   }
 
   /** Reads the pod's stream of watch reports, and reconnects until the pod is gone. */
@@ -172,10 +164,8 @@ export class ComponentMonitor {
       const connection = linkedAbortController(signal);
       const heartbeatTimeout = setTimeout(() => connection.abort(), 3 * WATCH_HEARTBEAT_MS);
       try {
-        const response = await this.#clientFor(monitored.pod)({
-          target: WATCHES_PATH,
-          signal: connection.signal,
-        });
+        const client = this.#clientFor(monitored.pod);
+        const response = await client({ target: WATCHES_PATH, signal: connection.signal });
         for await (const line of isSuccess(response) ? lines(response.body) : []) {
           heartbeatTimeout.refresh();
           failures = 0;
@@ -187,22 +177,25 @@ export class ComponentMonitor {
       }
       clearTimeout(heartbeatTimeout);
       connection.abort();
-      monitored.watchedTenants.clear();
-      for (const tenant of monitored.watchErrors.keys())
-        this.#applyReport(monitored, { tenant, state: "unknown" });
+      const denied = [...monitored.reports.values()].filter(isDenied);
+      monitored.reports.clear();
+      for (const { tenant } of denied) this.#events.onChange(tenant);
     });
   }
 
   #applyReport(
-    { watchedTenants, watchErrors }: MonitoredPod,
-    { tenant, state, message = "" }: Partial<WatchReport>,
+    { reports }: MonitoredPod,
+    { tenant, state = "unknown", message }: Partial<WatchReport>,
   ): void {
+    // A heartbeat has no tenant.
     if (tenant === undefined) return;
     if (state === "suspect") return this.#events.onRepairRequest(tenant);
-    if (state === "following") watchedTenants.add(tenant);
-    else watchedTenants.delete(tenant);
-    if (state === "refused") watchErrors.set(tenant, message);
-    else watchErrors.delete(tenant);
+    if (state === "unknown") reports.delete(tenant);
+    else reports.set(tenant, { tenant, state, message });
     this.#events.onChange(tenant);
   }
 }
+
+const componentOf = (pod: Pod) => pod.metadata?.labels?.[Label.component] ?? "";
+
+const isDenied = (report: WatchReport | undefined) => report?.state === "refused";

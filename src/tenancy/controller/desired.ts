@@ -28,7 +28,7 @@ import {
 } from "../../kube/kinds.ts";
 import { networkPolicyStep } from "./network-policy.ts";
 import type { ResolvedPlacement } from "./placement.ts";
-import type { ProvisioningSettings, ProvisioningStep } from "./types.ts";
+import type { ProvisioningSettings, ProvisioningStep, ProvisioningSteps } from "./types.ts";
 
 const MASTER_ENTRIES = [MASTER_ENTRY, OLD_MASTER_ENTRY];
 
@@ -42,7 +42,7 @@ export function provisioningSteps(
   tenant: FissionTenant,
   placement: ResolvedPlacement,
   settings: ProvisioningSettings,
-): [ProvisioningStep, ...ProvisioningStep[]] {
+): ProvisioningSteps {
   const { controlPlane, keys, hasWindow: hasMigrationWindow } = settings;
   const tenantNamespace = tenant.spec.namespace;
   const inEachNamespace = (objectsIn: (namespace: string) => Manifest[]) =>

@@ -22,7 +22,6 @@ import { isAutoCreated } from "../../api/tenants.ts";
 import { decodeKey, TENANT_KEY_ENTRIES } from "../../auth/derive.ts";
 import { hashObject, sha256 } from "../../base/data.ts";
 import { SECOND } from "../../base/time.ts";
-import type { WriteContext } from "../../kube/children.ts";
 import { isRejectedByApiServer } from "../../kube/client.ts";
 import { progressing, stalled, type ConditionState } from "../../kube/conditions.ts";
 import { Informer } from "../../kube/informer.ts";
@@ -31,6 +30,7 @@ import { clusterRef, isDeleting, namespaceOf, secretValue, type Stored } from ".
 import type { KeyedContext } from "../../component/context.ts";
 import type { Directory } from "./informers.ts";
 import { provisioningFailed, readWithOwnBinding } from "./apply.ts";
+import type { TenantContext } from "./types.ts";
 
 /**
  * How long a new Namespace waits for a restore to bring its keys. A backup from Cladding 0.1.0 has no id, so
@@ -81,7 +81,7 @@ export class TenantIdentifier {
    * Records which tenant the namespace is. It reads the namespace only if `isDue` or if an input has changed.
    */
   async identify(
-    context: WriteContext,
+    context: TenantContext,
     tenant: Stored<FissionTenant>,
     isDue: boolean,
   ): Promise<IdentifyResult> {
@@ -118,7 +118,7 @@ export class TenantIdentifier {
     return this.identities.change(name, (identity) => identity.with(() => ({ grants: undefined })), signal);
   }
 
-  async #tryRecord(context: WriteContext, name: string): Promise<IdentifyResult> {
+  async #tryRecord(context: TenantContext, name: string): Promise<IdentifyResult> {
     try {
       return await this.#record(context, name);
     } catch (error) {
@@ -137,9 +137,9 @@ export class TenantIdentifier {
     return entry !== undefined && !entry.purge && entry.uid === this.#informers.namespace(name)?.metadata.uid;
   }
 
-  async #record(context: WriteContext, name: string): Promise<IdentifyResult> {
+  async #record(context: TenantContext, name: string): Promise<IdentifyResult> {
     const { kube, signal } = context;
-    const [{ items }, secret] = await readWithOwnBinding(context, name, this.#context.controlPlane, () =>
+    const [{ items }, secret] = await readWithOwnBinding(context, name, () =>
       Promise.all([
         kube.list(ConfigMaps, { namespace: name, labelSelector: ID_LABEL }, { signal, transform }),
         kube.get(Secrets, { namespace: name, name: AUTH_SECRET }, { signal }),
@@ -199,7 +199,7 @@ export class TenantIdentifier {
    * Creates an id ConfigMap. Its name is random, because a restore skips an object whose name already exists.
    */
   async #createId(
-    { kube, signal }: WriteContext,
+    { kube, signal }: TenantContext,
     namespace: string,
   ): Promise<{ id?: string; warning?: ConditionState }> {
     const id = randomBytes(32).toString("hex");

@@ -8,7 +8,6 @@ import { Annotation, TENANT_FINALIZER } from "../../api/names.ts";
 import type { TenantRecord } from "../../api/ledger-records.ts";
 import { hashObject } from "../../base/data.ts";
 import { SECOND } from "../../base/time.ts";
-import type { WriteContext } from "../../kube/children.ts";
 import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
 import { findCondition, progressing, type ConditionState } from "../../kube/conditions.ts";
 import type { ReconcileRequest, ReconcileResult } from "../../kube/controller.ts";
@@ -28,7 +27,7 @@ import { planMoveDrain, planOffboarding, planOrphanDrain, type DrainPlan } from 
 import { drainingNamespaces, resolvePlacement, type ResolvedPlacement } from "./placement.ts";
 import type { ResyncSchedule } from "./resync-schedule.ts";
 import { advisoryConditions, identifiedCondition, readyCondition, type TenantConditions } from "./status.ts";
-import type { ProvisioningSettings } from "./types.ts";
+import type { ProvisioningSettings, TenantContext } from "./types.ts";
 
 export interface TenantReconcilerDeps {
   kube: KubeClient;
@@ -66,7 +65,7 @@ export class TenantReconciler {
   async reconcile({ ref, object: tenant, signal }: ReconcileRequest<FissionTenant>): Result {
     const { kube, resync, identifier, settings } = this.#deps;
     if (!tenant) return void resync.forget(ref.name);
-    const context = { kube, signal };
+    const context = { kube, signal, controlPlane: settings.controlPlane };
     const observed = this.#observe(tenant);
     const action = decideTenantAction(observed, settings);
     // The write of the finalizer queues the tenant again.
@@ -95,7 +94,7 @@ export class TenantReconciler {
   }
 
   /** A Namespace gets no keys, and no other component gets rights in it, until the ledger says which tenant it is. */
-  async #identifyAndProvision(context: WriteContext, tenant: Tenant): Result {
+  async #identifyAndProvision(context: TenantContext, tenant: Tenant): Result {
     const { resync, identifier, disabledSettings, settings } = this.#deps;
     const { name } = tenant.metadata;
     const { blocking, warning } = await identifier.identify(context, tenant, resync.dueInMs(name) === 0);
@@ -118,7 +117,7 @@ export class TenantReconciler {
   }
 
   async #provision(
-    context: WriteContext,
+    context: TenantContext,
     tenant: Tenant,
     identity: Identity,
     idWarning?: ConditionState,
@@ -151,7 +150,11 @@ export class TenantReconciler {
     const { functionNamespace = "", builderNamespace = "" } = (failure ? tenant.status : placement) ?? {};
     const fields: Tenant["status"] = { functionNamespace, builderNamespace, identity: identity.latest };
     if (!failure) {
-      await this.#refreshKeysIfChanged(context, spec.namespace, placement, identity);
+      // A tenant's keys change when a restore brings its id late, or when it reclaims an earlier tenant's name.
+      const keyScope = identity.keyScope(spec.namespace);
+      if ((this.#keyScopes.get(spec.namespace) ?? keyScope) !== keyScope)
+        await refreshMountedKeys(context, [spec.namespace, ...placement.away], hashObject(keyScope));
+      this.#keyScopes.set(spec.namespace, keyScope);
       fields.workloadNamespaces = await this.#releaseDrainedNamespaces(context, tenant, placement);
     }
 
@@ -172,20 +175,7 @@ export class TenantReconciler {
     return { conditions, fields, requeueAfterMs: Math.min(resync.dueInMs(name), drainPollMs) };
   }
 
-  /** A tenant's keys change when a restore brings its id late, or when it reclaims an earlier tenant's name. */
-  async #refreshKeysIfChanged(
-    context: WriteContext,
-    name: string,
-    placement: ResolvedPlacement,
-    identity: Identity,
-  ) {
-    const scope = identity.keyScope(name);
-    if ((this.#keyScopes.get(name) ?? scope) !== scope)
-      await refreshMountedKeys(context, [name, ...placement.away], hashObject(scope));
-    this.#keyScopes.set(name, scope);
-  }
-
-  async #releaseOrphanedNamespaces(context: WriteContext, tenant: Tenant, placement: ResolvedPlacement) {
+  async #releaseOrphanedNamespaces(context: TenantContext, tenant: Tenant, placement: ResolvedPlacement) {
     const plan = planOrphanDrain(tenant, Date.now());
     for (const orphan of await this.#findOrphanedNamespaces(context, tenant, placement)) {
       if ((await this.#drain(context, [orphan], plan)) === "draining") continue;
@@ -195,24 +185,20 @@ export class TenantReconciler {
   }
 
   /** Returns the namespaces that were provisioned for the tenant but are in no status, as after a move that failed. */
-  async #findOrphanedNamespaces(
-    { kube, signal }: WriteContext,
-    { spec }: Tenant,
-    placement: ResolvedPlacement,
-  ) {
+  async #findOrphanedNamespaces(context: TenantContext, { spec }: Tenant, placement: ResolvedPlacement) {
     const { byNamespace, byWorkloadNamespace, namespacesLabelledFor } = this.#deps.informers;
     const orphans = [];
     for (const { metadata } of namespacesLabelledFor(spec.namespace)) {
       const { name } = metadata;
       if (placement.away.includes(name) || byNamespace.has(name) || byWorkloadNamespace.has(name)) continue;
       const binding = { namespace: name, name: tenantRoleName("tenantcontroller") };
-      if (await kube.get(RoleBindings, binding, { signal })) orphans.push(name);
+      if (await context.kube.get(RoleBindings, binding, { signal: context.signal })) orphans.push(name);
     }
     return orphans;
   }
 
   /** Deprovisions the workload namespaces that the tenant's pods have left, and returns those that it still has. */
-  async #releaseDrainedNamespaces(context: WriteContext, tenant: Tenant, placement: ResolvedPlacement) {
+  async #releaseDrainedNamespaces(context: TenantContext, tenant: Tenant, placement: ResolvedPlacement) {
     const { settings } = this.#deps;
     const { functionNamespace, builderNamespace } = tenant.status ?? {};
     // Until the status names the new namespaces, the components still start pods in the old ones.
@@ -227,7 +213,7 @@ export class TenantReconciler {
   }
 
   /** Sets `Ready` and removes the other conditions, which may no longer be true. It deprovisions nothing. */
-  async #block(context: WriteContext, tenant: Tenant, Ready: ConditionState): Result {
+  async #block(context: TenantContext, tenant: Tenant, Ready: ConditionState): Result {
     const removed = Object.fromEntries(tenant.status?.conditions?.map(({ type }) => [type, undefined]) ?? []);
     // A duplicate gives up its workload namespaces. The active FissionTenant then keeps or deprovisions them.
     const workloadNamespaces = this.#placementOf(tenant).away.filter(
@@ -238,7 +224,7 @@ export class TenantReconciler {
     return { conditions: { ...removed, Ready }, fields: { ...NOT_PLACED, workloadNamespaces } };
   }
 
-  async #offboard(context: WriteContext, tenant: Tenant): Result {
+  async #offboard(context: TenantContext, tenant: Tenant): Result {
     const { informers, records, disabledSettings, identifier, settings } = this.#deps;
     const name = tenant.spec.namespace;
     const placement = this.#placementOf(tenant);
@@ -267,9 +253,8 @@ export class TenantReconciler {
   }
 
   /** Carries out a drain plan. After `done`, the namespaces may be deprovisioned. */
-  async #drain(context: WriteContext, namespaces: string[], plan: DrainPlan): Promise<"done" | "draining"> {
-    const { controlPlane } = this.#deps.settings;
-    const lists = await Promise.all(namespaces.map((each) => listLiveWorkloads(context, each, controlPlane)));
+  async #drain(context: TenantContext, namespaces: string[], plan: DrainPlan): Promise<"done" | "draining"> {
+    const lists = await Promise.all(namespaces.map((each) => listLiveWorkloads(context, each)));
     const workloads = lists.flat();
     if (plan !== "wait") await deleteWorkloads(context, workloads);
     return plan === "delete" || workloads.length === 0 ? "done" : "draining";
@@ -283,7 +268,7 @@ export class TenantReconciler {
     return resolvePlacement(tenant, requested, informers, controlPlane);
   }
 
-  async #setFinalizer(context: WriteContext, tenant: Tenant, isWanted: boolean): Promise<undefined> {
+  async #setFinalizer(context: TenantContext, tenant: Tenant, isWanted: boolean): Promise<undefined> {
     const target = { ...context, kind: FissionTenants };
     const patched = await setFinalizer(target, tenant, TENANT_FINALIZER, isWanted).catch(ignoreStatus(404));
     if (patched && isWanted) this.#deps.informers.tenants.updateFromWrite(patched);

@@ -2,6 +2,7 @@
 
 import type { TenantDefaults } from "../../api/tenants.ts";
 import type { MasterKeyring } from "../../auth/keyring.ts";
+import type { WriteContext } from "../../kube/children.ts";
 import type { ConditionState } from "../../kube/conditions.ts";
 import type { Manifest } from "../../kube/kinds.ts";
 
@@ -36,3 +37,9 @@ export interface ProvisioningStep {
   /** Returns whether an entry must be removed from the step's Secrets, whoever wrote it. */
   isBanned?: (entry: string) => boolean;
 }
+
+/** The first step creates the RoleBindings, which give the controller the rights for the other steps. */
+export type ProvisioningSteps = [ProvisioningStep, ...ProvisioningStep[]];
+
+/** The client, the signal and the control plane's namespace for one reconcile of a tenant. */
+export type TenantContext = WriteContext & { controlPlane: string };

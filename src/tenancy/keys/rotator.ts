@@ -67,6 +67,10 @@ const MAX_CONCURRENT_TENANTS = 8;
 
 /** How far the keys of one rotation step have propagated. */
 interface StepProgress {
+  /** The tenant whose keys are being rotated. It is `undefined` for the master key. */
+  tenant: string | undefined;
+  /** The ids of the keys that every holder must get. */
+  wanted: string[];
   digest: string;
   waitLimits: Patience;
   /** The tenants that no longer need to be waited for. */
@@ -117,12 +121,10 @@ export class Rotator {
     const rotations = this.#store.rotations().filter(([tenant]) => !this.#store.isWindowOpen(tenant));
     const inProgress = rotations.filter(([, { step }]) => step !== "requested");
     const hasMasterWork = this.#hasMasterWork();
+    const due = hasMasterWork ? inProgress : rotations;
     try {
       if (hasMasterWork && inProgress.length === 0) await this.#reconcileMaster();
-      else
-        await forEachLimited(hasMasterWork ? inProgress : rotations, (each) =>
-          this.#reconcileTenant(...each),
-        );
+      else await forEachLimited(due, (rotation) => this.#reconcileTenant(...rotation));
     } catch (error) {
       // Time in which the holders could not be probed must not count towards the wait limits.
       this.#progress.clear();
@@ -132,10 +134,8 @@ export class Rotator {
 
   /** A master key that its owner changes by hand has no steps, but is propagated in the same way. */
   #hasMasterWork(): boolean {
-    if (this.#store.isWindowOpen()) return false;
-    return (
-      this.#store.master() !== undefined || !areSameKeys(componentKeyIds(this.#keys), this.#propagatedMasters)
-    );
+    const hasChanged = !areSameKeys(componentKeyIds(this.#keys), this.#propagatedMasters);
+    return !this.#store.isWindowOpen() && (this.#store.master() !== undefined || hasChanged);
   }
 
   async #reconcileMaster(): Promise<void> {
@@ -148,7 +148,7 @@ export class Rotator {
     if (!state) return this.#log.info("the master keys have reached every holder", { masters: wanted });
     const next = masterAfter(state);
     await this.#store.writeMaster(state, next);
-    this.#log.info("the master key's rotation has moved to its next step", { step: next.step ?? "done" });
+    this.#log.info("the master key's rotation has advanced", { step: next.step ?? "done" });
   }
 
   async #reconcileTenant(tenant: string, state: Epoch): Promise<void> {
@@ -156,29 +156,18 @@ export class Rotator {
     if (state.step !== "requested" && !(await this.#advancePropagation(tenant, wanted, state.step))) return;
     const next = epochAfter(state);
     await this.#store.writeEpoch(tenant, state, next);
-    this.#log.info("a tenant's key rotation has moved to its next step", {
-      tenant,
-      ...next,
-      step: next.step ?? "done",
-    });
+    this.#log.info("a tenant's key rotation has advanced", { tenant, ...next, step: next.step ?? "done" });
   }
 
   /** Propagates the keys of the current step further, and returns whether the next step may be taken. */
-  async #advancePropagation(
-    tenant: string | undefined,
-    wanted: string[],
-    step: RotationStep | undefined,
-  ): Promise<boolean> {
+  async #advancePropagation(tenant: string | undefined, wanted: string[], step: RotationStep | undefined) {
     const digest = hashObject([wanted, step]);
     let progress = this.#progress.get(tenant);
-    if (progress?.digest !== digest)
-      this.#progress.set(
-        tenant,
-        (progress = { digest, waitLimits: new Patience(this.#now), doneTenants: new Set() }),
-      );
-
-    if (progress.propagatedAt === undefined && !(await this.#propagate(progress, tenant, wanted)))
-      return false;
+    if (progress?.digest !== digest) {
+      progress = { tenant, wanted, digest, waitLimits: new Patience(this.#now), doneTenants: new Set() };
+      this.#progress.set(tenant, progress);
+    }
+    if (progress.propagatedAt === undefined && !(await this.#propagate(progress))) return false;
     progress.propagatedAt ??= this.#now();
     if (step === "sign" && this.#now() - progress.propagatedAt < IN_FLIGHT_MS) return false;
     return this.#progress.delete(tenant);
@@ -188,54 +177,40 @@ export class Rotator {
    * Probes the holders, refreshes the stale ones, and returns whether none is left. The components come
    * first, because until they have the new keys they keep creating Secrets and builders with the old ones.
    */
-  async #propagate(
-    progress: StepProgress,
-    onlyTenant: string | undefined,
-    wanted: string[],
-  ): Promise<boolean> {
+  async #propagate(progress: StepProgress): Promise<boolean> {
     const store = this.#store;
-    const components = await staleComponents(store, wanted, onlyTenant);
+    const { wanted, doneTenants } = progress;
+    const components = await staleComponents(store, wanted, progress.tenant);
     if (components.some(({ kind }) => kind === "restart")) await store.restartFissions(wanted[0] ?? "");
-    // Components get a tenant's epoch through a watch and not from the kubelet, so only the master needs a
-    // refresh.
-    if (!(await this.#refreshStaleHolders(progress, undefined, components, onlyTenant === undefined)))
-      return false;
-    if (!areSameKeys(componentKeyIds(this.#keys, onlyTenant), wanted)) return false;
+    if (!(await this.#refreshHolders(progress, undefined, components))) return false;
+    if (!areSameKeys(componentKeyIds(this.#keys, progress.tenant), wanted)) return false;
 
-    const tenants = (onlyTenant === undefined ? store.tenants() : [onlyTenant]).filter(
-      (each) => !progress.doneTenants.has(each),
-    );
-    await forEachLimited(tenants, async (tenant) => {
-      const staleHolders = await staleTenantHolders(
-        store,
-        tenant,
-        tenantKeyringFromMaster(this.#keys, tenant),
-      );
-      if (await this.#refreshStaleHolders(progress, tenant, staleHolders, true))
-        progress.doneTenants.add(tenant);
+    const tenants = progress.tenant === undefined ? store.tenants() : [progress.tenant];
+    const pending = tenants.filter((tenant) => !doneTenants.has(tenant));
+    await forEachLimited(pending, async (tenant) => {
+      const stale = await staleTenantHolders(store, tenant, tenantKeyringFromMaster(this.#keys, tenant));
+      if (await this.#refreshHolders(progress, tenant, stale)) doneTenants.add(tenant);
     });
-    return tenants.every((tenant) => progress.doneTenants.has(tenant));
+    return pending.every((tenant) => doneTenants.has(tenant));
   }
 
-  /** Refreshes the holders that are still waited for, and returns whether there are none. */
-  async #refreshStaleHolders(
-    { digest, waitLimits }: StepProgress,
-    tenant: string | undefined,
-    found: StaleKeyHolder[],
-    shouldRefresh: boolean,
-  ) {
-    const outstanding = waitLimits.outstanding(tenant, found);
+  /**
+   * Refreshes the stale holders in `tenant`, or without it in the control plane, that are still waited for.
+   * Returns whether there are none.
+   */
+  async #refreshHolders(progress: StepProgress, tenant: string | undefined, stale: StaleKeyHolder[]) {
+    const { digest, waitLimits } = progress;
+    const outstanding = waitLimits.outstanding(tenant, stale);
     if (outstanding.length === 0) {
-      if (tenant !== undefined && found.length > 0)
-        this.#log.info("continuing the rotation without some stale key holders", {
-          tenant,
-          count: found.length,
-          first: found[0],
-        });
+      const fields = { tenant, count: stale.length, first: stale[0] };
+      if (tenant !== undefined && stale.length > 0)
+        this.#log.info("continuing the rotation without some stale key holders", fields);
       return true;
     }
     const isLate = outstanding.some((holder) => waitLimits.waitedMs(holder) > REFRESH_AGAIN_MS);
-    if (shouldRefresh) await this.#store.urge(outstanding, isLate ? `${digest}-again` : digest);
+    // Components get a tenant's epoch through a watch and not from the kubelet, so they need no refresh for it.
+    const usesWatch = tenant === undefined && progress.tenant !== undefined;
+    if (!usesWatch) await this.#store.urge(outstanding, isLate ? `${digest}-again` : digest);
     return false;
   }
 }
