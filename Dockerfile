@@ -1,5 +1,6 @@
-# Cladding's one image: every component, the CLI and the fetcher. `npm run image` makes the same without Docker.
-# The other targets are the runtimes and builders, as in `docker build --target node-builder`.
+# The default target is Cladding's image, with every component, the CLI and the fetcher. `npm run image`
+# builds it without Docker. The other targets are the runtimes and builders, as in `docker build --target
+# node-builder`.
 ARG BASE=node:26-slim
 ARG PYTHON_BASE=python:3.13-slim
 
@@ -11,7 +12,8 @@ RUN npm run build
 FROM ${BASE} AS node-base
 COPY --from=build /app/LICENSE /app/dist/THIRD-PARTY-NOTICES.txt /app/
 
-# Users' code starts programs. tini is PID 1, to reap those that are orphaned, and they need CA certificates for HTTPS.
+# Users' code can start programs, so tini is PID 1 and reaps orphans. Those programs need CA certificates for
+# HTTPS.
 FROM node-base AS node-for-users
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates tini && rm -rf /var/lib/apt/lists
 ENV HOME=/tmp
@@ -47,7 +49,7 @@ FROM node-builder AS binary-builder
 ENV BUILDER_RECIPE=binary
 
 FROM python-for-users AS python-builder
-# The agent runs on Node.js, which needs these.
+# The builder runs on Node.js, which needs these libraries.
 RUN apt-get update && apt-get install -y --no-install-recommends libatomic1 libstdc++6 && rm -rf /var/lib/apt/lists
 COPY --from=node-base /usr/local/bin/node /usr/local/bin/
 COPY --from=build /app/dist/builder.js /app/builder.mjs

@@ -1,3 +1,5 @@
+/** Decides how to run a user's program or script. */
+
 import { constants, existsSync } from "node:fs";
 import { access, chmod, copyFile, mkdtemp, open, readFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
@@ -6,12 +8,16 @@ import { hasUtf16Mark, utf16Advice } from "../src/base/utf16.ts";
 
 const ELF = "\x7fELF";
 
-/** The `sh` of Fission's images is Alpine's, which knows `[[`, `source` and `echo -e`. Debian's does not, but bash does. */
+/**
+ * Runs `sh` scripts. Fission's images have Alpine's `sh`, which supports `[[`, `source` and `echo -e`.
+ * Debian's `sh` does not, but bash does.
+ */
 const BASH = "/bin/bash";
 
 /**
- * The command that runs a user's program or script, which may have lost its executable bit or been saved on Windows.
- * A script whose interpreter is missing goes to the shell, as every script does in Fission's binary-env.
+ * Returns the command that runs a program or script, even if it lost its executable bit or was saved on
+ * Windows. If a script's interpreter is missing, the shell runs it, as it runs every script in Fission's
+ * binary-env.
  */
 export async function commandFor(path: string): Promise<string[]> {
   const bytes = await startOf(path);
@@ -25,7 +31,7 @@ export async function commandFor(path: string): Promise<string[]> {
   const shell = named.findIndex((word) => basename(word) === "sh");
   const command = shell >= 0 && existsSync(BASH) ? [BASH, "--norc", ...named.slice(shell + 1)] : named;
   const isShell = command.some((word) => /^(ba|da|a|k|z)?sh$/.test(basename(word)));
-  // Other interpreters cope by themselves. The last argument becomes `$0`.
+  // Only shells fail on a byte order mark or CRLF. The last argument becomes `$0`.
   return isShell && /^(\uFEFF|.*\r)/.test(start)
     ? [...command, "-c", cleaned(await readFile(path, "utf8")), path]
     : [...command, path];
@@ -58,7 +64,9 @@ function isExecutable(path: string): Promise<boolean> {
   );
 }
 
-/** The original belongs to the fetcher, which may be another user. */
+/**
+ * Returns an executable copy. The fetcher owns the original and may be another user, so `chmod` could fail.
+ */
 async function executableCopy(path: string): Promise<string> {
   const copy = join(await mkdtemp(join(tmpdir(), "cladding-")), basename(path));
   await copyFile(path, copy);

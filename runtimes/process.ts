@@ -1,14 +1,16 @@
+/** Runs a user's command in its own process group, for the binary runtime and the builder. */
+
 import { spawn, type ChildProcessWithoutNullStreams } from "node:child_process";
 import type { Readable } from "node:stream";
 import { onAbort, SECOND } from "../src/base/time.ts";
 
 export interface Started {
   child: ChildProcessWithoutNullStreams;
-  /** Settles after the last output, and rejects unless the command has succeeded. */
+  /** Settles after the last output, and rejects if the command failed. */
   ended: Promise<void>;
 }
 
-/** Runs a user's command. All that it starts ends with it, or with `signal`. */
+/** Starts a command. Its process group is killed when the command exits or `signal` aborts. */
 export function start(
   [program = "", ...args]: string[],
   { cwd, env, signal }: { cwd: string; env: NodeJS.ProcessEnv; signal: AbortSignal },
@@ -18,16 +20,16 @@ export function start(
     try {
       if (child.pid) process.kill(-child.pid, "SIGKILL");
     } catch {
-      /* All of it has ended already. */
+      /** The group has already exited. */
     }
   };
   const detach = onAbort(signal, killGroup);
-  // A command need not read its input.
+  // A command may exit without reading its input.
   child.stdin.on("error", () => undefined);
   child.once("exit", () => {
     detach();
     killGroup();
-    // A process that has left the group may hold the output open.
+    // A process that has left the group may keep the output open.
     const cut = setInterval(() => {
       for (const output of [child.stdout, child.stderr])
         if (signal.aborted) output.destroy();
@@ -44,7 +46,10 @@ export function start(
   return { child, ended };
 }
 
-/** Output that waits for its reader is not cut. Some may still be in the pipe, so that is given one more turn. */
+/**
+ * Closes the output unless it has unread data. It waits one event loop iteration for data that is still in
+ * the pipe.
+ */
 function cutIfDry(output: Readable): void {
   if (!output.readableFlowing || output.readableLength > 0) return;
   const cut = setImmediate(() => output.destroy());

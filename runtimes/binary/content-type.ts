@@ -1,4 +1,8 @@
-/** A program cannot set headers, so its output decides the type, by the patterns of the MIME Sniffing standard. */
+/**
+ * Detects the content type of a program's output, as in the MIME Sniffing standard. A program cannot set
+ * headers.
+ */
+
 import { isUtf8 } from "node:buffer";
 
 const TYPES: [RegExp, string][] = [
@@ -19,7 +23,7 @@ export function contentTypeOf(output: Buffer): string {
   const start = output.toString("latin1", 0, 512);
   const known = TYPES.find(([pattern]) => pattern.test(start))?.[1];
   if (known) return known;
-  // Whole lines, so that no character is cut in two.
+  // Check only whole lines, so that no multi-byte character is split.
   const sample = output.subarray(0, output.lastIndexOf("\n") + 1 || undefined);
   return sample.includes(0) || !isUtf8(sample) ? "application/octet-stream" : "text/plain; charset=utf-8";
 }

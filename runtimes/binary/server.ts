@@ -1,4 +1,8 @@
-/** Runs a program or script for each request, as Fission's binary-env does: the body is its input, and its output the answer. */
+/**
+ * The binary runtime. Like Fission's binary-env, it runs a program or script for each request, with the
+ * request body as stdin and stdout as the response body.
+ */
+
 import { readdir, stat } from "node:fs/promises";
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { delimiter, dirname, join, posix } from "node:path";
@@ -24,7 +28,7 @@ import { contentTypeOf } from "./content-type.ts";
 
 const { RUNTIME_HOST, RUNTIME_PORT = Port.runtime, USERFUNC_DIR = Path.code } = process.env;
 
-/** Output is held back up to this size, so that the exit status can still decide the answer's. */
+/** Output up to this size is buffered, so that a failing exit code can still become a 500 response. */
 const HELD_BACK = MIB;
 
 const functions = new Held<{ command: string[]; folder: string }>();
@@ -45,7 +49,10 @@ const specialize: Handler = async (request, response) => {
   await sendOk(request, response);
 };
 
-/** Nobody signs a specialization, so it may only pick from what the fetcher has put in place. */
+/**
+ * Maps a path in the code volume to its path on disk. Specialize requests are not signed, so other paths are
+ * rejected.
+ */
 function onDisk(path: string): string {
   const inside = posix.relative(Path.code, path);
   if (inside.split("/")[0] === "..") throw new HttpError(400, `The code must lie in ${Path.code}.`);
@@ -63,11 +70,11 @@ async function entryFile(code: string, entryPoint: string): Promise<string> {
 }
 
 function variablesOf({ method, url, headers }: IncomingMessage, folder: string): NodeJS.ProcessEnv {
-  // A caller's `Proxy` header would become HTTP_PROXY, which most HTTP clients obey.
+  // A `Proxy` header would become HTTP_PROXY, which most HTTP clients use as their proxy.
   const given = Object.entries(headers)
     .filter(([name]) => name !== "proxy")
     .map(([name, value]) => [`HTTP_${name.toUpperCase()}`, String(value)] as const);
-  // Fission keeps the hyphens, but no shell can expand such a name.
+  // Fission keeps the hyphens, but a shell cannot expand such a name. Set the name with underscores too.
   const expandable = given
     .filter(([name]) => name.includes("-"))
     .map(([name, value]) => [name.replaceAll("-", "_"), value] as const);
@@ -119,6 +126,6 @@ const handler: Handler = (request, response) => {
 
 const listener = await listen({ host: RUNTIME_HOST, port: Number(RUNTIME_PORT) }, handler, stdoutLogger);
 await whenAborted(terminationSignal());
-// The pod's grace period is the limit.
+// There is no timeout, because the kubelet kills the process after the pod's grace period.
 await listener.close(MAX_TIMER_MS);
 process.exit(0);

@@ -1,18 +1,20 @@
+/** Defines what the default build command, `build`, does for each language. */
+
 import { isRecord, parseJson } from "../../src/base/data.ts";
 
-/** What the default command, `build`, does in a source's folder before that is copied to `$DEPLOY_PKG`. */
+/** The commands that run in the source folder before it is copied to `$DEPLOY_PKG`. */
 export interface Recipe {
-  /** Without this file there is nothing to do. */
+  /** The commands run only if the source has this file. */
   manifest: string;
-  /** Given the text of that file. */
+  /** Returns the commands, given the content of that file. */
   commands(manifest: string): string[];
 }
 
-/** Those that `npm install` runs. They may need a tool from `devDependencies`. */
+/** The scripts that `npm install` runs. They may need a tool from `devDependencies`. */
 const INSTALL_SCRIPT = /^((pre|post)?(install|prepare)|prepublish)$/;
 
 function hasInstallScript(manifest: string): boolean {
-  // `trim` takes off a byte order mark.
+  // `trim` removes a byte order mark.
   const parsed = parseJson(manifest.trim());
   const scripts = isRecord(parsed) && isRecord(parsed.scripts) ? parsed.scripts : {};
   return Object.keys(scripts).some((name) => INSTALL_SCRIPT.test(name));
@@ -35,7 +37,7 @@ export const RECIPES: Record<string, Recipe | undefined> = {
   binary: { manifest: "build.sh", commands: () => ["./build.sh"] },
 };
 
-/** Fission's node-builder takes a registry's token from these two variables. */
+/** Returns npm's token setting from NPM_REGISTRY and NPM_TOKEN, which Fission's node-builder also reads. */
 export function npmLogin({ NPM_REGISTRY, NPM_TOKEN }: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
   return NPM_REGISTRY && NPM_TOKEN ? { [`npm_config_//${NPM_REGISTRY}/:_authToken`]: NPM_TOKEN } : {};
 }

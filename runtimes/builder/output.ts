@@ -1,9 +1,14 @@
+/** Splits a build's output into lines. */
+
 import type { Readable } from "node:stream";
 import { KIB } from "../../src/base/streams.ts";
 
 const LONGEST_LINE = 16 * KIB;
 
-/** A line that goes on and on is given in parts, so that one build cannot use up the memory of all. */
+/**
+ * Calls `onLine` for each line. A very long line is split, so that one build cannot exhaust the builder's
+ * memory.
+ */
 export function eachLine(output: Readable, say: (line: string) => void): void {
   let rest = "";
   const flush = () => {

@@ -1,4 +1,8 @@
-/** A builder that speaks the protocol of Fission's. `BUILDER_RECIPE` says what its default command does. */
+/**
+ * The builder, which implements Fission's builder protocol. `BUILDER_RECIPE` selects its default build
+ * command.
+ */
+
 import { randomBytes } from "node:crypto";
 import { existsSync } from "node:fs";
 import { cp, mkdir, readFile, rm, stat } from "node:fs/promises";
@@ -46,7 +50,7 @@ interface Task {
   say: (line: string) => void;
 }
 
-/** By source, until it is cleaned. */
+/** The builds by source path. An entry stays until the clean request for that source. */
 const builds = new Map<string, { artifact: string; stop: AbortController; ended: Promise<unknown> }>();
 
 function pathOf(name: unknown): string {
@@ -69,7 +73,7 @@ async function run(command: string, { source, artifact, signal, say }: Task): Pr
   await ended;
 }
 
-/** Beside the source, so that it goes with it. */
+/** Returns a build's TMPDIR, which is next to the source and is deleted with it. */
 function temporaryOf(source: string): string {
   return `${source}.tmp`;
 }

@@ -1,11 +1,15 @@
-/** Answers a call that has failed. */
+/** Sends the error response for a failed invocation. */
+
 import type { Response } from "express";
 
-/** The function has answered with something that cannot be sent. The caller sees the message, so it holds no data. */
+/**
+ * The function returned something that cannot be sent. The client sees the message, so it must contain no
+ * user data.
+ */
 export class AnswerError extends Error {}
 
 export function fail(response: Response, error: unknown): void {
-  // A body parser marks the errors that are the caller's own.
+  // Express's body parsers set `expose` on errors that the client caused.
   const {
     expose,
     status = 400,
@@ -14,7 +18,7 @@ export function fail(response: Response, error: unknown): void {
   if (!expose) console.error(error);
   if (response.writableEnded) return;
   if (response.headersSent) return void response.destroy();
-  // They describe the answer that was not sent.
+  // These headers describe the response that the function did not send.
   for (const name of ["content-encoding", "content-disposition", "cache-control"])
     response.removeHeader(name);
   if (expose) plain(response, status, message);

@@ -1,14 +1,18 @@
+/** Explains why a Node.js function could not be loaded. */
+
 import { execFile } from "node:child_process";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { isRecord, parseJson } from "../../src/base/data.ts";
 import { SECOND } from "../../src/base/time.ts";
 
-/** One line for a condition: what went wrong, where in the user's code, and what to do. `code` is one file or a folder. */
+/**
+ * Returns one line for a condition, with the error, its location and the fix. `code` is a file or a folder.
+ */
 export async function describeLoadError(error: unknown, code: string, file: string): Promise<string> {
   if (!(error instanceof Error)) return String(error);
   const [summary = ""] = error.message.split("\n");
-  // Node.js keeps the place of a syntax error in an ES module to itself, but prints it for `--check`.
+  // A SyntaxError from an ES module has no location, but `node --check` prints it.
   const place =
     placeIn(error.stack ?? "", code) ??
     (error instanceof SyntaxError ? placeIn(await checked(file), code) : undefined);

@@ -1,3 +1,5 @@
+/** Finds and imports a user's Node.js function. */
+
 import { readdir, readFile, realpath, stat } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { pathToFileURL } from "node:url";
@@ -18,7 +20,10 @@ type Exports = Record<string, unknown>;
 
 const EXTENSIONS = [".js", ".mjs", ".cjs"];
 
-/** `code` is one file or a folder. `entryPoint` is `file.export`, `file`, or empty. Node tells CommonJS from ESM. */
+/**
+ * Imports the function, from CommonJS or ESM. `code` is a file or a folder. `entryPoint` is `file.export`,
+ * `file` or empty.
+ */
 export async function loadFunction(code: string, entryPoint: string): Promise<UserFunction> {
   const { file, name } = (await isFile(code))
     ? inSingleFile(code, entryPoint)
@@ -41,7 +46,10 @@ export async function loadFunction(code: string, entryPoint: string): Promise<Us
   throw new Error(`it exports no ${name ? `function named "${name}"` : "default function"}.${offer}`);
 }
 
-/** A single file has lost its name on the way here, so only the part after the dot counts. */
+/**
+ * Resolves the entry point for a single file. Its original name is not stored, so only the export name is
+ * used.
+ */
 function inSingleFile(file: string, entryPoint: string): { file: string; name?: string } {
   const name = /\.([^.]+)$/.exec(entryPoint)?.[1];
   return { file, name: EXTENSIONS.includes(`.${name ?? ""}`) ? undefined : name };

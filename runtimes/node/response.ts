@@ -1,4 +1,5 @@
-/** Turns what a function returns, or gives to its callback, into the response. */
+/** Converts a function's return value, or the arguments of its callback, into the HTTP response. */
+
 import { EventEmitter } from "node:events";
 import { pipeline, Readable, Transform } from "node:stream";
 import { isUint8Array } from "node:util/types";
@@ -9,7 +10,7 @@ import { AnswerError, fail } from "./failure.ts";
 
 const EXAMPLE = '{ status: 200, body: { hello: "world" } }';
 
-/** For a function that takes no callback. */
+/** Sends the return value of a function that takes no callback. */
 export function sendResult(response: Response, result: unknown): void {
   if (response.headersSent) return;
   if (isRecord(result) && result.status && !(result instanceof EventEmitter))
@@ -23,14 +24,20 @@ export function sendResult(response: Response, result: unknown): void {
   );
 }
 
-/** `{}` is the usual way to say so. An arrow function may also end in `setTimeout(…)` or `request.on(…)`. */
+/**
+ * Returns whether the result means that the function will write the response itself. `{}` is the usual
+ * signal. An arrow function may also return the result of `setTimeout(…)` or `request.on(…)`.
+ */
 function promisesLaterAnswer(result: unknown, response: Response): boolean {
   if (result instanceof Readable && result !== response.req && result.readableFlowing === null) return false;
   if (result instanceof EventEmitter) return true;
   return isRecord(result) && ("hasRef" in result || (isPlain(result) && Object.keys(result).length === 0));
 }
 
-/** A function that takes a callback may return anything, so only this exact form counts as its answer. */
+/**
+ * Returns whether the result is exactly `{ status, body, headers }`. A function with a callback may return
+ * anything.
+ */
 export function isAnswer(result: unknown): result is Record<string, unknown> {
   return (
     isPlain(result) &&
@@ -62,7 +69,10 @@ function isBlob(body: unknown): body is Blob {
   return ["Blob", "File"].includes(tagOf(body));
 }
 
-/** Data may be async iterable too, as a page of an API's results is, and is no stream for that. */
+/**
+ * Returns the body as a stream, if it is one. Being async iterable is not enough: an API client's result page
+ * may be.
+ */
 function streamOf(body: unknown): Readable | undefined {
   if (body instanceof Readable) return body;
   const tag = tagOf(body);
@@ -74,7 +84,10 @@ function streamOf(body: unknown): Readable | undefined {
     : undefined;
 }
 
-/** The response is no part of the pipeline, which would destroy it while it can still carry a 500. */
+/**
+ * Streams the body. The response is outside the pipeline, which would destroy it on an error before a 500 is
+ * sent.
+ */
 function sendStream(response: Response, source: Readable): void {
   const checked = new Transform({
     writableObjectMode: true,
@@ -87,7 +100,7 @@ function sendStream(response: Response, source: Readable): void {
   });
   pipeline(source, checked, (error) => error && !response.destroyed && fail(response, error));
   checked.pipe(response);
-  // The source is stopped when the caller goes.
+  // Stop the source when the client disconnects.
   if (response.destroyed) checked.destroy();
   else response.once("close", () => checked.destroy());
 }
@@ -102,7 +115,7 @@ function sendWhole(response: Response, body: unknown): void {
   }
 }
 
-/** JSON would make `{}` or nothing of these. */
+/** Returns whether JSON would silently turn the body into `{}` or nothing. */
 function isUnsendable(body: unknown): boolean {
   return (
     ["function", "symbol"].includes(typeof body) ||
@@ -122,13 +135,13 @@ function setHeaders(response: Response, headers: unknown): void {
 }
 
 function appendWebHeaders(response: Response, headers: Headers): void {
-  // `fetch` decodes a body, and leaves in its headers the encoding and length that it came with.
+  // `fetch` decodes a body, but its headers still have the original encoding and length.
   const stale = isFromFetch(headers) ? ["content-encoding", "content-length"] : [];
   for (const [name, value] of headers)
     if (!HOP_BY_HOP.has(name) && !stale.includes(name)) response.append(name, value);
 }
 
-/** Those cannot be changed. */
+/** Returns whether the headers belong to a `fetch` response, which makes them immutable. */
 function isFromFetch(headers: Headers): boolean {
   try {
     headers.delete("connection");
@@ -142,7 +155,10 @@ function isPlain(value: unknown): value is Record<string, unknown> {
   return isRecord(value) && Object.getPrototypeOf(value) === Object.prototype;
 }
 
-/** By name, since the first use of the globals `Headers` and `Response` loads all of `fetch`. */
+/**
+ * Returns a value's class name. `instanceof` is avoided, because using `Headers` or `Response` loads all of
+ * `fetch`.
+ */
 function tagOf(value: unknown): string {
   return Object.prototype.toString.call(value).slice("[object ".length, -1);
 }

@@ -1,4 +1,5 @@
-/** Runs one Node.js function, written as for Fission's node-env: it is given Express's request and response. */
+/** The Node.js runtime. As in Fission's node-env, a function receives the Express request and response. */
+
 import { request as httpRequest } from "node:http";
 import type { AddressInfo } from "node:net";
 import { join, posix } from "node:path";
@@ -25,7 +26,7 @@ async function specialize(response: Response, order: Record<string, unknown>): P
   const inside = posix.relative("/userfunc", String(filepath));
   const put = held.placeFor(inside, order);
   if (!put) return plain(response, 400, "This pod already holds a function.");
-  // Nobody signs this call, so it may only pick from what the fetcher has put in place.
+  // This request is not signed, so it may load code only from the folder that the fetcher writes.
   if (inside.startsWith("..")) return plain(response, 400, "filepath must lie in /userfunc.");
   try {
     put(
@@ -45,11 +46,11 @@ async function invoke(request: Request, response: Response): Promise<void> {
 
   let isAnswered = false;
   const callback: Callback = (status, body, headers) => {
-    // With nothing to send, the function answers through `response`.
+    // A callback without a status or body means that the function writes to `response` itself.
     if (!status && (body === undefined || response.headersSent)) return;
     if (isAnswered || response.headersSent) return console.error("The function has answered twice.");
     isAnswered = true;
-    // It may be called from a timer, where nobody would catch this.
+    // The callback may run from a timer, where an exception would be uncaught.
     try {
       send(response, status, body, headers);
     } catch (error) {
@@ -78,13 +79,13 @@ const server = express()
   .use(onError)
   .listen({ host: RUNTIME_HOST, port: Number(RUNTIME_PORT) });
 
-// The router closes idle connections. If we did, a request could be written to one as it closes.
+// Let the router close idle connections. Otherwise it could send a request on a connection that is closing.
 server.keepAliveTimeout = 0;
 
 const closeWebSockets = serveWebSockets(server, (request) => held.for(request));
 
-// The first request makes Express load and compile its parts, so it should not be one that somebody waits for.
-// This one is refused, and can never reach a function.
+// Send a warm-up request, because Express loads and compiles its modules on the first request. The path is
+// rejected, so the request never loads a function.
 server.once("listening", () => {
   const { port } = server.address() as AddressInfo;
   const headers = { "content-type": "application/json" };
@@ -96,7 +97,7 @@ server.once("listening", () => {
     .end(JSON.stringify({ filepath: "/outside" }));
 });
 
-// An error in one request's callback must not end the others.
+// An uncaught error in one request must not end the process and fail the other requests.
 server.once("listening", () => process.on("uncaughtException", (error) => console.error(error)));
 
 process.on("SIGTERM", () => {

@@ -1,14 +1,16 @@
+/** Serves WebSocket connections in the Node.js runtime. */
+
 import type { IncomingMessage, Server } from "node:http";
 import type { WebSocket, WebSocketServer } from "ws";
 import { getOrCreate } from "../../src/base/data.ts";
 
-/** How a function is called for a WebSocket: with that, and with all that it has open in this pod. */
+/** A WebSocket function. It receives the new socket and all of its open sockets in this pod. */
 type SocketFunction = (socket: WebSocket, clients: Set<WebSocket>) => unknown;
 
 const GOING_AWAY = 1001;
 const SERVER_ERROR = 1011;
 
-/** Gives the way to tell every client that the pod is going. */
+/** Handles the server's upgrade requests. Returns a function that closes every socket with "going away". */
 export function serveWebSockets(
   server: Server,
   functionFor: (request: IncomingMessage) => unknown,
@@ -19,7 +21,7 @@ export function serveWebSockets(
     const userFunction = functionFor(request) as SocketFunction | undefined;
     connection.on("error", () => undefined);
     if (!userFunction) return void connection.destroy();
-    // Most functions never need it.
+    // Import `ws` on demand, because most functions never use it.
     void import("ws").then(({ WebSocketServer }) => {
       const sockets = getOrCreate(servers, userFunction, () => new WebSocketServer({ noServer: true }));
       sockets.handleUpgrade(

@@ -1,4 +1,4 @@
-"""Serves WebSockets beside HTTP, for functions written as `main(ws, clients)`. Waitress cannot hand over a socket."""
+"""Serves WebSockets and HTTP for `main(ws, clients)` functions. It uses Werkzeug, as Waitress cannot upgrade."""
 
 import contextlib
 import threading
@@ -18,12 +18,12 @@ Message = Union[str, bytes]
 
 
 class Socket:
-    """What a function is given. Once it is closed, sending does nothing and receiving gives None."""
+    """The WebSocket that a function receives. Once it is closed, `send` does nothing and `receive` returns None."""
 
     def __init__(self, environ: dict) -> None:
         self._connection = simple_websocket.Server(environ)
-        # Other clients' threads send to it too.
-        self._sending = threading.Lock()
+        # The threads of other clients also send on this socket.
+        self._send_lock = threading.Lock()
 
     @property
     def closed(self) -> bool:
@@ -37,33 +37,33 @@ class Socket:
         return self.receive(0)
 
     def send(self, message: Message) -> None:
-        with self._sending, contextlib.suppress(simple_websocket.ConnectionClosed, OSError):
+        with self._send_lock, contextlib.suppress(simple_websocket.ConnectionClosed, OSError):
             self._connection.send(message)
 
     def close(self, status: Optional[int] = None) -> None:
-        with self._sending, contextlib.suppress(simple_websocket.ConnectionClosed, OSError):
+        with self._send_lock, contextlib.suppress(simple_websocket.ConnectionClosed, OSError):
             self._connection.close(status)
 
 
 def server_for(
     app: Flask, application: Callable, address: tuple[str, int], requested_function: Callable[[], Optional[Callable]]
 ) -> tuple[Callable[[], None], Callable[[], None]]:
-    """Gives the way to run it, and the way to close its sockets and wait for its requests."""
+    """Returns two functions: one runs the server, and the other closes its sockets and waits for its requests."""
     clients: dict[Callable, list[Socket]] = defaultdict(list)
-    busy: set[WSGIRequestHandler] = set()
+    active_requests: set[WSGIRequestHandler] = set()
 
     class Handler(WSGIRequestHandler):
         def run_wsgi(self) -> None:
-            busy.add(self)
+            active_requests.add(self)
             try:
                 super().run_wsgi()
             finally:
-                busy.discard(self)
+                active_requests.discard(self)
 
         def log_request(self, *_: object) -> None:
-            """The router keeps the access log, and a query can hold a secret."""
+            """Logs nothing. The router writes the access log, and a query can contain a secret."""
 
-    def converse(function: Callable, socket: Socket) -> None:
+    def handle_socket(function: Callable, socket: Socket) -> None:
         clients[function].append(socket)
         try:
             function(socket, clients[function])
@@ -79,15 +79,15 @@ def server_for(
             with app.request_context(environ):
                 function = requested_function()
                 if function:
-                    converse(function, Socket(environ))
-                    # The one way to tell the server that it must not write an answer of its own.
+                    handle_socket(function, Socket(environ))
+                    # This is the only way to stop Werkzeug from writing an HTTP response.
                     raise ConnectionError
         return application(environ, start_response)
 
-    def wind_down() -> None:
+    def drain() -> None:
         for socket in [each for sockets in list(clients.values()) for each in sockets]:
             socket.close(GOING_AWAY)
-        while busy:
+        while active_requests:
             time.sleep(0.05)
 
-    return make_server(*address, dispatch, threaded=True, request_handler=Handler).serve_forever, wind_down
+    return make_server(*address, dispatch, threaded=True, request_handler=Handler).serve_forever, drain

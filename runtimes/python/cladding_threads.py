@@ -1,7 +1,7 @@
 """Decides which thread runs a function.
 
-Fission's python-env loads and calls a function on the main thread, and functions count on that: for a sqlite3
-connection, `signal.alarm` or asyncio's event loop. So do we, and only calls that overlap another get other threads.
+Fission's python-env loads and calls a function on the main thread, and functions rely on that for a sqlite3
+connection, `signal.alarm` or asyncio's event loop. This runtime also uses the main thread, unless it is busy.
 """
 
 import gc
@@ -15,22 +15,22 @@ from waitress.task import Task, ThreadedTaskDispatcher
 
 T = TypeVar("T")
 
-# In a request's environ: its body is made while it is sent, so the function's code has yet to run.
+# A WSGI environ key. It is true if the response body is generated while it is sent, which runs the function's code.
 STREAMED = "cladding.streamed"
 
 
 class Worker:
-    """Takes jobs for the thread that calls `work`, one at a time."""
+    """Runs jobs one at a time, on the thread that calls `work`."""
 
     def __init__(self) -> None:
         self._jobs: queue.SimpleQueue = queue.SimpleQueue()
         self._results: queue.SimpleQueue = queue.SimpleQueue()
-        self._taken = threading.Lock()
+        self._in_use = threading.Lock()
 
     def work(self) -> None:
         while True:
             try:
-                # A signal's handler runs only on this thread, and one that comes just before the wait does not end it.
+                # Signal handlers run only on this thread. Without a timeout, a signal just before the wait is missed.
                 job = self._jobs.get(timeout=1)
             except queue.Empty:
                 continue
@@ -48,19 +48,19 @@ class Worker:
     def stop(self) -> None:
         self._jobs.put(None)
 
-    def serve(self, app: Callable, environ: dict, start_response: Callable, patience: float) -> Iterable[bytes]:
-        """Calls a WSGI app on its thread, or on this one if that is not free within `patience` seconds."""
-        if not self._taken.acquire(timeout=patience):
+    def serve(self, app: Callable, environ: dict, start_response: Callable, timeout: float) -> Iterable[bytes]:
+        """Calls a WSGI app on the worker's thread, or on the caller's if the worker stays busy for `timeout` seconds."""
+        if not self._in_use.acquire(timeout=timeout):
             return app(environ, start_response)
         try:
             body = self.run(lambda: app(environ, start_response))
         except BaseException:
-            self._taken.release()
+            self._in_use.release()
             raise
         if environ.get(STREAMED):
             return self._stream(body)
-        # Before the answer is sent, so that the caller's next request finds it free.
-        self._taken.release()
+        # Release before the response is sent, so that the worker is free for the client's next request.
+        self._in_use.release()
         return body
 
     def _stream(self, body: Iterable[bytes]) -> Iterator[bytes]:
@@ -72,10 +72,10 @@ class Worker:
             try:
                 self.run(getattr(body, "close", lambda: None))
             finally:
-                self._taken.release()
+                self._in_use.release()
 
     def run(self, job: Callable[[], T]) -> T:
-        """For a caller that has the worker to itself."""
+        """Runs a job and returns its result. The caller must be the worker's only user."""
         self._jobs.put(job)
         result, error = self._results.get()
         if error:
@@ -84,7 +84,7 @@ class Worker:
 
 
 def thread_bound_connections() -> set[int]:
-    """The ids of the open sqlite3 connections that refuse a new thread."""
+    """Returns the ids of the open sqlite3 connections that cannot be used from another thread."""
     sqlite3: Any = sys.modules.get("sqlite3")
     if not hasattr(sqlite3, "Connection"):
         return set()
@@ -106,7 +106,7 @@ def thread_bound_connections() -> set[int]:
 
 
 class GrowingDispatcher(ThreadedTaskDispatcher):
-    """Starts a thread when a request finds none idle. The router and the limit on connections bound their number."""
+    """Starts a thread when none is idle. The router and the connection limit bound the number of threads."""
 
     def add_task(self, task: Task) -> None:
         with self.lock:

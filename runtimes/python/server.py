@@ -1,4 +1,4 @@
-"""Runs one Python function, written as for Fission's python-env: it is called inside Flask's request context."""
+"""The Python runtime. As in Fission's python-env, a function is called inside Flask's request context."""
 
 import contextvars
 import importlib
@@ -24,10 +24,10 @@ from werkzeug.http import remove_hop_by_hop_headers
 
 USERFUNC_DIR = Path(os.environ.get("USERFUNC_DIR", "/userfunc"))
 METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
-PLAIN = {"Content-Type": "text/plain; charset=utf-8"}
-# How long a load waits for the main thread, in a pod that is serving other functions.
-LOAD_PATIENCE = 1
-FOR_EVER = -1
+TEXT_HEADERS = {"Content-Type": "text/plain; charset=utf-8"}
+# How many seconds a load waits for the main thread, in a pod that is serving other functions.
+LOAD_WAIT_SECONDS = 1
+NO_TIMEOUT = -1
 ONE_THREAD = os.environ.get("RUNTIME_THREADS") == "1"
 LOG_FORMAT = "%(levelname)s %(message)s"
 
@@ -35,21 +35,21 @@ UserFunction = Callable[[], ResponseReturnValue]
 
 app = Flask(__name__, static_folder=None)
 
-# One function for good under SOLE, or any number by UID where the Environment allows `infinite`.
-SOLE = ""
+# `functions` has one function under SINGLE, or any number by UID if the Environment allows `infinite`.
+SINGLE = ""
 functions: dict[str, UserFunction] = {}
-orders: dict[str, dict[str, Any]] = {}
+load_requests: dict[str, dict[str, Any]] = {}
 loading = threading.Lock()
 main_thread = Worker()
-# The functions that work only on the thread that has loaded them, and so take one call at a time.
-serial: dict[str, Worker] = {}
+# The workers of functions that must run on the thread that loaded them, and so serve one request at a time.
+pinned_workers: dict[str, Worker] = {}
 
 
 def load(code: Path, entry_point: str) -> UserFunction:
-    """`code` is one file or a folder. `entry_point` is `module.function`, `function`, or empty."""
+    """Imports the function. `code` is a file or a folder. `entry_point` is `module.function`, `function`, or empty."""
     module_name, _, name = entry_point.rpartition(".")
     if code.is_dir():
-        forget_user_modules()
+        uncache_user_modules()
         sys.path.insert(0, str(code))
         module = importlib.import_module(module_name or "main")
     else:
@@ -61,17 +61,17 @@ def load(code: Path, entry_point: str) -> UserFunction:
     return found
 
 
-def forget_user_modules() -> None:
-    """Two functions may each have a module of one name. Those that are loaded keep what they have imported."""
+def uncache_user_modules() -> None:
+    """Clears the import cache, since two functions may use the same module name. Loaded functions keep theirs."""
     for name, module in list(sys.modules.items()):
         attributes = getattr(module, "__dict__", {})
-        place = attributes.get("__file__") or attributes.get("__path__")
-        if f"{USERFUNC_DIR}/" in str(place):
+        location = attributes.get("__file__") or attributes.get("__path__")
+        if f"{USERFUNC_DIR}/" in str(location):
             del sys.modules[name]
 
 
 def import_file(path: Path) -> ModuleType:
-    # The file has no .py at its end, so its loader has to be named.
+    # The file name does not end in .py, so Python cannot choose the loader.
     loader = importlib.machinery.SourceFileLoader("mod", str(path))
     module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec("mod", loader, origin=str(path)))
     module.__file__ = str(path)
@@ -80,27 +80,27 @@ def import_file(path: Path) -> ModuleType:
     return module
 
 
-def describe(error: BaseException, code: Path) -> str:
-    """One line for a condition: what went wrong, and on which line of the user's code."""
+def describe_load_error(error: BaseException, code: Path) -> str:
+    """Returns one line for a condition, with the error and its location in the user's code."""
     frames = traceback.extract_tb(error.__traceback__)
-    places = [(frame.filename, frame.lineno) for frame in frames]
+    locations = [(frame.filename, frame.lineno) for frame in frames]
     cause = str(error)
     if isinstance(error, SyntaxError):
-        places.append((error.filename or "", error.lineno))
+        locations.append((error.filename or "", error.lineno))
         cause = error.msg
-    own = [(Path(file).relative_to(code), line) for file, line in places if Path(file).is_relative_to(code)]
-    where = "".join(f" ({file}, line {line})" if file.name else f" (line {line})" for file, line in own[-1:])
+    user_locations = [(Path(file).relative_to(code), line) for file, line in locations if Path(file).is_relative_to(code)]
+    where = "".join(f" ({file}, line {line})" if file.name else f" (line {line})" for file, line in user_locations[-1:])
     if isinstance(error, ModuleNotFoundError):
         where += (
             ". List its package in requirements.txt and deploy with --src, or put it into the archive."
-            if own
+            if user_locations
             else f". At the archive's top are: {', '.join(sorted(os.listdir(code))[:20])}."
         )
     return f"{type(error).__name__}: {cause}{where}"
 
 
-def load_on_lasting_thread(key: str, load_function: Callable[[], UserFunction]) -> UserFunction:
-    """That is the main thread or, if that was busy, a new one. It is kept if the function needs it."""
+def load_and_pin_thread(key: str, load_function: Callable[[], UserFunction]) -> UserFunction:
+    """Loads on the main thread, or on a new thread if that was busy. A function that needs the thread keeps it."""
     is_main = threading.current_thread() is threading.main_thread()
     worker = main_thread if is_main else Worker().start()
     earlier = thread_bound_connections()
@@ -109,38 +109,38 @@ def load_on_lasting_thread(key: str, load_function: Callable[[], UserFunction]) 
     try:
         loaded = load_function() if is_main else worker.run(lambda: context.run(load_function))
         if thread_bound_connections() - earlier:
-            serial[key] = worker
+            pinned_workers[key] = worker
             app.logger.info("The function keeps a sqlite3 connection, so it takes one call at a time.")
         else:
-            serial.pop(key, None)
+            pinned_workers.pop(key, None)
         return loaded
     finally:
-        if not is_main and serial.get(key) is not worker:
+        if not is_main and pinned_workers.get(key) is not worker:
             worker.stop()
 
 
-def specialize(order: dict[str, Any]) -> ResponseReturnValue:
-    uid = (order.get("FunctionMetadata") or {}).get("uid") or SOLE
-    # Fission's fetcher gives its order again after a restart, and its pod is not ready until that has succeeded.
-    if uid != SOLE and order == orders.get(SOLE):
+def specialize(load_request: dict[str, Any]) -> ResponseReturnValue:
+    uid = (load_request.get("FunctionMetadata") or {}).get("uid") or SINGLE
+    # Fission's fetcher repeats its request after a restart, and its pod is not ready until the request succeeds.
+    if uid != SINGLE and load_request == load_requests.get(SINGLE):
         return ""
-    path = PurePosixPath(os.path.normpath(order.get("filepath", "")))
-    entry_point = order.get("functionName") or ""
-    key = uid if path.name.startswith(f"{uid}-") else SOLE
-    if SOLE in functions or (key == SOLE and functions):
-        return "This pod already holds a function.", 400, PLAIN
-    # Nobody signs this call, so it may only pick from what the fetcher has put in place.
+    path = PurePosixPath(os.path.normpath(load_request.get("filepath", "")))
+    entry_point = load_request.get("functionName") or ""
+    key = uid if path.name.startswith(f"{uid}-") else SINGLE
+    if SINGLE in functions or (key == SINGLE and functions):
+        return "This pod already holds a function.", 400, TEXT_HEADERS
+    # This request is not signed, so it may load code only from the folder that the fetcher writes.
     if not path.is_relative_to("/userfunc"):
-        return "filepath must lie in /userfunc.", 400, PLAIN
+        return "filepath must lie in /userfunc.", 400, TEXT_HEADERS
     code = USERFUNC_DIR / path.relative_to("/userfunc")
     try:
         with loading:
-            functions[key] = load_on_lasting_thread(key, lambda: load(code, entry_point.strip()))
-            orders[key] = order
+            functions[key] = load_and_pin_thread(key, lambda: load(code, entry_point.strip()))
+            load_requests[key] = load_request
     except (Exception, SystemExit) as error:
         app.logger.exception("The function does not load")
-        return describe(error, code), 500, PLAIN
-    # Only the first call counts, and the function's own comes before ours.
+        return describe_load_error(error, code), 500, TEXT_HEADERS
+    # Only the first call of basicConfig has an effect, so a call by the function takes precedence.
     logging.basicConfig(stream=sys.stdout, format=LOG_FORMAT)
     return ""
 
@@ -161,7 +161,7 @@ def healthz() -> ResponseReturnValue:
 
 
 def requested_function() -> Optional[UserFunction]:
-    return functions.get(SOLE) or functions.get(request.headers.get("X-Fission-Function-Uid", SOLE))
+    return functions.get(SINGLE) or functions.get(request.headers.get("X-Fission-Function-Uid", SINGLE))
 
 
 @app.route("/", methods=METHODS)
@@ -169,7 +169,7 @@ def requested_function() -> Optional[UserFunction]:
 def invoke(_path: str = "") -> ResponseReturnValue:
     user_function = requested_function()
     if not user_function:
-        return "This pod does not hold the function.", 500, PLAIN
+        return "This pod does not hold the function.", 500, TEXT_HEADERS
     try:
         return user_function()
     except SystemExit as error:
@@ -178,7 +178,7 @@ def invoke(_path: str = "") -> ResponseReturnValue:
 
 @app.after_request
 def finish(response: Response) -> Response:
-    # Waitress fails an answer that has one, as event streams and relayed answers often do.
+    # Waitress rejects hop-by-hop headers, which event streams and proxied responses often have.
     remove_hop_by_hop_headers(response.headers)
     request.environ[STREAMED] = response.is_streamed and not response.direct_passthrough
     return response
@@ -189,15 +189,15 @@ def application(environ: dict, start_response: Callable) -> Iterable[bytes]:
     if path == "/healthz":
         return app(environ, start_response)
     if path in ("/specialize", "/v2/specialize"):
-        return main_thread.serve(app, environ, start_response, FOR_EVER if ONE_THREAD else LOAD_PATIENCE)
-    own = serial.get(SOLE) or serial.get(environ.get("HTTP_X_FISSION_FUNCTION_UID", SOLE))
-    return (own or main_thread).serve(app, environ, start_response, FOR_EVER if own or ONE_THREAD else 0)
+        return main_thread.serve(app, environ, start_response, NO_TIMEOUT if ONE_THREAD else LOAD_WAIT_SECONDS)
+    worker = pinned_workers.get(SINGLE) or pinned_workers.get(environ.get("HTTP_X_FISSION_FUNCTION_UID", SINGLE))
+    return (worker or main_thread).serve(app, environ, start_response, NO_TIMEOUT if worker or ONE_THREAD else 0)
 
 
 def set_up_logging() -> None:
-    """The root logger is left without a handler, so that a function can configure it as it loads."""
+    """Configures logging. The root logger gets no handler, so that a function can configure it as it loads."""
     logging.getLogger().setLevel(logging.INFO)
-    # It warns of a request that waits for its new thread.
+    # This logger would warn whenever a request waits for a new thread to start.
     logging.getLogger("waitress.queue").disabled = True
     handler = logging.StreamHandler(sys.stdout)
     handler.setFormatter(logging.Formatter(LOG_FORMAT))
@@ -207,12 +207,12 @@ def set_up_logging() -> None:
     if os.environ.get("SENTRY_DSN"):
         import sentry_sdk
 
-        # It reads that variable and SENTRY_RELEASE, and finds Flask, by itself.
+        # The SDK reads SENTRY_DSN and SENTRY_RELEASE, and detects Flask.
         sentry_sdk.init()
 
 
 def http_server(host: str, port: int) -> tuple[Callable[[], None], Callable[[], None]]:
-    """Gives the way to run it, and the way to wait until it has no request left."""
+    """Returns two functions: one runs the server, and the other waits for its requests to finish."""
     server = waitress.create_server(
         application,
         host=host,
@@ -225,27 +225,27 @@ def http_server(host: str, port: int) -> tuple[Callable[[], None], Callable[[], 
         clear_untrusted_proxy_headers=False,
     )
 
-    def wind_down() -> None:
-        # Waitress has no graceful stop of its own.
+    def drain() -> None:
+        # Waitress has no graceful stop of its user_locations.
         while any(each.requests or each.total_outbufs_len for each in list(server.active_channels.values())):
             time.sleep(0.05)
 
-    return server.run, wind_down
+    return server.run, drain
 
 
 def serve() -> None:
     set_up_logging()
     host, port = os.environ.get("RUNTIME_HOST", "0.0.0.0"), int(os.environ.get("RUNTIME_PORT", "8888"))
-    # How an Environment asks Fission's image for WebSockets.
+    # This is the setting that enables WebSockets in Fission's python-env.
     if os.environ.get("WSGI_FRAMEWORK", "").upper() == "GEVENT":
         import cladding_sockets
 
-        run, wind_down = cladding_sockets.server_for(app, application, (host, port), requested_function)
+        run, drain = cladding_sockets.server_for(app, application, (host, port), requested_function)
     else:
-        run, wind_down = http_server(host, port)
+        run, drain = http_server(host, port)
 
     def exit_when_idle() -> None:
-        wind_down()
+        drain()
         os._exit(0)
 
     def run_or_exit() -> None:
@@ -256,7 +256,7 @@ def serve() -> None:
         os._exit(1)
 
     signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=exit_when_idle).start())
-    # `multiprocessing` ends its workers with that signal.
+    # `multiprocessing` stops its workers with SIGTERM, so a forked process needs the default handler.
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     threading.Thread(target=run_or_exit, daemon=True).start()
     main_thread.work()

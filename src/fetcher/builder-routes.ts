@@ -1,4 +1,7 @@
-/** The fetcher in a builder pod: it brings each source, and stores what the builder has made of it. */
+/**
+ * The routes of the fetcher in a builder pod. They download a source archive and upload the build's output.
+ */
+
 import { createWriteStream } from "node:fs";
 import { chmod, rm, stat } from "node:fs/promises";
 import { join } from "node:path";
@@ -24,7 +27,7 @@ import { holdsProject, type TopFolder } from "./top-folder.ts";
 import { upload } from "./upload.ts";
 import { liesIn, readWithin, zipBuild } from "./zip-build.ts";
 
-/** The builder shares `dir`, and cannot reach `outbox`. */
+/** Returns the handler for those routes. The builder container also mounts `dir`, but not `outbox`. */
 export function buildRoutes(fetcher: Fetcher, { dir, outbox }: { dir: string; outbox: string }): Handler {
   const { addresses, keys, namespace, controlPlane } = fetcher;
   return routes({
@@ -49,7 +52,7 @@ export function buildRoutes(fetcher: Fetcher, { dir, outbox }: { dir: string; ou
         { name: pkg.name, which: "source", target, keeparchive: false, isRoot },
         clientAbortSignal(response),
       );
-      // The builder installs into it, and may run as another user.
+      // The builder installs dependencies into the source folder, and may run as another user.
       await chmod(target, 0o777);
       sendJson(response, 200, {
         command: await commandForBuilder(command, target),
@@ -83,7 +86,7 @@ export function buildRoutes(fetcher: Fetcher, { dir, outbox }: { dir: string; ou
         );
         sendJson(response, 200, { archiveDownloadUrl: url, checksum } satisfies UploadResponse);
       } catch (error) {
-        // What cannot be packed, or is too large for any storage, would be no different after another build.
+        // Another build would fail in the same way if the output cannot be zipped or is too large to store.
         const isLasting = error instanceof UserError || (error instanceof HttpError && error.status === 413);
         throw new HttpError(isLasting ? 400 : 502, messageOf(error));
       } finally {

@@ -1,3 +1,5 @@
+/** Downloads an archive from the storage service or from an external URL. */
+
 import { createHash } from "node:crypto";
 import { closeSync, openSync, writeFileSync } from "node:fs";
 import { isStorageServiceUrl, storageClient } from "../api/protocol.ts";
@@ -17,7 +19,7 @@ export interface Downloader {
   controlPlane: string;
 }
 
-/** Saves `url` to `path`, and gives the content's SHA-256. */
+/** Saves `url` to `path`, and returns the SHA-256 of the content. */
 export async function download(
   from: Downloader,
   url: URL,
@@ -29,12 +31,12 @@ export async function download(
     const content = await (ours ? fromStorage(from, url, signal) : fromElsewhere(url, signal));
     return save(limited(content, LARGEST_DOWNLOAD), path, signal);
   };
-  // Storage on a volume has one replica, so a download has to outlast its restart.
+  // The storage service has one replica when it uses a volume, so retry for as long as a restart takes.
   const isPassing = (error: unknown) => ours && (isUnreachable(error) || errorCodeOf(error) === "ECONNRESET");
   return withRetry(attempt, { retryForMs: MINUTE, isRetryable: isPassing, signal });
 }
 
-/** Gives the content's SHA-256. */
+/** Writes `content` to `path`, and returns its SHA-256. */
 export async function save(
   content: AsyncIterable<Buffer>,
   path: string,
@@ -71,7 +73,7 @@ async function fromStorage(
 }
 
 async function fromElsewhere(url: URL, signal: AbortSignal): Promise<AsyncIterable<Buffer>> {
-  // `fetch` refuses credentials inside a URL, and would quote them in its error.
+  // `fetch` rejects a URL that contains credentials, and would quote them in its error.
   const bare = Object.assign(new URL(url), { username: "", password: "" });
   const login = Buffer.from(decodeURIComponent(`${url.username}:${url.password}`)).toString("base64");
   const headers = url.username ? { authorization: `Basic ${login}` } : undefined;

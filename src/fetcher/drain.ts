@@ -1,12 +1,20 @@
+/** Delays the shutdown of a function pod until its requests have finished. */
+
 import { SECOND, sleepOrAbort } from "../base/time.ts";
 import { socketsOn } from "./proc-net.ts";
 
-/** Routers hear that a pod is going a moment after its kubelet does. */
+/**
+ * How long the runtime must have no connections. Routers see a pod's deletion slightly after its kubelet
+ * does.
+ */
 const QUIET_MS = SECOND;
 
 /**
- * Holds a stopping pod open for exactly as long as routers are connected to its runtime.
- * Stock runtimes drop their requests on SIGTERM, and a kubelet never cuts a `sleepOrAbort` hook short.
+ * Returns a function that waits until no router is connected to the runtime. The runtime's `preStop` hook
+ * calls it.
+ *
+ * Fission's runtimes drop their requests on SIGTERM. A `sleep` hook would prevent that too, but the kubelet
+ * always waits for its full duration.
  */
 export function drainOf(runtimePort: number): () => Promise<void> {
   let waiting: Promise<void> | undefined;
@@ -19,6 +27,6 @@ export function drainOf(runtimePort: number): () => Promise<void> {
       if ((await socketsOn(runtimePort, "established")).length > 0) quietSince = performance.now();
     }
   };
-  // Anyone can ask, so all of them share one wait.
+  // The route is not authenticated, so concurrent callers share one polling loop.
   return () => (waiting ??= untilQuiet().finally(() => (waiting = undefined)));
 }

@@ -1,7 +1,9 @@
+/** Defines the error that the fetcher reports to the executor. */
+
 import { FAILURE_REASON_HEADER } from "../api/protocol.ts";
 import { HttpError } from "../base/http-server.ts";
 
-/** A failed step of a specialization. Its reason and message end up in the Function's `Ready` condition. */
+/** A failed step of a specialization. Its reason and message appear in the Function's `Ready` condition. */
 export class Failure extends HttpError {
   readonly reason: string;
 

@@ -1,4 +1,9 @@
-/** Small writes are synchronous: a caller waits for each, and a trip to the thread pool takes longer than the write. */
+/**
+ * Writes a function's code, Secrets and ConfigMaps into the pod's volumes.
+ *
+ * Small writes are synchronous, because a request is waiting and the thread pool takes longer than the write.
+ */
+
 import { existsSync, mkdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
@@ -15,11 +20,12 @@ import { read, type Reader } from "./kube-reader.ts";
 import { holdsEntryPoint, topFolderOf, type TopFolder } from "./top-folder.ts";
 import { unzip } from "./unzip.ts";
 
+/** The clients, keys and folders that the fetcher works with. */
 export interface Fetcher extends Downloader, Reader {
   dirs: { code: string; secrets: string; configMaps: string };
 }
 
-/** Puts a function's code, Secrets and ConfigMaps into the pod's volumes. All come from its tenant's namespace. */
+/** Fetches the function's code, Secrets and ConfigMaps. All of them come from the tenant's namespace. */
 export async function fetchAll(
   fetcher: Fetcher,
   order: SpecializeRequest,
@@ -40,7 +46,8 @@ function fetchCode(
 ): Promise<unknown> {
   const { filename, keeparchive, pullSecret, stored } = request;
   const target = join(fetcher.dirs.code, filename);
-  // Without keys anyone can give an order, and then only a Package may say what runs here.
+  // Without keys, requests are not authenticated. The archive must then come from the Package, not the
+  // request.
   const known = fetcher.keys && isStored(stored, fetcher.controlPlane) ? stored : undefined;
   const order = { name: request.package.name, target, keeparchive, pullSecret, known };
   const isRoot = (folder: TopFolder) => holdsEntryPoint(folder, LoadReq.functionName);
@@ -48,21 +55,25 @@ function fetchCode(
 }
 
 interface ArchiveOrder {
-  /** The Package's. */
+  /** The name of the Package. */
   name: string;
   which: "source" | "deployment";
   target: string;
   keeparchive: boolean;
   pullSecret?: string;
-  /** What the Package would say. */
+  /** The Package's archive, if the caller already has it. This saves a read from the API server. */
   known?: Archive;
-  /** Whether a zip's one top folder stands for the archive. */
+  /** Returns whether a zip's single top-level folder should be used as the root of the archive. */
   isRoot: (folder: TopFolder) => boolean;
 }
 
 /**
- * An image becomes a folder, and so does a zip that is not to be kept. `target` appears whole or not at all.
- * The last good build is loaded even while another runs or has failed. Gives the name of a top folder that became `target`.
+ * Fetches a Package's archive to `target`, which appears atomically. An OCI image is unpacked into a folder,
+ * and so is a zip unless `keeparchive` is set. Returns the name of the zip's top-level folder if that became
+ * `target`.
+ *
+ * The build status is ignored, so the last successful build still loads while another is running or has
+ * failed.
  */
 export async function fetchArchive(
   fetcher: Fetcher,
@@ -125,7 +136,7 @@ async function receive(
     );
   }
   const sum = await download(fetcher, url, path, signal).catch((error: unknown) => {
-    // The query is left out, since a signed URL keeps its credentials there.
+    // Name only the host, because a presigned URL has credentials in its query.
     const cause = `The archive of Package ${name} cannot be downloaded from ${url.host}: ${messageOf(error)}.`;
     throw new Failure(400, "ArchiveUnavailable", `${cause} Mend its URL, or upload the code again.`);
   });
@@ -150,7 +161,7 @@ async function fetchConfigMap(fetcher: Fetcher, name: string, signal: AbortSigna
   writeEntries(dir, binaryData, "base64");
 }
 
-/** The API server has checked that the object's name and its keys are plain file names. */
+/** Writes one file for each key. The API server has validated that the name and keys are plain file names. */
 function writeEntries(dir: string, entries: Record<string, string> | undefined, encoding: BufferEncoding) {
   mkdirSync(dir, { recursive: true });
   for (const [key, value] of Object.entries(entries ?? {})) writeFileSync(join(dir, key), value, encoding);

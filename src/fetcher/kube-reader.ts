@@ -1,4 +1,5 @@
-/** Reads from the API server, in the tenant's namespace and no other. */
+/** Reads objects from the API server, only in the tenant's namespace. */
+
 import { messageOf } from "../base/errors.ts";
 import { withRetry } from "../base/http-client.ts";
 import { SECOND } from "../base/time.ts";
@@ -12,6 +13,7 @@ export interface Reader {
   namespace: string;
 }
 
+/** Returns the object, or `undefined` if it does not exist. Transient errors are retried for 10 seconds. */
 export function lookUp<T extends KubeObject>(
   { kube, namespace }: Reader,
   kind: Kind<T>,
@@ -28,6 +30,7 @@ export function lookUp<T extends KubeObject>(
   );
 }
 
+/** Returns the object, and throws a `FetcherError` if it does not exist. */
 export async function read<T extends KubeObject>(
   reader: Reader,
   kind: Kind<T>,

@@ -1,8 +1,13 @@
+/**
+ * Lists TCP sockets from `/proc/net`. A pod's containers share a network namespace, so the runtime's sockets
+ * appear too.
+ */
+
 import { readFile } from "node:fs/promises";
 
 const STATES = { established: "01", listening: "0A" };
 
-/** The inodes of a local port's sockets. A pod's containers share one network namespace, and so this table. */
+/** Returns the inodes of the sockets that are on a local port and in the given state. */
 export async function socketsOn(port: number, state: keyof typeof STATES): Promise<string[]> {
   const tables = await Promise.all(
     ["tcp", "tcp6"].map((name) => readFile(`/proc/net/${name}`, "utf8").catch(() => "")),

@@ -1,3 +1,5 @@
+/** Sends the specialize request to the runtime container. */
+
 import { join } from "node:path";
 import { Port } from "../api/names.ts";
 import type { SpecializeRequest } from "../api/protocol.ts";
@@ -8,7 +10,10 @@ import { adviceOnEncoding } from "../base/utf16.ts";
 import { Failure } from "./errors.ts";
 import type { Fetcher } from "./fetch.ts";
 
-/** Tells the runtime to load the code. Runtimes take this once, so only an undelivered call is repeated. */
+/**
+ * Tells the runtime to load the code. A runtime accepts this only once, so only a failure to connect is
+ * retried.
+ */
 export async function load(
   { addresses, dirs }: Pick<Fetcher, "addresses" | "dirs">,
   { FetchReq, LoadReq: request }: SpecializeRequest,
@@ -41,7 +46,10 @@ export async function load(
   throw failure([advice, causeIn(text, answer.status)].filter(Boolean).join(" "));
 }
 
-/** Fission's node-env answers with its error as JSON, which leaves out the message, and its python-env with an error page. */
+/**
+ * Returns a readable cause for a failed load. Fission's node-env responds with the error as JSON, which omits
+ * the message. Its python-env responds with an HTML error page.
+ */
 function causeIn(text: string, status: number): string {
   if (/^\s*(\{\}\s*$|<!doctype html>|$)/i.test(text))
     return `the runtime answered ${status} and gave no cause. \`clad fn log\` may show one.`;

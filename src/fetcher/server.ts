@@ -1,3 +1,5 @@
+/** The routes of the fetcher in a function pod. */
+
 import { writeFileSync } from "node:fs";
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { join } from "node:path";
@@ -34,10 +36,10 @@ import { Failure } from "./errors.ts";
 import { fetchAll, type Fetcher } from "./fetch.ts";
 import { load } from "./runtime-client.ts";
 
-/** What the kubelet waits for on the runtime's behalf. */
+/** The conditions that the kubelet waits for, through the fetcher, on behalf of the runtime container. */
 interface Waits {
   drained: () => Promise<void>;
-  /** Only in a pod that loads its function by itself. */
+  /** Set only in a pod that loads its function at startup. */
   loaded?: () => Promise<void>;
 }
 
@@ -74,14 +76,16 @@ export function fetcherRoutes(fetcher: Fetcher, { drained, loaded }: Waits, log:
     ...(!loaded && {
       [`POST ${FIRST_LOAD_PATH}`]: async (request, response) => {
         await specialize(request, response, true);
-        // Nothing more will be fetched.
+        // The pod fetches nothing more, so it no longer needs a connection to the API server.
         fetcher.kube.close();
       },
     }),
   });
 }
 
-/** Tells the executor how long a step took, even one that fails. */
+/**
+ * Runs a step and adds its duration to the `Server-Timing` header for the executor, even if the step fails.
+ */
 async function reported(
   step: (typeof FETCHER_STEPS)[number],
   response: ServerResponse,
@@ -95,7 +99,10 @@ async function reported(
   }
 }
 
-/** Says whether this is the pod's first use. It is a file, so that it outlasts a restart of ours. */
+/**
+ * Marks the pod as used, and returns whether this is its first use. The marker is a file, to survive a
+ * restart.
+ */
 function markUsed({ dirs }: Fetcher): boolean {
   try {
     writeFileSync(join(dirs.code, ".used"), "", { flag: "wx" });
@@ -106,7 +113,9 @@ function markUsed({ dirs }: Fetcher): boolean {
   }
 }
 
-/** Runtimes share no health route, but all of them open their port when they are ready. So do builders. */
+/**
+ * Returns a handler that checks the main container's port. Runtimes and builders have no common health route.
+ */
 export function readinessOf(origin: string): Handler {
   return async (_, response) => {
     if (await isListening(origin)) sendText(response, 200, "");
@@ -114,7 +123,9 @@ export function readinessOf(origin: string): Handler {
   };
 }
 
-/** A rotation takes its next step once every fetcher has said that it has the last one's keys. */
+/**
+ * Returns a handler that reports the fetcher's key IDs. Each phase of a key rotation waits for these reports.
+ */
 export function keyReportOf({ keys }: Fetcher): Handler {
   return (_, response) =>
     sendJson(response, 200, {
@@ -123,6 +134,7 @@ export function keyReportOf({ keys }: Fetcher): Handler {
     } satisfies KeyReport);
 }
 
+/** Returns `filename`, or throws a 400 error if it could name a path outside its folder. */
 export function plainName(filename: unknown): string {
   if (typeof filename === "string" && /^\w[\w.-]*$/.test(filename)) return filename;
   throw new HttpError(400, "filename must be a plain file name.");

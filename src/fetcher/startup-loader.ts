@@ -1,3 +1,5 @@
+/** Loads the function in a pod that is created for one function, as a newdeploy pod is. */
+
 import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { Port } from "../api/names.ts";
@@ -11,15 +13,17 @@ import { load } from "./runtime-client.ts";
 import { socketsOn } from "./proc-net.ts";
 
 /**
- * For a pod that holds one function from its start. The result resolves once the runtime that listens now has the
- * function. A restarted runtime has a new socket, and the mark is a file so that it outlives a restart of ours.
+ * Returns a function that resolves once the running runtime has loaded the code.
+ *
+ * A marker file records the inodes of the runtime's listening sockets. A restarted runtime has new sockets,
+ * so the code is loaded again. A restarted fetcher finds the marker, so the code is not loaded twice.
  */
 export function loaderOf(fetcher: Fetcher, { timeoutMs, ...order }: StartupRequest): () => Promise<void> {
   const runtime = fetcher.addresses.sibling(Port.runtime);
   const mark = join(fetcher.dirs.code, ".loaded-into");
 
   const ensureLoaded = async () => {
-    // No deadline: the kubelet says why a runtime does not start.
+    // There is no timeout, because the kubelet reports why a runtime does not start.
     await poll(() => isListening(runtime), { timeoutMs: Infinity });
     const listening = await socketsOn(fetcher.addresses.bind(Port.runtime).port, "listening");
     const marked = (await readFile(mark, "utf8").catch(() => undefined))?.split(",");
@@ -43,10 +47,12 @@ export function loaderOf(fetcher: Fetcher, { timeoutMs, ...order }: StartupReque
   return () => (loading ??= ensureLoaded().finally(() => (loading = undefined)));
 }
 
-/** The executor reads this from the pod's status, and puts it on the Function. */
+/**
+ * Returns the container's termination message. The executor copies it from the pod's status to the Function.
+ */
 export function terminationMessage(error: unknown): string {
   const message =
     error instanceof Failure ? `${error.reason}: ${error.message}` : `StartFailed: ${messageOf(error)}`;
-  // The kubelet keeps the last 4 KiB, and the reason is at the start.
+  // The kubelet keeps only the last 4 KiB, which would cut off the reason at the start.
   return Buffer.from(message).subarray(0, 4000).toString();
 }

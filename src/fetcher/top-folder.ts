@@ -1,7 +1,10 @@
 /**
- * A zip that was made of a folder, as Finder and Explorer make it, has that folder as its one top entry. The folder
- * stands for the archive if what is wanted lies in it, and has not been named by way of it.
+ * Decides whether a zip's single top-level folder is the root of the archive.
+ *
+ * Finder and Explorer put everything in one such folder. It is the root if it contains the entry point or
+ * project, and the user's path to that does not already start with the folder's name.
  */
+
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
 
@@ -10,14 +13,14 @@ export interface TopFolder {
   entries: string[];
 }
 
-/** What runtimes load when the entry point names no file. */
+/** The files that runtimes load when the entry point names no file. */
 const DEFAULT_FILE = /\.[cm]?js$|^(main\.py|package\.json)$/;
-/** It makes a module of the folder that holds it. */
+/** The files that make their folder an importable module. */
 const INDEX_FILE = /^(index\.js|__init__\.py)$/;
-/** What Fission's builders look for. */
+/** The files that Fission's builders look for. */
 const MANIFEST = /^(package\.json|requirements\.txt|build\.sh|go\.mod|pom\.xml|Gemfile|composer\.json)$/;
 
-/** `linked` are the paths that the archive's links lead to. The folder cannot stand alone if one lies outside it. */
+/** Returns the only entry of `dir` if it is a folder and none of the archive's symlinks point outside it. */
 export function topFolderOf(dir: string, linked: string[]): TopFolder | undefined {
   const [top, ...others] = readdirSync(dir, { withFileTypes: true });
   if (!top?.isDirectory() || others.length > 0) return undefined;
@@ -25,7 +28,10 @@ export function topFolderOf(dir: string, linked: string[]): TopFolder | undefine
   return { name: top.name, entries: readdirSync(join(dir, top.name)) };
 }
 
-/** An entry point is a path or a dotted name, in any runtime's spelling: `lib/app.run`, `lib.app.run`, `app.php::run`. */
+/**
+ * Returns whether the entry point resolves from inside the folder. An entry point is a path or a dotted name
+ * in the syntax of any runtime, such as `lib/app.run`, `lib.app.run` or `app.php::run`.
+ */
 export function holdsEntryPoint({ name, entries }: TopFolder, entryPoint: string): boolean {
   const wanted = entryPoint.trim().replace(/^\.?\//, "");
   const holds = (path: string) => entries.some((entry) => stemOf(entry) === stemOf(path));
@@ -33,7 +39,8 @@ export function holdsEntryPoint({ name, entries }: TopFolder, entryPoint: string
   const namesNoFile = !/[./]/.test(wanted);
 
   if (wanted === name || wanted.startsWith(`${name}/`) || wanted.startsWith(`${name}.`)) {
-    // `shop.main` may mean shop/shop.py, but `shop/main` and `shop.main.run` lead to a shop/main.py that is there.
+    // `shop.main` may mean shop/shop.py. But `shop/main` and `shop.main.run` mean shop/main.py if that
+    // exists.
     const rest = wanted.slice(name.length);
     const leadsThrough = /^(\/|\..+\.)/.test(rest) && holds(rest.slice(1));
     return !isModule && !leadsThrough && holds(wanted);
@@ -43,11 +50,12 @@ export function holdsEntryPoint({ name, entries }: TopFolder, entryPoint: string
   return entries.some((entry) => DEFAULT_FILE.test(entry)) || (!wanted && entries.length === 1);
 }
 
+/** Returns whether the build command should run inside the folder. */
 export function holdsProject({ name, entries }: TopFolder, command: string): boolean {
-  // A program of the builder's image may count on the folder.
+  // A custom program in the builder image may expect the folder to be there.
   if (/^\/(?!(usr\/local\/bin\/)?build$|(usr\/)?bin\/(ba)?sh\s)/.test(command)) return false;
   const paths = command.split(/[\s;&|<>()='"]+/).map((word) => word.replace(/^(\.|\$\{?SRC_PKG\}?)\//, ""));
-  // The first word is a program's name, unless it is a path.
+  // Skip the first word, which names a program, unless it is a path.
   const starts = paths.filter((path, i) => i > 0 || command.startsWith("./") || path.includes("/"));
   const named = starts.map((path) => path.split("/")[0]);
   return !named.includes(name) && entries.some((entry) => MANIFEST.test(entry) || named.includes(entry));

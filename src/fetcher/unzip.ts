@@ -1,3 +1,5 @@
+/** Unpacks a zip archive safely and within limits. */
+
 import { closeSync, createWriteStream, mkdirSync, openSync, readSync, writeFileSync } from "node:fs";
 import { dirname, join, posix } from "node:path";
 import type { Readable } from "node:stream";
@@ -21,10 +23,12 @@ import { makeLinks, type Links } from "./zip-links.ts";
 const UTF8_FLAG = 0x800;
 const STORED = 0;
 
-/** A stream makes several trips to the thread pool for each 16 KiB, so a file up to this size is unpacked at once. */
+/**
+ * Files up to this size are unpacked in memory. A stream is slower: it uses the thread pool for every 16 KiB.
+ */
 const AT_ONCE = 8 * MIB;
 
-/** What Finder adds to a zip. */
+/** The metadata files that the macOS Finder adds to a zip. */
 const OF_FINDER = /^__MACOSX(\/|$)|(^|\/)\.DS_Store$/;
 
 interface OpenZip {
@@ -33,12 +37,12 @@ interface OpenZip {
 }
 
 /**
- * Unpacks into a new folder, and gives the paths in it that links lead to.
- * Nothing is written outside it: names and links that lead out are refused.
+ * Unpacks a zip into the new folder `into`, and returns the relative paths that its symlinks point to. It
+ * throws if an entry or a symlink points outside that folder.
  */
 export async function unzip(path: string, into: string, limits: Limits = UNPACKED): Promise<string[]> {
   const fd = openSync(path, "r");
-  // From here on the zip closes it.
+  // Once the zip is open, `zip.close()` closes the descriptor.
   const zip = await yauzl.fromFdPromise(fd, { decodeStrings: false }).catch((error: unknown) => {
     closeSync(fd);
     throw error;
@@ -50,7 +54,7 @@ export async function unzip(path: string, into: string, limits: Limits = UNPACKE
     mkdirSync(into);
     const links: Links = new Map();
     for (let entry = await nextEntry(zip); entry; entry = await nextEntry(zip)) {
-      // A file that is longer than its entry says fails, so the stated sizes can be trusted.
+      // The declared sizes can be trusted, because extraction fails for a file that is larger than declared.
       bytes += entry.uncompressedSize;
       if (bytes > limits.bytes) throw new Error(`it unpacks to more than ${formatBytes(limits.bytes)}`);
       const name = nameOf(entry);
@@ -107,7 +111,7 @@ async function contentOf({ zip, fd }: OpenZip, entry: Entry): Promise<Buffer> {
   throw new Error(`its entry "${nameOf(entry)}" is not of the size that it states`);
 }
 
-/** `undefined` if there is more than the entry states. */
+/** Returns the entry's decompressed content, or `undefined` if it is larger than declared. */
 function contentAt(fd: number, position: number, entry: Entry): Buffer | undefined {
   const buffer = Buffer.allocUnsafe(entry.compressedSize);
   const packed = buffer.subarray(0, readSync(fd, buffer, { position }));
@@ -121,7 +125,10 @@ function contentAt(fd: number, position: number, entry: Entry): Buffer | undefin
   }
 }
 
-/** The zip tools of macOS and Linux write UTF-8 names without saying so, and old Windows tools write backslashes. */
+/**
+ * Decodes an entry's name. Zip tools on macOS and Linux omit the UTF-8 flag, and old Windows tools use
+ * backslashes.
+ */
 function nameOf({ generalPurposeBitFlag, fileNameRaw, extraFields }: Entry): string {
   const isUtf8 = Buffer.from(fileNameRaw.toString()).equals(fileNameRaw);
   return yauzl.getFileNameLowLevel(

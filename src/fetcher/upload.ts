@@ -1,3 +1,5 @@
+/** Uploads an archive to the storage service. */
+
 import { createHash, randomUUID } from "node:crypto";
 import { createReadStream } from "node:fs";
 import { Readable } from "node:stream";
@@ -9,7 +11,10 @@ import { MINUTE, withDeadline } from "../base/time.ts";
 
 export interface Storage {
   storage: HttpClient;
-  /** Asked once the file has been hashed, which can take longer than a rotation leaves a key. */
+  /**
+   * Returns the signing key. It is called after hashing, because a key can be rotated out while a large file
+   * is hashed.
+   */
   signer: () => Signer | Promise<Signer>;
   controlPlane: string;
 }
@@ -20,7 +25,10 @@ export async function sha256Of(content: AsyncIterable<Uint8Array>): Promise<stri
   return hash.digest("hex");
 }
 
-/** Puts a file into storage. It is read more than once, and never held whole. A refusal is thrown as an `HttpError`. */
+/**
+ * Uploads a file, and returns its URL and checksum. The file is streamed, once for each hash and once to send
+ * it. An error response is thrown as an `HttpError`.
+ */
 export async function upload({ storage, signer, controlPlane }: Storage, path: string, size: number) {
   const boundary = randomUUID();
   async function* multipart() {

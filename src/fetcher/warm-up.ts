@@ -1,3 +1,5 @@
+/** Prepares the fetcher of an idle pool pod, so that the cold start is faster. */
+
 import { Packages } from "../api/kinds.ts";
 import { Port } from "../api/names.ts";
 import { FIRST_LOAD_PATH } from "../api/protocol.ts";
@@ -8,8 +10,8 @@ import type { Fetcher } from "./fetch.ts";
 import { lookUp } from "./kube-reader.ts";
 
 /**
- * Does in the pool what a cold start would otherwise wait for: it opens the connection to the API server, and has the
- * code that takes an order compiled. A failure costs only that head start.
+ * Connects to the API server, and runs the specialize handler once so that V8 compiles it. Errors are
+ * ignored.
  */
 export async function warmUp(fetcher: Fetcher): Promise<void> {
   const { addresses, keys } = fetcher;
@@ -17,7 +19,8 @@ export async function warmUp(fetcher: Fetcher): Promise<void> {
   await withDeadline(10 * SECOND, undefined, (signal) =>
     Promise.allSettled([
       lookUp(fetcher, Packages, "warm-up", signal),
-      // An empty order is verified and then refused, and does not use the pod.
+      // An empty request passes the signature check and is then rejected, so it does not mark the pod as
+      // used.
       self(signedPost(keys?.("fetcher")[0], FIRST_LOAD_PATH, {}, signal)).then(textOf),
     ]),
   );

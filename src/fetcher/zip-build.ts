@@ -1,4 +1,10 @@
-/** Packs what a build has made. We can read the tenant's keys and token, so no link may have us pack those. */
+/**
+ * Zips the output of a build.
+ *
+ * The fetcher can read the tenant's keys and its own token, so it never follows a symlink out of the shared
+ * folder.
+ */
+
 import { constants } from "node:fs";
 import { lstat, open, readdir, realpath, stat } from "node:fs/promises";
 import { basename, join, posix, relative } from "node:path";
@@ -8,15 +14,18 @@ import { isBelow, writeZip, type ZipItem } from "../base/zip.ts";
 import { REGULAR_FILE, sharedMode } from "./limits.ts";
 
 interface Build {
-  /** A file, or a folder whose content is packed. */
+  /** The build's output: a file, or a folder whose content is zipped. */
   artifact: string;
-  /** The folder that the builder shares with us. Nothing outside it is read. */
+  /** The folder that the builder and the fetcher share. Nothing outside it is read. */
   shared: string;
-  /** The name to put a folder's content under. */
+  /** If set, a folder's content is put under this name in the zip. */
   topFolder?: string;
 }
 
-/** A link is kept if it leads into the artifact, followed if it leads elsewhere in `shared`, and else left out. */
+/**
+ * Writes the zip to `destination`. A symlink into the artifact is kept, a symlink to another place in
+ * `shared` is followed, and any other symlink is left out.
+ */
 export async function zipBuild({ artifact, shared, topFolder = "" }: Build, destination: string) {
   const [root, limit] = await Promise.all([realpath(artifact), realpath(shared)]);
   const items = new Map<string, ZipItem>();
@@ -43,7 +52,7 @@ export async function zipBuild({ artifact, shared, topFolder = "" }: Build, dest
   await writeZip(items, destination, (path) => readWithin(shared, path));
 }
 
-/** Empty for a link that leads to nothing, into a loop, or where we may not look. */
+/** Returns the real path, or an empty string for a symlink that is dangling, circular or not accessible. */
 function destinationOf(path: string): Promise<string> {
   return realpath(path).catch(() => "");
 }
@@ -52,7 +61,10 @@ export async function liesIn(folder: string, path: string): Promise<boolean> {
   return isBelow(await realpath(folder), await destinationOf(path));
 }
 
-/** Checks what was opened, and not its name: whoever can write to the folder may swap a file for a link at any time. */
+/**
+ * Opens a regular file inside `folder`. It checks the open descriptor and not the path, because the build can
+ * replace a file with a symlink at any time.
+ */
 export async function readWithin(folder: string, path: string): Promise<Readable> {
   const file = await open(path, constants.O_RDONLY | constants.O_NONBLOCK);
   if ((await file.stat()).isFile() && (await liesIn(folder, `/proc/self/fd/${file.fd}`)))

@@ -1,22 +1,28 @@
-/** A zip's symbolic links. They are made after all of its files and folders, so nothing is ever written through one. */
+/**
+ * Creates the symlinks of a zip. They are created after all files and folders, so nothing is written through
+ * a symlink.
+ */
+
 import { mkdirSync, symlinkSync } from "node:fs";
 import { dirname, join, posix } from "node:path";
 import { errorCodeOf } from "../base/errors.ts";
 
-/** Each link's target, by the link's normalized name. */
+/** Maps the normalized name of each symlink to its target. */
 export type Links = Map<string, string>;
 
-/** Linux follows no more in one path. */
+/** The most symlinks that Linux follows in one path. */
 const MOST_HOPS = 40;
 
-/** Gives the paths that the links lead to, counted from `into`. */
+/** Creates the symlinks, and returns the paths that they point to, relative to `into`. */
 export function makeLinks(into: string, links: Links): string[] {
-  // All folders first: a link that lies under another then finds that one's name taken.
+  // Create the parent folders first. If a parent is itself listed as a symlink, creating that symlink then
+  // fails.
   for (const name of links.keys()) mkdirSync(dirname(join(into, name)), { recursive: true });
   return [...links.keys()].map((name) => {
     const destination = destinationOf(name, links);
     try {
-      // The shortest way climbs only through real folders, so it stays inside whatever other links say.
+      // Use the shortest relative target. Its `..` segments cross only real folders, so it cannot leave
+      // `into`.
       symlinkSync(posix.relative(`/${posix.dirname(name)}`, `/${destination}`) || ".", join(into, name));
     } catch (error) {
       if (errorCodeOf(error) !== "EEXIST") throw error;
@@ -26,7 +32,7 @@ export function makeLinks(into: string, links: Links): string[] {
   });
 }
 
-/** Follows a link as the kernel would, where `..` after another link starts from that one's destination. */
+/** Resolves a symlink as the kernel does: `..` after another symlink is relative to that symlink's target. */
 function destinationOf(name: string, links: Links): string {
   const refusal = (cause: string) => new Error(`its link "${name}" ${cause}`);
   const reached: string[] = [];

@@ -1,3 +1,5 @@
+/** Runs child processes that never outlive this process. */
+
 import { spawn, type ChildProcess } from "node:child_process";
 import { constants } from "node:os";
 import type { Readable } from "node:stream";
@@ -7,21 +9,21 @@ export interface Launch {
   command: string[];
   env?: NodeJS.ProcessEnv;
   cwd?: string;
-  /** Both output streams, as they come. */
+  /** Receives stdout and stderr as they are written. */
   onOutput: (chunk: Buffer) => void;
 }
 
 /**
- * The child leads a process group of its own, in which a shell waits on a pipe from us. When the pipe closes, the
- * shell kills the group. So nothing outlives the child, and nothing outlives us, even if we get SIGKILL.
+ * A shell wrapper that kills the child's process group when the pipe on descriptor 3 closes. The pipe closes
+ * when the child exits or when this process ends, even by SIGKILL.
  */
 const TETHER = '(read _ <&3; kill -s KILL 0) >/dev/null 2>&1 4>&- & exec "$@" 3<&-';
 
-/** A process that cannot be left behind. */
+/** A child process in its own process group. The group is killed when the child or this process ends. */
 export class Child {
-  /** The exit code, or 128 plus the signal's number. It resolves after the last output, and never rejects. */
+  /** Resolves with the exit code, or 128 plus the signal number, after the last output. It never rejects. */
   readonly exited: Promise<number>;
-  /** The child's file descriptor 4, on which it can report to us. */
+  /** The child's file descriptor 4, to which bubblewrap writes the PID of the sandboxed command. */
   readonly reports: Readable;
   readonly #process: ChildProcess;
 
@@ -47,7 +49,7 @@ export class Child {
         const done = () => resolve(code ?? 128 + (signal ? constants.signals[signal] : 0));
         tether?.destroy();
         this.reports.resume();
-        // A process that has left the group may hold the pipes open.
+        // A process that has left the group may keep the pipes open, so wait only a second for them to close.
         setTimeout(done, SECOND).unref();
         child.once("close", done);
       });
@@ -70,7 +72,7 @@ export class Child {
   }
 }
 
-/** Runs a command to its end. Throws on abort. */
+/** Runs a command, and returns whether it succeeded and the end of its output. Throws if `signal` aborts. */
 export async function run(
   command: string[],
   signal: AbortSignal,

@@ -1,3 +1,5 @@
+/** Starts and stops the embedded cluster that `clad local up` runs. */
+
 import { appendFileSync } from "node:fs";
 import { chmod, mkdir, rm } from "node:fs/promises";
 import { join } from "node:path";
@@ -41,12 +43,14 @@ export interface ClusterOptions {
   routerPort?: number;
   propagationNamespaces: string[];
   progress: Progress;
-  /** Starts what else is served for as long as the cluster runs. */
+  /** Starts any additional servers, which run until `signal` aborts. */
   alongside: (kube: KubeClient, signal: AbortSignal) => Promise<void>;
   onReady: (summary: Summary) => void;
 }
 
-/** One run of a cluster. `defer` registers a step of its shutdown, and those are taken last first. */
+/**
+ * The context of a running cluster. `defer` registers a shutdown step, and the steps run in reverse order.
+ */
 interface Run extends ClusterOptions {
   state: State;
   signal: AbortSignal;
@@ -58,7 +62,9 @@ const NO_BUBBLEWRAP =
   "bubblewrap is missing or may not run here, so functions do not see /secrets, /configs and /userfunc. " +
   "They find those folders in $SECRETS_DIR, $CONFIGS_DIR and $USERFUNC_DIR.";
 
-/** Runs an embedded cluster until `stop` aborts, and has ended all of its processes when it returns or throws. */
+/**
+ * Runs an embedded cluster until `stop` aborts. All of its processes have ended when this returns or throws.
+ */
 export async function runCluster(options: ClusterOptions, stop: AbortSignal): Promise<void> {
   const state = await openState(options.dir);
   const dir = await canonicalDir(options.dir);
@@ -156,7 +162,10 @@ async function start(run: Run, block: PortBlock): Promise<Summary> {
   return summary;
 }
 
-/** As the chart's hook does. No component runs yet, so use is unknown. */
+/**
+ * Adds the grants that a cluster created before grants existed needs, as the chart's upgrade hook does. No
+ * component is running yet, so the tenants' usage is unknown.
+ */
 async function grantToOlderCluster(kube: KubeClient, signal: AbortSignal): Promise<string[]> {
   const installer = { kube, signal, createNamespaces: false };
   const running = await runningSettings(installer, CONTROL_PLANE);
@@ -190,7 +199,7 @@ async function prepare(run: Run, block: PortBlock): Promise<LocalInstall> {
   });
   await writeState(dir, state);
 
-  // It holds keys and Secrets, and may have been made by someone else with wider rights.
+  // The folder contains keys and Secrets, and the user may have created it with wider permissions.
   await chmod(dir, 0o700);
   for (const name of ["logs", "pods"]) {
     await rm(join(dir, name), { recursive: true, force: true });
@@ -200,7 +209,10 @@ async function prepare(run: Run, block: PortBlock): Promise<LocalInstall> {
   return { dir, ports, propagationNamespaces: state.propagationNamespaces };
 }
 
-/** No process of the last run is left, so its pods and Leases would only point at ports that are now someone else's. */
+/**
+ * Deletes the pods and Leases of the previous run. Their processes are gone, and their ports may have been
+ * reused.
+ */
 async function forgetLastRun(kube: KubeClient, signal: AbortSignal): Promise<void> {
   const pods = await kube.list(
     Pods,
@@ -214,7 +226,10 @@ async function forgetLastRun(kube: KubeClient, signal: AbortSignal): Promise<voi
   ]);
 }
 
-/** Applies the examples that are new to this cluster, waits until everything serves, and gives the examples' paths. */
+/**
+ * Applies the examples that this cluster has not had yet, waits until they respond, and returns all example
+ * paths.
+ */
 async function deploy(
   run: Run,
   { kube, router, hasPython }: { kube: KubeClient; router: string; hasPython: boolean },

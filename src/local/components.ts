@@ -1,4 +1,8 @@
-/** Our components as Deployments for the embedded node: the production programs, each under its own account. */
+/**
+ * Builds the manifests that install Cladding in the embedded cluster. Each component runs the production
+ * program under its own ServiceAccount.
+ */
+
 import { join } from "node:path";
 import type { Container, Volume } from "kubernetes-types/core/v1.js";
 import { enrolment, roleRef, rule } from "../api/rbac-rules.ts";
@@ -37,7 +41,7 @@ import type { FixedPorts } from "./ports.ts";
 
 export const CONTROL_PLANE = "cladding";
 
-/** The budget is the chart's. */
+/** The tenant defaults of the embedded cluster. The budget is the same as the chart's default. */
 export const LOCAL_DEFAULTS = {
   budget: {
     functionPods: 200,
@@ -46,11 +50,11 @@ export const LOCAL_DEFAULTS = {
     objects: 25_000,
     objectBytes: "128Mi",
   },
-  // Brokers run on the user's own machine.
+  // Message brokers run on the user's own machine.
   allow: { brokers: ["127.0.0.0/8", "::1/128"] },
 } satisfies TenantDefaults;
 
-/** The chart's `networkPolicy.blockedRanges`. */
+/** The same as the chart's default for `networkPolicy.blockedRanges`. */
 export const BLOCKED_RANGES = [
   ...["169.254.0.0/16", "100.100.100.200/32", "168.63.129.16/32"],
   ...["fd00:ec2::/64", "fd20:ce::254/128", "fd00:c1::a9fe:a9fe/128"],
@@ -70,7 +74,10 @@ interface Exposure {
   hostPort: keyof FixedPorts;
 }
 
-/** There is no kube-proxy, so each Service stands for a fixed port of its component's one pod. */
+/**
+ * Cladding's Services. There is no kube-proxy, so each Service maps to a fixed host port of its component's
+ * only pod.
+ */
 const SERVICES: Record<string, Exposure> = {
   router: {
     component: "router",
@@ -118,7 +125,10 @@ export function localNamespaces({ propagationNamespaces }: LocalInstall): Manife
   );
 }
 
-/** What the chart installs by default, but for the NetworkPolicies of our own namespace, which nothing here enforces. */
+/**
+ * Returns what the chart installs by default, except the control plane's NetworkPolicies, which nothing here
+ * enforces.
+ */
 export function localInstall(install: LocalInstall): Manifest[] {
   return [
     ...baseAccess(CONTROL_PLANE),
@@ -136,7 +146,10 @@ export function localInstall(install: LocalInstall): Manifest[] {
   ];
 }
 
-/** The API server cannot proxy to loopback, so every user may read where the Services are instead. */
+/**
+ * Returns a Role and RoleBinding that let every user read the Services, whose annotations contain their
+ * direct URLs. Clients need those because the API server cannot proxy to a loopback address.
+ */
 function directAccess(): Manifest[] {
   const metadata = { name: "cladding-direct-urls", namespace: CONTROL_PLANE };
   const subjects = [{ kind: "Group", name: "system:authenticated" }];
@@ -206,7 +219,7 @@ function container(component: Component, { ports, propagationNamespaces }: Local
     CLADDING_DEFAULT_ALLOW: JSON.stringify(LOCAL_DEFAULTS.allow),
     CLADDING_PROPAGATION_NAMESPACES: propagationNamespaces.join(","),
     CLADDING_MCP: "true",
-    // Whoever calls this router is the author of its functions.
+    // The caller of a local router is the function's author, who should see why a request failed.
     CLADDING_ROUTER_SHOW_CAUSES: "always",
   };
   const exposed = Object.values(SERVICES).filter((exposure) => exposure.component === component);

@@ -1,3 +1,5 @@
+/** Deploys the bundled examples to the embedded cluster. */
+
 import { readdir, readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { parseAllDocuments } from "yaml";
@@ -9,7 +11,7 @@ import type { KubeClient } from "../kube/client.ts";
 import type { Manifest } from "../kube/kinds.ts";
 import { packaged } from "./paths.ts";
 
-/** Where the examples keep the Secret that they share. */
+/** The namespace of the Secret that the examples share. */
 export const EXAMPLE_PLATFORM = "platform";
 
 const EXAMPLE_SELECTOR = "cladding.dev/example";
@@ -24,13 +26,13 @@ export async function applyExample(kube: KubeClient, file: string, signal: Abort
   }
 }
 
-/** The paths of the example routes that the cluster has now. */
+/** Returns the paths of the example HTTPTriggers that exist in the cluster. */
 export async function examplePaths(kube: KubeClient, signal: AbortSignal): Promise<string[]> {
   const { items } = await kube.list(HttpTriggers, { labelSelector: EXAMPLE_SELECTOR }, { signal });
   return items.flatMap(({ spec }) => spec.relativeurl || []);
 }
 
-/** We print an example's URL only after we have seen it answer. */
+/** Waits until an example responds successfully, so that `clad local up` prints only URLs that work. */
 export async function awaitAnswer(router: string, path: string, signal: AbortSignal): Promise<void> {
   let last = "";
   const answers = async () => {

@@ -1,3 +1,5 @@
+/** Builds the flags, environment and kubeconfig for the embedded cluster's etcd and API server. */
+
 import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { toYaml } from "../base/yaml.ts";
@@ -17,12 +19,16 @@ export function asArguments(flags: Flags): string[] {
   return Object.entries(flags).map(([name, value]) => `--${name}=${value}`);
 }
 
-/** Without these notices the API server's caches keep timing out on etcd 3.4. Later versions ignore the variable. */
+/**
+ * Without progress notifications, the API server's watch caches time out on etcd 3.4. Later versions ignore
+ * this.
+ */
 export const ETCD_ENV = { ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL: "2s" };
 
 /**
- * Variables for etcd and Kubernetes' programs. With CLADDING_DISPOSABLE_CLUSTER=true they use less CPU, for tests that run
- * several clusters on few cores. They then take more memory, and a power cut can destroy the cluster.
+ * Returns environment variables for etcd and the Kubernetes programs. With CLADDING_DISPOSABLE_CLUSTER=true
+ * they use less CPU, for tests that run several clusters on few cores. They then use more memory, and a power
+ * failure can destroy the cluster.
  */
 export function tuningEnv(): NodeJS.ProcessEnv {
   if (process.env.CLADDING_DISPOSABLE_CLUSTER !== "true") return {};
@@ -45,7 +51,7 @@ export function etcdFlags({ dir, pki, ports }: Layout): Flags {
     "listen-peer-urls": url(ports.etcdPeer),
     "initial-advertise-peer-urls": url(ports.etcdPeer),
     "initial-cluster": `default=${url(ports.etcdPeer)}`,
-    // A lone member need not wait a second to elect itself.
+    // Short timeouts let the only member elect itself quickly.
     "heartbeat-interval": 20,
     "election-timeout": 100,
     ...tls(""),
@@ -80,7 +86,10 @@ export function apiServerFlags({ pki, ports }: Layout): Flags {
   };
 }
 
-/** Records who asked for what, and no content, for every ServiceAccount outside Kubernetes' own. */
+/**
+ * Writes an audit policy and returns its flags. It logs the request metadata of ServiceAccounts outside
+ * kube-system.
+ */
 export async function auditFlags({ dir }: Layout): Promise<Flags> {
   const policy = join(dir, "logs", "audit-policy.yaml");
   const rules = [

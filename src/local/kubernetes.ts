@@ -1,3 +1,5 @@
+/** Runs the Kubernetes control plane of the embedded cluster. */
+
 import { appendFileSync, writeFileSync } from "node:fs";
 import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
@@ -26,14 +28,20 @@ import {
 export interface KubernetesOptions extends Layout {
   binaries: Binaries;
   audit: boolean;
-  /** Called if a process ends without having been told to. */
+  /** Called if a process exits before `stop` is called. */
   onCrash: (error: UserError) => void;
 }
 
-/** Pods' addresses are all loopback, which the first three reject, and our node sends no heartbeats for the last. */
+/**
+ * The first three controllers reject loopback pod addresses. The last needs heartbeats, which the node does
+ * not send.
+ */
 const UNUSED_CONTROLLERS = ["endpoints", "endpointslice", "endpointslice-mirroring", "node-lifecycle"];
 
-/** Real etcd, API server, controller manager and scheduler, on loopback. Other users share it, so all need TLS clients. */
+/**
+ * Runs etcd, the API server, the controller manager and the scheduler on loopback. Other users of the machine
+ * can reach loopback too, so etcd and the API server authenticate every client.
+ */
 export class Kubernetes {
   readonly kubeconfig: string;
   readonly #options: KubernetesOptions;
@@ -45,7 +53,7 @@ export class Kubernetes {
     this.kubeconfig = join(options.dir, "kubeconfig");
   }
 
-  /** Gives an administrator's client once the API server is ready. */
+  /** Starts etcd and the API server, and returns an admin client once the API server is ready. */
   async startApiServer(signal: AbortSignal, flags: Flags = {}): Promise<KubeClient> {
     await writeFile(this.kubeconfig, await adminKubeconfig(this.#options), { mode: 0o600 });
 
@@ -66,7 +74,10 @@ export class Kubernetes {
     );
   }
 
-  /** Call it once the CRDs are in: the garbage collector looks for new kinds only every 30 s. */
+  /**
+   * Call this after the CRDs are installed, because the garbage collector discovers new kinds only every 30
+   * s.
+   */
   startControllers(): void {
     const { pki } = this.#options;
     const common = {
@@ -100,7 +111,8 @@ export class Kubernetes {
     writeFileSync(log, "");
     const child = new Child({
       command: [this.#options.binaries[program], ...asArguments(flags)],
-      // None of ours: etcd takes ETCD_* variables for flags, and Go clients would obey a proxy setting.
+      // Do not inherit the environment: etcd reads ETCD_* variables as flags, and Go clients would use a
+      // proxy.
       env: { PATH: process.env.PATH, ...tuningEnv(), ...env },
       onOutput: (chunk) => appendFileSync(log, chunk),
     });

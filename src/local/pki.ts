@@ -1,3 +1,5 @@
+/** Creates the certificates and keys of the embedded cluster. */
+
 import "reflect-metadata";
 import { generateKeyPairSync, KeyObject, webcrypto } from "node:crypto";
 import { existsSync } from "node:fs";
@@ -6,7 +8,10 @@ import { join } from "node:path";
 import * as x509 from "@peculiar/x509";
 import { LOOPBACK } from "../kube/address-resolver.ts";
 
-/** etcd has an authority of its own, so that no certificate for the API server can get around RBAC through it. */
+/**
+ * The certificate subjects, by CA. etcd has its own CA, so that an API client cannot bypass RBAC by
+ * connecting to etcd.
+ */
 const IDENTITIES = {
   "cluster-ca": { admin: "CN=admin, O=system:masters", apiserver: "CN=kube-apiserver", node: "CN=node" },
   "etcd-ca": { etcd: "CN=etcd", "etcd-client": "CN=kube-apiserver" },
@@ -23,7 +28,9 @@ export interface Pki {
 const ALGORITHM = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };
 const DAY_MS = 24 * 60 * 60 * 1000;
 
-/** Gives the paths of the cluster's certificates and keys, which are made on the first start. They hold for `addresses`. */
+/**
+ * Returns the paths of the certificates and keys, and creates them on the first start, valid for `addresses`.
+ */
 export async function ensurePki(dir: string, addresses = [LOOPBACK]): Promise<Pki> {
   if (!existsSync(dir)) {
     const staged = await mkdtemp(`${dir}-`);
@@ -34,7 +41,7 @@ export async function ensurePki(dir: string, addresses = [LOOPBACK]): Promise<Pk
   return { cert: (name) => join(dir, `${name}.crt`), key: (name) => join(dir, `${name}.key`) };
 }
 
-/** The authorities' own keys are not kept: nothing is ever signed again. */
+/** Returns the PEM files by name. The CA keys are discarded, because nothing is signed later. */
 async function generate(addresses: string[]): Promise<Map<string, string | Buffer>> {
   const files = new Map<string, string | Buffer>();
   const pem = (key: KeyObject) => key.export({ type: "pkcs8", format: "pem" });

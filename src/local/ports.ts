@@ -1,3 +1,5 @@
+/** Allocates loopback ports to an embedded cluster and its pods. */
+
 import { once } from "node:events";
 import { connect, createServer, type Server } from "node:net";
 import { isRecord, parseJson, sha256 } from "../base/data.ts";
@@ -6,10 +8,7 @@ import { MIB, readLimited } from "../base/streams.ts";
 import { SECOND } from "../base/time.ts";
 import { LOOPBACK } from "../kube/address-resolver.ts";
 
-/**
- * Each cluster takes a block of ports by listening on the first, so two clusters never race for a port.
- * The blocks lie below the range from which the kernel numbers outgoing connections.
- */
+/** The first port of the first block. All blocks are below the kernel's ephemeral port range. */
 const FIRST_BLOCK = 12_000;
 const BLOCK_SIZE = 1000;
 const BLOCKS = 20;
@@ -31,6 +30,10 @@ export type FixedPorts = Record<(typeof FIXED)[number], number>;
 
 export const PODS_PER_NODE = 400;
 
+/**
+ * A range of ports. A cluster reserves it by listening on its first port, so that clusters never compete for
+ * a port.
+ */
 export class PortBlock {
   readonly base: number;
   readonly fixed: FixedPorts;
@@ -45,7 +48,10 @@ export class PortBlock {
     for (const port of [base, ...Object.values(this.fixed)]) this.#taken.add(port);
   }
 
-  /** Prefers the block of the last start, so that URLs stay the same. Whoever connects to it is told `describe()`. */
+  /**
+   * Reserves a free block. It tries `preferred`, the block of the previous start, first so that URLs stay the
+   * same. A client that connects to the block's first port receives `describe()` as JSON.
+   */
   static async claim(dir: string, preferred: number | undefined, describe: () => object): Promise<PortBlock> {
     const first = parseInt(sha256(dir).slice(0, 6), 16);
     const bases = Array.from({ length: BLOCKS }, (_, i) => FIRST_BLOCK + ((first + i) % BLOCKS) * BLOCK_SIZE);
@@ -67,7 +73,10 @@ export class PortBlock {
     );
   }
 
-  /** In rotation, so that a port is not given out again while a router may still take it for the last pod's. */
+  /**
+   * Returns a free port. Ports are used round-robin, because a router may still send requests to a recently
+   * freed port.
+   */
   async allocate(): Promise<number> {
     for (let tried = 0; tried < BLOCK_SIZE; tried++) {
       const port = this.base + (this.#cursor++ % BLOCK_SIZE);
@@ -88,7 +97,7 @@ export class PortBlock {
   }
 }
 
-/** What the cluster that holds a block says of itself. */
+/** Returns the description of the cluster that has reserved a block, if there is one. */
 export async function askBlock(base: number): Promise<Record<string, unknown> | undefined> {
   const socket = connect(base, LOOPBACK).setTimeout(2 * SECOND, () => socket.destroy());
   const answer = await readLimited(socket, MIB).then(parseJson, () => undefined);

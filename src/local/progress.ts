@@ -1,6 +1,6 @@
-/** Tells a waiting person what is going on. */
+/** Reports the progress of a cluster's start to the user. */
 export interface Progress {
   step(text: string): void;
-  /** How far the present step's download has come. `total` is 0 when the server does not say. */
+  /** Reports the current step's download. `total` is 0 if the server sends no length. */
   bytes(received: number, total: number): void;
 }

@@ -1,3 +1,5 @@
+/** Reads and writes `cluster.json`, and finds the running embedded cluster of a folder. */
+
 import { mkdir, readdir, readFile, realpath, rename, writeFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { isRecord, parseJson } from "../base/data.ts";
@@ -7,14 +9,18 @@ import { askBlock } from "./ports.ts";
 const STATE_FILE = "cluster.json";
 const FORMAT = 1;
 
-/** What an embedded cluster remembers outside etcd. Its presence also marks the folder as ours to purge. */
+/**
+ * The state that is stored outside etcd. The file also marks the folder as a cluster that Cladding may purge.
+ */
 export interface State {
   format: number;
   portBlock?: number;
   pid?: number;
   /** Namespaces that are not tenants but take part in Secret propagation. */
   propagationNamespaces: string[];
-  /** Example files that have been applied. Each is applied once, so that changes to its objects last. */
+  /**
+   * The example files that have been applied. Each is applied only once, so that the user's changes are kept.
+   */
   examples: string[];
 }
 
@@ -25,16 +31,18 @@ export interface Summary {
   kubectl: string;
   router: string;
   storage: string;
-  /** Absent from a cluster that an earlier release is still running. */
-  mcp?: string;
+  mcp: string;
   /** A file for a POSIX shell to source. */
   env: string;
   examples: string[];
-  /** What this machine cannot do. */
+  /** Notices for the user, such as features that do not work on this machine. */
   notes: string[];
 }
 
-/** The same for every spelling of a path, since a cluster is known by its folder. */
+/**
+ * Returns the real, absolute path. A cluster is identified by its folder, so all spellings must compare
+ * equal.
+ */
 export async function canonicalDir(dir: string): Promise<string> {
   return (await realpath(dir).catch(() => undefined)) ?? resolve(dir);
 }
@@ -56,6 +64,7 @@ export async function writeState(dir: string, state: State): Promise<void> {
   await rename(`${path}.new`, path);
 }
 
+/** Returns the folder's state, and creates the state if the folder is new or empty. */
 export async function openState(dir: string): Promise<State> {
   await mkdir(dir, { recursive: true, mode: 0o700 }).catch((error: unknown) => {
     throw new UserError(`Cannot create ${dir} (${messageOf(error)}). Choose another folder with --dir.`);
@@ -70,7 +79,10 @@ export async function openState(dir: string): Promise<State> {
   return state;
 }
 
-/** Asks the cluster itself: a process id in a file may be another program's by now. `summary` is absent while it starts. */
+/**
+ * Returns the cluster that is running in `dir`, if any. `summary` is absent while it starts. The cluster's
+ * port is queried, because the stored PID may now belong to another program.
+ */
 export async function findRunning(dir: string): Promise<{ pid: number; summary?: Summary } | undefined> {
   const { portBlock, pid } = (await readState(dir)) ?? {};
   const answer = portBlock ? await askBlock(portBlock) : undefined;

@@ -1,3 +1,5 @@
+/** Decompresses the layers of an OCI image. */
+
 import { createReadStream } from "node:fs";
 import { open, type FileHandle } from "node:fs/promises";
 import { pipeline, type Transform } from "node:stream";
@@ -8,19 +10,25 @@ import { KIB, readLimited } from "../../base/streams.ts";
 type Decoder = Transform & Zlib;
 
 const GZIP = /^1f8b/;
-/** A frame of content, or one that is to be skipped. */
+/** The magic number of a zstd content frame or skippable frame. */
 const ZSTD = /^(28b52ffd|5.2a4d18)/;
 
-/** A layer's tar file. The compression is told by content, since tools disagree about media types. */
+/**
+ * Yields a layer's tar stream. The compression is detected from the content, because tools disagree on media
+ * types.
+ */
 export async function* decompressed(layer: string, signal: AbortSignal): AsyncGenerator<Buffer, void> {
-  const magic = (await readLimited(createReadStream(layer, { end: 3 }))).toString("hex");
+  const magic = (await readAll(createReadStream(layer, { end: 3 }))).toString("hex");
   if (ZSTD.test(magic)) return yield* zstdFrames(layer, signal);
   const content = createReadStream(layer, { signal });
-  // A failure of either comes out of the last.
+  // An error in either stream is thrown by the last stream, so the callback can ignore it.
   yield* GZIP.test(magic) ? pipeline(content, zlib.createGunzip(), () => undefined) : content;
 }
 
-/** Node's decoder stops after one frame without a word, and Podman's `zstd:chunked` has one for each file. */
+/**
+ * Decodes every frame of a zstd file. Node's decoder silently stops after the first frame, and Podman's
+ * `zstd:chunked` format has one frame for each file.
+ */
 async function* zstdFrames(layer: string, signal: AbortSignal): AsyncGenerator<Buffer, void> {
   const { createZstdDecompress } = zlib as { createZstdDecompress?: () => Decoder };
   if (!createZstdDecompress)
@@ -41,7 +49,10 @@ async function* zstdFrames(layer: string, signal: AbortSignal): AsyncGenerator<B
   }
 }
 
-/** One piece at a time, so that nothing more is written once the decoder has left some over. */
+/**
+ * Writes the file to the decoder one chunk at a time, and stops as soon as the decoder leaves input
+ * unconsumed.
+ */
 async function feed(decoder: Decoder, file: FileHandle, start: number, signal: AbortSignal): Promise<void> {
   const write = promisify(
     (piece: Buffer, done: (error?: Error | null) => void) => void decoder.write(piece, done),

@@ -1,7 +1,10 @@
 /**
- * Lays an image's layers over each other. The tree is put together in memory, with the files' content under numbers,
- * and is written out at the end. So no name or link of the image is ever followed on disk.
+ * Merges the layers of an OCI image into one folder.
+ *
+ * The tree is built in memory, with file content in numbered temporary files, and is written out at the end.
+ * This way no path or symlink from the image is ever followed on disk.
  */
+
 import { createWriteStream } from "node:fs";
 import { link, mkdir, symlink } from "node:fs/promises";
 import { join, posix } from "node:path";
@@ -13,10 +16,12 @@ import { entriesFor, LONGEST_PATH, sharedMode, type Limits } from "../limits.ts"
 import { decompressed } from "./decompress.ts";
 
 type Folder = Map<string, Node>;
-/** A file has no `content` if it was passed over for lying outside the sub-path. */
+/** A folder, a file or a symlink. A file outside the sub-path is skipped, and has no `content`. */
 type Node = Folder | { content: string | undefined } | { target: string };
 
-/** Not the whole header, whose extensions may be megabytes. */
+/**
+ * The needed fields of a tar header. The whole header is not kept, because its extensions can be megabytes.
+ */
 interface Addition extends Pick<Header, "name" | "type"> {
   linkname: string;
   content: string | undefined;
@@ -25,6 +30,7 @@ interface Addition extends Pick<Header, "name" | "type"> {
 const WHITEOUT = ".wh.";
 const OPAQUE = ".wh..wh..opq";
 
+/** A file tree to which layers are added, from the lowest to the highest. */
 export class Overlay {
   readonly #root: Folder = new Map();
   readonly #store: string;
@@ -33,7 +39,7 @@ export class Overlay {
   #bytes = 0;
   #entries = 0;
 
-  /** `store` is an empty folder on the volume that the tree is for. */
+  /** `tempDir` is an empty folder on the same volume as the destination, so that files can be hard-linked. */
   constructor(store: string, subPath: string, limits: Limits) {
     this.#store = store;
     this.#subPath = namesOf(subPath);
@@ -43,7 +49,7 @@ export class Overlay {
   async add(layer: string, signal: AbortSignal): Promise<void> {
     const tar = extract();
     const counted = tapped(decompressed(layer, signal), ({ length }) => this.#count(length, 0));
-    // A failure of either comes out of the loop.
+    // An error in either stream is thrown by the loop below, so the callback can ignore it.
     connect(counted, tar, () => undefined);
 
     const additions: Addition[] = [];
@@ -51,7 +57,8 @@ export class Overlay {
       const { name, type } = entry.header;
       const [path, linkname] = [namesOf(name), entry.header.linkname ?? ""];
       this.#count(0, entriesFor(name, linkname));
-      // A whiteout hides only what lower layers have, wherever it stands in its own.
+      // A whiteout hides only files of lower layers, so this layer's files are added after all of its
+      // whiteouts.
       if (path.at(-1)?.startsWith(WHITEOUT)) this.#hide(path);
       else if (path.length > 0) {
         const content = await this.#keep(path, entry.header, entry as AsyncIterable<Buffer>);
@@ -62,7 +69,7 @@ export class Overlay {
     for (const addition of additions) this.#put(addition);
   }
 
-  /** Makes the folder `into`, with what lies under the sub-path. */
+  /** Creates the folder `into` with the files under the sub-path. */
   async writeTo(into: string): Promise<void> {
     const top = this.#find(this.#subPath);
     if (!(top instanceof Map)) throw new Error(`it has no folder /${this.#subPath.join("/")}`);
@@ -102,7 +109,7 @@ export class Overlay {
     else folder.delete(name.slice(WHITEOUT.length));
   }
 
-  /** A folder that has no entry of its own is made, and counts as one. */
+  /** Returns the folder at `path`. Missing folders are created, and count against the entry limit. */
   #folderAt(path: string[]): Folder {
     return path.reduce((parent, name) => {
       if (!(parent.get(name) instanceof Map)) this.#count(0, 1);
@@ -120,7 +127,7 @@ export class Overlay {
       const original = this.#find(namesOf(linkname));
       folder.set(name, !original || original instanceof Map ? { content: undefined } : original);
     }
-    // Devices and pipes hold no code.
+    // Devices and pipes are left out.
     else folder.delete(name);
   }
 
@@ -132,7 +139,7 @@ export class Overlay {
     }
     if ("content" in node && node.content) return link(node.content, at);
 
-    // Rewritten as the shortest way, which climbs only through real folders and never above the top.
+    // Use the shortest relative target. Its `..` segments cross only real folders and cannot leave the root.
     const from = posix.join("/", ...path.slice(0, -1));
     const target = "target" in node && posix.resolve(from, node.target);
     if (target && this.#isWanted(namesOf(target))) return symlink(posix.relative(from, target) || ".", at);
@@ -144,7 +151,9 @@ function isFile(type: Header["type"]): boolean {
   return type === "file" || type === "contiguous-file";
 }
 
-/** Whatever else has that name gives way, a link too. */
+/**
+ * Returns the child folder `name`, and creates it if needed. It replaces a file or symlink with that name.
+ */
 function folderIn(parent: Folder, name: string): Folder {
   const present = parent.get(name);
   const folder = present instanceof Map ? present : new Map<string, Node>();

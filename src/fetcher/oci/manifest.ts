@@ -1,3 +1,5 @@
+/** Reads an OCI image's manifest or index to find its layers. */
+
 import { isRecord, parseJson, sha256 } from "../../base/data.ts";
 import { MIB, readLimited } from "../../base/streams.ts";
 import { Failure } from "../errors.ts";
@@ -22,7 +24,10 @@ const DEEPEST_INDEX = 3;
 
 export const ARCHITECTURE = { x64: "amd64", ppc64: "ppc64le" }[process.arch as string] ?? process.arch;
 
-/** The layers of the image for this machine, the lowest first. Each manifest that has a digest is held to it. */
+/**
+ * Returns the layers of the image for this platform, lowest first. A manifest requested by digest is
+ * verified.
+ */
 export async function layersOf(repository: Repository, version: string, depth = 0): Promise<Descriptor[]> {
   const bytes = await readLimited(
     await repository.get(`manifests/${version}`, MANIFEST_TYPES),
@@ -43,7 +48,10 @@ export function verify(digest: string, sum: string): void {
   throw new Failure(502, "ChecksumMismatch", message);
 }
 
-/** Most code runs anywhere, so an index of one image is taken as that image alone would be. */
+/**
+ * Picks the image for this platform. An index's only image is used on any platform, since most code is
+ * portable.
+ */
 function choose(manifests: Descriptor[]): Descriptor {
   // Attestations are listed as images for the platform `unknown`.
   const images = manifests.filter(({ platform }) => platform?.os !== "unknown");

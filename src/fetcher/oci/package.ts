@@ -1,4 +1,7 @@
-/** A Package whose archive is an image. Few pods need this, so it is loaded when one does. */
+/**
+ * Fetches a Package whose archive is an OCI image. Few pods need this module, so it is imported on demand.
+ */
+
 import type { Archive } from "../../api/kinds.ts";
 import { accountName, RESERVED_SECRETS } from "../../api/names.ts";
 import { hasStatus } from "../../kube/client.ts";
@@ -11,10 +14,10 @@ import { parseReference, type Reference } from "./reference.ts";
 import { DENIED } from "./registry.ts";
 
 interface Order {
-  /** The Package's. */
+  /** The name of the Package. */
   name: string;
   oci: NonNullable<Archive["oci"]>;
-  /** The Environment's. */
+  /** The image pull Secret of the Environment. */
   pullSecret: string | undefined;
   into: string;
 }
@@ -41,7 +44,10 @@ export async function pullPackage(reader: Reader, order: Order, signal: AbortSig
   }
 }
 
-/** The Package's own, then its Environment's, then those of the fetcher's ServiceAccount. */
+/**
+ * Returns the names of the pull Secrets of the Package, the Environment and the fetcher's ServiceAccount, in
+ * that order.
+ */
 async function pullSecretsOf(
   reader: Reader,
   { oci, pullSecret }: Order,
@@ -49,7 +55,7 @@ async function pullSecretsOf(
 ): Promise<string[]> {
   const account = await lookUp(reader, ServiceAccounts, accountName("fetcher"), signal).catch(
     (error: unknown) => {
-      // A builder's account may not read it.
+      // A builder pod has no permission to read the ServiceAccount.
       if (error instanceof Error && hasStatus(error.cause, 403)) return undefined;
       throw error;
     },
@@ -58,7 +64,10 @@ async function pullSecretsOf(
   return [...new Set(references.flatMap((reference) => reference?.name || []))];
 }
 
-/** As for a pod, a Secret that is of no use matters only if the registry then refuses. `note` is for that case. */
+/**
+ * Returns a Secret's credentials for the image. As with a pod, a missing or invalid Secret is not an error in
+ * itself. `note` describes the Secret, and is reported only if the registry denies the pull.
+ */
 async function readLogins(
   reader: Reader,
   name: string,

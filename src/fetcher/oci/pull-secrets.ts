@@ -1,8 +1,13 @@
+/** Finds the registry credentials for an image in an image pull Secret. */
+
 import type { Secret } from "kubernetes-types/core/v1.js";
 import { isRecord, parseJson } from "../../base/data.ts";
 import { canonicalRegistry, type Reference } from "./reference.ts";
 
-/** A pull Secret's `user:password` pairs for an image, in base64, the closest match first. `undefined` for another kind of Secret. */
+/**
+ * Returns the Secret's `user:password` pairs for an image in base64, the most specific match first. Returns
+ * `undefined` if the Secret is not a pull Secret.
+ */
 export function loginsIn({ data = {} }: Secret, image: Reference): string[] | undefined {
   const read = (key: string) =>
     parseJson(
@@ -19,7 +24,10 @@ export function loginsIn({ data = {} }: Secret, image: Reference): string[] | un
     .flatMap((scope) => loginOf(entries[scope]) ?? []);
 }
 
-/** As for the kubelet, a scope is a host whose labels may be `*`, and perhaps the start of a repository's path. */
+/**
+ * Matches a scope as the kubelet does. A scope is a host, whose labels may be `*`, and an optional path
+ * prefix.
+ */
 function covers(scope: string, { registry, repository }: Reference): boolean {
   const [host = "", ...path] = scope
     .replace(/^https?:\/\//, "")
@@ -37,7 +45,7 @@ function covers(scope: string, { registry, repository }: Reference): boolean {
 
 function loginOf(entry: unknown): string | undefined {
   const { auth, username, password } = isRecord(entry) ? entry : {};
-  // Encoded afresh, since `base64` wraps its lines and `echo` adds one.
+  // Decode and encode again, because the `base64` command wraps its lines and `echo` adds a newline.
   const encoded = (pair: string) => Buffer.from(pair.replace(/\r?\n$/, "")).toString("base64");
   if (typeof auth === "string" && auth) return encoded(Buffer.from(auth, "base64").toString());
   return typeof username === "string" && typeof password === "string"

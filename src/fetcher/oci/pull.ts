@@ -1,3 +1,5 @@
+/** Pulls an OCI image and unpacks it into a folder. */
+
 import { mkdir, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { messageOf } from "../../base/errors.ts";
@@ -13,12 +15,12 @@ import { Repository, type Access } from "./registry.ts";
 export interface Order {
   image: Reference;
   subPath?: string;
-  /** A folder that does not exist yet. After a failure it may be half made. */
+  /** The folder to create. It may be incomplete after a failure. */
   into: string;
   limits?: Limits;
 }
 
-/** No layer is opened before its digest has been checked. */
+/** Pulls and unpacks the image. Each layer's digest is verified before the layer is read. */
 export async function pull(
   { image, subPath = "", into, limits = UNPACKED }: Order,
   access: Access,

@@ -1,10 +1,12 @@
+/** Parses OCI image references. */
+
 import { Failure } from "../errors.ts";
 
 export interface Reference {
-  /** With its port, if it has one. */
+  /** The registry's host, with its port if it has one. */
   registry: string;
   repository: string;
-  /** A digest if the image is pinned, and else a tag. */
+  /** The digest if there is one, and otherwise the tag. */
   version: string;
 }
 
@@ -18,12 +20,12 @@ export function isDigest(text: string): boolean {
   return DIGEST.test(text);
 }
 
-/** Docker Hub goes by several names. */
+/** Returns the host in lower case, with the aliases of Docker Hub replaced by `docker.io`. */
 export function canonicalRegistry(host: string): string {
   return host.toLowerCase().replace(/^(index|registry-1)\.docker\.io$/, DOCKER_HUB);
 }
 
-/** Reads an image's name as Docker does. `pin` is a digest that was given apart from it. */
+/** Parses an image reference as Docker does. `pinnedDigest` is the Package's separate `oci.digest` field. */
 export function parseReference(image: string, pin?: string): Reference {
   const [name = "", ...digests] = image.trim().split("@");
   const [first = "", ...rest] = name.split("/");

@@ -1,4 +1,5 @@
-/** The reading half of the OCI distribution protocol. */
+/** A client for the pull requests of the OCI distribution protocol. */
+
 import { BlockList, isIP } from "node:net";
 import { isRecord, parseJson } from "../../base/data.ts";
 import { errorCodeOf, messageOf } from "../../base/errors.ts";
@@ -7,9 +8,9 @@ import { Failure } from "../errors.ts";
 import { DOCKER_HUB, type Reference } from "./reference.ts";
 
 export interface Access {
-  /** Each is `user:password` in base64. */
+  /** The credentials to try, each as `user:password` in base64. */
   logins: string[];
-  /** Hosts, with their ports, that need not speak TLS. */
+  /** The registries, as `host` or `host:port`, that may use plain HTTP. */
   insecure: string[];
   signal: AbortSignal;
 }
@@ -25,14 +26,16 @@ NEARBY.addSubnet("172.16.0.0", 12);
 NEARBY.addSubnet("192.168.0.0", 16);
 NEARBY.addAddress("::1", "ipv6");
 
-/** As in Fission, localhost and private addresses need not be listed. */
+/**
+ * Returns whether a registry may use plain HTTP. As in Fission, localhost and private addresses always may.
+ */
 export function mayBePlain({ host, hostname }: URL, insecure: string[]): boolean {
   const address = hostname.replace(/^\[|\]$/g, "");
   if (insecure.includes(host) || /(^|\.)localhost$/.test(hostname)) return true;
   return isIP(address) > 0 && NEARBY.check(address, isIP(address) === 6 ? "ipv6" : "ipv4");
 }
 
-/** One repository of a registry, for the length of one pull. */
+/** A client for one repository. It keeps its authorization for one pull. */
 export class Repository {
   readonly #image: Reference;
   readonly #access: Access;
@@ -48,7 +51,7 @@ export class Repository {
     );
   }
 
-  /** `path` is such as `manifests/latest`. What it gives has yet to be checked against its digest. */
+  /** Returns the content at a path such as `manifests/latest`. The caller must verify its digest. */
   async get(path: string, accept = "*/*"): Promise<AsyncIterable<Buffer>> {
     const send = () =>
       this.#send(new URL(`/v2/${this.#image.repository}/${path}`, this.#origin), accept, this.#authorization);
@@ -58,7 +61,8 @@ export class Repository {
     });
     this.#hasAnswered = true;
 
-    // Only the registry may say where a login goes, and not a host that it has sent us to.
+    // Accept a challenge only from the registry itself, so that a redirect target cannot collect the
+    // credentials.
     const isOwn = new URL(answer.url).origin === this.#origin.origin;
     const challenge = isOwn && answer.status === 401 && answer.headers.get("www-authenticate");
     if (challenge) {
@@ -66,7 +70,7 @@ export class Repository {
         await answer.body?.cancel();
         this.#authorization = authorization;
         answer = await send();
-        // Some registries answer 404 to a login that may not see the repository.
+        // Some registries respond with 404 when the credentials have no access to the repository.
         if (![401, 403, 404].includes(answer.status)) break;
       }
     }
@@ -74,7 +78,10 @@ export class Repository {
     throw await refusalOf(answer, path);
   }
 
-  /** A bad certificate is no reason to go without one. */
+  /**
+   * Switches to plain HTTP if that is allowed, and returns whether it did. A certificate error never allows
+   * it.
+   */
   #fallBackToPlain(error: unknown): boolean {
     const speaksTls = /CERT|SIGNATURE/.test(errorCodeOf(error) ?? "");
     if (this.#hasAnswered || speaksTls || !mayBePlain(this.#origin, this.#access.insecure)) return false;
@@ -82,6 +89,7 @@ export class Repository {
     return true;
   }
 
+  /** Yields the `Authorization` values to try for a `WWW-Authenticate` challenge. */
   async *#answersTo(challenge: string): AsyncGenerator<string> {
     const logins = this.#access.logins.map((login) => `Basic ${login}`);
     if (!/^bearer\b/i.test(challenge)) return yield* logins;
@@ -91,18 +99,22 @@ export class Repository {
     if (!realm) return;
     realm.searchParams.set("service", parameter("service"));
     realm.searchParams.set("scope", `repository:${this.#image.repository}:pull`);
-    // A public image needs a token too, and is still to be had when a login has expired.
+    // Try anonymously last. A public image also needs a token, and can be pulled even if the credentials
+    // expired.
     for (const login of [...logins, undefined]) {
       const answer = await this.#send(realm, "application/json", login);
       if (answer.status >= 500 || answer.status === 429) throw await refusalOf(answer, "a token");
       const { token, access_token: accessToken } = await jsonOf(answer);
       const given = token || accessToken;
-      // `fetch` would quote a malformed one in its error.
+      // Skip a malformed token, which `fetch` would quote in its error.
       if (typeof given === "string" && /^[!-~]+$/.test(given)) yield `Bearer ${given}`;
     }
   }
 
-  /** Follows redirects, and leaves `authorization` behind at the first that changes the origin. */
+  /**
+   * Sends a GET request and follows redirects. `authorization` is dropped at the first redirect to another
+   * origin.
+   */
   async #send(url: URL, accept: string, authorization?: string, redirects = 0): Promise<Response> {
     const { insecure, signal } = this.#access;
     const isAllowed =
@@ -130,7 +142,9 @@ function unavailable(message: string, options?: ErrorOptions): Failure {
   return new Failure(502, "RegistryUnavailable", message, options);
 }
 
-/** Without the URL's query, where a signed one keeps its credentials. */
+/**
+ * Returns the error for a failed connection. It names only the host, because a presigned URL has credentials.
+ */
 function unreachable({ host }: URL, error: unknown): Failure {
   const cause = error instanceof Error && error.cause ? error.cause : error;
   const advice = /^ERR_SSL_(WRONG_VERSION|PACKET_LENGTH)/.test(errorCodeOf(error) ?? "")
@@ -139,7 +153,10 @@ function unreachable({ host }: URL, error: unknown): Failure {
   return unavailable(`The connection to ${host} has failed: ${advice}`, { cause });
 }
 
-/** Tells a connection that breaks from content that is bad. */
+/**
+ * Yields the body, and reports a read error as a failed connection so that it is not mistaken for an invalid
+ * image.
+ */
 async function* guarded(url: URL, body: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
   try {
     yield* body;

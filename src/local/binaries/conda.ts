@@ -1,3 +1,5 @@
+/** Installs programs from conda-forge with micromamba, mamba, conda or pixi. */
+
 import { basename, join } from "node:path";
 import { lastLines, run } from "../child-process.ts";
 import { onPath } from "../paths.ts";
@@ -7,7 +9,9 @@ export async function findCondaTool(env: NodeJS.ProcessEnv): Promise<string | un
   return found.flat()[0];
 }
 
-/** Installs packages from conda-forge, and no other channel, under `dir`. Gives the folder of their programs. */
+/**
+ * Installs packages under `dir`, only from conda-forge, and returns the folder that contains their programs.
+ */
 export async function condaInstall(
   tool: string,
   packages: string[],

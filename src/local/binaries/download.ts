@@ -1,3 +1,5 @@
+/** Downloads a release file and verifies its checksum. */
+
 import { createHash } from "node:crypto";
 import { createWriteStream } from "node:fs";
 import { rm } from "node:fs/promises";
@@ -11,12 +13,13 @@ import type { Progress } from "../progress.ts";
 
 export interface Release {
   url: string;
-  /** Holds the file's SHA-256: alone, or in a list as `sha256sum` writes it. */
+  /** The URL of the file's SHA-256, either alone or in a list in the format of `sha256sum`. */
   checksumUrl: string;
 }
 
 const ATTEMPTS = 3;
 
+/** An error that a retry would not fix. */
 class Refused extends Error {}
 
 /** Saves a release to `path`. If it throws, there is nothing at `path`. */

@@ -1,3 +1,5 @@
+/** Finds etcd and the Kubernetes programs for the embedded cluster, and installs those that are missing. */
+
 import { copyFile, mkdir, mkdtemp, readdir, rename, rm, stat } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { ignoreMissing, messageOf, UserError } from "../../base/errors.ts";
@@ -19,7 +21,10 @@ interface Search {
 
 const BIN_DIR_VARIABLE = "CLADDING_BIN_DIR";
 
-/** Looks in the setting or on PATH, then in the cache. What is still missing is installed into the cache. */
+/**
+ * Returns the path of each program. It looks in CLADDING_BIN_DIR if that is set. Otherwise it looks on PATH
+ * and then in the cache, and installs missing programs into the cache.
+ */
 export async function locateBinaries(search: Search): Promise<Binaries> {
   const cache = join(cacheDir(search.env), "bin");
   const found: [Program, string][] = [];
@@ -35,6 +40,10 @@ export async function locateBinaries(search: Search): Promise<Binaries> {
   return Object.fromEntries(found) as Binaries;
 }
 
+/**
+ * Returns the group's paths in CLADDING_BIN_DIR or on PATH, or `undefined` if a program is missing or too
+ * old.
+ */
 async function provided(
   { programs }: Suite,
   { env, signal, progress }: Search,
@@ -60,7 +69,10 @@ async function provided(
   return undefined;
 }
 
-/** A suite is put together in a scratch folder and moved into place whole, so an interruption leaves nothing broken. */
+/**
+ * Installs each group in a temporary folder and then renames it, so that an interruption leaves no partial
+ * install.
+ */
 async function install(suites: Suite[], cache: string, search: Search): Promise<void> {
   await mkdir(cache, { recursive: true });
   await removeAbandoned(cache);
@@ -74,7 +86,7 @@ async function install(suites: Suite[], cache: string, search: Search): Promise<
         if (fromConda) await copyFile(join(fromConda, program), join(staged, program));
         else await fetchRelease(suite, program, staged, search);
       }
-      // Another start may have got there first, or have left a folder from which a program was then deleted.
+      // The folder exists if another process installed it first, or if someone deleted one of its programs.
       await rename(staged, final).catch(() =>
         Promise.all(suite.programs.map((name) => rename(join(staged, name), join(final, name)))),
       );
@@ -130,7 +142,7 @@ async function fetchRelease(
   }
 }
 
-/** Scratch folders of starts that were killed. */
+/** Removes temporary folders older than a day, which a killed process left behind. */
 async function removeAbandoned(cache: string): Promise<void> {
   for (const name of (await readdir(cache)).filter((each) => each.startsWith(".scratch-"))) {
     const changed = (await stat(join(cache, name)).catch(ignoreMissing))?.mtimeMs ?? Date.now();

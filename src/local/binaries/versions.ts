@@ -1,11 +1,13 @@
+/** Lists the versions and download locations of etcd and the Kubernetes programs. */
+
 import type { Release } from "./download.ts";
 
 export type Program = "etcd" | "kube-apiserver" | "kube-controller-manager" | "kube-scheduler" | "kubectl";
 
-/** Programs that must come from one place, because their versions have to agree. */
+/** Programs that must be installed from the same source, because their versions have to match. */
 export interface Suite {
   programs: Program[];
-  /** Its folder in the cache. */
+  /** The name of the group's folder in the cache. */
   name: string;
   condaPackage: string;
   /** `member` is the program's path inside the download, if that is a tar archive. */
@@ -14,7 +16,9 @@ export interface Suite {
 
 const KUBERNETES = "1.34.3";
 
-/** conda-forge has no later etcd, and the etcd project has none this old for every processor. */
+/**
+ * The versions differ because conda-forge has no later etcd, and etcd's 3.4 releases lack some architectures.
+ */
 const ETCD = { conda: "3.4.16", release: "3.6.5" };
 
 export const OLDEST_KUBERNETES_MINOR = 32;

@@ -1,3 +1,5 @@
+/** Keeps a container's log in memory. */
+
 import { StringDecoder } from "node:string_decoder";
 import { KIB, MIB } from "../../base/streams.ts";
 
@@ -34,7 +36,10 @@ export class ContainerLog {
     for (const follower of this.#followers) follower(undefined);
   }
 
-  /** Gives each new line, and then `undefined` when the container has ended. Returns the way to stop. */
+  /**
+   * Calls `follower` with each new line, and with `undefined` when the container exits. Returns a function to
+   * stop.
+   */
   follow(follower: (line: LogLine | undefined) => void): () => void {
     if (this.#ended) follower(undefined);
     else this.#followers.add(follower);
@@ -53,7 +58,7 @@ export class ContainerLog {
   }
 }
 
-/** Roughly what a line costs in memory, so that empty lines count too. */
+/** Estimates a line's size in memory. The fixed overhead makes empty lines count too. */
 function weightOf({ text }: LogLine): number {
   return text.length + 100;
 }

@@ -1,3 +1,5 @@
+/** Runs one container of a pod as a local process. */
+
 import { randomBytes } from "node:crypto";
 import { appendFileSync } from "node:fs";
 import { mkdir, readFile, rm } from "node:fs/promises";
@@ -19,7 +21,7 @@ import { environmentOf, type PodScope } from "./env.ts";
 import { sandboxed, terminator } from "./sandbox.ts";
 import type { Volumes } from "./volumes.ts";
 
-/** What a container shares with the others of its pod. `signal` aborts when the pod starts to terminate. */
+/** The state that a pod's containers share. `signal` aborts when the pod starts to terminate. */
 export interface PodRuntime extends PodScope {
   host: Host;
   volumes: Volumes;
@@ -27,13 +29,13 @@ export interface PodRuntime extends PodScope {
   onChange: () => void;
 }
 
-/** Of our own environment, a container gets only what it needs to find programs and to trust the network. */
+/** The variables that a container inherits from this process, mainly to find programs and CA certificates. */
 const INHERITED = ["PATH", "LANG", "TZ", "TMPDIR", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "SSL_CERT_DIR"];
 
-/** Like the kubelet, we leave a process this long between SIGTERM and SIGKILL, whatever its grace period. */
+/** The minimum time between SIGTERM and SIGKILL, whatever the grace period is. The kubelet does the same. */
 const LEAST_GRACE_MS = 2 * SECOND;
 
-/** One container of a pod, run as a process and restarted as its pod asks. */
+/** One container, which runs as a process and restarts according to the pod's `restartPolicy`. */
 export class ContainerProcess {
   readonly status: ContainerStatus;
   log = new ContainerLog();
@@ -61,7 +63,7 @@ export class ContainerProcess {
     this.#set({ state: { waiting: { reason, message: messageOf(error) } } });
   }
 
-  /** Resolves when the container will not run again. */
+  /** Runs and restarts the container. Resolves when it will not run again. */
   async run(): Promise<void> {
     const { pod, signal } = this.#runtime;
     const policy = pod.spec?.restartPolicy ?? "Always";
@@ -82,7 +84,10 @@ export class ContainerProcess {
     }
   }
 
-  /** Runs the `preStop` hook, then sends SIGTERM, and SIGKILL if the process outlasts `grace`. */
+  /**
+   * Runs the `preStop` hook and sends SIGTERM. Sends SIGKILL if the process is still running when `grace`
+   * aborts.
+   */
   async stop(grace: AbortSignal): Promise<void> {
     const { sleep: pause, httpGet } = this.#spec.lifecycle?.preStop ?? {};
     if (!this.#process) return;
@@ -148,7 +153,8 @@ export class ContainerProcess {
       HOME: root,
       HOSTNAME: pod.metadata?.name,
       ...(await environmentOf(this.#runtime, this.#spec)),
-      // Pods share the loopback, so a program cannot have the very port that its container declares.
+      // All pods share the loopback address, so a program gets an allocated port in place of its
+      // `containerPort`.
       ...(program.isRuntime && { PORT: ports[this.#spec.ports?.[0]?.containerPort ?? 0]?.toString() }),
       ...(program.isRuntime ? runtimeEnv(ports, bubblewrap ? "/" : root) : this.#componentEnv(root)),
     };

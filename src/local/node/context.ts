@@ -1,3 +1,5 @@
+/** Defines the types that the parts of the embedded node share. */
+
 import type { Logger } from "../../base/log.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import type { PortMap } from "../../kube/address-resolver.ts";
@@ -5,7 +7,7 @@ import type { Pki } from "../pki.ts";
 import type { FixedPorts, PortBlock } from "../ports.ts";
 import type { Python } from "./python.ts";
 
-/** What the node has to run pods with. */
+/** The clients, ports and programs that the node needs to run pods. */
 export interface Host {
   kube: KubeClient;
   log: Logger;
@@ -16,13 +18,13 @@ export interface Host {
   block: PortBlock;
   services: PortMap;
   python: Python;
-  /** The program's path, if it works on this machine. */
+  /** The path of `bwrap`, if it works on this machine. */
   bubblewrap: string | undefined;
-  /** The namespace whose containers' output is also written to `logs/`. */
+  /** The namespace whose container logs are also written to `logs/`. */
   logged: string;
 }
 
-/** Why a container cannot start yet, in the words that a kubelet would use. */
+/** The reason that a container cannot start yet. It becomes `state.waiting` in the container's status. */
 export class Waiting extends Error {
   readonly reason: string;
 

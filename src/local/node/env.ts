@@ -1,4 +1,5 @@
-/** Resolves what a pod spec refers to: fields of the pod itself, Secrets and ConfigMaps. */
+/** Resolves a pod spec's references to Secrets, ConfigMaps and the pod's own fields. */
+
 import type { Container, EnvVar, Pod } from "kubernetes-types/core/v1.js";
 import type { KubeClient } from "../../kube/client.ts";
 import { ConfigMaps, Secrets } from "../../kube/kinds.ts";
@@ -35,6 +36,7 @@ export async function readEntries(
   return new Map([...decode(secret?.data), ...decode(map?.data, "utf8"), ...decode(map?.binaryData)]);
 }
 
+/** Returns the value of a downward API field, such as `metadata.name`. */
 export function fieldOf({ metadata = {}, spec }: Pod, path: string): string {
   const [, map, key = ""] = /^metadata\.(labels|annotations)\['(.+)'\]$/.exec(path) ?? [];
   if (map === "labels" || map === "annotations") return metadata[map]?.[key] ?? "";
@@ -84,7 +86,7 @@ async function valueFrom(scope: PodScope, { valueFrom: from = {} }: EnvVar): Pro
   throw new Waiting("CreateContainerConfigError", `"${reference.name ?? ""}" has no key "${reference.key}"`);
 }
 
-/** `$(NAME)` is an earlier variable, and `$$` a dollar sign. */
+/** Replaces `$(NAME)` with the value of an earlier variable, and `$$` with a dollar sign. */
 function expand(text: string, values: Map<string, string>): string {
   return text.replace(/\$\$|\$\(([^)]+)\)/g, (whole, name?: string) =>
     name ? (values.get(name) ?? whole) : "$",

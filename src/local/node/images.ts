@@ -1,3 +1,5 @@
+/** Maps a container's image to a local command, because the embedded cluster has no container runtime. */
+
 import { homedir } from "node:os";
 import { basename, delimiter, dirname, join } from "node:path";
 import type { Container } from "kubernetes-types/core/v1.js";
@@ -11,7 +13,7 @@ export const CLADDING_IMAGE = "cladding";
 
 export interface Program {
   command: string[];
-  /** A runtime runs users' code, which expects its volumes at their real paths. */
+  /** Whether the program runs users' code, which expects its volumes at their mount paths. */
   isRuntime: boolean;
   env?: NodeJS.ProcessEnv;
 }
@@ -21,21 +23,24 @@ const OUR_COMMANDS = new Map([
   ["clad-fetcher", "dist/fetcher.cjs"],
 ]);
 
-/** Without its registry, path, tag and digest. */
+/** Returns an image's name without its registry, path, tag and digest. */
 function nameOf(image: string): string {
   return image.replace(/@.*/, "").split("/").pop()?.replace(/:.*/, "") ?? "";
 }
 
 type Language = "node" | "python" | "binary";
 
-/** Fission's names, old and new, from any registry and with any tag. */
+/**
+ * Returns the language of a Fission runtime or builder image. Old and new names match, with any registry and
+ * tag.
+ */
 function languageOf(image: string, role: "env" | "builder"): Language | undefined {
   const [, language, found] =
     /^(node|python|binary)(?:js|3)?-(env|builder)(?:-.+)?$/.exec(nameOf(image)) ?? [];
   return found === role ? (language as Language) : undefined;
 }
 
-/** Which of our runtimes stands in for an image. */
+/** Returns which of Cladding's runtimes is run in place of an image. */
 export function runtimeFor(image: string): Language | undefined {
   return languageOf(image, "env");
 }
@@ -74,7 +79,7 @@ export async function programFor(
 }
 
 async function builderProgram(recipe: Language, host: Host): Promise<Program> {
-  // Our virtual environment has a pip, which the system's Python may not.
+  // Use Cladding's virtual environment, because the system's Python may not have pip.
   const tools = recipe === "python" ? [packaged("runtimes/builder/bin"), dirname(await pythonOf(host))] : [];
   return {
     command: [process.execPath, packaged("dist/builder.js")],
@@ -87,7 +92,7 @@ async function builderProgram(recipe: Language, host: Host): Promise<Program> {
   };
 }
 
-/** A language's own image is its interpreter and little else, so the machine's stands in for it. */
+/** Returns the program for a plain `node` or `python` image, which runs on this machine's interpreter. */
 async function plainProgram(language: string, [name = "", ...rest]: string[], host: Host): Promise<Program> {
   if (!name) throw new Waiting("CreateContainerConfigError", `The image ${language} needs a command to run.`);
   const interpreter = language === "node" ? process.execPath : await pythonOf(host);
@@ -103,7 +108,10 @@ function pythonOf(host: Host): Promise<string> {
   });
 }
 
-/** A build reaches registries the way that the user's own npm and pip do. */
+/**
+ * Returns the user's npm, pip and proxy settings, so that a build reaches the same registries as the user
+ * does.
+ */
 function packageManagerEnv(): NodeJS.ProcessEnv {
   const settings = Object.entries(process.env).filter(([name]) =>
     /^(npm_config_(registry|cafile)$|pip_)|_proxy$/i.test(name),
@@ -111,7 +119,7 @@ function packageManagerEnv(): NodeJS.ProcessEnv {
   return { ...Object.fromEntries(settings), NPM_CONFIG_USERCONFIG: join(homedir(), ".npmrc") };
 }
 
-/** `root` is the folder that stands for `/`. */
+/** Returns the addresses and folders for a runtime or builder. `root` is the folder that acts as `/`. */
 export function runtimeEnv(ports: PortMap, root: string): Record<string, string> {
   return {
     RUNTIME_HOST: LOOPBACK,

@@ -1,3 +1,5 @@
+/** Serves the `containerLogs` route of the kubelet API, from which the API server reads pod logs. */
+
 import { once } from "node:events";
 import { readFile } from "node:fs/promises";
 import type { ServerResponse } from "node:http";
@@ -11,7 +13,7 @@ import type { ContainerLog, LogLine } from "./container-log.ts";
 import type { ContainerProcess } from "./container.ts";
 import type { Host } from "./context.ts";
 
-/** The part of a kubelet's API through which the API server reads logs. It takes client certificates only. */
+/** Starts the log server. It requires a client certificate. */
 export async function serveLogs(
   { pki, ports }: Host,
   find: (pod: Ref, container: string) => ContainerProcess | undefined,
@@ -61,7 +63,7 @@ function sendLog(response: ServerResponse, log: ContainerLog, options: URLSearch
   if (options.get("follow") !== "true") return void response.end();
   const unfollow = log.follow((line) => {
     if (!line) response.end();
-    // A reader that has stopped reading must not fill our memory.
+    // Disconnect a client that has stopped reading, so that the buffer cannot grow without limit.
     else if (response.writableLength > 8 * MIB) response.destroy();
     else response.write(format(line));
   });

@@ -1,3 +1,5 @@
+/** Replaces the kubelet in the embedded cluster. */
+
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { Pod } from "kubernetes-types/core/v1.js";
@@ -15,7 +17,7 @@ import { PodProcesses } from "./pod.ts";
 
 export const NODE_NAME = "local";
 
-/** Stands in for a kubelet: it runs the pods that are scheduled to it as processes. */
+/** Registers a Node, and runs the pods that are scheduled to it as local processes. */
 export async function startNode(host: Host, signal: AbortSignal): Promise<{ stop(): Promise<void> }> {
   const pods = new Map<string, PodProcesses>();
   const watching = linkedAbortController(signal);
@@ -39,7 +41,7 @@ export async function startNode(host: Host, signal: AbortSignal): Promise<{ stop
   };
   const health = (error: unknown) => void (error && host.log.warn("cannot watch pods", { error }));
 
-  // Node.js looks upward for a package.json to tell CommonJS from ESM, and must not find one that is not the function's.
+  // Node.js searches parent folders for a package.json to tell CommonJS from ESM. This file ends the search.
   await writeFile(join(host.dir, "pods", "package.json"), "{}\n");
   await register(host, signal);
   const server = await serveLogs(host, (ref, container) =>
@@ -61,7 +63,7 @@ export async function startNode(host: Host, signal: AbortSignal): Promise<{ stop
 
 async function register({ kube, ports }: Host, signal: AbortSignal): Promise<void> {
   const labels = { "kubernetes.io/hostname": NODE_NAME, "kubernetes.io/os": "linux" };
-  // Requests are not enforced here, so there is room for any.
+  // Resource requests are not enforced here, so report enough capacity for any pod.
   const capacity = { cpu: "1000", memory: "4Ti", "ephemeral-storage": "4Ti", pods: String(PODS_PER_NODE) };
   const now = timestamp(new Date());
   const status = {
@@ -76,6 +78,6 @@ async function register({ kube, ports }: Host, signal: AbortSignal): Promise<voi
   };
   await kube.apply(manifest(Nodes, { metadata: { name: NODE_NAME, labels } }), { signal });
   await kube.patch(Nodes, clusterRef(NODE_NAME), { status }, { subresource: "status", signal });
-  // A new Node is tainted as not ready, and the controller that would lift that is off.
+  // A new Node has the not-ready taint, and the node lifecycle controller that would remove it is disabled.
   await kube.patch(Nodes, clusterRef(NODE_NAME), { spec: { taints: null } }, { signal });
 }

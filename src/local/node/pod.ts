@@ -1,3 +1,5 @@
+/** Runs one pod on the embedded node and reports its status. */
+
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import type { Pod, PodCondition, PodStatus } from "kubernetes-types/core/v1.js";
@@ -23,11 +25,11 @@ import { Volumes } from "./volumes.ts";
 
 const VOLUME_REFRESH_MS = 10 * SECOND;
 
-/** One pod on the node, from its arrival to its deletion. */
+/** The processes, ports and volumes of one pod, from when it is scheduled until it is deleted. */
 export class PodProcesses {
   readonly pod: Stored<Pod>;
   readonly containers: ContainerProcess[];
-  /** Resolves when its processes have ended and its folder is gone. */
+  /** Resolves when the pod's processes have ended and its folder is removed. */
   readonly finished: Promise<void>;
   readonly #host: Host;
   readonly #dir: string;
@@ -66,20 +68,23 @@ export class PodProcesses {
     );
   }
 
-  /** As with a kubelet, a change of them brings the volumes up to date at once. */
+  /** Refreshes the volumes immediately if the pod's annotations have changed, as the kubelet does. */
   noteAnnotations({ metadata }: Stored<Pod>): void {
     const before = this.#annotations;
     this.#annotations = JSON.stringify(metadata.annotations ?? {});
     if (this.#annotations !== before) this.#refreshPause.abort();
   }
 
-  /** Starts a graceful stop. A later call can shorten it. */
+  /** Starts a graceful shutdown. A later call can shorten the grace period. */
   terminate(graceMs: number): void {
     setTimeout(() => this.#grace.abort(), Math.min(graceMs, MAX_TIMER_MS)).unref();
     this.#terminating.abort();
   }
 
-  /** Stops at once and tells the API server nothing: the pod is gone from it, or the cluster is going down. */
+  /**
+   * Stops the pod without a grace period or API writes. Use it when the Pod is already deleted or the cluster
+   * is stopping.
+   */
   abandon(): Promise<void> {
     this.#abandoned = true;
     this.terminate(0);
@@ -101,7 +106,7 @@ export class PodProcesses {
     for (const port of this.#allocated) this.#host.block.release(port);
     await rm(this.#dir, { recursive: true, force: true });
 
-    // A pod stays in the API until its node confirms that it has ended.
+    // A terminating Pod remains in the API server until its node deletes it.
     const options = { uid: this.pod.metadata.uid, gracePeriodSeconds: 0 };
     await this.#persistently(() => this.#host.kube.delete(Pods, refOf(this.pod), options));
   }
@@ -123,7 +128,7 @@ export class PodProcesses {
         }
         return await this.#volumes.sync();
       } catch (error) {
-        // A new namespace gets its kube-root-ca.crt a moment late, and that is no news.
+        // Do not report the first failures: a new namespace gets its kube-root-ca.crt after a short delay.
         if (failures > 4) for (const container of this.containers) container.wait(error);
         await sleepOrAbort(backoff(failures, 100, 5 * SECOND), signal);
       }
@@ -142,12 +147,12 @@ export class PodProcesses {
       await sleepOrAbort(jitter(VOLUME_REFRESH_MS), this.#refreshPause.signal);
       if (signal.aborted) return;
       if (this.#refreshPause.signal.aborted) this.#refreshPause = linkedAbortController(signal);
-      // As on a real node, files stay as they were when their source has gone.
+      // As on a real node, the files stay unchanged if their Secret or ConfigMap was deleted.
       await this.#volumes.sync().catch(() => undefined);
     }
   }
 
-  /** One write at a time, always of the latest status. */
+  /** Queues a status write. Writes run one at a time, and each sends the latest status. */
   #publish(): void {
     if (this.#publishQueued) return;
     this.#publishQueued = true;

@@ -1,3 +1,5 @@
+/** Runs container probes on the embedded node. */
+
 import type { Container, Probe } from "kubernetes-types/core/v1.js";
 import { httpClient, isListening } from "../../base/http-client.ts";
 import { SECOND, sleepOrAbort, withDeadline } from "../../base/time.ts";
@@ -12,10 +14,12 @@ export interface Probing {
   kill: () => void;
 }
 
-/** Until its first success a probe runs far more often than it asks, which only makes starts quicker. */
+/**
+ * The probe interval before the first success. It is shorter than `periodSeconds`, so that pods start faster.
+ */
 const EAGER_MS = 50;
 
-/** Runs a container's startup, readiness and liveness probes for as long as its process lives. */
+/** Runs a container's startup, readiness and liveness probes until its process exits. */
 export async function runProbes(probing: Probing): Promise<void> {
   const { container, signal, setReady, kill } = probing;
   const { startupProbe, readinessProbe, livenessProbe } = container;
@@ -59,7 +63,10 @@ async function keepProbing(
   }
 }
 
-/** An exec or gRPC probe has nothing to run against here, and passes. */
+/**
+ * Runs a probe once, and returns whether it succeeded. Exec and gRPC probes are not supported, and always
+ * succeed.
+ */
 export async function passes(
   { container, ports, signal }: Pick<Probing, "container" | "ports" | "signal">,
   { httpGet, tcpSocket, timeoutSeconds = 1 }: Probe,

@@ -1,3 +1,5 @@
+/** Provides the Python interpreter for the embedded cluster's Python runtime. */
+
 import { mkdir, mkdtemp, readFile, rename, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { hashObject } from "../../base/data.ts";
@@ -10,7 +12,7 @@ export const REQUIREMENTS = "runtimes/python/requirements.txt";
 
 const DESCRIBE = "import sys; assert sys.version_info >= (3, 9); print(sys.executable); print(sys.version)";
 
-/** Python with Flask, in a virtual environment of our own that is made on first use. */
+/** A private virtual environment with Flask, which is created on first use. */
 export class Python {
   readonly #cache: string;
   readonly #progress: Progress;
@@ -25,7 +27,7 @@ export class Python {
     this.#signal = signal;
   }
 
-  /** The virtual environment's `python`. After a failure, the next call tries again. */
+  /** Returns the path of the virtual environment's `python`. After a failure, the next call tries again. */
   interpreter(): Promise<string> {
     return (this.#interpreter ??= this.#prepare().catch((error: unknown) => {
       this.#interpreter = undefined;
@@ -33,7 +35,7 @@ export class Python {
     }));
   }
 
-  /** The machine's own Python, or an error that says how to get one. */
+  /** Returns the system's Python, or throws an error that says how to install it. */
   async system(): Promise<{ path: string; version: string }> {
     for (const candidate of await onPath("python3")) {
       const { ok, output } = await run([candidate, "-c", DESCRIBE], this.#signal);
@@ -64,7 +66,7 @@ export class Python {
         [python(staged), "-m", "pip", "install", "--quiet", "-r", requirements],
         "pip could not install Flask",
       );
-      // Another cluster may have finished first, and its copy is as good.
+      // The rename fails if another cluster created the same environment first.
       await rename(staged, venv).catch(() => undefined);
       return python(venv);
     } finally {

@@ -1,4 +1,8 @@
-/** Gives a runtime its volumes at their real paths. This is for convenience, and isolates nothing. */
+/**
+ * Uses bubblewrap to show a runtime its volumes at their mount paths. This is a convenience, not a security
+ * boundary.
+ */
+
 import { existsSync, readdirSync, readlinkSync } from "node:fs";
 import { Path } from "../../api/names.ts";
 import { isRecord, parseJson } from "../../base/data.ts";
@@ -12,13 +16,16 @@ export interface Mount {
   target: string;
 }
 
-/** Gives `undefined` where it is not installed, or where user namespaces are off. */
+/** Returns the path of `bwrap`, or `undefined` if it is not installed or user namespaces are disabled. */
 export async function findBubblewrap(signal: AbortSignal): Promise<string | undefined> {
   const [path] = await onPath("bwrap");
   return path && (await run(sandboxed(path, [], ["/bin/sh", "-c", ":"]), signal)).ok ? path : undefined;
 }
 
-/** Without privileges a mount point cannot be made in the real root, so a new root is put together from its entries. */
+/**
+ * Wraps a command in bubblewrap. An unprivileged user cannot create mount points in `/`, so the sandbox gets
+ * a new root in which each entry of the real root is mounted.
+ */
 export function sandboxed(bubblewrap: string, mounts: Mount[], command: string[]): string[] {
   const replaced = ["/dev", "/proc", Path.code, Path.packages, Path.secrets, Path.configMaps];
   const root = readdirSync("/", { withFileTypes: true }).flatMap((entry) => {
@@ -36,7 +43,10 @@ export function sandboxed(bubblewrap: string, mounts: Mount[], command: string[]
   return [bubblewrap, ...root, "--dev", "/dev", "--proc", "/proc", ...volumes, ...lifetime, "--", ...command];
 }
 
-/** Gives the way to stop a sandboxed command gracefully. A signal to bubblewrap itself would end it without warning. */
+/**
+ * Returns a function that sends SIGTERM to the sandboxed command. Signalling bubblewrap would kill the
+ * command.
+ */
 export function terminator(child: Child): () => void {
   const info = readLimited(child.reports).then(parseJson, () => undefined);
   const running = linkedAbortController();
@@ -46,7 +56,8 @@ export function terminator(child: Child): () => void {
     const report = await info;
     const pid = isRecord(report) ? report["child-pid"] : undefined;
     if (typeof pid !== "number") return child.signal("SIGTERM");
-    // As process 1 of its namespace, the command misses every signal that comes before it has set a handler.
+    // Repeat the signal. The command is PID 1 in its namespace, so it ignores signals until it has set a
+    // handler.
     for (; !running.signal.aborted; await sleepOrAbort(SECOND, running.signal)) process.kill(pid, "SIGTERM");
   };
   return () => void insist().catch(() => undefined);

@@ -1,3 +1,5 @@
+/** Implements pod volumes as folders on the embedded node. */
+
 import { mkdir, mkdtemp, readdir, rename, rm, symlink, writeFile } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import type {
@@ -17,7 +19,7 @@ import type { Mount } from "./sandbox.ts";
 
 const CURRENT = "..data";
 
-/** A pod's volumes, as folders. */
+/** The volumes of one pod. */
 export class Volumes {
   readonly #scope: PodScope;
   readonly #dir: string;
@@ -29,10 +31,10 @@ export class Volumes {
     this.#dir = dir;
   }
 
-  /** Makes the folders, or brings their files up to date. A volume's files change all at once. */
+  /** Creates the folders or updates their files. The files of a volume change atomically. */
   async sync(): Promise<void> {
     const syncs = (this.#scope.pod.spec?.volumes ?? []).map((volume) => this.#syncOne(volume));
-    // Even after a failure, since the pod's folder may be removed next.
+    // Wait for every write before throwing, because the caller may remove the pod's folder next.
     await Promise.allSettled(syncs);
     await Promise.all(syncs);
   }
@@ -44,7 +46,7 @@ export class Volumes {
     });
   }
 
-  /** Makes the folder that stands for a container's `/`, with a link for each mount. */
+  /** Creates and returns the folder that acts as a container's `/`, with a symlink for each mount. */
   async rootFor(container: Container): Promise<string> {
     const root = join(this.#dir, "roots", container.name);
     await rm(root, { recursive: true, force: true });
@@ -91,7 +93,10 @@ export class Volumes {
     );
   }
 
-  /** Bound to the pod, and renewed halfway through its life. */
+  /**
+   * Returns a ServiceAccount token that is bound to the pod. The token is renewed halfway through its
+   * lifetime.
+   */
   async #token(projection: ServiceAccountTokenProjection): Promise<string> {
     const known = this.#tokens.get(projection);
     if (known && Date.now() < known.renewAt) return known.token;
@@ -125,7 +130,10 @@ export class Volumes {
   }
 }
 
-/** As a kubelet does it: each name is a link through `..data`, which is switched from one version's folder to the next. */
+/**
+ * Replaces a volume's files atomically, as the kubelet does. Each name is a symlink through `..data`, and
+ * `..data` is switched to the folder of the new version.
+ */
 async function replaceFiles(folder: string, files: Entries): Promise<void> {
   const version = await mkdtemp(join(folder, "..version-"));
   for (const [path, content] of files) {
