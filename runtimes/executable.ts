@@ -20,12 +20,12 @@ const BASH = "/bin/bash";
  * binary-env.
  */
 export async function commandFor(path: string): Promise<string[]> {
-  const bytes = await startOf(path);
+  const bytes = await readFileStart(path);
   if (hasUtf16Mark(bytes)) throw new Error(utf16Advice("The script"));
   const start = bytes.toString();
   if (start.startsWith(ELF)) return [(await isExecutable(path)) ? path : await executableCopy(path)];
 
-  const [, interpreter = "", rest = ""] = /^#!\s*(\S+)(.*)/.exec(cleaned(start)) ?? [];
+  const [, interpreter = "", rest = ""] = /^#!\s*(\S+)(.*)/.exec(normalizeScript(start)) ?? [];
   const option = rest.trim();
   const named = isInstalled(interpreter, option) ? [interpreter, ...(option ? [option] : [])] : ["/bin/sh"];
   const shell = named.findIndex((word) => basename(word) === "sh");
@@ -33,11 +33,11 @@ export async function commandFor(path: string): Promise<string[]> {
   const isShell = command.some((word) => /^(ba|da|a|k|z)?sh$/.test(basename(word)));
   // Only shells fail on a byte order mark or CRLF. The last argument becomes `$0`.
   return isShell && /^(\uFEFF|.*\r)/.test(start)
-    ? [...command, "-c", cleaned(await readFile(path, "utf8")), path]
+    ? [...command, "-c", normalizeScript(await readFile(path, "utf8")), path]
     : [...command, path];
 }
 
-function cleaned(script: string): string {
+function normalizeScript(script: string): string {
   return script.replace(/^\uFEFF/, "").replaceAll(script.includes("\n") ? "\r\n" : "\r", "\n");
 }
 
@@ -47,7 +47,7 @@ function isInstalled(interpreter: string, option: string): boolean {
   return existsSync(interpreter) && folders.some((folder) => existsSync(join(folder, option)));
 }
 
-async function startOf(path: string): Promise<Buffer> {
+async function readFileStart(path: string): Promise<Buffer> {
   const file = await open(path);
   try {
     const { buffer, bytesRead } = await file.read();

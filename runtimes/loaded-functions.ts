@@ -6,12 +6,12 @@ import { isDeepStrictEqual } from "node:util";
 import { isRecord } from "../src/base/data.ts";
 
 /** The key of the function in a pod that serves only one function. */
-const SOLE = "";
+const SINGLE = "";
 
-type Order = Record<string, unknown>;
+type LoadRequest = Record<string, unknown>;
 
-function uidIn({ FunctionMetadata: metadata }: Order): string {
-  return isRecord(metadata) && typeof metadata.uid === "string" ? metadata.uid : SOLE;
+function functionUid({ FunctionMetadata: metadata }: LoadRequest): string {
+  return isRecord(metadata) && typeof metadata.uid === "string" ? metadata.uid : SINGLE;
 }
 
 /**
@@ -19,33 +19,33 @@ function uidIn({ FunctionMetadata: metadata }: Order): string {
  * `allowedFunctionsPerContainer` is `infinite`, it loads any number. The file name of each then starts with
  * the function's UID, and a later load with that UID replaces it.
  */
-export class Held<T> {
+export class LoadedFunctions<T> {
   readonly #functions = new Map<string, T>();
-  #soleOrder: Order | undefined;
+  #singleRequest: LoadRequest | undefined;
 
   /**
    * Returns whether this exact request has already succeeded. Fission's fetcher repeats its request after a
    * restart, and its pod is not ready until the request succeeds.
    */
-  hasMet(order: Order): boolean {
-    return uidIn(order) !== SOLE && isDeepStrictEqual(order, this.#soleOrder);
+  isRepeat(request: LoadRequest): boolean {
+    return functionUid(request) !== SINGLE && isDeepStrictEqual(request, this.#singleRequest);
   }
 
   /**
    * Returns a function that registers the loaded code, or `undefined` if the pod cannot accept this function.
    */
-  placeFor(filepath: string, order: Order): ((loaded: T) => void) | undefined {
-    const uid = uidIn(order);
-    const key = posix.basename(filepath).startsWith(`${uid}-`) ? uid : SOLE;
-    const isTaken = key === SOLE ? this.#functions.size > 0 : this.#functions.has(SOLE);
+  registrarFor(filepath: string, request: LoadRequest): ((loaded: T) => void) | undefined {
+    const uid = functionUid(request);
+    const key = posix.basename(filepath).startsWith(`${uid}-`) ? uid : SINGLE;
+    const isTaken = key === SINGLE ? this.#functions.size > 0 : this.#functions.has(SINGLE);
     if (isTaken) return undefined;
     return (loaded) => {
       this.#functions.set(key, loaded);
-      if (key === SOLE) this.#soleOrder = order;
+      if (key === SINGLE) this.#singleRequest = request;
     };
   }
 
-  for({ headers }: IncomingMessage): T | undefined {
-    return this.#functions.get(SOLE) ?? this.#functions.get(String(headers["x-fission-function-uid"]));
+  forRequest({ headers }: IncomingMessage): T | undefined {
+    return this.#functions.get(SINGLE) ?? this.#functions.get(String(headers["x-fission-function-uid"]));
   }
 }

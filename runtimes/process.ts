@@ -4,17 +4,17 @@ import { spawn, type ChildProcessWithoutNullStreams } from "node:child_process";
 import type { Readable } from "node:stream";
 import { onAbort, SECOND } from "../src/base/time.ts";
 
-export interface Started {
+export interface StartedCommand {
   child: ChildProcessWithoutNullStreams;
   /** Settles after the last output, and rejects if the command failed. */
   ended: Promise<void>;
 }
 
 /** Starts a command. Its process group is killed when the command exits or `signal` aborts. */
-export function start(
+export function startCommand(
   [program = "", ...args]: string[],
   { cwd, env, signal }: { cwd: string; env: NodeJS.ProcessEnv; signal: AbortSignal },
-): Started {
+): StartedCommand {
   const child = spawn(program, args, { cwd, env, detached: true });
   const killGroup = () => {
     try {
@@ -30,17 +30,17 @@ export function start(
     detach();
     killGroup();
     // A process that has left the group may keep the output open.
-    const cut = setInterval(() => {
+    const closeTimer = setInterval(() => {
       for (const output of [child.stdout, child.stderr])
         if (signal.aborted) output.destroy();
-        else cutIfDry(output);
+        else closeIfDrained(output);
     }, SECOND);
-    child.once("close", () => clearInterval(cut));
+    child.once("close", () => clearInterval(closeTimer));
   });
   const ended = new Promise<void>((resolve, reject) => {
     child.once("error", (error) => reject(new Error(`${program} cannot be started: ${error.message}`)));
-    child.once("close", (code, killer) =>
-      code === 0 ? resolve() : reject(new Error(`${program} ended with ${killer ?? `status ${code}`}`)),
+    child.once("close", (code, exitSignal) =>
+      code === 0 ? resolve() : reject(new Error(`${program} ended with ${exitSignal ?? `status ${code}`}`)),
     );
   });
   return { child, ended };
@@ -50,8 +50,8 @@ export function start(
  * Closes the output unless it has unread data. It waits one event loop iteration for data that is still in
  * the pipe.
  */
-function cutIfDry(output: Readable): void {
+function closeIfDrained(output: Readable): void {
   if (!output.readableFlowing || output.readableLength > 0) return;
-  const cut = setImmediate(() => output.destroy());
-  output.once("data", () => clearImmediate(cut));
+  const pendingClose = setImmediate(() => output.destroy());
+  output.once("data", () => clearImmediate(pendingClose));
 }

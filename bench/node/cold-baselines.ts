@@ -6,7 +6,7 @@ import { Port } from "../../src/api/names.ts";
 import { MINUTE } from "../../src/base/time.ts";
 import { directRequest } from "../../src/executor/pod/specialize-request.ts";
 import { fetchAll } from "../../src/fetcher/fetch.ts";
-import { load } from "../../src/fetcher/runtime-client.ts";
+import { loadIntoRuntime } from "../../src/fetcher/runtime-client.ts";
 import { Pods } from "../../src/kube/kinds.ts";
 import { clusterResolver } from "../../src/kube/address-resolver.ts";
 import { refOf } from "../../src/kube/objects.ts";
@@ -71,7 +71,7 @@ export async function bareSteps(side: Side, pool: number, name: string): Promise
         order,
         signal,
       );
-      await load({ addresses: { ...addresses, sibling: () => runtime }, dirs }, order, signal);
+      await loadIntoRuntime({ addresses: { ...addresses, sibling: () => runtime }, dirs }, order, signal);
       await side.call("/", runtime);
     });
   });

@@ -22,30 +22,30 @@ import { stdoutLogger } from "../../src/base/log.ts";
 import { MIB, readLimited } from "../../src/base/streams.ts";
 import { MAX_TIMER_MS, terminationSignal, whenAborted } from "../../src/base/time.ts";
 import { commandFor } from "../executable.ts";
-import { Held } from "../loaded-functions.ts";
-import { start } from "../process.ts";
+import { LoadedFunctions } from "../loaded-functions.ts";
+import { startCommand } from "../process.ts";
 import { contentTypeOf } from "./content-type.ts";
 
 const { RUNTIME_HOST, RUNTIME_PORT = Port.runtime, USERFUNC_DIR = Path.code } = process.env;
 
 /** Output up to this size is buffered, so that a failing exit code can still become a 500 response. */
-const HELD_BACK = MIB;
+const MAX_BUFFERED_BYTES = MIB;
 
-const functions = new Held<{ command: string[]; folder: string }>();
+const functions = new LoadedFunctions<{ command: string[]; folder: string }>();
 
 const specialize: Handler = async (request, response) => {
   const body = parseJson(await readLimited(bodyOf(request), MIB));
-  const order = isRecord(body) ? body : {};
-  if (functions.hasMet(order)) return sendOk(request, response);
-  const { filepath, functionName } = order;
+  const loadRequest = isRecord(body) ? body : {};
+  if (functions.isRepeat(loadRequest)) return sendOk(request, response);
+  const { filepath, functionName } = loadRequest;
   const code = typeof filepath === "string" && filepath ? filepath : `${Path.code}/user`;
-  const put = functions.placeFor(code, order);
-  if (!put) throw new HttpError(400, "This pod already holds a function.");
+  const register = functions.registrarFor(code, loadRequest);
+  if (!register) throw new HttpError(400, "This pod already holds a function.");
   const file = await entryFile(code, typeof functionName === "string" ? functionName.trim() : "");
   const command = await commandFor(file).catch((error: unknown) => {
     throw new HttpError(500, messageOf(error));
   });
-  put({ command, folder: dirname(file) });
+  register({ command, folder: dirname(file) });
   await sendOk(request, response);
 };
 
@@ -53,23 +53,23 @@ const specialize: Handler = async (request, response) => {
  * Maps a path in the code volume to its path on disk. Specialize requests are not signed, so other paths are
  * rejected.
  */
-function onDisk(path: string): string {
+function diskPath(path: string): string {
   const inside = posix.relative(Path.code, path);
   if (inside.split("/")[0] === "..") throw new HttpError(400, `The code must lie in ${Path.code}.`);
   return join(USERFUNC_DIR, inside);
 }
 
 async function entryFile(code: string, entryPoint: string): Promise<string> {
-  const kindOf = (path: string) => stat(onDisk(path)).catch(ignoreMissing);
-  if (!(await kindOf(code))?.isDirectory()) return onDisk(code);
-  const names = await readdir(onDisk(code));
+  const kindOf = (path: string) => stat(diskPath(path)).catch(ignoreMissing);
+  if (!(await kindOf(code))?.isDirectory()) return diskPath(code);
+  const names = await readdir(diskPath(code));
   const file = posix.join(code, entryPoint || (names.length === 1 ? names.join() : ""));
-  if ((await kindOf(file))?.isFile()) return onDisk(file);
-  const lack = entryPoint ? `the archive has no file ${entryPoint}` : "the entry point must name a file";
-  throw new HttpError(500, `${lack}. At the archive's top are: ${names.slice(0, 20).join(", ")}.`);
+  if ((await kindOf(file))?.isFile()) return diskPath(file);
+  const cause = entryPoint ? `the archive has no file ${entryPoint}` : "the entry point must name a file";
+  throw new HttpError(500, `${cause}. At the archive's top are: ${names.slice(0, 20).join(", ")}.`);
 }
 
-function variablesOf({ method, url, headers }: IncomingMessage, folder: string): NodeJS.ProcessEnv {
+function requestEnv({ method, url, headers }: IncomingMessage, folder: string): NodeJS.ProcessEnv {
   // A `Proxy` header would become HTTP_PROXY, which most HTTP clients use as their proxy.
   const given = Object.entries(headers)
     .filter(([name]) => name !== "proxy")
@@ -89,33 +89,33 @@ function variablesOf({ method, url, headers }: IncomingMessage, folder: string):
 }
 
 async function invoke(request: IncomingMessage, response: ServerResponse): Promise<void> {
-  const userFunction = functions.for(request);
+  const userFunction = functions.forRequest(request);
   if (!userFunction) throw new HttpError(500, "This pod does not hold the function.");
   const { command, folder } = userFunction;
-  const env = variablesOf(request, folder);
-  const { child, ended } = start(command, { cwd: folder, env, signal: clientAbortSignal(response) });
+  const env = requestEnv(request, folder);
+  const { child, ended } = startCommand(command, { cwd: folder, env, signal: clientAbortSignal(response) });
   request.pipe(child.stdin);
   child.stderr.on("data", (chunk: Buffer) => process.stderr.write(chunk));
 
-  const held: Buffer[] = [];
+  const buffered: Buffer[] = [];
   let size = 0;
-  const release = () => {
-    const output = Buffer.concat(held.splice(0));
+  const takeBuffered = () => {
+    const output = Buffer.concat(buffered.splice(0));
     response.setHeader("content-type", contentTypeOf(output));
     return output;
   };
-  child.stdout.on("data", function hold(chunk: Buffer) {
-    held.push(chunk);
+  child.stdout.on("data", function bufferOutput(chunk: Buffer) {
+    buffered.push(chunk);
     size += chunk.length;
-    if (size <= HELD_BACK) return;
-    response.write(release());
-    child.stdout.off("data", hold).pipe(response, { end: false });
+    if (size <= MAX_BUFFERED_BYTES) return;
+    response.write(takeBuffered());
+    child.stdout.off("data", bufferOutput).pipe(response, { end: false });
   });
   await ended.catch((error: unknown) => {
     console.error(messageOf(error));
     throw new HttpError(500, "Internal server error");
   });
-  response.end(response.headersSent ? undefined : release());
+  response.end(response.headersSent ? undefined : takeBuffered());
 }
 
 const handler: Handler = (request, response) => {

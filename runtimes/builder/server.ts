@@ -30,7 +30,7 @@ import { KIB } from "../../src/base/streams.ts";
 import { linkedAbortController, terminationSignal, whenAborted } from "../../src/base/time.ts";
 import { adviceOnEncoding } from "../../src/base/utf16.ts";
 import { commandFor } from "../executable.ts";
-import { start } from "../process.ts";
+import { startCommand } from "../process.ts";
 import { eachLine } from "./output.ts";
 import { npmLogin, RECIPES } from "./default-commands.ts";
 
@@ -40,14 +40,14 @@ const root = env.PACKAGES_DIR ?? Path.packages;
 const recipe = RECIPES[env.BUILDER_RECIPE ?? ""];
 const terminated = terminationSignal();
 
-const LONGEST_LOG = 256 * KIB;
+const MAX_LOG_LENGTH = 256 * KIB;
 const DEFAULT_COMMANDS = ["", "build", "/build", "/usr/local/bin/build"];
 
-interface Task {
+interface BuildTask {
   source: string;
   artifact: string;
   signal: AbortSignal;
-  say: (line: string) => void;
+  writeLog: (line: string) => void;
 }
 
 /** The builds by source path. An entry stays until the clean request for that source. */
@@ -58,29 +58,29 @@ function pathOf(name: unknown): string {
   throw new HttpError(400, "Give a plain file name.");
 }
 
-async function run(command: string, { source, artifact, signal, say }: Task): Promise<void> {
+async function run(command: string, { source, artifact, signal, writeLog }: BuildTask): Promise<void> {
   const cwd = (await stat(source)).isDirectory() ? source : root;
   const [program = "", ...args] = command.split(/\s+/);
   const script = resolve(cwd, program);
-  const isOfSource = program.includes("/") && script.startsWith(`${source}/`) && existsSync(script);
-  const { child, ended } = start([...(isOfSource ? await commandFor(script) : [program]), ...args], {
+  const isInSource = program.includes("/") && script.startsWith(`${source}/`) && existsSync(script);
+  const { child, ended } = startCommand([...(isInSource ? await commandFor(script) : [program]), ...args], {
     cwd,
-    env: { ...env, ...npmLogin(env), SRC_PKG: source, DEPLOY_PKG: artifact, TMPDIR: temporaryOf(source) },
+    env: { ...env, ...npmLogin(env), SRC_PKG: source, DEPLOY_PKG: artifact, TMPDIR: tempDirOf(source) },
     signal,
   });
   child.stdin.end();
-  for (const output of [child.stdout, child.stderr]) eachLine(output, say);
+  for (const output of [child.stdout, child.stderr]) eachLine(output, writeLog);
   await ended;
 }
 
 /** Returns a build's TMPDIR, which is next to the source and is deleted with it. */
-function temporaryOf(source: string): string {
+function tempDirOf(source: string): string {
   return `${source}.tmp`;
 }
 
-async function build(command: string, task: Task): Promise<void> {
+async function build(command: string, task: BuildTask): Promise<void> {
   const { source, artifact } = task;
-  await mkdir(temporaryOf(source), { recursive: true });
+  await mkdir(tempDirOf(source), { recursive: true });
   if (!DEFAULT_COMMANDS.includes(command)) return run(command, task);
   if (recipe && existsSync(join(source, recipe.manifest)))
     for (const each of recipe.commands(await readFile(join(source, recipe.manifest), "utf8")))
@@ -101,7 +101,7 @@ const handler = routes({
     const { artifact = source, stop, ended } = builds.get(source) ?? {};
     stop?.abort();
     await ended;
-    for (const path of [source, temporaryOf(source), artifact])
+    for (const path of [source, tempDirOf(source), artifact])
       await rm(path, { recursive: true, force: true });
     if (builds.delete(source)) response.setHeader(STOPPED_HEADER, "true");
     await sendOk(request, response);
@@ -114,19 +114,20 @@ const handler = routes({
       buildLogs: "",
     };
     const artifact = pathOf(result.artifactFilename);
-    const say = (line: string) => {
+    const writeLog = (line: string) => {
       console.log(logPrefix(name) + line);
       result.buildLogs += `${line}\n`;
-      if (result.buildLogs.length > 2 * LONGEST_LOG) result.buildLogs = result.buildLogs.slice(-LONGEST_LOG);
+      if (result.buildLogs.length > 2 * MAX_LOG_LENGTH)
+        result.buildLogs = result.buildLogs.slice(-MAX_LOG_LENGTH);
     };
     const stop = linkedAbortController(clientAbortSignal(response));
-    const task = { source, artifact, signal: stop.signal, say };
+    const task = { source, artifact, signal: stop.signal, writeLog };
     const ended = build(typeof command === "string" ? command.trim() : "", task).then(
       () => 200,
       async (error: unknown) => {
-        say(messageOf(error));
+        writeLog(messageOf(error));
         const advice = await adviceOnEncoding(source).catch(() => undefined);
-        if (advice) say(advice);
+        if (advice) writeLog(advice);
         return 500;
       },
     );

@@ -6,25 +6,23 @@ import type { Response } from "express";
  * The function returned something that cannot be sent. The client sees the message, so it must contain no
  * user data.
  */
-export class AnswerError extends Error {}
+export class InvalidResponseError extends Error {}
 
-export function fail(response: Response, error: unknown): void {
+export function sendError(response: Response, error: unknown): void {
   // Express's body parsers set `expose` on errors that the client caused.
-  const {
-    expose,
-    status = 400,
-    message = "",
-  } = (error ?? {}) as { expose?: boolean; status?: number; message?: string };
+  const details = (error ?? {}) as { expose?: boolean; status?: number; message?: string };
+  const { expose, status = 400, message = "" } = details;
   if (!expose) console.error(error);
   if (response.writableEnded) return;
   if (response.headersSent) return void response.destroy();
   // These headers describe the response that the function did not send.
   for (const name of ["content-encoding", "content-disposition", "cache-control"])
     response.removeHeader(name);
-  if (expose) plain(response, status, message);
-  else plain(response, 500, error instanceof AnswerError ? message : "Internal server error");
+  if (expose) sendPlainText(response, status, message);
+  else
+    sendPlainText(response, 500, error instanceof InvalidResponseError ? message : "Internal server error");
 }
 
-export function plain(response: Response, status: number, text: string): void {
+export function sendPlainText(response: Response, status: number, text: string): void {
   response.status(status).type("text/plain").send(text);
 }

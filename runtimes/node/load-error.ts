@@ -13,30 +13,31 @@ export async function describeLoadError(error: unknown, code: string, file: stri
   if (!(error instanceof Error)) return String(error);
   const [summary = ""] = error.message.split("\n");
   // A SyntaxError from an ES module has no location, but `node --check` prints it.
-  const place =
-    placeIn(error.stack ?? "", code) ??
-    (error instanceof SyntaxError ? placeIn(await checked(file), code) : undefined);
+  const location =
+    locationIn(error.stack ?? "", code) ??
+    (error instanceof SyntaxError ? locationIn(await syntaxCheckOutput(file), code) : undefined);
   const name = error.name === "Error" ? "" : `${error.name}: `;
-  return `${name}${summary}${place ? ` (${place})` : ""}${await adviceOnPackage(summary, code)}`;
+  return `${name}${summary}${location ? ` (${location})` : ""}${await adviceOnPackage(summary, code)}`;
 }
 
-function placeIn(stack: string, code: string): string | undefined {
-  const places = stack
+function locationIn(stack: string, code: string): string | undefined {
+  const locations = stack
     .split(code)
     .slice(1)
     .map((rest) => /^(?:\/(.+?))?:(\d+)/.exec(rest));
-  const [, file, line] = places.find((place) => place && !place[1]?.startsWith("node_modules/")) ?? [];
+  const [, file, line] =
+    locations.find((location) => location && !location[1]?.startsWith("node_modules/")) ?? [];
   return line && `${file ? `${file}, ` : ""}line ${line}`;
 }
 
-async function checked(file: string): Promise<string> {
+async function syntaxCheckOutput(file: string): Promise<string> {
   const source = await readFile(file);
   return new Promise((resolve) => {
     const check = execFile(
       process.execPath,
       ["--check", "--input-type=module"],
       { timeout: 10 * SECOND },
-      (_error, _output, said) => resolve(said.replace("[stdin]", () => file)),
+      (_error, _output, stderr) => resolve(stderr.replace("[stdin]", () => file)),
     );
     check.stdin?.on("error", () => undefined).end(source);
   });

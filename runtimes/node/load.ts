@@ -41,9 +41,9 @@ export async function loadFunction(code: string, entryPoint: string): Promise<Us
 
   const names = Object.keys(exports).filter((key) => typeof exports[key] === "function");
   const stem = file === code ? "index" : entryPoint.split(".")[0] || basename(file).replace(/\.\w+$/, "");
-  const offer =
+  const hint =
     names.length > 0 ? ` Its entry points are ${names.map((key) => `${stem}.${key}`).join(", ")}.` : "";
-  throw new Error(`it exports no ${name ? `function named "${name}"` : "default function"}.${offer}`);
+  throw new Error(`it exports no ${name ? `function named "${name}"` : "default function"}.${hint}`);
 }
 
 /**

@@ -6,7 +6,7 @@ import { isUint8Array } from "node:util/types";
 import type { Response } from "express";
 import { isRecord } from "../../src/base/data.ts";
 import { HOP_BY_HOP } from "../../src/base/http-headers.ts";
-import { AnswerError, fail } from "./failure.ts";
+import { InvalidResponseError, sendError } from "./failure.ts";
 
 const EXAMPLE = '{ status: 200, body: { hello: "world" } }';
 
@@ -16,10 +16,10 @@ export function sendResult(response: Response, result: unknown): void {
   if (isRecord(result) && result.status && !(result instanceof EventEmitter))
     return send(response, result.status, result.body, result.headers);
   const isPiped = response.listenerCount("unpipe") > 0;
-  if (isPiped || promisesLaterAnswer(result, response)) return;
+  if (isPiped || respondsLater(result, response)) return;
   const kind =
     isRecord(result) && kindOf(result) === "an object" ? "an object with no status" : kindOf(result);
-  throw new AnswerError(
+  throw new InvalidResponseError(
     `The function returned ${kind}. Return { status, body, headers }, as in ${EXAMPLE}, or answer through context.response.`,
   );
 }
@@ -28,7 +28,7 @@ export function sendResult(response: Response, result: unknown): void {
  * Returns whether the result means that the function will write the response itself. `{}` is the usual
  * signal. An arrow function may also return the result of `setTimeout(…)` or `request.on(…)`.
  */
-function promisesLaterAnswer(result: unknown, response: Response): boolean {
+function respondsLater(result: unknown, response: Response): boolean {
   if (result instanceof Readable && result !== response.req && result.readableFlowing === null) return false;
   if (result instanceof EventEmitter) return true;
   return isRecord(result) && ("hasRef" in result || (isPlain(result) && Object.keys(result).length === 0));
@@ -38,7 +38,7 @@ function promisesLaterAnswer(result: unknown, response: Response): boolean {
  * Returns whether the result is exactly `{ status, body, headers }`. A function with a callback may return
  * anything.
  */
-export function isAnswer(result: unknown): result is Record<string, unknown> {
+export function isResponseObject(result: unknown): result is Record<string, unknown> {
   return (
     isPlain(result) &&
     Number.isInteger(result.status) &&
@@ -49,12 +49,12 @@ export function isAnswer(result: unknown): result is Record<string, unknown> {
 export function send(response: Response, status: unknown, body: unknown, headers: unknown): void {
   if (typeof status !== "number" || !Number.isInteger(status) || status < 200 || status > 999) {
     const given = typeof status === "number" ? status : kindOf(status);
-    throw new AnswerError(
+    throw new InvalidResponseError(
       `The function gave ${given} as its status. Return ${EXAMPLE}, or call callback(200, body, headers).`,
     );
   }
   if (isUnsendable(body))
-    throw new AnswerError(
+    throw new InvalidResponseError(
       `The function gave ${kindOf(body)} as its body. Give a string, a Buffer, a stream, or data that JSON can hold.`,
     );
   response.status(status);
@@ -62,7 +62,7 @@ export function send(response: Response, status: unknown, body: unknown, headers
   if (isBlob(body) && body.type && !response.hasHeader("content-type")) response.type(body.type);
   const stream = streamOf(isBlob(body) ? body.stream() : body);
   if (stream) sendStream(response, stream);
-  else sendWhole(response, body instanceof ArrayBuffer ? Buffer.from(body) : body);
+  else sendBody(response, body instanceof ArrayBuffer ? Buffer.from(body) : body);
 }
 
 function isBlob(body: unknown): body is Blob {
@@ -78,8 +78,9 @@ function streamOf(body: unknown): Readable | undefined {
   const tag = tagOf(body);
   if (tag === "ReadableStream")
     return Readable.fromWeb(body as ReadableStream, { objectMode: true, highWaterMark: 1 });
-  const isOfStreamLibrary = isRecord(body) && typeof body.pipe === "function" && Symbol.asyncIterator in body;
-  return tag === "AsyncGenerator" || isOfStreamLibrary
+  const isThirdPartyStream =
+    isRecord(body) && typeof body.pipe === "function" && Symbol.asyncIterator in body;
+  return tag === "AsyncGenerator" || isThirdPartyStream
     ? Readable.from(body as AsyncIterable<unknown>)
     : undefined;
 }
@@ -95,23 +96,23 @@ function sendStream(response: Response, source: Readable): void {
     transform(chunk: unknown, _encoding, done) {
       if (typeof chunk === "string" || isUint8Array(chunk)) return done(null, chunk);
       const advice = "Give strings or bytes, or return an array as the body to send JSON.";
-      done(new AnswerError(`The function's stream or generator gave ${kindOf(chunk)}. ${advice}`));
+      done(new InvalidResponseError(`The function's stream or generator gave ${kindOf(chunk)}. ${advice}`));
     },
   });
-  pipeline(source, checked, (error) => error && !response.destroyed && fail(response, error));
+  pipeline(source, checked, (error) => error && !response.destroyed && sendError(response, error));
   checked.pipe(response);
   // Stop the source when the client disconnects.
   if (response.destroyed) checked.destroy();
   else response.once("close", () => checked.destroy());
 }
 
-function sendWhole(response: Response, body: unknown): void {
+function sendBody(response: Response, body: unknown): void {
   try {
     response.send(body);
   } catch (error) {
     if (!(error instanceof TypeError)) throw error;
     const message = "The function gave a body that JSON cannot hold. Take any cycle or BigInt out of it.";
-    throw new AnswerError(message, { cause: error });
+    throw new InvalidResponseError(message, { cause: error });
   }
 }
 
@@ -130,7 +131,7 @@ function setHeaders(response: Response, headers: unknown): void {
   } catch (error) {
     const message =
       "The function gave a header that HTTP does not allow. Give names and values of one line, in Latin-1.";
-    throw new AnswerError(message, { cause: error });
+    throw new InvalidResponseError(message, { cause: error });
   }
 }
 

@@ -28,14 +28,18 @@ export function serveWebSockets(
         request,
         connection,
         head,
-        (socket) => void call(userFunction, socket, sockets.clients),
+        (socket) => void invoke(userFunction, socket, sockets.clients),
       );
     });
   });
   return () => servers.forEach(({ clients }) => clients.forEach((socket) => socket.close(GOING_AWAY)));
 }
 
-async function call(userFunction: SocketFunction, socket: WebSocket, clients: Set<WebSocket>): Promise<void> {
+async function invoke(
+  userFunction: SocketFunction,
+  socket: WebSocket,
+  clients: Set<WebSocket>,
+): Promise<void> {
   socket.on("error", (error) => console.error(error));
   try {
     await userFunction(socket, clients);

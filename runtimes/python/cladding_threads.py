@@ -49,7 +49,7 @@ class Worker:
         self._jobs.put(None)
 
     def serve(self, app: Callable, environ: dict, start_response: Callable, timeout: float) -> Iterable[bytes]:
-        """Calls a WSGI app on the worker's thread, or on the caller's if the worker stays busy for `timeout` seconds."""
+        """Calls a WSGI app on the worker's thread, or on the caller's if the worker is busy for `timeout` seconds."""
         if not self._in_use.acquire(timeout=timeout):
             return app(environ, start_response)
         try:

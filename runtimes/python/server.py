@@ -88,12 +88,12 @@ def describe_load_error(error: BaseException, code: Path) -> str:
     if isinstance(error, SyntaxError):
         locations.append((error.filename or "", error.lineno))
         cause = error.msg
-    user_locations = [(Path(file).relative_to(code), line) for file, line in locations if Path(file).is_relative_to(code)]
-    where = "".join(f" ({file}, line {line})" if file.name else f" (line {line})" for file, line in user_locations[-1:])
+    in_code = [(Path(file).relative_to(code), line) for file, line in locations if Path(file).is_relative_to(code)]
+    where = "".join(f" ({file}, line {line})" if file.name else f" (line {line})" for file, line in in_code[-1:])
     if isinstance(error, ModuleNotFoundError):
         where += (
             ". List its package in requirements.txt and deploy with --src, or put it into the archive."
-            if user_locations
+            if in_code
             else f". At the archive's top are: {', '.join(sorted(os.listdir(code))[:20])}."
         )
     return f"{type(error).__name__}: {cause}{where}"
@@ -226,7 +226,7 @@ def http_server(host: str, port: int) -> tuple[Callable[[], None], Callable[[], 
     )
 
     def drain() -> None:
-        # Waitress has no graceful stop of its user_locations.
+        # Waitress has no graceful stop of its in_code.
         while any(each.requests or each.total_outbufs_len for each in list(server.active_channels.values())):
             time.sleep(0.05)
 

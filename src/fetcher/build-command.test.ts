@@ -3,21 +3,21 @@ import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { afterAll, expect, test } from "vitest";
 import { attempt, scratch } from "../../test/support/commands.ts";
-import { commandForBuilder } from "./build-command.ts";
+import { prepareBuildCommand } from "./build-command.ts";
 
 const files = scratch();
 afterAll(() => files.remove());
 
-/** Runs it as a builder does, in a source that has `build.sh` with no executable bit. */
+/** Runs a command as a builder does, in a source whose `build.sh` has no executable bit. */
 async function build(command: string, script = "") {
   const source = dirname(files.file(`${randomUUID()}/build.sh`, script, 0o644));
   const result = `${source}-made`;
   const env = { PATH: process.env.PATH, SRC_PKG: source, DEPLOY_PKG: result };
-  const words = (await commandForBuilder(command, source)).split(" ");
+  const words = (await prepareBuildCommand(command, source)).split(" ");
   return { ...(await attempt(words, { cwd: source, env })), result };
 }
 
-test("a command line that makes nothing at $DEPLOY_PKG gives the source's folder, and says so", async () => {
+test("if a shell command creates nothing at $DEPLOY_PKG, the source folder is the output", async () => {
   const { status, stdout, result } = await build("touch 'a b' && cd / && exec true");
   expect([status, readdirSync(result).sort()]).toEqual([0, ["a b", "build.sh"]]);
   expect(stdout).toContain("the source folder is the result");
@@ -27,7 +27,7 @@ test.each([
   ["sh build.sh", 0],
   ["true && exit 3", 3],
   ["set -e; false; true", 1],
-])("%s gives no result", async (command, wanted) => {
+])("%s produces no output", async (command, wanted) => {
   const { status, stdout, result } = await build(command);
   expect([status, stdout, existsSync(result)]).toEqual([wanted, "", false]);
 });

@@ -13,13 +13,13 @@ const SHELL_SYNTAX = /[;|&`$()<>\n'"*]|^\w+=/;
 const SCRIPT = ".cladding-build.sh";
 
 /** Matches a shell script in the source, such as `./build.sh`, where it is used as a command. */
-const OWN_SCRIPT = /(?<=(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*["']?)\.\/[\w./-]+\.sh(?![\w./-])/g;
+const SOURCE_SCRIPT = /(?<=(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*["']?)\.\/[\w./-]+\.sh(?![\w./-])/g;
 
 /**
  * Returns the command to send to the builder, and writes a script first if the command needs a shell. The
  * builder runs the command in `source`, or in its parent folder if `source` is a file.
  */
-export async function commandForBuilder(command: string, source: string): Promise<string> {
+export async function prepareBuildCommand(command: string, source: string): Promise<string> {
   if (!SHELL_SYNTAX.test(command)) return command;
   const script = (await stat(source)).isDirectory() ? join(source, SCRIPT) : source + SCRIPT;
   // `wx` fails if the name exists, so the script is never written through a symlink.
@@ -31,11 +31,11 @@ function scriptFor(command: string, source: string): string {
   return [
     // The script deletes itself, so that it does not end up in the build's output.
     'rm "$0"',
-    ...[...new Set(command.match(OWN_SCRIPT))].map(madeRunnable),
+    ...[...new Set(command.match(SOURCE_SCRIPT))].map(repairScriptCommand),
     `sh -c ${shellQuote(command)} || exit`,
     // A command such as `npm install && npm run build` works in the source folder and ignores $DEPLOY_PKG.
     'if [ -e "$DEPLOY_PKG" ] || [ -L "$DEPLOY_PKG" ]; then exit; fi',
-    "echo 'The command has made nothing at $DEPLOY_PKG, so the source folder is the result.'",
+    "echo 'The command created nothing at $DEPLOY_PKG, so the source folder is the result.'",
     `ln -s ${shellQuote(basename(source))} "$DEPLOY_PKG"\n`,
   ].join("\n");
 }
@@ -44,7 +44,7 @@ function scriptFor(command: string, source: string): string {
  * Returns shell code that repairs a script that lost its executable bit or was saved on Windows. The code
  * replaces the script with a copy, because another user may own the original.
  */
-function madeRunnable(path: string): string {
+function repairScriptCommand(path: string): string {
   const copy = path + SCRIPT;
   return `if [ -f ${path} ] && { [ ! -x ${path} ] || grep -q -e '\r' -e '^\uFEFF' ${path}; }; then
     sed -e '1s/^\uFEFF//' -e 's/\r$//' ${path} > ${copy} && chmod 755 ${copy} && mv -f ${copy} ${path}

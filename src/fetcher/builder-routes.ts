@@ -20,33 +20,29 @@ import { verifiedJson } from "../auth/verify.ts";
 import { isRecord } from "../base/data.ts";
 import { messageOf, UserError } from "../base/errors.ts";
 import { sendOk, clientAbortSignal, HttpError, routes, sendJson, type Handler } from "../base/http-server.ts";
-import { commandForBuilder } from "./build-command.ts";
+import { prepareBuildCommand } from "./build-command.ts";
 import { fetchArchive, type Fetcher } from "./fetch.ts";
-import { keyReportOf, plainName, readinessOf } from "./server.ts";
-import { holdsProject, type TopFolder } from "./top-folder.ts";
+import { keyReportHandler, requirePlainName, readinessHandler } from "./server.ts";
+import { containsProject, type TopFolder } from "./top-folder.ts";
 import { upload } from "./upload.ts";
-import { liesIn, readWithin, zipBuild } from "./zip-build.ts";
+import { isInside, readWithin, zipBuild } from "./zip-build.ts";
 
 /** Returns the handler for those routes. The builder container also mounts `dir`, but not `outbox`. */
 export function buildRoutes(fetcher: Fetcher, { dir, outbox }: { dir: string; outbox: string }): Handler {
   const { addresses, keys, namespace, controlPlane } = fetcher;
   return routes({
     "GET /healthz": sendOk,
-    [`GET ${KEYS_PATH}`]: keyReportOf(fetcher),
-    "GET /readiness-healthz": readinessOf(addresses.sibling(Port.builder)),
+    [`GET ${KEYS_PATH}`]: keyReportHandler(fetcher),
+    "GET /readiness-healthz": readinessHandler(addresses.sibling(Port.builder)),
 
     [`POST ${FETCH_PATH}`]: async (request, response) => {
-      const {
-        fetchType,
-        package: pkg,
-        filename,
-        command: given,
-      } = await verifiedJson(request, keys?.("fetcher"));
+      const body = await verifiedJson(request, keys?.("fetcher"));
+      const { fetchType, package: pkg, filename } = body;
       if (fetchType !== FETCH_SOURCE || !isRecord(pkg) || typeof pkg.name !== "string")
         throw new HttpError(400, `Send a package, with fetchType ${FETCH_SOURCE}.`);
-      const target = join(dir, plainName(filename));
-      const command = typeof given === "string" ? given.trim() : "";
-      const isRoot = (folder: TopFolder) => holdsProject(folder, command);
+      const target = join(dir, requirePlainName(filename));
+      const command = typeof body.command === "string" ? body.command.trim() : "";
+      const isRoot = (folder: TopFolder) => containsProject(folder, command);
       const topFolder = await fetchArchive(
         fetcher,
         { name: pkg.name, which: "source", target, keeparchive: false, isRoot },
@@ -55,21 +51,21 @@ export function buildRoutes(fetcher: Fetcher, { dir, outbox }: { dir: string; ou
       // The builder installs dependencies into the source folder, and may run as another user.
       await chmod(target, 0o777);
       sendJson(response, 200, {
-        command: await commandForBuilder(command, target),
+        command: await prepareBuildCommand(command, target),
         topFolder,
       } satisfies FetchResponse);
     },
 
     [`POST ${UPLOAD_PATH}`]: async (request, response) => {
       const { filename, archivepackage, topFolder } = await verifiedJson(request, keys?.("fetcher"));
-      const artifact = join(dir, plainName(filename));
-      if (!(await liesIn(dir, artifact)))
+      const artifact = join(dir, requirePlainName(filename));
+      if (!(await isInside(dir, artifact)))
         throw new HttpError(
           400,
-          'The build has made nothing at $DEPLOY_PKG. Have it put its result there, as with cp -r . "$DEPLOY_PKG".',
+          'The build made nothing at $DEPLOY_PKG. Change the build command to write its output there, for example with cp -r . "$DEPLOY_PKG".',
         );
       const isFolder = (await stat(artifact)).isDirectory();
-      const file = join(outbox, plainName(filename));
+      const file = join(outbox, requirePlainName(filename));
       try {
         if (isFolder || archivepackage)
           await zipBuild(
@@ -79,16 +75,14 @@ export function buildRoutes(fetcher: Fetcher, { dir, outbox }: { dir: string; ou
         else await pipeline(await readWithin(dir, artifact), createWriteStream(file));
         const storage = storageClient(fetcher);
         const signer = () => ({ key: keys?.("storagesvc")[0], namespace });
-        const { url, checksum } = await upload(
-          { storage, signer, controlPlane },
-          file,
-          (await stat(file)).size,
-        );
+        const { size } = await stat(file);
+        const { url, checksum } = await upload({ storage, signer, controlPlane }, file, size);
         sendJson(response, 200, { archiveDownloadUrl: url, checksum } satisfies UploadResponse);
       } catch (error) {
         // Another build would fail in the same way if the output cannot be zipped or is too large to store.
-        const isLasting = error instanceof UserError || (error instanceof HttpError && error.status === 413);
-        throw new HttpError(isLasting ? 400 : 502, messageOf(error));
+        const isPermanent =
+          error instanceof UserError || (error instanceof HttpError && error.status === 413);
+        throw new HttpError(isPermanent ? 400 : 502, messageOf(error));
       } finally {
         await rm(file, { force: true });
       }

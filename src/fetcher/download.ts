@@ -21,23 +21,24 @@ export interface Downloader {
 
 /** Saves `url` to `path`, and returns the SHA-256 of the content. */
 export async function download(
-  from: Downloader,
+  downloader: Downloader,
   url: URL,
   path: string,
   signal: AbortSignal,
 ): Promise<string> {
-  const ours = isStorageServiceUrl(url, from.controlPlane);
+  const isInStorage = isStorageServiceUrl(url, downloader.controlPlane);
   const attempt = async () => {
-    const content = await (ours ? fromStorage(from, url, signal) : fromElsewhere(url, signal));
-    return save(limited(content, LARGEST_DOWNLOAD), path, signal);
+    const content = await (isInStorage ? fromStorage(downloader, url, signal) : fromExternalUrl(url, signal));
+    return saveAndHash(limited(content, LARGEST_DOWNLOAD), path, signal);
   };
   // The storage service has one replica when it uses a volume, so retry for as long as a restart takes.
-  const isPassing = (error: unknown) => ours && (isUnreachable(error) || errorCodeOf(error) === "ECONNRESET");
-  return withRetry(attempt, { retryForMs: MINUTE, isRetryable: isPassing, signal });
+  const isRetryable = (error: unknown) =>
+    isInStorage && (isUnreachable(error) || errorCodeOf(error) === "ECONNRESET");
+  return withRetry(attempt, { retryForMs: MINUTE, isRetryable, signal });
 }
 
 /** Writes `content` to `path`, and returns its SHA-256. */
-export async function save(
+export async function saveAndHash(
   content: AsyncIterable<Buffer>,
   path: string,
   signal: AbortSignal,
@@ -62,23 +63,23 @@ async function fromStorage(
 ) {
   const storage = storageClient({ addresses, controlPlane });
   const signer = { key: keys?.("storagesvc")[0], namespace };
-  const answer = await storage(signed(signer, { target: url.pathname + url.search, signal }));
-  if (isSuccess(answer)) return answer.body;
-  answer.body.resume();
+  const response = await storage(signed(signer, { target: url.pathname + url.search, signal }));
+  if (isSuccess(response)) return response.body;
+  response.body.resume();
   throw new Error(
-    answer.status === 404
+    response.status === 404
       ? "storage has no such archive for this tenant"
-      : `storage answered ${answer.status}`,
+      : `the storage service responded with ${response.status}`,
   );
 }
 
-async function fromElsewhere(url: URL, signal: AbortSignal): Promise<AsyncIterable<Buffer>> {
+async function fromExternalUrl(url: URL, signal: AbortSignal): Promise<AsyncIterable<Buffer>> {
   // `fetch` rejects a URL that contains credentials, and would quote them in its error.
-  const bare = Object.assign(new URL(url), { username: "", password: "" });
-  const login = Buffer.from(decodeURIComponent(`${url.username}:${url.password}`)).toString("base64");
-  const headers = url.username ? { authorization: `Basic ${login}` } : undefined;
+  const withoutCredentials = Object.assign(new URL(url), { username: "", password: "" });
+  const credentials = Buffer.from(decodeURIComponent(`${url.username}:${url.password}`)).toString("base64");
+  const headers = url.username ? { authorization: `Basic ${credentials}` } : undefined;
 
-  const response = await fetch(bare, { headers, signal }).catch((error: unknown) => {
+  const response = await fetch(withoutCredentials, { headers, signal }).catch((error: unknown) => {
     throw new Error(messageOf(error instanceof Error && error.cause ? error.cause : error), { cause: error });
   });
   if (response.ok && response.body) return response.body;

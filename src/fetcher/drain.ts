@@ -19,13 +19,9 @@ const QUIET_MS = SECOND;
 export function drainOf(runtimePort: number): () => Promise<void> {
   let waiting: Promise<void> | undefined;
   const untilQuiet = async () => {
-    for (
-      let quietSince = performance.now();
-      performance.now() - quietSince < QUIET_MS;
-      await sleepOrAbort(100)
-    ) {
+    let quietSince = performance.now();
+    for (; performance.now() - quietSince < QUIET_MS; await sleepOrAbort(100))
       if ((await socketsOn(runtimePort, "established")).length > 0) quietSince = performance.now();
-    }
   };
   // The route is not authenticated, so concurrent callers share one polling loop.
   return () => (waiting ??= untilQuiet().finally(() => (waiting = undefined)));

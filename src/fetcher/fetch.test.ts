@@ -8,7 +8,7 @@ import { sha256 } from "../base/data.ts";
 import { listen, sendText } from "../base/http-server.ts";
 import { stdoutLogger } from "../base/log.ts";
 import { fetchAll, type Fetcher } from "./fetch.ts";
-import { load } from "./runtime-client.ts";
+import { loadIntoRuntime } from "./runtime-client.ts";
 
 const files = scratch();
 const storage = await listen(
@@ -34,18 +34,18 @@ async function fetched(stored: StoredArchive, settings: object) {
   return readFileSync(join(code, "user"), "utf8");
 }
 
-test("an archive in our storage is fetched on the executor's word, and still checked", async () => {
+test("a stored archive that the executor's request names is fetched, and its checksum is verified", async () => {
   expect(await fetched(ours, { keys })).toBe(content);
   await expect(fetched({ ...ours, checksum: { sum: "0" } }, { keys })).rejects.toMatchObject({
     reason: "ChecksumMismatch",
   });
 });
 
-test("an unsigned order cannot say what runs", async () => {
+test("an unsigned request cannot choose the archive", async () => {
   expect(await fetched(ours, {})).toBe("from the Package");
 });
 
-test("nor can one that names another server", async () => {
+test("a request cannot name an archive on another server", async () => {
   expect(await fetched({ url: `${origin}/code.zip` }, { keys })).toBe("from the Package");
 });
 
@@ -61,7 +61,7 @@ async function deployed(archive: Buffer, functionName = "") {
   return { fetcher, order, top: () => readdirSync(join(code, "user")).sort() };
 }
 
-test("a zip from Finder gives its folder's content, unless the folder is named or linked out of", async () => {
+test("a Finder zip's top folder is the root, unless the entry point names it or a link leaves it", async () => {
   const zip = await finderZipOf("my shop", { "index.js": "", alias: { link: "../my shop/index.js" } });
   expect((await deployed(zip)).top()).toEqual(["alias", "index.js"]);
   expect((await deployed(zip, "my shop/index")).top()).toEqual(["my shop"]);
@@ -81,9 +81,9 @@ test.each([
   [
     "{}",
     () => zipOf({ "index.js": "", "data.csv": utf16("data") }),
-    "load: the runtime answered 500 and gave no cause",
+    "load: the runtime responded with 500 and gave no cause",
   ],
-])("a runtime's refusal, %s, gets the cause that it lacks (%#)", async (refusal, archive, message) => {
+])("the runtime's error response %s is reported with a cause (%#)", async (refusal, archive, message) => {
   const runtime = await listen(
     { host: "127.0.0.1", port: 0 },
     (_, response) => sendText(response, 500, refusal),
@@ -92,5 +92,7 @@ test.each([
   onTestFinished(() => runtime.close());
   const { fetcher, order } = await deployed(await archive());
   const addresses = { sibling: () => `http://127.0.0.1:${runtime.port}` } as unknown as Fetcher["addresses"];
-  await expect(load({ ...fetcher, addresses }, order, AbortSignal.timeout(60_000))).rejects.toThrow(message);
+  await expect(
+    loadIntoRuntime({ ...fetcher, addresses }, order, AbortSignal.timeout(60_000)),
+  ).rejects.toThrow(message);
 });

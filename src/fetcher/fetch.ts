@@ -15,25 +15,25 @@ import { messageOf } from "../base/errors.ts";
 import { isZip } from "../base/is-zip.ts";
 import { ConfigMaps, Secrets } from "../kube/kinds.ts";
 import { download, type Downloader } from "./download.ts";
-import { Failure } from "./errors.ts";
-import { read, type Reader } from "./kube-reader.ts";
-import { holdsEntryPoint, topFolderOf, type TopFolder } from "./top-folder.ts";
+import { FetcherError } from "./errors.ts";
+import { requireObject, type KubeReader } from "./kube-reader.ts";
+import { containsEntryPoint, topFolderOf, type TopFolder } from "./top-folder.ts";
 import { unzip } from "./unzip.ts";
 
 /** The clients, keys and folders that the fetcher works with. */
-export interface Fetcher extends Downloader, Reader {
+export interface Fetcher extends Downloader, KubeReader {
   dirs: { code: string; secrets: string; configMaps: string };
 }
 
 /** Fetches the function's code, Secrets and ConfigMaps. All of them come from the tenant's namespace. */
 export async function fetchAll(
   fetcher: Fetcher,
-  order: SpecializeRequest,
+  request: SpecializeRequest,
   signal: AbortSignal,
 ): Promise<void> {
-  const { secretList, configMapList } = order.FetchReq;
+  const { secretList, configMapList } = request.FetchReq;
   await Promise.all([
-    fetchCode(fetcher, order, signal),
+    fetchCode(fetcher, request, signal),
     ...(secretList ?? []).map(({ name }) => fetchSecret(fetcher, name, signal)),
     ...(configMapList ?? []).map(({ name }) => fetchConfigMap(fetcher, name, signal)),
   ]);
@@ -48,13 +48,13 @@ function fetchCode(
   const target = join(fetcher.dirs.code, filename);
   // Without keys, requests are not authenticated. The archive must then come from the Package, not the
   // request.
-  const known = fetcher.keys && isStored(stored, fetcher.controlPlane) ? stored : undefined;
-  const order = { name: request.package.name, target, keeparchive, pullSecret, known };
-  const isRoot = (folder: TopFolder) => holdsEntryPoint(folder, LoadReq.functionName);
-  return fetchArchive(fetcher, { ...order, which: "deployment", isRoot }, signal);
+  const archive = fetcher.keys && isStored(stored, fetcher.controlPlane) ? stored : undefined;
+  const options = { name: request.package.name, target, keeparchive, pullSecret, archive };
+  const isRoot = (folder: TopFolder) => containsEntryPoint(folder, LoadReq.functionName);
+  return fetchArchive(fetcher, { ...options, which: "deployment", isRoot }, signal);
 }
 
-interface ArchiveOrder {
+interface FetchArchiveOptions {
   /** The name of the Package. */
   name: string;
   which: "source" | "deployment";
@@ -62,7 +62,7 @@ interface ArchiveOrder {
   keeparchive: boolean;
   pullSecret?: string;
   /** The Package's archive, if the caller already has it. This saves a read from the API server. */
-  known?: Archive;
+  archive?: Archive;
   /** Returns whether a zip's single top-level folder should be used as the root of the archive. */
   isRoot: (folder: TopFolder) => boolean;
 }
@@ -77,38 +77,42 @@ interface ArchiveOrder {
  */
 export async function fetchArchive(
   fetcher: Fetcher,
-  order: ArchiveOrder,
+  options: FetchArchiveOptions,
   signal: AbortSignal,
 ): Promise<string | undefined> {
-  const { name, which, target, keeparchive, pullSecret, known, isRoot } = order;
-  const archive = known ?? (await read(fetcher, Packages, name, signal)).spec[which];
+  const { name, which, target, keeparchive, pullSecret, isRoot } = options;
+  const archive = options.archive ?? (await requireObject(fetcher, Packages, name, signal)).spec[which];
   if (!hasContent(archive))
-    throw new Failure(500, "PackageNotReady", `Package ${name} has no ${which} archive. See its conditions.`);
+    throw new FetcherError(
+      500,
+      "PackageNotReady",
+      `Package ${name} has no ${which} archive. See its conditions.`,
+    );
 
   const [received, unpacked] = [`${target}.received`, `${target}.unpacked`];
   let topFolder: string | undefined;
-  const obtain = async () => {
+  const fetchToTemp = async () => {
     if (archive.oci) {
       const { pullPackage } = await import("./oci/package.ts");
       await pullPackage(fetcher, { name, oci: archive.oci, pullSecret, into: unpacked }, signal);
       return unpacked;
     }
-    await receive(fetcher, { name, archive, path: received }, signal);
+    await saveArchive(fetcher, { name, archive, path: received }, signal);
     if (keeparchive || !isZip(received)) return received;
-    const linked = await unzip(received, unpacked).catch((error: unknown) => {
-      const message = `The zip of Package ${name} cannot be unpacked: ${messageOf(error)}. Make it again and update the function.`;
-      throw new Failure(400, "ArchiveInvalid", message);
+    const linkTargets = await unzip(received, unpacked).catch((error: unknown) => {
+      const message = `The zip of Package ${name} cannot be unpacked: ${messageOf(error)}. Create the zip again and update the function.`;
+      throw new FetcherError(400, "ArchiveInvalid", message);
     });
-    const folder = topFolderOf(unpacked, linked);
+    const folder = topFolderOf(unpacked, linkTargets);
     if (folder && isRoot(folder)) topFolder = folder.name;
     return join(unpacked, topFolder ?? "");
   };
 
   await remove(target, unpacked);
   try {
-    const obtained = await obtain();
+    const tempPath = await fetchToTemp();
     signal.throwIfAborted();
-    renameSync(obtained, target);
+    renameSync(tempPath, target);
     return topFolder;
   } finally {
     rmSync(received, { force: true });
@@ -120,7 +124,7 @@ function remove(...paths: string[]): Promise<unknown> {
   return Promise.all(paths.filter(existsSync).map((path) => rm(path, { recursive: true, force: true })));
 }
 
-async function receive(
+async function saveArchive(
   fetcher: Fetcher,
   { name, archive, path }: { name: string; archive: Archive; path: string },
   signal: AbortSignal,
@@ -129,7 +133,7 @@ async function receive(
 
   const url = URL.parse(archive.url ?? "");
   if (url?.protocol !== "http:" && url?.protocol !== "https:") {
-    throw new Failure(
+    throw new FetcherError(
       400,
       "ArchiveUnavailable",
       `Package ${name} needs an http or https URL for its archive.`,
@@ -138,24 +142,32 @@ async function receive(
   const sum = await download(fetcher, url, path, signal).catch((error: unknown) => {
     // Name only the host, because a presigned URL has credentials in its query.
     const cause = `The archive of Package ${name} cannot be downloaded from ${url.host}: ${messageOf(error)}.`;
-    throw new Failure(400, "ArchiveUnavailable", `${cause} Mend its URL, or upload the code again.`);
+    throw new FetcherError(400, "ArchiveUnavailable", `${cause} Fix its URL, or upload the code again.`);
   });
   const expected = archive.checksum?.sum?.trim().toLowerCase();
   if (expected && sum !== expected) {
     const cause = `The archive of Package ${name} has the SHA-256 ${sum}, not ${expected}.`;
-    throw new Failure(400, "ChecksumMismatch", `${cause} If it was meant to change, update the checksum.`);
+    throw new FetcherError(
+      400,
+      "ChecksumMismatch",
+      `${cause} If it was meant to change, update the checksum.`,
+    );
   }
 }
 
 async function fetchSecret(fetcher: Fetcher, name: string, signal: AbortSignal): Promise<void> {
   if (RESERVED_SECRETS.includes(name))
-    throw new Failure(403, "ReservedSecret", `Secret ${name} is not for functions.`);
-  const { data } = await read(fetcher, Secrets, name, signal);
+    throw new FetcherError(
+      403,
+      "ReservedSecret",
+      `Secret ${name} contains Cladding's keys, so a function cannot use it.`,
+    );
+  const { data } = await requireObject(fetcher, Secrets, name, signal);
   writeEntries(join(fetcher.dirs.secrets, fetcher.namespace, name), data, "base64");
 }
 
 async function fetchConfigMap(fetcher: Fetcher, name: string, signal: AbortSignal): Promise<void> {
-  const { data, binaryData } = await read(fetcher, ConfigMaps, name, signal);
+  const { data, binaryData } = await requireObject(fetcher, ConfigMaps, name, signal);
   const dir = join(fetcher.dirs.configMaps, fetcher.namespace, name);
   writeEntries(dir, data, "utf8");
   writeEntries(dir, binaryData, "base64");

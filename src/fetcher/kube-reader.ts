@@ -6,39 +6,37 @@ import { SECOND } from "../base/time.ts";
 import { hasStatus, type KubeClient } from "../kube/client.ts";
 import type { Kind, KubeObject, Stored } from "../kube/objects.ts";
 import { ConnectionError } from "../kube/transport.ts";
-import { Failure } from "./errors.ts";
+import { FetcherError } from "./errors.ts";
 
-export interface Reader {
+export interface KubeReader {
   kube: KubeClient;
   namespace: string;
 }
 
 /** Returns the object, or `undefined` if it does not exist. Transient errors are retried for 10 seconds. */
-export function lookUp<T extends KubeObject>(
-  { kube, namespace }: Reader,
+export function findObject<T extends KubeObject>(
+  { kube, namespace }: KubeReader,
   kind: Kind<T>,
   name: string,
   signal: AbortSignal,
 ): Promise<Stored<T> | undefined> {
-  const isPassing = (error: unknown) => error instanceof ConnectionError || hasStatus(error, 500, 503, 504);
-  const get = () => kube.get(kind, { namespace, name }, { signal });
-  return withRetry(get, { retryForMs: 10 * SECOND, isRetryable: isPassing, signal }).catch(
-    (cause: unknown) => {
-      const message = `The pod cannot read ${kind.kind} ${name}: ${messageOf(cause)}`;
-      throw new Failure(500, "FetchFailed", message, { cause });
-    },
-  );
+  const isRetryable = (error: unknown) => error instanceof ConnectionError || hasStatus(error, 500, 503, 504);
+  const request = () => kube.get(kind, { namespace, name }, { signal });
+  return withRetry(request, { retryForMs: 10 * SECOND, isRetryable, signal }).catch((cause: unknown) => {
+    const message = `The pod cannot read ${kind.kind} ${name}: ${messageOf(cause)}`;
+    throw new FetcherError(500, "FetchFailed", message, { cause });
+  });
 }
 
 /** Returns the object, and throws a `FetcherError` if it does not exist. */
-export async function read<T extends KubeObject>(
-  reader: Reader,
+export async function requireObject<T extends KubeObject>(
+  reader: KubeReader,
   kind: Kind<T>,
   name: string,
   signal: AbortSignal,
 ): Promise<Stored<T>> {
-  const object = await lookUp(reader, kind, name, signal);
+  const object = await findObject(reader, kind, name, signal);
   if (object) return object;
   const message = `${kind.kind} ${name} does not exist in ${reader.namespace}. Create it.`;
-  throw new Failure(404, `${kind.kind}NotFound`, message);
+  throw new FetcherError(404, `${kind.kind}NotFound`, message);
 }

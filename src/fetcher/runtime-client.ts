@@ -7,19 +7,19 @@ import { messageOf } from "../base/errors.ts";
 import { httpClient, isSuccess, isUnreachable, withRetry, textOf } from "../base/http-client.ts";
 import { SECOND } from "../base/time.ts";
 import { adviceOnEncoding } from "../base/utf16.ts";
-import { Failure } from "./errors.ts";
+import { FetcherError } from "./errors.ts";
 import type { Fetcher } from "./fetch.ts";
 
 /**
  * Tells the runtime to load the code. A runtime accepts this only once, so only a failure to connect is
  * retried.
  */
-export async function load(
+export async function loadIntoRuntime(
   { addresses, dirs }: Pick<Fetcher, "addresses" | "dirs">,
   { FetchReq, LoadReq: request }: SpecializeRequest,
   signal: AbortSignal,
 ): Promise<void> {
-  const call =
+  const specializeRequest =
     request.envVersion < 2
       ? { target: "/specialize", headers: { "content-type": "text/plain" }, body: "" }
       : {
@@ -27,32 +27,35 @@ export async function load(
           headers: { "content-type": "application/json" },
           body: JSON.stringify(request),
         };
-  const send = () => httpClient(addresses.sibling(Port.runtime))({ method: "POST", ...call, signal });
+  const send = () =>
+    httpClient(addresses.sibling(Port.runtime))({ method: "POST", ...specializeRequest, signal });
 
-  const failure = (cause: string) =>
-    new Failure(
+  const loadError = (cause: string) =>
+    new FetcherError(
       500,
       "LoadFailed",
-      `The code does not load: ${cause}\nMend the code or its entry point, and update the function.`,
+      `The code does not load: ${cause}\nFix the code or its entry point, and update the function.`,
     );
-  const answer = await withRetry(send, { retryForMs: 30 * SECOND, isRetryable: isUnreachable, signal }).catch(
-    (error: unknown) => {
-      throw failure(`the runtime stopped without an answer (${messageOf(error)}).`);
-    },
-  );
-  const text = await textOf(answer);
-  if (isSuccess(answer)) return;
+  const response = await withRetry(send, {
+    retryForMs: 30 * SECOND,
+    isRetryable: isUnreachable,
+    signal,
+  }).catch((error: unknown) => {
+    throw loadError(`the runtime stopped without responding (${messageOf(error)}).`);
+  });
+  const text = await textOf(response);
+  if (isSuccess(response)) return;
   const advice = await adviceOnEncoding(join(dirs.code, FetchReq.filename)).catch(() => undefined);
-  throw failure([advice, causeIn(text, answer.status)].filter(Boolean).join(" "));
+  throw loadError([advice, describeLoadFailure(text, response.status)].filter(Boolean).join(" "));
 }
 
 /**
  * Returns a readable cause for a failed load. Fission's node-env responds with the error as JSON, which omits
  * the message. Its python-env responds with an HTML error page.
  */
-function causeIn(text: string, status: number): string {
+function describeLoadFailure(text: string, status: number): string {
   if (/^\s*(\{\}\s*$|<!doctype html>|$)/i.test(text))
-    return `the runtime answered ${status} and gave no cause. \`clad fn log\` may show one.`;
+    return `the runtime responded with ${status} and gave no cause. \`clad fn log\` may show one.`;
   if (text.startsWith('{"code":"ERR_MODULE_NOT_FOUND"'))
     return "a file or package is missing, or the code has a syntax error or throws. Fission's node-env does not say which, but running the file with `node` does.";
   return text.slice(0, 2000).replaceAll("\0", "");

@@ -32,32 +32,34 @@ import {
 } from "../base/http-server.ts";
 import type { Logger } from "../base/log.ts";
 import { traceContextFrom, idsOf } from "../base/tracing.ts";
-import { Failure } from "./errors.ts";
+import { FetcherError } from "./errors.ts";
 import { fetchAll, type Fetcher } from "./fetch.ts";
-import { load } from "./runtime-client.ts";
+import { loadIntoRuntime } from "./runtime-client.ts";
 
 /** The conditions that the kubelet waits for, through the fetcher, on behalf of the runtime container. */
-interface Waits {
+interface LifecycleWaiters {
   drained: () => Promise<void>;
   /** Set only in a pod that loads its function at startup. */
   loaded?: () => Promise<void>;
 }
 
-export function fetcherRoutes(fetcher: Fetcher, { drained, loaded }: Waits, log: Logger): Handler {
+export function fetcherRoutes(fetcher: Fetcher, { drained, loaded }: LifecycleWaiters, log: Logger): Handler {
   const specialize = async (request: IncomingMessage, response: ServerResponse, mustBeFirst: boolean) => {
-    const order = parseRequest(await verifiedJson(request, fetcher.keys?.("fetcher")));
-    if (!markUsed(fetcher) && mustBeFirst) throw new HttpError(409, "This pod has been used.");
+    const specialization = parseRequest(await verifiedJson(request, fetcher.keys?.("fetcher")));
+    if (!markUsed(fetcher) && mustBeFirst)
+      throw new HttpError(409, "This pod has already been used for a function.");
     const signal = clientAbortSignal(response);
     const { [REQUEST_ID_HEADER]: requestId, traceparent } = request.headers;
     const fields = {
-      package: order.FetchReq.package.name,
+      package: specialization.FetchReq.package.name,
       ...idsOf(traceContextFrom(requestId, traceparent)),
     };
     try {
-      await reported("fetch", response, () => fetchAll(fetcher, order, signal));
-      await reported("load", response, () => load(fetcher, order, signal));
+      await withServerTiming("fetch", response, () => fetchAll(fetcher, specialization, signal));
+      await withServerTiming("load", response, () => loadIntoRuntime(fetcher, specialization, signal));
     } catch (error) {
-      if (error instanceof Failure) log.warn("cannot load the function", { ...fields, reason: error.reason });
+      if (error instanceof FetcherError)
+        log.warn("cannot load the function", { ...fields, reason: error.reason });
       throw error;
     }
     sendText(response, 200, "");
@@ -66,12 +68,12 @@ export function fetcherRoutes(fetcher: Fetcher, { drained, loaded }: Waits, log:
 
   return routes({
     "GET /healthz": sendOk,
-    [`GET ${KEYS_PATH}`]: keyReportOf(fetcher),
+    [`GET ${KEYS_PATH}`]: keyReportHandler(fetcher),
     [`GET ${DRAIN_PATH}`]: (request, response) => drained().then(() => sendOk(request, response)),
     ...(loaded && {
       [`GET ${LOADED_PATH}`]: (request, response) => loaded().then(() => sendOk(request, response)),
     }),
-    "GET /readiness-healthz": readinessOf(fetcher.addresses.sibling(Port.runtime)),
+    "GET /readiness-healthz": readinessHandler(fetcher.addresses.sibling(Port.runtime)),
     [`POST ${SPECIALIZE_PATH}`]: (request, response) => specialize(request, response, false),
     ...(!loaded && {
       [`POST ${FIRST_LOAD_PATH}`]: async (request, response) => {
@@ -86,7 +88,7 @@ export function fetcherRoutes(fetcher: Fetcher, { drained, loaded }: Waits, log:
 /**
  * Runs a step and adds its duration to the `Server-Timing` header for the executor, even if the step fails.
  */
-async function reported(
+async function withServerTiming(
   step: (typeof FETCHER_STEPS)[number],
   response: ServerResponse,
   work: () => Promise<void>,
@@ -116,7 +118,7 @@ function markUsed({ dirs }: Fetcher): boolean {
 /**
  * Returns a handler that checks the main container's port. Runtimes and builders have no common health route.
  */
-export function readinessOf(origin: string): Handler {
+export function readinessHandler(origin: string): Handler {
   return async (_, response) => {
     if (await isListening(origin)) sendText(response, 200, "");
     else sendText(response, 503, "The main container is not listening yet.");
@@ -126,7 +128,7 @@ export function readinessOf(origin: string): Handler {
 /**
  * Returns a handler that reports the fetcher's key IDs. Each phase of a key rotation waits for these reports.
  */
-export function keyReportOf({ keys }: Fetcher): Handler {
+export function keyReportHandler({ keys }: Fetcher): Handler {
   return (_, response) =>
     sendJson(response, 200, {
       keys: keys ? fetcherKeyIds(keys) : [],
@@ -135,7 +137,7 @@ export function keyReportOf({ keys }: Fetcher): Handler {
 }
 
 /** Returns `filename`, or throws a 400 error if it could name a path outside its folder. */
-export function plainName(filename: unknown): string {
+export function requirePlainName(filename: unknown): string {
   if (typeof filename === "string" && /^\w[\w.-]*$/.test(filename)) return filename;
   throw new HttpError(400, "filename must be a plain file name.");
 }
@@ -151,7 +153,7 @@ function parseRequest(body: Record<string, unknown>): SpecializeRequest {
   if (!isNamed(fetch.package) || !isList(fetch.secretList) || !isList(fetch.configMapList)) {
     throw new HttpError(400, "The package, and each Secret and ConfigMap, needs a name.");
   }
-  plainName(fetch.filename);
+  requirePlainName(fetch.filename);
   if (typeof load.functionName !== "string") load.functionName = "";
   return body as unknown as SpecializeRequest;
 }

@@ -7,9 +7,9 @@ import type { StartupRequest } from "../api/protocol.ts";
 import { messageOf } from "../base/errors.ts";
 import { isListening } from "../base/http-client.ts";
 import { DeadlineError, poll, SECOND, withDeadline } from "../base/time.ts";
-import { Failure } from "./errors.ts";
+import { FetcherError } from "./errors.ts";
 import { fetchAll, type Fetcher } from "./fetch.ts";
-import { load } from "./runtime-client.ts";
+import { loadIntoRuntime } from "./runtime-client.ts";
 import { socketsOn } from "./proc-net.ts";
 
 /**
@@ -18,29 +18,29 @@ import { socketsOn } from "./proc-net.ts";
  * A marker file records the inodes of the runtime's listening sockets. A restarted runtime has new sockets,
  * so the code is loaded again. A restarted fetcher finds the marker, so the code is not loaded twice.
  */
-export function loaderOf(fetcher: Fetcher, { timeoutMs, ...order }: StartupRequest): () => Promise<void> {
+export function loaderOf(fetcher: Fetcher, { timeoutMs, ...request }: StartupRequest): () => Promise<void> {
   const runtime = fetcher.addresses.sibling(Port.runtime);
-  const mark = join(fetcher.dirs.code, ".loaded-into");
+  const markerFile = join(fetcher.dirs.code, ".loaded-into");
 
   const ensureLoaded = async () => {
     // There is no timeout, because the kubelet reports why a runtime does not start.
     await poll(() => isListening(runtime), { timeoutMs: Infinity });
     const listening = await socketsOn(fetcher.addresses.bind(Port.runtime).port, "listening");
-    const marked = (await readFile(mark, "utf8").catch(() => undefined))?.split(",");
-    if (marked?.some((socket) => (listening.length > 0 ? listening.includes(socket) : true))) return;
+    const loadedSockets = (await readFile(markerFile, "utf8").catch(() => undefined))?.split(",");
+    if (loadedSockets?.some((socket) => (listening.length > 0 ? listening.includes(socket) : true))) return;
 
     await withDeadline(timeoutMs, undefined, async (signal) => {
-      await fetchAll(fetcher, order, signal);
-      await load(fetcher, order, signal);
+      await fetchAll(fetcher, request, signal);
+      await loadIntoRuntime(fetcher, request, signal);
     }).catch((error: unknown) => {
       if (!(error instanceof DeadlineError)) throw error;
-      throw new Failure(
+      throw new FetcherError(
         500,
         "StartTimedOut",
         `The code did not load within ${timeoutMs / SECOND} s. Raise --specializationtimeout.`,
       );
     });
-    await writeFile(mark, listening.join(","));
+    await writeFile(markerFile, listening.join(","));
   };
 
   let loading: Promise<void> | undefined;
@@ -52,7 +52,7 @@ export function loaderOf(fetcher: Fetcher, { timeoutMs, ...order }: StartupReque
  */
 export function terminationMessage(error: unknown): string {
   const message =
-    error instanceof Failure ? `${error.reason}: ${error.message}` : `StartFailed: ${messageOf(error)}`;
+    error instanceof FetcherError ? `${error.reason}: ${error.message}` : `StartFailed: ${messageOf(error)}`;
   // The kubelet keeps only the last 4 KiB, which would cut off the reason at the start.
   return Buffer.from(message).subarray(0, 4000).toString();
 }

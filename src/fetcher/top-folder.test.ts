@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { holdsEntryPoint, holdsProject } from "./top-folder.ts";
+import { containsEntryPoint, containsProject } from "./top-folder.ts";
 
 const folder = (listing: string) => {
   const [name = "", ...entries] = listing.split(/:? /);
@@ -18,7 +18,7 @@ test.each([
   ["shop: shop.py main.py", "shop.main", true],
   ["shop: shop requirements.txt", "shop.main.run", true],
   ["shopping: shop.js", "shop.run", true],
-  // These find their file by way of the folder, or are of a runtime whose ways we do not know.
+  // These entry points include the folder's name, or belong to a runtime whose conventions are unknown.
   ["shop: index.js", "shop", false],
   ["shop: index.js shop.js", "shop.run", false],
   ["shop: app.js shop.js", "./shop/app.run", false],
@@ -30,7 +30,7 @@ test.each([
   ["lib: app.rb", "handler", false],
 ])(
   "a deployment of only %s, with the entry point '%s', is that folder: %s",
-  (listing, entryPoint, expected) => expect(holdsEntryPoint(folder(listing), entryPoint)).toBe(expected),
+  (listing, entryPoint, expected) => expect(containsEntryPoint(folder(listing), entryPoint)).toBe(expected),
 );
 
 test.each([
@@ -45,6 +45,6 @@ test.each([
   ["shop: build.sh", "sh shop/build.sh", false],
   ["shop: package.json", 'cd "$SRC_PKG/shop" && npm ci', false],
   ["shop: package.json", "/opt/own-build", false],
-])("a source of only %s, with the command '%s', is that folder: %s", (listing, command, expected) =>
-  expect(holdsProject(folder(listing), command)).toBe(expected),
+])("with the source %s and the command '%s', the top folder is the root: %s", (listing, command, expected) =>
+  expect(containsProject(folder(listing), command)).toBe(expected),
 );

@@ -21,10 +21,10 @@ const INDEX_FILE = /^(index\.js|__init__\.py)$/;
 const MANIFEST = /^(package\.json|requirements\.txt|build\.sh|go\.mod|pom\.xml|Gemfile|composer\.json)$/;
 
 /** Returns the only entry of `dir` if it is a folder and none of the archive's symlinks point outside it. */
-export function topFolderOf(dir: string, linked: string[]): TopFolder | undefined {
+export function topFolderOf(dir: string, linkTargets: string[]): TopFolder | undefined {
   const [top, ...others] = readdirSync(dir, { withFileTypes: true });
   if (!top?.isDirectory() || others.length > 0) return undefined;
-  if (linked.some((path) => !`${path}/`.startsWith(`${top.name}/`))) return undefined;
+  if (linkTargets.some((path) => !`${path}/`.startsWith(`${top.name}/`))) return undefined;
   return { name: top.name, entries: readdirSync(join(dir, top.name)) };
 }
 
@@ -32,9 +32,9 @@ export function topFolderOf(dir: string, linked: string[]): TopFolder | undefine
  * Returns whether the entry point resolves from inside the folder. An entry point is a path or a dotted name
  * in the syntax of any runtime, such as `lib/app.run`, `lib.app.run` or `app.php::run`.
  */
-export function holdsEntryPoint({ name, entries }: TopFolder, entryPoint: string): boolean {
+export function containsEntryPoint({ name, entries }: TopFolder, entryPoint: string): boolean {
   const wanted = entryPoint.trim().replace(/^\.?\//, "");
-  const holds = (path: string) => entries.some((entry) => stemOf(entry) === stemOf(path));
+  const contains = (path: string) => entries.some((entry) => stemOf(entry) === stemOf(path));
   const isModule = entries.some((entry) => INDEX_FILE.test(entry));
   const namesNoFile = !/[./]/.test(wanted);
 
@@ -42,16 +42,16 @@ export function holdsEntryPoint({ name, entries }: TopFolder, entryPoint: string
     // `shop.main` may mean shop/shop.py. But `shop/main` and `shop.main.run` mean shop/main.py if that
     // exists.
     const rest = wanted.slice(name.length);
-    const leadsThrough = /^(\/|\..+\.)/.test(rest) && holds(rest.slice(1));
-    return !isModule && !leadsThrough && holds(wanted);
+    const includesFolderName = /^(\/|\..+\.)/.test(rest) && contains(rest.slice(1));
+    return !isModule && !includesFolderName && contains(wanted);
   }
-  if (wanted && holds(wanted)) return true;
+  if (wanted && contains(wanted)) return true;
   if (!namesNoFile || (isModule && ["index", "main"].includes(name))) return false;
   return entries.some((entry) => DEFAULT_FILE.test(entry)) || (!wanted && entries.length === 1);
 }
 
 /** Returns whether the build command should run inside the folder. */
-export function holdsProject({ name, entries }: TopFolder, command: string): boolean {
+export function containsProject({ name, entries }: TopFolder, command: string): boolean {
   // A custom program in the builder image may expect the folder to be there.
   if (/^\/(?!(usr\/local\/bin\/)?build$|(usr\/)?bin\/(ba)?sh\s)/.test(command)) return false;
   const paths = command.split(/[\s;&|<>()='"]+/).map((word) => word.replace(/^(\.|\$\{?SRC_PKG\}?)\//, ""));

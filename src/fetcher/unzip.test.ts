@@ -6,16 +6,18 @@ import { ZipFile } from "yazl";
 import { scratch } from "../../test/support/commands.ts";
 import { MIB, readLimited } from "../base/streams.ts";
 import { isStorageServiceUrl } from "../api/protocol.ts";
-import type { Limits } from "./limits.ts";
+import type { UnpackLimits } from "./limits.ts";
 import { unzip } from "./unzip.ts";
 
 const files = scratch();
 afterAll(() => files.remove());
 
-/** `disguise` swaps bytes afterwards, for names that a well-behaved writer would refuse. */
+/**
+ * Zips and unpacks files. `disguise` replaces bytes in the zip, to create names that a zip library rejects.
+ */
 async function unpack(
   entries: [name: string, mode?: number][],
-  { disguise = ["", ""], limits }: { disguise?: string[]; limits?: Limits } = {},
+  { disguise = ["", ""], limits }: { disguise?: string[]; limits?: UnpackLimits } = {},
 ) {
   const zip = new ZipFile();
   for (const [name, mode] of entries) zip.addBuffer(Buffer.from("content"), name, { mode });
@@ -48,7 +50,7 @@ test("no entry leaves the folder", async () => {
   expect(existsSync(join(files.dir, "escaped"))).toBe(false);
 });
 
-test("too much, and a file that is cut off, are refused", async () => {
+test("a zip that is over a limit or truncated is rejected", async () => {
   await expect(unpack([["a"], ["b"]], { limits: { bytes: 10, entries: 9 } })).rejects.toThrow(
     "unpacks to more",
   );
@@ -61,7 +63,7 @@ test("too much, and a file that is cut off, are refused", async () => {
 });
 
 test.each([true, false])(
-  "files of any size come out whole, and none that lies about it (compressed: %s)",
+  "files of any size come out complete, and a wrong declared size is rejected (compressed: %s)",
   async (compress) => {
     const contents = [0, 1, 100_000, 9 * MIB].map((size) => Buffer.alloc(size, randomUUID()));
     const zip = new ZipFile();

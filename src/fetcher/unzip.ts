@@ -10,13 +10,13 @@ import yauzl, { type Entry, type ZipFile } from "yauzl";
 import { errorCodeOf } from "../base/errors.ts";
 import { formatBytes, MIB } from "../base/streams.ts";
 import {
-  entriesFor,
+  entryWeight,
   FILE_TYPE_MASK,
-  LONGEST_PATH,
-  sharedMode,
+  MAX_PATH_LENGTH,
+  readableMode,
   SYMBOLIC_LINK,
   UNPACKED,
-  type Limits,
+  type UnpackLimits,
 } from "./limits.ts";
 import { makeLinks, type Links } from "./zip-links.ts";
 
@@ -26,10 +26,10 @@ const STORED = 0;
 /**
  * Files up to this size are unpacked in memory. A stream is slower: it uses the thread pool for every 16 KiB.
  */
-const AT_ONCE = 8 * MIB;
+const MAX_BUFFERED_BYTES = 8 * MIB;
 
 /** The metadata files that the macOS Finder adds to a zip. */
-const OF_FINDER = /^__MACOSX(\/|$)|(^|\/)\.DS_Store$/;
+const FINDER_METADATA = /^__MACOSX(\/|$)|(^|\/)\.DS_Store$/;
 
 interface OpenZip {
   zip: ZipFile;
@@ -40,7 +40,7 @@ interface OpenZip {
  * Unpacks a zip into the new folder `into`, and returns the relative paths that its symlinks point to. It
  * throws if an entry or a symlink points outside that folder.
  */
-export async function unzip(path: string, into: string, limits: Limits = UNPACKED): Promise<string[]> {
+export async function unzip(path: string, into: string, limits: UnpackLimits = UNPACKED): Promise<string[]> {
   const fd = openSync(path, "r");
   // Once the zip is open, `zip.close()` closes the descriptor.
   const zip = await yauzl.fromFdPromise(fd, { decodeStrings: false }).catch((error: unknown) => {
@@ -60,10 +60,10 @@ export async function unzip(path: string, into: string, limits: Limits = UNPACKE
       const name = nameOf(entry);
       if (yauzl.validateFileName(name))
         throw new Error(`its entry "${name}" lies outside the archive's folder`);
-      if (OF_FINDER.test(name)) continue;
+      if (FINDER_METADATA.test(name)) continue;
       if ((modeOf(entry) & FILE_TYPE_MASK) === SYMBOLIC_LINK) {
-        const target = await targetOf({ zip, fd }, entry);
-        if ((entries += entriesFor(name, target) - 1) > limits.entries) throw tooMany();
+        const target = await readLinkTarget({ zip, fd }, entry);
+        if ((entries += entryWeight(name, target) - 1) > limits.entries) throw tooMany();
         links.set(posix.normalize(name).replace(/\/$/, ""), target);
       } else await extract({ zip, fd }, entry, join(into, name));
     }
@@ -88,14 +88,14 @@ async function extract(open: OpenZip, entry: Entry, path: string): Promise<void>
   const isFolder = path.endsWith("/");
   mkdirSync(isFolder ? path : dirname(path), { recursive: true });
   if (isFolder) return;
-  const options = { mode: sharedMode(modeOf(entry)) };
-  if (fits(entry, AT_ONCE)) return writeFileSync(path, await contentOf(open, entry), options);
+  const options = { mode: readableMode(modeOf(entry)) };
+  if (fits(entry, MAX_BUFFERED_BYTES)) return writeFileSync(path, await readEntry(open, entry), options);
   const content = await promisify<Entry, Readable>(open.zip.openReadStream.bind(open.zip))(entry);
   await pipeline(content, createWriteStream(path, options));
 }
 
-async function targetOf(open: OpenZip, entry: Entry): Promise<string> {
-  const target = fits(entry, LONGEST_PATH) ? (await contentOf(open, entry)).toString() : "";
+async function readLinkTarget(open: OpenZip, entry: Entry): Promise<string> {
+  const target = fits(entry, MAX_PATH_LENGTH) ? (await readEntry(open, entry)).toString() : "";
   if (!target || target.includes("\0")) throw new Error(`its link "${nameOf(entry)}" does not hold a path`);
   return target;
 }
@@ -104,7 +104,7 @@ function fits(entry: Entry, size: number): boolean {
   return entry.canDecodeFileData() && Math.max(entry.compressedSize, entry.uncompressedSize) <= size;
 }
 
-async function contentOf({ zip, fd }: OpenZip, entry: Entry): Promise<Buffer> {
+async function readEntry({ zip, fd }: OpenZip, entry: Entry): Promise<Buffer> {
   const { fileDataStart } = await zip.readLocalFileHeaderPromise(entry, { minimal: true });
   const content = contentAt(fd, fileDataStart, entry);
   if (content?.length === entry.uncompressedSize) return content;
@@ -114,11 +114,11 @@ async function contentOf({ zip, fd }: OpenZip, entry: Entry): Promise<Buffer> {
 /** Returns the entry's decompressed content, or `undefined` if it is larger than declared. */
 function contentAt(fd: number, position: number, entry: Entry): Buffer | undefined {
   const buffer = Buffer.allocUnsafe(entry.compressedSize);
-  const packed = buffer.subarray(0, readSync(fd, buffer, { position }));
-  if (entry.compressionMethod === STORED || packed.length === 0) return packed;
-  const room = Math.max(entry.uncompressedSize + 1, constants.Z_MIN_CHUNK);
+  const compressed = buffer.subarray(0, readSync(fd, buffer, { position }));
+  if (entry.compressionMethod === STORED || compressed.length === 0) return compressed;
+  const maxBytes = Math.max(entry.uncompressedSize + 1, constants.Z_MIN_CHUNK);
   try {
-    return inflateRawSync(packed, { chunkSize: room, maxOutputLength: room });
+    return inflateRawSync(compressed, { chunkSize: maxBytes, maxOutputLength: maxBytes });
   } catch (error) {
     if (errorCodeOf(error) === "ERR_BUFFER_TOO_LARGE") return undefined;
     throw error;
@@ -131,10 +131,6 @@ function contentAt(fd: number, position: number, entry: Entry): Buffer | undefin
  */
 function nameOf({ generalPurposeBitFlag, fileNameRaw, extraFields }: Entry): string {
   const isUtf8 = Buffer.from(fileNameRaw.toString()).equals(fileNameRaw);
-  return yauzl.getFileNameLowLevel(
-    generalPurposeBitFlag | (isUtf8 ? UTF8_FLAG : 0),
-    fileNameRaw,
-    extraFields,
-    false,
-  );
+  const flags = generalPurposeBitFlag | (isUtf8 ? UTF8_FLAG : 0);
+  return yauzl.getFileNameLowLevel(flags, fileNameRaw, extraFields, false);
 }

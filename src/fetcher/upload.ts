@@ -9,7 +9,7 @@ import { isSuccess, textOf, type HttpClient } from "../base/http-client.ts";
 import { HttpError } from "../base/http-server.ts";
 import { MINUTE, withDeadline } from "../base/time.ts";
 
-export interface Storage {
+export interface UploadTarget {
   storage: HttpClient;
   /**
    * Returns the signing key. It is called after hashing, because a key can be rotated out while a large file
@@ -29,7 +29,7 @@ export async function sha256Of(content: AsyncIterable<Uint8Array>): Promise<stri
  * Uploads a file, and returns its URL and checksum. The file is streamed, once for each hash and once to send
  * it. An error response is thrown as an `HttpError`.
  */
-export async function upload({ storage, signer, controlPlane }: Storage, path: string, size: number) {
+export async function upload({ storage, signer, controlPlane }: UploadTarget, path: string, size: number) {
   const boundary = randomUUID();
   async function* multipart() {
     yield Buffer.from(
@@ -48,9 +48,9 @@ export async function upload({ storage, signer, controlPlane }: Storage, path: s
   };
 
   return withDeadline(30 * MINUTE, undefined, async (signal) => {
-    const answer = await storage({ ...request, headers, body: Readable.from(multipart()), signal });
-    const text = await textOf(answer);
-    if (!isSuccess(answer)) throw new HttpError(answer.status, text);
+    const response = await storage({ ...request, headers, body: Readable.from(multipart()), signal });
+    const text = await textOf(response);
+    if (!isSuccess(response)) throw new HttpError(response.status, text);
     const { id } = JSON.parse(text) as { id: string };
     return { url: archiveUrl(controlPlane, id), checksum: { type: "sha256" as const, sum } };
   });

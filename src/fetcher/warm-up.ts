@@ -7,7 +7,7 @@ import { signedPost } from "../auth/sign.ts";
 import { httpClient, textOf } from "../base/http-client.ts";
 import { SECOND, withDeadline } from "../base/time.ts";
 import type { Fetcher } from "./fetch.ts";
-import { lookUp } from "./kube-reader.ts";
+import { findObject } from "./kube-reader.ts";
 
 /**
  * Connects to the API server, and runs the specialize handler once so that V8 compiles it. Errors are
@@ -18,7 +18,7 @@ export async function warmUp(fetcher: Fetcher): Promise<void> {
   const self = httpClient(addresses.sibling(Port.fetcher));
   await withDeadline(10 * SECOND, undefined, (signal) =>
     Promise.allSettled([
-      lookUp(fetcher, Packages, "warm-up", signal),
+      findObject(fetcher, Packages, "warm-up", signal),
       // An empty request passes the signature check and is then rejected, so it does not mark the pod as
       // used.
       self(signedPost(keys?.("fetcher")[0], FIRST_LOAD_PATH, {}, signal)).then(textOf),

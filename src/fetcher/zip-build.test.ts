@@ -43,7 +43,7 @@ test.each(["", "shop"])(
   },
 );
 
-test("a file is read only if what was opened lies in the folder", async () => {
+test("a file is read only if the opened descriptor is inside the folder", async () => {
   symlinkSync(files.file("shared/own", "own"), join(shared, "inward"));
   symlinkSync(key, join(shared, "outward"));
   expect((await readLimited(await readWithin(shared, join(shared, "inward")))).toString()).toBe("own");

@@ -11,7 +11,7 @@ import { basename, join, posix, relative } from "node:path";
 import type { Readable } from "node:stream";
 import { UserError } from "../base/errors.ts";
 import { isBelow, writeZip, type ZipItem } from "../base/zip.ts";
-import { REGULAR_FILE, sharedMode } from "./limits.ts";
+import { REGULAR_FILE, readableMode } from "./limits.ts";
 
 interface Build {
   /** The build's output: a file, or a folder whose content is zipped. */
@@ -27,12 +27,12 @@ interface Build {
  * `shared` is followed, and any other symlink is left out.
  */
 export async function zipBuild({ artifact, shared, topFolder = "" }: Build, destination: string) {
-  const [root, limit] = await Promise.all([realpath(artifact), realpath(shared)]);
+  const [root, sharedRoot] = await Promise.all([realpath(artifact), realpath(shared)]);
   const items = new Map<string, ZipItem>();
 
   const collect = async (path: string, name: string, ancestors: string[]): Promise<void> => {
     const found = await lstat(path);
-    if (found.isFile()) items.set(name, { real: path, mode: REGULAR_FILE | sharedMode(found.mode) });
+    if (found.isFile()) items.set(name, { real: path, mode: REGULAR_FILE | readableMode(found.mode) });
     else if (found.isDirectory()) {
       if (ancestors.includes(path))
         throw new UserError(`${name} links to a folder that holds it. Remove the link.`);
@@ -41,9 +41,9 @@ export async function zipBuild({ artifact, shared, topFolder = "" }: Build, dest
       for (const child of children)
         await collect(join(path, child), posix.join(name, child), [...ancestors, path]);
     } else if (found.isSymbolicLink()) {
-      const real = await destinationOf(path);
+      const real = await realPathOrEmpty(path);
       if (isBelow(root, real)) items.set(name, { target: posix.join(topFolder, relative(root, real)) });
-      else if (isBelow(limit, real)) await collect(real, name, ancestors);
+      else if (isBelow(sharedRoot, real)) await collect(real, name, ancestors);
     }
   };
   await collect(root, (await stat(root)).isDirectory() ? topFolder : basename(artifact), []);
@@ -53,12 +53,12 @@ export async function zipBuild({ artifact, shared, topFolder = "" }: Build, dest
 }
 
 /** Returns the real path, or an empty string for a symlink that is dangling, circular or not accessible. */
-function destinationOf(path: string): Promise<string> {
+function realPathOrEmpty(path: string): Promise<string> {
   return realpath(path).catch(() => "");
 }
 
-export async function liesIn(folder: string, path: string): Promise<boolean> {
-  return isBelow(await realpath(folder), await destinationOf(path));
+export async function isInside(folder: string, path: string): Promise<boolean> {
+  return isBelow(await realpath(folder), await realPathOrEmpty(path));
 }
 
 /**
@@ -67,7 +67,7 @@ export async function liesIn(folder: string, path: string): Promise<boolean> {
  */
 export async function readWithin(folder: string, path: string): Promise<Readable> {
   const file = await open(path, constants.O_RDONLY | constants.O_NONBLOCK);
-  if ((await file.stat()).isFile() && (await liesIn(folder, `/proc/self/fd/${file.fd}`)))
+  if ((await file.stat()).isFile() && (await isInside(folder, `/proc/self/fd/${file.fd}`)))
     return file.createReadStream();
   await file.close();
   throw new UserError(`${basename(path)} is not a file of the folder that is being packed.`);

@@ -23,7 +23,7 @@ async function unpack(entries: Parameters<typeof zipOf>[0], into = join(files.di
   return into;
 }
 
-test("links to files, folders and other links are kept, wherever they stand in the zip", async () => {
+test("links to files, folders and other links are kept, in any order of entries", async () => {
   const dir = await unpack({
     "node_modules/.bin/tool": { link: "../tool/cli.js" },
     "node_modules/tool": { link: ".store/tool@1/" },
@@ -52,13 +52,13 @@ test.each([
 const pathOf = (...parts: string[]) =>
   fc.array(fc.constantFrom(...parts), { minLength: 1, maxLength: 3 }).map((path) => path.join("/"));
 
-/** Where the kernel ends up, counted from `dir`. */
+/** Returns the path that the kernel resolves a link to, relative to `dir`. */
 const reached = (dir: string, name: string) =>
   existsSync(`${dir}/${name}`)
     ? relative(realpathSync(dir), realpathSync.native(`${dir}/${name}`))
     : undefined;
 
-test("whatever its links, a zip stays in its folder, and they lead where they led when it was made", async () => {
+test("a zip's links stay inside its folder and keep their original targets", async () => {
   const name = fc.tuple(fc.constantFrom("", "a/", "a/b/", "x/"), fc.constantFrom("x", "y", "z"));
   const link = pathOf("..", "..", ".", "a", "b", "x", "y", "file");
   const links = fc.uniqueArray(

@@ -11,7 +11,7 @@ import { errorCodeOf } from "../base/errors.ts";
 export type Links = Map<string, string>;
 
 /** The most symlinks that Linux follows in one path. */
-const MOST_HOPS = 40;
+const MAX_SYMLINK_HOPS = 40;
 
 /** Creates the symlinks, and returns the paths that they point to, relative to `into`. */
 export function makeLinks(into: string, links: Links): string[] {
@@ -19,7 +19,7 @@ export function makeLinks(into: string, links: Links): string[] {
   // fails.
   for (const name of links.keys()) mkdirSync(dirname(join(into, name)), { recursive: true });
   return [...links.keys()].map((name) => {
-    const destination = destinationOf(name, links);
+    const destination = resolveLink(name, links);
     try {
       // Use the shortest relative target. Its `..` segments cross only real folders, so it cannot leave
       // `into`.
@@ -33,20 +33,20 @@ export function makeLinks(into: string, links: Links): string[] {
 }
 
 /** Resolves a symlink as the kernel does: `..` after another symlink is relative to that symlink's target. */
-function destinationOf(name: string, links: Links): string {
-  const refusal = (cause: string) => new Error(`its link "${name}" ${cause}`);
-  const reached: string[] = [];
-  const ahead = name.split("/").reverse();
+function resolveLink(name: string, links: Links): string {
+  const linkError = (cause: string) => new Error(`its link "${name}" ${cause}`);
+  const resolved: string[] = [];
+  const remaining = name.split("/").reverse();
   let hops = 0;
-  for (let part = ahead.pop(); part !== undefined; part = ahead.pop()) {
+  for (let part = remaining.pop(); part !== undefined; part = remaining.pop()) {
     if (part === "" || part === ".") continue;
-    const target = links.get([...reached, part].join("/"));
-    if (target?.startsWith("/") || (part === ".." && reached.length === 0))
-      throw refusal(`leads outside the archive, to ${links.get(name) ?? ""}`);
-    if (part === "..") reached.pop();
-    else if (target === undefined) reached.push(part);
-    else if (++hops > MOST_HOPS) throw refusal("leads into a loop of links");
-    else ahead.push(...target.split("/").reverse());
+    const target = links.get([...resolved, part].join("/"));
+    if (target?.startsWith("/") || (part === ".." && resolved.length === 0))
+      throw linkError(`leads outside the archive, to ${links.get(name) ?? ""}`);
+    if (part === "..") resolved.pop();
+    else if (target === undefined) resolved.push(part);
+    else if (++hops > MAX_SYMLINK_HOPS) throw linkError("leads into a loop of links");
+    else remaining.push(...target.split("/").reverse());
   }
-  return reached.join("/");
+  return resolved.join("/");
 }

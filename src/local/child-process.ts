@@ -5,7 +5,7 @@ import { constants } from "node:os";
 import type { Readable } from "node:stream";
 import { onAbort, SECOND } from "../base/time.ts";
 
-export interface Launch {
+export interface ChildOptions {
   command: string[];
   env?: NodeJS.ProcessEnv;
   cwd?: string;
@@ -17,29 +17,29 @@ export interface Launch {
  * A shell wrapper that kills the child's process group when the pipe on descriptor 3 closes. The pipe closes
  * when the child exits or when this process ends, even by SIGKILL.
  */
-const TETHER = '(read _ <&3; kill -s KILL 0) >/dev/null 2>&1 4>&- & exec "$@" 3<&-';
+const KILL_GROUP_WRAPPER = '(read _ <&3; kill -s KILL 0) >/dev/null 2>&1 4>&- & exec "$@" 3<&-';
 
 /** A child process in its own process group. The group is killed when the child or this process ends. */
 export class Child {
   /** Resolves with the exit code, or 128 plus the signal number, after the last output. It never rejects. */
   readonly exited: Promise<number>;
   /** The child's file descriptor 4, to which bubblewrap writes the PID of the sandboxed command. */
-  readonly reports: Readable;
+  readonly infoPipe: Readable;
   readonly #process: ChildProcess;
 
-  constructor({ command, env, cwd, onOutput }: Launch) {
-    const child = spawn("/bin/sh", ["-c", TETHER, "sh", ...command], {
+  constructor({ command, env, cwd, onOutput }: ChildOptions) {
+    const child = spawn("/bin/sh", ["-c", KILL_GROUP_WRAPPER, "sh", ...command], {
       env,
       cwd,
       detached: true,
       stdio: ["ignore", "pipe", "pipe", "pipe", "pipe"],
     });
-    const [, stdout, stderr, tether, reports] = child.stdio;
+    const [, stdout, stderr, lifetimePipe, reports] = child.stdio;
     for (const stream of [stdout, stderr]) stream?.on("data", onOutput);
-    for (const stream of [tether, reports]) stream?.on("error", () => undefined);
+    for (const stream of [lifetimePipe, reports]) stream?.on("error", () => undefined);
 
     this.#process = child;
-    this.reports = reports as Readable;
+    this.infoPipe = reports as Readable;
     this.exited = new Promise((resolve) => {
       child.once("error", (error) => {
         onOutput(Buffer.from(`${error.message}\n`));
@@ -47,8 +47,8 @@ export class Child {
       });
       child.once("exit", (code, signal) => {
         const done = () => resolve(code ?? 128 + (signal ? constants.signals[signal] : 0));
-        tether?.destroy();
-        this.reports.resume();
+        lifetimePipe?.destroy();
+        this.infoPipe.resume();
         // A process that has left the group may keep the pipes open, so wait only a second for them to close.
         setTimeout(done, SECOND).unref();
         child.once("close", done);

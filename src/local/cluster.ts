@@ -24,7 +24,7 @@ import {
   servicePorts,
   type LocalInstall,
 } from "./components.ts";
-import { applyExample, awaitAnswer, EXAMPLE_PLATFORM, exampleFiles, examplePaths } from "./examples.ts";
+import { applyExample, waitForExample, EXAMPLE_PLATFORM, exampleFiles, examplePaths } from "./examples.ts";
 import { Kubernetes } from "./kubernetes.ts";
 import { NODE_NAME, startNode } from "./node/node.ts";
 import { Python } from "./node/python.ts";
@@ -34,7 +34,7 @@ import { cacheDir } from "./paths.ts";
 import { isFree, PortBlock } from "./ports.ts";
 import type { Progress } from "./progress.ts";
 import { writeShellEnv } from "./shell-env.ts";
-import { canonicalDir, openState, writeState, type State, type Summary } from "./state.ts";
+import { canonicalDir, openState, writeState, type ClusterState, type Summary } from "./state.ts";
 
 export interface ClusterOptions {
   dir: string;
@@ -51,8 +51,8 @@ export interface ClusterOptions {
 /**
  * The context of a running cluster. `defer` registers a shutdown step, and the steps run in reverse order.
  */
-interface Run extends ClusterOptions {
-  state: State;
+interface ClusterContext extends ClusterOptions {
+  state: ClusterState;
   signal: AbortSignal;
   fail: (error: Error) => void;
   defer: (step: () => unknown) => void;
@@ -71,7 +71,7 @@ export async function runCluster(options: ClusterOptions, stop: AbortSignal): Pr
   const controller = linkedAbortController(stop);
   const shutdown: (() => unknown)[] = [];
   const { signal } = controller;
-  const run: Run = {
+  const run: ClusterContext = {
     ...options,
     dir,
     state,
@@ -96,14 +96,14 @@ export async function runCluster(options: ClusterOptions, stop: AbortSignal): Pr
   }
 }
 
-async function start(run: Run, block: PortBlock): Promise<Summary> {
+async function start(run: ClusterContext, block: PortBlock): Promise<Summary> {
   const { dir, signal, progress } = run;
   const install = await prepare(run, block);
   const { ports } = install;
   const binaries = await locateBinaries({ env: process.env, progress, signal });
 
   const python = new Python(cacheDir(), progress, signal);
-  const pythonProblem = (run.withExamples ? python.interpreter() : python.system()).then(
+  const pythonCheck = (run.withExamples ? python.interpreter() : python.system()).then(
     () => undefined,
     messageOf,
   );
@@ -117,10 +117,10 @@ async function start(run: Run, block: PortBlock): Promise<Summary> {
   run.defer(() => kube.close());
 
   progress.step("Starting Cladding");
-  await Promise.all([installCrds(kube, signal), forgetLastRun(kube, signal)]);
+  await Promise.all([installCrds(kube, signal), deleteStaleObjects(kube, signal)]);
   kubernetes.startControllers();
   const log = jsonLogger((line) => appendFileSync(join(dir, "logs", "node.log"), line));
-  const host = {
+  const nodeContext = {
     kube,
     log,
     dir,
@@ -130,9 +130,9 @@ async function start(run: Run, block: PortBlock): Promise<Summary> {
     python,
     bubblewrap,
     services: servicePorts(ports),
-    logged: CONTROL_PLANE,
+    loggedNamespace: CONTROL_PLANE,
   };
-  const node = await startNode(host, signal);
+  const node = await startNode(nodeContext, signal);
   run.defer(() => node.stop());
   await Promise.all(localNamespaces(install).map((object) => kube.apply(object, { signal })));
   await ensureMasterKey(kube, CONTROL_PLANE, signal);
@@ -141,7 +141,7 @@ async function start(run: Run, block: PortBlock): Promise<Summary> {
   await Promise.all(localInstall(install).map((object) => kube.apply(object, { signal })));
 
   const router = `http://${LOOPBACK}:${ports.router}`;
-  const noPython = await pythonProblem;
+  const pythonError = await pythonCheck;
   const summary = {
     dir,
     kubeconfig: kubernetes.kubeconfig,
@@ -150,11 +150,13 @@ async function start(run: Run, block: PortBlock): Promise<Summary> {
     storage: `http://${LOOPBACK}:${ports.storage}`,
     mcp: `http://${LOOPBACK}:${ports.mcp}/mcp`,
     env: join(dir, "env"),
-    examples: (await deploy(run, { kube, router, hasPython: !noPython })).map((path) => router + path),
+    examples: (await deployExamples(run, { kube, router, hasPython: !pythonError })).map(
+      (path) => router + path,
+    ),
     notes: [
       ...granted,
       ...(bubblewrap ? [] : [NO_BUBBLEWRAP]),
-      ...(noPython ? [`Python functions and the Python example are left out. ${noPython}`] : []),
+      ...(pythonError ? [`Python functions and the Python example are not available. ${pythonError}`] : []),
     ],
   };
   await writeShellEnv(summary);
@@ -180,11 +182,11 @@ async function grantToOlderCluster(kube: KubeClient, signal: AbortSignal): Promi
   });
 }
 
-async function prepare(run: Run, block: PortBlock): Promise<LocalInstall> {
+async function prepare(run: ClusterContext, block: PortBlock): Promise<LocalInstall> {
   const { dir, state, routerPort } = run;
   if (routerPort !== undefined && !(await isFree(routerPort))) {
     throw new UserError(
-      `Port ${routerPort} is in use, or not open to this user. Choose another with --port, or leave it out.`,
+      `Port ${routerPort} is in use, or this user may not listen on it. Choose another with --port, or leave it out.`,
     );
   }
   const enrolled = [
@@ -213,7 +215,7 @@ async function prepare(run: Run, block: PortBlock): Promise<LocalInstall> {
  * Deletes the pods and Leases of the previous run. Their processes are gone, and their ports may have been
  * reused.
  */
-async function forgetLastRun(kube: KubeClient, signal: AbortSignal): Promise<void> {
+async function deleteStaleObjects(kube: KubeClient, signal: AbortSignal): Promise<void> {
   const pods = await kube.list(
     Pods,
     { fieldSelector: `spec.nodeName=${NODE_NAME}`, metadataOnly: true },
@@ -230,8 +232,8 @@ async function forgetLastRun(kube: KubeClient, signal: AbortSignal): Promise<voi
  * Applies the examples that this cluster has not had yet, waits until they respond, and returns all example
  * paths.
  */
-async function deploy(
-  run: Run,
+async function deployExamples(
+  run: ClusterContext,
   { kube, router, hasPython }: { kube: KubeClient; router: string; hasPython: boolean },
 ) {
   const { dir, state, signal, progress } = run;
@@ -243,16 +245,16 @@ async function deploy(
   for (const file of files) await applyExample(kube, file, signal);
   await writeState(dir, { ...state, examples: [...state.examples, ...files] });
 
-  await awaitComponents(kube, run);
+  await waitForComponents(kube, run);
   if (files.length > 0) progress.step("Deploying the examples");
   const paths = await examplePaths(kube, signal);
   await Promise.all(
-    paths.filter((path) => !known.includes(path)).map((path) => awaitAnswer(router, path, signal)),
+    paths.filter((path) => !known.includes(path)).map((path) => waitForExample(router, path, signal)),
   );
   return paths;
 }
 
-async function awaitComponents(kube: KubeClient, { dir, signal }: Run): Promise<void> {
+async function waitForComponents(kube: KubeClient, { dir, signal }: ClusterContext): Promise<void> {
   let waitingFor: readonly string[] = COMPONENTS;
   const allReady = async () => {
     const { items } = await kube.list(Pods, { namespace: CONTROL_PLANE }, { signal });

@@ -66,7 +66,7 @@ export interface LocalInstall {
   propagationNamespaces: string[];
 }
 
-interface Exposure {
+interface ServiceDefinition {
   component: Component;
   application?: string;
   port: number;
@@ -78,7 +78,7 @@ interface Exposure {
  * Cladding's Services. There is no kube-proxy, so each Service maps to a fixed host port of its component's
  * only pod.
  */
-const SERVICES: Record<string, Exposure> = {
+const SERVICES: Record<string, ServiceDefinition> = {
   router: {
     component: "router",
     application: Application.router,
@@ -134,14 +134,14 @@ export function localInstall(install: LocalInstall): Manifest[] {
     ...baseAccess(CONTROL_PLANE),
     ...dynamicAccess(CONTROL_PLANE),
     ...memberAccess(),
-    ...directAccess(),
+    ...serviceReaderAccess(),
     ...specPolicies(),
     ...propagationPolicy(),
     ...provisionerPolicy(CONTROL_PLANE),
     ...namespaceLabelPolicy(CONTROL_PLANE),
     ...objectBudgetPolicy(CONTROL_PLANE),
     ...install.propagationNamespaces.map((namespace) => enrolment(namespace, CONTROL_PLANE)),
-    ...Object.entries(SERVICES).map(([name, exposure]) => service(name, exposure, install)),
+    ...Object.entries(SERVICES).map(([name, definition]) => service(name, definition, install)),
     ...COMPONENTS.map((component) => deployment(component, install)),
   ];
 }
@@ -150,7 +150,7 @@ export function localInstall(install: LocalInstall): Manifest[] {
  * Returns a Role and RoleBinding that let every user read the Services, whose annotations contain their
  * direct URLs. Clients need those because the API server cannot proxy to a loopback address.
  */
-function directAccess(): Manifest[] {
+function serviceReaderAccess(): Manifest[] {
   const metadata = { name: "cladding-direct-urls", namespace: CONTROL_PLANE };
   const subjects = [{ kind: "Group", name: "system:authenticated" }];
   return [
@@ -161,7 +161,7 @@ function directAccess(): Manifest[] {
 
 function service(
   name: string,
-  { component, application, port, targetPort, hostPort }: Exposure,
+  { component, application, port, targetPort, hostPort }: ServiceDefinition,
   { ports }: LocalInstall,
 ) {
   const selector = { [Label.component]: component };
@@ -222,7 +222,7 @@ function container(component: Component, { ports, propagationNamespaces }: Local
     // The caller of a local router is the function's author, who should see why a request failed.
     CLADDING_ROUTER_SHOW_CAUSES: "always",
   };
-  const exposed = Object.values(SERVICES).filter((exposure) => exposure.component === component);
+  const exposed = Object.values(SERVICES).filter((definition) => definition.component === component);
   const hostPorts = new Map(exposed.map(({ targetPort, hostPort }) => [targetPort, ports[hostPort]]));
   return {
     name: component,

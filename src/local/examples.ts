@@ -33,15 +33,15 @@ export async function examplePaths(kube: KubeClient, signal: AbortSignal): Promi
 }
 
 /** Waits until an example responds successfully, so that `clad local up` prints only URLs that work. */
-export async function awaitAnswer(router: string, path: string, signal: AbortSignal): Promise<void> {
-  let last = "";
-  const answers = async () => {
-    const answer = await httpClient(router)({ target: path, signal });
-    last = await textOf(answer);
-    return isSuccess(answer);
+export async function waitForExample(router: string, path: string, signal: AbortSignal): Promise<void> {
+  let lastBody = "";
+  const responds = async () => {
+    const response = await httpClient(router)({ target: path, signal });
+    lastBody = await textOf(response);
+    return isSuccess(response);
   };
-  if (await poll(answers, { timeoutMs: 2 * MINUTE, everyMs: 100, signal })) return;
+  if (await poll(responds, { timeoutMs: 2 * MINUTE, everyMs: 100, signal })) return;
   throw new UserError(
-    `The example ${path} does not answer: ${last}\nStart without the examples by passing --empty.`,
+    `The example ${path} does not respond: ${lastBody}\nStart without the examples by passing --empty.`,
   );
 }

@@ -7,7 +7,7 @@ import { LOOPBACK } from "../kube/address-resolver.ts";
 import type { Pki } from "./pki.ts";
 import type { FixedPorts } from "./ports.ts";
 
-export interface Layout {
+export interface ClusterLayout {
   dir: string;
   pki: Pki;
   ports: Pick<FixedPorts, "apiServer" | "etcd" | "etcdPeer">;
@@ -37,7 +37,7 @@ export function tuningEnv(): NodeJS.ProcessEnv {
 
 const url = (port: number) => `https://${LOOPBACK}:${port}`;
 
-export function etcdFlags({ dir, pki, ports }: Layout): Flags {
+export function etcdFlags({ dir, pki, ports }: ClusterLayout): Flags {
   const tls = (prefix: string) => ({
     [`${prefix}cert-file`]: pki.cert("etcd"),
     [`${prefix}key-file`]: pki.key("etcd"),
@@ -59,7 +59,7 @@ export function etcdFlags({ dir, pki, ports }: Layout): Flags {
   };
 }
 
-export function apiServerFlags({ pki, ports }: Layout): Flags {
+export function apiServerFlags({ pki, ports }: ClusterLayout): Flags {
   return {
     "bind-address": LOOPBACK,
     "advertise-address": LOOPBACK,
@@ -90,7 +90,7 @@ export function apiServerFlags({ pki, ports }: Layout): Flags {
  * Writes an audit policy and returns its flags. It logs the request metadata of ServiceAccounts outside
  * kube-system.
  */
-export async function auditFlags({ dir }: Layout): Promise<Flags> {
+export async function auditFlags({ dir }: ClusterLayout): Promise<Flags> {
   const policy = join(dir, "logs", "audit-policy.yaml");
   const rules = [
     { level: "None", userGroups: ["system:serviceaccounts:kube-system"] },
@@ -108,7 +108,7 @@ export async function auditFlags({ dir }: Layout): Promise<Flags> {
   };
 }
 
-export async function adminKubeconfig({ pki, ports }: Layout): Promise<string> {
+export async function adminKubeconfig({ pki, ports }: ClusterLayout): Promise<string> {
   const name = "cladding-local";
   const data = (path: string) => readFile(path, "base64");
   const cluster = {

@@ -22,10 +22,10 @@ import {
   etcdFlags,
   tuningEnv,
   type Flags,
-  type Layout,
+  type ClusterLayout,
 } from "./kubernetes-config.ts";
 
-export interface KubernetesOptions extends Layout {
+export interface KubernetesOptions extends ClusterLayout {
   binaries: Binaries;
   audit: boolean;
   /** Called if a process exits before `stop` is called. */
@@ -64,13 +64,13 @@ export class Kubernetes {
     const kube = KubeClient.connect(await loadKubeconfig([this.kubeconfig]));
     const isReady = () =>
       withDeadline(5 * SECOND, signal, async (signal) => {
-        const answer = await kube.send({ target: "/readyz", signal });
-        answer.body.resume();
-        return isSuccess(answer);
+        const response = await kube.send({ target: "/readyz", signal });
+        response.body.resume();
+        return isSuccess(response);
       }).catch(() => false);
     if (await poll(isReady, { timeoutMs: 2 * MINUTE, everyMs: 100, signal })) return kube;
     throw new UserError(
-      `The API server was not ready after two minutes. See ${this.#logOf("kube-apiserver")}.`,
+      `The API server was not ready after two minutes. See ${this.#logPath("kube-apiserver")}.`,
     );
   }
 
@@ -102,12 +102,12 @@ export class Kubernetes {
     for (const child of this.#children.toReversed()) await child.stop(3 * SECOND);
   }
 
-  #logOf(program: string): string {
+  #logPath(program: string): string {
     return join(this.#options.dir, "logs", `${program}.log`);
   }
 
   #start(program: keyof Binaries, flags: Flags, env: NodeJS.ProcessEnv = {}): void {
-    const log = this.#logOf(program);
+    const log = this.#logPath(program);
     writeFileSync(log, "");
     const child = new Child({
       command: [this.#options.binaries[program], ...asArguments(flags)],

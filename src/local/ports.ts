@@ -59,7 +59,7 @@ export class PortBlock {
     for (const base of preferred ? [preferred, ...bases] : bases) {
       const claim = await tryListen(base);
       if (!claim) {
-        if ((await askBlock(base))?.dir === dir)
+        if ((await queryBlockOwner(base))?.dir === dir)
           throw new UserError(`The cluster in ${dir} is already starting.`);
         continue;
       }
@@ -98,10 +98,10 @@ export class PortBlock {
 }
 
 /** Returns the description of the cluster that has reserved a block, if there is one. */
-export async function askBlock(base: number): Promise<Record<string, unknown> | undefined> {
+export async function queryBlockOwner(base: number): Promise<Record<string, unknown> | undefined> {
   const socket = connect(base, LOOPBACK).setTimeout(2 * SECOND, () => socket.destroy());
-  const answer = await readLimited(socket, MIB).then(parseJson, () => undefined);
-  return isRecord(answer) ? answer : undefined;
+  const response = await readLimited(socket, MIB).then(parseJson, () => undefined);
+  return isRecord(response) ? response : undefined;
 }
 
 export async function isFree(port: number): Promise<boolean> {

@@ -4,7 +4,7 @@ import { mkdir, readdir, readFile, realpath, rename, writeFile } from "node:fs/p
 import { join, resolve } from "node:path";
 import { isRecord, parseJson } from "../base/data.ts";
 import { ignoreMissing, messageOf, UserError } from "../base/errors.ts";
-import { askBlock } from "./ports.ts";
+import { queryBlockOwner } from "./ports.ts";
 
 const STATE_FILE = "cluster.json";
 const FORMAT = 1;
@@ -12,7 +12,7 @@ const FORMAT = 1;
 /**
  * The state that is stored outside etcd. The file also marks the folder as a cluster that Cladding may purge.
  */
-export interface State {
+export interface ClusterState {
   format: number;
   portBlock?: number;
   pid?: number;
@@ -47,25 +47,25 @@ export async function canonicalDir(dir: string): Promise<string> {
   return (await realpath(dir).catch(() => undefined)) ?? resolve(dir);
 }
 
-export async function readState(dir: string): Promise<State | undefined> {
+export async function readState(dir: string): Promise<ClusterState | undefined> {
   const path = join(dir, STATE_FILE);
   const text = await readFile(path, "utf8").catch(ignoreMissing);
   if (text === undefined) return undefined;
   const state = parseJson(text);
-  if (isRecord(state) && state.format === FORMAT) return state as unknown as State;
+  if (isRecord(state) && state.format === FORMAT) return state as unknown as ClusterState;
   throw new UserError(
     `${path} is damaged, or was written by a later Cladding. Upgrade, or choose another --dir.`,
   );
 }
 
-export async function writeState(dir: string, state: State): Promise<void> {
+export async function writeState(dir: string, state: ClusterState): Promise<void> {
   const path = join(dir, STATE_FILE);
   await writeFile(`${path}.new`, `${JSON.stringify(state, null, 2)}\n`);
   await rename(`${path}.new`, path);
 }
 
 /** Returns the folder's state, and creates the state if the folder is new or empty. */
-export async function openState(dir: string): Promise<State> {
+export async function openState(dir: string): Promise<ClusterState> {
   await mkdir(dir, { recursive: true, mode: 0o700 }).catch((error: unknown) => {
     throw new UserError(`Cannot create ${dir} (${messageOf(error)}). Choose another folder with --dir.`);
   });
@@ -85,8 +85,8 @@ export async function openState(dir: string): Promise<State> {
  */
 export async function findRunning(dir: string): Promise<{ pid: number; summary?: Summary } | undefined> {
   const { portBlock, pid } = (await readState(dir)) ?? {};
-  const answer = portBlock ? await askBlock(portBlock) : undefined;
-  return pid && answer?.dir === dir && answer.pid === pid
-    ? { pid, summary: answer.summary as Summary | undefined }
+  const owner = portBlock ? await queryBlockOwner(portBlock) : undefined;
+  return pid && owner?.dir === dir && owner.pid === pid
+    ? { pid, summary: owner.summary as Summary | undefined }
     : undefined;
 }

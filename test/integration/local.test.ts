@@ -15,12 +15,12 @@ import { eventually } from "../support/eventually.ts";
 import { files, summary } from "../support/fixtures.ts";
 import { familyOf, processes } from "../support/processes.ts";
 
-/** Ignores SIGTERM, and has a child of its own. */
+/** A function that ignores SIGTERM and starts a child process. */
 const STUBBORN = `process.removeAllListeners("SIGTERM").on("SIGTERM", () => {});
 require("child_process").spawn(process.execPath, ["-e", "setInterval(() => {}, 1000) // grandchild"]);
 module.exports = async () => ({ status: 200, body: "stubborn" });`;
 
-/** A PATH with nothing on it but the cluster's own programs and a shell's `sleep`: no Python, no bubblewrap. */
+/** Returns a PATH with only the cluster's programs and `sleep`, and so without Python or bubblewrap. */
 async function barePath(): Promise<string> {
   const bin = join(files.dir, `bin-${randomBytes(3).toString("hex")}`);
   const progress = { step: () => undefined, bytes: () => undefined };
@@ -72,9 +72,9 @@ test.each([
   }, 20_000);
 });
 
-test("without Python or bubblewrap the rest runs, and its state survives a kill and a stop", async () => {
+test("the cluster runs without Python or bubblewrap, and its state survives a kill and a stop", async () => {
   const dir = clusterDir("bare");
-  // As users run it, and not tuned for tests.
+  // Run the cluster as users do, without the tuning for tests.
   const options = { env: { PATH: await barePath(), CLADDING_DISPOSABLE_CLUSTER: "" } };
   const first = await startLocal(dir, "", options);
   expect(first.examples).toEqual([`${first.router}/team-a/hello`]);
@@ -124,7 +124,7 @@ test("the env file gives a shell clad, kubectl and the router", async () => {
   expect(output).toMatch(/team-a[^]*local +Ready[^]*http:\/\/127\.0\.0\.1/);
 });
 
-test("other users of this machine get nothing from the API server, etcd or the node", async () => {
+test("the API server, etcd and the node reject other users of this machine", async () => {
   const base = (await readState(summary.dir))!.portBlock!;
   const pki = (name: string) => readFileSync(join(summary.dir, "pki", name));
   const ask = (port: number, path: string, identity?: string) =>

@@ -41,7 +41,7 @@ describe.runIf(REGISTRY_PROGRAM)(
     });
     afterAll(() => Promise.all([registry.stop(), cluster.dropTenant(namespace)]));
 
-    test("a function runs from the digest that it pins, and follows a change of that", async () => {
+    test("a function runs from its pinned digest, and updates when the digest changes", async () => {
       const [first, second] = [await push("one"), await push("two")];
       const path = await deploy("pinned", { digest: first.digest, imagePullSecrets: [{ name: "login" }] });
       await cluster.answers(path, "one");
@@ -64,7 +64,7 @@ describe.runIf(REGISTRY_PROGRAM)(
       );
     });
 
-    test("the Environment's pull Secret is used too, and that of the fetcher's ServiceAccount", async () => {
+    test("the pull Secrets of the Environment and of the fetcher's ServiceAccount are used", async () => {
       await push("inherited");
       await cluster.environment(namespace, "private", { imagepullsecret: "login" });
       await cluster.answers(await deploy("by-environment", {}, "private"), "inherited");

@@ -1,4 +1,5 @@
-/** What users install, run outside the checkout. */
+/** Tests the npm package that users install, outside the checkout. */
+
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
@@ -7,7 +8,7 @@ import { answering, NODE_IMAGE } from "../support/cluster.ts";
 import { attempt, ROOT, scratch, succeed, words, type Scratch } from "../support/commands.ts";
 import { request } from "../support/load.ts";
 
-/** A repository of the files as they are now, committed or not, with nothing installed or built. */
+/** Creates a Git repository of the working tree's files, with nothing installed or built. */
 async function bareCopy({ dir }: Scratch): Promise<string> {
   const copy = join(dir, "source");
   const listed = await succeed(words("git ls-files -z --cached --others --exclude-standard"));

@@ -1,4 +1,8 @@
-/** One table of functions, for our runtimes and builders and for Fission's. docs/guides/authors/runtimes.md says how to run the latter. */
+/**
+ * Runs one table of functions on Cladding's runtimes and builders and on Fission's.
+ * docs/guides/authors/runtimes.md explains how to run it on Fission's.
+ */
+
 import { randomUUID } from "node:crypto";
 import { realpathSync, renameSync, readFileSync } from "node:fs";
 import { networkInterfaces } from "node:os";
@@ -32,7 +36,10 @@ const CASES = (["node", "python", "binary"] as const).flatMap((runtime) =>
   })),
 );
 
-/** `dir` is a folder of `files`. A build turns its `source` into its `deployarchive`, and gives its log if it fails. */
+/**
+ * The runtimes and builders of Cladding or of Fission. `dir` is a folder of `files`. `build` turns its
+ * `source` into its `deployarchive`, and returns the log if it fails.
+ */
 interface Side {
   build(runtime: Runtime, dir: string, env: object): Promise<string | undefined>;
   start(

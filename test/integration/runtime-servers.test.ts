@@ -1,4 +1,5 @@
-/** The runtimes' own servers, called as a fetcher and a router call them. */
+/** Tests the runtime servers without a cluster, with the requests that a fetcher and a router send. */
+
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { existsSync, readFileSync } from "node:fs";
@@ -6,7 +7,7 @@ import { join } from "node:path";
 import { setImmediate } from "node:timers/promises";
 import { afterAll, describe, expect, onTestFinished, test } from "vitest";
 import { WebSocket } from "ws";
-import { start as startCommand } from "../../runtimes/process.ts";
+import { startCommand as startCommand } from "../../runtimes/process.ts";
 import { isListening } from "../../src/base/http-client.ts";
 import { listen, sendText } from "../../src/base/http-server.ts";
 import { stdoutLogger } from "../../src/base/log.ts";
@@ -47,7 +48,7 @@ test.for([
   ]);
 
   expect([await put(sole, "deployarchive", "a"), await put(sole, "a-1", "a")]).toEqual([true, false]);
-  // As Fission's fetcher does when it has been restarted.
+  // Repeat the request, as Fission's fetcher does after a restart.
   expect(await put(sole, "deployarchive", "a", saying("not loaded again"))).toBe(true);
   expect(await put(sole, "deployarchive", "b")).toBe(false);
   expect(await ask(sole, "a")).toBe("deployarchive");
@@ -74,7 +75,7 @@ describe("binary", () => {
     ]);
   });
 
-  test("describes the request in variables, which stay text", async () => {
+  test("passes the request in environment variables, without shell expansion", async () => {
     const { call } = await load("binary", `#!${process.execPath}\nconsole.log(JSON.stringify(process.env))`);
     const headers = { "x-word": "$(echo no)", x_word: "forged", proxy: "http://127.0.0.1:1" };
     const env: unknown = await (await call("/a?b=c", { method: "PUT", headers, body: "four" })).json();
@@ -88,20 +89,20 @@ describe("binary", () => {
     expect(env).not.toHaveProperty("HTTP_PROXY");
   });
 
-  test("answers 500 to a failure, keeps its output for the log, and need not read the body", async () => {
+  test("responds with 500 to a failure, logs its output, and need not read the body", async () => {
     const { call, output } = await load("binary", "echo half; echo private detail >&2; exit 3");
     const answer = await call("/", { method: "POST", body: randomBytes(3_000_000) });
     expect([answer.status, await answer.text()]).toEqual([500, "Internal server error\n"]);
     await eventually(() => expect(output()).toMatch(/private detail\n.*status 3/));
   });
 
-  test("streams a large answer whole, and cuts one that then fails", async () => {
+  test("streams a large response, and aborts it if the program then fails", async () => {
     const { call } = await load("binary", 'head -c 9000000 /dev/zero; [ "$REQUEST_URI" = / ]');
     expect((await (await call("/")).arrayBuffer()).byteLength).toBe(9_000_000);
     await expect((await call("/fail")).arrayBuffer()).rejects.toThrow();
   });
 
-  test("ends a program whose caller has gone", async () => {
+  test("kills the program when the client disconnects", async () => {
     const pidFile = join(files.dir, "pid");
     const { call } = await load(
       "binary",
@@ -125,7 +126,7 @@ describe("binary", () => {
   });
 });
 
-test("output that is still in the pipe when a slow reader goes on is not lost", async () => {
+test("output that is still in the pipe when a slow reader resumes is not lost", async () => {
   const options = { cwd: files.dir, env: process.env, signal: new AbortController().signal };
   const { child, ended } = startCommand(["head", "-c", "100000", "/dev/zero"], options);
   child.stdout.on("readable", () => undefined);
@@ -134,13 +135,13 @@ test("output that is still in the pipe when a slow reader goes on is not lost", 
   let size = 0;
   child.stdout.removeAllListeners("readable").on("data", ({ length }: Buffer) => (size += length));
   await once(child.stdout, "resume");
-  // A busy process comes to its timers before it reads again.
+  // Block the event loop, so that timers fire before the next read.
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1100);
   await ended;
   expect(size).toBe(100_000);
 });
 
-test("the builder agent passes on a line that has no end, and the last words of a command", async () => {
+test("the builder logs an unterminated line and a command's last output", async () => {
   const script = `printf 'a\\r\\nb\\rc\\n%0100000d' 0; until [ -e open ]; do sleep 0.1; done; printf '\\nlast'`;
   files.file("packages/endless/build.sh", script);
   const agent = await startBuilder("binary", join(files.dir, "packages"));
@@ -196,9 +197,7 @@ describe("Node.js", () => {
   });
 });
 
-test("Python serves a function with a sqlite3 connection that was loaded while another was busy", async ({
-  skip,
-}) => {
+test("Python serves a sqlite3 function that was loaded while another function was busy", async ({ skip }) => {
   await python.system().catch(() => skip("needs Python"));
   const server = await startRuntime(files, "python");
   const put = async (uid: string, code: string) =>

@@ -10,7 +10,7 @@ import { finderZipOf } from "../support/zips.ts";
 const namespace = "runtimes";
 const JSON_BODY = { method: "POST", headers: { "content-type": "application/json" }, body: '{"n":2}' };
 
-/** Deletes the function's pod during a request, which must still be answered. */
+/** Deletes the function's pod during a request, and expects the request to succeed. */
 async function evictDuring(name: string, path: string) {
   const answer = cluster.call(path);
   await eventually(async () =>
@@ -54,7 +54,7 @@ describe("Node.js", () => {
     expect(await cluster.call(path, JSON_BODY)).toMatchObject({ status: 200, text: "n=2" });
   });
 
-  test("answers 500 to a throw, keeps the error for the log, and goes on", async () => {
+  test("responds with 500 to an exception, logs it, and keeps serving", async () => {
     const path = await cluster.deploy(
       namespace,
       "thrower",
@@ -80,7 +80,7 @@ describe("Node.js", () => {
     expect(await cluster.clad(`fn test -n ${namespace} --name zipped`)).toBe("from a neighbour");
   });
 
-  test("loads through the first version of the interface, with variables from a Secret", async () => {
+  test("loads through version 1 of the runtime interface, with variables from a Secret", async () => {
     await cluster.kube.create(Secrets, {
       metadata: { namespace, name: "vars" },
       stringData: { WORD: "old" },

@@ -17,14 +17,14 @@ export const python = new Python(
   join(ROOT, REQUIREMENTS),
 );
 
-/** Writes one file or a folder, and gives its path. */
+/** Writes one file or a folder, and returns its path. */
 export function writeCode(files: Scratch, name: string, code: Code, mode?: number): string {
   const entries = typeof code === "string" || Buffer.isBuffer(code) ? { "": code } : code;
   for (const [entry, content] of Object.entries(entries)) files.file(join(name, entry), content, mode);
   return join(files.dir, name);
 }
 
-/** It is stopped when the test ends. */
+/** Returns a client for a server, and stops the server when the test ends. */
 export function clientOf(server: Served) {
   onTestFinished(server.stop);
   const call = (path: string, options?: RequestInit) => fetch(`http://${server.host}${path}`, options);
@@ -37,7 +37,7 @@ export function clientOf(server: Served) {
   return { ...server, call, post };
 }
 
-/** `dir` is the folder of `files` that stands for /userfunc. */
+/** Starts a runtime. `dir` is the folder of `files` that acts as /userfunc. */
 export async function startRuntime(files: Scratch, runtime: Runtime, env = {}, dir: string = randomUUID()) {
   const command =
     runtime === "python"

@@ -3,9 +3,10 @@
 import { createReadStream } from "node:fs";
 import { open, type FileHandle } from "node:fs/promises";
 import { pipeline, type Transform } from "node:stream";
+import { buffer as readAll } from "node:stream/consumers";
 import { promisify } from "node:util";
 import zlib, { type Zlib } from "node:zlib";
-import { KIB, readLimited } from "../../base/streams.ts";
+import { KIB } from "../../base/streams.ts";
 
 type Decoder = Transform & Zlib;
 
@@ -55,14 +56,14 @@ async function* zstdFrames(layer: string, signal: AbortSignal): AsyncGenerator<B
  */
 async function feed(decoder: Decoder, file: FileHandle, start: number, signal: AbortSignal): Promise<void> {
   const write = promisify(
-    (piece: Buffer, done: (error?: Error | null) => void) => void decoder.write(piece, done),
+    (chunk: Buffer, done: (error?: Error | null) => void) => void decoder.write(chunk, done),
   );
   const buffer = Buffer.allocUnsafe(64 * KIB);
-  for (let given = 0; decoder.bytesWritten === given;) {
+  for (let written = 0; decoder.bytesWritten === written;) {
     signal.throwIfAborted();
-    const { bytesRead } = await file.read({ buffer, position: start + given });
+    const { bytesRead } = await file.read({ buffer, position: start + written });
     if (bytesRead === 0) return void decoder.end();
     await write(buffer.subarray(0, bytesRead));
-    given += bytesRead;
+    written += bytesRead;
   }
 }

@@ -12,17 +12,17 @@ import { pipeline as connect } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { extract, type Header } from "tar-stream";
 import { formatBytes, tapped } from "../../base/streams.ts";
-import { entriesFor, LONGEST_PATH, sharedMode, type Limits } from "../limits.ts";
+import { entryWeight, MAX_PATH_LENGTH, readableMode, type UnpackLimits } from "../limits.ts";
 import { decompressed } from "./decompress.ts";
 
-type Folder = Map<string, Node>;
+type Folder = Map<string, TreeNode>;
 /** A folder, a file or a symlink. A file outside the sub-path is skipped, and has no `content`. */
-type Node = Folder | { content: string | undefined } | { target: string };
+type TreeNode = Folder | { content: string | undefined } | { target: string };
 
 /**
  * The needed fields of a tar header. The whole header is not kept, because its extensions can be megabytes.
  */
-interface Addition extends Pick<Header, "name" | "type"> {
+interface LayerEntry extends Pick<Header, "name" | "type"> {
   linkname: string;
   content: string | undefined;
 }
@@ -33,16 +33,16 @@ const OPAQUE = ".wh..wh..opq";
 /** A file tree to which layers are added, from the lowest to the highest. */
 export class Overlay {
   readonly #root: Folder = new Map();
-  readonly #store: string;
+  readonly #tempDir: string;
   readonly #subPath: string[];
-  readonly #limits: Limits;
+  readonly #limits: UnpackLimits;
   #bytes = 0;
   #entries = 0;
 
   /** `tempDir` is an empty folder on the same volume as the destination, so that files can be hard-linked. */
-  constructor(store: string, subPath: string, limits: Limits) {
-    this.#store = store;
-    this.#subPath = namesOf(subPath);
+  constructor(tempDir: string, subPath: string, limits: UnpackLimits) {
+    this.#tempDir = tempDir;
+    this.#subPath = splitPath(subPath);
     this.#limits = limits;
   }
 
@@ -52,16 +52,16 @@ export class Overlay {
     // An error in either stream is thrown by the loop below, so the callback can ignore it.
     connect(counted, tar, () => undefined);
 
-    const additions: Addition[] = [];
+    const additions: LayerEntry[] = [];
     for await (const entry of tar) {
       const { name, type } = entry.header;
-      const [path, linkname] = [namesOf(name), entry.header.linkname ?? ""];
-      this.#count(0, entriesFor(name, linkname));
+      const [path, linkname] = [splitPath(name), entry.header.linkname ?? ""];
+      this.#count(0, entryWeight(name, linkname));
       // A whiteout hides only files of lower layers, so this layer's files are added after all of its
       // whiteouts.
-      if (path.at(-1)?.startsWith(WHITEOUT)) this.#hide(path);
+      if (path.at(-1)?.startsWith(WHITEOUT)) this.#applyWhiteout(path);
       else if (path.length > 0) {
-        const content = await this.#keep(path, entry.header, entry as AsyncIterable<Buffer>);
+        const content = await this.#saveContent(path, entry.header, entry as AsyncIterable<Buffer>);
         additions.push({ name, type, linkname, content });
       }
       entry.resume();
@@ -84,25 +84,25 @@ export class Overlay {
       throw new Error(`it has more than ${limits.entries} entries`);
   }
 
-  #isWanted(path: string[]): boolean {
+  #isInSubPath(path: string[]): boolean {
     return this.#subPath.every((name, i) => name === path[i]);
   }
 
-  async #keep(path: string[], { type, mode = 0 }: Header, content: AsyncIterable<Buffer>) {
-    if (!isFile(type) || !this.#isWanted(path)) return undefined;
-    const file = join(this.#store, String(this.#entries));
-    await pipeline(content, createWriteStream(file, { mode: sharedMode(mode) }));
+  async #saveContent(path: string[], { type, mode = 0 }: Header, content: AsyncIterable<Buffer>) {
+    if (!isFile(type) || !this.#isInSubPath(path)) return undefined;
+    const file = join(this.#tempDir, String(this.#entries));
+    await pipeline(content, createWriteStream(file, { mode: readableMode(mode) }));
     return file;
   }
 
-  #find(path: string[]): Node | undefined {
-    return path.reduce<Node | undefined>(
+  #find(path: string[]): TreeNode | undefined {
+    return path.reduce<TreeNode | undefined>(
       (node, name) => (node instanceof Map ? node.get(name) : undefined),
       this.#root,
     );
   }
 
-  #hide(path: string[]): void {
+  #applyWhiteout(path: string[]): void {
     const [folder, name = ""] = [this.#find(path.slice(0, -1)), path.at(-1)];
     if (!(folder instanceof Map)) return;
     if (name === OPAQUE) folder.clear();
@@ -110,28 +110,28 @@ export class Overlay {
   }
 
   /** Returns the folder at `path`. Missing folders are created, and count against the entry limit. */
-  #folderAt(path: string[]): Folder {
+  #ensureFolder(path: string[]): Folder {
     return path.reduce((parent, name) => {
       if (!(parent.get(name) instanceof Map)) this.#count(0, 1);
-      return folderIn(parent, name);
+      return ensureChildFolder(parent, name);
     }, this.#root);
   }
 
-  #put({ name: fullName, type, linkname, content }: Addition): void {
-    const path = namesOf(fullName);
-    const [folder, name = ""] = [this.#folderAt(path.slice(0, -1)), path.at(-1)];
-    if (type === "directory") folderIn(folder, name);
+  #put({ name: fullName, type, linkname, content }: LayerEntry): void {
+    const path = splitPath(fullName);
+    const [folder, name = ""] = [this.#ensureFolder(path.slice(0, -1)), path.at(-1)];
+    if (type === "directory") ensureChildFolder(folder, name);
     else if (isFile(type)) folder.set(name, { content });
     else if (type === "symlink") folder.set(name, { target: linkname });
     else if (type === "link") {
-      const original = this.#find(namesOf(linkname));
+      const original = this.#find(splitPath(linkname));
       folder.set(name, !original || original instanceof Map ? { content: undefined } : original);
     }
     // Devices and pipes are left out.
     else folder.delete(name);
   }
 
-  async #write(node: Node, path: string[], at: string): Promise<void> {
+  async #write(node: TreeNode, path: string[], at: string): Promise<void> {
     if (node instanceof Map) {
       await mkdir(at);
       for (const [name, child] of node) await this.#write(child, [...path, name], join(at, name));
@@ -142,7 +142,8 @@ export class Overlay {
     // Use the shortest relative target. Its `..` segments cross only real folders and cannot leave the root.
     const from = posix.join("/", ...path.slice(0, -1));
     const target = "target" in node && posix.resolve(from, node.target);
-    if (target && this.#isWanted(namesOf(target))) return symlink(posix.relative(from, target) || ".", at);
+    if (target && this.#isInSubPath(splitPath(target)))
+      return symlink(posix.relative(from, target) || ".", at);
     throw new Error(`its /${path.join("/")} is a link to something outside /${this.#subPath.join("/")}`);
   }
 }
@@ -154,16 +155,16 @@ function isFile(type: Header["type"]): boolean {
 /**
  * Returns the child folder `name`, and creates it if needed. It replaces a file or symlink with that name.
  */
-function folderIn(parent: Folder, name: string): Folder {
+function ensureChildFolder(parent: Folder, name: string): Folder {
   const present = parent.get(name);
-  const folder = present instanceof Map ? present : new Map<string, Node>();
+  const folder = present instanceof Map ? present : new Map<string, TreeNode>();
   parent.set(name, folder);
   return folder;
 }
 
-function namesOf(path: string): string[] {
-  if (path.length > LONGEST_PATH)
-    throw new Error(`one of its paths is longer than ${LONGEST_PATH} characters`);
+function splitPath(path: string): string[] {
+  if (path.length > MAX_PATH_LENGTH)
+    throw new Error(`one of its paths is longer than ${MAX_PATH_LENGTH} characters`);
   const names = path.split("/").filter((name) => name && name !== ".");
   if (names.includes("..")) throw new Error(`the path "${path}" leads out of its folder`);
   return names;

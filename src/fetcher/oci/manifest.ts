@@ -2,7 +2,7 @@
 
 import { isRecord, parseJson, sha256 } from "../../base/data.ts";
 import { MIB, readLimited } from "../../base/streams.ts";
-import { Failure } from "../errors.ts";
+import { FetcherError } from "../errors.ts";
 import { isDigest } from "./reference.ts";
 import type { Repository } from "./registry.ts";
 
@@ -19,8 +19,8 @@ const MANIFEST_TYPES = [
   "application/vnd.docker.distribution.manifest.list.v2+json",
 ].join(", ");
 
-const LARGEST_MANIFEST = 4 * MIB;
-const DEEPEST_INDEX = 3;
+const MAX_MANIFEST_BYTES = 4 * MIB;
+const MAX_INDEX_DEPTH = 3;
 
 export const ARCHITECTURE = { x64: "amd64", ppc64: "ppc64le" }[process.arch as string] ?? process.arch;
 
@@ -28,31 +28,31 @@ export const ARCHITECTURE = { x64: "amd64", ppc64: "ppc64le" }[process.arch as s
  * Returns the layers of the image for this platform, lowest first. A manifest requested by digest is
  * verified.
  */
-export async function layersOf(repository: Repository, version: string, depth = 0): Promise<Descriptor[]> {
+export async function fetchLayers(repository: Repository, version: string, depth = 0): Promise<Descriptor[]> {
   const bytes = await readLimited(
     await repository.get(`manifests/${version}`, MANIFEST_TYPES),
-    LARGEST_MANIFEST,
+    MAX_MANIFEST_BYTES,
   );
-  if (isDigest(version)) verify(version, sha256(bytes));
+  if (isDigest(version)) verifyDigest(version, sha256(bytes));
   const manifest = parseJson(bytes);
   const { layers, manifests } = isRecord(manifest) ? manifest : {};
   if (areDescriptors(layers)) return layers;
-  if (!areDescriptors(manifests) || depth === DEEPEST_INDEX)
-    throw new Error("its manifest is neither OCI's nor Docker's second version, with SHA-256 digests");
-  return layersOf(repository, choose(manifests).digest, depth + 1);
+  if (!areDescriptors(manifests) || depth === MAX_INDEX_DEPTH)
+    throw new Error("its manifest is not an OCI or Docker schema 2 manifest with SHA-256 digests");
+  return fetchLayers(repository, selectPlatform(manifests).digest, depth + 1);
 }
 
-export function verify(digest: string, sum: string): void {
+export function verifyDigest(digest: string, sum: string): void {
   if (digest === `sha256:${sum}`) return;
   const message = `For ${digest}, the registry has sent content with the digest sha256:${sum}. Push it again.`;
-  throw new Failure(502, "ChecksumMismatch", message);
+  throw new FetcherError(502, "ChecksumMismatch", message);
 }
 
 /**
  * Picks the image for this platform. An index's only image is used on any platform, since most code is
  * portable.
  */
-function choose(manifests: Descriptor[]): Descriptor {
+function selectPlatform(manifests: Descriptor[]): Descriptor {
   // Attestations are listed as images for the platform `unknown`.
   const images = manifests.filter(({ platform }) => platform?.os !== "unknown");
   const chosen =

@@ -6,14 +6,14 @@ import type { Archive } from "../../api/kinds.ts";
 import { accountName, RESERVED_SECRETS } from "../../api/names.ts";
 import { hasStatus } from "../../kube/client.ts";
 import { Secrets, ServiceAccounts } from "../../kube/kinds.ts";
-import { Failure } from "../errors.ts";
-import { lookUp, type Reader } from "../kube-reader.ts";
-import { loginsIn } from "./pull-secrets.ts";
+import { FetcherError } from "../errors.ts";
+import { findObject, type KubeReader } from "../kube-reader.ts";
+import { credentialsFor } from "./pull-secrets.ts";
 import { pull } from "./pull.ts";
-import { parseReference, type Reference } from "./reference.ts";
+import { parseReference, type ImageReference } from "./reference.ts";
 import { DENIED } from "./registry.ts";
 
-interface Order {
+interface PullPackageOptions {
   /** The name of the Package. */
   name: string;
   oci: NonNullable<Archive["oci"]>;
@@ -22,21 +22,25 @@ interface Order {
   into: string;
 }
 
-export async function pullPackage(reader: Reader, order: Order, signal: AbortSignal): Promise<void> {
-  const { name, oci, into } = order;
+export async function pullPackage(
+  reader: KubeReader,
+  options: PullPackageOptions,
+  signal: AbortSignal,
+): Promise<void> {
+  const { name, oci, into } = options;
   const insecure = (process.env.FETCHER_ALLOW_INSECURE_REGISTRIES ?? "").toLowerCase().split(/[\s,]+/);
   let notes: string[] = [];
   try {
     const image = parseReference(oci.image, oci.digest);
-    const names = await pullSecretsOf(reader, order, signal);
-    const found = await Promise.all(names.map((secret) => readLogins(reader, secret, image, signal)));
+    const names = await pullSecretNames(reader, options, signal);
+    const found = await Promise.all(names.map((secret) => readCredentials(reader, secret, image, signal)));
     notes = found.map(({ note }) => note);
-    const logins = [...new Set(found.flatMap(({ logins = [] }) => logins))];
-    await pull({ image, subPath: oci.subPath, into }, { logins, insecure, signal });
+    const credentials = [...new Set(found.flatMap(({ credentials = [] }) => credentials))];
+    await pull({ image, subPath: oci.subPath, into }, { credentials, insecure, signal });
   } catch (error) {
-    if (!(error instanceof Failure)) throw error;
+    if (!(error instanceof FetcherError)) throw error;
     const message = [`The image of Package ${name} cannot be pulled.`, error.message];
-    throw new Failure(
+    throw new FetcherError(
       error.status,
       error.reason,
       message.concat(error.reason === DENIED ? notes : []).join(" "),
@@ -48,12 +52,12 @@ export async function pullPackage(reader: Reader, order: Order, signal: AbortSig
  * Returns the names of the pull Secrets of the Package, the Environment and the fetcher's ServiceAccount, in
  * that order.
  */
-async function pullSecretsOf(
-  reader: Reader,
-  { oci, pullSecret }: Order,
+async function pullSecretNames(
+  reader: KubeReader,
+  { oci, pullSecret }: PullPackageOptions,
   signal: AbortSignal,
 ): Promise<string[]> {
-  const account = await lookUp(reader, ServiceAccounts, accountName("fetcher"), signal).catch(
+  const account = await findObject(reader, ServiceAccounts, accountName("fetcher"), signal).catch(
     (error: unknown) => {
       // A builder pod has no permission to read the ServiceAccount.
       if (error instanceof Error && hasStatus(error.cause, 403)) return undefined;
@@ -68,18 +72,22 @@ async function pullSecretsOf(
  * Returns a Secret's credentials for the image. As with a pod, a missing or invalid Secret is not an error in
  * itself. `note` describes the Secret, and is reported only if the registry denies the pull.
  */
-async function readLogins(
-  reader: Reader,
+async function readCredentials(
+  reader: KubeReader,
   name: string,
-  image: Reference,
+  image: ImageReference,
   signal: AbortSignal,
-): Promise<{ logins?: string[]; note: string }> {
+): Promise<{ credentials?: string[]; note: string }> {
   if (RESERVED_SECRETS.includes(name))
-    throw new Failure(403, "ReservedSecret", `Secret ${name} is not for pulling images.`);
-  const secret = await lookUp(reader, Secrets, name, signal);
+    throw new FetcherError(
+      403,
+      "ReservedSecret",
+      `Secret ${name} is reserved for Cladding. Use another pull Secret.`,
+    );
+  const secret = await findObject(reader, Secrets, name, signal);
   if (!secret) return { note: `Secret ${name} does not exist in ${reader.namespace}.` };
-  const logins = loginsIn(secret, image);
-  if (!logins) return { note: `Secret ${name} has no valid .dockerconfigjson.` };
-  if (logins.length === 0) return { note: `Secret ${name} has no login for ${image.registry}.` };
-  return { logins, note: `The login in Secret ${name} was refused.` };
+  const credentials = credentialsFor(secret, image);
+  if (!credentials) return { note: `Secret ${name} has no valid .dockerconfigjson.` };
+  if (credentials.length === 0) return { note: `Secret ${name} has no credentials for ${image.registry}.` };
+  return { credentials, note: `The registry rejected the credentials in Secret ${name}.` };
 }

@@ -2,33 +2,28 @@
 
 import type { Secret } from "kubernetes-types/core/v1.js";
 import { isRecord, parseJson } from "../../base/data.ts";
-import { canonicalRegistry, type Reference } from "./reference.ts";
+import { canonicalRegistry, type ImageReference } from "./reference.ts";
 
 /**
  * Returns the Secret's `user:password` pairs for an image in base64, the most specific match first. Returns
  * `undefined` if the Secret is not a pull Secret.
  */
-export function loginsIn({ data = {} }: Secret, image: Reference): string[] | undefined {
-  const read = (key: string) =>
-    parseJson(
-      Buffer.from(data[key] ?? "", "base64")
-        .toString()
-        .trim(),
-    );
-  const config = read(".dockerconfigjson");
-  const entries = isRecord(config) ? config.auths : read(".dockercfg");
+export function credentialsFor({ data = {} }: Secret, image: ImageReference): string[] | undefined {
+  const text = (key: string) => Buffer.from(data[key] ?? "", "base64").toString();
+  const config = parseJson(text(".dockerconfigjson").trim());
+  const entries = isRecord(config) ? config.auths : parseJson(text(".dockercfg").trim());
   if (!isRecord(entries)) return undefined;
   return Object.keys(entries)
-    .filter((scope) => covers(scope, image))
+    .filter((scope) => scopeMatches(scope, image))
     .sort((a, b) => b.length - a.length)
-    .flatMap((scope) => loginOf(entries[scope]) ?? []);
+    .flatMap((scope) => encodeCredentials(entries[scope]) ?? []);
 }
 
 /**
  * Matches a scope as the kubelet does. A scope is a host, whose labels may be `*`, and an optional path
  * prefix.
  */
-function covers(scope: string, { registry, repository }: Reference): boolean {
+function scopeMatches(scope: string, { registry, repository }: ImageReference): boolean {
   const [host = "", ...path] = scope
     .replace(/^https?:\/\//, "")
     .split("/")
@@ -43,7 +38,7 @@ function covers(scope: string, { registry, repository }: Reference): boolean {
   );
 }
 
-function loginOf(entry: unknown): string | undefined {
+function encodeCredentials(entry: unknown): string | undefined {
   const { auth, username, password } = isRecord(entry) ? entry : {};
   // Decode and encode again, because the `base64` command wraps its lines and `echo` adds a newline.
   const encoded = (pair: string) => Buffer.from(pair.replace(/\r?\n$/, "")).toString("base64");

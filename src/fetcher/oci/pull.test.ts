@@ -19,16 +19,19 @@ import { sha256 } from "../../base/data.ts";
 import { listen, sendJson, type Handler } from "../../base/http-server.ts";
 import { silentLogger } from "../../base/log.ts";
 import { ARCHITECTURE } from "./manifest.ts";
-import { pull, type Order } from "./pull.ts";
+import { pull, type PullOptions } from "./pull.ts";
 import { parseReference } from "./reference.ts";
 
 const files = scratch();
 afterAll(() => files.remove());
 
-/** Gives each file's content, and where each link points. */
-async function pulled(image: string, { logins = [], ...order }: Partial<Order> & { logins?: string[] } = {}) {
+/** Pulls an image, and returns each file's content and each link's target. */
+async function pulled(
+  image: string,
+  { credentials = [], ...order }: Partial<PullOptions> & { credentials?: string[] } = {},
+) {
   const into = join(files.dir, randomUUID());
-  const access = { logins, insecure: [], signal: new AbortController().signal };
+  const access = { credentials, insecure: [], signal: new AbortController().signal };
   await pull({ image: parseReference(image), into, ...order }, access).finally(() =>
     expect(existsSync(`${into}.layers`)).toBe(false),
   );
@@ -85,7 +88,7 @@ describe.runIf(REGISTRY_PROGRAM)("a real registry (needs docker-registry or REGI
     return open.stop;
   }, 60_000);
 
-  test("layers lie over each other, compressed or not, and whiteouts hide only what is below", async () => {
+  test("compressed and uncompressed layers are merged, and whiteouts hide only lower layers", async () => {
     const image = await imageOf(
       { "./kept": "1", changed: "1", gone: "1", "tree/gone": "1", "opaque/gone": "1", "was-file": "1" },
       await tarOf({
@@ -107,7 +110,7 @@ describe.runIf(REGISTRY_PROGRAM)("a real registry (needs docker-registry or REGI
     });
   });
 
-  test("zstd is read where Node.js can, and named where it cannot", async () => {
+  test("zstd is read if Node.js supports it, and is named in the error otherwise", async () => {
     const result = pulled(
       await imageOf(zstdCompressSync?.(await tarOf(HELLO)) ?? Buffer.from("28b52ffd", "hex")),
     );
@@ -119,7 +122,7 @@ describe.runIf(REGISTRY_PROGRAM)("a real registry (needs docker-registry or REGI
     const content = { a: "1", large: randomBytes(200_000).toString("hex"), z: "3" };
     const tar = await tarOf(content);
     const skipped = Buffer.from("502a4d1803000000010203", "hex");
-    // The first ends where an entry does, so that it looks like a whole archive.
+    // The first frame ends at an entry boundary, so that it looks like a complete archive.
     const frames = [tar.subarray(0, 1024), tar.subarray(1024, 300_000), tar.subarray(300_000)].flatMap(
       (part) => [zstdCompressSync!(part), skipped],
     );
@@ -131,7 +134,7 @@ describe.runIf(REGISTRY_PROGRAM)("a real registry (needs docker-registry or REGI
       });
   });
 
-  test("a sub-path becomes the top, with its links", async () => {
+  test("a sub-path becomes the root, and keeps its links", async () => {
     const image = await imageOf({
       "bin/sh": symlink("/bin/busybox"),
       "application/other": "x",
@@ -156,7 +159,7 @@ describe.runIf(REGISTRY_PROGRAM)("a real registry (needs docker-registry or REGI
     expect(readFileSync(outside, "utf8")).toBe("untouched");
   });
 
-  test.each<[string, Entries | Buffer, Partial<Order>]>([
+  test.each<[string, Entries | Buffer, Partial<PullOptions>]>([
     ["leads out", { "a/../../escaped": "x" }, {}],
     ["leads out", { a: hardLink("../outside/file") }, {}],
     ["leads out", HELLO, { subPath: "../x" }],
@@ -169,11 +172,11 @@ describe.runIf(REGISTRY_PROGRAM)("a real registry (needs docker-registry or REGI
     ["more than 8 entries", { a: symlink("b/".repeat(1500)) }, { limits: { bytes: 9000, entries: 8 } }],
     ["tar", Buffer.from("no archive ".repeat(100)), {}],
     ["unexpected end", zlib.gzipSync(Buffer.alloc(9000)).subarray(0, 20), {}],
-  ])("an image is refused: %s", async (message, layer, order) => {
+  ])("an image is rejected: %s", async (message, layer, order) => {
     await expect(pulled(await imageOf(layer), order)).rejects.toMatchObject(failure("ImageInvalid", message));
   });
 
-  test("an index gives this machine's image, or its only one", async () => {
+  test("an index resolves to this platform's image, or to its only image", async () => {
     const variant = async (os: string, architecture: string) => ({
       ...(await push.image("newest", { for: architecture })),
       platform: { os, architecture },
@@ -191,7 +194,7 @@ describe.runIf(REGISTRY_PROGRAM)("a real registry (needs docker-registry or REGI
     await expect(through(mips, sparc)).rejects.toMatchObject(failure("ImageInvalid", "no variant"));
   });
 
-  test("a digest outlasts a move of its tag", async () => {
+  test("a digest still resolves to the same image after its tag moves", async () => {
     const { digest } = await push.image("moving", { version: "1" });
     await push.image("moving", { version: "2" });
     const tagged = `${open.host}/shop:moving`;
@@ -204,7 +207,7 @@ describe.runIf(REGISTRY_PROGRAM)("a real registry (needs docker-registry or REGI
     );
   });
 
-  test("a layer or a manifest that has changed in the registry is refused", async () => {
+  test("a layer or manifest that does not match its digest is rejected", async () => {
     const layer = await tarOf({ a: "honest" });
     const image = await imageOf(layer);
     writeFileSync(blobFile(`sha256:${sha256(layer)}`), await tarOf({ a: "forged" }));
@@ -219,7 +222,7 @@ describe.runIf(REGISTRY_PROGRAM)("a real registry (needs docker-registry or REGI
       );
   });
 
-  test("each login is tried, and none follows a redirect to another host", async () => {
+  test("all credentials are tried, and none are sent to another host after a redirect", async () => {
     const seen: unknown[] = [];
     const baseurl = await serve(({ url = "", headers }, response) => {
       seen.push(headers.authorization);
@@ -228,24 +231,24 @@ describe.runIf(REGISTRY_PROGRAM)("a real registry (needs docker-registry or REGI
     const middleware = { storage: [{ name: "redirect", options: { baseurl } }] };
     const image = await another({ ...askingForLogin(files), middleware });
     const wrong = btoa("ada:wrong");
-    for (const logins of [[], [wrong]])
-      await expect(pulled(image, { logins })).rejects.toMatchObject(failure("ImagePullDenied", "401"));
-    expect(await pulled(image, { logins: [wrong, ENCODED_LOGIN] })).toEqual(HELLO);
+    for (const credentials of [[], [wrong]])
+      await expect(pulled(image, { credentials })).rejects.toMatchObject(failure("ImagePullDenied", "401"));
+    expect(await pulled(image, { credentials: [wrong, ENCODED_LOGIN] })).toEqual(HELLO);
     expect(seen).toEqual([undefined]);
   });
 
-  test("a host that we are sent to cannot ask for the login", async () => {
+  test("a redirect target cannot ask for the credentials", async () => {
     const seen: unknown[] = [];
     const baseurl: string = await serve(({ url, headers }, response) => {
       seen.push([url?.split("/")[1], headers.authorization]);
       response.writeHead(401, { "www-authenticate": `Bearer realm="${baseurl}/token"` }).end();
     });
     const image = await another({ middleware: { storage: [{ name: "redirect", options: { baseurl } }] } });
-    await expect(pulled(image, { logins: [ENCODED_LOGIN] })).rejects.toThrow("401");
+    await expect(pulled(image, { credentials: [ENCODED_LOGIN] })).rejects.toThrow("401");
     expect(seen).toEqual([["docker", undefined]]);
   });
 
-  test("a login is traded for a token, once, and a public image needs none", async () => {
+  test("credentials are exchanged for a token once, and a public image needs none", async () => {
     let [isPublic, issued] = [false, 0];
     const realm = await serve(async ({ url = "", headers }, response) => {
       const query = new URL(url, "http://realm").searchParams;
@@ -267,13 +270,13 @@ describe.runIf(REGISTRY_PROGRAM)("a real registry (needs docker-registry or REGI
     const image = await another({
       auth: { token: { realm, service: "the registry", issuer: "issuer", rootcertbundle: certificate } },
     });
-    expect([await pulled(image, { logins: [ENCODED_LOGIN] }), issued]).toEqual([HELLO, 1]);
+    expect([await pulled(image, { credentials: [ENCODED_LOGIN] }), issued]).toEqual([HELLO, 1]);
     await expect(pulled(image)).rejects.toMatchObject(failure("ImagePullDenied", "imagePullSecrets"));
     isPublic = true;
-    expect(await pulled(image, { logins: [btoa("ada:expired")] })).toEqual(HELLO);
+    expect(await pulled(image, { credentials: [btoa("ada:expired")] })).toEqual(HELLO);
   });
 
-  test("a registry that is down, or whose certificate is not trusted, is named", async () => {
+  test("the error names a registry that is down or has an untrusted certificate", async () => {
     await expect(pulled(await another({ http: { tls: { certificate, key } } }))).rejects.toMatchObject(
       failure("RegistryUnavailable", "self-signed certificate"),
     );

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { loginsIn } from "./pull-secrets.ts";
+import { credentialsFor } from "./pull-secrets.ts";
 import { parseReference } from "./reference.ts";
-import { mayBePlain } from "./registry.ts";
+import { allowsPlainHttp } from "./registry.ts";
 
 const DIGEST = `sha256:${"a".repeat(64)}`;
 
@@ -23,7 +23,9 @@ test.each([
   "r.example:99999/a",
   "a@sha256:0",
   "a?b",
-])("%s is no image", (image) => expect(() => parseReference(image)).toThrow("Write oci.image as"));
+])("%s is not a valid reference", (image) =>
+  expect(() => parseReference(image)).toThrow("Write oci.image as"),
+);
 
 test("an image may be pinned twice, but not to two digests", () => {
   expect(parseReference(`shop@${DIGEST}`, DIGEST).version).toBe(DIGEST);
@@ -32,7 +34,7 @@ test("an image may be pinned twice, but not to two digests", () => {
 });
 
 const loginsFor = (image: string, text: string, key = ".dockerconfigjson") =>
-  loginsIn({ data: { [key]: Buffer.from(text).toString("base64") } }, parseReference(image))?.map(atob);
+  credentialsFor({ data: { [key]: Buffer.from(text).toString("base64") } }, parseReference(image))?.map(atob);
 
 test.each([
   ["https://index.docker.io/v1/", "team/shop", true],
@@ -42,12 +44,12 @@ test.each([
   ["example.test", "example.test:5000/shop", false],
   ["example.test/team", "example.test/team/shop", true],
   ["example.test/team", "example.test/teams/shop", false],
-])("is the login for %s sent for %s? %s", (scope, image, isSent) => {
+])("are the credentials for %s sent for %s? %s", (scope, image, isSent) => {
   const config = JSON.stringify({ auths: { [scope]: { username: "a", password: "b" } } });
   expect(loginsFor(image, config)).toEqual(isSent ? ["a:b"] : []);
 });
 
-test("logins are read as people write them, the closest first", () => {
+test("credentials are read in each common format, the most specific first", () => {
   const auths = { "r.test": { auth: btoa("wide:x\n") }, "r.test/shop": { auth: btoa("close:x") } };
   expect(loginsFor("r.test/shop", `\uFEFF${JSON.stringify({ auths })}\r\n`)).toEqual(["close:x", "wide:x"]);
   expect(loginsFor("r.test/other", JSON.stringify(auths), ".dockercfg")).toEqual(["wide:x"]);
@@ -62,6 +64,6 @@ test.each([
   ["10.example.test", false],
   ["listed.test:5000", true],
   ["listed.test:5001", false],
-])("may %s go without TLS? %s", (host, may) =>
-  expect(mayBePlain(new URL(`https://${host}`), ["listed.test:5000"])).toBe(may),
+])("may %s use plain HTTP? %s", (host, may) =>
+  expect(allowsPlainHttp(new URL(`https://${host}`), ["listed.test:5000"])).toBe(may),
 );

@@ -1,8 +1,8 @@
 /** Parses OCI image references. */
 
-import { Failure } from "../errors.ts";
+import { FetcherError } from "../errors.ts";
 
-export interface Reference {
+export interface ImageReference {
   /** The registry's host, with its port if it has one. */
   registry: string;
   repository: string;
@@ -26,7 +26,7 @@ export function canonicalRegistry(host: string): string {
 }
 
 /** Parses an image reference as Docker does. `pinnedDigest` is the Package's separate `oci.digest` field. */
-export function parseReference(image: string, pin?: string): Reference {
+export function parseReference(image: string, pinnedDigest?: string): ImageReference {
   const [name = "", ...digests] = image.trim().split("@");
   const [first = "", ...rest] = name.split("/");
   const hasRegistry = rest.length > 0 && (/[.:]/.test(first) || first === "localhost");
@@ -34,15 +34,19 @@ export function parseReference(image: string, pin?: string): Reference {
   const [, path, tag = "latest"] = NAME_AND_TAG.exec(hasRegistry ? rest.join("/") : name) ?? [];
   const isRegistry = HOST.test(registry) && URL.canParse(`https://${registry}`);
   if (!path || !isRegistry || digests.length > 1 || !digests.every(isDigest))
-    throw new Failure(
+    throw new FetcherError(
       400,
       "ImageInvalid",
       "Write oci.image as REGISTRY/name:tag or REGISTRY/name@sha256:HEX.",
     );
 
-  const [digest = pin] = digests;
-  if (pin && digest !== pin)
-    throw new Failure(400, "ImageInvalid", "oci.image and oci.digest name different digests. Remove one.");
+  const [digest = pinnedDigest] = digests;
+  if (pinnedDigest && digest !== pinnedDigest)
+    throw new FetcherError(
+      400,
+      "ImageInvalid",
+      "oci.image and oci.digest name different digests. Remove one.",
+    );
   const repository = registry === DOCKER_HUB && !path.includes("/") ? `library/${path}` : path;
   return { registry, repository, version: digest || tag };
 }

@@ -4,12 +4,12 @@ import { BlockList, isIP } from "node:net";
 import { isRecord, parseJson } from "../../base/data.ts";
 import { errorCodeOf, messageOf } from "../../base/errors.ts";
 import { MIB, readLimited } from "../../base/streams.ts";
-import { Failure } from "../errors.ts";
-import { DOCKER_HUB, type Reference } from "./reference.ts";
+import { FetcherError } from "../errors.ts";
+import { DOCKER_HUB, type ImageReference } from "./reference.ts";
 
-export interface Access {
+export interface RegistryAccess {
   /** The credentials to try, each as `user:password` in base64. */
-  logins: string[];
+  credentials: string[];
   /** The registries, as `host` or `host:port`, that may use plain HTTP. */
   insecure: string[];
   signal: AbortSignal;
@@ -17,33 +17,33 @@ export interface Access {
 
 export const DENIED = "ImagePullDenied";
 
-const MOST_REDIRECTS = 5;
+const MAX_REDIRECTS = 5;
 
-const NEARBY = new BlockList();
-NEARBY.addSubnet("127.0.0.0", 8);
-NEARBY.addSubnet("10.0.0.0", 8);
-NEARBY.addSubnet("172.16.0.0", 12);
-NEARBY.addSubnet("192.168.0.0", 16);
-NEARBY.addAddress("::1", "ipv6");
+const PRIVATE_ADDRESSES = new BlockList();
+PRIVATE_ADDRESSES.addSubnet("127.0.0.0", 8);
+PRIVATE_ADDRESSES.addSubnet("10.0.0.0", 8);
+PRIVATE_ADDRESSES.addSubnet("172.16.0.0", 12);
+PRIVATE_ADDRESSES.addSubnet("192.168.0.0", 16);
+PRIVATE_ADDRESSES.addAddress("::1", "ipv6");
 
 /**
  * Returns whether a registry may use plain HTTP. As in Fission, localhost and private addresses always may.
  */
-export function mayBePlain({ host, hostname }: URL, insecure: string[]): boolean {
+export function allowsPlainHttp({ host, hostname }: URL, insecure: string[]): boolean {
   const address = hostname.replace(/^\[|\]$/g, "");
   if (insecure.includes(host) || /(^|\.)localhost$/.test(hostname)) return true;
-  return isIP(address) > 0 && NEARBY.check(address, isIP(address) === 6 ? "ipv6" : "ipv4");
+  return isIP(address) > 0 && PRIVATE_ADDRESSES.check(address, isIP(address) === 6 ? "ipv6" : "ipv4");
 }
 
 /** A client for one repository. It keeps its authorization for one pull. */
 export class Repository {
-  readonly #image: Reference;
-  readonly #access: Access;
+  readonly #image: ImageReference;
+  readonly #access: RegistryAccess;
   readonly #origin: URL;
-  #hasAnswered = false;
+  #hasResponded = false;
   #authorization?: string;
 
-  constructor(image: Reference, access: Access) {
+  constructor(image: ImageReference, access: RegistryAccess) {
     this.#image = image;
     this.#access = access;
     this.#origin = new URL(
@@ -55,44 +55,45 @@ export class Repository {
   async get(path: string, accept = "*/*"): Promise<AsyncIterable<Buffer>> {
     const send = () =>
       this.#send(new URL(`/v2/${this.#image.repository}/${path}`, this.#origin), accept, this.#authorization);
-    let answer = await send().catch((error: unknown) => {
-      if (!this.#fallBackToPlain(error)) throw error;
+    let response = await send().catch((error: unknown) => {
+      if (!this.#fallBackToHttp(error)) throw error;
       return send();
     });
-    this.#hasAnswered = true;
+    this.#hasResponded = true;
 
     // Accept a challenge only from the registry itself, so that a redirect target cannot collect the
     // credentials.
-    const isOwn = new URL(answer.url).origin === this.#origin.origin;
-    const challenge = isOwn && answer.status === 401 && answer.headers.get("www-authenticate");
+    const isFromRegistry = new URL(response.url).origin === this.#origin.origin;
+    const challenge = isFromRegistry && response.status === 401 && response.headers.get("www-authenticate");
     if (challenge) {
-      for await (const authorization of this.#answersTo(challenge)) {
-        await answer.body?.cancel();
+      for await (const authorization of this.#authorizationsFor(challenge)) {
+        await response.body?.cancel();
         this.#authorization = authorization;
-        answer = await send();
+        response = await send();
         // Some registries respond with 404 when the credentials have no access to the repository.
-        if (![401, 403, 404].includes(answer.status)) break;
+        if (![401, 403, 404].includes(response.status)) break;
       }
     }
-    if (answer.ok && answer.body) return guarded(new URL(answer.url), answer.body);
-    throw await refusalOf(answer, path);
+    if (response.ok && response.body) return withConnectionErrors(new URL(response.url), response.body);
+    throw await responseError(response, path);
   }
 
   /**
    * Switches to plain HTTP if that is allowed, and returns whether it did. A certificate error never allows
    * it.
    */
-  #fallBackToPlain(error: unknown): boolean {
+  #fallBackToHttp(error: unknown): boolean {
     const speaksTls = /CERT|SIGNATURE/.test(errorCodeOf(error) ?? "");
-    if (this.#hasAnswered || speaksTls || !mayBePlain(this.#origin, this.#access.insecure)) return false;
+    if (this.#hasResponded || speaksTls || !allowsPlainHttp(this.#origin, this.#access.insecure))
+      return false;
     this.#origin.protocol = "http:";
     return true;
   }
 
   /** Yields the `Authorization` values to try for a `WWW-Authenticate` challenge. */
-  async *#answersTo(challenge: string): AsyncGenerator<string> {
-    const logins = this.#access.logins.map((login) => `Basic ${login}`);
-    if (!/^bearer\b/i.test(challenge)) return yield* logins;
+  async *#authorizationsFor(challenge: string): AsyncGenerator<string> {
+    const credentials = this.#access.credentials.map((credential) => `Basic ${credential}`);
+    if (!/^bearer\b/i.test(challenge)) return yield* credentials;
 
     const parameter = (name: string) => new RegExp(`\\b${name}="?([^",]*)`, "i").exec(challenge)?.[1] ?? "";
     const realm = URL.parse(parameter("realm"));
@@ -101,13 +102,13 @@ export class Repository {
     realm.searchParams.set("scope", `repository:${this.#image.repository}:pull`);
     // Try anonymously last. A public image also needs a token, and can be pulled even if the credentials
     // expired.
-    for (const login of [...logins, undefined]) {
-      const answer = await this.#send(realm, "application/json", login);
-      if (answer.status >= 500 || answer.status === 429) throw await refusalOf(answer, "a token");
-      const { token, access_token: accessToken } = await jsonOf(answer);
-      const given = token || accessToken;
+    for (const credential of [...credentials, undefined]) {
+      const response = await this.#send(realm, "application/json", credential);
+      if (response.status >= 500 || response.status === 429) throw await responseError(response, "a token");
+      const { token, access_token: accessToken } = await jsonOf(response);
+      const bearerToken = token || accessToken;
       // Skip a malformed token, which `fetch` would quote in its error.
-      if (typeof given === "string" && /^[!-~]+$/.test(given)) yield `Bearer ${given}`;
+      if (typeof bearerToken === "string" && /^[!-~]+$/.test(bearerToken)) yield `Bearer ${bearerToken}`;
     }
   }
 
@@ -119,49 +120,49 @@ export class Repository {
     const { insecure, signal } = this.#access;
     const isAllowed =
       url.protocol === "https:" ||
-      (url.protocol === "http:" && (this.#origin.protocol === "http:" || mayBePlain(url, insecure)));
+      (url.protocol === "http:" && (this.#origin.protocol === "http:" || allowsPlainHttp(url, insecure)));
     if (!isAllowed || url.username || url.password)
-      throw unavailable(
-        `The registry sends us to ${url.protocol}//${url.host}, which is not a plain HTTPS URL.`,
+      throw unavailableError(
+        `The registry redirects to ${url.protocol}//${url.host}. The URL must use HTTPS and contain no credentials.`,
       );
 
     const headers = { accept, "accept-encoding": "identity", ...(authorization && { authorization }) };
-    const answer = await fetch(url, { headers, signal, redirect: "manual" }).catch((error: unknown) => {
-      throw unreachable(url, error);
+    const response = await fetch(url, { headers, signal, redirect: "manual" }).catch((error: unknown) => {
+      throw connectionError(url, error);
     });
-    const location = answer.status >= 300 && answer.status < 400 && answer.headers.get("location");
+    const location = response.status >= 300 && response.status < 400 && response.headers.get("location");
     const next = location && URL.parse(location, url.href);
-    if (!next) return answer;
-    await answer.body?.cancel();
-    if (redirects === MOST_REDIRECTS) throw unavailable("The registry redirects without end.");
+    if (!next) return response;
+    await response.body?.cancel();
+    if (redirects === MAX_REDIRECTS) throw unavailableError("The registry redirects too many times.");
     return this.#send(next, accept, next.origin === url.origin ? authorization : undefined, redirects + 1);
   }
 }
 
-function unavailable(message: string, options?: ErrorOptions): Failure {
-  return new Failure(502, "RegistryUnavailable", message, options);
+function unavailableError(message: string, options?: ErrorOptions): FetcherError {
+  return new FetcherError(502, "RegistryUnavailable", message, options);
 }
 
 /**
  * Returns the error for a failed connection. It names only the host, because a presigned URL has credentials.
  */
-function unreachable({ host }: URL, error: unknown): Failure {
+function connectionError({ host }: URL, error: unknown): FetcherError {
   const cause = error instanceof Error && error.cause ? error.cause : error;
   const advice = /^ERR_SSL_(WRONG_VERSION|PACKET_LENGTH)/.test(errorCodeOf(error) ?? "")
-    ? "it does not speak TLS. The operator can allow that in the chart's fetcher.allowInsecureRegistries."
+    ? "it does not support TLS. The operator can allow that in the chart's fetcher.allowInsecureRegistries."
     : `${messageOf(cause).trim()}.`;
-  return unavailable(`The connection to ${host} has failed: ${advice}`, { cause });
+  return unavailableError(`The connection to ${host} has failed: ${advice}`, { cause });
 }
 
 /**
  * Yields the body, and reports a read error as a failed connection so that it is not mistaken for an invalid
  * image.
  */
-async function* guarded(url: URL, body: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
+async function* withConnectionErrors(url: URL, body: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
   try {
     yield* body;
   } catch (error) {
-    throw unreachable(url, error);
+    throw connectionError(url, error);
   }
 }
 
@@ -170,13 +171,18 @@ async function jsonOf({ body }: Response): Promise<Record<string, unknown>> {
   return isRecord(value) ? value : {};
 }
 
-async function refusalOf(answer: Response, wanted: string): Promise<Failure> {
-  const { errors } = await jsonOf(answer);
+async function responseError(response: Response, wanted: string): Promise<FetcherError> {
+  const { errors } = await jsonOf(response);
   const [first] = Array.isArray(errors) ? (errors as unknown[]) : [];
   const detail =
     isRecord(first) && typeof first.message === "string" ? ` (${first.message.slice(0, 200)})` : "";
-  const said = `The registry answers ${answer.status}${detail} for ${wanted}.`;
-  if (answer.status === 404) return new Failure(404, "ImageNotFound", `${said} Push it, or mend its name.`);
-  if (answer.status !== 401 && answer.status !== 403) return unavailable(said);
-  return new Failure(403, DENIED, `${said} Check its name, and give a login in oci.imagePullSecrets.`);
+  const summary = `The registry responded with ${response.status}${detail} for ${wanted}.`;
+  if (response.status === 404)
+    return new FetcherError(404, "ImageNotFound", `${summary} Push it, or fix its name.`);
+  if (response.status !== 401 && response.status !== 403) return unavailableError(summary);
+  return new FetcherError(
+    403,
+    DENIED,
+    `${summary} Check its name, and list a Secret with credentials in oci.imagePullSecrets.`,
+  );
 }

@@ -19,25 +19,13 @@ export async function condaInstall(
   signal: AbortSignal,
 ): Promise<string> {
   const isPixi = basename(tool) === "pixi";
+  const channel = ["--channel", "conda-forge"];
   const commands = isPixi
     ? [
-        [tool, "init", dir, "--channel", "conda-forge"],
+        [tool, "init", dir, ...channel],
         [tool, "add", "--manifest-path", join(dir, "pixi.toml"), ...packages],
       ]
-    : [
-        [
-          tool,
-          "create",
-          "--yes",
-          "--quiet",
-          "--prefix",
-          dir,
-          "--override-channels",
-          "--channel",
-          "conda-forge",
-          ...packages,
-        ],
-      ];
+    : [[tool, "create", "--yes", "--quiet", "--prefix", dir, "--override-channels", ...channel, ...packages]];
 
   for (const command of commands) {
     const { ok, output } = await run(command, signal);

@@ -20,7 +20,7 @@ export interface Release {
 const ATTEMPTS = 3;
 
 /** An error that a retry would not fix. */
-class Refused extends Error {}
+class PermanentError extends Error {}
 
 /** Saves a release to `path`. If it throws, there is nothing at `path`. */
 export async function download(
@@ -35,7 +35,7 @@ export async function download(
     const response = await request(url, { dispatcher, signal });
     if (response.statusCode === 200) return response;
     await response.body.dump();
-    throw new (response.statusCode < 500 ? Refused : Error)(`${url} answered ${response.statusCode}`);
+    throw new (response.statusCode < 500 ? PermanentError : Error)(`${url} answered ${response.statusCode}`);
   };
 
   try {
@@ -50,7 +50,7 @@ export async function download(
         throw new Error(`its SHA-256 is ${actual}, but ${expected} was published`);
       } catch (error) {
         await rm(path, { force: true });
-        if (signal.aborted || error instanceof Refused || attempt === ATTEMPTS) throw error;
+        if (signal.aborted || error instanceof PermanentError || attempt === ATTEMPTS) throw error;
         progress.step(`Trying again, because ${messageOf(error)}`);
         await sleepOrAbort(backoff(attempt, 250, SECOND), signal);
       }
@@ -83,5 +83,5 @@ function checksumFor(file: string, published: string): string {
     const [, sum, name] = /^([0-9a-f]{64})(?:\s+\*?(\S+))?$/.exec(line.trim()) ?? [];
     if (sum && (!name || basename(name) === file)) return sum;
   }
-  throw new Refused(`no checksum is published for ${file}`);
+  throw new PermanentError(`no checksum is published for ${file}`);
 }

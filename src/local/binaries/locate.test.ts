@@ -6,7 +6,7 @@ import { basename, join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { scratch, succeed } from "../../../test/support/commands.ts";
 import { sha256 } from "../../base/data.ts";
-import { catalog } from "./versions.ts";
+import { programGroups } from "./versions.ts";
 import { locateBinaries } from "./locate.ts";
 
 type Fault = (response: ServerResponse, content: Buffer, attempt: number) => void;
@@ -19,10 +19,12 @@ const interrupted: Fault = (response, content) => {
     .write(content.subarray(0, 70_000), () => response.destroy());
 };
 
-/** A machine with no programs at all, and a release server whose kube-apiserver is sent through `fault`. */
+/**
+ * Sets up an environment with no programs, and a release server that sends kube-apiserver through `fault`.
+ */
 async function machine(fault: Fault = whole) {
   const files = scratch();
-  const etcd = catalog({})[0]!.release("etcd");
+  const etcd = programGroups({})[0]!.release("etcd");
   files.file(etcd.member!, script("etcd"), 0o755);
   await succeed(["tar", "-czf", "etcd.tar.gz", etcd.member!], { cwd: files.dir });
   const tarball = readFileSync(join(files.dir, "etcd.tar.gz"));
@@ -70,7 +72,7 @@ async function machine(fault: Fault = whole) {
 }
 
 describe.runIf(process.platform === "linux")("downloads", () => {
-  test("show progress, give programs that run, and happen once", async () => {
+  test("show progress, install programs that run, and happen once", async () => {
     const { locate, requests, steps, bytes } = await machine();
     const binaries = await locate();
     for (const [name, path] of Object.entries(binaries)) expect(await succeed([path])).toBe(`${name}\n`);
@@ -98,7 +100,7 @@ describe.runIf(process.platform === "linux")("downloads", () => {
       /its SHA-256 is \w+, but \w+ was published/,
     ],
     ["is not there", (response) => void response.writeHead(404).end(), /answered 404/],
-  ])("of a file that %s say so, with the fix, and leave nothing of it", async (_, fault, cause) => {
+  ])("of a file that %s report the cause and the fix, and leave no partial file", async (_, fault, cause) => {
     const { locate, cached } = await machine(fault);
     const message = await locate().catch((error: Error) => error.message);
     expect(message).toMatch(cause);
@@ -106,7 +108,7 @@ describe.runIf(process.platform === "linux")("downloads", () => {
     expect(cached()).not.toMatch(/kube-apiserver|scratch/);
   });
 
-  test("leave nothing when Ctrl-C comes halfway", async () => {
+  test("leave no partial file after Ctrl-C", async () => {
     const { locate, cached, stop } = await machine(
       (response, content) => void response.write(content.subarray(0, 70_000), () => stop.abort()),
     );
@@ -114,7 +116,7 @@ describe.runIf(process.platform === "linux")("downloads", () => {
     expect(cached()).not.toMatch(/kube-apiserver|scratch/);
   });
 
-  test("give way to programs on PATH unless those are too old, and step in when conda fails", async () => {
+  test("are skipped for recent programs on PATH, and are the fallback when conda fails", async () => {
     const { locate, files, steps } = await machine();
     for (const name of ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"]) {
       files.file(`path/${name}`, "#!/bin/sh\necho Kubernetes v1.29.0", 0o755);

@@ -7,13 +7,13 @@ import { MINUTE } from "../../base/time.ts";
 import { run } from "../child-process.ts";
 import { cacheDir, isExecutable, onPath } from "../paths.ts";
 import type { Progress } from "../progress.ts";
-import { catalog, OLDEST_KUBERNETES_MINOR, type Program, type Suite } from "./versions.ts";
+import { programGroups, OLDEST_KUBERNETES_MINOR, type Program, type ProgramGroup } from "./versions.ts";
 import { condaInstall, findCondaTool } from "./conda.ts";
 import { download } from "./download.ts";
 
 export type Binaries = Record<Program, string>;
 
-interface Search {
+interface LocateOptions {
   env: NodeJS.ProcessEnv;
   progress: Progress;
   signal: AbortSignal;
@@ -25,18 +25,18 @@ const BIN_DIR_VARIABLE = "CLADDING_BIN_DIR";
  * Returns the path of each program. It looks in CLADDING_BIN_DIR if that is set. Otherwise it looks on PATH
  * and then in the cache, and installs missing programs into the cache.
  */
-export async function locateBinaries(search: Search): Promise<Binaries> {
-  const cache = join(cacheDir(search.env), "bin");
+export async function locateBinaries(options: LocateOptions): Promise<Binaries> {
+  const cache = join(cacheDir(options.env), "bin");
   const found: [Program, string][] = [];
-  const missing: Suite[] = [];
+  const missing: ProgramGroup[] = [];
 
-  for (const suite of catalog(search.env)) {
-    const cached = suite.programs.map((program) => join(cache, suite.name, program));
-    const paths = (await provided(suite, search)) ?? cached;
-    if (!(await Promise.all(paths.map(isExecutable))).every(Boolean)) missing.push(suite);
-    found.push(...suite.programs.map((program, i): [Program, string] => [program, paths[i] ?? ""]));
+  for (const group of programGroups(options.env)) {
+    const cached = group.programs.map((program) => join(cache, group.name, program));
+    const paths = (await findInstalled(group, options)) ?? cached;
+    if (!(await Promise.all(paths.map(isExecutable))).every(Boolean)) missing.push(group);
+    found.push(...group.programs.map((program, i): [Program, string] => [program, paths[i] ?? ""]));
   }
-  if (missing.length > 0) await install(missing, cache, search);
+  if (missing.length > 0) await install(missing, cache, options);
   return Object.fromEntries(found) as Binaries;
 }
 
@@ -44,9 +44,9 @@ export async function locateBinaries(search: Search): Promise<Binaries> {
  * Returns the group's paths in CLADDING_BIN_DIR or on PATH, or `undefined` if a program is missing or too
  * old.
  */
-async function provided(
-  { programs }: Suite,
-  { env, signal, progress }: Search,
+async function findInstalled(
+  { programs }: ProgramGroup,
+  { env, signal, progress }: LocateOptions,
 ): Promise<string[] | undefined> {
   const dir = env[BIN_DIR_VARIABLE];
   const paths = [];
@@ -63,9 +63,7 @@ async function provided(
 
   const minor = /v1\.(\d+)/.exec((await run([paths[0] ?? "", "--version"], signal)).output)?.[1];
   if (Number(minor) >= OLDEST_KUBERNETES_MINOR) return paths;
-  progress.step(
-    `Passing over ${paths[0] ?? ""}, which is older than Kubernetes 1.${OLDEST_KUBERNETES_MINOR}`,
-  );
+  progress.step(`Ignoring ${paths[0] ?? ""}, which is older than Kubernetes 1.${OLDEST_KUBERNETES_MINOR}`);
   return undefined;
 }
 
@@ -73,22 +71,22 @@ async function provided(
  * Installs each group in a temporary folder and then renames it, so that an interruption leaves no partial
  * install.
  */
-async function install(suites: Suite[], cache: string, search: Search): Promise<void> {
+async function install(groups: ProgramGroup[], cache: string, options: LocateOptions): Promise<void> {
   await mkdir(cache, { recursive: true });
-  await removeAbandoned(cache);
+  await removeOldTempDirs(cache);
   const scratch = await mkdtemp(join(cache, ".scratch-"));
   try {
-    const fromConda = await tryConda(suites, join(scratch, "conda"), search);
-    for (const suite of suites) {
-      const [staged, final] = [join(scratch, suite.name), join(cache, suite.name)];
+    const fromConda = await tryConda(groups, join(scratch, "conda"), options);
+    for (const group of groups) {
+      const [staged, final] = [join(scratch, group.name), join(cache, group.name)];
       await mkdir(staged);
-      for (const program of suite.programs) {
+      for (const program of group.programs) {
         if (fromConda) await copyFile(join(fromConda, program), join(staged, program));
-        else await fetchRelease(suite, program, staged, search);
+        else await fetchRelease(group, program, staged, options);
       }
       // The folder exists if another process installed it first, or if someone deleted one of its programs.
       await rename(staged, final).catch(() =>
-        Promise.all(suite.programs.map((name) => rename(join(staged, name), join(final, name)))),
+        Promise.all(group.programs.map((name) => rename(join(staged, name), join(final, name)))),
       );
     }
   } finally {
@@ -97,13 +95,13 @@ async function install(suites: Suite[], cache: string, search: Search): Promise<
 }
 
 async function tryConda(
-  suites: Suite[],
+  groups: ProgramGroup[],
   dir: string,
-  { env, progress, signal }: Search,
+  { env, progress, signal }: LocateOptions,
 ): Promise<string | undefined> {
   const tool = await findCondaTool(env);
   if (!tool) return undefined;
-  const packages = suites.map(({ condaPackage }) => condaPackage);
+  const packages = groups.map(({ condaPackage }) => condaPackage);
   progress.step(
     `Installing ${packages.join(", ")} from conda-forge with ${basename(tool)} (first start only)`,
   );
@@ -115,15 +113,15 @@ async function tryConda(
 }
 
 async function fetchRelease(
-  suite: Suite,
+  group: ProgramGroup,
   program: Program,
   dir: string,
-  { progress, signal }: Search,
+  { progress, signal }: LocateOptions,
 ): Promise<void> {
-  const { member, ...release } = suite.release(program);
+  const { member, ...release } = group.release(program);
   const path = join(dir, member ? "release.tar.gz" : program);
   try {
-    if (process.platform !== "linux") throw new Error("its makers publish it for Linux only");
+    if (process.platform !== "linux") throw new Error("its official release is for Linux only");
     progress.step(`Downloading ${release.url} (first start only)`);
     await download(release, path, progress, signal);
     if (!member) return;
@@ -143,7 +141,7 @@ async function fetchRelease(
 }
 
 /** Removes temporary folders older than a day, which a killed process left behind. */
-async function removeAbandoned(cache: string): Promise<void> {
+async function removeOldTempDirs(cache: string): Promise<void> {
   for (const name of (await readdir(cache)).filter((each) => each.startsWith(".scratch-"))) {
     const changed = (await stat(join(cache, name)).catch(ignoreMissing))?.mtimeMs ?? Date.now();
     if (Date.now() - changed > 24 * 60 * MINUTE)

@@ -5,7 +5,7 @@ import type { Release } from "./download.ts";
 export type Program = "etcd" | "kube-apiserver" | "kube-controller-manager" | "kube-scheduler" | "kubectl";
 
 /** Programs that must be installed from the same source, because their versions have to match. */
-export interface Suite {
+export interface ProgramGroup {
   programs: Program[];
   /** The name of the group's folder in the cache. */
   name: string;
@@ -23,7 +23,7 @@ const ETCD = { conda: "3.4.16", release: "3.6.5" };
 
 export const OLDEST_KUBERNETES_MINOR = 32;
 
-export function catalog(env: NodeJS.ProcessEnv): Suite[] {
+export function programGroups(env: NodeJS.ProcessEnv): ProgramGroup[] {
   const arch = process.arch === "x64" ? "amd64" : process.arch;
   const kubernetesBase = env.CLADDING_KUBERNETES_MIRROR || "https://dl.k8s.io/release";
   const etcdBase = `${env.CLADDING_ETCD_MIRROR || "https://github.com/etcd-io/etcd/releases/download"}/v${ETCD.release}`;

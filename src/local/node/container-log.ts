@@ -8,8 +8,8 @@ export interface LogLine {
   text: string;
 }
 
-const KEPT = 2 * MIB;
-const LONGEST_LINE = 64 * KIB;
+const MAX_LOG_BYTES = 2 * MIB;
+const MAX_LINE_LENGTH = 64 * KIB;
 
 /** The most recent output of one run of a container. */
 export class ContainerLog {
@@ -26,7 +26,7 @@ export class ContainerLog {
 
   write(chunk: Buffer): void {
     const parts = (this.#unfinished + this.#decoder.write(chunk)).split("\n");
-    this.#unfinished = (parts.at(-1) ?? "").length > LONGEST_LINE ? "" : (parts.pop() ?? "");
+    this.#unfinished = (parts.at(-1) ?? "").length > MAX_LINE_LENGTH ? "" : (parts.pop() ?? "");
     for (const text of parts) this.#add(text);
   }
 
@@ -49,16 +49,16 @@ export class ContainerLog {
   #add(text: string): void {
     const line = { time: new Date(), text };
     this.#lines.push(line);
-    this.#size += weightOf(line);
-    if (this.#size > KEPT) {
+    this.#size += estimatedSize(line);
+    if (this.#size > MAX_LOG_BYTES) {
       this.#lines = this.#lines.slice(Math.floor(this.#lines.length / 2));
-      this.#size = this.#lines.reduce((sum, each) => sum + weightOf(each), 0);
+      this.#size = this.#lines.reduce((sum, each) => sum + estimatedSize(each), 0);
     }
     for (const follower of this.#followers) follower(line);
   }
 }
 
 /** Estimates a line's size in memory. The fixed overhead makes empty lines count too. */
-function weightOf({ text }: LogLine): number {
+function estimatedSize({ text }: LogLine): number {
   return text.length + 100;
 }

@@ -14,26 +14,34 @@ import { LOOPBACK, PORT_MAP_VARIABLE, type PortMap } from "../../kube/address-re
 import { namespaceOf } from "../../kube/objects.ts";
 import { Child } from "../child-process.ts";
 import { ContainerLog } from "./container-log.ts";
-import { Waiting, type Host } from "./context.ts";
+import { ContainerWaitingError, type NodeContext } from "./context.ts";
 import { programFor, runtimeEnv } from "./images.ts";
-import { passes, runProbes } from "./probes.ts";
+import { runProbe, runProbes } from "./probes.ts";
 import { environmentOf, type PodScope } from "./env.ts";
-import { sandboxed, terminator } from "./sandbox.ts";
+import { sandboxed, sandboxTerminator } from "./sandbox.ts";
 import type { Volumes } from "./volumes.ts";
 
 /** The state that a pod's containers share. `signal` aborts when the pod starts to terminate. */
-export interface PodRuntime extends PodScope {
-  host: Host;
+export interface PodContext extends PodScope {
+  node: NodeContext;
   volumes: Volumes;
   ports: PortMap;
   onChange: () => void;
 }
 
 /** The variables that a container inherits from this process, mainly to find programs and CA certificates. */
-const INHERITED = ["PATH", "LANG", "TZ", "TMPDIR", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "SSL_CERT_DIR"];
+const INHERITED_ENV = [
+  "PATH",
+  "LANG",
+  "TZ",
+  "TMPDIR",
+  "NODE_EXTRA_CA_CERTS",
+  "SSL_CERT_FILE",
+  "SSL_CERT_DIR",
+];
 
 /** The minimum time between SIGTERM and SIGKILL, whatever the grace period is. The kubelet does the same. */
-const LEAST_GRACE_MS = 2 * SECOND;
+const MIN_GRACE_MS = 2 * SECOND;
 
 /** One container, which runs as a process and restarts according to the pod's `restartPolicy`. */
 export class ContainerProcess {
@@ -41,12 +49,12 @@ export class ContainerProcess {
   log = new ContainerLog();
   previousLog?: ContainerLog;
   readonly #spec: Container;
-  readonly #runtime: PodRuntime;
+  readonly #context: PodContext;
   #process?: { child: Child; terminate: () => void };
 
-  constructor(spec: Container, runtime: PodRuntime) {
+  constructor(spec: Container, context: PodContext) {
     this.#spec = spec;
-    this.#runtime = runtime;
+    this.#context = context;
     const state = { waiting: { reason: "ContainerCreating" } };
     this.status = {
       name: spec.name,
@@ -58,14 +66,14 @@ export class ContainerProcess {
     };
   }
 
-  wait(error: unknown): void {
-    const reason = error instanceof Waiting ? error.reason : "ContainerCreating";
-    this.#set({ state: { waiting: { reason, message: messageOf(error) } } });
+  setWaiting(error: unknown): void {
+    const reason = error instanceof ContainerWaitingError ? error.reason : "ContainerCreating";
+    this.#updateStatus({ state: { waiting: { reason, message: messageOf(error) } } });
   }
 
   /** Runs and restarts the container. Resolves when it will not run again. */
   async run(): Promise<void> {
-    const { pod, signal } = this.#runtime;
+    const { pod, signal } = this.#context;
     const policy = pod.spec?.restartPolicy ?? "Always";
     for (let failures = 1; !signal.aborted; failures++) {
       const startedAt = performance.now();
@@ -74,11 +82,11 @@ export class ContainerProcess {
         if (signal.aborted || policy === "Never" || (policy === "OnFailure" && code === 0)) return;
         if (performance.now() - startedAt > MINUTE) failures = 1;
         if (failures > 1)
-          this.#set({
+          this.#updateStatus({
             state: { waiting: { reason: "CrashLoopBackOff", message: `exited with status ${code}` } },
           });
       } catch (error) {
-        this.wait(error);
+        this.setWaiting(error);
       }
       await sleepOrAbort(backoff(failures, 250, 30 * SECOND), signal);
     }
@@ -93,13 +101,13 @@ export class ContainerProcess {
     if (!this.#process) return;
     if (pause) await sleepOrAbort(pause.seconds * SECOND, grace);
     if (httpGet)
-      await passes(
-        { container: this.#spec, ports: this.#runtime.ports, signal: grace },
+      await runProbe(
+        { container: this.#spec, ports: this.#context.ports, signal: grace },
         { httpGet, timeoutSeconds: Infinity },
       );
 
     this.#process?.terminate();
-    const earliest = Date.now() + LEAST_GRACE_MS;
+    const earliest = Date.now() + MIN_GRACE_MS;
     await poll(() => !this.#process || (grace.aborted && Date.now() >= earliest), { timeoutMs: Infinity });
     this.#process?.child.signal("SIGKILL");
   }
@@ -110,12 +118,13 @@ export class ContainerProcess {
     const startedAt = timestamp(new Date());
     const containerID = `process://${randomBytes(16).toString("hex")}`;
     const restartCount = this.status.restartCount + Number(this.status.containerID !== undefined);
-    this.#set({ containerID, restartCount, started: true, state: { running: { startedAt } } });
+    this.#updateStatus({ containerID, restartCount, started: true, state: { running: { startedAt } } });
     void runProbes({
       container: this.#spec,
-      ports: this.#runtime.ports,
+      ports: this.#context.ports,
+      log: this.#context.node.log,
       signal: alive.signal,
-      setReady: (ready) => ready === this.status.ready || this.#set({ ready }),
+      setReady: (ready) => ready === this.status.ready || this.#updateStatus({ ready }),
       kill: () => child.signal("SIGKILL"),
     });
 
@@ -125,34 +134,28 @@ export class ContainerProcess {
     this.#process = undefined;
     this.log.end();
     const reason = exitCode === 0 ? "Completed" : "Error";
+    const finishedAt = timestamp(new Date());
     const state: ContainerState = {
-      terminated: {
-        exitCode,
-        reason,
-        message: message || undefined,
-        containerID,
-        startedAt,
-        finishedAt: timestamp(new Date()),
-      },
+      terminated: { exitCode, reason, message: message || undefined, containerID, startedAt, finishedAt },
     };
-    this.#set({ ready: false, started: false, state, lastState: state });
+    this.#updateStatus({ ready: false, started: false, state, lastState: state });
     return exitCode;
   }
 
   async #launch(): Promise<{ child: Child; messageFile: string }> {
-    const { host, pod, volumes, ports, signal } = this.#runtime;
-    const program = await programFor(this.#spec, host);
-    const root = await volumes.rootFor(this.#spec);
+    const { node, pod, volumes, ports, signal } = this.#context;
+    const program = await programFor(this.#spec, node);
+    const root = await volumes.createRoot(this.#spec);
     const messageFile = join(root, Path.terminationMessage);
     await mkdir(dirname(messageFile), { recursive: true });
     await rm(messageFile, { force: true });
-    const bubblewrap = program.isRuntime ? host.bubblewrap : undefined;
+    const bubblewrap = program.isRuntime ? node.bubblewrap : undefined;
     const env = {
-      ...Object.fromEntries(INHERITED.map((name) => [name, process.env[name]])),
+      ...Object.fromEntries(INHERITED_ENV.map((name) => [name, process.env[name]])),
       ...program.env,
       HOME: root,
       HOSTNAME: pod.metadata?.name,
-      ...(await environmentOf(this.#runtime, this.#spec)),
+      ...(await environmentOf(this.#context, this.#spec)),
       // All pods share the loopback address, so a program gets an allocated port in place of its
       // `containerPort`.
       ...(program.isRuntime && { PORT: ports[this.#spec.ports?.[0]?.containerPort ?? 0]?.toString() }),
@@ -161,7 +164,8 @@ export class ContainerProcess {
     signal.throwIfAborted();
 
     const log = this.#newLog();
-    const file = namespaceOf(pod) === host.logged && join(host.dir, "logs", `${this.#spec.name}.log`);
+    const file =
+      namespaceOf(pod) === node.loggedNamespace && join(node.dir, "logs", `${this.#spec.name}.log`);
     const child = new Child({
       command: bubblewrap
         ? sandboxed(bubblewrap, volumes.mountsOf(this.#spec), program.command)
@@ -173,18 +177,18 @@ export class ContainerProcess {
         if (file) appendFileSync(file, chunk);
       },
     });
-    const terminate = bubblewrap ? terminator(child) : () => child.signal("SIGTERM");
+    const terminate = bubblewrap ? sandboxTerminator(child) : () => child.signal("SIGTERM");
     this.#process = { child, terminate };
     return { child, messageFile };
   }
 
   #componentEnv(root: string): Record<string, string> {
-    const { host, ports } = this.#runtime;
+    const { node, ports } = this.#context;
     return {
       KUBERNETES_SERVICE_HOST: LOOPBACK,
-      KUBERNETES_SERVICE_PORT: String(host.ports.apiServer),
+      KUBERNETES_SERVICE_PORT: String(node.ports.apiServer),
       [POD_ROOT_VARIABLE]: root,
-      [PORT_MAP_VARIABLE]: JSON.stringify({ ...host.services, ...ports }),
+      [PORT_MAP_VARIABLE]: JSON.stringify({ ...node.services, ...ports }),
     };
   }
 
@@ -193,8 +197,8 @@ export class ContainerProcess {
     return this.log;
   }
 
-  #set(change: Partial<ContainerStatus>): void {
+  #updateStatus(change: Partial<ContainerStatus>): void {
     Object.assign(this.status, change);
-    this.#runtime.onChange();
+    this.#context.onChange();
   }
 }

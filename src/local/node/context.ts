@@ -8,7 +8,7 @@ import type { FixedPorts, PortBlock } from "../ports.ts";
 import type { Python } from "./python.ts";
 
 /** The clients, ports and programs that the node needs to run pods. */
-export interface Host {
+export interface NodeContext {
   kube: KubeClient;
   log: Logger;
   /** The cluster's folder. */
@@ -21,11 +21,11 @@ export interface Host {
   /** The path of `bwrap`, if it works on this machine. */
   bubblewrap: string | undefined;
   /** The namespace whose container logs are also written to `logs/`. */
-  logged: string;
+  loggedNamespace: string;
 }
 
 /** The reason that a container cannot start yet. It becomes `state.waiting` in the container's status. */
-export class Waiting extends Error {
+export class ContainerWaitingError extends Error {
   readonly reason: string;
 
   constructor(reason: "ErrImagePull" | "CreateContainerConfigError" | "ContainerCreating", message: string) {

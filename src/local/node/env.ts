@@ -5,7 +5,7 @@ import type { KubeClient } from "../../kube/client.ts";
 import { ConfigMaps, Secrets } from "../../kube/kinds.ts";
 import { LOOPBACK } from "../../kube/address-resolver.ts";
 import { namespaceOf } from "../../kube/objects.ts";
-import { Waiting } from "./context.ts";
+import { ContainerWaitingError } from "./context.ts";
 
 export interface PodScope {
   kube: KubeClient;
@@ -32,7 +32,7 @@ export async function readEntries(
   const secret = kind === "secret" ? await kube.get(Secrets, ref, { signal }) : undefined;
   const map = kind === "configmap" ? await kube.get(ConfigMaps, ref, { signal }) : undefined;
   if (!secret && !map && !optional)
-    throw new Waiting("CreateContainerConfigError", `${kind} "${name}" not found`);
+    throw new ContainerWaitingError("CreateContainerConfigError", `${kind} "${name}" not found`);
   return new Map([...decode(secret?.data), ...decode(map?.data, "utf8"), ...decode(map?.binaryData)]);
 }
 
@@ -58,11 +58,8 @@ export async function environmentOf(
 ): Promise<Record<string, string>> {
   const values = new Map<string, string>();
   for (const { prefix = "", secretRef, configMapRef } of envFrom) {
-    const entries = await readEntries(
-      scope,
-      secretRef ? "secret" : "configmap",
-      secretRef ?? configMapRef ?? {},
-    );
+    const kind = secretRef ? "secret" : "configmap";
+    const entries = await readEntries(scope, kind, secretRef ?? configMapRef ?? {});
     for (const [key, value] of entries) values.set(prefix + key, value.toString());
   }
   for (const variable of env) {
@@ -83,7 +80,10 @@ async function valueFrom(scope: PodScope, { valueFrom: from = {} }: EnvVar): Pro
     reference.key,
   );
   if (value || reference.optional) return value?.toString();
-  throw new Waiting("CreateContainerConfigError", `"${reference.name ?? ""}" has no key "${reference.key}"`);
+  throw new ContainerWaitingError(
+    "CreateContainerConfigError",
+    `"${reference.name ?? ""}" has no key "${reference.key}"`,
+  );
 }
 
 /** Replaces `$(NAME)` with the value of an earlier variable, and `$$` with a dollar sign. */

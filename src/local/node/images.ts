@@ -7,24 +7,24 @@ import { Path, Port } from "../../api/names.ts";
 import { messageOf } from "../../base/errors.ts";
 import { LOOPBACK, type PortMap } from "../../kube/address-resolver.ts";
 import { packaged } from "../paths.ts";
-import { Waiting, type Host } from "./context.ts";
+import { ContainerWaitingError, type NodeContext } from "./context.ts";
 
 export const CLADDING_IMAGE = "cladding";
 
-export interface Program {
+export interface ContainerProgram {
   command: string[];
   /** Whether the program runs users' code, which expects its volumes at their mount paths. */
   isRuntime: boolean;
   env?: NodeJS.ProcessEnv;
 }
 
-const OUR_COMMANDS = new Map([
+const CLADDING_COMMANDS = new Map([
   ["clad", "dist/pod-main.cjs"],
   ["clad-fetcher", "dist/fetcher.cjs"],
 ]);
 
 /** Returns an image's name without its registry, path, tag and digest. */
-function nameOf(image: string): string {
+function imageName(image: string): string {
   return image.replace(/@.*/, "").split("/").pop()?.replace(/:.*/, "") ?? "";
 }
 
@@ -36,7 +36,7 @@ type Language = "node" | "python" | "binary";
  */
 function languageOf(image: string, role: "env" | "builder"): Language | undefined {
   const [, language, found] =
-    /^(node|python|binary)(?:js|3)?-(env|builder)(?:-.+)?$/.exec(nameOf(image)) ?? [];
+    /^(node|python|binary)(?:js|3)?-(env|builder)(?:-.+)?$/.exec(imageName(image)) ?? [];
   return found === role ? (language as Language) : undefined;
 }
 
@@ -47,17 +47,17 @@ export function runtimeFor(image: string): Language | undefined {
 
 export async function programFor(
   { image = "", command = [], args = [] }: Container,
-  host: Host,
-): Promise<Program> {
+  node: NodeContext,
+): Promise<ContainerProgram> {
   const [name = "", ...rest] = [...command, ...args];
-  const script = nameOf(image) === CLADDING_IMAGE && OUR_COMMANDS.get(name);
+  const script = imageName(image) === CLADDING_IMAGE && CLADDING_COMMANDS.get(name);
   if (script) return { command: [process.execPath, packaged(script), ...rest], isRuntime: false };
 
-  if (["node", "python"].includes(nameOf(image)))
-    return plainProgram(nameOf(image), [...command, ...args], host);
+  if (["node", "python"].includes(imageName(image)))
+    return interpreterProgram(imageName(image), [...command, ...args], node);
 
   const recipe = languageOf(image, "builder");
-  if (recipe) return builderProgram(recipe, host);
+  if (recipe) return builderProgram(recipe, node);
 
   switch (runtimeFor(image)) {
     case "node":
@@ -66,11 +66,11 @@ export async function programFor(
       return { command: [process.execPath, packaged("dist/binary-runtime.js")], isRuntime: true };
     case "python":
       return {
-        command: [await pythonOf(host), "-u", packaged("runtimes/python/server.py")],
+        command: [await pythonOf(node), "-u", packaged("runtimes/python/server.py")],
         isRuntime: true,
       };
     case undefined:
-      throw new Waiting(
+      throw new ContainerWaitingError(
         "ErrImagePull",
         "The embedded cluster has no container runtime. Use ghcr.io/fission/node-env, python-env or binary-env, " +
           "which it runs as processes, or install Cladding on a real cluster.",
@@ -78,9 +78,9 @@ export async function programFor(
   }
 }
 
-async function builderProgram(recipe: Language, host: Host): Promise<Program> {
+async function builderProgram(recipe: Language, node: NodeContext): Promise<ContainerProgram> {
   // Use Cladding's virtual environment, because the system's Python may not have pip.
-  const tools = recipe === "python" ? [packaged("runtimes/builder/bin"), dirname(await pythonOf(host))] : [];
+  const tools = recipe === "python" ? [packaged("runtimes/builder/bin"), dirname(await pythonOf(node))] : [];
   return {
     command: [process.execPath, packaged("dist/builder.js")],
     isRuntime: true,
@@ -93,18 +93,26 @@ async function builderProgram(recipe: Language, host: Host): Promise<Program> {
 }
 
 /** Returns the program for a plain `node` or `python` image, which runs on this machine's interpreter. */
-async function plainProgram(language: string, [name = "", ...rest]: string[], host: Host): Promise<Program> {
-  if (!name) throw new Waiting("CreateContainerConfigError", `The image ${language} needs a command to run.`);
-  const interpreter = language === "node" ? process.execPath : await pythonOf(host);
+async function interpreterProgram(
+  language: string,
+  [name = "", ...rest]: string[],
+  node: NodeContext,
+): Promise<ContainerProgram> {
+  if (!name)
+    throw new ContainerWaitingError(
+      "CreateContainerConfigError",
+      `The image ${language} needs a command to run.`,
+    );
+  const interpreter = language === "node" ? process.execPath : await pythonOf(node);
   const isInterpreter = /^(node|python[\d.]*)$/.test(basename(name));
   const command = name.startsWith("-") ? [interpreter, name] : [isInterpreter ? interpreter : name];
   const PATH = [dirname(interpreter), process.env.PATH].join(delimiter);
   return { command: [...command, ...rest], isRuntime: true, env: { PATH, PYTHONUNBUFFERED: "1" } };
 }
 
-function pythonOf(host: Host): Promise<string> {
-  return host.python.interpreter().catch((error: unknown) => {
-    throw new Waiting("ErrImagePull", messageOf(error));
+function pythonOf(node: NodeContext): Promise<string> {
+  return node.python.interpreter().catch((error: unknown) => {
+    throw new ContainerWaitingError("ErrImagePull", messageOf(error));
   });
 }
 

@@ -11,40 +11,33 @@ import { LOOPBACK } from "../../kube/address-resolver.ts";
 import type { Ref } from "../../kube/objects.ts";
 import type { ContainerLog, LogLine } from "./container-log.ts";
 import type { ContainerProcess } from "./container.ts";
-import type { Host } from "./context.ts";
+import type { NodeContext } from "./context.ts";
 
 /** Starts the log server. It requires a client certificate. */
 export async function serveLogs(
-  { pki, ports }: Host,
+  { pki, ports }: NodeContext,
   find: (pod: Ref, container: string) => ContainerProcess | undefined,
 ): Promise<Server> {
   const [cert, key, ca] = await Promise.all(
     [pki.cert("node"), pki.key("node"), pki.cert("cluster-ca")].map((path) => readFile(path)),
   );
-  const server = createServer(
-    { cert, key, ca, requestCert: true, rejectUnauthorized: true },
-    (request, response) => {
-      const { path, query } = splitTarget(request.url);
-      const [, api, namespace = "", name = "", containerName = ""] = path.split("/");
-      if (api !== "containerLogs")
-        return sendText(
-          response,
-          501,
-          "The embedded cluster serves logs, but not exec, attach or port-forward.",
-        );
-
-      const options = new URLSearchParams(query);
-      const container = find({ namespace, name }, containerName);
-      const log = options.get("previous") === "true" ? container?.previousLog : container?.log;
-      if (log && container?.status.containerID) sendLog(response, log, options);
-      else
-        sendText(
-          response,
-          400,
-          `Container "${containerName}" has not run. ${container?.status.state?.waiting?.message ?? ""}`,
-        );
-    },
-  );
+  const server = createServer({ cert, key, ca, requestCert: true, rejectUnauthorized: true });
+  server.on("request", (request, response) => {
+    const { path, query } = splitTarget(request.url);
+    const [, api, namespace = "", name = "", containerName = ""] = path.split("/");
+    if (api !== "containerLogs")
+      return sendText(
+        response,
+        501,
+        "The embedded cluster serves logs, but not exec, attach or port-forward.",
+      );
+    const options = new URLSearchParams(query);
+    const container = find({ namespace, name }, containerName);
+    const log = options.get("previous") === "true" ? container?.previousLog : container?.log;
+    if (log && container?.status.containerID) return sendLog(response, log, options);
+    const cause = container?.status.state?.waiting?.message ?? "";
+    sendText(response, 400, `Container "${containerName}" has not run. ${cause}`);
+  });
   await once(server.listen(ports.node, LOOPBACK), "listening");
   return server;
 }

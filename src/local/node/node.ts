@@ -11,14 +11,14 @@ import { listAndWatch } from "../../kube/reflector.ts";
 import { LOOPBACK } from "../../kube/address-resolver.ts";
 import { clusterRef, isDeleting, keyOf, refOf, type Stored } from "../../kube/objects.ts";
 import { PODS_PER_NODE } from "../ports.ts";
-import type { Host } from "./context.ts";
+import type { NodeContext } from "./context.ts";
 import { serveLogs } from "./log-server.ts";
 import { PodProcesses } from "./pod.ts";
 
 export const NODE_NAME = "local";
 
 /** Registers a Node, and runs the pods that are scheduled to it as local processes. */
-export async function startNode(host: Host, signal: AbortSignal): Promise<{ stop(): Promise<void> }> {
+export async function startNode(node: NodeContext, signal: AbortSignal): Promise<{ stop(): Promise<void> }> {
   const pods = new Map<string, PodProcesses>();
   const watching = linkedAbortController(signal);
 
@@ -27,11 +27,11 @@ export async function startNode(host: Host, signal: AbortSignal): Promise<{ stop
     if (deleted)
       return void pods
         .get(uid)
-        ?.abandon()
+        ?.forceStop()
         .then(() => pods.delete(uid));
-    const processes = pods.get(uid) ?? new PodProcesses(pod, host);
+    const processes = pods.get(uid) ?? new PodProcesses(pod, node);
     pods.set(uid, processes);
-    processes.noteAnnotations(pod);
+    processes.updateAnnotations(pod);
     if (isDeleting(pod)) processes.terminate(deletionGracePeriodSeconds * SECOND);
   };
   const replace = ({ items }: { items: Stored<Pod>[] }) => {
@@ -39,29 +39,29 @@ export async function startNode(host: Host, signal: AbortSignal): Promise<{ stop
     for (const [uid, { pod }] of pods) if (!listed.has(uid)) change(pod, true);
     for (const pod of items) change(pod, false);
   };
-  const health = (error: unknown) => void (error && host.log.warn("cannot watch pods", { error }));
+  const health = (error: unknown) => void (error && node.log.warn("cannot watch pods", { error }));
 
   // Node.js searches parent folders for a package.json to tell CommonJS from ESM. This file ends the search.
-  await writeFile(join(host.dir, "pods", "package.json"), "{}\n");
-  await register(host, signal);
-  const server = await serveLogs(host, (ref, container) =>
+  await writeFile(join(node.dir, "pods", "package.json"), "{}\n");
+  await register(node, signal);
+  const server = await serveLogs(node, (ref, container) =>
     [...pods.values()]
       .findLast(({ pod }) => keyOf(refOf(pod)) === keyOf(ref))
       ?.containers.find(({ status }) => status.name === container),
   );
-  const source = { kube: host.kube, kind: Pods, scope: { fieldSelector: `spec.nodeName=${NODE_NAME}` } };
+  const source = { kube: node.kube, kind: Pods, scope: { fieldSelector: `spec.nodeName=${NODE_NAME}` } };
   void listAndWatch(source, { replace, change, health }, watching.signal);
 
   return {
     async stop() {
       watching.abort();
       server.close().closeAllConnections();
-      await Promise.all([...pods.values()].map((processes) => processes.abandon()));
+      await Promise.all([...pods.values()].map((processes) => processes.forceStop()));
     },
   };
 }
 
-async function register({ kube, ports }: Host, signal: AbortSignal): Promise<void> {
+async function register({ kube, ports }: NodeContext, signal: AbortSignal): Promise<void> {
   const labels = { "kubernetes.io/hostname": NODE_NAME, "kubernetes.io/os": "linux" };
   // Resource requests are not enforced here, so report enough capacity for any pod.
   const capacity = { cpu: "1000", memory: "4Ti", "ephemeral-storage": "4Ti", pods: String(PODS_PER_NODE) };

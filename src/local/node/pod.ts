@@ -20,7 +20,7 @@ import { Pods } from "../../kube/kinds.ts";
 import { LOOPBACK, PORT_MAP_CONDITION, type PortMap } from "../../kube/address-resolver.ts";
 import { refOf, type Stored } from "../../kube/objects.ts";
 import { ContainerProcess } from "./container.ts";
-import { Waiting, type Host } from "./context.ts";
+import { ContainerWaitingError, type NodeContext } from "./context.ts";
 import { Volumes } from "./volumes.ts";
 
 const VOLUME_REFRESH_MS = 10 * SECOND;
@@ -31,7 +31,7 @@ export class PodProcesses {
   readonly containers: ContainerProcess[];
   /** Resolves when the pod's processes have ended and its folder is removed. */
   readonly finished: Promise<void>;
-  readonly #host: Host;
+  readonly #node: NodeContext;
   readonly #dir: string;
   readonly #volumes: Volumes;
   readonly #ports: PortMap = {};
@@ -40,36 +40,36 @@ export class PodProcesses {
   readonly #startTime = timestamp(new Date());
   #conditions: PodCondition[] = [];
   readonly #grace = linkedAbortController();
-  #publishing = Promise.resolve();
-  #publishQueued = false;
-  #abandoned = false;
+  #statusWrites = Promise.resolve();
+  #statusWriteQueued = false;
+  #forceStopped = false;
   #annotations: string;
   #refreshPause = linkedAbortController(this.#terminating.signal);
 
-  constructor(pod: Stored<Pod>, host: Host) {
-    const scope = { kube: host.kube, pod, signal: this.#terminating.signal };
+  constructor(pod: Stored<Pod>, node: NodeContext) {
+    const scope = { kube: node.kube, pod, signal: this.#terminating.signal };
     this.pod = pod;
-    this.#host = host;
+    this.#node = node;
     this.#annotations = JSON.stringify(pod.metadata.annotations ?? {});
-    this.#dir = join(host.dir, "pods", pod.metadata.uid);
+    this.#dir = join(node.dir, "pods", pod.metadata.uid);
     this.#volumes = new Volumes(scope, this.#dir);
-    const runtime = {
+    const context = {
       ...scope,
-      host,
+      node,
       volumes: this.#volumes,
       ports: this.#ports,
-      onChange: () => this.#publish(),
+      onChange: () => this.#queueStatusWrite(),
     };
     this.containers = (pod.spec?.containers ?? []).map(
-      (container) => new ContainerProcess(container, runtime),
+      (container) => new ContainerProcess(container, context),
     );
-    this.finished = this.#live().catch((error: unknown) =>
-      host.log.error("pod failed", { ...refOf(pod), error }),
+    this.finished = this.#run().catch((error: unknown) =>
+      node.log.error("pod failed", { ...refOf(pod), error }),
     );
   }
 
   /** Refreshes the volumes immediately if the pod's annotations have changed, as the kubelet does. */
-  noteAnnotations({ metadata }: Stored<Pod>): void {
+  updateAnnotations({ metadata }: Stored<Pod>): void {
     const before = this.#annotations;
     this.#annotations = JSON.stringify(metadata.annotations ?? {});
     if (this.#annotations !== before) this.#refreshPause.abort();
@@ -85,13 +85,13 @@ export class PodProcesses {
    * Stops the pod without a grace period or API writes. Use it when the Pod is already deleted or the cluster
    * is stopping.
    */
-  abandon(): Promise<void> {
-    this.#abandoned = true;
+  forceStop(): Promise<void> {
+    this.#forceStopped = true;
     this.terminate(0);
     return this.finished;
   }
 
-  async #live(): Promise<void> {
+  async #run(): Promise<void> {
     const { signal } = this.#terminating;
     await this.#prepare();
     const running = this.containers.map((container) => container.run());
@@ -103,12 +103,12 @@ export class PodProcesses {
       ...running,
       refreshing,
     ]);
-    for (const port of this.#allocated) this.#host.block.release(port);
+    for (const port of this.#allocated) this.#node.block.release(port);
     await rm(this.#dir, { recursive: true, force: true });
 
     // A terminating Pod remains in the API server until its node deletes it.
     const options = { uid: this.pod.metadata.uid, gracePeriodSeconds: 0 };
-    await this.#persistently(() => this.#host.kube.delete(Pods, refOf(this.pod), options));
+    await this.#retryApiRequest(() => this.#node.kube.delete(Pods, refOf(this.pod), options));
   }
 
   async #prepare(): Promise<void> {
@@ -116,27 +116,25 @@ export class PodProcesses {
     for (let failures = 1; !signal.aborted; failures++) {
       try {
         if (this.pod.spec?.initContainers?.length) {
-          throw new Waiting(
+          throw new ContainerWaitingError(
             "ErrImagePull",
             "The embedded cluster runs no init containers. Remove them, or use a real cluster.",
           );
         }
-        for (const { containerPort, hostPort } of this.pod.spec?.containers.flatMap(
-          ({ ports = [] }) => ports,
-        ) ?? []) {
+        const declared = this.pod.spec?.containers.flatMap(({ ports = [] }) => ports) ?? [];
+        for (const { containerPort, hostPort } of declared)
           this.#ports[containerPort] ??= hostPort ?? (await this.#allocatePort());
-        }
         return await this.#volumes.sync();
       } catch (error) {
         // Do not report the first failures: a new namespace gets its kube-root-ca.crt after a short delay.
-        if (failures > 4) for (const container of this.containers) container.wait(error);
+        if (failures > 4) for (const container of this.containers) container.setWaiting(error);
         await sleepOrAbort(backoff(failures, 100, 5 * SECOND), signal);
       }
     }
   }
 
   async #allocatePort(): Promise<number> {
-    const port = await this.#host.block.allocate();
+    const port = await this.#node.block.allocate();
     this.#allocated.push(port);
     return port;
   }
@@ -153,14 +151,14 @@ export class PodProcesses {
   }
 
   /** Queues a status write. Writes run one at a time, and each sends the latest status. */
-  #publish(): void {
-    if (this.#publishQueued) return;
-    this.#publishQueued = true;
-    this.#publishing = this.#publishing.then(async () => {
+  #queueStatusWrite(): void {
+    if (this.#statusWriteQueued) return;
+    this.#statusWriteQueued = true;
+    this.#statusWrites = this.#statusWrites.then(async () => {
       await sleepOrAbort(5);
-      this.#publishQueued = false;
-      await this.#persistently(() => this.#writeStatus()).catch((error: unknown) => {
-        this.#host.log.warn("cannot write a pod's status", { ...refOf(this.pod), error });
+      this.#statusWriteQueued = false;
+      await this.#retryApiRequest(() => this.#writeStatus()).catch((error: unknown) => {
+        this.#node.log.warn("cannot write a pod's status", { ...refOf(this.pod), error });
       });
     });
   }
@@ -175,17 +173,17 @@ export class PodProcesses {
       })),
     ];
     const headers = { "content-type": "application/json-patch+json" };
-    const call = {
+    const request = {
       method: "PATCH",
       target: pathOf(Pods, refOf(this.pod), "status"),
       headers,
       body: JSON.stringify(operations),
     };
-    return this.#host.kube.json(call).catch(ignoreStatus(404));
+    return this.#node.kube.json(request).catch(ignoreStatus(404));
   }
 
-  async #persistently(call: () => Promise<unknown>): Promise<void> {
-    const attempt = async () => this.#abandoned || call();
+  async #retryApiRequest(request: () => Promise<unknown>): Promise<void> {
+    const attempt = async () => this.#forceStopped || request();
     await withRetry(attempt, {
       retryForMs: 5 * MINUTE,
       isRetryable: (error) => !hasStatus(error, 400, 403, 422),
@@ -195,8 +193,8 @@ export class PodProcesses {
   #status(): PodStatus {
     const containerStatuses = this.containers.map(({ status }) => status);
     const ready = containerStatuses.every((container) => container.ready);
-    const condition = (type: string, holds: boolean, message?: string): PodCondition => {
-      const status = holds ? "True" : "False";
+    const condition = (type: string, isTrue: boolean, message?: string): PodCondition => {
+      const status = isTrue ? "True" : "False";
       const before = this.#conditions.find((each) => each.type === type && each.status === status);
       return {
         type,
@@ -212,19 +210,16 @@ export class PodProcesses {
       condition("Ready", ready),
       condition(PORT_MAP_CONDITION, true, JSON.stringify(this.#ports)),
     ];
-    const addresses = {
-      hostIP: LOOPBACK,
-      hostIPs: [{ ip: LOOPBACK }],
-      podIP: LOOPBACK,
-      podIPs: [{ ip: LOOPBACK }],
-    };
     const phase = containerStatuses.every(({ containerID }) => containerID) ? "Running" : "Pending";
     return {
       phase,
       startTime: this.#startTime,
       conditions: this.#conditions,
       containerStatuses,
-      ...addresses,
+      hostIP: LOOPBACK,
+      hostIPs: [{ ip: LOOPBACK }],
+      podIP: LOOPBACK,
+      podIPs: [{ ip: LOOPBACK }],
     };
   }
 }

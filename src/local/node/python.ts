@@ -10,7 +10,8 @@ import type { Progress } from "../progress.ts";
 
 export const REQUIREMENTS = "runtimes/python/requirements.txt";
 
-const DESCRIBE = "import sys; assert sys.version_info >= (3, 9); print(sys.executable); print(sys.version)";
+const VERSION_SCRIPT =
+  "import sys; assert sys.version_info >= (3, 9); print(sys.executable); print(sys.version)";
 
 /** A private virtual environment with Flask, which is created on first use. */
 export class Python {
@@ -38,7 +39,7 @@ export class Python {
   /** Returns the system's Python, or throws an error that says how to install it. */
   async system(): Promise<{ path: string; version: string }> {
     for (const candidate of await onPath("python3")) {
-      const { ok, output } = await run([candidate, "-c", DESCRIBE], this.#signal);
+      const { ok, output } = await run([candidate, "-c", VERSION_SCRIPT], this.#signal);
       const [path = candidate, version = ""] = output.split("\n");
       if (ok) return { path, version };
     }
@@ -58,11 +59,11 @@ export class Python {
     await mkdir(this.#cache, { recursive: true });
     const staged = await mkdtemp(`${venv}-`);
     try {
-      await this.#must(
+      await this.#runOrThrow(
         [system.path, "-m", "venv", staged],
         "Python's venv module does not work (on Debian, install python3-venv)",
       );
-      await this.#must(
+      await this.#runOrThrow(
         [python(staged), "-m", "pip", "install", "--quiet", "-r", requirements],
         "pip could not install Flask",
       );
@@ -74,7 +75,7 @@ export class Python {
     }
   }
 
-  async #must(command: string[], failure: string): Promise<void> {
+  async #runOrThrow(command: string[], failure: string): Promise<void> {
     const { ok, output } = await withDeadline(5 * MINUTE, this.#signal, (signal) => run(command, signal));
     if (!ok) throw new Error(`${failure}: ${lastLines(output, 1)}`);
   }

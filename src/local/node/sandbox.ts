@@ -4,9 +4,9 @@
  */
 
 import { existsSync, readdirSync, readlinkSync } from "node:fs";
+import { json } from "node:stream/consumers";
 import { Path } from "../../api/names.ts";
-import { isRecord, parseJson } from "../../base/data.ts";
-import { readLimited } from "../../base/streams.ts";
+import { isRecord } from "../../base/data.ts";
 import { linkedAbortController, SECOND, sleepOrAbort } from "../../base/time.ts";
 import { run, type Child } from "../child-process.ts";
 import { onPath } from "../paths.ts";
@@ -47,12 +47,12 @@ export function sandboxed(bubblewrap: string, mounts: Mount[], command: string[]
  * Returns a function that sends SIGTERM to the sandboxed command. Signalling bubblewrap would kill the
  * command.
  */
-export function terminator(child: Child): () => void {
-  const info = readLimited(child.reports).then(parseJson, () => undefined);
+export function sandboxTerminator(child: Child): () => void {
+  const info = json(child.infoPipe).catch(() => undefined);
   const running = linkedAbortController();
   void child.exited.then(() => running.abort());
 
-  const insist = async () => {
+  const signalUntilExit = async () => {
     const report = await info;
     const pid = isRecord(report) ? report["child-pid"] : undefined;
     if (typeof pid !== "number") return child.signal("SIGTERM");
@@ -60,5 +60,5 @@ export function terminator(child: Child): () => void {
     // handler.
     for (; !running.signal.aborted; await sleepOrAbort(SECOND, running.signal)) process.kill(pid, "SIGTERM");
   };
-  return () => void insist().catch(() => undefined);
+  return () => void signalUntilExit().catch(() => undefined);
 }

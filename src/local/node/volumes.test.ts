@@ -7,7 +7,7 @@ import type { KubeClient } from "../../kube/client.ts";
 import type { Kind, Ref } from "../../kube/objects.ts";
 import { Volumes } from "./volumes.ts";
 
-test("a sync that fails has finished all its writing", async () => {
+test("a failed sync waits for all of its writes before it throws", async () => {
   const files = scratch();
   onTestFinished(() => files.remove());
   const get = (_: Kind, { name }: Ref) =>

@@ -13,11 +13,11 @@ import { SECOND } from "../../base/time.ts";
 import { pathOf } from "../../kube/client.ts";
 import { ServiceAccounts } from "../../kube/kinds.ts";
 import { namespaceOf } from "../../kube/objects.ts";
-import { Waiting } from "./context.ts";
+import { ContainerWaitingError } from "./context.ts";
 import { fieldOf, readEntries, type Entries, type PodScope } from "./env.ts";
 import type { Mount } from "./sandbox.ts";
 
-const CURRENT = "..data";
+const DATA_LINK = "..data";
 
 /** The volumes of one pod. */
 export class Volumes {
@@ -47,7 +47,7 @@ export class Volumes {
   }
 
   /** Creates and returns the folder that acts as a container's `/`, with a symlink for each mount. */
-  async rootFor(container: Container): Promise<string> {
+  async createRoot(container: Container): Promise<string> {
     const root = join(this.#dir, "roots", container.name);
     await rm(root, { recursive: true, force: true });
     await mkdir(root, { recursive: true });
@@ -74,14 +74,11 @@ export class Volumes {
     this.#written.set(volume.name, files);
   }
 
-  async #project({
-    secret,
-    configMap,
-    downwardAPI,
-    serviceAccountToken,
-  }: VolumeProjection): Promise<Entries> {
-    if (secret) return chosen(await readEntries(this.#scope, "secret", secret), secret.items);
-    if (configMap) return chosen(await readEntries(this.#scope, "configmap", configMap), configMap.items);
+  async #project(projection: VolumeProjection): Promise<Entries> {
+    const { secret, configMap, downwardAPI, serviceAccountToken } = projection;
+    if (secret) return selectItems(await readEntries(this.#scope, "secret", secret), secret.items);
+    if (configMap)
+      return selectItems(await readEntries(this.#scope, "configmap", configMap), configMap.items);
     if (serviceAccountToken)
       return new Map([[serviceAccountToken.path, Buffer.from(await this.#token(serviceAccountToken))]]);
     const fields = downwardAPI?.items ?? [];
@@ -98,8 +95,8 @@ export class Volumes {
    * lifetime.
    */
   async #token(projection: ServiceAccountTokenProjection): Promise<string> {
-    const known = this.#tokens.get(projection);
-    if (known && Date.now() < known.renewAt) return known.token;
+    const cached = this.#tokens.get(projection);
+    if (cached && Date.now() < cached.renewAt) return cached.token;
 
     const { kube, pod, signal } = this.#scope;
     const { audience, expirationSeconds = 3600 } = projection;
@@ -109,23 +106,17 @@ export class Volumes {
       name: pod.metadata?.name,
       uid: pod.metadata?.uid,
     };
+    const account = { namespace: namespaceOf(pod), name: pod.spec?.serviceAccountName ?? "default" };
+    const spec = { audiences: audience ? [audience] : [], expirationSeconds, boundObjectRef };
     const { status } = await kube.json<{ status: { token: string } }>({
       method: "POST",
-      target: pathOf(
-        ServiceAccounts,
-        { namespace: namespaceOf(pod), name: pod.spec?.serviceAccountName ?? "default" },
-        "token",
-      ),
+      target: pathOf(ServiceAccounts, account, "token"),
       headers: { "content-type": "application/json" },
-      body: JSON.stringify({
-        spec: { audiences: audience ? [audience] : [], expirationSeconds, boundObjectRef },
-      }),
+      body: JSON.stringify({ spec }),
       signal,
     });
-    this.#tokens.set(projection, {
-      token: status.token,
-      renewAt: Date.now() + (expirationSeconds * SECOND) / 2,
-    });
+    const renewAt = Date.now() + (expirationSeconds * SECOND) / 2;
+    this.#tokens.set(projection, { token: status.token, renewAt });
     return status.token;
   }
 }
@@ -141,36 +132,29 @@ async function replaceFiles(folder: string, files: Entries): Promise<void> {
     await writeFile(join(version, path), content);
   }
   await symlink(basename(version), `${version}.link`);
-  await rename(`${version}.link`, join(folder, CURRENT));
+  await rename(`${version}.link`, join(folder, DATA_LINK));
 
   const present = await readdir(folder);
   const names = new Set([...files.keys()].map((path) => path.split("/")[0] ?? ""));
   for (const name of present)
-    if (![CURRENT, basename(version), ...names].includes(name))
+    if (![DATA_LINK, basename(version), ...names].includes(name))
       await rm(join(folder, name), { recursive: true });
   for (const name of names)
-    if (!present.includes(name)) await symlink(join(CURRENT, name), join(folder, name));
+    if (!present.includes(name)) await symlink(join(DATA_LINK, name), join(folder, name));
 }
 
-function projectionsOf({
-  name,
-  secret,
-  configMap,
-  downwardAPI,
-  projected,
-  emptyDir,
-  hostPath,
-}: Volume): VolumeProjection[] {
+function projectionsOf(volume: Volume): VolumeProjection[] {
+  const { name, secret, configMap, downwardAPI, projected, emptyDir, hostPath } = volume;
   if (secret) return [{ secret: { ...secret, name: secret.secretName } }];
   if (configMap ?? downwardAPI) return [{ configMap, downwardAPI }];
   if (projected ?? emptyDir ?? hostPath) return projected?.sources ?? [];
-  throw new Waiting(
+  throw new ContainerWaitingError(
     "CreateContainerConfigError",
     `The embedded cluster cannot mount volume ${name}. Use an emptyDir.`,
   );
 }
 
-function chosen(entries: Entries, items: KeyToPath[] | undefined): Entries {
+function selectItems(entries: Entries, items: KeyToPath[] | undefined): Entries {
   if (!items) return entries;
   return new Map(
     items.flatMap(({ key, path }): [string, Buffer][] => {

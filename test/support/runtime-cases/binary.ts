@@ -1,3 +1,5 @@
+/** The cases for the binary runtime and its builder. */
+
 import { readFileSync } from "node:fs";
 import { utf16 } from "../zips.ts";
 import { post, type Case } from "./case.ts";

@@ -1,29 +1,34 @@
+/** Defines the cases that compare Cladding's runtimes with Fission's. */
+
 import type { Code } from "../runtime-servers.ts";
 
-/** What a function comes to. Text may be a pattern, and what is left out is not compared. */
+/** The expected result of a function. Text may be a pattern, and omitted fields are not compared. */
 export type Outcome =
   | { refused: string | RegExp }
   | { buildFails: string | RegExp }
   | { status?: number; text?: string | RegExp; headers?: Record<string, string | null>; log?: RegExp }
-  /** None in time, or one that is cut off. */
+  /** The response timed out or was cut off. */
   | { noAnswer: true };
 
 export interface Case {
   title: string;
   code: Code;
   entryPoint?: string;
-  /** The code is a source, for the builder's default command. */
+  /** The code is a source archive, which the builder's default command builds. */
   isBuilt?: true;
-  /** Of the runtime and of the builder. */
+  /** Environment variables for the runtime and the builder. */
   env?: Record<string, string>;
   request?: RequestInit & { path?: string };
-  /** How many calls are made at once. Each must have the outcome. */
+  /** The number of concurrent requests. Each must have the expected outcome. */
   atOnce?: number;
-  /** A string is the text of a 200. */
+  /** The expected outcome. A string is the body of a 200 response. */
   gives: Outcome | string;
-  /** Only where we differ on purpose, which docs/guides/authors/runtimes.md then says too. */
+  /**
+   * The outcome on Fission, if Cladding differs on purpose. docs/guides/authors/runtimes.md lists these
+   * cases.
+   */
   onFission?: Outcome | string;
-  /** On Fission it counts on the `sh` of the image, which is BusyBox's. */
+  /** On Fission, the case relies on the image's `sh`, which is BusyBox. */
   needsBusyBox?: true;
 }
 

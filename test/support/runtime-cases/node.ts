@@ -1,3 +1,5 @@
+/** The cases for the Node.js runtime and its builder. */
+
 import { utf16 } from "../zips.ts";
 import { post, type Case } from "./case.ts";
 
@@ -137,7 +139,7 @@ export const NODE_CASES: Case[] = [
     gives: '["/a/b",{"c":["1","2"]}]',
   },
 
-  // Answers
+  // Responses
   {
     title: "a status, JSON and headers",
     code: returning("{ status: 201, body: { a: 1 }, headers: { 'X-A': ['b', 'c'] } }"),
@@ -206,7 +208,7 @@ export const NODE_CASES: Case[] = [
     gives: "yes",
   },
 
-  // What Fission's cannot send
+  // Responses that Fission's runtime cannot send
   { title: "a web stream", code: body("new Blob(['yes']).stream()"), gives: "yes", onFission: "{}" },
   {
     title: "a Blob",

@@ -1,3 +1,5 @@
+/** The cases for the Python runtime and its builder. */
+
 import { utf16 } from "../zips.ts";
 import { post, type Case } from "./case.ts";
 
@@ -6,7 +8,7 @@ const main = (body: string, top = "") =>
 
 const DATABASE = `import sqlite3, time\ndb = sqlite3.connect(":memory:")`;
 const QUERY = `db.execute("select 'yes'").fetchone()[0]`;
-/** It answers only once all of its calls are in it together. */
+/** Returns a function that responds only when `calls` requests are running in it at the same time. */
 const meeting = (calls: number, top = "") =>
   main(
     `everyone.wait(WAIT)\nreturn "yes"`,
@@ -120,7 +122,7 @@ export const PYTHON_CASES: Case[] = [
     gives: "MainThread",
   },
 
-  // Requests and answers
+  // Requests and responses
   {
     title: "a JSON body, a path and a query",
     code: main("return [request.json, request.path, request.args['c']]"),
