@@ -142,8 +142,13 @@ test("routes whose ledger is lost rank by creation time, whatever their status s
   await cluster.kubectl("scale -n cladding deployment/router --replicas 0");
   await eventually(async () => expect(await cluster.pods("cladding", "svc=router")).toEqual([]));
   for (const entry of await ledger()) await kube.delete(ConfigMaps, refOf(entry));
+  // Creation times have whole seconds, so the rival's trigger is created again in a later second than the shop's.
+  const forged = { namespace: rival, name: "forged" };
+  await kube.delete(HttpTriggers, forged);
+  await new Promise((resolve) => setTimeout(resolve, 1000));
+  await cluster.route(forged, { relativeurl: "/docs/forged", functionref: { type: "name", name: "who" } });
   const status = { admittedPath: "/docs/forged", admittedMethods: ["GET", "POST"] };
-  await kube.patch(HttpTriggers, { namespace: rival, name: "forged" }, { status }, { subresource: "status" });
+  await kube.patch(HttpTriggers, forged, { status }, { subresource: "status" });
   await cluster.kubectl("scale -n cladding deployment/router --replicas 1");
 
   await cluster.answers("/docs/forged", shop);

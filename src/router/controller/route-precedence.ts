@@ -117,12 +117,13 @@ export class RoutePrecedence {
     else if (triggers?.delete(name) && triggers.size === 0) this.#records.delete(namespace);
   }
 
-  /** Triggers that were created while no router ran rank by creation time, but after all that the ledger has. */
+  /**
+   * Returns a rank after every known route. At startup, triggers are read in any order, so each is ranked only against
+   * the ledger: by its creation time, or as new if it has been edited, because the edit may have changed its path.
+   */
   #newPrecedence({ metadata }: Trigger, isStarting: boolean): Precedence {
-    const claimedAt =
-      isStarting && metadata.generation === 1
-        ? Math.max(Date.parse(metadata.creationTimestamp ?? ""), this.#store.latest + 1)
-        : this.#store.nextTime();
+    const time = metadata.generation === 1 ? Date.parse(metadata.creationTimestamp ?? "") : Date.now();
+    const claimedAt = isStarting ? Math.max(time, this.#store.latest + 1) : this.#store.nextTime();
     return { claimedAt, inheritedFromFission: false };
   }
 }

@@ -1,7 +1,7 @@
 import { expect, onTestFinished, test, vi } from "vitest";
 import { eventually } from "../../../test/support/eventually.ts";
 import { range } from "../../../test/support/load.ts";
-import { refTo } from "../../../test/support/routes.ts";
+import { refTo, triggerWith } from "../../../test/support/routes.ts";
 import { MemoryKube, startRouting } from "../../../test/support/routing.ts";
 import { FissionTenants, Functions, HttpTriggers } from "../../api/kinds.ts";
 import { ConfigMaps } from "../../kube/kinds.ts";
@@ -107,6 +107,27 @@ test("tenants that share a path in a 0.1.0 ledger still share it, and no new rou
     "site",
     "method-not-allowed",
   ]);
+});
+
+test("without a ledger, unedited routes rank by creation time, even if an edited route is read first", async () => {
+  const kube = new MemoryKube();
+  for (const name of ["a", "z"]) {
+    kube.tenant(name);
+    kube.function(name);
+  }
+  for (const [name, relativeurl, generation] of [
+    ["a/edited", "/edited", 2],
+    ["z/older", "/pay", 1],
+    ["a/newer", "/pay", 1],
+  ] as const) {
+    kube.put(HttpTriggers, {
+      ...triggerWith(name, { relativeurl }),
+      metadata: { ...refTo(name), generation },
+    });
+    // Each trigger needs a later creation time than the previous one.
+    await new Promise((resolve) => setTimeout(resolve, 5));
+  }
+  expect((await start(kube)).tenantAt("/pay")).toBe("z");
 });
 
 test("a tenant has at most as many reserved paths as it may have routes", async () => {
