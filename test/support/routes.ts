@@ -4,6 +4,7 @@ import { methodsOf } from "../../src/api/defaults.ts";
 import type { HttpTrigger } from "../../src/api/kinds.ts";
 import type { Amounts } from "../../src/api/tenants.ts";
 import { Metrics } from "../../src/base/metrics.ts";
+import type { ConditionState } from "../../src/kube/conditions.ts";
 import { TenantLimiter } from "../../src/router/limits/tenant-limiter.ts";
 import { RouteTable } from "../../src/router/routing/route-table.ts";
 import { parseRoute, type Route } from "../../src/router/routing/route.ts";
@@ -24,11 +25,16 @@ export function triggerWith(trigger: string, spec: Spec) {
 }
 
 /** Returns a trigger's route, or the condition that says why it is invalid. */
-export function routeFor(trigger: string, spec: Spec, claimedAt = 0, inheritedFromFission = false) {
+export function routeFor(
+  trigger: string,
+  spec: Spec,
+  claimedAt = 0,
+  inheritedFromFission = false,
+): Route | ConditionState {
   const object = triggerWith(trigger, spec);
   const parsed = parseRoute(object);
-  const since = new Map(methodsOf(object).map((method) => [method, { claimedAt, inheritedFromFission }]));
-  return parsed.ok ? { ...parsed.value, since } : parsed.condition;
+  const methods = new Map(methodsOf(object).map((method) => [method, { claimedAt, inheritedFromFission }]));
+  return parsed.ok ? { ...parsed.value, since: methods } : parsed.condition;
 }
 
 /** Returns a table in which the triggers were claimed at the times 0, 1 and so on. The first `inherited` are from Fission. */

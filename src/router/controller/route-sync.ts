@@ -206,13 +206,13 @@ export class RouteSync {
     if (decision.action === "reject") return this.#releaseQuota(refOf(trigger));
     if (!this.#quota.admit(trigger)) return undefined;
     const { route } = decision;
-    const since = this.precedence.claim(trigger, {
+    const methods = this.precedence.claim(trigger, {
       canServe: decision.action === "serve",
       isStarting: this.#isStarting,
       wasTakenAfter: (time) => this.table.wasTakenAfter(namespaceOf(trigger), route, time),
     });
-    if (since.size === 0) return this.#releaseQuota(refOf(trigger));
-    return { ...route, since, canaryStats: canaryStatsFor(route, before?.canaryStats) };
+    if (methods.size === 0) return this.#releaseQuota(refOf(trigger));
+    return { ...route, since: methods, canaryStats: canaryStatsFor(route, before?.canaryStats) };
   }
 
   #releaseQuota(ref: Ref): undefined {

@@ -42,7 +42,7 @@ export class RouteBucket implements BucketPrecedence {
   oldestRoute(method: string): Route | undefined {
     const find = () =>
       [...this.routes]
-        .filter(({ since, targets }) => since.has(method) && targets.length > 0)
+        .filter((route) => route.since.has(method) && route.targets.length > 0)
         .sort((a, b) => compareRoutes(a, b, method))[0] ?? null;
     return getOrCreate((this.#oldestByMethod ??= new Map<string, Route | null>()), method, find) ?? undefined;
   }

@@ -149,7 +149,7 @@ export class RouteTable {
     const isNewer = (methods: MethodPrecedence) =>
       [...methods.values()].some((each) => isClaimedAfter(each, time));
     // Within a tenant, only routes with the same key compete by age.
-    if ([...(this.bucketOf(tenant, key)?.routes ?? [])].some(({ since }) => isNewer(since))) return true;
+    if ([...(this.bucketOf(tenant, key)?.routes ?? [])].some((route) => isNewer(route.since))) return true;
     for (const [other, { buckets, latest }] of this.#tenants) {
       if (other === tenant || latest <= time) continue;
       for (const bucket of buckets.values())
