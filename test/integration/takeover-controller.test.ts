@@ -18,7 +18,7 @@ import {
 import { masterKeyId } from "../../src/auth/key-id.ts";
 import { silentLogger } from "../../src/base/log.ts";
 import { linkedAbortController, SECOND, sleepOrAbort } from "../../src/base/time.ts";
-import type { UpgradeStatus } from "../../src/takeover/steps/status.ts";
+import type { UpgradeStatus } from "../../src/cli/commands/upgrade/status.ts";
 import {
   ClusterRoles,
   Deployments,

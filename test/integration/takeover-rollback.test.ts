@@ -44,7 +44,7 @@ beforeAll(async () => {
     const tenants = name === "taken" && { metadata: { namespace, name: deployment.metadata.name } };
     await kube.create(Services, { ...desiredService(deployment), ...tenants });
     await kube.create(Autoscalers, {
-      ...desiredAutoscaler(fn, deployment, { least: 1, most: 2 }),
+      ...desiredAutoscaler(fn, deployment, { min: 1, max: 2 }),
       ...tenants,
     });
   }

@@ -13,6 +13,8 @@ import { OUTPUT, printData, table } from "../../output/printers.ts";
 import { print } from "../../output/terminal.ts";
 import { adminAccess } from "./access.ts";
 
+export { upgradeStatusOf, type UpgradeStatus } from "../../../takeover/steps/status.ts";
+
 export const status = action({
   names: ["status"],
   summary: "show the progress of an upgrade, and what to do next; with -n, for one tenant",
